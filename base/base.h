@@ -1,0 +1,11 @@
+/* The one header of base/: what every other folder may use. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "base/digest.h"
+#include "base/element.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/settings.h"
+#include "base/table.h"

@@ -1,0 +1,20 @@
+/* What a rank counts for TSR_STATS. Only the launching thread writes these. */
+#pragma once
+
+#include <tsr_mapper.h>
+
+enum { COLLECTIVE_KINDS = TSR_GATHER + 1, ALGORITHM_KINDS = TSR_ALGORITHM_NCCL + 1 };
+
+struct counters {
+    int64_t tasks; /* points, on any processor */
+    int64_t gpu_tasks;
+    int64_t messages;   /* that carried regions' data; a call of NCCL's own collective is one */
+    int64_t bytes_sent; /* their payload */
+    int64_t nccl_calls;
+    int64_t collectives[COLLECTIVE_KINDS];
+    int64_t algorithms[ALGORITHM_KINDS];
+};
+
+/* "reduce_scatter", "ring" and so on; NULL for a value that is none. */
+const char *collective_name(tsr_collective kind);
+const char *algorithm_name(tsr_algorithm algorithm);

@@ -1,0 +1,21 @@
+/* Element types, and the operators that fold them.
+ *
+ * 16-bit floats fold in float and round once. Integers wrap. MIN and MAX prefer a number to a NaN. */
+#pragma once
+
+#include <tsr_runtime.h>
+
+/* One element of any type, in its first bytes; the rest are zero. */
+struct element {
+    _Alignas(8) unsigned char bytes[8];
+};
+
+/* "sum", "prod", "min" or "max"; NULL for a value that is no operator. */
+const char *op_name(tsr_op op);
+
+/* The value that folding with `op` leaves everything unchanged by. */
+struct element op_identity(tsr_op op, tsr_dtype dtype);
+
+/* to[i] = op(to[i], from[i]), for dense runs that do not overlap. */
+typedef void fold_fn(void *to, const void *from, int64_t count);
+fold_fn *op_fold(tsr_op op, tsr_dtype dtype);

@@ -1,0 +1,44 @@
+/* Making the text of errors. */
+#include "base/error.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void error_vformat(struct error *error, tsr_status status, const char *format, va_list args) {
+    error->status = status;
+    vsnprintf(error->text, sizeof error->text, format, args);
+}
+
+void error_format(struct error *error, tsr_status status, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    error_vformat(error, status, format, args);
+    va_end(args);
+}
+
+tsr_status error_prefix(struct error *error, const char *format, ...) {
+    char rest[ERROR_TEXT];
+    snprintf(rest, sizeof rest, "%s", error->text);
+
+    va_list args;
+    va_start(args, format);
+    error_vformat(error, error->status, format, args);
+    va_end(args);
+
+    size_t used = strlen(error->text);
+    size_t kept = strnlen(rest, ERROR_TEXT - 1 - used);
+    memcpy(error->text + used, rest, kept);
+    error->text[used + kept] = '\0';
+    return error->status;
+}
+
+struct short_text coords_text(const tsr_coords *coords) {
+    struct short_text out = {"("};
+    size_t used = 1;
+    for (int a = 0; a < coords->count && a < TSR_MAX_AXES; a++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64,
+                                 a ? ", " : "", coords->at[a]);
+    snprintf(out.text + used, sizeof out.text - used, ")");
+    return out;
+}

@@ -1,0 +1,31 @@
+/* An error on its way to the user: a status, and a sentence made where the cause was first known.
+ * A function that can fail takes one as its last argument, and returns its status or NULL. */
+#pragma once
+
+#include <stdarg.h>
+#include <tsr_types.h>
+
+enum { ERROR_TEXT = 2048 };
+
+struct error {
+    tsr_status status;
+    char text[ERROR_TEXT]; /* starts in lower case, with no full stop; cut short if need be */
+};
+
+void error_format(struct error *error, tsr_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void error_vformat(struct error *error, tsr_status status, const char *format, va_list args)
+    __attribute__((format(printf, 3, 0)));
+
+/* Fills in the error and yields its status. A macro, so that analysers see which. */
+#define error_set(error, status, ...) (error_format(error, status, __VA_ARGS__), (status))
+
+/* Puts context in front of the text, and returns the status. */
+tsr_status error_prefix(struct error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Coordinates as "(2, 1)", for a message: error_set(..., "%s", coords_text(&point).text). */
+struct short_text {
+    char text[192];
+};
+struct short_text coords_text(const tsr_coords *coords);

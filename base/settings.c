@@ -1,0 +1,64 @@
+/* The table of settings, and reading it from the environment. */
+#include "base/settings.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define FIELD(name) .offset = offsetof(struct settings, name)
+
+const struct setting setting_table[] = {
+    {"TSR_MAPPER", "", "a mapper plugin: a path, or the name of an installed one", SETTING_TEXT,
+     FIELD(mapper)},
+    {"TSR_STATS", "", "a JSON file to which the job's counts are written at its end", SETTING_TEXT,
+     FIELD(stats)},
+    {"TSR_WORKERS", "0", "CPU workers of each rank; 0 is one for each of its cores", SETTING_NUMBER,
+     FIELD(workers), .least = 0, .most = 4096},
+    {"TSR_WINDOW", "4096", "operations that a rank may have in flight before a launch waits",
+     SETTING_NUMBER, FIELD(window), .least = 1, .most = 1 << 24},
+    {"TSR_GPU", "auto", "whether to use a GPU; with on, having none is an error", SETTING_CHOICE,
+     FIELD(gpu), .choices = "auto|off|on"},
+    {"TSR_NCCL", "auto", "auto uses NCCL if every rank has its own GPU; shared also if they share",
+     SETTING_CHOICE, FIELD(nccl), .choices = "auto|off|shared"},
+    {0},
+};
+
+static tsr_status parse_number(const struct setting *row, const char *text, int *value,
+                               struct error *error) {
+    char *end;
+    errno = 0;
+    long number = strtol(text, &end, 10);
+    if (errno || end == text || *end || number < row->least || number > row->most)
+        return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not a number from %d to %d",
+                         row->name, text, row->least, row->most);
+    *value = (int)number;
+    return TSR_OK;
+}
+
+static tsr_status parse_choice(const struct setting *row, const char *text, int *value,
+                               struct error *error) {
+    *value = 0;
+    for (const char *choice = row->choices; *choice; ++*value) {
+        size_t length = strcspn(choice, "|");
+        if (strlen(text) == length && !strncasecmp(text, choice, length)) return TSR_OK;
+        choice += length + (choice[length] == '|');
+    }
+    return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not one of %s", row->name, text,
+                     row->choices);
+}
+
+tsr_status settings_read(struct settings *settings, struct error *error) {
+    for (const struct setting *row = setting_table; row->name; row++) {
+        const char *text = getenv(row->name);
+        if (!text || !*text) text = row->fallback;
+        void *field = (char *)settings + row->offset;
+
+        tsr_status status = TSR_OK;
+        if (row->kind == SETTING_TEXT) *(const char **)field = *text ? text : NULL;
+        if (row->kind == SETTING_NUMBER) status = parse_number(row, text, field, error);
+        if (row->kind == SETTING_CHOICE) status = parse_choice(row, text, field, error);
+        if (status) return status;
+    }
+    return TSR_OK;
+}

@@ -1,0 +1,32 @@
+/* Every TSR_* variable. One table drives parsing and help. */
+#pragma once
+
+#include "base/error.h"
+
+enum gpu_mode { GPU_AUTO, GPU_OFF, GPU_ON };
+enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
+
+/* Texts point into the environment, and are NULL where the variable is unset or empty. */
+struct settings {
+    const char *mapper;
+    const char *stats;
+    int workers; /* 0: one for each core of the rank */
+    int window;
+    int gpu;  /* enum gpu_mode */
+    int nccl; /* enum nccl_mode */
+};
+
+struct setting {
+    const char *name;
+    const char *fallback; /* the value when it is unset */
+    const char *help;
+    enum { SETTING_TEXT, SETTING_NUMBER, SETTING_CHOICE } kind;
+    size_t offset;
+    int least, most;     /* of a number */
+    const char *choices; /* "auto|off|on", in the order of their enum */
+};
+
+/* Ends with a row whose name is NULL. */
+extern const struct setting setting_table[];
+
+tsr_status settings_read(struct settings *settings, struct error *error);

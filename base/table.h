@@ -1,0 +1,32 @@
+/* Maps from digests to pointers: a plain table, and a bounded cache. All zeros is an empty table. */
+#pragma once
+
+#include "base/digest.h"
+
+struct table {
+    struct table_slot {
+        struct digest key;
+        void *value; /* NULL in a free slot */
+    } * slots;
+    size_t count, capacity;
+};
+
+void *table_find(const struct table *table, struct digest key);
+void table_insert(struct table *table, struct digest key, void *value); /* the key must be new */
+void *table_remove(struct table *table, struct digest key);
+
+/* Empties the table, and then passes each value to `drop`, if there is one. */
+void table_clear(struct table *table, void (*drop)(void *context, void *value), void *context);
+
+/* Keeps what was used lately, in two generations. When the young one is full the old one is
+ * dropped, so a value outlives at least the next insertion after it was found or inserted. */
+struct cache {
+    struct table young, old;
+    size_t weight, limit; /* of what was inserted in the young generation */
+    void (*drop)(void *context, void *value);
+    void *context;
+};
+
+void *cache_find(struct cache *cache, struct digest key);
+void cache_insert(struct cache *cache, struct digest key, void *value, size_t weight);
+void cache_clear(struct cache *cache);

@@ -1,0 +1,71 @@
+/* What a task's function sees. Include tsr_runtime.h rather than this file.
+ *
+ * The tsr_call_* functions may be called only inside a task, on that task's `call`, and never
+ * block. Misusing one fails the task. A task must not call the rest of the runtime. */
+#ifndef TSR_CALL_H
+#define TSR_CALL_H
+
+#include "tsr_types.h"
+
+typedef struct tsr_call tsr_call;
+struct CUstream_st;
+
+/* A task's function. Anything but TSR_OK is a failure, which ends the job. */
+typedef tsr_status (*tsr_task_fn)(tsr_call *call);
+
+/* A task's piece of a region. Bounds are half-open and global; unused dimensions are [0, 1).
+ * In a CUDA variant `data` is device memory, and the view may be passed to a kernel by value. */
+typedef struct tsr_view {
+    void *data; /* the element at `lo`; NULL if the piece is empty */
+    int64_t lo[TSR_MAX_DIMS];
+    int64_t hi[TSR_MAX_DIMS];
+    int64_t stride[TSR_MAX_DIMS]; /* in elements; row-major, and rows may be padded */
+    int dims;
+    tsr_dtype dtype;
+    const void *reserved_[2];
+} tsr_view;
+
+#define TSR_STEP_(view, d, i) (((int64_t)(i) - (view).lo[d]) * (view).stride[d])
+#define TSR_OFFSET1_(v, i) TSR_STEP_(v, 0, i)
+#define TSR_OFFSET2_(v, i, j) (TSR_OFFSET1_(v, i) + TSR_STEP_(v, 1, j))
+#define TSR_OFFSET3_(v, i, j, k) (TSR_OFFSET2_(v, i, j) + TSR_STEP_(v, 2, k))
+#define TSR_OFFSET4_(v, i, j, k, l) (TSR_OFFSET3_(v, i, j, k) + TSR_STEP_(v, 3, l))
+#define TSR_FIFTH_(a, b, c, d, chosen, ...) chosen
+#define TSR_OFFSET_(...)                                                                           \
+    TSR_FIFTH_(__VA_ARGS__, TSR_OFFSET4_, TSR_OFFSET3_, TSR_OFFSET2_, TSR_OFFSET1_, 0)
+
+/* The element at global coordinates, as an lvalue, in host or device code. */
+#define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
+
+/* The view of the launch's access number `access`, counted from 0. */
+TSR_API tsr_view tsr_call_view(tsr_call *call, int access);
+TSR_API int tsr_call_access_count(const tsr_call *call);
+TSR_API tsr_privilege tsr_call_privilege(tsr_call *call, int access);
+
+/* The launch's `.args`, in host memory aligned for any standard type; NULL if it had none. */
+TSR_API const void *tsr_call_args(const tsr_call *call);
+TSR_API size_t tsr_call_args_size(const tsr_call *call);
+
+/* This call's point in the launch's grid, and its row-major number. A single task is point 0. */
+TSR_API tsr_coords tsr_call_point(const tsr_call *call);
+TSR_API int64_t tsr_call_point_index(const tsr_call *call);
+
+/* The rank that the call runs on. A result that depends on it depends on the mapper. */
+TSR_API int tsr_call_rank(const tsr_call *call);
+
+/* Whether the task must set every element of this access and not read it. True for WRITE, and for
+ * a REDUCE into which nothing is folded yet, if the variant has `.overwrites` (BLAS's beta = 0). */
+TSR_API bool tsr_call_overwrites(tsr_call *call, int access);
+
+/* The stream on which a CUDA variant enqueues its work, which it must not wait for. It is both a
+ * cudaStream_t and a CUstream, of the current, primary context. NULL in a CPU variant. */
+TSR_API struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
+
+/* Uninitialised memory that lasts until this call's work has ended, aligned to 256 bytes: on the
+ * device in a CUDA variant, else on the host. Returns NULL, and fails the task, if there is none. */
+TSR_API void *tsr_call_scratch(tsr_call *call, size_t size);
+
+/* Gives a failure its reason: `return tsr_call_fail(call, "pivot %d is zero", k);` */
+TSR_API tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) TSR_PRINTF_(2, 3);
+
+#endif

@@ -1,0 +1,149 @@
+/* Mappers: plugins that choose where points run, which variant runs, and how collectives run.
+ * A mapper changes only speed and rounding, never a program's meaning.
+ *
+ * Every callback is optional, and each query holds the default answer. An answer must be a pure
+ * function of the query and of the state that `start` made: the runtime may remember it, and may
+ * ask on any rank. Callbacks run on the thread that launches, and must not call the runtime. A
+ * query lasts until its callback returns. Queries grow at their end; arrays hold pointers so that
+ * their items can grow too. */
+#ifndef TSR_MAPPER_H
+#define TSR_MAPPER_H
+
+#include "tsr_types.h"
+
+enum { TSR_MAPPER_ABI = 1 };
+
+typedef struct tsr_rank_info {
+    int host;     /* hosts are numbered from 0, in the order of their first ranks */
+    int clique;   /* ranks whose GPUs share an NVLink fabric have one number; likewise from 0 */
+    int gpu_arch; /* the compute capability of its GPU, 90 for 9.0; 0 if it has none */
+    int workers;
+} tsr_rank_info;
+
+/* The same on every rank. It lasts until `stop` has returned. */
+typedef struct tsr_machine {
+    int rank_count;
+    int host_count;
+    int clique_count;
+    const tsr_rank_info *const *ranks;
+} tsr_machine;
+
+typedef struct tsr_access_info {
+    const char *region_name;
+    tsr_privilege privilege;
+    tsr_dtype dtype;
+    int64_t bytes;       /* of its largest piece */
+    unsigned split_axes; /* bit a is set if the piece changes along axis a of the grid */
+} tsr_access_info;
+
+/* What the place and variant queries say about their launch. */
+typedef struct tsr_launch_info {
+    tsr_coords grid;               /* no axes for a single task */
+    const char *const *axis_names; /* one for each axis of the grid; "" where there is no mesh */
+    int access_count;
+    const tsr_access_info *const *accesses;
+    /* The mesh that the grid is part of; without one, the grid itself. A slice's is the whole. */
+    tsr_coords mesh_shape;
+    const char *const *mesh_axis_names;
+    /* The ranks that the mesh is spread over: NULL if it is all of them, in order. */
+    const int *mesh_ranks;
+    int mesh_rank_count;
+} tsr_launch_info;
+
+typedef struct tsr_place_query {
+    const tsr_machine *machine;
+    const char *task_name;
+    uint64_t tag;
+    const tsr_launch_info *launch;
+    tsr_coords point;      /* in the grid */
+    tsr_coords mesh_point; /* in the mesh: 0 along axes that the launch leaves out */
+    int64_t point_index;
+    int64_t point_count;
+    int rank_count;
+    int default_rank;
+} tsr_place_query;
+
+typedef enum tsr_processor { TSR_PROCESSOR_CPU = 1, TSR_PROCESSOR_CUDA = 2 } tsr_processor;
+
+typedef struct tsr_variant_info {
+    const char *name;
+    tsr_processor processor;
+    int min_arch;
+    bool usable; /* on this rank; choosing one that is not is an error */
+} tsr_variant_info;
+
+typedef struct tsr_variant_query {
+    const tsr_machine *machine;
+    const char *task_name;
+    uint64_t tag;
+    const tsr_launch_info *launch;
+    tsr_coords point;
+    int64_t point_index;
+    int64_t point_count;
+    int rank; /* where the point runs */
+    int variant_count;
+    const tsr_variant_info *const *variants;
+    int default_variant;
+} tsr_variant_query;
+
+typedef enum tsr_collective {
+    TSR_ALL_REDUCE = 1,
+    TSR_REDUCE_SCATTER = 2,
+    TSR_ALL_GATHER = 3,
+    TSR_ALL_TO_ALL = 4,
+    TSR_BROADCAST = 5,
+    TSR_REDUCE_TO_ONE = 6,
+    TSR_SCATTER = 7,
+    TSR_GATHER = 8
+} tsr_collective;
+
+typedef enum tsr_algorithm {
+    TSR_ALGORITHM_DIRECT = 1, /* each rank sends straight to those that need its data */
+    TSR_ALGORITHM_RING = 2,
+    TSR_ALGORITHM_TREE = 3,
+    TSR_ALGORITHM_NCCL = 4 /* NCCL's own call, and its choice; only if `on_device` */
+} tsr_algorithm;
+
+/* Asked of every rank of the group, for all but all_to_all, scatter and gather, which are always
+ * direct. It names no point: a collective belongs to the group. */
+typedef struct tsr_collective_query {
+    const tsr_machine *machine;
+    const char *task_name; /* of the launch that needs the data; "" for a host call */
+    uint64_t tag;
+    const char *region_name;
+    const char *axes; /* the mesh axes that it runs along, as in "dp,tp"; "" if not known */
+    tsr_collective kind;
+    int64_t bytes; /* of the group's whole data */
+    int group_size;
+    const int *group; /* its ranks, ascending */
+    bool on_device;   /* the data travels between GPUs, through NCCL */
+    tsr_algorithm default_algorithm;
+} tsr_collective_query;
+
+typedef struct tsr_mapper {
+    int abi;
+    size_t size;
+    const char *name TSR_ZERO;
+    /* Returns the rank on which a point runs. */
+    int (*place)(void *state, const tsr_place_query *query) TSR_ZERO;
+    /* Returns an index into query->variants. */
+    int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO;
+    tsr_algorithm (*choose_collective)(void *state, const tsr_collective_query *query) TSR_ZERO;
+    /* Called once, before any query. It may replace *state, which starts as the field below. */
+    tsr_status (*start)(void **state, const tsr_machine *machine) TSR_ZERO;
+    void (*stop)(void *state) TSR_ZERO;
+    void *state TSR_ZERO;
+} tsr_mapper;
+
+/* A mapper in the program itself:
+ *     tsr_mapper mine = TSR_MAPPER_INIT(.name = "mine", .place = place);
+ *     tsr_init(.mapper = &mine); */
+#define TSR_MAPPER_INIT(...)                                                                       \
+    { .abi = TSR_MAPPER_ABI, .size = sizeof(tsr_mapper), __VA_ARGS__ }
+
+/* A plugin's one export: TSR_MAPPER(.name = "mine", .place = place); */
+#define TSR_MAPPER(...)                                                                            \
+    TSR_API const tsr_mapper tsr_mapper_plugin;                                                    \
+    const tsr_mapper tsr_mapper_plugin = TSR_MAPPER_INIT(__VA_ARGS__)
+
+#endif

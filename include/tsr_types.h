@@ -1,0 +1,74 @@
+/* The vocabulary that programs, mappers and kernels share. Include tsr_runtime.h or tsr_mapper.h
+ * rather than this file. Names that end in an underscore are private. */
+#ifndef TSR_TYPES_H
+#define TSR_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define TSR_LINKAGE_ extern "C"
+#define TSR_ZERO = {} /* a field that may be left out of an initialiser */
+#else
+#define TSR_LINKAGE_ extern
+#define TSR_ZERO
+#endif
+
+#ifdef __GNUC__
+#define TSR_API TSR_LINKAGE_ __attribute__((visibility("default")))
+#define TSR_PRINTF_(text, first) __attribute__((format(printf, text, first)))
+#else
+#define TSR_API TSR_LINKAGE_
+#define TSR_PRINTF_(text, first)
+#endif
+
+enum {
+    TSR_MAX_DIMS = 4,      /* of a region */
+    TSR_MAX_AXES = 8,      /* of a mesh or a launch's grid */
+    TSR_MAX_ACCESSES = 64, /* of a launch */
+    TSR_MAX_VARIANTS = 64, /* of a task */
+    TSR_MAX_NAME = 255     /* bytes in a name */
+};
+
+typedef enum tsr_status {
+    TSR_OK = 0,
+    TSR_ERROR_ARGUMENT = 1, /* a call was given something that it cannot take */
+    TSR_ERROR_CONFLICT = 2, /* the points of a launch would race */
+    TSR_ERROR_MAPPER = 3,   /* a mapper cannot be loaded, or gave an impossible answer */
+    TSR_ERROR_FILE = 4,     /* a file is missing, damaged or cannot be written */
+    TSR_ERROR_TASK = 5,     /* a task failed */
+    TSR_ERROR_MEMORY = 6,
+    TSR_ERROR_GPU = 7,
+    TSR_ERROR_SYSTEM = 8 /* the network, the launcher or the operating system */
+} tsr_status;
+
+/* The element types. TSR_F16 and TSR_BF16 elements are uint16_t on the host. */
+typedef enum tsr_dtype {
+    TSR_F16 = 1,
+    TSR_BF16 = 2,
+    TSR_F32 = 3,
+    TSR_F64 = 4,
+    TSR_I8 = 5,
+    TSR_U8 = 6,
+    TSR_I32 = 7,
+    TSR_I64 = 8
+} tsr_dtype;
+
+/* The reduction operators. Integer sums and products wrap round. */
+typedef enum tsr_op { TSR_SUM = 1, TSR_PROD = 2, TSR_MIN = 3, TSR_MAX = 4 } tsr_op;
+
+typedef enum tsr_privilege {
+    TSR_PRIVILEGE_READ = 1,
+    TSR_PRIVILEGE_WRITE = 2,
+    TSR_PRIVILEGE_READ_WRITE = 3,
+    TSR_PRIVILEGE_REDUCE = 4
+} tsr_privilege;
+
+/* A shape or a point. */
+typedef struct tsr_coords {
+    int count;
+    int64_t at[TSR_MAX_AXES];
+} tsr_coords;
+
+#endif

@@ -1,0 +1,63 @@
+/* A GPU, through a CUDA driver that is loaded at run time. Nothing else calls the driver.
+ *
+ * After gpu_open, one thread at a time uses the GPU, and calls gpu_enter first. Work is enqueued on
+ * a stream. A copy to or from pageable host memory may block until it is done; nothing else does. */
+#pragma once
+
+#include "machine/block.h"
+
+struct gpu;
+struct CUstream_st;
+struct CUevent_st;
+typedef struct CUstream_st *gpu_stream;
+typedef struct CUevent_st *gpu_event;
+
+struct gpu_info {
+    char name[96];
+    int index, count; /* among the GPUs that this process sees */
+    int arch;         /* 90 for compute capability 9.0 */
+    int driver_version;
+    size_t memory;
+    unsigned char uuid[16];
+    unsigned char fabric[20]; /* its NVLink clique: cluster and clique id; zeros if it has none */
+};
+
+/* Opens GPU number local_rank modulo their count, and loads the runtime's own kernels. The error
+ * says why there is none to use. The calling thread's current context stays as it was. */
+struct gpu *gpu_open(int local_rank, struct error *error);
+void gpu_close(struct gpu *gpu);
+const struct gpu_info *gpu_describe(const struct gpu *gpu);
+
+/* Makes the GPU's primary context current on this thread. */
+tsr_status gpu_enter(struct gpu *gpu, struct error *error);
+
+tsr_status gpu_stream_create(struct gpu *gpu, gpu_stream *stream, struct error *error);
+void gpu_stream_destroy(struct gpu *gpu, gpu_stream stream);
+tsr_status gpu_stream_wait(struct gpu *gpu, gpu_stream stream, gpu_event event,
+                           struct error *error);
+
+tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error);
+void gpu_event_destroy(struct gpu *gpu, gpu_event event);
+tsr_status gpu_event_record(struct gpu *gpu, gpu_event event, gpu_stream stream,
+                            struct error *error);
+tsr_status gpu_event_query(struct gpu *gpu, gpu_event event, bool *done, struct error *error);
+
+/* In stream order, from a pool of the GPU's own, aligned to 256 bytes. A lack of memory is
+ * TSR_ERROR_MEMORY. Reuse never makes one stream wait for another. */
+tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **data,
+                        struct error *error);
+tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct error *error);
+
+/* Host to device, device to host, and device to device. */
+tsr_status gpu_upload(struct gpu *gpu, gpu_stream stream, const struct move *move,
+                      struct error *error);
+tsr_status gpu_download(struct gpu *gpu, gpu_stream stream, const struct move *move,
+                        struct error *error);
+tsr_status gpu_copy(struct gpu *gpu, gpu_stream stream, const struct move *move,
+                    struct error *error);
+
+/* As host_fill and host_fold, with the same bits, on device memory. */
+tsr_status gpu_fill(struct gpu *gpu, gpu_stream stream, const struct move *move,
+                    struct error *error);
+tsr_status gpu_fold(struct gpu *gpu, gpu_stream stream, const struct move *move, tsr_op op,
+                    struct error *error);

@@ -1,0 +1,6 @@
+/* The one header of machine/: what this rank has, and moving bytes within it. */
+#pragma once
+
+#include "machine/block.h"
+#include "machine/cuda/gpu.h"
+#include "machine/topology.h"

@@ -1,0 +1,2 @@
+library_sources += files('block.c')
+subdir('cuda')

@@ -1,0 +1,31 @@
+/* The one header of mapper/: loading a mapper, the default policy, and checking answers. */
+#pragma once
+
+#include "base/base.h"
+#include <tsr_mapper.h>
+
+struct mapper;
+
+/* Loads the plugin that `setting` names, or else takes `given`, or else the default policy alone,
+ * and starts it. Either may be NULL. The machine must outlive the mapper. */
+struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const tsr_machine *machine,
+                           struct error *error);
+void mapper_close(struct mapper *mapper);
+
+/* Whether it has the callback. Without it, the default stands and no query need be made. */
+bool mapper_places(const struct mapper *mapper);
+bool mapper_chooses_variants(const struct mapper *mapper);
+
+/* The default policy: these make the default answers of queries. */
+
+/* The first usable CUDA variant, or else the first usable one, or else -1. */
+int default_variant(const tsr_variant_info *const *variants, int count);
+tsr_algorithm default_algorithm(const tsr_collective_query *query);
+
+/* Each puts a complete query to the mapper, and checks the answer. An error names the mapper. */
+tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *query, int *rank,
+                        struct error *error);
+tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_query *query,
+                                 int *variant, struct error *error);
+tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
+                                    tsr_algorithm *algorithm, struct error *error);

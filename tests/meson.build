@@ -1,0 +1,11 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if not cmocka.found()
+  subdir_done()
+endif
+
+subdir('unit')
+subdir('launcher')
+subdir('programs')
+subdir('mapper')
+subdir('files')
+subdir('gpu')

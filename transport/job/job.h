@@ -1,0 +1,43 @@
+/* A rank's side of the job: who it is, and its control channel to the launcher.
+ * The channel is for start-up, the end and failures. No launch ever uses it. */
+#pragma once
+
+#include "base/base.h"
+
+struct job;
+
+struct job_info {
+    int rank, rank_count;
+    int local_rank, local_count; /* among the ranks of this host */
+    int host, host_count;        /* hosts are numbered in the order of their first ranks */
+    int cores;                   /* this rank's share of the host, at least 1 */
+    bool oversubscribed;         /* ranks share cores, so none may spin */
+    bool launched;               /* there is a launcher */
+};
+
+/* Without a launcher this is a job of one rank, with no socket. A process may join again after it
+ * has left. */
+struct job *job_join(struct error *error);
+
+/* Tells the launcher that this rank has finalized, and frees the job. Does not wait for others. */
+void job_leave(struct job *job);
+
+const struct job_info *job_describe(const struct job *job);
+
+/* Every rank's bytes, in one allocation that the caller frees. Each part is aligned to 8. */
+struct job_part {
+    const void *data;
+    size_t size;
+};
+
+/* Blocks, asleep, until every rank has called it. Sizes may differ and be 0, up to 1 MiB. Returns
+ * one part for each rank. */
+struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
+                                struct error *error);
+
+/* Asks that a file be removed if the job fails, until it is called again with NULL. */
+void job_guard_file(struct job *job, const char *path);
+
+/* Ends the whole job with status 1. The launcher prints the first such message, and no other. Any
+ * thread may call it, at any time. Only for a launched job. */
+_Noreturn void job_abort(struct job *job, const char *message);

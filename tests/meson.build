@@ -3,6 +3,7 @@ if not cmocka.found()
   subdir_done()
 endif
 
+subdir('support')
 subdir('unit')
 subdir('launcher')
 subdir('programs')

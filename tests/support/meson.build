@@ -1,0 +1,11 @@
+test_support = static_library('test-support', 'command.c',
+  include_directories: private_include,
+  dependencies: cmocka)
+
+# A test that runs a tool also says `depends: tsr_launch` or `depends: tsr_info`.
+tools_dir = meson.project_build_root() / 'tools'
+test_support_dep = declare_dependency(link_with: test_support,
+  include_directories: private_include,
+  compile_args: ['-DTSR_LAUNCH="@0@"'.format(tools_dir / 'tsr-launch'),
+    '-DTSR_INFO="@0@"'.format(tools_dir / 'tsr-info')],
+  dependencies: cmocka)

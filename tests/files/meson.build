@@ -1,0 +1,2 @@
+test('check-includes', find_program('check-includes.sh'),
+  args: files('../../scripts/check-includes'), suite: 'files', timeout: 30)

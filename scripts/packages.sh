@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# The system packages that Tessera needs, and how to get them. For other scripts to source.
+
+# To build and test. NumPy is the tests' reference; nothing needs Python at run time.
+# shellcheck disable=SC2034
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
+    libopenblas-dev libcmocka-dev libjansson-dev python3-numpy)
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# Installs those of the given packages that are missing, after naming them.
+install_packages() {
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        echo "Packages are installed for you only on Debian 12 and Ubuntu 24.04." >&2
+        echo "This system needs its own equivalents of: $*" >&2
+        command -v meson >/dev/null
+        return
+    fi
+
+    local package missing=() as_root=()
+    for package in "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "There is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    echo "Installing with apt: ${missing[*]}"
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+        -o DPkg::Lock::Timeout=120)
+    # One broken source fails the update, yet the packages may well come from the others.
+    "${apt[@]}" update || echo "Going on with the package lists as they are." >&2
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+}

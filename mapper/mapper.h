@@ -12,6 +12,15 @@ struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const t
                            struct error *error);
 void mapper_close(struct mapper *mapper);
 
+/* The plugins that came with this copy of Tessera, wherever it has been moved. */
+struct plugin_list {
+    char *directory;   /* it need not exist */
+    VEC(char *) names; /* such as "nvl72.so", sorted */
+};
+
+struct plugin_list plugin_list_read(void);
+void plugin_list_free(struct plugin_list *list);
+
 /* Whether it has the callback. Without it, the default stands and no query need be made. */
 bool mapper_places(const struct mapper *mapper);
 bool mapper_chooses_variants(const struct mapper *mapper);

@@ -1,0 +1,147 @@
+/* A mapper's life, and the checking of its answers. Nothing here changes after mapper_open. */
+#include "mapper/mapper.h"
+
+#include "mapper/plugin.h"
+#include <stdio.h>
+
+/* No tsr_mapper will be this long, so a greater size is a sign of garbage. */
+enum { LONGEST_MAPPER = 4096 };
+
+struct mapper {
+    tsr_mapper calls;
+    struct plugin plugin;
+    char label[ERROR_TEXT / 2]; /* how errors name it */
+};
+
+static void set_label(struct mapper *mapper, const char *setting) {
+    const char *name = mapper->calls.name;
+    if (name && setting)
+        snprintf(mapper->label, sizeof mapper->label, "mapper \"%s\" (%s)", name, setting);
+    else if (name || setting)
+        snprintf(mapper->label, sizeof mapper->label, "mapper \"%s\"", name ? name : setting);
+    else
+        snprintf(mapper->label, sizeof mapper->label, "the mapper given to tsr_init");
+}
+
+/* Copies a struct from any version of the header. Fields that it lacks stay zero. */
+static tsr_status copy_calls(tsr_mapper *calls, const tsr_mapper *given, struct error *error) {
+    bool sized = given->size >= offsetof(tsr_mapper, name) && given->size <= LONGEST_MAPPER &&
+                 given->size % sizeof(void *) == 0;
+    if (given->abi != TSR_MAPPER_ABI)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "it has ABI version %d, but this runtime has version %d; build it with "
+                         "TSR_MAPPER or TSR_MAPPER_INIT from this runtime's tsr_mapper.h",
+                         given->abi, TSR_MAPPER_ABI);
+    if (!sized)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "its size is %zu, which no tsr_mapper has; use TSR_MAPPER_INIT",
+                         given->size);
+
+    memcpy(calls, given, given->size < sizeof *calls ? given->size : sizeof *calls);
+    for (size_t at = sizeof *calls; at < given->size; at++)
+        if (((const char *)given)[at])
+            return error_set(error, TSR_ERROR_MAPPER,
+                             "it sets fields that are newer than this runtime, Tessera %s",
+                             TESSERA_VERSION);
+    return TSR_OK;
+}
+
+static tsr_status start(tsr_mapper *calls, const tsr_machine *machine, struct error *error) {
+    tsr_status status = calls->start ? calls->start(&calls->state, machine) : TSR_OK;
+    if (!status) return TSR_OK;
+    return error_set(error, TSR_ERROR_MAPPER, "its start failed with status %d", (int)status);
+}
+
+struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const tsr_machine *machine,
+                           struct error *error) {
+    struct mapper *mapper = NEW(struct mapper);
+    tsr_status status = TSR_OK;
+    if (setting) {
+        status = plugin_load(&mapper->plugin, setting, error);
+        given = mapper->plugin.exported;
+    }
+    if (given) status = copy_calls(&mapper->calls, given, error);
+    set_label(mapper, setting);
+    if (!status) status = start(&mapper->calls, machine, error);
+    if (!status) return mapper;
+
+    error_prefix(error, "%s: ", mapper->label);
+    plugin_unload(&mapper->plugin);
+    free(mapper);
+    return NULL;
+}
+
+void mapper_close(struct mapper *mapper) {
+    if (!mapper) return;
+    if (mapper->calls.stop) mapper->calls.stop(mapper->calls.state);
+    plugin_unload(&mapper->plugin);
+    free(mapper);
+}
+
+bool mapper_places(const struct mapper *mapper) {
+    return mapper->calls.place != NULL;
+}
+
+bool mapper_chooses_variants(const struct mapper *mapper) {
+    return mapper->calls.choose_variant != NULL;
+}
+
+/* What goes before a task's name: "point (2, 1) of ", or nothing for a single task. */
+static struct short_text point_of(const tsr_coords *point) {
+    struct short_text out = {""};
+    if (point->count)
+        snprintf(out.text, sizeof out.text, "point %.176s of ", coords_text(point).text);
+    return out;
+}
+
+tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *query, int *rank,
+                        struct error *error) {
+    const tsr_mapper *calls = &mapper->calls;
+    int answer = calls->place ? calls->place(calls->state, query) : query->default_rank;
+    if (answer < 0 || answer >= query->rank_count)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s placed %stask \"%s\" on rank %d, but the ranks are 0 to %d",
+                         mapper->label, point_of(&query->point).text, query->task_name, answer,
+                         query->rank_count - 1);
+    *rank = answer;
+    return TSR_OK;
+}
+
+tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_query *query,
+                                 int *variant, struct error *error) {
+    const tsr_mapper *calls = &mapper->calls;
+    int answer =
+        calls->choose_variant ? calls->choose_variant(calls->state, query) : query->default_variant;
+    if (answer < 0 || answer >= query->variant_count)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s chose variant %d for %stask \"%s\", but its variants are 0 to %d",
+                         mapper->label, answer, point_of(&query->point).text, query->task_name,
+                         query->variant_count - 1);
+    if (!query->variants[answer]->usable)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s chose variant \"%s\" for %stask \"%s\", but rank %d cannot run it",
+                         mapper->label, query->variants[answer]->name, point_of(&query->point).text,
+                         query->task_name, query->rank);
+    *variant = answer;
+    return TSR_OK;
+}
+
+tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
+                                    tsr_algorithm *algorithm, struct error *error) {
+    const tsr_mapper *calls = &mapper->calls;
+    tsr_algorithm answer = calls->choose_collective ? calls->choose_collective(calls->state, query)
+                                                    : query->default_algorithm;
+    if (answer < TSR_ALGORITHM_DIRECT || answer > TSR_ALGORITHM_NCCL)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s chose algorithm %d for the %s of region \"%s\", but there is no such "
+                         "tsr_algorithm",
+                         mapper->label, (int)answer, collective_name(query->kind),
+                         query->region_name);
+    if (answer == TSR_ALGORITHM_NCCL && !query->on_device)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s chose NCCL for the %s of region \"%s\", but the data does not travel "
+                         "between GPUs",
+                         mapper->label, collective_name(query->kind), query->region_name);
+    *algorithm = answer;
+    return TSR_OK;
+}

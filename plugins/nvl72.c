@@ -1,0 +1,233 @@
+/* A mapper for racks of GPUs on one NVLink fabric, such as the NVL72. It needs only tsr_mapper.h.
+ *
+ * Every launch on a mesh must agree on where a mesh point lives, or data would move between them.
+ * A query shows the accesses of just one launch, so placement ignores them: it depends on the
+ * machine and the mesh alone, and judges an axis's traffic by its name.
+ *
+ * The thresholds come from counting hops. They were not tuned on a rack. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <tsr_mapper.h>
+
+/* ---- Which axis has the most traffic ---- */
+
+/* From least to most. A name that is not listed counts as UNKNOWN. */
+enum traffic { PIPELINE, DATA, SHARDED_DATA, UNKNOWN, EXPERT, SEQUENCE, TENSOR };
+
+static const struct {
+    const char *name;
+    enum traffic traffic;
+} known_axes[] = {
+    {"pp", PIPELINE}, {"pipeline", PIPELINE}, {"stage", PIPELINE},    {"dp", DATA},
+    {"data", DATA},   {"batch", DATA},        {"replica", DATA},      {"fsdp", SHARDED_DATA},
+    {"ep", EXPERT},   {"expert", EXPERT},     {"sequence", SEQUENCE}, {"context", SEQUENCE},
+    {"sp", SEQUENCE}, {"cp", SEQUENCE},       {"tp", TENSOR},         {"tensor", TENSOR},
+    {"mp", TENSOR},   {"model", TENSOR},
+};
+
+/* Only the first word counts, so "TP", "tp2" and "tensor_parallel" are all known. */
+static enum traffic traffic_of(const char *axis) {
+    size_t length = strcspn(axis, "_0123456789");
+    for (size_t k = 0; k < sizeof known_axes / sizeof *known_axes; k++)
+        if (strlen(known_axes[k].name) == length && !strncasecmp(axis, known_axes[k].name, length))
+            return known_axes[k].traffic;
+    return UNKNOWN;
+}
+
+/* A point's place when the mesh is laid in a line, with busier axes varying faster. */
+struct line {
+    int64_t position, length;
+    int64_t group; /* the size of the busiest axis; its groups are runs of the line */
+};
+
+static struct line line_up(const tsr_launch_info *launch, const tsr_coords *point) {
+    struct line line = {.length = 1, .group = 1};
+    enum traffic traffic[TSR_MAX_AXES];
+    for (int a = 0; a < launch->mesh_shape.count; a++)
+        traffic[a] = traffic_of(launch->mesh_axis_names[a]);
+
+    for (enum traffic level = PIPELINE; level <= TENSOR; level++)
+        for (int a = 0; a < launch->mesh_shape.count; a++) {
+            int64_t size = launch->mesh_shape.at[a];
+            if (traffic[a] != level || size == 1) continue;
+            line.position = line.position * size + point->at[a];
+            line.length *= size;
+            line.group = size;
+        }
+    return line;
+}
+
+/* ---- Which ranks are near each other ---- */
+
+/* On an NVL72 the outer unit is the clique and the inner one the host. Where a host has several
+ * cliques, it is the other way round. */
+struct seat {
+    int outer, inner;
+    int order; /* in the mesh's list of ranks */
+    int rank;
+};
+
+static int compare_seats(const void *left, const void *right) {
+    const struct seat *a = left;
+    const struct seat *b = right;
+    if (a->outer != b->outer) return a->outer - b->outer;
+    if (a->inner != b->inner) return a->inner - b->inner;
+    return a->order - b->order;
+}
+
+/* The given ranks, or all if that is NULL, with near ones adjacent. NULL if memory is out. */
+static struct seat *seats_create(const tsr_machine *machine, const int *ranks, int count) {
+    struct seat *seats = calloc((size_t)count, sizeof *seats);
+    if (!seats) return NULL;
+
+    bool cliques_span_hosts = machine->clique_count <= machine->host_count;
+    for (int s = 0; s < count; s++) {
+        int rank = ranks ? ranks[s] : s;
+        const tsr_rank_info *info = machine->ranks[rank];
+        seats[s] = cliques_span_hosts ? (struct seat){info->clique, info->host, s, rank}
+                                      : (struct seat){info->host, info->clique, s, rank};
+    }
+    qsort(seats, (size_t)count, sizeof *seats, compare_seats);
+    return seats;
+}
+
+/* Where the run of seats that share an inner unit with seats[from] ends. */
+static int inner_end(const struct seat *seats, int count, int from) {
+    int end = from;
+    while (end < count && seats[end].outer == seats[from].outer &&
+           seats[end].inner == seats[from].inner)
+        end++;
+    return end;
+}
+
+/* Seats are handed out in an order in which as many groups as possible stay within a unit. For each
+ * outer unit come the whole groups of each of its inner units, and then whole groups made of what
+ * those left. Last comes what every outer unit left. */
+struct seating {
+    int group;  /* seats for each group */
+    int wanted; /* how many seats are yet to be passed over */
+    int rank;   /* the answer, or -1 so far */
+};
+
+static void hand_out(struct seating *seating, const struct seat *seat) {
+    if (seating->wanted-- == 0) seating->rank = seat->rank;
+}
+
+/* Of one outer unit, hands out the seats of whole groups, or else the rest. */
+static void seat_outer(struct seating *seating, const struct seat *seats, int count, bool whole) {
+    int spare = count;
+    for (int from = 0, end; from < count; from = end) {
+        end = inner_end(seats, count, from);
+        int fitting = (end - from) / seating->group * seating->group;
+        for (int s = from; whole && s < from + fitting; s++)
+            hand_out(seating, &seats[s]);
+        spare -= fitting;
+    }
+
+    int grouped = spare / seating->group * seating->group;
+    for (int from = 0, end; from < count; from = end) {
+        end = inner_end(seats, count, from);
+        for (int s = end - (end - from) % seating->group; s < end; s++)
+            if ((grouped-- > 0) == whole) hand_out(seating, &seats[s]);
+    }
+}
+
+static int rank_at(const struct seat *seats, int count, struct line line) {
+    /* A mesh with fewer points than ranks is kept together; a larger one is shared evenly. */
+    int64_t used = line.length < count ? line.length : count;
+    int64_t share = line.group * used;
+    struct seating seating = {
+        .group = share % line.length ? 1 : (int)(share / line.length),
+        .wanted = (int)(line.position * used / line.length),
+        .rank = -1,
+    };
+    if (seating.group == 1) return seats[seating.wanted].rank;
+
+    for (int pass = 0; pass < 2; pass++)
+        for (int from = 0, end = 0; from < count && seating.rank < 0; from = end) {
+            while (end < count && seats[end].outer == seats[from].outer)
+                end++;
+            seat_outer(&seating, seats + from, end - from, pass == 0);
+        }
+    return seating.rank;
+}
+
+/* What a set of ranks has in common. NULL stands for all of them. */
+struct span {
+    bool one_host, one_clique;
+};
+
+static struct span span_of(const tsr_machine *machine, const int *ranks, int count) {
+    if (!ranks) return (struct span){machine->host_count == 1, machine->clique_count == 1};
+
+    struct span span = {true, true};
+    for (int r = 1; r < count; r++) {
+        span.one_host &= machine->ranks[ranks[r]]->host == machine->ranks[ranks[0]]->host;
+        span.one_clique &= machine->ranks[ranks[r]]->clique == machine->ranks[ranks[0]]->clique;
+    }
+    return span;
+}
+
+/* ---- The callbacks. Their state is the seats of all ranks. ---- */
+
+static tsr_status start(void **state, const tsr_machine *machine) {
+    *state = seats_create(machine, NULL, machine->rank_count);
+    return *state ? TSR_OK : TSR_ERROR_MEMORY;
+}
+
+static int place(void *state, const tsr_place_query *query) {
+    const tsr_launch_info *launch = query->launch;
+    bool on_mesh = launch->mesh_shape.count > 0 && launch->mesh_axis_names[0][0];
+    if (!on_mesh || span_of(query->machine, launch->mesh_ranks, launch->mesh_rank_count).one_host)
+        return query->default_rank;
+
+    struct line line = line_up(launch, &query->mesh_point);
+    if (!launch->mesh_ranks) return rank_at(state, query->rank_count, line);
+
+    /* With no memory, an error is better than an answer that other ranks do not share. */
+    struct seat *seats = seats_create(query->machine, launch->mesh_ranks, launch->mesh_rank_count);
+    int rank = seats ? rank_at(seats, launch->mesh_rank_count, line) : -1;
+    free(seats);
+    return rank;
+}
+
+/* The usable CUDA variant that was written for the newest architecture. */
+static int choose_variant(void *state, const tsr_variant_query *query) {
+    (void)state;
+    int best = query->default_variant;
+    int best_arch = -1;
+    for (int v = 0; v < query->variant_count; v++) {
+        const tsr_variant_info *variant = query->variants[v];
+        if (!variant->usable || variant->processor != TSR_PROCESSOR_CUDA) continue;
+        if (variant->min_arch <= best_arch) continue;
+        best = v;
+        best_arch = variant->min_arch;
+    }
+    return best;
+}
+
+enum {
+    LATENCY_BOUND = 256 * 1024, /* bytes below which a ring's many steps cost more than the data */
+    FEW_PEERS = 16              /* up to here a rank may as well talk to each of the others */
+};
+
+static tsr_algorithm choose_collective(void *state, const tsr_collective_query *query) {
+    (void)state;
+    struct span span = span_of(query->machine, query->group, query->group_size);
+    bool few = query->group_size <= FEW_PEERS;
+    bool by_shares = query->kind == TSR_ALL_GATHER || query->kind == TSR_REDUCE_SCATTER;
+
+    /* Within a host there is no link for a ring to spare, and direct moves the same bytes. */
+    if (!query->on_device)
+        return span.one_host && few && by_shares ? TSR_ALGORITHM_DIRECT : query->default_algorithm;
+
+    /* NCCL has a tree, and can reduce in the switch, for all_reduce. Of the others it makes rings,
+     * which suit only large data; in a clique every pair of GPUs is one hop apart. */
+    if (query->kind == TSR_ALL_REDUCE || query->bytes >= LATENCY_BOUND) return TSR_ALGORITHM_NCCL;
+    if (span.one_clique && few) return TSR_ALGORITHM_DIRECT;
+    return by_shares ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_TREE;
+}
+
+TSR_MAPPER(.name = "nvl72", .place = place, .choose_variant = choose_variant,
+           .choose_collective = choose_collective, .start = start, .stop = free);

@@ -1,0 +1,1 @@
+library_sources += files('fabric.c', 'gpu.c', 'moves.c', 'ptx.c')

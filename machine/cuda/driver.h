@@ -1,0 +1,127 @@
+/* As much of the binary interfaces of the CUDA driver and of NVML as the runtime uses, so that it
+ * builds with no toolkit. tests/gpu/abi.c checks them against the toolkit's headers.
+ *
+ * Functions go by their exported names, such as cuStreamDestroy_v2. Each such name keeps one
+ * signature for good, whatever the driver's version. CUDA 11.4 has them all. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/library.h"
+
+struct CUctx_st;
+struct CUevent_st;
+struct CUfunc_st;
+struct CUmemPoolHandle_st;
+struct CUmod_st;
+struct CUstream_st;
+
+enum {
+    DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_NOT_READY = 600,
+
+    DRIVER_DEVICE_MAX_PITCH = 11,
+    DRIVER_DEVICE_MAJOR = 75,
+    DRIVER_DEVICE_MINOR = 76,
+
+    DRIVER_STREAM_NON_BLOCKING = 1,
+    DRIVER_EVENT_NO_TIMING = 2,
+
+    DRIVER_JIT_LOG = 5,
+    DRIVER_JIT_LOG_SIZE = 6,
+
+    DRIVER_MEMORY_HOST = 1,
+    DRIVER_MEMORY_DEVICE = 2,
+
+    DRIVER_POOL_PINNED = 1,
+    DRIVER_POOL_ON_DEVICE = 1,
+    DRIVER_POOL_MAY_ADD_WAITS = 3,
+    DRIVER_POOL_RELEASE_THRESHOLD = 4,
+};
+
+struct driver_pool_properties {
+    int allocation_type, handle_types;
+    int location_type, location;
+    uint64_t reserved[9];
+};
+
+struct driver_copy_side {
+    size_t x, y;
+    int memory;
+    const void *host;
+    const void *device;
+    void *array;
+    size_t pitch;
+};
+
+struct driver_copy {
+    struct driver_copy_side from, to;
+    size_t width, height; /* in bytes, and in rows */
+};
+
+// clang-format off
+#define DRIVER_CALLS(X) \
+    X(int, cuInit, (unsigned flags)) \
+    X(int, cuDriverGetVersion, (int *version)) \
+    X(int, cuGetErrorString, (int result, const char **text)) \
+    X(int, cuDeviceGetCount, (int *count)) \
+    X(int, cuDeviceGet, (int *device, int index)) \
+    X(int, cuDeviceGetName, (char *name, int size, int device)) \
+    X(int, cuDeviceGetUuid_v2, (void *uuid, int device)) \
+    X(int, cuDeviceGetPCIBusId, (char *id, int size, int device)) \
+    X(int, cuDeviceGetAttribute, (int *value, int attribute, int device)) \
+    X(int, cuDeviceTotalMem_v2, (size_t *bytes, int device)) \
+    X(int, cuDevicePrimaryCtxRetain, (struct CUctx_st **context, int device)) \
+    X(int, cuDevicePrimaryCtxRelease_v2, (int device)) \
+    X(int, cuCtxSetCurrent, (struct CUctx_st *context)) \
+    X(int, cuCtxPushCurrent_v2, (struct CUctx_st *context)) \
+    X(int, cuCtxPopCurrent_v2, (struct CUctx_st **context)) \
+    X(int, cuStreamCreate, (struct CUstream_st **stream, unsigned flags)) \
+    X(int, cuStreamDestroy_v2, (struct CUstream_st *stream)) \
+    X(int, cuStreamWaitEvent, (struct CUstream_st *, struct CUevent_st *, unsigned flags)) \
+    X(int, cuEventCreate, (struct CUevent_st **event, unsigned flags)) \
+    X(int, cuEventDestroy_v2, (struct CUevent_st *event)) \
+    X(int, cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream)) \
+    X(int, cuEventQuery, (struct CUevent_st *event)) \
+    X(int, cuMemPoolCreate, (struct CUmemPoolHandle_st **, const struct driver_pool_properties *)) \
+    X(int, cuMemPoolDestroy, (struct CUmemPoolHandle_st *pool)) \
+    X(int, cuMemPoolSetAttribute, (struct CUmemPoolHandle_st *pool, int attribute, void *value)) \
+    X(int, cuMemAllocFromPoolAsync, \
+      (uint64_t *address, size_t size, struct CUmemPoolHandle_st *, struct CUstream_st *)) \
+    X(int, cuMemFreeAsync, (uint64_t address, struct CUstream_st *stream)) \
+    X(int, cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, struct CUstream_st *stream)) \
+    X(int, cuMemcpy2DAsync_v2, (const struct driver_copy *copy, struct CUstream_st *stream)) \
+    X(int, cuModuleLoadDataEx, \
+      (struct CUmod_st **, const void *image, unsigned count, int *options, void **values)) \
+    X(int, cuModuleUnload, (struct CUmod_st *module)) \
+    X(int, cuModuleGetFunction, (struct CUfunc_st **, struct CUmod_st *, const char *name)) \
+    X(int, cuLaunchKernel, \
+      (struct CUfunc_st *, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+       unsigned block_y, unsigned block_z, unsigned shared, struct CUstream_st *, \
+       void **parameters, void **extra))
+
+#define NVML_CALLS(X) \
+    X(int, nvmlInit_v2, (void)) \
+    X(int, nvmlShutdown, (void)) \
+    X(int, nvmlDeviceGetHandleByPciBusId_v2, (const char *id, void **device)) \
+    X(int, nvmlDeviceGetGpuFabricInfoV, (void *device, struct nvml_fabric *fabric))
+// clang-format on
+
+struct driver {
+    DRIVER_CALLS(LIBRARY_FIELD)
+};
+
+struct nvml_fabric {
+    unsigned version;
+    unsigned char cluster[16];
+    int status;
+    unsigned clique;
+    unsigned char state;
+    unsigned health;
+};
+
+enum { FABRIC_VERSION = 2 << 24 | sizeof(struct nvml_fabric), FABRIC_JOINED = 3 };
+
+struct nvml {
+    NVML_CALLS(LIBRARY_FIELD)
+};

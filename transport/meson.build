@@ -1,1 +1,2 @@
+library_sources += files('nccl.c')
 subdir('job')

@@ -1,0 +1,219 @@
+/* NCCL's communicators and calls.
+ *
+ * Communicators are non-blocking, because only those can be aborted safely. A call on one may
+ * return before its kernel is on the stream, so every call here ends by waiting until it is. */
+#include "transport/nccl.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "transport/nccl_abi.h"
+
+/* A launch settles in microseconds. Making connections takes far longer, and waits for peers. */
+enum { YIELD_NS = 500000, NAP_NS = 100000 };
+
+struct nccl {
+    struct nccl_calls calls;
+    int version;
+};
+
+struct nccl_group {
+    const struct nccl_calls *calls;
+    struct ncclComm *comm;
+    int member, size;
+    bool failed; /* so it can only be aborted */
+};
+
+static tsr_status check(const struct nccl_calls *calls, int result, const char *what,
+                        struct error *error) {
+    if (!result) return TSR_OK;
+    const char *detail = calls->ncclGetLastError(NULL);
+    return error_set(error, TSR_ERROR_GPU, "NCCL's %s failed: %s%s%s", what,
+                     calls->ncclGetErrorString(result), detail && *detail ? ": " : "",
+                     detail ? detail : "");
+}
+
+static void set_defaults(const struct nccl_setup *setup) {
+    setenv("NCCL_RAS_ENABLE", "0", false); /* or it listens on a port for diagnostics */
+    if (setup->one_host) {
+        setenv("NCCL_SOCKET_IFNAME", "lo", false);
+        setenv("NCCL_IB_DISABLE", "1", false);
+    }
+    if (setup->shared_gpu) {
+        /* NCCL refuses two ranks of one host, or of one NVLink clique, on the same GPU. */
+        char host[32];
+        snprintf(host, sizeof host, "tessera-rank-%d", setup->rank);
+        setenv("NCCL_HOSTID", host, false);
+        setenv("NCCL_MNNVL_ENABLE", "0", false);
+    }
+}
+
+static tsr_status load(struct nccl *nccl, struct error *error) {
+    static const char *const names[] = {NCCL_CALLS(LIBRARY_NAME) NULL};
+    if (library_load("libnccl.so.2", names, &nccl->calls, error)) {
+        error->status = TSR_ERROR_GPU;
+        return error_prefix(error, "NCCL cannot be loaded: ");
+    }
+    if (nccl->calls.ncclGetVersion(&nccl->version) || nccl->version < NCCL_ABI_OLDEST)
+        return error_set(error, TSR_ERROR_GPU, "NCCL's version is %d, and %d or later is needed",
+                         nccl->version, NCCL_ABI_OLDEST);
+    return TSR_OK;
+}
+
+struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error) {
+    struct nccl *nccl = NEW(struct nccl);
+    if (load(nccl, error)) {
+        free(nccl);
+        return NULL;
+    }
+    set_defaults(setup);
+    return nccl;
+}
+
+void nccl_close(struct nccl *nccl) {
+    free(nccl);
+}
+
+int nccl_version(const struct nccl *nccl) {
+    return nccl->version;
+}
+
+tsr_status nccl_id_create(struct nccl *nccl, struct nccl_id *id, struct error *error) {
+    return check(&nccl->calls, nccl->calls.ncclGetUniqueId(id), "start", error);
+}
+
+/* Waits for what a call left in progress, and returns how it ended. */
+static int settle(struct nccl_group *group, int result) {
+    int64_t start = clock_ns();
+    while (result == NCCL_ABI_IN_PROGRESS) {
+        if (clock_ns() - start < YIELD_NS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        int failure = group->calls->ncclCommGetAsyncError(group->comm, &result);
+        if (failure) result = failure;
+    }
+    if (result) group->failed = true;
+    return result;
+}
+
+struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id, int member,
+                                     int size, struct error *error) {
+    struct nccl_config config = {
+        .size = sizeof config,
+        .magic = NCCL_ABI_MAGIC,
+        .version = NCCL_ABI_OLDEST,
+        .blocking = 0,
+        .cluster_size = NCCL_ABI_UNSET,
+        .min_blocks = NCCL_ABI_UNSET,
+        .max_blocks = NCCL_ABI_UNSET,
+    };
+    struct nccl_group *group = NEW(struct nccl_group);
+    *group = (struct nccl_group){.calls = &nccl->calls, .member = member, .size = size};
+
+    int result = nccl->calls.ncclCommInitRankConfig(&group->comm, size, *id, member, &config);
+    if (check(group->calls, settle(group, result), "joining of a group", error)) {
+        nccl_group_destroy(group);
+        return NULL;
+    }
+    return group;
+}
+
+void nccl_group_destroy(struct nccl_group *group) {
+    if (!group) return;
+    if (!group->failed && !settle(group, group->calls->ncclCommFinalize(group->comm)))
+        group->calls->ncclCommDestroy(group->comm);
+    else if (group->comm)
+        group->calls->ncclCommAbort(group->comm);
+    free(group);
+}
+
+/* Closes a batch that ncclGroupStart opened, even if a call in it failed with `result`. */
+static tsr_status end_batch(struct nccl_group *group, int result, const char *what,
+                            struct error *error) {
+    int ending = group->calls->ncclGroupEnd();
+    return check(group->calls, settle(group, result ? result : ending), what, error);
+}
+
+static char *part_of(const struct nccl_collective *call, int member) {
+    return (char *)call->data + (size_t)call->offsets[member] * tsr_dtype_size(call->dtype);
+}
+
+static size_t count_of(const struct nccl_collective *call, int first, int end) {
+    return (size_t)(call->offsets[end] - call->offsets[first]);
+}
+
+/* A reduce to `root`, or a broadcast from it. */
+static int enqueue_rooted(const struct nccl_group *group, gpu_stream stream,
+                          const struct nccl_collective *call, void *data, size_t count, int root) {
+    int type = nccl_abi_types[call->dtype];
+    if (!count) return 0;
+    if (call->kind == TSR_BROADCAST || call->kind == TSR_ALL_GATHER)
+        return group->calls->ncclBroadcast(data, data, count, type, root, group->comm, stream);
+    return group->calls->ncclReduce(data, data, count, type, nccl_abi_ops[call->op], root,
+                                    group->comm, stream);
+}
+
+static bool parts_are_equal(const struct nccl_group *group, const struct nccl_collective *call) {
+    for (int m = 1; m < group->size; m++)
+        if (count_of(call, m, m + 1) != count_of(call, 0, 1)) return false;
+    return true;
+}
+
+/* A reduce_scatter or an all_gather. NCCL's own take only equal parts. */
+static int enqueue_parted(const struct nccl_group *group, gpu_stream stream,
+                          const struct nccl_collective *call) {
+    if (!parts_are_equal(group, call)) {
+        int result = 0;
+        for (int m = 0; !result && m < group->size; m++)
+            result =
+                enqueue_rooted(group, stream, call, part_of(call, m), count_of(call, m, m + 1), m);
+        return result;
+    }
+    int type = nccl_abi_types[call->dtype];
+    size_t count = count_of(call, 0, 1);
+    char *all = part_of(call, 0);
+    char *own = part_of(call, group->member);
+    if (call->kind == TSR_ALL_GATHER)
+        return group->calls->ncclAllGather(own, all, count, type, group->comm, stream);
+    return group->calls->ncclReduceScatter(all, own, count, type, nccl_abi_ops[call->op],
+                                           group->comm, stream);
+}
+
+static int enqueue(const struct nccl_group *group, gpu_stream stream,
+                   const struct nccl_collective *call) {
+    size_t count = (size_t)call->offsets[group->size];
+    if (!count) return 0;
+    if (call->kind == TSR_ALL_REDUCE)
+        return group->calls->ncclAllReduce(call->data, call->data, count,
+                                           nccl_abi_types[call->dtype], nccl_abi_ops[call->op],
+                                           group->comm, stream);
+    if (call->kind == TSR_BROADCAST || call->kind == TSR_REDUCE_TO_ONE)
+        return enqueue_rooted(group, stream, call, call->data, count, call->root);
+    return enqueue_parted(group, stream, call);
+}
+
+tsr_status nccl_collective(struct nccl_group *group, gpu_stream stream,
+                           const struct nccl_collective *call, struct error *error) {
+    const char *name = collective_name(call->kind);
+    if (call->kind == TSR_ALL_TO_ALL || call->kind == TSR_SCATTER || call->kind == TSR_GATHER)
+        return error_set(error, TSR_ERROR_ARGUMENT, "%s goes through NCCL only as messages", name);
+
+    int result = group->calls->ncclGroupStart();
+    if (!result) result = enqueue(group, stream, call);
+    return end_batch(group, result, name, error);
+}
+
+tsr_status nccl_exchange(struct nccl_group *group, gpu_stream stream,
+                         const struct nccl_message *messages, size_t count, struct error *error) {
+    const struct nccl_calls *calls = group->calls;
+    int bytes = nccl_abi_types[TSR_U8];
+    int result = calls->ncclGroupStart();
+    for (size_t i = 0; !result && i < count; i++) {
+        const struct nccl_message *m = &messages[i];
+        if (!m->size) continue;
+        result = m->send ? calls->ncclSend(m->data, m->size, bytes, m->peer, group->comm, stream)
+                         : calls->ncclRecv(m->data, m->size, bytes, m->peer, group->comm, stream);
+    }
+    return end_batch(group, result, "exchange", error);
+}

@@ -1,0 +1,61 @@
+/* As much of NCCL's binary interface as the runtime uses, so that it builds without NCCL.
+ * tests/gpu/abi.c checks it against NCCL's header. */
+#pragma once
+
+#include "base/library.h"
+#include "transport/nccl.h"
+
+struct ncclComm;
+
+enum { NCCL_ABI_IN_PROGRESS = 7, NCCL_ABI_OLDEST = 21700 };
+
+/* The settings of a communicator as release 2.17 had them. Later ones go by its size and version.
+ */
+struct nccl_config {
+    size_t size;
+    unsigned magic, version;
+    int blocking;
+    int cluster_size, min_blocks, max_blocks;
+    const char *network;
+};
+
+#define NCCL_ABI_MAGIC 0xcafebeefU
+#define NCCL_ABI_UNSET INT32_MIN
+
+static const int nccl_abi_types[] = {
+    [TSR_I8] = 0,  [TSR_U8] = 1,  [TSR_I32] = 2, [TSR_I64] = 4,
+    [TSR_F16] = 6, [TSR_F32] = 7, [TSR_F64] = 8, [TSR_BF16] = 9,
+};
+
+static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2, [TSR_MIN] = 3};
+
+// clang-format off
+#define NCCL_CALLS(X) \
+    X(int, ncclGetVersion, (int *version)) \
+    X(const char *, ncclGetErrorString, (int result)) \
+    X(const char *, ncclGetLastError, (struct ncclComm *)) \
+    X(int, ncclGetUniqueId, (struct nccl_id *id)) \
+    X(int, ncclCommInitRankConfig, \
+      (struct ncclComm **, int size, struct nccl_id id, int member, struct nccl_config *config)) \
+    X(int, ncclCommGetAsyncError, (struct ncclComm *, int *result)) \
+    X(int, ncclCommFinalize, (struct ncclComm *)) \
+    X(int, ncclCommDestroy, (struct ncclComm *)) \
+    X(int, ncclCommAbort, (struct ncclComm *)) \
+    X(int, ncclGroupStart, (void)) \
+    X(int, ncclGroupEnd, (void)) \
+    X(int, ncclAllReduce, \
+      (const void *, void *, size_t, int type, int op, struct ncclComm *, gpu_stream)) \
+    X(int, ncclReduceScatter, \
+      (const void *, void *, size_t, int type, int op, struct ncclComm *, gpu_stream)) \
+    X(int, ncclReduce, \
+      (const void *, void *, size_t, int type, int op, int root, struct ncclComm *, gpu_stream)) \
+    X(int, ncclAllGather, (const void *, void *, size_t, int type, struct ncclComm *, gpu_stream)) \
+    X(int, ncclBroadcast, \
+      (const void *, void *, size_t, int type, int root, struct ncclComm *, gpu_stream)) \
+    X(int, ncclSend, (const void *, size_t, int type, int peer, struct ncclComm *, gpu_stream)) \
+    X(int, ncclRecv, (void *, size_t, int type, int peer, struct ncclComm *, gpu_stream))
+// clang-format on
+
+struct nccl_calls {
+    NCCL_CALLS(LIBRARY_FIELD)
+};

@@ -1,2 +1,4 @@
 library_sources += files('block.c')
+library_sources += files('quota.c', 'topology.c')
+library_deps += hwloc
 subdir('cuda')

@@ -1,0 +1,17 @@
+/* Finding and ending all that this process has started, however deep and whatever its session. */
+#pragma once
+
+#include "base/base.h"
+
+#include <sys/types.h>
+
+typedef VEC(pid_t) pid_list;
+
+/* From now on, orphans among this process's descendants become its children. */
+void children_adopt_orphans(void);
+
+/* Dead ones too, until they are waited for. The caller frees the list. */
+pid_list children_list(void);
+
+/* Kills and waits for every descendant, except the spared children and theirs. */
+void children_kill(const pid_list *spared);

@@ -1,0 +1,141 @@
+/* From fork to exec. uv_spawn will not do: a rank must be bound, and tied to its parent's life,
+ * before its program starts. */
+#include "tools/launch/spawn.h"
+
+#include "transport/job/wire.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
+enum { CHANNEL, OUT, ERR, STREAMS };
+enum { OURS, THEIRS };
+enum { SPARE_DESCRIPTORS = 64, DESCRIPTORS_OF_A_PROGRAM = 1024 };
+
+/* Ranks inherit the limit, and may need as many for their peers, on top of their own. */
+static tsr_status raise_descriptor_limit(int rank_count, struct error *error) {
+    rlim_t streams = (rlim_t)rank_count * STREAMS;
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (limit.rlim_max < streams + SPARE_DESCRIPTORS)
+        return error_set(error, TSR_ERROR_SYSTEM,
+                         "%d ranks need %ju open files, but the limit (ulimit -Hn) is %ju",
+                         rank_count, (uintmax_t)streams + SPARE_DESCRIPTORS,
+                         (uintmax_t)limit.rlim_max);
+
+    rlim_t wanted = streams + DESCRIPTORS_OF_A_PROGRAM;
+    if (limit.rlim_cur >= wanted) return TSR_OK;
+    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return TSR_OK;
+}
+
+static void set_number(const char *name, int number) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    setenv(name, text, 1);
+}
+
+tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
+    if (raise_descriptor_limit(spawner->options.rank_count, error)) return error->status;
+
+    unsetenv(WIRE_OWNER_VARIABLE); /* this launcher may itself have been started by a rank */
+    set_number("TESSERA_RANK_COUNT", spawner->options.rank_count);
+    /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
+    setenv("UCX_DEBUG_SIGNO", "0", 0);
+    setenv("UCX_ERROR_SIGNALS", "", 0);
+
+    spawner->topology = topology_open(error);
+    return spawner->topology ? TSR_OK : error->status;
+}
+
+__attribute__((format(printf, 3, 4))) static _Noreturn void give_up(int channel, int status,
+                                                                    const char *format, ...) {
+    struct wire_failure failure = {.status = status};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(failure.text, sizeof failure.text, format, args);
+    va_end(args);
+    wire_send(channel, FRAME_FAILED, &failure, sizeof failure);
+    _exit(status);
+}
+
+static _Noreturn void run_program(char **command, int channel) {
+    const char *name = command[0];
+    execvp(name, command);
+
+    int code = errno;
+    if (code != ENOENT)
+        give_up(channel, STATUS_CANNOT_RUN, "cannot run \"%s\": %s", name, strerror(code));
+    bool exists = !access(name, F_OK);
+    const char *why = exists ? "its interpreter is missing" : "no such file";
+    if (!strchr(name, '/')) why = exists ? "not in PATH; put ./ before it" : "not in PATH";
+    give_up(channel, STATUS_NOT_FOUND, "cannot run \"%s\": %s", name, why);
+}
+
+static void pass_channel(int channel) {
+    struct stat file = {0};
+    fstat(channel, &file);
+    char text[48];
+    snprintf(text, sizeof text, "%d:%ju", channel, (uintmax_t)file.st_ino);
+    setenv(WIRE_CHANNEL_VARIABLE, text, 1);
+    fcntl(channel, F_SETFD, 0);
+}
+
+/* The parent's other threads only write and free, so the C library is safe to use here. */
+static _Noreturn void become_rank(const struct spawner *spawner, int rank, pid_t parent,
+                                  int ends[STREAMS][2]) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    setpgid(0, spawner->heritage.group);
+    sigprocmask(SIG_SETMASK, &spawner->heritage.blocked, NULL);
+
+    int channel = ends[CHANNEL][THEIRS];
+    dup2(ends[OUT][THEIRS], STDOUT_FILENO);
+    dup2(ends[ERR][THEIRS], STDERR_FILENO);
+    if (rank > 0) {
+        close(STDIN_FILENO);
+        if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
+            give_up(channel, 1, "cannot open /dev/null: %s", strerror(errno));
+    }
+    pass_channel(channel);
+    set_number("TESSERA_RANK", rank);
+
+    struct error error;
+    struct core_share share = topology_share(spawner->topology, rank, spawner->options.rank_count);
+    if (spawner->options.bind && topology_bind(spawner->topology, &share, &error))
+        give_up(channel, 1, "rank %d %s; try --bind none", rank, error.text);
+    run_program(spawner->options.command, channel);
+}
+
+static void close_side(int ends[STREAMS][2], int side) {
+    for (int stream = 0; stream < STREAMS; stream++)
+        if (ends[stream][side] >= 0) close(ends[stream][side]);
+}
+
+tsr_status spawn_rank(const struct spawner *spawner, int rank, struct spawned *spawned,
+                      struct error *error) {
+    int ends[STREAMS][2] = {{-1, -1}, {-1, -1}, {-1, -1}};
+    pid_t parent = getpid();
+    pid_t pid = -1;
+    if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends[CHANNEL]) &&
+        !pipe2(ends[OUT], O_CLOEXEC) && !pipe2(ends[ERR], O_CLOEXEC))
+        pid = fork();
+    if (pid == 0) become_rank(spawner, rank, parent, ends);
+
+    int code = errno;
+    close_side(ends, THEIRS);
+    if (pid < 0) {
+        close_side(ends, OURS);
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot start rank %d: %s", rank,
+                         code == EAGAIN ? "too many processes (ulimit -u)" : strerror(code));
+    }
+    *spawned = (struct spawned){pid, ends[CHANNEL][OURS], ends[OUT][OURS], ends[ERR][OURS]};
+    return TSR_OK;
+}

@@ -1,0 +1,1 @@
+library_sources += files('layout.c', 'npy.c', 'piece.c')

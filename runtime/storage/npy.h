@@ -1,0 +1,23 @@
+/* The header of NumPy's .npy format, versions 1 to 3. These work on bytes, and touch no file. */
+#pragma once
+
+#include "runtime/storage/layout.h"
+
+enum {
+    NPY_PREFIX = 12,         /* the bytes that tell a header's size */
+    NPY_MAX_HEADER = 1 << 20 /* NumPy's own limit is 10000 */
+};
+
+/* The size of the header, from the first NPY_PREFIX bytes of a file, or all of a shorter one. */
+tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
+
+/* Parses the header at the start of `bytes`. An array of no dimensions gets the shape (1). */
+tsr_status npy_parse(const void *bytes, size_t count, struct layout *layout, struct error *error);
+
+struct npy_header {
+    char bytes[256];
+    size_t size;
+};
+
+/* The header for a row-major array in this machine's byte order. */
+struct npy_header npy_format(enum stored type, const tsr_coords *shape);

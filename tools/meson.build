@@ -8,3 +8,8 @@ tsr_launch = executable('tsr-launch',
   include_directories: private_include,
   dependencies: [libuv, hwloc],
   install: true)
+
+tsr_info = executable('tsr-info', 'info.c',
+  c_args: strict_args,
+  dependencies: [internals_dep, ucx],
+  install: true)

@@ -1,0 +1,206 @@
+/* tsr-info: the machine as the runtime sees it, the settings and the installed mappers.
+ * It only looks: it joins no job, and connects to nothing. */
+#include "machine/machine.h"
+#include "mapper/mapper.h"
+#include "transport/nccl.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <ucp/api/ucp.h>
+#include <uct/api/uct.h>
+#include <unistd.h>
+
+enum { STATUS_USAGE = 2 };
+
+__attribute__((format(printf, 2, 3))) static void row(const char *label, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    printf("  %-14s ", label);
+    vprintf(format, args);
+    putchar('\n');
+    va_end(args);
+}
+
+static double gibibytes(uint64_t bytes) {
+    return (double)bytes / (double)(1 << 30);
+}
+
+static tsr_status show_host(const struct settings *settings, struct error *error) {
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof name - 1);
+    printf("\nHost %s\n", name);
+
+    struct topology *topology = topology_open(error);
+    if (!topology) return error->status;
+    const struct topology_info *info = topology_describe(topology);
+    if (*info->model) row("processor", "%s", info->model);
+    row("cores", "%d in the affinity mask, on %d physical", info->cores, info->physical_cores);
+    if (info->quota) row("CPU quota", "%d, from the cgroup", info->quota);
+    row("usable cores", "%d", info->usable);
+    row("workers", "%d for a program started alone",
+        settings->workers ? settings->workers : info->usable);
+
+    uint64_t memory = 0;
+    for (int n = 0; n < info->node_count; n++)
+        memory += info->nodes[n].memory;
+    row("memory", "%.1f GiB", gibibytes(memory));
+    for (const struct topology_node *node = info->nodes; node < info->nodes + info->node_count;
+         node++)
+        row("NUMA node", "%d: %.1f GiB, cores %s", node->index, gibibytes(node->memory),
+            *node->cores ? node->cores : "none");
+    topology_close(topology);
+    return TSR_OK;
+}
+
+static void show_domain(uct_component_h component, const char *name) {
+    uct_md_config_t *config;
+    if (uct_md_config_read(component, NULL, NULL, &config) != UCS_OK) return;
+    uct_md_h domain;
+    ucs_status_t status = uct_md_open(component, name, config, &domain);
+    uct_config_release(config);
+    if (status != UCS_OK) return;
+
+    uct_tl_resource_desc_t *transports;
+    unsigned count;
+    if (uct_md_query_tl_resources(domain, &transports, &count) == UCS_OK) {
+        for (unsigned t = 0; t < count; t++)
+            row("transport", "%s on %s", transports[t].tl_name, transports[t].dev_name);
+        uct_release_tl_resource_list(transports);
+    }
+    uct_md_close(domain);
+}
+
+static void show_component(uct_component_h component) {
+    uct_component_attr_t about = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+    if (uct_component_query(component, &about) != UCS_OK) return;
+    about.field_mask |= UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
+    about.md_resources = NEW_ARRAY(uct_md_resource_desc_t, about.md_resource_count);
+    if (uct_component_query(component, &about) == UCS_OK)
+        for (unsigned d = 0; d < about.md_resource_count; d++)
+            show_domain(component, about.md_resources[d].md_name);
+    free(about.md_resources);
+}
+
+static void show_network(void) {
+    printf("\nUCX %s\n", ucp_get_version_string());
+    uct_component_h *components;
+    unsigned count;
+    if (uct_query_components(&components, &count) == UCS_OK) {
+        for (unsigned c = 0; c < count; c++)
+            show_component(components[c]);
+        uct_release_component_list(components);
+    }
+    const char *const limits[] = {"UCX_TLS", "UCX_NET_DEVICES"};
+    for (size_t l = 0; l < COUNT_OF(limits); l++) {
+        const char *value = getenv(limits[l]);
+        if (value) row("limited by", "%s=%s", limits[l], value);
+    }
+}
+
+/* Returns how many GPUs there are to use. */
+static int show_gpu(const struct settings *settings) {
+    printf("\nGPU\n");
+    struct error why = {.text = "TSR_GPU is off"};
+    struct gpu *gpu = settings->gpu == GPU_OFF ? NULL : gpu_open(0, &why);
+    if (!gpu) {
+        row("not in use", "%s", why.text);
+        if (settings->gpu == GPU_ON) row("note", "TSR_GPU is on, so tsr_init will fail");
+        return 0;
+    }
+    const struct gpu_info *info = gpu_describe(gpu);
+    int count = info->count;
+    row("visible", "%d", count);
+    row("first", "%s", info->name);
+    row("capability", "%d.%d", info->arch / 10, info->arch % 10);
+    row("memory", "%.1f GiB", gibibytes(info->memory));
+    row("driver", "CUDA %d.%d", info->driver_version / 1000, info->driver_version % 1000 / 10);
+    gpu_close(gpu);
+    return count;
+}
+
+static void show_nccl(const struct settings *settings, int gpu_count) {
+    printf("\nNCCL\n");
+    struct error why = {.text = "no GPU is in use"};
+    struct nccl *nccl = NULL;
+    if (settings->nccl == NCCL_OFF)
+        error_format(&why, TSR_OK, "TSR_NCCL is off");
+    else if (gpu_count)
+        nccl = nccl_open(&(struct nccl_setup){.one_host = true}, &why);
+    if (!nccl) {
+        row("not in use", "%s", why.text);
+        return;
+    }
+    int version = nccl_version(nccl);
+    row("version", "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    if (settings->nccl == NCCL_SHARED)
+        row("in use", "between ranks, even those that share a GPU");
+    else
+        row("in use", "if each rank has its own GPU (%d here), or with TSR_NCCL=shared", gpu_count);
+    nccl_close(nccl);
+}
+
+static void show_settings(void) {
+    printf("\nSettings\n");
+    for (const struct setting *setting = setting_table; setting->name; setting++) {
+        const char *fallback = *setting->fallback ? setting->fallback : "none";
+        const char *value = getenv(setting->name);
+        if (value && *value)
+            row(setting->name, "%s (default: %s)", value, fallback);
+        else
+            row(setting->name, "%s (default)", fallback);
+        row("", "%s", setting->help);
+        if (setting->kind == SETTING_CHOICE) row("", "one of %s", setting->choices);
+        if (setting->kind == SETTING_NUMBER)
+            row("", "from %d to %d", setting->least, setting->most);
+    }
+}
+
+static void show_mappers(void) {
+    struct plugin_list list = plugin_list_read();
+    printf("\nMappers in %s\n", list.directory);
+    VEC_EACH(name, &list.names)
+        printf("  %s\n", *name);
+    if (!list.names.count) printf("  none\n");
+    plugin_list_free(&list);
+}
+
+/* With a bad setting no program would start, so only the settings are worth showing. */
+static tsr_status show_all(struct error *error) {
+    puts("Tessera " TESSERA_VERSION);
+    struct settings settings;
+    if (settings_read(&settings, error) || show_host(&settings, error)) {
+        show_settings();
+        return error->status;
+    }
+    show_network();
+    show_nccl(&settings, show_gpu(&settings));
+    show_settings();
+    show_mappers();
+    return TSR_OK;
+}
+
+static int answer_option(const char *option) {
+    if (!strcmp(option, "--version")) {
+        puts("tsr-info " TESSERA_VERSION);
+        return 0;
+    }
+    if (!strcmp(option, "--help") || !strcmp(option, "-h")) {
+        puts("Usage: tsr-info [--help | --version]\n"
+             "Shows this host as Tessera sees it, every TSR_* setting, and the installed mappers.");
+        return 0;
+    }
+    fprintf(stderr, "tsr-info: unknown argument \"%s\" (see tsr-info --help)\n", option);
+    return STATUS_USAGE;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) return answer_option(argv[1]);
+
+    struct error error;
+    tsr_status status = show_all(&error);
+    if (fflush(stdout) && !status)
+        status = error_set(&error, TSR_ERROR_FILE, "cannot write: %s", strerror(errno));
+    if (status) fprintf(stderr, "tsr-info: %s\n", error.text);
+    return status ? 1 : 0;
+}

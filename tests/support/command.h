@@ -35,13 +35,13 @@ struct outcome {
 
 /* Waits until the command has exited, and all that shared its output have closed it. */
 struct outcome command_run(const struct command *command);
-#define RUN(...) command_run(&(struct command){__VA_ARGS__})
+#define RUN(...) command_run(&(struct command){.argv = __VA_ARGS__})
 void outcome_free(struct outcome *outcome);
 
 /* The same in steps, for a test that acts while the command runs. It leads a process group. */
 struct running;
 struct running *command_start(const struct command *command);
-#define START(...) command_start(&(struct command){__VA_ARGS__})
+#define START(...) command_start(&(struct command){.argv = __VA_ARGS__})
 pid_t command_pid(const struct running *running);
 /* Waits until standard output holds `text` `count` times, and returns all of it so far. */
 const char *command_await(struct running *running, const char *text, int count);

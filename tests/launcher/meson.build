@@ -1,0 +1,14 @@
+actor = executable('actor', 'actor.c', dependencies: internals_dep)
+launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path())]
+launcher_checks = static_library('launcher-checks', 'jobs.c', dependencies: test_support_dep)
+
+foreach name : ['start', 'ending', 'streams', 'topology', 'info']
+  test('launcher-' + name,
+    executable('test_' + name, 'test_@0@.c'.format(name),
+      c_args: launcher_test_args,
+      link_with: launcher_checks,
+      dependencies: [test_support_dep, internals_dep]),
+    depends: [tsr_launch, tsr_info, nvl72, actor],
+    suite: 'launcher',
+    timeout: 120)
+endforeach

@@ -1,0 +1,24 @@
+/* What the launcher's tests share. */
+#pragma once
+
+#include "tests/support/command.h"
+
+#define TEST(name) static void name(void **state __attribute__((unused)))
+
+#define LAUNCH(ranks, ...) ARGS(TSR_LAUNCH, "-n", ranks, __VA_ARGS__)
+/* In the script, $0 is the launcher and $1 the actor. */
+#define SCRIPT(text) ARGS("sh", "-c", text, TSR_LAUNCH, ACTOR)
+
+/* These check the outcome, and free it. */
+void expect_output(struct outcome outcome, const char *out);
+/* Standard error must be one line, which holds each of the parts. */
+void expect_failure(struct outcome outcome, int status, const char *const *parts);
+
+/* Of the processes that the text names, in lines "pid N". */
+int count_living(const char *text);
+pid_t first_pid(const char *text);
+
+/* A cmocka set-up and tear-down: the test runs in a new directory. */
+int enter_scratch(void **state);
+int leave_scratch(void **state);
+#define TEST_IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)

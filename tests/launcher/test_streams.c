@@ -1,0 +1,106 @@
+/* The job's standard input, output and error. */
+#include "tests/launcher/jobs.h"
+
+#include <signal.h>
+#include <string.h>
+
+TEST(lines_stay_whole) {
+    struct outcome run = RUN(SCRIPT("\"$0\" -n 6 \"$1\" chatter=300 2>&1"));
+    assert_status(&run, 0);
+    int counts[6] = {0};
+    for (const char *line = run.out; *line; line += 5000) {
+        assert_in_range(line[0], 'a', 'f');
+        assert_int_equal(strspn(line, (char[]){line[0], '\0'}), 4999);
+        assert_int_equal(line[4999], '\n');
+        counts[line[0] - 'a']++;
+    }
+    for (int r = 0; r < 6; r++)
+        assert_int_equal(counts[r], 300);
+    outcome_free(&run);
+}
+
+TEST(output_and_error_stay_apart) {
+    struct outcome run = RUN(LAUNCH("2", "sh", "-c", "echo out; echo err >&2"));
+    assert_string_equal(run.out, "out\nout\n");
+    assert_string_equal(run.err, "err\nerr\n");
+    outcome_free(&run);
+}
+
+TEST(unfinished_lines_are_neither_lost_nor_joined) {
+    expect_output(RUN(LAUNCH("3", "printf", "end")), "end\nend\nend");
+    struct outcome run = RUN(LAUNCH("1", "sh", "-c", "printf oops >&2; exit 1"));
+    assert_contains(run.err, "oops\ntsr-launch: ");
+    outcome_free(&run);
+}
+
+TEST(one_ranks_bytes_pass_unchanged) {
+    expect_output(RUN(SCRIPT("(head -c 3000000 /dev/zero; cat \"$1\") >data;"
+                             "\"$0\" -n 2 cat <data | cmp - data")),
+                  "");
+}
+
+TEST(a_single_ranks_prompt_shows_at_once) {
+    struct running *job = START(LAUNCH("1", "sh", "-c", "printf 'name? '; exec sleep 300"));
+    command_await(job, "name? ", 1);
+    kill(command_pid(job), SIGTERM);
+    expect_failure(command_finish(job), 128 + SIGTERM, ARGS("SIGTERM"));
+}
+
+TEST(input_goes_to_rank_0) {
+    expect_output(
+        RUN(LAUNCH("3", "sh", "-c", "[ $TESSERA_RANK = 0 ] && sleep 0.1; sed s/^/$TESSERA_RANK:/"),
+            .input = "a\nb\n"),
+        "0:a\n0:b\n");
+}
+
+TEST(a_slow_reader_loses_nothing) {
+    expect_output(RUN(SCRIPT("\"$0\" -n 3 seq 500000 | (sleep 0.3; wc -l)")), "1500000\n");
+}
+
+TEST(a_reader_that_stops_ends_the_job_quietly) {
+    expect_output(RUN(SCRIPT("(\"$0\" -n 3 yes; echo $? >status) | head -n 2; cat status")),
+                  "y\ny\n141\n");
+}
+
+TEST(a_full_disk_is_an_error) {
+    expect_failure(RUN(SCRIPT("\"$0\" -n 2 echo lost >/dev/full")), 1,
+                   ARGS("standard output", "No space left"));
+}
+
+TEST(a_stuck_reader_does_not_hold_up_a_signal) {
+    struct running *job =
+        START(SCRIPT("mkfifo stuck; exec 3<>stuck 4>&1; exec \"$0\" -n 2 sh -c "
+                     "'head -c 1100000 /dev/zero; echo pid $$ >&4; exec yes' >&3 2>&3"));
+    command_await(job, "\n", 1);
+    kill(command_pid(job), SIGTERM);
+    struct outcome run = command_finish(job);
+    assert_status(&run, 128 + SIGTERM);
+    assert_int_equal(count_living(run.out), 0);
+    outcome_free(&run);
+}
+
+TEST(closed_standard_descriptors) {
+    expect_output(RUN(SCRIPT("\"$0\" -n 2 \"$1\" join say=x gather leave <&- >&- 2>&-")), "");
+}
+
+TEST(a_filter_on_a_ranks_output_may_finish) {
+    expect_output(RUN(LAUNCH("1", "sh", "-c", "(sleep 0.1; echo late) &")), "late\n");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST_IN_SCRATCH(lines_stay_whole),
+        TEST_IN_SCRATCH(output_and_error_stay_apart),
+        TEST_IN_SCRATCH(unfinished_lines_are_neither_lost_nor_joined),
+        TEST_IN_SCRATCH(one_ranks_bytes_pass_unchanged),
+        TEST_IN_SCRATCH(a_single_ranks_prompt_shows_at_once),
+        TEST_IN_SCRATCH(input_goes_to_rank_0),
+        TEST_IN_SCRATCH(a_slow_reader_loses_nothing),
+        TEST_IN_SCRATCH(a_reader_that_stops_ends_the_job_quietly),
+        TEST_IN_SCRATCH(a_full_disk_is_an_error),
+        TEST_IN_SCRATCH(a_stuck_reader_does_not_hold_up_a_signal),
+        TEST_IN_SCRATCH(closed_standard_descriptors),
+        TEST_IN_SCRATCH(a_filter_on_a_ranks_output_may_finish),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

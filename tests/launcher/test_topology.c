@@ -1,0 +1,93 @@
+/* Shares of described machines, and quotas of described cgroups. */
+#include "tests/launcher/jobs.h"
+
+#include "machine/topology.h"
+
+static struct topology *described(const char *machine) {
+    setenv("HWLOC_SYNTHETIC", machine, 1);
+    struct error error;
+    struct topology *topology = topology_open(&error);
+    unsetenv("HWLOC_SYNTHETIC");
+    assert_non_null(topology);
+    return topology;
+}
+
+TEST(shares_are_even_and_disjoint) {
+    struct topology *topology = described("package:2 numa:1 core:6 pu:2");
+    for (int count = 1; count <= 24; count++) {
+        int unit = count <= 12 ? 2 : 1; /* whole physical cores while there are enough */
+        int next = 0;
+        for (int r = 0; r < count; r++) {
+            struct core_share share = topology_share(topology, r, count);
+            assert_int_equal(share.first, next);
+            assert_int_equal(share.count % unit, 0);
+            assert_in_range(share.count / unit, 24 / unit / count, (24 / unit + count - 1) / count);
+            assert_int_equal(share.workers, share.count);
+            assert_false(share.oversubscribed);
+            next += share.count;
+        }
+        assert_int_equal(next, 24);
+    }
+    topology_close(topology);
+}
+
+TEST(too_many_ranks_share_numa_nodes) {
+    struct topology *topology = described("package:2 numa:1 core:6 pu:2");
+    for (int r = 0; r < 72; r++) {
+        struct core_share share = topology_share(topology, r, 72);
+        assert_int_equal(share.first, r < 36 ? 0 : 12);
+        assert_int_equal(share.count, 12);
+        assert_int_equal(share.workers, 1);
+        assert_true(share.oversubscribed);
+    }
+    topology_close(topology);
+}
+
+TEST(a_machine_with_no_physical_cores_listed) {
+    struct topology *topology = described("pu:4");
+    struct core_share share = topology_share(topology, 1, 2);
+    assert_int_equal(share.first, 2);
+    assert_int_equal(share.count, 2);
+    topology_close(topology);
+}
+
+static void put(const char *path, const char *text) {
+    expect_output(RUN(ARGS("install", "-D", "/dev/stdin", path), .input = text), "");
+}
+
+TEST(quotas_of_version_2) {
+    assert_int_equal(topology_quota("."), 0);
+    put("proc/self/cgroup", "0::/jobs/mine\n");
+    put("proc/self/mountinfo", "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+                               "30 20 0:26 / /groups rw shared:4 - cgroup2 cgroup2 rw\n");
+    put("groups/jobs/mine/cpu.max", "max 100000\n");
+    assert_int_equal(topology_quota("."), 0);
+    put("groups/jobs/mine/cpu.max", "450000 100000\n");
+    assert_int_equal(topology_quota("."), 5);
+    put("groups/jobs/cpu.max", "300000 100000\n");
+    assert_int_equal(topology_quota("."), 3);
+    put("groups/cpu.max", "1000 100000\n");
+    assert_int_equal(topology_quota("."), 1);
+}
+
+TEST(quotas_of_version_1_in_a_container) {
+    put("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/\n");
+    put("proc/self/mountinfo", "31 20 0:27 / /sets rw - cgroup cgroup rw,cpuset\n"
+                               "32 20 0:28 /docker/abc /cpu rw - cgroup cgroup rw,cpu,cpuacct\n");
+    put("cpu/cpu.cfs_period_us", "50000\n");
+    put("cpu/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(topology_quota("."), 0);
+    put("cpu/cpu.cfs_quota_us", "100000\n");
+    assert_int_equal(topology_quota("."), 2);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST_IN_SCRATCH(shares_are_even_and_disjoint),
+        TEST_IN_SCRATCH(too_many_ranks_share_numa_nodes),
+        TEST_IN_SCRATCH(a_machine_with_no_physical_cores_listed),
+        TEST_IN_SCRATCH(quotas_of_version_2),
+        TEST_IN_SCRATCH(quotas_of_version_1_in_a_container),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

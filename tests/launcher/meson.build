@@ -2,6 +2,10 @@ actor = executable('actor', 'actor.c', dependencies: internals_dep)
 launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path())]
 launcher_checks = static_library('launcher-checks', 'jobs.c', dependencies: test_support_dep)
 
+# ThreadSanitizer would otherwise hold every process for a second at its exit.
+launcher_test_env = environment()
+launcher_test_env.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
+
 foreach name : ['start', 'ending', 'streams', 'topology', 'info']
   test('launcher-' + name,
     executable('test_' + name, 'test_@0@.c'.format(name),
@@ -9,6 +13,7 @@ foreach name : ['start', 'ending', 'streams', 'topology', 'info']
       link_with: launcher_checks,
       dependencies: [test_support_dep, internals_dep]),
     depends: [tsr_launch, tsr_info, nvl72, actor],
+    env: launcher_test_env,
     suite: 'launcher',
     timeout: 120)
 endforeach

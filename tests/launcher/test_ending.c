@@ -92,7 +92,8 @@ TEST(another_version_is_refused) {
 }
 
 static struct running *start_families(void) {
-    struct running *job = START(LAUNCH("2", "sh", "-c", FAMILY "wait"));
+    const char *script = FAMILY "wait";
+    struct running *job = START(LAUNCH("2", "sh", "-c", script));
     assert_int_equal(count_living(command_await(job, "\n", 2 * FAMILY_SIZE)), 2 * FAMILY_SIZE);
     return job;
 }
@@ -150,7 +151,8 @@ TEST(killing_the_launcher_leaves_nothing) {
 }
 
 TEST(killing_the_agent_leaves_nothing) {
-    struct running *job = START(LAUNCH("1", "sh", "-c", "echo pid $PPID; " FAMILY "wait"));
+    const char *script = "echo pid $PPID; " FAMILY "wait";
+    struct running *job = START(LAUNCH("1", "sh", "-c", script));
     kill(first_pid(command_await(job, "\n", 1 + FAMILY_SIZE)), SIGKILL);
     struct outcome run = command_finish(job);
     assert_int_equal(count_living(run.out), 0);

@@ -135,12 +135,12 @@ TEST(a_thousand_ranks) {
 
 /* Each prints the cores that it is told of, and those that it is allowed. */
 static struct outcome bound_ranks(const char *cores, const char *ranks, const char *mode) {
-    return RUN(
-        ARGS("taskset", "-c", cores, TSR_LAUNCH, "-n", ranks, "--bind", mode, "sh", "-c",
-             "echo $(\"$0\" join describe=is leave | cut -d' ' -f7-) on $(nproc)"
-             " from $(sed -n 's/^Cpus_allowed_list:\\s*\\([0-9]*\\).*/\\1/p' /proc/self/status)",
-             ACTOR),
-        .env = ARGS("OMP_NUM_THREADS", "OMP_THREAD_LIMIT"));
+    const char *script =
+        "echo $(\"$0\" join describe=is leave | cut -d' ' -f7-) on $(nproc)"
+        " from $(sed -n 's/^Cpus_allowed_list:\\s*\\([0-9]*\\).*/\\1/p' /proc/self/status)";
+    return RUN(ARGS("taskset", "-c", cores, TSR_LAUNCH, "-n", ranks, "--bind", mode, "sh", "-c",
+                    script, ACTOR),
+               .env = ARGS("OMP_NUM_THREADS", "OMP_THREAD_LIMIT"));
 }
 
 static void expect_lines(struct outcome run, const char *line, int count) {

@@ -34,9 +34,9 @@ TEST(unfinished_lines_are_neither_lost_nor_joined) {
 }
 
 TEST(one_ranks_bytes_pass_unchanged) {
-    expect_output(RUN(SCRIPT("(head -c 3000000 /dev/zero; cat \"$1\") >data;"
-                             "\"$0\" -n 2 cat <data | cmp - data")),
-                  "");
+    const char *script = "(head -c 3000000 /dev/zero; cat \"$1\") >data;"
+                         "\"$0\" -n 2 cat <data | cmp - data";
+    expect_output(RUN(SCRIPT(script)), "");
 }
 
 TEST(a_single_ranks_prompt_shows_at_once) {
@@ -68,9 +68,9 @@ TEST(a_full_disk_is_an_error) {
 }
 
 TEST(a_stuck_reader_does_not_hold_up_a_signal) {
-    struct running *job =
-        START(SCRIPT("mkfifo stuck; exec 3<>stuck 4>&1; exec \"$0\" -n 2 sh -c "
-                     "'head -c 1100000 /dev/zero; echo pid $$ >&4; exec yes' >&3 2>&3"));
+    const char *script = "mkfifo stuck; exec 3<>stuck 4>&1; exec \"$0\" -n 2 sh -c "
+                         "'head -c 1100000 /dev/zero; echo pid $$ >&4; exec yes' >&3 2>&3";
+    struct running *job = START(SCRIPT(script));
     command_await(job, "\n", 1);
     kill(command_pid(job), SIGTERM);
     struct outcome run = command_finish(job);

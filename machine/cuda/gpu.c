@@ -1,6 +1,7 @@
 /* Opening a GPU, and its streams, events and memory.
  *
- * The runtime uses the primary context, which cudart, cuBLAS and NCCL share. */
+ * The runtime uses the primary context, which cudart, cuBLAS and NCCL share. Like cudart it never
+ * releases it, because handles that libraries made in it outlive any one runtime. */
 #include "machine/cuda/device.h"
 
 enum { FIRST_ARCH_WITH_FABRIC = 90 };
@@ -125,7 +126,6 @@ void gpu_close(struct gpu *gpu) {
         if (gpu->pool) cu->cuMemPoolDestroy(gpu->pool);
         cu->cuCtxPopCurrent_v2(&(struct CUctx_st *){NULL});
     }
-    if (gpu->context) cu->cuDevicePrimaryCtxRelease_v2(gpu->device);
     free(gpu);
 }
 

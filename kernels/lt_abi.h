@@ -1,0 +1,64 @@
+/* As much of cuBLASLt's binary interface as the GEMM uses; releases 12 and 13 agree on it.
+ * tests/gpu/abi.c checks it against the toolkit's headers. */
+#pragma once
+
+#include <tsr_runtime.h>
+
+#include "base/library.h"
+
+enum {
+    LT_COMPUTE_F32 = 68,
+    LT_COMPUTE_F32_PEDANTIC = 69,
+    LT_COMPUTE_F64 = 70,
+
+    LT_PREFER_WORKSPACE = 1,
+    LT_PREFER_ALIGNMENT = 5, /* of A; those of B, C and D follow */
+};
+
+static const int lt_types[] = {[TSR_F32] = 0, [TSR_F64] = 1, [TSR_F16] = 2, [TSR_BF16] = 14};
+
+struct lt_choice {
+    uint64_t algorithm[8];
+    size_t workspace;
+    int status;
+    float waves;
+    int reserved[4];
+};
+
+// clang-format off
+#define LT_CALLS(X) \
+    X(const char *, cublasLtGetStatusString, (int status)) \
+    X(int, cublasLtCreate, (void **handle)) \
+    X(int, cublasLtMatmulDescCreate, (void **operation, int compute, int scale_type)) \
+    X(int, cublasLtMatmulDescDestroy, (void *operation)) \
+    X(int, cublasLtMatrixLayoutCreate, \
+      (void **layout, int type, uint64_t rows, uint64_t columns, int64_t pitch)) \
+    X(int, cublasLtMatrixLayoutDestroy, (void *layout)) \
+    X(int, cublasLtMatmulPreferenceCreate, (void **preference)) \
+    X(int, cublasLtMatmulPreferenceDestroy, (void *preference)) \
+    X(int, cublasLtMatmulPreferenceSetAttribute, \
+      (void *preference, int attribute, const void *value, size_t size)) \
+    X(int, cublasLtMatmulAlgoGetHeuristic, \
+      (void *handle, void *operation, void *a, void *b, void *c, void *d, void *preference, \
+       int wanted, struct lt_choice *choices, int *found)) \
+    X(int, cublasLtMatmul, \
+      (void *handle, void *operation, const void *alpha, const void *a, void *a_layout, \
+       const void *b, void *b_layout, const void *beta, const void *c, void *c_layout, void *d, \
+       void *d_layout, const void *algorithm, void *workspace, size_t workspace_size, \
+       struct CUstream_st *stream))
+
+/* From the driver: which release suits it, and the zeros of a product with no terms. */
+#define LT_DRIVER_CALLS(X) \
+    X(int, cuDriverGetVersion, (int *version)) \
+    X(int, cuMemsetD2D32Async, \
+      (uint64_t address, size_t pitch, unsigned word, size_t words, size_t rows, \
+       struct CUstream_st *stream))
+// clang-format on
+
+struct lt_calls {
+    LT_CALLS(LIBRARY_FIELD)
+};
+
+struct lt_driver_calls {
+    LT_DRIVER_CALLS(LIBRARY_FIELD)
+};

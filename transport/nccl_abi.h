@@ -31,12 +31,16 @@ static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2,
 
 // clang-format off
 #define NCCL_CALLS(X) \
+    X(int, ncclCommInitRankConfig, \
+      (struct ncclComm **, int size, struct nccl_id id, int member, struct nccl_config *config)) \
+    NCCL_CALLS_BY_POINTER(X)
+
+/* Those that take no struct by value, and so can be compared with NCCL's by a cast. */
+#define NCCL_CALLS_BY_POINTER(X) \
     X(int, ncclGetVersion, (int *version)) \
     X(const char *, ncclGetErrorString, (int result)) \
     X(const char *, ncclGetLastError, (struct ncclComm *)) \
     X(int, ncclGetUniqueId, (struct nccl_id *id)) \
-    X(int, ncclCommInitRankConfig, \
-      (struct ncclComm **, int size, struct nccl_id id, int member, struct nccl_config *config)) \
     X(int, ncclCommGetAsyncError, (struct ncclComm *, int *result)) \
     X(int, ncclCommFinalize, (struct ncclComm *)) \
     X(int, ncclCommDestroy, (struct ncclComm *)) \

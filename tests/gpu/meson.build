@@ -1,0 +1,35 @@
+gpu_test_args = ['-Wno-unused-parameter']
+gpu_test_deps = [internals_dep, test_support_dep]
+gpu_test_support = static_library('gpu-test-support', 'support.c', dependencies: gpu_test_deps)
+
+abi_args = []
+foreach header, macro : {'cuda.h': 'CUDA', 'nccl.h': 'NCCL', 'cublasLt.h': 'CUBLASLT'}
+  if cc.check_header(header, dependencies: cuda_headers)
+    abi_args += '-DHAVE_' + macro
+  endif
+endforeach
+if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: cuda_headers)
+  abi_args += '-DHAVE_NVML'
+endif
+
+gpu_tests = {}
+foreach name : ['abi', 'blas', 'device', 'nccl', 'nccl_settings', 'ptx']
+  gpu_tests += {name: executable('test-' + name, name + '.c',
+    c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
+    link_with: gpu_test_support,
+    implicit_include_directories: false,
+    dependencies: [gpu_test_deps, cuda_headers])}
+endforeach
+
+# These need no GPU.
+test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
+test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
+  timeout: 60)
+test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
+
+test('device', gpu_tests['device'], suite: 'gpu', timeout: 180)
+test('nccl-settings', gpu_tests['nccl_settings'], suite: 'gpu', timeout: 30)
+foreach ranks : ['2', '3']
+  test('nccl-' + ranks, tsr_launch, args: ['-n', ranks, gpu_tests['nccl']], suite: 'gpu',
+    timeout: 180, is_parallel: false)
+endforeach

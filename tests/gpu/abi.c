@@ -1,0 +1,149 @@
+/* Our own declarations of the CUDA driver, NVML, NCCL and cuBLASLt, against their makers' headers.
+ * It needs no GPU. Each header that the machine has is checked.
+ *
+ * Signatures are checked as this file compiles: casting a function to one that takes other kinds
+ * or numbers of parameters is an error here. */
+#include <stdio.h>
+
+#include "kernels/lt_abi.h"
+#include "machine/cuda/driver.h"
+#include "tests/gpu/support.h"
+#include "transport/nccl_abi.h"
+
+#pragma GCC diagnostic error "-Wcast-function-type"
+#define SAME_SIGNATURE(result, name, parameters) (void)sizeof((result(*) parameters)name);
+
+#define same assert_int_equal
+#define same_field(ours, field, theirs, their_field)                                               \
+    do {                                                                                           \
+        same(offsetof(struct ours, field), offsetof(theirs, their_field));                         \
+        same(sizeof((struct ours *)0)->field, sizeof((theirs *)0)->their_field);                   \
+    } while (0)
+
+#ifdef HAVE_CUDA
+#include <cuda.h>
+
+static void driver_constants(void) {
+    same(DRIVER_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+    same(DRIVER_NOT_READY, CUDA_ERROR_NOT_READY);
+    same(DRIVER_DEVICE_MAX_PITCH, CU_DEVICE_ATTRIBUTE_MAX_PITCH);
+    same(DRIVER_DEVICE_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    same(DRIVER_DEVICE_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    same(DRIVER_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
+    same(DRIVER_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
+    same(DRIVER_JIT_LOG, CU_JIT_ERROR_LOG_BUFFER);
+    same(DRIVER_JIT_LOG_SIZE, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+    same(DRIVER_MEMORY_HOST, CU_MEMORYTYPE_HOST);
+    same(DRIVER_MEMORY_DEVICE, CU_MEMORYTYPE_DEVICE);
+    same(DRIVER_POOL_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED);
+    same(DRIVER_POOL_ON_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE);
+    same(DRIVER_POOL_MAY_ADD_WAITS, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES);
+    same(DRIVER_POOL_RELEASE_THRESHOLD, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+}
+
+static void driver_matches(void **state) {
+    DRIVER_CALLS(SAME_SIGNATURE)
+    LT_DRIVER_CALLS(SAME_SIGNATURE)
+    driver_constants();
+    same(sizeof((struct gpu_info *)0)->uuid, sizeof(CUuuid));
+
+    same(sizeof(struct driver_pool_properties), sizeof(CUmemPoolProps));
+    same_field(driver_pool_properties, allocation_type, CUmemPoolProps, allocType);
+    same_field(driver_pool_properties, location_type, CUmemPoolProps, location.type);
+    same_field(driver_pool_properties, location, CUmemPoolProps, location.id);
+
+    same(sizeof(struct driver_copy), sizeof(CUDA_MEMCPY2D));
+    same_field(driver_copy, from.memory, CUDA_MEMCPY2D, srcMemoryType);
+    same_field(driver_copy, from.host, CUDA_MEMCPY2D, srcHost);
+    same_field(driver_copy, from.device, CUDA_MEMCPY2D, srcDevice);
+    same_field(driver_copy, from.pitch, CUDA_MEMCPY2D, srcPitch);
+    same_field(driver_copy, to.pitch, CUDA_MEMCPY2D, dstPitch);
+    same_field(driver_copy, width, CUDA_MEMCPY2D, WidthInBytes);
+    same_field(driver_copy, height, CUDA_MEMCPY2D, Height);
+}
+#endif
+
+#ifdef HAVE_NVML
+#include <nvml.h>
+
+static void nvml_matches(void **state) {
+    NVML_CALLS(SAME_SIGNATURE)
+    same(FABRIC_VERSION, nvmlGpuFabricInfo_v2);
+    same(FABRIC_JOINED, NVML_GPU_FABRIC_STATE_COMPLETED);
+    same_field(nvml_fabric, cluster, nvmlGpuFabricInfo_v2_t, clusterUuid);
+    same_field(nvml_fabric, status, nvmlGpuFabricInfo_v2_t, status);
+    same_field(nvml_fabric, clique, nvmlGpuFabricInfo_v2_t, cliqueId);
+    same_field(nvml_fabric, state, nvmlGpuFabricInfo_v2_t, state);
+}
+#endif
+
+#ifdef HAVE_NCCL
+#include <nccl.h>
+
+static void nccl_matches(void **state) {
+    NCCL_CALLS_BY_POINTER(SAME_SIGNATURE)
+    same(sizeof(struct nccl_id), sizeof(ncclUniqueId));
+    same(NCCL_ABI_IN_PROGRESS, ncclInProgress);
+    same(NCCL_ABI_OLDEST, NCCL_VERSION(2, 17, 0));
+    same(NCCL_ABI_UNSET, NCCL_CONFIG_UNDEF_INT);
+    same(NCCL_ABI_MAGIC, ((ncclConfig_t)NCCL_CONFIG_INITIALIZER).magic);
+    same_field(nccl_config, version, ncclConfig_t, version);
+    same_field(nccl_config, blocking, ncclConfig_t, blocking);
+    same_field(nccl_config, max_blocks, ncclConfig_t, maxCTAs);
+    same_field(nccl_config, network, ncclConfig_t, netName);
+
+    const int types[] = {
+        [TSR_F16] = ncclFloat16, [TSR_BF16] = ncclBfloat16, [TSR_F32] = ncclFloat32,
+        [TSR_F64] = ncclFloat64, [TSR_I8] = ncclInt8,       [TSR_U8] = ncclUint8,
+        [TSR_I32] = ncclInt32,   [TSR_I64] = ncclInt64,
+    };
+    const int ops[] = {
+        [TSR_SUM] = ncclSum, [TSR_PROD] = ncclProd, [TSR_MIN] = ncclMin, [TSR_MAX] = ncclMax};
+    assert_memory_equal(nccl_abi_types, types, sizeof types);
+    assert_memory_equal(nccl_abi_ops, ops, sizeof ops);
+}
+#endif
+
+#ifdef HAVE_CUBLASLT
+#include <cublasLt.h>
+
+static void cublaslt_matches(void **state) {
+    LT_CALLS(SAME_SIGNATURE)
+    same(LT_COMPUTE_F32, CUBLAS_COMPUTE_32F);
+    same(LT_COMPUTE_F32_PEDANTIC, CUBLAS_COMPUTE_32F_PEDANTIC);
+    same(LT_COMPUTE_F64, CUBLAS_COMPUTE_64F);
+    same(LT_PREFER_WORKSPACE, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+    same(LT_PREFER_ALIGNMENT, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+    same(LT_PREFER_ALIGNMENT + 1, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES);
+    same(LT_PREFER_ALIGNMENT + 2, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
+    same(LT_PREFER_ALIGNMENT + 3, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+    same(lt_types[TSR_F16], CUDA_R_16F);
+    same(lt_types[TSR_BF16], CUDA_R_16BF);
+    same(lt_types[TSR_F32], CUDA_R_32F);
+    same(lt_types[TSR_F64], CUDA_R_64F);
+    same(sizeof(struct lt_choice), sizeof(cublasLtMatmulHeuristicResult_t));
+    same_field(lt_choice, algorithm, cublasLtMatmulHeuristicResult_t, algo);
+    same_field(lt_choice, workspace, cublasLtMatmulHeuristicResult_t, workspaceSize);
+}
+#endif
+
+int main(void) {
+#ifdef HAVE_CUDA
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(driver_matches),
+#ifdef HAVE_NVML
+        cmocka_unit_test(nvml_matches),
+#endif
+#ifdef HAVE_NCCL
+        cmocka_unit_test(nccl_matches),
+#endif
+#ifdef HAVE_CUBLASLT
+        cmocka_unit_test(cublaslt_matches),
+#endif
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+#else
+    puts("skipped: there are no CUDA headers");
+    return EXIT_SKIP;
+#endif
+}

@@ -1,0 +1,195 @@
+/* The NCCL wrapper, as each rank of a job under tsr-launch. The ranks may share one GPU.
+ * All ranks draw the same random numbers, so each knows what the others hold. */
+#include <math.h>
+
+#include "tests/gpu/support.h"
+#include "transport/job/job.h"
+#include "transport/nccl.h"
+
+enum { MOST_RANKS = 8 };
+
+static struct job *job;
+static struct nccl *nccl;
+static struct nccl_group *everyone;
+static int rank, rank_count;
+
+/* The ranks from `first` on. Every rank calls it, and the others get NULL. */
+static struct nccl_group *group_from(int first) {
+    struct nccl_id id = {0};
+    if (rank == first) assert_ok(nccl_id_create(nccl, &id, &error));
+    struct job_part *parts = job_all_gather(job, &id, sizeof id, &error);
+    assert_ok(!parts);
+    memcpy(&id, parts[first].data, sizeof id);
+    free(parts);
+    if (rank < first) return NULL;
+
+    struct nccl_group *group =
+        nccl_group_create(nccl, &id, rank - first, rank_count - first, &error);
+    assert_ok(!group);
+    return group;
+}
+
+static bool reduces(tsr_collective kind) {
+    return kind != TSR_BROADCAST && kind != TSR_ALL_GATHER;
+}
+
+/* Small whole numbers, which fold exactly in any order. MIN and MAX also meet NaNs. */
+static char *make_input(const struct nccl_collective *call, int64_t count) {
+    bool nans = call->dtype <= TSR_F64 && call->op >= TSR_MIN;
+    char *data = memory_zeroed(count, tsr_dtype_size(call->dtype));
+    for (int64_t i = 0; i < count; i++) {
+        double value = (double)(random_below(11) - 5);
+        element_set(data, call->dtype, i, nans && random_below(8) == 0 ? NAN : value);
+    }
+    return data;
+}
+
+/* What the call gives those who get its result. It is made in one of the inputs. */
+static const char *expected(const struct nccl_collective *call, char **inputs, int members) {
+    size_t size = tsr_dtype_size(call->dtype);
+    if (call->kind == TSR_BROADCAST) return inputs[call->root];
+    for (int m = 1; m < members; m++) {
+        size_t start = call->offsets[m] * size;
+        if (reduces(call->kind))
+            op_fold(call->op, call->dtype)(inputs[0], inputs[m], call->offsets[members]);
+        else
+            memcpy(inputs[0] + start, inputs[m] + start, call->offsets[m + 1] * size - start);
+    }
+    return inputs[0];
+}
+
+static void check_result(const struct nccl_collective *call, const char *got, const char *want,
+                         int member, int members) {
+    bool own_part = call->kind == TSR_REDUCE_SCATTER;
+    if (call->kind == TSR_REDUCE_TO_ONE && member != call->root) return;
+    int64_t end = call->offsets[own_part ? member + 1 : members];
+    for (int64_t i = own_part ? call->offsets[member] : 0; i < end; i++) {
+        double x = element_get(got, call->dtype, i);
+        double y = element_get(want, call->dtype, i);
+        if (x != y && !(isnan(x) && isnan(y)))
+            fail_msg("%s of %s with operator %d: element %ld is %g, not %g",
+                     collective_name(call->kind), tsr_dtype_name(call->dtype), call->op, i, x, y);
+    }
+}
+
+static void check(struct nccl_group *group, int first, struct nccl_collective call) {
+    int members = rank_count - first;
+    size_t size = call.offsets[members] * tsr_dtype_size(call.dtype);
+    char *inputs[MOST_RANKS] = {0};
+    for (int m = 0; m < members; m++)
+        inputs[m] = make_input(&call, call.offsets[members]);
+    call.root = (int)random_below(members);
+
+    if (group) {
+        char *got = memory_zeroed(size, 1);
+        call.data = device_clone(inputs[rank - first], size);
+        assert_ok(nccl_collective(group, stream, &call, &error));
+        device_take(got, call.data, size);
+        check_result(&call, got, expected(&call, inputs, members), rank - first, members);
+        free(got);
+    }
+    for (int m = 0; m < members; m++)
+        free(inputs[m]);
+}
+
+/* Member m's part has `each + m * growth` elements. */
+static void check_kinds(struct nccl_group *group, int first, tsr_dtype dtype, tsr_op op,
+                        int64_t each, int64_t growth) {
+    static const tsr_collective kinds[] = {TSR_ALL_REDUCE, TSR_REDUCE_SCATTER, TSR_REDUCE_TO_ONE,
+                                           TSR_ALL_GATHER, TSR_BROADCAST};
+    int64_t offsets[MOST_RANKS + 1] = {0};
+    for (int m = 0; m < MOST_RANKS; m++)
+        offsets[m + 1] = offsets[m] + each + m * growth;
+
+    for (size_t k = 0; k < COUNT_OF(kinds); k++) {
+        struct nccl_collective call = {.kind = kinds[k], .offsets = offsets, .dtype = dtype};
+        if (reduces(call.kind)) call.op = op;
+        if (reduces(call.kind) || op == TSR_SUM) check(group, first, call);
+    }
+}
+
+static void every_type_and_operator(void **state) {
+    for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
+        for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
+            check_kinds(everyone, 0, dtype, op, 101, (dtype + op) % 2 * 7);
+}
+
+static void parts_may_be_empty_or_long(void **state) {
+    check_kinds(everyone, 0, TSR_F32, TSR_SUM, 0, 0);
+    check_kinds(everyone, 0, TSR_I8, TSR_SUM, 0, 1);
+    check_kinds(everyone, 0, TSR_F32, TSR_SUM, 300000, 0);
+    check_kinds(everyone, 0, TSR_BF16, TSR_SUM, 300001, 1);
+}
+
+static void a_group_may_be_some_ranks(void **state) {
+    struct nccl_group *group = group_from(1);
+    check_kinds(group, 1, TSR_I32, TSR_SUM, 50, 1);
+    check_kinds(everyone, 0, TSR_I32, TSR_SUM, 50, 0);
+    nccl_group_destroy(group);
+}
+
+/* Every rank sends first, and more than NCCL buffers, so the messages must advance together. */
+static void messages_go_round_a_ring(void **state) {
+    enum { SIZE = 20000003 };
+    int next = (rank + 1) % rank_count;
+    int previous = (rank + rank_count - 1) % rank_count;
+    char *host = memory_zeroed(SIZE, 1);
+    char *in = device_clone(host, SIZE);
+    for (int i = 0; i < SIZE; i++)
+        host[i] = (char)(i % 101 + rank);
+    char *out = device_clone(host, SIZE);
+
+    struct nccl_message messages[] = {
+        {out, 5, next, true},     {NULL, 0, next, true},      {out + 5, SIZE - 5, next, true},
+        {in, 5, previous, false}, {NULL, 0, previous, false}, {in + 5, SIZE - 5, previous, false},
+    };
+    assert_ok(nccl_exchange(everyone, stream, messages, COUNT_OF(messages), &error));
+    assert_ok(nccl_exchange(everyone, stream, NULL, 0, &error));
+    assert_ok(gpu_release(gpu, stream, out, &error));
+    device_take(host, in, SIZE);
+    for (int i = 0; i < SIZE; i++)
+        if (host[i] != i % 101 + previous) fail_msg("byte %d is %d", i, host[i]);
+    free(host);
+}
+
+static void a_failed_call_is_named_and_its_group_can_go(void **state) {
+    struct nccl_group *group = group_from(0);
+    struct nccl_message message = {device_clone("x", 1), 1, rank_count, true};
+    assert_int_equal(nccl_exchange(group, stream, &message, 1, &error), TSR_ERROR_GPU);
+    assert_contains(error.text, "invalid");
+    nccl_group_destroy(group);
+}
+
+static int test_this_rank(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_type_and_operator),
+        cmocka_unit_test(parts_may_be_empty_or_long),
+        cmocka_unit_test(a_group_may_be_some_ranks),
+        cmocka_unit_test(messages_go_round_a_ring),
+        cmocka_unit_test(a_failed_call_is_named_and_its_group_can_go),
+    };
+    /* A rank that went on after a failure would leave the others waiting. */
+    setenv("CMOCKA_TEST_ABORT", "1", true);
+    struct nccl_setup setup = {.rank = rank, .one_host = true, .shared_gpu = true};
+    if (!device_start(rank) || !(nccl = nccl_open(&setup, &error)))
+        return status_without(error.text);
+
+    everyone = group_from(0);
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    nccl_group_destroy(everyone);
+    nccl_close(nccl);
+    device_stop();
+    return failed != 0;
+}
+
+int main(void) {
+    job = job_join(&error);
+    assert_ok(!job);
+    rank = job_describe(job)->rank;
+    rank_count = job_describe(job)->rank_count;
+    assert_in_range(rank_count, 2, MOST_RANKS);
+
+    int status = test_this_rank();
+    job_leave(job);
+    return status;
+}

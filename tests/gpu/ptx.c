@@ -1,0 +1,33 @@
+/* The runtime's PTX text must assemble, for old and new GPUs. It needs ptxas, but no GPU. */
+#include "machine/cuda/ptx.h"
+
+#include <stdio.h>
+
+#include "tests/gpu/support.h"
+
+static const char *ptxas;
+
+static void every_kernel_assembles_without_spills(void **state) {
+    char *text = ptx_generate();
+    for (const char *const *arch = ARGS("sm_75", "sm_90"); *arch; arch++) {
+        struct outcome run = RUN(ARGS(ptxas, "--verbose", "--warning-as-error", "--warn-on-spills",
+                                      "--gpu-name", *arch, "--output-file", "/dev/null", "-"),
+                                 .input = text);
+        assert_status(&run, 0);
+        for (int action = 0; action < KERNEL_ACTIONS; action++)
+            for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
+                assert_contains(run.err, ptx_kernel_name(action, dtype).text);
+        outcome_free(&run);
+    }
+    free(text);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_assembles_without_spills)};
+    if (argc < 2) {
+        puts("skipped: there is no ptxas");
+        return EXIT_SKIP;
+    }
+    ptxas = argv[1];
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}

@@ -1,0 +1,36 @@
+/* What the GPU tests share: skipping, seeded data, and a GPU with one stream. */
+#pragma once
+
+#include "machine/machine.h"
+#include "tests/support/command.h"
+
+enum { EXIT_SKIP = 77 };
+
+/* The exit status for a missing GPU or library: a skip, but a failure under TSR_GPU=on. */
+int status_without(const char *why);
+
+uint64_t random_bits(void);
+int64_t random_below(int64_t limit);
+
+/* Numbers as elements of any type, and back. A value must fit its type. */
+void element_set(void *array, tsr_dtype dtype, int64_t index, double value);
+double element_get(const void *array, tsr_dtype dtype, int64_t index);
+
+extern struct gpu *gpu;
+extern gpu_stream stream;
+extern struct error error;
+
+/* For calls that take `&error`. */
+#define assert_ok(call)                                                                            \
+    do {                                                                                           \
+        if (call) fail_msg("%s", error.text);                                                      \
+    } while (0)
+
+/* Sets `gpu` and `stream`, or returns false and leaves the reason in `error`. */
+bool device_start(int local_rank);
+void device_stop(void);
+void device_wait(void);
+
+/* A new device array with the host's bytes, and the way back, which also releases it. */
+char *device_clone(const void *host, size_t size);
+void device_take(void *host, char *device, size_t size);

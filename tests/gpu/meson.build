@@ -13,7 +13,7 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'blas', 'device', 'nccl', 'nccl_settings', 'ptx']
+foreach name : ['abi', 'blas', 'device', 'fabric', 'nccl', 'nccl_settings', 'ptx']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -21,7 +21,11 @@ foreach name : ['abi', 'blas', 'device', 'nccl', 'nccl_settings', 'ptx']
     dependencies: [gpu_test_deps, cuda_headers])}
 endforeach
 
+fake_nvml = shared_library('nvidia-ml', 'fake_nvml.c', soversion: '1',
+  include_directories: private_include)
+
 # These need no GPU.
+test('fabric', gpu_tests['fabric'], args: fake_nvml, suite: 'kernels', timeout: 30)
 test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
 test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
   timeout: 60)

@@ -209,8 +209,9 @@ static void a_stream_waits_for_an_event(void **state) {
     assert_ok(gpu_stream_create(gpu, &other, &error));
     assert_ok(gpu_event_create(gpu, &event, &error));
     assert_ok(gpu_allocate(gpu, other, SIZE, (void **)&data, &error));
-    for (char round = 1; round <= ROUNDS; round++) {
-        struct move fill = {{data, {0, 0, 0, 1}}, {&round, {0}}, {1, 1, 1, SIZE}, TSR_U8};
+    for (int round = 1; round <= ROUNDS; round++) {
+        char value = (char)round;
+        struct move fill = {{data, {0, 0, 0, 1}}, {&value, {0}}, {1, 1, 1, SIZE}, TSR_U8};
         assert_ok(gpu_fill(gpu, other, &fill, &error));
     }
     assert_ok(gpu_event_record(gpu, event, other, &error));

@@ -1,6 +1,7 @@
 /* The one header of base/: what every other folder may use. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/counters.h"
 #include "base/digest.h"
@@ -9,3 +10,4 @@
 #include "base/memory.h"
 #include "base/settings.h"
 #include "base/table.h"
+#include "base/thread.h"

@@ -55,6 +55,6 @@ __attribute__((returns_nonnull)) char *memory_string(const char *text);
 
 /* `item` points at each element in turn. The array must not grow meanwhile. */
 #define VEC_EACH(item, vec)                                                                        \
-    for (__typeof__((vec)->at) item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
+    for (__auto_type item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
 
 #define VEC_FREE(vec) (free((vec)->at), (vec)->at = NULL, (vec)->count = (vec)->capacity = 0)

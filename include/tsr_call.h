@@ -62,7 +62,8 @@ TSR_API bool tsr_call_overwrites(tsr_call *call, int access);
 TSR_API struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
 
 /* Uninitialised memory that lasts until this call's work has ended, aligned to 256 bytes: on the
- * device in a CUDA variant, else on the host. Returns NULL, and fails the task, if there is none. */
+ * device in a CUDA variant, else on the host. Returns NULL, and fails the task, if there is none.
+ */
 TSR_API void *tsr_call_scratch(tsr_call *call, size_t size);
 
 /* Gives a failure its reason: `return tsr_call_fail(call, "pivot %d is zero", k);` */

@@ -1,0 +1,10 @@
+/* Starting the runtime's threads, and the locks that they share. */
+#pragma once
+
+#include <pthread.h>
+
+/* The thread takes none of the program's asynchronous signals. Returns 0, or an errno. */
+int thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument);
+
+/* A mutex for short sections: it spins a little before it sleeps. */
+void thread_lock_init(pthread_mutex_t *lock);

@@ -1,0 +1,103 @@
+/* The box, grid and list operations that are too long to inline. */
+#include "regions/box.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bool box_absorb(struct box *box, const struct box *other) {
+    if (box_empty(other)) return true;
+    if (box_empty(box)) {
+        *box = *other;
+        return true;
+    }
+    struct box hull = box_hull(box, other);
+    struct box both = box_intersection(box, other);
+    if (box_volume(&hull) != box_volume(box) - box_volume(&both) + box_volume(other)) return false;
+    *box = hull;
+    return true;
+}
+
+void box_list_subtract(box_list *list, const struct box *hole) {
+    /* Backwards, so that what is appended, and what fills a gap, is already clear of the hole. */
+    for (size_t i = list->count; i-- > 0;) {
+        struct box rest = list->at[i];
+        if (!box_overlaps(&rest, hole)) continue;
+        list->at[i] = list->at[--list->count];
+        EACH_DIM(d) {
+            struct box below = rest;
+            struct box above = rest;
+            below.hi[d] = rest.lo[d] = max64(rest.lo[d], hole->lo[d]);
+            above.lo[d] = rest.hi[d] = min64(rest.hi[d], hole->hi[d]);
+            if (!box_empty(&below)) VEC_PUSH(list, below);
+            if (!box_empty(&above)) VEC_PUSH(list, above);
+        }
+    }
+}
+
+struct short_text box_text(const struct box *box, int dims) {
+    struct short_text out = {"["};
+    size_t used = 1;
+    for (int d = 0; d < dims; d++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64 ":%" PRId64,
+                                 d ? ", " : "", box->lo[d], box->hi[d]);
+    snprintf(out.text + used, sizeof out.text - used, "]");
+    return out;
+}
+
+int64_t grid_size(const tsr_coords *grid) {
+    int64_t size = 1;
+    for (int a = 0; a < grid->count; a++) {
+        if (grid->at[a] < 1 || grid->at[a] > MAX_POINTS / size) return -1;
+        size *= grid->at[a];
+    }
+    return size;
+}
+
+tsr_coords grid_point(const tsr_coords *grid, int64_t index) {
+    tsr_coords point = {.count = grid->count};
+    for (int a = grid->count - 1; a >= 0; a--) {
+        point.at[a] = index % grid->at[a];
+        index /= grid->at[a];
+    }
+    return point;
+}
+
+void grid_strides(const tsr_coords *grid, int64_t stride[TSR_MAX_AXES]) {
+    int64_t step = 1;
+    for (int a = grid->count - 1; a >= 0; a--) {
+        stride[a] = step;
+        step *= grid->at[a];
+    }
+}
+
+int64_t grid_project(const tsr_coords *grid, const int64_t stride[TSR_MAX_AXES], int64_t index) {
+    int64_t sum = 0;
+    for (int a = grid->count - 1; a >= 0; a--) {
+        sum += index % grid->at[a] * stride[a];
+        index /= grid->at[a];
+    }
+    return sum;
+}
+
+struct digest grid_digest(struct digest digest, const tsr_coords *grid) {
+    return digest_bytes(digest, grid->at, (size_t)grid->count * sizeof *grid->at);
+}
+
+static int compare_ints(const void *a, const void *b) {
+    return (*(const int *)a > *(const int *)b) - (*(const int *)a < *(const int *)b);
+}
+
+void index_list_normalise(index_list *list) {
+    if (list->count < 2) return;
+    qsort(list->at, list->count, sizeof *list->at, compare_ints);
+    size_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (list->at[i] != list->at[kept - 1]) list->at[kept++] = list->at[i];
+    list->count = kept;
+}
+
+int index_list_find(const index_list *list, int value) {
+    if (!list->count) return -1;
+    const int *found = bsearch(&value, list->at, list->count, sizeof value, compare_ints);
+    return found ? (int)(found - list->at) : -1;
+}

@@ -1,0 +1,88 @@
+/* Boxes of elements, and grids of points.
+ * A box is half-open, and always has four dimensions: those that its region lacks are [0, 1). */
+#pragma once
+
+#include "base/base.h"
+
+#define EACH_DIM(d) for (int d = 0; d < TSR_MAX_DIMS; d++) // NOLINT(bugprone-macro-parentheses)
+
+struct box {
+    int64_t lo[TSR_MAX_DIMS], hi[TSR_MAX_DIMS];
+};
+
+typedef VEC(struct box) box_list;
+
+static inline bool box_empty(const struct box *box) {
+    bool empty = false;
+    EACH_DIM(d)
+        empty |= box->hi[d] <= box->lo[d];
+    return empty;
+}
+
+static inline int64_t box_volume(const struct box *box) {
+    int64_t volume = 1;
+    EACH_DIM(d)
+        volume *= max64(box->hi[d] - box->lo[d], 0);
+    return volume;
+}
+
+static inline bool box_contains(const struct box *outer, const struct box *inner) {
+    bool contains = true;
+    EACH_DIM(d)
+        contains &= (outer->lo[d] <= inner->lo[d]) & (inner->hi[d] <= outer->hi[d]);
+    return contains;
+}
+
+static inline struct box box_intersection(const struct box *a, const struct box *b) {
+    struct box both;
+    EACH_DIM(d) {
+        both.lo[d] = max64(a->lo[d], b->lo[d]);
+        both.hi[d] = min64(a->hi[d], b->hi[d]);
+    }
+    return both;
+}
+
+static inline bool box_overlaps(const struct box *a, const struct box *b) {
+    struct box both = box_intersection(a, b);
+    return !box_empty(&both);
+}
+
+/* The smallest box around two that are not empty. */
+static inline struct box box_hull(const struct box *a, const struct box *b) {
+    struct box hull;
+    EACH_DIM(d) {
+        hull.lo[d] = min64(a->lo[d], b->lo[d]);
+        hull.hi[d] = max64(a->hi[d], b->hi[d]);
+    }
+    return hull;
+}
+
+/* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
+bool box_absorb(struct box *box, const struct box *other);
+
+/* Takes `hole` out of each box of the list. What is left stays disjoint if it was. */
+void box_list_subtract(box_list *list, const struct box *hole);
+
+/* "[0:4, 2:8]", for messages. */
+struct short_text box_text(const struct box *box, int dims);
+
+/* Where block `index` starts, of `length` in `count` blocks. The first length % count are longer.
+ */
+static inline int64_t block_start(int64_t length, int64_t count, int64_t index) {
+    return index * (length / count) + min64(index, length % count);
+}
+
+/* Grids number their points row-major. One with no axes has one point. */
+enum { MAX_POINTS = INT32_MAX };
+int64_t grid_size(const tsr_coords *grid); /* -1 if an extent is below 1, or past MAX_POINTS */
+tsr_coords grid_point(const tsr_coords *grid, int64_t index);
+void grid_strides(const tsr_coords *grid, int64_t stride[TSR_MAX_AXES]);
+
+/* The sum over the axes of a point's coordinate times the stride. */
+int64_t grid_project(const tsr_coords *grid, const int64_t stride[TSR_MAX_AXES], int64_t index);
+struct digest grid_digest(struct digest digest, const tsr_coords *grid);
+
+/* Ranks, tiles or points. */
+typedef VEC(int) index_list;
+void index_list_normalise(index_list *list);            /* ascending, with no repeats */
+int index_list_find(const index_list *list, int value); /* in a normal list; -1 if absent */

@@ -1,0 +1,58 @@
+/* A box divided into disjoint cells, each with a state of its user's.
+ *
+ * Dimension 0 is cut into sorted slabs, each slab is cut along dimension 1, and so on, so a lookup
+ * is one bisection a dimension. Cells are listed in row-major order, and stay where they are in
+ * memory until the map is tidied. */
+#pragma once
+
+#include "regions/box.h"
+
+/* The first member of the user's struct. */
+struct cell {
+    struct box box;
+};
+
+struct cell_type {
+    size_t size;
+    void (*unshare)(struct cell *clone); /* gives a bytewise clone its own copy of what it owns */
+    void (*destroy)(struct cell *cell);
+    bool (*same)(void *context, struct cell *a, struct cell *b); /* may they become one? */
+};
+
+struct slabs {
+    size_t count, capacity;
+    struct slab {
+        int64_t hi; /* it starts where the one before ends */
+        union {
+            struct slabs *inner;
+            struct cell *cell; /* in the last dimension */
+        };
+    } * at;
+};
+
+struct cellmap {
+    const struct cell_type *type;
+    int dims;
+    struct box bounds;
+    struct slabs *root;
+    size_t cell_count, tidy_at;
+};
+
+typedef VEC(struct cell *) cell_list;
+
+/* Starts with one cell, whose state is all zeros, and returns it. */
+struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
+                          const struct box *bounds);
+void cellmap_destroy(struct cellmap *map);
+
+/* Each replaces the list's contents. The box is within the bounds, and not empty.
+ * `find` gives the cells that overlap the box; `carve` first splits them, so that they are the box.
+ */
+void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells);
+void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells);
+
+/* The cell that has an element. */
+struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]);
+
+/* Joins neighbours that are the same, if the map has grown a lot since it last did. */
+void cellmap_tidy(struct cellmap *map, void *context);

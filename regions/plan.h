@@ -1,0 +1,46 @@
+/* The plan for an access: what one rank sends and receives, and in which collectives it takes part.
+ *
+ * Each rank makes its own plan alone, looking only at its tiles and their neighbours. The plans fit
+ * together: two ranks list the boxes that pass between them in the same order, and all members list
+ * the collectives that they share in the same order. */
+#pragma once
+
+#include "regions/holders.h"
+
+struct collective {
+    tsr_collective kind;
+    index_list group; /* ranks; a member is a position in this list */
+    int me, root;     /* members */
+    struct box whole;
+    /* For an all_gather or a reduce_scatter: whose each part is, by member, in order of member. */
+    leg_list parts;
+};
+
+struct plan {
+    leg_list sends, receives; /* by peer, ascending */
+    tsr_collective pattern;   /* what they amount to: all_to_all, scatter, gather, or 0 */
+    VEC(struct collective) collectives;
+    box_list landings; /* this rank's tiles that it adds to, or that get a reduction's totals */
+    struct spread
+        target; /* a reduction's plan folds what it receives; then these have the totals */
+};
+
+/* Makes the spread's ranks hold their tiles. */
+void plan_read(struct plan *plan, struct holders *holders, const struct spread *spread, int me);
+
+/* Adds up the contributions that the ranks of `pending` hold. The target is `wanted`, or as near to
+ * it as suits; `wanted` may be NULL. */
+void plan_reduce(struct plan *plan, const struct spread *pending, const struct spread *wanted,
+                 int me);
+
+void plan_destroy(struct plan *plan);
+size_t plan_weight(const struct plan *plan); /* roughly, its boxes and ranks */
+
+/* For the two planners. */
+void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, int me);
+void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
+                         const index_list *group, const leg_list *parts, int me);
+void plan_finish(struct plan *plan);
+void legs_ranks(const leg_list *legs, index_list *ranks);
+bool ranks_within(const index_list *some, const index_list *all);
+void tiles_over(const struct spread *spread, const struct box *box, index_list *tiles);

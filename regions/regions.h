@@ -1,0 +1,11 @@
+/* The one header of regions/: geometry, who holds what, and the plan for an access.
+ * All of it is pure. It gives the same answers on every rank, with no threads and no network. */
+#pragma once
+
+#include "regions/box.h"
+#include "regions/cellmap.h"
+#include "regions/holders.h"
+#include "regions/placement.h"
+#include "regions/plan.h"
+#include "regions/spread.h"
+#include "regions/tiling.h"

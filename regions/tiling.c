@@ -1,0 +1,120 @@
+/* From a tile to its box, and from a box to its tiles. */
+#include "regions/tiling.h"
+
+/* The range of tile `index` along a dimension, without its halo. */
+static void core_range(const struct tiling *tiling, int dim, int64_t index, int64_t *lo,
+                       int64_t *hi) {
+    int64_t start = tiling->bounds.lo[dim];
+    int64_t length = tiling->bounds.hi[dim] - start;
+    int64_t inner = tiling->count[dim];
+    for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++) {
+        if (cut->dim != dim) continue;
+        inner /= cut->blocks;
+        int64_t block = index / inner % cut->blocks;
+        start += block_start(length, cut->blocks, block);
+        length = length / cut->blocks + (block < length % cut->blocks);
+    }
+    *lo = start;
+    *hi = start + length;
+}
+
+/* The tile along a dimension whose core has coordinate `x`, which is within the bounds. */
+static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
+    int64_t length = tiling->bounds.hi[dim] - tiling->bounds.lo[dim];
+    int64_t index = 0;
+    x -= tiling->bounds.lo[dim];
+    for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++) {
+        if (cut->dim != dim) continue;
+        int64_t size = length / cut->blocks;
+        int64_t longer = length % cut->blocks;
+        int64_t block = x < longer * (size + 1) || !size ? x / (size + 1) : (x - longer) / size;
+        x -= block_start(length, cut->blocks, block);
+        length = size + (block < longer);
+        index = index * cut->blocks + block;
+    }
+    return index;
+}
+
+struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
+                          const int64_t *halo) {
+    struct tiling tiling = {.bounds = *bounds, .count = {1, 1, 1, 1}, .tile_count = 1};
+    struct digest key = digest_bytes(DIGEST_EMPTY, bounds, sizeof *bounds);
+    EACH_DIM(d) {
+        for (int c = 0; c < cut_count; c++) {
+            if (cuts[c].dim != d || cuts[c].blocks == 1) continue;
+            tiling.cuts[tiling.cut_count++] = cuts[c];
+            tiling.count[d] *= cuts[c].blocks;
+            tiling.tile_count *= cuts[c].blocks;
+            key = digest_bytes(key, &cuts[c], sizeof cuts[c]);
+        }
+        int64_t length = bounds->hi[d] - bounds->lo[d];
+        if (halo && tiling.count[d] > 1 && !box_empty(bounds))
+            tiling.halo[d] = min64(halo[d], length - 1);
+    }
+    tiling.key = digest_bytes(key, tiling.halo, sizeof tiling.halo);
+    return tiling;
+}
+
+bool tiling_disjoint(const struct tiling *tiling) {
+    return !(tiling->halo[0] | tiling->halo[1] | tiling->halo[2] | tiling->halo[3]);
+}
+
+struct box tiling_tile(const struct tiling *tiling, int tile) {
+    struct box box = tiling->bounds;
+    int64_t rest = tile;
+    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
+        if (tiling->count[d] == 1) continue;
+        core_range(tiling, d, rest % tiling->count[d], &box.lo[d], &box.hi[d]);
+        rest /= tiling->count[d];
+    }
+    if (box_empty(&box)) return box;
+    EACH_DIM(d) {
+        box.lo[d] -= tiling->halo[d];
+        box.hi[d] += tiling->halo[d];
+    }
+    return box_intersection(&box, &tiling->bounds);
+}
+
+struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query) {
+    const struct box *bounds = &tiling->bounds;
+    struct tile_walk walk = {.tiling = tiling, .query = box_intersection(query, bounds)};
+    if (box_empty(&walk.query)) return walk;
+    EACH_DIM(d) {
+        int64_t first = max64(walk.query.lo[d] - tiling->halo[d], bounds->lo[d]);
+        int64_t last = min64(walk.query.hi[d] + tiling->halo[d], bounds->hi[d]) - 1;
+        walk.range.lo[d] = locate(tiling, d, first);
+        walk.range.hi[d] = locate(tiling, d, last) + 1;
+    }
+    walk.end = box_volume(&walk.range);
+    return walk;
+}
+
+struct tile_walk tile_walk_of_one(const struct box *tile, const struct box *query) {
+    return (struct tile_walk){.query = *query, .box = *tile, .end = 1};
+}
+
+/* The tile at a row-major position within the walk's range. */
+static int tile_at(const struct tile_walk *walk, int64_t position) {
+    int64_t tile = 0;
+    int64_t stride = 1;
+    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
+        int64_t width = walk->range.hi[d] - walk->range.lo[d];
+        tile += (walk->range.lo[d] + position % width) * stride;
+        position /= width;
+        stride *= walk->tiling->count[d];
+    }
+    return (int)tile;
+}
+
+bool tile_walk_next(struct tile_walk *walk) {
+    while (walk->next < walk->end) {
+        if (walk->tiling) {
+            walk->tile = tile_at(walk, walk->next);
+            walk->box = tiling_tile(walk->tiling, walk->tile);
+        }
+        walk->next++;
+        walk->part = box_intersection(&walk->box, &walk->query);
+        if (!box_empty(&walk->part)) return true;
+    }
+    return false;
+}

@@ -1,0 +1,41 @@
+/* The geometry of a partition: a box cut into a grid of tiles, all by arithmetic.
+ * The tiles cover the box. They overlap only by their halos, and may be empty. */
+#pragma once
+
+#include "regions/box.h"
+
+struct tiling {
+    struct digest key;
+    struct box bounds;
+    int64_t halo[TSR_MAX_DIMS];  /* 0 wherever it would change nothing */
+    int64_t count[TSR_MAX_DIMS]; /* tiles along each dimension; they are numbered row-major */
+    int tile_count;
+    /* Each dimension is cut into blocks, and those again, by the cuts that name it, in order. */
+    int cut_count;
+    struct cut {
+        int dim, blocks;
+    } cuts[TSR_MAX_AXES];
+};
+
+/* The product of the cuts is at most MAX_POINTS. `halo` may be NULL. */
+struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
+                          const int64_t *halo);
+
+bool tiling_disjoint(const struct tiling *tiling);
+struct box tiling_tile(const struct tiling *tiling, int tile);
+
+/* Visits, in ascending order, the tiles that overlap a box:
+ *     for (struct tile_walk walk = tiling_walk(tiling, &box); tile_walk_next(&walk);) */
+struct tile_walk {
+    const struct tiling *tiling; /* NULL if `box` is the only tile */
+    struct box query;
+    struct box range; /* of tile coordinates */
+    int64_t next, end;
+    int tile;
+    struct box box;  /* the tile */
+    struct box part; /* its overlap with the query */
+};
+
+struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query);
+struct tile_walk tile_walk_of_one(const struct box *tile, const struct box *query);
+bool tile_walk_next(struct tile_walk *walk);

@@ -1,2 +1,3 @@
-library_sources += files('nccl.c')
+library_sources += files('collectives/schedule.c', 'nccl.c', 'network.c')
+library_deps += [ucx, libuv]
 subdir('job')

@@ -1,0 +1,315 @@
+/* UCX tag matching, with one worker behind one lock, and a libuv thread that sleeps on its event
+ * fd.
+ *
+ * While the fd is armed, each message costs its sender a system call. So while others poll, the
+ * thread leaves it unarmed, and only looks every millisecond whether they still do. */
+#include "transport/network.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <ucp/api/ucp.h>
+#include <uv.h>
+
+enum { NUMBER_BITS = 40, LOOK_MS = 1, ARM_TRIES = 8 };
+
+struct peer {
+    ucp_ep_h endpoint; /* made at the first send */
+    uint64_t sent, received;
+};
+
+struct network {
+    struct job *job;
+    int rank;
+    struct job_part *addresses;
+    struct peer *peers;
+
+    pthread_mutex_t lock; /* over the worker, the endpoints and `ended` */
+    ucp_context_h context;
+    ucp_worker_h worker;
+    struct message *ended; /* UCX's callbacks only list them, since they may not call UCX */
+
+    atomic_bool polled; /* by another thread, since the last look */
+    atomic_bool armed;  /* the thread sleeps until the fd, or a nudge, wakes it */
+    atomic_bool stopping;
+    pthread_t thread;
+    uv_loop_t loop;
+    uv_poll_t events;
+    uv_timer_t timer;
+    uv_async_t nudge;
+};
+
+static void on_end(void *request, ucs_status_t status, void *user) {
+    struct message *message = user;
+    message->outcome = status;
+    message->next = message->network->ended;
+    message->network->ended = message;
+    ucp_request_free(request);
+}
+
+static void on_arrival(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                       void *user) {
+    bool fits = status != UCS_OK || info->length == ((struct message *)user)->size;
+    on_end(request, fits ? status : UCS_ERR_MESSAGE_TRUNCATED, user);
+}
+
+static void report(struct message *message) {
+    if (message->outcome == UCS_OK) {
+        message->done(message, NULL);
+        return;
+    }
+    struct error error;
+    int rank = message->network->rank;
+    if (message->outcome == UCS_ERR_MESSAGE_TRUNCATED)
+        error_format(&error, TSR_ERROR_SYSTEM,
+                     "rank %d got a message of the wrong size from rank %d: every rank must make "
+                     "the same calls",
+                     rank, message->peer);
+    else
+        error_format(&error, TSR_ERROR_SYSTEM, "rank %d cannot %s rank %d: UCX says \"%s\"", rank,
+                     message->send ? "send to" : "receive from", message->peer,
+                     ucs_status_string((ucs_status_t)message->outcome));
+    message->done(message, &error);
+}
+
+static void unlock_and_report(struct network *network) {
+    struct message *ended = network->ended;
+    network->ended = NULL;
+    pthread_mutex_unlock(&network->lock);
+    while (ended) {
+        struct message *next = ended->next;
+        report(ended);
+        ended = next;
+    }
+}
+
+/* What is begun after arming need not ever raise the fd, so the thread must look again. */
+static void disarm(struct network *network) {
+    if (atomic_load_explicit(&network->armed, memory_order_relaxed) &&
+        atomic_exchange(&network->armed, false))
+        uv_async_send(&network->nudge);
+}
+
+void network_number(struct network *network, struct message *message) {
+    struct peer *peer = &network->peers[message->peer];
+    uint64_t number = message->send ? peer->sent++ : peer->received++;
+    uint64_t sender = (uint64_t)(message->send ? network->rank : message->peer);
+    message->network = network;
+    message->number = sender << NUMBER_BITS | (number & ((1ULL << NUMBER_BITS) - 1));
+}
+
+static ucs_status_ptr_t begin_send(struct network *network, struct message *message) {
+    struct peer *peer = &network->peers[message->peer];
+    if (!peer->endpoint) {
+        ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                  .address = network->addresses[message->peer].data};
+        ucs_status_t status = ucp_ep_create(network->worker, &params, &peer->endpoint);
+        if (status != UCS_OK) return UCS_STATUS_PTR(status); // NOLINT(performance-no-int-to-ptr)
+    }
+    ucp_request_param_t params = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        .cb.send = on_end,
+        .user_data = message,
+        .memory_type = UCS_MEMORY_TYPE_HOST,
+    };
+    return ucp_tag_send_nbx(peer->endpoint, message->data, message->size, message->number, &params);
+}
+
+static ucs_status_ptr_t begin_receive(struct network *network, struct message *message) {
+    /* Always through the callback, which alone is sure to be told the length. */
+    ucp_request_param_t params = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+        .cb.recv = on_arrival,
+        .user_data = message,
+        .memory_type = UCS_MEMORY_TYPE_HOST,
+    };
+    return ucp_tag_recv_nbx(network->worker, message->data, message->size, message->number,
+                            UINT64_MAX, &params);
+}
+
+bool network_post(struct message *message) {
+    struct network *network = message->network;
+    pthread_mutex_lock(&network->lock);
+    ucs_status_ptr_t request =
+        message->send ? begin_send(network, message) : begin_receive(network, message);
+    bool ended = request == NULL;
+    if (UCS_PTR_IS_ERR(request)) {
+        message->outcome = UCS_PTR_STATUS(request);
+        message->next = network->ended;
+        network->ended = message;
+    } else if (network->ended == message && message->outcome == UCS_OK) {
+        network->ended = message->next;
+        ended = true;
+    }
+    unlock_and_report(network);
+    if (!ended) disarm(network);
+    return ended;
+}
+
+void network_poll(struct network *network) {
+    if (pthread_mutex_trylock(&network->lock)) return;
+    if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
+        atomic_store_explicit(&network->polled, true, memory_order_relaxed);
+    bool advanced = ucp_worker_progress(network->worker) != 0;
+    unlock_and_report(network);
+    if (advanced) disarm(network);
+}
+
+void network_unattended(struct network *network) {
+    atomic_store(&network->polled, false);
+    if (!atomic_load(&network->armed)) uv_async_send(&network->nudge);
+}
+
+/* Advances all that can advance. Returns whether the fd is then armed. */
+static bool drain_and_arm(struct network *network) {
+    for (int tries = 0; tries < ARM_TRIES;) {
+        pthread_mutex_lock(&network->lock);
+        bool idle = !ucp_worker_progress(network->worker) && !network->ended;
+        bool armed = idle && ucp_worker_arm(network->worker) == UCS_OK;
+        atomic_store(&network->armed, armed); /* under the lock, so that later posts see it */
+        unlock_and_report(network);
+        if (armed) return true;
+        tries = idle ? tries + 1 : 0;
+        if (idle) sched_yield(); /* a peer's queue is full, and it may need this core */
+    }
+    return false;
+}
+
+static void serve(struct network *network);
+
+static void on_events(uv_poll_t *handle, int status, int events) {
+    (void)status;
+    (void)events;
+    serve(handle->loop->data);
+}
+
+static void on_timer(uv_timer_t *handle) {
+    serve(handle->loop->data);
+}
+
+static void on_nudge(uv_async_t *handle) {
+    serve(handle->loop->data);
+}
+
+static void serve(struct network *network) {
+    if (atomic_load(&network->stopping)) {
+        uv_stop(&network->loop);
+        return;
+    }
+    atomic_store(&network->armed, false);
+    if (atomic_exchange(&network->polled, false) || !drain_and_arm(network)) {
+        uv_poll_stop(&network->events);
+        uv_timer_start(&network->timer, on_timer, LOOK_MS, 0);
+        return;
+    }
+    uv_timer_stop(&network->timer);
+    if (!uv_is_active((uv_handle_t *)&network->events))
+        uv_poll_start(&network->events, UV_READABLE, on_events);
+}
+
+static void *run_loop(void *argument) {
+    struct network *network = argument;
+    serve(network);
+    uv_run(&network->loop, UV_RUN_DEFAULT);
+    return NULL;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    uv_close(handle, NULL);
+}
+
+static void close_loop(struct network *network) {
+    uv_walk(&network->loop, close_handle, NULL);
+    while (uv_run(&network->loop, UV_RUN_DEFAULT)) {
+    }
+    uv_loop_close(&network->loop);
+}
+
+static tsr_status start_thread(struct network *network, struct error *error) {
+    int fd;
+    if (ucp_worker_get_efd(network->worker, &fd) != UCS_OK)
+        return error_set(error, TSR_ERROR_SYSTEM, "UCX has no event fd to sleep on");
+    int code = uv_loop_init(&network->loop);
+    if (!code) {
+        network->loop.data = network;
+        uv_timer_init(&network->loop, &network->timer);
+        code = uv_async_init(&network->loop, &network->nudge, on_nudge);
+        if (!code) code = uv_poll_init(&network->loop, &network->events, fd);
+        if (!code) code = -thread_start(&network->thread, "tsr-network", run_loop, network);
+        if (code) close_loop(network);
+    }
+    if (!code) return TSR_OK;
+    return error_set(error, TSR_ERROR_SYSTEM, "cannot start the network's thread: %s",
+                     uv_strerror(code));
+}
+
+static ucs_status_t start_ucx(struct network *network, const struct job_info *job) {
+    ucp_config_t *config;
+    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
+    if (status != UCS_OK) return status;
+    /* Ranks of one host need no network, and should not listen on any. */
+    if (job->host_count == 1 && !getenv("UCX_TLS"))
+        ucp_config_modify(config, "TLS", "self,sm");
+    else if (job->host_count == 1 && !getenv("UCX_NET_DEVICES"))
+        ucp_config_modify(config, "NET_DEVICES", "lo");
+
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    status = ucp_init(&params, config, &network->context);
+    ucp_config_release(config);
+    if (status != UCS_OK) return status;
+
+    ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    return ucp_worker_create(network->context, &worker, &network->worker);
+}
+
+static tsr_status meet_peers(struct network *network, struct error *error) {
+    ucp_address_t *address = NULL;
+    size_t size = 0;
+    ucs_status_t status = start_ucx(network, job_describe(network->job));
+    if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
+    if (status != UCS_OK)
+        return error_set(error, TSR_ERROR_SYSTEM, "rank %d cannot start UCX: %s", network->rank,
+                         ucs_status_string(status));
+    network->addresses = job_all_gather(network->job, address, size, error);
+    ucp_worker_release_address(network->worker, address);
+    return network->addresses ? TSR_OK : error->status;
+}
+
+static void network_free(struct network *network) {
+    if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
+    if (network->context) ucp_cleanup(network->context);
+    pthread_mutex_destroy(&network->lock);
+    free(network->addresses);
+    free(network->peers);
+    free(network);
+}
+
+struct network *network_open(struct job *job, struct error *error) {
+    struct network *network = NEW(struct network);
+    network->job = job;
+    network->rank = job_describe(job)->rank;
+    network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
+    thread_lock_init(&network->lock);
+    if (meet_peers(network, error) || start_thread(network, error)) {
+        network_free(network);
+        return NULL;
+    }
+    return network;
+}
+
+void network_close(struct network *network) {
+    /* First all ranks have all their messages; then none touches another's memory any more. */
+    struct error ignored;
+    network_unattended(network);
+    free(job_all_gather(network->job, NULL, 0, &ignored));
+    atomic_store(&network->stopping, true);
+    uv_async_send(&network->nudge);
+    pthread_join(network->thread, NULL);
+    close_loop(network);
+    free(job_all_gather(network->job, NULL, 0, &ignored));
+    network_free(network);
+}

@@ -1,0 +1,41 @@
+/* Messages between ranks' host memories, over UCX.
+ *
+ * The n-th message that one rank numbers for a peer meets the n-th that the peer numbers from it,
+ * in whatever order they are posted. Messages advance by themselves, on a thread that sleeps when
+ * it can; threads that poll only make them faster. */
+#pragma once
+
+#include "transport/job/job.h"
+
+struct network;
+
+/* It and its data belong to the network from when it is posted until `done` is called. */
+struct message {
+    void *data;
+    size_t size;
+    int peer;
+    bool send;
+    uint64_t number;
+    /* Called with no lock held, on any thread that posts or polls. `error` is NULL if all went
+     * well. */
+    void (*done)(struct message *message, const struct error *error);
+
+    struct network *network;
+    struct message *next;
+    int outcome;
+};
+
+/* Both block until every rank has called them. All messages must be done before closing. */
+struct network *network_open(struct job *job, struct error *error);
+void network_close(struct network *network);
+
+/* Gives the message its number. One thread at a time calls this, in program order. */
+void network_number(struct network *network, struct message *message);
+
+/* Any thread may call these. A message that ends at once is returned true, and `done` not called.
+ */
+bool network_post(struct message *message);
+void network_poll(struct network *network);
+
+/* Says that polling has stopped for now, so that the network's thread takes over without delay. */
+void network_unattended(struct network *network);

@@ -1,0 +1,1 @@
+library_sources += files('graph.c', 'release.c', 'streams.c', 'workers.c')

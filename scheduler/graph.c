@@ -1,0 +1,208 @@
+/* Building the graph, and retiring its nodes, both in program order and on one thread.
+ *
+ * Only this thread frees nodes, so an id needs no reference count: below `oldest` it has ended, and
+ * otherwise its node is there to ask. Nodes and their edges come from one arena. */
+#include "scheduler/private.h"
+
+enum {
+    FIRST_RING = 256,
+    BUILDING = 1 << 30, /* blocks a node until it is submitted, whatever ends meanwhile */
+    RETIRE_EVERY = 32,  /* nodes; soon enough that their memory is still in the cache */
+    BYTES_A_WEIGHT = 64 << 10
+};
+
+static struct slot *slot_of(const struct graph *graph, node_id id) {
+    return &graph->ring[id & graph->ring_mask];
+}
+
+struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
+    struct graph *graph = memory_lines(sizeof *graph);
+    graph->setup = *setup;
+    graph->oldest = graph->next = 1;
+    graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
+    graph->ring_mask = FIRST_RING - 1;
+    graph->workers = workers_start(setup, error);
+    if (graph->workers && setup->gpu) graph->streams = streams_start(graph, setup, error);
+    if (graph->workers && (graph->streams || !setup->gpu)) return graph;
+    graph_stop(graph);
+    graph_free(graph);
+    return NULL;
+}
+
+void graph_stop(struct graph *graph) {
+    graph_wait_all(graph);
+    if (graph->streams) streams_stop(graph->streams);
+    if (graph->workers) workers_stop(graph->workers);
+}
+
+void graph_free(struct graph *graph) {
+    if (graph->workers) workers_free(graph->workers);
+    arena_destroy(&graph->arena);
+    VEC_FREE(&graph->staging);
+    VEC_FREE(&graph->deferred);
+    free(graph->ring);
+    free(graph);
+}
+
+static void grow_ring(struct graph *graph) {
+    size_t mask = 2 * graph->ring_mask + 1;
+    struct slot *ring = NEW_ARRAY(struct slot, mask + 1);
+    for (node_id id = graph->oldest; id < graph->next; id++)
+        ring[id & mask] = *slot_of(graph, id);
+    free(graph->ring);
+    graph->ring = ring;
+    graph->ring_mask = mask;
+}
+
+static bool is_staging(int kind) {
+    return kind == NODE_UPLOAD || kind == NODE_DOWNLOAD;
+}
+
+/* While a NCCL call waits for its peers, any call of the driver may block behind it. It is
+ * therefore issued only when the peers need nothing earlier from this GPU: after earlier NCCL calls
+ * are issued, and after earlier copies to and from the host, on which messages may wait, have
+ * ended. */
+static void order_for_nccl(struct graph *graph, enum node_kind kind) {
+    if (kind == NODE_NCCL) {
+        node_depend(graph, graph->last_nccl);
+        VEC_EACH(id, &graph->staging)
+            node_depend(graph, *id);
+        graph->staging.count = 0;
+        graph->last_nccl = graph->next;
+    } else if (is_staging(kind)) {
+        if (graph->staging.count == graph->staging.capacity) {
+            size_t kept = 0;
+            VEC_EACH(id, &graph->staging)
+                if (*id >= graph->oldest) graph->staging.at[kept++] = *id;
+            graph->staging.count = kept;
+        }
+        VEC_PUSH(&graph->staging, graph->next);
+    }
+}
+
+void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t size) {
+    if (graph->next - graph->oldest > graph->ring_mask) grow_ring(graph);
+    struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->next);
+    *node = (struct node){.blockers = BUILDING, .kind = (uint8_t)kind, .run = run, .graph = graph};
+    *slot_of(graph, graph->next) = (struct slot){.node = node, .weight = 1, .kind = (uint8_t)kind};
+    graph->building = node;
+    graph->edge_count = 0;
+    if (kind >= NODE_KERNEL) {
+        node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->next);
+        *node->on_gpu = (struct gpu_node){0};
+        order_for_nccl(graph, kind);
+    }
+    return node;
+}
+
+node_id node_current(const struct graph *graph) {
+    return graph->next;
+}
+
+/* Returns false if the list is closed. Only its closer races with this thread. */
+static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
+    struct edge *head = atomic_load_explicit(list, memory_order_acquire);
+    if (head == &closed_list) return false;
+    struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof *edge, graph->next);
+    *edge = (struct edge){graph->building, head};
+    if (!atomic_compare_exchange_strong(list, &head, edge)) return false;
+    graph->edge_count++;
+    return true;
+}
+
+/* Whether the later node need only wait for the earlier to be issued, and leave the rest to
+ * streams. A copy with pageable memory blocks its thread, so it is never issued behind unfinished
+ * work. */
+static bool follows_on_device(int earlier, int later) {
+    if (earlier < NODE_KERNEL || later < NODE_KERNEL || is_staging(later)) return false;
+    return !(later == NODE_NCCL && is_staging(earlier));
+}
+
+void node_depend(struct graph *graph, node_id earlier) {
+    if (earlier < graph->oldest || earlier == graph->next) return;
+    struct slot *slot = slot_of(graph, earlier);
+    if (slot->last_successor == graph->next) return;
+    slot->last_successor = graph->next;
+
+    struct node *node = slot->node;
+    if (!follows_on_device(slot->kind, slot_of(graph, graph->next)->kind))
+        add_edge(graph, &node->successors);
+    else if (!add_edge(graph, &node->on_gpu->followers))
+        streams_order(node->on_gpu, graph->building->on_gpu);
+}
+
+bool node_blocked(const struct graph *graph) {
+    return graph->edge_count > 0;
+}
+
+void node_weigh(struct graph *graph, size_t bytes) {
+    /* However heavy they are, a few may be in flight. */
+    int64_t weight = min64((int64_t)(bytes / BYTES_A_WEIGHT), graph->setup.window / 4);
+    slot_of(graph, graph->next)->weight += (int)weight;
+}
+
+static void run_deferred(struct graph *graph) {
+    size_t kept = 0;
+    VEC_EACH(item, &graph->deferred) {
+        if (item->after <= graph->oldest)
+            item->release(item->object);
+        else
+            graph->deferred.at[kept++] = *item;
+    }
+    graph->deferred.count = kept;
+}
+
+static void retire(struct graph *graph) {
+    while (graph->oldest < graph->next && node_has_ended(slot_of(graph, graph->oldest)->node))
+        graph->weight -= slot_of(graph, graph->oldest++)->weight;
+    arena_release(&graph->arena, graph->oldest);
+    if (graph->deferred.count && graph->deferred.at[0].after <= graph->oldest) run_deferred(graph);
+}
+
+node_id node_submit(struct graph *graph) {
+    struct node *node = graph->building;
+    node_id id = graph->next++;
+    graph->weight += slot_of(graph, id)->weight;
+    if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
+    if (id % RETIRE_EVERY == 0) {
+        workers_take_seat(graph->workers);
+        retire(graph);
+    }
+    return id;
+}
+
+bool node_ended(const struct graph *graph, node_id id) {
+    return id < graph->oldest || (id < graph->next && node_has_ended(slot_of(graph, id)->node));
+}
+
+node_id graph_oldest(const struct graph *graph) {
+    return graph->oldest;
+}
+
+void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
+    if (graph->oldest == graph->next)
+        release(object);
+    else
+        VEC_PUSH(&graph->deferred, (struct deferred){graph->next, release, object});
+}
+
+void graph_wait(struct graph *graph, node_id id) {
+    if (!node_ended(graph, id)) workers_help(graph->workers, slot_of(graph, id)->node);
+}
+
+/* Waiting for the newest first saves being woken for each of the others. */
+static void wait_through(struct graph *graph, node_id last) {
+    graph_wait(graph, last);
+    for (retire(graph); graph->oldest <= last; retire(graph))
+        graph_wait(graph, graph->oldest);
+}
+
+void graph_wait_all(struct graph *graph) {
+    wait_through(graph, graph->next - 1);
+}
+
+void graph_pace(struct graph *graph) {
+    if (graph->weight < graph->setup.window) return;
+    for (retire(graph); graph->weight >= graph->setup.window;)
+        wait_through(graph, graph->oldest + (graph->next - graph->oldest) / 8);
+}

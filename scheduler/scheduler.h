@@ -1,0 +1,90 @@
+/* The one header of scheduler/: this rank's dependence graph, and the threads that run it.
+ *
+ * One thread builds the graph, a node at a time and in program order: create, depend, submit. Nodes
+ * are known afterwards by their ids, which stay safe to use for ever. Unless a comment says
+ * otherwise, only that thread calls these functions. */
+#pragma once
+
+#include "machine/machine.h"
+#include "transport/transport.h"
+#include <stdatomic.h>
+
+struct graph;
+struct node;
+
+typedef uint64_t node_id; /* 0 is none */
+
+enum node_kind {
+    NODE_TASK,   /* on a CPU worker */
+    NODE_INLINE, /* at once, on whichever thread frees it; it never waits for a worker */
+    /* These enqueue on a stream, from the GPU's thread, and end when that work has. */
+    NODE_KERNEL,
+    NODE_UPLOAD,
+    NODE_DOWNLOAD,
+    NODE_NCCL /* issued in program order */
+};
+
+/* Does the node's work. A function that returns false has only begun, and sees to it that
+ * node_finish is called; only inline nodes may. `stream` is NULL on the CPU. Nodes are still run
+ * after a failure, so that they can free what they hold. */
+typedef bool node_fn(struct node *node, gpu_stream stream);
+
+/* The first member of each kind of work's own struct. */
+struct node {
+    _Atomic(struct edge *) successors; /* freed when it ends */
+    atomic_int blockers;
+    uint8_t kind;
+    bool brief; /* known to be short, so the thread that launches may run it while it waits */
+    node_fn *run;
+    struct graph *graph;
+    struct node *next; /* in whichever queue it is in */
+    struct gpu_node *on_gpu;
+};
+
+enum { BRIEF_NS = 50000 };
+
+struct graph_setup {
+    int workers;
+    int window;              /* the weight of nodes that may be in flight; most weigh 1 */
+    bool spin;               /* idle threads have cores of their own */
+    struct network *network; /* or NULL */
+    struct gpu *gpu;         /* or NULL */
+    /* Called with each failure, on any thread. */
+    void (*on_failure)(void *context, const struct error *error);
+    void *context;
+};
+
+struct graph *graph_open(const struct graph_setup *setup, struct error *error);
+
+/* Waits for all nodes, and ends the threads. The network is closed between this and graph_free,
+ * since its thread may still be leaving the last node. */
+void graph_stop(struct graph *graph);
+void graph_free(struct graph *graph);
+
+/* Only the header is initialised. The memory lasts until the node has ended. */
+void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t size);
+#define NODE_NEW(graph, type, kind, run) ((type *)node_create(graph, kind, run, sizeof(type)))
+
+/* These concern the node that is being built. */
+node_id node_current(const struct graph *graph);
+void node_depend(struct graph *graph, node_id earlier);
+bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
+void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
+node_id node_submit(struct graph *graph);
+
+/* Any thread may call these. */
+void node_finish(struct node *node);
+void graph_fail(struct graph *graph, const struct error *error);
+bool graph_failed(const struct graph *graph);
+
+bool node_ended(const struct graph *graph, node_id id);
+node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */
+
+/* Calls `release` once all nodes so far have ended. */
+void graph_defer(struct graph *graph, void (*release)(void *), void *object);
+
+/* Each of these may block, and runs brief nodes meanwhile. They are called only between the
+ * program's calls, when every message that this rank owes for those is in the graph. */
+void graph_wait(struct graph *graph, node_id id);
+void graph_wait_all(struct graph *graph);
+void graph_pace(struct graph *graph); /* waits if the window is full */

@@ -1,0 +1,132 @@
+/* The table of every rank's hardware, agreed at start-up. Routes follow from it, so all ranks
+ * choose the same ones. */
+#include "runtime/runtime.h"
+
+struct census {
+    tsr_machine machine;
+    tsr_rank_info *ranks;
+    const tsr_rank_info **pointers;
+};
+
+struct entry {
+    int host, workers, gpu_arch;
+    unsigned char uuid[16], fabric[20];
+    bool has_nccl, shares_gpus, reports;
+    struct digest mapper;
+};
+
+static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
+    const struct job_info *job = job_describe(rt->job);
+    if (rt->settings.gpu == GPU_OFF) return;
+    struct error why;
+    rt->gpu = gpu_open(job->local_rank, &why);
+    if (!rt->gpu) {
+        if (rt->settings.gpu == GPU_ON)
+            error_format(error, TSR_ERROR_GPU, "TSR_GPU is on, but rank %d has no GPU: %s",
+                         rt->rank, why.text);
+        return;
+    }
+    const struct gpu_info *gpu = gpu_describe(rt->gpu);
+    mine->gpu_arch = gpu->arch;
+    memcpy(mine->uuid, gpu->uuid, sizeof mine->uuid);
+    memcpy(mine->fabric, gpu->fabric, sizeof mine->fabric);
+
+    mine->shares_gpus = rt->settings.nccl == NCCL_SHARED;
+    if (rt->rank_count == 1 || rt->settings.nccl == NCCL_OFF) return;
+    rt->nccl =
+        nccl_open(&(struct nccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, &why);
+    mine->has_nccl = rt->nccl != NULL;
+    if (!rt->nccl && mine->shares_gpus)
+        error_format(error, TSR_ERROR_GPU, "TSR_NCCL is shared, but rank %d has no NCCL: %s",
+                     rt->rank, why.text);
+}
+
+/* Numbers keys in the order in which they first come. */
+static int number_of(struct table *numbers, struct digest key) {
+    int *number = table_find(numbers, key);
+    if (number) return *number;
+    number = NEW(int);
+    *number = (int)numbers->count;
+    table_insert(numbers, key, number);
+    return *number;
+}
+
+static void free_number(void *context, void *number) {
+    (void)context;
+    free(number);
+}
+
+/* Without a fabric, the GPUs of one host count as a clique. */
+static struct digest clique_key(const struct entry *entry) {
+    static const unsigned char none[sizeof entry->fabric];
+    if (memcmp(entry->fabric, none, sizeof none) != 0)
+        return digest_bytes(DIGEST_EMPTY, entry->fabric, sizeof entry->fabric);
+    return digest_add(DIGEST_EMPTY, (uint64_t)entry->host);
+}
+
+static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
+    struct census *census = rt->census = NEW(struct census);
+    census->ranks = NEW_ARRAY(tsr_rank_info, (size_t)rt->rank_count);
+    census->pointers = NEW_ARRAY(const tsr_rank_info *, (size_t)rt->rank_count);
+    struct table cliques = {0};
+    struct table gpus = {0};
+    bool all_have_nccl = true;
+    bool all_may_share = true;
+    rt->least_arch = INT32_MAX;
+
+    for (int rank = 0; rank < rt->rank_count; rank++) {
+        const struct entry *entry = parts[rank].data;
+        int clique = number_of(&cliques, clique_key(entry));
+        census->ranks[rank] = (tsr_rank_info){entry->host, clique, entry->gpu_arch, entry->workers};
+        census->pointers[rank] = &census->ranks[rank];
+        number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
+        all_have_nccl &= entry->has_nccl;
+        all_may_share &= entry->shares_gpus;
+        rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
+    }
+    census->machine = (tsr_machine){rt->rank_count, job_describe(rt->job)->host_count,
+                                    (int)cliques.count, census->pointers};
+    rt->machine = &census->machine;
+    rt->reports = ((const struct entry *)parts[0].data)->reports;
+    if (all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count))
+        rt->exchange.nccl = rt->nccl;
+    table_clear(&cliques, free_number, NULL);
+    table_clear(&gpus, free_number, NULL);
+}
+
+static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,
+                          const struct entry *mine, struct error *error) {
+    for (int rank = 0; rank < rt->rank_count; rank++) {
+        if (parts[rank].size != sizeof *mine)
+            return error_set(error, TSR_ERROR_SYSTEM,
+                             "ranks %d and %d run different builds of Tessera", rt->rank, rank);
+        if (!digest_equal(((const struct entry *)parts[rank].data)->mapper, mine->mapper))
+            return error_set(error, TSR_ERROR_MAPPER, "TSR_MAPPER differs between ranks %d and %d",
+                             rt->rank, rank);
+    }
+    return TSR_OK;
+}
+
+tsr_status census_take(tsr_runtime *rt, struct error *error) {
+    struct entry mine;
+    memset(&mine, 0, sizeof mine);
+    mine.host = job_describe(rt->job)->host;
+    mine.workers = rt->workers;
+    mine.reports = rt->settings.stats != NULL;
+    mine.mapper = digest_string(DIGEST_EMPTY, rt->settings.mapper);
+    error->status = TSR_OK;
+    open_gpu(rt, &mine, error);
+    if (error->status) return error->status;
+
+    struct job_part *parts = job_all_gather(rt->job, &mine, sizeof mine, error);
+    if (parts && !compare(rt, parts, &mine, error)) tabulate(rt, parts);
+    free(parts);
+    return error->status;
+}
+
+void census_free(struct census *census) {
+    if (!census) return;
+    free(census->ranks);
+    free((void *)census->pointers);
+    free(census);
+}

@@ -1,0 +1,52 @@
+/* Carries out plans: turns their legs and collectives into nodes that send and receive.
+ * A plan travels either between hosts, over UCX, or between GPUs, over NCCL. */
+#pragma once
+
+#include "mapper/mapper.h"
+#include "runtime/memory/store.h"
+
+/* What goes to or comes from one peer, as one message: some of the round's spans. */
+struct parcel {
+    enum step_action action;
+    int peer;
+    size_t first, count;
+    size_t size;
+};
+
+struct exchange {
+    struct memory *memory;
+    struct network *network;
+    struct nccl *nccl; /* NULL unless every rank has it */
+    const struct mapper *mapper;
+    const tsr_machine *machine;
+    struct counters *counters;
+    int rank, rank_count;
+
+    struct table by_group;                    /* the communicators */
+    VEC(struct communicator *) communicators; /* in the order of their making */
+    struct communicator *world;
+
+    /* The round that is being gathered. */
+    VEC(struct parcel) parcels;
+    VEC(struct span) spans;
+    step_list steps;
+};
+
+struct transfer {
+    struct store *store;
+    tsr_op op;        /* folds what arrives; 0 for a read */
+    enum place place; /* the same on every rank */
+    /* For the mapper. */
+    const char *task_name, *axes;
+    uint64_t tag;
+};
+
+/* Every rank calls it, even with an empty plan. */
+void exchange_run(struct exchange *exchange, const struct transfer *transfer,
+                  const struct plan *plan);
+
+/* Blocks until every rank has called it. */
+void exchange_barrier(struct exchange *exchange);
+
+/* After the graph has stopped. */
+void exchange_destroy(struct exchange *exchange);

@@ -1,0 +1,25 @@
+/* What the files of exchange/ share. */
+#pragma once
+
+#include "runtime/exchange/exchange.h"
+
+/* ---- host.c ---- */
+
+void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel, tsr_op op);
+
+/* A message of the runtime's own. The data must last until the node has ended. */
+node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
+                        size_t size);
+
+/* ---- device.c ---- */
+
+/* Every rank calls it at the same point, before any of the next two. */
+void device_join_world(struct exchange *exchange);
+
+/* One node for all of the round's parcels. */
+void device_emit_round(struct exchange *exchange, tsr_op op);
+
+/* One call of NCCL's own collective. */
+void device_emit_collective(struct exchange *exchange, const struct transfer *transfer,
+                            const struct collective *collective);
+void device_close(struct exchange *exchange);

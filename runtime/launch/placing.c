@@ -1,0 +1,182 @@
+/* Where points run and as which variant: the defaults, and the queries to the mapper. */
+#include "runtime/launch/launch.h"
+
+/* A tsr_launch_info, and what it points to. */
+struct description {
+    tsr_launch_info launch;
+    tsr_access_info accesses[TSR_MAX_ACCESSES];
+    const tsr_access_info *pointers[TSR_MAX_ACCESSES];
+};
+
+/* The first tile has the largest core, and the halo may widen another on both sides. */
+static int64_t largest_piece(const struct use *use) {
+    if (!use->partition) return box_volume(&use->region->box);
+    const struct tiling *tiling = &use->partition->tiling;
+    struct box box = tiling_tile(tiling, 0);
+    EACH_DIM(d) {
+        if (tiling->count[d] > 2)
+            box.hi[d] = min64(box.hi[d] + tiling->halo[d], tiling->bounds.hi[d]);
+    }
+    return box_volume(&box);
+}
+
+static void describe(const struct request *request, const struct shape *shape,
+                     struct description *out) {
+    static const char *const no_names[1];
+    const tsr_mesh *mesh = shape ? shape->mesh : NULL;
+    tsr_launch_info *launch = &out->launch;
+    *launch = (tsr_launch_info){
+        .grid = shape ? shape->grid : (tsr_coords){0},
+        .axis_names = shape ? shape->names : no_names,
+        .access_count = request->use_count,
+        .accesses = out->pointers,
+        .mesh_ranks = mesh ? mesh->ranks : NULL,
+        .mesh_rank_count = mesh ? mesh->rank_count : request->rt->rank_count,
+    };
+    launch->mesh_shape = mesh ? mesh->whole->shape : launch->grid;
+    launch->mesh_axis_names = mesh ? mesh->whole->names : launch->axis_names;
+
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        out->accesses[u] = (tsr_access_info){
+            .region_name = use->field->name,
+            .privilege = use->privilege,
+            .dtype = use->field->dtype,
+            .bytes = largest_piece(use) * (int64_t)tsr_dtype_size(use->field->dtype),
+            .split_axes = shape ? shape->split_axes[u] : 0,
+        };
+        out->pointers[u] = &out->accesses[u];
+    }
+}
+
+static tsr_place_query place_query(const struct request *request, const tsr_launch_info *launch) {
+    return (tsr_place_query){
+        .machine = request->rt->machine,
+        .task_name = request->task->name,
+        .tag = request->desc.tag,
+        .launch = launch,
+        .point_count = grid_size(&launch->grid),
+        .rank_count = request->rt->rank_count,
+    };
+}
+
+static int ask_rank(const struct request *request, const tsr_place_query *query) {
+    struct error error;
+    int rank;
+    if (!mapper_place(request->rt->mapper, query, &rank, &error)) return rank;
+    client_refuse(request->rt, request->site, &error);
+    return -1;
+}
+
+int place_single(const struct request *request) {
+    if (request->desc.ranks.count) return *(const int *)request->desc.ranks.items;
+
+    /* With the piece that it writes, or else the first that it reads. */
+    int home = request->use_count ? request->uses[0].region->spread.rank : 0;
+    for (int u = request->use_count - 1; u >= 0; u--) {
+        tsr_privilege privilege = request->uses[u].privilege;
+        if (privilege == TSR_PRIVILEGE_WRITE || privilege == TSR_PRIVILEGE_READ_WRITE)
+            home = request->uses[u].region->spread.rank;
+    }
+    if (!mapper_places(request->rt->mapper)) return home;
+
+    struct description description;
+    describe(request, NULL, &description);
+    tsr_place_query query = place_query(request, &description.launch);
+    query.default_rank = home;
+    return ask_rank(request, &query);
+}
+
+static struct placement *place_by_pins(const struct request *request, const struct shape *shape) {
+    const tsr_list *ranks = &request->desc.ranks;
+    if (ranks->count == (size_t)grid_size(&shape->grid))
+        return placement_table(&shape->grid, memory_clone(ranks->items, ranks->count * sizeof(int)),
+                               request->rt->rank_count);
+    request_refuse(request, TSR_ERROR_ARGUMENT,
+                   "its .ranks has %zu items, but needs one for each point of its grid %s",
+                   ranks->count, coords_text(&shape->grid).text);
+    return NULL;
+}
+
+struct placement *place_points(const struct request *request, const struct shape *shape) {
+    tsr_runtime *rt = request->rt;
+    const struct embedding *in = &shape->embedding;
+    bool on_listed_ranks = shape->mesh && shape->mesh->ranks;
+    if (request->desc.ranks.count) return place_by_pins(request, shape);
+    if (!mapper_places(rt->mapper) && !on_listed_ranks)
+        return placement_default(&shape->grid, in, rt->rank_count);
+
+    struct description description;
+    describe(request, shape, &description);
+    tsr_place_query query = place_query(request, &description.launch);
+    int *rank_of = NEW_ARRAY(int, (size_t)query.point_count);
+    bool is_default = !on_listed_ranks;
+    for (int64_t p = 0; p < query.point_count; p++) {
+        int64_t index = in->base + grid_project(&shape->grid, in->stride, p);
+        query.point_index = p;
+        query.point = grid_point(&shape->grid, p);
+        query.mesh_point = grid_point(&description.launch.mesh_shape, index);
+        query.default_rank = shape->mesh ? mesh_rank(shape->mesh, index)
+                                         : default_slot(index, in->mesh_size, rt->rank_count);
+        rank_of[p] = mapper_places(rt->mapper) ? ask_rank(request, &query) : query.default_rank;
+        is_default &= rank_of[p] == query.default_rank;
+        if (rank_of[p] >= 0) continue;
+        free(rank_of);
+        return NULL;
+    }
+    if (!is_default) return placement_table(&shape->grid, rank_of, rt->rank_count);
+    free(rank_of);
+    return placement_default(&shape->grid, in, rt->rank_count);
+}
+
+static tsr_status ask_variants(const struct request *request, const struct shape *shape,
+                               const int *points, int count, uint8_t *variants,
+                               struct error *error) {
+    const tsr_task *task = request->task;
+    struct description description;
+    describe(request, shape, &description);
+    tsr_variant_query query = {
+        .machine = request->rt->machine,
+        .task_name = task->name,
+        .tag = request->desc.tag,
+        .launch = &description.launch,
+        .point_count = grid_size(&description.launch.grid),
+        .rank = request->rt->rank,
+        .variant_count = task->variant_count,
+        .variants = task->infos,
+        .default_variant = task->default_variant,
+    };
+    for (int p = 0; p < count; p++) {
+        int variant;
+        query.point_index = points[p];
+        query.point = grid_point(&description.launch.grid, points[p]);
+        if (mapper_choose_variant(request->rt->mapper, &query, &variant, error))
+            return error->status;
+        variants[p] = (uint8_t)variant;
+    }
+    return TSR_OK;
+}
+
+bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
+                     int count, uint8_t *variants) {
+    tsr_runtime *rt = request->rt;
+    const tsr_task *task = request->task;
+    struct error error;
+    if (!count) return true;
+    if (task->default_variant < 0) {
+        error_format(
+            &error, TSR_ERROR_GPU,
+            "task \"%s\" is placed on rank %d, which has no GPU that can run it, and it has "
+            "no CPU variant",
+            task->name, rt->rank);
+    } else if (!mapper_chooses_variants(rt->mapper)) {
+        for (int p = 0; p < count; p++)
+            variants[p] = (uint8_t)task->default_variant;
+        return true;
+    } else if (!ask_variants(request, shape, points, count, variants, &error)) {
+        return true;
+    }
+    if (request->site.file) error_prefix(&error, "%s:%d: ", request->site.file, request->site.line);
+    graph_fail(rt->graph, &error);
+    return false;
+}

@@ -1,0 +1,221 @@
+/* Plans of index launches, remembered by their structure. Making one may look at every point of the
+ * job; using one looks only at this rank's. */
+#include "runtime/launch/launch.h"
+
+#include <stdio.h>
+
+/* A batch's pieces share an instance, which is not worth copying much for. */
+enum { MOST_BATCH_BYTES = 1 << 20 };
+
+static void launch_plan_free(void *object) {
+    struct launch_plan *plan = object;
+    for (int u = 0; u < plan->use_count; u++)
+        spread_release(&plan->spreads[u]);
+    free(plan->spreads);
+    free(plan->points);
+    free(plan->variants);
+    free(plan->boxes);
+    free(plan->turns);
+    free(plan->lanes);
+    VEC_FREE(&plan->clusters);
+    VEC_FREE(&plan->batches);
+    VEC_FREE(&plan->batch_boxes);
+    free(plan);
+}
+
+void launch_plan_drop(void *graph, void *plan) {
+    graph_defer(graph, launch_plan_free, plan);
+}
+
+static struct spread spread_of_use(const struct request *request, const struct shape *shape,
+                                   struct placement *placement, int u) {
+    char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)] = "";
+    for (int a = 0, used = 0; shape->mesh && a < shape->grid.count; a++)
+        if (!(shape->split_axes[u] & 1U << a))
+            used += snprintf(axes + used, sizeof axes - (size_t)used, "%s%s", used ? "," : "",
+                             shape->names[a]);
+
+    const struct use *use = &request->uses[u];
+    struct tiling tiling =
+        use->partition ? use->partition->tiling : tiling_make(&use->region->box, NULL, 0, NULL);
+    return spread_of_deal(&tiling, placement, shape->stride[u], axes);
+}
+
+static size_t at(const struct launch_plan *plan, int point, int use) {
+    return (size_t)point * (size_t)plan->use_count + (size_t)use;
+}
+
+static enum place place_of(const struct request *request, const struct launch_plan *plan,
+                           int point) {
+    tsr_processor processor = request->task->infos[plan->variants[point]]->processor;
+    return processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+}
+
+static void list_pieces(const struct request *request, struct launch_plan *plan) {
+    plan->boxes = NEW_ARRAY(struct box, at(plan, plan->point_count, 0));
+    for (int p = 0; p < plan->point_count; p++) {
+        int64_t bytes = 0;
+        for (int u = 0; u < plan->use_count; u++) {
+            const struct spread *spread = &plan->spreads[u];
+            struct box *box = &plan->boxes[at(plan, p, u)];
+            *box = spread_tile(spread, spread_tile_of_point(spread, plan->points[p]));
+            bytes += box_volume(box) * (int64_t)tsr_dtype_size(request->uses[u].field->dtype);
+            bytes = min64(bytes, INT64_MAX / 2);
+        }
+        plan->point_bytes = max64(plan->point_bytes, bytes);
+        plan->any_on_gpu |= place_of(request, plan, p) == PLACE_GPU;
+    }
+}
+
+/* Each lane of a reduction costs its memory again, so there are only as many as keep the workers
+ * busy. One kernel fills a GPU, so there the points just take turns. */
+static void assign_lanes(const struct request *request, struct launch_plan *plan, int u) {
+    const struct spread *spread = &plan->spreads[u];
+    int workers = request->rt->workers;
+    plan->lanes[u] = 1;
+    if (!request->uses[u].op || plan->any_on_gpu) return;
+    if (!spread_disjoint(spread)) {
+        plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
+        for (int p = 0; p < plan->point_count; p++)
+            plan->turns[at(plan, p, u)] = p;
+        return;
+    }
+
+    index_list tiles = {0};
+    spread_tiles(spread, request->rt->rank, &tiles);
+    int *seen = NEW_ARRAY(int, tiles.count);
+    for (int p = 0; p < plan->point_count; p++) {
+        int tile = index_list_find(&tiles, spread_tile_of_point(spread, plan->points[p]));
+        if (tile < 0) continue;
+        plan->turns[at(plan, p, u)] = seen[tile]++;
+        int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
+        plan->lanes[u] = (int)max64(plan->lanes[u], min64(seen[tile], useful));
+    }
+    free(seen);
+    VEC_FREE(&tiles);
+}
+
+/* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. Points come
+ * in row-major order, so joining each to the last makes rows, and then joins the rows. */
+static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
+    if (spread_disjoint(&plan->spreads[u]) || request->uses[u].op) return;
+    size_t first = plan->clusters.count;
+    for (int p = 0; p < plan->point_count; p++) {
+        const struct box *box = &plan->boxes[at(plan, p, u)];
+        if (box_empty(box)) continue;
+        VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), *box});
+        for (; plan->clusters.count > first + 1; plan->clusters.count--) {
+            struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];
+            if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
+        }
+    }
+}
+
+static bool plan_local_points(const struct request *request, const struct shape *shape,
+                              const struct placement *placement, struct launch_plan *plan) {
+    struct point_range range = placement_points(placement, request->rt->rank);
+    plan->point_count = range.end - range.first;
+    plan->points = NEW_ARRAY(int, (size_t)plan->point_count);
+    plan->variants = NEW_ARRAY(uint8_t, (size_t)plan->point_count);
+    for (int p = 0; p < plan->point_count; p++)
+        plan->points[p] = placement_point(placement, range.first + p);
+    if (!choose_variants(request, shape, plan->points, plan->point_count, plan->variants))
+        return false;
+
+    list_pieces(request, plan);
+    plan->turns = NEW_ARRAY(int, at(plan, plan->point_count, 0));
+    plan->lanes = NEW_ARRAY(int, (size_t)plan->use_count);
+    for (int u = 0; u < plan->use_count; u++) {
+        assign_lanes(request, plan, u);
+        find_clusters(request, plan, u);
+    }
+    return true;
+}
+
+static struct launch_plan *launch_plan_make(const struct request *request, size_t *weight) {
+    struct shape shape;
+    if (shape_find(request, &shape)) return NULL;
+    struct placement *placement = place_points(request, &shape);
+    if (!placement) return NULL;
+
+    struct launch_plan *plan = NEW(struct launch_plan);
+    plan->grid = shape.grid;
+    plan->use_count = request->use_count;
+    plan->spreads = NEW_ARRAY(struct spread, (size_t)plan->use_count);
+    for (int u = 0; u < plan->use_count; u++)
+        plan->spreads[u] = spread_of_use(request, &shape, placement, u);
+    bool made = !conflicts_check(request, plan->spreads) &&
+                plan_local_points(request, &shape, placement, plan);
+
+    /* However large they are, the plans of a short loop fit. */
+    size_t size = 16 * (size_t)(plan->use_count + 1) + at(plan, plan->point_count, 0) +
+                  (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
+    *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launch_plans.limit / 32);
+    placement_release(placement);
+    if (made) return plan;
+    launch_plan_free(plan);
+    return NULL;
+}
+
+static struct digest launch_key(const struct request *request) {
+    const tsr_launch_desc *desc = &request->desc;
+    uint64_t given = (uint64_t)request->use_count << 3 | (uint64_t)(desc->axes != NULL) << 2 |
+                     (uint64_t)(desc->ranks.count > 0) << 1 | (desc->grid.count > 0);
+    struct digest key = digest_add(digest_add(request->task->key, desc->tag), given);
+    if (desc->axes) key = digest_string(key, desc->axes);
+    if (desc->ranks.count)
+        key = digest_bytes(key, desc->ranks.items, desc->ranks.count * sizeof(int));
+    if (desc->grid.count) key = grid_digest(key, &desc->grid);
+
+    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+        uint64_t first_of_field = 0;
+        while (request->uses[first_of_field].field != use->field)
+            first_of_field++;
+        key = digest_join(key, use->partition ? use->partition->key : use->region->key);
+        key = digest_add(key, first_of_field << 16 | use->privilege << 8 | use->op);
+    }
+    return key;
+}
+
+struct launch_plan *launch_plan_get(const struct request *request) {
+    struct cache *cache = &request->rt->launch_plans;
+    struct digest key = launch_key(request);
+    struct launch_plan *plan = cache_find(cache, key);
+    size_t weight;
+    if (!plan && (plan = launch_plan_make(request, &weight)))
+        cache_insert(cache, key, plan, weight);
+    return plan;
+}
+
+/* Adds a point to the last batch, if each of its pieces leaves the batch's a box. */
+static bool extend_batch(struct launch_plan *plan, int point) {
+    struct batch *batch = &plan->batches.at[plan->batches.count - 1];
+    if (batch->count == plan->batch_limit || plan->variants[point] != plan->variants[batch->first])
+        return false;
+    size_t first = plan->batch_boxes.count - (size_t)plan->use_count;
+    struct box grown[TSR_MAX_ACCESSES];
+    int64_t growth = 0;
+    for (int u = 0; u < plan->use_count; u++) {
+        grown[u] = plan->batch_boxes.at[first + (size_t)u];
+        if (!box_absorb(&grown[u], &plan->boxes[at(plan, point, u)])) return false;
+        growth = max64(growth,
+                       box_volume(&grown[u]) - box_volume(&plan->boxes[at(plan, batch->first, u)]));
+    }
+    if (growth > MOST_BATCH_BYTES / 8) return false;
+    for (int u = 0; u < plan->use_count; u++)
+        plan->batch_boxes.at[first + (size_t)u] = grown[u];
+    batch->count++;
+    return true;
+}
+
+void launch_plan_batch(struct launch_plan *plan, int limit) {
+    if (plan->batch_limit == limit) return;
+    plan->batch_limit = limit;
+    plan->batches.count = plan->batch_boxes.count = 0;
+    for (int p = 0; p < plan->point_count; p++) {
+        if (p && extend_batch(plan, p)) continue;
+        VEC_PUSH(&plan->batches, (struct batch){p, 1});
+        for (int u = 0; u < plan->use_count; u++)
+            VEC_PUSH(&plan->batch_boxes, plan->boxes[at(plan, p, u)]);
+    }
+}

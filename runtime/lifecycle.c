@@ -1,0 +1,130 @@
+/* Starting the runtime, waiting for it, and ending it. */
+#include "runtime/launch/launch.h"
+
+#include <stdio.h>
+
+/* Each cache holds up to twice this many boxes and points. */
+enum { PLAN_CACHE_WEIGHT = 1 << 16 };
+
+static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
+    const struct job_info *job = job_describe(rt->job);
+    struct graph_setup setup = {
+        .workers = rt->workers,
+        .window = rt->settings.window,
+        .spin = !job->oversubscribed && rt->workers <= job->cores,
+        .network = rt->network,
+        .gpu = rt->gpu,
+        .on_failure = runtime_fail,
+        .context = rt,
+    };
+    rt->graph = graph_open(&setup, error);
+    return rt->graph ? TSR_OK : error->status;
+}
+
+static void connect_parts(tsr_runtime *rt) {
+    rt->memory = (struct memory){.graph = rt->graph, .gpu = rt->gpu, .rank = rt->rank};
+    rt->exchange.memory = &rt->memory;
+    rt->exchange.network = rt->network;
+    rt->exchange.mapper = rt->mapper;
+    rt->exchange.machine = rt->machine;
+    rt->exchange.counters = &rt->counters;
+    rt->exchange.rank = rt->rank;
+    rt->exchange.rank_count = rt->rank_count;
+    rt->transfer_plans = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = transfer_plan_drop};
+    rt->launch_plans =
+        (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = launch_plan_drop, .context = rt->graph};
+}
+
+static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error *error) {
+    if (!(rt->job = job_join(error))) return error->status;
+    const struct job_info *job = job_describe(rt->job);
+    rt->rank = job->rank;
+    rt->rank_count = job->rank_count;
+    if (settings_read(&rt->settings, error)) return error->status;
+    rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
+    if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
+        return error->status;
+
+    if (census_take(rt, error)) return error->status;
+    if (!(rt->mapper = mapper_open(rt->settings.mapper, mapper, rt->machine, error)))
+        return error->status;
+    if (rt->rank_count > 1 && !(rt->network = network_open(rt->job, error))) return error->status;
+    if (start_graph(rt, error)) return error->status;
+    connect_parts(rt);
+    return TSR_OK;
+}
+
+/* Unwinds as much as has been started. */
+static void stop(tsr_runtime *rt) {
+    if (rt->graph) {
+        objects_destroy(rt);
+        cache_clear(&rt->launch_plans);
+        cache_clear(&rt->transfer_plans);
+        graph_stop(rt->graph);
+        exchange_destroy(&rt->exchange);
+        memory_destroy(&rt->memory);
+    }
+    if (rt->network) network_close(rt->network);
+    if (rt->graph) graph_free(rt->graph);
+    if (rt->mapper) mapper_close(rt->mapper);
+    if (rt->nccl) nccl_close(rt->nccl);
+    if (rt->gpu) gpu_close(rt->gpu);
+    census_free(rt->census);
+    if (rt->job) job_leave(rt->job);
+    pthread_mutex_destroy(&rt->failure_lock);
+    free(rt);
+}
+
+tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
+    tsr_runtime *rt = NEW(tsr_runtime);
+    pthread_mutex_init(&rt->failure_lock, NULL);
+    tsr_init_desc desc = {0};
+    if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
+        struct error error;
+        rt->on_error = desc.on_error;
+        rt->user = desc.user;
+        if (start(rt, desc.mapper, &error) == TSR_OK) return rt;
+        runtime_fail(rt, &error);
+    }
+    stop(rt);
+    return NULL;
+}
+
+static void wait_for_job(tsr_runtime *rt) {
+    graph_wait_all(rt->graph);
+    exchange_barrier(&rt->exchange);
+}
+
+tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
+    tsr_status status = call_begin(rt, site);
+    if (status) return status;
+    wait_for_job(rt);
+    return tsr_error(rt);
+}
+
+tsr_status tsr_finalize(tsr_runtime *rt) {
+    if (!rt || current_call) return call_refused(rt, (tsr_site){0});
+    wait_for_job(rt);
+
+    struct error error;
+    if (rt->reports && stats_write(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
+    tsr_status status = tsr_error(rt);
+    stop(rt);
+    return status;
+}
+
+int tsr_rank(const tsr_runtime *rt) {
+    return rt ? rt->rank : 0;
+}
+
+int tsr_rank_count(const tsr_runtime *rt) {
+    return rt ? rt->rank_count : 1;
+}
+
+int tsr_worker_count(const tsr_runtime *rt) {
+    return rt ? rt->workers : 1;
+}
+
+bool tsr_has_gpu(const tsr_runtime *rt) {
+    return rt && rt->gpu;
+}

@@ -1,0 +1,163 @@
+/* Coherence of a field. Plans are remembered by the state that they start from, so a loop's second
+ * trip only looks them up. */
+#include "runtime/runtime.h"
+
+enum { MOST_PENDING = 32 };
+
+struct field *field_create(tsr_runtime *rt, const char *name, tsr_dtype dtype, int dims,
+                           const struct box *bounds) {
+    struct field *field = NEW(struct field);
+    *field = (struct field){rt, memory_string(name), dtype, dims, *bounds, .store = NULL};
+    field->store =
+        store_create(&rt->memory, field->name, dtype, dims, bounds, (struct element){{0}});
+    holders_init(&field->holders, dims, bounds);
+    return field;
+}
+
+static void reduction_destroy(struct reduction *reduction) {
+    VEC_EACH(lane, &reduction->lanes)
+        store_destroy(*lane);
+    VEC_FREE(&reduction->lanes);
+    spread_release(&reduction->spread);
+    free(reduction);
+}
+
+void field_destroy(struct field *field) {
+    VEC_EACH(reduction, &field->pending)
+        reduction_destroy(*reduction);
+    VEC_FREE(&field->pending);
+    store_destroy(field->store);
+    holders_destroy(&field->holders);
+    free(field->name);
+    free(field);
+}
+
+void transfer_plan_drop(void *context, void *plan) {
+    (void)context;
+    plan_destroy(plan);
+    free(plan);
+}
+
+static struct transfer transfer_for(const struct field *field, const struct spread *spread,
+                                    const struct purpose *purpose, bool on_gpu) {
+    return (struct transfer){
+        .store = field->store,
+        .place = on_gpu && field->rt->exchange.nccl ? PLACE_GPU : PLACE_HOST,
+        .task_name = purpose->task_name,
+        .axes = spread->deal ? spread->deal->repeat_axes : "",
+        .tag = purpose->tag,
+    };
+}
+
+void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
+                 bool keep) {
+    tsr_runtime *rt = field->rt;
+    if (rt->rank_count == 1 || holders_have(&field->holders, spread)) return;
+
+    struct digest key = digest_join(holders_key(&field->holders), spread->key);
+    struct plan *plan;
+    struct plan once;
+    /* Single tasks change the map itself, so that state will not come back. */
+    if (field->holders.map.root && !spread->deal) {
+        plan_read(plan = &once, &field->holders, spread, rt->rank);
+    } else if (!(plan = cache_find(&rt->transfer_plans, key))) {
+        plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
+        cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    }
+
+    struct transfer transfer =
+        transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
+    exchange_run(&rt->exchange, &transfer, plan);
+    if (keep) holders_copy(&field->holders, spread);
+    if (plan == &once) plan_destroy(plan);
+}
+
+void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {
+    if (field->rt->rank_count == 1) return;
+    holders_write(&field->holders, spread);
+    field->on_gpu = on_gpu;
+}
+
+struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
+    while (reduction->lanes.count <= lane)
+        VEC_PUSH(&reduction->lanes,
+                 store_create(&field->rt->memory, field->name, field->dtype, field->dims,
+                              &reduction->spread.bounds, op_identity(reduction->op, field->dtype)));
+    return reduction->lanes.at[lane];
+}
+
+static const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
+                                             const struct spread *wanted) {
+    struct digest key = digest_add(pending->key, wanted != NULL);
+    if (wanted) key = digest_join(key, wanted->key);
+    struct plan *plan = cache_find(&rt->transfer_plans, key);
+    if (plan) return plan;
+    plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
+    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    return plan;
+}
+
+/* The totals are made in lane 0 of the target's ranks, and each then folds them into the old
+ * values. Ranks that share a tile fold the same bits into the same bits. */
+static void add_up_across_ranks(struct field *field, struct reduction *reduction,
+                                const struct spread *wanted, const struct purpose *purpose) {
+    struct store *sum = reduction_lane(field, reduction, 0);
+    for (size_t lane = 1; lane < reduction->lanes.count; lane++)
+        store_fold(sum, reduction->lanes.at[lane], &reduction->spread.bounds, reduction->op);
+
+    /* The plan outlives the one insertion that the fetch may make. */
+    const struct plan *plan = plan_for_reduction(field->rt, &reduction->spread, wanted);
+    struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu};
+    field_fetch(field, &plan->target, &base, false);
+
+    struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
+    transfer.store = sum;
+    transfer.op = reduction->op;
+    exchange_run(&field->rt->exchange, &transfer, plan);
+    VEC_EACH(box, &plan->landings)
+        store_fold(field->store, sum, box, reduction->op);
+    field_note_write(field, &plan->target, reduction->on_gpu);
+}
+
+static void add_up(struct field *field, struct reduction *reduction, const struct spread *wanted,
+                   const struct purpose *purpose) {
+    if (field->rt->rank_count > 1) {
+        add_up_across_ranks(field, reduction, wanted, purpose);
+        return;
+    }
+    VEC_EACH(lane, &reduction->lanes)
+        store_fold(field->store, *lane, &reduction->spread.bounds, reduction->op);
+}
+
+void field_clear_way(struct field *field, const struct spread *spread, tsr_privilege privilege,
+                     tsr_op op, const struct purpose *purpose) {
+    bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
+    size_t count = field->pending.count;
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct reduction *reduction = field->pending.at[i];
+        const struct box *bounds = &reduction->spread.bounds;
+        bool in_the_way = box_overlaps(bounds, &spread->bounds) && reduction->op != op;
+        if (!in_the_way && count - i <= MOST_PENDING) {
+            field->pending.at[kept++] = reduction;
+            continue;
+        }
+        if (privilege != TSR_PRIVILEGE_WRITE || !box_contains(&spread->bounds, bounds))
+            add_up(field, reduction, in_the_way && reads ? spread : NULL, purpose);
+        reduction_destroy(reduction);
+    }
+    field->pending.count = kept;
+}
+
+struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
+                                  bool on_gpu) {
+    VEC_EACH(known, &field->pending) {
+        if ((*known)->op != op || !digest_equal((*known)->spread.key, spread->key)) continue;
+        (*known)->on_gpu &= on_gpu;
+        return *known;
+    }
+    struct reduction *reduction = NEW(struct reduction);
+    *reduction = (struct reduction){.spread = spread_retain(spread), .op = op, .on_gpu = on_gpu};
+    VEC_PUSH(&field->pending, reduction);
+    return reduction;
+}

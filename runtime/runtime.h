@@ -1,0 +1,85 @@
+/* The runtime's state, and what every public call does first and on an error. */
+#pragma once
+
+#include "runtime/exchange/exchange.h"
+#include "runtime/objects/objects.h"
+#include "runtime/storage/client.h"
+
+struct tsr_runtime {
+    int rank, rank_count;
+    struct settings settings;
+
+    /* A refusal belongs to the program's thread. A failure may come from any, and outranks it. */
+    struct error refusal;
+    pthread_mutex_t failure_lock;
+    struct error failure; /* never changes once `failed` is set */
+    atomic_bool failed;
+    void (*on_error)(void *user, tsr_status status, const char *message);
+    void *user;
+
+    struct job *job;
+    struct network *network; /* NULL with one rank */
+    struct gpu *gpu;
+    struct nccl *nccl;
+    struct graph *graph;
+    struct mapper *mapper;
+    struct census *census;
+    const tsr_machine *machine;
+    int workers;
+    int least_arch; /* of all ranks' GPUs; 0 if some rank has none */
+    bool reports;   /* whether TSR_STATS is set on rank 0 */
+
+    struct memory memory;
+    struct exchange exchange;
+    struct cache transfer_plans, launch_plans;
+    struct objects objects;
+    struct counters counters;
+    node_id last_effect;
+    unsigned task_nodes;
+};
+
+/* Set on a thread while it is inside a task's function. */
+extern _Thread_local tsr_call *current_call __attribute__((tls_model("initial-exec")));
+
+tsr_status call_refused(tsr_runtime *rt, tsr_site site);
+
+/* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. */
+static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
+    if (rt && !current_call && !rt->refusal.status &&
+        !atomic_load_explicit(&rt->failed, memory_order_relaxed))
+        return TSR_OK;
+    return call_refused(rt, site);
+}
+
+/* Likewise for a call with a descriptor; see client_begin. */
+#define CALL_BEGIN(rt, given, desc)                                                                \
+    client_begin(rt, (const tsr_header *)(given), desc, sizeof *(desc))
+
+/* Ends a call that may have made nodes, and returns its status. */
+tsr_status call_end(tsr_runtime *rt);
+
+tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+#define REFUSE(rt, site, ...)                                                                      \
+    (refuse(rt, site, TSR_ERROR_ARGUMENT, __VA_ARGS__), TSR_ERROR_ARGUMENT)
+
+/* Records and reports the first failure. With other ranks, it ends the job and does not return. */
+void runtime_fail(void *runtime, const struct error *error);
+
+/* Checks a list's form, and copies item i, of whatever version, over `item`. */
+tsr_status list_check(tsr_runtime *rt, tsr_site site, const tsr_list *list, const char *what,
+                      size_t least_item, size_t most);
+void list_item(const tsr_list *list, size_t i, void *item, size_t size);
+
+/* Checks a TSR_RANKS list. */
+tsr_status ranks_check(tsr_runtime *rt, tsr_site site, const tsr_list *ranks);
+
+/* ---- census.c: the table of all ranks' hardware ---- */
+
+tsr_status census_take(tsr_runtime *rt, struct error *error);
+void census_free(struct census *census);
+
+/* ---- stats.c ---- */
+
+tsr_status stats_check(const char *path, struct error *error);
+tsr_status stats_write(tsr_runtime *rt, struct error *error); /* every rank calls it */

@@ -1,1 +1,2 @@
-library_sources += files('layout.c', 'npy.c', 'piece.c')
+library_sources += files('draft.c', 'file_call.c', 'layout.c', 'load.c', 'npy.c', 'piece.c',
+  'save.c')

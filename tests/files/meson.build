@@ -1,10 +1,22 @@
+no_gpu = ['TSR_GPU=off']
+
 test('check-includes', find_program('check-includes.sh'),
   args: files('../../scripts/check-includes'), suite: 'files', timeout: 30)
 
-file_fixtures = static_library('file-fixtures', 'fixtures.c', dependencies: test_support_dep)
+# It has its own copy of base's allocator, for the tests that link only the shared library.
+file_fixtures = declare_dependency(dependencies: test_support_dep,
+  link_with: static_library('file-fixtures', 'fixtures.c', '../../base/memory.c',
+    dependencies: test_support_dep))
 
 foreach name : ['npy', 'piece']
-  test(name, executable('test_' + name, 'test_@0@.c'.format(name),
-      link_with: file_fixtures, dependencies: [internals_dep, test_support_dep]),
+  test(name,
+    executable('test_' + name, 'test_@0@.c'.format(name),
+      dependencies: [internals_dep, file_fixtures]),
     suite: 'files', timeout: 60)
 endforeach
+
+test_calls = executable('test_calls', 'test_calls.c', dependencies: [tessera_dep, file_fixtures])
+mishap = executable('mishap', 'mishap.c', dependencies: tessera_dep)
+test('file-calls', executable('test_jobs', 'test_jobs.c', dependencies: file_fixtures),
+  args: [test_calls.full_path(), mishap.full_path()], depends: [test_calls, mishap, tsr_launch],
+  env: no_gpu, suite: 'files', timeout: 120)

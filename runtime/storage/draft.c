@@ -1,0 +1,157 @@
+/* Replacing a file in one step. The destination is touched only by the final rename.
+ *
+ * A job of one rank may have no launcher to clean up after a kill. Its draft therefore has no name
+ * until it is whole, where the file system allows that. */
+#include "runtime/storage/draft.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40 }; /* as in Linux */
+
+/* Sets `out` to the absolute path of `name`, taken from the directory that `path` is in. */
+static tsr_status path_beside(char out[PATH_MAX], const char *path, const char *name,
+                              struct error *error) {
+    char copy[PATH_MAX], directory[PATH_MAX] = "";
+    snprintf(copy, sizeof copy, "%s", path);
+    const char *parent = dirname(copy);
+    if (name[0] != '/' && !realpath(parent, directory))
+        return file_error(error, "directory %s: %s", parent, strerror(errno));
+    if (snprintf(out, PATH_MAX, "%s/%s", directory, name + (name[0] == '/')) >= PATH_MAX)
+        return file_error(error, "%s", strerror(ENAMETOOLONG));
+    return TSR_OK;
+}
+
+/* A link stays, and the file that it leads to is replaced, or made if there is none. */
+static tsr_status follow_links(char path[PATH_MAX], struct error *error) {
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char next[PATH_MAX];
+        ssize_t length = readlink(path, next, sizeof next - 1);
+        if (length < 0) return TSR_OK;
+        next[length] = '\0';
+        if (path_beside(path, path, next, error) != TSR_OK) return error->status;
+    }
+    return file_error(error, "%s", strerror(ELOOP));
+}
+
+static tsr_status find_destination(struct draft *draft, const char *path, struct error *error) {
+    draft->replaces = stat(path, &draft->old) == 0;
+    if (!draft->replaces && errno != ENOENT) return file_errno(error);
+    if (path[strlen(path) - 1] == '/' || (draft->replaces && S_ISDIR(draft->old.st_mode)))
+        return file_error(error, "it is a directory");
+    if (draft->replaces && !S_ISREG(draft->old.st_mode))
+        return file_error(error, "it is not a regular file");
+    /* A rename would pass over the file's own protection. */
+    if (draft->replaces && access(path, W_OK) != 0) return file_errno(error);
+
+    snprintf(draft->destination, sizeof draft->destination, "%s", path);
+    return follow_links(draft->destination, error);
+}
+
+static tsr_status choose_name(struct draft *draft, struct error *error) {
+    uint64_t random;
+    char name[32];
+    if (getrandom(&random, sizeof random, 0) != sizeof random) return file_errno(error);
+    snprintf(name, sizeof name, ".tsr-%016" PRIx64 ".tmp", random);
+    return path_beside(draft->name, draft->destination, name, error);
+}
+
+static bool open_unnamed(struct draft *draft, mode_t mode) {
+    char copy[PATH_MAX];
+    memcpy(copy, draft->name, sizeof copy);
+    draft->fd = open(dirname(copy), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    if (draft->fd < 0) return false;
+    snprintf(draft->address.path, sizeof draft->address.path, "/proc/self/fd/%d", draft->fd);
+    if (access(draft->address.path, W_OK) == 0) return true;
+    close(draft->fd);
+    return false;
+}
+
+static tsr_status open_draft(struct draft *draft, struct error *error) {
+    mode_t mode = draft->replaces ? 0600 : 0666; /* the old file may be private */
+    if (job_describe(draft->job)->rank_count == 1 && open_unnamed(draft, mode)) return TSR_OK;
+
+    draft->fd = open(draft->name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    if (draft->fd < 0)
+        return file_error(error, "cannot make a file in its directory: %s", strerror(errno));
+    draft->named = true;
+    memcpy(draft->address.path, draft->name, sizeof draft->name);
+    return TSR_OK;
+}
+
+static tsr_status cannot_reserve(int64_t size, const char *why, struct error *error) {
+    return file_error(error, "it needs %" PRId64 " bytes: %s", size, why);
+}
+
+static tsr_status reserve(struct draft *draft, int64_t size, struct error *error) {
+    /* Passing this limit would raise a fatal signal. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)size > limit.rlim_cur)
+        return cannot_reserve(size, "more than `ulimit -f` allows", error);
+    /* A hopeless fallocate would first fill the disk, for everyone. */
+    struct statvfs disk;
+    if (fstatvfs(draft->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_frsize > 0 &&
+        (uint64_t)size / disk.f_frsize > disk.f_bfree)
+        return cannot_reserve(size, strerror(ENOSPC), error);
+
+    int result;
+    do {
+        result = fallocate(draft->fd, 0, 0, size);
+    } while (result != 0 && errno == EINTR);
+    draft->address.reserved = result == 0;
+    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
+        result = ftruncate(draft->fd, size);
+    if (result != 0) return cannot_reserve(size, strerror(errno), error);
+    return TSR_OK;
+}
+
+tsr_status draft_create(struct draft *draft, struct job *job, const char *path, int64_t size,
+                        struct error *error) {
+    *draft = (struct draft){.job = job, .fd = -1};
+    if (find_destination(draft, path, error) != TSR_OK || choose_name(draft, error) != TSR_OK)
+        return error->status;
+
+    job_guard_file(job, draft->name);
+    if (open_draft(draft, error) == TSR_OK && reserve(draft, size, error) == TSR_OK) return TSR_OK;
+    draft_discard(draft);
+    return error->status;
+}
+
+/* As far as this user and this file system allow. Failing that, the draft stays private. */
+static void inherit_permissions(const struct draft *draft) {
+    mode_t mode = draft->old.st_mode & 0777;
+    if (fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) != 0 &&
+        fchown(draft->fd, (uid_t)-1, draft->old.st_gid) != 0)
+        mode = (mode & 0707) | (mode & 0007) << 3; /* our group gets what any other had */
+    fchmod(draft->fd, mode);
+}
+
+static tsr_status put_in_place(struct draft *draft, struct error *error) {
+    if (draft->replaces) inherit_permissions(draft);
+    /* Otherwise a crash of the host could leave the new name on data that never reached the disk.
+     */
+    if (fsync(draft->fd) != 0) return file_errno(error);
+    if (!draft->named &&
+        linkat(AT_FDCWD, draft->address.path, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) != 0)
+        return file_errno(error);
+    draft->named = rename(draft->name, draft->destination) != 0;
+    return draft->named ? file_errno(error) : TSR_OK;
+}
+
+tsr_status draft_commit(struct draft *draft, struct error *error) {
+    tsr_status status = put_in_place(draft, error);
+    draft_discard(draft);
+    return status;
+}
+
+void draft_discard(struct draft *draft) {
+    if (draft->fd >= 0) close(draft->fd);
+    if (draft->named) unlink(draft->name);
+    job_guard_file(draft->job, NULL);
+}

@@ -11,11 +11,11 @@
  *   C, M x N   REDUCE with TSR_SUM, or READ_WRITE, for C += AB; WRITE for C = AB
  *
  * A and B have one type: f16, bf16 or f32 with an f32 C, or f64 with an f64 C. Sums are made in
- * C's type, and f32 is never rounded to TF32. A point's pieces must have matching extents, or the
- * task fails; they may be empty.
+ * C's type, and f32 is never rounded to TF32. A point's pieces may be empty. Their global bounds
+ * must agree, so that A's columns are B's rows and so on, or the task fails.
  *
  * Its variants are "openblas", which uses one thread, and "cublaslt". Each loads its library when
- * it first runs. The same runtime gives the same handle. */
+ * it first runs, and fails if it cannot. The same runtime gives the same handle. */
 TSR_API tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
 #define tsr_gemm_task(rt) tsr_gemm_task(rt, TSR_SITE)
 

@@ -1,1 +1,1 @@
-library_sources += files('blas.c')
+library_sources += files('blas.c', 'gemm.c', 'lt.c')

@@ -21,8 +21,5 @@ struct product {
 size_t blas_scratch_size(const struct product *product);
 tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error);
 
-/* Loads cuBLASLt, once, or says why it cannot be. */
-tsr_status lt_load(struct error *error);
-
 /* On the call's stream. */
 tsr_status lt_multiply(const struct product *product, tsr_call *call, struct error *error);

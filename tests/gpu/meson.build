@@ -13,7 +13,7 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'blas', 'device', 'fabric', 'nccl', 'nccl_settings', 'ptx']
+foreach name : ['abi', 'blas', 'device', 'fabric', 'gemm', 'nccl', 'nccl_settings', 'ptx']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -36,4 +36,13 @@ test('nccl-settings', gpu_tests['nccl_settings'], suite: 'gpu', timeout: 30)
 foreach ranks : ['2', '3']
   test('nccl-' + ranks, tsr_launch, args: ['-n', ranks, gpu_tests['nccl']], suite: 'gpu',
     timeout: 180, is_parallel: false)
+endforeach
+
+foreach variant, how : {
+  'openblas': {'suite': 'kernels', 'env': ['TSR_GPU=off']},
+  'cublaslt': {'suite': 'gpu', 'env': ['TSR_NCCL=shared']},
+}
+  test('gemm-' + variant, gpu_tests['gemm'], args: variant, kwargs: how, timeout: 120)
+  test('gemm-' + variant + '-3', tsr_launch, args: ['-n', '3', gpu_tests['gemm'], variant],
+    kwargs: how, timeout: 120)
 endforeach

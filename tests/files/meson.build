@@ -20,3 +20,19 @@ mishap = executable('mishap', 'mishap.c', dependencies: tessera_dep)
 test('file-calls', executable('test_jobs', 'test_jobs.c', dependencies: file_fixtures),
   args: [test_calls.full_path(), mishap.full_path()], depends: [test_calls, mishap, tsr_launch],
   env: no_gpu, suite: 'files', timeout: 120)
+
+test('made-up-data',
+  executable('test_made_up', 'test_made_up.c', tp_gemm_data,
+    dependencies: [tessera_dep, test_support_dep, libm]),
+  env: no_gpu, suite: 'files', timeout: 60)
+
+# Meson needs a Python too. The system's comes first, since scripts/setup installs NumPy for it.
+python = find_program('/usr/bin/python3', 'python3')
+foreach group : ['Products', 'Errors', 'Rack', 'Gpu']
+  test('tp-gemm-' + group.to_lower(), python,
+    args: [files('test_tp_gemm.py'), tsr_launch, tp_gemm, group],
+    depends: nvl72,
+    suite: group == 'Gpu' ? 'gpu' : 'files',
+    is_parallel: group != 'Rack',
+    timeout: 300)
+endforeach

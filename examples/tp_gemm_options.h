@@ -1,0 +1,17 @@
+/* What tp_gemm is asked to do, from its command line and its input files' headers. */
+#pragma once
+
+#include <tsr_runtime.h>
+
+struct options {
+    const char *a, *b; /* both NULL for made-up data */
+    const char *out;   /* may be NULL for made-up data */
+    tsr_axis axes[2];  /* dp and tp, in either order */
+    int64_t m, k, n;   /* A is m x k, and B is k x n */
+    tsr_dtype dtype;   /* of both */
+};
+
+enum verdict { OPTIONS_READY, OPTIONS_HELPED, OPTIONS_REFUSED };
+
+/* Every rank calls it and reaches the same verdict. One of them prints the help or the reason. */
+enum verdict options_read(struct options *options, tsr_runtime *rt, int argc, char **argv);

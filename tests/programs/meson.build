@@ -1,0 +1,13 @@
+jansson = dependency('jansson', required: get_option('tests'), disabler: true)
+job_dep = declare_dependency(
+  link_with: static_library('test-job', 'job.c', dependencies: [test_support_dep, jansson]),
+  dependencies: [test_support_dep, jansson])
+
+foreach name : ['refusals', 'failures', 'progress', 'stats']
+  test('api-' + name,
+    executable('test-' + name, 'api/test_@0@.c'.format(name), dependencies: [tessera_dep, job_dep]),
+    depends: tsr_launch,
+    timeout: 120)
+endforeach
+
+subdir('random')

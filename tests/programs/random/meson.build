@@ -1,0 +1,49 @@
+random_model = static_library('random-model',
+  'generate.c', 'generate_handles.c', 'generate_launches.c', 'geometry.c', 'model.c', 'print.c',
+  include_directories: public_include)
+
+test('random-coverage',
+  executable('test-coverage', 'test_coverage.c',
+    link_with: random_model,
+    dependencies: [tessera_dep, test_support_dep]),
+  timeout: 60)
+
+random_sources = ['main.c', 'runner.c', 'scatter.c', 'tasks.c']
+random_cuda = []
+nvcc = find_program('nvcc', required: false)
+if nvcc.found()
+  cuda_home = import('fs').parent(import('fs').parent(nvcc.full_path()))
+  cudart = cc.find_library('cudart_static', dirs: cuda_home / 'lib64', required: false)
+  if cudart.found()
+    # Code for Hopper, and PTX for any other GPU. The host's part must link without libstdc++.
+    random_sources += custom_target('random-body',
+      input: 'body.cu',
+      output: 'body.o',
+      depfile: 'body.d',
+      command: [nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@',
+        '-I', meson.project_source_root() / 'include',
+        '-gencode', 'arch=compute_75,code=[sm_90,compute_75]',
+        '-Xcompiler', '-fPIC,-fno-exceptions,-fno-threadsafe-statics'])
+    random_cuda = declare_dependency(compile_args: '-DWITH_CUDA',
+      dependencies: [cudart, threads, libdl, cc.find_library('rt')])
+  endif
+endif
+
+random_programs = executable('random-programs', random_sources,
+  link_with: random_model,
+  dependencies: [tessera_dep, random_cuda])
+
+test_random = executable('test-random', 'test_random.c',
+  c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
+  dependencies: job_dep)
+test('random-programs', test_random,
+  args: [random_programs, 'cpu'],
+  depends: tsr_launch,
+  priority: 1,
+  timeout: 300)
+test('random-programs-gpu', test_random,
+  args: [random_programs, 'gpu'],
+  depends: tsr_launch,
+  suite: 'gpu',
+  is_parallel: false,
+  timeout: 400)

@@ -1,0 +1,55 @@
+/* A mapper with no sense: its answers look random, yet are pure functions of the query. */
+#include "runner.h"
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    for (; *text; text++)
+        hash = mix(hash, (uint64_t)*text);
+    return hash;
+}
+
+static uint64_t hash_launch(const char *task_name, uint64_t tag, const tsr_launch_info *launch) {
+    uint64_t hash = hash_text(tag, task_name);
+    for (int a = 0; a < launch->access_count; a++)
+        hash = mix(hash, (uint64_t)launch->accesses[a]->bytes + launch->accesses[a]->privilege);
+    return hash;
+}
+
+/* Launches on a mesh often agree on their placement, or few transfers would be collectives. */
+static int place(void *state, const tsr_place_query *query) {
+    (void)state;
+    const tsr_launch_info *launch = query->launch;
+    uint64_t hash = hash_launch(query->task_name, query->tag, launch);
+    if (launch->mesh_shape.count && launch->mesh_axis_names[0][0] && !query->tag) hash = 1;
+    for (int a = 0; a < query->mesh_point.count; a++)
+        hash = mix(hash, (uint64_t)query->mesh_point.at[a] + 1);
+    return (int)(hash % (uint64_t)query->rank_count);
+}
+
+static int choose_variant(void *state, const tsr_variant_query *query) {
+    (void)state;
+    int usable[TSR_MAX_VARIANTS];
+    uint64_t count = 0;
+    for (int v = 0; v < query->variant_count; v++)
+        if (query->variants[v]->usable) usable[count++] = v;
+    uint64_t hash = hash_launch(query->task_name, query->tag, query->launch);
+    return count ? usable[mix(hash, (uint64_t)query->point_index) % count] : -1;
+}
+
+/* Each group that NCCL serves needs a communicator, which is slow to make, so few get the chance.
+ */
+static bool may_use_nccl(const tsr_collective_query *query) {
+    int rank_count = query->machine->rank_count;
+    bool leading = query->group[query->group_size - 1] == query->group_size - 1;
+    return query->on_device && (rank_count <= 3 || (leading && query->group_size % 2 == 1));
+}
+
+static tsr_algorithm choose_collective(void *state, const tsr_collective_query *query) {
+    (void)state;
+    uint64_t hash = hash_text(mix(query->kind, (uint64_t)query->bytes), query->task_name);
+    if (may_use_nccl(query) && hash >> 63) return TSR_ALGORITHM_NCCL;
+    return (tsr_algorithm)(TSR_ALGORITHM_DIRECT + hash % 3);
+}
+
+const tsr_mapper scatter_mapper =
+    TSR_MAPPER_INIT(.name = "scatter", .place = place, .choose_variant = choose_variant,
+                    .choose_collective = choose_collective);

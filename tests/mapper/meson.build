@@ -10,3 +10,20 @@ test('mapper-nvl72',
     dependencies: [libdl, test_support_dep]),
   depends: nvl72,
   timeout: 30)
+
+test_plugins = []
+foreach name : ['last', 'future', 'unwilling', 'other']
+  test_plugins += shared_module(name, 'plugin.c',
+    name_prefix: '',
+    c_args: '-DPLUGIN_' + name,
+    include_directories: public_include)
+endforeach
+
+test('mapper-end-to-end',
+  executable('test-mappers', 'test_mappers.c',
+    c_args: mapper_test_args,
+    # A RUNPATH, so that LD_LIBRARY_PATH can put a moved library first.
+    link_args: '-Wl,--enable-new-dtags',
+    dependencies: [tessera_dep, job_dep]),
+  depends: [test_plugins, nvl72, tsr_launch],
+  timeout: 120)

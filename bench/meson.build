@@ -5,3 +5,10 @@ if cudart.found() and cublaslt.found() and cc.check_header('cublasLt.h', depende
     c_args: strict_args,
     dependencies: [tessera_dep, libm, cuda_headers, cudart, cublaslt])
 endif
+
+# The peer is GCC's OpenMP, so another compiler does not build it.
+if cc.get_id() == 'gcc'
+  executable('overhead', 'overhead.c', 'overhead_openmp.c', 'overhead_tessera.c',
+    c_args: strict_args,
+    dependencies: [tessera_dep, dependency('openmp', required: false, disabler: true)])
+endif

@@ -1,0 +1,51 @@
+/* OpenMP's side of bench/overhead. One thread of a lasting team makes the tasks, as it must for
+ * their dependences to count, and they carry no data. */
+#include "overhead.h"
+
+/* Only their addresses are used. A cell at each end spares the stencil a test for the edge. */
+static int64_t arrays[2][WIDTH + 2];
+
+/* A body that the compiler cannot drop, with the task around it. */
+static inline void nothing(void) {
+    __asm__ volatile("");
+}
+
+static void run_stencil(int count) {
+    for (int step = 0; step < count / WIDTH; step++) {
+        __attribute__((unused)) const int64_t *from = arrays[step % 2];
+        __attribute__((unused)) int64_t *to = arrays[(step + 1) % 2];
+        for (int p = 1; p <= WIDTH; p++) {
+#pragma omp task depend(in : from[p - 1], from[p], from[p + 1]) depend(out : to[p])
+            nothing();
+        }
+    }
+}
+
+static void run_random(const struct pieces *pieces, int count) {
+    __attribute__((unused)) int64_t *array = arrays[0];
+    for (const struct pieces *use = pieces; use < pieces + count; use++) {
+#pragma omp task depend(in : array[use->in[0]], array[use->in[1]]) depend(inout : array[use->out])
+        nothing();
+    }
+}
+
+static double run(enum pattern pattern, const struct pieces *pieces, int count) {
+    double start = seconds_now();
+    if (pattern == STENCIL)
+        run_stencil(count);
+    else
+        run_random(pieces, count);
+#pragma omp taskwait
+    return seconds_now() - start;
+}
+
+double time_openmp(enum pattern pattern, const struct pieces *pieces) {
+    double seconds = -1;
+#pragma omp parallel shared(seconds)
+#pragma omp single
+    {
+        run(pattern, pieces, WARM_UP);
+        seconds = run(pattern, pieces + WARM_UP, TIMED);
+    }
+    return seconds;
+}

@@ -5,7 +5,7 @@
 #ifndef TSR_CALL_H
 #define TSR_CALL_H
 
-#include "tsr_types.h"
+#include "tsr_view.h"
 
 typedef struct tsr_call tsr_call;
 struct CUstream_st;
@@ -13,32 +13,15 @@ struct CUstream_st;
 /* A task's function. Anything but TSR_OK is a failure, which ends the job. */
 typedef tsr_status (*tsr_task_fn)(tsr_call *call);
 
-/* A task's piece of a region. Bounds are half-open and global; unused dimensions are [0, 1).
- * In a CUDA variant `data` is device memory, and the view may be passed to a kernel by value. */
-typedef struct tsr_view {
-    void *data; /* the element at `lo`; NULL if the piece is empty */
-    int64_t lo[TSR_MAX_DIMS];
-    int64_t hi[TSR_MAX_DIMS];
-    int64_t stride[TSR_MAX_DIMS]; /* in elements; row-major, and rows may be padded */
-    int dims;
-    tsr_dtype dtype;
-    const void *reserved_[2];
-} tsr_view;
-
-#define TSR_STEP_(view, d, i) (((int64_t)(i) - (view).lo[d]) * (view).stride[d])
-#define TSR_OFFSET1_(v, i) TSR_STEP_(v, 0, i)
-#define TSR_OFFSET2_(v, i, j) (TSR_OFFSET1_(v, i) + TSR_STEP_(v, 1, j))
-#define TSR_OFFSET3_(v, i, j, k) (TSR_OFFSET2_(v, i, j) + TSR_STEP_(v, 2, k))
-#define TSR_OFFSET4_(v, i, j, k, l) (TSR_OFFSET3_(v, i, j, k) + TSR_STEP_(v, 3, l))
-#define TSR_FIFTH_(a, b, c, d, chosen, ...) chosen
-#define TSR_OFFSET_(...)                                                                           \
-    TSR_FIFTH_(__VA_ARGS__, TSR_OFFSET4_, TSR_OFFSET3_, TSR_OFFSET2_, TSR_OFFSET1_, 0)
-
-/* The element at global coordinates, as an lvalue, in host or device code. */
-#define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
-
-/* The view of the launch's access number `access`, counted from 0. */
+/* The view of the launch's access number `access`, counted from 0: of its first field, or by name.
+ */
 TSR_API tsr_view tsr_call_view(tsr_call *call, int access);
+TSR_API tsr_view tsr_call_field(tsr_call *call, int access, const char *name);
+
+/* The elements of its piece. In a CUDA variant the runs are in device memory. They last as scratch
+ * does. */
+TSR_API tsr_elements tsr_call_elements(tsr_call *call, int access);
+
 TSR_API int tsr_call_access_count(const tsr_call *call);
 TSR_API tsr_privilege tsr_call_privilege(tsr_call *call, int access);
 

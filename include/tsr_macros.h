@@ -5,6 +5,8 @@
 
 #include "tsr_types.h"
 
+typedef struct tsr_runtime tsr_runtime;
+typedef struct tsr_mesh tsr_mesh;
 typedef struct tsr_region tsr_region;
 typedef struct tsr_partition tsr_partition;
 
@@ -86,6 +88,7 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
 
 #define TSR_SHAPE(...) TSR_COORDS_(__VA_ARGS__)
 #define TSR_POINT(...) TSR_COORDS_(__VA_ARGS__)
+#define TSR_RANKS(...) TSR_LIST_(int, __VA_ARGS__)
 
 /* The bytes of a variable, or `size` bytes at an address. */
 #define TSR_VALUE(variable) TSR_MAKE_(tsr_value, &(variable), sizeof(variable))

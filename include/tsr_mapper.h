@@ -1,5 +1,5 @@
-/* Mappers: plugins that choose where points run, which variant runs, and how collectives run.
- * A mapper changes only speed and rounding, never a program's meaning.
+/* Mappers: plugins that choose where points run, which variant runs on which layout, and how
+ * collectives run. A mapper changes only speed and rounding, never a program's meaning.
  *
  * Every callback is optional, and each query holds the default answer. An answer must be a pure
  * function of the query and of the state that `start` made: the runtime may remember it, and may
@@ -31,7 +31,7 @@ typedef struct tsr_machine {
 typedef struct tsr_access_info {
     const char *region_name;
     tsr_privilege privilege;
-    tsr_dtype dtype;
+    tsr_dtype dtype;     /* of its first field */
     int64_t bytes;       /* of its largest piece */
     unsigned split_axes; /* bit a is set if the piece changes along axis a of the grid */
 } tsr_access_info;
@@ -86,6 +86,18 @@ typedef struct tsr_variant_query {
     int default_variant;
 } tsr_variant_query;
 
+/* Asked if the chosen variant allows several orders for an access. */
+typedef struct tsr_layout_query {
+    const tsr_machine *machine;
+    const char *task_name;
+    uint64_t tag;
+    const tsr_launch_info *launch;
+    const tsr_variant_info *variant;
+    int access;
+    unsigned orders;         /* those allowed, joined by | */
+    unsigned default_orders; /* all of them */
+} tsr_layout_query;
+
 typedef enum tsr_collective {
     TSR_ALL_REDUCE = 1,
     TSR_REDUCE_SCATTER = 2,
@@ -129,6 +141,9 @@ typedef struct tsr_mapper {
     /* Returns an index into query->variants. */
     int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO;
     tsr_algorithm (*choose_collective)(void *state, const tsr_collective_query *query) TSR_ZERO;
+    /* Returns one or more of query->orders. Of several, the runtime takes one that needs no copy.
+     */
+    unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO;
     /* Called once, before any query. It may replace *state, which starts as the field below. */
     tsr_status (*start)(void **state, const tsr_machine *machine) TSR_ZERO;
     void (*stop)(void *state) TSR_ZERO;

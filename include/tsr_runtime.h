@@ -13,12 +13,11 @@
 #ifndef TSR_RUNTIME_H
 #define TSR_RUNTIME_H
 
+#include "tsr_access.h"
 #include "tsr_call.h"
-#include "tsr_macros.h"
-#include "tsr_types.h"
+#include "tsr_host.h"
+#include "tsr_partitions.h"
 
-typedef struct tsr_runtime tsr_runtime;
-typedef struct tsr_mesh tsr_mesh;
 typedef struct tsr_task tsr_task;
 struct tsr_mapper;
 
@@ -59,18 +58,30 @@ TSR_API tsr_status tsr_error_clear(tsr_runtime *rt);
 
 /* ---- Regions ---- */
 
+typedef struct tsr_field {
+    const char *name; /* letters, digits and underscores */
+    tsr_dtype dtype;
+    size_t size; /* of a TSR_OPAQUE element; at most TSR_MAX_ELEMENT */
+} tsr_field;
+
+#define TSR_FIELD(name, dtype) TSR_MAKE_(tsr_field, name, dtype, 0)
+#define TSR_STRUCT(name, type) TSR_MAKE_(tsr_field, name, TSR_OPAQUE, sizeof(type))
+#define TSR_FIELDS(...) TSR_LIST_(tsr_field, __VA_ARGS__)
+
 typedef struct tsr_region_desc {
     tsr_header header;
     const char *name TSR_ZERO; /* for messages and mappers */
-    tsr_dtype dtype TSR_ZERO;
+    tsr_dtype dtype TSR_ZERO;  /* short for one field, named "value" */
     tsr_coords shape TSR_ZERO; /* 1 to 4 extents, each 0 or more */
+    tsr_list
+        fields TSR_ZERO; /* TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_STRUCT("cell", struct cell)) */
 } tsr_region_desc;
 
 /* A logical array of zeros. It takes memory only where it is used. */
 TSR_API tsr_region *tsr_region_create(tsr_runtime *rt, const tsr_region_desc *desc);
 #define tsr_region_create(rt, ...) tsr_region_create(rt, TSR_DESC_(tsr_region_desc, __VA_ARGS__))
 
-/* The part of a region from `lo` up to but not including `hi`, in global coordinates. */
+/* The part of a dense region from `lo` up to but not including `hi`, in global coordinates. */
 TSR_API tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site);
 #define tsr_subregion(region, ...) tsr_subregion(region, __VA_ARGS__, TSR_SITE)
 
@@ -80,91 +91,70 @@ TSR_API tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
 #define tsr_region_destroy(region) tsr_region_destroy(region, TSR_SITE)
 
 /* These may be called on any ranks, and never fail. With NULL they return zeros. */
-TSR_API tsr_dtype tsr_region_dtype(const tsr_region *region);
+TSR_API tsr_dtype tsr_region_dtype(const tsr_region *region); /* of its first field */
 TSR_API tsr_coords tsr_region_lo(const tsr_region *region);
 TSR_API tsr_coords tsr_region_hi(const tsr_region *region);
+TSR_API int64_t tsr_region_count(const tsr_region *region); /* of its elements */
 
-typedef struct tsr_write_desc {
+/* tsr_fields(handle, "x,v") is the same region or partition with only those fields, in that order.
+ * What is made from it has them too. It lives as long as the handle, and the same arguments give
+ * the same one. A name may be of any field of the region. */
+TSR_API tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site);
+TSR_API tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names,
+                                            tsr_site site);
+// clang-format off
+#ifdef __cplusplus
+inline tsr_region *tsr_fields_(tsr_region *region, const char *names, tsr_site site) {
+    return tsr_region_fields(region, names, site);
+}
+inline tsr_partition *tsr_fields_(tsr_partition *partition, const char *names, tsr_site site) {
+    return tsr_partition_fields(partition, names, site);
+}
+#define tsr_fields(handle, names) tsr_fields_(handle, names, TSR_SITE)
+#else
+#define tsr_fields(handle, names) \
+    _Generic((handle), tsr_region *: tsr_region_fields, tsr_partition *: tsr_partition_fields)( \
+        handle, names, TSR_SITE)
+#endif
+// clang-format on
+
+/* ---- Reduction operators ---- */
+
+typedef struct tsr_op_desc {
     tsr_header header;
-    tsr_value value TSR_ZERO;
-} tsr_write_desc;
+    const char *name TSR_ZERO;
+    tsr_value identity TSR_ZERO; /* one element; the operator serves fields of its size */
+    /* to[i] = to[i] op from[i], on any thread. It is associative and commutative. */
+    void (*fold)(void *to, const void *from, int64_t count) TSR_ZERO;
+} tsr_op_desc;
 
-typedef struct tsr_read_desc {
-    tsr_header header;
-    void *data TSR_ZERO;
-    size_t size TSR_ZERO;
-} tsr_read_desc;
-
-/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). */
-TSR_API tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
-#define tsr_region_fill(region, ...)                                                               \
-    tsr_region_fill(region, TSR_DESC_(tsr_write_desc, .value = __VA_ARGS__))
-
-/* Sets the region from a dense row-major array of exactly its size, which is the same on every
- * rank and is copied before the call returns. */
-TSR_API tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *desc);
-#define tsr_region_write(region, buffer, bytes)                                                    \
-    tsr_region_write(region, TSR_DESC_(tsr_write_desc, .value = TSR_BYTES(buffer, bytes)))
-
-/* Copies the region to such an array on every rank. Blocks until the work behind it has ended. */
-TSR_API tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
-#define tsr_region_read(region, buffer, bytes)                                                     \
-    tsr_region_read(region, TSR_DESC_(tsr_read_desc, .data = (buffer), .size = (size_t)(bytes)))
-
-/* ---- Partitions ---- */
-
-typedef struct tsr_partition_desc {
-    tsr_header header;
-    tsr_coords blocks TSR_ZERO; /* along each dimension; of n in p, the first n % p are longer */
-    tsr_coords halo TSR_ZERO;   /* widens each block that is not empty, within the region */
-} tsr_partition_desc;
-
-/* A grid of pieces of a region. It has at most 2^31 - 1. */
-TSR_API tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
-#define tsr_partition_create(region, ...)                                                          \
-    tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))
-
-/* Gives up the handle and its pieces. The data stays. */
-TSR_API tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site);
-#define tsr_partition_destroy(partition) tsr_partition_destroy(partition, TSR_SITE)
-
-/* The piece at a point of the partition's grid. It lives as long as the partition. */
-TSR_API tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
-#define tsr_piece(partition, ...) tsr_piece(partition, __VA_ARGS__, TSR_SITE)
-
-/* ---- Meshes ---- */
-
-typedef struct tsr_axis {
-    const char *name; /* letters, digits and underscores */
-    int64_t size;
-} tsr_axis;
-
-#define TSR_AXES(...) TSR_LIST_(tsr_axis, __VA_ARGS__)
-#define TSR_RANKS(...) TSR_LIST_(int, __VA_ARGS__)
-
-typedef struct tsr_mesh_desc {
-    tsr_header header;
-    tsr_list axes TSR_ZERO;  /* TSR_AXES({"dp", 8}, {"tp", 9}) */
-    tsr_list ranks TSR_ZERO; /* TSR_RANKS(...) to spread it over; by default all */
-} tsr_mesh_desc;
-
-/* Named axes. Any mesh runs on any number of ranks. It lives as long as the runtime, and the same
- * arguments give the same handle. */
-TSR_API tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
-#define tsr_mesh_create(rt, ...) tsr_mesh_create(rt, TSR_DESC_(tsr_mesh_desc, __VA_ARGS__))
-
-/* The mesh of the other axes, where `axis` is `index`. Its points keep their ranks. */
-TSR_API tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t index, tsr_site site);
-#define tsr_mesh_slice(mesh, axis, index) tsr_mesh_slice(mesh, axis, index, TSR_SITE)
-
-/* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
- * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
- * not name. The same arguments give the same handle. */
-TSR_API tsr_partition *tsr_shard(tsr_region *region, tsr_mesh *mesh, const char *spec,
-                                 tsr_site site);
-#define tsr_shard(region, mesh, spec) tsr_shard(region, mesh, spec, TSR_SITE)
+/* An operator for TSR_REDUCE, or 0. The same arguments give the same one; a runtime has up to 240.
+ */
+TSR_API tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
+#define tsr_op_create(rt, ...) tsr_op_create(rt, TSR_DESC_(tsr_op_desc, __VA_ARGS__))
 
 /* ---- Tasks ---- */
+
+/* How a variant needs one of its accesses laid out. The runtime converts only if no copy is so. */
+typedef struct tsr_layout {
+    int access;
+    /* A tsr_order, or several joined by |, among which the mapper chooses. By default it takes one
+     * in which the data already is, or else the first. */
+    unsigned orders TSR_ZERO;
+    /* The tile of a tiled order. By default: 32 along the last two dimensions if blocked; 8 rows of
+     * `swizzle` bytes if swizzled; for Morton, the least power of two that spans the shortest
+     * dimension. A Morton tile is a cube of a power of two. A swizzled one's rows are `swizzle`
+     * bytes. */
+    tsr_coords tile TSR_ZERO;
+    int swizzle TSR_ZERO;   /* 32, 64 or by default 128, as in CUDA's tensor maps */
+    int alignment TSR_ZERO; /* in bytes, a power of two up to 4096: of `data`, and of the pitch */
+    int padding TSR_ZERO;   /* the pitch exceeds the piece's width by at least this many elements */
+    /* The access's fields lie side by side, in its order and aligned as in a C struct, and the
+     * record is padded to a multiple of each field's size. For row-major or column-major order. */
+    bool interleaved TSR_ZERO;
+} tsr_layout;
+
+#define TSR_LAYOUTS(...) TSR_LIST_(tsr_layout, __VA_ARGS__)
 
 /* One way to run a task: give either `cpu` or `cuda`. */
 typedef struct tsr_variant {
@@ -173,6 +163,7 @@ typedef struct tsr_variant {
     tsr_task_fn cuda TSR_ZERO; /* enqueues on tsr_call_cuda_stream */
     int min_arch TSR_ZERO;     /* the least compute capability it runs on: 90 for 9.0 */
     bool overwrites TSR_ZERO;  /* it heeds tsr_call_overwrites on REDUCE accesses */
+    tsr_list layouts TSR_ZERO; /* TSR_LAYOUTS({.access = 0, .orders = TSR_COLUMN_MAJOR}, ...) */
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)
@@ -193,22 +184,6 @@ TSR_API tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 #define tsr_task_create(rt, ...) tsr_task_create(rt, TSR_DESC_(tsr_task_desc, __VA_ARGS__))
 
 /* ---- Launches ---- */
-
-typedef struct tsr_access {
-    tsr_target target;
-    tsr_privilege privilege;
-    tsr_op op TSR_ZERO;
-} tsr_access;
-
-/* Each takes a region, which goes whole to every point, or a partition, which gives each point its
- * piece. WRITE must set every element. REDUCE folds values in, and relies on nothing it reads. */
-#define TSR_USE_(handle, how, fold)                                                                \
-    TSR_MAKE_(tsr_access, .target = TSR_TARGET(handle), .privilege = (how), .op = (tsr_op)(fold))
-#define TSR_READ(handle) TSR_USE_(handle, TSR_PRIVILEGE_READ, 0)
-#define TSR_WRITE(handle) TSR_USE_(handle, TSR_PRIVILEGE_WRITE, 0)
-#define TSR_READ_WRITE(handle) TSR_USE_(handle, TSR_PRIVILEGE_READ_WRITE, 0)
-#define TSR_REDUCE(handle, op) TSR_USE_(handle, TSR_PRIVILEGE_REDUCE, op)
-#define TSR_ACCESS(...) TSR_LIST_(tsr_access, __VA_ARGS__)
 
 typedef struct tsr_launch_desc {
     tsr_header header;
@@ -231,33 +206,16 @@ TSR_API tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 TSR_API tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_index_launch(rt, ...) tsr_index_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
-/* ---- Tensor files ---- */
-
-typedef struct tsr_file_desc {
-    tsr_header header;
-    const char *path TSR_ZERO; /* a NumPy .npy file, at the same path on every rank */
-} tsr_file_desc;
-
-/* Reads a file's element type and shape. Blocks until every rank has. */
-TSR_API tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
-                                     const tsr_file_desc *desc);
-#define tsr_file_describe(rt, dtype, shape, ...)                                                   \
-    tsr_file_describe(rt, dtype, shape, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
-
-/* Sets a region from a file of its shape. Given a partition whose pieces do not overlap, the rank
- * of each piece reads only that piece. Blocks until the header is checked, not for the data. */
-TSR_API tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
-#define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
-
-/* Writes a region to a file, likewise by pieces. Blocks until the file is whole. If it fails, a
- * file that was at the path stays as it was. */
-TSR_API tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
-#define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+/* A launch that copies a region to one of the same shape, or each piece of a partition to that of
+ * another. They have as many fields, of the same types. Sparse pieces go in packed order. */
+TSR_API tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
+#define tsr_copy(to, from) tsr_copy(TSR_TARGET(to), TSR_TARGET(from), TSR_SITE)
 
 /* ---- Elements: these may be called from anywhere ---- */
 
-TSR_API size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 if it is not a type */
-TSR_API const char *tsr_dtype_name(tsr_dtype dtype); /* "f16", "bf16", ...; NULL likewise */
+TSR_API size_t tsr_dtype_size(tsr_dtype dtype); /* 0 for TSR_OPAQUE, or what is no type */
+TSR_API const char *
+tsr_dtype_name(tsr_dtype dtype); /* "f16", "bf16", ...; NULL for what is no type */
 
 /* Conversions of the 16-bit types. They round to nearest, ties to even. */
 TSR_API float tsr_f16_to_float(uint16_t bits);

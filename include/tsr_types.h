@@ -24,11 +24,13 @@
 #endif
 
 enum {
-    TSR_MAX_DIMS = 4,      /* of a region */
-    TSR_MAX_AXES = 8,      /* of a mesh or a launch's grid */
-    TSR_MAX_ACCESSES = 64, /* of a launch */
-    TSR_MAX_VARIANTS = 64, /* of a task */
-    TSR_MAX_NAME = 255     /* bytes in a name */
+    TSR_MAX_DIMS = 4,       /* of a region */
+    TSR_MAX_AXES = 8,       /* of a mesh or a launch's grid */
+    TSR_MAX_ACCESSES = 64,  /* of a launch, counting each of their fields */
+    TSR_MAX_FIELDS = 64,    /* of a region */
+    TSR_MAX_ELEMENT = 4096, /* bytes in an element */
+    TSR_MAX_VARIANTS = 64,  /* of a task */
+    TSR_MAX_NAME = 255      /* bytes in a name */
 };
 
 typedef enum tsr_status {
@@ -52,11 +54,35 @@ typedef enum tsr_dtype {
     TSR_I8 = 5,
     TSR_U8 = 6,
     TSR_I32 = 7,
-    TSR_I64 = 8
+    TSR_I64 = 8,
+    TSR_RANGE = 9,  /* a tsr_range; like the next, it has no built-in operators */
+    TSR_OPAQUE = 10 /* a struct with no pointers into a rank's memory; see TSR_STRUCT */
 } tsr_dtype;
 
+/* The indices from `lo` up to but not including `hi`. */
+typedef struct tsr_range {
+    int64_t lo, hi;
+} tsr_range;
+
+/* The order of elements in memory. The last three are tiled: tiles follow each other row-major. */
+typedef enum tsr_order {
+    TSR_ROW_MAJOR = 1,
+    TSR_COLUMN_MAJOR = 2,
+    TSR_BLOCKED = 4, /* row-major within a tile */
+    TSR_MORTON =
+        8, /* within a tile, the coordinates' bits alternate; the last dimension's is lowest */
+    TSR_SWIZZLED =
+        16 /* blocked, and each 16-byte chunk's number is XORed with its 128-byte line's */
+} tsr_order;
+
 /* The reduction operators. Integer sums and products wrap round. */
-typedef enum tsr_op { TSR_SUM = 1, TSR_PROD = 2, TSR_MIN = 3, TSR_MAX = 4 } tsr_op;
+typedef enum tsr_op {
+    TSR_SUM = 1,
+    TSR_PROD = 2,
+    TSR_MIN = 3,
+    TSR_MAX = 4,
+    TSR_LAST_OP_ = 255 /* room for those of tsr_op_create */
+} tsr_op;
 
 typedef enum tsr_privilege {
     TSR_PRIVILEGE_READ = 1,

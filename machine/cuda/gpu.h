@@ -5,6 +5,7 @@
 #pragma once
 
 #include "machine/block.h"
+#include "machine/convert.h"
 
 struct gpu;
 struct CUstream_st;
@@ -61,3 +62,7 @@ tsr_status gpu_fill(struct gpu *gpu, gpu_stream stream, const struct move *move,
                     struct error *error);
 tsr_status gpu_fold(struct gpu *gpu, gpu_stream stream, const struct move *move, tsr_op op,
                     struct error *error);
+
+/* As host_convert, on device memory. */
+tsr_status gpu_convert(struct gpu *gpu, gpu_stream stream, const struct conversion *conversion,
+                       struct error *error);

@@ -8,6 +8,12 @@ struct target_info {
     tsr_runtime *rt;
     tsr_region *region; /* the target, or the region that it partitions */
     const char *name;
+    int field_count;
+    struct {
+        const char *name;
+        tsr_dtype dtype;
+    } fields[TSR_MAX_FIELDS];
+    bool sparse;   /* some piece is not a box within the region */
     bool disjoint; /* different pieces do not overlap */
     bool complete; /* the pieces cover the region */
 };

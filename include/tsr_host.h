@@ -1,0 +1,139 @@
+/* The program's own memory and files. Include tsr_runtime.h, whose rules apply, rather than this
+ * file. Each call takes one field (see tsr_fields), unless it says otherwise. */
+#ifndef TSR_HOST_H
+#define TSR_HOST_H
+
+#include "tsr_access.h"
+#include "tsr_view.h"
+
+typedef struct tsr_future tsr_future;
+typedef struct tsr_attachment tsr_attachment;
+typedef struct tsr_lease tsr_lease;
+
+/* ---- Values ----
+ *
+ * An array is dense and row-major, and has exactly the region's size; a sparse region's is packed.
+ * With `.ranks = TSR_RANKS(r)`, every rank makes the call, but only rank r's array is used. */
+
+typedef struct tsr_write_desc {
+    tsr_header header;
+    tsr_value value TSR_ZERO;
+    tsr_list ranks TSR_ZERO;
+} tsr_write_desc;
+
+typedef struct tsr_read_desc {
+    tsr_header header;
+    void *data TSR_ZERO;
+    size_t size TSR_ZERO;
+    tsr_list ranks TSR_ZERO;
+} tsr_read_desc;
+
+#define TSR_WRITE_DESC_(buffer, bytes, ...)                                                        \
+    TSR_DESC_(tsr_write_desc, .value = TSR_BYTES(buffer, bytes), __VA_ARGS__)
+#define TSR_READ_DESC_(buffer, bytes, ...)                                                         \
+    TSR_DESC_(tsr_read_desc, .data = (buffer), .size = (size_t)(bytes), __VA_ARGS__)
+
+/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). */
+TSR_API tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
+#define tsr_region_fill(region, ...)                                                               \
+    tsr_region_fill(region, TSR_DESC_(tsr_write_desc, .value = __VA_ARGS__))
+
+/* tsr_region_write(region, array, size). The array is the same on every rank, and is copied before
+ * the call returns. */
+TSR_API tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *desc);
+#define tsr_region_write(region, ...) tsr_region_write(region, TSR_WRITE_DESC_(__VA_ARGS__, ))
+
+/* tsr_region_read(region, array, size), on every rank. Blocks until the work behind it has ended.
+ */
+TSR_API tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
+#define tsr_region_read(region, ...) tsr_region_read(region, TSR_READ_DESC_(__VA_ARGS__, ))
+
+/* The same, but returns at once. The array is the runtime's until the future has been waited for,
+ * and gets the values as they are at this call. */
+TSR_API tsr_future *tsr_region_read_async(tsr_region *region, const tsr_read_desc *desc);
+#define tsr_region_read_async(region, ...)                                                         \
+    tsr_region_read_async(region, TSR_READ_DESC_(__VA_ARGS__, ))
+
+/* Blocks until the read has ended, even if an error stands, and gives up the handle. */
+TSR_API tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
+#define tsr_future_wait(future) tsr_future_wait(future, TSR_SITE)
+
+/* ---- Attached memory ---- */
+
+typedef struct tsr_buffer {
+    int64_t piece; /* its row-major number in the partition; 0 for a region */
+    void *data;    /* its first element */
+    int64_t
+        pitch TSR_ZERO; /* elements from one row (or column) to the next; by default, no padding */
+} tsr_buffer;
+
+#define TSR_BUFFERS(...) TSR_LIST_(tsr_buffer, __VA_ARGS__)
+
+typedef struct tsr_attach_desc {
+    tsr_header header;
+    /* TSR_RANKS(...), the same on every rank: who has each piece. By default, its home. */
+    tsr_list ranks TSR_ZERO;
+    tsr_list buffers TSR_ZERO; /* this rank's alone: one for each of its pieces that is not empty */
+    tsr_order order TSR_ZERO;  /* TSR_ROW_MAJOR, or TSR_COLUMN_MAJOR */
+    bool on_gpu TSR_ZERO; /* they are memory of the rank's GPU, with no work on it outstanding */
+} tsr_attach_desc;
+
+/* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
+ * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
+ * buffer's rank use it in place; any others get copies. The buffers are the runtime's until they
+ * are detached. */
+TSR_API tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
+#define tsr_attach(handle, ...)                                                                    \
+    tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
+
+/* Blocks until the buffers hold the final values, and gives them back. The region keeps a copy.
+ * Destroying the region, or tsr_finalize, detaches likewise, and makes none. */
+TSR_API tsr_status tsr_detach(tsr_attachment *attachment, tsr_site site);
+#define tsr_detach(attachment) tsr_detach(attachment, TSR_SITE)
+
+/* ---- Local pieces, in place ---- */
+
+typedef struct tsr_lease_desc {
+    tsr_header header;
+    tsr_access access TSR_ZERO; /* to dense pieces; anything but REDUCE */
+    tsr_list ranks TSR_ZERO;    /* who gets each piece; by default, its home */
+} tsr_lease_desc;
+
+/* tsr_acquire(rt, TSR_READ_WRITE(pieces)) blocks until this rank's pieces are ready in host memory,
+ * and lends them to the program. Until they are released, calls that use the field are refused. */
+TSR_API tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
+#define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_DESC_(tsr_lease_desc, .access = __VA_ARGS__))
+
+/* These may be called on any ranks. The lease's pieces are in ascending order; past the last, the
+ * view is empty and the number -1. */
+TSR_API int64_t tsr_lease_count(const tsr_lease *lease);
+TSR_API tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
+TSR_API int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
+
+TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
+#define tsr_release(lease) tsr_release(lease, TSR_SITE)
+
+/* ---- Tensor files ---- */
+
+typedef struct tsr_file_desc {
+    tsr_header header;
+    const char *path TSR_ZERO; /* a NumPy .npy file, at the same path on every rank */
+} tsr_file_desc;
+
+/* Reads a file's element type and shape. Blocks until every rank has. */
+TSR_API tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
+                                     const tsr_file_desc *desc);
+#define tsr_file_describe(rt, dtype, shape, ...)                                                   \
+    tsr_file_describe(rt, dtype, shape, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+/* Sets a region from a file of its shape. Given a partition whose pieces do not overlap, the rank
+ * of each piece reads only that piece. Blocks until the header is checked, not for the data. */
+TSR_API tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
+#define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+/* Writes a region to a file, likewise by pieces. Blocks until the file is whole. If it fails, a
+ * file that was at the path stays as it was. */
+TSR_API tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
+#define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+#endif

@@ -1,0 +1,123 @@
+/* Partitions, meshes and shards. Include tsr_runtime.h, whose rules apply, rather than this file.
+ *
+ * A piece is dense, a box, or sparse, any set of elements. Either serves as a region. */
+#ifndef TSR_PARTITIONS_H
+#define TSR_PARTITIONS_H
+
+#include "tsr_macros.h"
+
+typedef struct tsr_box {
+    tsr_coords lo, hi;
+} tsr_box;
+
+#define TSR_BOXES(...) TSR_LIST_(tsr_box, __VA_ARGS__)
+
+/* Give one of `blocks`, `tile`, `boxes` and `like`. */
+typedef struct tsr_partition_desc {
+    tsr_header header;
+    tsr_coords blocks TSR_ZERO; /* along each dimension; of n in p, the first n % p are longer */
+    tsr_coords tile TSR_ZERO;   /* the size of a piece; the last ones may be shorter */
+    tsr_coords cyclic TSR_ZERO; /* deals those blocks or tiles round a grid of this many pieces */
+    tsr_coords halo TSR_ZERO;   /* widens each block or tile that is not empty */
+    /* Halos wrap round the region's edges, and are not clipped. A view's bounds then reach past
+     * them. Such pieces cannot be written. */
+    bool periodic TSR_ZERO;
+    tsr_list boxes TSR_ZERO; /* TSR_BOXES({TSR_POINT(0), TSR_POINT(5)}, ...); a grid of one axis */
+    tsr_partition *like TSR_ZERO; /* the pieces of a partition of a region of the same shape */
+    /* TSR_RANKS(...): each piece's home. Points that write it run there, unless a mapper moves
+     * them. */
+    tsr_list ranks TSR_ZERO;
+} tsr_partition_desc;
+
+/* A grid of pieces of a region; at most 2^31 - 1. Of a sparse region, each piece is what it has of
+ * a block of its bounds, and the call blocks as those below do. */
+TSR_API tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
+#define tsr_partition_create(region, ...)                                                          \
+    tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))
+
+/* Gives up the handle and its pieces. The data stays. */
+TSR_API tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site);
+#define tsr_partition_destroy(partition) tsr_partition_destroy(partition, TSR_SITE)
+
+/* The piece at a point of the partition's grid. It lives as long as the partition. */
+TSR_API tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
+#define tsr_piece(partition, ...) tsr_piece(partition, __VA_ARGS__, TSR_SITE)
+
+/* May be called on any ranks, and never fails. With NULL it returns zeros. */
+TSR_API tsr_coords tsr_partition_grid(const tsr_partition *partition);
+
+/* ---- Partitions made from data ----
+ *
+ * These block until the data is ready and every rank has called them. They see the data as it is at
+ * the call. Each takes one field (see tsr_fields): of integers, which are colours or indices (see
+ * tsr_elements), or of TSR_RANGE. A colour or an index that is out of range belongs to no piece. */
+
+/* `count` pieces of a region: piece c has the elements whose colour is c. `colours` is a region of
+ * the same shape, or a partition of one, whose pieces' ranks then do the work. */
+TSR_API tsr_partition *tsr_partition_by_colour(tsr_region *region, tsr_target colours,
+                                               int64_t count, tsr_site site);
+#define tsr_partition_by_colour(region, colours, count)                                            \
+    tsr_partition_by_colour(region, TSR_TARGET(colours), count, TSR_SITE)
+
+/* Piece p has the elements of `region` that piece p of `indices` points to. */
+TSR_API tsr_partition *tsr_partition_image(tsr_region *region, tsr_partition *indices,
+                                           tsr_site site);
+#define tsr_partition_image(region, indices) tsr_partition_image(region, indices, TSR_SITE)
+
+/* Piece p has the elements of `region` whose index points into piece p of `pieces`, or whose range
+ * meets it. `indices` is a region of the same shape, or a partition of one. */
+TSR_API tsr_partition *tsr_partition_preimage(tsr_region *region, tsr_target indices,
+                                              tsr_partition *pieces, tsr_site site);
+#define tsr_partition_preimage(region, indices, pieces)                                            \
+    tsr_partition_preimage(region, TSR_TARGET(indices), pieces, TSR_SITE)
+
+typedef enum tsr_set_op { TSR_UNION = 1, TSR_INTERSECTION = 2, TSR_DIFFERENCE = 3 } tsr_set_op;
+
+/* Piece by piece, for partitions with one grid, of regions of one shape. The result is a partition
+ * of the first one's region. */
+TSR_API tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
+                                             tsr_site site);
+#define tsr_partition_union(a, b) tsr_partition_combine(a, b, TSR_UNION, TSR_SITE)
+#define tsr_partition_intersection(a, b) tsr_partition_combine(a, b, TSR_INTERSECTION, TSR_SITE)
+#define tsr_partition_difference(a, b) tsr_partition_combine(a, b, TSR_DIFFERENCE, TSR_SITE)
+
+/* A launch. For each index in piece p of `indices`, it sets the same element of `positions` to
+ * where that index is in packed piece p of `pieces`, or to -1 if it is not there. Both are TSR_I32
+ * or TSR_I64, with the same pieces, and may be one and the same. */
+TSR_API tsr_status tsr_pack_indices(tsr_partition *positions, tsr_partition *indices,
+                                    tsr_partition *pieces, tsr_site site);
+#define tsr_pack_indices(positions, indices, pieces)                                               \
+    tsr_pack_indices(positions, indices, pieces, TSR_SITE)
+
+/* ---- Meshes ---- */
+
+typedef struct tsr_axis {
+    const char *name; /* letters, digits and underscores */
+    int64_t size;
+} tsr_axis;
+
+#define TSR_AXES(...) TSR_LIST_(tsr_axis, __VA_ARGS__)
+
+typedef struct tsr_mesh_desc {
+    tsr_header header;
+    tsr_list axes TSR_ZERO;  /* TSR_AXES({"dp", 8}, {"tp", 9}) */
+    tsr_list ranks TSR_ZERO; /* TSR_RANKS(...) to spread it over; by default all */
+} tsr_mesh_desc;
+
+/* Named axes. Any mesh runs on any number of ranks. It lives as long as the runtime, and the same
+ * arguments give the same handle. */
+TSR_API tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
+#define tsr_mesh_create(rt, ...) tsr_mesh_create(rt, TSR_DESC_(tsr_mesh_desc, __VA_ARGS__))
+
+/* The mesh of the other axes, where `axis` is `index`. Its points keep their ranks. */
+TSR_API tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t index, tsr_site site);
+#define tsr_mesh_slice(mesh, axis, index) tsr_mesh_slice(mesh, axis, index, TSR_SITE)
+
+/* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
+ * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
+ * not name. The same arguments give the same handle. */
+TSR_API tsr_partition *tsr_shard(tsr_region *region, tsr_mesh *mesh, const char *spec,
+                                 tsr_site site);
+#define tsr_shard(region, mesh, spec) tsr_shard(region, mesh, spec, TSR_SITE)
+
+#endif

@@ -3,8 +3,9 @@
  *
  * Usage: gemm_runtime [SIZE]
  *
- * The contenders take turns, so that the GPU's heat and clocks weigh on all alike. Each turn is
- * timed on the host, from an idle GPU to an idle GPU. The results are compared at the end. */
+ * A GPU at its power limit changes its clock many times a second, so turns are long, and the
+ * contenders take them in every order. Each turn is timed on the host, from an idle GPU to an idle
+ * GPU. The results are compared at the end. */
 #include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <math.h>
@@ -13,7 +14,7 @@
 #include <time.h>
 #include <tsr_kernels.h>
 
-enum { TRIPS = 20, REPEATS = 21, CANDIDATES = 8, WORKSPACE = 32 << 20, LARGEST = 32768 };
+enum { TRIPS = 100, REPEATS = 24, CANDIDATES = 8, WORKSPACE = 32 << 20, LARGEST = 32768 };
 enum { RUNTIME, FIRST_CHOICE, FASTEST_CHOICE, CONTENDERS };
 
 #define MUST(call) must((int)(call), #call)
@@ -159,13 +160,14 @@ static void race(const struct program *program, const struct direct *direct, int
     int fastest = fastest_choice(direct);
     for (int repeat = 0; repeat < REPEATS; repeat++)
         for (int turn = 0; turn < CONTENDERS; turn++) {
-            int who = (repeat + turn) % CONTENDERS;
+            int who = (repeat + (repeat % 2 ? CONTENDERS - turn : turn)) % CONTENDERS;
             ms[who][repeat] = who == RUNTIME
                                   ? time_program(program)
                                   : time_direct(direct, who == FIRST_CHOICE ? 0 : fastest);
         }
 
     printf("bf16 %lld^3, %d repeats of %d products\n", (long long)n, REPEATS, TRIPS);
+    printf("of %d heuristics, number %d was the fastest\n", direct->choice_count, fastest + 1);
     printf("%-28s %9s %19s %8s %13s\n", "", "median ms", "quartiles", "TFLOP/s", "runtime/this");
     for (int who = 0; who < CONTENDERS; who++) {
         qsort(ms[who], REPEATS, sizeof(double), by_value);

@@ -213,7 +213,6 @@ static void make_mistake(const char *name) {
 }
 
 static void mistakes_are_named(void **state) {
-    if (tsr_rank_count(rt) > 1) skip();
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         struct outcome run = RUN(ARGS(program, variant, mistakes[i].name));
         assert_status(&run, 1);
@@ -227,7 +226,6 @@ static void mistakes_are_named(void **state) {
 static void a_missing_library_is_named(void **state) {
     static const char *const files[] = {"libopenblas.so.0", "libcublasLt.so.12",
                                         "libcublasLt.so.13"};
-    if (tsr_rank_count(rt) > 1) skip();
     char folder[] = "/tmp/tessera-gemm-XXXXXX";
     assert_non_null(mkdtemp(folder));
     int at = open(folder, O_DIRECTORY);
@@ -256,10 +254,14 @@ static int run_group(void) {
         cmocka_unit_test(sides_may_be_longer_than_a_panel),
         cmocka_unit_test(shapes_may_be_many),
         cmocka_unit_test(shards_sum_over_k_and_may_be_empty),
+    };
+    const struct CMUnitTest alone[] = {
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(a_missing_library_is_named),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    if (tsr_rank_count(rt) == 1) failed += cmocka_run_group_tests(alone, NULL, NULL);
+    return failed != 0;
 }
 
 int main(int argc, char **argv) {

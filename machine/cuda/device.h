@@ -14,10 +14,17 @@ struct gpu {
     struct CUmemPoolHandle_st *pool;
     struct CUmod_st *module;
     struct CUfunc_st *kernels[KERNEL_ACTIONS][KERNEL_DTYPES];
+    struct CUfunc_st *conversions[KERNEL_CHUNK + 1]; /* by the size of their word */
+    bool may_have_surplus;                           /* in the pool */
+    int failed_trims;
+    int64_t next_trim;
 };
 
 /* Turns a driver's result into a status. `what` follows "cannot", as in "create a stream". */
 tsr_status gpu_check(const struct gpu *gpu, int result, const char *what, struct error *error);
+
+/* Gives back what the pool holds far beyond its use. `done` is an event that has happened. */
+void pool_trim(struct gpu *gpu, gpu_event done);
 
 /* Sets info->fabric, if NVML is there and knows of one. */
 void fabric_identify(const char *pci_id, struct gpu_info *info);

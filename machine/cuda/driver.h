@@ -37,6 +37,14 @@ enum {
     DRIVER_POOL_ON_DEVICE = 1,
     DRIVER_POOL_MAY_ADD_WAITS = 3,
     DRIVER_POOL_RELEASE_THRESHOLD = 4,
+    DRIVER_POOL_RESERVED = 5,
+    DRIVER_POOL_USED = 7,
+    DRIVER_POOL_PEAK_USED = 8,
+
+    DRIVER_POINTER_MEMORY = 2,
+    DRIVER_POINTER_DEVICE = 9,
+    DRIVER_POINTER_RANGE_START = 11,
+    DRIVER_POINTER_RANGE_SIZE = 12,
 };
 
 struct driver_pool_properties {
@@ -82,9 +90,14 @@ struct driver_copy {
     X(int, cuEventDestroy_v2, (struct CUevent_st *event)) \
     X(int, cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream)) \
     X(int, cuEventQuery, (struct CUevent_st *event)) \
+    X(int, cuEventSynchronize, (struct CUevent_st *event)) \
+    X(int, cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes)) \
+    X(int, cuPointerGetAttributes, (unsigned count, int *attributes, void **values, uint64_t at)) \
     X(int, cuMemPoolCreate, (struct CUmemPoolHandle_st **, const struct driver_pool_properties *)) \
     X(int, cuMemPoolDestroy, (struct CUmemPoolHandle_st *pool)) \
     X(int, cuMemPoolSetAttribute, (struct CUmemPoolHandle_st *pool, int attribute, void *value)) \
+    X(int, cuMemPoolGetAttribute, (struct CUmemPoolHandle_st *pool, int attribute, void *value)) \
+    X(int, cuMemPoolTrimTo, (struct CUmemPoolHandle_st *pool, size_t keep)) \
     X(int, cuMemAllocFromPoolAsync, \
       (uint64_t *address, size_t size, struct CUmemPoolHandle_st *, struct CUstream_st *)) \
     X(int, cuMemFreeAsync, (uint64_t address, struct CUstream_st *stream)) \

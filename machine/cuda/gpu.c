@@ -93,6 +93,9 @@ static tsr_status load_kernels(struct gpu *gpu, struct error *error) {
         for (tsr_dtype dtype = TSR_F16; !result && tsr_dtype_size(dtype); dtype++)
             result = gpu->driver.cuModuleGetFunction(&gpu->kernels[action][dtype], gpu->module,
                                                      ptx_kernel_name(action, dtype).text);
+    for (int word = 1; !result && word <= KERNEL_CHUNK; word *= 2)
+        result = gpu->driver.cuModuleGetFunction(&gpu->conversions[word], gpu->module,
+                                                 ptx_conversion_name(word).text);
     return gpu_check(gpu, result, "load the runtime's kernels", error);
 }
 
@@ -168,6 +171,7 @@ tsr_status gpu_event_record(struct gpu *gpu, gpu_event event, gpu_stream stream,
 tsr_status gpu_event_query(struct gpu *gpu, gpu_event event, bool *done, struct error *error) {
     int result = gpu->driver.cuEventQuery(event);
     *done = result == 0;
+    if (*done) pool_trim(gpu, event);
     return gpu_check(gpu, result == DRIVER_NOT_READY ? 0 : result, "finish its work", error);
 }
 
@@ -188,5 +192,6 @@ tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **
 
 tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct error *error) {
     int result = data ? gpu->driver.cuMemFreeAsync((uintptr_t)data, stream) : 0;
+    gpu->may_have_surplus = true;
     return gpu_check(gpu, result, "release memory", error);
 }

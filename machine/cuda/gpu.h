@@ -1,7 +1,8 @@
 /* A GPU, through a CUDA driver that is loaded at run time. Nothing else calls the driver.
  *
  * After gpu_open, one thread at a time uses the GPU, and calls gpu_enter first. Work is enqueued on
- * a stream. A copy to or from pageable host memory may block until it is done; nothing else does. */
+ * a stream. A copy to or from pageable host memory may block until it is done; nothing else does.
+ */
 #pragma once
 
 #include "machine/block.h"
@@ -29,6 +30,10 @@ struct gpu *gpu_open(int local_rank, struct error *error);
 void gpu_close(struct gpu *gpu);
 const struct gpu_info *gpu_describe(const struct gpu *gpu);
 
+/* Any thread may call these two at any time, and its current context stays as it was. */
+tsr_status gpu_free_memory(struct gpu *gpu, size_t *free_bytes, struct error *error);
+bool gpu_owns(struct gpu *gpu, const void *data, size_t size); /* as its device memory */
+
 /* Makes the GPU's primary context current on this thread. */
 tsr_status gpu_enter(struct gpu *gpu, struct error *error);
 
@@ -44,7 +49,8 @@ tsr_status gpu_event_record(struct gpu *gpu, gpu_event event, gpu_stream stream,
 tsr_status gpu_event_query(struct gpu *gpu, gpu_event event, bool *done, struct error *error);
 
 /* In stream order, from a pool of the GPU's own, aligned to 256 bytes. A lack of memory is
- * TSR_ERROR_MEMORY. Reuse never makes one stream wait for another. */
+ * TSR_ERROR_MEMORY. Reuse never makes one stream wait for another. A large surplus goes back to the
+ * driver when gpu_event_query finds that an event after the release has happened. */
 tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **data,
                         struct error *error);
 tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct error *error);

@@ -1,8 +1,14 @@
-/* Copies, fills and folds on a GPU. The driver copies what is dense or crosses to the host, and the
- * kernels of ptx.h do the rest, each in one launch. */
+/* Copies, fills, folds and conversions on a GPU. The driver copies what is dense or crosses to the
+ * host, and the kernels of ptx.h do the rest, each in one launch. */
 #include "machine/cuda/device.h"
 
-enum { LAST = TSR_MAX_DIMS - 1, BLOCK_THREADS = 256, MAX_GRID_Y = 65535 };
+enum {
+    LAST = TSR_MAX_DIMS - 1,
+    BLOCK_THREADS = 256,
+    MAX_GRID_Y = 65535,
+    WARP = 32,
+    ROWS_A_THREAD = 4
+};
 
 static int64_t row_count(const struct move *move) {
     return move->extent[0] * move->extent[1] * move->extent[2];
@@ -84,6 +90,14 @@ static int64_t divide_up(int64_t n, int64_t unit) {
     return (n + unit - 1) / unit;
 }
 
+/* The least power of two that reaches `wanted`, or else `most`. */
+static unsigned threads_for(int64_t wanted, unsigned most) {
+    unsigned threads = 1;
+    while (threads < most && threads < wanted)
+        threads *= 2;
+    return threads;
+}
+
 /* The most chunks that a row touches. That depends on how far into its first one it starts. */
 static int64_t chunks_per_row(const struct move *move) {
     int64_t lead = (int64_t)((uintptr_t)move->to.data % KERNEL_CHUNK);
@@ -110,9 +124,7 @@ static tsr_status launch(struct gpu *gpu, gpu_stream stream, int action, const s
 
     /* Short rows share a block. The grid's x reaches 8 TiB of one row, more than a GPU has. */
     int64_t chunks = chunks_per_row(move);
-    unsigned block_x = 1;
-    while (block_x < BLOCK_THREADS && block_x < chunks)
-        block_x *= 2;
+    unsigned block_x = threads_for(chunks, BLOCK_THREADS);
     unsigned block_y = BLOCK_THREADS / block_x;
     unsigned grid_x = (unsigned)divide_up(chunks, block_x);
     unsigned grid_y = (unsigned)min64(divide_up(args.rows, block_y), MAX_GRID_Y);
@@ -148,4 +160,25 @@ tsr_status gpu_fold(struct gpu *gpu, gpu_stream stream, const struct move *move,
     if (is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
     return launch(gpu, stream, (int)op, &simple, NULL, error);
+}
+
+tsr_status gpu_convert(struct gpu *gpu, gpu_stream stream, const struct conversion *conversion,
+                       struct error *error) {
+    struct route route = route_plan(conversion);
+    struct move move;
+    if (route_as_move(&route, &move)) return gpu_copy(gpu, stream, &move, error);
+
+    /* A block spans both axes, so that it uses whole sectors of each side even if it transposes. */
+    int64_t words = route.extent[0] * (route.size / route.word);
+    unsigned block_y = threads_for(route.extent[1], BLOCK_THREADS / threads_for(words, WARP));
+    unsigned block_x = threads_for(words, BLOCK_THREADS / block_y);
+    unsigned grid_x = (unsigned)divide_up(words, block_x);
+    unsigned grid_y =
+        (unsigned)min64(divide_up(route.extent[1], (int64_t)block_y * ROWS_A_THREAD), MAX_GRID_Y);
+    unsigned grid_z = (unsigned)min64(route.extent[2] * route.extent[3], MAX_GRID_Y);
+
+    int result =
+        gpu->driver.cuLaunchKernel(gpu->conversions[route.word], grid_x, grid_y, grid_z, block_x,
+                                   block_y, 1, 0, stream, (void *[]){&route}, NULL);
+    return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
 }

@@ -2,14 +2,15 @@
  * exception is the sum or product of two NaNs, where the host's compiler may keep either.
  *
  * A whole chunk moves as one vector of words: 32 bits each, or 64 for 64-bit elements. A chunk that
- * sticks out of its row goes an element at a time. In the text, `$` stands for a register's `%`,
- * and `#` for the bits in a word. The registers are:
+ * sticks out of its row goes an element at a time. The registers are:
  *   $to, $from   the chunk's addresses        $x0.., $y0..   its words there
  *   $a, $b       an element of each           $fa, $fb, $fr  their values, and the result's */
 #include "machine/cuda/ptx.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+#include "machine/cuda/writer.h"
 
 struct type {
     char kind; /* as PTX has it: u, s or f */
@@ -28,15 +29,7 @@ static const struct type types[KERNEL_DTYPES] = {
     [TSR_I64] = {.kind = 's'},
 };
 
-struct writer {
-    VEC(char) text;
-    int action;
-    tsr_dtype dtype;
-    int bits, word_bits; /* of an element, and of a word */
-    char sign;           /* how an element widens to a word: u or s */
-};
-
-static __attribute__((format(printf, 2, 3))) void put(struct writer *out, const char *format, ...) {
+void put(struct writer *out, const char *format, ...) {
     char lines[1024];
     va_list args;
     va_start(args, format);
@@ -289,6 +282,7 @@ char *ptx_generate(void) {
             out.sign = types[out.dtype].kind == 's' ? 's' : 'u';
             if (stand_in(out.action, out.dtype) == out.dtype) put_kernel(&out);
         }
+    put_conversions(&out);
     VEC_PUSH(&out.text, '\0');
     return out.text.at;
 }

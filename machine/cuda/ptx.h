@@ -1,17 +1,17 @@
-/* The runtime's own kernels, which copy, fill and fold, as PTX text for the driver to compile.
+/* The runtime's own kernels, which copy, fill, fold and convert, as PTX for the driver to compile.
  *
  * A kernel works on rows: the dense runs of a simplified move. Each row is cut into chunks at the
  * multiples of KERNEL_CHUNK in its destination's address. A thread's x is its chunk, and threads
  * step through the rows along y. */
 #pragma once
 
-#include "base/base.h"
+#include "machine/route.h"
 
 /* An action is one of these two, or a tsr_op to fold with. */
 enum { KERNEL_COPY = 0, KERNEL_FILL = TSR_MAX + 1, KERNEL_ACTIONS };
 enum { KERNEL_DTYPES = TSR_I64 + 1, KERNEL_CHUNK = 16 };
 
-/* Every kernel's one parameter. */
+/* The one parameter of a kernel that does an action. */
 struct kernel_args {
     int64_t rows, row_bytes;
     int64_t extent[TSR_MAX_DIMS - 1]; /* whose product is `rows` */
@@ -27,3 +27,6 @@ char *ptx_generate(void);
 
 /* Types of one size share their copy and their fill. */
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype);
+
+/* There is one for each size of word. Its one parameter is a struct route. */
+struct short_text ptx_conversion_name(int word);

@@ -2,7 +2,7 @@
  * write outside a block shows too. */
 #include <math.h>
 
-#include "machine/cuda/ptx.h"
+#include "machine/cuda/device.h"
 #include "tests/gpu/support.h"
 
 enum { UPLOAD = KERNEL_ACTIONS, DOWNLOAD, LAST = TSR_MAX_DIMS - 1 };
@@ -224,6 +224,40 @@ static void a_stream_waits_for_an_event(void **state) {
     gpu_stream_destroy(gpu, other);
 }
 
+static void it_knows_its_own_memory(void **state) {
+    enum { SIZE = 1 << 20 };
+    static char host[SIZE];
+    char *data = device_clone(host, SIZE);
+    device_wait();
+    assert_true(gpu_owns(gpu, data, SIZE));
+    assert_true(gpu_owns(gpu, data + 5, SIZE - 5));
+    assert_false(gpu_owns(gpu, data, (size_t)1 << 40));
+    assert_false(gpu_owns(gpu, host, SIZE));
+    assert_false(gpu_owns(gpu, NULL, 1));
+    assert_ok(gpu_release(gpu, stream, data, &error));
+}
+
+static uint64_t pool_bytes(void) {
+    uint64_t bytes = 0;
+    assert_int_equal(gpu->driver.cuMemPoolGetAttribute(gpu->pool, DRIVER_POOL_RESERVED, &bytes), 0);
+    return bytes;
+}
+
+/* It runs before any test that releases much, so the pool has been quiet. */
+static void a_surplus_goes_back_unless_a_loop_needs_it(void **state) {
+    const size_t size = 1 << 30;
+    for (int trip = 0; trip < 3; trip++) {
+        void *data;
+        assert_ok(gpu_allocate(gpu, stream, size, &data, &error));
+        assert_ok(gpu_release(gpu, stream, data, &error));
+        device_wait();
+        assert_int_equal(pool_bytes() >= size, trip > 0);
+    }
+    size_t free_bytes = 0;
+    assert_ok(gpu_free_memory(gpu, &free_bytes, &error));
+    assert_in_range(free_bytes, 1, gpu_describe(gpu)->memory - size);
+}
+
 static void the_gpu_describes_itself(void **state) {
     const struct gpu_info *info = gpu_describe(gpu);
     print_message("%s, capability %d, driver %d\n", info->name, info->arch, info->driver_version);
@@ -238,6 +272,8 @@ static void the_gpu_describes_itself(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_gpu_describes_itself),
+        cmocka_unit_test(a_surplus_goes_back_unless_a_loop_needs_it),
+        cmocka_unit_test(it_knows_its_own_memory),
         cmocka_unit_test(copies_match_the_host),
         cmocka_unit_test(fills_match_the_host),
         cmocka_unit_test(folds_match_the_host),

@@ -13,7 +13,7 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'blas', 'device', 'fabric', 'gemm', 'nccl', 'nccl_settings', 'ptx']
+foreach name : ['abi', 'blas', 'convert', 'device', 'fabric', 'gemm', 'nccl', 'nccl_settings', 'ptx']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -29,9 +29,11 @@ test('fabric', gpu_tests['fabric'], args: fake_nvml, suite: 'kernels', timeout: 
 test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
 test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
   timeout: 60)
+test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
 
 test('device', gpu_tests['device'], suite: 'gpu', timeout: 180)
+test('convert-gpu', gpu_tests['convert'], args: 'gpu', suite: 'gpu', timeout: 180)
 test('nccl-settings', gpu_tests['nccl_settings'], suite: 'gpu', timeout: 30)
 foreach ranks : ['2', '3']
   test('nccl-' + ranks, tsr_launch, args: ['-n', ranks, gpu_tests['nccl']], suite: 'gpu',

@@ -2,3 +2,30 @@ tp_gemm_data = files('tp_gemm_data.c')
 tp_gemm = executable('tp_gemm', 'tp_gemm.c', 'tp_gemm_options.c', tp_gemm_data,
   c_args: strict_args,
   dependencies: [tessera_dep, libm])
+
+example_include = include_directories('.')
+example_dep = declare_dependency(include_directories: example_include,
+  link_with: static_library('example-options', 'options.c', c_args: strict_args),
+  dependencies: [libm])
+
+# With nvcc, with_cuda defines WITH_CUDA, and nvcc_object compiles code for Hopper and PTX for any
+# other GPU. The host's part must link without libstdc++.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+cudart_static = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: false)
+have_cuda = nvcc.found() and cudart_static.found()
+with_cuda = declare_dependency()
+if have_cuda
+  with_cuda = declare_dependency(compile_args: '-DWITH_CUDA',
+    dependencies: [cuda_headers, cudart_static, threads, libdl, cc.find_library('rt')])
+  nvcc_object = generator(nvcc,
+    output: '@PLAINNAME@.o',
+    depfile: '@PLAINNAME@.d',
+    arguments: ['-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++20', '-O2',
+      '-I', meson.project_source_root() / 'include',
+      '-gencode', 'arch=compute_75,code=[sm_90,compute_75]',
+      '-Xcompiler', '-fPIC,-fno-exceptions,-fno-threadsafe-statics'])
+endif
+
+heat = executable('heat', 'heat.c', have_cuda ? nvcc_object.process('heat.cu') : [],
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep, with_cuda])

@@ -1,0 +1,16 @@
+/* The command line of an example whose options are all whole numbers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct number_option {
+    const char *name; /* with its dashes; NULL ends a list */
+    int64_t *value;   /* left alone unless the option is given */
+    int64_t least, most;
+};
+
+/* Reads "--name N" and "--name=N". Returns -1 if the program should go on, and else its exit
+ * status, after --help or a mistake. It prints only if `speak`, so that one rank can. */
+int options_parse(int argc, char **argv, const struct number_option *options, const char *usage,
+                  bool speak);

@@ -12,3 +12,10 @@ if cc.get_id() == 'gcc'
     c_args: strict_args,
     dependencies: [tessera_dep, dependency('openmp', required: false, disabler: true)])
 endif
+
+# The peers that the scripts here race against the examples.
+mpi = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
+executable('heat_mpi', 'heat_mpi.c',
+  c_args: strict_args,
+  include_directories: public_include,
+  dependencies: [example_dep, mpi])

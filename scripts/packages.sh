@@ -4,7 +4,11 @@
 # To build and test. NumPy is the tests' reference; nothing needs Python at run time.
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
-    libopenblas-dev libcmocka-dev libjansson-dev python3-numpy)
+    libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev python3-numpy)
+
+# What bench/ compares Tessera with. Only scripts/bench and CI install these.
+# shellcheck disable=SC2034
+PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -77,6 +78,19 @@ static void guard(const char *path) {
     job_guard_file(job, path);
     FILE *file = path ? fopen(path, "w") : NULL;
     if (file) fclose(file);
+}
+
+/* Leaves shared memory as UCX does when it is killed half way through making some. */
+static void half_make_segments(const char *unused) {
+    (void)unused;
+    const char *directory = getenv("UCX_POSIX_DIR");
+    require(directory && !chdir(directory), "no directory for segments");
+    FILE *file = fopen("segment", "w");
+    require(file && !fclose(file), "no POSIX segment");
+    int id = shmget(IPC_PRIVATE, 4096, 0600);
+    require(id >= 0, "no System V segment");
+    printf("%d %s\n", id, directory);
+    fflush(stdout);
 }
 
 static void *abort_now(void *message) {
@@ -157,10 +171,14 @@ static const struct {
     const char *name;
     void (*act)(const char *value);
 } verbs[] = {
-    {"join", join},     {"leave", leave},     {"describe", describe}, {"gather", gather},
-    {"guard", guard},   {"abort", abort_job}, {"exit", exit_with},    {"signal", die_of},
-    {"say", say},       {"nap", nap},         {"hang", hang},         {"enter", enter},
-    {"garble", garble}, {"chatter", chatter}, {"child", start_child},
+    {"join", join},         {"leave", leave},
+    {"describe", describe}, {"gather", gather},
+    {"guard", guard},       {"abort", abort_job},
+    {"exit", exit_with},    {"signal", die_of},
+    {"say", say},           {"nap", nap},
+    {"hang", hang},         {"enter", enter},
+    {"garble", garble},     {"chatter", chatter},
+    {"child", start_child}, {"segments", half_make_segments},
 };
 
 static void take_step(char *step) {

@@ -4,6 +4,9 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 /* Each rank starts a child, and a grandchild in a session of its own. All ignore polite signals. */
@@ -197,6 +200,29 @@ TEST(guarded_files_go_if_the_launcher_is_killed) {
     outcome_free(&run);
 }
 
+TEST(half_made_shared_memory_is_removed) {
+    int bystander = shmget(IPC_PRIVATE, 4096, 0600);
+    /* UCX makes some before main, so before the rank joins. */
+    const char *script = "\"$0\" segments hang & exec sleep 300";
+    const int signals[] = {SIGTERM, SIGKILL};
+    for (int s = 0; s < 2; s++) {
+        struct running *job =
+            START(LAUNCH("1", "sh", "-c", script, ACTOR), .env = ARGS("UCX_POSIX_DIR"));
+        command_await(job, "\n", 1);
+        kill(command_pid(job), signals[s]);
+        struct outcome run = command_finish(job);
+
+        char *directory;
+        int id = (int)strtol(run.out, &directory, 10);
+        directory[strcspn(directory, "\n")] = '\0';
+        assert_contains(directory, " /dev/shm/");
+        assert_false(exists(directory + 1));
+        assert_int_equal(shmctl(id, IPC_RMID, NULL), -1);
+        outcome_free(&run);
+    }
+    assert_int_equal(shmctl(bystander, IPC_RMID, NULL), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(a_crash_names_rank_host_and_signal),
@@ -218,6 +244,7 @@ int main(void) {
         TEST_IN_SCRATCH(descendants_end_with_the_job),
         TEST_IN_SCRATCH(guarded_files_go_if_the_job_fails),
         TEST_IN_SCRATCH(guarded_files_go_if_the_launcher_is_killed),
+        TEST_IN_SCRATCH(half_made_shared_memory_is_removed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

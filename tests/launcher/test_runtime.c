@@ -52,6 +52,24 @@ TEST(a_killed_rank_ends_the_job) {
     expect_failure(run, 128 + SIGKILL, ARGS(rank, "SIGKILL"));
 }
 
+/* In namespaces of its own, so that all shared memory there is this test's. Each job is cut short
+ * once UCX is seen at work, or has finished starting. */
+TEST(killed_ranks_leave_no_shared_memory) {
+    struct outcome probe = RUN(ARGS("unshare", "-rmi", "mount", "-t", "tmpfs", "shm", "/dev/shm"));
+    outcome_free(&probe);
+    if (probe.status) skip();
+
+    const char *script =
+        "mount -t tmpfs shm /dev/shm; mkfifo pipe; for signal in KILL TERM KILL; do "
+        "  cat pipe >out & \"$0\" -n 12 \"$1\" busy >pipe 2>&1 & "
+        "  until [ -s out ] || [ -n \"$(find /dev/shm -type f 2>&-)\" ]; do :; done; "
+        "  kill -$signal $!; wait 2>&-; rm out; "
+        "done; ls -A /dev/shm; tail -n +2 /proc/sysvipc/shm";
+    expect_output(RUN(ARGS("unshare", "-rmi", "sh", "-c", script, TSR_LAUNCH, PROGRAM),
+                      .env = ARGS("UCX_POSIX_DIR")),
+                  "");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(a_program_alone_opens_no_socket),
@@ -59,6 +77,7 @@ int main(void) {
         TEST_IN_SCRATCH(waiting_ranks_do_not_spin),
         TEST_IN_SCRATCH(a_failed_task_gives_one_message),
         TEST_IN_SCRATCH(a_killed_rank_ends_the_job),
+        TEST_IN_SCRATCH(killed_ranks_leave_no_shared_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 #include "tools/launch/children.h"
 #include "tools/launch/link.h"
 #include "tools/launch/output.h"
+#include "tools/launch/segments.h"
 
 #include <errno.h>
 #include <sys/prctl.h>
@@ -30,6 +31,8 @@ struct agent {
     struct output *output;
     struct rank *ranks;
     int started;
+    time_t start_time;
+    pid_list processes; /* of the job: those that joined, and those that we waited for */
     enum { RUNNING, STOPPING, FLUSHING } phase;
     bool failed, interrupted;
     uv_idle_t starter;
@@ -54,7 +57,7 @@ static void signal_ranks(struct agent *agent, int number) {
 static void clean_up(struct agent *agent) {
     agent->phase = FLUSHING;
     signal_ranks(agent, SIGKILL);
-    children_kill(&(pid_list){0});
+    children_kill(&(pid_list){0}, &agent->processes);
     for (int r = 0; r < agent->started; r++) {
         struct rank *rank = &agent->ranks[r];
         rank->pid = 0;
@@ -63,6 +66,8 @@ static void clean_up(struct agent *agent) {
         VEC_EACH(path, &rank->guarded)
             unlink(*path);
     }
+    segments_remove_directory();
+    if (agent->failed) segments_remove_orphans(&agent->processes, agent->start_time);
 }
 
 static void on_farewell(uv_shutdown_t *request, int status) {
@@ -115,8 +120,10 @@ static void report_exit(struct agent *agent, pid_t pid, int status) {
 static void reap(struct agent *agent) {
     int status;
     pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        VEC_PUSH(&agent->processes, pid);
         report_exit(agent, pid, status);
+    }
     if (pid < 0 && agent->phase == STOPPING) finish(agent);
 }
 
@@ -175,7 +182,11 @@ static int number_of(const struct link *link) {
     return (int)((const struct rank *)link - agent->ranks);
 }
 
-static void welcome(struct agent *agent, int r) {
+static void welcome(struct agent *agent, int r, const char *payload) {
+    struct wire_join join;
+    memcpy(&join, payload, sizeof join);
+    VEC_PUSH(&agent->processes, join.pid);
+
     int count = agent->spawner.options.rank_count;
     struct core_share share = topology_share(agent->spawner.topology, r, count);
     struct wire_welcome answer = {
@@ -203,7 +214,8 @@ static void guard(struct rank *rank, const char *path, size_t size) {
 static void on_rank_frame(struct link *link, const struct frame *frame, const char *payload) {
     struct agent *agent = link->owner;
     int r = number_of(link);
-    if (frame->kind == FRAME_JOIN) welcome(agent, r);
+    if (frame->kind == FRAME_JOIN && frame->size == sizeof(struct wire_join))
+        welcome(agent, r, payload);
     if (frame->kind == FRAME_GUARD)
         guard(&agent->ranks[r], payload, frame->size);
     else
@@ -266,6 +278,7 @@ void agent_run(const struct options *options, const struct heritage *heritage, i
         .spawner = {.options = *options, .heritage = *heritage},
         .head = {.on_frame = on_head_frame, .on_end = on_head_end, .most_bytes = UINT64_MAX},
         .ranks = NEW_ARRAY(struct rank, (size_t)options->rank_count),
+        .start_time = time(NULL),
     };
     if (!agent.loop) _exit(1);
     agent.head.owner = agent.starter.data = agent.child_signal.data = agent.patience.data = &agent;

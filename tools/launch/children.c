@@ -29,26 +29,25 @@ pid_list children_list(void) {
     return children;
 }
 
-static bool holds(const pid_list *list, pid_t pid) {
+bool pid_list_holds(const pid_list *list, pid_t pid) {
     for (size_t i = 0; i < list->count; i++)
         if (list->at[i] == pid) return true;
     return false;
 }
 
 /* Returns whether there was any. One that has become another user cannot be killed. */
-static bool kill_generation(const pid_list *spared) {
+static bool kill_generation(const pid_list *spared, pid_list *killed) {
     pid_list children = children_list();
-    size_t killed = 0;
+    size_t first = killed->count;
     VEC_EACH(child, &children)
-        if (!holds(spared, *child) && !kill(*child, SIGKILL)) children.at[killed++] = *child;
-    children.count = killed;
-    VEC_EACH(child, &children)
-        waitpid(*child, NULL, 0);
+        if (!pid_list_holds(spared, *child) && !kill(*child, SIGKILL)) VEC_PUSH(killed, *child);
     VEC_FREE(&children);
-    return killed > 0;
+    for (size_t k = first; k < killed->count; k++)
+        waitpid(killed->at[k], NULL, 0);
+    return killed->count > first;
 }
 
-void children_kill(const pid_list *spared) {
-    while (kill_generation(spared)) {
+void children_kill(const pid_list *spared, pid_list *killed) {
+    while (kill_generation(spared, killed)) {
     }
 }

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 typedef VEC(pid_t) pid_list;
+bool pid_list_holds(const pid_list *list, pid_t pid);
 
 /* From now on, orphans among this process's descendants become its children. */
 void children_adopt_orphans(void);
@@ -13,5 +14,6 @@ void children_adopt_orphans(void);
 /* Dead ones too, until they are waited for. The caller frees the list. */
 pid_list children_list(void);
 
-/* Kills and waits for every descendant, except the spared children and theirs. */
-void children_kill(const pid_list *spared);
+/* Kills and waits for every descendant, except the spared children and theirs. Adds them to
+ * `killed`. */
+void children_kill(const pid_list *spared, pid_list *killed);

@@ -5,6 +5,7 @@
 #include "tools/launch/agent.h"
 #include "tools/launch/children.h"
 #include "tools/launch/head.h"
+#include "tools/launch/segments.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,6 +39,7 @@ static struct heritage hold_signals(void) {
 
 static pid_t start_agent(const struct options *options, int *agent_fd) {
     struct heritage heritage = hold_signals();
+    segments_make_directory();
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return -1;
     pid_t pid = fork();
@@ -48,24 +50,37 @@ static pid_t start_agent(const struct options *options, int *agent_fd) {
     return pid;
 }
 
+/* If the agent did not end in order, its work falls to us. */
+static void outlive_agent(pid_t agent, const pid_list *strangers, time_t start_time) {
+    int status = 0;
+    waitpid(agent, &status, 0);
+    if (status) {
+        pid_list killed = {0};
+        children_kill(strangers, &killed);
+        segments_remove_orphans(&killed, start_time);
+        VEC_FREE(&killed);
+    }
+    segments_remove_directory();
+}
+
 int main(int argc, char **argv) {
     struct options options = options_parse(argc, argv);
     fill_standard_descriptors();
     pid_list strangers = children_list(); /* of a shell that became this process */
     children_adopt_orphans();
 
+    time_t start_time = time(NULL);
     int agent_fd;
     pid_t agent = start_agent(&options, &agent_fd);
     if (agent < 0) {
         fprintf(stderr, "tsr-launch: cannot start the job: %s\n", strerror(errno));
+        segments_remove_directory();
         VEC_FREE(&strangers);
         return 1;
     }
     struct verdict verdict = head_run(options.rank_count, agent_fd);
 
-    int agent_status = 0;
-    waitpid(agent, &agent_status, 0);
-    if (agent_status) children_kill(&strangers);
+    outlive_agent(agent, &strangers, start_time);
     VEC_FREE(&strangers);
 
     /* Nothing is left to clean up, and the message may block on a full pipe. */

@@ -82,9 +82,10 @@ static tsr_status greet_launcher(struct job_info *info, struct error *error) {
     channel.user = getpid();
 
     /* The launcher checks the version, and never answers a stranger. */
+    struct wire_join join = {channel.user};
     struct frame answer;
     struct wire_welcome welcome;
-    if (channel_ask(FRAME_JOIN, NULL, 0, &answer, error)) return error->status;
+    if (channel_ask(FRAME_JOIN, &join, sizeof join, &answer, error)) return error->status;
     if (!wire_receive(channel.fd, &welcome, sizeof welcome)) return lost_launcher(error);
     *info = (struct job_info){
         .rank = welcome.rank,

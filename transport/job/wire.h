@@ -18,7 +18,7 @@ enum { WIRE_VERSION = 1, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */,
 
 enum frame_kind {
     /* From a rank. */
-    FRAME_JOIN,   /* empty; answered by FRAME_WELCOME */
+    FRAME_JOIN,   /* struct wire_join; answered by FRAME_WELCOME */
     FRAME_LEAVE,  /* empty */
     FRAME_GATHER, /* its part; answered by FRAME_GATHERED */
     FRAME_GUARD,  /* an absolute path, or empty to forget those so far */
@@ -37,6 +37,10 @@ struct frame {
     uint16_t version, kind;
     int32_t rank; /* whom it is about, between an agent and the head */
     uint64_t size;
+};
+
+struct wire_join {
+    int32_t pid;
 };
 
 struct wire_welcome {

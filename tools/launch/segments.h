@@ -1,0 +1,17 @@
+/* Shared memory that killed ranks leave behind. UCX marks a segment for removal just after it makes
+ * it, and when many ranks are killed as they start, some are always between the two steps. */
+#pragma once
+
+#include "tools/launch/children.h"
+
+#include <time.h>
+
+/* Makes a directory for the job's POSIX segments, and names it to UCX in the environment. Does
+ * nothing if the user has named one, or if there is no /dev/shm to write to. */
+void segments_make_directory(void);
+/* With what is in it. This process or one forked from it may call it, and more than once. */
+void segments_remove_directory(void);
+
+/* Removes the System V segments that these dead processes made since then, and that have no key
+ * and no user. */
+void segments_remove_orphans(const pid_list *makers, time_t since);

@@ -24,7 +24,13 @@ static tsr_status misuse_the_call(tsr_call *call) {
     return TSR_OK;
 }
 
-static tsr_status succeed_it(tsr_call *call) {
+static tsr_status call_the_runtime(tsr_call *call) {
+    if (tsr_call_point_index(call) == POINTS - 1)
+        tsr_wait(*(tsr_runtime *const *)tsr_call_args(call));
+    return TSR_OK;
+}
+
+static tsr_status say_it_ran(tsr_call *call) {
     (void)call;
     puts("a successor ran");
     return TSR_OK;
@@ -42,13 +48,13 @@ static void attempt_launch(struct attempt *attempt, tsr_task_fn function) {
     tsr_access cells = TSR_WRITE(tsr_partition_create(attempt->x, .blocks = TSR_SHAPE(2, 3)));
     tsr_task *task = tsr_task_create(rt, .name = "factor", .cpu = function);
     snprintf(attempt->site, sizeof attempt->site, "%s:%d", __FILE__, __LINE__ + 1);
-    tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(cells));
+    tsr_index_launch(rt, .task = task, .args = TSR_VALUE(rt), .access = TSR_ACCESS(cells));
 }
 
 static int fail_in_a_job(void) {
     struct attempt attempt = {.rt = tsr_init()};
     attempt_launch(&attempt, fail_at_the_last);
-    tsr_launch(attempt.rt, .task = tsr_task_create(attempt.rt, .cpu = succeed_it, .effects = true),
+    tsr_launch(attempt.rt, .task = tsr_task_create(attempt.rt, .cpu = say_it_ran, .effects = true),
                .access = TSR_ACCESS(TSR_READ(attempt.x)));
     int32_t values[POINTS];
     if (tsr_region_read(attempt.x, values, sizeof values) == TSR_OK) puts("the read succeeded");
@@ -101,6 +107,7 @@ static void test_a_failure_is_named_and_cannot_be_cleared(void **state) {
     check_failure(fail_at_the_last, true, "pivot 17 is zero");
     check_failure(return_an_error, false, "status 1");
     check_failure(misuse_the_call, false, "access 9");
+    check_failure(call_the_runtime, false, "calls the runtime");
 }
 
 static void test_finalize_alone_finds_a_failure(void **state) {
@@ -121,7 +128,7 @@ static void ignore_report(void *user, tsr_status status, const char *message) {
 static void test_a_task_with_no_usable_variant_is_an_error(void **state) {
     (void)state;
     tsr_runtime *rt = tsr_init(.on_error = ignore_report);
-    tsr_launch(rt, .task = tsr_task_create(rt, .name = "gpu_only", .cuda = succeed_it));
+    tsr_launch(rt, .task = tsr_task_create(rt, .name = "gpu_only", .cuda = say_it_ran));
     assert_int_not_equal(tsr_wait(rt), TSR_OK);
     assert_contains(tsr_error_message(rt), "gpu_only");
     assert_contains(tsr_error_message(rt), "GPU");

@@ -5,6 +5,7 @@
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <tsr_runtime.h>
 #include <unistd.h>
 
@@ -140,10 +141,37 @@ static int effects_keep_their_order(void) {
     return 0;
 }
 
+/* Two calls at once fill their scratch memory, which must stay their own. */
+static tsr_status meet_with_scratch(tsr_call *call) {
+    enum { SIZE = 1000 };
+    char mark = (char)(1 + tsr_call_point_index(call));
+    char *blocks[2] = {tsr_call_scratch(call, SIZE), tsr_call_scratch(call, SIZE)};
+    for (int b = 0; b < 2; b++) {
+        REQUIRE(blocks[b] && (uintptr_t)blocks[b] % 256 == 0);
+        memset(blocks[b], mark + 2 * b, SIZE);
+    }
+    meet(call);
+    for (int i = 0; i < SIZE; i++)
+        REQUIRE(blocks[0][i] == mark && blocks[1][i] == mark + 2);
+    return TSR_OK;
+}
+
+static int scratch_is_private(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = meet_with_scratch),
+                     .grid = TSR_SHAPE(2));
+    REQUIRE(tsr_finalize(rt) == TSR_OK && counter == 2);
+    return 0;
+}
+
 static const struct scenario scenarios[] = {
-    {"at-once", launches_return_at_once},  {"meet", independent_tasks_meet},
-    {"unattended", work_ends_unattended},  {"one-core", work_ends_on_one_core},
-    {"effects", effects_keep_their_order}, {0},
+    {"at-once", launches_return_at_once},
+    {"meet", independent_tasks_meet},
+    {"unattended", work_ends_unattended},
+    {"one-core", work_ends_on_one_core},
+    {"effects", effects_keep_their_order},
+    {"scratch", scratch_is_private},
+    {0},
 };
 
 static void expect_success(int ranks, const char *scenario, const char *setting) {
@@ -162,6 +190,7 @@ static void test_launches_return_at_once(void **state) {
 static void test_independent_tasks_run_in_parallel(void **state) {
     (void)state;
     expect_success(0, "meet", "TSR_WORKERS=2");
+    expect_success(0, "scratch", "TSR_WORKERS=2");
 }
 
 static void test_work_ends_with_no_further_call(void **state) {

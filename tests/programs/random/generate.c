@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-enum { LEAST_CALLS = 80, LARGE_EVERY = 25 };
+enum { LEAST_CALLS = 80, PILE_EVERY = 10 };
 
 struct call *add_call(struct generator *g, enum call_kind kind, int handle) {
     struct program *program = g->program;
@@ -53,7 +53,7 @@ static void add_loop(struct generator *g) {
 
     int end = program->call_count;
     int trips = between(g, 3, 6);
-    for (int trip = 1; trip < trips && program->call_count < 2 * LEAST_CALLS; trip++)
+    for (int trip = 1; trip < trips && program->call_count < MAX_CALLS / 2; trip++)
         for (int c = first; c < end; c++) {
             const struct call *call = &program->calls[c];
             if (call->kind == CALL_LAUNCH)
@@ -75,19 +75,34 @@ static void add_step(struct generator *g) {
         add_destroy(g);
 }
 
+static void add_steps(struct generator *g, int calls) {
+    for (int end = g->program->call_count + calls; g->program->call_count < end;)
+        add_step(g);
+}
+
+/* Few programs have a big region, since they take long, but the first 50 have most kinds. */
+static enum size first_size(int seed) {
+    if (seed % 500 == 350) return VAST;
+    if (seed % 500 == 40) return SQUARE;
+    if (seed % 100 == 30) return WIDE;
+    return seed % 25 == 0 ? LARGE : SMALL;
+}
+
 struct program *program_generate(int seed) {
     struct program *program = calloc(1, sizeof *program);
     assert(program);
     program->seed = seed;
-    struct generator g = {.program = program, .wants_large = seed % LARGE_EVERY == 0};
+    struct generator g = {.program = program, .next_size = first_size(seed)};
     g.usual_dims = between(&g, 1, TSR_MAX_DIMS);
 
     for (int roots = between(&g, 1, 3); roots > 0; roots--) {
-        int root = add_root(&g, draw_shape(&g, 0));
+        int root = add_root(&g, draw_shape(&g));
         if (chance(&g, 50)) add_call(&g, CALL_WRITE, root);
     }
-    while (program->call_count < LEAST_CALLS)
-        add_step(&g);
+    if (first_size(seed) == SQUARE) add_shredding(&g, 0);
+    add_steps(&g, LEAST_CALLS / 2);
+    if (seed % PILE_EVERY == 3) add_pile(&g);
+    add_steps(&g, LEAST_CALLS / 2);
 
     for (int r = 0; r < program->region_count; r++)
         if (program->regions[r].kind == ROOT && region_lives(&g, r)) {

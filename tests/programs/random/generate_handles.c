@@ -47,19 +47,20 @@ int pick_partition(struct generator *g) {
 
 /* ---- Regions ---- */
 
-tsr_coords draw_shape(struct generator *g, int dims) {
-    static const int small[] = {0, 48, 14, 7, 5};
-    static const int large[] = {0, 30000, 180, 32, 13};
-    if (!dims) dims = chance(g, 70) ? g->usual_dims : between(g, 1, TSR_MAX_DIMS);
+tsr_coords draw_shape(struct generator *g) {
+    static const int small[] = {48, 14, 7, 5};
+    static const int large[] = {30000, 180, 32, 13};
+    enum size size = g->next_size;
+    g->next_size = SMALL;
+    if (size == WIDE) return TSR_SHAPE(9, between(g, 2100, 2900));
+    if (size == SQUARE) return TSR_SHAPE(230, between(g, 200, 250));
+    if (size == VAST) return TSR_SHAPE(between(g, 300000, 400000));
 
-    tsr_coords shape = {.count = dims};
-    bool scalar = chance(g, 4);
-    for (int d = 0; d < dims; d++)
-        shape.at[d] = g->wants_large ? between(g, large[dims] * 3 / 4, large[dims])
-                      : scalar       ? 1
-                                     : between(g, 1, small[dims]);
-    if (!g->wants_large && chance(g, 3)) shape.at[between(g, 0, dims - 1)] = 0;
-    g->wants_large = false;
+    tsr_coords shape = {.count = chance(g, 70) ? g->usual_dims : between(g, 1, TSR_MAX_DIMS)};
+    int most = size == LARGE ? large[shape.count - 1] : chance(g, 4) ? 1 : small[shape.count - 1];
+    for (int d = 0; d < shape.count; d++)
+        shape.at[d] = between(g, size == SMALL ? 1 : most * 3 / 4, most);
+    if (size == SMALL && chance(g, 3)) shape.at[between(g, 0, shape.count - 1)] = 0;
     return shape;
 }
 
@@ -143,6 +144,16 @@ static int add_slice(struct generator *g, int parent) {
         slice.shape.at[slice.shape.count++] = whole->shape.at[a];
     }
     return add_mesh(g, slice);
+}
+
+int add_twin_mesh(struct generator *g, int mesh) {
+    struct mesh twin = g->program->meshes[mesh];
+    if (twin.parent == NONE)
+        twin.ranks_salt = draw(g);
+    else
+        twin.sliced_index =
+            (twin.sliced_index + 1) % g->program->meshes[twin.parent].shape.at[twin.sliced_axis];
+    return add_mesh(g, twin);
 }
 
 int pick_mesh(struct generator *g) {
@@ -238,7 +249,7 @@ static void destroy_region(struct generator *g, int handle) {
 
     tsr_coords shape = {.count = region->dims};
     memcpy(shape.at, region->box.hi, sizeof region->box.hi);
-    add_root(g, chance(g, 50) ? shape : draw_shape(g, 0));
+    add_root(g, chance(g, 50) ? shape : draw_shape(g));
 }
 
 void add_destroy(struct generator *g) {

@@ -68,6 +68,7 @@ static struct launch draw_launch(struct generator *g, bool index) {
     launch.task = chance(g, 5) ? TASK_EFFECTS : (enum task_kind)between(g, TASK_CPU, TASK_MIXED);
     if (chance(g, 30)) launch.tag = (uint64_t)between(g, 1, 3);
     if (chance(g, 12)) launch.pins_salt = draw(g);
+    if (chance(g, 8)) launch.extra_args = between(g, 1, MAX_EXTRA_ARGS);
     return launch;
 }
 
@@ -148,10 +149,18 @@ static void use_shards(struct generator *g, struct launch *launch, int count) {
     unsigned axes = chance(g, 60) ? all : (unsigned)between(g, 1, all);
     while (launch->use_count < count) {
         struct use *use = next_use(g, launch);
-        if (launch->use_count == 1 || chance(g, 85))
-            use->partition = add_any_shard(g, use->region, launch->mesh, axes);
+        if (launch->use_count > 1 && chance(g, 20)) continue;
+        bool twin = launch->use_count > 1 && chance(g, 10);
+        int mesh = twin ? add_twin_mesh(g, launch->mesh) : launch->mesh;
+        use->partition = add_any_shard(g, use->region, mesh, axes);
     }
     if (chance(g, 35)) launch->axes = axes;
+
+    tsr_coords grid = launch_grid(g->program, launch);
+    for (struct use *use = launch->uses; use < launch->uses + count; use++)
+        if (use->partition == NONE && g->program->regions[use->region].dims == grid.count &&
+            chance(g, 60))
+            use->partition = add_blocks(g, use->region, grid);
 }
 
 void add_any_launch(struct generator *g) {
@@ -167,6 +176,42 @@ void add_any_launch(struct generator *g) {
         use_shards(g, &launch, count);
     draw_privileges(g, &launch);
     add_launch(g, launch);
+}
+
+/* Many launches of one privilege on different parts of a region, so that the runtime's lists of
+ * copies, writes or pending reductions overflow. */
+void add_pile(struct generator *g) {
+    struct use use = {.region = pick_region(g, 0)};
+    int root = root_of(g, &use);
+    int dims = g->program->regions[root].dims;
+    draw_privilege(g, &use);
+    for (int n = 0; n < 40; n++) {
+        struct launch launch = draw_launch(g, chance(g, 80));
+        bool whole = launch.index && (use.op || use.privilege == TSR_PRIVILEGE_READ);
+        use.region = whole ? root : add_subregion(g, root);
+        use.partition = launch.index ? add_blocks(g, use.region, draw_blocks(g, dims)) : NONE;
+        launch.pins_salt = draw(g);
+        launch.uses[launch.use_count++] = use;
+        add_launch(g, launch);
+    }
+}
+
+/* Cuts a matrix along and across at so many places that nearly every element has a history of its
+ * own. Only some launches write, so that the layers of copies overflow too. */
+void add_shredding(struct generator *g, int root) {
+    for (int n = 0; n < 24; n++) {
+        tsr_coords strips = TSR_SHAPE(1, 1);
+        strips.at[n % 2] = between(g, MAX_POINTS / 2, MAX_POINTS);
+        struct use use = {.region = root, .privilege = TSR_PRIVILEGE_READ};
+        if (n % 5 == 0) use.region = add_subregion(g, root);
+        use.partition = add_blocks(g, use.region, strips);
+        if (n % 5 == 0 && !g->program->partitions[use.partition].halo.count)
+            use.privilege = TSR_PRIVILEGE_READ_WRITE;
+
+        struct launch launch = draw_launch(g, true);
+        launch.uses[launch.use_count++] = use;
+        add_launch(g, launch);
+    }
 }
 
 /* ---- Collectives ---- */

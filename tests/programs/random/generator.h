@@ -6,11 +6,20 @@
 
 #include "program.h"
 
+/* The runtime treats each differently. */
+enum size {
+    SMALL,
+    LARGE,  /* its pieces are sent by rendezvous */
+    WIDE,   /* its rows are padded */
+    SQUARE, /* it is shredded until the runtime tidies its maps */
+    VAST    /* over a megabyte in most types */
+};
+
 struct generator {
     struct program *program;
     uint64_t draws;
-    int usual_dims; /* regions with as many dimensions can share a launch's grid */
-    bool wants_large;
+    int usual_dims;      /* regions with as many dimensions can share a launch's grid */
+    enum size next_size; /* of the next root; later ones are small */
     bool region_gone[MAX_HANDLES], partition_gone[MAX_HANDLES];
     /* For each root of a real type: no reduction, in any order, has met a greater magnitude. */
     int64_t reach[MAX_HANDLES];
@@ -42,8 +51,9 @@ int pick_region(struct generator *g, int dims);
 int pick_relative(struct generator *g, int region); /* one of the same root */
 int pick_partition(struct generator *g);            /* a live one, or NONE */
 int pick_mesh(struct generator *g);                 /* makes one if need be */
+int add_twin_mesh(struct generator *g, int mesh);   /* with its axes, but mostly other ranks */
 tsr_coords draw_blocks(struct generator *g, int dims);
-tsr_coords draw_shape(struct generator *g, int dims);
+tsr_coords draw_shape(struct generator *g);
 
 /* These return the handle. A partition that the program already has is used again. */
 int add_root(struct generator *g, tsr_coords shape);
@@ -60,3 +70,5 @@ void add_destroy(struct generator *g);
 struct call *add_launch(struct generator *g, struct launch launch);
 void add_any_launch(struct generator *g);
 void add_collective(struct generator *g);
+void add_pile(struct generator *g);
+void add_shredding(struct generator *g, int root);

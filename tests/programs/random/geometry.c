@@ -82,7 +82,8 @@ struct box launch_piece(const struct program *program, const struct launch *laun
                         const tsr_coords *point) {
     const struct use *use = &launch->uses[u];
     if (use->partition == NONE) return program->regions[use->region].box;
-    if (launch->mesh == NONE) return partition_piece(program, use->partition, point);
+    if (program->partitions[use->partition].mesh == NONE)
+        return partition_piece(program, use->partition, point);
 
     unsigned axes = launch_axes(program, launch);
     tsr_coords in_mesh = {.count = program->meshes[launch->mesh].shape.count};

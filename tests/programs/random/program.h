@@ -9,11 +9,12 @@
 #include <stdio.h>
 
 enum {
-    MAX_CALLS = 256,
+    MAX_CALLS = 320,
     MAX_HANDLES = MAX_CALLS, /* of each kind */
     MAX_MESH_AXES = 3,
     MAX_POINTS = 64,
     MAX_RANKS = 128,
+    MAX_EXTRA_ARGS = 200,
     NONE = -1
 };
 
@@ -63,11 +64,12 @@ struct launch {
     enum task_kind task;
     int use_count;
     struct use uses[MAX_USES];
-    int mesh;           /* of its shards; else NONE */
+    int mesh;           /* one with the axes of its shards; else NONE */
     unsigned axes;      /* `.axes`, a bit for each; 0 if it is left out */
     tsr_coords grid;    /* `.grid`; no axes if it is left out */
     uint64_t pins_salt; /* picks `.ranks`; 0 if it is left out */
     uint64_t tag;
+    int extra_args; /* how many ints its `.args` have after the first */
     bool refused;
 };
 

@@ -128,10 +128,13 @@ static void make_launch(const struct runner *runner, const struct launch *launch
     tsr_access accesses[MAX_USES];
     for (int u = 0; u < launch->use_count; u++)
         accesses[u] = make_access(runner, &launch->uses[u]);
+    int args[1 + MAX_EXTRA_ARGS];
+    for (int a = 0; a <= launch->extra_args; a++)
+        args[a] = runner->call + a;
     tsr_launch_desc desc = {
         .header = {sizeof desc, TSR_SITE},
         .task = task_for(runner->rt, program, launch),
-        .args = TSR_VALUE(runner->call),
+        .args = TSR_BYTES(args, (1 + launch->extra_args) * sizeof *args),
         .access = TSR_ARRAY(accesses, launch->use_count),
         .grid = launch->grid,
         .tag = launch->tag,

@@ -15,7 +15,7 @@ void program_run(tsr_runtime *rt, const struct program *program, bool verbose);
 /* Tasks check themselves against this program. Change it only while none runs. */
 void tasks_expect(const struct program *program, const struct history *history, int rank_count);
 
-/* A launch's `.args` is the number of its call, as an int. */
+/* A launch's `.args` are ints that count up from the number of its call. */
 tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch);
 
 /* Whether a view holds what a root region should before a call; if not, says where. */

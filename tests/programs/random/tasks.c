@@ -61,6 +61,11 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     if (launch->pins_salt && tsr_call_rank(call) != launch_pin(launch, index, expected.rank_count))
         return "it is not on the rank that it was pinned to";
     if (tsr_call_access_count(call) != launch->use_count) return "it has other accesses";
+
+    const int *args = tsr_call_args(call);
+    if (tsr_call_args_size(call) != (1 + launch->extra_args) * sizeof *args ||
+        args[launch->extra_args] != args[0] + launch->extra_args)
+        return "its arguments are damaged";
     return NULL;
 }
 

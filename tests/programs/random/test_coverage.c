@@ -67,9 +67,14 @@ static void note_use(const struct program *program, const struct launch *launch,
     by_type[how][region->dtype][region->dims]++;
     by_target[how][target][region->kind]++;
 
+    note("blocks beside shards", launch->mesh != NONE && (target == BLOCKS || target == HALO));
+    note("shards of two meshes",
+         target == SHARD && program->partitions[use->partition].mesh != launch->mesh);
+
     struct box first = launch_piece(program, launch, u, &(tsr_coords){0});
     int64_t bytes = box_volume(&first) * (int64_t)tsr_dtype_size(region->dtype);
     note("a large piece", target != WHOLE && bytes > RENDEZVOUS_BYTES);
+    note("a piece of over a megabyte", bytes > 1 << 20);
     note("an empty root", !box_volume(&program->regions[region->root].box));
     note("an empty subregion", region->kind == SUBREGION && !box_volume(&region->box));
     note("an empty piece", region->kind == PIECE && !box_volume(&region->box));
@@ -93,6 +98,7 @@ static void note_launch(const struct program *program, const struct call *call) 
     note("a launch with .grid", launch->grid.count);
     note("a launch with .axes", launch->axes);
     note("a launch with no access", !launch->use_count);
+    note("long arguments", launch->extra_args > MAX_EXTRA_ARGS / 2);
     note("a task with effects", launch->task == TASK_EFFECTS);
     note("a loop's fourth trip", call->trip == 3);
     for (int u = 0; u < launch->use_count; u++)

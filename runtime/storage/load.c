@@ -144,9 +144,9 @@ static tsr_status check_fit(const struct file_call *request, const struct layout
         return file_error(error, "its shape is %s, but that of region \"%s\" is %s",
                           coords_text(&layout->shape).text, name, coords_text(shape).text);
     if (!stored_converts(layout->type, request->dtype))
-        return file_error(error, "it holds %s, and the %s of region \"%s\" cannot hold every %s",
-                          stored_types[layout->type].name, tsr_dtype_name(request->dtype), name,
-                          stored_types[layout->type].name);
+        return file_error(error,
+                          "region \"%s\" is %s, which cannot hold every %s; convert the file", name,
+                          tsr_dtype_name(request->dtype), stored_types[layout->type].name);
     return TSR_OK;
 }
 

@@ -9,5 +9,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/settings.h"
+#include "base/sort.h"
 #include "base/table.h"
 #include "base/thread.h"

@@ -11,6 +11,9 @@ struct counters {
     int64_t messages;   /* that carried regions' data; a call of NCCL's own collective is one */
     int64_t bytes_sent; /* their payload */
     int64_t nccl_calls;
+    int64_t conversions; /* copies from one layout to another */
+    int64_t evictions;
+    int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t algorithms[ALGORITHM_KINDS];
 };

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { DTYPE_END = TSR_I64 + 1, OP_END = TSR_MAX + 1 };
+enum { DTYPE_END = TSR_OPAQUE + 1, OP_END = TSR_MAX + 1 };
 
 static const struct {
     const char *name;
@@ -12,7 +12,7 @@ static const struct {
 } types[DTYPE_END] = {
     [TSR_F16] = {"f16", 2}, [TSR_BF16] = {"bf16", 2}, [TSR_F32] = {"f32", 4},
     [TSR_F64] = {"f64", 8}, [TSR_I8] = {"i8", 1},     [TSR_U8] = {"u8", 1},
-    [TSR_I32] = {"i32", 4}, [TSR_I64] = {"i64", 8},
+    [TSR_I32] = {"i32", 4}, [TSR_I64] = {"i64", 8}, [TSR_RANGE] = {"range", 16}, [TSR_OPAQUE] = {"opaque", 0},
 };
 
 size_t tsr_dtype_size(tsr_dtype dtype) {
@@ -90,7 +90,7 @@ struct element op_identity(tsr_op op, tsr_dtype dtype) {
         int64_t i64;
         float f32;
         double f64;
-    } value = {{{0}}};
+    } value = {.i64 = 0};
 
     if (dtype == TSR_F16) value.u16 = tsr_f16_from_float(reals[op]);
     if (dtype == TSR_BF16) value.u16 = tsr_bf16_from_float(reals[op]);

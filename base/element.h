@@ -6,10 +6,18 @@
 
 #include <tsr_runtime.h>
 
-/* One element of any type, in its first bytes; the rest are zero. */
+/* One element of any type. Unused bytes are zero, so equal elements are equal structs. */
 struct element {
-    _Alignas(8) unsigned char bytes[8];
+    union {
+        _Alignas(8) unsigned char bytes[8];
+        const void *large; /* if it is longer: its one, interned copy, or NULL for zeros */
+    };
 };
+
+/* Whether the built-in operators, and the GPU's kernels, know the type. */
+static inline bool dtype_is_number(tsr_dtype dtype) {
+    return dtype >= TSR_F16 && dtype <= TSR_I64;
+}
 
 /* "sum", "prod", "min" or "max"; NULL for a value that is no operator. */
 const char *op_name(tsr_op op);

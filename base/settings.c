@@ -1,6 +1,7 @@
 /* The table of settings, and reading it from the environment. */
 #include "base/settings.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,8 @@ const struct setting setting_table[] = {
      SETTING_NUMBER, FIELD(window), .least = 1, .most = 1 << 24},
     {"TSR_GPU", "auto", "whether to use a GPU; with on, having none is an error", SETTING_CHOICE,
      FIELD(gpu), .choices = "auto|off|on"},
+    {"TSR_GPU_MEMORY", "0", "the most GPU memory for a rank's regions, as 512M or 8G; 0 is what is free",
+     SETTING_BYTES, FIELD(gpu_memory)},
     {"TSR_NCCL", "auto", "auto uses NCCL if every rank has its own GPU; shared also if they share",
      SETTING_CHOICE, FIELD(nccl), .choices = "auto|off|shared"},
     {0},
@@ -33,6 +36,31 @@ static tsr_status parse_number(const struct setting *row, const char *text, int 
         return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not a number from %d to %d",
                          row->name, text, row->least, row->most);
     *value = (int)number;
+    return TSR_OK;
+}
+
+/* K, M, G and T are powers of 1024, and may be followed by B or iB. */
+static tsr_status parse_bytes(const struct setting *row, const char *text, int64_t *value,
+                              struct error *error) {
+    static const char units[] = "KMGT";
+    const char *end = text;
+    double number = 0;
+    for (; isdigit((unsigned char)*end); end++)
+        number = 10 * number + (*end - '0');
+    bool has_digits = end > text;
+    double place = 0.1;
+    for (end += *end == '.'; isdigit((unsigned char)*end); end++, place /= 10)
+        number += place * (*end - '0');
+    end += strspn(end, " ");
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) number *= (double)(INT64_C(1) << 10 * (unit - units + 1));
+    end += unit != NULL;
+
+    bool ends = !*end || !strcasecmp(end, "B") || (unit && !strcasecmp(end, "iB"));
+    if (!has_digits || !ends || number > 0x1p60)
+        return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not a size such as 512M or 8G",
+                         row->name, text);
+    *value = (int64_t)number;
     return TSR_OK;
 }
 
@@ -57,6 +85,7 @@ tsr_status settings_read(struct settings *settings, struct error *error) {
         tsr_status status = TSR_OK;
         if (row->kind == SETTING_TEXT) *(const char **)field = *text ? text : NULL;
         if (row->kind == SETTING_NUMBER) status = parse_number(row, text, field, error);
+        if (row->kind == SETTING_BYTES) status = parse_bytes(row, text, field, error);
         if (row->kind == SETTING_CHOICE) status = parse_choice(row, text, field, error);
         if (status) return status;
     }

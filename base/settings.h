@@ -13,6 +13,7 @@ struct settings {
     int workers; /* 0: one for each core of the rank */
     int window;
     int gpu;  /* enum gpu_mode */
+    int64_t gpu_memory; /* 0: what is free */
     int nccl; /* enum nccl_mode */
 };
 
@@ -20,7 +21,7 @@ struct setting {
     const char *name;
     const char *fallback; /* the value when it is unset */
     const char *help;
-    enum { SETTING_TEXT, SETTING_NUMBER, SETTING_CHOICE } kind;
+    enum { SETTING_TEXT, SETTING_NUMBER, SETTING_BYTES, SETTING_CHOICE } kind;
     size_t offset;
     int least, most;     /* of a number */
     const char *choices; /* "auto|off|on", in the order of their enum */

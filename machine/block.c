@@ -94,12 +94,21 @@ void host_fill(const struct move *move) {
     each_run(&simple, fill_run, &pattern);
 }
 
-static void fold_run(char *to, const char *from, int64_t count, const void *fold) {
-    (*(fold_fn *const *)fold)(to, from, count);
+struct folding {
+    fold_fn *fold;
+    int width;
+};
+
+static void fold_run(char *to, const char *from, int64_t count, const void *context) {
+    const struct folding *folding = context;
+    folding->fold(to, from, folding->width == 1 ? count : count / folding->width);
+}
+
+void host_fold_with(const struct move *move, fold_fn *fold, int width) {
+    struct move simple = move_simplify(move);
+    each_run(&simple, fold_run, &(struct folding){fold, width});
 }
 
 void host_fold(const struct move *move, tsr_op op) {
-    struct move simple = move_simplify(move);
-    fold_fn *fold = op_fold(op, move->dtype);
-    each_run(&simple, fold_run, (const void *)&fold);
+    host_fold_with(move, op_fold(op, move->dtype), 1);
 }

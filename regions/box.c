@@ -17,9 +17,9 @@ bool box_absorb(struct box *box, const struct box *other) {
     return true;
 }
 
-void box_list_subtract(box_list *list, const struct box *hole) {
+void box_list_subtract(box_list *list, size_t first, const struct box *hole) {
     /* Backwards, so that what is appended, and what fills a gap, is already clear of the hole. */
-    for (size_t i = list->count; i-- > 0;) {
+    for (size_t i = list->count; i-- > first;) {
         struct box rest = list->at[i];
         if (!box_overlaps(&rest, hole)) continue;
         list->at[i] = list->at[--list->count];

@@ -47,6 +47,13 @@ static inline bool box_overlaps(const struct box *a, const struct box *b) {
     return !box_empty(&both);
 }
 
+/* An empty box at the corner of another. */
+static inline struct box box_emptied(const struct box *box) {
+    struct box empty = *box;
+    empty.hi[0] = empty.lo[0];
+    return empty;
+}
+
 /* The smallest box around two that are not empty. */
 static inline struct box box_hull(const struct box *a, const struct box *b) {
     struct box hull;
@@ -60,8 +67,8 @@ static inline struct box box_hull(const struct box *a, const struct box *b) {
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 
-/* Takes `hole` out of each box of the list. What is left stays disjoint if it was. */
-void box_list_subtract(box_list *list, const struct box *hole);
+/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if it was. */
+void box_list_subtract(box_list *list, size_t first, const struct box *hole);
 
 /* "[0:4, 2:8]", for messages. */
 struct short_text box_text(const struct box *box, int dims);

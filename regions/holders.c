@@ -71,6 +71,7 @@ void holders_destroy(struct holders *holders) {
     VEC_FREE(&holders->layers);
     VEC_FREE(&holders->cells);
     VEC_FREE(&holders->rest);
+    VEC_FREE(&holders->less);
 }
 
 static struct digest add_layer_key(struct digest key, const struct layer *layer) {
@@ -129,8 +130,24 @@ static void flatten(struct holders *holders) {
     cellmap_tidy(&holders->map, NULL);
 }
 
+/* A layer says all that an earlier one like it did. Dropping that lets a loop's state come round. */
+static void drop_like(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
+    size_t kept = 0;
+    VEC_EACH(layer, &holders->layers) {
+        bool says_less = kind != LAYER_COPIED || layer->kind == LAYER_COPIED;
+        if (says_less && digest_equal(layer->spread.key, spread->key))
+            spread_release(&layer->spread);
+        else
+            holders->layers.at[kept++] = *layer;
+    }
+    holders->layers.count = kept;
+}
+
 static void add_layer(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
-    if (kind != LAYER_COPIED) drop_hidden(holders, &spread->bounds);
+    if (kind != LAYER_COPIED && spread_complete(spread))
+        drop_hidden(holders, &spread->bounds);
+    else
+        drop_like(holders, kind, spread);
     bool bare = !holders->layers.count;
     if (kind == LAYER_EVERYWHERE && bare && !holders->map.root) return;
 
@@ -149,7 +166,7 @@ void holders_write(struct holders *holders, const struct spread *spread) {
         add_layer(holders, LAYER_EVERYWHERE, spread);
         return;
     }
-    struct spread owners = spread_core(spread, true);
+    struct spread owners = spread_owners(spread);
     add_layer(holders, LAYER_WRITTEN, &owners);
     spread_release(&owners);
     if (spread_repeats(spread)) add_layer(holders, LAYER_COPIED, spread);
@@ -187,11 +204,17 @@ static void list_owners(const struct spread *written, const box_list *boxes, int
     }
 }
 
-static void subtract_copies(const struct spread *copied, const struct box *box, int rank,
-                            box_list *rest) {
-    struct tile_walk walk = spread_walk(copied, box);
-    while (rest->count && tile_walk_next(&walk))
-        if (spread_holds(copied, walk.tile, rank)) box_list_subtract(rest, &walk.box);
+/* Takes from the rest what a layer gives `rank`, or with EVERY_RANK, all that it covers. */
+static void subtract_layer(struct holders *holders, const struct spread *spread, int rank) {
+    if (rank == EVERY_RANK && spread_complete(spread)) {
+        box_list_subtract(&holders->rest, 0, &spread->bounds);
+        return;
+    }
+    box_list less = holders->less;
+    less.count = 0;
+    VEC_EACH(box, &holders->rest) spread_subtract(spread, box, rank, MAX_POINTS, &less);
+    holders->less = holders->rest;
+    holders->rest = less;
 }
 
 static bool list_cell_owners(struct holders *holders, const struct box *box, int rank,
@@ -219,14 +242,24 @@ bool holders_sources(struct holders *holders, const struct box *box, int rank, l
         alone &= layer->kind == LAYER_WRITTEN;
         if (layer->kind == LAYER_WRITTEN) list_owners(&layer->spread, rest, rank, sources);
         if (layer->kind != LAYER_COPIED)
-            box_list_subtract(rest, &layer->spread.bounds);
+            subtract_layer(holders, &layer->spread, EVERY_RANK);
         else if (rank != NO_RANK)
-            subtract_copies(&layer->spread, box, rank, rest);
+            subtract_layer(holders, &layer->spread, rank);
     }
     if (!holders->map.root) return alone && !rest->count;
     VEC_EACH(part, rest)
         alone &= list_cell_owners(holders, part, rank, sources);
     return alone;
+}
+
+const struct spread *holders_home(const struct holders *holders, const struct box *bounds) {
+    for (size_t i = holders->layers.count; i-- > 0;) {
+        const struct spread *spread = &holders->layers.at[i].spread;
+        if (holders->layers.at[i].kind == LAYER_WRITTEN && spread_disjoint(spread) &&
+            spread_complete(spread) && box_contains(&spread->bounds, bounds))
+            return spread;
+    }
+    return NULL;
 }
 
 void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned) {

@@ -11,7 +11,7 @@
 
 struct layer {
     enum layer_kind {
-        LAYER_WRITTEN,   /* its tiles are disjoint, and each one's owner alone holds it */
+        LAYER_WRITTEN,   /* its tiles do not overlap, and each one's owner alone holds it */
         LAYER_COPIED,    /* its ranks hold their tiles too */
         LAYER_EVERYWHERE /* every rank holds its bounds */
     } kind;
@@ -25,7 +25,7 @@ struct holders {
     struct cellmap map; /* with no root, what no layer covers is held everywhere */
     struct digest map_key;
     cell_list cells; /* scratch */
-    box_list rest;   /* scratch */
+    box_list rest, less; /* scratch */
 };
 
 /* At first, every rank holds everything. */
@@ -54,6 +54,9 @@ enum { NO_RANK = -2 };
 /* Lists the parts of a box that `rank` lacks, each with its owner. NO_RANK lacks all that is not
  * held everywhere. Returns whether the box is sure to be held by its owners alone. */
 bool holders_sources(struct holders *holders, const struct box *box, int rank, leg_list *sources);
+
+/* A disjoint spread that covers the bounds, and whose ranks likely hold their tiles; or NULL. */
+const struct spread *holders_home(const struct holders *holders, const struct box *bounds);
 
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
 void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned);

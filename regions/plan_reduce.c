@@ -33,14 +33,16 @@ static bool is_all_reduce(struct reducing *reducing, const struct spread *wanted
 /* The target's tiles are disjoint, cover the contributions, and repeat only for an all_reduce. */
 static struct spread choose_target(struct reducing *reducing, const struct spread *wanted) {
     const struct spread *pending = reducing->pending;
-    if (!wanted || !box_contains(&wanted->bounds, &pending->bounds))
-        return spread_core(pending, true);
-
-    struct spread core = spread_core(wanted, false);
-    if (!spread_repeats(&core) || is_all_reduce(reducing, &core)) return core;
+    if (wanted && spread_complete(wanted) && box_contains(&wanted->bounds, &pending->bounds)) {
+        struct spread core = spread_core(wanted);
+        if (!spread_repeats(&core) || is_all_reduce(reducing, &core)) return core;
+        spread_release(&core);
+        if (spread_tile_count(wanted) > spread_tile_count(pending)) pending = wanted;
+    }
+    struct spread core = spread_core(pending);
+    struct spread owners = spread_owners(&core);
     spread_release(&core);
-    bool finer = spread_tile_count(wanted) > spread_tile_count(pending);
-    return spread_core(finer ? wanted : pending, true);
+    return owners;
 }
 
 static tsr_collective collective_for(const struct reducing *reducing) {

@@ -1,62 +1,12 @@
 /* Lookups from ranks to tiles and back. */
 #include "regions/spread.h"
 
-struct spread spread_of_box(const struct box *box, int rank, int rank_count) {
-    struct digest key = digest_bytes(DIGEST_EMPTY, box, sizeof *box);
-    return spread_moved(&(struct spread){key, *box, NULL, 0, rank_count}, rank);
-}
-
-static struct spread make(const struct tiling *tiling, struct placement *placement,
-                          const int64_t stride[TSR_MAX_AXES], const char *repeat_axes,
-                          bool owners_only) {
-    struct deal *deal = NEW(struct deal);
-    deal->references = 1;
-    deal->tiling = *tiling;
-    deal->placement = placement_retain(placement);
-    deal->repeat_axes = memory_string(repeat_axes);
-    for (int a = 0; a < placement->grid.count; a++)
-        deal->stride[a] = placement->grid.at[a] > 1 ? stride[a] : 0;
-    deal->repeats = placement->point_count / tiling->tile_count;
-    deal->owners_only = owners_only && deal->repeats > 1;
-    if (owners_only) deal->repeats = 1;
-
-    struct digest key = digest_add(digest_join(tiling->key, placement->key), deal->owners_only);
-    key = digest_bytes(key, deal->stride, sizeof deal->stride);
-    return (struct spread){key, tiling->bounds, deal, 0, placement->rank_count};
-}
-
-struct spread spread_of_deal(const struct tiling *tiling, struct placement *placement,
-                             const int64_t stride[TSR_MAX_AXES], const char *repeat_axes) {
-    return make(tiling, placement, stride, repeat_axes, false);
-}
-
-struct spread spread_core(const struct spread *spread, bool owners_only) {
-    if (spread_disjoint(spread) && !(owners_only && spread_repeats(spread)))
-        return spread_retain(spread);
-    const struct deal *deal = spread->deal;
-    if (!deal) return spread_of_box(&spread->bounds, 0, spread->rank_count);
-
-    const struct tiling *wide = &deal->tiling;
-    struct tiling core = tiling_make(&wide->bounds, wide->cuts, wide->cut_count, NULL);
-    return make(&core, deal->placement, deal->stride, deal->repeat_axes, owners_only);
-}
-
-struct spread spread_retain(const struct spread *spread) {
-    if (spread->deal) spread->deal->references++;
-    return *spread;
-}
-
-void spread_release(struct spread *spread) {
-    struct deal *deal = spread->deal;
-    spread->deal = NULL;
-    if (!deal || --deal->references) return;
-    placement_release(deal->placement);
-    free(deal->repeat_axes);
-    free(deal);
-}
-
 bool spread_disjoint(const struct spread *spread) {
-    return !spread->deal || tiling_disjoint(&spread->deal->tiling);
+    return !spread->deal || spread->deal->tiling.disjoint;
+}
+
+bool spread_complete(const struct spread *spread) {
+    return !spread->deal || spread->deal->tiling.complete;
 }
 
 bool spread_repeats(const struct spread *spread) {
@@ -69,6 +19,7 @@ int spread_tile_count(const struct spread *spread) {
 
 int spread_tile_of_point(const struct spread *spread, int point) {
     const struct deal *deal = spread->deal;
+    if (deal && deal->table) return deal->table->tile_of[point];
     return deal ? (int)grid_project(&deal->placement->grid, deal->stride, point) : 0;
 }
 
@@ -81,7 +32,13 @@ struct tile_walk spread_walk(const struct spread *spread, const struct box *quer
     return tile_walk_of_one(&spread->bounds, query);
 }
 
+int deal_repeats(const struct deal *deal, int tile) {
+    if (!deal->table || deal->owners_only) return deal->repeats;
+    return deal->table->first[tile + 1] - deal->table->first[tile];
+}
+
 int deal_point(const struct deal *deal, int tile, int repeat) {
+    if (deal->table) return deal->table->points[deal->table->first[tile] + repeat];
     const tsr_coords *grid = &deal->placement->grid;
     int64_t point = 0;
     int64_t step = 1;
@@ -106,17 +63,18 @@ int spread_owner(const struct spread *spread, int tile) {
 bool spread_holds(const struct spread *spread, int tile, int rank) {
     const struct deal *deal = spread->deal;
     if (!deal) return spread->rank == rank || spread->rank == EVERY_RANK;
-    if (deal->repeats == 1) return rank_of_repeat(deal, tile, 0) == rank;
+    int repeats = deal_repeats(deal, tile);
+    if (repeats == 1) return rank_of_repeat(deal, tile, 0) == rank;
 
     /* Search whichever is shorter: the rank's points, or the tile's. */
     struct point_range range = placement_points(deal->placement, rank);
-    if (range.end - range.first < deal->repeats) {
+    if (range.end - range.first < repeats) {
         for (int i = range.first; i < range.end; i++)
             if (spread_tile_of_point(spread, placement_point(deal->placement, i)) == tile)
                 return true;
         return false;
     }
-    for (int repeat = 0; repeat < deal->repeats; repeat++)
+    for (int repeat = 0; repeat < repeats; repeat++)
         if (rank_of_repeat(deal, tile, repeat) == rank) return true;
     return false;
 }
@@ -124,7 +82,7 @@ bool spread_holds(const struct spread *spread, int tile, int rank) {
 void spread_ranks(const struct spread *spread, int tile, index_list *ranks) {
     ranks->count = 0;
     if (spread->deal) {
-        for (int repeat = 0; repeat < spread->deal->repeats; repeat++)
+        for (int repeat = 0; repeat < deal_repeats(spread->deal, tile); repeat++)
             VEC_PUSH(ranks, rank_of_repeat(spread->deal, tile, repeat));
         index_list_normalise(ranks);
     } else if (spread->rank == EVERY_RANK) {
@@ -152,12 +110,38 @@ void spread_tiles(const struct spread *spread, int rank, index_list *tiles) {
     index_list_normalise(tiles);
 }
 
+/* Taking n holes out of a box one by one may cost n^2, so a box with many is first halved. */
+void spread_subtract(const struct spread *spread, const struct box *box, int rank, int end,
+                     box_list *rest) {
+    struct box holes[16];
+    size_t count = 0;
+    for (struct tile_walk walk = spread_walk(spread, box); tile_walk_next(&walk);) {
+        if (walk.tile >= end || (rank != EVERY_RANK && !spread_holds(spread, walk.tile, rank))) continue;
+        if (box_contains(&walk.box, box)) return;
+        if (count < COUNT_OF(holes)) {
+            holes[count++] = walk.box;
+            continue;
+        }
+        int dim = 0;
+        EACH_DIM(d) if (box->hi[d] - box->lo[d] > box->hi[dim] - box->lo[dim]) dim = d;
+        struct box lower = *box;
+        struct box upper = *box;
+        lower.hi[dim] = upper.lo[dim] = box->lo[dim] + (box->hi[dim] - box->lo[dim]) / 2;
+        spread_subtract(spread, &lower, rank, end, rest);
+        spread_subtract(spread, &upper, rank, end, rest);
+        return;
+    }
+    size_t first = rest->count;
+    VEC_PUSH(rest, *box);
+    for (size_t h = 0; h < count; h++)
+        box_list_subtract(rest, first, &holes[h]);
+}
+
 void spread_share(const struct spread *spread, int tile, int rank, box_list *share) {
     struct box box = spread_tile(spread, tile);
     share->count = 0;
-    VEC_PUSH(share, box);
-    if (spread_disjoint(spread)) return;
-    struct tile_walk walk = spread_walk(spread, &box);
-    while (share->count && tile_walk_next(&walk) && walk.tile < tile)
-        if (spread_holds(spread, walk.tile, rank)) box_list_subtract(share, &walk.box);
+    if (spread_disjoint(spread))
+        VEC_PUSH(share, box);
+    else
+        spread_subtract(spread, &box, rank, tile, share);
 }

@@ -11,8 +11,9 @@ static void core_range(const struct tiling *tiling, int dim, int64_t index, int6
         if (cut->dim != dim) continue;
         inner /= cut->blocks;
         int64_t block = index / inner % cut->blocks;
-        start += block_start(length, cut->blocks, block);
-        length = length / cut->blocks + (block < length % cut->blocks);
+        start += cut->size ? block * cut->size : block_start(length, cut->blocks, block);
+        length = cut->size ? min64(cut->size, length - block * cut->size)
+                           : length / cut->blocks + (block < length % cut->blocks);
     }
     *lo = start;
     *hi = start + length;
@@ -25,6 +26,7 @@ static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
     x -= tiling->bounds.lo[dim];
     for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++) {
         if (cut->dim != dim) continue;
+        if (cut->size) return x / cut->size; /* such a cut is its dimension's only one */
         int64_t size = length / cut->blocks;
         int64_t longer = length % cut->blocks;
         int64_t block = x < longer * (size + 1) || !size ? x / (size + 1) : (x - longer) / size;
@@ -37,7 +39,8 @@ static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
 
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo) {
-    struct tiling tiling = {.bounds = *bounds, .count = {1, 1, 1, 1}, .tile_count = 1};
+    struct tiling tiling = {
+        .bounds = *bounds, .count = {1, 1, 1, 1}, .tile_count = 1, .disjoint = true, .complete = true};
     struct digest key = digest_bytes(DIGEST_EMPTY, bounds, sizeof *bounds);
     EACH_DIM(d) {
         for (int c = 0; c < cut_count; c++) {
@@ -50,16 +53,53 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
         int64_t length = bounds->hi[d] - bounds->lo[d];
         if (halo && tiling.count[d] > 1 && !box_empty(bounds))
             tiling.halo[d] = min64(halo[d], length - 1);
+        tiling.disjoint &= !tiling.halo[d];
     }
     tiling.key = digest_bytes(key, tiling.halo, sizeof tiling.halo);
     return tiling;
 }
 
-bool tiling_disjoint(const struct tiling *tiling) {
-    return !(tiling->halo[0] | tiling->halo[1] | tiling->halo[2] | tiling->halo[3]);
+struct tiling tiling_without_halo(const struct tiling *tiling) {
+    return tiling_make(&tiling->bounds, tiling->cuts, tiling->cut_count, NULL);
+}
+
+static bool meets_another(const struct listing *listing, int box) {
+    int64_t cursor = 0;
+    for (int other; (other = listing_next(listing, &listing->boxes[box], &cursor)) >= 0;)
+        if (other != box) return true;
+    return false;
+}
+
+struct tiling tiling_of_boxes(struct box *boxes, int count) {
+    struct listing *listing = listing_create(boxes, count);
+    struct tiling tiling = {
+        .key = digest_bytes(digest_add(DIGEST_EMPTY, 1), boxes, (size_t)count * sizeof *boxes),
+        .bounds = listing->branch_count ? listing->branches->hull : boxes[0],
+        .tile_count = count,
+        .disjoint = true,
+        .listing = listing,
+    };
+    int64_t covered = 0;
+    for (int b = 0; b < count && tiling.disjoint; b++) {
+        tiling.disjoint = !meets_another(listing, b);
+        covered += box_volume(&boxes[b]);
+    }
+    tiling.complete = tiling.disjoint && covered == box_volume(&tiling.bounds);
+    return tiling;
+}
+
+struct tiling tiling_retain(const struct tiling *tiling) {
+    if (tiling->listing) tiling->listing->references++;
+    return *tiling;
+}
+
+void tiling_release(struct tiling *tiling) {
+    listing_release(tiling->listing);
+    tiling->listing = NULL;
 }
 
 struct box tiling_tile(const struct tiling *tiling, int tile) {
+    if (tiling->listing) return tiling->listing->boxes[tile];
     struct box box = tiling->bounds;
     int64_t rest = tile;
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
@@ -78,7 +118,7 @@ struct box tiling_tile(const struct tiling *tiling, int tile) {
 struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query) {
     const struct box *bounds = &tiling->bounds;
     struct tile_walk walk = {.tiling = tiling, .query = box_intersection(query, bounds)};
-    if (box_empty(&walk.query)) return walk;
+    if (box_empty(&walk.query) || tiling->listing) return walk;
     EACH_DIM(d) {
         int64_t first = max64(walk.query.lo[d] - tiling->halo[d], bounds->lo[d]);
         int64_t last = min64(walk.query.hi[d] + tiling->halo[d], bounds->hi[d]) - 1;
@@ -107,6 +147,12 @@ static int tile_at(const struct tile_walk *walk, int64_t position) {
 }
 
 bool tile_walk_next(struct tile_walk *walk) {
+    const struct listing *listing = walk->tiling ? walk->tiling->listing : NULL;
+    if (listing && (walk->tile = listing_next(listing, &walk->query, &walk->next)) >= 0) {
+        walk->box = listing->boxes[walk->tile];
+        walk->part = box_intersection(&walk->box, &walk->query);
+        return true;
+    }
     while (walk->next < walk->end) {
         if (walk->tiling) {
             walk->tile = tile_at(walk, walk->next);

@@ -1,30 +1,38 @@
-/* The geometry of a partition: a box cut into a grid of tiles, all by arithmetic.
- * The tiles cover the box. They overlap only by their halos, and may be empty. */
+/* The geometry of a partition, as numbered boxes. Either a box is cut into a grid of tiles, all by
+ * arithmetic, or they are listed. A tiling is a value, which shares its listing. */
 #pragma once
 
-#include "regions/box.h"
+#include "regions/listing.h"
 
 struct tiling {
     struct digest key;
     struct box bounds;
+    int tile_count;
+    bool disjoint;
+    bool complete; /* the tiles are sure to cover the bounds */
+    struct listing *listing;
+
     int64_t halo[TSR_MAX_DIMS];  /* 0 wherever it would change nothing */
     int64_t count[TSR_MAX_DIMS]; /* tiles along each dimension; they are numbered row-major */
-    int tile_count;
     /* Each dimension is cut into blocks, and those again, by the cuts that name it, in order. */
     int cut_count;
     struct cut {
         int dim, blocks;
+        int64_t size; /* of all blocks but the last; 0 for even ones */
     } cuts[TSR_MAX_AXES];
 };
 
 /* The product of the cuts is at most MAX_POINTS. `halo` may be NULL. */
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo);
+struct tiling tiling_without_halo(const struct tiling *tiling);
+struct tiling tiling_of_boxes(struct box *boxes, int count); /* takes over at least one */
+struct tiling tiling_retain(const struct tiling *tiling);
+void tiling_release(struct tiling *tiling);
 
-bool tiling_disjoint(const struct tiling *tiling);
 struct box tiling_tile(const struct tiling *tiling, int tile);
 
-/* Visits, in ascending order, the tiles that overlap a box:
+/* Visits the tiles that overlap a box:
  *     for (struct tile_walk walk = tiling_walk(tiling, &box); tile_walk_next(&walk);) */
 struct tile_walk {
     const struct tiling *tiling; /* NULL if `box` is the only tile */

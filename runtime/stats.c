@@ -63,6 +63,10 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     add(object, "messages", counters->messages);
     add(object, "bytes_sent", counters->bytes_sent);
     add(object, "nccl_calls", counters->nccl_calls);
+    add(object, "conversions", counters->conversions);
+    add(object, "evictions", counters->evictions);
+    add(object, "peak_memory", counters->peak_memory);
+    add(object, "peak_gpu_memory", counters->peak_gpu_memory);
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)
         add(member(object, "collectives"), collective_name((tsr_collective)kind),
             counters->collectives[kind]);
@@ -101,6 +105,7 @@ tsr_status stats_write(tsr_runtime *rt, struct error *error) {
     size_t size = sizeof(struct report) + count * sizeof(int64_t);
     struct report *mine = memory_zeroed(1, size);
     mine->counters = rt->counters;
+    mine->counters.peak_memory = atomic_load(&rt->memory.host_peak);
     for (size_t t = 0; t < count; t++)
         mine->points[t] = rt->objects.tasks.at[t]->points;
     struct job_part *parts = job_all_gather(rt->job, mine, size, error);

@@ -131,6 +131,10 @@ void node_depend(struct graph *graph, node_id earlier) {
         streams_order(node->on_gpu, graph->building->on_gpu);
 }
 
+void node_await(struct graph *graph, node_id earlier) {
+    if (earlier >= graph->oldest) add_edge(graph, &slot_of(graph, earlier)->node->successors);
+}
+
 bool node_blocked(const struct graph *graph) {
     return graph->edge_count > 0;
 }

@@ -68,6 +68,7 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
 /* These concern the node that is being built. */
 node_id node_current(const struct graph *graph);
 void node_depend(struct graph *graph, node_id earlier);
+void node_await(struct graph *graph, node_id earlier); /* until it has ended, even on the GPU */
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 node_id node_submit(struct graph *graph);

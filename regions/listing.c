@@ -1,0 +1,74 @@
+/* The index halves its boxes again and again, along the dimension in which they are most spread. */
+#include "regions/listing.h"
+
+struct sorting {
+    const struct box *boxes;
+    int dim;
+};
+
+/* A total order, so that every rank builds the same tree. */
+static int compare_centres(const void *first, const void *second, void *context) {
+    const struct sorting *by = context;
+    int a = *(const int *)first;
+    int b = *(const int *)second;
+    int64_t x = by->boxes[a].lo[by->dim] + by->boxes[a].hi[by->dim];
+    int64_t y = by->boxes[b].lo[by->dim] + by->boxes[b].hi[by->dim];
+    return x != y ? (x > y) - (x < y) : (a > b) - (a < b);
+}
+
+static void sort_members(const struct listing *listing, int *members, int count, int dim) {
+    struct sorting by = {listing->boxes, dim};
+    int sorted = 1;
+    while (sorted < count && compare_centres(&members[sorted - 1], &members[sorted], &by) < 0)
+        sorted++;
+    if (sorted < count) qsort_r(members, (size_t)count, sizeof *members, compare_centres, &by);
+}
+
+static void build(struct listing *listing, int *members, int count) {
+    struct branch *branch = &listing->branches[listing->branch_count++];
+    struct box hull = listing->boxes[members[0]];
+    int64_t last_start[TSR_MAX_DIMS] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN};
+    for (int m = 0; m < count; m++) {
+        hull = box_hull(&hull, &listing->boxes[members[m]]);
+        EACH_DIM(d) last_start[d] = max64(last_start[d], listing->boxes[members[m]].lo[d]);
+    }
+    branch->hull = hull;
+    branch->box = count == 1 ? members[0] : -1;
+    if (count > 1) {
+        int dim = 0;
+        EACH_DIM(d) if (last_start[d] - hull.lo[d] > last_start[dim] - hull.lo[dim]) dim = d;
+        sort_members(listing, members, count, dim);
+        build(listing, members, count / 2);
+        build(listing, members + count / 2, count - count / 2);
+    }
+    branch->past = listing->branch_count;
+}
+
+struct listing *listing_create(struct box *boxes, int count) {
+    struct listing *listing = NEW(struct listing);
+    *listing = (struct listing){.references = 1, .count = count, .boxes = boxes};
+    index_list members = {0};
+    for (int b = 0; b < count; b++)
+        if (!box_empty(&boxes[b])) VEC_PUSH(&members, b);
+    listing->branches = NEW_ARRAY(struct branch, 2 * members.count);
+    if (members.count) build(listing, members.at, (int)members.count);
+    VEC_FREE(&members);
+    return listing;
+}
+
+void listing_release(struct listing *listing) {
+    if (!listing || --listing->references) return;
+    free(listing->boxes);
+    free(listing->branches);
+    free(listing);
+}
+
+int listing_next(const struct listing *listing, const struct box *query, int64_t *cursor) {
+    while (*cursor < listing->branch_count) {
+        const struct branch *branch = &listing->branches[*cursor];
+        bool meets = box_overlaps(&branch->hull, query);
+        *cursor = meets ? *cursor + 1 : branch->past;
+        if (meets && branch->box >= 0) return branch->box;
+    }
+    return -1;
+}

@@ -1,0 +1,27 @@
+/* A list of boxes, which may overlap, leave gaps or be empty, with a spatial index. It is shared by
+ * counting references, and never changes. */
+#pragma once
+
+#include "regions/box.h"
+
+/* Their lists, and sparse partitions' books, cost memory on every rank for each piece. */
+enum { MAX_LISTED = 1 << 24 };
+
+struct listing {
+    int references;
+    int count;
+    struct box *boxes;
+    /* A tree of hulls in preorder, whose leaves are the boxes that are not empty. */
+    int branch_count;
+    struct branch {
+        struct box hull;
+        int past; /* the first branch that is not below this one */
+        int box;  /* of a leaf; else -1 */
+    } * branches;
+};
+
+struct listing *listing_create(struct box *boxes, int count); /* takes over the array */
+void listing_release(struct listing *listing);
+
+/* The next box that overlaps the query, or -1. *cursor starts at 0. */
+int listing_next(const struct listing *listing, const struct box *query, int64_t *cursor);

@@ -14,8 +14,8 @@
  * C's type, and f32 is never rounded to TF32. A point's pieces may be empty. Their global bounds
  * must agree, so that A's columns are B's rows and so on, or the task fails.
  *
- * Its variants are "openblas", which uses one thread, and "cublaslt". Each loads its library when
- * it first runs, and fails if it cannot. The same runtime gives the same handle. */
+ * Its variants are "openblas", which uses one thread, and "cublaslt". A rank that has a GPU but no
+ * cuBLASLt says so, and uses the first. The same runtime gives the same handle. */
 TSR_API tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
 #define tsr_gemm_task(rt) tsr_gemm_task(rt, TSR_SITE)
 

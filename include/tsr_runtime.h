@@ -173,6 +173,9 @@ typedef struct tsr_variant {
     tsr_task_fn cuda TSR_ZERO; /* enqueues on tsr_call_cuda_stream */
     int min_arch TSR_ZERO;     /* the least compute capability it runs on: 90 for 9.0 */
     bool overwrites TSR_ZERO;  /* it heeds tsr_call_overwrites on REDUCE accesses */
+    /* Of a CUDA variant: whether this rank has what else it needs, such as a library. It is asked
+     * once, as the task is made, on ranks with a GPU. Ranks may answer differently. */
+    bool (*available)(void) TSR_ZERO;
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)

@@ -115,7 +115,7 @@ static tsr_status gemm_cublaslt(tsr_call *call) {
 tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
     tsr_variant variants[] = {
         {.name = "openblas", .cpu = gemm_openblas, .overwrites = true},
-        {.name = "cublaslt", .cuda = gemm_cublaslt, .overwrites = true},
+        {.name = "cublaslt", .cuda = gemm_cublaslt, .overwrites = true, .available = lt_available},
     };
     tsr_task_desc desc = {
         .header = {sizeof desc, site},

@@ -4,6 +4,7 @@
  * A process drives one GPU, so one handle and one cache of plans serve all its runtimes. */
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 
 #include "kernels/lt_abi.h"
 #include "kernels/product.h"
@@ -30,7 +31,7 @@ static void drop_plan(void *context, void *value);
 
 static struct {
     pthread_once_t once;
-    struct error failure;
+    bool loaded;
     struct lt_calls calls;
     struct lt_driver_calls driver;
 
@@ -62,11 +63,17 @@ static tsr_status load_libraries(struct error *error) {
 
 static void load(void) {
     struct error error;
-    if (load_libraries(&error))
-        error_format(&lt.failure, TSR_ERROR_GPU,
-                     "cuBLASLt cannot be loaded (%s): install cuBLAS 12 or 13, add its folder to "
-                     "LD_LIBRARY_PATH, or set TSR_GPU=off to multiply on CPUs",
-                     error.text);
+    lt.loaded = !load_libraries(&error);
+    if (!lt.loaded)
+        fprintf(stderr,
+                "tessera: gemm runs on CPUs, as cuBLASLt cannot be loaded (%s): install cuBLAS 12 "
+                "or 13, add its folder to LD_LIBRARY_PATH, or set TSR_GPU=off\n",
+                error.text);
+}
+
+bool lt_available(void) {
+    pthread_once(&lt.once, load);
+    return lt.loaded;
 }
 
 static tsr_status check(int result, const char *what, struct error *error) {
@@ -190,8 +197,6 @@ static tsr_status clear(const struct product *p, tsr_call *call, struct error *e
 }
 
 tsr_status lt_multiply(const struct product *product, tsr_call *call, struct error *error) {
-    pthread_once(&lt.once, load);
-    if (lt.failure.status) return error_set(error, TSR_ERROR_GPU, "%s", lt.failure.text);
     if (product->k == 0) return product->overwrite ? clear(product, call, error) : TSR_OK;
 
     int64_t pitch = max64(product->a.pitch, max64(product->b.pitch, product->c.pitch));

@@ -21,5 +21,8 @@ struct product {
 size_t blas_scratch_size(const struct product *product);
 tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error);
 
-/* On the call's stream. */
+/* Loads cuBLASLt, or says on stderr, once, why it cannot. */
+bool lt_available(void);
+
+/* On the call's stream, once lt_available has been true. */
 tsr_status lt_multiply(const struct product *product, tsr_call *call, struct error *error);

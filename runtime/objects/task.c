@@ -37,7 +37,7 @@ static struct digest task_key(const struct draft *draft, bool effects) {
     for (const tsr_variant *variant = draft->variants; variant < draft->variants + draft->count;
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
-        key = digest_add(key, (uintptr_t)variant->cuda);
+        key = digest_add(digest_add(key, (uintptr_t)variant->cuda), (uintptr_t)variant->available);
         key = digest_add(key, (uint64_t)variant->min_arch * 2 + variant->overwrites);
     }
     return key;
@@ -55,6 +55,8 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         .min_arch = given->min_arch,
         .usable = runs_on(given, rt->machine->ranks[rt->rank]->gpu_arch),
     };
+    if (variant->info.usable && given->cuda && given->available)
+        variant->info.usable = given->available();
     variant->function = given->cpu ? given->cpu : given->cuda;
     variant->overwrites = given->overwrites;
     variant->task = task;

@@ -41,6 +41,7 @@ typedef struct tsr_view {
 TSR_API tsr_view tsr_call_view(tsr_call *call, int access);
 TSR_API int tsr_call_access_count(const tsr_call *call);
 TSR_API tsr_privilege tsr_call_privilege(tsr_call *call, int access);
+TSR_API tsr_op tsr_call_op(tsr_call *call, int access); /* 0 unless it is a REDUCE */
 
 /* The launch's `.args`, in host memory aligned for any standard type; NULL if it had none. */
 TSR_API const void *tsr_call_args(const tsr_call *call);

@@ -45,6 +45,8 @@ static tsr_status check_launch(tsr_call *call) {
         tsr_call_privilege(call, B) != TSR_PRIVILEGE_READ ||
         tsr_call_privilege(call, C) == TSR_PRIVILEGE_READ)
         return tsr_call_fail(call, "A and B must be READ, and C REDUCE, READ_WRITE or WRITE");
+    if (tsr_call_op(call, C) && tsr_call_op(call, C) != TSR_SUM)
+        return tsr_call_fail(call, "it can reduce into C only with TSR_SUM");
     return TSR_OK;
 }
 

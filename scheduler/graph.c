@@ -69,7 +69,7 @@ static void order_for_nccl(struct graph *graph, enum node_kind kind) {
             node_depend(graph, *id);
         graph->staging.count = 0;
         graph->last_nccl = graph->next;
-    } else if (is_staging(kind)) {
+    } else if (is_staging((int)kind)) {
         if (graph->staging.count == graph->staging.capacity) {
             size_t kept = 0;
             VEC_EACH(id, &graph->staging)
@@ -89,7 +89,7 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
     graph->edge_count = 0;
     if (kind >= NODE_KERNEL) {
         node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->next);
-        *node->on_gpu = (struct gpu_node){0};
+        *node->on_gpu = (struct gpu_node){.ticket = 0};
         order_for_nccl(graph, kind);
     }
     return node;

@@ -5,7 +5,9 @@
  * Since events cost about as much as launches, a chain of kernels gets only one now and then. */
 #include "scheduler/private.h"
 
-enum { MOST_UNFENCED = 32, SPIN_NS = 100000, LONGEST_NAP_NS = 1000000 };
+#include <sys/prctl.h>
+
+enum { MOST_UNFENCED = 32, SPIN_NS = 100000, LONGEST_NAP_NS = 2000000 };
 
 struct fence {
     uint64_t ticket;
@@ -164,7 +166,7 @@ static bool nap(struct streams *streams, int64_t quiet_ns) {
     bool running = false;
     for (int l = 0; l < LANE_COUNT; l++)
         running |= streams->lanes[l].oldest != NULL;
-    struct timespec until = clock_deadline(min64(quiet_ns / 32, LONGEST_NAP_NS));
+    struct timespec until = clock_deadline(min64(quiet_ns / 64, LONGEST_NAP_NS));
 
     pthread_mutex_lock(&streams->lock);
     bool stopping = streams->stopping;
@@ -179,6 +181,7 @@ static bool nap(struct streams *streams, int64_t quiet_ns) {
 static void *streams_main(void *argument) {
     struct streams *streams = argument;
     struct gpu *gpu = streams->gpu;
+    prctl(PR_SET_TIMERSLACK, 1000); /* or each nap would be 50 us longer */
     ok(streams, gpu_enter(gpu, &streams->error));
     for (int l = 0; l < LANE_COUNT; l++)
         ok(streams, gpu_stream_create(gpu, &streams->lanes[l].stream, &streams->error));

@@ -62,6 +62,11 @@ tsr_privilege tsr_call_privilege(tsr_call *call, int access) {
     return operand ? operand->privilege : 0;
 }
 
+tsr_op tsr_call_op(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? operand->op : 0;
+}
+
 bool tsr_call_overwrites(tsr_call *call, int access) {
     const struct operand *operand = operand_of(call, access);
     return operand && operand->overwrites;

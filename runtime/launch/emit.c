@@ -64,9 +64,12 @@ static void bind_uses(const struct request *request, const struct work *work, en
         else if (!box_empty(&span->box))
             span->instance = store_bind(span->store, &span->box, place).instance;
 
-        operands[u] =
-            (struct operand){span->instance, (uint8_t)use->privilege, (uint8_t)use->field->dtype,
-                             (uint8_t)use->field->dims, overwrites(use, work, span, is_aliased)};
+        operands[u] = (struct operand){span->instance,
+                                       (uint8_t)use->privilege,
+                                       (uint8_t)use->op,
+                                       (uint8_t)use->field->dtype,
+                                       (uint8_t)use->field->dims,
+                                       overwrites(use, work, span, is_aliased)};
         if (span->instance && !operands[u].overwrites) span_fetch(span);
     }
 }

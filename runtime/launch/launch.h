@@ -128,7 +128,7 @@ struct task_node {
     tsr_site site;
     struct operand {
         struct instance *instance; /* NULL if all its pieces are empty */
-        uint8_t privilege, dtype, dims;
+        uint8_t privilege, op, dtype, dims;
         bool overwrites;
     } operands[];
 };

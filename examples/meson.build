@@ -21,7 +21,7 @@ if have_cuda
     output: '@PLAINNAME@.o',
     depfile: '@PLAINNAME@.d',
     arguments: ['-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++20', '-O2',
-      '-I', meson.project_source_root() / 'include',
+      '-I', meson.project_source_root() / 'include', '-I', meson.current_source_dir(),
       '-gencode', 'arch=compute_75,code=[sm_90,compute_75]',
       '-Xcompiler', '-fPIC,-fno-exceptions,-fno-threadsafe-statics'])
 endif
@@ -29,3 +29,16 @@ endif
 heat = executable('heat', 'heat.c', have_cuda ? nvcc_object.process('heat.cu') : [],
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, with_cuda])
+
+lapacke = [
+  dependency('openblas', include_type: 'system', required: false, disabler: true),
+  dependency('lapacke', include_type: 'system', required: false, disabler: true),
+]
+cublas = cc.find_library('cublas', dirs: cuda_library_dirs, required: false)
+cusolver = cc.find_library('cusolver', dirs: cuda_library_dirs, required: false)
+have_cusolver = have_cuda and cublas.found() and cusolver.found()
+cholesky = executable('cholesky', 'cholesky.c', 'cholesky_matrix.c',
+  have_cusolver ? nvcc_object.process('cholesky.cu') : [],
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep, lapacke,
+    have_cusolver ? [with_cuda, cublas, cusolver] : []])

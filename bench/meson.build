@@ -19,3 +19,21 @@ executable('heat_mpi', 'heat_mpi.c',
   c_args: strict_args,
   include_directories: public_include,
   dependencies: [example_dep, mpi])
+
+cholesky_peers = {
+  'openmp': dependency('openmp', required: false, disabler: true),
+  'starpu': dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false,
+    disabler: true),
+}
+foreach name, peer : cholesky_peers
+  executable('cholesky_' + name, 'cholesky_@0@.c'.format(name), 'cholesky_peer.c',
+    c_args: strict_args,
+    include_directories: public_include,
+    dependencies: [example_dep, lapacke, peer])
+endforeach
+
+if have_cusolver
+  executable('cholesky_cusolver', nvcc_object.process('cholesky_cusolver.cu'),
+    link_language: 'c',
+    dependencies: [example_dep, with_cuda, cublas, cusolver])
+endif

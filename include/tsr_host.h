@@ -115,6 +115,10 @@ TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 
 /* ---- Tensor files ---- */
 
+typedef struct tsr_metadata {
+    const char *key, *value; /* UTF-8 */
+} tsr_metadata;
+
 typedef struct tsr_file_desc {
     tsr_header header;
     const char *path TSR_ZERO; /* a NumPy .npy file, at the same path on every rank */

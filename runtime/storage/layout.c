@@ -12,7 +12,7 @@ const struct stored_type stored_types[STORED_COUNT] = {
     [STORED_U16] = {"u16", 'u', 2, TSR_I32},  [STORED_I32] = {"i32", 'i', 4, TSR_I32},
     [STORED_U32] = {"u32", 'u', 4, TSR_I64},  [STORED_I64] = {"i64", 'i', 8, TSR_I64},
     [STORED_F16] = {"f16", 'f', 2, TSR_F16},  [STORED_F32] = {"f32", 'f', 4, TSR_F32},
-    [STORED_F64] = {"f64", 'f', 8, TSR_F64},
+    [STORED_F64] = {"f64", 'f', 8, TSR_F64},  [STORED_BF16] = {"bf16", 'f', 2, TSR_BF16},
 };
 
 bool layout_measure(struct layout *layout) {
@@ -123,6 +123,9 @@ static void widen(union batch *to, const union batch *from, enum stored type, in
         break;
     case STORED_F16:
         SET_EACH(to->f64, tsr_f16_to_float(from->u16[i]));
+        break;
+    case STORED_BF16:
+        SET_EACH(to->f64, tsr_bf16_to_float(from->u16[i]));
         break;
     case STORED_F32:
         SET_EACH(to->f64, from->f32[i]);

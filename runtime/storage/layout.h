@@ -22,6 +22,7 @@ enum stored {
     STORED_F16,
     STORED_F32,
     STORED_F64,
+    STORED_BF16, /* last, as the one that .npy lacks */
     STORED_COUNT
 };
 

@@ -17,13 +17,8 @@ static bool starts_with(const void *bytes, size_t count, const char *prefix) {
     return count >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
 }
 
-static const char *describe_other_file(const unsigned char *bytes, size_t count) {
-    if (starts_with(bytes, count, "PK\3\4") || starts_with(bytes, count, "PK\5\6"))
-        return "it is a zip archive, such as .npz; unzip it, or save one array with numpy.save";
-    if (starts_with(bytes, count, "\x1f\x8b")) return "it is compressed with gzip; unpack it first";
-    if (count >= 2 && bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5)
-        return "it is a Python pickle, not a .npy file; save the array with numpy.save";
-    return "it is not a .npy file: it does not start with \\x93NUMPY";
+bool npy_starts(const void *bytes, size_t count) {
+    return count > 0 && memcmp(bytes, MAGIC, count < MAGIC_SIZE ? count : MAGIC_SIZE) == 0;
 }
 
 static size_t prefix_size(const unsigned char *bytes) {
@@ -32,9 +27,7 @@ static size_t prefix_size(const unsigned char *bytes) {
 
 tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error) {
     const unsigned char *at = bytes;
-    if (count == 0) return file_error(error, "it is empty");
-    if (memcmp(at, MAGIC, count < MAGIC_SIZE ? count : MAGIC_SIZE) != 0)
-        return file_error(error, "%s", describe_other_file(at, count));
+    if (!npy_starts(bytes, count)) return file_error(error, "it is not a .npy file");
     if (count < NPY_PREFIX) return file_error(error, "it is truncated inside its header");
 
     int major = at[MAGIC_SIZE], minor = at[MAGIC_SIZE + 1];
@@ -135,7 +128,7 @@ static tsr_status parse_type(struct text *text, struct layout *layout, struct er
     if (next_is_one_of(&code, "<>|=")) code.at++;
     if (code.at == code.end) return damaged(error, "a type after 'descr'");
 
-    for (layout->type = 0; layout->type < STORED_COUNT; layout->type++) {
+    for (layout->type = 0; layout->type < STORED_BF16; layout->type++) {
         const struct stored_type *type = &stored_types[layout->type];
         if (text_is(code, (char[]){type->kind, (char)('0' + type->size), 0})) return TSR_OK;
     }

@@ -8,6 +8,9 @@ enum {
     NPY_MAX_HEADER = 1 << 20 /* NumPy's own limit is 10000 */
 };
 
+/* Whether the bytes, however few, begin as such a file does. */
+bool npy_starts(const void *bytes, size_t count);
+
 /* The size of the header, from the first NPY_PREFIX bytes of a file, or all of a shorter one. */
 tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
 
@@ -19,5 +22,5 @@ struct npy_header {
     size_t size;
 };
 
-/* The header for a row-major array in this machine's byte order. */
+/* The header for a row-major array in this machine's byte order, of any type but bf16. */
 struct npy_header npy_format(enum stored type, const tsr_coords *shape);

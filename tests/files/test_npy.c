@@ -124,10 +124,6 @@ static void test_bad_dictionaries(void **state) {
 
 static void test_other_files(void **state) {
     (void)state;
-    refused("", 0, "empty");
-    refused("PK\3\4rest", 8, ".npz");
-    refused("\x80\4\x95rest", 7, "pickle");
-    refused("\x1f\x8b\x08", 3, "gzip");
     refused("1,2,3\n4,5,6\n", 12, "not a .npy file");
     refused("\x93NUMPY\4\0\x40\0\0\0", 12, "version is 4.0");
     refused("\x93NUMPY\2\0\xff\xff\xff\xff", 12, "limit");

@@ -10,6 +10,10 @@ BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-
 # shellcheck disable=SC2034
 PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev)
 
+# For scripts/fuzz.
+# shellcheck disable=SC2034
+FUZZ_PACKAGES=(clang libclang-rt-dev)
+
 is_installed() {
     [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
 }

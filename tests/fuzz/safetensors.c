@@ -1,0 +1,45 @@
+/* Fuzzes the safetensors parser, from files of no tensors up to one of each type. */
+#include "runtime/storage/safetensors.h"
+
+#include "tests/fuzz/tensor_file.h"
+
+static void add_file_of(int count) {
+    static const char *const names[STORED_COUNT] = {
+        "a", "", "layer.0.weight", "é\n", "b", "c", "d", "e", "f", "g", "h", "i"};
+    struct catalog catalog = {0};
+    if (count % 2) VEC_PUSH(&catalog.metadata, (tsr_metadata){"format", "pt"});
+    for (int i = 0; i < count; i++) {
+        struct layout layout = {.type = (i + count) % STORED_COUNT,
+                                .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
+        VEC_PUSH(&catalog.entries, (struct entry){.name = names[i], .layout = layout});
+    }
+    char *header;
+    size_t size;
+    struct error error;
+    FUZZ_CHECK(safetensors_format(&catalog, &header, &size, &error) == TSR_OK);
+    int64_t end = (int64_t)size;
+    VEC_EACH(entry, &catalog.entries)
+        end = max64(end, entry->layout.end);
+    add_tensor_file(header, size, end);
+    free(header);
+    catalog_free(&catalog);
+}
+
+void fuzz_make_seeds(void) {
+    for (int count = 0; count <= STORED_COUNT; count++)
+        add_file_of(count);
+}
+
+/* Few changes leave the stated length true, so each input is also tried with that mended. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    const uint8_t *brace = size ? memrchr(data, '}', size) : NULL;
+    if (read_tensor_file(data, size) == TSR_OK || !brace || brace < data + 8) return 0;
+    uint64_t length = (uint64_t)(brace + 1 - data) - 8;
+    while (8 + length < size && data[8 + length] == ' ')
+        length++;
+    uint8_t *mended = memory_clone(data, size);
+    memcpy(mended, &length, sizeof length);
+    read_tensor_file(mended, size);
+    free(mended);
+    return 0;
+}

@@ -1,0 +1,68 @@
+/* See tensor_file.h. The sanitizers find what a parser promises wrongly: the data is really read.
+ */
+#include "tests/fuzz/tensor_file.h"
+
+static void check_error(const struct error *error) {
+    FUZZ_CHECK(error->status == TSR_ERROR_FILE && *error->text);
+    for (const char *at = error->text; *at; at++)
+        FUZZ_CHECK((unsigned char)*at >= ' ');
+}
+
+static void read_tensor(const uint8_t *data, size_t size, const struct layout *layout) {
+    struct layout measured = *layout;
+    FUZZ_CHECK(layout->shape.count >= 1 && layout->shape.count <= TSR_MAX_DIMS);
+    FUZZ_CHECK(layout_measure(&measured) && measured.end == layout->end);
+    FUZZ_CHECK(layout->offset > 0 && layout->offset <= layout->end && (size_t)layout->end <= size);
+
+    int64_t step = (int64_t)stored_types[layout->type].size;
+    int64_t count = (layout->end - layout->offset) / step;
+    char *values = NEW_ARRAY(char, 8 * count + 1);
+    for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
+        if (stored_converts(layout->type, dtype))
+            line_convert((struct line){values, (int64_t)tsr_dtype_size(dtype)}, dtype,
+                         (struct line){(char *)data + layout->offset, step}, layout, count);
+    free(values);
+}
+
+static void read_named(const struct catalog *catalog, const char *name, const uint8_t *data,
+                       size_t size) {
+    struct error error;
+    struct layout layout;
+    if (catalog_find(catalog, name, &layout, &error) == TSR_OK)
+        read_tensor(data, size, &layout);
+    else
+        check_error(&error);
+}
+
+tsr_status read_tensor_file(const uint8_t *data, size_t size) {
+    struct error error;
+    struct catalog catalog = {0};
+    size_t header;
+    tsr_status status = catalog_header_size(data, min64(size, CATALOG_PREFIX), &header, &error);
+    if (status == TSR_OK) {
+        size_t count = min64(size, header);
+        void *exact = memory_clone(data, count);
+        status = catalog_parse(&catalog, exact, count, (int64_t)size, &error);
+        free(exact);
+    }
+    if (status == TSR_OK) {
+        read_named(&catalog, NULL, data, size);
+        read_named(&catalog, "layer.0.weigth", data, size);
+        VEC_EACH(entry, &catalog.entries)
+            read_named(&catalog, entry->name, data, size);
+    } else {
+        check_error(&error);
+    }
+    catalog_free(&catalog);
+    return status;
+}
+
+void add_tensor_file(const void *header, size_t size, int64_t end) {
+    uint8_t *file = NEW_ARRAY(uint8_t, end);
+    memcpy(file, header, size);
+    for (int64_t at = (int64_t)size; at < end; at++)
+        file[at] = (uint8_t)(at * 37);
+    FUZZ_CHECK(read_tensor_file(file, end) == TSR_OK);
+    fuzz_add_seed(file, end);
+    free(file);
+}

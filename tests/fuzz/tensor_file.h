@@ -1,0 +1,11 @@
+/* What the targets for .npy and safetensors share. */
+#pragma once
+
+#include "runtime/storage/catalog.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Adds a seed of this header and then data up to `end`, which must be a file that loads. */
+void add_tensor_file(const void *header, size_t size, int64_t end);
+
+/* Reads the bytes as a load would: the header, and then each tensor into each type that it fits. */
+tsr_status read_tensor_file(const uint8_t *data, size_t size);

@@ -61,6 +61,11 @@ void table_clear(struct table *table, void (*drop)(void *context, void *value), 
     free(old.slots);
 }
 
+void table_free_value(void *unused, void *value) {
+    (void)unused;
+    free(value);
+}
+
 void *cache_find(struct cache *cache, struct digest key) {
     void *value = table_find(&cache->young, key);
     if (value) return value;

@@ -19,6 +19,8 @@ void *table_remove(struct table *table, struct digest key);
 /* Empties the table, and then passes each value to `drop`, if there is one. */
 void table_clear(struct table *table, void (*drop)(void *context, void *value), void *context);
 
+void table_free_value(void *unused, void *value); /* a `drop` that calls free */
+
 /* Keeps what was used lately, in two generations. When the young one is full the old one is
  * dropped, so a value outlives at least the next insertion after it was found or inserted. */
 struct cache {

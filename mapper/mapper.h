@@ -36,5 +36,7 @@ tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *quer
                         struct error *error);
 tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_query *query,
                                  int *variant, struct error *error);
+tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_query *query,
+                                unsigned *orders, struct error *error);
 tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
                                     tsr_algorithm *algorithm, struct error *error);

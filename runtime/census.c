@@ -10,6 +10,7 @@ struct census {
 
 struct entry {
     int host, workers, gpu_arch;
+    int64_t gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
     bool has_nccl, shares_gpus, reports;
     struct digest mapper;
@@ -31,6 +32,11 @@ static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
     memcpy(mine->uuid, gpu->uuid, sizeof mine->uuid);
     memcpy(mine->fabric, gpu->fabric, sizeof mine->fabric);
 
+    size_t free_bytes = 0;
+    if (gpu_free_memory(rt->gpu, &free_bytes, error)) return;
+    mine->gpu_free = (int64_t)free_bytes;
+    mine->gpu_cap = rt->settings.gpu_memory;
+
     mine->shares_gpus = rt->settings.nccl == NCCL_SHARED;
     if (rt->rank_count == 1 || rt->settings.nccl == NCCL_OFF) return;
     rt->nccl =
@@ -51,11 +57,6 @@ static int number_of(struct table *numbers, struct digest key) {
     return *number;
 }
 
-static void free_number(void *context, void *number) {
-    (void)context;
-    free(number);
-}
-
 /* Without a fabric, the GPUs of one host count as a clique. */
 static struct digest clique_key(const struct entry *entry) {
     static const unsigned char none[sizeof entry->fabric];
@@ -64,12 +65,35 @@ static struct digest clique_key(const struct entry *entry) {
     return digest_add(DIGEST_EMPTY, (uint64_t)entry->host);
 }
 
+/* Ranks that share a GPU share what was free on it when the last had started. A tenth is left for
+ * scratch memory and libraries. */
+static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, const int *gpu_of) {
+    struct {
+        int64_t free, ranks;
+    } *gpus = memory_zeroed((size_t)rt->rank_count, sizeof *gpus);
+    for (int rank = 0; rank < rt->rank_count; rank++) {
+        __auto_type gpu = &gpus[gpu_of[rank]];
+        int64_t seen = ((const struct entry *)parts[rank].data)->gpu_free;
+        gpu->free = gpu->ranks++ ? min64(gpu->free, seen) : seen;
+    }
+    rt->least_gpu_budget = INT64_MAX;
+    for (int rank = 0; rank < rt->rank_count; rank++) {
+        int64_t cap = ((const struct entry *)parts[rank].data)->gpu_cap;
+        int64_t budget = gpus[gpu_of[rank]].free / gpus[gpu_of[rank]].ranks / 10 * 9;
+        if (cap) budget = min64(cap, gpus[gpu_of[rank]].free);
+        if (rank == rt->rank) rt->memory.gpu_budget = budget;
+        rt->least_gpu_budget = min64(rt->least_gpu_budget, budget);
+    }
+    free(gpus);
+}
+
 static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     struct census *census = rt->census = NEW(struct census);
     census->ranks = NEW_ARRAY(tsr_rank_info, (size_t)rt->rank_count);
     census->pointers = NEW_ARRAY(const tsr_rank_info *, (size_t)rt->rank_count);
     struct table cliques = {0};
     struct table gpus = {0};
+    int *gpu_of = NEW_ARRAY(int, (size_t)rt->rank_count);
     bool all_have_nccl = true;
     bool all_may_share = true;
     rt->least_arch = INT32_MAX;
@@ -79,7 +103,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         int clique = number_of(&cliques, clique_key(entry));
         census->ranks[rank] = (tsr_rank_info){entry->host, clique, entry->gpu_arch, entry->workers};
         census->pointers[rank] = &census->ranks[rank];
-        number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
+        gpu_of[rank] = number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
         all_have_nccl &= entry->has_nccl;
         all_may_share &= entry->shares_gpus;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
@@ -90,8 +114,10 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->reports = ((const struct entry *)parts[0].data)->reports;
     if (all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count))
         rt->exchange.nccl = rt->nccl;
-    table_clear(&cliques, free_number, NULL);
-    table_clear(&gpus, free_number, NULL);
+    share_out_memory(rt, parts, gpu_of);
+    free(gpu_of);
+    table_clear(&cliques, table_free_value, NULL);
+    table_clear(&gpus, table_free_value, NULL);
 }
 
 static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,

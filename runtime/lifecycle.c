@@ -1,10 +1,12 @@
 /* Starting the runtime, waiting for it, and ending it. */
+#include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
 
 #include <stdio.h>
 
 /* Each cache holds up to twice this many boxes and points. */
 enum { PLAN_CACHE_WEIGHT = 1 << 16 };
+enum { OVERLAPS_KEPT = 4096 };
 
 static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
     const struct job_info *job = job_describe(rt->job);
@@ -22,7 +24,11 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
 }
 
 static void connect_parts(tsr_runtime *rt) {
-    rt->memory = (struct memory){.graph = rt->graph, .gpu = rt->gpu, .rank = rt->rank};
+    rt->memory.graph = rt->graph;
+    rt->memory.gpu = rt->gpu;
+    rt->memory.counters = &rt->counters;
+    rt->memory.rank = rt->rank;
+    rt->exchange.overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
     rt->exchange.memory = &rt->memory;
     rt->exchange.network = rt->network;
     rt->exchange.mapper = rt->mapper;
@@ -61,6 +67,7 @@ static void stop(tsr_runtime *rt) {
         cache_clear(&rt->launch_plans);
         cache_clear(&rt->transfer_plans);
         graph_stop(rt->graph);
+        user_ops_free(&rt->memory);
         exchange_destroy(&rt->exchange);
         memory_destroy(&rt->memory);
     }
@@ -76,7 +83,7 @@ static void stop(tsr_runtime *rt) {
 }
 
 tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
-    tsr_runtime *rt = NEW(tsr_runtime);
+    tsr_runtime *rt = memory_lines(sizeof *rt);
     pthread_mutex_init(&rt->failure_lock, NULL);
     tsr_init_desc desc = {0};
     if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
@@ -104,6 +111,7 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
 
 tsr_status tsr_finalize(tsr_runtime *rt) {
     if (!rt || current_call) return call_refused(rt, (tsr_site){0});
+    attachments_end(rt, NULL);
     wait_for_job(rt);
 
     struct error error;

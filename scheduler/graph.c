@@ -184,7 +184,7 @@ node_id graph_oldest(const struct graph *graph) {
 }
 
 void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
-    if (graph->oldest == graph->next)
+    if (graph->oldest == graph->next && !graph->deferred.count)
         release(object);
     else
         VEC_PUSH(&graph->deferred, (struct deferred){graph->next, release, object});
@@ -205,8 +205,12 @@ void graph_wait_all(struct graph *graph) {
     wait_through(graph, graph->next - 1);
 }
 
+static bool window_full(const struct graph *graph) {
+    return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
+}
+
 void graph_pace(struct graph *graph) {
-    if (graph->weight < graph->setup.window) return;
-    for (retire(graph); graph->weight >= graph->setup.window;)
+    if (!window_full(graph)) return;
+    for (retire(graph); window_full(graph);)
         wait_through(graph, graph->oldest + (graph->next - graph->oldest) / 8);
 }

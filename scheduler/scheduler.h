@@ -81,7 +81,7 @@ bool graph_failed(const struct graph *graph);
 bool node_ended(const struct graph *graph, node_id id);
 node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */
 
-/* Calls `release` once all nodes so far have ended. */
+/* Calls `release` once all nodes so far have ended, and after what was deferred before. */
 void graph_defer(struct graph *graph, void (*release)(void *), void *object);
 
 /* Each of these may block, and runs brief nodes meanwhile. They are called only between the

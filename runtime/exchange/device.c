@@ -119,7 +119,7 @@ static void *parcel_in_place(const struct nccl_node *self, const struct parcel *
 
 static bool run_round(struct node *node, gpu_stream stream) {
     struct nccl_node *self = (struct nccl_node *)node;
-    struct mover mover = {node->graph, self->exchange->memory->gpu, stream};
+    struct mover mover = {self->exchange->memory, stream};
     if (graph_failed(node->graph)) return true;
 
     struct nccl_message *messages = NEW_ARRAY(struct nccl_message, self->parcel_count);
@@ -142,7 +142,7 @@ static bool run_round(struct node *node, gpu_stream stream) {
         tsr_op op = parcel->action == STEP_FOLD ? self->op : 0;
         if (parcel->action != STEP_SEND && !graph_failed(node->graph))
             unpack_parcel(&mover, self, parcel, messages[p].data, op);
-        mover_release(&mover, messages[p].data);
+        mover_release(&mover, messages[p].data, parcel->size);
     }
     free(messages);
     return true;
@@ -166,10 +166,11 @@ void device_emit_round(struct exchange *exchange, tsr_op op) {
  * writes, and STEP_FOLD what it does both to. */
 static bool run_collective(struct node *node, gpu_stream stream) {
     struct nccl_node *self = (struct nccl_node *)node;
-    struct mover mover = {node->graph, self->exchange->memory->gpu, stream};
+    struct mover mover = {self->exchange->memory, stream};
     if (graph_failed(node->graph)) return true;
 
-    tsr_dtype dtype = self->spans->instance->dtype;
+    tsr_dtype dtype = self->spans->instance->shape.dtype;
+    if (!dtype_is_number(dtype)) dtype = TSR_U8;
     int64_t element = (int64_t)tsr_dtype_size(dtype);
     size_t members = self->parcel_count;
     int64_t *offsets = NEW_ARRAY(int64_t, members + 1);
@@ -195,7 +196,7 @@ static bool run_collective(struct node *node, gpu_stream stream) {
         if (self->parcels[m].action != STEP_SEND && is_result)
             unpack_parcel(&mover, self, &self->parcels[m], buffer + offsets[m] * element, 0);
     }
-    mover_release(&mover, buffer);
+    mover_release(&mover, buffer, 0);
     free(offsets);
     return true;
 }
@@ -230,7 +231,7 @@ void device_emit_collective(struct exchange *exchange, const struct transfer *tr
     for (int m = 0; m < communicator->size; m++) {
         struct parcel parcel = {action_on(collective, m), m, next, 0, 0};
         for (; next < parts.count && parts.at[next].rank == m; next++, parcel.count++) {
-            struct span span = {transfer->store, instance, parts.at[next].box};
+            struct span span = {transfer->store, instance, parts.at[next].box, NULL};
             if (parcel.action != STEP_RECEIVE) span_fetch(&span);
             VEC_PUSH(&exchange->spans, span);
             parcel.size += span_size(&span);
@@ -242,7 +243,7 @@ void device_emit_collective(struct exchange *exchange, const struct transfer *tr
     node->kind = collective->kind;
     node->root = collective->root;
     int64_t sent =
-        payload(collective, (int64_t)span_size(&(struct span){NULL, instance, whole.box}),
+        payload(collective, (int64_t)span_size(&(struct span){NULL, instance, whole.box, NULL}),
                 (int64_t)node->parcels[collective->me].size);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;

@@ -2,6 +2,24 @@
  * sequences, from the same boxes, so it needs no header. */
 #include "runtime/exchange/private.h"
 
+static void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
+    if (parcel->action != STEP_SEND) return;
+    exchange->counters->messages++;
+    exchange->counters->bytes_sent += (int64_t)parcel->size;
+}
+
+void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
+                    const struct span *spans, size_t count, tsr_op op) {
+    struct parcel parcel = {action, peer, 0, count, 0};
+    for (const struct span *span = spans; span < spans + count; span++) {
+        VEC_PUSH(&exchange->spans, *span);
+        parcel.size += span_size(span);
+    }
+    count_parcel(exchange, &parcel);
+    host_emit_parcel(exchange, &parcel, op);
+    exchange->spans.count = 0;
+}
+
 /* Parcels of one round may fold into the same elements, which must then be the same memory. So a
  * box is bound by way of the home that it lies in, if it has one. */
 static struct span bind_leg(const struct transfer *transfer, const box_list *homes,
@@ -19,7 +37,7 @@ static void add_parcel(struct exchange *exchange, const struct transfer *transfe
                        const struct leg *legs, size_t count) {
     if (!count) return;
     if (action == STEP_FOLD) {
-        struct element identity = op_identity(transfer->op, transfer->store->dtype);
+        struct element identity = operator_identity(exchange->memory, transfer->op, transfer->store->info->dtype);
         size_t blank = 0;
         while (blank < count && store_is_blank(transfer->store, &legs[blank].box, identity))
             blank++;
@@ -35,10 +53,7 @@ static void add_parcel(struct exchange *exchange, const struct transfer *transfe
         VEC_PUSH(&exchange->spans, span);
         parcel.size += span_size(&span);
     }
-    if (action == STEP_SEND) {
-        exchange->counters->messages++;
-        exchange->counters->bytes_sent += (int64_t)parcel.size;
-    }
+    count_parcel(exchange, &parcel);
     if (transfer->place == PLACE_GPU) {
         VEC_PUSH(&exchange->parcels, parcel);
         return;
@@ -50,6 +65,7 @@ static void add_parcel(struct exchange *exchange, const struct transfer *transfe
 static void end_round(struct exchange *exchange, const struct transfer *transfer) {
     if (exchange->parcels.count) device_emit_round(exchange, transfer->op);
     exchange->parcels.count = exchange->spans.count = 0;
+    memory_unpin(exchange->memory);
 }
 
 static void add_legs(struct exchange *exchange, const struct transfer *transfer,
@@ -123,10 +139,10 @@ static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct tr
         .machine = exchange->machine,
         .task_name = transfer->task_name,
         .tag = transfer->tag,
-        .region_name = transfer->store->name,
+        .region_name = transfer->store->info->region_name,
         .axes = transfer->axes,
         .kind = collective->kind,
-        .bytes = box_volume(&collective->whole) * (int64_t)tsr_dtype_size(transfer->store->dtype),
+        .bytes = box_volume(&collective->whole) * transfer->store->info->size,
         .group_size = (int)collective->group.count,
         .group = collective->group.at,
         .on_device = transfer->place == PLACE_GPU,
@@ -153,6 +169,7 @@ static void run_collective(struct exchange *exchange, const struct transfer *tra
 
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan) {
+    memory_unpin(exchange->memory);
     if (transfer->place == PLACE_GPU) device_join_world(exchange);
     if (plan->pattern) {
         exchange->counters->collectives[plan->pattern]++;
@@ -185,6 +202,7 @@ void exchange_barrier(struct exchange *exchange) {
 
 void exchange_destroy(struct exchange *exchange) {
     device_close(exchange);
+    cache_clear(&exchange->overlaps);
     VEC_FREE(&exchange->parcels);
     VEC_FREE(&exchange->spans);
     VEC_FREE(&exchange->steps);

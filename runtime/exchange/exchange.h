@@ -26,6 +26,8 @@ struct exchange {
     VEC(struct communicator *) communicators; /* in the order of their making */
     struct communicator *world;
 
+    struct cache overlaps; /* between sparse pieces; the same on every rank */
+
     /* The round that is being gathered. */
     VEC(struct parcel) parcels;
     VEC(struct span) spans;
@@ -44,6 +46,21 @@ struct transfer {
 /* Every rank calls it, even with an empty plan. */
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan);
+
+/* One message on the host, of spans that the caller has bound and fetched. */
+void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
+                    const struct span *spans, size_t count, tsr_op op);
+
+/* The runtime's own bookkeeping, for the set-up of sparse pieces. */
+typedef VEC(int64_t) letter;
+letter *letters_new(const struct exchange *exchange); /* an empty one for each rank */
+void letters_free(const struct exchange *exchange, letter *letters);
+void letter_append(letter *to, const void *record, size_t size);
+
+/* Each blocks until every rank has called it, and returns a letter from each. The first frees the
+ * letters that it is given. */
+letter *exchange_letters(struct exchange *exchange, letter *to_each);
+letter *exchange_news(struct exchange *exchange, const letter *to_all);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);

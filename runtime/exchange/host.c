@@ -7,21 +7,22 @@ enum { BUFFER_IN_NODE = 256 };
 struct message_node {
     struct node node;
     struct message message;
+    struct memory *memory;
     tsr_op op;
     bool buffered;
     size_t span_count;
-    struct span spans[]; /* and after them, the buffer if it is small */
+    _Alignas(16) struct span spans[]; /* and after them, the buffer if it is small */
 };
 
 static void wrap_up(struct message_node *self) {
     if (!self->buffered) return;
-    struct mover mover = {.graph = self->node.graph};
+    struct mover mover = {.memory = self->memory};
     char *next = self->message.data;
     for (size_t s = 0; !self->message.send && s < self->span_count; s++) {
         span_unpack(&mover, &self->spans[s], next, self->op);
         next += span_size(&self->spans[s]);
     }
-    if (self->message.size > BUFFER_IN_NODE) mover_release(&mover, self->message.data);
+    if (self->message.size > BUFFER_IN_NODE) mover_release(&mover, self->message.data, self->message.size);
 }
 
 static void on_done(struct message *message, const struct error *error) {
@@ -37,7 +38,7 @@ static bool find_data(struct message_node *self) {
     message->data = self->op ? NULL : spans_in_a_row(self->spans, self->span_count);
     if (message->data) return true;
 
-    struct mover mover = {.graph = self->node.graph};
+    struct mover mover = {.memory = self->memory};
     self->buffered = true;
     message->data = self->spans + self->span_count;
     if (message->size > BUFFER_IN_NODE)
@@ -70,6 +71,7 @@ static struct message_node *message_node_new(struct exchange *exchange,
                                      .send = parcel->action == STEP_SEND,
                                      .done = on_done};
     network_number(exchange->network, &node->message);
+    node->memory = exchange->memory;
     node->op = 0;
     node->buffered = false;
     node->span_count = parcel->count;

@@ -4,52 +4,77 @@
 #include <sys/mman.h>
 
 /* From this size on, memory is mapped, so that freeing it surely gives it back to the system. */
-enum { MAPPED_FROM = 1 << 20 };
+enum { MAPPED_FROM = 1 << 20, GPU_ALIGNMENT = 256 };
 
 struct instance_node {
     struct node node;
     struct memory *memory;
-    struct instance *instance;
-    char name[]; /* of the region, for a node that allocates */
+    struct instance *instance;     /* to free */
+    struct allocation *allocation; /* to allocate or free */
+    const struct field_info *info;
 };
 
-/* Rows are aligned for vector loads and TMA, where that wastes under a tenth. */
-static size_t padded_row(size_t bytes) {
-    if (bytes >= 2048) return round_up(bytes, 128);
-    return bytes >= 160 ? round_up(bytes, 16) : bytes;
+void memory_account(struct memory *memory, int64_t bytes) {
+    int64_t now = atomic_fetch_add_explicit(&memory->host_in_use, bytes, memory_order_relaxed) + bytes;
+    int64_t peak = atomic_load_explicit(&memory->host_peak, memory_order_relaxed);
+    while (now > peak && !atomic_compare_exchange_weak(&memory->host_peak, &peak, now)) {
+    }
 }
 
-static struct instance *lay_out(const struct store *store, const struct box *box, bool padded) {
+tsr_view instance_view(const struct instance *instance, const struct box *box) {
+    tsr_view view = instance->shape;
+    int64_t first = 0; /* a tiled instance is seen only from its corner */
+    EACH_DIM(d) first += (box->lo[d] - view.lo[d]) * view.stride[d];
+    view.data = instance->allocation->data + instance->offset + first * view.element_size;
+    memcpy(view.lo, box->lo, sizeof view.lo);
+    memcpy(view.hi, box->hi, sizeof view.hi);
+    return view;
+}
+
+/* Also sets the allocation's size. */
+static struct instance *add_member(struct allocation *allocation, struct store *store,
+                                   const struct box *box, const struct layout *layout) {
     struct instance *instance = NEW(struct instance);
     instance->box = *box;
-    instance->dtype = store->dtype;
-    instance->size = tsr_dtype_size(store->dtype);
-    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
-        if (padded && d == store->map.dims - 2) instance->size = padded_row(instance->size);
-        instance->block.stride[d] = (int64_t)instance->size;
-        instance->size *= (size_t)(box->hi[d] - box->lo[d]);
-    }
+    instance->allocation = allocation;
+    instance->place = allocation->place;
+    instance->store = store;
+    instance->next_member = allocation->members;
+    allocation->members = instance;
+
+    tsr_view *shape = &instance->shape;
+    memcpy(shape->lo, box->lo, sizeof shape->lo);
+    memcpy(shape->hi, box->hi, sizeof shape->hi);
+    shape->dims = store->map.dims;
+    shape->dtype = store->info->dtype;
+    shape->element_size = store->info->size;
+    allocation->size = layout_arrange(layout, shape);
+    instance->plain = shape->order == TSR_ROW_MAJOR && !layout->record;
     return instance;
 }
 
-static void enrol(struct store *store, struct instance *instance, node_id allocator) {
+static void enrol(struct instance *instance, node_id allocator) {
+    struct store *store = instance->store;
     cell_list *cells = store_carve(store, &instance->box);
     VEC_EACH(cell, cells) {
         VEC_PUSH(&((struct store_cell *)*cell)->holdings,
                  (struct holding){.instance = instance, .writer = allocator});
     }
+    VEC_PUSH(&store->fresh, instance);
+    instance->fresh_at = store->fresh.count;
+    store_unsettle(store);
 }
 
-static void fail_to_allocate(const struct memory *memory, const struct instance *instance,
-                             const char *name, struct error *cause) {
-    error_prefix(cause,
-                 "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ", memory->rank,
-                 instance->size, instance->place == PLACE_GPU ? "GPU" : "host", name);
+static void fail_to_allocate(const struct memory *memory, const struct allocation *allocation,
+                             const struct field_info *info, struct error *cause) {
+    error_prefix(cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ",
+                 memory->rank, allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host",
+                 info->region_name);
     graph_fail(memory->graph, cause);
 }
 
-static void *host_allocate(size_t size) {
-    if (size < MAPPED_FROM) return aligned_alloc(CACHE_LINE, round_up(size, CACHE_LINE));
+static void *host_allocate(size_t size, size_t alignment) {
+    if (size < MAPPED_FROM) return aligned_alloc(alignment, round_up(size, alignment));
     void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) return NULL;
     madvise(data, size, MADV_HUGEPAGE);
@@ -58,96 +83,157 @@ static void *host_allocate(size_t size) {
 
 static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
     struct instance_node *self = (struct instance_node *)node;
+    struct allocation *allocation = self->allocation;
+    size_t slack = allocation->alignment - GPU_ALIGNMENT;
     struct error error;
-    void *data = NULL;
     if (graph_failed(node->graph)) return true;
-    if (gpu_allocate(self->memory->gpu, stream, self->instance->size, &data, &error))
-        fail_to_allocate(self->memory, self->instance, self->name, &error);
-    self->instance->block.data = data;
+    if (gpu_allocate(self->memory->gpu, stream, allocation->size + slack, &allocation->raw, &error))
+        fail_to_allocate(self->memory, allocation, self->info, &error);
+    else
+        allocation->data =
+            (char *)allocation->raw + (-(uintptr_t)allocation->raw & (allocation->alignment - 1));
     return true;
 }
 
-struct instance *instance_create(struct store *store, const struct box *box, enum place place) {
-    struct memory *memory = store->memory;
-    struct instance *instance = lay_out(store, box, true);
-    node_id allocator = 0;
-    instance->place = place;
-
-    if (place == PLACE_GPU) {
-        size_t name_size = strlen(store->name) + 1;
+/* Returns the node that its users must follow. After a failure nodes skip their work, so nothing
+ * touches the missing memory. */
+static node_id allocate(struct memory *memory, struct allocation *allocation,
+                        const struct field_info *info) {
+    bool absurd = allocation->size == SIZE_MAX;
+    if (!absurd && allocation->place == PLACE_GPU) {
+        budget_make_room(memory, allocation);
         struct instance_node *node =
-            node_create(memory->graph, NODE_KERNEL, run_gpu_allocate, sizeof *node + name_size);
+            NODE_NEW(memory->graph, struct instance_node, NODE_KERNEL, run_gpu_allocate);
         node->memory = memory;
-        node->instance = instance;
-        memcpy(node->name, store->name, name_size);
-        allocator = node_submit(memory->graph);
-    } else if (!(instance->block.data = host_allocate(instance->size))) {
-        /* From here on nodes skip their work, so nothing touches the missing memory. */
-        struct error error = {TSR_ERROR_MEMORY, "out of memory"};
-        fail_to_allocate(memory, instance, store->name, &error);
+        node->allocation = allocation;
+        node->info = info;
+        budget_enter(memory, allocation);
+        return node_submit(memory->graph);
     }
-    enrol(store, instance, allocator);
-    VEC_PUSH(&store->fresh, instance);
-    store_unsettle(store);
-    return instance;
+    if (!absurd) allocation->data = allocation->raw = host_allocate(allocation->size, allocation->alignment);
+    if (allocation->raw) {
+        memory_account(memory, (int64_t)allocation->size);
+    } else {
+        fail_to_allocate(memory, allocation, info, &(struct error){TSR_ERROR_MEMORY, "out of memory"});
+        allocation->attached = true; /* there is nothing to free, or to count */
+    }
+    return 0;
+}
+
+void instances_create(struct span *spans, int count, enum place place, const struct layout *layout) {
+    struct memory *memory = spans->store->memory;
+    struct allocation *allocation = NEW(struct allocation);
+    allocation->place = place;
+    allocation->alignment =
+        (size_t)max64(layout->alignment, place == PLACE_GPU ? GPU_ALIGNMENT : CACHE_LINE);
+
+    int sizes[TSR_MAX_FIELDS];
+    int offsets[TSR_MAX_FIELDS] = {0};
+    struct layout chosen = *layout;
+    for (int f = 0; f < count; f++)
+        sizes[f] = spans[f].store->info->size;
+    if (count > 1) chosen.record = layout_interleave(sizes, count, offsets);
+    if (spans->store->map.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR) chosen.orders = TSR_ROW_MAJOR;
+    for (int f = 0; f < count; f++) {
+        spans[f].instance = add_member(allocation, spans[f].store, &spans->box, &chosen);
+        spans[f].instance->offset = (size_t)offsets[f];
+        spans[f].instance->siblings = siblings_key(spans, count);
+    }
+
+    node_id allocator = allocate(memory, allocation, spans->store->info);
+    for (int f = 0; f < count; f++)
+        enrol(spans[f].instance, allocator);
 }
 
 static bool run_free(struct node *node, gpu_stream stream) {
     struct instance_node *self = (struct instance_node *)node;
-    struct instance *instance = self->instance;
-    void *data = instance->attached ? NULL : instance->block.data;
-    if (data && instance->place == PLACE_GPU)
-        mover_release(&(struct mover){node->graph, self->memory->gpu, stream}, data);
-    else if (data && instance->size >= MAPPED_FROM)
-        munmap(data, instance->size);
-    else
-        free(data);
-    free(instance);
+    struct allocation *allocation = self->allocation;
+    free(self->instance);
+    if (!allocation) return true;
+
+    if (allocation->raw && allocation->place == PLACE_GPU) {
+        mover_release(&(struct mover){self->memory, stream}, allocation->raw, 0);
+    } else if (allocation->raw) {
+        memory_account(self->memory, -(int64_t)allocation->size);
+        if (allocation->size >= MAPPED_FROM)
+            munmap(allocation->raw, allocation->size);
+        else
+            free(allocation->raw);
+    }
+    free(allocation);
     return true;
 }
 
-node_id instance_retire(struct store *store, struct instance *instance) {
-    struct graph *graph = store->memory->graph;
-    enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
-    struct instance_node *node = NODE_NEW(graph, struct instance_node, kind, run_free);
-    node->memory = store->memory;
-    node->instance = instance;
-    span_refresh(&(struct span){store, instance, instance->box}); /* follows all its users */
-
-    cell_list *cells = store_carve(store, &instance->box);
-    VEC_EACH(found, cells) {
-        __auto_type holdings = &((struct store_cell *)*found)->holdings;
-        struct holding *holding = cell_holding(*found, instance);
-        free(holding->readers.at);
-        holdings->count--;
-        memmove(holding, holding + 1,
-                (size_t)(holdings->at + holdings->count - holding) * sizeof *holding);
-    }
-    if (!instance->attached) node_weigh(graph, instance->size);
-    return node_submit(graph);
-}
-
-struct span store_attach(struct store *store, const struct box *box, void *data) {
-    store->attached = lay_out(store, box, false);
-    store->attached->attached = true;
-    store->attached->block.data = data;
-    enrol(store, store->attached, 0);
-    return (struct span){store, store->attached, *box};
-}
-
-void store_detach(struct store *store) {
-    struct box box = store->attached->box;
-    node_id last_user = instance_retire(store, store->attached);
-    store->attached = NULL;
-
-    /* The rank does not count as holding such cells, so their value is never looked at. */
-    cell_list *cells = store_carve(store, &box);
+static void drop_holdings(struct instance *instance) {
+    cell_list *cells = store_carve(instance->store, &instance->box);
     VEC_EACH(found, cells) {
         struct store_cell *cell = (struct store_cell *)*found;
-        bool kept = false;
-        VEC_EACH(holding, &cell->holdings)
-            kept |= holding->valid;
+        struct holding *holding = cell_holding(*found, instance);
+        free(holding->readers.at);
+        cell->holdings.count--;
+        memmove(holding, holding + 1,
+                (size_t)(cell->holdings.at + cell->holdings.count - holding) * sizeof *holding);
+
+        /* If that was its last copy, the rank no longer counts as holding it, and any value will do. */
+        bool kept = cell->blank;
+        VEC_EACH(other, &cell->holdings) kept |= other->valid;
+        if (!kept) cell->value = (struct element){.large = NULL};
         cell->blank |= !kept;
     }
-    graph_wait(store->memory->graph, last_user);
+}
+
+node_id instance_retire(struct instance *instance) {
+    struct store *store = instance->store;
+    struct memory *memory = store->memory;
+    struct allocation *allocation = instance->allocation;
+    struct instance **link = &allocation->members;
+    while (*link != instance)
+        link = &(*link)->next_member;
+    *link = instance->next_member;
+    if (instance->fresh_at) store->fresh.at[instance->fresh_at - 1] = NULL;
+
+    enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
+    struct instance_node *node = NODE_NEW(memory->graph, struct instance_node, kind, run_free);
+    node->memory = memory;
+    node->instance = instance;
+    node->allocation = allocation->members ? NULL : allocation;
+    span_refresh(&(struct span){store, instance, instance->box, NULL}); /* follows all its users */
+    node_depend(memory->graph, allocation->last_leaver);
+    allocation->last_leaver = node_current(memory->graph);
+    drop_holdings(instance);
+
+    if (node->allocation && !allocation->attached) {
+        node_weigh(memory->graph, allocation->size);
+        if (allocation->place == PLACE_GPU) budget_leave(memory, allocation);
+    }
+    return node_submit(memory->graph);
+}
+
+struct instance *store_attach(struct store *store, const struct box *box,
+                              const struct buffer *buffer) {
+    struct allocation *allocation = NEW(struct allocation);
+    uintptr_t address = (uintptr_t)buffer->data;
+    *allocation = (struct allocation){.data = buffer->data,
+                                      .alignment = address & -address,
+                                      .place = buffer->place,
+                                      .attached = true};
+    int dims = store->map.dims;
+    bool by_columns = buffer->order == TSR_COLUMN_MAJOR && dims > 1;
+    struct layout layout = {.orders = by_columns ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR};
+    struct instance *instance = add_member(allocation, store, box, &layout);
+
+    int64_t stride = 1;
+    for (int rank = 0; rank < dims; rank++) {
+        int d = by_columns ? rank : dims - 1 - rank;
+        instance->shape.stride[d] = stride;
+        stride *= rank == 0 && buffer->pitch ? buffer->pitch : box->hi[d] - box->lo[d];
+    }
+    enrol(instance, 0);
+    return instance;
+}
+
+node_id store_detach(struct store *store, struct instance *instance, bool keep) {
+    if (store->landing == instance) store->landing = NULL;
+    if (keep) instance_save(instance, PLACE_HOST);
+    return instance_retire(instance);
 }

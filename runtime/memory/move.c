@@ -1,38 +1,54 @@
-/* Moving elements within a rank: the nodes that fill, copy and fold, and packing for messages. */
+/* Moving elements within a rank: the nodes that fill, copy, convert and fold, and packing for messages. */
 #include "runtime/memory/private.h"
 
 /* Smaller moves on the host take less time than handing them to a worker would. */
-enum { INLINE_BELOW = 32 << 10 };
-
-struct block instance_block(const struct instance *instance, const struct box *box) {
-    struct block block = instance->block;
-    EACH_DIM(d)
-        block.data += (box->lo[d] - instance->box.lo[d]) * block.stride[d];
-    return block;
-}
+enum { INLINE_BELOW = 32 << 10, LAST = TSR_MAX_DIMS - 1 };
 
 size_t span_size(const struct span *span) {
-    return (size_t)box_volume(&span->box) * tsr_dtype_size(span->instance->dtype);
+    int64_t count = span->excerpt ? span->excerpt->count : box_volume(&span->box);
+    return (size_t)(count * span->instance->shape.element_size);
 }
 
-/* A move onto the span, from nowhere yet. */
-static struct move move_onto(const struct span *span) {
-    struct move move = {.to = instance_block(span->instance, &span->box),
-                        .dtype = span->instance->dtype};
-    EACH_DIM(d)
-        move.extent[d] = span->box.hi[d] - span->box.lo[d];
+static tsr_view span_view(const struct span *span) {
+    return instance_view(span->instance, &span->box);
+}
+
+/* The same elements, packed at `data`. */
+static tsr_view dense_view(const tsr_view *like, void *data) {
+    tsr_view view = *like;
+    int64_t stride = 1;
+    view.data = data;
+    for (int d = LAST; d >= 0; d--) {
+        view.stride[d] = stride;
+        stride *= view.hi[d] - view.lo[d];
+    }
+    return view;
+}
+
+/* Elements that are not numbers move as their bytes. */
+static struct move move_between(const tsr_view *to, const tsr_view *from) {
+    struct move move = {.to.data = to->data, .from.data = from->data, .dtype = to->dtype};
+    EACH_DIM(d) {
+        move.extent[d] = to->hi[d] - to->lo[d];
+        move.to.stride[d] = to->stride[d] * to->element_size;
+        move.from.stride[d] = from->stride[d] * to->element_size;
+    }
+    if (dtype_is_number(to->dtype)) return move;
+    move.dtype = TSR_U8;
+    move.extent[LAST] *= to->element_size;
+    move.to.stride[LAST] = move.from.stride[LAST] = 1;
     return move;
 }
 
 void *spans_in_a_row(const struct span *spans, size_t count) {
-    char *start = instance_block(spans->instance, &spans->box).data;
+    char *start = span_view(spans).data;
     size_t offset = 0;
     for (const struct span *span = spans; span < spans + count; span++) {
-        struct move move = move_onto(span);
-        struct block dense = block_dense(NULL, move.extent, tsr_dtype_size(move.dtype));
-        if (span->instance != spans->instance || move.to.data != start + offset) return NULL;
-        EACH_DIM(d)
-            if (move.extent[d] > 1 && move.to.stride[d] != dense.stride[d]) return NULL;
+        tsr_view view = span_view(span);
+        tsr_view dense = dense_view(&view, NULL);
+        if (span->excerpt || span->instance != spans->instance || view.data != start + offset)
+            return NULL;
+        EACH_DIM(d) if (view.hi[d] - view.lo[d] > 1 && view.stride[d] != dense.stride[d]) return NULL;
         offset += span_size(span);
     }
     return start;
@@ -42,92 +58,187 @@ void *mover_allocate(const struct mover *mover, size_t size, const char *purpose
     struct error error;
     void *data = NULL;
     if (mover->stream)
-        gpu_allocate(mover->gpu, mover->stream, size, &data, &error);
-    else if (!(data = malloc(size)))
+        gpu_allocate(mover->memory->gpu, mover->stream, size, &data, &error);
+    else if ((data = malloc(size)))
+        memory_account(mover->memory, (int64_t)size);
+    else
         error_format(&error, TSR_ERROR_MEMORY, "out of memory");
     if (data) return data;
     error_prefix(&error, "cannot allocate %zu bytes for %s: ", size, purpose);
-    graph_fail(mover->graph, &error);
+    graph_fail(mover->memory->graph, &error);
     return NULL;
 }
 
-void mover_release(const struct mover *mover, void *data) {
+void mover_release(const struct mover *mover, void *data, size_t size) {
     struct error error;
-    if (!mover->stream)
+    if (data && !mover->stream) {
+        memory_account(mover->memory, -(int64_t)size);
         free(data);
-    else if (data && gpu_release(mover->gpu, mover->stream, data, &error))
-        graph_fail(mover->graph, &error);
+    } else if (data && gpu_release(mover->memory->gpu, mover->stream, data, &error)) {
+        graph_fail(mover->memory->graph, &error);
+    }
+}
+
+static fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
+    if (!op) return NULL;
+    return op >= FIRST_USER_OP ? memory->user_ops[op]->fold : op_fold(op, dtype);
 }
 
 /* Copies, or with an operator folds, within one place. */
-static void mover_move(const struct mover *mover, const struct move *move, tsr_op op) {
+static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_view *from,
+                       tsr_op op) {
+    struct memory *memory = mover->memory;
+    struct move move = move_between(to, from);
     struct error error;
     if (!mover->stream && op)
-        host_fold(move, op);
+        host_fold_with(&move, fold_for(memory, op, to->dtype),
+                       dtype_is_number(to->dtype) ? 1 : to->element_size);
     else if (!mover->stream)
-        host_copy(move);
-    else if (op ? gpu_fold(mover->gpu, mover->stream, move, op, &error)
-                : gpu_copy(mover->gpu, mover->stream, move, &error))
-        graph_fail(mover->graph, &error);
+        host_copy(&move);
+    else if (op ? gpu_fold(memory->gpu, mover->stream, &move, op, &error)
+                : gpu_copy(memory->gpu, mover->stream, &move, &error))
+        graph_fail(memory->graph, &error);
+}
+
+void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from) {
+    mover_move(mover, to, from, 0);
+}
+
+/* One side of a move by runs: an excerpt of a view, or with none, a dense buffer. */
+struct side {
+    const struct excerpt *excerpt;
+    tsr_view view;
+};
+
+static inline char *run_start(const struct side *side, size_t r, int64_t done) {
+    const tsr_view *view = &side->view;
+    int64_t offset = done;
+    if (side->excerpt && view->dims == 1) {
+        offset = side->excerpt->frame.box.lo[0] + side->excerpt->runs.at[r].lo - view->lo[0];
+    } else if (side->excerpt) {
+        struct box box = frame_run_box(&side->excerpt->frame, side->excerpt->runs.at[r]);
+        offset = TSR_OFFSET4_(*view, box.lo[0], box.lo[1], box.lo[2], box.lo[3]);
+    }
+    return (char *)view->data + offset * view->element_size;
+}
+
+static void move_runs(const struct side *to, const struct side *from, fold_fn *fold) {
+    const run_list *runs = to->excerpt ? &to->excerpt->runs : &from->excerpt->runs;
+    int64_t size = to->view.element_size;
+    int64_t done = 0;
+    for (size_t r = 0; r < runs->count; r++) {
+        int64_t length = runs->at[r].hi - runs->at[r].lo;
+        char *target = run_start(to, r, done);
+        const char *source = run_start(from, r, done);
+        if (fold)
+            fold(target, source, length);
+        else if (length * size == 8)
+            memcpy(target, source, 8);
+        else
+            memcpy(target, source, (size_t)(length * size));
+        done += length;
+    }
+}
+
+static void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
+                       tsr_op op) {
+    if (to->excerpt || from->excerpt)
+        move_runs(to, from, fold_for(mover->memory, op, to->view.dtype));
+    else
+        mover_move(mover, &to->view, &from->view, op);
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
-    struct move move = move_onto(span);
-    move.from = move.to;
-    move.to = block_dense(buffer, move.extent, tsr_dtype_size(move.dtype));
-    mover_move(mover, &move, 0);
+    struct side from = {span->excerpt, span_view(span)};
+    move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
 }
 
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op) {
-    struct move move = move_onto(span);
-    move.from = block_dense(buffer, move.extent, tsr_dtype_size(move.dtype));
-    mover_move(mover, &move, op);
+    struct side to = {span->excerpt, span_view(span)};
+    move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
 }
 
 struct move_node {
     struct node node;
-    struct gpu *gpu;
-    struct span to;
-    struct instance *from; /* NULL to fill */
+    struct memory *memory;
+    struct span to, from; /* from no instance, for a fill */
     struct element value;
     tsr_op op;
 };
 
+/* Whole instances, since a tiled one is seen only from its corner. */
+static struct conversion conversion_onto(const struct span *to) {
+    struct conversion conversion = {.to = instance_view(to->instance, &to->instance->box)};
+    memcpy(conversion.lo, to->box.lo, sizeof conversion.lo);
+    memcpy(conversion.hi, to->box.hi, sizeof conversion.hi);
+    return conversion;
+}
+
+static tsr_status fill(const struct move_node *self, gpu_stream stream, struct error *error) {
+    static const char zeros[TSR_MAX_ELEMENT];
+    const tsr_view *shape = &self->to.instance->shape;
+    const void *value = self->value.bytes;
+    if ((size_t)shape->element_size > sizeof self->value) value = self->value.large;
+    if (!self->value.large) value = zeros;
+
+    if (self->to.instance->plain && (dtype_is_number(shape->dtype) || value == zeros)) {
+        tsr_view to = span_view(&self->to);
+        struct move move = move_between(&to, &to);
+        move.from.data = (char *)value;
+        if (stream) return gpu_fill(self->memory->gpu, stream, &move, error);
+        host_fill(&move);
+        return TSR_OK;
+    }
+    struct conversion conversion = conversion_onto(&self->to);
+    conversion.from = conversion.to;
+    conversion.from.order = TSR_ROW_MAJOR;
+    conversion.from.data = (void *)value;
+    memset(conversion.from.stride, 0, sizeof conversion.from.stride);
+    host_convert(&conversion);
+    return TSR_OK;
+}
+
+static tsr_status copy(const struct move_node *self, gpu_stream stream, struct error *error) {
+    struct gpu *gpu = self->memory->gpu;
+    const struct instance *source = self->from.instance;
+    if (!source->plain || !self->to.instance->plain) {
+        struct conversion conversion = conversion_onto(&self->to);
+        conversion.from = instance_view(source, &source->box);
+        if (stream) return gpu_convert(gpu, stream, &conversion, error);
+        host_convert(&conversion);
+        return TSR_OK;
+    }
+    struct side to = {self->to.excerpt, span_view(&self->to)};
+    struct side from = {self->from.excerpt, span_view(&self->from)};
+    if (source->place == self->to.instance->place) {
+        move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
+        return TSR_OK;
+    }
+    struct move move = move_between(&to.view, &from.view);
+    return (source->place == PLACE_HOST ? gpu_upload : gpu_download)(gpu, stream, &move, error);
+}
+
 static bool run_move(struct node *node, gpu_stream stream) {
     struct move_node *self = (struct move_node *)node;
-    if (graph_failed(node->graph)) return true;
-    struct move move = move_onto(&self->to);
-    move.from.data = (char *)self->value.bytes;
-    if (self->from) move.from = instance_block(self->from, &self->to.box);
-
     struct error error;
-    tsr_status status = TSR_OK;
-    if (node->kind == NODE_UPLOAD)
-        status = gpu_upload(self->gpu, stream, &move, &error);
-    else if (node->kind == NODE_DOWNLOAD)
-        status = gpu_download(self->gpu, stream, &move, &error);
-    else if (self->from)
-        mover_move(&(struct mover){node->graph, self->gpu, stream}, &move, self->op);
-    else if (stream)
-        status = gpu_fill(self->gpu, stream, &move, &error);
-    else
-        host_fill(&move);
-    if (status) graph_fail(node->graph, &error);
+    if (!graph_failed(node->graph) && (self->from.instance ? copy : fill)(self, stream, &error))
+        graph_fail(node->graph, &error);
     return true;
 }
 
-static struct move_node *move_node_new(const struct span *to, struct instance *from) {
+static struct move_node *move_node_new(const struct span *to, const struct span *from) {
     enum place place = to->instance->place;
     enum node_kind kind = span_size(to) < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
     if (place == PLACE_GPU) kind = NODE_KERNEL;
-    if (from && from->place != place) kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
+    if (from && from->instance->place != place) kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
 
     struct memory *memory = to->store->memory;
     struct move_node *node = NODE_NEW(memory->graph, struct move_node, kind, run_move);
-    node->gpu = memory->gpu;
+    node->memory = memory;
     node->to = *to;
-    node->from = from;
+    node->from = from ? *from : (struct span){0};
     node->op = 0;
+    if (from) span_read(from);
     return node;
 }
 
@@ -138,15 +249,14 @@ void emit_fill(const struct span *to, struct element value) {
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
-    move_node_new(to, from);
-    span_read(&(struct span){to->store, from, to->box});
+    to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
+    move_node_new(to, &(struct span){to->store, from, to->box, NULL});
     span_refresh(to);
     node_submit(to->store->memory->graph);
 }
 
-void emit_fold(const struct span *to, const struct span *from, tsr_op op) {
-    move_node_new(to, from->instance)->op = op;
-    span_read(from);
+void spans_move(const struct span *to, const struct span *from, tsr_op op) {
+    move_node_new(to, from)->op = op;
     span_write(to);
     node_submit(to->store->memory->graph);
 }

@@ -27,6 +27,10 @@ static inline struct holding *cell_holding(const struct cell *cell,
     return holding;
 }
 
+static inline bool elements_equal(struct element a, struct element b) {
+    return !memcmp(a.bytes, b.bytes, sizeof a.bytes);
+}
+
 /* ---- store.c ---- */
 
 /* The box's cells, in the memory's scratch list. */
@@ -37,20 +41,36 @@ void store_unsettle(struct store *store);
  */
 void span_refresh(const struct span *span);
 
+/* ---- bind.c ---- */
+
 /* Adds a cell to the memory's scratch list of sources, joined to its neighbours if it can be. */
 void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance);
-void sources_copy_to(struct store *store, struct instance *instance);
+void sources_bring_to(struct instance *instance);
+
+bool valid_only_in(const struct store_cell *cell, const struct instance *instance);
+
+/* Copies what is valid only in the instance to plain ones in a place. */
+void instance_save(struct instance *instance, enum place place);
+struct digest siblings_key(const struct span *spans, int count);
 
 /* ---- instance.c ---- */
 
-struct instance *instance_create(struct store *store, const struct box *box, enum place place);
+/* Gives the spans new instances, in one allocation. */
+void instances_create(struct span *spans, int count, enum place place, const struct layout *layout);
 
-/* Takes it out of the store now, and frees it after its last user. Returns the node that does. */
-node_id instance_retire(struct store *store, struct instance *instance);
+/* Takes it out of its store now, and frees it after its last user. Returns the node that does. */
+node_id instance_retire(struct instance *instance);
 
-/* ---- move.c ---- */
+/* ---- budget.c: for the GPU's allocations ---- */
 
-/* Each submits a node. */
+void budget_make_room(struct memory *memory, const struct allocation *allocation);
+void budget_pin(struct memory *memory, struct allocation *allocation);
+
+/* While the node that allocates it, or frees it, is being built. */
+void budget_enter(struct memory *memory, struct allocation *allocation);
+void budget_leave(struct memory *memory, struct allocation *allocation);
+
+/* ---- move.c: each submits a node ---- */
+
 void emit_fill(const struct span *to, struct element value);
 void emit_refresh(const struct span *to, struct instance *from);
-void emit_fold(const struct span *to, const struct span *from, tsr_op op); /* 0 overwrites */

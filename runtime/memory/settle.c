@@ -9,18 +9,8 @@ enum { CROWD = 6 };
 
 typedef VEC(struct instance *) instance_list;
 
-static bool valid_only_in(const struct store_cell *cell, const struct instance *instance) {
-    if (cell->blank) return false;
-    VEC_EACH(holding, &cell->holdings) {
-        if (holding->valid != (holding->instance == instance)) return false;
-    }
-    return true;
-}
-
-static void retire(struct store *store, struct instance *instance) {
-    VEC_EACH(fresh, &store->fresh)
-        if (*fresh == instance) *fresh = NULL;
-    instance_retire(store, instance);
+static bool may_go(const struct instance *instance) {
+    return !instance->allocation->attached && !instance->allocation->leased;
 }
 
 static void take_over(struct store *store, struct instance *heir, struct instance *old) {
@@ -31,8 +21,8 @@ static void take_over(struct store *store, struct instance *heir, struct instanc
         if (cell->blank || cell_holding(*found, heir)->valid) continue;
         if (cell_holding(*found, old)->valid) sources_add(store->memory, cell, old);
     }
-    sources_copy_to(store, heir);
-    retire(store, old);
+    sources_bring_to(heir);
+    instance_retire(old);
 }
 
 /* Lists the instances that `fresh` covers, and the others in its most crowded cell. */
@@ -45,8 +35,8 @@ static void survey(struct store *store, const struct instance *fresh, instance_l
         here.count = 0;
         VEC_EACH(holding, &cell->holdings) {
             struct instance *other = holding->instance;
-            if (other == fresh || other->place != fresh->place) continue;
-            if (!box_contains(&fresh->box, &other->box))
+            if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
+            if (!fresh->plain || !other->plain || !box_contains(&fresh->box, &other->box))
                 VEC_PUSH(&here, other);
             else if (!memcmp(other->box.lo, cell->cell.box.lo, sizeof other->box.lo))
                 VEC_PUSH(covered, other); /* once, at its first cell */
@@ -68,15 +58,16 @@ static bool is_needed(struct store *store, const struct instance *instance) {
 
 static void thin_out(struct store *store, const struct instance *fresh, instance_list *crowd) {
     struct box hull = fresh->box;
-    int needed = 0;
+    size_t needed = 0;
     VEC_EACH(other, crowd) {
         if (is_needed(store, *other)) {
             hull = box_hull(&hull, &(*other)->box);
-            needed++;
+            crowd->at[needed++] = *other;
         } else {
-            retire(store, *other);
+            instance_retire(*other);
         }
     }
+    crowd->count = needed;
     if (needed < CROWD) return;
 
     /* Room to grow, or a window that slides on would copy all of it every few steps. */
@@ -87,7 +78,13 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         hull.hi[d] += extent / 4;
     }
     hull = box_intersection(&hull, &store->map.bounds);
-    instance_create(store, &hull, fresh->place);
+    /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
+    struct memory *memory = store->memory;
+    int64_t room = memory->gpu_budget - memory->gpu_in_use;
+    if (fresh->place == PLACE_GPU && box_volume(&hull) * store->info->size > room / 2) return;
+    struct span merged = {store, NULL, hull, NULL};
+    instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
+    VEC_EACH(other, crowd) take_over(store, merged.instance, *other);
 }
 
 static void settle(struct store *store) {
@@ -96,6 +93,8 @@ static void settle(struct store *store) {
     while (store->fresh.count) {
         struct instance *fresh = store->fresh.at[--store->fresh.count];
         if (!fresh) continue;
+        fresh->fresh_at = 0;
+        if (fresh->allocation->attached) continue; /* it is only lent, so it inherits nothing */
         covered.count = crowd.count = 0;
         survey(store, fresh, &covered, &crowd);
         VEC_EACH(old, &covered)
@@ -109,13 +108,14 @@ static void settle(struct store *store) {
 }
 
 void memory_settle(struct memory *memory) {
-    VEC_EACH(store, &memory->unsettled)
-        if (*store) settle(*store);
+    for (size_t i = 0; i < memory->unsettled.count; i++)
+        if (memory->unsettled.at[i]) settle(memory->unsettled.at[i]);
     memory->unsettled.count = 0;
 }
 
 void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->cells);
+    VEC_FREE(&memory->freeings);
     VEC_FREE(&memory->sources);
     VEC_FREE(&memory->unsettled);
 }

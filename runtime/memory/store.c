@@ -25,10 +25,6 @@ static bool holding_idle(const struct graph *graph, const struct holding *holdin
     return node_ended(graph, holding->writer);
 }
 
-static bool elements_equal(struct element a, struct element b) {
-    return !memcmp(a.bytes, b.bytes, sizeof a.bytes);
-}
-
 static bool cell_same(void *graph, struct cell *first, struct cell *second) {
     const struct store_cell *a = (struct store_cell *)first;
     const struct store_cell *b = (struct store_cell *)second;
@@ -46,12 +42,12 @@ static bool cell_same(void *graph, struct cell *first, struct cell *second) {
 static const struct cell_type store_cell_type = {sizeof(struct store_cell), cell_unshare,
                                                  cell_destroy, cell_same};
 
-struct store *store_create(struct memory *memory, const char *name, tsr_dtype dtype, int dims,
-                           const struct box *bounds, struct element value) {
+struct store *store_create(struct memory *memory, const struct field_info *info,
+                           const struct frame *frame, struct element value) {
     struct store *store = NEW(struct store);
-    *store = (struct store){.memory = memory, .name = name, .dtype = dtype};
+    *store = (struct store){.memory = memory, .info = info, .serial = ++memory->serial};
     struct store_cell *cell =
-        (struct store_cell *)cellmap_init(&store->map, &store_cell_type, dims, bounds);
+        (struct store_cell *)cellmap_init(&store->map, &store_cell_type, frame->dims, &frame->box);
     cell->blank = true;
     cell->value = value;
     return store;
@@ -64,7 +60,7 @@ void store_destroy(struct store *store) {
     VEC_EACH(found, &cells) {
         struct store_cell *cell = (struct store_cell *)*found;
         while (cell->holdings.count)
-            instance_retire(store, cell->holdings.at[0].instance);
+            instance_retire(cell->holdings.at[0].instance);
     }
     VEC_FREE(&cells);
 
@@ -106,89 +102,8 @@ bool store_is_blank(struct store *store, const struct box *box, struct element v
     return true;
 }
 
-/* The first cell knows every instance that could cover the box. One that is valid there needs the
- * least copying, and after that the largest is the likeliest to stay. */
-struct span store_bind(struct store *store, const struct box *box, enum place place) {
-    struct instance *attached = store->attached;
-    if (attached && place == PLACE_HOST && box_contains(&attached->box, box))
-        return (struct span){store, attached, *box};
-
-    const struct store_cell *first = (struct store_cell *)cellmap_at(&store->map, box->lo);
-    const struct holding *best = NULL;
-    VEC_EACH(holding, &first->holdings) {
-        const struct instance *instance = holding->instance;
-        if (instance->place != place || !box_contains(&instance->box, box)) continue;
-        if (best && best->valid != holding->valid && best->valid) continue;
-        if (best && best->valid == holding->valid && best->instance->size >= instance->size)
-            continue;
-        best = holding;
-    }
-    return (struct span){store, best ? best->instance : instance_create(store, box, place), *box};
-}
-
-void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance) {
-    VEC_PUSH(&memory->sources, (struct source){cell->cell.box, instance, cell->value});
-    /* Cells come in row-major order, so this joins them into rows, and the rows in turn. */
-    for (; memory->sources.count > 1; memory->sources.count--) {
-        struct source *last = &memory->sources.at[memory->sources.count - 1];
-        struct source *before = last - 1;
-        if (before->instance != instance) break;
-        if (!instance && !elements_equal(before->value, last->value)) break;
-        if (!box_absorb(&before->box, &last->box)) break;
-    }
-}
-
-void sources_copy_to(struct store *store, struct instance *instance) {
-    VEC_EACH(source, &store->memory->sources) {
-        struct span part = {store, instance, source->box};
-        if (source->instance)
-            emit_refresh(&part, source->instance);
-        else
-            emit_fill(&part, source->value);
-    }
-}
-
-/* An instance that has a cell that is not blank, in the given place if possible. */
-static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
-    struct instance *elsewhere = NULL;
-    VEC_EACH(holding, &cell->holdings) {
-        if (holding->valid && holding->instance->place == place) return holding->instance;
-        if (holding->valid) elsewhere = holding->instance;
-    }
-    return elsewhere;
-}
-
-void span_fetch(const struct span *span) {
-    struct memory *memory = span->store->memory;
-    cell_list *cells = store_carve(span->store, &span->box);
-    memory->sources.count = 0;
-    VEC_EACH(found, cells) {
-        const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell_holding(*found, span->instance)->valid) continue;
-        sources_add(memory, cell, cell->blank ? NULL : valid_instance(cell, span->instance->place));
-    }
-    sources_copy_to(span->store, span->instance);
-}
-
-void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {
-    struct memory *memory = from->memory;
-    cell_list *cells = store_carve(from, box);
-    memory->sources.count = 0;
-    VEC_EACH(found, cells) {
-        const struct store_cell *cell = (struct store_cell *)*found;
-        if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
-    }
-    if (!memory->sources.count) return;
-
-    size_t count = memory->sources.count; /* fetching reuses the scratch list */
-    struct source *sources = memory_clone(memory->sources.at, count * sizeof *sources);
-    for (const struct source *source = sources; source < sources + count; source++) {
-        struct span sum = store_bind(to, &source->box, source->instance->place);
-        bool first = store_is_blank(to, &source->box, op_identity(op, to->dtype));
-        if (!first) span_fetch(&sum);
-        emit_fold(&sum, &(struct span){from, source->instance, source->box}, first ? 0 : op);
-    }
-    free(sources);
+struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
+    return op >= FIRST_USER_OP ? memory->user_ops[op]->identity : op_identity(op, dtype);
 }
 
 static void add_reader(struct graph *graph, struct holding *holding, node_id reader) {

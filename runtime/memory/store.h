@@ -1,102 +1,82 @@
 /* What this rank has of a field: instances in host and device memory, which of them is valid where,
  * and which nodes use them. All of it is private to the rank, and kept by the thread that launches.
  *
- * To give a node data: bind a span, fetch it if the node reads, create the node, and note each span
- * as read or written. Dependences follow from the overlap, within one instance. */
+ * To give a node data: unpin, bind a span, fetch it if the node reads, create the node, and note each
+ * span as read or written. Dependences follow from the overlap, within one instance. */
 #pragma once
 
-#include "regions/regions.h"
-#include "scheduler/scheduler.h"
+#include "runtime/memory/instance.h"
 
-enum place { PLACE_HOST, PLACE_GPU };
-
-struct instance {
-    struct box box;
-    struct block block; /* on the GPU, `data` is set when the node that allocates it is issued */
-    size_t size;
+/* What a store holds. Its owner keeps it until the store's last node has ended. */
+struct field_info {
+    char *region_name, *name;
     tsr_dtype dtype;
-    enum place place;
-    bool attached; /* the memory is the program's */
-};
-
-/* What all of a rank's stores share. */
-struct memory {
-    struct graph *graph;
-    struct gpu *gpu;
-    int rank;
-    cell_list cells; /* scratch, like the next */
-    VEC(struct source {
-        struct box box;
-        struct instance *instance; /* NULL if it is blank */
-        struct element value;
-    }) sources;
-    VEC(struct store *) unsettled;
+    int size;           /* of an element */
+    struct frame frame; /* of the whole region */
 };
 
 struct store {
     struct memory *memory;
-    const char *name;
-    tsr_dtype dtype;
+    const struct field_info *info;
+    uint64_t serial;
     struct cellmap map;
-    struct instance *attached;
+    struct instance *landing;     /* a read's array, in which all host spans within it lie for now */
+    struct instance *leaving;     /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last settled */
     bool unsettled;
 };
 
-/* A box, which is not empty, within an instance. */
-struct span {
-    struct store *store; /* only for building: it may be gone when the node runs */
-    struct instance *instance;
-    struct box box;
-};
-
 /* A store takes no memory for what is blank: filled, and not written since. */
-struct store *store_create(struct memory *memory, const char *name, tsr_dtype dtype, int dims,
-                           const struct box *bounds, struct element value);
+struct store *store_create(struct memory *memory, const struct field_info *info,
+                           const struct frame *frame, struct element value);
 void store_destroy(struct store *store); /* its memory returns when its last user ends */
 void store_fill(struct store *store, const struct box *box, struct element value);
 bool store_is_blank(struct store *store, const struct box *box, struct element value);
+struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 
-/* Finds an instance that covers the box, or makes one. */
+/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it. */
+struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
-/* Makes the span valid, by nodes that copy or fill. No node may be being built. */
+/* Binds spans that have their stores and one box, in a layout. Several are interleaved. */
+void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout);
+
+/* Makes the span valid, by nodes that copy, convert or fill. No node may be being built. */
 void span_fetch(const struct span *span);
 
 /* For the node that is being built. A write leaves the span the only valid copy. */
 void span_read(const struct span *span);
 void span_write(const struct span *span);
 
-/* Folds what is not blank in `from` into `to`, wherever `from` has it. */
+/* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
-/* Until it is detached, all host spans in the box are in the program's dense array. Detaching waits
- * for the array's users, and forgets what is valid there alone. */
-struct span store_attach(struct store *store, const struct box *box, void *data);
-void store_detach(struct store *store);
+/* Submits a node that copies, or with an operator folds, between plain spans in one place. They have
+ * one shape, or are excerpts with runs of the same lengths. */
+void spans_move(const struct span *to, const struct span *from, tsr_op op);
+
+/* The program's memory as an instance, which is preferred to others and never dropped. */
+struct buffer {
+    void *data;
+    enum place place;
+    tsr_order order;
+    int64_t pitch; /* 0 if it is dense */
+};
+struct instance *store_attach(struct store *store, const struct box *box,
+                              const struct buffer *buffer);
+
+/* With `keep`, what is valid only there is first copied; without, it is forgotten. Returns the node
+ * after which the memory is the program's again. */
+node_id store_detach(struct store *store, struct instance *instance, bool keep);
+
+/* Lets all that has been bound so far be evicted. */
+static inline void memory_unpin(struct memory *memory) {
+    memory->epoch++;
+}
+
+/* Moves what only a GPU's instance has to the host, and frees it. */
+void instance_evict(struct instance *instance);
 
 /* Between the program's calls: frees instances that newer ones have made needless. */
 void memory_settle(struct memory *memory);
 void memory_destroy(struct memory *memory);
-
-/* ---- For nodes, while they run ---- */
-
-struct block instance_block(const struct instance *instance, const struct box *box);
-size_t span_size(const struct span *span);
-
-/* Where the spans start, if they lie in memory densely and one after another; else NULL. */
-void *spans_in_a_row(const struct span *spans, size_t count);
-
-/* Does a node's work on the host, or with a stream, on the device. Failures go to the graph. */
-struct mover {
-    struct graph *graph;
-    struct gpu *gpu;
-    gpu_stream stream;
-};
-
-void *mover_allocate(const struct mover *mover, size_t size, const char *purpose); /* or NULL */
-void mover_release(const struct mover *mover, void *data);
-
-/* Between a span and a dense buffer in the same place. With an operator, unpacking folds. */
-void span_pack(const struct mover *mover, const struct span *span, void *buffer);
-void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op);

@@ -4,14 +4,44 @@
 
 enum { MOST_PENDING = 32 };
 
-struct field *field_create(tsr_runtime *rt, const char *name, tsr_dtype dtype, int dims,
-                           const struct box *bounds) {
+/* What nodes may look at after the field has gone. */
+struct remains {
+    struct field_info info;
+    struct table values;
+};
+
+struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
+    struct remains *remains = NEW(struct remains);
+    remains->info = *info;
+    remains->info.region_name = memory_string(info->region_name);
+    remains->info.name = memory_string(info->name);
+
     struct field *field = NEW(struct field);
-    *field = (struct field){rt, memory_string(name), dtype, dims, *bounds, .store = NULL};
-    field->store =
-        store_create(&rt->memory, field->name, dtype, dims, bounds, (struct element){{0}});
-    holders_init(&field->holders, dims, bounds);
+    *field = (struct field){.rt = rt, .info = &remains->info, .values = &remains->values};
+    field->store = store_create(&rt->memory, field->info, &info->frame, (struct element){.large = NULL});
+    holders_init(&field->holders, info->frame.dims, &info->frame.box);
     return field;
+}
+
+static void remains_free(void *object) {
+    struct remains *remains = object;
+    table_clear(&remains->values, table_free_value, NULL);
+    free(remains->info.region_name);
+    free(remains->info.name);
+    free(remains);
+}
+
+struct element field_element(struct field *field, const void *value) {
+    size_t size = (size_t)field->info->size;
+    struct element element = {.large = NULL};
+    if (size <= sizeof element) {
+        memcpy(element.bytes, value, size);
+    } else if (*(const char *)value || memcmp(value, (const char *)value + 1, size - 1) != 0) {
+        struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
+        if (!table_find(field->values, key)) table_insert(field->values, key, memory_clone(value, size));
+        element.large = table_find(field->values, key);
+    }
+    return element;
 }
 
 static void reduction_destroy(struct reduction *reduction) {
@@ -28,7 +58,8 @@ void field_destroy(struct field *field) {
     VEC_FREE(&field->pending);
     store_destroy(field->store);
     holders_destroy(&field->holders);
-    free(field->name);
+    VEC_FREE(&field->shadows);
+    graph_defer(field->rt->graph, remains_free, field->info);
     free(field);
 }
 
@@ -38,11 +69,20 @@ void transfer_plan_drop(void *context, void *plan) {
     free(plan);
 }
 
+/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
+static bool fits_on_gpus(const struct field *field, const struct spread *spread) {
+    const struct deal *deal = spread->deal;
+    double bytes = (double)box_volume(&spread->bounds) * field->info->size;
+    if (deal) bytes *= (double)deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
+    return bytes <= (double)field->rt->least_gpu_budget / 3;
+}
+
 static struct transfer transfer_for(const struct field *field, const struct spread *spread,
                                     const struct purpose *purpose, bool on_gpu) {
+    on_gpu = on_gpu && field->rt->exchange.nccl && fits_on_gpus(field, spread);
     return (struct transfer){
         .store = field->store,
-        .place = on_gpu && field->rt->exchange.nccl ? PLACE_GPU : PLACE_HOST,
+        .place = on_gpu ? PLACE_GPU : PLACE_HOST,
         .task_name = purpose->task_name,
         .axes = spread->deal ? spread->deal->repeat_axes : "",
         .tag = purpose->tag,
@@ -73,16 +113,17 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
 }
 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {
-    if (field->rt->rank_count == 1) return;
-    holders_write(&field->holders, spread);
+    if (field->rt->rank_count > 1) holders_write(&field->holders, spread);
     field->on_gpu = on_gpu;
 }
 
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
-    while (reduction->lanes.count <= lane)
-        VEC_PUSH(&reduction->lanes,
-                 store_create(&field->rt->memory, field->name, field->dtype, field->dims,
-                              &reduction->spread.bounds, op_identity(reduction->op, field->dtype)));
+    struct memory *memory = &field->rt->memory;
+    while (reduction->lanes.count <= lane) {
+        struct frame frame = {field->info->frame.dims, reduction->spread.bounds};
+        struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
+        VEC_PUSH(&reduction->lanes, store_create(memory, field->info, &frame, identity));
+    }
     return reduction->lanes.at[lane];
 }
 
@@ -129,7 +170,7 @@ static void add_up(struct field *field, struct reduction *reduction, const struc
         store_fold(field->store, *lane, &reduction->spread.bounds, reduction->op);
 }
 
-void field_clear_way(struct field *field, const struct spread *spread, tsr_privilege privilege,
+void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
                      tsr_op op, const struct purpose *purpose) {
     bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
     size_t count = field->pending.count;
@@ -142,7 +183,8 @@ void field_clear_way(struct field *field, const struct spread *spread, tsr_privi
             field->pending.at[kept++] = reduction;
             continue;
         }
-        if (privilege != TSR_PRIVILEGE_WRITE || !box_contains(&spread->bounds, bounds))
+        bool covered = spread_complete(spread) && box_contains(&spread->bounds, bounds);
+        if (privilege != TSR_PRIVILEGE_WRITE || !covered)
             add_up(field, reduction, in_the_way && reads ? spread : NULL, purpose);
         reduction_destroy(reduction);
     }
@@ -151,6 +193,7 @@ void field_clear_way(struct field *field, const struct spread *spread, tsr_privi
 
 struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
                                   bool on_gpu) {
+    on_gpu &= op < FIRST_USER_OP;
     VEC_EACH(known, &field->pending) {
         if ((*known)->op != op || !digest_equal((*known)->spread.key, spread->key)) continue;
         (*known)->on_gpu &= on_gpu;

@@ -1,0 +1,107 @@
+/* A field's data across the job: who holds it, what this rank has of it, the reductions into it that are
+ * not yet added up, and its sparse pieces' copies. This is where the two levels of coherence meet. */
+#pragma once
+
+#include "runtime/sparse/sparse.h"
+
+/* Contributions that the ranks of a spread are gathering. Reductions of different operators never
+ * overlap. Points that may run at once on the same elements fold into different lanes. */
+struct reduction {
+    struct spread spread;
+    tsr_op op;
+    bool on_gpu; /* like the field's */
+    VEC(struct store *) lanes;
+    unsigned turn; /* of single tasks */
+};
+
+/* The elements of sparse pieces, in a store for each, on the ranks that use them. It is gathered from
+ * the dense data when it is stale. Once written it is the only valid copy, and is scattered back only
+ * when another access may need it. */
+struct shadow {
+    struct footprint *footprint;
+    bool packed;
+    enum { SHADOW_STALE, SHADOW_CLEAN, SHADOW_WRITTEN } state;
+    struct store **slots;
+};
+
+struct field {
+    tsr_runtime *rt;
+    struct field_info *info;
+    struct store *store;
+    struct table *values; /* the large elements that it has been filled with */
+
+    /* These are the same on every rank. */
+    struct holders holders; /* unused with one rank */
+    VEC(struct reduction *) pending;
+    VEC(struct shadow *) shadows; /* the least recently used first */
+    bool on_gpu; /* its last writer can run on every rank's GPU, so it probably lies there */
+    int attachments;
+    bool leased;
+};
+
+/* Who asks for data. */
+struct purpose {
+    const char *task_name;
+    uint64_t tag;
+    bool on_gpu;
+};
+
+#define HOST_CALL (&(const struct purpose){.task_name = ""})
+
+/* ---- claim.c: what launches and host calls use ---- */
+
+/* One access to one field. */
+struct claim {
+    struct field *field;
+    const struct spread *spread;
+    struct footprint *footprint; /* NULL if it is dense */
+    tsr_privilege privilege;
+    tsr_op op;
+    bool packed;
+    bool in_place; /* a dense reduction that folds straight into the field */
+    /* Where it is granted, if not in the field's own store. */
+    struct reduction *reduction;
+    struct shadow *shadow;
+};
+
+/* Brings the data that the claims read, and notes what they write. Their nodes come next. */
+void claims_grant(struct claim *claims, int count, const struct purpose *purpose);
+void claims_finish(struct claim *claims, int count, const struct purpose *purpose);
+
+/* The first step of that alone: settles the reductions and shadows that are in a claim's way. */
+void claim_clear_way(const struct claim *claim, const struct purpose *purpose);
+
+/* ---- field.c: dense data ---- */
+
+struct field *field_create(tsr_runtime *rt, const struct field_info *info);
+void field_destroy(struct field *field);
+struct element field_element(struct field *field, const void *value);
+
+/* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege that
+ * reads, the totals go to the spread; a WRITE drops what it covers. */
+void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege, tsr_op op,
+                  const struct purpose *purpose);
+
+/* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
+ * afterwards. */
+void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
+                 bool keep);
+
+void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
+
+/* The pending reduction that the spread's points fold into, and its store for a lane. */
+struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
+                                  bool on_gpu);
+struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
+
+void transfer_plan_drop(void *context, void *plan);
+
+/* ---- shadow.c ---- */
+
+void shadows_write_back(const struct claim *claim, const struct purpose *purpose);
+void shadows_outdate(const struct claim *claim);
+struct shadow *shadow_open(const struct claim *claim, const struct purpose *purpose);
+void shadow_fold_back(const struct claim *claim, const struct purpose *purpose); /* of a REDUCE */
+
+/* Writes back and frees those of some sets; or with NULL, just frees them all. */
+void shadows_drop(struct field *field, const struct sets *sets);

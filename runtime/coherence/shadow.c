@@ -1,0 +1,155 @@
+/* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in the
+ * same states. Two shadows are compared exactly; a shadow and a dense access, by their bounds. */
+#include "runtime/runtime.h"
+
+enum { MOST_SHADOWS = 32 };
+
+static bool is_claims_own(const struct shadow *shadow, const struct claim *claim) {
+    return claim->footprint && !claim->op && shadow->packed == claim->packed &&
+           digest_equal(shadow->footprint->key, claim->footprint->key);
+}
+
+static bool is_in_the_way(const struct shadow *shadow, const struct claim *claim) {
+    const struct spread *spread = &shadow->footprint->spread;
+    if (!claim->footprint) return box_overlaps(&spread->bounds, &claim->spread->bounds);
+    if (is_claims_own(shadow, claim)) return false;
+    return overlap_find(&claim->field->rt->exchange, &claim->field->info->frame,
+                        (const struct spread *[]){spread, claim->spread},
+                        (const struct footprint *[]){shadow->footprint, claim->footprint})
+        .any;
+}
+
+/* Even blocks, for data that lies in no one partition yet. */
+static struct spread default_home(const struct field *field) {
+    const struct box *bounds = &field->info->frame.box;
+    int ranks = field->rt->rank_count;
+    struct cut cut = {0, ranks, 0};
+    EACH_DIM(d) if (bounds->hi[cut.dim] < ranks && bounds->hi[d] > bounds->hi[cut.dim]) cut.dim = d;
+    struct tiling tiling = tiling_make(bounds, &cut, 1, NULL);
+    struct embedding line = {.stride = {1}, .mesh_size = ranks};
+    struct placement *placement = placement_default(&(tsr_coords){1, {ranks}}, &line, ranks);
+    struct spread home = spread_of_deal(&tiling, placement, line.stride, "");
+    placement_release(placement);
+    return home;
+}
+
+/* Finds where the dense data under a shadow is to be had, and sees that it is there. */
+static struct spread fetch_home(struct field *field, const struct shadow *shadow, bool to_write,
+                                const struct purpose *purpose) {
+    const struct box *bounds = &shadow->footprint->spread.bounds;
+    struct spread everywhere = spread_of_box(bounds, EVERY_RANK, field->rt->rank_count);
+    if (field->rt->rank_count == 1 || (!to_write && holders_have(&field->holders, &everywhere)))
+        return everywhere;
+
+    const struct spread *written = holders_home(&field->holders, bounds);
+    struct spread home = written ? spread_retain(written) : default_home(field);
+    field_fetch(field, &home, &(struct purpose){purpose->task_name, purpose->tag, false}, !to_write);
+    return home;
+}
+
+static void gather(struct field *field, struct shadow *shadow, const struct purpose *purpose) {
+    struct spread home = fetch_home(field, shadow, false, purpose);
+    shuffle_gather(&(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store});
+    spread_release(&home);
+    shadow->state = SHADOW_CLEAN;
+}
+
+static void scatter(struct field *field, struct shadow *shadow, tsr_op op,
+                    const struct purpose *purpose) {
+    shadow->state = SHADOW_CLEAN;
+    if (box_empty(&shadow->footprint->spread.bounds)) return;
+    struct spread home = fetch_home(field, shadow, true, purpose);
+    shuffle_scatter(
+        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store}, op);
+    field_note_write(field, &home, false);
+    spread_release(&home);
+}
+
+static struct shadow *shadow_create(const struct claim *claim) {
+    struct footprint *footprint = claim->footprint;
+    struct field *field = claim->field;
+    struct memory *memory = &field->rt->memory;
+    struct element value = {.large = NULL};
+    if (claim->op) value = operator_identity(memory, claim->op, field->info->dtype);
+
+    struct shadow *shadow = NEW(struct shadow);
+    *shadow = (struct shadow){footprint, claim->packed, SHADOW_STALE,
+                              NEW_ARRAY(struct store *, footprint->tiles.count)};
+    footprint->references++;
+    for (size_t slot = 0; slot < footprint->tiles.count; slot++) {
+        int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
+        struct frame view = sets_view(footprint->sets, piece, claim->packed);
+        shadow->slots[slot] = store_create(memory, field->info, &view, value);
+    }
+    return shadow;
+}
+
+static void shadow_destroy(struct shadow *shadow) {
+    for (size_t slot = 0; slot < shadow->footprint->tiles.count; slot++)
+        store_destroy(shadow->slots[slot]);
+    footprint_release(shadow->footprint);
+    free((void *)shadow->slots);
+    free(shadow);
+}
+
+void shadows_write_back(const struct claim *claim, const struct purpose *purpose) {
+    struct field *field = claim->field;
+    size_t count = field->shadows.count;
+    field->shadows.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct shadow *shadow = field->shadows.at[i];
+        bool too_old = count - i > MOST_SHADOWS;
+        if (shadow->state == SHADOW_WRITTEN && (too_old || is_in_the_way(shadow, claim)))
+            scatter(field, shadow, 0, purpose);
+        if (too_old)
+            shadow_destroy(shadow);
+        else
+            field->shadows.at[field->shadows.count++] = shadow;
+    }
+}
+
+void shadows_outdate(const struct claim *claim) {
+    VEC_EACH(shadow, &claim->field->shadows) {
+        if ((*shadow)->state == SHADOW_CLEAN && is_in_the_way(*shadow, claim))
+            (*shadow)->state = SHADOW_STALE;
+    }
+}
+
+struct shadow *shadow_open(const struct claim *claim, const struct purpose *purpose) {
+    struct field *field = claim->field;
+    if (claim->op) return shadow_create(claim);
+
+    struct shadow *shadow = NULL;
+    size_t kept = 0;
+    VEC_EACH(known, &field->shadows) {
+        if (is_claims_own(*known, claim))
+            shadow = *known;
+        else
+            field->shadows.at[kept++] = *known;
+    }
+    field->shadows.count = kept;
+    if (!shadow) shadow = shadow_create(claim);
+    VEC_PUSH(&field->shadows, shadow);
+
+    bool reads = claim->privilege != TSR_PRIVILEGE_WRITE && !box_empty(&claim->spread->bounds);
+    if (reads && shadow->state == SHADOW_STALE) gather(field, shadow, purpose);
+    return shadow;
+}
+
+void shadow_fold_back(const struct claim *claim, const struct purpose *purpose) {
+    scatter(claim->field, claim->shadow, claim->op, purpose);
+    shadow_destroy(claim->shadow);
+}
+
+void shadows_drop(struct field *field, const struct sets *sets) {
+    size_t kept = 0;
+    VEC_EACH(shadow, &field->shadows) {
+        if (sets && (*shadow)->footprint->sets != sets) {
+            field->shadows.at[kept++] = *shadow;
+            continue;
+        }
+        if (sets && (*shadow)->state == SHADOW_WRITTEN) scatter(field, *shadow, 0, HOST_CALL);
+        shadow_destroy(*shadow);
+    }
+    field->shadows.count = kept;
+}

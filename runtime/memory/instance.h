@@ -1,0 +1,116 @@
+/* Instances, and what nodes do with them while they run. */
+#pragma once
+
+#include "regions/regions.h"
+#include "scheduler/scheduler.h"
+
+enum place { PLACE_HOST, PLACE_GPU };
+
+/* The memory of one instance, or of several whose fields are interleaved. */
+struct allocation {
+    char *data; /* on the GPU, it is set when the node that allocates it is issued */
+    void *raw;  /* before it was aligned */
+    size_t size, alignment;
+    enum place place;
+    bool attached; /* it is the program's */
+    bool leased;   /* the program is using it */
+    struct instance *members;
+    node_id last_leaver;
+    uint64_t used_at; /* an epoch; in the current one it is pinned */
+    struct allocation *older, *newer;
+};
+
+/* A box of one field, in one layout. */
+struct instance {
+    struct box box;
+    struct allocation *allocation;
+    size_t offset;
+    enum place place;
+    bool plain;     /* row-major, with dense rows. Only such instances are sent, folded or staged. */
+    tsr_view shape; /* with no data */
+    struct digest siblings; /* of the stores that it is interleaved with */
+    struct store *store;
+    struct instance *next_member;
+    size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */
+};
+
+/* Some elements of a box, in the order in which they are packed. Only for host memory. */
+struct excerpt {
+    struct frame frame;
+    run_list runs;
+    int64_t count;
+};
+
+/* A box, which is not empty, within an instance. */
+struct span {
+    struct store *store; /* only for building: it may be gone when the node runs */
+    struct instance *instance;
+    struct box box;
+    const struct excerpt *excerpt; /* or NULL, for all of it */
+};
+
+/* An operator of the program's own. */
+enum { FIRST_USER_OP = 16 };
+struct user_op {
+    struct digest key;
+    char *name;
+    fold_fn *fold;
+    struct element identity;
+    int size;
+};
+
+/* What all of a rank's stores share. */
+struct memory {
+    struct graph *graph;
+    struct gpu *gpu;
+    struct counters *counters;
+    int rank;
+    struct user_op *user_ops[TSR_LAST_OP_ + 1];
+    uint64_t serial;
+
+    /* The GPU's allocations, by their last use. Those being freed still take room. */
+    uint64_t epoch;
+    int64_t gpu_budget, gpu_in_use, gpu_being_freed;
+    struct allocation *oldest, *newest;
+    VEC(struct freeing {
+        node_id node;
+        int64_t size;
+    }) freeings;
+    node_id last_to_wait; /* the last allocation that had to wait for those */
+
+    cell_list cells; /* scratch, like the next */
+    VEC(struct source {
+        struct box box;
+        struct instance *instance; /* NULL if it is blank */
+        struct element value;
+    }) sources;
+    VEC(struct store *) unsettled;
+
+    _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;
+    _Atomic int64_t host_peak;
+};
+
+/* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
+void memory_account(struct memory *memory, int64_t bytes);
+
+tsr_view instance_view(const struct instance *instance, const struct box *box);
+size_t span_size(const struct span *span);
+
+/* Where the spans start, if they lie in memory densely and one after another; else NULL. */
+void *spans_in_a_row(const struct span *spans, size_t count);
+
+/* Does a node's work on the host, or with a stream, on the device. Failures go to the graph. */
+struct mover {
+    struct memory *memory;
+    gpu_stream stream;
+};
+
+void *mover_allocate(const struct mover *mover, size_t size, const char *purpose); /* or NULL */
+void mover_release(const struct mover *mover, void *data, size_t size);
+
+/* Copies between row-major views with dense rows and one shape, in the mover's place. */
+void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from);
+
+/* Between a plain span and a dense buffer in the same place. With an operator, unpacking folds. */
+void span_pack(const struct mover *mover, const struct span *span, void *buffer);
+void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op);

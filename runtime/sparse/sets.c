@@ -1,0 +1,239 @@
+/* The pieces of a sparse partition, and bringing their runs to the ranks that use them. */
+#include "runtime/sparse/sparse.h"
+
+enum { MOST_FOOTPRINTS = 256 };
+
+int sets_keeper(int piece, int piece_count, int rank_count) {
+    return default_slot(piece, piece_count, rank_count);
+}
+
+void runs_keep(struct memory *memory, run_list *runs) {
+    if (runs->capacity > runs->count) runs->at = memory_resize(runs->at, runs->count, sizeof *runs->at);
+    runs->capacity = runs->count;
+    memory_account(memory, (int64_t)(runs->count * sizeof *runs->at));
+}
+
+void runs_drop(struct memory *memory, run_list *runs) {
+    memory_account(memory, -(int64_t)(runs->count * sizeof *runs->at));
+    VEC_FREE(runs);
+}
+
+static int first_kept_by(int rank, int count, int rank_count) {
+    return (int)(((int64_t)rank * count + rank_count - 1) / rank_count);
+}
+
+struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int count,
+                      struct digest key) {
+    struct sets *sets = NEW(struct sets);
+    *sets = (struct sets){.references = 1, .exchange = exchange, .frame = *frame};
+    sets->key = digest_bytes(digest_add(key, (uint64_t)frame->dims), &frame->box, sizeof frame->box);
+    sets->tiling.tile_count = count;
+    sets->counts = NEW_ARRAY(int64_t, (size_t)count);
+    sets->first_kept = first_kept_by(exchange->rank, count, exchange->rank_count);
+    sets->kept_count = first_kept_by(exchange->rank + 1, count, exchange->rank_count) - sets->first_kept;
+    sets->kept = NEW_ARRAY(run_list, (size_t)sets->kept_count);
+    return sets;
+}
+
+struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame,
+                            const struct tiling *tiling) {
+    struct sets *sets = sets_new(exchange, frame, tiling->tile_count, tiling->key);
+    sets->tiling = tiling_retain(tiling);
+    for (int piece = 0; piece < tiling->tile_count; piece++) {
+        struct box box = tiling_tile(tiling, piece);
+        int k = piece - sets->first_kept;
+        sets->counts[piece] = box_volume(&box);
+        if (k < 0 || k >= sets->kept_count) continue;
+        runs_add_box(&sets->kept[k], frame, &box);
+        runs_keep(exchange->memory, &sets->kept[k]);
+    }
+    return sets;
+}
+
+struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
+                           const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]) {
+    const struct box *torus = &core->bounds;
+    int count = core->tile_count;
+    struct sets *sets =
+        sets_new(exchange, frame, count, digest_bytes(core->key, halo, TSR_MAX_DIMS * sizeof *halo));
+    struct box *bounds = NEW_ARRAY(struct box, (size_t)count);
+    sets->wrapped = NEW_ARRAY(struct box, (size_t)count);
+
+    for (int piece = 0; piece < count; piece++) {
+        struct box *wide = &sets->wrapped[piece];
+        bounds[piece] = *wide = tiling_tile(core, piece);
+        if (box_empty(wide)) continue;
+        EACH_DIM(d) {
+            wide->lo[d] -= halo[d];
+            wide->hi[d] += halo[d];
+            bool wraps = wide->lo[d] < torus->lo[d] || wide->hi[d] > torus->hi[d];
+            bounds[piece].lo[d] = wraps ? torus->lo[d] : wide->lo[d];
+            bounds[piece].hi[d] = wraps ? torus->hi[d] : wide->hi[d];
+        }
+        sets->counts[piece] = box_volume(wide);
+        int k = piece - sets->first_kept;
+        if (k < 0 || k >= sets->kept_count) continue;
+        runs_add_wrapped(&sets->kept[k], frame, wide, torus);
+        runs_keep(exchange->memory, &sets->kept[k]);
+    }
+    sets->tiling = tiling_of_boxes(bounds, count);
+    return sets;
+}
+
+struct summary {
+    struct box bounds;
+    int64_t count;
+};
+
+bool sets_announce(struct sets *sets, const struct box *region) {
+    struct exchange *exchange = sets->exchange;
+    letter mine = {0};
+    for (run_list *runs = sets->kept; runs < sets->kept + sets->kept_count; runs++) {
+        struct summary summary = {runs->count ? runs_bounds(runs, &sets->frame) : box_emptied(region),
+                                  runs_count(runs)};
+        letter_append(&mine, &summary, sizeof summary);
+        runs_keep(exchange->memory, runs);
+    }
+    letter *news = exchange_news(exchange, &mine);
+    VEC_FREE(&mine);
+
+    int count = sets->tiling.tile_count;
+    struct box *bounds = NEW_ARRAY(struct box, (size_t)count);
+    bool all_boxes = true;
+    for (int piece = 0; piece < count; piece++) {
+        int keeper = sets_keeper(piece, count, exchange->rank_count);
+        const struct summary *summary = (struct summary *)news[keeper].at + piece -
+                                        first_kept_by(keeper, count, exchange->rank_count);
+        bounds[piece] = summary->bounds;
+        sets->counts[piece] = summary->count;
+        all_boxes &= summary->count == box_volume(&summary->bounds);
+    }
+    letters_free(exchange, news);
+    sets->tiling = tiling_of_boxes(bounds, count);
+    return all_boxes;
+}
+
+struct frame sets_view(const struct sets *sets, int piece, bool packed) {
+    if (packed) return (struct frame){1, {.hi = {piece < 0 ? 0 : sets->counts[piece], 1, 1, 1}}};
+    if (piece < 0) return (struct frame){sets->frame.dims, box_emptied(&sets->tiling.bounds)};
+    return (struct frame){sets->frame.dims,
+                          sets->wrapped ? sets->wrapped[piece] : tiling_tile(&sets->tiling, piece)};
+}
+
+struct sets *sets_retain(struct sets *sets) {
+    if (sets) sets->references++;
+    return sets;
+}
+
+static void drop_footprint(void *unused, void *footprint) {
+    (void)unused;
+    footprint_release(footprint);
+}
+
+static void sets_free(void *object) {
+    struct sets *sets = object;
+    for (int k = 0; k < sets->kept_count; k++)
+        runs_drop(sets->exchange->memory, &sets->kept[k]);
+    tiling_release(&sets->tiling);
+    free(sets->kept);
+    free(sets->counts);
+    free(sets->wrapped);
+    free(sets);
+}
+
+void sets_release(struct sets *sets) {
+    if (!sets || --sets->references) return;
+    table_clear(&sets->footprints, drop_footprint, NULL);
+    graph_defer(sets->exchange->memory->graph, sets_free, sets);
+}
+
+int spread_piece(const struct spread *spread, int piece, int tile) {
+    if (piece >= 0) return piece;
+    return spread->deal->table ? spread->deal->table->origin[tile] : tile;
+}
+
+static const run_list *kept_runs(const struct sets *sets, int piece) {
+    int k = piece - sets->first_kept;
+    return k >= 0 && k < sets->kept_count ? &sets->kept[k] : NULL;
+}
+
+/* Returns whether any rank needs a piece that another keeps. A letter is: tile, count, runs; ... */
+static bool address_runs(const struct footprint *footprint, letter *letters) {
+    const struct sets *sets = footprint->sets;
+    const struct spread *spread = &footprint->spread;
+    index_list ranks = {0};
+    bool any = false;
+    for (struct tile_walk walk = spread_walk(spread, &spread->bounds); tile_walk_next(&walk);) {
+        int piece = spread_piece(spread, footprint->piece, walk.tile);
+        int keeper = sets_keeper(piece, sets->tiling.tile_count, spread->rank_count);
+        const run_list *runs = kept_runs(sets, piece);
+        spread_ranks(spread, walk.tile, &ranks);
+        VEC_EACH(rank, &ranks) {
+            any |= *rank != keeper;
+            if (*rank == keeper || !runs) continue;
+            letter_append(&letters[*rank], (int64_t[]){walk.tile, (int64_t)runs->count}, 16);
+            letter_append(&letters[*rank], runs->at, runs->count * sizeof *runs->at);
+        }
+    }
+    VEC_FREE(&ranks);
+    return any;
+}
+
+static void fetch_runs(struct footprint *footprint) {
+    struct exchange *exchange = footprint->sets->exchange;
+    letter *letters = letters_new(exchange);
+    if (address_runs(footprint, letters)) letters = exchange_letters(exchange, letters);
+    for (const letter *in = letters; in < letters + exchange->rank_count; in++) {
+        for (size_t at = 0; at < in->count;) {
+            int slot = index_list_find(&footprint->tiles, (int)in->at[at]);
+            size_t count = (size_t)in->at[at + 1];
+            run_list *runs = &footprint->received[slot];
+            *runs = (run_list){memory_clone(in->at + at + 2, count * sizeof(tsr_range)), count, count};
+            runs_keep(exchange->memory, runs);
+            footprint->runs[slot] = runs;
+            at += 2 + 2 * count;
+        }
+    }
+    letters_free(exchange, letters);
+}
+
+struct footprint *footprint_get(struct sets *sets, const struct spread *spread, int piece) {
+    struct digest key = digest_add(digest_join(sets->key, spread->key), (uint64_t)piece);
+    struct footprint *footprint = table_find(&sets->footprints, key);
+    if (footprint) return footprint;
+
+    footprint = NEW(struct footprint);
+    *footprint = (struct footprint){1, key, sets, spread_retain(spread), piece, .runs = NULL};
+    spread_tiles(spread, sets->exchange->rank, &footprint->tiles);
+    footprint->runs = NEW_ARRAY(const run_list *, footprint->tiles.count);
+    footprint->received = NEW_ARRAY(run_list, footprint->tiles.count);
+    for (size_t slot = 0; slot < footprint->tiles.count; slot++)
+        footprint->runs[slot] = kept_runs(sets, spread_piece(spread, piece, footprint->tiles.at[slot]));
+    fetch_runs(footprint);
+    table_insert(&sets->footprints, key, footprint);
+    return footprint;
+}
+
+void sets_trim(struct sets *sets) {
+    if (sets->footprints.count > MOST_FOOTPRINTS) table_clear(&sets->footprints, drop_footprint, NULL);
+}
+
+/* It runs before its sets are freed, as it is deferred first. */
+static void footprint_free(void *object) {
+    struct footprint *footprint = object;
+    struct memory *memory = footprint->sets->exchange->memory;
+    for (size_t slot = 0; slot < footprint->tiles.count; slot++)
+        runs_drop(memory, &footprint->received[slot]);
+    spread_release(&footprint->spread);
+    VEC_FREE(&footprint->tiles);
+    free((void *)footprint->runs);
+    free(footprint->received);
+    free(footprint);
+}
+
+void footprint_release(struct footprint *footprint) {
+    if (--footprint->references) return;
+    struct memory *memory = footprint->sets->exchange->memory;
+    table_clear(&footprint->routes, route_drop, memory);
+    graph_defer(memory->graph, footprint_free, footprint);
+}

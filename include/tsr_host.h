@@ -80,7 +80,7 @@ typedef struct tsr_attach_desc {
 
 /* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
  * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
- * buffer's rank use it in place; any others get copies. The buffers are the runtime's until they
+ * buffer's rank use it in place; any others get copies. It blocks until every rank has called it. The buffers are the runtime's until they
  * are detached. */
 TSR_API tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \

@@ -59,6 +59,15 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
     return tiling;
 }
 
+struct tiling tiling_even(const struct box *bounds, int count) {
+    struct cut cut = {0, count, 0};
+    EACH_DIM(d) {
+        int64_t best = bounds->hi[cut.dim] - bounds->lo[cut.dim];
+        if (best < count && bounds->hi[d] - bounds->lo[d] > best) cut.dim = d;
+    }
+    return tiling_make(bounds, &cut, 1, NULL);
+}
+
 struct tiling tiling_without_halo(const struct tiling *tiling) {
     return tiling_make(&tiling->bounds, tiling->cuts, tiling->cut_count, NULL);
 }

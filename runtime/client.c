@@ -5,6 +5,39 @@ struct job *client_job(tsr_runtime *rt) {
     return rt->job;
 }
 
+/* Sparse pieces that overlap are not known to be complete. */
+static void describe_pieces(const tsr_partition *partition, struct target_info *info) {
+    const struct tiling *tiling = &partition->tiling;
+    info->disjoint = tiling->disjoint;
+    if (!tiling->listing) {
+        info->complete = box_contains(&tiling->bounds, &partition->region->box);
+        return;
+    }
+    struct spread spread = partition_spread(partition, NULL);
+    struct spread owners = spread_owners(&spread);
+    struct sets *sets = partition->sets;
+    if (sets) {
+        sets_trim(sets);
+        const struct footprint *own = footprint_get(sets, &owners, -1);
+        info->disjoint = !sets->wrapped && !overlap_find(sets->exchange, &sets->frame,
+                                                         (const struct spread *[]){&owners, &owners},
+                                                         (const struct footprint *[]){own, own})
+                                                .across;
+        int64_t count = 0;
+        for (int piece = 0; info->disjoint && piece < tiling->tile_count; piece++)
+            count += sets->counts[piece];
+        info->complete = !partition->region->sets && count == tsr_region_count(partition->region);
+    } else {
+        box_list gaps = {0};
+        if (!box_empty(&partition->region->box))
+            spread_subtract(&owners, &partition->region->box, EVERY_RANK, MAX_POINTS, &gaps);
+        info->complete = !gaps.count;
+        VEC_FREE(&gaps);
+    }
+    spread_release(&owners);
+    spread_release(&spread);
+}
+
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info) {
     const struct handle *handle = target_handle(target);
@@ -13,14 +46,21 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
     status = handle_check(handle->rt, given->site, handle, target.region ? "region" : "partition");
     if (status) return status;
 
-    tsr_region *region = target.region ? target.region : target.partition->region;
-    *info = (struct target_info){
-        .rt = handle->rt,
-        .region = region,
-        .name = region->field->name,
-        .disjoint = target.region || tiling_disjoint(&target.partition->tiling),
-        .complete = true,
-    };
+    tsr_region *region = target_region(target);
+    const struct field_set *fields = target_fields(target);
+    if ((status = fields_check_free(region, fields, given->site))) return status;
+    *info = (struct target_info){.rt = handle->rt,
+                                 .region = region,
+                                 .name = region->root->name,
+                                 .field_count = fields->count,
+                                 .sparse = target_is_sparse(target),
+                                 .disjoint = true,
+                                 .complete = !target_is_sparse(target)};
+    for (int f = 0; f < fields->count; f++) {
+        info->fields[f].name = fields->at[f]->info->name;
+        info->fields[f].dtype = fields->at[f]->info->dtype;
+    }
+    if (target.partition) describe_pieces(target.partition, info);
     return TSR_OK;
 }
 

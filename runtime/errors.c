@@ -59,6 +59,11 @@ void runtime_fail(void *runtime, const struct error *error) {
     pthread_mutex_unlock(&rt->failure_lock);
 }
 
+void fail_at(tsr_runtime *rt, tsr_site site, struct error *error) {
+    if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
+    graph_fail(rt->graph, error);
+}
+
 tsr_status call_refused(tsr_runtime *rt, tsr_site site) {
     if (!current_call) return tsr_error(rt);
     return tsr_call_fail(current_call, "it calls the runtime at %s:%d, which a task may not do",

@@ -1,10 +1,15 @@
 library_deps += dependency('jansson')
 library_sources += files(
-  'census.c', 'client.c', 'errors.c', 'host_data.c', 'lifecycle.c', 'stats.c',
-  'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c',
-  'launch/call.c', 'launch/conflicts.c', 'launch/emit.c', 'launch/launch.c', 'launch/placing.c',
-  'launch/plan.c', 'launch/request.c', 'launch/shape.c',
-  'memory/instance.c', 'memory/move.c', 'memory/settle.c', 'memory/store.c',
-  'objects/field.c', 'objects/handle.c', 'objects/mesh.c', 'objects/partition.c',
-  'objects/region.c', 'objects/task.c')
+  'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c',
+  'coherence/claim.c', 'coherence/field.c', 'coherence/shadow.c',
+  'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
+  'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c', 'exchange/letters.c',
+  'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
+  'launch/call.c', 'launch/conflicts.c', 'launch/copy.c', 'launch/emit.c', 'launch/launch.c',
+  'launch/layouts.c', 'launch/placing.c', 'launch/plan.c', 'launch/request.c', 'launch/shape.c',
+  'memory/bind.c', 'memory/budget.c', 'memory/instance.c', 'memory/move.c', 'memory/settle.c',
+  'memory/store.c',
+  'objects/handle.c', 'objects/mesh.c', 'objects/operator.c', 'objects/partition.c',
+  'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
+  'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c')
 subdir('storage')

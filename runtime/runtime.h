@@ -67,6 +67,9 @@ tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char 
 /* Records and reports the first failure. With other ranks, it ends the job and does not return. */
 void runtime_fail(void *runtime, const struct error *error);
 
+/* For a mistake that other ranks cannot see. */
+void fail_at(tsr_runtime *rt, tsr_site site, struct error *error);
+
 /* Checks a list's form, and copies item i, of whatever version, over `item`. */
 tsr_status list_check(tsr_runtime *rt, tsr_site site, const tsr_list *list, const char *what,
                       size_t least_item, size_t most);

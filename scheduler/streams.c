@@ -5,6 +5,7 @@
  * Since events cost about as much as launches, a chain of kernels gets only one now and then. */
 #include "scheduler/private.h"
 
+#include <assert.h>
 #include <sys/prctl.h>
 
 enum { MOST_UNFENCED = 32, SPIN_NS = 100000, LONGEST_NAP_NS = 2000000 };
@@ -81,8 +82,9 @@ static void follow(struct streams *streams, struct lane *lane, int other_index, 
     if (other == lane || ticket <= other->passed || ticket <= lane->waited[other_index]) return;
     if (ticket > other->fenced) add_fence(streams, other);
     struct fence *fence = other->oldest;
-    while (fence->ticket < ticket)
+    while (fence && fence->ticket < ticket)
         fence = fence->next;
+    assert(fence); /* the ticket is fenced, and has not passed */
     if (fence->event)
         ok(streams, gpu_stream_wait(streams->gpu, lane->stream, fence->event, &streams->error));
     lane->waited[other_index] = fence->ticket;

@@ -21,11 +21,8 @@ static bool is_in_the_way(const struct shadow *shadow, const struct claim *claim
 
 /* Even blocks, for data that lies in no one partition yet. */
 static struct spread default_home(const struct field *field) {
-    const struct box *bounds = &field->info->frame.box;
     int ranks = field->rt->rank_count;
-    struct cut cut = {0, ranks, 0};
-    EACH_DIM(d) if (bounds->hi[cut.dim] < ranks && bounds->hi[d] > bounds->hi[cut.dim]) cut.dim = d;
-    struct tiling tiling = tiling_make(bounds, &cut, 1, NULL);
+    struct tiling tiling = tiling_even(&field->info->frame.box, ranks);
     struct embedding line = {.stride = {1}, .mesh_size = ranks};
     struct placement *placement = placement_default(&(tsr_coords){1, {ranks}}, &line, ranks);
     struct spread home = spread_of_deal(&tiling, placement, line.stride, "");

@@ -78,20 +78,10 @@ static void add_legs(struct exchange *exchange, const struct transfer *transfer,
     }
 }
 
-/* Cuts a box into a part for each member, along its first dimension that is long enough. */
 static void divide(const struct box *whole, int members, leg_list *parts) {
-    int along = 0;
-    EACH_DIM(d) {
-        int64_t best = whole->hi[along] - whole->lo[along];
-        if (best < members && whole->hi[d] - whole->lo[d] > best) along = d;
-    }
-    int64_t length = whole->hi[along] - whole->lo[along];
-    for (int m = 0; m < min64(members, length); m++) {
-        struct leg part = {*whole, m};
-        part.box.lo[along] = whole->lo[along] + block_start(length, members, m);
-        part.box.hi[along] = whole->lo[along] + block_start(length, members, m + 1);
-        VEC_PUSH(parts, part);
-    }
+    struct tiling tiling = tiling_even(whole, members);
+    for (struct tile_walk walk = tiling_walk(&tiling, whole); tile_walk_next(&walk);)
+        VEC_PUSH(parts, (struct leg){walk.box, walk.tile});
 }
 
 /* How many of the parts belong to members before this one. */

@@ -1,52 +1,101 @@
-/* The program's own fills, writes and reads. Each is an access by every rank. */
-#include "runtime/runtime.h"
+/* The program's own fills, writes and reads. Each is an access by every rank, or by one that it names. */
+#include "runtime/host/host.h"
 
 #include <inttypes.h>
 
-static const struct purpose HOST_CALL = {.task_name = ""};
+struct tsr_future {
+    struct handle handle;
+    struct digest entry;
+    node_id end;
+};
 
-static struct spread everywhere(const tsr_region *region) {
-    return spread_moved(&region->spread, EVERY_RANK);
+struct host_call {
+    tsr_runtime *rt;
+    const tsr_region *region;
+    tsr_site site;
+    struct spread spread;
+    bool here; /* this rank's array is used */
+    struct claim claim;
+    struct store *store; /* these two once it is granted, and only here */
+    struct box box;
+};
+
+static tsr_status check_array(const struct host_call *call, const char *verb, const void *data,
+                              size_t size, int64_t elements) {
+    const struct field *field = call->claim.field;
+    const struct field_info *info = field->info;
+    size_t wanted = (size_t)elements * (size_t)info->size;
+    if (!call->here || (size == wanted && (data || !size))) return TSR_OK;
+
+    struct error error;
+    struct field_label label = field_label(call->region, field);
+    if (size != wanted)
+        error_format(&error, TSR_ERROR_ARGUMENT, "to %s %s %s takes %zu bytes (%" PRId64 " of %s), not %zu",
+                     verb, label.text, box_text(&call->region->box, info->frame.dims).text, wanted,
+                     elements, tsr_dtype_name(info->dtype), size);
+    else
+        error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
+    if (call->spread.rank == EVERY_RANK || call->rt->rank_count == 1)
+        return client_refuse(call->rt, call->site, &error);
+    fail_at(call->rt, call->site, &error); /* the other ranks cannot know */
+    return error.status;
 }
 
-static tsr_status check_buffer(const tsr_region *region, tsr_site site, const char *verb,
-                               const void *data, size_t size, int64_t elements) {
-    const struct field *field = region->field;
-    size_t wanted = (size_t)elements * tsr_dtype_size(field->dtype);
-    if (size != wanted)
-        return REFUSE(field->rt, site,
-                      "to %s region \"%s\" %s takes %zu bytes (%" PRId64 " of %s), not %zu", verb,
-                      field->name, box_text(&region->box, field->dims).text, wanted, elements,
-                      tsr_dtype_name(field->dtype), size);
-    if (size && !data)
-        return REFUSE(field->rt, site, "the buffer to %s region \"%s\" is NULL", verb, field->name);
+static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_site site,
+                        const tsr_list *ranks, tsr_privilege privilege) {
+    tsr_status status = handle_begin(region, site, "region");
+    if (!status) status = fields_check_one(region, region->fields, site);
+    if (!status) status = ranks_check(region->handle.rt, site, ranks);
+    if (status) return status;
+    tsr_runtime *rt = region->handle.rt;
+    if (ranks->count > 1) return REFUSE(rt, site, ".ranks names one rank here, or none for all");
+    if (privilege == TSR_PRIVILEGE_WRITE && region->sets && region->sets->wrapped)
+        return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written", region->root->name);
+
+    int rank = ranks->count ? *(const int *)ranks->items : EVERY_RANK;
+    *call = (struct host_call){rt, region, site, spread_moved(&region->spread, rank),
+                               rank == EVERY_RANK || rank == rt->rank, .store = NULL};
+    call->claim = (struct claim){region->fields->at[0], &call->spread, .privilege = privilege, .packed = true};
     return TSR_OK;
 }
 
-static void overwrite_everywhere(const tsr_region *region) {
-    struct spread spread = everywhere(region);
-    field_clear_way(region->field, &spread, TSR_PRIVILEGE_WRITE, 0, &HOST_CALL);
-    field_note_write(region->field, &spread, region->field->on_gpu);
+/* Returns whether this rank has anything to do. A dense read fetches later, into the program's array. */
+static bool grant(struct host_call *call) {
+    const tsr_region *region = call->region;
+    struct claim *claim = &call->claim;
+    bool reads = claim->privilege == TSR_PRIVILEGE_READ;
+    if (box_empty(&region->box)) return false;
+    if (region->sets) {
+        /* A written sparse piece has one copy. Any rank's values will do, as they are the same. */
+        if (!reads && call->spread.rank == EVERY_RANK) call->spread = region->spread;
+        call->here = spread_holds(&call->spread, 0, call->rt->rank);
+        sets_trim(region->sets);
+        claim->footprint = footprint_get(region->sets, &call->spread, region->piece);
+    }
+    if (reads && !region->sets)
+        claim_clear_way(claim, HOST_CALL);
+    else
+        claims_grant(claim, 1, &(struct purpose){"", 0, claim->field->on_gpu});
+    if (!call->here) return false;
+    call->store = region->sets ? claim->shadow->slots[0] : claim->field->store;
+    call->box = region->sets ? call->store->map.bounds : region->box;
+    return true;
 }
 
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
+    struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
-    if (!status) status = handle_begin(region, desc.header.site, "region");
-    if (!status)
-        status =
-            check_buffer(region, desc.header.site, "fill", desc.value.data, desc.value.size, 1);
-    if (status || box_empty(&region->box)) return status;
-
-    struct element value = {{0}};
-    memcpy(value.bytes, desc.value.data, desc.value.size);
-    overwrite_everywhere(region);
-    store_fill(region->field->store, &region->box, value);
-    return call_end(region->handle.rt);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
+    if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
+    if (status) return status;
+    if (grant(&call)) store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data));
+    return call_end(call.rt);
 }
 
 struct write_node {
     struct node node;
+    struct memory *memory;
     struct span span;
     void *data;
     bool is_copy;
@@ -55,55 +104,88 @@ struct write_node {
 static bool run_write(struct node *node, gpu_stream stream) {
     (void)stream;
     struct write_node *self = (struct write_node *)node;
-    struct mover mover = {.graph = node->graph};
+    struct mover mover = {.memory = self->memory};
     if (!graph_failed(node->graph)) span_unpack(&mover, &self->span, self->data, 0);
-    if (self->is_copy) mover_release(&mover, self->data);
+    if (self->is_copy) mover_release(&mover, self->data, span_size(&self->span));
     return true;
 }
 
-tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
-    tsr_write_desc desc;
-    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
-    if (!status) status = handle_begin(region, desc.header.site, "region");
-    if (!status)
-        status = check_buffer(region, desc.header.site, "write", desc.value.data, desc.value.size,
-                              box_volume(&region->box));
-    if (status || box_empty(&region->box)) return status;
-
-    struct graph *graph = region->handle.rt->graph;
-    overwrite_everywhere(region);
-    struct span span = store_bind(region->field->store, &region->box, PLACE_HOST);
+static void emit_write(const struct host_call *call, tsr_value value) {
+    struct graph *graph = call->rt->graph;
+    struct span span = store_bind(call->store, &call->box, PLACE_HOST);
     struct write_node *node = NODE_NEW(graph, struct write_node, NODE_INLINE, run_write);
+    node->memory = &call->rt->memory;
     node->span = span;
-    node->data = (void *)desc.value.data;
+    node->data = (void *)value.data;
     span_write(&span);
     /* If the instance is still in use, the values wait in a copy. */
     node->is_copy = node_blocked(graph);
     if (node->is_copy) {
-        node->data = mover_allocate(&(struct mover){.graph = graph}, desc.value.size, "a write");
-        if (node->data) memcpy(node->data, desc.value.data, desc.value.size);
-        node_weigh(graph, desc.value.size);
+        node->data = mover_allocate(&(struct mover){.memory = node->memory}, value.size, "a write");
+        if (node->data) memcpy(node->data, value.data, value.size);
+        node_weigh(graph, value.size);
     }
     node_submit(graph);
+}
+
+tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
+    tsr_write_desc desc;
+    struct host_call call;
+    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
+    if (!status)
+        status = check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
+    if (status) return status;
+    if (grant(&call)) emit_write(&call, desc.value);
+    return call_end(call.rt);
+}
+
+/* What arrives goes straight into the program's array, and leaves no copy behind. */
+static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, node_id *end) {
+    tsr_read_desc desc;
+    struct host_call call;
+    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_READ);
+    if (!status) status = check_array(&call, "read", desc.data, desc.size, tsr_region_count(region));
+    if (status) return status;
+
+    bool here = grant(&call);
+    memory_unpin(&call.rt->memory);
+    if (here)
+        call.store->landing =
+            store_attach(call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
+    if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
+    *end = 0;
+    if (!here) return TSR_OK;
+    span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
+    *end = store_detach(call.store, call.store->landing, false);
+    return TSR_OK;
+}
+
+tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
+    node_id end;
+    tsr_status status = start_read(region, desc, &end);
+    if (status) return status;
+    graph_wait(region->handle.rt->graph, end);
     return call_end(region->handle.rt);
 }
 
-tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *given) {
-    tsr_read_desc desc;
-    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
-    if (!status) status = handle_begin(region, desc.header.site, "region");
-    if (!status)
-        status = check_buffer(region, desc.header.site, "read", desc.data, desc.size,
-                              box_volume(&region->box));
-    if (status || box_empty(&region->box)) return status;
+tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
+    node_id end;
+    if (start_read(region, desc, &end)) return NULL;
+    tsr_runtime *rt = region->handle.rt;
+    tsr_future *future = NEW(tsr_future);
+    *future = (tsr_future){{.rt = rt}, digest_add(DIGEST_EMPTY, ++rt->objects.serial), end};
+    table_insert(&rt->objects.futures, future->entry, future);
+    call_end(rt);
+    return future;
+}
 
-    /* What arrives goes straight into the program's array, and leaves no copy behind. */
-    struct field *field = region->field;
-    struct spread spread = everywhere(region);
-    field_clear_way(field, &spread, TSR_PRIVILEGE_READ, 0, &HOST_CALL);
-    struct span span = store_attach(field->store, &region->box, desc.data);
-    field_fetch(field, &spread, &HOST_CALL, false);
-    span_fetch(&span);
-    store_detach(field->store);
-    return call_end(field->rt);
+tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
+    if (!future || future->handle.destroyed || current_call) return handle_begin(future, site, "future");
+    tsr_runtime *rt = future->handle.rt;
+    graph_wait(rt->graph, future->end);
+    table_remove(&rt->objects.futures, future->entry);
+    handle_bury(&future->handle, site);
+    return tsr_error(rt);
 }

@@ -8,7 +8,8 @@ struct tsr_call {
     const struct task_node *node;
     int at; /* among the node's points */
     struct mover mover;
-    VEC(void *) scratch;
+    VEC(struct scratch {
+ void *data; bool on_host; }) scratch;
     struct error *failure; /* made when the point fails */
 };
 
@@ -25,32 +26,104 @@ tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) {
     return TSR_ERROR_TASK;
 }
 
+/* The first operand of an access. */
 static const struct operand *operand_of(tsr_call *call, int access) {
-    if (access >= 0 && access < call->node->access_count) return &call->node->operands[access];
-    tsr_call_fail(call, "it asks about access %d, but its launch has %d", access,
-                  call->node->access_count);
+    const struct task_node *node = call->node;
+    for (int u = access; u >= 0 && u < node->use_count; u++)
+        if (node->operands[u].access == access) return &node->operands[u];
+    tsr_call_fail(call, "it asks about access %d, but its launch has %d", access, node->access_count);
     return NULL;
 }
 
-tsr_view tsr_call_view(tsr_call *call, int access) {
-    tsr_view view = {0};
-    const struct operand *operand = operand_of(call, access);
-    if (!operand) return view;
+static const struct box *box_of(const tsr_call *call, const struct operand *operand) {
     const struct task_node *node = call->node;
-    const struct box *box = &node->boxes[(size_t)call->at * node->access_count + (size_t)access];
-    memcpy(view.lo, box->lo, sizeof view.lo);
-    memcpy(view.hi, box->hi, sizeof view.hi);
-    view.dims = operand->dims;
-    view.dtype = operand->dtype;
+    return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
+}
 
-    bool empty = box_empty(box);
-    struct block block = {0};
-    if (!empty) block = instance_block(operand->instance, box);
-    int shift = __builtin_ctzl(tsr_dtype_size(view.dtype));
-    view.data = block.data;
-    EACH_DIM(d)
-        view.stride[d] = empty ? 1 : block.stride[d] >> shift;
+static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
+    const struct box *box = box_of(call, operand);
+    tsr_view view;
+    if (operand->instance && !box_empty(box)) {
+        view = instance_view(operand->instance, box);
+    } else {
+        view = (tsr_view){.stride = {1, 1, 1, 1},
+                          .tile = {1, 1, 1, 1},
+                          .element_size = operand->info->size,
+                          .dims = operand->packed ? 1 : operand->info->frame.dims,
+                          .dtype = operand->info->dtype,
+                          .order = TSR_ROW_MAJOR};
+        memcpy(view.lo, box->lo, sizeof view.lo);
+        memcpy(view.hi, box->hi, sizeof view.hi);
+    }
+    if (operand->packed) {
+        view.hi[0] -= view.lo[0];
+        view.lo[0] = 0;
+    }
     return view;
+}
+
+tsr_view tsr_call_view(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? view_of(call, operand) : (tsr_view){0};
+}
+
+tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {
+    const struct operand *first = operand_of(call, access);
+    const struct operand *end = call->node->operands + call->node->use_count;
+    if (!first) return (tsr_view){0};
+    for (const struct operand *operand = first; name && operand < end && operand->access == access; operand++)
+        if (!strcmp(operand->info->name, name)) return view_of(call, operand);
+    tsr_call_fail(call, "it asks for field \"%.255s\" of region \"%s\", which access %d does not have",
+                  name ? name : "", first->info->region_name, access);
+    return (tsr_view){0};
+}
+
+static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
+    int64_t words = 2 * (int64_t)runs->count;
+    void *data = tsr_call_scratch(call, runs->count * sizeof *runs->at);
+    struct move move = {.extent = {1, 1, 1, words}, .dtype = TSR_I64};
+    move.to = block_dense(data, move.extent, sizeof(int64_t));
+    move.from = block_dense(runs->at, move.extent, sizeof(int64_t));
+    struct error error;
+    if (data && gpu_upload(call->mover.memory->gpu, call->mover.stream, &move, &error))
+        tsr_call_fail(call, "%s", error.text);
+    return data;
+}
+
+tsr_elements tsr_call_elements(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    tsr_elements elements = {.shape = {1, 1, 1, 1}};
+    if (!operand) return elements;
+    memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
+
+    run_list runs = {0};
+    if (operand->runs) {
+        runs = *operand->runs;
+    } else {
+        runs_add_box(&runs, &operand->info->frame, box_of(call, operand));
+        VEC_PUSH(&call->scratch, (struct scratch){runs.at, true});
+    }
+    elements.runs = call->mover.stream && runs.count ? upload_runs(call, &runs) : runs.at;
+    elements.run_count = elements.runs ? (int64_t)runs.count : 0;
+    elements.count = elements.runs ? runs_count(&runs) : 0;
+    return elements;
+}
+
+int call_use_count(const tsr_call *call) {
+    return call->node->use_count;
+}
+
+tsr_view call_use_view(const tsr_call *call, int use) {
+    return view_of(call, &call->node->operands[use]);
+}
+
+int call_tile(const tsr_call *call, int use) {
+    const struct task_node *node = call->node;
+    return node->plan ? spread_tile_of_point(&node->plan->spreads[use], node->points[call->at]) : 0;
+}
+
+const struct mover *call_mover(const tsr_call *call) {
+    return &call->mover;
 }
 
 int tsr_call_access_count(const tsr_call *call) {
@@ -101,14 +174,24 @@ void *tsr_call_scratch(tsr_call *call, size_t size) {
     struct error error;
     void *data = NULL;
     if (call->mover.stream)
-        gpu_allocate(call->mover.gpu, call->mover.stream, size ? size : 1, &data, &error);
+        gpu_allocate(call->mover.memory->gpu, call->mover.stream, size ? size : 1, &data, &error);
     else if (posix_memalign(&data, SCRATCH_ALIGNMENT, size ? size : 1))
         data = NULL;
     if (data)
-        VEC_PUSH(&call->scratch, data);
+        VEC_PUSH(&call->scratch, (struct scratch){data, !call->mover.stream});
     else
         tsr_call_fail(call, "there is no memory for %zu bytes of scratch", size);
     return data;
+}
+
+static void release_scratch(tsr_call *call) {
+    VEC_EACH(scratch, &call->scratch) {
+        if (scratch->on_host)
+            free(scratch->data);
+        else
+            mover_release(&call->mover, scratch->data, 0);
+    }
+    call->scratch.count = 0;
 }
 
 static void report_failure(tsr_call *call, tsr_status status) {
@@ -118,8 +201,7 @@ static void report_failure(tsr_call *call, tsr_status status) {
     error_prefix(call->failure,
                  "task \"%s\" failed at point %s on rank %d: ", node->variant->task->name,
                  point.count ? coords_text(&point).text : "(0)", tsr_call_rank(call));
-    if (node->site.file) error_prefix(call->failure, "%s:%d: ", node->site.file, node->site.line);
-    graph_fail(node->node.graph, call->failure);
+    fail_at(runtime_of_node(node), node->site, call->failure);
     free(call->failure);
 }
 
@@ -142,22 +224,20 @@ bool task_node_run(struct node *header, gpu_stream stream) {
     const struct task_node *node = (struct task_node *)header;
     if (graph_failed(header->graph)) return true;
     tsr_task_fn function = node->variant->function;
-    tsr_call call = {.node = node, .mover = {.graph = header->graph, .stream = stream}};
-    if (stream) call.mover.gpu = runtime_of_node(node)->gpu;
+    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->memory, stream}};
     int64_t start = node->timed ? clock_ns() : 0;
 
     current_call = &call;
     for (; call.at < node->count; call.at++) {
         tsr_status status = function(&call);
-        for (; call.scratch.count; call.scratch.count--)
-            mover_release(&call.mover, call.scratch.at[call.scratch.count - 1]);
+        if (call.scratch.count) release_scratch(&call);
         if (!status && !call.failure) continue;
         current_call = NULL;
         report_failure(&call, status);
         break;
     }
     current_call = NULL;
-    if (call.scratch.at) free((void *)call.scratch.at);
+    if (call.scratch.at) free(call.scratch.at);
     if (node->timed) note_cost(node, clock_ns() - start);
     return true;
 }

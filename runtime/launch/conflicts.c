@@ -1,60 +1,85 @@
 /* Refuses launches whose result would depend on the order of their points.
  *
- * Two points may share elements only if both read them, or both reduce with one operator. One
- * point's accesses may overlap, and are then the same memory; but a reduction's memory holds no
- * values, so it may overlap only its like. */
+ * Two points may share elements only if both read them, or both reduce with one operator. One point's
+ * accesses may overlap, and are then the same memory. Where they cannot be, that is refused too: a
+ * reduction's memory holds no values, and a sparse piece or a stated layout has memory of its own. */
 #include "runtime/launch/launch.h"
 
+#include <stdio.h>
+
 static bool may_share(const struct use *a, const struct use *b) {
-    return a->privilege == b->privilege && a->op == b->op &&
-           (a->privilege == TSR_PRIVILEGE_READ || a->privilege == TSR_PRIVILEGE_REDUCE);
+    if (a->privilege == PRIVILEGE_OUTLINE || b->privilege == PRIVILEGE_OUTLINE) return true;
+    return a->field != b->field || (a->privilege == b->privilege && a->op == b->op &&
+                                    (a->privilege == TSR_PRIVILEGE_READ || a->op));
 }
 
-static const char *verb(const struct use *use) {
-    static const char *const reduces[] = {NULL, "reduces (sum)", "reduces (prod)", "reduces (min)",
-                                          "reduces (max)"};
-    if (use->op) return reduces[use->op];
-    return use->privilege == TSR_PRIVILEGE_READ ? "reads" : "writes";
+static bool has_layout(const tsr_task *task, const struct use *use) {
+    for (int v = 0; task->has_layouts && v < task->variant_count; v++)
+        if (layout_of(&task->variants[v], use)) return true;
+    return false;
+}
+
+/* Why two different uses may not overlap even within a point; or NULL if they may. */
+static const char *bar_to_aliasing(const struct request *request, const struct use *a, const struct use *b) {
+    if (a == b) return NULL;
+    if (a->op || b->op) return "a reduction may overlap only another with its operator";
+    if (has_layout(request->task, a) || has_layout(request->task, b))
+        return "an access with a layout may overlap another only if both read";
+    if (!a->sets && !b->sets) return NULL;
+    bool same = a->sets == b->sets && a->piece == b->piece && a->packed == b->packed;
+    if (same && !a->projection && !b->projection) return NULL;
+    return "a sparse or packed access may overlap only the very same piece, unless both read";
+}
+
+static struct short_text verb(const struct request *request, const struct use *use) {
+    struct short_text out;
+    if (use->op)
+        snprintf(out.text, sizeof out.text, "reduces (%.100s)", operator_name(request->rt, use->op));
+    else
+        snprintf(out.text, sizeof out.text, "%s", use_writes(use) ? "writes" : "reads");
+    return out;
 }
 
 struct clash {
-    int use[2], point[2];
+    const struct use *use[2];
+    int point[2];
     struct box where;
 };
 
-static tsr_status refuse_clash(const struct request *request, const struct spread *spreads,
+static tsr_status refuse_clash(const struct request *request, const struct spread *spread,
                                const struct clash *clash) {
-    const struct use *a = &request->uses[clash->use[0]];
-    const struct use *b = &request->uses[clash->use[1]];
-    struct short_text where = box_text(&clash->where, a->field->dims);
+    const struct use *a = clash->use[0];
+    const struct use *b = clash->use[1];
+    struct short_text where = box_text(&clash->where, a->field->info->frame.dims);
+    struct field_label label = field_label(a->region, a->field);
     if (clash->point[0] == clash->point[1])
-        return request_refuse(
-            request, TSR_ERROR_CONFLICT,
-            "access %d %s %s of region \"%s\", which access %d %s: a reduction may "
-            "overlap only another with its operator",
-            clash->use[0], verb(a), where.text, a->field->name, clash->use[1], verb(b));
+        return request_refuse(request, TSR_ERROR_CONFLICT, "access %d %s %s of %s, which access %d %s: %s",
+                              a->access, verb(request, a).text, where.text, label.text, b->access,
+                              verb(request, b).text, bar_to_aliasing(request, a, b));
 
-    const tsr_coords *grid = &spreads->deal->placement->grid;
-    tsr_coords first = grid_point(grid, clash->point[0]);
-    tsr_coords second = grid_point(grid, clash->point[1]);
+    tsr_coords first = grid_point(&spread->deal->placement->grid, clash->point[0]);
+    tsr_coords second = grid_point(&spread->deal->placement->grid, clash->point[1]);
     return request_refuse(request, TSR_ERROR_CONFLICT,
-                          "its points conflict: point %s %s %s of region \"%s\" (access %d), which "
-                          "point %s %s (access %d)",
-                          coords_text(&first).text, verb(a), where.text, a->field->name,
-                          clash->use[0], coords_text(&second).text, verb(b), clash->use[1]);
+                          "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
+                          "(access %d)",
+                          coords_text(&first).text, verb(request, a).text, where.text, label.text,
+                          a->access, coords_text(&second).text, verb(request, b).text, b->access);
+}
+
+static bool is_one_each(const struct spread *a, const struct spread *b) {
+    return spread_disjoint(a) && !spread_repeats(a) && digest_equal(a->key, b->key);
 }
 
 static bool find_clash(const struct spread *a, const struct spread *b, bool even_within_a_point,
                        struct clash *clash) {
-    bool one_each = spread_disjoint(a) && !spread_repeats(a) && digest_equal(a->key, b->key);
-    if (one_each && !even_within_a_point) return false;
-
+    if (is_one_each(a, b) && !even_within_a_point) return false;
     int point_count = a->deal ? a->deal->placement->point_count : 1;
     for (int point = 0; point < point_count; point++) {
         struct box piece = spread_tile(a, spread_tile_of_point(a, point));
         for (struct tile_walk walk = spread_walk(b, &piece); tile_walk_next(&walk);) {
             int other = b->deal ? deal_point(b->deal, walk.tile, 0) : 0;
-            if (other == point && spread_repeats(b)) other = deal_point(b->deal, walk.tile, 1);
+            if (other == point && b->deal && deal_repeats(b->deal, walk.tile) > 1)
+                other = deal_point(b->deal, walk.tile, 1);
             if (other == point && !even_within_a_point) continue;
             clash->point[0] = point;
             clash->point[1] = other;
@@ -70,11 +95,35 @@ tsr_status conflicts_check(const struct request *request, const struct spread *s
         for (int j = i; j < request->use_count; j++) {
             const struct use *a = &request->uses[i];
             const struct use *b = &request->uses[j];
-            if (a->field != b->field || may_share(a, b)) continue;
+            if (a->sets || b->sets || may_share(a, b)) continue;
             if (!box_overlaps(&spreads[i].bounds, &spreads[j].bounds)) continue;
-            struct clash clash = {.use = {i, j}};
-            if (find_clash(&spreads[i], &spreads[j], a->op || b->op, &clash))
+            struct clash clash = {.use = {a, b}};
+            if (find_clash(&spreads[i], &spreads[j], bar_to_aliasing(request, a, b), &clash))
                 return refuse_clash(request, spreads, &clash);
+        }
+    }
+    return TSR_OK;
+}
+
+tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims) {
+    for (int i = 0; i < request->use_count; i++) {
+        for (int j = i; j < request->use_count; j++) {
+            const struct use *a = &request->uses[i];
+            const struct use *b = &request->uses[j];
+            if ((!a->sets && !b->sets) || may_share(a, b)) continue;
+            bool barred = bar_to_aliasing(request, a, b);
+            if (!barred && is_one_each(claims[i].spread, claims[j].spread)) continue;
+
+            const struct frame *frame = &a->field->info->frame;
+            struct overlap found =
+                overlap_find(&request->rt->exchange, frame,
+                             (const struct spread *[]){claims[i].spread, claims[j].spread},
+                             (const struct footprint *[]){claims[i].footprint, claims[j].footprint});
+            if (!found.across && !(found.any && barred)) continue;
+            struct clash clash = {{a, b},
+                                  {found.point[0], found.point[1]},
+                                  frame_run_box(frame, (tsr_range){found.index, found.index + 1})};
+            return refuse_clash(request, claims[i].spread, &clash);
         }
     }
     return TSR_OK;

@@ -2,6 +2,8 @@
  * other users. */
 #include "runtime/launch/launch.h"
 
+#include <inttypes.h>
+
 /* Brief tasks are timed only now and then, since the clock costs as much as they do. */
 enum { TIME_EVERY = 16 };
 
@@ -20,7 +22,7 @@ static uint64_t find_aliases(const struct request *request, const struct work *w
     for (int j = 0; j < request->use_count; j++) {
         group[j] = j;
         for (int i = 0; i < j; i++) {
-            if (work->stores[i] != work->stores[j]) continue;
+            if (!work->stores[j] || work->stores[i] != work->stores[j]) continue;
             if (!use_writes(&request->uses[i]) && !use_writes(&request->uses[j])) continue;
             if (!box_overlaps(&work->boxes[i], &work->boxes[j])) continue;
             aliased |= UINT64_C(1) << i | UINT64_C(1) << j;
@@ -46,32 +48,91 @@ static bool overwrites(const struct use *use, const struct work *work, const str
     if (!use->op) return use->privilege == TSR_PRIVILEGE_WRITE;
     if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance)
         return false;
-    return store_is_blank(span->store, &span->box, op_identity(use->op, use->field->dtype));
+    struct element identity = operator_identity(span->store->memory, use->op, use->field->info->dtype);
+    return store_is_blank(span->store, &span->box, identity);
+}
+
+/* Interleaved fields are bound together, with the first. */
+static void bind_laid_out(const struct request *request, const struct work *work, int u,
+                          const struct access_layout *stated, enum place place, struct span *spans) {
+    if (stated->interleaved && request->uses[u].first < u) return;
+    int count = 1;
+    while (stated->interleaved && u + count < request->use_count && request->uses[u + count].first == u)
+        count++;
+    struct layout layout = stated->layout;
+    layout.orders = work->orders[u];
+    spans_bind(spans + u, count, place, &layout);
 }
 
 static void bind_uses(const struct request *request, const struct work *work, enum place place,
                       struct span *spans, struct operand *operands) {
     int group[TSR_MAX_ACCESSES];
     uint64_t aliased = request->shares_fields ? find_aliases(request, work, group) : 0;
+    for (int u = 0; u < request->use_count; u++)
+        spans[u] = (struct span){work->stores[u], NULL, work->boxes[u], NULL};
+
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
+        const struct access_layout *stated = work->variant->layout_count ? layout_of(work->variant, use) : NULL;
         struct span *span = &spans[u];
-        bool is_aliased = aliased >> u & 1;
-        *span = (struct span){work->stores[u], NULL, work->boxes[u]};
-        if (is_aliased)
-            span->instance = group[u] < u ? spans[group[u]].instance
-                                          : bind_group(request, work, group, u, place);
-        else if (!box_empty(&span->box))
+        bool has_data = span->store && !box_empty(&span->box);
+        if (has_data && stated)
+            bind_laid_out(request, work, u, stated, place, spans);
+        else if (aliased >> u & 1)
+            span->instance = group[u] < u ? spans[group[u]].instance : bind_group(request, work, group, u, place);
+        else if (has_data)
             span->instance = store_bind(span->store, &span->box, place).instance;
-
-        operands[u] = (struct operand){span->instance,
-                                       (uint8_t)use->privilege,
-                                       (uint8_t)use->op,
-                                       (uint8_t)use->field->dtype,
-                                       (uint8_t)use->field->dims,
-                                       overwrites(use, work, span, is_aliased)};
-        if (span->instance && !operands[u].overwrites) span_fetch(span);
     }
+    /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        operands[u] = (struct operand){spans[u].instance,       use->field->info,
+                                       work->runs[u],           (uint8_t)use->access,
+                                       (uint8_t)use->privilege, (uint8_t)use->op,
+                                       overwrites(use, work, &spans[u], aliased >> u & 1), use->packed};
+        if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
+    }
+}
+
+static int64_t use_bytes(const struct request *request, const struct work *work, int u) {
+    for (int earlier = 0; earlier < u; earlier++)
+        if (work->stores[earlier] == work->stores[u] && box_contains(&work->boxes[earlier], &work->boxes[u]))
+            return 0;
+    return work->stores[u] ? box_volume(&work->boxes[u]) * request->uses[u].field->info->size : 0;
+}
+
+static void fail_to_fit(const struct request *request, const struct work *work, int64_t needed) {
+    tsr_runtime *rt = request->rt;
+    struct error error;
+    error_format(&error, TSR_ERROR_MEMORY, "use smaller pieces%s",
+                 rt->settings.gpu_memory ? ", or raise TSR_GPU_MEMORY" : "");
+    for (int u = request->use_count - 1; u >= 0; u--)
+        error_prefix(&error, "%" PRId64 " of %s; ", use_bytes(request, work, u),
+                     field_label(request->uses[u].region, request->uses[u].field).text);
+    error_prefix(&error, "task \"%s\" can never fit on the GPU of rank %d, which has room for %" PRId64
+                 " bytes. One point needs %" PRId64 ": ", request->task->name, rt->rank, rt->memory.gpu_budget, needed);
+    fail_at(rt, request->site, &error);
+}
+
+/* A piece may lie in a larger instance. If together those would overdraw the budget, they go. */
+static bool make_fit(const struct request *request, const struct work *work) {
+    int64_t budget = request->rt->memory.gpu_budget;
+    int64_t needed = 0;
+    int64_t spare = 0;
+    for (int evicting = 0; evicting < 2; evicting++) {
+        for (int u = 0; u < request->use_count; u++) {
+            int64_t bytes = use_bytes(request, work, u);
+            struct instance *found = bytes ? store_find(work->stores[u], &work->boxes[u], PLACE_GPU) : NULL;
+            if (found && found->allocation->attached) continue;
+            int64_t extra = found ? (int64_t)found->allocation->size - bytes : 0;
+            if (evicting && extra > bytes / 8) instance_evict(found);
+            needed = min64(needed + bytes * !evicting, INT64_MAX / 4);
+            spare += extra;
+        }
+        if (needed > budget) fail_to_fit(request, work, needed);
+        if (needed > budget || needed + spare <= budget) break;
+    }
+    return needed <= budget;
 }
 
 /* After the node come its operands, a single task's boxes, and small arguments. */
@@ -89,7 +150,8 @@ static struct task_node *task_node_new(const struct request *request, const stru
         node_create(request->rt->graph, kind, task_node_run, args_at + own_args);
     node->variant = work->variant;
     node->count = work->batch.count;
-    node->access_count = (uint8_t)count;
+    node->use_count = (uint8_t)count;
+    node->access_count = (uint8_t)request->desc.access.count;
     node->plan = plan;
     node->points = plan ? plan->points + work->batch.first : NULL;
     struct box *own_boxes = (struct box *)((char *)node + boxes_at);
@@ -111,6 +173,8 @@ void emit_work(const struct request *request, const struct work *work) {
     bool on_gpu = work->variant->info.processor == TSR_PROCESSOR_CUDA;
     struct span spans[TSR_MAX_ACCESSES];
     struct operand operands[TSR_MAX_ACCESSES];
+    memory_unpin(&rt->memory);
+    if (on_gpu && !make_fit(request, work)) return;
     bind_uses(request, work, on_gpu ? PLACE_GPU : PLACE_HOST, spans, operands);
 
     struct task_node *node =

@@ -6,60 +6,39 @@ enum { BATCH_NS = 8000 };
 
 struct launch {
     struct request request;
-    struct reduction *reductions[TSR_MAX_ACCESSES]; /* NULL for a use of the field itself */
-    struct store *stores[TSR_MAX_ACCESSES];
+    struct purpose purpose;
+    int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing */
+    struct claim claims[TSR_MAX_ACCESSES];
     struct work work;
 };
 
-/* With one rank and one lane there is nothing to add up later: the points fold into the field. */
-static bool reduces_apart(const struct request *request, int u, const int *lanes) {
-    return request->uses[u].op && (request->rt->rank_count > 1 || lanes[u] > 1);
-}
-
-static void clear_ways(const struct request *request, const struct spread *spreads,
-                       const int *lanes, const struct purpose *purpose, bool for_writes) {
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        if (!use->field->pending.count || (use->privilege == TSR_PRIVILEGE_WRITE) != for_writes)
-            continue;
-        tsr_op op = reduces_apart(request, u, lanes) ? use->op : 0;
-        field_clear_way(use->field, &spreads[u], use->privilege, op, purpose);
-    }
-}
-
-/* All that is read is on its way before anything is noted as written. */
-static void bring_data(struct launch *launch, const struct spread *spreads, const int *lanes) {
+static tsr_status stake_claims(struct launch *launch, const struct spread *spreads, const int *lanes) {
     const struct request *request = &launch->request;
-    struct purpose purpose = {request->task->name, request->desc.tag, request->task->on_gpu};
-    clear_ways(request, spreads, lanes, &purpose, false);
-    clear_ways(request, spreads, lanes, &purpose, true);
+    launch->purpose = (struct purpose){request->task->name, request->desc.tag, request->task->on_gpu};
+    launch->claim_count = 0;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        if (use->privilege == TSR_PRIVILEGE_READ || use->privilege == TSR_PRIVILEGE_READ_WRITE)
-            field_fetch(use->field, &spreads[u], &purpose, !use_writes(use));
+        /* With one rank and one lane there is nothing to add up later. */
+        bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets;
+        launch->claims[u] = (struct claim){use->field, &spreads[u], NULL, use->privilege, use->op,
+                                           use->packed, in_place,   NULL, NULL};
+        launch->claim_count += use->privilege != PRIVILEGE_OUTLINE;
+        if (use->sets) sets_trim(use->sets);
     }
-
+    if (!request->is_sparse) return TSR_OK;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        launch->stores[u] = use->field->store;
-        launch->reductions[u] = NULL;
-        if (!use_writes(use) || box_empty(&spreads[u].bounds)) continue;
-        if (reduces_apart(request, u, lanes))
-            launch->reductions[u] =
-                field_reduction(use->field, &spreads[u], use->op, purpose.on_gpu);
-        else
-            field_note_write(use->field, &spreads[u], purpose.on_gpu);
+        if (use->sets) launch->claims[u].footprint = footprint_get(use->sets, &spreads[u], use->piece);
     }
+    return conflicts_check_sparse(request, launch->claims);
 }
 
 static void begin_work(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
     const tsr_value *args = &launch->request.desc.args;
-    launch->work =
-        (struct work){.plan = plan, .stores = launch->stores, .point_bytes = point_bytes};
-    if (args->size <= ARGS_IN_NODE) return;
-    struct mover mover = {.graph = launch->request.rt->graph};
-    void *copy = mover_allocate(&mover, args->size, "a launch's arguments");
-    launch->work.shared_args = copy ? memcpy(copy, args->data, args->size) : NULL;
+    launch->work.plan = plan;
+    launch->work.point_bytes = point_bytes;
+    launch->work.shared_args = NULL;
+    if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
 }
 
 static void end_work(const struct launch *launch) {
@@ -67,10 +46,25 @@ static void end_work(const struct launch *launch) {
         graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
 }
 
-/* A power of two, so that it seldom changes; and small enough that every worker gets a batch. */
+/* Finds where a use's data is for the point in hand: in the field, a reduction's lane or a shadow. */
+static void find_store(struct launch *launch, int u, int point, size_t lane) {
+    const struct claim *claim = &launch->claims[u];
+    struct work *work = &launch->work;
+    work->runs[u] = NULL;
+    work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
+    if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
+    if (!claim->footprint) return;
+    int slot = index_list_find(&claim->footprint->tiles, spread_tile_of_point(claim->spread, point));
+    if (slot >= 0) work->runs[u] = claim->footprint->runs[slot];
+    work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
+}
+
+/* A power of two, so that it seldom changes; and small enough that every worker gets a batch. A batch's
+ * pieces share plain instances, so those that need their own run alone. */
 static int batch_limit(const struct request *request, const struct launch_plan *plan) {
     int64_t cost = expected_cost(&request->task->variants[plan->variants[0]], plan->point_bytes);
-    if (!cost || plan->any_on_gpu) return 1;
+    if (!cost || plan->any_on_gpu || request->is_sparse || request->is_attached || request->task->has_layouts)
+        return 1;
     int64_t most = min64(BATCH_NS / cost, plan->point_count / request->rt->workers);
     return most < 2 ? 1 : 1 << (63 - __builtin_clzll((uint64_t)most));
 }
@@ -78,21 +72,36 @@ static int batch_limit(const struct request *request, const struct launch_plan *
 static void emit_points(struct launch *launch, struct launch_plan *plan) {
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
+    size_t uses = (size_t)plan->use_count;
     launch_plan_batch(plan, batch_limit(request, plan));
     begin_work(launch, plan, plan->point_bytes);
     for (size_t b = 0; b < plan->batches.count; b++) {
+        size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
-        work->variant = &request->task->variants[plan->variants[work->batch.first]];
-        work->boxes = plan->use_count ? plan->batch_boxes.at + b * (size_t)plan->use_count : NULL;
-        for (int u = 0; u < plan->use_count; u++) {
-            if (!launch->reductions[u]) continue;
-            int turn = plan->turns[(size_t)work->batch.first * (size_t)plan->use_count + (size_t)u];
-            launch->stores[u] = reduction_lane(request->uses[u].field, launch->reductions[u],
-                                               (size_t)(turn / plan->batch_limit % plan->lanes[u]));
+        work->variant = &request->task->variants[plan->variants[first]];
+        work->orders = plan->orders + plan->variants[first] * uses;
+        work->boxes = uses ? plan->batch_boxes.at + b * uses : NULL;
+        for (size_t u = 0; u < uses; u++) {
+            int lanes = plan->lanes[u];
+            int lane = lanes == 1 ? 0 : plan->turns[first * uses + u] / plan->batch_limit % lanes;
+            find_store(launch, (int)u, plan->points[first], (size_t)lane);
         }
         emit_work(request, work);
     }
     end_work(launch);
+}
+
+/* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU, only
+ * what can stay there is joined. */
+static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
+    struct memory *memory = &request->rt->memory;
+    VEC_EACH(cluster, &plan->clusters) {
+        const struct field *field = request->uses[cluster->use].field;
+        bool too_large = cluster->place == PLACE_GPU &&
+                         box_volume(&cluster->box) * field->info->size > memory->gpu_budget / 2 / plan->use_count;
+        memory_unpin(memory);
+        if (!too_large && !field->attachments) store_bind(field->store, &cluster->box, cluster->place);
+    }
 }
 
 tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
@@ -102,63 +111,90 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (status) return status;
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
+    if ((status = stake_claims(&launch, plan->spreads, plan->lanes))) return status;
 
-    /* First, so that halos arrive in the instances that will use them. */
-    VEC_EACH(cluster, &plan->clusters)
-        store_bind(request->uses[cluster->use].field->store, &cluster->box, cluster->place);
-    bring_data(&launch, plan->spreads, plan->lanes);
+    bind_clusters(request, plan);
+    claims_grant(launch.claims, launch.claim_count, &launch.purpose);
     if (plan->point_count) emit_points(&launch, plan);
+    claims_finish(launch.claims, launch.claim_count, &launch.purpose);
     return call_end(rt);
 }
 
-static void emit_single(struct launch *launch, struct variant *variant, const int *lanes) {
-    const struct request *request = &launch->request;
+struct single {
+    struct launch launch;
+    struct spread spreads[TSR_MAX_ACCESSES];
     struct box boxes[TSR_MAX_ACCESSES];
+    int lanes[TSR_MAX_ACCESSES];
+    uint8_t orders[TSR_MAX_ACCESSES];
+};
+
+static void emit_single(struct single *single, struct variant *variant) {
+    struct launch *launch = &single->launch;
+    const struct request *request = &launch->request;
     int64_t bytes = 0;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        struct reduction *reduction = launch->reductions[u];
-        boxes[u] = use->region->box;
-        bytes += box_volume(&boxes[u]) * (int64_t)tsr_dtype_size(use->field->dtype);
-        bytes = min64(bytes, INT64_MAX / 2);
-        if (reduction)
-            launch->stores[u] =
-                reduction_lane(use->field, reduction, reduction->turn++ % (unsigned)lanes[u]);
+        struct reduction *reduction = launch->claims[u].reduction;
+        single->boxes[u] = use->sets ? use_box(use, &single->spreads[u], 0) : use->region->box;
+        bytes = min64(bytes + box_volume(&single->boxes[u]) * use->field->info->size, INT64_MAX / 2);
+        find_store(launch, u, 0, reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
     }
     begin_work(launch, NULL, bytes);
-    launch->work.batch.count = 1;
+    launch->work.batch = (struct batch){0, 1};
     launch->work.variant = variant;
-    launch->work.boxes = boxes;
+    launch->work.orders = single->orders;
+    launch->work.boxes = single->boxes;
     emit_work(request, &launch->work);
     end_work(launch);
 }
 
+/* Returns NULL after a failure. On other ranks the answer means nothing. */
+static struct variant *choose_for_single(struct single *single, int rank) {
+    const struct request *request = &single->launch.request;
+    bool here = rank == request->rt->rank;
+    uint8_t chosen = 0;
+    if (here && !choose_variants(request, NULL, &(int){0}, 1, &chosen)) return NULL;
+    struct variant *variant = &request->task->variants[chosen];
+    if (here && variant->layout_count && !choose_orders(request, NULL, variant, single->orders)) return NULL;
+    for (int u = 0; u < request->use_count; u++)
+        single->lanes[u] = variant->info.processor == TSR_PROCESSOR_CPU ? request->rt->workers : 1;
+    return variant;
+}
+
 tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    struct launch launch;
-    const struct request *request = &launch.request;
-    tsr_status status = request_read(&launch.request, rt, desc, false);
+    struct single single;
+    struct launch *launch = &single.launch;
+    const struct request *request = &launch->request;
+    tsr_status status = request_read(&launch->request, rt, desc, false);
+    if (!status && request->task->has_layouts) status = layouts_check(request);
     if (status) return status;
     int rank = place_single(request);
     if (rank < 0) return tsr_error(rt);
 
-    struct spread spreads[TSR_MAX_ACCESSES];
     bool reduces = false;
     for (int u = 0; u < request->use_count; u++) {
-        spreads[u] = spread_moved(&request->uses[u].region->spread, rank);
+        single.spreads[u] = spread_moved(&request->uses[u].region->spread, rank);
         reduces |= request->uses[u].op != 0;
     }
-    if (reduces && request->shares_fields && (status = conflicts_check(request, spreads)))
+    if ((reduces || request->task->has_layouts) && request->shares_fields &&
+        (status = conflicts_check(request, single.spreads)))
         return status;
+    struct variant *variant = choose_for_single(&single, rank);
+    if (!variant) return tsr_error(rt);
+    if ((status = stake_claims(launch, single.spreads, single.lanes))) return status;
 
-    uint8_t chosen = 0;
-    if (rank == rt->rank && !choose_variants(request, NULL, &(int){0}, 1, &chosen))
-        return tsr_error(rt);
-    struct variant *variant = &request->task->variants[chosen];
-    int lanes[TSR_MAX_ACCESSES];
-    for (int u = 0; u < request->use_count; u++)
-        lanes[u] = variant->info.processor == TSR_PROCESSOR_CPU ? rt->workers : 1;
-
-    bring_data(&launch, spreads, lanes);
-    if (rank == rt->rank) emit_single(&launch, variant, lanes);
+    claims_grant(launch->claims, launch->claim_count, &launch->purpose);
+    if (rank == rt->rank) emit_single(&single, variant);
+    claims_finish(launch->claims, launch->claim_count, &launch->purpose);
     return call_end(rt);
+}
+
+tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
+                      const tsr_access *accesses, size_t count) {
+    task.header = (tsr_header){sizeof task, site};
+    tsr_launch_desc desc = {.header = {sizeof desc, site},
+                            .task = (tsr_task_create)(rt, &task),
+                            .args = args,
+                            .access = TSR_ARRAY(accesses, count)};
+    return accesses->target.partition ? (tsr_index_launch)(rt, &desc) : (tsr_launch)(rt, &desc);
 }

@@ -1,23 +1,33 @@
 /* A launch's way through, in the order of this file:
  *   request.c    checks the call                                   the same on every rank
- *   shape.c      finds the grid
+ *   shape.c      finds the grid, and each point's pieces
  *   placing.c    asks the mapper for ranks and variants
  *   conflicts.c  refuses points that would race
  *   plan.c       does those three once for each distinct index launch, and lists this rank's points
- *   launch.c     brings the data, through the fields
- *   emit.c       binds instances and makes the task nodes          private to the rank
+ *   launch.c     claims the data, from coherence/
+ *   layouts.c    finds how the variant wants it laid out           private to the rank
+ *   emit.c       binds instances and makes the task nodes
  *   call.c       runs one                                          on a worker */
 #pragma once
 
 #include "runtime/runtime.h"
 
-/* One access, with its handle looked into. */
+/* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
+#define PRIVILEGE_OUTLINE ((tsr_privilege)7)
+
+/* One field of one access, with its handle looked into. */
 struct use {
     struct field *field;
     const tsr_region *region;
     const tsr_partition *partition; /* or NULL */
+    const tsr_projection *projection;
+    struct sets *sets; /* if it is sparse, or is to be packed as if it were */
+    int piece;         /* of those, if it is a region; else -1 */
+    int access;
+    int first; /* the first use of its access */
     tsr_privilege privilege;
     tsr_op op;
+    bool packed;
 };
 
 struct request {
@@ -27,6 +37,8 @@ struct request {
     tsr_task *task;
     int use_count;
     bool shares_fields; /* two of its uses are of one field */
+    bool is_sparse;     /* some use has sets */
+    bool is_attached;   /* some field has attachments */
     struct use uses[TSR_MAX_ACCESSES];
 };
 
@@ -38,8 +50,12 @@ tsr_status request_refuse(const struct request *request, tsr_status status, cons
     __attribute__((format(printf, 3, 4)));
 
 static inline bool use_writes(const struct use *use) {
-    return use->privilege != TSR_PRIVILEGE_READ;
+    return use->privilege != TSR_PRIVILEGE_READ && use->privilege != PRIVILEGE_OUTLINE;
 }
+
+/* Launches a task of the runtime's own, from the program's line: over a grid if any target has one. */
+tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
+                      const tsr_access *accesses, size_t count);
 
 /* The grid of a launch, and how its points relate to the mesh and to each use's tiles. */
 struct shape {
@@ -49,20 +65,39 @@ struct shape {
     struct embedding embedding;
     int64_t stride[TSR_MAX_ACCESSES][TSR_MAX_AXES];
     unsigned split_axes[TSR_MAX_ACCESSES];
+    /* For the first use of a projected access: each point's place in the partition's grid, or -1. */
+    int *picks[TSR_MAX_ACCESSES];
 };
 
 tsr_status shape_find(const struct request *request, struct shape *shape);
+void shape_free(struct shape *shape); /* even after a refusal */
+
+/* A tsr_launch_info, and what it points to. `shape` is NULL for a single task, here and below. */
+struct description {
+    tsr_launch_info launch;
+    tsr_access_info accesses[TSR_MAX_ACCESSES];
+    const tsr_access_info *pointers[TSR_MAX_ACCESSES];
+};
+
+void launch_describe(const struct request *request, const struct shape *shape, struct description *out);
 
 /* These return NULL or -1 after refusing the launch. */
 struct placement *place_points(const struct request *request, const struct shape *shape);
 int place_single(const struct request *request);
 
-/* For points on this rank; `shape` is NULL for a single task. An error is a failure, since other
- * ranks do not see it, and then they return false. */
+/* For points on this rank. An error is a failure, since other ranks do not see it, and then they return
+ * false. The second gives the orders that each use may have under a variant with layouts. */
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
                      int count, uint8_t *variants);
+bool choose_orders(const struct request *request, const struct shape *shape,
+                   const struct variant *variant, uint8_t *orders);
 
+tsr_status layouts_check(const struct request *request);
+const struct access_layout *layout_of(const struct variant *variant, const struct use *use); /* or NULL */
+
+/* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
 tsr_status conflicts_check(const struct request *request, const struct spread *spreads);
+tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims);
 
 /* Consecutive points of this rank that run as one node. */
 struct batch {
@@ -76,7 +111,8 @@ struct launch_plan {
     struct spread *spreads;     /* for each use */
     int *points;
     uint8_t *variants;
-    struct box *boxes;   /* for each point, for each use; likewise the next */
+    uint8_t *orders;     /* for each variant, for each use */
+    struct box *boxes;   /* of the views: for each point, for each use; likewise the next */
     int *turns;          /* how many earlier points may fold into the same elements */
     int *lanes;          /* for each use: how many of those could usefully run at once */
     int64_t point_bytes; /* of the largest point */
@@ -96,15 +132,20 @@ struct launch_plan *launch_plan_get(const struct request *request); /* NULL if r
 void launch_plan_batch(struct launch_plan *plan, int limit);
 void launch_plan_drop(void *graph, void *plan);
 
+/* The box of a use's view of a tile of its spread. */
+struct box use_box(const struct use *use, const struct spread *spread, int tile);
+
 /* What one task node is to do. */
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
     struct batch batch;
     struct variant *variant;
+    const uint8_t *orders;
     const struct box *boxes; /* for each use: the hull of the batch's pieces */
-    struct store *const *stores;
     const void *shared_args; /* if they are too large to copy into each node */
     int64_t point_bytes;
+    struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
+    const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
 };
 
 enum { ARGS_IN_NODE = 256 };
@@ -117,20 +158,28 @@ struct task_node {
     struct node node;
     struct variant *variant;
     int count; /* of points */
-    uint8_t access_count;
+    uint8_t use_count, access_count;
     bool timed;
     const struct launch_plan *plan;
     const int *points;       /* NULL for a single task */
-    const struct box *boxes; /* for each point, for each access */
+    const struct box *boxes; /* for each point, for each use */
     const void *args;
     size_t args_size;
     int64_t point_bytes;
     tsr_site site;
     struct operand {
         struct instance *instance; /* NULL if all its pieces are empty */
-        uint8_t privilege, op, dtype, dims;
-        bool overwrites;
+        const struct field_info *info;
+        const run_list *runs;
+        uint8_t access, privilege, op;
+        bool overwrites, packed;
     } operands[];
 };
 
-bool task_node_run(struct node *node, gpu_stream stream);
+bool task_node_run(struct node *header, gpu_stream stream);
+
+/* For the runtime's own tasks. */
+int call_use_count(const tsr_call *call);
+tsr_view call_use_view(const tsr_call *call, int use);
+int call_tile(const tsr_call *call, int use);
+const struct mover *call_mover(const tsr_call *call);

@@ -1,17 +1,16 @@
 /* Where points run and as which variant: the defaults, and the queries to the mapper. */
 #include "runtime/launch/launch.h"
 
-/* A tsr_launch_info, and what it points to. */
-struct description {
-    tsr_launch_info launch;
-    tsr_access_info accesses[TSR_MAX_ACCESSES];
-    const tsr_access_info *pointers[TSR_MAX_ACCESSES];
-};
-
 /* The first tile has the largest core, and the halo may widen another on both sides. */
 static int64_t largest_piece(const struct use *use) {
-    if (!use->partition) return box_volume(&use->region->box);
+    if (!use->partition) return tsr_region_count(use->region);
     const struct tiling *tiling = &use->partition->tiling;
+    const struct sets *sets = use->partition->sets;
+    int64_t largest = 0;
+    for (int t = 0; tiling->listing && t < tiling->tile_count; t++)
+        largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->listing->boxes[t]));
+    if (tiling->listing) return largest;
+
     struct box box = tiling_tile(tiling, 0);
     EACH_DIM(d) {
         if (tiling->count[d] > 2)
@@ -20,7 +19,7 @@ static int64_t largest_piece(const struct use *use) {
     return box_volume(&box);
 }
 
-static void describe(const struct request *request, const struct shape *shape,
+void launch_describe(const struct request *request, const struct shape *shape,
                      struct description *out) {
     static const char *const no_names[1];
     const tsr_mesh *mesh = shape ? shape->mesh : NULL;
@@ -28,7 +27,7 @@ static void describe(const struct request *request, const struct shape *shape,
     *launch = (tsr_launch_info){
         .grid = shape ? shape->grid : (tsr_coords){0},
         .axis_names = shape ? shape->names : no_names,
-        .access_count = request->use_count,
+        .access_count = (int)request->desc.access.count,
         .accesses = out->pointers,
         .mesh_ranks = mesh ? mesh->ranks : NULL,
         .mesh_rank_count = mesh ? mesh->rank_count : request->rt->rank_count,
@@ -38,14 +37,14 @@ static void describe(const struct request *request, const struct shape *shape,
 
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        out->accesses[u] = (tsr_access_info){
-            .region_name = use->field->name,
-            .privilege = use->privilege,
-            .dtype = use->field->dtype,
-            .bytes = largest_piece(use) * (int64_t)tsr_dtype_size(use->field->dtype),
-            .split_axes = shape ? shape->split_axes[u] : 0,
-        };
-        out->pointers[u] = &out->accesses[u];
+        tsr_access_info *access = &out->accesses[use->access];
+        if (use->first == u)
+            *access = (tsr_access_info){.region_name = use->region->root->name,
+                                        .privilege = use_writes(use) ? use->privilege : TSR_PRIVILEGE_READ,
+                                        .dtype = use->field->info->dtype,
+                                        .split_axes = shape ? shape->split_axes[u] : 0};
+        access->bytes += largest_piece(use) * use->field->info->size;
+        out->pointers[use->access] = access;
     }
 }
 
@@ -81,7 +80,7 @@ int place_single(const struct request *request) {
     if (!mapper_places(request->rt->mapper)) return home;
 
     struct description description;
-    describe(request, NULL, &description);
+    launch_describe(request, NULL, &description);
     tsr_place_query query = place_query(request, &description.launch);
     query.default_rank = home;
     return ask_rank(request, &query);
@@ -98,16 +97,40 @@ static struct placement *place_by_pins(const struct request *request, const stru
     return NULL;
 }
 
+/* The use whose pieces' homes the points follow, if those are not simply the default for the grid: the
+ * first written partition, or else the first. Returns -1 if there is none. */
+static int find_leader(const struct request *request, const struct shape *shape) {
+    int leader = -1;
+    for (int u = request->use_count - 1, best = 0; u >= 0; u--) {
+        const struct use *use = &request->uses[u];
+        int rank = !use->partition ? 0 : !use_writes(use) ? 1 : use->op ? 2 : 3;
+        if (!rank || rank < best) continue;
+        leader = u;
+        best = rank;
+    }
+    if (leader < 0 || shape->mesh) return -1;
+    return request->uses[leader].projection || request->uses[leader].partition->homes ? leader : -1;
+}
+
+static int default_rank(const struct request *request, const struct shape *shape, int leader,
+                        int64_t point, int64_t mesh_index) {
+    int64_t piece = leader < 0 ? -1 : shape->picks[leader] ? shape->picks[leader][point] : point;
+    if (piece >= 0) return partition_home(request->uses[leader].partition, piece);
+    if (shape->mesh) return mesh_rank(shape->mesh, mesh_index);
+    return default_slot(mesh_index, shape->embedding.mesh_size, request->rt->rank_count);
+}
+
 struct placement *place_points(const struct request *request, const struct shape *shape) {
     tsr_runtime *rt = request->rt;
     const struct embedding *in = &shape->embedding;
-    bool on_listed_ranks = shape->mesh && shape->mesh->ranks;
+    int leader = rt->rank_count > 1 ? find_leader(request, shape) : -1;
+    bool on_listed_ranks = leader >= 0 || (shape->mesh && shape->mesh->ranks);
     if (request->desc.ranks.count) return place_by_pins(request, shape);
     if (!mapper_places(rt->mapper) && !on_listed_ranks)
         return placement_default(&shape->grid, in, rt->rank_count);
 
     struct description description;
-    describe(request, shape, &description);
+    launch_describe(request, shape, &description);
     tsr_place_query query = place_query(request, &description.launch);
     int *rank_of = NEW_ARRAY(int, (size_t)query.point_count);
     bool is_default = !on_listed_ranks;
@@ -116,8 +139,7 @@ struct placement *place_points(const struct request *request, const struct shape
         query.point_index = p;
         query.point = grid_point(&shape->grid, p);
         query.mesh_point = grid_point(&description.launch.mesh_shape, index);
-        query.default_rank = shape->mesh ? mesh_rank(shape->mesh, index)
-                                         : default_slot(index, in->mesh_size, rt->rank_count);
+        query.default_rank = default_rank(request, shape, leader, p, index);
         rank_of[p] = mapper_places(rt->mapper) ? ask_rank(request, &query) : query.default_rank;
         is_default &= rank_of[p] == query.default_rank;
         if (rank_of[p] >= 0) continue;
@@ -134,7 +156,7 @@ static tsr_status ask_variants(const struct request *request, const struct shape
                                struct error *error) {
     const tsr_task *task = request->task;
     struct description description;
-    describe(request, shape, &description);
+    launch_describe(request, shape, &description);
     tsr_variant_query query = {
         .machine = request->rt->machine,
         .task_name = task->name,
@@ -176,7 +198,6 @@ bool choose_variants(const struct request *request, const struct shape *shape, c
     } else if (!ask_variants(request, shape, points, count, variants, &error)) {
         return true;
     }
-    if (request->site.file) error_prefix(&error, "%s:%d: ", request->site.file, request->site.line);
-    graph_fail(rt->graph, &error);
+    fail_at(rt, request->site, &error);
     return false;
 }

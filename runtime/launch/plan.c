@@ -14,6 +14,7 @@ static void launch_plan_free(void *object) {
     free(plan->spreads);
     free(plan->points);
     free(plan->variants);
+    free(plan->orders);
     free(plan->boxes);
     free(plan->turns);
     free(plan->lanes);
@@ -27,8 +28,19 @@ void launch_plan_drop(void *graph, void *plan) {
     graph_defer(graph, launch_plan_free, plan);
 }
 
+static struct spread spread_of_projection(const tsr_partition *partition, const int *picks,
+                                          struct placement *placement) {
+    int *tiles = NEW_ARRAY(int, (size_t)placement->point_count);
+    for (int p = 0; p < placement->point_count; p++)
+        tiles[p] = picks[p] < 0 ? -1 : (int)grid_project(&partition->grid, partition->stride, picks[p]);
+    struct spread spread = spread_of_picks(&partition->tiling, placement, tiles);
+    free(tiles);
+    return spread;
+}
+
 static struct spread spread_of_use(const struct request *request, const struct shape *shape,
                                    struct placement *placement, int u) {
+    if (shape->picks[u]) return spread_of_projection(request->uses[u].partition, shape->picks[u], placement);
     char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)] = "";
     for (int a = 0, used = 0; shape->mesh && a < shape->grid.count; a++)
         if (!(shape->split_axes[u] & 1U << a))
@@ -51,6 +63,11 @@ static enum place place_of(const struct request *request, const struct launch_pl
     return processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
 }
 
+struct box use_box(const struct use *use, const struct spread *spread, int tile) {
+    if (!use->sets) return spread_tile(spread, tile);
+    return sets_view(use->sets, spread_piece(spread, use->piece, tile), use->packed).box;
+}
+
 static void list_pieces(const struct request *request, struct launch_plan *plan) {
     plan->boxes = NEW_ARRAY(struct box, at(plan, plan->point_count, 0));
     for (int p = 0; p < plan->point_count; p++) {
@@ -58,8 +75,8 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
         for (int u = 0; u < plan->use_count; u++) {
             const struct spread *spread = &plan->spreads[u];
             struct box *box = &plan->boxes[at(plan, p, u)];
-            *box = spread_tile(spread, spread_tile_of_point(spread, plan->points[p]));
-            bytes += box_volume(box) * (int64_t)tsr_dtype_size(request->uses[u].field->dtype);
+            *box = use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
+            bytes += box_volume(box) * request->uses[u].field->info->size;
             bytes = min64(bytes, INT64_MAX / 2);
         }
         plan->point_bytes = max64(plan->point_bytes, bytes);
@@ -73,7 +90,7 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     const struct spread *spread = &plan->spreads[u];
     int workers = request->rt->workers;
     plan->lanes[u] = 1;
-    if (!request->uses[u].op || plan->any_on_gpu) return;
+    if (!request->uses[u].op || request->uses[u].sets || plan->any_on_gpu) return;
     if (!spread_disjoint(spread)) {
         plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
         for (int p = 0; p < plan->point_count; p++)
@@ -95,15 +112,29 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     VEC_FREE(&tiles);
 }
 
+/* A partition of the region that has the same pieces with halos, if there is one. */
+static const struct tiling *with_halo(const struct use *use) {
+    if (!use->partition || use->projection) return NULL;
+    VEC_EACH(hint, &use->region->root->with_halos) {
+        if (digest_equal(hint->core, use->partition->tiling.key)) return &hint->partition->tiling;
+    }
+    return NULL;
+}
+
 /* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. Points come
  * in row-major order, so joining each to the last makes rows, and then joins the rows. */
 static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
-    if (spread_disjoint(&plan->spreads[u]) || request->uses[u].op) return;
+    const struct use *use = &request->uses[u];
+    const struct tiling *wide = with_halo(use);
+    if ((spread_disjoint(&plan->spreads[u]) && !wide) || use->op || use->sets ||
+        use->privilege == PRIVILEGE_OUTLINE)
+        return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
-        const struct box *box = &plan->boxes[at(plan, p, u)];
-        if (box_empty(box)) continue;
-        VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), *box});
+        struct box box = plan->boxes[at(plan, p, u)];
+        if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use)) continue;
+        if (wide) box = tiling_tile(wide, spread_tile_of_point(&plan->spreads[u], plan->points[p]));
+        VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
             struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];
             if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
@@ -122,6 +153,16 @@ static bool plan_local_points(const struct request *request, const struct shape 
     if (!choose_variants(request, shape, plan->points, plan->point_count, plan->variants))
         return false;
 
+    uint64_t asked = 0;
+    plan->orders = NEW_ARRAY(uint8_t, at(plan, request->task->variant_count, 0));
+    for (int p = 0; p < plan->point_count; p++) {
+        int v = plan->variants[p];
+        const struct variant *variant = &request->task->variants[v];
+        if (asked >> v & 1 || !variant->layout_count) continue;
+        if (!choose_orders(request, shape, variant, plan->orders + at(plan, v, 0))) return false;
+        asked |= UINT64_C(1) << v;
+    }
+
     list_pieces(request, plan);
     plan->turns = NEW_ARRAY(int, at(plan, plan->point_count, 0));
     plan->lanes = NEW_ARRAY(int, (size_t)plan->use_count);
@@ -132,29 +173,39 @@ static bool plan_local_points(const struct request *request, const struct shape 
     return true;
 }
 
-static struct launch_plan *launch_plan_make(const struct request *request, size_t *weight) {
-    struct shape shape;
-    if (shape_find(request, &shape)) return NULL;
-    struct placement *placement = place_points(request, &shape);
+static struct launch_plan *launch_plan_make(const struct request *request, const struct shape *shape,
+                                            size_t *weight) {
+    struct placement *placement = place_points(request, shape);
     if (!placement) return NULL;
 
     struct launch_plan *plan = NEW(struct launch_plan);
-    plan->grid = shape.grid;
+    plan->grid = shape->grid;
     plan->use_count = request->use_count;
     plan->spreads = NEW_ARRAY(struct spread, (size_t)plan->use_count);
-    for (int u = 0; u < plan->use_count; u++)
-        plan->spreads[u] = spread_of_use(request, &shape, placement, u);
+    for (int u = 0; u < plan->use_count; u++) {
+        int first = request->uses[u].first;
+        plan->spreads[u] = first < u ? spread_retain(&plan->spreads[first])
+                                     : spread_of_use(request, shape, placement, u);
+    }
     bool made = !conflicts_check(request, plan->spreads) &&
-                plan_local_points(request, &shape, placement, plan);
+                plan_local_points(request, shape, placement, plan);
 
     /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->use_count + 1) + at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
+    for (int u = 0; u < plan->use_count; u++)
+        if (plan->spreads[u].deal->tiling.listing) size += 2 * (size_t)spread_tile_count(&plan->spreads[u]);
     *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launch_plans.limit / 32);
     placement_release(placement);
     if (made) return plan;
     launch_plan_free(plan);
     return NULL;
+}
+
+static struct digest add_projection(struct digest key, const tsr_projection *projection) {
+    key = grid_digest(grid_digest(key, &projection->shift), &projection->axes);
+    key = digest_add(digest_add(key, (uintptr_t)projection->function), projection->wrap);
+    return digest_bytes(key, projection->args.data, projection->args.size);
 }
 
 static struct digest launch_key(const struct request *request) {
@@ -171,8 +222,11 @@ static struct digest launch_key(const struct request *request) {
         uint64_t first_of_field = 0;
         while (request->uses[first_of_field].field != use->field)
             first_of_field++;
+        const struct tiling *wide = with_halo(use);
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
-        key = digest_add(key, first_of_field << 16 | use->privilege << 8 | use->op);
+        key = digest_add(key, first_of_field << 24 | (uint64_t)use->packed << 16 | use->privilege << 8 | use->op);
+        if (use->projection) key = add_projection(key, use->projection);
+        if (wide) key = digest_join(key, wide->key);
     }
     return key;
 }
@@ -181,9 +235,13 @@ struct launch_plan *launch_plan_get(const struct request *request) {
     struct cache *cache = &request->rt->launch_plans;
     struct digest key = launch_key(request);
     struct launch_plan *plan = cache_find(cache, key);
+    if (plan || layouts_check(request)) return plan;
+
+    struct shape shape;
     size_t weight;
-    if (!plan && (plan = launch_plan_make(request, &weight)))
+    if (!shape_find(request, &shape) && (plan = launch_plan_make(request, &shape, &weight)))
         cache_insert(cache, key, plan, weight);
+    shape_free(&shape);
     return plan;
 }
 

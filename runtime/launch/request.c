@@ -25,33 +25,81 @@ static tsr_status refuse_target(const struct request *request, int index, tsr_ta
     return handle_check(request->rt, request->site, target_handle(target), what);
 }
 
-static tsr_status read_use(struct request *request, int index, bool is_index) {
+static const char *projection_problem(const tsr_projection *projection, const tsr_partition *partition) {
+    if (!partition) return "has a projection, but is not a partition";
+    if (projection->size != sizeof *projection) return "has a projection that TSR_PROJECT did not make";
+    int axes = partition->grid.count;
+    if (projection->function && (projection->shift.count || projection->axes.count))
+        return "has a projection with both a .function and a .shift or .axes";
+    if ((projection->shift.count && projection->shift.count != axes) ||
+        (projection->axes.count && projection->axes.count != axes))
+        return "needs a projection whose .shift and .axes have an item for each axis of its partition";
+    return projection->args.size && !projection->args.data ? "has a projection whose .args are NULL" : NULL;
+}
+
+static const char *use_problem(const struct request *request, const struct use *use, bool is_index) {
+    const struct sets *sets = use->partition ? use->partition->sets : use->region->sets;
+    if ((use->privilege < TSR_PRIVILEGE_READ || use->privilege > TSR_PRIVILEGE_REDUCE) &&
+        use->privilege != PRIVILEGE_OUTLINE)
+        return "has no privilege: use TSR_READ, TSR_WRITE, TSR_READ_WRITE or TSR_REDUCE";
+    if (use->privilege == TSR_PRIVILEGE_REDUCE && !operator_name(request->rt, use->op))
+        return "has no operator: use TSR_SUM, TSR_PROD, TSR_MIN, TSR_MAX or tsr_op_create";
+    if (use->op && !operator_serves(request->rt, use->op, use->field->info))
+        return "has an operator that is not for its type: built-in ones take numbers, and others "
+               "elements of their identity's size";
+    if (use->partition && !is_index) return "is a partition: use tsr_index_launch, or pick one tsr_piece";
+    if (use->field->leased) return "is acquired: call tsr_release first";
+    if (sets && sets->wrapped && use_writes(use) && !use->op) return "writes periodic pieces, which overlap";
+    if (use->packed && use->partition && use->partition->tiling.tile_count > MAX_LISTED)
+        return "has too many pieces to pack";
+    return use->projection ? projection_problem(use->projection, use->partition) : NULL;
+}
+
+/* A dense piece of one dimension is packed already; its view is only renumbered. */
+static void find_sets(struct use *use) {
+    bool repacks = use->packed && use->field->info->frame.dims > 1;
+    use->piece = -1;
+    use->sets = NULL;
+    if (use->partition && (use->partition->sets || repacks))
+        use->sets = partition_sets(use->partition);
+    else if (!use->partition && (use->region->sets || repacks))
+        use->sets = region_sets(use->region, &use->piece);
+}
+
+static tsr_status read_access(struct request *request, int index, bool is_index) {
     const tsr_list *list = &request->desc.access;
     const tsr_access *access =
         (const tsr_access *)((const char *)list->items + (size_t)index * list->item_size);
     tsr_target target = access->target;
-    if (!handle_usable(request->rt, target_handle(target)))
-        return refuse_target(request, index, target);
+    if (!handle_usable(request->rt, target_handle(target))) return refuse_target(request, index, target);
+    const struct field_set *fields = target_fields(target);
+    int first = request->use_count;
+    if (first + fields->count > TSR_MAX_ACCESSES)
+        return request_refuse(request, TSR_ERROR_ARGUMENT, "its accesses have more than %d fields in all",
+                              TSR_MAX_ACCESSES);
 
-    struct use *use = &request->uses[index];
-    use->partition = target.region ? NULL : target.partition;
-    use->region = target.region ? target.region : target.partition->region;
-    use->field = use->region->field;
-    use->privilege = access->privilege;
-    use->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
-    for (int earlier = 0; earlier < index; earlier++)
-        request->shares_fields |= request->uses[earlier].field == use->field;
-
-    const char *problem = NULL;
-    if (use->privilege < TSR_PRIVILEGE_READ || use->privilege > TSR_PRIVILEGE_REDUCE)
-        problem = "has no privilege: use TSR_READ, TSR_WRITE, TSR_READ_WRITE or TSR_REDUCE";
-    else if (use->privilege == TSR_PRIVILEGE_REDUCE && !op_name(use->op))
-        problem = "has no operator: use TSR_SUM, TSR_PROD, TSR_MIN or TSR_MAX";
-    else if (use->partition && !is_index)
-        problem = "is a partition: use tsr_index_launch, or pick one tsr_piece";
-    if (!problem) return TSR_OK;
-    return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to region \"%s\", %s", index,
-                          use->field->name, problem);
+    for (int f = 0; f < fields->count; f++) {
+        struct use *use = &request->uses[request->use_count++];
+        use->field = fields->at[f];
+        use->region = target_region(target);
+        use->partition = target.region ? NULL : target.partition;
+        use->projection = access->projection;
+        use->access = index;
+        use->first = first;
+        use->privilege = access->privilege;
+        use->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
+        use->packed = access->packed;
+        const char *problem = use_problem(request, use, is_index);
+        if (problem)
+            return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", index,
+                                  field_label(use->region, use->field).text, problem);
+        find_sets(use);
+        request->is_sparse |= use->sets != NULL;
+        request->is_attached |= use->field->attachments > 0;
+        for (int earlier = 0; earlier < first; earlier++)
+            request->shares_fields |= request->uses[earlier].field == use->field;
+    }
+    return TSR_OK;
 }
 
 static tsr_status check_options(const struct request *request, bool is_index) {
@@ -83,14 +131,14 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->rt = rt;
     request->site = desc->header.site;
     request->task = desc->task;
-    request->use_count = (int)desc->access.count;
-    request->shares_fields = false;
+    request->use_count = 0;
+    request->shares_fields = request->is_sparse = request->is_attached = false;
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
     if (!status)
         status = list_check(rt, request->site, &desc->access, ".access", sizeof(tsr_access),
                             TSR_MAX_ACCESSES);
-    for (int u = 0; !status && u < request->use_count; u++)
-        status = read_use(request, u, is_index);
+    for (int index = 0; !status && index < (int)desc->access.count; index++)
+        status = read_access(request, index, is_index);
     return status ? status : check_options(request, is_index);
 }

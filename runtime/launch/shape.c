@@ -2,7 +2,7 @@
 #include "runtime/launch/launch.h"
 
 static const tsr_mesh *mesh_of(const struct use *use) {
-    return use->partition ? use->partition->mesh : NULL;
+    return use->partition && !use->projection ? use->partition->mesh : NULL;
 }
 
 /* Shards of different meshes with the same axes may meet, as two stages of a pipeline do. The
@@ -15,7 +15,7 @@ static tsr_status find_mesh(const struct request *request, struct shape *shape, 
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "regions \"%s\" and \"%s\" are sharded on meshes with different axes",
-                leader->field->name, use->field->name);
+                leader->region->root->name, use->region->root->name);
         if (!leader || (use_writes(use) && !use_writes(leader))) leader = use;
         *axes |= use->partition->split_axes;
     }
@@ -53,7 +53,7 @@ static tsr_status grid_from_mesh(const struct request *request, struct shape *sh
                 return request_refuse(
                     request, TSR_ERROR_ARGUMENT,
                     "region \"%s\" is sharded on axis \"%s\", which .axes leaves out",
-                    use->field->name, mesh->names[m]);
+                    use->region->root->name, mesh->names[m]);
             shape->stride[u][a] = use->partition->stride[m];
             shape->split_axes[u] |= 1U << a;
         }
@@ -67,8 +67,11 @@ static tsr_status grid_from_mesh(const struct request *request, struct shape *sh
 
 static tsr_status grid_without_mesh(const struct request *request, struct shape *shape) {
     shape->grid = request->desc.grid;
-    for (int u = 0; u < request->use_count && !shape->grid.count; u++)
-        if (request->uses[u].partition) shape->grid = request->uses[u].partition->grid;
+    for (int projected = 0; projected < 2; projected++) {
+        for (const struct use *use = request->uses; use < request->uses + request->use_count; use++)
+            if (!shape->grid.count && use->partition && (projected || !use->projection))
+                shape->grid = use->partition->grid;
+    }
     if (!shape->grid.count)
         return request_refuse(
             request, TSR_ERROR_ARGUMENT,
@@ -92,6 +95,63 @@ static bool grids_agree(const tsr_coords *a, const tsr_coords *b) {
     }
 }
 
+/* The piece's number in the partition's grid, or -1. */
+static int pick(const tsr_projection *projection, const tsr_coords *pieces, const tsr_coords *point,
+                tsr_coords *piece) {
+    *piece = (tsr_coords){.count = pieces->count};
+    if (projection->function) *piece = projection->function(*point, projection->args.data);
+    int64_t index = 0;
+    for (int d = 0; d < pieces->count; d++) {
+        int64_t axis = projection->axes.count ? projection->axes.at[d] : d;
+        __int128 at = piece->at[d];
+        if (projection->shift.count) at += projection->shift.at[d];
+        if (!projection->function && axis != TSR_FIXED) at += point->at[axis];
+        if (projection->wrap) at = (at % pieces->at[d] + pieces->at[d]) % pieces->at[d];
+        if (at < 0 || at >= pieces->at[d]) return -1;
+        index = index * pieces->at[d] + (int64_t)at;
+    }
+    return (int)index;
+}
+
+static tsr_status project(const struct request *request, struct shape *shape, int u) {
+    const struct use *use = &request->uses[u];
+    const tsr_projection *projection = use->projection;
+    const tsr_coords *pieces = &use->partition->grid;
+    int64_t count = grid_size(&shape->grid);
+    if (count > MAX_LISTED)
+        return request_refuse(request, TSR_ERROR_ARGUMENT, "with a projection it may have up to %d points",
+                              MAX_LISTED);
+    for (int d = 0; !projection->function && d < pieces->count; d++) {
+        int64_t axis = projection->axes.count ? projection->axes.at[d] : d;
+        if (axis < TSR_FIXED || axis >= shape->grid.count)
+            return request_refuse(request, TSR_ERROR_ARGUMENT,
+                                  "access %d, to region \"%s\", is projected along axis %lld, but the "
+                                  "launch's grid is %s",
+                                  use->access, use->region->root->name, (long long)axis,
+                                  coords_text(&shape->grid).text);
+        if (axis != TSR_FIXED) shape->split_axes[u] |= 1U << axis;
+    }
+    if (projection->function) shape->split_axes[u] = (1U << shape->grid.count) - 1;
+
+    shape->picks[u] = NEW_ARRAY(int, (size_t)count);
+    for (int64_t p = 0; p < count; p++) {
+        tsr_coords point = grid_point(&shape->grid, p);
+        tsr_coords piece;
+        shape->picks[u][p] = pick(projection, pieces, &point, &piece);
+        if (piece.count != pieces->count)
+            return request_refuse(request, TSR_ERROR_ARGUMENT,
+                                  "the projection of access %d gave %d coordinates, but the grid of its "
+                                  "partition of region \"%s\" is %s",
+                                  use->access, piece.count, use->region->root->name, coords_text(pieces).text);
+    }
+    return TSR_OK;
+}
+
+void shape_free(struct shape *shape) {
+    for (int u = 0; u < TSR_MAX_ACCESSES; u++)
+        free(shape->picks[u]);
+}
+
 static tsr_status fit_partitions(const struct request *request, struct shape *shape) {
     const tsr_coords *asked = &request->desc.grid;
     if (asked->count && !grids_agree(asked, &shape->grid))
@@ -99,13 +159,15 @@ static tsr_status fit_partitions(const struct request *request, struct shape *sh
                               coords_text(asked).text, coords_text(&shape->grid).text);
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        if (!use->partition || mesh_of(use)) continue;
+        tsr_status status = use->projection && use->first == u ? project(request, shape, u) : TSR_OK;
+        if (status) return status;
+        if (!use->partition || mesh_of(use) || use->projection) continue;
         if (!grids_agree(&use->partition->grid, &shape->grid))
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "access %d cuts region \"%s\" into a grid of %s, but the launch's "
                 "grid is %s",
-                u, use->field->name, coords_text(&use->partition->grid).text,
+                use->access, use->region->root->name, coords_text(&use->partition->grid).text,
                 coords_text(&shape->grid).text);
         grid_strides(&shape->grid, shape->stride[u]);
         for (int a = 0; a < shape->grid.count; a++)

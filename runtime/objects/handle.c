@@ -9,7 +9,8 @@ tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *han
     if (handle->rt != rt) return REFUSE(rt, site, "the %s belongs to another runtime", what);
     if (!handle->destroyed) return TSR_OK;
     const char *file = handle->destroyed_at.file;
-    return REFUSE(rt, site, "the %s was destroyed at %s:%d", what, file ? file : "?",
+    if (!file) return REFUSE(rt, site, "the %s has been destroyed", what);
+    return REFUSE(rt, site, "the %s was destroyed at %s:%d", what, file,
                   handle->destroyed_at.line);
 }
 
@@ -44,6 +45,8 @@ tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const ch
 void objects_destroy(tsr_runtime *rt) {
     struct objects *objects = &rt->objects;
     tsr_site nowhere = {0};
+    table_clear(&objects->futures, table_free_value, NULL);
+    VEC_FREE(&objects->attachments);
     table_clear(&objects->regions, region_drop, &nowhere);
     table_clear(&objects->meshes, mesh_drop, &nowhere);
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);

@@ -4,13 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static size_t name_length(const char *text) {
-    return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-}
-
 int mesh_read_axis(const tsr_mesh *mesh, const char **text, struct error *error) {
     const char *name = *text + strspn(*text, " ");
-    size_t length = name_length(name);
+    size_t length = identifier_length(name);
     *text = name + length + strspn(name + length, " ");
     for (int a = 0; a < mesh->shape.count; a++)
         if (strlen(mesh->names[a]) == length && !memcmp(mesh->names[a], name, length)) return a;
@@ -48,7 +44,7 @@ static tsr_status read_axes(tsr_runtime *rt, const tsr_mesh_desc *desc, tsr_mesh
         tsr_axis axis;
         list_item(&desc->axes, (size_t)a, &axis, sizeof axis);
         if ((status = name_check(rt, site, axis.name, "axis"))) return status;
-        if (!axis.name || !*axis.name || axis.name[name_length(axis.name)])
+        if (!axis.name || !*axis.name || axis.name[identifier_length(axis.name)])
             return REFUSE(rt, site,
                           "a mesh axis is named \"%s\": use letters, digits and underscores",
                           axis.name ? axis.name : "");

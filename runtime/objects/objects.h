@@ -2,7 +2,7 @@
  * its address, so what is made again in a loop finds the plans that were made for it before. */
 #pragma once
 
-#include "runtime/objects/field.h"
+#include "runtime/coherence/field.h"
 #include <tsr_mapper.h>
 
 /* The first member of each. A destroyed one is kept for a while, so that its use can be named. */
@@ -16,35 +16,68 @@ struct handle {
 struct objects {
     struct table regions; /* those made by tsr_region_create, by serial number */
     struct table meshes, tasks_by_key;
+    struct table futures, leases;
+    VEC(tsr_attachment *) attachments;
     VEC(tsr_task *) tasks;
     uint64_t serial;
     struct handle *oldest_grave, *newest_grave;
     size_t grave_count;
 };
 
+/* Some of a region's fields, in an order. */
+struct field_set {
+    struct digest key;
+    int count;
+    struct field *at[];
+};
+
+struct root {
+    const char *name;
+    struct frame frame;
+    const struct field_set *all;
+    struct table field_sets;
+    VEC(struct halo_hint {
+        struct digest core; /* the key of the partition's tiling without its halo */
+        const tsr_partition *partition;
+    }) with_halos;
+};
+
+enum region_kind { REGION_WHOLE, REGION_PART, REGION_PIECE, REGION_CHOICE /* of fields */ };
+
 struct tsr_region {
     struct handle handle;
-    struct field *field;
+    enum region_kind kind;
+    struct root *root;
+    const struct field_set *fields;
     struct box box;
     struct spread spread; /* on its home: the rank of a single task that writes it, by default */
-    bool is_piece;
+    struct sets *sets;    /* if it is sparse, it is one of these, which its partition holds */
+    int piece;
+    struct sets *packing; /* made if it is dense and is used packed */
+    bool in_piece;
     struct digest key;
     struct digest entry; /* in its parent's table, or the runtime's */
     tsr_region *parent;  /* of a subregion */
     uint64_t references; /* how often it was asked for, less how often destroyed */
-    struct table subregions, partitions;
+    struct table parts;  /* subregions and choices */
+    struct table partitions;
 };
 
 struct tsr_partition {
     struct handle handle;
     tsr_region *region;
+    const struct field_set *fields;
     struct digest key, entry;
-    struct tiling tiling;
+    struct tiling tiling; /* of sparse pieces, their bounds */
+    struct sets *sets;    /* NULL if the pieces are dense */
+    struct sets *packing; /* made if they are, and are used packed */
     tsr_coords grid;
     int64_t stride[TSR_MAX_AXES]; /* from the grid's points to tiles */
     const tsr_mesh *mesh;         /* of a shard */
     unsigned split_axes;          /* the axes of the grid that it is cut along */
-    struct table pieces;          /* by point, made when asked for */
+    struct placement *homes;      /* if the program named them */
+    const tsr_partition *chosen_from;
+    struct table pieces, choices; /* made when asked for */
 };
 
 struct tsr_mesh {
@@ -64,6 +97,12 @@ struct variant {
     tsr_task_fn function;
     bool overwrites;
     const tsr_task *task;
+    int layout_count;
+    struct access_layout {
+        int access;
+        bool interleaved;
+        struct layout layout;
+    } * layouts;
     /* What a point last took, and on how many bytes. Workers write them now and then. */
     _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
     _Atomic int64_t cost_bytes;
@@ -74,6 +113,7 @@ struct tsr_task {
     struct digest key;
     char *name;
     bool effects;
+    bool has_layouts;
     bool on_gpu;   /* it has a variant for every rank's GPU */
     bool runnable; /* on some rank */
     int default_variant, variant_count;
@@ -84,6 +124,19 @@ struct tsr_task {
 
 static inline const struct handle *target_handle(tsr_target target) {
     return target.region ? (struct handle *)target.region : (struct handle *)target.partition;
+}
+
+/* These three are for a target whose handle is usable. */
+static inline tsr_region *target_region(tsr_target target) {
+    return target.region ? target.region : target.partition->region;
+}
+
+static inline const struct field_set *target_fields(tsr_target target) {
+    return target.region ? target.region->fields : target.partition->fields;
+}
+
+static inline bool target_is_sparse(tsr_target target) {
+    return (target.region ? target.region->sets : target.partition->sets) != NULL;
 }
 
 static inline tsr_runtime *runtime_of(const void *object) {
@@ -106,15 +159,72 @@ void handle_bury(struct handle *handle, tsr_site site);
 tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
 void objects_destroy(tsr_runtime *rt);
 
-/* ---- region.c, partition.c, mesh.c, task.c ---- */
-
-tsr_region *region_within(const tsr_region *parent, const struct box *box, int home);
-
 /* These suit table_clear, and take a site as their context. */
-void region_drop(void *site, void *region);
-void partition_drop(void *site, void *partition);
-void mesh_drop(void *site, void *mesh);
-void task_drop(void *site, void *task);
+void region_drop(void *site, void *object);
+void partition_drop(void *site, void *object);
+void mesh_drop(void *site, void *object);
+void task_drop(void *site, void *object);
+void lease_drop(void *site, void *object);
+
+/* ---- root.c ---- */
+
+size_t identifier_length(const char *text); /* its leading letters, digits and underscores */
+
+/* Returns their count, or -1 after refusing the call. */
+int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *name,
+                     tsr_field fields[TSR_MAX_FIELDS]);
+struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
+                         const tsr_field *fields, int count);
+void root_destroy(struct root *root);
+void root_drop_shadows(const struct root *root, const struct sets *sets); /* as shadows_drop */
+
+/* NULL after refusing the call. */
+const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const char *names,
+                                    tsr_site site);
+
+/* Refuse the call if a field is acquired; or also if there is not just one. */
+tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields, tsr_site site);
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields, tsr_site site);
+
+/* For messages: 'region "x"', with the field if it has several. */
+struct field_label {
+    char text[2 * TSR_MAX_NAME + 32];
+};
+struct field_label field_label(const tsr_region *region, const struct field *field);
+
+/* ---- region.c and partition.c ---- */
+
+tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
+                          int home);
+
+/* Refuses the call unless the corners make a box within the region. */
+tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const tsr_coords *hi,
+                           tsr_site site, const char *what, struct box *box);
+
+/* The pieces as sets, even if they are dense. */
+struct sets *region_sets(const tsr_region *region, int *piece);
+struct sets *partition_sets(const tsr_partition *partition);
+
+/* Takes the geometry, grid and homes from a draft, and its entry if that is not zero. */
+tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft);
+tsr_partition partition_draft_like(const tsr_partition *model);
+
+/* A block of a dense region for each rank, for the runtime's own launches. */
+tsr_partition *partition_evenly(tsr_region *region);
+
+int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
+
+/* Its whole grid, on the given ranks or else on its homes. */
+struct spread partition_spread(const tsr_partition *partition, const int *ranks);
+tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);
+
+/* ---- operator.c ---- */
+
+const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL for what is none */
+bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info);
+void user_ops_free(struct memory *memory);
+
+/* ---- mesh.c ---- */
 
 /* The default rank of a point, by its number in the whole mesh. */
 int mesh_rank(const tsr_mesh *mesh, int64_t index);

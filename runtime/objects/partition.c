@@ -1,147 +1,130 @@
-/* Partitions by blocks, shards of a mesh, and their pieces. */
+/* What all partitions have: pieces, homes, choices of fields, and an end. */
 #include "runtime/runtime.h"
 
-static tsr_partition *partition_new(tsr_region *region, const struct tiling *tiling,
-                                    const tsr_coords *grid, struct digest entry) {
+tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
+    tsr_runtime *rt = region->handle.rt;
     tsr_partition *partition = NEW(tsr_partition);
-    partition->handle.rt = region->handle.rt;
-    partition->region = region;
-    partition->tiling = *tiling;
-    partition->grid = *grid;
-    partition->key = grid_digest(digest_join(region->key, tiling->key), grid);
-    partition->entry = entry;
-    table_insert(&region->partitions, entry, partition);
+    *partition = (tsr_partition){
+        .handle.rt = rt,
+        .region = region,
+        .fields = region->fields,
+        .entry = draft->entry.a ? draft->entry : digest_add(DIGEST_EMPTY, ++rt->objects.serial),
+        .tiling = tiling_retain(draft->sets ? &draft->sets->tiling : &draft->tiling),
+        .sets = sets_retain(draft->sets),
+        .grid = draft->grid,
+        .mesh = draft->mesh,
+        .split_axes = draft->split_axes,
+        .homes = draft->homes ? placement_retain(draft->homes) : NULL,
+    };
+    memcpy(partition->stride, draft->stride, sizeof partition->stride);
+    if (!draft->mesh) {
+        grid_strides(&draft->grid, partition->stride);
+        for (int a = 0; a < draft->grid.count; a++)
+            partition->split_axes |= (unsigned)(draft->grid.at[a] > 1) << a;
+    }
+
+    struct digest key = digest_join(region->key, draft->sets ? draft->sets->key : draft->tiling.key);
+    key = digest_bytes(grid_digest(key, &draft->grid), partition->stride, sizeof partition->stride);
+    if (draft->mesh) key = digest_add(digest_join(key, draft->mesh->key), draft->split_axes);
+    partition->key = draft->homes ? digest_join(key, draft->homes->key) : key;
+    table_insert(&region->partitions, partition->entry, partition);
     return partition;
 }
 
-static tsr_status check_blocks(const struct field *field, const tsr_partition_desc *desc) {
-    tsr_site site = desc->header.site;
-    if (desc->blocks.count != field->dims)
-        return REFUSE(field->rt, site,
-                      "region \"%s\" has %d dimensions, so .blocks needs as many, but it has %d",
-                      field->name, field->dims, desc->blocks.count);
-    if (grid_size(&desc->blocks) < 0)
-        return REFUSE(field->rt, site,
-                      "region \"%s\" cannot be cut into %s blocks: each count is at least 1, and "
-                      "their product at most %d",
-                      field->name, coords_text(&desc->blocks).text, MAX_POINTS);
-    if (desc->halo.count && desc->halo.count != field->dims)
-        return REFUSE(field->rt, site,
-                      "region \"%s\" has %d dimensions, so .halo needs as many, but it has %d",
-                      field->name, field->dims, desc->halo.count);
-    for (int d = 0; d < desc->halo.count; d++)
-        if (desc->halo.at[d] < 0)
-            return REFUSE(field->rt, site, "the halo %s of region \"%s\" is negative",
-                          coords_text(&desc->halo).text, field->name);
-    return TSR_OK;
+tsr_partition partition_draft_like(const tsr_partition *model) {
+    tsr_partition draft = *model;
+    draft.entry = DIGEST_EMPTY;
+    return draft;
 }
 
-tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_desc *given) {
-    tsr_runtime *rt = runtime_of(region);
-    tsr_partition_desc desc;
-    if (CALL_BEGIN(rt, given, &desc) || handle_begin(region, desc.header.site, "region") ||
-        check_blocks(region->field, &desc))
-        return NULL;
+tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names, tsr_site site) {
+    if (handle_begin(partition, site, "partition")) return NULL;
+    struct digest entry = digest_string(DIGEST_EMPTY, names);
+    tsr_partition *choice = table_find(&partition->choices, entry);
+    if (choice) return choice;
+    const struct field_set *fields =
+        root_choose(partition->handle.rt, partition->region->root, names ? names : "", site);
+    if (!fields) return NULL;
 
-    struct cut cuts[TSR_MAX_DIMS];
-    int64_t halo[TSR_MAX_DIMS] = {0};
-    for (int d = 0; d < desc.blocks.count; d++) {
-        cuts[d] = (struct cut){d, (int)desc.blocks.at[d]};
-        halo[d] = desc.halo.count ? desc.halo.at[d] : 0;
-    }
-    struct tiling tiling = tiling_make(&region->box, cuts, desc.blocks.count, halo);
-    tsr_partition *partition = partition_new(region, &tiling, &desc.blocks,
-                                             digest_add(DIGEST_EMPTY, ++rt->objects.serial));
-    grid_strides(&desc.blocks, partition->stride);
-    for (int a = 0; a < desc.blocks.count; a++)
-        partition->split_axes |= (unsigned)(desc.blocks.at[a] > 1) << a;
-    return partition;
+    /* It borrows all that its partition holds. */
+    choice = memory_clone(partition, sizeof *partition);
+    choice->chosen_from = partition;
+    choice->fields = fields;
+    choice->key = digest_join(partition->key, fields->key);
+    choice->pieces = choice->choices = (struct table){0};
+    table_insert(&partition->choices, entry, choice);
+    return choice;
 }
 
-/* The cuts that a shard's spec asks for, in the order of the tiles' numbering. */
-struct sharding {
-    struct cut cuts[TSR_MAX_AXES];
-    int axes[TSR_MAX_AXES];
-    int count;
-    unsigned used;
-};
-
-static tsr_status parse_dimension(const tsr_mesh *mesh, const char **text, int dim,
-                                  struct sharding *out, struct error *error) {
-    *text += strspn(*text, " ");
-    if (**text == '*') {
-        *text += 1 + strspn(*text + 1, " ");
-        return TSR_OK;
-    }
-    for (;; ++*text) {
-        int axis = mesh_read_axis(mesh, text, error);
-        if (axis < 0) return error->status;
-        if (out->used & 1U << axis)
-            return error_set(error, TSR_ERROR_ARGUMENT, "it names axis \"%s\" twice",
-                             mesh->names[axis]);
-        out->used |= 1U << axis;
-        out->axes[out->count] = axis;
-        out->cuts[out->count++] = (struct cut){dim, (int)mesh->shape.at[axis]};
-        if (**text != '+') return TSR_OK;
-    }
+struct sets *partition_sets(const tsr_partition *partition) {
+    if (partition->sets) return partition->sets;
+    while (partition->chosen_from)
+        partition = partition->chosen_from;
+    if (!partition->packing)
+        ((tsr_partition *)partition)->packing = sets_of_tiling(
+            &partition->handle.rt->exchange, &partition->region->root->frame, &partition->tiling);
+    return partition->packing;
 }
 
-static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, struct sharding *out,
-                             struct error *error) {
-    int count = 0;
-    for (;; text++) {
-        if (parse_dimension(mesh, &text, count++, out, error)) return error->status;
-        if (*text != ',') break;
-    }
-    if (*text) return error_set(error, TSR_ERROR_ARGUMENT, "expected a comma at \"%s\"", text);
-    if (count == dims) return TSR_OK;
-    return error_set(error, TSR_ERROR_ARGUMENT,
-                     "it has %d parts, and the region has %d dimensions; * leaves one whole", count,
-                     dims);
+int partition_home(const tsr_partition *partition, int64_t index) {
+    const tsr_mesh *mesh = partition->mesh;
+    const tsr_coords *grid = &partition->grid;
+    if (partition->homes) return placement_rank(partition->homes, (int)index);
+    if (!mesh) return default_slot(index, grid_size(grid), partition->handle.rt->rank_count);
+    return mesh_rank(mesh, mesh->embedding.base + grid_project(grid, mesh->embedding.stride, index));
 }
 
-tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
-    tsr_runtime *rt = region ? region->handle.rt : runtime_of(mesh);
-    if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)region, "region") ||
-        handle_check(rt, site, (struct handle *)mesh, "mesh"))
-        return NULL;
-    if (!spec) spec = "";
-    struct digest entry = digest_string(mesh->key, spec);
-    tsr_partition *shard = table_find(&region->partitions, entry);
-    if (shard) return shard;
+struct spread partition_spread(const tsr_partition *partition, const int *ranks) {
+    size_t count = (size_t)grid_size(&partition->grid);
+    int rank_count = partition->handle.rt->rank_count;
+    struct embedding embedding = {.mesh_size = (int64_t)count};
+    grid_strides(&partition->grid, embedding.stride);
 
-    struct sharding sharding = {0};
-    struct error error;
-    if (parse_spec(mesh, spec, region->field->dims, &sharding, &error)) {
-        error_prefix(&error, "cannot shard region \"%s\" as \"%.200s\": ", region->field->name,
-                     spec);
-        client_refuse(rt, site, &error);
-        return NULL;
+    struct placement *placement;
+    if (ranks || partition->homes || partition->mesh) {
+        int *rank_of = NEW_ARRAY(int, count);
+        for (size_t p = 0; p < count; p++)
+            rank_of[p] = ranks ? ranks[p] : partition_home(partition, (int64_t)p);
+        placement = placement_table(&partition->grid, rank_of, rank_count);
+    } else {
+        placement = placement_default(&partition->grid, &embedding, rank_count);
     }
-    struct tiling tiling = tiling_make(&region->box, sharding.cuts, sharding.count, NULL);
-    shard = partition_new(region, &tiling, &mesh->shape, entry);
-    shard->mesh = mesh;
-    shard->split_axes = sharding.used;
-    shard->key = digest_join(shard->key, entry);
-    int64_t stride = 1;
-    for (int c = sharding.count - 1; c >= 0; c--) {
-        shard->stride[sharding.axes[c]] = stride;
-        stride *= sharding.cuts[c].blocks;
-    }
-    return shard;
+    struct spread spread = spread_of_deal(&partition->tiling, placement, partition->stride, "");
+    placement_release(placement);
+    return spread;
+}
+
+tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site) {
+    bool same = a->grid.count == b->grid.count;
+    for (int axis = 0; same && axis < a->grid.count; axis++)
+        same = a->grid.at[axis] == b->grid.at[axis] &&
+               (a->grid.at[axis] == 1 || a->stride[axis] == b->stride[axis]);
+    if (same) return TSR_OK;
+    return REFUSE(a->handle.rt, site,
+                  "the partitions of regions \"%s\" and \"%s\" must have one grid, and be cut along the "
+                  "same axes of it; their grids are %s and %s",
+                  a->region->root->name, b->region->root->name, coords_text(&a->grid).text,
+                  coords_text(&b->grid).text);
+}
+
+tsr_partition *partition_evenly(tsr_region *region) {
+    struct tiling tiling = tiling_even(&region->box, region->handle.rt->rank_count);
+    return partition_new(region, &(tsr_partition){.tiling = tiling, .grid = {1, {tiling.tile_count}}});
 }
 
 static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
-    const tsr_coords *grid = &partition->grid;
-    const tsr_mesh *mesh = partition->mesh;
-    int home = default_slot(index, grid_size(grid), partition->handle.rt->rank_count);
-    if (mesh)
-        home = mesh_rank(mesh,
-                         mesh->embedding.base + grid_project(grid, mesh->embedding.stride, index));
-    struct box box =
-        tiling_tile(&partition->tiling, (int)grid_project(grid, partition->stride, index));
-    tsr_region *piece = region_within(partition->region, &box, home);
-    piece->is_piece = true;
+    int tile = (int)grid_project(&partition->grid, partition->stride, index);
+    struct box box = tiling_tile(&partition->tiling, tile);
+    tsr_region *piece =
+        region_within(partition->region, REGION_PIECE, &box, partition_home(partition, index));
+    const struct sets *sets = partition->sets;
+    piece->fields = partition->fields;
+    piece->key = digest_join(piece->key, partition->fields->key);
+    if (sets && (sets->wrapped || sets->counts[tile] < box_volume(&box))) {
+        piece->sets = partition->sets;
+        piece->piece = tile;
+        piece->key = digest_add(digest_join(piece->key, sets->key), (uint64_t)tile);
+    }
     return piece;
 }
 
@@ -157,7 +140,7 @@ tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site sit
     if (!fits) {
         refuse(partition->handle.rt, site, TSR_ERROR_ARGUMENT,
                "there is no piece %s in a partition of region \"%s\" whose grid is %s",
-               coords_text(&point).text, partition->region->field->name, coords_text(grid).text);
+               coords_text(&point).text, partition->region->root->name, coords_text(grid).text);
         return NULL;
     }
 
@@ -167,16 +150,41 @@ tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site sit
     return piece;
 }
 
+tsr_coords tsr_partition_grid(const tsr_partition *partition) {
+    return partition && !partition->handle.destroyed ? partition->grid : (tsr_coords){0};
+}
+
+static void let_go(tsr_partition *partition) {
+    struct root *root = partition->region->root;
+    size_t kept = 0;
+    VEC_EACH(halo, &root->with_halos) if (halo->partition != partition) root->with_halos.at[kept++] = *halo;
+    root->with_halos.count = kept;
+
+    struct sets *sets = partition->sets ? partition->sets : partition->packing;
+    if (sets) root_drop_shadows(root, sets);
+    sets_release(sets);
+    tiling_release(&partition->tiling);
+    placement_release(partition->homes);
+}
+
 void partition_drop(void *site, void *object) {
     tsr_partition *partition = object;
     table_clear(&partition->pieces, region_drop, site);
+    table_clear(&partition->choices, partition_drop, site);
+    if (!partition->chosen_from) let_go(partition);
     handle_bury(&partition->handle, *(tsr_site *)site);
 }
 
 tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
     tsr_status status = handle_begin(partition, site, "partition");
     if (status) return status;
-    table_remove(&partition->region->partitions, partition->entry);
+    tsr_region *region = partition->region;
+    if ((status = fields_check_free(region, region->root->all, site))) return status;
+    if (partition->chosen_from)
+        return REFUSE(region->handle.rt, site,
+                      "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
+                      region->root->name);
+    table_remove(&region->partitions, partition->entry);
     partition_drop(&site, partition);
-    return TSR_OK;
+    return call_end(region->handle.rt);
 }

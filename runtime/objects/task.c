@@ -7,6 +7,51 @@ struct draft {
     int count;
 };
 
+static const char *layout_problem(const tsr_layout *layout) {
+    unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
+    if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES) return "its .access is out of range";
+    if (layout->orders >= 2 * TSR_SWIZZLED) return "its .orders are not orders";
+    if (layout->interleaved && layout->orders & ~strided) return "only strided orders can be interleaved";
+    if (layout->swizzle && layout->swizzle != 32 && layout->swizzle != 64 && layout->swizzle != 128)
+        return "its .swizzle is not 32, 64 or 128";
+    if (layout->alignment < 0 || layout->alignment > 4096 || layout->alignment & (layout->alignment - 1))
+        return "its .alignment is not a power of two up to 4096";
+    if (layout->padding < 0) return "its .padding is negative";
+    if (layout->tile.count < 0 || layout->tile.count > TSR_MAX_DIMS) return "its .tile has over 4 extents";
+    for (int d = 0; d < layout->tile.count; d++)
+        if (layout->tile.at[d] < 1 || layout->tile.at[d] > 1 << 15) return "a tile's extents are 1 to 32768";
+    return NULL;
+}
+
+static struct access_layout read_layout(const tsr_list *layouts, size_t i, const char **problem) {
+    tsr_layout given;
+    list_item(layouts, i, &given, sizeof given);
+    *problem = layout_problem(&given);
+    struct access_layout read = {given.access, given.interleaved,
+                                 {.orders = given.orders ? given.orders : TSR_ROW_MAJOR,
+                                  .swizzle = given.swizzle,
+                                  .alignment = given.alignment,
+                                  .padding = given.padding}};
+    for (int d = 0; !*problem && d < given.tile.count; d++)
+        read.layout.tile[d] = (int32_t)given.tile.at[d];
+    return read;
+}
+
+static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task, const tsr_variant *variant) {
+    tsr_status status = list_check(rt, site, &variant->layouts, ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
+    uint64_t seen = 0;
+    for (size_t i = 0; !status && i < variant->layouts.count; i++) {
+        const char *problem;
+        int access = read_layout(&variant->layouts, i, &problem).access;
+        if (!problem && seen >> access & 1) problem = "its access has a layout already";
+        if (problem)
+            return REFUSE(rt, site, "layout %zu of variant \"%s\" of task \"%s\" is wrong: %s", i,
+                          variant->name, task, problem);
+        seen |= UINT64_C(1) << access;
+    }
+    return status;
+}
+
 static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, struct draft *draft) {
     tsr_site site = desc->header.site;
     if (desc->cpu) draft->variants[draft->count++] = (tsr_variant){.cpu = desc->cpu};
@@ -27,6 +72,7 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
                           draft->name);
         if ((status = name_check(rt, site, variant->name, "variant"))) return status;
         if (!variant->name) variant->name = variant->cpu ? "cpu" : "cuda";
+        if ((status = check_layouts(rt, site, draft->name, variant))) return status;
     }
     return TSR_OK;
 }
@@ -39,6 +85,12 @@ static struct digest task_key(const struct draft *draft, bool effects) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
         key = digest_add(digest_add(key, (uintptr_t)variant->cuda), (uintptr_t)variant->available);
         key = digest_add(key, (uint64_t)variant->min_arch * 2 + variant->overwrites);
+        for (size_t i = 0; i < variant->layouts.count; i++) {
+            const char *none;
+            struct access_layout read = read_layout(&variant->layouts, i, &none);
+            key = digest_add(key, (uint64_t)read.access * 2 + read.interleaved);
+            key = digest_bytes(key, &read.layout, sizeof read.layout);
+        }
     }
     return key;
 }
@@ -60,6 +112,10 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     variant->function = given->cpu ? given->cpu : given->cuda;
     variant->overwrites = given->overwrites;
     variant->task = task;
+    variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
+    for (const char *none; (size_t)variant->layout_count < given->layouts.count; variant->layout_count++)
+        variant->layouts[variant->layout_count] = read_layout(&given->layouts, (size_t)variant->layout_count, &none);
+    task->has_layouts |= variant->layout_count > 0;
     task->infos[task->variant_count++] = &variant->info;
 
     task->on_gpu |= given->cuda && runs_on(given, rt->least_arch);
@@ -97,8 +153,10 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
 void task_drop(void *site, void *object) {
     (void)site;
     tsr_task *task = object;
-    for (int v = 0; v < task->variant_count; v++)
+    for (int v = 0; v < task->variant_count; v++) {
         free((void *)task->variants[v].info.name);
+        free(task->variants[v].layouts);
+    }
     free(task->variants);
     free((void *)task->infos);
     free(task->name);

@@ -1,0 +1,177 @@
+/* The program's buffers as instances. Attaching is a write by their ranks, and detaching a read. */
+#include "runtime/host/host.h"
+
+#include <inttypes.h>
+
+struct tsr_attachment {
+    struct handle handle;
+    const struct root *root;
+    struct field *field;
+    struct spread core; /* the pieces without their halos */
+    VEC(struct span) spans; /* of those, on this rank */
+};
+
+static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_attach_desc *desc,
+                               const tsr_buffer *buffer, struct error *error) {
+    const struct field_info *info = pieces->field->info;
+    struct box box = point_box(&pieces->spread, (int)buffer->piece);
+    int fastest = desc->order == TSR_COLUMN_MAJOR ? 0 : info->frame.dims - 1;
+    int64_t width = box.hi[fastest] - box.lo[fastest];
+    int64_t pitch = buffer->pitch ? buffer->pitch : width;
+    size_t natural = info->dtype == TSR_OPAQUE ? 1 : (size_t)min64(info->size, 8);
+    if (!buffer->data || (uintptr_t)buffer->data % natural)
+        return error_set(error, TSR_ERROR_ARGUMENT, "its address is NULL, or not aligned for %s",
+                         tsr_dtype_name(info->dtype));
+    if (pitch < width || pitch > INT64_MAX / 2 / info->size / (box_volume(&box) / width))
+        return error_set(error, TSR_ERROR_ARGUMENT, "its pitch is %" PRId64 ", and its width %" PRId64,
+                         pitch, width);
+
+    struct gpu *gpu = pieces->field->rt->gpu;
+    size_t size = (size_t)(((box_volume(&box) / width - 1) * pitch + width) * info->size);
+    if (desc->on_gpu && (!gpu || !gpu_owns(gpu, buffer->data, size)))
+        return error_set(error, TSR_ERROR_ARGUMENT, "it is not %zu bytes of the memory of this rank's GPU",
+                         size);
+    if (!desc->on_gpu && gpu && gpu_owns(gpu, buffer->data, 1))
+        return error_set(error, TSR_ERROR_ARGUMENT, "it is GPU memory: say .on_gpu = true");
+    return TSR_OK;
+}
+
+/* Puts the buffers in the order of this rank's points. One for an empty piece is ignored. */
+static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
+                               tsr_buffer *buffers, struct error *error) {
+    const tsr_list *list = &desc->buffers;
+    int64_t count = pieces->spread.deal ? pieces->spread.deal->placement->point_count : 1;
+    if (list->count && (!list->items || list->item_size < sizeof *buffers))
+        return error_set(error, TSR_ERROR_ARGUMENT, ".buffers is NULL, or is a list of something else");
+    for (size_t b = 0; b < list->count; b++) {
+        tsr_buffer buffer;
+        list_item(list, b, &buffer, sizeof buffer);
+        bool exists = buffer.piece >= 0 && buffer.piece < count;
+        struct box box = point_box(&pieces->spread, exists ? (int)buffer.piece : 0);
+        if (exists && box_empty(&box)) continue;
+        int at = exists ? index_list_find(&pieces->points, (int)buffer.piece) : -1;
+        if (at < 0 || buffers[at].data)
+            error_format(error, TSR_ERROR_ARGUMENT, at < 0 ? "the rank has no such piece" : "it is given twice");
+        else if (!check_buffer(pieces, desc, &buffer, error))
+            buffers[at] = buffer;
+        if (error->status) return error_prefix(error, "the buffer for piece %" PRId64 ": ", buffer.piece);
+    }
+    for (size_t at = 0; at < pieces->points.count; at++)
+        if (!buffers[at].data)
+            return error_set(error, TSR_ERROR_ARGUMENT, "there is no buffer for piece %d",
+                             pieces->points.at[at]);
+    return TSR_OK;
+}
+
+/* Only each rank knows whether its own buffers are right, so the ranks agree before going on. */
+static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
+                                   tsr_buffer *buffers) {
+    tsr_runtime *rt = pieces->field->rt;
+    const char *name = pieces->region->root->name;
+    tsr_site site = desc->header.site;
+    if (desc->order && desc->order != TSR_ROW_MAJOR && desc->order != TSR_COLUMN_MAJOR)
+        return REFUSE(rt, site, "cannot attach region \"%s\": buffers are row-major or column-major", name);
+    if (!spread_disjoint(&pieces->spread) && pieces->spread.deal->tiling.listing)
+        return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
+
+    struct error error = {0};
+    if (sort_buffers(pieces, desc, buffers, &error))
+        error_prefix(&error, "cannot attach region \"%s\" on rank %d: ", name, rt->rank);
+    return client_agree(rt, site, &error, pieces->spread.key,
+                        "the ranks do not attach the same pieces to the same ranks");
+}
+
+static bool run_nothing(struct node *node, gpu_stream stream) {
+    (void)node;
+    (void)stream;
+    return true;
+}
+
+node_id emit_marker(struct graph *graph, const struct span *spans, size_t count, bool writes) {
+    node_create(graph, NODE_INLINE, run_nothing, sizeof(struct node));
+    for (const struct span *span = spans; span < spans + count; span++)
+        (writes ? span_write : span_read)(span);
+    return node_submit(graph);
+}
+
+static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attach_desc *desc,
+                              const tsr_buffer *buffers) {
+    struct field *field = pieces->field;
+    tsr_attachment *attachment = NEW(tsr_attachment);
+    *attachment = (tsr_attachment){.handle.rt = field->rt, .root = pieces->region->root, .field = field,
+                                   .core = spread_core(&pieces->spread)};
+    struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
+    claims_grant(&claim, 1, HOST_CALL);
+
+    for (size_t at = 0; at < pieces->points.count; at++) {
+        struct box box = point_box(&pieces->spread, pieces->points.at[at]);
+        struct buffer buffer = {buffers[at].data, desc->on_gpu ? PLACE_GPU : PLACE_HOST, desc->order,
+                                buffers[at].pitch};
+        VEC_PUSH(&attachment->spans, (struct span){field->store, store_attach(field->store, &box, &buffer),
+                                                   point_box(&attachment->core, pieces->points.at[at]), NULL});
+    }
+    emit_marker(field->rt->graph, attachment->spans.at, attachment->spans.count, true);
+    field->attachments++;
+    VEC_PUSH(&field->rt->objects.attachments, attachment);
+    return attachment;
+}
+
+tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
+    tsr_runtime *rt = runtime_of(target_handle(target));
+    tsr_attach_desc desc;
+    struct local_pieces pieces;
+    if (CALL_BEGIN(rt, given, &desc) ||
+        local_pieces_find(&pieces, rt, target, &desc.ranks, desc.header.site, "attach"))
+        return NULL;
+    tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
+    tsr_attachment *attachment = agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
+    free(buffers);
+    local_pieces_free(&pieces);
+    return call_end(rt) ? NULL : attachment;
+}
+
+/* Without `keep` the field is about to go, but other attachments to it may first need these values. */
+static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
+    struct field *field = attachment->field;
+    struct graph *graph = field->rt->graph;
+    struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
+    claims_grant(&claim, 1, HOST_CALL);
+    keep |= --field->attachments > 0;
+
+    VEC(node_id) ends = {0};
+    VEC_EACH(span, &attachment->spans) {
+        memory_unpin(&field->rt->memory);
+        span_fetch(span);
+    }
+    VEC_EACH(span, &attachment->spans) VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
+    VEC_EACH(end, &ends) graph_wait(graph, *end);
+    VEC_FREE(&ends);
+    VEC_FREE(&attachment->spans);
+    spread_release(&attachment->core);
+    handle_bury(&attachment->handle, site);
+}
+
+static void end_some(tsr_runtime *rt, const struct root *root, const tsr_attachment *only, tsr_site site) {
+    size_t kept = 0;
+    VEC_EACH(attachment, &rt->objects.attachments) {
+        if (only ? *attachment == only : !root || (*attachment)->root == root)
+            detach(*attachment, only != NULL, site);
+        else
+            rt->objects.attachments.at[kept++] = *attachment;
+    }
+    rt->objects.attachments.count = kept;
+}
+
+void attachments_end(tsr_runtime *rt, const struct root *root) {
+    end_some(rt, root, NULL, (tsr_site){0});
+}
+
+tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
+    tsr_status status = handle_begin(attachment, site, "attachment");
+    if (status) return status;
+    tsr_runtime *rt = attachment->handle.rt;
+    if (attachment->field->leased)
+        return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first", attachment->root->name);
+    end_some(rt, NULL, attachment, site);
+    return call_end(rt);
+}

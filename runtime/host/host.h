@@ -1,0 +1,28 @@
+/* The calls that meet the program's own memory. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+/* Detaches all that is attached to a region that is about to go; or with NULL, to any. */
+void attachments_end(tsr_runtime *rt, const struct root *root);
+
+/* A node that does nothing but stand for the program's use of the spans. */
+node_id emit_marker(struct graph *graph, const struct span *spans, size_t count, bool writes);
+
+/* ---- pieces.c ---- */
+
+/* One field of dense pieces, on the ranks that the program names. */
+struct local_pieces {
+    const tsr_region *region;
+    struct field *field;
+    struct spread spread; /* the caller releases it */
+    index_list points;    /* this rank's, but for empty ones; the caller frees them */
+};
+
+tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_target target,
+                             const tsr_list *ranks, tsr_site site, const char *verb);
+void local_pieces_free(struct local_pieces *pieces);
+
+static inline struct box point_box(const struct spread *spread, int point) {
+    return spread_tile(spread, spread_tile_of_point(spread, point));
+}

@@ -1,0 +1,92 @@
+/* Lends this rank's pieces to the program, in place. While it has them no call may use the field, so
+ * nothing needs to wait for their release. */
+#include "runtime/host/host.h"
+
+struct tsr_lease {
+    struct handle handle;
+    struct digest entry;
+    struct field *field;
+    index_list points;
+    struct span *spans;
+};
+
+static tsr_status check_access(const struct local_pieces *pieces, const tsr_access *access, tsr_site site) {
+    const char *problem = NULL;
+    if (access->privilege < TSR_PRIVILEGE_READ || access->privilege > TSR_PRIVILEGE_READ_WRITE)
+        problem = "use TSR_READ, TSR_WRITE or TSR_READ_WRITE";
+    else if (access->projection || access->packed)
+        problem = "projections and .packed are for launches";
+    else if (access->privilege != TSR_PRIVILEGE_READ && !box_empty(&pieces->spread.bounds) &&
+             (!spread_disjoint(&pieces->spread) || spread_repeats(&pieces->spread)))
+        problem = "pieces that overlap or repeat can only be read";
+    if (!problem) return TSR_OK;
+    return REFUSE(pieces->field->rt, site, "cannot acquire region \"%s\": %s", pieces->region->root->name,
+                  problem);
+}
+
+static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
+    struct field *field = pieces->field;
+    tsr_runtime *rt = field->rt;
+    struct claim claim = {field, &pieces->spread, .privilege = privilege};
+    claims_grant(&claim, 1, HOST_CALL);
+
+    tsr_lease *lease = NEW(tsr_lease);
+    *lease = (tsr_lease){{.rt = rt}, digest_add(DIGEST_EMPTY, ++rt->objects.serial), field, pieces->points,
+                         NEW_ARRAY(struct span, pieces->points.count)};
+    pieces->points = (index_list){0};
+    for (size_t at = 0; at < lease->points.count; at++) {
+        struct box box = point_box(&pieces->spread, lease->points.at[at]);
+        memory_unpin(&rt->memory);
+        lease->spans[at] = store_bind(field->store, &box, PLACE_HOST);
+        lease->spans[at].instance->allocation->leased = true;
+        if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
+    }
+    graph_wait(rt->graph, emit_marker(rt->graph, lease->spans, lease->points.count,
+                                      privilege != TSR_PRIVILEGE_READ));
+    field->leased = true;
+    table_insert(&rt->objects.leases, lease->entry, lease);
+    return lease;
+}
+
+tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
+    tsr_lease_desc desc;
+    struct local_pieces pieces;
+    if (CALL_BEGIN(rt, given, &desc) ||
+        local_pieces_find(&pieces, rt, desc.access.target, &desc.ranks, desc.header.site, "acquire"))
+        return NULL;
+    tsr_lease *lease =
+        check_access(&pieces, &desc.access, desc.header.site) ? NULL : lend(&pieces, desc.access.privilege);
+    local_pieces_free(&pieces);
+    return call_end(rt) ? NULL : lease;
+}
+
+int64_t tsr_lease_count(const tsr_lease *lease) {
+    return lease ? (int64_t)lease->points.count : 0;
+}
+
+tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i) {
+    if (i < 0 || i >= tsr_lease_count(lease)) return (tsr_view){0};
+    return instance_view(lease->spans[i].instance, &lease->spans[i].box);
+}
+
+int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i) {
+    return i < 0 || i >= tsr_lease_count(lease) ? -1 : lease->points.at[i];
+}
+
+void lease_drop(void *site, void *object) {
+    tsr_lease *lease = object;
+    for (size_t at = 0; at < lease->points.count; at++)
+        lease->spans[at].instance->allocation->leased = false;
+    lease->field->leased = false;
+    VEC_FREE(&lease->points);
+    free(lease->spans);
+    handle_bury(&lease->handle, *(tsr_site *)site);
+}
+
+tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
+    tsr_status status = handle_begin(lease, site, "lease");
+    if (status) return status;
+    table_remove(&lease->handle.rt->objects.leases, lease->entry);
+    lease_drop(&site, lease);
+    return TSR_OK;
+}

@@ -1,0 +1,39 @@
+/* Finds this rank's pieces for a call that hands memory over in place. */
+#include "runtime/host/host.h"
+
+tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_target target,
+                             const tsr_list *ranks, tsr_site site, const char *verb) {
+    tsr_status status = handle_check(rt, site, target_handle(target), "region or partition");
+    if (!status) status = fields_check_one(target_region(target), target_fields(target), site);
+    if (!status) status = ranks_check(rt, site, ranks);
+    if (status) return status;
+    *pieces = (struct local_pieces){target_region(target), target_fields(target)->at[0], .points = {0}};
+    const char *name = pieces->region->root->name;
+    size_t count = target.partition ? (size_t)grid_size(&target.partition->grid) : 1;
+    if (target_is_sparse(target))
+        return REFUSE(rt, site, "cannot %s pieces of region \"%s\" that are sparse", verb, name);
+    if (ranks->count && ranks->count != count)
+        return REFUSE(rt, site, "cannot %s region \"%s\": .ranks has %zu items, and there are %zu pieces",
+                      verb, name, ranks->count, count);
+
+    const int *named = ranks->count ? ranks->items : NULL;
+    struct point_range range = {0, 0};
+    if (target.partition) {
+        pieces->spread = partition_spread(target.partition, named);
+        range = placement_points(pieces->spread.deal->placement, rt->rank);
+    } else {
+        pieces->spread = spread_moved(&target.region->spread, named ? *named : target.region->spread.rank);
+        range.end = pieces->spread.rank == rt->rank;
+    }
+    for (int i = range.first; i < range.end; i++) {
+        int point = target.partition ? placement_point(pieces->spread.deal->placement, i) : 0;
+        struct box box = point_box(&pieces->spread, point);
+        if (!box_empty(&box)) VEC_PUSH(&pieces->points, point);
+    }
+    return TSR_OK;
+}
+
+void local_pieces_free(struct local_pieces *pieces) {
+    spread_release(&pieces->spread);
+    VEC_FREE(&pieces->points);
+}

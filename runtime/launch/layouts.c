@@ -1,0 +1,65 @@
+/* The layouts that variants state, and the mapper's choice within them. */
+#include "runtime/launch/launch.h"
+
+const struct access_layout *layout_of(const struct variant *variant, const struct use *use) {
+    for (int i = 0; i < variant->layout_count; i++)
+        if (variant->layouts[i].access == use->access) return &variant->layouts[i];
+    return NULL;
+}
+
+static const char *objection(const struct request *request, const struct access_layout *stated) {
+    int sizes[TSR_MAX_FIELDS];
+    int offsets[TSR_MAX_FIELDS];
+    int count = 0;
+    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+        if (use->access != stated->access) continue;
+        const struct field_info *info = use->field->info;
+        const char *why = layout_objection(&stated->layout, use->packed ? 1 : info->frame.dims, info->size);
+        if (why) return why;
+        sizes[count++] = info->size;
+    }
+    if (!count) return "there is no such access";
+    if (stated->interleaved && !layout_interleave(sizes, count, offsets))
+        return "its fields' sizes have no common multiple under 1 MiB";
+    return NULL;
+}
+
+/* Of every variant, so that all ranks reach the same verdict. */
+tsr_status layouts_check(const struct request *request) {
+    const tsr_task *task = request->task;
+    for (const struct variant *variant = task->variants; variant < task->variants + task->variant_count;
+         variant++) {
+        for (int i = 0; i < variant->layout_count; i++) {
+            const char *why = objection(request, &variant->layouts[i]);
+            if (why)
+                return request_refuse(request, TSR_ERROR_ARGUMENT,
+                                      "variant \"%s\" cannot have its layout for access %d: %s",
+                                      variant->info.name, variant->layouts[i].access, why);
+        }
+    }
+    return TSR_OK;
+}
+
+bool choose_orders(const struct request *request, const struct shape *shape,
+                   const struct variant *variant, uint8_t *orders) {
+    struct description description;
+    launch_describe(request, shape, &description);
+    tsr_layout_query query = {request->rt->machine, request->task->name, request->desc.tag,
+                              &description.launch,  &variant->info,      .access = 0};
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        const struct access_layout *stated = layout_of(variant, use);
+        unsigned chosen = stated ? stated->layout.orders : 0;
+        struct error error;
+        query.access = use->access;
+        query.orders = query.default_orders = chosen;
+        if (use->first < u) {
+            chosen = orders[use->first];
+        } else if (chosen & (chosen - 1) && mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
+            fail_at(request->rt, request->site, &error);
+            return false;
+        }
+        orders[u] = (uint8_t)chosen;
+    }
+    return true;
+}

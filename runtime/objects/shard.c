@@ -1,0 +1,74 @@
+/* Shards: partitions whose grid is a mesh. */
+#include "runtime/runtime.h"
+
+/* The cuts that a shard's spec asks for, in the order of the tiles' numbering. */
+struct sharding {
+    struct cut cuts[TSR_MAX_AXES];
+    int axes[TSR_MAX_AXES];
+    int count;
+    unsigned used;
+};
+
+static tsr_status parse_dimension(const tsr_mesh *mesh, const char **text, int dim,
+                                  struct sharding *out, struct error *error) {
+    *text += strspn(*text, " ");
+    if (**text == '*') {
+        *text += 1 + strspn(*text + 1, " ");
+        return TSR_OK;
+    }
+    for (;; ++*text) {
+        int axis = mesh_read_axis(mesh, text, error);
+        if (axis < 0) return error->status;
+        if (out->used & 1U << axis)
+            return error_set(error, TSR_ERROR_ARGUMENT, "it names axis \"%s\" twice",
+                             mesh->names[axis]);
+        out->used |= 1U << axis;
+        out->axes[out->count] = axis;
+        out->cuts[out->count++] = (struct cut){dim, (int)mesh->shape.at[axis], 0};
+        if (**text != '+') return TSR_OK;
+    }
+}
+
+static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, struct sharding *out,
+                             struct error *error) {
+    int count = 0;
+    for (;; text++) {
+        if (parse_dimension(mesh, &text, count++, out, error)) return error->status;
+        if (*text != ',') break;
+    }
+    if (*text) return error_set(error, TSR_ERROR_ARGUMENT, "expected a comma at \"%s\"", text);
+    if (count == dims) return TSR_OK;
+    return error_set(error, TSR_ERROR_ARGUMENT,
+                     "it has %d parts, and the region has %d dimensions; * leaves one whole", count,
+                     dims);
+}
+
+tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
+    tsr_runtime *rt = region ? region->handle.rt : runtime_of(mesh);
+    if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)region, "region") ||
+        handle_check(rt, site, (struct handle *)mesh, "mesh") || !region || !mesh)
+        return NULL;
+    if (!spec) spec = "";
+    struct digest entry = digest_string(mesh->key, spec);
+    tsr_partition *shard = table_find(&region->partitions, entry);
+    if (shard) return shard;
+
+    struct sharding sharding = {0};
+    struct error error = {TSR_ERROR_ARGUMENT, "it is sparse"};
+    if (region->sets || parse_spec(mesh, spec, region->root->frame.dims, &sharding, &error)) {
+        error_prefix(&error, "cannot shard region \"%s\" as \"%.200s\": ", region->root->name, spec);
+        client_refuse(rt, site, &error);
+        return NULL;
+    }
+    tsr_partition draft = {.entry = entry,
+                           .tiling = tiling_make(&region->box, sharding.cuts, sharding.count, NULL),
+                           .grid = mesh->shape,
+                           .mesh = mesh,
+                           .split_axes = sharding.used};
+    int64_t stride = 1;
+    for (int c = sharding.count - 1; c >= 0; c--) {
+        draft.stride[sharding.axes[c]] = stride;
+        stride *= sharding.cuts[c].blocks;
+    }
+    return partition_new(region, &draft);
+}

@@ -10,5 +10,5 @@ endif
 if cc.get_id() == 'gcc'
   executable('overhead', 'overhead.c', 'overhead_openmp.c', 'overhead_tessera.c',
     c_args: strict_args,
-    dependencies: [tessera_dep, dependency('openmp', required: false, disabler: true)])
+    dependencies: [tessera_dep, libm, dependency('openmp', required: false, disabler: true)])
 endif

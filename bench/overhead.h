@@ -27,6 +27,7 @@ static inline double seconds_now(void) {
 }
 
 /* Each submits and runs WARM_UP and then TIMED empty tasks, and returns the seconds that the latter
- * took, or a negative number. `pieces` has an entry for every task, for RANDOM. */
+ * took, or a negative number. `pieces` has an entry for every task, for RANDOM. OpenMP waits
+ * for its tasks after every `window` of them, which is a power of two. */
 double time_tessera(enum pattern pattern, const struct pieces *pieces);
-double time_openmp(enum pattern pattern, const struct pieces *pieces);
+double time_openmp(enum pattern pattern, const struct pieces *pieces, int window);

@@ -1,5 +1,8 @@
 /* OpenMP's side of bench/overhead. One thread of a lasting team makes the tasks, as it must for
- * their dependences to count, and they carry no data. */
+ * their dependences to count, and they carry no data.
+ *
+ * libgomp puts no bound on tasks that wait for others, and a new task costs in proportion to those
+ * that name its addresses. So an expert bounds them with a taskwait now and then. */
 #include "overhead.h"
 
 /* Only their addresses are used. A cell at each end spares the stencil a test for the edge. */
@@ -10,42 +13,49 @@ static inline void nothing(void) {
     __asm__ volatile("");
 }
 
-static void run_stencil(int count) {
+static inline void pace(int made, int window) {
+    if (made & (window - 1)) return;
+#pragma omp taskwait
+}
+
+static void run_stencil(int count, int window) {
     for (int step = 0; step < count / WIDTH; step++) {
         __attribute__((unused)) const int64_t *from = arrays[step % 2];
         __attribute__((unused)) int64_t *to = arrays[(step + 1) % 2];
         for (int p = 1; p <= WIDTH; p++) {
 #pragma omp task depend(in : from[p - 1], from[p], from[p + 1]) depend(out : to[p])
             nothing();
+            pace(step * WIDTH + p, window);
         }
     }
 }
 
-static void run_random(const struct pieces *pieces, int count) {
+static void run_random(const struct pieces *pieces, int count, int window) {
     __attribute__((unused)) int64_t *array = arrays[0];
     for (const struct pieces *use = pieces; use < pieces + count; use++) {
 #pragma omp task depend(in : array[use->in[0]], array[use->in[1]]) depend(inout : array[use->out])
         nothing();
+        pace((int)(use - pieces) + 1, window);
     }
 }
 
-static double run(enum pattern pattern, const struct pieces *pieces, int count) {
+static double run(enum pattern pattern, const struct pieces *pieces, int count, int window) {
     double start = seconds_now();
     if (pattern == STENCIL)
-        run_stencil(count);
+        run_stencil(count, window);
     else
-        run_random(pieces, count);
+        run_random(pieces, count, window);
 #pragma omp taskwait
     return seconds_now() - start;
 }
 
-double time_openmp(enum pattern pattern, const struct pieces *pieces) {
+double time_openmp(enum pattern pattern, const struct pieces *pieces, int window) {
     double seconds = -1;
 #pragma omp parallel shared(seconds)
 #pragma omp single
     {
-        run(pattern, pieces, WARM_UP);
-        seconds = run(pattern, pieces + WARM_UP, TIMED);
+        run(pattern, pieces, WARM_UP, window);
+        seconds = run(pattern, pieces + WARM_UP, TIMED, window);
     }
     return seconds;
 }

@@ -10,9 +10,10 @@ static const struct {
     const char *name;
     size_t size;
 } types[DTYPE_END] = {
-    [TSR_F16] = {"f16", 2}, [TSR_BF16] = {"bf16", 2}, [TSR_F32] = {"f32", 4},
-    [TSR_F64] = {"f64", 8}, [TSR_I8] = {"i8", 1},     [TSR_U8] = {"u8", 1},
-    [TSR_I32] = {"i32", 4}, [TSR_I64] = {"i64", 8}, [TSR_RANGE] = {"range", 16}, [TSR_OPAQUE] = {"opaque", 0},
+    [TSR_F16] = {"f16", 2},       [TSR_BF16] = {"bf16", 2}, [TSR_F32] = {"f32", 4},
+    [TSR_F64] = {"f64", 8},       [TSR_I8] = {"i8", 1},     [TSR_U8] = {"u8", 1},
+    [TSR_I32] = {"i32", 4},       [TSR_I64] = {"i64", 8},   [TSR_RANGE] = {"range", 16},
+    [TSR_OPAQUE] = {"opaque", 0},
 };
 
 size_t tsr_dtype_size(tsr_dtype dtype) {

@@ -129,12 +129,14 @@ tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_
 tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_query *query,
                                 unsigned *orders, struct error *error) {
     const tsr_mapper *calls = &mapper->calls;
-    *orders = calls->choose_layout ? calls->choose_layout(calls->state, query) : query->default_orders;
+    *orders =
+        calls->choose_layout ? calls->choose_layout(calls->state, query) : query->default_orders;
     if (*orders && !(*orders & ~query->orders)) return TSR_OK;
-    return error_set(error, TSR_ERROR_MAPPER,
-                     "%s chose orders %#x for access %d of task \"%s\", but variant \"%s\" allows %#x",
-                     mapper->label, *orders, query->access, query->task_name, query->variant->name,
-                     query->orders);
+    return error_set(
+        error, TSR_ERROR_MAPPER,
+        "%s chose orders %#x for access %d of task \"%s\", but variant \"%s\" allows %#x",
+        mapper->label, *orders, query->access, query->task_name, query->variant->name,
+        query->orders);
 }
 
 tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,

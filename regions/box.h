@@ -67,7 +67,8 @@ static inline struct box box_hull(const struct box *a, const struct box *b) {
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 
-/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if it was. */
+/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if it was.
+ */
 void box_list_subtract(box_list *list, size_t first, const struct box *hole);
 
 /* "[0:4, 2:8]", for messages. */

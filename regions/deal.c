@@ -48,7 +48,8 @@ static int tabulate(struct deal_table *table, const int *picks, size_t count) {
     table->origin = NEW_ARRAY(int, count);
     int tiles = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!i || pairs[i].pick != pairs[i - 1].pick) table->origin[tiles++] = (int)pairs[i].pick - 1;
+        if (!i || pairs[i].pick != pairs[i - 1].pick)
+            table->origin[tiles++] = (int)pairs[i].pick - 1;
         table->first[tiles] = (int)i + 1;
         table->points[i] = (int)pairs[i].point;
         table->tile_of[pairs[i].point] = tiles - 1;
@@ -65,7 +66,8 @@ struct spread spread_of_picks(const struct tiling *tiling, struct placement *pla
     for (int t = 0; t < count; t++) {
         int origin = draft.table->origin[t];
         boxes[t] = origin < 0 ? box_emptied(&tiling->bounds) : tiling_tile(tiling, origin);
-        if (!box_empty(&boxes[t])) draft.repeats = (int)max64(draft.repeats, deal_repeats(&draft, t));
+        if (!box_empty(&boxes[t]))
+            draft.repeats = (int)max64(draft.repeats, deal_repeats(&draft, t));
     }
     draft.tiling = tiling_of_boxes(boxes, count);
     struct spread spread = make(&draft);

@@ -130,7 +130,8 @@ static void flatten(struct holders *holders) {
     cellmap_tidy(&holders->map, NULL);
 }
 
-/* A layer says all that an earlier one like it did. Dropping that lets a loop's state come round. */
+/* A layer says all that an earlier one like it did. Dropping that lets a loop's state come round.
+ */
 static void drop_like(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
     size_t kept = 0;
     VEC_EACH(layer, &holders->layers) {
@@ -212,7 +213,8 @@ static void subtract_layer(struct holders *holders, const struct spread *spread,
     }
     box_list less = holders->less;
     less.count = 0;
-    VEC_EACH(box, &holders->rest) spread_subtract(spread, box, rank, MAX_POINTS, &less);
+    VEC_EACH(box, &holders->rest)
+        spread_subtract(spread, box, rank, MAX_POINTS, &less);
     holders->less = holders->rest;
     holders->rest = less;
 }

@@ -24,7 +24,7 @@ struct holders {
     VEC(struct layer) layers;
     struct cellmap map; /* with no root, what no layer covers is held everywhere */
     struct digest map_key;
-    cell_list cells; /* scratch */
+    cell_list cells;     /* scratch */
     box_list rest, less; /* scratch */
 };
 

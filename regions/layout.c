@@ -108,7 +108,8 @@ size_t layout_arrange(const struct layout *layout, tsr_view *view) {
     return (size_t)(elements * view->element_size);
 }
 
-static bool accepts_tiled(const struct layout *layout, const tsr_view *view, const struct box *part) {
+static bool accepts_tiled(const struct layout *layout, const tsr_view *view,
+                          const struct box *part) {
     if (memcmp(part->lo, view->lo, sizeof part->lo) != 0) return false;
     struct layout this_order = *layout;
     tsr_view wanted = *view;
@@ -126,7 +127,8 @@ bool layout_accepts(const struct layout *layout, const tsr_view *view, const str
 
     size_t alignment = layout->alignment ? (size_t)layout->alignment : 1;
     int64_t first = tsr_view_offset(view, part->lo[0], part->lo[1], part->lo[2], part->lo[3]);
-    if (aligned < alignment || (offset + (size_t)(first * view->element_size)) % alignment) return false;
+    if (aligned < alignment || (offset + (size_t)(first * view->element_size)) % alignment)
+        return false;
     if (!strided) return accepts_tiled(layout, view, part);
     if (view->dims == 1) return true;
 

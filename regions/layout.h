@@ -16,8 +16,8 @@ struct layout {
 /* Why the layout cannot serve such elements, or NULL if it can. */
 const char *layout_objection(const struct layout *layout, int dims, int element_size);
 
-/* Given a view's bounds, dimensions and element size, fills in the rest of its shape for the layout's
- * first order. Returns the bytes that it takes, or SIZE_MAX if that overflows. */
+/* Given a view's bounds, dimensions and element size, fills in the rest of its shape for the
+ * layout's first order. Returns the bytes that it takes, or SIZE_MAX if that overflows. */
 size_t layout_arrange(const struct layout *layout, tsr_view *view);
 
 /* Whether part of an arranged view will do. Its first element's address is known to be `offset`

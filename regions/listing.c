@@ -30,13 +30,15 @@ static void build(struct listing *listing, int *members, int count) {
     int64_t last_start[TSR_MAX_DIMS] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN};
     for (int m = 0; m < count; m++) {
         hull = box_hull(&hull, &listing->boxes[members[m]]);
-        EACH_DIM(d) last_start[d] = max64(last_start[d], listing->boxes[members[m]].lo[d]);
+        EACH_DIM(d)
+            last_start[d] = max64(last_start[d], listing->boxes[members[m]].lo[d]);
     }
     branch->hull = hull;
     branch->box = count == 1 ? members[0] : -1;
     if (count > 1) {
         int dim = 0;
-        EACH_DIM(d) if (last_start[d] - hull.lo[d] > last_start[dim] - hull.lo[dim]) dim = d;
+        EACH_DIM(d)
+            if (last_start[d] - hull.lo[d] > last_start[dim] - hull.lo[dim]) dim = d;
         sort_members(listing, members, count, dim);
         build(listing, members, count / 2);
         build(listing, members + count / 2, count - count / 2);

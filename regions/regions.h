@@ -7,7 +7,7 @@
 #include "regions/holders.h"
 #include "regions/layout.h"
 #include "regions/placement.h"
-#include "regions/runs.h"
 #include "regions/plan.h"
+#include "regions/runs.h"
 #include "regions/spread.h"
 #include "regions/tiling.h"

@@ -67,7 +67,8 @@ void runs_add_wrapped(run_list *runs, const struct frame *frame, const struct bo
     struct box at = *box;
     do {
         int64_t wrapped[TSR_MAX_DIMS];
-        EACH_DIM(d) wrapped[d] = wrap(torus, d, at.lo[d]);
+        EACH_DIM(d)
+            wrapped[d] = wrap(torus, d, at.lo[d]);
         for (int64_t x = box->lo[last], length; x < box->hi[last]; x += length) {
             wrapped[last] = wrap(torus, last, x);
             length = min64(box->hi[last] - x, torus->hi[last] - wrapped[last]);
@@ -129,7 +130,8 @@ void runs_combine(run_list *runs, const run_list *other, const struct frame *fra
 
 int64_t runs_count(const run_list *runs) {
     int64_t count = 0;
-    VEC_EACH(run, runs) count += run->hi - run->lo;
+    VEC_EACH(run, runs)
+        count += run->hi - run->lo;
     return count;
 }
 

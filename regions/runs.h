@@ -1,7 +1,7 @@
 /* Sets of elements, as runs of their row-major indices within a frame.
  *
- * No run crosses the end of a row, so each is contiguous in any row-major memory. A normal list is also
- * ascending, and its runs are as long as they can be. */
+ * No run crosses the end of a row, so each is contiguous in any row-major memory. A normal list is
+ * also ascending, and its runs are as long as they can be. */
 #pragma once
 
 #include "regions/box.h"
@@ -18,7 +18,8 @@ int64_t frame_index(const struct frame *frame, const int64_t at[TSR_MAX_DIMS]);
 /* The box of a run that stays within a row. */
 struct box frame_run_box(const struct frame *frame, tsr_range run);
 
-/* Appends a range, of any length, cut at the ends of rows, and joined to the last run if it follows. */
+/* Appends a range, of any length, cut at the ends of rows, and joined to the last run if it
+ * follows. */
 void runs_add(run_list *runs, const struct frame *frame, tsr_range range);
 
 /* Appends a box's elements in row-major order. */

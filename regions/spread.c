@@ -116,14 +116,16 @@ void spread_subtract(const struct spread *spread, const struct box *box, int ran
     struct box holes[16];
     size_t count = 0;
     for (struct tile_walk walk = spread_walk(spread, box); tile_walk_next(&walk);) {
-        if (walk.tile >= end || (rank != EVERY_RANK && !spread_holds(spread, walk.tile, rank))) continue;
+        if (walk.tile >= end || (rank != EVERY_RANK && !spread_holds(spread, walk.tile, rank)))
+            continue;
         if (box_contains(&walk.box, box)) return;
         if (count < COUNT_OF(holes)) {
             holes[count++] = walk.box;
             continue;
         }
         int dim = 0;
-        EACH_DIM(d) if (box->hi[d] - box->lo[d] > box->hi[dim] - box->lo[dim]) dim = d;
+        EACH_DIM(d)
+            if (box->hi[d] - box->lo[d] > box->hi[dim] - box->lo[dim]) dim = d;
         struct box lower = *box;
         struct box upper = *box;
         lower.hi[dim] = upper.lo[dim] = box->lo[dim] + (box->hi[dim] - box->lo[dim]) / 2;

@@ -1,7 +1,8 @@
-/* Tiles on ranks: what one access of a launch asks for, and what one layer of a field's state holds.
+/* Tiles on ranks: what one access of a launch asks for, and what one layer of a field's state
+ * holds.
  *
- * A tile may be on several ranks; the rank of its first point is its owner. A spread is a value, which
- * shares its `deal` by counting references. */
+ * A tile may be on several ranks; the rank of its first point is its owner. A spread is a value,
+ * which shares its `deal` by counting references. */
 #pragma once
 
 #include "regions/placement.h"

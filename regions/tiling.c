@@ -39,8 +39,11 @@ static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
 
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo) {
-    struct tiling tiling = {
-        .bounds = *bounds, .count = {1, 1, 1, 1}, .tile_count = 1, .disjoint = true, .complete = true};
+    struct tiling tiling = {.bounds = *bounds,
+                            .count = {1, 1, 1, 1},
+                            .tile_count = 1,
+                            .disjoint = true,
+                            .complete = true};
     struct digest key = digest_bytes(DIGEST_EMPTY, bounds, sizeof *bounds);
     EACH_DIM(d) {
         for (int c = 0; c < cut_count; c++) {

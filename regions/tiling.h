@@ -25,7 +25,8 @@ struct tiling {
 /* The product of the cuts is at most MAX_POINTS. `halo` may be NULL. */
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo);
-struct tiling tiling_even(const struct box *bounds, int count); /* along the first dimension that is long enough */
+struct tiling tiling_even(const struct box *bounds,
+                          int count); /* along the first dimension that is long enough */
 struct tiling tiling_without_halo(const struct tiling *tiling);
 struct tiling tiling_of_boxes(struct box *boxes, int count); /* takes over at least one */
 struct tiling tiling_retain(const struct tiling *tiling);

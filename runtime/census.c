@@ -103,7 +103,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         int clique = number_of(&cliques, clique_key(entry));
         census->ranks[rank] = (tsr_rank_info){entry->host, clique, entry->gpu_arch, entry->workers};
         census->pointers[rank] = &census->ranks[rank];
-        gpu_of[rank] = number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
+        gpu_of[rank] =
+            number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
         all_have_nccl &= entry->has_nccl;
         all_may_share &= entry->shares_gpus;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);

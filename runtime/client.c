@@ -19,10 +19,11 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
     if (sets) {
         sets_trim(sets);
         const struct footprint *own = footprint_get(sets, &owners, -1);
-        info->disjoint = !sets->wrapped && !overlap_find(sets->exchange, &sets->frame,
-                                                         (const struct spread *[]){&owners, &owners},
-                                                         (const struct footprint *[]){own, own})
-                                                .across;
+        info->disjoint =
+            !sets->wrapped &&
+            !overlap_find(sets->exchange, &sets->frame, (const struct spread *[]){&owners, &owners},
+                          (const struct footprint *[]){own, own})
+                 .across;
         int64_t count = 0;
         for (int piece = 0; info->disjoint && piece < tiling->tile_count; piece++)
             count += sets->counts[piece];

@@ -28,7 +28,7 @@ struct tsr_runtime {
     int workers;
     int least_arch; /* of all ranks' GPUs; 0 if some rank has none */
     int64_t least_gpu_budget;
-    bool reports;   /* whether TSR_STATS is set on rank 0 */
+    bool reports; /* whether TSR_STATS is set on rank 0 */
 
     struct memory memory;
     struct exchange exchange;

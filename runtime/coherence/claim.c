@@ -1,11 +1,13 @@
-/* Grants a call's accesses together: all that is read is on its way before anything is noted as written. */
+/* Grants a call's accesses together: all that is read is on its way before anything is noted as
+ * written. */
 #include "runtime/runtime.h"
 
 void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
     struct field *field = claim->field;
     if (field->shadows.count) shadows_write_back(claim, purpose);
     if (!field->pending.count) return;
-    /* A sparse claim's spread is only its bounds, so it neither takes totals nor covers anything. */
+    /* A sparse claim's spread is only its bounds, so it neither takes totals nor covers anything.
+     */
     tsr_privilege privilege = claim->footprint ? TSR_PRIVILEGE_REDUCE : claim->privilege;
     field_add_up(field, claim->spread, privilege, claim->in_place ? 0 : claim->op, purpose);
 }
@@ -33,13 +35,15 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
     /* A WRITE comes last, since it drops reductions that the others may need. */
     for (int writes = 0; writes < 2; writes++)
         for (const struct claim *claim = claims; claim < end; claim++)
-            if ((claim->privilege == TSR_PRIVILEGE_WRITE) == writes) claim_clear_way(claim, purpose);
+            if ((claim->privilege == TSR_PRIVILEGE_WRITE) == writes)
+                claim_clear_way(claim, purpose);
     for (struct claim *claim = claims; claim < end; claim++)
         fetch(claim, purpose);
     for (struct claim *claim = claims; claim < end; claim++)
         if (claim->privilege != TSR_PRIVILEGE_READ) note_write(claim, purpose);
     for (struct claim *claim = claims; claim < end; claim++)
-        if (claim->shadow && claim->privilege != TSR_PRIVILEGE_READ) claim->shadow->state = SHADOW_WRITTEN;
+        if (claim->shadow && claim->privilege != TSR_PRIVILEGE_READ)
+            claim->shadow->state = SHADOW_WRITTEN;
 }
 
 void claims_finish(struct claim *claims, int count, const struct purpose *purpose) {

@@ -18,7 +18,8 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
 
     struct field *field = NEW(struct field);
     *field = (struct field){.rt = rt, .info = &remains->info, .values = &remains->values};
-    field->store = store_create(&rt->memory, field->info, &info->frame, (struct element){.large = NULL});
+    field->store =
+        store_create(&rt->memory, field->info, &info->frame, (struct element){.large = NULL});
     holders_init(&field->holders, info->frame.dims, &info->frame.box);
     return field;
 }
@@ -38,7 +39,8 @@ struct element field_element(struct field *field, const void *value) {
         memcpy(element.bytes, value, size);
     } else if (*(const char *)value || memcmp(value, (const char *)value + 1, size - 1) != 0) {
         struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
-        if (!table_find(field->values, key)) table_insert(field->values, key, memory_clone(value, size));
+        if (!table_find(field->values, key))
+            table_insert(field->values, key, memory_clone(value, size));
         element.large = table_find(field->values, key);
     }
     return element;
@@ -73,7 +75,9 @@ void transfer_plan_drop(void *context, void *plan) {
 static bool fits_on_gpus(const struct field *field, const struct spread *spread) {
     const struct deal *deal = spread->deal;
     double bytes = (double)box_volume(&spread->bounds) * field->info->size;
-    if (deal) bytes *= (double)deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
+    if (deal)
+        bytes *=
+            (double)deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
     return bytes <= (double)field->rt->least_gpu_budget / 3;
 }
 
@@ -171,7 +175,7 @@ static void add_up(struct field *field, struct reduction *reduction, const struc
 }
 
 void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
-                     tsr_op op, const struct purpose *purpose) {
+                  tsr_op op, const struct purpose *purpose) {
     bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
     size_t count = field->pending.count;
     size_t kept = 0;

@@ -1,5 +1,6 @@
-/* A field's data across the job: who holds it, what this rank has of it, the reductions into it that are
- * not yet added up, and its sparse pieces' copies. This is where the two levels of coherence meet. */
+/* A field's data across the job: who holds it, what this rank has of it, the reductions into it
+ * that are not yet added up, and its sparse pieces' copies. This is where the two levels of
+ * coherence meet. */
 #pragma once
 
 #include "runtime/sparse/sparse.h"
@@ -14,9 +15,9 @@ struct reduction {
     unsigned turn; /* of single tasks */
 };
 
-/* The elements of sparse pieces, in a store for each, on the ranks that use them. It is gathered from
- * the dense data when it is stale. Once written it is the only valid copy, and is scattered back only
- * when another access may need it. */
+/* The elements of sparse pieces, in a store for each, on the ranks that use them. It is gathered
+ * from the dense data when it is stale. Once written it is the only valid copy, and is scattered
+ * back only when another access may need it. */
 struct shadow {
     struct footprint *footprint;
     bool packed;
@@ -77,10 +78,10 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info);
 void field_destroy(struct field *field);
 struct element field_element(struct field *field, const void *value);
 
-/* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege that
- * reads, the totals go to the spread; a WRITE drops what it covers. */
-void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege, tsr_op op,
-                  const struct purpose *purpose);
+/* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
+ * that reads, the totals go to the spread; a WRITE drops what it covers. */
+void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
+                  tsr_op op, const struct purpose *purpose);
 
 /* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
  * afterwards. */

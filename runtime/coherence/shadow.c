@@ -1,5 +1,6 @@
-/* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in the
- * same states. Two shadows are compared exactly; a shadow and a dense access, by their bounds. */
+/* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in
+ * the same states. Two shadows are compared exactly; a shadow and a dense access, by their bounds.
+ */
 #include "runtime/runtime.h"
 
 enum { MOST_SHADOWS = 32 };
@@ -40,13 +41,15 @@ static struct spread fetch_home(struct field *field, const struct shadow *shadow
 
     const struct spread *written = holders_home(&field->holders, bounds);
     struct spread home = written ? spread_retain(written) : default_home(field);
-    field_fetch(field, &home, &(struct purpose){purpose->task_name, purpose->tag, false}, !to_write);
+    field_fetch(field, &home, &(struct purpose){purpose->task_name, purpose->tag, false},
+                !to_write);
     return home;
 }
 
 static void gather(struct field *field, struct shadow *shadow, const struct purpose *purpose) {
     struct spread home = fetch_home(field, shadow, false, purpose);
-    shuffle_gather(&(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store});
+    shuffle_gather(
+        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store});
     spread_release(&home);
     shadow->state = SHADOW_CLEAN;
 }
@@ -57,7 +60,8 @@ static void scatter(struct field *field, struct shadow *shadow, tsr_op op,
     if (box_empty(&shadow->footprint->spread.bounds)) return;
     struct spread home = fetch_home(field, shadow, true, purpose);
     shuffle_scatter(
-        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store}, op);
+        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store},
+        op);
     field_note_write(field, &home, false);
     spread_release(&home);
 }

@@ -12,7 +12,8 @@ void assembly_add(struct sets *sets, letter *lists, size_t list_count) {
     letter *letters = letters_new(exchange);
     for (letter *list = lists; list < lists + list_count; list++) {
         for (size_t at = 0; at < list->count; at += 3) {
-            int keeper = sets_keeper((int)list->at[at], sets->tiling.tile_count, exchange->rank_count);
+            int keeper =
+                sets_keeper((int)list->at[at], sets->tiling.tile_count, exchange->rank_count);
             letter_append(&letters[keeper], list->at + at, sizeof(struct member));
         }
         VEC_FREE(list);
@@ -34,7 +35,8 @@ static void clip_to_sparse(struct sets *sets, const tsr_region *region) {
     const struct footprint *footprint = footprint_get(region->sets, &everywhere, region->piece);
     run_list all = {0};
     if (footprint->tiles.count) {
-        VEC_EACH(run, footprint->runs[0]) VEC_PUSH(&all, *run);
+        VEC_EACH(run, footprint->runs[0])
+            VEC_PUSH(&all, *run);
     }
     runs_normalise(&all, &sets->frame);
     for (int k = 0; k < sets->kept_count; k++)
@@ -58,7 +60,8 @@ tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition
 void piece_runs(const tsr_partition *partition, int piece, run_list *runs) {
     const struct sets *sets = partition->sets;
     if (sets) {
-        VEC_EACH(run, &sets->kept[piece - sets->first_kept]) VEC_PUSH(runs, *run);
+        VEC_EACH(run, &sets->kept[piece - sets->first_kept])
+            VEC_PUSH(runs, *run);
         return;
     }
     struct box box = tiling_tile(&partition->tiling, piece);

@@ -15,12 +15,12 @@ struct making {
     REFUSE((making)->region->handle.rt, (making)->site, "cannot partition region \"%s\": " format, \
            (making)->region->root->name, ##__VA_ARGS__)
 
-static tsr_status check_coords(const struct making *making, const char *name, const tsr_coords *coords,
-                               int least) {
+static tsr_status check_coords(const struct making *making, const char *name,
+                               const tsr_coords *coords, int least) {
     int dims = making->region->root->frame.dims;
     if (coords->count && coords->count != dims)
-        return REFUSE_MAKING(making, "it has %d dimensions, so %s needs as many, but it has %d", dims,
-                             name, coords->count);
+        return REFUSE_MAKING(making, "it has %d dimensions, so %s needs as many, but it has %d",
+                             dims, name, coords->count);
     for (int d = 0; d < coords->count; d++)
         if (coords->at[d] < least)
             return REFUSE_MAKING(making, "%s is %s, and each must be at least %d%s", name,
@@ -72,14 +72,15 @@ static tsr_status cut_regularly(struct making *making) {
 
 static tsr_status list_boxes(struct making *making) {
     const tsr_list *list = &making->desc.boxes;
-    tsr_status status =
-        list_check(making->region->handle.rt, making->site, list, ".boxes", sizeof(tsr_box), MAX_LISTED);
+    tsr_status status = list_check(making->region->handle.rt, making->site, list, ".boxes",
+                                   sizeof(tsr_box), MAX_LISTED);
     if (status) return status;
     struct box *boxes = NEW_ARRAY(struct box, list->count);
     for (size_t b = 0; b < list->count && !status; b++) {
         tsr_box given;
         list_item(list, b, &given, sizeof given);
-        status = region_read_box(making->region, &given.lo, &given.hi, making->site, "box", &boxes[b]);
+        status =
+            region_read_box(making->region, &given.lo, &given.hi, making->site, "box", &boxes[b]);
     }
     if (status) {
         free(boxes);
@@ -92,7 +93,8 @@ static tsr_status list_boxes(struct making *making) {
 
 static tsr_status take_after(struct making *making) {
     const tsr_partition *model = making->desc.like;
-    tsr_status status = handle_check(making->region->handle.rt, making->site, &model->handle, ".like");
+    tsr_status status =
+        handle_check(making->region->handle.rt, making->site, &model->handle, ".like");
     if (!status) status = check_same_shape(making->region, model->region, making->site);
     if (status) return status;
     making->draft = partition_draft_like(model);
@@ -121,8 +123,8 @@ static void deal_tiles(const struct making *making, int piece, run_list *runs) {
 static tsr_partition *make_by_keepers(struct making *making) {
     tsr_partition *draft = &making->draft;
     bool cyclic = making->desc.cyclic.count;
-    struct sets *sets =
-        assembly_begin(making->region, cyclic ? (int)grid_size(&draft->grid) : draft->tiling.tile_count);
+    struct sets *sets = assembly_begin(making->region, cyclic ? (int)grid_size(&draft->grid)
+                                                              : draft->tiling.tile_count);
     draft->region = making->region;
     for (int k = 0; k < sets->kept_count; k++) {
         if (cyclic)
@@ -133,8 +135,8 @@ static tsr_partition *make_by_keepers(struct making *making) {
     return assembly_end(sets, making->region, *draft);
 }
 
-/* Blocks are given room for their halos from the start, or the first stencil step would hold the data
- * twice while it moved. */
+/* Blocks are given room for their halos from the start, or the first stencil step would hold the
+ * data twice while it moved. */
 static void note_halo(tsr_partition *partition) {
     struct root *root = partition->region->root;
     struct tiling core = tiling_without_halo(&partition->tiling);
@@ -147,13 +149,15 @@ static void note_halo(tsr_partition *partition) {
 static tsr_partition *finish(struct making *making) {
     tsr_region *region = making->region;
     tsr_partition *draft = &making->draft;
-    bool sticks_out = !box_empty(&draft->tiling.bounds) && !box_contains(&region->box, &draft->tiling.bounds);
+    bool sticks_out =
+        !box_empty(&draft->tiling.bounds) && !box_contains(&region->box, &draft->tiling.bounds);
     if (making->desc.cyclic.count || region->sets || sticks_out) return make_by_keepers(making);
 
-    bool wraps = making->desc.periodic && memcmp(making->halo, (int64_t[TSR_MAX_DIMS]){0}, sizeof making->halo);
+    bool wraps = making->desc.periodic &&
+                 memcmp(making->halo, (int64_t[TSR_MAX_DIMS]){0}, sizeof making->halo);
     if (wraps)
-        draft->sets = sets_of_torus(&region->handle.rt->exchange, &region->root->frame, &draft->tiling,
-                                    making->halo);
+        draft->sets = sets_of_torus(&region->handle.rt->exchange, &region->root->frame,
+                                    &draft->tiling, making->halo);
     tsr_partition *partition = partition_new(region, draft);
     if (wraps) sets_release(draft->sets);
     if (!partition->tiling.listing && !partition->tiling.disjoint) note_halo(partition);
@@ -167,18 +171,21 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     if (CALL_BEGIN(rt, given, &making.desc)) return NULL;
     making.site = desc->header.site;
     if (handle_begin(region, making.site, "region") || check_keywords(&making)) return NULL;
-    if ((desc->like ? take_after : desc->boxes.count ? list_boxes : cut_regularly)(&making)) return NULL;
+    if ((desc->like ? take_after : desc->boxes.count ? list_boxes : cut_regularly)(&making))
+        return NULL;
 
     tsr_partition *partition = NULL;
     struct placement *homes = NULL;
     size_t count = desc->ranks.count;
     if (count && count != (size_t)grid_size(&making.draft.grid)) {
-        (void)REFUSE_MAKING(&making, ".ranks has %zu items, but needs one for each piece of the grid %s",
+        (void)REFUSE_MAKING(&making,
+                            ".ranks has %zu items, but needs one for each piece of the grid %s",
                             count, coords_text(&making.draft.grid).text);
     } else {
         if (count)
             making.draft.homes = homes = placement_table(
-                &making.draft.grid, memory_clone(desc->ranks.items, count * sizeof(int)), rt->rank_count);
+                &making.draft.grid, memory_clone(desc->ranks.items, count * sizeof(int)),
+                rt->rank_count);
         partition = finish(&making);
     }
     placement_release(homes);

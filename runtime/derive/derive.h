@@ -40,8 +40,8 @@ struct cursor cursor_start(tsr_call *call, int access, bool packed);
 bool cursor_next(struct cursor *cursor);
 tsr_range cursor_range(const struct cursor *cursor); /* an integer is a range of one */
 
-/* Calls `visit` for each element of a field of integers or ranges, on the ranks that have it, and waits.
- * Its calls for one piece of the source add to one list. */
+/* Calls `visit` for each element of a field of integers or ranges, on the ranks that have it, and
+ * waits. Its calls for one piece of the source add to one list. */
 struct scan {
     void (*visit)(const struct scan *scan, const struct cursor *cursor, int piece, letter *found);
     void (*finish)(const struct scan *scan, int piece, letter *found); /* may be NULL */

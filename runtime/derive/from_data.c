@@ -26,14 +26,16 @@ static tsr_status begin(const tsr_region *region, const struct handle *other, co
 
 static tsr_status check_count(const tsr_region *region, int64_t count, tsr_site site) {
     if (count >= 1 && count <= MAX_LISTED) return TSR_OK;
-    return REFUSE(region->handle.rt, site,
-                  "a partition of region \"%s\" that is made from data has 1 to %d pieces, not %" PRId64,
-                  region->root->name, MAX_LISTED, count);
+    return REFUSE(
+        region->handle.rt, site,
+        "a partition of region \"%s\" that is made from data has 1 to %d pieces, not %" PRId64,
+        region->root->name, MAX_LISTED, count);
 }
 
 /* ---- By colour ---- */
 
-static void visit_colour(const struct scan *scan, const struct cursor *cursor, int piece, letter *found) {
+static void visit_colour(const struct scan *scan, const struct cursor *cursor, int piece,
+                         letter *found) {
     (void)piece;
     int64_t colour = cursor_range(cursor).lo;
     if (colour >= 0 && colour < *(const int64_t *)scan->context)
@@ -44,8 +46,8 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
                                          tsr_site site) {
     struct scan scan = {.visit = visit_colour, .context = &count};
     if (begin(region, target_handle(colours), "region of colours", site) ||
-        check_count(region, count, site) || check_same_shape(region, target_region(colours), site) ||
-        scan_run(&scan, colours, site))
+        check_count(region, count, site) ||
+        check_same_shape(region, target_region(colours), site) || scan_run(&scan, colours, site))
         return NULL;
     struct sets *sets = assembly_begin(region, (int)count);
     assembly_add(sets, scan.found, scan.piece_count);
@@ -55,7 +57,8 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
 /* ---- Image ---- */
 
 /* The list has bare ranges until it is finished. */
-static void visit_image(const struct scan *scan, const struct cursor *cursor, int piece, letter *found) {
+static void visit_image(const struct scan *scan, const struct cursor *cursor, int piece,
+                        letter *found) {
     (void)piece;
     tsr_range range = within(scan->context, cursor_range(cursor));
     if (range.lo < range.hi) letter_append(found, &range, sizeof range);
@@ -65,7 +68,8 @@ static void finish_image(const struct scan *scan, int piece, letter *found) {
     run_list runs = {(tsr_range *)found->at, found->count / 2, found->count / 2};
     runs_normalise(&runs, scan->context);
     *found = (letter){0};
-    VEC_EACH(run, &runs) add_member(found, (struct member){piece, run->lo, run->hi});
+    VEC_EACH(run, &runs)
+        add_member(found, (struct member){piece, run->lo, run->hi});
     VEC_FREE(&runs);
 }
 
@@ -83,7 +87,8 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
 /* ---- Preimage ---- */
 
 /* Every rank knows dense pieces, so it can look them up itself. */
-static void visit_dense(const struct scan *scan, const struct cursor *cursor, int piece, letter *found) {
+static void visit_dense(const struct scan *scan, const struct cursor *cursor, int piece,
+                        letter *found) {
     (void)piece;
     const tsr_partition *pieces = scan->context;
     const struct frame *frame = &pieces->region->root->frame;
@@ -98,7 +103,8 @@ static void visit_dense(const struct scan *scan, const struct cursor *cursor, in
 }
 
 /* For sparse ones, the list has marks for the directory. */
-static void visit_sparse(const struct scan *scan, const struct cursor *cursor, int piece, letter *found) {
+static void visit_sparse(const struct scan *scan, const struct cursor *cursor, int piece,
+                         letter *found) {
     (void)scan;
     (void)piece;
     tsr_range range = cursor_range(cursor);
@@ -114,7 +120,8 @@ static void join(const mark_list *marks, letter *found) {
         VEC_EACH(other, others) {
             if (other->hi <= mark->lo) continue;
             int64_t index = mark->side ? other->label : mark->label;
-            add_member(found, (struct member){mark->side ? mark->label : other->label, index, index + 1});
+            add_member(found,
+                       (struct member){mark->side ? mark->label : other->label, index, index + 1});
             others->at[kept++] = *other;
         }
         others->count = kept;
@@ -125,7 +132,8 @@ static void join(const mark_list *marks, letter *found) {
 }
 
 static void look_up_in_directory(struct scan *scan, const struct sets *pieces) {
-    struct directory directory = directory_open(pieces->exchange, &pieces->frame, &pieces->tiling.bounds);
+    struct directory directory =
+        directory_open(pieces->exchange, &pieces->frame, &pieces->tiling.bounds);
     for (letter *list = scan->found; list < scan->found + scan->piece_count; list++) {
         for (size_t at = 0; at < list->count; at += 4)
             directory_post(&directory, *(const struct mark *)(list->at + at));
@@ -133,21 +141,22 @@ static void look_up_in_directory(struct scan *scan, const struct sets *pieces) {
     }
     for (int k = 0; k < pieces->kept_count; k++) {
         VEC_EACH(run, &pieces->kept[k])
-        directory_post(&directory, (struct mark){run->lo, run->hi, pieces->first_kept + k, 1});
+            directory_post(&directory, (struct mark){run->lo, run->hi, pieces->first_kept + k, 1});
     }
     mark_list marks = directory_close(&directory);
     join(&marks, scan->found);
     VEC_FREE(&marks);
 }
 
-tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices, tsr_partition *pieces,
-                                        tsr_site site) {
+tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
+                                        tsr_partition *pieces, tsr_site site) {
     if (begin(region, target_handle(indices), "region of indices", site) ||
         begin(region, (struct handle *)pieces, "partition that they point into", site) ||
         check_count(region, pieces->tiling.tile_count, site) ||
         check_same_shape(region, target_region(indices), site))
         return NULL;
-    struct scan scan = {pieces->sets ? visit_sparse : visit_dense, NULL, pieces, .takes_ranges = true};
+    struct scan scan = {pieces->sets ? visit_sparse : visit_dense, NULL, pieces,
+                        .takes_ranges = true};
     if (scan_run(&scan, indices, site)) return NULL;
     if (pieces->sets) look_up_in_directory(&scan, pieces->sets);
     struct sets *sets = assembly_begin(region, pieces->tiling.tile_count);
@@ -157,7 +166,8 @@ tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices, 
 
 /* ---- Set operations ---- */
 
-tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op, tsr_site site) {
+tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
+                                     tsr_site site) {
     tsr_runtime *rt = a ? a->handle.rt : runtime_of(b);
     if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)a, "first partition") ||
         handle_check(rt, site, (struct handle *)b, "second partition") ||

@@ -12,7 +12,9 @@ static int64_t position_of(const tsr_elements *piece, const int64_t *before, int
         else
             hi = middle;
     }
-    return lo < piece->run_count && piece->runs[lo].lo <= index ? before[lo] + index - piece->runs[lo].lo : -1;
+    return lo < piece->run_count && piece->runs[lo].lo <= index
+               ? before[lo] + index - piece->runs[lo].lo
+               : -1;
 }
 
 static tsr_status pack_task(tsr_call *call) {
@@ -20,7 +22,8 @@ static tsr_status pack_task(tsr_call *call) {
     tsr_elements piece = tsr_call_elements(call, PIECES);
     int64_t *before = tsr_call_scratch(call, (size_t)piece.run_count * sizeof *before);
     if (!before) return TSR_ERROR_MEMORY;
-    for (int64_t r = 0, count = 0; r < piece.run_count; count += piece.runs[r].hi - piece.runs[r].lo, r++)
+    for (int64_t r = 0, count = 0; r < piece.run_count;
+         count += piece.runs[r].hi - piece.runs[r].lo, r++)
         before[r] = count;
 
     struct cursor to = cursor_start(call, POSITIONS, packed);
@@ -43,26 +46,33 @@ static tsr_status check_integers(const tsr_partition *partition, tsr_site site) 
     tsr_status status = fields_check_one(partition->region, partition->fields, site);
     const struct field *field = partition->fields->at[0];
     if (status || field->info->dtype == TSR_I32 || field->info->dtype == TSR_I64) return status;
-    return REFUSE(partition->handle.rt, site, "indices and positions are i32 or i64, but %s holds %s",
+    return REFUSE(partition->handle.rt, site,
+                  "indices and positions are i32 or i64, but %s holds %s",
                   field_label(partition->region, field).text, tsr_dtype_name(field->info->dtype));
 }
 
-tsr_status(tsr_pack_indices)(tsr_partition *positions, tsr_partition *indices, tsr_partition *pieces,
-                             tsr_site site) {
+tsr_status(tsr_pack_indices)(tsr_partition *positions, tsr_partition *indices,
+                             tsr_partition *pieces, tsr_site site) {
     tsr_runtime *rt = runtime_of(positions ? positions : indices ? indices : pieces);
     tsr_status status = call_begin(rt, site);
-    if (!status) status = handle_check(rt, site, (struct handle *)positions, "partition of positions");
+    if (!status)
+        status = handle_check(rt, site, (struct handle *)positions, "partition of positions");
     if (!status) status = handle_check(rt, site, (struct handle *)indices, "partition of indices");
     if (!status) status = handle_check(rt, site, (struct handle *)pieces, "partition to pack");
     if (!status) status = check_integers(positions, site);
     if (!status) status = check_integers(indices, site);
     if (status) return status;
-    if (!digest_equal(positions->tiling.key, indices->tiling.key) || !positions->sets != !indices->sets)
-        return REFUSE(rt, site, "the positions in region \"%s\" and the indices in \"%s\" must have the same pieces",
-                      positions->region->root->name, indices->region->root->name);
+    if (!digest_equal(positions->tiling.key, indices->tiling.key) ||
+        !positions->sets != !indices->sets)
+        return REFUSE(
+            rt, site,
+            "the positions in region \"%s\" and the indices in \"%s\" must have the same pieces",
+            positions->region->root->name, indices->region->root->name);
     if (pieces->sets && pieces->sets->wrapped)
-        return REFUSE(rt, site, "a periodic piece of region \"%s\" may have an index twice, so it has no one position",
-                      pieces->region->root->name);
+        return REFUSE(
+            rt, site,
+            "a periodic piece of region \"%s\" may have an index twice, so it has no one position",
+            pieces->region->root->name);
 
     bool packed = indices->sets != NULL;
     tsr_access accesses[] = {

@@ -1,9 +1,10 @@
-/* Reads a field for a partition that is made from it. That is a launch like any other, so the data is
- * read where it lies, in parallel. Its task's argument points at this rank's own results. */
+/* Reads a field for a partition that is made from it. That is a launch like any other, so the data
+ * is read where it lies, in parallel. Its task's argument points at this rank's own results. */
 #include "runtime/derive/derive.h"
 
 struct cursor cursor_start(tsr_call *call, int access, bool packed) {
-    return (struct cursor){tsr_call_view(call, access), tsr_call_elements(call, access), packed, .run = 0};
+    return (struct cursor){tsr_call_view(call, access), tsr_call_elements(call, access), packed,
+                           .run = 0};
 }
 
 bool cursor_next(struct cursor *cursor) {
@@ -50,7 +51,8 @@ static tsr_status check_source(const struct scan *scan, tsr_target source, tsr_s
     tsr_status status = fields_check_one(region, fields, site);
     if (status) return status;
     tsr_dtype dtype = fields->at[0]->info->dtype;
-    if ((dtype >= TSR_I8 && dtype <= TSR_I64) || (dtype == TSR_RANGE && scan->takes_ranges)) return TSR_OK;
+    if ((dtype >= TSR_I8 && dtype <= TSR_I64) || (dtype == TSR_RANGE && scan->takes_ranges))
+        return TSR_OK;
     return REFUSE(region->handle.rt, site, "a partition is made from integers%s, but %s holds %s",
                   scan->takes_ranges ? " or ranges" : "", field_label(region, fields->at[0]).text,
                   tsr_dtype_name(dtype));
@@ -70,8 +72,8 @@ tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site) {
     scan->piece_count = source.partition ? (size_t)source.partition->tiling.tile_count : 1;
     scan->found = NEW_ARRAY(letter, scan->piece_count);
     tsr_access access = {source, TSR_PRIVILEGE_READ, .packed = scan->packed};
-    launch_own(rt, site, (tsr_task_desc){.name = "tsr_partition", .cpu = scan_task}, TSR_VALUE(scan),
-               &access, 1);
+    launch_own(rt, site, (tsr_task_desc){.name = "tsr_partition", .cpu = scan_task},
+               TSR_VALUE(scan), &access, 1);
     graph_wait_all(rt->graph);
     if (blocks) (tsr_partition_destroy)(blocks, site);
     if (!(status = tsr_error(rt))) return TSR_OK;

@@ -37,7 +37,8 @@ static void add_parcel(struct exchange *exchange, const struct transfer *transfe
                        const struct leg *legs, size_t count) {
     if (!count) return;
     if (action == STEP_FOLD) {
-        struct element identity = operator_identity(exchange->memory, transfer->op, transfer->store->info->dtype);
+        struct element identity =
+            operator_identity(exchange->memory, transfer->op, transfer->store->info->dtype);
         size_t blank = 0;
         while (blank < count && store_is_blank(transfer->store, &legs[blank].box, identity))
             blank++;

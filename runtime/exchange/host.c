@@ -22,7 +22,8 @@ static void wrap_up(struct message_node *self) {
         span_unpack(&mover, &self->spans[s], next, self->op);
         next += span_size(&self->spans[s]);
     }
-    if (self->message.size > BUFFER_IN_NODE) mover_release(&mover, self->message.data, self->message.size);
+    if (self->message.size > BUFFER_IN_NODE)
+        mover_release(&mover, self->message.data, self->message.size);
 }
 
 static void on_done(struct message *message, const struct error *error) {

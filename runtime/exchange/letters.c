@@ -1,5 +1,5 @@
-/* Letters from every rank to every rank: first their lengths, then those that are not empty. They wait
- * only for each other, and not for launched work. */
+/* Letters from every rank to every rank: first their lengths, then those that are not empty. They
+ * wait only for each other, and not for launched work. */
 #include "runtime/exchange/private.h"
 
 letter *letters_new(const struct exchange *exchange) {
@@ -41,7 +41,8 @@ static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
         const letter *mine = &out[(size_t)to * step];
         host_emit_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
         if (mine->count) host_emit_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
-        lengths[from] = host_emit_bytes(exchange, STEP_RECEIVE, from, &in[from].count, sizeof(size_t));
+        lengths[from] =
+            host_emit_bytes(exchange, STEP_RECEIVE, from, &in[from].count, sizeof(size_t));
         held += step ? (int64_t)bytes_of(mine) : 0;
     }
     for (int gap = 1; gap < size; gap++) {

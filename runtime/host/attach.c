@@ -7,7 +7,7 @@ struct tsr_attachment {
     struct handle handle;
     const struct root *root;
     struct field *field;
-    struct spread core; /* the pieces without their halos */
+    struct spread core;     /* the pieces without their halos */
     VEC(struct span) spans; /* of those, on this rank */
 };
 
@@ -23,14 +23,14 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
         return error_set(error, TSR_ERROR_ARGUMENT, "its address is NULL, or not aligned for %s",
                          tsr_dtype_name(info->dtype));
     if (pitch < width || pitch > INT64_MAX / 2 / info->size / (box_volume(&box) / width))
-        return error_set(error, TSR_ERROR_ARGUMENT, "its pitch is %" PRId64 ", and its width %" PRId64,
-                         pitch, width);
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "its pitch is %" PRId64 ", and its width %" PRId64, pitch, width);
 
     struct gpu *gpu = pieces->field->rt->gpu;
     size_t size = (size_t)(((box_volume(&box) / width - 1) * pitch + width) * info->size);
     if (desc->on_gpu && (!gpu || !gpu_owns(gpu, buffer->data, size)))
-        return error_set(error, TSR_ERROR_ARGUMENT, "it is not %zu bytes of the memory of this rank's GPU",
-                         size);
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "it is not %zu bytes of the memory of this rank's GPU", size);
     if (!desc->on_gpu && gpu && gpu_owns(gpu, buffer->data, 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "it is GPU memory: say .on_gpu = true");
     return TSR_OK;
@@ -42,7 +42,8 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
     const tsr_list *list = &desc->buffers;
     int64_t count = pieces->spread.deal ? pieces->spread.deal->placement->point_count : 1;
     if (list->count && (!list->items || list->item_size < sizeof *buffers))
-        return error_set(error, TSR_ERROR_ARGUMENT, ".buffers is NULL, or is a list of something else");
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         ".buffers is NULL, or is a list of something else");
     for (size_t b = 0; b < list->count; b++) {
         tsr_buffer buffer;
         list_item(list, b, &buffer, sizeof buffer);
@@ -51,10 +52,12 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
         if (exists && box_empty(&box)) continue;
         int at = exists ? index_list_find(&pieces->points, (int)buffer.piece) : -1;
         if (at < 0 || buffers[at].data)
-            error_format(error, TSR_ERROR_ARGUMENT, at < 0 ? "the rank has no such piece" : "it is given twice");
+            error_format(error, TSR_ERROR_ARGUMENT,
+                         at < 0 ? "the rank has no such piece" : "it is given twice");
         else if (!check_buffer(pieces, desc, &buffer, error))
             buffers[at] = buffer;
-        if (error->status) return error_prefix(error, "the buffer for piece %" PRId64 ": ", buffer.piece);
+        if (error->status)
+            return error_prefix(error, "the buffer for piece %" PRId64 ": ", buffer.piece);
     }
     for (size_t at = 0; at < pieces->points.count; at++)
         if (!buffers[at].data)
@@ -70,7 +73,8 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
     const char *name = pieces->region->root->name;
     tsr_site site = desc->header.site;
     if (desc->order && desc->order != TSR_ROW_MAJOR && desc->order != TSR_COLUMN_MAJOR)
-        return REFUSE(rt, site, "cannot attach region \"%s\": buffers are row-major or column-major", name);
+        return REFUSE(rt, site,
+                      "cannot attach region \"%s\": buffers are row-major or column-major", name);
     if (!spread_disjoint(&pieces->spread) && pieces->spread.deal->tiling.listing)
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
 
@@ -98,17 +102,20 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
                               const tsr_buffer *buffers) {
     struct field *field = pieces->field;
     tsr_attachment *attachment = NEW(tsr_attachment);
-    *attachment = (tsr_attachment){.handle.rt = field->rt, .root = pieces->region->root, .field = field,
+    *attachment = (tsr_attachment){.handle.rt = field->rt,
+                                   .root = pieces->region->root,
+                                   .field = field,
                                    .core = spread_core(&pieces->spread)};
     struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
     claims_grant(&claim, 1, HOST_CALL);
 
     for (size_t at = 0; at < pieces->points.count; at++) {
         struct box box = point_box(&pieces->spread, pieces->points.at[at]);
-        struct buffer buffer = {buffers[at].data, desc->on_gpu ? PLACE_GPU : PLACE_HOST, desc->order,
-                                buffers[at].pitch};
-        VEC_PUSH(&attachment->spans, (struct span){field->store, store_attach(field->store, &box, &buffer),
-                                                   point_box(&attachment->core, pieces->points.at[at]), NULL});
+        struct buffer buffer = {buffers[at].data, desc->on_gpu ? PLACE_GPU : PLACE_HOST,
+                                desc->order, buffers[at].pitch};
+        VEC_PUSH(&attachment->spans,
+                 (struct span){field->store, store_attach(field->store, &box, &buffer),
+                               point_box(&attachment->core, pieces->points.at[at]), NULL});
     }
     emit_marker(field->rt->graph, attachment->spans.at, attachment->spans.count, true);
     field->attachments++;
@@ -124,13 +131,15 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
         local_pieces_find(&pieces, rt, target, &desc.ranks, desc.header.site, "attach"))
         return NULL;
     tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
-    tsr_attachment *attachment = agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
+    tsr_attachment *attachment =
+        agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
     free(buffers);
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : attachment;
 }
 
-/* Without `keep` the field is about to go, but other attachments to it may first need these values. */
+/* Without `keep` the field is about to go, but other attachments to it may first need these values.
+ */
 static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct field *field = attachment->field;
     struct graph *graph = field->rt->graph;
@@ -143,15 +152,18 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
         memory_unpin(&field->rt->memory);
         span_fetch(span);
     }
-    VEC_EACH(span, &attachment->spans) VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
-    VEC_EACH(end, &ends) graph_wait(graph, *end);
+    VEC_EACH(span, &attachment->spans)
+        VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
+    VEC_EACH(end, &ends)
+        graph_wait(graph, *end);
     VEC_FREE(&ends);
     VEC_FREE(&attachment->spans);
     spread_release(&attachment->core);
     handle_bury(&attachment->handle, site);
 }
 
-static void end_some(tsr_runtime *rt, const struct root *root, const tsr_attachment *only, tsr_site site) {
+static void end_some(tsr_runtime *rt, const struct root *root, const tsr_attachment *only,
+                     tsr_site site) {
     size_t kept = 0;
     VEC_EACH(attachment, &rt->objects.attachments) {
         if (only ? *attachment == only : !root || (*attachment)->root == root)
@@ -171,7 +183,8 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
     if (status) return status;
     tsr_runtime *rt = attachment->handle.rt;
     if (attachment->field->leased)
-        return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first", attachment->root->name);
+        return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
+                      attachment->root->name);
     end_some(rt, NULL, attachment, site);
     return call_end(rt);
 }

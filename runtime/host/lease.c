@@ -1,5 +1,5 @@
-/* Lends this rank's pieces to the program, in place. While it has them no call may use the field, so
- * nothing needs to wait for their release. */
+/* Lends this rank's pieces to the program, in place. While it has them no call may use the field,
+ * so nothing needs to wait for their release. */
 #include "runtime/host/host.h"
 
 struct tsr_lease {
@@ -10,7 +10,8 @@ struct tsr_lease {
     struct span *spans;
 };
 
-static tsr_status check_access(const struct local_pieces *pieces, const tsr_access *access, tsr_site site) {
+static tsr_status check_access(const struct local_pieces *pieces, const tsr_access *access,
+                               tsr_site site) {
     const char *problem = NULL;
     if (access->privilege < TSR_PRIVILEGE_READ || access->privilege > TSR_PRIVILEGE_READ_WRITE)
         problem = "use TSR_READ, TSR_WRITE or TSR_READ_WRITE";
@@ -20,8 +21,8 @@ static tsr_status check_access(const struct local_pieces *pieces, const tsr_acce
              (!spread_disjoint(&pieces->spread) || spread_repeats(&pieces->spread)))
         problem = "pieces that overlap or repeat can only be read";
     if (!problem) return TSR_OK;
-    return REFUSE(pieces->field->rt, site, "cannot acquire region \"%s\": %s", pieces->region->root->name,
-                  problem);
+    return REFUSE(pieces->field->rt, site, "cannot acquire region \"%s\": %s",
+                  pieces->region->root->name, problem);
 }
 
 static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
@@ -31,7 +32,10 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     claims_grant(&claim, 1, HOST_CALL);
 
     tsr_lease *lease = NEW(tsr_lease);
-    *lease = (tsr_lease){{.rt = rt}, digest_add(DIGEST_EMPTY, ++rt->objects.serial), field, pieces->points,
+    *lease = (tsr_lease){{.rt = rt},
+                         digest_add(DIGEST_EMPTY, ++rt->objects.serial),
+                         field,
+                         pieces->points,
                          NEW_ARRAY(struct span, pieces->points.count)};
     pieces->points = (index_list){0};
     for (size_t at = 0; at < lease->points.count; at++) {
@@ -51,11 +55,12 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
 tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
     tsr_lease_desc desc;
     struct local_pieces pieces;
-    if (CALL_BEGIN(rt, given, &desc) ||
-        local_pieces_find(&pieces, rt, desc.access.target, &desc.ranks, desc.header.site, "acquire"))
+    if (CALL_BEGIN(rt, given, &desc) || local_pieces_find(&pieces, rt, desc.access.target,
+                                                          &desc.ranks, desc.header.site, "acquire"))
         return NULL;
-    tsr_lease *lease =
-        check_access(&pieces, &desc.access, desc.header.site) ? NULL : lend(&pieces, desc.access.privilege);
+    tsr_lease *lease = check_access(&pieces, &desc.access, desc.header.site)
+                           ? NULL
+                           : lend(&pieces, desc.access.privilege);
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : lease;
 }

@@ -7,13 +7,15 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     if (!status) status = fields_check_one(target_region(target), target_fields(target), site);
     if (!status) status = ranks_check(rt, site, ranks);
     if (status) return status;
-    *pieces = (struct local_pieces){target_region(target), target_fields(target)->at[0], .points = {0}};
+    *pieces =
+        (struct local_pieces){target_region(target), target_fields(target)->at[0], .points = {0}};
     const char *name = pieces->region->root->name;
     size_t count = target.partition ? (size_t)grid_size(&target.partition->grid) : 1;
     if (target_is_sparse(target))
         return REFUSE(rt, site, "cannot %s pieces of region \"%s\" that are sparse", verb, name);
     if (ranks->count && ranks->count != count)
-        return REFUSE(rt, site, "cannot %s region \"%s\": .ranks has %zu items, and there are %zu pieces",
+        return REFUSE(rt, site,
+                      "cannot %s region \"%s\": .ranks has %zu items, and there are %zu pieces",
                       verb, name, ranks->count, count);
 
     const int *named = ranks->count ? ranks->items : NULL;
@@ -22,7 +24,8 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
         pieces->spread = partition_spread(target.partition, named);
         range = placement_points(pieces->spread.deal->placement, rt->rank);
     } else {
-        pieces->spread = spread_moved(&target.region->spread, named ? *named : target.region->spread.rank);
+        pieces->spread =
+            spread_moved(&target.region->spread, named ? *named : target.region->spread.rank);
         range.end = pieces->spread.rank == rt->rank;
     }
     for (int i = range.first; i < range.end; i++) {

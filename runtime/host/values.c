@@ -1,4 +1,5 @@
-/* The program's own fills, writes and reads. Each is an access by every rank, or by one that it names. */
+/* The program's own fills, writes and reads. Each is an access by every rank, or by one that it
+ * names. */
 #include "runtime/host/host.h"
 
 #include <inttypes.h>
@@ -30,9 +31,10 @@ static tsr_status check_array(const struct host_call *call, const char *verb, co
     struct error error;
     struct field_label label = field_label(call->region, field);
     if (size != wanted)
-        error_format(&error, TSR_ERROR_ARGUMENT, "to %s %s %s takes %zu bytes (%" PRId64 " of %s), not %zu",
-                     verb, label.text, box_text(&call->region->box, info->frame.dims).text, wanted,
-                     elements, tsr_dtype_name(info->dtype), size);
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "to %s %s %s takes %zu bytes (%" PRId64 " of %s), not %zu", verb, label.text,
+                     box_text(&call->region->box, info->frame.dims).text, wanted, elements,
+                     tsr_dtype_name(info->dtype), size);
     else
         error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
     if (call->spread.rank == EVERY_RANK || call->rt->rank_count == 1)
@@ -50,16 +52,23 @@ static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_si
     tsr_runtime *rt = region->handle.rt;
     if (ranks->count > 1) return REFUSE(rt, site, ".ranks names one rank here, or none for all");
     if (privilege == TSR_PRIVILEGE_WRITE && region->sets && region->sets->wrapped)
-        return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written", region->root->name);
+        return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written",
+                      region->root->name);
 
     int rank = ranks->count ? *(const int *)ranks->items : EVERY_RANK;
-    *call = (struct host_call){rt, region, site, spread_moved(&region->spread, rank),
-                               rank == EVERY_RANK || rank == rt->rank, .store = NULL};
-    call->claim = (struct claim){region->fields->at[0], &call->spread, .privilege = privilege, .packed = true};
+    *call = (struct host_call){rt,
+                               region,
+                               site,
+                               spread_moved(&region->spread, rank),
+                               rank == EVERY_RANK || rank == rt->rank,
+                               .store = NULL};
+    call->claim = (struct claim){region->fields->at[0], &call->spread, .privilege = privilege,
+                                 .packed = true};
     return TSR_OK;
 }
 
-/* Returns whether this rank has anything to do. A dense read fetches later, into the program's array. */
+/* Returns whether this rank has anything to do. A dense read fetches later, into the program's
+ * array. */
 static bool grant(struct host_call *call) {
     const tsr_region *region = call->region;
     struct claim *claim = &call->claim;
@@ -89,7 +98,8 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
     if (status) return status;
-    if (grant(&call)) store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data));
+    if (grant(&call))
+        store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data));
     return call_end(call.rt);
 }
 
@@ -134,7 +144,8 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status)
-        status = check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
+        status =
+            check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
     if (status) return status;
     if (grant(&call)) emit_write(&call, desc.value);
     return call_end(call.rt);
@@ -146,14 +157,15 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_READ);
-    if (!status) status = check_array(&call, "read", desc.data, desc.size, tsr_region_count(region));
+    if (!status)
+        status = check_array(&call, "read", desc.data, desc.size, tsr_region_count(region));
     if (status) return status;
 
     bool here = grant(&call);
     memory_unpin(&call.rt->memory);
     if (here)
-        call.store->landing =
-            store_attach(call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
+        call.store->landing = store_attach(
+            call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
     if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
     *end = 0;
     if (!here) return TSR_OK;
@@ -182,7 +194,8 @@ tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *des
 }
 
 tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
-    if (!future || future->handle.destroyed || current_call) return handle_begin(future, site, "future");
+    if (!future || future->handle.destroyed || current_call)
+        return handle_begin(future, site, "future");
     tsr_runtime *rt = future->handle.rt;
     graph_wait(rt->graph, future->end);
     table_remove(&rt->objects.futures, future->entry);

@@ -9,7 +9,9 @@ struct tsr_call {
     int at; /* among the node's points */
     struct mover mover;
     VEC(struct scratch {
- void *data; bool on_host; }) scratch;
+        void *data;
+        bool on_host;
+    }) scratch;
     struct error *failure; /* made when the point fails */
 };
 
@@ -31,7 +33,8 @@ static const struct operand *operand_of(tsr_call *call, int access) {
     const struct task_node *node = call->node;
     for (int u = access; u >= 0 && u < node->use_count; u++)
         if (node->operands[u].access == access) return &node->operands[u];
-    tsr_call_fail(call, "it asks about access %d, but its launch has %d", access, node->access_count);
+    tsr_call_fail(call, "it asks about access %d, but its launch has %d", access,
+                  node->access_count);
     return NULL;
 }
 
@@ -71,9 +74,11 @@ tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {
     const struct operand *first = operand_of(call, access);
     const struct operand *end = call->node->operands + call->node->use_count;
     if (!first) return (tsr_view){0};
-    for (const struct operand *operand = first; name && operand < end && operand->access == access; operand++)
+    for (const struct operand *operand = first; name && operand < end && operand->access == access;
+         operand++)
         if (!strcmp(operand->info->name, name)) return view_of(call, operand);
-    tsr_call_fail(call, "it asks for field \"%.255s\" of region \"%s\", which access %d does not have",
+    tsr_call_fail(call,
+                  "it asks for field \"%.255s\" of region \"%s\", which access %d does not have",
                   name ? name : "", first->info->region_name, access);
     return (tsr_view){0};
 }

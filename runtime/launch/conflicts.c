@@ -1,8 +1,9 @@
 /* Refuses launches whose result would depend on the order of their points.
  *
- * Two points may share elements only if both read them, or both reduce with one operator. One point's
- * accesses may overlap, and are then the same memory. Where they cannot be, that is refused too: a
- * reduction's memory holds no values, and a sparse piece or a stated layout has memory of its own. */
+ * Two points may share elements only if both read them, or both reduce with one operator. One
+ * point's accesses may overlap, and are then the same memory. Where they cannot be, that is refused
+ * too: a reduction's memory holds no values, and a sparse piece or a stated layout has memory of
+ * its own. */
 #include "runtime/launch/launch.h"
 
 #include <stdio.h>
@@ -20,7 +21,8 @@ static bool has_layout(const tsr_task *task, const struct use *use) {
 }
 
 /* Why two different uses may not overlap even within a point; or NULL if they may. */
-static const char *bar_to_aliasing(const struct request *request, const struct use *a, const struct use *b) {
+static const char *bar_to_aliasing(const struct request *request, const struct use *a,
+                                   const struct use *b) {
     if (a == b) return NULL;
     if (a->op || b->op) return "a reduction may overlap only another with its operator";
     if (has_layout(request->task, a) || has_layout(request->task, b))
@@ -34,7 +36,8 @@ static const char *bar_to_aliasing(const struct request *request, const struct u
 static struct short_text verb(const struct request *request, const struct use *use) {
     struct short_text out;
     if (use->op)
-        snprintf(out.text, sizeof out.text, "reduces (%.100s)", operator_name(request->rt, use->op));
+        snprintf(out.text, sizeof out.text, "reduces (%.100s)",
+                 operator_name(request->rt, use->op));
     else
         snprintf(out.text, sizeof out.text, "%s", use_writes(use) ? "writes" : "reads");
     return out;
@@ -53,17 +56,19 @@ static tsr_status refuse_clash(const struct request *request, const struct sprea
     struct short_text where = box_text(&clash->where, a->field->info->frame.dims);
     struct field_label label = field_label(a->region, a->field);
     if (clash->point[0] == clash->point[1])
-        return request_refuse(request, TSR_ERROR_CONFLICT, "access %d %s %s of %s, which access %d %s: %s",
-                              a->access, verb(request, a).text, where.text, label.text, b->access,
+        return request_refuse(request, TSR_ERROR_CONFLICT,
+                              "access %d %s %s of %s, which access %d %s: %s", a->access,
+                              verb(request, a).text, where.text, label.text, b->access,
                               verb(request, b).text, bar_to_aliasing(request, a, b));
 
     tsr_coords first = grid_point(&spread->deal->placement->grid, clash->point[0]);
     tsr_coords second = grid_point(&spread->deal->placement->grid, clash->point[1]);
-    return request_refuse(request, TSR_ERROR_CONFLICT,
-                          "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
-                          "(access %d)",
-                          coords_text(&first).text, verb(request, a).text, where.text, label.text,
-                          a->access, coords_text(&second).text, verb(request, b).text, b->access);
+    return request_refuse(
+        request, TSR_ERROR_CONFLICT,
+        "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
+        "(access %d)",
+        coords_text(&first).text, verb(request, a).text, where.text, label.text, a->access,
+        coords_text(&second).text, verb(request, b).text, b->access);
 }
 
 static bool is_one_each(const struct spread *a, const struct spread *b) {
@@ -115,10 +120,10 @@ tsr_status conflicts_check_sparse(const struct request *request, const struct cl
             if (!barred && is_one_each(claims[i].spread, claims[j].spread)) continue;
 
             const struct frame *frame = &a->field->info->frame;
-            struct overlap found =
-                overlap_find(&request->rt->exchange, frame,
-                             (const struct spread *[]){claims[i].spread, claims[j].spread},
-                             (const struct footprint *[]){claims[i].footprint, claims[j].footprint});
+            struct overlap found = overlap_find(
+                &request->rt->exchange, frame,
+                (const struct spread *[]){claims[i].spread, claims[j].spread},
+                (const struct footprint *[]){claims[i].footprint, claims[j].footprint});
             if (!found.across && !(found.any && barred)) continue;
             struct clash clash = {{a, b},
                                   {found.point[0], found.point[1]},

@@ -30,18 +30,22 @@ static tsr_status check_types(tsr_target to, tsr_target from, tsr_site site) {
     const struct field_set *ours = target_fields(to);
     const struct field_set *theirs = target_fields(from);
     if (!to.region != !from.region)
-        return REFUSE(region->handle.rt, site, "a copy to region \"%s\" is between two regions, or two partitions",
+        return REFUSE(region->handle.rt, site,
+                      "a copy to region \"%s\" is between two regions, or two partitions",
                       region->root->name);
     if (ours->count != theirs->count)
-        return REFUSE(region->handle.rt, site, "cannot copy %d fields of region \"%s\" to %d of region \"%s\"",
-                      theirs->count, target_region(from)->root->name, ours->count, region->root->name);
+        return REFUSE(region->handle.rt, site,
+                      "cannot copy %d fields of region \"%s\" to %d of region \"%s\"",
+                      theirs->count, target_region(from)->root->name, ours->count,
+                      region->root->name);
     for (int f = 0; f < ours->count; f++) {
         const struct field_info *a = ours->at[f]->info;
         const struct field_info *b = theirs->at[f]->info;
         if (a->dtype != b->dtype || a->size != b->size)
-            return REFUSE(region->handle.rt, site, "cannot copy %s, of %s, to %s, of %s: their types differ",
-                          field_label(target_region(from), theirs->at[f]).text, tsr_dtype_name(b->dtype),
-                          field_label(region, ours->at[f]).text, tsr_dtype_name(a->dtype));
+            return REFUSE(
+                region->handle.rt, site, "cannot copy %s, of %s, to %s, of %s: their types differ",
+                field_label(target_region(from), theirs->at[f]).text, tsr_dtype_name(b->dtype),
+                field_label(region, ours->at[f]).text, tsr_dtype_name(a->dtype));
     }
     return TSR_OK;
 }
@@ -72,7 +76,8 @@ static tsr_status check_shapes(tsr_target to, tsr_target from, bool packed, tsr_
         tsr_coords ours = piece_shape(to, point, packed);
         tsr_coords theirs = piece_shape(from, point, packed);
         if (ours.count != theirs.count || memcmp(ours.at, theirs.at, sizeof ours.at) != 0)
-            return REFUSE(region->handle.rt, site, "cannot copy %s elements of region \"%s\" to %s of region \"%s\"",
+            return REFUSE(region->handle.rt, site,
+                          "cannot copy %s elements of region \"%s\" to %s of region \"%s\"",
                           coords_text(&theirs).text, target_region(from)->root->name,
                           coords_text(&ours).text, region->root->name);
     }

@@ -48,16 +48,19 @@ static bool overwrites(const struct use *use, const struct work *work, const str
     if (!use->op) return use->privilege == TSR_PRIVILEGE_WRITE;
     if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance)
         return false;
-    struct element identity = operator_identity(span->store->memory, use->op, use->field->info->dtype);
+    struct element identity =
+        operator_identity(span->store->memory, use->op, use->field->info->dtype);
     return store_is_blank(span->store, &span->box, identity);
 }
 
 /* Interleaved fields are bound together, with the first. */
 static void bind_laid_out(const struct request *request, const struct work *work, int u,
-                          const struct access_layout *stated, enum place place, struct span *spans) {
+                          const struct access_layout *stated, enum place place,
+                          struct span *spans) {
     if (stated->interleaved && request->uses[u].first < u) return;
     int count = 1;
-    while (stated->interleaved && u + count < request->use_count && request->uses[u + count].first == u)
+    while (stated->interleaved && u + count < request->use_count &&
+           request->uses[u + count].first == u)
         count++;
     struct layout layout = stated->layout;
     layout.orders = work->orders[u];
@@ -73,30 +76,37 @@ static void bind_uses(const struct request *request, const struct work *work, en
 
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        const struct access_layout *stated = work->variant->layout_count ? layout_of(work->variant, use) : NULL;
+        const struct access_layout *stated =
+            work->variant->layout_count ? layout_of(work->variant, use) : NULL;
         struct span *span = &spans[u];
         bool has_data = span->store && !box_empty(&span->box);
         if (has_data && stated)
             bind_laid_out(request, work, u, stated, place, spans);
         else if (aliased >> u & 1)
-            span->instance = group[u] < u ? spans[group[u]].instance : bind_group(request, work, group, u, place);
+            span->instance = group[u] < u ? spans[group[u]].instance
+                                          : bind_group(request, work, group, u, place);
         else if (has_data)
             span->instance = store_bind(span->store, &span->box, place).instance;
     }
     /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        operands[u] = (struct operand){spans[u].instance,       use->field->info,
-                                       work->runs[u],           (uint8_t)use->access,
-                                       (uint8_t)use->privilege, (uint8_t)use->op,
-                                       overwrites(use, work, &spans[u], aliased >> u & 1), use->packed};
+        operands[u] = (struct operand){spans[u].instance,
+                                       use->field->info,
+                                       work->runs[u],
+                                       (uint8_t)use->access,
+                                       (uint8_t)use->privilege,
+                                       (uint8_t)use->op,
+                                       overwrites(use, work, &spans[u], aliased >> u & 1),
+                                       use->packed};
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }
 
 static int64_t use_bytes(const struct request *request, const struct work *work, int u) {
     for (int earlier = 0; earlier < u; earlier++)
-        if (work->stores[earlier] == work->stores[u] && box_contains(&work->boxes[earlier], &work->boxes[u]))
+        if (work->stores[earlier] == work->stores[u] &&
+            box_contains(&work->boxes[earlier], &work->boxes[u]))
             return 0;
     return work->stores[u] ? box_volume(&work->boxes[u]) * request->uses[u].field->info->size : 0;
 }
@@ -109,8 +119,10 @@ static void fail_to_fit(const struct request *request, const struct work *work, 
     for (int u = request->use_count - 1; u >= 0; u--)
         error_prefix(&error, "%" PRId64 " of %s; ", use_bytes(request, work, u),
                      field_label(request->uses[u].region, request->uses[u].field).text);
-    error_prefix(&error, "task \"%s\" can never fit on the GPU of rank %d, which has room for %" PRId64
-                 " bytes. One point needs %" PRId64 ": ", request->task->name, rt->rank, rt->memory.gpu_budget, needed);
+    error_prefix(&error,
+                 "task \"%s\" can never fit on the GPU of rank %d, which has room for %" PRId64
+                 " bytes. One point needs %" PRId64 ": ",
+                 request->task->name, rt->rank, rt->memory.gpu_budget, needed);
     fail_at(rt, request->site, &error);
 }
 
@@ -122,7 +134,8 @@ static bool make_fit(const struct request *request, const struct work *work) {
     for (int evicting = 0; evicting < 2; evicting++) {
         for (int u = 0; u < request->use_count; u++) {
             int64_t bytes = use_bytes(request, work, u);
-            struct instance *found = bytes ? store_find(work->stores[u], &work->boxes[u], PLACE_GPU) : NULL;
+            struct instance *found =
+                bytes ? store_find(work->stores[u], &work->boxes[u], PLACE_GPU) : NULL;
             if (found && found->allocation->attached) continue;
             int64_t extra = found ? (int64_t)found->allocation->size - bytes : 0;
             if (evicting && extra > bytes / 8) instance_evict(found);

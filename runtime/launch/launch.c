@@ -7,28 +7,33 @@ enum { BATCH_NS = 8000 };
 struct launch {
     struct request request;
     struct purpose purpose;
-    int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing */
+    int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing
+                      */
     struct claim claims[TSR_MAX_ACCESSES];
     struct work work;
 };
 
-static tsr_status stake_claims(struct launch *launch, const struct spread *spreads, const int *lanes) {
+static tsr_status stake_claims(struct launch *launch, const struct spread *spreads,
+                               const int *lanes) {
     const struct request *request = &launch->request;
-    launch->purpose = (struct purpose){request->task->name, request->desc.tag, request->task->on_gpu};
+    launch->purpose =
+        (struct purpose){request->task->name, request->desc.tag, request->task->on_gpu};
     launch->claim_count = 0;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         /* With one rank and one lane there is nothing to add up later. */
         bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets;
-        launch->claims[u] = (struct claim){use->field, &spreads[u], NULL, use->privilege, use->op,
-                                           use->packed, in_place,   NULL, NULL};
+        launch->claims[u] =
+            (struct claim){use->field, &spreads[u], NULL, use->privilege, use->op, use->packed,
+                           in_place,   NULL,        NULL};
         launch->claim_count += use->privilege != PRIVILEGE_OUTLINE;
         if (use->sets) sets_trim(use->sets);
     }
     if (!request->is_sparse) return TSR_OK;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        if (use->sets) launch->claims[u].footprint = footprint_get(use->sets, &spreads[u], use->piece);
+        if (use->sets)
+            launch->claims[u].footprint = footprint_get(use->sets, &spreads[u], use->piece);
     }
     return conflicts_check_sparse(request, launch->claims);
 }
@@ -46,7 +51,8 @@ static void end_work(const struct launch *launch) {
         graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
 }
 
-/* Finds where a use's data is for the point in hand: in the field, a reduction's lane or a shadow. */
+/* Finds where a use's data is for the point in hand: in the field, a reduction's lane or a shadow.
+ */
 static void find_store(struct launch *launch, int u, int point, size_t lane) {
     const struct claim *claim = &launch->claims[u];
     struct work *work = &launch->work;
@@ -54,16 +60,18 @@ static void find_store(struct launch *launch, int u, int point, size_t lane) {
     work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
     if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
     if (!claim->footprint) return;
-    int slot = index_list_find(&claim->footprint->tiles, spread_tile_of_point(claim->spread, point));
+    int slot =
+        index_list_find(&claim->footprint->tiles, spread_tile_of_point(claim->spread, point));
     if (slot >= 0) work->runs[u] = claim->footprint->runs[slot];
     work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
 }
 
-/* A power of two, so that it seldom changes; and small enough that every worker gets a batch. A batch's
- * pieces share plain instances, so those that need their own run alone. */
+/* A power of two, so that it seldom changes; and small enough that every worker gets a batch. A
+ * batch's pieces share plain instances, so those that need their own run alone. */
 static int batch_limit(const struct request *request, const struct launch_plan *plan) {
     int64_t cost = expected_cost(&request->task->variants[plan->variants[0]], plan->point_bytes);
-    if (!cost || plan->any_on_gpu || request->is_sparse || request->is_attached || request->task->has_layouts)
+    if (!cost || plan->any_on_gpu || request->is_sparse || request->is_attached ||
+        request->task->has_layouts)
         return 1;
     int64_t most = min64(BATCH_NS / cost, plan->point_count / request->rt->workers);
     return most < 2 ? 1 : 1 << (63 - __builtin_clzll((uint64_t)most));
@@ -91,16 +99,18 @@ static void emit_points(struct launch *launch, struct launch_plan *plan) {
     end_work(launch);
 }
 
-/* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU, only
- * what can stay there is joined. */
+/* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU,
+ * only what can stay there is joined. */
 static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
     struct memory *memory = &request->rt->memory;
     VEC_EACH(cluster, &plan->clusters) {
         const struct field *field = request->uses[cluster->use].field;
-        bool too_large = cluster->place == PLACE_GPU &&
-                         box_volume(&cluster->box) * field->info->size > memory->gpu_budget / 2 / plan->use_count;
+        bool too_large =
+            cluster->place == PLACE_GPU && box_volume(&cluster->box) * field->info->size >
+                                               memory->gpu_budget / 2 / plan->use_count;
         memory_unpin(memory);
-        if (!too_large && !field->attachments) store_bind(field->store, &cluster->box, cluster->place);
+        if (!too_large && !field->attachments)
+            store_bind(field->store, &cluster->box, cluster->place);
     }
 }
 
@@ -136,7 +146,8 @@ static void emit_single(struct single *single, struct variant *variant) {
         const struct use *use = &request->uses[u];
         struct reduction *reduction = launch->claims[u].reduction;
         single->boxes[u] = use->sets ? use_box(use, &single->spreads[u], 0) : use->region->box;
-        bytes = min64(bytes + box_volume(&single->boxes[u]) * use->field->info->size, INT64_MAX / 2);
+        bytes =
+            min64(bytes + box_volume(&single->boxes[u]) * use->field->info->size, INT64_MAX / 2);
         find_store(launch, u, 0, reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
     }
     begin_work(launch, NULL, bytes);
@@ -155,7 +166,8 @@ static struct variant *choose_for_single(struct single *single, int rank) {
     uint8_t chosen = 0;
     if (here && !choose_variants(request, NULL, &(int){0}, 1, &chosen)) return NULL;
     struct variant *variant = &request->task->variants[chosen];
-    if (here && variant->layout_count && !choose_orders(request, NULL, variant, single->orders)) return NULL;
+    if (here && variant->layout_count && !choose_orders(request, NULL, variant, single->orders))
+        return NULL;
     for (int u = 0; u < request->use_count; u++)
         single->lanes[u] = variant->info.processor == TSR_PROCESSOR_CPU ? request->rt->workers : 1;
     return variant;

@@ -53,7 +53,8 @@ static inline bool use_writes(const struct use *use) {
     return use->privilege != TSR_PRIVILEGE_READ && use->privilege != PRIVILEGE_OUTLINE;
 }
 
-/* Launches a task of the runtime's own, from the program's line: over a grid if any target has one. */
+/* Launches a task of the runtime's own, from the program's line: over a grid if any target has one.
+ */
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
                       const tsr_access *accesses, size_t count);
 
@@ -65,7 +66,8 @@ struct shape {
     struct embedding embedding;
     int64_t stride[TSR_MAX_ACCESSES][TSR_MAX_AXES];
     unsigned split_axes[TSR_MAX_ACCESSES];
-    /* For the first use of a projected access: each point's place in the partition's grid, or -1. */
+    /* For the first use of a projected access: each point's place in the partition's grid, or -1.
+     */
     int *picks[TSR_MAX_ACCESSES];
 };
 
@@ -79,21 +81,23 @@ struct description {
     const tsr_access_info *pointers[TSR_MAX_ACCESSES];
 };
 
-void launch_describe(const struct request *request, const struct shape *shape, struct description *out);
+void launch_describe(const struct request *request, const struct shape *shape,
+                     struct description *out);
 
 /* These return NULL or -1 after refusing the launch. */
 struct placement *place_points(const struct request *request, const struct shape *shape);
 int place_single(const struct request *request);
 
-/* For points on this rank. An error is a failure, since other ranks do not see it, and then they return
- * false. The second gives the orders that each use may have under a variant with layouts. */
+/* For points on this rank. An error is a failure, since other ranks do not see it, and then they
+ * return false. The second gives the orders that each use may have under a variant with layouts. */
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
                      int count, uint8_t *variants);
 bool choose_orders(const struct request *request, const struct shape *shape,
                    const struct variant *variant, uint8_t *orders);
 
 tsr_status layouts_check(const struct request *request);
-const struct access_layout *layout_of(const struct variant *variant, const struct use *use); /* or NULL */
+const struct access_layout *layout_of(const struct variant *variant,
+                                      const struct use *use); /* or NULL */
 
 /* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
 tsr_status conflicts_check(const struct request *request, const struct spread *spreads);

@@ -14,7 +14,8 @@ static const char *objection(const struct request *request, const struct access_
     for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
         if (use->access != stated->access) continue;
         const struct field_info *info = use->field->info;
-        const char *why = layout_objection(&stated->layout, use->packed ? 1 : info->frame.dims, info->size);
+        const char *why =
+            layout_objection(&stated->layout, use->packed ? 1 : info->frame.dims, info->size);
         if (why) return why;
         sizes[count++] = info->size;
     }
@@ -27,8 +28,8 @@ static const char *objection(const struct request *request, const struct access_
 /* Of every variant, so that all ranks reach the same verdict. */
 tsr_status layouts_check(const struct request *request) {
     const tsr_task *task = request->task;
-    for (const struct variant *variant = task->variants; variant < task->variants + task->variant_count;
-         variant++) {
+    for (const struct variant *variant = task->variants;
+         variant < task->variants + task->variant_count; variant++) {
         for (int i = 0; i < variant->layout_count; i++) {
             const char *why = objection(request, &variant->layouts[i]);
             if (why)
@@ -55,7 +56,8 @@ bool choose_orders(const struct request *request, const struct shape *shape,
         query.orders = query.default_orders = chosen;
         if (use->first < u) {
             chosen = orders[use->first];
-        } else if (chosen & (chosen - 1) && mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
+        } else if (chosen & (chosen - 1) &&
+                   mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
             fail_at(request->rt, request->site, &error);
             return false;
         }

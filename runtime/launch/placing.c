@@ -40,7 +40,8 @@ void launch_describe(const struct request *request, const struct shape *shape,
         tsr_access_info *access = &out->accesses[use->access];
         if (use->first == u)
             *access = (tsr_access_info){.region_name = use->region->root->name,
-                                        .privilege = use_writes(use) ? use->privilege : TSR_PRIVILEGE_READ,
+                                        .privilege =
+                                            use_writes(use) ? use->privilege : TSR_PRIVILEGE_READ,
                                         .dtype = use->field->info->dtype,
                                         .split_axes = shape ? shape->split_axes[u] : 0};
         access->bytes += largest_piece(use) * use->field->info->size;
@@ -97,8 +98,8 @@ static struct placement *place_by_pins(const struct request *request, const stru
     return NULL;
 }
 
-/* The use whose pieces' homes the points follow, if those are not simply the default for the grid: the
- * first written partition, or else the first. Returns -1 if there is none. */
+/* The use whose pieces' homes the points follow, if those are not simply the default for the grid:
+ * the first written partition, or else the first. Returns -1 if there is none. */
 static int find_leader(const struct request *request, const struct shape *shape) {
     int leader = -1;
     for (int u = request->use_count - 1, best = 0; u >= 0; u--) {

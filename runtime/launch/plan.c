@@ -32,7 +32,8 @@ static struct spread spread_of_projection(const tsr_partition *partition, const 
                                           struct placement *placement) {
     int *tiles = NEW_ARRAY(int, (size_t)placement->point_count);
     for (int p = 0; p < placement->point_count; p++)
-        tiles[p] = picks[p] < 0 ? -1 : (int)grid_project(&partition->grid, partition->stride, picks[p]);
+        tiles[p] =
+            picks[p] < 0 ? -1 : (int)grid_project(&partition->grid, partition->stride, picks[p]);
     struct spread spread = spread_of_picks(&partition->tiling, placement, tiles);
     free(tiles);
     return spread;
@@ -40,7 +41,8 @@ static struct spread spread_of_projection(const tsr_partition *partition, const 
 
 static struct spread spread_of_use(const struct request *request, const struct shape *shape,
                                    struct placement *placement, int u) {
-    if (shape->picks[u]) return spread_of_projection(request->uses[u].partition, shape->picks[u], placement);
+    if (shape->picks[u])
+        return spread_of_projection(request->uses[u].partition, shape->picks[u], placement);
     char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)] = "";
     for (int a = 0, used = 0; shape->mesh && a < shape->grid.count; a++)
         if (!(shape->split_axes[u] & 1U << a))
@@ -75,7 +77,8 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
         for (int u = 0; u < plan->use_count; u++) {
             const struct spread *spread = &plan->spreads[u];
             struct box *box = &plan->boxes[at(plan, p, u)];
-            *box = use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
+            *box =
+                use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
             bytes += box_volume(box) * request->uses[u].field->info->size;
             bytes = min64(bytes, INT64_MAX / 2);
         }
@@ -132,7 +135,8 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
         struct box box = plan->boxes[at(plan, p, u)];
-        if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use)) continue;
+        if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
+            continue;
         if (wide) box = tiling_tile(wide, spread_tile_of_point(&plan->spreads[u], plan->points[p]));
         VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
@@ -173,8 +177,8 @@ static bool plan_local_points(const struct request *request, const struct shape 
     return true;
 }
 
-static struct launch_plan *launch_plan_make(const struct request *request, const struct shape *shape,
-                                            size_t *weight) {
+static struct launch_plan *launch_plan_make(const struct request *request,
+                                            const struct shape *shape, size_t *weight) {
     struct placement *placement = place_points(request, shape);
     if (!placement) return NULL;
 
@@ -194,7 +198,8 @@ static struct launch_plan *launch_plan_make(const struct request *request, const
     size_t size = 16 * (size_t)(plan->use_count + 1) + at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
     for (int u = 0; u < plan->use_count; u++)
-        if (plan->spreads[u].deal->tiling.listing) size += 2 * (size_t)spread_tile_count(&plan->spreads[u]);
+        if (plan->spreads[u].deal->tiling.listing)
+            size += 2 * (size_t)spread_tile_count(&plan->spreads[u]);
     *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launch_plans.limit / 32);
     placement_release(placement);
     if (made) return plan;
@@ -224,7 +229,8 @@ static struct digest launch_key(const struct request *request) {
             first_of_field++;
         const struct tiling *wide = with_halo(use);
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
-        key = digest_add(key, first_of_field << 24 | (uint64_t)use->packed << 16 | use->privilege << 8 | use->op);
+        key = digest_add(key, first_of_field << 24 | (uint64_t)use->packed << 16 |
+                                  use->privilege << 8 | use->op);
         if (use->projection) key = add_projection(key, use->projection);
         if (wide) key = digest_join(key, wide->key);
     }

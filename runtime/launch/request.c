@@ -25,19 +25,24 @@ static tsr_status refuse_target(const struct request *request, int index, tsr_ta
     return handle_check(request->rt, request->site, target_handle(target), what);
 }
 
-static const char *projection_problem(const tsr_projection *projection, const tsr_partition *partition) {
+static const char *projection_problem(const tsr_projection *projection,
+                                      const tsr_partition *partition) {
     if (!partition) return "has a projection, but is not a partition";
-    if (projection->size != sizeof *projection) return "has a projection that TSR_PROJECT did not make";
+    if (projection->size != sizeof *projection)
+        return "has a projection that TSR_PROJECT did not make";
     int axes = partition->grid.count;
     if (projection->function && (projection->shift.count || projection->axes.count))
         return "has a projection with both a .function and a .shift or .axes";
     if ((projection->shift.count && projection->shift.count != axes) ||
         (projection->axes.count && projection->axes.count != axes))
-        return "needs a projection whose .shift and .axes have an item for each axis of its partition";
-    return projection->args.size && !projection->args.data ? "has a projection whose .args are NULL" : NULL;
+        return "needs a projection whose .shift and .axes have an item for each axis of its "
+               "partition";
+    return projection->args.size && !projection->args.data ? "has a projection whose .args are NULL"
+                                                           : NULL;
 }
 
-static const char *use_problem(const struct request *request, const struct use *use, bool is_index) {
+static const char *use_problem(const struct request *request, const struct use *use,
+                               bool is_index) {
     const struct sets *sets = use->partition ? use->partition->sets : use->region->sets;
     if ((use->privilege < TSR_PRIVILEGE_READ || use->privilege > TSR_PRIVILEGE_REDUCE) &&
         use->privilege != PRIVILEGE_OUTLINE)
@@ -47,9 +52,11 @@ static const char *use_problem(const struct request *request, const struct use *
     if (use->op && !operator_serves(request->rt, use->op, use->field->info))
         return "has an operator that is not for its type: built-in ones take numbers, and others "
                "elements of their identity's size";
-    if (use->partition && !is_index) return "is a partition: use tsr_index_launch, or pick one tsr_piece";
+    if (use->partition && !is_index)
+        return "is a partition: use tsr_index_launch, or pick one tsr_piece";
     if (use->field->leased) return "is acquired: call tsr_release first";
-    if (sets && sets->wrapped && use_writes(use) && !use->op) return "writes periodic pieces, which overlap";
+    if (sets && sets->wrapped && use_writes(use) && !use->op)
+        return "writes periodic pieces, which overlap";
     if (use->packed && use->partition && use->partition->tiling.tile_count > MAX_LISTED)
         return "has too many pieces to pack";
     return use->projection ? projection_problem(use->projection, use->partition) : NULL;
@@ -71,12 +78,13 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
     const tsr_access *access =
         (const tsr_access *)((const char *)list->items + (size_t)index * list->item_size);
     tsr_target target = access->target;
-    if (!handle_usable(request->rt, target_handle(target))) return refuse_target(request, index, target);
+    if (!handle_usable(request->rt, target_handle(target)))
+        return refuse_target(request, index, target);
     const struct field_set *fields = target_fields(target);
     int first = request->use_count;
     if (first + fields->count > TSR_MAX_ACCESSES)
-        return request_refuse(request, TSR_ERROR_ARGUMENT, "its accesses have more than %d fields in all",
-                              TSR_MAX_ACCESSES);
+        return request_refuse(request, TSR_ERROR_ARGUMENT,
+                              "its accesses have more than %d fields in all", TSR_MAX_ACCESSES);
 
     for (int f = 0; f < fields->count; f++) {
         struct use *use = &request->uses[request->use_count++];

@@ -119,16 +119,17 @@ static tsr_status project(const struct request *request, struct shape *shape, in
     const tsr_coords *pieces = &use->partition->grid;
     int64_t count = grid_size(&shape->grid);
     if (count > MAX_LISTED)
-        return request_refuse(request, TSR_ERROR_ARGUMENT, "with a projection it may have up to %d points",
-                              MAX_LISTED);
+        return request_refuse(request, TSR_ERROR_ARGUMENT,
+                              "with a projection it may have up to %d points", MAX_LISTED);
     for (int d = 0; !projection->function && d < pieces->count; d++) {
         int64_t axis = projection->axes.count ? projection->axes.at[d] : d;
         if (axis < TSR_FIXED || axis >= shape->grid.count)
-            return request_refuse(request, TSR_ERROR_ARGUMENT,
-                                  "access %d, to region \"%s\", is projected along axis %lld, but the "
-                                  "launch's grid is %s",
-                                  use->access, use->region->root->name, (long long)axis,
-                                  coords_text(&shape->grid).text);
+            return request_refuse(
+                request, TSR_ERROR_ARGUMENT,
+                "access %d, to region \"%s\", is projected along axis %lld, but the "
+                "launch's grid is %s",
+                use->access, use->region->root->name, (long long)axis,
+                coords_text(&shape->grid).text);
         if (axis != TSR_FIXED) shape->split_axes[u] |= 1U << axis;
     }
     if (projection->function) shape->split_axes[u] = (1U << shape->grid.count) - 1;
@@ -139,10 +140,11 @@ static tsr_status project(const struct request *request, struct shape *shape, in
         tsr_coords piece;
         shape->picks[u][p] = pick(projection, pieces, &point, &piece);
         if (piece.count != pieces->count)
-            return request_refuse(request, TSR_ERROR_ARGUMENT,
-                                  "the projection of access %d gave %d coordinates, but the grid of its "
-                                  "partition of region \"%s\" is %s",
-                                  use->access, piece.count, use->region->root->name, coords_text(pieces).text);
+            return request_refuse(
+                request, TSR_ERROR_ARGUMENT,
+                "the projection of access %d gave %d coordinates, but the grid of its "
+                "partition of region \"%s\" is %s",
+                use->access, piece.count, use->region->root->name, coords_text(pieces).text);
     }
     return TSR_OK;
 }
@@ -159,7 +161,8 @@ static tsr_status fit_partitions(const struct request *request, struct shape *sh
                               coords_text(asked).text, coords_text(&shape->grid).text);
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        tsr_status status = use->projection && use->first == u ? project(request, shape, u) : TSR_OK;
+        tsr_status status =
+            use->projection && use->first == u ? project(request, shape, u) : TSR_OK;
         if (status) return status;
         if (!use->partition || mesh_of(use) || use->projection) continue;
         if (!grids_agree(&use->partition->grid, &shape->grid))

@@ -10,18 +10,20 @@ static bool is_better(const struct holding *holding, const struct holding *best)
     return ours->size > theirs->size;
 }
 
-/* The first cell knows every instance that could cover the box. The program's own memory comes first;
- * then one that is valid there needs the least copying; and the largest is the likeliest to stay. */
+/* The first cell knows every instance that could cover the box. The program's own memory comes
+ * first; then one that is valid there needs the least copying; and the largest is the likeliest to
+ * stay. */
 struct instance *store_find(struct store *store, const struct box *box, enum place place) {
     struct instance *landing = store->landing;
-    if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box)) return landing;
+    if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box))
+        return landing;
 
     const struct store_cell *first = (struct store_cell *)cellmap_at(&store->map, box->lo);
     const struct holding *best = NULL;
     VEC_EACH(holding, &first->holdings) {
         const struct instance *instance = holding->instance;
-        if (instance->place == place && instance->plain && instance != store->leaving && instance != landing &&
-            box_contains(&instance->box, box) && is_better(holding, best))
+        if (instance->place == place && instance->plain && instance != store->leaving &&
+            instance != landing && box_contains(&instance->box, box) && is_better(holding, best))
             best = holding;
     }
     return best ? best->instance : NULL;
@@ -52,7 +54,8 @@ static int member_count(const struct allocation *allocation) {
 
 void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout) {
     struct digest siblings = siblings_key(spans, count);
-    const struct store_cell *first = (struct store_cell *)cellmap_at(&spans->store->map, spans->box.lo);
+    const struct store_cell *first =
+        (struct store_cell *)cellmap_at(&spans->store->map, spans->box.lo);
     const struct holding *best = NULL;
     VEC_EACH(holding, &first->holdings) {
         const struct instance *instance = holding->instance;
@@ -85,8 +88,8 @@ void sources_add(struct memory *memory, const struct store_cell *cell, struct in
     }
 }
 
-/* Takes the scratch list, which whatever is done with its sources will reuse. They stay where they are
- * meanwhile. The caller frees the copy. */
+/* Takes the scratch list, which whatever is done with its sources will reuse. They stay where they
+ * are meanwhile. The caller frees the copy. */
 static struct source *sources_take(struct memory *memory, size_t *count) {
     *count = memory->sources.count;
     VEC_EACH(source, &memory->sources) {
@@ -96,12 +99,13 @@ static struct source *sources_take(struct memory *memory, size_t *count) {
     return memory_clone(memory->sources.at, *count * sizeof(struct source));
 }
 
-/* Only plain instances cross between host and GPU, and the GPU fills only those, with numbers or zeros.
- * Anything else goes by way of a plain instance. */
+/* Only plain instances cross between host and GPU, and the GPU fills only those, with numbers or
+ * zeros. Anything else goes by way of a plain instance. */
 static void bring(const struct span *to, const struct source *source) {
     const struct instance *from = source->instance;
     const struct instance *instance = to->instance;
-    bool simple_fill = instance->plain && (dtype_is_number(instance->shape.dtype) || !source->value.large);
+    bool simple_fill =
+        instance->plain && (dtype_is_number(instance->shape.dtype) || !source->value.large);
     if (!from && (instance->place == PLACE_HOST || simple_fill)) {
         emit_fill(to, source->value);
     } else if (from && (from->place == instance->place || (from->plain && instance->plain))) {
@@ -123,7 +127,8 @@ void sources_bring_to(struct instance *instance) {
     free(sources);
 }
 
-/* An instance that has a cell that is not blank: in the given place if possible, and plain if possible. */
+/* An instance that has a cell that is not blank: in the given place if possible, and plain if
+ * possible. */
 static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
     struct instance *best = NULL;
     int best_score = -1;
@@ -200,7 +205,9 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
         if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
     leg_list parts = {0}; /* with places for ranks, as the instances may be evicted meanwhile */
-    VEC_EACH(source, &memory->sources) VEC_PUSH(&parts, (struct leg){source->box, source->instance->place});
-    VEC_EACH(part, &parts) fold_part(to, from, &part->box, (enum place)part->rank, op);
+    VEC_EACH(source, &memory->sources)
+        VEC_PUSH(&parts, (struct leg){source->box, source->instance->place});
+    VEC_EACH(part, &parts)
+        fold_part(to, from, &part->box, (enum place)part->rank, op);
     VEC_FREE(&parts);
 }

@@ -1,8 +1,8 @@
 /* Keeps the GPU's instances within a budget, by evicting those unused for longest.
  *
- * The books are kept in program order, and nothing here waits: the node that allocates is made to follow
- * the nodes that free its room. What the current node has pinned is never evicted, even if that
- * overdraws the budget; whether a task fits at all is checked before its pieces are bound. */
+ * The books are kept in program order, and nothing here waits: the node that allocates is made to
+ * follow the nodes that free its room. What the current node has pinned is never evicted, even if
+ * that overdraws the budget; whether a task fits at all is checked before its pieces are bound. */
 #include "runtime/memory/private.h"
 
 static void unlist(struct memory *memory, struct allocation *allocation) {
@@ -46,7 +46,8 @@ void budget_enter(struct memory *memory, struct allocation *allocation) {
     struct graph *graph = memory->graph;
     list_as_newest(memory, allocation);
     memory->gpu_in_use += (int64_t)allocation->size;
-    memory->counters->peak_gpu_memory = max64(memory->counters->peak_gpu_memory, memory->gpu_in_use);
+    memory->counters->peak_gpu_memory =
+        max64(memory->counters->peak_gpu_memory, memory->gpu_in_use);
 
     node_depend(graph, memory->last_to_wait);
     size_t kept = 0;
@@ -67,5 +68,6 @@ void budget_leave(struct memory *memory, struct allocation *allocation) {
     unlist(memory, allocation);
     memory->gpu_in_use -= (int64_t)allocation->size;
     memory->gpu_being_freed += (int64_t)allocation->size;
-    VEC_PUSH(&memory->freeings, (struct freeing){node_current(memory->graph), (int64_t)allocation->size});
+    VEC_PUSH(&memory->freeings,
+             (struct freeing){node_current(memory->graph), (int64_t)allocation->size});
 }

@@ -15,7 +15,8 @@ struct instance_node {
 };
 
 void memory_account(struct memory *memory, int64_t bytes) {
-    int64_t now = atomic_fetch_add_explicit(&memory->host_in_use, bytes, memory_order_relaxed) + bytes;
+    int64_t now =
+        atomic_fetch_add_explicit(&memory->host_in_use, bytes, memory_order_relaxed) + bytes;
     int64_t peak = atomic_load_explicit(&memory->host_peak, memory_order_relaxed);
     while (now > peak && !atomic_compare_exchange_weak(&memory->host_peak, &peak, now)) {
     }
@@ -24,7 +25,8 @@ void memory_account(struct memory *memory, int64_t bytes) {
 tsr_view instance_view(const struct instance *instance, const struct box *box) {
     tsr_view view = instance->shape;
     int64_t first = 0; /* a tiled instance is seen only from its corner */
-    EACH_DIM(d) first += (box->lo[d] - view.lo[d]) * view.stride[d];
+    EACH_DIM(d)
+        first += (box->lo[d] - view.lo[d]) * view.stride[d];
     view.data = instance->allocation->data + instance->offset + first * view.element_size;
     memcpy(view.lo, box->lo, sizeof view.lo);
     memcpy(view.hi, box->hi, sizeof view.hi);
@@ -67,9 +69,9 @@ static void enrol(struct instance *instance, node_id allocator) {
 
 static void fail_to_allocate(const struct memory *memory, const struct allocation *allocation,
                              const struct field_info *info, struct error *cause) {
-    error_prefix(cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ",
-                 memory->rank, allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host",
-                 info->region_name);
+    error_prefix(
+        cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ", memory->rank,
+        allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host", info->region_name);
     graph_fail(memory->graph, cause);
 }
 
@@ -110,17 +112,20 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
-    if (!absurd) allocation->data = allocation->raw = host_allocate(allocation->size, allocation->alignment);
+    if (!absurd)
+        allocation->data = allocation->raw = host_allocate(allocation->size, allocation->alignment);
     if (allocation->raw) {
         memory_account(memory, (int64_t)allocation->size);
     } else {
-        fail_to_allocate(memory, allocation, info, &(struct error){TSR_ERROR_MEMORY, "out of memory"});
+        fail_to_allocate(memory, allocation, info,
+                         &(struct error){TSR_ERROR_MEMORY, "out of memory"});
         allocation->attached = true; /* there is nothing to free, or to count */
     }
     return 0;
 }
 
-void instances_create(struct span *spans, int count, enum place place, const struct layout *layout) {
+void instances_create(struct span *spans, int count, enum place place,
+                      const struct layout *layout) {
     struct memory *memory = spans->store->memory;
     struct allocation *allocation = NEW(struct allocation);
     allocation->place = place;
@@ -133,7 +138,8 @@ void instances_create(struct span *spans, int count, enum place place, const str
     for (int f = 0; f < count; f++)
         sizes[f] = spans[f].store->info->size;
     if (count > 1) chosen.record = layout_interleave(sizes, count, offsets);
-    if (spans->store->map.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR) chosen.orders = TSR_ROW_MAJOR;
+    if (spans->store->map.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR)
+        chosen.orders = TSR_ROW_MAJOR;
     for (int f = 0; f < count; f++) {
         spans[f].instance = add_member(allocation, spans[f].store, &spans->box, &chosen);
         spans[f].instance->offset = (size_t)offsets[f];
@@ -174,9 +180,11 @@ static void drop_holdings(struct instance *instance) {
         memmove(holding, holding + 1,
                 (size_t)(cell->holdings.at + cell->holdings.count - holding) * sizeof *holding);
 
-        /* If that was its last copy, the rank no longer counts as holding it, and any value will do. */
+        /* If that was its last copy, the rank no longer counts as holding it, and any value will
+         * do. */
         bool kept = cell->blank;
-        VEC_EACH(other, &cell->holdings) kept |= other->valid;
+        VEC_EACH(other, &cell->holdings)
+            kept |= other->valid;
         if (!kept) cell->value = (struct element){.large = NULL};
         cell->blank |= !kept;
     }

@@ -26,8 +26,8 @@ struct instance {
     struct allocation *allocation;
     size_t offset;
     enum place place;
-    bool plain;     /* row-major, with dense rows. Only such instances are sent, folded or staged. */
-    tsr_view shape; /* with no data */
+    bool plain; /* row-major, with dense rows. Only such instances are sent, folded or staged. */
+    tsr_view shape;         /* with no data */
     struct digest siblings; /* of the stores that it is interleaved with */
     struct store *store;
     struct instance *next_member;
@@ -50,7 +50,7 @@ struct span {
 };
 
 /* An operator of the program's own. */
-enum { FIRST_USER_OP = 16 };
+#define FIRST_USER_OP ((tsr_op)16)
 struct user_op {
     struct digest key;
     char *name;

@@ -1,4 +1,5 @@
-/* Moving elements within a rank: the nodes that fill, copy, convert and fold, and packing for messages. */
+/* Moving elements within a rank: the nodes that fill, copy, convert and fold, and packing for
+ * messages. */
 #include "runtime/memory/private.h"
 
 /* Smaller moves on the host take less time than handing them to a worker would. */
@@ -48,7 +49,8 @@ void *spans_in_a_row(const struct span *spans, size_t count) {
         tsr_view dense = dense_view(&view, NULL);
         if (span->excerpt || span->instance != spans->instance || view.data != start + offset)
             return NULL;
-        EACH_DIM(d) if (view.hi[d] - view.lo[d] > 1 && view.stride[d] != dense.stride[d]) return NULL;
+        EACH_DIM(d)
+            if (view.hi[d] - view.lo[d] > 1 && view.stride[d] != dense.stride[d]) return NULL;
         offset += span_size(span);
     }
     return start;
@@ -230,7 +232,8 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     enum place place = to->instance->place;
     enum node_kind kind = span_size(to) < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
     if (place == PLACE_GPU) kind = NODE_KERNEL;
-    if (from && from->instance->place != place) kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
+    if (from && from->instance->place != place)
+        kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
 
     struct memory *memory = to->store->memory;
     struct move_node *node = NODE_NEW(memory->graph, struct move_node, kind, run_move);

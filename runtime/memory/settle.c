@@ -84,7 +84,8 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     if (fresh->place == PLACE_GPU && box_volume(&hull) * store->info->size > room / 2) return;
     struct span merged = {store, NULL, hull, NULL};
     instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
-    VEC_EACH(other, crowd) take_over(store, merged.instance, *other);
+    VEC_EACH(other, crowd)
+        take_over(store, merged.instance, *other);
 }
 
 static void settle(struct store *store) {

@@ -1,8 +1,8 @@
 /* What this rank has of a field: instances in host and device memory, which of them is valid where,
  * and which nodes use them. All of it is private to the rank, and kept by the thread that launches.
  *
- * To give a node data: unpin, bind a span, fetch it if the node reads, create the node, and note each
- * span as read or written. Dependences follow from the overlap, within one instance. */
+ * To give a node data: unpin, bind a span, fetch it if the node reads, create the node, and note
+ * each span as read or written. Dependences follow from the overlap, within one instance. */
 #pragma once
 
 #include "runtime/memory/instance.h"
@@ -20,8 +20,8 @@ struct store {
     const struct field_info *info;
     uint64_t serial;
     struct cellmap map;
-    struct instance *landing;     /* a read's array, in which all host spans within it lie for now */
-    struct instance *leaving;     /* it is being saved elsewhere, so it is not to be bound */
+    struct instance *landing; /* a read's array, in which all host spans within it lie for now */
+    struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last settled */
     bool unsettled;
 };
@@ -34,7 +34,8 @@ void store_fill(struct store *store, const struct box *box, struct element value
 bool store_is_blank(struct store *store, const struct box *box, struct element value);
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 
-/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it. */
+/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it.
+ */
 struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
@@ -51,8 +52,8 @@ void span_write(const struct span *span);
 /* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
-/* Submits a node that copies, or with an operator folds, between plain spans in one place. They have
- * one shape, or are excerpts with runs of the same lengths. */
+/* Submits a node that copies, or with an operator folds, between plain spans in one place. They
+ * have one shape, or are excerpts with runs of the same lengths. */
 void spans_move(const struct span *to, const struct span *from, tsr_op op);
 
 /* The program's memory as an instance, which is preferred to others and never dropped. */

@@ -10,8 +10,7 @@ tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *han
     if (!handle->destroyed) return TSR_OK;
     const char *file = handle->destroyed_at.file;
     if (!file) return REFUSE(rt, site, "the %s has been destroyed", what);
-    return REFUSE(rt, site, "the %s was destroyed at %s:%d", what, file,
-                  handle->destroyed_at.line);
+    return REFUSE(rt, site, "the %s was destroyed at %s:%d", what, file, handle->destroyed_at.line);
 }
 
 tsr_status handle_begin(const void *object, tsr_site site, const char *what) {

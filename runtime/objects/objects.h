@@ -183,8 +183,10 @@ const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const ch
                                     tsr_site site);
 
 /* Refuse the call if a field is acquired; or also if there is not just one. */
-tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields, tsr_site site);
-tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields, tsr_site site);
+tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
+                             tsr_site site);
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
+                            tsr_site site);
 
 /* For messages: 'region "x"', with the field if it has several. */
 struct field_label {

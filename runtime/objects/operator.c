@@ -26,7 +26,8 @@ static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
  * padding in that may differ from rank to rank. */
 tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     tsr_op_desc desc;
-    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator")) return 0;
+    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator"))
+        return 0;
     if (!desc.name) desc.name = "unnamed";
     if (check_desc(rt, &desc)) return 0;
 
@@ -38,7 +39,7 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;
     }
     refuse(rt, desc.header.site, TSR_ERROR_ARGUMENT, "cannot make operator \"%s\": the limit is %d",
-           desc.name, TSR_LAST_OP_ + 1 - FIRST_USER_OP);
+           desc.name, TSR_LAST_OP_ + 1 - (int)FIRST_USER_OP);
     return 0;
 }
 

@@ -23,7 +23,8 @@ tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
             partition->split_axes |= (unsigned)(draft->grid.at[a] > 1) << a;
     }
 
-    struct digest key = digest_join(region->key, draft->sets ? draft->sets->key : draft->tiling.key);
+    struct digest key =
+        digest_join(region->key, draft->sets ? draft->sets->key : draft->tiling.key);
     key = digest_bytes(grid_digest(key, &draft->grid), partition->stride, sizeof partition->stride);
     if (draft->mesh) key = digest_add(digest_join(key, draft->mesh->key), draft->split_axes);
     partition->key = draft->homes ? digest_join(key, draft->homes->key) : key;
@@ -71,7 +72,8 @@ int partition_home(const tsr_partition *partition, int64_t index) {
     const tsr_coords *grid = &partition->grid;
     if (partition->homes) return placement_rank(partition->homes, (int)index);
     if (!mesh) return default_slot(index, grid_size(grid), partition->handle.rt->rank_count);
-    return mesh_rank(mesh, mesh->embedding.base + grid_project(grid, mesh->embedding.stride, index));
+    return mesh_rank(mesh,
+                     mesh->embedding.base + grid_project(grid, mesh->embedding.stride, index));
 }
 
 struct spread partition_spread(const tsr_partition *partition, const int *ranks) {
@@ -100,16 +102,18 @@ tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_s
         same = a->grid.at[axis] == b->grid.at[axis] &&
                (a->grid.at[axis] == 1 || a->stride[axis] == b->stride[axis]);
     if (same) return TSR_OK;
-    return REFUSE(a->handle.rt, site,
-                  "the partitions of regions \"%s\" and \"%s\" must have one grid, and be cut along the "
-                  "same axes of it; their grids are %s and %s",
-                  a->region->root->name, b->region->root->name, coords_text(&a->grid).text,
-                  coords_text(&b->grid).text);
+    return REFUSE(
+        a->handle.rt, site,
+        "the partitions of regions \"%s\" and \"%s\" must have one grid, and be cut along the "
+        "same axes of it; their grids are %s and %s",
+        a->region->root->name, b->region->root->name, coords_text(&a->grid).text,
+        coords_text(&b->grid).text);
 }
 
 tsr_partition *partition_evenly(tsr_region *region) {
     struct tiling tiling = tiling_even(&region->box, region->handle.rt->rank_count);
-    return partition_new(region, &(tsr_partition){.tiling = tiling, .grid = {1, {tiling.tile_count}}});
+    return partition_new(region,
+                         &(tsr_partition){.tiling = tiling, .grid = {1, {tiling.tile_count}}});
 }
 
 static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
@@ -157,7 +161,8 @@ tsr_coords tsr_partition_grid(const tsr_partition *partition) {
 static void let_go(tsr_partition *partition) {
     struct root *root = partition->region->root;
     size_t kept = 0;
-    VEC_EACH(halo, &root->with_halos) if (halo->partition != partition) root->with_halos.at[kept++] = *halo;
+    VEC_EACH(halo, &root->with_halos)
+        if (halo->partition != partition) root->with_halos.at[kept++] = *halo;
     root->with_halos.count = kept;
 
     struct sets *sets = partition->sets ? partition->sets : partition->packing;
@@ -181,9 +186,10 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
     tsr_region *region = partition->region;
     if ((status = fields_check_free(region, region->root->all, site))) return status;
     if (partition->chosen_from)
-        return REFUSE(region->handle.rt, site,
-                      "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
-                      region->root->name);
+        return REFUSE(
+            region->handle.rt, site,
+            "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
+            region->root->name);
     table_remove(&region->partitions, partition->entry);
     partition_drop(&site, partition);
     return call_end(region->handle.rt);

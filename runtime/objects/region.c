@@ -16,8 +16,9 @@ static tsr_status check_shape(tsr_runtime *rt, const tsr_region_desc *desc, cons
             return REFUSE(rt, site, "region \"%s\" has a negative extent in its shape %s", name,
                           coords_text(shape).text);
         if (shape->at[d] > MOST_BYTES / bytes)
-            return REFUSE(rt, site, "region \"%s\" of shape %s is too large: the limit is 2^60 bytes",
-                          name, coords_text(shape).text);
+            return REFUSE(rt, site,
+                          "region \"%s\" of shape %s is too large: the limit is 2^60 bytes", name,
+                          coords_text(shape).text);
         bytes *= max64(shape->at[d], 1);
     }
     return TSR_OK;
@@ -37,9 +38,11 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
 
     tsr_region *region = NEW(tsr_region);
     *region = (tsr_region){.handle.rt = rt, .kind = REGION_WHOLE, .references = 1};
-    EACH_DIM(d) region->box.hi[d] = d < desc.shape.count ? desc.shape.at[d] : 1;
+    EACH_DIM(d)
+        region->box.hi[d] = d < desc.shape.count ? desc.shape.at[d] : 1;
     region->spread = spread_of_box(&region->box, 0, rt->rank_count);
-    region->root = root_create(rt, name, &(struct frame){desc.shape.count, region->box}, fields, count);
+    region->root =
+        root_create(rt, name, &(struct frame){desc.shape.count, region->box}, fields, count);
     region->fields = region->root->all;
     region->key = grid_digest(digest_string(region->fields->key, name), &desc.shape);
     region->entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial);
@@ -80,19 +83,21 @@ tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const
         box->hi[d] = hi->at[d];
     }
     if (fits) return TSR_OK;
-    return REFUSE(region->handle.rt, site, "a %s from %s to %s is not within region \"%s\" %s", what,
-                  coords_text(lo).text, coords_text(hi).text, region->root->name,
+    return REFUSE(region->handle.rt, site, "a %s from %s to %s is not within region \"%s\" %s",
+                  what, coords_text(lo).text, coords_text(hi).text, region->root->name,
                   box_text(&region->box, dims).text);
 }
 
 tsr_region *(tsr_subregion)(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site) {
     struct box box;
-    if (handle_begin(region, site, "region") || region_read_box(region, &lo, &hi, site, "subregion", &box))
+    if (handle_begin(region, site, "region") ||
+        region_read_box(region, &lo, &hi, site, "subregion", &box))
         return NULL;
     if (region->sets) {
-        refuse(region->handle.rt, site, TSR_ERROR_ARGUMENT,
-               "this piece of region \"%s\" is sparse, and has no subregions: partition it by .boxes",
-               region->root->name);
+        refuse(
+            region->handle.rt, site, TSR_ERROR_ARGUMENT,
+            "this piece of region \"%s\" is sparse, and has no subregions: partition it by .boxes",
+            region->root->name);
         return NULL;
     }
 
@@ -113,7 +118,8 @@ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site si
     struct digest entry = digest_string(digest_add(DIGEST_EMPTY, 1), names);
     tsr_region *choice = table_find(&region->parts, entry);
     if (choice) return choice;
-    const struct field_set *fields = root_choose(region->handle.rt, region->root, names ? names : "", site);
+    const struct field_set *fields =
+        root_choose(region->handle.rt, region->root, names ? names : "", site);
     if (!fields) return NULL;
 
     choice = region_within(region, REGION_CHOICE, &region->box, region->spread.rank);
@@ -143,7 +149,8 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
     if (status) return status;
     tsr_runtime *rt = region->handle.rt;
     if (region->kind == REGION_PIECE)
-        return REFUSE(rt, site, "a piece of region \"%s\" cannot be destroyed: destroy its partition",
+        return REFUSE(rt, site,
+                      "a piece of region \"%s\" cannot be destroyed: destroy its partition",
                       region->root->name);
     if (region->kind == REGION_CHOICE)
         return REFUSE(rt, site, "fields of region \"%s\" cannot be destroyed: destroy the region",

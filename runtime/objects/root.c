@@ -13,22 +13,26 @@ static tsr_status check_field(tsr_runtime *rt, tsr_site site, const char *region
     tsr_status status = name_check(rt, site, field->name, "field");
     if (status) return status;
     if (!field->name || !*field->name || field->name[identifier_length(field->name)])
-        return REFUSE(rt, site, "region \"%s\" has a field named \"%s\": use letters, digits and underscores",
+        return REFUSE(rt, site,
+                      "region \"%s\" has a field named \"%s\": use letters, digits and underscores",
                       region, field->name ? field->name : "");
     for (int earlier = 0; earlier < index; earlier++)
         if (!strcmp(fields[earlier].name, field->name))
-            return REFUSE(rt, site, "region \"%s\" has two fields named \"%s\"", region, field->name);
+            return REFUSE(rt, site, "region \"%s\" has two fields named \"%s\"", region,
+                          field->name);
 
     if (!tsr_dtype_name(field->dtype))
         return REFUSE(rt, site, "region \"%s\" needs a .dtype, such as TSR_F32; %d is none", region,
                       (int)field->dtype);
     bool sized = field->size >= 1 && field->size <= TSR_MAX_ELEMENT;
-    if (field->dtype == TSR_OPAQUE ? sized : !field->size || field->size == tsr_dtype_size(field->dtype))
+    if (field->dtype == TSR_OPAQUE ? sized
+                                   : !field->size || field->size == tsr_dtype_size(field->dtype))
         return TSR_OK;
-    return REFUSE(rt, site,
-                  "field \"%s\" of region \"%s\" cannot have %zu bytes an element: a number has its "
-                  "own size, and a TSR_STRUCT 1 to %d",
-                  field->name, region, field->size, TSR_MAX_ELEMENT);
+    return REFUSE(
+        rt, site,
+        "field \"%s\" of region \"%s\" cannot have %zu bytes an element: a number has its "
+        "own size, and a TSR_STRUCT 1 to %d",
+        field->name, region, field->size, TSR_MAX_ELEMENT);
 }
 
 int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *name,
@@ -49,7 +53,8 @@ int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *n
     return count;
 }
 
-static const struct field_set *intern_set(struct root *root, struct field *const *fields, int count) {
+static const struct field_set *intern_set(struct root *root, struct field *const *fields,
+                                          int count) {
     struct digest key = DIGEST_EMPTY;
     for (int f = 0; f < count; f++) {
         const struct field_info *info = fields[f]->info;
@@ -70,8 +75,9 @@ struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *
     struct root *root = NEW(struct root);
     struct field *made[TSR_MAX_FIELDS];
     for (int f = 0; f < count; f++)
-        made[f] = field_create(rt, &(struct field_info){(char *)name, (char *)fields[f].name,
-                                                        fields[f].dtype, (int)fields[f].size, *frame});
+        made[f] =
+            field_create(rt, &(struct field_info){(char *)name, (char *)fields[f].name,
+                                                  fields[f].dtype, (int)fields[f].size, *frame});
     root->all = intern_set(root, made, count);
     root->name = root->all->at[0]->info->region_name;
     root->frame = *frame;
@@ -143,7 +149,8 @@ struct field_label field_label(const tsr_region *region, const struct field *fie
     return label;
 }
 
-tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields, tsr_site site) {
+tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
+                             tsr_site site) {
     for (int f = 0; f < fields->count; f++)
         if (fields->at[f]->leased)
             return REFUSE(region->handle.rt, site, "%s is acquired: call tsr_release first",
@@ -151,7 +158,8 @@ tsr_status fields_check_free(const tsr_region *region, const struct field_set *f
     return TSR_OK;
 }
 
-tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields, tsr_site site) {
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
+                            tsr_site site) {
     if (fields->count == 1) return fields_check_free(region, fields, site);
     return REFUSE(region->handle.rt, site,
                   "this call takes one field, and region \"%s\" comes with %d: choose one, as in "

@@ -56,7 +56,8 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
     struct sharding sharding = {0};
     struct error error = {TSR_ERROR_ARGUMENT, "it is sparse"};
     if (region->sets || parse_spec(mesh, spec, region->root->frame.dims, &sharding, &error)) {
-        error_prefix(&error, "cannot shard region \"%s\" as \"%.200s\": ", region->root->name, spec);
+        error_prefix(&error, "cannot shard region \"%s\" as \"%.200s\": ", region->root->name,
+                     spec);
         client_refuse(rt, site, &error);
         return NULL;
     }

@@ -9,17 +9,22 @@ struct draft {
 
 static const char *layout_problem(const tsr_layout *layout) {
     unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
-    if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES) return "its .access is out of range";
+    if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES)
+        return "its .access is out of range";
     if (layout->orders >= 2 * TSR_SWIZZLED) return "its .orders are not orders";
-    if (layout->interleaved && layout->orders & ~strided) return "only strided orders can be interleaved";
+    if (layout->interleaved && layout->orders & ~strided)
+        return "only strided orders can be interleaved";
     if (layout->swizzle && layout->swizzle != 32 && layout->swizzle != 64 && layout->swizzle != 128)
         return "its .swizzle is not 32, 64 or 128";
-    if (layout->alignment < 0 || layout->alignment > 4096 || layout->alignment & (layout->alignment - 1))
+    if (layout->alignment < 0 || layout->alignment > 4096 ||
+        layout->alignment & (layout->alignment - 1))
         return "its .alignment is not a power of two up to 4096";
     if (layout->padding < 0) return "its .padding is negative";
-    if (layout->tile.count < 0 || layout->tile.count > TSR_MAX_DIMS) return "its .tile has over 4 extents";
+    if (layout->tile.count < 0 || layout->tile.count > TSR_MAX_DIMS)
+        return "its .tile has over 4 extents";
     for (int d = 0; d < layout->tile.count; d++)
-        if (layout->tile.at[d] < 1 || layout->tile.at[d] > 1 << 15) return "a tile's extents are 1 to 32768";
+        if (layout->tile.at[d] < 1 || layout->tile.at[d] > 1 << 15)
+            return "a tile's extents are 1 to 32768";
     return NULL;
 }
 
@@ -27,7 +32,8 @@ static struct access_layout read_layout(const tsr_list *layouts, size_t i, const
     tsr_layout given;
     list_item(layouts, i, &given, sizeof given);
     *problem = layout_problem(&given);
-    struct access_layout read = {given.access, given.interleaved,
+    struct access_layout read = {given.access,
+                                 given.interleaved,
                                  {.orders = given.orders ? given.orders : TSR_ROW_MAJOR,
                                   .swizzle = given.swizzle,
                                   .alignment = given.alignment,
@@ -37,8 +43,10 @@ static struct access_layout read_layout(const tsr_list *layouts, size_t i, const
     return read;
 }
 
-static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task, const tsr_variant *variant) {
-    tsr_status status = list_check(rt, site, &variant->layouts, ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
+static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task,
+                                const tsr_variant *variant) {
+    tsr_status status =
+        list_check(rt, site, &variant->layouts, ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
     uint64_t seen = 0;
     for (size_t i = 0; !status && i < variant->layouts.count; i++) {
         const char *problem;
@@ -113,8 +121,10 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     variant->overwrites = given->overwrites;
     variant->task = task;
     variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
-    for (const char *none; (size_t)variant->layout_count < given->layouts.count; variant->layout_count++)
-        variant->layouts[variant->layout_count] = read_layout(&given->layouts, (size_t)variant->layout_count, &none);
+    for (const char *none; (size_t)variant->layout_count < given->layouts.count;
+         variant->layout_count++)
+        variant->layouts[variant->layout_count] =
+            read_layout(&given->layouts, (size_t)variant->layout_count, &none);
     task->has_layouts |= variant->layout_count > 0;
     task->infos[task->variant_count++] = &variant->info;
 

@@ -1,5 +1,5 @@
-/* No rank knows all the runs of a sparse partition. To compare them, each goes to the rank that answers
- * for its indices, which sweeps over what it gets. */
+/* No rank knows all the runs of a sparse partition. To compare them, each goes to the rank that
+ * answers for its indices, which sweeps over what it gets. */
 #include "runtime/sparse/sparse.h"
 
 struct directory directory_open(struct exchange *exchange, const struct frame *frame,
@@ -7,7 +7,8 @@ struct directory directory_open(struct exchange *exchange, const struct frame *f
     struct directory directory = {exchange, {0, 0}, letters_new(exchange)};
     if (box_empty(box)) return directory;
     int64_t last[TSR_MAX_DIMS];
-    EACH_DIM(d) last[d] = box->hi[d] - 1;
+    EACH_DIM(d)
+        last[d] = box->hi[d] - 1;
     directory.range = (tsr_range){frame_index(frame, box->lo), frame_index(frame, last) + 1};
     return directory;
 }
@@ -57,7 +58,7 @@ static void post_side(struct directory *directory, const struct frame *frame,
         for (int repeat = 0; repeat < repeats && !box_empty(&box); repeat++) {
             int point = spread->deal ? deal_point(spread->deal, tile, repeat) : 0;
             VEC_EACH(run, footprint ? footprint->runs[slot] : &dense)
-            directory_post(directory, (struct mark){run->lo, run->hi, point, side});
+                directory_post(directory, (struct mark){run->lo, run->hi, point, side});
         }
     }
     VEC_FREE(&tiles);
@@ -74,7 +75,8 @@ static struct finding sweep(const mark_list *marks) {
     struct finding found = {0};
     struct mark furthest[2][2] = {{{.label = -1}, {.label = -1}}, {{.label = -1}, {.label = -1}}};
     VEC_EACH(mark, marks) {
-        for (const struct mark *other = furthest[!mark->side]; other < furthest[!mark->side] + 2; other++) {
+        for (const struct mark *other = furthest[!mark->side]; other < furthest[!mark->side] + 2;
+             other++) {
             int64_t level = other->hi <= mark->lo ? 0 : other->label == mark->label ? 1 : 2;
             if (level <= found.level) continue;
             found = (struct finding){.level = level, .index = mark->lo};
@@ -109,8 +111,8 @@ static struct overlap ask_all(struct exchange *exchange, const struct frame *fra
     for (int rank = 0; rank < exchange->rank_count; rank++)
         if (news[rank].at[0] > found.level) memcpy(&found, news[rank].at, sizeof found);
     letters_free(exchange, news);
-    return (struct overlap){found.level > 0, found.level > 1,
-                            {(int)found.point[0], (int)found.point[1]}, found.index};
+    return (struct overlap){
+        found.level > 0, found.level > 1, {(int)found.point[0], (int)found.point[1]}, found.index};
 }
 
 struct overlap overlap_find(struct exchange *exchange, const struct frame *frame,

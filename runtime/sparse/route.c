@@ -1,5 +1,5 @@
-/* Routes between sparse pieces and their elements' homes. The ranks of the pieces tell the homes what
- * they need, once. After that both ends know each message, and data is only pushed. */
+/* Routes between sparse pieces and their elements' homes. The ranks of the pieces tell the homes
+ * what they need, once. After that both ends know each message, and data is only pushed. */
 #include "runtime/sparse/sparse.h"
 
 enum { MOST_ROUTES = 16 };
@@ -21,8 +21,10 @@ struct route {
 
 static void route_free(void *object) {
     struct route *route = object;
-    VEC_EACH(segment, &route->near) runs_drop(route->memory, &segment->excerpt.runs);
-    VEC_EACH(segment, &route->far) runs_drop(route->memory, &segment->excerpt.runs);
+    VEC_EACH(segment, &route->near)
+        runs_drop(route->memory, &segment->excerpt.runs);
+    VEC_EACH(segment, &route->far)
+        runs_drop(route->memory, &segment->excerpt.runs);
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
     VEC_FREE(&route->hulls);
@@ -72,7 +74,8 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
 }
 
 /* A letter is: slot, tile, count, runs; ... */
-static void add_near(struct route *route, const struct shuffle *shuffle, size_t slot, letter *letters) {
+static void add_near(struct route *route, const struct shuffle *shuffle, size_t slot,
+                     letter *letters) {
     const struct footprint *footprint = shuffle->footprint;
     int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
     struct frame view = sets_view(footprint->sets, piece, shuffle->packed);
@@ -86,10 +89,12 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
             end++;
         struct segment segment = {(int)(order / tile_count), (int)slot, view.box, {.frame = view}};
         letter *out = &letters[segment.peer];
-        letter_append(out, (int64_t[]){segment.slot, order % tile_count, (int64_t)(end - first)}, 24);
+        letter_append(out, (int64_t[]){segment.slot, order % tile_count, (int64_t)(end - first)},
+                      24);
         for (const struct stretch *part = stretches.at + first; part < stretches.at + end; part++) {
             VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
-            letter_append(out, &(tsr_range){part->far, part->far + part->length}, sizeof(tsr_range));
+            letter_append(out, &(tsr_range){part->far, part->far + part->length},
+                          sizeof(tsr_range));
             segment.excerpt.count += part->length;
         }
         runs_keep(route->memory, &segment.excerpt.runs);
@@ -98,13 +103,13 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     VEC_FREE(&stretches);
 }
 
-static void add_far(struct route *route, const struct frame *frame, const index_list *tiles, int peer,
-                    const letter *in) {
+static void add_far(struct route *route, const struct frame *frame, const index_list *tiles,
+                    int peer, const letter *in) {
     for (size_t at = 0; at < in->count;) {
         size_t count = (size_t)in->at[at + 2];
         run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
-        struct segment segment = {peer, (int)in->at[at], runs_bounds(&runs, frame),
-                                  {*frame, runs, runs_count(&runs)}};
+        struct segment segment = {
+            peer, (int)in->at[at], runs_bounds(&runs, frame), {*frame, runs, runs_count(&runs)}};
         runs_keep(route->memory, &segment.excerpt.runs);
         VEC_PUSH(&route->far, segment);
         struct box *hull = &route->hulls.at[index_list_find(tiles, (int)in->at[at + 1])];
@@ -145,15 +150,16 @@ static const struct route *route_for(const struct shuffle *shuffle) {
         table_insert(&footprint->routes, key, route = route_make(shuffle));
     }
     /* So that segments, which overlap by their bounds, do not each get an instance. */
-    VEC_EACH(hull, &route->hulls) if (!box_empty(hull)) store_bind(shuffle->dense, hull, PLACE_HOST);
+    VEC_EACH(hull, &route->hulls)
+        if (!box_empty(hull)) store_bind(shuffle->dense, hull, PLACE_HOST);
     return route;
 }
 
 /* A gather replaces all that a slot has, so only then is there nothing to fetch. */
-static struct span bind_segment(const struct shuffle *shuffle, const struct segment *segment, bool near,
-                                bool sends) {
-    struct span span =
-        store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense, &segment->box, PLACE_HOST);
+static struct span bind_segment(const struct shuffle *shuffle, const struct segment *segment,
+                                bool near, bool sends) {
+    struct span span = store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense,
+                                  &segment->box, PLACE_HOST);
     if (sends || !near) span_fetch(&span);
     span.excerpt = &segment->excerpt;
     return span;
@@ -177,7 +183,8 @@ static void post(const struct shuffle *shuffle, const segment_list *segments, bo
     VEC_FREE(&spans);
 }
 
-static void move_own(const struct shuffle *shuffle, const struct route *route, bool gathers, tsr_op op) {
+static void move_own(const struct shuffle *shuffle, const struct route *route, bool gathers,
+                     tsr_op op) {
     int me = shuffle->footprint->sets->exchange->rank;
     const struct segment *far = route->far.at;
     VEC_EACH(near, &route->near) {

@@ -8,7 +8,8 @@ int sets_keeper(int piece, int piece_count, int rank_count) {
 }
 
 void runs_keep(struct memory *memory, run_list *runs) {
-    if (runs->capacity > runs->count) runs->at = memory_resize(runs->at, runs->count, sizeof *runs->at);
+    if (runs->capacity > runs->count)
+        runs->at = memory_resize(runs->at, runs->count, sizeof *runs->at);
     runs->capacity = runs->count;
     memory_account(memory, (int64_t)(runs->count * sizeof *runs->at));
 }
@@ -26,11 +27,13 @@ struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int 
                       struct digest key) {
     struct sets *sets = NEW(struct sets);
     *sets = (struct sets){.references = 1, .exchange = exchange, .frame = *frame};
-    sets->key = digest_bytes(digest_add(key, (uint64_t)frame->dims), &frame->box, sizeof frame->box);
+    sets->key =
+        digest_bytes(digest_add(key, (uint64_t)frame->dims), &frame->box, sizeof frame->box);
     sets->tiling.tile_count = count;
     sets->counts = NEW_ARRAY(int64_t, (size_t)count);
     sets->first_kept = first_kept_by(exchange->rank, count, exchange->rank_count);
-    sets->kept_count = first_kept_by(exchange->rank + 1, count, exchange->rank_count) - sets->first_kept;
+    sets->kept_count =
+        first_kept_by(exchange->rank + 1, count, exchange->rank_count) - sets->first_kept;
     sets->kept = NEW_ARRAY(run_list, (size_t)sets->kept_count);
     return sets;
 }
@@ -54,8 +57,8 @@ struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
                            const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]) {
     const struct box *torus = &core->bounds;
     int count = core->tile_count;
-    struct sets *sets =
-        sets_new(exchange, frame, count, digest_bytes(core->key, halo, TSR_MAX_DIMS * sizeof *halo));
+    struct sets *sets = sets_new(exchange, frame, count,
+                                 digest_bytes(core->key, halo, TSR_MAX_DIMS * sizeof *halo));
     struct box *bounds = NEW_ARRAY(struct box, (size_t)count);
     sets->wrapped = NEW_ARRAY(struct box, (size_t)count);
 
@@ -89,8 +92,8 @@ bool sets_announce(struct sets *sets, const struct box *region) {
     struct exchange *exchange = sets->exchange;
     letter mine = {0};
     for (run_list *runs = sets->kept; runs < sets->kept + sets->kept_count; runs++) {
-        struct summary summary = {runs->count ? runs_bounds(runs, &sets->frame) : box_emptied(region),
-                                  runs_count(runs)};
+        struct summary summary = {
+            runs->count ? runs_bounds(runs, &sets->frame) : box_emptied(region), runs_count(runs)};
         letter_append(&mine, &summary, sizeof summary);
         runs_keep(exchange->memory, runs);
     }
@@ -188,7 +191,8 @@ static void fetch_runs(struct footprint *footprint) {
             int slot = index_list_find(&footprint->tiles, (int)in->at[at]);
             size_t count = (size_t)in->at[at + 1];
             run_list *runs = &footprint->received[slot];
-            *runs = (run_list){memory_clone(in->at + at + 2, count * sizeof(tsr_range)), count, count};
+            *runs =
+                (run_list){memory_clone(in->at + at + 2, count * sizeof(tsr_range)), count, count};
             runs_keep(exchange->memory, runs);
             footprint->runs[slot] = runs;
             at += 2 + 2 * count;
@@ -208,14 +212,16 @@ struct footprint *footprint_get(struct sets *sets, const struct spread *spread, 
     footprint->runs = NEW_ARRAY(const run_list *, footprint->tiles.count);
     footprint->received = NEW_ARRAY(run_list, footprint->tiles.count);
     for (size_t slot = 0; slot < footprint->tiles.count; slot++)
-        footprint->runs[slot] = kept_runs(sets, spread_piece(spread, piece, footprint->tiles.at[slot]));
+        footprint->runs[slot] =
+            kept_runs(sets, spread_piece(spread, piece, footprint->tiles.at[slot]));
     fetch_runs(footprint);
     table_insert(&sets->footprints, key, footprint);
     return footprint;
 }
 
 void sets_trim(struct sets *sets) {
-    if (sets->footprints.count > MOST_FOOTPRINTS) table_clear(&sets->footprints, drop_footprint, NULL);
+    if (sets->footprints.count > MOST_FOOTPRINTS)
+        table_clear(&sets->footprints, drop_footprint, NULL);
 }
 
 /* It runs before its sets are freed, as it is deferred first. */

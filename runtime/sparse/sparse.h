@@ -1,8 +1,8 @@
 /* Sparse pieces: who knows their elements, and moving those to and from where dense data lives.
  *
- * Every rank knows each piece's bounds and size. Its runs stay with one rank, its keeper, and go to others
- * only when their points use it. What has to be exchanged for that is remembered, alike on all ranks,
- * so all of these calls are made by every rank, and block only the first time. */
+ * Every rank knows each piece's bounds and size. Its runs stay with one rank, its keeper, and go to
+ * others only when their points use it. What has to be exchanged for that is remembered, alike on
+ * all ranks, so all of these calls are made by every rank, and block only the first time. */
 #pragma once
 
 #include "runtime/exchange/exchange.h"
@@ -16,7 +16,8 @@ struct sets {
     struct frame frame;
     struct tiling tiling; /* each piece's bounds */
     int64_t *counts;
-    struct box *wrapped; /* of periodic pieces, whose runs are in the order of these boxes; or NULL */
+    struct box
+        *wrapped; /* of periodic pieces, whose runs are in the order of these boxes; or NULL */
     int first_kept, kept_count;
     run_list *kept;
     struct table footprints;
@@ -32,7 +33,8 @@ struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame
 struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
                            const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]);
 
-/* Once the kept runs are normal, tells all ranks their bounds. Returns whether every piece is a box. */
+/* Once the kept runs are normal, tells all ranks their bounds. Returns whether every piece is a
+ * box. */
 bool sets_announce(struct sets *sets, const struct box *region);
 struct sets *sets_retain(struct sets *sets);
 void sets_release(struct sets *sets);
@@ -97,9 +99,9 @@ struct overlap overlap_find(struct exchange *exchange, const struct frame *frame
 
 /* ---- route.c ---- */
 
-/* Moves elements between the stores of a footprint's slots and a field's, on the owners of a disjoint
- * `home` that covers them. A home on every rank means each rank's own copy. Scattering folds if it is
- * given an operator. */
+/* Moves elements between the stores of a footprint's slots and a field's, on the owners of a
+ * disjoint `home` that covers them. A home on every rank means each rank's own copy. Scattering
+ * folds if it is given an operator. */
 struct shuffle {
     struct footprint *footprint;
     bool packed;

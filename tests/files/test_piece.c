@@ -147,7 +147,7 @@ static void test_short_file(void **state) {
 }
 
 static struct element convert(tsr_dtype dtype, enum stored type, const void *value) {
-    struct element out = {{0}};
+    struct element out = {.large = NULL};
     assert_true(stored_converts(type, dtype));
     line_convert((struct line){(char *)out.bytes, 0}, dtype, (struct line){(char *)value, 0},
                  &(struct layout){.type = type}, 1);

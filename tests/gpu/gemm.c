@@ -106,7 +106,7 @@ static void trial_finish(struct trial *t) {
 }
 
 static void launch(tsr_region *a, tsr_region *b, tsr_region *c, tsr_privilege privilege) {
-    tsr_access result = {TSR_TARGET(c), privilege, privilege == TSR_PRIVILEGE_REDUCE ? TSR_SUM : 0};
+    tsr_access result = {TSR_TARGET(c), privilege, .op = TSR_SUM};
     tsr_launch(rt, .task = tsr_gemm_task(rt),
                .access = TSR_ACCESS(TSR_READ(a), TSR_READ(b), result));
 }

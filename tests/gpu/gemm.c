@@ -189,6 +189,7 @@ static const struct mistake {
     {"count", "it takes 3 accesses, A, B and C, and was given 2"},
     {"args", "it takes no .args"},
     {"privilege", "A and B must be READ"},
+    {"operator", "only with TSR_SUM"},
     {"dims", "B must have 2 dimensions, and has 1"},
     {"mixed", "A is f32, B is f16 and C is f32"},
     {"result", "A is f32, B is f32 and C is f64"},
@@ -208,6 +209,7 @@ static void make_mistake(const char *name) {
                           TSR_POINT(IS("empty") ? 0 : 4 + IS("shifted"), 4));
 
     tsr_access access[] = {TSR_READ(a), TSR_READ(b), IS("privilege") ? TSR_READ(c) : TSR_WRITE(c)};
+    if (IS("operator")) access[2] = TSR_REDUCE(c, TSR_MAX);
     tsr_launch(rt, .task = tsr_gemm_task(rt), .args = TSR_BYTES(name, IS("args")),
                .access = TSR_ARRAY(access, 3 - IS("count")));
 }

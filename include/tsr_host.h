@@ -113,31 +113,75 @@ TSR_API int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-m
 TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 #define tsr_release(lease) tsr_release(lease, TSR_SITE)
 
-/* ---- Tensor files ---- */
+/* ---- Tensor files ----
+ *
+ * A file is NumPy's .npy, of one array, or safetensors, of named tensors. A load goes by what the
+ * file holds. A save writes safetensors if the path ends in ".safetensors", and otherwise .npy.
+ *
+ * These calls take any fields of numbers, and each is one tensor. Given the name "a", a handle with
+ * one field has the tensor "a", and one with several has "a.x", "a.y" and so on. Given none, its
+ * tensors are named as its fields are. A sparse region's tensor is of its packed elements. */
+
+typedef struct tsr_tensor {
+    const char *name; /* UTF-8, or NULL */
+    tsr_target target;
+} tsr_tensor;
 
 typedef struct tsr_metadata {
     const char *key, *value; /* UTF-8 */
 } tsr_metadata;
 
+#define TSR_TENSOR(name, handle) TSR_MAKE_(tsr_tensor, name, TSR_TARGET(handle))
+#define TSR_TENSORS(...) TSR_LIST_(tsr_tensor, __VA_ARGS__)
+#define TSR_METADATA(...) TSR_LIST_(tsr_metadata, __VA_ARGS__)
+
 typedef struct tsr_file_desc {
     tsr_header header;
-    const char *path TSR_ZERO; /* a NumPy .npy file, at the same path on every rank */
+    const char *path TSR_ZERO; /* the same on every rank */
+    /* The name. With none, a file's only tensor is described, or loaded into a field "value". */
+    const char *tensor TSR_ZERO;
+    tsr_list tensors TSR_ZERO;  /* TSR_TENSORS(TSR_TENSOR("w", w), ...), for the calls on several */
+    tsr_list metadata TSR_ZERO; /* TSR_METADATA({"format", "pt"}, ...), for a save */
 } tsr_file_desc;
 
-/* Reads a file's element type and shape. Blocks until every rank has. */
+/* Reads a tensor's element type and shape. Blocks until every rank has. */
 TSR_API tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
                                      const tsr_file_desc *desc);
 #define tsr_file_describe(rt, dtype, shape, ...)                                                   \
     tsr_file_describe(rt, dtype, shape, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
-/* Sets a region from a file of its shape. Given a partition whose pieces do not overlap, the rank
- * of each piece reads only that piece. Blocks until the header is checked, not for the data. */
+typedef struct tsr_tensor_info {
+    const char *name; /* NULL in a .npy file */
+    tsr_dtype dtype;  /* 0 if no region can hold the tensor */
+    tsr_coords shape;
+} tsr_tensor_info;
+
+typedef struct tsr_file_contents {
+    const tsr_tensor_info *tensors; /* in order of name */
+    int64_t tensor_count;
+    const tsr_metadata *metadata;
+    int64_t metadata_count;
+} tsr_file_contents;
+
+/* Likewise for all that a file holds. The result is one block, for the program to free(). */
+TSR_API tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *desc);
+#define tsr_file_list(rt, ...) tsr_file_list(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+/* Sets a region from tensors of its shape. Given a partition whose pieces do not overlap, the rank
+ * of each piece reads only that piece, and what is in no piece stays as it is. Blocks until the
+ * header is checked, not for the data. */
 TSR_API tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
-/* Writes a region to a file, likewise by pieces. Blocks until the file is whole. If it fails, a
- * file that was at the path stays as it was. */
+/* Writes a region to a file, likewise by pieces, which must cover it and may overlap. Blocks until
+ * the file is whole. If it fails, a file that was at the path stays as it was. */
 TSR_API tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
 #define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+/* The same for all of `.tensors`, in one file. */
+TSR_API tsr_status tsr_load_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
+TSR_API tsr_status tsr_save_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
+#define tsr_load_tensors(rt, ...) tsr_load_tensors(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+#define tsr_save_tensors(rt, ...) tsr_save_tensors(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
 #endif

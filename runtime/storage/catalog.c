@@ -94,6 +94,41 @@ void catalog_free(struct catalog *catalog) {
     catalog->json = NULL;
 }
 
+/* ---- Contents ---- */
+
+static const char *append(char **end, const char *text) {
+    char *copy = *end;
+    *end = stpcpy(copy, text) + 1;
+    return copy;
+}
+
+tsr_file_contents *catalog_contents(const struct catalog *catalog) {
+    size_t size = sizeof(tsr_file_contents);
+    VEC_EACH(entry, &catalog->entries)
+        size += sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
+    VEC_EACH(item, &catalog->metadata)
+        size += sizeof *item + strlen(item->key) + strlen(item->value) + 2;
+
+    tsr_file_contents *contents = memory_zeroed(1, size);
+    tsr_tensor_info *tensors = (tsr_tensor_info *)(contents + 1);
+    tsr_metadata *metadata = (tsr_metadata *)(tensors + catalog->entries.count);
+    char *texts = (char *)(metadata + catalog->metadata.count);
+    *contents = (tsr_file_contents){.tensors = tensors, .metadata = metadata};
+    VEC_EACH(entry, &catalog->entries) {
+        tsr_tensor_info *tensor = &tensors[contents->tensor_count++];
+        if (catalog->named) tensor->name = append(&texts, entry->name);
+        if (entry->layout.type == STORED_COUNT || entry->dims > TSR_MAX_DIMS) continue;
+        tensor->dtype = stored_types[entry->layout.type].dtype;
+        tensor->shape = entry->layout.shape;
+    }
+    VEC_EACH(item, &catalog->metadata) {
+        tsr_metadata *copy = &metadata[contents->metadata_count++];
+        copy->key = append(&texts, item->key);
+        copy->value = append(&texts, item->value);
+    }
+    return contents;
+}
+
 /* ---- Names ---- */
 
 /* The edits that turn one name's last bytes into the other's, or `limit` if that is fewer. */
@@ -138,11 +173,11 @@ static const char *nearest_name(const struct catalog *catalog, const char *name)
 static tsr_status refuse_name(const struct catalog *catalog, const char *name,
                               struct error *error) {
     size_t count = catalog->entries.count;
+    if (!catalog->entries.at) return file_error(error, "it has no tensors");
     char some[FEW_NAMES * (sizeof(struct short_text) + 2)] = "";
     for (size_t i = 0, used = 0; i < count && i < FEW_NAMES; i++)
         used += (size_t)snprintf(some + used, sizeof some - used, "%s%s", i ? ", " : "",
                                  quoted(catalog->entries.at[i].name).text);
-    if (!count) return file_error(error, "it has no tensors");
     if (!name)
         return file_error(error, "it has %zu tensors, so name one with .tensor: %s%s", count, some,
                           count > FEW_NAMES ? ", ..." : "");
@@ -152,16 +187,19 @@ static tsr_status refuse_name(const struct catalog *catalog, const char *name,
                       count, quoted(nearest_name(catalog, name)).text);
 }
 
+const struct entry *catalog_entry(const struct catalog *catalog, const char *name) {
+    if (!catalog->entries.count) return NULL;
+    return bsearch(&(struct entry){.name = name}, catalog->entries.at, catalog->entries.count,
+                   sizeof(struct entry), by_name);
+}
+
 tsr_status catalog_find(const struct catalog *catalog, const char *name, struct layout *layout,
                         struct error *error) {
     if (name && !catalog->named)
         return file_error(error, "it is a .npy file, of one array with no name, so it has no %s",
                           quoted(name).text);
-    size_t count = catalog->entries.count;
-    const struct entry *entry = !name && count == 1 ? catalog->entries.at : NULL;
-    if (name && count)
-        entry = bsearch(&(struct entry){.name = name}, catalog->entries.at, count, sizeof *entry,
-                        by_name);
+    const struct entry *only = catalog->entries.count == 1 ? catalog->entries.at : NULL;
+    const struct entry *entry = name ? catalog_entry(catalog, name) : only;
     if (!entry) return refuse_name(catalog, name, error);
 
     if (entry->layout.type == STORED_COUNT)

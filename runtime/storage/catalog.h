@@ -30,6 +30,12 @@ tsr_status catalog_parse(struct catalog *catalog, const void *bytes, size_t coun
                          int64_t file_size, struct error *error);
 void catalog_free(struct catalog *catalog);
 
+/* A copy for the program, in one block. */
+tsr_file_contents *catalog_contents(const struct catalog *catalog);
+
+/* NULL if there is none of that name. */
+const struct entry *catalog_entry(const struct catalog *catalog, const char *name);
+
 /* The layout of the tensor of this name, or with NULL of the only one, if a region can hold it. */
 tsr_status catalog_find(const struct catalog *catalog, const char *name, struct layout *layout,
                         struct error *error);

@@ -1,8 +1,41 @@
-/* The steps that tsr_file_describe, tsr_load and tsr_save share. */
+/* The steps that the calls on tensor files share. */
 #include "runtime/storage/file_call.h"
 
 #include <limits.h>
 #include <stdio.h>
+
+static void name_file(const struct file_call *request, struct error *error) {
+    error_prefix(error, "cannot %s %.1024s: ", request->verb, request->desc.path);
+}
+
+tsr_status file_call_refuse(const struct file_call *request, struct error *error) {
+    name_file(request, error);
+    return client_refuse(request->rt, request->desc.header.site, error);
+}
+
+tsr_status file_call_agree(const struct file_call *request, struct error *error,
+                           struct digest digest) {
+    struct error mismatch;
+    error_format(&mismatch, TSR_ERROR_FILE, "the ranks do not all name or see the same file");
+    name_file(request, &mismatch);
+    if (error->status != TSR_OK) name_file(request, error);
+    return client_agree(request->rt, request->desc.header.site, error,
+                        digest_string(digest, request->desc.path), mismatch.text);
+}
+
+#define refuse_argument(request, ...)                                                              \
+    file_call_refuse(request, argument_error(&(struct error){0}, __VA_ARGS__))
+
+static __attribute__((format(printf, 2, 3))) struct error *argument_error(struct error *error,
+                                                                          const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    error_vformat(error, TSR_ERROR_ARGUMENT, format, args);
+    va_end(args);
+    return error;
+}
+
+/* ---- Keywords ---- */
 
 static tsr_status check_path(const struct file_call *request) {
     const char *path = request->desc.path;
@@ -15,66 +48,178 @@ static tsr_status check_path(const struct file_call *request) {
                      request->verb, path, PATH_MAX - 1);
     else
         return TSR_OK;
-    return client_refuse(request->info.rt, request->desc.header.site, &error);
+    return client_refuse(request->rt, request->desc.header.site, &error);
+}
+
+static bool is_list(tsr_list list, size_t least_item_size) {
+    return !list.count || (list.items && list.item_size >= least_item_size);
+}
+
+static tsr_status check_keywords(const struct file_call *request, bool takes_list) {
+    const tsr_file_desc *desc = &request->desc;
+    tsr_status status = check_path(request);
+    if (status != TSR_OK) return status;
+    if (desc->tensors.count && !takes_list)
+        return refuse_argument(request, ".tensors is for tsr_load_tensors and tsr_save_tensors");
+    if (desc->tensor && takes_list)
+        return refuse_argument(request, ".tensor is not for this call; name each of .tensors");
+    if (desc->metadata.count && strcmp(request->verb, "save") != 0)
+        return refuse_argument(request, ".metadata is only for a save; tsr_file_list reads it");
+    if (!is_list(desc->tensors, sizeof(tsr_tensor)))
+        return refuse_argument(request, ".tensors is not a list of tsr_tensor");
+    if (!is_list(desc->metadata, sizeof(tsr_metadata)))
+        return refuse_argument(request, ".metadata is not a list of tsr_metadata");
+    return TSR_OK;
+}
+
+/* ---- Targets ---- */
+
+static char *tensor_name(const char *given, const char *field, int field_count) {
+    if (!given || field_count == 1) return memory_string(given ? given : field);
+    size_t length = strlen(given);
+    size_t size = length + strlen(field) + 2;
+    char *name = NEW_ARRAY(char, size);
+    snprintf(name, size, "%s%s%s", given, length && given[length - 1] != '.' ? "." : "", field);
+    return name;
+}
+
+/* A sparse region is a tensor of its packed elements, as it is an array of them on the host. */
+static void measure_target(struct file_target *target, const struct target_info *info) {
+    target->origin = tsr_region_lo(info->region);
+    target->shape = tsr_region_hi(info->region);
+    int64_t volume = 1;
+    for (int d = 0; d < target->shape.count; d++) {
+        target->shape.at[d] -= target->origin.at[d];
+        volume *= target->shape.at[d];
+    }
+    int64_t count = tsr_region_count(info->region);
+    target->by_runs = info->sparse && target->target.partition && count == volume;
+    target->packed = target->by_runs || count != volume;
+    if (count == volume) return;
+    target->origin = TSR_POINT(0);
+    target->shape = TSR_SHAPE(count);
+}
+
+static tsr_status add_target(struct file_call *request, tsr_target handle, const char *name,
+                             const struct target_info *info) {
+    VEC_PUSH(&request->targets, (struct file_target){.target = handle,
+                                                     .region_name = info->name,
+                                                     .disjoint = info->disjoint,
+                                                     .complete = info->complete,
+                                                     .named = name != NULL});
+    struct file_target *target = &request->targets.at[request->targets.count - 1];
+    measure_target(target, info);
+    if (handle.partition && target->packed && !target->by_runs)
+        return refuse_argument(
+            request, "region \"%s\" is sparse, so give it, not a partition of it", info->name);
+
+    for (int f = 0; f < info->field_count; f++) {
+        const char *field = info->fields[f].name;
+        tsr_dtype dtype = info->fields[f].dtype;
+        if (stored_from_dtype(dtype) == STORED_COUNT)
+            return refuse_argument(request,
+                                   "field \"%s\" of region \"%s\" is %s, and a tensor holds only "
+                                   "numbers; choose fields with tsr_fields",
+                                   field, info->name, dtype == TSR_RANGE ? "a range" : "a struct");
+        bool anonymous = !name && info->field_count == 1 && !strcmp(field, "value");
+        VEC_PUSH(&target->tensors,
+                 (struct file_tensor){.name = tensor_name(name, field, info->field_count),
+                                      .anonymous = anonymous,
+                                      .field = field,
+                                      .dtype = dtype});
+    }
+    return TSR_OK;
+}
+
+static tsr_status begin(struct file_call *request, const char *verb, tsr_runtime *rt,
+                        const tsr_file_desc *desc, bool takes_list) {
+    *request = (struct file_call){.verb = verb, .rt = rt};
+    tsr_status status =
+        client_begin(rt, (const tsr_header *)desc, &request->desc, sizeof request->desc);
+    return status != TSR_OK ? status : check_keywords(request, takes_list);
 }
 
 tsr_status file_call_begin(struct file_call *request, const char *verb, tsr_runtime *rt,
                            const tsr_file_desc *desc) {
-    *request = (struct file_call){.verb = verb, .info.rt = rt};
-    tsr_status status =
-        client_begin(rt, (const tsr_header *)desc, &request->desc, sizeof request->desc);
-    return status != TSR_OK ? status : check_path(request);
+    return begin(request, verb, rt, desc, false);
 }
 
 tsr_status file_call_begin_target(struct file_call *request, const char *verb, tsr_target target,
                                   const tsr_file_desc *desc) {
-    *request = (struct file_call){.verb = verb, .target = target};
+    struct target_info info;
+    *request = (struct file_call){.verb = verb};
     tsr_status status = client_begin_target(target, (const tsr_header *)desc, &request->desc,
-                                            sizeof request->desc, &request->info);
-    if (status == TSR_OK) status = check_path(request);
+                                            sizeof request->desc, &info);
     if (status != TSR_OK) return status;
-
-    request->dtype = tsr_region_dtype(request->info.region);
-    request->origin = tsr_region_lo(request->info.region);
-    request->shape = tsr_region_hi(request->info.region);
-    for (int d = 0; d < request->shape.count; d++)
-        request->shape.at[d] -= request->origin.at[d];
-    if (request->info.complete) return TSR_OK;
-
-    struct error error;
-    error_format(&error, TSR_ERROR_ARGUMENT, "the pieces do not cover region \"%s\"",
-                 request->info.name);
-    return file_call_refuse(request, &error);
+    request->rt = info.rt;
+    status = check_keywords(request, false);
+    return status != TSR_OK ? status : add_target(request, target, request->desc.tensor, &info);
 }
 
-static void name_file(const struct file_call *request, struct error *error) {
-    error_prefix(error, "cannot %s %.1024s: ", request->verb, request->desc.path);
+static tsr_status add_item(struct file_call *request, size_t index, const tsr_file_desc *desc) {
+    const tsr_tensor *item = file_list_item(request->desc.tensors, index);
+    if (!item->target.region && !item->target.partition)
+        return refuse_argument(request, "item %zu of .tensors has no region or partition", index);
+    struct target_info info;
+    tsr_status status = client_begin_target(item->target, (const tsr_header *)desc,
+                                            &(tsr_file_desc){0}, sizeof *desc, &info);
+    if (status != TSR_OK) return status;
+    if (info.rt != request->rt)
+        return refuse_argument(request, "item %zu of .tensors is of another runtime", index);
+    return add_target(request, item->target, item->name, &info);
 }
 
-tsr_status file_call_refuse(const struct file_call *request, struct error *error) {
-    name_file(request, error);
-    return client_refuse(request->info.rt, request->desc.header.site, error);
+tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                const tsr_file_desc *desc) {
+    tsr_status status = begin(request, verb, rt, desc, true);
+    for (size_t i = 0; status == TSR_OK && i < request->desc.tensors.count; i++)
+        status = add_item(request, i, desc);
+    return status;
 }
 
-tsr_status file_call_agree(const struct file_call *request, struct error *error,
-                           struct digest digest) {
-    struct error mismatch;
-    error_format(&mismatch, TSR_ERROR_FILE, "the ranks do not all name or see the same file");
-    name_file(request, &mismatch);
-    if (error->status != TSR_OK) name_file(request, error);
-    return client_agree(request->info.rt, request->desc.header.site, error,
-                        digest_string(digest, request->desc.path), mismatch.text);
+void file_call_end(struct file_call *request) {
+    VEC_EACH(target, &request->targets) {
+        VEC_EACH(tensor, &target->tensors)
+            free(tensor->name);
+        VEC_FREE(&target->tensors);
+    }
+    VEC_FREE(&request->targets);
+}
+
+/* ---- Launches ---- */
+
+/* The caller frees the data. */
+static tsr_value arguments_for(const struct file_target *target, tsr_value file) {
+    size_t count = target->tensors.count;
+    size_t size = file.size + sizeof(struct part) + count * sizeof(struct part_field);
+    char *bytes = memcpy(NEW_ARRAY(char, size), file.data, file.size);
+    struct part *part = (struct part *)(bytes + file.size);
+    part->origin = target->origin;
+    part->by_runs = target->by_runs;
+    VEC_EACH(tensor, &target->tensors) {
+        struct part_field *field = &part->fields[part->field_count++];
+        field->layout = tensor->layout;
+        snprintf(field->name, sizeof field->name, "%s", tensor->field);
+    }
+    return TSR_BYTES(bytes, size);
 }
 
 tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,
-                            tsr_privilege privilege, tsr_value args) {
-    tsr_runtime *rt = request->info.rt;
+                            tsr_privilege privilege, tsr_value file) {
+    tsr_runtime *rt = request->rt;
     tsr_site site = request->desc.header.site;
     task.header = (tsr_header){sizeof task, site};
-    tsr_access access = {.target = request->target, .privilege = privilege};
-    tsr_launch_desc launch = {.header = {sizeof launch, site},
-                              .task = (tsr_task_create)(rt, &task),
-                              .args = args,
-                              .access = TSR_ARRAY(&access, 1)};
-    return request->target.partition ? (tsr_index_launch)(rt, &launch) : (tsr_launch)(rt, &launch);
+    VEC_EACH(target, &request->targets) {
+        tsr_access access = {
+            .target = target->target, .privilege = privilege, .packed = target->packed};
+        tsr_launch_desc launch = {.header = {sizeof launch, site},
+                                  .task = (tsr_task_create)(rt, &task),
+                                  .args = arguments_for(target, file),
+                                  .access = TSR_ARRAY(&access, 1)};
+        tsr_status status =
+            access.target.partition ? (tsr_index_launch)(rt, &launch) : (tsr_launch)(rt, &launch);
+        free((void *)launch.args.data);
+        if (status != TSR_OK) return status;
+    }
+    return TSR_OK;
 }

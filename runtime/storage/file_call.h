@@ -1,30 +1,57 @@
-/* What the public file calls have in common: their checks, their errors and their launch. */
+/* What the public file calls have in common: their checks, their errors and their launches. */
 #pragma once
 
+#include "runtime/storage/catalog.h"
 #include "runtime/storage/client.h"
-#include "runtime/storage/piece.h"
+#include "runtime/storage/part.h"
+
+/* One field of a target, and its tensor. */
+struct file_tensor {
+    char *name;
+    bool anonymous; /* the program gave it no name, nor did it name the field */
+    const char *field;
+    tsr_dtype dtype;
+    struct layout layout; /* for the call to set */
+};
+
+struct file_target {
+    tsr_target target;
+    const char *region_name;
+    tsr_coords origin, shape; /* of its tensors */
+    bool packed, by_runs;     /* see struct part */
+    bool disjoint, complete;
+    bool named; /* by the program */
+    VEC(struct file_tensor) tensors;
+};
 
 struct file_call {
     const char *verb; /* "load", as in "cannot load x.npy" */
+    tsr_runtime *rt;
     tsr_file_desc desc;
-    tsr_target target;
-    struct target_info info; /* only `rt`, for a call that has no target */
-    tsr_dtype dtype;         /* of the region, as are these */
-    tsr_coords origin, shape;
+    VEC(struct file_target) targets;
 };
 
-/* These start a call. Anything but TSR_OK is already reported, and is for the call to return. */
+/* These start a call: on no target, on one, or on those of `.tensors`. Anything but TSR_OK is
+ * already reported, and is for the call to return. Either way file_call_end must follow. */
 tsr_status file_call_begin(struct file_call *request, const char *verb, tsr_runtime *rt,
                            const tsr_file_desc *desc);
 tsr_status file_call_begin_target(struct file_call *request, const char *verb, tsr_target target,
                                   const tsr_file_desc *desc);
+tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                const tsr_file_desc *desc);
+void file_call_end(struct file_call *request);
+
+static inline const void *file_list_item(tsr_list list, size_t index) {
+    return (const char *)list.items + index * list.item_size;
+}
 
 /* client_refuse and client_agree, which put the verb and the path in front of the error. */
 tsr_status file_call_refuse(const struct file_call *request, struct error *error);
 tsr_status file_call_agree(const struct file_call *request, struct error *error,
                            struct digest digest);
 
-/* Launches a task on each piece of the target, from the user's line. The arguments may differ from
- * rank to rank, since a point gets those of the rank that runs it. */
+/* Launches a task on each piece of each target, from the user's line. Its arguments are `file`,
+ * whose size is a multiple of 8, and then a struct part. They may differ from rank to rank, since a
+ * point gets those of the rank that runs it. */
 tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,
-                            tsr_privilege privilege, tsr_value args);
+                            tsr_privilege privilege, tsr_value file);

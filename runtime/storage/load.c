@@ -1,12 +1,11 @@
-/* tsr_file_describe and tsr_load.
+/* The calls that read tensor files.
  *
  * Every rank reads the header during the call, and they agree on it. The data is read later, by a
  * task for each piece, which refuses a file that is no longer the one whose header was read. */
 #include "runtime/storage/file_call.h"
-#include "runtime/storage/npy.h"
+#include "runtime/storage/piece.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,11 +15,9 @@ struct stamp {
     int64_t inode, size, seconds, nanoseconds;
 };
 
-/* The arguments of the task. */
+/* The start of the task's arguments. */
 struct source {
-    struct layout layout;
     struct stamp stamp;
-    tsr_coords origin;
     char path[PATH_MAX]; /* absolute, in case the program changes directory */
 };
 
@@ -41,61 +38,64 @@ static int open_to_read(const char *path) {
 
 /* ---- The header ---- */
 
-static tsr_status read_header(int fd, int64_t file_size, struct layout *layout,
-                              struct error *error) {
-    char prefix[NPY_PREFIX];
+static tsr_status read_header(int fd, int64_t file_size, struct catalog *catalog,
+                              struct digest *digest, struct error *error) {
+    char prefix[CATALOG_PREFIX];
     size_t count = (size_t)min64(file_size, sizeof prefix), header_size;
     if (bytes_read(fd, prefix, count, 0, error) != TSR_OK ||
-        npy_header_size(prefix, count, &header_size, error) != TSR_OK)
+        catalog_header_size(prefix, count, &header_size, error) != TSR_OK)
         return error->status;
 
     count = (size_t)min64(file_size, (int64_t)header_size);
     char *header = NEW_ARRAY(char, count);
     tsr_status status = bytes_read(fd, header, count, 0, error);
-    if (status == TSR_OK) status = npy_parse(header, count, layout, error);
+    if (status == TSR_OK) status = catalog_parse(catalog, header, count, file_size, error);
+    *digest = digest_bytes(DIGEST_EMPTY, header, count);
     free(header);
-
-    if (status == TSR_OK && file_size < layout->end)
-        return file_error(error,
-                          "it is truncated: it has %" PRId64 " bytes, and %s of %s needs %" PRId64,
-                          file_size, coords_text(&layout->shape).text,
-                          stored_types[layout->type].name, layout->end);
     return status;
 }
 
-static tsr_status inspect(const char *path, struct source *source, struct error *error) {
-    int fd = open_to_read(path);
-    if (fd < 0) return file_errno(error);
-    tsr_status status = take_stamp(fd, &source->stamp, error);
-    if (status == TSR_OK) status = read_header(fd, source->stamp.size, &source->layout, error);
-    if (status == TSR_OK && !realpath(path, source->path)) status = file_errno(error);
-    close(fd);
-    return status;
-}
-
-static struct digest digest_layout(const struct layout *layout) {
-    int64_t facts[] = {layout->type, layout->swapped, layout->column_major, layout->offset,
-                       layout->shape.count};
-    struct digest digest = digest_bytes(DIGEST_EMPTY, facts, sizeof facts);
-    return digest_bytes(digest, layout->shape.at, sizeof layout->shape.at);
-}
-
-static tsr_status inspect_on_all_ranks(const struct file_call *request, struct source *source) {
+/* Blocks until every rank has read the same header. The catalog is to be freed either way. */
+static tsr_status inspect(const struct file_call *request, struct source *source,
+                          struct catalog *catalog) {
     struct error error = {.status = TSR_OK};
-    *source = (struct source){.origin = request->origin};
-    inspect(request->desc.path, source, &error);
-    return file_call_agree(request, &error, digest_layout(&source->layout));
+    struct digest digest = DIGEST_EMPTY;
+    *source = (struct source){0};
+    int fd = open_to_read(request->desc.path);
+    if (fd < 0) (void)file_errno(&error);
+    if (!error.status) take_stamp(fd, &source->stamp, &error);
+    if (!error.status) read_header(fd, source->stamp.size, catalog, &digest, &error);
+    if (!error.status && !realpath(request->desc.path, source->path)) (void)file_errno(&error);
+    if (fd >= 0) close(fd);
+    return file_call_agree(request, &error, digest);
 }
 
 tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
                               const tsr_file_desc *desc) {
     struct file_call request;
-    struct source source;
+    struct catalog catalog = {0};
+    struct layout layout = {0};
+    struct error error;
     tsr_status status = file_call_begin(&request, "read", rt, desc);
-    if (status == TSR_OK) status = inspect_on_all_ranks(&request, &source);
-    if (dtype) *dtype = status == TSR_OK ? stored_types[source.layout.type].dtype : 0;
-    if (shape) *shape = status == TSR_OK ? source.layout.shape : (tsr_coords){0};
+    if (status == TSR_OK) status = inspect(&request, &(struct source){0}, &catalog);
+    if (status == TSR_OK && catalog_find(&catalog, request.desc.tensor, &layout, &error) != TSR_OK)
+        status = file_call_refuse(&request, &error);
+    if (dtype) *dtype = status == TSR_OK ? stored_types[layout.type].dtype : 0;
+    if (shape) *shape = layout.shape;
+    catalog_free(&catalog);
+    file_call_end(&request);
     return status;
+}
+
+tsr_file_contents *(tsr_file_list)(tsr_runtime *rt, const tsr_file_desc *desc) {
+    struct file_call request;
+    struct catalog catalog = {0};
+    tsr_status status = file_call_begin(&request, "read", rt, desc);
+    if (status == TSR_OK) status = inspect(&request, &(struct source){0}, &catalog);
+    tsr_file_contents *contents = status == TSR_OK ? catalog_contents(&catalog) : NULL;
+    catalog_free(&catalog);
+    file_call_end(&request);
+    return contents;
 }
 
 /* ---- The data ---- */
@@ -107,59 +107,87 @@ static tsr_status check_unchanged(int fd, const struct source *source, struct er
     return file_error(error, "it changed before the load had ended");
 }
 
-static tsr_status read_piece(const struct source *source, struct piece *piece,
-                             struct error *error) {
-    piece->fd = open_to_read(source->path);
-    if (piece->fd < 0) return file_errno(error);
-    tsr_status status = piece_read(piece, error);
+static tsr_status read_piece(tsr_call *call, const struct source *source, struct error *error) {
+    int fd = open_to_read(source->path);
+    if (fd < 0) return file_errno(error);
+    tsr_status status = part_read(call, (const struct part *)(source + 1), fd, error);
     /* Afterwards, so as to see a change during the reads too. */
-    if (status == TSR_OK) status = check_unchanged(piece->fd, source, error);
-    close(piece->fd);
+    if (status == TSR_OK) status = check_unchanged(fd, source, error);
+    close(fd);
     return status;
 }
 
 /* It has no `.effects`, so that pieces load in parallel: the stamp fixes its result. */
 static tsr_status load_task(tsr_call *call) {
     const struct source *source = tsr_call_args(call);
-    struct piece piece = {
-        .layout = &source->layout, .origin = source->origin.at, .view = tsr_call_view(call, 0)};
-    if (!piece.view.data) return TSR_OK;
-    piece.buffer = tsr_call_scratch(call, PIECE_BUFFER);
-    if (!piece.buffer) return TSR_ERROR_MEMORY;
-
     struct error error;
-    if (read_piece(source, &piece, &error) == TSR_OK) return TSR_OK;
+    if (part_is_empty(call) || read_piece(call, source, &error) == TSR_OK) return TSR_OK;
     return tsr_call_fail(call, "cannot load %s: %s", source->path, error.text);
 }
 
-static tsr_status check_fit(const struct file_call *request, const struct layout *layout,
+static tsr_status check_fit(const struct file_target *target, const struct file_tensor *tensor,
                             struct error *error) {
-    const char *name = request->info.name;
-    const tsr_coords *shape = &request->shape;
-    if (!request->info.disjoint)
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         "the pieces of region \"%s\" overlap; use a partition with no halo", name);
+    const char *name = target->region_name;
+    const struct layout *layout = &tensor->layout;
+    const tsr_coords *shape = &target->shape;
     if (layout->shape.count != shape->count ||
         memcmp(layout->shape.at, shape->at, (size_t)shape->count * sizeof *shape->at) != 0)
         return file_error(error, "its shape is %s, but that of region \"%s\" is %s",
                           coords_text(&layout->shape).text, name, coords_text(shape).text);
-    if (!stored_converts(layout->type, request->dtype))
+    if (!stored_converts(layout->type, tensor->dtype))
         return file_error(error,
                           "region \"%s\" is %s, which cannot hold every %s; convert the file", name,
-                          tsr_dtype_name(request->dtype), stored_types[layout->type].name);
+                          tsr_dtype_name(tensor->dtype), stored_types[layout->type].name);
     return TSR_OK;
+}
+
+/* Sets the layout of each of the target's tensors. */
+static tsr_status find_tensors(const struct catalog *catalog, struct file_target *target,
+                               struct error *error) {
+    if (!target->disjoint)
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "the pieces of region \"%s\" overlap; use a partition with no halo",
+                         target->region_name);
+    if (!catalog->named && target->tensors.count > 1)
+        return file_error(error,
+                          "it is a .npy file, of one array, and region \"%s\" has %zu fields; "
+                          "choose one with tsr_fields",
+                          target->region_name, target->tensors.count);
+    VEC_EACH(tensor, &target->tensors) {
+        const char *name = tensor->name;
+        if (catalog->named ? tensor->anonymous && !catalog_entry(catalog, name) : !target->named)
+            name = NULL;
+        if (catalog_find(catalog, name, &tensor->layout, error) != TSR_OK) return error->status;
+        if (check_fit(target, tensor, error) == TSR_OK) continue;
+        return name ? error_prefix(error, "tensor %s: ", quoted(name).text) : error->status;
+    }
+    return TSR_OK;
+}
+
+/* Ends the call, whose beginning returned `status`. */
+static tsr_status load(struct file_call *request, tsr_status status) {
+    struct source source;
+    struct catalog catalog = {0};
+    struct error error;
+    if (status == TSR_OK) status = inspect(request, &source, &catalog);
+    VEC_EACH(target, &request->targets) {
+        if (status == TSR_OK && find_tensors(&catalog, target, &error) != TSR_OK)
+            status = file_call_refuse(request, &error);
+    }
+    if (status == TSR_OK)
+        status = file_call_launch(request, (tsr_task_desc){.name = "tsr_load", .cpu = load_task},
+                                  TSR_PRIVILEGE_WRITE, TSR_VALUE(source));
+    catalog_free(&catalog);
+    file_call_end(request);
+    return status;
 }
 
 tsr_status(tsr_load)(tsr_target target, const tsr_file_desc *desc) {
     struct file_call request;
-    struct source source;
-    tsr_status status = file_call_begin_target(&request, "load", target, desc);
-    if (status == TSR_OK) status = inspect_on_all_ranks(&request, &source);
-    if (status != TSR_OK) return status;
+    return load(&request, file_call_begin_target(&request, "load", target, desc));
+}
 
-    struct error error;
-    if (check_fit(&request, &source.layout, &error) != TSR_OK)
-        return file_call_refuse(&request, &error);
-    return file_call_launch(&request, (tsr_task_desc){.name = "tsr_load", .cpu = load_task},
-                            TSR_PRIVILEGE_WRITE, TSR_VALUE(source));
+tsr_status(tsr_load_tensors)(tsr_runtime *rt, const tsr_file_desc *desc) {
+    struct file_call request;
+    return load(&request, file_call_begin_list(&request, "load", rt, desc));
 }

@@ -1,4 +1,4 @@
-/* tsr_save.
+/* The calls that write tensor files.
  *
  * Rank 0 makes a draft and writes the header, a task for each piece writes that piece, and rank 0
  * puts the draft in place once all launched work has ended well on every rank. By then every
@@ -6,71 +6,137 @@
 #include "runtime/storage/draft.h"
 #include "runtime/storage/file_call.h"
 #include "runtime/storage/npy.h"
+#include "runtime/storage/piece.h"
+#include "runtime/storage/safetensors.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-/* The arguments of the task. */
+/* The start of the task's arguments. */
 struct sink {
-    struct layout layout;
-    tsr_coords origin;
-    bool one_host;
+    _Alignas(struct part) bool one_host;
     struct draft_address draft;
     char path[PATH_MAX]; /* for messages */
 };
 
-static tsr_status write_piece(const struct sink *sink, struct piece *piece, struct error *error) {
-    piece->fd = open(sink->draft.path, O_RDWR | O_CLOEXEC);
-    if (piece->fd < 0)
+static tsr_status write_piece(tsr_call *call, const struct sink *sink, struct error *error) {
+    int fd = open(sink->draft.path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
         return file_error(error, "%s: %s (every rank must see the same directory)",
                           sink->draft.path, strerror(errno));
-    tsr_status status = piece_write(piece, sink->one_host && sink->draft.reserved, error);
+    bool may_map = sink->one_host && sink->draft.reserved;
+    tsr_status status = part_write(call, (const struct part *)(sink + 1), fd, may_map, error);
     /* A network file system sends the data now, and may only now find the disk full. */
-    if (close(piece->fd) != 0 && status == TSR_OK) status = file_errno(error);
+    if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
     return status;
 }
 
 static tsr_status save_task(tsr_call *call) {
     const struct sink *sink = tsr_call_args(call);
-    struct piece piece = {
-        .layout = &sink->layout, .origin = sink->origin.at, .view = tsr_call_view(call, 0)};
-    if (!piece.view.data) return TSR_OK;
-    piece.buffer = tsr_call_scratch(call, PIECE_BUFFER);
-    if (!piece.buffer) return TSR_ERROR_MEMORY;
-
     struct error error;
-    if (write_piece(sink, &piece, &error) == TSR_OK) return TSR_OK;
+    if (part_is_empty(call) || write_piece(call, sink, &error) == TSR_OK) return TSR_OK;
     return tsr_call_fail(call, "cannot save %s: %s", sink->path, error.text);
 }
 
-static tsr_status plan_file(const struct file_call *request, struct layout *layout,
-                            struct npy_header *header, struct error *error) {
-    *layout = (struct layout){.type = stored_from_dtype(request->dtype), .shape = request->shape};
-    if (layout->type == STORED_COUNT)
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         "region \"%s\" is %s, which .npy does not have; copy it to an f32 region",
-                         request->info.name, tsr_dtype_name(request->dtype));
-    *header = npy_format(layout->type, &layout->shape);
-    layout->offset = (int64_t)header->size;
-    if (layout_measure(layout)) return TSR_OK;
-    return file_error(error, "region \"%s\" is too large for any file", request->info.name);
+/* ---- The header ---- */
+
+struct plan {
+    char *header;
+    size_t header_size;
+    int64_t file_size;
+};
+
+static tsr_status needs_safetensors(const char *what, struct error *error) {
+    return error_set(error, TSR_ERROR_ARGUMENT,
+                     "a .npy file cannot hold %s; end the path in .safetensors", what);
 }
 
-static tsr_status start_draft(const struct file_call *request, const struct layout *layout,
-                              const struct npy_header *header, struct draft *draft,
-                              struct error *error) {
-    struct job *job = client_job(request->info.rt);
-    if (draft_create(draft, job, request->desc.path, layout->end, error) != TSR_OK)
+static tsr_status plan_npy(struct file_call *request, struct plan *plan, struct error *error) {
+    if (request->targets.count != 1) return needs_safetensors("a list of tensors", error);
+    struct file_target *target = request->targets.at;
+    struct file_tensor *tensor = target->tensors.at;
+    if (target->named) return needs_safetensors("a tensor's name", error);
+    if (request->desc.metadata.count) return needs_safetensors("metadata", error);
+    if (target->tensors.count > 1) return needs_safetensors("several fields", error);
+    if (tensor->dtype == TSR_BF16) return needs_safetensors("bf16", error);
+
+    struct layout *layout = &tensor->layout;
+    struct npy_header header = npy_format(layout->type, &layout->shape);
+    layout->offset = (int64_t)header.size;
+    if (!layout_measure(layout))
+        return file_error(error, "region \"%s\" is too large for any file", target->region_name);
+    *plan = (struct plan){memory_clone(header.bytes, header.size), header.size, layout->end};
+    return TSR_OK;
+}
+
+static tsr_status make_catalog(const struct file_call *request, struct catalog *catalog,
+                               struct error *error) {
+    for (size_t i = 0; i < request->desc.metadata.count; i++) {
+        const tsr_metadata *item = file_list_item(request->desc.metadata, i);
+        if (!item->key || !item->value)
+            return error_set(error, TSR_ERROR_ARGUMENT, "item %zu of .metadata has no %s", i,
+                             item->key ? "value" : "key");
+        VEC_PUSH(&catalog->metadata, *item);
+    }
+    VEC_EACH(target, &request->targets) {
+        VEC_EACH(tensor, &target->tensors)
+            VEC_PUSH(&catalog->entries,
+                     (struct entry){.name = tensor->name, .layout = tensor->layout});
+    }
+    return TSR_OK;
+}
+
+static tsr_status plan_safetensors(struct file_call *request, struct plan *plan,
+                                   struct error *error) {
+    struct catalog catalog = {0};
+    tsr_status status = make_catalog(request, &catalog, error);
+    if (status == TSR_OK)
+        status = safetensors_format(&catalog, &plan->header, &plan->header_size, error);
+    plan->file_size = (int64_t)plan->header_size;
+
+    const struct entry *entry = status == TSR_OK ? catalog.entries.at : NULL;
+    VEC_EACH(target, &request->targets) {
+        for (size_t t = 0; entry && t < target->tensors.count; t++, entry++) {
+            target->tensors.at[t].layout = entry->layout;
+            plan->file_size = max64(plan->file_size, entry->layout.end);
+        }
+    }
+    catalog_free(&catalog);
+    return status;
+}
+
+/* Also sets the layout of each tensor. */
+static tsr_status plan_file(struct file_call *request, struct plan *plan, struct error *error) {
+    VEC_EACH(target, &request->targets) {
+        if (!target->complete)
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "the pieces do not cover region \"%s\", so the file would have holes",
+                             target->region_name);
+        VEC_EACH(tensor, &target->tensors)
+            tensor->layout =
+                (struct layout){.type = stored_from_dtype(tensor->dtype), .shape = target->shape};
+    }
+    const char *extension = strrchr(request->desc.path, '.');
+    bool named = extension && !strcasecmp(extension, ".safetensors");
+    return named ? plan_safetensors(request, plan, error) : plan_npy(request, plan, error);
+}
+
+/* ---- The file ---- */
+
+static tsr_status start_draft(const struct file_call *request, const struct plan *plan,
+                              struct draft *draft, struct error *error) {
+    struct job *job = client_job(request->rt);
+    if (draft_create(draft, job, request->desc.path, plan->file_size, error) != TSR_OK)
         return error->status;
-    if (bytes_write(draft->fd, header->bytes, header->size, 0, error) == TSR_OK) return TSR_OK;
+    if (bytes_write(draft->fd, plan->header, plan->header_size, 0, error) == TSR_OK) return TSR_OK;
     draft_discard(draft);
     return error->status;
 }
 
 /* Gives every rank the address that rank 0 has. */
 static tsr_status share_address(const struct file_call *request, struct draft_address *address) {
-    tsr_runtime *rt = request->info.rt;
+    tsr_runtime *rt = request->rt;
     size_t used = offsetof(struct draft_address, path) + strlen(address->path) + 1;
     struct error error;
     struct job_part *parts =
@@ -83,38 +149,51 @@ static tsr_status share_address(const struct file_call *request, struct draft_ad
 
 static tsr_status write_pieces(const struct file_call *request, struct sink *sink) {
     tsr_task_desc task = {.name = "tsr_save", .cpu = save_task, .effects = true};
-    sink->origin = request->origin;
-    sink->one_host = job_describe(client_job(request->info.rt))->host_count == 1;
+    sink->one_host = job_describe(client_job(request->rt))->host_count == 1;
     snprintf(sink->path, sizeof sink->path, "%s", request->desc.path);
 
     tsr_status status = share_address(request, &sink->draft);
     if (status == TSR_OK)
         status = file_call_launch(request, task, TSR_PRIVILEGE_READ, TSR_VALUE(*sink));
-    return status != TSR_OK ? status : (tsr_wait)(request->info.rt, request->desc.header.site);
+    return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
 }
 
-tsr_status(tsr_save)(tsr_target target, const tsr_file_desc *desc) {
-    struct file_call request;
-    tsr_status status = file_call_begin_target(&request, "save", target, desc);
-    if (status != TSR_OK) return status;
-
+static tsr_status write_file(const struct file_call *request, const struct plan *plan) {
     struct error error = {.status = TSR_OK};
     struct sink sink = {0};
-    struct npy_header header;
-    if (plan_file(&request, &sink.layout, &header, &error) != TSR_OK)
-        return file_call_refuse(&request, &error);
-
     struct draft draft;
-    bool owner = tsr_rank(request.info.rt) == 0 &&
-                 start_draft(&request, &sink.layout, &header, &draft, &error) == TSR_OK;
+    bool owner = tsr_rank(request->rt) == 0 && start_draft(request, plan, &draft, &error) == TSR_OK;
     if (owner) sink.draft = draft.address;
-    status = file_call_agree(&request, &error, DIGEST_EMPTY);
-    if (status == TSR_OK) status = write_pieces(&request, &sink);
+    tsr_status status = file_call_agree(
+        request, &error, digest_bytes(DIGEST_EMPTY, plan->header, plan->header_size));
+    if (status == TSR_OK) status = write_pieces(request, &sink);
     if (status != TSR_OK) {
         if (owner) draft_discard(&draft);
         return status;
     }
 
     if (owner) draft_commit(&draft, &error);
-    return file_call_agree(&request, &error, DIGEST_EMPTY);
+    return file_call_agree(request, &error, DIGEST_EMPTY);
+}
+
+/* Ends the call, whose beginning returned `status`. */
+static tsr_status save(struct file_call *request, tsr_status status) {
+    struct plan plan = {0};
+    struct error error;
+    if (status == TSR_OK && plan_file(request, &plan, &error) != TSR_OK)
+        status = file_call_refuse(request, &error);
+    if (status == TSR_OK) status = write_file(request, &plan);
+    free(plan.header);
+    file_call_end(request);
+    return status;
+}
+
+tsr_status(tsr_save)(tsr_target target, const tsr_file_desc *desc) {
+    struct file_call request;
+    return save(&request, file_call_begin_target(&request, "save", target, desc));
+}
+
+tsr_status(tsr_save_tensors)(tsr_runtime *rt, const tsr_file_desc *desc) {
+    struct file_call request;
+    return save(&request, file_call_begin_list(&request, "save", rt, desc));
 }

@@ -23,6 +23,17 @@ struct bytes npy_bytes(int version, int alignment, const char *dictionary, const
     return (struct bytes){at, header + size};
 }
 
+struct bytes safetensors_bytes(const char *header, const void *data, size_t size) {
+    size_t length = strlen(header);
+    char *at = NEW_ARRAY(char, 8 + length + size);
+    for (int i = 0; i < 8; i++)
+        at[i] = (char)(length >> 8 * i);
+    for (size_t i = 0; i < length; i++)
+        at[8 + i] = header[i] == '\'' ? '"' : header[i];
+    if (data) memcpy(at + 8 + length, data, size);
+    return (struct bytes){at, 8 + length + size};
+}
+
 void write_file(const char *path, const void *data, size_t size) {
     FILE *file = fopen(path, "w");
     assert_non_null(file);

@@ -17,6 +17,9 @@ struct bytes {
 struct bytes npy_bytes(int version, int alignment, const char *dictionary, const void *data,
                        size_t size);
 
+/* A safetensors file with this header, in which ' stands for ", and `size` bytes of data. */
+struct bytes safetensors_bytes(const char *header, const void *data, size_t size);
+
 void write_file(const char *path, const void *data, size_t size);
 struct bytes read_file(const char *path); /* with a NUL after the end */
 

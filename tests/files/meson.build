@@ -8,7 +8,7 @@ file_fixtures = declare_dependency(dependencies: test_support_dep,
   link_with: static_library('file-fixtures', 'fixtures.c', '../../base/memory.c',
     dependencies: test_support_dep))
 
-foreach name : ['npy', 'piece']
+foreach name : ['catalog', 'npy', 'piece']
   test(name,
     executable('test_' + name, 'test_@0@.c'.format(name),
       dependencies: [internals_dep, file_fixtures]),
@@ -16,9 +16,12 @@ foreach name : ['npy', 'piece']
 endforeach
 
 test_calls = executable('test_calls', 'test_calls.c', dependencies: [tessera_dep, file_fixtures])
+test_tensors = executable('test_tensors', 'test_tensors.c',
+  dependencies: [tessera_dep, file_fixtures])
 mishap = executable('mishap', 'mishap.c', dependencies: tessera_dep)
 test('file-calls', executable('test_jobs', 'test_jobs.c', dependencies: file_fixtures),
-  args: [test_calls.full_path(), mishap.full_path()], depends: [test_calls, mishap, tsr_launch],
+  args: [test_calls.full_path(), test_tensors.full_path(), mishap.full_path()],
+  depends: [test_calls, test_tensors, mishap, tsr_launch],
   env: no_gpu, suite: 'files', timeout: 120)
 
 test('made-up-data',

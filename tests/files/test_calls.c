@@ -1,7 +1,6 @@
 /* tsr_file_describe, tsr_load and tsr_save, as a program uses them. Every rank runs these tests, in
  * an empty directory that test_jobs gives them. Rank 0 makes the files. */
-#include "base/base.h"
-#include "tests/files/fixtures.h"
+#include "tests/files/calls.h"
 
 #include <stdio.h>
 #include <sys/resource.h>
@@ -14,24 +13,6 @@ enum { ROWS = 37, COLUMNS = 23, COUNT = ROWS * COLUMNS };
 
 static tsr_runtime *rt;
 static tsr_mesh *mesh;
-
-/* On rank 0 only, while the others wait. */
-#define ONCE(...)                                                                                  \
-    do {                                                                                           \
-        assert_int_equal(tsr_wait(rt), TSR_OK);                                                    \
-        if (tsr_rank(rt) == 0) {                                                                   \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-        assert_int_equal(tsr_wait(rt), TSR_OK);                                                    \
-    } while (0)
-
-#define assert_refused(call, status, reason)                                                       \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_contains(tsr_error_message(rt), reason);                                            \
-        assert_contains(tsr_error_message(rt), "test_calls.c:");                                   \
-        assert_int_equal(tsr_error_clear(rt), TSR_OK);                                             \
-    } while (0)
 
 static void put_npy(const char *path, const char *dictionary, const void *data, size_t size) {
     struct bytes file = npy_bytes(1, 64, dictionary, data, size);
@@ -248,10 +229,6 @@ static void test_ranks_that_see_different_files(void **state) {
     tsr_region *x = grid(TSR_I32);
     assert_refused(tsr_load(x, .path = odd ? "1.npy" : "0.npy"), TSR_ERROR_FILE, "the same file");
     assert_refused(tsr_load(x, .path = odd ? "2.npy" : "0.npy"), TSR_ERROR_FILE, "2.npy: No such");
-}
-
-static void ignore(void *user, tsr_status status, const char *message) {
-    (void)user, (void)status, (void)message;
 }
 
 int main(void) {

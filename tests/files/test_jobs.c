@@ -1,4 +1,4 @@
-/* Usage: test_jobs TEST_CALLS MISHAP
+/* Usage: test_jobs TEST_CALLS TEST_TENSORS MISHAP
  * Runs those programs as jobs, each in a new directory, and looks at what they leave there. */
 #include "tests/files/fixtures.h"
 
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *test_calls, *mishap;
+static const char *test_calls, *test_tensors, *mishap;
 static char directory[64];
 
 static int enter(void **state) {
@@ -37,11 +37,19 @@ static struct outcome run_job(const char *ranks, const char *program, const char
     return run;
 }
 
-static void test_calls_on(void **state) {
-    struct outcome run = run_job(*state, test_calls, NULL);
+static void assert_passes(const char *ranks, const char *program) {
+    struct outcome run = run_job(ranks, program, NULL);
     assert_status(&run, 0);
     assert_contains(run.err, "PASSED");
     outcome_free(&run);
+}
+
+static void test_calls_on(void **state) {
+    assert_passes(*state, test_calls);
+}
+
+static void test_tensors_on(void **state) {
+    assert_passes(*state, test_tensors);
 }
 
 static void test_mishaps_on(void **state) {
@@ -69,12 +77,14 @@ static void test_mishaps_on(void **state) {
     { #test " " #ranks, test, enter, leave, ranks }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
+    if (argc != 4) return 2;
     test_calls = argv[1];
-    mishap = argv[2];
+    test_tensors = argv[2];
+    mishap = argv[3];
     const struct CMUnitTest tests[] = {
         ON(test_calls_on, NULL),   ON(test_calls_on, "2"),   ON(test_calls_on, "5"),
-        ON(test_mishaps_on, NULL), ON(test_mishaps_on, "3"),
+        ON(test_tensors_on, NULL), ON(test_tensors_on, "3"), ON(test_mishaps_on, NULL),
+        ON(test_mishaps_on, "3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -80,8 +80,8 @@ typedef struct tsr_attach_desc {
 
 /* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
  * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
- * buffer's rank use it in place; any others get copies. It blocks until every rank has called it. The buffers are the runtime's until they
- * are detached. */
+ * buffer's rank use it in place; any others get copies. It blocks until every rank has called it.
+ * The buffers are the runtime's until they are detached. */
 TSR_API tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
@@ -173,8 +173,8 @@ TSR_API tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *d
 TSR_API tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
-/* Writes a region to a file, likewise by pieces, which must cover it and may overlap. Blocks until
- * the file is whole. If it fails, a file that was at the path stays as it was. */
+/* Writes a region to a file, likewise by pieces, which must cover it and may have halos. Blocks
+ * until the file is whole. If it fails, a file that was at the path stays as it was. */
 TSR_API tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
 #define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 

@@ -5,7 +5,7 @@ struct job *client_job(tsr_runtime *rt) {
     return rt->job;
 }
 
-/* Sparse pieces that overlap are not known to be complete. */
+/* Sparse pieces that overlap are not known to be complete, unless they are periodic halos. */
 static void describe_pieces(const tsr_partition *partition, struct target_info *info) {
     const struct tiling *tiling = &partition->tiling;
     info->disjoint = tiling->disjoint;
@@ -27,7 +27,8 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
         int64_t count = 0;
         for (int piece = 0; info->disjoint && piece < tiling->tile_count; piece++)
             count += sets->counts[piece];
-        info->complete = !partition->region->sets && count == tsr_region_count(partition->region);
+        info->complete = !partition->region->sets &&
+                         (sets->wrapped || count == tsr_region_count(partition->region));
     } else {
         box_list gaps = {0};
         if (!box_empty(&partition->region->box))
@@ -56,7 +57,7 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
                                  .field_count = fields->count,
                                  .sparse = target_is_sparse(target),
                                  .disjoint = true,
-                                 .complete = !target_is_sparse(target)};
+                                 .complete = true};
     for (int f = 0; f < fields->count; f++) {
         info->fields[f].name = fields->at[f]->info->name;
         info->fields[f].dtype = fields->at[f]->info->dtype;

@@ -109,6 +109,11 @@ static tsr_status plan_safetensors(struct file_call *request, struct plan *plan,
 /* Also sets the layout of each tensor. */
 static tsr_status plan_file(struct file_call *request, struct plan *plan, struct error *error) {
     VEC_EACH(target, &request->targets) {
+        if (!target->complete && !target->disjoint && target->by_runs)
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "the sparse pieces of region \"%s\" overlap, and may not cover it; "
+                             "use a partition whose pieces do not overlap",
+                             target->region_name);
         if (!target->complete)
             return error_set(error, TSR_ERROR_ARGUMENT,
                              "the pieces do not cover region \"%s\", so the file would have holes",

@@ -175,6 +175,11 @@ static void test_sparse_pieces(void **state) {
     tsr_load(by_colour(z, 2), .path = "out.npy");
     assert_holds(z, want, sizeof want);
     assert_refused(tsr_save(by_colour(z, 2), .path = OUT), TSR_ERROR_ARGUMENT, "do not cover");
+    tsr_partition *overlapping = tsr_partition_union(
+        by_colour(z, 2),
+        tsr_partition_create(z, .boxes = TSR_BOXES({TSR_POINT(0, 0), TSR_POINT(2, 9)},
+                                                   {TSR_POINT(0, 0), TSR_POINT(2, 9)})));
+    assert_refused(tsr_save(overlapping, .path = OUT), TSR_ERROR_ARGUMENT, "may not cover");
 }
 
 static void test_sparse_pieces_of_a_subregion_from_columns(void **state) {

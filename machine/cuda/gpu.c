@@ -90,7 +90,7 @@ static tsr_status compile_kernels(struct gpu *gpu, struct error *error) {
 static tsr_status load_kernels(struct gpu *gpu, struct error *error) {
     int result = 0;
     for (int action = 0; action < KERNEL_ACTIONS; action++)
-        for (tsr_dtype dtype = TSR_F16; !result && tsr_dtype_size(dtype); dtype++)
+        for (tsr_dtype dtype = TSR_F16; !result && dtype_is_number(dtype); dtype++)
             result = gpu->driver.cuModuleGetFunction(&gpu->kernels[action][dtype], gpu->module,
                                                      ptx_kernel_name(action, dtype).text);
     for (int word = 1; !result && word <= KERNEL_CHUNK; word *= 2)

@@ -276,7 +276,7 @@ char *ptx_generate(void) {
     struct writer out = {0};
     put(&out, ".version 6.0\n.target sm_60\n.address_size 64");
     for (out.action = 0; out.action < KERNEL_ACTIONS; out.action++)
-        for (out.dtype = TSR_F16; tsr_dtype_size(out.dtype); out.dtype++) {
+        for (out.dtype = TSR_F16; dtype_is_number(out.dtype); out.dtype++) {
             out.bits = 8 * (int)tsr_dtype_size(out.dtype);
             out.word_bits = out.bits == 64 ? 64 : 32;
             out.sign = types[out.dtype].kind == 's' ? 's' : 'u';

@@ -42,3 +42,19 @@ cholesky = executable('cholesky', 'cholesky.c', 'cholesky_matrix.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, lapacke,
     have_cusolver ? [with_cuda, cublas, cusolver] : []])
+
+# The benchmarks and tests use cg's steps, and its parser, on their own too.
+cg_parser = files('cg_mtx.c')
+cg_steps = static_library('cg-steps', 'cg_assemble.c', 'cg_read.c', 'cg_shared.c', 'cg_solve.c',
+  cg_parser, have_cuda ? nvcc_object.process('cg.cu') : [],
+  c_args: strict_args,
+  dependencies: [tessera_dep, with_cuda])
+cg = executable('cg', 'cg.c',
+  c_args: strict_args,
+  link_with: cg_steps,
+  dependencies: [tessera_dep, example_dep])
+
+circuit = executable('circuit', 'circuit.c', 'circuit_graph.c',
+  have_cuda ? nvcc_object.process('circuit.cu') : [],
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep, with_cuda])

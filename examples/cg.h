@@ -1,0 +1,55 @@
+/* Conjugate gradients in three steps: read the entries, assemble them by rows, and solve. Every
+ * rank takes each step and gets the same answer. A step that fails has said why, once. */
+#pragma once
+
+#include <tsr_runtime.h>
+
+/* A matrix as its file has it: each piece holds what one range of bytes gave. */
+struct entries {
+    const char *path;
+    int64_t rows, count;
+    int64_t piece_count;
+    tsr_region *region; /* row, column, value */
+    tsr_partition *pieces;
+};
+
+/* A x = b, in blocks of rows. A block's inner entries have their columns in the same block, so they
+ * need no other's part of p. The outer ones need its ghosts. */
+struct system {
+    tsr_partition *vectors; /* x, r, p, q, b, and the end of each row among the inner entries */
+    tsr_partition *inner;   /* column, value */
+    tsr_partition *outer;   /* row, column, value; the column is a position among the ghosts */
+    tsr_partition *ghosts;  /* of p */
+};
+
+enum verdict { GOING, CONVERGED, SINGULAR, INDEFINITE, OVERFLOWED, FAILED };
+
+struct solution {
+    enum verdict verdict;
+    int64_t iterations;
+    double seconds;  /* that they took */
+    double norm;     /* of the first residual, which from zeros is b */
+    double residual; /* |b - A x| / norm, worked out afresh from x */
+};
+
+bool cg_read(tsr_runtime *rt, const char *path, int64_t piece_count, struct entries *entries);
+
+/* Sets b to A times a vector of ones, and destroys the entries. */
+bool cg_assemble(tsr_runtime *rt, const struct entries *entries, struct system *system);
+
+/* Iterates from the x that there is, at first zeros, until it expects a residual of `aim`, or
+ * `most` times. */
+struct solution cg_solve(tsr_runtime *rt, const struct system *system, double aim, int64_t most);
+
+/* ---- Shared by the steps ---- */
+
+/* Prints a line, on rank 0 alone. */
+void cg_complain(tsr_runtime *rt, const char *format, ...) __attribute__((format(printf, 2, 3)));
+#define REFUSE(rt, ...) (cg_complain(rt, __VA_ARGS__), false)
+
+/* Like calloc, but ends the program if there is no memory. */
+void *cg_allocate(size_t count, size_t size);
+
+/* Makes a region of entries, and cuts it into pieces of these sizes. */
+tsr_partition *cg_entry_pieces(tsr_runtime *rt, const char *name, const int64_t *sizes,
+                               int64_t count, tsr_region **region);

@@ -1,0 +1,154 @@
+/* From entries in the file's order to blocks of rows. A preimage says which entries belong to each
+ * block, and an image which elements of p it needs from the others. The runtime moves just those.
+ * Duplicates stay apart, and the product adds them up. */
+#include "cg.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A block of rows, and the entries that it got. */
+struct block {
+    int64_t lo, hi, count;
+    const int32_t *row, *column;
+    const double *value;
+};
+
+struct survey {
+    int64_t inner, outer;
+    double skew;    /* a sum in which each entry cancels its mirror image, if they are equal */
+    double squares; /* of the entries */
+};
+
+/* ---- Tasks ---- */
+
+static struct block block_of(tsr_call *call) {
+    tsr_view rows = tsr_call_view(call, 0), row = tsr_call_field(call, 1, "row");
+    return (struct block){rows.lo[0],
+                          rows.hi[0],
+                          row.hi[0],
+                          row.data,
+                          tsr_call_field(call, 1, "column").data,
+                          tsr_call_field(call, 1, "value").data};
+}
+
+static bool is_inner(const struct block *block, int64_t e) {
+    return block->column[e] >= block->lo && block->column[e] < block->hi;
+}
+
+/* Looks random, and lies in [0, 1). */
+static double weight(int32_t i, int32_t j) {
+    uint64_t bits = ((uint64_t)i << 32 | (uint64_t)j) * 0x9e3779b97f4a7c15;
+    return (double)((bits ^ bits >> 32) * 0x9e3779b97f4a7c15 >> 11) * 0x1p-53;
+}
+
+/* Also sets b, since A times ones is the sum of each row. */
+static tsr_status survey_block(tsr_call *call) {
+    struct block block = block_of(call);
+    tsr_view b = tsr_call_view(call, 0);
+    for (int64_t i = block.lo; i < block.hi; i++)
+        TSR_AT(double, b, i) = 0;
+
+    struct survey survey = {0};
+    for (int64_t e = 0; e < block.count; e++) {
+        int32_t i = block.row[e], j = block.column[e];
+        TSR_AT(double, b, i) += block.value[e];
+        survey.inner += is_inner(&block, e);
+        survey.skew += block.value[e] * (weight(i, j) - weight(j, i));
+        survey.squares += block.value[e] * block.value[e];
+    }
+    survey.outer = block.count - survey.inner;
+    *(struct survey *)tsr_call_view(call, 2).data = survey;
+    return TSR_OK;
+}
+
+/* A counting sort by row, of the inner entries or the outer ones. It leaves the end of each row.
+ * Rows, and inner columns, then count from the start of the block. */
+static void sort_by_row(tsr_call *call, bool inner, int64_t *end) {
+    struct block block = block_of(call);
+    int32_t *row = inner ? NULL : tsr_call_field(call, 3, "row").data;
+    int32_t *column = tsr_call_field(call, inner ? 2 : 3, "column").data;
+    double *value = tsr_call_field(call, inner ? 2 : 3, "value").data;
+
+    memset(end, 0, (size_t)(block.hi - block.lo) * sizeof *end);
+    for (int64_t e = 0; e < block.count; e++)
+        if (is_inner(&block, e) == inner && block.row[e] + 1 < block.hi)
+            end[block.row[e] + 1 - block.lo]++;
+    for (int64_t i = 1; i < block.hi - block.lo; i++)
+        end[i] += end[i - 1];
+
+    for (int64_t e = 0; e < block.count; e++) {
+        if (is_inner(&block, e) != inner) continue;
+        int64_t to = end[block.row[e] - block.lo]++;
+        if (row) row[to] = (int32_t)(block.row[e] - block.lo);
+        column[to] = (int32_t)(block.column[e] - (inner ? block.lo : 0));
+        value[to] = block.value[e];
+    }
+}
+
+static tsr_status sort_block(tsr_call *call) {
+    int64_t *end = tsr_call_view(call, 0).data;
+    if (!end) return TSR_OK;
+    sort_by_row(call, false, end);
+    sort_by_row(call, true, end);
+    return TSR_OK;
+}
+
+/* ---- The program ---- */
+
+/* Makes room for the inner and outer entries, unless the matrix is not symmetric. */
+static bool make_room(tsr_runtime *rt, const struct entries *entries, tsr_partition *by_row,
+                      struct system *system) {
+    int64_t count = entries->piece_count;
+    tsr_region *region =
+        tsr_region_create(rt, .name = "surveys", .shape = TSR_SHAPE(count),
+                          .fields = TSR_FIELDS(TSR_STRUCT("survey", struct survey)));
+    tsr_partition *each = tsr_partition_create(region, .tile = TSR_SHAPE(1));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "survey_block", .cpu = survey_block),
+                     .access = TSR_ACCESS(TSR_WRITE(tsr_fields(system->vectors, "b")),
+                                          TSR_READ(by_row, .packed = true), TSR_WRITE(each)));
+    struct survey *surveys = cg_allocate((size_t)count, sizeof *surveys);
+    tsr_region_read(region, surveys, (size_t)count * sizeof *surveys);
+    tsr_region_destroy(region);
+
+    int64_t *sizes = cg_allocate(2 * (size_t)count, sizeof *sizes);
+    double skew = 0, squares = 0;
+    for (int64_t p = 0; p < count; p++) {
+        sizes[p] = surveys[p].inner;
+        sizes[count + p] = surveys[p].outer;
+        skew += surveys[p].skew;
+        squares += surveys[p].squares;
+    }
+    system->inner = tsr_fields(cg_entry_pieces(rt, "inner", sizes, count, &region), "column,value");
+    system->outer = cg_entry_pieces(rt, "outer", sizes + count, count, &region);
+    free(surveys);
+    free(sizes);
+
+    /* A general file's two halves may have been rounded differently. */
+    if (fabs(skew) > 1e-6 * sqrt(squares))
+        return REFUSE(rt, "%s: the matrix is not symmetric, as conjugate gradients needs",
+                      entries->path);
+    return true;
+}
+
+bool cg_assemble(tsr_runtime *rt, const struct entries *entries, struct system *system) {
+    tsr_region *vectors =
+        tsr_region_create(rt, .name = "vectors", .shape = TSR_SHAPE(entries->rows),
+                          .fields = TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_FIELD("r", TSR_F64),
+                                               TSR_FIELD("p", TSR_F64), TSR_FIELD("q", TSR_F64),
+                                               TSR_FIELD("b", TSR_F64), TSR_FIELD("end", TSR_I64)));
+    system->vectors = tsr_partition_create(vectors, .blocks = TSR_SHAPE(entries->piece_count));
+    tsr_partition *by_row = tsr_partition_preimage(
+        entries->region, tsr_fields(entries->pieces, "row"), system->vectors);
+    if (!make_room(rt, entries, by_row, system)) return false;
+
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "sort_block", .cpu = sort_block),
+                     .access = TSR_ACCESS(TSR_WRITE(tsr_fields(system->vectors, "end")),
+                                          TSR_READ(by_row, .packed = true),
+                                          TSR_WRITE(system->inner), TSR_WRITE(system->outer)));
+    tsr_region_destroy(entries->region);
+
+    tsr_partition *columns = tsr_fields(system->outer, "column");
+    system->ghosts = tsr_partition_image(tsr_fields(vectors, "p"), columns);
+    return tsr_pack_indices(columns, columns, system->ghosts) == TSR_OK;
+}

@@ -1,0 +1,255 @@
+/* The Matrix Market parser. It takes what collections and editors write: any letter case, blank
+ * lines and comments anywhere, a byte order mark, any line ending, and Fortran's exponents. */
+#include "cg_mtx.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MOST_WORDS = 6, MOST_QUOTED = 32 };
+
+struct word {
+    const char *at;
+    int length;
+};
+
+struct line {
+    struct word words[MOST_WORDS];
+    int count; /* of all its words, which may be more */
+};
+
+__attribute__((format(printf, 2, 3))) static void complain(struct mtx_tally *tally,
+                                                           const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    vsnprintf(tally->fault, sizeof tally->fault, format, args);
+    va_end(args);
+}
+
+#define FAULT(tally, ...) (complain(tally, __VA_ARGS__), false)
+#define QUOTED(word) ((word).length < MOST_QUOTED ? (word).length : MOST_QUOTED), (word).at
+
+/* ---- Lines and words ---- */
+
+static bool begins_line(const char *text, size_t at) {
+    return at == 0 || text[at - 1] == '\n' || (text[at - 1] == '\r' && text[at] != '\n');
+}
+
+/* It looks no further than it takes to know that a line is too long. */
+static int line_length(const char *text, size_t size) {
+    size_t length = 0;
+    while (length < size && length <= MTX_MAX_LINE && text[length] != '\n' && text[length] != '\r')
+        length++;
+    return (int)length;
+}
+
+static bool is_blank(char c) {
+    return c == ' ' || c == '\t' || c == '\f';
+}
+
+static bool is_in_word(char c) {
+    return c > ' ' && c <= '~' && c != '%';
+}
+
+/* Finds the words that come before any comment. */
+static bool split(const char *text, int length, struct line *line, struct mtx_tally *tally) {
+    line->count = 0;
+    int at = 0;
+    while (at < length && text[at] != '%') {
+        int start = at;
+        while (at < length && is_in_word(text[at]))
+            at++;
+        if (at == start && !is_blank(text[at]))
+            return FAULT(tally, "the line has the byte 0x%02x, which only a comment may have",
+                         (unsigned char)text[at]);
+        if (at == start)
+            at++;
+        else if (line->count++ < MOST_WORDS)
+            line->words[line->count - 1] = (struct word){text + start, at - start};
+    }
+    return at <= MTX_MAX_LINE || FAULT(tally, "the line is longer than %d bytes", MTX_MAX_LINE);
+}
+
+static bool is(struct word word, const char *name) {
+    return (size_t)word.length == strlen(name) && !strncasecmp(word.at, name, strlen(name));
+}
+
+/* ---- Numbers ---- */
+
+static bool parse_whole(struct word word, const char *what, int64_t least, int64_t most,
+                        int64_t *number, struct mtx_tally *tally) {
+    bool negative = word.at[0] == '-';
+    bool overflows = false;
+    *number = 0;
+    for (int i = word.length > 1 && (negative || word.at[0] == '+'); i < word.length; i++) {
+        if (word.at[i] < '0' || word.at[i] > '9')
+            return FAULT(tally, "the %s \"%.*s\" is not a whole number", what, QUOTED(word));
+        overflows |= *number >= INT64_MAX / 10;
+        if (!overflows) *number = *number * 10 + (word.at[i] - '0');
+    }
+    if (!negative && !overflows && *number >= least && *number <= most) return true;
+    return FAULT(tally, "the %s %.*s is out of range: it must be from %" PRId64 " to %" PRId64,
+                 what, QUOTED(word), least, most);
+}
+
+/* Fortran writes 1.5D+03 and, for exponents of three digits, 1.5-103. */
+static bool parse_value(struct word word, double *value, struct mtx_tally *tally) {
+    char text[MTX_MAX_LINE + 2];
+    char *to = text;
+    bool in_fraction = false;
+    for (int i = 0; i < word.length; i++) {
+        char c = word.at[i];
+        bool is_digit = c >= '0' && c <= '9';
+        bool is_sign = c == '+' || c == '-';
+        if (is_sign && in_fraction && to == text + i) *to++ = 'e';
+        in_fraction = c == '.' || (in_fraction && is_digit);
+        if (is_digit || is_sign || c == '.')
+            *to++ = c;
+        else
+            *to++ = strchr("eEdDqQ", c) ? 'e' : '?';
+    }
+    *to = '\0';
+
+    char *end;
+    *value = strtod(text, &end);
+    if (end == to && isfinite(*value)) return true;
+    return FAULT(tally, "the value \"%.*s\" is not a finite number", QUOTED(word));
+}
+
+/* ---- The header ---- */
+
+static bool starts_with(const char *text, size_t size, const char *bytes) {
+    return size >= strlen(bytes) && !memcmp(text, bytes, strlen(bytes));
+}
+
+static bool check_encoding(const char *text, size_t size, struct mtx_tally *tally) {
+    if (size == 0) return FAULT(tally, "the file is empty");
+    if (starts_with(text, size, "\x1f\x8b"))
+        return FAULT(tally, "the file is compressed with gzip: unpack it first");
+    if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
+        return FAULT(tally, "the file is in UTF-16: save it as ASCII or UTF-8");
+    return true;
+}
+
+static bool parse_banner(const char *text, int length, struct mtx_header *header) {
+    struct mtx_tally *tally = &header->tally;
+    int skip = 0;
+    while (skip < length && (text[skip] == '%' || is_blank(text[skip])))
+        skip++;
+    struct line line;
+    if (length > MTX_MAX_LINE || length - skip < 12 ||
+        !is((struct word){text + skip, 12}, "MatrixMarket"))
+        return FAULT(tally, "a Matrix Market file begins with %%%%MatrixMarket, and this does not");
+    if (!split(text + skip, length - skip, &line, tally)) return false;
+    if (line.count != 5)
+        return FAULT(tally, "%%%%MatrixMarket takes four words: matrix coordinate real general");
+
+    const struct word *word = line.words;
+    header->pattern = is(word[3], "pattern");
+    header->symmetric = is(word[4], "symmetric");
+    if (!is(word[1], "matrix"))
+        return FAULT(tally, "the file holds a \"%.*s\", not a matrix", QUOTED(word[1]));
+    if (!is(word[2], "coordinate"))
+        return FAULT(tally, "the format is \"%.*s\", not coordinate", QUOTED(word[2]));
+    if (!header->pattern && !is(word[3], "real") && !is(word[3], "double") &&
+        !is(word[3], "integer"))
+        return FAULT(tally, "the values are \"%.*s\", not real, integer or pattern",
+                     QUOTED(word[3]));
+    if (!header->symmetric && !is(word[4], "general"))
+        return FAULT(tally, "the matrix is \"%.*s\", not symmetric or general", QUOTED(word[4]));
+    return true;
+}
+
+static bool parse_sizes(const struct line *line, struct mtx_header *header) {
+    struct mtx_tally *tally = &header->tally;
+    int64_t columns;
+    if (line->count != 3)
+        return FAULT(tally, "the line of sizes needs 3 numbers (rows, columns, entries), not %d",
+                     line->count);
+    if (!parse_whole(line->words[0], "row count", 1, INT32_MAX, &header->rows, tally) ||
+        !parse_whole(line->words[1], "column count", 1, INT32_MAX, &columns, tally) ||
+        !parse_whole(line->words[2], "entry count", 0, INT64_MAX / 16, &header->listed, tally))
+        return false;
+    if (header->rows == columns) return true;
+    return FAULT(tally, "the matrix is %" PRId64 " by %" PRId64 ", not square", header->rows,
+                 columns);
+}
+
+bool mtx_parse_header(const char *text, size_t size, bool whole, struct mtx_header *header) {
+    *header = (struct mtx_header){.tally.lines = 1};
+    struct mtx_tally *tally = &header->tally;
+    if (!whole && size <= MTX_MAX_LINE) return false;
+    if (!check_encoding(text, size, tally)) return true;
+
+    size_t first = starts_with(text, size, "\xef\xbb\xbf") ? 3 : 0;
+    bool has_banner = false;
+    for (size_t at = first; at < size; at++) {
+        if (at > first && !begins_line(text, at)) continue;
+        if (!whole && size - at <= MTX_MAX_LINE + 1) return false;
+        tally->lines += at > first;
+
+        int length = line_length(text + at, size - at);
+        struct line line;
+        if (!has_banner && length > 0) {
+            has_banner = parse_banner(text + at, length, header);
+        } else if (split(text + at, length, &line, tally) && line.count > 0) {
+            /* The entries begin with the next line, however long a comment this one ends in. */
+            while (++at < size && !begins_line(text, at))
+                continue;
+            header->size = (int64_t)at;
+            return !parse_sizes(&line, header) || whole || at < size;
+        }
+        if (*tally->fault) return true;
+    }
+    complain(tally, "the file ends before its line of sizes");
+    return whole;
+}
+
+/* ---- The entries ---- */
+
+static void emit(int64_t row, int64_t column, double value, const struct mtx_entries *out,
+                 struct mtx_tally *tally) {
+    int64_t at = tally->entries++;
+    if (!out) return;
+    out->row[at] = (int32_t)(row - 1);
+    out->column[at] = (int32_t)(column - 1);
+    out->value[at] = value;
+}
+
+static bool parse_entry(const struct mtx_header *header, const struct line *line,
+                        const struct mtx_entries *out, struct mtx_tally *tally) {
+    int64_t i, j;
+    double value = 1;
+    if (line->count != (header->pattern ? 2 : 3))
+        return FAULT(tally, "an entry needs %s, not %d",
+                     header->pattern ? "2 numbers (row, column)" : "3 numbers (row, column, value)",
+                     line->count);
+    if (!parse_whole(line->words[0], "row", 1, header->rows, &i, tally) ||
+        !parse_whole(line->words[1], "column", 1, header->rows, &j, tally) ||
+        (!header->pattern && !parse_value(line->words[2], &value, tally)))
+        return false;
+
+    tally->listed++;
+    emit(i, j, value, out, tally);
+    if (header->symmetric && i != j) emit(j, i, value, out, tally);
+    return true;
+}
+
+struct mtx_tally mtx_parse_range(const struct mtx_header *header, const char *text, size_t size,
+                                 size_t first, size_t last, const struct mtx_entries *out) {
+    struct mtx_tally tally = {0};
+    for (size_t at = first; at < last; at++) {
+        if (!begins_line(text, at)) continue;
+        tally.lines++;
+        int length = line_length(text + at, size - at);
+        struct line line;
+        if (!split(text + at, length, &line, &tally)) break;
+        if (line.count > 0 && !parse_entry(header, &line, out, &tally)) break;
+        if (length > 0) at += (size_t)length - 1;
+    }
+    return tally;
+}

@@ -37,3 +37,13 @@ if have_cusolver
     link_language: 'c',
     dependencies: [example_dep, with_cuda, cublas, cusolver])
 endif
+
+seven_point = executable('seven_point', 'seven_point.c', c_args: strict_args, dependencies: example_dep)
+executable('cg_mpi', 'cg_mpi.c', cg_parser,
+  c_args: strict_args,
+  include_directories: public_include,
+  dependencies: [example_dep, mpi])
+executable('scaling', 'scaling.c',
+  c_args: strict_args,
+  link_with: cg_steps,
+  dependencies: [tessera_dep, example_dep])

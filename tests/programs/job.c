@@ -7,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define RESET_SETTINGS "TSR_MAPPER", "TSR_STATS", "TSR_WORKERS", "TSR_WINDOW", "TSR_NCCL"
+#define RESET_SETTINGS                                                                             \
+    "TSR_MAPPER", "TSR_STATS", "TSR_WORKERS", "TSR_WINDOW", "TSR_NCCL", "TSR_GPU_MEMORY"
 
 struct words {
     const char *at[32];

@@ -10,4 +10,11 @@ foreach name : ['refusals', 'failures', 'progress', 'stats']
     timeout: 120)
 endforeach
 
+test('api-gpu-memory',
+  executable('test-gpu-memory', 'api/test_gpu_memory.c', dependencies: [tessera_dep, job_dep, libdl]),
+  depends: tsr_launch,
+  suite: 'gpu',
+  is_parallel: false,
+  timeout: 180)
+
 subdir('random')

@@ -30,7 +30,8 @@ typedef struct tsr_partition_desc {
 } tsr_partition_desc;
 
 /* A grid of pieces of a region; at most 2^31 - 1. Of a sparse region, each piece is what it has of
- * a block of its bounds, and the call blocks as those below do. */
+ * a block of its bounds, and there, as with `cyclic`, the call blocks until every rank has made it.
+ */
 TSR_API tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
 #define tsr_partition_create(region, ...)                                                          \
     tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))

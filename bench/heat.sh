@@ -16,6 +16,6 @@ compare() {
 if (($#)); then
     compare "$1" "${2:-100}"
 else
-    compare 4000 60
-    compare 1000 1500 # fits in the cache, so that a step's fixed costs show
+    compare 4000 40
+    compare 1000 1000 # fits in the cache, so that a step's fixed costs show
 fi

@@ -3,6 +3,7 @@
 #include "cholesky.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 tsr_coords tile_ij(tsr_coords point, const void *triangle) {
@@ -24,17 +25,26 @@ tsr_coords tile_jk(tsr_coords point, const void *triangle) {
 
 /* Tiles are dealt round a grid of ranks that is as square as can be, as in ScaLAPACK. Every rank
  * then has work until the last steps. */
-struct matrix matrix_create(tsr_runtime *rt, int64_t n, int64_t tile) {
+static int home_of(tsr_runtime *rt, tsr_coords tile) {
     int across = (int)sqrt(tsr_rank_count(rt));
     while (tsr_rank_count(rt) % across)
         across--;
     int down = tsr_rank_count(rt) / across;
+    return (int)(tile.at[0] % down * across + tile.at[1] % across);
+}
 
+static int *ranks_create(int64_t count) {
+    int *ranks = malloc((size_t)count * sizeof *ranks);
+    if (ranks) return ranks;
+    fputs("cholesky: out of memory\n", stderr);
+    exit(1);
+}
+
+struct matrix matrix_create(tsr_runtime *rt, int64_t n, int64_t tile) {
     int64_t side = (n + tile - 1) / tile;
-    int *homes = malloc((size_t)(side * side) * sizeof *homes);
-    if (!homes) abort();
+    int *homes = ranks_create(side * side);
     for (int64_t t = 0; t < side * side; t++)
-        homes[t] = (int)(t / side % down * across + t % side % across);
+        homes[t] = home_of(rt, TSR_POINT(t / side, t % side));
 
     tsr_region *a = tsr_region_create(rt, .name = "A", .dtype = TSR_F64, .shape = TSR_SHAPE(n, n));
     tsr_partition *tiles = tsr_partition_create(a, .tile = TSR_SHAPE(tile, tile),
@@ -84,13 +94,21 @@ static void add_product(const struct matrix *a, enum part part, tsr_region *x, t
     tsr_partition *xs = tsr_partition_create(x, .tile = TSR_SHAPE(a->tile, 1));
     tsr_partition *ys = tsr_partition_create(y, .like = xs);
     struct triangle all = {.side = a->side};
+
+    /* By default a point would run where its piece of y lives, and the tile would go there. */
+    int64_t count = triangle_grid(all).at[0];
+    int *ranks = ranks_create(count);
+    for (int64_t p = 0; p < count; p++)
+        ranks[p] = home_of(a->rt, tile_ij(TSR_POINT(p), &all));
+
     tsr_index_launch(
         a->rt, .task = tile_task(a->rt, "multiply", 1, multiply, IF_CUDA(multiply_cuda)),
-        .args = TSR_VALUE(part), .grid = triangle_grid(all),
+        .args = TSR_VALUE(part), .grid = TSR_SHAPE(count), .ranks = TSR_ARRAY(ranks, count),
         .access =
             TSR_ACCESS(TSR_READ(a->tiles, PICK(tile_ij, all)),
                        TSR_READ(xs, PICK(part == LOWER ? tile_jk : tile_ik, all)),
                        TSR_REDUCE(ys, TSR_SUM, PICK(part == LOWER ? tile_ik : tile_jk, all))));
+    free(ranks);
 }
 
 static tsr_region *vector_create(const struct matrix *a, const char *name) {

@@ -68,6 +68,14 @@ static void test_a_step_sends_its_halos(void **state) {
     assert_int_equal(bytes_a_step(4, "--down=2", "--across=2"), sizeof(double) * 4 * (30 + 30 + 1));
 }
 
+/* Of 4 x 4 tiles on two ranks, which have alternate rows, all but the last row go to the other rank
+ * once. The check moves only vectors, which come to less than a tile. */
+static void test_tiles_move_once(void **state) {
+    (void)state;
+    int64_t sent = solve(2, ARGS(cholesky, "--size=512", "--tile=128"), NULL, "bytes_sent");
+    assert_int_equal(sent / (sizeof(double) * 128 * 128), 1 + 2 + 3);
+}
+
 /* By its eigenvalues, this is the first minor that is not positive. It ends in a later tile. */
 static void refuse_indefinite(int ranks, const char *const *env) {
     refuse(ranks, ARGS(cholesky, "--size=200", "--tile=16", "--diagonal=4"), env, 1,
@@ -129,6 +137,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_any_number_of_ranks),
         cmocka_unit_test(test_odd_sizes),
         cmocka_unit_test(test_a_step_sends_its_halos),
+        cmocka_unit_test(test_tiles_move_once),
         cmocka_unit_test(test_mistakes),
     };
     const struct CMUnitTest on_gpu[] = {

@@ -150,10 +150,8 @@ static bool run_round(struct node *node, gpu_stream stream) {
 
 static void submit(struct exchange *exchange, const struct nccl_node *node) {
     for (const struct parcel *parcel = node->parcels; parcel < node->parcels + node->parcel_count;
-         parcel++) {
-        for (size_t s = parcel->first; s < parcel->first + parcel->count; s++)
-            (parcel->action == STEP_SEND ? span_read : span_write)(&node->spans[s]);
-    }
+         parcel++)
+        spans_use(node->spans + parcel->first, parcel->count, parcel->action != STEP_SEND);
     exchange->counters->nccl_calls++;
     node_submit(exchange->memory->graph);
 }

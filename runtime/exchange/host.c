@@ -82,10 +82,8 @@ static struct message_node *message_node_new(struct exchange *exchange,
 void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel, tsr_op op) {
     struct message_node *node = message_node_new(exchange, parcel);
     if (parcel->action == STEP_FOLD) node->op = op;
-    for (size_t s = 0; s < parcel->count; s++) {
-        node->spans[s] = exchange->spans.at[parcel->first + s];
-        (parcel->action == STEP_SEND ? span_read : span_write)(&node->spans[s]);
-    }
+    memcpy(node->spans, exchange->spans.at + parcel->first, parcel->count * sizeof *node->spans);
+    spans_use(node->spans, parcel->count, parcel->action != STEP_SEND);
     node_submit(exchange->memory->graph);
 }
 

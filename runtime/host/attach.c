@@ -93,8 +93,7 @@ static bool run_nothing(struct node *node, gpu_stream stream) {
 
 node_id emit_marker(struct graph *graph, const struct span *spans, size_t count, bool writes) {
     node_create(graph, NODE_INLINE, run_nothing, sizeof(struct node));
-    for (const struct span *span = spans; span < spans + count; span++)
-        (writes ? span_write : span_read)(span);
+    spans_use(spans, count, writes);
     return node_submit(graph);
 }
 

@@ -193,7 +193,7 @@ static void fold_part(struct store *to, struct store *from, const struct box *bo
     struct span sum = store_bind(to, box, place);
     bool first = store_is_blank(to, box, operator_identity(memory, op, to->info->dtype));
     if (!first) span_fetch(&sum);
-    spans_move(&sum, &part, first ? 0 : op);
+    spans_move(&sum, &part, 1, first ? 0 : op);
 }
 
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {

@@ -163,9 +163,12 @@ void span_unpack(const struct mover *mover, const struct span *span, void *buffe
 struct move_node {
     struct node node;
     struct memory *memory;
-    struct span to, from; /* from no instance, for a fill */
     struct element value;
     tsr_op op;
+    size_t count;
+    struct pair {
+        struct span to, from; /* from no instance, for a fill */
+    } pairs[];
 };
 
 /* Whole instances, since a tiled one is seen only from its corner. */
@@ -176,22 +179,23 @@ static struct conversion conversion_onto(const struct span *to) {
     return conversion;
 }
 
-static tsr_status fill(const struct move_node *self, gpu_stream stream, struct error *error) {
+static tsr_status fill(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+                       struct error *error) {
     static const char zeros[TSR_MAX_ELEMENT];
-    const tsr_view *shape = &self->to.instance->shape;
+    const tsr_view *shape = &pair->to.instance->shape;
     const void *value = self->value.bytes;
     if ((size_t)shape->element_size > sizeof self->value) value = self->value.large;
     if (!self->value.large) value = zeros;
 
-    if (self->to.instance->plain && (dtype_is_number(shape->dtype) || value == zeros)) {
-        tsr_view to = span_view(&self->to);
+    if (pair->to.instance->plain && (dtype_is_number(shape->dtype) || value == zeros)) {
+        tsr_view to = span_view(&pair->to);
         struct move move = move_between(&to, &to);
         move.from.data = (char *)value;
         if (stream) return gpu_fill(self->memory->gpu, stream, &move, error);
         host_fill(&move);
         return TSR_OK;
     }
-    struct conversion conversion = conversion_onto(&self->to);
+    struct conversion conversion = conversion_onto(&pair->to);
     conversion.from = conversion.to;
     conversion.from.order = TSR_ROW_MAJOR;
     conversion.from.data = (void *)value;
@@ -200,19 +204,20 @@ static tsr_status fill(const struct move_node *self, gpu_stream stream, struct e
     return TSR_OK;
 }
 
-static tsr_status copy(const struct move_node *self, gpu_stream stream, struct error *error) {
+static tsr_status copy(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+                       struct error *error) {
     struct gpu *gpu = self->memory->gpu;
-    const struct instance *source = self->from.instance;
-    if (!source->plain || !self->to.instance->plain) {
-        struct conversion conversion = conversion_onto(&self->to);
+    const struct instance *source = pair->from.instance;
+    if (!source->plain || !pair->to.instance->plain) {
+        struct conversion conversion = conversion_onto(&pair->to);
         conversion.from = instance_view(source, &source->box);
         if (stream) return gpu_convert(gpu, stream, &conversion, error);
         host_convert(&conversion);
         return TSR_OK;
     }
-    struct side to = {self->to.excerpt, span_view(&self->to)};
-    struct side from = {self->from.excerpt, span_view(&self->from)};
-    if (source->place == self->to.instance->place) {
+    struct side to = {pair->to.excerpt, span_view(&pair->to)};
+    struct side from = {pair->from.excerpt, span_view(&pair->from)};
+    if (source->place == pair->to.instance->place) {
         move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
         return TSR_OK;
     }
@@ -223,43 +228,51 @@ static tsr_status copy(const struct move_node *self, gpu_stream stream, struct e
 static bool run_move(struct node *node, gpu_stream stream) {
     struct move_node *self = (struct move_node *)node;
     struct error error;
-    if (!graph_failed(node->graph) && (self->from.instance ? copy : fill)(self, stream, &error))
-        graph_fail(node->graph, &error);
+    for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
+        if (!graph_failed(node->graph) &&
+            (pair->from.instance ? copy : fill)(self, pair, stream, &error))
+            graph_fail(node->graph, &error);
     return true;
 }
 
-static struct move_node *move_node_new(const struct span *to, const struct span *from) {
+static struct move_node *move_node_new(const struct span *to, const struct span *from,
+                                       size_t count) {
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += span_size(&to[i]);
     enum place place = to->instance->place;
-    enum node_kind kind = span_size(to) < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
+    enum node_kind kind = size < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
     if (place == PLACE_GPU) kind = NODE_KERNEL;
     if (from && from->instance->place != place)
         kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
 
     struct memory *memory = to->store->memory;
-    struct move_node *node = NODE_NEW(memory->graph, struct move_node, kind, run_move);
+    struct move_node *node =
+        node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
     node->memory = memory;
-    node->to = *to;
-    node->from = from ? *from : (struct span){0};
     node->op = 0;
-    if (from) span_read(from);
+    node->count = count;
+    for (size_t i = 0; i < count; i++)
+        node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};
+    if (from) spans_use(from, count, false);
     return node;
 }
 
 void emit_fill(const struct span *to, struct element value) {
-    move_node_new(to, NULL)->value = value;
+    move_node_new(to, NULL, 1)->value = value;
     span_refresh(to);
     node_submit(to->store->memory->graph);
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
-    move_node_new(to, &(struct span){to->store, from, to->box, NULL});
+    move_node_new(to, &(struct span){to->store, from, to->box, NULL}, 1);
     span_refresh(to);
     node_submit(to->store->memory->graph);
 }
 
-void spans_move(const struct span *to, const struct span *from, tsr_op op) {
-    move_node_new(to, from)->op = op;
-    span_write(to);
+void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op) {
+    move_node_new(to, from, count)->op = op;
+    spans_use(to, count, true);
     node_submit(to->store->memory->graph);
 }

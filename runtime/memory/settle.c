@@ -105,7 +105,7 @@ static void settle(struct store *store) {
     VEC_FREE(&covered);
     VEC_FREE(&crowd);
     cellmap_tidy(&store->map, store->memory->graph);
-    store->unsettled = false;
+    store->unsettled_at = 0;
 }
 
 void memory_settle(struct memory *memory) {

@@ -64,16 +64,16 @@ void store_destroy(struct store *store) {
     }
     VEC_FREE(&cells);
 
-    VEC_EACH(listed, &memory->unsettled)
-        if (*listed == store) *listed = NULL;
+    if (store->unsettled_at) memory->unsettled.at[store->unsettled_at - 1] = NULL;
     cellmap_destroy(&store->map);
     VEC_FREE(&store->fresh);
     free(store);
 }
 
 void store_unsettle(struct store *store) {
-    if (!store->unsettled) VEC_PUSH(&store->memory->unsettled, store);
-    store->unsettled = true;
+    if (store->unsettled_at) return;
+    VEC_PUSH(&store->memory->unsettled, store);
+    store->unsettled_at = store->memory->unsettled.count;
 }
 
 cell_list *store_carve(struct store *store, const struct box *box) {
@@ -156,6 +156,14 @@ static inline void overwrite(const struct span *span, bool changes) {
 
 void span_write(const struct span *span) {
     overwrite(span, true);
+}
+
+void spans_use(const struct span *spans, size_t count, bool writes) {
+    for (const struct span *span = spans; span < spans + count; span++) {
+        bool again = span > spans && span[-1].instance == span->instance &&
+                     box_contains(&span[-1].box, &span->box);
+        if (!again) (writes ? span_write : span_read)(span);
+    }
 }
 
 void span_refresh(const struct span *span) {

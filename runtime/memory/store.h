@@ -23,7 +23,7 @@ struct store {
     struct instance *landing; /* a read's array, in which all host spans within it lie for now */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last settled */
-    bool unsettled;
+    size_t unsettled_at;          /* 1 more than its position among the unsettled, or 0 */
 };
 
 /* A store takes no memory for what is blank: filled, and not written since. */
@@ -48,13 +48,14 @@ void span_fetch(const struct span *span);
 /* For the node that is being built. A write leaves the span the only valid copy. */
 void span_read(const struct span *span);
 void span_write(const struct span *span);
+void spans_use(const struct span *spans, size_t count, bool writes);
 
 /* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
-/* Submits a node that copies, or with an operator folds, between plain spans in one place. They
- * have one shape, or are excerpts with runs of the same lengths. */
-void spans_move(const struct span *to, const struct span *from, tsr_op op);
+/* Submits a node that copies, or with an operator folds, between pairs of plain spans in one place.
+ * A pair has one shape, or is of excerpts with runs of the same lengths. */
+void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);
 
 /* The program's memory as an instance, which is preferred to others and never dropped. */
 struct buffer {

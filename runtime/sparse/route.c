@@ -2,21 +2,21 @@
  * what they need, once. After that both ends know each message, and data is only pushed. */
 #include "runtime/sparse/sparse.h"
 
-enum { MOST_ROUTES = 16 };
+enum { MOST_ROUTES = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
 
 /* What one slot has of one of the home's tiles. Its two ends have runs of the same lengths. */
 struct segment {
-    int peer, slot;
-    struct box box;
+    int peer, tile, slot;
+    struct box box; /* of the slot; or at home, the hull of all segments in the tile */
     struct excerpt excerpt;
 };
 typedef VEC(struct segment) segment_list;
 
 struct route {
     struct memory *memory;
-    segment_list near; /* in this rank's slots, by slot and then by peer */
-    segment_list far;  /* in its tiles of the home, by peer and then by the peer's slot */
-    box_list hulls;    /* of those, for each tile */
+    /* Both by peer, then by tile, then by slot. */
+    segment_list near; /* in this rank's slots */
+    segment_list far;  /* in its tiles of the home */
 };
 
 static void route_free(void *object) {
@@ -27,7 +27,6 @@ static void route_free(void *object) {
         runs_drop(route->memory, &segment->excerpt.runs);
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
-    VEC_FREE(&route->hulls);
     free(route);
 }
 
@@ -87,10 +86,13 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
         int64_t order = stretches.at[first].order;
         while (end < stretches.count && stretches.at[end].order == order)
             end++;
-        struct segment segment = {(int)(order / tile_count), (int)slot, view.box, {.frame = view}};
+        struct segment segment = {(int)(order / tile_count),
+                                  (int)(order % tile_count),
+                                  (int)slot,
+                                  view.box,
+                                  {.frame = view}};
         letter *out = &letters[segment.peer];
-        letter_append(out, (int64_t[]){segment.slot, order % tile_count, (int64_t)(end - first)},
-                      24);
+        letter_append(out, (int64_t[]){segment.slot, segment.tile, (int64_t)(end - first)}, 24);
         for (const struct stretch *part = stretches.at + first; part < stretches.at + end; part++) {
             VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
             letter_append(out, &(tsr_range){part->far, part->far + part->length},
@@ -103,19 +105,47 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     VEC_FREE(&stretches);
 }
 
-static void add_far(struct route *route, const struct frame *frame, const index_list *tiles,
-                    int peer, const letter *in) {
+static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
     for (size_t at = 0; at < in->count;) {
         size_t count = (size_t)in->at[at + 2];
         run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
-        struct segment segment = {
-            peer, (int)in->at[at], runs_bounds(&runs, frame), {*frame, runs, runs_count(&runs)}};
+        struct segment segment = {peer,
+                                  (int)in->at[at + 1],
+                                  (int)in->at[at],
+                                  runs_bounds(&runs, frame),
+                                  {*frame, runs, runs_count(&runs)}};
         runs_keep(route->memory, &segment.excerpt.runs);
         VEC_PUSH(&route->far, segment);
-        struct box *hull = &route->hulls.at[index_list_find(tiles, (int)in->at[at + 1])];
-        *hull = box_empty(hull) ? segment.box : box_hull(hull, &segment.box);
         at += 3 + 2 * count;
     }
+}
+
+/* Segments of one tile overlap by their bounds. With one box they share an instance, and a node
+ * that has many of them looks at its cells only once. */
+static void widen_to_hulls(segment_list *far, const struct spread *home, int me) {
+    index_list tiles = {0};
+    spread_tiles(home, me, &tiles);
+    struct box *hulls = NEW_ARRAY(struct box, tiles.count);
+    VEC_EACH(segment, far) {
+        struct box *hull = &hulls[index_list_find(&tiles, segment->tile)];
+        *hull = box_empty(hull) ? segment->box : box_hull(hull, &segment->box);
+    }
+    VEC_EACH(segment, far)
+        segment->box = hulls[index_list_find(&tiles, segment->tile)];
+    free(hulls);
+    VEC_FREE(&tiles);
+}
+
+static int compare_segments(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    if (a->peer != b->peer) return a->peer - b->peer;
+    return a->tile != b->tile ? a->tile - b->tile : a->slot - b->slot;
+}
+
+static void segments_sort(segment_list *segments) {
+    if (segments->count)
+        qsort(segments->at, segments->count, sizeof *segments->at, compare_segments);
 }
 
 static struct route *route_make(const struct shuffle *shuffle) {
@@ -128,15 +158,14 @@ static struct route *route_make(const struct shuffle *shuffle) {
         add_near(route, shuffle, slot, letters);
     if (!is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
 
-    index_list tiles = {0};
-    spread_tiles(shuffle->home, exchange->rank, &tiles);
-    route->hulls = (box_list){NEW_ARRAY(struct box, tiles.count), tiles.count, tiles.count};
     for (int peer = 0; peer < exchange->rank_count; peer++) {
-        add_far(route, &sets->frame, &tiles, peer, &letters[peer]);
+        add_far(route, &sets->frame, peer, &letters[peer]);
         VEC_FREE(&letters[peer]);
     }
-    VEC_FREE(&tiles);
     letters_free(exchange, letters);
+    widen_to_hulls(&route->far, shuffle->home, exchange->rank);
+    segments_sort(&route->near);
+    segments_sort(&route->far);
     return route;
 }
 
@@ -149,33 +178,35 @@ static const struct route *route_for(const struct shuffle *shuffle) {
             table_clear(&footprint->routes, route_drop, footprint->sets->exchange->memory);
         table_insert(&footprint->routes, key, route = route_make(shuffle));
     }
-    /* So that segments, which overlap by their bounds, do not each get an instance. */
-    VEC_EACH(hull, &route->hulls)
-        if (!box_empty(hull)) store_bind(shuffle->dense, hull, PLACE_HOST);
     return route;
 }
 
+typedef VEC(struct span) span_list;
+
 /* A gather replaces all that a slot has, so only then is there nothing to fetch. */
-static struct span bind_segment(const struct shuffle *shuffle, const struct segment *segment,
-                                bool near, bool sends) {
-    struct span span = store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense,
-                                  &segment->box, PLACE_HOST);
-    if (sends || !near) span_fetch(&span);
+static void add_span(span_list *spans, const struct shuffle *shuffle, const struct segment *segment,
+                     bool near, bool sends) {
+    struct span span;
+    if (spans->count && !near && segment[-1].tile == segment->tile) {
+        span = spans->at[spans->count - 1];
+    } else {
+        span = store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense, &segment->box,
+                          PLACE_HOST);
+        if (sends || !near) span_fetch(&span);
+    }
     span.excerpt = &segment->excerpt;
-    return span;
+    VEC_PUSH(spans, span);
 }
 
-/* One message for each slot and peer. */
+/* One message for each peer. */
 static void post(const struct shuffle *shuffle, const segment_list *segments, bool near,
                  enum step_action action, tsr_op op) {
     struct exchange *exchange = shuffle->footprint->sets->exchange;
-    VEC(struct span) spans = {0};
+    span_list spans = {0};
     VEC_EACH(segment, segments) {
         if (segment->peer == exchange->rank) continue;
-        VEC_PUSH(&spans, bind_segment(shuffle, segment, near, action == STEP_SEND));
-        const struct segment *next = segment + 1;
-        if (next < segments->at + segments->count && next->peer == segment->peer &&
-            next->slot == segment->slot)
+        add_span(&spans, shuffle, segment, near, action == STEP_SEND);
+        if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
         exchange_spans(exchange, action, segment->peer, spans.at, spans.count, op);
         spans.count = 0;
@@ -183,18 +214,35 @@ static void post(const struct shuffle *shuffle, const segment_list *segments, bo
     VEC_FREE(&spans);
 }
 
+/* In a few nodes, so that workers can share it. */
 static void move_own(const struct shuffle *shuffle, const struct route *route, bool gathers,
                      tsr_op op) {
     int me = shuffle->footprint->sets->exchange->rank;
+    int64_t left = 0;
+    VEC_EACH(near, &route->near)
+        left += near->peer == me ? near->excerpt.count : 0;
+    int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
+
+    span_list in_slots = {0};
+    span_list at_home = {0};
     const struct segment *far = route->far.at;
+    int64_t taken = 0;
     VEC_EACH(near, &route->near) {
         if (near->peer != me) continue;
         while (far->peer != me)
             far++;
-        struct span in_slot = bind_segment(shuffle, near, true, !gathers);
-        struct span at_home = bind_segment(shuffle, far++, false, gathers);
-        spans_move(gathers ? &in_slot : &at_home, gathers ? &at_home : &in_slot, op);
+        add_span(&in_slots, shuffle, near, true, !gathers);
+        add_span(&at_home, shuffle, far++, false, gathers);
+        taken += near->excerpt.count;
+        if (taken < share && taken < left) continue;
+        spans_move(gathers ? in_slots.at : at_home.at, gathers ? at_home.at : in_slots.at,
+                   in_slots.count, op);
+        left -= taken;
+        taken = 0;
+        in_slots.count = at_home.count = 0;
     }
+    VEC_FREE(&in_slots);
+    VEC_FREE(&at_home);
 }
 
 void shuffle_gather(const struct shuffle *shuffle) {

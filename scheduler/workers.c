@@ -135,6 +135,9 @@ static struct node *spin_for_task(struct worker *self) {
     while (!node && spin_once(workers, &spin))
         node = take(self, false);
     atomic_fetch_sub(&workers->spinners, 1);
+
+    /* What was pushed since the last look woke nobody, and may be more than one task. */
+    if (!node) node = take(self, false);
     if (node && any_queued(workers)) call_worker(workers, node->brief);
     return node;
 }
@@ -161,7 +164,7 @@ static void *worker_main(void *argument) {
     struct worker *self = argument;
     while (!stopping(self->all)) {
         struct node *node = spin_for_task(self);
-        if (!node && !(node = take(self, false))) sleep_as_worker(self->all);
+        if (!node) sleep_as_worker(self->all);
         while (node || (node = take(self, false)))
             node = run(self, node);
     }

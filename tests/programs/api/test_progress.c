@@ -164,14 +164,28 @@ static int scratch_is_private(void) {
     return 0;
 }
 
+/* Never short enough to share a node with another. */
+static tsr_status meet_slowly(tsr_call *call) {
+    usleep(60);
+    return meet(call);
+}
+
+/* Each pair is pushed at about the time when the idle workers give up spinning. */
+static int tasks_meet_often(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_task *task = tsr_task_create(rt, .cpu = meet_slowly, .name = "meet");
+    for (int trip = 0; trip < 3000; trip++) {
+        tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(2));
+        tsr_wait(rt);
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static const struct scenario scenarios[] = {
-    {"at-once", launches_return_at_once},
-    {"meet", independent_tasks_meet},
-    {"unattended", work_ends_unattended},
-    {"one-core", work_ends_on_one_core},
-    {"effects", effects_keep_their_order},
-    {"scratch", scratch_is_private},
-    {0},
+    {"at-once", launches_return_at_once},  {"meet", independent_tasks_meet},
+    {"unattended", work_ends_unattended},  {"one-core", work_ends_on_one_core},
+    {"effects", effects_keep_their_order}, {"scratch", scratch_is_private},
+    {"meet-often", tasks_meet_often},      {0},
 };
 
 static void expect_success(int ranks, const char *scenario, const char *setting) {
@@ -207,6 +221,11 @@ static void test_effects_keep_their_order(void **state) {
     expect_success(2, "effects", "TSR_WORKERS=2");
 }
 
+static void test_no_wake_up_is_lost(void **state) {
+    (void)state;
+    expect_success(0, "meet-often", "TSR_WORKERS=2");
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
@@ -214,6 +233,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_independent_tasks_run_in_parallel),
         cmocka_unit_test(test_work_ends_with_no_further_call),
         cmocka_unit_test(test_effects_keep_their_order),
+        cmocka_unit_test(test_no_wake_up_is_lost),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@
 #include <ucp/api/ucp.h>
 #include <uv.h>
 
-enum { NUMBER_BITS = 40, LOOK_MS = 1, ARM_TRIES = 8 };
+enum { NUMBER_BITS = 40, LOOK_MS = 1, ARM_TRIES = 8, PACE_EVERY = 1024 };
 
 struct peer {
     ucp_ep_h endpoint; /* made at the first send */
@@ -97,6 +97,12 @@ void network_number(struct network *network, struct message *message) {
     message->number = sender << NUMBER_BITS | (number & ((1ULL << NUMBER_BITS) - 1));
 }
 
+/* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
+ * without bound, now and then a send ends only when its receive has been posted. */
+static bool sets_pace(const struct message *message) {
+    return message->number % PACE_EVERY == PACE_EVERY - 1;
+}
+
 static ucs_status_ptr_t begin_send(struct network *network, struct message *message) {
     struct peer *peer = &network->peers[message->peer];
     if (!peer->endpoint) {
@@ -112,7 +118,8 @@ static ucs_status_ptr_t begin_send(struct network *network, struct message *mess
         .user_data = message,
         .memory_type = UCS_MEMORY_TYPE_HOST,
     };
-    return ucp_tag_send_nbx(peer->endpoint, message->data, message->size, message->number, &params);
+    return (sets_pace(message) ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx)(
+        peer->endpoint, message->data, message->size, message->number, &params);
 }
 
 static ucs_status_ptr_t begin_receive(struct network *network, struct message *message) {
@@ -130,6 +137,7 @@ static ucs_status_ptr_t begin_receive(struct network *network, struct message *m
 
 bool network_post(struct message *message) {
     struct network *network = message->network;
+    bool owes_reply = sets_pace(message); /* which UCX may have to queue */
     pthread_mutex_lock(&network->lock);
     ucs_status_ptr_t request =
         message->send ? begin_send(network, message) : begin_receive(network, message);
@@ -143,7 +151,7 @@ bool network_post(struct message *message) {
         ended = true;
     }
     unlock_and_report(network);
-    if (!ended) disarm(network);
+    if (!ended || owes_reply) disarm(network);
     return ended;
 }
 

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 #include <tsr_runtime.h>
 #include <unistd.h>
 
@@ -181,11 +182,40 @@ static int tasks_meet_often(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Rank 0 only sends, and must not end its loop before rank 1 has begun. They share a clock. */
+static int sender_is_held_back(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(1));
+    tsr_task *task = tsr_task_create(rt, .cpu = count_one);
+    if (tsr_rank(rt) == 1) usleep(500000);
+    int64_t begun = now_ns();
+    for (int trip = 0; trip < 5000; trip++) {
+        tsr_region_write(x, &begun, sizeof begun, .ranks = TSR_RANKS(0));
+        tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(x)), .ranks = TSR_RANKS(1));
+    }
+    int64_t ended = now_ns();
+    tsr_region_write(x, &begun, sizeof begun, .ranks = TSR_RANKS(1));
+    tsr_region_read(x, &begun, sizeof begun);
+    REQUIRE(tsr_finalize(rt) == TSR_OK && begun < ended);
+    return 0;
+}
+
 static const struct scenario scenarios[] = {
-    {"at-once", launches_return_at_once},  {"meet", independent_tasks_meet},
-    {"unattended", work_ends_unattended},  {"one-core", work_ends_on_one_core},
-    {"effects", effects_keep_their_order}, {"scratch", scratch_is_private},
-    {"meet-often", tasks_meet_often},      {0},
+    {"at-once", launches_return_at_once},
+    {"meet", independent_tasks_meet},
+    {"unattended", work_ends_unattended},
+    {"one-core", work_ends_on_one_core},
+    {"effects", effects_keep_their_order},
+    {"scratch", scratch_is_private},
+    {"meet-often", tasks_meet_often},
+    {"held-back", sender_is_held_back},
+    {0},
 };
 
 static void expect_success(int ranks, const char *scenario, const char *setting) {
@@ -226,6 +256,11 @@ static void test_no_wake_up_is_lost(void **state) {
     expect_success(0, "meet-often", "TSR_WORKERS=2");
 }
 
+static void test_a_sender_cannot_run_far_ahead(void **state) {
+    (void)state;
+    expect_success(2, "held-back", "TSR_WINDOW=64");
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
@@ -234,6 +269,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_work_ends_with_no_further_call),
         cmocka_unit_test(test_effects_keep_their_order),
         cmocka_unit_test(test_no_wake_up_is_lost),
+        cmocka_unit_test(test_a_sender_cannot_run_far_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

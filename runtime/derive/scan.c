@@ -75,7 +75,7 @@ tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site) {
     launch_own(rt, site, (tsr_task_desc){.name = "tsr_partition", .cpu = scan_task},
                TSR_VALUE(scan), &access, 1);
     graph_wait_all(rt->graph);
-    if (blocks) (tsr_partition_destroy)(blocks, site);
+    if (blocks) partition_discard(blocks, site);
     if (!(status = tsr_error(rt))) return TSR_OK;
 
     for (size_t piece = 0; piece < scan->piece_count; piece++)

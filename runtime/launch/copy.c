@@ -113,6 +113,6 @@ tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
     tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task, .cuda = on_gpu ? copy_task : NULL};
     status = launch_own(rt, site, task, TSR_VALUE(may_alias), accesses, 2);
     for (int a = 0; splits && a < 2; a++)
-        (tsr_partition_destroy)(accesses[a].target.partition, site);
+        partition_discard(accesses[a].target.partition, site);
     return status;
 }

@@ -213,6 +213,7 @@ tsr_partition partition_draft_like(const tsr_partition *model);
 
 /* A block of a dense region for each rank, for the runtime's own launches. */
 tsr_partition *partition_evenly(tsr_region *region);
+void partition_discard(tsr_partition *partition, tsr_site site); /* destroys it, with no checks */
 
 int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
 

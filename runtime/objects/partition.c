@@ -180,6 +180,11 @@ void partition_drop(void *site, void *object) {
     handle_bury(&partition->handle, *(tsr_site *)site);
 }
 
+void partition_discard(tsr_partition *partition, tsr_site site) {
+    table_remove(&partition->region->partitions, partition->entry);
+    partition_drop(&site, partition);
+}
+
 tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
     tsr_status status = handle_begin(partition, site, "partition");
     if (status) return status;
@@ -190,7 +195,6 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             region->handle.rt, site,
             "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
             region->root->name);
-    table_remove(&region->partitions, partition->entry);
-    partition_drop(&site, partition);
+    partition_discard(partition, site);
     return call_end(region->handle.rt);
 }

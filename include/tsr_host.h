@@ -87,7 +87,8 @@ TSR_API tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *des
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
 
 /* Blocks until the buffers hold the final values, and gives them back. The region keeps a copy.
- * Destroying the region, or tsr_finalize, detaches likewise, and makes none. */
+ * Destroying the region, or tsr_finalize, detaches likewise, and makes none. All three give the
+ * buffers back even if an error stands. */
 TSR_API tsr_status tsr_detach(tsr_attachment *attachment, tsr_site site);
 #define tsr_detach(attachment) tsr_detach(attachment, TSR_SITE)
 
@@ -110,6 +111,7 @@ TSR_API int64_t tsr_lease_count(const tsr_lease *lease);
 TSR_API tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
 TSR_API int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
 
+/* Gives up the lease, even if an error stands. */
 TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 #define tsr_release(lease) tsr_release(lease, TSR_SITE)
 

@@ -177,10 +177,19 @@ void attachments_end(tsr_runtime *rt, const struct root *root) {
     end_some(rt, root, NULL, (tsr_site){0});
 }
 
+void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site) {
+    for (size_t at = rt->objects.attachments.count; at-- > 0;) {
+        const tsr_attachment *attachment = rt->objects.attachments.at[at];
+        if (attachment->root == root && !attachment->field->leased)
+            end_some(rt, NULL, attachment, site);
+    }
+}
+
 tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
-    tsr_status status = handle_begin(attachment, site, "attachment");
+    tsr_status status = handle_begin_return(attachment, site, "attachment");
     if (status) return status;
     tsr_runtime *rt = attachment->handle.rt;
+    if (attachment->field->leased && tsr_error(rt)) return tsr_error(rt);
     if (attachment->field->leased)
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);

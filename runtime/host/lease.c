@@ -89,9 +89,10 @@ void lease_drop(void *site, void *object) {
 }
 
 tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
-    tsr_status status = handle_begin(lease, site, "lease");
+    tsr_status status = handle_begin_return(lease, site, "lease");
     if (status) return status;
-    table_remove(&lease->handle.rt->objects.leases, lease->entry);
+    tsr_runtime *rt = lease->handle.rt;
+    table_remove(&rt->objects.leases, lease->entry);
     lease_drop(&site, lease);
-    return TSR_OK;
+    return tsr_error(rt);
 }

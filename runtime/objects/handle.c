@@ -19,6 +19,11 @@ tsr_status handle_begin(const void *object, tsr_site site, const char *what) {
     return status ? status : handle_check(rt, site, object, what);
 }
 
+tsr_status handle_begin_return(const void *object, tsr_site site, const char *what) {
+    if (!current_call && handle_usable(runtime_of(object), object)) return TSR_OK;
+    return handle_begin(object, site, what);
+}
+
 static void free_oldest_grave(struct objects *objects) {
     struct handle *oldest = objects->oldest_grave;
     objects->oldest_grave = oldest->next;

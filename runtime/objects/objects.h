@@ -155,6 +155,10 @@ tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *han
 
 /* call_begin and handle_check in one, for a call whose runtime is the handle's. */
 tsr_status handle_begin(const void *object, tsr_site site, const char *what);
+
+/* Likewise for a call that gives memory back to the program, which goes ahead even if an error
+ * stands: the program may free that memory next, without looking. */
+tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
 void handle_bury(struct handle *handle, tsr_site site);
 tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
 void objects_destroy(tsr_runtime *rt);

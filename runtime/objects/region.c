@@ -144,10 +144,13 @@ void region_drop(void *site, void *object) {
 }
 
 tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
-    tsr_status status = handle_begin(region, site, "region");
-    if (!status) status = fields_check_free(region, region->root->all, site);
+    tsr_status status = handle_begin_return(region, site, "region");
     if (status) return status;
     tsr_runtime *rt = region->handle.rt;
+    if ((status = tsr_error(rt)) && region->kind == REGION_WHOLE)
+        attachments_return(rt, region->root, site);
+    if (!status) status = fields_check_free(region, region->root->all, site);
+    if (status) return status;
     if (region->kind == REGION_PIECE)
         return REFUSE(rt, site,
                       "a piece of region \"%s\" cannot be destroyed: destroy its partition",

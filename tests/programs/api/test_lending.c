@@ -1,6 +1,7 @@
 /* The program's buffers and leases, beside other calls and after errors. */
 #include "tests/programs/job.h"
 
+#include <stdlib.h>
 #include <tsr_runtime.h>
 
 enum { LENGTH = 1 << 17 };
@@ -21,8 +22,38 @@ static int other_fields_stay_free(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static void take_back_after_an_error(tsr_runtime *rt, bool by_destroying) {
+    int32_t *mine = calloc(LENGTH, sizeof *mine);
+    int32_t value = 7;
+    bool here = tsr_rank(rt) == 0;
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(LENGTH));
+    tsr_buffer buffer = {0, mine, 0};
+    tsr_attachment *held = tsr_attach(x, .buffers = TSR_ARRAY(&buffer, here));
+    tsr_region_fill(x, TSR_VALUE(value), .ranks = TSR_RANKS(tsr_rank_count(rt) - 1));
+    tsr_lease *lease = tsr_acquire(rt, TSR_READ(x), .ranks = TSR_RANKS(tsr_rank_count(rt) - 1));
+
+    REQUIRE(tsr_launch(rt, .task = NULL) == TSR_ERROR_ARGUMENT);
+    REQUIRE(tsr_release(lease) == TSR_ERROR_ARGUMENT);
+    REQUIRE((by_destroying ? tsr_region_destroy(x) : tsr_detach(held)) == TSR_ERROR_ARGUMENT);
+    REQUIRE(!here || mine[LENGTH - 1] == value);
+    free(mine);
+
+    int32_t first = 0;
+    REQUIRE(tsr_error_clear(rt) == TSR_OK);
+    tsr_region_read(tsr_subregion(x, TSR_POINT(0), TSR_POINT(1)), &first, sizeof first);
+    REQUIRE(first == value);
+}
+
+static int buffers_return_after_an_error(void) {
+    tsr_runtime *rt = tsr_init();
+    take_back_after_an_error(rt, false);
+    take_back_after_an_error(rt, true);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static const struct scenario scenarios[] = {
     {"other-fields", other_fields_stay_free},
+    {"after-error", buffers_return_after_an_error},
     {0},
 };
 
@@ -39,10 +70,16 @@ static void test_a_lease_leaves_other_fields_free(void **state) {
     expect_success("other-fields");
 }
 
+static void test_buffers_return_after_an_error(void **state) {
+    (void)state;
+    expect_success("after-error");
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_lease_leaves_other_fields_free),
+        cmocka_unit_test(test_buffers_return_after_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

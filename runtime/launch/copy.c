@@ -84,6 +84,13 @@ static tsr_status check_shapes(tsr_target to, tsr_target from, bool packed, tsr_
     return TSR_OK;
 }
 
+static bool share_a_field(const struct field_set *a, const struct field_set *b) {
+    for (int i = 0; i < a->count; i++)
+        for (int j = 0; j < b->count; j++)
+            if (a->at[i] == b->at[j]) return true;
+    return false;
+}
+
 tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
     tsr_runtime *rt = runtime_of(target_handle(to) ? target_handle(to) : target_handle(from));
     tsr_status status = call_begin(rt, site);
@@ -96,7 +103,7 @@ tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
 
     const tsr_region *region = target_region(to);
     const struct field *source = target_fields(from)->at[0];
-    bool may_alias = region->root == target_region(from)->root &&
+    bool may_alias = share_a_field(target_fields(to), target_fields(from)) &&
                      box_overlaps(&region->box, &target_region(from)->box);
     bool splits = to.region && !packed && !may_alias && box_volume(&region->box) >= SPLIT_FROM;
     tsr_access accesses[] = {{to, TSR_PRIVILEGE_WRITE, .packed = packed},

@@ -51,9 +51,19 @@ static int buffers_return_after_an_error(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static int copy_between_fields(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = make_pair(rt);
+    tsr_partition *blocks = tsr_partition_create(x, .blocks = TSR_SHAPE(tsr_rank_count(rt)));
+    tsr_release(tsr_acquire(rt, TSR_READ_WRITE(tsr_fields(blocks, "b"))));
+    tsr_copy(tsr_fields(x, "a"), tsr_fields(x, "b"));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static const struct scenario scenarios[] = {
     {"other-fields", other_fields_stay_free},
     {"after-error", buffers_return_after_an_error},
+    {"between-fields", copy_between_fields},
     {0},
 };
 
@@ -75,11 +85,20 @@ static void test_buffers_return_after_an_error(void **state) {
     expect_success("after-error");
 }
 
+static void test_a_copy_between_fields_sends_nothing(void **state) {
+    (void)state;
+    struct job_result job = JOB(.ranks = 2, .scenario = "between-fields", .deadline_s = 20);
+    assert_status(&job.run, 0);
+    assert_int_equal(stats_count(job.stats, "bytes_sent"), 0);
+    job_result_free(&job);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_lease_leaves_other_fields_free),
         cmocka_unit_test(test_buffers_return_after_an_error),
+        cmocka_unit_test(test_a_copy_between_fields_sends_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

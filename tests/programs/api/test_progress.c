@@ -165,6 +165,12 @@ static int scratch_is_private(void) {
     return 0;
 }
 
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
 /* Never short enough to share a node with another. */
 static tsr_status meet_slowly(tsr_call *call) {
     usleep(60);
@@ -176,16 +182,12 @@ static int tasks_meet_often(void) {
     tsr_runtime *rt = tsr_init();
     tsr_task *task = tsr_task_create(rt, .cpu = meet_slowly, .name = "meet");
     for (int trip = 0; trip < 3000; trip++) {
+        for (int64_t until = now_ns() + trip * 37 % 60000; now_ns() < until;) {
+        }
         tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(2));
         tsr_wait(rt);
     }
     return tsr_finalize(rt) != TSR_OK;
-}
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 /* Rank 0 only sends, and must not end its loop before rank 1 has begun. They share a clock. */

@@ -3,6 +3,7 @@
 
 /* Below this, a map is too small for tidying to repay the splits that would follow it. */
 enum { TIDY_LEAST = 1 << 14 };
+enum { WIDE_FROM = 128 /* cells */ };
 
 static bool is_last(const struct cellmap *map, int dim) {
     return dim == map->dims - 1;
@@ -16,7 +17,7 @@ static struct slabs *slabs_new(size_t count) {
 
 struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
                           const struct box *bounds) {
-    *map = (struct cellmap){type, dims, *bounds, slabs_new(1), 1, TIDY_LEAST};
+    *map = (struct cellmap){type, dims, *bounds, slabs_new(1), 1, TIDY_LEAST, 0};
     struct slab *slab = map->root->at;
     for (int d = 0; d < dims - 1; d++) {
         slab->hi = bounds->hi[d];
@@ -113,6 +114,7 @@ void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells) 
 void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells) {
     cells->count = 0;
     collect(map, map->root, 0, box, true, cells);
+    if (cells->count >= WIDE_FROM) map->wide_visits += cells->count;
 }
 
 static bool slabs_same(struct cellmap *map, struct slab *a, struct slab *b, int dim,
@@ -152,11 +154,12 @@ static void join(struct cellmap *map, struct slabs *slabs, int dim, void *contex
 }
 
 void cellmap_tidy(struct cellmap *map, void *context) {
-    if (map->cell_count < map->tidy_at) return;
+    if (!cellmap_is_untidy(map)) return;
+    map->wide_visits = 0;
     /* One launch that needs many cells overshoots the limit by far: then leave it room to repeat.
      * Cells that merely pile up reach the limit a few at a time, and do not raise it. */
     size_t before = map->cell_count;
-    size_t overshoot = before - map->tidy_at;
+    size_t overshoot = before > map->tidy_at ? before - map->tidy_at : 0;
     join(map, map->root, 0, context);
     map->tidy_at =
         (size_t)max64((int64_t)(map->tidy_at + 4 * overshoot * (overshoot > before / 16)),

@@ -36,6 +36,7 @@ struct cellmap {
     struct box bounds;
     struct slabs *root;
     size_t cell_count, tidy_at;
+    size_t wide_visits; /* to cells, by boxes that had many, since it was last tidied */
 };
 
 typedef VEC(struct cell *) cell_list;
@@ -54,5 +55,10 @@ void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells)
 /* The cell that has an element. */
 struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]);
 
-/* Joins neighbours that are the same, if the map has grown a lot since it last did. */
+/* Whether it has grown a lot, or wide boxes have cost far more than splitting it again would. */
+static inline bool cellmap_is_untidy(const struct cellmap *map) {
+    return map->cell_count >= map->tidy_at || map->wide_visits > 256 * map->cell_count;
+}
+
+/* If so, joins neighbours that are the same. */
 void cellmap_tidy(struct cellmap *map, void *context);

@@ -31,6 +31,7 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
 
 void graph_stop(struct graph *graph) {
     graph_wait_all(graph);
+    if (graph->effects) effects_stop(graph->effects);
     if (graph->streams) streams_stop(graph->streams);
     if (graph->workers) workers_stop(graph->workers);
 }
@@ -81,6 +82,8 @@ static void order_for_nccl(struct graph *graph, enum node_kind kind) {
 }
 
 void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t size) {
+    if (kind == NODE_EFFECT && !graph->effects && !(graph->effects = effects_start()))
+        kind = NODE_TASK;
     if (graph->next - graph->oldest > graph->ring_mask) grow_ring(graph);
     struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->next);
     *node = (struct node){.blockers = BUILDING, .kind = (uint8_t)kind, .run = run, .graph = graph};

@@ -58,6 +58,12 @@ void workers_take_seat(struct workers *workers);
 /* Wakes that thread if it sleeps for this node, which is only compared. */
 void workers_note_end(struct workers *workers, const struct node *node);
 
+/* ---- effects.c ---- */
+
+struct effects *effects_start(void); /* NULL if there is no thread to be had */
+void effects_push(struct effects *effects, struct node *node);
+void effects_stop(struct effects *effects);
+
 /* ---- streams.c ---- */
 
 enum { KERNEL_LANES = 4, LANE_COUNT = KERNEL_LANES + 3 };
@@ -86,6 +92,7 @@ struct graph {
     struct graph_setup setup;
     struct workers *workers;
     struct streams *streams;
+    struct effects *effects; /* started for the first node that needs it */
     atomic_bool failed;
 
     /* The builder's alone. Nodes from `oldest` up to `next` are in the ring, by their ids. */

@@ -18,6 +18,15 @@ static struct node *close_node(struct graph *graph, struct node *node, struct no
     return ready;
 }
 
+static void hand_over(struct graph *graph, struct node *node, struct worker *self) {
+    if (node->kind == NODE_TASK)
+        workers_push(graph->workers, self, node);
+    else if (node->kind == NODE_EFFECT)
+        effects_push(graph->effects, node);
+    else
+        streams_push(graph->streams, node);
+}
+
 struct node *node_end(struct node *node, struct worker *self) {
     struct graph *graph = node->graph;
     struct node *kept = NULL;
@@ -26,12 +35,10 @@ struct node *node_end(struct node *node, struct worker *self) {
         ready = node->next;
         if (node->kind == NODE_INLINE) {
             if (node->run(node, NULL)) ready = close_node(graph, node, ready);
-        } else if (node->kind != NODE_TASK) {
-            streams_push(graph->streams, node);
-        } else if (self && !kept) {
+        } else if (node->kind == NODE_TASK && self && !kept) {
             kept = node;
         } else {
-            workers_push(graph->workers, self, node);
+            hand_over(graph, node, self);
         }
     }
     return kept;
@@ -42,10 +49,8 @@ void node_finish(struct node *node) {
 }
 
 void node_start(struct node *node) {
-    if (node->kind == NODE_TASK)
-        workers_push(node->graph->workers, NULL, node);
-    else if (node->kind != NODE_INLINE)
-        streams_push(node->graph->streams, node);
+    if (node->kind != NODE_INLINE)
+        hand_over(node->graph, node, NULL);
     else if (node->run(node, NULL))
         node_finish(node);
 }

@@ -16,6 +16,7 @@ typedef uint64_t node_id; /* 0 is none */
 
 enum node_kind {
     NODE_TASK,   /* on a CPU worker */
+    NODE_EFFECT, /* on a thread of its own, since it may block */
     NODE_INLINE, /* at once, on whichever thread frees it; it never waits for a worker */
     /* These enqueue on a stream, from the GPU's thread, and end when that work has. */
     NODE_KERNEL,

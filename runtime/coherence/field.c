@@ -2,7 +2,7 @@
  * trip only looks them up. */
 #include "runtime/runtime.h"
 
-enum { MOST_PENDING = 32 };
+enum { MOST_PENDING = 32, MOST_VALUES = 16 };
 
 /* What nodes may look at after the field has gone. */
 struct remains {
@@ -32,7 +32,17 @@ static void remains_free(void *object) {
     free(remains);
 }
 
-struct element field_element(struct field *field, const void *value) {
+static void values_free(void *values) {
+    table_clear(values, table_free_value, NULL);
+    free(values);
+}
+
+struct element field_element(struct field *field, const void *value, bool replaces_all) {
+    if (replaces_all && field->values->count >= MOST_VALUES) {
+        graph_defer(field->rt->graph, values_free,
+                    memory_clone(field->values, sizeof *field->values));
+        *field->values = (struct table){0};
+    }
     size_t size = (size_t)field->info->size;
     struct element element = {.large = NULL};
     if (size <= sizeof element) {

@@ -76,7 +76,9 @@ void claim_clear_way(const struct claim *claim, const struct purpose *purpose);
 
 struct field *field_create(tsr_runtime *rt, const struct field_info *info);
 void field_destroy(struct field *field);
-struct element field_element(struct field *field, const void *value);
+
+/* For a fill. One that replaces all of the field lets earlier values be forgotten. */
+struct element field_element(struct field *field, const void *value, bool replaces_all);
 
 /* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
  * that reads, the totals go to the spread; a WRITE drops what it covers. */

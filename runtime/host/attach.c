@@ -85,18 +85,6 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
                         "the ranks do not attach the same pieces to the same ranks");
 }
 
-static bool run_nothing(struct node *node, gpu_stream stream) {
-    (void)node;
-    (void)stream;
-    return true;
-}
-
-node_id emit_marker(struct graph *graph, const struct span *spans, size_t count, bool writes) {
-    node_create(graph, NODE_INLINE, run_nothing, sizeof(struct node));
-    spans_use(spans, count, writes);
-    return node_submit(graph);
-}
-
 static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attach_desc *desc,
                               const tsr_buffer *buffers) {
     struct field *field = pieces->field;
@@ -116,7 +104,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
                  (struct span){field->store, store_attach(field->store, &box, &buffer),
                                point_box(&attachment->core, pieces->points.at[at]), NULL});
     }
-    emit_marker(field->rt->graph, attachment->spans.at, attachment->spans.count, true);
+    spans_mark(field->rt->graph, attachment->spans.at, attachment->spans.count, true, NULL, 0);
     field->attachments++;
     VEC_PUSH(&field->rt->objects.attachments, attachment);
     return attachment;

@@ -9,9 +9,6 @@ void attachments_end(tsr_runtime *rt, const struct root *root);
 /* Detaches as tsr_detach would, from a region that stays only because an error stands. */
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site);
 
-/* A node that does nothing but stand for the program's use of the spans. */
-node_id emit_marker(struct graph *graph, const struct span *spans, size_t count, bool writes);
-
 /* ---- pieces.c ---- */
 
 /* One field of dense pieces, on the ranks that the program names. */

@@ -45,8 +45,8 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
         lease->spans[at].instance->allocation->leased = true;
         if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
     }
-    graph_wait(rt->graph, emit_marker(rt->graph, lease->spans, lease->points.count,
-                                      privilege != TSR_PRIVILEGE_READ));
+    graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
+                                     privilege != TSR_PRIVILEGE_READ, NULL, 0));
     field->leased = true;
     table_insert(&rt->objects.leases, lease->entry, lease);
     return lease;

@@ -98,8 +98,10 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
     if (status) return status;
-    if (grant(&call))
-        store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data));
+    if (grant(&call)) {
+        bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
+        store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data, whole));
+    }
     return call_end(call.rt);
 }
 

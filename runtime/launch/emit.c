@@ -67,6 +67,10 @@ static void bind_laid_out(const struct request *request, const struct work *work
     spans_bind(spans + u, count, place, &layout);
 }
 
+static bool is_common(const struct work *work, int use) {
+    return work->common && work->common->uses >> use & 1;
+}
+
 static void bind_uses(const struct request *request, const struct work *work, enum place place,
                       struct span *spans, struct operand *operands) {
     int group[TSR_MAX_ACCESSES];
@@ -79,7 +83,7 @@ static void bind_uses(const struct request *request, const struct work *work, en
         const struct access_layout *stated =
             work->variant->layout_count ? layout_of(work->variant, use) : NULL;
         struct span *span = &spans[u];
-        bool has_data = span->store && !box_empty(&span->box);
+        bool has_data = span->store && !box_empty(&span->box) && !is_common(work, u);
         if (has_data && stated)
             bind_laid_out(request, work, u, stated, place, spans);
         else if (aliased >> u & 1)
@@ -99,6 +103,7 @@ static void bind_uses(const struct request *request, const struct work *work, en
                                        (uint8_t)use->op,
                                        overwrites(use, work, &spans[u], aliased >> u & 1),
                                        use->packed};
+        if (is_common(work, u)) operands[u].instance = common_read_instance(work->common, u);
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }
@@ -190,8 +195,8 @@ void emit_work(const struct request *request, const struct work *work) {
     if (on_gpu && !make_fit(request, work)) return;
     bind_uses(request, work, on_gpu ? PLACE_GPU : PLACE_HOST, spans, operands);
 
-    struct task_node *node =
-        task_node_new(request, work, on_gpu ? NODE_KERNEL : NODE_TASK, operands);
+    enum node_kind kind = on_gpu ? NODE_KERNEL : request->task->effects ? NODE_EFFECT : NODE_TASK;
+    struct task_node *node = task_node_new(request, work, kind, operands);
     int64_t cost = expected_cost(work->variant, work->point_bytes);
     node->node.brief = cost && cost < BRIEF_NS / work->batch.count;
     node->timed = !on_gpu && (!node->node.brief || ++rt->task_nodes % TIME_EVERY == 0);
@@ -199,6 +204,10 @@ void emit_work(const struct request *request, const struct work *work) {
 
     for (int u = 0; u < request->use_count; u++)
         if (spans[u].instance) (use_writes(&request->uses[u]) ? span_write : span_read)(&spans[u]);
+    if (work->common) {
+        node_depend(rt->graph, work->common->gate);
+        VEC_PUSH(&work->common->readers, node_current(rt->graph));
+    }
     if (request->task->effects) {
         node_depend(rt->graph, rt->last_effect);
         rt->last_effect = node_current(rt->graph);

@@ -11,6 +11,7 @@ struct launch {
                       */
     struct claim claims[TSR_MAX_ACCESSES];
     struct work work;
+    struct common_reads common;
 };
 
 static tsr_status stake_claims(struct launch *launch, const struct spread *spreads,
@@ -43,6 +44,7 @@ static void begin_work(struct launch *launch, const struct launch_plan *plan, in
     launch->work.plan = plan;
     launch->work.point_bytes = point_bytes;
     launch->work.shared_args = NULL;
+    launch->work.common = NULL;
     if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
 }
 
@@ -83,6 +85,8 @@ static void emit_points(struct launch *launch, struct launch_plan *plan) {
     size_t uses = (size_t)plan->use_count;
     launch_plan_batch(plan, batch_limit(request, plan));
     begin_work(launch, plan, plan->point_bytes);
+    common_reads_open(&launch->common, request, plan);
+    if (launch->common.count) work->common = &launch->common;
     for (size_t b = 0; b < plan->batches.count; b++) {
         size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
@@ -96,6 +100,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan) {
         }
         emit_work(request, work);
     }
+    common_reads_close(&launch->common, request->rt->graph);
     end_work(launch);
 }
 

@@ -139,11 +139,26 @@ void launch_plan_drop(void *graph, void *plan);
 /* The box of a use's view of a tile of its spread. */
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
 
+/* See common.c. */
+struct common_reads {
+    uint64_t uses; /* a mask */
+    size_t count;
+    struct span spans[TSR_MAX_ACCESSES];
+    node_id gate;
+    VEC(node_id) readers;
+};
+
+void common_reads_open(struct common_reads *common, const struct request *request,
+                       const struct launch_plan *plan);
+struct instance *common_read_instance(const struct common_reads *common, int use);
+void common_reads_close(struct common_reads *common, struct graph *graph);
+
 /* What one task node is to do. */
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
     struct batch batch;
     struct variant *variant;
+    struct common_reads *common; /* or NULL */
     const uint8_t *orders;
     const struct box *boxes; /* for each use: the hull of the batch's pieces */
     const void *shared_args; /* if they are too large to copy into each node */

@@ -25,6 +25,12 @@ static bool holding_idle(const struct graph *graph, const struct holding *holdin
     return node_ended(graph, holding->writer);
 }
 
+static bool same_users(const struct holding *a, const struct holding *b) {
+    size_t count = a->readers.count;
+    if (a->writer != b->writer || count != b->readers.count) return false;
+    return !count || !memcmp(a->readers.at, b->readers.at, count * sizeof(node_id));
+}
+
 static bool cell_same(void *graph, struct cell *first, struct cell *second) {
     const struct store_cell *a = (struct store_cell *)first;
     const struct store_cell *b = (struct store_cell *)second;
@@ -34,7 +40,7 @@ static bool cell_same(void *graph, struct cell *first, struct cell *second) {
         const struct holding *x = &a->holdings.at[h];
         const struct holding *y = &b->holdings.at[h];
         if (x->instance != y->instance || x->valid != y->valid) return false;
-        if (!holding_idle(graph, x) || !holding_idle(graph, y)) return false;
+        if (!same_users(x, y) && (!holding_idle(graph, x) || !holding_idle(graph, y))) return false;
     }
     return true;
 }
@@ -78,7 +84,7 @@ void store_unsettle(struct store *store) {
 
 cell_list *store_carve(struct store *store, const struct box *box) {
     cellmap_carve(&store->map, box, &store->memory->cells);
-    if (store->map.cell_count >= store->map.tidy_at) store_unsettle(store);
+    if (cellmap_is_untidy(&store->map)) store_unsettle(store);
     return &store->memory->cells;
 }
 
@@ -164,6 +170,21 @@ void spans_use(const struct span *spans, size_t count, bool writes) {
                      box_contains(&span[-1].box, &span->box);
         if (!again) (writes ? span_write : span_read)(span);
     }
+}
+
+static bool run_nothing(struct node *node, gpu_stream stream) {
+    (void)node;
+    (void)stream;
+    return true;
+}
+
+node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
+                   const node_id *after, size_t after_count) {
+    node_create(graph, NODE_INLINE, run_nothing, sizeof(struct node));
+    spans_use(spans, count, writes);
+    for (size_t i = 0; i < after_count; i++)
+        node_depend(graph, after[i]);
+    return node_submit(graph);
 }
 
 void span_refresh(const struct span *span) {

@@ -50,6 +50,10 @@ void span_read(const struct span *span);
 void span_write(const struct span *span);
 void spans_use(const struct span *spans, size_t count, bool writes);
 
+/* Submits a node that does nothing but stand for a use of the spans, and follow some others. */
+node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
+                   const node_id *after, size_t after_count);
+
 /* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 

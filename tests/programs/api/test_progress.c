@@ -208,7 +208,50 @@ static int sender_is_held_back(void) {
     return 0;
 }
 
+static int a_blocked_effect_holds_no_worker(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = await_the_program, .effects = true));
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = count_one));
+    REQUIRE(tsr_finalize(rt) == TSR_OK && counter == 2);
+    return 0;
+}
+
+static tsr_status add_all(tsr_call *call) {
+    tsr_view all = tsr_call_view(call, 0), own = tsr_call_view(call, 1);
+    int32_t sum = (int32_t)own.lo[0];
+    for (int64_t i = all.lo[0]; i < all.hi[0]; i++)
+        sum = (sum + TSR_AT(int32_t, all, i)) % 1009;
+    TSR_AT(int32_t, own, own.lo[0]) = sum;
+    return TSR_OK;
+}
+
+/* Enough points and trips that they share their reads, and that the cells are joined and split. */
+static int many_points_read_many_pieces(void) {
+    enum { POINTS = 600, TRIPS = 300 };
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x[2] = {make_array(rt, POINTS), make_array(rt, POINTS)};
+    tsr_partition *cells[2];
+    for (int k = 0; k < 2; k++)
+        cells[k] = tsr_partition_create(x[k], .blocks = TSR_SHAPE(POINTS));
+    int32_t want[POINTS] = {0}, got[POINTS];
+    for (int trip = 0; trip < TRIPS; trip++) {
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = add_all),
+                         .access =
+                             TSR_ACCESS(TSR_READ(x[trip % 2]), TSR_WRITE(cells[1 - trip % 2])));
+        int32_t sum = 0;
+        for (int i = 0; i < POINTS; i++)
+            sum += want[i];
+        for (int i = 0; i < POINTS; i++)
+            want[i] = (sum + i) % 1009;
+    }
+    tsr_region_read(x[TRIPS % 2], got, sizeof got);
+    REQUIRE(tsr_finalize(rt) == TSR_OK && !memcmp(got, want, sizeof got));
+    return 0;
+}
+
 static const struct scenario scenarios[] = {
+    {"blocked-effect", a_blocked_effect_holds_no_worker},
+    {"all-read-all", many_points_read_many_pieces},
     {"at-once", launches_return_at_once},
     {"meet", independent_tasks_meet},
     {"unattended", work_ends_unattended},
@@ -263,6 +306,17 @@ static void test_a_sender_cannot_run_far_ahead(void **state) {
     expect_success(2, "held-back", "TSR_WINDOW=64");
 }
 
+static void test_a_blocked_effect_holds_no_worker(void **state) {
+    (void)state;
+    expect_success(0, "blocked-effect", "TSR_WORKERS=1");
+}
+
+static void test_shared_reads_keep_their_order(void **state) {
+    (void)state;
+    expect_success(0, "all-read-all", "TSR_WORKERS=3");
+    expect_success(2, "all-read-all", "TSR_WORKERS=2");
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
@@ -270,6 +324,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_independent_tasks_run_in_parallel),
         cmocka_unit_test(test_work_ends_with_no_further_call),
         cmocka_unit_test(test_effects_keep_their_order),
+        cmocka_unit_test(test_a_blocked_effect_holds_no_worker),
+        cmocka_unit_test(test_shared_reads_keep_their_order),
         cmocka_unit_test(test_no_wake_up_is_lost),
         cmocka_unit_test(test_a_sender_cannot_run_far_ahead),
     };

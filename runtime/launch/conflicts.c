@@ -24,7 +24,7 @@ static bool has_layout(const tsr_task *task, const struct use *use) {
 static const char *bar_to_aliasing(const struct request *request, const struct use *a,
                                    const struct use *b) {
     if (a == b) return NULL;
-    if (a->op || b->op) return "a reduction may overlap only another with its operator";
+    if (a->op != b->op) return "a reduction may overlap only another with its operator";
     if (has_layout(request->task, a) || has_layout(request->task, b))
         return "an access with a layout may overlap another only if both read";
     if (!a->sets && !b->sets) return NULL;
@@ -95,15 +95,34 @@ static bool find_clash(const struct spread *a, const struct spread *b, bool even
     return false;
 }
 
+/* Two dense reductions of one point fold into one buffer, which cannot have two layouts. */
+static bool find_shared_buffer(const struct request *request, const struct spread *a,
+                               const struct spread *b, struct clash *clash) {
+    const struct use *const *use = clash->use;
+    if (use[0] == use[1] || !use[0]->op || !use[1]->op || !bar_to_aliasing(request, use[0], use[1]))
+        return false;
+    int point_count = a->deal ? a->deal->placement->point_count : 1;
+    for (int point = 0; point < point_count; point++) {
+        struct box ours = spread_tile(a, spread_tile_of_point(a, point));
+        struct box theirs = spread_tile(b, spread_tile_of_point(b, point));
+        clash->point[0] = clash->point[1] = point;
+        clash->where = box_intersection(&ours, &theirs);
+        if (!box_empty(&clash->where)) return true;
+    }
+    return false;
+}
+
 tsr_status conflicts_check(const struct request *request, const struct spread *spreads) {
     for (int i = 0; i < request->use_count; i++) {
         for (int j = i; j < request->use_count; j++) {
             const struct use *a = &request->uses[i];
             const struct use *b = &request->uses[j];
-            if (a->sets || b->sets || may_share(a, b)) continue;
+            if (a->sets || b->sets || a->field != b->field) continue;
             if (!box_overlaps(&spreads[i].bounds, &spreads[j].bounds)) continue;
             struct clash clash = {.use = {a, b}};
-            if (find_clash(&spreads[i], &spreads[j], bar_to_aliasing(request, a, b), &clash))
+            if (may_share(a, b)
+                    ? find_shared_buffer(request, &spreads[i], &spreads[j], &clash)
+                    : find_clash(&spreads[i], &spreads[j], bar_to_aliasing(request, a, b), &clash))
                 return refuse_clash(request, spreads, &clash);
         }
     }

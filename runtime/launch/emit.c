@@ -92,6 +92,12 @@ static void bind_uses(const struct request *request, const struct work *work, en
         else if (has_data)
             span->instance = store_bind(span->store, &span->box, place).instance;
     }
+    /* A task is told once for an access, so all of its fields must agree. */
+    uint64_t kept = 0;
+    for (int u = 0; u < request->use_count; u++)
+        if (!overwrites(&request->uses[u], work, &spans[u], aliased >> u & 1))
+            kept |= UINT64_C(1) << request->uses[u].access;
+
     /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
@@ -101,7 +107,7 @@ static void bind_uses(const struct request *request, const struct work *work, en
                                        (uint8_t)use->access,
                                        (uint8_t)use->privilege,
                                        (uint8_t)use->op,
-                                       overwrites(use, work, &spans[u], aliased >> u & 1),
+                                       !(kept >> use->access & 1),
                                        use->packed};
         if (is_common(work, u)) operands[u].instance = common_read_instance(work->common, u);
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);

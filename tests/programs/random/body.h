@@ -12,42 +12,37 @@
 #define BODY static inline
 #endif
 
-struct work_access {
+/* One field of one access. */
+struct operand {
     tsr_view view;
+    tsr_elements elements; /* if it is walked by runs */
+    bool by_runs, packed, any_layout, overwrites;
     tsr_privilege privilege;
-    tsr_op op;
-    int64_t amplitude;
-    bool overwrites;
+    int op;
+    int64_t amplitude, span;
 };
 
 struct work {
     uint64_t salt;
     int count;
-    struct work_access accesses[MAX_USES];
+    struct operand operands[MAX_USES * MAX_FIELDS];
 };
 
 /* Enqueues the work on the call's stream. */
 TSR_LINKAGE_ tsr_status work_enqueue(tsr_call *call, const struct work *work);
+
+/* The program's own GPU memory, or NULL; and a copy to or from it, which blocks. */
+TSR_LINKAGE_ void *device_allocate(size_t size);
+TSR_LINKAGE_ bool device_copy(void *to, const void *from, size_t size);
 
 /* ---- What differs between the processors ---- */
 
 #ifdef __CUDACC__
 enum { THREADS = 256 };
 
-/* The coordinates of a view's element number `n`, if it has that many. */
-BODY bool locate(const tsr_view *view, int64_t n, int64_t at[TSR_MAX_DIMS]) {
-    unsigned rest = (unsigned)n;
-    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
-        if (view->hi[d] <= view->lo[d]) return false;
-        unsigned extent = (unsigned)(view->hi[d] - view->lo[d]);
-        at[d] = view->lo[d] + rest % extent;
-        rest /= extent;
-    }
-    return rest == 0;
+BODY int my_thread(void) {
+    return threadIdx.x;
 }
-
-#define EACH_OF_MINE(at, view)                                                                     \
-    for (int64_t n = threadIdx.x, at[TSR_MAX_DIMS]; locate(view, n, at); n += THREADS)
 
 /* The sum over all threads, which also see each other's writes afterwards. */
 BODY uint64_t join(uint64_t part) {
@@ -70,7 +65,11 @@ BODY uint16_t half_bits(tsr_dtype dtype, float value) {
                             : __bfloat16_as_ushort(__float2bfloat16(value));
 }
 #else
-#define EACH_OF_MINE EACH_ELEMENT
+enum { THREADS = 1 };
+
+BODY int my_thread(void) {
+    return 0;
+}
 
 BODY uint64_t join(uint64_t part) {
     return part;
@@ -87,96 +86,186 @@ BODY uint16_t half_bits(tsr_dtype dtype, float value) {
 
 /* ---- Elements of any type ---- */
 
-BODY double real_load(tsr_dtype dtype, const void *data, int64_t i) {
-    if (dtype == TSR_F64) return ((const double *)data)[i];
-    if (dtype == TSR_F32) return ((const float *)data)[i];
-    return half_load(dtype, ((const uint16_t *)data)[i]);
+BODY double real_load(tsr_dtype dtype, const void *element) {
+    if (dtype == TSR_F64) return *(const double *)element;
+    if (dtype == TSR_F32) return *(const float *)element;
+    return half_load(dtype, *(const uint16_t *)element);
 }
 
-BODY void real_store(tsr_dtype dtype, void *data, int64_t i, double value) {
+BODY void real_store(tsr_dtype dtype, void *element, double value) {
     if (dtype == TSR_F64)
-        ((double *)data)[i] = value;
+        *(double *)element = value;
     else if (dtype == TSR_F32)
-        ((float *)data)[i] = (float)value;
+        *(float *)element = (float)value;
     else
-        ((uint16_t *)data)[i] = half_bits(dtype, (float)value);
+        *(uint16_t *)element = half_bits(dtype, (float)value);
 }
 
-/* Both zeros give 0. A real that is not a whole number gives a value that no model holds. */
-BODY int64_t element_load(tsr_dtype dtype, const void *data, int64_t i) {
-    if (dtype == TSR_I64) return ((const int64_t *)data)[i];
-    if (dtype == TSR_I32) return ((const int32_t *)data)[i];
-    if (!is_real(dtype)) return wrap(dtype, ((const uint8_t *)data)[i]);
-    double value = real_load(dtype, data, i);
+BODY uint8_t opaque_byte(uint64_t value, int b) {
+    return (uint8_t)(value >> (b + b / 8) % 8 * 8);
+}
+
+BODY int64_t opaque_load(const uint8_t *bytes, int size) {
+    uint64_t value = 0;
+    for (int b = 0; b < size; b++) {
+        if (b < 8) value |= (uint64_t)bytes[b] << 8 * b;
+        if (bytes[b] != opaque_byte(value, b)) return INT64_MIN;
+    }
+    return (int64_t)value;
+}
+
+BODY int64_t range_load(const tsr_range *range) {
+    bool fits = range->lo == (int32_t)range->lo && range->hi == (int32_t)range->hi;
+    return fits ? range_value(range->lo, range->hi) : INT64_MIN;
+}
+
+/* Both zeros give 0. What no program makes, such as a fraction, gives INT64_MIN. */
+BODY int64_t element_load(struct type type, const void *element) {
+    if (type.dtype == TSR_OPAQUE) return opaque_load((const uint8_t *)element, type.size);
+    if (type.dtype == TSR_RANGE) return range_load((const tsr_range *)element);
+    if (type.dtype == TSR_I64) return *(const int64_t *)element;
+    if (type.dtype == TSR_I32) return *(const int32_t *)element;
+    if (!is_real(type.dtype)) return wrap(type, *(const uint8_t *)element);
+    double value = real_load(type.dtype, element);
     bool whole = value > -1e18 && value < 1e18 && value == (double)(int64_t)value;
     return whole ? (int64_t)value : INT64_MIN;
 }
 
-BODY void element_store(tsr_dtype dtype, void *data, int64_t i, int64_t value) {
-    if (is_real(dtype))
-        real_store(dtype, data, i, (double)value);
-    else if (dtype == TSR_I64)
-        ((int64_t *)data)[i] = value;
-    else if (dtype == TSR_I32)
-        ((int32_t *)data)[i] = (int32_t)value;
+BODY void element_store(struct type type, void *element, int64_t value) {
+    if (is_real(type.dtype))
+        real_store(type.dtype, element, (double)value);
+    else if (type.dtype == TSR_RANGE)
+        *(tsr_range *)element = value_range(TSR_RANGE, value);
+    else if (type.dtype == TSR_I64)
+        *(int64_t *)element = value;
+    else if (type.dtype == TSR_I32)
+        *(int32_t *)element = (int32_t)value;
     else
-        ((uint8_t *)data)[i] = (uint8_t)value;
+        for (int b = 0; b < type.size; b++)
+            ((uint8_t *)element)[b] = opaque_byte((uint64_t)value, b);
 }
 
 /* Reals fold as reals, since the view may hold an infinite identity. */
-BODY void element_fold(tsr_dtype dtype, tsr_op op, void *data, int64_t i, int64_t value) {
-    if (!is_real(dtype)) {
-        element_store(dtype, data, i, fold_whole(dtype, op, element_load(dtype, data, i), value));
+BODY void element_fold(struct type type, int op, void *element, int64_t value) {
+    if (!is_real(type.dtype)) {
+        element_store(type, element, fold_whole(type, op, element_load(type, element), value));
         return;
     }
-    double a = real_load(dtype, data, i);
+    double a = real_load(type.dtype, element);
     double b = (double)value;
     double extreme = (a < b) == (op == TSR_MIN) ? a : b;
-    real_store(dtype, data, i, op == TSR_SUM ? a + b : op == TSR_PROD ? a * b : extreme);
+    real_store(type.dtype, element, op == TSR_SUM ? a + b : op == TSR_PROD ? a * b : extreme);
+}
+
+/* ---- Walking a view, row by row or run by run ---- */
+
+struct walk {
+    int64_t n, count;   /* of the piece's elements */
+    int64_t first, end; /* those of the present row or run */
+    int64_t next_run, index;
+    int64_t at[TSR_MAX_DIMS]; /* of the first */
+    char *element;
+};
+
+BODY struct type view_type(const tsr_view *view) {
+    struct type type = {view->dtype, view->element_size};
+    return type;
+}
+
+BODY struct walk walk_start(const struct operand *operand) {
+    struct walk walk = {my_thread() - THREADS, 1, 0, 0, 0, 0, {0}, NULL};
+    for (int d = 0; d < TSR_MAX_DIMS; d++) {
+        int64_t extent = operand->view.hi[d] - operand->view.lo[d];
+        walk.count *= extent > 0 ? extent : 0;
+    }
+    if (operand->by_runs) walk.count = operand->elements.count;
+    return walk;
+}
+
+BODY void find_row(const tsr_view *view, struct walk *walk) {
+    int64_t width = view->hi[view->dims - 1] - view->lo[view->dims - 1];
+    walk->first = walk->n - walk->n % width;
+    walk->end = walk->first + width;
+    int64_t rest = walk->first;
+    for (int d = view->dims - 1; d >= 0; d--) {
+        walk->at[d] = view->lo[d] + rest % (view->hi[d] - view->lo[d]);
+        rest /= view->hi[d] - view->lo[d];
+    }
+}
+
+BODY void find_run(const struct operand *operand, struct walk *walk) {
+    while (walk->n >= walk->end) {
+        tsr_range run = operand->elements.runs[walk->next_run++];
+        walk->first = walk->end;
+        walk->end += run.hi - run.lo;
+        walk->index = run.lo;
+    }
+    for (int d = 0; d < operand->view.dims; d++)
+        walk->at[d] =
+            operand->packed ? walk->first : tsr_coordinate(&operand->elements, walk->index, d);
+}
+
+/* Goes to this thread's next element, if there is one. */
+BODY bool walk_next(const struct operand *operand, struct walk *walk) {
+    const tsr_view *view = &operand->view;
+    walk->n += THREADS;
+    if (walk->n >= walk->count) return false;
+    if (walk->n >= walk->end && operand->by_runs) find_run(operand, walk);
+    if (walk->n >= walk->end) find_row(view, walk);
+
+    int64_t at[TSR_MAX_DIMS];
+    for (int d = 0; d < TSR_MAX_DIMS; d++)
+        at[d] = walk->at[d] + (d == view->dims - 1 ? walk->n - walk->first : 0);
+    /* Taken as chars, the macros give the offset in elements. */
+    char *data = (char *)view->data;
+    char *as_char = operand->any_layout ? &TSR_ELEMENT(char, *view, at[0], at[1], at[2], at[3])
+                                        : &TSR_AT(char, *view, at[0], at[1], at[2], at[3]);
+    walk->element = data + (as_char - data) * view->element_size;
+    return true;
+}
+
+BODY int64_t walk_place(const struct operand *operand, const struct walk *walk) {
+    return place_of(operand->by_runs, walk->n, walk->index + walk->n - walk->first);
 }
 
 /* ---- The task ---- */
 
-BODY int64_t view_offset(const tsr_view *view, const int64_t at[TSR_MAX_DIMS]) {
-    return TSR_OFFSET4_(*view, at[0], at[1], at[2], at[3]);
-}
-
-BODY uint64_t view_sum_up(tsr_view view, uint64_t salt) {
+BODY uint64_t operand_sum_up(const struct operand *operand, uint64_t salt) {
+    struct type type = view_type(&operand->view);
     uint64_t sum = 0;
-    EACH_OF_MINE(at, &view)
-        sum += noise_at(salt, at, element_load(view.dtype, view.data, view_offset(&view, at)));
+    for (struct walk walk = walk_start(operand); walk_next(operand, &walk);)
+        sum += noise_at(salt, walk_place(operand, &walk), element_load(type, walk.element));
     return join(sum);
 }
 
-BODY void view_change(struct work_access access, uint64_t salt) {
-    tsr_dtype dtype = access.view.dtype;
-    void *data = access.view.data;
-    EACH_OF_MINE(at, &access.view) {
-        int64_t i = view_offset(&access.view, at);
-        bool reads = access.privilege == TSR_PRIVILEGE_READ_WRITE;
-        uint64_t noise = noise_at(salt, at, reads ? element_load(dtype, data, i) : 0);
-        int64_t value = access.op ? contribution(dtype, access.op, access.amplitude, noise)
-                                  : fresh_value(dtype, noise);
-        if (access.op && !access.overwrites)
-            element_fold(dtype, access.op, data, i, value);
+BODY void operand_change(const struct operand *operand, uint64_t salt) {
+    struct type type = view_type(&operand->view);
+    bool reads = operand->privilege == TSR_PRIVILEGE_READ_WRITE;
+    for (struct walk walk = walk_start(operand); walk_next(operand, &walk);) {
+        int64_t old = reads ? element_load(type, walk.element) : 0;
+        uint64_t noise = noise_at(salt, walk_place(operand, &walk), old);
+        int64_t value = operand->op ? contribution(type, operand->op, operand->amplitude, noise)
+                                    : fresh_value(type, operand->span, noise);
+        if (operand->op && !operand->overwrites)
+            element_fold(type, operand->op, walk.element, value);
         else
-            element_store(dtype, data, i, value);
+            element_store(type, walk.element, value);
     }
     join(0);
 }
 
 BODY void work_run(const struct work *work) {
     uint64_t sum = work->salt;
-    for (int u = 0; u < work->count; u++)
-        if (work->accesses[u].privilege == TSR_PRIVILEGE_READ ||
-            work->accesses[u].privilege == TSR_PRIVILEGE_READ_WRITE)
-            sum += view_sum_up(work->accesses[u].view, (uint64_t)u);
+    for (int o = 0; o < work->count; o++)
+        if (work->operands[o].privilege == TSR_PRIVILEGE_READ ||
+            work->operands[o].privilege == TSR_PRIVILEGE_READ_WRITE)
+            sum += operand_sum_up(&work->operands[o], (uint64_t)o);
 
     bool changed = false;
-    for (int u = 0; u < work->count; u++) {
-        bool changes = work->accesses[u].privilege != TSR_PRIVILEGE_READ;
-        if (changes) view_change(work->accesses[u], mix(sum, (uint64_t)u));
-        if (!changes && changed) sum += view_sum_up(work->accesses[u].view, (uint64_t)u);
+    for (int o = 0; o < work->count; o++) {
+        bool changes = work->operands[o].privilege != TSR_PRIVILEGE_READ;
+        if (changes) operand_change(&work->operands[o], mix(sum, (uint64_t)o));
+        if (!changes && changed) sum += operand_sum_up(&work->operands[o], (uint64_t)o);
         changed |= changes;
     }
 }

@@ -2,7 +2,8 @@
  * It compiles as C and as CUDA C++.
  *
  * Every value is a whole number. Integer types use all their bits and wrap. Real types keep to a
- * range in which every sum and product is exact, so no order of reduction changes a bit. */
+ * range in which every sum and product is exact, so no order of reduction changes a bit. A range
+ * is two 32-bit halves of one number, and an opaque struct repeats a number's bytes. */
 #pragma once
 
 #include <tsr_runtime.h>
@@ -13,7 +14,15 @@
 #define SHARED static inline
 #endif
 
-enum { MAX_USES = 4 }; /* accesses of one launch */
+enum { MAX_USES = 4 /* accesses of one launch */, MAX_FIELDS = 3 };
+
+/* Operators are a tsr_op, or one of the program's own, which serve all but real types. */
+enum { OP_XOR = TSR_MAX + 1, OP_XNOR };
+
+struct type {
+    tsr_dtype dtype;
+    int size;
+};
 
 SHARED uint64_t mix(uint64_t a, uint64_t b) {
     uint64_t x = (a ^ (b * 0xd1342543de82ef95U)) * 0x9e3779b97f4a7c15U;
@@ -36,32 +45,52 @@ SHARED int64_t fresh_limit(tsr_dtype dtype) {
     return dtype == TSR_BF16 ? 30 : dtype == TSR_F16 ? 120 : dtype == TSR_F32 ? 4000 : 1 << 30;
 }
 
-SHARED int64_t wrap(tsr_dtype dtype, uint64_t bits) {
-    if (dtype == TSR_I8) return (int8_t)bits;
-    if (dtype == TSR_U8) return (uint8_t)bits;
-    if (dtype == TSR_I32) return (int32_t)bits;
-    return (int64_t)bits;
+SHARED int64_t wrap(struct type type, uint64_t bits) {
+    if (type.dtype == TSR_I8) return (int8_t)bits;
+    if (type.dtype == TSR_I32) return (int32_t)bits;
+    return (int64_t)(type.size < 8 ? bits & (((uint64_t)1 << 8 * type.size) - 1) : bits);
+}
+
+SHARED int64_t range_value(int64_t lo, int64_t hi) {
+    return (int64_t)((uint64_t)hi << 32 | (uint32_t)lo);
+}
+
+/* The indices that an element points to. */
+SHARED tsr_range value_range(tsr_dtype dtype, int64_t value) {
+    tsr_range range = {value, value + (value < INT64_MAX)};
+    if (dtype != TSR_RANGE) return range;
+    range.lo = (int32_t)value;
+    range.hi = value >> 32;
+    return range;
 }
 
 SHARED int64_t within(int64_t limit, uint64_t noise) {
     return (int64_t)(((noise >> 32) * (uint64_t)(2 * limit + 1)) >> 32) - limit;
 }
 
-SHARED int64_t fresh_value(tsr_dtype dtype, uint64_t noise) {
-    return is_real(dtype) ? within(fresh_limit(dtype), noise) : wrap(dtype, noise);
+/* With a `span`, it is an index below that, or a short range of them, or lies just outside. */
+SHARED int64_t fresh_value(struct type type, int64_t span, uint64_t noise) {
+    if (is_real(type.dtype)) return within(fresh_limit(type.dtype), noise);
+    if (!span) return wrap(type, noise);
+    int64_t index = (int64_t)(((noise >> 32) * (uint64_t)(span + 2)) >> 32) - 1;
+    if (type.dtype == TSR_RANGE) return range_value(index, index + (int64_t)(noise % 6) - 1);
+    return wrap(type, (uint64_t)index);
 }
 
 /* What a task folds in. No factor is zero or, among integers, even: it would hide the others. */
-SHARED int64_t contribution(tsr_dtype dtype, tsr_op op, int64_t amplitude, uint64_t noise) {
-    if (op == TSR_SUM && is_real(dtype)) return within(amplitude, noise);
-    if (op != TSR_PROD) return fresh_value(dtype, noise);
-    if (!is_real(dtype)) return wrap(dtype, noise | 1);
+SHARED int64_t contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
+    if (op == TSR_SUM && is_real(type.dtype)) return within(amplitude, noise);
+    if (op != TSR_PROD) return fresh_value(type, 0, noise);
+    if (!is_real(type.dtype)) return wrap(type, noise | 1);
     return (noise & 1 ? -1 : 1) * (noise & 2 ? amplitude : 1);
 }
 
-SHARED int64_t fold_whole(tsr_dtype dtype, tsr_op op, int64_t a, int64_t b) {
-    if (op == TSR_SUM) return wrap(dtype, (uint64_t)a + (uint64_t)b);
-    if (op == TSR_PROD) return wrap(dtype, (uint64_t)a * (uint64_t)b);
+SHARED int64_t fold_whole(struct type type, int op, int64_t a, int64_t b) {
+    if (is_real(type.dtype)) type.size = 8;
+    if (op == TSR_SUM) return wrap(type, (uint64_t)a + (uint64_t)b);
+    if (op == TSR_PROD) return wrap(type, (uint64_t)a * (uint64_t)b);
+    if (op == OP_XOR) return wrap(type, (uint64_t)(a ^ b));
+    if (op == OP_XNOR) return wrap(type, (uint64_t) ~(a ^ b));
     return (a < b) == (op == TSR_MIN) ? a : b;
 }
 
@@ -77,15 +106,12 @@ SHARED int64_t box_volume(const struct box *box) {
     return volume;
 }
 
-/* Gives `at` the coordinates of each element in row-major order. Do not break out of it. */
-#define EACH_ELEMENT(at, box)                                                                      \
-    for (int64_t at[TSR_MAX_DIMS] = {(box)->lo[0]}; at[0] < (box)->hi[0]; at[0]++)                 \
-        for (at[1] = (box)->lo[1]; at[1] < (box)->hi[1]; at[1]++)                                  \
-            for (at[2] = (box)->lo[2]; at[2] < (box)->hi[2]; at[2]++)                              \
-                for (at[3] = (box)->lo[3]; at[3] < (box)->hi[3]; at[3]++)
-
 /* Noise that depends on where an element is, so that a misplaced one shows. */
-SHARED uint64_t noise_at(uint64_t salt, const int64_t at[TSR_MAX_DIMS], int64_t value) {
-    uint64_t place = (uint64_t)(at[0] + (at[1] << 20) + (at[2] << 36) + (at[3] << 50));
-    return mix(salt + place * 0x2545f4914f6cdd1dU, (uint64_t)value);
+SHARED uint64_t noise_at(uint64_t salt, int64_t place, int64_t value) {
+    return mix(salt + (uint64_t)place * 0x2545f4914f6cdd1dU, (uint64_t)value);
+}
+
+/* The place of a piece's element number `n`. A task that walks runs knows its index too. */
+SHARED int64_t place_of(bool by_runs, int64_t n, int64_t index) {
+    return by_runs ? n + (index << 32) : n;
 }

@@ -4,44 +4,77 @@
 #include <assert.h>
 #include <stdlib.h>
 
-enum { LEAST_CALLS = 80, PILE_EVERY = 10 };
+enum { LEAST_CALLS = 80, PILE_EVERY = 10, FILE_EVERY = 10, PLAIN_EVERY = 4 };
+
+struct kept {
+    struct kept *next;
+    max_align_t data[];
+};
+
+void *program_keep(struct program *program, size_t size) {
+    struct kept *kept = calloc(1, sizeof *kept + size);
+    assert(kept);
+    kept->next = program->kept;
+    program->kept = kept;
+    return kept->data;
+}
+
+void program_free(struct program *program) {
+    for (struct kept *kept = program->kept, *next; kept; kept = next) {
+        next = kept->next;
+        free(kept);
+    }
+    free(program);
+}
 
 struct call *add_call(struct generator *g, enum call_kind kind, int handle) {
     struct program *program = g->program;
     assert(program->call_count < MAX_CALLS);
     struct call *call = &program->calls[program->call_count++];
     *call = (struct call){.kind = kind, .handle = handle, .salt = draw(g)};
-
-    bool replaces = kind == CALL_FILL || kind == CALL_WRITE || kind == CALL_REGION;
-    if (replaces && program->regions[handle].kind == ROOT)
-        g->reach[handle] = fresh_limit(program->regions[handle].dtype);
     return call;
 }
 
-static void add_host_call(struct generator *g) {
-    static const enum call_kind kinds[] = {CALL_FILL, CALL_WRITE, CALL_WRITE, CALL_READ, CALL_READ};
-    int region = pick_region(g, 0);
-    add_call(g, kinds[between(g, 0, 4)], region);
-}
-
 static void add_part(struct generator *g) {
-    int partition = pick_partition(g);
+    int partition = pick_partition(g, NULL);
     if (partition != NONE && chance(g, 55))
         add_piece(g, partition);
     else
         add_subregion(g, pick_region(g, 0));
 }
 
-static void add_work(struct generator *g) {
-    int roll = between(g, 0, 99);
+void add_work(struct generator *g) {
+    int roll = between(g, 0, g->rich ? 111 : 99);
     if (roll < 68)
         add_any_launch(g);
     else if (roll < 82)
         add_collective(g);
     else if (roll < 98)
-        add_host_call(g);
-    else
+        add_any_host_call(g);
+    else if (roll < 100)
         add_call(g, CALL_WAIT, NONE);
+    else if (roll < 106)
+        add_any_copy(g);
+    else if (roll < 110)
+        add_lease(g);
+    else
+        add_packing(g);
+}
+
+static void repeat_call(struct generator *g, const struct call *call, int trip) {
+    int first = g->program->call_count;
+    if (call->kind == CALL_LAUNCH) {
+        add_launch(g, call->launch);
+    } else if (call->kind == CALL_COPY) {
+        add_copy(g, call->launch);
+    } else {
+        struct call *again = add_call(g, call->kind, call->handle);
+        uint64_t salt = again->salt;
+        *again = *call;
+        again->salt = salt;
+    }
+    for (int c = first; c < g->program->call_count; c++)
+        g->program->calls[c].trip = trip;
 }
 
 /* Later trips make no handles, and differ only in their values, so stale data still shows. */
@@ -54,25 +87,22 @@ static void add_loop(struct generator *g) {
     int end = program->call_count;
     int trips = between(g, 3, 6);
     for (int trip = 1; trip < trips && program->call_count < MAX_CALLS / 2; trip++)
-        for (int c = first; c < end; c++) {
-            const struct call *call = &program->calls[c];
-            if (call->kind == CALL_LAUNCH)
-                add_launch(g, call->launch)->trip = trip;
-            else if (call->kind >= CALL_FILL)
-                add_call(g, call->kind, call->handle)->trip = trip;
-        }
+        for (int c = first; c < end; c++)
+            if (program->calls[c].kind >= CALL_FILL) repeat_call(g, &program->calls[c], trip);
 }
 
 static void add_step(struct generator *g) {
-    int roll = between(g, 0, 99);
+    int roll = between(g, 0, g->rich ? 106 : 99);
     if (roll < 68)
         add_work(g);
     else if (roll < 76)
         add_loop(g);
     else if (roll < 94)
         add_part(g);
-    else
+    else if (roll < 101)
         add_destroy(g);
+    else
+        add_attach_or_detach(g);
 }
 
 static void add_steps(struct generator *g, int calls) {
@@ -88,27 +118,40 @@ static enum size first_size(int seed) {
     return seed % 25 == 0 ? LARGE : SMALL;
 }
 
-struct program *program_generate(int seed) {
+static void add_first_roots(struct generator *g) {
+    for (int roots = g->program->crowded ? 4 : between(g, 1, 3); roots > 0; roots--) {
+        if (g->program->crowded) g->next_size = LARGE;
+        int root = add_root(g, draw_shape(g));
+        if (chance(g, 50)) add_for_each_field(g, CALL_WRITE, root);
+    }
+}
+
+static void add_ending(struct generator *g) {
+    for (int r = 0; r < g->program->region_count; r++)
+        if (g->program->regions[r].kind == ROOT && region_lives(g, r)) {
+            add_for_each_field(g, CALL_READ, r);
+            add_call(g, CALL_DESTROY_REGION, r);
+        }
+    add_call(g, CALL_WAIT, NONE);
+}
+
+struct program *program_generate(int seed, bool crowded) {
     struct program *program = calloc(1, sizeof *program);
     assert(program);
     program->seed = seed;
-    struct generator g = {.program = program, .next_size = first_size(seed)};
-    g.usual_dims = between(&g, 1, TSR_MAX_DIMS);
+    program->crowded = crowded;
+    enum size size = crowded ? LARGE : first_size(seed);
+    struct generator g = {.program = program, .next_size = size};
+    g.rich = crowded || (seed % PLAIN_EVERY != 0 && size != VAST);
+    g.usual_dims = between(&g, 1, crowded ? 3 : TSR_MAX_DIMS);
 
-    for (int roots = between(&g, 1, 3); roots > 0; roots--) {
-        int root = add_root(&g, draw_shape(&g));
-        if (chance(&g, 50)) add_call(&g, CALL_WRITE, root);
-    }
-    if (first_size(seed) == SQUARE) add_shredding(&g, 0);
+    add_first_roots(&g);
+    if (size == SQUARE) add_shredding(&g, 0);
+    if (crowded) add_alternation(&g, program->region_count);
     add_steps(&g, LEAST_CALLS / 2);
-    if (seed % PILE_EVERY == 3) add_pile(&g);
+    if (seed % PILE_EVERY == 3 && !crowded) add_pile(&g);
+    if (seed % FILE_EVERY == 7) add_round_trip(&g);
     add_steps(&g, LEAST_CALLS / 2);
-
-    for (int r = 0; r < program->region_count; r++)
-        if (program->regions[r].kind == ROOT && region_lives(&g, r)) {
-            add_call(&g, CALL_READ, r);
-            add_call(&g, CALL_DESTROY_REGION, r);
-        }
-    add_call(&g, CALL_WAIT, NONE);
+    add_ending(&g);
     return program;
 }

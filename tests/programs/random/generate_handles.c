@@ -1,4 +1,4 @@
-/* Random regions, partitions and meshes, and which of them still live. */
+/* Random regions and meshes, and which handles still live. */
 #include "generator.h"
 
 #include <string.h>
@@ -15,14 +15,21 @@ bool region_lives(const struct generator *g, int handle) {
     return region->kind == ROOT || region_lives(g, region->parent);
 }
 
+bool same_shape(const struct program *program, int a, int b) {
+    const struct region *x = root_of(program, a);
+    const struct region *y = root_of(program, b);
+    return x->dims == y->dims && !memcmp(&x->piece.box, &y->piece.box, sizeof x->piece.box);
+}
+
 /* Roots count twice. */
-static int pick_among(struct generator *g, int dims, int root) {
+static int pick_among(struct generator *g, int dims, int root, int alike) {
     int choices[2 * MAX_HANDLES];
     int count = 0;
     for (int r = 0; r < g->program->region_count; r++) {
         const struct region *region = &g->program->regions[r];
         if (!region_lives(g, r) || (dims && region->dims != dims)) continue;
         if (root != NONE && region->root != root) continue;
+        if (alike != NONE && !same_shape(g->program, r, alike)) continue;
         choices[count++] = r;
         if (region->kind == ROOT) choices[count++] = r;
     }
@@ -30,18 +37,28 @@ static int pick_among(struct generator *g, int dims, int root) {
 }
 
 int pick_region(struct generator *g, int dims) {
-    return pick_among(g, dims, NONE);
+    return pick_among(g, dims, NONE, NONE);
 }
 
 int pick_relative(struct generator *g, int region) {
-    return pick_among(g, 0, g->program->regions[region].root);
+    return pick_among(g, 0, g->program->regions[region].root, NONE);
 }
 
-int pick_partition(struct generator *g) {
-    int choices[MAX_HANDLES];
+int pick_alike(struct generator *g, int region) {
+    return pick_among(g, 0, NONE, region);
+}
+
+/* Sparse ones count twice. */
+int pick_partition(struct generator *g, const tsr_coords *grid) {
+    int choices[2 * MAX_HANDLES];
     int count = 0;
-    for (int p = 0; p < g->program->partition_count; p++)
-        if (partition_lives(g, p)) choices[count++] = p;
+    for (int p = 0; p < g->program->partition_count; p++) {
+        const struct partition *partition = &g->program->partitions[p];
+        if (!partition_lives(g, p)) continue;
+        if (grid && (partition->mesh != NONE || !same_coords(grid, &partition->grid))) continue;
+        choices[count++] = p;
+        if (partition->sparse) choices[count++] = p;
+    }
     return count ? choices[between(g, 0, count - 1)] : NONE;
 }
 
@@ -71,29 +88,81 @@ static int add_region(struct generator *g, struct region region) {
     return handle;
 }
 
-int add_root(struct generator *g, tsr_coords shape) {
-    struct region root = {.kind = ROOT, .root = g->program->region_count, .dims = shape.count};
-    root.dtype = (tsr_dtype)between(g, TSR_F16, TSR_I64);
+int add_root_of(struct generator *g, tsr_coords shape, const struct type *types, int count) {
+    int handle = g->program->region_count;
+    struct region root = {.kind = ROOT, .root = handle, .dims = shape.count, .type_count = count};
+    for (int f = 0; f < count; f++) {
+        root.types[f] = types[f];
+        root.fields.at[root.fields.count++] = f;
+        g->reach[handle][f] = fresh_limit(types[f].dtype);
+    }
     for (int d = 0; d < TSR_MAX_DIMS; d++)
-        root.box.hi[d] = d < shape.count ? shape.at[d] : 1;
-    return add_region(g, root);
+        root.piece.box.hi[d] = d < shape.count ? shape.at[d] : 1;
+    add_region(g, root);
+    g->program->regions[handle].piece = box_piece(g->program, handle, &root.piece.box);
+    return handle;
 }
 
-int add_subregion(struct generator *g, int parent) {
-    /* Where an empty piece lies is not promised, so no bounds are known to be inside it. */
-    if (!box_volume(&g->program->regions[parent].box)) parent = g->program->regions[parent].root;
+int add_root(struct generator *g, tsr_coords shape) {
+    static const int opaque_sizes[] = {3, 12, 45}; /* operators.c has each */
+    struct type types[MAX_FIELDS];
+    int count = rich_chance(g, 55) ? between(g, 2, MAX_FIELDS) : 1;
+    for (int f = 0; f < count; f++) {
+        tsr_dtype dtype = rich_chance(g, 15)
+                              ? TSR_OPAQUE
+                              : (tsr_dtype)between(g, TSR_F16, g->rich ? TSR_RANGE : TSR_I64);
+        int size =
+            dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
+        types[f] = (struct type){dtype, size};
+    }
+    return add_root_of(g, shape, types, count);
+}
 
-    struct region region = g->program->regions[parent];
-    region.kind = SUBREGION;
-    region.parent = parent;
-    for (int d = 0; d < region.dims; d++) {
-        int64_t *lo = &region.box.lo[d];
-        int64_t *hi = &region.box.hi[d];
+int add_twin_root(struct generator *g, int region) {
+    const struct region *root = root_of(g->program, region);
+    return add_root_of(g, box_corner(root->piece.box.hi, root->dims), root->types,
+                       root->type_count);
+}
+
+/* Any of the root's, in any order. */
+struct fields draw_fields(struct generator *g, int region, const struct fields *usual) {
+    int count = g->program->regions[region].type_count;
+    if (!rich_chance(g, count > 1 ? 45 : 0)) return *usual;
+    struct fields fields = {.count = between(g, 1, count)};
+    int first = between(g, 0, count - 1);
+    int step = chance(g, 50) ? 1 : count - 1;
+    for (int f = 0; f < fields.count; f++)
+        fields.at[f] = (first + f * step) % count;
+    return fields;
+}
+
+struct box draw_box(struct generator *g, int region) {
+    struct box box = g->program->regions[region].piece.box;
+    for (int d = 0; d < g->program->regions[region].dims; d++) {
+        int64_t *lo = &box.lo[d];
+        int64_t *hi = &box.hi[d];
         if (*lo == *hi || chance(g, 30)) continue;
         *lo = between(g, *lo, *hi - 1);
         *hi = chance(g, 3) ? *lo : between(g, *lo + 1, *hi);
     }
+    return box;
+}
+
+int add_box(struct generator *g, int parent, const struct box *box) {
+    struct region region = g->program->regions[parent];
+    region.kind = SUBREGION;
+    region.parent = parent;
+    region.piece = box_piece(g->program, region.root, box);
+    region.fields = draw_fields(g, parent, &region.fields);
     return add_region(g, region);
+}
+
+int add_subregion(struct generator *g, int parent) {
+    /* Where an empty piece lies is not promised, so no bounds are known to be inside it. */
+    const struct region *whole = &g->program->regions[parent];
+    if (!whole->piece.count || piece_is_sparse(&whole->piece)) parent = whole->root;
+    struct box box = draw_box(g, parent);
+    return add_box(g, parent, &box);
 }
 
 int add_piece(struct generator *g, int handle) {
@@ -101,10 +170,11 @@ int add_piece(struct generator *g, int handle) {
     struct region region = g->program->regions[partition->region];
     region.kind = PIECE;
     region.parent = handle;
-    for (int tries = 0; tries == 0 || (tries < 3 && !box_volume(&region.box)); tries++) {
+    region.fields = draw_fields(g, partition->region, &partition->fields);
+    for (int tries = 0; tries == 0 || (tries < 3 && !region.piece.count); tries++) {
         int index = between(g, 0, grid_volume(&partition->grid) - 1);
         region.point = grid_point(&partition->grid, index);
-        region.box = partition_piece(g->program, handle, &region.point);
+        region.piece = partition->pieces[index];
     }
     return add_region(g, region);
 }
@@ -162,68 +232,6 @@ int pick_mesh(struct generator *g) {
     return g->program->meshes[mesh].shape.count > 1 && chance(g, 15) ? add_slice(g, mesh) : mesh;
 }
 
-/* ---- Partitions ---- */
-
-static bool same_coords(const tsr_coords *a, const tsr_coords *b) {
-    return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof *a->at);
-}
-
-static int add_partition(struct generator *g, const struct partition *wanted) {
-    struct program *program = g->program;
-    bool again = chance(g, 10); /* two handles of one structure must work alike */
-    for (int p = 0; p < program->partition_count && !again; p++) {
-        const struct partition *old = &program->partitions[p];
-        if (partition_lives(g, p) && old->region == wanted->region && old->mesh == wanted->mesh &&
-            same_coords(&old->grid, &wanted->grid) && same_coords(&old->halo, &wanted->halo) &&
-            !memcmp(old->splits, wanted->splits, sizeof old->splits))
-            return p;
-    }
-    int handle = program->partition_count++;
-    program->partitions[handle] = *wanted;
-    add_call(g, CALL_PARTITION, handle);
-    return handle;
-}
-
-tsr_coords draw_blocks(struct generator *g, int dims) {
-    static const int most[] = {0, 9, 4, 3, 2};
-    tsr_coords blocks = {.count = dims};
-    for (int d = 0; d < dims; d++)
-        blocks.at[d] = between(g, 1, most[dims]);
-    if (chance(g, 8)) {
-        int d = between(g, 0, dims - 1);
-        blocks.at[d] *= between(g, 1, MAX_POINTS / grid_volume(&blocks));
-    }
-    return blocks;
-}
-
-int add_blocks(struct generator *g, int region, tsr_coords blocks) {
-    struct partition partition = {.region = region, .mesh = NONE, .grid = blocks};
-    if (chance(g, 35)) partition.halo.count = blocks.count;
-    for (int d = 0; d < partition.halo.count; d++)
-        partition.halo.at[d] = chance(g, 60) ? 1 : between(g, 0, 3);
-    return add_partition(g, &partition);
-}
-
-int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]) {
-    struct partition shard = {
-        .region = region, .mesh = mesh, .grid = g->program->meshes[mesh].shape};
-    memcpy(shard.splits, splits, sizeof shard.splits);
-    return add_partition(g, &shard);
-}
-
-int add_any_shard(struct generator *g, int region, int mesh, unsigned axes) {
-    struct split splits[TSR_MAX_DIMS] = {0};
-    int axis_count = g->program->meshes[mesh].shape.count;
-    int first = between(g, 0, axis_count - 1);
-    for (int n = 0; n < axis_count; n++) {
-        int axis = (first + n) % axis_count;
-        if (!(axes >> axis & 1) || chance(g, 25)) continue;
-        struct split *split = &splits[between(g, 0, g->program->regions[region].dims - 1)];
-        split->axes[split->count++] = axis;
-    }
-    return add_shard(g, region, mesh, splits);
-}
-
 /* ---- Destroying ---- */
 
 /* Equal shards are one handle, and pieces may be too, so the root's other shards are given up. */
@@ -242,20 +250,32 @@ static void destroy_partition(struct generator *g, int handle) {
 /* A root is replaced, often by one of its shape, for which old plans may wrongly seem to hold. */
 static void destroy_region(struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
-    if (chance(g, 50)) add_call(g, CALL_READ, handle);
+    if (chance(g, 50)) add_for_each_field(g, CALL_READ, handle);
     add_call(g, CALL_DESTROY_REGION, handle);
     g->region_gone[handle] = true;
     if (region->kind != ROOT) return;
 
-    tsr_coords shape = {.count = region->dims};
-    memcpy(shape.at, region->box.hi, sizeof region->box.hi);
+    tsr_coords shape = box_corner(region->piece.box.hi, region->dims);
     add_root(g, chance(g, 50) ? shape : draw_shape(g));
 }
 
+/* What a launch wrote must outlast its partition, though nothing else may have a copy yet. */
+static int last_written(const struct generator *g) {
+    for (int c = g->program->call_count - 1; c >= 0; c--) {
+        const struct launch *launch = &g->program->calls[c].launch;
+        for (const struct use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+            if (!launch->refusal && use->privilege > TSR_PRIVILEGE_READ && use->partition != NONE &&
+                partition_lives(g, use->partition) &&
+                (use->packed || use_is_sparse(g->program, use)))
+                return use->partition;
+    }
+    return NONE;
+}
+
 void add_destroy(struct generator *g) {
-    int partition = pick_partition(g);
+    int partition = chance(g, 50) ? last_written(g) : pick_partition(g, NULL);
     int region = pick_region(g, 0);
-    if (partition != NONE && chance(g, 40))
+    if (partition != NONE && chance(g, 60))
         destroy_partition(g, partition);
     else if (g->program->regions[region].kind != PIECE)
         destroy_region(g, region);

@@ -1,69 +1,67 @@
-/* Random launches, and the pairs of launches that imply each collective. */
+/* Random launches. */
 #include "generator.h"
 
 /* ---- Keeping reductions exact ---- */
 
-static int root_of(const struct generator *g, const struct use *use) {
-    return g->program->regions[use->region].root;
+/* How much further the magnitudes of a use's field may grow. */
+static int64_t room_of(struct generator *g, const struct use *use, int f) {
+    return exact_limit(use_type(g->program, use, f).dtype) - *reach_of(g, use, f);
 }
 
-/* How much further a root's magnitudes may grow. */
-static int64_t room_of(const struct generator *g, int root) {
-    return exact_limit(g->program->regions[root].dtype) - g->reach[root];
+static bool is_real_fold(const struct generator *g, const struct use *use, int f, int op) {
+    return use->op == op && is_real(use_type(g->program, use, f).dtype);
 }
 
-static bool is_real_fold(const struct generator *g, const struct use *use, tsr_op op) {
-    return use->op == op && is_real(g->program->regions[use->region].dtype);
+/* Checks and replaces the values of a field that has no room for sums of the least terms. */
+static void make_room(struct generator *g, const struct use *use, int f, int terms) {
+    if (!is_real_fold(g, use, f, TSR_SUM) || room_of(g, use, f) >= terms) return;
+    struct use whole = {g->program->regions[use->region].root, NONE,
+                        .fields = {1, {use->fields.at[f]}}};
+    add_host_call(g, CALL_READ, whole);
+    add_host_call(g, CALL_WRITE, whole);
 }
 
-/* Checks and replaces the values of a root that has no room for sums of the least terms. */
-static void make_room(struct generator *g, const struct launch *launch, const int *depth) {
+static void set_amplitude(struct generator *g, struct use *use, int f, int depth) {
+    int64_t *reach = reach_of(g, use, f);
+    int64_t room = room_of(g, use, f);
+    if (is_real_fold(g, use, f, TSR_SUM) && depth) {
+        int64_t ample = room / 8 / depth;
+        int64_t most = fresh_limit(use_type(g->program, use, f).dtype);
+        use->amplitude[f] = ample > most ? most : ample > 0 ? ample : room >= depth;
+        *reach += use->amplitude[f] * depth;
+    } else if (is_real_fold(g, use, f, TSR_PROD)) {
+        bool doubles = depth < 32 && *reach <= room >> depth;
+        use->amplitude[f] = doubles ? 2 : 1;
+        if (doubles) *reach <<= depth;
+    }
+}
+
+static void keep_exact(struct generator *g, struct launch *launch, const int *depth) {
     int terms = 0;
     for (int u = 0; u < launch->use_count; u++) {
-        const struct use *use = &launch->uses[u];
-        if (!is_real_fold(g, use, TSR_SUM)) continue;
-        terms += depth[u];
-        if (room_of(g, root_of(g, use)) >= terms) continue;
-        add_call(g, CALL_READ, root_of(g, use));
-        add_call(g, CALL_WRITE, root_of(g, use));
+        terms += launch->uses[u].op == TSR_SUM ? depth[u] : 0;
+        for (int f = 0; f < launch->uses[u].fields.count; f++)
+            make_room(g, &launch->uses[u], f, terms);
     }
+    for (int u = 0; u < launch->use_count; u++)
+        for (int f = 0; f < launch->uses[u].fields.count; f++)
+            set_amplitude(g, &launch->uses[u], f, depth[u]);
 }
 
-static void set_amplitude(struct generator *g, struct use *use, int depth) {
-    int root = root_of(g, use);
-    int64_t room = room_of(g, root);
-    if (is_real_fold(g, use, TSR_SUM) && depth) {
-        int64_t ample = room / 8 / depth;
-        int64_t most = fresh_limit(g->program->regions[root].dtype);
-        use->amplitude = ample > most ? most : ample > 0 ? ample : room >= depth;
-        g->reach[root] += use->amplitude * depth;
-    } else if (is_real_fold(g, use, TSR_PROD)) {
-        bool doubles = depth < 32 && g->reach[root] <= room >> depth;
-        use->amplitude = doubles ? 2 : 1;
-        if (doubles) g->reach[root] <<= depth;
-    }
-}
-
-static bool conflicts(const struct overlaps *overlaps) {
-    return overlaps->conflict_between || overlaps->conflict_within;
-}
-
-struct call *add_launch(struct generator *g, struct launch launch) {
+void add_launch(struct generator *g, struct launch launch) {
     struct overlaps overlaps = launch_overlaps(g->program, &launch);
-    launch.refused = conflicts(&overlaps);
-    if (!launch.refused) {
-        make_room(g, &launch, overlaps.depth);
-        for (int u = 0; u < launch.use_count; u++)
-            set_amplitude(g, &launch.uses[u], overlaps.depth[u]);
-    }
-    struct call *call = add_call(g, CALL_LAUNCH, NONE);
-    call->launch = launch;
-    return call;
+    launch.refusal = overlaps_refusal(&overlaps);
+    if (!launch.refusal && overlaps.in_doubt) return;
+    if (!launch.refusal) keep_exact(g, &launch, overlaps.depth);
+    bool may_use_gpu = launch.task == TASK_CUDA || launch.task == TASK_MIXED;
+    if (g->program->crowded && may_use_gpu && point_bytes(g->program, &launch) > CROWDED_GPU / 2)
+        launch.task = TASK_CPU;
+    add_call(g, CALL_LAUNCH, NONE)->launch = launch;
 }
 
 /* ---- Any launch ---- */
 
-static struct launch draw_launch(struct generator *g, bool index) {
+struct launch draw_launch(struct generator *g, bool index) {
     struct launch launch = {.index = index, .mesh = NONE};
     launch.task = chance(g, 5) ? TASK_EFFECTS : (enum task_kind)between(g, TASK_CPU, TASK_MIXED);
     if (chance(g, 30)) launch.tag = (uint64_t)between(g, 1, 3);
@@ -72,19 +70,15 @@ static struct launch draw_launch(struct generator *g, bool index) {
     return launch;
 }
 
-static void draw_privilege(struct generator *g, struct use *use) {
-    use->privilege = (tsr_privilege)between(g, TSR_PRIVILEGE_READ, TSR_PRIVILEGE_REDUCE);
-    use->op = 0;
-    if (use->privilege == TSR_PRIVILEGE_REDUCE)
-        use->op = chance(g, 30) ? TSR_SUM : (tsr_op)between(g, TSR_SUM, TSR_MAX);
-}
-
 /* Gives the last access a privilege that conflicts with nothing, if a few draws find one. */
 static bool draw_legal_privilege(struct generator *g, struct launch *launch) {
+    struct use *use = &launch->uses[launch->use_count - 1];
+    struct fields fields = use->fields;
     for (int draws = 0; draws < 4; draws++) {
-        draw_privilege(g, &launch->uses[launch->use_count - 1]);
+        use->fields = fields;
+        draw_privilege(g, use);
         struct overlaps overlaps = launch_overlaps(g->program, launch);
-        if (!conflicts(&overlaps)) return true;
+        if (!overlaps_refusal(&overlaps) && !overlaps.in_doubt) return true;
     }
     return false;
 }
@@ -107,38 +101,58 @@ static void draw_privileges(struct generator *g, struct launch *launch) {
     }
 }
 
-/* Its region is often a relative of the first, so that accesses come close to conflicting. */
-static struct use *next_use(struct generator *g, struct launch *launch) {
+/* It is often a relative of the first, so that accesses come close to conflicting. */
+static int next_region(struct generator *g, const struct launch *launch) {
     bool related = launch->use_count && chance(g, 30);
-    int region = related ? pick_relative(g, launch->uses[0].region) : pick_region(g, 0);
+    return related ? pick_relative(g, launch->uses[0].region) : pick_region(g, 0);
+}
+
+static struct use *add_use(struct generator *g, struct launch *launch, int region, int partition) {
     struct use *use = &launch->uses[launch->use_count++];
-    *use = (struct use){.region = region, .partition = NONE};
+    *use = partition == NONE ? region_use(g, region) : partition_use(g, partition);
     return use;
 }
 
-static void use_regions(struct generator *g, struct launch *launch, int count) {
-    while (launch->use_count < count)
-        next_use(g, launch);
-    if (!launch->index) return;
-    launch->grid = draw_blocks(g, between(g, 1, 3));
+/* Some accesses take their pieces from any partition, whatever its grid. */
+static bool add_projected(struct generator *g, struct launch *launch, const tsr_coords *grid) {
+    if (!launch->index || !rich_chance(g, 20)) return false;
+    int partition = pick_partition(g, chance(g, 50) ? grid : NULL);
+    if (partition != NONE) draw_projection(g, add_use(g, launch, NONE, partition), grid);
+    return partition != NONE;
 }
 
-static void use_blocks(struct generator *g, struct launch *launch, int count) {
-    struct use *first = next_use(g, launch);
-    int dims = g->program->regions[first->region].dims;
-    int old = pick_partition(g);
-    if (old != NONE && g->program->partitions[old].mesh == NONE && chance(g, 60)) {
-        first->region = g->program->partitions[old].region;
-        first->partition = old;
-    } else {
-        first->partition = add_blocks(g, first->region, draw_blocks(g, dims));
-    }
-
-    tsr_coords grid = g->program->partitions[first->partition].grid;
+static void use_regions(struct generator *g, struct launch *launch, int count) {
+    if (launch->index) launch->grid = draw_blocks(g, between(g, 1, 3));
     while (launch->use_count < count) {
-        struct use *use = next_use(g, launch);
-        if (g->program->regions[use->region].dims == grid.count && chance(g, 85))
-            use->partition = add_blocks(g, use->region, grid);
+        int sparse = rich_chance(g, 25) ? pick_partition(g, NULL) : NONE;
+        if (sparse != NONE && g->program->partitions[sparse].sparse)
+            add_use(g, launch, add_piece(g, sparse), NONE);
+        else if (!add_projected(g, launch, &launch->grid))
+            add_use(g, launch, next_region(g, launch), NONE);
+    }
+}
+
+/* A partition with the same grid as the first access's, or NONE. */
+static int next_partition(struct generator *g, int region, int first) {
+    const tsr_coords *grid = &g->program->partitions[first].grid;
+    if (rich_chance(g, 25)) return pick_partition(g, grid);
+    if (rich_chance(g, 35)) return add_derived(g, region, first);
+    return chance(g, 85) ? add_with_grid(g, region, *grid) : NONE;
+}
+
+static void use_partitions(struct generator *g, struct launch *launch, int count) {
+    int first = pick_partition(g, NULL);
+    if (first == NONE || g->program->partitions[first].mesh != NONE || chance(g, 40))
+        first = add_any_partition(g, pick_region(g, 0));
+    if (rich_chance(g, 10)) first = add_derived(g, pick_region(g, 0), first);
+
+    tsr_coords grid = g->program->partitions[first].grid;
+    struct use *use = add_use(g, launch, NONE, first);
+    if (rich_chance(g, 15)) draw_projection(g, use, &grid);
+    while (launch->use_count < count) {
+        if (add_projected(g, launch, &grid)) continue;
+        int region = next_region(g, launch);
+        add_use(g, launch, region, next_partition(g, region, first));
     }
     if (chance(g, 10)) launch->grid = grid;
 }
@@ -148,19 +162,25 @@ static void use_shards(struct generator *g, struct launch *launch, int count) {
     unsigned all = (1U << g->program->meshes[launch->mesh].shape.count) - 1;
     unsigned axes = chance(g, 60) ? all : (unsigned)between(g, 1, all);
     while (launch->use_count < count) {
-        struct use *use = next_use(g, launch);
-        if (launch->use_count > 1 && chance(g, 20)) continue;
-        bool twin = launch->use_count > 1 && chance(g, 10);
-        int mesh = twin ? add_twin_mesh(g, launch->mesh) : launch->mesh;
-        use->partition = add_any_shard(g, use->region, mesh, axes);
+        int region = next_region(g, launch);
+        int partition = NONE;
+        if (!launch->use_count || chance(g, 80)) {
+            bool twin = launch->use_count && chance(g, 10);
+            int mesh = twin ? add_twin_mesh(g, launch->mesh) : launch->mesh;
+            partition = add_any_shard(g, region, mesh, axes);
+            if (rich_chance(g, 10)) partition = add_derived(g, region, partition);
+        }
+        add_use(g, launch, region, partition);
     }
     if (chance(g, 35)) launch->axes = axes;
 
     tsr_coords grid = launch_grid(g->program, launch);
-    for (struct use *use = launch->uses; use < launch->uses + count; use++)
-        if (use->partition == NONE && g->program->regions[use->region].dims == grid.count &&
-            chance(g, 60))
-            use->partition = add_blocks(g, use->region, grid);
+    for (struct use *use = launch->uses; use < launch->uses + count; use++) {
+        int partition =
+            use->partition == NONE && chance(g, 60) ? add_with_grid(g, use->region, grid) : NONE;
+        if (partition != NONE) *use = partition_use(g, partition);
+    }
+    if (count < MAX_USES) add_projected(g, launch, &grid);
 }
 
 void add_any_launch(struct generator *g) {
@@ -171,9 +191,11 @@ void add_any_launch(struct generator *g) {
     if (roll < 26)
         use_regions(g, &launch, chance(g, 4) ? 0 : count);
     else if (roll < 68)
-        use_blocks(g, &launch, count);
+        use_partitions(g, &launch, count);
     else
         use_shards(g, &launch, count);
+    for (int u = 0; u < launch.use_count; u++)
+        draw_storage(g, &launch.uses[u]);
     draw_privileges(g, &launch);
     add_launch(g, launch);
 }
@@ -181,8 +203,8 @@ void add_any_launch(struct generator *g) {
 /* Many launches of one privilege on different parts of a region, so that the runtime's lists of
  * copies, writes or pending reductions overflow. */
 void add_pile(struct generator *g) {
-    struct use use = {.region = pick_region(g, 0)};
-    int root = root_of(g, &use);
+    struct use use = region_use(g, pick_region(g, 0));
+    int root = g->program->regions[use.region].root;
     int dims = g->program->regions[root].dims;
     draw_privilege(g, &use);
     for (int n = 0; n < 40; n++) {
@@ -190,6 +212,7 @@ void add_pile(struct generator *g) {
         bool whole = launch.index && (use.op || use.privilege == TSR_PRIVILEGE_READ);
         use.region = whole ? root : add_subregion(g, root);
         use.partition = launch.index ? add_blocks(g, use.region, draw_blocks(g, dims)) : NONE;
+        use.packed = rich_chance(g, 60);
         launch.pins_salt = draw(g);
         launch.uses[launch.use_count++] = use;
         add_launch(g, launch);
@@ -202,7 +225,8 @@ void add_shredding(struct generator *g, int root) {
     for (int n = 0; n < 24; n++) {
         tsr_coords strips = TSR_SHAPE(1, 1);
         strips.at[n % 2] = between(g, MAX_POINTS / 2, MAX_POINTS);
-        struct use use = {.region = root, .privilege = TSR_PRIVILEGE_READ};
+        struct use use = region_use(g, root);
+        use.privilege = TSR_PRIVILEGE_READ;
         if (n % 5 == 0) use.region = add_subregion(g, root);
         use.partition = add_blocks(g, use.region, strips);
         if (n % 5 == 0 && !g->program->partitions[use.partition].halo.count)
@@ -214,88 +238,22 @@ void add_shredding(struct generator *g, int root) {
     }
 }
 
-/* ---- Collectives ---- */
-
-/* How a launch holds a region, along the axis of the collective. */
-enum holding { AT_ONE, REPEATED, SPLIT, SPLIT_OTHERWISE };
-
-static const struct pattern {
-    enum holding before, after;
-} patterns[] = {
-    {REPEATED, REPEATED},     /* all_reduce */
-    {REPEATED, SPLIT},        /* reduce_scatter */
-    {SPLIT, REPEATED},        /* all_gather */
-    {SPLIT, SPLIT_OTHERWISE}, /* all_to_all */
-    {AT_ONE, REPEATED},       /* broadcast */
-    {REPEATED, AT_ONE},       /* reduce */
-    {AT_ONE, SPLIT},          /* scatter */
-    {SPLIT, AT_ONE},          /* gather */
-};
-
-struct collective {
-    int region, mesh;
-    int axis, dim;
-    int outer_axis, outer_dim; /* splits the region into independent groups; may be NONE */
-};
-
-static struct launch holding_launch(struct generator *g, const struct collective *collective,
-                                    enum holding holding) {
-    struct launch launch = draw_launch(g, holding != AT_ONE || collective->outer_axis != NONE);
-    launch.pins_salt = 0;
-    launch.use_count = 1;
-    launch.uses[0] = (struct use){.region = collective->region, .partition = NONE};
-    if (!launch.index) return launch;
-
-    struct split splits[TSR_MAX_DIMS] = {0};
-    if (collective->outer_axis != NONE) {
-        splits[collective->outer_dim] = (struct split){1, {collective->outer_axis}};
-        launch.axes = 1U << collective->outer_axis;
+/* Goes over each root by one partition after another, on the GPU, which cannot hold them all. */
+void add_alternation(struct generator *g, int roots) {
+    struct launch launches[8];
+    for (int n = 0; n < 8; n++) {
+        int root = n % roots;
+        tsr_coords blocks = draw_blocks(g, g->program->regions[root].dims);
+        blocks.at[n / roots % blocks.count] =
+            MAX_POINTS / 4 * blocks.at[n / roots % blocks.count] / grid_volume(&blocks) + 1;
+        int partition =
+            n % 3 == 2 ? add_with_grid(g, root, blocks) : add_plain_blocks(g, root, blocks);
+        launches[n] = draw_launch(g, true);
+        launches[n].task = TASK_CUDA;
+        launches[n].uses[launches[n].use_count++] = partition_use(g, partition);
+        draw_storage(g, &launches[n].uses[0]);
+        draw_privileges(g, &launches[n]);
     }
-    if (holding != AT_ONE) launch.axes |= 1U << collective->axis;
-    if (holding >= SPLIT) {
-        int dims = g->program->regions[collective->region].dims;
-        struct split *split = &splits[(collective->dim + (holding == SPLIT_OTHERWISE)) % dims];
-        split->axes[split->count++] = collective->axis;
-    }
-    launch.mesh = collective->mesh;
-    launch.uses[0].partition = add_shard(g, collective->region, collective->mesh, splits);
-    return launch;
-}
-
-/* NCCL's own all_gather and reduce_scatter need equal shares, which chance seldom gives. */
-static int add_even_root(struct generator *g, int mesh) {
-    tsr_coords shape = {.count = between(g, 1, 2)};
-    shape.at[0] = grid_volume(&g->program->meshes[mesh].shape) * between(g, 1, 2);
-    shape.at[1] = between(g, 1, 7);
-    return add_root(g, shape);
-}
-
-static struct collective draw_collective(struct generator *g) {
-    struct collective collective = {.mesh = pick_mesh(g), .outer_axis = NONE};
-    bool even = chance(g, 20);
-    collective.region = even ? add_even_root(g, collective.mesh) : pick_region(g, 0);
-
-    int dims = g->program->regions[collective.region].dims;
-    int axis_count = g->program->meshes[collective.mesh].shape.count;
-    collective.axis = between(g, 0, axis_count - 1);
-    collective.dim = even ? 0 : between(g, 0, dims - 1);
-    collective.outer_dim = even ? 0 : between(g, 0, dims - 1);
-    if (axis_count > 1 && chance(g, 50)) collective.outer_axis = (collective.axis + 1) % axis_count;
-    return collective;
-}
-
-void add_collective(struct generator *g) {
-    struct collective collective = draw_collective(g);
-    const struct pattern *pattern = &patterns[between(g, 0, 7)];
-
-    struct launch before = holding_launch(g, &collective, pattern->before);
-    bool reduces = pattern->before == REPEATED;
-    before.uses[0].privilege = reduces ? TSR_PRIVILEGE_REDUCE : TSR_PRIVILEGE_WRITE;
-    if (reduces) before.uses[0].op = (tsr_op)between(g, TSR_SUM, TSR_MAX);
-    add_launch(g, before);
-
-    struct launch after = holding_launch(g, &collective, pattern->after);
-    bool writes = pattern->after != REPEATED && chance(g, 50);
-    after.uses[0].privilege = writes ? TSR_PRIVILEGE_READ_WRITE : TSR_PRIVILEGE_READ;
-    add_launch(g, after);
+    for (int n = 0; n < 3 * 8; n++)
+        add_launch(g, launches[n % 8]);
 }

@@ -18,11 +18,13 @@ enum size {
 struct generator {
     struct program *program;
     uint64_t draws;
-    int usual_dims;      /* regions with as many dimensions can share a launch's grid */
+    bool rich;      /* else it keeps to dense pieces of one field, which have paths of their own */
+    int usual_dims; /* regions with as many dimensions can share a launch's grid */
     enum size next_size; /* of the next root; later ones are small */
     bool region_gone[MAX_HANDLES], partition_gone[MAX_HANDLES];
-    /* For each root of a real type: no reduction, in any order, has met a greater magnitude. */
-    int64_t reach[MAX_HANDLES];
+    int attached_at[MAX_HANDLES][MAX_FIELDS]; /* for each root's fields: the call, or 0 */
+    /* For each that is real: no reduction, in any order, has met a greater magnitude. */
+    int64_t reach[MAX_HANDLES][MAX_FIELDS];
 };
 
 static inline uint64_t draw(struct generator *g) {
@@ -38,37 +40,96 @@ static inline bool chance(struct generator *g, int percent) {
     return between(g, 0, 99) < percent;
 }
 
+static inline bool rich_chance(struct generator *g, int percent) {
+    return g->rich && chance(g, percent);
+}
+
+static inline int64_t *reach_of(struct generator *g, const struct use *use, int f) {
+    return &g->reach[g->program->regions[use->region].root][use->fields.at[f]];
+}
+
 /* ---- generate.c ---- */
 
 struct call *add_call(struct generator *g, enum call_kind kind, int handle);
+void add_work(struct generator *g); /* it destroys nothing */
 
 /* ---- generate_handles.c ---- */
 
 bool region_lives(const struct generator *g, int region);
+bool same_shape(const struct program *program, int a, int b); /* of two regions' roots */
 
-/* A live region with that many dimensions, or with any if it is 0. Else NONE. */
-int pick_region(struct generator *g, int dims);
-int pick_relative(struct generator *g, int region); /* one of the same root */
-int pick_partition(struct generator *g);            /* a live one, or NONE */
-int pick_mesh(struct generator *g);                 /* makes one if need be */
-int add_twin_mesh(struct generator *g, int mesh);   /* with its axes, but mostly other ranks */
-tsr_coords draw_blocks(struct generator *g, int dims);
+/* These give a live handle, or NONE. */
+int pick_region(struct generator *g, int dims);     /* with any number of dimensions if it is 0 */
+int pick_relative(struct generator *g, int region); /* of the same root */
+int pick_alike(struct generator *g, int region);    /* of a root of the same shape */
+int pick_partition(struct generator *g, const tsr_coords *grid); /* that, and no mesh; or any */
+
+int pick_mesh(struct generator *g);               /* makes one if need be */
+int add_twin_mesh(struct generator *g, int mesh); /* with its axes, but mostly other ranks */
 tsr_coords draw_shape(struct generator *g);
+struct box draw_box(struct generator *g, int region); /* within its bounds */
+struct fields draw_fields(struct generator *g, int region, const struct fields *usual);
 
-/* These return the handle. A partition that the program already has is used again. */
+/* These return the handle. */
 int add_root(struct generator *g, tsr_coords shape);
+int add_root_of(struct generator *g, tsr_coords shape, const struct type *types, int count);
+int add_twin_root(struct generator *g, int region); /* of its root's shape and types */
+int add_box(struct generator *g, int parent, const struct box *box);
 int add_subregion(struct generator *g, int parent);
 int add_piece(struct generator *g, int handle);
+void add_destroy(struct generator *g);
+
+/* ---- generate_partitions.c ---- */
+
+tsr_coords draw_blocks(struct generator *g, int dims);
+
+/* These return the handle. A regular partition that the program already has is used again. */
+int add_plain_blocks(struct generator *g, int region, tsr_coords blocks);
 int add_blocks(struct generator *g, int region, tsr_coords blocks);
+int add_any_partition(struct generator *g, int region);
+int add_with_grid(struct generator *g, int region, tsr_coords grid); /* or NONE */
 int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]);
 int add_any_shard(struct generator *g, int region, int mesh, unsigned axes);
-void add_destroy(struct generator *g);
+
+/* These have the grid of `model`, and its mesh. */
+int add_like(struct generator *g, int region, int model);
+int add_derived(struct generator *g, int region, int model);
+void add_packing(struct generator *g);
+
+/* ---- generate_uses.c ---- */
+
+struct use region_use(struct generator *g, int region);
+struct use partition_use(struct generator *g, int partition);
+void keep_one_field(struct generator *g, struct use *use);
+void draw_privilege(struct generator *g, struct use *use);
+void draw_storage(struct generator *g, struct use *use); /* packing and a layout */
+void draw_projection(struct generator *g, struct use *use, const tsr_coords *grid);
+
+/* No point of a launch takes more memory than this. */
+int64_t point_bytes(const struct program *program, const struct launch *launch);
 
 /* ---- generate_launches.c ---- */
 
-/* Decides whether it is refused, and makes room for what it folds. */
-struct call *add_launch(struct generator *g, struct launch launch);
+struct launch draw_launch(struct generator *g, bool index);
+
+/* Decides whether it is refused, and makes room for what it folds. If in doubt it adds nothing. */
+void add_launch(struct generator *g, struct launch launch);
 void add_any_launch(struct generator *g);
-void add_collective(struct generator *g);
 void add_pile(struct generator *g);
 void add_shredding(struct generator *g, int root);
+void add_alternation(struct generator *g, int roots); /* over that many, the first handles */
+
+/* ---- generate_collectives.c ---- */
+
+void add_collective(struct generator *g);
+
+/* ---- generate_host.c ---- */
+
+struct call *add_host_call(struct generator *g, enum call_kind kind, struct use use);
+void add_for_each_field(struct generator *g, enum call_kind kind, int region);
+void add_any_host_call(struct generator *g);
+void add_lease(struct generator *g);
+void add_attach_or_detach(struct generator *g);
+void add_round_trip(struct generator *g);
+void add_copy(struct generator *g, struct launch copy);
+void add_any_copy(struct generator *g);

@@ -1,6 +1,8 @@
-/* The model's geometry: which elements a piece has, and which launches must be refused.
- * It follows the words of tsr_runtime.h by brute force, and shares no code with the runtime. */
+/* The model's geometry: blocks and tiles, and which piece each point of a launch gets.
+ * It follows the words of the public headers, and shares no code with the runtime. */
 #include "program.h"
+
+#include <string.h>
 
 int64_t grid_volume(const tsr_coords *grid) {
     int64_t volume = 1;
@@ -18,6 +20,31 @@ tsr_coords grid_point(const tsr_coords *grid, int64_t index) {
     return point;
 }
 
+static int64_t grid_number(const tsr_coords *grid, const tsr_coords *point) {
+    int64_t number = 0;
+    for (int a = 0; a < grid->count; a++) {
+        if (point->at[a] < 0 || point->at[a] >= grid->at[a]) return NONE;
+        number = number * grid->at[a] + point->at[a];
+    }
+    return number;
+}
+
+bool same_coords(const tsr_coords *a, const tsr_coords *b) {
+    return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof *a->at);
+}
+
+bool same_fields(const struct fields *a, const struct fields *b) {
+    return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof *a->at);
+}
+
+tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims) {
+    tsr_coords coords = {.count = dims};
+    memcpy(coords.at, at, (size_t)dims * sizeof *at);
+    return coords;
+}
+
+/* ---- Blocks and tiles ---- */
+
 /* Narrows one dimension to block `which` of `count`. */
 static void take_block(struct box *box, int d, int64_t which, int64_t count) {
     int64_t length = box->hi[d] - box->lo[d];
@@ -27,34 +54,113 @@ static void take_block(struct box *box, int d, int64_t which, int64_t count) {
     box->hi[d] = box->lo[d] + shortest + (which < longer);
 }
 
-static void widen(struct box *box, const tsr_coords *halo, const struct box *whole) {
-    for (int d = 0; d < halo->count; d++) {
-        box->lo[d] -= halo->at[d];
-        box->hi[d] += halo->at[d];
+static void take_tile(struct box *box, int d, int64_t which, int64_t size) {
+    box->lo[d] += which * size;
+    if (box->hi[d] > box->lo[d] + size) box->hi[d] = box->lo[d] + size;
+}
+
+static void widen(struct box *box, const struct partition *partition, const struct box *whole) {
+    for (int d = 0; d < partition->halo.count; d++) {
+        box->lo[d] -= partition->halo.at[d];
+        box->hi[d] += partition->halo.at[d];
+        if (partition->periodic) continue;
         if (box->lo[d] < whole->lo[d]) box->lo[d] = whole->lo[d];
         if (box->hi[d] > whole->hi[d]) box->hi[d] = whole->hi[d];
     }
 }
 
-struct box partition_piece(const struct program *program, int handle, const tsr_coords *point) {
-    const struct partition *partition = &program->partitions[handle];
+tsr_coords cut_grid(const struct program *program, const struct partition *partition) {
+    const struct box *box = &program->regions[partition->region].piece.box;
+    tsr_coords grid = partition->kind == BY_SHARD ? partition->grid : partition->cut;
+    for (int d = 0; partition->kind == BY_TILE && d < grid.count; d++)
+        grid.at[d] = (box->hi[d] - box->lo[d] + grid.at[d] - 1) / grid.at[d];
+    return grid;
+}
+
+struct box cut_box(const struct program *program, const struct partition *partition, int64_t number,
+                   bool with_halo) {
     const struct region *region = &program->regions[partition->region];
-    struct box box = region->box;
+    tsr_coords grid = cut_grid(program, partition);
+    tsr_coords point = grid_point(&grid, number);
+    struct box box = region->piece.box;
     for (int d = 0; d < region->dims; d++) {
         const struct split *split = &partition->splits[d];
-        if (partition->mesh == NONE) take_block(&box, d, point->at[d], partition->grid.at[d]);
+        if (partition->kind == BY_BLOCKS) take_block(&box, d, point.at[d], grid.at[d]);
+        if (partition->kind == BY_TILE) take_tile(&box, d, point.at[d], partition->cut.at[d]);
         for (int s = 0; s < split->count; s++)
-            take_block(&box, d, point->at[split->axes[s]], partition->grid.at[split->axes[s]]);
+            take_block(&box, d, point.at[split->axes[s]], grid.at[split->axes[s]]);
     }
-    if (box_volume(&box)) widen(&box, &partition->halo, &region->box);
+    if (with_halo && box_volume(&box)) widen(&box, partition, &region->piece.box);
     return box;
 }
+
+/* ---- Uses ---- */
+
+int64_t use_piece_count(const struct program *program, const struct use *use) {
+    return use->partition == NONE ? 1 : grid_volume(&program->partitions[use->partition].grid);
+}
+
+const struct piece *use_piece(const struct program *program, const struct use *use,
+                              int64_t number) {
+    static tsr_range no_run;
+    static const struct piece nothing = {.runs = &no_run};
+    if (use->partition == NONE) return &program->regions[use->region].piece;
+    return number == NONE ? &nothing : &program->partitions[use->partition].pieces[number];
+}
+
+bool use_is_sparse(const struct program *program, const struct use *use) {
+    return use->partition == NONE ? piece_is_sparse(use_piece(program, use, 0))
+                                  : program->partitions[use->partition].sparse;
+}
+
+bool use_walks_runs(const struct program *program, const struct use *use) {
+    return use->packed || (use_is_sparse(program, use) && !use_piece(program, use, 0)->periodic);
+}
+
+struct function_args function_args(const struct program *program, const struct use *use) {
+    const tsr_coords *grid = &program->partitions[use->partition].grid;
+    struct function_args args = {use->projection.kind == SCRAMBLED, grid->count, {0}};
+    memcpy(args.grid, grid->at, (size_t)grid->count * sizeof *grid->at);
+    return args;
+}
+
+tsr_coords projection_function(tsr_coords point, const void *data) {
+    const struct function_args *args = data;
+    uint64_t noise = 1;
+    for (int a = 0; a < point.count; a++)
+        noise = mix(noise, (uint64_t)point.at[a]);
+
+    tsr_coords piece = {.count = (int)args->count};
+    for (int a = 0; a < piece.count; a++) {
+        int64_t scrambled = (int64_t)(mix(noise, (uint64_t)a) % (uint64_t)(args->grid[a] + 1));
+        int64_t mirrored = args->grid[a] - 1 - (a < point.count ? point.at[a] : 0);
+        piece.at[a] = args->scrambles ? scrambled : mirrored;
+    }
+    return piece;
+}
+
+static tsr_coords project(const struct program *program, const struct use *use,
+                          const tsr_coords *point) {
+    const struct projection *projection = &use->projection;
+    const tsr_coords *grid = &program->partitions[use->partition].grid;
+    struct function_args args = function_args(program, use);
+    tsr_coords piece = projection_function(*point, &args);
+    for (int a = 0; a < grid->count; a++) {
+        int64_t axis = projection->axes.count ? projection->axes.at[a] : a;
+        if (projection->kind == LINEAR)
+            piece.at[a] = projection->shift.at[a] + (axis == TSR_FIXED ? 0 : point->at[axis]);
+        if (projection->wrap) piece.at[a] = (piece.at[a] % grid->at[a] + grid->at[a]) % grid->at[a];
+    }
+    return piece;
+}
+
+/* ---- Launches ---- */
 
 unsigned launch_axes(const struct program *program, const struct launch *launch) {
     if (launch->axes) return launch->axes;
     unsigned axes = 0;
     for (int u = 0; u < launch->use_count; u++) {
-        if (launch->uses[u].partition == NONE) continue;
+        if (launch->uses[u].partition == NONE || launch->uses[u].projection.kind) continue;
         const struct split *splits = program->partitions[launch->uses[u].partition].splits;
         for (int d = 0; d < TSR_MAX_DIMS; d++)
             for (int s = 0; s < splits[d].count; s++)
@@ -72,28 +178,38 @@ tsr_coords launch_grid(const struct program *program, const struct launch *launc
             if (axes >> a & 1) grid.at[grid.count++] = shape->at[a];
         return grid;
     }
-    for (int u = 0; u < launch->use_count; u++)
-        if (launch->uses[u].partition != NONE)
-            return program->partitions[launch->uses[u].partition].grid;
-    return launch->grid;
+    if (launch->grid.count) return launch->grid;
+    const struct use *leader = NULL;
+    for (const struct use *use = launch->uses; use < launch->uses + launch->use_count; use++)
+        if (use->partition != NONE &&
+            (!leader || (leader->projection.kind && !use->projection.kind)))
+            leader = use;
+    return leader ? program->partitions[leader->partition].grid : launch->grid;
 }
 
-struct box launch_piece(const struct program *program, const struct launch *launch, int u,
-                        const tsr_coords *point) {
+int64_t launch_piece_number(const struct program *program, const struct launch *launch, int u,
+                            const tsr_coords *point) {
     const struct use *use = &launch->uses[u];
-    if (use->partition == NONE) return program->regions[use->region].box;
-    if (program->partitions[use->partition].mesh == NONE)
-        return partition_piece(program, use->partition, point);
-
-    unsigned axes = launch_axes(program, launch);
-    tsr_coords in_mesh = {.count = program->meshes[launch->mesh].shape.count};
-    for (int a = 0, next = 0; a < in_mesh.count; a++)
-        if (axes >> a & 1) in_mesh.at[a] = point->at[next++];
-    return partition_piece(program, use->partition, &in_mesh);
+    if (use->partition == NONE) return 0;
+    const struct partition *partition = &program->partitions[use->partition];
+    tsr_coords piece = *point;
+    if (use->projection.kind) {
+        piece = project(program, use, point);
+    } else if (partition->mesh != NONE) {
+        unsigned axes = launch_axes(program, launch);
+        for (int a = 0, next = 0; a < partition->grid.count; a++)
+            piece.at[a] = axes >> a & 1 ? point->at[next++] : 0;
+    }
+    return grid_number(&partition->grid, &piece);
 }
 
-int launch_pin(const struct launch *launch, int64_t point, int rank_count) {
-    return (int)(mix(launch->pins_salt, (uint64_t)point) % (uint64_t)rank_count);
+const struct piece *launch_piece(const struct program *program, const struct launch *launch, int u,
+                                 const tsr_coords *point) {
+    return use_piece(program, &launch->uses[u], launch_piece_number(program, launch, u, point));
+}
+
+int pick_rank(uint64_t salt, int64_t point, int rank_count) {
+    return (int)(mix(salt, (uint64_t)point) % (uint64_t)rank_count);
 }
 
 int mesh_ranks(const struct mesh *mesh, int rank_count, int ranks[MAX_RANKS]) {
@@ -105,58 +221,4 @@ int mesh_ranks(const struct mesh *mesh, int rank_count, int ranks[MAX_RANKS]) {
         ranks[other] = r;
     }
     return 1 + (int)(mesh->ranks_salt % (uint64_t)rank_count);
-}
-
-static bool boxes_overlap(const struct box *a, const struct box *b) {
-    for (int d = 0; d < TSR_MAX_DIMS; d++) {
-        int64_t lo = a->lo[d] > b->lo[d] ? a->lo[d] : b->lo[d];
-        int64_t hi = a->hi[d] < b->hi[d] ? a->hi[d] : b->hi[d];
-        if (lo >= hi) return false;
-    }
-    return true;
-}
-
-struct pieces {
-    int64_t point_count;
-    struct box of[MAX_USES][MAX_POINTS];
-};
-
-static void compare_uses(struct overlaps *overlaps, const struct launch *launch,
-                         const struct pieces *pieces, int u, int v) {
-    const struct use *a = &launch->uses[u];
-    const struct use *b = &launch->uses[v];
-    if (a->privilege == TSR_PRIVILEGE_READ && b->privilege == TSR_PRIVILEGE_READ) return;
-    bool reduces = a->privilege == TSR_PRIVILEGE_REDUCE || b->privilege == TSR_PRIVILEGE_REDUCE;
-    bool commute = reduces && a->privilege == b->privilege && a->op == b->op;
-
-    for (int64_t p = 0; p < pieces->point_count; p++) {
-        int met = 0;
-        for (int64_t q = 0; q < pieces->point_count; q++) {
-            if (!boxes_overlap(&pieces->of[u][p], &pieces->of[v][q])) continue;
-            met++;
-            overlaps->conflict_between |= p != q && !commute;
-            overlaps->conflict_within |= p == q && reduces && !commute;
-            overlaps->aliased |= p == q && u != v;
-        }
-        if (u == v && met > overlaps->depth[u]) overlaps->depth[u] = met;
-    }
-}
-
-struct overlaps launch_overlaps(const struct program *program, const struct launch *launch) {
-    tsr_coords grid = launch_grid(program, launch);
-    struct pieces pieces;
-    pieces.point_count = grid_volume(&grid);
-    for (int64_t p = 0; p < pieces.point_count; p++) {
-        tsr_coords point = grid_point(&grid, p);
-        for (int u = 0; u < launch->use_count; u++)
-            pieces.of[u][p] = launch_piece(program, launch, u, &point);
-    }
-
-    struct overlaps overlaps = {0};
-    for (int u = 0; u < launch->use_count; u++)
-        for (int v = u; v < launch->use_count; v++)
-            if (program->regions[launch->uses[u].region].root ==
-                program->regions[launch->uses[v].region].root)
-                compare_uses(&overlaps, launch, &pieces, u, v);
-    return overlaps;
 }

@@ -5,13 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char usage[] = "usage: random-programs [--scatter] [--print] SEED[-LAST_SEED]\n"
-                            "  --scatter  use the mapper that scatters points\n"
-                            "  --print    print each call before it is made\n"
-                            "   or: random-programs --has-gpu, which exits with 77 if not\n";
+static const char usage[] =
+    "usage: random-programs [--scatter] [--crowded] [--print] SEED[-LAST_SEED]\n"
+    "  --scatter  use the mapper that scatters points\n"
+    "  --crowded  make programs for TSR_GPU_MEMORY=512K\n"
+    "  --print    print each call before it is made\n"
+    "   or: random-programs --has-gpu, which exits with 77 if not\n";
 
 struct options {
-    bool scatter, print;
+    bool scatter, crowded, print;
     long first, last;
 };
 
@@ -27,6 +29,8 @@ static bool parse_options(int argc, char **argv, struct options *options) {
     for (int a = 1; a < argc - 1; a++) {
         if (!strcmp(argv[a], "--scatter"))
             options->scatter = true;
+        else if (!strcmp(argv[a], "--crowded"))
+            options->crowded = true;
         else if (!strcmp(argv[a], "--print"))
             options->print = true;
         else
@@ -35,17 +39,18 @@ static bool parse_options(int argc, char **argv, struct options *options) {
     return argc > 1 && parse_seeds(argv[argc - 1], options);
 }
 
-/* The runner says whether a conflict was due. */
+/* The runner says whether a refusal was due. */
 static void on_error(void *user, tsr_status status, const char *message) {
     (void)user;
-    if (status != TSR_ERROR_CONFLICT) fprintf(stderr, "%s\n", message);
+    if (status != TSR_ERROR_CONFLICT && status != TSR_ERROR_ARGUMENT)
+        fprintf(stderr, "%s\n", message);
 }
 
 static int64_t count_points(const struct program *program) {
     int64_t points = 0;
     for (const struct call *call = program->calls; call < program->calls + program->call_count;
          call++) {
-        if (call->kind != CALL_LAUNCH || call->launch.refused) continue;
+        if (call->kind != CALL_LAUNCH || call->launch.refusal) continue;
         tsr_coords grid = launch_grid(program, &call->launch);
         points += grid_volume(&grid);
     }
@@ -80,13 +85,19 @@ int main(int argc, char **argv) {
         return 2;
     }
 
+    if (!host_start(rt)) {
+        fputs("there is no GPU memory for the programs' own buffers\n", stderr);
+        return 1;
+    }
+
     bool speaks = tsr_rank(rt) == 0;
     int64_t points = 0;
     for (long seed = options.first; seed <= options.last; seed++) {
-        struct program *program = program_generate((int)seed);
+        struct program *program = program_generate((int)seed, options.crowded);
+        history_update(program);
         program_run(rt, program, options.print && speaks);
         points += count_points(program);
-        free(program);
+        program_free(program);
     }
     if (tsr_finalize(rt)) return 1;
     if (speaks)

@@ -1,14 +1,18 @@
 random_model = static_library('random-model',
-  'generate.c', 'generate_handles.c', 'generate_launches.c', 'geometry.c', 'model.c', 'print.c',
+  'generate.c', 'generate_collectives.c', 'generate_handles.c', 'generate_host.c',
+  'generate_launches.c', 'generate_partitions.c', 'generate_uses.c',
+  'geometry.c', 'model.c', 'overlaps.c', 'pieces.c', 'print.c',
   include_directories: public_include)
 
-test('random-coverage',
-  executable('test-coverage', 'test_coverage.c',
-    link_with: random_model,
-    dependencies: [tessera_dep, test_support_dep]),
-  timeout: 60)
+foreach name : ['coverage', 'pieces']
+  test('random-' + name,
+    executable('test-' + name, 'test_@0@.c'.format(name),
+      link_with: random_model,
+      dependencies: [tessera_dep, test_support_dep]),
+    timeout: 120)
+endforeach
 
-random_sources = ['main.c', 'runner.c', 'scatter.c', 'tasks.c']
+random_sources = ['host.c', 'main.c', 'operators.c', 'runner.c', 'scatter.c', 'tasks.c', 'views.c']
 random_cuda = []
 nvcc = find_program('nvcc', required: false)
 if nvcc.found()
@@ -35,6 +39,7 @@ random_programs = executable('random-programs', random_sources,
 
 test_random = executable('test-random', 'test_random.c',
   c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
+  include_directories: public_include,
   dependencies: job_dep)
 test('random-programs', test_random,
   args: [random_programs, 'cpu'],

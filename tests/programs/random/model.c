@@ -8,134 +8,206 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A call that changes a root region does so in a new copy, so that the old ones can be looked up.
- */
+/* A call that changes a field does so in a new copy, so that the old ones can be looked up. */
 struct history {
-    int version_count;
+    int call_count, version_count;
     struct version {
-        int root, call;
+        int root, field, call;
         int64_t *elements;
-    } versions[MAX_CALLS * MAX_USES];
+    } versions[MAX_CALLS * MAX_USES * MAX_FIELDS];
 };
 
-const int64_t *history_before(const struct history *history, int call, int root) {
-    for (int v = history->version_count - 1; v >= 0; v--)
-        if (history->versions[v].root == root && history->versions[v].call < call)
-            return history->versions[v].elements;
+static const struct version *find_version(const struct program *program, int call,
+                                          const struct use *use, int f) {
+    const struct history *history = program->history;
+    int root = program->regions[use->region].root;
+    for (int v = history->version_count - 1; v >= 0; v--) {
+        const struct version *version = &history->versions[v];
+        if (version->root == root && version->field == use->fields.at[f] && version->call < call)
+            return version;
+    }
     return NULL;
 }
 
-static int64_t *changing(struct history *history, const struct program *program, int call,
-                         int root) {
-    for (int v = history->version_count - 1; v >= 0 && history->versions[v].call == call; v--)
-        if (history->versions[v].root == root) return history->versions[v].elements;
+const int64_t *history_before(const struct program *program, int call, const struct use *use,
+                              int f) {
+    return find_version(program, call, use, f)->elements;
+}
 
-    size_t count = (size_t)box_volume(&program->regions[root].box);
-    const int64_t *old = history_before(history, call, root);
-    int64_t *elements = calloc(count + 1, sizeof *elements);
-    assert(elements);
-    if (old) memcpy(elements, old, count * sizeof *elements);
-    history->versions[history->version_count++] = (struct version){root, call, elements};
+static int64_t *changing(struct program *program, int call, const struct use *use, int f) {
+    const struct version *old = find_version(program, call + 1, use, f);
+    if (old && old->call == call) return old->elements;
+
+    const struct region *root = root_of(program, use->region);
+    size_t size = (size_t)root->piece.count * sizeof(int64_t);
+    int64_t *elements = program_keep(program, size);
+    if (old) memcpy(elements, old->elements, size);
+    program->history->versions[program->history->version_count++] =
+        (struct version){root->root, use->fields.at[f], call, elements};
     return elements;
 }
 
-int64_t host_value(const struct call *call, tsr_dtype dtype, const int64_t at[TSR_MAX_DIMS]) {
-    return fresh_value(dtype, call->kind == CALL_FILL ? call->salt : noise_at(call->salt, at, 0));
+/* ---- Host calls ---- */
+
+int64_t host_value(const struct program *program, const struct call *call, int64_t index) {
+    uint64_t noise = call->kind == CALL_FILL ? call->salt : noise_at(call->salt, index, 0);
+    return fresh_value(use_type(program, &call->use, 0), call->use.span, noise);
 }
 
-static void model_host_write(struct history *history, const struct program *program, int c) {
+static void model_host_write(struct program *program, int c) {
     const struct call *call = &program->calls[c];
-    const struct region *region = &program->regions[call->handle];
-    const struct region *root = &program->regions[region->root];
-    int64_t *elements = changing(history, program, c, region->root);
-    EACH_ELEMENT(at, &region->box)
-        elements[element_index(root, at)] = host_value(call, root->dtype, at);
+    const int64_t *saved = NULL;
+    if (call->kind == CALL_LOAD)
+        saved = history_before(program, call->handle, &program->calls[call->handle].use, 0);
+    int64_t *elements = changing(program, c, &call->use, 0);
+    for (int64_t p = 0; p < use_piece_count(program, &call->use); p++)
+        EACH_INDEX(i, use_piece(program, &call->use, p))
+            elements[i] = saved ? saved[i] : host_value(program, call, i);
 }
 
-/* One access of one point. */
-struct piece {
+/* ---- Launches ---- */
+
+/* One field of one access of one point. */
+struct operand {
     const struct use *use;
-    const struct region *root;
+    const struct piece *piece;
+    struct type type;
+    int64_t amplitude;
+    bool by_runs;
     const int64_t *in;
     int64_t *out; /* NULL for READ; else the same as `in` */
-    struct box box;
 };
 
-static uint64_t sum_up(const struct piece *piece, uint64_t salt) {
+static uint64_t sum_up(const struct operand *operand, uint64_t salt) {
     uint64_t sum = 0;
-    EACH_ELEMENT(at, &piece->box)
-        sum += noise_at(salt, at, piece->in[element_index(piece->root, at)]);
+    int64_t n = 0;
+    EACH_INDEX(i, operand->piece)
+        sum += noise_at(salt, place_of(operand->by_runs, n++, i), operand->in[i]);
     return sum;
 }
 
-static void change(const struct piece *piece, uint64_t salt) {
-    const struct use *use = piece->use;
-    tsr_dtype dtype = piece->root->dtype;
-    EACH_ELEMENT(at, &piece->box) {
-        int64_t *element = &piece->out[element_index(piece->root, at)];
+static void change(const struct operand *operand, uint64_t salt) {
+    const struct use *use = operand->use;
+    struct type type = operand->type;
+    int64_t n = 0;
+    EACH_INDEX(i, operand->piece) {
+        int64_t *element = &operand->out[i];
         int64_t old = use->privilege == TSR_PRIVILEGE_READ_WRITE ? *element : 0;
-        uint64_t noise = noise_at(salt, at, old);
-        *element = use->privilege != TSR_PRIVILEGE_REDUCE
-                       ? fresh_value(dtype, noise)
-                       : fold_whole(dtype, use->op, *element,
-                                    contribution(dtype, use->op, use->amplitude, noise));
+        uint64_t noise = noise_at(salt, place_of(operand->by_runs, n++, i), old);
+        *element = use->op ? fold_whole(type, use->op, *element,
+                                        contribution(type, use->op, operand->amplitude, noise))
+                           : fresh_value(type, use->span, noise);
     }
 }
 
-static void model_point(const struct piece *pieces, int count, uint64_t salt) {
+static void model_point(const struct operand *operands, int count, uint64_t salt) {
     uint64_t sum = salt;
-    for (int u = 0; u < count; u++)
-        if (pieces[u].use->privilege == TSR_PRIVILEGE_READ ||
-            pieces[u].use->privilege == TSR_PRIVILEGE_READ_WRITE)
-            sum += sum_up(&pieces[u], (uint64_t)u);
+    for (int o = 0; o < count; o++)
+        if (operands[o].use->privilege == TSR_PRIVILEGE_READ ||
+            operands[o].use->privilege == TSR_PRIVILEGE_READ_WRITE)
+            sum += sum_up(&operands[o], (uint64_t)o);
 
     /* Reading again after a change shows whether accesses that overlap share their memory. */
     bool changed = false;
-    for (int u = 0; u < count; u++) {
-        if (pieces[u].out) change(&pieces[u], mix(sum, (uint64_t)u));
-        if (!pieces[u].out && changed) sum += sum_up(&pieces[u], (uint64_t)u);
-        changed |= pieces[u].out != NULL;
+    for (int o = 0; o < count; o++) {
+        if (operands[o].out) change(&operands[o], mix(sum, (uint64_t)o));
+        if (!operands[o].out && changed) sum += sum_up(&operands[o], (uint64_t)o);
+        changed |= operands[o].out != NULL;
     }
 }
 
-static void model_launch(struct history *history, const struct program *program, int c) {
+static int find_operands(struct program *program, int c, struct operand *operands) {
     const struct launch *launch = &program->calls[c].launch;
-    struct piece pieces[MAX_USES];
-    for (int u = 0; u < launch->use_count; u++) {
-        const struct use *use = &launch->uses[u];
-        int root = program->regions[use->region].root;
-        pieces[u] = (struct piece){.use = use, .root = &program->regions[root]};
-        if (use->privilege != TSR_PRIVILEGE_READ)
-            pieces[u].out = changing(history, program, c, root);
-    }
-    for (int u = 0; u < launch->use_count; u++)
-        pieces[u].in = history_before(history, c + 1, pieces[u].root->root);
+    const struct use *end = launch->uses + launch->use_count;
+    int count = 0;
+    for (const struct use *use = launch->uses; use < end; use++)
+        for (int f = 0; f < use->fields.count; f++)
+            operands[count++] = (struct operand){
+                use,
+                NULL,
+                use_type(program, use, f),
+                use->amplitude[f],
+                use_walks_runs(program, use),
+                .out = use->privilege == TSR_PRIVILEGE_READ ? NULL : changing(program, c, use, f)};
 
+    /* Only now, since a later access may change what an earlier one reads. */
+    for (const struct use *use = launch->uses; use < end; use++)
+        for (int f = 0; f < use->fields.count; f++)
+            (operands++)->in = history_before(program, c + 1, use, f);
+    return count;
+}
+
+static void model_launch(struct program *program, int c) {
+    const struct launch *launch = &program->calls[c].launch;
+    struct operand operands[MAX_USES * MAX_FIELDS];
+    int count = find_operands(program, c, operands);
     tsr_coords grid = launch_grid(program, launch);
     for (int64_t p = 0; p < grid_volume(&grid); p++) {
         tsr_coords point = grid_point(&grid, p);
-        for (int u = 0; u < launch->use_count; u++)
-            pieces[u].box = launch_piece(program, launch, u, &point);
-        model_point(pieces, launch->use_count, mix(program->calls[c].salt, (uint64_t)p));
+        for (int o = 0; o < count; o++)
+            operands[o].piece =
+                launch_piece(program, launch, (int)(operands[o].use - launch->uses), &point);
+        model_point(operands, count, mix(program->calls[c].salt, (uint64_t)p));
     }
 }
 
-struct history *history_create(const struct program *program) {
-    struct history *history = calloc(1, sizeof *history);
-    assert(history);
-    for (int c = 0; c < program->call_count; c++) {
-        const struct call *call = &program->calls[c];
-        if (call->kind == CALL_REGION && program->regions[call->handle].kind == ROOT)
-            changing(history, program, c, call->handle);
-        if (call->kind == CALL_FILL || call->kind == CALL_WRITE)
-            model_host_write(history, program, c);
-        if (call->kind == CALL_LAUNCH && !call->launch.refused) model_launch(history, program, c);
+/* ---- The runtime's own launches ---- */
+
+static void copy_piece(int64_t *out, const struct piece *to, const int64_t *in,
+                       const struct piece *from) {
+    const tsr_range *run = from->runs;
+    int64_t done = 0;
+    EACH_INDEX(i, to) {
+        if (done == run->hi - run->lo) {
+            run++;
+            done = 0;
+        }
+        out[i] = in[run->lo + done++];
     }
-    return history;
 }
 
-void history_free(struct history *history) {
-    for (int v = 0; v < history->version_count; v++)
-        free(history->versions[v].elements);
-    free(history);
+static void model_copy(struct program *program, int c) {
+    const struct use *to = &program->calls[c].launch.uses[0];
+    const struct use *from = to + 1;
+    for (int f = 0; f < to->fields.count; f++)
+        for (int64_t p = 0; p < use_piece_count(program, to); p++)
+            copy_piece(changing(program, c, to, f), use_piece(program, to, p),
+                       history_before(program, c, from, f), use_piece(program, from, p));
+}
+
+static void model_pack(struct program *program, int c) {
+    const struct use *uses = program->calls[c].launch.uses;
+    int64_t *positions = changing(program, c, &uses[0], 0);
+    const int64_t *indices = history_before(program, c, &uses[1], 0);
+    int64_t limit = root_of(program, uses[2].region)->piece.count;
+    for (int64_t p = 0; p < use_piece_count(program, &uses[0]); p++) {
+        int64_t *ordinals = calloc((size_t)limit + 1, sizeof *ordinals);
+        assert(ordinals);
+        int64_t n = 0;
+        EACH_INDEX(i, use_piece(program, &uses[2], p))
+            ordinals[i] = ++n;
+        EACH_INDEX(i, use_piece(program, &uses[0], p))
+            positions[i] = indices[i] >= 0 && indices[i] < limit ? ordinals[indices[i]] - 1 : -1;
+        free(ordinals);
+    }
+}
+
+static void model_call(struct program *program, int c) {
+    const struct call *call = &program->calls[c];
+    enum call_kind kind = call->kind;
+    if (kind == CALL_REGION && program->regions[call->handle].kind == ROOT) {
+        struct use all = {call->handle, NONE, .fields = program->regions[call->handle].fields};
+        for (int f = 0; f < all.fields.count; f++)
+            changing(program, c, &all, f);
+    }
+    if (call->use.privilege > TSR_PRIVILEGE_READ) model_host_write(program, c);
+    if (kind == CALL_COPY) model_copy(program, c);
+    if (kind == CALL_PACK) model_pack(program, c);
+    if (kind == CALL_LAUNCH && !call->launch.refusal) model_launch(program, c);
+}
+
+void history_update(struct program *program) {
+    if (!program->history) program->history = program_keep(program, sizeof(struct history));
+    while (program->history->call_count < program->call_count)
+        model_call(program, program->history->call_count++);
 }

@@ -25,6 +25,13 @@ struct text shard_spec(const struct program *program, const struct partition *sh
     return text;
 }
 
+struct text fields_text(const struct fields *fields) {
+    struct text text = {""};
+    for (int f = 0; f < fields->count; f++)
+        append(&text, "%s%s", f ? "," : "", field_name(fields->at[f]));
+    return text;
+}
+
 /* Backwards, since points are numbered in the mesh's order whichever is given. */
 struct text axes_text(const struct mesh *mesh, unsigned axes) {
     struct text text = {""};
@@ -45,29 +52,76 @@ static void append_coords(struct text *text, const char *label, const tsr_coords
     if (coords->count) append(text, " %s %s", label, point_text(coords->at, coords->count).chars);
 }
 
+static void append_box(struct text *text, const struct box *box, int dims) {
+    append(text, " %s to %s", point_text(box->lo, dims).chars, point_text(box->hi, dims).chars);
+}
+
+static void append_ranks(struct text *text, uint64_t salt, int64_t count, int rank_count) {
+    for (int64_t p = 0; salt && p < count; p++)
+        append(text, "%s %d", p ? "" : " ranks", pick_rank(salt, p, rank_count));
+}
+
 static void append_region(struct text *text, const struct program *program, int handle) {
     const struct region *region = &program->regions[handle];
-    append(text, "r%d = ", handle);
-    if (region->kind == ROOT) append(text, "region %s", tsr_dtype_name(region->dtype));
+    append(text, "r%d = %s", handle, region->kind == ROOT ? "region" : "");
+    for (int f = 0; region->kind == ROOT && f < region->type_count; f++)
+        append(text, " %s:%d", tsr_dtype_name(region->types[f].dtype), region->types[f].size);
     if (region->kind == SUBREGION) append(text, "subregion of r%d", region->parent);
     if (region->kind == PIECE) {
         append(text, "piece of p%d", region->parent);
         append_coords(text, "at", &region->point);
     }
-    append(text, ", %s to %s of r%d", point_text(region->box.lo, region->dims).chars,
-           point_text(region->box.hi, region->dims).chars, region->root);
+    append(text, " [%s], %" PRId64 " elements in", fields_text(&region->fields).chars,
+           region->piece.count);
+    append_box(text, &region->piece.view, region->dims);
+    append(text, " of r%d", region->root);
 }
 
-static void append_partition(struct text *text, const struct program *program, int handle) {
+static void append_layout(struct text *text, const tsr_layout *layout) {
+    append(text, " orders %u%s", layout->orders, layout->interleaved ? " interleaved" : "");
+    append_coords(text, "tile", &layout->tile);
+    if (layout->swizzle) append(text, " swizzle %d", layout->swizzle);
+    if (layout->alignment) append(text, " alignment %d", layout->alignment);
+    if (layout->padding) append(text, " padding %d", layout->padding);
+}
+
+static void append_use(struct text *text, const struct use *use) {
+    static const char *const privileges[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE"};
+    static const char *const ops[] = {"", " SUM", " PROD", " MIN", " MAX", " XOR", " XNOR"};
+    static const char *const projections[] = {"", " projected", " mirrored", " scrambled"};
+    bool whole = use->partition == NONE;
+    append(text, " %s(%c%d[%s]%s%s%s%s", privileges[use->privilege], whole ? 'r' : 'p',
+           whole ? use->region : use->partition, fields_text(&use->fields).chars, ops[use->op],
+           use->packed ? " packed" : "", projections[use->projection.kind],
+           use->projection.wrap ? " wrap" : "");
+    append_coords(text, "shift", &use->projection.shift);
+    append_coords(text, "axes", &use->projection.axes);
+    if (use->layout.orders) append_layout(text, &use->layout);
+    if (use->span) append(text, " indices below %" PRId64, use->span);
+    append(text, ")");
+}
+
+static void append_partition(struct text *text, const struct program *program, int handle,
+                             int rank_count) {
+    static const char *const kinds[PARTITION_KINDS] = {
+        "blocks", "tile",     "shard", "boxes",        "likeness",  "colour",
+        "image",  "preimage", "union", "intersection", "difference"};
     const struct partition *partition = &program->partitions[handle];
-    append(text, "p%d = r%d", handle, partition->region);
-    if (partition->mesh != NONE) {
-        append(text, " sharded over m%d as \"%s\"", partition->mesh,
-               shard_spec(program, partition).chars);
-        return;
-    }
-    append_coords(text, "in blocks", &partition->grid);
+    enum partition_kind kind = partition->kind;
+    append(text, "p%d = r%d[%s] by %s%s%s", handle, partition->region,
+           fields_text(&partition->fields).chars, partition->cyclic ? "cyclic " : "",
+           partition->periodic ? "periodic " : "", kinds[kind]);
+    append_coords(text, "of", &partition->cut);
     append_coords(text, "with halo", &partition->halo);
+    if (kind == BY_SHARD)
+        append(text, " over m%d as \"%s\"", partition->mesh, shard_spec(program, partition).chars);
+    if (kind == BY_LIKENESS || kind >= BY_PREIMAGE) append(text, " of p%d", partition->model);
+    if (kind >= BY_UNION) append(text, " and p%d", partition->other);
+    if (partition->source.fields.count) append_use(text, &partition->source);
+    append_coords(text, partition->sparse ? "sparse, grid" : "dense, grid", &partition->grid);
+    append_ranks(text, partition->homes_salt, grid_volume(&partition->grid), rank_count);
+    for (int64_t b = 0; partition->boxes && b < partition->grid.at[0]; b++)
+        append_box(text, &partition->boxes[b], program->regions[partition->region].dims);
 }
 
 static void append_mesh(struct text *text, const struct program *program, int handle,
@@ -88,55 +142,45 @@ static void append_mesh(struct text *text, const struct program *program, int ha
 
 static void append_launch(struct text *text, const struct program *program,
                           const struct launch *launch, int rank_count) {
-    static const char *const privileges[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE"};
-    static const char *const ops[] = {"", ", SUM", ", PROD", ", MIN", ", MAX"};
-    append(text, "%s%s of task %d:", launch->refused ? "refused " : "",
-           launch->index ? "index launch" : "launch", (int)launch->task);
-    for (int u = 0; u < launch->use_count; u++) {
-        const struct use *use = &launch->uses[u];
-        bool whole = use->partition == NONE;
-        append(text, " %s(%c%d%s)", privileges[use->privilege], whole ? 'r' : 'p',
-               whole ? use->region : use->partition, ops[use->op]);
-    }
+    for (int u = 0; u < launch->use_count; u++)
+        append_use(text, &launch->uses[u]);
     append_coords(text, "grid", &launch->grid);
     if (launch->axes)
         append(text, " axes \"%s\"", axes_text(&program->meshes[launch->mesh], launch->axes).chars);
     if (launch->tag) append(text, " tag %" PRIu64, launch->tag);
 
     tsr_coords grid = launch_grid(program, launch);
-    for (int64_t p = 0; launch->pins_salt && p < grid_volume(&grid); p++)
-        append(text, "%s %d", p ? "" : " ranks", launch_pin(launch, p, rank_count));
+    append_ranks(text, launch->pins_salt, grid_volume(&grid), rank_count);
+}
+
+static void append_host_call(struct text *text, const struct program *program,
+                             const struct call *call, int rank_count) {
+    append_use(text, &call->use);
+    if (call->handle != NONE) append(text, " of call %d", call->handle);
+    if (call->delay) append(text, " awaited after %d calls", call->delay);
+    if (call->kind == CALL_ATTACH)
+        append(text, " padding %d%s%s", call->buffers.padding,
+               call->buffers.column_major ? " column-major" : "",
+               call->buffers.on_gpu ? " on the GPU" : "");
+    append_ranks(text, call->ranks_salt, use_piece_count(program, &call->use), rank_count);
 }
 
 struct text call_text(const struct program *program, int c, int rank_count) {
-    static const char *const verbs[] = {
-        [CALL_DESTROY_REGION] = "destroy r",
-        [CALL_DESTROY_PARTITION] = "destroy p",
-        [CALL_FILL] = "fill r",
-        [CALL_WRITE] = "write r",
-        [CALL_READ] = "read r",
-    };
+    static const char *const verbs[CALL_KINDS] = {
+        "",     "",      "",     "destroy r", "destroy p", "attach", "detach", "save",  "load",
+        "fill", "write", "read", "acquire",   "wait",      "copy",   "pack",   "launch"};
     const struct call *call = &program->calls[c];
+    const struct launch *launch = &call->launch;
     struct text text = {""};
-    append(&text, "seed %d, call %d: ", program->seed, c);
-    switch (call->kind) {
-    case CALL_REGION:
-        append_region(&text, program, call->handle);
-        break;
-    case CALL_PARTITION:
-        append_partition(&text, program, call->handle);
-        break;
-    case CALL_MESH:
-        append_mesh(&text, program, call->handle, rank_count);
-        break;
-    case CALL_LAUNCH:
-        append_launch(&text, program, &call->launch, rank_count);
-        break;
-    case CALL_WAIT:
-        append(&text, "wait");
-        break;
-    default:
-        append(&text, "%s%d", verbs[call->kind], call->handle);
-    }
+    append(&text, "seed %d, call %d: %s%s%s", program->seed, c, launch->refusal ? "refused " : "",
+           launch->index ? "index " : "", verbs[call->kind]);
+    if (call->kind == CALL_REGION) append_region(&text, program, call->handle);
+    if (call->kind == CALL_PARTITION) append_partition(&text, program, call->handle, rank_count);
+    if (call->kind == CALL_MESH) append_mesh(&text, program, call->handle, rank_count);
+    if (call->kind == CALL_DESTROY_REGION || call->kind == CALL_DESTROY_PARTITION)
+        append(&text, "%d", call->handle);
+    if (call->use.privilege) append_host_call(&text, program, call, rank_count);
+    if (call->kind == CALL_LAUNCH) append(&text, " of task %d:", (int)launch->task);
+    if (call->kind >= CALL_COPY) append_launch(&text, program, launch, rank_count);
     return text;
 }

@@ -1,7 +1,8 @@
 /* A random program as data: its handles, and the calls that make and use them.
  *
- * generate.c makes one from a seed, geometry.c and model.c say what it means, and runner.c puts it
- * to the runtime. A seed gives the same program on any number of ranks, but for lists of ranks. */
+ * generate.c makes one from a seed, geometry.c, pieces.c, overlaps.c and model.c say what it means,
+ * and runner.c puts it to the runtime. A seed gives the same program on any number of ranks, but
+ * for lists of ranks. */
 #pragma once
 
 #include "formula.h"
@@ -9,23 +10,47 @@
 #include <stdio.h>
 
 enum {
-    MAX_CALLS = 320,
+    MAX_CALLS = 480,
     MAX_HANDLES = MAX_CALLS, /* of each kind */
     MAX_MESH_AXES = 3,
-    MAX_POINTS = 64,
+    MAX_POINTS = 64, /* a set of points or pieces is a uint64_t */
     MAX_RANKS = 128,
     MAX_EXTRA_ARGS = 200,
+    CROWDED_GPU = 512 << 10, /* bytes that hold any point of a crowded program, twice */
     NONE = -1
 };
 
-/* Handles are indexes into the program's tables. */
+/* Some elements of a root region, as runs of their indices in packed order. */
+struct piece {
+    struct box box;  /* their bounds */
+    struct box view; /* the same, unless it is periodic */
+    bool periodic;
+    int64_t count, run_count;
+    tsr_range *runs;
+};
+
+#define EACH_INDEX(index, piece)                                                                   \
+    for (const tsr_range *run_ = (piece)->runs, *end_ = run_ + (piece)->run_count; run_ < end_;    \
+         run_++)                                                                                   \
+        for (int64_t index = run_->lo; index < run_->hi; index++)
+
+/* Of a root's, in the order chosen. */
+struct fields {
+    int count;
+    int at[MAX_FIELDS];
+};
+
+/* Handles are indexes into the program's tables. Where a handle or a use has other fields than the
+ * handle that it comes from, the runner calls tsr_fields. */
 struct region {
     enum { ROOT, SUBREGION, PIECE } kind;
     int parent; /* a subregion's region, or a piece's partition */
     int root;
     int dims;
-    tsr_dtype dtype;
-    struct box box;
+    int type_count;
+    struct type types[MAX_FIELDS]; /* of the root's fields */
+    struct fields fields;
+    struct piece piece;
     tsr_coords point; /* of a piece */
 };
 
@@ -38,22 +63,57 @@ struct mesh {
     uint64_t ranks_salt; /* picks its list of ranks; 0 if it has none */
 };
 
-struct partition {
-    int region;
-    int mesh;        /* of a shard; else NONE */
-    tsr_coords grid; /* the blocks, or the mesh's shape */
-    tsr_coords halo;
-    struct split {
-        int count;
-        int axes[MAX_MESH_AXES];
-    } splits[TSR_MAX_DIMS]; /* a shard's spec */
+struct projection {
+    enum { UNPROJECTED, LINEAR, MIRRORED, SCRAMBLED } kind; /* the last two are functions */
+    bool wrap;
+    tsr_coords shift, axes;
 };
 
 struct use {
     int region, partition; /* of a partition, `region` is the one that it divides */
+    struct fields fields;
     tsr_privilege privilege;
-    tsr_op op;
-    int64_t amplitude; /* the largest term or factor that it folds into a real type */
+    int op;
+    int64_t amplitude[MAX_FIELDS]; /* the largest term or factor that it folds into a real type */
+    int64_t span;                  /* it writes indices: see fresh_value */
+    bool packed;
+    struct projection projection;
+    tsr_layout layout; /* stated if it has orders */
+};
+
+enum partition_kind {
+    BY_BLOCKS,
+    BY_TILE,
+    BY_SHARD,
+    BY_BOXES,
+    BY_LIKENESS,
+    BY_COLOUR,
+    BY_IMAGE,
+    BY_PREIMAGE,
+    BY_UNION,
+    BY_INTERSECTION,
+    BY_DIFFERENCE,
+    PARTITION_KINDS
+};
+
+struct partition {
+    enum partition_kind kind;
+    int region;
+    struct fields fields;
+    tsr_coords grid;
+    int mesh; /* of a shard, or of what is made from one; else NONE */
+    struct split {
+        int count;
+        int axes[MAX_MESH_AXES];
+    } splits[TSR_MAX_DIMS]; /* that shard's spec */
+    tsr_coords cut, halo;   /* the blocks or the tile */
+    bool cyclic, periodic;
+    const struct box *boxes;
+    int model, other;    /* `.like`, the pieces of a preimage, or the operands of a set operation */
+    struct use source;   /* the colours or indices */
+    uint64_t homes_salt; /* picks `.ranks`; 0 if it is left out */
+    const struct piece *pieces; /* for each point of the grid */
+    bool sparse;                /* some piece is */
 };
 
 /* Which variants a task has. Without a GPU, a CPU variant stands in for each CUDA one. */
@@ -70,7 +130,7 @@ struct launch {
     uint64_t pins_salt; /* picks `.ranks`; 0 if it is left out */
     uint64_t tag;
     int extra_args; /* how many ints its `.args` have after the first */
-    bool refused;
+    tsr_status refusal;
 };
 
 enum call_kind {
@@ -79,83 +139,152 @@ enum call_kind {
     CALL_MESH,
     CALL_DESTROY_REGION,
     CALL_DESTROY_PARTITION,
-    CALL_FILL,
+    CALL_ATTACH,
+    CALL_DETACH,
+    CALL_SAVE,
+    CALL_LOAD,
+    CALL_FILL, /* loops repeat this and those below */
     CALL_WRITE,
     CALL_READ,
+    CALL_LEASE,
     CALL_WAIT,
-    CALL_LAUNCH
+    CALL_COPY, /* its launch's uses are the arguments */
+    CALL_PACK, /* likewise */
+    CALL_LAUNCH,
+    CALL_KINDS
 };
 
 struct call {
     enum call_kind kind;
-    int handle;
-    uint64_t salt; /* of the values that it makes */
-    int trip;      /* of the loop that repeats it, from 0 */
+    int handle;          /* for a detach or a load, the call that attached or saved */
+    uint64_t salt;       /* of the values that it makes */
+    int trip;            /* of the loop that repeats it, from 0 */
+    struct use use;      /* of a host call: one field */
+    uint64_t ranks_salt; /* picks a host call's `.ranks`; 0 if it is left out */
+    int delay;           /* of an asynchronous read: how many calls come before its wait */
+    struct {
+        bool column_major, on_gpu; /* without a GPU, on the host */
+        int padding;
+    } buffers;
+    bool safetensors;
     struct launch launch;
 };
 
 struct program {
     int seed;
+    bool crowded;
     int region_count, partition_count, mesh_count, call_count;
+    struct history *history;
+    struct kept *kept;
     struct region regions[MAX_HANDLES];
     struct partition partitions[MAX_HANDLES];
     struct mesh meshes[MAX_HANDLES];
     struct call calls[MAX_CALLS];
 };
 
+static inline const struct region *root_of(const struct program *program, int region) {
+    return &program->regions[program->regions[region].root];
+}
+
+static inline struct type use_type(const struct program *program, const struct use *use, int f) {
+    return program->regions[use->region].types[use->fields.at[f]];
+}
+
 /* ---- generate.c ---- */
 
-struct program *program_generate(int seed); /* the caller frees it */
+/* A crowded program has more data than CROWDED_GPU, and goes over it by several partitions. */
+struct program *program_generate(int seed, bool crowded);
+void *program_keep(struct program *program, size_t size); /* zeros, which last as it does */
+void program_free(struct program *program);
 
 /* ---- geometry.c ---- */
 
 int64_t grid_volume(const tsr_coords *grid);
 tsr_coords grid_point(const tsr_coords *grid, int64_t index);
-struct box partition_piece(const struct program *program, int handle, const tsr_coords *point);
+bool same_coords(const tsr_coords *a, const tsr_coords *b);
+bool same_fields(const struct fields *a, const struct fields *b);
+tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims);
+
+/* A partition's blocks or tiles, before they are dealt, or clipped to a sparse region. */
+tsr_coords cut_grid(const struct program *program, const struct partition *partition);
+struct box cut_box(const struct program *program, const struct partition *partition, int64_t number,
+                   bool with_halo);
+
+/* How many pieces a host call's use has, and one of them. */
+int64_t use_piece_count(const struct program *program, const struct use *use);
+const struct piece *use_piece(const struct program *program, const struct use *use, int64_t number);
+
+bool use_is_sparse(const struct program *program, const struct use *use);
+bool use_walks_runs(const struct program *program, const struct use *use);
+
+/* The arguments of a projection's function. */
+struct function_args {
+    int64_t scrambles, count, grid[TSR_MAX_DIMS];
+};
+
+struct function_args function_args(const struct program *program, const struct use *use);
+tsr_coords projection_function(tsr_coords point, const void *args);
 
 /* The mesh axes that a launch runs along, a bit for each. */
 unsigned launch_axes(const struct program *program, const struct launch *launch);
 tsr_coords launch_grid(const struct program *program, const struct launch *launch);
-struct box launch_piece(const struct program *program, const struct launch *launch, int use,
-                        const tsr_coords *point);
-int launch_pin(const struct launch *launch, int64_t point, int rank_count);
+int64_t launch_piece_number(const struct program *program, const struct launch *launch, int use,
+                            const tsr_coords *point); /* NONE if it is outside the grid */
+const struct piece *launch_piece(const struct program *program, const struct launch *launch,
+                                 int use, const tsr_coords *point);
+int pick_rank(uint64_t salt, int64_t point, int rank_count);
 int mesh_ranks(const struct mesh *mesh, int rank_count, int ranks[MAX_RANKS]); /* gives the count */
 
-/* How the pieces of a launch meet, by trying every pair. */
+/* ---- pieces.c ---- */
+
+struct piece box_piece(struct program *program, int root, const struct box *box);
+bool piece_is_sparse(const struct piece *piece);
+
+/* Finds a partition's pieces, from the data as it is after the last call. */
+void partition_find_pieces(struct program *program, struct partition *partition);
+
+/* For each element of the root, the set of the use's pieces that have it. The caller frees it. */
+uint64_t *use_members(const struct program *program, const struct use *use);
+bool use_overlaps_itself(const struct program *program, const struct use *use);
+
+/* ---- overlaps.c ---- */
+
 struct overlaps {
     bool conflict_between; /* two points, so that the launch must be refused */
     bool conflict_within;  /* one point's accesses, likewise */
+    bool writes_periodic;  /* likewise */
+    bool in_doubt;         /* the verdict depends on whether two handles have the very same piece */
     bool aliased;          /* two accesses of one point overlap, and one of them changes data */
-    int depth[MAX_USES];   /* no element is in more of a REDUCE access's pieces than this */
+    int depth[MAX_USES];   /* no element is in a REDUCE access's pieces more often than this */
 };
 
 struct overlaps launch_overlaps(const struct program *program, const struct launch *launch);
+tsr_status overlaps_refusal(const struct overlaps *overlaps);
 
 /* ---- model.c ---- */
 
-/* What every call finds, if the calls run one after another. */
-struct history;
-struct history *history_create(const struct program *program);
-void history_free(struct history *history);
+/* Works out what the calls so far find, if they run one after another. */
+void history_update(struct program *program);
 
-/* A root region's elements before a call, and where one is among them. */
-const int64_t *history_before(const struct history *history, int call, int root);
+/* The elements of a use's field number `f` before a call, by index. */
+const int64_t *history_before(const struct program *program, int call, const struct use *use,
+                              int f);
 
-static inline int64_t element_index(const struct region *root, const int64_t at[TSR_MAX_DIMS]) {
-    const int64_t *extent = root->box.hi;
-    return ((at[0] * extent[1] + at[1]) * extent[2] + at[2]) * extent[3] + at[3];
-}
-
-/* What a fill or a host write puts in an element. */
-int64_t host_value(const struct call *call, tsr_dtype dtype, const int64_t at[TSR_MAX_DIMS]);
+/* What a host call puts in an element. */
+int64_t host_value(const struct program *program, const struct call *call, int64_t index);
 
 /* ---- print.c ---- */
 
 struct text {
-    char chars[512];
+    char chars[1024];
 };
 
 struct text shard_spec(const struct program *program, const struct partition *shard);
+static inline const char *field_name(int field) {
+    return field == 0 ? "value" : field == 1 ? "b" : "c_2";
+}
+
+struct text fields_text(const struct fields *fields);
 struct text axes_text(const struct mesh *mesh, unsigned axes);
 struct text point_text(const int64_t *at, int count);
 struct text call_text(const struct program *program, int call, int rank_count);

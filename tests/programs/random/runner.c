@@ -1,53 +1,119 @@
 /* Makes a program's calls through the public API. Every rank does, with a model of its own. */
 #include "runner.h"
 
-#include "body.h"
-#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
-struct runner {
-    tsr_runtime *rt;
-    const struct program *program;
-    int call;
-    tsr_region *regions[MAX_HANDLES];
-    tsr_partition *partitions[MAX_HANDLES];
-    tsr_mesh *meshes[MAX_HANDLES];
-};
-
-static _Noreturn void give_up(const struct runner *runner, const char *why) {
+_Noreturn void give_up(const struct runner *runner, int call, const char *why) {
     int rank_count = tsr_rank_count(runner->rt);
     fprintf(stderr, "rank %d of %d, %s: %s\n", tsr_rank(runner->rt), rank_count,
-            call_text(runner->program, runner->call, rank_count).chars, why);
+            call_text(runner->program, call, rank_count).chars, why);
     fflush(stdout);
     _Exit(1);
 }
 
-static tsr_coords corner(const int64_t at[TSR_MAX_DIMS], int dims) {
-    tsr_coords coords = {.count = dims};
-    memcpy(coords.at, at, (size_t)dims * sizeof *at);
-    return coords;
+tsr_list rank_list(const struct runner *runner, uint64_t salt, int64_t count, int *ranks) {
+    if (!salt) return (tsr_list){0};
+    for (int64_t p = 0; p < count; p++)
+        ranks[p] = pick_rank(salt, p, tsr_rank_count(runner->rt));
+    return TSR_ARRAY(ranks, count);
+}
+
+/* ---- Handles ---- */
+
+static tsr_region *region_with(const struct runner *runner, int handle,
+                               const struct fields *fields) {
+    tsr_region *region = runner->regions[handle];
+    if (same_fields(fields, &runner->program->regions[handle].fields)) return region;
+    return tsr_fields(region, fields_text(fields).chars);
+}
+
+static tsr_partition *partition_with(const struct runner *runner, int handle,
+                                     const struct fields *fields) {
+    tsr_partition *partition = runner->partitions[handle];
+    if (same_fields(fields, &runner->program->partitions[handle].fields)) return partition;
+    return tsr_fields(partition, fields_text(fields).chars);
+}
+
+tsr_target use_target(const struct runner *runner, const struct use *use) {
+    if (use->partition == NONE) return TSR_TARGET(region_with(runner, use->region, &use->fields));
+    return TSR_TARGET(partition_with(runner, use->partition, &use->fields));
+}
+
+static tsr_region *make_root(const struct runner *runner, const struct region *root) {
+    char name[16];
+    snprintf(name, sizeof name, "r%d", root->root);
+    tsr_coords shape = box_corner(root->piece.box.hi, root->dims);
+    if (root->type_count == 1 && root->types[0].dtype != TSR_OPAQUE)
+        return tsr_region_create(runner->rt, .name = name, .dtype = root->types[0].dtype,
+                                 .shape = shape);
+
+    tsr_field fields[MAX_FIELDS];
+    for (int f = 0; f < root->type_count; f++) {
+        struct type type = root->types[f];
+        fields[f] = (tsr_field){field_name(f), type.dtype,
+                                type.dtype == TSR_OPAQUE ? (size_t)type.size : 0};
+    }
+    return tsr_region_create(runner->rt, .name = name, .shape = shape,
+                             .fields = TSR_ARRAY(fields, root->type_count));
 }
 
 static tsr_region *make_region(const struct runner *runner, int handle) {
     const struct region *region = &runner->program->regions[handle];
-    tsr_coords lo = corner(region->box.lo, region->dims);
-    tsr_coords hi = corner(region->box.hi, region->dims);
-    if (region->kind == PIECE) return tsr_piece(runner->partitions[region->parent], region->point);
-    if (region->kind == SUBREGION) return tsr_subregion(runner->regions[region->parent], lo, hi);
+    if (region->kind == ROOT) return make_root(runner, region);
+    if (region->kind == SUBREGION)
+        return tsr_subregion(region_with(runner, region->parent, &region->fields),
+                             box_corner(region->piece.box.lo, region->dims),
+                             box_corner(region->piece.box.hi, region->dims));
 
-    char name[16];
-    snprintf(name, sizeof name, "r%d", handle);
-    return tsr_region_create(runner->rt, .name = name, .dtype = region->dtype, .shape = hi);
+    tsr_region *piece =
+        tsr_piece(partition_with(runner, region->parent, &region->fields), region->point);
+    if (piece && tsr_region_count(piece) != region->piece.count)
+        give_up(runner, runner->call, "the piece has another number of elements");
+    return piece;
+}
+
+static tsr_partition *create_partition(const struct runner *runner, tsr_region *region,
+                                       const struct partition *partition) {
+    int64_t count = grid_volume(&partition->grid);
+    int homes[MAX_POINTS];
+    tsr_partition_desc desc = {
+        .header = {sizeof desc, TSR_SITE},
+        .halo = partition->halo,
+        .periodic = partition->periodic,
+        .like = partition->kind == BY_LIKENESS ? runner->partitions[partition->model] : NULL,
+        .ranks = rank_list(runner, partition->homes_salt, count, homes),
+    };
+    *(partition->kind == BY_TILE ? &desc.tile : &desc.blocks) = partition->cut;
+    if (partition->cyclic) desc.cyclic = partition->grid;
+
+    tsr_box boxes[MAX_POINTS];
+    int dims = runner->program->regions[partition->region].dims;
+    for (int64_t b = 0; partition->boxes && b < count; b++)
+        boxes[b] = (tsr_box){box_corner(partition->boxes[b].lo, dims),
+                             box_corner(partition->boxes[b].hi, dims)};
+    if (partition->boxes) desc.boxes = TSR_ARRAY(boxes, count);
+    return (tsr_partition_create)(region, &desc);
 }
 
 static tsr_partition *make_partition(const struct runner *runner, int handle) {
     const struct partition *partition = &runner->program->partitions[handle];
-    tsr_region *region = runner->regions[partition->region];
-    if (partition->mesh == NONE)
-        return tsr_partition_create(region, .blocks = partition->grid, .halo = partition->halo);
-    return tsr_shard(region, runner->meshes[partition->mesh],
-                     shard_spec(runner->program, partition).chars);
+    enum partition_kind kind = partition->kind;
+    if (kind >= BY_UNION)
+        return tsr_partition_combine(partition_with(runner, partition->model, &partition->fields),
+                                     runner->partitions[partition->other],
+                                     (tsr_set_op)(TSR_UNION + kind - BY_UNION), TSR_SITE);
+
+    tsr_region *region = region_with(runner, partition->region, &partition->fields);
+    if (kind == BY_SHARD)
+        return tsr_shard(region, runner->meshes[partition->mesh],
+                         shard_spec(runner->program, partition).chars);
+    if (kind < BY_COLOUR) return create_partition(runner, region, partition);
+
+    tsr_target source = use_target(runner, &partition->source);
+    if (kind == BY_COLOUR)
+        return (tsr_partition_by_colour)(region, source, partition->grid.at[0], TSR_SITE);
+    if (kind == BY_IMAGE) return tsr_partition_image(region, source.partition);
+    return (tsr_partition_preimage)(region, source, runner->partitions[partition->model], TSR_SITE);
 }
 
 static tsr_mesh *make_mesh(const struct runner *runner, int handle) {
@@ -66,68 +132,35 @@ static tsr_mesh *make_mesh(const struct runner *runner, int handle) {
                            .ranks = count ? TSR_ARRAY(ranks, count) : (tsr_list){0});
 }
 
-/* A dense array for a region, full of junk. The caller frees its data. */
-static tsr_view dense_view(const struct region *region, size_t *size) {
-    tsr_view view = {.dims = region->dims, .dtype = region->dtype};
-    int64_t stride = 1;
-    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
-        view.lo[d] = region->box.lo[d];
-        view.hi[d] = region->box.hi[d];
-        view.stride[d] = stride;
-        stride *= view.hi[d] - view.lo[d];
-    }
-    *size = (size_t)stride * tsr_dtype_size(region->dtype);
-    view.data = malloc(*size ? *size : 1);
-    assert(view.data);
-    memset(view.data, 0x5a, *size);
-    return view;
-}
+/* ---- Launches ---- */
 
-static void fill_region(const struct runner *runner, const struct call *call) {
-    tsr_dtype dtype = runner->program->regions[call->handle].dtype;
-    void *element = malloc(tsr_dtype_size(dtype));
-    assert(element);
-    element_store(dtype, element, 0, host_value(call, dtype, NULL));
-    tsr_region_fill(runner->regions[call->handle], TSR_BYTES(element, tsr_dtype_size(dtype)));
-    free(element);
-}
+struct projecting {
+    tsr_projection projection;
+    struct function_args args;
+};
 
-static void write_region(const struct runner *runner, const struct call *call) {
-    size_t size;
-    tsr_view view = dense_view(&runner->program->regions[call->handle], &size);
-    EACH_ELEMENT(at, &view)
-        element_store(view.dtype, view.data, view_offset(&view, at),
-                      host_value(call, view.dtype, at));
-    tsr_region_write(runner->regions[call->handle], view.data, size);
-    explicit_bzero(view.data, size); /* the runtime must have copied it by now */
-    free(view.data);
-}
+static tsr_access make_access(const struct runner *runner, const struct use *use,
+                              struct projecting *room) {
+    tsr_op op = operator_for(runner->rt, use->op, use_type(runner->program, use, 0).size);
+    tsr_access access = {use_target(runner, use), use->privilege, op, .packed = use->packed};
+    if (!use->projection.kind) return access;
 
-static void read_region(const struct runner *runner, const struct call *call) {
-    const struct region *region = &runner->program->regions[call->handle];
-    size_t size;
-    tsr_view view = dense_view(region, &size);
-    struct text why;
-    if (!tsr_region_read(runner->regions[call->handle], view.data, size) &&
-        !view_matches(&view, runner->call, region->root, &why))
-        give_up(runner, why.chars);
-    free(view.data);
-}
-
-static tsr_access make_access(const struct runner *runner, const struct use *use) {
-    tsr_access access = {.privilege = use->privilege, .op = use->op};
-    if (use->partition == NONE)
-        access.target = TSR_TARGET(runner->regions[use->region]);
-    else
-        access.target = TSR_TARGET(runner->partitions[use->partition]);
+    room->projection = (tsr_projection){sizeof room->projection, use->projection.shift,
+                                        use->projection.axes, .wrap = use->projection.wrap};
+    access.projection = &room->projection;
+    if (use->projection.kind == LINEAR) return access;
+    room->args = function_args(runner->program, use);
+    room->projection.function = projection_function;
+    room->projection.args = TSR_VALUE(room->args);
     return access;
 }
 
 static void make_launch(const struct runner *runner, const struct launch *launch) {
     const struct program *program = runner->program;
     tsr_access accesses[MAX_USES];
+    struct projecting projections[MAX_USES];
     for (int u = 0; u < launch->use_count; u++)
-        accesses[u] = make_access(runner, &launch->uses[u]);
+        accesses[u] = make_access(runner, &launch->uses[u], &projections[u]);
     int args[1 + MAX_EXTRA_ARGS];
     for (int a = 0; a <= launch->extra_args; a++)
         args[a] = runner->call + a;
@@ -147,17 +180,16 @@ static void make_launch(const struct runner *runner, const struct launch *launch
     }
     int pins[MAX_POINTS];
     tsr_coords grid = launch_grid(program, launch);
-    for (int64_t p = 0; launch->pins_salt && p < grid_volume(&grid); p++)
-        pins[p] = launch_pin(launch, p, tsr_rank_count(runner->rt));
-    if (launch->pins_salt) desc.ranks = TSR_ARRAY(pins, grid_volume(&grid));
+    desc.ranks = rank_list(runner, launch->pins_salt, grid_volume(&grid), pins);
 
     tsr_status status = (launch->index ? tsr_index_launch : tsr_launch)(runner->rt, &desc);
-    if (launch->refused && status == TSR_OK) give_up(runner, "it was not refused");
-    if (launch->refused && status == TSR_ERROR_CONFLICT) tsr_error_clear(runner->rt);
+    if (launch->refusal && status == TSR_OK) give_up(runner, runner->call, "it was not refused");
+    if (launch->refusal && status == launch->refusal) tsr_error_clear(runner->rt);
 }
 
 static void make_call(struct runner *runner, const struct call *call) {
     int handle = call->handle;
+    const struct use *uses = call->launch.uses;
     switch (call->kind) {
     case CALL_REGION:
         runner->regions[handle] = make_region(runner, handle);
@@ -174,14 +206,13 @@ static void make_call(struct runner *runner, const struct call *call) {
     case CALL_DESTROY_PARTITION:
         tsr_partition_destroy(runner->partitions[handle]);
         break;
-    case CALL_FILL:
-        fill_region(runner, call);
+    case CALL_COPY:
+        (tsr_copy)(use_target(runner, &uses[0]), use_target(runner, &uses[1]), TSR_SITE);
         break;
-    case CALL_WRITE:
-        write_region(runner, call);
-        break;
-    case CALL_READ:
-        read_region(runner, call);
+    case CALL_PACK:
+        tsr_pack_indices(use_target(runner, &uses[0]).partition,
+                         use_target(runner, &uses[1]).partition,
+                         use_target(runner, &uses[2]).partition);
         break;
     case CALL_WAIT:
         tsr_wait(runner->rt);
@@ -189,18 +220,19 @@ static void make_call(struct runner *runner, const struct call *call) {
     case CALL_LAUNCH:
         make_launch(runner, &call->launch);
         break;
+    default:
+        host_call(runner, call);
     }
 }
 
+/* A program ends with a wait, so no task outlives it. */
 void program_run(tsr_runtime *rt, const struct program *program, bool verbose) {
-    struct history *history = history_create(program);
-    tasks_expect(program, history, tsr_rank_count(rt));
-
+    tasks_expect(program, tsr_rank_count(rt));
     struct runner runner = {.rt = rt, .program = program};
     for (; runner.call < program->call_count; runner.call++) {
         if (verbose) puts(call_text(program, runner.call, tsr_rank_count(rt)).chars);
         make_call(&runner, &program->calls[runner.call]);
-        if (tsr_error(rt)) give_up(&runner, tsr_error_message(rt));
+        if (!tsr_error(rt)) host_settle(&runner);
+        if (tsr_error(rt)) give_up(&runner, runner.call, tsr_error_message(rt));
     }
-    history_free(history); /* a program ends with a wait */
 }

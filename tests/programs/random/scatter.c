@@ -50,6 +50,30 @@ static tsr_algorithm choose_collective(void *state, const tsr_collective_query *
     return (tsr_algorithm)(TSR_ALGORITHM_DIRECT + hash % 3);
 }
 
+unsigned scatter_orders(uint64_t tag, int access, unsigned orders) {
+    unsigned some = orders & (unsigned)mix(mix(tag + 1, (uint64_t)access), orders);
+    return some ? some : orders;
+}
+
+static unsigned choose_layout(void *state, const tsr_layout_query *query) {
+    (void)state;
+    return scatter_orders(query->tag, query->access, query->orders);
+}
+
+static bool started;
+
+static tsr_status start(void **state, const tsr_machine *machine) {
+    (void)state;
+    (void)machine;
+    started = true;
+    return TSR_OK;
+}
+
+bool scatter_in_use(void) {
+    return started;
+}
+
 const tsr_mapper scatter_mapper =
     TSR_MAPPER_INIT(.name = "scatter", .place = place, .choose_variant = choose_variant,
-                    .choose_collective = choose_collective);
+                    .choose_collective = choose_collective, .choose_layout = choose_layout,
+                    .start = start);

@@ -3,21 +3,18 @@
 #include "body.h"
 #include "runner.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
 static struct {
     const struct program *program;
-    const struct history *history;
     int rank_count;
 } expected;
 
 static _Atomic int64_t overwrite_count;
 
-void tasks_expect(const struct program *program, const struct history *history, int rank_count) {
+void tasks_expect(const struct program *program, int rank_count) {
     expected.program = program;
-    expected.history = history;
     expected.rank_count = rank_count;
 }
 
@@ -25,28 +22,14 @@ int64_t tasks_overwrite_count(void) {
     return overwrite_count;
 }
 
-bool view_matches(const tsr_view *view, int call, int root, struct text *why) {
-    const int64_t *elements = history_before(expected.history, call, root);
-    const struct region *region = &expected.program->regions[root];
-    EACH_ELEMENT(at, view) {
-        int64_t got = element_load(view->dtype, view->data, view_offset(view, at));
-        int64_t want = elements[element_index(region, at)];
-        if (got == want) continue;
-        snprintf(why->chars, sizeof why->chars,
-                 "element %.99s of r%d is %" PRId64 "%s, but should be %" PRId64,
-                 point_text(at, view->dims).chars, root, got,
-                 got == INT64_MIN ? " (or no whole number)" : "", want);
-        return false;
-    }
-    return true;
-}
-
-static bool view_has_box(const tsr_view *view, const struct box *want) {
-    struct box got;
-    memcpy(got.lo, view->lo, sizeof got.lo);
-    memcpy(got.hi, view->hi, sizeof got.hi);
-    if (!box_volume(want)) return !box_volume(&got) && !view->data;
-    return !memcmp(&got, want, sizeof got) && view->data;
+/* The rank that a point must run on, or NONE. */
+static int due_rank(const struct launch *launch, int64_t index) {
+    uint64_t salt = launch->pins_salt;
+    const struct use *use = launch->uses;
+    if (!salt && !scatter_in_use() && launch->use_count == 1 && use->partition != NONE &&
+        use->privilege != TSR_PRIVILEGE_READ && !use->op && !use->projection.kind)
+        salt = expected.program->partitions[use->partition].homes_salt;
+    return salt ? pick_rank(salt, index, expected.rank_count) : NONE;
 }
 
 /* These return what is wrong, or NULL. */
@@ -58,8 +41,9 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     tsr_coords got = tsr_call_point(call);
     if (index >= grid_volume(&grid) || memcmp(got.at, want.at, sizeof *got.at * (size_t)want.count))
         return "its point does not match its number";
-    if (launch->pins_salt && tsr_call_rank(call) != launch_pin(launch, index, expected.rank_count))
-        return "it is not on the rank that it was pinned to";
+    int rank = due_rank(launch, index);
+    if (rank != NONE && tsr_call_rank(call) != rank)
+        return "it is not where it was pinned, or at home";
     if (tsr_call_access_count(call) != launch->use_count) return "it has other accesses";
 
     const int *args = tsr_call_args(call);
@@ -73,44 +57,98 @@ struct variant {
     bool cuda, overwrites;
 };
 
-static const char *check_access(tsr_call *call, int c, int u, const struct work_access *access,
-                                struct variant variant, struct text *why) {
-    const struct launch *launch = &expected.program->calls[c].launch;
-    const struct region *region = &expected.program->regions[launch->uses[u].region];
-    tsr_coords point = tsr_call_point(call);
-    struct box box = launch_piece(expected.program, launch, u, &point);
+/* So that variants of one task differ, one has no layouts. */
+static bool states_layouts(const struct launch *launch, bool cuda, bool overwrites) {
+    return launch->task != TASK_MIXED || cuda || !overwrites;
+}
 
-    if (!view_has_box(&access->view, &box)) return "a view has the wrong bounds";
-    if (access->view.dtype != region->dtype || access->view.dims != region->dims)
+/* One access of a running point. */
+struct access {
+    tsr_call *call;
+    struct variant variant;
+    int c, u;
+    const struct use *use;
+    const struct piece *piece;
+    tsr_layout layout; /* what it may have got */
+    struct text why;
+};
+
+static const char *check_operand(struct access *access, int f, const struct operand *operand) {
+    const struct use *use = access->use;
+    const tsr_view *view = &operand->view;
+    struct type type = use_type(expected.program, use, f);
+    struct box packed = {.hi = {access->piece->count, 1, 1, 1}};
+    const char *fault = check_bounds(view, use->packed ? &packed : &access->piece->view);
+    if (fault) return fault;
+    if (view->dtype != type.dtype || view->element_size != type.size ||
+        view->dims != (use->packed ? 1 : expected.program->regions[use->region].dims))
         return "a view has the wrong type";
-    if (tsr_call_privilege(call, u) != access->privilege) return "a privilege is wrong";
-    if (access->op && variant.overwrites) return NULL;
-    if (access->overwrites != (access->privilege == TSR_PRIVILEGE_WRITE))
+    if ((fault = check_layout(view, &access->layout, f == 0))) return fault;
+    if (use->op && access->variant.overwrites) return NULL;
+    if (operand->overwrites != (use->privilege == TSR_PRIVILEGE_WRITE))
         return "tsr_call_overwrites is wrong";
-    if (variant.cuda || access->op || access->overwrites) return NULL;
-    return view_matches(&access->view, c, region->root, why) ? NULL : why->chars;
+    if (access->variant.cuda || use->op || operand->overwrites) return NULL;
+    return check_values(operand, access->piece, history_before(expected.program, access->c, use, f),
+                        &access->why);
+}
+
+/* Fills in an operand for each field. */
+static const char *open_access(struct access *access, struct operand *operands) {
+    tsr_call *call = access->call;
+    const struct use *use = access->use;
+    int u = access->u;
+    struct operand common = {.by_runs = use_walks_runs(expected.program, use),
+                             .packed = use->packed,
+                             .any_layout = access->layout.orders != 0,
+                             .overwrites = tsr_call_overwrites(call, u),
+                             .privilege = use->privilege,
+                             .op = use->op,
+                             .span = use->span};
+    if (tsr_call_privilege(call, u) != use->privilege) return "a privilege is wrong";
+    if (use->op && common.overwrites)
+        atomic_fetch_add_explicit(&overwrite_count, 1, memory_order_relaxed);
+
+    const char *fault = NULL;
+    if (common.by_runs || access->c % 4 == 0) {
+        common.elements = tsr_call_elements(call, u);
+        if (common.elements.count != access->piece->count)
+            return "it has another number of elements";
+        if (!access->variant.cuda) fault = check_runs(&common.elements, access->piece);
+    }
+    for (int f = 0; f < use->fields.count && !fault; f++) {
+        operands[f] = common;
+        operands[f].amplitude = use->amplitude[f];
+        operands[f].view =
+            f ? tsr_call_field(call, u, field_name(use->fields.at[f])) : tsr_call_view(call, u);
+        fault = check_operand(access, f, &operands[f]);
+    }
+    return fault ? fault
+                 : check_interleaving(operands, use->fields.count, access->layout.interleaved);
 }
 
 static tsr_status run_variant(tsr_call *call, struct variant variant) {
     int c = *(const int *)tsr_call_args(call);
-    const struct call *made = &expected.program->calls[c];
+    const struct launch *launch = &expected.program->calls[c].launch;
+    tsr_coords point = tsr_call_point(call);
     struct work work;
-    work.salt = mix(made->salt, (uint64_t)tsr_call_point_index(call));
-    work.count = made->launch.use_count;
+    work.salt = mix(expected.program->calls[c].salt, (uint64_t)tsr_call_point_index(call));
+    work.count = 0;
 
-    struct text why;
-    const char *fault = check_point(call, &made->launch);
-    for (int u = 0; u < work.count && !fault; u++) {
-        const struct use *use = &made->launch.uses[u];
-        work.accesses[u] = (struct work_access){tsr_call_view(call, u), use->privilege, use->op,
-                                                use->amplitude, tsr_call_overwrites(call, u)};
-        if (use->op && work.accesses[u].overwrites)
-            atomic_fetch_add_explicit(&overwrite_count, 1, memory_order_relaxed);
-        fault = check_access(call, c, u, &work.accesses[u], variant, &why);
+    struct access access = {call, variant, c, .u = 0};
+    const char *fault = check_point(call, launch);
+    for (; access.u < launch->use_count && !fault; access.u++) {
+        access.use = &launch->uses[access.u];
+        access.piece = launch_piece(expected.program, launch, access.u, &point);
+        if (states_layouts(launch, variant.cuda, variant.overwrites))
+            access.layout = access.use->layout;
+        if (scatter_in_use())
+            access.layout.orders = scatter_orders(launch->tag, access.u, access.layout.orders);
+        fault = open_access(&access, work.operands + work.count);
+        work.count += access.use->fields.count;
     }
     if (fault)
-        return tsr_call_fail(call, "%s: %s",
-                             call_text(expected.program, c, expected.rank_count).chars, fault);
+        return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, fault,
+                             call_text(expected.program, c, expected.rank_count).chars);
 #ifdef WITH_CUDA
     if (variant.cuda) return work_enqueue(call, &work);
 #endif
@@ -139,10 +177,8 @@ static tsr_status cuda_overwrites(tsr_call *call) {
 static bool is_brief(const struct program *program, const struct launch *launch) {
     tsr_coords first = {0};
     int64_t elements = 0;
-    for (int u = 0; u < launch->use_count; u++) {
-        struct box box = launch_piece(program, launch, u, &first);
-        elements += box_volume(&box);
-    }
+    for (int u = 0; u < launch->use_count; u++)
+        elements += launch_piece(program, launch, u, &first)->count;
     return elements <= 24;
 }
 
@@ -151,12 +187,23 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
         {"cpu", "brief_cpu"},     {"overwrites", "brief_overwrites"}, {"cuda", "brief_cuda"},
         {"mixed", "brief_mixed"}, {"effects", "brief_effects"},
     };
-    static const tsr_variant variants[] = {
+    tsr_variant variants[] = {
         {.name = "cpu_folds", .cpu = cpu_folds},
         {.name = "cpu_overwrites", .cpu = cpu_overwrites, .overwrites = true},
         {.name = "cuda_overwrites", .cuda = cuda_overwrites, .overwrites = true},
         {.name = "cuda_folds", .cuda = cuda_folds},
     };
+    tsr_layout layouts[MAX_USES];
+    size_t count = 0;
+    for (int u = 0; u < launch->use_count; u++) {
+        layouts[count] = launch->uses[u].layout;
+        layouts[count].access = u;
+        count += layouts[count].orders != 0;
+    }
+    for (tsr_variant *variant = variants; variant < variants + 4; variant++)
+        if (states_layouts(launch, variant->cuda, variant->overwrites))
+            variant->layouts = TSR_ARRAY(layouts, count);
+
     tsr_list chosen = TSR_ARRAY(variants, 1);
     if (launch->task == TASK_OVERWRITES) chosen = TSR_ARRAY(variants + 1, 1);
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);

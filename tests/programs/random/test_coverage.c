@@ -1,5 +1,4 @@
-/* The random programs hold everything that they are meant to test, and the model's geometry is
- * right on cases worked by hand. No runtime runs here. */
+/* The random programs hold everything that they are meant to test. No runtime runs here. */
 #include "program.h"
 
 #include "tests/support/command.h"
@@ -12,7 +11,7 @@ enum { SEEDS = 500, RENDEZVOUS_BYTES = 16 * 1024 };
 static struct feature {
     const char *name;
     int count;
-} features[64];
+} features[160];
 
 static void note(const char *name, bool present) {
     struct feature *feature = features;
@@ -24,34 +23,128 @@ static void note(const char *name, bool present) {
 }
 
 /* Accesses of launches that run. An operator is folded into the privilege. */
-enum { HOWS = TSR_PRIVILEGE_REDUCE + TSR_MAX };
+enum { HOWS = TSR_PRIVILEGE_REDUCE + OP_XNOR, PRIVILEGES = TSR_PRIVILEGE_REDUCE + 1 };
 enum target { WHOLE, BLOCKS, HALO, SHARD, TARGETS };
-static int by_type[HOWS][TSR_I64 + 1][TSR_MAX_DIMS + 1];
+static int by_type[HOWS][TSR_OPAQUE + 1][TSR_MAX_DIMS + 1];
 static int by_target[HOWS][TARGETS][PIECE + 1];
+static int by_kind[PRIVILEGES][PARTITION_KINDS];
+static int by_packing[PRIVILEGES][2][2][2];             /* index launch, sparse, packed */
+static int by_order[PRIVILEGES][TSR_SWIZZLED + 1][2];   /* sparse */
+static int by_projection[PRIVILEGES][SCRAMBLED + 1][2]; /* sparse */
 
-static void note_partition(const struct program *program, const struct partition *partition) {
-    const struct region *region = &program->regions[partition->region];
+/* Images and preimages, by whether their indices are ranges, and what they start from is sparse. */
+static int by_source[2][2][2];
+
+static void note_shard(const struct program *program, const struct partition *shard) {
+    const struct region *region = &program->regions[shard->region];
     unsigned named = 0;
     for (int d = 0; d < region->dims; d++) {
-        const struct split *split = &partition->splits[d];
-        int64_t count = partition->mesh == NONE ? partition->grid.at[d] : 1;
+        const struct split *split = &shard->splits[d];
+        int64_t count = 1;
         for (int s = 0; s < split->count; s++) {
-            count *= partition->grid.at[split->axes[s]];
+            count *= shard->grid.at[split->axes[s]];
             named |= 1U << split->axes[s];
         }
-        int64_t length = region->box.hi[d] - region->box.lo[d];
-        note("more pieces than elements", count > length && length > 0);
+        int64_t length = region->piece.box.hi[d] - region->piece.box.lo[d];
         note("an even shard", split->count && count > 1 && length > 0 && length % count == 0);
         note("an uneven shard", split->count && length % count != 0);
         note("a shard by a+b", split->count > 1);
     }
-    if (partition->mesh == NONE) return;
-    const struct mesh *mesh = &program->meshes[partition->mesh];
+    const struct mesh *mesh = &program->meshes[shard->mesh];
     note("a shard that repeats", named != (1U << mesh->shape.count) - 1);
     note("a shard on a slice", mesh->parent != NONE);
     note("a shard on a list of ranks", mesh->ranks_salt);
     note("a shard on a slice of one",
          mesh->parent != NONE && program->meshes[mesh->parent].ranks_salt);
+}
+
+static void note_boxes(const struct program *program, const struct use *use) {
+    int64_t elements = 0;
+    for (int64_t p = 0; p < use_piece_count(program, use); p++) {
+        elements += use_piece(program, use, p)->count;
+        note("an empty box", !use_piece(program, use, p)->count);
+    }
+    note("boxes that overlap", use_overlaps_itself(program, use));
+    note("boxes with gaps", elements && elements < program->regions[use->region].piece.count);
+}
+
+static void note_source(const struct program *program, const struct partition *partition) {
+    const struct use *source = &partition->source;
+    bool ranges = use_type(program, source, 0).dtype == TSR_RANGE;
+    bool preimage = partition->kind == BY_PREIMAGE;
+    note("colours from a region", partition->kind == BY_COLOUR && source->partition == NONE);
+    note("colours from a partition", partition->kind == BY_COLOUR && source->partition != NONE);
+    note("a preimage through sparse indices", preimage && use_is_sparse(program, source));
+    note("an image in a sparse region",
+         partition->kind == BY_IMAGE &&
+             piece_is_sparse(&program->regions[partition->region].piece));
+    if (partition->kind != BY_COLOUR && partition->sparse)
+        by_source[preimage][ranges][program->partitions[partition->model].sparse]++;
+}
+
+static void note_partition(const struct program *program, const struct use *use) {
+    const struct partition *partition = &program->partitions[use->partition];
+    const struct region *region = &program->regions[use->region];
+    int64_t count = region->piece.count;
+    by_kind[use->privilege][partition->kind]++;
+    note("more pieces than elements", count && grid_volume(&partition->grid) > count);
+    note("tiles with halos", partition->kind == BY_TILE && partition->halo.count);
+    note("cyclic tiles", partition->kind == BY_TILE && partition->cyclic && partition->sparse);
+    note("cyclic blocks", partition->kind == BY_BLOCKS && partition->cyclic && partition->sparse);
+    note("periodic pieces read", partition->periodic && !use->op);
+    note("periodic pieces reduced", partition->periodic && use->op);
+    note("a write at its homes", partition->homes_salt && use->privilege == TSR_PRIVILEGE_WRITE);
+    note("pieces of a sparse piece", piece_is_sparse(&region->piece) && partition->sparse);
+    note("a likeness of sparse pieces", partition->kind == BY_LIKENESS && partition->sparse);
+    note("sparse pieces made from a shard", partition->mesh != NONE && partition->sparse);
+    note("fields chosen before a partition", partition->fields.count < region->type_count);
+    if (partition->kind == BY_SHARD) note_shard(program, partition);
+    if (partition->kind == BY_BOXES) note_boxes(program, use);
+    if (partition->source.fields.count) note_source(program, partition);
+}
+
+static void note_layout(const struct program *program, const struct use *use) {
+    const tsr_layout *layout = &use->layout;
+    bool several = layout->orders & (layout->orders - 1);
+    if (!several) by_order[use->privilege][layout->orders][use_is_sparse(program, use)]++;
+    note("a choice of orders", several);
+    note("a given tile", layout->tile.count);
+    note("a default tile", layout->orders >= TSR_BLOCKED && !layout->tile.count);
+    note("a narrow swizzle", layout->swizzle == 32);
+    note("an alignment of a page", layout->alignment == 4096);
+    note("padding", layout->padding && layout->orders < TSR_BLOCKED);
+    note("three fields interleaved", layout->interleaved && use->fields.count == 3);
+    note("a packed piece with a layout", layout->orders && use->packed);
+}
+
+static void note_projection(const struct program *program, const struct launch *launch, int u) {
+    const struct use *use = &launch->uses[u];
+    const struct projection *projection = &use->projection;
+    by_projection[use->privilege][projection->kind][use_is_sparse(program, use)]++;
+    note("a shift", projection->shift.at[0] && !projection->axes.count);
+    note("other axes", projection->axes.at[0] > 0);
+    note("a fixed axis", projection->axes.at[0] == TSR_FIXED);
+    note("a projection that wraps", projection->wrap);
+    note("a projection beside shards", launch->mesh != NONE);
+    note("a point outside the grid",
+         launch_piece_number(program, launch, u, &(tsr_coords){0}) == NONE);
+}
+
+static void note_fields(const struct program *program, const struct launch *launch, int u) {
+    const struct use *use = &launch->uses[u];
+    const struct region *region = &program->regions[use->region];
+    int how = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
+    for (int f = 0; f < use->fields.count; f++) {
+        by_type[how][use_type(program, use, f).dtype][region->dims]++;
+        note("a product that grows", use->op == TSR_PROD && use->amplitude[f] > 1);
+        note("a large identity", use->op == OP_XNOR && use_type(program, use, f).size > 32);
+    }
+    note("some of a region's fields", use->fields.count < region->type_count);
+    note("fields in another order", use->fields.count > 1 && use->fields.at[0] > use->fields.at[1]);
+    note("a reduction of several fields", use->op && use->fields.count > 1);
+    for (int v = 0; v < u; v++)
+        note("two accesses to one root",
+             program->regions[launch->uses[v].region].root == region->root);
 }
 
 static void note_use(const struct program *program, const struct launch *launch, int u) {
@@ -61,28 +154,27 @@ static void note_use(const struct program *program, const struct launch *launch,
     if (use->partition != NONE) {
         const struct partition *partition = &program->partitions[use->partition];
         target = partition->mesh != NONE ? SHARD : partition->halo.count ? HALO : BLOCKS;
-        note_partition(program, partition);
+        note_partition(program, use);
     }
-    int how = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : use->privilege;
-    by_type[how][region->dtype][region->dims]++;
+    int how = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
     by_target[how][target][region->kind]++;
+    by_packing[use->privilege][launch->index][use_is_sparse(program, use)][use->packed]++;
+    note_fields(program, launch, u);
+    note_layout(program, use);
+    if (use->projection.kind) note_projection(program, launch, u);
 
     note("blocks beside shards", launch->mesh != NONE && (target == BLOCKS || target == HALO));
-    note("shards of two meshes",
-         target == SHARD && program->partitions[use->partition].mesh != launch->mesh);
+    note("shards of two meshes", target == SHARD && !use->projection.kind &&
+                                     program->partitions[use->partition].mesh != launch->mesh);
 
-    struct box first = launch_piece(program, launch, u, &(tsr_coords){0});
-    int64_t bytes = box_volume(&first) * (int64_t)tsr_dtype_size(region->dtype);
+    int64_t bytes = use_piece(program, use, 0)->count * use_type(program, use, 0).size;
     note("a large piece", target != WHOLE && bytes > RENDEZVOUS_BYTES);
+    note("a large sparse piece", use_is_sparse(program, use) && bytes > RENDEZVOUS_BYTES);
     note("a piece of over a megabyte", bytes > 1 << 20);
-    note("an empty root", !box_volume(&program->regions[region->root].box));
-    note("an empty subregion", region->kind == SUBREGION && !box_volume(&region->box));
-    note("an empty piece", region->kind == PIECE && !box_volume(&region->box));
-    note("a product that grows", use->op == TSR_PROD && use->amplitude > 1);
+    note("an empty root", !root_of(program, use->region)->piece.count);
+    note("an empty subregion", region->kind == SUBREGION && !region->piece.count);
+    note("an empty piece", region->kind == PIECE && !region->piece.count);
     note("an overwriting variant that folds", use->op && launch->task == TASK_OVERWRITES);
-    for (int v = 0; v < u; v++)
-        note("two accesses to one root",
-             program->regions[launch->uses[v].region].root == region->root);
 }
 
 static void note_launch(const struct program *program, const struct call *call) {
@@ -90,7 +182,8 @@ static void note_launch(const struct program *program, const struct call *call) 
     struct overlaps overlaps = launch_overlaps(program, launch);
     note("a conflict between points only", overlaps.conflict_between && !overlaps.conflict_within);
     note("a conflict within a point only", overlaps.conflict_within && !overlaps.conflict_between);
-    if (launch->refused) return;
+    note("a refused write of periodic pieces", overlaps.writes_periodic);
+    if (launch->refusal) return;
 
     note("accesses that alias", overlaps.aliased);
     note("a pinned single task", !launch->index && launch->pins_salt);
@@ -105,78 +198,128 @@ static void note_launch(const struct program *program, const struct call *call) 
         note_use(program, launch, u);
 }
 
+static void note_values(const struct program *program, const struct call *call) {
+    enum call_kind kind = call->kind;
+    bool part = program->regions[call->use.region].kind != ROOT;
+    bool sparse = use_is_sparse(program, &call->use);
+    note("a fill of a root", kind == CALL_FILL && !part);
+    note("a fill of a part", kind == CALL_FILL && part);
+    note("a fill of a sparse piece", kind == CALL_FILL && sparse);
+    note("a write of a root", kind == CALL_WRITE && !part);
+    note("a write of a part", kind == CALL_WRITE && part);
+    note("a write of a sparse piece", kind == CALL_WRITE && sparse);
+    note("a write from one rank", kind == CALL_WRITE && call->ranks_salt);
+    note("a read of a part", kind == CALL_READ && part);
+    note("a read of a sparse piece", kind == CALL_READ && sparse);
+    note("a read to one rank", kind == CALL_READ && call->ranks_salt);
+    note("an asynchronous read", call->delay);
+}
+
+static void note_host_call(const struct program *program, const struct call *call) {
+    const struct use *use = &call->use;
+    enum call_kind kind = call->kind;
+    bool pieces = use->partition != NONE;
+    note_values(program, call);
+    note("a region attached", kind == CALL_ATTACH && !pieces);
+    note("pieces attached at their homes", kind == CALL_ATTACH && !call->ranks_salt);
+    note("pieces attached with halos", kind == CALL_ATTACH && use_overlaps_itself(program, use));
+    note("column-major buffers with a pitch", call->buffers.column_major && call->buffers.padding);
+    note("buffers on the GPU", call->buffers.on_gpu);
+    note("a detach", kind == CALL_DETACH);
+    note("pieces acquired to read",
+         kind == CALL_LEASE && pieces && use->privilege == TSR_PRIVILEGE_READ);
+    note("pieces acquired to write",
+         kind == CALL_LEASE && pieces && use->privilege == TSR_PRIVILEGE_WRITE);
+    note("pieces acquired by given ranks", kind == CALL_LEASE && pieces && call->ranks_salt);
+    note("pieces saved as .npy", kind == CALL_SAVE && pieces && !call->safetensors);
+    note("pieces saved as safetensors", pieces && call->safetensors);
+    note("pieces loaded", kind == CALL_LOAD && pieces);
+}
+
+static void note_own_launch(const struct program *program, const struct call *call) {
+    const struct use *uses = call->launch.uses;
+    bool copies = call->kind == CALL_COPY;
+    bool sparse = use_is_sparse(program, &uses[0]);
+    note("a copy of several fields", copies && uses->fields.count > 1);
+    note("a copy of dense pieces", copies && call->launch.index && !sparse);
+    note("a copy of sparse pieces", copies && call->launch.index && sparse);
+    note("a copy from sparse to dense", copies && !sparse && use_is_sparse(program, &uses[1]));
+    note("a copy onto itself", copies && launch_overlaps(program, &call->launch).aliased);
+    note("indices packed in place", !copies && uses[0].partition == uses[1].partition);
+    note("indices packed elsewhere", !copies && uses[0].region != uses[1].region);
+    note("sparse indices packed", !copies && sparse);
+}
+
+static bool follows_sparse_write(const struct program *program, const struct call *call) {
+    const struct use *use = call[-1].launch.uses;
+    return !call[-1].launch.refusal && use->privilege == TSR_PRIVILEGE_WRITE &&
+           use->partition == call->handle && use_is_sparse(program, use);
+}
+
 static void note_call(const struct program *program, int c) {
     const struct call *call = &program->calls[c];
-    bool on_region = call->kind == CALL_REGION || call->kind == CALL_DESTROY_REGION ||
-                     (call->kind >= CALL_FILL && call->kind <= CALL_READ);
+    bool on_region = call->kind == CALL_REGION || call->kind == CALL_DESTROY_REGION;
     bool part = on_region && program->regions[call->handle].kind != ROOT;
-    note("a fill of a root", call->kind == CALL_FILL && !part);
-    note("a fill of a part", call->kind == CALL_FILL && part);
-    note("a write of a root", call->kind == CALL_WRITE && !part);
-    note("a write of a part", call->kind == CALL_WRITE && part);
-    note("a read of a part", call->kind == CALL_READ && part);
     note("a wait midway", call->kind == CALL_WAIT && c + 1 < program->call_count);
     note("a subregion destroyed", call->kind == CALL_DESTROY_REGION && part);
-    note("a partition destroyed", call->kind == CALL_DESTROY_PARTITION);
+    note("a partition destroyed with the only copy of its data",
+         call->kind == CALL_DESTROY_PARTITION && follows_sparse_write(program, call));
     note("a root replaced",
          call->kind == CALL_REGION && !part && c > 0 && call[-1].kind == CALL_DESTROY_REGION);
+    if (call->use.privilege) note_host_call(program, call);
+    if (call->kind == CALL_COPY || call->kind == CALL_PACK) note_own_launch(program, call);
     if (call->kind == CALL_LAUNCH) note_launch(program, call);
+}
+
+static void assert_types_and_targets(int how) {
+    bool own = how >= TSR_PRIVILEGE_REDUCE + TSR_MAX;
+    int last = how < TSR_PRIVILEGE_REDUCE || own ? TSR_OPAQUE : TSR_I64;
+    for (int dtype = own ? TSR_I8 : TSR_F16; dtype <= last; dtype++)
+        for (int dims = 1; dims <= TSR_MAX_DIMS; dims++)
+            assert_true(by_type[how][dtype][dims] > 0);
+    for (int target = WHOLE; target < TARGETS; target++)
+        for (int kind = ROOT; kind <= PIECE; kind++)
+            assert_true(by_target[how][target][kind] > 0);
+}
+
+static void assert_pieces_and_layouts(int privilege) {
+    for (int kind = 0; kind < PARTITION_KINDS; kind++)
+        assert_true(by_kind[privilege][kind] > 0);
+    for (int sparse = 0; sparse < 2; sparse++) {
+        for (int bits = 0; bits < 4; bits++)
+            assert_true(by_packing[privilege][bits & 1][sparse][bits >> 1] > 0);
+        for (int order = TSR_ROW_MAJOR; order <= TSR_SWIZZLED; order *= 2)
+            assert_true(by_order[privilege][order][sparse] > 0);
+        for (int kind = LINEAR; kind <= SCRAMBLED; kind++)
+            assert_true(by_projection[privilege][kind][sparse] > 0);
+    }
 }
 
 static void test_every_feature_occurs(void **state) {
     (void)state;
     for (int seed = 1; seed <= SEEDS; seed++) {
-        struct program *program = program_generate(seed);
+        struct program *program = program_generate(seed, false);
         assert_true(program->call_count >= 50);
         for (int c = 0; c < program->call_count; c++)
             note_call(program, c);
-        free(program);
+        program_free(program);
     }
 
     for (const struct feature *feature = features; feature->name; feature++) {
         print_message("%6d  %s\n", feature->count, feature->name);
         assert_true(feature->count > 0);
     }
-    for (int how = TSR_PRIVILEGE_READ; how < HOWS; how++) {
-        for (int dtype = TSR_F16; dtype <= TSR_I64; dtype++)
-            for (int dims = 1; dims <= TSR_MAX_DIMS; dims++)
-                assert_true(by_type[how][dtype][dims] > 0);
-        for (int target = WHOLE; target < TARGETS; target++)
-            for (int kind = ROOT; kind <= PIECE; kind++)
-                assert_true(by_target[how][target][kind] > 0);
-    }
-}
-
-static void assert_piece(const struct program *program, int partition, tsr_coords point, int64_t lo,
-                         int64_t hi) {
-    struct box box = partition_piece(program, partition, &point);
-    assert_int_equal(box.lo[0], lo);
-    assert_int_equal(box.hi[0], hi);
-}
-
-static void test_pieces_by_hand(void **state) {
-    (void)state;
-    static struct program program = {
-        .regions = {{.dims = 1, .box = {{10}, {21, 1, 1, 1}}}},
-        .partitions =
-            {
-                {.mesh = NONE, .grid = {1, {3}}},
-                {.mesh = NONE, .grid = {1, {3}}, .halo = {1, {2}}},
-                {.mesh = 0, .grid = {2, {2, 3}}, .splits = {{2, {1, 0}}}},
-            },
-    };
-    assert_piece(&program, 0, TSR_POINT(1), 14, 18);
-    assert_piece(&program, 0, TSR_POINT(2), 18, 21);
-    assert_piece(&program, 1, TSR_POINT(0), 10, 16);
-    assert_piece(&program, 1, TSR_POINT(2), 16, 21);
-    assert_piece(&program, 2, TSR_POINT(1, 0), 12, 14);
-    assert_piece(&program, 2, TSR_POINT(1, 2), 20, 21);
+    for (int how = TSR_PRIVILEGE_READ; how < HOWS; how++)
+        assert_types_and_targets(how);
+    for (int privilege = TSR_PRIVILEGE_READ; privilege < PRIVILEGES; privilege++)
+        assert_pieces_and_layouts(privilege);
+    for (int bits = 0; bits < 8; bits++)
+        assert_true(by_source[bits & 1][bits >> 1 & 1][bits >> 2] > 0);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_feature_occurs),
-        cmocka_unit_test(test_pieces_by_hand),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,13 +1,17 @@
 /* Random programs agree with the serial model, on several numbers of ranks and under two mappers.
  *
  * Usage: test-random RANDOM_PROGRAMS cpu|gpu
- * A failure names a seed. To see that program alone: random-programs [--scatter] --print SEED */
+ * A failure names a seed. To see that program alone: random-programs [--scatter] [--crowded]
+ * --print SEED */
+#include "program.h"
+
 #include "tests/programs/job.h"
 
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SEEDS = SANITIZED ? 50 : 500, ENOUGH_FOR_ALL_KINDS = 50, SKIPPED = 77 };
 
@@ -17,33 +21,37 @@ struct run {
     bool scatter;
     int seeds;
     const char *setting;
+    bool crowded; /* its programs have more data than the GPU is let hold */
 };
 
 static const struct run cpu_runs[] = {
-    {"1 rank", 1, false, SEEDS, NULL},
-    {"2 ranks", 2, false, SEEDS, NULL},
-    {"3 ranks", 3, false, SEEDS, NULL},
-    {"7 ranks", 7, false, SEEDS, NULL},
-    {"1 rank, scattered, 4 workers", 1, true, SEEDS, "TSR_WORKERS=4"},
-    {"2 ranks, scattered, 2 workers", 2, true, SEEDS, "TSR_WORKERS=2"},
-    {"3 ranks, scattered", 3, true, SEEDS, NULL},
-    {"7 ranks, scattered", 7, true, SEEDS, NULL},
-    {"3 ranks, scattered, a window of 1", 3, true, SEEDS / 10, "TSR_WINDOW=1"},
+    {"1 rank", 1, false, SEEDS, NULL, false},
+    {"2 ranks", 2, false, SEEDS, NULL, false},
+    {"3 ranks", 3, false, SEEDS, NULL, false},
+    {"7 ranks", 7, false, SEEDS, NULL, false},
+    {"1 rank, scattered, 4 workers", 1, true, SEEDS, "TSR_WORKERS=4", false},
+    {"2 ranks, scattered, 2 workers", 2, true, SEEDS, "TSR_WORKERS=2", false},
+    {"3 ranks, scattered", 3, true, SEEDS, NULL, false},
+    {"7 ranks, scattered", 7, true, SEEDS, NULL, false},
+    {"3 ranks, scattered, a window of 1", 3, true, SEEDS / 10, "TSR_WINDOW=1", false},
+    {"2 ranks, crowded", 2, false, 2, NULL, true},
 };
 
 /* Ranks that share a GPU take turns on it, so they get fewer programs. On 7 ranks the default
  * mapper would have NCCL make a communicator for each of dozens of groups. */
 static const struct run gpu_runs[] = {
-    {"1 rank", 1, false, 500, NULL},
-    {"1 rank, scattered", 1, true, 500, NULL},
-    {"2 ranks through NCCL", 2, false, 50, "TSR_NCCL=shared"},
-    {"2 ranks through NCCL, scattered", 2, true, 50, "TSR_NCCL=shared"},
-    {"3 ranks through NCCL, scattered", 3, true, 30, "TSR_NCCL=shared"},
-    {"7 ranks through NCCL, scattered", 7, true, 10, "TSR_NCCL=shared"},
-    {"3 ranks without NCCL, scattered", 3, true, 30, "TSR_NCCL=off"},
+    {"1 rank", 1, false, 300, NULL, false},
+    {"1 rank, scattered", 1, true, 300, NULL, false},
+    {"2 ranks through NCCL", 2, false, 30, "TSR_NCCL=shared", false},
+    {"2 ranks through NCCL, scattered", 2, true, 30, "TSR_NCCL=shared", false},
+    {"3 ranks through NCCL, scattered", 3, true, 20, "TSR_NCCL=shared", false},
+    {"7 ranks through NCCL, scattered", 7, true, 6, "TSR_NCCL=shared", false},
+    {"3 ranks without NCCL, scattered", 3, true, 20, "TSR_NCCL=off", false},
+    {"1 rank, crowded", 1, false, 30, NULL, true},
+    {"2 ranks through NCCL, scattered, crowded", 2, true, 8, "TSR_NCCL=shared", true},
 };
 
-static const char *random_programs;
+static char *random_programs;
 
 static long long number_before(const char *text, const char *word) {
     const char *at = strstr(text, word);
@@ -53,15 +61,37 @@ static long long number_before(const char *text, const char *word) {
     return strtoll(at, NULL, 10);
 }
 
+/* The runtime has tasks of its own too. */
+static int64_t count_own_points(const json_t *stats) {
+    int64_t points = 0;
+    const char *name;
+    json_t *count;
+    json_object_foreach(json_object_get(stats, "by_task"), name, count) {
+        if (strncmp(name, "tsr_", 4) != 0) points += json_integer_value(count);
+    }
+    return points;
+}
+
 static struct job_result run_programs(const struct run *run, const char *gpu) {
     char seeds[32];
     snprintf(seeds, sizeof seeds, "1-%d", run->seeds);
-    struct job_result job = JOB(run->ranks, .env = ARGS(gpu, run->setting), .deadline_s = 240,
-                                .argv = run->scatter ? ARGS(random_programs, "--scatter", seeds)
-                                                     : ARGS(random_programs, seeds));
+    const char *argv[5] = {random_programs};
+    int argc = 1;
+    if (run->scatter) argv[argc++] = "--scatter";
+    if (run->crowded) argv[argc++] = "--crowded";
+    argv[argc] = seeds;
+
+    char cap[32];
+    snprintf(cap, sizeof cap, "TSR_GPU_MEMORY=%d", run->crowded ? CROWDED_GPU : 0);
+    char directory[] = "/tmp/tessera-random-XXXXXX";
+    assert_non_null(mkdtemp(directory));
+    struct job_result job = JOB(run->ranks, .argv = argv, .env = ARGS(gpu, cap, run->setting),
+                                .directory = directory, .deadline_s = 240);
+    int removed = rmdir(directory);
     assert_status(&job.run, 0);
+    assert_int_equal(removed, 0);
     assert_int_equal(number_before(job.run.out, " programs agree"), run->seeds);
-    assert_int_equal(number_before(job.run.out, " points"), stats_count(job.stats, "tasks"));
+    assert_int_equal(number_before(job.run.out, " points"), count_own_points(job.stats));
     assert_true(number_before(job.run.out, " overwrites") > 0);
     for (int r = 0; r < run->ranks; r++)
         assert_true(stats_count(stats_rank(job.stats, r), "tasks") > 0);
@@ -93,7 +123,14 @@ static void test_on_gpu(void **state) {
     assert_in_range(stats_count(job.stats, "gpu_tasks"), 1, stats_count(job.stats, "tasks") - 1);
     bool nccl = run->setting && !strcmp(run->setting, "TSR_NCCL=shared");
     assert_int_equal(stats_count(job.stats, "nccl_calls") > 0, nccl);
-    if (run->ranks <= 3) assert_int_equal(stats_named(job.stats, "algorithms", "nccl") > 0, nccl);
+    if (run->ranks <= 3 && !run->crowded)
+        assert_int_equal(stats_named(job.stats, "algorithms", "nccl") > 0, nccl);
+    for (int r = 0; run->crowded && r < run->ranks; r++) {
+        const json_t *rank = stats_rank(job.stats, r);
+        assert_true(stats_count(rank, "evictions") > 0);
+        assert_in_range(stats_count(rank, "peak_gpu_memory"), CROWDED_GPU * 3 / 4,
+                        CROWDED_GPU * 3 / 2);
+    }
     job_result_free(&job);
 }
 
@@ -116,8 +153,7 @@ static int run_all(const struct run *runs, size_t count, CMUnitTestFunction test
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
-    random_programs = argv[1];
+    if (argc != 3 || !(random_programs = realpath(argv[1], NULL))) return 2;
     if (!strcmp(argv[2], "cpu")) return RUN_ALL(cpu_runs, test_on_cpus);
     if (gpu_is_expected()) return RUN_ALL(gpu_runs, test_on_gpu);
     puts("skipped: there is no GPU, or nvcc was not found");

@@ -1,0 +1,300 @@
+/* A program's host calls: values, attached and acquired memory, and files. */
+#include "body.h"
+#include "runner.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEVICE_BYTES = 128 << 20, JUNK = 0x5a };
+
+/* A read in flight, or an attachment, and this rank's arrays for it. */
+struct loan {
+    tsr_future *future;
+    tsr_attachment *attachment;
+    int count;
+    struct array {
+        tsr_view view; /* in host memory */
+        size_t size;
+        int64_t piece;
+        void *on_device; /* the runtime has this instead, if it is not NULL */
+    } arrays[MAX_POINTS];
+};
+
+static char *device_memory;
+
+bool host_start(tsr_runtime *rt) {
+#ifdef WITH_CUDA
+    if (tsr_has_gpu(rt)) device_memory = device_allocate(DEVICE_BYTES);
+#endif
+    return device_memory || !tsr_has_gpu(rt);
+}
+
+static void copy_with_device(const struct runner *runner, void *to, const void *from, size_t size) {
+#ifdef WITH_CUDA
+    if (device_copy(to, from, size)) return;
+#endif
+    (void)to, (void)from, (void)size;
+    give_up(runner, runner->call, "a copy to or from the GPU failed");
+}
+
+/* ---- Arrays ---- */
+
+/* It is full of junk. The caller frees its data. */
+static struct array array_create(const struct runner *runner, const struct call *call,
+                                 const struct box *box, int dims) {
+    struct type type = use_type(runner->program, &call->use, 0);
+    tsr_view view = {.element_size = type.size, .dims = dims, .dtype = type.dtype};
+    memcpy(view.lo, box->lo, sizeof view.lo);
+    memcpy(view.hi, box->hi, sizeof view.hi);
+    int64_t stride = 1;
+    for (int n = 0; n < dims; n++) {
+        int d = call->buffers.column_major ? n : dims - 1 - n;
+        view.stride[d] = stride;
+        stride *= box->hi[d] - box->lo[d] + (n == 0 ? call->buffers.padding : 0);
+    }
+    size_t size = (size_t)(stride * type.size);
+    view.data = malloc(size ? size : 1);
+    assert(view.data);
+    memset(view.data, JUNK, size);
+    return (struct array){view, size, .piece = 0};
+}
+
+static const struct piece *piece_of(const struct runner *runner, const struct call *call,
+                                    int64_t p) {
+    return use_piece(runner->program, &call->use, p);
+}
+
+static struct array packed_array(const struct runner *runner, const struct call *call) {
+    struct box line = {.hi = {piece_of(runner, call, 0)->count, 1, 1, 1}};
+    return array_create(runner, call, &line, 1);
+}
+
+static void set_values(const struct runner *runner, const struct call *call, const tsr_view *view,
+                       const struct piece *piece) {
+    struct operand operand = {.view = *view};
+    struct walk walk = walk_start(&operand);
+    EACH_INDEX(i, piece)
+        if (walk_next(&operand, &walk))
+            element_store(view_type(view), walk.element, host_value(runner->program, call, i));
+}
+
+/* The view must have what the field of call `c` held before call `when`. */
+static void expect_values(const struct runner *runner, int c, int when, const tsr_view *view,
+                          const struct piece *piece) {
+    const int64_t *want = history_before(runner->program, when, &runner->program->calls[c].use, 0);
+    struct text why;
+    const char *fault = check_values(&(struct operand){.view = *view}, piece, want, &why);
+    if (fault && !tsr_error(runner->rt)) give_up(runner, c, fault);
+}
+
+static bool is_here(const struct runner *runner, uint64_t salt, int64_t piece) {
+    return !salt || pick_rank(salt, piece, tsr_rank_count(runner->rt)) == tsr_rank(runner->rt);
+}
+
+static struct loan *loan_create(struct runner *runner) {
+    struct loan *loan = runner->loans[runner->call] = calloc(1, sizeof *loan);
+    assert(loan);
+    return loan;
+}
+
+static void loan_free(struct runner *runner, int c) {
+    for (int a = 0; a < runner->loans[c]->count; a++)
+        free(runner->loans[c]->arrays[a].view.data);
+    free(runner->loans[c]);
+    runner->loans[c] = NULL;
+}
+
+/* ---- Values ---- */
+
+static void write_region(const struct runner *runner, const struct call *call, tsr_list ranks) {
+    tsr_region *region = use_target(runner, &call->use).region;
+    bool here = is_here(runner, call->ranks_salt, 0);
+    struct box one = {.hi = {1, 1, 1, 1}};
+    bool fills = call->kind == CALL_FILL;
+    struct array array = fills ? array_create(runner, call, &one, 1) : packed_array(runner, call);
+    void *data = array.view.data;
+    if (here && fills)
+        element_store(view_type(&array.view), data, host_value(runner->program, call, 0));
+    if (here && !fills) set_values(runner, call, &array.view, piece_of(runner, call, 0));
+
+    if (fills)
+        tsr_region_fill(region, TSR_BYTES(data, array.size), .ranks = ranks);
+    else
+        tsr_region_write(region, here ? data : NULL, here ? array.size : 0, .ranks = ranks);
+    explicit_bzero(data, array.size); /* the runtime must have copied it by now */
+    free(data);
+}
+
+static void start_read(struct runner *runner, const struct call *call, tsr_list ranks) {
+    tsr_region *region = use_target(runner, &call->use).region;
+    struct loan *loan = loan_create(runner);
+    struct array *array = loan->arrays;
+    if (is_here(runner, call->ranks_salt, 0))
+        loan->arrays[loan->count++] = packed_array(runner, call);
+    if (call->delay)
+        loan->future = tsr_region_read_async(region, array->view.data, array->size, .ranks = ranks);
+    else
+        tsr_region_read(region, array->view.data, array->size, .ranks = ranks);
+}
+
+static void finish_read(struct runner *runner, int c) {
+    const struct loan *loan = runner->loans[c];
+    if (loan->future) tsr_future_wait(loan->future);
+    if (loan->count)
+        expect_values(runner, c, c, &loan->arrays->view,
+                      piece_of(runner, &runner->program->calls[c], 0));
+    loan_free(runner, c);
+}
+
+/* ---- Attached memory ---- */
+
+/* Sets the elements of an attached array, all but its halo; or, given `want`, checks them. */
+static void visit_core(const struct runner *runner, int c, const struct array *array,
+                       const int64_t *want) {
+    const struct program *program = runner->program;
+    const struct call *call = &program->calls[c];
+    const struct piece *piece = piece_of(runner, call, array->piece);
+    struct box core = piece->box;
+    if (call->use.partition != NONE && use_overlaps_itself(program, &call->use))
+        core = cut_box(program, &program->partitions[call->use.partition], array->piece, false);
+
+    struct operand operand = {.view = array->view};
+    struct type type = view_type(&array->view);
+    struct walk walk = walk_start(&operand);
+    EACH_INDEX(i, piece) {
+        bool inside = walk_next(&operand, &walk);
+        for (int d = 0; d < array->view.dims; d++) {
+            int64_t at = walk.at[d] + (d == array->view.dims - 1 ? walk.n - walk.first : 0);
+            inside &= at >= core.lo[d] && at < core.hi[d];
+        }
+        if (inside && !want) element_store(type, walk.element, host_value(program, call, i));
+        if (inside && want && element_load(type, walk.element) != want[i])
+            give_up(runner, c, "a buffer came back without the final values");
+    }
+}
+
+static tsr_buffer lend_array(struct runner *runner, const struct call *call, struct array *array) {
+    const tsr_view *view = &array->view;
+    int fastest = call->buffers.column_major ? 0 : view->dims - 1;
+    int64_t width = view->hi[fastest] - view->lo[fastest];
+    tsr_buffer buffer = {array->piece, view->data,
+                         call->buffers.padding ? width + call->buffers.padding : 0};
+    if (!call->buffers.on_gpu || !device_memory) return buffer;
+
+    buffer.data = array->on_device = device_memory + runner->device_used;
+    runner->device_used += (array->size + 15) / 16 * 16;
+    assert(runner->device_used <= DEVICE_BYTES);
+    copy_with_device(runner, buffer.data, view->data, array->size);
+    return buffer;
+}
+
+static void attach(struct runner *runner, const struct call *call, tsr_list ranks) {
+    const struct program *program = runner->program;
+    uint64_t salt =
+        call->ranks_salt ? call->ranks_salt : program->partitions[call->use.partition].homes_salt;
+    struct loan *loan = loan_create(runner);
+    tsr_buffer buffers[MAX_POINTS];
+    for (int64_t p = 0; p < use_piece_count(program, &call->use); p++) {
+        const struct piece *piece = piece_of(runner, call, p);
+        if (!piece->count || !is_here(runner, salt, p)) continue;
+        struct array *array = &loan->arrays[loan->count];
+        *array = array_create(runner, call, &piece->box, program->regions[call->use.region].dims);
+        array->piece = p;
+        visit_core(runner, runner->call, array, NULL);
+        buffers[loan->count++] = lend_array(runner, call, array);
+    }
+    loan->attachment = (tsr_attach)(use_target(runner, &call->use),
+                                    TSR_DESC_(tsr_attach_desc, .ranks = ranks,
+                                              .buffers = TSR_ARRAY(buffers, loan->count),
+                                              .order = call->buffers.column_major ? TSR_COLUMN_MAJOR
+                                                                                  : TSR_ROW_MAJOR,
+                                              .on_gpu = call->buffers.on_gpu && device_memory));
+}
+
+static void finish_attachment(struct runner *runner, int c) {
+    const struct loan *loan = runner->loans[c];
+    const int64_t *want =
+        history_before(runner->program, runner->call, &runner->program->calls[c].use, 0);
+    for (const struct array *array = loan->arrays; array < loan->arrays + loan->count; array++) {
+        if (array->on_device)
+            copy_with_device(runner, array->view.data, array->on_device, array->size);
+        visit_core(runner, c, array, want);
+        explicit_bzero(array->view.data, array->size); /* the runtime must be done with it */
+    }
+    loan_free(runner, c);
+}
+
+/* ---- Acquired memory ---- */
+
+static void use_lease(const struct runner *runner, const struct call *call, tsr_list ranks) {
+    tsr_privilege privilege = call->use.privilege;
+    tsr_access access = {use_target(runner, &call->use), .privilege = privilege};
+    tsr_lease *lease = tsr_acquire(runner->rt, access, .ranks = ranks);
+    int64_t taken = 0;
+    for (int64_t p = 0; lease && p < use_piece_count(runner->program, &call->use); p++) {
+        const struct piece *piece = piece_of(runner, call, p);
+        bool lent = tsr_lease_piece(lease, taken) == p;
+        if (call->ranks_salt && lent != (piece->count && is_here(runner, call->ranks_salt, p)))
+            give_up(runner, runner->call, "the rank was lent other pieces");
+        if (!lent) continue;
+
+        tsr_view view = tsr_lease_view(lease, taken++);
+        const char *fault = check_bounds(&view, &piece->box);
+        if (fault) give_up(runner, runner->call, fault);
+        if (privilege != TSR_PRIVILEGE_WRITE)
+            expect_values(runner, runner->call, runner->call, &view, piece);
+        if (privilege != TSR_PRIVILEGE_READ) set_values(runner, call, &view, piece);
+    }
+    if (taken != tsr_lease_count(lease))
+        give_up(runner, runner->call, "its pieces are out of order");
+    tsr_release(lease);
+}
+
+/* ---- Files, in the working directory ---- */
+
+static struct text path_of(const struct runner *runner, int save) {
+    struct text path;
+    snprintf(path.chars, sizeof path.chars, "random-%d-%d.%s", runner->program->seed, save,
+             runner->program->calls[save].safetensors ? "safetensors" : "npy");
+    return path;
+}
+
+static void use_file(const struct runner *runner, const struct call *call) {
+    int save = call->kind == CALL_SAVE ? runner->call : call->handle;
+    struct text path = path_of(runner, save);
+    tsr_file_desc desc = {{sizeof desc, TSR_SITE}, .path = path.chars};
+    if (runner->program->calls[save].safetensors) desc.tensor = "t";
+    (call->kind == CALL_SAVE ? tsr_save : tsr_load)(use_target(runner, &call->use), &desc);
+}
+
+void host_call(struct runner *runner, const struct call *call) {
+    int items[MAX_POINTS];
+    tsr_list ranks =
+        rank_list(runner, call->ranks_salt, use_piece_count(runner->program, &call->use), items);
+    if (call->kind == CALL_FILL || call->kind == CALL_WRITE) write_region(runner, call, ranks);
+    if (call->kind == CALL_READ) start_read(runner, call, ranks);
+    if (call->kind == CALL_ATTACH) attach(runner, call, ranks);
+    if (call->kind == CALL_DETACH) tsr_detach(runner->loans[call->handle]->attachment);
+    if (call->kind == CALL_LEASE) use_lease(runner, call, ranks);
+    if (call->kind == CALL_SAVE || call->kind == CALL_LOAD) use_file(runner, call);
+}
+
+void host_settle(struct runner *runner) {
+    const struct program *program = runner->program;
+    const struct call *now = &program->calls[runner->call];
+    bool ended = runner->call + 1 == program->call_count;
+    for (int c = 0; c <= runner->call; c++) {
+        const struct call *call = &program->calls[c];
+        if (ended && call->kind == CALL_SAVE && tsr_rank(runner->rt) == 0)
+            remove(path_of(runner, c).chars);
+        if (!runner->loans[c]) continue;
+        bool destroyed = now->kind == CALL_DESTROY_REGION &&
+                         now->handle == program->regions[call->use.region].root;
+        if (call->kind == CALL_READ && (ended || c + call->delay == runner->call))
+            finish_read(runner, c);
+        if (call->kind == CALL_ATTACH &&
+            (destroyed || (now->kind == CALL_DETACH && now->handle == c)))
+            finish_attachment(runner, c);
+    }
+}

@@ -1,0 +1,135 @@
+/* Which launches must be refused, by trying every pair of boxes, or every element. */
+#include "program.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+struct pieces {
+    int64_t point_count;
+    const struct piece *of[MAX_USES][MAX_POINTS];
+};
+
+/* How the pieces of two uses meet. */
+struct meeting {
+    bool between, within; /* points */
+    int depth;            /* if they are one use */
+};
+
+static bool boxes_overlap(const struct box *a, const struct box *b) {
+    for (int d = 0; d < TSR_MAX_DIMS; d++) {
+        int64_t lo = a->lo[d] > b->lo[d] ? a->lo[d] : b->lo[d];
+        int64_t hi = a->hi[d] < b->hi[d] ? a->hi[d] : b->hi[d];
+        if (lo >= hi) return false;
+    }
+    return true;
+}
+
+static struct meeting meet_boxes(const struct pieces *pieces, int u, int v) {
+    struct meeting meeting = {0};
+    for (int64_t p = 0; p < pieces->point_count; p++) {
+        int met = 0;
+        for (int64_t q = 0; q < pieces->point_count; q++) {
+            if (!boxes_overlap(&pieces->of[u][p]->box, &pieces->of[v][q]->box)) continue;
+            met++;
+            meeting.between |= p != q;
+            meeting.within |= p == q;
+        }
+        if (met > meeting.depth) meeting.depth = met;
+    }
+    return meeting;
+}
+
+static struct meeting meet_elements(const struct pieces *pieces, int u, int v, int64_t volume) {
+    struct tally {
+        uint64_t points;
+        int times;
+    } *tallies = calloc((size_t)volume + 1, sizeof *tallies);
+    assert(tallies);
+    for (int64_t p = 0; p < pieces->point_count; p++)
+        EACH_INDEX(i, pieces->of[u][p])
+            tallies[i] = (struct tally){tallies[i].points | UINT64_C(1) << p, tallies[i].times + 1};
+
+    struct meeting meeting = {0};
+    for (int64_t q = 0; q < pieces->point_count; q++)
+        EACH_INDEX(i, pieces->of[v][q]) {
+            meeting.between |= (tallies[i].points & ~(UINT64_C(1) << q)) != 0;
+            meeting.within |= tallies[i].points >> q & 1;
+            if (tallies[i].times > meeting.depth) meeting.depth = tallies[i].times;
+        }
+    free(tallies);
+    return meeting;
+}
+
+static bool share_a_field(const struct program *program, const struct use *a, const struct use *b) {
+    bool share = false;
+    for (int f = 0; f < a->fields.count; f++)
+        for (int e = 0; e < b->fields.count; e++)
+            share |= a->fields.at[f] == b->fields.at[e];
+    return share && root_of(program, a->region) == root_of(program, b->region);
+}
+
+static bool has_own_memory(const struct program *program, const struct use *use) {
+    return use_is_sparse(program, use) || (use->packed && program->regions[use->region].dims > 1);
+}
+
+/* Two uses overlap within a point, and are neither both reads nor reductions that commute. */
+static void judge_alias(struct overlaps *overlaps, const struct program *program,
+                        const struct use *a, const struct use *b) {
+    int apart = has_own_memory(program, a) + has_own_memory(program, b);
+    bool projected = a->projection.kind || b->projection.kind;
+    bool same_handle = a->region == b->region && a->partition == b->partition &&
+                       (a->partition != NONE || same_fields(&a->fields, &b->fields));
+    if (a->op || b->op || a->layout.orders || b->layout.orders || apart == 1 ||
+        (apart && (projected || a->packed != b->packed)))
+        overlaps->conflict_within = true;
+    else if (apart && !same_handle)
+        overlaps->in_doubt = true;
+}
+
+static void compare_uses(struct overlaps *overlaps, const struct program *program,
+                         const struct launch *launch, const struct pieces *pieces, int u, int v) {
+    const struct use *a = &launch->uses[u];
+    const struct use *b = &launch->uses[v];
+    if (a->privilege == TSR_PRIVILEGE_READ && b->privilege == TSR_PRIVILEGE_READ) return;
+    if (!share_a_field(program, a, b)) return;
+
+    struct meeting meeting =
+        use_is_sparse(program, a) || use_is_sparse(program, b)
+            ? meet_elements(pieces, u, v, root_of(program, a->region)->piece.count)
+            : meet_boxes(pieces, u, v);
+    bool commute = a->op && a->op == b->op;
+    overlaps->conflict_between |= meeting.between && !commute;
+    if (u == v) overlaps->depth[u] = meeting.depth;
+    if (u == v || !meeting.within) return;
+    overlaps->aliased = true;
+    bool one_buffer = !has_own_memory(program, a) && !has_own_memory(program, b);
+    if (commute && one_buffer && (a->layout.orders || b->layout.orders))
+        overlaps->conflict_within = true;
+    if (!commute) judge_alias(overlaps, program, a, b);
+}
+
+struct overlaps launch_overlaps(const struct program *program, const struct launch *launch) {
+    tsr_coords grid = launch_grid(program, launch);
+    struct pieces pieces;
+    pieces.point_count = grid_volume(&grid);
+    for (int64_t p = 0; p < pieces.point_count; p++) {
+        tsr_coords point = grid_point(&grid, p);
+        for (int u = 0; u < launch->use_count; u++)
+            pieces.of[u][p] = launch_piece(program, launch, u, &point);
+    }
+
+    struct overlaps overlaps = {0};
+    for (int u = 0; u < launch->use_count; u++) {
+        const struct use *use = &launch->uses[u];
+        bool writes = use->privilege != TSR_PRIVILEGE_READ && !use->op;
+        overlaps.writes_periodic |= writes && use_piece(program, use, 0)->periodic;
+        for (int v = u; v < launch->use_count; v++)
+            compare_uses(&overlaps, program, launch, &pieces, u, v);
+    }
+    return overlaps;
+}
+
+tsr_status overlaps_refusal(const struct overlaps *overlaps) {
+    if (overlaps->writes_periodic) return TSR_ERROR_ARGUMENT;
+    return overlaps->conflict_between || overlaps->conflict_within ? TSR_ERROR_CONFLICT : TSR_OK;
+}

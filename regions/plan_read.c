@@ -2,6 +2,10 @@
  * hold, is a broadcast or an all_gather. All else goes straight from its owner. */
 #include "regions/plan.h"
 
+/* A tile gets memory ahead of what arrives for it, to save a copy, unless that is under this part
+ * of it. The rest may never be used, as under a few sparse elements of a vast region. */
+enum { TRIFLE = 1 << 12 };
+
 struct reading {
     struct plan *plan;
     struct holders *holders;
@@ -58,7 +62,10 @@ static void plan_tile(struct reading *reading, int tile) {
     VEC_EACH(reader, &reading->readers) {
         if (serves || *reader == reading->me) plan_reader(reading, tile, *reader);
     }
-    if (reading->plan->receives.count > receives) VEC_PUSH(&reading->plan->landings, box);
+    int64_t arriving = 0;
+    for (; receives < reading->plan->receives.count; receives++)
+        arriving += box_volume(&reading->plan->receives.at[receives].box);
+    if (arriving > box_volume(&box) / TRIFLE) VEC_PUSH(&reading->plan->landings, box);
 }
 
 /* Names a change from one disjoint tiling to another. */

@@ -4,10 +4,15 @@
 
 enum { MOST_ROUTES = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
 
-/* What one slot has of one of the home's tiles. Its two ends have runs of the same lengths. */
+/* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
+enum { WIDE_GAP = 1 << 22 };
+
+/* What one slot has of one of the home's tiles, up to a wide gap. Its two ends have runs of the
+ * same lengths. */
 struct segment {
     int peer, tile, slot;
-    struct box box; /* of the slot; or at home, the hull of all segments in the tile */
+    size_t serial;  /* in the order of their making */
+    struct box box; /* of the slot; or at home, the hull of the tile's segments between wide gaps */
     struct excerpt excerpt;
 };
 typedef VEC(struct segment) segment_list;
@@ -72,6 +77,22 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
     sort_by_first_word(stretches->at, stretches->count, sizeof *stretches->at);
 }
 
+/* Gaps are along the first dimension, so that the bounds of the two sides are disjoint. */
+static bool is_wide_gap(const struct frame *frame, const struct box *before,
+                        const struct box *after) {
+    int64_t slab = box_volume(&frame->box) / (frame->box.hi[0] - frame->box.lo[0]);
+    return (after->lo[0] - before->hi[0]) * slab >= WIDE_GAP;
+}
+
+static bool starts_segment(const struct frame *frame, const struct stretch *stretch) {
+    if (stretch->order != stretch[-1].order) return true;
+    tsr_range last = {stretch[-1].far, stretch[-1].far + stretch[-1].length};
+    if (stretch->far - last.hi < WIDE_GAP) return false;
+    struct box before = frame_run_box(frame, last);
+    struct box after = frame_run_box(frame, (tsr_range){stretch->far, stretch->far + 1});
+    return is_wide_gap(frame, &before, &after);
+}
+
 /* A letter is: slot, tile, count, runs; ... */
 static void add_near(struct route *route, const struct shuffle *shuffle, size_t slot,
                      letter *letters) {
@@ -84,11 +105,14 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
 
     for (size_t first = 0, end = 0; first < stretches.count; first = end) {
         int64_t order = stretches.at[first].order;
-        while (end < stretches.count && stretches.at[end].order == order)
+        end++;
+        while (end < stretches.count &&
+               !starts_segment(&footprint->sets->frame, &stretches.at[end]))
             end++;
         struct segment segment = {(int)(order / tile_count),
                                   (int)(order % tile_count),
                                   (int)slot,
+                                  route->near.count,
                                   view.box,
                                   {.frame = view}};
         letter *out = &letters[segment.peer];
@@ -112,6 +136,7 @@ static void add_far(struct route *route, const struct frame *frame, int peer, co
         struct segment segment = {peer,
                                   (int)in->at[at + 1],
                                   (int)in->at[at],
+                                  route->far.count,
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs)}};
         runs_keep(route->memory, &segment.excerpt.runs);
@@ -120,32 +145,37 @@ static void add_far(struct route *route, const struct frame *frame, int peer, co
     }
 }
 
+static int compare_starts(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    if (a->tile != b->tile) return a->tile - b->tile;
+    return (a->box.lo[0] > b->box.lo[0]) - (a->box.lo[0] < b->box.lo[0]);
+}
+
+static void segments_sort(segment_list *segments, int (*compare)(const void *, const void *)) {
+    if (segments->count) qsort(segments->at, segments->count, sizeof *segments->at, compare);
+}
+
 /* Segments of one tile overlap by their bounds. With one box they share an instance, and a node
  * that has many of them looks at its cells only once. */
-static void widen_to_hulls(segment_list *far, const struct spread *home, int me) {
-    index_list tiles = {0};
-    spread_tiles(home, me, &tiles);
-    struct box *hulls = NEW_ARRAY(struct box, tiles.count);
-    VEC_EACH(segment, far) {
-        struct box *hull = &hulls[index_list_find(&tiles, segment->tile)];
-        *hull = box_empty(hull) ? segment->box : box_hull(hull, &segment->box);
+static void widen_to_hulls(segment_list *far, const struct frame *frame) {
+    segments_sort(far, compare_starts);
+    for (size_t first = 0, end = 0; first < far->count;) {
+        struct box hull = far->at[first].box;
+        while (end < far->count && far->at[end].tile == far->at[first].tile &&
+               !is_wide_gap(frame, &hull, &far->at[end].box))
+            hull = box_hull(&hull, &far->at[end++].box);
+        while (first < end)
+            far->at[first++].box = hull;
     }
-    VEC_EACH(segment, far)
-        segment->box = hulls[index_list_find(&tiles, segment->tile)];
-    free(hulls);
-    VEC_FREE(&tiles);
 }
 
 static int compare_segments(const void *first, const void *second) {
     const struct segment *a = first;
     const struct segment *b = second;
     if (a->peer != b->peer) return a->peer - b->peer;
-    return a->tile != b->tile ? a->tile - b->tile : a->slot - b->slot;
-}
-
-static void segments_sort(segment_list *segments) {
-    if (segments->count)
-        qsort(segments->at, segments->count, sizeof *segments->at, compare_segments);
+    if (a->tile != b->tile) return a->tile - b->tile;
+    return (a->serial > b->serial) - (a->serial < b->serial);
 }
 
 static struct route *route_make(const struct shuffle *shuffle) {
@@ -163,9 +193,9 @@ static struct route *route_make(const struct shuffle *shuffle) {
         VEC_FREE(&letters[peer]);
     }
     letters_free(exchange, letters);
-    widen_to_hulls(&route->far, shuffle->home, exchange->rank);
-    segments_sort(&route->near);
-    segments_sort(&route->far);
+    widen_to_hulls(&route->far, &sets->frame);
+    segments_sort(&route->near, compare_segments);
+    segments_sort(&route->far, compare_segments);
     return route;
 }
 
@@ -187,7 +217,7 @@ typedef VEC(struct span) span_list;
 static void add_span(span_list *spans, const struct shuffle *shuffle, const struct segment *segment,
                      bool near, bool sends) {
     struct span span;
-    if (spans->count && !near && segment[-1].tile == segment->tile) {
+    if (spans->count && !near && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
         span = spans->at[spans->count - 1];
     } else {
         span = store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense, &segment->box,

@@ -27,3 +27,8 @@ test('mapper-end-to-end',
     dependencies: [tessera_dep, job_dep]),
   depends: [test_plugins, nvl72, tsr_launch],
   timeout: 120)
+
+test('mapper-layouts',
+  executable('test-layouts', 'test_layouts.c', dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch,
+  timeout: 120)

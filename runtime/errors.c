@@ -92,13 +92,26 @@ tsr_status call_end(tsr_runtime *rt) {
     return standing(rt)->status;
 }
 
-tsr_status list_check(tsr_runtime *rt, tsr_site site, const tsr_list *list, const char *what,
-                      size_t least_item, size_t most) {
+static tsr_status refuse_list(tsr_runtime *rt, tsr_site site, struct owner owner, const char *what,
+                              struct error *problem) {
+    if (owner.name)
+        error_prefix(problem, "the %s list for %s \"%s\" ", what, owner.kind, owner.name);
+    else
+        error_prefix(problem, "the %s list for the %s ", what, owner.kind);
+    return client_refuse(rt, site, problem);
+}
+
+tsr_status list_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *list,
+                      const char *what, size_t least_item, size_t most) {
+    struct error error;
     if (list->count > most)
-        return REFUSE(rt, site, "%s has %zu items, and the limit is %zu", what, list->count, most);
-    if (list->count && (!list->items || list->item_size < least_item))
-        return REFUSE(rt, site, "%s is NULL, or is a list of something else", what);
-    return TSR_OK;
+        error_format(&error, TSR_ERROR_ARGUMENT, "has %zu items, and the limit is %zu", list->count,
+                     most);
+    else if (list->count && (!list->items || list->item_size < least_item))
+        error_format(&error, TSR_ERROR_ARGUMENT, "is NULL, or is a list of something else");
+    else
+        return TSR_OK;
+    return refuse_list(rt, site, owner, what, &error);
 }
 
 void list_item(const tsr_list *list, size_t i, void *item, size_t size) {
@@ -107,16 +120,20 @@ void list_item(const tsr_list *list, size_t i, void *item, size_t size) {
            list->item_size < size ? list->item_size : size);
 }
 
-tsr_status ranks_check(tsr_runtime *rt, tsr_site site, const tsr_list *ranks) {
-    tsr_status status = list_check(rt, site, ranks, ".ranks", sizeof(int), MAX_POINTS);
-    if (status) return status;
-    if (ranks->count && ranks->item_size != sizeof(int))
-        return REFUSE(rt, site, ".ranks must be a list of int");
-    for (size_t i = 0; i < ranks->count; i++) {
+tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *ranks) {
+    tsr_status status = list_check(rt, site, owner, ranks, ".ranks", sizeof(int), MAX_POINTS);
+    struct error error;
+    for (size_t i = 0; !status && i < ranks->count; i++) {
         int rank = ((const int *)ranks->items)[i];
-        if (rank < 0 || rank >= rt->rank_count)
-            return REFUSE(rt, site, ".ranks names rank %d, but the job's ranks are 0 to %d", rank,
-                          rt->rank_count - 1);
+        if (ranks->item_size != sizeof(int))
+            error_format(&error, TSR_ERROR_ARGUMENT, "must be a list of int");
+        else if (rank < 0 || rank >= rt->rank_count)
+            error_format(&error, TSR_ERROR_ARGUMENT,
+                         "names rank %d, but the job's ranks are 0 to %d", rank,
+                         rt->rank_count - 1);
+        else
+            continue;
+        status = refuse_list(rt, site, owner, ".ranks", &error);
     }
-    return TSR_OK;
+    return status;
 }

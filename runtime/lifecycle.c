@@ -112,7 +112,7 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
 tsr_status tsr_finalize(tsr_runtime *rt) {
     if (!rt || current_call) return call_refused(rt, (tsr_site){0});
     table_clear(&rt->objects.leases, lease_drop, &(tsr_site){0});
-    attachments_end(rt, NULL);
+    attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);
 
     struct error error;

@@ -70,13 +70,18 @@ void runtime_fail(void *runtime, const struct error *error);
 /* For a mistake that other ranks cannot see. */
 void fail_at(tsr_runtime *rt, tsr_site site, struct error *error);
 
+/* Whose list it is, for a refusal: {"task", "step"}. The name may be NULL. */
+struct owner {
+    const char *kind, *name;
+};
+
 /* Checks a list's form, and copies item i, of whatever version, over `item`. */
-tsr_status list_check(tsr_runtime *rt, tsr_site site, const tsr_list *list, const char *what,
-                      size_t least_item, size_t most);
+tsr_status list_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *list,
+                      const char *what, size_t least_item, size_t most);
 void list_item(const tsr_list *list, size_t i, void *item, size_t size);
 
 /* Checks a TSR_RANKS list. */
-tsr_status ranks_check(tsr_runtime *rt, tsr_site site, const tsr_list *ranks);
+tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *ranks);
 
 /* ---- census.c: the table of all ranks' hardware ---- */
 

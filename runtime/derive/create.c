@@ -15,12 +15,16 @@ struct making {
     REFUSE((making)->region->handle.rt, (making)->site, "cannot partition region \"%s\": " format, \
            (making)->region->root->name, ##__VA_ARGS__)
 
+static struct owner owner_of(const struct making *making) {
+    return (struct owner){"a partition of region", making->region->root->name};
+}
+
 static tsr_status check_coords(const struct making *making, const char *name,
                                const tsr_coords *coords, int least) {
     int dims = making->region->root->frame.dims;
     if (coords->count && coords->count != dims)
-        return REFUSE_MAKING(making, "it has %d dimensions, so %s needs as many, but it has %d",
-                             dims, name, coords->count);
+        return REFUSE_MAKING(making, "it has %d dimension%s, so %s needs as many, but it has %d",
+                             dims, plural(dims), name, coords->count);
     for (int d = 0; d < coords->count; d++)
         if (coords->at[d] < least)
             return REFUSE_MAKING(making, "%s is %s, and each must be at least %d%s", name,
@@ -41,7 +45,9 @@ static tsr_status check_keywords(const struct making *making) {
     if (!status) status = check_coords(making, ".tile", &desc->tile, 1);
     if (!status) status = check_coords(making, ".cyclic", &desc->cyclic, 1);
     if (!status) status = check_coords(making, ".halo", &desc->halo, 0);
-    return status ? status : ranks_check(making->region->handle.rt, making->site, &desc->ranks);
+    return status ? status
+                  : ranks_check(making->region->handle.rt, making->site, owner_of(making),
+                                &desc->ranks);
 }
 
 static tsr_status cut_regularly(struct making *making) {
@@ -72,8 +78,8 @@ static tsr_status cut_regularly(struct making *making) {
 
 static tsr_status list_boxes(struct making *making) {
     const tsr_list *list = &making->desc.boxes;
-    tsr_status status = list_check(making->region->handle.rt, making->site, list, ".boxes",
-                                   sizeof(tsr_box), MAX_LISTED);
+    tsr_status status = list_check(making->region->handle.rt, making->site, owner_of(making), list,
+                                   ".boxes", sizeof(tsr_box), MAX_LISTED);
     if (status) return status;
     struct box *boxes = NEW_ARRAY(struct box, list->count);
     for (size_t b = 0; b < list->count && !status; b++) {
@@ -179,8 +185,8 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     size_t count = desc->ranks.count;
     if (count && count != (size_t)grid_size(&making.draft.grid)) {
         (void)REFUSE_MAKING(&making,
-                            ".ranks has %zu items, but needs one for each piece of the grid %s",
-                            count, coords_text(&making.draft.grid).text);
+                            ".ranks has %zu item%s, but needs one for each piece of the grid %s",
+                            count, plural(count), coords_text(&making.draft.grid).text);
     } else {
         if (count)
             making.draft.homes = homes = placement_table(

@@ -175,7 +175,9 @@ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set
         check_count(a->region, a->tiling.tile_count, site))
         return NULL;
     if (op < TSR_UNION || op > TSR_DIFFERENCE) {
-        refuse(rt, site, TSR_ERROR_ARGUMENT, "%d is no set operation", (int)op);
+        refuse(rt, site, TSR_ERROR_ARGUMENT,
+               "cannot combine partitions of region \"%s\": %d is no set operation",
+               a->region->root->name, (int)op);
         return NULL;
     }
 

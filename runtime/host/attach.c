@@ -161,8 +161,8 @@ static void end_some(tsr_runtime *rt, const struct root *root, const tsr_attachm
     rt->objects.attachments.count = kept;
 }
 
-void attachments_end(tsr_runtime *rt, const struct root *root) {
-    end_some(rt, root, NULL, (tsr_site){0});
+void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site) {
+    end_some(rt, root, NULL, site);
 }
 
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site) {

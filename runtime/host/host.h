@@ -4,7 +4,7 @@
 #include "runtime/runtime.h"
 
 /* Detaches all that is attached to a region that is about to go; or with NULL, to any. */
-void attachments_end(tsr_runtime *rt, const struct root *root);
+void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site);
 
 /* Detaches as tsr_detach would, from a region that stays only because an error stands. */
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site);

@@ -5,7 +5,9 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
                              const tsr_list *ranks, tsr_site site, const char *verb) {
     tsr_status status = handle_check(rt, site, target_handle(target), "region or partition");
     if (!status) status = fields_check_one(target_region(target), target_fields(target), site);
-    if (!status) status = ranks_check(rt, site, ranks);
+    if (!status)
+        status = ranks_check(rt, site, (struct owner){"region", target_region(target)->root->name},
+                             ranks);
     if (status) return status;
     *pieces =
         (struct local_pieces){target_region(target), target_fields(target)->at[0], .points = {0}};
@@ -14,9 +16,8 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     if (target_is_sparse(target))
         return REFUSE(rt, site, "cannot %s pieces of region \"%s\" that are sparse", verb, name);
     if (ranks->count && ranks->count != count)
-        return REFUSE(rt, site,
-                      "cannot %s region \"%s\": .ranks has %zu items, and there are %zu pieces",
-                      verb, name, ranks->count, count);
+        return REFUSE(rt, site, "cannot %s region \"%s\": .ranks has %zu item%s, for %zu piece%s",
+                      verb, name, ranks->count, plural(ranks->count), count, plural(count));
 
     const int *named = ranks->count ? ranks->items : NULL;
     struct point_range range = {0, 0};

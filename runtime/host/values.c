@@ -47,10 +47,15 @@ static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_si
                         const tsr_list *ranks, tsr_privilege privilege) {
     tsr_status status = handle_begin(region, site, "region");
     if (!status) status = fields_check_one(region, region->fields, site);
-    if (!status) status = ranks_check(region->handle.rt, site, ranks);
+    if (!status)
+        status = ranks_check(region->handle.rt, site, (struct owner){"region", region->root->name},
+                             ranks);
     if (status) return status;
     tsr_runtime *rt = region->handle.rt;
-    if (ranks->count > 1) return REFUSE(rt, site, ".ranks names one rank here, or none for all");
+    if (ranks->count > 1)
+        return REFUSE(rt, site,
+                      "to read or write region \"%s\", .ranks names one rank, or none for all",
+                      region->root->name);
     if (privilege == TSR_PRIVILEGE_WRITE && region->sets && region->sets->wrapped)
         return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written",
                       region->root->name);

@@ -35,9 +35,9 @@ static tsr_status check_types(tsr_target to, tsr_target from, tsr_site site) {
                       region->root->name);
     if (ours->count != theirs->count)
         return REFUSE(region->handle.rt, site,
-                      "cannot copy %d fields of region \"%s\" to %d of region \"%s\"",
-                      theirs->count, target_region(from)->root->name, ours->count,
-                      region->root->name);
+                      "cannot copy %d field%s of region \"%s\" to %d of region \"%s\"",
+                      theirs->count, plural(theirs->count), target_region(from)->root->name,
+                      ours->count, region->root->name);
     for (int f = 0; f < ours->count; f++) {
         const struct field_info *a = ours->at[f]->info;
         const struct field_info *b = theirs->at[f]->info;

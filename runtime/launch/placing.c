@@ -93,8 +93,8 @@ static struct placement *place_by_pins(const struct request *request, const stru
         return placement_table(&shape->grid, memory_clone(ranks->items, ranks->count * sizeof(int)),
                                request->rt->rank_count);
     request_refuse(request, TSR_ERROR_ARGUMENT,
-                   "its .ranks has %zu items, but needs one for each point of its grid %s",
-                   ranks->count, coords_text(&shape->grid).text);
+                   "its .ranks has %zu item%s, but needs one for each point of its grid %s",
+                   ranks->count, plural(ranks->count), coords_text(&shape->grid).text);
     return NULL;
 }
 

@@ -121,14 +121,20 @@ static tsr_status check_options(const struct request *request, bool is_index) {
         problem = ".grid and .axes are for tsr_index_launch";
     else if (!is_index && desc->ranks.count > 1)
         problem = "a single task takes one rank in .ranks";
-    else if (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES || grid_size(&desc->grid) < 0)
-        problem = "a .grid has up to 8 axes, each of at least 1, and up to 2^31 - 1 points";
     if (problem) return request_refuse(request, TSR_ERROR_ARGUMENT, "%s", problem);
+    if (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES || grid_size(&desc->grid) < 0)
+        return request_refuse(request, TSR_ERROR_ARGUMENT,
+                              "its .grid is %s, but a grid has up to 8 axes, each of at least 1, "
+                              "and up to 2^31 - 1 points",
+                              coords_text(&desc->grid).text);
     if (!request->task->runnable)
         return request_refuse(request, TSR_ERROR_GPU,
                               "it has no CPU variant, and no rank has a GPU that can run it "
                               "(tsr-info shows the GPUs)");
-    return desc->ranks.count ? ranks_check(request->rt, request->site, &desc->ranks) : TSR_OK;
+    return desc->ranks.count
+               ? ranks_check(request->rt, request->site,
+                             (struct owner){"task", request->task->name}, &desc->ranks)
+               : TSR_OK;
 }
 
 tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_launch_desc *given,
@@ -144,8 +150,8 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
     if (!status)
-        status = list_check(rt, request->site, &desc->access, ".access", sizeof(tsr_access),
-                            TSR_MAX_ACCESSES);
+        status = list_check(rt, request->site, (struct owner){"task", desc->task->name},
+                            &desc->access, ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
     return status ? status : check_options(request, is_index);

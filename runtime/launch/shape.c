@@ -142,9 +142,10 @@ static tsr_status project(const struct request *request, struct shape *shape, in
         if (piece.count != pieces->count)
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
-                "the projection of access %d gave %d coordinates, but the grid of its "
+                "the projection of access %d gave %d coordinate%s, but the grid of its "
                 "partition of region \"%s\" is %s",
-                use->access, piece.count, use->region->root->name, coords_text(pieces).text);
+                use->access, piece.count, plural(piece.count), use->region->root->name,
+                coords_text(pieces).text);
     }
     return TSR_OK;
 }

@@ -35,7 +35,8 @@ static struct digest axes_key(const tsr_mesh *mesh) {
 
 static tsr_status read_axes(tsr_runtime *rt, const tsr_mesh_desc *desc, tsr_mesh *mesh) {
     tsr_site site = desc->header.site;
-    tsr_status status = list_check(rt, site, &desc->axes, ".axes", sizeof(tsr_axis), TSR_MAX_AXES);
+    tsr_status status = list_check(rt, site, (struct owner){"mesh", NULL}, &desc->axes, ".axes",
+                                   sizeof(tsr_axis), TSR_MAX_AXES);
     if (status) return status;
     if (!desc->axes.count)
         return REFUSE(rt, site, "a mesh needs .axes = TSR_AXES({\"dp\", 8}, ...)");
@@ -66,7 +67,7 @@ tsr_mesh *(tsr_mesh_create)(tsr_runtime *rt, const tsr_mesh_desc *given) {
     tsr_mesh_desc desc;
     tsr_mesh draft = {.handle.rt = rt};
     if (CALL_BEGIN(rt, given, &desc) || read_axes(rt, &desc, &draft) ||
-        ranks_check(rt, desc.header.site, &desc.ranks))
+        ranks_check(rt, desc.header.site, (struct owner){"mesh", NULL}, &desc.ranks))
         return NULL;
     size_t rank_bytes = desc.ranks.count * sizeof(int);
     draft.axes_key = axes_key(&draft);

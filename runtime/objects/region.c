@@ -160,7 +160,7 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
                       region->root->name);
     if (--region->references) return TSR_OK;
 
-    if (region->kind == REGION_WHOLE) attachments_end(rt, region->root);
+    if (region->kind == REGION_WHOLE) attachments_end(rt, region->root, site);
     table_remove(region->parent ? &region->parent->parts : &rt->objects.regions, region->entry);
     region_drop(&site, region);
     return call_end(rt);

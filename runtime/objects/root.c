@@ -22,8 +22,9 @@ static tsr_status check_field(tsr_runtime *rt, tsr_site site, const char *region
                           field->name);
 
     if (!tsr_dtype_name(field->dtype))
-        return REFUSE(rt, site, "region \"%s\" needs a .dtype, such as TSR_F32; %d is none", region,
-                      (int)field->dtype);
+        return REFUSE(rt, site,
+                      "region \"%s\" needs a .dtype, such as TSR_F32, for field \"%s\"; %d is none",
+                      region, field->name, (int)field->dtype);
     bool sized = field->size >= 1 && field->size <= TSR_MAX_ELEMENT;
     if (field->dtype == TSR_OPAQUE ? sized
                                    : !field->size || field->size == tsr_dtype_size(field->dtype))
@@ -38,7 +39,9 @@ static tsr_status check_field(tsr_runtime *rt, tsr_site site, const char *region
 int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *name,
                      tsr_field fields[TSR_MAX_FIELDS]) {
     tsr_site site = desc->header.site;
-    if (list_check(rt, site, &desc->fields, ".fields", sizeof *fields, TSR_MAX_FIELDS)) return -1;
+    if (list_check(rt, site, (struct owner){"region", name}, &desc->fields, ".fields",
+                   sizeof *fields, TSR_MAX_FIELDS))
+        return -1;
     if (desc->dtype && desc->fields.count) {
         refuse(rt, site, TSR_ERROR_ARGUMENT, "region \"%s\" has both .dtype and .fields", name);
         return -1;

@@ -39,8 +39,8 @@ static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, s
     if (*text) return error_set(error, TSR_ERROR_ARGUMENT, "expected a comma at \"%s\"", text);
     if (count == dims) return TSR_OK;
     return error_set(error, TSR_ERROR_ARGUMENT,
-                     "it has %d parts, and the region has %d dimensions; * leaves one whole", count,
-                     dims);
+                     "it has %d part%s, and the region has %d dimension%s; * leaves one whole",
+                     count, plural(count), dims, plural(dims));
 }
 
 tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
@@ -48,7 +48,11 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
     if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)region, "region") ||
         handle_check(rt, site, (struct handle *)mesh, "mesh") || !region || !mesh)
         return NULL;
-    if (!spec) spec = "";
+    if (!spec) {
+        refuse(rt, site, TSR_ERROR_ARGUMENT, "cannot shard region \"%s\": the spec is NULL",
+               region->root->name);
+        return NULL;
+    }
     struct digest entry = digest_string(mesh->key, spec);
     tsr_partition *shard = table_find(&region->partitions, entry);
     if (shard) return shard;

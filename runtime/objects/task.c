@@ -45,8 +45,8 @@ static struct access_layout read_layout(const tsr_list *layouts, size_t i, const
 
 static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task,
                                 const tsr_variant *variant) {
-    tsr_status status =
-        list_check(rt, site, &variant->layouts, ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
+    tsr_status status = list_check(rt, site, (struct owner){"task", task}, &variant->layouts,
+                                   ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
     uint64_t seen = 0;
     for (size_t i = 0; !status && i < variant->layouts.count; i++) {
         const char *problem;
@@ -64,8 +64,9 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
     tsr_site site = desc->header.site;
     if (desc->cpu) draft->variants[draft->count++] = (tsr_variant){.cpu = desc->cpu};
     if (desc->cuda) draft->variants[draft->count++] = (tsr_variant){.cuda = desc->cuda};
-    tsr_status status = list_check(rt, site, &desc->variants, ".variants", sizeof(tsr_variant),
-                                   (size_t)(TSR_MAX_VARIANTS - draft->count));
+    tsr_status status =
+        list_check(rt, site, (struct owner){"task", draft->name}, &desc->variants, ".variants",
+                   sizeof(tsr_variant), (size_t)(TSR_MAX_VARIANTS - draft->count));
     if (status) return status;
     for (size_t v = 0; v < desc->variants.count; v++)
         list_item(&desc->variants, v, &draft->variants[draft->count++], sizeof(tsr_variant));

@@ -3,9 +3,12 @@ job_dep = declare_dependency(
   link_with: static_library('test-job', 'job.c', dependencies: [test_support_dep, jansson]),
   dependencies: [test_support_dep, jansson])
 
-foreach name : ['refusals', 'failures', 'lending', 'progress', 'stats', 'memory', 'extremes', 'traffic', 'host']
+foreach name : ['refusals', 'data_refusals', 'failures', 'lending', 'progress', 'stats',
+  'memory', 'extremes', 'traffic', 'host']
   test('api-' + name,
-    executable('test-' + name, 'api/test_@0@.c'.format(name), dependencies: [tessera_dep, job_dep]),
+    executable('test-' + name, 'api/test_@0@.c'.format(name),
+      name.endswith('refusals') ? 'api/refusals.c' : [],
+      dependencies: [tessera_dep, job_dep]),
     depends: tsr_launch,
     timeout: 120)
 endforeach

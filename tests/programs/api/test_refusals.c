@@ -1,73 +1,10 @@
 /* A refused call names its cause and line, changes nothing, is reported once, sticks and clears.
  * The scenario makes every kind of mistake, and prints each message that it was given. */
-#include "tests/programs/job.h"
+#include "tests/programs/api/refusals.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <tsr_runtime.h>
 
-enum { ROWS = 4, COLS = 6, VALUE = 7 };
-
-static tsr_runtime *rt;
-static tsr_region *heat;
-static tsr_partition *own, *near;
 static tsr_mesh *mesh;
-static tsr_task *spoil;
-
-/* No launch of it is ever accepted. */
-static tsr_status spoil_fn(tsr_call *call) {
-    return tsr_call_fail(call, "a refused launch ran");
-}
-
-static void require_unchanged(void) {
-    int32_t values[ROWS * COLS] = {0};
-    REQUIRE(tsr_region_read(heat, values, sizeof values) == TSR_OK);
-    for (int i = 0; i < ROWS * COLS; i++)
-        REQUIRE(values[i] == VALUE);
-}
-
-static void require_sticks(tsr_status status) {
-    int32_t zero = 0;
-    int32_t values[ROWS * COLS];
-    REQUIRE(tsr_region_fill(heat, TSR_VALUE(zero)) == status);
-    REQUIRE(tsr_region_read(heat, values, sizeof values) == status);
-    REQUIRE(tsr_launch(rt, .task = spoil) == status);
-    REQUIRE(tsr_wait(rt) == status);
-    REQUIRE(tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(1)) == NULL);
-    REQUIRE(tsr_partition_destroy(own) == status);
-}
-
-static int words_missing;
-
-static void look_for(const char *message, const char *word) {
-    if (strstr(message, word)) return;
-    fprintf(stderr, "missing \"%s\" in: %s\n", word, message);
-    words_missing++;
-}
-
-/* The statement above, of one or two lines, was refused with these words. */
-#define REFUSED(...) require_refused(TSR_ERROR_ARGUMENT, ARGS(__VA_ARGS__), __LINE__)
-#define CONFLICT(...) require_refused(TSR_ERROR_CONFLICT, ARGS(__VA_ARGS__), __LINE__)
-
-static void require_refused(tsr_status status, const char *const *words, int line) {
-    char *message = strdup(tsr_error_message(rt));
-    for (; *words; words++)
-        look_for(message, *words);
-    REQUIRE(strstr(message, __FILE__ ":") == message);
-    long named = strtol(message + sizeof __FILE__, NULL, 10);
-    REQUIRE(named == line - 1 || named == line - 2);
-    if (tsr_rank(rt) == 0) puts(message);
-
-    REQUIRE(tsr_error(rt) == status);
-    require_sticks(status);
-    REQUIRE(!strcmp(tsr_error_message(rt), message));
-    free(message);
-
-    REQUIRE(tsr_error_clear(rt) == TSR_OK);
-    REQUIRE(tsr_error(rt) == TSR_OK && !*tsr_error_message(rt));
-    require_unchanged();
-}
 
 static void mistake_regions(void) {
     REQUIRE(!tsr_region_create(rt, .name = "typeless", .shape = TSR_SHAPE(1)));
@@ -154,7 +91,7 @@ static void mistake_meshes(void) {
     REFUSED("tp", "33");
 
     REQUIRE(!tsr_shard(heat, mesh, "dp"));
-    REFUSED("heat", "\"dp\"", "dimensions");
+    REFUSED("heat", "\"dp\"", "1 part,", "2 dimensions");
     tsr_shard(heat, mesh, "dp,tp,*");
     REFUSED("heat", "dp,tp,*");
     tsr_shard(heat, mesh, "dp,pt");
@@ -164,7 +101,7 @@ static void mistake_meshes(void) {
     tsr_shard(heat, mesh, "dp+,*");
     REFUSED("heat", "dp+,*");
     tsr_shard(heat, mesh, NULL);
-    REFUSED("heat", "cannot shard");
+    REFUSED("heat", "spec is NULL");
     tsr_shard(heat, tsr_mesh_slice(mesh, "dp", 1), "dp,*");
     REFUSED("heat", "\"dp\"");
 }
@@ -193,13 +130,13 @@ static void mistake_launches(void) {
     tsr_launch(rt, .task = spoil, .args = TSR_BYTES(&rt, (1L << 30) + 1));
     REFUSED("spoil", "1 GiB");
     tsr_launch(rt, .task = spoil, .ranks = TSR_RANKS(55));
-    REFUSED(".ranks", "55");
+    REFUSED("spoil", ".ranks", "55");
 
     tsr_access many[TSR_MAX_ACCESSES + 1];
     for (int a = 0; a <= TSR_MAX_ACCESSES; a++)
         many[a] = TSR_READ(heat);
     tsr_launch(rt, .task = spoil, .access = TSR_ARRAY(many, TSR_MAX_ACCESSES + 1));
-    REFUSED(".access", "65", "64");
+    REFUSED("spoil", ".access", "65", "64");
 }
 
 static void mistake_grids(void) {
@@ -209,7 +146,7 @@ static void mistake_grids(void) {
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own)), .grid = TSR_SHAPE(5));
     REFUSED("spoil", "(5)", "(2, 2)");
     tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(-3));
-    REFUSED("spoil", ".grid", "at least 1");
+    REFUSED("spoil", ".grid", "(-3)", "at least 1");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(heat)));
     REFUSED("spoil", "grid");
     tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(3), .ranks = TSR_RANKS(0, 0));
@@ -271,15 +208,8 @@ static void mistake_handles(void) {
 }
 
 static int make_mistakes(void) {
-    rt = tsr_init();
-    heat = tsr_region_create(rt, .name = "heat", .dtype = TSR_I32, .shape = TSR_SHAPE(ROWS, COLS));
-    own = tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 2));
-    near = tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 2), .halo = TSR_SHAPE(1, 1));
+    mistakes_begin();
     mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {"tp", 3}));
-    spoil = tsr_task_create(rt, .name = "spoil", .cpu = spoil_fn);
-    int32_t value = VALUE;
-    REQUIRE(tsr_region_fill(heat, TSR_VALUE(value)) == TSR_OK);
-
     mistake_regions();
     mistake_host_data();
     mistake_partitions();
@@ -289,7 +219,7 @@ static int make_mistakes(void) {
     mistake_grids();
     mistake_conflicts();
     mistake_handles();
-    return tsr_finalize(rt) != TSR_OK || words_missing;
+    return mistakes_end();
 }
 
 /* The short program: it passes on what it is given, and checks only the end. */
@@ -308,17 +238,7 @@ static const struct scenario scenarios[] = {
 
 static void test_each_refusal_is_reported_once(void **state) {
     (void)state;
-    for (int ranks = 0; ranks <= 3; ranks += 3) {
-        struct job_result job = JOB(.ranks = ranks, .scenario = "mistakes");
-        assert_status(&job.run, 0);
-        assert_int_equal(stats_count(job.stats, "tasks"), 0);
-        assert_true(count_occurrences(job.run.out, "\n") > 50);
-        assert_int_equal(count_occurrences(job.run.err, "\n"),
-                         count_occurrences(job.run.out, "\n"));
-        for (char *line = strtok(job.run.out, "\n"); line; line = strtok(NULL, "\n"))
-            assert_int_equal(count_occurrences(job.run.err, line), 1);
-        job_result_free(&job);
-    }
+    assert_each_is_reported_once("mistakes", 50);
 }
 
 static void test_finalize_returns_the_first_refusal(void **state) {

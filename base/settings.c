@@ -58,7 +58,7 @@ static tsr_status parse_bytes(const struct setting *row, const char *text, int64
     end += unit != NULL;
 
     bool ends = !*end || !strcasecmp(end, "B") || (unit && !strcasecmp(end, "iB"));
-    if (!has_digits || !ends || number > 0x1p60)
+    if (!has_digits || !ends || number > 0x1p60 || (number > 0 && number < 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not a size such as 512M or 8G",
                          row->name, text);
     *value = (int64_t)number;

@@ -1,0 +1,7 @@
+foreach name : ['containers', 'elements', 'settings', 'geometry', 'runs', 'layout', 'schedule']
+  test('unit-' + name,
+    executable('test-unit-' + name, 'test_@0@.c'.format(name),
+      c_args: '-Wno-unused-parameter',
+      dependencies: [internals_dep, test_support_dep]),
+    timeout: 60)
+endforeach

@@ -1,0 +1,214 @@
+/* Tilings, listings, subtraction and cell maps, against looking at every tile or element. */
+#include "tests/unit/draw.h"
+
+enum { ROUNDS = 300, MOST_TILES = 625, RANKS = 3 };
+
+static struct tiling draw_cuts(const struct frame *frame) {
+    struct cut cuts[TSR_MAX_AXES];
+    int64_t halo[TSR_MAX_DIMS] = {0};
+    int count = 0;
+    for (int d = 0; d < frame->dims; d++) {
+        int64_t length = frame->box.hi[d] - frame->box.lo[d];
+        int64_t size = draw(0, 2) ? 0 : draw(1, length);
+        cuts[count++] =
+            (struct cut){d, (int)(size ? (length + size - 1) / size : draw(1, 5)), size};
+        if (!size && frame->dims <= 2 && draw(0, 1))
+            cuts[count++] = (struct cut){d, (int)draw(1, 4), 0};
+        halo[d] = draw(0, 3);
+    }
+    return tiling_make(&frame->box, cuts, count, draw(0, 1) ? halo : NULL);
+}
+
+static struct tiling draw_tiling(const struct frame *frame) {
+    if (draw(0, 1)) return draw_cuts(frame);
+    int count = (int)draw(1, draw(0, 1) ? 3 : 60);
+    struct box *boxes = NEW_ARRAY(struct box, (size_t)count);
+    for (int b = 0; b < count; b++) {
+        struct box outer = draw_within(&frame->box);
+        boxes[b] = draw(0, 9) ? draw_within(&outer) : box_emptied(&outer);
+    }
+    return tiling_of_boxes(boxes, count);
+}
+
+static void assert_walk_finds_overlaps(const struct tiling *tiling, const struct box *query) {
+    int visits[MOST_TILES] = {0};
+    assert_in_range(tiling->tile_count, 1, MOST_TILES);
+    for (struct tile_walk walk = tiling_walk(tiling, query); tile_walk_next(&walk);) {
+        struct box tile = tiling_tile(tiling, walk.tile), part = box_intersection(&tile, query);
+        assert_memory_equal(&walk.box, &tile, sizeof tile);
+        assert_memory_equal(&walk.part, &part, sizeof part);
+        visits[walk.tile]++;
+    }
+    for (int t = 0; t < tiling->tile_count; t++) {
+        struct box tile = tiling_tile(tiling, t);
+        assert_int_equal(visits[t], box_overlaps(&tile, query));
+    }
+}
+
+static void test_a_walk_visits_each_overlapping_tile_once(void **state) {
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct tiling tiling = draw_tiling(&frame);
+        struct box beyond = frame.box;
+        for (int d = 0; d < frame.dims; d++)
+            beyond.lo[d]--, beyond.hi[d]++;
+        for (int q = 0; q < 10; q++) {
+            struct box query = draw_within(&beyond);
+            assert_walk_finds_overlaps(&tiling, &query);
+        }
+        tiling_release(&tiling);
+    }
+}
+
+static void test_tilings_are_as_disjoint_and_complete_as_they_say(void **state) {
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct tiling tiling = draw_tiling(&frame);
+        for (int64_t e = 0; e < box_volume(&tiling.bounds); e++) {
+            struct box element = element_of(&tiling.bounds, e);
+            int count = 0;
+            for (int t = 0; t < tiling.tile_count; t++) {
+                struct box tile = tiling_tile(&tiling, t);
+                count += box_contains(&tile, &element);
+            }
+            assert_in_range(count, tiling.complete, tiling.disjoint ? 1 : MOST_TILES);
+        }
+        tiling_release(&tiling);
+    }
+}
+
+static void assert_rest_is_uncovered(const struct spread *spread, const int *rank_of,
+                                     const struct box *box, int rank, int end) {
+    box_list rest = {0};
+    spread_subtract(spread, box, rank, end, &rest);
+    VEC_EACH(part, &rest)
+        assert_true(!box_empty(part) && box_contains(box, part));
+    for (int64_t e = 0; e < box_volume(box); e++) {
+        bool covered = false;
+        for (int t = 0; t < end && !covered; t++) {
+            struct box tile = spread_tile(spread, t);
+            covered = (rank == EVERY_RANK || rank_of[t] == rank) && has_element(&tile, box, e);
+        }
+        int count = 0;
+        VEC_EACH(part, &rest)
+            count += has_element(part, box, e);
+        assert_int_equal(count, !covered);
+    }
+    VEC_FREE(&rest);
+}
+
+static void test_subtraction_leaves_what_no_tile_covers(void **state) {
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct tiling tiling = draw_tiling(&frame);
+        int *rank_of = NEW_ARRAY(int, (size_t)tiling.tile_count);
+        for (int t = 0; t < tiling.tile_count; t++)
+            rank_of[t] = (int)draw(0, RANKS - 1);
+        struct placement *placement =
+            placement_table(&TSR_SHAPE(tiling.tile_count), rank_of, RANKS);
+        struct spread spread = spread_of_deal(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
+
+        struct box part = draw_within(&frame.box);
+        int rank = (int)draw(EVERY_RANK, RANKS - 1);
+        assert_rest_is_uncovered(&spread, rank_of, &frame.box, rank, tiling.tile_count);
+        assert_rest_is_uncovered(&spread, rank_of, &part, rank, (int)draw(0, tiling.tile_count));
+        spread_release(&spread);
+        placement_release(placement);
+        tiling_release(&tiling);
+    }
+}
+
+/* ---- Cell maps. A colour is on the heap, so that sanitizers see any mistake in owning it. ---- */
+
+struct painted {
+    struct cell cell;
+    int *colour;
+};
+
+#define COLOUR(cell) (((struct painted *)(cell))->colour)
+
+static void unshare_colour(struct cell *clone) {
+    COLOUR(clone) = memory_clone(COLOUR(clone), sizeof(int));
+}
+
+static void free_colour(struct cell *cell) {
+    free(COLOUR(cell));
+}
+
+static bool same_colour(void *context, struct cell *a, struct cell *b) {
+    return *COLOUR(a) == *COLOUR(b);
+}
+
+static const struct cell_type painted = {sizeof(struct painted), unshare_colour, free_colour,
+                                         same_colour};
+
+static void paint(struct cellmap *map, const struct box *box, int colour, int *colours) {
+    cell_list cells = {0};
+    int64_t volume = 0;
+    cellmap_carve(map, box, &cells);
+    VEC_EACH(cell, &cells) {
+        assert_true(box_contains(box, &(*cell)->box));
+        volume += box_volume(&(*cell)->box);
+        *COLOUR(*cell) = colour;
+    }
+    assert_int_equal(volume, box_volume(box));
+    VEC_FREE(&cells);
+    for (int64_t e = 0; e < box_volume(&map->bounds); e++)
+        if (has_element(box, &map->bounds, e)) colours[e] = colour;
+}
+
+static void assert_colours(struct cellmap *map, const int *colours) {
+    for (int64_t e = 0; e < box_volume(&map->bounds); e++) {
+        struct box element = element_of(&map->bounds, e);
+        struct cell *cell = cellmap_at(map, element.lo);
+        assert_true(box_contains(&cell->box, &element) && *COLOUR(cell) == colours[e]);
+    }
+    cell_list cells = {0};
+    struct box query = draw_within(&map->bounds);
+    int64_t volume = 0;
+    cellmap_find(map, &query, &cells);
+    VEC_EACH(cell, &cells) {
+        struct box part = box_intersection(&(*cell)->box, &query);
+        assert_false(box_empty(&part));
+        volume += box_volume(&part);
+    }
+    assert_int_equal(volume, box_volume(&query));
+    cellmap_find(map, &map->bounds, &cells);
+    assert_int_equal(cells.count, map->cell_count);
+    VEC_FREE(&cells);
+}
+
+static void tidy_now(struct cellmap *map) {
+    map->tidy_at = map->cell_count;
+    cellmap_tidy(map, NULL);
+}
+
+static void test_a_cell_map_is_an_array(void **state) {
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct cellmap map;
+        int colours[MOST_ELEMENTS] = {0};
+        COLOUR(cellmap_init(&map, &painted, frame.dims, &frame.box)) = NEW(int);
+        for (int step = 0; step < 20; step++) {
+            struct box box = draw_within(&frame.box);
+            paint(&map, &box, (int)draw(0, 2), colours);
+            if (!draw(0, 3)) tidy_now(&map);
+            assert_colours(&map, colours);
+        }
+        paint(&map, &frame.box, 1, colours);
+        tidy_now(&map);
+        assert_int_equal(map.cell_count, 1);
+        assert_colours(&map, colours);
+        cellmap_destroy(&map);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_walk_visits_each_overlapping_tile_once),
+        cmocka_unit_test(test_tilings_are_as_disjoint_and_complete_as_they_say),
+        cmocka_unit_test(test_subtraction_leaves_what_no_tile_covers),
+        cmocka_unit_test(test_a_cell_map_is_an_array),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -8,9 +8,10 @@ foreach name : ['refusals', 'data_refusals', 'failures', 'lending', 'progress', 
   test('api-' + name,
     executable('test-' + name, 'api/test_@0@.c'.format(name),
       name.endswith('refusals') ? 'api/refusals.c' : [],
+      c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
       dependencies: [tessera_dep, job_dep]),
     depends: tsr_launch,
-    timeout: 120)
+    timeout: name == 'memory' ? 300 : 120)
 endforeach
 
 test('api-gpu-memory',

@@ -7,8 +7,8 @@ enum { MOST_ROUTES = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
 /* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
 enum { WIDE_GAP = 1 << 22 };
 
-/* What one slot has of one of the home's tiles, up to a wide gap. Its two ends have runs of the
- * same lengths. */
+/* What one slot has of one of the home's tiles, up to a wide gap. If its two ends are on one rank,
+ * they have runs of the same lengths. */
 struct segment {
     int peer, tile, slot;
     size_t serial;  /* in the order of their making */
@@ -93,6 +93,18 @@ static bool starts_segment(const struct frame *frame, const struct stretch *stre
     return is_wide_gap(frame, &before, &after);
 }
 
+/* What a packed piece has of another rank's tile is often all in a row. */
+static void join_runs(run_list *runs) {
+    size_t kept = 0;
+    VEC_EACH(run, runs) {
+        if (kept && runs->at[kept - 1].hi == run->lo)
+            runs->at[kept - 1].hi = run->hi;
+        else
+            runs->at[kept++] = *run;
+    }
+    runs->count = kept;
+}
+
 /* A letter is: slot, tile, count, runs; ... */
 static void add_near(struct route *route, const struct shuffle *shuffle, size_t slot,
                      letter *letters) {
@@ -123,6 +135,8 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                           sizeof(tsr_range));
             segment.excerpt.count += part->length;
         }
+        if (view.dims == 1 && segment.peer != footprint->sets->exchange->rank)
+            join_runs(&segment.excerpt.runs);
         runs_keep(route->memory, &segment.excerpt.runs);
         VEC_PUSH(&route->near, segment);
     }
@@ -228,6 +242,13 @@ static void add_span(span_list *spans, const struct shuffle *shuffle, const stru
     VEC_PUSH(spans, span);
 }
 
+/* One run is a box, which a message can use in place, and without waiting for its neighbours. */
+static void narrow(struct span *span) {
+    if (span->excerpt->runs.count > 1) return;
+    span->box = frame_run_box(&span->excerpt->frame, span->excerpt->runs.at[0]);
+    span->excerpt = NULL;
+}
+
 /* One message for each peer. */
 static void post(const struct shuffle *shuffle, const segment_list *segments, bool near,
                  enum step_action action, tsr_op op) {
@@ -238,6 +259,7 @@ static void post(const struct shuffle *shuffle, const segment_list *segments, bo
         add_span(&spans, shuffle, segment, near, action == STEP_SEND);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
+        if (near && spans.count == 1) narrow(spans.at);
         exchange_spans(exchange, action, segment->peer, spans.at, spans.count, op);
         spans.count = 0;
     }

@@ -6,7 +6,7 @@
 source "$(dirname "$0")/race.sh"
 need bench/scaling bench/seven_point
 
-pieces=${1:-4000} depth=${2:-32}
+pieces=${1:-1000} depth=${2:-12}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

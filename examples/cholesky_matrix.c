@@ -95,20 +95,13 @@ static void add_product(const struct matrix *a, enum part part, tsr_region *x, t
     tsr_partition *ys = tsr_partition_create(y, .like = xs);
     struct triangle all = {.side = a->side};
 
-    /* By default a point would run where its piece of y lives, and the tile would go there. */
-    int64_t count = triangle_grid(all).at[0];
-    int *ranks = ranks_create(count);
-    for (int64_t p = 0; p < count; p++)
-        ranks[p] = home_of(a->rt, tile_ij(TSR_POINT(p), &all));
-
     tsr_index_launch(
         a->rt, .task = tile_task(a->rt, "multiply", 1, multiply, IF_CUDA(multiply_cuda)),
-        .args = TSR_VALUE(part), .grid = TSR_SHAPE(count), .ranks = TSR_ARRAY(ranks, count),
+        .args = TSR_VALUE(part), .grid = triangle_grid(all),
         .access =
             TSR_ACCESS(TSR_READ(a->tiles, PICK(tile_ij, all)),
                        TSR_READ(xs, PICK(part == LOWER ? tile_jk : tile_ik, all)),
                        TSR_REDUCE(ys, TSR_SUM, PICK(part == LOWER ? tile_ik : tile_jk, all))));
-    free(ranks);
 }
 
 static tsr_region *vector_create(const struct matrix *a, const char *name) {

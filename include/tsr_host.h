@@ -71,7 +71,7 @@ typedef struct tsr_buffer {
 
 typedef struct tsr_attach_desc {
     tsr_header header;
-    /* TSR_RANKS(...), the same on every rank: who has each piece. By default, its home. */
+    /* TSR_RANKS(...), the same on every rank: who has each piece. That becomes its home. */
     tsr_list ranks TSR_ZERO;
     tsr_list buffers TSR_ZERO; /* this rank's alone: one for each of its pieces that is not empty */
     tsr_order order TSR_ZERO;  /* TSR_ROW_MAJOR, or TSR_COLUMN_MAJOR */

@@ -75,6 +75,16 @@ struct spread spread_of_picks(const struct tiling *tiling, struct placement *pla
     return spread;
 }
 
+struct spread spread_of_boxes(struct box *boxes, int *ranks, size_t count, int rank_count) {
+    struct tiling tiling = tiling_of_boxes(boxes, (int)count);
+    struct placement *placement =
+        placement_table(&(tsr_coords){1, {(int64_t)count}}, ranks, rank_count);
+    struct spread spread = spread_of_deal(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
+    placement_release(placement);
+    tiling_release(&tiling);
+    return spread;
+}
+
 struct spread spread_owners(const struct spread *spread) {
     if (!spread_repeats(spread)) return spread_retain(spread);
     if (!spread->deal) return spread_moved(spread, 0);
@@ -94,13 +104,7 @@ static struct spread first_claims(const struct spread *spread) {
         while (ranks.count < boxes.count)
             VEC_PUSH(&ranks, spread_owner(spread, tile));
     }
-    tsr_coords grid = {1, {(int64_t)boxes.count}};
-    struct tiling tiling = tiling_of_boxes(boxes.at, (int)boxes.count);
-    struct placement *placement = placement_table(&grid, ranks.at, spread->rank_count);
-    struct spread claims = spread_of_deal(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
-    placement_release(placement);
-    tiling_release(&tiling);
-    return claims;
+    return spread_of_boxes(boxes.at, ranks.at, boxes.count, spread->rank_count);
 }
 
 struct spread spread_core(const struct spread *spread) {

@@ -254,16 +254,6 @@ bool holders_sources(struct holders *holders, const struct box *box, int rank, l
     return alone;
 }
 
-const struct spread *holders_home(const struct holders *holders, const struct box *bounds) {
-    for (size_t i = holders->layers.count; i-- > 0;) {
-        const struct spread *spread = &holders->layers.at[i].spread;
-        if (holders->layers.at[i].kind == LAYER_WRITTEN && spread_disjoint(spread) &&
-            spread_complete(spread) && box_contains(&spread->bounds, bounds))
-            return spread;
-    }
-    return NULL;
-}
-
 void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned) {
     index_list tiles = {0};
     owned->count = 0;

@@ -55,8 +55,10 @@ enum { NO_RANK = -2 };
  * held everywhere. Returns whether the box is sure to be held by its owners alone. */
 bool holders_sources(struct holders *holders, const struct box *box, int rank, leg_list *sources);
 
-/* A disjoint spread that covers the bounds, and whose ranks likely hold their tiles; or NULL. */
-const struct spread *holders_home(const struct holders *holders, const struct box *bounds);
+/* Disjoint tiles that cover the bounds, each on a rank that holds it. The first is quick, and
+ * returns NULL unless the last write was such. The second covers the whole field. */
+const struct spread *holders_last_home(const struct holders *holders, const struct box *bounds);
+struct spread holders_make_home(struct holders *holders, int rank_count);
 
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
 void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned);

@@ -56,6 +56,9 @@ struct spread spread_of_deal(const struct tiling *tiling, struct placement *plac
 struct spread spread_of_picks(const struct tiling *tiling, struct placement *placement,
                               const int *picks);
 
+/* Boxes, each on a rank. It takes over both arrays. */
+struct spread spread_of_boxes(struct box *boxes, int *ranks, size_t count, int rank_count);
+
 /* Each tile on its owner alone. */
 struct spread spread_owners(const struct spread *spread);
 

@@ -4,7 +4,7 @@
 
 void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
     struct field *field = claim->field;
-    if (field->shadows.count) shadows_write_back(claim, purpose);
+    if (field->shadows.count) shadows_write_back(claim);
     if (!field->pending.count) return;
     /* A sparse claim's spread is only its bounds, so it neither takes totals nor covers anything.
      */
@@ -14,7 +14,7 @@ void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
 
 static void fetch(struct claim *claim, const struct purpose *purpose) {
     claim->reduction = NULL;
-    claim->shadow = claim->footprint ? shadow_open(claim, purpose) : NULL;
+    claim->shadow = claim->footprint ? shadow_open(claim) : NULL;
     if (claim->footprint || claim->field->rt->rank_count == 1) return;
     if (claim->privilege == TSR_PRIVILEGE_READ || claim->privilege == TSR_PRIVILEGE_READ_WRITE)
         field_fetch(claim->field, claim->spread, purpose, claim->privilege == TSR_PRIVILEGE_READ);
@@ -46,7 +46,7 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
             claim->shadow->state = SHADOW_WRITTEN;
 }
 
-void claims_finish(struct claim *claims, int count, const struct purpose *purpose) {
+void claims_finish(struct claim *claims, int count) {
     for (struct claim *claim = claims; claim < claims + count; claim++)
-        if (claim->shadow && claim->op) shadow_fold_back(claim, purpose);
+        if (claim->shadow && claim->op) shadow_fold_back(claim);
 }

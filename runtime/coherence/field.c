@@ -18,8 +18,13 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
 
     struct field *field = NEW(struct field);
     *field = (struct field){.rt = rt, .info = &remains->info, .values = &remains->values};
-    field->store =
-        store_create(&rt->memory, field->info, &info->frame, (struct element){.large = NULL});
+    /* With room for periodic halos. */
+    struct frame wide = info->frame;
+    for (int d = 0; d < wide.dims; d++) {
+        wide.box.lo[d] -= info->frame.box.hi[d];
+        wide.box.hi[d] += info->frame.box.hi[d];
+    }
+    field->store = store_create(&rt->memory, field->info, &wide, (struct element){.large = NULL});
     holders_init(&field->holders, info->frame.dims, &info->frame.box);
     return field;
 }

@@ -67,7 +67,7 @@ struct claim {
 
 /* Brings the data that the claims read, and notes what they write. Their nodes come next. */
 void claims_grant(struct claim *claims, int count, const struct purpose *purpose);
-void claims_finish(struct claim *claims, int count, const struct purpose *purpose);
+void claims_finish(struct claim *claims, int count);
 
 /* The first step of that alone: settles the reductions and shadows that are in a claim's way. */
 void claim_clear_way(const struct claim *claim, const struct purpose *purpose);
@@ -101,10 +101,10 @@ void transfer_plan_drop(void *context, void *plan);
 
 /* ---- shadow.c ---- */
 
-void shadows_write_back(const struct claim *claim, const struct purpose *purpose);
+void shadows_write_back(const struct claim *claim);
 void shadows_outdate(const struct claim *claim);
-struct shadow *shadow_open(const struct claim *claim, const struct purpose *purpose);
-void shadow_fold_back(const struct claim *claim, const struct purpose *purpose); /* of a REDUCE */
+struct shadow *shadow_open(const struct claim *claim);
+void shadow_fold_back(const struct claim *claim); /* of a REDUCE */
 
 /* Writes back and frees those of some sets; or with NULL, just frees them all. */
 void shadows_drop(struct field *field, const struct sets *sets);

@@ -20,45 +20,41 @@ static bool is_in_the_way(const struct shadow *shadow, const struct claim *claim
         .any;
 }
 
-/* Even blocks, for data that lies in no one partition yet. */
-static struct spread default_home(const struct field *field) {
-    int ranks = field->rt->rank_count;
-    struct tiling tiling = tiling_even(&field->info->frame.box, ranks);
-    struct embedding line = {.stride = {1}, .mesh_size = ranks};
-    struct placement *placement = placement_default(&(tsr_coords){1, {ranks}}, &line, ranks);
-    struct spread home = spread_of_deal(&tiling, placement, line.stride, "");
-    placement_release(placement);
-    return home;
-}
-
-/* Finds where the dense data under a shadow is to be had, and sees that it is there. */
-static struct spread fetch_home(struct field *field, const struct shadow *shadow, bool to_write,
-                                const struct purpose *purpose) {
+/* Where the dense data under a shadow is to be had, with nothing moved. */
+static struct spread find_home(struct field *field, const struct shadow *shadow, bool to_write) {
+    tsr_runtime *rt = field->rt;
     const struct box *bounds = &shadow->footprint->spread.bounds;
-    struct spread everywhere = spread_of_box(bounds, EVERY_RANK, field->rt->rank_count);
-    if (field->rt->rank_count == 1 || (!to_write && holders_have(&field->holders, &everywhere)))
+    struct spread everywhere = spread_of_box(bounds, EVERY_RANK, rt->rank_count);
+    if (rt->rank_count == 1 || (!to_write && holders_have(&field->holders, &everywhere)))
         return everywhere;
+    const struct spread *last = holders_last_home(&field->holders, bounds);
+    if (last) return spread_retain(last);
 
-    const struct spread *written = holders_home(&field->holders, bounds);
-    struct spread home = written ? spread_retain(written) : default_home(field);
-    field_fetch(field, &home, &(struct purpose){purpose->task_name, purpose->tag, false},
-                !to_write);
-    return home;
+    /* It is remembered as the target of a plan that does nothing. */
+    struct digest key =
+        digest_bytes(holders_key(&field->holders), &field->holders.bounds, sizeof *bounds);
+    struct plan *plan = cache_find(&rt->transfer_plans, key);
+    if (!plan) {
+        plan = NEW(struct plan);
+        plan->target = holders_make_home(&field->holders, rt->rank_count);
+        cache_insert(&rt->transfer_plans, key, plan,
+                     16 + 4 * (size_t)spread_tile_count(&plan->target));
+    }
+    return spread_retain(&plan->target);
 }
 
-static void gather(struct field *field, struct shadow *shadow, const struct purpose *purpose) {
-    struct spread home = fetch_home(field, shadow, false, purpose);
+static void gather(struct field *field, struct shadow *shadow) {
+    struct spread home = find_home(field, shadow, false);
     shuffle_gather(
         &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store});
     spread_release(&home);
     shadow->state = SHADOW_CLEAN;
 }
 
-static void scatter(struct field *field, struct shadow *shadow, tsr_op op,
-                    const struct purpose *purpose) {
+static void scatter(struct field *field, struct shadow *shadow, tsr_op op) {
     shadow->state = SHADOW_CLEAN;
     if (box_empty(&shadow->footprint->spread.bounds)) return;
-    struct spread home = fetch_home(field, shadow, true, purpose);
+    struct spread home = find_home(field, shadow, true);
     shuffle_scatter(
         &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store},
         op);
@@ -93,7 +89,7 @@ static void shadow_destroy(struct shadow *shadow) {
     free(shadow);
 }
 
-void shadows_write_back(const struct claim *claim, const struct purpose *purpose) {
+void shadows_write_back(const struct claim *claim) {
     struct field *field = claim->field;
     size_t count = field->shadows.count;
     field->shadows.count = 0;
@@ -101,7 +97,7 @@ void shadows_write_back(const struct claim *claim, const struct purpose *purpose
         struct shadow *shadow = field->shadows.at[i];
         bool too_old = count - i > MOST_SHADOWS;
         if (shadow->state == SHADOW_WRITTEN && (too_old || is_in_the_way(shadow, claim)))
-            scatter(field, shadow, 0, purpose);
+            scatter(field, shadow, 0);
         if (too_old)
             shadow_destroy(shadow);
         else
@@ -116,7 +112,7 @@ void shadows_outdate(const struct claim *claim) {
     }
 }
 
-struct shadow *shadow_open(const struct claim *claim, const struct purpose *purpose) {
+struct shadow *shadow_open(const struct claim *claim) {
     struct field *field = claim->field;
     if (claim->op) return shadow_create(claim);
 
@@ -133,12 +129,12 @@ struct shadow *shadow_open(const struct claim *claim, const struct purpose *purp
     VEC_PUSH(&field->shadows, shadow);
 
     bool reads = claim->privilege != TSR_PRIVILEGE_WRITE && !box_empty(&claim->spread->bounds);
-    if (reads && shadow->state == SHADOW_STALE) gather(field, shadow, purpose);
+    if (reads && shadow->state == SHADOW_STALE) gather(field, shadow);
     return shadow;
 }
 
-void shadow_fold_back(const struct claim *claim, const struct purpose *purpose) {
-    scatter(claim->field, claim->shadow, claim->op, purpose);
+void shadow_fold_back(const struct claim *claim) {
+    scatter(claim->field, claim->shadow, claim->op);
     shadow_destroy(claim->shadow);
 }
 
@@ -149,7 +145,7 @@ void shadows_drop(struct field *field, const struct sets *sets) {
             field->shadows.at[kept++] = *shadow;
             continue;
         }
-        if (sets && (*shadow)->state == SHADOW_WRITTEN) scatter(field, *shadow, 0, HOST_CALL);
+        if (sets && (*shadow)->state == SHADOW_WRITTEN) scatter(field, *shadow, 0);
         shadow_destroy(*shadow);
     }
     field->shadows.count = kept;

@@ -143,11 +143,11 @@ static tsr_partition *make_by_keepers(struct making *making) {
 
 /* Blocks are given room for their halos from the start, or the first stencil step would hold the
  * data twice while it moved. */
-static void note_halo(tsr_partition *partition) {
+static void note_halo(tsr_partition *partition, const struct tiling *regular) {
     struct root *root = partition->region->root;
-    struct tiling core = tiling_without_halo(&partition->tiling);
+    struct tiling core = tiling_without_halo(regular);
     struct box narrow = tiling_tile(&core, 0);
-    struct box wide = tiling_tile(&partition->tiling, 0);
+    struct box wide = partition->sets ? partition->sets->wrapped[0] : tiling_tile(regular, 0);
     if (root->with_halos.count < MOST_HALO_HINTS && box_volume(&wide) / 2 <= box_volume(&narrow))
         VEC_PUSH(&root->with_halos, (struct halo_hint){core.key, partition});
 }
@@ -166,7 +166,9 @@ static tsr_partition *finish(struct making *making) {
                                     &draft->tiling, making->halo);
     tsr_partition *partition = partition_new(region, draft);
     if (wraps) sets_release(draft->sets);
-    if (!partition->tiling.listing && !partition->tiling.disjoint) note_halo(partition);
+    bool has_margins = wraps && box_contains(&region->box, &region->root->frame.box);
+    if (has_margins || (!draft->tiling.listing && !draft->tiling.disjoint))
+        note_halo(partition, &draft->tiling);
     return partition;
 }
 

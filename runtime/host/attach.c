@@ -120,6 +120,9 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
     tsr_attachment *attachment =
         agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
+    if (attachment && desc.ranks.count && target.region) target.region->spread = pieces.spread;
+    if (attachment && desc.ranks.count && !target.region)
+        partition_move_homes(target.partition, pieces.spread.deal->placement);
     free(buffers);
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : attachment;

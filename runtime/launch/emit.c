@@ -110,6 +110,8 @@ static void bind_uses(const struct request *request, const struct work *work, en
                                        !(kept >> use->access & 1),
                                        use->packed};
         if (is_common(work, u)) operands[u].instance = common_read_instance(work->common, u);
+        if (operands[u].instance && !operands[u].instance->had_task)
+            operands[u].instance->had_task = true;
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }

@@ -10,6 +10,8 @@ struct launch {
     int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing
                       */
     struct claim claims[TSR_MAX_ACCESSES];
+    const struct footprint
+        *footprints[TSR_MAX_ACCESSES]; /* also of claims that have become dense */
     struct work work;
     struct common_reads common;
 };
@@ -28,13 +30,15 @@ static tsr_status stake_claims(struct launch *launch, const struct spread *sprea
             (struct claim){use->field, &spreads[u], NULL, use->privilege, use->op, use->packed,
                            in_place,   NULL,        NULL};
         launch->claim_count += use->privilege != PRIVILEGE_OUTLINE;
+        launch->footprints[u] = NULL;
         if (use->sets) sets_trim(use->sets);
     }
     if (!request->is_sparse) return TSR_OK;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         if (use->sets)
-            launch->claims[u].footprint = footprint_get(use->sets, &spreads[u], use->piece);
+            launch->footprints[u] = launch->claims[u].footprint =
+                footprint_get(use->sets, &spreads[u], use->piece);
     }
     return conflicts_check_sparse(request, launch->claims);
 }
@@ -61,11 +65,12 @@ static void find_store(struct launch *launch, int u, int point, size_t lane) {
     work->runs[u] = NULL;
     work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
     if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
-    if (!claim->footprint) return;
-    int slot =
-        index_list_find(&claim->footprint->tiles, spread_tile_of_point(claim->spread, point));
-    if (slot >= 0) work->runs[u] = claim->footprint->runs[slot];
-    work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
+    const struct footprint *footprint = launch->footprints[u];
+    if (!footprint) return;
+    int slot = index_list_find(&footprint->tiles, spread_tile_of_point(&footprint->spread, point));
+    if (slot >= 0) work->runs[u] = footprint->runs[slot];
+    if (claim->footprint)
+        work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
 }
 
 /* A power of two, so that it seldom changes; and small enough that every worker gets a batch. A
@@ -119,6 +124,15 @@ static void bind_clusters(const struct request *request, const struct launch_pla
     }
 }
 
+/* All before any point, since neighbours share the corners of their margins. */
+static void fill_margins(const struct request *request, const struct launch_plan *plan) {
+    for (int u = 0; u < plan->use_count; u++)
+        for (int p = 0; plan->sources[u].deal && p < plan->point_count; p++)
+            margins_fill(&request->uses[u],
+                         &plan->boxes[(size_t)p * (size_t)plan->use_count + (size_t)u],
+                         plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
+}
+
 tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct launch launch;
     const struct request *request = &launch.request;
@@ -128,10 +142,17 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (!plan) return tsr_error(rt);
     if ((status = stake_claims(&launch, plan->spreads, plan->lanes))) return status;
 
+    for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
+        if (!plan->sources[u].deal) continue;
+        launch.claims[u].spread = &plan->sources[u];
+        launch.claims[u].footprint = NULL;
+    }
+
     bind_clusters(request, plan);
     claims_grant(launch.claims, launch.claim_count, &launch.purpose);
+    if (request->is_sparse) fill_margins(request, plan);
     if (plan->point_count) emit_points(&launch, plan);
-    claims_finish(launch.claims, launch.claim_count, &launch.purpose);
+    claims_finish(launch.claims, launch.claim_count);
     return call_end(rt);
 }
 
@@ -202,7 +223,7 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
 
     claims_grant(launch->claims, launch->claim_count, &launch->purpose);
     if (rank == rt->rank) emit_single(&single, variant);
-    claims_finish(launch->claims, launch->claim_count, &launch->purpose);
+    claims_finish(launch->claims, launch->claim_count);
     return call_end(rt);
 }
 

@@ -113,6 +113,7 @@ struct launch_plan {
     tsr_coords grid;
     int use_count, point_count; /* the points of this rank */
     struct spread *spreads;     /* for each use */
+    struct spread *sources;     /* for each use with margins: all the boxes that it reads */
     int *points;
     uint8_t *variants;
     uint8_t *orders;     /* for each variant, for each use */
@@ -138,6 +139,11 @@ void launch_plan_drop(void *graph, void *plan);
 
 /* The box of a use's view of a tile of its spread. */
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
+
+/* See margins.c. */
+bool use_has_margins(const struct use *use);
+struct spread margins_sources(const struct use *use, const struct spread *spread);
+void margins_fill(const struct use *use, const struct box *piece, enum place place);
 
 /* See common.c. */
 struct common_reads {

@@ -99,18 +99,26 @@ static struct placement *place_by_pins(const struct request *request, const stru
 }
 
 /* The use whose pieces' homes the points follow, if those are not simply the default for the grid:
- * the first written partition, or else the first. Returns -1 if there is none. */
+ * the first partition that is written, or else the one with the largest pieces. Returns -1 if there
+ * is none. */
 static int find_leader(const struct request *request, const struct shape *shape) {
     int leader = -1;
-    for (int u = request->use_count - 1, best = 0; u >= 0; u--) {
+    int64_t best = -1;
+    for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        int rank = !use->partition ? 0 : !use_writes(use) ? 1 : use->op ? 2 : 3;
-        if (!rank || rank < best) continue;
+        if (!use->partition || use->first < u) continue;
+        int64_t weight =
+            use_writes(use) && !use->op ? INT64_MAX : largest_piece(use) * use->field->info->size;
+        if (weight <= best) continue;
         leader = u;
-        best = rank;
+        best = weight;
     }
-    if (leader < 0 || shape->mesh) return -1;
-    return request->uses[leader].projection || request->uses[leader].partition->homes ? leader : -1;
+    if (leader < 0) return -1;
+    const tsr_partition *partition = request->uses[leader].partition;
+    if (shape->mesh &&
+        !(partition->homes && partition->homes->point_count == grid_size(&shape->grid)))
+        return -1;
+    return request->uses[leader].projection || partition->homes ? leader : -1;
 }
 
 static int default_rank(const struct request *request, const struct shape *shape, int leader,

@@ -9,8 +9,11 @@ enum { MOST_BATCH_BYTES = 1 << 20 };
 
 static void launch_plan_free(void *object) {
     struct launch_plan *plan = object;
-    for (int u = 0; u < plan->use_count; u++)
+    for (int u = 0; u < plan->use_count; u++) {
         spread_release(&plan->spreads[u]);
+        spread_release(&plan->sources[u]);
+    }
+    free(plan->sources);
     free(plan->spreads);
     free(plan->points);
     free(plan->variants);
@@ -116,10 +119,10 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
 }
 
 /* A partition of the region that has the same pieces with halos, if there is one. */
-static const struct tiling *with_halo(const struct use *use) {
+static const tsr_partition *with_halo(const struct use *use) {
     if (!use->partition || use->projection) return NULL;
     VEC_EACH(hint, &use->region->root->with_halos) {
-        if (digest_equal(hint->core, use->partition->tiling.key)) return &hint->partition->tiling;
+        if (digest_equal(hint->core, use->partition->tiling.key)) return hint->partition;
     }
     return NULL;
 }
@@ -128,16 +131,17 @@ static const struct tiling *with_halo(const struct use *use) {
  * in row-major order, so joining each to the last makes rows, and then joins the rows. */
 static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
     const struct use *use = &request->uses[u];
-    const struct tiling *wide = with_halo(use);
-    if ((spread_disjoint(&plan->spreads[u]) && !wide) || use->op || use->sets ||
-        use->privilege == PRIVILEGE_OUTLINE)
+    const tsr_partition *wide = with_halo(use);
+    if ((spread_disjoint(&plan->spreads[u]) && !wide) || use->op ||
+        (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
         struct box box = plan->boxes[at(plan, p, u)];
         if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
             continue;
-        if (wide) box = tiling_tile(wide, spread_tile_of_point(&plan->spreads[u], plan->points[p]));
+        int tile = spread_tile_of_point(&plan->spreads[u], plan->points[p]);
+        if (wide) box = wide->sets ? wide->sets->wrapped[tile] : tiling_tile(&wide->tiling, tile);
         VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
             struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];
@@ -185,11 +189,14 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     struct launch_plan *plan = NEW(struct launch_plan);
     plan->grid = shape->grid;
     plan->use_count = request->use_count;
+    plan->sources = NEW_ARRAY(struct spread, (size_t)plan->use_count);
     plan->spreads = NEW_ARRAY(struct spread, (size_t)plan->use_count);
     for (int u = 0; u < plan->use_count; u++) {
         int first = request->uses[u].first;
         plan->spreads[u] = first < u ? spread_retain(&plan->spreads[first])
                                      : spread_of_use(request, shape, placement, u);
+        if (use_has_margins(&request->uses[u]))
+            plan->sources[u] = margins_sources(&request->uses[u], &plan->spreads[u]);
     }
     bool made = !conflicts_check(request, plan->spreads) &&
                 plan_local_points(request, shape, placement, plan);
@@ -227,12 +234,12 @@ static struct digest launch_key(const struct request *request) {
         uint64_t first_of_field = 0;
         while (request->uses[first_of_field].field != use->field)
             first_of_field++;
-        const struct tiling *wide = with_halo(use);
+        const tsr_partition *wide = with_halo(use);
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
         key = digest_add(key, first_of_field << 24 | (uint64_t)use->packed << 16 |
                                   use->privilege << 8 | use->op);
         if (use->projection) key = add_projection(key, use->projection);
-        if (wide) key = digest_join(key, wide->key);
+        if (wide) key = digest_join(key, wide->sets ? wide->sets->key : wide->tiling.key);
     }
     return key;
 }

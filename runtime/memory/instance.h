@@ -26,7 +26,8 @@ struct instance {
     struct allocation *allocation;
     size_t offset;
     enum place place;
-    bool plain; /* row-major, with dense rows. Only such instances are sent, folded or staged. */
+    bool plain;    /* row-major, with dense rows. Only such instances are sent, folded or staged. */
+    bool had_task; /* some task was given it */
     tsr_view shape;         /* with no data */
     struct digest siblings; /* of the stores that it is interleaved with */
     struct store *store;

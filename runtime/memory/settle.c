@@ -70,6 +70,7 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     crowd->count = needed;
     if (needed < CROWD) return;
 
+    const struct box needed_hull = hull;
     /* Room to grow, or a window that slides on would copy all of it every few steps. */
     EACH_DIM(d) {
         int64_t extent = hull.hi[d] - hull.lo[d];
@@ -78,6 +79,9 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         hull.hi[d] += extent / 4;
     }
     hull = box_intersection(&hull, &store->map.bounds);
+    if (box_contains(&store->info->frame.box, &needed_hull) &&
+        store->map.dims == store->info->frame.dims)
+        hull = box_intersection(&hull, &store->info->frame.box);
     /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
     struct memory *memory = store->memory;
     int64_t room = memory->gpu_budget - memory->gpu_in_use;
@@ -88,6 +92,25 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         take_over(store, merged.instance, *other);
 }
 
+/* Whether it was only the way to or from instances of another layout, which have all that it has.
+ */
+static bool was_only_a_way(struct store *store, const struct instance *instance) {
+    if (!instance->plain || instance->had_task || !may_go(instance)) return false;
+    bool has_any = false;
+    cell_list *cells = store_carve(store, &instance->box);
+    VEC_EACH(found, cells) {
+        if (!cell_holding(*found, instance)->valid) continue;
+        bool laid_out = false;
+        VEC_EACH(other, &((struct store_cell *)*found)->holdings) {
+            laid_out |= other->valid && !other->instance->plain &&
+                        other->instance->place == instance->place;
+        }
+        if (!laid_out) return false;
+        has_any = true;
+    }
+    return has_any;
+}
+
 static void settle(struct store *store) {
     instance_list covered = {0};
     instance_list crowd = {0};
@@ -96,6 +119,10 @@ static void settle(struct store *store) {
         if (!fresh) continue;
         fresh->fresh_at = 0;
         if (fresh->allocation->attached) continue; /* it is only lent, so it inherits nothing */
+        if (was_only_a_way(store, fresh)) {
+            instance_retire(fresh);
+            continue;
+        }
         covered.count = crowd.count = 0;
         survey(store, fresh, &covered, &crowd);
         VEC_EACH(old, &covered)

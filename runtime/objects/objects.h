@@ -219,6 +219,7 @@ tsr_partition partition_draft_like(const tsr_partition *model);
 tsr_partition *partition_evenly(tsr_region *region);
 void partition_discard(tsr_partition *partition, tsr_site site); /* destroys it, with no checks */
 
+void partition_move_homes(const tsr_partition *partition, struct placement *homes);
 int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
 
 /* Its whole grid, on the given ranks or else on its homes. */

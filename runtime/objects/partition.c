@@ -76,6 +76,26 @@ int partition_home(const tsr_partition *partition, int64_t index) {
                      mesh->embedding.base + grid_project(grid, mesh->embedding.stride, index));
 }
 
+static void rehome(tsr_partition *partition, struct placement *homes) {
+    partition->homes = homes;
+    partition->key = digest_join(partition->key, homes->key);
+    for (int64_t index = 0; partition->pieces.count && index < homes->point_count; index++) {
+        tsr_region *piece =
+            table_find(&partition->pieces, digest_add(DIGEST_EMPTY, (uint64_t)index));
+        if (piece) piece->spread = spread_moved(&piece->spread, placement_rank(homes, (int)index));
+    }
+    for (size_t i = 0; i < partition->choices.capacity; i++)
+        if (partition->choices.slots[i].value) rehome(partition->choices.slots[i].value, homes);
+}
+
+void partition_move_homes(const tsr_partition *partition, struct placement *homes) {
+    while (partition->chosen_from)
+        partition = partition->chosen_from;
+    if (partition->homes && digest_equal(partition->homes->key, homes->key)) return;
+    placement_release(partition->homes);
+    rehome((tsr_partition *)partition, placement_retain(homes));
+}
+
 struct spread partition_spread(const tsr_partition *partition, const int *ranks) {
     size_t count = (size_t)grid_size(&partition->grid);
     int rank_count = partition->handle.rt->rank_count;

@@ -231,14 +231,15 @@ static const struct {
 enum { EDGE = 1536, HALO = 2 };
 
 /* Four blocks to a rank, each with a halo on all sides. */
-static int run_a_stencil(void) {
+static int run_stencil(bool periodic) {
     tsr_runtime *rt = tsr_init();
     tsr_coords blocks = TSR_SHAPE(2 * tsr_rank_count(rt), 2);
     tsr_partition *own[2], *near[2];
     for (int k = 0; k < 2; k++) {
         tsr_region *u = make_bytes(rt, TSR_SHAPE(EDGE, EDGE));
         own[k] = tsr_partition_create(u, .blocks = blocks);
-        near[k] = tsr_partition_create(u, .blocks = blocks, .halo = TSR_SHAPE(HALO, HALO));
+        near[k] = tsr_partition_create(u, .blocks = blocks, .halo = TSR_SHAPE(HALO, HALO),
+                                       .periodic = periodic);
     }
     tsr_task *step = tsr_task_create(rt, .cpu = nothing);
     tsr_index_launch(rt, .task = step, .access = TSR_ACCESS(TSR_WRITE(own[0])));
@@ -248,8 +249,19 @@ static int run_a_stencil(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {
-    {"return", take_and_return}, {"churn", churn_large_regions}, {"stencil", run_a_stencil}, {0}};
+static int run_a_stencil(void) {
+    return run_stencil(false);
+}
+
+static int run_a_periodic_stencil(void) {
+    return run_stencil(true);
+}
+
+static const struct scenario scenarios[] = {{"return", take_and_return},
+                                            {"churn", churn_large_regions},
+                                            {"stencil", run_a_stencil},
+                                            {"torus", run_a_periodic_stencil},
+                                            {0}};
 
 static void assert_peaks(struct job_result job, int ranks, int64_t least, int64_t most) {
     assert_status(&job.run, 0);
@@ -291,6 +303,7 @@ static void test_a_rank_holds_its_pieces_and_their_halos(void **state) {
         int64_t own = 2 * EDGE * EDGE / ranks;
         int64_t with_halos = 2 * 4 * (EDGE / 2 / ranks + 2 * HALO) * (EDGE / 2 + 2 * HALO);
         assert_peaks(JOB(.ranks = ranks, .scenario = "stencil"), ranks, own, with_halos * 11 / 10);
+        assert_peaks(JOB(.ranks = ranks, .scenario = "torus"), ranks, own, with_halos * 11 / 10);
     }
 }
 

@@ -95,6 +95,19 @@ static int read_ghosts(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+/* Block p is written on rank p + 1, so no rank owns any of its five ghosts. */
+static int read_ghosts_of_single_tasks(void) {
+    struct line line = start_with_a_line();
+    for (int round = 0; round < rounds(); round++) {
+        for (int p = 0; p < RANKS; p++)
+            tsr_launch(rt, .task = tsr_task_create(rt, .cpu = nothing),
+                       .ranks = TSR_RANKS((p + 1) % RANKS),
+                       .access = TSR_ACCESS(TSR_WRITE(tsr_piece(line.own, TSR_POINT(p)))));
+        launch(TSR_READ(line.ghosts, .packed = true));
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static int reduce_to_ghosts(void) {
     struct line line = start_with_a_line();
     for (int round = 0; round < rounds(); round++) {
@@ -124,6 +137,22 @@ static int write_sparse_pieces_again(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static int work_on_attached_buffers(void) {
+    static double mine[LENGTH / RANKS];
+    struct line line = start_with_a_line();
+    tsr_partition *values = tsr_fields(line.own, "value");
+    tsr_region *first = tsr_piece(line.own, TSR_POINT(0));
+    tsr_attachment *held =
+        tsr_attach(line.own, .ranks = TSR_RANKS(2, 0, 1),
+                   .buffers = TSR_BUFFERS({.piece = (tsr_rank(rt) + 1) % RANKS, .data = mine}));
+    launch(TSR_READ_WRITE(line.own));
+    launch(TSR_READ_WRITE(values));
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = nothing),
+               .access = TSR_ACCESS(TSR_READ_WRITE(first)));
+    tsr_detach(held);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static int read_to_one_rank(void) {
     static double values[LENGTH];
     struct line line = start_with_a_line();
@@ -137,9 +166,11 @@ static int read_to_one_rank(void) {
 static const struct scenario scenarios[] = {{"fields", transpose_two_fields_of_four},
                                             {"unchanged", read_unchanged_data},
                                             {"ghosts", read_ghosts},
+                                            {"singles", read_ghosts_of_single_tasks},
                                             {"reduce", reduce_to_ghosts},
                                             {"ring", read_round_a_ring},
                                             {"sparse-writes", write_sparse_pieces_again},
+                                            {"attached", work_on_attached_buffers},
                                             {"to-one", read_to_one_rank},
                                             {0}};
 
@@ -170,6 +201,7 @@ static void test_unchanged_data_moves_once(void **state) {
 static void test_only_a_sparse_pieces_elements_move(void **state) {
     (void)state;
     assert_int_equal(bytes_in_ten_rounds("ghosts"), 10 * sizeof(double) * RANKS * 3);
+    assert_int_equal(bytes_in_ten_rounds("singles"), 10 * sizeof(double) * RANKS * 5);
     assert_int_equal(bytes_in_ten_rounds("reduce"), 10 * sizeof(double) * RANKS * 3);
     assert_int_equal(bytes_in_ten_rounds("ring"), 10 * sizeof(double) * RANKS * 4);
 }
@@ -179,12 +211,18 @@ static void test_a_read_to_one_rank_goes_to_no_other(void **state) {
     assert_int_equal(bytes_in_ten_rounds("to-one"), 10 * sizeof(double) * (LENGTH - 100));
 }
 
+static void test_tasks_go_to_attached_buffers(void **state) {
+    (void)state;
+    assert_int_equal(bytes_sent("attached", "ROUNDS=1"), 0);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_only_named_fields_move),
         cmocka_unit_test(test_unchanged_data_moves_once),
         cmocka_unit_test(test_only_a_sparse_pieces_elements_move),
+        cmocka_unit_test(test_tasks_go_to_attached_buffers),
         cmocka_unit_test(test_a_read_to_one_rank_goes_to_no_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

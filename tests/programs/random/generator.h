@@ -99,7 +99,7 @@ void add_packing(struct generator *g);
 /* ---- generate_uses.c ---- */
 
 struct use region_use(struct generator *g, int region);
-struct use partition_use(struct generator *g, int partition);
+struct use partition_use(struct generator *g, int handle);
 void keep_one_field(struct generator *g, struct use *use);
 void draw_privilege(struct generator *g, struct use *use);
 void draw_storage(struct generator *g, struct use *use); /* packing and a layout */

@@ -223,7 +223,7 @@ struct function_args {
 };
 
 struct function_args function_args(const struct program *program, const struct use *use);
-tsr_coords projection_function(tsr_coords point, const void *args);
+tsr_coords projection_function(tsr_coords point, const void *data);
 
 /* The mesh axes that a launch runs along, a bit for each. */
 unsigned launch_axes(const struct program *program, const struct launch *launch);

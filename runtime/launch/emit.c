@@ -49,7 +49,7 @@ static bool overwrites(const struct use *use, const struct work *work, const str
     if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance)
         return false;
     struct element identity =
-        operator_identity(span->store->memory, use->op, use->field->info->dtype);
+        operator_identity(&use->field->rt->memory, use->op, use->field->info->dtype);
     return store_is_blank(span->store, &span->box, identity);
 }
 

@@ -10,7 +10,9 @@
  * and then reads the counts. Both are sequentially consistent. */
 #include "scheduler/private.h"
 
-enum { SPIN_NS = 50000, TICK_NS = 1000000, TURNS_A_CLOCK = 32 };
+/* The thread in the seat waits longer for other ranks. They are often a little behind, and a
+ * message that finds all asleep must wake two threads in turn. */
+enum { SPIN_NS = 50000, SPIN_FOR_PEERS_NS = 3000000, TICK_NS = 1000000, TURNS_A_CLOCK = 32 };
 
 struct worker {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
@@ -33,6 +35,7 @@ struct workers {
     atomic_bool stopping;
 
     _Alignas(CACHE_LINE) atomic_bool seat_taken;
+    atomic_bool standby_is_busy; /* with a long task, on the core that a spin would take from it */
     _Alignas(CACHE_LINE) atomic_int spinners;
     atomic_int sleepers; /* these two change under the lock */
     atomic_int standby;
@@ -117,14 +120,21 @@ struct spin {
     int64_t until;
 };
 
-static bool spin_once(struct workers *workers, struct spin *spin) {
+static bool spin_once(struct worker *self, struct spin *spin) {
+    struct workers *workers = self->all;
     if (!workers->spin) return false;
     if (workers->network) network_poll(workers->network);
     clock_relax();
     if (++spin->turns % TURNS_A_CLOCK) return true;
     int64_t now = clock_ns();
-    if (!spin->until) spin->until = now + SPIN_NS;
+    bool has_seat = self - workers->worker < 2;
+    if (!spin->until)
+        spin->until = now + (has_seat && workers->network ? SPIN_FOR_PEERS_NS : SPIN_NS);
     return now < spin->until;
+}
+
+static bool gives_up_seat(struct worker *self) {
+    return self == &self->all->worker[1] && !atomic_load(&self->all->awaited);
 }
 
 static struct node *spin_for_task(struct worker *self) {
@@ -132,7 +142,7 @@ static struct node *spin_for_task(struct worker *self) {
     struct node *node = NULL;
     struct spin spin = {0};
     atomic_fetch_add(&workers->spinners, 1);
-    while (!node && spin_once(workers, &spin))
+    while (!node && !gives_up_seat(self) && spin_once(self, &spin))
         node = take(self, false);
     atomic_fetch_sub(&workers->spinners, 1);
 
@@ -198,16 +208,21 @@ static void *standby_main(void *argument) {
         if (!node) node = take(self, false);
         if (!node && atomic_load(&workers->awaited)) {
             node = spin_for_task(self);
-            if (!node && workers->network) network_unattended(workers->network);
+            if (!node && workers->network && !gives_up_seat(self))
+                network_unattended(workers->network);
         }
         if (node && node->brief && atomic_load(&workers->seat_taken)) {
             workers_push(workers, NULL, node);
             node = NULL;
         }
-        if (node)
-            node = run(self, node);
-        else
+        if (!node) {
             stand_by(workers);
+            continue;
+        }
+        bool is_long = !node->brief;
+        if (is_long) atomic_store(&workers->standby_is_busy, true);
+        node = run(self, node);
+        if (is_long) atomic_store(&workers->standby_is_busy, false);
     }
     return NULL;
 }
@@ -222,7 +237,8 @@ static void sleep_until_ended(struct workers *workers, struct node *awaited) {
     atomic_store(&workers->awaited, awaited);
     atomic_store(&workers->seat_taken, false);
     if (atomic_load(&workers->standby) == STANDBY_RESTING) wake_standby(workers);
-    if (workers->network) network_unattended(workers->network);
+    if (workers->network && atomic_load(&workers->standby) == STANDBY_ASLEEP)
+        network_unattended(workers->network);
 
     pthread_mutex_lock(&workers->lock);
     while (!node_has_ended(awaited))
@@ -238,6 +254,14 @@ void workers_note_end(struct workers *workers, const struct node *node) {
     pthread_mutex_unlock(&workers->lock);
 }
 
+/* It may only be on its way to rest, and need the core for a moment to get there. */
+static bool standby_needs_seat(struct workers *workers) {
+    if (atomic_load(&workers->standby) != STANDBY_WORKING) return false;
+    if (atomic_load(&workers->standby_is_busy)) return true;
+    sched_yield();
+    return atomic_load(&workers->standby) == STANDBY_WORKING;
+}
+
 void workers_help(struct workers *workers, struct node *awaited) {
     struct worker *self = &workers->worker[0];
     struct node *node = NULL;
@@ -251,7 +275,7 @@ void workers_help(struct workers *workers, struct node *awaited) {
         if (node || (node = take(self, true))) {
             node = run(self, node);
             spin = (struct spin){0};
-        } else if (!spin_once(workers, &spin)) {
+        } else if (standby_needs_seat(workers) || !spin_once(self, &spin)) {
             sleep_until_ended(workers, awaited);
         }
     }

@@ -2,7 +2,8 @@
  * fd.
  *
  * While the fd is armed, each message costs its sender a system call. So while others poll, the
- * thread leaves it unarmed, and only looks every millisecond whether they still do. */
+ * thread leaves it unarmed, and only looks now and then whether they still do: after a millisecond,
+ * and less often the longer they have, since each look takes a core from a task. */
 #include "transport/network.h"
 
 #include <pthread.h>
@@ -10,7 +11,7 @@
 #include <ucp/api/ucp.h>
 #include <uv.h>
 
-enum { NUMBER_BITS = 40, LOOK_MS = 1, ARM_TRIES = 8, PACE_EVERY = 1024 };
+enum { NUMBER_BITS = 40, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
 
 struct peer {
     ucp_ep_h endpoint; /* made at the first send */
@@ -31,6 +32,7 @@ struct network {
     atomic_bool polled; /* by another thread, since the last look */
     atomic_bool armed;  /* the thread sleeps until the fd, or a nudge, wakes it */
     atomic_bool stopping;
+    uint64_t look_ms;
     pthread_t thread;
     uv_loop_t loop;
     uv_poll_t events;
@@ -206,9 +208,11 @@ static void serve(struct network *network) {
         return;
     }
     atomic_store(&network->armed, false);
-    if (atomic_exchange(&network->polled, false) || !drain_and_arm(network)) {
+    bool polled = atomic_exchange(&network->polled, false);
+    network->look_ms = polled ? (uint64_t)min64(2 * (int64_t)network->look_ms, LONGEST_LOOK_MS) : 1;
+    if (polled || !drain_and_arm(network)) {
         uv_poll_stop(&network->events);
-        uv_timer_start(&network->timer, on_timer, LOOK_MS, 0);
+        uv_timer_start(&network->timer, on_timer, network->look_ms, 0);
         return;
     }
     uv_timer_stop(&network->timer);
@@ -299,6 +303,7 @@ static void network_free(struct network *network) {
 struct network *network_open(struct job *job, struct error *error) {
     struct network *network = NEW(struct network);
     network->job = job;
+    network->look_ms = 1;
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
     thread_lock_init(&network->lock);

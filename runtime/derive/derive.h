@@ -34,6 +34,8 @@ struct cursor {
     int64_t run, position; /* of the next run */
     int64_t index, end;    /* of the current element, and of its run */
     char *data;
+    struct box last_box; /* for the visitor: where it last found an index */
+    int last_tile;
 };
 
 struct cursor cursor_start(tsr_call *call, int access, bool packed);
@@ -43,7 +45,7 @@ tsr_range cursor_range(const struct cursor *cursor); /* an integer is a range of
 /* Calls `visit` for each element of a field of integers or ranges, on the ranks that have it, and
  * waits. Its calls for one piece of the source add to one list. */
 struct scan {
-    void (*visit)(const struct scan *scan, const struct cursor *cursor, int piece, letter *found);
+    void (*visit)(const struct scan *scan, struct cursor *cursor, int piece, letter *found);
     void (*finish)(const struct scan *scan, int piece, letter *found); /* may be NULL */
     const void *context;
     bool takes_ranges;

@@ -34,8 +34,7 @@ static tsr_status check_count(const tsr_region *region, int64_t count, tsr_site 
 
 /* ---- By colour ---- */
 
-static void visit_colour(const struct scan *scan, const struct cursor *cursor, int piece,
-                         letter *found) {
+static void visit_colour(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
     (void)piece;
     int64_t colour = cursor_range(cursor).lo;
     if (colour >= 0 && colour < *(const int64_t *)scan->context)
@@ -57,8 +56,7 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
 /* ---- Image ---- */
 
 /* The list has bare ranges until it is finished. */
-static void visit_image(const struct scan *scan, const struct cursor *cursor, int piece,
-                        letter *found) {
+static void visit_image(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
     (void)piece;
     tsr_range range = within(scan->context, cursor_range(cursor));
     if (range.lo < range.hi) letter_append(found, &range, sizeof range);
@@ -87,8 +85,7 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
 /* ---- Preimage ---- */
 
 /* Every rank knows dense pieces, so it can look them up itself. */
-static void visit_dense(const struct scan *scan, const struct cursor *cursor, int piece,
-                        letter *found) {
+static void visit_dense(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
     (void)piece;
     const tsr_partition *pieces = scan->context;
     const struct frame *frame = &pieces->region->root->frame;
@@ -97,14 +94,20 @@ static void visit_dense(const struct scan *scan, const struct cursor *cursor, in
     for (int64_t end; range.lo < range.hi; range.lo = end) {
         end = min64(range.hi, range.lo - range.lo % row + row);
         struct box box = frame_run_box(frame, (tsr_range){range.lo, end});
-        for (struct tile_walk walk = tiling_walk(&pieces->tiling, &box); tile_walk_next(&walk);)
-            add_member(found, (struct member){walk.tile, cursor->index, cursor->index + 1});
+        if (pieces->tiling.disjoint && box_contains(&cursor->last_box, &box)) {
+            add_member(found, (struct member){cursor->last_tile, cursor->index, cursor->index + 1});
+            continue;
+        }
+        for (struct tile_walk next = tiling_walk(&pieces->tiling, &box); tile_walk_next(&next);) {
+            add_member(found, (struct member){next.tile, cursor->index, cursor->index + 1});
+            cursor->last_box = next.box;
+            cursor->last_tile = next.tile;
+        }
     }
 }
 
 /* For sparse ones, the list has marks for the directory. */
-static void visit_sparse(const struct scan *scan, const struct cursor *cursor, int piece,
-                         letter *found) {
+static void visit_sparse(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
     (void)scan;
     (void)piece;
     tsr_range range = cursor_range(cursor);

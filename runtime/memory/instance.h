@@ -40,6 +40,8 @@ struct excerpt {
     struct frame frame;
     run_list runs;
     int64_t count;
+    uint32_t
+        *indices; /* the same elements one by one, if the runs are short and have one dimension */
 };
 
 /* A box, which is not empty, within an instance. */

@@ -142,6 +142,22 @@ static void move_runs(const struct side *to, const struct side *from, fold_fn *f
     }
 }
 
+/* Runs of an element or two cost a mispredicted branch each. Returns false if the size has no such
+ * loop. */
+static bool pick_one_by_one(void *buffer, const struct side *from) {
+    const struct excerpt *excerpt = from->excerpt;
+    int64_t size = from->view.element_size;
+    int64_t shift = excerpt->frame.box.lo[0] - from->view.lo[0];
+    const uint32_t *indices = excerpt->indices;
+    const char *data = from->view.data;
+    int64_t count = excerpt->count;
+    for (int64_t i = 0; size == 8 && i < count; i++)
+        memcpy((char *)buffer + 8 * i, data + 8 * (shift + indices[i]), 8);
+    for (int64_t i = 0; size == 4 && i < count; i++)
+        memcpy((char *)buffer + 4 * i, data + 4 * (shift + indices[i]), 4);
+    return size == 8 || size == 4;
+}
+
 static void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
                        tsr_op op) {
     if (to->excerpt || from->excerpt)
@@ -152,6 +168,7 @@ static void move_sides(const struct mover *mover, const struct side *to, const s
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
     struct side from = {span->excerpt, span_view(span)};
+    if (from.excerpt && from.excerpt->indices && pick_one_by_one(buffer, &from)) return;
     move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
 }
 

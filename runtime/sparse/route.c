@@ -2,7 +2,7 @@
  * what they need, once. After that both ends know each message, and data is only pushed. */
 #include "runtime/sparse/sparse.h"
 
-enum { MOST_ROUTES = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
+enum { MOST_ROUTES = 16, SHORT_RUN = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
 
 /* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
 enum { WIDE_GAP = 1 << 22 };
@@ -28,8 +28,13 @@ static void route_free(void *object) {
     struct route *route = object;
     VEC_EACH(segment, &route->near)
         runs_drop(route->memory, &segment->excerpt.runs);
-    VEC_EACH(segment, &route->far)
-        runs_drop(route->memory, &segment->excerpt.runs);
+    VEC_EACH(segment, &route->far) {
+        struct excerpt *excerpt = &segment->excerpt;
+        if (excerpt->indices)
+            memory_account(route->memory, -excerpt->count * (int64_t)sizeof(uint32_t));
+        free(excerpt->indices);
+        runs_drop(route->memory, &excerpt->runs);
+    }
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
     free(route);
@@ -143,6 +148,18 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     VEC_FREE(&stretches);
 }
 
+static void spell_out(struct memory *memory, struct excerpt *excerpt) {
+    if (excerpt->frame.dims > 1 || excerpt->frame.box.hi[0] > UINT32_MAX ||
+        excerpt->count > SHORT_RUN * (int64_t)excerpt->runs.count)
+        return;
+    uint32_t *next = excerpt->indices = NEW_ARRAY(uint32_t, (size_t)excerpt->count);
+    VEC_EACH(run, &excerpt->runs) {
+        for (int64_t index = run->lo; index < run->hi; index++)
+            *next++ = (uint32_t)index;
+    }
+    memory_account(memory, excerpt->count * (int64_t)sizeof *next);
+}
+
 static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
     for (size_t at = 0; at < in->count;) {
         size_t count = (size_t)in->at[at + 2];
@@ -152,8 +169,9 @@ static void add_far(struct route *route, const struct frame *frame, int peer, co
                                   (int)in->at[at],
                                   route->far.count,
                                   runs_bounds(&runs, frame),
-                                  {*frame, runs, runs_count(&runs)}};
+                                  {*frame, runs, runs_count(&runs), NULL}};
         runs_keep(route->memory, &segment.excerpt.runs);
+        if (peer != route->memory->rank) spell_out(route->memory, &segment.excerpt);
         VEC_PUSH(&route->far, segment);
         at += 3 + 2 * count;
     }

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SEEDS = SANITIZED ? 50 : 500, FEWER_SEEDS = SANITIZED ? 50 : 250 };
+enum { SEEDS = SANITIZED ? 50 : 500 };
 enum { ENOUGH_FOR_ALL_KINDS = 50, SKIPPED = 77 };
 
 struct run {
@@ -29,11 +29,11 @@ static const struct run cpu_runs[] = {
     {"1 rank", 1, false, SEEDS, NULL, false},
     {"2 ranks", 2, false, SEEDS, NULL, false},
     {"3 ranks", 3, false, SEEDS, NULL, false},
-    {"7 ranks", 7, false, FEWER_SEEDS, NULL, false},
+    {"7 ranks", 7, false, SEEDS, NULL, false},
     {"1 rank, scattered, 4 workers", 1, true, SEEDS, "TSR_WORKERS=4", false},
     {"2 ranks, scattered, 2 workers", 2, true, SEEDS, "TSR_WORKERS=2", false},
     {"3 ranks, scattered", 3, true, SEEDS, NULL, false},
-    {"7 ranks, scattered", 7, true, FEWER_SEEDS, NULL, false},
+    {"7 ranks, scattered", 7, true, SEEDS, NULL, false},
     {"3 ranks, scattered, a window of 1", 3, true, SEEDS / 10, "TSR_WINDOW=1", false},
     {"2 ranks, crowded", 2, false, 2, NULL, true},
 };
@@ -41,15 +41,15 @@ static const struct run cpu_runs[] = {
 /* Ranks that share a GPU take turns on it, so they get fewer programs. On 7 ranks the default
  * mapper would have NCCL make a communicator for each of dozens of groups. */
 static const struct run gpu_runs[] = {
-    {"1 rank", 1, false, 300, NULL, false},
-    {"1 rank, scattered", 1, true, 300, NULL, false},
-    {"2 ranks through NCCL", 2, false, 40, "TSR_NCCL=shared", false},
-    {"2 ranks through NCCL, scattered", 2, true, 40, "TSR_NCCL=shared", false},
-    {"3 ranks through NCCL, scattered", 3, true, 30, "TSR_NCCL=shared", false},
-    {"7 ranks through NCCL, scattered", 7, true, 6, "TSR_NCCL=shared", false},
-    {"3 ranks without NCCL, scattered", 3, true, 20, "TSR_NCCL=off", false},
-    {"1 rank, crowded", 1, false, 20, NULL, true},
-    {"2 ranks through NCCL, scattered, crowded", 2, true, 5, "TSR_NCCL=shared", true},
+    {"1 rank", 1, false, 500, NULL, false},
+    {"1 rank, scattered", 1, true, 500, NULL, false},
+    {"2 ranks through NCCL", 2, false, 500, "TSR_NCCL=shared", false},
+    {"2 ranks through NCCL, scattered", 2, true, 200, "TSR_NCCL=shared", false},
+    {"3 ranks through NCCL, scattered", 3, true, 150, "TSR_NCCL=shared", false},
+    {"7 ranks through NCCL, scattered", 7, true, 30, "TSR_NCCL=shared", false},
+    {"3 ranks without NCCL, scattered", 3, true, 100, "TSR_NCCL=off", false},
+    {"1 rank, crowded", 1, false, 30, NULL, true},
+    {"2 ranks through NCCL, scattered, crowded", 2, true, 8, "TSR_NCCL=shared", true},
 };
 
 static char *random_programs;

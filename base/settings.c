@@ -49,9 +49,11 @@ static tsr_status parse_bytes(const struct setting *row, const char *text, int64
     for (; isdigit((unsigned char)*end); end++)
         number = 10 * number + (*end - '0');
     bool has_digits = end > text;
-    double place = 0.1;
-    for (end += *end == '.'; isdigit((unsigned char)*end); end++, place /= 10)
+    double place = 1;
+    for (end += *end == '.'; isdigit((unsigned char)*end); end++) {
+        place /= 10;
         number += place * (*end - '0');
+    }
     end += strspn(end, " ");
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit) number *= (double)(INT64_C(1) << 10 * (unit - units + 1));

@@ -1,6 +1,8 @@
 /* Strides and tiles for each order. */
 #include "regions/layout.h"
 
+#include <assert.h>
+
 enum { BLOCK_SIDE = 32, SWIZZLE_BYTES = 128, SWIZZLE_ROWS = 8, MOST_RECORD = 1 << 20 };
 enum { STRIDED = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR };
 
@@ -8,8 +10,13 @@ static bool is_power_of_two(int64_t n) {
     return n > 0 && !(n & (n - 1));
 }
 
-static int64_t gcd(int64_t a, int64_t b) {
-    return b ? gcd(b, a % b) : a;
+/* The least common one, of two positive numbers. */
+static int64_t least_multiple(int64_t a, int64_t b) {
+    int64_t x = a;
+    for (int64_t y = b, rest; y; x = y, y = rest)
+        rest = x % y;
+    assert(x > 0);
+    return a / x * b;
 }
 
 static int swizzle_of(const struct layout *layout) {
@@ -40,9 +47,10 @@ static int dimension_at(const tsr_view *view, int rank) {
 static int64_t pitch_for(const struct layout *layout, int64_t width, int64_t step) {
     int64_t bytes = width * step;
     int64_t unit = bytes >= 2048 ? 128 : 16;
-    if ((unit / gcd(unit, step) - 1) * 10 > width) unit = 1;
+    if ((least_multiple(unit, step) / step - 1) * 10 > width) unit = 1;
     unit = max64(unit, layout->alignment);
-    return (int64_t)round_up((size_t)(width + layout->padding), (size_t)(unit / gcd(unit, step)));
+    return (int64_t)round_up((size_t)(width + layout->padding),
+                             (size_t)(least_multiple(unit, step) / step));
 }
 
 static bool arrange_strided(const struct layout *layout, tsr_view *view, int64_t *elements) {
@@ -146,7 +154,7 @@ int layout_interleave(const int *sizes, int count, int *offsets) {
         end = round_up(end, (size_t)min64(sizes[f] & -sizes[f], 16));
         offsets[f] = (int)end;
         end += (size_t)sizes[f];
-        multiple *= sizes[f] / gcd(multiple, sizes[f]);
+        multiple = least_multiple(multiple, sizes[f]);
     }
-    return multiple <= MOST_RECORD ? (int)round_up(end, (size_t)multiple) : 0;
+    return multiple > 0 && multiple <= MOST_RECORD ? (int)round_up(end, (size_t)multiple) : 0;
 }

@@ -9,6 +9,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
+#include <unistd.h>
 #include <uv.h>
 
 enum { NUMBER_BITS = 40, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
@@ -54,11 +56,31 @@ static void on_arrival(void *request, ucs_status_t status, const ucp_tag_recv_in
     on_end(request, fits ? status : UCS_ERR_MESSAGE_TRUNCATED, user);
 }
 
+static void wait_a_moment(void) {
+    sleep(1);
+}
+
+/* An error is most likely a peer's death. The launcher is then about to end this rank too, and has
+ * the one message that names the cause. So the first error waits a moment before it is told. */
+static void let_the_launcher_speak(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, wait_a_moment);
+}
+
+static ucs_log_func_rc_t on_log(const char *file, unsigned line, const char *function,
+                                ucs_log_level_t level, const ucs_log_component_config_t *component,
+                                const char *format, va_list args) {
+    (void)file, (void)line, (void)function, (void)component, (void)format, (void)args;
+    if (level <= UCS_LOG_LEVEL_ERROR) let_the_launcher_speak();
+    return UCS_LOG_FUNC_RC_CONTINUE;
+}
+
 static void report(struct message *message) {
     if (message->outcome == UCS_OK) {
         message->done(message, NULL);
         return;
     }
+    let_the_launcher_speak();
     struct error error;
     int rank = message->network->rank;
     if (message->outcome == UCS_ERR_MESSAGE_TRUNCATED)
@@ -294,6 +316,7 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
 static void network_free(struct network *network) {
     if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
     if (network->context) ucp_cleanup(network->context);
+    ucs_log_pop_handler();
     pthread_mutex_destroy(&network->lock);
     free(network->addresses);
     free(network->peers);
@@ -307,6 +330,7 @@ struct network *network_open(struct job *job, struct error *error) {
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
     thread_lock_init(&network->lock);
+    ucs_log_push_handler(on_log);
     if (meet_peers(network, error) || start_thread(network, error)) {
         network_free(network);
         return NULL;

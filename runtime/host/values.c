@@ -91,8 +91,8 @@ static bool grant(struct host_call *call) {
     else
         claims_grant(claim, 1, &(struct purpose){"", 0, claim->field->on_gpu});
     if (!call->here) return false;
-    call->store = region->sets ? claim->shadow->slots[0] : claim->field->store;
-    call->box = region->sets ? call->store->map.bounds : region->box;
+    call->store = claim->shadow ? claim->shadow->slots[0] : claim->field->store;
+    call->box = claim->shadow ? call->store->map.bounds : region->box;
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* Choosing the instance for a box, and making it valid. */
 #include "runtime/memory/private.h"
 
+#include <assert.h>
+
 static bool is_better(const struct holding *holding, const struct holding *best) {
     if (!best) return true;
     const struct allocation *ours = holding->instance->allocation;
@@ -205,8 +207,10 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
         if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
     leg_list parts = {0}; /* with places for ranks, as the instances may be evicted meanwhile */
-    VEC_EACH(source, &memory->sources)
-        VEC_PUSH(&parts, (struct leg){source->box, source->instance->place});
+    VEC_EACH(source, &memory->sources) {
+        assert(source->instance); /* a cell that is not blank has a valid holding */
+        VEC_PUSH(&parts, (struct leg){source->box, (int)source->instance->place});
+    }
     VEC_EACH(part, &parts)
         fold_part(to, from, &part->box, (enum place)part->rank, op);
     VEC_FREE(&parts);

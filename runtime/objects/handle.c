@@ -3,14 +3,17 @@
 
 enum { MOST_GRAVES = 4096 };
 
-tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *handle,
-                        const char *what) {
-    if (!handle) return REFUSE(rt, site, "the %s is NULL", what);
-    if (handle->rt != rt) return REFUSE(rt, site, "the %s belongs to another runtime", what);
-    if (!handle->destroyed) return TSR_OK;
-    const char *file = handle->destroyed_at.file;
-    if (!file) return REFUSE(rt, site, "the %s has been destroyed", what);
-    return REFUSE(rt, site, "the %s was destroyed at %s:%d", what, file, handle->destroyed_at.line);
+void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what) {
+    tsr_status status = TSR_ERROR_ARGUMENT;
+    if (!handle)
+        refuse(rt, site, status, "the %s is NULL", what);
+    else if (handle->rt != rt)
+        refuse(rt, site, status, "the %s belongs to another runtime", what);
+    else if (!handle->destroyed_at.file)
+        refuse(rt, site, status, "the %s has been destroyed", what);
+    else
+        refuse(rt, site, status, "the %s was destroyed at %s:%d", what, handle->destroyed_at.file,
+               handle->destroyed_at.line);
 }
 
 tsr_status handle_begin(const void *object, tsr_site site, const char *what) {

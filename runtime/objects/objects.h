@@ -149,9 +149,15 @@ static inline bool handle_usable(const tsr_runtime *rt, const struct handle *han
 
 /* ---- handle.c ---- */
 
+void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what);
+
 /* Refuses the call unless the handle is usable. `what` names it, as in "the mesh is NULL". */
-tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *handle,
-                        const char *what);
+static inline tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *handle,
+                                      const char *what) {
+    if (handle && handle_usable(rt, handle)) return TSR_OK;
+    handle_refuse(rt, site, handle, what);
+    return TSR_ERROR_ARGUMENT;
+}
 
 /* call_begin and handle_check in one, for a call whose runtime is the handle's. */
 tsr_status handle_begin(const void *object, tsr_site site, const char *what);

@@ -46,7 +46,7 @@ static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, s
 tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
     tsr_runtime *rt = region ? region->handle.rt : runtime_of(mesh);
     if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)region, "region") ||
-        handle_check(rt, site, (struct handle *)mesh, "mesh") || !region || !mesh)
+        handle_check(rt, site, (struct handle *)mesh, "mesh"))
         return NULL;
     if (!spec) {
         refuse(rt, site, TSR_ERROR_ARGUMENT, "cannot shard region \"%s\": the spec is NULL",

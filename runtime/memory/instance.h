@@ -30,6 +30,8 @@ struct instance {
     bool had_task; /* some task was given it */
     tsr_view shape;         /* with no data */
     struct digest siblings; /* of the stores that it is interleaved with */
+    node_id used_whole_by;  /* the last node that spans_use gave all of it; twice that, plus 1 if
+                               written */
     struct store *store;
     struct instance *next_member;
     size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */

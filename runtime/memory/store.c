@@ -165,10 +165,15 @@ void span_write(const struct span *span) {
 }
 
 void spans_use(const struct span *spans, size_t count, bool writes) {
+    node_id mark = count ? 2 * node_current(spans->store->memory->graph) + writes : 0;
     for (const struct span *span = spans; span < spans + count; span++) {
-        bool again = span > spans && span[-1].instance == span->instance &&
-                     box_contains(&span[-1].box, &span->box);
-        if (!again) (writes ? span_write : span_read)(span);
+        struct instance *instance = span->instance;
+        if (instance->used_whole_by == mark) continue;
+        if (span > spans && span[-1].instance == instance &&
+            box_contains(&span[-1].box, &span->box))
+            continue;
+        if (box_contains(&span->box, &instance->box)) instance->used_whole_by = mark;
+        (writes ? span_write : span_read)(span);
     }
 }
 

@@ -245,16 +245,36 @@ static const struct route *route_for(const struct shuffle *shuffle) {
 
 typedef VEC(struct span) span_list;
 
-/* A gather replaces all that a slot has, so only then is there nothing to fetch. */
-static void add_span(span_list *spans, const struct shuffle *shuffle, const struct segment *segment,
-                     bool near, bool sends) {
+/* One gather or scatter. */
+struct pass {
+    const struct shuffle *shuffle;
+    const struct route *route;
+    struct span *slots;
+};
+
+/* Slots are bound once, and in order: segments visit them many times, and all over memory. A gather
+ * replaces all that a slot has, so it need not fetch them. */
+static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
+    size_t count = shuffle->footprint->tiles.count;
+    struct pass pass = {shuffle, route_for(shuffle), NEW_ARRAY(struct span, count)};
+    for (size_t slot = 0; slot < count; slot++) {
+        struct store *store = shuffle->slots[slot];
+        pass.slots[slot] = store_bind(store, &store->map.bounds, PLACE_HOST);
+        if (!gathers) span_fetch(&pass.slots[slot]);
+    }
+    return pass;
+}
+
+static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
+                     bool near) {
     struct span span;
-    if (spans->count && !near && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
+    if (near) {
+        span = pass->slots[segment->slot];
+    } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
         span = spans->at[spans->count - 1];
     } else {
-        span = store_bind(near ? shuffle->slots[segment->slot] : shuffle->dense, &segment->box,
-                          PLACE_HOST);
-        if (sends || !near) span_fetch(&span);
+        span = store_bind(pass->shuffle->dense, &segment->box, PLACE_HOST);
+        span_fetch(&span);
     }
     span.excerpt = &segment->excerpt;
     VEC_PUSH(spans, span);
@@ -268,13 +288,13 @@ static void narrow(struct span *span) {
 }
 
 /* One message for each peer. */
-static void post(const struct shuffle *shuffle, const segment_list *segments, bool near,
+static void post(const struct pass *pass, const segment_list *segments, bool near,
                  enum step_action action, tsr_op op) {
-    struct exchange *exchange = shuffle->footprint->sets->exchange;
+    struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
     span_list spans = {0};
     VEC_EACH(segment, segments) {
         if (segment->peer == exchange->rank) continue;
-        add_span(&spans, shuffle, segment, near, action == STEP_SEND);
+        add_span(&spans, pass, segment, near);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
         if (near && spans.count == 1) narrow(spans.at);
@@ -285,24 +305,23 @@ static void post(const struct shuffle *shuffle, const segment_list *segments, bo
 }
 
 /* In a few nodes, so that workers can share it. */
-static void move_own(const struct shuffle *shuffle, const struct route *route, bool gathers,
-                     tsr_op op) {
-    int me = shuffle->footprint->sets->exchange->rank;
+static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
+    int me = pass->shuffle->footprint->sets->exchange->rank;
     int64_t left = 0;
-    VEC_EACH(near, &route->near)
+    VEC_EACH(near, &pass->route->near)
         left += near->peer == me ? near->excerpt.count : 0;
     int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
 
     span_list in_slots = {0};
     span_list at_home = {0};
-    const struct segment *far = route->far.at;
+    const struct segment *far = pass->route->far.at;
     int64_t taken = 0;
-    VEC_EACH(near, &route->near) {
+    VEC_EACH(near, &pass->route->near) {
         if (near->peer != me) continue;
         while (far->peer != me)
             far++;
-        add_span(&in_slots, shuffle, near, true, !gathers);
-        add_span(&at_home, shuffle, far++, false, gathers);
+        add_span(&in_slots, pass, near, true);
+        add_span(&at_home, pass, far++, false);
         taken += near->excerpt.count;
         if (taken < share && taken < left) continue;
         spans_move(gathers ? in_slots.at : at_home.at, gathers ? at_home.at : in_slots.at,
@@ -316,15 +335,17 @@ static void move_own(const struct shuffle *shuffle, const struct route *route, b
 }
 
 void shuffle_gather(const struct shuffle *shuffle) {
-    const struct route *route = route_for(shuffle);
-    post(shuffle, &route->far, false, STEP_SEND, 0);
-    move_own(shuffle, route, true, 0);
-    post(shuffle, &route->near, true, STEP_RECEIVE, 0);
+    struct pass pass = pass_begin(shuffle, true);
+    post(&pass, &pass.route->far, false, STEP_SEND, 0);
+    move_own(&pass, true, 0);
+    post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
+    free(pass.slots);
 }
 
 void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
-    const struct route *route = route_for(shuffle);
-    post(shuffle, &route->near, true, STEP_SEND, 0);
-    move_own(shuffle, route, false, op);
-    post(shuffle, &route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
+    struct pass pass = pass_begin(shuffle, false);
+    post(&pass, &pass.route->near, true, STEP_SEND, 0);
+    move_own(&pass, false, op);
+    post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
+    free(pass.slots);
 }

@@ -24,6 +24,16 @@ const char *tsr_dtype_name(tsr_dtype dtype) {
     return (unsigned)dtype < DTYPE_END ? types[dtype].name : NULL;
 }
 
+struct element element_from_bytes(const void *value, size_t size) {
+    const char *bytes = value;
+    struct element element = {.large = NULL};
+    if (size <= sizeof element)
+        memcpy(element.bytes, value, size);
+    else if (bytes[0] || memcmp(bytes, bytes + 1, size - 1) != 0)
+        element.large = value;
+    return element;
+}
+
 const char *op_name(tsr_op op) {
     static const char *const names[OP_END] = {NULL, "sum", "prod", "min", "max"};
     return (unsigned)op < OP_END ? names[op] : NULL;

@@ -14,6 +14,9 @@ struct element {
     };
 };
 
+/* A long one that is not all zeros points at `value` itself; the caller interns it. */
+struct element element_from_bytes(const void *value, size_t size);
+
 /* Whether the built-in operators, and the GPU's kernels, know the type. */
 static inline bool dtype_is_number(tsr_dtype dtype) {
     return dtype >= TSR_F16 && dtype <= TSR_I64;

@@ -57,4 +57,9 @@ __attribute__((returns_nonnull)) char *memory_string(const char *text);
 #define VEC_EACH(item, vec)                                                                        \
     for (__auto_type item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
 
+/* Gives a bytewise copy of an array its own elements. */
+#define VEC_UNSHARE(vec)                                                                           \
+    ((vec)->capacity = (vec)->count,                                                               \
+     (vec)->at = (vec)->count ? memory_clone((vec)->at, (vec)->count * sizeof *(vec)->at) : NULL)
+
 #define VEC_FREE(vec) (free((vec)->at), (vec)->at = NULL, (vec)->count = (vec)->capacity = 0)

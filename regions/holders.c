@@ -11,9 +11,7 @@ struct held_cell {
 };
 
 static void held_unshare(struct cell *clone) {
-    index_list *copies = &((struct held_cell *)clone)->copies;
-    copies->at = copies->count ? memory_clone(copies->at, copies->count * sizeof(int)) : NULL;
-    copies->capacity = copies->count;
+    VEC_UNSHARE(&((struct held_cell *)clone)->copies);
 }
 
 static void held_destroy(struct cell *cell) {

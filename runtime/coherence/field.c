@@ -49,16 +49,12 @@ struct element field_element(struct field *field, const void *value, bool replac
         *field->values = (struct table){0};
     }
     size_t size = (size_t)field->info->size;
-    struct element element = {.large = NULL};
-    if (size <= sizeof element) {
-        memcpy(element.bytes, value, size);
-    } else if (*(const char *)value || memcmp(value, (const char *)value + 1, size - 1) != 0) {
-        struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
-        if (!table_find(field->values, key))
-            table_insert(field->values, key, memory_clone(value, size));
-        element.large = table_find(field->values, key);
-    }
-    return element;
+    struct element element = element_from_bytes(value, size);
+    if (size <= sizeof element || !element.large) return element;
+    struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
+    void *interned = table_find(field->values, key);
+    if (!interned) table_insert(field->values, key, interned = memory_clone(value, size));
+    return (struct element){.large = interned};
 }
 
 static void reduction_destroy(struct reduction *reduction) {
@@ -108,27 +104,34 @@ static struct transfer transfer_for(const struct field *field, const struct spre
     };
 }
 
+static const struct plan *plan_for_read(struct field *field, const struct spread *spread) {
+    tsr_runtime *rt = field->rt;
+    struct digest key = digest_join(holders_key(&field->holders), spread->key);
+    struct plan *plan = cache_find(&rt->transfer_plans, key);
+    if (plan) return plan;
+    plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
+    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    return plan;
+}
+
 void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
                  bool keep) {
     tsr_runtime *rt = field->rt;
     if (rt->rank_count == 1 || holders_have(&field->holders, spread)) return;
 
-    struct digest key = digest_join(holders_key(&field->holders), spread->key);
-    struct plan *plan;
     struct plan once;
+    const struct plan *plan = &once;
     /* Single tasks change the map itself, so that state will not come back. */
-    if (field->holders.map.root && !spread->deal) {
-        plan_read(plan = &once, &field->holders, spread, rt->rank);
-    } else if (!(plan = cache_find(&rt->transfer_plans, key))) {
-        plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
-        cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
-    }
+    if (field->holders.map.root && !spread->deal)
+        plan_read(&once, &field->holders, spread, rt->rank);
+    else
+        plan = plan_for_read(field, spread);
 
     struct transfer transfer =
         transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
     exchange_run(&rt->exchange, &transfer, plan);
     if (keep) holders_copy(&field->holders, spread);
-    if (plan == &once) plan_destroy(plan);
+    if (plan == &once) plan_destroy(&once);
 }
 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {

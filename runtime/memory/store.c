@@ -1,15 +1,11 @@
 /* Validity and dependences, a cell at a time. */
 #include "runtime/memory/private.h"
 
-#define CLONE_VEC(vec)                                                                             \
-    ((vec)->capacity = (vec)->count,                                                               \
-     (vec)->at = (vec)->count ? memory_clone((vec)->at, (vec)->count * sizeof *(vec)->at) : NULL)
-
 static void cell_unshare(struct cell *clone) {
     struct store_cell *cell = (struct store_cell *)clone;
-    CLONE_VEC(&cell->holdings);
+    VEC_UNSHARE(&cell->holdings);
     VEC_EACH(holding, &cell->holdings)
-        CLONE_VEC(&holding->readers);
+        VEC_UNSHARE(&holding->readers);
 }
 
 static void cell_destroy(struct cell *dead) {

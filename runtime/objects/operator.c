@@ -11,14 +11,11 @@ static tsr_status check_desc(tsr_runtime *rt, const tsr_op_desc *desc) {
 }
 
 static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
-    static const char zeros[TSR_MAX_ELEMENT];
     size_t size = desc->identity.size;
     struct user_op *op = memory_zeroed(1, sizeof *op + size);
-    *op = (struct user_op){key, memory_string(desc->name), desc->fold, {.large = NULL}, (int)size};
-    if (size <= sizeof op->identity)
-        memcpy(op->identity.bytes, desc->identity.data, size);
-    else if (memcmp(desc->identity.data, zeros, size) != 0)
-        op->identity.large = memcpy(op + 1, desc->identity.data, size);
+    const void *identity = memcpy(op + 1, desc->identity.data, size);
+    *op = (struct user_op){key, memory_string(desc->name), desc->fold,
+                           element_from_bytes(identity, size), (int)size};
     return op;
 }
 

@@ -50,7 +50,7 @@ TEST(exiting_without_leaving_is_a_failure) {
                    ARGS("rank 2 ", "status 0 without calling tsr_finalize"));
     expect_failure(RUN(LAUNCH("3", ACTOR, "join", "2:exit=5", "gather")), 5,
                    ARGS("rank 2 ", "status 5"));
-    expect_failure(RUN(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; \"$0\" join leave", ACTOR)), 1,
+    expect_failure(RUN(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; \"$0\" join hang", ACTOR)), 1,
                    ARGS("rank 0 ", "second program"));
 }
 

@@ -6,6 +6,28 @@ if cudart.found() and cublaslt.found() and cc.check_header('cublasLt.h', depende
     dependencies: [tessera_dep, libm, cuda_headers, cudart, cublaslt])
 endif
 
+# The peers. What needs a missing one is not built.
+mpi = dependency('ompi-c', include_type: 'system', required: false)
+starpu = dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false)
+openmp = dependency('openmp', required: false)
+gcc_openmp = cc.get_id() == 'gcc' ? openmp : dependency('', required: false)
+
+# For LLVM's OpenMP, clang compiles the one file that has the directives.
+clang = find_program('clang', required: false)
+llvm_openmp = dependency('', required: false)
+if clang.found()
+  resources = run_command(clang, '-print-resource-dir', check: true).stdout().strip()
+  llvm_openmp = cc.find_library('omp', dirs: resources / '../..', required: false)
+endif
+llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
+  output: '@PLAINNAME@.o',
+  depfile: '@PLAINNAME@.d',
+  arguments: ['-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-O3', '-fPIC',
+    '-fopenmp', '-I', meson.project_source_root() / 'include',
+    '-I', meson.project_source_root() / 'examples'])
+
+subdir('taskbench')
+
 # The peer is GCC's OpenMP, so another compiler does not build it.
 if cc.get_id() == 'gcc'
   executable('overhead', 'overhead.c', 'overhead_openmp.c', 'overhead_tessera.c',
@@ -14,22 +36,17 @@ if cc.get_id() == 'gcc'
 endif
 
 # The peers that the scripts here race against the examples.
-mpi = dependency('ompi-c', include_type: 'system', required: false, disabler: true)
+mpi = mpi.found() ? mpi : disabler()
 executable('heat_mpi', 'heat_mpi.c',
   c_args: strict_args,
   include_directories: public_include,
   dependencies: [example_dep, mpi])
 
-cholesky_peers = {
-  'openmp': dependency('openmp', required: false, disabler: true),
-  'starpu': dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false,
-    disabler: true),
-}
-foreach name, peer : cholesky_peers
+foreach name, peer : {'openmp': openmp, 'starpu': starpu}
   executable('cholesky_' + name, 'cholesky_@0@.c'.format(name), 'cholesky_peer.c',
     c_args: strict_args,
     include_directories: public_include,
-    dependencies: [example_dep, lapacke, peer])
+    dependencies: [example_dep, lapacke, peer.found() ? peer : disabler()])
 endforeach
 
 if have_cusolver

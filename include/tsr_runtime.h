@@ -15,6 +15,7 @@
 
 #include "tsr_access.h"
 #include "tsr_call.h"
+#include "tsr_code.h"
 #include "tsr_host.h"
 #include "tsr_partitions.h"
 
@@ -156,7 +157,7 @@ typedef struct tsr_layout {
 
 #define TSR_LAYOUTS(...) TSR_LIST_(tsr_layout, __VA_ARGS__)
 
-/* One way to run a task: give either `cpu` or `cuda`. */
+/* One way to run a task: give `cpu`, or else `cuda`, `code` or both. */
 typedef struct tsr_variant {
     const char *name TSR_ZERO;
     tsr_task_fn cpu TSR_ZERO;
@@ -167,6 +168,15 @@ typedef struct tsr_variant {
     /* Of a CUDA variant: whether this rank has what else it needs, such as a library. It is asked
      * once, as the task is made, on ranks with a GPU. Ranks may answer differently. */
     bool (*available)(void) TSR_ZERO;
+    const tsr_code *code TSR_ZERO; /* TSR_CODE(.source = text, ...); see tsr_code.h */
+    int max_arch TSR_ZERO;         /* the greatest compute capability it runs on */
+    tsr_list parameters TSR_ZERO;  /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
+    /* Whether it can run this call, with these parameters. It may look at anything but the views'
+     * elements, and does no work. A call that it declines goes to the first variant that serves it,
+     * has the same processor, and suits the views as they are laid out. With none, the task fails.
+     */
+    bool (*serves)(tsr_call *call) TSR_ZERO;
+    bool never_replay TSR_ZERO; /* its `cuda` function is never captured in a CUDA graph */
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)
@@ -180,6 +190,13 @@ typedef struct tsr_task_desc {
     /* Without this, a task's result depends only on its views, point and arguments. With it, the
      * task is called once a point, in order with the rank's other such tasks, and may block. */
     bool effects TSR_ZERO;
+    /* Each new shape of call is timed, on copies, under the variants that could take over from the
+     * default one (see `serves`), and the fastest is kept. Parameters are tuned even without this.
+     */
+    bool tune TSR_ZERO;
+    /* Calls are tuned apart if their views differ in type, extents or layout, or in this number:
+     * whatever in the arguments bears on speed. It may look at what `serves` may. */
+    uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO;
 } tsr_task_desc;
 
 /* It lives as long as the runtime, and the same arguments give the same handle. */

@@ -32,6 +32,16 @@ typedef struct tsr_view {
     int32_t reserved_[3];
 } tsr_view;
 
+/* CUDA's CUtensorMap, made by tsr_call_tensor_map. A kernel takes it as a parameter that is
+ * `const __grid_constant__`. */
+typedef struct tsr_tensor_map {
+#ifdef __cplusplus
+    alignas(64) uint64_t opaque_[16];
+#else
+    _Alignas(64) uint64_t opaque_[16];
+#endif
+} tsr_tensor_map;
+
 #define TSR_STEP_(view, d, i) (((int64_t)(i) - (view).lo[d]) * (view).stride[d])
 #define TSR_OFFSET1_(v, i) TSR_STEP_(v, 0, i)
 #define TSR_OFFSET2_(v, i, j) (TSR_OFFSET1_(v, i) + TSR_STEP_(v, 1, j))

@@ -13,6 +13,7 @@ struct counters {
     int64_t nccl_calls;
     int64_t conversions; /* copies from one layout to another */
     int64_t evictions;
+    int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
     int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t algorithms[ALGORITHM_KINDS];

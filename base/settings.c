@@ -18,6 +18,8 @@ const struct setting setting_table[] = {
      FIELD(workers), .least = 0, .most = 4096},
     {"TSR_WINDOW", "4096", "operations that a rank may have in flight before a launch waits",
      SETTING_NUMBER, FIELD(window), .least = 1, .most = 1 << 24},
+    {"TSR_REUSE", "on", "whether repeated launches reuse their plans, and become CUDA graphs",
+     SETTING_CHOICE, FIELD(reuse), .choices = "off|on"},
     {"TSR_GPU", "auto", "whether to use a GPU; with on, having none is an error", SETTING_CHOICE,
      FIELD(gpu), .choices = "auto|off|on"},
     {"TSR_GPU_MEMORY", "0",

@@ -12,6 +12,7 @@ struct settings {
     const char *stats;
     int workers; /* 0: one for each core of the rank */
     int window;
+    int reuse;
     int gpu;            /* enum gpu_mode */
     int64_t gpu_memory; /* 0: what is free */
     int nccl;           /* enum nccl_mode */

@@ -3,34 +3,18 @@
 
 #include "base/memory.h"
 
-static size_t home_of(const struct table *table, struct digest key) {
-    return key.a & (table->capacity - 1);
-}
-
-/* The slot that has the key, or the free one where it would go. */
-static struct table_slot *probe(const struct table *table, struct digest key) {
-    size_t at = home_of(table, key);
-    while (table->slots[at].value && !digest_equal(table->slots[at].key, key))
-        at = (at + 1) & (table->capacity - 1);
-    return &table->slots[at];
-}
-
-void *table_find(const struct table *table, struct digest key) {
-    return table->count ? probe(table, key)->value : NULL;
-}
-
 static void grow(struct table *table) {
     struct table old = *table;
     table->capacity = old.capacity ? 2 * old.capacity : 8;
     table->slots = NEW_ARRAY(struct table_slot, table->capacity);
     for (size_t i = 0; i < old.capacity; i++)
-        if (old.slots[i].value) *probe(table, old.slots[i].key) = old.slots[i];
+        if (old.slots[i].value) *table_probe(table, old.slots[i].key) = old.slots[i];
     free(old.slots);
 }
 
 void table_insert(struct table *table, struct digest key, void *value) {
     if (2 * (table->count + 1) > table->capacity) grow(table);
-    *probe(table, key) = (struct table_slot){key, value};
+    *table_probe(table, key) = (struct table_slot){key, value};
     table->count++;
 }
 
@@ -38,13 +22,13 @@ void *table_remove(struct table *table, struct digest key) {
     if (!table->count) return NULL;
     struct table_slot *slots = table->slots;
     size_t mask = table->capacity - 1;
-    size_t hole = (size_t)(probe(table, key) - slots);
+    size_t hole = (size_t)(table_probe(table, key) - slots);
     void *value = slots[hole].value;
     if (!value) return NULL;
 
     /* Close the hole with each later entry that probed past it. */
     for (size_t at = (hole + 1) & mask; slots[at].value; at = (at + 1) & mask) {
-        if (((at - home_of(table, slots[at].key)) & mask) < ((at - hole) & mask)) continue;
+        if (((at - slots[at].key.a) & mask) < ((at - hole) & mask)) continue;
         slots[hole] = slots[at];
         hole = at;
     }

@@ -12,7 +12,17 @@ struct table {
     size_t count, capacity;
 };
 
-void *table_find(const struct table *table, struct digest key);
+/* The slot that has the key, or the free one where it would go. */
+static inline struct table_slot *table_probe(const struct table *table, struct digest key) {
+    size_t at = key.a & (table->capacity - 1);
+    while (table->slots[at].value && !digest_equal(table->slots[at].key, key))
+        at = (at + 1) & (table->capacity - 1);
+    return &table->slots[at];
+}
+
+static inline void *table_find(const struct table *table, struct digest key) {
+    return table->count ? table_probe(table, key)->value : NULL;
+}
 void table_insert(struct table *table, struct digest key, void *value); /* the key must be new */
 void *table_remove(struct table *table, struct digest key);
 

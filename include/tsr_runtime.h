@@ -216,6 +216,7 @@ typedef struct tsr_launch_desc {
     const char *axes TSR_ZERO;
     tsr_list ranks TSR_ZERO; /* TSR_RANKS(...), one for each point, which no mapper may change */
     uint64_t tag TSR_ZERO;   /* for the mapper */
+    int priority TSR_ZERO;   /* of the tasks that are ready on a rank, the highest starts first */
 } tsr_launch_desc;
 
 /* Calls the task once, on regions. */

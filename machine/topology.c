@@ -116,9 +116,9 @@ static struct core_share own_cores(const struct topology *topology, hwloc_obj_ty
                        object_at(topology, unit, run_start(total, count, rank + 1) - 1));
 }
 
-static struct core_share shared_node(const struct topology *topology, int rank, int count) {
+struct core_share topology_node_share(const struct topology *topology, int index, int count) {
     hwloc_obj_t at =
-        object_at(topology, HWLOC_OBJ_PU, run_start(topology->info.cores, count, rank));
+        object_at(topology, HWLOC_OBJ_PU, run_start(topology->info.cores, count, index));
     while (!at->memory_arity && at->parent)
         at = at->parent;
     return cores_below(at, at);
@@ -129,7 +129,7 @@ struct core_share topology_share(const struct topology *topology, int local_rank
     hwloc_obj_type_t unit = local_count <= info->physical_cores ? HWLOC_OBJ_CORE : HWLOC_OBJ_PU;
     struct core_share share = local_count <= info->cores
                                   ? own_cores(topology, unit, local_rank, local_count)
-                                  : shared_node(topology, local_rank, local_count);
+                                  : topology_node_share(topology, local_rank, local_count);
 
     share.oversubscribed = local_count > info->usable;
     share.workers = share.oversubscribed ? 1 : share.count;

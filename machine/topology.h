@@ -42,6 +42,9 @@ struct core_share {
 
 struct core_share topology_share(const struct topology *topology, int local_rank, int local_count);
 
+/* The cores of the NUMA node for one of `count` ranks or workers that are spread over the cores. */
+struct core_share topology_node_share(const struct topology *topology, int index, int count);
+
 /* Binds the calling thread, and so all that it starts. Does nothing on a synthetic topology. */
 tsr_status topology_bind(const struct topology *topology, const struct core_share *share,
                          struct error *error);

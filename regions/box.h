@@ -33,6 +33,13 @@ static inline bool box_contains(const struct box *outer, const struct box *inner
     return contains;
 }
 
+static inline bool box_equal(const struct box *a, const struct box *b) {
+    int64_t differences = 0;
+    EACH_DIM(d)
+        differences |= (a->lo[d] ^ b->lo[d]) | (a->hi[d] ^ b->hi[d]);
+    return !differences;
+}
+
 static inline struct box box_intersection(const struct box *a, const struct box *b) {
     struct box both;
     EACH_DIM(d) {

@@ -10,6 +10,7 @@ struct spread spread_of_box(const struct box *box, int rank, int rank_count) {
 static struct spread make(const struct deal *draft) {
     struct deal *deal = memory_clone(draft, sizeof *draft);
     deal->references = 1;
+    deal->owners = NULL;
     deal->tiling = tiling_retain(&draft->tiling);
     deal->repeat_axes = memory_string(draft->repeat_axes ? draft->repeat_axes : "");
     placement_retain(deal->placement);
@@ -88,10 +89,14 @@ struct spread spread_of_boxes(struct box *boxes, int *ranks, size_t count, int r
 struct spread spread_owners(const struct spread *spread) {
     if (!spread_repeats(spread)) return spread_retain(spread);
     if (!spread->deal) return spread_moved(spread, 0);
-    struct deal draft = *spread->deal;
-    draft.owners_only = true;
-    draft.repeats = 1;
-    return make(&draft);
+    struct deal *deal = spread->deal;
+    if (!deal->owners) {
+        struct deal draft = *deal;
+        draft.owners_only = true;
+        draft.repeats = 1;
+        *(deal->owners = NEW(struct spread)) = make(&draft);
+    }
+    return spread_retain(deal->owners);
 }
 
 /* Each element goes to the owner of the first tile that has it. */
@@ -131,6 +136,8 @@ void spread_release(struct spread *spread) {
         free(deal->table->origin);
         free(deal->table);
     }
+    if (deal->owners) spread_release(deal->owners);
+    free(deal->owners);
     tiling_release(&deal->tiling);
     placement_release(deal->placement);
     free(deal->repeat_axes);

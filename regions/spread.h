@@ -13,9 +13,11 @@ struct deal {
     int references;
     struct tiling tiling;
     struct placement *placement;
-    int repeats;       /* the most points of any tile that is not empty */
-    bool owners_only;  /* only each tile's first point counts */
-    char *repeat_axes; /* the names of the mesh axes along which tiles repeat, for mappers */
+    int repeats;           /* the most points of any tile that is not empty */
+    bool owners_only;      /* only each tile's first point counts */
+    char *repeat_axes;     /* the names of the mesh axes along which tiles repeat, for mappers */
+    struct spread *owners; /* spread_owners' answer, once it has been asked */
+
     /* A point's tile is its coordinates . stride, unless there is a table. */
     int64_t stride[TSR_MAX_AXES];
     struct deal_table {

@@ -10,10 +10,13 @@ enum { OVERLAPS_KEPT = 4096 };
 
 static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
     const struct job_info *job = job_describe(rt->job);
+    if (rt->workers > 1 && !rt->topology && !(rt->topology = topology_open(error)))
+        return error->status;
     struct graph_setup setup = {
         .workers = rt->workers,
         .window = rt->settings.window,
         .spin = !job->oversubscribed && rt->workers <= job->cores,
+        .topology = rt->topology,
         .network = rt->network,
         .gpu = rt->gpu,
         .on_failure = runtime_fail,
@@ -28,6 +31,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
+    rt->memory.reuses = rt->settings.reuse;
     rt->exchange.overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
     rt->exchange.memory = &rt->memory;
     rt->exchange.network = rt->network;
@@ -70,9 +74,11 @@ static void stop(tsr_runtime *rt) {
         user_ops_free(&rt->memory);
         exchange_destroy(&rt->exchange);
         memory_destroy(&rt->memory);
+        VEC_FREE(&rt->common_readers);
     }
     if (rt->network) network_close(rt->network);
     if (rt->graph) graph_free(rt->graph);
+    if (rt->topology) topology_close(rt->topology);
     if (rt->mapper) mapper_close(rt->mapper);
     if (rt->nccl) nccl_close(rt->nccl);
     if (rt->gpu) gpu_close(rt->gpu);

@@ -6,11 +6,11 @@ library_sources += files(
   'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c', 'exchange/letters.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
   'launch/call.c', 'launch/common.c', 'launch/conflicts.c',
-  'launch/copy.c', 'launch/emit.c', 'launch/launch.c',
+  'launch/copy.c', 'launch/cost.c', 'launch/emit.c', 'launch/operands.c', 'launch/run.c', 'launch/launch.c',
   'launch/layouts.c', 'launch/margins.c', 'launch/placing.c',
   'launch/plan.c', 'launch/request.c', 'launch/shape.c',
   'memory/bind.c', 'memory/budget.c', 'memory/instance.c', 'memory/move.c', 'memory/settle.c',
-  'memory/store.c',
+  'memory/patch.c', 'memory/store.c',
   'objects/handle.c', 'objects/mesh.c', 'objects/operator.c', 'objects/partition.c',
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c')

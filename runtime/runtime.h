@@ -18,7 +18,8 @@ struct tsr_runtime {
     void *user;
 
     struct job *job;
-    struct network *network; /* NULL with one rank */
+    struct topology *topology; /* NULL with one worker */
+    struct network *network;   /* NULL with one rank */
     struct gpu *gpu;
     struct nccl *nccl;
     struct graph *graph;
@@ -36,7 +37,7 @@ struct tsr_runtime {
     struct objects objects;
     struct counters counters;
     node_id last_effect;
-    unsigned task_nodes;
+    node_list common_readers; /* scratch */
 };
 
 /* Set on a thread while it is inside a task's function. */
@@ -55,6 +56,14 @@ static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
 /* Likewise for a call with a descriptor; see client_begin. */
 #define CALL_BEGIN(rt, given, desc)                                                                \
     client_begin(rt, (const tsr_header *)(given), desc, sizeof *(desc))
+
+/* Looks in a cache of plans, and counts. With TSR_REUSE off it changes the key to a new one. */
+static inline void *plan_find(tsr_runtime *rt, struct cache *cache, struct digest *key) {
+    if (!rt->settings.reuse) *key = digest_add(*key, (uint64_t)rt->counters.plan_misses);
+    void *plan = cache_find(cache, *key);
+    ++*(plan ? &rt->counters.plan_hits : &rt->counters.plan_misses);
+    return plan;
+}
 
 /* Ends a call that may have made nodes, and returns its status. */
 tsr_status call_end(tsr_runtime *rt);

@@ -65,6 +65,8 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     add(object, "nccl_calls", counters->nccl_calls);
     add(object, "conversions", counters->conversions);
     add(object, "evictions", counters->evictions);
+    add(object, "plan_hits", counters->plan_hits);
+    add(object, "plan_misses", counters->plan_misses);
     add(object, "peak_memory", counters->peak_memory);
     add(object, "peak_gpu_memory", counters->peak_gpu_memory);
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)

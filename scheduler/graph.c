@@ -21,9 +21,10 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     graph->oldest = graph->next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
     graph->ring_mask = FIRST_RING - 1;
-    graph->workers = workers_start(setup, error);
-    if (graph->workers && setup->gpu) graph->streams = streams_start(graph, setup, error);
-    if (graph->workers && (graph->streams || !setup->gpu)) return graph;
+    graph->workers = workers_create(setup);
+    tsr_status status = workers_start(graph->workers, error);
+    if (!status && setup->gpu) graph->streams = streams_start(graph, setup, error);
+    if (!status && (graph->streams || !setup->gpu)) return graph;
     graph_stop(graph);
     graph_free(graph);
     return NULL;
@@ -33,11 +34,11 @@ void graph_stop(struct graph *graph) {
     graph_wait_all(graph);
     if (graph->effects) effects_stop(graph->effects);
     if (graph->streams) streams_stop(graph->streams);
-    if (graph->workers) workers_stop(graph->workers);
+    workers_stop(graph->workers);
 }
 
 void graph_free(struct graph *graph) {
-    if (graph->workers) workers_free(graph->workers);
+    workers_free(graph->workers);
     arena_destroy(&graph->arena);
     VEC_FREE(&graph->staging);
     VEC_FREE(&graph->deferred);
@@ -86,7 +87,11 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
         kind = NODE_TASK;
     if (graph->next - graph->oldest > graph->ring_mask) grow_ring(graph);
     struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->next);
-    *node = (struct node){.blockers = BUILDING, .kind = (uint8_t)kind, .run = run, .graph = graph};
+    *node = (struct node){.blockers = BUILDING,
+                          .kind = (uint8_t)kind,
+                          .age = (uint32_t)graph->next,
+                          .run = run,
+                          .graph = graph};
     *slot_of(graph, graph->next) = (struct slot){.node = node, .weight = 1, .kind = (uint8_t)kind};
     graph->building = node;
     graph->edge_count = 0;
@@ -106,8 +111,10 @@ node_id node_current(const struct graph *graph) {
 static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     struct edge *head = atomic_load_explicit(list, memory_order_acquire);
     if (head == &closed_list) return false;
-    struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof *edge, graph->next);
-    *edge = (struct edge){graph->building, head};
+    struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof(void *), graph->next);
+    struct node *node = graph->building;
+    *edge =
+        (struct edge){node, head, node->kind == NODE_TASK && node->brief ? node->home : NO_HOME};
     if (!atomic_compare_exchange_strong(list, &head, edge)) return false;
     graph->edge_count++;
     return true;
@@ -148,6 +155,10 @@ void node_weigh(struct graph *graph, size_t bytes) {
     slot_of(graph, graph->next)->weight += (int)weight;
 }
 
+void node_is_tiny(struct graph *graph) {
+    slot_of(graph, graph->next)->tiny = true;
+}
+
 static void run_deferred(struct graph *graph) {
     size_t kept = 0;
     VEC_EACH(item, &graph->deferred) {
@@ -170,6 +181,8 @@ node_id node_submit(struct graph *graph) {
     struct node *node = graph->building;
     node_id id = graph->next++;
     graph->weight += slot_of(graph, id)->weight;
+    if (!slot_of(graph, id)->tiny) graph->last_lasting = id;
+    if (node->priority) workers_heed_priorities(graph->workers);
     if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
     if (id % RETIRE_EVERY == 0) {
         workers_take_seat(graph->workers);
@@ -194,7 +207,9 @@ void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
 }
 
 void graph_wait(struct graph *graph, node_id id) {
-    if (!node_ended(graph, id)) workers_help(graph->workers, slot_of(graph, id)->node);
+    if (node_ended(graph, id)) return;
+    struct node *node = slot_of(graph, id)->node;
+    workers_help(graph->workers, node, node);
 }
 
 /* Waiting for the newest first saves being woken for each of the others. */
@@ -208,12 +223,28 @@ void graph_wait_all(struct graph *graph) {
     wait_through(graph, graph->next - 1);
 }
 
+bool graph_catch_up(struct graph *graph) {
+    if (graph->oldest == graph->next) return true;
+    retire(graph);
+    if (graph->last_lasting >= graph->oldest) return false;
+    graph_wait_all(graph);
+    return true;
+}
+
 static bool window_full(const struct graph *graph) {
     return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
 }
 
+/* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
+ * whenever it has nothing to run, as while a message is on its way. */
 void graph_pace(struct graph *graph) {
     if (!window_full(graph)) return;
-    for (retire(graph); window_full(graph);)
-        wait_through(graph, graph->oldest + (graph->next - graph->oldest) / 8);
+    for (retire(graph); window_full(graph); retire(graph)) {
+        node_id last = graph->oldest + (graph->next - graph->oldest) / 8;
+        if (graph->setup.workers > 1 || node_ended(graph, last))
+            wait_through(graph, last);
+        else
+            workers_help(graph->workers, slot_of(graph, graph->oldest)->node,
+                         slot_of(graph, last)->node);
+    }
 }

@@ -1,1 +1,1 @@
-library_sources += files('effects.c', 'graph.c', 'release.c', 'streams.c', 'workers.c')
+library_sources += files('effects.c', 'graph.c', 'ready.c', 'release.c', 'seat.c', 'streams.c', 'workers.c')

@@ -8,7 +8,10 @@
 struct edge {
     struct node *successor;
     struct edge *next;
+    int home; /* the core that may hold the successor, which is a brief task; or NO_HOME */
 };
+
+enum { NO_HOME = -1 };
 
 /* Takes the place of a list whose edges have been followed. Exchanging it in (release) pairs with
  * the builder's load (acquire), so a node that skips the edge still sees its predecessor's work. */
@@ -21,6 +24,10 @@ static inline bool node_has_ended(struct node *node) {
 /* Whether this was the node's last blocker. */
 static inline bool node_unblock(struct node *node, int count) {
     return atomic_fetch_sub_explicit(&node->blockers, count, memory_order_acq_rel) == count;
+}
+
+static inline bool node_has_one_blocker(struct node *node) {
+    return atomic_load_explicit(&node->blockers, memory_order_acquire) == 1;
 }
 
 struct node_queue {
@@ -39,20 +46,20 @@ static inline struct node *queue_pop(struct node_queue *queue) {
     return node;
 }
 
-/* ---- workers.c ---- */
+/* ---- workers.c and seat.c ---- */
 
-struct workers;
-struct worker;
-
-struct workers *workers_start(const struct graph_setup *setup, struct error *error);
-void workers_stop(struct workers *workers);
+struct workers *workers_create(const struct graph_setup *setup);
+tsr_status workers_start(struct workers *workers, struct error *error);
+void workers_stop(struct workers *workers); /* those that did start */
 void workers_free(struct workers *workers);
 
-/* Queues a ready task. `self` is the calling worker, or NULL on any other thread. */
-void workers_push(struct workers *workers, struct worker *self, struct node *node);
+void workers_push(struct workers *workers, struct node *node); /* a ready task, from any thread */
+void workers_heed_priorities(struct workers *workers);
+bool workers_any_idle(struct workers *workers);
 
-/* For the thread that launches: to work until a node ends, and to say that it is using its core. */
-void workers_help(struct workers *workers, struct node *awaited);
+/* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
+ * ready; and to say that it is using its core. */
+void workers_help(struct workers *workers, struct node *enough, struct node *awaited);
 void workers_take_seat(struct workers *workers);
 
 /* Wakes that thread if it sleeps for this node, which is only compared. */
@@ -103,11 +110,13 @@ struct graph {
         node_id last_successor; /* so that no edge is made twice */
         int weight;
         uint8_t kind;
+        bool tiny;
     } * ring;
     size_t ring_mask;
     int64_t weight;
     struct node *building;
     int edge_count;
+    node_id last_lasting; /* the last node that was not tiny */
     struct arena arena;
     node_id last_nccl;
     VEC(node_id) staging; /* uploads and downloads since then */
@@ -121,6 +130,12 @@ struct graph {
 /* Starts a node that nothing blocks. */
 void node_start(struct node *node);
 
-/* Ends a node, and starts those that it frees. For a worker, one task may be returned instead, to
- * run next on the same core. */
-struct node *node_end(struct node *node, struct worker *self);
+/* The task that a worker inherits from the one that it ends. At most one of the two is set. */
+struct heir {
+    int home;           /* the worker's core, or NO_HOME if it may not hold a task */
+    struct node *ready; /* to run next on the same core */
+    struct node *held;  /* it is not ready, and still counts the ended node among its blockers */
+};
+
+/* Ends a node, and starts those that it frees. `heir` is NULL on a thread that is no worker. */
+void node_end(struct node *node, struct heir *heir);

@@ -13,6 +13,7 @@ struct graph;
 struct node;
 
 typedef uint64_t node_id; /* 0 is none */
+typedef VEC(node_id) node_list;
 
 enum node_kind {
     NODE_TASK,   /* on a CPU worker */
@@ -25,9 +26,9 @@ enum node_kind {
     NODE_NCCL /* issued in program order */
 };
 
-/* Does the node's work. A function that returns false has only begun, and sees to it that
- * node_finish is called; only inline nodes may. `stream` is NULL on the CPU. Nodes are still run
- * after a failure, so that they can free what they hold. */
+/* Does the node's work. An inline node that returns false has only begun, and sees to it that
+ * node_finish is called. For tasks, see node_offer. `stream` is NULL on the CPU. Nodes are still
+ * run after a failure, so that they can free what they hold. */
 typedef bool node_fn(struct node *node, gpu_stream stream);
 
 /* The first member of each kind of work's own struct. */
@@ -35,10 +36,14 @@ struct node {
     _Atomic(struct edge *) successors; /* freed when it ends */
     atomic_int blockers;
     uint8_t kind;
-    bool brief; /* known to be short, so the thread that launches may run it while it waits */
+    /* Its maker may set these three, before its dependences. */
+    bool brief;    /* known to be short, so the thread that launches may run it while it waits */
+    uint16_t home; /* the worker that had best run it, counted from 0 */
+    int priority;  /* among ready tasks, the highest runs first */
+    uint32_t age;  /* the low bits of its id */
     node_fn *run;
     struct graph *graph;
-    struct node *next; /* in whichever queue it is in */
+    struct node *next, *child; /* in whichever queue it is in */
     struct gpu_node *on_gpu;
 };
 
@@ -46,10 +51,11 @@ enum { BRIEF_NS = 50000 };
 
 struct graph_setup {
     int workers;
-    int window;              /* the weight of nodes that may be in flight; most weigh 1 */
-    bool spin;               /* idle threads have cores of their own */
-    struct network *network; /* or NULL */
-    struct gpu *gpu;         /* or NULL */
+    int window;                      /* the weight of nodes that may be in flight; most weigh 1 */
+    bool spin;                       /* idle threads have cores of their own */
+    const struct topology *topology; /* or NULL */
+    struct network *network;         /* or NULL */
+    struct gpu *gpu;                 /* or NULL */
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
     void *context;
@@ -72,6 +78,7 @@ void node_depend(struct graph *graph, node_id earlier);
 void node_await(struct graph *graph, node_id earlier); /* until it has ended, even on the GPU */
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
+void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
 node_id node_submit(struct graph *graph);
 
 /* Any thread may call these. */
@@ -79,8 +86,16 @@ void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
 bool graph_failed(const struct graph *graph);
 
+/* Queues a task that is running once more, so that another worker joins in. It may be in a queue
+ * only once at a time. Its function returns true to just one of its workers, the last. */
+void node_offer(struct node *node);
+bool graph_has_idle_worker(const struct graph *graph);
+
 bool node_ended(const struct graph *graph, node_id id);
 node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */
+
+/* Returns whether all nodes have ended. If only tiny ones have not, it first runs them. */
+bool graph_catch_up(struct graph *graph);
 
 /* Calls `release` once all nodes so far have ended, and after what was deferred before. */
 void graph_defer(struct graph *graph, void (*release)(void *), void *object);

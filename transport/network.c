@@ -179,13 +179,14 @@ bool network_post(struct message *message) {
     return ended;
 }
 
-void network_poll(struct network *network) {
-    if (pthread_mutex_trylock(&network->lock)) return;
+bool network_poll(struct network *network) {
+    if (pthread_mutex_trylock(&network->lock)) return false;
     if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
         atomic_store_explicit(&network->polled, true, memory_order_relaxed);
     bool advanced = ucp_worker_progress(network->worker) != 0;
     unlock_and_report(network);
     if (advanced) disarm(network);
+    return advanced;
 }
 
 void network_unattended(struct network *network) {

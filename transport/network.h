@@ -35,7 +35,7 @@ void network_number(struct network *network, struct message *message);
 /* Any thread may call these. A message that ends at once is returned true, and `done` not called.
  */
 bool network_post(struct message *message);
-void network_poll(struct network *network);
+bool network_poll(struct network *network); /* whether anything happened */
 
 /* Says that polling has stopped for now, so that the network's thread takes over without delay. */
 void network_unattended(struct network *network);

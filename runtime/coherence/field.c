@@ -57,15 +57,33 @@ struct element field_element(struct field *field, const void *value, bool replac
     return (struct element){.large = interned};
 }
 
-static void reduction_destroy(struct reduction *reduction) {
+static void reduction_empty(struct reduction *reduction) {
     VEC_EACH(lane, &reduction->lanes)
         store_destroy(*lane);
+    reduction->lanes.count = 0;
+}
+
+static void reduction_destroy(struct reduction *reduction) {
+    if (!reduction) return;
+    reduction_empty(reduction);
     VEC_FREE(&reduction->lanes);
     spread_release(&reduction->spread);
     free(reduction);
 }
 
+/* It keeps its memory only once it has come twice. */
+static void reduction_spend(struct field *field, struct reduction *reduction) {
+    reduction_destroy(field->spent);
+    field->spent = reduction;
+    if (!reduction->repeats || !field->rt->settings.reuse) reduction_empty(reduction);
+    struct element identity =
+        operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
+    VEC_EACH(lane, &reduction->lanes)
+        store_fill(*lane, &reduction->spread.bounds, identity);
+}
+
 void field_destroy(struct field *field) {
+    reduction_destroy(field->spent);
     VEC_EACH(reduction, &field->pending)
         reduction_destroy(*reduction);
     VEC_FREE(&field->pending);
@@ -107,7 +125,7 @@ static struct transfer transfer_for(const struct field *field, const struct spre
 static const struct plan *plan_for_read(struct field *field, const struct spread *spread) {
     tsr_runtime *rt = field->rt;
     struct digest key = digest_join(holders_key(&field->holders), spread->key);
-    struct plan *plan = cache_find(&rt->transfer_plans, key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
     if (plan) return plan;
     plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
     cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
@@ -153,7 +171,7 @@ static const struct plan *plan_for_reduction(tsr_runtime *rt, const struct sprea
                                              const struct spread *wanted) {
     struct digest key = digest_add(pending->key, wanted != NULL);
     if (wanted) key = digest_join(key, wanted->key);
-    struct plan *plan = cache_find(&rt->transfer_plans, key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
     if (plan) return plan;
     plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
     cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
@@ -208,21 +226,35 @@ void field_add_up(struct field *field, const struct spread *spread, tsr_privileg
         bool covered = spread_complete(spread) && box_contains(&spread->bounds, bounds);
         if (privilege != TSR_PRIVILEGE_WRITE || !covered)
             add_up(field, reduction, in_the_way && reads ? spread : NULL, purpose);
-        reduction_destroy(reduction);
+        reduction_spend(field, reduction);
     }
     field->pending.count = kept;
+}
+
+static bool is_like(const struct reduction *reduction, const struct spread *spread, tsr_op op) {
+    return reduction && reduction->op == op && digest_equal(reduction->spread.key, spread->key);
 }
 
 struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
                                   bool on_gpu) {
     on_gpu &= op < FIRST_USER_OP;
     VEC_EACH(known, &field->pending) {
-        if ((*known)->op != op || !digest_equal((*known)->spread.key, spread->key)) continue;
+        if (!is_like(*known, spread, op)) continue;
         (*known)->on_gpu &= on_gpu;
         return *known;
     }
-    struct reduction *reduction = NEW(struct reduction);
-    *reduction = (struct reduction){.spread = spread_retain(spread), .op = op, .on_gpu = on_gpu};
+    struct reduction *reduction = field->spent;
+    if (is_like(reduction, spread, op)) {
+        field->spent = NULL;
+        reduction->repeats = true;
+        spread_release(&reduction->spread); /* the same tiles may have other names for their axes */
+    } else {
+        reduction = NEW(struct reduction);
+    }
+    reduction->spread = spread_retain(spread);
+    reduction->op = op;
+    reduction->on_gpu = on_gpu;
+    reduction->turn = 0;
     VEC_PUSH(&field->pending, reduction);
     return reduction;
 }

@@ -12,6 +12,7 @@ struct reduction {
     tsr_op op;
     bool on_gpu; /* like the field's */
     VEC(struct store *) lanes;
+    bool repeats;  /* the one before it was the same */
     unsigned turn; /* of single tasks */
 };
 
@@ -29,7 +30,8 @@ struct field {
     tsr_runtime *rt;
     struct field_info *info;
     struct store *store;
-    struct table *values; /* the large elements that it has been filled with */
+    struct reduction *spent; /* the last one, emptied, since a loop is likely to want it again */
+    struct table *values;    /* the large elements that it has been filled with */
 
     /* These are the same on every rank. */
     struct holders holders; /* unused with one rank */

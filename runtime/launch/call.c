@@ -1,4 +1,4 @@
-/* Runs a task node's points, and answers their tsr_call_* questions. Views are made only when asked
+/* Calls a task's function, and answers its tsr_call_* questions. Views are made only when asked
  * for, from what the node and its plan hold. */
 #include "runtime/launch/launch.h"
 
@@ -210,30 +210,11 @@ static void report_failure(tsr_call *call, tsr_status status) {
     free(call->failure);
 }
 
-/* One slow run, as when the thread was descheduled, raises the estimate only fourfold, unless it
- * was very slow. Writing only real changes keeps the line
- * shared. */
-static void note_cost(const struct task_node *node, int64_t elapsed) {
-    struct variant *variant = node->variant;
-    int64_t before = atomic_load_explicit(&variant->cost_ns, memory_order_relaxed);
-    int64_t bytes = atomic_load_explicit(&variant->cost_bytes, memory_order_relaxed);
-    int64_t cost = elapsed / node->count + 1;
-    if (before && cost > 4 * before && elapsed < 20 * (int64_t)BRIEF_NS) cost = 4 * before;
-    if (cost > 2 * before || cost < before / 2 || !before)
-        atomic_store_explicit(&variant->cost_ns, cost, memory_order_relaxed);
-    if (bytes != node->point_bytes)
-        atomic_store_explicit(&variant->cost_bytes, node->point_bytes, memory_order_relaxed);
-}
-
-bool task_node_run(struct node *header, gpu_stream stream) {
-    const struct task_node *node = (struct task_node *)header;
-    if (graph_failed(header->graph)) return true;
+bool call_points(const struct task_node *node, gpu_stream stream, int first, int end) {
     tsr_task_fn function = node->variant->function;
-    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->memory, stream}};
-    int64_t start = node->timed ? clock_ns() : 0;
-
+    tsr_call call = {.node = node, .at = first, .mover = {&runtime_of_node(node)->memory, stream}};
     current_call = &call;
-    for (; call.at < node->count; call.at++) {
+    for (; call.at < end; call.at++) {
         tsr_status status = function(&call);
         if (call.scratch.count) release_scratch(&call);
         if (!status && !call.failure) continue;
@@ -243,6 +224,5 @@ bool task_node_run(struct node *header, gpu_stream stream) {
     }
     current_call = NULL;
     if (call.scratch.at) free(call.scratch.at);
-    if (node->timed) note_cost(node, clock_ns() - start);
-    return true;
+    return call.at == end;
 }

@@ -26,7 +26,8 @@ void common_reads_open(struct common_reads *common, const struct request *reques
     }
     if (!common->count) return;
     common->gate = spans_mark(request->rt->graph, common->spans, common->count, false, NULL, 0);
-    memset(&common->readers, 0, sizeof common->readers);
+    common->readers = &request->rt->common_readers;
+    common->readers->count = 0;
 }
 
 struct instance *common_read_instance(const struct common_reads *common, int use) {
@@ -35,7 +36,6 @@ struct instance *common_read_instance(const struct common_reads *common, int use
 
 void common_reads_close(struct common_reads *common, struct graph *graph) {
     if (!common->count) return;
-    spans_mark(graph, common->spans, common->count, false, common->readers.at,
-               common->readers.count);
-    VEC_FREE(&common->readers);
+    spans_mark(graph, common->spans, common->count, false, common->readers->at,
+               common->readers->count);
 }

@@ -1,9 +1,6 @@
 /* tsr_index_launch and tsr_launch. Nothing changes until a launch is known not to be refused. */
 #include "runtime/launch/launch.h"
 
-/* Points are batched until a node lasts about this long, which dwarfs what a node costs. */
-enum { BATCH_NS = 8000 };
-
 struct launch {
     struct request request;
     struct purpose purpose;
@@ -73,15 +70,13 @@ static void find_store(struct launch *launch, int u, int point, size_t lane) {
         work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
 }
 
-/* A power of two, so that it seldom changes; and small enough that every worker gets a batch. A
- * batch's pieces share plain instances, so those that need their own run alone. */
+/* A batch's pieces share plain instances, so those that need their own run alone. */
 static int batch_limit(const struct request *request, const struct launch_plan *plan) {
-    int64_t cost = expected_cost(&request->task->variants[plan->variants[0]], plan->point_bytes);
-    if (!cost || plan->any_on_gpu || request->is_sparse || request->is_attached ||
+    if (plan->point_count == 1 || plan->any_on_gpu || request->is_sparse || request->is_attached ||
         request->task->has_layouts)
         return 1;
-    int64_t most = min64(BATCH_NS / cost, plan->point_count / request->rt->workers);
-    return most < 2 ? 1 : 1 << (63 - __builtin_clzll((uint64_t)most));
+    return cost_batch_limit(request->rt, &request->task->variants[plan->variants[0]],
+                            plan->point_bytes, plan->point_count);
 }
 
 static void emit_points(struct launch *launch, struct launch_plan *plan) {
@@ -96,6 +91,10 @@ static void emit_points(struct launch *launch, struct launch_plan *plan) {
         size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
         work->variant = &request->task->variants[plan->variants[first]];
+        work->home =
+            b ? (int)(first * (size_t)request->rt->workers / (size_t)plan->point_count) : 0;
+        work->length = cost_length(request->rt, work->variant, plan->point_bytes, work->batch.count,
+                                   plan->point_count);
         work->orders = plan->orders + plan->variants[first] * uses;
         work->boxes = uses ? plan->batch_boxes.at + b * uses : NULL;
         for (size_t u = 0; u < uses; u++) {
@@ -164,6 +163,14 @@ struct single {
     uint8_t orders[TSR_MAX_ACCESSES];
 };
 
+/* Tasks that write the same piece keep to one core. */
+static int home_of_single(const struct request *request) {
+    uint64_t hash = 0;
+    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++)
+        if (use_writes(use)) hash = use->region->spread.key.b >> 32;
+    return (int)(hash * (uint64_t)request->rt->workers >> 32);
+}
+
 static void emit_single(struct single *single, struct variant *variant) {
     struct launch *launch = &single->launch;
     const struct request *request = &launch->request;
@@ -178,6 +185,8 @@ static void emit_single(struct single *single, struct variant *variant) {
     }
     begin_work(launch, NULL, bytes);
     launch->work.batch = (struct batch){0, 1};
+    launch->work.home = home_of_single(request);
+    launch->work.length = cost_length(request->rt, variant, bytes, 1, 1);
     launch->work.variant = variant;
     launch->work.orders = single->orders;
     launch->work.boxes = single->boxes;
@@ -209,12 +218,9 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     int rank = place_single(request);
     if (rank < 0) return tsr_error(rt);
 
-    bool reduces = false;
-    for (int u = 0; u < request->use_count; u++) {
+    for (int u = 0; u < request->use_count; u++)
         single.spreads[u] = spread_moved(&request->uses[u].region->spread, rank);
-        reduces |= request->uses[u].op != 0;
-    }
-    if ((reduces || request->task->has_layouts) && request->shares_fields &&
+    if ((request->reduces || request->task->has_layouts) && request->shares_fields &&
         (status = conflicts_check(request, single.spreads)))
         return status;
     struct variant *variant = choose_for_single(&single, rank);

@@ -6,10 +6,14 @@
  *   plan.c       does those three once for each distinct index launch, and lists this rank's points
  *   launch.c     claims the data, from coherence/
  *   layouts.c    finds how the variant wants it laid out           private to the rank
- *   emit.c       binds instances and makes the task nodes
- *   call.c       runs one                                          on a worker */
+ *   cost.c       decides from past runs how many points share a node
+ *   operands.c   binds their pieces to instances
+ *   emit.c       makes the node, or runs tiny work at once
+ *   run.c        runs a node's points                              on a worker
+ *   call.c       calls the task's function */
 #pragma once
 
+#include "runtime/memory/patch.h"
 #include "runtime/runtime.h"
 
 /* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
@@ -39,6 +43,7 @@ struct request {
     bool shares_fields; /* two of its uses are of one field */
     bool is_sparse;     /* some use has sets */
     bool is_attached;   /* some field has attachments */
+    bool reduces;       /* some use has an operator */
     struct use uses[TSR_MAX_ACCESSES];
 };
 
@@ -151,7 +156,7 @@ struct common_reads {
     size_t count;
     struct span spans[TSR_MAX_ACCESSES];
     node_id gate;
-    VEC(node_id) readers;
+    node_list *readers; /* the runtime's, for reuse */
 };
 
 void common_reads_open(struct common_reads *common, const struct request *request,
@@ -159,10 +164,24 @@ void common_reads_open(struct common_reads *common, const struct request *reques
 struct instance *common_read_instance(const struct common_reads *common, int use);
 void common_reads_close(struct common_reads *common, struct graph *graph);
 
+/* How long a node is expected to take. A tiny one is over sooner than another core could have it.
+ */
+enum length { LENGTH_LONG /* or not known */, LENGTH_BRIEF, LENGTH_TINY };
+
+/* See cost.c. */
+enum length cost_length(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
+                        int points, int launch_points);
+int cost_batch_limit(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
+                     int points);
+bool cost_is_due(tsr_task *task, enum length length); /* to be measured, with this node */
+void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
+
 /* What one task node is to do. */
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
     struct batch batch;
+    int home; /* a worker */
+    enum length length;
     struct variant *variant;
     struct common_reads *common; /* or NULL */
     const uint8_t *orders;
@@ -175,9 +194,23 @@ struct work {
 
 enum { ARGS_IN_NODE = 256 };
 
-/* What a point is expected to take; 0 if that is not known. */
-int64_t expected_cost(struct variant *variant, int64_t point_bytes);
 void emit_work(const struct request *request, const struct work *work);
+
+/* What a task sees of one use. */
+struct operand {
+    struct instance *instance; /* NULL if all its pieces are empty */
+    const struct field_info *info;
+    const run_list *runs;
+    uint8_t access, privilege, op;
+    bool overwrites, packed;
+};
+
+/* Each fills in an item for each use. The first is quick, makes no node, and returns false unless
+ * all is as an earlier launch left it. The second returns false after a failure. */
+bool operands_recall(const struct request *request, const struct work *work, enum place place,
+                     const struct patch **patches, struct operand *operands);
+bool operands_bind(const struct request *request, const struct work *work, enum place place,
+                   struct span *spans, struct operand *operands);
 
 struct task_node {
     struct node node;
@@ -185,6 +218,8 @@ struct task_node {
     int count; /* of points */
     uint8_t use_count, access_count;
     bool timed;
+    bool divisible;                 /* its points may run side by side */
+    atomic_int next_point, sharers; /* 0 until it is shared among workers */
     const struct launch_plan *plan;
     const int *points;       /* NULL for a single task */
     const struct box *boxes; /* for each point, for each use */
@@ -192,16 +227,17 @@ struct task_node {
     size_t args_size;
     int64_t point_bytes;
     tsr_site site;
-    struct operand {
-        struct instance *instance; /* NULL if all its pieces are empty */
-        const struct field_info *info;
-        const run_list *runs;
-        uint8_t access, privilege, op;
-        bool overwrites, packed;
-    } operands[];
+    struct operand operands[];
 };
 
 bool task_node_run(struct node *header, gpu_stream stream);
+
+/* Runs its points on the CPU, and returns how many: fewer than all if they prove long while workers
+ * are idle. */
+int task_node_run_while_short(const struct task_node *node, const struct graph *graph);
+
+/* Returns false if one of the points fails. */
+bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);
 
 /* For the runtime's own tasks. */
 int call_use_count(const tsr_call *call);

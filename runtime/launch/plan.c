@@ -247,7 +247,7 @@ static struct digest launch_key(const struct request *request) {
 struct launch_plan *launch_plan_get(const struct request *request) {
     struct cache *cache = &request->rt->launch_plans;
     struct digest key = launch_key(request);
-    struct launch_plan *plan = cache_find(cache, key);
+    struct launch_plan *plan = plan_find(request->rt, cache, &key);
     if (plan || layouts_check(request)) return plan;
 
     struct shape shape;

@@ -102,6 +102,7 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
             return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", index,
                                   field_label(use->region, use->field).text, problem);
         find_sets(use);
+        request->reduces |= use->op != 0;
         request->is_sparse |= use->sets != NULL;
         request->is_attached |= use->field->attachments > 0;
         for (int earlier = 0; earlier < first; earlier++)
@@ -146,7 +147,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->site = desc->header.site;
     request->task = desc->task;
     request->use_count = 0;
-    request->shares_fields = request->is_sparse = request->is_attached = false;
+    request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
     if (!status)

@@ -32,7 +32,11 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
 }
 
 struct span store_bind(struct store *store, const struct box *box, enum place place) {
-    struct span span = {store, store_find(store, box, place), *box, NULL};
+    const struct patch *known = patch_recall(store, box, place);
+    struct span span = {store, known ? known->instance : NULL, *box, NULL};
+    if (!known || (!known->at->holding->valid && known->at->cell->holdings.count > 1))
+        span.instance = store_find(store, box, place);
+    if (span.instance && (!known || known->instance != span.instance)) patch_remember(&span);
     if (!span.instance)
         instances_create(&span, 1, place, &PLAIN_LAYOUT);
     else if (place == PLACE_GPU)
@@ -90,15 +94,22 @@ void sources_add(struct memory *memory, const struct store_cell *cell, struct in
     }
 }
 
-/* Takes the scratch list, which whatever is done with its sources will reuse. They stay where they
- * are meanwhile. The caller frees the copy. */
-static struct source *sources_take(struct memory *memory, size_t *count) {
-    *count = memory->sources.count;
-    VEC_EACH(source, &memory->sources) {
+/* Takes the scratch list's sources, since whatever is done with them will reuse the list. They stay
+ * where they are meanwhile. */
+static source_list sources_take(struct memory *memory) {
+    source_list taken = memory->sources;
+    memory->sources = memory->spare_sources;
+    memory->spare_sources = (source_list){0};
+    VEC_EACH(source, &taken) {
         if (source->instance && source->instance->place == PLACE_GPU)
             budget_pin(memory, source->instance->allocation);
     }
-    return memory_clone(memory->sources.at, *count * sizeof(struct source));
+    return taken;
+}
+
+static void sources_give_back(struct memory *memory, source_list *taken) {
+    VEC_FREE(&memory->spare_sources);
+    memory->spare_sources = *taken;
 }
 
 /* Only plain instances cross between host and GPU, and the GPU fills only those, with numbers or
@@ -121,12 +132,12 @@ static void bring(const struct span *to, const struct source *source) {
 }
 
 void sources_bring_to(struct instance *instance) {
-    size_t count;
-    if (!instance->store->memory->sources.count) return;
-    struct source *sources = sources_take(instance->store->memory, &count);
-    for (const struct source *source = sources; source < sources + count; source++)
+    struct memory *memory = instance->store->memory;
+    if (!memory->sources.count) return;
+    source_list sources = sources_take(memory);
+    VEC_EACH(source, &sources)
         bring(&(struct span){instance->store, instance, source->box, NULL}, source);
-    free(sources);
+    sources_give_back(memory, &sources);
 }
 
 /* An instance that has a cell that is not blank: in the given place if possible, and plain if
@@ -145,11 +156,11 @@ static struct instance *valid_instance(const struct store_cell *cell, enum place
 
 void span_fetch(const struct span *span) {
     struct memory *memory = span->store->memory;
-    cell_list *cells = store_carve(span->store, &span->box);
+    const struct patch *patch = span_patch(span);
     memory->sources.count = 0;
-    VEC_EACH(found, cells) {
-        const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell_holding(*found, span->instance)->valid) continue;
+    PATCH_EACH(part, patch) {
+        const struct store_cell *cell = part->cell;
+        if (part->holding->valid) continue;
         sources_add(memory, cell, cell->blank ? NULL : valid_instance(cell, span->instance->place));
     }
     sources_bring_to(span->instance);
@@ -172,16 +183,15 @@ void instance_save(struct instance *instance, enum place place) {
         const struct store_cell *cell = (struct store_cell *)*found;
         if (valid_only_in(cell, instance)) sources_add(store->memory, cell, instance);
     }
-    size_t count;
-    struct source *sources = sources_take(store->memory, &count);
+    source_list sources = sources_take(store->memory);
     struct instance *outer = store->leaving;
     store->leaving = instance;
-    for (const struct source *source = sources; source < sources + count; source++) {
+    VEC_EACH(source, &sources) {
         struct span kept = store_bind(store, &source->box, place);
         span_fetch(&kept);
     }
     store->leaving = outer;
-    free(sources);
+    sources_give_back(store->memory, &sources);
 }
 
 static void fold_part(struct store *to, struct store *from, const struct box *box, enum place place,
@@ -206,12 +216,12 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
         const struct store_cell *cell = (struct store_cell *)*found;
         if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
-    leg_list parts = {0}; /* with places for ranks, as the instances may be evicted meanwhile */
+    leg_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
+    parts->count = 0;
     VEC_EACH(source, &memory->sources) {
         assert(source->instance); /* a cell that is not blank has a valid holding */
-        VEC_PUSH(&parts, (struct leg){source->box, (int)source->instance->place});
+        VEC_PUSH(parts, (struct leg){source->box, (int)source->instance->place});
     }
-    VEC_EACH(part, &parts)
+    VEC_EACH(part, parts)
         fold_part(to, from, &part->box, (enum place)part->rank, op);
-    VEC_FREE(&parts);
 }

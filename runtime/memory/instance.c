@@ -62,6 +62,7 @@ static void enrol(struct instance *instance, node_id allocator) {
         VEC_PUSH(&((struct store_cell *)*cell)->holdings,
                  (struct holding){.instance = instance, .writer = allocator});
     }
+    store_changed(store);
     VEC_PUSH(&store->fresh, instance);
     instance->fresh_at = store->fresh.count;
     store_unsettle(store);
@@ -209,6 +210,7 @@ node_id instance_retire(struct instance *instance) {
     node_depend(memory->graph, allocation->last_leaver);
     allocation->last_leaver = node_current(memory->graph);
     drop_holdings(instance);
+    store_changed(store);
 
     if (node->allocation && !allocation->attached) {
         node_weigh(memory->graph, allocation->size);

@@ -64,6 +64,14 @@ struct user_op {
     int size;
 };
 
+/* Where a box's values are to be had. */
+struct source {
+    struct box box;
+    struct instance *instance; /* NULL if it is blank */
+    struct element value;
+};
+typedef VEC(struct source) source_list;
+
 /* What all of a rank's stores share. */
 struct memory {
     struct graph *graph;
@@ -72,6 +80,7 @@ struct memory {
     int rank;
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t serial;
+    bool reuses; /* TSR_REUSE */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */
     uint64_t epoch;
@@ -83,12 +92,10 @@ struct memory {
     }) freeings;
     node_id last_to_wait; /* the last allocation that had to wait for those */
 
-    cell_list cells; /* scratch, like the next */
-    VEC(struct source {
-        struct box box;
-        struct instance *instance; /* NULL if it is blank */
-        struct element value;
-    }) sources;
+    cell_list cells; /* scratch, like those that follow */
+    struct patch *patch;
+    source_list sources, spare_sources;
+    leg_list parts;
     VEC(struct store *) unsettled;
 
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;

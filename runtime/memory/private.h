@@ -1,23 +1,7 @@
 /* What the files of memory/ share. */
 #pragma once
 
-#include "runtime/memory/store.h"
-
-/* One instance's copy of one cell. An instance has a holding in every cell of its box. */
-struct holding {
-    struct instance *instance;
-    bool valid;
-    node_id writer;
-    VEC(node_id) readers; /* since the writer */
-};
-
-/* A cell is blank, or has a valid holding, or both. */
-struct store_cell {
-    struct cell cell;
-    VEC(struct holding) holdings;
-    bool blank;
-    struct element value; /* if blank */
-};
+#include "runtime/memory/patch.h"
 
 static inline struct holding *cell_holding(const struct cell *cell,
                                            const struct instance *instance) {
@@ -36,6 +20,18 @@ static inline bool elements_equal(struct element a, struct element b) {
 /* The box's cells, in the memory's scratch list. */
 cell_list *store_carve(struct store *store, const struct box *box);
 void store_unsettle(struct store *store);
+
+/* Its cells or their holdings have moved, so its patches no longer stand. */
+static inline void store_changed(struct store *store) {
+    store->version++;
+    store->steady_binds = 0;
+}
+
+/* ---- patch.c ---- */
+
+void patch_remember(const struct span *span); /* that store_bind chose */
+const struct patch *span_patch(const struct span *span);
+bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
 
 /* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.
  */
@@ -64,7 +60,6 @@ node_id instance_retire(struct instance *instance);
 /* ---- budget.c: for the GPU's allocations ---- */
 
 void budget_make_room(struct memory *memory, const struct allocation *allocation);
-void budget_pin(struct memory *memory, struct allocation *allocation);
 
 /* While the node that allocates it, or frees it, is being built. */
 void budget_enter(struct memory *memory, struct allocation *allocation);

@@ -78,10 +78,11 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         hull.lo[d] -= extent / 4;
         hull.hi[d] += extent / 4;
     }
-    hull = box_intersection(&hull, &store->map.bounds);
-    if (box_contains(&store->info->frame.box, &needed_hull) &&
-        store->map.dims == store->info->frame.dims)
-        hull = box_intersection(&hull, &store->info->frame.box);
+    /* The store's bounds may have room for periodic margins, which only those should take. */
+    const struct frame *region = &store->info->frame;
+    bool within = store->map.dims == region->dims && box_contains(&region->box, &needed_hull) &&
+                  box_contains(&store->map.bounds, &region->box);
+    hull = box_intersection(&hull, within ? &region->box : &store->map.bounds);
     /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
     struct memory *memory = store->memory;
     int64_t room = memory->gpu_budget - memory->gpu_in_use;
@@ -131,6 +132,7 @@ static void settle(struct store *store) {
     }
     VEC_FREE(&covered);
     VEC_FREE(&crowd);
+    if (cellmap_is_untidy(&store->map)) store_changed(store);
     cellmap_tidy(&store->map, store->memory->graph);
     store->unsettled_at = 0;
 }
@@ -143,7 +145,10 @@ void memory_settle(struct memory *memory) {
 
 void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->cells);
+    free(memory->patch);
     VEC_FREE(&memory->freeings);
     VEC_FREE(&memory->sources);
+    VEC_FREE(&memory->spare_sources);
+    VEC_FREE(&memory->parts);
     VEC_FREE(&memory->unsettled);
 }

@@ -1,4 +1,4 @@
-/* Validity and dependences, a cell at a time. */
+/* A store and its cells. */
 #include "runtime/memory/private.h"
 
 static void cell_unshare(struct cell *clone) {
@@ -13,12 +13,6 @@ static void cell_destroy(struct cell *dead) {
     VEC_EACH(holding, &cell->holdings)
         free(holding->readers.at);
     free(cell->holdings.at);
-}
-
-static bool holding_idle(const struct graph *graph, const struct holding *holding) {
-    VEC_EACH(reader, &holding->readers)
-        if (!node_ended(graph, *reader)) return false;
-    return node_ended(graph, holding->writer);
 }
 
 static bool same_users(const struct holding *a, const struct holding *b) {
@@ -36,7 +30,8 @@ static bool cell_same(void *graph, struct cell *first, struct cell *second) {
         const struct holding *x = &a->holdings.at[h];
         const struct holding *y = &b->holdings.at[h];
         if (x->instance != y->instance || x->valid != y->valid) return false;
-        if (!same_users(x, y) && (!holding_idle(graph, x) || !holding_idle(graph, y))) return false;
+        if (same_users(x, y)) continue;
+        if (!holding_is_free(x, graph, true) || !holding_is_free(y, graph, true)) return false;
     }
     return true;
 }
@@ -68,6 +63,7 @@ void store_destroy(struct store *store) {
 
     if (store->unsettled_at) memory->unsettled.at[store->unsettled_at - 1] = NULL;
     cellmap_destroy(&store->map);
+    table_clear(&store->patches, table_free_value, NULL);
     VEC_FREE(&store->fresh);
     free(store);
 }
@@ -79,7 +75,9 @@ void store_unsettle(struct store *store) {
 }
 
 cell_list *store_carve(struct store *store, const struct box *box) {
+    size_t before = store->map.cell_count;
     cellmap_carve(&store->map, box, &store->memory->cells);
+    if (store->map.cell_count != before) store_changed(store);
     if (cellmap_is_untidy(&store->map)) store_unsettle(store);
     return &store->memory->cells;
 }
@@ -106,88 +104,4 @@ bool store_is_blank(struct store *store, const struct box *box, struct element v
 
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
     return op >= FIRST_USER_OP ? memory->user_ops[op]->identity : op_identity(op, dtype);
-}
-
-static void add_reader(struct graph *graph, struct holding *holding, node_id reader) {
-    __auto_type readers = &holding->readers;
-    if (readers->count && readers->at[readers->count - 1] == reader) return;
-    if (readers->count && readers->count == readers->capacity) {
-        /* Ids ascend. Dropping half or nothing keeps the cost of a read constant. */
-        size_t half = (readers->count + 1) / 2;
-        if (readers->at[half - 1] < graph_oldest(graph)) {
-            readers->count -= half;
-            memmove(readers->at, readers->at + half, readers->count * sizeof reader);
-        }
-    }
-    VEC_PUSH(readers, reader);
-}
-
-void span_read(const struct span *span) {
-    struct graph *graph = span->store->memory->graph;
-    node_id reader = node_current(graph);
-    node_id last = 0; /* neighbours mostly have the same writer */
-    cell_list *cells = store_carve(span->store, &span->box);
-    VEC_EACH(cell, cells) {
-        struct holding *holding = cell_holding(*cell, span->instance);
-        if (holding->writer != last) node_depend(graph, last = holding->writer);
-        add_reader(graph, holding, reader);
-    }
-}
-
-static inline void overwrite(const struct span *span, bool changes) {
-    struct graph *graph = span->store->memory->graph;
-    node_id writer = node_current(graph);
-    cell_list *cells = store_carve(span->store, &span->box);
-    VEC_EACH(found, cells) {
-        struct store_cell *cell = (struct store_cell *)*found;
-        if (changes) {
-            cell->blank = false;
-            VEC_EACH(other, &cell->holdings)
-                other->valid = false;
-        }
-        /* The readers follow the writer, so following them is enough. */
-        struct holding *holding = cell_holding(*found, span->instance);
-        VEC_EACH(reader, &holding->readers)
-            node_depend(graph, *reader);
-        if (!holding->readers.count) node_depend(graph, holding->writer);
-        holding->readers.count = 0;
-        holding->writer = writer;
-        holding->valid = true;
-    }
-}
-
-void span_write(const struct span *span) {
-    overwrite(span, true);
-}
-
-void spans_use(const struct span *spans, size_t count, bool writes) {
-    node_id mark = count ? 2 * node_current(spans->store->memory->graph) + writes : 0;
-    for (const struct span *span = spans; span < spans + count; span++) {
-        struct instance *instance = span->instance;
-        if (instance->used_whole_by == mark) continue;
-        if (span > spans && span[-1].instance == instance &&
-            box_contains(&span[-1].box, &span->box))
-            continue;
-        if (box_contains(&span->box, &instance->box)) instance->used_whole_by = mark;
-        (writes ? span_write : span_read)(span);
-    }
-}
-
-static bool run_nothing(struct node *node, gpu_stream stream) {
-    (void)node;
-    (void)stream;
-    return true;
-}
-
-node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
-                   const node_id *after, size_t after_count) {
-    node_create(graph, NODE_INLINE, run_nothing, sizeof(struct node));
-    spans_use(spans, count, writes);
-    for (size_t i = 0; i < after_count; i++)
-        node_depend(graph, after[i]);
-    return node_submit(graph);
-}
-
-void span_refresh(const struct span *span) {
-    overwrite(span, false);
 }

@@ -20,6 +20,8 @@ struct store {
     const struct field_info *info;
     uint64_t serial;
     struct cellmap map;
+    struct table patches; /* see patch.h */
+    uint64_t version, steady_binds;
     struct instance *landing; /* a read's array, in which all host spans within it lie for now */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last settled */
@@ -79,6 +81,9 @@ node_id store_detach(struct store *store, struct instance *instance, bool keep);
 static inline void memory_unpin(struct memory *memory) {
     memory->epoch++;
 }
+
+/* Keeps an allocation on the GPU until then. */
+void budget_pin(struct memory *memory, struct allocation *allocation);
 
 /* Moves what only a GPU's instance has to the host, and frees it. */
 void instance_evict(struct instance *instance);

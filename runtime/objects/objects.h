@@ -106,6 +106,7 @@ struct variant {
     /* What a point last took, and on how many bytes. Workers write them now and then. */
     _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
     _Atomic int64_t cost_bytes;
+    atomic_int steady_runs; /* since it last took far longer than expected */
 };
 
 struct tsr_task {
@@ -120,6 +121,7 @@ struct tsr_task {
     struct variant *variants;
     const tsr_variant_info **infos;
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
+    unsigned nodes;
 };
 
 static inline const struct handle *target_handle(tsr_target target) {

@@ -1,0 +1,213 @@
+/* Binds a node's pieces to instances, and makes those valid that it reads. */
+#include "runtime/launch/launch.h"
+
+#include <inttypes.h>
+
+/* Uses that overlap, where one writes, must see each other's writes. They are put in groups, and
+ * each is bound as the hull of its group. Returns the uses that are in one, as a mask. */
+static uint64_t find_aliases(const struct request *request, const struct work *work,
+                             int group[TSR_MAX_ACCESSES]) {
+    uint64_t aliased = 0;
+    for (int j = 0; j < request->use_count; j++) {
+        group[j] = j;
+        for (int i = 0; i < j; i++) {
+            if (!work->stores[j] || work->stores[i] != work->stores[j]) continue;
+            if (!use_writes(&request->uses[i]) && !use_writes(&request->uses[j])) continue;
+            if (!box_overlaps(&work->boxes[i], &work->boxes[j])) continue;
+            aliased |= UINT64_C(1) << i | UINT64_C(1) << j;
+            int first = (int)min64(group[i], group[j]);
+            int second = (int)max64(group[i], group[j]);
+            for (int k = 0; k <= j; k++)
+                if (group[k] == second) group[k] = first;
+        }
+    }
+    return aliased;
+}
+
+static struct instance *bind_group(const struct request *request, const struct work *work,
+                                   const int *group, int leader, enum place place) {
+    struct box hull = work->boxes[leader];
+    for (int u = leader + 1; u < request->use_count; u++)
+        if (group[u] == leader) hull = box_hull(&hull, &work->boxes[u]);
+    return store_bind(work->stores[leader], &hull, place).instance;
+}
+
+static bool overwrites(const struct use *use, const struct work *work, const struct span *span,
+                       bool aliased) {
+    if (!use->op) return use->privilege == TSR_PRIVILEGE_WRITE;
+    if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance)
+        return false;
+    struct element identity =
+        operator_identity(&use->field->rt->memory, use->op, use->field->info->dtype);
+    return store_is_blank(span->store, &span->box, identity);
+}
+
+/* Interleaved fields are bound together, with the first. */
+static void bind_laid_out(const struct request *request, const struct work *work, int u,
+                          const struct access_layout *stated, enum place place,
+                          struct span *spans) {
+    if (stated->interleaved && request->uses[u].first < u) return;
+    int count = 1;
+    while (stated->interleaved && u + count < request->use_count &&
+           request->uses[u + count].first == u)
+        count++;
+    struct layout layout = stated->layout;
+    layout.orders = work->orders[u];
+    spans_bind(spans + u, count, place, &layout);
+}
+
+static bool is_common(const struct work *work, int use) {
+    return work->common && work->common->uses >> use & 1;
+}
+
+static struct operand operand_for(const struct use *use, struct instance *instance,
+                                  const run_list *runs, bool overwrites) {
+    if (instance && !instance->had_task) instance->had_task = true;
+    return (struct operand){instance,
+                            use->field->info,
+                            runs,
+                            (uint8_t)use->access,
+                            (uint8_t)use->privilege,
+                            (uint8_t)use->op,
+                            overwrites,
+                            use->packed};
+}
+
+static void bind_uses(const struct request *request, const struct work *work, enum place place,
+                      struct span *spans, struct operand *operands) {
+    int group[TSR_MAX_ACCESSES];
+    uint64_t aliased = request->shares_fields ? find_aliases(request, work, group) : 0;
+    for (int u = 0; u < request->use_count; u++)
+        spans[u] = (struct span){work->stores[u], NULL, work->boxes[u], NULL};
+
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        const struct access_layout *stated =
+            work->variant->layout_count ? layout_of(work->variant, use) : NULL;
+        struct span *span = &spans[u];
+        bool has_data = span->store && !box_empty(&span->box) && !is_common(work, u);
+        if (has_data && stated)
+            bind_laid_out(request, work, u, stated, place, spans);
+        else if (aliased >> u & 1)
+            span->instance = group[u] < u ? spans[group[u]].instance
+                                          : bind_group(request, work, group, u, place);
+        else if (has_data)
+            span->instance = store_bind(span->store, &span->box, place).instance;
+    }
+    /* A task is told once for an access, so all of its fields must agree. */
+    uint64_t kept = 0;
+    for (int u = 0; u < request->use_count; u++)
+        if (!overwrites(&request->uses[u], work, &spans[u], aliased >> u & 1))
+            kept |= UINT64_C(1) << request->uses[u].access;
+
+    /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        struct instance *instance =
+            is_common(work, u) ? common_read_instance(work->common, u) : spans[u].instance;
+        operands[u] = operand_for(use, instance, work->runs[u], !(kept >> use->access & 1));
+        if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
+    }
+}
+
+static int64_t use_bytes(const struct request *request, const struct work *work, int u) {
+    for (int earlier = 0; earlier < u; earlier++)
+        if (work->stores[earlier] == work->stores[u] &&
+            box_contains(&work->boxes[earlier], &work->boxes[u]))
+            return 0;
+    return work->stores[u] ? box_volume(&work->boxes[u]) * request->uses[u].field->info->size : 0;
+}
+
+static void fail_to_fit(const struct request *request, const struct work *work, int64_t needed) {
+    tsr_runtime *rt = request->rt;
+    struct error error;
+    error_format(&error, TSR_ERROR_MEMORY, "use smaller pieces%s",
+                 rt->settings.gpu_memory ? ", or raise TSR_GPU_MEMORY" : "");
+    for (int u = request->use_count - 1; u >= 0; u--)
+        error_prefix(&error, "%" PRId64 " of %s; ", use_bytes(request, work, u),
+                     field_label(request->uses[u].region, request->uses[u].field).text);
+    error_prefix(&error,
+                 "task \"%s\" can never fit on the GPU of rank %d, which has room for %" PRId64
+                 " bytes. One point needs %" PRId64 ": ",
+                 request->task->name, rt->rank, rt->memory.gpu_budget, needed);
+    fail_at(rt, request->site, &error);
+}
+
+/* By how much the instance that a use would get exceeds its piece; -1 if it takes no budget. */
+static int64_t excess(const struct request *request, const struct work *work, int u,
+                      struct instance **found) {
+    int64_t bytes = use_bytes(request, work, u);
+    *found = bytes ? store_find(work->stores[u], &work->boxes[u], PLACE_GPU) : NULL;
+    if (!*found) return 0;
+    return (*found)->allocation->attached ? -1 : (int64_t)(*found)->allocation->size - bytes;
+}
+
+/* A piece may lie in a larger instance. If together those would overdraw the budget, they go. */
+static bool make_fit(const struct request *request, const struct work *work) {
+    int64_t budget = request->rt->memory.gpu_budget;
+    int64_t needed = 0;
+    int64_t spare = 0;
+    struct instance *found;
+    for (int u = 0; u < request->use_count; u++) {
+        int64_t extra = excess(request, work, u, &found);
+        if (extra < 0) continue;
+        needed = min64(needed + use_bytes(request, work, u), INT64_MAX / 4);
+        spare += extra;
+    }
+    if (needed > budget) {
+        fail_to_fit(request, work, needed);
+        return false;
+    }
+    for (int u = 0; needed + spare > budget && u < request->use_count; u++)
+        if (excess(request, work, u, &found) > use_bytes(request, work, u) / 8)
+            instance_evict(found);
+    return true;
+}
+
+bool operands_bind(const struct request *request, const struct work *work, enum place place,
+                   struct span *spans, struct operand *operands) {
+    if (place == PLACE_GPU && !make_fit(request, work)) return false;
+    bind_uses(request, work, place, spans, operands);
+    return true;
+}
+
+/* Whether two uses must be one memory, and their patches are not. */
+static bool recalls_two_copies(const struct request *request, const struct work *work,
+                               const struct patch **patches) {
+    for (int j = 1; j < request->use_count; j++) {
+        for (int i = 0; patches[j] && i < j; i++) {
+            if (!patches[i] || patches[i]->instance == patches[j]->instance) continue;
+            if (work->stores[i] != work->stores[j]) continue;
+            if (!use_writes(&request->uses[i]) && !use_writes(&request->uses[j])) continue;
+            if (box_overlaps(&work->boxes[i], &work->boxes[j])) return true;
+        }
+    }
+    return false;
+}
+
+bool operands_recall(const struct request *request, const struct work *work, enum place place,
+                     const struct patch **patches, struct operand *operands) {
+    if (work->variant->layout_count) return false;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        bool sets_all = use->privilege == TSR_PRIVILEGE_WRITE;
+        const struct patch *patch = NULL;
+        struct instance *instance = NULL;
+        if (is_common(work, u)) {
+            instance = common_read_instance(work->common, u);
+        } else if (work->stores[u] &&
+                   (patch = patch_recall(work->stores[u], &work->boxes[u], place))) {
+            if (!sets_all && !patch_is_valid(patch)) return false;
+            instance = patch->instance;
+        } else if (work->stores[u] && !box_empty(&work->boxes[u])) {
+            return false;
+        }
+        if (use->op && work->variant->overwrites) return false;
+        patches[u] = patch;
+        operands[u] = operand_for(use, instance, work->runs[u], sets_all);
+    }
+    if (request->shares_fields && recalls_two_copies(request, work, patches)) return false;
+    for (int u = 0; place == PLACE_GPU && u < request->use_count; u++)
+        if (patches[u]) budget_pin(&request->rt->memory, patches[u]->instance->allocation);
+    return true;
+}

@@ -1,0 +1,89 @@
+/* A core's ready tasks: the highest priority first, and among equals the oldest.
+ *
+ * Tasks mostly become ready in that order, and then join a plain line. The others go to a pairing
+ * heap. Both are linked through the nodes, so nothing is allocated. */
+#include "scheduler/workers.h"
+
+enum { SPINS_A_YIELD = 64 };
+
+/* It lies on the queue's own cache line, where a mutex would not fit. */
+static void lock(struct ready *ready) {
+    for (int spins = 1; atomic_exchange_explicit(&ready->locked, true, memory_order_acquire);) {
+        while (atomic_load_explicit(&ready->locked, memory_order_relaxed)) {
+            clock_relax();
+            if (spins++ % SPINS_A_YIELD == 0) sched_yield(); /* its holder may need this core */
+        }
+    }
+}
+
+static bool goes_before(const struct node *a, const struct node *b) {
+    if (a->priority != b->priority) return a->priority > b->priority;
+    return (int32_t)(a->age - b->age) < 0;
+}
+
+static struct node *meld(struct node *a, struct node *b) {
+    if (!a || !b) return a ? a : b;
+    struct node *parent = goes_before(b, a) ? b : a;
+    struct node *child = parent == a ? b : a;
+    child->next = parent->child;
+    parent->child = child;
+    return parent;
+}
+
+/* In pairs, and then the pairs from the last: that keeps a pop's average cost logarithmic. */
+static struct node *meld_siblings(struct node *first) {
+    struct node *pairs = NULL;
+    while (first) {
+        struct node *second = first->next;
+        struct node *rest = second ? second->next : NULL;
+        struct node *pair = meld(first, second);
+        pair->next = pairs;
+        pairs = pair;
+        first = rest;
+    }
+    struct node *heap = NULL;
+    while (pairs) {
+        struct node *rest = pairs->next;
+        heap = meld(heap, pairs);
+        pairs = rest;
+    }
+    return heap;
+}
+
+static struct node *first_of(const struct ready *ready) {
+    struct node *head = ready->line.head;
+    return !head || (ready->heap && goes_before(ready->heap, head)) ? ready->heap : head;
+}
+
+static void unlock(struct ready *ready) {
+    const struct node *first = first_of(ready);
+    if (first) atomic_store_explicit(&ready->top, first->priority, memory_order_relaxed);
+    atomic_store_explicit(&ready->locked, false, memory_order_release);
+}
+
+void ready_push(struct ready *ready, struct node *node) {
+    node->child = NULL;
+    lock(ready);
+    if (ready->line.head && goes_before(node, ready->line.tail))
+        ready->heap = meld(ready->heap, node);
+    else
+        queue_push(&ready->line, node);
+    atomic_fetch_add(&ready->count, 1);
+    unlock(ready);
+}
+
+struct node *ready_pop(struct ready *ready, bool only_brief) {
+    lock(ready);
+    struct node *node = first_of(ready);
+    if (node && only_brief && !node->brief) node = NULL;
+    if (node) {
+        if (node == ready->heap)
+            ready->heap = meld_siblings(node->child);
+        else
+            queue_pop(&ready->line);
+        int left = atomic_load_explicit(&ready->count, memory_order_relaxed) - 1;
+        atomic_store_explicit(&ready->count, left, memory_order_relaxed);
+    }
+    unlock(ready);
+    return node;
+}

@@ -1,0 +1,122 @@
+/* Core 0, which two threads share. The thread that launches has it while it launches fast, or waits
+ * and finds brief tasks. The standby has it otherwise: it is woken for a long task, and looks every
+ * tick whether the seat has been left. So launched work ends with no further call, even on one
+ * core, and brief tasks cost no switch. */
+#include "scheduler/workers.h"
+
+enum { TICK_NS = 1000000 };
+
+void standby_wake(struct workers *workers) {
+    pthread_mutex_lock(&workers->seat_lock);
+    atomic_store(&workers->standby, STANDBY_WORKING);
+    pthread_mutex_unlock(&workers->seat_lock);
+    pthread_cond_signal(&workers->standby_bell);
+}
+
+static bool standby_stays(struct workers *workers, enum standby_state state) {
+    return atomic_load(&workers->standby) == (int)state && !atomic_load(&workers->stopping);
+}
+
+/* Rests for as long as the seat is taken anew in each tick; sleeps if there is nothing to do. */
+static void stand_by(struct workers *workers) {
+    pthread_mutex_lock(&workers->seat_lock);
+    atomic_store(&workers->standby, STANDBY_RESTING);
+    while (standby_stays(workers, STANDBY_RESTING) &&
+           atomic_exchange(&workers->seat_taken, false)) {
+        struct timespec tick = clock_deadline(TICK_NS);
+        pthread_cond_clockwait(&workers->standby_bell, &workers->seat_lock, CLOCK_MONOTONIC, &tick);
+    }
+    if (standby_stays(workers, STANDBY_RESTING)) {
+        atomic_store(&workers->standby, STANDBY_ASLEEP);
+        bool idle = !workers_any_queued(workers);
+        while (idle && standby_stays(workers, STANDBY_ASLEEP))
+            pthread_cond_wait(&workers->standby_bell, &workers->seat_lock);
+    }
+    atomic_store(&workers->standby, STANDBY_WORKING);
+    pthread_mutex_unlock(&workers->seat_lock);
+}
+
+void *standby_main(void *core) {
+    struct core *seat = core;
+    struct workers *workers = seat->all;
+    struct node *node = NULL;
+    core_bind(seat);
+    while (!atomic_load(&workers->stopping)) {
+        if (!node) node = core_take(seat, false);
+        if (!node && atomic_load(&workers->awaited)) {
+            node = core_spin_for_task(seat);
+            if (!node && workers->network && atomic_load(&workers->awaited))
+                network_unattended(workers->network);
+        }
+        if (node && node->brief && atomic_load(&workers->seat_taken)) {
+            workers_push(workers, node);
+            node = NULL;
+        }
+        if (!node) {
+            stand_by(workers);
+            continue;
+        }
+        bool is_long = !node->brief;
+        if (is_long) atomic_store(&workers->standby_is_busy, true);
+        node = core_run(seat, node);
+        if (is_long) atomic_store(&workers->standby_is_busy, false);
+    }
+    return NULL;
+}
+
+void workers_take_seat(struct workers *workers) {
+    if (!atomic_load_explicit(&workers->seat_taken, memory_order_relaxed))
+        atomic_store_explicit(&workers->seat_taken, true, memory_order_relaxed);
+}
+
+/* Storing `awaited` and then reading the node pairs with closing it and then reading `awaited`. */
+static void sleep_until_ended(struct workers *workers, struct node *awaited) {
+    atomic_store(&workers->awaited, awaited);
+    atomic_store(&workers->seat_taken, false);
+    if (atomic_load(&workers->standby) == STANDBY_RESTING) standby_wake(workers);
+    if (workers->network && atomic_load(&workers->standby) == STANDBY_ASLEEP)
+        network_unattended(workers->network);
+
+    pthread_mutex_lock(&workers->seat_lock);
+    while (!node_has_ended(awaited))
+        pthread_cond_wait(&workers->launcher_bell, &workers->seat_lock);
+    pthread_mutex_unlock(&workers->seat_lock);
+    atomic_store(&workers->awaited, NULL);
+}
+
+void workers_note_end(struct workers *workers, const struct node *node) {
+    if (atomic_load(&workers->awaited) != node) return;
+    pthread_mutex_lock(&workers->seat_lock);
+    pthread_mutex_unlock(&workers->seat_lock);
+    pthread_cond_signal(&workers->launcher_bell);
+}
+
+/* It may only be on its way to rest, and need the core for a moment to get there. */
+static bool standby_needs_seat(struct workers *workers) {
+    if (atomic_load(&workers->standby) != STANDBY_WORKING) return false;
+    if (atomic_load(&workers->standby_is_busy)) return true;
+    sched_yield();
+    return atomic_load(&workers->standby) == STANDBY_WORKING;
+}
+
+void workers_help(struct workers *workers, struct node *enough, struct node *awaited) {
+    struct core *seat = workers->cores;
+    struct node *node = NULL;
+    struct spin spin = {0};
+    while (!node_has_ended(awaited)) {
+        workers_take_seat(workers);
+        if (node && !node->brief) {
+            workers_push(workers, node);
+            node = NULL;
+        }
+        if (node || (node = core_take(seat, true))) {
+            node = core_run(seat, node);
+            spin = (struct spin){0};
+        } else if (node_has_ended(enough)) {
+            return;
+        } else if (standby_needs_seat(workers) || !core_spin(seat, &spin)) {
+            sleep_until_ended(workers, awaited);
+        }
+    }
+    if (node) workers_push(workers, node);
+}

@@ -26,21 +26,21 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
     '-fopenmp', '-I', meson.project_source_root() / 'include',
     '-I', meson.project_source_root() / 'examples'])
 
+subdir('empty_tasks')
 subdir('taskbench')
 
-# The peer is GCC's OpenMP, so another compiler does not build it.
-if cc.get_id() == 'gcc'
-  executable('overhead', 'overhead.c', 'overhead_openmp.c', 'overhead_tessera.c',
-    c_args: strict_args,
-    dependencies: [tessera_dep, libm, dependency('openmp', required: false, disabler: true)])
-endif
+foreach name : ['bandwidth', 'empty_job', 'idle', 'steady']
+  executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
+endforeach
 
 # The peers that the scripts here race against the examples.
 mpi = mpi.found() ? mpi : disabler()
-executable('heat_mpi', 'heat_mpi.c',
-  c_args: strict_args,
-  include_directories: public_include,
-  dependencies: [example_dep, mpi])
+foreach name : ['bandwidth_mpi', 'empty_job_mpi', 'heat_mpi']
+  executable(name, name + '.c',
+    c_args: strict_args,
+    include_directories: public_include,
+    dependencies: [example_dep, mpi])
+endforeach
 
 foreach name, peer : {'openmp': openmp, 'starpu': starpu}
   executable('cholesky_' + name, 'cholesky_@0@.c'.format(name), 'cholesky_peer.c',

@@ -3,8 +3,10 @@
 #
 # A runner is a command line, split at blanks, that checks its own result and prints "in S seconds".
 # If it does so several times, the last counts. BUILD names the build folder, and REPEATS the runs.
+# RESULTS names the folder for logs, which is otherwise results/ in the build folder.
 set -euo pipefail
 export LC_ALL=C
+results=$(realpath -m "${RESULTS:-${BUILD:-$(dirname "${BASH_SOURCE[0]}")/../build}/results}")
 cd "${BUILD:-$(dirname "${BASH_SOURCE[0]}")/../build}"
 
 # Ends the benchmark as skipped unless these programs were built.
@@ -22,10 +24,12 @@ isolated() {
     PATH=$PATH:/usr/sbin unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' - "$@"
 }
 
-# mpi RANKS COMMAND... runs Open MPI on shared memory. Whatever its settings, mpirun listens on every
-# interface, so it is isolated.
+# mpi RANKS [OPTION...] COMMAND... runs Open MPI on shared memory, bound to cores if there are enough.
+# Whatever its settings, mpirun listens on every interface, so it is isolated.
 mpi() {
-    isolated mpirun --allow-run-as-root --bind-to core --mca pml ob1 --mca btl self,vader \
+    local binding=(--bind-to core)
+    (($1 <= $(nproc))) || binding=(--oversubscribe --bind-to none)
+    isolated mpirun --allow-run-as-root "${binding[@]}" --mca pml ob1 --mca btl self,vader \
         --mca plm isolated --mca oob_tcp_if_include lo -n "$@"
 }
 
@@ -35,27 +39,41 @@ need_mpi() {
     exit 77
 }
 
-# seconds_of RUNNER
+# open_log ROW CASE starts that case's log afresh, for bench/report.py.
+open_log() {
+    echo "$1: $2"
+    mkdir -p "$results/logs/$1"
+    log=$results/logs/$1/$2.log
+    : >"$log"
+}
+
+# seconds_of RUNNER [NAME] With a name, it keeps the output in the log, if one is open.
 seconds_of() {
     local words output
     read -ra words <<<"$1"
-    if output=$("${words[@]}" 2>&1 </dev/null) && [[ $output =~ .*in\ ([0-9.]+)\ seconds ]]; then
+    if output=$("${words[@]}" 2>&1 </dev/null) && [[ $output =~ .*in\ ([0-9.]+|inf)\ seconds ]]; then
         echo "${BASH_REMATCH[1]}"
+        [[ -z ${log-} || -z ${2-} ]] || printf '## %s: %s\n%s\n' "$2" "$1" "$output" >>"$log"
     else
         printf '%s\nThis failed: %s\n' "$output" "$1" >&2
         return 1
     fi
 }
 
-# fastest TEMPLATE CHOICE... prints the choice which, in place of the runner's @, is fastest in one
-# of two runs.
+# fastest TEMPLATE CHOICE... prints the choice which, in place of the runner's @, has the best places
+# in TRIALS rounds. Times are compared only within a round, because a machine's speed may drift.
 fastest() {
-    local choice seconds trials=
-    for choice in "${@:2}" "${@:2}"; do
-        seconds=$(seconds_of "${1//@/$choice}") || return
-        trials+="$seconds $choice"$'\n'
+    local round choice seconds trials places=
+    for ((round = 0; round < ${TRIALS:-3}; round++)); do
+        trials=
+        for choice in "${@:2}"; do
+            seconds=$(seconds_of "${1//@/$choice}") || return
+            trials+=$seconds$'\t'$choice$'\n'
+        done
+        places+=$(printf %s "$trials" | sort -g | nl)$'\n'
     done
-    printf %s "$trials" | sort -g | sed -n '1s/^[^ ]* //p'
+    printf %s "$places" | awk -F '\t' '{ sum[$3] += $1 } END { for (c in sum) print sum[c] "\t" c }' |
+        sort -g | sed -n '1s/^[^\t]*\t//p'
 }
 
 # race NAME RUNNER [NAME RUNNER...] runs them in turns, which start with each in turn. Tessera is
@@ -69,13 +87,13 @@ race() {
     for ((turn = 0; turn < ${REPEATS:-7}; turn++)); do
         for side in "${!names[@]}"; do
             side=$(((side + turn) % ${#names[@]}))
-            times[side]+=$(seconds_of "${runners[side]}")$'\n'
+            times[side]+=$(seconds_of "${runners[side]}" "${names[side]}")$'\n'
         done
     done
     for side in "${!names[@]}"; do
         mapfile -t sorted < <(printf %s "${times[side]}" | sort -g)
         local median=${sorted[${#sorted[@]} / 2]}
-        printf '  %-32s %8.4f s (%.4f to %.4f)' "${names[side]}" "$median" "${sorted[0]}" "${sorted[-1]}"
+        printf '  %-32s %9.4g s (%.4g to %.4g)' "${names[side]}" "$median" "${sorted[0]}" "${sorted[-1]}"
         [[ -z $ours ]] || awk "BEGIN { printf \"   Tessera has %.1f%% of its speed\", 100 * $median / $ours }"
         echo
         ours=${ours:-$median}

@@ -8,7 +8,11 @@ BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-
 
 # What bench/ compares Tessera with. Only scripts/bench and CI install these.
 # shellcheck disable=SC2034
-PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev)
+PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-dev)
+
+# For the plots of scripts/bench.
+# shellcheck disable=SC2034
+PLOT_PACKAGES=(python3-matplotlib)
 
 # For scripts/fuzz.
 # shellcheck disable=SC2034

@@ -19,7 +19,7 @@ void system_prepare(const struct graph *graph) {
 }
 
 static void submit(const struct graph *graph, int64_t step, int point) {
-    const struct inputs *inputs = graph_inputs(graph, step, point);
+    __attribute__((unused)) const struct inputs *inputs = graph_inputs(graph, step, point);
     __attribute__((unused)) struct output *from = rows + (step + ROWS - 1) % ROWS * graph->width;
     __attribute__((unused)) struct output *to = rows + step % ROWS * graph->width;
     // clang-format off

@@ -1,9 +1,9 @@
-/* OpenMP's side of bench/overhead. One thread of a lasting team makes the tasks, as it must for
- * their dependences to count, and they carry no data.
+/* Empty tasks in OpenMP, for GCC and for LLVM. One thread of a lasting team makes the tasks, as it
+ * must for their dependences to count, and they carry no data.
  *
  * libgomp puts no bound on tasks that wait for others, and a new task costs in proportion to those
  * that name its addresses. So an expert bounds them with a taskwait now and then. */
-#include "overhead.h"
+#include "empty_tasks.h"
 
 /* Only their addresses are used. A cell at each end spares the stencil a test for the edge. */
 static int64_t arrays[2][WIDTH + 2];
@@ -39,23 +39,26 @@ static void run_random(const struct pieces *pieces, int count, int window) {
     }
 }
 
-static double run(enum pattern pattern, const struct pieces *pieces, int count, int window) {
-    double start = seconds_now();
-    if (pattern == STENCIL)
-        run_stencil(count, window);
-    else
-        run_random(pieces, count, window);
-#pragma omp taskwait
-    return seconds_now() - start;
+bool system_start(void) {
+    return true;
 }
 
-double time_openmp(enum pattern pattern, const struct pieces *pieces, int window) {
-    double seconds = -1;
+double system_run(const struct batch *batch) {
+    double seconds = 0;
 #pragma omp parallel shared(seconds)
 #pragma omp single
     {
-        run(pattern, pieces, WARM_UP, window);
-        seconds = run(pattern, pieces + WARM_UP, TIMED, window);
+        double start = seconds_now();
+        if (batch->pattern == STENCIL)
+            run_stencil(batch->count, batch->window);
+        else
+            run_random(batch->pieces, batch->count, batch->window);
+#pragma omp taskwait
+        seconds = seconds_now() - start;
     }
     return seconds;
+}
+
+bool system_finish(void) {
+    return true;
 }

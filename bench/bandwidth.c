@@ -1,0 +1,36 @@
+/* Two ranks take turns to update one piece, so that all of it moves each time. */
+#include "bandwidth.h"
+
+#include <tsr_runtime.h>
+
+static tsr_status stamp(tsr_call *call) {
+    const int64_t *hop = tsr_call_args(call);
+    tsr_view piece = tsr_call_view(call, 0);
+    if (trip_stamp(piece.data, piece.hi[0], *hop)) return TSR_OK;
+    return tsr_call_fail(call, "the piece is stale");
+}
+
+static double run(tsr_runtime *rt, tsr_region *piece, int64_t first, int64_t count) {
+    tsr_task *task = tsr_task_create(rt, .name = "stamp", .cpu = stamp);
+    double start = seconds_now();
+    for (int64_t hop = first; hop < first + count; hop++)
+        tsr_launch(rt, .task = task, .args = TSR_VALUE(hop),
+                   .access = TSR_ACCESS(TSR_READ_WRITE(piece)), .ranks = TSR_RANKS((int)(hop % 2)));
+    tsr_wait(rt);
+    return seconds_now() - start;
+}
+
+int main(int argc, char **argv) {
+    tsr_runtime *rt = tsr_init();
+    int rank = tsr_rank(rt);
+    struct trip trip;
+    int status = trip_parse(&trip, argc, argv, rank, tsr_rank_count(rt));
+    if (status >= 0) return tsr_finalize(rt) ? 1 : status;
+
+    tsr_region *piece = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(trip.words));
+    run(rt, piece, 0, WARM_UP_HOPS);
+    double seconds = run(rt, piece, WARM_UP_HOPS, trip.hops);
+    if (tsr_finalize(rt)) return 1;
+    if (rank == 0) trip_print(&trip, seconds);
+    return 0;
+}

@@ -1,0 +1,38 @@
+/* A piece that goes to and fro between two ranks, in Tessera and in MPI alike. */
+#pragma once
+
+#include "options.h"
+#include "support.h"
+
+#include <stdio.h>
+
+enum { WARM_UP_HOPS = 4, STAMPS = 16 };
+
+struct trip {
+    int64_t words;
+    int64_t hops; /* that are timed */
+};
+
+/* Returns as options_parse does. */
+static inline int trip_parse(struct trip *trip, int argc, char **argv, int rank, int ranks) {
+    static const char usage[] = "usage, on two ranks: bandwidth [--mebibytes N]\n";
+    int64_t mebibytes = 1;
+    const struct number_option options[] = {{"--mebibytes", &mebibytes, 1, 1024}, {0}};
+    int status = options_parse(argc, argv, options, usage, rank == 0);
+    *trip = (struct trip){mebibytes << 17, 2 * (2 + 128 / mebibytes)};
+    if (status >= 0 || ranks == 2) return status;
+    if (rank == 0) fputs(usage, stderr);
+    return 2;
+}
+
+/* The holder's work: some words, up to the last, must have the hop's number, and get the next. */
+static inline bool trip_stamp(int64_t *piece, int64_t words, int64_t hop) {
+    for (int64_t w = words - 1; w >= 0; w -= words / STAMPS)
+        if (piece[w]++ != hop) return false;
+    return true;
+}
+
+static inline void trip_print(const struct trip *trip, double seconds) {
+    seconds /= (double)trip->hops;
+    printf("%.2f GB/s: a hop in %.9f seconds\n", (double)trip->words * 8e-9 / seconds, seconds);
+}

@@ -17,7 +17,16 @@ struct counters {
     int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t algorithms[ALGORITHM_KINDS];
+
+    /* These are the exception: running nodes raise them, by counter_add. */
+    int64_t compilations, tunings;
+    int64_t graph_hits, graph_misses; /* the GPU's operations that were replayed, and the others */
+    int64_t graphs;
 };
+
+static inline void counter_add(int64_t *counter, int64_t amount) {
+    __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
 
 /* "reduce_scatter", "ring" and so on; NULL for a value that is none. */
 const char *collective_name(tsr_collective kind);

@@ -2,5 +2,6 @@
 #pragma once
 
 #include "machine/block.h"
-#include "machine/cuda/gpu.h"
+#include "machine/cuda/kernel.h"
+#include "machine/jit/jit.h"
 #include "machine/topology.h"

@@ -2,3 +2,4 @@ library_sources += files('block.c', 'convert.c', 'route.c')
 library_sources += files('quota.c', 'topology.c')
 library_deps += hwloc
 subdir('cuda')
+subdir('jit')

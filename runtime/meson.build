@@ -14,4 +14,6 @@ library_sources += files(
   'objects/handle.c', 'objects/mesh.c', 'objects/operator.c', 'objects/partition.c',
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c')
+library_sources += files('objects/code.c')
 subdir('storage')
+subdir('tuning')

@@ -67,6 +67,7 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     add(object, "evictions", counters->evictions);
     add(object, "plan_hits", counters->plan_hits);
     add(object, "plan_misses", counters->plan_misses);
+    add(object, "compilations", counters->compilations);
     add(object, "peak_memory", counters->peak_memory);
     add(object, "peak_gpu_memory", counters->peak_gpu_memory);
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)

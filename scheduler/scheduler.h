@@ -90,6 +90,9 @@ bool graph_failed(const struct graph *graph);
  * only once at a time. Its function returns true to just one of its workers, the last. */
 void node_offer(struct node *node);
 bool graph_has_idle_worker(const struct graph *graph);
+/* For a node on the GPU's thread: blocks until the NCCL calls issued so far have ended. Loading
+ * code behind one could keep NCCL's own threads from the driver, and so wait for ever. */
+void graph_finish_nccl(struct graph *graph);
 
 bool node_ended(const struct graph *graph, node_id id);
 node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */

@@ -58,6 +58,13 @@ void streams_push(struct streams *streams, struct node *node) {
     pthread_mutex_unlock(&streams->lock);
 }
 
+void graph_finish_nccl(struct graph *graph) {
+    struct streams *streams = graph->streams;
+    const struct lane *lane = &streams->lanes[KERNEL_LANES + NODE_NCCL - NODE_UPLOAD];
+    if (lane->passed < lane->issued)
+        ok(streams, gpu_stream_finish(streams->gpu, lane->stream, &streams->error));
+}
+
 void streams_order(const struct gpu_node *issued, struct gpu_node *follower) {
     _Atomic uint64_t *after = &follower->after[issued->lane];
     uint64_t known = atomic_load(after);

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "machine/cuda/driver.h"
-#include "machine/cuda/gpu.h"
+#include "machine/cuda/kernel.h"
 #include "machine/cuda/ptx.h"
 
 struct gpu {
     struct driver driver;
+    struct recent_driver recent;
     struct gpu_info info;
     int device;
     int max_pitch; /* of the driver's 2D copies */
@@ -18,6 +19,7 @@ struct gpu {
     bool may_have_surplus;                           /* in the pool */
     int failed_trims;
     int64_t next_trim;
+    struct table modules, loaded_kernels; /* the program's */
 };
 
 /* Turns a driver's result into a status. `what` follows "cannot", as in "create a stream". */
@@ -25,6 +27,8 @@ tsr_status gpu_check(const struct gpu *gpu, int result, const char *what, struct
 
 /* Gives back what the pool holds far beyond its use. `done` is an event that has happened. */
 void pool_trim(struct gpu *gpu, gpu_event done);
+
+void kernels_unload(struct gpu *gpu);
 
 /* Sets info->fabric, if NVML is there and knows of one. */
 void fabric_identify(const char *pci_id, struct gpu_info *info);

@@ -2,7 +2,8 @@
  * builds with no toolkit. tests/gpu/abi.c checks them against the toolkit's headers.
  *
  * Functions go by their exported names, such as cuStreamDestroy_v2. Each such name keeps one
- * signature for good, whatever the driver's version. CUDA 11.4 has them all. */
+ * signature for good, whatever the driver's version. CUDA 11.4 has DRIVER_CALLS. Only with the
+ * RECENT_DRIVER_CALLS of CUDA 12.4 can a program's own code be loaded, or graphs be replayed. */
 #pragma once
 
 #include <stdint.h>
@@ -12,17 +13,23 @@
 struct CUctx_st;
 struct CUevent_st;
 struct CUfunc_st;
+struct CUgraph_st;
+struct CUgraphExec_st;
+struct CUgraphNode_st;
 struct CUmemPoolHandle_st;
 struct CUmod_st;
 struct CUstream_st;
 
 enum {
     DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_NOT_FOUND = 500,
     DRIVER_NOT_READY = 600,
 
     DRIVER_DEVICE_MAX_PITCH = 11,
+    DRIVER_DEVICE_MULTIPROCESSORS = 16,
     DRIVER_DEVICE_MAJOR = 75,
     DRIVER_DEVICE_MINOR = 76,
+    DRIVER_DEVICE_MOST_SHARED = 97,
 
     DRIVER_STREAM_NON_BLOCKING = 1,
     DRIVER_EVENT_NO_TIMING = 2,
@@ -45,6 +52,34 @@ enum {
     DRIVER_POINTER_DEVICE = 9,
     DRIVER_POINTER_RANGE_START = 11,
     DRIVER_POINTER_RANGE_SIZE = 12,
+
+    DRIVER_KERNEL_THREADS = 0,
+    DRIVER_KERNEL_STATIC_SHARED = 1,
+    DRIVER_KERNEL_MOST_SHARED = 8,
+    DRIVER_KERNEL_LARGE_CLUSTERS = 14,
+    DRIVER_LAUNCH_CLUSTER = 4,
+
+    DRIVER_MAP_PLAIN = 0, /* not interleaved; filled with zeros */
+    DRIVER_MAP_SWIZZLE_128 = 3,
+    DRIVER_MAP_FETCH_256 = 3,
+};
+
+static const int driver_map_types[] = {
+    [TSR_I8] = 0,  [TSR_U8] = 0,  [TSR_I32] = 3, [TSR_I64] = 5,
+    [TSR_F16] = 6, [TSR_F32] = 7, [TSR_F64] = 8, [TSR_BF16] = 9,
+};
+
+struct driver_launch_attribute {
+    int id;
+    _Alignas(8) unsigned extents[3];
+    unsigned reserved[13];
+};
+
+struct driver_launch {
+    unsigned grid[3], block[3], shared;
+    struct CUstream_st *stream;
+    struct driver_launch_attribute *attributes;
+    unsigned attribute_count;
 };
 
 struct driver_pool_properties {
@@ -86,6 +121,7 @@ struct driver_copy {
     X(int, cuStreamCreate, (struct CUstream_st **stream, unsigned flags)) \
     X(int, cuStreamDestroy_v2, (struct CUstream_st *stream)) \
     X(int, cuStreamWaitEvent, (struct CUstream_st *, struct CUevent_st *, unsigned flags)) \
+    X(int, cuStreamSynchronize, (struct CUstream_st *stream)) \
     X(int, cuEventCreate, (struct CUevent_st **event, unsigned flags)) \
     X(int, cuEventDestroy_v2, (struct CUevent_st *event)) \
     X(int, cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream)) \
@@ -112,6 +148,21 @@ struct driver_copy {
        unsigned block_y, unsigned block_z, unsigned shared, struct CUstream_st *, \
        void **parameters, void **extra))
 
+#define RECENT_DRIVER_CALLS(X) \
+    X(int, cuFuncGetAttribute, (int *value, int attribute, struct CUfunc_st *)) \
+    X(int, cuFuncSetAttribute, (struct CUfunc_st *, int attribute, int value)) \
+    X(int, cuFuncGetParamInfo, (struct CUfunc_st *, size_t index, size_t *offset, size_t *size)) \
+    X(int, cuOccupancyMaxActiveBlocksPerMultiprocessor, \
+      (int *count, struct CUfunc_st *, int threads, size_t shared)) \
+    X(int, cuOccupancyMaxActiveClusters, \
+      (int *count, struct CUfunc_st *, const struct driver_launch *)) \
+    X(int, cuLaunchKernelEx, \
+      (const struct driver_launch *, struct CUfunc_st *, void **parameters, void **extra)) \
+    X(int, cuTensorMapEncodeTiled, \
+      (void *map, int type, uint32_t dims, void *data, const uint64_t *extents, \
+       const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave, \
+       int swizzle, int fetch, int fill))
+
 #define NVML_CALLS(X) \
     X(int, nvmlInit_v2, (void)) \
     X(int, nvmlShutdown, (void)) \
@@ -121,6 +172,10 @@ struct driver_copy {
 
 struct driver {
     DRIVER_CALLS(LIBRARY_FIELD)
+};
+
+struct recent_driver {
+    RECENT_DRIVER_CALLS(LIBRARY_FIELD)
 };
 
 struct nvml_fabric {

@@ -21,6 +21,8 @@ static tsr_status start_driver(struct gpu *gpu, struct error *error) {
         error->status = TSR_ERROR_GPU;
         return error_prefix(error, "the CUDA driver cannot be loaded: ");
     }
+    static const char *const recent[] = {RECENT_DRIVER_CALLS(LIBRARY_NAME) NULL};
+    gpu->info.is_recent = !library_load("libcuda.so.1", recent, &gpu->recent, &(struct error){0});
     int result = gpu->driver.cuInit(0);
     if (!result) result = gpu->driver.cuDriverGetVersion(&gpu->info.driver_version);
     if (!result) result = gpu->driver.cuDeviceGetCount(&gpu->info.count);
@@ -44,8 +46,13 @@ static tsr_status choose_device(struct gpu *gpu, int local_rank, struct error *e
     if (!result) result = cu->cuDeviceGetAttribute(&minor, DRIVER_DEVICE_MINOR, device);
     if (!result)
         result = cu->cuDeviceGetAttribute(&gpu->max_pitch, DRIVER_DEVICE_MAX_PITCH, device);
+    if (!result)
+        result = cu->cuDeviceGetAttribute(&info->limits.multiprocessors,
+                                          DRIVER_DEVICE_MULTIPROCESSORS, device);
+    if (!result)
+        result = cu->cuDeviceGetAttribute(&info->limits.shared, DRIVER_DEVICE_MOST_SHARED, device);
     if (!result) result = cu->cuDevicePrimaryCtxRetain(&gpu->context, device);
-    info->arch = 10 * major + minor;
+    info->arch = info->limits.arch = 10 * major + minor;
 
     char pci_id[32];
     if (!result && info->arch >= FIRST_ARCH_WITH_FABRIC &&
@@ -125,6 +132,7 @@ void gpu_close(struct gpu *gpu) {
     if (!gpu) return;
     const struct driver *cu = &gpu->driver;
     if (gpu->context && !cu->cuCtxPushCurrent_v2(gpu->context)) {
+        kernels_unload(gpu);
         if (gpu->module) cu->cuModuleUnload(gpu->module);
         if (gpu->pool) cu->cuMemPoolDestroy(gpu->pool);
         cu->cuCtxPopCurrent_v2(&(struct CUctx_st *){NULL});
@@ -152,6 +160,10 @@ void gpu_stream_destroy(struct gpu *gpu, gpu_stream stream) {
 tsr_status gpu_stream_wait(struct gpu *gpu, gpu_stream stream, gpu_event event,
                            struct error *error) {
     return gpu_check(gpu, gpu->driver.cuStreamWaitEvent(stream, event, 0), "order streams", error);
+}
+
+tsr_status gpu_stream_finish(struct gpu *gpu, gpu_stream stream, struct error *error) {
+    return gpu_check(gpu, gpu->driver.cuStreamSynchronize(stream), "finish its work", error);
 }
 
 tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error) {

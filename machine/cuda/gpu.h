@@ -7,6 +7,7 @@
 
 #include "machine/block.h"
 #include "machine/convert.h"
+#include <tsr_code.h>
 
 struct gpu;
 struct CUstream_st;
@@ -19,6 +20,8 @@ struct gpu_info {
     int index, count; /* among the GPUs that this process sees */
     int arch;         /* 90 for compute capability 9.0 */
     int driver_version;
+    bool is_recent; /* the driver is for CUDA 12.4 or later */
+    tsr_gpu_info limits;
     size_t memory;
     unsigned char uuid[16];
     unsigned char fabric[20]; /* its NVLink clique: cluster and clique id; zeros if it has none */
@@ -41,6 +44,7 @@ tsr_status gpu_stream_create(struct gpu *gpu, gpu_stream *stream, struct error *
 void gpu_stream_destroy(struct gpu *gpu, gpu_stream stream);
 tsr_status gpu_stream_wait(struct gpu *gpu, gpu_stream stream, gpu_event event,
                            struct error *error);
+tsr_status gpu_stream_finish(struct gpu *gpu, gpu_stream stream, struct error *error); /* blocks */
 
 tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error);
 void gpu_event_destroy(struct gpu *gpu, gpu_event event);

@@ -1,6 +1,6 @@
 /* Calls a task's function, and answers its tsr_call_* questions. Views are made only when asked
  * for, from what the node and its plan hold. */
-#include "runtime/launch/launch.h"
+#include "runtime/tuning/tuning.h"
 
 enum { SCRATCH_ALIGNMENT = 256 };
 
@@ -131,6 +131,14 @@ const struct mover *call_mover(const tsr_call *call) {
     return &call->mover;
 }
 
+const struct task_node *call_node(const tsr_call *call) {
+    return call->node;
+}
+
+const struct box *call_box(const tsr_call *call, int use) {
+    return box_of(call, &call->node->operands[use]);
+}
+
 int tsr_call_access_count(const tsr_call *call) {
     return call->node->access_count;
 }
@@ -172,7 +180,9 @@ int tsr_call_rank(const tsr_call *call) {
 }
 
 struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
-    return call->mover.stream;
+    if (!current_choice || !current_choice->variant->code) return call->mover.stream;
+    tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");
+    return NULL;
 }
 
 void *tsr_call_scratch(tsr_call *call, size_t size) {

@@ -244,3 +244,5 @@ int call_use_count(const tsr_call *call);
 tsr_view call_use_view(const tsr_call *call, int use);
 int call_tile(const tsr_call *call, int use);
 const struct mover *call_mover(const tsr_call *call);
+const struct task_node *call_node(const tsr_call *call);
+const struct box *call_box(const tsr_call *call, int use);

@@ -94,7 +94,13 @@ struct tsr_mesh {
 
 struct variant {
     tsr_variant_info info;
-    tsr_task_fn function;
+    tsr_task_fn function; /* its body, or else choice_run, which comes to that */
+    tsr_task_fn body;
+    bool (*serves)(tsr_call *call);
+    tsr_code *code; /* or NULL */
+    tsr_parameter *parameters;
+    int parameter_count, combinations;
+    struct digest image_key, code_key; /* of what is compiled; and with its shape and parameters */
     bool overwrites;
     const tsr_task *task;
     int layout_count;
@@ -233,6 +239,17 @@ int partition_home(const tsr_partition *partition, int64_t index); /* of a point
 /* Its whole grid, on the given ranks or else on its homes. */
 struct spread partition_spread(const tsr_partition *partition, const int *ranks);
 tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);
+
+/* ---- code.c: a variant's code and parameters ---- */
+
+bool is_macro_name(const char *name);
+tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task, const tsr_variant *variant);
+struct digest code_key(const tsr_variant *variant);
+void code_keep(struct variant *variant, const tsr_variant *given);
+void code_free(struct variant *variant);
+
+/* Whether this rank, which has a GPU, can compile and load it. If not, it says why, once. */
+bool code_is_usable(const tsr_runtime *rt, const struct variant *variant);
 
 /* ---- operator.c ---- */
 

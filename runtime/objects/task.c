@@ -1,5 +1,5 @@
 /* Tasks and their variants. */
-#include "runtime/runtime.h"
+#include "runtime/tuning/tuning.h"
 
 struct draft {
     const char *name;
@@ -76,12 +76,13 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
 
     for (int v = 0; v < draft->count; v++) {
         tsr_variant *variant = &draft->variants[v];
-        if (!variant->cpu == !variant->cuda)
-            return REFUSE(rt, site, "variant %d of task \"%s\" needs either .cpu or .cuda", v,
-                          draft->name);
+        if (!variant->cpu == !(variant->cuda || variant->code))
+            return REFUSE(rt, site, "variant %d of task \"%s\" needs either .cpu or .cuda or .code",
+                          v, draft->name);
         if ((status = name_check(rt, site, variant->name, "variant"))) return status;
         if (!variant->name) variant->name = variant->cpu ? "cpu" : "cuda";
         if ((status = check_layouts(rt, site, draft->name, variant))) return status;
+        if ((status = code_check(rt, site, draft->name, variant))) return status;
     }
     return TSR_OK;
 }
@@ -94,6 +95,8 @@ static struct digest task_key(const struct draft *draft, bool effects) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
         key = digest_add(digest_add(key, (uintptr_t)variant->cuda), (uintptr_t)variant->available);
         key = digest_add(key, (uint64_t)variant->min_arch * 2 + variant->overwrites);
+        key = digest_add(key, (uint64_t)variant->max_arch * 2 + variant->never_replay);
+        key = digest_add(digest_join(key, code_key(variant)), (uintptr_t)variant->serves);
         for (size_t i = 0; i < variant->layouts.count; i++) {
             const char *none;
             struct access_layout read = read_layout(&variant->layouts, i, &none);
@@ -105,7 +108,8 @@ static struct digest task_key(const struct draft *draft, bool effects) {
 }
 
 static bool runs_on(const tsr_variant *variant, int arch) {
-    return variant->cpu || (arch && arch >= variant->min_arch);
+    return variant->cpu ||
+           (arch && arch >= variant->min_arch && (!variant->max_arch || arch <= variant->max_arch));
 }
 
 static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *given) {
@@ -116,11 +120,16 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         .min_arch = given->min_arch,
         .usable = runs_on(given, rt->machine->ranks[rt->rank]->gpu_arch),
     };
-    if (variant->info.usable && given->cuda && given->available)
-        variant->info.usable = given->available();
-    variant->function = given->cpu ? given->cpu : given->cuda;
-    variant->overwrites = given->overwrites;
     variant->task = task;
+    code_keep(variant, given);
+    if (variant->info.usable && given->code) variant->info.usable = code_is_usable(rt, variant);
+    if (variant->info.usable && !given->cpu && given->available)
+        variant->info.usable = given->available();
+    variant->body = given->cpu ? given->cpu : given->cuda ? given->cuda : kernel_run_as_declared;
+    variant->serves = given->serves;
+    bool has_choices = given->code || given->serves || given->parameters.count;
+    variant->function = has_choices ? choice_run : variant->body;
+    variant->overwrites = given->overwrites;
     variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
     for (const char *none; (size_t)variant->layout_count < given->layouts.count;
          variant->layout_count++)
@@ -129,7 +138,7 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     task->has_layouts |= variant->layout_count > 0;
     task->infos[task->variant_count++] = &variant->info;
 
-    task->on_gpu |= given->cuda && runs_on(given, rt->least_arch);
+    task->on_gpu |= !given->cpu && runs_on(given, rt->least_arch);
     for (int rank = 0; rank < rt->rank_count && !task->runnable; rank++)
         task->runnable = runs_on(given, rt->machine->ranks[rank]->gpu_arch);
 }
@@ -167,6 +176,7 @@ void task_drop(void *site, void *object) {
     for (int v = 0; v < task->variant_count; v++) {
         free((void *)task->variants[v].info.name);
         free(task->variants[v].layouts);
+        code_free(&task->variants[v]);
     }
     free(task->variants);
     free((void *)task->infos);

@@ -7,6 +7,7 @@
 
 #include "kernels/lt_abi.h"
 #include "machine/cuda/driver.h"
+#include "machine/jit/nvrtc_abi.h"
 #include "tests/gpu/support.h"
 #include "transport/nccl_abi.h"
 
@@ -48,6 +49,37 @@ static void driver_constants(void) {
     same(DRIVER_POINTER_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE);
 }
 
+static void kernels_match(void **state) {
+    RECENT_DRIVER_CALLS(SAME_SIGNATURE)
+    same(DRIVER_NOT_FOUND, CUDA_ERROR_NOT_FOUND);
+    same(DRIVER_DEVICE_MULTIPROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    same(DRIVER_DEVICE_MOST_SHARED, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    same(DRIVER_KERNEL_THREADS, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    same(DRIVER_KERNEL_STATIC_SHARED, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+    same(DRIVER_KERNEL_MOST_SHARED, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+    same(DRIVER_KERNEL_LARGE_CLUSTERS, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
+    same(DRIVER_LAUNCH_CLUSTER, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    same(sizeof(struct driver_launch_attribute), sizeof(CUlaunchAttribute));
+    same_field(driver_launch_attribute, extents, CUlaunchAttribute, value.clusterDim);
+    same(sizeof(struct driver_launch), sizeof(CUlaunchConfig));
+    same_field(driver_launch, shared, CUlaunchConfig, sharedMemBytes);
+    same_field(driver_launch, attribute_count, CUlaunchConfig, numAttrs);
+
+    same(sizeof(tsr_tensor_map), sizeof(CUtensorMap));
+    same(DRIVER_MAP_PLAIN, CU_TENSOR_MAP_INTERLEAVE_NONE | CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    same(32 / 32, CU_TENSOR_MAP_SWIZZLE_32B);
+    same(64 / 32, CU_TENSOR_MAP_SWIZZLE_64B);
+    same(DRIVER_MAP_SWIZZLE_128, CU_TENSOR_MAP_SWIZZLE_128B);
+    same(DRIVER_MAP_FETCH_256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+    const int types[] = {
+        [TSR_F16] = CU_TENSOR_MAP_DATA_TYPE_FLOAT16, [TSR_BF16] = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        [TSR_F32] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32, [TSR_F64] = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        [TSR_I8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,    [TSR_U8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        [TSR_I32] = CU_TENSOR_MAP_DATA_TYPE_INT32,   [TSR_I64] = CU_TENSOR_MAP_DATA_TYPE_INT64,
+    };
+    assert_memory_equal(driver_map_types, types, sizeof types);
+}
+
 static void driver_matches(void **state) {
     DRIVER_CALLS(SAME_SIGNATURE)
     LT_DRIVER_CALLS(SAME_SIGNATURE)
@@ -81,6 +113,16 @@ static void nvml_matches(void **state) {
     same_field(nvml_fabric, status, nvmlGpuFabricInfo_v2_t, status);
     same_field(nvml_fabric, clique, nvmlGpuFabricInfo_v2_t, cliqueId);
     same_field(nvml_fabric, state, nvmlGpuFabricInfo_v2_t, state);
+}
+#endif
+
+#ifdef HAVE_NVRTC
+#include <nvrtc.h>
+
+static void nvrtc_matches(void **state) {
+    NVRTC_CALLS(SAME_SIGNATURE)
+    same(NVRTC_ABI_BAD_OPTION, NVRTC_ERROR_INVALID_OPTION);
+    same(NVRTC_ABI_BAD_SOURCE, NVRTC_ERROR_COMPILATION);
 }
 #endif
 
@@ -137,7 +179,10 @@ static void cublaslt_matches(void **state) {
 int main(void) {
 #ifdef HAVE_CUDA
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(driver_matches),
+        cmocka_unit_test(driver_matches),   cmocka_unit_test(kernels_match),
+#ifdef HAVE_NVRTC
+        cmocka_unit_test(nvrtc_matches),
+#endif
 #ifdef HAVE_NVML
         cmocka_unit_test(nvml_matches),
 #endif

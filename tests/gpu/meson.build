@@ -3,7 +3,8 @@ gpu_test_deps = [internals_dep, test_support_dep]
 gpu_test_support = static_library('gpu-test-support', 'support.c', dependencies: gpu_test_deps)
 
 abi_args = []
-foreach header, macro : {'cuda.h': 'CUDA', 'nccl.h': 'NCCL', 'cublasLt.h': 'CUBLASLT'}
+foreach header, macro : {'cuda.h': 'CUDA', 'nccl.h': 'NCCL', 'cublasLt.h': 'CUBLASLT',
+  'nvrtc.h': 'NVRTC'}
   if cc.check_header(header, dependencies: cuda_headers)
     abi_args += '-DHAVE_' + macro
   endif
@@ -13,7 +14,8 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'blas', 'convert', 'device', 'fabric', 'gemm', 'nccl', 'nccl_settings', 'ptx']
+foreach name : ['abi', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit', 'nccl',
+  'nccl_settings', 'ptx']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -30,9 +32,12 @@ test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
 test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
   timeout: 60)
 test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
+test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
 
 test('device', gpu_tests['device'], suite: 'gpu', timeout: 180)
+test('code', gpu_tests['code'], suite: 'gpu', timeout: 120,
+  env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'})
 test('convert-gpu', gpu_tests['convert'], args: 'gpu', suite: 'gpu', timeout: 180)
 test('nccl-settings', gpu_tests['nccl_settings'], suite: 'gpu', timeout: 30)
 foreach ranks : ['2', '3']

@@ -1,0 +1,88 @@
+/* Which variant runs a call, and with which parameters. The launch has bound the views for one
+ * variant, and any other that those suit may take its place. */
+#include "runtime/tuning/tuning.h"
+
+_Thread_local const struct choice *current_choice;
+
+int choice_value(const struct choice *choice, int parameter) {
+    const tsr_parameter *parameters = choice->variant->parameters;
+    size_t rest = (size_t)choice->combination;
+    for (int p = choice->variant->parameter_count - 1; p > parameter; p--)
+        rest /= parameters[p].values.count;
+    const tsr_list *values = &parameters[parameter].values;
+    return ((const int *)values->items)[rest % values->count];
+}
+
+int tsr_call_parameter(tsr_call *call, const char *name) {
+    const struct choice *choice = current_choice;
+    for (int p = 0; name && choice && p < choice->variant->parameter_count; p++)
+        if (!strcmp(choice->variant->parameters[p].name, name)) return choice_value(choice, p);
+    tsr_call_fail(call, "it asks for parameter \"%.255s\", which its variant does not have",
+                  name ? name : "");
+    return 0;
+}
+
+static bool suits_operand(const struct variant *variant, const tsr_call *call, int use) {
+    const struct task_node *node = call_node(call);
+    const struct operand *operand = &node->operands[use];
+    const struct instance *instance = operand->instance;
+    if (operand->op && operand->overwrites && !variant->overwrites) return false;
+    if (!instance || box_empty(call_box(call, use))) return true;
+
+    struct use access = {.access = operand->access};
+    const struct access_layout *wanted = layout_of(variant, &access);
+    const struct access_layout *bound = layout_of(node->variant, &access);
+    if (!wanted) return instance->plain;
+    return wanted->interleaved == (bound && bound->interleaved) &&
+           layout_accepts(&wanted->layout, &instance->shape, call_box(call, use),
+                          instance->allocation->alignment, 0);
+}
+
+static bool may_take_over(const struct variant *variant, const tsr_call *call) {
+    const struct task_node *node = call_node(call);
+    if (!variant->info.usable || variant->info.processor != node->variant->info.processor)
+        return false;
+    for (int use = 0; use < node->use_count; use++)
+        if (!suits_operand(variant, call, use)) return false;
+    return true;
+}
+
+static bool serves(tsr_call *call, const struct choice *choice) {
+    if (!choice->variant->serves) return true;
+    current_choice = choice;
+    bool answer = choice->variant->serves(call);
+    current_choice = NULL;
+    return answer;
+}
+
+/* Steps to the next choice that serves the call: the bound variant's come first, then the others'
+ * in order. It starts from all zeros. */
+static bool choice_next(tsr_call *call, struct choice *choice) {
+    const struct variant *bound = call_node(call)->variant;
+    const tsr_task *task = bound->task;
+    if (!choice->variant) *choice = (struct choice){bound, -1};
+    for (;;) {
+        while (++choice->combination < choice->variant->combinations)
+            if (serves(call, choice)) return true;
+        const struct variant *next =
+            choice->variant == bound ? task->variants : choice->variant + 1;
+        const struct variant *end = task->variants + task->variant_count;
+        while (next < end && (next == bound || !may_take_over(next, call)))
+            next++;
+        if (next == end) return false;
+        *choice = (struct choice){next, -1};
+    }
+}
+
+tsr_status choice_run(tsr_call *call) {
+    struct choice choice = {0};
+    if (!choice_next(call, &choice))
+        return tsr_call_fail(call,
+                             "its variant \"%s\" declines the call, and no other with the same "
+                             "processor and layouts serves it",
+                             call_node(call)->variant->info.name);
+    current_choice = &choice;
+    tsr_status status = choice.variant->body(call);
+    current_choice = NULL;
+    return status;
+}

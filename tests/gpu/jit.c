@@ -1,0 +1,170 @@
+/* Compiling, and the cache on disk. It needs no GPU; without NVRTC only the cache is tested. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/gpu/support.h"
+
+enum { RANKS = 72 };
+
+static char folder[64];
+
+static int new_cache(void **state) {
+    strcpy(folder, "/tmp/tessera-test-XXXXXX");
+    return !mkdtemp(folder) || setenv("XDG_CACHE_HOME", folder, 1);
+}
+
+static int remove_cache(void **state) {
+    struct outcome run = RUN(ARGS("rm", "-r", folder));
+    outcome_free(&run);
+    return run.status;
+}
+
+/* Opens the cache's one file. */
+static int only_entry(void) {
+    char path[128];
+    snprintf(path, sizeof path, "%s/tessera", folder);
+    DIR *entries = opendir(path);
+    assert_non_null(entries);
+    int file = -1;
+    for (struct dirent *entry; (entry = readdir(entries));) {
+        if (*entry->d_name == '.') continue;
+        assert_int_equal(file, -1);
+        file = openat(dirfd(entries), entry->d_name, O_RDWR);
+    }
+    closedir(entries);
+    assert_true(file >= 0);
+    return file;
+}
+
+static bool holds(struct digest key, const char *text) {
+    struct blob blob;
+    if (!disk_read(key, &blob)) return false;
+    assert_int_equal(blob.size, strlen(text));
+    assert_memory_equal(blob.data, text, blob.size);
+    free(blob.data);
+    return true;
+}
+
+static void test_any_damage_makes_an_entry_missing(void **state) {
+    struct digest key = {1, 2};
+    assert_false(holds(key, ""));
+    disk_write(key, "payload", 7);
+    assert_false(holds((struct digest){1, 3}, ""));
+    int file = only_entry();
+    char whole[256];
+    ssize_t size = read(file, whole, sizeof whole);
+    for (ssize_t at = 0; at < size; at++) {
+        assert_true(holds(key, "payload"));
+        assert_int_equal(pwrite(file, &(char){(char)(whole[at] ^ 1)}, 1, at), 1);
+        assert_false(holds(key, ""));
+        assert_int_equal(pwrite(file, whole, (size_t)size, 0), size);
+        assert_return_code(ftruncate(file, at), 0);
+        assert_false(holds(key, ""));
+        assert_int_equal(pwrite(file, whole, (size_t)size, 0), size);
+    }
+    close(file);
+}
+
+/* Exits with 1 if it made the entry, and with 0 if it read it. */
+static _Noreturn void want_entry(struct digest key) {
+    struct blob blob;
+    struct disk_claim claim;
+    if (disk_read_or_claim(key, &blob, &claim))
+        _exit(blob.size == 4 && !memcmp(blob.data, "made", 4) ? 0 : RANKS);
+    usleep(20000);
+    disk_write(key, "made", 4);
+    disk_unclaim(&claim);
+    _exit(1);
+}
+
+static void test_one_of_72_makes_an_entry(void **state) {
+    for (int rank = 0; rank < RANKS; rank++)
+        if (!fork()) want_entry((struct digest){3, 4});
+    int makers = 0;
+    for (int rank = 0, status; rank < RANKS; rank++) {
+        assert_true(wait(&status) > 0 && WIFEXITED(status));
+        makers += WEXITSTATUS(status);
+    }
+    assert_int_equal(makers, 1);
+    close(only_entry());
+}
+
+static void test_a_cache_that_cannot_be_written_is_done_without(void **state) {
+    setenv("XDG_CACHE_HOME", "/dev/null/cache", 1);
+    struct blob blob;
+    struct disk_claim claim;
+    assert_false(disk_read_or_claim((struct digest){5, 6}, &blob, &claim));
+    disk_write(claim.key, "lost", 4);
+    disk_unclaim(&claim);
+    assert_false(holds(claim.key, ""));
+}
+
+static const tsr_include own_header = {"mine.h", "#define FACTOR 3"};
+static const struct jit_source good = {
+    .name = "scale",
+    .text = "#include <tsr_view.h>\n#include \"mine.h\"\n"
+            "static_assert(sizeof(tsr_view) == VIEW_SIZE && sizeof(tsr_tensor_map) == 128);\n"
+            "extern \"C\" __global__ void scale(tsr_view x) { TSR_AT(int, x, 0) *= FACTOR; }",
+    .includes = &own_header,
+    .include_count = 1,
+    .options = "-DVIEW_SIZE=152",
+    .arch = 90,
+};
+
+static bool is_compiled(const struct jit_source *source) {
+    struct blob cubin;
+    bool compiled;
+    assert_ok(jit_build(source, &cubin, &compiled, &error));
+    assert_non_null(memmem(cubin.data, cubin.size, ".text.scale", 11));
+    free(cubin.data);
+    return compiled;
+}
+
+static void test_a_source_is_compiled_once(void **state) {
+    if (jit_load(0, &error)) skip();
+    assert_int_equal(sizeof(tsr_view), 152);
+    assert_true(is_compiled(&good));
+    assert_false(is_compiled(&good));
+    int file = only_entry();
+    assert_return_code(ftruncate(file, 500), 0);
+    close(file);
+    assert_true(is_compiled(&good));
+
+    struct jit_source others[] = {good, good, good, good};
+    others[0].arch = 80;
+    others[1].options = " -DVIEW_SIZE=152\t-DMORE";
+    others[2].includes = &(tsr_include){"mine.h", "#define FACTOR 4"};
+    others[3].text = "extern \"C\" __global__ void scale() {}";
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert_true(is_compiled(&others[i]));
+    assert_false(is_compiled(&good));
+}
+
+static void test_mistakes_come_with_the_log(void **state) {
+    if (jit_load(0, &error)) skip();
+    struct blob cubin;
+    struct jit_source source = good;
+    source.text = "\n\n__global__ void scale() { missing = 1; }";
+    assert_int_equal(jit_compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
+    assert_contains(error.text, "scale(3): error: identifier \"missing\" is undefined");
+    source = good;
+    source.options = "--no-such-option";
+    assert_int_equal(jit_compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
+    assert_contains(error.text, "--no-such-option");
+}
+
+#define WITH_CACHE(test) cmocka_unit_test_setup_teardown(test, new_cache, remove_cache)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        WITH_CACHE(test_any_damage_makes_an_entry_missing),
+        WITH_CACHE(test_one_of_72_makes_an_entry),
+        WITH_CACHE(test_a_cache_that_cannot_be_written_is_done_without),
+        WITH_CACHE(test_a_source_is_compiled_once),
+        WITH_CACHE(test_mistakes_come_with_the_log),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}

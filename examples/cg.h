@@ -2,7 +2,7 @@
  * rank takes each step and gets the same answer. A step that fails has said why, once. */
 #pragma once
 
-#include <tsr_runtime.h>
+#include "support.h"
 
 /* A matrix as its file has it: each piece holds what one range of bytes gave. */
 struct entries {
@@ -42,10 +42,6 @@ bool cg_assemble(tsr_runtime *rt, const struct entries *entries, struct system *
 struct solution cg_solve(tsr_runtime *rt, const struct system *system, double aim, int64_t most);
 
 /* ---- Shared by the steps ---- */
-
-/* Prints a line, on rank 0 alone. */
-void cg_complain(tsr_runtime *rt, const char *format, ...) __attribute__((format(printf, 2, 3)));
-#define REFUSE(rt, ...) (cg_complain(rt, __VA_ARGS__), false)
 
 /* Like calloc, but ends the program if there is no memory. */
 void *cg_allocate(size_t count, size_t size);

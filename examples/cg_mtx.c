@@ -22,7 +22,7 @@ struct line {
     int count; /* of all its words, which may be more */
 };
 
-__attribute__((format(printf, 2, 3))) static void complain(struct mtx_tally *tally,
+__attribute__((format(printf, 2, 3))) static void note_fault(struct mtx_tally *tally,
                                                            const char *format, ...) {
     va_list args;
     va_start(args, format);
@@ -30,7 +30,7 @@ __attribute__((format(printf, 2, 3))) static void complain(struct mtx_tally *tal
     va_end(args);
 }
 
-#define FAULT(tally, ...) (complain(tally, __VA_ARGS__), false)
+#define FAULT(tally, ...) (note_fault(tally, __VA_ARGS__), false)
 #define QUOTED(word) ((word).length < MOST_QUOTED ? (word).length : MOST_QUOTED), (word).at
 
 /* ---- Lines and words ---- */
@@ -205,7 +205,7 @@ bool mtx_parse_header(const char *text, size_t size, bool whole, struct mtx_head
         }
         if (*tally->fault) return true;
     }
-    complain(tally, "the file ends before its line of sizes");
+    note_fault(tally, "the file ends before its line of sizes");
     return whole;
 }
 

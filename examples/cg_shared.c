@@ -1,19 +1,8 @@
 /* What the steps of cg share. */
 #include "cg.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-void cg_complain(tsr_runtime *rt, const char *format, ...) {
-    if (tsr_rank(rt) != 0) return;
-    va_list args;
-    va_start(args, format);
-    fputs("cg: ", stderr);
-    vfprintf(stderr, format, args);
-    fputs("\n", stderr);
-    va_end(args);
-}
 
 void *cg_allocate(size_t count, size_t size) {
     void *data = calloc(count ? count : 1, size);

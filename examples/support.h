@@ -1,6 +1,10 @@
-/* What the examples need in order to time themselves, and to build with or without CUDA. */
+/* What the examples need in order to complain, to time themselves, and to build with or without
+ * CUDA. */
 #pragma once
 
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <time.h>
 #include <tsr_runtime.h>
 
@@ -31,3 +35,21 @@ static inline double seconds_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+#ifndef _GNU_SOURCE
+extern char *program_invocation_short_name;
+#endif
+
+/* Prints a line after the program's name, on rank 0 alone. */
+__attribute__((format(printf, 2, 3))) static inline void complain(tsr_runtime *rt,
+                                                                  const char *format, ...) {
+    if (tsr_rank(rt) != 0) return;
+    va_list args;
+    va_start(args, format);
+    fprintf(stderr, "%s: ", program_invocation_short_name);
+    vfprintf(stderr, format, args);
+    fputs("\n", stderr);
+    va_end(args);
+}
+
+#define REFUSE(rt, ...) (complain(rt, __VA_ARGS__), false)

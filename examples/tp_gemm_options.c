@@ -1,12 +1,12 @@
 /* tp_gemm's command line, and the checks that come before any work. */
 #include "tp_gemm_options.h"
+#include "support.h"
 
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,19 +24,6 @@ static const char usage[] =
     "  --size   of made-up data; 1024 by default\n"
     "  --dtype  of A and B: f16, bf16, f32 or f64; by default the files' type, or f32\n"
     "  --mesh   by default one point for each rank or, on one rank, for each worker\n";
-
-__attribute__((format(printf, 2, 3))) static void complain(tsr_runtime *rt, const char *format,
-                                                           ...) {
-    if (tsr_rank(rt) != 0) return;
-    va_list args;
-    va_start(args, format);
-    fputs("tp_gemm: ", stderr);
-    vfprintf(stderr, format, args);
-    fputs("\n", stderr);
-    va_end(args);
-}
-
-#define REFUSE(rt, ...) (complain(rt, __VA_ARGS__), false)
 
 /* ---- Values ---- */
 

@@ -7,17 +7,15 @@ need examples/cg bench/cg_mpi bench/seven_point
 need_mpi
 
 side=${1:-64}
+REPEATS=${REPEATS:-21}
 matrix=$(mktemp --suffix=.mtx)
 trap 'rm -f "$matrix"' EXIT
 
-# compare TITLE OPTION... Both sides run the number of iterations that the peer needs.
+# compare TITLE OPTION... Both sides run until they converge.
 compare() {
-    local iterations
     bench/seven_point --side "$side" "${@:2}" >"$matrix"
-    iterations=$(mpi 2 bench/cg_mpi "$matrix" | sed -n 's/^iterations \([0-9]*\).*/\1/p')
-    echo "cg on 2 ranks, a 7-point matrix of $side^3 rows $1, $iterations iterations"
-    race Tessera \
-        "env TSR_GPU=off TSR_WORKERS=1 tools/tsr-launch -n 2 examples/cg $matrix --iterations $iterations" \
+    echo "cg on 2 ranks, a 7-point matrix of $side^3 rows $1"
+    race Tessera "env TSR_GPU=off TSR_WORKERS=1 tools/tsr-launch -n 2 examples/cg $matrix" \
         "Open MPI" "mpi 2 bench/cg_mpi $matrix"
 }
 

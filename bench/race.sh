@@ -77,9 +77,10 @@ fastest() {
 }
 
 # race NAME RUNNER [NAME RUNNER...] runs them in turns, which start with each in turn. Tessera is
-# the first. It prints each one's median and range, and Tessera's speed as a share of each other's.
+# the first. It prints each one's median and range, and Tessera's speed as a share of each other's:
+# the median and quartiles of that share in each turn, which a machine that drifts disturbs least.
 race() {
-    local names=() runners=() times=() sorted turn side ours=
+    local names=() runners=() times=() sorted turn side
     while (($#)); do
         names+=("$1") runners+=("$2") times+=("")
         shift 2
@@ -94,8 +95,10 @@ race() {
         mapfile -t sorted < <(printf %s "${times[side]}" | sort -g)
         local median=${sorted[${#sorted[@]} / 2]}
         printf '  %-32s %9.4g s (%.4g to %.4g)' "${names[side]}" "$median" "${sorted[0]}" "${sorted[-1]}"
-        [[ -z $ours ]] || awk "BEGIN { printf \"   Tessera has %.1f%% of its speed\", 100 * $median / $ours }"
+        ((side == 0)) || paste <(printf %s "${times[side]}") <(printf %s "${times[0]}") |
+            awk '{ print 100 * $1 / $2 }' | sort -g | awk '{ v[NR] = $1 } END {
+                printf "   Tessera has %.1f%% of its speed (quartiles %.0f to %.0f)",
+                    v[int(NR / 2) + 1], v[int(NR / 4) + 1], v[NR - int(NR / 4)] }'
         echo
-        ours=${ours:-$median}
     done
 }

@@ -1,11 +1,11 @@
 /* The iteration. Dot products are reductions into regions of one element, which later tasks read,
- * so the program never stops for one. It learns of convergence a few iterations late. */
+ * so the program need not stop for one. It launches a burst of iterations, and then judges them. */
 #include "cg.h"
 #include "cg_kernels.h"
 
 #include <math.h>
 
-enum { AHEAD = 4 }; /* iterations that may be launched and not yet judged */
+enum { LONGEST_BURST = 16 };
 
 static const double zero = 0;
 
@@ -104,26 +104,31 @@ static void launch_iteration(const struct solver *s, int64_t number, struct watc
 /* ---- The loop ---- */
 
 /* Every rank reads the same bits, so all come to the same verdict. */
-static enum verdict judge(const struct solver *s, struct watch *watch) {
-    tsr_future_wait(watch->pq_read);
-    tsr_future_wait(watch->rr_read);
+static enum verdict judge(const struct solver *s, const struct watch *watch) {
     if (tsr_error(s->rt) != TSR_OK) return FAILED;
     if (watch->pq <= 0) return INDEFINITE;
     if (!isfinite(watch->pq) || !isfinite(watch->rr)) return OVERFLOWED;
     return watch->rr <= s->enough ? CONVERGED : GOING;
 }
 
-static void iterate(const struct solver *s, int64_t most, struct solution *solution) {
-    struct watch watches[AHEAD];
-    int64_t launched = 0;
+/* Bursts shorten as the end nears, to one iteration for each halving that r . r still needs. */
+static void iterate(const struct solver *s, double rr, int64_t most, struct solution *solution) {
+    struct watch watches[LONGEST_BURST];
     while (solution->verdict == GOING && solution->iterations < most) {
-        for (; launched < most && launched < solution->iterations + AHEAD; launched++)
-            launch_iteration(s, launched, &watches[launched % AHEAD]);
-        solution->verdict = judge(s, &watches[solution->iterations++ % AHEAD]);
+        double halvings = fmax(1, fmin(logb(rr / s->enough), LONGEST_BURST));
+        int count = (int)fmin(halvings, (double)(most - solution->iterations));
+        for (int i = 0; i < count; i++)
+            launch_iteration(s, solution->iterations + i, &watches[i]);
+        /* The last comes first, so that the program sleeps only once. */
+        for (int i = count - 1; i >= 0; i--) {
+            tsr_future_wait(watches[i].rr_read);
+            tsr_future_wait(watches[i].pq_read);
+        }
+        for (int i = 0; i < count && solution->verdict == GOING; i++, solution->iterations++) {
+            solution->verdict = judge(s, &watches[i]);
+            rr = watches[i].rr;
+        }
     }
-    /* The runtime has the watches until their reads are waited for. */
-    for (int64_t late = solution->iterations; late < launched; late++)
-        judge(s, &watches[late % AHEAD]);
 }
 
 static tsr_region *scalar(tsr_runtime *rt, const char *name) {
@@ -155,7 +160,7 @@ struct solution cg_solve(tsr_runtime *rt, const struct system *system, double ai
     struct solution solution = {.norm = sqrt(first)};
     if (first == 0) solution.verdict = SINGULAR;
     double begun = seconds_now();
-    iterate(&s, most, &solution);
+    iterate(&s, first, most, &solution);
     solution.seconds = seconds_now() - begun;
     solution.residual = sqrt(find_residual(&s) / first);
 

@@ -4,7 +4,10 @@ tp_gemm = executable('tp_gemm', 'tp_gemm.c', 'tp_gemm_options.c', tp_gemm_data,
   dependencies: [tessera_dep, libm])
 
 example_include = include_directories('.')
+# A short loop that straddles two lines of code can take 40% longer, as cg's product does on Zen 3.
+# Without this flag the linker's luck decides that, here and in the benchmarks' peers.
 example_dep = declare_dependency(include_directories: example_include,
+  compile_args: cc.get_supported_arguments('-falign-loops=32'),
   link_with: static_library('example-options', 'options.c', c_args: strict_args),
   dependencies: [libm])
 
@@ -48,7 +51,7 @@ cg_parser = files('cg_mtx.c')
 cg_steps = static_library('cg-steps', 'cg_assemble.c', 'cg_read.c', 'cg_shared.c', 'cg_solve.c',
   cg_parser, have_cuda ? nvcc_object.process('cg.cu') : [],
   c_args: strict_args,
-  dependencies: [tessera_dep, with_cuda])
+  dependencies: [tessera_dep, example_dep, with_cuda])
 cg = executable('cg', 'cg.c',
   c_args: strict_args,
   link_with: cg_steps,

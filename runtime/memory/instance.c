@@ -6,6 +6,10 @@
 /* From this size on, memory is mapped, so that freeing it surely gives it back to the system. */
 enum { MAPPED_FROM = 1 << 20, GPU_ALIGNMENT = 256 };
 
+/* Mapped arrays start at different places in a page. Otherwise a loop over several of them would
+ * use the same sets of the cache for all, and its loads would seem to depend on its stores. */
+enum { PAGE = 4096, STAGGER = 5 * CACHE_LINE };
+
 struct instance_node {
     struct node node;
     struct memory *memory;
@@ -76,12 +80,17 @@ static void fail_to_allocate(const struct memory *memory, const struct allocatio
     graph_fail(memory->graph, cause);
 }
 
-static void *host_allocate(size_t size, size_t alignment) {
-    if (size < MAPPED_FROM) return aligned_alloc(alignment, round_up(size, alignment));
-    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) return NULL;
-    madvise(data, size, MADV_HUGEPAGE);
-    return data;
+static void host_allocate(struct memory *memory, struct allocation *allocation) {
+    size_t size = allocation->size, alignment = allocation->alignment;
+    if (size < MAPPED_FROM) {
+        allocation->data = allocation->raw = aligned_alloc(alignment, round_up(size, alignment));
+        return;
+    }
+    char *raw = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (raw == MAP_FAILED) return;
+    madvise(raw, size + PAGE, MADV_HUGEPAGE);
+    allocation->raw = raw;
+    allocation->data = raw + memory->mappings++ * round_up(STAGGER, alignment) % PAGE;
 }
 
 static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
@@ -113,8 +122,7 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
-    if (!absurd)
-        allocation->data = allocation->raw = host_allocate(allocation->size, allocation->alignment);
+    if (!absurd) host_allocate(memory, allocation);
     if (allocation->raw) {
         memory_account(memory, (int64_t)allocation->size);
     } else {
@@ -163,7 +171,7 @@ static bool run_free(struct node *node, gpu_stream stream) {
     } else if (allocation->raw) {
         memory_account(self->memory, -(int64_t)allocation->size);
         if (allocation->size >= MAPPED_FROM)
-            munmap(allocation->raw, allocation->size);
+            munmap(allocation->raw, allocation->size + PAGE);
         else
             free(allocation->raw);
     }

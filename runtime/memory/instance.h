@@ -79,7 +79,7 @@ struct memory {
     struct counters *counters;
     int rank;
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
-    uint64_t serial;
+    uint64_t serial, mappings;
     bool reuses; /* TSR_REUSE */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */

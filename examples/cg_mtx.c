@@ -23,7 +23,7 @@ struct line {
 };
 
 __attribute__((format(printf, 2, 3))) static void note_fault(struct mtx_tally *tally,
-                                                           const char *format, ...) {
+                                                             const char *format, ...) {
     va_list args;
     va_start(args, format);
     vsnprintf(tally->fault, sizeof tally->fault, format, args);

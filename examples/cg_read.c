@@ -166,8 +166,7 @@ bool cg_read(tsr_runtime *rt, const char *path, int64_t piece_count, struct entr
 
     const struct mtx_tally *tally = &file.header.tally;
     *entries = (struct entries){.path = path, .rows = file.header.rows, .piece_count = piece_count};
-    if (*tally->fault && tally->lines == 0)
-        complain(rt, "cannot read %s: %s", path, tally->fault);
+    if (*tally->fault && tally->lines == 0) complain(rt, "cannot read %s: %s", path, tally->fault);
     if (*tally->fault && tally->lines > 0)
         complain(rt, "%s:%" PRId64 ": %s", path, tally->lines, tally->fault);
     bool good = !*tally->fault && read_entries(rt, about, &file, entries);

@@ -41,6 +41,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->exchange.rank = rt->rank;
     rt->exchange.rank_count = rt->rank_count;
     rt->transfer_plans = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = transfer_plan_drop};
+    rt->homes = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = home_drop};
     rt->launch_plans =
         (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = launch_plan_drop, .context = rt->graph};
 }
@@ -70,6 +71,7 @@ static void stop(tsr_runtime *rt) {
         objects_destroy(rt);
         cache_clear(&rt->launch_plans);
         cache_clear(&rt->transfer_plans);
+        cache_clear(&rt->homes);
         graph_stop(rt->graph);
         user_ops_free(&rt->memory);
         exchange_destroy(&rt->exchange);

@@ -33,7 +33,7 @@ struct tsr_runtime {
 
     struct memory memory;
     struct exchange exchange;
-    struct cache transfer_plans, launch_plans;
+    struct cache transfer_plans, launch_plans, homes;
     struct objects objects;
     struct counters counters;
     node_id last_effect;

@@ -16,7 +16,7 @@ struct reduction {
     unsigned turn; /* of single tasks */
 };
 
-/* The elements of sparse pieces, in a store for each, on the ranks that use them. It is gathered
+/* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
  * from the dense data when it is stale. Once written it is the only valid copy, and is scattered
  * back only when another access may need it. */
 struct shadow {
@@ -24,6 +24,7 @@ struct shadow {
     bool packed;
     enum { SHADOW_STALE, SHADOW_CLEAN, SHADOW_WRITTEN } state;
     struct store **slots;
+    shelf_list shelves; /* the same stores, each once */
 };
 
 struct field {
@@ -102,6 +103,8 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
 void transfer_plan_drop(void *context, void *plan);
 
 /* ---- shadow.c ---- */
+
+void home_drop(void *context, void *home); /* for the runtime's cache of them */
 
 void shadows_write_back(const struct claim *claim);
 void shadows_outdate(const struct claim *claim);

@@ -30,23 +30,27 @@ static struct spread find_home(struct field *field, const struct shadow *shadow,
     const struct spread *last = holders_last_home(&field->holders, bounds);
     if (last) return spread_retain(last);
 
-    /* It is remembered as the target of a plan that does nothing. */
     struct digest key =
         digest_bytes(holders_key(&field->holders), &field->holders.bounds, sizeof *bounds);
-    struct plan *plan = cache_find(&rt->transfer_plans, key);
-    if (!plan) {
-        plan = NEW(struct plan);
-        plan->target = holders_make_home(&field->holders, rt->rank_count);
-        cache_insert(&rt->transfer_plans, key, plan,
-                     16 + 4 * (size_t)spread_tile_count(&plan->target));
+    struct spread *home = cache_find(&rt->homes, key);
+    if (!home) {
+        home = NEW(struct spread);
+        *home = holders_make_home(&field->holders, rt->rank_count);
+        cache_insert(&rt->homes, key, home, 16 + 4 * (size_t)spread_tile_count(home));
     }
-    return spread_retain(&plan->target);
+    return spread_retain(home);
+}
+
+void home_drop(void *context, void *home) {
+    (void)context;
+    spread_release(home);
+    free(home);
 }
 
 static void gather(struct field *field, struct shadow *shadow) {
     struct spread home = find_home(field, shadow, false);
-    shuffle_gather(
-        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store});
+    shuffle_gather(&(struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, &home,
+                                     field->store});
     spread_release(&home);
     shadow->state = SHADOW_CLEAN;
 }
@@ -56,10 +60,26 @@ static void scatter(struct field *field, struct shadow *shadow, tsr_op op) {
     if (box_empty(&shadow->footprint->spread.bounds)) return;
     struct spread home = find_home(field, shadow, true);
     shuffle_scatter(
-        &(struct shuffle){shadow->footprint, shadow->packed, shadow->slots, &home, field->store},
+        &(struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, &home, field->store},
         op);
     field_note_write(field, &home, false);
     spread_release(&home);
+}
+
+/* One store for this slot, and for those after it whose packed views follow on. */
+static struct shelf shelf_create(const struct claim *claim, size_t first, struct element value) {
+    const struct footprint *footprint = claim->footprint;
+    struct frame frame = footprint_view(footprint, first, claim->packed);
+    size_t end = first + 1;
+    for (; claim->packed && end < footprint->tiles.count; end++) {
+        struct frame next = footprint_view(footprint, end, true);
+        if (next.box.lo[0] != frame.box.hi[0]) break;
+        frame.box.hi[0] = next.box.hi[0];
+    }
+    struct store *store =
+        store_create(&claim->field->rt->memory, claim->field->info, &frame, value);
+    if (end > first + 1) store_bind(store, &frame.box, PLACE_HOST); /* and one instance */
+    return (struct shelf){first, end, store};
 }
 
 static struct shadow *shadow_create(const struct claim *claim) {
@@ -71,19 +91,21 @@ static struct shadow *shadow_create(const struct claim *claim) {
 
     struct shadow *shadow = NEW(struct shadow);
     *shadow = (struct shadow){footprint, claim->packed, SHADOW_STALE,
-                              NEW_ARRAY(struct store *, footprint->tiles.count)};
+                              .slots = NEW_ARRAY(struct store *, footprint->tiles.count)};
     footprint->references++;
-    for (size_t slot = 0; slot < footprint->tiles.count; slot++) {
-        int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
-        struct frame view = sets_view(footprint->sets, piece, claim->packed);
-        shadow->slots[slot] = store_create(memory, field->info, &view, value);
+    for (size_t slot = 0; slot < footprint->tiles.count;) {
+        struct shelf shelf = shelf_create(claim, slot, value);
+        VEC_PUSH(&shadow->shelves, shelf);
+        while (slot < shelf.end)
+            shadow->slots[slot++] = shelf.store;
     }
     return shadow;
 }
 
 static void shadow_destroy(struct shadow *shadow) {
-    for (size_t slot = 0; slot < shadow->footprint->tiles.count; slot++)
-        store_destroy(shadow->slots[slot]);
+    VEC_EACH(shelf, &shadow->shelves)
+        store_destroy(shelf->store);
+    VEC_FREE(&shadow->shelves);
     footprint_release(shadow->footprint);
     free((void *)shadow->slots);
     free(shadow);

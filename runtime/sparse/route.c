@@ -7,21 +7,24 @@ enum { MOST_ROUTES = 16, SHORT_RUN = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 <
 /* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
 enum { WIDE_GAP = 1 << 22 };
 
-/* What one slot has of one of the home's tiles, up to a wide gap. If its two ends are on one rank,
+/* What one shelf has of one of the home's tiles, up to a wide gap. If its two ends are on one rank,
  * they have runs of the same lengths. */
 struct segment {
-    int peer, tile, slot;
-    size_t serial;  /* in the order of their making */
-    struct box box; /* of the slot; or at home, the hull of the tile's segments between wide gaps */
+    int peer, tile, shelf;
+    size_t serial; /* in the order of their making */
+    struct box
+        box; /* of the shelf; or at home, the hull of the tile's segments between wide gaps */
     struct excerpt excerpt;
 };
 typedef VEC(struct segment) segment_list;
+typedef VEC(struct span) span_list;
 
 struct route {
     struct memory *memory;
-    /* Both by peer, then by tile, then by slot. */
-    segment_list near; /* in this rank's slots */
-    segment_list far;  /* in its tiles of the home */
+    /* Both by peer, then by tile, then by shelf. */
+    segment_list near;                        /* on this rank's shelves */
+    segment_list far;                         /* in its tiles of the home */
+    span_list shelves, near_spans, far_spans; /* scratch */
 };
 
 static void route_free(void *object) {
@@ -37,6 +40,9 @@ static void route_free(void *object) {
     }
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
+    VEC_FREE(&route->shelves);
+    VEC_FREE(&route->near_spans);
+    VEC_FREE(&route->far_spans);
     free(route);
 }
 
@@ -55,7 +61,7 @@ struct stretch {
 };
 typedef VEC(struct stretch) stretch_list;
 
-static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struct frame *view,
+static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struct frame *shelf,
                          stretch_list *stretches) {
     const struct sets *sets = shuffle->footprint->sets;
     const struct spread *home = shuffle->home;
@@ -63,7 +69,8 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
     int last = sets->frame.dims - 1;
     struct tile_walk walk = {0}; /* neighbouring runs are mostly in the same tile */
     int64_t order = 0;
-    int64_t position = 0;
+    int64_t position =
+        footprint_view(shuffle->footprint, slot, shuffle->packed).box.lo[0] - shelf->box.lo[0];
 
     VEC_EACH(run, shuffle->footprint->runs[slot]) {
         for (int64_t at = run->lo, length; at < run->hi; at += length, position += length) {
@@ -75,11 +82,10 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
                 order = (int64_t)owner * spread_tile_count(home) + walk.tile;
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
-            int64_t near = by_position ? position : frame_index(view, first.lo);
+            int64_t near = by_position ? position : frame_index(shelf, first.lo);
             VEC_PUSH(stretches, (struct stretch){order, near, at, length});
         }
     }
-    sort_by_first_word(stretches->at, stretches->count, sizeof *stretches->at);
 }
 
 /* Gaps are along the first dimension, so that the bounds of the two sides are disjoint. */
@@ -89,12 +95,14 @@ static bool is_wide_gap(const struct frame *frame, const struct box *before,
     return (after->lo[0] - before->hi[0]) * slab >= WIDE_GAP;
 }
 
+/* The step may be backwards, from the end of one slot to the start of the next. */
 static bool starts_segment(const struct frame *frame, const struct stretch *stretch) {
     if (stretch->order != stretch[-1].order) return true;
-    tsr_range last = {stretch[-1].far, stretch[-1].far + stretch[-1].length};
-    if (stretch->far - last.hi < WIDE_GAP) return false;
-    struct box before = frame_run_box(frame, last);
-    struct box after = frame_run_box(frame, (tsr_range){stretch->far, stretch->far + 1});
+    int64_t from = stretch[-1].far + stretch[-1].length - 1;
+    int64_t lo = min64(from, stretch->far), hi = max64(from, stretch->far);
+    if (hi - lo <= WIDE_GAP) return false;
+    struct box before = frame_run_box(frame, (tsr_range){lo, lo + 1});
+    struct box after = frame_run_box(frame, (tsr_range){hi, hi + 1});
     return is_wide_gap(frame, &before, &after);
 }
 
@@ -110,15 +118,17 @@ static void join_runs(run_list *runs) {
     runs->count = kept;
 }
 
-/* A letter is: slot, tile, count, runs; ... */
-static void add_near(struct route *route, const struct shuffle *shuffle, size_t slot,
+/* A letter is: tile, count, runs; ... */
+static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
                      letter *letters) {
     const struct footprint *footprint = shuffle->footprint;
-    int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
-    struct frame view = sets_view(footprint->sets, piece, shuffle->packed);
+    const struct shelf *shelf = &shuffle->shelves->at[s];
+    struct frame view = {shelf->store->map.dims, shelf->store->map.bounds};
     int tile_count = spread_tile_count(shuffle->home);
     stretch_list stretches = {0};
-    cut_at_tiles(shuffle, slot, &view, &stretches);
+    for (size_t slot = shelf->first; slot < shelf->end; slot++)
+        cut_at_tiles(shuffle, slot, &view, &stretches);
+    sort_by_first_word(stretches.at, stretches.count, sizeof *stretches.at);
 
     for (size_t first = 0, end = 0; first < stretches.count; first = end) {
         int64_t order = stretches.at[first].order;
@@ -128,12 +138,12 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
             end++;
         struct segment segment = {(int)(order / tile_count),
                                   (int)(order % tile_count),
-                                  (int)slot,
+                                  (int)s,
                                   route->near.count,
                                   view.box,
                                   {.frame = view}};
         letter *out = &letters[segment.peer];
-        letter_append(out, (int64_t[]){segment.slot, segment.tile, (int64_t)(end - first)}, 24);
+        letter_append(out, (int64_t[]){segment.tile, (int64_t)(end - first)}, 16);
         for (const struct stretch *part = stretches.at + first; part < stretches.at + end; part++) {
             VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
             letter_append(out, &(tsr_range){part->far, part->far + part->length},
@@ -162,18 +172,18 @@ static void spell_out(struct memory *memory, struct excerpt *excerpt) {
 
 static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
     for (size_t at = 0; at < in->count;) {
-        size_t count = (size_t)in->at[at + 2];
-        run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
+        size_t count = (size_t)in->at[at + 1];
+        run_list runs = {memory_clone(in->at + at + 2, count * sizeof(tsr_range)), count, count};
         struct segment segment = {peer,
-                                  (int)in->at[at + 1],
                                   (int)in->at[at],
+                                  -1,
                                   route->far.count,
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs), NULL}};
         runs_keep(route->memory, &segment.excerpt.runs);
         if (peer != route->memory->rank) spell_out(route->memory, &segment.excerpt);
         VEC_PUSH(&route->far, segment);
-        at += 3 + 2 * count;
+        at += 2 + 2 * count;
     }
 }
 
@@ -216,8 +226,8 @@ static struct route *route_make(const struct shuffle *shuffle) {
     struct route *route = NEW(struct route);
     route->memory = exchange->memory;
     letter *letters = letters_new(exchange);
-    for (size_t slot = 0; slot < shuffle->footprint->tiles.count; slot++)
-        add_near(route, shuffle, slot, letters);
+    for (size_t s = 0; s < shuffle->shelves->count; s++)
+        add_near(route, shuffle, s, letters);
     if (!is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
 
     for (int peer = 0; peer < exchange->rank_count; peer++) {
@@ -231,7 +241,7 @@ static struct route *route_make(const struct shuffle *shuffle) {
     return route;
 }
 
-static const struct route *route_for(const struct shuffle *shuffle) {
+static struct route *route_for(const struct shuffle *shuffle) {
     struct footprint *footprint = shuffle->footprint;
     struct digest key = digest_add(shuffle->home->key, shuffle->packed);
     struct route *route = table_find(&footprint->routes, key);
@@ -243,33 +253,30 @@ static const struct route *route_for(const struct shuffle *shuffle) {
     return route;
 }
 
-typedef VEC(struct span) span_list;
-
 /* One gather or scatter. */
 struct pass {
     const struct shuffle *shuffle;
-    const struct route *route;
-    struct span *slots;
+    struct route *route;
 };
 
-/* Slots are bound once, and in order: segments visit them many times, and all over memory. A gather
- * replaces all that a slot has, so it need not fetch them. */
+/* Shelves are bound once, since segments visit them many times. A gather replaces all that a shelf
+ * has, so it need not fetch them. */
 static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
-    size_t count = shuffle->footprint->tiles.count;
-    struct pass pass = {shuffle, route_for(shuffle), NEW_ARRAY(struct span, count)};
-    for (size_t slot = 0; slot < count; slot++) {
-        struct store *store = shuffle->slots[slot];
-        pass.slots[slot] = store_bind(store, &store->map.bounds, PLACE_HOST);
-        if (!gathers) span_fetch(&pass.slots[slot]);
+    struct route *route = route_for(shuffle);
+    route->shelves.count = 0;
+    VEC_EACH(shelf, shuffle->shelves) {
+        struct span span = store_bind(shelf->store, &shelf->store->map.bounds, PLACE_HOST);
+        if (!gathers) span_fetch(&span);
+        VEC_PUSH(&route->shelves, span);
     }
-    return pass;
+    return (struct pass){shuffle, route};
 }
 
 static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
                      bool near) {
     struct span span;
     if (near) {
-        span = pass->slots[segment->slot];
+        span = pass->route->shelves.at[segment->shelf];
     } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
         span = spans->at[spans->count - 1];
     } else {
@@ -291,17 +298,16 @@ static void narrow(struct span *span) {
 static void post(const struct pass *pass, const segment_list *segments, bool near,
                  enum step_action action, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
-    span_list spans = {0};
+    span_list *spans = near ? &pass->route->near_spans : &pass->route->far_spans;
     VEC_EACH(segment, segments) {
         if (segment->peer == exchange->rank) continue;
-        add_span(&spans, pass, segment, near);
+        add_span(spans, pass, segment, near);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
-        if (near && spans.count == 1) narrow(spans.at);
-        exchange_spans(exchange, action, segment->peer, spans.at, spans.count, op);
-        spans.count = 0;
+        if (near && spans->count == 1) narrow(spans->at);
+        exchange_spans(exchange, action, segment->peer, spans->at, spans->count, op);
+        spans->count = 0;
     }
-    VEC_FREE(&spans);
 }
 
 /* In a few nodes, so that workers can share it. */
@@ -312,26 +318,24 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
         left += near->peer == me ? near->excerpt.count : 0;
     int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
 
-    span_list in_slots = {0};
-    span_list at_home = {0};
+    span_list *on_shelves = &pass->route->near_spans;
+    span_list *at_home = &pass->route->far_spans;
     const struct segment *far = pass->route->far.at;
     int64_t taken = 0;
     VEC_EACH(near, &pass->route->near) {
         if (near->peer != me) continue;
         while (far->peer != me)
             far++;
-        add_span(&in_slots, pass, near, true);
-        add_span(&at_home, pass, far++, false);
+        add_span(on_shelves, pass, near, true);
+        add_span(at_home, pass, far++, false);
         taken += near->excerpt.count;
         if (taken < share && taken < left) continue;
-        spans_move(gathers ? in_slots.at : at_home.at, gathers ? at_home.at : in_slots.at,
-                   in_slots.count, op);
+        spans_move(gathers ? on_shelves->at : at_home->at, gathers ? at_home->at : on_shelves->at,
+                   on_shelves->count, op);
         left -= taken;
         taken = 0;
-        in_slots.count = at_home.count = 0;
+        on_shelves->count = at_home->count = 0;
     }
-    VEC_FREE(&in_slots);
-    VEC_FREE(&at_home);
 }
 
 void shuffle_gather(const struct shuffle *shuffle) {
@@ -339,7 +343,6 @@ void shuffle_gather(const struct shuffle *shuffle) {
     post(&pass, &pass.route->far, false, STEP_SEND, 0);
     move_own(&pass, true, 0);
     post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
-    free(pass.slots);
 }
 
 void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
@@ -347,5 +350,4 @@ void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
     post(&pass, &pass.route->near, true, STEP_SEND, 0);
     move_own(&pass, false, op);
     post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
-    free(pass.slots);
 }

@@ -3,6 +3,9 @@
 
 enum { MOST_FOOTPRINTS = 256 };
 
+/* Below so many elements, a store of its own would cost a piece more than moving its data does. */
+enum { SMALL_PIECE = 1024 };
+
 int sets_keeper(int piece, int piece_count, int rank_count) {
     return default_slot(piece, piece_count, rank_count);
 }
@@ -31,11 +34,19 @@ struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int 
         digest_bytes(digest_add(key, (uint64_t)frame->dims), &frame->box, sizeof frame->box);
     sets->tiling.tile_count = count;
     sets->counts = NEW_ARRAY(int64_t, (size_t)count);
+    sets->starts = NEW_ARRAY(int64_t, (size_t)count);
     sets->first_kept = first_kept_by(exchange->rank, count, exchange->rank_count);
     sets->kept_count =
         first_kept_by(exchange->rank + 1, count, exchange->rank_count) - sets->first_kept;
     sets->kept = NEW_ARRAY(run_list, (size_t)sets->kept_count);
     return sets;
+}
+
+/* For each piece in turn. */
+static void set_count(struct sets *sets, int piece, int64_t count) {
+    sets->counts[piece] = count;
+    if (piece && count < SMALL_PIECE && sets->counts[piece - 1] < SMALL_PIECE)
+        sets->starts[piece] = sets->starts[piece - 1] + sets->counts[piece - 1];
 }
 
 struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame,
@@ -45,7 +56,7 @@ struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame
     for (int piece = 0; piece < tiling->tile_count; piece++) {
         struct box box = tiling_tile(tiling, piece);
         int k = piece - sets->first_kept;
-        sets->counts[piece] = box_volume(&box);
+        set_count(sets, piece, box_volume(&box));
         if (k < 0 || k >= sets->kept_count) continue;
         runs_add_box(&sets->kept[k], frame, &box);
         runs_keep(exchange->memory, &sets->kept[k]);
@@ -65,7 +76,10 @@ struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
     for (int piece = 0; piece < count; piece++) {
         struct box *wide = &sets->wrapped[piece];
         bounds[piece] = *wide = tiling_tile(core, piece);
-        if (box_empty(wide)) continue;
+        if (box_empty(wide)) {
+            set_count(sets, piece, 0);
+            continue;
+        }
         EACH_DIM(d) {
             wide->lo[d] -= halo[d];
             wide->hi[d] += halo[d];
@@ -73,7 +87,7 @@ struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
             bounds[piece].lo[d] = wraps ? torus->lo[d] : wide->lo[d];
             bounds[piece].hi[d] = wraps ? torus->hi[d] : wide->hi[d];
         }
-        sets->counts[piece] = box_volume(wide);
+        set_count(sets, piece, box_volume(wide));
         int k = piece - sets->first_kept;
         if (k < 0 || k >= sets->kept_count) continue;
         runs_add_wrapped(&sets->kept[k], frame, wide, torus);
@@ -108,7 +122,7 @@ bool sets_announce(struct sets *sets, const struct box *region) {
         const struct summary *summary = (struct summary *)news[keeper].at + piece -
                                         first_kept_by(keeper, count, exchange->rank_count);
         bounds[piece] = summary->bounds;
-        sets->counts[piece] = summary->count;
+        set_count(sets, piece, summary->count);
         all_boxes &= summary->count == box_volume(&summary->bounds);
     }
     letters_free(exchange, news);
@@ -117,7 +131,11 @@ bool sets_announce(struct sets *sets, const struct box *region) {
 }
 
 struct frame sets_view(const struct sets *sets, int piece, bool packed) {
-    if (packed) return (struct frame){1, {.hi = {piece < 0 ? 0 : sets->counts[piece], 1, 1, 1}}};
+    if (packed && piece < 0) return (struct frame){1, {.hi = {0, 1, 1, 1}}};
+    if (packed) {
+        int64_t start = sets->starts[piece];
+        return (struct frame){1, {{start}, {start + sets->counts[piece], 1, 1, 1}}};
+    }
     if (piece < 0) return (struct frame){sets->frame.dims, box_emptied(&sets->tiling.bounds)};
     return (struct frame){sets->frame.dims,
                           sets->wrapped ? sets->wrapped[piece] : tiling_tile(&sets->tiling, piece)};
@@ -140,6 +158,7 @@ static void sets_free(void *object) {
     tiling_release(&sets->tiling);
     free(sets->kept);
     free(sets->counts);
+    free(sets->starts);
     free(sets->wrapped);
     free(sets);
 }
@@ -153,6 +172,11 @@ void sets_release(struct sets *sets) {
 int spread_piece(const struct spread *spread, int piece, int tile) {
     if (piece >= 0) return piece;
     return spread->deal->table ? spread->deal->table->origin[tile] : tile;
+}
+
+struct frame footprint_view(const struct footprint *footprint, size_t slot, bool packed) {
+    int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
+    return sets_view(footprint->sets, piece, packed);
 }
 
 static const run_list *kept_runs(const struct sets *sets, int piece) {

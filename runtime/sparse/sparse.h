@@ -16,6 +16,7 @@ struct sets {
     struct frame frame;
     struct tiling tiling; /* each piece's bounds */
     int64_t *counts;
+    int64_t *starts; /* of the packed views; see sets_view */
     struct box
         *wrapped; /* of periodic pieces, whose runs are in the order of these boxes; or NULL */
     int first_kept, kept_count;
@@ -39,7 +40,8 @@ bool sets_announce(struct sets *sets, const struct box *region);
 struct sets *sets_retain(struct sets *sets);
 void sets_release(struct sets *sets);
 
-/* The frame of a task's view of a piece. */
+/* The frame of a piece's data. Small packed pieces follow one another, so that neighbours can share
+ * a store; tasks see each from 0. */
 struct frame sets_view(const struct sets *sets, int piece, bool packed);
 
 /* Sparse pieces on ranks: a spread of their bounds, and the runs of this rank's tiles. */
@@ -59,6 +61,7 @@ struct footprint {
 void sets_trim(struct sets *sets);
 struct footprint *footprint_get(struct sets *sets, const struct spread *spread, int piece);
 void footprint_release(struct footprint *footprint);
+struct frame footprint_view(const struct footprint *footprint, size_t slot, bool packed);
 int spread_piece(const struct spread *spread, int piece, int tile); /* -1 for none */
 
 /* Counts a finished list's memory, and frees it. */
@@ -99,13 +102,20 @@ struct overlap overlap_find(struct exchange *exchange, const struct frame *frame
 
 /* ---- route.c ---- */
 
-/* Moves elements between the stores of a footprint's slots and a field's, on the owners of a
+/* Consecutive slots that share a store. */
+struct shelf {
+    size_t first, end;
+    struct store *store;
+};
+typedef VEC(struct shelf) shelf_list;
+
+/* Moves elements between the shelves of a footprint's slots and a field's store, on the owners of a
  * disjoint `home` that covers them. A home on every rank means each rank's own copy. Scattering
  * folds if it is given an operator. */
 struct shuffle {
     struct footprint *footprint;
     bool packed;
-    struct store *const *slots;
+    const shelf_list *shelves;
     const struct spread *home;
     struct store *dense;
 };

@@ -60,5 +60,8 @@ bool holders_sources(struct holders *holders, const struct box *box, int rank, l
 const struct spread *holders_last_home(const struct holders *holders, const struct box *bounds);
 struct spread holders_make_home(struct holders *holders, int rank_count);
 
+/* The same elements on the same ranks, with neighbouring tiles joined. */
+struct spread home_joined(const struct spread *home);
+
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
 void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned);

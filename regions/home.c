@@ -45,3 +45,19 @@ struct spread holders_make_home(struct holders *holders, int rank_count) {
     VEC_FREE(&legs);
     return home;
 }
+
+struct spread home_joined(const struct spread *home) {
+    leg_list legs = {0};
+    for (struct tile_walk walk = spread_walk(home, &home->bounds); tile_walk_next(&walk);) {
+        VEC_PUSH(&legs, (struct leg){walk.box, spread_owner(home, walk.tile)});
+        /* Tiles mostly come in row-major order, so this joins them into rows, and the rows in turn.
+         */
+        for (; legs.count > 1; legs.count--) {
+            struct leg *last = &legs.at[legs.count - 1];
+            if (last[-1].rank != last->rank || !box_absorb(&last[-1].box, &last->box)) break;
+        }
+    }
+    struct spread joined = spread_of_legs(&legs, home->rank_count);
+    VEC_FREE(&legs);
+    return joined;
+}

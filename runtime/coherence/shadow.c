@@ -20,6 +20,18 @@ static bool is_in_the_way(const struct shadow *shadow, const struct claim *claim
         .any;
 }
 
+static const struct spread *keep_home(tsr_runtime *rt, struct digest key, struct spread home) {
+    struct spread *kept = memory_clone(&home, sizeof home);
+    cache_insert(&rt->homes, key, kept, 16 + 4 * (size_t)spread_tile_count(kept));
+    return kept;
+}
+
+void home_drop(void *context, void *home) {
+    (void)context;
+    spread_release(home);
+    free(home);
+}
+
 /* Where the dense data under a shadow is to be had, with nothing moved. */
 static struct spread find_home(struct field *field, const struct shadow *shadow, bool to_write) {
     tsr_runtime *rt = field->rt;
@@ -32,25 +44,28 @@ static struct spread find_home(struct field *field, const struct shadow *shadow,
 
     struct digest key =
         digest_bytes(holders_key(&field->holders), &field->holders.bounds, sizeof *bounds);
-    struct spread *home = cache_find(&rt->homes, key);
-    if (!home) {
-        home = NEW(struct spread);
-        *home = holders_make_home(&field->holders, rt->rank_count);
-        cache_insert(&rt->homes, key, home, 16 + 4 * (size_t)spread_tile_count(home));
-    }
+    const struct spread *home = cache_find(&rt->homes, key);
+    if (!home) home = keep_home(rt, key, holders_make_home(&field->holders, rt->rank_count));
     return spread_retain(home);
 }
 
-void home_drop(void *context, void *home) {
-    (void)context;
-    spread_release(home);
-    free(home);
+/* A route has a segment for each tile, so it goes to small tiles by way of their unions. */
+static struct shuffle shuffle_of(struct field *field, struct shadow *shadow,
+                                 const struct spread *home) {
+    int tiles = spread_tile_count(home);
+    if (tiles > home->rank_count && tiles <= MAX_LISTED &&
+        box_volume(&home->bounds) / tiles < SMALL_PIECE) {
+        const struct spread *joined = cache_find(&field->rt->homes, home->key);
+        home = joined ? joined : keep_home(field->rt, home->key, home_joined(home));
+    }
+    return (struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, home,
+                            field->store};
 }
 
 static void gather(struct field *field, struct shadow *shadow) {
     struct spread home = find_home(field, shadow, false);
-    shuffle_gather(&(struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, &home,
-                                     field->store});
+    struct shuffle shuffle = shuffle_of(field, shadow, &home);
+    shuffle_gather(&shuffle);
     spread_release(&home);
     shadow->state = SHADOW_CLEAN;
 }
@@ -59,9 +74,8 @@ static void scatter(struct field *field, struct shadow *shadow, tsr_op op) {
     shadow->state = SHADOW_CLEAN;
     if (box_empty(&shadow->footprint->spread.bounds)) return;
     struct spread home = find_home(field, shadow, true);
-    shuffle_scatter(
-        &(struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, &home, field->store},
-        op);
+    struct shuffle shuffle = shuffle_of(field, shadow, &home);
+    shuffle_scatter(&shuffle, op);
     field_note_write(field, &home, false);
     spread_release(&home);
 }

@@ -3,9 +3,6 @@
 
 enum { MOST_FOOTPRINTS = 256 };
 
-/* Below so many elements, a store of its own would cost a piece more than moving its data does. */
-enum { SMALL_PIECE = 1024 };
-
 int sets_keeper(int piece, int piece_count, int rank_count) {
     return default_slot(piece, piece_count, rank_count);
 }

@@ -7,6 +7,9 @@
 
 #include "runtime/exchange/exchange.h"
 
+/* Below so many elements, the records of a piece cost more than moving its data does. */
+enum { SMALL_PIECE = 1024 };
+
 /* ---- sets.c ---- */
 
 struct sets {

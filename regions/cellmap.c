@@ -1,18 +1,57 @@
-/* Nested, sorted slabs. Recursion is by dimension, so at most four deep. */
+/* Nested, sorted slabs. Recursion is by dimension and page, so at most eight deep. */
 #include "regions/cellmap.h"
 
 /* Below this, a map is too small for tidying to repay the splits that would follow it. */
 enum { TIDY_LEAST = 1 << 14 };
 enum { WIDE_FROM = 128 /* cells */ };
 
-static bool is_last(const struct cellmap *map, int dim) {
-    return dim == map->dims - 1;
+enum { PAGE = 256 /* slabs, when it is made; it may grow to twice that */ };
+
+/* A slab's level is how many more dimensions it is cut along. At level 0 it is a cell. */
+static int level_in(const struct slabs *slabs, int level) {
+    return slabs->paged ? level : level - 1;
 }
 
 static struct slabs *slabs_new(size_t count) {
     struct slabs *slabs = NEW(struct slabs);
-    *slabs = (struct slabs){count, count, NEW_ARRAY(struct slab, count)};
+    *slabs = (struct slabs){count, count, false, NEW_ARRAY(struct slab, count)};
     return slabs;
+}
+
+static void slabs_free(struct slabs *slabs) {
+    free(slabs->at);
+    free(slabs);
+}
+
+static void slabs_insert(struct slabs *slabs, size_t i, struct slab slab) {
+    VEC_PUSH(slabs, slab);
+    memmove(&slabs->at[i + 1], &slabs->at[i], (slabs->count - i - 1) * sizeof slab);
+    slabs->at[i] = slab;
+}
+
+static struct slab page_of(const struct slab *first, size_t count) {
+    struct slab page = {first[count - 1].hi, .inner = slabs_new(count)};
+    memcpy(page.inner->at, first, count * sizeof *first);
+    return page;
+}
+
+static void make_pages(struct slabs *slabs) {
+    struct slabs pages = {.paged = true};
+    for (size_t i = 0; i < slabs->count; i += PAGE)
+        VEC_PUSH(&pages, page_of(slabs->at + i, (size_t)min64((int64_t)(slabs->count - i), PAGE)));
+    free(slabs->at);
+    *slabs = pages;
+}
+
+static void undo_pages(struct slabs *pages) {
+    struct slabs slabs = {0};
+    VEC_EACH(page, pages) {
+        VEC_EACH(slab, page->inner)
+            VEC_PUSH(&slabs, *slab);
+        slabs_free(page->inner);
+    }
+    free(pages->at);
+    *pages = slabs;
 }
 
 struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
@@ -30,48 +69,45 @@ struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int
     return slab->cell;
 }
 
-static void slab_destroy(struct cellmap *map, struct slab *slab, int dim) {
-    if (is_last(map, dim)) {
+static void slab_destroy(struct cellmap *map, struct slab *slab, int level) {
+    if (!level) {
         map->type->destroy(slab->cell);
         free(slab->cell);
         map->cell_count--;
         return;
     }
     VEC_EACH(inner, slab->inner)
-        slab_destroy(map, inner, dim + 1);
-    free(slab->inner->at);
-    free(slab->inner);
+        slab_destroy(map, inner, level_in(slab->inner, level));
+    slabs_free(slab->inner);
 }
 
 void cellmap_destroy(struct cellmap *map) {
-    slab_destroy(map, &(struct slab){.inner = map->root}, -1);
+    slab_destroy(map, &(struct slab){.inner = map->root}, map->dims);
     map->root = NULL;
 }
 
-/* Cuts everything in a slab of dimension `dim` at `x` along `cut_dim`, and returns the upper part.
- */
-static struct slab slab_cut(struct cellmap *map, const struct slab *slab, int dim, int cut_dim,
+/* Cuts everything in a slab at `x` along `dim`, and returns the upper part. */
+static struct slab slab_cut(struct cellmap *map, const struct slab *slab, int level, int dim,
                             int64_t x) {
     struct slab upper = {.hi = slab->hi};
-    if (is_last(map, dim)) {
+    if (!level) {
         upper.cell = memory_clone(slab->cell, map->type->size);
         map->type->unshare(upper.cell);
-        upper.cell->box.lo[cut_dim] = slab->cell->box.hi[cut_dim] = x;
+        upper.cell->box.lo[dim] = slab->cell->box.hi[dim] = x;
         map->cell_count++;
         return upper;
     }
-    upper.inner = slabs_new(slab->inner->count);
-    for (size_t i = 0; i < slab->inner->count; i++)
-        upper.inner->at[i] = slab_cut(map, &slab->inner->at[i], dim + 1, cut_dim, x);
+    const struct slabs *inner = slab->inner;
+    upper.inner = slabs_new(inner->count);
+    upper.inner->paged = inner->paged;
+    for (size_t i = 0; i < inner->count; i++)
+        upper.inner->at[i] = slab_cut(map, &inner->at[i], level_in(inner, level), dim, x);
     return upper;
 }
 
 static void split(struct cellmap *map, struct slabs *slabs, int dim, size_t i, int64_t x) {
-    struct slab upper = slab_cut(map, &slabs->at[i], dim, dim, x);
-    VEC_PUSH(slabs, upper);
-    memmove(&slabs->at[i + 2], &slabs->at[i + 1], (slabs->count - i - 2) * sizeof upper);
+    slabs_insert(slabs, i + 1, slab_cut(map, &slabs->at[i], map->dims - 1 - dim, dim, x));
     slabs->at[i].hi = x;
-    slabs->at[i + 1] = upper;
 }
 
 /* The slab that has coordinate `x`. It has no branch to mispredict on random lookups. */
@@ -84,25 +120,53 @@ static size_t slab_at(const struct slabs *slabs, int64_t x) {
 
 struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]) {
     const struct slabs *slabs = map->root;
-    for (int d = 0; !is_last(map, d); d++)
-        slabs = slabs->at[slab_at(slabs, element[d])].inner;
-    return slabs->at[slab_at(slabs, element[map->dims - 1])].cell;
+    for (int d = 0;;) {
+        const struct slab *slab = &slabs->at[slab_at(slabs, element[d])];
+        if (!slabs->paged && ++d == map->dims) return slab->cell;
+        slabs = slab->inner;
+    }
+}
+
+static void halve_page(struct slabs *pages, size_t i) {
+    struct slabs *page = pages->at[i].inner;
+    slabs_insert(pages, i + 1, page_of(page->at + PAGE, page->count - PAGE));
+    page->count = PAGE;
+    pages->at[i].hi = page->at[PAGE - 1].hi;
 }
 
 static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
-                    bool carve, cell_list *cells) {
+                    bool carve, cell_list *cells);
+
+/* The slabs are not paged, and begin at `start`. */
+static inline void collect_flat(struct cellmap *map, struct slabs *slabs, int dim, int64_t start,
+                                const struct box *box, bool carve, cell_list *cells) {
     int64_t lo = box->lo[dim];
     int64_t hi = box->hi[dim];
     size_t i = slab_at(slabs, lo);
-    if (carve && lo > (i ? slabs->at[i - 1].hi : map->bounds.lo[dim]))
-        split(map, slabs, dim, i++, lo);
-    for (;; i++) {
+    if (carve && lo > (i ? slabs->at[i - 1].hi : start)) split(map, slabs, dim, i++, lo);
+    for (; i < slabs->count; i++) {
         if (carve && slabs->at[i].hi > hi) split(map, slabs, dim, i, hi);
-        if (is_last(map, dim))
+        if (dim == map->dims - 1)
             VEC_PUSH(cells, slabs->at[i].cell);
         else
             collect(map, slabs->at[i].inner, dim + 1, box, carve, cells);
         if (slabs->at[i].hi >= hi) return;
+    }
+}
+
+static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
+                    bool carve, cell_list *cells) {
+    if (!slabs->paged) {
+        collect_flat(map, slabs, dim, map->bounds.lo[dim], box, carve, cells);
+        if (slabs->count > 2 * (size_t)PAGE) make_pages(slabs);
+        return;
+    }
+    for (size_t i = slab_at(slabs, box->lo[dim]);; i++) {
+        struct slabs *page = slabs->at[i].inner;
+        collect_flat(map, page, dim, i ? slabs->at[i - 1].hi : map->bounds.lo[dim], box, carve,
+                     cells);
+        if (page->count > 2 * (size_t)PAGE) halve_page(slabs, i++);
+        if (slabs->at[i].hi >= box->hi[dim]) return;
     }
 }
 
@@ -117,40 +181,45 @@ void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells)
     if (cells->count >= WIDE_FROM) map->wide_visits += cells->count;
 }
 
-static bool slabs_same(struct cellmap *map, struct slab *a, struct slab *b, int dim,
+static bool slabs_same(struct cellmap *map, struct slab *a, struct slab *b, int level,
                        void *context) {
-    if (is_last(map, dim)) return map->type->same(context, a->cell, b->cell);
-    if (a->inner->count != b->inner->count) return false;
+    if (!level) return map->type->same(context, a->cell, b->cell);
+    if (a->inner->count != b->inner->count || a->inner->paged != b->inner->paged) return false;
     for (size_t i = 0; i < a->inner->count; i++) {
         struct slab *x = &a->inner->at[i];
         struct slab *y = &b->inner->at[i];
-        if (x->hi != y->hi || !slabs_same(map, x, y, dim + 1, context)) return false;
+        if (x->hi != y->hi || !slabs_same(map, x, y, level_in(a->inner, level), context))
+            return false;
     }
     return true;
 }
 
-static void stretch(struct cellmap *map, struct slab *slab, int dim, int along, int64_t hi) {
-    if (is_last(map, dim)) {
-        slab->cell->box.hi[along] = hi;
+static void stretch(struct slab *slab, int level, int dim, int64_t hi) {
+    if (!level) {
+        slab->cell->box.hi[dim] = hi;
         return;
     }
     VEC_EACH(inner, slab->inner)
-        stretch(map, inner, dim + 1, along, hi);
+        stretch(inner, level_in(slab->inner, level), dim, hi);
 }
 
+/* It makes the pages anew, so that equal slabs have equal pages. */
 static void join(struct cellmap *map, struct slabs *slabs, int dim, void *context) {
+    int level = map->dims - 1 - dim;
     size_t kept = 0;
+    if (slabs->paged) undo_pages(slabs);
     VEC_EACH(slab, slabs) {
-        if (!is_last(map, dim)) join(map, slab->inner, dim + 1, context);
-        if (kept && slabs_same(map, &slabs->at[kept - 1], slab, dim, context)) {
+        if (level) join(map, slab->inner, dim + 1, context);
+        if (kept && slabs_same(map, &slabs->at[kept - 1], slab, level, context)) {
             slabs->at[kept - 1].hi = slab->hi;
-            stretch(map, &slabs->at[kept - 1], dim, dim, slab->hi);
-            slab_destroy(map, slab, dim);
+            stretch(&slabs->at[kept - 1], level, dim, slab->hi);
+            slab_destroy(map, slab, level);
         } else {
             slabs->at[kept++] = *slab;
         }
     }
     slabs->count = kept;
+    if (kept > 2 * (size_t)PAGE) make_pages(slabs);
 }
 
 void cellmap_tidy(struct cellmap *map, void *context) {

@@ -1,8 +1,8 @@
 /* A box divided into disjoint cells, each with a state of its user's.
  *
  * Dimension 0 is cut into sorted slabs, each slab is cut along dimension 1, and so on, so a lookup
- * is one bisection a dimension. Cells are listed in row-major order, and stay where they are in
- * memory until the map is tidied. */
+ * is one bisection a dimension, or two where there are many slabs. Cells are listed in row-major
+ * order, and stay where they are in memory until the map is tidied. */
 #pragma once
 
 #include "regions/box.h"
@@ -21,6 +21,7 @@ struct cell_type {
 
 struct slabs {
     size_t count, capacity;
+    bool paged; /* each slab is cut further along the same dimension, so that a split moves few */
     struct slab {
         int64_t hi; /* it starts where the one before ends */
         union {

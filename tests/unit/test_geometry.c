@@ -153,8 +153,9 @@ static void paint(struct cellmap *map, const struct box *box, int colour, int *c
     }
     assert_int_equal(volume, box_volume(box));
     VEC_FREE(&cells);
-    for (int64_t e = 0; e < box_volume(&map->bounds); e++)
-        if (has_element(box, &map->bounds, e)) colours[e] = colour;
+    for (int64_t e = 0; e < volume; e++)
+        colours[frame_index(&(struct frame){map->dims, map->bounds}, element_of(box, e).lo)] =
+            colour;
 }
 
 static void assert_colours(struct cellmap *map, const int *colours) {
@@ -203,12 +204,37 @@ static void test_a_cell_map_is_an_array(void **state) {
     }
 }
 
+static void test_a_cell_map_takes_thousands_of_cuts_in_any_order(void **state) {
+    enum { LONG = 6000, SHORT = 3 };
+    static int colours[LONG * SHORT];
+    for (int along = 0; along < 2; along++) {
+        struct box bounds = {{5, 5}, {5 + SHORT, 5 + SHORT, 1, 1}};
+        bounds.hi[along] = 5 + LONG;
+        struct cellmap map;
+        memset(colours, 0, sizeof colours);
+        COLOUR(cellmap_init(&map, &painted, 2, &bounds)) = NEW(int);
+        for (int step = 1; step <= 6000; step++) {
+            struct box box = draw_within(&bounds);
+            box.lo[along] = max64(box.lo[along], box.hi[along] - (step % 500 ? 2 : 700));
+            paint(&map, &box, (int)draw(0, 9), colours);
+            if (step % 2000 == 0) tidy_now(&map);
+            if (step % 400 == 0) assert_colours(&map, colours);
+        }
+        assert_true((along ? map.root->at[0].inner : map.root)->paged);
+        paint(&map, &bounds, 1, colours);
+        tidy_now(&map);
+        assert_int_equal(map.cell_count, 1);
+        cellmap_destroy(&map);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_walk_visits_each_overlapping_tile_once),
         cmocka_unit_test(test_tilings_are_as_disjoint_and_complete_as_they_say),
         cmocka_unit_test(test_subtraction_leaves_what_no_tile_covers),
         cmocka_unit_test(test_a_cell_map_is_an_array),
+        cmocka_unit_test(test_a_cell_map_takes_thousands_of_cuts_in_any_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,7 @@ libm = cc.find_library('m')
 libdl = dependency('dl')
 libuv = dependency('libuv')
 hwloc = dependency('hwloc')
+libjansson = dependency('jansson')
 ucx = dependency('ucx', include_type: 'system')
 
 public_include = include_directories('include')

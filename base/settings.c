@@ -14,6 +14,8 @@ const struct setting setting_table[] = {
      FIELD(mapper)},
     {"TSR_STATS", "", "a JSON file to which the job's counts are written at its end", SETTING_TEXT,
      FIELD(stats)},
+    {"TSR_EXPLAIN", "off", "whether to show, at the job's end, what each launch led to and why",
+     SETTING_CHOICE, FIELD(explain), .choices = "off|on"},
     {"TSR_WORKERS", "0", "CPU workers of each rank; 0 is one for each of its cores", SETTING_NUMBER,
      FIELD(workers), .least = 0, .most = 4096},
     {"TSR_WINDOW", "4096", "operations that a rank may have in flight before a launch waits",

@@ -10,6 +10,7 @@ enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
 struct settings {
     const char *mapper;
     const char *stats;
+    int explain;
     int workers; /* 0: one for each core of the rank */
     int window;
     int reuse;

@@ -18,7 +18,15 @@ typedef struct tsr_rank_info {
     int clique;   /* ranks whose GPUs share an NVLink fabric have one number; likewise from 0 */
     int gpu_arch; /* the compute capability of its GPU, 90 for 9.0; 0 if it has none */
     int workers;
+    int numa_node;      /* of its cores, on its host; -1 if they are on several */
+    int64_t gpu_memory; /* in bytes, of the whole GPU, which ranks may share */
 } tsr_rank_info;
+
+/* For one rank, one way. The figures are nominal, or a described machine's: none is measured. */
+typedef struct tsr_link {
+    double bytes_per_second;
+    double latency_seconds;
+} tsr_link;
 
 /* The same on every rank. It lasts until `stop` has returned. */
 typedef struct tsr_machine {
@@ -26,6 +34,9 @@ typedef struct tsr_machine {
     int host_count;
     int clique_count;
     const tsr_rank_info *const *ranks;
+    tsr_link memory;  /* within a host */
+    tsr_link nvlink;  /* between the GPUs of a clique */
+    tsr_link network; /* for all else */
 } tsr_machine;
 
 typedef struct tsr_access_info {

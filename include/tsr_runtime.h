@@ -50,6 +50,10 @@ TSR_API int tsr_rank_count(const tsr_runtime *rt);
 TSR_API int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
 TSR_API bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
 
+/* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
+ * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value. */
+TSR_API bool tsr_is_dry_run(const tsr_runtime *rt);
+
 /* The standing error and its text, which is "" if there is none and lasts until it is cleared. */
 TSR_API tsr_status tsr_error(tsr_runtime *rt);
 TSR_API const char *tsr_error_message(tsr_runtime *rt);

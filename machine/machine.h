@@ -3,5 +3,6 @@
 
 #include "machine/block.h"
 #include "machine/cuda/kernel.h"
+#include "machine/described.h"
 #include "machine/jit/jit.h"
 #include "machine/topology.h"

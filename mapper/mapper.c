@@ -11,10 +11,15 @@ struct mapper {
     tsr_mapper calls;
     struct plugin plugin;
     char label[ERROR_TEXT / 2]; /* how errors name it */
+    char title[96];
 };
 
 static void set_label(struct mapper *mapper, const char *setting) {
     const char *name = mapper->calls.name;
+    snprintf(mapper->title, sizeof mapper->title, "mapper \"%.80s\"",
+             name      ? name
+             : setting ? setting
+                       : "unnamed");
     if (name && setting)
         snprintf(mapper->label, sizeof mapper->label, "mapper \"%s\" (%s)", name, setting);
     else if (name || setting)
@@ -84,6 +89,14 @@ bool mapper_places(const struct mapper *mapper) {
 
 bool mapper_chooses_variants(const struct mapper *mapper) {
     return mapper->calls.choose_variant != NULL;
+}
+
+bool mapper_chooses_collectives(const struct mapper *mapper) {
+    return mapper->calls.choose_collective != NULL;
+}
+
+const char *mapper_title(const struct mapper *mapper) {
+    return mapper->title;
 }
 
 /* What goes before a task's name: "point (2, 1) of ", or nothing for a single task. */

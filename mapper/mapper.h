@@ -24,6 +24,9 @@ void plugin_list_free(struct plugin_list *list);
 /* Whether it has the callback. Without it, the default stands and no query need be made. */
 bool mapper_places(const struct mapper *mapper);
 bool mapper_chooses_variants(const struct mapper *mapper);
+bool mapper_chooses_collectives(const struct mapper *mapper);
+
+const char *mapper_title(const struct mapper *mapper); /* as: mapper "nvl72" */
 
 /* The default policy: these make the default answers of queries. */
 

@@ -9,10 +9,10 @@ struct census {
 };
 
 struct entry {
-    int host, workers, gpu_arch;
-    int64_t gpu_free, gpu_cap;
+    int host, workers, numa_node, gpu_arch;
+    int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, reports;
+    bool has_nccl, shares_gpus, reports, explains;
     struct digest mapper;
 };
 
@@ -29,6 +29,7 @@ static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
     }
     const struct gpu_info *gpu = gpu_describe(rt->gpu);
     mine->gpu_arch = gpu->arch;
+    mine->gpu_memory = (int64_t)gpu->memory;
     memcpy(mine->uuid, gpu->uuid, sizeof mine->uuid);
     memcpy(mine->fabric, gpu->fabric, sizeof mine->fabric);
 
@@ -101,7 +102,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     for (int rank = 0; rank < rt->rank_count; rank++) {
         const struct entry *entry = parts[rank].data;
         int clique = number_of(&cliques, clique_key(entry));
-        census->ranks[rank] = (tsr_rank_info){entry->host, clique, entry->gpu_arch, entry->workers};
+        census->ranks[rank] = (tsr_rank_info){entry->host,    clique,           entry->gpu_arch,
+                                              entry->workers, entry->numa_node, entry->gpu_memory};
         census->pointers[rank] = &census->ranks[rank];
         gpu_of[rank] =
             number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
@@ -109,12 +111,17 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         all_may_share &= entry->shares_gpus;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
     }
-    census->machine = (tsr_machine){rt->rank_count, job_describe(rt->job)->host_count,
-                                    (int)cliques.count, census->pointers};
+    const struct job_info *job = job_describe(rt->job);
+    struct links links = job->described ? job->described->links : links_nominal(rt->least_arch);
+    census->machine =
+        (tsr_machine){rt->rank_count, job->host_count, (int)cliques.count, census->pointers,
+                      links.memory,   links.nvlink,    links.network};
     rt->machine = &census->machine;
     rt->reports = ((const struct entry *)parts[0].data)->reports;
-    if (all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count))
-        rt->exchange.nccl = rt->nccl;
+    rt->explains = ((const struct entry *)parts[0].data)->explains;
+    rt->exchange.between_gpus =
+        all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
+    if (rt->exchange.between_gpus) rt->exchange.nccl = rt->nccl;
     share_out_memory(rt, parts, gpu_of);
     free(gpu_of);
     table_clear(&cliques, table_free_value, NULL);
@@ -134,13 +141,49 @@ static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,
     return TSR_OK;
 }
 
+/* What a rank of a dry run would have found. Of the settings, it has the same as this one. */
+static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
+    const struct settings *settings = &rt->settings;
+    struct seat seat = described_seat(job_describe(rt->job)->described, rank, rt->rank_count);
+    entry->host = seat.host;
+    entry->workers = settings->workers ? settings->workers : seat.cores;
+    entry->numa_node = seat.numa_node;
+    if (!seat.kind->gpus || settings->gpu == GPU_OFF) return;
+
+    entry->gpu_arch = seat.kind->gpu_arch;
+    entry->gpu_memory = entry->gpu_free = seat.kind->gpu_memory;
+    entry->gpu_cap = settings->gpu_memory;
+    memcpy(entry->uuid, (int[]){seat.host + 1, seat.local_rank % seat.kind->gpus}, 2 * sizeof(int));
+    memcpy(entry->fabric, &(int){seat.clique + 1}, sizeof(int));
+    entry->has_nccl = settings->nccl != NCCL_OFF;
+    entry->shares_gpus = settings->nccl == NCCL_SHARED;
+}
+
+static void take_imagined(tsr_runtime *rt, const struct entry *common) {
+    struct entry *entries = NEW_ARRAY(struct entry, (size_t)rt->rank_count);
+    struct job_part *parts = NEW_ARRAY(struct job_part, (size_t)rt->rank_count);
+    for (int rank = 0; rank < rt->rank_count; rank++) {
+        entries[rank] = *common;
+        imagine(rt, rank, &entries[rank]);
+        parts[rank] = (struct job_part){&entries[rank], sizeof *entries};
+    }
+    tabulate(rt, parts);
+    free(parts);
+    free(entries);
+}
+
 tsr_status census_take(tsr_runtime *rt, struct error *error) {
     struct entry mine;
     memset(&mine, 0, sizeof mine);
     mine.host = job_describe(rt->job)->host;
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
+    mine.explains = rt->settings.explain;
     mine.mapper = digest_string(DIGEST_EMPTY, rt->settings.mapper);
+    if (rt->dry) {
+        take_imagined(rt, &mine);
+        return TSR_OK;
+    }
     error->status = TSR_OK;
     open_gpu(rt, &mine, error);
     if (error->status) return error->status;

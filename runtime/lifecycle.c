@@ -10,10 +10,11 @@ enum { OVERLAPS_KEPT = 4096 };
 
 static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
     const struct job_info *job = job_describe(rt->job);
-    if (rt->workers > 1 && !rt->topology && !(rt->topology = topology_open(error)))
+    if (rt->workers > 1 && !rt->dry && !rt->topology && !(rt->topology = topology_open(error)))
         return error->status;
     struct graph_setup setup = {
-        .workers = rt->workers,
+        .workers = rt->dry ? 1 : rt->workers,
+        .dry = rt->dry,
         .window = rt->settings.window,
         .spin = !job->oversubscribed && rt->workers <= job->cores,
         .topology = rt->topology,
@@ -32,11 +33,14 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
     rt->memory.reuses = rt->settings.reuse;
+    rt->memory.dry = rt->dry;
     rt->exchange.overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
     rt->exchange.memory = &rt->memory;
     rt->exchange.network = rt->network;
     rt->exchange.mapper = rt->mapper;
     rt->exchange.machine = rt->machine;
+    rt->exchange.site = &rt->site;
+    rt->exchange.explainer = rt->explainer;
     rt->exchange.counters = &rt->counters;
     rt->exchange.rank = rt->rank;
     rt->exchange.rank_count = rt->rank_count;
@@ -51,6 +55,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     const struct job_info *job = job_describe(rt->job);
     rt->rank = job->rank;
     rt->rank_count = job->rank_count;
+    rt->dry = job->described != NULL;
     if (settings_read(&rt->settings, error)) return error->status;
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
     if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
@@ -59,7 +64,9 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     if (census_take(rt, error)) return error->status;
     if (!(rt->mapper = mapper_open(rt->settings.mapper, mapper, rt->machine, error)))
         return error->status;
-    if (rt->rank_count > 1 && !(rt->network = network_open(rt->job, error))) return error->status;
+    if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
+    if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, error)))
+        return error->status;
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
     return TSR_OK;
@@ -81,6 +88,7 @@ static void stop(tsr_runtime *rt) {
     if (rt->network) network_close(rt->network);
     if (rt->graph) graph_free(rt->graph);
     if (rt->topology) topology_close(rt->topology);
+    explainer_close(rt->explainer);
     if (rt->mapper) mapper_close(rt->mapper);
     if (rt->nccl) nccl_close(rt->nccl);
     if (rt->gpu) gpu_close(rt->gpu);
@@ -124,7 +132,7 @@ tsr_status tsr_finalize(tsr_runtime *rt) {
     wait_for_job(rt);
 
     struct error error;
-    if (rt->reports && stats_write(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
+    if (stats_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);
     stop(rt);
     return status;
@@ -144,4 +152,8 @@ int tsr_worker_count(const tsr_runtime *rt) {
 
 bool tsr_has_gpu(const tsr_runtime *rt) {
     return rt && rt->gpu;
+}
+
+bool tsr_is_dry_run(const tsr_runtime *rt) {
+    return rt && rt->dry;
 }

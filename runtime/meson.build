@@ -1,4 +1,3 @@
-library_deps += dependency('jansson')
 library_sources += files(
   'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c',
   'coherence/claim.c', 'coherence/field.c', 'coherence/shadow.c',
@@ -15,5 +14,7 @@ library_sources += files(
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c')
 library_sources += files('objects/code.c')
+library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
+  'report/print.c')
 subdir('storage')
 subdir('tuning')

@@ -8,6 +8,8 @@
 struct tsr_runtime {
     int rank, rank_count;
     struct settings settings;
+    bool dry;      /* it plays this rank alone, with no data; see docs/dry-runs.md */
+    tsr_site site; /* of the call in hand */
 
     /* A refusal belongs to the program's thread. A failure may come from any, and outranks it. */
     struct error refusal;
@@ -19,7 +21,7 @@ struct tsr_runtime {
 
     struct job *job;
     struct topology *topology; /* NULL with one worker */
-    struct network *network;   /* NULL with one rank */
+    struct network *network;   /* NULL with one rank, and in a dry run */
     struct gpu *gpu;
     struct nccl *nccl;
     struct graph *graph;
@@ -29,7 +31,9 @@ struct tsr_runtime {
     int workers;
     int least_arch; /* of all ranks' GPUs; 0 if some rank has none */
     int64_t least_gpu_budget;
-    bool reports; /* whether TSR_STATS is set on rank 0 */
+    bool reports;                /* whether TSR_STATS is set on rank 0 */
+    struct explainer *explainer; /* NULL unless TSR_EXPLAIN is on there */
+    bool explains;
 
     struct memory memory;
     struct exchange exchange;
@@ -48,8 +52,10 @@ tsr_status call_refused(tsr_runtime *rt, tsr_site site);
 /* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. */
 static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
     if (rt && !current_call && !rt->refusal.status &&
-        !atomic_load_explicit(&rt->failed, memory_order_relaxed))
+        !atomic_load_explicit(&rt->failed, memory_order_relaxed)) {
+        rt->site = site;
         return TSR_OK;
+    }
     return call_refused(rt, site);
 }
 
@@ -100,4 +106,6 @@ void census_free(struct census *census);
 /* ---- stats.c ---- */
 
 tsr_status stats_check(const char *path, struct error *error);
-tsr_status stats_write(tsr_runtime *rt, struct error *error); /* every rank calls it */
+
+/* Reports whatever was asked for: TSR_STATS, TSR_EXPLAIN, a dry run. Every rank calls it. */
+tsr_status stats_finish(tsr_runtime *rt, struct error *error);

@@ -1,8 +1,8 @@
-/* TSR_STATS: every rank's counters, gathered into one JSON file. */
+/* What a job reports at its end: TSR_STATS, TSR_EXPLAIN, and a dry run's counts. */
+#include "runtime/report/report.h"
 #include "runtime/runtime.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,76 +34,42 @@ tsr_status stats_check(const char *path, struct error *error) {
     return status;
 }
 
-static void add(json_t *object, const char *key, int64_t count) {
-    json_int_t before = json_integer_value(json_object_get(object, key));
-    json_object_set_new(object, key, json_integer(before + count));
-}
-
-static json_t *member(json_t *object, const char *key) {
-    if (!json_object_get(object, key)) json_object_set_new(object, key, json_object());
-    return json_object_get(object, key);
-}
-
-/* JSON takes only UTF-8, and a name may be any bytes. */
 static void add_task(json_t *by_task, const char *name, int64_t points) {
-    json_t *as_text = json_string(name);
     char *key = memory_string(name);
-    for (char *c = key; !as_text && *c; c++)
-        if (*c & 0x80) *c = '?';
-    add(by_task, key, points);
+    report_clean(key);
+    report_add(by_task, key, points);
     free(key);
-    json_decref(as_text);
 }
 
 static void add_report(json_t *object, const tsr_runtime *rt, const struct job_part *part) {
     const struct report *report = part->data;
     const struct counters *counters = &report->counters;
-    add(object, "tasks", counters->tasks);
-    add(object, "gpu_tasks", counters->gpu_tasks);
-    add(object, "messages", counters->messages);
-    add(object, "bytes_sent", counters->bytes_sent);
-    add(object, "nccl_calls", counters->nccl_calls);
-    add(object, "conversions", counters->conversions);
-    add(object, "evictions", counters->evictions);
-    add(object, "plan_hits", counters->plan_hits);
-    add(object, "plan_misses", counters->plan_misses);
-    add(object, "compilations", counters->compilations);
-    add(object, "peak_memory", counters->peak_memory);
-    add(object, "peak_gpu_memory", counters->peak_gpu_memory);
+    report_add(object, "tasks", counters->tasks);
+    report_add(object, "gpu_tasks", counters->gpu_tasks);
+    report_add(object, "messages", counters->messages);
+    report_add(object, "bytes_sent", counters->bytes_sent);
+    report_add(object, "nccl_calls", counters->nccl_calls);
+    report_add(object, "conversions", counters->conversions);
+    report_add(object, "evictions", counters->evictions);
+    report_add(object, "plan_hits", counters->plan_hits);
+    report_add(object, "plan_misses", counters->plan_misses);
+    report_add(object, "compilations", counters->compilations);
+    report_add(object, "peak_memory", counters->peak_memory);
+    report_add(object, "peak_gpu_memory", counters->peak_gpu_memory);
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)
-        add(member(object, "collectives"), collective_name((tsr_collective)kind),
-            counters->collectives[kind]);
+        report_add(report_member(object, "collectives"), collective_name((tsr_collective)kind),
+                   counters->collectives[kind]);
     for (int kind = 1; kind < ALGORITHM_KINDS; kind++)
-        add(member(object, "algorithms"), algorithm_name((tsr_algorithm)kind),
-            counters->algorithms[kind]);
+        report_add(report_member(object, "algorithms"), algorithm_name((tsr_algorithm)kind),
+                   counters->algorithms[kind]);
 
-    json_t *by_task = member(object, "by_task");
+    json_t *by_task = report_member(object, "by_task");
     size_t count = (part->size - sizeof *report) / sizeof *report->points;
     for (size_t t = 0; t < count && t < rt->objects.tasks.count; t++)
         add_task(by_task, rt->objects.tasks.at[t]->name, report->points[t]);
 }
 
-static tsr_status write_file(const tsr_runtime *rt, const struct job_part *parts,
-                             struct error *error) {
-    json_t *job = json_object();
-    json_t *ranks = json_array();
-    for (int rank = 0; rank < rt->rank_count; rank++) {
-        json_t *own = json_object();
-        add_report(job, rt, &parts[rank]);
-        add_report(own, rt, &parts[rank]);
-        json_array_append_new(ranks, own);
-    }
-    json_object_set_new(job, "ranks", ranks);
-
-    FILE *file = fopen(rt->settings.stats, "we");
-    bool written = file && json_dumpf(job, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
-    if (file && fclose(file)) written = false;
-    tsr_status status = written ? TSR_OK : cannot_write(rt->settings.stats, error);
-    json_decref(job);
-    return status;
-}
-
-tsr_status stats_write(tsr_runtime *rt, struct error *error) {
+static struct job_part own_report(tsr_runtime *rt) {
     size_t count = (size_t)min64((int64_t)rt->objects.tasks.count, MOST_TASKS);
     size_t size = sizeof(struct report) + count * sizeof(int64_t);
     struct report *mine = memory_zeroed(1, size);
@@ -111,11 +77,70 @@ tsr_status stats_write(tsr_runtime *rt, struct error *error) {
     mine->counters.peak_memory = atomic_load(&rt->memory.host_peak);
     for (size_t t = 0; t < count; t++)
         mine->points[t] = rt->objects.tasks.at[t]->points;
-    struct job_part *parts = job_all_gather(rt->job, mine, size, error);
-    free(mine);
+    return (struct job_part){mine, size};
+}
+
+static tsr_status write_stats(tsr_runtime *rt, json_t *launches, struct error *error) {
+    struct job_part mine = own_report(rt);
+    struct job_part *parts = job_all_gather(rt->job, mine.data, mine.size, error);
+    free((void *)mine.data);
     if (!parts) return error->status;
 
-    tsr_status status = rt->rank == 0 ? write_file(rt, parts, error) : TSR_OK;
+    json_t *job = json_object();
+    json_t *ranks = json_array();
+    for (int rank = 0; rt->rank == 0 && rank < rt->rank_count; rank++) {
+        json_t *own = json_object();
+        add_report(job, rt, &parts[rank]);
+        add_report(own, rt, &parts[rank]);
+        json_array_append_new(ranks, own);
+    }
+    if (launches) json_object_set(job, "launches", launches);
+    json_object_set_new(job, "ranks", ranks);
+    int code = rt->rank == 0 ? report_save(job, rt->settings.stats) : 0;
+    json_decref(job);
     free(parts);
+    errno = code;
+    return code ? cannot_write(rt->settings.stats, error) : TSR_OK;
+}
+
+/* Rank 0 adds the others' explanations to its own, and prints the whole. */
+static tsr_status print_explanation(tsr_runtime *rt, json_t *launches, struct error *error) {
+    char *mine = rt->rank ? json_dumps(launches, JSON_COMPACT) : NULL;
+    struct job_part *parts = job_all_gather(rt->job, mine, mine ? strlen(mine) : 0, error);
+    free(mine);
+    if (!parts) return error->status;
+    for (int rank = 1; rt->rank == 0 && rank < rt->rank_count; rank++) {
+        json_t *theirs = json_loadb(parts[rank].data, parts[rank].size, 0, NULL);
+        report_merge(launches, theirs);
+        json_decref(theirs);
+    }
+    free(parts);
+    if (rt->rank == 0) report_print_launches(stderr, launches);
+    return TSR_OK;
+}
+
+static tsr_status report_dry_run(tsr_runtime *rt, json_t *launches, struct error *error) {
+    struct job_part mine = own_report(rt);
+    json_t *report = json_object();
+    add_report(report, rt, &mine);
+    free((void *)mine.data);
+    if (launches) json_object_set(report, "launches", launches);
+    if (tsr_error(rt)) {
+        char *text = memory_string(tsr_error_message(rt));
+        report_clean(text);
+        json_object_set_new(report, "error", json_string(text));
+        free(text);
+    }
+    char *line = json_dumps(report, JSON_COMPACT);
+    tsr_status status = job_report(rt->job, line, error);
+    free(line);
+    json_decref(report);
     return status;
+}
+
+tsr_status stats_finish(tsr_runtime *rt, struct error *error) {
+    json_t *launches = rt->explainer ? explainer_launches(rt->explainer) : NULL;
+    if (rt->dry) return report_dry_run(rt, launches, error);
+    if (launches && print_explanation(rt, launches, error)) return error->status;
+    return rt->reports ? write_stats(rt, launches, error) : TSR_OK;
 }

@@ -18,6 +18,7 @@ static struct slot *slot_of(const struct graph *graph, node_id id) {
 struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     struct graph *graph = memory_lines(sizeof *graph);
     graph->setup = *setup;
+    graph->failed = setup->dry;
     graph->oldest = graph->next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
     graph->ring_mask = FIRST_RING - 1;
@@ -83,6 +84,7 @@ static void order_for_nccl(struct graph *graph, enum node_kind kind) {
 }
 
 void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t size) {
+    if (graph->setup.dry) kind = NODE_INLINE;
     if (kind == NODE_EFFECT && !graph->effects && !(graph->effects = effects_start()))
         kind = NODE_TASK;
     if (graph->next - graph->oldest > graph->ring_mask) grow_ring(graph);

@@ -53,6 +53,7 @@ struct graph_setup {
     int workers;
     int window;                      /* the weight of nodes that may be in flight; most weigh 1 */
     bool spin;                       /* idle threads have cores of their own */
+    bool dry;                        /* every node is inline, and skips its work */
     const struct topology *topology; /* or NULL */
     struct network *network;         /* or NULL */
     struct gpu *gpu;                 /* or NULL */
@@ -84,7 +85,7 @@ node_id node_submit(struct graph *graph);
 /* Any thread may call these. */
 void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
-bool graph_failed(const struct graph *graph);
+bool graph_failed(const struct graph *graph); /* nodes must then skip their work; always, if dry */
 
 /* Queues a task that is running once more, so that another worker joins in. It may be in a queue
  * only once at a time. Its function returns true to just one of its workers, the last. */

@@ -180,14 +180,38 @@ static tsr_status show_all(struct error *error) {
     return TSR_OK;
 }
 
+static tsr_status show_machine_file(struct error *error) {
+    struct settings settings;
+    struct topology *topology = settings_read(&settings, error) ? NULL : topology_open(error);
+    if (!topology) return error->status;
+    const struct topology_info *info = topology_describe(topology);
+    struct host_kind host = {.cores = info->usable, .numa_nodes = (int)max64(info->node_count, 1)};
+    topology_close(topology);
+
+    struct gpu *gpu = settings.gpu == GPU_OFF ? NULL : gpu_open(0, error);
+    if (gpu) {
+        host.gpus = gpu_describe(gpu)->count;
+        host.gpu_arch = gpu_describe(gpu)->arch;
+        host.gpu_memory = (int64_t)gpu_describe(gpu)->memory;
+        gpu_close(gpu);
+    }
+    struct described_machine machine = described_host(host);
+    char *text = described_text(&machine);
+    puts(text);
+    free(text);
+    described_free(&machine);
+    return TSR_OK;
+}
+
 static int answer_option(const char *option) {
     if (!strcmp(option, "--version")) {
         puts("tsr-info " TESSERA_VERSION);
         return 0;
     }
     if (!strcmp(option, "--help") || !strcmp(option, "-h")) {
-        puts("Usage: tsr-info [--help | --version]\n"
-             "Shows this host as Tessera sees it, every TSR_* setting, and the installed mappers.");
+        puts("Usage: tsr-info [--machine | --help | --version]\n"
+             "Shows this host as Tessera sees it, every TSR_* setting, and the installed mappers.\n"
+             "With --machine, prints the host as a file for tsr-launch --dry-run --machine.");
         return 0;
     }
     fprintf(stderr, "tsr-info: unknown argument \"%s\" (see tsr-info --help)\n", option);
@@ -195,10 +219,11 @@ static int answer_option(const char *option) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 1) return answer_option(argv[1]);
+    bool as_file = argc > 1 && !strcmp(argv[1], "--machine");
+    if (argc > 1 + as_file) return answer_option(argv[1 + as_file]);
 
     struct error error;
-    tsr_status status = show_all(&error);
+    tsr_status status = as_file ? show_machine_file(&error) : show_all(&error);
     if (fflush(stdout) && !status)
         status = error_set(&error, TSR_ERROR_FILE, "cannot write: %s", strerror(errno));
     if (status) fprintf(stderr, "tsr-info: %s\n", error.text);

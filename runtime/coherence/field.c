@@ -112,7 +112,7 @@ static bool fits_on_gpus(const struct field *field, const struct spread *spread)
 
 static struct transfer transfer_for(const struct field *field, const struct spread *spread,
                                     const struct purpose *purpose, bool on_gpu) {
-    on_gpu = on_gpu && field->rt->exchange.nccl && fits_on_gpus(field, spread);
+    on_gpu = on_gpu && field->rt->exchange.between_gpus && fits_on_gpus(field, spread);
     return (struct transfer){
         .store = field->store,
         .place = on_gpu ? PLACE_GPU : PLACE_HOST,

@@ -62,6 +62,10 @@ tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site) {
     tsr_status status = check_source(scan, source, site);
     if (status) return status;
     tsr_runtime *rt = target_region(source)->handle.rt;
+    if (rt->dry)
+        return REFUSE(rt, site,
+                      "cannot make a partition from region \"%s\" in a dry run, which has no data",
+                      target_region(source)->root->name);
     tsr_partition *blocks = NULL;
     if (source.region && !source.region->sets) {
         blocks = partition_evenly(source.region);

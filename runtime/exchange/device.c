@@ -66,7 +66,7 @@ static struct communicator *communicator_for(struct exchange *exchange, const in
     node_id told = 0;
     if (made->me)
         told = host_emit_bytes(exchange, STEP_RECEIVE, ranks->at[0], &made->id, sizeof made->id);
-    else if (nccl_id_create(exchange->nccl, &made->id, &error))
+    else if (exchange->nccl && nccl_id_create(exchange->nccl, &made->id, &error))
         graph_fail(graph, &error);
     for (int m = 1; made->me == 0 && m < made->size; m++)
         host_emit_bytes(exchange, STEP_SEND, ranks->at[m], &made->id, sizeof made->id);
@@ -245,5 +245,8 @@ void device_emit_collective(struct exchange *exchange, const struct transfer *tr
                 (int64_t)node->parcels[collective->me].size);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;
+    if (exchange->explainer && sent) /* NCCL's route is its own, so this supposes a ring */
+        explain_send(exchange->explainer,
+                     collective->group.at[(collective->me + 1) % communicator->size], sent, true);
     submit(exchange, node);
 }

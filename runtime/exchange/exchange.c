@@ -2,8 +2,10 @@
  * sequences, from the same boxes, so it needs no header. */
 #include "runtime/exchange/private.h"
 
-static void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
+static void count_parcel(struct exchange *exchange, const struct parcel *parcel, enum place place) {
     if (parcel->action != STEP_SEND) return;
+    if (exchange->explainer)
+        explain_send(exchange->explainer, parcel->peer, (int64_t)parcel->size, place == PLACE_GPU);
     exchange->counters->messages++;
     exchange->counters->bytes_sent += (int64_t)parcel->size;
 }
@@ -15,7 +17,9 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
         VEC_PUSH(&exchange->spans, *span);
         parcel.size += span_size(span);
     }
-    count_parcel(exchange, &parcel);
+    if (exchange->explainer)
+        explain_transfer(exchange->explainer, NULL, spans->store->info->region_name, 0);
+    count_parcel(exchange, &parcel, PLACE_HOST);
     host_emit_parcel(exchange, &parcel, op);
     exchange->spans.count = 0;
 }
@@ -54,7 +58,7 @@ static void add_parcel(struct exchange *exchange, const struct transfer *transfe
         VEC_PUSH(&exchange->spans, span);
         parcel.size += span_size(&span);
     }
-    count_parcel(exchange, &parcel);
+    count_parcel(exchange, &parcel, transfer->place);
     if (transfer->place == PLACE_GPU) {
         VEC_PUSH(&exchange->parcels, parcel);
         return;
@@ -142,9 +146,12 @@ static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct tr
 
     struct error error;
     tsr_algorithm algorithm;
-    if (!mapper_choose_collective(exchange->mapper, &query, &algorithm, &error)) return algorithm;
-    graph_fail(exchange->memory->graph, &error); /* only the group knows, so it is no refusal */
-    return query.default_algorithm;
+    if (mapper_choose_collective(exchange->mapper, &query, &algorithm, &error)) {
+        graph_fail(exchange->memory->graph, &error); /* only the group knows, so it is no refusal */
+        algorithm = query.default_algorithm;
+    }
+    if (exchange->explainer) explain_collective(exchange->explainer, &query, algorithm);
+    return algorithm;
 }
 
 static void run_collective(struct exchange *exchange, const struct transfer *transfer,
@@ -162,6 +169,9 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan) {
     memory_unpin(exchange->memory);
     if (transfer->place == PLACE_GPU) device_join_world(exchange);
+    if (exchange->explainer)
+        explain_transfer(exchange->explainer, transfer->task_name,
+                         transfer->store->info->region_name, plan->pattern);
     if (plan->pattern) {
         exchange->counters->collectives[plan->pattern]++;
         exchange->counters->algorithms[TSR_ALGORITHM_DIRECT]++;

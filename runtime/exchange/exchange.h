@@ -4,6 +4,7 @@
 
 #include "mapper/mapper.h"
 #include "runtime/memory/store.h"
+#include "runtime/report/explain.h"
 
 /* What goes to or comes from one peer, as one message: some of the round's spans. */
 struct parcel {
@@ -16,7 +17,10 @@ struct parcel {
 struct exchange {
     struct memory *memory;
     struct network *network;
-    struct nccl *nccl; /* NULL unless every rank has it */
+    bool between_gpus;           /* data may travel through NCCL, which every rank has */
+    struct nccl *nccl;           /* NULL if not, and in a dry run, like the network */
+    struct explainer *explainer; /* or NULL */
+    const tsr_site *site;        /* of the call in hand */
     const struct mapper *mapper;
     const tsr_machine *machine;
     struct counters *counters;

@@ -71,7 +71,7 @@ static struct message_node *message_node_new(struct exchange *exchange,
                                      .peer = parcel->peer,
                                      .send = parcel->action == STEP_SEND,
                                      .done = on_done};
-    network_number(exchange->network, &node->message);
+    if (exchange->network) network_number(exchange->network, &node->message);
     node->memory = exchange->memory;
     node->op = 0;
     node->buffered = false;

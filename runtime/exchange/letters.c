@@ -26,10 +26,22 @@ static size_t bytes_of(const letter *words) {
     return words->count * sizeof *words->at;
 }
 
+/* With other ranks, a failure does not return. */
+static void end_dry_run(const struct exchange *exchange) {
+    const tsr_site *site = exchange->site;
+    struct error error;
+    error_format(&error, TSR_ERROR_ARGUMENT,
+                 "%s:%d: a dry run cannot play this call: the ranks would have to tell each other "
+                 "the elements of sparse or packed pieces",
+                 site->file ? site->file : "?", site->line);
+    graph_fail(exchange->memory->graph, &error);
+}
+
 /* The letter for rank r is out[r * step]. The caller fills in its own. */
 static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
     struct graph *graph = exchange->memory->graph;
     int size = exchange->rank_count;
+    if (size > 1 && exchange->memory->dry) end_dry_run(exchange);
     letter *in = letters_new(exchange);
     int64_t held = 0;
     node_id first = node_current(graph);

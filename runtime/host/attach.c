@@ -28,7 +28,7 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
 
     struct gpu *gpu = pieces->field->rt->gpu;
     size_t size = (size_t)(((box_volume(&box) / width - 1) * pitch + width) * info->size);
-    if (desc->on_gpu && (!gpu || !gpu_owns(gpu, buffer->data, size)))
+    if (desc->on_gpu && !pieces->field->rt->dry && (!gpu || !gpu_owns(gpu, buffer->data, size)))
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "it is not %zu bytes of the memory of this rank's GPU", size);
     if (!desc->on_gpu && gpu && gpu_owns(gpu, buffer->data, 1))

@@ -2,6 +2,8 @@
  * so nothing needs to wait for their release. */
 #include "runtime/host/host.h"
 
+#include <sys/mman.h>
+
 struct tsr_lease {
     struct handle handle;
     struct digest entry;
@@ -25,6 +27,26 @@ static tsr_status check_access(const struct local_pieces *pieces, const tsr_acce
                   pieces->region->root->name, problem);
 }
 
+/* A dry run's instances have no memory, so they get zeros for as long as they are lent. Only the
+ * pages that the program touches cost anything. */
+static void lend_zeros(tsr_runtime *rt, struct allocation *allocation) {
+    if (allocation->data) return;
+    void *zeros = mmap(NULL, allocation->size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (zeros == MAP_FAILED)
+        fail_at(rt, rt->site,
+                &(struct error){TSR_ERROR_MEMORY, "there is no room for what a dry run acquires"});
+    else
+        allocation->data = zeros;
+}
+
+static void take_back(const tsr_runtime *rt, struct allocation *allocation) {
+    allocation->leased = false;
+    if (!rt->dry || allocation->attached || !allocation->data) return;
+    munmap(allocation->data, allocation->size);
+    allocation->data = NULL;
+}
+
 static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     struct field *field = pieces->field;
     tsr_runtime *rt = field->rt;
@@ -43,6 +65,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
         memory_unpin(&rt->memory);
         lease->spans[at] = store_bind(field->store, &box, PLACE_HOST);
         lease->spans[at].instance->allocation->leased = true;
+        if (rt->dry) lend_zeros(rt, lease->spans[at].instance->allocation);
         if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
     }
     graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
@@ -81,7 +104,7 @@ int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i) {
 void lease_drop(void *site, void *object) {
     tsr_lease *lease = object;
     for (size_t at = 0; at < lease->points.count; at++)
-        lease->spans[at].instance->allocation->leased = false;
+        take_back(lease->handle.rt, lease->spans[at].instance->allocation);
     lease->field->leased = false;
     VEC_FREE(&lease->points);
     free(lease->spans);

@@ -169,6 +169,7 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
     if (status) return status;
 
     bool here = grant(&call);
+    if (here && call.rt->dry) memset(desc.data, 0, desc.size);
     memory_unpin(&call.rt->memory);
     if (here)
         call.store->landing = store_attach(

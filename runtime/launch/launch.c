@@ -140,6 +140,7 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
     if ((status = stake_claims(&launch, plan->spreads, plan->lanes))) return status;
+    if (rt->explainer) explain_index_launch(request, plan);
 
     for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
         if (!plan->sources[u].deal) continue;
@@ -226,6 +227,7 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct variant *variant = choose_for_single(&single, rank);
     if (!variant) return tsr_error(rt);
     if ((status = stake_claims(launch, single.spreads, single.lanes))) return status;
+    if (rt->explainer) explain_single(request, rank, variant);
 
     claims_grant(launch->claims, launch->claim_count, &launch->purpose);
     if (rank == rt->rank) emit_single(&single, variant);

@@ -139,11 +139,16 @@ struct launch_plan {
 };
 
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
+struct digest launch_key(const struct request *request);
 void launch_plan_batch(struct launch_plan *plan, int limit);
 void launch_plan_drop(void *graph, void *plan);
 
 /* The box of a use's view of a tile of its spread. */
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
+
+/* See explaining.c. They are called only if there is an explainer, before the data is claimed. */
+void explain_index_launch(const struct request *request, const struct launch_plan *plan);
+void explain_single(const struct request *request, int rank, const struct variant *variant);
 
 /* See margins.c. */
 bool use_has_margins(const struct use *use);

@@ -220,7 +220,7 @@ static struct digest add_projection(struct digest key, const tsr_projection *pro
     return digest_bytes(key, projection->args.data, projection->args.size);
 }
 
-static struct digest launch_key(const struct request *request) {
+struct digest launch_key(const struct request *request) {
     const tsr_launch_desc *desc = &request->desc;
     uint64_t given = (uint64_t)request->use_count << 3 | (uint64_t)(desc->axes != NULL) << 2 |
                      (uint64_t)(desc->ranks.count > 0) << 1 | (desc->grid.count > 0);

@@ -122,8 +122,8 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
-    if (!absurd) host_allocate(memory, allocation);
-    if (allocation->raw) {
+    if (!absurd && !memory->dry) host_allocate(memory, allocation);
+    if (allocation->raw || (memory->dry && !absurd)) {
         memory_account(memory, (int64_t)allocation->size);
     } else {
         fail_to_allocate(memory, allocation, info,
@@ -174,6 +174,8 @@ static bool run_free(struct node *node, gpu_stream stream) {
             munmap(allocation->raw, allocation->size + PAGE);
         else
             free(allocation->raw);
+    } else if (self->memory->dry && allocation->place == PLACE_HOST && !allocation->attached) {
+        memory_account(self->memory, -(int64_t)allocation->size);
     }
     free(allocation);
     return true;

@@ -78,6 +78,7 @@ struct memory {
     struct gpu *gpu;
     struct counters *counters;
     int rank;
+    bool dry; /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t serial, mappings;
     bool reuses; /* TSR_REUSE */

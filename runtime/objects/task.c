@@ -122,8 +122,9 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     };
     variant->task = task;
     code_keep(variant, given);
-    if (variant->info.usable && given->code) variant->info.usable = code_is_usable(rt, variant);
-    if (variant->info.usable && !given->cpu && given->available)
+    if (variant->info.usable && given->code && !rt->dry)
+        variant->info.usable = code_is_usable(rt, variant);
+    if (variant->info.usable && !given->cpu && given->available && !rt->dry)
         variant->info.usable = given->available();
     variant->body = given->cpu ? given->cpu : given->cuda ? given->cuda : kernel_run_as_declared;
     variant->serves = given->serves;

@@ -167,7 +167,8 @@ static tsr_status write_file(const struct file_call *request, const struct plan 
     struct error error = {.status = TSR_OK};
     struct sink sink = {0};
     struct draft draft;
-    bool owner = tsr_rank(request->rt) == 0 && start_draft(request, plan, &draft, &error) == TSR_OK;
+    bool owner = tsr_rank(request->rt) == 0 && !tsr_is_dry_run(request->rt) &&
+                 start_draft(request, plan, &draft, &error) == TSR_OK;
     if (owner) sink.draft = draft.address;
     tsr_status status = file_call_agree(
         request, &error, digest_bytes(DIGEST_EMPTY, plan->header, plan->header_size));

@@ -19,10 +19,10 @@ static void use_machine(int rank_count, int per_host, int per_clique, bool dealt
     int host_count = rank_count / per_host;
     for (int r = 0; r < rank_count; r++) {
         int slot = dealt ? r % host_count * per_host + r / host_count : r;
-        infos[r] = (tsr_rank_info){slot / per_host, slot / per_clique, 100, 1};
+        infos[r] = (tsr_rank_info){slot / per_host, slot / per_clique, 100, .workers = 1};
         info_list[r] = &infos[r];
     }
-    machine = (tsr_machine){rank_count, host_count, rank_count / per_clique, info_list};
+    machine = (tsr_machine){rank_count, host_count, rank_count / per_clique, .ranks = info_list};
     if (mapper_state) nvl72->stop(mapper_state);
     assert_int_equal(nvl72->start(&mapper_state, &machine), TSR_OK);
 }

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #define RESET_SETTINGS                                                                             \
-    "TSR_MAPPER", "TSR_STATS", "TSR_WORKERS", "TSR_WINDOW", "TSR_NCCL", "TSR_GPU_MEMORY"
+    "TSR_EXPLAIN", "TSR_MAPPER_ARGS", "TSR_MAPPER", "TSR_STATS", "TSR_WORKERS", "TSR_WINDOW",      \
+        "TSR_NCCL", "TSR_GPU_MEMORY"
 
 struct words {
     const char *at[32];
@@ -38,6 +39,7 @@ struct job_result job_run(const struct job *job) {
     snprintf(ranks, sizeof ranks, "%d", job->ranks);
     struct words argv = {0};
     if (job->ranks) add_words(&argv, ARGS(TSR_LAUNCH, "-n", ranks));
+    add_words(&argv, job->options);
     add_words(&argv, job->argv ? job->argv : ARGS(self, job->scenario));
 
     struct job_result result = {

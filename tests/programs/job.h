@@ -9,10 +9,11 @@
 #include <jansson.h>
 
 struct job {
-    int ranks;               /* under tsr-launch; 0 starts the program alone */
-    const char *scenario;    /* of this program */
-    const char *const *argv; /* or else any command */
-    const char *const *env;  /* no other TSR_* setting is passed on, and TSR_GPU starts as off */
+    int ranks;                  /* under tsr-launch; 0 starts the program alone */
+    const char *const *options; /* of tsr-launch */
+    const char *scenario;       /* of this program */
+    const char *const *argv;    /* or else any command */
+    const char *const *env;     /* no other TSR_* setting is passed on, and TSR_GPU starts as off */
     const char *directory;
     int deadline_s;
 };

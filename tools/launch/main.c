@@ -4,6 +4,7 @@
  * of the two ends everything if the other dies. Nothing listens: all sockets are inherited. */
 #include "tools/launch/agent.h"
 #include "tools/launch/children.h"
+#include "tools/launch/dry.h"
 #include "tools/launch/head.h"
 #include "tools/launch/segments.h"
 
@@ -66,6 +67,12 @@ static void outlive_agent(pid_t agent, const pid_list *strangers, time_t start_t
 int main(int argc, char **argv) {
     struct options options = options_parse(argc, argv);
     fill_standard_descriptors();
+    if (options.explain) setenv("TSR_EXPLAIN", "on", 1);
+    if (options.dry_run) {
+        int status = dry_run(&options);
+        VEC_FREE(&options.play);
+        return status;
+    }
     pid_list strangers = children_list(); /* of a shell that became this process */
     children_adopt_orphans();
 

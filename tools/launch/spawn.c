@@ -2,8 +2,6 @@
  * before its program starts. */
 #include "tools/launch/spawn.h"
 
-#include "transport/job/wire.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
 enum { CHANNEL, OUT, ERR, STREAMS };
 enum { OURS, THEIRS };
 enum { SPARE_DESCRIPTORS = 64, DESCRIPTORS_OF_A_PROGRAM = 1024 };
@@ -36,7 +33,7 @@ static tsr_status raise_descriptor_limit(int rank_count, struct error *error) {
     return TSR_OK;
 }
 
-static void set_number(const char *name, int number) {
+void spawn_set_number(const char *name, int number) {
     char text[16];
     snprintf(text, sizeof text, "%d", number);
     setenv(name, text, 1);
@@ -46,7 +43,7 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
     if (raise_descriptor_limit(spawner->options.rank_count, error)) return error->status;
 
     unsetenv(WIRE_OWNER_VARIABLE); /* this launcher may itself have been started by a rank */
-    set_number("TESSERA_RANK_COUNT", spawner->options.rank_count);
+    spawn_set_number(WIRE_RANK_COUNT_VARIABLE, spawner->options.rank_count);
     /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
     setenv("UCX_DEBUG_SIGNO", "0", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
@@ -66,17 +63,20 @@ __attribute__((format(printf, 3, 4))) static _Noreturn void give_up(int channel,
     _exit(status);
 }
 
-static _Noreturn void run_program(char **command, int channel) {
+struct wire_failure spawn_exec(char **command) {
     const char *name = command[0];
     execvp(name, command);
 
-    int code = errno;
-    if (code != ENOENT)
-        give_up(channel, STATUS_CANNOT_RUN, "cannot run \"%s\": %s", name, strerror(code));
-    bool exists = !access(name, F_OK);
-    const char *why = exists ? "its interpreter is missing" : "no such file";
-    if (!strchr(name, '/')) why = exists ? "not in PATH; put ./ before it" : "not in PATH";
-    give_up(channel, STATUS_NOT_FOUND, "cannot run \"%s\": %s", name, why);
+    struct wire_failure failure = {.status = STATUS_CANNOT_RUN};
+    const char *why = strerror(errno);
+    if (errno == ENOENT) {
+        bool exists = !access(name, F_OK);
+        why = exists ? "its interpreter is missing" : "no such file";
+        if (!strchr(name, '/')) why = exists ? "not in PATH; put ./ before it" : "not in PATH";
+        failure.status = STATUS_NOT_FOUND;
+    }
+    snprintf(failure.text, sizeof failure.text, "cannot run \"%.900s\": %s", name, why);
+    return failure;
 }
 
 static void pass_channel(int channel) {
@@ -105,13 +105,14 @@ static _Noreturn void become_rank(const struct spawner *spawner, int rank, pid_t
             give_up(channel, 1, "cannot open /dev/null: %s", strerror(errno));
     }
     pass_channel(channel);
-    set_number("TESSERA_RANK", rank);
+    spawn_set_number(WIRE_RANK_VARIABLE, rank);
 
     struct error error;
     struct core_share share = topology_share(spawner->topology, rank, spawner->options.rank_count);
     if (spawner->options.bind && topology_bind(spawner->topology, &share, &error))
         give_up(channel, 1, "rank %d %s; try --bind none", rank, error.text);
-    run_program(spawner->options.command, channel);
+    struct wire_failure failure = spawn_exec(spawner->options.command);
+    give_up(channel, failure.status, "%s", failure.text);
 }
 
 static void close_side(int ends[STREAMS][2], int side) {

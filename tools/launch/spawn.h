@@ -3,6 +3,7 @@
 
 #include "machine/topology.h"
 #include "tools/launch/options.h"
+#include "transport/job/wire.h"
 
 #include <signal.h>
 
@@ -31,3 +32,9 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error);
 /* Does not wait for the program to load. If it cannot, FRAME_FAILED comes over the channel. */
 tsr_status spawn_rank(const struct spawner *spawner, int rank, struct spawned *spawned,
                       struct error *error);
+
+enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
+
+/* Becomes the program, or else returns why not. */
+struct wire_failure spawn_exec(char **command);
+void spawn_set_number(const char *variable, int number);

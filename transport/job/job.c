@@ -19,6 +19,8 @@
 
 struct job {
     struct job_info info;
+    struct described_machine described;
+    char *reports; /* a dry run's file */
 };
 
 static struct {
@@ -109,7 +111,7 @@ static struct job *join_launched(struct error *error) {
             "under tsr-launch a process has one runtime at a time: call tsr_finalize first");
         return NULL;
     }
-    struct job job;
+    struct job job = {0};
     if (greet_launcher(&job.info, error)) {
         atomic_store(&channel.joined, false);
         return NULL;
@@ -120,7 +122,51 @@ static struct job *join_launched(struct error *error) {
     return memory_clone(&job, sizeof job);
 }
 
+static int number_in(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : -1;
+}
+
+static struct job *join_dry_run(const char *reports, struct error *error) {
+    int rank = number_in(WIRE_RANK_VARIABLE);
+    int rank_count = number_in(WIRE_RANK_COUNT_VARIABLE);
+    const char *machine = getenv(WIRE_MACHINE_VARIABLE);
+    struct job *job = NEW(struct job);
+    if (rank < 0 || rank >= rank_count || !machine ||
+        described_parse(&job->described, machine, error) ||
+        rank_count > described_room(&job->described)) {
+        error_format(error, TSR_ERROR_SYSTEM,
+                     WIRE_DRY_RUN_VARIABLE " is set, but not as this version's tsr-launch sets it");
+        job_leave(job);
+        return NULL;
+    }
+    struct seat seat = described_seat(&job->described, rank, rank_count);
+    job->reports = memory_string(reports);
+    job->info = (struct job_info){
+        .rank = rank,
+        .rank_count = rank_count,
+        .local_rank = seat.local_rank,
+        .local_count = seat.local_count,
+        .host = seat.host,
+        .host_count = described_host_count(&job->described, rank_count),
+        .cores = seat.cores,
+        .oversubscribed = true,
+        .described = &job->described,
+    };
+    return job;
+}
+
+tsr_status job_report(struct job *job, const char *line, struct error *error) {
+    int fd = open(job->reports, O_WRONLY | O_APPEND | O_CLOEXEC);
+    tsr_status status = fd >= 0 && dprintf(fd, "%s\n", line) > 0 ? TSR_OK : lost_launcher(error);
+    if (fd >= 0) close(fd);
+    return status;
+}
+
 struct job *job_join(struct error *error) {
+    /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
+    const char *reports = getenv(WIRE_DRY_RUN_VARIABLE);
+    if (reports && *reports) return join_dry_run(reports, error);
     if (channel.offered && (!channel.user || channel.user == getpid())) return join_launched(error);
 
     struct job *job = NEW(struct job);
@@ -134,6 +180,8 @@ void job_leave(struct job *job) {
         channel_send(FRAME_LEAVE, NULL, 0);
         atomic_store(&channel.joined, false);
     }
+    described_free(&job->described);
+    free(job->reports);
     free(job);
 }
 
@@ -141,11 +189,12 @@ const struct job_info *job_describe(const struct job *job) {
     return &job->info;
 }
 
-static struct job_part *gather_alone(const void *data, size_t size) {
-    struct job_part *part = memory_zeroed(1, sizeof *part + size);
-    *part = (struct job_part){part + 1, size};
-    if (size) memcpy(part + 1, data, size);
-    return part;
+static struct job_part *gather_alone(size_t count, const void *data, size_t size) {
+    struct job_part *parts = memory_zeroed(1, count * sizeof *parts + size);
+    for (size_t r = 0; r < count; r++)
+        parts[r] = (struct job_part){parts + count, size};
+    if (size) memcpy(parts + count, data, size);
+    return parts;
 }
 
 struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
@@ -156,11 +205,11 @@ struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
                      WIRE_MOST_BYTES);
         return NULL;
     }
-    if (!job->info.launched) return gather_alone(data, size);
+    size_t count = (size_t)job->info.rank_count;
+    if (!job->info.launched) return gather_alone(count, data, size);
 
     struct frame answer;
     if (channel_ask(FRAME_GATHER, data, size, &answer, error)) return NULL;
-    size_t count = (size_t)job->info.rank_count;
     struct job_part *parts = memory_zeroed(1, count * sizeof *parts + answer.size);
     uint64_t *sizes = (uint64_t *)(parts + count);
     if (!wire_receive(channel.fd, sizes, answer.size)) {

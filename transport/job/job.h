@@ -2,7 +2,7 @@
  * The channel is for start-up, the end and failures. No launch ever uses it. */
 #pragma once
 
-#include "base/base.h"
+#include "machine/described.h"
 
 struct job;
 
@@ -13,6 +13,8 @@ struct job_info {
     int cores;                   /* this rank's share of the host, at least 1 */
     bool oversubscribed;         /* ranks share cores, so none may spin */
     bool launched;               /* there is a launcher */
+    /* In a dry run, which plays this rank alone, the machine that it plays it on; else NULL. */
+    const struct described_machine *described;
 };
 
 /* Without a launcher this is a job of one rank, with no socket. A process may join again after it
@@ -31,13 +33,16 @@ struct job_part {
 };
 
 /* Blocks, asleep, until every rank has called it. Sizes may differ and be 0, up to 1 MiB. Returns
- * one part for each rank. */
+ * one part for each rank. In a dry run every part is this rank's own. */
 struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
                                 struct error *error);
+
+/* Hands a dry run's report, which is one line, to the launcher. */
+tsr_status job_report(struct job *job, const char *line, struct error *error);
 
 /* Asks that a file be removed if the job fails, until it is called again with NULL. */
 void job_guard_file(struct job *job, const char *path);
 
 /* Ends the whole job with status 1. The launcher prints the first such message, and no other. Any
- * thread may call it, at any time. Only for a launched job. */
+ * thread may call it, at any time. Only for a launched job, or a dry run. */
 _Noreturn void job_abort(struct job *job, const char *message);

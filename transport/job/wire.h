@@ -16,6 +16,13 @@ enum { WIRE_VERSION = 1, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */,
 /* The id of the process that took the socket for itself, which tells its children to leave it. */
 #define WIRE_OWNER_VARIABLE "TESSERA_CHANNEL_OWNER"
 
+#define WIRE_RANK_VARIABLE "TESSERA_RANK"
+#define WIRE_RANK_COUNT_VARIABLE "TESSERA_RANK_COUNT"
+/* A dry run has no socket. It has the path of a file for reports, and the text of a machine file.
+ */
+#define WIRE_DRY_RUN_VARIABLE "TESSERA_DRY_RUN"
+#define WIRE_MACHINE_VARIABLE "TESSERA_MACHINE"
+
 enum frame_kind {
     /* From a rank. */
     FRAME_JOIN,   /* struct wire_join; answered by FRAME_WELCOME */

@@ -1,0 +1,54 @@
+/* Machines that are described and not present, for dry runs to plan on. */
+#pragma once
+
+#include "base/base.h"
+#include <tsr_mapper.h>
+
+/* Some hosts that are alike. */
+struct host_kind {
+    int count;
+    int per_clique; /* hosts whose GPUs share an NVLink fabric */
+    int ranks;      /* on each */
+    int cores, numa_nodes;
+    int gpus, gpu_arch;
+    int64_t gpu_memory;
+};
+
+struct links {
+    tsr_link memory, nvlink, network;
+};
+
+struct described_machine {
+    VEC(struct host_kind) kinds;
+    struct links links;
+};
+
+/* What such hardware is sold as, or usually reaches. Nothing is measured. */
+struct links links_nominal(int gpu_arch);
+
+/* A machine of one host. */
+struct described_machine described_host(struct host_kind host);
+
+/* Takes the name of a built-in machine, or else a path. An error's text does not repeat it. */
+tsr_status described_find(struct described_machine *machine, const char *name, struct error *error);
+
+/* To and from the text of a machine file. The caller frees the text. */
+tsr_status described_parse(struct described_machine *machine, const char *text,
+                           struct error *error);
+char *described_text(const struct described_machine *machine);
+void described_free(struct described_machine *machine);
+
+/* Ranks fill the hosts in order. A machine of one host takes more than it has room for, as
+ * tsr-launch does. */
+int64_t described_room(const struct described_machine *machine);
+int described_host_count(const struct described_machine *machine, int rank_count); /* in use */
+
+struct seat {
+    const struct host_kind *kind;
+    int host, clique;
+    int local_rank, local_count;
+    int cores;
+    int numa_node; /* -1 if its cores are on several */
+};
+
+struct seat described_seat(const struct described_machine *machine, int rank, int rank_count);

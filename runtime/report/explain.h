@@ -1,0 +1,26 @@
+/* TSR_EXPLAIN: a record of what each of the program's lines led to on this rank.
+ * Callers test that there is an explainer; without one, none of this costs anything. */
+#pragma once
+
+#include "mapper/mapper.h"
+
+struct explainer;
+struct json_t;
+
+/* `site` is where the runtime keeps the line of the call in hand. */
+struct explainer *explainer_open(const tsr_machine *machine, int rank, const struct mapper *mapper,
+                                 const tsr_site *site);
+void explainer_close(struct explainer *explainer);
+struct json_t *explainer_launches(const struct explainer *explainer); /* it keeps them */
+
+/* Counts a launch. Returns whether the key is new for its line; its placement is then wanted. */
+bool explain_launch(struct explainer *explainer, const char *task_name, struct digest key);
+void explain_placement(struct explainer *explainer, const char *summary, const char *detail);
+void explain_variant(struct explainer *explainer, const tsr_variant_info *variant, int points);
+
+/* Each says what the sends that follow are for. `pattern` may be 0, and `task_name` "". */
+void explain_transfer(struct explainer *explainer, const char *task_name, const char *region_name,
+                      tsr_collective pattern);
+void explain_collective(struct explainer *explainer, const tsr_collective_query *query,
+                        tsr_algorithm algorithm);
+void explain_send(struct explainer *explainer, int peer, int64_t bytes, bool between_gpus);

@@ -1,0 +1,136 @@
+/* Described machines, and what --explain shows of jobs on them. */
+#include "tests/launcher/jobs.h"
+#include "tests/programs/job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define PLAN(machine, ranks_, play, ...)                                                           \
+    JOB(.ranks = ranks_, .argv = ARGS(PROGRAMS, "gpu_mesh"), .env = ARGS("TSR_GPU", __VA_ARGS__),  \
+        .options = ARGS("--dry-run", "--explain", "--machine", machine, "--play", play))
+
+static void write_machine(const char *text) {
+    FILE *file = fopen("machine.json", "we");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+/* Of the transfers that have `part` in their description. */
+static int64_t bytes_on(const json_t *stats, const char *part, const char *link) {
+    int64_t bytes = 0;
+    const char *where;
+    json_t *launch;
+    json_object_foreach(json_object_get(stats, "launches"), where, launch) {
+        const char *what;
+        json_t *transfer;
+        json_object_foreach(json_object_get(launch, "transfers"), what, transfer) {
+            const json_t *counts = json_object_get(json_object_get(transfer, "links"), link);
+            if (counts && strstr(what, part)) bytes += stats_count(counts, "bytes");
+        }
+    }
+    return bytes;
+}
+
+/* Each placement is the whole job's, so a few ranks of each rack show it. */
+static const char SOME[] = "0-8,71,72,150,287";
+static const char FAR[] = "network between cliques";
+
+TEST(tensor_parallel_bytes_stay_in_their_rack) {
+    for (const char *const *mesh = ARGS("MESH=tp=9,dp=32", "MESH=dp=32,tp=9"); *mesh; mesh++) {
+        struct job_result job = PLAN("nvl72x4", 288, SOME, *mesh, "TSR_MAPPER=nvl72.so");
+        assert_status(&job.run, 0);
+        assert_contains(job.run.out, "on 288 ranks, at most 1 point on each, by mapper \"nvl72\"");
+        assert_null(strstr(job.run.out, "tp across cliques"));
+        assert_contains(job.run.out, "\"blackwell\" on the GPU, by mapper \"nvl72\"");
+        assert_contains(job.run.out, "estimate: ");
+        assert_true(bytes_on(job.stats, "along tp", "NVLink") > 0);
+        assert_int_equal(bytes_on(job.stats, "along tp", FAR), 0);
+        assert_int_equal(stats_count(job.stats, "gpu_tasks"), stats_count(job.stats, "tasks"));
+        job_result_free(&job);
+    }
+
+    struct job_result plain = PLAN("nvl72x4", 288, SOME, "MESH=tp=9,dp=32");
+    assert_contains(plain.run.out, "tp across cliques");
+    assert_contains(plain.run.out, "\"any\" on the GPU, by default");
+    assert_true(bytes_on(plain.stats, "along tp", FAR) > 0);
+    job_result_free(&plain);
+}
+
+TEST(every_byte_is_on_some_link) {
+    write_machine("{\"tessera_machine\": 1, \"hosts\": [{\"count\": 3, \"per_clique\": 2, "
+                  "\"gpus\": 2, \"gpu_arch\": 90, \"gpu_gigabytes\": 80}]}");
+    for (const char *const *nccl = ARGS("TSR_NCCL=auto", "TSR_NCCL=off"); *nccl; nccl++) {
+        struct job_result job = PLAN("machine.json", 6, "all", "MESH=dp=2,tp=3", *nccl);
+        int64_t by_nvlink = bytes_on(job.stats, "", "NVLink");
+        int64_t by_hosts = bytes_on(job.stats, "", "memory of a host") +
+                           bytes_on(job.stats, "", "network within a clique");
+        assert_int_equal(by_nvlink + by_hosts + bytes_on(job.stats, "", FAR),
+                         stats_count(job.stats, "bytes_sent"));
+        assert_int_equal(strstr(*nccl, "off") ? by_nvlink : by_hosts, 0);
+        assert_true(by_nvlink + by_hosts > 0);
+        job_result_free(&job);
+    }
+}
+
+TEST(a_file_from_tsr_info_is_a_machine) {
+    struct outcome info = RUN(ARGS(TSR_INFO, "--machine"),
+                              .env = ARGS("HWLOC_SYNTHETIC=package:2 numa:1 core:3 pu:2"));
+    assert_status(&info, 0);
+    assert_contains(info.out, "\"tessera_machine\": 1");
+    assert_contains(info.out, "\"numa_nodes\": 2");
+    write_machine(info.out);
+    outcome_free(&info);
+
+    struct job_result job =
+        JOB(.ranks = 5, .argv = ARGS(PROGRAMS, "mixed"),
+            .options = ARGS("--dry-run", "--explain", "--machine=machine.json"));
+    assert_status(&job.run, 0);
+    assert_int_equal(bytes_on(job.stats, "", "memory of a host"),
+                     stats_count(job.stats, "bytes_sent"));
+    job_result_free(&job);
+}
+
+static void expect_bad(const char *machine, const char *ranks, const char *words) {
+    expect_failure(RUN(ARGS(TSR_LAUNCH, "--dry-run", "--machine", machine, "-n", ranks, "true")), 2,
+                   ARGS(machine, words));
+}
+
+#define HOSTS(text) "{\"tessera_machine\": 1, \"hosts\": [" text "]}"
+
+TEST(bad_machines_are_refused) {
+    static const char *const cases[][2] = {
+        {"", "not JSON"},
+        {"[]", "no \"tessera_machine\" version"},
+        {"{\"tessera_machine\": 2}", "format version 2"},
+        {HOSTS(""), "\"hosts\" must be a list"},
+        {HOSTS("{}, 4"), "item 1 of \"hosts\""},
+        {HOSTS("{\"core\": 4}"), "no such key as \"core\""},
+        {HOSTS("{\"count\": 0}"), "\"count\" must be a number from 1"},
+        {HOSTS("{\"cores\": \"4\"}"), "\"cores\" must be a number"},
+        {HOSTS("{\"cores\": 2.5}"), "whole number"},
+        {HOSTS("{\"gpus\": 4}"), "\"gpu_arch\""},
+        {HOSTS("{}], \"links\": ["), "\"links\" must be an object"},
+        {"{\"tessera_machine\": 1, \"hosts\": [{}], \"links\": {\"nvlink\": "
+         "{\"gigabytes_per_second\": 0}}}",
+         "link \"nvlink\""},
+        {HOSTS("{\"count\": 2}"), "room for 2 ranks"},
+    };
+    for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
+        write_machine(cases[c][0]);
+        expect_bad("machine.json", "3", cases[c][1]);
+    }
+    expect_bad("nvl72", "73", "room for 72 ranks");
+    expect_bad("nvl72x0", "1", "nor a file");
+    expect_bad("/", "1", "cannot read");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST_IN_SCRATCH(tensor_parallel_bytes_stay_in_their_rack),
+        TEST_IN_SCRATCH(every_byte_is_on_some_link),
+        TEST_IN_SCRATCH(a_file_from_tsr_info_is_a_machine),
+        TEST_IN_SCRATCH(bad_machines_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

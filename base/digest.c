@@ -5,12 +5,15 @@
 
 struct digest digest_bytes(struct digest digest, const void *data, size_t size) {
     digest = digest_add(digest, size);
-    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)data + at, size - at < sizeof word ? size - at : sizeof word);
+    uint64_t word;
+    size_t at = 0;
+    for (; at + sizeof word <= size; at += sizeof word) {
+        memcpy(&word, (const char *)data + at, sizeof word);
         digest = digest_add(digest, word);
     }
-    return digest;
+    for (word = 0; at < size; at++)
+        word = word << 8 | ((const unsigned char *)data)[at];
+    return digest_add(digest, word);
 }
 
 struct digest digest_string(struct digest digest, const char *text) {

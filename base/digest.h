@@ -10,17 +10,12 @@ struct digest {
     uint64_t a, b;
 };
 
-static inline uint64_t digest_scramble(uint64_t x, uint64_t odd) {
-    x *= odd;
-    x ^= x >> 32;
-    x *= odd;
-    return x ^ (x >> 29);
-}
-
 /* A Feistel-like round: for any one word it permutes the 128 bits, so no history is lost. */
 static inline struct digest digest_add(struct digest digest, uint64_t word) {
-    uint64_t a = digest_scramble((digest.a ^ word) + 0x2545f4914f6cdd1dU, 0x9e3779b97f4a7c15U);
-    return (struct digest){digest.b + a, a * 0xd1342543de82ef95U + word};
+    unsigned __int128 product =
+        (unsigned __int128)((digest.a ^ word) + 0x2545f491) * 0x9e3779b97f4a7c15U;
+    return (struct digest){digest.b + ((uint64_t)product ^ (uint64_t)(product >> 64)),
+                           digest.a * 5 + word};
 }
 
 static inline struct digest digest_join(struct digest digest, struct digest other) {

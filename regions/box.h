@@ -13,10 +13,9 @@ struct box {
 typedef VEC(struct box) box_list;
 
 static inline bool box_empty(const struct box *box) {
-    bool empty = false;
     EACH_DIM(d)
-        empty |= box->hi[d] <= box->lo[d];
-    return empty;
+        if (box->hi[d] <= box->lo[d]) return true;
+    return false;
 }
 
 static inline int64_t box_volume(const struct box *box) {
@@ -27,17 +26,9 @@ static inline int64_t box_volume(const struct box *box) {
 }
 
 static inline bool box_contains(const struct box *outer, const struct box *inner) {
-    bool contains = true;
     EACH_DIM(d)
-        contains &= (outer->lo[d] <= inner->lo[d]) & (inner->hi[d] <= outer->hi[d]);
-    return contains;
-}
-
-static inline bool box_equal(const struct box *a, const struct box *b) {
-    int64_t differences = 0;
-    EACH_DIM(d)
-        differences |= (a->lo[d] ^ b->lo[d]) | (a->hi[d] ^ b->hi[d]);
-    return !differences;
+        if (outer->lo[d] > inner->lo[d] || inner->hi[d] > outer->hi[d]) return false;
+    return true;
 }
 
 static inline struct box box_intersection(const struct box *a, const struct box *b) {
@@ -50,8 +41,9 @@ static inline struct box box_intersection(const struct box *a, const struct box 
 }
 
 static inline bool box_overlaps(const struct box *a, const struct box *b) {
-    struct box both = box_intersection(a, b);
-    return !box_empty(&both);
+    EACH_DIM(d)
+        if (max64(a->lo[d], b->lo[d]) >= min64(a->hi[d], b->hi[d])) return false;
+    return true;
 }
 
 /* An empty box at the corner of another. */

@@ -35,6 +35,8 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.reuses = rt->settings.reuse;
     rt->memory.dry = rt->dry;
     rt->exchange.overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
+    rt->exchange.itineraries =
+        (struct cache){.limit = PLAN_CACHE_WEIGHT / 4, .drop = itinerary_drop};
     rt->exchange.memory = &rt->memory;
     rt->exchange.network = rt->network;
     rt->exchange.mapper = rt->mapper;

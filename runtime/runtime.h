@@ -40,6 +40,7 @@ struct tsr_runtime {
     struct cache transfer_plans, launch_plans, homes;
     struct objects objects;
     struct counters counters;
+    uint64_t requests; /* launches so far */
     node_id last_effect;
     node_list common_readers; /* scratch */
 };

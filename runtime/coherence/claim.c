@@ -12,12 +12,37 @@ void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
     field_add_up(field, claim->spread, privilege, claim->in_place ? 0 : claim->op, purpose);
 }
 
-static void fetch(struct claim *claim, const struct purpose *purpose) {
-    claim->reduction = NULL;
-    claim->shadow = claim->footprint ? shadow_open(claim) : NULL;
-    if (claim->footprint || claim->field->rt->rank_count == 1) return;
-    if (claim->privilege == TSR_PRIVILEGE_READ || claim->privilege == TSR_PRIVILEGE_READ_WRITE)
-        field_fetch(claim->field, claim->spread, purpose, claim->privilege == TSR_PRIVILEGE_READ);
+static bool fetches(const struct claim *claim) {
+    return !claim->footprint &&
+           (claim->privilege == TSR_PRIVILEGE_READ || claim->privilege == TSR_PRIVILEGE_READ_WRITE);
+}
+
+static bool has_field(const struct claim *first, const struct claim *end,
+                      const struct field *field) {
+    while (first < end && (first->field != field || !fetches(first)))
+        first++;
+    return first < end;
+}
+
+/* What different fields send to one peer goes as one message. */
+static void fetch_dense(const struct claim *claims, const struct claim *end,
+                        const struct purpose *purpose) {
+    struct exchange *exchange = &claims->field->rt->exchange;
+    struct purpose together = *purpose;
+    int count = 0;
+    for (const struct claim *claim = claims; claim < end; claim++)
+        count += fetches(claim);
+    together.combines = count > 1;
+    const struct claim *waiting = claims;
+    for (const struct claim *claim = claims; claim < end; claim++) {
+        if (!fetches(claim)) continue;
+        if (has_field(waiting, claim, claim->field)) {
+            exchange_flush(exchange);
+            waiting = claim;
+        }
+        field_fetch(claim->field, claim->spread, &together, claim->privilege == TSR_PRIVILEGE_READ);
+    }
+    if (exchange->held.count) exchange_flush(exchange);
 }
 
 static void note_write(struct claim *claim, const struct purpose *purpose) {
@@ -37,8 +62,11 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
         for (const struct claim *claim = claims; claim < end; claim++)
             if ((claim->privilege == TSR_PRIVILEGE_WRITE) == writes)
                 claim_clear_way(claim, purpose);
-    for (struct claim *claim = claims; claim < end; claim++)
-        fetch(claim, purpose);
+    if (count && claims->field->rt->rank_count > 1) fetch_dense(claims, end, purpose);
+    for (struct claim *claim = claims; claim < end; claim++) {
+        claim->reduction = NULL;
+        claim->shadow = claim->footprint ? shadow_open(claim) : NULL;
+    }
     for (struct claim *claim = claims; claim < end; claim++)
         if (claim->privilege != TSR_PRIVILEGE_READ) note_write(claim, purpose);
     for (struct claim *claim = claims; claim < end; claim++)

@@ -122,13 +122,14 @@ static struct transfer transfer_for(const struct field *field, const struct spre
     };
 }
 
-static const struct plan *plan_for_read(struct field *field, const struct spread *spread) {
+static const struct plan *plan_for_read(struct field *field, const struct spread *spread,
+                                        struct digest *key) {
     tsr_runtime *rt = field->rt;
-    struct digest key = digest_join(holders_key(&field->holders), spread->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
+    *key = digest_join(holders_key(&field->holders), spread->key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, key);
     if (plan) return plan;
     plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
-    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    cache_insert(&rt->transfer_plans, *key, plan, plan_weight(plan));
     return plan;
 }
 
@@ -137,16 +138,17 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
     tsr_runtime *rt = field->rt;
     if (rt->rank_count == 1 || holders_have(&field->holders, spread)) return;
 
+    struct transfer transfer =
+        transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
+    transfer.may_wait = purpose->combines;
     struct plan once;
     const struct plan *plan = &once;
     /* Single tasks change the map itself, so that state will not come back. */
     if (field->holders.map.root && !spread->deal)
         plan_read(&once, &field->holders, spread, rt->rank);
     else
-        plan = plan_for_read(field, spread);
+        plan = plan_for_read(field, spread, &transfer.plan_key);
 
-    struct transfer transfer =
-        transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
     exchange_run(&rt->exchange, &transfer, plan);
     if (keep) holders_copy(&field->holders, spread);
     if (plan == &once) plan_destroy(&once);
@@ -168,13 +170,13 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
 }
 
 static const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                             const struct spread *wanted) {
-    struct digest key = digest_add(pending->key, wanted != NULL);
-    if (wanted) key = digest_join(key, wanted->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
+                                             const struct spread *wanted, struct digest *key) {
+    *key = digest_add(pending->key, wanted != NULL);
+    if (wanted) *key = digest_join(*key, wanted->key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, key);
     if (plan) return plan;
     plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
-    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    cache_insert(&rt->transfer_plans, *key, plan, plan_weight(plan));
     return plan;
 }
 
@@ -186,12 +188,13 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
     for (size_t lane = 1; lane < reduction->lanes.count; lane++)
         store_fold(sum, reduction->lanes.at[lane], &reduction->spread.bounds, reduction->op);
 
+    struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
     /* The plan outlives the one insertion that the fetch may make. */
-    const struct plan *plan = plan_for_reduction(field->rt, &reduction->spread, wanted);
-    struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu};
+    const struct plan *plan =
+        plan_for_reduction(field->rt, &reduction->spread, wanted, &transfer.plan_key);
+    struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
     field_fetch(field, &plan->target, &base, false);
 
-    struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
     transfer.store = sum;
     transfer.op = reduction->op;
     exchange_run(&field->rt->exchange, &transfer, plan);

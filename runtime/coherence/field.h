@@ -39,6 +39,7 @@ struct field {
     VEC(struct reduction *) pending;
     VEC(struct shadow *) shadows; /* the least recently used first */
     bool on_gpu; /* its last writer can run on every rank's GPU, so it probably lies there */
+    uint64_t last_request; /* that named it */
     int attachments;
     bool leased;
 };
@@ -48,6 +49,7 @@ struct purpose {
     const char *task_name;
     uint64_t tag;
     bool on_gpu;
+    bool combines; /* it fetches several fields, and then calls exchange_flush */
 };
 
 #define HOST_CALL (&(const struct purpose){.task_name = ""})

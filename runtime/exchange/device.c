@@ -156,6 +156,15 @@ static void submit(struct exchange *exchange, const struct nccl_node *node) {
     node_submit(exchange->memory->graph);
 }
 
+void device_add_parcel(struct exchange *exchange, const struct parcel *parcel,
+                       const struct span *spans) {
+    count_parcel(exchange, parcel);
+    VEC_PUSH(&exchange->parcels, *parcel);
+    exchange->parcels.at[exchange->parcels.count - 1].first = exchange->spans.count;
+    for (size_t s = 0; s < parcel->count; s++)
+        VEC_PUSH(&exchange->spans, spans[s]);
+}
+
 void device_emit_round(struct exchange *exchange, tsr_op op) {
     submit(exchange, nccl_node_new(exchange, exchange->world, run_round, op));
 }

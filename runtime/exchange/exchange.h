@@ -32,7 +32,14 @@ struct exchange {
 
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
-    /* The round that is being gathered. */
+    struct cache itineraries;
+
+    /* Small parcels on the host, which wait for others to the same peer. */
+    bool may_hold;
+    VEC(struct parcel) held;
+    VEC(struct span) held_spans;
+
+    /* The round that is being gathered on the device. */
     VEC(struct parcel) parcels;
     VEC(struct span) spans;
     step_list steps;
@@ -40,8 +47,11 @@ struct exchange {
 
 struct transfer {
     struct store *store;
-    tsr_op op;        /* folds what arrives; 0 for a read */
-    enum place place; /* the same on every rank */
+    tsr_op op;              /* folds what arrives; 0 for a read */
+    enum place place;       /* the same on every rank */
+    struct digest plan_key; /* empty if the plan will not come again */
+    bool may_wait;          /* for exchange_flush. It is the same on every rank. */
+
     /* For the mapper. */
     const char *task_name, *axes;
     uint64_t tag;
@@ -50,6 +60,10 @@ struct transfer {
 /* Every rank calls it, even with an empty plan. */
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan);
+
+/* Sends and receives what has waited, as one message for each peer. It comes before anything else
+ * uses those stores. */
+void exchange_flush(struct exchange *exchange);
 
 /* One message on the host, of spans that the caller has bound and fetched. */
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
@@ -68,6 +82,8 @@ letter *exchange_news(struct exchange *exchange, const letter *to_all);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);
+
+void itinerary_drop(void *context, void *object); /* for their cache */
 
 /* After the graph has stopped. */
 void exchange_destroy(struct exchange *exchange);

@@ -89,7 +89,7 @@ static bool grant(struct host_call *call) {
     if (reads && !region->sets)
         claim_clear_way(claim, HOST_CALL);
     else
-        claims_grant(claim, 1, &(struct purpose){"", 0, claim->field->on_gpu});
+        claims_grant(claim, 1, &(struct purpose){.task_name = "", .on_gpu = claim->field->on_gpu});
     if (!call->here) return false;
     call->store = claim->shadow ? claim->shadow->slots[0] : claim->field->store;
     call->box = claim->shadow ? call->store->map.bounds : region->box;

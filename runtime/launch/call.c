@@ -29,7 +29,7 @@ tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) {
 }
 
 /* The first operand of an access. */
-static const struct operand *operand_of(tsr_call *call, int access) {
+static inline const struct operand *operand_of(tsr_call *call, int access) {
     const struct task_node *node = call->node;
     for (int u = access; u >= 0 && u < node->use_count; u++)
         if (node->operands[u].access == access) return &node->operands[u];
@@ -43,8 +43,7 @@ static const struct box *box_of(const tsr_call *call, const struct operand *oper
     return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
 }
 
-static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
-    const struct box *box = box_of(call, operand);
+static tsr_view unusual_view(const struct operand *operand, const struct box *box) {
     tsr_view view;
     if (operand->instance && !box_empty(box)) {
         view = instance_view(operand->instance, box);
@@ -65,9 +64,16 @@ static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
     return view;
 }
 
+static inline tsr_view view_of(const tsr_call *call, const struct operand *operand) {
+    const struct box *box = box_of(call, operand);
+    if (!operand->instance || operand->packed || box_empty(box)) return unusual_view(operand, box);
+    return instance_view(operand->instance, box);
+}
+
 tsr_view tsr_call_view(tsr_call *call, int access) {
     const struct operand *operand = operand_of(call, access);
-    return operand ? view_of(call, operand) : (tsr_view){0};
+    if (!operand) return (tsr_view){0};
+    return view_of(call, operand);
 }
 
 tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {

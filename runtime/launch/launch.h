@@ -4,9 +4,11 @@
  *   placing.c    asks the mapper for ranks and variants
  *   conflicts.c  refuses points that would race
  *   plan.c       does those three once for each distinct index launch, and lists this rank's points
+ *   index.c      tsr_index_launch; single.c is tsr_launch
  *   launch.c     claims the data, from coherence/
  *   layouts.c    finds how the variant wants it laid out           private to the rank
  *   cost.c       decides from past runs how many points share a node
+ *   batches.c    makes those batches, and keeps their patches
  *   operands.c   binds their pieces to instances
  *   emit.c       makes the node, or runs tiny work at once
  *   run.c        runs a node's points                              on a worker
@@ -44,6 +46,7 @@ struct request {
     bool is_sparse;     /* some use has sets */
     bool is_attached;   /* some field has attachments */
     bool reduces;       /* some use has an operator */
+    bool is_plain; /* it reads and writes dense pieces, with no reduction or shadow in the way */
     struct use uses[TSR_MAX_ACCESSES];
 };
 
@@ -133,15 +136,30 @@ struct launch_plan {
         struct box box; /* overlapping pieces, which are to share an instance */
     }) clusters;
 
+    bool repeats;    /* it has been used before */
     int batch_limit; /* for which these were made: */
     VEC(struct batch) batches;
     box_list batch_boxes; /* for each batch, for each use */
+    struct table bindings;
 };
+
+static inline size_t plan_at(const struct launch_plan *plan, int point, int use) {
+    return (size_t)point * (size_t)plan->use_count + (size_t)use;
+}
 
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
 struct digest launch_key(const struct request *request);
-void launch_plan_batch(struct launch_plan *plan, int limit);
 void launch_plan_drop(void *graph, void *plan);
+
+/* Where a plan's batches found their data, in some fields. Those of two buffers have one each. */
+struct binding {
+    uint64_t clustered;      /* the sum of the stores' versions when the clusters were last bound */
+    struct patch *patches[]; /* for each batch, for each use */
+};
+
+void batches_make(struct launch_plan *plan, int limit);
+struct binding *binding_get(const struct request *request, struct launch_plan *plan); /* or NULL */
+void bindings_drop(struct launch_plan *plan);
 
 /* The box of a use's view of a tile of its spread. */
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
@@ -193,11 +211,56 @@ struct work {
     const struct box *boxes; /* for each use: the hull of the batch's pieces */
     const void *shared_args; /* if they are too large to copy into each node */
     int64_t point_bytes;
+    bool keeps; /* its patches, in the slots */
+    struct patch **slots[TSR_MAX_ACCESSES];
     struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
     const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
 };
 
 enum { ARGS_IN_NODE = 256 };
+
+struct launch {
+    struct request request;
+    int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing
+                      */
+    struct claim claims[TSR_MAX_ACCESSES];
+    const struct footprint *footprints[TSR_MAX_ACCESSES]; /* even of claims that became dense */
+    struct work work;
+    struct common_reads common;
+};
+
+static inline bool launch_needs_claims(const struct request *request) {
+    return !request->is_plain || request->rt->rank_count > 1;
+}
+
+/* In this order. Only the first can refuse, and it is left out if there is no need of claims. */
+tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes);
+void launch_grant(struct launch *launch);
+tsr_status launch_finish(struct launch *launch);
+
+/* Finds where a use's data is for the point in hand: in the field, a reduction's lane or a shadow.
+ */
+void launch_find_other_store(struct launch *launch, int u, int point, size_t lane);
+static inline void launch_find_store(struct launch *launch, int u, int point, size_t lane) {
+    launch->work.runs[u] = NULL;
+    launch->work.stores[u] = launch->request.uses[u].field->store;
+    if (!launch->request.is_plain) launch_find_other_store(launch, u, point, lane);
+}
+
+static inline void work_begin(struct launch *launch, const struct launch_plan *plan,
+                              int64_t point_bytes) {
+    const tsr_value *args = &launch->request.desc.args;
+    launch->work.plan = plan;
+    launch->work.point_bytes = point_bytes;
+    launch->work.common = NULL;
+    launch->work.shared_args =
+        args->size > ARGS_IN_NODE ? memory_clone(args->data, args->size) : NULL;
+}
+
+static inline void work_end(const struct launch *launch) {
+    if (launch->work.shared_args)
+        graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
+}
 
 void emit_work(const struct request *request, const struct work *work);
 

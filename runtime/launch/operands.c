@@ -62,7 +62,7 @@ static bool is_common(const struct work *work, int use) {
 
 static struct operand operand_for(const struct use *use, struct instance *instance,
                                   const run_list *runs, bool overwrites) {
-    if (instance && !instance->had_task) instance->had_task = true;
+
     return (struct operand){instance,
                             use->field->info,
                             runs,
@@ -105,6 +105,7 @@ static void bind_uses(const struct request *request, const struct work *work, en
         const struct use *use = &request->uses[u];
         struct instance *instance =
             is_common(work, u) ? common_read_instance(work->common, u) : spans[u].instance;
+        if (instance && !instance->had_task) instance->had_task = true;
         operands[u] = operand_for(use, instance, work->runs[u], !(kept >> use->access & 1));
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
@@ -164,49 +165,64 @@ static bool make_fit(const struct request *request, const struct work *work) {
     return true;
 }
 
+static uint64_t versions_of(const struct request *request, const struct work *work) {
+    uint64_t sum = 0;
+    for (int u = 0; u < request->use_count; u++)
+        sum += work->stores[u] ? work->stores[u]->version : 0;
+    return sum;
+}
+
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands) {
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
+    uint64_t versions = versions_of(request, work);
     bind_uses(request, work, place, spans, operands);
+    /* While stores still change, as when they are new, patches would not stand for long. */
+    if (!work->keeps || versions != versions_of(request, work)) return true;
+    for (int u = 0; u < request->use_count; u++)
+        if (spans[u].instance) patch_keep(work->slots[u], &spans[u]);
     return true;
 }
 
-/* Whether two uses must be one memory, and their patches are not. */
+/* Whether two uses must be one memory, and their patches, which other launches kept, are not. */
 static bool recalls_two_copies(const struct request *request, const struct work *work,
                                const struct patch **patches) {
-    for (int j = 1; j < request->use_count; j++) {
-        for (int i = 0; patches[j] && i < j; i++) {
-            if (!patches[i] || patches[i]->instance == patches[j]->instance) continue;
-            if (work->stores[i] != work->stores[j]) continue;
-            if (!use_writes(&request->uses[i]) && !use_writes(&request->uses[j])) continue;
-            if (box_overlaps(&work->boxes[i], &work->boxes[j])) return true;
-        }
+    for (int w = 0; w < request->use_count; w++) {
+        if (!patches[w] || !use_writes(&request->uses[w])) continue;
+        for (int u = 0; u < request->use_count; u++)
+            if (patches[u] && patches[u]->instance != patches[w]->instance &&
+                work->stores[u] == work->stores[w] &&
+                box_overlaps(&work->boxes[u], &work->boxes[w]))
+                return true;
     }
     return false;
 }
 
 bool operands_recall(const struct request *request, const struct work *work, enum place place,
                      const struct patch **patches, struct operand *operands) {
-    if (work->variant->layout_count) return false;
+    if (!work->keeps || (request->reduces && work->variant->overwrites)) return false;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
+        const struct store *store = work->stores[u];
+        const struct patch *patch = *work->slots[u];
         bool sets_all = use->privilege == TSR_PRIVILEGE_WRITE;
-        const struct patch *patch = NULL;
         struct instance *instance = NULL;
         if (is_common(work, u)) {
             instance = common_read_instance(work->common, u);
-        } else if (work->stores[u] &&
-                   (patch = patch_recall(work->stores[u], &work->boxes[u], place))) {
+            patch = NULL;
+        } else if (store && patch_stands(patch, store, place)) {
             if (!sets_all && !patch_is_valid(patch)) return false;
             instance = patch->instance;
-        } else if (work->stores[u] && !box_empty(&work->boxes[u])) {
+        } else if (store && !box_empty(&work->boxes[u])) {
             return false;
+        } else {
+            patch = NULL;
         }
-        if (use->op && work->variant->overwrites) return false;
         patches[u] = patch;
         operands[u] = operand_for(use, instance, work->runs[u], sets_all);
     }
-    if (request->shares_fields && recalls_two_copies(request, work, patches)) return false;
+    if (!work->plan && request->shares_fields && recalls_two_copies(request, work, patches))
+        return false;
     for (int u = 0; place == PLACE_GPU && u < request->use_count; u++)
         if (patches[u]) budget_pin(&request->rt->memory, patches[u]->instance->allocation);
     return true;

@@ -4,15 +4,13 @@
 
 #include <stdio.h>
 
-/* A batch's pieces share an instance, which is not worth copying much for. */
-enum { MOST_BATCH_BYTES = 1 << 20 };
-
 static void launch_plan_free(void *object) {
     struct launch_plan *plan = object;
     for (int u = 0; u < plan->use_count; u++) {
         spread_release(&plan->spreads[u]);
         spread_release(&plan->sources[u]);
     }
+    bindings_drop(plan);
     free(plan->sources);
     free(plan->spreads);
     free(plan->points);
@@ -58,10 +56,6 @@ static struct spread spread_of_use(const struct request *request, const struct s
     return spread_of_deal(&tiling, placement, shape->stride[u], axes);
 }
 
-static size_t at(const struct launch_plan *plan, int point, int use) {
-    return (size_t)point * (size_t)plan->use_count + (size_t)use;
-}
-
 static enum place place_of(const struct request *request, const struct launch_plan *plan,
                            int point) {
     tsr_processor processor = request->task->infos[plan->variants[point]]->processor;
@@ -74,12 +68,12 @@ struct box use_box(const struct use *use, const struct spread *spread, int tile)
 }
 
 static void list_pieces(const struct request *request, struct launch_plan *plan) {
-    plan->boxes = NEW_ARRAY(struct box, at(plan, plan->point_count, 0));
+    plan->boxes = NEW_ARRAY(struct box, plan_at(plan, plan->point_count, 0));
     for (int p = 0; p < plan->point_count; p++) {
         int64_t bytes = 0;
         for (int u = 0; u < plan->use_count; u++) {
             const struct spread *spread = &plan->spreads[u];
-            struct box *box = &plan->boxes[at(plan, p, u)];
+            struct box *box = &plan->boxes[plan_at(plan, p, u)];
             *box =
                 use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
             bytes += box_volume(box) * request->uses[u].field->info->size;
@@ -100,7 +94,7 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     if (!spread_disjoint(spread)) {
         plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
         for (int p = 0; p < plan->point_count; p++)
-            plan->turns[at(plan, p, u)] = p;
+            plan->turns[plan_at(plan, p, u)] = p;
         return;
     }
 
@@ -110,7 +104,7 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     for (int p = 0; p < plan->point_count; p++) {
         int tile = index_list_find(&tiles, spread_tile_of_point(spread, plan->points[p]));
         if (tile < 0) continue;
-        plan->turns[at(plan, p, u)] = seen[tile]++;
+        plan->turns[plan_at(plan, p, u)] = seen[tile]++;
         int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
         plan->lanes[u] = (int)max64(plan->lanes[u], min64(seen[tile], useful));
     }
@@ -137,7 +131,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
-        struct box box = plan->boxes[at(plan, p, u)];
+        struct box box = plan->boxes[plan_at(plan, p, u)];
         if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
             continue;
         int tile = spread_tile_of_point(&plan->spreads[u], plan->points[p]);
@@ -162,17 +156,18 @@ static bool plan_local_points(const struct request *request, const struct shape 
         return false;
 
     uint64_t asked = 0;
-    plan->orders = NEW_ARRAY(uint8_t, at(plan, request->task->variant_count, 0));
+    plan->orders = NEW_ARRAY(uint8_t, plan_at(plan, request->task->variant_count, 0));
     for (int p = 0; p < plan->point_count; p++) {
         int v = plan->variants[p];
         const struct variant *variant = &request->task->variants[v];
         if (asked >> v & 1 || !variant->layout_count) continue;
-        if (!choose_orders(request, shape, variant, plan->orders + at(plan, v, 0))) return false;
+        if (!choose_orders(request, shape, variant, plan->orders + plan_at(plan, v, 0)))
+            return false;
         asked |= UINT64_C(1) << v;
     }
 
     list_pieces(request, plan);
-    plan->turns = NEW_ARRAY(int, at(plan, plan->point_count, 0));
+    plan->turns = NEW_ARRAY(int, plan_at(plan, plan->point_count, 0));
     plan->lanes = NEW_ARRAY(int, (size_t)plan->use_count);
     for (int u = 0; u < plan->use_count; u++) {
         assign_lanes(request, plan, u);
@@ -202,7 +197,7 @@ static struct launch_plan *launch_plan_make(const struct request *request,
                 plan_local_points(request, shape, placement, plan);
 
     /* However large they are, the plans of a short loop fit. */
-    size_t size = 16 * (size_t)(plan->use_count + 1) + at(plan, plan->point_count, 0) +
+    size_t size = 16 * (size_t)(plan->use_count + 1) + plan_at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
     for (int u = 0; u < plan->use_count; u++)
         if (plan->spreads[u].deal->tiling.listing)
@@ -214,9 +209,18 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     return NULL;
 }
 
+static inline struct digest add_coords(struct digest key, const tsr_coords *coords) {
+    for (int a = 0; a < coords->count; a++)
+        key = digest_add(key, (uint64_t)coords->at[a]);
+    return key;
+}
+
 static struct digest add_projection(struct digest key, const tsr_projection *projection) {
-    key = grid_digest(grid_digest(key, &projection->shift), &projection->axes);
-    key = digest_add(digest_add(key, (uintptr_t)projection->function), projection->wrap);
+    key = digest_add(key, (uint64_t)projection->shift.count << 16 |
+                              (uint64_t)projection->axes.count << 8 | projection->wrap);
+    key = add_coords(add_coords(key, &projection->shift), &projection->axes);
+    if (!projection->function) return key;
+    key = digest_add(key, (uintptr_t)projection->function);
     return digest_bytes(key, projection->args.data, projection->args.size);
 }
 
@@ -236,8 +240,8 @@ struct digest launch_key(const struct request *request) {
             first_of_field++;
         const tsr_partition *wide = with_halo(use);
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
-        key = digest_add(key, first_of_field << 24 | (uint64_t)use->packed << 16 |
-                                  use->privilege << 8 | use->op);
+        key = digest_add(key, first_of_field << 24 | (uint64_t)(use->projection != NULL) << 17 |
+                                  (uint64_t)use->packed << 16 | use->privilege << 8 | use->op);
         if (use->projection) key = add_projection(key, use->projection);
         if (wide) key = digest_join(key, wide->sets ? wide->sets->key : wide->tiling.key);
     }
@@ -248,6 +252,7 @@ struct launch_plan *launch_plan_get(const struct request *request) {
     struct cache *cache = &request->rt->launch_plans;
     struct digest key = launch_key(request);
     struct launch_plan *plan = plan_find(request->rt, cache, &key);
+    if (plan && !plan->repeats) plan->repeats = true;
     if (plan || layouts_check(request)) return plan;
 
     struct shape shape;
@@ -256,37 +261,4 @@ struct launch_plan *launch_plan_get(const struct request *request) {
         cache_insert(cache, key, plan, weight);
     shape_free(&shape);
     return plan;
-}
-
-/* Adds a point to the last batch, if each of its pieces leaves the batch's a box. */
-static bool extend_batch(struct launch_plan *plan, int point) {
-    struct batch *batch = &plan->batches.at[plan->batches.count - 1];
-    if (batch->count == plan->batch_limit || plan->variants[point] != plan->variants[batch->first])
-        return false;
-    size_t first = plan->batch_boxes.count - (size_t)plan->use_count;
-    struct box grown[TSR_MAX_ACCESSES];
-    int64_t growth = 0;
-    for (int u = 0; u < plan->use_count; u++) {
-        grown[u] = plan->batch_boxes.at[first + (size_t)u];
-        if (!box_absorb(&grown[u], &plan->boxes[at(plan, point, u)])) return false;
-        growth = max64(growth,
-                       box_volume(&grown[u]) - box_volume(&plan->boxes[at(plan, batch->first, u)]));
-    }
-    if (growth > MOST_BATCH_BYTES / 8) return false;
-    for (int u = 0; u < plan->use_count; u++)
-        plan->batch_boxes.at[first + (size_t)u] = grown[u];
-    batch->count++;
-    return true;
-}
-
-void launch_plan_batch(struct launch_plan *plan, int limit) {
-    if (plan->batch_limit == limit) return;
-    plan->batch_limit = limit;
-    plan->batches.count = plan->batch_boxes.count = 0;
-    for (int p = 0; p < plan->point_count; p++) {
-        if (p && extend_batch(plan, p)) continue;
-        VEC_PUSH(&plan->batches, (struct batch){p, 1});
-        for (int u = 0; u < plan->use_count; u++)
-            VEC_PUSH(&plan->batch_boxes, plan->boxes[at(plan, p, u)]);
-    }
 }

@@ -32,11 +32,7 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
 }
 
 struct span store_bind(struct store *store, const struct box *box, enum place place) {
-    const struct patch *known = patch_recall(store, box, place);
-    struct span span = {store, known ? known->instance : NULL, *box, NULL};
-    if (!known || (!known->at->holding->valid && known->at->cell->holdings.count > 1))
-        span.instance = store_find(store, box, place);
-    if (span.instance && (!known || known->instance != span.instance)) patch_remember(&span);
+    struct span span = {store, store_find(store, box, place), *box, NULL};
     if (!span.instance)
         instances_create(&span, 1, place, &PLAIN_LAYOUT);
     else if (place == PLACE_GPU)

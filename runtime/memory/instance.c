@@ -26,17 +26,6 @@ void memory_account(struct memory *memory, int64_t bytes) {
     }
 }
 
-tsr_view instance_view(const struct instance *instance, const struct box *box) {
-    tsr_view view = instance->shape;
-    int64_t first = 0; /* a tiled instance is seen only from its corner */
-    EACH_DIM(d)
-        first += (box->lo[d] - view.lo[d]) * view.stride[d];
-    view.data = instance->allocation->data + instance->offset + first * view.element_size;
-    memcpy(view.lo, box->lo, sizeof view.lo);
-    memcpy(view.hi, box->hi, sizeof view.hi);
-    return view;
-}
-
 /* Also sets the allocation's size. */
 static struct instance *add_member(struct allocation *allocation, struct store *store,
                                    const struct box *box, const struct layout *layout) {

@@ -101,12 +101,37 @@ struct memory {
 
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;
     _Atomic int64_t host_peak;
+    struct pool buffers; /* for what movers allocate on the host */
 };
 
 /* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
 void memory_account(struct memory *memory, int64_t bytes);
 
-tsr_view instance_view(const struct instance *instance, const struct box *box);
+/* Where a box starts. A tiled instance is seen only from its corner. */
+static inline char *instance_data(const struct instance *instance, const struct box *box) {
+    const tsr_view *shape = &instance->shape;
+    int64_t first = 0;
+    EACH_DIM(d)
+        first += (box->lo[d] - shape->lo[d]) * shape->stride[d];
+    return instance->allocation->data + instance->offset + first * shape->element_size;
+}
+
+static inline tsr_view instance_view(const struct instance *instance, const struct box *box) {
+    /* Member by member, so that it is built where it is returned. */
+    const tsr_view *shape = &instance->shape;
+    return (tsr_view){instance_data(instance, box),
+                      {box->lo[0], box->lo[1], box->lo[2], box->lo[3]},
+                      {box->hi[0], box->hi[1], box->hi[2], box->hi[3]},
+                      {shape->stride[0], shape->stride[1], shape->stride[2], shape->stride[3]},
+                      {shape->tile[0], shape->tile[1], shape->tile[2], shape->tile[3]},
+                      shape->element_size,
+                      shape->swizzle,
+                      shape->dims,
+                      shape->dtype,
+                      shape->order,
+                      {0}};
+}
+
 size_t span_size(const struct span *span);
 
 /* Where the spans start, if they lie in memory densely and one after another; else NULL. */

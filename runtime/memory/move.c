@@ -41,16 +41,23 @@ static struct move move_between(const tsr_view *to, const tsr_view *from) {
     return move;
 }
 
+static bool is_dense(const struct span *span) {
+    int64_t stride = 1;
+    for (int d = LAST; d >= 0; d--) {
+        int64_t extent = span->box.hi[d] - span->box.lo[d];
+        if (extent > 1 && span->instance->shape.stride[d] != stride) return false;
+        stride *= extent;
+    }
+    return !span->excerpt;
+}
+
 void *spans_in_a_row(const struct span *spans, size_t count) {
-    char *start = span_view(spans).data;
+    char *start = instance_data(spans->instance, &spans->box);
     size_t offset = 0;
     for (const struct span *span = spans; span < spans + count; span++) {
-        tsr_view view = span_view(span);
-        tsr_view dense = dense_view(&view, NULL);
-        if (span->excerpt || span->instance != spans->instance || view.data != start + offset)
+        if (span->instance != spans->instance || !is_dense(span) ||
+            instance_data(span->instance, &span->box) != start + offset)
             return NULL;
-        EACH_DIM(d)
-            if (view.hi[d] - view.lo[d] > 1 && view.stride[d] != dense.stride[d]) return NULL;
         offset += span_size(span);
     }
     return start;
@@ -61,7 +68,7 @@ void *mover_allocate(const struct mover *mover, size_t size, const char *purpose
     void *data = NULL;
     if (mover->stream)
         gpu_allocate(mover->memory->gpu, mover->stream, size, &data, &error);
-    else if ((data = malloc(size)))
+    else if ((data = pool_take(&mover->memory->buffers, size)))
         memory_account(mover->memory, (int64_t)size);
     else
         error_format(&error, TSR_ERROR_MEMORY, "out of memory");
@@ -75,7 +82,7 @@ void mover_release(const struct mover *mover, void *data, size_t size) {
     struct error error;
     if (data && !mover->stream) {
         memory_account(mover->memory, -(int64_t)size);
-        free(data);
+        pool_give_back(&mover->memory->buffers, data, size);
     } else if (data && gpu_release(mover->memory->gpu, mover->stream, data, &error)) {
         graph_fail(mover->memory->graph, &error);
     }

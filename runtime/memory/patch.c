@@ -1,11 +1,8 @@
-/* Finding and remembering patches, and ordering nodes by them. */
+/* Looking up patches, and ordering nodes by them. */
 #include "runtime/memory/private.h"
 
-enum {
-    MOST_CELLS = 127,  /* a wider box is looked up each time, which lets the map see its cost */
-    STEADY_BINDS = 2,  /* since a store last changed, before it is worth remembering anything */
-    PATCHES_A_CELL = 4 /* beyond which most must be of boxes that are no longer used */
-};
+/* A wider box is looked up each time, which lets the map see what it costs. */
+enum { MOST_CELLS = 127 };
 
 /* Fills in a patch, which may be NULL, and may move. */
 static struct patch *look_up(struct patch *patch, const struct span *span, const cell_list *cells) {
@@ -13,7 +10,7 @@ static struct patch *look_up(struct patch *patch, const struct span *span, const
         patch = memory_resize(patch, 1, sizeof *patch + cells->count * sizeof *patch->at);
         patch->capacity = cells->count;
     }
-    patch->box = span->box;
+    patch->place = span->instance->place;
     patch->instance = span->instance;
     patch->version = span->store->version;
     patch->count = cells->count;
@@ -23,23 +20,19 @@ static struct patch *look_up(struct patch *patch, const struct span *span, const
     return patch;
 }
 
-void patch_remember(const struct span *span) {
-    struct store *store = span->store;
-    if (!store->memory->reuses || store->landing || store->leaving || store->map.cell_count == 1 ||
-        store->steady_binds++ < STEADY_BINDS)
-        return;
-    const cell_list *cells = store_carve(store, &span->box);
-    if (cells->count > MOST_CELLS || !store->steady_binds) return;
-    if (store->patches.count > PATCHES_A_CELL * store->map.cell_count + MOST_CELLS)
-        table_clear(&store->patches, table_free_value, NULL);
-    struct digest key = patch_key(&span->box, span->instance->place);
-    table_insert(&store->patches, key, look_up(table_remove(&store->patches, key), span, cells));
+bool patch_keep(struct patch **slot, const struct span *span) {
+    const cell_list *cells = store_carve(span->store, &span->box);
+    if (cells->count > MOST_CELLS) {
+        free(*slot);
+        *slot = NULL;
+        return false;
+    }
+    *slot = look_up(*slot, span, cells);
+    return true;
 }
 
 const struct patch *span_patch(const struct span *span) {
     struct memory *memory = span->store->memory;
-    const struct patch *known = patch_recall(span->store, &span->box, span->instance->place);
-    if (known && known->instance == span->instance) return known;
     return memory->patch = look_up(memory->patch, span, store_carve(span->store, &span->box));
 }
 

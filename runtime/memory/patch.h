@@ -1,8 +1,8 @@
 /* Validity and dependences, a cell at a time.
  *
- * A patch is a span with its cells looked up. A store remembers the patches of the boxes that it
- * binds, until its cells or instances change. So a loop's later trips search for nothing, and what
- * they do instead is short enough to be inlined here. */
+ * A patch is a span with its cells looked up. Whatever is likely to be repeated keeps its patches,
+ * which stand until their store's cells or instances change. So a loop's later trips search for
+ * nothing, and what they do instead is short enough to be inlined here. */
 #pragma once
 
 #include "runtime/memory/store.h"
@@ -23,11 +23,10 @@ struct store_cell {
     struct element value; /* if blank */
 };
 
-/* It lasts until the next call that is given its store or a span of it. */
 struct patch {
-    struct box box;
-    struct instance *instance;
     uint64_t version; /* of its store */
+    struct instance *instance;
+    enum place place;
     size_t count, capacity;
     struct patch_cell {
         struct store_cell *cell;
@@ -38,24 +37,13 @@ struct patch {
 #define PATCH_EACH(part, patch)                                                                    \
     for (const struct patch_cell *part = (patch)->at; part < (patch)->at + (patch)->count; part++)
 
-/* Only a hash: patch_recall compares the boxes. */
-static inline struct digest patch_key(const struct box *box, enum place place) {
-    uint64_t hash = place;
-    EACH_DIM(d) {
-        uint64_t side = (uint64_t)box->lo[d] * 0x9e3779b97f4a7c15U + (uint64_t)box->hi[d];
-        hash = (hash << 13 | hash >> 51) ^ side;
-    }
-    return (struct digest){digest_scramble(hash, 0xd1342543de82ef95U), 0};
-}
+/* Puts the span's patch in a slot, which holds NULL or memory to be freed. Returns false, and
+ * leaves it empty, if the span has too many cells. */
+bool patch_keep(struct patch **slot, const struct span *span);
 
-/* What store_bind last gave for this box, if that still stands; else NULL. */
-static inline const struct patch *patch_recall(const struct store *store, const struct box *box,
-                                               enum place place) {
-    if (!store->patches.count || store->landing || store->leaving) return NULL;
-    const struct patch *patch = table_find(&store->patches, patch_key(box, place));
-    bool stands = patch && patch->version == store->version && box_equal(&patch->box, box) &&
-                  patch->instance->place == place;
-    return stands ? patch : NULL;
+static inline bool patch_stands(const struct patch *patch, const struct store *store,
+                                enum place place) {
+    return patch && patch->version == store->version && patch->place == place;
 }
 
 static inline bool patch_is_valid(const struct patch *patch) {

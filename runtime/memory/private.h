@@ -23,14 +23,12 @@ void store_unsettle(struct store *store);
 
 /* Its cells or their holdings have moved, so its patches no longer stand. */
 static inline void store_changed(struct store *store) {
-    store->version++;
-    store->steady_binds = 0;
+    store->version = ++store->memory->serial;
 }
 
 /* ---- patch.c ---- */
 
-void patch_remember(const struct span *span); /* that store_bind chose */
-const struct patch *span_patch(const struct span *span);
+const struct patch *span_patch(const struct span *span); /* in the memory's scratch */
 bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
 
 /* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.

@@ -43,6 +43,7 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value) {
     struct store *store = NEW(struct store);
     *store = (struct store){.memory = memory, .info = info, .serial = ++memory->serial};
+    store_changed(store);
     struct store_cell *cell =
         (struct store_cell *)cellmap_init(&store->map, &store_cell_type, frame->dims, &frame->box);
     cell->blank = true;
@@ -63,7 +64,7 @@ void store_destroy(struct store *store) {
 
     if (store->unsettled_at) memory->unsettled.at[store->unsettled_at - 1] = NULL;
     cellmap_destroy(&store->map);
-    table_clear(&store->patches, table_free_value, NULL);
+
     VEC_FREE(&store->fresh);
     free(store);
 }

@@ -20,8 +20,7 @@ struct store {
     const struct field_info *info;
     uint64_t serial;
     struct cellmap map;
-    struct table patches; /* see patch.h */
-    uint64_t version, steady_binds;
+    uint64_t version;         /* see patch.h; no two stores ever have the same */
     struct instance *landing; /* a read's array, in which all host spans within it lie for now */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last settled */

@@ -40,6 +40,7 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
     *region = (tsr_region){.handle.rt = rt, .kind = REGION_WHOLE, .references = 1};
     EACH_DIM(d)
         region->box.hi[d] = d < desc.shape.count ? desc.shape.at[d] : 1;
+    region->volume = box_volume(&region->box);
     region->spread = spread_of_box(&region->box, 0, rt->rank_count);
     region->root =
         root_create(rt, name, &(struct frame){desc.shape.count, region->box}, fields, count);
@@ -58,6 +59,7 @@ tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const
                            .root = parent->root,
                            .fields = parent->fields,
                            .box = *box,
+                           .volume = box_volume(box),
                            .in_piece = kind == REGION_PIECE || parent->in_piece,
                            .key = digest_bytes(parent->key, box, sizeof *box)};
     region->spread = spread_of_box(box, home, parent->handle.rt->rank_count);
@@ -139,6 +141,9 @@ void region_drop(void *site, void *object) {
     table_clear(&region->parts, region_drop, site);
     if (region->packing) root_drop_shadows(region->root, region->packing);
     sets_release(region->packing);
+    for (int f = 0; region->patches && f < region->fields->count; f++)
+        free(region->patches[f]);
+    free((void *)region->patches);
     if (region->kind == REGION_WHOLE) root_destroy(region->root);
     handle_bury(&region->handle, *(tsr_site *)site);
 }
@@ -200,5 +205,5 @@ tsr_coords tsr_region_hi(const tsr_region *region) {
 
 int64_t tsr_region_count(const tsr_region *region) {
     if (!is_live(region)) return 0;
-    return region->sets ? region->sets->counts[region->piece] : box_volume(&region->box);
+    return region->sets ? region->sets->counts[region->piece] : region->volume;
 }

@@ -1,0 +1,148 @@
+/* From a plan to this rank's hops. The two ends of a hop list it at the same point of their
+ * sequences, with the same boxes, so its message needs no header. */
+#include "runtime/exchange/private.h"
+
+struct listing_of_hops {
+    struct exchange *exchange;
+    const struct transfer *transfer;
+    struct itinerary *itinerary;
+};
+
+/* Hops of one round may fold into the same elements, which must then be the same memory. So a box
+ * is bound by way of the home that it lies in, if it has one. */
+static void add_hop(struct listing_of_hops *list, const box_list *homes, enum step_action action,
+                    int peer, const struct leg *legs, size_t count) {
+    struct itinerary *itinerary = list->itinerary;
+    struct store *store = list->transfer->store;
+    if (!count) return;
+    struct hop hop = {.parcel = {action, peer, itinerary->spans.count, count, 0}};
+    for (const struct leg *leg = legs; leg < legs + count; leg++) {
+        const struct box *bound = &leg->box;
+        VEC_EACH(home, homes)
+            if (box_contains(home, &leg->box)) bound = home;
+        VEC_PUSH(&itinerary->spans, (struct span){store, NULL, leg->box, NULL});
+        VEC_PUSH(&itinerary->homes, *bound);
+        VEC_PUSH(&itinerary->patches, NULL);
+        hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
+    }
+    VEC_PUSH(&itinerary->hops, hop);
+}
+
+static void end_round(struct itinerary *itinerary) {
+    if (itinerary->hops.count) itinerary->hops.at[itinerary->hops.count - 1].ends_round = true;
+}
+
+static void add_legs(struct listing_of_hops *list, const box_list *homes, enum step_action action,
+                     const leg_list *legs) {
+    for (size_t first = 0, end = 0; first < legs->count; first = end) {
+        int peer = legs->at[first].rank;
+        while (end < legs->count && legs->at[end].rank == peer)
+            end++;
+        add_hop(list, homes, action, peer, &legs->at[first], end - first);
+    }
+}
+
+static void divide(const struct box *whole, int members, leg_list *parts) {
+    struct tiling tiling = tiling_even(whole, members);
+    for (struct tile_walk walk = tiling_walk(&tiling, whole); tile_walk_next(&walk);)
+        VEC_PUSH(parts, (struct leg){walk.box, walk.tile});
+}
+
+/* How many of the parts belong to members before this one. */
+static size_t parts_before(const leg_list *parts, int member) {
+    size_t lo = 0;
+    for (size_t hi = parts->count; lo < hi;) {
+        size_t middle = lo + (hi - lo) / 2;
+        if (parts->at[middle].rank < member)
+            lo = middle + 1;
+        else
+            hi = middle;
+    }
+    return lo;
+}
+
+static void add_steps(struct listing_of_hops *list, const struct collective *collective,
+                      tsr_algorithm algorithm) {
+    struct membership group = {(int)collective->group.count, collective->me, collective->root};
+    struct leg whole = {collective->whole, 0};
+    box_list home = {&whole.box, 1, 1};
+    leg_list divided = {0};
+    leg_list parts = collective->parts;
+    if (!schedule_divides(collective->kind, algorithm)) {
+        parts = (leg_list){&whole, 1, 1};
+    } else if (collective->kind == TSR_ALL_REDUCE) {
+        divide(&collective->whole, group.size, &divided);
+        parts = divided;
+    }
+
+    step_list *steps = &list->exchange->steps;
+    schedule_make(collective->kind, algorithm, group, steps);
+    VEC_EACH(step, steps) {
+        if (step != steps->at && step->round != step[-1].round) end_round(list->itinerary);
+        size_t first = parts_before(&parts, step->first);
+        add_hop(list, &home, step->action, collective->group.at[step->peer], parts.at + first,
+                parts_before(&parts, step->end) - first);
+    }
+    end_round(list->itinerary);
+    VEC_FREE(&divided);
+}
+
+static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct transfer *transfer,
+                                      const struct collective *collective) {
+    tsr_collective_query query = {
+        .machine = exchange->machine,
+        .task_name = transfer->task_name,
+        .tag = transfer->tag,
+        .region_name = transfer->store->info->region_name,
+        .axes = transfer->axes,
+        .kind = collective->kind,
+        .bytes = box_volume(&collective->whole) * transfer->store->info->size,
+        .group_size = (int)collective->group.count,
+        .group = collective->group.at,
+        .on_device = transfer->place == PLACE_GPU,
+    };
+    query.default_algorithm = default_algorithm(&query);
+
+    struct error error;
+    tsr_algorithm algorithm;
+    if (mapper_choose_collective(exchange->mapper, &query, &algorithm, &error)) {
+        graph_fail(exchange->memory->graph, &error); /* only the group knows, so it is no refusal */
+        algorithm = query.default_algorithm;
+    }
+    if (exchange->explainer) explain_collective(exchange->explainer, &query, algorithm);
+    return algorithm;
+}
+
+void itinerary_make(struct itinerary *itinerary, struct exchange *exchange,
+                    const struct transfer *transfer, const struct plan *plan) {
+    struct listing_of_hops list = {exchange, transfer, itinerary};
+    const box_list none = {0};
+    bool folds_together = transfer->op && transfer->place == PLACE_GPU;
+    add_legs(&list, &none, STEP_SEND, &plan->sends);
+    add_legs(&list, folds_together ? &plan->landings : &none,
+             transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
+    end_round(itinerary);
+    itinerary->direct_hops = itinerary->hops.count;
+
+    VEC_EACH(collective, &plan->collectives) {
+        tsr_algorithm algorithm = choose_algorithm(exchange, transfer, collective);
+        VEC_PUSH(&itinerary->algorithms, algorithm);
+        if (algorithm == TSR_ALGORITHM_NCCL)
+            VEC_PUSH(&itinerary->hops, (struct hop){.by_nccl = itinerary->algorithms.count});
+        else
+            add_steps(&list, collective, algorithm);
+    }
+}
+
+void itinerary_drop(void *context, void *object) {
+    (void)context;
+    struct itinerary *itinerary = object;
+    VEC_EACH(patch, &itinerary->patches)
+        free(*patch);
+    VEC_FREE(&itinerary->patches);
+    VEC_FREE(&itinerary->homes);
+    VEC_FREE(&itinerary->spans);
+    VEC_FREE(&itinerary->hops);
+    VEC_FREE(&itinerary->algorithms);
+    free(itinerary);
+}

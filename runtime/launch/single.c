@@ -1,0 +1,94 @@
+/* tsr_launch. A single task has no plan: it costs every rank a constant, and its regions' handles
+ * keep its patches. */
+#include "runtime/launch/launch.h"
+
+struct single {
+    struct launch launch;
+    struct variant *variant;
+    struct spread spreads[TSR_MAX_ACCESSES];
+    struct box boxes[TSR_MAX_ACCESSES];
+    int lanes[TSR_MAX_ACCESSES];
+    uint8_t orders[TSR_MAX_ACCESSES];
+};
+
+static struct patch **slot_of(const struct use *use, int u) {
+    tsr_region *region = (tsr_region *)use->region;
+    if (!region->patches)
+        region->patches = NEW_ARRAY(struct patch *, (size_t)region->fields->count);
+    return &region->patches[u - use->first];
+}
+
+static void emit_single(struct single *single) {
+    struct launch *launch = &single->launch;
+    const struct request *request = &launch->request;
+    struct work *work = &launch->work;
+    uint64_t bytes = 0;
+    uint64_t written = 0;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        single->boxes[u] = use->sets ? use_box(use, &single->spreads[u], 0) : use->region->box;
+        bytes += (uint64_t)(use->sets ? box_volume(&single->boxes[u]) : use->region->volume) *
+                 (uint64_t)use->field->info->size;
+        if (use_writes(use)) written = use->region->spread.key.b;
+        work->slots[u] = slot_of(use, u);
+        struct reduction *reduction = request->is_plain ? NULL : launch->claims[u].reduction;
+        launch_find_store(launch, u, 0,
+                          reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
+    }
+
+    work_begin(launch, NULL, (int64_t)(bytes % INT64_MAX));
+    work->batch = (struct batch){0, 1};
+    work->variant = single->variant;
+    work->orders = single->orders;
+    work->boxes = single->boxes;
+    /* Other variants share the handles' slots, so those hold only plain instances. */
+    work->keeps = request->rt->settings.reuse && !single->variant->layout_count;
+    work->length = cost_length(request->rt, work->variant, work->point_bytes, 1, 1);
+    /* Tasks that write the same piece keep to one core. */
+    work->home = (int)((written >> 32) * (uint64_t)request->rt->workers >> 32);
+    emit_work(request, work);
+    work_end(launch);
+}
+
+/* Returns false after a failure. On other ranks the answer means nothing. */
+static bool choose_variant(struct single *single, bool here) {
+    const struct request *request = &single->launch.request;
+    uint8_t chosen = 0;
+    if (here && !choose_variants(request, NULL, &(int){0}, 1, &chosen)) return false;
+    single->variant = &request->task->variants[chosen];
+    return !here || !single->variant->layout_count ||
+           choose_orders(request, NULL, single->variant, single->orders);
+}
+
+static tsr_status stake(struct single *single, int rank) {
+    const struct request *request = &single->launch.request;
+    bool on_cpu = single->variant->info.processor == TSR_PROCESSOR_CPU;
+    for (int u = 0; u < request->use_count; u++) {
+        single->spreads[u] = spread_moved(&request->uses[u].region->spread, rank);
+        single->lanes[u] = on_cpu ? request->rt->workers : 1;
+    }
+    tsr_status status = TSR_OK;
+    if ((request->reduces || request->task->has_layouts) && request->shares_fields)
+        status = conflicts_check(request, single->spreads);
+    if (!status) status = launch_stake(&single->launch, single->spreads, single->lanes);
+    return status;
+}
+
+tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    struct single single;
+    struct launch *launch = &single.launch;
+    const struct request *request = &launch->request;
+    tsr_status status = request_read(&launch->request, rt, desc, false);
+    if (!status && request->task->has_layouts) status = layouts_check(request);
+    if (status) return status;
+    int rank = place_single(request);
+    if (rank < 0 || !choose_variant(&single, rank == rt->rank)) return tsr_error(rt);
+
+    if (launch_needs_claims(request) || request->task->has_layouts)
+        status = stake(&single, rank);
+    if (status) return status;
+    if (rt->explainer) explain_single(request, rank, single.variant);
+    launch_grant(launch);
+    if (rank == rt->rank) emit_single(&single);
+    return launch_finish(launch);
+}

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SKIPPED = 77 };
 
@@ -15,7 +16,15 @@ static struct outcome run(const char *pattern, const char *options) {
     char line[1024];
     snprintf(line, sizeof line, "%s \"$0\" %s --iterations 200 --steps 10 --window 10 %s", launcher,
              pattern, options);
-    return RUN(ARGS("bash", "-c", line, program), .env = ARGS("TSR_GPU=off", "OMP_NUM_THREADS=2"));
+    struct running *running =
+        START(ARGS("bash", "-c", line, program), .env = ARGS("TSR_GPU=off", "OMP_NUM_THREADS=2"));
+
+    /* LLVM's OpenMP leaves this behind when a failed check ends the process. */
+    snprintf(line, sizeof line, "/dev/shm/__KMP_REGISTERED_LIB_%d_%u", command_pid(running),
+             getuid());
+    struct outcome outcome = command_finish(running);
+    unlink(line);
+    return outcome;
 }
 
 static void test_every_pattern(void **state) {

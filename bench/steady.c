@@ -16,10 +16,10 @@
 
 static const char usage[] = "usage: steady index|single|reduce [--launches N]\n"
                             "  index   a stencil\n"
-                            "  single  single tasks on three random pieces\n"
+                            "  single  single tasks on three random pieces of 64\n"
                             "  reduce  a sum of all points, and then a launch that reads it\n";
 
-enum { PIECES = 8, MARKS = 50 };
+enum { POINTS = 4, PIECES = 64, MARKS = 50 };
 
 /* ---- The allocator ---- */
 
@@ -115,9 +115,9 @@ static const struct kind {
     const char *name;
     void (*launch)(struct program *program, int64_t number);
     int points;
-} kinds[] = {{"index", launch_index, PIECES},
+} kinds[] = {{"index", launch_index, POINTS},
              {"single", launch_single, 1},
-             {"reduce", launch_reduce, PIECES},
+             {"reduce", launch_reduce, POINTS},
              {0}};
 
 static struct program program_create(tsr_runtime *rt) {
@@ -125,12 +125,13 @@ static struct program program_create(tsr_runtime *rt) {
     p.sum = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(1));
     for (int k = 0; k < 2; k++) {
         p.arrays[k] = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(PIECES));
-        p.own[k] = tsr_partition_create(p.arrays[k], .blocks = TSR_SHAPE(PIECES));
+        p.own[k] = tsr_partition_create(p.arrays[k], .blocks = TSR_SHAPE(POINTS));
         p.near[k] =
-            tsr_partition_create(p.arrays[k], .blocks = TSR_SHAPE(PIECES), .halo = TSR_SHAPE(1));
+            tsr_partition_create(p.arrays[k], .blocks = TSR_SHAPE(POINTS), .halo = TSR_SHAPE(1));
     }
+    tsr_partition *pieces = tsr_partition_create(p.arrays[0], .blocks = TSR_SHAPE(PIECES));
     for (int i = 0; i < PIECES; i++)
-        p.piece[i] = tsr_piece(p.own[0], TSR_POINT(i));
+        p.piece[i] = tsr_piece(pieces, TSR_POINT(i));
     return p;
 }
 

@@ -86,7 +86,6 @@ void graph_connect(struct graph *graph) {
         for (int c = 0; c < count; c++)
             if (0 <= candidates[c] && candidates[c] < graph->width)
                 inputs->points[inputs->count++] = candidates[c];
-        if (inputs->count > graph->most_inputs) graph->most_inputs = inputs->count;
     }
 }
 

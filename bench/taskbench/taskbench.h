@@ -29,7 +29,6 @@ struct graph {
     enum pattern pattern;
     int width;
     int period;            /* steps after which the inputs repeat */
-    int most_inputs;       /* of any task */
     struct inputs *inputs; /* period x width */
     int64_t iterations;    /* of the kernel; it changes only while nothing runs */
     int window;            /* steps between OpenMP's taskwaits */

@@ -6,14 +6,12 @@
 #include <stdlib.h>
 #include <tsr_runtime.h>
 
+enum { MOST_RUNS = 3 }; /* of any pattern; see run_of */
+
 /* The accesses of a step. The output is the first. */
 struct launch {
     int count;
-    tsr_access accesses[1 + 5];
-    tsr_projection projections[1 + 5];
-    struct choice {
-        int phase, input;
-    } choices[1 + 5];
+    tsr_access accesses[1 + MOST_RUNS];
 };
 
 static const struct graph *the_graph; /* the same on every rank */
@@ -36,47 +34,44 @@ static tsr_status run_point(tsr_call *call) {
     return TSR_OK;
 }
 
-/* A point that has fewer inputs gets a piece outside the grid, which is empty. */
-static tsr_coords choose_input(tsr_coords point, const void *args) {
-    const struct choice *choice = args;
-    const struct inputs *inputs = graph_inputs(the_graph, choice->phase, (int)point.at[0]);
-    return TSR_POINT(choice->input < inputs->count ? inputs->points[choice->input] : -1);
+/* A point's inputs fall into runs that lie side by side. Past the last, a run is empty. */
+static tsr_box run_of(const struct inputs *inputs, int run) {
+    int start = 0;
+    for (int end = 1; end <= inputs->count; end++) {
+        if (end < inputs->count && inputs->points[end] == inputs->points[end - 1] + 1) continue;
+        if (run-- == 0)
+            return (tsr_box){TSR_POINT(inputs->points[start]),
+                             TSR_POINT(inputs->points[end - 1] + 1)};
+        start = end;
+    }
+    return (tsr_box){TSR_POINT(0), TSR_POINT(0)};
 }
 
-static void add_read(struct launch *launch, tsr_partition *pieces, tsr_projection projection) {
-    int a = launch->count++;
-    launch->projections[a] = projection;
-    launch->projections[a].size = sizeof projection;
-    launch->accesses[a] = TSR_READ(pieces, .projection = &launch->projections[a]);
+/* The partition that gives each point that run, or NULL if none has so many. */
+static tsr_partition *partition_runs(tsr_region *row, int phase, int run) {
+    int width = the_graph->width;
+    tsr_box *boxes = allocate(width, sizeof *boxes);
+    bool any = false;
+    for (int p = 0; p < width; p++) {
+        boxes[p] = run_of(graph_inputs(the_graph, phase, p), run);
+        any |= boxes[p].hi.at[0] > 0;
+    }
+    tsr_partition *runs = any ? tsr_partition_create(row, .boxes = TSR_ARRAY(boxes, width)) : NULL;
+    free(boxes);
+    return runs;
 }
 
-static void add_reads(struct launch *launch, int phase, tsr_region *row, tsr_partition *points) {
-    const struct graph *graph = the_graph;
-    switch (graph->pattern) {
-    case STENCIL:
-        launch->accesses[launch->count++] = TSR_READ(
-            tsr_partition_create(row, .blocks = TSR_SHAPE(graph->width), .halo = TSR_SHAPE(1)));
-        break;
-    case ALL:
+/* Runs take fewer accesses than a projection for each input would, and unlike a periodic halo they
+ * need no copy. */
+static void add_reads(struct launch *launch, int phase, tsr_region *row) {
+    if (the_graph->pattern == ALL) {
         launch->accesses[launch->count++] = TSR_READ(row);
-        break;
-    case PERIODIC:
-    case SWEEP:
-        for (int i = 0; i < (graph->pattern == SWEEP ? 2 : graph->most_inputs); i++)
-            add_read(launch, points,
-                     (tsr_projection){.shift = TSR_POINT(i - 1), .wrap = graph->pattern != SWEEP});
-        break;
-    case FFT:
-        for (int side = -1; side <= 1; side++)
-            add_read(launch, points, (tsr_projection){.shift = TSR_POINT(side * (1 << phase))});
-        break;
-    default:
-        for (int i = 0; i < graph->most_inputs; i++) {
-            launch->choices[i] = (struct choice){phase, i};
-            add_read(
-                launch, points,
-                (tsr_projection){.function = choose_input, .args = TSR_VALUE(launch->choices[i])});
-        }
+    } else if (the_graph->pattern == STENCIL) {
+        launch->accesses[launch->count++] = TSR_READ(
+            tsr_partition_create(row, .blocks = TSR_SHAPE(the_graph->width), .halo = TSR_SHAPE(1)));
+    } else {
+        for (tsr_partition *runs; (runs = partition_runs(row, phase, launch->count - 1));)
+            launch->accesses[launch->count++] = TSR_READ(runs);
     }
 }
 
@@ -102,7 +97,7 @@ void system_prepare(const struct graph *graph) {
         int before = (step + ROWS - 1) % ROWS;
         struct launch *launch = &launches[step];
         launch->accesses[launch->count++] = TSR_WRITE(points[step % ROWS]);
-        if (!graph->drop) add_reads(launch, step % graph->period, rows[before], points[before]);
+        if (!graph->drop) add_reads(launch, step % graph->period, rows[before]);
     }
 }
 

@@ -74,14 +74,12 @@ static void factorise(const struct matrix *matrix, tsr_partition *infos) {
         tsr_launch(rt, .task = potrf_task,
                    .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(a, TSR_POINT(k, k))),
                                         TSR_WRITE(tsr_piece(infos, TSR_POINT(k)))));
-        if (left == 0) break;
         tsr_index_launch(
             rt, .task = trsm_task, .grid = TSR_SHAPE(left),
             .access = TSR_ACCESS(TSR_READ_WRITE(a, COLUMN(k + 1, k)), TSR_READ(a, TILE(k, k))));
         tsr_index_launch(rt, .task = syrk_task, .grid = TSR_SHAPE(left),
                          .access = TSR_ACCESS(TSR_READ_WRITE(a, DIAGONAL(k + 1, k + 1)),
                                               TSR_READ(a, COLUMN(k + 1, k))));
-        if (left == 1) continue;
         tsr_index_launch(rt, .task = gemm_task, .grid = triangle_grid(rest),
                          .access = TSR_ACCESS(TSR_READ_WRITE(a, PICK(tile_ij, rest)),
                                               TSR_READ(a, PICK(tile_ik, rest)),

@@ -227,7 +227,8 @@ typedef struct tsr_launch_desc {
 TSR_API tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_launch(rt, ...) tsr_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
-/* Calls the task once for each point of a grid. It is refused if two points would conflict. */
+/* Calls the task once for each point of a grid, which may have none. It is refused if two points
+ * would conflict. */
 TSR_API tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_index_launch(rt, ...) tsr_index_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 

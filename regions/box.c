@@ -53,6 +53,13 @@ int64_t grid_size(const tsr_coords *grid) {
     return size;
 }
 
+bool grid_is_empty(const tsr_coords *grid) {
+    int64_t least = 1;
+    for (int a = 0; a < grid->count; a++)
+        least = min64(least, grid->at[a]);
+    return least == 0;
+}
+
 tsr_coords grid_point(const tsr_coords *grid, int64_t index) {
     tsr_coords point = {.count = grid->count};
     for (int a = grid->count - 1; a >= 0; a--) {

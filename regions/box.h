@@ -81,7 +81,8 @@ static inline int64_t block_start(int64_t length, int64_t count, int64_t index) 
 
 /* Grids number their points row-major. One with no axes has one point. */
 enum { MAX_POINTS = INT32_MAX };
-int64_t grid_size(const tsr_coords *grid); /* -1 if an extent is below 1, or past MAX_POINTS */
+int64_t grid_size(const tsr_coords *grid);  /* -1 if an extent is below 1, or past MAX_POINTS */
+bool grid_is_empty(const tsr_coords *grid); /* an extent is 0, and none is negative */
 tsr_coords grid_point(const tsr_coords *grid, int64_t index);
 void grid_strides(const tsr_coords *grid, int64_t stride[TSR_MAX_AXES]);
 

@@ -76,7 +76,7 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct launch launch;
     const struct request *request = &launch.request;
     tsr_status status = request_read(&launch.request, rt, desc, true);
-    if (status) return status;
+    if (status || grid_is_empty(&request->desc.grid)) return status;
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
 
@@ -84,7 +84,7 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
         (status = launch_stake(&launch, plan->spreads, plan->lanes)))
         return status;
     if (rt->explainer) explain_index_launch(request, plan);
- for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
+    for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
         if (!plan->sources[u].deal) continue;
         launch.claims[u].spread = &plan->sources[u];
         launch.claims[u].footprint = NULL;

@@ -146,10 +146,10 @@ static tsr_status check_options(const struct request *request, bool is_index) {
     else if (!is_index && desc->ranks.count > 1)
         problem = "a single task takes one rank in .ranks";
     if (problem) return request_refuse(request, TSR_ERROR_ARGUMENT, "%s", problem);
-    if (desc->grid.count &&
-        (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES || grid_size(&desc->grid) < 0))
+    if (desc->grid.count && (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES ||
+                             (grid_size(&desc->grid) < 0 && !grid_is_empty(&desc->grid))))
         return request_refuse(request, TSR_ERROR_ARGUMENT,
-                              "its .grid is %s, but a grid has up to 8 axes, each of at least 1, "
+                              "its .grid is %s, but a grid has up to 8 axes, none negative, "
                               "and up to 2^31 - 1 points",
                               coords_text(&desc->grid).text);
     if (!request->task->runnable)

@@ -103,6 +103,11 @@ bool store_is_blank(struct store *store, const struct box *box, struct element v
     return true;
 }
 
+bool store_find_blank(struct store *store, const struct box *box, struct element *value) {
+    *value = ((const struct store_cell *)cellmap_at(&store->map, box->lo))->value;
+    return store_is_blank(store, box, *value);
+}
+
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
     return op >= FIRST_USER_OP ? memory->user_ops[op]->identity : op_identity(op, dtype);
 }

@@ -33,6 +33,8 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
 void store_destroy(struct store *store); /* its memory returns when its last user ends */
 void store_fill(struct store *store, const struct box *box, struct element value);
 bool store_is_blank(struct store *store, const struct box *box, struct element value);
+bool store_find_blank(struct store *store, const struct box *box,
+                      struct element *value); /* of any one */
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 
 /* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it.

@@ -244,11 +244,12 @@ static struct route *route_make(const struct shuffle *shuffle) {
 static struct route *route_for(const struct shuffle *shuffle) {
     struct footprint *footprint = shuffle->footprint;
     struct digest key = digest_add(shuffle->home->key, shuffle->packed);
-    struct route *route = table_find(&footprint->routes, key);
+    struct table *routes = is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
+    struct route *route = table_find(routes, key);
     if (!route) {
-        if (footprint->routes.count == MOST_ROUTES)
-            table_clear(&footprint->routes, route_drop, footprint->sets->exchange->memory);
-        table_insert(&footprint->routes, key, route = route_make(shuffle));
+        if (routes->count == MOST_ROUTES)
+            table_clear(routes, route_drop, footprint->sets->exchange->memory);
+        table_insert(routes, key, route = route_make(shuffle));
     }
     return route;
 }
@@ -338,7 +339,19 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     }
 }
 
+/* Every rank holds what was only filled. To gather that, each would spell out all of its bounds. */
+static bool gather_blank(const struct shuffle *shuffle) {
+    struct element value;
+    if (!is_local(shuffle->home) ||
+        !store_find_blank(shuffle->dense, &shuffle->home->bounds, &value))
+        return false;
+    VEC_EACH(shelf, shuffle->shelves)
+        store_fill(shelf->store, &shelf->store->map.bounds, value);
+    return true;
+}
+
 void shuffle_gather(const struct shuffle *shuffle) {
+    if (gather_blank(shuffle)) return;
     struct pass pass = pass_begin(shuffle, true);
     post(&pass, &pass.route->far, false, STEP_SEND, 0);
     move_own(&pass, true, 0);

@@ -262,5 +262,6 @@ void footprint_release(struct footprint *footprint) {
     if (--footprint->references) return;
     struct memory *memory = footprint->sets->exchange->memory;
     table_clear(&footprint->routes, route_drop, memory);
+    table_clear(&footprint->local_routes, route_drop, memory);
     graph_defer(memory->graph, footprint_free, footprint);
 }

@@ -58,6 +58,7 @@ struct footprint {
     const run_list **runs; /* for each of those, a slot; kept, or among the next */
     run_list *received;
     struct table routes;
+    struct table local_routes; /* these need no exchange, and so are private */
 };
 
 /* The sets hold it. Between calls, sets_trim lets them all go if there are very many. */

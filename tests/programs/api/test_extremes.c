@@ -82,8 +82,24 @@ static void use_an_empty_region(tsr_coords shape) {
     REQUIRE(tsr_region_destroy(x) == TSR_OK);
 }
 
+static tsr_status never_run(tsr_call *call) {
+    return tsr_call_fail(call, "a grid with no points has run one");
+}
+
+static void launch_on_empty_grids(void) {
+    uint8_t value = 7;
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(1));
+    tsr_task *task = tsr_task_create(rt, .cpu = never_run);
+    tsr_region_fill(x, TSR_VALUE(value));
+    tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(3, 0), .access = TSR_ACCESS(TSR_WRITE(x)));
+    REQUIRE(tsr_region_read(x, &value, 1) == TSR_OK && value == 7);
+    REQUIRE(tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(0, -1)) == TSR_ERROR_ARGUMENT);
+    tsr_error_clear(rt);
+}
+
 static int use_empty_regions(void) {
     rt = tsr_init();
+    launch_on_empty_grids();
     use_an_empty_region(TSR_SHAPE(0, 0));
     use_an_empty_region(TSR_SHAPE(0, 5));
     use_an_empty_region(TSR_SHAPE(5, 0));
@@ -220,9 +236,43 @@ static int ask_for_too_much(void) {
     return tsr_finalize(rt) == TSR_ERROR_MEMORY;
 }
 
-static const struct scenario scenarios[] = {
-    {"empty", use_empty_regions},       {"three", use_three_elements},  {"vast", use_vast_regions},
-    {"vast-piece", use_one_vast_piece}, {"too-much", ask_for_too_much}, {0}};
+/* Small pieces share their memory, and large ones do not. Colour c has 4^(c % 7) elements, or none.
+ */
+static int use_pieces_of_all_sizes(void) {
+    enum { COLOURS = 21, COUNT = 3 * 5461, EMPTY = 9 };
+    static int32_t colours[COUNT];
+    static uint8_t values[COUNT];
+    for (int c = 0, i = 0; c < COLOURS; c++)
+        for (int left = 1 << 2 * (c % 7); left > 0; left--, i++)
+            colours[i * 1000 % COUNT] = c == EMPTY ? 0 : c;
+    for (int i = 0; i < COUNT; i++)
+        values[i] = (uint8_t)(i % 251);
+
+    rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(COUNT));
+    tsr_region *colour = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(COUNT));
+    tsr_region_write(colour, colours, sizeof colours);
+    tsr_region_write(x, values, sizeof values);
+    tsr_partition *pieces = tsr_partition_by_colour(x, colour, COLOURS);
+    for (int blocks = 2; blocks <= 200; blocks *= 10) {
+        require_visits(TSR_READ_WRITE(tsr_partition_create(x, .blocks = TSR_SHAPE(blocks))), blocks,
+                       COUNT);
+        require_visits(TSR_READ_WRITE(pieces), COLOURS, COUNT);
+        require_visits(TSR_REDUCE(pieces, TSR_SUM), COLOURS, COUNT);
+    }
+    REQUIRE(tsr_region_read(x, values, sizeof values) == TSR_OK);
+    for (int i = 0; i < COUNT; i++)
+        REQUIRE(values[i] == (uint8_t)(i % 251 + 9));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {{"all-sizes", use_pieces_of_all_sizes},
+                                            {"empty", use_empty_regions},
+                                            {"three", use_three_elements},
+                                            {"vast", use_vast_regions},
+                                            {"vast-piece", use_one_vast_piece},
+                                            {"too-much", ask_for_too_much},
+                                            {0}};
 
 static void assert_runs_within(const char *scenario, int ranks, int64_t bytes) {
     struct job_result job = JOB(.ranks = ranks, .scenario = scenario);
@@ -241,6 +291,12 @@ static void test_more_pieces_or_ranks_than_elements(void **state) {
     (void)state;
     for (int ranks = 0; ranks <= 5; ranks += 5)
         assert_runs_within("three", ranks, 1 << 16);
+}
+
+static void test_sparse_pieces_of_all_sizes_together(void **state) {
+    (void)state;
+    for (int ranks = 0; ranks <= 3; ranks += 3)
+        assert_runs_within("all-sizes", ranks, 1 << 22);
 }
 
 static void test_a_vast_region_costs_only_what_is_used(void **state) {
@@ -271,6 +327,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_empty_regions),
         cmocka_unit_test(test_more_pieces_or_ranks_than_elements),
+        cmocka_unit_test(test_sparse_pieces_of_all_sizes_together),
         cmocka_unit_test(test_a_vast_region_costs_only_what_is_used),
         cmocka_unit_test(test_a_piece_of_more_than_2_to_the_32_elements),
         cmocka_unit_test(test_a_failed_allocation_names_its_region_and_size),

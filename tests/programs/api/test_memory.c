@@ -257,11 +257,32 @@ static int run_a_periodic_stencil(void) {
     return run_stencil(true);
 }
 
-static const struct scenario scenarios[] = {{"return", take_and_return},
-                                            {"churn", churn_large_regions},
-                                            {"stencil", run_a_stencil},
-                                            {"torus", run_a_periodic_stencil},
-                                            {0}};
+static tsr_status require_eights(tsr_call *call) {
+    tsr_view x = tsr_call_view(call, 0);
+    for (int64_t i = x.lo[0]; i < x.hi[0]; i++)
+        REQUIRE(TSR_AT(uint8_t, x, i) == 8);
+    return TSR_OK;
+}
+
+/* Each piece's bounds are nearly all of the region. */
+static int run_on_cyclic_pieces(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = make_bytes(rt, TSR_SHAPE((int64_t)EDGE * EDGE));
+    tsr_partition *dealt =
+        tsr_partition_create(x, .tile = TSR_SHAPE(4096), .cyclic = TSR_SHAPE(tsr_rank_count(rt)));
+    uint8_t seven = 7;
+    tsr_region_fill(x, TSR_VALUE(seven));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = increment),
+                     .access = TSR_ACCESS(TSR_READ_WRITE(dealt, .packed = true)));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = require_eights),
+                     .access = TSR_ACCESS(TSR_READ(dealt, .packed = true)));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {
+    {"cyclic", run_on_cyclic_pieces},  {"return", take_and_return},
+    {"churn", churn_large_regions},    {"stencil", run_a_stencil},
+    {"torus", run_a_periodic_stencil}, {0}};
 
 static void assert_peaks(struct job_result job, int ranks, int64_t least, int64_t most) {
     assert_status(&job.run, 0);
@@ -304,6 +325,7 @@ static void test_a_rank_holds_its_pieces_and_their_halos(void **state) {
         int64_t with_halos = 2 * 4 * (EDGE / 2 / ranks + 2 * HALO) * (EDGE / 2 + 2 * HALO);
         assert_peaks(JOB(.ranks = ranks, .scenario = "stencil"), ranks, own, with_halos * 11 / 10);
         assert_peaks(JOB(.ranks = ranks, .scenario = "torus"), ranks, own, with_halos * 11 / 10);
+        assert_peaks(JOB(.ranks = ranks, .scenario = "cyclic"), ranks, own / 2, own / 2 * 11 / 10);
     }
 }
 

@@ -146,7 +146,7 @@ static void mistake_grids(void) {
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own)), .grid = TSR_SHAPE(5));
     REFUSED("spoil", "(5)", "(2, 2)");
     tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(-3));
-    REFUSED("spoil", ".grid", "(-3)", "at least 1");
+    REFUSED("spoil", ".grid", "(-3)", "none negative");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(heat)));
     REFUSED("spoil", "grid");
     tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(3), .ranks = TSR_RANKS(0, 0));

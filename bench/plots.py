@@ -47,11 +47,14 @@ def save(figure: Any, path: Path, title: str) -> None:
 
 def draw_times(path: Path, title: str, times: dict[str, dict[str, Spread]]) -> None:
     figure, panel = pyplot.subplots(figsize=(7.5, 1.9 + 0.45 * len(times)))
+    # A range that has no end runs past all the others.
+    ends = [end for systems in times.values() for time in systems.values() for end in time]
+    edge = 2 * max(filter(math.isfinite, ends), default=1)
     for row, systems in enumerate(times.values()):
         for place, (system, time) in enumerate(systems.items()):
             colour, marker = STYLES[system]
             y = row + 0.17 * (place - (len(systems) - 1) / 2)
-            panel.plot([time.least, time.most], [y, y], color=colour, linewidth=1)
+            panel.plot([time.least, min(time.most, edge)], [y, y], color=colour, linewidth=1)
             panel.plot(time.median, y, marker, color=colour, markersize=4.5, label=system)
         panel.axhline(row + 0.5, color="0.85", linewidth=0.5)
     panel.set_yticks(range(len(times)), list(times))

@@ -121,12 +121,17 @@ static const tsr_partition *with_halo(const struct use *use) {
     return NULL;
 }
 
-/* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. Points come
- * in row-major order, so joining each to the last makes rows, and then joins the rows. */
+enum { MANY_PIECES = 128 };
+
+/* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. So do many
+ * small ones, whose instances would cost more than their data. Points come in row-major order, so
+ * joining each to the last makes rows, and then joins the rows. */
 static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
     const struct use *use = &request->uses[u];
     const tsr_partition *wide = with_halo(use);
-    if ((spread_disjoint(&plan->spreads[u]) && !wide) || use->op ||
+    bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
+                          plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
+    if ((spread_disjoint(&plan->spreads[u]) && !wide && !many_and_small) || use->op ||
         (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;

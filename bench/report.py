@@ -131,6 +131,8 @@ def report_races(results: Path) -> None:
     samples: list[Sequence[object]] = []
     medians: list[Sequence[object]] = []
     points: list[Sequence[object]] = []
+    if not any(read_logs(results, row) for row in RACES):
+        return
     print_heading("Work", "Tessera", "Peer", "Ratio of times", "At most", "")
     curves = {}
     for row, (title, targets) in RACES.items():

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 enum gpu_mode { GPU_AUTO, GPU_OFF, GPU_ON };
+enum tune_mode { TUNE_AUTO, TUNE_OFF, TUNE_ON };
 enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
 
 /* Texts point into the environment, and are NULL where the variable is unset or empty. */
@@ -17,6 +18,8 @@ struct settings {
     int gpu;            /* enum gpu_mode */
     int64_t gpu_memory; /* 0: what is free */
     int nccl;           /* enum nccl_mode */
+    int tune;           /* enum tune_mode */
+    int reproducible;
 };
 
 struct setting {

@@ -6,6 +6,12 @@ if cudart.found() and cublaslt.found() and cc.check_header('cublasLt.h', depende
     dependencies: [tessera_dep, libm, cuda_headers, cudart, cublaslt])
 endif
 
+if cc.check_header('cuda.h', dependencies: cuda_headers)
+  executable('gpu_overhead', 'gpu_overhead.c',
+    c_args: strict_args,
+    dependencies: [tessera_dep, libdl, cuda_headers])
+endif
+
 # The peers. What needs a missing one is not built.
 mpi = dependency('ompi-c', include_type: 'system', required: false)
 starpu = dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false)

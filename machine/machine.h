@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine/block.h"
+#include "machine/cuda/graphs.h"
 #include "machine/cuda/kernel.h"
 #include "machine/described.h"
 #include "machine/jit/jit.h"

@@ -20,6 +20,8 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .topology = rt->topology,
         .network = rt->network,
         .gpu = rt->gpu,
+        .replay = rt->settings.reuse,
+        .counters = &rt->counters,
         .on_failure = runtime_fail,
         .context = rt,
     };

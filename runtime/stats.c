@@ -54,6 +54,10 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     report_add(object, "plan_hits", counters->plan_hits);
     report_add(object, "plan_misses", counters->plan_misses);
     report_add(object, "compilations", counters->compilations);
+    report_add(object, "tunings", counters->tunings);
+    report_add(object, "graphs", counters->graphs);
+    report_add(object, "graph_hits", counters->graph_hits);
+    report_add(object, "graph_misses", counters->graph_misses);
     report_add(object, "peak_memory", counters->peak_memory);
     report_add(object, "peak_gpu_memory", counters->peak_gpu_memory);
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)

@@ -24,7 +24,7 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     graph->ring_mask = FIRST_RING - 1;
     graph->workers = workers_create(setup);
     tsr_status status = workers_start(graph->workers, error);
-    if (!status && setup->gpu) graph->streams = streams_start(graph, setup, error);
+    if (!status && setup->gpu) graph->streams = streams_start(graph, error);
     if (!status && (graph->streams || !setup->gpu)) return graph;
     graph_stop(graph);
     graph_free(graph);
@@ -99,7 +99,7 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
     graph->edge_count = 0;
     if (kind >= NODE_KERNEL) {
         node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->next);
-        *node->on_gpu = (struct gpu_node){.ticket = 0};
+        *node->on_gpu = (struct gpu_node){.id = graph->next};
         order_for_nccl(graph, kind);
     }
     return node;
@@ -130,6 +130,14 @@ static bool follows_on_device(int earlier, int later) {
     return !(later == NODE_NCCL && is_staging(earlier));
 }
 
+static void add_precedent(struct graph *graph, node_id id, struct node *earlier) {
+    struct gpu_node *later = graph->building->on_gpu;
+    struct precedent *link = arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->next);
+    *link = (struct precedent){id, later->precedents};
+    later->precedents = link;
+    add_edge(graph, &earlier->on_gpu->followers);
+}
+
 void node_depend(struct graph *graph, node_id earlier) {
     if (earlier < graph->oldest || earlier == graph->next) return;
     struct slot *slot = slot_of(graph, earlier);
@@ -137,10 +145,14 @@ void node_depend(struct graph *graph, node_id earlier) {
     slot->last_successor = graph->next;
 
     struct node *node = slot->node;
-    if (!follows_on_device(slot->kind, slot_of(graph, graph->next)->kind))
+    if (follows_on_device(slot->kind, slot_of(graph, graph->next)->kind))
+        add_precedent(graph, earlier, node);
+    else
         add_edge(graph, &node->successors);
-    else if (!add_edge(graph, &node->on_gpu->followers))
-        streams_order(node->on_gpu, graph->building->on_gpu);
+}
+
+void node_may_replay(struct graph *graph, sign_fn *sign) {
+    graph->building->on_gpu->sign = sign;
 }
 
 void node_await(struct graph *graph, node_id earlier) {

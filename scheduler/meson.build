@@ -1,1 +1,2 @@
-library_sources += files('effects.c', 'graph.c', 'ready.c', 'release.c', 'seat.c', 'streams.c', 'workers.c')
+library_sources += files('effects.c', 'graph.c', 'lanes.c', 'ready.c', 'release.c', 'repeats.c',
+  'replay.c', 'seat.c', 'streams.c', 'workers.c')

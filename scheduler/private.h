@@ -73,24 +73,25 @@ void effects_stop(struct effects *effects);
 
 /* ---- streams.c ---- */
 
-enum { KERNEL_LANES = 4, LANE_COUNT = KERNEL_LANES + 3 };
-
 struct gpu_node {
-    _Atomic(struct edge *) followers; /* freed when it is issued */
-    int lane;                         /* these two are set by then */
-    uint64_t ticket;
-    _Atomic uint64_t after[LANE_COUNT]; /* the last ticket of each lane that it must follow */
+    _Atomic(struct edge *) followers; /* freed when the GPU's thread has taken it */
+    node_id id;
+    struct precedent {
+        node_id id;
+        const struct precedent *next;
+    } const *precedents; /* that it follows on the device */
+    sign_fn *sign;       /* or NULL */
+    int held_followers;  /* those that were held back with it */
 };
 
 struct streams;
 
-struct streams *streams_start(struct graph *graph, const struct graph_setup *setup,
-                              struct error *error);
+struct streams *streams_start(struct graph *graph, struct error *error);
 void streams_stop(struct streams *streams);
 void streams_push(struct streams *streams, struct node *node);
 
-/* Orders a node's work, on the device, after that of one that has been issued. */
-void streams_order(const struct gpu_node *issued, struct gpu_node *follower);
+/* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
+extern _Thread_local bool *rehearsal_failed;
 
 /* ---- graph.c and release.c ---- */
 

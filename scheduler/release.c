@@ -88,6 +88,10 @@ void node_start(struct node *node) {
 }
 
 void graph_fail(struct graph *graph, const struct error *error) {
+    if (rehearsal_failed) {
+        *rehearsal_failed = true;
+        return;
+    }
     /* The owner hears first, so whoever sees the flag can ask it why. */
     graph->setup.on_failure(graph->setup.context, error);
     atomic_store(&graph->failed, true);

@@ -49,6 +49,19 @@ struct node {
 
 enum { BRIEF_NS = 50000 };
 
+/* All that a kernel node's work depends on. Nodes with equal signatures enqueue the same. */
+struct signature {
+    struct digest work;
+    struct digest arguments; /* zeros, unless all its work goes through gpu_launch */
+    bool is_foreign;         /* the program's own function is given the stream */
+};
+
+/* Called on the GPU's thread, before the node is run. Returns false if it must really be run. */
+typedef bool sign_fn(const struct node *node, struct signature *signature);
+
+/* On more bytes than this, a kernel outlasts its launch, and is better left to overlap freely. */
+enum { MOST_REPLAYED_BYTES = 8 << 20 };
+
 struct graph_setup {
     int workers;
     int window;                      /* the weight of nodes that may be in flight; most weigh 1 */
@@ -57,6 +70,8 @@ struct graph_setup {
     const struct topology *topology; /* or NULL */
     struct network *network;         /* or NULL */
     struct gpu *gpu;                 /* or NULL */
+    bool replay;                     /* repeated kernel nodes become CUDA graphs */
+    struct counters *counters;
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
     void *context;
@@ -80,6 +95,8 @@ void node_await(struct graph *graph, node_id earlier); /* until it has ended, ev
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
+/* A kernel node may then be run any number of times, with its stream only recording, or never. */
+void node_may_replay(struct graph *graph, sign_fn *sign);
 node_id node_submit(struct graph *graph);
 
 /* Any thread may call these. */
@@ -91,9 +108,9 @@ bool graph_failed(const struct graph *graph); /* nodes must then skip their work
  * only once at a time. Its function returns true to just one of its workers, the last. */
 void node_offer(struct node *node);
 bool graph_has_idle_worker(const struct graph *graph);
-/* For a node on the GPU's thread: blocks until the NCCL calls issued so far have ended. Loading
- * code behind one could keep NCCL's own threads from the driver, and so wait for ever. */
-void graph_finish_nccl(struct graph *graph);
+/* For a node on the GPU's thread: blocks until all that has been issued has ended. Loading code
+ * behind a NCCL call could keep NCCL's own threads from the driver, and so wait for ever. */
+void graph_drain_gpu(struct graph *graph);
 
 bool node_ended(const struct graph *graph, node_id id);
 node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */

@@ -1,222 +1,164 @@
-/* The GPU's thread. It issues nodes to streams as soon as their predecessors are issued, orders
- * them with events, and ends them when it finds their events passed. It never waits for the device.
- *
- * A lane is a stream. Its nodes have rising tickets, and a fence is an event after one of them.
- * Since events cost about as much as launches, a chain of kernels gets only one now and then. */
-#include "scheduler/private.h"
+/* The GPU's thread. It takes a node as soon as its predecessors have been taken: by priority, and
+ * then in program order, so that a loop's nodes come alike on each trip. Between tasks it never
+ * waits for the device. */
+#include "scheduler/streams.h"
+#include "scheduler/workers.h"
 
-#include <assert.h>
 #include <sys/prctl.h>
 
-enum { MOST_UNFENCED = 32, SPIN_NS = 100000, LONGEST_NAP_NS = 2000000 };
+enum { TAKEN_A_TURN = 32, SPIN_NS = 100000 };
 
-struct fence {
-    uint64_t ticket;
-    gpu_event event;
-    struct fence *next;
-};
+/* What is held back goes when no node has come for a moment. While the device has other graphs to
+ * run first it stays, but never past the limit. */
+enum { PAUSE_NS = 5000, LONGEST_HOLD_NS = 1000000, HOLDING_NAP_NS = 20000 };
 
-struct lane {
-    gpu_stream stream;
-    uint64_t issued, fenced, passed; /* tickets */
-    uint64_t waited[LANE_COUNT];     /* how much of each other lane it already follows */
-    struct node_queue running;
-    struct fence *oldest, *newest;
-};
+/* While work runs, a nap lasts a share of the time since the last node came. From some time on,
+ * alarms wake the thread at the end of each lane, and it need look far less often. */
+enum { ALARMS_FROM_NS = 8000000, LONGEST_NAP_NS = 100000000 };
+enum { NAP_SHARE = 64, ALARMED_NAP_SHARE = 16, LAST_NODES_NAP_SHARE = 2 };
 
 struct streams {
-    struct graph *graph;
-    struct gpu *gpu;
-    bool spin;
-    pthread_t thread;
-
+    /* A pusher adds its node and then reads `asleep`; the thread sets that and then looks for
+     * nodes. Both are sequentially consistent, so no wake-up is lost. */
+    _Alignas(CACHE_LINE) _Atomic(struct node *) pushed; /* newest first */
+    _Alignas(CACHE_LINE) atomic_bool asleep;
     pthread_mutex_t lock;
     pthread_cond_t bell;
-    struct node_queue pushed;
-    atomic_bool any_pushed;
-    bool stopping;
+    bool rung, stopping;
+    struct graph *graph;
+    pthread_t thread;
 
     /* The thread's own. */
-    struct lane lanes[LANE_COUNT];
-    struct node_queue ready;
-    struct fence *spare;
-    int turn;
-    struct error error;
+    _Alignas(CACHE_LINE) struct ready ready;
+    struct lanes lanes;
+    struct repeats repeats;
 };
 
-/* After an error the nodes still pass through, so that nothing waits for ever. */
-static bool ok(struct streams *streams, tsr_status status) {
-    if (status) graph_fail(streams->graph, &streams->error);
-    return !status;
-}
-
-void streams_push(struct streams *streams, struct node *node) {
+static void ring_bell(void *argument) {
+    struct streams *streams = argument;
     pthread_mutex_lock(&streams->lock);
-    queue_push(&streams->pushed, node);
-    atomic_store(&streams->any_pushed, true);
+    streams->rung = true;
     pthread_cond_signal(&streams->bell);
     pthread_mutex_unlock(&streams->lock);
 }
 
-void graph_finish_nccl(struct graph *graph) {
-    struct streams *streams = graph->streams;
-    const struct lane *lane = &streams->lanes[KERNEL_LANES + NODE_NCCL - NODE_UPLOAD];
-    if (lane->passed < lane->issued)
-        ok(streams, gpu_stream_finish(streams->gpu, lane->stream, &streams->error));
+void streams_push(struct streams *streams, struct node *node) {
+    struct node *newest = atomic_load_explicit(&streams->pushed, memory_order_relaxed);
+    do
+        node->next = newest;
+    while (!atomic_compare_exchange_weak(&streams->pushed, &newest, node));
+    if (atomic_load(&streams->asleep) && atomic_exchange(&streams->asleep, false))
+        ring_bell(streams);
 }
 
-void streams_order(const struct gpu_node *issued, struct gpu_node *follower) {
-    _Atomic uint64_t *after = &follower->after[issued->lane];
-    uint64_t known = atomic_load(after);
-    while (known < issued->ticket && !atomic_compare_exchange_weak(after, &known, issued->ticket)) {
+void graph_drain_gpu(struct graph *graph) {
+    struct lanes *lanes = &graph->streams->lanes;
+    for (const struct lane *lane = lanes->lane; lane < lanes->lane + LANE_COUNT; lane++)
+        if (lane->passed < lane->issued)
+            lanes_ok(lanes, gpu_stream_finish(lanes->gpu, lane->stream, &lanes->error));
+}
+
+static void collect(struct streams *streams) {
+    if (!atomic_load_explicit(&streams->pushed, memory_order_relaxed)) return;
+    struct node *oldest = NULL;
+    for (struct node *node = atomic_exchange(&streams->pushed, NULL), *next; node; node = next) {
+        next = node->next;
+        node->next = oldest;
+        oldest = node;
+    }
+    for (struct node *next; oldest; oldest = next) {
+        next = oldest->next;
+        ready_push(&streams->ready, oldest);
     }
 }
 
-static void add_fence(struct streams *streams, struct lane *lane) {
-    if (lane->fenced == lane->issued) return;
-    struct fence *fence = streams->spare ? streams->spare : NEW(struct fence);
-    streams->spare = fence->next;
-    if (fence->event || ok(streams, gpu_event_create(streams->gpu, &fence->event, &streams->error)))
-        ok(streams, gpu_event_record(streams->gpu, fence->event, lane->stream, &streams->error));
-    fence->ticket = lane->fenced = lane->issued;
-    fence->next = NULL;
-    *(lane->oldest ? &lane->newest->next : &lane->oldest) = fence;
-    lane->newest = fence;
-}
-
-static void follow(struct streams *streams, struct lane *lane, int other_index, uint64_t ticket) {
-    struct lane *other = &streams->lanes[other_index];
-    if (other == lane || ticket <= other->passed || ticket <= lane->waited[other_index]) return;
-    if (ticket > other->fenced) add_fence(streams, other);
-    struct fence *fence = other->oldest;
-    while (fence && fence->ticket < ticket)
-        fence = fence->next;
-    assert(fence); /* the ticket is fenced, and has not passed */
-    if (fence->event)
-        ok(streams, gpu_stream_wait(streams->gpu, lane->stream, fence->event, &streams->error));
-    lane->waited[other_index] = fence->ticket;
-}
-
-/* A kernel goes straight behind a predecessor if it can, and else where it delays nothing. */
-static int choose_lane(struct streams *streams, const struct node *node) {
-    if (node->kind != NODE_KERNEL) return KERNEL_LANES + node->kind - NODE_UPLOAD;
-    const struct lane *lanes = streams->lanes;
-    for (int l = 0; l < KERNEL_LANES; l++)
-        if (lanes[l].issued && atomic_load(&node->on_gpu->after[l]) == lanes[l].issued) return l;
-    for (int l = 0; l < KERNEL_LANES; l++)
-        if (lanes[l].passed == lanes[l].issued) return l;
-    return streams->turn = (streams->turn + 1) % KERNEL_LANES;
-}
-
-static void issue(struct streams *streams, struct node *node) {
-    struct gpu_node *on_gpu = node->on_gpu;
-    on_gpu->lane = choose_lane(streams, node);
-    struct lane *lane = &streams->lanes[on_gpu->lane];
-    for (int l = 0; l < LANE_COUNT; l++)
-        follow(streams, lane, l, atomic_load(&on_gpu->after[l]));
-    node->run(node, lane->stream);
-    on_gpu->ticket = ++lane->issued;
-    queue_push(&lane->running, node);
-
-    struct edge *edge = atomic_exchange(&on_gpu->followers, &closed_list);
-    bool mid_chain = node->kind == NODE_KERNEL && !atomic_load(&node->successors) &&
-                     (!edge || (!edge->next && edge->successor->kind == NODE_KERNEL));
-    if (!mid_chain || lane->issued - lane->fenced >= MOST_UNFENCED) add_fence(streams, lane);
-    while (edge) {
+/* A node that was pushed before a follower was built must not be overtaken by it. So pushes are
+ * collected after followers are freed, unless all is plainly in order. */
+static void take(struct streams *streams, struct node *node) {
+    repeats_take(&streams->repeats, node);
+    bool skips = false;
+    for (struct edge *edge = atomic_exchange(&node->on_gpu->followers, &closed_list); edge;) {
         struct node *follower = edge->successor;
         edge = edge->next;
-        streams_order(on_gpu, follower->on_gpu);
-        if (node_unblock(follower, 1)) queue_push(&streams->ready, follower);
+        if (!node_unblock(follower, 1)) continue;
+        skips |= follower->age != node->age + 1;
+        ready_push(&streams->ready, follower);
     }
+    if (skips) collect(streams);
 }
 
-/* Ends the nodes whose fences have passed. Returns whether there were any. */
-static bool reap(struct streams *streams, struct lane *lane) {
-    uint64_t before = lane->passed;
-    for (struct fence *fence; (fence = lane->oldest);) {
-        bool done = true;
-        if (fence->event &&
-            ok(streams, gpu_event_query(streams->gpu, fence->event, &done, &streams->error)) &&
-            !done)
-            break;
-        for (; lane->passed < fence->ticket; lane->passed++)
-            node_finish(queue_pop(&lane->running));
-        lane->oldest = fence->next;
-        fence->next = streams->spare;
-        streams->spare = fence;
-    }
-    return lane->passed != before;
+/* Returns whether there were any. */
+static bool take_some(struct streams *streams) {
+    collect(streams);
+    int taken = 0;
+    for (; taken < TAKEN_A_TURN && atomic_load(&streams->ready.count); taken++)
+        take(streams, ready_pop(&streams->ready, false));
+    return taken > 0;
 }
 
-/* Returns whether anything happened. */
-static bool advance(struct streams *streams) {
-    if (!streams->ready.head && atomic_load(&streams->any_pushed)) {
-        pthread_mutex_lock(&streams->lock);
-        streams->ready = streams->pushed;
-        streams->pushed = (struct node_queue){0};
-        atomic_store(&streams->any_pushed, false);
-        pthread_mutex_unlock(&streams->lock);
-    }
-    bool active = streams->ready.head != NULL;
-    for (int n = 0; n < MOST_UNFENCED && streams->ready.head; n++)
-        issue(streams, queue_pop(&streams->ready));
-
-    bool drained = !streams->ready.head && !atomic_load(&streams->any_pushed);
-    for (struct lane *lane = streams->lanes; lane < streams->lanes + LANE_COUNT; lane++) {
-        if (drained || lane->passed == lane->fenced) add_fence(streams, lane);
-        active |= reap(streams, lane);
-    }
-    return active;
+static bool is_drained(struct streams *streams) {
+    return !atomic_load(&streams->ready.count) && !atomic_load(&streams->pushed);
 }
 
-/* Sleeps until a push, or while work runs, for a small part of the time it has already taken.
- * Returns false when it is time to stop. */
-static bool nap(struct streams *streams, int64_t quiet_ns) {
-    bool running = false;
-    for (int l = 0; l < LANE_COUNT; l++)
-        running |= streams->lanes[l].oldest != NULL;
-    struct timespec until = clock_deadline(min64(quiet_ns / 64, LONGEST_NAP_NS));
+/* Negative if only a push can bring work. */
+static int64_t nap_length(struct streams *streams, int64_t quiet_ns) {
+    int64_t running = lanes_busiest(&streams->lanes);
+    if (streams->repeats.held.count) return HOLDING_NAP_NS;
+    if (!running) return -1;
+    if (quiet_ns < ALARMS_FROM_NS) return quiet_ns / NAP_SHARE;
+    lanes_set_alarms(&streams->lanes, ring_bell, streams);
+    return min64(quiet_ns / (running > 1 ? ALARMED_NAP_SHARE : LAST_NODES_NAP_SHARE),
+                 LONGEST_NAP_NS);
+}
 
+/* Returns false when it is time to stop. */
+static bool nap(struct streams *streams, int64_t ns) {
+    struct timespec until = clock_deadline(ns);
     pthread_mutex_lock(&streams->lock);
+    atomic_store(&streams->asleep, true);
     bool stopping = streams->stopping;
-    if (!stopping && !streams->pushed.head && running)
+    bool idle = !stopping && !streams->rung && !atomic_load(&streams->pushed);
+    if (idle && ns >= 0)
         pthread_cond_clockwait(&streams->bell, &streams->lock, CLOCK_MONOTONIC, &until);
-    else if (!stopping && !streams->pushed.head)
+    else if (idle)
         pthread_cond_wait(&streams->bell, &streams->lock);
+    streams->rung = false;
+    atomic_store(&streams->asleep, false);
     pthread_mutex_unlock(&streams->lock);
     return !stopping;
 }
 
 static void *streams_main(void *argument) {
     struct streams *streams = argument;
-    struct gpu *gpu = streams->gpu;
+    struct lanes *lanes = &streams->lanes;
+    struct repeats *repeats = &streams->repeats;
     prctl(PR_SET_TIMERSLACK, 1000); /* or each nap would be 50 us longer */
-    ok(streams, gpu_enter(gpu, &streams->error));
-    for (int l = 0; l < LANE_COUNT; l++)
-        ok(streams, gpu_stream_create(gpu, &streams->lanes[l].stream, &streams->error));
+    lanes_open(lanes, streams->graph);
+    repeats_open(repeats, lanes);
 
-    for (int64_t last_active = clock_ns();;) {
-        if (advance(streams)) last_active = clock_ns();
-        int64_t quiet_ns = clock_ns() - last_active;
-        if (streams->ready.head || (streams->spin && quiet_ns < SPIN_NS)) continue;
-        if (!nap(streams, quiet_ns)) break;
+    int64_t spin_ns = streams->graph->setup.spin ? SPIN_NS : 0;
+    for (int64_t last_came = clock_ns();;) {
+        bool came = take_some(streams);
+        int64_t now = clock_ns();
+        if (came) last_came = now;
+        int64_t quiet_ns = now - last_came;
+        if (repeats->held.count && (now - repeats->held_at > LONGEST_HOLD_NS ||
+                                    (quiet_ns > PAUSE_NS && !lanes_have_graphs_queued(lanes))))
+            repeats_release(repeats);
+        lanes_reap(lanes, is_drained(streams));
+        if (!is_drained(streams) || quiet_ns < spin_ns ||
+            (repeats->held.count && quiet_ns <= PAUSE_NS))
+            continue;
+        if (!nap(streams, nap_length(streams, quiet_ns))) break;
     }
-
-    for (struct fence *fence; (fence = streams->spare); free(fence)) {
-        streams->spare = fence->next;
-        if (fence->event) gpu_event_destroy(gpu, fence->event);
-    }
-    for (int l = 0; l < LANE_COUNT; l++)
-        if (streams->lanes[l].stream) gpu_stream_destroy(gpu, streams->lanes[l].stream);
+    repeats_close(repeats);
+    lanes_close(lanes);
     return NULL;
 }
 
-struct streams *streams_start(struct graph *graph, const struct graph_setup *setup,
-                              struct error *error) {
-    struct streams *streams = NEW(struct streams);
+struct streams *streams_start(struct graph *graph, struct error *error) {
+    struct streams *streams = memory_lines(sizeof *streams);
     streams->graph = graph;
-    streams->gpu = setup->gpu;
-    streams->spin = setup->spin;
     thread_lock_init(&streams->lock);
     pthread_cond_init(&streams->bell, NULL);
     int code = thread_start(&streams->thread, "tsr-gpu", streams_main, streams);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "machine/cuda/driver.h"
+#include "machine/cuda/graphs.h"
 #include "machine/cuda/kernel.h"
 #include "machine/cuda/ptx.h"
 
@@ -20,6 +21,10 @@ struct gpu {
     int failed_trims;
     int64_t next_trim;
     struct table modules, loaded_kernels; /* the program's */
+    struct CUfunc_st *pause;
+    uint64_t allocation_count;
+    struct studio *studio;       /* made for the first capture */
+    struct recording *recording; /* or NULL */
 };
 
 /* Turns a driver's result into a status. `what` follows "cannot", as in "create a stream". */
@@ -29,6 +34,11 @@ tsr_status gpu_check(const struct gpu *gpu, int result, const char *what, struct
 void pool_trim(struct gpu *gpu, gpu_event done);
 
 void kernels_unload(struct gpu *gpu);
+void studio_close(struct gpu *gpu);
+
+/* Takes the place of cuLaunchKernelEx while a step is recorded. */
+int recording_launch(struct gpu *gpu, const struct driver_launch *config,
+                     struct CUfunc_st *function, void **args);
 
 /* Sets info->fabric, if NVML is there and knows of one. */
 void fabric_identify(const char *pci_id, struct gpu_info *info);

@@ -39,6 +39,7 @@ enum {
 
     DRIVER_MEMORY_HOST = 1,
     DRIVER_MEMORY_DEVICE = 2,
+    DRIVER_MEMORY_UNIFIED = 4,
 
     DRIVER_POOL_PINNED = 1,
     DRIVER_POOL_ON_DEVICE = 1,
@@ -58,6 +59,13 @@ enum {
     DRIVER_KERNEL_MOST_SHARED = 8,
     DRIVER_KERNEL_LARGE_CLUSTERS = 14,
     DRIVER_LAUNCH_CLUSTER = 4,
+
+    DRIVER_CAPTURE_THIS_THREAD = 1,
+    DRIVER_CAPTURING = 1,
+    DRIVER_NODE_KERNEL = 0,
+    DRIVER_NODE_COPY = 1,
+    DRIVER_NODE_SET = 2,
+    DRIVER_NODE_EMPTY = 5,
 
     DRIVER_MAP_PLAIN = 0, /* not interleaved; filled with zeros */
     DRIVER_MAP_SWIZZLE_128 = 3,
@@ -102,6 +110,26 @@ struct driver_copy {
     size_t width, height; /* in bytes, and in rows */
 };
 
+struct driver_copy_3d_side {
+    size_t x, y, z, level;
+    int memory;
+    const void *host, *device;
+    void *array, *reserved;
+    size_t pitch, height;
+};
+
+struct driver_copy_3d {
+    struct driver_copy_3d_side from, to;
+    size_t width, height, depth;
+};
+
+struct driver_kernel_node {
+    struct CUfunc_st *function;
+    unsigned grid[3], block[3], shared;
+    void **args;
+    void *reserved[3];
+};
+
 // clang-format off
 #define DRIVER_CALLS(X) \
     X(int, cuInit, (unsigned flags)) \
@@ -122,6 +150,9 @@ struct driver_copy {
     X(int, cuStreamDestroy_v2, (struct CUstream_st *stream)) \
     X(int, cuStreamWaitEvent, (struct CUstream_st *, struct CUevent_st *, unsigned flags)) \
     X(int, cuStreamSynchronize, (struct CUstream_st *stream)) \
+    X(int, cuStreamQuery, (struct CUstream_st *stream)) \
+    X(int, cuLaunchHostFunc, (struct CUstream_st *, void (*function)(void *), void *argument)) \
+    X(int, cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end)) \
     X(int, cuEventCreate, (struct CUevent_st **event, unsigned flags)) \
     X(int, cuEventDestroy_v2, (struct CUevent_st *event)) \
     X(int, cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream)) \
@@ -158,6 +189,21 @@ struct driver_copy {
       (int *count, struct CUfunc_st *, const struct driver_launch *)) \
     X(int, cuLaunchKernelEx, \
       (const struct driver_launch *, struct CUfunc_st *, void **parameters, void **extra)) \
+    X(int, cuStreamBeginCapture_v2, (struct CUstream_st *stream, int mode)) \
+    X(int, cuStreamEndCapture, (struct CUstream_st *stream, struct CUgraph_st **graph)) \
+    X(int, cuStreamGetCaptureInfo_v3, \
+      (struct CUstream_st *, int *state, uint64_t *id, struct CUgraph_st **, \
+       struct CUgraphNode_st *const **ends, const void **edges, size_t *count)) \
+    X(int, cuGraphGetNodes, (struct CUgraph_st *, struct CUgraphNode_st **nodes, size_t *count)) \
+    X(int, cuGraphNodeGetType, (struct CUgraphNode_st *node, int *type)) \
+    X(int, cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *, struct driver_copy_3d *copy)) \
+    X(int, cuGraphInstantiateWithFlags, \
+      (struct CUgraphExec_st **, struct CUgraph_st *, unsigned long long flags)) \
+    X(int, cuGraphExecKernelNodeSetParams_v2, \
+      (struct CUgraphExec_st *, struct CUgraphNode_st *, const struct driver_kernel_node *)) \
+    X(int, cuGraphLaunch, (struct CUgraphExec_st *graph, struct CUstream_st *stream)) \
+    X(int, cuGraphExecDestroy, (struct CUgraphExec_st *graph)) \
+    X(int, cuGraphDestroy, (struct CUgraph_st *graph)) \
     X(int, cuTensorMapEncodeTiled, \
       (void *map, int type, uint32_t dims, void *data, const uint64_t *extents, \
        const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave, \

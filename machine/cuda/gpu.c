@@ -103,6 +103,7 @@ static tsr_status load_kernels(struct gpu *gpu, struct error *error) {
     for (int word = 1; !result && word <= KERNEL_CHUNK; word *= 2)
         result = gpu->driver.cuModuleGetFunction(&gpu->conversions[word], gpu->module,
                                                  ptx_conversion_name(word).text);
+    if (!result) result = gpu->driver.cuModuleGetFunction(&gpu->pause, gpu->module, PAUSE_KERNEL);
     return gpu_check(gpu, result, "load the runtime's kernels", error);
 }
 
@@ -132,6 +133,7 @@ void gpu_close(struct gpu *gpu) {
     if (!gpu) return;
     const struct driver *cu = &gpu->driver;
     if (gpu->context && !cu->cuCtxPushCurrent_v2(gpu->context)) {
+        studio_close(gpu);
         kernels_unload(gpu);
         if (gpu->module) cu->cuModuleUnload(gpu->module);
         if (gpu->pool) cu->cuMemPoolDestroy(gpu->pool);
@@ -166,6 +168,36 @@ tsr_status gpu_stream_finish(struct gpu *gpu, gpu_stream stream, struct error *e
     return gpu_check(gpu, gpu->driver.cuStreamSynchronize(stream), "finish its work", error);
 }
 
+bool gpu_stream_is_busy(struct gpu *gpu, gpu_stream stream) {
+    return gpu->driver.cuStreamQuery(stream) == DRIVER_NOT_READY;
+}
+
+tsr_status gpu_stream_call(struct gpu *gpu, gpu_stream stream, void (*function)(void *),
+                           void *argument, struct error *error) {
+    int result = gpu->driver.cuLaunchHostFunc(stream, function, argument);
+    return gpu_check(gpu, result, "finish its work", error);
+}
+
+tsr_status gpu_pause(struct gpu *gpu, gpu_stream stream, int64_t ns, struct error *error) {
+    int result =
+        gpu->driver.cuLaunchKernel(gpu->pause, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL);
+    return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
+}
+
+tsr_status gpu_timer_create(struct gpu *gpu, gpu_event timer[2], struct error *error) {
+    int result = gpu->driver.cuEventCreate(&timer[0], 0);
+    if (!result) result = gpu->driver.cuEventCreate(&timer[1], 0);
+    return gpu_check(gpu, result, "create an event", error);
+}
+
+tsr_status gpu_timer_read(struct gpu *gpu, gpu_event timer[2], int64_t *ns, struct error *error) {
+    float ms = 0;
+    int result = gpu->driver.cuEventSynchronize(timer[1]);
+    if (!result) result = gpu->driver.cuEventElapsedTime(&ms, timer[0], timer[1]);
+    *ns = (int64_t)((double)ms * 1e6);
+    return gpu_check(gpu, result, "finish its work", error);
+}
+
 tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error) {
     int result = gpu->driver.cuEventCreate(event, DRIVER_EVENT_NO_TIMING);
     return gpu_check(gpu, result, "create an event", error);
@@ -189,6 +221,9 @@ tsr_status gpu_event_query(struct gpu *gpu, gpu_event event, bool *done, struct 
 
 tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **data,
                         struct error *error) {
+    *data = NULL;
+    gpu->allocation_count++;
+    if (gpu->recording) return error_set(error, TSR_ERROR_MEMORY, "a graph cannot allocate");
     uint64_t address = 0;
     int result =
         size > gpu->info.memory
@@ -206,4 +241,8 @@ tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct er
     int result = data ? gpu->driver.cuMemFreeAsync((uintptr_t)data, stream) : 0;
     gpu->may_have_surplus = true;
     return gpu_check(gpu, result, "release memory", error);
+}
+
+uint64_t gpu_allocation_count(const struct gpu *gpu) {
+    return gpu->allocation_count;
 }

@@ -45,6 +45,19 @@ void gpu_stream_destroy(struct gpu *gpu, gpu_stream stream);
 tsr_status gpu_stream_wait(struct gpu *gpu, gpu_stream stream, gpu_event event,
                            struct error *error);
 tsr_status gpu_stream_finish(struct gpu *gpu, gpu_stream stream, struct error *error); /* blocks */
+bool gpu_stream_is_busy(struct gpu *gpu, gpu_stream stream);
+
+/* A thread of the driver's calls the function, which must not call the driver. After an error on
+ * the device it may never do so. */
+tsr_status gpu_stream_call(struct gpu *gpu, gpu_stream stream, void (*function)(void *),
+                           void *argument, struct error *error);
+
+/* Holds the stream up for about this long. */
+tsr_status gpu_pause(struct gpu *gpu, gpu_stream stream, int64_t ns, struct error *error);
+
+/* A timer is two events. Reading the time between them blocks until the second has happened. */
+tsr_status gpu_timer_create(struct gpu *gpu, gpu_event timer[2], struct error *error);
+tsr_status gpu_timer_read(struct gpu *gpu, gpu_event timer[2], int64_t *ns, struct error *error);
 
 tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error);
 void gpu_event_destroy(struct gpu *gpu, gpu_event event);
@@ -58,6 +71,7 @@ tsr_status gpu_event_query(struct gpu *gpu, gpu_event event, bool *done, struct 
 tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **data,
                         struct error *error);
 tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct error *error);
+uint64_t gpu_allocation_count(const struct gpu *gpu); /* how many have been asked for */
 
 /* Host to device, device to host, and device to device. */
 tsr_status gpu_upload(struct gpu *gpu, gpu_stream stream, const struct move *move,

@@ -171,7 +171,9 @@ static tsr_status launch_checked(struct gpu *gpu, gpu_stream stream,
     void *args[TSR_MAX_KERNEL_ARGS];
     for (size_t i = 0; i < launch->kernel->arg_sizes.count; i++)
         args[i] = (void *)launch->args[i].data;
-    int result = gpu->recent.cuLaunchKernelEx(&config, launch->kernel->function, args, NULL);
+    struct CUfunc_st *function = launch->kernel->function;
+    int result = gpu->recording ? recording_launch(gpu, &config, function, args)
+                                : gpu->recent.cuLaunchKernelEx(&config, function, args, NULL);
     return gpu_check(gpu, result, "launch it", error);
 }
 

@@ -272,6 +272,14 @@ struct short_text ptx_kernel_name(int action, tsr_dtype dtype) {
     return name;
 }
 
+static void put_pause(struct writer *out) {
+    put(out, ".visible .entry " PAUSE_KERNEL "(.param .u64 ns) {");
+    put(out, ".reg .u64 $now, $end; .reg .pred $early;");
+    put(out, "ld.param.u64 $end, [ns]; mov.u64 $now, $globaltimer; add.u64 $end, $end, $now;");
+    put(out, "again: mov.u64 $now, $globaltimer; setp.lt.u64 $early, $now, $end;");
+    put(out, "@$early bra again; ret; }");
+}
+
 char *ptx_generate(void) {
     struct writer out = {0};
     put(&out, ".version 6.0\n.target sm_60\n.address_size 64");
@@ -283,6 +291,7 @@ char *ptx_generate(void) {
             if (stand_in(out.action, out.dtype) == out.dtype) put_kernel(&out);
         }
     put_conversions(&out);
+    put_pause(&out);
     VEC_PUSH(&out.text, '\0');
     return out.text.at;
 }

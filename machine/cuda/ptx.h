@@ -22,6 +22,9 @@ struct kernel_args {
     unsigned char pattern[8]; /* of a fill: its element, repeated */
 };
 
+/* Its one parameter is the nanoseconds for which it does nothing, in 64 bits. */
+#define PAUSE_KERNEL "tsr_pause"
+
 /* The module of all kernels. The caller frees it. */
 char *ptx_generate(void);
 

@@ -163,6 +163,7 @@ static bool may_read_files(const struct jit_source *source) {
 
 tsr_status jit_build(const struct jit_source *source, struct blob *cubin, bool *compiled,
                      struct error *error) {
+    *cubin = (struct blob){0};
     *compiled = false;
     tsr_status status = jit_load(0, error);
     if (status) return status;

@@ -12,6 +12,7 @@ struct tsr_call {
         void *data;
         bool on_host;
     }) scratch;
+    void *const *copies;   /* see call_on_copies */
     struct error *failure; /* made when the point fails */
 };
 
@@ -43,10 +44,13 @@ static const struct box *box_of(const tsr_call *call, const struct operand *oper
     return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
 }
 
-static tsr_view unusual_view(const struct operand *operand, const struct box *box) {
+static tsr_view unusual_view(const tsr_call *call, const struct operand *operand,
+                             const struct box *box) {
     tsr_view view;
     if (operand->instance && !box_empty(box)) {
         view = instance_view(operand->instance, box);
+        if (call->copies && call->copies[operand - call->node->operands])
+            view.data = call->copies[operand - call->node->operands];
     } else {
         view = (tsr_view){.stride = {1, 1, 1, 1},
                           .tile = {1, 1, 1, 1},
@@ -66,7 +70,8 @@ static tsr_view unusual_view(const struct operand *operand, const struct box *bo
 
 static inline tsr_view view_of(const tsr_call *call, const struct operand *operand) {
     const struct box *box = box_of(call, operand);
-    if (!operand->instance || operand->packed || box_empty(box)) return unusual_view(operand, box);
+    if (!operand->instance || operand->packed || call->copies || box_empty(box))
+        return unusual_view(call, operand, box);
     return instance_view(operand->instance, box);
 }
 
@@ -213,6 +218,26 @@ static void release_scratch(tsr_call *call) {
             mover_release(&call->mover, scratch->data, 0);
     }
     call->scratch.count = 0;
+}
+
+bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
+                  void *context) {
+    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->memory, NULL}};
+    current_call = &call;
+    bool answer = ask(&call, context) && !call.failure;
+    current_call = NULL;
+    release_scratch(&call);
+    free(call.scratch.at);
+    free(call.failure);
+    return answer;
+}
+
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies) {
+    call->copies = copies;
+    tsr_status status = function(call);
+    call->copies = NULL;
+    release_scratch(call);
+    return call->failure ? TSR_ERROR_TASK : status;
 }
 
 static void report_failure(tsr_call *call, tsr_status status) {

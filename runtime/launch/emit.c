@@ -85,6 +85,9 @@ static void begin_node(const struct request *request, const struct work *work,
         if (!work->plan) own_boxes[u] = work->boxes[u];
     }
     if (work->length == LENGTH_TINY && !skipped) node_is_tiny(rt->graph);
+    if (on_gpu && !request->task->effects && node->count == 1 &&
+        work->point_bytes <= MOST_REPLAYED_BYTES)
+        node_may_replay(rt->graph, task_node_sign);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, node->args_size);
 }
 

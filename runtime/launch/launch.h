@@ -299,6 +299,7 @@ struct task_node {
 };
 
 bool task_node_run(struct node *header, gpu_stream stream);
+bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
 
 /* Runs its points on the CPU, and returns how many: fewer than all if they prove long while workers
  * are idle. */
@@ -306,6 +307,13 @@ int task_node_run_while_short(const struct task_node *node, const struct graph *
 
 /* Returns false if one of the points fails. */
 bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);
+
+/* Lets a function look at the node's first point. A failure there only makes the answer false. */
+bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
+                  void *context);
+
+/* Runs a function within the call, with other `data` in the views of the uses that have a copy. */
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies);
 
 /* For the runtime's own tasks. */
 int call_use_count(const tsr_call *call);

@@ -26,12 +26,21 @@ void memory_account(struct memory *memory, int64_t bytes) {
     }
 }
 
+struct digest instance_sign(struct digest key, const struct instance *instance,
+                            const struct box *box) {
+    key = digest_add(key, instance ? instance->serial : 0);
+    for (int d = 0; d < (instance ? instance->shape.dims : TSR_MAX_DIMS); d++)
+        key = digest_add(digest_add(key, (uint64_t)box->lo[d]), (uint64_t)box->hi[d]);
+    return key;
+}
+
 /* Also sets the allocation's size. */
 static struct instance *add_member(struct allocation *allocation, struct store *store,
                                    const struct box *box, const struct layout *layout) {
     struct instance *instance = NEW(struct instance);
     instance->box = *box;
     instance->allocation = allocation;
+    instance->serial = ++store->memory->serial;
     instance->place = allocation->place;
     instance->store = store;
     instance->next_member = allocation->members;

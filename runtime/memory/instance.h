@@ -25,6 +25,7 @@ struct instance {
     struct box box;
     struct allocation *allocation;
     size_t offset;
+    uint64_t serial; /* no other instance ever has it */
     enum place place;
     bool plain;    /* row-major, with dense rows. Only such instances are sent, folded or staged. */
     bool had_task; /* some task was given it */
@@ -132,6 +133,9 @@ static inline tsr_view instance_view(const struct instance *instance, const stru
                       {0}};
 }
 
+/* Adds what a view depends on to a node's signature. The instance may be NULL. */
+struct digest instance_sign(struct digest key, const struct instance *instance,
+                            const struct box *box);
 size_t span_size(const struct span *span);
 
 /* Where the spans start, if they lie in memory densely and one after another; else NULL. */

@@ -259,6 +259,18 @@ static bool run_move(struct node *node, gpu_stream stream) {
     return true;
 }
 
+static bool sign_move(const struct node *node, struct signature *signature) {
+    const struct move_node *self = (const struct move_node *)node;
+    struct digest work = digest_add(DIGEST_EMPTY, self->op);
+    for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++) {
+        work = instance_sign(work, pair->to.instance, &pair->to.box);
+        work = pair->from.instance ? instance_sign(work, pair->from.instance, &pair->from.box)
+                                   : digest_bytes(work, &self->value, sizeof self->value);
+    }
+    *signature = (struct signature){.work = work};
+    return true;
+}
+
 static struct move_node *move_node_new(const struct span *to, const struct span *from,
                                        size_t count) {
     size_t size = 0;
@@ -275,6 +287,8 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
     node->memory = memory;
     node->op = 0;
+    if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
+        node_may_replay(memory->graph, sign_move);
     node->count = count;
     for (size_t i = 0; i < count; i++)
         node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};

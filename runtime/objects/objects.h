@@ -99,6 +99,8 @@ struct variant {
     tsr_task_fn function; /* its body, or else choice_run, which comes to that */
     tsr_task_fn body;
     bool (*serves)(tsr_call *call);
+    bool has_rivals; /* its calls may be declined or tuned */
+    bool never_replay;
     tsr_code *code; /* or NULL */
     tsr_parameter *parameters;
     int parameter_count, combinations;
@@ -125,6 +127,9 @@ struct tsr_task {
     bool has_layouts;
     bool on_gpu;   /* it has a variant for every rank's GPU */
     bool runnable; /* on some rank */
+    bool tunes_variants;
+    struct winners *winners; /* NULL unless something is tuned */
+    uint64_t (*tuning_key)(tsr_call *call);
     int default_variant, variant_count;
     struct variant *variants;
     const tsr_variant_info **infos;

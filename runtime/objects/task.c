@@ -88,8 +88,9 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
 }
 
 /* It has addresses in it, so it differs between ranks. It keys only what is private to one. */
-static struct digest task_key(const struct draft *draft, bool effects) {
-    struct digest key = digest_add(digest_string(DIGEST_EMPTY, draft->name), effects);
+static struct digest task_key(const struct draft *draft, const tsr_task_desc *desc) {
+    struct digest key = digest_add(digest_string(DIGEST_EMPTY, draft->name), desc->effects);
+    key = digest_add(digest_add(key, desc->tune), (uintptr_t)desc->tuning_key);
     for (const tsr_variant *variant = draft->variants; variant < draft->variants + draft->count;
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
@@ -128,8 +129,7 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         variant->info.usable = given->available();
     variant->body = given->cpu ? given->cpu : given->cuda ? given->cuda : kernel_run_as_declared;
     variant->serves = given->serves;
-    bool has_choices = given->code || given->serves || given->parameters.count;
-    variant->function = has_choices ? choice_run : variant->body;
+    variant->never_replay = given->never_replay;
     variant->overwrites = given->overwrites;
     variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
     for (const char *none; (size_t)variant->layout_count < given->layouts.count;
@@ -144,6 +144,25 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         task->runnable = runs_on(given, rt->machine->ranks[rank]->gpu_arch);
 }
 
+/* A variant with nothing to settle is called directly. */
+static void plan_choices(tsr_task *task, const tsr_task_desc *desc) {
+    const struct settings *settings = &task->handle.rt->settings;
+    bool may_tune = !task->effects && !settings->reproducible && settings->tune != TUNE_OFF;
+    task->tunes_variants = may_tune && (desc->tune || settings->tune == TUNE_ON);
+    task->tuning_key = desc->tuning_key;
+    struct variant *end = task->variants + task->variant_count;
+    for (struct variant *variant = task->variants; variant < end; variant++) {
+        bool is_tuned = may_tune && variant->combinations > 1;
+        for (const struct variant *other = task->variants; other < end; other++)
+            is_tuned |= task->tunes_variants && other != variant && other->info.usable &&
+                        other->info.processor == variant->info.processor;
+        if (is_tuned && !task->winners) task->winners = winners_create();
+        variant->has_rivals = is_tuned || variant->serves;
+        bool is_plain = !variant->has_rivals && !variant->code && !variant->parameter_count;
+        variant->function = is_plain ? variant->body : choice_run;
+    }
+}
+
 tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     tsr_task_desc desc;
     if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
@@ -152,7 +171,12 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     draft.name = desc.name ? desc.name : "unnamed";
     draft.count = 0;
     if (read_variants(rt, &desc, &draft)) return NULL;
-    struct digest key = task_key(&draft, desc.effects);
+    if (desc.effects && desc.tune) {
+        refuse(rt, desc.header.site, TSR_ERROR_ARGUMENT,
+               "task \"%s\" cannot be tuned, since it has .effects", draft.name);
+        return NULL;
+    }
+    struct digest key = task_key(&draft, &desc);
     tsr_task *task = table_find(&rt->objects.tasks_by_key, key);
     if (task) return task;
 
@@ -166,6 +190,7 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     for (int v = 0; v < draft.count; v++)
         add_variant(rt, task, &draft.variants[v]);
     task->default_variant = default_variant(task->infos, task->variant_count);
+    plan_choices(task, &desc);
     table_insert(&rt->objects.tasks_by_key, key, task);
     VEC_PUSH(&rt->objects.tasks, task);
     return task;
@@ -179,6 +204,7 @@ void task_drop(void *site, void *object) {
         free(task->variants[v].layouts);
         code_free(&task->variants[v]);
     }
+    winners_free(task->winners);
     free(task->variants);
     free((void *)task->infos);
     free(task->name);

@@ -55,12 +55,15 @@ static bool serves(tsr_call *call, const struct choice *choice) {
     return answer;
 }
 
-/* Steps to the next choice that serves the call: the bound variant's come first, then the others'
- * in order. It starts from all zeros. */
-static bool choice_next(tsr_call *call, struct choice *choice) {
+bool choice_serves(tsr_call *call, const struct choice *choice) {
+    return (choice->variant == call_node(call)->variant || may_take_over(choice->variant, call)) &&
+           serves(call, choice);
+}
+
+bool choice_next(tsr_call *call, struct choice *choice) {
     const struct variant *bound = call_node(call)->variant;
     const tsr_task *task = bound->task;
-    if (!choice->variant) *choice = (struct choice){bound, -1};
+    if (!choice->variant) *choice = (struct choice){bound, -1, NULL};
     for (;;) {
         while (++choice->combination < choice->variant->combinations)
             if (serves(call, choice)) return true;
@@ -70,19 +73,36 @@ static bool choice_next(tsr_call *call, struct choice *choice) {
         while (next < end && (next == bound || !may_take_over(next, call)))
             next++;
         if (next == end) return false;
-        *choice = (struct choice){next, -1};
+        *choice = (struct choice){next, -1, NULL};
     }
 }
 
+bool choice_foresee(tsr_call *call, struct choice *choice) {
+    *choice = (struct choice){0};
+    if (call_node(call)->variant->task->winners && !winners_find(call, choice)) return false;
+    return choice->variant || choice_next(call, choice);
+}
+
+static tsr_status choose(tsr_call *call, struct choice *choice) {
+    const struct variant *bound = call_node(call)->variant;
+    *choice = (struct choice){.variant = bound->has_rivals ? NULL : bound};
+    if (bound->has_rivals && bound->task->winners && !winners_find(call, choice)) {
+        tsr_status status = winners_decide(call, choice);
+        if (status) return status;
+    }
+    if (choice->variant || choice_next(call, choice)) return TSR_OK;
+    return tsr_call_fail(call,
+                         "its variant \"%s\" declines the call, and no other with the same "
+                         "processor and layouts serves it",
+                         bound->info.name);
+}
+
 tsr_status choice_run(tsr_call *call) {
-    struct choice choice = {0};
-    if (!choice_next(call, &choice))
-        return tsr_call_fail(call,
-                             "its variant \"%s\" declines the call, and no other with the same "
-                             "processor and layouts serves it",
-                             call_node(call)->variant->info.name);
+    struct choice choice;
+    tsr_status status = choose(call, &choice);
+    if (status) return status;
     current_choice = &choice;
-    tsr_status status = choice.variant->body(call);
+    status = choice.variant->body(call);
     current_choice = NULL;
     return status;
 }

@@ -5,11 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { DEFAULT_BLOCK = 256 };
-
-static tsr_runtime *runtime_of_call(const tsr_call *call) {
-    return call_node(call)->variant->task->handle.rt;
-}
+enum { DEFAULT_BLOCK = 256, MOST_BUILDERS = 32 };
 
 const tsr_gpu_info *tsr_call_gpu(const tsr_call *call) {
     const struct gpu *gpu = runtime_of_call(call)->gpu;
@@ -102,9 +98,54 @@ static tsr_status load_module(const struct choice *choice, const tsr_list *defin
     tsr_status status = compile(choice->variant, options, &cubin, error);
     if (status && *options) error_prefix(error, "with%s%s, ", *options == ' ' ? "" : " ", options);
     if (!status) status = gpu_load_module(gpu, module, cubin.data, error);
-    if (cubin.size) free(cubin.data);
+    free(cubin.data);
     free(options);
     return status;
+}
+
+static void list_if_missing(const struct choice *choice, const tsr_list *defines) {
+    struct missing missing = {.variant = choice->variant, .module = module_key(choice, defines)};
+    if (gpu_has_module(choice->variant->task->handle.rt->gpu, missing.module)) return;
+    VEC_EACH(listed, &choice->trial->missing)
+        if (digest_equal(listed->module, missing.module)) return;
+    if ((missing.options = options_for(choice, defines)))
+        VEC_PUSH(&choice->trial->missing, missing);
+}
+
+struct builders {
+    struct trial *trial;
+    atomic_size_t next;
+};
+
+/* A mistake is found again, and reported, when its kernel is to run. */
+static void *build_some(void *argument) {
+    struct builders *builders = argument;
+    struct error unread;
+    for (size_t at; (at = atomic_fetch_add(&builders->next, 1)) < builders->trial->missing.count;) {
+        struct missing *missing = &builders->trial->missing.at[at];
+        compile(missing->variant, missing->options, &missing->cubin, &unread);
+    }
+    return NULL;
+}
+
+void kernel_build_missing(tsr_runtime *rt, struct trial *trial) {
+    struct builders builders = {.trial = trial};
+    pthread_t threads[MOST_BUILDERS];
+    int64_t wanted = min64(min64(rt->workers, MOST_BUILDERS), (int64_t)trial->missing.count);
+    int started = 0;
+    while (started + 1 < wanted &&
+           !thread_start(&threads[started], "tsr-nvrtc", build_some, &builders))
+        started++;
+    build_some(&builders);
+    while (started--)
+        pthread_join(threads[started], NULL);
+    VEC_EACH(missing, &trial->missing) {
+        if (missing->cubin.data)
+            gpu_load_module(rt->gpu, missing->module, missing->cubin.data, &(struct error){0});
+        free(missing->cubin.data);
+        free(missing->options);
+    }
+    VEC_FREE(&trial->missing);
 }
 
 static struct gpu_kernel *find_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
@@ -115,7 +156,11 @@ static struct gpu_kernel *find_kernel(const struct choice *choice, const tsr_ker
     struct gpu_kernel *kernel = gpu_known_kernel(rt->gpu, module, entry);
     if (kernel) return kernel;
 
-    graph_finish_nccl(rt->graph);
+    if (gpu_is_recording(rt->gpu)) {
+        error_format(error, TSR_ERROR_GPU, "a graph cannot load code");
+        return NULL;
+    }
+    graph_drain_gpu(rt->graph);
     if (!gpu_has_module(rt->gpu, module) && load_module(choice, &desc->defines, module, error))
         return NULL;
     return gpu_load_kernel(rt->gpu, module, entry, error);
@@ -173,6 +218,9 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
     if (!problem) problem = read_shape(call, choice->variant->code, desc, &launch);
     if (problem) return error_set(error, TSR_ERROR_ARGUMENT, "%s", problem);
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return TSR_OK;
+    struct trial *trial = choice->trial;
+    if (trial && trial->only_listing) list_if_missing(choice, &desc->defines);
+    if (trial && (trial->only_listing || trial->does_not_fit)) return TSR_OK;
     if (!(launch.kernel = find_kernel(choice, desc, error))) return error->status;
 
     tsr_view views[TSR_MAX_ACCESSES];
@@ -188,7 +236,10 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
         launch.arg_count = (size_t)count + (args[count].size > 0);
     }
     const struct mover *mover = call_mover(call);
-    return gpu_launch(mover->memory->gpu, mover->stream, &launch, error);
+    tsr_status status = gpu_launch(mover->memory->gpu, mover->stream, &launch, error);
+    if (!trial || status != TSR_ERROR_MEMORY) return status;
+    trial->does_not_fit = true;
+    return TSR_OK;
 }
 
 static tsr_status run_kernel(tsr_call *call, const tsr_kernel_desc *desc) {

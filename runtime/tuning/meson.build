@@ -1,1 +1,1 @@
-library_sources += files('choice.c', 'kernel.c')
+library_sources += files('choice.c', 'contest.c', 'copies.c', 'kernel.c', 'signature.c', 'winners.c')

@@ -65,6 +65,19 @@ static void kernels_match(void **state) {
     same_field(driver_launch, shared, CUlaunchConfig, sharedMemBytes);
     same_field(driver_launch, attribute_count, CUlaunchConfig, numAttrs);
 
+    same(DRIVER_CAPTURE_THIS_THREAD, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    same(DRIVER_CAPTURING, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    same(DRIVER_NODE_KERNEL, CU_GRAPH_NODE_TYPE_KERNEL);
+    same(DRIVER_NODE_COPY, CU_GRAPH_NODE_TYPE_MEMCPY);
+    same(DRIVER_NODE_SET, CU_GRAPH_NODE_TYPE_MEMSET);
+    same(DRIVER_NODE_EMPTY, CU_GRAPH_NODE_TYPE_EMPTY);
+    same(DRIVER_MEMORY_UNIFIED, CU_MEMORYTYPE_UNIFIED);
+    same(sizeof(struct driver_kernel_node), sizeof(CUDA_KERNEL_NODE_PARAMS));
+    same_field(driver_kernel_node, args, CUDA_KERNEL_NODE_PARAMS, kernelParams);
+    same(sizeof(struct driver_copy_3d), sizeof(CUDA_MEMCPY3D));
+    same_field(driver_copy_3d, from.memory, CUDA_MEMCPY3D, srcMemoryType);
+    same_field(driver_copy_3d, to.device, CUDA_MEMCPY3D, dstDevice);
+
     same(sizeof(tsr_tensor_map), sizeof(CUtensorMap));
     same(DRIVER_MAP_PLAIN, CU_TENSOR_MAP_INTERLEAVE_NONE | CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     same(32 / 32, CU_TENSOR_MAP_SWIZZLE_32B);

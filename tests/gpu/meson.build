@@ -53,3 +53,25 @@ foreach variant, how : {
   test('gemm-' + variant + '-3', tsr_launch, args: ['-n', '3', gpu_tests['gemm'], variant],
     kwargs: how, timeout: 120)
 endforeach
+
+# The stand-in for the driver has a folder of its own, where no other test can come upon it.
+subdir('stand_in')
+loops = executable('test-loops', 'loops.c', 'mixers.c',
+  c_args: gpu_test_args,
+  link_with: gpu_test_support,
+  implicit_include_directories: false,
+  dependencies: gpu_test_deps)
+foreach name, how : {
+  'cases': {'args': ['cases'], 'env': []},
+  'random': {'args': ['random'], 'env': []},
+  'random-no-reuse': {'args': ['random'], 'env': ['TSR_REUSE=off']},
+  'random-crowded': {'args': ['random'], 'env': ['TSR_GPU_MEMORY=5000']},
+}
+  test('loops-' + name, loops, kwargs: how, suite: 'gpu', timeout: 120)
+  test('loops-@0@-stand-in'.format(name), loops, args: how['args'] + [fake_cuda],
+    env: how['env'] + ['TSR_GPU=on'], suite: 'kernels', timeout: 120)
+endforeach
+test('loops-random-2', tsr_launch, args: ['-n', '2', loops, 'random'], env: ['TSR_NCCL=shared'],
+  suite: 'gpu', timeout: 120)
+test('loops-random-2-stand-in', tsr_launch, args: ['-n', '2', loops, 'random', fake_cuda],
+  env: ['TSR_GPU=on', 'TSR_NCCL=off'], suite: 'kernels', timeout: 120)

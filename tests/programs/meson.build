@@ -14,6 +14,10 @@ foreach name : ['refusals', 'data_refusals', 'failures', 'lending', 'progress', 
     timeout: name == 'memory' ? 300 : 120)
 endforeach
 
+test_tuning = executable('test-tuning', 'api/test_tuning.c', dependencies: [tessera_dep, job_dep])
+test('api-tuning', test_tuning, depends: tsr_launch, timeout: 120)
+test('api-tuning-gpu', test_tuning, args: 'gpu', depends: tsr_launch, suite: 'gpu', timeout: 120)
+
 test('api-gpu-memory',
   executable('test-gpu-memory', 'api/test_gpu_memory.c', dependencies: [tessera_dep, job_dep, libdl]),
   depends: tsr_launch,

@@ -1,0 +1,239 @@
+/* Loops of GPU tasks become CUDA graphs, and give the serial result.
+ *
+ * Usage: test-loops cases|random [STAND_IN_FOR_THE_DRIVER]. Only `random` suits several ranks. */
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "runtime/runtime.h"
+#include "tests/gpu/mixers.h"
+
+enum { TRIPS = 1500 };
+
+static int start(void **state) {
+    setenv("TSR_WINDOW", "16384", 1);
+    mixers_start();
+    return 0;
+}
+
+static int stop(void **state) {
+    gate_open();
+    mixers_stop();
+    return 0;
+}
+
+/* Checks all results, and returns the percentage of GPU tasks that were replayed. */
+static int64_t finish(void) {
+    gate_open();
+    for (int r = 0; r < REGIONS; r++)
+        check(r);
+    return 100 * rt->counters.graph_hits / rt->counters.gpu_tasks;
+}
+
+static void test_alternating_buffers(void **state) {
+    gate_close();
+    for (int trip = 0; trip < TRIPS; trip++) {
+        mix(BY_STREAM, trip % 2, 1 - trip % 2, 7, 0);
+        mix(BY_CODE, 2, trip % 2, 8, 3);
+    }
+    assert_in_range(finish(), 80, 100);
+    assert_in_range(function_calls, 1, TRIPS);
+    assert_in_range(rt->counters.graphs, 1, 40);
+}
+
+static void test_a_long_loop(void **state) {
+    gate_close();
+    for (int step = 0; step < 20 * 300; step++)
+        mix(BY_STREAM, step % 3, 3 + step % 2, (uint32_t)step % 300, 0);
+    assert_in_range(finish(), 60, 100);
+}
+
+static void test_new_arguments_are_put_in_graphs(void **state) {
+    gate_close();
+    for (uint32_t trip = 0; trip < 2 * TRIPS; trip++)
+        mix(trip % 3 ? BY_CODE : BY_CODE_IN_PARTS, trip % 2, 1 - trip % 2,
+            16 * trip + 1 + trip % 15, 0);
+    assert_in_range(finish(), 80, 100);
+}
+
+static void test_new_arguments_may_ask_for_other_kernels(void **state) {
+    gate_close();
+    for (uint32_t trip = 0; trip < 2 * TRIPS; trip++)
+        mix(BY_CODE_IN_PARTS, trip % 2, 1 - trip % 2, trip % 700 == 699 ? 16 : 1, 0);
+    assert_in_range(finish(), 50, 95);
+}
+
+static void test_a_stream_variant_needs_the_same_arguments(void **state) {
+    gate_close();
+    for (uint32_t trip = 0; trip < TRIPS; trip++)
+        mix(BY_STREAM, trip % 2, 1 - trip % 2, trip, 0);
+    finish();
+    assert_int_equal(rt->counters.graph_hits, 0);
+    assert_int_equal(function_calls, TRIPS);
+}
+
+static void test_strays(void **state) {
+    gate_close();
+    for (uint32_t trip = 0; trip < 4 * TRIPS; trip++) {
+        mix(BY_STREAM, trip % 3, (trip + 1) % 3, 1, 0);
+        if (!random_below(100)) mix(BY_STREAM, 4, 0, random_below(2) ? trip : 0, 0);
+    }
+    assert_in_range(finish(), 75, 99);
+}
+
+static void test_the_runtimes_fills_and_copies(void **state) {
+    gate_close();
+    for (int trip = 0; trip < TRIPS; trip++) {
+        fill(1, trip < TRIPS / 2 ? 5 : 6);
+        mix(BY_CODE, 1, 0, 1, 0);
+        copy(2, 1);
+        mix(BY_CODE, 0, 2, 2, 0);
+    }
+    finish();
+    assert_true(rt->counters.graph_hits > 2 * rt->counters.graph_misses);
+}
+
+static void test_what_cannot_be_captured_still_runs(void **state) {
+    for (enum mixer mixer = SCRATCH; mixer < ON_CPU; mixer++) {
+        for (int trip = 0; trip < 30; trip++) {
+            if (mixer != WITH_EFFECTS) gate_close();
+            for (int step = 0; step < 20; step++)
+                mix(step == 10 ? mixer : BY_STREAM, step % 2, 1 - step % 2, 3, 0);
+            gate_open();
+        }
+        assert_in_range(finish(), mixer == WITH_EFFECTS ? 0 : 30, 95);
+        stop(state);
+        start(state);
+
+        if (mixer != WITH_EFFECTS) gate_close();
+        for (int trip = 0; trip < 500; trip++)
+            mix(mixer, trip % 2, 1 - trip % 2, 3, 0);
+        finish();
+        assert_int_equal(rt->counters.graph_hits, 0);
+        if (mixer != WAITS_FIRST && mixer != COPIES_FROM_HOST)
+            assert_int_equal(function_calls, 500);
+        stop(state);
+        start(state);
+    }
+}
+
+static void test_a_graph_does_not_outlive_its_memory(void **state) {
+    for (int life = 0; life < 3; life++) {
+        remake(life % 2);
+        gate_close();
+        for (int trip = 0; trip < TRIPS; trip++)
+            mix(BY_STREAM, trip % 2, 1 - trip % 2, 1, 0);
+        int64_t before = rt->counters.graphs;
+        assert_in_range(finish(), 60, 100);
+        assert_true(rt->counters.graphs > before);
+    }
+}
+
+static void test_what_is_held_back_goes_by_itself(void **state) {
+    for (int length = 1; length < 200; length += 11) {
+        for (int trip = 0; trip < length; trip++)
+            mix(BY_CODE, trip % 2, 1 - trip % 2, 1, 0);
+        await_by_polling(0);
+        check(1);
+    }
+}
+
+static void test_a_failure_in_a_replay_is_reported(void **state) {
+    gate_close();
+    for (uint32_t trip = 0; trip < TRIPS; trip++)
+        mix(BY_CODE, trip % 2, 1 - trip % 2, trip == 1000 ? BAD_SALT : trip, 0);
+    gate_open();
+    assert_int_equal(tsr_error(rt), TSR_ERROR_TASK);
+    assert_contains(tsr_error_message(rt), "the salt is bad");
+    assert_in_range(rt->counters.graph_hits, 1, 1000);
+}
+
+/* ---- Random programs ---- */
+
+struct action {
+    enum { MIX, FILL, COPY, READ, REMAKE } kind;
+    enum mixer mixer;
+    int to, from, pieces;
+    bool rotates, new_salts;
+};
+
+static struct action random_step(bool is_stray) {
+    struct action step = {.mixer = (enum mixer)random_below(is_stray ? MIXERS : SCRATCH)};
+    step.to = (int)random_below(REGIONS);
+    step.from = (step.to + 1 + (int)random_below(REGIONS - 1)) % REGIONS;
+    step.pieces = (int)random_below(7);
+    step.rotates = !random_below(3);
+    step.new_salts = step.mixer != BY_STREAM && !random_below(3);
+    if (!random_below(is_stray ? 2 : 6)) step.kind = 1 + random_below(is_stray ? REMAKE : COPY);
+    return step;
+}
+
+static void take_step(const struct action *step, int trip) {
+    int shift = step->rotates ? trip % 2 : 0;
+    int to = (step->to + shift) % REGIONS;
+    int from = (step->from + shift) % REGIONS;
+    if (step->kind == MIX)
+        mix(step->mixer, to, from, step->new_salts ? 16 * (uint32_t)trip + 3 : 5, step->pieces);
+    if (step->kind == FILL) fill(to, (uint32_t)step->pieces);
+    if (step->kind == COPY) copy(to, from);
+    if (step->kind == READ) check(to);
+    if (step->kind == REMAKE) remake(to);
+}
+
+static void run_random_loop(int trips) {
+    struct action body[12];
+    int length = 1 + (int)random_below(COUNT_OF(body));
+    for (int s = 0; s < length; s++)
+        body[s] = random_step(!random_below(20));
+    int64_t stray_every = 20 << random_below(6);
+    for (int trip = 0; trip < trips; trip++)
+        for (int s = 0; s < length; s++) {
+            take_step(&body[s], trip);
+            struct action stray = random_step(true);
+            if (!random_below(stray_every)) take_step(&stray, trip);
+        }
+    for (int r = 0; r < REGIONS; r++)
+        check(r);
+}
+
+static int loop_count;
+
+/* A job can be joined only once, so with several ranks the setting comes from outside. */
+static void test_random_loops(void **state) {
+    mixers_start();
+    bool alone = tsr_rank_count(rt) == 1;
+    for (int loop = 0; loop < (alone ? loop_count : loop_count / 5); loop++)
+        run_random_loop(alone ? 150 : 40);
+    tsr_wait(rt);
+    if (!rt->settings.reuse) assert_int_equal(rt->counters.graph_hits, 0);
+    if (rt->settings.reuse && alone) assert_true(rt->counters.graph_hits > 0);
+    assert_int_equal(rt->counters.evictions > 0, rt->settings.gpu_memory > 0);
+    print_message("%ld operations were replayed, and %ld were not\n", rt->counters.graph_hits,
+                  rt->counters.graph_misses);
+    mixers_stop();
+}
+
+#define WITH_RUNTIME(test) cmocka_unit_test_setup_teardown(test, start, stop)
+
+int main(int argc, char **argv) {
+    if (argc < 2 || (argc > 2 && !dlopen(argv[2], RTLD_NOW))) return 2;
+    if (!device_start(0)) return status_without(error.text);
+    loop_count = argc > 2 ? 15 : 50;
+    const struct CMUnitTest cases[] = {
+        WITH_RUNTIME(test_alternating_buffers),
+        WITH_RUNTIME(test_a_long_loop),
+        WITH_RUNTIME(test_new_arguments_are_put_in_graphs),
+        WITH_RUNTIME(test_new_arguments_may_ask_for_other_kernels),
+        WITH_RUNTIME(test_a_stream_variant_needs_the_same_arguments),
+        WITH_RUNTIME(test_strays),
+        WITH_RUNTIME(test_the_runtimes_fills_and_copies),
+        WITH_RUNTIME(test_what_cannot_be_captured_still_runs),
+        WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
+        WITH_RUNTIME(test_what_is_held_back_goes_by_itself),
+        WITH_RUNTIME(test_a_failure_in_a_replay_is_reported),
+    };
+    const struct CMUnitTest random[] = {cmocka_unit_test(test_random_loops)};
+    int failures = strcmp(argv[1], "cases") ? cmocka_run_group_tests(random, NULL, NULL)
+                                            : cmocka_run_group_tests(cases, NULL, NULL);
+    device_stop();
+    return failures != 0;
+}

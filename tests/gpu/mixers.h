@@ -1,0 +1,43 @@
+/* Programs made of the kernel of mix.h, run on the runtime and on a serial model at once. */
+#pragma once
+
+#include "tests/gpu/support.h"
+
+#include <stdatomic.h>
+
+enum { REGIONS = 6, LENGTH = 240, BAD_SALT = 999999 /* fails the task */ };
+
+/* The ways to run the kernel. Those from SCRATCH on cannot be replayed. */
+enum mixer {
+    BY_CODE,
+    BY_STREAM,
+    BY_CODE_IN_PARTS, /* one kernel or two, by its salt */
+    SCRATCH,
+    WAITS_AT_END,
+    WAITS_FIRST,
+    COPIES_FROM_HOST,
+    NEVER_REPLAYED,
+    WITH_EFFECTS,
+    ON_CPU,
+    MIXERS
+};
+
+extern tsr_runtime *rt;
+extern atomic_int function_calls;
+
+void mixers_start(void);
+void mixers_stop(void);
+
+/* An index launch in 1 to 8 pieces; with 0, a single task. */
+void mix(enum mixer mixer, int to, int from, uint32_t salt, int pieces);
+void fill(int region, uint32_t value);
+void copy(int to, int from);
+void remake(int region); /* destroys it, and starts again from zeros */
+void check(int region);
+
+/* Nothing that is launched between these starts, so the runtime sees all of it with no pause. */
+void gate_close(void);
+void gate_open(void);
+
+/* Returns once a task that reads the region has run, with no further call of the runtime. */
+void await_by_polling(int region);

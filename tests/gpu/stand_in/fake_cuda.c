@@ -1,0 +1,251 @@
+/* A stand-in for the CUDA driver, to test the order of the runtime's work where there is no GPU.
+ *
+ * It is as lazy as the rules allow: an operation runs only when something that follows it is found
+ * to have ended. So a missing dependence gives a wrong result. Device memory is the host's. It
+ * knows only the kernels in `run_kernel`, and frees nothing. */
+#include <pthread.h>
+#include <stdio.h>
+
+#include "machine/cuda/driver.h"
+#include "machine/cuda/ptx.h"
+#include "tests/gpu/mix.h"
+
+enum { INVALID = 1, BROKEN_CAPTURE = 901, MEMORY = 1 << 30 };
+
+#define DECLARE(result, name, parameters) result name parameters;
+DRIVER_CALLS(DECLARE)
+RECENT_DRIVER_CALLS(DECLARE)
+
+typedef struct CUgraphNode_st {
+    int type;
+    const char *kernel;
+    unsigned threads;
+    union {
+        struct kernel_args own;
+        struct mix mix;
+        struct driver_copy copy;
+    };
+    bool done;
+    struct CUgraphNode_st *after[2];
+    struct CUgraphNode_st *instance; /* of a graph's node, in its last launch */
+    struct CUgraph_st *graph;
+} operation;
+
+struct CUgraph_st {
+    VEC(operation *) nodes;
+    bool is_open, is_broken;
+};
+
+struct CUstream_st {
+    operation *last;
+};
+
+struct CUevent_st {
+    operation *last;
+    struct CUstream_st *stream;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static VEC(void *) kept;
+struct range {
+    uint64_t start, size;
+};
+static VEC(struct range) ranges;
+static uint64_t queries;
+
+static void unlock(int *unused) {
+    pthread_mutex_unlock(&lock);
+}
+#define LOCKED __attribute__((cleanup(unlock))) int locked = pthread_mutex_lock(&lock)
+
+static void *keep(void *data) {
+    VEC_PUSH(&kept, data);
+    return data;
+}
+
+static void run_kernel(const operation *op) {
+    const struct kernel_args *own = &op->own;
+    if (!strcmp(op->kernel, "mix")) {
+        for (unsigned i = 0; i < op->threads; i++)
+            op->mix.out[i] = mixed(op->mix.out[i], *(op->mix.mirrored - i), op->mix.salt);
+        return;
+    }
+    bool fills = strstr(op->kernel, "tsr_fill");
+    if (own->rows != 1 || (!fills && strcmp(op->kernel, "tsr_sum_i32") != 0)) abort();
+    for (int64_t at = 0; fills && at < own->row_bytes; at++)
+        ((unsigned char *)own->to.data)[at] = own->pattern[at % 8];
+    for (int64_t at = 0; !fills && at < own->row_bytes / 4; at++)
+        ((uint32_t *)own->to.data)[at] += ((const uint32_t *)own->from.data)[at];
+}
+
+static void finish(operation *last) {
+    VEC(operation *) stack = {0};
+    if (last) VEC_PUSH(&stack, last);
+    while (stack.count) {
+        operation *op = stack.at[stack.count - 1];
+        operation *earlier = op->after[op->after[1] && !op->after[1]->done];
+        if (!op->done && earlier && !earlier->done) {
+            VEC_PUSH(&stack, earlier);
+            continue;
+        }
+        if (!op->done && op->type == DRIVER_NODE_KERNEL) run_kernel(op);
+        if (!op->done && op->type == DRIVER_NODE_SET)
+            memset((void *)op->copy.to.device, 0xab, op->copy.width);
+        if (!op->done && op->type == DRIVER_NODE_COPY)
+            memcpy((void *)op->copy.to.device, op->copy.from.device, op->copy.width);
+        op->done = true;
+        stack.count--;
+    }
+    VEC_FREE(&stack);
+}
+
+static struct CUgraph_st *capture_of(const operation *op) {
+    return op && op->graph && op->graph->is_open ? op->graph : NULL;
+}
+
+static operation *make(operation op, operation *first, operation *second) {
+    op.graph = capture_of(first) ? first->graph : capture_of(second);
+    op.after[0] = first && first->graph == op.graph ? first : NULL;
+    op.after[1] = second && second->graph == op.graph ? second : NULL;
+    operation *made = keep(memory_clone(&op, sizeof op));
+    if (op.graph) VEC_PUSH(&op.graph->nodes, made);
+    return made;
+}
+
+static int enqueue(struct CUstream_st *stream, operation op) {
+    stream->last = make(op, stream->last, NULL);
+    return 0;
+}
+
+static const operation nothing = {.type = DRIVER_NODE_EMPTY};
+
+static const struct range *range_of(uint64_t address) {
+    VEC_EACH(range, &ranges)
+        if (address - range->start < range->size) return range;
+    return NULL;
+}
+
+static operation kernel_of(struct CUfunc_st *function, unsigned threads, void **args) {
+    operation op = {DRIVER_NODE_KERNEL, (const char *)function, threads};
+    memcpy(&op.own, args[0], strcmp(op.kernel, "mix") ? sizeof op.own : sizeof op.mix);
+    return op;
+}
+
+// clang-format off
+#define ANSWER(name, parameters, ...) int name parameters { LOCKED; __VA_ARGS__; return 0; }
+#define REFUSE(name, parameters) int name parameters { return INVALID; }
+
+ANSWER(cuInit, (unsigned flags))
+ANSWER(cuDriverGetVersion, (int *version), *version = 13000)
+ANSWER(cuGetErrorString, (int result, const char **text), *text = "the stand-in refuses")
+ANSWER(cuDeviceGetCount, (int *count), *count = 1)
+ANSWER(cuDeviceGet, (int *device, int index), *device = 0)
+ANSWER(cuDeviceGetName, (char *name, int size, int device), snprintf(name, size, "stand-in"))
+ANSWER(cuDeviceGetUuid_v2, (void *uuid, int device), memset(uuid, 1, 16))
+REFUSE(cuDeviceGetPCIBusId, (char *id, int size, int device))
+ANSWER(cuDeviceGetAttribute, (int *value, int which, int device), *value = 8)
+ANSWER(cuDeviceTotalMem_v2, (size_t *bytes, int device), *bytes = MEMORY)
+ANSWER(cuMemGetInfo_v2, (size_t *left, size_t *all), *left = *all = MEMORY)
+ANSWER(cuDevicePrimaryCtxRetain, (struct CUctx_st **context, int device), *context = (void *)&kept)
+ANSWER(cuCtxSetCurrent, (struct CUctx_st *context))
+ANSWER(cuCtxPushCurrent_v2, (struct CUctx_st *context))
+ANSWER(cuCtxPopCurrent_v2, (struct CUctx_st **context))
+ANSWER(cuStreamCreate, (struct CUstream_st **stream, unsigned flags), *stream = keep(NEW(struct CUstream_st)))
+ANSWER(cuStreamDestroy_v2, (struct CUstream_st *stream))
+ANSWER(cuStreamWaitEvent, (struct CUstream_st *stream, struct CUevent_st *event, unsigned flags),
+       stream->last = make(nothing, stream->last, event->last))
+ANSWER(cuStreamQuery, (struct CUstream_st *stream), if (stream->last && !stream->last->done) return DRIVER_NOT_READY)
+ANSWER(cuStreamSynchronize, (struct CUstream_st *stream),
+       if (capture_of(stream->last)) return stream->last->graph->is_broken = true, BROKEN_CAPTURE;
+       finish(stream->last))
+ANSWER(cuLaunchHostFunc, (struct CUstream_st *stream, void (*function)(void *), void *argument),
+       finish(stream->last), function(argument))
+ANSWER(cuEventCreate, (struct CUevent_st **event, unsigned flags), *event = keep(NEW(struct CUevent_st)))
+ANSWER(cuEventDestroy_v2, (struct CUevent_st *event))
+ANSWER(cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream), *event = (struct CUevent_st){stream->last, stream})
+ANSWER(cuEventSynchronize, (struct CUevent_st *event), finish(event->last))
+ANSWER(cuEventQuery, (struct CUevent_st *event),
+       if (!event->last || event->last->done) return 0;
+       uint64_t luck = digest_add(DIGEST_EMPTY, queries++).a % 16;
+       if (luck > 5) return DRIVER_NOT_READY;
+       finish(luck ? event->last : event->stream->last))
+REFUSE(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end))
+ANSWER(cuMemPoolCreate, (struct CUmemPoolHandle_st **pool, const struct driver_pool_properties *how))
+ANSWER(cuMemPoolDestroy, (struct CUmemPoolHandle_st *pool))
+ANSWER(cuMemPoolSetAttribute, (struct CUmemPoolHandle_st *pool, int which, void *value))
+ANSWER(cuMemPoolGetAttribute, (struct CUmemPoolHandle_st *pool, int which, void *value))
+ANSWER(cuMemPoolTrimTo, (struct CUmemPoolHandle_st *pool, size_t size))
+ANSWER(cuMemAllocFromPoolAsync, (uint64_t *at, size_t size, struct CUmemPoolHandle_st *pool, struct CUstream_st *stream),
+       *at = (uintptr_t)memset(keep(aligned_alloc(256, round_up(size, 256))), 0xcd, size);
+       VEC_PUSH(&ranges, (struct range){*at, size}))
+ANSWER(cuMemFreeAsync, (uint64_t at, struct CUstream_st *stream),
+       enqueue(stream, (operation){DRIVER_NODE_SET, .copy = {.to.device = (void *)at, .width = range_of(at)->size}}))
+ANSWER(cuPointerGetAttributes, (unsigned count, int *which, void **values, uint64_t at),
+       const struct range *range = range_of(at);
+       if (!range) return INVALID;
+       *(unsigned *)values[0] = DRIVER_MEMORY_DEVICE, *(int *)values[1] = 0;
+       *(uint64_t *)values[2] = range->start, *(size_t *)values[3] = range->size)
+ANSWER(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, struct CUstream_st *stream),
+       enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = {.to.device = (void *)to, .from.device = (void *)from, .width = size}});
+       if (!capture_of(stream->last) && !(range_of(to) && range_of(from))) finish(stream->last))
+REFUSE(cuMemcpy2DAsync_v2, (const struct driver_copy *copy, struct CUstream_st *stream))
+ANSWER(cuModuleLoadDataEx, (struct CUmod_st **module, const void *image, unsigned count, int *options, void **values),
+       *module = (void *)&kept)
+ANSWER(cuModuleUnload, (struct CUmod_st *module))
+ANSWER(cuModuleGetFunction, (struct CUfunc_st **function, struct CUmod_st *module, const char *name),
+       *function = keep(memory_string(name)))
+ANSWER(cuFuncGetAttribute, (int *value, int which, struct CUfunc_st *function), *value = which == DRIVER_KERNEL_THREADS ? 1024 : 0)
+ANSWER(cuFuncSetAttribute, (struct CUfunc_st *function, int which, int value))
+ANSWER(cuFuncGetParamInfo, (struct CUfunc_st *function, size_t index, size_t *offset, size_t *size),
+       if (index) return INVALID;
+       *size = sizeof(struct mix))
+REFUSE(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *count, struct CUfunc_st *function, int threads, size_t shared))
+REFUSE(cuOccupancyMaxActiveClusters, (int *count, struct CUfunc_st *function, const struct driver_launch *launch))
+REFUSE(cuTensorMapEncodeTiled, (void *map, int type, uint32_t dims, void *data, const uint64_t *extents, const uint64_t *strides,
+       const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int fetch, int fill))
+ANSWER(cuLaunchKernel, (struct CUfunc_st *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+       unsigned shared, struct CUstream_st *stream, void **args, void **extra), enqueue(stream, kernel_of(function, bx, args)))
+ANSWER(cuLaunchKernelEx, (const struct driver_launch *launch, struct CUfunc_st *function, void **args, void **extra),
+       enqueue(launch->stream, kernel_of(function, launch->block[0], args)))
+
+ANSWER(cuStreamBeginCapture_v2, (struct CUstream_st *stream, int mode),
+       operation root = {DRIVER_NODE_EMPTY, .graph = keep(NEW(struct CUgraph_st))};
+       root.graph->is_open = true;
+       stream->last = make(nothing, &root, NULL);
+       stream->last->after[0] = NULL)
+ANSWER(cuStreamGetCaptureInfo_v3, (struct CUstream_st *stream, int *state, uint64_t *id, struct CUgraph_st **graph,
+       struct CUgraphNode_st *const **ends, const void **edges, size_t *count),
+       *graph = capture_of(stream->last), *ends = &stream->last, *count = 1;
+       *state = *graph && !(*graph)->is_broken ? DRIVER_CAPTURING : 0)
+ANSWER(cuStreamEndCapture, (struct CUstream_st *stream, struct CUgraph_st **graph),
+       struct CUgraph_st *made = make(nothing, stream->last, NULL)->graph;
+       made->is_open = false;
+       keep((void *)made->nodes.at);
+       if (made->is_broken) return BROKEN_CAPTURE;
+       *graph = made)
+ANSWER(cuGraphGetNodes, (struct CUgraph_st *graph, struct CUgraphNode_st **nodes, size_t *count),
+       *count = graph->nodes.count;
+       if (nodes) memcpy((void *)nodes, (void *)graph->nodes.at, *count * sizeof *nodes))
+ANSWER(cuGraphNodeGetType, (struct CUgraphNode_st *node, int *type), *type = node->type)
+ANSWER(cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *node, struct driver_copy_3d *copy),
+       copy->from.memory = copy->to.memory = DRIVER_MEMORY_UNIFIED;
+       copy->from.device = node->copy.from.device, copy->to.device = node->copy.to.device)
+ANSWER(cuGraphInstantiateWithFlags, (struct CUgraphExec_st **made, struct CUgraph_st *graph, unsigned long long flags),
+       *made = (void *)graph)
+ANSWER(cuGraphExecKernelNodeSetParams_v2, (struct CUgraphExec_st *graph, struct CUgraphNode_st *node, const struct driver_kernel_node *how),
+       node->mix = kernel_of(how->function, 0, how->args).mix, node->threads = how->block[0])
+ANSWER(cuGraphExecDestroy, (struct CUgraphExec_st *graph))
+ANSWER(cuGraphDestroy, (struct CUgraph_st *graph))
+// clang-format on
+
+/* The first node is the root, and the last follows all that the capture joined. */
+int cuGraphLaunch(struct CUgraphExec_st *executable, struct CUstream_st *stream) {
+    LOCKED;
+    VEC_EACH(each, &((struct CUgraph_st *)executable)->nodes) {
+        operation *node = *each;
+        operation *first = node->after[0] ? node->after[0]->instance : NULL;
+        operation *second = node->after[1] ? node->after[1]->instance : NULL;
+        stream->last = node->instance = make(*node, first || second ? first : stream->last, second);
+    }
+    return 0;
+}

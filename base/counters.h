@@ -14,7 +14,8 @@ struct counters {
     int64_t conversions; /* copies from one layout to another */
     int64_t evictions;
     int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
-    int64_t peak_memory, peak_gpu_memory;
+    int64_t replays; /* index launches that needed no analysis at all */
+ int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t algorithms[ALGORITHM_KINDS];
 
@@ -23,6 +24,8 @@ struct counters {
     int64_t graph_hits, graph_misses; /* the GPU's operations that were replayed, and the others */
     int64_t graphs;
 };
+
+enum { COUNTED_BY_LAUNCHES = offsetof(struct counters, compilations) /* bytes */ };
 
 static inline void counter_add(int64_t *counter, int64_t amount) {
     __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);

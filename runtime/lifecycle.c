@@ -34,11 +34,14 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
-    rt->memory.reuses = rt->settings.reuse;
+    rt->is_quick = rt->settings.reuse && !rt->explainer;
+    rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !mapper_places(rt->mapper) &&
+                            !mapper_chooses_variants(rt->mapper);
+    rt->routines =
+        (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = routine_drop, .context = rt->graph};
     rt->memory.dry = rt->dry;
     rt->exchange.overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
-    rt->exchange.itineraries =
-        (struct cache){.limit = PLAN_CACHE_WEIGHT / 4, .drop = itinerary_drop};
+
     rt->exchange.memory = &rt->memory;
     rt->exchange.network = rt->network;
     rt->exchange.mapper = rt->mapper;
@@ -80,6 +83,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
 static void stop(tsr_runtime *rt) {
     if (rt->graph) {
         objects_destroy(rt);
+        cache_clear(&rt->routines);
         cache_clear(&rt->launch_plans);
         cache_clear(&rt->transfer_plans);
         cache_clear(&rt->homes);

@@ -37,10 +37,12 @@ struct tsr_runtime {
 
     struct memory memory;
     struct exchange exchange;
-    struct cache transfer_plans, launch_plans, homes;
+    struct cache transfer_plans, launch_plans, routines, homes;
     struct objects objects;
     struct counters counters;
-    uint64_t requests; /* launches so far */
+    bool is_quick, singles_are_quick; /* launches may be replayed, and take the shortcut */
+    uint32_t launches_seen[1024];     /* marks of recent ones, by their keys */
+    unsigned brief_nodes;
     node_id last_effect;
     node_list common_readers; /* scratch */
 };

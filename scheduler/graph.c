@@ -8,7 +8,9 @@ enum {
     FIRST_RING = 256,
     BUILDING = 1 << 30, /* blocks a node until it is submitted, whatever ends meanwhile */
     RETIRE_EVERY = 32,  /* nodes; soon enough that their memory is still in the cache */
-    BYTES_A_WEIGHT = 64 << 10
+    BYTES_A_WEIGHT = 64 << 10,
+    FEW_ALONE = 48,
+    FEW_A_WORKER = 128
 };
 
 static struct slot *slot_of(const struct graph *graph, node_id id) {
@@ -19,7 +21,7 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     struct graph *graph = memory_lines(sizeof *graph);
     graph->setup = *setup;
     graph->failed = setup->dry;
-    graph->oldest = graph->next = 1;
+    graph->ids.oldest = graph->ids.next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
     graph->ring_mask = FIRST_RING - 1;
     graph->workers = workers_create(setup);
@@ -50,7 +52,7 @@ void graph_free(struct graph *graph) {
 static void grow_ring(struct graph *graph) {
     size_t mask = 2 * graph->ring_mask + 1;
     struct slot *ring = NEW_ARRAY(struct slot, mask + 1);
-    for (node_id id = graph->oldest; id < graph->next; id++)
+    for (node_id id = graph->ids.oldest; id < graph->ids.next; id++)
         ring[id & mask] = *slot_of(graph, id);
     free(graph->ring);
     graph->ring = ring;
@@ -71,15 +73,15 @@ static void order_for_nccl(struct graph *graph, enum node_kind kind) {
         VEC_EACH(id, &graph->staging)
             node_depend(graph, *id);
         graph->staging.count = 0;
-        graph->last_nccl = graph->next;
+        graph->last_nccl = graph->ids.next;
     } else if (is_staging((int)kind)) {
         if (graph->staging.count == graph->staging.capacity) {
             size_t kept = 0;
             VEC_EACH(id, &graph->staging)
-                if (*id >= graph->oldest) graph->staging.at[kept++] = *id;
+                if (*id >= graph->ids.oldest) graph->staging.at[kept++] = *id;
             graph->staging.count = kept;
         }
-        VEC_PUSH(&graph->staging, graph->next);
+        VEC_PUSH(&graph->staging, graph->ids.next);
     }
 }
 
@@ -87,33 +89,60 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
     if (graph->setup.dry) kind = NODE_INLINE;
     if (kind == NODE_EFFECT && !graph->effects && !(graph->effects = effects_start()))
         kind = NODE_TASK;
-    if (graph->next - graph->oldest > graph->ring_mask) grow_ring(graph);
-    struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->next);
+    if (graph->ids.next - graph->ids.oldest > graph->ring_mask) grow_ring(graph);
+    struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->ids.next);
     *node = (struct node){.blockers = BUILDING,
                           .kind = (uint8_t)kind,
-                          .age = (uint32_t)graph->next,
+                          .age = (uint32_t)graph->ids.next,
                           .run = run,
                           .graph = graph};
-    *slot_of(graph, graph->next) = (struct slot){.node = node, .weight = 1, .kind = (uint8_t)kind};
+    *slot_of(graph, graph->ids.next) =
+        (struct slot){.node = node, .weight = 1, .kind = (uint8_t)kind};
     graph->building = node;
+    graph->building_size = size;
+    graph->ids.last_followed = 0;
     graph->edge_count = 0;
     if (kind >= NODE_KERNEL) {
-        node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->next);
-        *node->on_gpu = (struct gpu_node){.id = graph->next};
+        node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->ids.next);
+        *node->on_gpu = (struct gpu_node){.id = graph->ids.next};
         order_for_nccl(graph, kind);
     }
     return node;
 }
 
-node_id node_current(const struct graph *graph) {
-    return graph->next;
+struct node_model *node_model(const struct graph *graph) {
+    struct node_model *model = memory_resize(NULL, 1, sizeof *model + graph->building_size);
+    model->size = graph->building_size;
+    model->tiny = slot_of(graph, graph->ids.next)->tiny;
+    /* Not the header whole: its predecessors may be counting down its blockers. */
+    const struct node *node = graph->building;
+    *model->node = (struct node){.kind = node->kind,
+                                 .brief = node->brief,
+                                 .home = node->home,
+                                 .priority = node->priority,
+                                 .run = node->run};
+    model->sign = node->on_gpu ? node->on_gpu->sign : NULL;
+ memcpy(model->node + 1, node + 1, model->size - sizeof *node);
+    return model;
+}
+
+struct node *node_copy(struct graph *graph, const struct node_model *model) {
+    const struct node *like = model->node;
+    struct node *node = node_create(graph, like->kind, like->run, model->size);
+    node->brief = like->brief;
+    node->home = like->home;
+    node->priority = like->priority;
+    slot_of(graph, graph->ids.next)->tiny = model->tiny;
+    if (node->on_gpu) node->on_gpu->sign = model->sign;
+ memcpy(node + 1, like + 1, model->size - sizeof *node);
+    return node;
 }
 
 /* Returns false if the list is closed. Only its closer races with this thread. */
 static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     struct edge *head = atomic_load_explicit(list, memory_order_acquire);
     if (head == &closed_list) return false;
-    struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof(void *), graph->next);
+    struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof(void *), graph->ids.next);
     struct node *node = graph->building;
     *edge =
         (struct edge){node, head, node->kind == NODE_TASK && node->brief ? node->home : NO_HOME};
@@ -132,20 +161,21 @@ static bool follows_on_device(int earlier, int later) {
 
 static void add_precedent(struct graph *graph, node_id id, struct node *earlier) {
     struct gpu_node *later = graph->building->on_gpu;
-    struct precedent *link = arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->next);
+    struct precedent *link = arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->ids.next);
     *link = (struct precedent){id, later->precedents};
     later->precedents = link;
     add_edge(graph, &earlier->on_gpu->followers);
 }
 
-void node_depend(struct graph *graph, node_id earlier) {
-    if (earlier < graph->oldest || earlier == graph->next) return;
+void node_depend_on_live(struct graph *graph, node_id earlier) {
+    graph->ids.last_followed = earlier;
+    if (earlier == graph->ids.next) return;
     struct slot *slot = slot_of(graph, earlier);
-    if (slot->last_successor == graph->next) return;
-    slot->last_successor = graph->next;
+    if (slot->last_successor == graph->ids.next) return;
+    slot->last_successor = graph->ids.next;
 
     struct node *node = slot->node;
-    if (follows_on_device(slot->kind, slot_of(graph, graph->next)->kind))
+    if (follows_on_device(slot->kind, slot_of(graph, graph->ids.next)->kind))
         add_precedent(graph, earlier, node);
     else
         add_edge(graph, &node->successors);
@@ -156,7 +186,7 @@ void node_may_replay(struct graph *graph, sign_fn *sign) {
 }
 
 void node_await(struct graph *graph, node_id earlier) {
-    if (earlier >= graph->oldest) add_edge(graph, &slot_of(graph, earlier)->node->successors);
+    if (earlier >= graph->ids.oldest) add_edge(graph, &slot_of(graph, earlier)->node->successors);
 }
 
 bool node_blocked(const struct graph *graph) {
@@ -166,17 +196,21 @@ bool node_blocked(const struct graph *graph) {
 void node_weigh(struct graph *graph, size_t bytes) {
     /* However heavy they are, a few may be in flight. */
     int64_t weight = min64((int64_t)(bytes / BYTES_A_WEIGHT), graph->setup.window / 4);
-    slot_of(graph, graph->next)->weight += (int)weight;
+    slot_of(graph, graph->ids.next)->weight += (int)weight;
 }
 
 void node_is_tiny(struct graph *graph) {
-    slot_of(graph, graph->next)->tiny = true;
+    slot_of(graph, graph->ids.next)->tiny = true;
+}
+
+void node_is_lasting(struct graph *graph) {
+    slot_of(graph, graph->ids.next)->tiny = false;
 }
 
 static void run_deferred(struct graph *graph) {
     size_t kept = 0;
     VEC_EACH(item, &graph->deferred) {
-        if (item->after <= graph->oldest)
+        if (item->after <= graph->ids.oldest)
             item->release(item->object);
         else
             graph->deferred.at[kept++] = *item;
@@ -185,17 +219,20 @@ static void run_deferred(struct graph *graph) {
 }
 
 static void retire(struct graph *graph) {
-    while (graph->oldest < graph->next && node_has_ended(slot_of(graph, graph->oldest)->node))
-        graph->weight -= slot_of(graph, graph->oldest++)->weight;
-    arena_release(&graph->arena, graph->oldest);
-    if (graph->deferred.count && graph->deferred.at[0].after <= graph->oldest) run_deferred(graph);
+    while (graph->ids.oldest < graph->ids.next &&
+           node_has_ended(slot_of(graph, graph->ids.oldest)->node))
+        graph->weight -= slot_of(graph, graph->ids.oldest++)->weight;
+    arena_release(&graph->arena, graph->ids.oldest);
+    if (graph->deferred.count && graph->deferred.at[0].after <= graph->ids.oldest)
+        run_deferred(graph);
 }
 
 node_id node_submit(struct graph *graph) {
     struct node *node = graph->building;
-    node_id id = graph->next++;
+    node_id id = graph->ids.next++;
     graph->weight += slot_of(graph, id)->weight;
     if (!slot_of(graph, id)->tiny) graph->last_lasting = id;
+    if (node->brief) graph->last_brief = id;
     if (node->priority) workers_heed_priorities(graph->workers);
     if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
     if (id % RETIRE_EVERY == 0) {
@@ -206,41 +243,38 @@ node_id node_submit(struct graph *graph) {
 }
 
 bool node_ended(const struct graph *graph, node_id id) {
-    return id < graph->oldest || (id < graph->next && node_has_ended(slot_of(graph, id)->node));
-}
-
-node_id graph_oldest(const struct graph *graph) {
-    return graph->oldest;
+    return id < graph->ids.oldest ||
+           (id < graph->ids.next && node_has_ended(slot_of(graph, id)->node));
 }
 
 void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
-    if (graph->oldest == graph->next && !graph->deferred.count)
+    if (graph->ids.oldest == graph->ids.next && !graph->deferred.count)
         release(object);
     else
-        VEC_PUSH(&graph->deferred, (struct deferred){graph->next, release, object});
+        VEC_PUSH(&graph->deferred, (struct deferred){graph->ids.next, release, object});
 }
 
 void graph_wait(struct graph *graph, node_id id) {
     if (node_ended(graph, id)) return;
     struct node *node = slot_of(graph, id)->node;
-    workers_help(graph->workers, node, node);
+    workers_help(graph->workers, node, node, true);
 }
 
 /* Waiting for the newest first saves being woken for each of the others. */
 static void wait_through(struct graph *graph, node_id last) {
     graph_wait(graph, last);
-    for (retire(graph); graph->oldest <= last; retire(graph))
-        graph_wait(graph, graph->oldest);
+    for (retire(graph); graph->ids.oldest <= last; retire(graph))
+        graph_wait(graph, graph->ids.oldest);
 }
 
 void graph_wait_all(struct graph *graph) {
-    wait_through(graph, graph->next - 1);
+    wait_through(graph, graph->ids.next - 1);
 }
 
 bool graph_catch_up(struct graph *graph) {
-    if (graph->oldest == graph->next) return true;
+    if (graph->ids.oldest == graph->ids.next) return true;
     retire(graph);
-    if (graph->last_lasting >= graph->oldest) return false;
+    if (graph->last_lasting >= graph->ids.oldest) return false;
     graph_wait_all(graph);
     return true;
 }
@@ -251,14 +285,30 @@ static bool window_full(const struct graph *graph) {
 
 /* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
  * whenever it has nothing to run, as while a message is on its way. */
+static void make_way(struct graph *graph, node_id last, bool patient) {
+    struct node *awaited = slot_of(graph, last)->node;
+    struct node *oldest = slot_of(graph, graph->ids.oldest)->node;
+    bool in_bursts = graph->setup.workers > 1;
+    workers_help(graph->workers, in_bursts ? awaited : oldest, awaited, patient);
+    if (in_bursts || node_has_ended(awaited)) workers_help(graph->workers, oldest, oldest, patient);
+    retire(graph);
+}
+
+static node_id in_flight(const struct graph *graph) {
+    return graph->ids.next - graph->ids.oldest;
+}
+
+/* A whole window of brief nodes would not stay in the cache. So far fewer are kept in flight, for
+ * as long as they keep ending; when they do not, something later may well be ready. */
 void graph_pace(struct graph *graph) {
-    if (!window_full(graph)) return;
-    for (retire(graph); window_full(graph); retire(graph)) {
-        node_id last = graph->oldest + (graph->next - graph->oldest) / 8;
-        if (graph->setup.workers > 1 || node_ended(graph, last))
-            wait_through(graph, last);
-        else
-            workers_help(graph->workers, slot_of(graph, graph->oldest)->node,
-                         slot_of(graph, last)->node);
+    node_id few =
+        graph->setup.workers == 1 ? FEW_ALONE : FEW_A_WORKER * (node_id)graph->setup.workers;
+    bool has_brief = graph->last_brief + 1 == graph->ids.next;
+    while (has_brief && in_flight(graph) > few && graph->stuck != graph->ids.oldest) {
+        graph->stuck = graph->ids.oldest;
+        make_way(graph, graph->ids.oldest + few / 2, false);
     }
+    if (!window_full(graph)) return;
+    for (retire(graph); window_full(graph);)
+        make_way(graph, graph->ids.oldest + in_flight(graph) / 8, true);
 }

@@ -58,8 +58,9 @@ void workers_heed_priorities(struct workers *workers);
 bool workers_any_idle(struct workers *workers);
 
 /* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
- * ready; and to say that it is using its core. */
-void workers_help(struct workers *workers, struct node *enough, struct node *awaited);
+ * ready, or unless it is `patient`, until nothing has been for a moment; and to say that it is
+ * using its core. */
+void workers_help(struct workers *workers, struct node *enough, struct node *awaited, bool patient);
 void workers_take_seat(struct workers *workers);
 
 /* Wakes that thread if it sleeps for this node, which is only compared. */
@@ -96,16 +97,8 @@ extern _Thread_local bool *rehearsal_failed;
 /* ---- graph.c and release.c ---- */
 
 struct graph {
-    /* Read by every thread. */
-    struct graph_setup setup;
-    struct workers *workers;
-    struct streams *streams;
-    struct effects *effects; /* started for the first node that needs it */
-    atomic_bool failed;
-
-    /* The builder's alone. Nodes from `oldest` up to `next` are in the ring, by their ids. */
-    _Alignas(CACHE_LINE) node_id oldest;
-    node_id next;
+    /* The builder's alone. The nodes in flight are in the ring, by their ids. */
+    struct graph_ids ids;
     struct slot {
         struct node *node;
         node_id last_successor; /* so that no edge is made twice */
@@ -116,8 +109,11 @@ struct graph {
     size_t ring_mask;
     int64_t weight;
     struct node *building;
+    size_t building_size;
     int edge_count;
     node_id last_lasting; /* the last node that was not tiny */
+    node_id last_brief;   /* and the last that was brief */
+    node_id stuck;        /* an oldest node that was in no hurry to end */
     struct arena arena;
     node_id last_nccl;
     VEC(node_id) staging; /* uploads and downloads since then */
@@ -126,6 +122,13 @@ struct graph {
         void (*release)(void *);
         void *object;
     }) deferred;
+
+    /* Read by every thread. */
+    _Alignas(CACHE_LINE) struct graph_setup setup;
+    struct workers *workers;
+    struct streams *streams;
+    struct effects *effects; /* started for the first node that needs it */
+    atomic_bool failed;
 };
 
 /* Starts a node that nothing blocks. */

@@ -15,6 +15,12 @@ struct node;
 typedef uint64_t node_id; /* 0 is none */
 typedef VEC(node_id) node_list;
 
+/* A graph's first member. Nodes from `oldest` up to `next` are in flight. */
+struct graph_ids {
+    node_id oldest, next;
+    node_id last_followed; /* by the node that is being built */
+};
+
 enum node_kind {
     NODE_TASK,   /* on a CPU worker */
     NODE_EFFECT, /* on a thread of its own, since it may block */
@@ -89,15 +95,34 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
 #define NODE_NEW(graph, type, kind, run) ((type *)node_create(graph, kind, run, sizeof(type)))
 
 /* These concern the node that is being built. */
-node_id node_current(const struct graph *graph);
-void node_depend(struct graph *graph, node_id earlier);
+static inline node_id node_current(const struct graph *graph) {
+    return ((const struct graph_ids *)graph)->next;
+}
+
+void node_depend_on_live(struct graph *graph, node_id earlier);
+static inline void node_depend(struct graph *graph, node_id earlier) {
+    const struct graph_ids *ids = (const struct graph_ids *)graph;
+    if (earlier >= ids->oldest && earlier != ids->last_followed)
+        node_depend_on_live(graph, earlier);
+}
 void node_await(struct graph *graph, node_id earlier); /* until it has ended, even on the GPU */
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
+void node_is_lasting(struct graph *graph);          /* after all */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_may_replay(struct graph *graph, sign_fn *sign);
 node_id node_submit(struct graph *graph);
+
+/* The node that is being built, but for its edges, in memory that the caller frees. */
+struct node_model {
+    size_t size;
+ bool tiny;
+ sign_fn *sign;
+    _Alignas(max_align_t) struct node node[];
+};
+struct node_model *node_model(const struct graph *graph);
+struct node *node_copy(struct graph *graph, const struct node_model *model); /* as node_create */
 
 /* Any thread may call these. */
 void node_finish(struct node *node);
@@ -113,7 +138,10 @@ bool graph_has_idle_worker(const struct graph *graph);
 void graph_drain_gpu(struct graph *graph);
 
 bool node_ended(const struct graph *graph, node_id id);
-node_id graph_oldest(const struct graph *graph); /* cheaper: all below this have ended */
+/* Cheaper: all below this have ended. */
+static inline node_id graph_oldest(const struct graph *graph) {
+    return ((const struct graph_ids *)graph)->oldest;
+}
 
 /* Returns whether all nodes have ended. If only tiny ones have not, it first runs them. */
 bool graph_catch_up(struct graph *graph);

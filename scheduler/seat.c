@@ -4,7 +4,7 @@
  * core, and brief tasks cost no switch. */
 #include "scheduler/workers.h"
 
-enum { TICK_NS = 1000000 };
+enum { TICK_NS = 1000000, MOMENT_TURNS = 128 };
 
 void standby_wake(struct workers *workers) {
     pthread_mutex_lock(&workers->seat_lock);
@@ -99,7 +99,8 @@ static bool standby_needs_seat(struct workers *workers) {
     return atomic_load(&workers->standby) == STANDBY_WORKING;
 }
 
-void workers_help(struct workers *workers, struct node *enough, struct node *awaited) {
+void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
+                  bool patient) {
     struct core *seat = workers->cores;
     struct node *node = NULL;
     struct spin spin = {0};
@@ -114,6 +115,8 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
             spin = (struct spin){0};
         } else if (node_has_ended(enough)) {
             return;
+        } else if (!patient) {
+            if (spin.turns == MOMENT_TURNS || !core_spin(seat, &spin)) return;
         } else if (standby_needs_seat(workers) || !core_spin(seat, &spin)) {
             sleep_until_ended(workers, awaited);
         }

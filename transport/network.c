@@ -113,11 +113,12 @@ static void disarm(struct network *network) {
         uv_async_send(&network->nudge);
 }
 
-void network_number(struct network *network, struct message *message) {
+void network_number(struct message *message) {
+    struct network *network = message->network;
     struct peer *peer = &network->peers[message->peer];
     uint64_t number = message->send ? peer->sent++ : peer->received++;
     uint64_t sender = (uint64_t)(message->send ? network->rank : message->peer);
-    message->network = network;
+
     message->number = sender << NUMBER_BITS | (number & ((1ULL << NUMBER_BITS) - 1));
 }
 

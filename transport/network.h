@@ -11,6 +11,7 @@ struct network;
 
 /* It and its data belong to the network from when it is posted until `done` is called. */
 struct message {
+    struct network *network;
     void *data;
     size_t size;
     int peer;
@@ -20,7 +21,6 @@ struct message {
      * well. */
     void (*done)(struct message *message, const struct error *error);
 
-    struct network *network;
     struct message *next;
     int outcome;
 };
@@ -30,7 +30,7 @@ struct network *network_open(struct job *job, struct error *error);
 void network_close(struct network *network);
 
 /* Gives the message its number. One thread at a time calls this, in program order. */
-void network_number(struct network *network, struct message *message);
+void network_number(struct message *message);
 
 /* Any thread may call these. A message that ends at once is returned true, and `done` not called.
  */

@@ -57,15 +57,16 @@ struct element field_element(struct field *field, const void *value, bool replac
     return (struct element){.large = interned};
 }
 
-static void reduction_empty(struct reduction *reduction) {
+static void reduction_empty(struct field *field, struct reduction *reduction) {
+    reduction->serial = ++field->rt->memory.serial;
     VEC_EACH(lane, &reduction->lanes)
         store_destroy(*lane);
     reduction->lanes.count = 0;
 }
 
-static void reduction_destroy(struct reduction *reduction) {
+static void reduction_destroy(struct field *field, struct reduction *reduction) {
     if (!reduction) return;
-    reduction_empty(reduction);
+    reduction_empty(field, reduction);
     VEC_FREE(&reduction->lanes);
     spread_release(&reduction->spread);
     free(reduction);
@@ -73,9 +74,9 @@ static void reduction_destroy(struct reduction *reduction) {
 
 /* It keeps its memory only once it has come twice. */
 static void reduction_spend(struct field *field, struct reduction *reduction) {
-    reduction_destroy(field->spent);
+    reduction_destroy(field, field->spent);
     field->spent = reduction;
-    if (!reduction->repeats || !field->rt->settings.reuse) reduction_empty(reduction);
+    if (!reduction->repeats || !field->rt->settings.reuse) reduction_empty(field, reduction);
     struct element identity =
         operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
     VEC_EACH(lane, &reduction->lanes)
@@ -83,9 +84,9 @@ static void reduction_spend(struct field *field, struct reduction *reduction) {
 }
 
 void field_destroy(struct field *field) {
-    reduction_destroy(field->spent);
+    reduction_destroy(field, field->spent);
     VEC_EACH(reduction, &field->pending)
-        reduction_destroy(*reduction);
+        reduction_destroy(field, *reduction);
     VEC_FREE(&field->pending);
     store_destroy(field->store);
     holders_destroy(&field->holders);
@@ -110,6 +111,10 @@ static bool fits_on_gpus(const struct field *field, const struct spread *spread)
     return bytes <= (double)field->rt->least_gpu_budget / 3;
 }
 
+static const char *axes_of(const struct spread *spread) {
+    return spread->deal ? spread->deal->repeat_axes : "";
+}
+
 static struct transfer transfer_for(const struct field *field, const struct spread *spread,
                                     const struct purpose *purpose, bool on_gpu) {
     on_gpu = on_gpu && field->rt->exchange.between_gpus && fits_on_gpus(field, spread);
@@ -117,19 +122,18 @@ static struct transfer transfer_for(const struct field *field, const struct spre
         .store = field->store,
         .place = on_gpu ? PLACE_GPU : PLACE_HOST,
         .task_name = purpose->task_name,
-        .axes = spread->deal ? spread->deal->repeat_axes : "",
+        .axes = axes_of(spread),
         .tag = purpose->tag,
     };
 }
 
-static const struct plan *plan_for_read(struct field *field, const struct spread *spread,
-                                        struct digest *key) {
+static const struct plan *plan_for_read(struct field *field, const struct spread *spread) {
     tsr_runtime *rt = field->rt;
-    *key = digest_join(holders_key(&field->holders), spread->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, key);
+    struct digest key = digest_join(holders_key(&field->holders), spread->key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
     if (plan) return plan;
     plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
-    cache_insert(&rt->transfer_plans, *key, plan, plan_weight(plan));
+    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }
 
@@ -147,7 +151,7 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
     if (field->holders.map.root && !spread->deal)
         plan_read(&once, &field->holders, spread, rt->rank);
     else
-        plan = plan_for_read(field, spread, &transfer.plan_key);
+        plan = plan_for_read(field, spread);
 
     exchange_run(&rt->exchange, &transfer, plan);
     if (keep) holders_copy(&field->holders, spread);
@@ -165,18 +169,19 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
         struct frame frame = {field->info->frame.dims, reduction->spread.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
         VEC_PUSH(&reduction->lanes, store_create(memory, field->info, &frame, identity));
+        reduction->serial = ++memory->serial;
     }
     return reduction->lanes.at[lane];
 }
 
 static const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                             const struct spread *wanted, struct digest *key) {
-    *key = digest_add(pending->key, wanted != NULL);
-    if (wanted) *key = digest_join(*key, wanted->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, key);
+                                             const struct spread *wanted) {
+    struct digest key = digest_add(pending->key, wanted != NULL);
+    if (wanted) key = digest_join(key, wanted->key);
+    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
     if (plan) return plan;
     plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
-    cache_insert(&rt->transfer_plans, *key, plan, plan_weight(plan));
+    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }
 
@@ -190,8 +195,7 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
 
     struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
     /* The plan outlives the one insertion that the fetch may make. */
-    const struct plan *plan =
-        plan_for_reduction(field->rt, &reduction->spread, wanted, &transfer.plan_key);
+    const struct plan *plan = plan_for_reduction(field->rt, &reduction->spread, wanted);
     struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
     field_fetch(field, &plan->target, &base, false);
 
@@ -247,15 +251,14 @@ struct reduction *field_reduction(struct field *field, const struct spread *spre
         return *known;
     }
     struct reduction *reduction = field->spent;
-    if (is_like(reduction, spread, op)) {
+    if (is_like(reduction, spread, op) && !strcmp(axes_of(&reduction->spread), axes_of(spread))) {
         field->spent = NULL;
+        if (!reduction->repeats) reduction->serial = ++field->rt->memory.serial;
         reduction->repeats = true;
-        spread_release(&reduction->spread); /* the same tiles may have other names for their axes */
     } else {
-        reduction = NEW(struct reduction);
+        *(reduction = NEW(struct reduction)) = (struct reduction){
+            .spread = spread_retain(spread), .op = op, .serial = ++field->rt->memory.serial};
     }
-    reduction->spread = spread_retain(spread);
-    reduction->op = op;
     reduction->on_gpu = on_gpu;
     reduction->turn = 0;
     VEC_PUSH(&field->pending, reduction);

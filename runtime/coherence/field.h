@@ -12,8 +12,9 @@ struct reduction {
     tsr_op op;
     bool on_gpu; /* like the field's */
     VEC(struct store *) lanes;
-    bool repeats;  /* the one before it was the same */
-    unsigned turn; /* of single tasks */
+    uint64_t serial; /* a new one whenever it gains or loses a lane */
+    bool repeats;    /* the one before it was the same */
+    unsigned turn;   /* of single tasks */
 };
 
 /* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
@@ -39,7 +40,7 @@ struct field {
     VEC(struct reduction *) pending;
     VEC(struct shadow *) shadows; /* the least recently used first */
     bool on_gpu; /* its last writer can run on every rank's GPU, so it probably lies there */
-    uint64_t last_request; /* that named it */
+
     int attachments;
     bool leased;
 };
@@ -103,6 +104,30 @@ struct reduction *field_reduction(struct field *field, const struct spread *spre
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
 
 void transfer_plan_drop(void *context, void *plan);
+
+/* ---- snapshot.c ---- */
+
+struct reduction_note {
+    struct reduction *reduction; /* it exists if the serial is met */
+    uint64_t serial;
+    bool on_gpu;
+};
+
+struct snapshot {
+    struct digest map_key;
+    VEC(struct layer) layers;
+    VEC(struct reduction_note) pending;
+    struct reduction_note spent;
+    bool on_gpu;
+};
+
+bool snapshot_take(struct snapshot *snapshot,
+                   const struct field *field); /* false if it is partial */
+void snapshot_free(struct snapshot *snapshot);
+bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
+
+/* For a field that differs from it neither in its map nor in which reductions it has. */
+void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
 
 /* ---- shadow.c ---- */
 

@@ -14,6 +14,18 @@ struct parcel {
     size_t size;
 };
 
+/* A plan, with its collectives broken into steps. */
+struct itinerary {
+    VEC(struct hop {
+        struct parcel parcel;
+        const struct collective *by_nccl; /* in its place: one call of NCCL's own */
+        bool ends_round;
+    }) hops;
+    size_t direct_hops; /* they come first, and are no collective's */
+    VEC(struct span) spans;
+    box_list homes; /* for each span: the box by which it is bound */
+};
+
 struct exchange {
     struct memory *memory;
     struct network *network;
@@ -32,7 +44,8 @@ struct exchange {
 
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
-    struct cache itineraries;
+    struct itinerary itinerary; /* the one in hand */
+    leg_list divided;           /* scratch */
 
     /* Small parcels on the host, which wait for others to the same peer. */
     bool may_hold;
@@ -47,10 +60,10 @@ struct exchange {
 
 struct transfer {
     struct store *store;
-    tsr_op op;              /* folds what arrives; 0 for a read */
-    enum place place;       /* the same on every rank */
-    struct digest plan_key; /* empty if the plan will not come again */
-    bool may_wait;          /* for exchange_flush. It is the same on every rank. */
+    tsr_op op;        /* folds what arrives; 0 for a read */
+    enum place place; /* the same on every rank */
+
+    bool may_wait; /* for exchange_flush. It is the same on every rank. */
 
     /* For the mapper. */
     const char *task_name, *axes;
@@ -82,8 +95,6 @@ letter *exchange_news(struct exchange *exchange, const letter *to_all);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);
-
-void itinerary_drop(void *context, void *object); /* for their cache */
 
 /* After the graph has stopped. */
 void exchange_destroy(struct exchange *exchange);

@@ -61,6 +61,11 @@ static bool run_message(struct node *node, gpu_stream stream) {
     return true;
 }
 
+static void renumber(struct node *node) {
+    struct message *message = &((struct message_node *)node)->message;
+    if (message->network) network_number(message);
+}
+
 /* With no `data`, the spans pass through a buffer. */
 static void begin_message(struct exchange *exchange, const struct parcel *parcel,
                           const struct span *spans, void *data, tsr_op op) {
@@ -74,7 +79,8 @@ static void begin_message(struct exchange *exchange, const struct parcel *parcel
     node->message.peer = parcel->peer;
     node->message.send = parcel->action == STEP_SEND;
     node->message.done = on_done;
-    if (exchange->network) network_number(exchange->network, &node->message);
+    node->message.network = exchange->network;
+    renumber(&node->node);
     node->memory = exchange->memory;
     node->op = parcel->action == STEP_FOLD ? op : 0;
     node->span_count = span_count;
@@ -103,19 +109,8 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
     count_parcel(exchange, parcel);
     begin_message(exchange, parcel, spans, spans_in_a_row(spans, parcel->count), op);
     spans_use(spans, parcel->count, parcel->action != STEP_SEND);
+    if (exchange->memory->tape) tape_take(exchange->memory->tape, renumber);
     node_submit(exchange->memory->graph);
-}
-
-void host_emit_again(struct exchange *exchange, const struct parcel *parcel,
-                     const struct span *spans, struct patch *const *patches, void *in_a_row,
-                     tsr_op op) {
-    struct graph *graph = exchange->memory->graph;
-    if (hold(exchange, parcel, spans)) return;
-    count_parcel(exchange, parcel);
-    begin_message(exchange, parcel, spans, in_a_row, op);
-    for (size_t s = 0; s < parcel->count; s++)
-        (parcel->action == STEP_SEND ? patch_read : patch_write)(patches[s], graph);
-    node_submit(graph);
 }
 
 static bool goes_after(const struct parcel *a, const struct parcel *b) {

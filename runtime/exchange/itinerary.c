@@ -22,7 +22,7 @@ static void add_hop(struct listing_of_hops *list, const box_list *homes, enum st
             if (box_contains(home, &leg->box)) bound = home;
         VEC_PUSH(&itinerary->spans, (struct span){store, NULL, leg->box, NULL});
         VEC_PUSH(&itinerary->homes, *bound);
-        VEC_PUSH(&itinerary->patches, NULL);
+
         hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
     }
     VEC_PUSH(&itinerary->hops, hop);
@@ -66,13 +66,14 @@ static void add_steps(struct listing_of_hops *list, const struct collective *col
     struct membership group = {(int)collective->group.count, collective->me, collective->root};
     struct leg whole = {collective->whole, 0};
     box_list home = {&whole.box, 1, 1};
-    leg_list divided = {0};
+    leg_list *divided = &list->exchange->divided;
+    divided->count = 0;
     leg_list parts = collective->parts;
     if (!schedule_divides(collective->kind, algorithm)) {
         parts = (leg_list){&whole, 1, 1};
     } else if (collective->kind == TSR_ALL_REDUCE) {
-        divide(&collective->whole, group.size, &divided);
-        parts = divided;
+        divide(&collective->whole, group.size, divided);
+        parts = *divided;
     }
 
     step_list *steps = &list->exchange->steps;
@@ -84,7 +85,6 @@ static void add_steps(struct listing_of_hops *list, const struct collective *col
                 parts_before(&parts, step->end) - first);
     }
     end_round(list->itinerary);
-    VEC_FREE(&divided);
 }
 
 static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct transfer *transfer,
@@ -113,8 +113,16 @@ static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct tr
     return algorithm;
 }
 
-void itinerary_make(struct itinerary *itinerary, struct exchange *exchange,
-                    const struct transfer *transfer, const struct plan *plan) {
+struct itinerary *itinerary_make(struct exchange *exchange, const struct transfer *transfer,
+                                 const struct plan *plan) {
+    struct counters *counters = exchange->counters;
+    struct itinerary *itinerary = &exchange->itinerary;
+    itinerary->hops.count = itinerary->spans.count = itinerary->homes.count = 0;
+    if (plan->pattern) {
+        counters->collectives[plan->pattern]++;
+        counters->algorithms[TSR_ALGORITHM_DIRECT]++;
+    }
+
     struct listing_of_hops list = {exchange, transfer, itinerary};
     const box_list none = {0};
     bool folds_together = transfer->op && transfer->place == PLACE_GPU;
@@ -126,23 +134,12 @@ void itinerary_make(struct itinerary *itinerary, struct exchange *exchange,
 
     VEC_EACH(collective, &plan->collectives) {
         tsr_algorithm algorithm = choose_algorithm(exchange, transfer, collective);
-        VEC_PUSH(&itinerary->algorithms, algorithm);
+        counters->collectives[collective->kind]++;
+        counters->algorithms[algorithm]++;
         if (algorithm == TSR_ALGORITHM_NCCL)
-            VEC_PUSH(&itinerary->hops, (struct hop){.by_nccl = itinerary->algorithms.count});
+            VEC_PUSH(&itinerary->hops, (struct hop){.by_nccl = collective});
         else
             add_steps(&list, collective, algorithm);
     }
-}
-
-void itinerary_drop(void *context, void *object) {
-    (void)context;
-    struct itinerary *itinerary = object;
-    VEC_EACH(patch, &itinerary->patches)
-        free(*patch);
-    VEC_FREE(&itinerary->patches);
-    VEC_FREE(&itinerary->homes);
-    VEC_FREE(&itinerary->spans);
-    VEC_FREE(&itinerary->hops);
-    VEC_FREE(&itinerary->algorithms);
-    free(itinerary);
+    return itinerary;
 }

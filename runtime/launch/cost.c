@@ -1,6 +1,6 @@
 /* What a variant's points have lately taken, and what follows: how many share a node, and which
  * thread may run it. It is all private to the rank, and only ever changes speed. */
-#include "runtime/launch/launch.h"
+#include "runtime/launch/node.h"
 
 enum {
     BATCH_NS = 8000, /* points are batched until a node lasts this long, which dwarfs its cost */
@@ -9,7 +9,6 @@ enum {
     ALONE_TINY_NS = 5000, /* with no other worker, it only has to keep no message waiting */
     SURPRISE_NS = 20 * BRIEF_NS,
     STEADY_RUNS = 8, /* measured, before work is trusted to be tiny */
-    TIME_EVERY = 16  /* brief nodes, since the clock costs as much as they may */
 };
 
 /* Of a point; 0 if that is not known. */
@@ -27,28 +26,17 @@ static bool is_tiny(const tsr_runtime *rt, struct variant *variant, int64_t cost
     return cost < TINY_NS && cost * points < TINY_LAUNCH_NS;
 }
 
-enum length cost_length(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
-                        int points, int launch_points) {
+/* A batch is small enough that every worker gets one; or else a power of two, so that it seldom
+ * changes. */
+struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points) {
+    const tsr_runtime *rt = variant->task->handle.rt;
     int64_t cost = expected(variant, point_bytes);
-    if (!cost || cost >= BRIEF_NS || cost * points >= BRIEF_NS) return LENGTH_LONG;
-    return is_tiny(rt, variant, cost, launch_points) ? LENGTH_TINY : LENGTH_BRIEF;
-}
-
-/* Small enough that every worker gets a batch; or else a power of two, so that it seldom changes.
- */
-int cost_batch_limit(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
-                     int points) {
-    int64_t cost = expected(variant, point_bytes);
-    if (!cost || cost > BATCH_NS / 2) return 1;
-    if (is_tiny(rt, variant, cost, points)) return points;
+    if (!cost || cost >= BRIEF_NS) return (struct pacing){1, LENGTH_LONG};
+    if (is_tiny(rt, variant, cost, points)) return (struct pacing){points, LENGTH_TINY};
+    if (points <= rt->workers || cost > BATCH_NS / 2) return (struct pacing){1, LENGTH_BRIEF};
     int share = (points - 1) / rt->workers + 1;
-    if (cost * share <= BATCH_NS) return share;
-    return 1 << (31 - __builtin_clz((unsigned)(BATCH_NS / cost)));
-}
-
-bool cost_is_due(tsr_task *task, enum length length) {
-    /* By a sequence with no period, so that a loop's every launch has its turn. */
-    return length == LENGTH_LONG || ++task->nodes * 0x9e3779b9U < UINT32_MAX / TIME_EVERY;
+    if (cost * share > BATCH_NS) share = 1 << (31 - __builtin_clz((unsigned)(BATCH_NS / cost)));
+    return (struct pacing){share, LENGTH_BRIEF};
 }
 
 /* One slow run, as when the thread was descheduled, raises the estimate only fourfold, unless it

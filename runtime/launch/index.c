@@ -1,41 +1,36 @@
 /* tsr_index_launch: from a plan to this rank's nodes. */
-#include "runtime/launch/launch.h"
+#include "runtime/launch/routine.h"
 
 /* A batch's pieces share plain instances, so those that need their own run alone. */
-static int batch_limit(const struct request *request, const struct launch_plan *plan) {
-    if (plan->point_count == 1 || plan->any_on_gpu || request->is_sparse || request->is_attached ||
-        request->task->has_layouts)
-        return 1;
-    return cost_batch_limit(request->rt, &request->task->variants[plan->variants[0]],
-                            plan->point_bytes, plan->point_count);
+static bool may_batch(const struct request *request, const struct launch_plan *plan) {
+    return !plan->any_on_gpu && !request->is_sparse && !request->is_attached &&
+           !request->task->has_layouts;
 }
 
-static void emit_points(struct launch *launch, const struct launch_plan *plan,
-                        struct binding *binding) {
+static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
+    struct span spans[TSR_MAX_ACCESSES];
+    batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
     size_t uses = (size_t)plan->use_count;
     work_begin(launch, plan, plan->point_bytes);
-    work->keeps = binding != NULL;
+
     common_reads_open(&launch->common, request, plan);
     if (launch->common.count) work->common = &launch->common;
     for (size_t b = 0; b < plan->batches.count; b++) {
         size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
         work->variant = &request->task->variants[plan->variants[first]];
-        work->home =
-            b ? (int)(first * (size_t)request->rt->workers / (size_t)plan->point_count) : 0;
-        work->length = cost_length(request->rt, work->variant, plan->point_bytes, work->batch.count,
-                                   plan->point_count);
+        work->home = (int)(first * (size_t)request->rt->workers / (size_t)plan->point_count);
+        work->length = plan->variants[first] == plan->variants[0] ? pacing.length : LENGTH_LONG;
         work->orders = plan->orders + plan->variants[first] * uses;
         work->boxes = uses ? plan->batch_boxes.at + b * uses : NULL;
         for (size_t u = 0; u < uses; u++) {
             int lanes = plan->lanes[u];
             int lane = lanes == 1 ? 0 : plan->turns[first * uses + u] / plan->batch_limit % lanes;
-            launch_find_store(launch, (int)u, plan->points[first], (size_t)lane);
-            if (binding) work->slots[u] = &binding->patches[b * uses + u];
+            work_find_store(launch, (int)u, plan->points[first], (size_t)lane);
         }
-        emit_work(request, work);
+        emit_work(request, work, spans);
     }
     common_reads_close(&launch->common, request->rt->graph);
     work_end(launch);
@@ -43,16 +38,8 @@ static void emit_points(struct launch *launch, const struct launch_plan *plan,
 
 /* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU,
  * only what can stay there is joined. */
-static void bind_clusters(const struct request *request, const struct launch_plan *plan,
-                          struct binding *binding) {
+static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
     struct memory *memory = &request->rt->memory;
-    uint64_t versions = 0;
-    for (int u = 0; u < request->use_count; u++)
-        versions += request->uses[u].field->store->version;
-    /* Versions only rise, so the same sum means the same instances. */
-    if (binding && binding->clustered == versions && !plan->any_on_gpu) return;
-    if (binding) binding->clustered = versions;
-
     VEC_EACH(cluster, &plan->clusters) {
         const struct field *field = request->uses[cluster->use].field;
         bool too_large =
@@ -72,7 +59,8 @@ static void fill_margins(const struct request *request, const struct launch_plan
                          plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
 }
 
-tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+__attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
+                                                    struct trip *trip) {
     struct launch launch;
     const struct request *request = &launch.request;
     tsr_status status = request_read(&launch.request, rt, desc, true);
@@ -80,9 +68,7 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
 
-    if (launch_needs_claims(request) &&
-        (status = launch_stake(&launch, plan->spreads, plan->lanes)))
-        return status;
+    if ((status = launch_stake(&launch, plan->spreads, plan->lanes))) return status;
     if (rt->explainer) explain_index_launch(request, plan);
     for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
         if (!plan->sources[u].deal) continue;
@@ -90,11 +76,20 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
         launch.claims[u].footprint = NULL;
     }
 
-    if (plan->point_count) batches_make(plan, batch_limit(request, plan));
-    struct binding *binding = binding_get(request, plan);
-    if (plan->clusters.count) bind_clusters(request, plan, binding);
+    struct pacing pacing = cost_pace_plan(request->task, plan);
+    trip_begin(trip, request, plan, pacing);
+    bind_clusters(request, plan);
     launch_grant(&launch);
     if (request->is_sparse) fill_margins(request, plan);
-    if (plan->point_count) emit_points(&launch, plan, binding);
+    if (plan->point_count) emit_points(&launch, plan, pacing);
+    trip_end(trip, request);
     return launch_finish(&launch);
+}
+
+tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    struct trip trip;
+    trip.key = DIGEST_EMPTY;
+    trip.routine = NULL;
+    if (launch_may_be_quick(rt, desc) && routine_replay(rt, desc, &trip)) return call_end(rt);
+    return analyse(rt, desc, &trip);
 }

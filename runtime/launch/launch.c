@@ -29,19 +29,29 @@ tsr_status launch_stake(struct launch *launch, const struct spread *spreads, con
 void launch_grant(struct launch *launch) {
     const struct request *request = &launch->request;
     const tsr_task *task = request->task;
-    if (launch_needs_claims(request)) {
-        struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
-        claims_grant(launch->claims, launch->claim_count, &purpose);
-        return;
-    }
-    for (int u = 0; request->rt->gpu && u < request->use_count; u++)
-        if (use_writes(&request->uses[u])) request->uses[u].field->on_gpu = task->on_gpu;
+    struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
+    claims_grant(launch->claims, launch->claim_count, &purpose);
 }
 
-void launch_find_other_store(struct launch *launch, int u, int point, size_t lane) {
+void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
+    const tsr_value *args = &launch->request.desc.args;
+    launch->work.plan = plan;
+    launch->work.point_bytes = point_bytes;
+    launch->work.shared_args = NULL;
+    launch->work.common = NULL;
+    if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
+}
+
+void work_end(const struct launch *launch) {
+    if (launch->work.shared_args)
+        graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
+}
+
+void work_find_store(struct launch *launch, int u, int point, size_t lane) {
     const struct claim *claim = &launch->claims[u];
     struct work *work = &launch->work;
-    if (u >= launch->claim_count) work->stores[u] = NULL;
+    work->runs[u] = NULL;
+    work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
     if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
 
     const struct footprint *footprint = launch->footprints[u];
@@ -53,7 +63,7 @@ void launch_find_other_store(struct launch *launch, int u, int point, size_t lan
 }
 
 tsr_status launch_finish(struct launch *launch) {
-    if (!launch->request.is_plain) claims_finish(launch->claims, launch->claim_count);
+    claims_finish(launch->claims, launch->claim_count);
     return call_end(launch->request.rt);
 }
 

@@ -8,15 +8,16 @@
  *   launch.c     claims the data, from coherence/
  *   layouts.c    finds how the variant wants it laid out           private to the rank
  *   cost.c       decides from past runs how many points share a node
- *   batches.c    makes those batches, and keeps their patches
+ *   batches.c    makes those batches
  *   operands.c   binds their pieces to instances
- *   emit.c       makes the node, or runs tiny work at once
+ *   emit.c       makes the node
  *   run.c        runs a node's points                              on a worker
- *   call.c       calls the task's function */
+ *   call.c       calls the task's function
+ * A launch that has come before leaves out all but the last two: see routine.h and shortcut.c. */
 #pragma once
 
+#include "runtime/launch/node.h"
 #include "runtime/memory/patch.h"
-#include "runtime/runtime.h"
 
 /* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
 #define PRIVILEGE_OUTLINE ((tsr_privilege)7)
@@ -46,7 +47,6 @@ struct request {
     bool is_sparse;     /* some use has sets */
     bool is_attached;   /* some field has attachments */
     bool reduces;       /* some use has an operator */
-    bool is_plain; /* it reads and writes dense pieces, with no reduction or shadow in the way */
     struct use uses[TSR_MAX_ACCESSES];
 };
 
@@ -118,6 +118,7 @@ struct batch {
 
 /* What a rank needs to repeat an index launch. It holds no handle, and nodes point into it. */
 struct launch_plan {
+    int references; /* by the cache, and by routines */
     tsr_coords grid;
     int use_count, point_count; /* the points of this rank */
     struct spread *spreads;     /* for each use */
@@ -136,11 +137,9 @@ struct launch_plan {
         struct box box; /* overlapping pieces, which are to share an instance */
     }) clusters;
 
-    bool repeats;    /* it has been used before */
     int batch_limit; /* for which these were made: */
     VEC(struct batch) batches;
     box_list batch_boxes; /* for each batch, for each use */
-    struct table bindings;
 };
 
 static inline size_t plan_at(const struct launch_plan *plan, int point, int use) {
@@ -149,17 +148,17 @@ static inline size_t plan_at(const struct launch_plan *plan, int point, int use)
 
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
 struct digest launch_key(const struct request *request);
+struct digest projection_digest(struct digest key, const tsr_projection *projection);
 void launch_plan_drop(void *graph, void *plan);
-
-/* Where a plan's batches found their data, in some fields. Those of two buffers have one each. */
-struct binding {
-    uint64_t clustered;      /* the sum of the stores' versions when the clusters were last bound */
-    struct patch *patches[]; /* for each batch, for each use */
-};
+void routine_drop(void *graph, void *routine); /* see routine.h */
 
 void batches_make(struct launch_plan *plan, int limit);
-struct binding *binding_get(const struct request *request, struct launch_plan *plan); /* or NULL */
-void bindings_drop(struct launch_plan *plan);
+
+/* As the points' past runs suggest. */
+static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {
+    if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
+    return cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
+}
 
 /* The box of a use's view of a tile of its spread. */
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
@@ -187,18 +186,6 @@ void common_reads_open(struct common_reads *common, const struct request *reques
 struct instance *common_read_instance(const struct common_reads *common, int use);
 void common_reads_close(struct common_reads *common, struct graph *graph);
 
-/* How long a node is expected to take. A tiny one is over sooner than another core could have it.
- */
-enum length { LENGTH_LONG /* or not known */, LENGTH_BRIEF, LENGTH_TINY };
-
-/* See cost.c. */
-enum length cost_length(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
-                        int points, int launch_points);
-int cost_batch_limit(const tsr_runtime *rt, struct variant *variant, int64_t point_bytes,
-                     int points);
-bool cost_is_due(tsr_task *task, enum length length); /* to be measured, with this node */
-void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
-
 /* What one task node is to do. */
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
@@ -211,13 +198,9 @@ struct work {
     const struct box *boxes; /* for each use: the hull of the batch's pieces */
     const void *shared_args; /* if they are too large to copy into each node */
     int64_t point_bytes;
-    bool keeps; /* its patches, in the slots */
-    struct patch **slots[TSR_MAX_ACCESSES];
     struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
     const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
 };
-
-enum { ARGS_IN_NODE = 256 };
 
 struct launch {
     struct request request;
@@ -229,96 +212,46 @@ struct launch {
     struct common_reads common;
 };
 
-static inline bool launch_needs_claims(const struct request *request) {
-    return !request->is_plain || request->rt->rank_count > 1;
-}
-
-/* In this order. Only the first can refuse, and it is left out if there is no need of claims. */
+/* In this order. Only the first can refuse. */
 tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes);
 void launch_grant(struct launch *launch);
 tsr_status launch_finish(struct launch *launch);
 
-/* Finds where a use's data is for the point in hand: in the field, a reduction's lane or a shadow.
- */
-void launch_find_other_store(struct launch *launch, int u, int point, size_t lane);
-static inline void launch_find_store(struct launch *launch, int u, int point, size_t lane) {
-    launch->work.runs[u] = NULL;
-    launch->work.stores[u] = launch->request.uses[u].field->store;
-    if (!launch->request.is_plain) launch_find_other_store(launch, u, point, lane);
-}
+/* Around the work of a launch's nodes. Between them, each use's data is found for the point in
+ * hand: in the field, a reduction's lane or a shadow. */
+void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes);
+void work_find_store(struct launch *launch, int u, int point, size_t lane);
+void work_end(const struct launch *launch);
 
-static inline void work_begin(struct launch *launch, const struct launch_plan *plan,
-                              int64_t point_bytes) {
-    const tsr_value *args = &launch->request.desc.args;
-    launch->work.plan = plan;
-    launch->work.point_bytes = point_bytes;
-    launch->work.common = NULL;
-    launch->work.shared_args =
-        args->size > ARGS_IN_NODE ? memory_clone(args->data, args->size) : NULL;
-}
-
-static inline void work_end(const struct launch *launch) {
-    if (launch->work.shared_args)
-        graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
-}
-
-void emit_work(const struct request *request, const struct work *work);
-
-/* What a task sees of one use. */
-struct operand {
-    struct instance *instance; /* NULL if all its pieces are empty */
-    const struct field_info *info;
-    const run_list *runs;
-    uint8_t access, privilege, op;
-    bool overwrites, packed;
-};
-
-/* Each fills in an item for each use. The first is quick, makes no node, and returns false unless
- * all is as an earlier launch left it. The second returns false after a failure. */
-bool operands_recall(const struct request *request, const struct work *work, enum place place,
-                     const struct patch **patches, struct operand *operands);
+/* Each fills in a span for each use. The second returns false after a failure. */
+void emit_work(const struct request *request, const struct work *work, struct span *spans);
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands);
 
-struct task_node {
-    struct node node;
-    struct variant *variant;
-    int count; /* of points */
-    uint8_t use_count, access_count;
-    bool timed;
-    bool divisible;                 /* its points may run side by side */
-    atomic_int next_point, sharers; /* 0 until it is shared among workers */
-    const struct launch_plan *plan;
-    const int *points;       /* NULL for a single task */
-    const struct box *boxes; /* for each point, for each use */
-    const void *args;
-    size_t args_size;
-    int64_t point_bytes;
-    tsr_site site;
-    struct operand operands[];
-};
+/* Whether a call may be looked at by the quick ways, replay.c and shortcut.c, which come before the
+ * checks and refuse nothing. */
+static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc *desc) {
+    const tsr_list *list = &desc->access;
+    return handle_usable(rt, (const struct handle *)desc->task) &&
+           desc->args.size <= ARGS_IN_NODE && (desc->args.data || !desc->args.size) &&
+           list->count <= TSR_MAX_ACCESSES &&
+           (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
+}
 
-bool task_node_run(struct node *header, gpu_stream stream);
-bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
+static inline bool launch_may_be_quick(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    return rt && rt->is_quick && desc && desc->header.size == sizeof *desc && !current_call &&
+           call_begin(rt, desc->header.site) == TSR_OK;
+}
 
-/* Runs its points on the CPU, and returns how many: fewer than all if they prove long while workers
- * are idle. */
-int task_node_run_while_short(const struct task_node *node, const struct graph *graph);
+/* See shortcut.c. It returns false, having changed nothing, unless it has made the launch. */
+bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc);
 
-/* Returns false if one of the points fails. */
-bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);
+static inline bool single_has_shortcut(const tsr_runtime *rt, const tsr_task *task) {
+    return rt->singles_are_quick && !task->effects && !task->has_layouts &&
+           task->default_variant >= 0;
+}
 
-/* Lets a function look at the node's first point. A failure there only makes the answer false. */
-bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
-                  void *context);
-
-/* Runs a function within the call, with other `data` in the views of the uses that have a copy. */
-tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies);
-
-/* For the runtime's own tasks. */
-int call_use_count(const tsr_call *call);
-tsr_view call_use_view(const tsr_call *call, int use);
-int call_tile(const tsr_call *call, int use);
-const struct mover *call_mover(const tsr_call *call);
-const struct task_node *call_node(const tsr_call *call);
-const struct box *call_box(const tsr_call *call, int use);
+/* Single tasks that write the same piece keep to one core. */
+static inline int worker_for_key(const tsr_runtime *rt, uint64_t key) {
+    return (int)((key >> 32) * (uint64_t)rt->workers >> 32);
+}

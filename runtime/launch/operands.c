@@ -60,19 +60,6 @@ static bool is_common(const struct work *work, int use) {
     return work->common && work->common->uses >> use & 1;
 }
 
-static struct operand operand_for(const struct use *use, struct instance *instance,
-                                  const run_list *runs, bool overwrites) {
-
-    return (struct operand){instance,
-                            use->field->info,
-                            runs,
-                            (uint8_t)use->access,
-                            (uint8_t)use->privilege,
-                            (uint8_t)use->op,
-                            overwrites,
-                            use->packed};
-}
-
 static void bind_uses(const struct request *request, const struct work *work, enum place place,
                       struct span *spans, struct operand *operands) {
     int group[TSR_MAX_ACCESSES];
@@ -106,7 +93,14 @@ static void bind_uses(const struct request *request, const struct work *work, en
         struct instance *instance =
             is_common(work, u) ? common_read_instance(work->common, u) : spans[u].instance;
         if (instance && !instance->had_task) instance->had_task = true;
-        operands[u] = operand_for(use, instance, work->runs[u], !(kept >> use->access & 1));
+        operands[u] = (struct operand){instance,
+                                       use->field->info,
+                                       work->runs[u],
+                                       (uint8_t)use->access,
+                                       (uint8_t)use->privilege,
+                                       (uint8_t)use->op,
+                                       !(kept >> use->access & 1),
+                                       use->packed};
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }
@@ -165,65 +159,9 @@ static bool make_fit(const struct request *request, const struct work *work) {
     return true;
 }
 
-static uint64_t versions_of(const struct request *request, const struct work *work) {
-    uint64_t sum = 0;
-    for (int u = 0; u < request->use_count; u++)
-        sum += work->stores[u] ? work->stores[u]->version : 0;
-    return sum;
-}
-
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands) {
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
-    uint64_t versions = versions_of(request, work);
     bind_uses(request, work, place, spans, operands);
-    /* While stores still change, as when they are new, patches would not stand for long. */
-    if (!work->keeps || versions != versions_of(request, work)) return true;
-    for (int u = 0; u < request->use_count; u++)
-        if (spans[u].instance) patch_keep(work->slots[u], &spans[u]);
-    return true;
-}
-
-/* Whether two uses must be one memory, and their patches, which other launches kept, are not. */
-static bool recalls_two_copies(const struct request *request, const struct work *work,
-                               const struct patch **patches) {
-    for (int w = 0; w < request->use_count; w++) {
-        if (!patches[w] || !use_writes(&request->uses[w])) continue;
-        for (int u = 0; u < request->use_count; u++)
-            if (patches[u] && patches[u]->instance != patches[w]->instance &&
-                work->stores[u] == work->stores[w] &&
-                box_overlaps(&work->boxes[u], &work->boxes[w]))
-                return true;
-    }
-    return false;
-}
-
-bool operands_recall(const struct request *request, const struct work *work, enum place place,
-                     const struct patch **patches, struct operand *operands) {
-    if (!work->keeps || (request->reduces && work->variant->overwrites)) return false;
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        const struct store *store = work->stores[u];
-        const struct patch *patch = *work->slots[u];
-        bool sets_all = use->privilege == TSR_PRIVILEGE_WRITE;
-        struct instance *instance = NULL;
-        if (is_common(work, u)) {
-            instance = common_read_instance(work->common, u);
-            patch = NULL;
-        } else if (store && patch_stands(patch, store, place)) {
-            if (!sets_all && !patch_is_valid(patch)) return false;
-            instance = patch->instance;
-        } else if (store && !box_empty(&work->boxes[u])) {
-            return false;
-        } else {
-            patch = NULL;
-        }
-        patches[u] = patch;
-        operands[u] = operand_for(use, instance, work->runs[u], sets_all);
-    }
-    if (!work->plan && request->shares_fields && recalls_two_copies(request, work, patches))
-        return false;
-    for (int u = 0; place == PLACE_GPU && u < request->use_count; u++)
-        if (patches[u]) budget_pin(&request->rt->memory, patches[u]->instance->allocation);
     return true;
 }

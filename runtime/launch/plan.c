@@ -10,7 +10,7 @@ static void launch_plan_free(void *object) {
         spread_release(&plan->spreads[u]);
         spread_release(&plan->sources[u]);
     }
-    bindings_drop(plan);
+
     free(plan->sources);
     free(plan->spreads);
     free(plan->points);
@@ -26,7 +26,7 @@ static void launch_plan_free(void *object) {
 }
 
 void launch_plan_drop(void *graph, void *plan) {
-    graph_defer(graph, launch_plan_free, plan);
+    if (!--((struct launch_plan *)plan)->references) graph_defer(graph, launch_plan_free, plan);
 }
 
 static struct spread spread_of_projection(const tsr_partition *partition, const int *picks,
@@ -187,6 +187,7 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     if (!placement) return NULL;
 
     struct launch_plan *plan = NEW(struct launch_plan);
+    plan->references = 1;
     plan->grid = shape->grid;
     plan->use_count = request->use_count;
     plan->sources = NEW_ARRAY(struct spread, (size_t)plan->use_count);
@@ -220,7 +221,7 @@ static inline struct digest add_coords(struct digest key, const tsr_coords *coor
     return key;
 }
 
-static struct digest add_projection(struct digest key, const tsr_projection *projection) {
+struct digest projection_digest(struct digest key, const tsr_projection *projection) {
     key = digest_add(key, (uint64_t)projection->shift.count << 16 |
                               (uint64_t)projection->axes.count << 8 | projection->wrap);
     key = add_coords(add_coords(key, &projection->shift), &projection->axes);
@@ -247,7 +248,7 @@ struct digest launch_key(const struct request *request) {
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
         key = digest_add(key, first_of_field << 24 | (uint64_t)(use->projection != NULL) << 17 |
                                   (uint64_t)use->packed << 16 | use->privilege << 8 | use->op);
-        if (use->projection) key = add_projection(key, use->projection);
+        if (use->projection) key = projection_digest(key, use->projection);
         if (wide) key = digest_join(key, wide->sets ? wide->sets->key : wide->tiling.key);
     }
     return key;
@@ -257,7 +258,7 @@ struct launch_plan *launch_plan_get(const struct request *request) {
     struct cache *cache = &request->rt->launch_plans;
     struct digest key = launch_key(request);
     struct launch_plan *plan = plan_find(request->rt, cache, &key);
-    if (plan && !plan->repeats) plan->repeats = true;
+
     if (plan || layouts_check(request)) return plan;
 
     struct shape shape;

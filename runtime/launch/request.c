@@ -73,31 +73,10 @@ static void find_sets(struct use *use) {
         use->sets = region_sets(use->region, &use->piece);
 }
 
-/* For all but dense pieces that are simply read or written. */
-__attribute__((noinline)) static tsr_status look_into(struct request *request, struct use *use,
-                                                      bool is_index) {
-    const struct field *field = use->field;
-    const char *problem = use_problem(request, use, is_index);
-    if (problem)
-        return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", use->access,
-                              field_label(use->region, field).text, problem);
-    find_sets(use);
-    request->reduces |= use->op != 0;
-    request->is_sparse |= use->sets != NULL;
-    request->is_attached |= field->attachments > 0;
-    if (use->op || use->sets || use->privilege == PRIVILEGE_OUTLINE || field->pending.count ||
-        field->shadows.count)
-        request->is_plain = false;
-    return TSR_OK;
-}
-
-static inline bool field_is_calm(const struct field *field) {
-    return !(field->pending.count | field->shadows.count | (size_t)field->attachments |
-             field->leased);
-}
-
-static inline tsr_status read_access(struct request *request, const tsr_access *access, int index,
-                                     bool is_index) {
+static tsr_status read_access(struct request *request, int index, bool is_index) {
+    const tsr_list *list = &request->desc.access;
+    const tsr_access *access =
+        (const tsr_access *)((const char *)list->items + (size_t)index * list->item_size);
     tsr_target target = access->target;
     if (!handle_usable(request->rt, target_handle(target)))
         return refuse_target(request, index, target);
@@ -106,30 +85,28 @@ static inline tsr_status read_access(struct request *request, const tsr_access *
     if (first + fields->count > TSR_MAX_ACCESSES)
         return request_refuse(request, TSR_ERROR_ARGUMENT,
                               "its accesses have more than %d fields in all", TSR_MAX_ACCESSES);
-    request->use_count += fields->count;
 
-    tsr_privilege privilege = access->privilege;
-    bool simple = privilege >= TSR_PRIVILEGE_READ && privilege <= TSR_PRIVILEGE_READ_WRITE &&
-                  !access->projection && !access->packed && !target_is_sparse(target) &&
-                  (target.region || is_index);
     for (int f = 0; f < fields->count; f++) {
-        struct use *use = &request->uses[first + f];
-        struct field *field = fields->at[f];
-        *use = (struct use){field,
-                            target_region(target),
-                            target.region ? NULL : target.partition,
-                            access->projection,
-                            NULL,
-                            -1,
-                            index,
-                            first,
-                            privilege,
-                            privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0,
-                            access->packed};
-        request->shares_fields |= field->last_request == request->rt->requests;
-        field->last_request = request->rt->requests;
-        if ((!simple || !field_is_calm(field)) && look_into(request, use, is_index))
-            return TSR_ERROR_ARGUMENT;
+        struct use *use = &request->uses[request->use_count++];
+        use->field = fields->at[f];
+        use->region = target_region(target);
+        use->partition = target.region ? NULL : target.partition;
+        use->projection = access->projection;
+        use->access = index;
+        use->first = first;
+        use->privilege = access->privilege;
+        use->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
+        use->packed = access->packed;
+        const char *problem = use_problem(request, use, is_index);
+        if (problem)
+            return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", index,
+                                  field_label(use->region, use->field).text, problem);
+        find_sets(use);
+        request->reduces |= use->op != 0;
+        request->is_sparse |= use->sets != NULL;
+        request->is_attached |= use->field->attachments > 0;
+        for (int earlier = 0; earlier < first; earlier++)
+            request->shares_fields |= request->uses[earlier].field == use->field;
     }
     return TSR_OK;
 }
@@ -146,8 +123,8 @@ static tsr_status check_options(const struct request *request, bool is_index) {
     else if (!is_index && desc->ranks.count > 1)
         problem = "a single task takes one rank in .ranks";
     if (problem) return request_refuse(request, TSR_ERROR_ARGUMENT, "%s", problem);
-    if (desc->grid.count && (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES ||
-                             (grid_size(&desc->grid) < 0 && !grid_is_empty(&desc->grid))))
+    if (desc->grid.count < 0 || desc->grid.count > TSR_MAX_AXES ||
+        (grid_size(&desc->grid) < 0 && !grid_is_empty(&desc->grid)))
         return request_refuse(request, TSR_ERROR_ARGUMENT,
                               "its .grid is %s, but a grid has up to 8 axes, none negative, "
                               "and up to 2^31 - 1 points",
@@ -165,10 +142,7 @@ static tsr_status check_options(const struct request *request, bool is_index) {
 tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_launch_desc *given,
                         bool is_index) {
     tsr_launch_desc *desc = &request->desc;
-    bool is_current = given && given->header.size == sizeof *desc;
-    if (is_current) *desc = *given;
-    tsr_status status =
-        is_current ? call_begin(rt, desc->header.site) : CALL_BEGIN(rt, given, desc);
+    tsr_status status = CALL_BEGIN(rt, given, desc);
     if (status) return status;
     request->rt = rt;
     request->site = desc->header.site;
@@ -176,18 +150,11 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->use_count = 0;
     request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
 
-    request->is_plain = true;
-    rt->requests++;
-
-    const tsr_list list = desc->access;
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
-    if (!status &&
-        (list.count > TSR_MAX_ACCESSES || !list.items || list.item_size < sizeof(tsr_access)))
-        status = list_check(rt, request->site, (struct owner){"task", desc->task->name}, &list,
-                            ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
-    for (size_t a = 0; !status && a < list.count; a++)
-        status = read_access(request,
-                             (const tsr_access *)((const char *)list.items + a * list.item_size),
-                             (int)a, is_index);
+    if (!status)
+        status = list_check(rt, request->site, (struct owner){"task", desc->task->name},
+                            &desc->access, ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
+    for (int index = 0; !status && index < (int)desc->access.count; index++)
+        status = read_access(request, index, is_index);
     return status ? status : check_options(request, is_index);
 }

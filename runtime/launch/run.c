@@ -1,6 +1,6 @@
 /* Runs a task node. Its points share the node because they were expected to be short. If they prove
  * long while other workers idle, those join in, and all take one point at a time. */
-#include "runtime/launch/launch.h"
+#include "runtime/launch/node.h"
 
 /* The clock is read after about this much work, and after at most this many points. */
 enum { LOOK_NS = 256, MOST_UNSEEN = 8 };
@@ -21,7 +21,7 @@ static int run_watched(const struct task_node *node, const struct graph *graph) 
     return node->count;
 }
 
-int task_node_run_while_short(const struct task_node *node, const struct graph *graph) {
+int task_node_run_here(const struct task_node *node, const struct graph *graph) {
     int64_t start = node->timed ? clock_ns() : 0;
     int done = node->count;
     if (node->divisible)
@@ -56,7 +56,7 @@ bool task_node_run(struct node *header, gpu_stream stream) {
         call_points(node, stream, 0, node->count);
         return true;
     }
-    int done = task_node_run_while_short(node, header->graph);
+    int done = task_node_run_here(node, header->graph);
     if (done == node->count) return true;
     header->brief = false;
     atomic_store(&node->next_point, done);

@@ -1,5 +1,4 @@
-/* tsr_launch. A single task has no plan: it costs every rank a constant, and its regions' handles
- * keep its patches. */
+/* tsr_launch. A single task has no plan: it costs every rank a constant. */
 #include "runtime/launch/launch.h"
 
 struct single {
@@ -11,11 +10,19 @@ struct single {
     uint8_t orders[TSR_MAX_ACCESSES];
 };
 
-static struct patch **slot_of(const struct use *use, int u) {
-    tsr_region *region = (tsr_region *)use->region;
-    if (!region->patches)
-        region->patches = NEW_ARRAY(struct patch *, (size_t)region->fields->count);
-    return &region->patches[u - use->first];
+/* For shortcut.c. A patch of a store that this launch has changed would not stand for long. */
+static void keep_patches(const struct request *request, const struct span *spans, uint64_t serial) {
+    if (request->is_sparse || request->reduces || request->rt->memory.serial != serial ||
+        !single_has_shortcut(request->rt, request->task))
+        return;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        tsr_region *region = (tsr_region *)use->region;
+        if (!spans[u].instance) continue;
+        if (!region->patches)
+            region->patches = NEW_ARRAY(struct patch *, (size_t)region->fields->count);
+        patch_keep(&region->patches[u - use->first], &spans[u]);
+    }
 }
 
 static void emit_single(struct single *single) {
@@ -30,10 +37,9 @@ static void emit_single(struct single *single) {
         bytes += (uint64_t)(use->sets ? box_volume(&single->boxes[u]) : use->region->volume) *
                  (uint64_t)use->field->info->size;
         if (use_writes(use)) written = use->region->spread.key.b;
-        work->slots[u] = slot_of(use, u);
-        struct reduction *reduction = request->is_plain ? NULL : launch->claims[u].reduction;
-        launch_find_store(launch, u, 0,
-                          reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
+        struct reduction *reduction = launch->claims[u].reduction;
+        work_find_store(launch, u, 0,
+                        reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
     }
 
     work_begin(launch, NULL, (int64_t)(bytes % INT64_MAX));
@@ -41,12 +47,12 @@ static void emit_single(struct single *single) {
     work->variant = single->variant;
     work->orders = single->orders;
     work->boxes = single->boxes;
-    /* Other variants share the handles' slots, so those hold only plain instances. */
-    work->keeps = request->rt->settings.reuse && !single->variant->layout_count;
-    work->length = cost_length(request->rt, work->variant, work->point_bytes, 1, 1);
-    /* Tasks that write the same piece keep to one core. */
-    work->home = (int)((written >> 32) * (uint64_t)request->rt->workers >> 32);
-    emit_work(request, work);
+    work->length = cost_pace(work->variant, work->point_bytes, 1).length;
+    work->home = worker_for_key(request->rt, written);
+    struct span spans[TSR_MAX_ACCESSES];
+    uint64_t serial = request->rt->memory.serial;
+    emit_work(request, work, spans);
+    if (!graph_failed(request->rt->graph)) keep_patches(request, spans, serial);
     work_end(launch);
 }
 
@@ -74,7 +80,7 @@ static tsr_status stake(struct single *single, int rank) {
     return status;
 }
 
-tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+__attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct single single;
     struct launch *launch = &single.launch;
     const struct request *request = &launch->request;
@@ -84,11 +90,14 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     int rank = place_single(request);
     if (rank < 0 || !choose_variant(&single, rank == rt->rank)) return tsr_error(rt);
 
-    if (launch_needs_claims(request) || request->task->has_layouts)
-        status = stake(&single, rank);
-    if (status) return status;
+    if ((status = stake(&single, rank))) return status;
     if (rt->explainer) explain_single(request, rank, single.variant);
     launch_grant(launch);
     if (rank == rt->rank) emit_single(&single);
     return launch_finish(launch);
+}
+
+tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    if (launch_may_be_quick(rt, desc) && single_shortcut(rt, desc)) return call_end(rt);
+    return analyse(rt, desc);
 }

@@ -296,21 +296,26 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     return node;
 }
 
+static void submit_move(struct memory *memory) {
+    if (memory->tape) tape_take(memory->tape, NULL);
+    node_submit(memory->graph);
+}
+
 void emit_fill(const struct span *to, struct element value) {
     move_node_new(to, NULL, 1)->value = value;
     span_refresh(to);
-    node_submit(to->store->memory->graph);
+    submit_move(to->store->memory);
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
     move_node_new(to, &(struct span){to->store, from, to->box, NULL}, 1);
     span_refresh(to);
-    node_submit(to->store->memory->graph);
+    submit_move(to->store->memory);
 }
 
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op) {
     move_node_new(to, from, count)->op = op;
     spans_use(to, count, true);
-    node_submit(to->store->memory->graph);
+    submit_move(to->store->memory);
 }

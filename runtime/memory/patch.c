@@ -1,9 +1,6 @@
 /* Looking up patches, and ordering nodes by them. */
 #include "runtime/memory/private.h"
 
-/* A wider box is looked up each time, which lets the map see what it costs. */
-enum { MOST_CELLS = 127 };
-
 /* Fills in a patch, which may be NULL, and may move. */
 static struct patch *look_up(struct patch *patch, const struct span *span, const cell_list *cells) {
     if (!patch || patch->capacity < cells->count) {
@@ -22,7 +19,7 @@ static struct patch *look_up(struct patch *patch, const struct span *span, const
 
 bool patch_keep(struct patch **slot, const struct span *span) {
     const cell_list *cells = store_carve(span->store, &span->box);
-    if (cells->count > MOST_CELLS) {
+    if (cells->count > MOST_PATCH_CELLS) {
         free(*slot);
         *slot = NULL;
         return false;
@@ -36,48 +33,29 @@ const struct patch *span_patch(const struct span *span) {
     return memory->patch = look_up(memory->patch, span, store_carve(span->store, &span->box));
 }
 
-static void add_reader(struct graph *graph, struct holding *holding, node_id reader) {
+void holding_make_room(struct holding *holding, const struct graph *graph) {
     __auto_type readers = &holding->readers;
-    if (readers->count && readers->at[readers->count - 1] == reader) return;
-    if (readers->count && readers->count == readers->capacity) {
-        /* Ids ascend. Dropping half or nothing keeps the cost of a read constant. */
-        size_t half = (readers->count + 1) / 2;
-        if (readers->at[half - 1] < graph_oldest(graph)) {
-            readers->count -= half;
-            memmove(readers->at, readers->at + half, readers->count * sizeof reader);
-        }
+    /* Ids ascend. Dropping half or nothing keeps the cost of a read constant. */
+    size_t half = (readers->count + 1) / 2;
+    if (half && readers->at[half - 1] < graph_oldest(graph)) {
+        readers->count -= half;
+        memmove(readers->at, readers->at + half, readers->count * sizeof(node_id));
+    } else {
+        readers->capacity = readers->capacity ? 2 * readers->capacity : 4;
+        readers->at = memory_resize(readers->at, readers->capacity, sizeof(node_id));
     }
-    VEC_PUSH(readers, reader);
 }
 
 void patch_read(const struct patch *patch, struct graph *graph) {
-    node_id reader = node_current(graph);
-    node_id last = 0; /* neighbours mostly have the same writer */
-    PATCH_EACH(part, patch) {
-        if (part->holding->writer != last) node_depend(graph, last = part->holding->writer);
-        add_reader(graph, part->holding, reader);
-    }
-}
-
-static inline void overwrite(const struct patch *patch, struct graph *graph, bool changes) {
-    node_id writer = node_current(graph);
-    node_id last = 0;
-    PATCH_EACH(part, patch) {
-        struct holding *holding = part->holding;
-        if (changes) patch_cell_change(part);
-        /* The readers follow the writer, so following them is enough. */
-        VEC_EACH(reader, &holding->readers)
-            if (*reader != last) node_depend(graph, last = *reader);
-        if (!holding->readers.count && holding->writer != last)
-            node_depend(graph, last = holding->writer);
-        holding->readers.count = 0;
-        holding->writer = writer;
-        holding->valid = true;
-    }
+    PATCH_EACH(part, patch)
+        holding_read(part->holding, graph);
 }
 
 void patch_write(const struct patch *patch, struct graph *graph) {
-    overwrite(patch, graph, true);
+    PATCH_EACH(part, patch) {
+        patch_cell_change(part);
+        holding_write(part->holding, graph);
+    }
 }
 
 bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write) {
@@ -88,22 +66,26 @@ bool holding_is_free(const struct holding *holding, const struct graph *graph, b
     return node_ended(graph, holding->writer);
 }
 
-bool patch_is_free(const struct patch *patch, const struct graph *graph, bool to_write) {
-    PATCH_EACH(part, patch)
-        if (!holding_is_free(part->holding, graph, to_write)) return false;
-    return true;
+static const struct patch *touch(const struct span *span, bool writes) {
+    const struct patch *patch = span_patch(span);
+    if (span->store->memory->tape) tape_touch(span->store->memory->tape, patch, writes);
+    return patch;
 }
 
 void span_read(const struct span *span) {
-    patch_read(span_patch(span), span->store->memory->graph);
+    patch_read(touch(span, false), span->store->memory->graph);
 }
 
 void span_write(const struct span *span) {
-    patch_write(span_patch(span), span->store->memory->graph);
+    patch_write(touch(span, true), span->store->memory->graph);
 }
 
 void span_refresh(const struct span *span) {
-    overwrite(span_patch(span), span->store->memory->graph, false);
+    const struct patch *patch = touch(span, true);
+    PATCH_EACH(part, patch) {
+        part->holding->valid = true;
+        holding_write(part->holding, span->store->memory->graph);
+    }
 }
 
 void spans_use(const struct span *spans, size_t count, bool writes) {

@@ -21,6 +21,7 @@ struct store_cell {
     VEC(struct holding) holdings;
     bool blank;
     struct element value; /* if blank */
+    uint64_t seen_by;     /* a tape */
 };
 
 struct patch {
@@ -37,6 +38,9 @@ struct patch {
 #define PATCH_EACH(part, patch)                                                                    \
     for (const struct patch_cell *part = (patch)->at; part < (patch)->at + (patch)->count; part++)
 
+/* A wider box is looked up each time, which lets the map see what it costs. */
+enum { MOST_PATCH_CELLS = 127 };
+
 /* Puts the span's patch in a slot, which holds NULL or memory to be freed. Returns false, and
  * leaves it empty, if the span has too many cells. */
 bool patch_keep(struct patch **slot, const struct span *span);
@@ -52,13 +56,34 @@ static inline bool patch_is_valid(const struct patch *patch) {
     return true;
 }
 
+/* Orders the node that is being built after the holding's other users. */
+void holding_make_room(struct holding *holding, const struct graph *graph); /* for a reader */
+
+static inline void holding_read(struct holding *holding, struct graph *graph) {
+    __auto_type readers = &holding->readers;
+    node_id reader = node_current(graph);
+    if (readers->count && readers->at[readers->count - 1] == reader) return;
+    node_depend(graph, holding->writer);
+    if (readers->count == readers->capacity) holding_make_room(holding, graph);
+    readers->at[readers->count++] = reader;
+}
+
+static inline void holding_write(struct holding *holding, struct graph *graph) {
+    /* The readers follow the writer, so following them is enough. */
+    VEC_EACH(reader, &holding->readers)
+        node_depend(graph, *reader);
+    if (!holding->readers.count) node_depend(graph, holding->writer);
+    holding->readers.count = 0;
+    holding->writer = node_current(graph);
+}
+
 /* For the node that is being built, as span_read and span_write. */
 void patch_read(const struct patch *patch, struct graph *graph);
 void patch_write(const struct patch *patch, struct graph *graph);
 
 /* For work that the launching thread does at once, with no node: whether every node that it would
  * have to follow has ended, and noting that it has written. */
-bool patch_is_free(const struct patch *patch, const struct graph *graph, bool to_write);
+bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
 
 static inline void patch_cell_change(const struct patch_cell *part) {
     part->cell->blank = false;

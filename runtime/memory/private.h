@@ -1,7 +1,7 @@
 /* What the files of memory/ share. */
 #pragma once
 
-#include "runtime/memory/patch.h"
+#include "runtime/memory/tape.h"
 
 static inline struct holding *cell_holding(const struct cell *cell,
                                            const struct instance *instance) {
@@ -29,7 +29,6 @@ static inline void store_changed(struct store *store) {
 /* ---- patch.c ---- */
 
 const struct patch *span_patch(const struct span *span); /* in the memory's scratch */
-bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
 
 /* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.
  */

@@ -79,6 +79,7 @@ cell_list *store_carve(struct store *store, const struct box *box) {
     size_t before = store->map.cell_count;
     cellmap_carve(&store->map, box, &store->memory->cells);
     if (store->map.cell_count != before) store_changed(store);
+    if (store->memory->tape) tape_see(store->memory->tape, store, &store->memory->cells);
     if (cellmap_is_untidy(&store->map)) store_unsettle(store);
     return &store->memory->cells;
 }
@@ -96,6 +97,7 @@ void store_fill(struct store *store, const struct box *box, struct element value
 
 bool store_is_blank(struct store *store, const struct box *box, struct element value) {
     cellmap_find(&store->map, box, &store->memory->cells);
+    if (store->memory->tape) tape_see(store->memory->tape, store, &store->memory->cells);
     VEC_EACH(found, &store->memory->cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
         if (!cell->blank || !elements_equal(cell->value, value)) return false;

@@ -134,7 +134,6 @@ struct tsr_task {
     struct variant *variants;
     const tsr_variant_info **infos;
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
-    unsigned nodes;
 };
 
 static inline const struct handle *target_handle(tsr_target target) {

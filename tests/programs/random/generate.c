@@ -85,7 +85,7 @@ static void add_loop(struct generator *g) {
         add_work(g);
 
     int end = program->call_count;
-    int trips = between(g, 3, 6);
+    int trips = between(g, 3, 10); /* a launch is replayed from its third or fourth on */
     for (int trip = 1; trip < trips && program->call_count < MAX_CALLS / 2; trip++)
         for (int c = first; c < end; c++)
             if (program->calls[c].kind >= CALL_FILL) repeat_call(g, &program->calls[c], trip);

@@ -1,0 +1,71 @@
+/* Snapshots of a field's replicated state, for launches that are replayed. Putting one back has the
+ * effect of the claims that led to it, so it makes no difference which ranks replay. */
+#include "runtime/runtime.h"
+
+static struct reduction_note note_of(struct reduction *reduction) {
+    if (!reduction) return (struct reduction_note){0};
+    return (struct reduction_note){reduction, reduction->serial, reduction->on_gpu};
+}
+
+static bool note_fits(const struct reduction_note *note, const struct reduction *reduction) {
+    if (!reduction) return !note->reduction;
+    return reduction->serial == note->serial && reduction->on_gpu == note->on_gpu;
+}
+
+bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
+    *snapshot = (struct snapshot){
+        .map_key = field->holders.map_key, .spent = note_of(field->spent), .on_gpu = field->on_gpu};
+    VEC_EACH(layer, &field->holders.layers)
+        VEC_PUSH(&snapshot->layers, (struct layer){layer->kind, spread_retain(&layer->spread)});
+    VEC_EACH(reduction, &field->pending)
+        VEC_PUSH(&snapshot->pending, note_of(*reduction));
+    return !field->shadows.count;
+}
+
+void snapshot_free(struct snapshot *snapshot) {
+    VEC_EACH(layer, &snapshot->layers)
+        spread_release(&layer->spread);
+    VEC_FREE(&snapshot->layers);
+    VEC_FREE(&snapshot->pending);
+}
+
+static bool same_layer(const struct layer *a, const struct layer *b) {
+    return a->kind == b->kind && digest_equal(a->spread.key, b->spread.key);
+}
+
+bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
+    const struct holders *holders = &field->holders;
+    if (snapshot->layers.count != holders->layers.count ||
+        snapshot->pending.count != field->pending.count || snapshot->on_gpu != field->on_gpu ||
+        field->shadows.count || field->leased || !note_fits(&snapshot->spent, field->spent) ||
+        !digest_equal(snapshot->map_key, holders->map_key))
+        return false;
+    for (size_t i = 0; i < holders->layers.count; i++)
+        if (!same_layer(&snapshot->layers.at[i], &holders->layers.at[i])) return false;
+    for (size_t i = 0; i < field->pending.count; i++)
+        if (!note_fits(&snapshot->pending.at[i], field->pending.at[i])) return false;
+    return true;
+}
+
+void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
+    __auto_type layers = &field->holders.layers;
+    size_t same = 0;
+    while (same < layers->count && same < snapshot->layers.count &&
+           same_layer(&layers->at[same], &snapshot->layers.at[same]))
+        same++;
+    while (layers->count > same)
+        spread_release(&layers->at[--layers->count].spread);
+    for (; same < snapshot->layers.count; same++) {
+        VEC_PUSH(layers, snapshot->layers.at[same]);
+        spread_retain(&layers->at[same].spread);
+    }
+
+    field->pending.count = 0;
+    VEC_EACH(note, &snapshot->pending) {
+        VEC_PUSH(&field->pending, note->reduction);
+        note->reduction->on_gpu = note->on_gpu;
+    }
+    field->spent = snapshot->spent.reduction;
+    if (field->spent) field->spent->on_gpu = snapshot->spent.on_gpu;
+    field->on_gpu = snapshot->on_gpu;
+}

@@ -1,0 +1,136 @@
+/* The node that runs some points of a launch, and how long it is expected to take. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+struct launch_plan;
+
+/* ---- cost.c ---- */
+
+/* A tiny node is over sooner than another core could have it. If it has nothing to wait for, the
+ * thread that launches runs it at once, and it never enters the graph. */
+enum length { LENGTH_LONG /* or not known */, LENGTH_BRIEF, LENGTH_TINY };
+
+struct pacing {
+    int batch; /* the points that should share a node */
+    enum length length;
+};
+
+struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points);
+void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
+
+/* The clock costs as much as a brief node may, so few are timed: by a sequence with no period, so
+ * that each launch of a loop has its turn. */
+static inline bool cost_is_due(const tsr_task *task, bool brief) {
+    return !brief || ++task->handle.rt->brief_nodes * 0x9e3779b9U < UINT32_MAX / 16;
+}
+
+/* ---- emit.c ---- */
+
+/* What a task sees of one use. */
+struct operand {
+    struct instance *instance; /* NULL if all its pieces are empty */
+    const struct field_info *info;
+    const run_list *runs;
+    uint8_t access, privilege, op;
+    bool overwrites, packed;
+};
+
+struct task_node {
+    struct node node;
+    struct variant *variant;
+    int count; /* of points */
+    uint8_t use_count, access_count;
+    bool timed;
+    bool divisible;                 /* its points may run side by side */
+    atomic_int next_point, sharers; /* 0 until it is shared among workers */
+    const struct launch_plan *plan;
+    const int *points;       /* NULL for a single task */
+    const struct box *boxes; /* for each point, for each use */
+    const void *args;
+    uint32_t args_size;
+    uint16_t args_at; /* within the node, if they are small */
+    int64_t point_bytes;
+    tsr_site site;
+    _Alignas(max_align_t) struct operand operands[];
+};
+
+enum { ARGS_IN_NODE = 256 };
+
+/* A node that is in no graph. */
+union task_draft {
+    struct task_node node;
+    char room[sizeof(struct task_node) + TSR_MAX_ACCESSES * sizeof(struct operand) + ARGS_IN_NODE];
+};
+
+/* Fills in a draft as a single task, but for its header and operands. */
+static inline void task_node_describe(struct task_node *draft, struct variant *variant,
+                                      int use_count, const tsr_launch_desc *desc,
+                                      int64_t point_bytes, const struct box *boxes) {
+    draft->variant = variant;
+    draft->count = 1;
+    draft->use_count = (uint8_t)use_count;
+    draft->access_count = (uint8_t)desc->access.count;
+    draft->timed = draft->divisible = false;
+    atomic_init(&draft->next_point, 0);
+    atomic_init(&draft->sharers, 0);
+    draft->plan = NULL;
+    draft->points = NULL;
+    draft->boxes = boxes;
+    draft->args = NULL;
+    draft->args_size = (uint32_t)desc->args.size;
+    draft->args_at = (uint16_t)(sizeof *draft + (size_t)use_count * sizeof(struct operand));
+    draft->point_bytes = point_bytes;
+}
+
+/* Points a node at its own copy of small arguments, and returns that; or NULL if it has none. */
+static inline void *task_node_find_args(struct task_node *node) {
+    if (!node->args_size || node->args_size > ARGS_IN_NODE) return NULL;
+    void *args = (char *)node + node->args_at;
+    node->args = args;
+    return args;
+}
+
+/* Gives a node what differs from one trip of a loop to the next. */
+static inline void task_node_renew(struct task_node *node, const tsr_launch_desc *desc) {
+    void *args = task_node_find_args(node);
+    if (args) memcpy(args, desc->args.data, desc->args.size);
+    node->site = desc->header.site;
+    node->timed = cost_is_due(desc->task, node->node.brief);
+}
+
+/* Begins a node of the graph, like a draft. */
+struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
+                                   enum length length, int home);
+
+/* For the node that is being built: its first points have been run, and were not short. */
+void task_node_skip(struct task_node *node, int points);
+
+/* ---- run.c ---- */
+
+bool task_node_run(struct node *header, gpu_stream stream);
+bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
+
+/* Runs its points on this thread, and returns how many: fewer than all if they prove long while
+ * workers are idle. */
+int task_node_run_here(const struct task_node *node, const struct graph *graph);
+
+/* ---- call.c ---- */
+
+/* Returns false if one of the points fails. */
+bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);
+
+/* Lets a function look at the node's first point. A failure there only makes the answer false. */
+bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
+                  void *context);
+
+/* Runs a function within the call, with other `data` in the views of the uses that have a copy. */
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies);
+
+/* For the runtime's own tasks. */
+int call_use_count(const tsr_call *call);
+tsr_view call_use_view(const tsr_call *call, int use);
+int call_tile(const tsr_call *call, int use);
+const struct mover *call_mover(const tsr_call *call);
+const struct task_node *call_node(const tsr_call *call);
+const struct box *call_box(const tsr_call *call, int use);

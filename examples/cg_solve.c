@@ -120,7 +120,7 @@ static void iterate(const struct solver *s, double rr, int64_t most, struct solu
         for (int i = 0; i < count; i++)
             launch_iteration(s, solution->iterations + i, &watches[i]);
         /* The last comes first, so that the program sleeps only once. */
-        for (int i = count - 1; i >= 0; i--) {
+        for (int i = count; i-- > 0;) {
             tsr_future_wait(watches[i].rr_read);
             tsr_future_wait(watches[i].pq_read);
         }

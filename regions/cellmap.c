@@ -43,15 +43,18 @@ static void make_pages(struct slabs *slabs) {
     *slabs = pages;
 }
 
-static void undo_pages(struct slabs *pages) {
-    struct slabs slabs = {0};
-    VEC_EACH(page, pages) {
-        VEC_EACH(slab, page->inner)
-            VEC_PUSH(&slabs, *slab);
-        slabs_free(page->inner);
+static void undo_pages(struct slabs *slabs) {
+    struct slab *pages = slabs->at;
+    size_t count = slabs->count;
+    slabs->at = NULL;
+    slabs->count = slabs->capacity = 0;
+    slabs->paged = false;
+    for (size_t p = 0; p < count; p++) {
+        VEC_EACH(slab, pages[p].inner)
+            VEC_PUSH(slabs, *slab);
+        slabs_free(pages[p].inner);
     }
-    free(pages->at);
-    *pages = slabs;
+    free(pages);
 }
 
 struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
@@ -208,8 +211,9 @@ static void join(struct cellmap *map, struct slabs *slabs, int dim, void *contex
     int level = map->dims - 1 - dim;
     size_t kept = 0;
     if (slabs->paged) undo_pages(slabs);
+    for (size_t i = 0; level && i < slabs->count; i++)
+        join(map, slabs->at[i].inner, dim + 1, context);
     VEC_EACH(slab, slabs) {
-        if (level) join(map, slab->inner, dim + 1, context);
         if (kept && slabs_same(map, &slabs->at[kept - 1], slab, level, context)) {
             slabs->at[kept - 1].hi = slab->hi;
             stretch(&slabs->at[kept - 1], level, dim, slab->hi);

@@ -14,7 +14,7 @@ library_sources += files(
   'memory/patch.c', 'memory/store.c',
   'objects/handle.c', 'objects/mesh.c', 'objects/operator.c', 'objects/partition.c',
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
-  'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c')
+  'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c', 'sparse/shuffle.c')
 library_sources += files('objects/code.c')
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')

@@ -1,31 +1,11 @@
 /* Routes between sparse pieces and their elements' homes. The ranks of the pieces tell the homes
  * what they need, once. After that both ends know each message, and data is only pushed. */
-#include "runtime/sparse/sparse.h"
+#include "runtime/sparse/route.h"
 
-enum { MOST_ROUTES = 16, SHORT_RUN = 16, MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
+enum { MOST_ROUTES = 16, SHORT_RUN = 16 };
 
 /* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
 enum { WIDE_GAP = 1 << 22 };
-
-/* What one shelf has of one of the home's tiles, up to a wide gap. If its two ends are on one rank,
- * they have runs of the same lengths. */
-struct segment {
-    int peer, tile, shelf;
-    size_t serial; /* in the order of their making */
-    struct box
-        box; /* of the shelf; or at home, the hull of the tile's segments between wide gaps */
-    struct excerpt excerpt;
-};
-typedef VEC(struct segment) segment_list;
-typedef VEC(struct span) span_list;
-
-struct route {
-    struct memory *memory;
-    /* Both by peer, then by tile, then by shelf. */
-    segment_list near;                        /* on this rank's shelves */
-    segment_list far;                         /* in its tiles of the home */
-    span_list shelves, near_spans, far_spans; /* scratch */
-};
 
 static void route_free(void *object) {
     struct route *route = object;
@@ -48,10 +28,6 @@ static void route_free(void *object) {
 
 void route_drop(void *memory, void *route) {
     graph_defer(((struct memory *)memory)->graph, route_free, route);
-}
-
-static bool is_local(const struct spread *home) {
-    return !home->deal && home->rank == EVERY_RANK;
 }
 
 /* Part of a run, within one of the home's tiles. */
@@ -78,7 +54,8 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
             if (!box_contains(&walk.box, &first)) {
                 walk = spread_walk(home, &first);
                 tile_walk_next(&walk);
-                int owner = is_local(home) ? sets->exchange->rank : spread_owner(home, walk.tile);
+                int owner =
+                    home_is_local(home) ? sets->exchange->rank : spread_owner(home, walk.tile);
                 order = (int64_t)owner * spread_tile_count(home) + walk.tile;
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
@@ -228,7 +205,7 @@ static struct route *route_make(const struct shuffle *shuffle) {
     letter *letters = letters_new(exchange);
     for (size_t s = 0; s < shuffle->shelves->count; s++)
         add_near(route, shuffle, s, letters);
-    if (!is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
+    if (!home_is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
 
     for (int peer = 0; peer < exchange->rank_count; peer++) {
         add_far(route, &sets->frame, peer, &letters[peer]);
@@ -241,10 +218,11 @@ static struct route *route_make(const struct shuffle *shuffle) {
     return route;
 }
 
-static struct route *route_for(const struct shuffle *shuffle) {
+struct route *route_for(const struct shuffle *shuffle) {
     struct footprint *footprint = shuffle->footprint;
     struct digest key = digest_add(shuffle->home->key, shuffle->packed);
-    struct table *routes = is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
+    struct table *routes =
+        home_is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
     struct route *route = table_find(routes, key);
     if (!route) {
         if (routes->count == MOST_ROUTES)
@@ -252,115 +230,4 @@ static struct route *route_for(const struct shuffle *shuffle) {
         table_insert(routes, key, route = route_make(shuffle));
     }
     return route;
-}
-
-/* One gather or scatter. */
-struct pass {
-    const struct shuffle *shuffle;
-    struct route *route;
-};
-
-/* Shelves are bound once, since segments visit them many times. A gather replaces all that a shelf
- * has, so it need not fetch them. */
-static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
-    struct route *route = route_for(shuffle);
-    route->shelves.count = 0;
-    VEC_EACH(shelf, shuffle->shelves) {
-        struct span span = store_bind(shelf->store, &shelf->store->map.bounds, PLACE_HOST);
-        if (!gathers) span_fetch(&span);
-        VEC_PUSH(&route->shelves, span);
-    }
-    return (struct pass){shuffle, route};
-}
-
-static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
-                     bool near) {
-    struct span span;
-    if (near) {
-        span = pass->route->shelves.at[segment->shelf];
-    } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
-        span = spans->at[spans->count - 1];
-    } else {
-        span = store_bind(pass->shuffle->dense, &segment->box, PLACE_HOST);
-        span_fetch(&span);
-    }
-    span.excerpt = &segment->excerpt;
-    VEC_PUSH(spans, span);
-}
-
-/* One run is a box, which a message can use in place, and without waiting for its neighbours. */
-static void narrow(struct span *span) {
-    if (span->excerpt->runs.count > 1) return;
-    span->box = frame_run_box(&span->excerpt->frame, span->excerpt->runs.at[0]);
-    span->excerpt = NULL;
-}
-
-/* One message for each peer. */
-static void post(const struct pass *pass, const segment_list *segments, bool near,
-                 enum step_action action, tsr_op op) {
-    struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
-    span_list *spans = near ? &pass->route->near_spans : &pass->route->far_spans;
-    VEC_EACH(segment, segments) {
-        if (segment->peer == exchange->rank) continue;
-        add_span(spans, pass, segment, near);
-        if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
-            continue;
-        if (near && spans->count == 1) narrow(spans->at);
-        exchange_spans(exchange, action, segment->peer, spans->at, spans->count, op);
-        spans->count = 0;
-    }
-}
-
-/* In a few nodes, so that workers can share it. */
-static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
-    int me = pass->shuffle->footprint->sets->exchange->rank;
-    int64_t left = 0;
-    VEC_EACH(near, &pass->route->near)
-        left += near->peer == me ? near->excerpt.count : 0;
-    int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
-
-    span_list *on_shelves = &pass->route->near_spans;
-    span_list *at_home = &pass->route->far_spans;
-    const struct segment *far = pass->route->far.at;
-    int64_t taken = 0;
-    VEC_EACH(near, &pass->route->near) {
-        if (near->peer != me) continue;
-        while (far->peer != me)
-            far++;
-        add_span(on_shelves, pass, near, true);
-        add_span(at_home, pass, far++, false);
-        taken += near->excerpt.count;
-        if (taken < share && taken < left) continue;
-        spans_move(gathers ? on_shelves->at : at_home->at, gathers ? at_home->at : on_shelves->at,
-                   on_shelves->count, op);
-        left -= taken;
-        taken = 0;
-        on_shelves->count = at_home->count = 0;
-    }
-}
-
-/* Every rank holds what was only filled. To gather that, each would spell out all of its bounds. */
-static bool gather_blank(const struct shuffle *shuffle) {
-    struct element value;
-    if (!is_local(shuffle->home) ||
-        !store_find_blank(shuffle->dense, &shuffle->home->bounds, &value))
-        return false;
-    VEC_EACH(shelf, shuffle->shelves)
-        store_fill(shelf->store, &shelf->store->map.bounds, value);
-    return true;
-}
-
-void shuffle_gather(const struct shuffle *shuffle) {
-    if (gather_blank(shuffle)) return;
-    struct pass pass = pass_begin(shuffle, true);
-    post(&pass, &pass.route->far, false, STEP_SEND, 0);
-    move_own(&pass, true, 0);
-    post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
-}
-
-void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
-    struct pass pass = pass_begin(shuffle, false);
-    post(&pass, &pass.route->near, true, STEP_SEND, 0);
-    move_own(&pass, false, op);
-    post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
 }

@@ -104,7 +104,7 @@ struct overlap overlap_find(struct exchange *exchange, const struct frame *frame
                             const struct spread *const spreads[2],
                             const struct footprint *const footprints[2]);
 
-/* ---- route.c ---- */
+/* ---- shuffle.c and route.c ---- */
 
 /* Consecutive slots that share a store. */
 struct shelf {

@@ -26,6 +26,7 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes->ring = NEW_ARRAY(struct whereabouts, FIRST_RING);
     lanes->ring_mask = FIRST_RING - 1;
     lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
+    lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
     EACH_LANE(lane, lanes)
     lanes_ok(lanes, gpu_stream_create(lanes->gpu, &lane->stream, &lanes->error));
 }
@@ -39,6 +40,7 @@ void lanes_close(struct lanes *lanes) {
         if (lane->alarmed) gpu_stream_finish(lanes->gpu, lane->stream, &lanes->error);
         gpu_stream_destroy(lanes->gpu, lane->stream);
     }
+    gpu_event_destroy(lanes->gpu, lanes->after_pause);
     free(lanes->ring);
 }
 
@@ -125,13 +127,28 @@ static bool is_mid_chain(struct node *node) {
     return !edge || (!edge->next && edge->successor->kind == NODE_KERNEL);
 }
 
-void lanes_issue(struct lanes *lanes, struct node *node, bool *left_busy) {
+static void run_probed(struct lanes *lanes, struct node *node, gpu_stream stream,
+                       struct probe *probe) {
+    struct gpu *gpu = lanes->gpu;
+    struct error *error = &lanes->error;
+    bool paused = probe->pause_ns &&
+                  lanes_ok(lanes, gpu_pause(gpu, stream, probe->pause_ns, error)) &&
+                  lanes_ok(lanes, gpu_event_record(gpu, lanes->after_pause, stream, error));
+    node->run(node, stream);
+    bool is_over = true;
+    if (paused) lanes_ok(lanes, gpu_event_query(gpu, lanes->after_pause, &is_over, error));
+    probe->has_shown = paused ? !is_over : gpu_stream_is_busy(gpu, stream);
+}
+
+void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     uint64_t after[LANE_COUNT] = {0};
     find_predecessors(lanes, node, after);
     struct lane *lane = &lanes->lane[choose_lane(lanes, node, after)];
     follow(lanes, lane, after);
-    node->run(node, lane->stream);
-    if (left_busy) *left_busy = gpu_stream_is_busy(lanes->gpu, lane->stream);
+    if (probe)
+        run_probed(lanes, node, lane->stream, probe);
+    else
+        node->run(node, lane->stream);
     enter(lanes, lane, node);
     if (!is_mid_chain(node) || lane->issued - lane->fenced >= MOST_UNFENCED) add_fence(lanes, lane);
     lanes->misses += node->kind == NODE_KERNEL;

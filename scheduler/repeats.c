@@ -8,9 +8,12 @@
 /* A stray is much longer in coming again than the nodes round it. */
 enum { STRAY_FACTOR = 4, STRAY_MARGIN = 8 };
 
+/* The pause doubles with each try, in case the function was only slow. */
+enum { FIRST_PAUSE_NS = 32000, MOST_PAUSES = 6 };
+
 enum state {
     UNSEEN,
-    UNPROVEN, /* it may wait for its stream, which would break a capture */
+    UNPROVEN, /* it may wait for its stream, which is looked into only if it comes again */
     FIT,
     UNFIT
 };
@@ -40,21 +43,36 @@ void repeats_release(struct repeats *repeats) {
     memset(repeats->awaited, 0, sizeof repeats->awaited);
 }
 
-/* A node that takes scratch memory cannot be captured. One that leaves its stream busy has not
- * waited for it, which is asked only once it has come again. */
-static void issue_and_watch(struct repeats *repeats, struct node *node,
+/* A capture would make a wait fail, and the program's libraries may abort on that, or report it
+ * later. So each function is watched closely once, and then each of its signatures more cheaply. */
+static enum state issue_probed(struct repeats *repeats, struct node *node, const void *foreign) {
+    struct digest key = digest_add(DIGEST_EMPTY, (uintptr_t)foreign);
+    struct note *function = memo_find(&repeats->nodes, key, repeats->clock);
+    function->seen_at = repeats->clock;
+    if (function->state == UNFIT) {
+        lanes_issue(repeats->lanes, node, NULL);
+        return UNFIT;
+    }
+    struct probe probe = {.pause_ns =
+                              function->state == FIT ? 0 : FIRST_PAUSE_NS << function->count};
+    lanes_issue(repeats->lanes, node, &probe);
+    if (probe.has_shown) return function->state = FIT;
+    if (probe.pause_ns && ++function->count == MOST_PAUSES) function->state = UNFIT;
+    return UNPROVEN;
+}
+
+/* A node that takes scratch memory cannot be captured. */
+static void issue_and_watch(struct repeats *repeats, struct node *node, struct note *note,
                             const struct signature *signature) {
     struct gpu *gpu = repeats->lanes->gpu;
-    struct note *note = note_of(repeats, signature);
     uint64_t allocations = gpu_allocation_count(gpu);
-    bool left_busy = false;
-    lanes_issue(repeats->lanes, node, note->state == UNPROVEN ? &left_busy : NULL);
-    if (gpu_allocation_count(gpu) != allocations)
-        note->state = UNFIT;
-    else if (note->state == UNSEEN)
-        note->state = signature->is_foreign ? UNPROVEN : FIT;
-    else if (left_busy)
-        note->state = FIT;
+    if (note->state == UNPROVEN) {
+        note->state = (uint8_t)issue_probed(repeats, node, signature->foreign);
+    } else {
+        lanes_issue(repeats->lanes, node, NULL);
+        if (note->state == UNSEEN) note->state = signature->foreign ? UNPROVEN : FIT;
+    }
+    if (gpu_allocation_count(gpu) != allocations) note->state = UNFIT;
 }
 
 static bool is_stray(struct repeats *repeats, uint32_t distance) {
@@ -120,7 +138,7 @@ void repeats_take(struct repeats *repeats, struct node *node) {
     note->seen_at = repeats->clock;
     if (note->state != FIT || is_stray(repeats, distance)) {
         repeats_release(repeats);
-        issue_and_watch(repeats, node, &signature);
+        issue_and_watch(repeats, node, note, &signature);
         return;
     }
     bool starts = starts_run(repeats, note, &signature, distance);

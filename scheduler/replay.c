@@ -81,11 +81,11 @@ static bool rehearse(void *context, int step, gpu_stream stream) {
 static bool is_due(struct replay *replay, struct digest key, int count) {
     struct note *note = memo_find(&replay->runs, key, ++replay->clock);
     note->seen_at = replay->clock;
-    if (note->state < UINT8_MAX) note->state++;
-    if (note->state < LEAST_SIGHTINGS || note->state * count < LEAST_NODES_SEEN ||
+    if (note->count < UINT8_MAX) note->count++;
+    if (note->count < LEAST_SIGHTINGS || note->count * count < LEAST_NODES_SEEN ||
         replay->credit < count * CAPTURE_COST)
         return false;
-    note->state = 0;
+    note->count = 0;
     replay->credit -= count * CAPTURE_COST;
     return true;
 }

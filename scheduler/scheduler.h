@@ -59,7 +59,7 @@ enum { BRIEF_NS = 50000 };
 struct signature {
     struct digest work;
     struct digest arguments; /* zeros, unless all its work goes through gpu_launch */
-    bool is_foreign;         /* the program's own function is given the stream */
+    const void *foreign;     /* stands for the program's function, if that is given the stream */
 };
 
 /* Called on the GPU's thread, before the node is run. Returns false if it must really be run. */

@@ -6,7 +6,7 @@
 
 #include <sys/prctl.h>
 
-enum { TAKEN_A_TURN = 32, SPIN_NS = 100000 };
+enum { TAKEN_A_TURN = 32, LINES_OF_A_NODE = 8, SPIN_NS = 100000 };
 
 /* What is held back goes when no node has come for a moment. While the device has other graphs to
  * run first it stays, but never past the limit. */
@@ -72,9 +72,17 @@ static void collect(struct streams *streams) {
     }
 }
 
+/* Another core has just built it, and it is likely to be next. A launch gives time to fetch it. */
+static void prefetch_follower(struct node *node) {
+    const struct edge *edge = atomic_load(&node->on_gpu->followers);
+    for (int line = 0; edge && line < LINES_OF_A_NODE; line++)
+        __builtin_prefetch((const char *)edge->successor + line * CACHE_LINE);
+}
+
 /* A node that was pushed before a follower was built must not be overtaken by it. So pushes are
  * collected after followers are freed, unless all is plainly in order. */
 static void take(struct streams *streams, struct node *node) {
+    prefetch_follower(node);
     repeats_take(&streams->repeats, node);
     bool skips = false;
     for (struct edge *edge = atomic_exchange(&node->on_gpu->followers, &closed_list); edge;) {
@@ -142,8 +150,9 @@ static void *streams_main(void *argument) {
         int64_t now = clock_ns();
         if (came) last_came = now;
         int64_t quiet_ns = now - last_came;
-        if (repeats->held.count && (now - repeats->held_at > LONGEST_HOLD_NS ||
-                                    (quiet_ns > PAUSE_NS && !lanes_have_graphs_queued(lanes))))
+        if (repeats->held.count && !came &&
+            (now - repeats->held_at > LONGEST_HOLD_NS ||
+             (quiet_ns > PAUSE_NS && !lanes_have_graphs_queued(lanes))))
             repeats_release(repeats);
         lanes_reap(lanes, is_drained(streams));
         if (!is_drained(streams) || quiet_ns < spin_ns ||

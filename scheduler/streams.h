@@ -35,6 +35,7 @@ struct lanes {
         struct fence *oldest, *newest;
     } lane[LANE_COUNT];
     struct fence *spare;
+    gpu_event after_pause;
     int turn;
     struct whereabouts *ring; /* by id, of at least the nodes that have not ended */
     size_t ring_mask;
@@ -57,9 +58,15 @@ static inline const struct whereabouts *lanes_find(const struct lanes *lanes, no
                                                                                            : NULL;
 }
 
-/* No predecessor of these may be held, except among a graph's own nodes. Unless `left_busy` is
- * NULL, it is told whether the stream still had work when the node's function returned. */
-void lanes_issue(struct lanes *lanes, struct node *node, bool *left_busy);
+/* Shows that a node's function has not waited for its stream: not at all, if a pause that was put
+ * before it has outlasted it; and with no pause, not at its end, if the stream is still busy. */
+struct probe {
+    int64_t pause_ns;
+    bool has_shown;
+};
+
+/* No predecessor of these may be held, except among a graph's own nodes. `probe` may be NULL. */
+void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe);
 void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
                        struct node *const *nodes, int count);
 
@@ -81,7 +88,7 @@ struct memo {
     struct note {
         uint32_t tag;
         uint32_t seen_at; /* on the caller's clock */
-        uint8_t state;
+        uint8_t state, count;
         bool is_anchor;
     } (*sets)[MEMO_WAYS];
 };

@@ -27,7 +27,7 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
         work = grid_digest(digest_add(work, (uint64_t)*node->points), &node->plan->grid);
 
     /* A kernel of the variant's code can be given new arguments in place. */
-    *signature = (struct signature){.work = work, .is_foreign = !variant->code};
+    *signature = (struct signature){.work = work, .foreign = variant->code ? NULL : variant};
     if (variant->code)
         signature->arguments = digest_bytes(DIGEST_EMPTY, node->args, node->args_size);
     else

@@ -106,11 +106,10 @@ static void test_what_cannot_be_captured_still_runs(void **state) {
 
         if (mixer != WITH_EFFECTS) gate_close();
         for (int trip = 0; trip < 500; trip++)
-            mix(mixer, trip % 2, 1 - trip % 2, 3, 0);
+            mix(mixer, trip % 2, 1 - trip % 2, trip < 20 ? 2 : 3, 0);
         finish();
         assert_int_equal(rt->counters.graph_hits, 0);
-        if (mixer != WAITS_FIRST && mixer != COPIES_FROM_HOST)
-            assert_int_equal(function_calls, 500);
+        if (mixer != COPIES_FROM_HOST) assert_int_equal(function_calls, 500);
         stop(state);
         start(state);
     }
@@ -145,6 +144,20 @@ static void test_a_failure_in_a_replay_is_reported(void **state) {
     assert_int_equal(tsr_error(rt), TSR_ERROR_TASK);
     assert_contains(tsr_error_message(rt), "the salt is bad");
     assert_in_range(rt->counters.graph_hits, 1, 1000);
+}
+
+static int issue_order;
+
+static void note_issue(int priority) {
+    issue_order = 10 * issue_order + priority;
+}
+
+static void test_ready_tasks_go_by_priority(void **state) {
+    gate_close();
+    for (const char *digit = "25143"; *digit; digit++)
+        read_with_priority(0, *digit - '0', note_issue);
+    gate_open();
+    assert_int_equal(issue_order, 54321);
 }
 
 /* ---- Random programs ---- */
@@ -230,6 +243,7 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
         WITH_RUNTIME(test_what_is_held_back_goes_by_itself),
         WITH_RUNTIME(test_a_failure_in_a_replay_is_reported),
+        WITH_RUNTIME(test_ready_tasks_go_by_priority),
     };
     const struct CMUnitTest random[] = {cmocka_unit_test(test_random_loops)};
     int failures = strcmp(argv[1], "cases") ? cmocka_run_group_tests(random, NULL, NULL)

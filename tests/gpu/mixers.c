@@ -86,7 +86,13 @@ static tsr_status waits_at_end(tsr_call *call) {
 }
 
 static tsr_status waits_first(tsr_call *call) {
-    return wait_for_stream(call) ?: by_stream(call);
+    if (wait_for_stream(call)) abort();
+    return by_stream(call);
+}
+
+static tsr_status waits_if_odd(tsr_call *call) {
+    if (*(const uint32_t *)tsr_call_args(call) % 2 && wait_for_stream(call)) return TSR_ERROR_GPU;
+    return by_stream(call);
 }
 
 /* Clears its first element from a word that does not last, and then mixes. */
@@ -122,6 +128,7 @@ void mixers_start(void) {
         [SCRATCH] = {.cuda = through_scratch},
         [WAITS_AT_END] = {.cuda = waits_at_end},
         [WAITS_FIRST] = {.cuda = waits_first},
+        [WAITS_IF_ODD] = {.cuda = waits_if_odd},
         [COPIES_FROM_HOST] = {.cuda = copies_from_host},
         [NEVER_REPLAYED] = {.cuda = by_stream, .never_replay = true},
         [WITH_EFFECTS] = {.cuda = by_stream},
@@ -210,4 +217,21 @@ void await_by_polling(int r) {
     tsr_launch(rt, .task = tsr_task_create(rt, .cpu = raise_flag, .effects = true),
                .access = TSR_ACCESS(TSR_READ(regions[r])));
     await_flag(NULL);
+}
+
+struct reader {
+    void (*note)(int);
+    int64_t priority;
+};
+
+static tsr_status note_priority(tsr_call *call) {
+    const struct reader *reader = tsr_call_args(call);
+    reader->note((int)reader->priority);
+    return TSR_OK;
+}
+
+void read_with_priority(int r, int priority, void (*note)(int)) {
+    struct reader reader = {note, priority};
+    tsr_launch(rt, .task = tsr_task_create(rt, .cuda = note_priority), .args = TSR_VALUE(reader),
+               .access = TSR_ACCESS(TSR_READ(regions[r])), .priority = priority);
 }

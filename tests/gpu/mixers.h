@@ -15,6 +15,7 @@ enum mixer {
     SCRATCH,
     WAITS_AT_END,
     WAITS_FIRST,
+    WAITS_IF_ODD, /* its salt */
     COPIES_FROM_HOST,
     NEVER_REPLAYED,
     WITH_EFFECTS,
@@ -38,6 +39,9 @@ void check(int region);
 /* Nothing that is launched between these starts, so the runtime sees all of it with no pause. */
 void gate_close(void);
 void gate_open(void);
+
+/* Launches a GPU task that reads the region, and does nothing but call `note` with its priority. */
+void read_with_priority(int region, int priority, void (*note)(int));
 
 /* Returns once a task that reads the region has run, with no further call of the runtime. */
 void await_by_polling(int region);

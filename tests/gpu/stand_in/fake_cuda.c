@@ -56,11 +56,15 @@ static uint64_t queries;
 static void unlock(int *unused) {
     pthread_mutex_unlock(&lock);
 }
-#define LOCKED __attribute__((cleanup(unlock))) int locked = pthread_mutex_lock(&lock)
+#define LOCKED __attribute__((cleanup(unlock), unused)) int locked = pthread_mutex_lock(&lock)
 
 static void *keep(void *data) {
     VEC_PUSH(&kept, data);
     return data;
+}
+
+static bool is_pause(const operation *op) {
+    return op->kernel && !strcmp(op->kernel, PAUSE_KERNEL);
 }
 
 static void run_kernel(const operation *op) {
@@ -70,6 +74,7 @@ static void run_kernel(const operation *op) {
             op->mix.out[i] = mixed(op->mix.out[i], *(op->mix.mirrored - i), op->mix.salt);
         return;
     }
+    if (is_pause(op)) return;
     bool fills = strstr(op->kernel, "tsr_fill");
     if (own->rows != 1 || (!fills && strcmp(op->kernel, "tsr_sum_i32") != 0)) abort();
     for (int64_t at = 0; fills && at < own->row_bytes; at++)
@@ -127,7 +132,8 @@ static const struct range *range_of(uint64_t address) {
 
 static operation kernel_of(struct CUfunc_st *function, unsigned threads, void **args) {
     operation op = {DRIVER_NODE_KERNEL, (const char *)function, threads};
-    memcpy(&op.own, args[0], strcmp(op.kernel, "mix") ? sizeof op.own : sizeof op.mix);
+    if (!is_pause(&op))
+        memcpy(&op.own, args[0], strcmp(op.kernel, "mix") ? sizeof op.own : sizeof op.mix);
     return op;
 }
 
@@ -167,7 +173,7 @@ ANSWER(cuEventSynchronize, (struct CUevent_st *event), finish(event->last))
 ANSWER(cuEventQuery, (struct CUevent_st *event),
        if (!event->last || event->last->done) return 0;
        uint64_t luck = digest_add(DIGEST_EMPTY, queries++).a % 16;
-       if (luck > 5) return DRIVER_NOT_READY;
+       if (luck > 5 || is_pause(event->last)) return DRIVER_NOT_READY;
        finish(luck ? event->last : event->stream->last))
 REFUSE(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end))
 ANSWER(cuMemPoolCreate, (struct CUmemPoolHandle_st **pool, const struct driver_pool_properties *how))

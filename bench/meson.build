@@ -35,7 +35,7 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
 subdir('empty_tasks')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'empty_job', 'idle', 'steady']
+foreach name : ['bandwidth', 'empty_job', 'idle', 'scale', 'steady']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 

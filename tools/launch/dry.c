@@ -60,8 +60,8 @@ static int choose_machine(struct play *play) {
                     play->rank_count, name, room);
 }
 
-/* The ends often do something of their own. The two between are at the golden sections, which fall
- * on the edge of hardly any grid. An explanation has sums, so it is best with every rank. */
+/* The ends often do something of their own. Of the two between, one is at the middle of a square grid
+ * of ranks, and the other at a golden section, which is on the edge of few grids. An explanation has sums, so it is best with every rank. */
 static void choose_ranks(struct play *play) {
     const struct options *options = play->options;
     int count = play->rank_count;
@@ -72,9 +72,12 @@ static void choose_ranks(struct play *play) {
         for (int rank = 0; rank < count; rank++)
             VEC_PUSH(&play->ranks, rank);
     } else {
+        int side = 1;
+        while ((side + 1) * (side + 1) <= count)
+            side++;
         VEC_PUSH(&play->ranks, 0);
         VEC_PUSH(&play->ranks, (int)(0.382 * count));
-        VEC_PUSH(&play->ranks, (int)(0.618 * count));
+        VEC_PUSH(&play->ranks, count / 2 + side / 2);
         VEC_PUSH(&play->ranks, count - 1);
     }
 }

@@ -12,6 +12,8 @@
 const struct setting setting_table[] = {
     {"TSR_MAPPER", "", "a mapper plugin: a path, or the name of an installed one", SETTING_TEXT,
      FIELD(mapper)},
+    {"TSR_MAPPER_ARGS", "", "the mapper's options, as name=value,name", SETTING_TEXT,
+     FIELD(mapper_args)},
     {"TSR_STATS", "", "a JSON file to which the job's counts are written at its end", SETTING_TEXT,
      FIELD(stats)},
     {"TSR_EXPLAIN", "off", "whether to show, at the job's end, what each launch led to and why",

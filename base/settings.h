@@ -10,6 +10,7 @@ enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
 /* Texts point into the environment, and are NULL where the variable is unset or empty. */
 struct settings {
     const char *mapper;
+    const char *mapper_args;
     const char *stats;
     int explain;
     int workers; /* 0: one for each core of the rank */

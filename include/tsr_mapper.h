@@ -1,5 +1,6 @@
-/* Mappers: plugins that choose where points run, which variant runs on which layout, and how
- * collectives run. A mapper changes only speed and rounding, never a program's meaning.
+/* Mappers: plugins that choose where points run and pieces live, which variant runs on which layout
+ * and how soon, and how collectives run. A mapper changes only speed and rounding, never a
+ * program's meaning.
  *
  * Every callback is optional, and each query holds the default answer. An answer must be a pure
  * function of the query and of the state that `start` made: the runtime may remember it, and may
@@ -39,6 +40,16 @@ typedef struct tsr_machine {
     tsr_link network; /* for all else */
 } tsr_machine;
 
+typedef struct tsr_start_query {
+    const tsr_machine *machine;
+    /* The value of name=value in TSR_MAPPER_ARGS, "" for a bare name, or NULL. It lasts as the
+     * machine does. An option that `start` does not ask for is an error. */
+    const char *(*option)(const struct tsr_start_query *query, const char *name);
+    /* Room for `start` to say why it fails. */
+    char *message;
+    size_t message_size;
+} tsr_start_query;
+
 typedef struct tsr_access_info {
     const char *region_name;
     tsr_privilege privilege;
@@ -47,7 +58,7 @@ typedef struct tsr_access_info {
     unsigned split_axes; /* bit a is set if the piece changes along axis a of the grid */
 } tsr_access_info;
 
-/* What the place and variant queries say about their launch. */
+/* What queries say about their launch. */
 typedef struct tsr_launch_info {
     tsr_coords grid;               /* no axes for a single task */
     const char *const *axis_names; /* one for each axis of the grid; "" where there is no mesh */
@@ -56,11 +67,13 @@ typedef struct tsr_launch_info {
     /* The mesh that the grid is part of; without one, the grid itself. A slice's is the whole. */
     tsr_coords mesh_shape;
     const char *const *mesh_axis_names;
-    /* The ranks that the mesh is spread over: NULL if it is all of them, in order. */
+    /* The ranks that the mesh is spread over, or else those that can run the task. NULL if that is
+     * all of them, in order. */
     const int *mesh_ranks;
     int mesh_rank_count;
 } tsr_launch_info;
 
+/* To `place_piece`, a new region or partition looks like a launch of the task "" that writes it. */
 typedef struct tsr_place_query {
     const tsr_machine *machine;
     const char *task_name;
@@ -72,7 +85,31 @@ typedef struct tsr_place_query {
     int64_t point_count;
     int rank_count;
     int default_rank;
+    /* The ranks that last wrote this point's piece of an access: for n = 0 the one that has most of
+     * it, then the next, and -1 past the last. What the program itself wrote, and what nobody has,
+     * is on every rank, and counts for none. */
+    int (*holder)(const struct tsr_place_query *query, int access, int n);
 } tsr_place_query;
+
+typedef enum tsr_scope {
+    TSR_SCOPE_RANK = 1,
+    TSR_SCOPE_HOST = 2,
+    TSR_SCOPE_LOCAL_SWITCH = 3 /* an NVLink clique */
+} tsr_scope;
+
+/* The pieces of a partition that name one host or clique are dealt evenly to its ranks. */
+typedef struct tsr_home {
+    tsr_scope scope;
+    int number; /* of the rank, host or clique */
+} tsr_home;
+
+typedef struct tsr_priority_query {
+    const tsr_machine *machine;
+    const char *task_name;
+    uint64_t tag;
+    const tsr_launch_info *launch;
+    int default_priority; /* the launch's .priority */
+} tsr_priority_query;
 
 typedef enum tsr_processor { TSR_PROCESSOR_CPU = 1, TSR_PROCESSOR_CUDA = 2 } tsr_processor;
 
@@ -149,14 +186,18 @@ typedef struct tsr_mapper {
     const char *name TSR_ZERO;
     /* Returns the rank on which a point runs. */
     int (*place)(void *state, const tsr_place_query *query) TSR_ZERO;
+    /* Returns where a piece lives: by default, points that write it then run there. */
+    tsr_home (*place_piece)(void *state, const tsr_place_query *query) TSR_ZERO;
+    /* Returns a launch's priority. Of the tasks that are ready, higher ones run first. */
+    int (*choose_priority)(void *state, const tsr_priority_query *query) TSR_ZERO;
     /* Returns an index into query->variants. */
     int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO;
     tsr_algorithm (*choose_collective)(void *state, const tsr_collective_query *query) TSR_ZERO;
     /* Returns one or more of query->orders. Of several, the runtime takes one that needs no copy.
      */
     unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO;
-    /* Called once, before any query. It may replace *state, which starts as the field below. */
-    tsr_status (*start)(void **state, const tsr_machine *machine) TSR_ZERO;
+    /* Called once, before the others. It may replace *state, which starts as the field below. */
+    tsr_status (*start)(void **state, const tsr_start_query *query) TSR_ZERO;
     void (*stop)(void *state) TSR_ZERO;
     void *state TSR_ZERO;
 } tsr_mapper;

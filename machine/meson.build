@@ -1,6 +1,6 @@
 library_sources += files('block.c', 'convert.c', 'route.c')
 library_sources += files('quota.c', 'topology.c')
-library_sources += files('described.c')
+library_sources += files('described.c', 'numa.c')
 library_deps += [hwloc, libjansson]
 subdir('cuda')
 subdir('jit')

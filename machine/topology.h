@@ -8,6 +8,9 @@
  * quota if that is less. At least 1. Cheap enough to call at every start. */
 int topology_usable_cores(void);
 
+/* The NUMA node of the cores in this process's affinity mask; -1 if they are on several. */
+int topology_own_node(void);
+
 /* The tightest CPU quota of this process's cgroups and their ancestors, in cores, rounded up; 0 if
  * there is none. /proc and the cgroup mounts are looked for under `root`, which is usually "". */
 int topology_quota(const char *root);

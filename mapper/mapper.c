@@ -1,6 +1,7 @@
 /* A mapper's life, and the checking of its answers. Nothing here changes after mapper_open. */
 #include "mapper/mapper.h"
 
+#include "mapper/options.h"
 #include "mapper/plugin.h"
 #include <stdio.h>
 
@@ -10,22 +11,21 @@ enum { LONGEST_MAPPER = 4096 };
 struct mapper {
     tsr_mapper calls;
     struct plugin plugin;
-    char label[ERROR_TEXT / 2]; /* how errors name it */
-    char title[96];
+    struct mapper_options options;
+    char title[ERROR_TEXT / 2];
+    char label[ERROR_TEXT / 2]; /* how errors name it: the title, and its file */
 };
 
 static void set_label(struct mapper *mapper, const char *setting) {
-    const char *name = mapper->calls.name;
-    snprintf(mapper->title, sizeof mapper->title, "mapper \"%.80s\"",
-             name      ? name
-             : setting ? setting
-                       : "unnamed");
-    if (name && setting)
-        snprintf(mapper->label, sizeof mapper->label, "mapper \"%s\" (%s)", name, setting);
-    else if (name || setting)
-        snprintf(mapper->label, sizeof mapper->label, "mapper \"%s\"", name ? name : setting);
+    const char *name = mapper->calls.name ? mapper->calls.name : setting;
+    if (name)
+        snprintf(mapper->title, sizeof mapper->title, "mapper \"%.1000s\"", name);
     else
-        snprintf(mapper->label, sizeof mapper->label, "the mapper given to tsr_init");
+        snprintf(mapper->title, sizeof mapper->title, "the mapper given to tsr_init");
+    if (setting && name != setting)
+        snprintf(mapper->label, sizeof mapper->label, "%.300s (%.700s)", mapper->title, setting);
+    else
+        memcpy(mapper->label, mapper->title, sizeof mapper->label);
 }
 
 /* Copies a struct from any version of the header. Fields that it lacks stay zero. */
@@ -51,14 +51,41 @@ static tsr_status copy_calls(tsr_mapper *calls, const tsr_mapper *given, struct 
     return TSR_OK;
 }
 
-static tsr_status start(tsr_mapper *calls, const tsr_machine *machine, struct error *error) {
-    tsr_status status = calls->start ? calls->start(&calls->state, machine) : TSR_OK;
-    if (!status) return TSR_OK;
-    return error_set(error, TSR_ERROR_MAPPER, "its start failed with status %d", (int)status);
+struct starting {
+    tsr_start_query query;
+    struct mapper_options *options;
+};
+
+static const char *find_option(const tsr_start_query *query, const char *name) {
+    return name ? mapper_options_find(((const struct starting *)query)->options, name) : NULL;
 }
 
-struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const tsr_machine *machine,
-                           struct error *error) {
+static tsr_status start(struct mapper *mapper, const tsr_machine *machine, struct error *error) {
+    tsr_mapper *calls = &mapper->calls;
+    char why[ERROR_TEXT / 4] = "";
+    struct starting starting = {{machine, find_option, why, sizeof why - 1}, &mapper->options};
+    tsr_status status = calls->start ? calls->start(&calls->state, &starting.query) : TSR_OK;
+    if (status && *why) return error_set(error, TSR_ERROR_MAPPER, "%s", why);
+    if (status)
+        return error_set(error, TSR_ERROR_MAPPER, "its start failed with status %d", (int)status);
+    if (!mapper_options_check_asked(&mapper->options, error)) return TSR_OK;
+    if (calls->stop) calls->stop(calls->state);
+    return error->status;
+}
+
+static void mapper_free(struct mapper *mapper) {
+    plugin_unload(&mapper->plugin);
+    mapper_options_free(&mapper->options);
+    free(mapper);
+}
+
+struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapper *given,
+                           const tsr_machine *machine, struct error *error) {
+    if (args && !setting && !given) {
+        error_format(error, TSR_ERROR_MAPPER,
+                     "TSR_MAPPER_ARGS is set, but there is no mapper to take them: set TSR_MAPPER");
+        return NULL;
+    }
     struct mapper *mapper = NEW(struct mapper);
     tsr_status status = TSR_OK;
     if (setting) {
@@ -67,20 +94,27 @@ struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const t
     }
     if (given) status = copy_calls(&mapper->calls, given, error);
     set_label(mapper, setting);
-    if (!status) status = start(&mapper->calls, machine, error);
+    if (!status) status = mapper_options_read(&mapper->options, args, error);
+    if (!status) status = start(mapper, machine, error);
     if (!status) return mapper;
 
     error_prefix(error, "%s: ", mapper->label);
-    plugin_unload(&mapper->plugin);
-    free(mapper);
+    mapper_free(mapper);
     return NULL;
 }
 
 void mapper_close(struct mapper *mapper) {
     if (!mapper) return;
     if (mapper->calls.stop) mapper->calls.stop(mapper->calls.state);
-    plugin_unload(&mapper->plugin);
-    free(mapper);
+    mapper_free(mapper);
+}
+
+bool mapper_places_pieces(const struct mapper *mapper) {
+    return mapper->calls.place_piece != NULL;
+}
+
+bool mapper_chooses_priorities(const struct mapper *mapper) {
+    return mapper->calls.choose_priority != NULL;
 }
 
 bool mapper_places(const struct mapper *mapper) {
@@ -118,6 +152,28 @@ tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *quer
                          query->rank_count - 1);
     *rank = answer;
     return TSR_OK;
+}
+
+tsr_status mapper_place_piece(const struct mapper *mapper, const tsr_place_query *query,
+                              tsr_home *home, struct error *error) {
+    static const char *const units[] = {"", "rank", "host", "clique"};
+    const tsr_machine *machine = query->machine;
+    const int counts[] = {0, machine->rank_count, machine->host_count, machine->clique_count};
+    const char *region = query->launch->accesses[0]->region_name;
+    *home = mapper->calls.place_piece(mapper->calls.state, query);
+    if (home->scope < TSR_SCOPE_RANK || home->scope > TSR_SCOPE_LOCAL_SWITCH)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s gave %sregion \"%s\" scope %d, but there is no such tsr_scope",
+                         mapper->label, point_of(&query->point).text, region, (int)home->scope);
+    if (home->number >= 0 && home->number < counts[home->scope]) return TSR_OK;
+    return error_set(error, TSR_ERROR_MAPPER,
+                     "%s put %sregion \"%s\" on %s %d, but the %ss are 0 to %d", mapper->label,
+                     point_of(&query->point).text, region, units[home->scope], home->number,
+                     units[home->scope], counts[home->scope] - 1);
+}
+
+int mapper_choose_priority(const struct mapper *mapper, const tsr_priority_query *query) {
+    return mapper->calls.choose_priority(mapper->calls.state, query);
 }
 
 tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_query *query,

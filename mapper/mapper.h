@@ -7,9 +7,10 @@
 struct mapper;
 
 /* Loads the plugin that `setting` names, or else takes `given`, or else the default policy alone,
- * and starts it. Either may be NULL. The machine must outlive the mapper. */
-struct mapper *mapper_open(const char *setting, const tsr_mapper *given, const tsr_machine *machine,
-                           struct error *error);
+ * and starts it with the options in `args`. Any of the three may be NULL. The machine must outlive
+ * the mapper. */
+struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapper *given,
+                           const tsr_machine *machine, struct error *error);
 void mapper_close(struct mapper *mapper);
 
 /* The plugins that came with this copy of Tessera, wherever it has been moved. */
@@ -23,6 +24,8 @@ void plugin_list_free(struct plugin_list *list);
 
 /* Whether it has the callback. Without it, the default stands and no query need be made. */
 bool mapper_places(const struct mapper *mapper);
+bool mapper_places_pieces(const struct mapper *mapper);
+bool mapper_chooses_priorities(const struct mapper *mapper);
 bool mapper_chooses_variants(const struct mapper *mapper);
 bool mapper_chooses_collectives(const struct mapper *mapper);
 
@@ -33,6 +36,11 @@ const char *mapper_title(const struct mapper *mapper); /* as: mapper "nvl72" */
 /* The first usable CUDA variant, or else the first usable one, or else -1. */
 int default_variant(const tsr_variant_info *const *variants, int count);
 tsr_algorithm default_algorithm(const tsr_collective_query *query);
+
+/* These two are only for a mapper that has the callback. */
+tsr_status mapper_place_piece(const struct mapper *mapper, const tsr_place_query *query,
+                              tsr_home *home, struct error *error);
+int mapper_choose_priority(const struct mapper *mapper, const tsr_priority_query *query);
 
 /* Each puts a complete query to the mapper, and checks the answer. An error names the mapper. */
 tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *query, int *rank,

@@ -1,4 +1,4 @@
-library_sources += files('mapper.c', 'plugin.c', 'policy.c')
+library_sources += files('mapper.c', 'options.c', 'plugin.c', 'policy.c')
 
 # The way from an installed tool to the plugins.
 plugins_from_bindir = plugin_dir

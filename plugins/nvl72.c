@@ -171,7 +171,8 @@ static struct span span_of(const tsr_machine *machine, const int *ranks, int cou
 
 /* ---- The callbacks. Their state is the seats of all ranks. ---- */
 
-static tsr_status start(void **state, const tsr_machine *machine) {
+static tsr_status start(void **state, const tsr_start_query *query) {
+    const tsr_machine *machine = query->machine;
     *state = seats_create(machine, NULL, machine->rank_count);
     return *state ? TSR_OK : TSR_ERROR_MEMORY;
 }
@@ -190,6 +191,11 @@ static int place(void *state, const tsr_place_query *query) {
     int rank = seats ? rank_at(seats, launch->mesh_rank_count, line) : -1;
     free(seats);
     return rank;
+}
+
+/* Shards live where their points run, so single tasks and the program's own accesses find them. */
+static tsr_home place_piece(void *state, const tsr_place_query *query) {
+    return (tsr_home){TSR_SCOPE_RANK, place(state, query)};
 }
 
 /* The usable CUDA variant that was written for the newest architecture. */
@@ -229,5 +235,6 @@ static tsr_algorithm choose_collective(void *state, const tsr_collective_query *
     return by_shares ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_TREE;
 }
 
-TSR_MAPPER(.name = "nvl72", .place = place, .choose_variant = choose_variant,
-           .choose_collective = choose_collective, .start = start, .stop = free);
+TSR_MAPPER(.name = "nvl72", .place = place, .place_piece = place_piece,
+           .choose_variant = choose_variant, .choose_collective = choose_collective, .start = start,
+           .stop = free);

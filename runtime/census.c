@@ -135,7 +135,8 @@ static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,
             return error_set(error, TSR_ERROR_SYSTEM,
                              "ranks %d and %d run different builds of Tessera", rt->rank, rank);
         if (!digest_equal(((const struct entry *)parts[rank].data)->mapper, mine->mapper))
-            return error_set(error, TSR_ERROR_MAPPER, "TSR_MAPPER differs between ranks %d and %d",
+            return error_set(error, TSR_ERROR_MAPPER,
+                             "TSR_MAPPER or TSR_MAPPER_ARGS differs between ranks %d and %d",
                              rt->rank, rank);
     }
     return TSR_OK;
@@ -179,11 +180,13 @@ tsr_status census_take(tsr_runtime *rt, struct error *error) {
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
     mine.explains = rt->settings.explain;
-    mine.mapper = digest_string(DIGEST_EMPTY, rt->settings.mapper);
+    mine.mapper =
+        digest_string(digest_string(DIGEST_EMPTY, rt->settings.mapper), rt->settings.mapper_args);
     if (rt->dry) {
         take_imagined(rt, &mine);
         return TSR_OK;
     }
+    mine.numa_node = topology_own_node();
     error->status = TSR_OK;
     open_gpu(rt, &mine, error);
     if (error->status) return error->status;

@@ -35,8 +35,8 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
     rt->is_quick = rt->settings.reuse && !rt->explainer;
-    rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !mapper_places(rt->mapper) &&
-                            !mapper_chooses_variants(rt->mapper);
+    rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !rt->asks_priority &&
+                            !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
     rt->routines =
         (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = routine_drop, .context = rt->graph};
     rt->memory.dry = rt->dry;
@@ -69,8 +69,10 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
         return error->status;
 
     if (census_take(rt, error)) return error->status;
-    if (!(rt->mapper = mapper_open(rt->settings.mapper, mapper, rt->machine, error)))
+    if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, mapper,
+                                   rt->machine, error)))
         return error->status;
+    rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
     if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, error)))
         return error->status;
@@ -89,6 +91,7 @@ static void stop(tsr_runtime *rt) {
         cache_clear(&rt->homes);
         graph_stop(rt->graph);
         user_ops_free(&rt->memory);
+        agreement_close(&rt->exchange);
         exchange_destroy(&rt->exchange);
         memory_destroy(&rt->memory);
         VEC_FREE(&rt->common_readers);

@@ -16,6 +16,7 @@ library_sources += files(
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c', 'sparse/shuffle.c')
 library_sources += files('objects/code.c')
+library_sources += files('exchange/agreement.c', 'launch/describing.c', 'launch/homes.c')
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')
 subdir('storage')

@@ -26,6 +26,7 @@ struct tsr_runtime {
     struct nccl *nccl;
     struct graph *graph;
     struct mapper *mapper;
+    bool asks_priority; /* of the mapper, for each launch */
     struct census *census;
     const tsr_machine *machine;
     int workers;

@@ -103,7 +103,8 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
     graph->ids.last_followed = 0;
     graph->edge_count = 0;
     if (kind >= NODE_KERNEL) {
-        node->on_gpu = arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->ids.next);
+        node->on_gpu =
+            arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->ids.next);
         *node->on_gpu = (struct gpu_node){.id = graph->ids.next};
         order_for_nccl(graph, kind);
     }
@@ -122,7 +123,7 @@ struct node_model *node_model(const struct graph *graph) {
                                  .priority = node->priority,
                                  .run = node->run};
     model->sign = node->on_gpu ? node->on_gpu->sign : NULL;
- memcpy(model->node + 1, node + 1, model->size - sizeof *node);
+    memcpy(model->node + 1, node + 1, model->size - sizeof *node);
     return model;
 }
 
@@ -134,7 +135,7 @@ struct node *node_copy(struct graph *graph, const struct node_model *model) {
     node->priority = like->priority;
     slot_of(graph, graph->ids.next)->tiny = model->tiny;
     if (node->on_gpu) node->on_gpu->sign = model->sign;
- memcpy(node + 1, like + 1, model->size - sizeof *node);
+    memcpy(node + 1, like + 1, model->size - sizeof *node);
     return node;
 }
 
@@ -161,7 +162,8 @@ static bool follows_on_device(int earlier, int later) {
 
 static void add_precedent(struct graph *graph, node_id id, struct node *earlier) {
     struct gpu_node *later = graph->building->on_gpu;
-    struct precedent *link = arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->ids.next);
+    struct precedent *link =
+        arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->ids.next);
     *link = (struct precedent){id, later->precedents};
     later->precedents = link;
     add_edge(graph, &earlier->on_gpu->followers);
@@ -182,7 +184,7 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
 }
 
 void node_may_replay(struct graph *graph, sign_fn *sign) {
-    graph->building->on_gpu->sign = sign;
+    if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 
 void node_await(struct graph *graph, node_id earlier) {

@@ -42,6 +42,8 @@ struct exchange {
     VEC(struct communicator *) communicators; /* in the order of their making */
     struct communicator *world;
 
+    struct table answers; /* the mapper's, for each group; see agreement.c */
+    node_id last_comparison;
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
     struct itinerary itinerary; /* the one in hand */
@@ -92,6 +94,18 @@ void letter_append(letter *to, const void *record, size_t size);
  * letters that it is given. */
 letter *exchange_letters(struct exchange *exchange, letter *to_each);
 letter *exchange_news(struct exchange *exchange, const letter *to_all);
+
+/* What the mapper said to a question on which ranks must agree. */
+struct answer {
+    struct digest question, digest;
+    const char *topic, *name; /* as in: the placement of task "step" */
+};
+
+/* Fails the job if the ranks of the group, or with NULL all ranks, have different answers. Each of
+ * them calls it for a new question, before it acts on the answer. It does not block. */
+void agreement_check(struct exchange *exchange, const index_list *group,
+                     const struct answer *answer);
+void agreement_close(struct exchange *exchange);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);

@@ -1,6 +1,7 @@
 /* A launch's way through, in the order of this file:
  *   request.c    checks the call                                   the same on every rank
  *   shape.c      finds the grid, and each point's pieces
+ *   describing.c puts it as mappers see it
  *   placing.c    asks the mapper for ranks and variants
  *   conflicts.c  refuses points that would race
  *   plan.c       does those three once for each distinct index launch, and lists this rank's points
@@ -89,8 +90,29 @@ struct description {
     const tsr_access_info *pointers[TSR_MAX_ACCESSES];
 };
 
+int64_t largest_piece(const struct use *use); /* in elements */
 void launch_describe(const struct request *request, const struct shape *shape,
                      struct description *out);
+
+/* A place query, and what its `holder` needs. The caller sets each point's default rank. */
+struct asking {
+    tsr_place_query query;
+    const struct request *request;
+    const struct shape *shape;
+    struct description description;
+    bool asked_holder;
+};
+
+void asking_begin(struct asking *asking, const struct request *request, const struct shape *shape);
+void asking_turn_to(struct asking *asking, int64_t point);
+struct digest inputs_key(const struct request *request); /* of who holds its fields */
+
+/* Of all that the mapper has seen in its queries. Unlike a plan's key, it is the same on every
+ * rank. */
+struct digest question_key(const struct asking *asking);
+
+/* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
+tsr_status choose_priority(struct request *request, bool is_index);
 
 /* These return NULL or -1 after refusing the launch. */
 struct placement *place_points(const struct request *request, const struct shape *shape);

@@ -1,90 +1,62 @@
 /* Where points run and as which variant: the defaults, and the queries to the mapper. */
 #include "runtime/launch/launch.h"
 
-/* The first tile has the largest core, and the halo may widen another on both sides. */
-static int64_t largest_piece(const struct use *use) {
-    if (!use->partition) return tsr_region_count(use->region);
-    const struct tiling *tiling = &use->partition->tiling;
-    const struct sets *sets = use->partition->sets;
-    int64_t largest = 0;
-    for (int t = 0; tiling->listing && t < tiling->tile_count; t++)
-        largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->listing->boxes[t]));
-    if (tiling->listing) return largest;
-
-    struct box box = tiling_tile(tiling, 0);
-    EACH_DIM(d) {
-        if (tiling->count[d] > 2)
-            box.hi[d] = min64(box.hi[d] + tiling->halo[d], tiling->bounds.hi[d]);
-    }
-    return box_volume(&box);
-}
-
-void launch_describe(const struct request *request, const struct shape *shape,
-                     struct description *out) {
-    static const char *const no_names[1];
-    const tsr_mesh *mesh = shape ? shape->mesh : NULL;
-    tsr_launch_info *launch = &out->launch;
-    *launch = (tsr_launch_info){
-        .grid = shape ? shape->grid : (tsr_coords){0},
-        .axis_names = shape ? shape->names : no_names,
-        .access_count = (int)request->desc.access.count,
-        .accesses = out->pointers,
-        .mesh_ranks = mesh ? mesh->ranks : NULL,
-        .mesh_rank_count = mesh ? mesh->rank_count : request->rt->rank_count,
-    };
-    launch->mesh_shape = mesh ? mesh->whole->shape : launch->grid;
-    launch->mesh_axis_names = mesh ? mesh->whole->names : launch->axis_names;
-
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        tsr_access_info *access = &out->accesses[use->access];
-        if (use->first == u)
-            *access = (tsr_access_info){.region_name = use->region->root->name,
-                                        .privilege =
-                                            use_writes(use) ? use->privilege : TSR_PRIVILEGE_READ,
-                                        .dtype = use->field->info->dtype,
-                                        .split_axes = shape ? shape->split_axes[u] : 0};
-        access->bytes += largest_piece(use) * use->field->info->size;
-        out->pointers[use->access] = access;
-    }
-}
-
-static tsr_place_query place_query(const struct request *request, const tsr_launch_info *launch) {
-    return (tsr_place_query){
-        .machine = request->rt->machine,
-        .task_name = request->task->name,
-        .tag = request->desc.tag,
-        .launch = launch,
-        .point_count = grid_size(&launch->grid),
-        .rank_count = request->rt->rank_count,
-    };
-}
-
-static int ask_rank(const struct request *request, const tsr_place_query *query) {
+static int ask_rank(const struct asking *asking) {
+    const struct request *request = asking->request;
     struct error error;
     int rank;
-    if (!mapper_place(request->rt->mapper, query, &rank, &error)) return rank;
+    if (!mapper_place(request->rt->mapper, &asking->query, &rank, &error)) return rank;
     client_refuse(request->rt, request->site, &error);
     return -1;
 }
 
+/* Also after a refusal, which other ranks may not share. */
+static void check_agreement(const struct asking *asking, struct digest answer) {
+    const struct request *request = asking->request;
+    int home = asking->shape ? EVERY_RANK : asking->query.default_rank;
+    struct digest question = digest_add(question_key(asking), (uint64_t)home);
+    agreement_check(
+        &request->rt->exchange, NULL,
+        &(struct answer){question, answer, "the placement of task", request->task->name});
+}
+
+/* A rank that cannot run the task passes it to one that can, so that those get even shares. */
+static int able_rank(const struct request *request, int rank) {
+    const index_list *able = &request->task->able;
+    if (!able->count || index_list_find(able, rank) >= 0) return rank;
+    return able->at[(size_t)rank % able->count];
+}
+
+/* A single task goes to the part of a region that it writes. If it writes none, it goes to the
+ * largest region or part that it uses, since that would cost most to move. A whole region that is
+ * only read may be anywhere, so it has no say. */
+static int default_for_single(const struct request *request) {
+    int home = request->use_count ? request->uses[0].region->spread.rank : 0;
+    int64_t largest = -1;
+    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+        const tsr_region *region = use->region;
+        bool writes = use_writes(use) && !use->op;
+        bool is_part = region->in_piece || !box_contains(&region->box, &region->root->frame.box);
+        if (writes && is_part) return region->spread.rank;
+        int64_t bytes = box_volume(&region->box) * use->field->info->size;
+        if ((!writes && !is_part) || bytes + writes <= largest) continue;
+        home = region->spread.rank;
+        largest = bytes + writes;
+    }
+    return home;
+}
+
 int place_single(const struct request *request) {
     if (request->desc.ranks.count) return *(const int *)request->desc.ranks.items;
-
-    /* With the piece that it writes, or else the first that it reads. */
-    int home = request->use_count ? request->uses[0].region->spread.rank : 0;
-    for (int u = request->use_count - 1; u >= 0; u--) {
-        tsr_privilege privilege = request->uses[u].privilege;
-        if (privilege == TSR_PRIVILEGE_WRITE || privilege == TSR_PRIVILEGE_READ_WRITE)
-            home = request->uses[u].region->spread.rank;
-    }
+    int home = request->rt->rank_count > 1 ? able_rank(request, default_for_single(request)) : 0;
     if (!mapper_places(request->rt->mapper)) return home;
 
-    struct description description;
-    launch_describe(request, NULL, &description);
-    tsr_place_query query = place_query(request, &description.launch);
-    query.default_rank = home;
-    return ask_rank(request, &query);
+    struct asking asking;
+    asking_begin(&asking, request, NULL);
+    asking.query.default_rank = home;
+    int rank = ask_rank(&asking);
+    check_agreement(&asking, digest_add(DIGEST_EMPTY, (uint64_t)rank));
+    return rank;
 }
 
 static struct placement *place_by_pins(const struct request *request, const struct shape *shape) {
@@ -115,49 +87,96 @@ static int find_leader(const struct request *request, const struct shape *shape)
     }
     if (leader < 0) return -1;
     const tsr_partition *partition = request->uses[leader].partition;
-    if (shape->mesh &&
-        !(partition->homes && partition->homes->point_count == grid_size(&shape->grid)))
-        return -1;
+    if (shape->mesh && !partition->homes) return -1;
     return request->uses[leader].projection || partition->homes ? leader : -1;
 }
 
+/* A point's piece, by its number in the leader's grid; or -1. A shard's grid is all of its mesh, of
+ * which the launch may leave axes out. */
+static int64_t leading_piece(const struct request *request, const struct shape *shape, int leader,
+                             int64_t point) {
+    const tsr_mesh *mesh = request->uses[leader].partition->mesh;
+    if (shape->picks[leader]) return shape->picks[leader][point];
+    if (!mesh) return point;
+    tsr_coords at = grid_point(&shape->grid, point);
+    int64_t piece = 0;
+    for (int m = 0, a = 0; m < mesh->shape.count; m++) {
+        bool included = a < at.count && !strcmp(mesh->names[m], shape->names[a]);
+        piece = piece * mesh->shape.at[m] + (included ? at.at[a++] : 0);
+    }
+    return piece;
+}
+
 static int default_rank(const struct request *request, const struct shape *shape, int leader,
-                        int64_t point, int64_t mesh_index) {
-    int64_t piece = leader < 0 ? -1 : shape->picks[leader] ? shape->picks[leader][point] : point;
-    if (piece >= 0) return partition_home(request->uses[leader].partition, piece);
-    if (shape->mesh) return mesh_rank(shape->mesh, mesh_index);
-    return default_slot(mesh_index, shape->embedding.mesh_size, request->rt->rank_count);
+                        int64_t point) {
+    const struct embedding *in = &shape->embedding;
+    const index_list *able = &request->task->able;
+    int64_t piece = leader < 0 ? -1 : leading_piece(request, shape, leader, point);
+    int64_t index = in->base + grid_project(&shape->grid, in->stride, point);
+    if (piece >= 0)
+        return able_rank(request, partition_home(request->uses[leader].partition, piece));
+    if (shape->mesh && shape->mesh->ranks) return mesh_rank(shape->mesh, index);
+    if (able->count) return able->at[default_slot(index, in->mesh_size, (int)able->count)];
+    return default_slot(index, in->mesh_size, request->rt->rank_count);
+}
+
+/* Returns NULL after a refusal. */
+static int *list_ranks(struct asking *asking, int leader) {
+    const struct request *request = asking->request;
+    bool asks = mapper_places(request->rt->mapper);
+    int *rank_of = NEW_ARRAY(int, (size_t)asking->query.point_count);
+    for (int64_t p = 0; p < asking->query.point_count; p++) {
+        rank_of[p] = asking->query.default_rank = default_rank(request, asking->shape, leader, p);
+        if (!asks) continue;
+        asking_turn_to(asking, p);
+        if ((rank_of[p] = ask_rank(asking)) >= 0) continue;
+        free(rank_of);
+        return NULL;
+    }
+    return rank_of;
 }
 
 struct placement *place_points(const struct request *request, const struct shape *shape) {
     tsr_runtime *rt = request->rt;
-    const struct embedding *in = &shape->embedding;
-    int leader = rt->rank_count > 1 ? find_leader(request, shape) : -1;
-    bool on_listed_ranks = leader >= 0 || (shape->mesh && shape->mesh->ranks);
     if (request->desc.ranks.count) return place_by_pins(request, shape);
-    if (!mapper_places(rt->mapper) && !on_listed_ranks)
-        return placement_default(&shape->grid, in, rt->rank_count);
+    int leader = rt->rank_count > 1 ? find_leader(request, shape) : -1;
+    bool is_listed =
+        leader >= 0 || (shape->mesh && shape->mesh->ranks) || request->task->able.count;
+    struct placement *placement =
+        placement_default(&shape->grid, &shape->embedding, rt->rank_count);
+    if (!is_listed && !mapper_places(rt->mapper)) return placement;
 
-    struct description description;
-    launch_describe(request, shape, &description);
-    tsr_place_query query = place_query(request, &description.launch);
-    int *rank_of = NEW_ARRAY(int, (size_t)query.point_count);
-    bool is_default = !on_listed_ranks;
-    for (int64_t p = 0; p < query.point_count; p++) {
-        int64_t index = in->base + grid_project(&shape->grid, in->stride, p);
-        query.point_index = p;
-        query.point = grid_point(&shape->grid, p);
-        query.mesh_point = grid_point(&description.launch.mesh_shape, index);
-        query.default_rank = default_rank(request, shape, leader, p, index);
-        rank_of[p] = mapper_places(rt->mapper) ? ask_rank(request, &query) : query.default_rank;
-        is_default &= rank_of[p] == query.default_rank;
-        if (rank_of[p] >= 0) continue;
+    struct asking asking;
+    asking_begin(&asking, request, shape);
+    int *rank_of = list_ranks(&asking, leader);
+    /* Where arithmetic gives the same ranks, it is kept in place of the table. */
+    int same = 0;
+    while (rank_of && !is_listed && same < placement->point_count &&
+           rank_of[same] == placement_rank(placement, same))
+        same++;
+    if (same < placement->point_count) {
+        placement_release(placement);
+        placement = rank_of ? placement_table(&shape->grid, rank_of, rt->rank_count) : NULL;
+    } else {
         free(rank_of);
-        return NULL;
     }
-    if (!is_default) return placement_table(&shape->grid, rank_of, rt->rank_count);
-    free(rank_of);
-    return placement_default(&shape->grid, in, rt->rank_count);
+    if (mapper_places(rt->mapper))
+        check_agreement(&asking, placement ? placement->key : DIGEST_EMPTY);
+    return placement;
+}
+
+tsr_status choose_priority(struct request *request, bool is_index) {
+    struct shape shape;
+    tsr_status status = is_index ? shape_find(request, &shape) : TSR_OK;
+    if (!status) {
+        struct description description;
+        launch_describe(request, is_index ? &shape : NULL, &description);
+        tsr_priority_query query = {request->rt->machine, request->task->name, request->desc.tag,
+                                    &description.launch, request->desc.priority};
+        request->desc.priority = mapper_choose_priority(request->rt->mapper, &query);
+    }
+    if (is_index) shape_free(&shape);
+    return status;
 }
 
 static tsr_status ask_variants(const struct request *request, const struct shape *shape,

@@ -235,6 +235,7 @@ struct digest launch_key(const struct request *request) {
     uint64_t given = (uint64_t)request->use_count << 3 | (uint64_t)(desc->axes != NULL) << 2 |
                      (uint64_t)(desc->ranks.count > 0) << 1 | (desc->grid.count > 0);
     struct digest key = digest_add(digest_add(request->task->key, desc->tag), given);
+    if (request->task->follows_data) key = digest_join(key, inputs_key(request));
     if (desc->axes) key = digest_string(key, desc->axes);
     if (desc->ranks.count)
         key = digest_bytes(key, desc->ranks.items, desc->ranks.count * sizeof(int));
@@ -264,7 +265,7 @@ struct launch_plan *launch_plan_get(const struct request *request) {
     struct shape shape;
     size_t weight;
     if (!shape_find(request, &shape) && (plan = launch_plan_make(request, &shape, &weight)))
-        cache_insert(cache, key, plan, weight);
+        cache_insert(cache, request->task->follows_data ? launch_key(request) : key, plan, weight);
     shape_free(&shape);
     return plan;
 }

@@ -156,5 +156,6 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
                             &desc->access, ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
-    return status ? status : check_options(request, is_index);
+    if (!status) status = check_options(request, is_index);
+    return status || !rt->asks_priority ? status : choose_priority(request, is_index);
 }

@@ -125,8 +125,10 @@ struct tsr_task {
     char *name;
     bool effects;
     bool has_layouts;
-    bool on_gpu;   /* it has a variant for every rank's GPU */
-    bool runnable; /* on some rank */
+    bool on_gpu;       /* it has a variant for every rank's GPU */
+    bool runnable;     /* on some rank */
+    index_list able;   /* the ranks that can run it, if only some can */
+    bool follows_data; /* the mapper has asked who holds its inputs, so plans depend on that */
     bool tunes_variants;
     struct winners *winners; /* NULL unless something is tuned */
     uint64_t (*tuning_key)(tsr_call *call);
@@ -238,6 +240,10 @@ tsr_partition partition_draft_like(const tsr_partition *model);
 /* A block of a dense region for each rank, for the runtime's own launches. */
 tsr_partition *partition_evenly(tsr_region *region);
 void partition_discard(tsr_partition *partition, tsr_site site); /* destroys it, with no checks */
+
+/* For new ones, these ask the mapper, if it places pieces. A wrong answer is a failure. */
+void region_ask_home(tsr_region *region);
+void partition_ask_homes(tsr_partition *partition);
 
 void partition_move_homes(const tsr_partition *partition, struct placement *homes);
 int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */

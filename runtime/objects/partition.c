@@ -29,6 +29,7 @@ tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     if (draft->mesh) key = digest_add(digest_join(key, draft->mesh->key), draft->split_axes);
     partition->key = draft->homes ? digest_join(key, draft->homes->key) : key;
     table_insert(&region->partitions, partition->entry, partition);
+    partition_ask_homes(partition);
     return partition;
 }
 

@@ -48,6 +48,7 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
     region->key = grid_digest(digest_string(region->fields->key, name), &desc.shape);
     region->entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial);
     table_insert(&rt->objects.regions, region->entry, region);
+    region_ask_home(region);
     return region;
 }
 

@@ -140,8 +140,19 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     task->infos[task->variant_count++] = &variant->info;
 
     task->on_gpu |= !given->cpu && runs_on(given, rt->least_arch);
-    for (int rank = 0; rank < rt->rank_count && !task->runnable; rank++)
-        task->runnable = runs_on(given, rt->machine->ranks[rank]->gpu_arch);
+}
+
+static void find_able_ranks(const tsr_runtime *rt, tsr_task *task, const struct draft *draft) {
+    for (int v = 0; v < draft->count; v++)
+        task->runnable |= draft->variants[v].cpu != NULL;
+    for (int rank = 0; rank < rt->rank_count && !task->runnable; rank++) {
+        bool able = false;
+        for (int v = 0; v < draft->count; v++)
+            able |= runs_on(&draft->variants[v], rt->machine->ranks[rank]->gpu_arch);
+        if (able) VEC_PUSH(&task->able, rank);
+    }
+    task->runnable |= task->able.count > 0;
+    if (task->able.count == (size_t)rt->rank_count) VEC_FREE(&task->able);
 }
 
 /* A variant with nothing to settle is called directly. */
@@ -189,6 +200,7 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     task->infos = NEW_ARRAY(const tsr_variant_info *, (size_t)draft.count);
     for (int v = 0; v < draft.count; v++)
         add_variant(rt, task, &draft.variants[v]);
+    find_able_ranks(rt, task, &draft);
     task->default_variant = default_variant(task->infos, task->variant_count);
     plan_choices(task, &desc);
     table_insert(&rt->objects.tasks_by_key, key, task);
@@ -205,6 +217,7 @@ void task_drop(void *site, void *object) {
         code_free(&task->variants[v]);
     }
     winners_free(task->winners);
+    VEC_FREE(&task->able);
     free(task->variants);
     free((void *)task->infos);
     free(task->name);

@@ -32,3 +32,11 @@ test('mapper-layouts',
   executable('test-layouts', 'test_layouts.c', dependencies: [tessera_dep, job_dep]),
   depends: tsr_launch,
   timeout: 120)
+
+test('mapper-steering',
+  executable('test-steering', 'test_steering.c', 'steering.c',
+    link_with: launcher_checks,
+    dependencies: [tessera_dep, job_dep]),
+  depends: [nvl72, tsr_launch],
+  env: launcher_test_env,
+  timeout: 120)

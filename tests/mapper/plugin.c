@@ -21,9 +21,9 @@ TSR_MAPPER(.name = "last", .place = place, .choose_variant = choose_variant);
 const tsr_mapper tsr_mapper_plugin = {.abi = 99, .size = sizeof(tsr_mapper)};
 
 #elif defined(PLUGIN_unwilling)
-static tsr_status start(void **state, const tsr_machine *machine) {
+static tsr_status start(void **state, const tsr_start_query *query) {
     (void)state;
-    (void)machine;
+    (void)query;
     return TSR_ERROR_ARGUMENT;
 }
 

@@ -73,7 +73,8 @@ static int number_from(const char *name) {
     return text ? (int)strtol(text, NULL, 10) : 0;
 }
 
-static tsr_status start(void **state, const tsr_machine *machine) {
+static tsr_status start(void **state, const tsr_start_query *query) {
+    const tsr_machine *machine = query->machine;
     REQUIRE(machine->rank_count == RANKS && machine->host_count == 1);
     REQUIRE(machine->ranks[RANKS - 1]->workers > 0 && machine->ranks[RANKS - 1]->gpu_arch == 0);
     struct answers *answers = *state;

@@ -14,6 +14,11 @@ static tsr_rank_info infos[MOST];
 static const tsr_rank_info *info_list[MOST];
 static tsr_machine machine;
 
+static const char *no_option(const tsr_start_query *query, const char *name) {
+    (void)query, (void)name;
+    return NULL;
+}
+
 /* With `dealt`, ranks go to the hosts in turn, as some launchers have it. */
 static void use_machine(int rank_count, int per_host, int per_clique, bool dealt) {
     int host_count = rank_count / per_host;
@@ -24,7 +29,8 @@ static void use_machine(int rank_count, int per_host, int per_clique, bool dealt
     }
     machine = (tsr_machine){rank_count, host_count, rank_count / per_clique, .ranks = info_list};
     if (mapper_state) nvl72->stop(mapper_state);
-    assert_int_equal(nvl72->start(&mapper_state, &machine), TSR_OK);
+    tsr_start_query query = {&machine, .option = no_option};
+    assert_int_equal(nvl72->start(&mapper_state, &query), TSR_OK);
 }
 
 static tsr_launch_info on_mesh(const char *const *names, tsr_coords shape) {

@@ -50,7 +50,7 @@ static void test_a_shorter_struct_is_extended_with_zeros(void **state) {
     older.place = place_last;
 
     struct error error;
-    struct mapper *mapper = mapper_open(NULL, &older, NULL, &error);
+    struct mapper *mapper = mapper_open(NULL, NULL, &older, NULL, &error);
     assert_non_null(mapper);
     assert_true(mapper_places(mapper));
     assert_false(mapper_chooses_variants(mapper));
@@ -67,15 +67,15 @@ static void test_a_longer_struct_may_not_use_its_new_fields(void **state) {
         void *added;
     } newer = {{.abi = TSR_MAPPER_ABI, .size = sizeof newer, .name = "newer"}, NULL};
     struct error error;
-    struct mapper *mapper = mapper_open(NULL, &newer.known, NULL, &error);
+    struct mapper *mapper = mapper_open(NULL, NULL, &newer.known, NULL, &error);
     assert_non_null(mapper);
     mapper_close(mapper);
 
     newer.added = &error;
-    assert_null(mapper_open(NULL, &newer.known, NULL, &error));
+    assert_null(mapper_open(NULL, NULL, &newer.known, NULL, &error));
     assert_contains(error.text, "mapper \"newer\": it sets fields that are newer");
     newer.known.size = 0;
-    assert_null(mapper_open(NULL, &newer.known, NULL, &error));
+    assert_null(mapper_open(NULL, NULL, &newer.known, NULL, &error));
     assert_contains(error.text, "its size is 0");
 }
 

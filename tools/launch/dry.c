@@ -60,8 +60,9 @@ static int choose_machine(struct play *play) {
                     play->rank_count, name, room);
 }
 
-/* The ends often do something of their own. Of the two between, one is at the middle of a square grid
- * of ranks, and the other at a golden section, which is on the edge of few grids. An explanation has sums, so it is best with every rank. */
+/* The ends often do something of their own. Of the two between, one is at the middle of a square
+ * grid of ranks, and the other at a golden section, which is on the edge of few grids. An
+ * explanation has sums, so it is best with every rank. */
 static void choose_ranks(struct play *play) {
     const struct options *options = play->options;
     int count = play->rank_count;

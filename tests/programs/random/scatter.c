@@ -20,6 +20,8 @@ static int place(void *state, const tsr_place_query *query) {
     const tsr_launch_info *launch = query->launch;
     uint64_t hash = hash_launch(query->task_name, query->tag, launch);
     if (launch->mesh_shape.count && launch->mesh_axis_names[0][0] && !query->tag) hash = 1;
+    if (query->tag % 2)
+        hash = mix(hash, (uint64_t)query->holder(query, launch->access_count - 1, 0) + 1);
     for (int a = 0; a < query->mesh_point.count; a++)
         hash = mix(hash, (uint64_t)query->mesh_point.at[a] + 1);
     return (int)(hash % (uint64_t)query->rank_count);
@@ -60,11 +62,16 @@ static unsigned choose_layout(void *state, const tsr_layout_query *query) {
     return scatter_orders(query->tag, query->access, query->orders);
 }
 
+static int choose_priority(void *state, const tsr_priority_query *query) {
+    (void)state;
+    return (int)(hash_launch(query->task_name, query->tag, query->launch) % 3) - 1;
+}
+
 static bool started;
 
-static tsr_status start(void **state, const tsr_machine *machine) {
+static tsr_status start(void **state, const tsr_start_query *query) {
     (void)state;
-    (void)machine;
+    (void)query;
     started = true;
     return TSR_OK;
 }
@@ -76,4 +83,4 @@ bool scatter_in_use(void) {
 const tsr_mapper scatter_mapper =
     TSR_MAPPER_INIT(.name = "scatter", .place = place, .choose_variant = choose_variant,
                     .choose_collective = choose_collective, .choose_layout = choose_layout,
-                    .start = start);
+                    .choose_priority = choose_priority, .start = start);

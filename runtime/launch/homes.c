@@ -1,0 +1,117 @@
+/* Asks the mapper where the pieces of a new region or partition live. To a mapper, that looks like
+ * a launch with no task, which writes each piece. */
+#include "runtime/launch/launch.h"
+
+static int unit_of(const tsr_rank_info *rank, tsr_scope scope) {
+    return scope == TSR_SCOPE_HOST ? rank->host : rank->clique;
+}
+
+/* The pieces that name one host, or one clique, go to its ranks in even runs. Both the pieces and
+ * the ranks are sorted by unit as a placement sorts points by rank. */
+static void deal_out(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes, int count,
+                     int *rank_of) {
+    int units = scope == TSR_SCOPE_HOST ? machine->host_count : machine->clique_count;
+    int *of_piece = NEW_ARRAY(int, (size_t)count);
+    int *of_rank = NEW_ARRAY(int, (size_t)machine->rank_count);
+    for (int piece = 0; piece < count; piece++)
+        of_piece[piece] = homes[piece].scope == scope ? homes[piece].number : units;
+    for (int rank = 0; rank < machine->rank_count; rank++)
+        of_rank[rank] = unit_of(machine->ranks[rank], scope);
+    struct placement *pieces = placement_table(&(tsr_coords){1, {count}}, of_piece, units + 1);
+    struct placement *ranks =
+        placement_table(&(tsr_coords){1, {machine->rank_count}}, of_rank, units);
+
+    for (int unit = 0; unit < units; unit++) {
+        struct point_range guests = placement_points(pieces, unit);
+        struct point_range seats = placement_points(ranks, unit);
+        for (int i = guests.first; i < guests.end; i++) {
+            int seat =
+                default_slot(i - guests.first, guests.end - guests.first, seats.end - seats.first);
+            rank_of[placement_point(pieces, i)] = placement_point(ranks, seats.first + seat);
+        }
+    }
+    placement_release(pieces);
+    placement_release(ranks);
+}
+
+/* Returns each piece's rank; or NULL if all have their default, or after a failure. */
+static int *ask_homes(const struct request *request, const struct shape *shape) {
+    tsr_runtime *rt = request->rt;
+    const struct use *use = request->uses;
+    struct asking asking;
+    asking_begin(&asking, request, shape);
+    int count = (int)asking.query.point_count;
+    tsr_home *homes = NEW_ARRAY(tsr_home, (size_t)count);
+    int *rank_of = NEW_ARRAY(int, (size_t)count);
+    struct error error = {TSR_OK};
+    unsigned scopes = 0;
+    bool is_default = true;
+    for (int piece = 0; piece < count && !error.status; piece++) {
+        asking_turn_to(&asking, piece);
+        asking.query.default_rank =
+            use->partition ? partition_home(use->partition, piece) : use->region->spread.rank;
+        if (mapper_place_piece(rt->mapper, &asking.query, &homes[piece], &error)) break;
+        rank_of[piece] = homes[piece].number;
+        scopes |= 1U << homes[piece].scope;
+        is_default &=
+            homes[piece].scope == TSR_SCOPE_RANK && rank_of[piece] == asking.query.default_rank;
+    }
+    for (tsr_scope scope = TSR_SCOPE_HOST; !error.status && scope <= TSR_SCOPE_LOCAL_SWITCH;
+         scope++)
+        if (scopes & 1U << scope) deal_out(rt->machine, scope, homes, count, rank_of);
+    free(homes);
+
+    struct answer answer = {question_key(&asking),
+                            digest_bytes(DIGEST_EMPTY, rank_of, (size_t)count * sizeof *rank_of),
+                            "the homes of region", use->region->root->name};
+    if (error.status)
+        fail_at(rt, rt->site, &error);
+    else
+        agreement_check(&rt->exchange, NULL, &answer);
+    if (!error.status && !is_default) return rank_of;
+    free(rank_of);
+    return NULL;
+}
+
+static void pose_as_launch(struct request *request, const tsr_region *region,
+                           const tsr_partition *partition) {
+    *request = (struct request){.rt = region->handle.rt, .desc.access.count = 1};
+    for (; request->use_count < region->fields->count; request->use_count++)
+        request->uses[request->use_count] =
+            (struct use){.field = region->fields->at[request->use_count],
+                         .region = region,
+                         .partition = partition,
+                         .privilege = TSR_PRIVILEGE_WRITE};
+}
+
+void region_ask_home(tsr_region *region) {
+    if (!mapper_places_pieces(region->handle.rt->mapper)) return;
+    struct request request;
+    pose_as_launch(&request, region, NULL);
+    int *rank = ask_homes(&request, NULL);
+    if (rank) region->spread = spread_moved(&region->spread, *rank);
+    free(rank);
+}
+
+void partition_ask_homes(tsr_partition *partition) {
+    tsr_runtime *rt = partition->handle.rt;
+    if (partition->homes || !mapper_places_pieces(rt->mapper)) return;
+    struct request request;
+    pose_as_launch(&request, partition->region, partition);
+
+    const tsr_mesh *mesh = partition->mesh;
+    struct shape shape = {.grid = partition->grid, .mesh = mesh};
+    shape.embedding.mesh_size = grid_size(&shape.grid);
+    grid_strides(&shape.grid, shape.embedding.stride);
+    if (mesh) shape.embedding = mesh->embedding;
+    for (int a = 0; a < shape.grid.count; a++)
+        shape.names[a] = mesh ? mesh->names[a] : "";
+    memcpy(shape.stride[0], partition->stride, sizeof partition->stride);
+    shape.split_axes[0] = partition->split_axes;
+
+    int *rank_of = ask_homes(&request, &shape);
+    if (!rank_of) return;
+    struct placement *homes = placement_table(&shape.grid, rank_of, rt->rank_count);
+    partition_move_homes(partition, homes);
+    placement_release(homes);
+}

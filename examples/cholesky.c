@@ -118,14 +118,14 @@ static bool run(tsr_runtime *rt, int64_t n, int64_t tile, double diagonal, int64
         tsr_wait(rt);
         double seconds = seconds_now() - begun;
         if (!was_definite(&a, info)) return false;
-        if (tsr_rank(rt) == 0)
+        if (tsr_rank(rt) == 0 && !tsr_is_dry_run(rt))
             printf("factorised in %.6f seconds, %.1f GFLOP/s\n", seconds,
                    (double)n * (double)n * (double)n / 3e9 / seconds);
     }
 
     double residual = probes_differ(&a, before, probe_factor(&a));
     bool right = residual <= probe_tolerance(n);
-    if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK)
+    if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK && !tsr_is_dry_run(rt))
         printf("the result is %s: residual %.1e\n", right ? "right" : "WRONG", residual);
     return right;
 }

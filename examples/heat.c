@@ -88,7 +88,7 @@ static bool simulate(tsr_runtime *rt, int64_t n, int64_t steps, tsr_coords block
 
     double error = largest_error(rt, own[steps % 2], plate_after(n, steps));
     bool right = error <= plate_tolerance(steps);
-    if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK) {
+    if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK && !tsr_is_dry_run(rt)) {
         printf("%" PRId64 " steps in %.6f seconds\n", steps, seconds);
         printf("the result is %s: error %.1e\n", right ? "right" : "WRONG", error);
     }

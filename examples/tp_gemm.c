@@ -43,12 +43,13 @@ static bool multiply(tsr_runtime *rt, const struct options *job) {
     if (!job->a) {
         double error = made_up_error(rt, c_blocks, job->dtype, job->k);
         double tolerance = made_up_tolerance(job->dtype);
-        if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK)
+        if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK && !tsr_is_dry_run(rt))
             printf("the result is %s: error %.1e, tolerance %.0e\n",
                    error <= tolerance ? "right" : "WRONG", error, tolerance);
         if (error > tolerance) return false;
     }
-    if (job->out && tsr_save(c_blocks, .path = job->out) == TSR_OK && tsr_rank(rt) == 0)
+    if (job->out && tsr_save(c_blocks, .path = job->out) == TSR_OK && tsr_rank(rt) == 0 &&
+        !tsr_is_dry_run(rt))
         printf("wrote %s\n", job->out);
     return true;
 }

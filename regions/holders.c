@@ -70,6 +70,11 @@ void holders_destroy(struct holders *holders) {
     VEC_FREE(&holders->cells);
     VEC_FREE(&holders->rest);
     VEC_FREE(&holders->less);
+    VEC_FREE(&holders->room.tiles);
+    VEC_FREE(&holders->room.readers);
+    VEC_FREE(&holders->room.owners);
+    VEC_FREE(&holders->room.sources);
+    VEC_FREE(&holders->room.share);
 }
 
 static struct digest add_layer_key(struct digest key, const struct layer *layer) {

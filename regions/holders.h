@@ -18,14 +18,27 @@ struct layer {
     struct spread spread;
 };
 
+/* A box and a rank: where it comes from, or goes to. */
+struct leg {
+    struct box box;
+    int rank;
+};
+typedef VEC(struct leg) leg_list;
+
 struct holders {
     int dims;
     struct box bounds;
     VEC(struct layer) layers;
     struct cellmap map; /* with no root, what no layer covers is held everywhere */
     struct digest map_key;
-    cell_list cells;     /* scratch */
-    box_list rest, less; /* scratch */
+    cell_list cells;      /* scratch */
+    box_list rest, less;  /* scratch */
+    struct reading_room { /* plan_read's */
+        index_list tiles;
+        index_list readers, owners; /* of the tile in hand */
+        leg_list sources;
+        box_list share;
+    } room;
 };
 
 /* At first, every rank holds everything. */
@@ -41,13 +54,6 @@ void holders_copy(struct holders *holders, const struct spread *spread);
 
 /* A quick test that each of the spread's ranks holds its tiles. False means "perhaps not". */
 bool holders_have(const struct holders *holders, const struct spread *spread);
-
-/* A box and a rank: where it comes from, or goes to. */
-struct leg {
-    struct box box;
-    int rank;
-};
-typedef VEC(struct leg) leg_list;
 
 enum { NO_RANK = -2 };
 

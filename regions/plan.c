@@ -78,11 +78,17 @@ size_t plan_weight(const struct plan *plan) {
     return weight;
 }
 
-void plan_destroy(struct plan *plan) {
+void plan_empty(struct plan *plan) {
     VEC_EACH(collective, &plan->collectives) {
         VEC_FREE(&collective->group);
         VEC_FREE(&collective->parts);
     }
+    plan->collectives.count = plan->sends.count = plan->receives.count = plan->landings.count = 0;
+    plan->pattern = 0;
+}
+
+void plan_destroy(struct plan *plan) {
+    plan_empty(plan);
     VEC_FREE(&plan->collectives);
     VEC_FREE(&plan->sends);
     VEC_FREE(&plan->receives);

@@ -25,7 +25,7 @@ struct plan {
         target; /* a reduction's plan folds what it receives; then these have the totals */
 };
 
-/* Makes the spread's ranks hold their tiles. */
+/* Makes the spread's ranks hold their tiles. The plan is zeros, or one whose memory is reused. */
 void plan_read(struct plan *plan, struct holders *holders, const struct spread *spread, int me);
 
 /* Adds up the contributions that the ranks of `pending` hold. The target is `wanted`, or as near to
@@ -40,6 +40,7 @@ size_t plan_weight(const struct plan *plan); /* roughly, its boxes and ranks */
 void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, int me);
 void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
                          const index_list *group, const leg_list *parts, int me);
+void plan_empty(struct plan *plan);
 void plan_finish(struct plan *plan);
 void legs_ranks(const leg_list *legs, index_list *ranks);
 bool ranks_within(const index_list *some, const index_list *all);

@@ -11,9 +11,7 @@ struct reading {
     struct holders *holders;
     const struct spread *spread;
     int me;
-    index_list readers, owners; /* of the tile in hand */
-    leg_list sources;
-    box_list share;
+    struct reading_room *room;
 };
 
 /* The tiles that this rank wants, or may have to serve. */
@@ -24,42 +22,42 @@ static void find_tiles(struct reading *reading, index_list *tiles) {
         return;
     }
     spread_tiles(spread, reading->me, tiles);
-    holders_owned(reading->holders, &spread->bounds, reading->me, &reading->share);
-    VEC_EACH(owned, &reading->share)
+    holders_owned(reading->holders, &spread->bounds, reading->me, &reading->room->share);
+    VEC_EACH(owned, &reading->room->share)
         tiles_over(spread, owned, tiles);
     index_list_normalise(tiles);
 }
 
 static tsr_collective collective_for(const struct reading *reading) {
-    if (!spread_disjoint(reading->spread) || reading->readers.count < 2) return 0;
-    if (reading->owners.count == 1) return TSR_BROADCAST;
-    return ranks_within(&reading->owners, &reading->readers) ? TSR_ALL_GATHER : 0;
+    if (!spread_disjoint(reading->spread) || reading->room->readers.count < 2) return 0;
+    if (reading->room->owners.count == 1) return TSR_BROADCAST;
+    return ranks_within(&reading->room->owners, &reading->room->readers) ? TSR_ALL_GATHER : 0;
 }
 
 static void plan_reader(struct reading *reading, int tile, int reader) {
-    spread_share(reading->spread, tile, reader, &reading->share);
-    VEC_EACH(box, &reading->share) {
-        holders_sources(reading->holders, box, reader, &reading->sources);
-        VEC_EACH(source, &reading->sources)
+    spread_share(reading->spread, tile, reader, &reading->room->share);
+    VEC_EACH(box, &reading->room->share) {
+        holders_sources(reading->holders, box, reader, &reading->room->sources);
+        VEC_EACH(source, &reading->room->sources)
             plan_add_leg(reading->plan, &source->box, source->rank, reader, reading->me);
     }
 }
 
 static void plan_tile(struct reading *reading, int tile) {
     struct box box = spread_tile(reading->spread, tile);
-    bool alone = holders_sources(reading->holders, &box, NO_RANK, &reading->sources);
-    legs_ranks(&reading->sources, &reading->owners);
-    spread_ranks(reading->spread, tile, &reading->readers);
+    bool alone = holders_sources(reading->holders, &box, NO_RANK, &reading->room->sources);
+    legs_ranks(&reading->room->sources, &reading->room->owners);
+    spread_ranks(reading->spread, tile, &reading->room->readers);
 
     tsr_collective kind = alone ? collective_for(reading) : 0;
     if (kind) {
-        plan_add_collective(reading->plan, kind, &box, &reading->readers, &reading->sources,
-                            reading->me);
+        plan_add_collective(reading->plan, kind, &box, &reading->room->readers,
+                            &reading->room->sources, reading->me);
         return;
     }
-    bool serves = index_list_find(&reading->owners, reading->me) >= 0;
+    bool serves = index_list_find(&reading->room->owners, reading->me) >= 0;
     size_t receives = reading->plan->receives.count;
-    VEC_EACH(reader, &reading->readers) {
+    VEC_EACH(reader, &reading->room->readers) {
         if (serves || *reader == reading->me) plan_reader(reading, tile, *reader);
     }
     int64_t arriving = 0;
@@ -88,18 +86,13 @@ static tsr_collective pattern_of(const struct holders *holders, const struct spr
 }
 
 void plan_read(struct plan *plan, struct holders *holders, const struct spread *spread, int me) {
-    *plan = (struct plan){0};
-    struct reading reading = {.plan = plan, .holders = holders, .spread = spread, .me = me};
-    index_list tiles = {0};
-    find_tiles(&reading, &tiles);
-    VEC_EACH(tile, &tiles)
+    struct reading reading = {plan, holders, spread, me, &holders->room};
+    index_list *tiles = &holders->room.tiles;
+    tiles->count = 0;
+    plan_empty(plan);
+    find_tiles(&reading, tiles);
+    VEC_EACH(tile, tiles)
         plan_tile(&reading, *tile);
     plan_finish(plan);
     if (plan->sends.count || plan->receives.count) plan->pattern = pattern_of(holders, spread);
-
-    VEC_FREE(&tiles);
-    VEC_FREE(&reading.readers);
-    VEC_FREE(&reading.owners);
-    VEC_FREE(&reading.sources);
-    VEC_FREE(&reading.share);
 }

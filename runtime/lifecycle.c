@@ -18,6 +18,8 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .window = rt->settings.window,
         .spin = !job->oversubscribed && rt->workers <= job->cores,
         .topology = rt->topology,
+        .peers_are_near =
+            rt->network && rt->workers == 1 && job->host_count == 1 && !job->oversubscribed,
         .network = rt->network,
         .gpu = rt->gpu,
         .replay = rt->settings.reuse,
@@ -88,6 +90,7 @@ static void stop(tsr_runtime *rt) {
         cache_clear(&rt->routines);
         cache_clear(&rt->launch_plans);
         cache_clear(&rt->transfer_plans);
+        plan_destroy(&rt->passing_plan);
         cache_clear(&rt->homes);
         graph_stop(rt->graph);
         user_ops_free(&rt->memory);

@@ -39,6 +39,7 @@ struct tsr_runtime {
     struct memory memory;
     struct exchange exchange;
     struct cache transfer_plans, launch_plans, routines, homes;
+    struct plan passing_plan; /* one that is not worth keeping */
     struct objects objects;
     struct counters counters;
     bool is_quick, singles_are_quick; /* launches may be replayed, and take the shortcut */

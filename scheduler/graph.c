@@ -273,12 +273,23 @@ void graph_wait_all(struct graph *graph) {
     wait_through(graph, graph->ids.next - 1);
 }
 
+/* While each ends within a moment of the last. */
+static void wait_while_quick(struct graph *graph) {
+    while (graph->ids.oldest < graph->ids.next && graph->stuck != graph->ids.oldest) {
+        struct node *oldest = slot_of(graph, graph->stuck = graph->ids.oldest)->node;
+        workers_help(graph->workers, oldest, oldest, false);
+        retire(graph);
+    }
+}
+
 bool graph_catch_up(struct graph *graph) {
     if (graph->ids.oldest == graph->ids.next) return true;
     retire(graph);
-    if (graph->last_lasting >= graph->ids.oldest) return false;
-    graph_wait_all(graph);
-    return true;
+    if (graph->setup.peers_are_near)
+        wait_while_quick(graph);
+    else if (graph->last_lasting < graph->ids.oldest)
+        graph_wait_all(graph);
+    return graph->ids.oldest == graph->ids.next;
 }
 
 static bool window_full(const struct graph *graph) {

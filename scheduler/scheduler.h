@@ -70,9 +70,11 @@ enum { MOST_REPLAYED_BYTES = 8 << 20 };
 
 struct graph_setup {
     int workers;
-    int window;                      /* the weight of nodes that may be in flight; most weigh 1 */
-    bool spin;                       /* idle threads have cores of their own */
-    bool dry;                        /* every node is inline, and skips its work */
+    int window;          /* the weight of nodes that may be in flight; most weigh 1 */
+    bool spin;           /* idle threads have cores of their own */
+    bool peers_are_near; /* a lone worker gets a message sooner than it could make nodes to wait for
+                            it */
+    bool dry;            /* every node is inline, and skips its work */
     const struct topology *topology; /* or NULL */
     struct network *network;         /* or NULL */
     struct gpu *gpu;                 /* or NULL */
@@ -117,8 +119,8 @@ node_id node_submit(struct graph *graph);
 /* The node that is being built, but for its edges, in memory that the caller frees. */
 struct node_model {
     size_t size;
- bool tiny;
- sign_fn *sign;
+    bool tiny;
+    sign_fn *sign;
     _Alignas(max_align_t) struct node node[];
 };
 struct node_model *node_model(const struct graph *graph);
@@ -143,7 +145,8 @@ static inline node_id graph_oldest(const struct graph *graph) {
     return ((const struct graph_ids *)graph)->oldest;
 }
 
-/* Returns whether all nodes have ended. If only tiny ones have not, it first runs them. */
+/* Returns whether all nodes have ended. If only tiny ones have not, it first runs them; and with
+ * near peers it gives messages a moment.  */
 bool graph_catch_up(struct graph *graph);
 
 /* Calls `release` once all nodes so far have ended, and after what was deferred before. */

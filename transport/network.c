@@ -1,4 +1,4 @@
-/* UCX tag matching, with one worker behind one lock, and a libuv thread that sleeps on its event
+/* UCX tag matching, with one worker, and a libuv thread that sleeps on its event
  * fd.
  *
  * While the fd is armed, each message costs its sender a system call. So while others poll, the
@@ -26,7 +26,11 @@ struct network {
     struct job_part *addresses;
     struct peer *peers;
 
-    pthread_mutex_t lock; /* over the worker, the endpoints and `ended` */
+    /* Nobody waits for this lock, which is over the worker, the endpoints and `ended`. A message
+     * that finds it taken is left in `unposted`, and its poster tries once more; whoever unlocks
+     * then looks there. All four steps are sequentially consistent. */
+    atomic_bool locked;
+    _Atomic(struct message *) unposted;
     ucp_context_h context;
     ucp_worker_h worker;
     struct message *ended; /* UCX's callbacks only list them, since they may not call UCX */
@@ -95,17 +99,6 @@ static void report(struct message *message) {
     message->done(message, &error);
 }
 
-static void unlock_and_report(struct network *network) {
-    struct message *ended = network->ended;
-    network->ended = NULL;
-    pthread_mutex_unlock(&network->lock);
-    while (ended) {
-        struct message *next = ended->next;
-        report(ended);
-        ended = next;
-    }
-}
-
 /* What is begun after arming need not ever raise the fd, so the thread must look again. */
 static void disarm(struct network *network) {
     if (atomic_load_explicit(&network->armed, memory_order_relaxed) &&
@@ -160,28 +153,71 @@ static ucs_status_ptr_t begin_receive(struct network *network, struct message *m
                             UINT64_MAX, &params);
 }
 
-bool network_post(struct message *message) {
-    struct network *network = message->network;
-    bool owes_reply = sets_pace(message); /* which UCX may have to queue */
-    pthread_mutex_lock(&network->lock);
+static bool try_lock(struct network *network) {
+    return !atomic_load_explicit(&network->locked, memory_order_relaxed) &&
+           !atomic_exchange(&network->locked, true);
+}
+
+/* Under the lock. Returns whether it has ended well at once, and so is not in `ended`. */
+static bool begin(struct network *network, struct message *message) {
     ucs_status_ptr_t request =
         message->send ? begin_send(network, message) : begin_receive(network, message);
-    bool ended = request == NULL;
     if (UCS_PTR_IS_ERR(request)) {
         message->outcome = UCS_PTR_STATUS(request);
         message->next = network->ended;
         network->ended = message;
     } else if (network->ended == message && message->outcome == UCS_OK) {
         network->ended = message->next;
-        ended = true;
+        return true;
     }
+    return request == NULL;
+}
+
+static void begin_unposted(struct network *network) {
+    for (struct message *message = atomic_exchange(&network->unposted, NULL), *next; message;
+         message = next) {
+        next = message->next;
+        if (!begin(network, message)) continue;
+        message->outcome = UCS_OK;
+        message->next = network->ended;
+        network->ended = message;
+    }
+    disarm(network);
+}
+
+static void unlock_and_report(struct network *network) {
+    for (;;) {
+        struct message *ended = network->ended;
+        network->ended = NULL;
+        atomic_store(&network->locked, false);
+        while (ended) {
+            struct message *next = ended->next;
+            report(ended);
+            ended = next;
+        }
+        if (!atomic_load(&network->unposted) || atomic_exchange(&network->locked, true)) return;
+        begin_unposted(network);
+    }
+}
+
+bool network_post(struct message *message) {
+    struct network *network = message->network;
+    if (!try_lock(network)) {
+        message->next = atomic_load(&network->unposted);
+        while (!atomic_compare_exchange_weak(&network->unposted, &message->next, message)) {
+        }
+        if (!atomic_exchange(&network->locked, true)) unlock_and_report(network);
+        return false;
+    }
+    bool owes_reply = sets_pace(message); /* which UCX may have to queue */
+    bool ended = begin(network, message);
     unlock_and_report(network);
     if (!ended || owes_reply) disarm(network);
     return ended;
 }
 
 bool network_poll(struct network *network) {
-    if (pthread_mutex_trylock(&network->lock)) return false;
+    if (!try_lock(network)) return false;
     if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
         atomic_store_explicit(&network->polled, true, memory_order_relaxed);
     bool advanced = ucp_worker_progress(network->worker) != 0;
@@ -198,7 +234,11 @@ void network_unattended(struct network *network) {
 /* Advances all that can advance. Returns whether the fd is then armed. */
 static bool drain_and_arm(struct network *network) {
     for (int tries = 0; tries < ARM_TRIES;) {
-        pthread_mutex_lock(&network->lock);
+        if (!try_lock(network)) {
+            sched_yield();
+            tries++;
+            continue;
+        }
         bool idle = !ucp_worker_progress(network->worker) && !network->ended;
         bool armed = idle && ucp_worker_arm(network->worker) == UCS_OK;
         atomic_store(&network->armed, armed); /* under the lock, so that later posts see it */
@@ -319,7 +359,7 @@ static void network_free(struct network *network) {
     if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
     if (network->context) ucp_cleanup(network->context);
     ucs_log_pop_handler();
-    pthread_mutex_destroy(&network->lock);
+
     free(network->addresses);
     free(network->peers);
     free(network);
@@ -331,7 +371,7 @@ struct network *network_open(struct job *job, struct error *error) {
     network->look_ms = 1;
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
-    thread_lock_init(&network->lock);
+
     ucs_log_push_handler(on_log);
     if (meet_peers(network, error) || start_thread(network, error)) {
         network_free(network);

@@ -32,7 +32,8 @@ void network_close(struct network *network);
 /* Gives the message its number. One thread at a time calls this, in program order. */
 void network_number(struct message *message);
 
-/* Any thread may call these. A message that ends at once is returned true, and `done` not called.
+/* Any thread may call these. If the first returns true, the message has ended and `done` is not
+ * called.
  */
 bool network_post(struct message *message);
 bool network_poll(struct network *network); /* whether anything happened */

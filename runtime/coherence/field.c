@@ -145,17 +145,15 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
     struct transfer transfer =
         transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
     transfer.may_wait = purpose->combines;
-    struct plan once;
-    const struct plan *plan = &once;
+    const struct plan *plan = &rt->passing_plan;
     /* Single tasks change the map itself, so that state will not come back. */
     if (field->holders.map.root && !spread->deal)
-        plan_read(&once, &field->holders, spread, rt->rank);
+        plan_read(&rt->passing_plan, &field->holders, spread, rt->rank);
     else
         plan = plan_for_read(field, spread);
 
     exchange_run(&rt->exchange, &transfer, plan);
     if (keep) holders_copy(&field->holders, spread);
-    if (plan == &once) plan_destroy(&once);
 }
 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {

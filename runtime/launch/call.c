@@ -44,8 +44,8 @@ static const struct box *box_of(const tsr_call *call, const struct operand *oper
     return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
 }
 
-static tsr_view unusual_view(const tsr_call *call, const struct operand *operand,
-                             const struct box *box) {
+static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
+    const struct box *box = box_of(call, operand);
     tsr_view view;
     if (operand->instance && !box_empty(box)) {
         view = instance_view(operand->instance, box);
@@ -68,17 +68,26 @@ static tsr_view unusual_view(const tsr_call *call, const struct operand *operand
     return view;
 }
 
-static inline tsr_view view_of(const tsr_call *call, const struct operand *operand) {
-    const struct box *box = box_of(call, operand);
-    if (!operand->instance || operand->packed || call->copies || box_empty(box))
-        return unusual_view(call, operand, box);
-    return instance_view(operand->instance, box);
+__attribute__((noinline)) static tsr_view first_view(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? view_of(call, operand) : (tsr_view){0};
+}
+
+/* The usual case on its own, since GCC then builds the view where it is returned. */
+__attribute__((noinline)) static tsr_view usual_view(const struct instance *instance,
+                                                     const struct box *box) {
+    return instance_view(instance, box);
 }
 
 tsr_view tsr_call_view(tsr_call *call, int access) {
-    const struct operand *operand = operand_of(call, access);
-    if (!operand) return (tsr_view){0};
-    return view_of(call, operand);
+    const struct task_node *node = call->node;
+    if ((unsigned)access < node->use_count && node->use_count == node->access_count) {
+        const struct operand *operand = &node->operands[access];
+        const struct box *box = &node->boxes[(size_t)call->at * node->use_count + (size_t)access];
+        if (operand->instance && !operand->packed && !call->copies && !box_empty(box))
+            return usual_view(operand->instance, box);
+    }
+    return first_view(call, access);
 }
 
 tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {

@@ -119,19 +119,13 @@ static inline char *instance_data(const struct instance *instance, const struct 
 }
 
 static inline tsr_view instance_view(const struct instance *instance, const struct box *box) {
-    /* Member by member, so that it is built where it is returned. */
-    const tsr_view *shape = &instance->shape;
-    return (tsr_view){instance_data(instance, box),
-                      {box->lo[0], box->lo[1], box->lo[2], box->lo[3]},
-                      {box->hi[0], box->hi[1], box->hi[2], box->hi[3]},
-                      {shape->stride[0], shape->stride[1], shape->stride[2], shape->stride[3]},
-                      {shape->tile[0], shape->tile[1], shape->tile[2], shape->tile[3]},
-                      shape->element_size,
-                      shape->swizzle,
-                      shape->dims,
-                      shape->dtype,
-                      shape->order,
-                      {0}};
+    tsr_view view = instance->shape;
+    view.data = instance_data(instance, box);
+    EACH_DIM(d) {
+        view.lo[d] = box->lo[d];
+        view.hi[d] = box->hi[d];
+    }
+    return view;
 }
 
 /* Adds what a view depends on to a node's signature. The instance may be NULL. */

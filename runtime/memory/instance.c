@@ -1,14 +1,7 @@
 /* Making and freeing instances. */
 #include "runtime/memory/private.h"
 
-#include <sys/mman.h>
-
-/* From this size on, memory is mapped, so that freeing it surely gives it back to the system. */
-enum { MAPPED_FROM = 1 << 20, GPU_ALIGNMENT = 256 };
-
-/* Mapped arrays start at different places in a page. Otherwise a loop over several of them would
- * use the same sets of the cache for all, and its loads would seem to depend on its stores. */
-enum { PAGE = 4096, STAGGER = 5 * CACHE_LINE };
+enum { MAPPED_FROM = 1 << 20 /* bytes */, GPU_ALIGNMENT = 256 };
 
 struct instance_node {
     struct node node;
@@ -80,15 +73,9 @@ static void fail_to_allocate(const struct memory *memory, const struct allocatio
 
 static void host_allocate(struct memory *memory, struct allocation *allocation) {
     size_t size = allocation->size, alignment = allocation->alignment;
-    if (size < MAPPED_FROM) {
-        allocation->data = allocation->raw = aligned_alloc(alignment, round_up(size, alignment));
-        return;
-    }
-    char *raw = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (raw == MAP_FAILED) return;
-    madvise(raw, size + PAGE, MADV_HUGEPAGE);
-    allocation->raw = raw;
-    allocation->data = raw + memory->mappings++ * round_up(STAGGER, alignment) % PAGE;
+    allocation->data = allocation->raw = size < MAPPED_FROM
+                                             ? aligned_alloc(alignment, round_up(size, alignment))
+                                             : pages_take(&memory->pages, size, alignment);
 }
 
 static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
@@ -169,7 +156,7 @@ static bool run_free(struct node *node, gpu_stream stream) {
     } else if (allocation->raw) {
         memory_account(self->memory, -(int64_t)allocation->size);
         if (allocation->size >= MAPPED_FROM)
-            munmap(allocation->raw, allocation->size + PAGE);
+            pages_give_back(allocation->raw, allocation->size);
         else
             free(allocation->raw);
     } else if (self->memory->dry && allocation->place == PLACE_HOST && !allocation->attached) {

@@ -82,7 +82,7 @@ struct memory {
     bool dry; /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t serial; /* raised by all that a tape could not repeat */
-    uint64_t mappings;
+    struct pages pages;
     struct tape *tape; /* that is being recorded, or NULL */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */

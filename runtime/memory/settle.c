@@ -146,6 +146,7 @@ void memory_settle(struct memory *memory) {
 void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->cells);
     free(memory->patch);
+    pages_destroy(&memory->pages);
     pool_destroy(&memory->buffers);
     VEC_FREE(&memory->freeings);
     VEC_FREE(&memory->sources);

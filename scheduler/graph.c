@@ -1,4 +1,4 @@
-/* Building the graph, and retiring its nodes, both in program order and on one thread.
+/* Building the graph, in program order and on one thread.
  *
  * Only this thread frees nodes, so an id needs no reference count: below `oldest` it has ended, and
  * otherwise its node is there to ask. Nodes and their edges come from one arena. */
@@ -8,14 +8,8 @@ enum {
     FIRST_RING = 256,
     BUILDING = 1 << 30, /* blocks a node until it is submitted, whatever ends meanwhile */
     RETIRE_EVERY = 32,  /* nodes; soon enough that their memory is still in the cache */
-    BYTES_A_WEIGHT = 64 << 10,
-    FEW_ALONE = 48,
-    FEW_A_WORKER = 128
+    BYTES_A_WEIGHT = 64 << 10
 };
-
-static struct slot *slot_of(const struct graph *graph, node_id id) {
-    return &graph->ring[id & graph->ring_mask];
-}
 
 struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     struct graph *graph = memory_lines(sizeof *graph);
@@ -209,26 +203,6 @@ void node_is_lasting(struct graph *graph) {
     slot_of(graph, graph->ids.next)->tiny = false;
 }
 
-static void run_deferred(struct graph *graph) {
-    size_t kept = 0;
-    VEC_EACH(item, &graph->deferred) {
-        if (item->after <= graph->ids.oldest)
-            item->release(item->object);
-        else
-            graph->deferred.at[kept++] = *item;
-    }
-    graph->deferred.count = kept;
-}
-
-static void retire(struct graph *graph) {
-    while (graph->ids.oldest < graph->ids.next &&
-           node_has_ended(slot_of(graph, graph->ids.oldest)->node))
-        graph->weight -= slot_of(graph, graph->ids.oldest++)->weight;
-    arena_release(&graph->arena, graph->ids.oldest);
-    if (graph->deferred.count && graph->deferred.at[0].after <= graph->ids.oldest)
-        run_deferred(graph);
-}
-
 node_id node_submit(struct graph *graph) {
     struct node *node = graph->building;
     node_id id = graph->ids.next++;
@@ -239,89 +213,7 @@ node_id node_submit(struct graph *graph) {
     if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
     if (id % RETIRE_EVERY == 0) {
         workers_take_seat(graph->workers);
-        retire(graph);
+        graph_retire(graph);
     }
     return id;
-}
-
-bool node_ended(const struct graph *graph, node_id id) {
-    return id < graph->ids.oldest ||
-           (id < graph->ids.next && node_has_ended(slot_of(graph, id)->node));
-}
-
-void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
-    if (graph->ids.oldest == graph->ids.next && !graph->deferred.count)
-        release(object);
-    else
-        VEC_PUSH(&graph->deferred, (struct deferred){graph->ids.next, release, object});
-}
-
-void graph_wait(struct graph *graph, node_id id) {
-    if (node_ended(graph, id)) return;
-    struct node *node = slot_of(graph, id)->node;
-    workers_help(graph->workers, node, node, true);
-}
-
-/* Waiting for the newest first saves being woken for each of the others. */
-static void wait_through(struct graph *graph, node_id last) {
-    graph_wait(graph, last);
-    for (retire(graph); graph->ids.oldest <= last; retire(graph))
-        graph_wait(graph, graph->ids.oldest);
-}
-
-void graph_wait_all(struct graph *graph) {
-    wait_through(graph, graph->ids.next - 1);
-}
-
-/* While each ends within a moment of the last. */
-static void wait_while_quick(struct graph *graph) {
-    while (graph->ids.oldest < graph->ids.next && graph->stuck != graph->ids.oldest) {
-        struct node *oldest = slot_of(graph, graph->stuck = graph->ids.oldest)->node;
-        workers_help(graph->workers, oldest, oldest, false);
-        retire(graph);
-    }
-}
-
-bool graph_catch_up(struct graph *graph) {
-    if (graph->ids.oldest == graph->ids.next) return true;
-    retire(graph);
-    if (graph->setup.peers_are_near)
-        wait_while_quick(graph);
-    else if (graph->last_lasting < graph->ids.oldest)
-        graph_wait_all(graph);
-    return graph->ids.oldest == graph->ids.next;
-}
-
-static bool window_full(const struct graph *graph) {
-    return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
-}
-
-/* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
- * whenever it has nothing to run, as while a message is on its way. */
-static void make_way(struct graph *graph, node_id last, bool patient) {
-    struct node *awaited = slot_of(graph, last)->node;
-    struct node *oldest = slot_of(graph, graph->ids.oldest)->node;
-    bool in_bursts = graph->setup.workers > 1;
-    workers_help(graph->workers, in_bursts ? awaited : oldest, awaited, patient);
-    if (in_bursts || node_has_ended(awaited)) workers_help(graph->workers, oldest, oldest, patient);
-    retire(graph);
-}
-
-static node_id in_flight(const struct graph *graph) {
-    return graph->ids.next - graph->ids.oldest;
-}
-
-/* A whole window of brief nodes would not stay in the cache. So far fewer are kept in flight, for
- * as long as they keep ending; when they do not, something later may well be ready. */
-void graph_pace(struct graph *graph) {
-    node_id few =
-        graph->setup.workers == 1 ? FEW_ALONE : FEW_A_WORKER * (node_id)graph->setup.workers;
-    bool has_brief = graph->last_brief + 1 == graph->ids.next;
-    while (has_brief && in_flight(graph) > few && graph->stuck != graph->ids.oldest) {
-        graph->stuck = graph->ids.oldest;
-        make_way(graph, graph->ids.oldest + few / 2, false);
-    }
-    if (!window_full(graph)) return;
-    for (retire(graph); window_full(graph);)
-        make_way(graph, graph->ids.oldest + in_flight(graph) / 8, true);
 }

@@ -57,10 +57,13 @@ void workers_push(struct workers *workers, struct node *node); /* a ready task, 
 void workers_heed_priorities(struct workers *workers);
 bool workers_any_idle(struct workers *workers);
 
+/* How long to look for work, in turns of a spin, before giving up. */
+enum patience { FOR_A_GLANCE = 1, FOR_A_MOMENT = 128, FOR_EVER = 0 };
+
 /* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
- * ready, or unless it is `patient`, until nothing has been for a moment; and to say that it is
- * using its core. */
-void workers_help(struct workers *workers, struct node *enough, struct node *awaited, bool patient);
+ * ready; and to say that it is using its core. */
+void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
+                  enum patience patience);
 void workers_take_seat(struct workers *workers);
 
 /* Wakes that thread if it sleeps for this node, which is only compared. */
@@ -94,7 +97,7 @@ void streams_push(struct streams *streams, struct node *node);
 /* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
 extern _Thread_local bool *rehearsal_failed;
 
-/* ---- graph.c and release.c ---- */
+/* ---- graph.c, window.c and release.c ---- */
 
 struct graph {
     /* The builder's alone. The nodes in flight are in the ring, by their ids. */
@@ -130,6 +133,13 @@ struct graph {
     struct effects *effects; /* started for the first node that needs it */
     atomic_bool failed;
 };
+
+static inline struct slot *slot_of(const struct graph *graph, node_id id) {
+    return &graph->ring[id & graph->ring_mask];
+}
+
+/* Frees the oldest nodes, as far as they have ended. */
+void graph_retire(struct graph *graph);
 
 /* Starts a node that nothing blocks. */
 void node_start(struct node *node);

@@ -4,7 +4,8 @@
  * core, and brief tasks cost no switch. */
 #include "scheduler/workers.h"
 
-enum { TICK_NS = 1000000, MOMENT_TURNS = 128 };
+/* Each tick takes the core from the other thread, so they get rarer while that keeps the seat. */
+enum { FIRST_TICK_NS = 1000000, LONGEST_TICK_NS = 8000000 };
 
 void standby_wake(struct workers *workers) {
     pthread_mutex_lock(&workers->seat_lock);
@@ -21,9 +22,11 @@ static bool standby_stays(struct workers *workers, enum standby_state state) {
 static void stand_by(struct workers *workers) {
     pthread_mutex_lock(&workers->seat_lock);
     atomic_store(&workers->standby, STANDBY_RESTING);
+    int64_t tick_ns = FIRST_TICK_NS;
     while (standby_stays(workers, STANDBY_RESTING) &&
            atomic_exchange(&workers->seat_taken, false)) {
-        struct timespec tick = clock_deadline(TICK_NS);
+        struct timespec tick = clock_deadline(tick_ns);
+        tick_ns = min64(2 * tick_ns, LONGEST_TICK_NS);
         pthread_cond_clockwait(&workers->standby_bell, &workers->seat_lock, CLOCK_MONOTONIC, &tick);
     }
     if (standby_stays(workers, STANDBY_RESTING)) {
@@ -100,7 +103,7 @@ static bool standby_needs_seat(struct workers *workers) {
 }
 
 void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
-                  bool patient) {
+                  enum patience patience) {
     struct core *seat = workers->cores;
     struct node *node = NULL;
     struct spin spin = {0};
@@ -115,8 +118,8 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
             spin = (struct spin){0};
         } else if (node_has_ended(enough)) {
             return;
-        } else if (!patient) {
-            if (spin.turns == MOMENT_TURNS || !core_spin(seat, &spin)) return;
+        } else if (patience != FOR_EVER) {
+            if (spin.turns == patience || !core_spin(seat, &spin)) return;
         } else if (standby_needs_seat(workers) || !core_spin(seat, &spin)) {
             sleep_until_ended(workers, awaited);
         }

@@ -1,0 +1,106 @@
+/* The nodes in flight: retiring them in program order, waiting for them, and keeping them few. All
+ * on the thread that launches. */
+#include "scheduler/private.h"
+
+/* Brief nodes in flight, beyond which they would not stay in the cache. */
+enum { FEW_ALONE = 48, FEW_A_WORKER = 128 };
+
+static void run_deferred(struct graph *graph) {
+    size_t kept = 0;
+    VEC_EACH(item, &graph->deferred) {
+        if (item->after <= graph->ids.oldest)
+            item->release(item->object);
+        else
+            graph->deferred.at[kept++] = *item;
+    }
+    graph->deferred.count = kept;
+}
+
+void graph_retire(struct graph *graph) {
+    while (graph->ids.oldest < graph->ids.next &&
+           node_has_ended(slot_of(graph, graph->ids.oldest)->node))
+        graph->weight -= slot_of(graph, graph->ids.oldest++)->weight;
+    arena_release(&graph->arena, graph->ids.oldest);
+    if (graph->deferred.count && graph->deferred.at[0].after <= graph->ids.oldest)
+        run_deferred(graph);
+}
+
+bool node_ended(const struct graph *graph, node_id id) {
+    return id < graph->ids.oldest ||
+           (id < graph->ids.next && node_has_ended(slot_of(graph, id)->node));
+}
+
+void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
+    if (graph->ids.oldest == graph->ids.next && !graph->deferred.count)
+        release(object);
+    else
+        VEC_PUSH(&graph->deferred, (struct deferred){graph->ids.next, release, object});
+}
+
+void graph_wait(struct graph *graph, node_id id) {
+    if (node_ended(graph, id)) return;
+    struct node *node = slot_of(graph, id)->node;
+    workers_help(graph->workers, node, node, FOR_EVER);
+}
+
+/* Waiting for the newest first saves being woken for each of the others. */
+static void wait_through(struct graph *graph, node_id last) {
+    graph_wait(graph, last);
+    for (graph_retire(graph); graph->ids.oldest <= last; graph_retire(graph))
+        graph_wait(graph, graph->ids.oldest);
+}
+
+void graph_wait_all(struct graph *graph) {
+    wait_through(graph, graph->ids.next - 1);
+}
+
+static node_id in_flight(const struct graph *graph) {
+    return graph->ids.next - graph->ids.oldest;
+}
+
+/* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
+ * whenever it has nothing to run, as while a message is on its way. */
+static void make_way(struct graph *graph, node_id last, enum patience patience) {
+    struct node *awaited = slot_of(graph, last)->node;
+    struct node *oldest = slot_of(graph, graph->ids.oldest)->node;
+    bool in_bursts = graph->setup.workers > 1;
+    if (!node_has_ended(awaited))
+        workers_help(graph->workers, in_bursts ? awaited : oldest, awaited, patience);
+    if (!node_has_ended(oldest)) workers_help(graph->workers, oldest, oldest, patience);
+    graph_retire(graph);
+}
+
+/* Works until only `few` nodes are in flight, for as long as they keep ending. When they do not,
+ * something later may well be ready, so it is better to go on launching. */
+static void thin_out(struct graph *graph, node_id few) {
+    while (in_flight(graph) > few) {
+        node_id oldest = graph->ids.oldest;
+        make_way(graph, oldest + few / 2, graph->stuck == oldest ? FOR_A_GLANCE : FOR_A_MOMENT);
+        if (graph->ids.oldest != oldest) continue;
+        graph->stuck = oldest;
+        return;
+    }
+}
+
+bool graph_catch_up(struct graph *graph) {
+    if (!in_flight(graph)) return true;
+    graph_retire(graph);
+    if (graph->setup.peers_are_near)
+        thin_out(graph, 0);
+    else if (graph->last_lasting < graph->ids.oldest)
+        graph_wait_all(graph);
+    return !in_flight(graph);
+}
+
+static bool window_full(const struct graph *graph) {
+    return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
+}
+
+void graph_pace(struct graph *graph) {
+    node_id workers = (node_id)graph->setup.workers;
+    if (graph->last_brief + 1 == graph->ids.next)
+        thin_out(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
+    if (!window_full(graph)) return;
+    for (graph_retire(graph); window_full(graph);)
+        make_way(graph, graph->ids.oldest + in_flight(graph) / 8, FOR_EVER);
+}

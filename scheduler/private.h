@@ -58,7 +58,7 @@ void workers_heed_priorities(struct workers *workers);
 bool workers_any_idle(struct workers *workers);
 
 /* How long to look for work, in turns of a spin, before giving up. */
-enum patience { FOR_A_GLANCE = 1, FOR_A_MOMENT = 128, FOR_EVER = 0 };
+enum patience { FOR_A_GLANCE = 1, FOR_A_MOMENT = 256, FOR_EVER = 0 };
 
 /* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
  * ready; and to say that it is using its core. */

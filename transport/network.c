@@ -216,14 +216,14 @@ bool network_post(struct message *message) {
     return ended;
 }
 
-bool network_poll(struct network *network) {
-    if (!try_lock(network)) return false;
+void network_poll(struct network *network) {
+ if (!try_lock(network)) return;
     if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
         atomic_store_explicit(&network->polled, true, memory_order_relaxed);
     bool advanced = ucp_worker_progress(network->worker) != 0;
     unlock_and_report(network);
     if (advanced) disarm(network);
-    return advanced;
+    
 }
 
 void network_unattended(struct network *network) {

@@ -36,7 +36,7 @@ void network_number(struct message *message);
  * called.
  */
 bool network_post(struct message *message);
-bool network_poll(struct network *network); /* whether anything happened */
+void network_poll(struct network *network);
 
 /* Says that polling has stopped for now, so that the network's thread takes over without delay. */
 void network_unattended(struct network *network);

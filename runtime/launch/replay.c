@@ -30,11 +30,12 @@ static bool find_key(const tsr_runtime *rt, const tsr_launch_desc *desc, struct 
     for (size_t a = 0; a < list->count; a++, access++) {
         tsr_target target = access->target;
         if (!handle_usable(rt, target_handle(target))) return false;
-        key = digest_join(key, target.region ? target.region->key : target.partition->key);
-        key = digest_add(key, target_fields(target)->at[0]->store->serial << 3 |
-                                  (uint64_t)!target.region << 2 |
-                                  (uint64_t)!access->projection << 1 | access->packed);
-        key = digest_add(key, (uint64_t)access->privilege << 32 | access->op);
+        /* A handle's key is random, so the small numbers may share a round with it. */
+        struct digest handle = target.region ? target.region->key : target.partition->key;
+        uint64_t how = (uint64_t)access->op << 32 ^ (uint64_t)access->privilege << 3 ^
+                       (uint64_t)!target.region << 2 ^ (uint64_t)!access->projection << 1 ^ access->packed;
+        key = digest_add(key, handle.a + target_fields(target)->at[0]->store->serial);
+        key = digest_add(key, handle.b + how);
         if (access->projection && !is_sound(access->projection)) return false;
         if (access->projection) key = projection_digest(key, access->projection);
     }

@@ -63,6 +63,17 @@ static inline struct box box_hull(const struct box *a, const struct box *b) {
     return hull;
 }
 
+/* The box, moved as far as `to` is from `from`. */
+static inline struct box box_carried(const struct box *box, const struct box *from,
+                                     const struct box *to) {
+    struct box carried;
+    EACH_DIM(d) {
+        carried.lo[d] = box->lo[d] + to->lo[d] - from->lo[d];
+        carried.hi[d] = box->hi[d] + to->lo[d] - from->lo[d];
+    }
+    return carried;
+}
+
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 

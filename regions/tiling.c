@@ -75,6 +75,38 @@ struct tiling tiling_without_halo(const struct tiling *tiling) {
     return tiling_make(&tiling->bounds, tiling->cuts, tiling->cut_count, NULL);
 }
 
+struct tiling tiling_wrapped(const struct tiling *blocks, const int64_t halo[TSR_MAX_DIMS],
+                             enum wrapping wrapping) {
+    struct tiling tiling = tiling_without_halo(blocks);
+    tiling.wrapping = wrapping;
+    memcpy(tiling.halo, halo, sizeof tiling.halo);
+    tiling.key = digest_bytes(digest_add(tiling.key, wrapping), halo, sizeof tiling.halo);
+    EACH_DIM(d)
+        tiling.disjoint &= !halo[d] || (wrapping == WRAP_HULLS && tiling.count[d] == 1);
+    tiling.complete = tiling.disjoint;
+    if (wrapping == WRAP_PARTS) tiling.tile_count *= tiling_part_count(&tiling);
+    return tiling;
+}
+
+int tiling_part_count(const struct tiling *wrapped) {
+    int count = 1;
+    EACH_DIM(d)
+        count *= wrapped->halo[d] ? 3 : 1;
+    return count;
+}
+
+struct box tiling_part_bounds(const struct tiling *wrapped, int part) {
+    struct box box = wrapped->bounds;
+    EACH_DIM(d) {
+        if (!wrapped->halo[d]) continue;
+        int64_t shift = (part % 3 - 1) * (box.hi[d] - box.lo[d]);
+        part /= 3;
+        box.lo[d] += shift;
+        box.hi[d] += shift;
+    }
+    return box;
+}
+
 static bool meets_another(const struct listing *listing, int box) {
     int64_t cursor = 0;
     for (int other; (other = listing_next(listing, &listing->boxes[box], &cursor)) >= 0;)
@@ -110,10 +142,9 @@ void tiling_release(struct tiling *tiling) {
     tiling->listing = NULL;
 }
 
-struct box tiling_tile(const struct tiling *tiling, int tile) {
-    if (tiling->listing) return tiling->listing->boxes[tile];
+struct box tiling_wide_block(const struct tiling *tiling, int block) {
     struct box box = tiling->bounds;
-    int64_t rest = tile;
+    int64_t rest = block;
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
         if (tiling->count[d] == 1) continue;
         core_range(tiling, d, rest % tiling->count[d], &box.lo[d], &box.hi[d]);
@@ -124,20 +155,69 @@ struct box tiling_tile(const struct tiling *tiling, int tile) {
         box.lo[d] -= tiling->halo[d];
         box.hi[d] += tiling->halo[d];
     }
-    return box_intersection(&box, &tiling->bounds);
+    return box;
+}
+
+static struct box hull_of(const struct tiling *tiling, int block) {
+    struct box box = tiling_wide_block(tiling, block);
+    EACH_DIM(d) {
+        if (box.lo[d] >= tiling->bounds.lo[d] && box.hi[d] <= tiling->bounds.hi[d]) continue;
+        box.lo[d] = tiling->bounds.lo[d];
+        box.hi[d] = tiling->bounds.hi[d];
+    }
+    return box;
+}
+
+static struct box part_of(const struct tiling *tiling, int tile) {
+    int parts = tiling_part_count(tiling);
+    struct box wide = tiling_wide_block(tiling, tile / parts);
+    struct box copy = tiling_part_bounds(tiling, tile % parts);
+    struct box part = box_intersection(&wide, &copy);
+    if (box_empty(&part)) return box_emptied(&tiling->bounds);
+    return box_carried(&part, &copy, &tiling->bounds);
+}
+
+struct box tiling_tile(const struct tiling *tiling, int tile) {
+    if (tiling->listing) return tiling->listing->boxes[tile];
+    if (tiling->wrapping) return (tiling->wrapping == WRAP_HULLS ? hull_of : part_of)(tiling, tile);
+    struct box box = tiling_wide_block(tiling, tile);
+    return box_empty(&box) ? box : box_intersection(&box, &tiling->bounds);
+}
+
+/* Sets the walk to the blocks whose halos may reach a box, which may lie outside the bounds. */
+static void aim(struct tile_walk *walk, const struct box *box) {
+    const struct tiling *tiling = walk->tiling;
+    const struct box *bounds = &tiling->bounds;
+    walk->next = walk->end = 0;
+    EACH_DIM(d) {
+        /* A hull at either edge spans the whole dimension. */
+        bool any = tiling->wrapping == WRAP_HULLS && tiling->halo[d];
+        int64_t first = any ? bounds->lo[d] : max64(box->lo[d] - tiling->halo[d], bounds->lo[d]);
+        int64_t end = any ? bounds->hi[d] : min64(box->hi[d] + tiling->halo[d], bounds->hi[d]);
+        if (first >= end) return;
+        walk->range.lo[d] = locate(tiling, d, first);
+        walk->range.hi[d] = locate(tiling, d, end - 1) + 1;
+    }
+    walk->end = box_volume(&walk->range);
+}
+
+/* Returns false if there are no more blocks that might have a part in the query. */
+static bool aim_at_next_image(struct tile_walk *walk) {
+    const struct tiling *tiling = walk->tiling;
+    if (!tiling || tiling->wrapping != WRAP_PARTS || box_empty(&walk->query)) return false;
+    while (walk->next == walk->end && walk->image + 1 < tiling_part_count(tiling)) {
+        struct box copy = tiling_part_bounds(tiling, ++walk->image);
+        struct box image = box_carried(&walk->query, &tiling->bounds, &copy);
+        aim(walk, &image);
+    }
+    return walk->next < walk->end;
 }
 
 struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query) {
-    const struct box *bounds = &tiling->bounds;
-    struct tile_walk walk = {.tiling = tiling, .query = box_intersection(query, bounds)};
-    if (box_empty(&walk.query) || tiling->listing) return walk;
-    EACH_DIM(d) {
-        int64_t first = max64(walk.query.lo[d] - tiling->halo[d], bounds->lo[d]);
-        int64_t last = min64(walk.query.hi[d] + tiling->halo[d], bounds->hi[d]) - 1;
-        walk.range.lo[d] = locate(tiling, d, first);
-        walk.range.hi[d] = locate(tiling, d, last) + 1;
-    }
-    walk.end = box_volume(&walk.range);
+    struct tile_walk walk = {
+        .tiling = tiling, .query = box_intersection(query, &tiling->bounds), .image = -1};
+    if (!box_empty(&walk.query) && !tiling->listing && tiling->wrapping != WRAP_PARTS)
+        aim(&walk, &walk.query);
     return walk;
 }
 
@@ -155,6 +235,7 @@ static int tile_at(const struct tile_walk *walk, int64_t position) {
         position /= width;
         stride *= walk->tiling->count[d];
     }
+    if (walk->image >= 0) tile = tile * tiling_part_count(walk->tiling) + walk->image;
     return (int)tile;
 }
 
@@ -165,7 +246,7 @@ bool tile_walk_next(struct tile_walk *walk) {
         walk->part = box_intersection(&walk->box, &walk->query);
         return true;
     }
-    while (walk->next < walk->end) {
+    while (walk->next < walk->end || aim_at_next_image(walk)) {
         if (walk->tiling) {
             walk->tile = tile_at(walk, walk->next);
             walk->box = tiling_tile(walk->tiling, walk->tile);

@@ -14,6 +14,11 @@ struct tiling {
 
     int64_t halo[TSR_MAX_DIMS];  /* 0 wherever it would change nothing */
     int64_t count[TSR_MAX_DIMS]; /* tiles along each dimension; they are numbered row-major */
+    enum wrapping {
+        WRAP_NONE,  /* halos are clipped at the bounds */
+        WRAP_HULLS, /* they wrap round, and a tile is the least box around a block and its halo */
+        WRAP_PARTS  /* they wrap round, and each block has a tile for each of its possible parts */
+    } wrapping;
     /* Each dimension is cut into blocks, and those again, by the cuts that name it, in order. */
     int cut_count;
     struct cut {
@@ -28,6 +33,18 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
 struct tiling tiling_even(const struct box *bounds,
                           int count); /* along the first dimension that is long enough */
 struct tiling tiling_without_halo(const struct tiling *tiling);
+
+/* Periodic halos, no wider than the bounds, on the blocks of a tiling that has none. The tiles of
+ * WRAP_PARTS may be at most MAX_POINTS. */
+struct tiling tiling_wrapped(const struct tiling *blocks, const int64_t halo[TSR_MAX_DIMS],
+                             enum wrapping wrapping);
+struct box tiling_wide_block(const struct tiling *tiling, int block); /* it may pass the bounds */
+
+/* A block and its halo lie in the bounds, or in the copies of them on either side along each
+ * dimension that has a halo. These count those places, and give one of them. */
+int tiling_part_count(const struct tiling *wrapped);
+struct box tiling_part_bounds(const struct tiling *wrapped, int part);
+
 struct tiling tiling_of_boxes(struct box *boxes, int count); /* takes over at least one */
 struct tiling tiling_retain(const struct tiling *tiling);
 void tiling_release(struct tiling *tiling);
@@ -41,6 +58,7 @@ struct tile_walk {
     struct box query;
     struct box range; /* of tile coordinates */
     int64_t next, end;
+    int image; /* for WRAP_PARTS: the part that the range is for */
     int tile;
     struct box box;  /* the tile */
     struct box part; /* its overlap with the query */

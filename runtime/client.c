@@ -9,7 +9,7 @@ struct job *client_job(tsr_runtime *rt) {
 static void describe_pieces(const tsr_partition *partition, struct target_info *info) {
     const struct tiling *tiling = &partition->tiling;
     info->disjoint = tiling->disjoint;
-    if (!tiling->listing) {
+    if (!tiling->listing && !partition->sets) {
         info->complete = box_contains(&tiling->bounds, &partition->region->box);
         return;
     }

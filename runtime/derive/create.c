@@ -147,7 +147,8 @@ static void note_halo(tsr_partition *partition, const struct tiling *regular) {
     struct root *root = partition->region->root;
     struct tiling core = tiling_without_halo(regular);
     struct box narrow = tiling_tile(&core, 0);
-    struct box wide = partition->sets ? partition->sets->wrapped[0] : tiling_tile(regular, 0);
+    struct box wide =
+        partition->sets ? tiling_wide_block(&partition->tiling, 0) : tiling_tile(regular, 0);
     if (root->with_halos.count < MOST_HALO_HINTS && box_volume(&wide) / 2 <= box_volume(&narrow))
         VEC_PUSH(&root->with_halos, (struct halo_hint){core.key, partition});
 }
@@ -167,7 +168,7 @@ static tsr_partition *finish(struct making *making) {
     tsr_partition *partition = partition_new(region, draft);
     if (wraps) sets_release(draft->sets);
     bool has_margins = wraps && box_contains(&region->box, &region->root->frame.box);
-    if (has_margins || (!draft->tiling.listing && !draft->tiling.disjoint))
+    if (has_margins || (!draft->sets && !draft->tiling.listing && !draft->tiling.disjoint))
         note_halo(partition, &draft->tiling);
     return partition;
 }

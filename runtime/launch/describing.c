@@ -7,9 +7,10 @@ int64_t largest_piece(const struct use *use) {
     const struct tiling *tiling = &use->partition->tiling;
     const struct sets *sets = use->partition->sets;
     int64_t largest = 0;
-    for (int t = 0; tiling->listing && t < tiling->tile_count; t++)
+    bool irregular = sets || tiling->listing;
+    for (int t = 0; irregular && t < tiling->tile_count; t++)
         largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->listing->boxes[t]));
-    if (tiling->listing) return largest;
+    if (irregular) return largest;
 
     struct box box = tiling_tile(tiling, 0);
     EACH_DIM(d) {

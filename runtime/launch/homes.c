@@ -43,7 +43,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     int count = (int)asking.query.point_count;
     tsr_home *homes = NEW_ARRAY(tsr_home, (size_t)count);
     int *rank_of = NEW_ARRAY(int, (size_t)count);
-    struct error error = {TSR_OK};
+    struct error error = {0};
     unsigned scopes = 0;
     bool is_default = true;
     for (int piece = 0; piece < count && !error.status; piece++) {
@@ -76,12 +76,11 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
 static void pose_as_launch(struct request *request, const tsr_region *region,
                            const tsr_partition *partition) {
     *request = (struct request){.rt = region->handle.rt, .desc.access.count = 1};
-    for (; request->use_count < region->fields->count; request->use_count++)
-        request->uses[request->use_count] =
-            (struct use){.field = region->fields->at[request->use_count],
-                         .region = region,
-                         .partition = partition,
-                         .privilege = TSR_PRIVILEGE_WRITE};
+    struct use use = {.region = region, .partition = partition, .privilege = TSR_PRIVILEGE_WRITE};
+    do {
+        use.field = region->fields->at[request->use_count];
+        request->uses[request->use_count++] = use;
+    } while (request->use_count < region->fields->count);
 }
 
 void region_ask_home(tsr_region *region) {

@@ -9,34 +9,39 @@ bool use_has_margins(const struct use *use) {
            box_contains(&use->sets->tiling.bounds, &use->sets->frame.box);
 }
 
-/* A halo is no wider than the region, so a piece has up to three parts along each dimension. */
-enum { MOST_PARTS = 3 * 3 * 3 * 3, MIDDLE = MOST_PARTS / 2 };
+/* Each point stands for as many as its piece has possible parts, along one more axis. */
+static struct spread sources_by_arithmetic(const struct tiling *hulls, const struct deal *deal) {
+    int parts = tiling_part_count(hulls);
+    tsr_coords grid = deal->placement->grid;
+    int64_t stride[TSR_MAX_AXES] = {0};
+    for (int a = 0; a < grid.count; a++)
+        stride[a] = deal->stride[a] * parts;
+    stride[grid.count] = 1;
+    grid.at[grid.count++] = parts;
 
-/* One part of a piece, and where in the region it comes from. Returns false if it is empty. */
-static bool find_part(const struct box *piece, const struct box *region, int number,
-                      struct box *part, struct box *source) {
-    EACH_DIM(d) {
-        int64_t shift = (number % 3 - 1) * region->hi[d];
-        number /= 3;
-        part->lo[d] = max64(piece->lo[d], shift);
-        part->hi[d] = min64(piece->hi[d], shift + region->hi[d]);
-        if (part->lo[d] >= part->hi[d]) return false;
-        source->lo[d] = part->lo[d] - shift;
-        source->hi[d] = part->hi[d] - shift;
-    }
-    return true;
+    struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
+    struct placement *placement =
+        placement_default(&grid, &deal->placement->embedding, deal->placement->rank_count);
+    struct spread sources = spread_of_deal(&tiling, placement, stride, "");
+    placement_release(placement);
+    return sources;
 }
 
 struct spread margins_sources(const struct use *use, const struct spread *spread) {
     const struct placement *placement = spread->deal->placement;
+    const struct tiling *hulls = &use->sets->tiling;
+    int parts = tiling_part_count(hulls);
+    if (!placement->rank_of && placement->grid.count < TSR_MAX_AXES)
+        return sources_by_arithmetic(hulls, spread->deal);
+
+    struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
     box_list boxes = {0};
     index_list ranks = {0};
     for (int point = 0; point < placement->point_count; point++) {
-        const struct box *piece = &use->sets->wrapped[spread_tile_of_point(spread, point)];
-        struct box part;
-        struct box source;
-        for (int number = 0; number < MOST_PARTS; number++) {
-            if (!find_part(piece, &use->sets->frame.box, number, &part, &source)) continue;
+        int first = spread_tile_of_point(spread, point) * parts;
+        for (int tile = first; tile < first + parts; tile++) {
+            struct box source = tiling_tile(&tiling, tile);
+            if (box_empty(&source)) continue;
             VEC_PUSH(&boxes, source);
             VEC_PUSH(&ranks, placement_rank(placement, point));
         }
@@ -51,9 +56,12 @@ void margins_fill(const struct use *use, const struct box *piece, enum place pla
     memory_unpin(store->memory);
     if (box_volume(piece) * store->info->size > store->memory->gpu_budget / 4) place = PLACE_HOST;
     struct span to = store_bind(store, piece, place);
-    for (int number = 0; number < MOST_PARTS; number++) {
-        struct box source;
-        if (number == MIDDLE || !find_part(piece, region, number, &to.box, &source)) continue;
+    int parts = tiling_part_count(&use->sets->tiling);
+    for (int part = 0; part < parts; part++) {
+        struct box copy = tiling_part_bounds(&use->sets->tiling, part);
+        to.box = box_intersection(piece, &copy);
+        if (part == parts / 2 || box_empty(&to.box)) continue; /* the middle is the region itself */
+        struct box source = box_carried(&to.box, &copy, region);
         struct span from = store_bind(store, &source, place);
         span_fetch(&from);
         spans_move(&to, &from, 1, 0);

@@ -140,7 +140,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
         if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
             continue;
         int tile = spread_tile_of_point(&plan->spreads[u], plan->points[p]);
-        if (wide) box = wide->sets ? wide->sets->wrapped[tile] : tiling_tile(&wide->tiling, tile);
+        if (wide) box = (wide->sets ? tiling_wide_block : tiling_tile)(&wide->tiling, tile);
         VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
             struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];

@@ -63,34 +63,19 @@ struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame
 
 struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
                            const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]) {
-    const struct box *torus = &core->bounds;
     int count = core->tile_count;
     struct sets *sets = sets_new(exchange, frame, count,
                                  digest_bytes(core->key, halo, TSR_MAX_DIMS * sizeof *halo));
-    struct box *bounds = NEW_ARRAY(struct box, (size_t)count);
-    sets->wrapped = NEW_ARRAY(struct box, (size_t)count);
-
+    sets->wrapped = true;
+    sets->tiling = tiling_wrapped(core, halo, WRAP_HULLS);
     for (int piece = 0; piece < count; piece++) {
-        struct box *wide = &sets->wrapped[piece];
-        bounds[piece] = *wide = tiling_tile(core, piece);
-        if (box_empty(wide)) {
-            set_count(sets, piece, 0);
-            continue;
-        }
-        EACH_DIM(d) {
-            wide->lo[d] -= halo[d];
-            wide->hi[d] += halo[d];
-            bool wraps = wide->lo[d] < torus->lo[d] || wide->hi[d] > torus->hi[d];
-            bounds[piece].lo[d] = wraps ? torus->lo[d] : wide->lo[d];
-            bounds[piece].hi[d] = wraps ? torus->hi[d] : wide->hi[d];
-        }
-        set_count(sets, piece, box_volume(wide));
+        struct box wide = tiling_wide_block(&sets->tiling, piece);
         int k = piece - sets->first_kept;
-        if (k < 0 || k >= sets->kept_count) continue;
-        runs_add_wrapped(&sets->kept[k], frame, wide, torus);
+        set_count(sets, piece, box_volume(&wide));
+        if (k < 0 || k >= sets->kept_count || box_empty(&wide)) continue;
+        runs_add_wrapped(&sets->kept[k], frame, &wide, &core->bounds);
         runs_keep(exchange->memory, &sets->kept[k]);
     }
-    sets->tiling = tiling_of_boxes(bounds, count);
     return sets;
 }
 
@@ -135,7 +120,7 @@ struct frame sets_view(const struct sets *sets, int piece, bool packed) {
     }
     if (piece < 0) return (struct frame){sets->frame.dims, box_emptied(&sets->tiling.bounds)};
     return (struct frame){sets->frame.dims,
-                          sets->wrapped ? sets->wrapped[piece] : tiling_tile(&sets->tiling, piece)};
+                          (sets->wrapped ? tiling_wide_block : tiling_tile)(&sets->tiling, piece)};
 }
 
 struct sets *sets_retain(struct sets *sets) {
@@ -156,7 +141,6 @@ static void sets_free(void *object) {
     free(sets->kept);
     free(sets->counts);
     free(sets->starts);
-    free(sets->wrapped);
     free(sets);
 }
 

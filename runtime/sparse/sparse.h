@@ -20,8 +20,7 @@ struct sets {
     struct tiling tiling; /* each piece's bounds */
     int64_t *counts;
     int64_t *starts; /* of the packed views; see sets_view */
-    struct box
-        *wrapped; /* of periodic pieces, whose runs are in the order of these boxes; or NULL */
+    bool wrapped;    /* its pieces are periodic, and their runs in the order of the wide blocks */
     int first_kept, kept_count;
     run_list *kept;
     struct table footprints;

@@ -60,6 +60,49 @@ static void test_a_walk_visits_each_overlapping_tile_once(void **state) {
     }
 }
 
+/* A block's parts hold each element of its halo once, wrapped round, and its hull holds them all.
+ */
+static void assert_parts_wrap(const struct tiling *hulls, const struct tiling *parts, int block) {
+    const struct box *torus = &hulls->bounds;
+    struct box wide = tiling_wide_block(hulls, block), hull = tiling_tile(hulls, block);
+    int count = tiling_part_count(parts);
+    int64_t volume = 0;
+    for (int tile = block * count; tile < (block + 1) * count; tile++) {
+        struct box part = tiling_tile(parts, tile);
+        volume += box_volume(&part);
+        assert_true(box_empty(&part) || (box_contains(&hull, &part) && box_contains(torus, &hull)));
+    }
+    assert_int_equal(volume, box_volume(&wide));
+    if (!volume) return;
+
+    struct box element = element_of(&wide, draw(0, volume - 1));
+    EACH_DIM(d) {
+        int64_t length = torus->hi[d] - torus->lo[d];
+        element.lo[d] = torus->lo[d] + (element.lo[d] - torus->lo[d] + length) % length;
+        element.hi[d] = element.lo[d] + 1;
+    }
+    bool found = false;
+    for (struct tile_walk walk = tiling_walk(parts, &element); tile_walk_next(&walk);)
+        found |= walk.tile / count == block;
+    assert_true(found);
+}
+
+static void test_periodic_halos(void **state) {
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct tiling blocks = draw_cuts(&frame);
+        int64_t halo[TSR_MAX_DIMS] = {0};
+        for (int d = 0; d < frame.dims; d++)
+            halo[d] = draw(0, 2) ? draw(0, frame.box.hi[d] - frame.box.lo[d]) : 0;
+        struct tiling hulls = tiling_wrapped(&blocks, halo, WRAP_HULLS);
+        struct tiling parts = tiling_wrapped(&blocks, halo, WRAP_PARTS);
+        assert_parts_wrap(&hulls, &parts, (int)draw(0, blocks.tile_count - 1));
+        struct box query = draw_within(&frame.box);
+        assert_walk_finds_overlaps(&hulls, &query);
+        if (parts.tile_count <= MOST_TILES) assert_walk_finds_overlaps(&parts, &query);
+    }
+}
+
 static void test_tilings_are_as_disjoint_and_complete_as_they_say(void **state) {
     for (int round = 0; round < ROUNDS; round++) {
         struct frame frame = draw_frame();
@@ -231,6 +274,7 @@ static void test_a_cell_map_takes_thousands_of_cuts_in_any_order(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_walk_visits_each_overlapping_tile_once),
+        cmocka_unit_test(test_periodic_halos),
         cmocka_unit_test(test_tilings_are_as_disjoint_and_complete_as_they_say),
         cmocka_unit_test(test_subtraction_leaves_what_no_tile_covers),
         cmocka_unit_test(test_a_cell_map_is_an_array),

@@ -110,14 +110,13 @@ static tsr_status take_link(json_t *links, const char *key, tsr_link *link, stru
 static tsr_status read_machine(json_t *root, struct described_machine *machine,
                                struct error *error) {
     const json_t *version = json_object_get(root, FORMAT_KEY);
-    if (!json_is_integer(version))
+    if (!json_is_number(version))
         return error_set(error, TSR_ERROR_FILE,
                          "it has no \"%s\" version; tsr-info --machine writes such a file",
                          FORMAT_KEY);
-    if (json_integer_value(version) != FORMAT_VERSION)
-        return error_set(error, TSR_ERROR_FILE,
-                         "it has format version %lld, and Tessera %s reads %d",
-                         (long long)json_integer_value(version), TESSERA_VERSION, FORMAT_VERSION);
+    if (json_number_value(version) != FORMAT_VERSION)
+        return error_set(error, TSR_ERROR_FILE, "it has format version %g, and Tessera %s reads %d",
+                         json_number_value(version), TESSERA_VERSION, FORMAT_VERSION);
 
     const json_t *hosts = json_object_get(root, "hosts");
     if (json_array_size(hosts) < 1 || json_array_size(hosts) > MOST_KINDS)

@@ -66,6 +66,8 @@ struct seat {
     int outer, inner;
     int order; /* in the mesh's list of ranks */
     int rank;
+    /* For the first of an outer unit: its seats, and how many units just like it come next. */
+    int size, twins;
 };
 
 static int compare_seats(const void *left, const void *right) {
@@ -74,6 +76,23 @@ static int compare_seats(const void *left, const void *right) {
     if (a->outer != b->outer) return a->outer - b->outer;
     if (a->inner != b->inner) return a->inner - b->inner;
     return a->order - b->order;
+}
+
+static bool are_twins(const struct seat *a, const struct seat *b) {
+    bool same = a->size == b->size;
+    for (int s = 1; same && s < a->size; s++)
+        same = (a[s].inner == a[s - 1].inner) == (b[s].inner == b[s - 1].inner);
+    return same;
+}
+
+static void measure_units(struct seat *seats, int count) {
+    for (int end = count, from = count - 1; from >= 0; from--) {
+        if (from && seats[from - 1].outer == seats[from].outer) continue;
+        seats[from].size = end - from;
+        if (end < count && are_twins(&seats[from], &seats[end]))
+            seats[from].twins = seats[end].twins + 1;
+        end = from;
+    }
 }
 
 /* The given ranks, or all if that is NULL, with near ones adjacent. NULL if memory is out. */
@@ -85,10 +104,11 @@ static struct seat *seats_create(const tsr_machine *machine, const int *ranks, i
     for (int s = 0; s < count; s++) {
         int rank = ranks ? ranks[s] : s;
         const tsr_rank_info *info = machine->ranks[rank];
-        seats[s] = cliques_span_hosts ? (struct seat){info->clique, info->host, s, rank}
-                                      : (struct seat){info->host, info->clique, s, rank};
+        seats[s] = cliques_span_hosts ? (struct seat){info->clique, info->host, s, .rank = rank}
+                                      : (struct seat){info->host, info->clique, s, .rank = rank};
     }
     qsort(seats, (size_t)count, sizeof *seats, compare_seats);
+    measure_units(seats, count);
     return seats;
 }
 
@@ -145,10 +165,17 @@ static int rank_at(const struct seat *seats, int count, struct line line) {
     if (seating.group == 1) return seats[seating.wanted].rank;
 
     for (int pass = 0; pass < 2; pass++)
-        for (int from = 0, end = 0; from < count && seating.rank < 0; from = end) {
-            while (end < count && seats[end].outer == seats[from].outer)
-                end++;
-            seat_outer(&seating, seats + from, end - from, pass == 0);
+        for (int from = 0; from < count && seating.rank < 0;) {
+            const struct seat *unit = &seats[from];
+            int before = seating.wanted;
+            seat_outer(&seating, unit, unit->size, pass == 0);
+            if (seating.rank >= 0) break;
+            /* Twins hand out as many seats each, so they are passed over together. */
+            int each = before - seating.wanted;
+            int passed =
+                each && seating.wanted / each < unit->twins ? seating.wanted / each : unit->twins;
+            seating.wanted -= passed * each;
+            from += (1 + passed) * unit->size;
         }
     return seating.rank;
 }
@@ -162,7 +189,7 @@ static struct span span_of(const tsr_machine *machine, const int *ranks, int cou
     if (!ranks) return (struct span){machine->host_count == 1, machine->clique_count == 1};
 
     struct span span = {true, true};
-    for (int r = 1; r < count; r++) {
+    for (int r = count - 1; r > 0 && (span.one_host || span.one_clique); r--) {
         span.one_host &= machine->ranks[ranks[r]]->host == machine->ranks[ranks[0]]->host;
         span.one_clique &= machine->ranks[ranks[r]]->clique == machine->ranks[ranks[0]]->clique;
     }

@@ -6,8 +6,7 @@
 
 enum {
     FIRST_RING = 256,
-    BUILDING = 1 << 30, /* blocks a node until it is submitted, whatever ends meanwhile */
-    RETIRE_EVERY = 32,  /* nodes; soon enough that their memory is still in the cache */
+    RETIRE_EVERY = 32, /* nodes; soon enough that their memory is still in the cache */
     BYTES_A_WEIGHT = 64 << 10
 };
 

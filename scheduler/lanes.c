@@ -27,8 +27,6 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes->ring_mask = FIRST_RING - 1;
     lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
     lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
-    EACH_LANE(lane, lanes)
-    lanes_ok(lanes, gpu_stream_create(lanes->gpu, &lane->stream, &lanes->error));
 }
 
 void lanes_close(struct lanes *lanes) {
@@ -87,7 +85,9 @@ static void find_predecessors(const struct lanes *lanes, const struct node *node
     }
 }
 
-static void follow(struct lanes *lanes, struct lane *lane, const uint64_t after[LANE_COUNT]) {
+/* A stream is made at its first use, since a GPU has few queues for all of a process's streams. */
+static void prepare(struct lanes *lanes, struct lane *lane, const uint64_t after[LANE_COUNT]) {
+    if (!lane->stream) lanes_ok(lanes, gpu_stream_create(lanes->gpu, &lane->stream, &lanes->error));
     for (int l = 0; l < LANE_COUNT; l++) {
         struct lane *other = &lanes->lane[l];
         if (other == lane || after[l] <= lane->waited[l]) continue;
@@ -119,11 +119,22 @@ static void enter(struct lanes *lanes, struct lane *lane, struct node *node) {
     queue_push(&lane->running, node);
 }
 
-/* Whether nothing is known to wait for it but the next kernel of its lane. */
+static bool follows(struct node *node, const struct node *earlier) {
+    if (!node_is_submitted(node)) return false;
+    const struct precedent *each = node->on_gpu->precedents;
+    while (each && each->id != earlier->on_gpu->id)
+        each = each->next;
+    return each != NULL;
+}
+
+/* Whether nothing is known to wait for it but the next kernel of its lane, and what follows that.
+ */
 static bool is_mid_chain(struct node *node) {
     const struct edge *edge = atomic_load(&node->on_gpu->followers);
     if (node->kind != NODE_KERNEL || atomic_load(&node->successors)) return false;
     if (edge == &closed_list) return node->on_gpu->held_followers == 1;
+    while (edge && edge->next && follows(edge->successor, edge->next->successor))
+        edge = edge->next;
     return !edge || (!edge->next && edge->successor->kind == NODE_KERNEL);
 }
 
@@ -144,7 +155,7 @@ void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     uint64_t after[LANE_COUNT] = {0};
     find_predecessors(lanes, node, after);
     struct lane *lane = &lanes->lane[choose_lane(lanes, node, after)];
-    follow(lanes, lane, after);
+    prepare(lanes, lane, after);
     if (probe)
         run_probed(lanes, node, lane->stream, probe);
     else
@@ -160,7 +171,7 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
     uint64_t after[LANE_COUNT] = {0};
     for (int n = 0; n < count; n++)
         find_predecessors(lanes, nodes[n], after);
-    follow(lanes, lane, after);
+    prepare(lanes, lane, after);
     lanes_ok(lanes, gpu_graph_launch(lanes->gpu, graph, lane->stream, &lanes->error));
     for (int n = 0; n < count; n++)
         enter(lanes, lane, nodes[n]);
@@ -205,7 +216,7 @@ bool lanes_have_graphs_queued(const struct lanes *lanes) {
 int64_t lanes_busiest(const struct lanes *lanes) {
     int64_t most = 0;
     EACH_LANE(lane, lanes)
-    most = max64(most, (int64_t)(lane->issued - lane->passed));
+        most = max64(most, (int64_t)(lane->issued - lane->passed));
     return most;
 }
 

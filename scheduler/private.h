@@ -21,6 +21,13 @@ static inline bool node_has_ended(struct node *node) {
     return atomic_load(&node->successors) == &closed_list;
 }
 
+enum { BUILDING = 1 << 30 }; /* blocks a node until it is submitted, whatever ends meanwhile */
+
+/* For a node that has an edge. If so, all that its builder wrote is seen. */
+static inline bool node_is_submitted(struct node *node) {
+    return atomic_load_explicit(&node->blockers, memory_order_acquire) < BUILDING / 2;
+}
+
 /* Whether this was the node's last blocker. */
 static inline bool node_unblock(struct node *node, int count) {
     return atomic_fetch_sub_explicit(&node->blockers, count, memory_order_acq_rel) == count;
@@ -85,7 +92,7 @@ struct gpu_node {
         const struct precedent *next;
     } const *precedents; /* that it follows on the device */
     sign_fn *sign;       /* or NULL */
-    int held_followers;  /* those that were held back with it */
+    int held_followers;  /* those held back with it that follow it directly */
 };
 
 struct streams;

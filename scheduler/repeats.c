@@ -105,19 +105,27 @@ static bool starts_run(struct repeats *repeats, struct note *note,
     return note->is_anchor;
 }
 
+static int first_of(step_set steps) {
+    return (uint64_t)steps ? __builtin_ctzll((uint64_t)steps)
+                           : 64 + __builtin_ctzll((uint64_t)(steps >> 64));
+}
+
 static void hold(struct repeats *repeats, struct node *node, const struct signature *signature) {
     struct held *held = &repeats->held;
     step_set after = 0;
+    step_set indirect = 0;
     for (const struct precedent *earlier = node->on_gpu->precedents; earlier;
          earlier = earlier->next) {
         const struct whereabouts *at = lanes_find(repeats->lanes, earlier->id);
         if (at && at->lane == HELD) {
             after |= (step_set)1 << at->ticket;
-            held->nodes[at->ticket]->on_gpu->held_followers++;
+            indirect |= held->after[at->ticket];
         } else if (at && !at->is_small && at->ticket > repeats->awaited[at->lane]) {
             repeats->awaited[at->lane] = at->ticket;
         }
     }
+    for (step_set direct = after & ~indirect; direct; direct &= direct - 1)
+        held->nodes[first_of(direct)]->on_gpu->held_followers++;
     if (!held->count) repeats->held_at = clock_ns();
     held->nodes[held->count] = node;
     held->signatures[held->count] = *signature;

@@ -238,8 +238,7 @@ void job_guard_file(struct job *job, const char *path) {
 }
 
 void job_abort(struct job *job, const char *message) {
-    if (!job->info.launched ||
-        !channel_send(FRAME_ABORT, message, strnlen(message, WIRE_MOST_BYTES)))
+    if (!job->info.launched || !channel_send(FRAME_ABORT, message, strnlen(message, ERROR_TEXT)))
         dprintf(STDERR_FILENO, "tessera: %s\n", message);
     _exit(1);
 }

@@ -8,7 +8,6 @@
 #include "base/element.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/pool.h"
 #include "base/settings.h"
 #include "base/sort.h"
 #include "base/table.h"

@@ -1,2 +1,2 @@
 library_sources += files('arena.c', 'counters.c', 'digest.c', 'element.c', 'error.c', 'memory.c',
-  'pool.c', 'settings.c', 'sort.c', 'table.c', 'thread.c')
+  'settings.c', 'sort.c', 'table.c', 'thread.c')

@@ -6,5 +6,5 @@
 #include "machine/cuda/kernel.h"
 #include "machine/described.h"
 #include "machine/jit/jit.h"
-#include "machine/pages.h"
+#include "machine/pool.h"
 #include "machine/topology.h"

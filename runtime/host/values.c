@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+enum { SMALL_REGION = 512 /* bytes */ };
+
 struct tsr_future {
     struct handle handle;
     struct digest entry;
@@ -110,7 +112,7 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     return call_end(call.rt);
 }
 
-struct write_node {
+struct array_node {
     struct node node;
     struct memory *memory;
     struct span span;
@@ -120,7 +122,7 @@ struct write_node {
 
 static bool run_write(struct node *node, gpu_stream stream) {
     (void)stream;
-    struct write_node *self = (struct write_node *)node;
+    struct array_node *self = (struct array_node *)node;
     struct mover mover = {.memory = self->memory};
     if (!graph_failed(node->graph)) span_unpack(&mover, &self->span, self->data, 0);
     if (self->is_copy) mover_release(&mover, self->data, span_size(&self->span));
@@ -130,7 +132,7 @@ static bool run_write(struct node *node, gpu_stream stream) {
 static void emit_write(const struct host_call *call, tsr_value value) {
     struct graph *graph = call->rt->graph;
     struct span span = store_bind(call->store, &call->box, PLACE_HOST);
-    struct write_node *node = NODE_NEW(graph, struct write_node, NODE_INLINE, run_write);
+    struct array_node *node = NODE_NEW(graph, struct array_node, NODE_INLINE, run_write);
     node->memory = &call->rt->memory;
     node->span = span;
     node->data = (void *)value.data;
@@ -158,7 +160,29 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     return call_end(call.rt);
 }
 
-/* What arrives goes straight into the program's array, and leaves no copy behind. */
+static bool run_read(struct node *node, gpu_stream stream) {
+    (void)stream;
+    struct array_node *self = (struct array_node *)node;
+    if (!graph_failed(node->graph))
+        span_pack(&(struct mover){.memory = self->memory}, &self->span, self->data);
+    return true;
+}
+
+/* By way of an ordinary instance, so that a loop's scalars stay as its recordings expect. */
+static node_id emit_small_read(const struct host_call *call, void *data) {
+    struct graph *graph = call->rt->graph;
+    struct span span = store_bind(call->store, &call->box, PLACE_HOST);
+    span_fetch(&span);
+    struct array_node *node = NODE_NEW(graph, struct array_node, NODE_INLINE, run_read);
+    node->memory = &call->rt->memory;
+    node->span = span;
+    node->data = data;
+    span_read(&span);
+    return node_submit(graph);
+}
+
+/* Unless the whole region is small, what arrives goes straight into the program's array, and leaves
+ * no copy behind. */
 static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, node_id *end) {
     tsr_read_desc desc;
     struct host_call call;
@@ -171,12 +195,14 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
     bool here = grant(&call);
     if (here && call.rt->dry) memset(desc.data, 0, desc.size);
     memory_unpin(&call.rt->memory);
-    if (here)
+    bool is_small =
+        box_volume(&region->root->frame.box) * call.claim.field->info->size <= SMALL_REGION;
+    if (here && !is_small)
         call.store->landing = store_attach(
             call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
     if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
-    *end = 0;
-    if (!here) return TSR_OK;
+    *end = here && is_small ? emit_small_read(&call, desc.data) : 0;
+    if (!here || is_small) return TSR_OK;
     span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
     *end = store_detach(call.store, call.store->landing, false);
     return TSR_OK;

@@ -102,9 +102,10 @@ struct spread partition_spread(const tsr_partition *partition, const int *ranks)
     int rank_count = partition->handle.rt->rank_count;
     struct embedding embedding = {.mesh_size = (int64_t)count};
     grid_strides(&partition->grid, embedding.stride);
+    if (partition->mesh) embedding = partition->mesh->embedding;
 
     struct placement *placement;
-    if (ranks || partition->homes || partition->mesh) {
+    if (ranks || partition->homes || (partition->mesh && partition->mesh->ranks)) {
         int *rank_of = NEW_ARRAY(int, count);
         for (size_t p = 0; p < count; p++)
             rank_of[p] = ranks ? ranks[p] : partition_home(partition, (int64_t)p);

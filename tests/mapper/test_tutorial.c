@@ -6,8 +6,11 @@
 
 #include <string.h>
 
-#define HEAT ARGS(BUILD_DIR "/examples/heat", "--size", "64", "--steps", "4")
-#define GEMM ARGS(BUILD_DIR "/examples/tp_gemm", "--mesh", "tp=9,dp=32")
+static const char heat[] = BUILD_DIR "/examples/heat";
+static const char tp_gemm[] = BUILD_DIR "/examples/tp_gemm";
+
+#define HEAT ARGS(heat, "--size", "64", "--steps", "4")
+#define GEMM ARGS(tp_gemm, "--mesh", "tp=9,dp=32")
 
 static void build(const char *name) {
     static const char script[] = "mkdir include; cp \"$1\"/include/*.h include;"

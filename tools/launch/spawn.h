@@ -37,4 +37,4 @@ enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
 
 /* Becomes the program, or else returns why not. */
 struct wire_failure spawn_exec(char **command);
-void spawn_set_number(const char *variable, int number);
+void spawn_set_number(const char *name, int number);

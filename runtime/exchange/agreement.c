@@ -93,6 +93,17 @@ void agreement_check(struct exchange *exchange, const index_list *group,
     }
 }
 
+void agreement_check_collective(struct exchange *exchange, const index_list *group,
+                                const tsr_collective_query *query, struct digest choice) {
+    struct digest question = digest_string(DIGEST_EMPTY, query->task_name);
+    question = digest_string(digest_string(question, query->region_name), query->axes);
+    question = digest_add(digest_add(question, query->tag), (uint64_t)query->bytes);
+    question = digest_add(question, (uint64_t)query->kind << 1 | query->on_device);
+    agreement_check(
+        exchange, group,
+        &(struct answer){question, choice, "a collective of region", query->region_name});
+}
+
 static void forget(void *unused, void *known) {
     table_clear(known, table_free_value, unused);
     free(known);

@@ -1,20 +1,15 @@
 /* Follows a plan's itinerary: binds each hop's boxes, and has its parcel sent or received. */
 #include "runtime/exchange/private.h"
 
-static void explain_parcel(const struct exchange *exchange, const struct parcel *parcel,
-                           enum place place) {
-    if (exchange->explainer && parcel->action == STEP_SEND)
-        explain_send(exchange->explainer, parcel->peer, (int64_t)parcel->size, place == PLACE_GPU);
-}
-
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
                     const struct span *spans, size_t count, tsr_op op) {
     struct parcel parcel = {action, peer, 0, count, 0};
     for (const struct span *span = spans; span < spans + count; span++)
         parcel.size += span_size(span);
-    if (exchange->explainer)
+    if (exchange->explainer && action == STEP_SEND) {
         explain_transfer(exchange->explainer, NULL, spans->store->info->region_name, 0);
-    explain_parcel(exchange, &parcel, PLACE_HOST);
+        explain_send(exchange->explainer, peer, (int64_t)parcel.size, false);
+    }
     host_emit_parcel(exchange, &parcel, spans, op);
 }
 
@@ -42,7 +37,6 @@ static void take_hop(struct exchange *exchange, const struct transfer *transfer,
         spans[s].instance = store_bind(transfer->store, home, transfer->place).instance;
         if (parcel.action != STEP_RECEIVE) span_fetch(&spans[s]);
     }
-    explain_parcel(exchange, &parcel, transfer->place);
     if (transfer->place == PLACE_GPU) {
         device_add_parcel(exchange, &parcel, spans);
         return;

@@ -105,6 +105,8 @@ struct answer {
  * them calls it for a new question, before it acts on the answer. It does not block. */
 void agreement_check(struct exchange *exchange, const index_list *group,
                      const struct answer *answer);
+void agreement_check_collective(struct exchange *exchange, const index_list *group,
+                                const tsr_collective_query *query, struct digest choice);
 void agreement_close(struct exchange *exchange);
 
 /* Blocks until every rank has called it. */

@@ -26,6 +26,9 @@ static void add_hop(struct listing_of_hops *list, const box_list *homes, enum st
         hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
     }
     VEC_PUSH(&itinerary->hops, hop);
+    if (list->exchange->explainer && action == STEP_SEND)
+        explain_send(list->exchange->explainer, peer, (int64_t)hop.parcel.size,
+                     list->transfer->place == PLACE_GPU);
 }
 
 static void end_round(struct itinerary *itinerary) {
@@ -109,6 +112,9 @@ static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct tr
         graph_fail(exchange->memory->graph, &error); /* only the group knows, so it is no refusal */
         algorithm = query.default_algorithm;
     }
+    if (mapper_chooses_collectives(exchange->mapper))
+        agreement_check_collective(exchange, &collective->group, &query,
+                                   digest_add(DIGEST_EMPTY, algorithm));
     if (exchange->explainer) explain_collective(exchange->explainer, &query, algorithm);
     return algorithm;
 }

@@ -180,10 +180,16 @@ static tsr_home place_piece_unevenly(void *state, const tsr_place_query *query) 
     return (tsr_home){TSR_SCOPE_RANK, misleads("homes") ? 1 : query->default_rank};
 }
 
+static tsr_algorithm choose_unevenly(void *state, const tsr_collective_query *query) {
+    (void)state, (void)query;
+    return misleads("collectives") ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_DIRECT;
+}
+
 static int run_uneven(void) {
     int calls = 0;
     tsr_mapper mapper = TSR_MAPPER_INIT(.name = "uneven", .place = place_unevenly,
-                                        .place_piece = place_piece_unevenly, .state = &calls);
+                                        .place_piece = place_piece_unevenly,
+                                        .choose_collective = choose_unevenly, .state = &calls);
     rt = tsr_init(.mapper = &mapper);
     int32_t values[1001];
     tsr_region *data = array("data", 1001);

@@ -87,6 +87,7 @@ TEST(answers_that_differ_are_caught) {
         ARGS("ABOUT=collect", "different answers about the placement of task \"collect\""),
         ARGS("ABOUT=range", "different answers about the placement of task \"spread\""),
         ARGS("ABOUT=homes", "different answers about the homes of region \"data\""),
+        ARGS("ABOUT=collectives", "different answers about a collective of region \"data\""),
         ARGS("ABOUT=time", "changed its answer about the placement of task \"collect\""),
     };
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++)

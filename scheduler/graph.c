@@ -104,8 +104,11 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
     return node;
 }
 
-struct node_model *node_model(const struct graph *graph) {
-    struct node_model *model = memory_resize(NULL, 1, sizeof *model + graph->building_size);
+size_t node_model_size(const struct graph *graph) {
+    return sizeof(struct node_model) + graph->building_size;
+}
+
+void node_model(const struct graph *graph, struct node_model *model) {
     model->size = graph->building_size;
     model->tiny = slot_of(graph, graph->ids.next)->tiny;
     /* Not the header whole: its predecessors may be counting down its blockers. */
@@ -117,7 +120,6 @@ struct node_model *node_model(const struct graph *graph) {
                                  .run = node->run};
     model->sign = node->on_gpu ? node->on_gpu->sign : NULL;
     memcpy(model->node + 1, node + 1, model->size - sizeof *node);
-    return model;
 }
 
 struct node *node_copy(struct graph *graph, const struct node_model *model) {

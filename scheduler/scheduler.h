@@ -116,14 +116,15 @@ void node_is_lasting(struct graph *graph);          /* after all */
 void node_may_replay(struct graph *graph, sign_fn *sign);
 node_id node_submit(struct graph *graph);
 
-/* The node that is being built, but for its edges, in memory that the caller frees. */
+/* The node that is being built, but for its edges. */
 struct node_model {
     size_t size;
     bool tiny;
     sign_fn *sign;
     _Alignas(max_align_t) struct node node[];
 };
-struct node_model *node_model(const struct graph *graph);
+size_t node_model_size(const struct graph *graph);
+void node_model(const struct graph *graph, struct node_model *model);
 struct node *node_copy(struct graph *graph, const struct node_model *model); /* as node_create */
 
 /* Any thread may call these. */

@@ -121,8 +121,8 @@ struct snapshot {
     bool on_gpu;
 };
 
-bool snapshot_take(struct snapshot *snapshot,
-                   const struct field *field); /* false if it is partial */
+/* Over zeros, or an earlier one. Returns false if the field has more than a snapshot can hold. */
+bool snapshot_take(struct snapshot *snapshot, const struct field *field);
 void snapshot_free(struct snapshot *snapshot);
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
 

@@ -12,9 +12,17 @@ static bool note_fits(const struct reduction_note *note, const struct reduction 
     return reduction->serial == note->serial && reduction->on_gpu == note->on_gpu;
 }
 
+static void snapshot_empty(struct snapshot *snapshot) {
+    VEC_EACH(layer, &snapshot->layers)
+        spread_release(&layer->spread);
+    snapshot->layers.count = snapshot->pending.count = 0;
+}
+
 bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
-    *snapshot = (struct snapshot){
-        .map_key = field->holders.map_key, .spent = note_of(field->spent), .on_gpu = field->on_gpu};
+    snapshot_empty(snapshot);
+    snapshot->map_key = field->holders.map_key;
+    snapshot->spent = note_of(field->spent);
+    snapshot->on_gpu = field->on_gpu;
     VEC_EACH(layer, &field->holders.layers)
         VEC_PUSH(&snapshot->layers, (struct layer){layer->kind, spread_retain(&layer->spread)});
     VEC_EACH(reduction, &field->pending)
@@ -23,8 +31,7 @@ bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
 }
 
 void snapshot_free(struct snapshot *snapshot) {
-    VEC_EACH(layer, &snapshot->layers)
-        spread_release(&layer->spread);
+    snapshot_empty(snapshot);
     VEC_FREE(&snapshot->layers);
     VEC_FREE(&snapshot->pending);
 }

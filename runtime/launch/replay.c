@@ -33,7 +33,8 @@ static bool find_key(const tsr_runtime *rt, const tsr_launch_desc *desc, struct 
         /* A handle's key is random, so the small numbers may share a round with it. */
         struct digest handle = target.region ? target.region->key : target.partition->key;
         uint64_t how = (uint64_t)access->op << 32 ^ (uint64_t)access->privilege << 3 ^
-                       (uint64_t)!target.region << 2 ^ (uint64_t)!access->projection << 1 ^ access->packed;
+                       (uint64_t)!target.region << 2 ^ (uint64_t)!access->projection << 1 ^
+                       access->packed;
         key = digest_add(key, handle.a + target_fields(target)->at[0]->store->serial);
         key = digest_add(key, handle.b + how);
         if (access->projection && !is_sound(access->projection)) return false;
@@ -46,7 +47,7 @@ static bool find_key(const tsr_runtime *rt, const tsr_launch_desc *desc, struct 
 static const struct recording *cue(const struct routine *routine, struct pacing pacing) {
     for (int r = 0; r < RECORDINGS; r++) {
         const struct recording *recording = &routine->recordings[r];
-        if (!recording->fields || recording->pacing.batch != pacing.batch ||
+        if (!recording->is_whole || recording->pacing.batch != pacing.batch ||
             recording->pacing.length != pacing.length)
             continue;
         int f = 0;
@@ -62,14 +63,14 @@ static const struct recording *cue(const struct routine *routine, struct pacing 
 static void play_task(const struct tape *tape, const struct take *take,
                       const tsr_launch_desc *desc) {
     struct graph *graph = tape->memory->graph;
-    struct task_node *model = (struct task_node *)take->model->node;
+    struct task_node *model = (struct task_node *)take_model(tape, take)->node;
     task_node_renew(model, desc);
 
     int done = 0;
-    if (take->model->tiny && (graph_catch_up(graph) || take_is_free(tape, take)))
+    if (take_model(tape, take)->tiny && (graph_catch_up(graph) || take_is_free(tape, take)))
         done = task_node_run_here(model, graph);
     if (done == model->count) return;
-    struct task_node *node = (struct task_node *)node_copy(graph, take->model);
+    struct task_node *node = (struct task_node *)node_copy(graph, take_model(tape, take));
     task_node_find_args(node);
     if (done) task_node_skip(node, done);
     take_submit(tape, take);
@@ -84,7 +85,7 @@ bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *t
     if (!recording) return false;
 
     routine->patience = routine->pause = 0;
- rt->counters.replays++;
+    rt->counters.replays++;
     for (int f = 0; f < routine->field_count; f++)
         if (recording->fields[f].changes)
             snapshot_put_back(&recording->fields[f].after, routine->fields[f]);
@@ -92,11 +93,12 @@ bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *t
         *count->counter += count->amount;
 
     VEC_EACH(take, &recording->tape.takes) {
-        if (take->model->node->run == task_node_run) {
+        const struct node_model *model = take_model(&recording->tape, take);
+        if (model->node->run == task_node_run) {
             play_task(&recording->tape, take, desc);
             continue;
         }
-        struct node *node = node_copy(rt->graph, take->model);
+        struct node *node = node_copy(rt->graph, model);
         if (take->renew) take->renew(node);
         take_submit(&recording->tape, take);
     }

@@ -12,7 +12,6 @@ static void recording_free(const struct routine *routine, struct recording *reco
     tape_free(&recording->tape);
     VEC_FREE(&recording->counts);
     free(recording->fields);
-    recording->fields = NULL;
 }
 
 void routine_drop(void *graph, void *object) {
@@ -63,15 +62,17 @@ void trip_begin(struct trip *trip, const struct request *request, struct launch_
     if (routine->patience && routine->patience--) return;
     if (routine->plan != plan) { /* the cache has let its own go, and made it again */
         for (int r = 0; r < RECORDINGS; r++)
-            recording_free(routine, &routine->recordings[r]);
+            routine->recordings[r].is_whole = false;
         launch_plan_drop(rt->graph, routine->plan);
         (routine->plan = plan)->references++;
     }
 
     struct recording *recording = trip->recording = &routine->recordings[routine->turn];
-    recording_free(routine, recording);
+    recording->is_whole = false;
+    recording->counts.count = 0;
     recording->pacing = pacing;
-    recording->fields = NEW_ARRAY(struct field_change, (size_t)routine->field_count);
+    if (!recording->fields)
+        recording->fields = NEW_ARRAY(struct field_change, (size_t)routine->field_count);
     tape_start(&recording->tape, &rt->memory);
     for (int f = 0; f < routine->field_count; f++)
         if (!snapshot_take(&recording->fields[f].before, routine->fields[f]))
@@ -104,10 +105,7 @@ void trip_end(struct trip *trip, const struct request *request) {
         change->changes = !snapshot_fits(&change->before, routine->fields[f]);
         recording->tape.spoilt |= !digest_equal(change->before.map_key, change->after.map_key);
     }
-    if (!tape_stop(&recording->tape)) {
-        recording_free(routine, recording);
-        return;
-    }
+    if (!(recording->is_whole = tape_stop(&recording->tape))) return;
     note_counts(recording, request->rt, &trip->counters);
     VEC_PUSH(&recording->counts,
              (struct count){&request->task->points, routine->plan->point_count});

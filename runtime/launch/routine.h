@@ -6,20 +6,22 @@
 #include "runtime/memory/tape.h"
 
 struct recording {
+    bool is_whole;
     struct tape tape;
     struct pacing pacing;
     struct field_change {
         struct snapshot before, after;
         bool changes;
-    } * fields; /* NULL if it is not in use */
+    } * fields; /* NULL until it is first used */
     VEC(struct count {
         int64_t *counter;
         int64_t amount;
     }) counts;
 };
 
-/* A launch within a loop may find a few states, as when a stray launch comes now and then. */
-enum { RECORDINGS = 3 };
+/* A launch within a loop may find a few states, as when a stray launch comes now and then, and a
+ * few paces. */
+enum { RECORDINGS = 4 };
 
 struct routine {
     struct launch_plan *plan;

@@ -5,8 +5,14 @@
 enum { MOST_TAKES = 1024, MOST_SEEN = 4096 /* cells */ };
 
 void tape_start(struct tape *tape, struct memory *memory) {
-    *tape = (struct tape){
-        .memory = memory, .serial = ++memory->serial, .first_node = node_current(memory->graph)};
+    tape->stores.count = tape->flags_before.count = tape->flags_after.count = 0;
+    tape->values_before.count = tape->values_after.count = tape->takes.count = 0;
+    tape->models.count = tape->holdings.count = tape->on_gpu.count = 0;
+    tape->written.count = tape->cells.count = 0;
+    tape->memory = memory;
+    tape->serial = ++memory->serial;
+    tape->first_node = node_current(memory->graph);
+    tape->spoilt = false;
     memory->tape = tape;
 }
 
@@ -45,7 +51,11 @@ void tape_touch(struct tape *tape, const struct patch *patch, bool writes) {
 
 void tape_take(struct tape *tape, void (*renew)(struct node *node)) {
     if ((tape->spoilt |= tape->takes.count == MOST_TAKES)) return;
-    struct take take = {node_model(tape->memory->graph), renew, .reads = tape->holdings.count};
+    struct graph *graph = tape->memory->graph;
+    struct take take = {tape->models.count, renew, .reads = tape->holdings.count};
+    for (size_t size = 0; size < node_model_size(graph); size += sizeof(max_align_t))
+        VEC_PUSH(&tape->models, (max_align_t){0});
+    node_model(graph, take_model(tape, &take));
     if (tape->takes.count) take.first = tape->takes.at[tape->takes.count - 1].end;
     VEC_EACH(holding, &tape->written)
         VEC_PUSH(&tape->holdings, *holding);
@@ -58,23 +68,18 @@ bool tape_stop(struct tape *tape) {
     struct memory *memory = tape->memory;
     memory->tape = NULL;
     if (tape->spoilt || memory->serial != tape->serial ||
-        node_current(memory->graph) - tape->first_node != tape->takes.count) {
-        tape_free(tape);
+        node_current(memory->graph) - tape->first_node != tape->takes.count)
         return false;
-    }
     VEC_EACH(flag, &tape->flags_before)
         if (*flag->at != flag->is) VEC_PUSH(&tape->flags_after, (struct flag){flag->at, *flag->at});
     VEC_EACH(cell, &tape->cells)
         if ((*cell)->blank)
             VEC_PUSH(&tape->values_after, (struct value){&(*cell)->value, (*cell)->value});
-    VEC_FREE(&tape->cells);
-    VEC_FREE(&tape->written);
     return true;
 }
 
 void tape_free(struct tape *tape) {
-    VEC_EACH(take, &tape->takes)
-        free(take->model);
+    VEC_FREE(&tape->models);
     VEC_FREE(&tape->stores);
     VEC_FREE(&tape->flags_before);
     VEC_FREE(&tape->flags_after);
@@ -85,13 +90,6 @@ void tape_free(struct tape *tape) {
     VEC_FREE(&tape->on_gpu);
     VEC_FREE(&tape->written);
     VEC_FREE(&tape->cells);
-}
-
-size_t tape_size(const struct tape *tape) {
-    size_t size = sizeof *tape + 32 * (tape->flags_before.count + tape->holdings.count);
-    VEC_EACH(take, &tape->takes)
-        size += sizeof *take + take->model->size;
-    return size;
 }
 
 bool tape_cue(const struct tape *tape) {

@@ -8,7 +8,7 @@
 #include "runtime/memory/patch.h"
 
 struct take {
-    struct node_model *model;
+    size_t model;                     /* its position among the models */
     void (*renew)(struct node *node); /* finishes a copy of it; or NULL */
     size_t first, reads, end;         /* its holdings: those that it reads, then those it writes */
 };
@@ -29,6 +29,7 @@ struct tape {
     }) values_before,
         values_after;
     VEC(struct take) takes;
+    VEC(max_align_t) models;
     VEC(struct holding *) holdings;
     VEC(struct allocation *) on_gpu;
 
@@ -42,11 +43,15 @@ struct tape {
 };
 
 /* Only a call that makes or frees no instance or cell can be recorded, and only if tape_take was
- * called for each of its nodes. Otherwise the tape is freed, and the second returns false. */
+ * called for each of its nodes; the second returns whether it was. A tape starts as zeros, and
+ * recording over it reuses its memory. */
 void tape_start(struct tape *tape, struct memory *memory);
 bool tape_stop(struct tape *tape);
 void tape_free(struct tape *tape);
-size_t tape_size(const struct tape *tape); /* roughly, in bytes */
+
+static inline struct node_model *take_model(const struct tape *tape, const struct take *take) {
+    return (struct node_model *)&tape->models.at[take->model];
+}
 
 /* Records the node that is about to be submitted, whose spans have all been noted. A copy of its
  * bytes must do the same work again, once `renew` has seen it. */

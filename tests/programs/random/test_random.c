@@ -35,6 +35,8 @@ static const struct run cpu_runs[] = {
     {"3 ranks, scattered", 3, true, SEEDS, NULL, false},
     {"7 ranks, scattered", 7, true, SEEDS, NULL, false},
     {"3 ranks, scattered, a window of 1", 3, true, SEEDS / 10, "TSR_WINDOW=1", false},
+    {"1 rank, no reuse", 1, false, SEEDS / 2, "TSR_REUSE=off", false},
+    {"3 ranks, scattered, no reuse", 3, true, SEEDS / 2, "TSR_REUSE=off", false},
     {"2 ranks, crowded", 2, false, 2, NULL, true},
 };
 
@@ -109,6 +111,9 @@ static void test_on_cpus(void **state) {
     const struct run *run = *state;
     struct job_result job = run_programs(run, "TSR_GPU=off");
     assert_int_equal(stats_count(job.stats, "gpu_tasks"), 0);
+    bool reuses = !run->setting || strcmp(run->setting, "TSR_REUSE=off") != 0;
+    if (!run->crowded && run->seeds >= SEEDS / 2)
+        assert_int_equal(stats_count(job.stats, "replays") > 0, reuses);
     if (run->ranks >= 3 && run->seeds >= ENOUGH_FOR_ALL_KINDS) {
         assert_all_ran(job.stats, "collectives",
                        ARGS("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast",

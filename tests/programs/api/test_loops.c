@@ -1,0 +1,250 @@
+/* Long loops of very short tasks, which are replayed, batched and run at once, among stray calls
+ * that upset all that. They are checked against plain arrays. */
+#include "tests/programs/job.h"
+
+#include <string.h>
+#include <tsr_runtime.h>
+#include <unistd.h>
+
+enum { WIDTH = 24, PIECES = 12, TRIPS = 3000 };
+
+struct loop {
+    tsr_runtime *rt;
+    tsr_region *arrays[2], *total;
+    tsr_partition *own[2], *near[2];
+    uint64_t model[2][WIDTH], model_total;
+    uint64_t random;
+};
+
+static uint64_t draw(struct loop *loop, uint64_t below) {
+    loop->random = loop->random * 6364136223846793005U + 1442695040888963407U;
+    return (loop->random >> 33) % below;
+}
+
+static tsr_status blur(tsr_call *call) {
+    tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
+    for (int64_t i = out.lo[0]; i < out.hi[0]; i++)
+        TSR_AT(uint64_t, out, i) = *(const uint64_t *)tsr_call_args(call) +
+                                   3 * TSR_AT(uint64_t, in, i ? i - 1 : i) +
+                                   TSR_AT(uint64_t, in, i + 1 < WIDTH ? i + 1 : i);
+    return TSR_OK;
+}
+
+static void launch_blur(struct loop *loop, int from, uint64_t salt) {
+    tsr_index_launch(loop->rt, .task = tsr_task_create(loop->rt, .name = "blur", .cpu = blur),
+                     .args = TSR_VALUE(salt),
+                     .access =
+                         TSR_ACCESS(TSR_READ(loop->near[from]), TSR_WRITE(loop->own[1 - from])));
+    const uint64_t *in = loop->model[from];
+    for (int i = 0; i < WIDTH; i++)
+        loop->model[1 - from][i] = salt + 3 * in[i ? i - 1 : i] + in[i + 1 < WIDTH ? i + 1 : i];
+}
+
+/* Adds the first element of one view to that of another; with arguments, after a nap. */
+static tsr_status add_first(tsr_call *call) {
+    tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
+    if (tsr_call_args(call)) usleep(*(const useconds_t *)tsr_call_args(call));
+    *(uint64_t *)out.data += *(uint64_t *)in.data;
+    return TSR_OK;
+}
+
+/* Into the total, and then from there to every piece. */
+static void launch_sums(struct loop *loop, int array, uint64_t start) {
+    tsr_runtime *rt = loop->rt;
+    tsr_task *task = tsr_task_create(rt, .name = "add_first", .cpu = add_first);
+    tsr_region_fill(loop->total, TSR_VALUE(start));
+    tsr_index_launch(rt, .task = task,
+                     .access =
+                         TSR_ACCESS(TSR_READ(loop->own[array]), TSR_REDUCE(loop->total, TSR_SUM)));
+    tsr_index_launch(rt, .task = task,
+                     .access = TSR_ACCESS(TSR_READ(loop->total), TSR_READ_WRITE(loop->own[array])));
+    loop->model_total = start;
+    for (int i = 0; i < WIDTH; i += WIDTH / PIECES)
+        loop->model_total += loop->model[array][i];
+    for (int i = 0; i < WIDTH; i += WIDTH / PIECES)
+        loop->model[array][i] += loop->model_total;
+}
+
+static void launch_single(struct loop *loop, useconds_t nap) {
+    uint64_t from = draw(loop, 2), in = draw(loop, PIECES), out = draw(loop, PIECES);
+    tsr_task *task = tsr_task_create(loop->rt, .name = nap ? "late" : "single", .cpu = add_first);
+    tsr_launch(loop->rt, .task = task, .args = TSR_BYTES(&nap, nap ? sizeof nap : 0),
+               .access = TSR_ACCESS(TSR_READ(tsr_piece(loop->own[from], TSR_POINT((int)in))),
+                                    TSR_READ_WRITE(tsr_piece(loop->own[0], TSR_POINT((int)out)))));
+    loop->model[0][out * (WIDTH / PIECES)] += loop->model[from][in * (WIDTH / PIECES)];
+}
+
+static void check(struct loop *loop, int array) {
+    uint64_t values[WIDTH], total;
+    REQUIRE(tsr_region_read(loop->arrays[array], values, sizeof values) == TSR_OK);
+    REQUIRE(!memcmp(values, loop->model[array], sizeof values));
+    REQUIRE(tsr_region_read(loop->total, &total, sizeof total) == TSR_OK);
+    REQUIRE(total == loop->model_total);
+}
+
+static void stray(struct loop *loop) {
+    int array = (int)draw(loop, 2);
+    int at = (int)draw(loop, WIDTH);
+    uint64_t value = draw(loop, 3);
+    tsr_region *one = tsr_subregion(loop->arrays[array], TSR_POINT(at), TSR_POINT(at + 1));
+    switch (draw(loop, 6)) {
+    case 0:
+        tsr_region_fill(one, TSR_VALUE(value));
+        loop->model[array][at] = value;
+        break;
+    case 1:
+        tsr_region_write(one, &value, sizeof value, .ranks = TSR_RANKS(0));
+        loop->model[array][at] = value;
+        break;
+    case 2:
+        launch_blur(loop, array, value);
+        break;
+    case 3:
+        check(loop, array);
+        break;
+    default:
+        launch_single(loop, 100);
+    }
+}
+
+static struct loop loop_start(void) {
+    struct loop loop = {.rt = tsr_init(), .random = 1};
+    loop.total = tsr_region_create(loop.rt, .dtype = TSR_I64, .shape = TSR_SHAPE(1));
+    for (int a = 0; a < 2; a++) {
+        loop.arrays[a] = tsr_region_create(loop.rt, .dtype = TSR_I64, .shape = TSR_SHAPE(WIDTH));
+        loop.own[a] = tsr_partition_create(loop.arrays[a], .blocks = TSR_SHAPE(PIECES));
+        loop.near[a] =
+            tsr_partition_create(loop.arrays[a], .blocks = TSR_SHAPE(PIECES), .halo = TSR_SHAPE(1));
+    }
+    return loop;
+}
+
+static int loop_end(struct loop *loop) {
+    check(loop, 0);
+    check(loop, 1);
+    return tsr_finalize(loop->rt) != TSR_OK;
+}
+
+/* Three index launches a trip. */
+static int steady(void) {
+    struct loop loop = loop_start();
+    for (int trip = 0; trip < TRIPS; trip++) {
+        launch_blur(&loop, trip % 2, (uint64_t)trip);
+        launch_sums(&loop, 1 - trip % 2, 0);
+        if (trip % 100 == 99) launch_single(&loop, 0);
+    }
+    return loop_end(&loop);
+}
+
+static int upset(void) {
+    struct loop loop = loop_start();
+    for (int trip = 0; trip < TRIPS; trip++) {
+        int phase = trip / 250 % 4;
+        launch_blur(&loop, trip % 2, (uint64_t)trip);
+        if (phase % 2) launch_sums(&loop, trip % 2, draw(&loop, 20) == 0);
+        for (int s = 0; phase > 1 && s < 4; s++)
+            launch_single(&loop, 0);
+        if (draw(&loop, 12) == 0) stray(&loop);
+    }
+    return loop_end(&loop);
+}
+
+static tsr_status fail_late(tsr_call *call) {
+    return *(const int *)tsr_call_args(call) == TRIPS ? tsr_call_fail(call, "too late") : TSR_OK;
+}
+
+static void launch_from(const struct loop *loop, tsr_site site, int trip) {
+    tsr_launch_desc desc = {.header = {sizeof desc, site},
+                            .task = tsr_task_create(loop->rt, .name = "f", .cpu = fail_late),
+                            .args = TSR_VALUE(trip),
+                            .access = TSR_ACCESS(TSR_READ_WRITE(loop->own[0]))};
+    (tsr_index_launch)(loop->rt, &desc);
+}
+
+static int fails_on_another_line(void) {
+    struct loop loop = loop_start();
+    for (int trip = 0; trip <= TRIPS; trip++)
+        launch_from(&loop, (tsr_site){"loop.c", trip < TRIPS ? 1 : 2}, trip);
+    return tsr_finalize(loop.rt) != TSR_OK;
+}
+
+static int is_refused_after_all(void) {
+    struct loop loop = loop_start();
+    for (int trip = 0; trip < 100; trip++)
+        launch_from(&loop, TSR_SITE, trip);
+    tsr_lease *lease = tsr_acquire(loop.rt, TSR_READ(loop.own[0]));
+    launch_from(&loop, TSR_SITE, 0);
+    REQUIRE(strstr(tsr_error_message(loop.rt), "is acquired"));
+    REQUIRE(tsr_error_clear(loop.rt) == TSR_OK && tsr_release(lease) == TSR_OK);
+    tsr_partition_destroy(loop.own[0]);
+    launch_from(&loop, TSR_SITE, 0);
+    REQUIRE(strstr(tsr_error_message(loop.rt), "was destroyed"));
+    return tsr_finalize(loop.rt) == TSR_OK;
+}
+
+static const struct scenario scenarios[] = {{"steady", steady},
+                                            {"upset", upset},
+                                            {"fails", fails_on_another_line},
+                                            {"refused", is_refused_after_all},
+                                            {NULL, NULL}};
+
+static void test_loops_agree_with_the_model(void **state) {
+    (void)state;
+    static const struct {
+        int ranks;
+        const char *setting;
+    } runs[] = {{0, "TSR_WORKERS=1"}, {0, "TSR_WORKERS=2"}, {0, "TSR_WORKERS=5"},
+                {2, "TSR_WORKERS=1"}, {2, "TSR_WORKERS=2"}, {3, "TSR_WINDOW=8"}};
+    for (size_t r = 0; r < sizeof runs / sizeof *runs; r++) {
+        struct job_result job =
+            JOB(runs[r].ranks, .scenario = "upset", .env = ARGS(runs[r].setting));
+        assert_status(&job.run, 0);
+        assert_true(stats_count(job.stats, "replays") > TRIPS / 10);
+        job_result_free(&job);
+    }
+}
+
+static void test_reuse_changes_only_its_own_counts(void **state) {
+    (void)state;
+    struct job_result on = JOB(2, .scenario = "steady");
+    struct job_result off = JOB(2, .scenario = "steady", .env = ARGS("TSR_REUSE=off"));
+    assert_status(&on.run, 0);
+    assert_status(&off.run, 0);
+    assert_in_range(stats_count(on.stats, "replays"), 2 * 3 * TRIPS * 8 / 10, 2 * 3 * TRIPS);
+    assert_true(stats_count(on.stats, "plan_hits") > 50 * stats_count(on.stats, "plan_misses"));
+    assert_int_equal(stats_count(off.stats, "replays"), 0);
+    assert_int_equal(stats_count(off.stats, "plan_hits"), 0);
+    for (const char *const *key = ARGS("tasks", "messages", "bytes_sent"); *key; key++)
+        assert_int_equal(stats_count(on.stats, *key), stats_count(off.stats, *key));
+    assert_true(
+        json_equal(json_object_get(on.stats, "by_task"), json_object_get(off.stats, "by_task")));
+    assert_int_equal(stats_named(on.stats, "collectives", "all_reduce"), 2 * TRIPS);
+    job_result_free(&on);
+    job_result_free(&off);
+}
+
+static void test_a_replayed_task_names_its_own_line(void **state) {
+    (void)state;
+    struct job_result job = JOB(0, .scenario = "fails");
+    assert_status(&job.run, 1);
+    assert_non_null(strstr(job.run.err, "loop.c:2: task \"f\" failed"));
+    job_result_free(&job);
+}
+
+static void test_a_repeated_launch_is_still_checked(void **state) {
+    (void)state;
+    struct job_result job = JOB(0, .scenario = "refused");
+    assert_status(&job.run, 0);
+    job_result_free(&job);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) return scenario_run(scenarios, argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_loops_agree_with_the_model),
+        cmocka_unit_test(test_reuse_changes_only_its_own_counts),
+        cmocka_unit_test(test_a_replayed_task_names_its_own_line),
+        cmocka_unit_test(test_a_repeated_launch_is_still_checked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,60 @@
+/* Host buffers, and the pages under large ones. */
+#include "machine/machine.h"
+#include "tests/support/command.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+static bool is_mapped(char *at) {
+    unsigned char resident;
+    return mincore(at - (uintptr_t)at % (size_t)getpagesize(), 1, &resident) == 0;
+}
+
+static void test_arrays_are_apart_and_go_one_by_one(void **state) {
+    static const size_t sizes[] = {1 << 20, (1 << 20) + 1, 31 << 20, 3 << 20, 31 << 20, 80 << 20};
+    struct pages pages = {0};
+    char *arrays[COUNT_OF(sizes)];
+    for (size_t a = 0; a < COUNT_OF(sizes); a++) {
+        arrays[a] = pages_take(&pages, sizes[a], (size_t)128 << a);
+        assert_int_equal((uintptr_t)arrays[a] % ((size_t)128 << a), 0);
+        arrays[a][0] = arrays[a][sizes[a] - 1] = (char)a;
+    }
+    pages_destroy(&pages);
+    for (size_t a = 0; a < COUNT_OF(sizes); a++) {
+        assert_true(arrays[a][0] == (char)a && arrays[a][sizes[a] - 1] == (char)a);
+        pages_give_back(arrays[a], sizes[a]);
+        assert_false(is_mapped(arrays[a]) || is_mapped(arrays[a] + sizes[a] - 1));
+    }
+}
+
+static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
+    struct pool pool = {0};
+    for (size_t size = 1; size < 8 << 20; size = size * 5 + 1) {
+        char *first = pool_take(&pool, size);
+        first[size - 1] = 1;
+        pool_give_back(&pool, first, size);
+        assert_ptr_equal(pool_take(&pool, size), first);
+        pool_give_back(&pool, first, size);
+    }
+    pool_destroy(&pool);
+
+    pool = (struct pool){0};
+    char *buffers[8];
+    int kept = 0;
+    for (size_t b = 0; b < COUNT_OF(buffers); b++)
+        buffers[b] = pool_take(&pool, 4 << 20);
+    for (size_t b = 0; b < COUNT_OF(buffers); b++) {
+        pool_give_back(&pool, buffers[b], 4 << 20);
+        kept += is_mapped(buffers[b]);
+    }
+    assert_int_equal(kept, 4);
+    pool_destroy(&pool);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_arrays_are_apart_and_go_one_by_one),
+        cmocka_unit_test(test_a_pool_reuses_buffers_but_keeps_few),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

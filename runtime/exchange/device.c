@@ -227,6 +227,15 @@ static int64_t payload(const struct collective *collective, int64_t whole, int64
     return 2 * (whole - whole / (others + 1));
 }
 
+/* NCCL's route is its own, so this supposes a ring. There, all but the last pass a broadcast on. */
+static void explain_as_ring(const struct exchange *exchange, const struct collective *collective,
+                            int element_size, int64_t sent) {
+    int next = (collective->me + 1) % (int)collective->group.count;
+    if (collective->kind == TSR_BROADCAST)
+        sent = next == collective->root ? 0 : box_volume(&collective->whole) * element_size;
+    if (sent) explain_send(exchange->explainer, collective->group.at[next], sent, true);
+}
+
 void device_emit_collective(struct exchange *exchange, const struct transfer *transfer,
                             const struct collective *collective) {
     struct communicator *communicator = communicator_for(exchange, &collective->group);
@@ -254,8 +263,7 @@ void device_emit_collective(struct exchange *exchange, const struct transfer *tr
                 (int64_t)node->parcels[collective->me].size);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;
-    if (exchange->explainer && sent) /* NCCL's route is its own, so this supposes a ring */
-        explain_send(exchange->explainer,
-                     collective->group.at[(collective->me + 1) % communicator->size], sent, true);
+    if (exchange->explainer)
+        explain_as_ring(exchange, collective, transfer->store->info->size, sent);
     submit(exchange, node);
 }

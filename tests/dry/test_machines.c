@@ -46,6 +46,7 @@ TEST(tensor_parallel_bytes_stay_in_their_rack) {
         assert_contains(job.run.out, "estimate: ");
         assert_true(bytes_on(job.stats, "along tp", "NVLink") > 0);
         assert_int_equal(bytes_on(job.stats, "along tp", FAR), 0);
+        assert_true(bytes_on(job.stats, "along dp", FAR) > 0);
         assert_int_equal(stats_count(job.stats, "gpu_tasks"), stats_count(job.stats, "tasks"));
         job_result_free(&job);
     }

@@ -68,6 +68,9 @@ typedef struct tsr_kernel_desc {
     size_t shared TSR_ZERO;      /* bytes of dynamic shared memory, up to all that the GPU has */
     /* The grid's x is cut down to as many blocks, in whole clusters, as the GPU runs at once. */
     bool persistent TSR_ZERO;
+    /* From sm_90 on, it may start before the kernel ahead of it has ended, which hides its set-up.
+     * It must then call tsr_await_earlier_kernels, of tsr_device.h. */
+    bool starts_early TSR_ZERO;
     tsr_list defines TSR_ZERO; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
     /* TSR_KERNEL_ARGS(TSR_VALUE(map), TSR_VALUE(n)). By default, a tsr_view for each field of each
      * access, and then the launch's `.args` as one. The kernel may leave out the last ones, and the
@@ -90,7 +93,7 @@ typedef struct tsr_tensor_map_desc {
 
 /* Describes a view to the copy engine (TMA) of sm_90 and later. The kernel's coordinates count from
  * the view's `lo`, and start with the dimension whose stride is 1. What lies outside the view reads
- * as zeros, and is not written. An error fails the task. */
+ * as zeros. It is not written, except up to the next 16 bytes of a row. An error fails the task. */
 TSR_API tsr_status tsr_call_tensor_map(tsr_call *call, tsr_tensor_map *map,
                                        const tsr_tensor_map_desc *desc);
 #define tsr_call_tensor_map(call, map, ...)                                                        \

@@ -59,6 +59,7 @@ enum {
     DRIVER_KERNEL_MOST_SHARED = 8,
     DRIVER_KERNEL_LARGE_CLUSTERS = 14,
     DRIVER_LAUNCH_CLUSTER = 4,
+    DRIVER_LAUNCH_EARLY = 6, /* its value is a flag, where the first extent would be */
 
     DRIVER_CAPTURE_THIS_THREAD = 1,
     DRIVER_CAPTURING = 1,

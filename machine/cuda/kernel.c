@@ -158,15 +158,18 @@ static tsr_status cut_to_resident(const struct gpu *gpu, const struct kernel_lau
 
 static tsr_status launch_checked(struct gpu *gpu, gpu_stream stream,
                                  const struct kernel_launch *launch, struct error *error) {
-    struct driver_launch_attribute cluster = {.id = DRIVER_LAUNCH_CLUSTER};
+    struct driver_launch_attribute attributes[2] = {{.id = DRIVER_LAUNCH_CLUSTER}};
     struct driver_launch config = {.shared = (unsigned)launch->shared,
                                    .stream = stream,
-                                   .attributes = &cluster,
+                                   .attributes = attributes,
                                    .attribute_count = volume(launch->cluster) > 1};
-    memcpy(cluster.extents, launch->cluster, sizeof cluster.extents);
+    memcpy(attributes->extents, launch->cluster, sizeof attributes->extents);
     memcpy(config.grid, launch->grid, sizeof config.grid);
     memcpy(config.block, launch->block, sizeof config.block);
     if (launch->persistent && cut_to_resident(gpu, launch, &config, error)) return error->status;
+    if (launch->starts_early && gpu->info.arch >= FIRST_ARCH_WITH_CLUSTERS)
+        attributes[config.attribute_count++] =
+            (struct driver_launch_attribute){.id = DRIVER_LAUNCH_EARLY, .extents = {true}};
 
     void *args[TSR_MAX_KERNEL_ARGS];
     for (size_t i = 0; i < launch->kernel->arg_sizes.count; i++)

@@ -11,6 +11,7 @@ struct kernel_launch {
     unsigned grid[3], block[3], cluster[3]; /* no extent is 0 */
     size_t shared;
     bool persistent; /* as in tsr_kernel_desc */
+    bool starts_early;
     const tsr_value *args;
     size_t arg_count;
 };

@@ -196,6 +196,7 @@ static const char *read_shape(const tsr_call *call, const tsr_code *code,
         return "its .grid needs up to 3 extents, from 0 to 2^31 - 1";
     launch->shared = desc->shared ? desc->shared : code->shared;
     launch->persistent = desc->persistent;
+    launch->starts_early = desc->starts_early;
     return NULL;
 }
 

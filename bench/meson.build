@@ -1,7 +1,7 @@
 cudart = cc.find_library('cudart', dirs: cuda_library_dirs, required: false)
 cublaslt = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: false)
 if cudart.found() and cublaslt.found() and cc.check_header('cublasLt.h', dependencies: cuda_headers)
-  executable('gemm_runtime', 'gemm_runtime.c',
+  executable('gemm', 'gemm.c', 'gemm_cases.c', 'gemm_direct.c',
     c_args: strict_args,
     dependencies: [tessera_dep, libm, cuda_headers, cudart, cublaslt])
 endif

@@ -3,6 +3,10 @@ tp_gemm = executable('tp_gemm', 'tp_gemm.c', 'tp_gemm_options.c', tp_gemm_data,
   c_args: strict_args,
   dependencies: [tessera_dep, libm])
 
+mlp_infer = executable('mlp_infer', 'mlp_infer.c', 'mlp_infer_job.c',
+  c_args: strict_args,
+  dependencies: [tessera_dep, libm])
+
 example_include = include_directories('.')
 # A short loop that straddles two lines of code can take 40% longer, as cg's product does on Zen 3.
 # Without this flag the linker's luck decides that, here and in the benchmarks' peers.

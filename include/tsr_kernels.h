@@ -4,19 +4,45 @@
 
 #include "tsr_runtime.h"
 
-/* The matrix product, a task named "gemm". It takes no `.args`, and three accesses:
+/* The matrix product, a task named "gemm". Its accesses are
  *
  *   A, M x K   READ
  *   B, K x N   READ
  *   C, M x N   REDUCE with TSR_SUM, or READ_WRITE, for C += AB; WRITE for C = AB
+ *   bias, N    READ, and optional: it has C's type, and is added to each row
  *
- * A and B have one type: f16, bf16 or f32 with an f32 C, or f64 with an f64 C. Sums are made in
- * C's type, and f32 is never rounded to TF32. A point's pieces may be empty. Their global bounds
- * must agree, so that A's columns are B's rows and so on, or the task fails.
+ * A and B have one type. With f16 or bf16, C is f32 or has their type; with f32 or f64, it has
+ * their type. Sums are made in f32, or in f64 for f64, and f32 is never rounded to TF32. A point's
+ * pieces may be empty. Their global bounds must agree, so that A's columns are B's rows and so on,
+ * or the task fails.
  *
- * Its variants are "openblas", which uses one thread, and "cublaslt". A rank that has a GPU but no
- * cuBLASLt says so, and uses the first. The same runtime gives the same handle. */
+ * docs/gemm.md lists its variants. The same runtime gives the same handle. */
 TSR_API tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
 #define tsr_gemm_task(rt) tsr_gemm_task(rt, TSR_SITE)
+
+typedef enum tsr_activation {
+    TSR_RELU = 1,
+    TSR_GELU = 2 /* by tanh, as in GPT-2 */
+} tsr_activation;
+
+/* Its optional `.args`, for C = activation(alpha AB + beta C + bias).
+ *
+ * If beta is 0, C is not read; for a WRITE it must be. A REDUCE needs a beta of 1. Neither a REDUCE
+ * nor f64 goes with a bias or an activation. */
+typedef struct tsr_gemm_args {
+    double alpha, beta;
+    bool transpose_a TSR_ZERO; /* the first access is K x M */
+    bool transpose_b TSR_ZERO; /* the second is N x K */
+    uint8_t reserved_[2] TSR_ZERO;
+    tsr_activation activation TSR_ZERO;
+} tsr_gemm_args;
+
+/* .args = TSR_GEMM(1, 0, .transpose_b = true, .activation = TSR_GELU) starts with alpha and beta.
+ */
+#define TSR_GEMM(...) TSR_GEMM_(__VA_ARGS__, )
+#define TSR_GEMM_(a, b, ...)                                                                       \
+    TSR_BYTES(TSR_ADDRESS_(TSR_MAKE_(tsr_gemm_args, .alpha = (double)(a), .beta = (double)(b),     \
+                                     __VA_ARGS__)),                                                \
+              sizeof(tsr_gemm_args))
 
 #endif

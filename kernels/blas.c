@@ -1,8 +1,9 @@
 /* The product on a CPU, by OpenBLAS, which is loaded at first use and kept to one thread a call.
  *
  * It goes a tile at a time. Tiles keep sizes within BLAS's ints, and bound the memory in which
- * 16-bit inputs are widened. */
+ * 16-bit matrices are widened. */
 #include <errno.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -11,7 +12,8 @@
 #include "kernels/blas_abi.h"
 #include "kernels/product.h"
 
-/* Each widened element feeds hundreds of multiplications, and the two panels take 6 MiB. */
+/* Each widened element feeds hundreds of multiplications, and the panels of A, B and C take 2, 4
+ * and 8 MiB. */
 enum { PANEL_M = 1024, PANEL_N = 2048, PANEL_K = 512, LONGEST_SIDE = 1 << 30 };
 
 struct tile {
@@ -60,53 +62,69 @@ static void load(void) {
     blas.calls.openblas_set_num_threads(1); /* in case the program had loaded it already */
 }
 
-static bool widens(const struct product *product) {
-    return product->input != product->output;
+static bool is_narrow(tsr_dtype dtype) {
+    return dtype == TSR_F16 || dtype == TSR_BF16;
 }
 
 /* A pitch that is too long for an int is got round by taking one row at a time. */
 static struct tile tile_of(const struct product *p) {
+    bool widens = is_narrow(p->input);
     struct tile most = {LONGEST_SIDE, LONGEST_SIDE, LONGEST_SIDE};
-    if (widens(p)) most = (struct tile){PANEL_M, PANEL_N, PANEL_K};
-    if (p->c.pitch > LONGEST_SIDE || (!widens(p) && p->a.pitch > LONGEST_SIDE)) most.m = 1;
-    if (!widens(p) && p->b.pitch > LONGEST_SIDE) most.k = 1;
+    if (widens) most = (struct tile){PANEL_M, PANEL_N, PANEL_K};
+    if (p->c.pitch > LONGEST_SIDE) most.m = 1;
+    if (!widens && p->a.pitch > LONGEST_SIDE) *(p->a.transposed ? &most.k : &most.m) = 1;
+    if (!widens && p->b.pitch > LONGEST_SIDE) *(p->b.transposed ? &most.n : &most.k) = 1;
     return (struct tile){min64(p->m, most.m), min64(p->n, most.n), min64(p->k, most.k)};
 }
 
-size_t blas_scratch_size(const struct product *product) {
-    struct tile tile = tile_of(product);
-    return widens(product) ? (size_t)((tile.m + tile.n) * tile.k) * sizeof(float) : 0;
+size_t blas_scratch_size(const struct product *p) {
+    struct tile tile = tile_of(p);
+    int64_t inputs = is_narrow(p->input) ? (tile.m + tile.n) * tile.k : 0;
+    return (size_t)(inputs + (is_narrow(p->output) ? tile.m * tile.n : 0)) * sizeof(float);
 }
 
+/* This and the next take the operand's rows and columns, however it is stored. */
 static struct matrix corner(struct matrix whole, tsr_dtype dtype, int64_t row, int64_t column) {
-    whole.data += (row * whole.pitch + column) * (int64_t)tsr_dtype_size(dtype);
+    int64_t offset = whole.transposed ? column * whole.pitch + row : row * whole.pitch + column;
+    if (offset) whole.data += offset * (int64_t)tsr_dtype_size(dtype);
     return whole;
 }
 
 static struct matrix widen(struct matrix from, tsr_dtype dtype, int64_t rows, int64_t columns,
                            float *panel) {
     float (*convert)(uint16_t) = dtype == TSR_F16 ? tsr_f16_to_float : tsr_bf16_to_float;
-    for (int64_t i = 0; i < rows; i++) {
-        const uint16_t *row = (const void *)corner(from, dtype, i, 0).data;
-        for (int64_t j = 0; j < columns; j++)
-            panel[i * columns + j] = convert(row[j]);
+    int64_t width = from.transposed ? rows : columns;
+    for (int64_t i = 0; i < (from.transposed ? columns : rows); i++) {
+        const uint16_t *row = (const uint16_t *)(const void *)from.data + i * from.pitch;
+        for (int64_t j = 0; j < width; j++)
+            panel[i * width + j] = convert(row[j]);
     }
-    return (struct matrix){(char *)panel, columns};
+    return (struct matrix){(char *)panel, width, from.transposed};
+}
+
+static int form_of(struct matrix x) {
+    return x.transposed ? BLAS_TRANSPOSED : BLAS_AS_IS;
+}
+
+static int pitch_of(struct matrix x, int rows, int columns) {
+    if (x.transposed) return columns > 1 ? (int)x.pitch : rows;
+    return rows > 1 ? (int)x.pitch : columns;
 }
 
 static void multiply_tile(const struct product *t) {
     int m = (int)t->m;
     int n = (int)t->n;
     int k = (int)t->k;
-    int a_pitch = m > 1 ? (int)t->a.pitch : k;
-    int b_pitch = k > 1 ? (int)t->b.pitch : n;
-    int c_pitch = m > 1 ? (int)t->c.pitch : n;
+    int a_pitch = pitch_of(t->a, m, k);
+    int b_pitch = pitch_of(t->b, k, n);
+    int c_pitch = pitch_of(t->c, m, n);
     if (t->output == TSR_F64)
-        blas.calls.cblas_dgemm(BLAS_ROW_MAJOR, BLAS_AS_IS, BLAS_AS_IS, m, n, k, 1, t->a.data,
-                               a_pitch, t->b.data, b_pitch, !t->overwrite, t->c.data, c_pitch);
+        blas.calls.cblas_dgemm(BLAS_ROW_MAJOR, form_of(t->a), form_of(t->b), m, n, k, t->alpha,
+                               t->a.data, a_pitch, t->b.data, b_pitch, t->beta, t->c.data, c_pitch);
     else
-        blas.calls.cblas_sgemm(BLAS_ROW_MAJOR, BLAS_AS_IS, BLAS_AS_IS, m, n, k, 1, t->a.data,
-                               a_pitch, t->b.data, b_pitch, !t->overwrite, t->c.data, c_pitch);
+        blas.calls.cblas_sgemm(BLAS_ROW_MAJOR, form_of(t->a), form_of(t->b), m, n, k,
+                               (float)t->alpha, t->a.data, a_pitch, t->b.data, b_pitch,
+                               (float)t->beta, t->c.data, c_pitch);
 }
 
 /* All that the tile of B at (l, j) adds to C. */
@@ -115,29 +133,101 @@ static void multiply_strip(const struct product *p, struct tile tile, int64_t l,
     struct product t = *p;
     t.k = min64(tile.k, p->k - l);
     t.n = min64(tile.n, p->n - j);
-    t.overwrite = p->overwrite && l == 0;
+    t.beta = l ? 1 : p->beta;
     t.b = corner(p->b, p->input, l, j);
-    if (widens(p)) t.b = widen(t.b, p->input, t.k, t.n, scratch + tile.m * tile.k);
+    if (is_narrow(p->input)) t.b = widen(t.b, p->input, t.k, t.n, scratch + tile.m * tile.k);
 
     for (int64_t i = 0; i < p->m; i += tile.m) {
         t.m = min64(tile.m, p->m - i);
         t.a = corner(p->a, p->input, i, l);
         t.c = corner(p->c, p->output, i, j);
-        if (widens(p)) t.a = widen(t.a, p->input, t.m, t.k, scratch);
+        if (is_narrow(p->input)) t.a = widen(t.a, p->input, t.m, t.k, scratch);
         multiply_tile(&t);
     }
 }
 
-static void clear(const struct product *p) {
-    for (int64_t i = 0; i < p->m; i++)
-        memset(corner(p->c, p->output, i, 0).data, 0, (size_t)p->n * tsr_dtype_size(p->output));
+/* A product with no terms. */
+static void scale(const struct product *p) {
+    for (int64_t i = 0; i < p->m; i++) {
+        void *row = corner(p->c, p->output, i, 0).data;
+        if (p->beta == 0) memset(row, 0, (size_t)p->n * tsr_dtype_size(p->output));
+        for (int64_t j = 0; p->beta != 0 && j < p->n; j++)
+            if (p->output == TSR_F64)
+                ((double *)row)[j] *= p->beta;
+            else
+                ((float *)row)[j] *= (float)p->beta;
+    }
+}
+
+/* All but the bias and the activation, for a C that is not narrow. */
+static void add_up(const struct product *p, float *scratch) {
+    struct tile tile = tile_of(p);
+    if (p->k == 0) scale(p);
+    for (int64_t j = 0; j < p->n; j += tile.n)
+        for (int64_t l = 0; l < p->k; l += tile.k)
+            multiply_strip(p, tile, l, j, scratch);
+}
+
+static float bias_at(const struct product *p, int64_t column) {
+    if (p->output == TSR_F32) return ((const float *)(const void *)p->bias)[column];
+    uint16_t bits = ((const uint16_t *)(const void *)p->bias)[column];
+    return p->output == TSR_F16 ? tsr_f16_to_float(bits) : tsr_bf16_to_float(bits);
+}
+
+/* x (1 + tanh u) / 2 is x / (1 + exp(-2u)), which does not cancel. */
+static float activate(tsr_activation activation, float x) {
+    if (activation == TSR_GELU) return x / (1 + expf(-1.5957691216f * x * (1 + 0.044715f * x * x)));
+    return activation == TSR_RELU && x < 0 ? 0 : x;
+}
+
+/* Makes C from sums in f32, which may be C itself. */
+static void finish(const struct product *p, struct matrix sums) {
+    uint16_t (*narrow)(float) = p->output == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float;
+    for (int64_t i = 0; i < p->m; i++) {
+        const float *from = (const void *)corner(sums, TSR_F32, i, 0).data;
+        void *to = corner(p->c, p->output, i, 0).data;
+        for (int64_t j = 0; j < p->n; j++) {
+            float value = activate(p->activation, p->bias ? from[j] + bias_at(p, j) : from[j]);
+            if (is_narrow(p->output))
+                ((uint16_t *)to)[j] = narrow(value);
+            else
+                ((float *)to)[j] = value;
+        }
+    }
+}
+
+/* The tile of a 16-bit C at (i, j) is summed in f32, and rounded once. */
+static void multiply_narrow(const struct product *p, struct tile tile, int64_t i, int64_t j,
+                            float *scratch) {
+    struct product t = *p;
+    t.m = min64(tile.m, p->m - i);
+    t.n = min64(tile.n, p->n - j);
+    if (p->k) t.a = corner(p->a, p->input, i, 0);
+    if (p->k) t.b = corner(p->b, p->input, 0, j);
+    t.c = corner(p->c, p->output, i, j);
+    if (p->bias) t.bias += j * (int64_t)sizeof(uint16_t);
+
+    struct product wide = t;
+    wide.output = TSR_F32;
+    wide.c = p->beta == 0 ? (struct matrix){(char *)scratch, t.n, false}
+                          : widen(t.c, p->output, t.m, t.n, scratch);
+    add_up(&wide, scratch + tile.m * tile.n);
+    finish(&t, wide.c);
+}
+
+static void multiply(const struct product *p, float *scratch) {
+    if (!is_narrow(p->output)) {
+        add_up(p, scratch);
+        if (p->bias || p->activation) finish(p, p->c);
+        return;
+    }
+    struct tile tile = tile_of(p);
+    for (int64_t i = 0; i < p->m; i += tile.m)
+        for (int64_t j = 0; j < p->n; j += tile.n)
+            multiply_narrow(p, tile, i, j, scratch);
 }
 
 tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error) {
-    if (product->k == 0) {
-        if (product->overwrite) clear(product);
-        return TSR_OK;
-    }
     pthread_once(&blas.once, load);
     if (blas.failure.status) return error_set(error, blas.failure.status, "%s", blas.failure.text);
 
@@ -146,11 +236,7 @@ tsr_status blas_multiply(const struct product *product, void *scratch, struct er
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);
-
-    struct tile tile = tile_of(product);
-    for (int64_t j = 0; j < product->n; j += tile.n)
-        for (int64_t l = 0; l < product->k; l += tile.k)
-            multiply_strip(product, tile, l, j, scratch);
+    multiply(product, scratch);
     sem_post(&blas.seats);
     return TSR_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "base/library.h"
 
-enum { BLAS_ROW_MAJOR = 101, BLAS_AS_IS = 111, BLAS_ON_OPENMP = 2 };
+enum { BLAS_ROW_MAJOR = 101, BLAS_AS_IS = 111, BLAS_TRANSPOSED = 112, BLAS_ON_OPENMP = 2 };
 
 // clang-format off
 #define BLAS_GEMM(real) \

@@ -1,128 +1,135 @@
-/* The built-in GEMM task: checks a point's accesses, and hands their product to a library. */
-#include <inttypes.h>
-#include <stdio.h>
-#include <tsr_kernels.h>
+/* The built-in GEMM task: its variants, and which calls each of them serves.
+ *
+ * A call that is wrong, or has nothing to do, is served by any variant, which then says so. */
+#include "kernels/schedule.h"
 
-#include "kernels/product.h"
-
-enum { A, B, C, ACCESSES };
-
-static bool is_empty(const tsr_view *view) {
-    return view->hi[0] <= view->lo[0] || view->hi[1] <= view->lo[1];
+static tsr_status finish(tsr_call *call, tsr_status status, const struct error *error) {
+    return status ? tsr_call_fail(call, "%s", error->text) : TSR_OK;
 }
 
-static bool same_range(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
-    return x->lo[x_dim] == y->lo[y_dim] && x->hi[x_dim] == y->hi[y_dim];
+static bool has_work(tsr_call *call, struct product *product, struct error *error) {
+    error->status = TSR_OK;
+    return !product_read(call, product, error) && product->m;
 }
 
-/* An empty piece says nothing by its bounds. But each of M, N and K is a side of two pieces. */
-static bool bounds_agree(const tsr_view *v) {
-    if (is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) >= 2) return true;
-    return same_range(&v[A], 0, &v[C], 0) && same_range(&v[A], 1, &v[B], 0) &&
-           same_range(&v[B], 1, &v[C], 1);
-}
+/* ---- By libraries ---- */
 
-static bool types_agree(const tsr_view *v) {
-    tsr_dtype input = v[A].dtype;
-    bool narrow = input == TSR_F16 || input == TSR_BF16 || input == TSR_F32;
-    if (v[B].dtype != input) return false;
-    return narrow ? v[C].dtype == TSR_F32 : input == TSR_F64 && v[C].dtype == TSR_F64;
-}
-
-static struct short_text bounds_text(const tsr_view *view) {
-    struct short_text out;
-    snprintf(out.text, sizeof out.text, "[%" PRId64 ":%" PRId64 ", %" PRId64 ":%" PRId64 "]",
-             view->lo[0], view->hi[0], view->lo[1], view->hi[1]);
-    return out;
-}
-
-static tsr_status check_launch(tsr_call *call) {
-    if (tsr_call_access_count(call) != ACCESSES)
-        return tsr_call_fail(call, "it takes 3 accesses, A, B and C, and was given %d",
-                             tsr_call_access_count(call));
-    if (tsr_call_args_size(call)) return tsr_call_fail(call, "it takes no .args");
-    if (tsr_call_privilege(call, A) != TSR_PRIVILEGE_READ ||
-        tsr_call_privilege(call, B) != TSR_PRIVILEGE_READ ||
-        tsr_call_privilege(call, C) == TSR_PRIVILEGE_READ)
-        return tsr_call_fail(call, "A and B must be READ, and C REDUCE, READ_WRITE or WRITE");
-    if (tsr_call_op(call, C) && tsr_call_op(call, C) != TSR_SUM)
-        return tsr_call_fail(call, "it can reduce into C only with TSR_SUM");
-    return TSR_OK;
-}
-
-static tsr_status check_views(tsr_call *call, const tsr_view *v) {
-    for (int i = 0; i < ACCESSES; i++)
-        if (v[i].dims != 2)
-            return tsr_call_fail(call, "%c must have 2 dimensions, and has %d", 'A' + i, v[i].dims);
-    if (!types_agree(v))
-        return tsr_call_fail(call,
-                             "A is %s, B is %s and C is %s, but A and B must both be f16, bf16 or "
-                             "f32 with an f32 C, or all three f64",
-                             tsr_dtype_name(v[A].dtype), tsr_dtype_name(v[B].dtype),
-                             tsr_dtype_name(v[C].dtype));
-    if (!bounds_agree(v))
-        return tsr_call_fail(call,
-                             "the pieces A%s, B%s and C%s do not fit: A's columns must be B's "
-                             "rows, and C must have A's rows and B's columns",
-                             bounds_text(&v[A]).text, bounds_text(&v[B]).text,
-                             bounds_text(&v[C]).text);
-    return TSR_OK;
-}
-
-static struct matrix matrix_of(const tsr_view *view) {
-    return (struct matrix){view->data, max64(view->stride[0], view->hi[1] - view->lo[1])};
-}
-
-typedef tsr_status multiply_fn(const struct product *product, tsr_call *call, struct error *error);
-
-static tsr_status run(tsr_call *call, multiply_fn *multiply) {
-    tsr_status status = check_launch(call);
-    if (status) return status;
-    tsr_view v[] = {tsr_call_view(call, A), tsr_call_view(call, B), tsr_call_view(call, C)};
-    status = check_views(call, v);
-    if (status || is_empty(&v[C])) return status;
-
-    struct product product = {
-        .m = v[C].hi[0] - v[C].lo[0],
-        .n = v[C].hi[1] - v[C].lo[1],
-        .k = is_empty(&v[A]) ? 0 : v[A].hi[1] - v[A].lo[1],
-        .a = matrix_of(&v[A]),
-        .b = matrix_of(&v[B]),
-        .c = matrix_of(&v[C]),
-        .input = v[A].dtype,
-        .output = v[C].dtype,
-        .overwrite = tsr_call_overwrites(call, C),
-    };
+static tsr_status run_openblas(tsr_call *call) {
+    struct product product;
     struct error error;
-    return multiply(&product, call, &error) ? tsr_call_fail(call, "%s", error.text) : TSR_OK;
-}
-
-static tsr_status multiply_on_host(const struct product *product, tsr_call *call,
-                                   struct error *error) {
-    size_t size = blas_scratch_size(product);
+    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
+    size_t size = blas_scratch_size(&product);
     void *scratch = size ? tsr_call_scratch(call, size) : NULL;
-    if (size && !scratch)
-        return error_set(error, TSR_ERROR_MEMORY, "there is no room to widen its inputs");
-    return blas_multiply(product, scratch, error);
+    if (size && !scratch) return tsr_call_fail(call, "there is no room to widen its inputs");
+    return finish(call, blas_multiply(&product, scratch, &error), &error);
 }
 
-static tsr_status gemm_openblas(tsr_call *call) {
-    return run(call, multiply_on_host);
+static tsr_status run_choice(tsr_call *call, int choice) {
+    struct product product;
+    struct error error;
+    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
+    return finish(call, lt_multiply(&product, choice, call, &error), &error);
 }
 
-static tsr_status gemm_cublaslt(tsr_call *call) {
-    return run(call, lt_multiply);
+static tsr_status run_cublaslt(tsr_call *call) {
+    return run_choice(call, tsr_call_parameter(call, "HEURISTIC"));
 }
+
+static bool cublaslt_serves(tsr_call *call) {
+    struct product product;
+    struct error error;
+    int choice = tsr_call_parameter(call, "HEURISTIC");
+    return !choice || (has_work(call, &product, &error) && choice < lt_choice_count(&product));
+}
+
+/* The default on Hopper. What it declines goes to the next variant, which is "wgmma". */
+static tsr_status run_auto(tsr_call *call) {
+    return run_choice(call, 0);
+}
+
+static bool auto_serves(tsr_call *call) {
+    struct product product;
+    struct error error;
+    return !has_work(call, &product, &error) ||
+           (!schedule_beats_library(&product, tsr_call_gpu(call)) && lt_choice_count(&product));
+}
+
+/* ---- By our own kernels ---- */
+
+static const struct schedule *schedule_of(tsr_call *call, const struct product *product) {
+    return schedule_choose((enum path)tsr_call_parameter(call, "PATH"),
+                           tsr_call_parameter(call, "SCHEDULE"), product, tsr_call_gpu(call));
+}
+
+static tsr_status run_own(tsr_call *call) {
+    struct product product;
+    struct error error;
+    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
+    return schedule_launch(schedule_of(call, &product), &product, call);
+}
+
+static bool own_serves(tsr_call *call) {
+    struct product product;
+    struct error error;
+    if (!has_work(call, &product, &error)) return !tsr_call_parameter(call, "SCHEDULE");
+    return schedule_of(call, &product) != NULL;
+}
+
+/* ---- The task ---- */
+
+static uint64_t tuning_key(tsr_call *call) {
+    struct product p;
+    struct error error;
+    if (!has_work(call, &p, &error)) return 0;
+    uint64_t beta = p.beta == 0 ? 0 : p.beta == 1 ? 1 : 2;
+    return ((p.activation * 4 + beta) * 2 + p.a.transposed) * 2 + p.b.transposed;
+}
+
+static const tsr_layout aligned[] = {
+    {.access = 0, .alignment = 16}, {.access = 1, .alignment = 16}, {.access = 2, .alignment = 16}};
+
+/* They leave f32, f64 and empty sums to cuBLASLt, so they are of no use without it. */
+#define OWN_VARIANT(path, ...)                                                                     \
+    {                                                                                              \
+        .name = path_names[path], .cuda = run_own, .serves = own_serves, .code = &code,            \
+        .overwrites = true, .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned)),                      \
+        .parameters = TSR_PARAMETERS({"PATH", TSR_CHOICES(path)},                                  \
+                                     {"SCHEDULE", TSR_ARRAY(numbers, schedule_count(path) + 1)}),  \
+        .available = lt_available, __VA_ARGS__                                                     \
+    }
 
 tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
+    static const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+    _Static_assert(COUNT_OF(numbers) > MOST_SCHEDULES && COUNT_OF(numbers) >= LT_CHOICES, "");
+    tsr_code code = schedule_code();
     tsr_variant variants[] = {
-        {.name = "openblas", .cpu = gemm_openblas, .overwrites = true},
-        {.name = "cublaslt", .cuda = gemm_cublaslt, .overwrites = true, .available = lt_available},
+        {.name = "openblas", .cpu = run_openblas, .overwrites = true},
+        {.name = "auto",
+         .cuda = run_auto,
+         .serves = auto_serves,
+         .min_arch = 90,
+         .max_arch = 90,
+         .overwrites = true,
+         .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned)),
+         .available = lt_available},
+        OWN_VARIANT(PATH_WGMMA, .min_arch = 90, .max_arch = 90),
+        {.name = "cublaslt",
+         .cuda = run_cublaslt,
+         .serves = cublaslt_serves,
+         .parameters = TSR_PARAMETERS({"HEURISTIC", TSR_ARRAY(numbers, LT_CHOICES)}),
+         .overwrites = true,
+         .available = lt_available},
+        /* These decline on GPUs that are too old. With a min_arch, a mapper that looks for the
+         * newest variant would prefer them to cuBLASLt, which is far faster. */
+        OWN_VARIANT(PATH_MMA),
+        OWN_VARIANT(PATH_WMMA),
     };
     tsr_task_desc desc = {
         .header = {sizeof desc, site},
         .name = "gemm",
         .variants = TSR_ARRAY(variants, COUNT_OF(variants)),
+        .tune = true,
+        .tuning_key = tuning_key,
     };
     return (tsr_task_create)(rt, &desc);
 }

@@ -1,4 +1,4 @@
-/* The product on a GPU, by cuBLASLt, with the algorithm that its heuristic ranks first.
+/* The product on a GPU, by cuBLASLt, with one of the algorithms that its heuristic offers.
  *
  * cuBLASLt is column-major, so it is given the transposed problem, C' = B'A', on the same bytes.
  * A process drives one GPU, so one handle and one cache of plans serve all its runtimes. */
@@ -9,7 +9,7 @@
 #include "kernels/lt_abi.h"
 #include "kernels/product.h"
 
-enum { MOST_WORKSPACE = 32 << 20, MOST_ALIGNMENT = 256, PLANS_KEPT = 256 };
+enum { MOST_WORKSPACE = 32 << 20, MOST_ALIGNMENT = 256, BIAS_ALIGNMENT = 16, PLANS_KEPT = 256 };
 enum { FIRST, SECOND, RESULT, OPERANDS };
 
 /* All that a plan depends on. It is hashed as bytes, so it has no padding. */
@@ -19,12 +19,21 @@ struct problem {
         int32_t type;
         uint32_t alignment;
     } operands[OPERANDS];
+    int32_t transposed[RESULT], compute, epilogue;
 };
 
 struct plan {
     void *operation;
     void *layouts[OPERANDS];
-    struct lt_choice choice;
+    struct lt_choice choices[LT_CHOICES];
+    int choice_count;
+};
+
+/* One for each stream, kept to the end: taking it anew would cost as much as a small product. */
+struct workspace {
+    struct CUstream_st *stream;
+    uint64_t address;
+    size_t size;
 };
 
 static void drop_plan(void *context, void *value);
@@ -38,6 +47,7 @@ static struct {
     pthread_mutex_t lock; /* of the rest */
     void *handle;
     struct cache plans;
+    VEC(struct workspace) workspaces;
 } lt = {
     .once = PTHREAD_ONCE_INIT,
     .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -82,19 +92,11 @@ static tsr_status check(int result, const char *what, struct error *error) {
                      lt.calls.cublasLtGetStatusString(result));
 }
 
-static struct operand transposed(struct matrix matrix, tsr_dtype dtype, int64_t rows,
+static struct operand operand_of(struct matrix matrix, tsr_dtype dtype, int64_t rows,
                                  int64_t columns) {
     uintptr_t address = (uintptr_t)matrix.data | MOST_ALIGNMENT;
-    return (struct operand){columns, rows, matrix.pitch, lt_types[dtype],
-                            (uint32_t)(address & -address)};
-}
-
-static struct problem problem_of(const struct product *p) {
-    return (struct problem){{
-        [FIRST] = transposed(p->b, p->input, p->k, p->n),
-        [SECOND] = transposed(p->a, p->input, p->m, p->k),
-        [RESULT] = transposed(p->c, p->output, p->m, p->n),
-    }};
+    return (struct operand){matrix.transposed ? rows : columns, matrix.transposed ? columns : rows,
+                            matrix.pitch, lt_types[dtype], (uint32_t)(address & -address)};
 }
 
 /* For f32, only the pedantic kind is proof against settings that let cuBLASLt round its inputs. */
@@ -103,9 +105,31 @@ static int compute_kind(tsr_dtype input) {
     return input == TSR_F32 ? LT_COMPUTE_F32_PEDANTIC : LT_COMPUTE_F32;
 }
 
-static int describe(struct plan *plan, const struct problem *problem, tsr_dtype input) {
-    int result = lt.calls.cublasLtMatmulDescCreate(&plan->operation, compute_kind(input),
-                                                   problem->operands[RESULT].type);
+static struct problem problem_of(const struct product *p) {
+    static const int activations[] = {[TSR_RELU] = LT_EPILOGUE_RELU, [TSR_GELU] = LT_EPILOGUE_GELU};
+    int epilogue = activations[p->activation] | (p->bias ? LT_EPILOGUE_BIAS : 0);
+    return (struct problem){
+        .operands = {[FIRST] = operand_of(p->b, p->input, p->k, p->n),
+                     [SECOND] = operand_of(p->a, p->input, p->m, p->k),
+                     [RESULT] = operand_of(p->c, p->output, p->m, p->n)},
+        .transposed = {[FIRST] = p->b.transposed, [SECOND] = p->a.transposed},
+        .compute = compute_kind(p->input),
+        .epilogue = epilogue ? epilogue : LT_EPILOGUE_NONE,
+    };
+}
+
+#define SET(plan, attribute, value)                                                                \
+    lt.calls.cublasLtMatmulDescSetAttribute((plan)->operation, attribute, &(value), sizeof(value))
+
+static int describe(struct plan *plan, const struct problem *problem) {
+    int scale = lt_types[problem->compute == LT_COMPUTE_F64 ? TSR_F64 : TSR_F32];
+    int result = lt.calls.cublasLtMatmulDescCreate(&plan->operation, problem->compute, scale);
+    if (!result) result = SET(plan, LT_SET_EPILOGUE, problem->epilogue);
+    /* The heuristic goes by the bias's alignment, so it is shown the least that one will have. */
+    uintptr_t bias = BIAS_ALIGNMENT;
+    if (!result && problem->epilogue & LT_EPILOGUE_BIAS) result = SET(plan, LT_SET_BIAS, bias);
+    for (int i = 0; !result && i < RESULT; i++)
+        result = SET(plan, LT_SET_TRANSPOSE + i, problem->transposed[i]);
     for (int i = 0; !result && i < OPERANDS; i++) {
         const struct operand *x = &problem->operands[i];
         result = lt.calls.cublasLtMatrixLayoutCreate(&plan->layouts[i], x->type, (uint64_t)x->rows,
@@ -114,7 +138,7 @@ static int describe(struct plan *plan, const struct problem *problem, tsr_dtype 
     return result;
 }
 
-static int choose(struct plan *plan, const struct problem *problem, int *found) {
+static int choose(struct plan *plan, const struct problem *problem) {
     void *preference;
     int result = lt.calls.cublasLtMatmulPreferenceCreate(&preference);
     if (result) return result;
@@ -122,6 +146,12 @@ static int choose(struct plan *plan, const struct problem *problem, int *found) 
     uint64_t workspace = MOST_WORKSPACE;
     result = lt.calls.cublasLtMatmulPreferenceSetAttribute(preference, LT_PREFER_WORKSPACE,
                                                            &workspace, sizeof workspace);
+    /* Where it splits K, it would otherwise be free to add the parts up in 16 bits. */
+    uint32_t reductions = LT_REDUCE_IN_COMPUTE_TYPE;
+    int type = problem->operands[RESULT].type;
+    if (!result && (type == lt_types[TSR_F16] || type == lt_types[TSR_BF16]))
+        result = lt.calls.cublasLtMatmulPreferenceSetAttribute(preference, LT_PREFER_REDUCTIONS,
+                                                               &reductions, sizeof reductions);
     /* There is one more than there are operands, as the result is both read and written. */
     for (int i = 0; !result && i <= OPERANDS; i++)
         result = lt.calls.cublasLtMatmulPreferenceSetAttribute(
@@ -130,7 +160,8 @@ static int choose(struct plan *plan, const struct problem *problem, int *found) 
     if (!result)
         result = lt.calls.cublasLtMatmulAlgoGetHeuristic(
             lt.handle, plan->operation, plan->layouts[FIRST], plan->layouts[SECOND],
-            plan->layouts[RESULT], plan->layouts[RESULT], preference, 1, &plan->choice, found);
+            plan->layouts[RESULT], plan->layouts[RESULT], preference, LT_CHOICES, plan->choices,
+            &plan->choice_count);
     lt.calls.cublasLtMatmulPreferenceDestroy(preference);
     return result;
 }
@@ -145,6 +176,12 @@ static void drop_plan(void *context, void *value) {
 }
 
 static const struct plan *plan_for(const struct product *product, struct error *error) {
+    int64_t pitch = max64(product->a.pitch, max64(product->b.pitch, product->c.pitch));
+    if (max64(max64(product->m, product->k), pitch) > INT32_MAX) {
+        error_format(error, TSR_ERROR_ARGUMENT,
+                     "on a GPU a matrix may have at most 2^31 - 1 rows or columns");
+        return NULL;
+    }
     struct problem problem = problem_of(product);
     struct digest key = digest_bytes(DIGEST_EMPTY, &problem, sizeof problem);
     struct plan *plan = cache_find(&lt.plans, key);
@@ -152,10 +189,9 @@ static const struct plan *plan_for(const struct product *product, struct error *
     if (!lt.handle && check(lt.calls.cublasLtCreate(&lt.handle), "start", error)) return NULL;
 
     plan = NEW(struct plan);
-    int found = 0;
-    int result = describe(plan, &problem, product->input);
-    if (!result) result = choose(plan, &problem, &found);
-    if (result || !found) {
+    int result = describe(plan, &problem);
+    if (!result) result = choose(plan, &problem);
+    if (result || !plan->choice_count) {
         error_format(error, TSR_ERROR_GPU,
                      "cuBLASLt cannot multiply %s with M = %" PRId64 ", N = %" PRId64
                      " and K = %" PRId64 ": %s",
@@ -168,45 +204,84 @@ static const struct plan *plan_for(const struct product *product, struct error *
     return plan;
 }
 
-static tsr_status enqueue(const struct plan *plan, const struct product *p, tsr_call *call,
-                          struct error *error) {
-    size_t size = plan->choice.workspace;
-    void *workspace = size ? tsr_call_scratch(call, size) : NULL;
+int lt_choice_count(const struct product *product) {
+    if (product->k == 0) return 1;
+    struct error ignored;
+    pthread_mutex_lock(&lt.lock);
+    const struct plan *plan = plan_for(product, &ignored);
+    int count = plan ? plan->choice_count : 0;
+    pthread_mutex_unlock(&lt.lock);
+    return count;
+}
+
+/* A graph may run beside its stream's later work, so a capture is refused. The runtime then runs
+ * the task in the usual way. */
+static void *workspace_for(struct CUstream_st *stream, size_t size) {
+    int capturing = 0;
+    if (lt.driver.cuStreamIsCapturing(stream, &capturing) || capturing) return NULL;
+    size_t at = 0;
+    while (at < lt.workspaces.count && lt.workspaces.at[at].stream != stream)
+        at++;
+    if (at == lt.workspaces.count) VEC_PUSH(&lt.workspaces, (struct workspace){.stream = stream});
+
+    struct workspace *kept = &lt.workspaces.at[at];
+    if (kept->size < size) {
+        if (kept->size) lt.driver.cuMemFreeAsync(kept->address, stream);
+        kept->size = lt.driver.cuMemAllocAsync(&kept->address, size, stream) ? 0 : size;
+    }
+    return kept->size ? (void *)(uintptr_t)kept->address : NULL;
+}
+
+static tsr_status enqueue(const struct plan *plan, const struct lt_choice *choice,
+                          const struct product *p, tsr_call *call, struct error *error) {
+    size_t size = choice->workspace;
+    void *workspace = size ? workspace_for(tsr_call_cuda_stream(call), size) : NULL;
     if (size && !workspace)
         return error_set(error, TSR_ERROR_MEMORY, "there is no room for cuBLASLt's workspace");
 
-    static const float floats[] = {0, 1};
-    static const double doubles[] = {0, 1};
+    const float floats[] = {(float)p->alpha, (float)p->beta};
     bool wide = p->output == TSR_F64;
-    const void *alpha = wide ? (const void *)&doubles[1] : &floats[1];
-    const void *beta = wide ? (const void *)&doubles[!p->overwrite] : &floats[!p->overwrite];
-    int result = lt.calls.cublasLtMatmul(
-        lt.handle, plan->operation, alpha, p->b.data, plan->layouts[FIRST], p->a.data,
-        plan->layouts[SECOND], beta, p->c.data, plan->layouts[RESULT], p->c.data,
-        plan->layouts[RESULT], plan->choice.algorithm, workspace, size, tsr_call_cuda_stream(call));
+    const void *alpha = wide ? (const void *)&p->alpha : &floats[0];
+    const void *beta = wide ? (const void *)&p->beta : &floats[1];
+    int result = p->bias ? SET(plan, LT_SET_BIAS, p->bias) : 0;
+    if (!result)
+        result = lt.calls.cublasLtMatmul(
+            lt.handle, plan->operation, alpha, p->b.data, plan->layouts[FIRST], p->a.data,
+            plan->layouts[SECOND], beta, p->c.data, plan->layouts[RESULT], p->c.data,
+            plan->layouts[RESULT], choice->algorithm, workspace, size, tsr_call_cuda_stream(call));
     return check(result, "multiply", error);
 }
 
-static tsr_status clear(const struct product *p, tsr_call *call, struct error *error) {
-    size_t size = tsr_dtype_size(p->output);
-    int result = lt.driver.cuMemsetD2D32Async((uintptr_t)p->c.data, (size_t)p->c.pitch * size, 0,
-                                              (size_t)p->n * size / sizeof(uint32_t), (size_t)p->m,
-                                              tsr_call_cuda_stream(call));
-    if (!result) return TSR_OK;
-    return error_set(error, TSR_ERROR_GPU, "the CUDA driver cannot clear C (error %d)", result);
+/* Scratch memory that holds a copy of `from`, or else zeros. */
+static char *prepare(tsr_call *call, const char *from, size_t size, struct error *error) {
+    char *to = tsr_call_scratch(call, size);
+    struct CUstream_st *stream = tsr_call_cuda_stream(call);
+    if (to && !(from ? lt.driver.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, size, stream)
+                     : lt.driver.cuMemsetD8Async((uintptr_t)to, 0, size, stream)))
+        return to;
+    error_format(error, TSR_ERROR_GPU, "it cannot prepare %zu bytes for cuBLASLt", size);
+    return NULL;
 }
 
-tsr_status lt_multiply(const struct product *product, tsr_call *call, struct error *error) {
-    if (product->k == 0) return product->overwrite ? clear(product, call, error) : TSR_OK;
-
-    int64_t pitch = max64(product->a.pitch, max64(product->b.pitch, product->c.pitch));
-    if (max64(product->m, pitch) > INT32_MAX)
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         "on a GPU a matrix may have at most 2^31 - 1 rows or columns");
-
+tsr_status lt_multiply(const struct product *product, int choice, tsr_call *call,
+                       struct error *error) {
+    struct product p = *product;
+    if ((uintptr_t)p.bias % BIAS_ALIGNMENT) {
+        p.bias = prepare(call, p.bias, (size_t)p.n * tsr_dtype_size(p.output), error);
+        if (!p.bias) return error->status;
+    }
+    /* A sum of no terms is made as one of a single zero. */
+    if (p.k == 0) {
+        char *zeros = prepare(call, NULL, (size_t)max64(p.m, p.n) * tsr_dtype_size(p.input), error);
+        if (!zeros) return error->status;
+        p.k = 1;
+        p.a = (struct matrix){zeros, 1, false};
+        p.b = (struct matrix){zeros, p.n, false};
+    }
     pthread_mutex_lock(&lt.lock);
-    const struct plan *plan = plan_for(product, error);
-    tsr_status status = plan ? enqueue(plan, product, call, error) : error->status;
+    const struct plan *plan = plan_for(&p, error);
+    tsr_status status =
+        plan ? enqueue(plan, &plan->choices[choice], &p, call, error) : error->status;
     pthread_mutex_unlock(&lt.lock);
     return status;
 }

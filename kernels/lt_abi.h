@@ -11,7 +11,18 @@ enum {
     LT_COMPUTE_F32_PEDANTIC = 69,
     LT_COMPUTE_F64 = 70,
 
+    LT_SET_TRANSPOSE = 3, /* of A; that of B follows */
+    LT_SET_EPILOGUE = 7,
+    LT_SET_BIAS = 8,
+
+    LT_EPILOGUE_NONE = 1,
+    LT_EPILOGUE_RELU = 2,
+    LT_EPILOGUE_BIAS = 4, /* may be joined with either of these two */
+    LT_EPILOGUE_GELU = 32,
+
     LT_PREFER_WORKSPACE = 1,
+    LT_PREFER_REDUCTIONS = 3,
+    LT_REDUCE_IN_COMPUTE_TYPE = 2,
     LT_PREFER_ALIGNMENT = 5, /* of A; those of B, C and D follow */
 };
 
@@ -31,6 +42,8 @@ struct lt_choice {
     X(int, cublasLtCreate, (void **handle)) \
     X(int, cublasLtMatmulDescCreate, (void **operation, int compute, int scale_type)) \
     X(int, cublasLtMatmulDescDestroy, (void *operation)) \
+    X(int, cublasLtMatmulDescSetAttribute, \
+      (void *operation, int attribute, const void *value, size_t size)) \
     X(int, cublasLtMatrixLayoutCreate, \
       (void **layout, int type, uint64_t rows, uint64_t columns, int64_t pitch)) \
     X(int, cublasLtMatrixLayoutDestroy, (void *layout)) \
@@ -47,12 +60,15 @@ struct lt_choice {
        void *d_layout, const void *algorithm, void *workspace, size_t workspace_size, \
        struct CUstream_st *stream))
 
-/* From the driver: which release suits it, and the zeros of a product with no terms. */
+/* From the driver: which release suits it, workspaces, and operands that are made on the way. */
 #define LT_DRIVER_CALLS(X) \
     X(int, cuDriverGetVersion, (int *version)) \
-    X(int, cuMemsetD2D32Async, \
-      (uint64_t address, size_t pitch, unsigned word, size_t words, size_t rows, \
-       struct CUstream_st *stream))
+    X(int, cuStreamIsCapturing, (struct CUstream_st *stream, int *state)) \
+    X(int, cuMemAllocAsync, (uint64_t *address, size_t size, struct CUstream_st *stream)) \
+    X(int, cuMemFreeAsync, (uint64_t address, struct CUstream_st *stream)) \
+    X(int, cuMemsetD8Async, \
+      (uint64_t address, unsigned char byte, size_t size, struct CUstream_st *stream)) \
+    X(int, cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, struct CUstream_st *stream))
 // clang-format on
 
 struct lt_calls {

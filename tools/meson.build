@@ -14,3 +14,15 @@ tsr_info = executable('tsr-info', 'info.c',
   c_args: strict_args,
   dependencies: [internals_dep, ucx],
   install: true)
+
+tsr_lint = executable('tsr-lint', 'lint/compile.c', 'lint/main.c', 'lint/options.c',
+  c_args: strict_args,
+  dependencies: internals_dep,
+  install: true)
+
+tsr_report = executable('tsr-report', 'report/csv.c', 'report/main.c', 'report/page.c',
+  'report/timings.c', '../base/error.c', '../base/memory.c',
+  c_args: strict_args,
+  include_directories: private_include,
+  dependencies: libm,
+  install: true)

@@ -39,3 +39,8 @@ foreach group : ['Products', 'Errors', 'Rack', 'Gpu']
     is_parallel: group != 'Rack',
     timeout: 300)
 endforeach
+
+foreach group, suite : {'Cpu': 'files', 'Gpu': 'gpu'}
+  test('mlp-infer-' + group.to_lower(), python,
+    args: [files('test_mlp_infer.py'), tsr_launch, mlp_infer, group], suite: suite, timeout: 300)
+endforeach

@@ -24,8 +24,9 @@ static void *square(void *number) {
     for (int i = 0; i < CELLS; i++)
         a[i] = *(double *)number;
 
-    struct matrix input = {(char *)a, N};
-    struct product product = {N, N, N, input, input, {(char *)c, N}, TSR_F64, TSR_F64, true};
+    struct matrix input = {(char *)a, N, false};
+    struct product product = {N,       N,       N,         input, input, {(char *)c, N, false},
+                              TSR_F64, TSR_F64, .alpha = 1};
     struct error failure;
     *(double *)number = blas_multiply(&product, NULL, &failure) ? -1 : c[CELLS - 1] / N;
     free(a);
@@ -71,8 +72,15 @@ static void pitches_may_pass_32_bits(void **state) {
     if (data == MAP_FAILED) skip();
 
     for (tsr_dtype input = TSR_F16; input <= TSR_F32; input++) {
-        struct product p = {
-            2, 2, 2, {data, pitch}, {data + 32, pitch}, {data + 64, pitch}, input, TSR_F32, true};
+        struct product p = {2,
+                            2,
+                            2,
+                            {data, pitch, false},
+                            {data + 32, pitch, false},
+                            {data + 64, pitch, false},
+                            input,
+                            TSR_F32,
+                            .alpha = 1};
         for (int i = 0; i < 4; i++) {
             element_set(p.a.data, input, i / 2 * pitch + i % 2, 1 + i);
             element_set(p.b.data, input, i / 2 * pitch + i % 2, 5 + i);

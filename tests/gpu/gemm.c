@@ -1,136 +1,28 @@
 /* The built-in GEMM through the runtime, against a product in long doubles.
  *
- * Usage: test-gemm VARIANT             on any number of ranks
+ * Usage: test-gemm VARIANT             on any number of ranks; "tuned" leaves it to the tuner
  *        test-gemm VARIANT MISTAKE     launches once, with one of the mistakes below or "none" */
 #include <fcntl.h>
-#include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <tsr_kernels.h>
 #include <tsr_mapper.h>
 #include <unistd.h>
 
-#include "tests/gpu/support.h"
+#include "tests/gpu/trial.h"
 
-static tsr_runtime *rt;
 static const char *program, *variant;
 
 static int choose_variant(void *state, const tsr_variant_query *query) {
     for (int v = 0; v < query->variant_count; v++)
-        if (!strcmp(query->variants[v]->name, variant)) return v;
-    return -1;
-}
-
-struct shape {
-    int64_t m, n, k;
-};
-
-/* A region and its copy on the host. */
-struct operand {
-    tsr_region *region;
-    tsr_dtype dtype;
-    int64_t rows, columns;
-    void *values;
-};
-
-static size_t bytes_of(const struct operand *x) {
-    return x->rows * x->columns * tsr_dtype_size(x->dtype);
-}
-
-static double value_at(const struct operand *x, int64_t i, int64_t j) {
-    return element_get(x->values, x->dtype, i * x->columns + j);
-}
-
-static struct operand operand_create(tsr_dtype dtype, int64_t rows, int64_t columns, bool nans) {
-    struct operand x = {.dtype = dtype, .rows = rows, .columns = columns};
-    x.values = memory_zeroed(bytes_of(&x), 1);
-    for (int64_t i = 0; i < rows * columns; i++)
-        element_set(x.values, dtype, i, nans ? NAN : (double)(int64_t)random_bits() * 0x1p-63);
-    x.region = tsr_region_create(rt, .dtype = dtype, .shape = TSR_SHAPE(rows, columns));
-    tsr_region_write(x.region, x.values, bytes_of(&x));
-    return x;
-}
-
-/* A product of the pieces from `lo` to `hi` of larger matrices. */
-struct trial {
-    struct operand a, b, c;
-    struct shape lo, hi;
-    tsr_privilege privilege;
-};
-
-/* A C that is to be overwritten starts as NaNs, which any use of it would spread. */
-static struct trial trial_create(tsr_dtype input, struct shape size, struct shape margin,
-                                 tsr_privilege privilege) {
-    struct shape hi = {margin.m + size.m, margin.n + size.n, margin.k + size.k};
-    struct shape all = {hi.m + margin.m, hi.n + margin.n, hi.k + margin.k};
-    struct trial t = {.lo = margin, .hi = hi, .privilege = privilege};
-    t.a = operand_create(input, all.m, all.k, false);
-    t.b = operand_create(input, all.k, all.n, false);
-    t.c = operand_create(input == TSR_F64 ? TSR_F64 : TSR_F32, all.m, all.n,
-                         privilege == TSR_PRIVILEGE_WRITE);
-    return t;
-}
-
-/* The tolerance is relative to the sum of the terms' sizes. TF32 would miss it on short sums by a
- * factor of hundreds. */
-static void check_element(const struct trial *t, double got, int64_t i, int64_t j) {
-    bool inside = i >= t->lo.m && i < t->hi.m && j >= t->lo.n && j < t->hi.n;
-    long double want = inside && t->privilege == TSR_PRIVILEGE_WRITE ? 0 : value_at(&t->c, i, j);
-    long double scale = inside ? fabsl(want) : 0;
-    for (int64_t l = t->lo.k; inside && l < t->hi.k; l++) {
-        long double term = (long double)value_at(&t->a, i, l) * value_at(&t->b, l, j);
-        want += term;
-        scale += fabsl(term);
-    }
-    if (isnan(want) && isnan(got)) return;
-    if (!(fabsl(got - want) <= scale * (t->c.dtype == TSR_F64 ? 4e-15 : 2e-6)))
-        fail_msg("%s, %ld x %ld x %ld, privilege %d: C(%ld, %ld) is %.17g, not %.17Lg",
-                 tsr_dtype_name(t->a.dtype), t->hi.m - t->lo.m, t->hi.n - t->lo.n,
-                 t->hi.k - t->lo.k, t->privilege, i, j, got, want);
-}
-
-static void trial_finish(struct trial *t) {
-    struct operand got = t->c;
-    got.values = memory_zeroed(bytes_of(&got), 1);
-    assert_int_equal(tsr_region_read(got.region, got.values, bytes_of(&got)), TSR_OK);
-    for (int64_t i = 0; i < got.rows; i++)
-        for (int64_t j = 0; j < got.columns; j++)
-            check_element(t, value_at(&got, i, j), i, j);
-    free(got.values);
-
-    struct operand *all[] = {&t->a, &t->b, &t->c};
-    for (size_t x = 0; x < COUNT_OF(all); x++) {
-        tsr_region_destroy(all[x]->region);
-        free(all[x]->values);
-    }
-}
-
-static void launch(tsr_region *a, tsr_region *b, tsr_region *c, tsr_privilege privilege) {
-    tsr_access result = {TSR_TARGET(c), privilege, .op = TSR_SUM};
-    tsr_launch(rt, .task = tsr_gemm_task(rt),
-               .access = TSR_ACCESS(TSR_READ(a), TSR_READ(b), result));
-}
-
-static void check_product(tsr_dtype input, struct shape size, struct shape margin,
-                          tsr_privilege privilege) {
-    struct trial t = trial_create(input, size, margin, privilege);
-    /* The whole matrices get instances first, so that the pieces start inside those. */
-    if (margin.m) {
-        launch(t.a.region, t.b.region, t.c.region, TSR_PRIVILEGE_READ_WRITE);
-        tsr_region_write(t.c.region, t.c.values, bytes_of(&t.c));
-    }
-    launch(tsr_subregion(t.a.region, TSR_POINT(t.lo.m, t.lo.k), TSR_POINT(t.hi.m, t.hi.k)),
-           tsr_subregion(t.b.region, TSR_POINT(t.lo.k, t.lo.n), TSR_POINT(t.hi.k, t.hi.n)),
-           tsr_subregion(t.c.region, TSR_POINT(t.lo.m, t.lo.n), TSR_POINT(t.hi.m, t.hi.n)),
-           privilege);
-    trial_finish(&t);
+        if (!strcmp(query->variants[v]->name, variant) && query->variants[v]->usable) return v;
+    return query->default_variant;
 }
 
 static void check_shapes(const struct shape *shapes, size_t count, struct shape margin) {
     for (tsr_dtype input = TSR_F16; input <= TSR_F64; input++)
         for (tsr_privilege how = TSR_PRIVILEGE_WRITE; how <= TSR_PRIVILEGE_REDUCE; how++)
             for (size_t s = 0; s < count; s++)
-                check_product(input, shapes[s], margin, how);
+                check_product(tsr_gemm_task(rt), plain_kind(input, how), shapes[s], margin);
 }
 
 static const struct shape edges[] = {{1, 1, 1}, {1, 40, 9}, {33, 1, 65}, {17, 19, 1}, {32, 32, 32},
@@ -145,27 +37,67 @@ static void pieces_may_start_at_any_element(void **state) {
     check_shapes(&(struct shape){16, 24, 40}, 1, (struct shape){2, 4, 8});
 }
 
-static void sides_may_be_longer_than_a_panel(void **state) {
-    static const struct shape shapes[] = {{1030, 2, 515}, {2, 2050, 515}};
-    for (size_t s = 0; s < COUNT_OF(shapes); s++) {
-        check_product(TSR_F16, shapes[s], (struct shape){0}, TSR_PRIVILEGE_WRITE);
-        check_product(TSR_BF16, shapes[s], (struct shape){0}, TSR_PRIVILEGE_READ_WRITE);
+static void transposes_scales_and_epilogues(void **state) {
+    static const struct kind wide[] = {
+        {TSR_F32,
+         TSR_F32,
+         TSR_PRIVILEGE_READ_WRITE,
+         true,
+         {3, 2, true, false, .activation = TSR_GELU}},
+        {TSR_F32, TSR_F32, TSR_PRIVILEGE_WRITE, false, {1, 0, false, true, .activation = TSR_RELU}},
+        {TSR_F64, TSR_F64, TSR_PRIVILEGE_READ_WRITE, false, {0.1, -0.3, true, true}},
+        {TSR_F64, TSR_F64, TSR_PRIVILEGE_REDUCE, false, {-1, 1, false, true}},
+    };
+    for (size_t i = 0; i < FUSED_KINDS + COUNT_OF(wide); i++) {
+        struct kind kind = i < FUSED_KINDS ? fused_kinds[i] : wide[i - FUSED_KINDS];
+        for (size_t s = 0; s < COUNT_OF(edges); s++)
+            check_product(tsr_gemm_task(rt), kind, edges[s], (struct shape){0});
+        check_product(tsr_gemm_task(rt), kind, (struct shape){16, 24, 40}, (struct shape){1, 3, 1});
     }
 }
 
-/* More than the variant for GPUs keeps plans for. */
+static void sides_may_be_longer_than_a_panel(void **state) {
+    static const struct shape shapes[] = {{1030, 2, 515}, {2, 2050, 515}};
+    for (size_t s = 0; s < COUNT_OF(shapes); s++)
+        for (int i = 0; i < 4; i++)
+            check_product(tsr_gemm_task(rt), fused_kinds[i], shapes[s], (struct shape){0});
+}
+
+/* More than cuBLASLt's variant keeps plans for. */
 static void shapes_may_be_many(void **state) {
     for (int64_t s = 0; s < 600; s++)
-        check_product(TSR_BF16, (struct shape){1 + s % 25, 1 + s / 25, 8}, (struct shape){0},
-                      TSR_PRIVILEGE_WRITE);
+        check_product(tsr_gemm_task(rt), plain_kind(TSR_BF16, TSR_PRIVILEGE_WRITE),
+                      (struct shape){1 + s % 25, 1 + s / 25, 8}, (struct shape){0});
+}
+
+/* Many candidates run before the real call, and none may leave its mark on C. */
+static void tuning_leaves_results_alone(void **state) {
+    for (int i = 0; i < 2; i++) {
+        check_product(tsr_gemm_task(rt), fused_kinds[i], (struct shape){300, 520, 264},
+                      (struct shape){0});
+        check_product(tsr_gemm_task(rt), fused_kinds[i], (struct shape){5, 77, 911},
+                      (struct shape){1, 3, 1});
+    }
+}
+
+/* cuBLASLt splits so long a K, and needs a workspace, which no graph may keep. */
+static void a_loop_of_thin_products_adds_up(void **state) {
+    enum { TRIPS = 128 };
+    struct kind kind = {TSR_F16, TSR_F32, TSR_PRIVILEGE_READ_WRITE, .args = {1, 1}};
+    struct trial t = trial_create(kind, (struct shape){8, 16, 8192}, (struct shape){0});
+    for (int trip = 0; trip < TRIPS; trip++)
+        tsr_launch(rt, .task = tsr_gemm_task(rt), .args = TSR_GEMM(1.0 / TRIPS, 1),
+                   .access = TSR_ACCESS(TSR_READ(t.a.region), TSR_READ(t.b.region),
+                                        TSR_READ_WRITE(t.c.region)));
+    trial_finish(&t);
 }
 
 static void check_sharded(tsr_dtype input, struct shape size, bool from_zeros) {
     tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 3}, {"tp", 4}));
-    struct trial t = trial_create(input, size, (struct shape){0}, TSR_PRIVILEGE_REDUCE);
+    struct trial t = trial_create(plain_kind(input, TSR_PRIVILEGE_REDUCE), size, (struct shape){0});
     if (from_zeros) {
-        memset(t.c.values, 0, bytes_of(&t.c));
-        tsr_region_fill(t.c.region, TSR_BYTES(t.c.values, tsr_dtype_size(t.c.dtype)));
+        memset(t.c.values, 0, size.m * size.n * sizeof(double));
+        tsr_region_fill(t.c.region, TSR_BYTES(&(double){0}, tsr_dtype_size(t.kind.output)));
     }
     tsr_index_launch(rt, .task = tsr_gemm_task(rt),
                      .access =
@@ -186,8 +118,9 @@ static void shards_sum_over_k_and_may_be_empty(void **state) {
 static const struct mistake {
     const char *name, *message;
 } mistakes[] = {
-    {"count", "it takes 3 accesses, A, B and C, and was given 2"},
-    {"args", "it takes no .args"},
+    {"count", "it takes 3 accesses, A, B and C, or 4 with a bias, and was given 5"},
+    {"few", "access 2: there is no such access"},
+    {"args", "its .args must come from TSR_GEMM"},
     {"privilege", "A and B must be READ"},
     {"operator", "only with TSR_SUM"},
     {"dims", "B must have 2 dimensions, and has 1"},
@@ -195,6 +128,13 @@ static const struct mistake {
     {"result", "A is f32, B is f32 and C is f64"},
     {"shifted", "A[0:4, 0:4], B[1:5, 0:4] and C[0:4, 0:4] do not fit"},
     {"empty", "do not fit"},
+    {"transposed", "A[0:4, 0:4], B[1:5, 0:4] transposed and C[0:4, 0:4] do not fit"},
+    {"beta", "beta is 2, but a WRITE cannot read C"},
+    {"partial beta", "beta is 2, but a REDUCE can only add to C"},
+    {"partial relu", "it takes no bias or activation"},
+    {"activation", "neither TSR_RELU nor TSR_GELU"},
+    {"bias type", "the bias must be READ, and have 1 dimension and C's type, f32"},
+    {"bias length", "the bias[0:5] does not have the columns of C[0:4, 0:4]"},
 };
 
 static void make_mistake(const char *name) {
@@ -204,14 +144,22 @@ static void make_mistake(const char *name) {
                                       .shape = IS("dims") ? TSR_SHAPE(4) : TSR_SHAPE(5, 4));
     tsr_region *c =
         tsr_region_create(rt, .dtype = IS("result") ? TSR_F64 : TSR_F32, .shape = TSR_SHAPE(4, 4));
+    tsr_region *bias = tsr_region_create(rt, .dtype = IS("bias type") ? TSR_F16 : TSR_F32,
+                                         .shape = TSR_SHAPE(4 + IS("bias length")));
+    int shift = IS("shifted") || IS("transposed");
     if (!IS("dims"))
-        b = tsr_subregion(b, TSR_POINT(IS("shifted"), 0),
-                          TSR_POINT(IS("empty") ? 0 : 4 + IS("shifted"), 4));
+        b = tsr_subregion(b, TSR_POINT(shift, 0), TSR_POINT(IS("empty") ? 0 : 4 + shift, 4));
 
-    tsr_access access[] = {TSR_READ(a), TSR_READ(b), IS("privilege") ? TSR_READ(c) : TSR_WRITE(c)};
-    if (IS("operator")) access[2] = TSR_REDUCE(c, TSR_MAX);
-    tsr_launch(rt, .task = tsr_gemm_task(rt), .args = TSR_BYTES(name, IS("args")),
-               .access = TSR_ARRAY(access, 3 - IS("count")));
+    tsr_access access[] = {TSR_READ(a), TSR_READ(b), IS("privilege") ? TSR_READ(c) : TSR_WRITE(c),
+                           TSR_READ(bias), TSR_READ(bias)};
+    bool partial = IS("partial beta") || IS("partial relu");
+    if (IS("operator") || partial) access[2] = TSR_REDUCE(c, partial ? TSR_SUM : TSR_MAX);
+    tsr_value args =
+        TSR_GEMM(1, strstr(name, "beta") ? 2 : partial, .transpose_b = IS("transposed"),
+                 .activation = IS("activation") ? 3 : IS("partial relu"));
+    tsr_launch(rt, .task = tsr_gemm_task(rt), .args = IS("args") ? TSR_BYTES(name, 1) : args,
+               .access =
+                   TSR_ARRAY(access, 3 + 2 * IS("count") - IS("few") + !strncmp(name, "bias", 4)));
 }
 
 static void mistakes_are_named(void **state) {
@@ -225,27 +173,39 @@ static void mistakes_are_named(void **state) {
 }
 
 /* Empty files hide the real libraries. */
-static void a_missing_library_is_named(void **state) {
-    static const char *const files[] = {"libopenblas.so.0", "libcublasLt.so.12",
-                                        "libcublasLt.so.13"};
+static struct outcome run_without(const char *const *files, const char *const *argv) {
     char folder[] = "/tmp/tessera-gemm-XXXXXX";
     assert_non_null(mkdtemp(folder));
     int at = open(folder, O_DIRECTORY);
-    for (size_t i = 0; i < COUNT_OF(files); i++)
+    for (size_t i = 0; files[i]; i++)
         assert_int_equal(mknodat(at, files[i], S_IFREG | 0600, 0), 0);
 
     char *setting;
     const char *usual = getenv("LD_LIBRARY_PATH");
     assert_true(asprintf(&setting, "LD_LIBRARY_PATH=%s:%s", folder, usual ? usual : folder) > 0);
-    struct outcome run = RUN(ARGS(program, variant, "none"), .env = ARGS(setting));
+    struct outcome run = RUN(argv, .env = ARGS(setting));
     free(setting);
-    for (size_t i = 0; i < COUNT_OF(files); i++)
+    for (size_t i = 0; files[i]; i++)
         unlinkat(at, files[i], 0);
     close(at);
     rmdir(folder);
+    return run;
+}
 
+static void a_missing_library_is_named(void **state) {
+    struct outcome run =
+        run_without(ARGS("libopenblas.so.0", "libcublasLt.so.12", "libcublasLt.so.13"),
+                    ARGS(program, variant, "none"));
     assert_status(&run, 1);
-    assert_contains(run.err, strcmp(variant, "cublaslt") ? "libopenblas0" : "set TSR_GPU=off");
+    assert_contains(run.err, strcmp(variant, "openblas") ? "set TSR_GPU=off" : "libopenblas0");
+    outcome_free(&run);
+}
+
+static void it_does_without_nvrtc(void **state) {
+    struct outcome run =
+        run_without(ARGS("libnvrtc.so.12", "libnvrtc.so.13"), ARGS(program, "tuned"));
+    assert_status(&run, 0);
+    assert_int_equal(count_occurrences(run.err, "NVRTC 12 or 13 cannot be loaded"), 1);
     outcome_free(&run);
 }
 
@@ -253,16 +213,24 @@ static int run_group(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(edge_shapes),
         cmocka_unit_test(pieces_may_start_at_any_element),
+        cmocka_unit_test(transposes_scales_and_epilogues),
         cmocka_unit_test(sides_may_be_longer_than_a_panel),
         cmocka_unit_test(shapes_may_be_many),
+        cmocka_unit_test(a_loop_of_thin_products_adds_up),
         cmocka_unit_test(shards_sum_over_k_and_may_be_empty),
     };
     const struct CMUnitTest alone[] = {
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(a_missing_library_is_named),
     };
+    const struct CMUnitTest tuned[] = {cmocka_unit_test(tuning_leaves_results_alone)};
+    const struct CMUnitTest on_gpu[] = {cmocka_unit_test(it_does_without_nvrtc)};
+    if (!strcmp(variant, "tuned")) return cmocka_run_group_tests(tuned, NULL, NULL) != 0;
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    if (tsr_rank_count(rt) == 1) failed += cmocka_run_group_tests(alone, NULL, NULL);
+    bool is_default = !strcmp(variant, "openblas") || !strcmp(variant, "auto");
+    if (tsr_rank_count(rt) == 1 && is_default) failed += cmocka_run_group_tests(alone, NULL, NULL);
+    if (tsr_rank_count(rt) == 1 && !strcmp(variant, "auto"))
+        failed += cmocka_run_group_tests(on_gpu, NULL, NULL);
     return failed != 0;
 }
 
@@ -270,11 +238,12 @@ int main(int argc, char **argv) {
     assert_in_range(argc, 2, 3);
     program = argv[0];
     variant = argv[1];
+    may_round_early = !strstr("openblas wgmma mma wmma", variant);
     tsr_mapper mapper = TSR_MAPPER_INIT(.name = "one variant", .choose_variant = choose_variant);
     rt = tsr_init(.mapper = &mapper);
 
     int status = 0;
-    if (!strcmp(variant, "cublaslt") && !tsr_has_gpu(rt))
+    if (strcmp(variant, "openblas") && !tsr_has_gpu(rt))
         status = status_without("there is no GPU");
     else if (argc == 3)
         make_mistake(argv[2]);

@@ -1,6 +1,8 @@
-gpu_test_args = ['-Wno-unused-parameter']
+gpu_test_args = ['-Wno-unused-parameter', '-Wno-missing-field-initializers']
 gpu_test_deps = [internals_dep, test_support_dep]
-gpu_test_support = static_library('gpu-test-support', 'support.c', dependencies: gpu_test_deps)
+gpu_test_support = static_library('gpu-test-support', 'support.c', 'trial.c',
+  c_args: gpu_test_args,
+  dependencies: gpu_test_deps)
 
 abi_args = []
 foreach header, macro : {'cuda.h': 'CUDA', 'nccl.h': 'NCCL', 'cublasLt.h': 'CUBLASLT',
@@ -15,7 +17,7 @@ endif
 
 gpu_tests = {}
 foreach name : ['abi', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit', 'nccl',
-  'nccl_settings', 'ptx']
+  'nccl_settings', 'ptx', 'schedules']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -45,13 +47,19 @@ foreach ranks : ['2', '3']
     timeout: 180, is_parallel: false)
 endforeach
 
-foreach variant, how : {
-  'openblas': {'suite': 'kernels', 'env': ['TSR_GPU=off']},
-  'cublaslt': {'suite': 'gpu', 'env': ['TSR_NCCL=shared']},
-}
-  test('gemm-' + variant, gpu_tests['gemm'], args: variant, kwargs: how, timeout: 120)
-  test('gemm-' + variant + '-3', tsr_launch, args: ['-n', '3', gpu_tests['gemm'], variant],
-    kwargs: how, timeout: 120)
+gemm_env = {'TSR_NCCL': 'shared', 'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'}
+test('gemm-schedules', gpu_tests['schedules'], suite: 'gpu', env: gemm_env, timeout: 600)
+test('gemm-tuned', gpu_tests['gemm'], args: 'tuned', suite: 'gpu', env: gemm_env, timeout: 300)
+foreach variant : ['openblas', 'auto', 'wgmma', 'cublaslt', 'mma', 'wmma']
+  how = {'suite': 'gpu', 'env': gemm_env + {'TSR_TUNE': 'off'}, 'timeout': 300}
+  if variant == 'openblas'
+    how += {'suite': 'kernels', 'env': ['TSR_GPU=off']}
+  endif
+  test('gemm-' + variant, gpu_tests['gemm'], args: variant, kwargs: how)
+  if variant in ['openblas', 'wgmma', 'cublaslt']
+    test('gemm-' + variant + '-3', tsr_launch, args: ['-n', '3', gpu_tests['gemm'], variant],
+      kwargs: how)
+  endif
 endforeach
 
 # The stand-in for the driver has a folder of its own, where no other test can come upon it.
@@ -75,3 +83,20 @@ test('loops-random-2', tsr_launch, args: ['-n', '2', loops, 'random'], env: ['TS
   suite: 'gpu', timeout: 120)
 test('loops-random-2-stand-in', tsr_launch, args: ['-n', '2', loops, 'random', fake_cuda],
   env: ['TSR_GPU=on', 'TSR_NCCL=off'], suite: 'kernels', timeout: 120)
+
+tiles_source = files('tiles.cu')
+tile_sources = custom_target('tile-sources', input: tiles_source, output: 'tile_sources.c',
+  command: [embed, 'tile_sources', '@INPUT@'], capture: true)
+have_calculator = cc.check_header('cuda_occupancy.h', dependencies: cuda_headers)
+foreach name : ['lint', 'tiles']
+  gpu_tests += {name: executable('test-' + name, name + '.c', tile_sources,
+    c_args: [gpu_test_args, have_calculator ? '-DHAVE_OCCUPANCY' : []],
+    link_with: gpu_test_support,
+    implicit_include_directories: false,
+    dependencies: [gpu_test_deps, cuda_headers])}
+endforeach
+test('lint', gpu_tests['lint'], suite: 'kernels', timeout: 120,
+  args: [tsr_lint, tiles_source, meson.project_source_root() / 'include',
+    nvcc.found() ? nvcc.full_path() : ''])
+test('lint-driver', gpu_tests['lint'], args: [tsr_lint, tiles_source], suite: 'gpu', timeout: 120)
+test('tiles', gpu_tests['tiles'], suite: 'gpu', env: gemm_env, timeout: 120)

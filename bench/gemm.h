@@ -1,0 +1,49 @@
+/* What the parts of the GEMM's benchmark share. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <tsr_kernels.h>
+
+#define MUST(call) must((int)(call), #call)
+
+static inline void must(int result, const char *call) {
+    if (!result) return;
+    fprintf(stderr, "gemm: %s gave error %d\n", call, result);
+    exit(1);
+}
+
+/* Products that go untimed before a turn, so that the host is ahead when the clock starts. */
+static inline int lead_in(int trips) {
+    return 1 + trips / 8;
+}
+
+/* A and B are bf16. */
+struct gemm_case {
+    const char *group;
+    int64_t m, n, k;
+    tsr_dtype output;
+    bool transpose_b;
+    bool fused; /* with a bias and GELU */
+};
+
+/* Up to one with no group. */
+extern const struct gemm_case gemm_cases[];
+
+/* ---- The peer: cuBLASLt, called directly, with padded rows and a workspace ---- */
+
+struct direct;
+
+/* A and B are dense. The bias has C's type. */
+struct direct *direct_create(const struct gemm_case *what, const uint16_t *a, const uint16_t *b,
+                             const void *bias);
+void direct_destroy(struct direct *direct);
+
+int direct_choice_count(const struct direct *direct);
+
+/* Runs one of the heuristic's choices for a lead-in, and then `trips` times between the events. */
+void direct_run(const struct direct *direct, int choice, bool as_graph, int trips,
+                const cudaEvent_t events[2]);
+
+void direct_read_row(const struct direct *direct, int64_t row, void *to);

@@ -1,0 +1,148 @@
+/* What a schedule needs, and how it uses the banks of shared memory. This mirrors device/, whose
+ * static assertions hold it to the same sizes. */
+#include <tsr_device_tile.h>
+
+#include "kernels/schedule.h"
+
+enum { ELEMENT = 2, CHUNK = 16, BANK_BYTES = 128, BOX_BYTES = 16 * 128, HOPPER = 90 };
+
+/* A tsr_tile's parameters. */
+struct tile {
+    int rows, row_bytes, swizzle, padding;
+};
+
+static struct tile operand_tile(const struct schedule *s, const struct product *p, int operand) {
+    int side = operand ? s->tile_n : s->tile_m;
+    bool rows_are_k = operand ? !p->b.transposed : p->a.transposed;
+    int row_bytes = ELEMENT * (rows_are_k ? side : s->tile_k);
+    return (struct tile){rows_are_k ? s->tile_k : side, row_bytes,
+                         (int)min64(s->swizzle, row_bytes), s->padding};
+}
+
+static int stage_bytes(const struct schedule *s, const struct product *p) {
+    int bytes = 0;
+    for (int operand = 0; operand < 2; operand++) {
+        struct tile tile = operand_tile(s, p, operand);
+        bytes += tile.rows * (tile.row_bytes + tile.padding);
+    }
+    return bytes;
+}
+
+static int threads_of(const struct schedule *s) {
+    return s->path == PATH_WGMMA ? 128 + 32 * s->warps_m * s->teams : 32 * s->warps_m * s->warps_n;
+}
+
+static int sums_of_thread(const struct schedule *s) {
+    return s->tile_m * s->tile_n / (32 * s->warps_m * s->warps_n);
+}
+
+static bool is_power_of_two(int n) {
+    return n > 0 && !(n & (n - 1));
+}
+
+static const char *wgmma_objection(const struct schedule *s) {
+    if (s->tile_k != 64 || s->swizzle != 128)
+        return "WGMMA needs a step of 64 along K, and a swizzle of 128";
+    if (s->tile_n % 64 || s->tile_n > 256) return "a WGMMA tile has 64, 128, 192 or 256 columns";
+    if ((s->warps_m != 4 && s->warps_m != 8) || s->warps_n != 1)
+        return "WGMMA's warps are 4x1 or 8x1";
+    if (s->tile_m % (16 * s->warps_m)) return "each four warps need a multiple of 64 rows";
+    if (s->teams < 1 || s->warps_m * s->teams > 8) return "there is one team, or two of 4x1 warps";
+    return s->cluster == 1 || s->cluster == 2 ? NULL : "a cluster has 1 or 2 blocks";
+}
+
+static const char *warps_objection(const struct schedule *s, const struct product *p) {
+    if (s->teams != 1 || s->cluster != 1) return "only WGMMA has teams and clusters";
+    if (s->path == PATH_WMMA && s->swizzle) return "WMMA cannot read swizzled tiles: pad them";
+    if (!is_power_of_two(s->tile_m) || !is_power_of_two(s->tile_n) || !is_power_of_two(s->tile_k))
+        return "the tile's sides must be powers of two";
+    if (threads_of(s) > MOST_THREADS) return "a block has at most 32 warps";
+    if (s->tile_m % (16 * s->warps_m) || s->tile_n % (16 * s->warps_n) || s->tile_k % 16)
+        return "each side of a warp's part must be a multiple of 16";
+    for (int operand = 0; operand < 2; operand++)
+        if (operand_tile(s, p, operand).row_bytes > CHUNK * threads_of(s))
+            return "there are too few warps to load a whole row at once";
+    return NULL;
+}
+
+const char *schedule_objection(const struct schedule *s, const struct product *p, int arch) {
+    if (p->input != TSR_F16 && p->input != TSR_BF16) return "A and B must be f16 or bf16";
+    if (s->path == PATH_WGMMA && arch != HOPPER) return "WGMMA exists only on sm_90";
+    if (arch < 70) return "tensor cores came with sm_70";
+    if (arch < 80 && (s->path == PATH_MMA || p->input == TSR_BF16))
+        return "mma.sync and bf16 need sm_80 or later";
+    if (s->stages < 2 || s->stages > 32) return "there must be 2 to 32 stages";
+    if (s->swizzle && s->swizzle != 32 && s->swizzle != 64 && s->swizzle != 128)
+        return "a swizzle is 0, 32, 64 or 128";
+    if (s->padding % CHUNK || (s->padding && s->swizzle))
+        return "padding is a multiple of 16, and goes without a swizzle";
+    return s->path == PATH_WGMMA ? wgmma_objection(s) : warps_objection(s, p);
+}
+
+static int result_boxes(const struct schedule *s, const struct product *p) {
+    return s->tile_m * s->tile_n * (int)tsr_dtype_size(p->output) / s->warps_m / BOX_BYTES;
+}
+
+/* The barriers, rounded up as the struct that ends with them is. */
+enum { PIPELINE_BYTES = 1024 };
+
+int schedule_store_boxes(const struct schedule *s, const struct product *p) {
+    int room =
+        target_block_shared(target_near(HOPPER)) - s->stages * stage_bytes(s, p) - PIPELINE_BYTES;
+    return (int)max64(min64(room / (s->warps_m * s->teams * BOX_BYTES), result_boxes(s, p)), 1);
+}
+
+/* Teams hide each other's stores as it is. */
+int schedule_held_boxes(const struct schedule *s, const struct product *p) {
+    return s->teams == 1 && sums_of_thread(s) <= 128 ? result_boxes(s, p) / 2 : 0;
+}
+
+struct demand schedule_demand(const struct schedule *s, const struct product *p) {
+    struct demand demand = {threads_of(s), sums_of_thread(s) + 16, s->stages * stage_bytes(s, p),
+                            1};
+    if (s->path == PATH_WMMA) demand.shared = (int)max64(demand.shared, 32 * demand.threads);
+    if (s->path != PATH_WGMMA) return demand;
+
+    int warps = s->warps_m * s->teams;
+    demand.shared += warps * schedule_store_boxes(s, p) * BOX_BYTES + PIPELINE_BYTES;
+    /* Eight warps start with all the registers that there are, and pass them round. */
+    if (warps == 8 && demand.registers <= MULTIPLIER_REGISTERS) demand.registers = 168;
+    return demand;
+}
+
+/* Accesses of 16 bytes are served eight at a time. These take `across` from each row. */
+static int turns(const struct tile *tile, int top, int left, int across) {
+    int wanted[BANK_BYTES / CHUNK] = {0};
+    int most = 0;
+    for (int lane = 0; lane < 8; lane++) {
+        uint32_t offset = tsr_tile_offset((uint32_t)tile->rows, (uint32_t)tile->row_bytes,
+                                          (uint32_t)tile->swizzle, (uint32_t)tile->padding,
+                                          (uint32_t)(top + lane / across),
+                                          (uint32_t)(left + lane % across * CHUNK));
+        most = (int)max64(most, ++wanted[offset % BANK_BYTES / CHUNK]);
+    }
+    return most;
+}
+
+/* Every layout repeats after eight rows. */
+static int worst_turns(const struct tile *tile, int across) {
+    int worst = 1;
+    for (int top = 0; top < 8; top += 8 / across)
+        for (int left = 0; left < tile->row_bytes; left += across * CHUNK)
+            worst = (int)max64(worst, turns(tile, top, left, across));
+    return worst;
+}
+
+/* cp.async's lanes go along rows. All three paths read eight rows of 16 bytes at a time. */
+struct conflicts schedule_conflicts(const struct schedule *s, const struct product *p,
+                                    int operand) {
+    struct tile tile = operand_tile(s, p, operand);
+    return (struct conflicts){worst_turns(&tile, (int)min64(tile.row_bytes / CHUNK, 8)),
+                              worst_turns(&tile, 1)};
+}
+
+int schedule_worst_conflict(const struct schedule *s, const struct product *p) {
+    struct conflicts a = schedule_conflicts(s, p, 0);
+    struct conflicts b = schedule_conflicts(s, p, 1);
+    return (int)max64(max64(a.fill, a.read), max64(b.fill, b.read));
+}

@@ -1,0 +1,103 @@
+/* Every built-in schedule of the GEMM on a GPU, whether or not anything would choose it.
+ *
+ * Usage: test-schedules             all, each in its own process, since compiling takes longest
+ *        test-schedules PATH INDEX  one, by numbers
+ *        test-schedules PATH INDEX small   without the large shapes, as for compute-sanitizer */
+#include <stdio.h>
+
+#include "kernels/schedule.h"
+#include "tests/gpu/trial.h"
+
+static const struct schedule *schedule;
+static tsr_task *task;
+static bool refused;
+
+static tsr_status run(tsr_call *call) {
+    struct product product;
+    struct error failure;
+    if (product_read(call, &product, &failure)) return tsr_call_fail(call, "%s", failure.text);
+    return schedule_launch(schedule, &product, call);
+}
+
+static void small_shapes(void **state) {
+    static const struct shape shapes[] = {{1, 1, 1},      {130, 77, 911}, {128, 256, 64},
+                                          {257, 515, 65}, {3, 8, 256},    {300, 5, 200}};
+    for (int i = 0; i < FUSED_KINDS; i++) {
+        for (size_t s = 0; s < COUNT_OF(shapes); s++)
+            check_product(task, fused_kinds[i], shapes[s], (struct shape){0});
+        check_product(task, fused_kinds[i], (struct shape){72, 131, 33}, (struct shape){8, 8, 8});
+        check_product(task, fused_kinds[i], (struct shape){40, 3, 17}, (struct shape){1, 3, 1});
+        struct shape random = {1 + random_below(400), 1 + random_below(400), 1 + random_below(400)};
+        check_product(task, fused_kinds[i], random, (struct shape){0});
+    }
+}
+
+/* Each block of WGMMA has several tiles, with fewer steps than stages and with more. */
+static void large_shapes(void **state) {
+    for (int i = 0; i < 4; i++)
+        check_product(task, fused_kinds[i % 2], (struct shape){3300, 2777, i < 2 ? 330 : 100},
+                      (struct shape){0});
+}
+
+static tsr_status inspect(tsr_call *call) {
+    const tsr_gpu_info *info = tsr_call_gpu(call);
+    struct product product = {.input = TSR_BF16, .output = TSR_F32};
+    refused = schedule_objection(schedule, &product, info->arch) ||
+              schedule_demand(schedule, &product).shared > info->shared;
+    return TSR_OK;
+}
+
+static int run_one(void) {
+    tsr_launch(rt, .task = tsr_task_create(rt, .name = "inspect", .cuda = inspect));
+    if (tsr_wait(rt)) return 1;
+    if (refused) return EXIT_SKIP;
+
+    tsr_code code = schedule_code();
+    task = tsr_task_create(rt, .name = "gemm",
+                           .variants = TSR_VARIANTS(
+                               {.cuda = run,
+                                .code = &code,
+                                .parameters = TSR_PARAMETERS({"PATH", TSR_CHOICES(schedule->path)}),
+                                .layouts = TSR_LAYOUTS({0, .alignment = 16}, {1, .alignment = 16},
+                                                       {2, .alignment = 16})}));
+    const struct CMUnitTest tests[] = {cmocka_unit_test(small_shapes),
+                                       cmocka_unit_test(large_shapes)};
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
+
+static int run_all(const char *program) {
+    struct running *jobs[PATHS][MOST_SCHEDULES] = {0};
+    for (enum path path = 0; path < PATHS; path++)
+        for (int i = 0; i < schedule_count(path); i++)
+            jobs[path][i] = START(ARGS(program, (char[]){'0' + path, 0}, (char[]){'0' + i, 0}),
+                                  .deadline_s = 500);
+    int failed = 0;
+    for (enum path path = 0; path < PATHS; path++)
+        for (int i = 0; i < schedule_count(path); i++) {
+            struct outcome run = command_finish(jobs[path][i]);
+            bool skipped = run.status == EXIT_SKIP;
+            printf("%s %d: %s\n%s", path_names[path], i,
+                   skipped      ? "skipped, as this GPU cannot run it"
+                   : run.status ? "FAILED"
+                                : "passed",
+                   run.status ? run.err : "");
+            failed += run.status && !skipped;
+            outcome_free(&run);
+        }
+    return failed != 0;
+}
+
+int main(int argc, char **argv) {
+    rt = tsr_init();
+    int status;
+    if (!tsr_has_gpu(rt)) {
+        status = status_without("there is no GPU");
+    } else if (argc >= 3) {
+        if (argc > 3) cmocka_set_test_filter("small_shapes");
+        schedule = schedule_at(*argv[1] - '0', *argv[2] - '0');
+        status = run_one();
+    } else {
+        status = run_all(argv[0]);
+    }
+    return tsr_finalize(rt) ? 1 : status;
+}

@@ -1,0 +1,110 @@
+/* Compiles as the runtime would, and reads the assembler's report on each kernel. */
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tools/lint/lint.h"
+
+enum { LONGEST_SOURCE = 16 << 20 };
+
+/* The report's figures stand before their units, as in "Used 40 registers, used 1 barriers". */
+static void read_figure(const char *line, const char *unit, int *figure) {
+    const char *at = strstr(line, unit);
+    while (at && at > line && isdigit((unsigned char)at[-1]))
+        at--;
+    if (at && isdigit((unsigned char)*at)) *figure = (int)strtol(at, NULL, 10);
+}
+
+static void read_report(char *log, usage_list *usages) {
+    struct usage kernel = {0};
+    bool serialised = strstr(log, "wgmma.mma_async instructions are serialized");
+    for (char *line; (line = strsep(&log, "\n"));) {
+        const char *entry = strstr(line, "Compiling entry function '");
+        if (entry) {
+            kernel = (struct usage){.serialised = serialised};
+            entry = strchr(entry, '\'') + 1;
+            snprintf(kernel.name, sizeof kernel.name, "%.*s", (int)strcspn(entry, "'"), entry);
+        }
+        read_figure(line, " bytes stack frame", &kernel.stack);
+        read_figure(line, " bytes spill stores", &kernel.spill_stores);
+        read_figure(line, " bytes spill loads", &kernel.spill_loads);
+        if (!*kernel.name || !strstr(line, ": Used ")) continue;
+        read_figure(line, " registers", &kernel.registers);
+        read_figure(line, " barriers", &kernel.barriers);
+        read_figure(line, " bytes smem", &kernel.shared);
+        VEC_PUSH(usages, kernel);
+        *kernel.name = '\0';
+    }
+}
+
+static tsr_status compile_with(struct jit_source source, const char *extra, usage_list *usages,
+                               struct error *error) {
+    char options[8192];
+    snprintf(options, sizeof options, "--ptxas-options=-v %s %s", extra, source.options);
+    source.options = options;
+    struct blob cubin;
+    char *log;
+    tsr_status status = jit_compile(&source, &cubin, &log, error);
+    if (!status) read_report(log, usages);
+    free(cubin.data);
+    free(log);
+    return status;
+}
+
+/* Beside a driver, later releases of NVRTC keep a cache, and what comes from that has no report. */
+static tsr_status compile(struct jit_source source, usage_list *usages, struct error *error) {
+    tsr_status status = compile_with(source, "", usages, error);
+    if (!status && !usages->count) compile_with(source, "--no-cache", usages, error);
+    if (status || usages->count) return status;
+    return error_set(error, TSR_ERROR_ARGUMENT, "it has no __global__ function");
+}
+
+tsr_status compile_schedule(const struct request *request, usage_list *usages,
+                            struct error *error) {
+    tsr_define defines[SCHEDULE_DEFINES];
+    schedule_defines(&request->schedule, &request->product, defines);
+    char options[(SCHEDULE_DEFINES + 1) * 48];
+    char *end = options + sprintf(options, "-DPATH=%d", request->schedule.path);
+    for (int i = 0; i < SCHEDULE_DEFINES; i++)
+        end += sprintf(end, " -D%s=%" PRId64, defines[i].name, defines[i].value);
+    tsr_code code = schedule_code();
+    return compile((struct jit_source){"gemm", code.source, code.includes.items,
+                                       code.includes.count, options, request->target->arch},
+                   usages, error);
+}
+
+static tsr_status read_source(const char *path, char *text, struct error *error) {
+    FILE *file = fopen(path, "rb");
+    size_t size = file ? fread(text, 1, LONGEST_SOURCE + 1, file) : 0;
+    int code = !file || ferror(file) ? errno : 0;
+    if (file) fclose(file);
+    if (code) return error_set(error, TSR_ERROR_FILE, "it cannot be read: %s", strerror(code));
+    if (size > LONGEST_SOURCE) return error_set(error, TSR_ERROR_FILE, "it has over 16 MiB");
+    if (strlen(text) < size) return error_set(error, TSR_ERROR_FILE, "it is not UTF-8 text");
+    return TSR_OK;
+}
+
+/* NVRTC's options cannot have spaces, so the file's own includes are found from its folder. */
+tsr_status compile_file(const struct request *request, usage_list *usages, struct error *error) {
+    char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
+    char *folder = memory_string(request->file);
+    const char *slash = strrchr(request->file, '/');
+    char options[sizeof request->macros + 8];
+    snprintf(options, sizeof options, "-I.%s", request->macros);
+
+    tsr_status status = read_source(request->file, text, error);
+    if (!status && chdir(dirname(folder)))
+        status = error_set(error, TSR_ERROR_FILE, "its folder is closed: %s", strerror(errno));
+    if (!status)
+        status = compile((struct jit_source){.name = slash ? slash + 1 : request->file,
+                                             .text = text,
+                                             .options = options,
+                                             .arch = request->target->arch},
+                         usages, error);
+    free(folder);
+    free(text);
+    return status;
+}

@@ -1,0 +1,162 @@
+/* The command line of tsr-lint. */
+#include <ctype.h>
+#include <getopt.h>
+#include <stdio.h>
+
+#include "tools/lint/lint.h"
+
+static const char usage[] =
+    "Usage: tsr-lint --path wmma|mma|wgmma [OPTION...]   a schedule of the built-in GEMM\n"
+    "       tsr-lint [OPTION...] FILE.cu                 each kernel of a CUDA source\n"
+    "\n"
+    "Reports registers, spills, shared memory, occupancy and, for a schedule, bank conflicts.\n"
+    "It exits with 1 if it warns of something, and with 2 after a mistake.\n"
+    "\n"
+    "  --arch N             the compute capability; by default 90\n"
+    "  --shape MxNxK        place a product of this shape on the roofline\n"
+    "  --dtype f16|bf16     of A and B; by default bf16\n"
+    "  --out f32|f16|bf16   of C; by default f32\n"
+    "\n"
+    "A schedule starts as its path's first built-in one:\n"
+    "  --tile MxNxK  --stages N  --warps MxN  --swizzle BYTES  --padding BYTES\n"
+    "  --teams N  --cluster N  --transpose a|b|ab  --fuse bias|relu|gelu\n"
+    "\n"
+    "A source:\n"
+    "  --threads N          of a block; by default 256\n"
+    "  --shared BYTES       of dynamic shared memory; by default 0\n"
+    "  -D NAME=VALUE        a macro, such as a variant's parameter\n";
+
+// clang-format off
+enum {
+    ARCH, SHAPE, DTYPE, OUT,
+    PATH, TILE, STAGES, WARPS, SWIZZLE, PADDING, TEAMS, CLUSTER, TRANSPOSE, FUSE,
+    THREADS, SHARED, OPTIONS
+};
+
+static const char *const names[OPTIONS] = {
+    "arch", "shape", "dtype", "out",
+    "path", "tile", "stages", "warps", "swizzle", "padding", "teams", "cluster", "transpose", "fuse",
+    "threads", "shared",
+};
+// clang-format on
+
+static const char *given[OPTIONS];
+
+void mistake(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    fputs("tsr-lint: ", stderr);
+    vfprintf(stderr, format, args);
+    fputs("\n", stderr);
+    va_end(args);
+    exit(EXIT_MISTAKE);
+}
+
+/* Reads `count` numbers with an x between them, if the option is given. */
+static void read_numbers(int option, int least, int most, int count, int *const *numbers) {
+    const char *at = given[option];
+    for (int i = 0; at && i < count; i++) {
+        char *end;
+        long number = strtol(at, &end, 10);
+        if (!isdigit((unsigned char)*at) || number < least || number > most ||
+            *end != (i + 1 < count ? 'x' : '\0'))
+            mistake("--%s takes %s from %d to %d, not \"%s\"", names[option],
+                    count == 1   ? "a number"
+                    : count == 2 ? "MxN, with each"
+                                 : "MxNxK, with each",
+                    least, most, given[option]);
+        *numbers[i] = (int)number;
+        at = end + 1;
+    }
+}
+
+#define READ_NUMBERS(option, least, most, ...)                                                     \
+    read_numbers(option, least, most, COUNT_OF(((int *[]){__VA_ARGS__})), (int *[]){__VA_ARGS__})
+
+/* Which of three words it is, or -1 if it is not given. */
+static int read_word(int option, const char *first, const char *second, const char *third) {
+    if (!given[option]) return -1;
+    const char *words[] = {first, second, third};
+    for (int i = 0; i < 3; i++)
+        if (words[i] && !strcmp(words[i], given[option])) return i;
+    mistake("--%s takes %s%s%s or %s, not \"%s\"", names[option], first, third ? ", " : "",
+            third ? second : "", third ? third : second, given[option]);
+}
+
+static const struct target *read_target(void) {
+    int arch = 90;
+    READ_NUMBERS(ARCH, 1, 999, &arch);
+    if (target_near(arch)->arch == arch) return target_near(arch);
+    char known[128] = "";
+    for (const struct target *target = targets; target->arch; target++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), " %d", target->arch);
+    mistake("--arch %d is not among those that it knows:%s", arch, known);
+}
+
+static struct product read_product(void) {
+    int m = 0;
+    int n = 0;
+    int k = 0;
+    READ_NUMBERS(SHAPE, 1, 1 << 30, &m, &n, &k);
+    struct product p = {.m = m, .n = n, .k = k, .alpha = 1};
+    p.input = read_word(DTYPE, "f16", "bf16", NULL) == 0 ? TSR_F16 : TSR_BF16;
+    p.output = read_word(OUT, "f32", tsr_dtype_name(p.input), NULL) == 1 ? p.input : TSR_F32;
+    int transposes = read_word(TRANSPOSE, "a", "b", "ab") + 1;
+    p.a.transposed = transposes & 1;
+    p.b.transposed = transposes & 2;
+    int fused = read_word(FUSE, "bias", "relu", "gelu");
+    if (fused >= 0) p.bias = "";
+    if (fused > 0) p.activation = fused == 1 ? TSR_RELU : TSR_GELU;
+    return p;
+}
+
+static struct schedule read_schedule(void) {
+    int path = read_word(PATH, path_names[0], path_names[1], path_names[2]);
+    if (path < 0) mistake("give a CUDA source, or a schedule's --path; see --help");
+    struct schedule s = *schedule_at((enum path)path, 0);
+    if (given[SWIZZLE] || given[PADDING]) s.swizzle = s.padding = 0;
+    READ_NUMBERS(TILE, 16, 1024, &s.tile_m, &s.tile_n, &s.tile_k);
+    READ_NUMBERS(STAGES, 2, 32, &s.stages);
+    READ_NUMBERS(WARPS, 1, 32, &s.warps_m, &s.warps_n);
+    READ_NUMBERS(SWIZZLE, 0, 128, &s.swizzle);
+    READ_NUMBERS(PADDING, 0, 1024, &s.padding);
+    READ_NUMBERS(TEAMS, 1, 2, &s.teams);
+    READ_NUMBERS(CLUSTER, 1, 2, &s.cluster);
+    return s;
+}
+
+static void add_macro(struct request *request, const char *macro) {
+    size_t used = strlen(request->macros);
+    if (!*macro || strpbrk(macro, " \t\r\n")) mistake("-D takes a macro with no spaces");
+    if (used + strlen(macro) + 4 > sizeof request->macros)
+        mistake("the macros have over %zu bytes", sizeof request->macros);
+    sprintf(request->macros + used, " -D%s", macro);
+}
+
+void options_read(struct request *request, int argc, char **argv) {
+    *request = (struct request){.threads = 256};
+    struct option options[OPTIONS + 2] = {[OPTIONS] = {"help", no_argument, NULL, 'h'}};
+    for (int i = 0; i < OPTIONS; i++)
+        options[i] = (struct option){names[i], required_argument, NULL, i};
+    for (int option; (option = getopt_long(argc, argv, "hD:", options, NULL)) >= 0;) {
+        if (option == '?') mistake("see --help");
+        if (option == 'h') exit(fputs(usage, stdout) < 0);
+        if (option == 'D')
+            add_macro(request, optarg);
+        else
+            given[option] = optarg;
+    }
+    if (argc - optind > 1) mistake("it takes one file, and was given %d", argc - optind);
+    request->file = argv[optind];
+    request->target = read_target();
+    request->product = read_product();
+    READ_NUMBERS(THREADS, 1, MOST_THREADS, &request->threads);
+    READ_NUMBERS(SHARED, 0, 1 << 30, &request->shared);
+
+    for (int i = PATH; request->file && i <= FUSE; i++)
+        if (given[i]) mistake("--%s is for a schedule, and not for a file", names[i]);
+    if (request->file) return;
+    request->schedule = read_schedule();
+    if (given[THREADS] || given[SHARED] || *request->macros)
+        mistake("--threads, --shared and -D are for a file, and not for a schedule");
+}

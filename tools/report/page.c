@@ -1,0 +1,112 @@
+/* The page's frame and style, its text, and its charts, which are inline SVG. */
+#include <math.h>
+
+#include "tools/report/report.h"
+
+enum { WIDTH = 960, LEFT = 180, BARS = 560, TOP = 40, ROW = 18, LONGEST_NAME = 16 };
+
+static const char style[] =
+    ":root{color-scheme:light dark}\n"
+    "body{font:15px/1.5 system-ui,sans-serif;max-width:960px;margin:2em auto;padding:0 1em}\n"
+    "h1,h2,h3,td{overflow-wrap:anywhere}h3{margin:2em 0 0}.wide{overflow-x:auto}\n"
+    "svg{width:100%;min-width:720px;font-size:12px;fill:currentColor}\n"
+    "svg line{stroke:#8884}\n"
+    "table{border-collapse:collapse;font-variant-numeric:tabular-nums}\n"
+    "th,td{padding:.1em .8em;text-align:right;border-bottom:1px solid #8884}\n"
+    "th:first-child,td:first-child{text-align:left}\n"
+    ".c0{fill:#8a8f98}.c1{fill:#0072b2}.c2{fill:#009e73}.c3{fill:#e69f00}\n"
+    ".c4{fill:#cc79a7}.c5{fill:#56b4e9}.c6{fill:#d55e00}.c7{fill:#a89c1c}\n";
+
+/* The length of the character, or 0 if it is not UTF-8. */
+static int character_at(const unsigned char *at) {
+    int length = *at < 0x80   ? 1
+                 : *at < 0xc2 ? 0
+                 : *at < 0xe0 ? 2
+                 : *at < 0xf0 ? 3
+                 : *at < 0xf5 ? 4
+                              : 0;
+    for (int i = 1; i < length; i++)
+        if ((at[i] & 0xc0) != 0x80) return 0;
+    return length;
+}
+
+/* A browser takes the number of a stray byte as Windows-1252, which is what it most likely was. */
+static void write_characters(FILE *page, const char *text, size_t most) {
+    const unsigned char *at = (const unsigned char *)text;
+    for (; *at && most; most--) {
+        int length = character_at(at);
+        if (*at < ' ')
+            fputc(' ', page);
+        else if (!length || strchr("<>&\"'", *at))
+            fprintf(page, "&#%d;", *at);
+        else
+            fwrite(at, 1, (size_t)length, page);
+        at += length ? length : 1;
+    }
+    if (*at) fputs("…", page);
+}
+
+void page_text(FILE *page, const char *text) {
+    write_characters(page, text, SIZE_MAX);
+}
+
+void page_begin(FILE *page, const char *title) {
+    fprintf(page,
+            "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
+            "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+            "<title>%s</title>\n<style>\n%s</style>\n</head>\n<body>\n<h1>%s</h1>\n",
+            title, style, title);
+}
+
+void page_end(FILE *page) {
+    fputs("</body>\n</html>\n", page);
+}
+
+/* 1, 2 or 5 times a power of ten, of which 4 to 10 cover `most`. */
+static double tick_for(double most) {
+    double power = pow(10, floor(log10(most)));
+    return most <= 2 * power ? power / 5 : most <= 5 * power ? power / 2 : power;
+}
+
+struct chart chart_begin(FILE *page, double rows, double most, const char *unit) {
+    double tick = tick_for(most > 1e-9 ? most : 1e-9);
+    int ticks = (int)fmax(ceil(most / tick), 1);
+    double height = TOP + rows * ROW;
+    fprintf(page,
+            "<div class=\"wide\"><svg viewBox=\"0 0 %d %.0f\" role=\"img\" aria-label=\"%s\">\n"
+            "<text x=\"%d\" y=\"%d\" text-anchor=\"end\">%s</text>\n",
+            WIDTH, height, unit, LEFT - 16, TOP - 12, unit);
+    for (int i = 0; i <= ticks; i++) {
+        int x = LEFT + BARS * i / ticks;
+        fprintf(page,
+                "<line x1=\"%d\" x2=\"%d\" y1=\"%d\" y2=\"%.0f\"/>"
+                "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%g</text>\n",
+                x, x, TOP - 6, height, x, TOP - 12, i * tick);
+    }
+    return (struct chart){page, ticks * tick};
+}
+
+void chart_label(const struct chart *chart, double row, const char *text) {
+    fprintf(chart->page, "<text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">", LEFT - 8,
+            TOP + row * ROW + 12);
+    page_text(chart->page, text);
+    fputs("</text>\n", chart->page);
+}
+
+void chart_bar(const struct chart *chart, double row, double value, int colour, const char *name,
+               const char *note) {
+    double width = BARS * value / chart->end;
+    double y = TOP + row * ROW;
+    fprintf(chart->page,
+            "<rect class=\"c%d\" x=\"%d\" y=\"%.1f\" width=\"%.1f\" height=\"%d\"/>"
+            "<text x=\"%.1f\" y=\"%.1f\">",
+            colour, LEFT, y, width, ROW - 2, LEFT + width + 6, y + 12);
+    write_characters(chart->page, name, LONGEST_NAME);
+    fputc(' ', chart->page);
+    page_text(chart->page, note);
+    fputs("</text>\n", chart->page);
+}
+
+void chart_end(const struct chart *chart) {
+    fputs("</svg></div>\n", chart->page);
+}

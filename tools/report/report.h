@@ -1,0 +1,52 @@
+/* tsr-report: measurements as one HTML page, with no script and nothing to fetch.
+ *
+ * Each input is read whole, and then written as a section by the file that knows its kind. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* ---- page.c ---- */
+
+void page_begin(FILE *page, const char *title);
+void page_end(FILE *page);
+
+/* Anything from an input goes through this, and is then only text, also within an attribute. */
+void page_text(FILE *page, const char *text);
+
+/* A chart of bars from left to right, which has `rows` of them and an axis from 0 to `most` or
+ * more.
+ */
+struct chart {
+    FILE *page;
+    double end; /* of the axis */
+};
+
+struct chart chart_begin(FILE *page, double rows, double most, const char *unit);
+void chart_label(const struct chart *chart, double row, const char *text);
+void chart_bar(const struct chart *chart, double row, double value, int colour, const char *name,
+               const char *note);
+void chart_end(const struct chart *chart);
+
+enum { COLOURS = 8 };
+
+/* ---- csv.c ---- */
+
+struct csv {
+    char *rest;
+    char separator;
+    int line, next_line; /* on which the last record started, and the next will */
+    VEC(char *) fields;  /* of the last record; they point into the text */
+};
+
+/* It rewrites the text as it goes. Fields are set apart by commas, semicolons or tabs. */
+struct csv csv_open(char *text);
+
+/* Skips empty records, and leaves no fields at the end. */
+tsr_status csv_next(struct csv *csv, struct error *error);
+
+/* ---- timings.c: what bench/gemm writes ---- */
+
+tsr_status timings_section(FILE *page, char *text, struct error *error);

@@ -191,8 +191,9 @@ typedef struct tsr_task_desc {
     tsr_task_fn cpu TSR_ZERO;   /* short for a variant named "cpu" */
     tsr_task_fn cuda TSR_ZERO;  /* short for a variant named "cuda" */
     tsr_list variants TSR_ZERO; /* TSR_VARIANTS({.name = "tiled", .cpu = f}, ...), after those */
-    /* Without this, a task's result depends only on its views, point and arguments. With it, the
-     * task is called once a point, in order with the rank's other such tasks, and may block. */
+    /* Without this, a task's result depends only on its views, point and arguments, and it may run
+     * on any thread, even within the call that launches it. With it, the task is called once a
+     * point, in order with the rank's other such tasks, and may block. */
     bool effects TSR_ZERO;
     /* Each new shape of call is timed, on copies, under the variants that could take over from the
      * default one (see `serves`), and the fastest is kept. Parameters are tuned even without this.

@@ -8,6 +8,8 @@
 /* A stray is much longer in coming again than the nodes round it. */
 enum { STRAY_FACTOR = 4, STRAY_MARGIN = 8 };
 
+enum { SPELL_NODES = 2048, LOOK_EVERY = 4 /* spells */ };
+
 /* The pause doubles with each try, in case the function was only slow. */
 enum { FIRST_PAUSE_NS = 32000, MOST_PAUSES = 6 };
 
@@ -133,9 +135,15 @@ static void hold(struct repeats *repeats, struct node *node, const struct signat
     lanes_note_held(repeats->lanes, node, held->count++);
 }
 
+/* Looking costs a tenth of a launch. So while it finds nothing, it is done only in spells. */
+static bool is_looking(struct repeats *repeats) {
+    uint64_t spells = repeats->replay.since_graph++ / SPELL_NODES;
+    return repeats->is_on && (spells < 2 || spells % LOOK_EVERY == 0);
+}
+
 void repeats_take(struct repeats *repeats, struct node *node) {
     struct signature signature;
-    if (!repeats->is_on || !node->on_gpu->sign || !node->on_gpu->sign(node, &signature)) {
+    if (!is_looking(repeats) || !node->on_gpu->sign || !node->on_gpu->sign(node, &signature)) {
         repeats_release(repeats);
         lanes_issue(repeats->lanes, node, NULL);
         return;

@@ -137,6 +137,7 @@ static bool issue_as_graph(struct replay *replay, struct run run, step_set *unfi
         return false;
     lanes_issue_graph(replay->lanes, recorded->graph, run.held->nodes + run.first, run.count);
     earn(replay, run.count * REPLAY_EARNS);
+    replay->since_graph = 0;
     return true;
 }
 

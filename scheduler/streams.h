@@ -110,6 +110,7 @@ struct replay {
     uint32_t clock;
     struct cache graphs;
     int64_t credit;
+    uint64_t since_graph; /* nodes taken since one was last issued */
 };
 
 void replay_open(struct replay *replay, struct lanes *lanes);

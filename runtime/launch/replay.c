@@ -76,14 +76,18 @@ static void play_task(const struct tape *tape, const struct take *take,
     take_submit(tape, take);
 }
 
-bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *trip) {
+static void play_other(const struct tape *tape, const struct take *take) {
+    struct node *node = node_copy(tape->memory->graph, take_model(tape, take));
+    if (take->renew) take->renew(node);
+    take_submit(tape, take);
+}
 
-    if (!find_key(rt, desc, &trip->key)) return false;
-    struct routine *routine = trip->routine = cache_find(&rt->routines, trip->key);
-    const struct recording *recording =
-        routine ? cue(routine, cost_pace_plan(desc->task, routine->plan)) : NULL;
-    if (!recording) return false;
+static bool is_task(const struct tape *tape, const struct take *take) {
+    return take_model(tape, take)->node->run == task_node_run;
+}
 
+static void keep_books(tsr_runtime *rt, struct routine *routine,
+                       const struct recording *recording) {
     routine->patience = routine->pause = 0;
     rt->counters.replays++;
     for (int f = 0; f < routine->field_count; f++)
@@ -91,16 +95,26 @@ bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *t
             snapshot_put_back(&recording->fields[f].after, routine->fields[f]);
     VEC_EACH(count, &recording->counts)
         *count->counter += count->amount;
+}
 
-    VEC_EACH(take, &recording->tape.takes) {
-        const struct node_model *model = take_model(&recording->tape, take);
-        if (model->node->run == task_node_run) {
-            play_task(&recording->tape, take, desc);
-            continue;
-        }
-        struct node *node = node_copy(rt->graph, model);
-        if (take->renew) take->renew(node);
-        take_submit(&recording->tape, take);
+bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *trip) {
+    if (!find_key(rt, desc, &trip->key)) return false;
+    struct routine *routine = trip->routine = cache_find(&rt->routines, trip->key);
+    const struct recording *recording =
+        routine ? cue(routine, cost_pace_plan(desc->task, routine->plan)) : NULL;
+    if (!recording) return false;
+
+    /* The books are kept while the messages travel. */
+    const struct tape *tape = &recording->tape;
+    size_t t = 0;
+    for (; t < tape->takes.count && !is_task(tape, &tape->takes.at[t]); t++)
+        play_other(tape, &tape->takes.at[t]);
+    keep_books(rt, routine, recording);
+    for (; t < tape->takes.count; t++) {
+        if (is_task(tape, &tape->takes.at[t]))
+            play_task(tape, &tape->takes.at[t], desc);
+        else
+            play_other(tape, &tape->takes.at[t]);
     }
     return true;
 }

@@ -33,8 +33,9 @@ const struct setting setting_table[] = {
      SETTING_CHOICE, FIELD(nccl), .choices = "auto|off|shared"},
     {"TSR_TUNE", "auto", "auto times the variants of tasks that ask for it; on, of all tasks",
      SETTING_CHOICE, FIELD(tune), .choices = "auto|off|on"},
-    {"TSR_REPRODUCIBLE", "0", "with 1, timing never chooses a variant or its parameters",
-     SETTING_NUMBER, FIELD(reproducible), .least = 0, .most = 1},
+    {"TSR_REPRODUCIBLE", "0",
+     "with 1, reductions give the same bits on any ranks, and nothing is tuned", SETTING_NUMBER,
+     FIELD(reproducible), .least = 0, .most = 1},
     {0},
 };
 

@@ -1,6 +1,6 @@
 library_sources += files(
   'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c',
-  'coherence/claim.c', 'coherence/field.c', 'coherence/shadow.c',
+  'coherence/claim.c', 'coherence/field.c', 'coherence/ordered.c', 'coherence/shadow.c',
   'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
   'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c', 'exchange/itinerary.c',
   'exchange/letters.c',

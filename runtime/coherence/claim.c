@@ -48,7 +48,7 @@ static void fetch_dense(const struct claim *claims, const struct claim *end,
 static void note_write(struct claim *claim, const struct purpose *purpose) {
     struct field *field = claim->field;
     if (field->shadows.count) shadows_outdate(claim);
-    if (claim->footprint || box_empty(&claim->spread->bounds)) return;
+    if (claim->footprint || claim->in_order || box_empty(&claim->spread->bounds)) return;
     if (claim->op && !claim->in_place)
         claim->reduction = field_reduction(field, claim->spread, claim->op, purpose->on_gpu);
     else
@@ -65,7 +65,8 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
     if (count && claims->field->rt->rank_count > 1) fetch_dense(claims, end, purpose);
     for (struct claim *claim = claims; claim < end; claim++) {
         claim->reduction = NULL;
-        claim->shadow = claim->footprint ? shadow_open(claim) : NULL;
+        claim->shadow = claim->footprint && !claim->in_order ? shadow_open(claim) : NULL;
+        if (claim->in_order) claim->contributions = contributions_new();
     }
     for (struct claim *claim = claims; claim < end; claim++)
         if (claim->privilege != TSR_PRIVILEGE_READ) note_write(claim, purpose);
@@ -75,6 +76,8 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
 }
 
 void claims_finish(struct claim *claims, int count) {
-    for (struct claim *claim = claims; claim < claims + count; claim++)
-        if (claim->shadow && claim->op) shadow_fold_back(claim);
+    for (struct claim *claim = claims; claim < claims + count; claim++) {
+        if (claim->in_order) contributions_add_up(claim);
+        if (claim->shadow && claim->op) shadow_fold_back(claim->field, claim->shadow, claim->op);
+    }
 }

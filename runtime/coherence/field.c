@@ -172,8 +172,8 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
     return reduction->lanes.at[lane];
 }
 
-static const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                             const struct spread *wanted) {
+const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
+                                      const struct spread *wanted) {
     struct digest key = digest_add(pending->key, wanted != NULL);
     if (wanted) key = digest_join(key, wanted->key);
     struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);

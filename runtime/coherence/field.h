@@ -23,6 +23,7 @@ struct reduction {
 struct shadow {
     struct footprint *footprint;
     bool packed;
+    bool in_order; /* like a shuffle's */
     enum { SHADOW_STALE, SHADOW_CLEAN, SHADOW_WRITTEN } state;
     struct store **slots;
     shelf_list shelves; /* the same stores, each once */
@@ -66,9 +67,11 @@ struct claim {
     tsr_op op;
     bool packed;
     bool in_place; /* a dense reduction that folds straight into the field */
+    bool in_order; /* a reduction under TSR_REPRODUCIBLE */
     /* Where it is granted, if not in the field's own store. */
     struct reduction *reduction;
     struct shadow *shadow;
+    struct contributions *contributions;
 };
 
 /* Brings the data that the claims read, and notes what they write. Their nodes come next. */
@@ -103,7 +106,18 @@ struct reduction *field_reduction(struct field *field, const struct spread *spre
                                   bool on_gpu);
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
 
+/* These plans stay in the runtime's cache. See plan_reduce. */
+const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
+                                      const struct spread *wanted);
 void transfer_plan_drop(void *context, void *plan);
+
+/* ---- ordered.c: reductions under TSR_REPRODUCIBLE ---- */
+
+/* In this order. Each of this rank's points asks once for its store, in ascending order, and gets
+ * NULL for an empty piece. The last frees the contributions. */
+struct contributions *contributions_new(void);
+struct store *contribution_store(const struct claim *claim, int point);
+void contributions_add_up(const struct claim *claim);
 
 /* ---- snapshot.c ---- */
 
@@ -136,7 +150,7 @@ void home_drop(void *context, void *home); /* for the runtime's cache of them */
 void shadows_write_back(const struct claim *claim);
 void shadows_outdate(const struct claim *claim);
 struct shadow *shadow_open(const struct claim *claim);
-void shadow_fold_back(const struct claim *claim); /* of a REDUCE */
+void shadow_fold_back(struct field *field, struct shadow *shadow, tsr_op op); /* and frees it */
 
 /* Writes back and frees those of some sets; or with NULL, just frees them all. */
 void shadows_drop(struct field *field, const struct sets *sets);

@@ -58,8 +58,8 @@ static struct shuffle shuffle_of(struct field *field, struct shadow *shadow,
         const struct spread *joined = cache_find(&field->rt->homes, home->key);
         home = joined ? joined : keep_home(field->rt, home->key, home_joined(home));
     }
-    return (struct shuffle){shadow->footprint, shadow->packed, &shadow->shelves, home,
-                            field->store};
+    return (struct shuffle){shadow->footprint, shadow->packed,  &shadow->shelves, home,
+                            field->store,      shadow->in_order};
 }
 
 static void gather(struct field *field, struct shadow *shadow) {
@@ -104,7 +104,7 @@ static struct shadow *shadow_create(const struct claim *claim) {
     if (claim->op) value = operator_identity(memory, claim->op, field->info->dtype);
 
     struct shadow *shadow = NEW(struct shadow);
-    *shadow = (struct shadow){footprint, claim->packed, SHADOW_STALE,
+    *shadow = (struct shadow){footprint, claim->packed, .state = SHADOW_STALE,
                               .slots = NEW_ARRAY(struct store *, footprint->tiles.count)};
     footprint->references++;
     for (size_t slot = 0; slot < footprint->tiles.count;) {
@@ -169,9 +169,9 @@ struct shadow *shadow_open(const struct claim *claim) {
     return shadow;
 }
 
-void shadow_fold_back(const struct claim *claim) {
-    scatter(claim->field, claim->shadow, claim->op);
-    shadow_destroy(claim->shadow);
+void shadow_fold_back(struct field *field, struct shadow *shadow, tsr_op op) {
+    scatter(field, shadow, op);
+    shadow_destroy(shadow);
 }
 
 void shadows_drop(struct field *field, const struct sets *sets) {

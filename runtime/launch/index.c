@@ -4,7 +4,7 @@
 /* A batch's pieces share plain instances, so those that need their own run alone. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
     return !plan->any_on_gpu && !request->is_sparse && !request->is_attached &&
-           !request->task->has_layouts;
+           !request->task->has_layouts && !request_reduces_in_order(request);
 }
 
 static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {

@@ -9,9 +9,14 @@ tsr_status launch_stake(struct launch *launch, const struct spread *spreads, con
         const struct use *use = &request->uses[u];
         /* With one rank and one lane there is nothing to add up later. */
         bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets;
-        launch->claims[u] =
-            (struct claim){use->field, &spreads[u], NULL, use->privilege, use->op, use->packed,
-                           in_place,   NULL,        NULL};
+        bool in_order = use->op && request->rt->settings.reproducible;
+        launch->claims[u] = (struct claim){.field = use->field,
+                                           .spread = &spreads[u],
+                                           .privilege = use->privilege,
+                                           .op = use->op,
+                                           .packed = use->packed,
+                                           .in_place = in_place && !in_order,
+                                           .in_order = in_order};
         launch->claim_count += use->privilege != PRIVILEGE_OUTLINE;
         launch->footprints[u] = NULL;
         if (use->sets) sets_trim(use->sets);
@@ -53,12 +58,13 @@ void work_find_store(struct launch *launch, int u, int point, size_t lane) {
     work->runs[u] = NULL;
     work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
     if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
+    if (claim->in_order) work->stores[u] = contribution_store(claim, point);
 
     const struct footprint *footprint = launch->footprints[u];
     if (!footprint) return;
     int slot = index_list_find(&footprint->tiles, spread_tile_of_point(&footprint->spread, point));
     if (slot >= 0) work->runs[u] = footprint->runs[slot];
-    if (claim->footprint)
+    if (claim->footprint && !claim->in_order)
         work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
 }
 

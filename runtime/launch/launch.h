@@ -62,6 +62,11 @@ static inline bool use_writes(const struct use *use) {
     return use->privilege != TSR_PRIVILEGE_READ && use->privilege != PRIVILEGE_OUTLINE;
 }
 
+/* Whether each point needs stores of its own; see coherence/ordered.c. */
+static inline bool request_reduces_in_order(const struct request *request) {
+    return request->reduces && request->rt->settings.reproducible;
+}
+
 /* Launches a task of the runtime's own, from the program's line: over a grid if any target has one.
  */
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,

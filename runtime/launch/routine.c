@@ -50,7 +50,8 @@ void trip_begin(struct trip *trip, const struct request *request, struct launch_
     tsr_runtime *rt = request->rt;
     trip->recording = NULL;
     /* Sparse pieces' caches must see the same calls on every rank. */
-    if (digest_equal(trip->key, DIGEST_EMPTY) || request->is_sparse || request->task->effects)
+    if (digest_equal(trip->key, DIGEST_EMPTY) || request->is_sparse || request->task->effects ||
+        request_reduces_in_order(request))
         return;
     if (!trip->routine) {
         if (!has_come_before(rt, trip->key)) return;

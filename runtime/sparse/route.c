@@ -95,7 +95,7 @@ static void join_runs(run_list *runs) {
     runs->count = kept;
 }
 
-/* A letter is: tile, count, runs; ... */
+/* A letter is: tile, source, count, runs; ... */
 static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
                      letter *letters) {
     const struct footprint *footprint = shuffle->footprint;
@@ -118,9 +118,10 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                                   (int)s,
                                   route->near.count,
                                   view.box,
-                                  {.frame = view}};
+                                  {.frame = view},
+                                  footprint->tiles.at[shelf->first]};
         letter *out = &letters[segment.peer];
-        letter_append(out, (int64_t[]){segment.tile, (int64_t)(end - first)}, 16);
+        letter_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)}, 24);
         for (const struct stretch *part = stretches.at + first; part < stretches.at + end; part++) {
             VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
             letter_append(out, &(tsr_range){part->far, part->far + part->length},
@@ -149,18 +150,19 @@ static void spell_out(struct memory *memory, struct excerpt *excerpt) {
 
 static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
     for (size_t at = 0; at < in->count;) {
-        size_t count = (size_t)in->at[at + 1];
-        run_list runs = {memory_clone(in->at + at + 2, count * sizeof(tsr_range)), count, count};
+        size_t count = (size_t)in->at[at + 2];
+        run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
         struct segment segment = {peer,
                                   (int)in->at[at],
                                   -1,
                                   route->far.count,
                                   runs_bounds(&runs, frame),
-                                  {*frame, runs, runs_count(&runs), NULL}};
+                                  {*frame, runs, runs_count(&runs), NULL},
+                                  (int)in->at[at + 1]};
         runs_keep(route->memory, &segment.excerpt.runs);
         if (peer != route->memory->rank) spell_out(route->memory, &segment.excerpt);
         VEC_PUSH(&route->far, segment);
-        at += 2 + 2 * count;
+        at += 3 + 2 * count;
     }
 }
 
@@ -197,6 +199,12 @@ static int compare_segments(const void *first, const void *second) {
     return (a->serial > b->serial) - (a->serial < b->serial);
 }
 
+static int compare_sources(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    return a->source != b->source ? a->source - b->source : compare_segments(a, b);
+}
+
 static struct route *route_make(const struct shuffle *shuffle) {
     const struct sets *sets = shuffle->footprint->sets;
     struct exchange *exchange = sets->exchange;
@@ -213,14 +221,14 @@ static struct route *route_make(const struct shuffle *shuffle) {
     }
     letters_free(exchange, letters);
     widen_to_hulls(&route->far, &sets->frame);
-    segments_sort(&route->near, compare_segments);
-    segments_sort(&route->far, compare_segments);
+    segments_sort(&route->near, shuffle->in_order ? compare_sources : compare_segments);
+    segments_sort(&route->far, shuffle->in_order ? compare_sources : compare_segments);
     return route;
 }
 
 struct route *route_for(const struct shuffle *shuffle) {
     struct footprint *footprint = shuffle->footprint;
-    struct digest key = digest_add(shuffle->home->key, shuffle->packed);
+    struct digest key = digest_add(shuffle->home->key, 2U * shuffle->in_order + shuffle->packed);
     struct table *routes =
         home_is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
     struct route *route = table_find(routes, key);

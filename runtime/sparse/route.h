@@ -11,13 +11,14 @@ struct segment {
     struct box
         box; /* of the shelf; or at home, the hull of the tile's segments between wide gaps */
     struct excerpt excerpt;
+    int source; /* the footprint's tile with which the shelf begins */
 };
 typedef VEC(struct segment) segment_list;
 typedef VEC(struct span) span_list;
 
 struct route {
     struct memory *memory;
-    /* Both by peer, then by tile, then by shelf. */
+    /* Both by peer, then by tile, then by shelf; or for a shuffle in order, by source. */
     segment_list near;                        /* on this rank's shelves */
     segment_list far;                         /* in its tiles of the home */
     span_list shelves, near_spans, far_spans; /* scratch */

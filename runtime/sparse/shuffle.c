@@ -107,8 +107,40 @@ void shuffle_gather(const struct shuffle *shuffle) {
     post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
 }
 
+static struct span span_of(const struct pass *pass, const struct segment *segment, bool near) {
+    span_list *scratch = &pass->route->near_spans;
+    add_span(scratch, pass, segment, near);
+    return scratch->at[--scratch->count];
+}
+
+/* A node for each segment, since those of different ranks may have to take turns. */
+static void fold_in_order(const struct pass *pass, tsr_op op) {
+    struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
+    VEC_EACH(near, &pass->route->near) {
+        if (near->peer == exchange->rank) continue;
+        struct span part = span_of(pass, near, true);
+        exchange_spans(exchange, STEP_SEND, near->peer, &part, 1, 0);
+    }
+    const struct segment *own = pass->route->near.at;
+    VEC_EACH(far, &pass->route->far) {
+        struct span sum = span_of(pass, far, false);
+        if (far->peer != exchange->rank) {
+            exchange_spans(exchange, STEP_FOLD, far->peer, &sum, 1, op);
+            continue;
+        }
+        while (own->peer != exchange->rank)
+            own++;
+        struct span part = span_of(pass, own++, true);
+        spans_move(&sum, &part, 1, op);
+    }
+}
+
 void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
     struct pass pass = pass_begin(shuffle, false);
+    if (shuffle->in_order) {
+        fold_in_order(&pass, op);
+        return;
+    }
     post(&pass, &pass.route->near, true, STEP_SEND, 0);
     move_own(&pass, false, op);
     post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);

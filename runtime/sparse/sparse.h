@@ -121,6 +121,7 @@ struct shuffle {
     const shelf_list *shelves;
     const struct spread *home;
     struct store *dense;
+    bool in_order; /* each shelf is one tile's only slot, and they are folded by their numbers */
 };
 
 void shuffle_gather(const struct shuffle *shuffle);

@@ -16,6 +16,8 @@
 enum { SEEDS = SANITIZED ? 50 : 500 };
 enum { ENOUGH_FOR_ALL_KINDS = 50, SKIPPED = 77 };
 
+#define REPRODUCIBLE "TSR_REPRODUCIBLE=1"
+
 struct run {
     const char *name;
     int ranks;
@@ -38,6 +40,8 @@ static const struct run cpu_runs[] = {
     {"1 rank, no reuse", 1, false, SEEDS / 2, "TSR_REUSE=off", false},
     {"3 ranks, scattered, no reuse", 3, true, SEEDS / 2, "TSR_REUSE=off", false},
     {"2 ranks, crowded", 2, false, 2, NULL, true},
+    {"1 rank, reproducible", 1, false, SEEDS / 5, REPRODUCIBLE, false},
+    {"3 ranks, scattered, reproducible", 3, true, SEEDS / 5, REPRODUCIBLE, false},
 };
 
 /* Ranks that share a GPU take turns on it, so they get fewer programs. On 7 ranks the default
@@ -50,6 +54,7 @@ static const struct run gpu_runs[] = {
     {"3 ranks through NCCL, scattered", 3, true, 150, "TSR_NCCL=shared", false},
     {"7 ranks through NCCL, scattered", 7, true, 30, "TSR_NCCL=shared", false},
     {"3 ranks without NCCL, scattered", 3, true, 100, "TSR_NCCL=off", false},
+    {"1 rank, reproducible", 1, false, 100, REPRODUCIBLE, false},
     {"1 rank, crowded", 1, false, 30, NULL, true},
     {"2 ranks through NCCL, scattered, crowded", 2, true, 8, "TSR_NCCL=shared", true},
 };
@@ -114,7 +119,8 @@ static void test_on_cpus(void **state) {
     bool reuses = !run->setting || strcmp(run->setting, "TSR_REUSE=off") != 0;
     if (!run->crowded && run->seeds >= SEEDS / 2)
         assert_int_equal(stats_count(job.stats, "replays") > 0, reuses);
-    if (run->ranks >= 3 && run->seeds >= ENOUGH_FOR_ALL_KINDS) {
+    bool reproducible = run->setting && !strcmp(run->setting, REPRODUCIBLE);
+    if (run->ranks >= 3 && run->seeds >= ENOUGH_FOR_ALL_KINDS && !reproducible) {
         assert_all_ran(job.stats, "collectives",
                        ARGS("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast",
                             "reduce", "scatter", "gather"));

@@ -65,3 +65,7 @@ circuit = executable('circuit', 'circuit.c', 'circuit_graph.c',
   have_cuda ? nvcc_object.process('circuit.cu') : [],
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, with_cuda])
+
+mlp_train = executable('mlp_train', 'mlp_train.c',
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep])

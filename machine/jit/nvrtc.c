@@ -61,12 +61,17 @@ struct headers {
     VEC(const char *) names, texts;
 };
 
+/* Some editors start a file with a byte order mark, which nvcc takes and NVRTC does not. */
+static const char *unmarked(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) ? text : text + 3;
+}
+
 /* The first of a name wins. */
 static void add_header(struct headers *headers, const tsr_include *include) {
     VEC_EACH(name, &headers->names)
         if (!strcmp(*name, include->name)) return;
     VEC_PUSH(&headers->names, include->name);
-    VEC_PUSH(&headers->texts, include->text);
+    VEC_PUSH(&headers->texts, unmarked(include->text));
 }
 
 static int create_program(const struct jit_source *source, void **program) {
@@ -77,7 +82,7 @@ static int create_program(const struct jit_source *source, void **program) {
         add_header(&headers, header);
     for (const tsr_include *header = device_headers; header->name; header++)
         add_header(&headers, header);
-    int result = nvrtc.calls.nvrtcCreateProgram(program, source->text, source->name,
+    int result = nvrtc.calls.nvrtcCreateProgram(program, unmarked(source->text), source->name,
                                                 (int)headers.names.count, headers.texts.at,
                                                 headers.names.at);
     VEC_FREE(&headers.names);

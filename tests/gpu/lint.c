@@ -153,6 +153,15 @@ static void the_tuner_gets_only_what_fits_and_may_win(void **state) {
     assert_false(schedule_beats_library(&p, &hopper));
 }
 
+static void a_source_may_come_from_windows(void **state) {
+    need_nvrtc();
+    struct outcome run = RUN(ARGS(arguments[1], "/dev/stdin", "-DV=2"),
+                             .input = "\xef\xbb\xbf__global__ void k(int *x) {\r\n*x = V; }\r\n");
+    assert_status(&run, 0);
+    assert_contains(run.out, "8 blocks of 256 threads");
+    outcome_free(&run);
+}
+
 static void mistakes_are_named(void **state) {
     static const char *const cases[][3] = {
         {"--path=wgmma", "--arch=100", "WGMMA exists only on sm_90"},
@@ -231,6 +240,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(conflicts_follow_from_the_layout),
         cmocka_unit_test(every_path_compiles_without_spills),
         cmocka_unit_test(the_tuner_gets_only_what_fits_and_may_win),
+        cmocka_unit_test(a_source_may_come_from_windows),
         cmocka_unit_test(mistakes_are_named),
     };
     const struct CMUnitTest on_gpu[] = {cmocka_unit_test(it_agrees_with_the_driver)};

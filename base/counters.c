@@ -13,10 +13,10 @@ const char *collective_name(tsr_collective kind) {
 
 const char *algorithm_name(tsr_algorithm algorithm) {
     static const char *const names[ALGORITHM_KINDS] = {
-        [TSR_ALGORITHM_DIRECT] = "direct",
-        [TSR_ALGORITHM_RING] = "ring",
-        [TSR_ALGORITHM_TREE] = "tree",
-        [TSR_ALGORITHM_NCCL] = "nccl",
+        [TSR_ALGORITHM_DIRECT] = "direct",       [TSR_ALGORITHM_RING] = "ring",
+        [TSR_ALGORITHM_TREE] = "tree",           [TSR_ALGORITHM_HALVING] = "halving",
+        [TSR_ALGORITHM_TWO_LEVEL] = "two_level", [TSR_ALGORITHM_NCCL] = "nccl",
+        [TSR_ALGORITHM_NVLS] = "nvls",
     };
     return (unsigned)algorithm < ALGORITHM_KINDS ? names[algorithm] : NULL;
 }

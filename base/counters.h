@@ -3,7 +3,7 @@
 
 #include <tsr_mapper.h>
 
-enum { COLLECTIVE_KINDS = TSR_GATHER + 1, ALGORITHM_KINDS = TSR_ALGORITHM_NCCL + 1 };
+enum { COLLECTIVE_KINDS = TSR_GATHER + 1, ALGORITHM_KINDS = TSR_ALGORITHM_NVLS + 1 };
 
 struct counters {
     int64_t tasks; /* points, on any processor */
@@ -14,8 +14,8 @@ struct counters {
     int64_t conversions; /* copies from one layout to another */
     int64_t evictions;
     int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
-    int64_t replays; /* index launches that needed no analysis at all */
- int64_t peak_memory, peak_gpu_memory;
+    int64_t replays;                /* index launches that needed no analysis at all */
+    int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t algorithms[ALGORITHM_KINDS];
 

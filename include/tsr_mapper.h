@@ -157,12 +157,26 @@ typedef enum tsr_collective {
     TSR_GATHER = 8
 } tsr_collective;
 
+/* docs/collectives.md says what each does for each collective. */
 typedef enum tsr_algorithm {
-    TSR_ALGORITHM_DIRECT = 1, /* each rank sends straight to those that need its data */
-    TSR_ALGORITHM_RING = 2,
-    TSR_ALGORITHM_TREE = 3,
-    TSR_ALGORITHM_NCCL = 4 /* NCCL's own call, and its choice; only if `on_device` */
+    TSR_ALGORITHM_DIRECT = 1,    /* each rank sends straight to those that need its data */
+    TSR_ALGORITHM_RING = 2,      /* between GPUs, NCCL's own */
+    TSR_ALGORITHM_TREE = 3,      /* likewise, for an all_reduce */
+    TSR_ALGORITHM_HALVING = 4,   /* recursive halving and doubling, in a group of any size */
+    TSR_ALGORITHM_TWO_LEVEL = 5, /* within hosts, and across them */
+    /* These two are only for data that is `on_device`. */
+    TSR_ALGORITHM_NCCL = 6, /* whatever NCCL chooses */
+    TSR_ALGORITHM_NVLS = 7  /* NCCL's NVLink SHARP where the group has it, or else its ring */
 } tsr_algorithm;
+
+/* It holds the default answer, for the mapper to adjust. It grows at its end. */
+typedef struct tsr_collective_choice {
+    tsr_algorithm algorithm;
+    /* Each rank's share, or the whole data if it travels whole, is cut into up to 256 chunks of
+     * about this size, which follow each other through the algorithm. 0 leaves it uncut. NCCL's
+     * own algorithms ignore it. */
+    int64_t chunk_bytes;
+} tsr_collective_choice;
 
 /* Asked of every rank of the group, for all but all_to_all, scatter and gather, which are always
  * direct. It names no point: a collective belongs to the group. */
@@ -177,7 +191,6 @@ typedef struct tsr_collective_query {
     int group_size;
     const int *group; /* its ranks, ascending */
     bool on_device;   /* the data travels between GPUs, through NCCL */
-    tsr_algorithm default_algorithm;
 } tsr_collective_query;
 
 typedef struct tsr_mapper {
@@ -192,7 +205,9 @@ typedef struct tsr_mapper {
     int (*choose_priority)(void *state, const tsr_priority_query *query) TSR_ZERO;
     /* Returns an index into query->variants. */
     int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO;
-    tsr_algorithm (*choose_collective)(void *state, const tsr_collective_query *query) TSR_ZERO;
+    /* Changes *choice, or leaves it. */
+    void (*choose_collective)(void *state, const tsr_collective_query *query,
+                              tsr_collective_choice *choice) TSR_ZERO;
     /* Returns one or more of query->orders. Of several, the runtime takes one that needs no copy.
      */
     unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO;

@@ -209,21 +209,29 @@ tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_qu
 }
 
 tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
-                                    tsr_algorithm *algorithm, struct error *error) {
+                                    tsr_collective_choice *choice, struct error *error) {
     const tsr_mapper *calls = &mapper->calls;
-    tsr_algorithm answer = calls->choose_collective ? calls->choose_collective(calls->state, query)
-                                                    : query->default_algorithm;
-    if (answer < TSR_ALGORITHM_DIRECT || answer > TSR_ALGORITHM_NCCL)
+    const char *kind = collective_name(query->kind);
+    *choice = default_collective(query);
+    if (!calls->choose_collective) return TSR_OK;
+
+    tsr_collective_choice answer = *choice;
+    calls->choose_collective(calls->state, query, &answer);
+    if (!algorithm_name(answer.algorithm))
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s chose algorithm %d for the %s of region \"%s\", but there is no such "
                          "tsr_algorithm",
-                         mapper->label, (int)answer, collective_name(query->kind),
-                         query->region_name);
-    if (answer == TSR_ALGORITHM_NCCL && !query->on_device)
+                         mapper->label, (int)answer.algorithm, kind, query->region_name);
+    if (answer.algorithm >= TSR_ALGORITHM_NCCL && !query->on_device)
         return error_set(error, TSR_ERROR_MAPPER,
-                         "%s chose NCCL for the %s of region \"%s\", but the data does not travel "
+                         "%s chose %s for the %s of region \"%s\", but the data does not travel "
                          "between GPUs",
-                         mapper->label, collective_name(query->kind), query->region_name);
-    *algorithm = answer;
+                         mapper->label, answer.algorithm == TSR_ALGORITHM_NCCL ? "NCCL" : "NVLS",
+                         kind, query->region_name);
+    if (answer.chunk_bytes < 0)
+        return error_set(error, TSR_ERROR_MAPPER,
+                         "%s chose chunks of %lld bytes for the %s of region \"%s\"", mapper->label,
+                         (long long)answer.chunk_bytes, kind, query->region_name);
+    *choice = answer;
     return TSR_OK;
 }

@@ -35,7 +35,7 @@ const char *mapper_title(const struct mapper *mapper); /* as: mapper "nvl72" */
 
 /* The first usable CUDA variant, or else the first usable one, or else -1. */
 int default_variant(const tsr_variant_info *const *variants, int count);
-tsr_algorithm default_algorithm(const tsr_collective_query *query);
+tsr_collective_choice default_collective(const tsr_collective_query *query);
 
 /* These two are only for a mapper that has the callback. */
 tsr_status mapper_place_piece(const struct mapper *mapper, const tsr_place_query *query,
@@ -49,5 +49,6 @@ tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_
                                  int *variant, struct error *error);
 tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_query *query,
                                 unsigned *orders, struct error *error);
+/* After an error, the choice is the default. */
 tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
-                                    tsr_algorithm *algorithm, struct error *error);
+                                    tsr_collective_choice *choice, struct error *error);

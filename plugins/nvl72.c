@@ -245,21 +245,25 @@ enum {
     FEW_PEERS = 16              /* up to here a rank may as well talk to each of the others */
 };
 
-static tsr_algorithm choose_collective(void *state, const tsr_collective_query *query) {
-    (void)state;
+static tsr_algorithm algorithm_for(const tsr_collective_query *query, tsr_algorithm usual) {
     struct span span = span_of(query->machine, query->group, query->group_size);
     bool few = query->group_size <= FEW_PEERS;
     bool by_shares = query->kind == TSR_ALL_GATHER || query->kind == TSR_REDUCE_SCATTER;
 
     /* Within a host there is no link for a ring to spare, and direct moves the same bytes. */
-    if (!query->on_device)
-        return span.one_host && few && by_shares ? TSR_ALGORITHM_DIRECT : query->default_algorithm;
+    if (!query->on_device) return span.one_host && few && by_shares ? TSR_ALGORITHM_DIRECT : usual;
 
     /* NCCL has a tree, and can reduce in the switch, for all_reduce. Of the others it makes rings,
      * which suit only large data; in a clique every pair of GPUs is one hop apart. */
     if (query->kind == TSR_ALL_REDUCE || query->bytes >= LATENCY_BOUND) return TSR_ALGORITHM_NCCL;
     if (span.one_clique && few) return TSR_ALGORITHM_DIRECT;
     return by_shares ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_TREE;
+}
+
+static void choose_collective(void *state, const tsr_collective_query *query,
+                              tsr_collective_choice *choice) {
+    (void)state;
+    choice->algorithm = algorithm_for(query, choice->algorithm);
 }
 
 TSR_MAPPER(.name = "nvl72", .place = place, .place_piece = place_piece,

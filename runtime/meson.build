@@ -4,6 +4,7 @@ library_sources += files(
   'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
   'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c', 'exchange/itinerary.c',
   'exchange/letters.c',
+  'exchange/swap.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
   'launch/replay.c', 'launch/routine.c', 'launch/shortcut.c', 'memory/tape.c', 'coherence/snapshot.c',
   'launch/batches.c', 'launch/index.c', 'launch/single.c', 'launch/call.c', 'launch/common.c', 'launch/conflicts.c',

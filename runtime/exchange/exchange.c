@@ -41,7 +41,10 @@ static void take_hop(struct exchange *exchange, const struct transfer *transfer,
         device_add_parcel(exchange, &parcel, spans);
         return;
     }
-    host_emit_parcel(exchange, &parcel, spans, transfer->op);
+    if (parcel.action == STEP_SWAP)
+        host_emit_swap(exchange, &parcel, spans, transfer->op);
+    else
+        host_emit_parcel(exchange, &parcel, spans, transfer->op);
 }
 
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
@@ -91,6 +94,7 @@ void exchange_destroy(struct exchange *exchange) {
     VEC_FREE(&exchange->itinerary.spans);
     VEC_FREE(&exchange->itinerary.homes);
     VEC_FREE(&exchange->divided);
+    VEC_FREE(&exchange->legs);
     VEC_FREE(&exchange->held);
     VEC_FREE(&exchange->held_spans);
     VEC_FREE(&exchange->parcels);

@@ -47,7 +47,7 @@ struct exchange {
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
     struct itinerary itinerary; /* the one in hand */
-    leg_list divided;           /* scratch */
+    leg_list divided, legs;     /* scratch */
 
     /* Small parcels on the host, which wait for others to the same peer. */
     bool may_hold;

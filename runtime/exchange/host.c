@@ -89,7 +89,7 @@ static void begin_message(struct exchange *exchange, const struct parcel *parcel
 }
 
 void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
-    if (parcel->action != STEP_SEND) return;
+    if (!parcel_is_sent(parcel)) return;
     exchange->counters->messages++;
     exchange->counters->bytes_sent += (int64_t)parcel->size;
 }

@@ -2,6 +2,11 @@
  * sequences, with the same boxes, so its message needs no header. */
 #include "runtime/exchange/private.h"
 
+enum {
+    MOST_CHUNKS = 256,
+    SMALL_BYTES = 64 << 10 /* below this, see `small` in schedule.h */
+};
+
 struct listing_of_hops {
     struct exchange *exchange;
     const struct transfer *transfer;
@@ -26,7 +31,7 @@ static void add_hop(struct listing_of_hops *list, const box_list *homes, enum st
         hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
     }
     VEC_PUSH(&itinerary->hops, hop);
-    if (list->exchange->explainer && action == STEP_SEND)
+    if (list->exchange->explainer && parcel_is_sent(&hop.parcel))
         explain_send(list->exchange->explainer, peer, (int64_t)hop.parcel.size,
                      list->transfer->place == PLACE_GPU);
 }
@@ -64,34 +69,83 @@ static size_t parts_before(const leg_list *parts, int member) {
     return lo;
 }
 
-static void add_steps(struct listing_of_hops *list, const struct collective *collective,
-                      tsr_algorithm algorithm) {
-    struct membership group = {(int)collective->group.count, collective->me, collective->root};
-    struct leg whole = {collective->whole, 0};
-    box_list home = {&whole.box, 1, 1};
-    leg_list *divided = &list->exchange->divided;
-    divided->count = 0;
-    leg_list parts = collective->parts;
-    if (!schedule_divides(collective->kind, algorithm)) {
-        parts = (leg_list){&whole, 1, 1};
-    } else if (collective->kind == TSR_ALL_REDUCE) {
-        divide(&collective->whole, group.size, divided);
-        parts = *divided;
-    }
-
-    step_list *steps = &list->exchange->steps;
-    schedule_make(collective->kind, algorithm, group, steps);
+/* Consecutive steps of a round with one peer are one message. */
+static void add_chunk(struct listing_of_hops *list, const struct collective *collective,
+                      const leg_list *parts) {
+    struct box whole = collective->whole;
+    box_list home = {&whole, 1, 1};
+    const step_list *steps = &list->exchange->steps;
+    leg_list *legs = &list->exchange->legs;
     VEC_EACH(step, steps) {
-        if (step != steps->at && step->round != step[-1].round) end_round(list->itinerary);
-        size_t first = parts_before(&parts, step->first);
-        add_hop(list, &home, step->action, collective->group.at[step->peer], parts.at + first,
-                parts_before(&parts, step->end) - first);
+        size_t end = parts_before(parts, step->end);
+        for (size_t p = parts_before(parts, step->first); p < end; p++)
+            VEC_PUSH(legs, parts->at[p]);
+
+        bool ends_round = step + 1 == steps->at + steps->count || step[1].round != step->round;
+        if (!ends_round && step[1].peer == step->peer && step[1].action == step->action) continue;
+        add_hop(list, &home, step->action, collective->group.at[step->peer], legs->at, legs->count);
+        legs->count = 0;
+        if (ends_round) end_round(list->itinerary);
     }
-    end_round(list->itinerary);
 }
 
-static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct transfer *transfer,
-                                      const struct collective *collective) {
+/* Chunks share no element, so their nodes do not wait for each other: that is the pipeline. */
+static void add_chunks(struct listing_of_hops *list, const struct collective *collective,
+                       const leg_list *parts, int count) {
+    leg_list chunk = {0};
+    for (int c = 0; c < count; c++) {
+        chunk.count = 0;
+        VEC_EACH(part, parts) {
+            struct tiling tiling = tiling_even(&part->box, count);
+            struct leg slice = {tiling_tile(&tiling, c), part->rank};
+            if (!box_empty(&slice.box)) VEC_PUSH(&chunk, slice);
+        }
+        add_chunk(list, collective, &chunk);
+    }
+    VEC_FREE(&chunk);
+}
+
+static void make_steps(struct exchange *exchange, const struct collective *collective,
+                       struct method method) {
+    index_list hosts = {0};
+    if (method.algorithm == TSR_ALGORITHM_TWO_LEVEL) {
+        VEC_EACH(rank, &collective->group)
+            VEC_PUSH(&hosts, exchange->machine->ranks[*rank]->host);
+    }
+    struct membership group = {(int)collective->group.count, collective->me, collective->root,
+                               hosts.at};
+    schedule_make(method, group, &exchange->steps);
+    VEC_FREE(&hosts);
+}
+
+static void add_steps(struct listing_of_hops *list, const struct collective *collective,
+                      tsr_collective_choice choice) {
+    int64_t bytes = box_volume(&collective->whole) * list->transfer->store->info->size;
+    int members = (int)collective->group.count;
+    struct method method = {collective->kind, choice.algorithm,
+                            bytes < SMALL_BYTES && list->transfer->place == PLACE_HOST};
+    make_steps(list->exchange, collective, method);
+
+    struct leg whole = {collective->whole, 0};
+    leg_list parts = collective->parts;
+    if (!schedule_divides(method)) {
+        parts = (leg_list){&whole, 1, 1};
+        members = 1;
+    } else if (collective->kind == TSR_ALL_REDUCE) {
+        leg_list *divided = &list->exchange->divided;
+        divided->count = 0;
+        divide(&collective->whole, members, divided);
+        parts = *divided;
+    }
+    int64_t chunks = choice.chunk_bytes ? (bytes / members - 1) / choice.chunk_bytes + 1 : 1;
+    if (chunks > 1)
+        add_chunks(list, collective, &parts, (int)min64(chunks, MOST_CHUNKS));
+    else
+        add_chunk(list, collective, &parts);
+}
+
+static tsr_collective_choice choose(struct exchange *exchange, const struct transfer *transfer,
+                                    const struct collective *collective) {
     tsr_collective_query query = {
         .machine = exchange->machine,
         .task_name = transfer->task_name,
@@ -104,19 +158,16 @@ static tsr_algorithm choose_algorithm(struct exchange *exchange, const struct tr
         .group = collective->group.at,
         .on_device = transfer->place == PLACE_GPU,
     };
-    query.default_algorithm = default_algorithm(&query);
-
     struct error error;
-    tsr_algorithm algorithm;
-    if (mapper_choose_collective(exchange->mapper, &query, &algorithm, &error)) {
+    tsr_collective_choice choice;
+    if (mapper_choose_collective(exchange->mapper, &query, &choice, &error))
         graph_fail(exchange->memory->graph, &error); /* only the group knows, so it is no refusal */
-        algorithm = query.default_algorithm;
-    }
     if (mapper_chooses_collectives(exchange->mapper))
-        agreement_check_collective(exchange, &collective->group, &query,
-                                   digest_add(DIGEST_EMPTY, algorithm));
-    if (exchange->explainer) explain_collective(exchange->explainer, &query, algorithm);
-    return algorithm;
+        agreement_check_collective(
+            exchange, &collective->group, &query,
+            digest_add(digest_add(DIGEST_EMPTY, choice.algorithm), (uint64_t)choice.chunk_bytes));
+    if (exchange->explainer) explain_collective(exchange->explainer, &query, choice.algorithm);
+    return choice;
 }
 
 struct itinerary *itinerary_make(struct exchange *exchange, const struct transfer *transfer,
@@ -139,13 +190,13 @@ struct itinerary *itinerary_make(struct exchange *exchange, const struct transfe
     itinerary->direct_hops = itinerary->hops.count;
 
     VEC_EACH(collective, &plan->collectives) {
-        tsr_algorithm algorithm = choose_algorithm(exchange, transfer, collective);
+        tsr_collective_choice choice = choose(exchange, transfer, collective);
         counters->collectives[collective->kind]++;
-        counters->algorithms[algorithm]++;
-        if (algorithm == TSR_ALGORITHM_NCCL)
+        counters->algorithms[choice.algorithm]++;
+        if (choice.algorithm >= TSR_ALGORITHM_NCCL)
             VEC_PUSH(&itinerary->hops, (struct hop){.by_nccl = collective});
         else
-            add_steps(&list, collective, algorithm);
+            add_steps(&list, collective, choice);
     }
     return itinerary;
 }

@@ -4,6 +4,10 @@
 #include "runtime/exchange/exchange.h"
 #include "runtime/memory/tape.h"
 
+static inline bool parcel_is_sent(const struct parcel *parcel) {
+    return parcel->action == STEP_SEND || parcel->action == STEP_SWAP;
+}
+
 /* ---- itinerary.c ---- */
 
 /* Makes the exchange's itinerary, and counts the plan's collectives. */
@@ -21,6 +25,12 @@ void count_parcel(struct exchange *exchange, const struct parcel *parcel);
 /* A message of the runtime's own. The data must last until the node has ended. */
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                         size_t size);
+
+/* ---- swap.c ---- */
+
+/* For a parcel of one span. */
+void host_emit_swap(struct exchange *exchange, const struct parcel *parcel, const struct span *span,
+                    tsr_op op);
 
 /* ---- device.c ---- */
 

@@ -180,9 +180,10 @@ static tsr_home place_piece_unevenly(void *state, const tsr_place_query *query) 
     return (tsr_home){TSR_SCOPE_RANK, misleads("homes") ? 1 : query->default_rank};
 }
 
-static tsr_algorithm choose_unevenly(void *state, const tsr_collective_query *query) {
+static void choose_unevenly(void *state, const tsr_collective_query *query,
+                            tsr_collective_choice *choice) {
     (void)state, (void)query;
-    return misleads("collectives") ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_DIRECT;
+    choice->algorithm = misleads("collectives") ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_DIRECT;
 }
 
 static int run_uneven(void) {

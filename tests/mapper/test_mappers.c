@@ -120,13 +120,14 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
     return query->point_index == 1 ? ((const struct answers *)state)->variant : 0;
 }
 
-static tsr_algorithm choose_collective(void *state, const tsr_collective_query *query) {
+static void choose_collective(void *state, const tsr_collective_query *query,
+                              tsr_collective_choice *choice) {
     REQUIRE(!strcmp(query->task_name, "show") && !strcmp(query->region_name, "log"));
     REQUIRE(query->kind == TSR_ALL_GATHER && query->bytes == 4 * LENGTH && !query->on_device);
     REQUIRE(query->group_size == RANKS && query->group[RANKS - 1] == RANKS - 1);
     REQUIRE(!strcmp(query->axes, "tp"));
     int algorithm = ((const struct answers *)state)->algorithm;
-    return algorithm ? (tsr_algorithm)algorithm : query->default_algorithm;
+    if (algorithm) choice->algorithm = (tsr_algorithm)algorithm;
 }
 
 static int run_own(void) {
@@ -255,7 +256,8 @@ static void test_impossible_answers(void **state) {
         ARGS("VARIANT=-1", "mapper \"own\"", "variant -1"),
         ARGS("VARIANT=2", "mapper \"own\"", "variant \"on_gpu\"", "rank 1 cannot run it"),
         ARGS("ALGORITHM=9", "mapper \"own\"", "algorithm 9", "all_gather of region \"log\""),
-        ARGS("ALGORITHM=4", "mapper \"own\"", "chose NCCL"),
+        ARGS("ALGORITHM=6", "mapper \"own\"", "chose NCCL"),
+        ARGS("ALGORITHM=7", "mapper \"own\"", "chose NVLS"),
     };
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++)
         expect_error(cases[c] + 1, .ranks = RANKS, .scenario = "own", .env = ARGS(cases[c][0]));

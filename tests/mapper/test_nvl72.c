@@ -240,18 +240,10 @@ static void test_newest_usable_variant(void **state) {
 
 static tsr_algorithm choose(tsr_collective kind, int64_t bytes, int spacing, bool on_device) {
     const int group[] = {0, spacing, 2 * spacing, 3 * spacing};
-    tsr_collective_query query = {&machine,
-                                  "task",
-                                  0,
-                                  "C",
-                                  "tp",
-                                  kind,
-                                  bytes,
-                                  4,
-                                  group,
-                                  on_device,
-                                  on_device ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING};
-    return nvl72->choose_collective(mapper_state, &query);
+    tsr_collective_query query = {&machine, "task", 0, "C", "tp", kind, bytes, 4, group, on_device};
+    tsr_collective_choice choice = {on_device ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING, 0};
+    nvl72->choose_collective(mapper_state, &query, &choice);
+    return choice.algorithm;
 }
 
 static void test_algorithm_by_size_group_and_device(void **state) {

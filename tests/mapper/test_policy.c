@@ -14,25 +14,43 @@ static void test_default_variant_prefers_cuda(void **state) {
     assert_int_equal(default_variant(variants + 2, 2), -1);
 }
 
-static tsr_algorithm algorithm(tsr_collective kind, int64_t bytes, int group_size) {
-    tsr_collective_query query = {.kind = kind, .bytes = bytes, .group_size = group_size};
+static tsr_algorithm algorithm(tsr_collective kind, int64_t bytes, int group_size, int per_host) {
+    enum { MOST = 72 };
+    tsr_rank_info infos[MOST];
+    const tsr_rank_info *ranks[MOST];
+    int group[MOST];
+    for (int r = 0; r < MOST; r++) {
+        infos[r] = (tsr_rank_info){.host = r / per_host};
+        ranks[r] = &infos[r];
+        group[r] = r;
+    }
+    tsr_machine machine = {.rank_count = MOST, .ranks = ranks};
+    tsr_collective_query query = {.machine = &machine,
+                                  .kind = kind,
+                                  .bytes = bytes,
+                                  .group_size = group_size,
+                                  .group = group};
     query.on_device = true;
-    assert_int_equal(default_algorithm(&query), TSR_ALGORITHM_NCCL);
+    assert_int_equal(default_collective(&query).algorithm, TSR_ALGORITHM_NCCL);
     query.on_device = false;
-    return default_algorithm(&query);
+    return default_collective(&query).algorithm;
 }
 
 static void test_default_algorithm_by_size_and_group(void **state) {
     (void)state;
-    enum { SMALL = 1024, LARGE = 1 << 26 };
-    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 2), TSR_ALGORITHM_DIRECT);
-    assert_int_equal(algorithm(TSR_ALL_REDUCE, SMALL, 3), TSR_ALGORITHM_DIRECT);
-    assert_int_equal(algorithm(TSR_ALL_REDUCE, SMALL, 72), TSR_ALGORITHM_TREE);
-    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 9), TSR_ALGORITHM_RING);
-    assert_int_equal(algorithm(TSR_ALL_GATHER, SMALL, 9), TSR_ALGORITHM_DIRECT);
-    assert_int_equal(algorithm(TSR_REDUCE_SCATTER, LARGE, 9), TSR_ALGORITHM_RING);
-    assert_int_equal(algorithm(TSR_BROADCAST, SMALL, 9), TSR_ALGORITHM_TREE);
-    assert_int_equal(algorithm(TSR_REDUCE_TO_ONE, SMALL, 3), TSR_ALGORITHM_DIRECT);
+    enum { SMALL = 1024, LARGE = 1 << 26, ONE_HOST = 72 };
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 2, ONE_HOST), TSR_ALGORITHM_DIRECT);
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, SMALL, 2, ONE_HOST), TSR_ALGORITHM_HALVING);
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, SMALL, 72, 4), TSR_ALGORITHM_HALVING);
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 9, ONE_HOST), TSR_ALGORITHM_RING);
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 9, 1), TSR_ALGORITHM_RING);
+    assert_int_equal(algorithm(TSR_ALL_REDUCE, LARGE, 9, 4), TSR_ALGORITHM_TWO_LEVEL);
+    assert_int_equal(algorithm(TSR_ALL_GATHER, SMALL, 4, ONE_HOST), TSR_ALGORITHM_DIRECT);
+    assert_int_equal(algorithm(TSR_ALL_GATHER, SMALL, 9, ONE_HOST), TSR_ALGORITHM_HALVING);
+    assert_int_equal(algorithm(TSR_REDUCE_SCATTER, LARGE, 9, ONE_HOST), TSR_ALGORITHM_RING);
+    assert_int_equal(algorithm(TSR_BROADCAST, SMALL, 9, ONE_HOST), TSR_ALGORITHM_TREE);
+    assert_int_equal(algorithm(TSR_BROADCAST, SMALL, 9, 4), TSR_ALGORITHM_TWO_LEVEL);
+    assert_int_equal(algorithm(TSR_REDUCE_TO_ONE, SMALL, 3, ONE_HOST), TSR_ALGORITHM_DIRECT);
 }
 
 static int place_last(void *state, const tsr_place_query *query) {

@@ -7,7 +7,7 @@ enum { MOST = 72 };
 
 struct member {
     step_list steps;
-    bool done[4 * MOST];
+    bool done[6 * MOST];
     uint64_t parts[MOST];
 };
 
@@ -41,6 +41,16 @@ static bool deliver(int sender, int receiver) {
     return from->done[s] = to->done[r] = true;
 }
 
+static bool swap(int one, int other) {
+    struct member *a = &members[one], *b = &members[other];
+    int s = next_step(a, other, false), r = next_step(b, one, false);
+    if (s < 0 || r < 0 || a->steps.at[s].action != STEP_SWAP) return false;
+    assert_int_equal(b->steps.at[r].action, STEP_SWAP);
+    for (int p = a->steps.at[s].first; p < a->steps.at[s].end; p++)
+        a->parts[p] = b->parts[p] += a->parts[p];
+    return a->done[s] = b->done[r] = true;
+}
+
 static void assert_well_formed(const step_list *steps, struct membership group, bool divides) {
     assert_in_range(steps->count, group.size > 1, COUNT_OF(members->done));
     VEC_EACH(step, steps) {
@@ -71,13 +81,13 @@ static void assert_results(tsr_collective kind, int size, int root) {
     }
 }
 
-static void play(tsr_collective kind, tsr_algorithm algorithm, int size, int root) {
+static void play(struct method method, int size, int root, const int *hosts) {
     size_t left = 0;
     for (int m = 0; m < size; m++) {
-        struct membership group = {size, m, root};
+        struct membership group = {size, m, root, hosts};
         members[m] = (struct member){.steps = {0}};
-        schedule_make(kind, algorithm, group, &members[m].steps);
-        assert_well_formed(&members[m].steps, group, schedule_divides(kind, algorithm));
+        schedule_make(method, group, &members[m].steps);
+        assert_well_formed(&members[m].steps, group, schedule_divides(method));
         left += members[m].steps.count;
         for (int p = 0; p < size; p++)
             members[m].parts[p] = contribution(m, p);
@@ -88,33 +98,71 @@ static void play(tsr_collective kind, tsr_algorithm algorithm, int size, int roo
             VEC_EACH(step, &members[m].steps) {
                 if (members[m].done[step - members[m].steps.at]) continue;
                 if (step->action == STEP_SEND && deliver(m, step->peer)) left -= 2;
+                if (step->action == STEP_SWAP && swap(m, step->peer)) left -= 2;
             }
         }
     }
-    if (left) fail_msg("kind %d by algorithm %d on %d members is stuck", kind, algorithm, size);
-    assert_results(kind, size, root);
+    if (left)
+        fail_msg("kind %d by algorithm %d on %d members is stuck", method.kind, method.algorithm,
+                 size);
+    assert_results(method.kind, size, root);
     for (int m = 0; m < size; m++)
         VEC_FREE(&members[m].steps);
 }
 
-static void test_every_schedule_ends_with_the_right_data(void **state) {
-    static const int sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, MOST};
-    for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= TSR_ALGORITHM_TREE; how++) {
-        for (const int *size = sizes; size < sizes + COUNT_OF(sizes); size++) {
-            play(TSR_ALL_GATHER, how, *size, 0);
-            play(TSR_REDUCE_SCATTER, how, *size, 0);
-            play(TSR_ALL_REDUCE, how, *size, 0);
-            for (int root = 0; root < *size; root++) {
-                play(TSR_BROADCAST, how, *size, root);
-                play(TSR_REDUCE_TO_ONE, how, *size, root);
-            }
-        }
+static void play_all_kinds(tsr_algorithm how, int size, const int *hosts) {
+    play((struct method){TSR_ALL_GATHER, how, false}, size, 0, hosts);
+    play((struct method){TSR_REDUCE_SCATTER, how, false}, size, 0, hosts);
+    play((struct method){TSR_ALL_REDUCE, how, false}, size, 0, hosts);
+    play((struct method){TSR_ALL_REDUCE, how, true}, size, 0, hosts);
+    for (int root = size - 1; root >= 0; root -= size > 9 ? 29 : 1) {
+        play((struct method){TSR_BROADCAST, how, false}, size, root, hosts);
+        play((struct method){TSR_REDUCE_TO_ONE, how, false}, size, root, hosts);
     }
+}
+
+static const int sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 13, 16, 17, 31, MOST};
+
+static void test_every_schedule_ends_with_the_right_data(void **state) {
+    for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= TSR_ALGORITHM_HALVING; how++)
+        for (const int *size = sizes; size < sizes + COUNT_OF(sizes); size++)
+            play_all_kinds(how, *size, NULL);
+}
+
+static void test_two_levels_on_any_hosts(void **state) {
+    int hosts[5][MOST];
+    for (int m = 0; m < MOST; m++) {
+        hosts[0][m] = 0;
+        hosts[1][m] = m;
+        hosts[2][m] = m / 4;
+        hosts[3][m] = m % 3;
+        hosts[4][m] = (int)(contribution(m, 0) % 5);
+    }
+    for (size_t h = 0; h < COUNT_OF(hosts); h++)
+        for (const int *size = sizes; size < sizes + COUNT_OF(sizes); size++)
+            play_all_kinds(TSR_ALGORITHM_TWO_LEVEL, *size, hosts[h]);
+}
+
+static void test_two_levels_send_a_part_to_a_host_once(void **state) {
+    int hosts[MOST];
+    for (int m = 0; m < MOST; m++)
+        hosts[m] = m / 4;
+    step_list steps = {0};
+    schedule_make((struct method){TSR_ALL_GATHER, TSR_ALGORITHM_TWO_LEVEL, false},
+                  (struct membership){MOST, 5, 0, hosts}, &steps);
+    int crossings = 0;
+    VEC_EACH(step, &steps)
+        if (step->action == STEP_SEND && hosts[step->peer] != hosts[5])
+            crossings += step->end - step->first;
+    assert_int_equal(crossings, MOST / 4 - 1);
+    VEC_FREE(&steps);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_schedule_ends_with_the_right_data),
+        cmocka_unit_test(test_two_levels_on_any_hosts),
+        cmocka_unit_test(test_two_levels_send_a_part_to_a_host_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* Only broadcasts and all_gathers are written out. Played backwards, with each copy become a fold
- * the other way, they are reduces and reduce_scatters; and an all_reduce is one of each. */
+ * the other way, they are reduces and reduce_scatters; and an all_reduce is one of each,
+ * unless it is a small one by halving. */
 #include "transport/collectives/schedule.h"
 
 static void add(step_list *steps, int round, enum step_action action, int peer, int first,
@@ -16,24 +17,164 @@ static int span_of(int member, int size) {
     return span;
 }
 
+/* The `count` members are in a list, or with NULL are all of them. `me` and `root` are positions.
+ */
+static void broadcast_by_tree(const int *members, int count, int me, int root, int parts, int round,
+                              step_list *steps) {
+    int from_root = (me - root + count) % count;
+    int span = span_of(from_root, count);
+    int parent = (me - span % count + count) % count;
+    if (from_root) add(steps, round, STEP_RECEIVE, members ? members[parent] : parent, 0, parts);
+    for (int gap = span / 2; gap > 0; gap /= 2) {
+        int child = (me + gap) % count;
+        if (from_root + gap < count)
+            add(steps, round + 1, STEP_SEND, members ? members[child] : child, 0, parts);
+    }
+}
+
+/* ---- Two levels ---- */
+
+/* The members in order of host. Host h has those from starts[h] up to starts[h + 1]. */
+struct levels {
+    VEC(int) members, starts;
+    int host_count;
+    int my_host, my_seat; /* a seat is a position among a host's members */
+};
+
+static struct levels levels_of(struct membership group, int first) {
+    struct levels levels = {0};
+    bool *listed = NEW_ARRAY(bool, (size_t)group.size);
+    for (int i = 0; i < group.size; i++) {
+        int leader = (first + i) % group.size;
+        if (listed[leader]) continue;
+        VEC_PUSH(&levels.starts, (int)levels.members.count);
+        for (int j = i, seat = 0; j < group.size; j++) {
+            int member = (first + j) % group.size;
+            if (group.hosts[member] != group.hosts[leader]) continue;
+            if (member == group.me) {
+                levels.my_host = levels.host_count;
+                levels.my_seat = seat;
+            }
+            listed[member] = true;
+            VEC_PUSH(&levels.members, member);
+            seat++;
+        }
+        levels.host_count++;
+    }
+    VEC_PUSH(&levels.starts, group.size);
+    free(listed);
+    return levels;
+}
+
+static void levels_free(struct levels *levels) {
+    VEC_FREE(&levels->members);
+    VEC_FREE(&levels->starts);
+}
+
+static int seats_of(const struct levels *levels, int host) {
+    return levels->starts.at[host + 1] - levels->starts.at[host];
+}
+
+/* Seats past a host's last go round again. */
+static int member_at(const struct levels *levels, int host, int seat) {
+    return levels->members.at[levels->starts.at[host] + seat % seats_of(levels, host)];
+}
+
+/* A tree over the hosts' first members, and then one within each host. */
+static void broadcast_in_two_levels(struct membership group, int round, step_list *steps) {
+    struct levels levels = levels_of(group, group.root);
+    int *leaders = NEW_ARRAY(int, (size_t)group.size);
+    for (int host = 0; host < levels.host_count; host++)
+        leaders[host] = member_at(&levels, host, 0);
+    if (!levels.my_seat)
+        broadcast_by_tree(leaders, levels.host_count, levels.my_host, 0, group.size, round, steps);
+    broadcast_by_tree(levels.members.at + levels.starts.at[levels.my_host],
+                      seats_of(&levels, levels.my_host), levels.my_seat, 0, group.size, round + 2,
+                      steps);
+    free(leaders);
+    levels_free(&levels);
+}
+
+/* A step for each part that comes to this host by way of a seat: its own, and other hosts'. With no
+ * `peer`, only the others', and with their owners. */
+static void add_seat(const struct levels *levels, int seat, int round, enum step_action action,
+                     const int *peer, step_list *steps) {
+    int stride = seats_of(levels, levels->my_host);
+    for (int host = 0; host < levels->host_count; host++) {
+        if (!peer && host == levels->my_host) continue;
+        for (int theirs = seat; theirs < seats_of(levels, host); theirs += stride) {
+            int owner = member_at(levels, host, theirs);
+            add(steps, round, action, peer ? *peer : owner, owner, owner + 1);
+        }
+    }
+}
+
+/* A part crosses once to each other host, to the member in its owner's seat, who passes it on. */
+static void all_gather_in_two_levels(struct membership group, int round, step_list *steps) {
+    struct levels levels = levels_of(group, 0);
+    for (int gap = 1; gap < levels.host_count; gap++) {
+        int peer = member_at(&levels, (levels.my_host + gap) % levels.host_count, levels.my_seat);
+        add(steps, round, STEP_SEND, peer, group.me, group.me + 1);
+    }
+    add_seat(&levels, levels.my_seat, round, STEP_RECEIVE, NULL, steps);
+
+    int seats = seats_of(&levels, levels.my_host);
+    for (int gap = 1; gap < seats; gap++) {
+        int seat = (levels.my_seat + gap) % seats;
+        int mate = member_at(&levels, levels.my_host, seat);
+        add_seat(&levels, levels.my_seat, round + 1, STEP_SEND, &mate, steps);
+        add_seat(&levels, seat, round + 1, STEP_RECEIVE, &mate, steps);
+    }
+    levels_free(&levels);
+}
+
+/* ---- Halving and doubling ---- */
+
+/* Each half of the members from `lo` up to `hi` does its own, and then they pair off. If the lower
+ * half has one more, the last of the upper half serves that one too. With `swaps` this is a whole
+ * all_reduce, and else an all_gather. Returns the next round. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static int join_halves(struct membership group, int lo, int hi, bool swaps, int round,
+                       step_list *steps) {
+    if (hi - lo < 2) return round;
+    int middle = hi - (hi - lo) / 2;
+    bool lower = group.me < middle;
+    int first = lower ? lo : middle;
+    int end = lower ? middle : hi;
+    round = join_halves(group, first, end, swaps, round, steps);
+
+    int partner = lower ? group.me + (middle - lo) : group.me - (middle - lo);
+    bool serves_two = (hi - lo) % 2 && group.me == hi - 1;
+    if (swaps) {
+        if (serves_two) add(steps, round, STEP_SEND, middle - 1, 0, group.size);
+        add(steps, round + 1, partner < hi ? STEP_SWAP : STEP_FOLD, (int)min64(partner, hi - 1), 0,
+            group.size);
+        return round + 2;
+    }
+    if (partner < hi) add(steps, round, STEP_SEND, partner, first, end);
+    if (serves_two) add(steps, round, STEP_SEND, middle - 1, first, end);
+    add(steps, round, STEP_RECEIVE, (int)min64(partner, hi - 1), lower ? middle : lo,
+        lower ? hi : middle);
+    return round + 1;
+}
+
+/* ---- The two that are written out ---- */
+
 static void broadcast(tsr_algorithm algorithm, struct membership group, int round,
                       step_list *steps) {
     int size = group.size;
     int me = (group.me - group.root + size) % size; /* counted from the root */
-    int span = span_of(me, size);
-
-    int parent = algorithm == TSR_ALGORITHM_DIRECT ? 0 : me - span;
-    if (algorithm == TSR_ALGORITHM_RING) parent = me - 1;
-    if (me) add(steps, round, STEP_RECEIVE, (parent + group.root) % size, 0, size);
-
     if (algorithm == TSR_ALGORITHM_DIRECT) {
+        if (me) add(steps, round, STEP_RECEIVE, group.root, 0, size);
         for (int child = 1; me == 0 && child < size; child++)
             add(steps, round + 1, STEP_SEND, (child + group.root) % size, 0, size);
     } else if (algorithm == TSR_ALGORITHM_RING) {
+        if (me) add(steps, round, STEP_RECEIVE, (group.me - 1 + size) % size, 0, size);
         if (me + 1 < size) add(steps, round + 1, STEP_SEND, (group.me + 1) % size, 0, size);
+    } else if (algorithm == TSR_ALGORITHM_TWO_LEVEL) {
+        broadcast_in_two_levels(group, round, steps);
     } else {
-        for (int gap = span / 2; gap > 0; gap /= 2)
-            if (me + gap < size) add(steps, round + 1, STEP_SEND, (group.me + gap) % size, 0, size);
+        broadcast_by_tree(NULL, size, group.me, group.root, size, round, steps);
     }
 }
 
@@ -55,17 +196,10 @@ static void all_gather_by_tree(int size, int me, int round, step_list *steps) {
     }
 }
 
-static void all_gather(tsr_algorithm algorithm, struct membership group, int round,
-                       step_list *steps) {
-    int size = group.size;
-    int me = group.me;
-    if (algorithm == TSR_ALGORITHM_TREE) {
-        all_gather_by_tree(size, me, round, steps);
-        return;
-    }
+static void all_gather_by_gaps(bool direct, int size, int me, int round, step_list *steps) {
     for (int gap = 1; gap < size; gap++) {
         int behind = (me - gap + size) % size;
-        if (algorithm == TSR_ALGORITHM_DIRECT) {
+        if (direct) {
             add(steps, round, STEP_SEND, (me + gap) % size, me, me + 1);
             add(steps, round, STEP_RECEIVE, behind, behind, behind + 1);
         } else {
@@ -74,6 +208,18 @@ static void all_gather(tsr_algorithm algorithm, struct membership group, int rou
             add(steps, round + gap, STEP_RECEIVE, (me - 1 + size) % size, behind, behind + 1);
         }
     }
+}
+
+static void all_gather(tsr_algorithm algorithm, struct membership group, int round,
+                       step_list *steps) {
+    if (algorithm == TSR_ALGORITHM_TREE)
+        all_gather_by_tree(group.size, group.me, round, steps);
+    else if (algorithm == TSR_ALGORITHM_HALVING)
+        join_halves(group, 0, group.size, false, round, steps);
+    else if (algorithm == TSR_ALGORITHM_TWO_LEVEL)
+        all_gather_in_two_levels(group, round, steps);
+    else
+        all_gather_by_gaps(algorithm == TSR_ALGORITHM_DIRECT, group.size, group.me, round, steps);
 }
 
 /* Leaves the rounds at or below 0. */
@@ -89,17 +235,24 @@ static void play_backwards(step_list *steps) {
     }
 }
 
-bool schedule_divides(tsr_collective kind, tsr_algorithm algorithm) {
-    if (kind != TSR_ALL_REDUCE) return kind == TSR_ALL_GATHER || kind == TSR_REDUCE_SCATTER;
-    return algorithm == TSR_ALGORITHM_DIRECT || algorithm == TSR_ALGORITHM_RING;
+bool schedule_divides(struct method method) {
+    if (method.kind != TSR_ALL_REDUCE)
+        return method.kind == TSR_ALL_GATHER || method.kind == TSR_REDUCE_SCATTER;
+    if (method.algorithm == TSR_ALGORITHM_HALVING || method.algorithm == TSR_ALGORITHM_TWO_LEVEL)
+        return !method.small;
+    return method.algorithm != TSR_ALGORITHM_TREE;
 }
 
-void schedule_make(tsr_collective kind, tsr_algorithm algorithm, struct membership group,
-                   step_list *steps) {
-    __auto_type copying = schedule_divides(kind, algorithm) ? all_gather : broadcast;
+void schedule_make(struct method method, struct membership group, step_list *steps) {
+    bool divides = schedule_divides(method);
     steps->count = 0;
-    copying(algorithm, group, 0, steps);
-    if (kind == TSR_ALL_GATHER || kind == TSR_BROADCAST) return;
+    if (method.kind == TSR_ALL_REDUCE && method.algorithm == TSR_ALGORITHM_HALVING && !divides) {
+        join_halves(group, 0, group.size, true, 0, steps);
+        return;
+    }
+    __auto_type copying = divides ? all_gather : broadcast;
+    copying(method.algorithm, group, 0, steps);
+    if (method.kind == TSR_ALL_GATHER || method.kind == TSR_BROADCAST) return;
     play_backwards(steps);
-    if (kind == TSR_ALL_REDUCE) copying(algorithm, group, 1, steps);
+    if (method.kind == TSR_ALL_REDUCE) copying(method.algorithm, group, 1, steps);
 }

@@ -10,7 +10,8 @@
 enum step_action {
     STEP_SEND,
     STEP_RECEIVE,
-    STEP_FOLD /* receives, and folds into what is there */
+    STEP_FOLD, /* receives, and folds into what is there */
+    STEP_SWAP  /* both ends send, and both fold the later member's data into the earlier one's */
 };
 
 struct step {
@@ -24,11 +25,17 @@ typedef VEC(struct step) step_list;
 
 struct membership {
     int size, me, root;
+    const int *hosts; /* each member's, in any numbering; only for two levels */
 };
 
-/* Replaces the list's contents. The algorithm is direct, ring or tree. */
-void schedule_make(tsr_collective kind, tsr_algorithm algorithm, struct membership group,
-                   step_list *steps);
+struct method {
+    tsr_collective kind;
+    tsr_algorithm algorithm; /* not one of NCCL's */
+    bool small; /* rounds cost more than bytes, so an all_reduce may move its data whole */
+};
+
+/* Replaces the list's contents. */
+void schedule_make(struct method method, struct membership group, step_list *steps);
 
 /* Whether the steps ever tell one part from another. If not, the data need not be divided. */
-bool schedule_divides(tsr_collective kind, tsr_algorithm algorithm);
+bool schedule_divides(struct method method);

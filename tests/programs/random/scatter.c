@@ -45,11 +45,15 @@ static bool may_use_nccl(const tsr_collective_query *query) {
     return query->on_device && (rank_count <= 3 || (leading && query->group_size % 2 == 1));
 }
 
-static tsr_algorithm choose_collective(void *state, const tsr_collective_query *query) {
+static void choose_collective(void *state, const tsr_collective_query *query,
+                              tsr_collective_choice *choice) {
     (void)state;
     uint64_t hash = hash_text(mix(query->kind, (uint64_t)query->bytes), query->task_name);
-    if (may_use_nccl(query) && hash >> 63) return TSR_ALGORITHM_NCCL;
-    return (tsr_algorithm)(TSR_ALGORITHM_DIRECT + hash % 3);
+    choice->algorithm = (tsr_algorithm)(TSR_ALGORITHM_DIRECT + hash % TSR_ALGORITHM_TWO_LEVEL);
+    choice->chunk_bytes = hash >> 62 & 1 ? query->bytes / query->group_size / 3 : 0;
+    if (may_use_nccl(query) && hash >> 63) choice->algorithm = TSR_ALGORITHM_NCCL;
+    if (query->on_device && !may_use_nccl(query) && choice->algorithm <= TSR_ALGORITHM_TREE)
+        choice->algorithm = TSR_ALGORITHM_DIRECT;
 }
 
 unsigned scatter_orders(uint64_t tag, int access, unsigned orders) {

@@ -124,7 +124,9 @@ static void test_on_cpus(void **state) {
         assert_all_ran(job.stats, "collectives",
                        ARGS("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast",
                             "reduce", "scatter", "gather"));
-        if (run->scatter) assert_all_ran(job.stats, "algorithms", ARGS("direct", "ring", "tree"));
+        if (run->scatter)
+            assert_all_ran(job.stats, "algorithms",
+                           ARGS("direct", "ring", "tree", "halving", "two_level"));
     }
     job_result_free(&job);
 }

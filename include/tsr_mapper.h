@@ -176,6 +176,9 @@ typedef struct tsr_collective_choice {
      * about this size, which follow each other through the algorithm. 0 leaves it uncut. NCCL's
      * own algorithms ignore it. */
     int64_t chunk_bytes;
+    /* Something that the user should know, such as why this is a second choice; or NULL. It must
+     * last until `stop`. The group's first rank prints it once, and --explain shows it. */
+    const char *note;
 } tsr_collective_choice;
 
 /* Asked of every rank of the group, for all but all_to_all, scatter and gather, which are always

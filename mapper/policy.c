@@ -42,6 +42,6 @@ static tsr_algorithm host_algorithm(const tsr_collective_query *query) {
 }
 
 tsr_collective_choice default_collective(const tsr_collective_query *query) {
-    if (query->on_device) return (tsr_collective_choice){TSR_ALGORITHM_NCCL, 0};
-    return (tsr_collective_choice){host_algorithm(query), CHUNK};
+    if (query->on_device) return (tsr_collective_choice){.algorithm = TSR_ALGORITHM_NCCL};
+    return (tsr_collective_choice){host_algorithm(query), .chunk_bytes = CHUNK};
 }

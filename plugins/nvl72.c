@@ -5,6 +5,7 @@
  * machine and the mesh alone, and judges an axis's traffic by its name.
  *
  * The thresholds come from counting hops. They were not tuned on a rack. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -196,12 +197,58 @@ static struct span span_of(const tsr_machine *machine, const int *ranks, int cou
     return span;
 }
 
-/* ---- The callbacks. Their state is the seats of all ranks. ---- */
+/* ---- The callbacks ---- */
+
+struct state {
+    struct seat *seats;   /* of all ranks */
+    tsr_algorithm wanted; /* by the options; 0 to choose by size */
+};
+
+static const struct {
+    const char *name;
+    tsr_algorithm algorithm;
+} algorithms[] = {{"auto", 0},
+                  {"sharp_ring", TSR_ALGORITHM_NVLS},
+                  {"ring", TSR_ALGORITHM_RING},
+                  {"tree", TSR_ALGORITHM_TREE},
+                  {"nccl", TSR_ALGORITHM_NCCL}};
+
+static tsr_status read_options(const tsr_start_query *query, tsr_algorithm *wanted) {
+    const char *name = query->option(query, "algorithm");
+    const char *bare = query->option(query, "sharp_ring");
+    if (bare && (name || *bare)) {
+        snprintf(query->message, query->message_size,
+                 "sharp_ring is short for algorithm=sharp_ring: give it alone, with no value");
+        return TSR_ERROR_ARGUMENT;
+    }
+    if (!name) name = bare ? "sharp_ring" : "auto";
+    for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++) {
+        *wanted = algorithms[a].algorithm;
+        if (!strcasecmp(name, algorithms[a].name)) return TSR_OK;
+    }
+    snprintf(query->message, query->message_size,
+             "its algorithm is \"%.100s\", not one of auto, sharp_ring, ring, tree and nccl", name);
+    return TSR_ERROR_ARGUMENT;
+}
 
 static tsr_status start(void **state, const tsr_start_query *query) {
-    const tsr_machine *machine = query->machine;
-    *state = seats_create(machine, NULL, machine->rank_count);
-    return *state ? TSR_OK : TSR_ERROR_MEMORY;
+    tsr_algorithm wanted;
+    tsr_status status = read_options(query, &wanted);
+    if (status) return status;
+    struct seat *seats = seats_create(query->machine, NULL, query->machine->rank_count);
+    struct state *made = seats ? malloc(sizeof *made) : NULL;
+    if (!made) {
+        free(seats);
+        return TSR_ERROR_MEMORY;
+    }
+    *made = (struct state){seats, wanted};
+    *state = made;
+    return TSR_OK;
+}
+
+static void stop(void *state) {
+    free(((struct state *)state)->seats);
+    free(state);
 }
 
 static int place(void *state, const tsr_place_query *query) {
@@ -211,7 +258,8 @@ static int place(void *state, const tsr_place_query *query) {
         return query->default_rank;
 
     struct line line = line_up(launch, &query->mesh_point);
-    if (!launch->mesh_ranks) return rank_at(state, query->rank_count, line);
+    if (!launch->mesh_ranks)
+        return rank_at(((const struct state *)state)->seats, query->rank_count, line);
 
     /* With no memory, an error is better than an answer that other ranks do not share. */
     struct seat *seats = seats_create(query->machine, launch->mesh_ranks, launch->mesh_rank_count);
@@ -242,30 +290,53 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
 
 enum {
     LATENCY_BOUND = 256 * 1024, /* bytes below which a ring's many steps cost more than the data */
-    FEW_PEERS = 16              /* up to here a rank may as well talk to each of the others */
+    FEW_PEERS = 16,             /* up to here a rank may as well talk to each of the others */
+    SHARP_FROM = 90             /* the first architecture whose switches can reduce */
 };
 
-static tsr_algorithm algorithm_for(const tsr_collective_query *query, tsr_algorithm usual) {
-    struct span span = span_of(query->machine, query->group, query->group_size);
-    bool few = query->group_size <= FEW_PEERS;
-    bool by_shares = query->kind == TSR_ALL_GATHER || query->kind == TSR_REDUCE_SCATTER;
+static bool has_sharp_gpus(const tsr_collective_query *query) {
+    bool all = true;
+    for (int m = 0; all && m < query->group_size; m++)
+        all = query->machine->ranks[query->group[m]]->gpu_arch >= SHARP_FROM;
+    return all;
+}
 
-    /* Within a host there is no link for a ring to spare, and direct moves the same bytes. */
-    if (!query->on_device) return span.one_host && few && by_shares ? TSR_ALGORITHM_DIRECT : usual;
+/* The switch can do an all_reduce and its two halves. Of those, NCCL has a tree only for the first.
+ * Falling back is worth a word if SHARP was asked for, or if only the placement rules it out. */
+static void choose_between_gpus(const tsr_collective_query *query, bool insists,
+                                tsr_collective_choice *choice) {
+    bool one_clique = span_of(query->machine, query->group, query->group_size).one_clique;
+    bool small = !insists && query->bytes < LATENCY_BOUND;
+    bool rooted = query->kind == TSR_BROADCAST || query->kind == TSR_REDUCE_TO_ONE;
+    bool has_tree = rooted || query->kind == TSR_ALL_REDUCE;
+    bool can_reduce = has_sharp_gpus(query);
+    choice->algorithm = small && has_tree ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_RING;
 
-    /* NCCL has a tree, and can reduce in the switch, for all_reduce. Of the others it makes rings,
-     * which suit only large data; in a clique every pair of GPUs is one hop apart. */
-    if (query->kind == TSR_ALL_REDUCE || query->bytes >= LATENCY_BOUND) return TSR_ALGORITHM_NCCL;
-    if (span.one_clique && few) return TSR_ALGORITHM_DIRECT;
-    return by_shares ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_TREE;
+    /* In a clique every pair of GPUs is one hop apart. */
+    if (small && one_clique && query->group_size <= FEW_PEERS && query->kind != TSR_ALL_REDUCE)
+        choice->algorithm = TSR_ALGORITHM_DIRECT;
+    else if (!rooted && can_reduce && one_clique)
+        choice->algorithm = TSR_ALGORITHM_NVLS;
+    else if (!rooted && can_reduce)
+        choice->note = "falling back from NVLS, since the group spans several NVLink cliques";
+    else if (!rooted && insists)
+        choice->note = "falling back from NVLS, which needs compute capability 9.0";
 }
 
 static void choose_collective(void *state, const tsr_collective_query *query,
                               tsr_collective_choice *choice) {
-    (void)state;
-    choice->algorithm = algorithm_for(query, choice->algorithm);
+    tsr_algorithm wanted = ((const struct state *)state)->wanted;
+    bool by_shares = query->kind == TSR_ALL_GATHER || query->kind == TSR_REDUCE_SCATTER;
+    if (wanted == TSR_ALGORITHM_RING || wanted == TSR_ALGORITHM_TREE ||
+        (wanted == TSR_ALGORITHM_NCCL && query->on_device))
+        choice->algorithm = wanted;
+    else if (query->on_device)
+        choose_between_gpus(query, wanted == TSR_ALGORITHM_NVLS, choice);
+    else if (by_shares && query->group_size <= FEW_PEERS &&
+             span_of(query->machine, query->group, query->group_size).one_host)
+        choice->algorithm = TSR_ALGORITHM_DIRECT; /* there is no link for a ring to spare */
 }
 
 TSR_MAPPER(.name = "nvl72", .place = place, .place_piece = place_piece,
            .choose_variant = choose_variant, .choose_collective = choose_collective, .start = start,
-           .stop = free);
+           .stop = stop);

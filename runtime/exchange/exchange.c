@@ -90,6 +90,7 @@ void exchange_barrier(struct exchange *exchange) {
 void exchange_destroy(struct exchange *exchange) {
     device_close(exchange);
     cache_clear(&exchange->overlaps);
+    table_clear(&exchange->notes, NULL, NULL);
     VEC_FREE(&exchange->itinerary.hops);
     VEC_FREE(&exchange->itinerary.spans);
     VEC_FREE(&exchange->itinerary.homes);

@@ -44,6 +44,7 @@ struct exchange {
 
     struct table answers; /* the mapper's, for each group; see agreement.c */
     node_id last_comparison;
+    struct table notes;    /* of the mapper's, that have been printed */
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
     struct itinerary itinerary; /* the one in hand */

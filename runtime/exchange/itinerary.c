@@ -2,6 +2,8 @@
  * sequences, with the same boxes, so its message needs no header. */
 #include "runtime/exchange/private.h"
 
+#include <stdio.h>
+
 enum {
     MOST_CHUNKS = 256,
     SMALL_BYTES = 64 << 10 /* below this, see `small` in schedule.h */
@@ -144,6 +146,16 @@ static void add_steps(struct listing_of_hops *list, const struct collective *col
         add_chunk(list, collective, &parts);
 }
 
+static void print_note(struct exchange *exchange, const tsr_collective_query *query,
+                       const char *note) {
+    struct digest key = digest_string(DIGEST_EMPTY, note);
+    if (table_find(&exchange->notes, key)) return;
+    table_insert(&exchange->notes, key, exchange);
+    fprintf(stderr, "tessera: %s, on the %s of region \"%s\" among rank %d and %d more: %s\n",
+            mapper_title(exchange->mapper), collective_name(query->kind), query->region_name,
+            exchange->rank, query->group_size - 1, note);
+}
+
 static tsr_collective_choice choose(struct exchange *exchange, const struct transfer *transfer,
                                     const struct collective *collective) {
     tsr_collective_query query = {
@@ -166,7 +178,8 @@ static tsr_collective_choice choose(struct exchange *exchange, const struct tran
         agreement_check_collective(
             exchange, &collective->group, &query,
             digest_add(digest_add(DIGEST_EMPTY, choice.algorithm), (uint64_t)choice.chunk_bytes));
-    if (exchange->explainer) explain_collective(exchange->explainer, &query, choice.algorithm);
+    if (exchange->explainer) explain_collective(exchange->explainer, &query, &choice);
+    if (choice.note && collective->me == 0) print_note(exchange, &query, choice.note);
     return choice;
 }
 

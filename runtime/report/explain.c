@@ -124,18 +124,19 @@ void explain_transfer(struct explainer *explainer, const char *task_name, const 
 }
 
 void explain_collective(struct explainer *explainer, const tsr_collective_query *query,
-                        tsr_algorithm algorithm) {
+                        const tsr_collective_choice *choice) {
     const struct mapper *mapper = explainer->mapper;
     set_line(explainer, query->task_name);
     say(explainer->what, "%s of \"%.100s\"%s%.60s, in groups of %d, by %s",
         collective_name(query->kind), query->region_name, *query->axes ? " along " : "",
-        query->axes, query->group_size, algorithm_name(algorithm));
+        query->axes, query->group_size, algorithm_name(choice->algorithm));
     explainer->transfer = NULL;
 
     char how[TEXT];
-    say(how, "between %s; algorithm chosen by %.100s",
+    say(how, "between %s; algorithm chosen by %.60s%s%s",
         query->on_device ? "GPUs" : "hosts' memories",
-        mapper_chooses_collectives(mapper) ? mapper_title(mapper) : "default");
+        mapper_chooses_collectives(mapper) ? mapper_title(mapper) : "default",
+        choice->note ? ": " : "", choice->note ? choice->note : "");
     json_object_set_new(transfer_record(explainer), "how", json_string(how));
 }
 

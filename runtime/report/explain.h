@@ -22,5 +22,5 @@ void explain_variant(struct explainer *explainer, const tsr_variant_info *varian
 void explain_transfer(struct explainer *explainer, const char *task_name, const char *region_name,
                       tsr_collective pattern);
 void explain_collective(struct explainer *explainer, const tsr_collective_query *query,
-                        tsr_algorithm algorithm);
+                        const tsr_collective_choice *choice);
 void explain_send(struct explainer *explainer, int peer, int64_t bytes, bool between_gpus);

@@ -58,6 +58,46 @@ TEST(tensor_parallel_bytes_stay_in_their_rack) {
     job_result_free(&plain);
 }
 
+static void expect_choice(struct job_result job, const char *algorithm, const char *note) {
+    char line[96];
+    snprintf(line, sizeof line, ", by %s\n", algorithm);
+    assert_status(&job.run, 0);
+    const char *scatter = strstr(job.run.out, "reduce_scatter of \"C\" along tp");
+    assert_non_null(scatter);
+    assert_ptr_equal(strstr(scatter, line), strstr(scatter, ", by "));
+    assert_true(stats_named(job.stats, "algorithms", algorithm) > 0);
+    assert_int_equal(count_occurrences(job.run.err, "falling back"), note != NULL);
+    if (note) assert_contains(job.run.err, note);
+    if (note) assert_contains(job.run.out, note);
+    job_result_free(&job);
+}
+
+#define NVL72(machine, ranks, mesh, args)                                                          \
+    PLAN(machine, ranks, "0,1", mesh, "TSR_MAPPER=nvl72", "TSR_MAPPER_ARGS=" args)
+
+TEST(nvl72_chooses_sharp_where_the_group_has_it) {
+    const char *rack = "MESH=dp=8,tp=9";
+    const char *wide = "MESH=dp=1,tp=144";
+    expect_choice(NVL72("nvl72", 72, rack, ""), "nvls", NULL);
+    expect_choice(NVL72("nvl72", 72, rack, "algorithm=sharp_ring"), "nvls", NULL);
+    expect_choice(NVL72("nvl72", 72, rack, "algorithm=ring"), "ring", NULL);
+    expect_choice(NVL72("nvl72", 72, rack, "algorithm=nccl"), "nccl", NULL);
+    expect_choice(NVL72("nvl72x2", 144, wide, ""), "ring", "spans several NVLink cliques");
+    expect_choice(NVL72("nvl72x2", 144, wide, "sharp_ring"), "ring",
+                  "spans several NVLink cliques");
+
+    const char *host = "MESH=dp=1,tp=8";
+    write_machine("{\"tessera_machine\": 1, \"hosts\": [{\"gpus\": 8, \"gpu_arch\": 80, "
+                  "\"gpu_gigabytes\": 80}]}");
+    expect_choice(NVL72("machine.json", 8, host, ""), "ring", NULL);
+    expect_choice(NVL72("machine.json", 8, host, "sharp_ring"), "ring", "compute capability 9.0");
+
+    struct job_result wrong = NVL72("nvl72", 72, rack, "algorithm=sharp");
+    assert_status(&wrong.run, 1);
+    assert_contains(wrong.run.err, "\"sharp\", not one of auto, sharp_ring");
+    job_result_free(&wrong);
+}
+
 TEST(every_byte_is_on_some_link) {
     write_machine("{\"tessera_machine\": 1, \"hosts\": [{\"count\": 3, \"per_clique\": 2, "
                   "\"gpus\": 2, \"gpu_arch\": 90, \"gpu_gigabytes\": 80}]}");
@@ -129,6 +169,7 @@ TEST(bad_machines_are_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(tensor_parallel_bytes_stay_in_their_rack),
+        TEST_IN_SCRATCH(nvl72_chooses_sharp_where_the_group_has_it),
         TEST_IN_SCRATCH(every_byte_is_on_some_link),
         TEST_IN_SCRATCH(a_file_from_tsr_info_is_a_machine),
         TEST_IN_SCRATCH(bad_machines_are_refused),

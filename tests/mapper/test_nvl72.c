@@ -241,7 +241,8 @@ static void test_newest_usable_variant(void **state) {
 static tsr_algorithm choose(tsr_collective kind, int64_t bytes, int spacing, bool on_device) {
     const int group[] = {0, spacing, 2 * spacing, 3 * spacing};
     tsr_collective_query query = {&machine, "task", 0, "C", "tp", kind, bytes, 4, group, on_device};
-    tsr_collective_choice choice = {on_device ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING, 0};
+    tsr_collective_choice choice = {.algorithm =
+                                        on_device ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING};
     nvl72->choose_collective(mapper_state, &query, &choice);
     return choice.algorithm;
 }
@@ -250,10 +251,13 @@ static void test_algorithm_by_size_group_and_device(void **state) {
     (void)state;
     enum { HOST = 1, CLIQUE = 4, RACKS = RACK, SMALL = 1024, LARGE = 1 << 26 };
     use_machine(MOST, 4, RACK, false);
-    assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, CLIQUE, true), TSR_ALGORITHM_NCCL);
-    assert_int_equal(choose(TSR_ALL_GATHER, LARGE, CLIQUE, true), TSR_ALGORITHM_NCCL);
+    assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, CLIQUE, true), TSR_ALGORITHM_NVLS);
+    assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, RACKS, true), TSR_ALGORITHM_TREE);
+    assert_int_equal(choose(TSR_ALL_REDUCE, LARGE, RACKS, true), TSR_ALGORITHM_RING);
+    assert_int_equal(choose(TSR_BROADCAST, LARGE, CLIQUE, true), TSR_ALGORITHM_RING);
+    assert_int_equal(choose(TSR_ALL_GATHER, LARGE, CLIQUE, true), TSR_ALGORITHM_NVLS);
     assert_int_equal(choose(TSR_ALL_GATHER, SMALL, CLIQUE, true), TSR_ALGORITHM_DIRECT);
-    assert_int_equal(choose(TSR_ALL_GATHER, SMALL, RACKS, true), TSR_ALGORITHM_NCCL);
+    assert_int_equal(choose(TSR_ALL_GATHER, SMALL, RACKS, true), TSR_ALGORITHM_RING);
     assert_int_equal(choose(TSR_BROADCAST, SMALL, RACKS, true), TSR_ALGORITHM_TREE);
     assert_int_equal(choose(TSR_ALL_GATHER, LARGE, HOST, false), TSR_ALGORITHM_DIRECT);
     assert_int_equal(choose(TSR_ALL_GATHER, LARGE, CLIQUE, false), TSR_ALGORITHM_RING);

@@ -112,7 +112,7 @@ bool task_node_run(struct node *header, gpu_stream stream);
 bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
 
 /* Runs its points on this thread, and returns how many: fewer than all if they prove long while
- * workers are idle. */
+ * workers are idle. After a failure it skips them all. */
 int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
 /* ---- call.c ---- */

@@ -22,6 +22,7 @@ static int run_watched(const struct task_node *node, const struct graph *graph) 
 }
 
 int task_node_run_here(const struct task_node *node, const struct graph *graph) {
+    if (graph_failed(graph)) return node->count;
     int64_t start = node->timed ? clock_ns() : 0;
     int done = node->count;
     if (node->divisible)
@@ -51,9 +52,8 @@ static bool run_shared(struct task_node *node) {
 bool task_node_run(struct node *header, gpu_stream stream) {
     struct task_node *node = (struct task_node *)header;
     if (atomic_load_explicit(&node->sharers, memory_order_relaxed)) return run_shared(node);
-    if (graph_failed(header->graph)) return true;
     if (stream) {
-        call_points(node, stream, 0, node->count);
+        if (!graph_failed(header->graph)) call_points(node, stream, 0, node->count);
         return true;
     }
     int done = task_node_run_here(node, header->graph);

@@ -168,6 +168,41 @@ static int fails_on_another_line(void) {
     return tsr_finalize(loop.rt) != TSR_OK;
 }
 
+static bool has_failed;
+
+static tsr_status fail_once(tsr_call *call) {
+    REQUIRE(!has_failed);
+    has_failed = *(const bool *)tsr_call_args(call);
+    return has_failed ? tsr_call_fail(call, "enough") : TSR_OK;
+}
+
+/* A launch with a new tag is not replayed, so it is still in the graph when the next one comes. */
+static int follows_a_failure(bool single) {
+    struct loop loop = loop_start();
+    tsr_task *task = tsr_task_create(loop.rt, .cpu = fail_once);
+    tsr_partition *whole = tsr_partition_create(loop.total, .blocks = TSR_SHAPE(1));
+    for (int trip = 0; trip <= TRIPS; trip++) {
+        bool fails = trip == TRIPS, never = false;
+        tsr_index_launch(loop.rt, .task = task, .args = TSR_VALUE(fails), .tag = fails,
+                         .access = TSR_ACCESS(TSR_READ_WRITE(whole)));
+        if (single)
+            tsr_launch(loop.rt, .task = task, .args = TSR_VALUE(never),
+                       .access = TSR_ACCESS(TSR_READ_WRITE(loop.total)));
+        else
+            tsr_index_launch(loop.rt, .task = task, .args = TSR_VALUE(never),
+                             .access = TSR_ACCESS(TSR_READ_WRITE(whole)));
+    }
+    return tsr_finalize(loop.rt) != TSR_ERROR_TASK;
+}
+
+static int replay_follows_a_failure(void) {
+    return follows_a_failure(false);
+}
+
+static int single_follows_a_failure(void) {
+    return follows_a_failure(true);
+}
+
 static int is_refused_after_all(void) {
     struct loop loop = loop_start();
     for (int trip = 0; trip < 100; trip++)
@@ -185,6 +220,8 @@ static int is_refused_after_all(void) {
 static const struct scenario scenarios[] = {{"steady", steady},
                                             {"upset", upset},
                                             {"fails", fails_on_another_line},
+                                            {"replay-after", replay_follows_a_failure},
+                                            {"single-after", single_follows_a_failure},
                                             {"refused", is_refused_after_all},
                                             {NULL, NULL}};
 
@@ -231,6 +268,15 @@ static void test_a_replayed_task_names_its_own_line(void **state) {
     job_result_free(&job);
 }
 
+static void test_no_task_runs_on_what_a_failed_one_left(void **state) {
+    (void)state;
+    for (const char *const *name = ARGS("replay-after", "single-after"); *name; name++) {
+        struct job_result job = JOB(0, .scenario = *name, .env = ARGS("TSR_WORKERS=1"));
+        assert_status(&job.run, 0);
+        job_result_free(&job);
+    }
+}
+
 static void test_a_repeated_launch_is_still_checked(void **state) {
     (void)state;
     struct job_result job = JOB(0, .scenario = "refused");
@@ -244,6 +290,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_loops_agree_with_the_model),
         cmocka_unit_test(test_reuse_changes_only_its_own_counts),
         cmocka_unit_test(test_a_replayed_task_names_its_own_line),
+        cmocka_unit_test(test_no_task_runs_on_what_a_failed_one_left),
         cmocka_unit_test(test_a_repeated_launch_is_still_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -181,8 +181,16 @@ static node_id emit_small_read(const struct host_call *call, void *data) {
     return node_submit(graph);
 }
 
-/* Unless the whole region is small, what arrives goes straight into the program's array, and leaves
- * no copy behind. */
+/* A few elements of a large region count only if they need no new instance. */
+static bool is_small_read(const struct host_call *call) {
+    const struct field_info *info = call->claim.field->info;
+    if (box_volume(&info->frame.box) * info->size <= SMALL_REGION) return true;
+    return box_volume(&call->box) * info->size <= SMALL_REGION &&
+           store_find(call->store, &call->box, PLACE_HOST);
+}
+
+/* Unless the read is small, what arrives goes straight into the program's array, and leaves no copy
+ * behind. */
 static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, node_id *end) {
     tsr_read_desc desc;
     struct host_call call;
@@ -195,13 +203,12 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
     bool here = grant(&call);
     if (here && call.rt->dry) memset(desc.data, 0, desc.size);
     memory_unpin(&call.rt->memory);
-    bool is_small =
-        box_volume(&region->root->frame.box) * call.claim.field->info->size <= SMALL_REGION;
+    bool is_small = here && is_small_read(&call);
     if (here && !is_small)
         call.store->landing = store_attach(
             call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
     if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
-    *end = here && is_small ? emit_small_read(&call, desc.data) : 0;
+    *end = is_small ? emit_small_read(&call, desc.data) : 0;
     if (!here || is_small) return TSR_OK;
     span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
     *end = store_detach(call.store, call.store->landing, false);

@@ -149,6 +149,24 @@ static int upset(void) {
     return loop_end(&loop);
 }
 
+static tsr_status count_up(tsr_call *call) {
+    ++*(int64_t *)tsr_call_view(call, 0).data;
+    return TSR_OK;
+}
+
+static int probed(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(1024));
+    tsr_partition *halves = tsr_partition_create(x, .blocks = TSR_SHAPE(2));
+    tsr_region *probe = tsr_subregion(x, TSR_POINT(512), TSR_POINT(513));
+    for (int64_t trip = 1, value; trip <= TRIPS; trip++) {
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = count_up),
+                         .access = TSR_ACCESS(TSR_READ_WRITE(halves)));
+        REQUIRE(tsr_region_read(probe, &value, sizeof value) == TSR_OK && value == trip);
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static tsr_status fail_late(tsr_call *call) {
     return *(const int *)tsr_call_args(call) == TRIPS ? tsr_call_fail(call, "too late") : TSR_OK;
 }
@@ -219,6 +237,7 @@ static int is_refused_after_all(void) {
 
 static const struct scenario scenarios[] = {{"steady", steady},
                                             {"upset", upset},
+                                            {"probed", probed},
                                             {"fails", fails_on_another_line},
                                             {"replay-after", replay_follows_a_failure},
                                             {"single-after", single_follows_a_failure},
@@ -260,6 +279,14 @@ static void test_reuse_changes_only_its_own_counts(void **state) {
     job_result_free(&off);
 }
 
+static void test_reading_one_element_leaves_a_loop_replayed(void **state) {
+    (void)state;
+    struct job_result job = JOB(0, .scenario = "probed");
+    assert_status(&job.run, 0);
+    assert_true(stats_count(job.stats, "replays") > TRIPS / 2);
+    job_result_free(&job);
+}
+
 static void test_a_replayed_task_names_its_own_line(void **state) {
     (void)state;
     struct job_result job = JOB(0, .scenario = "fails");
@@ -289,6 +316,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_loops_agree_with_the_model),
         cmocka_unit_test(test_reuse_changes_only_its_own_counts),
+        cmocka_unit_test(test_reading_one_element_leaves_a_loop_replayed),
         cmocka_unit_test(test_a_replayed_task_names_its_own_line),
         cmocka_unit_test(test_no_task_runs_on_what_a_failed_one_left),
         cmocka_unit_test(test_a_repeated_launch_is_still_checked),

@@ -73,7 +73,7 @@ static void expect_choice(struct job_result job, const char *algorithm, const ch
 }
 
 #define NVL72(machine, ranks, mesh, args)                                                          \
-    PLAN(machine, ranks, "0,1", mesh, "TSR_MAPPER=nvl72", "TSR_MAPPER_ARGS=" args)
+    PLAN(machine, ranks, "0,1", mesh, "TSR_MAPPER=nvl72", ("TSR_MAPPER_ARGS=" args))
 
 TEST(nvl72_chooses_sharp_where_the_group_has_it) {
     const char *rack = "MESH=dp=8,tp=9";

@@ -35,7 +35,7 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
 subdir('empty_tasks')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'empty_job', 'idle', 'scale', 'steady']
+foreach name : ['bandwidth', 'empty_job', 'idle', 'overlap', 'scale', 'steady']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 
@@ -69,4 +69,7 @@ executable('cg_mpi', 'cg_mpi.c', cg_parser,
 executable('scaling', 'scaling.c',
   c_args: strict_args,
   link_with: cg_steps,
+  dependencies: [tessera_dep, example_dep])
+pipeline = executable('pipeline', 'pipeline.c',
+  c_args: strict_args,
   dependencies: [tessera_dep, example_dep])

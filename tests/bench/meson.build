@@ -20,3 +20,8 @@ foreach name, how : {
     },
     timeout: 120)
 endforeach
+
+test('pipeline', executable('test-pipeline', 'test_pipeline.c', dependencies: job_dep),
+  args: pipeline,
+  depends: tsr_launch,
+  timeout: 120)

@@ -47,6 +47,14 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
     /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
     setenv("UCX_DEBUG_SIGNO", "0", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
+    /* With puts, large messages that are on their way together all end with the last, so that no
+     * work can overlap them. Larger segments win back their bandwidth. UCX warns of these settings
+     * unless it uses TCP. */
+    const char *transports = getenv("UCX_TLS");
+    if (transports && transports[0] != '^' && strstr(transports, "tcp")) {
+        setenv("UCX_TCP_PUT_ENABLE", "n", 0);
+        setenv("UCX_TCP_RX_SEG_SIZE", "512k", 0);
+    }
 
     spawner->topology = topology_open(error);
     return spawner->topology ? TSR_OK : error->status;

@@ -66,7 +66,7 @@ struct signature {
 typedef bool sign_fn(const struct node *node, struct signature *signature);
 
 /* On more bytes than this, a kernel outlasts its launch, and is better left to overlap freely. */
-enum { MOST_REPLAYED_BYTES = 8 << 20 };
+enum { MOST_REPLAYED_BYTES = 48 << 20 };
 
 struct graph_setup {
     int workers;

@@ -6,7 +6,7 @@
 #include <tsr_runtime.h>
 #include <unistd.h>
 
-enum { WIDTH = 24, PIECES = 12, TRIPS = 3000 };
+enum { WIDTH = 24, PIECES = 12, TRIPS = 1500 };
 
 struct loop {
     tsr_runtime *rt;

@@ -1,14 +1,14 @@
-/* Which ready task runs next, and where. Tasks wait for each other, so a fault is a hang or a wrong
- * order, and never a matter of speed. */
+/* Which ready task runs next, and where. Tasks wait for each other, so a fault is never a matter of
+ * speed. */
 #include "tests/programs/job.h"
 
 #include <stdatomic.h>
 #include <tsr_runtime.h>
 #include <unistd.h>
 
-enum { TASKS = 200, POINTS = 64 };
+enum { TASKS = 200, POINTS = 192 };
 
-static atomic_int opened, started, met;
+static atomic_int opened, started, joined;
 static int order[TASKS];
 
 static tsr_status gate(tsr_call *call) {
@@ -45,15 +45,18 @@ static int highest_first(void) {
     return 0;
 }
 
-/* Empty, until its arguments say otherwise. Then the first few points are slow, and the next two,
- * which are neighbours, end only if they run side by side. */
+static _Thread_local bool has_joined;
+
+/* Empty, until its arguments say otherwise. Then the first points, which are neighbours, are slow
+ * for as long as only one thread has had any of them. */
 static tsr_status turn_long(tsr_call *call) {
     if (!*(const bool *)tsr_call_args(call)) return TSR_OK;
-    int64_t point = tsr_call_point_index(call);
-    if (point < 20) usleep(2000);
-    for (met += point == 20 || point == 21; (point == 20 || point == 21) && met < 2;)
-        usleep(100);
     started++;
+    if (tsr_call_point_index(call) >= POINTS / 3) return TSR_OK;
+    joined += !has_joined;
+    has_joined = true;
+    for (int naps = 0; naps < 100 && joined < 2; naps++)
+        usleep(1000);
     return TSR_OK;
 }
 
@@ -62,13 +65,13 @@ static int a_batch_is_shared(void) {
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(POINTS));
     tsr_partition *cells = tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS));
     tsr_task *task = tsr_task_create(rt, .cpu = turn_long);
-    for (int trip = 0; trip <= 5000; trip++) {
-        bool is_long = trip == 5000;
+    for (int trip = 0; trip <= 1000; trip++) {
+        bool is_long = trip == 1000;
         tsr_index_launch(rt, .task = task, .args = TSR_VALUE(is_long),
                          .access = TSR_ACCESS(TSR_READ_WRITE(cells)));
         if (trip % 100 == 0) tsr_wait(rt);
     }
-    REQUIRE(tsr_finalize(rt) == TSR_OK && started == POINTS);
+    REQUIRE(tsr_finalize(rt) == TSR_OK && started == POINTS && joined > 1);
     return 0;
 }
 

@@ -29,9 +29,11 @@ struct plan {
     int choice_count;
 };
 
-/* One for each stream, kept to the end: taking it anew would cost as much as a small product. */
+/* Kept to the end: taking one anew would cost as much as a small product. Its owner is a stream, or
+ * for the first few small ones, a result. */
+enum { MOST_FOR_A_RESULT = 1 << 20, MOST_WORKSPACES = 64 };
 struct workspace {
-    struct CUstream_st *stream;
+    const void *owner;
     uint64_t address;
     size_t size;
 };
@@ -214,17 +216,26 @@ int lt_choice_count(const struct product *product) {
     return count;
 }
 
-/* A graph may run beside its stream's later work, so a capture is refused. The runtime then runs
- * the task in the usual way. */
-static void *workspace_for(struct CUstream_st *stream, size_t size) {
+static struct workspace *workspace_of(const void *owner) {
+    VEC_EACH(kept, &lt.workspaces)
+        if (kept->owner == owner) return kept;
+    return NULL;
+}
+
+/* A graph may run beside its stream's later work, so it cannot have the stream's workspace. It can
+ * have its result's, since products into one result never run together; so that one never moves.
+ * Otherwise the capture is refused, and the runtime runs the task in the usual way. */
+static void *workspace_for(struct CUstream_st *stream, const void *result, size_t size) {
+    bool is_small = size <= MOST_FOR_A_RESULT;
+    struct workspace *kept = is_small ? workspace_of(result) : NULL;
+    if (kept && kept->size) return (void *)(uintptr_t)kept->address;
     int capturing = 0;
     if (lt.driver.cuStreamIsCapturing(stream, &capturing) || capturing) return NULL;
-    size_t at = 0;
-    while (at < lt.workspaces.count && lt.workspaces.at[at].stream != stream)
-        at++;
-    if (at == lt.workspaces.count) VEC_PUSH(&lt.workspaces, (struct workspace){.stream = stream});
 
-    struct workspace *kept = &lt.workspaces.at[at];
+    const void *owner = is_small && lt.workspaces.count < MOST_WORKSPACES ? result : stream;
+    if (owner == result) size = MOST_FOR_A_RESULT;
+    if (!workspace_of(owner)) VEC_PUSH(&lt.workspaces, (struct workspace){.owner = owner});
+    kept = workspace_of(owner);
     if (kept->size < size) {
         if (kept->size) lt.driver.cuMemFreeAsync(kept->address, stream);
         kept->size = lt.driver.cuMemAllocAsync(&kept->address, size, stream) ? 0 : size;
@@ -235,7 +246,7 @@ static void *workspace_for(struct CUstream_st *stream, size_t size) {
 static tsr_status enqueue(const struct plan *plan, const struct lt_choice *choice,
                           const struct product *p, tsr_call *call, struct error *error) {
     size_t size = choice->workspace;
-    void *workspace = size ? workspace_for(tsr_call_cuda_stream(call), size) : NULL;
+    void *workspace = size ? workspace_for(tsr_call_cuda_stream(call), p->c.data, size) : NULL;
     if (size && !workspace)
         return error_set(error, TSR_ERROR_MEMORY, "there is no room for cuBLASLt's workspace");
 

@@ -45,6 +45,7 @@ struct tsr_runtime {
     bool is_quick, singles_are_quick; /* launches may be replayed, and take the shortcut */
     uint32_t launches_seen[1024];     /* marks of recent ones, by their keys */
     unsigned brief_nodes;
+    int64_t spent_bytes; /* that reductions keep from one trip of a loop to the next */
     node_id last_effect;
     node_list common_readers; /* scratch */
 };

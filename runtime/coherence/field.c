@@ -4,6 +4,9 @@
 
 enum { MOST_PENDING = 32, MOST_VALUES = 16 };
 
+/* In bytes: a lane that is always kept, lanes that are all kept, and all that a rank keeps. */
+enum { ALWAYS_KEPT = 256, ALL_LANES_KEPT = 1 << 20, SPENT_BUDGET = 64 << 20 };
+
 /* What nodes may look at after the field has gone. */
 struct remains {
     struct field_info info;
@@ -57,26 +60,49 @@ struct element field_element(struct field *field, const void *value, bool replac
     return (struct element){.large = interned};
 }
 
-static void reduction_empty(struct field *field, struct reduction *reduction) {
+static void keep_lanes(struct field *field, struct reduction *reduction, size_t count) {
+    if (reduction->lanes.count <= count) return;
     reduction->serial = ++field->rt->memory.serial;
-    VEC_EACH(lane, &reduction->lanes)
-        store_destroy(*lane);
-    reduction->lanes.count = 0;
+    while (reduction->lanes.count > count)
+        store_destroy(reduction->lanes.at[--reduction->lanes.count]);
 }
 
 static void reduction_destroy(struct field *field, struct reduction *reduction) {
     if (!reduction) return;
-    reduction_empty(field, reduction);
+    keep_lanes(field, reduction, 0);
+    field->rt->memory.serial++;
+    field->rt->spent_bytes -= reduction->kept_bytes;
     VEC_FREE(&reduction->lanes);
     spread_release(&reduction->spread);
     free(reduction);
 }
 
-/* It keeps its memory only once it has come twice. */
+/* Roughly, what a rank has of a spread. */
+static double bytes_for_a_rank(const struct field *field, const struct spread *spread) {
+    const struct deal *deal = spread->deal;
+    double bytes = (double)box_volume(&spread->bounds) * field->info->size;
+    if (!deal) return bytes;
+    return bytes * deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
+}
+
+/* Memory is kept only for a reduction that has come twice, and then within the runtime's budget. */
+static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
+    tsr_runtime *rt = field->rt;
+    double lane = bytes_for_a_rank(field, &reduction->spread);
+    size_t count =
+        lane * (double)reduction->lanes.count <= ALL_LANES_KEPT ? reduction->lanes.count : 1;
+    rt->spent_bytes -= reduction->kept_bytes;
+    if (!reduction->repeats || !rt->settings.reuse ||
+        (lane > ALWAYS_KEPT && (double)rt->spent_bytes + lane * (double)count > SPENT_BUDGET))
+        count = 0;
+    reduction->kept_bytes = lane > ALWAYS_KEPT ? (int64_t)(lane * (double)count) : 0;
+    rt->spent_bytes += reduction->kept_bytes;
+    return count;
+}
 static void reduction_spend(struct field *field, struct reduction *reduction) {
     reduction_destroy(field, field->spent);
     field->spent = reduction;
-    if (!reduction->repeats || !field->rt->settings.reuse) reduction_empty(field, reduction);
+    keep_lanes(field, reduction, lanes_to_keep(field, reduction));
     struct element identity =
         operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
     VEC_EACH(lane, &reduction->lanes)
@@ -103,12 +129,7 @@ void transfer_plan_drop(void *context, void *plan) {
 
 /* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
 static bool fits_on_gpus(const struct field *field, const struct spread *spread) {
-    const struct deal *deal = spread->deal;
-    double bytes = (double)box_volume(&spread->bounds) * field->info->size;
-    if (deal)
-        bytes *=
-            (double)deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
-    return bytes <= (double)field->rt->least_gpu_budget / 3;
+    return bytes_for_a_rank(field, spread) <= (double)field->rt->least_gpu_budget / 3;
 }
 
 static const char *axes_of(const struct spread *spread) {

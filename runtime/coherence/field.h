@@ -12,9 +12,10 @@ struct reduction {
     tsr_op op;
     bool on_gpu; /* like the field's */
     VEC(struct store *) lanes;
-    uint64_t serial; /* a new one whenever it gains or loses a lane */
-    bool repeats;    /* the one before it was the same */
-    unsigned turn;   /* of single tasks */
+    uint64_t serial;    /* a new one whenever it gains or loses a lane */
+    bool repeats;       /* the one before it was the same */
+    int64_t kept_bytes; /* its part of the runtime's spent_bytes */
+    unsigned turn;      /* of single tasks */
 };
 
 /* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered

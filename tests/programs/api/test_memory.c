@@ -279,16 +279,47 @@ static int run_on_cyclic_pieces(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {
-    {"cyclic", run_on_cyclic_pieces},  {"return", take_and_return},
-    {"churn", churn_large_regions},    {"stencil", run_a_stencil},
-    {"torus", run_a_periodic_stencil}, {0}};
+static tsr_status add_nothing(tsr_call *call) {
+    (void)call;
+    return TSR_OK;
+}
+
+enum { LAYERS = 16, LAYER_BYTES = 2 << 20 };
+
+static int reduce_into_layers(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_task *task = tsr_task_create(rt, .cpu = add_nothing);
+    tsr_region *layers[LAYERS];
+    for (int l = 0; l < LAYERS; l++)
+        layers[l] = tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(LAYER_BYTES));
+    for (int step = 0; step < 3 * LAYERS; step++) {
+        tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(8),
+                         .access = TSR_ACCESS(TSR_REDUCE(layers[step % LAYERS], TSR_SUM)));
+        tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(layers[step % LAYERS])));
+        tsr_wait(rt);
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {{"layers", reduce_into_layers},
+                                            {"cyclic", run_on_cyclic_pieces},
+                                            {"return", take_and_return},
+                                            {"churn", churn_large_regions},
+                                            {"stencil", run_a_stencil},
+                                            {"torus", run_a_periodic_stencil},
+                                            {0}};
 
 static void assert_peaks(struct job_result job, int ranks, int64_t least, int64_t most) {
     assert_status(&job.run, 0);
     for (int r = 0; r < ranks; r++)
         assert_in_range(stats_count(stats_rank(job.stats, r), "peak_memory"), least, most);
     job_result_free(&job);
+}
+
+static void test_repeated_reductions_keep_one_buffer_each(void **state) {
+    (void)state;
+    assert_peaks(JOB(0, .scenario = "layers", .env = ARGS("TSR_WORKERS=8")), 1,
+                 (int64_t)LAYERS * LAYER_BYTES, (int64_t)(2 * LAYERS + 8) * LAYER_BYTES);
 }
 
 static void test_memory_is_taken_at_first_use_and_returns_unasked(void **state) {
@@ -335,6 +366,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_memory_is_taken_at_first_use_and_returns_unasked),
+        cmocka_unit_test(test_repeated_reductions_keep_one_buffer_each),
         cmocka_unit_test(test_running_ahead_takes_bounded_memory),
         cmocka_unit_test(test_loops_hold_flat_memory),
         cmocka_unit_test(test_a_rank_holds_its_pieces_and_their_halos),

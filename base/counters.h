@@ -17,6 +17,7 @@ struct counters {
     int64_t replays;                /* index launches that needed no analysis at all */
     int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
+    int64_t collective_bytes[COLLECTIVE_KINDS]; /* their part of bytes_sent */
     int64_t algorithms[ALGORITHM_KINDS];
 
     /* These are the exception: running nodes raise them, by counter_add. */

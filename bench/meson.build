@@ -35,13 +35,13 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
 subdir('empty_tasks')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'empty_job', 'idle', 'overlap', 'scale', 'steady']
+foreach name : ['bandwidth', 'collectives', 'empty_job', 'idle', 'overlap', 'scale', 'steady']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 
 # The peers that the scripts here race against the examples.
 mpi = mpi.found() ? mpi : disabler()
-foreach name : ['bandwidth_mpi', 'empty_job_mpi', 'heat_mpi']
+foreach name : ['bandwidth_mpi', 'collectives_mpi', 'empty_job_mpi', 'heat_mpi']
   executable(name, name + '.c',
     c_args: strict_args,
     include_directories: public_include,

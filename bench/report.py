@@ -35,6 +35,8 @@ RACES: dict[str, tuple[str, list[Target]]] = {
     "metg": ("METG(50%), one process", [("", TASK_PEERS, 1 / 2)]),
     "metg_ranks": ("METG(50%), two ranks", [("", MPI, 2)]),
     "bandwidth": ("A piece between two ranks", [("", MPI, 1 / 0.9)]),
+    "collectives_small": ("A small collective", [("", MPI, 1.5)]),
+    "collectives_large": ("A large collective", [("", MPI, 1)]),
     "startup": ("An empty job", [("", MPI, 1 / 2)]),
 }
 WARM_UP = 0.1  # of the launches; the steady state is the rest

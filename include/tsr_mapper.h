@@ -10,7 +10,7 @@
 #ifndef TSR_MAPPER_H
 #define TSR_MAPPER_H
 
-#include "tsr_types.h"
+#include "tsr_collectives.h"
 
 enum { TSR_MAPPER_ABI = 1 };
 
@@ -145,17 +145,6 @@ typedef struct tsr_layout_query {
     unsigned orders;         /* those allowed, joined by | */
     unsigned default_orders; /* all of them */
 } tsr_layout_query;
-
-typedef enum tsr_collective {
-    TSR_ALL_REDUCE = 1,
-    TSR_REDUCE_SCATTER = 2,
-    TSR_ALL_GATHER = 3,
-    TSR_ALL_TO_ALL = 4,
-    TSR_BROADCAST = 5,
-    TSR_REDUCE_TO_ONE = 6,
-    TSR_SCATTER = 7,
-    TSR_GATHER = 8
-} tsr_collective;
 
 /* docs/collectives.md says what each does for each collective. */
 typedef enum tsr_algorithm {

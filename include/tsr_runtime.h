@@ -16,6 +16,7 @@
 #include "tsr_access.h"
 #include "tsr_call.h"
 #include "tsr_code.h"
+#include "tsr_collectives.h"
 #include "tsr_host.h"
 #include "tsr_partitions.h"
 

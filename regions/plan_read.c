@@ -82,7 +82,8 @@ static tsr_collective pattern_of(const struct holders *holders, const struct spr
         finer |= to->deal->tiling.count[d] > from->deal->tiling.count[d];
         coarser |= to->deal->tiling.count[d] < from->deal->tiling.count[d];
     }
-    return finer && coarser ? TSR_ALL_TO_ALL : 0;
+    if (finer && coarser) return TSR_ALL_TO_ALL;
+    return finer ? TSR_SCATTER : coarser ? TSR_GATHER : 0; /* in several groups at once */
 }
 
 void plan_read(struct plan *plan, struct holders *holders, const struct spread *spread, int me) {

@@ -74,6 +74,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, mapper,
                                    rt->machine, error)))
         return error->status;
+    if (rt->nccl && mapper_chooses_collectives(rt->mapper)) nccl_allow_steering();
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
     if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, error)))

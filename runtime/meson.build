@@ -7,7 +7,7 @@ library_sources += files(
   'exchange/swap.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
   'launch/replay.c', 'launch/routine.c', 'launch/shortcut.c', 'memory/tape.c', 'coherence/snapshot.c',
-  'launch/batches.c', 'launch/index.c', 'launch/single.c', 'launch/call.c', 'launch/common.c', 'launch/conflicts.c',
+  'launch/batches.c', 'launch/index.c', 'launch/single.c', 'launch/call.c', 'launch/collect.c', 'launch/common.c', 'launch/conflicts.c',
   'launch/copy.c', 'launch/cost.c', 'launch/emit.c', 'launch/operands.c', 'launch/run.c', 'launch/launch.c',
   'launch/layouts.c', 'launch/margins.c', 'launch/placing.c',
   'launch/plan.c', 'launch/request.c', 'launch/shape.c',

@@ -53,7 +53,7 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     report_add(object, "evictions", counters->evictions);
     report_add(object, "plan_hits", counters->plan_hits);
     report_add(object, "plan_misses", counters->plan_misses);
- report_add(object, "replays", counters->replays);
+    report_add(object, "replays", counters->replays);
     report_add(object, "compilations", counters->compilations);
     report_add(object, "tunings", counters->tunings);
     report_add(object, "graphs", counters->graphs);
@@ -64,6 +64,9 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)
         report_add(report_member(object, "collectives"), collective_name((tsr_collective)kind),
                    counters->collectives[kind]);
+    for (int kind = 1; kind < COLLECTIVE_KINDS; kind++)
+        report_add(report_member(object, "collective_bytes"), collective_name((tsr_collective)kind),
+                   counters->collective_bytes[kind]);
     for (int kind = 1; kind < ALGORITHM_KINDS; kind++)
         report_add(report_member(object, "algorithms"), algorithm_name((tsr_algorithm)kind),
                    counters->algorithms[kind]);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "transport/nccl_abi.h"
+#include "transport/nccl_tuner.h"
 
 /* A launch settles in microseconds. Making connections takes far longer, and waits for peers. */
 enum { YIELD_NS = 500000, NAP_NS = 100000 };
@@ -15,11 +16,14 @@ enum { YIELD_NS = 500000, NAP_NS = 100000 };
 struct nccl {
     struct nccl_calls calls;
     int version;
+    bool said_unasked, said_fell_back;
 };
 
 struct nccl_group {
     const struct nccl_calls *calls;
+    struct nccl *nccl;
     struct ncclComm *comm;
+    struct steering steering;
     int member, size;
     bool failed; /* so it can only be aborted */
 };
@@ -70,6 +74,10 @@ struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error) {
     return nccl;
 }
 
+void nccl_allow_steering(void) {
+    tuner_offer();
+}
+
 void nccl_close(struct nccl *nccl) {
     free(nccl);
 }
@@ -109,10 +117,14 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
         .max_blocks = NCCL_ABI_UNSET,
     };
     struct nccl_group *group = NEW(struct nccl_group);
-    *group = (struct nccl_group){.calls = &nccl->calls, .member = member, .size = size};
+    *group =
+        (struct nccl_group){.calls = &nccl->calls, .nccl = nccl, .member = member, .size = size};
 
+    tuner_expect(&group->steering);
     int result = nccl->calls.ncclCommInitRankConfig(&group->comm, size, *id, member, &config);
-    if (check(group->calls, settle(group, result), "joining of a group", error)) {
+    result = settle(group, result);
+    tuner_expect(NULL);
+    if (check(group->calls, result, "joining of a group", error)) {
         nccl_group_destroy(group);
         return NULL;
     }
@@ -193,15 +205,37 @@ static int enqueue(const struct nccl_group *group, gpu_stream stream,
     return enqueue_parted(group, stream, call);
 }
 
+/* A group's first member says each of these once. */
+static void say_if_unheeded(const struct nccl_group *group, const struct nccl_collective *call) {
+    struct nccl *nccl = group->nccl;
+    const char *wanted = algorithm_name(call->algorithm);
+    if (group->member || !wanted || call->algorithm == TSR_ALGORITHM_NCCL) return;
+    if (group->steering.outcome == STEERING_FELL_BACK && !nccl->said_fell_back) {
+        nccl->said_fell_back = true;
+        fprintf(stderr,
+                "tessera: NCCL has no %s for this %s of %d ranks, so it falls back to ring\n",
+                wanted, collective_name(call->kind), group->size);
+    } else if (group->steering.outcome == STEERING_UNASKED && !nccl->said_unasked) {
+        nccl->said_unasked = true;
+        fprintf(stderr,
+                "tessera: the mapper chose %s, but NCCL chooses for itself: it is older than 2.24, "
+                "or NCCL_TUNER_PLUGIN names another tuner\n",
+                wanted);
+    }
+}
+
 tsr_status nccl_collective(struct nccl_group *group, gpu_stream stream,
                            const struct nccl_collective *call, struct error *error) {
     const char *name = collective_name(call->kind);
     if (call->kind == TSR_ALL_TO_ALL || call->kind == TSR_SCATTER || call->kind == TSR_GATHER)
         return error_set(error, TSR_ERROR_ARGUMENT, "%s goes through NCCL only as messages", name);
 
+    group->steering = (struct steering){call->algorithm, STEERING_UNASKED};
     int result = group->calls->ncclGroupStart();
     if (!result) result = enqueue(group, stream, call);
-    return end_batch(group, result, name, error);
+    tsr_status status = end_batch(group, result, name, error);
+    if (!status && call->offsets[group->size]) say_if_unheeded(group, call);
+    return status;
 }
 
 tsr_status nccl_exchange(struct nccl_group *group, gpu_stream stream,

@@ -21,6 +21,11 @@ struct nccl_setup {
  * before threads start. It opens no socket. The error says why NCCL cannot be used. */
 struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error);
 void nccl_close(struct nccl *nccl);
+
+/* Lets collectives name their algorithm. It too sets a variable, so call it before threads start.
+ */
+void nccl_allow_steering(void);
+
 int nccl_version(const struct nccl *nccl);
 
 /* One member makes the id, on any thread, and passes it to the others. */
@@ -44,6 +49,7 @@ struct nccl_collective {
     int root; /* a member */
     tsr_dtype dtype;
     tsr_op op;
+    tsr_algorithm algorithm; /* ring, tree or NVLS; with anything else NCCL chooses */
 };
 
 /* Each returns once its work is on the stream. */

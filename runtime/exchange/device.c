@@ -17,6 +17,7 @@ struct nccl_node {
     struct span *spans;     /* these two are in the node's memory */
     struct parcel *parcels; /* for a collective, one for each member */
     tsr_collective kind;
+    tsr_algorithm algorithm;
     int root;
 };
 
@@ -194,7 +195,8 @@ static bool run_collective(struct node *node, gpu_stream stream) {
             pack_parcel(&mover, self, &self->parcels[m], buffer + offsets[m] * element);
 
     struct error error;
-    struct nccl_collective call = {self->kind, data, offsets, self->root, dtype, self->op};
+    struct nccl_collective call = {self->kind, data,     offsets,        self->root,
+                                   dtype,      self->op, self->algorithm};
     if (data && nccl_collective(self->communicator->group, stream, &call, &error))
         graph_fail(node->graph, &error);
 
@@ -237,7 +239,7 @@ static void explain_as_ring(const struct exchange *exchange, const struct collec
 }
 
 void device_emit_collective(struct exchange *exchange, const struct transfer *transfer,
-                            const struct collective *collective) {
+                            const struct collective *collective, tsr_algorithm algorithm) {
     struct communicator *communicator = communicator_for(exchange, &collective->group);
     struct leg whole = {collective->whole, 0};
     leg_list parts = collective->parts.count ? collective->parts : (leg_list){&whole, 1, 1};
@@ -257,12 +259,14 @@ void device_emit_collective(struct exchange *exchange, const struct transfer *tr
 
     struct nccl_node *node = nccl_node_new(exchange, communicator, run_collective, transfer->op);
     node->kind = collective->kind;
+    node->algorithm = algorithm;
     node->root = collective->root;
     int64_t sent =
         payload(collective, (int64_t)span_size(&(struct span){NULL, instance, whole.box, NULL}),
                 (int64_t)node->parcels[collective->me].size);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;
+    exchange->counters->collective_bytes[collective->kind] += sent;
     if (exchange->explainer)
         explain_as_ring(exchange, collective, transfer->store->info->size, sent);
     submit(exchange, node);

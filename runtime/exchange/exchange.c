@@ -67,7 +67,7 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
         /* What a collective receives it may pass on, so none of that can wait. */
         exchange->may_hold = transfer->may_wait && h < itinerary->direct_hops;
         if (hop->by_nccl)
-            device_emit_collective(exchange, transfer, hop->by_nccl);
+            device_emit_collective(exchange, transfer, hop->by_nccl, hop->algorithm);
         else
             take_hop(exchange, transfer, hop);
         if (!hop->ends_round) continue;

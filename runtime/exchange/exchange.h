@@ -19,6 +19,7 @@ struct itinerary {
     VEC(struct hop {
         struct parcel parcel;
         const struct collective *by_nccl; /* in its place: one call of NCCL's own */
+        tsr_algorithm algorithm;          /* of that call */
         bool ends_round;
     }) hops;
     size_t direct_hops; /* they come first, and are no collective's */

@@ -13,6 +13,7 @@ struct listing_of_hops {
     struct exchange *exchange;
     const struct transfer *transfer;
     struct itinerary *itinerary;
+    tsr_collective kind; /* that the hops in hand belong to, or 0 */
 };
 
 /* Hops of one round may fold into the same elements, which must then be the same memory. So a box
@@ -33,7 +34,9 @@ static void add_hop(struct listing_of_hops *list, const box_list *homes, enum st
         hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
     }
     VEC_PUSH(&itinerary->hops, hop);
-    if (list->exchange->explainer && parcel_is_sent(&hop.parcel))
+    if (!parcel_is_sent(&hop.parcel)) return;
+    list->exchange->counters->collective_bytes[list->kind] += (int64_t)hop.parcel.size;
+    if (list->exchange->explainer)
         explain_send(list->exchange->explainer, peer, (int64_t)hop.parcel.size,
                      list->transfer->place == PLACE_GPU);
 }
@@ -183,6 +186,12 @@ static tsr_collective_choice choose(struct exchange *exchange, const struct tran
     return choice;
 }
 
+/* NCCL has a ring for every collective that comes here, but a tree only for all_reduce. */
+static bool is_nccls_own(tsr_collective kind, tsr_algorithm algorithm) {
+    if (algorithm == TSR_ALGORITHM_TREE) return kind == TSR_ALL_REDUCE;
+    return algorithm == TSR_ALGORITHM_RING || algorithm >= TSR_ALGORITHM_NCCL;
+}
+
 struct itinerary *itinerary_make(struct exchange *exchange, const struct transfer *transfer,
                                  const struct plan *plan) {
     struct counters *counters = exchange->counters;
@@ -193,7 +202,7 @@ struct itinerary *itinerary_make(struct exchange *exchange, const struct transfe
         counters->algorithms[TSR_ALGORITHM_DIRECT]++;
     }
 
-    struct listing_of_hops list = {exchange, transfer, itinerary};
+    struct listing_of_hops list = {exchange, transfer, itinerary, plan->pattern};
     const box_list none = {0};
     bool folds_together = transfer->op && transfer->place == PLACE_GPU;
     add_legs(&list, &none, STEP_SEND, &plan->sends);
@@ -204,10 +213,12 @@ struct itinerary *itinerary_make(struct exchange *exchange, const struct transfe
 
     VEC_EACH(collective, &plan->collectives) {
         tsr_collective_choice choice = choose(exchange, transfer, collective);
+        list.kind = collective->kind;
         counters->collectives[collective->kind]++;
         counters->algorithms[choice.algorithm]++;
-        if (choice.algorithm >= TSR_ALGORITHM_NCCL)
-            VEC_PUSH(&itinerary->hops, (struct hop){.by_nccl = collective});
+        if (transfer->place == PLACE_GPU && is_nccls_own(collective->kind, choice.algorithm))
+            VEC_PUSH(&itinerary->hops,
+                     (struct hop){.by_nccl = collective, .algorithm = choice.algorithm});
         else
             add_steps(&list, collective, choice);
     }

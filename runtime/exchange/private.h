@@ -44,5 +44,5 @@ void device_emit_round(struct exchange *exchange, tsr_op op);
 
 /* One call of NCCL's own collective. */
 void device_emit_collective(struct exchange *exchange, const struct transfer *transfer,
-                            const struct collective *collective);
+                            const struct collective *collective, tsr_algorithm algorithm);
 void device_close(struct exchange *exchange);

@@ -13,7 +13,9 @@ struct swap_node {
     atomic_int unfinished; /* of the two */
     struct memory *memory;
     struct span span;
-    tsr_op op;
+    void *in_place; /* the span's memory, if it is dense */
+    fold_fn *fold;
+    int64_t count;
     bool is_lower;
     _Alignas(16) char buffer[]; /* for both, if they are small */
 };
@@ -22,10 +24,14 @@ struct swap_node {
 static bool end_message(struct swap_node *self) {
     if (atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
     struct mover mover = {.memory = self->memory};
-    span_unpack(&mover, &self->span, self->theirs.data, self->is_lower ? self->op : 0);
-    if (!self->is_lower) span_unpack(&mover, &self->span, self->ours.data, self->op);
-    if (self->ours.data != self->buffer)
-        mover_release(&mover, self->ours.data, 2 * self->ours.size);
+    void *total = self->is_lower ? self->ours.data : self->theirs.data;
+    self->fold(total, self->is_lower ? self->theirs.data : self->ours.data, self->count);
+    if (!self->in_place)
+        span_unpack(&mover, &self->span, total, 0);
+    else if (total != self->in_place)
+        memcpy(self->in_place, total, self->ours.size);
+    if (self->theirs.data != self->buffer)
+        mover_release(&mover, self->theirs.data, 2 * self->ours.size);
     return true;
 }
 
@@ -47,9 +53,9 @@ static bool run_swap(struct node *node, gpu_stream stream) {
         size > BUFFER_IN_NODE ? mover_allocate(&mover, 2 * size, "a message") : self->buffer;
     if (!buffer) return true;
 
-    self->ours.data = buffer;
-    self->theirs.data = buffer + size;
-    span_pack(&mover, &self->span, buffer);
+    self->theirs.data = buffer;
+    self->ours.data = self->in_place ? self->in_place : buffer + size;
+    if (!self->in_place) span_pack(&mover, &self->span, self->ours.data);
     atomic_init(&self->unfinished, 2);
     if (network_post(&self->ours)) end_message(self);
     return network_post(&self->theirs) && end_message(self);
@@ -73,7 +79,9 @@ void host_emit_swap(struct exchange *exchange, const struct parcel *parcel, cons
     node->ours.send = true;
     node->memory = memory;
     node->span = *span;
-    node->op = op;
+    node->in_place = spans_in_a_row(span, 1);
+    node->fold = fold_for(memory, op, span->store->info->dtype);
+    node->count = box_volume(&span->box);
     node->is_lower = exchange->rank < parcel->peer;
     renumber(&node->node);
 

@@ -88,7 +88,7 @@ void mover_release(const struct mover *mover, void *data, size_t size) {
     }
 }
 
-static fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
+fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
     if (!op) return NULL;
     return op >= FIRST_USER_OP ? memory->user_ops[op]->fold : op_fold(op, dtype);
 }

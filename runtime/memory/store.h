@@ -36,6 +36,7 @@ bool store_is_blank(struct store *store, const struct box *box, struct element v
 bool store_find_blank(struct store *store, const struct box *box,
                       struct element *value); /* of any one */
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
+fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* NULL for no op */
 
 /* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it.
  */

@@ -1,0 +1,41 @@
+/* Collectives by name. Include tsr_runtime.h, whose rules apply, rather than this file.
+ *
+ * No program needs these: a launch that reads a partition implies the same transfer. Each is such a
+ * launch with no work in it, so it starts the transfer early, and changes no value. It names where
+ * the data is to be. What travels follows from where it is, and is nothing if it is there. */
+#ifndef TSR_COLLECTIVES_H
+#define TSR_COLLECTIVES_H
+
+#include "tsr_macros.h"
+
+typedef enum tsr_collective {
+    TSR_ALL_REDUCE = 1,
+    TSR_REDUCE_SCATTER = 2,
+    TSR_ALL_GATHER = 3,
+    TSR_ALL_TO_ALL = 4,
+    TSR_BROADCAST = 5,
+    TSR_REDUCE_TO_ONE = 6,
+    TSR_SCATTER = 7,
+    TSR_GATHER = 8
+} tsr_collective;
+
+/* For the macros below. `axes` is NULL for those that take none. */
+TSR_API tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes,
+                               tsr_site site);
+
+/* Each piece of a shard goes to every point along `axes`, such as "tp" or "dp,tp", which are axes
+ * that it is not split along: tsr_all_reduce(tsr_shard(c, mesh, "dp,*"), "tp"). */
+#define tsr_all_reduce(to, axes) tsr_collect(TSR_ALL_REDUCE, to, axes, TSR_SITE)
+#define tsr_all_gather(to, axes) tsr_collect(TSR_ALL_GATHER, to, axes, TSR_SITE)
+#define tsr_broadcast(to, axes) tsr_collect(TSR_BROADCAST, to, axes, TSR_SITE)
+
+/* Each piece of a partition goes to its point: tsr_reduce_scatter(tsr_shard(c, mesh, "dp,tp")). */
+#define tsr_reduce_scatter(to) tsr_collect(TSR_REDUCE_SCATTER, to, NULL, TSR_SITE)
+#define tsr_all_to_all(to) tsr_collect(TSR_ALL_TO_ALL, to, NULL, TSR_SITE)
+#define tsr_scatter(to) tsr_collect(TSR_SCATTER, to, NULL, TSR_SITE)
+
+/* Likewise. Along the axes that a shard is not split along, that is the first point. */
+#define tsr_reduce(to) tsr_collect(TSR_REDUCE_TO_ONE, to, NULL, TSR_SITE)
+#define tsr_gather(to) tsr_collect(TSR_GATHER, to, NULL, TSR_SITE)
+
+#endif

@@ -1,0 +1,125 @@
+/* Every collective, by every algorithm, in real jobs. With "nccl RANKS", on the GPU. */
+#include "cases.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tsr_mapper.h>
+
+static void assert_all_ran(const json_t *stats, const char *key, const char *const *names) {
+    for (; *names; names++)
+        if (!stats_named(stats, key, *names)) fail_msg("none of the %s was %s", key, *names);
+}
+
+static void assert_complete(const struct job_result *job, int ranks) {
+    assert_status(&job->run, 0);
+    if (ranks < 3) return;
+    assert_all_ran(job->stats, "collectives",
+                   ARGS("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast",
+                        "reduce", "scatter", "gather"));
+    assert_all_ran(job->stats, "algorithms",
+                   ARGS("direct", "ring", "tree", "halving", "two_level"));
+}
+
+static void test_on_one_to_nine_ranks(void **state) {
+    (void)state;
+    for (int ranks = 1; ranks <= 9; ranks++) {
+        struct job_result job = JOB(ranks, .scenario = "hosts");
+        assert_complete(&job, ranks);
+        job_result_free(&job);
+    }
+}
+
+static void test_on_72_ranks(void **state) {
+    (void)state;
+    struct job_result job = JOB(DP * TP, .scenario = "rack", .deadline_s = 200);
+    assert_complete(&job, DP * TP);
+    job_result_free(&job);
+}
+
+static void test_the_named_call_moves_all_that_a_reader_needs(void **state) {
+    (void)state;
+    struct job_result read = JOB(3, .scenario = "hosts");
+    struct job_result unread = JOB(3, .scenario = "hosts", .env = ARGS("UNCHECKED=1"));
+    assert_complete(&unread, 3);
+    assert_int_equal(stats_count(unread.stats, "bytes_sent"),
+                     stats_count(read.stats, "bytes_sent"));
+    job_result_free(&read);
+    job_result_free(&unread);
+}
+
+static void test_a_layer_on_72_ranks_sends_the_least(void **state) {
+    (void)state;
+    struct job_result job = JOB(DP * TP, .scenario = "gemm", .deadline_s = 200);
+    assert_status(&job.run, 0);
+    for (const char *const *kind = ARGS("reduce_scatter", "all_gather"); *kind; kind++) {
+        assert_int_equal(stats_named(job.stats, "collectives", *kind), DP * TP);
+        assert_int_equal(stats_named(job.stats, "collective_bytes", *kind),
+                         (TP - 1) * ROWS * COLUMNS * sizeof(float));
+    }
+    job_result_free(&job);
+}
+
+static void test_all_members_get_the_same_bits(void **state) {
+    (void)state;
+    struct job_result job = JOB(7, .scenario = "bits");
+    assert_status(&job.run, 0);
+    assert_int_equal(stats_named(job.stats, "algorithms", "halving"), 2 * 7);
+    char *first = strndup(job.run.out, strcspn(job.run.out, "\n") + 1);
+    assert_int_equal(count_occurrences(job.run.out, first), 7);
+    free(first);
+    job_result_free(&job);
+}
+
+static void test_mistakes_are_refused(void **state) {
+    (void)state;
+    struct job_result job = JOB(.scenario = "mistakes");
+    assert_status(&job.run, 0);
+    job_result_free(&job);
+}
+
+static void assert_nccl_ran(const char *log, tsr_algorithm chosen, const char *name) {
+    char line[64];
+    snprintf(line, sizeof line, "AllReduce: %d Bytes -> Algo %s ", 4 * (MARKED_WORDS + (int)chosen),
+             name);
+    assert_contains(log, line);
+}
+
+/* Ranks that share a GPU have no NVLS. */
+static void test_through_nccl(void **state) {
+    int ranks = *(int *)*state;
+    struct job_result job = JOB(ranks, .scenario = "gpus", .deadline_s = 250,
+                                .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared", "NCCL_DEBUG=INFO",
+                                            "NCCL_DEBUG_SUBSYS=TUNING"));
+    assert_complete(&job, ranks);
+    assert_all_ran(job.stats, "algorithms", ARGS("nccl", "nvls"));
+    assert_nccl_ran(job.run.out, TSR_ALGORITHM_RING, "RING");
+    assert_nccl_ran(job.run.out, TSR_ALGORITHM_TREE, "TREE");
+    assert_nccl_ran(job.run.out, TSR_ALGORITHM_NVLS, "RING");
+    assert_in_range(count_occurrences(job.run.err, "NCCL has no nvls"), 1, ranks - 1);
+    assert_null(strstr(job.run.err, "chooses for itself"));
+    job_result_free(&job);
+}
+
+static int main_for_nccl(const char *program, int ranks) {
+    struct outcome look = RUN(ARGS(program, "look"));
+    fputs(look.status == 77 ? "skipped: there is no GPU\n" : look.err, stderr);
+    int status = look.status;
+    outcome_free(&look);
+    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(test_through_nccl, &ranks)};
+    return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 2) return main_for_nccl(argv[0], (int)strtol(argv[2], NULL, 10));
+    if (argc > 1) return scenario_run(scenarios, argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_on_one_to_nine_ranks),
+        cmocka_unit_test(test_on_72_ranks),
+        cmocka_unit_test(test_the_named_call_moves_all_that_a_reader_needs),
+        cmocka_unit_test(test_a_layer_on_72_ranks_sends_the_least),
+        cmocka_unit_test(test_all_members_get_the_same_bits),
+        cmocka_unit_test(test_mistakes_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

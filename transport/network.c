@@ -118,7 +118,8 @@ void network_number(struct message *message) {
 /* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
  * without bound, now and then a send ends only when its receive has been posted. */
 static bool sets_pace(const struct message *message) {
-    return message->number % PACE_EVERY == PACE_EVERY - 1;
+    uint64_t every = message->size > 8 << 10 ? PACE_EVERY / 8 : PACE_EVERY;
+    return (message->number & (every - 1)) == every - 1;
 }
 
 static ucs_status_ptr_t begin_send(struct network *network, struct message *message) {
@@ -330,6 +331,9 @@ static ucs_status_t start_ucx(struct network *network, const struct job_info *jo
         ucp_config_modify(config, "TLS", "self,sm");
     else if (job->host_count == 1 && !getenv("UCX_NET_DEVICES"))
         ucp_config_modify(config, "NET_DEVICES", "lo");
+    /* Up to here, two copies through shared memory beat a handshake and a system call. */
+    if (job->host_count == 1 && !getenv("UCX_TLS") && !getenv("UCX_RNDV_THRESH"))
+        ucp_config_modify(config, "RNDV_THRESH", "64k");
 
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};

@@ -64,8 +64,7 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
     struct itinerary *itinerary = itinerary_make(exchange, transfer, plan);
     for (size_t h = 0; h < itinerary->hops.count; h++) {
         const struct hop *hop = &itinerary->hops.at[h];
-        /* What a collective receives it may pass on, so none of that can wait. */
-        exchange->may_hold = transfer->may_wait && h < itinerary->direct_hops;
+        exchange->may_hold = transfer->may_wait && hop->may_wait;
         if (hop->by_nccl)
             device_emit_collective(exchange, transfer, hop->by_nccl, hop->algorithm);
         else

@@ -20,9 +20,9 @@ struct itinerary {
         struct parcel parcel;
         const struct collective *by_nccl; /* in its place: one call of NCCL's own */
         tsr_algorithm algorithm;          /* of that call */
+        bool may_wait;                    /* nothing that comes later passes on what it receives */
         bool ends_round;
     }) hops;
-    size_t direct_hops; /* they come first, and are no collective's */
     VEC(struct span) spans;
     box_list homes; /* for each span: the box by which it is bound */
 };

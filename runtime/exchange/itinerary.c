@@ -14,6 +14,7 @@ struct listing_of_hops {
     const struct transfer *transfer;
     struct itinerary *itinerary;
     tsr_collective kind; /* that the hops in hand belong to, or 0 */
+    bool may_wait;       /* likewise theirs */
 };
 
 /* Hops of one round may fold into the same elements, which must then be the same memory. So a box
@@ -23,7 +24,8 @@ static void add_hop(struct listing_of_hops *list, const box_list *homes, enum st
     struct itinerary *itinerary = list->itinerary;
     struct store *store = list->transfer->store;
     if (!count) return;
-    struct hop hop = {.parcel = {action, peer, itinerary->spans.count, count, 0}};
+    struct hop hop = {.parcel = {action, peer, itinerary->spans.count, count, 0},
+                      .may_wait = list->may_wait};
     for (const struct leg *leg = legs; leg < legs + count; leg++) {
         const struct box *bound = &leg->box;
         VEC_EACH(home, homes)
@@ -202,18 +204,18 @@ struct itinerary *itinerary_make(struct exchange *exchange, const struct transfe
         counters->algorithms[TSR_ALGORITHM_DIRECT]++;
     }
 
-    struct listing_of_hops list = {exchange, transfer, itinerary, plan->pattern};
+    struct listing_of_hops list = {exchange, transfer, itinerary, plan->pattern, true};
     const box_list none = {0};
     bool folds_together = transfer->op && transfer->place == PLACE_GPU;
     add_legs(&list, &none, STEP_SEND, &plan->sends);
     add_legs(&list, folds_together ? &plan->landings : &none,
              transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
     end_round(itinerary);
-    itinerary->direct_hops = itinerary->hops.count;
 
     VEC_EACH(collective, &plan->collectives) {
         tsr_collective_choice choice = choose(exchange, transfer, collective);
         list.kind = collective->kind;
+        list.may_wait = !transfer->op && choice.algorithm == TSR_ALGORITHM_DIRECT;
         counters->collectives[collective->kind]++;
         counters->algorithms[choice.algorithm]++;
         if (transfer->place == PLACE_GPU && is_nccls_own(collective->kind, choice.algorithm))

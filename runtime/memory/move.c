@@ -3,7 +3,7 @@
 #include "runtime/memory/private.h"
 
 /* Smaller moves on the host take less time than handing them to a worker would. */
-enum { INLINE_BELOW = 32 << 10, LAST = TSR_MAX_DIMS - 1 };
+enum { INLINE_BELOW = 64 << 10, LAST = TSR_MAX_DIMS - 1 };
 
 size_t span_size(const struct span *span) {
     int64_t count = span->excerpt ? span->excerpt->count : box_volume(&span->box);

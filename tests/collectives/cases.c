@@ -200,6 +200,18 @@ static int gemm(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static int two_fields(void) {
+    rt = tsr_init();
+    tsr_region *x =
+        tsr_region_create(rt, .shape = TSR_SHAPE(30),
+                          .fields = TSR_FIELDS(TSR_FIELD("a", TSR_F32), TSR_FIELD("b", TSR_I64)));
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"tp", tsr_rank_count(rt)}));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = nothing),
+                     .access = TSR_ACCESS(TSR_READ_WRITE(tsr_shard(x, mesh, "tp"))));
+    tsr_all_gather(tsr_shard(x, mesh, "*"), "tp");
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 /* Sums that round differently in each order, and zeros whose least depends on it. */
 static tsr_status give_floats(tsr_call *call) {
     int64_t point = tsr_call_point_index(call);
@@ -266,5 +278,6 @@ static int look_for_a_gpu(void) {
 }
 
 const struct scenario scenarios[] = {
-    {"hosts", on_hosts}, {"rack", on_a_rack},    {"gpus", on_gpus},        {"gemm", gemm},
-    {"bits", same_bits}, {"mistakes", mistakes}, {"look", look_for_a_gpu}, {0}};
+    {"hosts", on_hosts},    {"rack", on_a_rack},      {"gpus", on_gpus},
+    {"gemm", gemm},         {"fields", two_fields},   {"bits", same_bits},
+    {"mistakes", mistakes}, {"look", look_for_a_gpu}, {0}};

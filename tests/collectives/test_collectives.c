@@ -71,6 +71,15 @@ static void test_all_members_get_the_same_bits(void **state) {
     job_result_free(&job);
 }
 
+static void test_a_launchs_small_gathers_share_messages(void **state) {
+    (void)state;
+    struct job_result job = JOB(3, .scenario = "fields");
+    assert_status(&job.run, 0);
+    assert_int_equal(stats_named(job.stats, "collectives", "all_gather"), 2 * 3);
+    assert_int_equal(stats_count(job.stats, "messages"), 3 * 2);
+    job_result_free(&job);
+}
+
 static void test_mistakes_are_refused(void **state) {
     (void)state;
     struct job_result job = JOB(.scenario = "mistakes");
@@ -119,6 +128,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_the_named_call_moves_all_that_a_reader_needs),
         cmocka_unit_test(test_a_layer_on_72_ranks_sends_the_least),
         cmocka_unit_test(test_all_members_get_the_same_bits),
+        cmocka_unit_test(test_a_launchs_small_gathers_share_messages),
         cmocka_unit_test(test_mistakes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

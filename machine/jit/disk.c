@@ -85,7 +85,8 @@ static void report_unwritable(const struct path *path) {
     fprintf(stderr,
             "tessera: compiled and tuned kernels are not kept (%s: %s); set XDG_CACHE_HOME to a "
             "folder that can be written\n",
-            *path->text ? path->text : "HOME", strerror(errno));
+            *path->text ? path->text : "HOME",
+            *path->text ? strerror(errno) : "it names no folder");
 }
 
 void disk_write(struct digest key, const void *data, size_t size) {

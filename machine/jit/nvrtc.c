@@ -90,12 +90,26 @@ static int create_program(const struct jit_source *source, void **program) {
     return result;
 }
 
+static bool includes_by_path(const char *text) {
+    return strstr(text, "include \"/") || strstr(text, "include </");
+}
+
+/* The cache's key could not tell when those change. */
+static bool may_read_files(const struct jit_source *source) {
+    const char *options = source->options ? source->options : "";
+    for (size_t i = 0; i < source->include_count; i++)
+        if (includes_by_path(source->includes[i].text)) return true;
+    return strstr(options, "-I") || strstr(options, "-include") || includes_by_path(source->text);
+}
+
 static int compile_program(const struct jit_source *source, void *program) {
     char target[32];
     snprintf(target, sizeof target, "-arch=sm_%d%s", source->arch,
              source->arch >= FIRST_ARCH_WITH_OWN_FEATURES ? "a" : "");
     VEC(const char *) options = {0};
     VEC_PUSH(&options, target);
+    /* Otherwise NVRTC looks for headers in the current folder too. */
+    if (!may_read_files(source)) VEC_PUSH(&options, "--no-source-include");
     char *words = memory_string(source->options ? source->options : "");
     for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));)
         if (*word) VEC_PUSH(&options, word);
@@ -157,13 +171,6 @@ tsr_status jit_compile(const struct jit_source *source, struct blob *cubin, char
     else
         free(text);
     return status;
-}
-
-/* The key could not tell when those change. */
-static bool may_read_files(const struct jit_source *source) {
-    const char *options = source->options ? source->options : "";
-    return strstr(options, "-I") || strstr(options, "-include") ||
-           strstr(source->text, "include \"/") || strstr(source->text, "include </");
 }
 
 tsr_status jit_build(const struct jit_source *source, struct blob *cubin, bool *compiled,

@@ -143,6 +143,31 @@ static void test_a_source_is_compiled_once(void **state) {
     assert_false(is_compiled(&good));
 }
 
+static void test_a_header_in_a_file_is_never_stale(void **state) {
+    if (jit_load(0, &error)) skip();
+    char *before = getcwd(NULL, 0);
+    assert_return_code(chdir(folder), 0);
+    FILE *file = fopen("mine.h", "w");
+    assert_true(file && fputs(own_header.text, file) >= 0 && !fclose(file));
+
+    struct blob cubin;
+    struct jit_source source = good;
+    source.include_count = 0;
+    assert_int_equal(jit_build(&source, &cubin, &(bool){0}, &error), TSR_ERROR_ARGUMENT);
+    assert_contains(error.text, "mine.h");
+    source.options = "-DVIEW_SIZE=152 -I.";
+    assert_true(is_compiled(&source) && is_compiled(&source));
+
+    char line[128];
+    snprintf(line, sizeof line, "#include \"%s/mine.h\"", folder);
+    source = good;
+    source.text = "#include \"outer.h\"\nextern \"C\" __global__ void scale() {}";
+    source.includes = &(tsr_include){"outer.h", line};
+    assert_true(is_compiled(&source) && is_compiled(&source));
+    assert_return_code(chdir(before), 0);
+    free(before);
+}
+
 static void test_mistakes_come_with_the_log(void **state) {
     if (jit_load(0, &error)) skip();
     struct blob cubin;
@@ -164,6 +189,7 @@ int main(void) {
         WITH_CACHE(test_one_of_72_makes_an_entry),
         WITH_CACHE(test_a_cache_that_cannot_be_written_is_done_without),
         WITH_CACHE(test_a_source_is_compiled_once),
+        WITH_CACHE(test_a_header_in_a_file_is_never_stale),
         WITH_CACHE(test_mistakes_come_with_the_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

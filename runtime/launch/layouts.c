@@ -19,10 +19,21 @@ static const char *objection(const struct request *request, const struct access_
         if (why) return why;
         sizes[count++] = info->size;
     }
-    if (!count) return "there is no such access";
     if (stated->interleaved && !layout_interleave(sizes, count, offsets))
         return "its fields' sizes have no common multiple under 1 MiB";
     return NULL;
+}
+
+static tsr_status check_access_count(const struct request *request, const struct variant *variant) {
+    int last = -1;
+    for (int i = 0; i < variant->layout_count; i++)
+        last = (int)max64(last, variant->layouts[i].access);
+    int given = (int)request->desc.access.count;
+    if (last < given) return TSR_OK;
+    return request_refuse(request, TSR_ERROR_ARGUMENT,
+                          "it takes at least %d access%s, and was given %d: variant \"%s\" has a "
+                          "layout for access %d",
+                          last + 1, last ? "es" : "", given, variant->info.name, last);
 }
 
 /* Of every variant, so that all ranks reach the same verdict. */
@@ -30,6 +41,7 @@ tsr_status layouts_check(const struct request *request) {
     const tsr_task *task = request->task;
     for (const struct variant *variant = task->variants;
          variant < task->variants + task->variant_count; variant++) {
+        if (check_access_count(request, variant)) return TSR_ERROR_ARGUMENT;
         for (int i = 0; i < variant->layout_count; i++) {
             const char *why = objection(request, &variant->layouts[i]);
             if (why)

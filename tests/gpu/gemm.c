@@ -119,7 +119,7 @@ static const struct mistake {
     const char *name, *message;
 } mistakes[] = {
     {"count", "it takes 3 accesses, A, B and C, or 4 with a bias, and was given 5"},
-    {"few", "access 2: there is no such access"},
+    {"few", "it takes at least 3 accesses, and was given 2"},
     {"args", "its .args must come from TSR_GEMM"},
     {"privilege", "A and B must be READ"},
     {"operator", "only with TSR_SUM"},

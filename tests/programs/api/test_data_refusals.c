@@ -75,7 +75,7 @@ static void mistake_layouts(void) {
 
     tsr_list whole = TSR_ACCESS(TSR_WRITE(heat)), blocks = TSR_ACCESS(TSR_WRITE(own));
     tsr_launch(rt, .task = TASK_WITH(.access = 1), .access = whole);
-    REFUSED("spoil", "fussy", "access 1", "no such access");
+    REFUSED("spoil", "fussy", "access 1", "at least 2 accesses, and was given 1");
     tsr_task *flat = TASK_WITH(.orders = TSR_BLOCKED, .tile = TSR_SHAPE(4));
     tsr_index_launch(rt, .task = flat, .access = blocks);
     REFUSED("spoil", "fussy", ".tile", "dimension");

@@ -68,14 +68,19 @@ static int64_t median(const struct entrant *entrant) {
     return entrant->samples[(entrant->count - 1) / 2];
 }
 
-static void report_winner(const struct contest *contest, const struct entrant *winner) {
-    const struct variant *variant = winner->choice.variant;
+static struct line candidate(const struct contest *contest, const struct choice *choice) {
+    const struct variant *variant = choice->variant;
     struct line line = subject(contest);
     say(&line, ": \"%s\"", variant->info.name);
     for (int p = 0; p < variant->parameter_count; p++)
-        say(&line, " %s=%d", variant->parameters[p].name, choice_value(&winner->choice, p));
-    fprintf(stderr, "tessera: tuned %s is the fastest of %zu, at %.1f us\n", line.text,
-            contest->count, (double)median(winner) / 1000);
+        say(&line, " %s=%d", variant->parameters[p].name, choice_value(choice, p));
+    return line;
+}
+
+static void report_winner(const struct contest *contest, const struct entrant *winner) {
+    fprintf(stderr, "tessera: tuned %s is the fastest of %zu, at %.1f us\n",
+            candidate(contest, &winner->choice).text, contest->count,
+            (double)median(winner) / 1000);
 }
 
 static tsr_status run_once(struct contest *contest, struct entrant *entrant) {
@@ -85,6 +90,7 @@ static tsr_status run_once(struct contest *contest, struct entrant *entrant) {
     current_choice = &choice;
     tsr_status status = call_on_copies(contest->call, choice.variant->body, contest->copies.data);
     current_choice = NULL;
+    if (status) fprintf(stderr, "tessera: tuning %s fails\n", candidate(contest, &choice).text);
     entrant->is_out |= contest->trial.does_not_fit;
     return status;
 }

@@ -121,6 +121,14 @@ static int parameters(void) {
     return run_steps(rt, tsr_task_create(rt, .variants = TSR_ARRAY(&variant, 1)), LAUNCHES);
 }
 
+static int failing(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_variant variant = {.cpu = never, .parameters = TSR_PARAMETERS({"TILE", TSR_CHOICES(8, 4)})};
+    tsr_launch(rt,
+               .task = tsr_task_create(rt, .name = "frail", .variants = TSR_ARRAY(&variant, 1)));
+    return tsr_finalize(rt) != TSR_ERROR_TASK;
+}
+
 static tsr_status count_up(tsr_call *call) {
     tsr_view tiled = tsr_call_view(call, 0);
     tsr_view a = tsr_call_field(call, 1, "a");
@@ -213,9 +221,9 @@ static int mistakes(void) {
 }
 
 static const struct scenario scenarios[] = {
-    {"variants", variants}, {"unasked", unasked},       {"keyed", keyed},
-    {"mapped", mapped},     {"parameters", parameters}, {"laid_out", laid_out},
-    {"on_gpu", on_gpu},     {"mistakes", mistakes},     {NULL, NULL},
+    {"variants", variants},     {"unasked", unasked},   {"keyed", keyed},   {"mapped", mapped},
+    {"parameters", parameters}, {"laid_out", laid_out}, {"on_gpu", on_gpu}, {"mistakes", mistakes},
+    {"failing", failing},       {NULL, NULL},
 };
 
 static char cache[64];
@@ -305,6 +313,15 @@ static void test_mistakes_are_named(void **state) {
     job_result_free(&job);
 }
 
+static void test_a_failing_candidate_is_named(void **state) {
+    (void)state;
+    struct job_result job = JOB(.scenario = "failing");
+    assert_status(&job.run, 0);
+    assert_contains(job.run.err, "tuning \"frail\": \"cpu\" TILE=8 fails");
+    assert_contains(job.run.err, "it was not to be run");
+    job_result_free(&job);
+}
+
 static void test_on_a_gpu(void **state) {
     (void)state;
     const char *const *env = ARGS("TSR_GPU=on", "TSR_NCCL=shared");
@@ -330,10 +347,9 @@ static int has_gpu(void) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest on_cpus[] = {
-        WITH_CACHE(test_the_winner_is_kept),
-        WITH_CACHE(test_what_is_tuned),
-        WITH_CACHE(test_ranks_share_the_work),
-        WITH_CACHE(test_mistakes_are_named),
+        WITH_CACHE(test_the_winner_is_kept),           WITH_CACHE(test_what_is_tuned),
+        WITH_CACHE(test_ranks_share_the_work),         WITH_CACHE(test_mistakes_are_named),
+        WITH_CACHE(test_a_failing_candidate_is_named),
     };
     const struct CMUnitTest on_gpus[] = {WITH_CACHE(test_on_a_gpu)};
     if (argc < 2) return cmocka_run_group_tests(on_cpus, NULL, NULL);

@@ -69,8 +69,8 @@ const char *schedule_objection(const struct schedule *s, const struct product *p
     if (p->input != TSR_F16 && p->input != TSR_BF16) return "A and B must be f16 or bf16";
     if (s->path == PATH_WGMMA && arch != HOPPER) return "WGMMA exists only on sm_90";
     if (arch < 70) return "tensor cores came with sm_70";
-    if (arch < 80 && (s->path == PATH_MMA || p->input == TSR_BF16))
-        return "mma.sync and bf16 need sm_80 or later";
+    if (arch < 80 && s->path == PATH_MMA) return "mma.sync needs sm_80 or later";
+    if (arch < 80 && p->input == TSR_BF16) return "bf16 needs sm_80 or later: use f16";
     if (s->stages < 2 || s->stages > 32) return "there must be 2 to 32 stages";
     if (s->swizzle && s->swizzle != 32 && s->swizzle != 64 && s->swizzle != 128)
         return "a swizzle is 0, 32, 64 or 128";

@@ -162,10 +162,38 @@ static void a_source_may_come_from_windows(void **state) {
     outcome_free(&run);
 }
 
+static void spills_in_a_called_function_count(void **state) {
+    need_nvrtc();
+    struct outcome run =
+        RUN(ARGS(arguments[1], "/dev/stdin"),
+            .input = "__device__ __noinline__ void hoard(float *x) { float a[80];\n"
+                     "#pragma unroll\n"
+                     "for (int i = 0; i < 80; i++) a[i] = x[i * threadIdx.x]; __syncthreads();\n"
+                     "#pragma unroll\n"
+                     "for (int i = 0; i < 80; i++) x[i] = a[i] * a[79 - i]; }\n"
+                     "__global__ void before() {}\n"
+                     "__global__ void __launch_bounds__(1024, 2) outer(float *x) { hoard(x); }\n"
+                     "__global__ void after() {}\n");
+    assert_status(&run, 1);
+    assert_true(figure(run.out, "outer", "spills") > 0);
+    assert_int_equal(count_occurrences(run.out, "warning"), 1);
+    outcome_free(&run);
+}
+
+static void headers_may_be_in_another_folder(void **state) {
+    need_nvrtc();
+    struct outcome run = RUN(ARGS(arguments[1], "/dev/stdin", "-I", arguments[3]),
+                             .input = "#include <../include/tsr_view.h>\n__global__ void k() {}");
+    assert_status(&run, 0);
+    outcome_free(&run);
+}
+
 static void mistakes_are_named(void **state) {
     static const char *const cases[][3] = {
         {"--path=wgmma", "--arch=100", "WGMMA exists only on sm_90"},
         {"--path=wmma", "--swizzle=64", "WMMA cannot read swizzled tiles"},
+        {"--path=wmma", "--arch=75", "bf16 needs sm_80 or later: use f16"},
+        {"-Imissing", "mine.cu", "-I missing: No such file"},
         {"--path=mma", "--tile=64x64", "--tile takes MxNxK"},
         {"--path=mma", "--warps=16x1", "a multiple of 16"},
         {"--path=mma", "--arch=91", "among those that it knows: 75 80"},
@@ -241,6 +269,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_path_compiles_without_spills),
         cmocka_unit_test(the_tuner_gets_only_what_fits_and_may_win),
         cmocka_unit_test(a_source_may_come_from_windows),
+        cmocka_unit_test(spills_in_a_called_function_count),
+        cmocka_unit_test(headers_may_be_in_another_folder),
         cmocka_unit_test(mistakes_are_named),
     };
     const struct CMUnitTest on_gpu[] = {cmocka_unit_test(it_agrees_with_the_driver)};

@@ -18,6 +18,15 @@ static void read_figure(const char *line, const char *unit, int *figure) {
     if (at && isdigit((unsigned char)*at)) *figure = (int)strtol(at, NULL, 10);
 }
 
+/* The functions that a kernel calls, and that were not inlined, are reported after it. */
+static void add_callee(const char *line, struct usage *kernel) {
+    struct usage callee = {0};
+    read_figure(line, " bytes spill stores", &callee.spill_stores);
+    read_figure(line, " bytes spill loads", &callee.spill_loads);
+    kernel->spill_stores += callee.spill_stores;
+    kernel->spill_loads += callee.spill_loads;
+}
+
 static void read_report(char *log, usage_list *usages) {
     struct usage kernel = {0};
     bool serialised = strstr(log, "wgmma.mma_async instructions are serialized");
@@ -31,6 +40,7 @@ static void read_report(char *log, usage_list *usages) {
         read_figure(line, " bytes stack frame", &kernel.stack);
         read_figure(line, " bytes spill stores", &kernel.spill_stores);
         read_figure(line, " bytes spill loads", &kernel.spill_loads);
+        if (!*kernel.name && usages->count) add_callee(line, &usages->at[usages->count - 1]);
         if (!*kernel.name || !strstr(line, ": Used ")) continue;
         read_figure(line, " registers", &kernel.registers);
         read_figure(line, " barriers", &kernel.barriers);
@@ -92,8 +102,8 @@ tsr_status compile_file(const struct request *request, usage_list *usages, struc
     char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
     char *folder = memory_string(request->file);
     const char *slash = strrchr(request->file, '/');
-    char options[sizeof request->macros + 8];
-    snprintf(options, sizeof options, "-I.%s", request->macros);
+    char options[sizeof request->options + 8];
+    snprintf(options, sizeof options, "-I.%s", request->options);
 
     tsr_status status = read_source(request->file, text, error);
     if (!status && chdir(dirname(folder)))

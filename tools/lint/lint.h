@@ -14,7 +14,7 @@ struct request {
     struct schedule schedule;
     struct product product; /* its m is 0 if no shape was given */
     int threads, shared;    /* of a file's launches */
-    char macros[4096];      /* as NVRTC's options */
+    char options[4096];     /* NVRTC's, from -D and -I */
 };
 
 /* Ends the process after --help or a mistake. */

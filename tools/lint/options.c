@@ -1,6 +1,8 @@
 /* The command line of tsr-lint. */
 #include <ctype.h>
+#include <errno.h>
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "tools/lint/lint.h"
@@ -24,7 +26,8 @@ static const char usage[] =
     "A source:\n"
     "  --threads N          of a block; by default 256\n"
     "  --shared BYTES       of dynamic shared memory; by default 0\n"
-    "  -D NAME=VALUE        a macro, such as a variant's parameter\n";
+    "  -D NAME=VALUE        a macro, such as a variant's parameter\n"
+    "  -I FOLDER            where headers are, beside the source's own folder\n";
 
 // clang-format off
 enum {
@@ -125,12 +128,20 @@ static struct schedule read_schedule(void) {
     return s;
 }
 
-static void add_macro(struct request *request, const char *macro) {
-    size_t used = strlen(request->macros);
-    if (!*macro || strpbrk(macro, " \t\r\n")) mistake("-D takes a macro with no spaces");
-    if (used + strlen(macro) + 4 > sizeof request->macros)
-        mistake("the macros have over %zu bytes", sizeof request->macros);
-    sprintf(request->macros + used, " -D%s", macro);
+static void add_option(struct request *request, char letter, const char *value) {
+    size_t used = strlen(request->options);
+    if (!*value || strpbrk(value, " \t\r\n"))
+        mistake("-%c takes a value with no spaces, not \"%s\"", letter, value);
+    if (used + strlen(value) + 4 > sizeof request->options)
+        mistake("the macros and folders have over %zu bytes", sizeof request->options);
+    sprintf(request->options + used, " -%c%s", letter, value);
+}
+
+/* By its whole path, as the source is compiled from its own folder. */
+static void add_folder(struct request *request, const char *folder) {
+    char path[PATH_MAX];
+    if (!realpath(folder, path)) mistake("-I %s: %s", folder, strerror(errno));
+    add_option(request, 'I', path);
 }
 
 void options_read(struct request *request, int argc, char **argv) {
@@ -138,11 +149,13 @@ void options_read(struct request *request, int argc, char **argv) {
     struct option options[OPTIONS + 2] = {[OPTIONS] = {"help", no_argument, NULL, 'h'}};
     for (int i = 0; i < OPTIONS; i++)
         options[i] = (struct option){names[i], required_argument, NULL, i};
-    for (int option; (option = getopt_long(argc, argv, "hD:", options, NULL)) >= 0;) {
+    for (int option; (option = getopt_long(argc, argv, "hD:I:", options, NULL)) >= 0;) {
         if (option == '?') mistake("see --help");
         if (option == 'h') exit(fputs(usage, stdout) < 0);
         if (option == 'D')
-            add_macro(request, optarg);
+            add_option(request, 'D', optarg);
+        else if (option == 'I')
+            add_folder(request, optarg);
         else
             given[option] = optarg;
     }
@@ -157,6 +170,6 @@ void options_read(struct request *request, int argc, char **argv) {
         if (given[i]) mistake("--%s is for a schedule, and not for a file", names[i]);
     if (request->file) return;
     request->schedule = read_schedule();
-    if (given[THREADS] || given[SHARED] || *request->macros)
-        mistake("--threads, --shared and -D are for a file, and not for a schedule");
+    if (given[THREADS] || given[SHARED] || *request->options)
+        mistake("--threads, --shared, -D and -I are for a file, and not for a schedule");
 }

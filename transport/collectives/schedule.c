@@ -3,6 +3,8 @@
  * unless it is a small one by halving. */
 #include "transport/collectives/schedule.h"
 
+#include <assert.h>
+
 static void add(step_list *steps, int round, enum step_action action, int peer, int first,
                 int end) {
     VEC_PUSH(steps, (struct step){round, action, peer, first, end});
@@ -21,6 +23,7 @@ static int span_of(int member, int size) {
  */
 static void broadcast_by_tree(const int *members, int count, int me, int root, int parts, int round,
                               step_list *steps) {
+    if (count < 2) return;
     int from_root = (me - root + count) % count;
     int span = span_of(from_root, count);
     int parent = (me - span % count + count) % count;
@@ -63,6 +66,7 @@ static struct levels levels_of(struct membership group, int first) {
     }
     VEC_PUSH(&levels.starts, group.size);
     free(listed);
+    assert(levels.members.at && levels.host_count > 0);
     return levels;
 }
 

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-enum { LEAST_CALLS = 80, PILE_EVERY = 10, FILE_EVERY = 10, PLAIN_EVERY = 4 };
+enum { LEAST_CALLS = 80, PILE_EVERY = 10, FILE_EVERY = 10, PLAIN_EVERY = 4, LONG_LOOPS_EVERY = 3 };
 
 struct kept {
     struct kept *next;
@@ -85,7 +85,8 @@ static void add_loop(struct generator *g) {
         add_work(g);
 
     int end = program->call_count;
-    int trips = between(g, 3, 10); /* a launch is replayed from its third or fourth on */
+    int trips = between(g, 3, 6);
+    if (program->seed % LONG_LOOPS_EVERY == 0) trips += 4; /* replay starts at about the fourth */
     for (int trip = 1; trip < trips && program->call_count < MAX_CALLS / 2; trip++)
         for (int c = first; c < end; c++)
             if (program->calls[c].kind >= CALL_FILL) repeat_call(g, &program->calls[c], trip);

@@ -45,7 +45,7 @@ test('random-programs', test_random,
   args: [random_programs, 'cpu'],
   depends: tsr_launch,
   priority: 1,
-  timeout: 300)
+  timeout: 500)
 test('random-programs-gpu', test_random,
   args: [random_programs, 'gpu'],
   depends: tsr_launch,

@@ -218,13 +218,12 @@ bool network_post(struct message *message) {
 }
 
 void network_poll(struct network *network) {
- if (!try_lock(network)) return;
+    if (!try_lock(network)) return;
     if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
         atomic_store_explicit(&network->polled, true, memory_order_relaxed);
     bool advanced = ucp_worker_progress(network->worker) != 0;
     unlock_and_report(network);
     if (advanced) disarm(network);
-    
 }
 
 void network_unattended(struct network *network) {

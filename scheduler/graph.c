@@ -35,6 +35,7 @@ void graph_stop(struct graph *graph) {
 
 void graph_free(struct graph *graph) {
     workers_free(graph->workers);
+    streams_free(graph->streams);
     arena_destroy(&graph->arena);
     VEC_FREE(&graph->staging);
     VEC_FREE(&graph->deferred);

@@ -99,6 +99,7 @@ struct streams;
 
 struct streams *streams_start(struct graph *graph, struct error *error);
 void streams_stop(struct streams *streams);
+void streams_free(struct streams *streams); /* once no thread can still be leaving streams_push */
 void streams_push(struct streams *streams, struct node *node);
 
 /* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */

@@ -183,5 +183,8 @@ void streams_stop(struct streams *streams) {
     pthread_cond_signal(&streams->bell);
     pthread_mutex_unlock(&streams->lock);
     pthread_join(streams->thread, NULL);
+}
+
+void streams_free(struct streams *streams) {
     free(streams);
 }

@@ -51,7 +51,7 @@ static void explain_grid(const struct request *request, const struct shape *shap
 
     char detail[TSR_MAX_AXES * 64] = "";
     for (int a = 0, at = 0; a < shape->grid.count && used > 1; a++) {
-        char number[16];
+        char number[24];
         snprintf(number, sizeof number, "axis %d", a);
         if (shape->grid.at[a] > 1)
             at += snprintf(detail + at, sizeof detail - (size_t)at, "%s%.32s %s", at ? "; " : "",

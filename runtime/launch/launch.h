@@ -177,7 +177,7 @@ struct launch_plan *launch_plan_get(const struct request *request); /* NULL if r
 struct digest launch_key(const struct request *request);
 struct digest projection_digest(struct digest key, const tsr_projection *projection);
 void launch_plan_drop(void *graph, void *plan);
-void routine_drop(void *graph, void *routine); /* see routine.h */
+void routine_drop(void *graph, void *object); /* see routine.h */
 
 void batches_make(struct launch_plan *plan, int limit);
 

@@ -264,8 +264,12 @@ struct launch_plan *launch_plan_get(const struct request *request) {
 
     struct shape shape;
     size_t weight;
-    if (!shape_find(request, &shape) && (plan = launch_plan_make(request, &shape, &weight)))
-        cache_insert(cache, request->task->follows_data ? launch_key(request) : key, plan, weight);
+    bool followed_data = request->task->follows_data;
+    if (!shape_find(request, &shape) && (plan = launch_plan_make(request, &shape, &weight))) {
+        /* The mapper may only now have asked who holds the inputs, which then belong in the key. */
+        if (request->task->follows_data != followed_data) key = launch_key(request);
+        cache_insert(cache, key, plan, weight);
+    }
     shape_free(&shape);
     return plan;
 }

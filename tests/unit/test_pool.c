@@ -28,7 +28,7 @@ static void test_arrays_are_apart_and_go_one_by_one(void **state) {
 }
 
 static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
-    struct pool pool = {0};
+    struct pool pool = {.kept = 0};
     for (size_t size = 1; size < 8 << 20; size = size * 5 + 1) {
         char *first = pool_take(&pool, size);
         first[size - 1] = 1;
@@ -38,7 +38,7 @@ static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
     }
     pool_destroy(&pool);
 
-    pool = (struct pool){0};
+    pool = (struct pool){.kept = 0};
     char *buffers[8];
     int kept = 0;
     for (size_t b = 0; b < COUNT_OF(buffers); b++)

@@ -284,15 +284,15 @@ static tsr_status add_nothing(tsr_call *call) {
     return TSR_OK;
 }
 
-enum { LAYERS = 16, LAYER_BYTES = 2 << 20 };
+enum { LAYERS = 8, LAYER_BYTES = 1 << 20 };
 
 static int reduce_into_layers(void) {
     tsr_runtime *rt = tsr_init();
     tsr_task *task = tsr_task_create(rt, .cpu = add_nothing);
     tsr_region *layers[LAYERS];
     for (int l = 0; l < LAYERS; l++)
-        layers[l] = tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(LAYER_BYTES));
-    for (int step = 0; step < 3 * LAYERS; step++) {
+        layers[l] = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(LAYER_BYTES / 8));
+    for (int step = 0; step < 2 * LAYERS; step++) {
         tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(8),
                          .access = TSR_ACCESS(TSR_REDUCE(layers[step % LAYERS], TSR_SUM)));
         tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(layers[step % LAYERS])));

@@ -45,6 +45,10 @@ void arena_release(struct arena *arena, uint64_t stamp) {
     }
 }
 
+void arena_rewind(struct arena *arena) {
+    if (arena->newest) arena->next = arena->newest->data;
+}
+
 static void free_chunks(struct arena_chunk *chunk) {
     while (chunk) {
         struct arena_chunk *next = chunk->next;

@@ -25,4 +25,6 @@ static inline void *arena_take(struct arena *arena, size_t size, size_t alignmen
 
 /* Says that nothing with a stamp below this is in use any more. */
 void arena_release(struct arena *arena, uint64_t stamp);
+/* After a release that has left nothing in use: what is taken next is then still in the cache. */
+void arena_rewind(struct arena *arena);
 void arena_destroy(struct arena *arena);

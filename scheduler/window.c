@@ -21,6 +21,7 @@ void graph_retire(struct graph *graph) {
            node_has_ended(slot_of(graph, graph->ids.oldest)->node))
         graph->weight -= slot_of(graph, graph->ids.oldest++)->weight;
     arena_release(&graph->arena, graph->ids.oldest);
+    if (graph->ids.oldest == graph->ids.next) arena_rewind(&graph->arena);
     if (graph->deferred.count && graph->deferred.at[0].after <= graph->ids.oldest)
         run_deferred(graph);
 }

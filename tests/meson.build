@@ -1,3 +1,4 @@
+# A test that must run alone has the lowest priority, so that it keeps no other waiting.
 cmocka = dependency('cmocka', required: get_option('tests'))
 if not cmocka.found()
   subdir_done()

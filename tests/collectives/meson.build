@@ -4,5 +4,5 @@ test('collectives', test_collectives, depends: tsr_launch, timeout: 300)
 foreach ranks : ['2', '4', '9']
   test('collectives-nccl-' + ranks, test_collectives, args: ['nccl', ranks], depends: tsr_launch,
     env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
-    suite: 'gpu', timeout: 300, is_parallel: false)
+    suite: 'gpu', timeout: 300, is_parallel: false, priority: -1)
 endforeach

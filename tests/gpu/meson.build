@@ -44,7 +44,7 @@ test('convert-gpu', gpu_tests['convert'], args: 'gpu', suite: 'gpu', timeout: 18
 test('nccl-settings', gpu_tests['nccl_settings'], suite: 'gpu', timeout: 30)
 foreach ranks : ['2', '3']
   test('nccl-' + ranks, tsr_launch, args: ['-n', ranks, gpu_tests['nccl']], suite: 'gpu',
-    timeout: 180, is_parallel: false)
+    timeout: 180, is_parallel: false, priority: -1)
 endforeach
 
 gemm_env = {'TSR_NCCL': 'shared', 'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'}

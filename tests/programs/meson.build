@@ -22,7 +22,7 @@ test('api-gpu-memory',
   executable('test-gpu-memory', 'api/test_gpu_memory.c', dependencies: [tessera_dep, job_dep, libdl]),
   depends: tsr_launch,
   suite: 'gpu',
-  is_parallel: false,
+  is_parallel: false, priority: -1,
   timeout: 180)
 
 subdir('random')

@@ -3,4 +3,4 @@ test_solvers = executable('test-solvers', 'test_solvers.c',
   dependencies: job_dep)
 test('solvers', test_solvers, args: [heat, cholesky, 'cpu'], depends: tsr_launch, timeout: 120)
 test('solvers-gpu', test_solvers, args: [heat, cholesky, 'gpu'], depends: tsr_launch,
-  suite: 'gpu', is_parallel: false, timeout: 300)
+  suite: 'gpu', is_parallel: false, priority: -1, timeout: 300)

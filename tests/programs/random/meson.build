@@ -50,5 +50,5 @@ test('random-programs-gpu', test_random,
   args: [random_programs, 'gpu'],
   depends: tsr_launch,
   suite: 'gpu',
-  is_parallel: false,
+  is_parallel: false, priority: -1,
   timeout: 400)

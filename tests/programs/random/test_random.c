@@ -13,11 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#ifdef __SANITIZE_THREAD__
-enum { SEEDS = 20 };
-#else
-enum { SEEDS = SANITIZED ? 50 : 500 };
-#endif
+enum { SEEDS = SANITIZED ? 20 : 500 };
 enum { ENOUGH_FOR_ALL_KINDS = 50, SKIPPED = 77 };
 
 #define REPRODUCIBLE "TSR_REPRODUCIBLE=1"

@@ -1,187 +1,30 @@
-/* A rank's end of the control channel.
- *
- * The socket passes through wrappers such as sh and valgrind, and belongs to the first process that
- * loads this library. Programs which that one starts are jobs of their own. It stays open after
- * job_leave, for the next job_join. */
-#include "transport/job/job.h"
-
+/* Choosing the way to join a job, and what all ways have in common. */
 #include "machine/topology.h"
+#include "transport/job/way.h"
 #include "transport/job/wire.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-struct job {
-    struct job_info info;
-    struct described_machine described;
-    char *reports; /* a dry run's file */
-};
-
-static struct {
-    bool offered; /* by a launcher, to this process */
-    int fd;
-    ino_t inode;
-    pid_t user; /* the process that has joined before, so that its forks do not */
-    atomic_bool joined;
-    pthread_mutex_t sending; /* keeps frames whole */
-} channel = {.sending = PTHREAD_MUTEX_INITIALIZER};
-
-/* Runs before main, when the environment is still safe to change and no child has been started. */
-__attribute__((constructor)) static void claim_channel(void) {
-    const char *text = getenv(WIRE_CHANNEL_VARIABLE);
-    if (!text || !*text) return;
-
-    char self[16];
-    snprintf(self, sizeof self, "%d", getpid());
-    const char *owner = getenv(WIRE_OWNER_VARIABLE);
-    if (owner && strcmp(owner, self) != 0) return;
-
-    char *rest;
-    channel.offered = true;
-    channel.fd = (int)strtol(text, &rest, 10);
-    channel.inode = *rest == ':' ? strtoull(rest + 1, NULL, 10) : 0;
-    setenv(WIRE_OWNER_VARIABLE, self, 1);
-}
-
-static bool channel_is_open(void) {
-    struct stat file;
-    return !fstat(channel.fd, &file) && S_ISSOCK(file.st_mode) && file.st_ino == channel.inode;
-}
-
-static bool channel_send(enum frame_kind kind, const void *data, size_t size) {
-    pthread_mutex_lock(&channel.sending);
-    bool sent = wire_send(channel.fd, kind, data, size);
-    pthread_mutex_unlock(&channel.sending);
-    return sent;
-}
-
-static tsr_status lost_launcher(struct error *error) {
-    return error_set(error, TSR_ERROR_SYSTEM, "lost the channel to tsr-launch: %s",
-                     strerror(errno));
-}
-
-/* Sends a frame, and receives the header of its answer. */
-static tsr_status channel_ask(enum frame_kind kind, const void *data, size_t size,
-                              struct frame *answer, struct error *error) {
-    if (!channel_send(kind, data, size) || !wire_receive(channel.fd, answer, sizeof *answer))
-        return lost_launcher(error);
-    return TSR_OK;
-}
-
-static tsr_status greet_launcher(struct job_info *info, struct error *error) {
-    if (!channel_is_open())
-        return error_set(error, TSR_ERROR_SYSTEM,
-                         "descriptor %d, the channel to tsr-launch, was closed by this program or "
-                         "by a wrapper; to run alone, unset " WIRE_CHANNEL_VARIABLE,
-                         channel.fd);
-    fcntl(channel.fd, F_SETFD, FD_CLOEXEC);
-    channel.user = getpid();
-
-    /* The launcher checks the version, and never answers a stranger. */
-    struct wire_join join = {channel.user};
-    struct frame answer;
-    struct wire_welcome welcome;
-    if (channel_ask(FRAME_JOIN, &join, sizeof join, &answer, error)) return error->status;
-    if (!wire_receive(channel.fd, &welcome, sizeof welcome)) return lost_launcher(error);
-    *info = (struct job_info){
-        .rank = welcome.rank,
-        .rank_count = welcome.rank_count,
-        .local_rank = welcome.local_rank,
-        .local_count = welcome.local_count,
-        .host = welcome.host,
-        .host_count = welcome.host_count,
-        /* A wrapper such as taskset may have narrowed the share. */
-        .cores = (int)min64(welcome.cores, topology_usable_cores()),
-        .oversubscribed = welcome.oversubscribed,
-        .launched = true,
-    };
-    return TSR_OK;
-}
-
-static struct job *join_launched(struct error *error) {
-    if (atomic_exchange(&channel.joined, true)) {
-        error_format(
-            error, TSR_ERROR_ARGUMENT,
-            "under tsr-launch a process has one runtime at a time: call tsr_finalize first");
-        return NULL;
-    }
-    struct job job = {0};
-    if (greet_launcher(&job.info, error)) {
-        atomic_store(&channel.joined, false);
-        return NULL;
-    }
-    /* Output is a pipe here, so stdio would hold lines back, and lose them if the job is killed. */
-    fflush(stdout);
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    return memory_clone(&job, sizeof job);
-}
-
-static int number_in(const char *variable) {
-    const char *text = getenv(variable);
-    return text ? (int)strtol(text, NULL, 10) : -1;
-}
-
-static struct job *join_dry_run(const char *reports, struct error *error) {
-    int rank = number_in(WIRE_RANK_VARIABLE);
-    int rank_count = number_in(WIRE_RANK_COUNT_VARIABLE);
-    const char *machine = getenv(WIRE_MACHINE_VARIABLE);
+static struct job *join_alone(void) {
+    static const struct job_way ALONE = {0};
     struct job *job = NEW(struct job);
-    if (rank < 0 || rank >= rank_count || !machine ||
-        described_parse(&job->described, machine, error) ||
-        rank_count > described_room(&job->described)) {
-        error_format(error, TSR_ERROR_SYSTEM,
-                     WIRE_DRY_RUN_VARIABLE " is set, but not as this version's tsr-launch sets it");
-        job_leave(job);
-        return NULL;
-    }
-    struct seat seat = described_seat(&job->described, rank, rank_count);
-    job->reports = memory_string(reports);
-    job->info = (struct job_info){
-        .rank = rank,
-        .rank_count = rank_count,
-        .local_rank = seat.local_rank,
-        .local_count = seat.local_count,
-        .host = seat.host,
-        .host_count = described_host_count(&job->described, rank_count),
-        .cores = seat.cores,
-        .oversubscribed = true,
-        .described = &job->described,
-    };
-    return job;
-}
-
-tsr_status job_report(struct job *job, const char *line, struct error *error) {
-    int fd = open(job->reports, O_WRONLY | O_APPEND | O_CLOEXEC);
-    tsr_status status = fd >= 0 && dprintf(fd, "%s\n", line) > 0 ? TSR_OK : lost_launcher(error);
-    if (fd >= 0) close(fd);
-    return status;
-}
-
-struct job *job_join(struct error *error) {
-    /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
-    const char *reports = getenv(WIRE_DRY_RUN_VARIABLE);
-    if (reports && *reports) return join_dry_run(reports, error);
-    if (channel.offered && (!channel.user || channel.user == getpid())) return join_launched(error);
-
-    struct job *job = NEW(struct job);
+    job->way = &ALONE;
     job->info = (struct job_info){
         .rank_count = 1, .local_count = 1, .host_count = 1, .cores = topology_usable_cores()};
     return job;
 }
 
+struct job *job_join(struct error *error) {
+    /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
+    if (dry_run_is_offered()) return dry_run_join(error);
+    if (channel_is_offered()) return channel_join(error);
+    return join_alone();
+}
+
 void job_leave(struct job *job) {
-    if (job->info.launched) {
-        channel_send(FRAME_LEAVE, NULL, 0);
-        atomic_store(&channel.joined, false);
-    }
-    described_free(&job->described);
-    free(job->reports);
+    if (job->way->leave) job->way->leave(job);
     free(job);
 }
 
@@ -205,40 +48,23 @@ struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
                      WIRE_MOST_BYTES);
         return NULL;
     }
-    size_t count = (size_t)job->info.rank_count;
-    if (!job->info.launched) return gather_alone(count, data, size);
-
-    struct frame answer;
-    if (channel_ask(FRAME_GATHER, data, size, &answer, error)) return NULL;
-    struct job_part *parts = memory_zeroed(1, count * sizeof *parts + answer.size);
-    uint64_t *sizes = (uint64_t *)(parts + count);
-    if (!wire_receive(channel.fd, sizes, answer.size)) {
-        lost_launcher(error);
-        free(parts);
-        return NULL;
-    }
-
-    const char *next = (const char *)(sizes + count);
-    for (size_t r = 0; r < count; r++) {
-        parts[r] = (struct job_part){next, sizes[r]};
-        next += round_up(sizes[r], WIRE_ALIGN);
-    }
-    return parts;
+    if (job->way->all_gather) return job->way->all_gather(job, data, size, error);
+    return gather_alone((size_t)job->info.rank_count, data, size);
 }
 
 void job_guard_file(struct job *job, const char *path) {
-    if (!job->info.launched) return;
+    if (!job->way->guard_file) return;
 
     /* The rank may have changed its directory since the launcher started it. */
     char directory[PATH_MAX] = "";
     char absolute[2 * PATH_MAX] = "";
     if (path && path[0] != '/' && !getcwd(directory, sizeof directory)) return;
     if (path) snprintf(absolute, sizeof absolute, "%s/%s", directory, path);
-    channel_send(FRAME_GUARD, absolute, strlen(absolute));
+    job->way->guard_file(job, absolute);
 }
 
 void job_abort(struct job *job, const char *message) {
-    if (!job->info.launched || !channel_send(FRAME_ABORT, message, strnlen(message, ERROR_TEXT)))
+    if (!job->way->abort || !job->way->abort(job, message))
         dprintf(STDERR_FILENO, "tessera: %s\n", message);
     _exit(1);
 }

@@ -63,6 +63,10 @@ void job_guard_file(struct job *job, const char *path) {
     job->way->guard_file(job, absolute);
 }
 
+void job_set_witness(struct job *job, const struct job_witness *witness) {
+    if (job->way->set_witness) job->way->set_witness(job, witness);
+}
+
 void job_abort(struct job *job, const char *message) {
     if (!job->way->abort || !job->way->abort(job, message))
         dprintf(STDERR_FILENO, "tessera: %s\n", message);

@@ -43,6 +43,21 @@ tsr_status job_report(struct job *job, const char *line, struct error *error);
 /* Asks that a file be removed if the job fails, until it is called again with NULL. */
 void job_guard_file(struct job *job, const char *path);
 
+/* What the runtime can tell the launcher about this rank. Each function writes text of up to
+ * `size` bytes, with its zero, into a buffer that starts empty. */
+struct job_witness {
+    /* What the rank runs and waits for, in one or more lines, for SIGUSR1. It is called on the
+     * thread that answers heartbeats, so it may wait for no task and no peer. */
+    void (*describe)(void *context, char *text, size_t size);
+    /* The task that the calling thread runs, if any, worded to follow "in ". It is called in the
+     * handler of a crash, so it must be async-signal-safe. */
+    void (*name_task)(void *context, char *text, size_t size);
+    void *context;
+};
+
+/* Copies the witness. After a call with NULL, the last one is no longer in use. */
+void job_set_witness(struct job *job, const struct job_witness *witness);
+
 /* Ends the whole job with status 1. The launcher prints the first such message, and no other. Any
  * thread may call it, at any time. Only for a launched job, or a dry run. */
 _Noreturn void job_abort(struct job *job, const char *message);

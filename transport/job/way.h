@@ -18,6 +18,7 @@ struct job_way {
                                    struct error *error);
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
+    void (*set_witness)(struct job *job, const struct job_witness *witness);
     /* Returns whether the message will be shown. The process exits next. */
     bool (*abort)(struct job *job, const char *message);
 };

@@ -77,7 +77,9 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     if (rt->nccl && mapper_chooses_collectives(rt->mapper)) nccl_allow_steering();
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
-    if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, error)))
+    static const uint64_t unstamped = 0;
+    struct network_listener listener = {.stamp = &unstamped};
+    if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, &listener, error)))
         return error->status;
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);

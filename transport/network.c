@@ -13,7 +13,8 @@
 #include <unistd.h>
 #include <uv.h>
 
-enum { NUMBER_BITS = 40, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
+/* From its lowest bits up, a tag has a count, the sender, and as much of the stamp as fits. */
+enum { NUMBER_BITS = 26, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
 
 struct peer {
     ucp_ep_h endpoint; /* made at the first send */
@@ -25,6 +26,8 @@ struct network {
     int rank;
     struct job_part *addresses;
     struct peer *peers;
+    struct network_listener listener;
+    uint64_t stamp_mask;
 
     /* Nobody waits for this lock, which is over the worker, the endpoints and `ended`. A message
      * that finds it taken is left in `unposted`, and its poster tries once more; whoever unlocks
@@ -58,6 +61,14 @@ static void on_arrival(void *request, ucs_status_t status, const ucp_tag_recv_in
                        void *user) {
     bool fits = status != UCS_OK || info->length == ((struct message *)user)->size;
     on_end(request, fits ? status : UCS_ERR_MESSAGE_TRUNCATED, user);
+}
+
+static ucs_status_t on_notice(void *argument, const void *header, size_t header_size, void *data,
+                              size_t size, const ucp_am_recv_param_t *params) {
+    (void)header, (void)header_size, (void)params;
+    const struct network_listener *listener = argument;
+    listener->on_notice(listener->context, data, size);
+    return UCS_OK;
 }
 
 static void wait_a_moment(void) {
@@ -112,7 +123,8 @@ void network_number(struct message *message) {
     uint64_t number = message->send ? peer->sent++ : peer->received++;
     uint64_t sender = (uint64_t)(message->send ? network->rank : message->peer);
 
-    message->number = sender << NUMBER_BITS | (number & ((1ULL << NUMBER_BITS) - 1));
+    message->number = (*network->listener.stamp & network->stamp_mask) | sender << NUMBER_BITS |
+                      (number & ((1ULL << NUMBER_BITS) - 1));
 }
 
 /* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
@@ -137,6 +149,11 @@ static ucs_status_ptr_t begin_send(struct network *network, struct message *mess
         .user_data = message,
         .memory_type = UCS_MEMORY_TYPE_HOST,
     };
+    if (message->number == NETWORK_NOTICE) {
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        params.flags = UCP_AM_SEND_FLAG_EAGER;
+        return ucp_am_send_nbx(peer->endpoint, 0, NULL, 0, message->data, message->size, &params);
+    }
     return (sets_pace(message) ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx)(
         peer->endpoint, message->data, message->size, message->number, &params);
 }
@@ -335,14 +352,22 @@ static ucs_status_t start_ucx(struct network *network, const struct job_info *jo
         ucp_config_modify(config, "RNDV_THRESH", "64k");
 
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+                           .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
     status = ucp_init(&params, config, &network->context);
     ucp_config_release(config);
     if (status != UCS_OK) return status;
 
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    return ucp_worker_create(network->context, &worker, &network->worker);
+    status = ucp_worker_create(network->context, &worker, &network->worker);
+    if (status != UCS_OK) return status;
+
+    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                    UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                    UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                      .cb = on_notice,
+                                      .arg = &network->listener};
+    return ucp_worker_set_am_recv_handler(network->worker, &handler);
 }
 
 static tsr_status meet_peers(struct network *network, struct error *error) {
@@ -368,9 +393,13 @@ static void network_free(struct network *network) {
     free(network);
 }
 
-struct network *network_open(struct job *job, struct error *error) {
+struct network *network_open(struct job *job, const struct network_listener *listener,
+                             struct error *error) {
     struct network *network = NEW(struct network);
     network->job = job;
+    network->listener = *listener;
+    network->stamp_mask =
+        UINT64_MAX << (NUMBER_BITS + 32 - __builtin_clz((unsigned)job_describe(job)->rank_count));
     network->look_ms = 1;
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);

@@ -1,8 +1,8 @@
 /* Messages between ranks' host memories, over UCX.
  *
  * The n-th message that one rank numbers for a peer meets the n-th that the peer numbers from it,
- * in whatever order they are posted. Messages advance by themselves, on a thread that sleeps when
- * it can; threads that poll only make them faster. */
+ * in whatever order they are posted, if both were numbered under the same stamp. Messages advance
+ * by themselves, on a thread that sleeps when it can; threads that poll only make them faster. */
 #pragma once
 
 #include "transport/job/job.h"
@@ -25,8 +25,20 @@ struct message {
     int outcome;
 };
 
+/* In place of a send's number: it meets no receive, and goes to the peer's listener. */
+#define NETWORK_NOTICE (UINT64_MAX << 16)
+
+/* What ties messages to the history of a rank's calls. It outlives the network. */
+struct network_listener {
+    const uint64_t *stamp; /* read as each message is numbered */
+    /* Gets each notice, on any thread that polls, and must not call the network. */
+    void (*on_notice)(void *context, const void *data, size_t size);
+    void *context;
+};
+
 /* Both block until every rank has called them. All messages must be done before closing. */
-struct network *network_open(struct job *job, struct error *error);
+struct network *network_open(struct job *job, const struct network_listener *listener,
+                             struct error *error);
 void network_close(struct network *network);
 
 /* Gives the message its number. One thread at a time calls this, in program order. */

@@ -36,6 +36,9 @@ const struct setting setting_table[] = {
     {"TSR_REPRODUCIBLE", "0",
      "with 1, reductions give the same bits on any ranks, and nothing is tuned", SETTING_NUMBER,
      FIELD(reproducible), .least = 0, .most = 1},
+    {"TSR_CHECKPOINT_MEMORY", "0",
+     "the most memory for a rank's copies of a checkpoint; 0 is half of what is free",
+     SETTING_BYTES, FIELD(checkpoint_memory)},
     {0},
 };
 

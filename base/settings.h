@@ -21,6 +21,7 @@ struct settings {
     int nccl;           /* enum nccl_mode */
     int tune;           /* enum tune_mode */
     int reproducible;
+    int64_t checkpoint_memory; /* 0: a share of what is free */
 };
 
 struct setting {

@@ -1,4 +1,4 @@
-/* Reads options that are whole numbers, and names the first mistake. */
+/* Reads options, and names the first mistake. */
 #include "options.h"
 
 #include <errno.h>
@@ -49,4 +49,18 @@ int options_parse(int argc, char **argv, const struct number_option *options, co
         return MISTAKEN;
     }
     return GO_ON;
+}
+
+const char *options_take_text(int *argc, char **argv, const char *name) {
+    const char *text = NULL;
+    int kept = 1;
+    for (int a = 1; a < *argc; a++) {
+        size_t length = strcspn(argv[a], "=");
+        if (length != strlen(name) || strncmp(argv[a], name, length) != 0)
+            argv[kept++] = argv[a];
+        else
+            text = argv[a][length] ? argv[a] + length + 1 : a + 1 < *argc ? argv[++a] : "";
+    }
+    *argc = kept;
+    return text;
 }

@@ -1,4 +1,4 @@
-/* The command line of an example whose options are all whole numbers. */
+/* The command line of an example whose options are mostly whole numbers. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,3 +14,7 @@ struct number_option {
  * status, after --help or a mistake. It prints only if `speak`, so that one rank can. */
 int options_parse(int argc, char **argv, const struct number_option *options, const char *usage,
                   bool speak);
+
+/* Takes "--name TEXT" or "--name=TEXT" out of the arguments, before options_parse sees them.
+ * Returns the text, or NULL if the option is not given. */
+const char *options_take_text(int *argc, char **argv, const char *name);

@@ -15,6 +15,7 @@
 
 #include "tsr_access.h"
 #include "tsr_call.h"
+#include "tsr_checkpoint.h"
 #include "tsr_code.h"
 #include "tsr_collectives.h"
 #include "tsr_host.h"
@@ -38,7 +39,7 @@ typedef struct tsr_init_desc {
 TSR_API tsr_runtime *tsr_init(const tsr_init_desc *desc);
 #define tsr_init(...) tsr_init(TSR_DESC_(tsr_init_desc, __VA_ARGS__))
 
-/* Blocks until all launched work has ended on every rank. */
+/* Blocks until all launched work has ended on every rank, and any checkpoint is on disk. */
 TSR_API tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
 #define tsr_wait(rt) tsr_wait(rt, TSR_SITE)
 

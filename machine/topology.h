@@ -15,6 +15,9 @@ int topology_own_node(void);
  * there is none. /proc and the cgroup mounts are looked for under `root`, which is usually "". */
 int topology_quota(const char *root);
 
+/* Likewise the bytes that the host and those cgroups can still give; 0 if that is not known. */
+int64_t topology_spare_memory(const char *root);
+
 /* The part of the host that is in this process's affinity mask. */
 struct topology;
 

@@ -1,8 +1,72 @@
-/* The calls on which storage/ builds, other than those in errors.c. */
-#include "runtime/runtime.h"
+/* The calls on which storage/ and checkpoint/ build, other than those in errors.c. */
+#include "runtime/launch/node.h"
 
 struct job *client_job(tsr_runtime *rt) {
     return rt->job;
+}
+
+struct network *client_network(tsr_runtime *rt) {
+    return rt->network;
+}
+
+const struct settings *client_settings(tsr_runtime *rt) {
+    return &rt->settings;
+}
+
+struct flight **client_flight(tsr_runtime *rt) {
+    return &rt->flight;
+}
+
+tsr_runtime *client_runtime_of(const tsr_call *call) {
+    return call_node(call)->variant->task->handle.rt;
+}
+
+void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from) {
+    mover_copy(&(struct mover){.memory = &rt->memory}, to, from);
+}
+
+void client_fail(tsr_runtime *rt, tsr_site site, struct error *error) {
+    fail_at(rt, site, error);
+}
+
+tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model) {
+    if (!model || model->sets || model->tiling.listing ||
+        !box_contains(&model->tiling.bounds, &region->box))
+        return partition_evenly(region);
+    tsr_partition draft = partition_draft_like(model);
+    draft.tiling = tiling_without_halo(&model->tiling);
+    return partition_new(region, &draft);
+}
+
+void client_blocks_discard(tsr_partition *blocks, tsr_site site) {
+    partition_discard(blocks, site);
+}
+
+struct fence {
+    struct node node;
+    void (*then)(void *context, bool failed);
+    void *context;
+};
+
+static bool run_fence(struct node *node, gpu_stream stream) {
+    (void)stream;
+    const struct fence *fence = (struct fence *)node;
+    fence->then(fence->context, graph_failed(node->graph));
+    return true;
+}
+
+uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed),
+                          void *context) {
+    struct fence *fence = NODE_NEW(rt->graph, struct fence, NODE_INLINE, run_fence);
+    fence->then = then;
+    fence->context = context;
+    for (node_id id = graph_oldest(rt->graph); id < node_current(rt->graph); id++)
+        node_await(rt->graph, id);
+    return node_submit(rt->graph);
+}
+
+void client_wait(tsr_runtime *rt, uint64_t after_all) {
+    graph_wait(rt->graph, after_all);
 }
 
 /* Sparse pieces that overlap are not known to be complete, unless they are periodic halos. */
@@ -55,12 +119,15 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
                                  .region = region,
                                  .name = region->root->name,
                                  .field_count = fields->count,
+                                 .has_several_fields = region->root->all->count > 1,
+                                 .periodic = region->sets && region->sets->wrapped,
                                  .sparse = target_is_sparse(target),
                                  .disjoint = true,
                                  .complete = true};
     for (int f = 0; f < fields->count; f++) {
         info->fields[f].name = fields->at[f]->info->name;
         info->fields[f].dtype = fields->at[f]->info->dtype;
+        info->fields[f].size = fields->at[f]->info->size;
     }
     if (target.partition) describe_pieces(target.partition, info);
     return TSR_OK;

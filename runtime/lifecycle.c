@@ -1,4 +1,5 @@
 /* Starting the runtime, waiting for it, and ending it. */
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
 
@@ -132,6 +133,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
 
 static void wait_for_job(tsr_runtime *rt) {
     graph_wait_all(rt->graph);
+    checkpoint_await(rt, NULL);
     exchange_barrier(&rt->exchange);
 }
 

@@ -20,5 +20,6 @@ library_sources += files('objects/code.c')
 library_sources += files('exchange/agreement.c', 'launch/describing.c', 'launch/homes.c')
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')
+subdir('checkpoint')
 subdir('storage')
 subdir('tuning')

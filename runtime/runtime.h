@@ -47,6 +47,7 @@ struct tsr_runtime {
     unsigned brief_nodes;
     int64_t spent_bytes; /* that reductions keep from one trip of a loop to the next */
     node_id last_effect;
+    struct flight *flight;    /* see checkpoint/ */
     node_list common_readers; /* scratch */
 };
 

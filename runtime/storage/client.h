@@ -1,7 +1,7 @@
-/* What storage/ needs of the runtime, beyond the public calls. */
+/* What storage/ and checkpoint/ need of the runtime, beyond the public calls. */
 #pragma once
 
-#include "transport/job/job.h"
+#include "transport/network.h"
 
 /* What a file call's region or partition is. */
 struct target_info {
@@ -12,10 +12,13 @@ struct target_info {
     struct {
         const char *name;
         tsr_dtype dtype;
+        int size;
     } fields[TSR_MAX_FIELDS];
-    bool sparse;   /* some piece is not a box within the region */
-    bool disjoint; /* different pieces do not overlap */
-    bool complete; /* the pieces cover the region */
+    bool has_several_fields; /* the region has, whichever of them the target chooses */
+    bool periodic;           /* the region is a piece that wraps round */
+    bool sparse;             /* some piece is not a box within the region */
+    bool disjoint;           /* different pieces do not overlap */
+    bool complete;           /* the pieces cover the region */
 };
 
 /* Starts a public call on a runtime, and copies the caller's descriptor, of whatever version, over
@@ -36,3 +39,23 @@ tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *erro
 tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error);
 
 struct job *client_job(tsr_runtime *rt);
+struct network *client_network(tsr_runtime *rt); /* NULL with one rank */
+const struct settings *client_settings(tsr_runtime *rt);
+struct flight **client_flight(tsr_runtime *rt); /* the checkpoint that is being written, or NULL */
+tsr_runtime *client_runtime_of(const tsr_call *call);
+
+/* Between row-major views of one shape, on the host. Any thread may call it. */
+void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from);
+
+/* Ends the job, for a reason that other ranks may not know. Any thread may call it. */
+void client_fail(tsr_runtime *rt, tsr_site site, struct error *error);
+
+/* Boxes that hold each element of a dense region once: the blocks of `model` if it merely has
+ * halos, and otherwise one for each rank. `model` may be NULL. */
+tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model);
+void client_blocks_discard(tsr_partition *blocks, tsr_site site);
+
+/* Calls `then`, on any thread, once all of this rank's work so far has ended; it must not block.
+ * Nothing later waits for that. Returns what client_wait takes to block until then. */
+uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed), void *context);
+void client_wait(tsr_runtime *rt, uint64_t after_all);

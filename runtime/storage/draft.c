@@ -1,13 +1,16 @@
 /* Replacing a file in one step. The destination is touched only by the final rename.
  *
  * A job of one rank may have no launcher to clean up after a kill. Its draft therefore has no name
- * until it is whole, where the file system allows that. */
+ * until it is whole, where the file system allows that. Any draft is locked for as long as its
+ * maker lives, so that a later job can tell one that was left behind. */
 #include "runtime/storage/draft.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -40,6 +43,13 @@ static tsr_status follow_links(char path[PATH_MAX], struct error *error) {
     return file_error(error, "%s", strerror(ELOOP));
 }
 
+tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error) {
+    const char *slash = strrchr(path, '/');
+    if (path_beside(destination, path, slash ? slash + 1 : path, error) != TSR_OK)
+        return error->status;
+    return follow_links(destination, error);
+}
+
 static tsr_status find_destination(struct draft *draft, const char *path, struct error *error) {
     draft->replaces = stat(path, &draft->old) == 0;
     if (!draft->replaces && errno != ENOENT) return file_errno(error);
@@ -50,15 +60,24 @@ static tsr_status find_destination(struct draft *draft, const char *path, struct
     /* A rename would pass over the file's own protection. */
     if (draft->replaces && access(path, W_OK) != 0) return file_errno(error);
 
-    snprintf(draft->destination, sizeof draft->destination, "%s", path);
-    return follow_links(draft->destination, error);
+    return draft_resolve(draft->destination, path, error);
+}
+
+/* How the names of a destination's drafts begin. */
+static struct short_text name_prefix(const char *destination) {
+    const char *slash = strrchr(destination, '/');
+    struct digest digest = digest_string(DIGEST_EMPTY, slash ? slash + 1 : destination);
+    struct short_text prefix;
+    snprintf(prefix.text, sizeof prefix.text, ".tsr-%016" PRIx64 "-", digest.a);
+    return prefix;
 }
 
 static tsr_status choose_name(struct draft *draft, struct error *error) {
     uint64_t random;
-    char name[32];
+    char name[NAME_MAX];
     if (getrandom(&random, sizeof random, 0) != sizeof random) return file_errno(error);
-    snprintf(name, sizeof name, ".tsr-%016" PRIx64 ".tmp", random);
+    snprintf(name, sizeof name, "%s%016" PRIx64 ".tmp", name_prefix(draft->destination).text,
+             random);
     return path_beside(draft->name, draft->destination, name, error);
 }
 
@@ -104,7 +123,7 @@ static tsr_status reserve(struct draft *draft, int64_t size, struct error *error
     do {
         result = fallocate(draft->fd, 0, 0, size);
     } while (result != 0 && errno == EINTR);
-    draft->address.reserved = result == 0;
+    draft->address.may_map = result == 0 && job_describe(draft->job)->host_count == 1;
     if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
         result = ftruncate(draft->fd, size);
     if (result != 0) return cannot_reserve(size, strerror(errno), error);
@@ -118,9 +137,43 @@ tsr_status draft_create(struct draft *draft, struct job *job, const char *path, 
         return error->status;
 
     job_guard_file(job, draft->name);
-    if (open_draft(draft, error) == TSR_OK && reserve(draft, size, error) == TSR_OK) return TSR_OK;
+    if (open_draft(draft, error) == TSR_OK) {
+        flock(draft->fd, LOCK_EX | LOCK_NB); /* where there are no locks, nothing is swept */
+        if (reserve(draft, size, error) == TSR_OK) return TSR_OK;
+    }
     draft_discard(draft);
     return error->status;
+}
+
+int draft_open(const struct draft_address *address, struct job *job, struct error *error) {
+    /* Given leave to read, a network file system may fetch a page and write all of it back, over
+     * what another host has put there since. */
+    int fd = open(address->path, (address->may_map ? O_RDWR : O_WRONLY) | O_CLOEXEC);
+    if (fd >= 0) return fd;
+    int code = errno;
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    (void)file_error(error, "rank %d on host %s cannot open %s, which rank 0 has made: %s%s",
+                     job_describe(job)->rank, host, address->path, strerror(code),
+                     code == ENOENT ? "; all ranks must share the directory" : "");
+    return -1;
+}
+
+void drafts_sweep(const char *path) {
+    struct draft draft;
+    if (find_destination(&draft, path, &(struct error){0}) != TSR_OK) return;
+    struct short_text prefix = name_prefix(draft.destination);
+    DIR *directory = opendir(dirname(draft.destination));
+    if (!directory) return;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        if (strncmp(entry->d_name, prefix.text, strlen(prefix.text)) != 0) continue;
+        int fd =
+            openat(dirfd(directory), entry->d_name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0) continue;
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0) unlinkat(dirfd(directory), entry->d_name, 0);
+        close(fd);
+    }
+    closedir(directory);
 }
 
 /* As far as this user and this file system allow. Failing that, the draft stays private. */
@@ -132,6 +185,17 @@ static void inherit_permissions(const struct draft *draft) {
     fchmod(draft->fd, mode);
 }
 
+/* Makes a rename outlast a crash of the host. Not every file system can, and either way the name
+ * leads to a whole file. */
+static void sync_directory(const struct draft *draft) {
+    char copy[PATH_MAX];
+    memcpy(copy, draft->name, sizeof copy);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
 static tsr_status put_in_place(struct draft *draft, struct error *error) {
     if (draft->replaces) inherit_permissions(draft);
     /* Otherwise a crash of the host could leave the new name on data that never reached the disk.
@@ -141,7 +205,9 @@ static tsr_status put_in_place(struct draft *draft, struct error *error) {
         linkat(AT_FDCWD, draft->address.path, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) != 0)
         return file_errno(error);
     draft->named = rename(draft->name, draft->destination) != 0;
-    return draft->named ? file_errno(error) : TSR_OK;
+    if (draft->named) return file_errno(error);
+    sync_directory(draft);
+    return TSR_OK;
 }
 
 tsr_status draft_commit(struct draft *draft, struct error *error) {

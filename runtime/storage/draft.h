@@ -9,7 +9,7 @@
 
 /* What a writer needs to know, on any rank. */
 struct draft_address {
-    bool reserved; /* its space is taken already, so no write can find the disk full */
+    bool may_map; /* as for piece_write */
     char path[PATH_MAX];
 };
 
@@ -24,10 +24,20 @@ struct draft {
     char destination[PATH_MAX]; /* past any symbolic links */
 };
 
+/* The file that a draft for `path` would replace, by a name that outlasts a change of directory. */
+tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error);
+
 /* Makes a draft of `size` bytes, which one of the two calls below must end. If the job fails first,
  * the launcher removes it. */
 tsr_status draft_create(struct draft *draft, struct job *job, const char *path, int64_t size,
                         struct error *error);
+
+/* Opens it for a writer on any rank. Returns the descriptor, or -1. */
+int draft_open(const struct draft_address *address, struct job *job, struct error *error);
+
+/* Removes the drafts for the same destination that no process holds any more: those of a job that
+ * ended with nobody to clean up. Call it first, so that their space can be used. */
+void drafts_sweep(const char *path);
 
 /* Puts it in place, with the old file's permissions. If that fails it is discarded. */
 tsr_status draft_commit(struct draft *draft, struct error *error);

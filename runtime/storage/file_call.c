@@ -23,6 +23,18 @@ tsr_status file_call_agree(const struct file_call *request, struct error *error,
                         digest_string(digest, request->desc.path), mismatch.text);
 }
 
+tsr_status file_call_share(const struct file_call *request, struct draft_address *address) {
+    tsr_runtime *rt = request->rt;
+    size_t used = offsetof(struct draft_address, path) + strlen(address->path) + 1;
+    struct error error;
+    struct job_part *parts =
+        job_all_gather(client_job(rt), address, tsr_rank(rt) == 0 ? used : 0, &error);
+    if (!parts) return file_call_refuse(request, &error);
+    memcpy(address, parts[0].data, parts[0].size);
+    free(parts);
+    return TSR_OK;
+}
+
 #define refuse_argument(request, ...)                                                              \
     file_call_refuse(request, argument_error(&(struct error){0}, __VA_ARGS__))
 
@@ -83,8 +95,7 @@ static char *tensor_name(const char *given, const char *field, int field_count) 
     return name;
 }
 
-/* A sparse region is a tensor of its packed elements, as it is an array of them on the host. */
-static void measure_target(struct file_target *target, const struct target_info *info) {
+void file_target_measure(struct file_target *target, const struct target_info *info) {
     target->origin = tsr_region_lo(info->region);
     target->shape = tsr_region_hi(info->region);
     int64_t volume = 1;
@@ -108,7 +119,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
                                                      .complete = info->complete,
                                                      .named = name != NULL});
     struct file_target *target = &request->targets.at[request->targets.count - 1];
-    measure_target(target, info);
+    file_target_measure(target, info);
     if (handle.partition && target->packed && !target->by_runs)
         return refuse_argument(
             request, "region \"%s\" is sparse, so give it, not a partition of it", info->name);
@@ -156,25 +167,45 @@ tsr_status file_call_begin_target(struct file_call *request, const char *verb, t
     return status != TSR_OK ? status : add_target(request, target, request->desc.tensor, &info);
 }
 
-static tsr_status add_item(struct file_call *request, size_t index, const tsr_file_desc *desc) {
+tsr_status file_call_begin_bare(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                const tsr_file_desc *desc) {
+    return begin(request, verb, rt, desc, true);
+}
+
+tsr_status file_call_describe_item(const struct file_call *request, size_t index,
+                                   struct target_info *info) {
     const tsr_tensor *item = file_list_item(request->desc.tensors, index);
     if (!item->target.region && !item->target.partition)
         return refuse_argument(request, "item %zu of .tensors has no region or partition", index);
-    struct target_info info;
-    tsr_status status = client_begin_target(item->target, (const tsr_header *)desc,
-                                            &(tsr_file_desc){0}, sizeof *desc, &info);
-    if (status != TSR_OK) return status;
-    if (info.rt != request->rt)
-        return refuse_argument(request, "item %zu of .tensors is of another runtime", index);
-    return add_target(request, item->target, item->name, &info);
+    tsr_header header = {sizeof header, request->desc.header.site};
+    tsr_status status =
+        client_begin_target(item->target, &header, &(tsr_header){0}, sizeof header, info);
+    if (status != TSR_OK || info->rt == request->rt) return status;
+    return refuse_argument(request, "item %zu of .tensors is of another runtime", index);
 }
 
 tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr_runtime *rt,
                                 const tsr_file_desc *desc) {
     tsr_status status = begin(request, verb, rt, desc, true);
-    for (size_t i = 0; status == TSR_OK && i < request->desc.tensors.count; i++)
-        status = add_item(request, i, desc);
+    for (size_t i = 0; status == TSR_OK && i < request->desc.tensors.count; i++) {
+        const tsr_tensor *item = file_list_item(request->desc.tensors, i);
+        struct target_info info = {0};
+        status = file_call_describe_item(request, i, &info);
+        if (status == TSR_OK) status = add_target(request, item->target, item->name, &info);
+    }
     return status;
+}
+
+tsr_status file_call_list_metadata(const struct file_call *request, struct catalog *catalog,
+                                   struct error *error) {
+    for (size_t i = 0; i < request->desc.metadata.count; i++) {
+        const tsr_metadata *item = file_list_item(request->desc.metadata, i);
+        if (!item->key || !item->value)
+            return error_set(error, TSR_ERROR_ARGUMENT, "item %zu of .metadata has no %s", i,
+                             item->key ? "value" : "key");
+        VEC_PUSH(&catalog->metadata, *item);
+    }
+    return TSR_OK;
 }
 
 void file_call_end(struct file_call *request) {
@@ -189,15 +220,17 @@ void file_call_end(struct file_call *request) {
 /* ---- Launches ---- */
 
 /* The caller frees the data. */
-static tsr_value arguments_for(const struct file_target *target, tsr_value file) {
+static tsr_value arguments_for(const struct file_target *target, tsr_value file, int first) {
     size_t count = target->tensors.count;
     size_t size = file.size + sizeof(struct part) + count * sizeof(struct part_field);
-    char *bytes = memcpy(NEW_ARRAY(char, size), file.data, file.size);
+    char *bytes = NEW_ARRAY(char, size);
+    if (file.size) memcpy(bytes, file.data, file.size);
     struct part *part = (struct part *)(bytes + file.size);
     part->origin = target->origin;
     part->by_runs = target->by_runs;
     VEC_EACH(tensor, &target->tensors) {
-        struct part_field *field = &part->fields[part->field_count++];
+        struct part_field *field = &part->fields[part->field_count];
+        field->number = first + part->field_count++;
         field->layout = tensor->layout;
         snprintf(field->name, sizeof field->name, "%s", tensor->field);
     }
@@ -209,16 +242,18 @@ tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,
     tsr_runtime *rt = request->rt;
     tsr_site site = request->desc.header.site;
     task.header = (tsr_header){sizeof task, site};
+    int first = 0;
     VEC_EACH(target, &request->targets) {
         tsr_access access = {
             .target = target->target, .privilege = privilege, .packed = target->packed};
         tsr_launch_desc launch = {.header = {sizeof launch, site},
                                   .task = (tsr_task_create)(rt, &task),
-                                  .args = arguments_for(target, file),
+                                  .args = arguments_for(target, file, first),
                                   .access = TSR_ARRAY(&access, 1)};
         tsr_status status =
             access.target.partition ? (tsr_index_launch)(rt, &launch) : (tsr_launch)(rt, &launch);
         free((void *)launch.args.data);
+        first += (int)target->tensors.count;
         if (status != TSR_OK) return status;
     }
     return TSR_OK;

@@ -3,6 +3,7 @@
 
 #include "runtime/storage/catalog.h"
 #include "runtime/storage/client.h"
+#include "runtime/storage/draft.h"
 #include "runtime/storage/part.h"
 
 /* One field of a target, and its tensor. */
@@ -41,6 +42,19 @@ tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr
                                 const tsr_file_desc *desc);
 void file_call_end(struct file_call *request);
 
+/* file_call_begin_list in parts, for a caller that makes its own targets of the items. */
+tsr_status file_call_begin_bare(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                const tsr_file_desc *desc);
+tsr_status file_call_describe_item(const struct file_call *request, size_t index,
+                                   struct target_info *info);
+
+tsr_status file_call_list_metadata(const struct file_call *request, struct catalog *catalog,
+                                   struct error *error);
+
+/* Sets the geometry, given `.target`. A sparse region is a tensor of its packed elements, as it is
+ * an array of them on the host. */
+void file_target_measure(struct file_target *target, const struct target_info *info);
+
 static inline const void *file_list_item(tsr_list list, size_t index) {
     return (const char *)list.items + index * list.item_size;
 }
@@ -49,6 +63,9 @@ static inline const void *file_list_item(tsr_list list, size_t index) {
 tsr_status file_call_refuse(const struct file_call *request, struct error *error);
 tsr_status file_call_agree(const struct file_call *request, struct error *error,
                            struct digest digest);
+
+/* Gives every rank the address that rank 0 has. */
+tsr_status file_call_share(const struct file_call *request, struct draft_address *address);
 
 /* Launches a task on each piece of each target, from the user's line. Its arguments are `file`,
  * whose size is a multiple of 8, and then a struct part. They may differ from rank to rank, since a

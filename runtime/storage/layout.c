@@ -16,7 +16,7 @@ const struct stored_type stored_types[STORED_COUNT] = {
 };
 
 bool layout_measure(struct layout *layout) {
-    int64_t bytes = (int64_t)stored_types[layout->type].size;
+    int64_t bytes = layout_element_size(layout);
     bool empty = false;
     for (int d = 0; d < layout->shape.count; d++) {
         empty |= layout->shape.at[d] == 0;
@@ -69,8 +69,10 @@ void line_copy(struct line to, struct line from, int64_t count, size_t size) {
         copy_each(to, from, count, 4);
     else if (size == 8)
         copy_each(to, from, count, 8);
-    else
+    else if (size == 1)
         copy_each(to, from, count, 1);
+    else
+        copy_each(to, from, count, size);
 }
 
 enum { BATCH = 256 };
@@ -165,8 +167,8 @@ void line_convert(struct line to, tsr_dtype dtype, struct line from, const struc
                   int64_t count) {
     size_t from_size = stored_types[layout->type].size, to_size = tsr_dtype_size(dtype);
     bool same = has_bits_of(layout->type, dtype);
-    if (same && !layout->swapped) {
-        line_copy(to, from, count, to_size);
+    if (layout->record || (same && !layout->swapped)) {
+        line_copy(to, from, count, (size_t)layout_element_size(layout));
         return;
     }
 

@@ -39,10 +39,15 @@ struct layout {
     enum stored type;
     bool swapped; /* its byte order is not this machine's */
     bool column_major;
+    int record;       /* if not 0, an element is this many bytes, which are moved as they are */
     tsr_coords shape; /* 1 to TSR_MAX_DIMS extents */
     int64_t offset;   /* of the first element */
     int64_t end;      /* the size of the smallest file that holds them all */
 };
+
+static inline int64_t layout_element_size(const struct layout *layout) {
+    return layout->record ? layout->record : (int64_t)stored_types[layout->type].size;
+}
 
 /* Sets `end` from the rest. Returns false if the extents that are not 0 are too large for a file.
  */

@@ -2,71 +2,20 @@
  *
  * Every rank reads the header during the call, and they agree on it. The data is read later, by a
  * task for each piece, which refuses a file that is no longer the one whose header was read. */
-#include "runtime/storage/file_call.h"
-#include "runtime/storage/piece.h"
-
-#include <fcntl.h>
-#include <limits.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-/* Tells one state of a file from another, on one host. */
-struct stamp {
-    int64_t inode, size, seconds, nanoseconds;
-};
-
-/* The start of the task's arguments. */
-struct source {
-    struct stamp stamp;
-    char path[PATH_MAX]; /* absolute, in case the program changes directory */
-};
-
-static tsr_status take_stamp(int fd, struct stamp *stamp, struct error *error) {
-    struct stat file;
-    if (fstat(fd, &file) != 0) return file_errno(error);
-    if (S_ISDIR(file.st_mode)) return file_error(error, "it is a directory");
-    if (!S_ISREG(file.st_mode)) return file_error(error, "it is not a regular file");
-    *stamp = (struct stamp){(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                            file.st_mtim.tv_nsec};
-    return TSR_OK;
-}
-
-/* Does not wait for a writer if it is a pipe. */
-static int open_to_read(const char *path) {
-    return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-}
-
-/* ---- The header ---- */
-
-static tsr_status read_header(int fd, int64_t file_size, struct catalog *catalog,
-                              struct digest *digest, struct error *error) {
-    char prefix[CATALOG_PREFIX];
-    size_t count = (size_t)min64(file_size, sizeof prefix), header_size;
-    if (bytes_read(fd, prefix, count, 0, error) != TSR_OK ||
-        catalog_header_size(prefix, count, &header_size, error) != TSR_OK)
-        return error->status;
-
-    count = (size_t)min64(file_size, (int64_t)header_size);
-    char *header = NEW_ARRAY(char, count);
-    tsr_status status = bytes_read(fd, header, count, 0, error);
-    if (status == TSR_OK) status = catalog_parse(catalog, header, count, file_size, error);
-    *digest = digest_bytes(DIGEST_EMPTY, header, count);
-    free(header);
-    return status;
-}
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/storage/source.h"
 
 /* Blocks until every rank has read the same header. The catalog is to be freed either way. */
 static tsr_status inspect(const struct file_call *request, struct source *source,
                           struct catalog *catalog) {
     struct error error = {.status = TSR_OK};
-    struct digest digest = DIGEST_EMPTY;
-    *source = (struct source){0};
-    int fd = open_to_read(request->desc.path);
-    if (fd < 0) (void)file_errno(&error);
-    if (!error.status) take_stamp(fd, &source->stamp, &error);
-    if (!error.status) read_header(fd, source->stamp.size, catalog, &digest, &error);
-    if (!error.status && !realpath(request->desc.path, source->path)) (void)file_errno(&error);
-    if (fd >= 0) close(fd);
+    struct opened file;
+    checkpoint_await(request->rt, request->desc.path);
+    if (source_open(&file, request->desc.path, &error) == TSR_OK)
+        catalog_parse(catalog, file.header, file.header_size, file.source.stamp.size, &error);
+    struct digest digest = digest_bytes(DIGEST_EMPTY, file.header, file.header_size);
+    *source = file.source;
+    source_close(&file);
     return file_call_agree(request, &error, digest);
 }
 
@@ -96,33 +45,6 @@ tsr_file_contents *(tsr_file_list)(tsr_runtime *rt, const tsr_file_desc *desc) {
     catalog_free(&catalog);
     file_call_end(&request);
     return contents;
-}
-
-/* ---- The data ---- */
-
-static tsr_status check_unchanged(int fd, const struct source *source, struct error *error) {
-    struct stamp now;
-    if (take_stamp(fd, &now, error) != TSR_OK) return error->status;
-    if (memcmp(&now, &source->stamp, sizeof now) == 0) return TSR_OK;
-    return file_error(error, "it changed before the load had ended");
-}
-
-static tsr_status read_piece(tsr_call *call, const struct source *source, struct error *error) {
-    int fd = open_to_read(source->path);
-    if (fd < 0) return file_errno(error);
-    tsr_status status = part_read(call, (const struct part *)(source + 1), fd, error);
-    /* Afterwards, so as to see a change during the reads too. */
-    if (status == TSR_OK) status = check_unchanged(fd, source, error);
-    close(fd);
-    return status;
-}
-
-/* It has no `.effects`, so that pieces load in parallel: the stamp fixes its result. */
-static tsr_status load_task(tsr_call *call) {
-    const struct source *source = tsr_call_args(call);
-    struct error error;
-    if (part_is_empty(call) || read_piece(call, source, &error) == TSR_OK) return TSR_OK;
-    return tsr_call_fail(call, "cannot load %s: %s", source->path, error.text);
 }
 
 static tsr_status check_fit(const struct file_target *target, const struct file_tensor *tensor,
@@ -174,9 +96,7 @@ static tsr_status load(struct file_call *request, tsr_status status) {
         if (status == TSR_OK && find_tensors(&catalog, target, &error) != TSR_OK)
             status = file_call_refuse(request, &error);
     }
-    if (status == TSR_OK)
-        status = file_call_launch(request, (tsr_task_desc){.name = "tsr_load", .cpu = load_task},
-                                  TSR_PRIVILEGE_WRITE, TSR_VALUE(source));
+    if (status == TSR_OK) status = source_load(&source, request, "tsr_load");
     catalog_free(&catalog);
     file_call_end(request);
     return status;

@@ -1,2 +1,2 @@
 library_sources += files('catalog.c', 'draft.c', 'file_call.c', 'layout.c', 'load.c', 'npy.c',
-  'part.c', 'piece.c', 'safetensors.c', 'save.c')
+  'part.c', 'piece.c', 'safetensors.c', 'save.c', 'source.c')

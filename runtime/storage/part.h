@@ -10,6 +10,7 @@ struct part {
     int field_count;
     struct part_field {
         struct layout layout;
+        int number; /* of its tensor, among all of the call's */
         char name[TSR_MAX_NAME + 1];
     } fields[];
 };

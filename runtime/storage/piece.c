@@ -83,7 +83,7 @@ static struct box box_of(const struct piece *piece) {
     const struct layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
     struct box box = {.extent = ones, .offset = layout->offset, .data = view->data};
-    box.size = (int64_t)stored_types[layout->type].size;
+    box.size = layout_element_size(layout);
 
     int64_t step = box.size;
     for (int n = 0; n < AXES; n++) {
@@ -91,7 +91,7 @@ static struct box box_of(const struct piece *piece) {
         if (n >= view->dims) continue;
         int d = layout->column_major ? n : view->dims - 1 - n;
         box.extent.at[LAST - n] = view->hi[d] - view->lo[d];
-        box.data_step.at[LAST - n] = view->stride[d] * (int64_t)tsr_dtype_size(view->dtype);
+        box.data_step.at[LAST - n] = view->stride[d] * view->element_size;
         box.offset += (view->lo[d] - piece->origin[d]) * step;
         step *= layout->shape.at[d];
     }

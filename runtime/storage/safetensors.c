@@ -64,7 +64,7 @@ static int64_t size_at(const json_t *array, size_t index) {
     return json_is_integer(item) ? max64(json_integer_value(item), -1) : -1;
 }
 
-/* Returns the count of elements, or -1 if it is no shape. Past the fourth, extents only count. */
+/* Returns the count of elements, or -1 if it is no shape. Past the eighth, extents only count. */
 static int64_t parse_shape(const json_t *shape, struct entry *entry) {
     if (!json_is_array(shape)) return -1;
     entry->dims = json_array_size(shape);
@@ -75,7 +75,7 @@ static int64_t parse_shape(const json_t *shape, struct entry *entry) {
         int64_t extent = size_at(shape, d);
         if (extent < 0 || __builtin_mul_overflow(count, max64(extent, 1), &count)) return -1;
         empty |= extent == 0;
-        if (d >= TSR_MAX_DIMS) continue;
+        if (d >= TSR_MAX_AXES) continue;
         entry->layout.shape.at[d] = extent;
         entry->layout.shape.count = (int)d + 1;
     }

@@ -3,29 +3,25 @@
  * Rank 0 makes a draft and writes the header, a task for each piece writes that piece, and rank 0
  * puts the draft in place once all launched work has ended well on every rank. By then every
  * earlier load has ended too, so a program may save over a file that it has just loaded. */
-#include "runtime/storage/draft.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/storage/file_call.h"
 #include "runtime/storage/npy.h"
 #include "runtime/storage/piece.h"
 #include "runtime/storage/safetensors.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 /* The start of the task's arguments. */
 struct sink {
-    _Alignas(struct part) bool one_host;
-    struct draft_address draft;
+    _Alignas(struct part) struct draft_address draft;
     char path[PATH_MAX]; /* for messages */
 };
 
 static tsr_status write_piece(tsr_call *call, const struct sink *sink, struct error *error) {
-    int fd = open(sink->draft.path, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return file_error(error, "%s: %s (every rank must see the same directory)",
-                          sink->draft.path, strerror(errno));
-    bool may_map = sink->one_host && sink->draft.reserved;
+    int fd = draft_open(&sink->draft, client_job(client_runtime_of(call)), error);
+    if (fd < 0) return error->status;
+    bool may_map = sink->draft.may_map;
     tsr_status status = part_write(call, (const struct part *)(sink + 1), fd, may_map, error);
     /* A network file system sends the data now, and may only now find the disk full. */
     if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
@@ -72,13 +68,7 @@ static tsr_status plan_npy(struct file_call *request, struct plan *plan, struct 
 
 static tsr_status make_catalog(const struct file_call *request, struct catalog *catalog,
                                struct error *error) {
-    for (size_t i = 0; i < request->desc.metadata.count; i++) {
-        const tsr_metadata *item = file_list_item(request->desc.metadata, i);
-        if (!item->key || !item->value)
-            return error_set(error, TSR_ERROR_ARGUMENT, "item %zu of .metadata has no %s", i,
-                             item->key ? "value" : "key");
-        VEC_PUSH(&catalog->metadata, *item);
-    }
+    if (file_call_list_metadata(request, catalog, error) != TSR_OK) return error->status;
     VEC_EACH(target, &request->targets) {
         VEC_EACH(tensor, &target->tensors)
             VEC_PUSH(&catalog->entries,
@@ -139,25 +129,11 @@ static tsr_status start_draft(const struct file_call *request, const struct plan
     return error->status;
 }
 
-/* Gives every rank the address that rank 0 has. */
-static tsr_status share_address(const struct file_call *request, struct draft_address *address) {
-    tsr_runtime *rt = request->rt;
-    size_t used = offsetof(struct draft_address, path) + strlen(address->path) + 1;
-    struct error error;
-    struct job_part *parts =
-        job_all_gather(client_job(rt), address, tsr_rank(rt) == 0 ? used : 0, &error);
-    if (!parts) return file_call_refuse(request, &error);
-    memcpy(address, parts[0].data, parts[0].size);
-    free(parts);
-    return TSR_OK;
-}
-
 static tsr_status write_pieces(const struct file_call *request, struct sink *sink) {
     tsr_task_desc task = {.name = "tsr_save", .cpu = save_task, .effects = true};
-    sink->one_host = job_describe(client_job(request->rt))->host_count == 1;
     snprintf(sink->path, sizeof sink->path, "%s", request->desc.path);
 
-    tsr_status status = share_address(request, &sink->draft);
+    tsr_status status = file_call_share(request, &sink->draft);
     if (status == TSR_OK)
         status = file_call_launch(request, task, TSR_PRIVILEGE_READ, TSR_VALUE(*sink));
     return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
@@ -167,6 +143,7 @@ static tsr_status write_file(const struct file_call *request, const struct plan 
     struct error error = {.status = TSR_OK};
     struct sink sink = {0};
     struct draft draft;
+    checkpoint_await(request->rt, NULL); /* the launcher guards one draft at a time */
     bool owner = tsr_rank(request->rt) == 0 && !tsr_is_dry_run(request->rt) &&
                  start_draft(request, plan, &draft, &error) == TSR_OK;
     if (owner) sink.draft = draft.address;

@@ -30,7 +30,7 @@ static void trial_start(struct trial *t, tsr_coords shape, tsr_coords lo, tsr_co
     for (uint32_t i = 0; i < t->bytes / 4; i++)
         t->whole[i] = (int32_t)(t->layout.swapped ? __builtin_bswap32(i) : i);
 
-    tsr_view view = {.dims = shape.count, .dtype = TSR_I32, .hi = {1, 1, 1, 1}};
+    tsr_view view = {.dims = shape.count, .dtype = TSR_I32, .element_size = 4, .hi = {1, 1, 1, 1}};
     int64_t stride = 1;
     t->count = 1;
     for (int d = shape.count - 1; d >= 0; d--) {

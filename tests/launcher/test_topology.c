@@ -81,6 +81,22 @@ TEST(quotas_of_version_1_in_a_container) {
     assert_int_equal(topology_quota("."), 2);
 }
 
+TEST(spare_memory_is_the_least_that_is_left) {
+    assert_int_equal(topology_spare_memory("."), 0);
+    put("proc/meminfo", "MemTotal: 900 kB\nMemFree: 1 kB\nMemAvailable:    800 kB\n");
+    put("proc/self/cgroup", "3:memory:/\n0::/job\n");
+    put("proc/self/mountinfo", "30 20 0:26 / /new rw - cgroup2 cgroup2 rw\n"
+                               "31 20 0:27 / /old rw - cgroup cgroup rw,memory\n");
+    put("new/job/memory.max", "max\n");
+    assert_int_equal(topology_spare_memory("."), 800 * 1024);
+    put("new/job/memory.max", "500000\n");
+    put("new/job/memory.stat", "anon 100000\nfile 400000\n");
+    assert_int_equal(topology_spare_memory("."), 400000);
+    put("old/memory.limit_in_bytes", "300000\n");
+    put("old/memory.stat", "rss 1\ntotal_rss 50000\n");
+    assert_int_equal(topology_spare_memory("."), 250000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(shares_are_even_and_disjoint),
@@ -88,6 +104,7 @@ int main(void) {
         TEST_IN_SCRATCH(a_machine_with_no_physical_cores_listed),
         TEST_IN_SCRATCH(quotas_of_version_2),
         TEST_IN_SCRATCH(quotas_of_version_1_in_a_container),
+        TEST_IN_SCRATCH(spare_memory_is_the_least_that_is_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

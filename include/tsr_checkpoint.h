@@ -1,0 +1,54 @@
+/* Checkpoints. Include tsr_runtime.h, whose rules apply, rather than this file.
+ *
+ *     tsr_list all = TSR_TENSORS(TSR_TENSOR("u", blocks), TSR_TENSOR("total", total));
+ *     int64_t step = 0;
+ *     bool found;
+ *     tsr_restore(rt, .path = path, .tensors = all, .state = &step, .state_size = sizeof step,
+ *                 .found = &found);
+ *     ...
+ *     tsr_checkpoint(rt, .path = path, .tensors = all, .state = TSR_VALUE(step));
+ *
+ * A checkpoint is one safetensors file with checksums, in a directory that all ranks share. Each
+ * item of `.tensors` is a region with fields of any types. A partition stands for all of its
+ * region, and only says which rank moves what. An item with no name takes its region's. */
+#ifndef TSR_CHECKPOINT_H
+#define TSR_CHECKPOINT_H
+
+#include "tsr_host.h"
+
+typedef struct tsr_checkpoint_desc {
+    tsr_header header;
+    const char *path TSR_ZERO;  /* the same on every rank */
+    tsr_list tensors TSR_ZERO;  /* TSR_TENSORS(TSR_TENSOR("u", u), ...); 100,000 fields at most */
+    tsr_value state TSR_ZERO;   /* TSR_VALUE(x); at most 1 GiB. Rank 0's bytes are saved. */
+    tsr_list metadata TSR_ZERO; /* TSR_METADATA({"run", "7"}, ...), for tsr_file_list and Python */
+} tsr_checkpoint_desc;
+
+/* Saves the values as they are at this call, while later tasks go on. It blocks until every rank
+ * has called it and the previous checkpoint is on disk, but not for any other work.
+ *
+ * The new file replaces the old in one step, once all earlier work has ended well on every rank,
+ * and at the latest in the next tsr_wait or tsr_finalize. A path that cannot be written, or a disk
+ * with too little room, is a refusal; a write that fails later ends the job. Whatever happens, the
+ * path has the old checkpoint or the new one, whole. */
+TSR_API tsr_status tsr_checkpoint(tsr_runtime *rt, const tsr_checkpoint_desc *desc);
+#define tsr_checkpoint(rt, ...) tsr_checkpoint(rt, TSR_DESC_(tsr_checkpoint_desc, __VA_ARGS__))
+
+typedef struct tsr_restore_desc {
+    tsr_header header;
+    const char *path TSR_ZERO; /* the same on every rank */
+    tsr_list tensors TSR_ZERO; /* some or all of those saved, with the same shapes and types */
+    void *state TSR_ZERO;      /* gets the saved state, on every rank; NULL to leave it out */
+    size_t state_size TSR_ZERO;
+    /* Is set to whether a checkpoint was restored. With this, it is no error if nothing is at the
+     * path, and nothing else is changed. */
+    bool *found TSR_ZERO;
+} tsr_restore_desc;
+
+/* Sets the regions and the state from a checkpoint that any number of ranks saved, through any
+ * partitions. Blocks until that, and all launched work, has ended on every rank. The whole file is
+ * checked first: one that is damaged, newer or does not fit is refused with TSR_ERROR_FILE. */
+TSR_API tsr_status tsr_restore(tsr_runtime *rt, const tsr_restore_desc *desc);
+#define tsr_restore(rt, ...) tsr_restore(rt, TSR_DESC_(tsr_restore_desc, __VA_ARGS__))
+
+#endif

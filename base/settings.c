@@ -1,11 +1,13 @@
 /* The table of settings, and reading it from the environment. */
 #include "base/settings.h"
 
+#include "base/memory.h"
+
 #include <ctype.h>
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
+#include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define FIELD(name) .offset = offsetof(struct settings, name)
 
@@ -39,6 +41,8 @@ const struct setting setting_table[] = {
     {"TSR_CHECKPOINT_MEMORY", "0",
      "the most memory for a rank's copies of a checkpoint; 0 is half of what is free",
      SETTING_BYTES, FIELD(checkpoint_memory)},
+    {"TSR_CHECK", "0", "with 1, tasks' use of their pieces and arguments is checked, slowly",
+     SETTING_NUMBER, FIELD(check), .least = 0, .most = 1},
     {0},
 };
 
@@ -107,4 +111,55 @@ tsr_status settings_read(struct settings *settings, struct error *error) {
         if (status) return status;
     }
     return TSR_OK;
+}
+
+enum { LONGEST_NAME = 63 };
+
+/* How many letters must be added, dropped, changed or swapped with the next. Case is ignored. */
+static int64_t distance(const char *a, const char *b) {
+    int64_t cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
+    int rows = (int)strnlen(a, LONGEST_NAME);
+    int columns = (int)strnlen(b, LONGEST_NAME);
+    for (int i = 0; i <= rows; i++)
+        for (int j = 0; j <= columns; j++) {
+            cost[i][j] = i + j;
+            if (!i || !j) continue;
+            cost[i][j] = min64(min64(cost[i - 1][j], cost[i][j - 1]) + 1,
+                               cost[i - 1][j - 1] + (toupper((unsigned char)a[i - 1]) != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                cost[i][j] = min64(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    return cost[rows][columns];
+}
+
+/* One is near if a third of its letters or fewer differ, or if either name holds the other. */
+static const char *nearest_setting(const char *name) {
+    const char *word = name + strlen("TSR_");
+    const char *nearest = NULL;
+    int64_t least = INT64_MAX;
+    for (const struct setting *row = setting_table; row->name; row++) {
+        const char *known = row->name + strlen("TSR_");
+        int64_t apart = distance(word, known);
+        bool is_near = 3 * apart <= (int64_t)strlen(known) + 1 || strcasestr(word, known) ||
+                       (strlen(word) > 2 && strcasestr(known, word));
+        if (!is_near || apart >= least) continue;
+        least = apart;
+        nearest = row->name;
+    }
+    return nearest;
+}
+
+void settings_warn_of_strangers(const char *speaker) {
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (strncasecmp(*entry, "TSR_", strlen("TSR_")) != 0) continue;
+        char name[LONGEST_NAME + 1];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        const char *meant = nearest_setting(name);
+        if (!meant)
+            fprintf(stderr, "%s: %s is no setting, and is ignored; tsr-info lists them\n", speaker,
+                    name);
+        else if (strcmp(name, meant) != 0)
+            fprintf(stderr, "%s: %s is no setting, and is ignored; did you mean %s?\n", speaker,
+                    name, meant);
+    }
 }

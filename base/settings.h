@@ -22,6 +22,7 @@ struct settings {
     int tune;           /* enum tune_mode */
     int reproducible;
     int64_t checkpoint_memory; /* 0: a share of what is free */
+    int check;
 };
 
 struct setting {
@@ -38,3 +39,6 @@ struct setting {
 extern const struct setting setting_table[];
 
 tsr_status settings_read(struct settings *settings, struct error *error);
+
+/* Prints a line to stderr for each TSR_* variable that is no setting, with the nearest that is. */
+void settings_warn_of_strangers(const char *speaker);

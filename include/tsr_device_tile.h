@@ -190,7 +190,8 @@ struct alignas(Swizzle ? 8 * Swizzle : 32) tsr_tile {
         int row = threadIdx.x % Threads / across, column = threadIdx.x % across * width;
         int height = (int)min(view.hi[0] - top, (int64_t)Rows) - row;
         int size = max((int)min(view.hi[1] - left - column, (int64_t)width), 0) * sizeof(Type);
-        const Type *from = &TSR_AT(const Type, view, top + row, left + column);
+        /* It may lie past the view's edge, and is then not read. */
+        const Type *from = (const Type *)view.data + TSR_OFFSET2_(view, top + row, left + column);
 #pragma unroll
         for (int i = 0; i < Rows; i += down, from += down * view.stride[0]) {
             if (Rows % down && i + row >= Rows) break;

@@ -41,8 +41,9 @@ typedef struct tsr_gemm_args {
  */
 #define TSR_GEMM(...) TSR_GEMM_(__VA_ARGS__, )
 #define TSR_GEMM_(a, b, ...)                                                                       \
-    TSR_BYTES(TSR_ADDRESS_(TSR_MAKE_(tsr_gemm_args, .alpha = (double)(a), .beta = (double)(b),     \
+    TSR_MAKE_(tsr_value,                                                                           \
+              TSR_ADDRESS_(TSR_MAKE_(tsr_gemm_args, .alpha = (double)(a), .beta = (double)(b),     \
                                      __VA_ARGS__)),                                                \
-              sizeof(tsr_gemm_args))
+              sizeof(tsr_gemm_args), TSR_PADDING_NONE_)
 
 #endif

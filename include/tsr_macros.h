@@ -3,7 +3,7 @@
 #ifndef TSR_MACROS_H
 #define TSR_MACROS_H
 
-#include "tsr_types.h"
+#include "tsr_padding.h"
 
 typedef struct tsr_runtime tsr_runtime;
 typedef struct tsr_mesh tsr_mesh;
@@ -26,6 +26,7 @@ typedef struct tsr_header {
 typedef struct tsr_value {
     const void *data;
     size_t size;
+    size_t padding_ TSR_ZERO;
 } tsr_value;
 
 /* An array that a call copies before it returns. `item_size` lets the items grow too. */
@@ -91,8 +92,9 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
 #define TSR_RANKS(...) TSR_LIST_(int, __VA_ARGS__)
 
 /* The bytes of a variable, or `size` bytes at an address. */
-#define TSR_VALUE(variable) TSR_MAKE_(tsr_value, &(variable), sizeof(variable))
-#define TSR_BYTES(data, size) TSR_MAKE_(tsr_value, (data), (size_t)(size))
+#define TSR_VALUE(variable)                                                                        \
+    TSR_MAKE_(tsr_value, &(variable), sizeof(variable), TSR_PADDING_OF_(variable))
+#define TSR_BYTES(data, size) TSR_MAKE_(tsr_value, (data), (size_t)(size), TSR_PADDING_AT_(data))
 
 /* A list whose length is known only at run time: `.access = TSR_ARRAY(accesses, n)`. */
 #define TSR_ARRAY(items, count) TSR_MAKE_(tsr_list, (items), (size_t)(count), sizeof *(items))

@@ -29,7 +29,8 @@ typedef struct tsr_view {
     int dims;
     tsr_dtype dtype;
     tsr_order order;
-    int32_t reserved_[3];
+    int32_t reserved_;
+    struct tsr_misuse_ *misuse_;
 } tsr_view;
 
 /* CUDA's CUtensorMap, made by tsr_call_tensor_map. A kernel takes it as a parameter that is
@@ -52,12 +53,19 @@ typedef struct tsr_tensor_map {
     TSR_FIFTH_(__VA_ARGS__, TSR_OFFSET4_, TSR_OFFSET3_, TSR_OFFSET2_, TSR_OFFSET1_, 0)
 #define TSR_FOUR_(i, j, k, l, ...) (int64_t)(i), (int64_t)(j), (int64_t)(k), (int64_t)(l)
 
-/* The element at global coordinates, as an lvalue, in a row-major or column-major view. */
+/* The element at global coordinates, as an lvalue, in a row-major or column-major view. With
+ * -DTSR_CHECK, the task fails unless the element is in the view and has that type. */
+#ifndef TSR_CHECK
 #define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
 
 /* The same in a view of any layout. It is slower. */
 #define TSR_ELEMENT(type, view, ...)                                                               \
     (((type *)(view).data)[tsr_view_offset(&(view), TSR_FOUR_(__VA_ARGS__, 0, 0, 0, 0))])
+#else
+#define TSR_AT(type, view, ...)                                                                    \
+    TSR_CHECKED_(type, view, TSR_FIFTH_(__VA_ARGS__, 4, 3, 2, 1, 0), __VA_ARGS__)
+#define TSR_ELEMENT(type, view, ...) TSR_CHECKED_(type, view, 0, __VA_ARGS__)
+#endif
 
 /* How many elements after view->data an element is. Unused coordinates are 0. */
 TSR_INLINE_ int64_t tsr_view_offset(const tsr_view *view, int64_t i, int64_t j, int64_t k,
@@ -97,5 +105,9 @@ TSR_INLINE_ int64_t tsr_coordinate(const tsr_elements *elements, int64_t index, 
         index /= elements->shape[d];
     return index % elements->shape[dim];
 }
+
+#ifdef TSR_CHECK
+#include "tsr_view_check.h"
+#endif
 
 #endif

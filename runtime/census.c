@@ -12,7 +12,7 @@ struct entry {
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, reports, explains, reproducible;
+    bool has_nccl, shares_gpus, reports, explains, reproducible, checks;
     struct digest mapper;
 };
 
@@ -141,6 +141,9 @@ static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,
         if (((const struct entry *)parts[rank].data)->reproducible != mine->reproducible)
             return error_set(error, TSR_ERROR_ARGUMENT,
                              "TSR_REPRODUCIBLE differs between ranks %d and %d", rt->rank, rank);
+        if (((const struct entry *)parts[rank].data)->checks != mine->checks)
+            return error_set(error, TSR_ERROR_ARGUMENT, "TSR_CHECK differs between ranks %d and %d",
+                             rt->rank, rank);
     }
     return TSR_OK;
 }
@@ -184,6 +187,7 @@ tsr_status census_take(tsr_runtime *rt, struct error *error) {
     mine.reports = rt->settings.stats != NULL;
     mine.explains = rt->settings.explain;
     mine.reproducible = rt->settings.reproducible;
+    mine.checks = rt->settings.check;
     mine.mapper =
         digest_string(digest_string(DIGEST_EMPTY, rt->settings.mapper), rt->settings.mapper_args);
     if (rt->dry) {

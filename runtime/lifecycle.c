@@ -1,4 +1,5 @@
 /* Starting the runtime, waiting for it, and ending it. */
+#include "runtime/check/check.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
@@ -37,7 +38,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
-    rt->is_quick = rt->settings.reuse && !rt->explainer;
+    rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->settings.check;
     rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !rt->asks_priority &&
                             !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
     rt->routines =
@@ -66,7 +67,9 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     rt->rank = job->rank;
     rt->rank_count = job->rank_count;
     rt->dry = job->described != NULL;
+    if (rt->rank == 0) settings_warn_of_strangers("tessera");
     if (settings_read(&rt->settings, error)) return error->status;
+    if (rt->settings.check) value_want_padding();
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
     if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
         return error->status;

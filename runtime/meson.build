@@ -21,5 +21,6 @@ library_sources += files('exchange/agreement.c', 'launch/describing.c', 'launch/
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')
 subdir('checkpoint')
+subdir('check')
 subdir('storage')
 subdir('tuning')

@@ -12,8 +12,8 @@ struct tsr_call {
         void *data;
         bool on_host;
     }) scratch;
-    void *const *copies;   /* see call_on_copies */
-    struct error *failure; /* made when the point fails */
+    const tsr_view *copies; /* see call_on_copies */
+    struct error *failure;  /* made when the point fails */
 };
 
 static tsr_runtime *runtime_of_node(const struct task_node *node) {
@@ -47,10 +47,9 @@ static const struct box *box_of(const tsr_call *call, const struct operand *oper
 static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
     const struct box *box = box_of(call, operand);
     tsr_view view;
+    if (call->copies) return call->copies[operand - call->node->operands];
     if (operand->instance && !box_empty(box)) {
         view = instance_view(operand->instance, box);
-        if (call->copies && call->copies[operand - call->node->operands])
-            view.data = call->copies[operand - call->node->operands];
     } else {
         view = (tsr_view){.stride = {1, 1, 1, 1},
                           .tile = {1, 1, 1, 1},
@@ -241,7 +240,7 @@ bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void
     return answer;
 }
 
-tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies) {
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies) {
     call->copies = copies;
     tsr_status status = function(call);
     call->copies = NULL;

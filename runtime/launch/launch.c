@@ -76,6 +76,7 @@ tsr_status launch_finish(struct launch *launch) {
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
                       const tsr_access *accesses, size_t count) {
     task.header = (tsr_header){sizeof task, site};
+    args.padding_ = TSR_PADDING_UNKNOWN_; /* they may be this rank's own, and are not compared */
     tsr_launch_desc desc = {.header = {sizeof desc, site},
                             .task = (tsr_task_create)(rt, &task),
                             .args = args,

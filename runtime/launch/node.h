@@ -124,8 +124,8 @@ bool call_points(const struct task_node *node, gpu_stream stream, int first, int
 bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
                   void *context);
 
-/* Runs a function within the call, with other `data` in the views of the uses that have a copy. */
-tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, void *const *copies);
+/* Runs a function within the call, with another view for each use. */
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies);
 
 /* For the runtime's own tasks. */
 int call_use_count(const tsr_call *call);

@@ -125,6 +125,7 @@ struct tsr_task {
     char *name;
     bool effects;
     bool has_layouts;
+    bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */
     bool on_gpu;       /* it has a variant for every rank's GPU */
     bool runnable;     /* on some rank */
     index_list able;   /* the ranks that can run it, if only some can */

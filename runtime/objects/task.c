@@ -129,7 +129,7 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         variant->info.usable = given->available();
     variant->body = given->cpu ? given->cpu : given->cuda ? given->cuda : kernel_run_as_declared;
     variant->serves = given->serves;
-    variant->never_replay = given->never_replay;
+    variant->never_replay = given->never_replay || task->is_checked;
     variant->overwrites = given->overwrites;
     variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
     for (const char *none; (size_t)variant->layout_count < given->layouts.count;
@@ -170,7 +170,7 @@ static void plan_choices(tsr_task *task, const tsr_task_desc *desc) {
         if (is_tuned && !task->winners) task->winners = winners_create();
         variant->has_rivals = is_tuned || variant->serves;
         bool is_plain = !variant->has_rivals && !variant->code && !variant->parameter_count;
-        variant->function = is_plain ? variant->body : choice_run;
+        variant->function = is_plain && !task->is_checked ? variant->body : choice_run;
     }
 }
 
@@ -196,6 +196,7 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     task->key = key;
     task->name = memory_string(draft.name);
     task->effects = desc.effects;
+    task->is_checked = rt->settings.check && strncmp(task->name, "tsr_", strlen("tsr_")) != 0;
     task->variants = memory_lines((size_t)draft.count * sizeof *task->variants);
     task->infos = NEW_ARRAY(const tsr_variant_info *, (size_t)draft.count);
     for (int v = 0; v < draft.count; v++)

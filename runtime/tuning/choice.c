@@ -2,6 +2,8 @@
  * variant, and any other that those suit may take its place. */
 #include "runtime/tuning/tuning.h"
 
+#include "runtime/check/check.h"
+
 _Thread_local const struct choice *current_choice;
 
 int choice_value(const struct choice *choice, int parameter) {
@@ -102,7 +104,8 @@ tsr_status choice_run(tsr_call *call) {
     tsr_status status = choose(call, &choice);
     if (status) return status;
     current_choice = &choice;
-    status = choice.variant->body(call);
+    tsr_task_fn body = choice.variant->body;
+    status = choice.variant->task->is_checked ? check_run(call, body) : body(call);
     current_choice = NULL;
     return status;
 }

@@ -88,7 +88,7 @@ static tsr_status run_once(struct contest *contest, struct entrant *entrant) {
     choice.trial = &contest->trial;
     contest->trial.does_not_fit = false;
     current_choice = &choice;
-    tsr_status status = call_on_copies(contest->call, choice.variant->body, contest->copies.data);
+    tsr_status status = call_on_copies(contest->call, choice.variant->body, contest->copies.views);
     current_choice = NULL;
     if (status) fprintf(stderr, "tessera: tuning %s fails\n", candidate(contest, &choice).text);
     entrant->is_out |= contest->trial.does_not_fit;

@@ -56,10 +56,11 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
         block = malloc(size);
     if (!block) return false;
     VEC_PUSH(&copies->blocks, block);
+    copies->copied |= members;
     char *base = (char *)block + (start - (uintptr_t)block) % PAGE;
     for (int u = first; u < call_use_count(call); u++) {
         if (!(members >> u & 1)) continue;
-        copies->data[u] = base + ((uintptr_t)call_use_view(call, u).data - start);
+        copies->views[u].data = base + ((uintptr_t)copies->views[u].data - start);
         copies->are_read |= !call_node(call)->operands[u].overwrites;
     }
     return true;
@@ -67,8 +68,11 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
 
 bool copies_make(struct copies *copies, tsr_call *call) {
     *copies = (struct copies){.are_read = false};
+    for (int u = 0; u < call_use_count(call); u++)
+        copies->views[u] = call_use_view(call, u);
     for (int u = 0; u < call_use_count(call); u++) {
-        if (copies->data[u] || !needs_copy(call, u) || make_block(copies, call, u)) continue;
+        if (copies->copied >> u & 1 || !needs_copy(call, u) || make_block(copies, call, u))
+            continue;
         copies_free(copies, call);
         return false;
     }
@@ -78,10 +82,8 @@ bool copies_make(struct copies *copies, tsr_call *call) {
 tsr_status copies_restore(const struct copies *copies, tsr_call *call, struct error *error) {
     const struct mover *mover = call_mover(call);
     for (int u = 0; u < call_use_count(call); u++) {
-        if (!copies->data[u] || call_node(call)->operands[u].overwrites) continue;
-        struct conversion conversion = {.from = call_use_view(call, u)};
-        conversion.to = conversion.from;
-        conversion.to.data = copies->data[u];
+        if (!(copies->copied >> u & 1) || call_node(call)->operands[u].overwrites) continue;
+        struct conversion conversion = {.to = copies->views[u], .from = call_use_view(call, u)};
         memcpy(conversion.lo, conversion.from.lo, sizeof conversion.lo);
         memcpy(conversion.hi, conversion.from.hi, sizeof conversion.hi);
         if (!mover->stream)

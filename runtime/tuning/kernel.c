@@ -53,9 +53,10 @@ static struct digest module_key(const struct choice *choice, const tsr_list *def
 static char *options_for(const struct choice *choice, const tsr_list *defines) {
     const struct variant *variant = choice->variant;
     const char *own = variant->code->options ? variant->code->options : "";
-    size_t macros = (size_t)variant->parameter_count + defines->count;
+    size_t macros = (size_t)variant->parameter_count + defines->count + 1;
     char *options = memory_zeroed(strlen(own) + macros * (TSR_MAX_NAME + 32) + 1, 1);
     char *end = stpcpy(options, own);
+    if (variant->task->is_checked && !strstr(own, "-DTSR_CHECK")) end = stpcpy(end, " -DTSR_CHECK");
     for (int p = 0; p < variant->parameter_count; p++)
         end += sprintf(end, " -D%s=%d", variant->parameters[p].name, choice_value(choice, p));
     const tsr_define *items = defines->items;

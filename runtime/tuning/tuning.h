@@ -53,7 +53,8 @@ tsr_status contest_run(tsr_call *call, const choice_list *candidates, struct cho
 
 /* Stand-ins for what a call writes, laid out and aligned as that is. */
 struct copies {
-    void *data[TSR_MAX_ACCESSES]; /* for each use: its view's, or NULL if it needs none */
+    tsr_view views[TSR_MAX_ACCESSES];
+    uint64_t copied; /* the uses whose views are not the call's own, as a mask */
     VEC(void *) blocks;
     bool are_read; /* so they must be restored before each run */
 };

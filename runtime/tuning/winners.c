@@ -123,6 +123,7 @@ static int add_segment(struct dl_phdr_info *file, size_t size, void *context) {
 
 /* A function's source is not at hand, so the machine code round it stands for that. */
 static struct digest add_variants(struct digest key, const tsr_task *task) {
+    key = digest_add(key, task->is_checked); /* TSR_AT is slower then */
     struct search search = {.key =
                                 digest_add(digest_string(key, task->name), task->tunes_variants)};
     for (const struct variant *variant = task->variants;

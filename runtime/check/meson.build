@@ -1,0 +1,1 @@
+library_sources += files('fence.c', 'misuse.c', 'plots.c', 'run.c', 'stage.c', 'value.c', 'verdict.c')

@@ -124,13 +124,8 @@ struct core_share topology_node_share(const struct topology *topology, int index
     return cores_below(at, at);
 }
 
-struct core_share topology_share(const struct topology *topology, int local_rank, int local_count) {
-    const struct topology_info *info = &topology->info;
-    hwloc_obj_type_t unit = local_count <= info->physical_cores ? HWLOC_OBJ_CORE : HWLOC_OBJ_PU;
-    struct core_share share = local_count <= info->cores
-                                  ? own_cores(topology, unit, local_rank, local_count)
-                                  : topology_node_share(topology, local_rank, local_count);
-
+static struct core_share with_workers(const struct topology_info *info, struct core_share share,
+                                      int local_rank, int local_count) {
     share.oversubscribed = local_count > info->usable;
     share.workers = share.oversubscribed ? 1 : share.count;
     if (!share.oversubscribed && info->usable < info->cores)
@@ -138,6 +133,47 @@ struct core_share topology_share(const struct topology *topology, int local_rank
             (int)min64(share.count, run_start(info->usable, local_count, local_rank + 1) -
                                         run_start(info->usable, local_count, local_rank));
     return share;
+}
+
+struct core_share topology_share(const struct topology *topology, int local_rank, int local_count) {
+    const struct topology_info *info = &topology->info;
+    hwloc_obj_type_t unit = local_count <= info->physical_cores ? HWLOC_OBJ_CORE : HWLOC_OBJ_PU;
+    struct core_share share = local_count <= info->cores
+                                  ? own_cores(topology, unit, local_rank, local_count)
+                                  : topology_node_share(topology, local_rank, local_count);
+    return with_workers(info, share, local_rank, local_count);
+}
+
+/* Whole physical cores of the rank's node. The count is 0 if there are too few. */
+static struct core_share near_cores(const struct topology *topology, const int *nodes, int rank,
+                                    int count) {
+    int place = 0;
+    int neighbours = 0;
+    for (int other = 0; other < count; other++) {
+        place += nodes[other] == nodes[rank] && other < rank;
+        neighbours += nodes[other] == nodes[rank];
+    }
+    hwloc_topology_t hwloc = topology->hwloc;
+    hwloc_obj_t node = hwloc_get_numanode_obj_by_os_index(hwloc, (unsigned)nodes[rank]);
+    int total =
+        node ? hwloc_get_nbobjs_inside_cpuset_by_type(hwloc, node->cpuset, HWLOC_OBJ_CORE) : 0;
+    if (!total || total < neighbours) return (struct core_share){0};
+
+    unsigned first = (unsigned)run_start(total, neighbours, place);
+    unsigned last = (unsigned)run_start(total, neighbours, place + 1) - 1;
+    return cores_below(
+        hwloc_get_obj_inside_cpuset_by_type(hwloc, node->cpuset, HWLOC_OBJ_CORE, first),
+        hwloc_get_obj_inside_cpuset_by_type(hwloc, node->cpuset, HWLOC_OBJ_CORE, last));
+}
+
+struct core_share topology_share_near(const struct topology *topology, const int *nodes,
+                                      int local_rank, int local_count) {
+    bool possible = nodes != NULL;
+    for (int rank = 0; possible && rank < local_count; rank++)
+        possible = near_cores(topology, nodes, rank, local_count).count > 0;
+    if (!possible) return topology_share(topology, local_rank, local_count);
+    return with_workers(&topology->info, near_cores(topology, nodes, local_rank, local_count),
+                        local_rank, local_count);
 }
 
 tsr_status topology_bind(const struct topology *topology, const struct core_share *share,

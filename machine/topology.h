@@ -48,6 +48,11 @@ struct core_share {
 
 struct core_share topology_share(const struct topology *topology, int local_rank, int local_count);
 
+/* The same, but each rank's part is in the NUMA node that `nodes` gives for it, by the system's
+ * number. That is dropped for all if `nodes` is NULL, or some node has too few cores to use. */
+struct core_share topology_share_near(const struct topology *topology, const int *nodes,
+                                      int local_rank, int local_count);
+
 /* The cores of the NUMA node for one of `count` ranks or workers that are spread over the cores. */
 struct core_share topology_node_share(const struct topology *topology, int index, int count);
 

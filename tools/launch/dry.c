@@ -5,7 +5,7 @@
 #include "machine/described.h"
 #include "machine/topology.h"
 #include "runtime/report/report.h"
-#include "tools/launch/spawn.h"
+#include "tools/launch/agent/spawn.h"
 #include "transport/job/wire.h"
 
 #include <errno.h>

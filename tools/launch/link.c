@@ -35,13 +35,31 @@ static uv_buf_t make_room(struct link *link) {
     return (uv_buf_t){.base = link->received + link->size, .len = link->capacity - link->size};
 }
 
+/* So the owner may copy a payload into its struct with no further check. */
+static bool fits_its_kind(const struct frame *frame) {
+    static const size_t sizes[] = {
+        [FRAME_JOIN] = sizeof(struct wire_join),
+        [FRAME_CRASH] = sizeof(struct wire_crash),
+        [FRAME_FAILED] = sizeof(struct wire_failure),
+        [FRAME_EXITED] = sizeof(struct wire_exit),
+        [FRAME_SILENT] = sizeof(int32_t),
+        [FRAME_STOP] = sizeof(struct wire_stop),
+        [FRAME_OUTPUT_TAKEN] = sizeof(uint64_t),
+        [FRAME_RESUME] = 0,
+    };
+    return frame->kind < COUNT_OF(sizes) &&
+           (!sizes[frame->kind] || frame->size == sizes[frame->kind]);
+}
+
 static void take_in(struct link *link, size_t size) {
     link->size += size;
-    size_t done = 0;
+    size_t done = link->on_preamble ? link->on_preamble(link, link->received, link->size) : 0;
+    link->heard |= !link->on_preamble;
     struct frame frame;
     while (link->open && link->size - done >= sizeof frame) {
         memcpy(&frame, link->received + done, sizeof frame);
-        if (frame.version != WIRE_VERSION || frame.size > link->most_bytes) {
+        if (frame.version != WIRE_VERSION || frame.size > link->most_bytes ||
+            !fits_its_kind(&frame)) {
             end(link, true);
             return;
         }
@@ -75,13 +93,18 @@ void link_drain(struct link *link) {
     }
 }
 
-void link_open(struct link *link, uv_loop_t *loop, int fd) {
-    link->fd = fd;
+void link_open(struct link *link, uv_loop_t *loop, int from, int to) {
+    link->fd = from;
     link->open = true;
     uv_pipe_init(loop, &link->pipe, 0);
     link->pipe.data = link;
-    uv_pipe_open(&link->pipe, fd);
+    uv_pipe_open(&link->pipe, from);
     uv_read_start((uv_stream_t *)&link->pipe, on_allocate, on_read);
+
+    link->writer = (uv_stream_t *)(to == from ? &link->pipe : &link->second_pipe);
+    if (to == from) return;
+    uv_pipe_init(loop, &link->second_pipe, 0);
+    uv_pipe_open(&link->second_pipe, to);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -90,8 +113,14 @@ static void on_closed(uv_handle_t *handle) {
 }
 
 void link_close(struct link *link) {
-    if (link->open) uv_close((uv_handle_t *)&link->pipe, on_closed);
+    if (!link->open) return;
     link->open = false;
+    uv_close((uv_handle_t *)&link->pipe, on_closed);
+    if (link->writer != (uv_stream_t *)&link->pipe) uv_close((uv_handle_t *)link->writer, NULL);
+}
+
+bool link_is_flushed(const struct link *link) {
+    return !link->open || !uv_stream_get_write_queue_size(link->writer);
 }
 
 /* A failure needs no answer here: the reading side sees the end of the stream. */
@@ -108,7 +137,7 @@ void link_send_packet(struct link *link, struct packet *packet) {
     sending->packet = packet;
     uv_buf_t buffers[] = {{.base = (char *)&packet->frame, .len = sizeof packet->frame},
                           {.base = packet->payload, .len = packet->frame.size}};
-    if (uv_write(&sending->request, (uv_stream_t *)&link->pipe, buffers, 2, on_sent))
+    if (uv_write(&sending->request, link->writer, buffers, 2, on_sent))
         free(sending);
     else
         packet->references++;
@@ -118,4 +147,8 @@ void link_send(struct link *link, enum frame_kind kind, int rank, const void *da
     struct packet *packet = packet_create(kind, rank, data, size);
     link_send_packet(link, packet);
     packet_release(packet);
+}
+
+void link_beat(struct link *link) {
+    if (link_is_flushed(link)) link_send(link, FRAME_BEAT, 0, NULL, 0);
 }

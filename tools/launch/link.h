@@ -23,20 +23,32 @@ struct link {
     void (*on_end)(struct link *link, bool garbled);
     void *owner;
     uint64_t most_bytes; /* in one frame; more is garbled, as is another version */
+    /* While this is not NULL it is given the stream, and returns how much of that is not frames. */
+    size_t (*on_preamble)(struct link *link, const char *data, size_t size);
+    bool heard; /* set whenever bytes of frames arrive */
 
-    uv_pipe_t pipe;
+    uv_pipe_t pipe, second_pipe;
+    uv_stream_t *writer; /* one of the two */
     int fd;
     bool open;
     char *received;
     size_t size, capacity;
 };
 
-void link_open(struct link *link, uv_loop_t *loop, int fd);
+/* Takes over the descriptors, which may be the same. */
+void link_open(struct link *link, uv_loop_t *loop, int from, int to);
+/* The link's memory is in use until the loop has turned. */
 void link_close(struct link *link);
+
+/* Whether all that was sent has left this process. */
+bool link_is_flushed(const struct link *link);
 
 /* Both do nothing once the link has ended. */
 void link_send(struct link *link, enum frame_kind kind, int rank, const void *data, size_t size);
 void link_send_packet(struct link *link, struct packet *packet);
+
+/* Only if the link is flushed, so that beats do not pile up for a peer that is stopped. */
+void link_beat(struct link *link);
 
 /* Delivers now every frame that has arrived. */
 void link_drain(struct link *link);

@@ -1,24 +1,45 @@
 /* Reading the command line. Options end at the program's name: the rest is the program's own. */
 #include "tools/launch/options.h"
 
-#include <getopt.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "tools/launch/setup.h"
 
-enum { MOST_RANKS = 4096, MOST_DRY_RANKS = 1 << 20, STATUS_USAGE = 2 };
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { MOST_DRY_RANKS = 1 << 20, MOST_RESTARTS = 1000000, STATUS_USAGE = 2 };
+enum { HEARTBEAT_S = 30, LONGEST_HEARTBEAT_S = 86400 };
 enum {
     OPTION_BIND = 256,
     OPTION_DRY_RUN,
     OPTION_EXPLAIN,
+    OPTION_HEARTBEAT,
+    OPTION_HOSTFILE,
+    OPTION_HOSTS,
+    OPTION_LAUNCHER_PATH,
     OPTION_MACHINE,
+    OPTION_MIXED_BUILDS,
+    OPTION_OUTPUT_DIR,
     OPTION_PLAY,
+    OPTION_RESTARTS,
+    OPTION_RSH,
+    OPTION_TAG_OUTPUT,
     OPTION_VERSION
 };
 
 static const struct option long_options[] = {
     {"ranks", required_argument, NULL, 'n'},
+    {"hosts", required_argument, NULL, OPTION_HOSTS},
+    {"hostfile", required_argument, NULL, OPTION_HOSTFILE},
+    {"rsh", required_argument, NULL, OPTION_RSH},
+    {"launcher-path", required_argument, NULL, OPTION_LAUNCHER_PATH},
+    {"export", required_argument, NULL, 'x'},
+    {"mixed-builds", no_argument, NULL, OPTION_MIXED_BUILDS},
+    {"tag-output", no_argument, NULL, OPTION_TAG_OUTPUT},
+    {"output-dir", required_argument, NULL, OPTION_OUTPUT_DIR},
+    {"heartbeat", required_argument, NULL, OPTION_HEARTBEAT},
+    {"restarts", required_argument, NULL, OPTION_RESTARTS},
     {"bind", required_argument, NULL, OPTION_BIND},
     {"dry-run", no_argument, NULL, OPTION_DRY_RUN},
     {"explain", no_argument, NULL, OPTION_EXPLAIN},
@@ -30,24 +51,38 @@ static const struct option long_options[] = {
 };
 
 static _Noreturn void show_help(void) {
-    printf("Usage: tsr-launch -n N [OPTION]... PROGRAM [ARGUMENT]...\n"
-           "Runs N ranks of PROGRAM on this host, as one job.\n"
-           "\n"
-           "  -n, --ranks N     how many ranks, from 1 to %d\n"
-           "      --bind MODE   cores: each rank gets an even share of the cores (the default)\n"
-           "                    none: every rank may run on any of them\n"
-           "      --explain     show each launch's placement, variants and transfers at the end\n"
-           "      --dry-run     play some of up to %d ranks, with no data and no network,\n"
-           "                    and show their tasks, messages, bytes and peak memory\n"
-           "      --play RANKS  which ranks a dry run plays, as 0,7,100-103 or all\n"
-           "      --machine M   what a dry run plans for: nvl72, nvl72x4 for four racks,\n"
-           "                    or a file from tsr-info --machine\n"
-           "  -h, --help        show this help\n"
-           "      --version     show the version\n"
-           "\n"
-           "Output comes in whole lines, and input goes to rank 0. If a rank fails the job ends,\n"
-           "with that rank's status, or 128 plus its signal. tsr-info lists the TSR_* settings.\n",
-           MOST_RANKS, MOST_DRY_RANKS);
+    printf(
+        "Usage: tsr-launch -n N [OPTION]... PROGRAM [ARGUMENT]...\n"
+        "Runs N ranks of PROGRAM as one job: on the hosts that are named, or else on those of\n"
+        "the Slurm allocation, or else on this one.\n"
+        "\n"
+        "  -n, --ranks N          how many ranks, from 1 to %d; by default the hosts' slots\n"
+        "      --hosts LIST       as a,b or a:4,b:2 or gpu[01-18]\n"
+        "      --hostfile FILE    with a line for each: host, host:4 or host slots=4\n"
+        "      --rsh COMMAND      reaches each host in place of ssh\n"
+        "      --launcher-path P  where tsr-launch is on other hosts, if not where it is here\n"
+        "  -x, --export NAME[=V]  pass on a variable, besides TSR_*, NCCL_* and UCX_*\n"
+        "      --mixed-builds     let ranks run different builds of the program or of Tessera\n"
+        "      --bind MODE        cores: each rank gets its own, near its GPU (the default)\n"
+        "                         none: every rank may run on any of them\n"
+        "      --tag-output       start each line with its rank\n"
+        "      --output-dir DIR   write each rank's output to DIR/rank-N.log\n"
+        "      --heartbeat S      end the job if a rank or host gives no sign of life for\n"
+        "                         S seconds: %d by default, 0 for never\n"
+        "      --restarts N       start a failed job again, up to N times\n"
+        "      --explain          show each launch's placement, variants and transfers at the end\n"
+        "      --dry-run          play some of up to %d ranks, with no data and no network,\n"
+        "                         and show their tasks, messages, bytes and peak memory\n"
+        "      --play RANKS       which ranks a dry run plays, as 0,7,100-103 or all\n"
+        "      --machine M        what a dry run plans for: nvl72, nvl72x4 for four racks,\n"
+        "                         or a file from tsr-info --machine\n"
+        "  -h, --help             show this help\n"
+        "      --version          show the version\n"
+        "\n"
+        "Output comes in whole lines, and input goes to rank 0. If a rank fails the job ends,\n"
+        "with that rank's status, or 128 plus its signal. SIGUSR1 shows what each rank is doing.\n"
+        "tsr-info lists the TSR_* settings.\n",
+        MOST_RANKS, HEARTBEAT_S, MOST_DRY_RANKS);
     exit(0);
 }
 
@@ -107,37 +142,140 @@ static rank_list parse_play(const char *list, int rank_count) {
     return ranks;
 }
 
-struct options options_parse(int argc, char **argv) {
-    struct options options = {.bind = true};
+static int parse_restarts(const char *text) {
+    char *end;
+    long count = strtol(text, &end, 10);
+    if (!*text || *end || count < 0 || count > MOST_RESTARTS)
+        refuse("--restarts is \"%s\", not a number from 0 to %d", text, MOST_RESTARTS);
+    return (int)count;
+}
+
+static int parse_heartbeat(const char *text) {
+    char *end;
+    double seconds = strtod(text, &end);
+    bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= LONGEST_HEARTBEAT_S);
+    if (end == text || (*end && strcmp(end, "s") != 0) || !in_range)
+        refuse("--heartbeat is \"%s\", not 0 or seconds from 0.1 to %d", text, LONGEST_HEARTBEAT_S);
+    return (int)(seconds * 1000);
+}
+
+static const char *parse_export(const char *text) {
+    size_t length = strcspn(text, "=");
+    if (!length) refuse("-x is \"%s\", not NAME or NAME=value", text);
+    if (!text[length] && !getenv(text)) refuse("-x names %s, which is not set", text);
+    return text;
+}
+
+static const char *parse_text(const char *option, const char *text) {
+    if (!text[strspn(text, " \t")]) refuse("%s is empty", option);
+    return text;
+}
+
+static void read_hostfile(struct hosts *hosts, const char *path) {
+    FILE *file = fopen(path, "re");
+    char *bytes = memory_resize(NULL, MOST_HOSTFILE_BYTES + 1, 1);
+    size_t size = file ? fread(bytes, 1, MOST_HOSTFILE_BYTES + 1, file) : 0;
+    int code = !file || ferror(file) ? errno : 0;
+    if (file) fclose(file);
+
+    struct error error;
+    bool fits = size <= MOST_HOSTFILE_BYTES;
+    tsr_status status = !code && fits ? hosts_parse_file(hosts, bytes, size, &error) : TSR_OK;
+    free(bytes);
+    if (code) refuse("cannot read the hostfile \"%s\": %s", path, strerror(code));
+    if (!fits) refuse("the hostfile \"%s\" is over %d MiB", path, MOST_HOSTFILE_BYTES >> 20);
+    if (status) refuse("%s:%s", path, error.text);
+}
+
+/* A launcher inside a rank is not the allocation's. */
+static void read_allocation(struct hosts *hosts) {
+    const char *nodes = getenv("SLURM_JOB_NODELIST");
+    struct error error;
+    if (nodes && *nodes && !getenv(WIRE_RANK_VARIABLE) &&
+        hosts_parse_slurm(hosts, nodes, getenv("SLURM_TASKS_PER_NODE"), &error))
+        refuse("%s", error.text);
+}
+
+static void place_ranks(struct options *options) {
+    struct hosts *hosts = &options->hosts;
+    if (!hosts->list.count) read_allocation(hosts);
+    int64_t room = hosts_room(hosts);
+    if (!options->rank_count && room > MOST_RANKS)
+        refuse("the hosts have %lld slots, and a job may have %d ranks: give -n", (long long)room,
+               MOST_RANKS);
+    if (!options->rank_count) options->rank_count = (int)room;
+    if (!hosts->list.count) {
+        char name[LONGEST_HOST_NAME + 1] = "";
+        gethostname(name, sizeof name - 1);
+        hosts_add(hosts, name, 0, 1);
+        options->rsh = NULL;
+    }
+    struct error error;
+    if (hosts_deal(hosts, options->rank_count, &error)) refuse("%s", error.text);
+}
+
+/* Those that depend on no other. */
+static void take_option(struct options *options, int option, const char *value) {
+    struct error error;
+    if (option == 'x') VEC_PUSH(&options->exports, parse_export(value));
+    if (option == OPTION_BIND) options->bind = parse_bind(value);
+    if (option == OPTION_DRY_RUN) options->dry_run = true;
+    if (option == OPTION_EXPLAIN) options->explain = true;
+    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat(value);
+    if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
+    if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
+        refuse("--hosts: %s", error.text);
+    if (option == OPTION_LAUNCHER_PATH)
+        options->launcher_path = parse_text("--launcher-path", value);
+    if (option == OPTION_MACHINE) options->machine = value;
+    if (option == OPTION_MIXED_BUILDS) options->mixed_builds = true;
+    if (option == OPTION_OUTPUT_DIR) options->output_dir = parse_text("--output-dir", value);
+    if (option == OPTION_RESTARTS) options->restarts = parse_restarts(value);
+    if (option == OPTION_RSH) options->rsh = parse_text("--rsh", value);
+    if (option == OPTION_TAG_OUTPUT) options->tag_output = true;
+    if (option == 'h') show_help();
+    if (option == OPTION_VERSION) {
+        puts("tsr-launch " TESSERA_VERSION);
+        exit(0);
+    }
+}
+
+void options_parse(struct options *options, int argc, char **argv) {
+    *options = (struct options){.bind = true, .heartbeat_ms = HEARTBEAT_S * 1000};
     const char *rank_count = NULL;
     const char *play = NULL;
     for (;;) {
         const char *word = argv[optind];
-        int option = getopt_long(argc, argv, "+:n:h", long_options, NULL);
+        int option = getopt_long(argc, argv, "+:n:x:h", long_options, NULL);
         if (option == -1) break;
         if (option == 'n' && !strcmp(optarg, "p")) refuse("unknown option \"-np\": use -n");
+        if (option == 'h' && word[1] == 'h' && word[2]) refuse("unknown option \"%s\"", word);
         if (option == 'n') rank_count = optarg;
-        if (option == OPTION_DRY_RUN) options.dry_run = true;
-        if (option == OPTION_EXPLAIN) options.explain = true;
-        if (option == OPTION_MACHINE) options.machine = optarg;
         if (option == OPTION_PLAY) play = optarg;
-        if (option == OPTION_BIND) options.bind = parse_bind(optarg);
-        if (option == 'h') show_help();
         if (option == ':') refuse("%s needs a value", word);
+        if (option == '?' && !strncmp(word, "--host", 6) && strchr("=", word[6]))
+            refuse("unknown option \"--host\": use --hosts");
         if (option == '?') refuse("unknown option \"%s\"", word);
-        if (option == OPTION_VERSION) {
-            puts("tsr-launch " TESSERA_VERSION);
-            exit(0);
-        }
+        take_option(options, option, optarg);
     }
     if (rank_count)
-        options.rank_count =
-            parse_rank_count(rank_count, options.dry_run ? MOST_DRY_RANKS : MOST_RANKS);
+        options->rank_count =
+            parse_rank_count(rank_count, options->dry_run ? MOST_DRY_RANKS : MOST_RANKS);
     if (optind == argc) refuse("no program to run");
-    if (!rank_count) refuse("say how many ranks, with -n N before the program");
-    if (!options.dry_run && (play || options.machine))
+    if (options->dry_run && options->hosts.list.count)
+        refuse("a dry run uses no hosts: describe them with --machine");
+    if (options->dry_run && (options->tag_output || options->output_dir))
+        refuse("a dry run does not take %s", options->tag_output ? "--tag-output" : "--output-dir");
+    if (!options->dry_run) place_ranks(options);
+    if (!options->rank_count) refuse("say how many ranks, with -n N before the program");
+    if (!options->dry_run && (play || options->machine))
         refuse("%s goes with --dry-run", play ? "--play" : "--machine");
-    if (play) options.play = parse_play(play, options.rank_count);
-    options.command = argv + optind;
-    return options;
+    if (play) options->play = parse_play(play, options->rank_count);
+    options->command = argv + optind;
+}
+
+void options_free(struct options *options) {
+    hosts_free(&options->hosts);
+    VEC_FREE(&options->exports);
+    VEC_FREE(&options->play);
 }

@@ -1,13 +1,22 @@
 /* tsr-launch's command line. */
 #pragma once
 
-#include "base/base.h"
+#include "tools/launch/hosts.h"
 
 typedef VEC(int) rank_list;
 
 struct options {
     int rank_count;
     bool bind;
+    struct hosts hosts;        /* with their ranks; none in a dry run */
+    const char *rsh;           /* NULL for ssh, and for nothing on this host */
+    const char *launcher_path; /* on other hosts; NULL for the same as here */
+    VEC(const char *) exports; /* "NAME" or "NAME=value" */
+    bool tag_output;
+    const char *output_dir; /* or NULL */
+    int heartbeat_ms;       /* 0 for none */
+    int restarts;
+    bool mixed_builds;
     bool explain;
     bool dry_run;
     const char *machine; /* NULL for this host */
@@ -16,4 +25,5 @@ struct options {
 };
 
 /* Exits after --help, --version or a mistake. */
-struct options options_parse(int argc, char **argv);
+void options_parse(struct options *options, int argc, char **argv);
+void options_free(struct options *options);

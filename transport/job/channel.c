@@ -2,18 +2,27 @@
  *
  * The socket passes through wrappers such as sh and valgrind, and belongs to the first process that
  * loads this library. Programs which that one starts are jobs of their own. It stays open after
- * job_leave, for the next job_join. */
+ * job_leave, for the next job_join.
+ *
+ * From joining to leaving, one thread does all the reading. It answers the launcher whatever the
+ * rank's other threads do, so a slow task is never taken for a frozen rank. */
 #include "machine/topology.h"
+#include "transport/job/build.h"
+#include "transport/job/crash.h"
 #include "transport/job/way.h"
 #include "transport/job/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { STATE_TEXT = 16384, CRASH_TRIES = 200, CRASH_NAP_NS = 1000000 };
 
 static struct {
     bool offered; /* by a launcher, to this process */
@@ -22,7 +31,19 @@ static struct {
     pid_t user; /* the process that has joined before, so that its forks do not */
     atomic_bool joined;
     pthread_mutex_t sending; /* keeps frames whole */
-} channel = {.sending = PTHREAD_MUTEX_INITIALIZER};
+
+    pthread_t listener;
+    struct wire_join join;
+    size_t rank_count;
+    sem_t answered; /* hands over the next two, or else the listener has ended */
+    struct wire_welcome welcome;
+    struct job_part *parts;
+    atomic_int lost; /* the errno with which the listener ended */
+
+    pthread_mutex_t asking; /* over `witness`, but for a crash, which goes by `has_witness` */
+    struct job_witness witness;
+    atomic_bool has_witness;
+} channel = {.sending = PTHREAD_MUTEX_INITIALIZER, .asking = PTHREAD_MUTEX_INITIALIZER};
 
 /* Runs before main, when the environment is still safe to change and no child has been started. */
 __attribute__((constructor)) static void claim_channel(void) {
@@ -53,17 +74,107 @@ static bool channel_send(enum frame_kind kind, const void *data, size_t size) {
     return sent;
 }
 
-static tsr_status lost_launcher(struct error *error) {
-    return error_set(error, TSR_ERROR_SYSTEM, "lost the channel to tsr-launch: %s",
-                     strerror(errno));
+/* ---- The listener ---- */
+
+static bool receive_parts(size_t size) {
+    size_t count = channel.rank_count;
+    struct job_part *parts = memory_zeroed(1, count * sizeof *parts + size);
+    uint64_t *sizes = (uint64_t *)(parts + count);
+    if (!wire_receive(channel.fd, sizes, size)) {
+        free(parts);
+        return false;
+    }
+    const char *next = (const char *)(sizes + count);
+    for (size_t r = 0; r < count; r++) {
+        parts[r] = (struct job_part){next, sizes[r]};
+        next += round_up(sizes[r], WIRE_ALIGN);
+    }
+    channel.parts = parts;
+    return !sem_post(&channel.answered);
 }
 
-/* Sends a frame, and receives the header of its answer. */
-static tsr_status channel_ask(enum frame_kind kind, const void *data, size_t size,
-                              struct frame *answer, struct error *error) {
-    if (!channel_send(kind, data, size) || !wire_receive(channel.fd, answer, sizeof *answer))
-        return lost_launcher(error);
-    return TSR_OK;
+static bool receive_welcome(void) {
+    if (!wire_receive(channel.fd, &channel.welcome, sizeof channel.welcome)) return false;
+    channel.rank_count = (size_t)channel.welcome.rank_count;
+    return !sem_post(&channel.answered);
+}
+
+static bool send_state(void) {
+    char text[STATE_TEXT] = "";
+    pthread_mutex_lock(&channel.asking);
+    if (channel.witness.describe)
+        channel.witness.describe(channel.witness.context, text, sizeof text);
+    pthread_mutex_unlock(&channel.asking);
+    return channel_send(FRAME_STATE, text, strnlen(text, sizeof text));
+}
+
+static bool serve(const struct frame *frame) {
+    if (frame->kind == FRAME_BEAT) return channel_send(FRAME_BEAT, NULL, 0);
+    if (frame->kind == FRAME_ASK) return send_state();
+    if (frame->kind == FRAME_WELCOME) return receive_welcome();
+    if (frame->kind == FRAME_GATHERED && channel.rank_count) return receive_parts(frame->size);
+    errno = EPROTO;
+    return false;
+}
+
+/* The launcher checks the version, and never answers a stranger. */
+static void *listen_to_launcher(void *unused) {
+    channel.join.thread = gettid();
+    bool good = channel_send(FRAME_JOIN, &channel.join, sizeof channel.join);
+    for (struct frame frame; good && wire_receive(channel.fd, &frame, sizeof frame);) {
+        if (frame.kind == FRAME_LEFT) return unused;
+        good = serve(&frame);
+    }
+    /* Nobody is left to end this rank, if a wrapper stands between it and its dead agent. */
+    if (errno == ECONNRESET || errno == EPIPE) kill(getpid(), SIGKILL);
+    atomic_store(&channel.lost, errno);
+    sem_post(&channel.answered);
+    return unused;
+}
+
+static tsr_status lost_launcher(int code, struct error *error) {
+    return error_set(error, TSR_ERROR_SYSTEM, "lost the channel to tsr-launch: %s", strerror(code));
+}
+
+static tsr_status await_answer(struct error *error) {
+    while (!atomic_load(&channel.lost) && sem_wait(&channel.answered)) {
+    }
+    int code = atomic_load(&channel.lost);
+    return code ? lost_launcher(code, error) : TSR_OK;
+}
+
+/* ---- A crash ---- */
+
+/* Runs in a signal handler, perhaps on the thread that has the lock, so it never waits for it. */
+static void report_crash(int number, bool fatal) {
+    if (getpid() != channel.user) return;
+    struct wire_crash crash = {.signal = number, .fatal = fatal};
+    if (atomic_load(&channel.has_witness) && channel.witness.name_task)
+        channel.witness.name_task(channel.witness.context, crash.task, sizeof crash.task);
+
+    for (int tries = 0; pthread_mutex_trylock(&channel.sending); tries++) {
+        if (tries == CRASH_TRIES) return;
+        nanosleep(&(struct timespec){.tv_nsec = CRASH_NAP_NS}, NULL);
+    }
+    wire_send(channel.fd, FRAME_CRASH, &crash, sizeof crash);
+    pthread_mutex_unlock(&channel.sending);
+}
+
+/* ---- The way ---- */
+
+static tsr_status start_listener(struct error *error) {
+    channel.join = (struct wire_join){
+        .pid = channel.user, .library = build_of_library(), .program = build_of_program()};
+    channel.rank_count = 0;
+    atomic_store(&channel.lost, 0);
+    sem_init(&channel.answered, 0, 0);
+    int code = thread_start(&channel.listener, "tsr-channel", listen_to_launcher, NULL);
+    if (code)
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot start a thread: %s", strerror(code));
+
+    tsr_status status = await_answer(error);
+    if (status) pthread_join(channel.listener, NULL);
+    return status;
 }
 
 static tsr_status greet_launcher(struct job_info *info, struct error *error) {
@@ -74,13 +185,9 @@ static tsr_status greet_launcher(struct job_info *info, struct error *error) {
                          channel.fd);
     fcntl(channel.fd, F_SETFD, FD_CLOEXEC);
     channel.user = getpid();
+    if (start_listener(error)) return error->status;
 
-    /* The launcher checks the version, and never answers a stranger. */
-    struct wire_join join = {channel.user};
-    struct frame answer;
-    struct wire_welcome welcome;
-    if (channel_ask(FRAME_JOIN, &join, sizeof join, &answer, error)) return error->status;
-    if (!wire_receive(channel.fd, &welcome, sizeof welcome)) return lost_launcher(error);
+    struct wire_welcome welcome = channel.welcome;
     *info = (struct job_info){
         .rank = welcome.rank,
         .rank_count = welcome.rank_count,
@@ -96,31 +203,31 @@ static tsr_status greet_launcher(struct job_info *info, struct error *error) {
     return TSR_OK;
 }
 
-static void leave(struct job *job) {
+static void set_witness(struct job *job, const struct job_witness *witness) {
     (void)job;
-    channel_send(FRAME_LEAVE, NULL, 0);
+    pthread_mutex_lock(&channel.asking);
+    atomic_store(&channel.has_witness, false);
+    channel.witness = witness ? *witness : (struct job_witness){0};
+    atomic_store(&channel.has_witness, witness != NULL);
+    pthread_mutex_unlock(&channel.asking);
+}
+
+static void leave(struct job *job) {
+    set_witness(job, NULL);
+    crash_unwatch();
+    if (channel_send(FRAME_LEAVE, NULL, 0))
+        pthread_join(channel.listener, NULL);
+    else
+        pthread_detach(channel.listener);
     atomic_store(&channel.joined, false);
 }
 
 static struct job_part *all_gather(struct job *job, const void *data, size_t size,
                                    struct error *error) {
-    size_t count = (size_t)job->info.rank_count;
-    struct frame answer;
-    if (channel_ask(FRAME_GATHER, data, size, &answer, error)) return NULL;
-    struct job_part *parts = memory_zeroed(1, count * sizeof *parts + answer.size);
-    uint64_t *sizes = (uint64_t *)(parts + count);
-    if (!wire_receive(channel.fd, sizes, answer.size)) {
-        lost_launcher(error);
-        free(parts);
-        return NULL;
-    }
-
-    const char *next = (const char *)(sizes + count);
-    for (size_t r = 0; r < count; r++) {
-        parts[r] = (struct job_part){next, sizes[r]};
-        next += round_up(sizes[r], WIRE_ALIGN);
-    }
-    return parts;
+    (void)job;
+    if (channel_send(FRAME_GATHER, data, size)) return await_answer(error) ? NULL : channel.parts;
+    lost_launcher(errno, error);
+    return NULL;
 }
 
 static void guard_file(struct job *job, const char *path) {
@@ -134,7 +241,12 @@ static bool abort_job(struct job *job, const char *message) {
 }
 
 static const struct job_way BY_CHANNEL = {
-    .leave = leave, .all_gather = all_gather, .guard_file = guard_file, .abort = abort_job};
+    .leave = leave,
+    .all_gather = all_gather,
+    .guard_file = guard_file,
+    .set_witness = set_witness,
+    .abort = abort_job,
+};
 
 bool channel_is_offered(void) {
     return channel.offered && (!channel.user || channel.user == getpid());
@@ -152,6 +264,7 @@ struct job *channel_join(struct error *error) {
         atomic_store(&channel.joined, false);
         return NULL;
     }
+    crash_watch(report_crash);
     /* Output is a pipe here, so stdio would hold lines back, and lose them if the job is killed. */
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);

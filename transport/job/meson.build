@@ -1,1 +1,1 @@
-library_sources += files('channel.c', 'dry.c', 'job.c', 'wire.c')
+library_sources += files('build.c', 'channel.c', 'crash.c', 'dry.c', 'job.c', 'wire.c')

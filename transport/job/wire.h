@@ -1,15 +1,16 @@
 /* The control protocol, shared by ranks and tsr-launch.
  *
  * A rank talks to its host's agent over a socket that it inherits, and the agent to the head of the
- * job. Both streams carry frames: a header, then `size` bytes. All hosts have one byte order. Any
- * change here needs a new WIRE_VERSION, which stays the first field of a frame. */
+ * job over another, or over ssh. Both streams carry frames: a header, then `size` bytes. All hosts
+ * have one byte order. Any change here needs a new WIRE_VERSION, which stays the first field of a
+ * frame. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WIRE_VERSION = 1, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
+enum { WIRE_VERSION = 2, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
 
 /* "descriptor:inode" of the rank's socket. */
 #define WIRE_CHANNEL_VARIABLE "TESSERA_CHANNEL"
@@ -18,26 +19,43 @@ enum { WIRE_VERSION = 1, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */,
 
 #define WIRE_RANK_VARIABLE "TESSERA_RANK"
 #define WIRE_RANK_COUNT_VARIABLE "TESSERA_RANK_COUNT"
+#define WIRE_RESTART_COUNT_VARIABLE "TESSERA_RESTART_COUNT"
 /* A dry run has no socket. It has the path of a file for reports, and the text of a machine file.
  */
 #define WIRE_DRY_RUN_VARIABLE "TESSERA_DRY_RUN"
 #define WIRE_MACHINE_VARIABLE "TESSERA_MACHINE"
 
 enum frame_kind {
-    /* From a rank. */
+    /* From a rank. Its agent passes them on to the head, except FRAME_GUARD. */
     FRAME_JOIN,   /* struct wire_join; answered by FRAME_WELCOME */
-    FRAME_LEAVE,  /* empty */
+    FRAME_LEAVE,  /* empty; answered by FRAME_LEFT */
     FRAME_GATHER, /* its part; answered by FRAME_GATHERED */
     FRAME_GUARD,  /* an absolute path, or empty to forget those so far */
     FRAME_ABORT,  /* a message */
+    FRAME_CRASH,  /* struct wire_crash */
+    FRAME_STATE,  /* text: what it runs and waits for */
+    FRAME_FAILED, /* struct wire_failure; from a process that could not start, or from an agent */
     /* To a rank. */
     FRAME_WELCOME,  /* struct wire_welcome */
+    FRAME_LEFT,     /* empty; nothing follows it until the next join */
     FRAME_GATHERED, /* a uint64_t size for each rank, then the parts, each padded to WIRE_ALIGN */
+    FRAME_ASK,      /* empty; answered by FRAME_STATE */
+    /* Empty. The head and its agents send each other one at every tick. A rank answers each. */
+    FRAME_BEAT,
     /* From an agent. */
-    FRAME_EXITED, /* struct wire_exit */
-    FRAME_FAILED, /* struct wire_failure; also from a rank's process that could not start */
+    FRAME_EXITED,      /* struct wire_exit */
+    FRAME_SILENT,      /* an int32_t: enum silence */
+    FRAME_OUT,         /* a rank's standard output: whole lines, as a rule */
+    FRAME_ERR,         /* likewise, its standard error */
+    FRAME_INPUT_TAKEN, /* empty: there is room for the next FRAME_INPUT */
+    FRAME_DONE,        /* empty, and the last: nothing of the job is left on the host */
     /* To an agent. */
-    FRAME_STOP, /* struct wire_stop */
+    FRAME_SETUP,        /* the first: see tools/launch/setup.h */
+    FRAME_STOP,         /* struct wire_stop */
+    FRAME_INPUT,        /* bytes for rank 0, or empty at their end */
+    FRAME_OUTPUT_TAKEN, /* a uint64_t: so many more bytes of output may come */
+    FRAME_SUSPEND,      /* empty */
+    FRAME_RESUME,       /* empty */
 };
 
 struct frame {
@@ -46,8 +64,14 @@ struct frame {
     uint64_t size;
 };
 
+/* The linker's build id, cut or padded. All zeros if there is none. */
+struct wire_build {
+    unsigned char id[20];
+};
+
 struct wire_join {
-    int32_t pid;
+    int32_t pid, thread; /* the thread is the one that answers beats */
+    struct wire_build library, program;
 };
 
 struct wire_welcome {
@@ -58,9 +82,18 @@ struct wire_exit {
     int32_t status, signal; /* the signal is 0 unless one killed it */
 };
 
+struct wire_crash {
+    int32_t signal;
+    int32_t fatal; /* or else the program has a handler of its own, and may live on */
+    char task[504];
+};
+
+enum silence { SILENCE_NONE, SILENCE_STOPPED, SILENCE_FROZEN, SILENCE_GONE };
+
 struct wire_failure {
-    int32_t status; /* for the launcher to exit with */
-    char text[1020];
+    int32_t status;   /* for the launcher to exit with */
+    int32_t may_pass; /* so a restart is worth trying */
+    char text[1016];
 };
 
 struct wire_stop {

@@ -2,22 +2,15 @@
 #pragma once
 
 #include "machine/topology.h"
-#include "tools/launch/options.h"
-#include "transport/job/wire.h"
+#include "tools/launch/setup.h"
 
 #include <signal.h>
 
-/* What the launcher was started with, and ranks get in turn. Being in its process group, they take
- * part in the terminal's job control like any program. */
-struct heritage {
-    pid_t group;
-    sigset_t blocked;
-};
-
 struct spawner {
-    struct options options;
-    struct heritage heritage;
+    struct setup *setup;
     struct topology *topology;
+    const int *gpu_nodes; /* the NUMA node of each local rank's GPU, or NULL */
+    int input;            /* for rank 0 to take over; -1 if it inherits ours */
 };
 
 /* The process, and our ends of its control socket and its output. */
@@ -26,11 +19,13 @@ struct spawned {
     int channel, out, err;
 };
 
-/* Reads the topology, and raises the limit on descriptors to what the job needs. */
+/* Takes on the job's directory and variables, reads the topology, and raises the limit on
+ * descriptors to what the job needs. */
 tsr_status spawner_prepare(struct spawner *spawner, struct error *error);
+struct core_share spawner_share(const struct spawner *spawner, int local_rank);
 
 /* Does not wait for the program to load. If it cannot, FRAME_FAILED comes over the channel. */
-tsr_status spawn_rank(const struct spawner *spawner, int rank, struct spawned *spawned,
+tsr_status spawn_rank(struct spawner *spawner, int local_rank, struct spawned *spawned,
                       struct error *error);
 
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };

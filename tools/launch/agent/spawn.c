@@ -1,6 +1,6 @@
 /* From fork to exec. uv_spawn will not do: a rank must be bound, and tied to its parent's life,
  * before its program starts. */
-#include "tools/launch/spawn.h"
+#include "tools/launch/agent/spawn.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,11 +39,35 @@ void spawn_set_number(const char *name, int number) {
     setenv(name, text, 1);
 }
 
-tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
-    if (raise_descriptor_limit(spawner->options.rank_count, error)) return error->status;
+/* If this launcher was itself started by mpirun or srun, its ranks are no part of that job. */
+static void forget_other_launchers(void) {
+    static const char *const prefixes[] = {"PMIX_", "PMI_", "OMPI_COMM_WORLD_"};
+    for (size_t p = 0; p < COUNT_OF(prefixes); p++) {
+        for (size_t v = 0; environ[v];) {
+            char name[256];
+            snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[v], "="), environ[v]);
+            if (!strncmp(name, prefixes[p], strlen(prefixes[p])) && getenv(name))
+                unsetenv(name);
+            else
+                v++;
+        }
+    }
+    unsetenv(WIRE_OWNER_VARIABLE);
+}
 
-    unsetenv(WIRE_OWNER_VARIABLE); /* this launcher may itself have been started by a rank */
-    spawn_set_number(WIRE_RANK_COUNT_VARIABLE, spawner->options.rank_count);
+tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
+    const struct setup *setup = spawner->setup;
+    if (raise_descriptor_limit(setup->numbers.local_count, error)) return error->status;
+    if (*setup->directory && chdir(setup->directory))
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot enter the job's directory \"%s\": %s",
+                         setup->directory, strerror(errno));
+    if (*setup->directory) setenv("PWD", setup->directory, 1);
+
+    forget_other_launchers();
+    for (char **variable = setup->variables; *variable; variable++)
+        putenv(*variable);
+    spawn_set_number(WIRE_RANK_COUNT_VARIABLE, setup->numbers.rank_count);
+    spawn_set_number(WIRE_RESTART_COUNT_VARIABLE, setup->numbers.restart_count);
     /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
     setenv("UCX_DEBUG_SIGNO", "0", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
@@ -58,6 +82,11 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
 
     spawner->topology = topology_open(error);
     return spawner->topology ? TSR_OK : error->status;
+}
+
+struct core_share spawner_share(const struct spawner *spawner, int local_rank) {
+    return topology_share_near(spawner->topology, spawner->gpu_nodes, local_rank,
+                               spawner->setup->numbers.local_count);
 }
 
 __attribute__((format(printf, 3, 4))) static _Noreturn void give_up(int channel, int status,
@@ -96,17 +125,29 @@ static void pass_channel(int channel) {
     fcntl(channel, F_SETFD, 0);
 }
 
-/* The parent's other threads only write and free, so the C library is safe to use here. */
-static _Noreturn void become_rank(const struct spawner *spawner, int rank, pid_t parent,
+static void restore_blocked(uint64_t bits) {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    for (int number = 1; number <= 64; number++)
+        if (bits >> (number - 1) & 1) sigaddset(&blocked, number);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+}
+
+/* The parent has no other thread, so the C library is safe to use here. */
+static _Noreturn void become_rank(const struct spawner *spawner, int local_rank, pid_t parent,
                                   int ends[STREAMS][2]) {
+    const struct setup_numbers *job = &spawner->setup->numbers;
+    int rank = job->first_rank + local_rank;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
-    setpgid(0, spawner->heritage.group);
-    sigprocmask(SIG_SETMASK, &spawner->heritage.blocked, NULL);
+    setpgid(0, job->group);
+    signal(SIGCHLD, SIG_DFL);
+    restore_blocked(job->blocked);
 
     int channel = ends[CHANNEL][THEIRS];
     dup2(ends[OUT][THEIRS], STDOUT_FILENO);
     dup2(ends[ERR][THEIRS], STDERR_FILENO);
+    if (spawner->input >= 0) dup2(spawner->input, STDIN_FILENO);
     if (rank > 0) {
         close(STDIN_FILENO);
         if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
@@ -116,10 +157,10 @@ static _Noreturn void become_rank(const struct spawner *spawner, int rank, pid_t
     spawn_set_number(WIRE_RANK_VARIABLE, rank);
 
     struct error error;
-    struct core_share share = topology_share(spawner->topology, rank, spawner->options.rank_count);
-    if (spawner->options.bind && topology_bind(spawner->topology, &share, &error))
+    struct core_share share = spawner_share(spawner, local_rank);
+    if (job->bind && topology_bind(spawner->topology, &share, &error))
         give_up(channel, 1, "rank %d %s; try --bind none", rank, error.text);
-    struct wire_failure failure = spawn_exec(spawner->options.command);
+    struct wire_failure failure = spawn_exec(spawner->setup->command);
     give_up(channel, failure.status, "%s", failure.text);
 }
 
@@ -128,7 +169,7 @@ static void close_side(int ends[STREAMS][2], int side) {
         if (ends[stream][side] >= 0) close(ends[stream][side]);
 }
 
-tsr_status spawn_rank(const struct spawner *spawner, int rank, struct spawned *spawned,
+tsr_status spawn_rank(struct spawner *spawner, int local_rank, struct spawned *spawned,
                       struct error *error) {
     int ends[STREAMS][2] = {{-1, -1}, {-1, -1}, {-1, -1}};
     pid_t parent = getpid();
@@ -136,13 +177,16 @@ tsr_status spawn_rank(const struct spawner *spawner, int rank, struct spawned *s
     if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends[CHANNEL]) &&
         !pipe2(ends[OUT], O_CLOEXEC) && !pipe2(ends[ERR], O_CLOEXEC))
         pid = fork();
-    if (pid == 0) become_rank(spawner, rank, parent, ends);
+    if (pid == 0) become_rank(spawner, local_rank, parent, ends);
 
     int code = errno;
     close_side(ends, THEIRS);
+    if (spawner->input >= 0) close(spawner->input);
+    spawner->input = -1;
     if (pid < 0) {
         close_side(ends, OURS);
-        return error_set(error, TSR_ERROR_SYSTEM, "cannot start rank %d: %s", rank,
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot start rank %d: %s",
+                         spawner->setup->numbers.first_rank + local_rank,
                          code == EAGAIN ? "too many processes (ulimit -u)" : strerror(code));
     }
     *spawned = (struct spawned){pid, ends[CHANNEL][OURS], ends[OUT][OURS], ends[ERR][OURS]};

@@ -1,5 +1,5 @@
 /* Only what is provably the job's own is removed. */
-#include "tools/launch/segments.h"
+#include "tools/launch/agent/segments.h"
 
 #include <dirent.h>
 #include <signal.h>

@@ -12,7 +12,12 @@ bool pid_list_holds(const pid_list *list, pid_t pid);
 void children_adopt_orphans(void);
 
 /* Dead ones too, until they are waited for. The caller frees the list. */
+pid_list processes_list(void);
 pid_list children_list(void);
+
+/* Sends SIGKILL to each child that is not spared, and adds it to `killed`. Does not wait. Returns
+ * whether any child was spared. */
+bool children_signal(const pid_list *spared, pid_list *killed);
 
 /* Kills and waits for every descendant, except the spared children and theirs. Adds them to
  * `killed`. */

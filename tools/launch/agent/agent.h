@@ -1,0 +1,56 @@
+/* A host's agent: the process that starts the host's ranks, carries their frames and streams, and
+ * ends them. It decides nothing about the job while it hears from the head. */
+#pragma once
+
+#include "tools/launch/agent/children.h"
+#include "tools/launch/agent/spawn.h"
+#include "tools/launch/agent/streams.h"
+
+struct rank {
+    struct link link;
+    pid_t pid;             /* 0 once it has been waited for */
+    struct wire_join join; /* the latest; its process may be behind a wrapper */
+    bool joined;
+    bool visible; /* the ids of the join mean the same here, which in a container they do not */
+    bool crashed;
+    int silent_ticks;
+    VEC(char *) guarded;
+};
+
+struct agent {
+    uv_loop_t *loop;
+    struct link head;
+    struct spawner spawner; /* its set-up is NULL until that comes */
+    struct streams *streams;
+    struct rank *ranks;
+    int started;
+    uv_idle_t starter;
+    uv_signal_t child_signal;
+
+    uv_timer_t ticker;
+    int silent_ticks; /* of the head */
+    bool suspended;
+
+    enum { RUNNING, STOPPING, SWEEPING, FINISHED } phase;
+    bool failed, interrupted, headless;
+    uv_timer_t patience;
+    int sweeps, vain_sweeps;
+    time_t start_time;
+    pid_list processes; /* of the job: those that joined, and those that we waited for */
+};
+
+/* agent.c. Serves the head at the other end of these. Exits with 0 once no descendant is left. */
+_Noreturn void agent_run(int from, int to);
+int agent_rank_number(const struct agent *agent, const struct rank *rank);
+void agent_signal_ranks(struct agent *agent, int number);
+void agent_report(struct agent *agent, bool may_pass, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* pulse.c: heartbeats. */
+void pulse_start(struct agent *agent);
+
+/* ending.c */
+void ending_reap(struct agent *agent);
+void ending_stop(struct agent *agent, const struct wire_stop *order);
+/* Ends everything at once, and waits for no reader. */
+void ending_without_head(struct agent *agent);

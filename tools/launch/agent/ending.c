@@ -1,0 +1,120 @@
+/* Ending a host's part of the job. Nothing here blocks, so heartbeats go on while a rank with much
+ * memory takes its time to die. */
+#include "tools/launch/agent/agent.h"
+#include "tools/launch/agent/process.h"
+#include "tools/launch/agent/segments.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_MS = 1000, /* for processes to end by themselves */
+    SWEEP_MS = 10,
+    SWEEPS_BEFORE_A_DUMP = 25, /* in which a rank that crashed begins its core file, if any */
+    MOST_VAIN_SWEEPS = 3000,   /* after which a process is taken to be stuck in the kernel */
+};
+
+static void remove_guarded(struct agent *agent) {
+    for (int r = 0; agent->failed && r < agent->started; r++) {
+        link_drain(&agent->ranks[r].link);
+        VEC_EACH(path, &agent->ranks[r].guarded)
+            unlink(*path);
+    }
+}
+
+static void finish(struct agent *agent) {
+    agent->phase = FINISHED;
+    uv_timer_stop(&agent->patience);
+    remove_guarded(agent);
+    segments_remove_directory();
+    if (agent->failed) segments_remove_orphans(&agent->processes, agent->start_time);
+    if (agent->streams) streams_finish(agent->streams);
+    link_send(&agent->head, FRAME_DONE, 0, NULL, 0);
+    uv_stop(agent->loop);
+}
+
+static void report_exit(struct agent *agent, pid_t pid, int status) {
+    for (struct rank *rank = agent->ranks; rank && rank < agent->ranks + agent->started; rank++) {
+        if (rank->pid != pid) continue;
+        rank->pid = 0;
+        link_drain(&rank->link);
+        struct wire_exit news = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                                 .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+        link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &news, sizeof news);
+        return;
+    }
+}
+
+void ending_reap(struct agent *agent) {
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        VEC_PUSH(&agent->processes, pid);
+        report_exit(agent, pid, status);
+    }
+    if (pid < 0 && (agent->phase == STOPPING || agent->phase == SWEEPING)) finish(agent);
+}
+
+/* SIGKILL would cut a core file short. */
+static pid_list list_dumping(const struct agent *agent) {
+    pid_list dumping = {0};
+    for (int r = 0; r < agent->started && !agent->interrupted && !agent->headless; r++) {
+        const struct rank *rank = &agent->ranks[r];
+        if (rank->crashed && rank->visible &&
+            (agent->sweeps < SWEEPS_BEFORE_A_DUMP || process_is_dumping(rank->join.pid)))
+            VEC_PUSH(&dumping, rank->join.pid);
+    }
+    return dumping;
+}
+
+/* Each generation that dies hands us the next. */
+static void on_sweep(uv_timer_t *timer) {
+    struct agent *agent = timer->data;
+    pid_list spared = list_dumping(agent);
+    pid_list killed = {0};
+    bool spares_some = children_signal(&spared, &killed);
+    agent->sweeps++;
+    agent->vain_sweeps += !spares_some;
+
+    /* The keeper may not wait for the last of them. */
+    if (agent->headless && agent->sweeps == SWEEPS_BEFORE_A_DUMP) remove_guarded(agent);
+    if (killed.count && agent->vain_sweeps > MOST_VAIN_SWEEPS)
+        agent_report(agent, false, "process %d does not end, even by SIGKILL", killed.at[0]);
+    if (agent->vain_sweeps > MOST_VAIN_SWEEPS || (!killed.count && !spares_some)) finish(agent);
+    VEC_FREE(&spared);
+    VEC_FREE(&killed);
+}
+
+static void sweep(struct agent *agent) {
+    if (agent->phase >= SWEEPING) return;
+    agent->phase = SWEEPING;
+    uv_idle_stop(&agent->starter);
+    uv_timer_start(&agent->patience, on_sweep, 0, SWEEP_MS);
+}
+
+static void on_patience_ended(uv_timer_t *timer) {
+    sweep(timer->data);
+}
+
+/* After a success the wait is for what ranks left behind, such as a filter on their output. */
+void ending_stop(struct agent *agent, const struct wire_stop *order) {
+    agent->failed |= order->failed != 0;
+    agent->interrupted |= order->signal != 0;
+    if (agent->phase != RUNNING) return;
+    if (order->failed && !order->signal) {
+        sweep(agent);
+        return;
+    }
+    agent->phase = STOPPING;
+    uv_idle_stop(&agent->starter);
+    uv_timer_start(&agent->patience, on_patience_ended, PATIENCE_MS, 0);
+    if (order->signal) agent_signal_ranks(agent, order->signal);
+    ending_reap(agent);
+}
+
+void ending_without_head(struct agent *agent) {
+    agent->headless = true;
+    agent->failed |= agent->phase != FINISHED;
+    sweep(agent);
+    uv_stop(agent->loop);
+}

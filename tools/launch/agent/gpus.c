@@ -1,0 +1,68 @@
+/* Local rank r takes the driver's device r, so only the driver can say which GPU that is. A child
+ * asks it: starting the driver may take seconds, and a process that has done so must not fork. */
+#include "tools/launch/agent/gpus.h"
+
+#include "base/base.h"
+#include "machine/cuda/driver.h"
+
+#include <fcntl.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum { MOST_GPUS = 128, PATIENCE_S = 20 };
+
+static struct {
+    uv_poll_t answer;
+    int fd;
+    size_t size;
+    int nodes[MOST_GPUS];
+    void (*done)(void *owner, const int *nodes);
+} question;
+
+static bool ask_driver(int count, int *nodes) {
+    static const char *const names[] = {DRIVER_CALLS(LIBRARY_NAME) NULL};
+    struct driver cu;
+    struct error ignored;
+    if (library_load("libcuda.so.1", names, &cu, &ignored) || cu.cuInit(0)) return false;
+    for (int index = 0, device; index < count; index++)
+        if (cu.cuDeviceGet(&device, index) ||
+            cu.cuDeviceGetAttribute(&nodes[index], DRIVER_DEVICE_HOST_NUMA_ID, device))
+            return false;
+    return true;
+}
+
+static _Noreturn void answer(int fd, int count) {
+    sigset_t none;
+    sigemptyset(&none);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    alarm(PATIENCE_S);
+    _exit(!ask_driver(count, question.nodes) || write(fd, question.nodes, question.size) < 0);
+}
+
+static void on_answer(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    bool whole = read(question.fd, question.nodes, question.size) == (ssize_t)question.size;
+    uv_close((uv_handle_t *)poll, NULL);
+    close(question.fd);
+    question.done(poll->data, whole ? question.nodes : NULL);
+}
+
+void gpus_locate(uv_loop_t *loop, int rank_count, void (*done)(void *owner, const int *nodes),
+                 void *owner) {
+    const char *setting = getenv("TSR_GPU");
+    int ends[2];
+    if (rank_count > MOST_GPUS || (setting && !strcasecmp(setting, "off")) ||
+        pipe2(ends, O_CLOEXEC)) {
+        done(owner, NULL);
+        return;
+    }
+    question.fd = ends[0];
+    question.size = (size_t)rank_count * sizeof *question.nodes;
+    question.done = done;
+    if (fork() == 0) answer(ends[1], rank_count);
+    close(ends[1]);
+    uv_poll_init(loop, &question.answer, question.fd);
+    question.answer.data = owner;
+    uv_poll_start(&question.answer, UV_READABLE, on_answer);
+}

@@ -1,0 +1,102 @@
+/* The keeper answers the head's call, and forks the agent. It then only waits, to clean up in the
+ * agent's place if that is killed or stuck. Neither is in the head's process group, so both are
+ * still there when the head is killed. */
+#include "tools/launch/agent/keeper.h"
+
+#include "tools/launch/agent/agent.h"
+#include "tools/launch/agent/segments.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PATIENCE_MS = 2000 }; /* for the agent, once the head has gone */
+
+/* Signals that are meant for the job are the head's to act on. */
+static void stand_apart(void) {
+    prctl(PR_SET_NAME, "tsr-keeper");
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    children_adopt_orphans();
+}
+
+/* Moves the channel out of reach of whatever prints, and of the ranks. */
+static bool take_channel(const char *given, int *from, int *to) {
+    if (given) {
+        *from = *to = (int)strtol(given, NULL, 10);
+        return !fcntl(*from, F_SETFD, FD_CLOEXEC);
+    }
+    *from = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    *to = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(STDIN_FILENO);
+    return *from >= 0 && *to >= 0 && open("/dev/null", O_RDONLY) == STDIN_FILENO &&
+           dup2(STDERR_FILENO, STDOUT_FILENO) >= 0;
+}
+
+/* Reads no further than the call's end, since the frames behind it are the agent's. */
+static bool answer_call(int from, int to) {
+    char call[LONGEST_GREETING] = "";
+    for (size_t size = 0; size < sizeof call - 1 && read(from, call + size, 1) == 1; size++) {
+        if (call[size] != '\n') continue;
+        call[size] = '\0';
+        break;
+    }
+    bool same_version;
+    struct short_text answer = greeting_answer(call, &same_version);
+    if (!*answer.text)
+        fputs("tsr-launch " AGENT_OPTION " got no call on its standard input\n", stderr);
+    return *answer.text && dprintf(to, "%s", answer.text) > 0 && same_version;
+}
+
+/* Returns the agent's status, which is 0 if it ended in order. */
+static int await_agent(pid_t agent, int from) {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    struct pollfd events[] = {{.fd = signalfd(-1, &child, SFD_NONBLOCK), .events = POLLIN},
+                              {.fd = from, .events = POLLRDHUP}};
+    int status = 0;
+    while (!waitpid(agent, &status, events[0].fd < 0 ? 0 : WNOHANG)) {
+        if (!poll(events, COUNT_OF(events), events[1].fd < 0 ? PATIENCE_MS : -1))
+            kill(agent, SIGKILL);
+        for (struct signalfd_siginfo news; read(events[0].fd, &news, sizeof news) > 0;) {
+        }
+        if (!events[1].revents) continue;
+        events[1].fd = -1;
+        kill(agent, SIGCONT);
+    }
+    return status;
+}
+
+int keeper_run(const char *channel) {
+    int from, to;
+    if (!take_channel(channel, &from, &to) || !answer_call(from, to)) return 1;
+    stand_apart();
+    pid_list strangers = children_list(); /* of a shell that became this process */
+    time_t start_time = time(NULL);
+    segments_make_directory();
+
+    pid_t agent = fork();
+    if (agent == 0) {
+        VEC_FREE(&strangers);
+        agent_run(from, to);
+    }
+    if (agent < 0) fprintf(stderr, "cannot start a process: %s\n", strerror(errno));
+    int status = agent < 0 ? -1 : await_agent(agent, from);
+    if (status) {
+        pid_list killed = {0};
+        children_kill(&strangers, &killed);
+        segments_remove_orphans(&killed, start_time);
+        VEC_FREE(&killed);
+    }
+    segments_remove_directory();
+    VEC_FREE(&strangers);
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : status != 0;
+}

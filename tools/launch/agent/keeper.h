@@ -1,0 +1,6 @@
+/* tsr-launch --agent: what the head starts on each host. */
+#pragma once
+
+/* Talks to the head over the descriptor that `channel` gives in digits, or if that is NULL over
+ * standard input and output. Returns once nothing of the job is left on this host. */
+int keeper_run(const char *channel);

@@ -1,0 +1,22 @@
+/* The ranks' output on its way to the head, in whole lines, and rank 0's input on its way from it.
+ * Only so much is under way at a time, so a slow reader holds up the ranks that print, and never
+ * the frames that share the link. */
+#pragma once
+
+#include "tools/launch/link.h"
+
+struct streams;
+
+/* Without whole lines, bytes are passed on as they come, which suits a single rank. */
+struct streams *streams_create(uv_loop_t *loop, struct link *head, bool whole_lines);
+
+/* Takes over the two pipes. */
+void streams_add(struct streams *streams, int rank, int out, int err);
+void streams_make_room(struct streams *streams, uint64_t size);
+/* Once the writers are dead: sends all that the pipes still hold. */
+void streams_finish(struct streams *streams);
+
+/* Gives the end of a pipe that rank 0 is to read. */
+tsr_status streams_open_input(struct streams *streams, int *fd, struct error *error);
+/* A size of 0 ends the input. */
+void streams_feed(struct streams *streams, const char *data, size_t size);

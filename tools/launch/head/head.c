@@ -1,0 +1,223 @@
+/* A job's attempts, one after another. Each begins only when the last has left nothing behind on
+ * any host that can still be reached. */
+#include "tools/launch/head/head.h"
+
+#include "tools/launch/head/reach.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, LAST_WORD_MS = 200 };
+enum { SPARE_DESCRIPTORS = 64 };
+
+void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...) {
+    struct verdict *verdict = &head->attempt.verdict;
+    if (verdict->status) return;
+    *verdict = (struct verdict){.status = status, .prospect = prospect};
+    va_list args;
+    va_start(args, format);
+    if (vasprintf(&verdict->message, format, args) < 0) verdict->message = NULL;
+    va_end(args);
+}
+
+void head_stop(struct head *head) {
+    struct attempt *attempt = &head->attempt;
+    attempt->stopped = true;
+    uv_timer_stop(&head->grace);
+    uv_timer_stop(&head->question);
+    struct wire_stop order = {.failed = attempt->verdict.status != 0, .signal = head->signal};
+    for (size_t c = 0; c < attempt->contact_count; c++)
+        contact_stop(&attempt->contacts[c], &order);
+}
+
+void head_broadcast(struct head *head, struct packet *packet) {
+    for (size_t c = 0; c < head->attempt.contact_count; c++)
+        link_send_packet(&head->attempt.contacts[c].link, packet);
+    packet_release(packet);
+}
+
+static void on_output_error(void *owner, const char *name, int code) {
+    struct head *head = owner;
+    if (code == EPIPE) /* a reader that has seen enough is no cause for a message */
+        head_blame(head, 128 + SIGPIPE, LASTING, "%s", "");
+    else
+        head_blame(head, 1, LASTING, "tsr-launch: cannot write to %s: %s\n", name, strerror(code));
+    head->attempt.verdict.prospect = LASTING;
+    head_stop(head);
+}
+
+static void on_output_room(void *owner) {
+    struct attempt *attempt = &((struct head *)owner)->attempt;
+    for (size_t c = 0; c < attempt->contact_count; c++)
+        contact_take_output(&attempt->contacts[c]);
+}
+
+static void on_tick(uv_timer_t *timer) {
+    struct head *head = timer->data;
+    for (size_t c = 0; c < head->attempt.contact_count; c++)
+        contact_tick(&head->attempt.contacts[c]);
+    roster_tick(head);
+}
+
+/* ---- An attempt ---- */
+
+static void start_hosts(struct head *head) {
+    struct error error;
+    tsr_status status = TSR_OK;
+    VEC_EACH(host, &head->options->hosts.list)
+        if (!status) status = contact_open(head, host, &error);
+
+    struct contact *first = head->attempt.contacts;
+    if (!status && !first->local)
+        status = input_start(&head->input, head->loop, &first->link, &error);
+    if (!status) return;
+    head_blame(head, 1, LASTING, "tsr-launch: %s\n", error.text);
+    head_stop(head);
+}
+
+/* Output waits for its reader as long as it takes, unless the user has asked for the end. */
+static void await_output(struct head *head) {
+    while (!output_is_written(head->output) && !head->out_of_patience)
+        uv_run(head->loop, UV_RUN_ONCE);
+}
+
+static void run_attempt(struct head *head) {
+    struct attempt *attempt = &head->attempt;
+    free(attempt->verdict.message);
+    *attempt =
+        (struct attempt){.contacts = NEW_ARRAY(struct contact, head->options->hosts.list.count)};
+    roster_open(head);
+    start_hosts(head);
+
+    uint64_t tick_ms = (uint64_t)heartbeat_tick_ms(head->options->heartbeat_ms);
+    uv_timer_start(&head->ticker, on_tick, tick_ms, tick_ms);
+    while (attempt->open_contacts)
+        uv_run(head->loop, UV_RUN_ONCE);
+    uv_timer_stop(&head->ticker);
+    input_stop(&head->input);
+    uv_run(head->loop, UV_RUN_NOWAIT); /* which finishes closing them */
+
+    free(attempt->contacts);
+    attempt->contacts = NULL;
+    attempt->contact_count = 0;
+    roster_close(head);
+    await_output(head); /* which may yet fail */
+}
+
+static void on_pause_ended(uv_timer_t *timer) {
+    uv_stop(timer->loop);
+}
+
+/* Shows the verdict, and returns whether to try again. */
+static bool conclude(struct head *head) {
+    struct verdict *verdict = &head->attempt.verdict;
+    int restarts = head->options->restarts;
+    int32_t *count = &head->setup.numbers.restart_count;
+    if (verdict->message) output_say(head->output, "%s", verdict->message);
+    if (!verdict->status || verdict->prospect == LASTING || head->signal || *count == restarts)
+        return false;
+
+    output_say(head->output, "tsr-launch: starting the job again (restart %d of %d)\n", ++*count,
+               restarts);
+    if (verdict->prospect == MAY_PASS_LATER)
+        uv_timer_start(&head->pause, on_pause_ended, PAUSE_MS, 0);
+    while (uv_is_active((uv_handle_t *)&head->pause) && !head->signal)
+        uv_run(head->loop, UV_RUN_ONCE);
+    return !head->signal;
+}
+
+/* ---- The job ---- */
+
+static bool is_exported(const struct options *options, const char *variable) {
+    static const char *const prefixes[] = {"TSR_", "NCCL_", "UCX_"};
+    for (size_t p = 0; p < COUNT_OF(prefixes); p++)
+        if (!strncmp(variable, prefixes[p], strlen(prefixes[p]))) return true;
+    VEC_EACH(name, &options->exports)
+        if (!strchr(*name, '=') && !strncmp(variable, *name, strlen(*name)) &&
+            variable[strlen(*name)] == '=')
+            return true;
+    return false;
+}
+
+static char **list_variables(const struct options *options) {
+    VEC(char *) variables = {0};
+    for (char **variable = environ; *variable; variable++)
+        if (is_exported(options, *variable)) VEC_PUSH(&variables, *variable);
+    VEC_EACH(given, &options->exports)
+        if (strchr(*given, '=')) VEC_PUSH(&variables, (char *)*given);
+    VEC_PUSH(&variables, NULL);
+    return variables.at;
+}
+
+/* If it cannot be raised, whatever runs short says so. */
+static void raise_descriptor_limit(const struct options *options) {
+    rlim_t wanted = SPARE_DESCRIPTORS + 2 * options->hosts.list.count +
+                    (rlim_t)(options->output_dir ? options->rank_count : 0);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted) return;
+    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static tsr_status prepare(struct head *head, struct error *error) {
+    const struct options *options = head->options;
+    head->setup = (struct setup){
+        .numbers = {.rank_count = options->rank_count,
+                    .host_count = (int32_t)options->hosts.list.count,
+                    .bind = options->bind,
+                    .heartbeat_ms = options->heartbeat_ms,
+                    .group = getpgrp()},
+        .directory = get_current_dir_name(),
+        .command = options->command,
+        .variables = list_variables(options),
+    };
+    VEC_EACH(host, &options->hosts.list)
+        if (!head->setup.directory && !reach_is_local(options, host))
+            return error_set(error, TSR_ERROR_SYSTEM, "the current directory no longer exists");
+
+    raise_descriptor_limit(options);
+    if (!(head->loop = uv_default_loop()))
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot start an event loop");
+    uv_timer_t *timers[] = {&head->ticker,    &head->grace,    &head->question,
+                            &head->suspender, &head->patience, &head->pause};
+    for (size_t t = 0; t < COUNT_OF(timers); t++) {
+        uv_timer_init(head->loop, timers[t]);
+        timers[t]->data = head;
+    }
+    head->output = output_create(
+        &(struct output_setup){head->loop, options, on_output_error, on_output_room, head}, error);
+    return head->output ? TSR_OK : error->status;
+}
+
+int head_run(const struct options *options) {
+    static struct head head; /* its signal handlers last as long as the process */
+    head.options = options;
+    struct error error;
+    if (prepare(&head, &error)) {
+        fprintf(stderr, "tsr-launch: %s\n", error.text);
+        return 1;
+    }
+    signals_take(&head);
+
+    off_t input_at = lseek(STDIN_FILENO, 0, SEEK_CUR);
+    for (run_attempt(&head); conclude(&head); run_attempt(&head))
+        if (input_at >= 0) lseek(STDIN_FILENO, input_at, SEEK_SET);
+
+    /* The message gets its own time, if the hosts have used up the reader's. */
+    if (head.out_of_patience) uv_timer_start(&head.pause, on_pause_ended, LAST_WORD_MS, 0);
+    while (!output_is_written(head.output) &&
+           (!head.out_of_patience || uv_is_active((uv_handle_t *)&head.pause)))
+        uv_run(head.loop, UV_RUN_ONCE);
+
+    /* A shell stops its script only if the command really died of the signal. SIGQUIT would dump.
+     */
+    int status = head.attempt.verdict.status;
+    if (status == 128 + head.signal && head.signal && head.signal != SIGQUIT) {
+        signal(head.signal, SIG_DFL);
+        raise(head.signal);
+    }
+    if (!output_is_written(head.output)) _exit(status); /* exit would wait for the writer */
+    return status;
+}

@@ -1,0 +1,107 @@
+/* The head of a job: it starts an agent on each host, follows every rank, completes gathers, and
+ * decides how the job ends. */
+#pragma once
+
+#include "tools/launch/head/input.h"
+#include "tools/launch/head/output.h"
+#include "tools/launch/setup.h"
+
+/* The first failure of an attempt. Later ones are taken to follow from it. */
+struct verdict {
+    int status;
+    enum prospect { MAY_PASS, MAY_PASS_LATER, LASTING } prospect; /* for a restart */
+    char *message;                                                /* a whole line, or empty */
+};
+
+/* The head's end of one host. */
+struct contact {
+    struct link link;
+    struct head *head;
+    const struct host *host;
+    bool local;
+    pid_t pid; /* of the keeper or of ssh; 0 once it has been waited for */
+    int exit_status;
+    enum { CALLING, ANSWERED, DONE, DROPPED, CLOSED } phase;
+    struct greeting_search greeting;
+    int silent_ticks;
+    uv_timer_t patience;
+    uint64_t owed; /* bytes of output that the agent has not been told were taken */
+
+    uv_pipe_t errors;
+    int errors_fd;
+    char said[1024]; /* the last of what came there */
+    size_t said_size;
+};
+
+struct member {
+    const struct host *host;
+    int joins, leaves;
+    bool exited;
+    struct wire_join join;
+    struct wire_crash *crash;
+    void *part; /* while it waits in a gather */
+    size_t part_size;
+    char *state; /* its answer to the present question */
+};
+
+/* One run of the program's ranks. */
+struct attempt {
+    struct contact *contacts;
+    size_t contact_count, open_contacts;
+    struct member *members;
+    int exited, waiting;
+    int gather_joins; /* the fewest joins of any rank that waits */
+    int gather_ticks;
+    bool warned;
+    int first_exited;
+    int furthest_left; /* the rank with the most leaves */
+    uint64_t grace_ms;
+    struct verdict verdict;
+    bool stopped;
+};
+
+struct head {
+    const struct options *options;
+    uv_loop_t *loop;
+    struct output *output;
+    struct input input;
+    struct setup setup; /* what all hosts share */
+    struct attempt attempt;
+    uv_timer_t ticker, grace, question, suspender, patience, pause;
+
+    int signal; /* that ends the launcher, or 0 */
+    bool out_of_patience;
+    int suspending; /* the signal to stop by, until the agents have been told */
+    int suspend_tries;
+};
+
+/* head.c. Runs the job, and again as often as it may. Returns the exit status, unless a signal
+ * ended the job and ends this process too. */
+int head_run(const struct options *options);
+/* Records a failure, unless there was an earlier one. */
+void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+/* Tells every host to end its ranks. */
+void head_stop(struct head *head);
+void head_broadcast(struct head *head, struct packet *packet); /* and releases it */
+
+/* contact.c */
+tsr_status contact_open(struct head *head, const struct host *host, struct error *error);
+void contact_tick(struct contact *contact);
+void contact_reap(struct contact *contact);
+void contact_stop(struct contact *contact, const struct wire_stop *order);
+void contact_take_output(struct contact *contact);
+
+/* roster.c: the ranks. */
+void roster_open(struct head *head);
+void roster_close(struct head *head);
+void roster_take(struct head *head, const struct frame *frame, const char *payload);
+void roster_tick(struct head *head);
+struct short_text signal_text(int number);
+
+/* signals.c */
+void signals_take(struct head *head);
+
+/* states.c: SIGUSR1. */
+void states_ask(struct head *head);
+void states_take(struct head *head, int rank, const char *text, size_t size);

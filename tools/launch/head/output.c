@@ -1,0 +1,186 @@
+/* Our own descriptors are shared with other programs and so must stay blocking: a pool thread
+ * writes them. It writes one batch at a time, which keeps lines whole even when both lead to one
+ * file. */
+#include "tools/launch/head/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_QUEUED = 1 << 20 };
+enum { NOBODY = -1, LAUNCHER = -2 }; /* beside the ranks' streams, as writers */
+enum { OUT, ERR, FIRST_FILE };
+
+struct sink {
+    int fd;
+    char *name;
+    int unfinished; /* the writer whose line was left open */
+    bool broken;
+    int error; /* the pool thread's, while it is busy */
+};
+
+struct chunk {
+    struct sink *sink;
+    char *data;
+    size_t size;
+};
+
+struct batch {
+    VEC(struct chunk) chunks;
+    size_t size;
+};
+
+struct output {
+    struct output_setup setup;
+    struct sink *sinks;
+    struct batch queued;
+    struct batch writing; /* the pool thread's, while it is busy */
+    uv_work_t work;
+    bool busy;
+};
+
+/* Returns an errno, or 0. */
+static int write_chunk(const struct chunk *chunk) {
+    for (size_t done = 0; done < chunk->size;) {
+        ssize_t written = write(chunk->sink->fd, chunk->data + done, chunk->size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = chunk->sink->fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+static void write_batch(uv_work_t *work) {
+    VEC_EACH(chunk, &((struct output *)work->data)->writing.chunks)
+        if (!chunk->sink->error) chunk->sink->error = write_chunk(chunk);
+}
+
+static void start_writing(struct output *output);
+
+static void on_batch_written(uv_work_t *work, int status) {
+    (void)status;
+    struct output *output = work->data;
+    VEC_EACH(chunk, &output->writing.chunks) {
+        free(chunk->data);
+        if (!chunk->sink->error || chunk->sink->broken) continue;
+        chunk->sink->broken = true;
+        output->setup.on_error(output->setup.owner, chunk->sink->name, chunk->sink->error);
+    }
+    VEC_FREE(&output->writing.chunks);
+    output->busy = false;
+    start_writing(output);
+    output->setup.on_room(output->setup.owner);
+}
+
+static void start_writing(struct output *output) {
+    if (output->busy || !output->queued.size) return;
+    output->busy = true;
+    output->writing = output->queued;
+    output->queued = (struct batch){0};
+    output->work.data = output;
+    uv_queue_work(output->setup.loop, &output->work, write_batch, on_batch_written);
+}
+
+static size_t line_size(const char *data, size_t size) {
+    const char *end = memchr(data, '\n', size);
+    return end ? (size_t)(end - data) + 1 : size;
+}
+
+static void enqueue(struct output *output, struct sink *sink, int writer, const char *tag,
+                    const char *data, size_t size) {
+    if (sink->broken || !size) return;
+    size_t lines = 0;
+    for (size_t at = 0; *tag && at < size; at += line_size(data + at, size - at))
+        lines++;
+    char *text = memory_resize(NULL, 1 + lines * strlen(tag) + size, 1);
+    char *end = text;
+
+    bool goes_on = sink->unfinished == writer;
+    if (!goes_on && sink->unfinished != NOBODY) *end++ = '\n';
+    for (size_t at = 0, part; at < size; at += part) {
+        part = *tag ? line_size(data + at, size - at) : size;
+        if (at || !goes_on) end = mempcpy(end, tag, strlen(tag));
+        end = mempcpy(end, data + at, part);
+    }
+    sink->unfinished = data[size - 1] == '\n' ? NOBODY : writer;
+
+    VEC_PUSH(&output->queued.chunks, (struct chunk){sink, text, (size_t)(end - text)});
+    output->queued.size += (size_t)(end - text);
+    start_writing(output);
+}
+
+void output_add(struct output *output, int rank, int fd, const char *data, size_t size) {
+    const struct options *options = output->setup.options;
+    char tag[16] = "";
+    if (options->tag_output) snprintf(tag, sizeof tag, "[%d] ", rank);
+    int stream = fd == STDOUT_FILENO ? OUT : ERR;
+    struct sink *sink = &output->sinks[options->output_dir ? FIRST_FILE + rank : stream];
+    enqueue(output, sink, 2 * rank + stream, tag, data, size);
+}
+
+void output_say(struct output *output, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    char *text;
+    int size = vasprintf(&text, format, args);
+    va_end(args);
+    if (size < 0) return;
+    enqueue(output, &output->sinks[ERR], LAUNCHER, "", text, (size_t)size);
+    free(text);
+}
+
+bool output_is_full(const struct output *output) {
+    return output->queued.size > MOST_QUEUED;
+}
+
+bool output_is_written(const struct output *output) {
+    return !output->busy;
+}
+
+/* A failure shows when the first file is opened. */
+static void make_directories(const char *path) {
+    char *copy = memory_string(path);
+    for (char *slash = copy; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(copy, 0777);
+    }
+    mkdir(copy, 0777);
+    free(copy);
+}
+
+static tsr_status open_file(struct sink *sink, const char *directory, int rank,
+                            struct error *error) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%.*s/rank-%d.log", PATH_MAX, directory, rank);
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot write to %s: %s", path, strerror(errno));
+    *sink = (struct sink){.fd = fd, .name = memory_string(path), .unfinished = NOBODY};
+    return TSR_OK;
+}
+
+struct output *output_create(const struct output_setup *setup, struct error *error) {
+    const char *directory = setup->options->output_dir;
+    int files = directory ? setup->options->rank_count : 0;
+    struct sink *sinks = NEW_ARRAY(struct sink, (size_t)(FIRST_FILE + files));
+    if (directory) make_directories(directory);
+    for (int rank = 0; rank < files; rank++) {
+        if (!open_file(&sinks[FIRST_FILE + rank], directory, rank, error)) continue;
+        while (rank--)
+            free(sinks[FIRST_FILE + rank].name);
+        free(sinks);
+        return NULL;
+    }
+    sinks[OUT] =
+        (struct sink){STDOUT_FILENO, memory_string("standard output"), .unfinished = NOBODY};
+    sinks[ERR] =
+        (struct sink){STDERR_FILENO, memory_string("standard error"), .unfinished = NOBODY};
+    return memory_clone(&(struct output){.setup = *setup, .sinks = sinks}, sizeof(struct output));
+}

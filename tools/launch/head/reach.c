@@ -1,0 +1,135 @@
+/* A command line holds only the host's name and the launcher's path. All else, the program's
+ * arguments too, goes over the channel, where no shell reads it and ps does not show it. */
+#include "tools/launch/head/reach.h"
+
+#include "tools/launch/setup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* ssh takes the first value of an option, so these yield to the user's own. */
+#define SSH_OPTIONS " -o BatchMode=yes -o ConnectTimeout=4 -o RequestTTY=no -o ForwardX11=no"
+#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+,:@"
+
+bool reach_is_local(const struct options *options, const struct host *host) {
+    if (options->rsh) return false;
+    char whole[LONGEST_HOST_NAME + 1] = "";
+    char first[sizeof whole];
+    gethostname(whole, sizeof whole - 1);
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(whole, "."), whole);
+
+    const char *names[] = {whole,       first, "localhost",
+                           "127.0.0.1", "::1", getenv("SLURMD_NODENAME")};
+    for (size_t n = 0; n < COUNT_OF(names); n++)
+        if (names[n] && !strcasecmp(host->name, names[n])) return true;
+    return false;
+}
+
+static const char *own_path(void) {
+    static char path[PATH_MAX];
+    if (!*path && readlink("/proc/self/exe", path, sizeof path - 1) < 0) return "tsr-launch";
+    return path;
+}
+
+const char *reach_launcher_path(const struct options *options) {
+    return options->launcher_path ? options->launcher_path : own_path();
+}
+
+/* For the remote shell. A plain word stays so, for commands that have none. */
+static char *quote(const char *word) {
+    if (!word[strspn(word, PLAIN)]) return memory_string(word);
+    char *quoted = NEW_ARRAY(char, 4 * strlen(word) + 3);
+    char *end = stpcpy(quoted, "'");
+    for (; *word; word++)
+        end = *word == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, word, 1);
+    *end = '\'';
+    return quoted;
+}
+
+/* For our own shell, which splits the user's command into words. */
+static char *script_for(const char *rsh) {
+    rsh += strspn(rsh, " \t");
+    size_t first = strcspn(rsh, " \t");
+    bool is_ssh =
+        first >= 3 && !strncmp(rsh + first - 3, "ssh", 3) && (first == 3 || rsh[first - 4] == '/');
+    size_t size = strlen(rsh) + sizeof SSH_OPTIONS + 16;
+    char *script = NEW_ARRAY(char, size);
+    snprintf(script, size, "exec %s%s \"$@\"", rsh, is_ssh ? SSH_OPTIONS : "");
+    return script;
+}
+
+/* Signals stay blocked: the keeper takes none. */
+static _Noreturn void become_keeper(int channel, const char *number) {
+    setpgid(0, 0);
+    fcntl(channel, F_SETFD, 0);
+    execl("/proc/self/exe", "tsr-keeper", AGENT_OPTION, number, NULL);
+    _exit(126);
+}
+
+/* With no terminal it gets no Ctrl-C, and cannot wait for a password. Its death, with ours, is how
+ * the other host learns of that. */
+static _Noreturn void become_rsh(int channel, int errors, pid_t parent, const char *script,
+                                 const char *host, const char *path) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    setsid();
+    dup2(channel, STDIN_FILENO);
+    dup2(channel, STDOUT_FILENO);
+    dup2(errors, STDERR_FILENO);
+    for (int number = 1; number < SIGRTMIN; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execl("/bin/sh", "sh", "-c", script, "sh", host, path, AGENT_OPTION, NULL);
+    _exit(126);
+}
+
+static pid_t start(const struct options *options, const struct host *host, int channel,
+                   int errors) {
+    char number[16];
+    snprintf(number, sizeof number, "%d", channel);
+    char *script = script_for(options->rsh ? options->rsh : "ssh");
+    char *path = quote(reach_launcher_path(options));
+    pid_t parent = getpid();
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    pid_t pid = fork();
+    if (pid == 0 && errors < 0) become_keeper(channel, number);
+    if (pid == 0) become_rsh(channel, errors, parent, script, host->name, path);
+    int code = errno;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    free(script);
+    free(path);
+    errno = code;
+    return pid;
+}
+
+tsr_status reach_host(const struct options *options, const struct host *host,
+                      struct reached *reached, struct error *error) {
+    int channel[2] = {-1, -1};
+    int errors[2] = {-1, -1};
+    pid_t pid = -1;
+    if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) &&
+        (reach_is_local(options, host) || !pipe2(errors, O_CLOEXEC)))
+        pid = start(options, host, channel[1], errors[1]);
+
+    int code = errno;
+    for (int side = pid < 0 ? 0 : 1; side < 2; side++) {
+        if (channel[side] >= 0) close(channel[side]);
+        if (errors[side] >= 0) close(errors[side]);
+    }
+    *reached = (struct reached){pid, channel[0], errors[0]};
+    if (pid > 0) return TSR_OK;
+    return error_set(error, TSR_ERROR_SYSTEM, "cannot start the job on %s: %s", host->name,
+                     strerror(code));
+}

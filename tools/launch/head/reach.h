@@ -1,0 +1,21 @@
+/* Starting a host's keeper: here as a child, and elsewhere through ssh or its stand-in. */
+#pragma once
+
+#include "tools/launch/options.h"
+
+#include <sys/types.h>
+
+bool reach_is_local(const struct options *options, const struct host *host);
+
+/* The process leads a group. It has the other end of the socket `channel`, and unless it is local
+ * writes its errors to the pipe `errors`, which else is -1. */
+struct reached {
+    pid_t pid;
+    int channel, errors;
+};
+
+tsr_status reach_host(const struct options *options, const struct host *host,
+                      struct reached *reached, struct error *error);
+
+/* Where other hosts are expected to have tsr-launch. */
+const char *reach_launcher_path(const struct options *options);

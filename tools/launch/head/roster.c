@@ -1,0 +1,244 @@
+/* Following the ranks: their joins, gathers and ends.
+ *
+ * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
+ * of many, one of which has still to say why, so the others get a grace. */
+#include "tools/launch/head/head.h"
+
+#include <stdio.h>
+
+/* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
+enum { GRACE_MS = 2000, UNFINALIZED_GRACE_MS = 500 };
+enum { HEARTBEATS_BEFORE_WARNING = 2 };
+
+#define BLAME_RANK(head, status, rank, format, ...)                                                \
+    head_blame(head, status, MAY_PASS, "tsr-launch: rank %d on %s " format "\n", rank,             \
+               (head)->attempt.members[rank].host->name, ##__VA_ARGS__)
+
+struct short_text signal_text(int number) {
+    struct short_text out;
+    const char *name = sigabbrev_np(number);
+    if (name)
+        snprintf(out.text, sizeof out.text, "signal %d (SIG%s, %s)", number, name,
+                 strsignal(number));
+    else
+        snprintf(out.text, sizeof out.text, "signal %d", number);
+    return out;
+}
+
+void roster_open(struct head *head) {
+    struct attempt *job = &head->attempt;
+    job->members = NEW_ARRAY(struct member, (size_t)head->options->rank_count);
+    job->grace_ms = GRACE_MS;
+    VEC_EACH(host, &head->options->hosts.list)
+        for (int r = 0; r < host->rank_count; r++)
+            job->members[host->first_rank + r].host = host;
+}
+
+void roster_close(struct head *head) {
+    for (int r = 0; r < head->options->rank_count; r++) {
+        struct member *member = &head->attempt.members[r];
+        free(member->part);
+        free(member->crash);
+        free(member->state);
+    }
+    free(head->attempt.members);
+    head->attempt.members = NULL;
+}
+
+/* Whether some rank waits in a gather that a rank which has finalized will never enter. */
+static bool gather_was_left(const struct attempt *job) {
+    return job->waiting && job->members[job->furthest_left].leaves >= job->gather_joins;
+}
+
+static void on_grace_ended(uv_timer_t *timer) {
+    struct head *head = timer->data;
+    BLAME_RANK(head, 1, head->attempt.furthest_left, "finalized while other ranks wait for it");
+    head_stop(head);
+}
+
+/* Looks at the job after each change. */
+static void review(struct head *head, bool rank_exited) {
+    struct attempt *job = &head->attempt;
+    /* One that finalized may be about to exit with a status that explains more than we could. */
+    bool doomed = gather_was_left(job);
+    bool settled = job->exited + job->waiting == head->options->rank_count;
+    if (job->waiting && job->exited && (!doomed || settled))
+        BLAME_RANK(head, 1, job->first_exited, "exited %s while other ranks wait for it",
+                   job->members[job->first_exited].joins ? "with status 0"
+                                                         : "without calling tsr_init");
+
+    if (settled && (job->verdict.status || !job->waiting))
+        head_stop(head);
+    else if ((job->verdict.status || doomed) &&
+             (rank_exited || !uv_is_active((uv_handle_t *)&head->grace)))
+        uv_timer_start(&head->grace, on_grace_ended, job->grace_ms, 0);
+}
+
+static void on_join(struct head *head, int rank, const char *payload) {
+    struct member *member = &head->attempt.members[rank];
+    memcpy(&member->join, payload, sizeof member->join);
+    if (member->joins++ == member->leaves) return;
+    BLAME_RANK(head, 1, rank, "ran a second program before the first called tsr_finalize");
+    head_stop(head);
+}
+
+static void on_leave(struct head *head, int rank) {
+    struct attempt *job = &head->attempt;
+    if (++job->members[rank].leaves > job->members[job->furthest_left].leaves)
+        job->furthest_left = rank;
+    review(head, false);
+}
+
+/* ---- Gathers ---- */
+
+static bool differ(const struct wire_build *a, const struct wire_build *b) {
+    static const struct wire_build none;
+    return memcmp(a, b, sizeof *a) != 0 && memcmp(a, &none, sizeof *a) != 0 &&
+           memcmp(b, &none, sizeof *b) != 0;
+}
+
+/* Ranks of one host that run different programs were told to. Between hosts it is a stale copy. */
+static bool builds_match(struct head *head) {
+    const struct member *members = head->attempt.members;
+    for (int r = 1; r < head->options->rank_count && !head->options->mixed_builds; r++) {
+        bool library = differ(&members[0].join.library, &members[r].join.library);
+        bool program = members[r].host != members[0].host &&
+                       differ(&members[0].join.program, &members[r].join.program);
+        if (!library && !program) continue;
+        head_blame(head, 1, LASTING,
+                   "tsr-launch: rank %d on %s runs another build of %s than rank 0 on %s; copy "
+                   "the same to both, or give --mixed-builds\n",
+                   r, members[r].host->name, library ? "libtessera" : "the program",
+                   members[0].host->name);
+        return false;
+    }
+    return true;
+}
+
+static void complete_gather(struct head *head) {
+    struct attempt *job = &head->attempt;
+    int count = head->options->rank_count;
+    size_t offset = (size_t)count * sizeof(uint64_t);
+    size_t total = offset;
+    for (int r = 0; r < count; r++)
+        total += round_up(job->members[r].part_size, WIRE_ALIGN);
+
+    struct packet *packet = packet_create(FRAME_GATHERED, 0, NULL, total);
+    for (int r = 0; r < count; r++) {
+        struct member *member = &job->members[r];
+        uint64_t size = member->part_size;
+        memcpy(packet->payload + (size_t)r * sizeof size, &size, sizeof size);
+        memcpy(packet->payload + offset, member->part, size);
+        offset += round_up(size, WIRE_ALIGN);
+        free(member->part);
+        member->part = NULL;
+    }
+    job->waiting = job->gather_ticks = 0;
+    head_broadcast(head, packet);
+}
+
+static void on_gather(struct head *head, int rank, const char *part, size_t size) {
+    struct attempt *job = &head->attempt;
+    struct member *member = &job->members[rank];
+    if (member->part || member->exited) return;
+    member->part = memory_clone(part, size);
+    member->part_size = size;
+    if (!job->waiting++ || member->joins < job->gather_joins) job->gather_joins = member->joins;
+
+    if (job->waiting < head->options->rank_count || gather_was_left(job))
+        review(head, false);
+    else if (builds_match(head))
+        complete_gather(head);
+    else
+        head_stop(head);
+}
+
+/* A rank may have good reason to come late, so this only warns. */
+void roster_tick(struct head *head) {
+    struct attempt *job = &head->attempt;
+    int heartbeat_ms = head->options->heartbeat_ms;
+    if (!job->waiting || job->warned || job->stopped || !heartbeat_ms ||
+        ++job->gather_ticks < HEARTBEATS_BEFORE_WARNING * heartbeat_ticks(heartbeat_ms))
+        return;
+    for (int r = 0; r < head->options->rank_count && !job->warned; r++) {
+        job->warned = job->members[r].joins < job->gather_joins;
+        if (job->warned)
+            output_say(head->output,
+                       "tsr-launch: warning: rank %d on %s has not called tsr_init, and others "
+                       "have waited for %g s\n",
+                       r, job->members[r].host->name,
+                       HEARTBEATS_BEFORE_WARNING * heartbeat_ms / 1e3);
+    }
+}
+
+/* ---- Ends ---- */
+
+static void blame_signal(struct head *head, int rank, int number) {
+    const struct wire_crash *crash = head->attempt.members[rank].crash;
+    const char *task = crash && crash->signal == number ? crash->task : "";
+    BLAME_RANK(head, 128 + (number & 127), rank, "was killed by %s%s%s", signal_text(number).text,
+               *task ? " in " : "", task);
+    head_stop(head);
+}
+
+/* A fatal one is not waited for: it may be behind a wrapper, or take minutes over its core file. */
+static void on_crash(struct head *head, int rank, const char *payload) {
+    struct member *member = &head->attempt.members[rank];
+    free(member->crash);
+    member->crash = memory_clone(payload, sizeof *member->crash);
+    member->crash->task[sizeof member->crash->task - 1] = '\0';
+    if (member->crash->fatal && !head->attempt.verdict.status)
+        blame_signal(head, rank, member->crash->signal);
+}
+
+static void on_exited(struct head *head, int rank, const char *payload) {
+    struct attempt *job = &head->attempt;
+    struct member *member = &job->members[rank];
+    struct wire_exit news;
+    memcpy(&news, payload, sizeof news);
+    if (member->exited) return;
+    member->exited = true;
+    if (!job->exited++) job->first_exited = rank;
+    if (member->part) job->waiting--;
+    free(member->part);
+    member->part = NULL;
+
+    if (news.signal && !job->verdict.status) {
+        blame_signal(head, rank, news.signal);
+        return;
+    }
+    bool unfinalized = member->joins > member->leaves;
+    if (unfinalized && !job->verdict.status) job->grace_ms = UNFINALIZED_GRACE_MS;
+    if (unfinalized || news.status)
+        BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1, rank, "exited with status %d%s",
+                   news.status, unfinalized ? " without calling tsr_finalize" : "");
+    review(head, true);
+}
+
+static void on_silent(struct head *head, int rank, const char *payload) {
+    int32_t silence;
+    memcpy(&silence, payload, sizeof silence);
+    if (silence == SILENCE_GONE)
+        BLAME_RANK(head, 1, rank, "ended behind its wrapper without calling tsr_finalize");
+    else
+        BLAME_RANK(head, 1, rank, "is %s: it gave no sign of life for %g s (--heartbeat)",
+                   silence == SILENCE_STOPPED ? "stopped" : "frozen",
+                   head->options->heartbeat_ms / 1e3);
+    head_stop(head);
+}
+
+void roster_take(struct head *head, const struct frame *frame, const char *payload) {
+    if (head->attempt.stopped) return;
+    int rank = frame->rank;
+    if (frame->kind == FRAME_JOIN) on_join(head, rank, payload);
+    if (frame->kind == FRAME_LEAVE) on_leave(head, rank);
+    if (frame->kind == FRAME_GATHER) on_gather(head, rank, payload, frame->size);
+    if (frame->kind == FRAME_CRASH) on_crash(head, rank, payload);
+    if (frame->kind == FRAME_EXITED) on_exited(head, rank, payload);
+    if (frame->kind == FRAME_SILENT) on_silent(head, rank, payload);
+    if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);
+    if (frame->kind == FRAME_ABORT) {
+        head_blame(head, 1, MAY_PASS, "tessera: %.*s\n", (int)frame->size, payload);
+        head_stop(head);
+    }
+}

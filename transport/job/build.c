@@ -1,0 +1,61 @@
+/* Build ids, from the notes of the files that are loaded. */
+#include "transport/job/build.h"
+
+#include "base/memory.h"
+
+#include <link.h>
+
+struct search {
+    uintptr_t address; /* that the file holds; 0 for the program, which comes first */
+    int seen;
+    struct wire_build build;
+};
+
+static bool holds(const struct dl_phdr_info *file, uintptr_t address) {
+    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_LOAD && address - file->dlpi_addr - part->p_vaddr < part->p_memsz)
+            return true;
+    return false;
+}
+
+static void read_notes(const char *notes, size_t size, size_t align, struct wire_build *build) {
+    ElfW(Nhdr) note;
+    for (size_t at = 0; at + sizeof note <= size;) {
+        memcpy(&note, notes + at, sizeof note);
+        size_t content = round_up(at + sizeof note + note.n_namesz, align);
+        if (content + note.n_descsz > size) return;
+        if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof ELF_NOTE_GNU &&
+            !memcmp(notes + at + sizeof note, ELF_NOTE_GNU, sizeof ELF_NOTE_GNU))
+            memcpy(build->id, notes + content, (size_t)min64(note.n_descsz, sizeof build->id));
+        at = round_up(content + note.n_descsz, align);
+    }
+}
+
+static int visit(struct dl_phdr_info *file, size_t size, void *given) {
+    (void)size;
+    struct search *search = given;
+    bool is_program = !search->seen++;
+    if (search->address && (is_program || !holds(file, search->address))) return 0;
+
+    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_NOTE)
+            read_notes((const char *)(file->dlpi_addr + part->p_vaddr), part->p_memsz,
+                       part->p_align == 8 ? 8 : 4, &search->build);
+    return 1;
+}
+
+static struct wire_build build_at(uintptr_t address) {
+    struct search search = {.address = address};
+    dl_iterate_phdr(visit, &search);
+    return search.build;
+}
+
+struct wire_build build_of_program(void) {
+    return build_at(0);
+}
+
+struct wire_build build_of_library(void) {
+    return build_at((uintptr_t)build_at);
+}

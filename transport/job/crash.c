@@ -1,0 +1,45 @@
+/* Each handler runs once and puts back the one before it, so core files, debuggers, sanitizers and
+ * the program's own handlers see the signal as it first came. */
+#include "transport/job/crash.h"
+
+#include "base/base.h"
+
+#include <errno.h>
+#include <signal.h>
+
+static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+static struct sigaction before[NSIG];
+static void (*reporter)(int number, bool fatal);
+static char stack[SIGNAL_STACK_SIZE]; /* for the program's thread */
+
+static void on_crash(int number, siginfo_t *info, void *context) {
+    (void)context;
+    int code = errno;
+    reporter(number, before[number].sa_handler == SIG_DFL);
+    sigaction(number, &before[number], NULL);
+    /* A fault comes again by itself, as its instruction is retried. */
+    if (info->si_code <= 0) raise(number);
+    errno = code;
+}
+
+void crash_watch(void (*report)(int number, bool fatal)) {
+    reporter = report;
+    thread_offer_signal_stack(stack);
+    struct sigaction ours = {.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    for (size_t s = 0; s < COUNT_OF(signals); s++) {
+        struct sigaction now;
+        sigaction(signals[s], NULL, &now);
+        if (now.sa_handler == SIG_IGN || now.sa_sigaction == on_crash) continue;
+        before[signals[s]] = now;
+        sigaction(signals[s], &ours, NULL);
+    }
+}
+
+void crash_unwatch(void) {
+    for (size_t s = 0; s < COUNT_OF(signals); s++) {
+        struct sigaction now;
+        sigaction(signals[s], NULL, &now);
+        if (now.sa_sigaction == on_crash) sigaction(signals[s], &before[signals[s]], NULL);
+    }
+    thread_withdraw_signal_stack(stack);
+}

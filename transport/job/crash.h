@@ -1,0 +1,9 @@
+/* A word about a crash, before it takes its course. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Calls `report` in the handler of a fault or an abort, on the thread that caused it. The signal
+ * then does what it would have done, which is `fatal` unless the program has a handler. */
+void crash_watch(void (*report)(int number, bool fatal));
+void crash_unwatch(void);

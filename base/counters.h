@@ -12,6 +12,7 @@ struct counters {
     int64_t bytes_sent; /* their payload */
     int64_t nccl_calls;
     int64_t conversions; /* copies from one layout to another */
+    int64_t gpu_copies;  /* copies and folds within the GPU */
     int64_t evictions;
     int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
     int64_t replays;                /* index launches that needed no analysis at all */

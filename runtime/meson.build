@@ -2,9 +2,6 @@ library_sources += files(
   'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c',
   'coherence/claim.c', 'coherence/field.c', 'coherence/ordered.c', 'coherence/shadow.c',
   'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
-  'exchange/device.c', 'exchange/exchange.c', 'exchange/host.c', 'exchange/itinerary.c',
-  'exchange/letters.c',
-  'exchange/swap.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
   'launch/replay.c', 'launch/routine.c', 'launch/shortcut.c', 'memory/tape.c', 'coherence/snapshot.c',
   'launch/batches.c', 'launch/index.c', 'launch/single.c', 'launch/call.c', 'launch/collect.c', 'launch/common.c', 'launch/conflicts.c',
@@ -17,10 +14,11 @@ library_sources += files(
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c', 'sparse/shuffle.c')
 library_sources += files('objects/code.c')
-library_sources += files('exchange/agreement.c', 'launch/describing.c', 'launch/homes.c')
+library_sources += files('launch/describing.c', 'launch/homes.c')
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')
 subdir('checkpoint')
 subdir('check')
+subdir('exchange')
 subdir('storage')
 subdir('tuning')

@@ -162,7 +162,8 @@ static int enqueue_rooted(const struct nccl_group *group, gpu_stream stream,
     if (!count) return 0;
     if (call->kind == TSR_BROADCAST || call->kind == TSR_ALL_GATHER)
         return group->calls->ncclBroadcast(data, data, count, type, root, group->comm, stream);
-    return group->calls->ncclReduce(data, data, count, type, nccl_abi_ops[call->op], root,
+    void *result = call->result && root == group->member ? call->result : data;
+    return group->calls->ncclReduce(data, result, count, type, nccl_abi_ops[call->op], root,
                                     group->comm, stream);
 }
 
@@ -188,8 +189,8 @@ static int enqueue_parted(const struct nccl_group *group, gpu_stream stream,
     char *own = part_of(call, group->member);
     if (call->kind == TSR_ALL_GATHER)
         return group->calls->ncclAllGather(own, all, count, type, group->comm, stream);
-    return group->calls->ncclReduceScatter(all, own, count, type, nccl_abi_ops[call->op],
-                                           group->comm, stream);
+    return group->calls->ncclReduceScatter(all, call->result ? call->result : own, count, type,
+                                           nccl_abi_ops[call->op], group->comm, stream);
 }
 
 static int enqueue(const struct nccl_group *group, gpu_stream stream,
@@ -197,24 +198,25 @@ static int enqueue(const struct nccl_group *group, gpu_stream stream,
     size_t count = (size_t)call->offsets[group->size];
     if (!count) return 0;
     if (call->kind == TSR_ALL_REDUCE)
-        return group->calls->ncclAllReduce(call->data, call->data, count,
-                                           nccl_abi_types[call->dtype], nccl_abi_ops[call->op],
-                                           group->comm, stream);
+        return group->calls->ncclAllReduce(call->data, call->result ? call->result : call->data,
+                                           count, nccl_abi_types[call->dtype],
+                                           nccl_abi_ops[call->op], group->comm, stream);
     if (call->kind == TSR_BROADCAST || call->kind == TSR_REDUCE_TO_ONE)
         return enqueue_rooted(group, stream, call, call->data, count, call->root);
     return enqueue_parted(group, stream, call);
 }
 
 /* A group's first member says each of these once. */
-static void say_if_unheeded(const struct nccl_group *group, const struct nccl_collective *call) {
+static void say_if_unheeded(const struct nccl_group *group, tsr_collective kind,
+                            tsr_algorithm algorithm) {
     struct nccl *nccl = group->nccl;
-    const char *wanted = algorithm_name(call->algorithm);
-    if (group->member || !wanted || call->algorithm == TSR_ALGORITHM_NCCL) return;
+    const char *wanted = algorithm_name(algorithm);
+    if (group->member || !wanted || algorithm == TSR_ALGORITHM_NCCL) return;
     if (group->steering.outcome == STEERING_FELL_BACK && !nccl->said_fell_back) {
         nccl->said_fell_back = true;
         fprintf(stderr,
                 "tessera: NCCL has no %s for this %s of %d ranks, so it falls back to ring\n",
-                wanted, collective_name(call->kind), group->size);
+                wanted, collective_name(kind), group->size);
     } else if (group->steering.outcome == STEERING_UNASKED && !nccl->said_unasked) {
         nccl->said_unasked = true;
         fprintf(stderr,
@@ -224,17 +226,20 @@ static void say_if_unheeded(const struct nccl_group *group, const struct nccl_co
     }
 }
 
-tsr_status nccl_collective(struct nccl_group *group, gpu_stream stream,
-                           const struct nccl_collective *call, struct error *error) {
-    const char *name = collective_name(call->kind);
-    if (call->kind == TSR_ALL_TO_ALL || call->kind == TSR_SCATTER || call->kind == TSR_GATHER)
+tsr_status nccl_collectives(struct nccl_group *group, gpu_stream stream,
+                            const struct nccl_collective *calls, size_t count,
+                            tsr_algorithm algorithm, struct error *error) {
+    tsr_collective kind = calls->kind;
+    const char *name = collective_name(kind);
+    if (kind == TSR_ALL_TO_ALL || kind == TSR_SCATTER || kind == TSR_GATHER)
         return error_set(error, TSR_ERROR_ARGUMENT, "%s goes through NCCL only as messages", name);
 
-    group->steering = (struct steering){call->algorithm, STEERING_UNASKED};
+    group->steering = (struct steering){algorithm, STEERING_UNASKED};
     int result = group->calls->ncclGroupStart();
-    if (!result) result = enqueue(group, stream, call);
+    for (size_t c = 0; !result && c < count; c++)
+        result = enqueue(group, stream, &calls[c]);
     tsr_status status = end_batch(group, result, name, error);
-    if (!status && call->offsets[group->size]) say_if_unheeded(group, call);
+    if (!status && calls->offsets[group->size]) say_if_unheeded(group, kind, algorithm);
     return status;
 }
 

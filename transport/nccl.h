@@ -37,24 +37,27 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
 /* All its work must have ended. */
 void nccl_group_destroy(struct nccl_group *group);
 
-/* A collective, in place on `data`, which is the members' parts one after another: member m's is
+/* A collective on `data`, which is the members' parts one after another: member m's is
  * from offsets[m] up to offsets[m + 1]. Parts may be uneven or empty.
  *   all_reduce, reduce, broadcast: all of it; only the last offset matters
  *   reduce_scatter: each member's own part gets the result; the rest is left undefined
- *   all_gather: each member gives its own part */
+ *   all_gather: each member gives its own part
+ * It works in place, unless a reduction has a `result`. Then that gets just this member's totals.
+ */
 struct nccl_collective {
     tsr_collective kind;
-    void *data;
+    void *data, *result;
     const int64_t *offsets;
     int root; /* a member */
     tsr_dtype dtype;
     tsr_op op;
-    tsr_algorithm algorithm; /* ring, tree or NVLS; with anything else NCCL chooses */
 };
 
-/* Each returns once its work is on the stream. */
-tsr_status nccl_collective(struct nccl_group *group, gpu_stream stream,
-                           const struct nccl_collective *call, struct error *error);
+/* Each returns once its work is on the stream. Collectives of one kind that are given together
+ * share a kernel. The algorithm is ring, tree or NVLS; with anything else NCCL chooses. */
+tsr_status nccl_collectives(struct nccl_group *group, gpu_stream stream,
+                            const struct nccl_collective *calls, size_t count,
+                            tsr_algorithm algorithm, struct error *error);
 
 struct nccl_message {
     void *data;

@@ -42,7 +42,32 @@ static void fetch_dense(const struct claim *claims, const struct claim *end,
         }
         field_fetch(claim->field, claim->spread, &together, claim->privilege == TSR_PRIVILEGE_READ);
     }
-    if (exchange->held.count) exchange_flush(exchange);
+    if (together.combines) exchange_flush(exchange);
+}
+
+static bool awaits_one_sum(const struct claim *claim) {
+    const struct field *field = claim->field;
+    return field->pending.count == 1 && fetches(claim) && !field->shadows.count &&
+           box_overlaps(&field->pending.at[0]->spread.bounds, &claim->spread->bounds);
+}
+
+/* So that the small collectives of different fields can be fused. */
+static void add_up_together(const struct claim *claims, int count, const struct purpose *purpose) {
+    int awaiting = 0;
+    for (int c = 0; c < count; c++)
+        awaiting += awaits_one_sum(&claims[c]);
+    if (awaiting < 2) return;
+
+    struct purpose together = *purpose;
+    together.combines = true;
+    struct reduction *begun[TSR_MAX_ACCESSES];
+    for (int c = 0; c < count; c++)
+        begun[c] = awaits_one_sum(&claims[c])
+                       ? field_begin_sum(claims[c].field, claims[c].spread, &together)
+                       : NULL;
+    exchange_flush(&claims->field->rt->exchange);
+    for (int c = 0; c < count; c++)
+        if (begun[c]) reduction_spend(claims[c].field, begun[c]);
 }
 
 static void note_write(struct claim *claim, const struct purpose *purpose) {
@@ -57,12 +82,14 @@ static void note_write(struct claim *claim, const struct purpose *purpose) {
 
 void claims_grant(struct claim *claims, int count, const struct purpose *purpose) {
     struct claim *end = claims + count;
+    bool has_peers = count && claims->field->rt->rank_count > 1;
+    if (has_peers) add_up_together(claims, count, purpose);
     /* A WRITE comes last, since it drops reductions that the others may need. */
     for (int writes = 0; writes < 2; writes++)
         for (const struct claim *claim = claims; claim < end; claim++)
             if ((claim->privilege == TSR_PRIVILEGE_WRITE) == writes)
                 claim_clear_way(claim, purpose);
-    if (count && claims->field->rt->rank_count > 1) fetch_dense(claims, end, purpose);
+    if (has_peers) fetch_dense(claims, end, purpose);
     for (struct claim *claim = claims; claim < end; claim++) {
         claim->reduction = NULL;
         claim->shadow = claim->footprint && !claim->in_order ? shadow_open(claim) : NULL;

@@ -99,7 +99,8 @@ static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
     rt->spent_bytes += reduction->kept_bytes;
     return count;
 }
-static void reduction_spend(struct field *field, struct reduction *reduction) {
+
+void reduction_spend(struct field *field, struct reduction *reduction) {
     reduction_destroy(field, field->spent);
     field->spent = reduction;
     keep_lanes(field, reduction, lanes_to_keep(field, reduction));
@@ -142,6 +143,7 @@ static struct transfer transfer_for(const struct field *field, const struct spre
     return (struct transfer){
         .store = field->store,
         .place = on_gpu ? PLACE_GPU : PLACE_HOST,
+        .may_wait = purpose->combines,
         .task_name = purpose->task_name,
         .axes = axes_of(spread),
         .tag = purpose->tag,
@@ -165,7 +167,6 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
 
     struct transfer transfer =
         transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
-    transfer.may_wait = purpose->combines;
     const struct plan *plan = &rt->passing_plan;
     /* Single tasks change the map itself, so that state will not come back. */
     if (field->holders.map.root && !spread->deal)
@@ -220,9 +221,8 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
 
     transfer.store = sum;
     transfer.op = reduction->op;
+    transfer.result = field->store;
     exchange_run(&field->rt->exchange, &transfer, plan);
-    VEC_EACH(box, &plan->landings)
-        store_fold(field->store, sum, box, reduction->op);
     field_note_write(field, &plan->target, reduction->on_gpu);
 }
 
@@ -234,6 +234,13 @@ static void add_up(struct field *field, struct reduction *reduction, const struc
     }
     VEC_EACH(lane, &reduction->lanes)
         store_fold(field->store, *lane, &reduction->spread.bounds, reduction->op);
+}
+
+struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
+                                  const struct purpose *purpose) {
+    struct reduction *reduction = field->pending.at[--field->pending.count];
+    add_up_across_ranks(field, reduction, spread, purpose);
+    return reduction;
 }
 
 void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,

@@ -52,7 +52,7 @@ struct purpose {
     const char *task_name;
     uint64_t tag;
     bool on_gpu;
-    bool combines; /* it fetches several fields, and then calls exchange_flush */
+    bool combines; /* it moves several fields, and then calls exchange_flush */
 };
 
 #define HOST_CALL (&(const struct purpose){.task_name = ""})
@@ -94,6 +94,12 @@ struct element field_element(struct field *field, const void *value, bool replac
  * that reads, the totals go to the spread; a WRITE drops what it covers. */
 void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
                   tsr_op op, const struct purpose *purpose);
+
+/* The same for a read of a field with one pending reduction, which is in its way, when the purpose
+ * combines. The reduction that it returns is to be spent after exchange_flush. */
+struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
+                                  const struct purpose *purpose);
+void reduction_spend(struct field *field, struct reduction *reduction);
 
 /* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
  * afterwards. */

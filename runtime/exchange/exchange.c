@@ -1,4 +1,4 @@
-/* Follows a plan's itinerary: binds each hop's boxes, and has its parcel sent or received. */
+/* Carries out a plan: first its legs, then each collective, and then a reduction's landing. */
 #include "runtime/exchange/private.h"
 
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
@@ -13,67 +13,74 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
     host_emit_parcel(exchange, &parcel, spans, op);
 }
 
-/* To fold into the identity is to overwrite it. A round on the device notes its writes only at its
- * end, so there it could not tell which of several parcels comes first. */
-static bool folds_into_nothing(struct exchange *exchange, const struct transfer *transfer,
-                               const struct itinerary *itinerary, const struct parcel *parcel) {
-    if (parcel->action != STEP_FOLD || transfer->place == PLACE_GPU) return false;
-    struct element identity =
-        operator_identity(exchange->memory, transfer->op, transfer->store->info->dtype);
-    for (size_t s = parcel->first; s < parcel->first + parcel->count; s++)
-        if (!store_is_blank(transfer->store, &itinerary->spans.at[s].box, identity)) return false;
-    return true;
+/* NCCL has a ring for every collective that comes here, but a tree only for all_reduce. */
+static bool is_nccls_own(tsr_collective kind, tsr_algorithm algorithm) {
+    if (algorithm == TSR_ALGORITHM_TREE) return kind == TSR_ALL_REDUCE;
+    return algorithm == TSR_ALGORITHM_RING || algorithm >= TSR_ALGORITHM_NCCL;
 }
 
-static void take_hop(struct exchange *exchange, const struct transfer *transfer,
-                     const struct hop *hop) {
-    struct itinerary *itinerary = &exchange->itinerary;
-    struct parcel parcel = hop->parcel;
-    struct span *spans = itinerary->spans.at + parcel.first;
+static bool may_hold_direct(const struct transfer *transfer) {
+    return transfer->may_wait && !transfer->op && transfer->place == PLACE_HOST;
+}
 
-    if (folds_into_nothing(exchange, transfer, itinerary, &parcel)) parcel.action = STEP_RECEIVE;
-    for (size_t s = 0; s < parcel.count; s++) {
-        const struct box *home = &itinerary->homes.at[parcel.first + s];
-        spans[s].instance = store_bind(transfer->store, home, transfer->place).instance;
-        if (parcel.action != STEP_RECEIVE) span_fetch(&spans[s]);
+static void run_legs(struct exchange *exchange, const struct transfer *transfer,
+                     const struct plan *plan) {
+    if (plan->pattern) {
+        exchange->counters->collectives[plan->pattern]++;
+        exchange->counters->algorithms[TSR_ALGORITHM_DIRECT]++;
     }
-    if (transfer->place == PLACE_GPU) {
-        device_add_parcel(exchange, &parcel, spans);
+    /* So that what arrives lands where it will be used. */
+    if (plan->receives.count) {
+        VEC_EACH(landing, &plan->landings)
+            store_bind(transfer->store, landing, transfer->place);
+    }
+    itinerary_of_legs(exchange, transfer, plan);
+    if (may_hold_direct(transfer)) fusion_hold_direct(exchange, transfer);
+    itinerary_follow(exchange, transfer);
+}
+
+static void run_collective(struct exchange *exchange, const struct transfer *transfer,
+                           const struct collective *collective) {
+    tsr_collective_choice choice = collective_choose(exchange, transfer, collective);
+    bool may_fuse =
+        transfer->may_wait && collective_bytes(collective, transfer->store) < SMALL_COLLECTIVE;
+    if (transfer->place == PLACE_GPU && is_nccls_own(collective->kind, choice.algorithm)) {
+        struct nccl_errand errand = {*collective, transfer->store, transfer->result};
+        errand_count(exchange, &errand);
+        if (may_fuse)
+            fusion_hold_errand(exchange, transfer, &errand, choice.algorithm);
+        else
+            errands_emit(exchange, &errand, 1, transfer->op, choice.algorithm);
         return;
     }
-    if (parcel.action == STEP_SWAP)
-        host_emit_swap(exchange, &parcel, spans, transfer->op);
-    else
-        host_emit_parcel(exchange, &parcel, spans, transfer->op);
+    bool is_chunked = itinerary_of_steps(exchange, transfer, collective, choice);
+    if (may_hold_direct(transfer) && choice.algorithm == TSR_ALGORITHM_DIRECT)
+        fusion_hold_direct(exchange, transfer);
+    else if (may_fuse && !is_chunked)
+        fusion_hold_steps(exchange, transfer, collective, choice.algorithm);
+    itinerary_follow(exchange, transfer);
 }
 
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan) {
     memory_unpin(exchange->memory);
     if (transfer->place == PLACE_GPU) device_join_world(exchange);
-    if (!plan->sends.count && !plan->receives.count && !plan->collectives.count) return;
-    if (exchange->explainer)
-        explain_transfer(exchange->explainer, transfer->task_name,
-                         transfer->store->info->region_name, plan->pattern);
-
-    /* So that what arrives lands where it will be used. */
-    if (plan->receives.count) {
-        VEC_EACH(landing, &plan->landings)
-            store_bind(transfer->store, landing, transfer->place);
+    if (plan->sends.count || plan->receives.count || plan->collectives.count) {
+        if (exchange->explainer)
+            explain_transfer(exchange->explainer, transfer->task_name,
+                             transfer->store->info->region_name, plan->pattern);
+        run_legs(exchange, transfer, plan);
+        VEC_EACH(collective, &plan->collectives)
+            run_collective(exchange, transfer, collective);
     }
-    struct itinerary *itinerary = itinerary_make(exchange, transfer, plan);
-    for (size_t h = 0; h < itinerary->hops.count; h++) {
-        const struct hop *hop = &itinerary->hops.at[h];
-        exchange->may_hold = transfer->may_wait && hop->may_wait;
-        if (hop->by_nccl)
-            device_emit_collective(exchange, transfer, hop->by_nccl, hop->algorithm);
+    if (!transfer->result) return;
+    VEC_EACH(box, &plan->landings) {
+        if (transfer->may_wait)
+            VEC_PUSH(&exchange->landings,
+                     (struct landing){transfer->result, transfer->store, *box, transfer->op});
         else
-            take_hop(exchange, transfer, hop);
-        if (!hop->ends_round) continue;
-        if (exchange->parcels.count) device_emit_round(exchange, transfer->op);
-        memory_unpin(exchange->memory);
+            store_fold(transfer->result, transfer->store, box, transfer->op);
     }
-    exchange->may_hold = false;
 }
 
 /* By dissemination: after the round with gap g, a rank has heard from the 2g - 1 before it. */
@@ -90,14 +97,11 @@ void exchange_destroy(struct exchange *exchange) {
     device_close(exchange);
     cache_clear(&exchange->overlaps);
     table_clear(&exchange->notes, NULL, NULL);
-    VEC_FREE(&exchange->itinerary.hops);
-    VEC_FREE(&exchange->itinerary.spans);
-    VEC_FREE(&exchange->itinerary.homes);
+    fusion_close(exchange);
+    itinerary_free(&exchange->itinerary);
     VEC_FREE(&exchange->divided);
     VEC_FREE(&exchange->legs);
-    VEC_FREE(&exchange->held);
-    VEC_FREE(&exchange->held_spans);
-    VEC_FREE(&exchange->parcels);
+    VEC_FREE(&exchange->round);
     VEC_FREE(&exchange->spans);
     VEC_FREE(&exchange->steps);
 }

@@ -14,17 +14,48 @@ struct parcel {
     size_t size;
 };
 
-/* A plan, with its collectives broken into steps. */
+struct transfer {
+    struct store *store;
+    tsr_op op;            /* folds what arrives; 0 for a read */
+    struct store *result; /* of a reduction: the totals are folded into this */
+
+    /* These are the same on every rank. */
+    enum place place;
+    bool may_wait; /* for exchange_flush */
+
+    /* For the mapper. */
+    const char *task_name, *axes;
+    uint64_t tag;
+};
+
+/* A plan's legs, or a collective's steps, as this rank's messages. */
 struct itinerary {
     VEC(struct hop {
         struct parcel parcel;
-        const struct collective *by_nccl; /* in its place: one call of NCCL's own */
-        tsr_algorithm algorithm;          /* of that call */
-        bool may_wait;                    /* nothing that comes later passes on what it receives */
-        bool ends_round;
+        int round;
+        int step; /* hops of collectives that are fused become one if this is the same */
     }) hops;
     VEC(struct span) spans;
-    box_list homes; /* for each span: the box by which it is bound */
+    VEC(struct stop {
+        struct box home;      /* by which it is bound */
+        struct store *result; /* to which it may go at once, since that holds only the identity */
+        struct box result_home;
+    }) stops; /* one for each span */
+};
+
+/* A collective that NCCL does by itself. */
+struct nccl_errand {
+    struct collective collective;
+    struct store *store, *result;
+};
+
+/* Transfers that wait to travel together. */
+struct bundle {
+    struct digest key;
+    struct transfer transfer; /* the first */
+    tsr_algorithm algorithm;
+    struct itinerary held;
+    VEC(struct nccl_errand) errands;
 };
 
 struct exchange {
@@ -51,35 +82,28 @@ struct exchange {
     struct itinerary itinerary; /* the one in hand */
     leg_list divided, legs;     /* scratch */
 
-    /* Small parcels on the host, which wait for others to the same peer. */
-    bool may_hold;
-    VEC(struct parcel) held;
-    VEC(struct span) held_spans;
+    /* What waits for exchange_flush. The first bundle has the reads that go straight to a peer. */
+    VEC(struct bundle) bundles;
+    size_t bundle_count; /* the others are kept for their memory */
+    VEC(struct landing {
+        struct store *result;
+        struct store *sum;
+        struct box box;
+        tsr_op op;
+    }) landings;
 
-    /* The round that is being gathered on the device. */
-    VEC(struct parcel) parcels;
+    /* Scratch. */
+    VEC(struct parcel) round; /* that is being gathered on the device */
     VEC(struct span) spans;
     step_list steps;
-};
-
-struct transfer {
-    struct store *store;
-    tsr_op op;        /* folds what arrives; 0 for a read */
-    enum place place; /* the same on every rank */
-
-    bool may_wait; /* for exchange_flush. It is the same on every rank. */
-
-    /* For the mapper. */
-    const char *task_name, *axes;
-    uint64_t tag;
 };
 
 /* Every rank calls it, even with an empty plan. */
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan);
 
-/* Sends and receives what has waited, as one message for each peer. It comes before anything else
- * uses those stores. */
+/* Carries out what has waited, with small transfers that are alike sharing their messages. It comes
+ * before anything else uses those stores. */
 void exchange_flush(struct exchange *exchange);
 
 /* One message on the host, of spans that the caller has bound and fetched. */

@@ -2,10 +2,7 @@
  * instance. Any other passes through a buffer, which is taken only when the node runs. */
 #include "runtime/exchange/private.h"
 
-enum {
-    BUFFER_IN_NODE = 256,
-    HELD_BELOW = 8 << 10 /* from here on, a copy costs more than a message */
-};
+enum { BUFFER_IN_NODE = 256 };
 
 struct message_node {
     struct node node;
@@ -19,11 +16,8 @@ struct message_node {
 static void wrap_up(struct message_node *self) {
     if (!self->span_count) return;
     struct mover mover = {.memory = self->memory};
-    char *next = self->message.data;
-    for (size_t s = 0; !self->message.send && s < self->span_count; s++) {
-        span_unpack(&mover, &self->spans[s], next, self->op);
-        next += span_size(&self->spans[s]);
-    }
+    if (!self->message.send)
+        spans_unpack(&mover, self->spans, self->span_count, self->message.data, self->op);
     if (self->message.size > BUFFER_IN_NODE)
         mover_release(&mover, self->message.data, self->message.size);
 }
@@ -38,17 +32,13 @@ static void on_done(struct message *message, const struct error *error) {
 
 static bool fill_buffer(struct message_node *self) {
     struct message *message = &self->message;
-
     struct mover mover = {.memory = self->memory};
 
     message->data = self->spans + self->span_count;
     if (message->size > BUFFER_IN_NODE)
         message->data = mover_allocate(&mover, message->size, "a message");
-    char *next = message->data;
-    for (size_t s = 0; next && message->send && s < self->span_count; s++) {
-        span_pack(&mover, &self->spans[s], next);
-        next += span_size(&self->spans[s]);
-    }
+    if (message->data && message->send)
+        spans_pack(&mover, self->spans, self->span_count, message->data);
     return message->data != NULL;
 }
 
@@ -66,10 +56,10 @@ static void renumber(struct node *node) {
     if (message->network) network_number(message);
 }
 
-/* With no `data`, the spans pass through a buffer. */
+/* It has either `data`, or spans that pass through a buffer. */
 static void begin_message(struct exchange *exchange, const struct parcel *parcel,
                           const struct span *spans, void *data, tsr_op op) {
-    size_t span_count = data && parcel->action != STEP_FOLD ? 0 : parcel->count;
+    size_t span_count = spans ? parcel->count : 0;
     size_t size = sizeof(struct message_node) + span_count * sizeof(struct span);
     if (span_count && parcel->size <= BUFFER_IN_NODE) size += parcel->size;
     struct message_node *node =
@@ -94,56 +84,14 @@ void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
     exchange->counters->bytes_sent += (int64_t)parcel->size;
 }
 
-static bool hold(struct exchange *exchange, const struct parcel *parcel, const struct span *spans) {
-    if (!exchange->may_hold || parcel->size >= HELD_BELOW) return false;
-    VEC_PUSH(&exchange->held, *parcel);
-    exchange->held.at[exchange->held.count - 1].first = exchange->held_spans.count;
-    for (size_t s = 0; s < parcel->count; s++)
-        VEC_PUSH(&exchange->held_spans, spans[s]);
-    return true;
-}
-
 void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
                       const struct span *spans, tsr_op op) {
-    if (hold(exchange, parcel, spans)) return;
     count_parcel(exchange, parcel);
-    begin_message(exchange, parcel, spans, spans_in_a_row(spans, parcel->count), op);
+    bool in_place = parcel->action != STEP_FOLD && spans_are_in_a_row(spans, parcel->count);
+    begin_message(exchange, parcel, in_place ? NULL : spans, in_place ? span_data(spans) : NULL,
+                  op);
     spans_use(spans, parcel->count, parcel->action != STEP_SEND);
-    if (exchange->memory->tape) tape_take(exchange->memory->tape, renumber);
-    node_submit(exchange->memory->graph);
-}
-
-static bool goes_after(const struct parcel *a, const struct parcel *b) {
-    return a->action != b->action ? a->action > b->action : a->peer > b->peer;
-}
-
-/* Stable. They come as a few sorted runs, and a rank has few neighbours. */
-static void sort_parcels(struct parcel *parcels, size_t count) {
-    for (size_t next = 1; next < count; next++) {
-        struct parcel parcel = parcels[next];
-        size_t at = next;
-        for (; at && goes_after(&parcels[at - 1], &parcel); at--)
-            parcels[at] = parcels[at - 1];
-        parcels[at] = parcel;
-    }
-}
-
-void exchange_flush(struct exchange *exchange) {
-    const struct parcel *held = exchange->held.at;
-    size_t count = exchange->held.count;
-    sort_parcels(exchange->held.at, count);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        struct parcel all = {held[first].action, held[first].peer, 0, 0, 0};
-        for (; end < count && !goes_after(&held[end], &all); end++) {
-            for (size_t s = 0; s < held[end].count; s++)
-                VEC_PUSH(&exchange->spans, exchange->held_spans.at[held[end].first + s]);
-            all.size += held[end].size;
-        }
-        all.count = exchange->spans.count;
-        host_emit_parcel(exchange, &all, exchange->spans.at, 0);
-        exchange->spans.count = 0;
-    }
-    exchange->held.count = exchange->held_spans.count = 0;
+    memory_submit(exchange->memory, renumber);
 }
 
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,

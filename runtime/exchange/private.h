@@ -8,11 +8,52 @@ static inline bool parcel_is_sent(const struct parcel *parcel) {
     return parcel->action == STEP_SEND || parcel->action == STEP_SWAP;
 }
 
+/* A collective of fewer bytes may be fused with others; and see `small` in schedule.h. */
+enum { SMALL_COLLECTIVE = 64 << 10 };
+
+static inline int64_t collective_bytes(const struct collective *collective,
+                                       const struct store *store) {
+    return box_volume(&collective->whole) * store->info->size;
+}
+
+/* ---- choice.c ---- */
+
+/* Asks the mapper how it is to run, and counts it. */
+tsr_collective_choice collective_choose(struct exchange *exchange, const struct transfer *transfer,
+                                        const struct collective *collective);
+
 /* ---- itinerary.c ---- */
 
-/* Makes the exchange's itinerary, and counts the plan's collectives. */
-struct itinerary *itinerary_make(struct exchange *exchange, const struct transfer *transfer,
-                                 const struct plan *plan);
+/* Each replaces the exchange's itinerary. The second returns whether it is in chunks. */
+void itinerary_of_legs(struct exchange *exchange, const struct transfer *transfer,
+                       const struct plan *plan);
+bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transfer,
+                        const struct collective *collective, tsr_collective_choice choice);
+
+void itinerary_empty(struct itinerary *itinerary);
+void itinerary_free(struct itinerary *itinerary);
+
+/* The part of a reduction's totals that this rank gets and that contains the box, or NULL. */
+const struct box *collective_total(const struct collective *collective, const struct box *box);
+
+/* Whether the result holds only the operator's identity there. */
+bool result_is_fresh(struct store *result, const struct box *box, tsr_op op);
+
+/* ---- hops.c ---- */
+
+/* Makes the nodes of the exchange's itinerary. */
+void itinerary_follow(struct exchange *exchange, const struct transfer *transfer);
+
+/* ---- fusion.c ---- */
+
+/* Each keeps something for exchange_flush. The first two take hops out of the exchange's itinerary:
+ * the small ones of a read that no rank passes on, or all those of a collective. */
+void fusion_hold_direct(struct exchange *exchange, const struct transfer *transfer);
+void fusion_hold_steps(struct exchange *exchange, const struct transfer *transfer,
+                       const struct collective *collective, tsr_algorithm algorithm);
+void fusion_hold_errand(struct exchange *exchange, const struct transfer *transfer,
+                        const struct nccl_errand *errand, tsr_algorithm algorithm);
+void fusion_close(struct exchange *exchange);
 
 /* ---- host.c ---- */
 
@@ -26,23 +67,36 @@ void count_parcel(struct exchange *exchange, const struct parcel *parcel);
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                         size_t size);
 
-/* ---- swap.c ---- */
+/* ---- sum.c ---- */
 
-/* For a parcel of one span. */
-void host_emit_swap(struct exchange *exchange, const struct parcel *parcel, const struct span *span,
-                    tsr_op op);
+/* For a parcel that is swapped, or a dense one that is folded. Unless `total` is NULL, the parcel
+ * is one dense span, which is only read, and the sum goes there instead. */
+void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const struct span *spans,
+                   const struct span *total, tsr_op op);
 
 /* ---- device.c ---- */
 
 /* Every rank calls it at the same point, before any of the next two. */
 void device_join_world(struct exchange *exchange);
 
-/* One node takes all of the round's parcels. */
-void device_add_parcel(struct exchange *exchange, const struct parcel *parcel,
-                       const struct span *spans);
+/* One node takes all of the round's parcels, whose spans are the itinerary's. */
+void device_add_parcel(struct exchange *exchange, const struct parcel *parcel);
 void device_emit_round(struct exchange *exchange, tsr_op op);
 
-/* One call of NCCL's own collective. */
-void device_emit_collective(struct exchange *exchange, const struct transfer *transfer,
-                            const struct collective *collective, tsr_algorithm algorithm);
 void device_close(struct exchange *exchange);
+
+struct communicator {
+    struct nccl_id id;
+    struct nccl_group *group; /* set by its node */
+    int me, size;
+};
+
+struct communicator *communicator_for(struct exchange *exchange, const index_list *ranks);
+
+/* ---- errands.c ---- */
+
+void errand_count(struct exchange *exchange, const struct nccl_errand *errand);
+
+/* One call of NCCL's, for collectives on one group. */
+void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, size_t count,
+                  tsr_op op, tsr_algorithm algorithm);

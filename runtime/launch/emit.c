@@ -71,8 +71,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         node_depend(rt->graph, rt->last_effect);
         rt->last_effect = node_current(rt->graph);
     }
-    if (rt->memory.tape) tape_take(rt->memory.tape, NULL);
-    node_submit(rt->graph);
+    memory_submit(&rt->memory, NULL);
 
     request->task->points += work->batch.count;
     rt->counters.tasks += work->batch.count;

@@ -109,13 +109,21 @@ struct memory {
 /* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
 void memory_account(struct memory *memory, int64_t bytes);
 
-/* Where a box starts. A tiled instance is seen only from its corner. */
-static inline char *instance_data(const struct instance *instance, const struct box *box) {
+/* Where a box starts, in bytes. A tiled instance is seen only from its corner. */
+static inline int64_t instance_offset(const struct instance *instance, const struct box *box) {
     const tsr_view *shape = &instance->shape;
     int64_t first = 0;
     EACH_DIM(d)
         first += (box->lo[d] - shape->lo[d]) * shape->stride[d];
-    return instance->allocation->data + instance->offset + first * shape->element_size;
+    return (int64_t)instance->offset + first * shape->element_size;
+}
+
+static inline char *instance_data(const struct instance *instance, const struct box *box) {
+    return instance->allocation->data + instance_offset(instance, box);
+}
+
+static inline char *span_data(const struct span *span) {
+    return instance_data(span->instance, &span->box);
 }
 
 static inline tsr_view instance_view(const struct instance *instance, const struct box *box) {
@@ -133,8 +141,8 @@ struct digest instance_sign(struct digest key, const struct instance *instance,
                             const struct box *box);
 size_t span_size(const struct span *span);
 
-/* Where the spans start, if they lie in memory densely and one after another; else NULL. */
-void *spans_in_a_row(const struct span *spans, size_t count);
+/* Whether they lie in memory densely, and one after another. */
+bool spans_are_in_a_row(const struct span *spans, size_t count);
 
 /* Does a node's work on the host, or with a stream, on the device. Failures go to the graph. */
 struct mover {
@@ -151,3 +159,6 @@ void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *f
 /* Between a plain span and a dense buffer in the same place. With an operator, unpacking folds. */
 void span_pack(const struct mover *mover, const struct span *span, void *buffer);
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op);
+void spans_pack(const struct mover *mover, const struct span *spans, size_t count, char *buffer);
+void spans_unpack(const struct mover *mover, const struct span *spans, size_t count, char *buffer,
+                  tsr_op op);

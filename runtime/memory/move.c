@@ -51,16 +51,16 @@ static bool is_dense(const struct span *span) {
     return !span->excerpt;
 }
 
-void *spans_in_a_row(const struct span *spans, size_t count) {
-    char *start = instance_data(spans->instance, &spans->box);
-    size_t offset = 0;
+bool spans_are_in_a_row(const struct span *spans, size_t count) {
+    const struct instance *instance = spans->instance;
+    int64_t next = instance_offset(instance, &spans->box);
     for (const struct span *span = spans; span < spans + count; span++) {
-        if (span->instance != spans->instance || !is_dense(span) ||
-            instance_data(span->instance, &span->box) != start + offset)
-            return NULL;
-        offset += span_size(span);
+        if (span->instance != instance || !is_dense(span) ||
+            instance_offset(instance, &span->box) != next)
+            return false;
+        next += (int64_t)span_size(span);
     }
-    return start;
+    return true;
 }
 
 void *mover_allocate(const struct mover *mover, size_t size, const char *purpose) {
@@ -184,6 +184,17 @@ void span_unpack(const struct mover *mover, const struct span *span, void *buffe
     move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
 }
 
+void spans_pack(const struct mover *mover, const struct span *spans, size_t count, char *buffer) {
+    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
+        span_pack(mover, span, buffer);
+}
+
+void spans_unpack(const struct mover *mover, const struct span *spans, size_t count, char *buffer,
+                  tsr_op op) {
+    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
+        span_unpack(mover, span, buffer, op);
+}
+
 struct move_node {
     struct node node;
     struct memory *memory;
@@ -287,6 +298,7 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
     node->memory = memory;
     node->op = 0;
+    if (from && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
         node_may_replay(memory->graph, sign_move);
     node->count = count;
@@ -296,26 +308,21 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     return node;
 }
 
-static void submit_move(struct memory *memory) {
-    if (memory->tape) tape_take(memory->tape, NULL);
-    node_submit(memory->graph);
-}
-
 void emit_fill(const struct span *to, struct element value) {
     move_node_new(to, NULL, 1)->value = value;
     span_refresh(to);
-    submit_move(to->store->memory);
+    memory_submit(to->store->memory, NULL);
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
     move_node_new(to, &(struct span){to->store, from, to->box, NULL}, 1);
     span_refresh(to);
-    submit_move(to->store->memory);
+    memory_submit(to->store->memory, NULL);
 }
 
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op) {
     move_node_new(to, from, count)->op = op;
     spans_use(to, count, true);
-    submit_move(to->store->memory);
+    memory_submit(to->store->memory, NULL);
 }

@@ -57,6 +57,12 @@ static inline struct node_model *take_model(const struct tape *tape, const struc
  * bytes must do the same work again, once `renew` has seen it. */
 void tape_take(struct tape *tape, void (*renew)(struct node *node));
 
+/* Submits the node that is being built, and records it if there is a tape. */
+static inline node_id memory_submit(struct memory *memory, void (*renew)(struct node *node)) {
+    if (memory->tape) tape_take(memory->tape, renew);
+    return node_submit(memory->graph);
+}
+
 /* For memory/ itself. */
 void tape_see(struct tape *tape, const struct store *store, const cell_list *cells);
 void tape_touch(struct tape *tape, const struct patch *patch, bool writes);

@@ -83,7 +83,7 @@ static void check(struct nccl_group *group, int first, struct nccl_collective ca
     if (group) {
         char *got = memory_zeroed(size, 1);
         call.data = device_clone(inputs[rank - first], size);
-        assert_ok(nccl_collective(group, stream, &call, &error));
+        assert_ok(nccl_collectives(group, stream, &call, 1, 0, &error));
         device_take(got, call.data, size);
         check_result(&call, got, expected(&call, inputs, members), rank - first, members);
         free(got);

@@ -11,8 +11,9 @@ struct counters {
     int64_t messages;   /* that carried regions' data; a call of NCCL's own collective is one */
     int64_t bytes_sent; /* their payload */
     int64_t nccl_calls;
-    int64_t conversions; /* copies from one layout to another */
-    int64_t gpu_copies;  /* copies and folds within the GPU */
+    int64_t ipc_messages; /* the part of `messages` that CUDA IPC carried */
+    int64_t conversions;  /* copies from one layout to another */
+    int64_t gpu_copies;   /* copies and folds within the GPU */
     int64_t evictions;
     int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
     int64_t replays;                /* index launches that needed no analysis at all */

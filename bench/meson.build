@@ -12,6 +12,12 @@ if cc.check_header('cuda.h', dependencies: cuda_headers)
     dependencies: [tessera_dep, libdl, cuda_headers])
 endif
 
+if cc.check_header('nccl.h', dependencies: cuda_headers)
+  executable('gpu_collectives', 'gpu_collectives.c',
+    c_args: strict_args,
+    dependencies: [tessera_dep, example_dep, libdl, cuda_headers])
+endif
+
 # The peers. What needs a missing one is not built.
 mpi = dependency('ompi-c', include_type: 'system', required: false)
 starpu = dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false)
@@ -35,7 +41,7 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
 subdir('empty_tasks')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'collectives', 'empty_job', 'idle', 'overlap', 'scale', 'steady']
+foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 

@@ -2,7 +2,8 @@
  *
  * No program needs these: a launch that reads a partition implies the same transfer. Each is such a
  * launch with no work in it, so it starts the transfer early, and changes no value. It names where
- * the data is to be. What travels follows from where it is, and is nothing if it is there. */
+ * the data is to be. What travels follows from where it is, and is nothing if it is there. Small
+ * ones that follow each other are fused, and start at the next other call. */
 #ifndef TSR_COLLECTIVES_H
 #define TSR_COLLECTIVES_H
 

@@ -12,7 +12,7 @@ struct entry {
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, reports, explains, reproducible, checks;
+    bool has_nccl, shares_gpus, may_map, reports, explains, reproducible, checks;
     struct digest mapper;
 };
 
@@ -39,6 +39,7 @@ static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
     mine->gpu_cap = rt->settings.gpu_memory;
 
     mine->shares_gpus = rt->settings.nccl == NCCL_SHARED;
+    mine->may_map = rt->settings.nccl != NCCL_OFF;
     if (rt->rank_count == 1 || rt->settings.nccl == NCCL_OFF) return;
     rt->nccl =
         nccl_open(&(struct nccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, &why);
@@ -97,6 +98,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     int *gpu_of = NEW_ARRAY(int, (size_t)rt->rank_count);
     bool all_have_nccl = true;
     bool all_may_share = true;
+    bool all_may_map = true;
     rt->least_arch = INT32_MAX;
 
     for (int rank = 0; rank < rt->rank_count; rank++) {
@@ -109,6 +111,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
             number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
         all_have_nccl &= entry->has_nccl;
         all_may_share &= entry->shares_gpus;
+        all_may_map &= entry->may_map;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
     }
     const struct job_info *job = job_describe(rt->job);
@@ -122,6 +125,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->exchange.between_gpus =
         all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
     if (rt->exchange.between_gpus) rt->exchange.nccl = rt->nccl;
+    rt->exchange.shares_gpus =
+        !rt->exchange.between_gpus && all_may_map && gpus.count < (size_t)rt->rank_count;
     share_out_memory(rt, parts, gpu_of);
     free(gpu_of);
     table_clear(&cliques, table_free_value, NULL);

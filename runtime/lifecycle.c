@@ -85,6 +85,8 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     struct network_listener listener = {.stamp = &unstamped};
     if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, &listener, error)))
         return error->status;
+    if (rt->exchange.shares_gpus && mailbox_open(&rt->exchange, rt->job, rt->gpu, error))
+        return error->status;
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
     return TSR_OK;
@@ -106,7 +108,9 @@ static void stop(tsr_runtime *rt) {
         memory_destroy(&rt->memory);
         VEC_FREE(&rt->common_readers);
     }
+    mailbox_let_go(rt->exchange.mailbox);
     if (rt->network) network_close(rt->network);
+    mailbox_close(rt->exchange.mailbox);
     if (rt->graph) graph_free(rt->graph);
     if (rt->topology) topology_close(rt->topology);
     explainer_close(rt->explainer);
@@ -149,6 +153,7 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
 
 tsr_status tsr_finalize(tsr_runtime *rt) {
     if (!rt || current_call) return call_refused(rt, (tsr_site){0});
+    named_end(rt, (tsr_site){0});
     table_clear(&rt->objects.leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);

@@ -5,6 +5,18 @@
 #include "runtime/objects/objects.h"
 #include "runtime/storage/client.h"
 
+/* Small collectives by name that came one after another. They become one launch, and so are fused,
+ * when any other call than tsr_shard comes. */
+struct named {
+    bool is_due;
+    tsr_collective kind;
+    bool on_gpu;
+    char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)]; /* of the launch, if the kind takes any */
+    tsr_site site;
+    int count, field_count;
+    tsr_partition *shards[TSR_MAX_ACCESSES];
+};
+
 struct tsr_runtime {
     int rank, rank_count;
     struct settings settings;
@@ -49,22 +61,33 @@ struct tsr_runtime {
     node_id last_effect;
     struct flight *flight;    /* see checkpoint/ */
     node_list common_readers; /* scratch */
+    struct named named;
 };
 
 /* Set on a thread while it is inside a task's function. */
 extern _Thread_local tsr_call *current_call __attribute__((tls_model("initial-exec")));
 
 tsr_status call_refused(tsr_runtime *rt, tsr_site site);
+tsr_status named_launch(tsr_runtime *rt, tsr_site next_call);
 
 /* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. */
 static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
     if (rt && !current_call && !rt->refusal.status &&
         !atomic_load_explicit(&rt->failed, memory_order_relaxed)) {
         rt->site = site;
-        return TSR_OK;
+        return rt->named.is_due ? named_launch(rt, site) : TSR_OK;
     }
     return call_refused(rt, site);
 }
+
+/* For a call that goes ahead even if an error stands: launches them, or else forgets them. */
+static inline void named_end(tsr_runtime *rt, tsr_site site) {
+    if (rt->named.is_due) call_begin(rt, site);
+    rt->named.is_due = false;
+}
+
+/* As call_begin, for a call before which the named collectives need not be launched. */
+tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site);
 
 /* Likewise for a call with a descriptor; see client_begin. */
 #define CALL_BEGIN(rt, given, desc)                                                                \

@@ -13,7 +13,8 @@
 #include <unistd.h>
 #include <uv.h>
 
-/* From its lowest bits up, a tag has a count, the sender, and as much of the stamp as fits. */
+/* From its lowest bits up, a tag has a count, whether it is a reply, the sender, and as much of the
+ * stamp as fits. */
 enum { NUMBER_BITS = 26, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
 
 struct peer {
@@ -120,7 +121,10 @@ static void disarm(struct network *network) {
 void network_number(struct message *message) {
     struct network *network = message->network;
     struct peer *peer = &network->peers[message->peer];
-    uint64_t number = message->send ? peer->sent++ : peer->received++;
+    uint64_t reply = 1ULL << (NUMBER_BITS - 1);
+    uint64_t number = message->is_reply
+                          ? (message->send ? peer->received : peer->sent) | reply
+                          : (message->send ? peer->sent++ : peer->received++) & ~reply;
     uint64_t sender = (uint64_t)(message->send ? network->rank : message->peer);
 
     message->number = (*network->listener.stamp & network->stamp_mask) | sender << NUMBER_BITS |

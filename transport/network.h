@@ -16,6 +16,7 @@ struct message {
     size_t size;
     int peer;
     bool send;
+    bool is_reply; /* it is numbered by the last one that went the other way */
     uint64_t number;
     /* Called with no lock held, on any thread that posts or polls. `error` is NULL if all went
      * well. */

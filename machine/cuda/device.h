@@ -23,6 +23,7 @@ struct gpu {
     struct table modules, loaded_kernels; /* the program's */
     struct CUfunc_st *pause;
     uint64_t allocation_count;
+    size_t pinned;               /* bytes of the host's */
     struct studio *studio;       /* made for the first capture */
     struct recording *recording; /* or NULL */
 };

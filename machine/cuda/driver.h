@@ -35,6 +35,8 @@ enum {
     DRIVER_STREAM_NON_BLOCKING = 1,
     DRIVER_EVENT_NO_TIMING = 2,
 
+    DRIVER_IPC_ENABLE_PEERS = 1,
+
     DRIVER_JIT_LOG = 5,
     DRIVER_JIT_LOG_SIZE = 6,
 
@@ -132,6 +134,13 @@ struct driver_kernel_node {
     void *reserved[3];
 };
 
+/* It is passed by value, so where the toolkit's own is at hand it must be that very type. */
+#ifndef CU_IPC_HANDLE_SIZE
+struct CUipcMemHandle_st {
+    char reserved[64];
+};
+#endif
+
 // clang-format off
 #define DRIVER_CALLS(X) \
     X(int, cuInit, (unsigned flags)) \
@@ -170,6 +179,13 @@ struct driver_kernel_node {
     X(int, cuMemAllocFromPoolAsync, \
       (uint64_t *address, size_t size, struct CUmemPoolHandle_st *, struct CUstream_st *)) \
     X(int, cuMemFreeAsync, (uint64_t address, struct CUstream_st *stream)) \
+    X(int, cuMemAlloc_v2, (uint64_t *address, size_t size)) \
+    X(int, cuMemFree_v2, (uint64_t address)) \
+    X(int, cuMemHostRegister_v2, (void *data, size_t size, unsigned flags)) \
+    X(int, cuMemHostUnregister, (void *data)) \
+    X(int, cuIpcGetMemHandle, (struct CUipcMemHandle_st *handle, uint64_t address)) \
+    X(int, cuIpcOpenMemHandle_v2, (uint64_t *address, struct CUipcMemHandle_st, unsigned)) \
+    X(int, cuIpcCloseMemHandle, (uint64_t address)) \
     X(int, cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, struct CUstream_st *stream)) \
     X(int, cuMemcpy2DAsync_v2, (const struct driver_copy *copy, struct CUstream_st *stream)) \
     X(int, cuModuleLoadDataEx, \

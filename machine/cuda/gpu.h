@@ -73,6 +73,22 @@ tsr_status gpu_allocate(struct gpu *gpu, gpu_stream stream, size_t size, void **
 tsr_status gpu_release(struct gpu *gpu, gpu_stream stream, void *data, struct error *error);
 uint64_t gpu_allocation_count(const struct gpu *gpu); /* how many have been asked for */
 
+/* Device memory that other processes may map by its handle. Any thread may call these, and its
+ * current context stays as it was. All who have mapped it must unmap it before it is unshared. */
+struct gpu_handle {
+    char bytes[64];
+};
+void *gpu_share(struct gpu *gpu, size_t size, struct gpu_handle *handle); /* or NULL */
+void gpu_unshare(struct gpu *gpu, void *data);
+tsr_status gpu_map(struct gpu *gpu, const struct gpu_handle *handle, void **data,
+                   struct error *error);
+void gpu_unmap(struct gpu *gpu, void *data);
+
+/* Pins host memory, so that copies of it are faster and do not block. It may be refused, as past an
+ * eighth of the host's memory. Both may wait for the whole device. */
+bool gpu_pin(struct gpu *gpu, void *data, size_t size);
+void gpu_unpin(struct gpu *gpu, void *data, size_t size);
+
 /* Host to device, device to host, and device to device. */
 tsr_status gpu_upload(struct gpu *gpu, gpu_stream stream, const struct move *move,
                       struct error *error);

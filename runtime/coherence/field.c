@@ -139,10 +139,12 @@ static const char *axes_of(const struct spread *spread) {
 
 static struct transfer transfer_for(const struct field *field, const struct spread *spread,
                                     const struct purpose *purpose, bool on_gpu) {
-    on_gpu = on_gpu && field->rt->exchange.between_gpus && fits_on_gpus(field, spread);
+    const struct exchange *exchange = &field->rt->exchange;
+    on_gpu = on_gpu && fits_on_gpus(field, spread);
     return (struct transfer){
         .store = field->store,
-        .place = on_gpu ? PLACE_GPU : PLACE_HOST,
+        .place = on_gpu && exchange->between_gpus ? PLACE_GPU : PLACE_HOST,
+        .by_mailbox = on_gpu && exchange->mailbox,
         .may_wait = purpose->combines,
         .task_name = purpose->task_name,
         .axes = axes_of(spread),

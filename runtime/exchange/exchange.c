@@ -20,7 +20,7 @@ static bool is_nccls_own(tsr_collective kind, tsr_algorithm algorithm) {
 }
 
 static bool may_hold_direct(const struct transfer *transfer) {
-    return transfer->may_wait && !transfer->op && transfer->place == PLACE_HOST;
+    return transfer->may_wait && !transfer->op && transfer_is_on_host(transfer);
 }
 
 static void run_legs(struct exchange *exchange, const struct transfer *transfer,
@@ -32,7 +32,8 @@ static void run_legs(struct exchange *exchange, const struct transfer *transfer,
     /* So that what arrives lands where it will be used. */
     if (plan->receives.count) {
         VEC_EACH(landing, &plan->landings)
-            store_bind(transfer->store, landing, transfer->place);
+            store_bind(transfer->store, landing,
+                       transfer_is_on_host(transfer) ? PLACE_HOST : PLACE_GPU);
     }
     itinerary_of_legs(exchange, transfer, plan);
     if (may_hold_direct(transfer)) fusion_hold_direct(exchange, transfer);

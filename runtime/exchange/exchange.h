@@ -1,10 +1,13 @@
 /* Carries out plans: turns their legs and collectives into nodes that send and receive.
- * A plan travels either between hosts, over UCX, or between GPUs, over NCCL. */
+ * A plan travels between hosts, over UCX, or between GPUs, over NCCL or by CUDA IPC. */
 #pragma once
 
 #include "mapper/mapper.h"
 #include "runtime/memory/store.h"
 #include "runtime/report/explain.h"
+
+/* A collective of fewer bytes may be fused with others; and see `small` in schedule.h. */
+enum { SMALL_COLLECTIVE = 64 << 10 };
 
 /* What goes to or comes from one peer, as one message: some of the round's spans. */
 struct parcel {
@@ -21,7 +24,8 @@ struct transfer {
 
     /* These are the same on every rank. */
     enum place place;
-    bool may_wait; /* for exchange_flush */
+    bool by_mailbox; /* to the ranks that share this one's GPU, and else on the host */
+    bool may_wait;   /* for exchange_flush */
 
     /* For the mapper. */
     const char *task_name, *axes;
@@ -62,7 +66,9 @@ struct exchange {
     struct memory *memory;
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
+    bool shares_gpus;            /* if not, some ranks may still reach each other's GPU memory */
     struct nccl *nccl;           /* NULL if not, and in a dry run, like the network */
+    struct mailbox *mailbox;     /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
     const tsr_site *site;        /* of the call in hand */
     const struct mapper *mapper;
@@ -134,6 +140,13 @@ void agreement_check(struct exchange *exchange, const index_list *group,
 void agreement_check_collective(struct exchange *exchange, const index_list *group,
                                 const tsr_collective_query *query, struct digest choice);
 void agreement_close(struct exchange *exchange);
+
+/* Every rank calls these, in this order: the first blocks, and may leave the mailbox NULL; the
+ * second comes when the graph has stopped; the third once every rank has made the second. */
+tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+                        struct error *error);
+void mailbox_let_go(struct mailbox *mailbox);
+void mailbox_close(struct mailbox *mailbox);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);

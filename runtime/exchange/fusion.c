@@ -22,8 +22,8 @@ static struct bundle *direct_bundle(struct exchange *exchange) {
 static struct bundle *bundle_for(struct exchange *exchange, const struct transfer *transfer,
                                  const struct collective *collective, tsr_algorithm algorithm) {
     const struct field_info *info = transfer->store->info;
-    int how[] = {(int)collective->kind, collective->root, (int)algorithm, (int)transfer->place,
-                 (int)transfer->op,     (int)info->dtype, info->size};
+    int how[] = {(int)collective->kind, collective->root,  (int)algorithm,   (int)transfer->place,
+                 transfer->by_mailbox,  (int)transfer->op, (int)info->dtype, info->size};
     struct digest key = digest_bytes(DIGEST_EMPTY, how, sizeof how);
     key = digest_bytes(key, collective->group.at, collective->group.count * sizeof(int));
 

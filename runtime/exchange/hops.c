@@ -31,14 +31,14 @@ static bool folds_into_nothing(const struct transfer *transfer, const struct par
     return true;
 }
 
-static void bind(const struct transfer *transfer, enum step_action action, struct span *span,
-                 const struct stop *stop) {
+static void bind(const struct transfer *transfer, enum step_action action, enum place place,
+                 struct span *span, const struct stop *stop) {
     bool moves = stop->result && action == STEP_RECEIVE;
     if (moves) leave(span, transfer->op);
     if (moves || has_moved(stop, span, transfer->op))
         *span = in_result(stop, span);
     else
-        span->instance = store_bind(span->store, &stop->home, transfer->place).instance;
+        span->instance = store_bind(span->store, &stop->home, place).instance;
     if (action != STEP_RECEIVE) span_fetch(span);
 }
 
@@ -62,9 +62,13 @@ static void take_hop(struct exchange *exchange, const struct transfer *transfer,
     struct span *spans = exchange->itinerary.spans.at + parcel.first;
     const struct stop *stops = exchange->itinerary.stops.at + parcel.first;
     if (folds_into_nothing(transfer, &parcel, spans, stops)) parcel.action = STEP_RECEIVE;
+    bool by_mailbox = transfer->by_mailbox && mailbox_reaches(exchange->mailbox, parcel.peer);
     for (size_t s = 0; s < parcel.count; s++)
-        bind(transfer, parcel.action, &spans[s], &stops[s]);
-    if (transfer->place == PLACE_GPU)
+        bind(transfer, parcel.action, by_mailbox ? PLACE_GPU : transfer->place, &spans[s],
+             &stops[s]);
+    if (by_mailbox)
+        mailbox_emit_parcel(exchange, &parcel, spans, transfer->op);
+    else if (transfer->place == PLACE_GPU)
         device_add_parcel(exchange, &parcel);
     else
         emit_on_host(exchange, &parcel, spans, stops, transfer->op);

@@ -56,26 +56,19 @@ static void renumber(struct node *node) {
     if (message->network) network_number(message);
 }
 
-/* It has either `data`, or spans that pass through a buffer. */
-static void begin_message(struct exchange *exchange, const struct parcel *parcel,
-                          const struct span *spans, void *data, tsr_op op) {
-    size_t span_count = spans ? parcel->count : 0;
-    size_t size = sizeof(struct message_node) + span_count * sizeof(struct span);
-    if (span_count && parcel->size <= BUFFER_IN_NODE) size += parcel->size;
-    struct message_node *node =
-        node_create(exchange->memory->graph, NODE_INLINE, run_message, size);
-    node->message.data = data;
-    node->message.size = parcel->size;
-    node->message.peer = parcel->peer;
-    node->message.send = parcel->action == STEP_SEND;
-    node->message.done = on_done;
-    node->message.network = exchange->network;
-    renumber(&node->node);
+static struct message_node *begin_message(struct exchange *exchange, enum step_action action,
+                                          int peer, size_t size, size_t span_count) {
+    size_t room = span_count && size <= BUFFER_IN_NODE ? size : 0;
+    struct message_node *node = node_create(exchange->memory->graph, NODE_INLINE, run_message,
+                                            sizeof *node + span_count * sizeof(struct span) + room);
+    node->message = (struct message){.network = exchange->network,
+                                     .size = size,
+                                     .peer = peer,
+                                     .send = action == STEP_SEND,
+                                     .done = on_done};
     node->memory = exchange->memory;
-    node->op = parcel->action == STEP_FOLD ? op : 0;
     node->span_count = span_count;
-    for (size_t s = 0; s < span_count; s++)
-        node->spans[s] = spans[s];
+    return node;
 }
 
 void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
@@ -88,15 +81,28 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
                       const struct span *spans, tsr_op op) {
     count_parcel(exchange, parcel);
     bool in_place = parcel->action != STEP_FOLD && spans_are_in_a_row(spans, parcel->count);
-    begin_message(exchange, parcel, in_place ? NULL : spans, in_place ? span_data(spans) : NULL,
-                  op);
+    struct message_node *node = begin_message(exchange, parcel->action, parcel->peer, parcel->size,
+                                              in_place ? 0 : parcel->count);
+    node->message.data = in_place ? span_data(spans) : NULL;
+    node->op = parcel->action == STEP_FOLD ? op : 0;
+    memcpy(node->spans, spans, node->span_count * sizeof *spans);
+    renumber(&node->node);
     spans_use(spans, parcel->count, parcel->action != STEP_SEND);
     memory_submit(exchange->memory, renumber);
 }
 
+node_id host_emit_signal(struct exchange *exchange, const struct signal *signal) {
+    struct message_node *node =
+        begin_message(exchange, signal->action, signal->peer, signal->size, 0);
+    node->message.data = signal->data;
+    node->message.is_reply = signal->is_reply;
+    renumber(&node->node);
+    node_depend(exchange->memory->graph, signal->after);
+    return node_submit(exchange->memory->graph);
+}
+
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                         size_t size) {
-    struct parcel parcel = {.action = action, .peer = peer, .size = size};
-    begin_message(exchange, &parcel, NULL, data, 0);
-    return node_submit(exchange->memory->graph);
+    return host_emit_signal(
+        exchange, &(struct signal){.action = action, .peer = peer, .data = data, .size = size});
 }

@@ -59,7 +59,7 @@ static struct stop stop_for(const struct listing_of_hops *list, const box_list *
     struct stop stop = {.home = *box};
     VEC_EACH(home, homes)
         if (box_contains(home, box)) stop.home = *home;
-    if (!list->collective || transfer->place != PLACE_HOST) return stop;
+    if (!list->collective || !transfer_is_on_host(transfer)) return stop;
 
     const struct box *total = collective_total(list->collective, box);
     if (total && result_is_fresh(transfer->result, box, transfer->op)) {
@@ -170,7 +170,7 @@ bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transf
     int64_t bytes = collective_bytes(collective, transfer->store);
     int members = (int)collective->group.count;
     struct method method = {collective->kind, choice.algorithm,
-                            bytes < SMALL_COLLECTIVE && transfer->place == PLACE_HOST};
+                            bytes < SMALL_COLLECTIVE && transfer_is_on_host(transfer)};
     make_steps(exchange, collective, method);
 
     struct leg whole = {collective->whole, 0};
@@ -185,6 +185,7 @@ bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transf
         parts = *divided;
     }
     int64_t chunks = choice.chunk_bytes ? (bytes / members - 1) / choice.chunk_bytes + 1 : 1;
+    if (transfer->by_mailbox) chunks = 1; /* it cuts parcels to its own size */
     struct listing_of_hops list = {exchange, transfer, collective, .kind = collective->kind};
     itinerary_empty(&exchange->itinerary);
     if (chunks > 1)

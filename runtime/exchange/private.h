@@ -8,8 +8,9 @@ static inline bool parcel_is_sent(const struct parcel *parcel) {
     return parcel->action == STEP_SEND || parcel->action == STEP_SWAP;
 }
 
-/* A collective of fewer bytes may be fused with others; and see `small` in schedule.h. */
-enum { SMALL_COLLECTIVE = 64 << 10 };
+static inline bool transfer_is_on_host(const struct transfer *transfer) {
+    return transfer->place == PLACE_HOST && !transfer->by_mailbox;
+}
 
 static inline int64_t collective_bytes(const struct collective *collective,
                                        const struct store *store) {
@@ -66,6 +67,23 @@ void count_parcel(struct exchange *exchange, const struct parcel *parcel);
 /* A message of the runtime's own. The data must last until the node has ended. */
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                         size_t size);
+
+/* The same, with more to say. */
+struct signal {
+    enum step_action action;
+    int peer;
+    void *data;
+    size_t size;
+    bool is_reply; /* to the last message that went the other way */
+    node_id after;
+};
+node_id host_emit_signal(struct exchange *exchange, const struct signal *signal);
+
+/* ---- mailbox.c ---- */
+
+bool mailbox_reaches(const struct mailbox *mailbox, int peer);
+void mailbox_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
+                         const struct span *spans, tsr_op op);
 
 /* ---- sum.c ---- */
 

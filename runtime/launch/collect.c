@@ -40,32 +40,88 @@ static tsr_status list_axes(const tsr_partition *to, const char *named, char *li
     return TSR_OK;
 }
 
-tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes, tsr_site site) {
-    tsr_status status = handle_begin(to, site, "partition");
-    if (status) return status;
-    tsr_runtime *rt = to->handle.rt;
-    if (!collective_name(kind)) return REFUSE(rt, site, "there is no collective %d", (int)kind);
+static bool takes_axes(tsr_collective kind) {
+    return kind == TSR_ALL_REDUCE || kind == TSR_ALL_GATHER || kind == TSR_BROADCAST;
+}
 
+tsr_status named_launch(tsr_runtime *rt, tsr_site next_call) {
+    struct named *named = &rt->named;
+    named->is_due = false;
     char name[32];
-    stpcpy(stpcpy(name, "tsr_"), collective_name(kind));
-    char list[TSR_MAX_AXES * (TSR_MAX_NAME + 1)];
-    bool repeats = kind == TSR_ALL_REDUCE || kind == TSR_ALL_GATHER || kind == TSR_BROADCAST;
-    struct error error;
-    if (repeats && list_axes(to, axes, list, &error))
-        return REFUSE(rt, site, "%s of region \"%s\": %s", name, to->region->root->name,
-                      error.text);
+    stpcpy(stpcpy(name, "tsr_"), collective_name(named->kind));
+    tsr_access accesses[TSR_MAX_ACCESSES];
+    for (int s = 0; s < named->count; s++)
+        accesses[s] = TSR_READ(named->shards[s]);
+    tsr_task_desc task = {.header = {sizeof task, named->site},
+                          .name = name,
+                          .cpu = arrive,
+                          .cuda = named->on_gpu ? arrive : NULL};
+    tsr_launch_desc desc = {.header = {sizeof desc, named->site},
+                            .task = (tsr_task_create)(rt, &task),
+                            .access = TSR_ARRAY(accesses, (size_t)named->count),
+                            .axes = takes_axes(named->kind) ? named->axes : NULL};
+    tsr_status status = (tsr_index_launch)(rt, &desc);
+    rt->site = next_call;
+    return status;
+}
 
-    /* A piece that the GPU could never hold is better left on the host. */
+tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site) {
+    if (!rt || current_call || !rt->named.is_due) return call_begin(rt, site);
+    rt->named.is_due = false;
+    tsr_status status = call_begin(rt, site);
+    rt->named.is_due = true;
+    return status;
+}
+
+static int64_t piece_bytes(const tsr_partition *to) {
     int64_t bytes = 0;
     for (int f = 0; f < to->fields->count; f++)
         bytes +=
             box_volume(&to->region->box) / to->tiling.tile_count * to->fields->at[f]->info->size;
-    bool on_gpu = !to->sets && is_on_gpus(to->fields) && bytes < rt->least_gpu_budget / 3;
-    tsr_task_desc task = {
-        .header = {sizeof task, site}, .name = name, .cpu = arrive, .cuda = on_gpu ? arrive : NULL};
-    tsr_launch_desc desc = {.header = {sizeof desc, site},
-                            .task = (tsr_task_create)(rt, &task),
-                            .access = TSR_ACCESS(TSR_READ(to)),
-                            .axes = repeats ? list : NULL};
-    return (tsr_index_launch)(rt, &desc);
+    return bytes;
+}
+
+/* Only what no launch could refuse, since that would be said at a later call. */
+static bool may_wait(const tsr_partition *to) {
+    for (int f = 0; f < to->fields->count; f++)
+        if (to->fields->at[f]->leased) return false;
+    return to->handle.rt->rank_count > 1 && to->mesh && piece_bytes(to) < SMALL_COLLECTIVE;
+}
+
+static bool may_join(const struct named *named, const tsr_partition *to) {
+    const tsr_partition *first = named->shards[0];
+    return may_wait(to) && to->mesh == first->mesh && to->split_axes == first->split_axes &&
+           named->field_count + to->fields->count <= TSR_MAX_ACCESSES;
+}
+
+tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes, tsr_site site) {
+    tsr_runtime *rt = runtime_of(to);
+    tsr_status status = call_begin_between_named(rt, site);
+    if (status || (status = handle_check(rt, site, (struct handle *)to, "partition")))
+        return status;
+    if (!collective_name(kind)) return REFUSE(rt, site, "there is no collective %d", (int)kind);
+
+    struct named *named = &rt->named;
+    char list[sizeof named->axes] = "";
+    struct error error;
+    if (takes_axes(kind) && list_axes(to, axes, list, &error))
+        return REFUSE(rt, site, "tsr_%s of region \"%s\": %s", collective_name(kind),
+                      to->region->root->name, error.text);
+
+    /* A piece that the GPU could never hold is better left on the host. */
+    bool on_gpu = !to->sets && is_on_gpus(to->fields) && piece_bytes(to) < rt->least_gpu_budget / 3;
+    bool joins = named->is_due && kind == named->kind && on_gpu == named->on_gpu &&
+                 !strcmp(list, named->axes) && may_join(named, to);
+    if (named->is_due && !joins && (status = named_launch(rt, site))) return status;
+    if (!joins) {
+        named->kind = kind;
+        named->on_gpu = on_gpu;
+        named->site = site;
+        named->count = named->field_count = 0;
+        memcpy(named->axes, list, sizeof list);
+    }
+    named->shards[named->count++] = to;
+    named->field_count += to->fields->count;
+    named->is_due = true;
+    return may_wait(to) ? TSR_OK : named_launch(rt, site);
 }

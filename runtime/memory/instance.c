@@ -1,7 +1,7 @@
 /* Making and freeing instances. */
 #include "runtime/memory/private.h"
 
-enum { MAPPED_FROM = 1 << 20 /* bytes */, GPU_ALIGNMENT = 256 };
+enum { GPU_ALIGNMENT = 256 };
 
 struct instance_node {
     struct node node;
@@ -155,6 +155,10 @@ static bool run_free(struct node *node, gpu_stream stream) {
         mover_release(&(struct mover){self->memory, stream}, allocation->raw, 0);
     } else if (allocation->raw) {
         memory_account(self->memory, -(int64_t)allocation->size);
+        if (allocation->is_pinned) {
+            graph_drain_gpu(node->graph);
+            gpu_unpin(self->memory->gpu, allocation->raw, allocation->size);
+        }
         if (allocation->size >= MAPPED_FROM)
             pages_give_back(allocation->raw, allocation->size);
         else
@@ -197,6 +201,8 @@ node_id instance_retire(struct instance *instance) {
     if (instance->fresh_at) store->fresh.at[instance->fresh_at - 1] = NULL;
 
     enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
+    if (allocation->may_pin)
+        kind = NODE_DOWNLOAD; /* on the GPU's thread, once its users have ended */
     struct instance_node *node = NODE_NEW(memory->graph, struct instance_node, kind, run_free);
     node->memory = memory;
     node->instance = instance;

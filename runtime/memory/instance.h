@@ -6,14 +6,19 @@
 
 enum place { PLACE_HOST, PLACE_GPU };
 
+enum { MAPPED_FROM = 1 << 20 /* bytes, from which a host allocation has its own pages */ };
+
 /* The memory of one instance, or of several whose fields are interleaved. */
 struct allocation {
     char *data; /* on the GPU, it is set when the node that allocates it is issued */
     void *raw;  /* before it was aligned */
     size_t size, alignment;
     enum place place;
-    bool attached; /* it is the program's */
-    bool leased;   /* the program is using it */
+    bool attached;  /* it is the program's */
+    bool leased;    /* the program is using it */
+    bool may_pin;   /* it is large, on the host, and has been copied to or from the GPU */
+    bool is_pinned; /* this and the next are the GPU's thread's */
+    size_t crossed; /* bytes, until it has been pinned or refused */
     struct instance *members;
     node_id last_leaver;
     uint64_t used_at; /* an epoch; in the current one it is pinned */

@@ -200,6 +200,7 @@ struct move_node {
     struct memory *memory;
     struct element value;
     tsr_op op;
+    bool may_pin;
     size_t count;
     struct pair {
         struct span to, from; /* from no instance, for a fill */
@@ -239,6 +240,18 @@ static tsr_status fill(const struct move_node *self, const struct pair *pair, gp
     return TSR_OK;
 }
 
+/* Pinning costs about as much as a copy, so it is done once all of the memory has crossed. */
+static void pin_if_reused(const struct memory *memory, struct allocation *allocation, size_t size) {
+    if (allocation->crossed == SIZE_MAX) return;
+    if (allocation->crossed < allocation->size / 4 * 3) {
+        allocation->crossed += size;
+        return;
+    }
+    graph_drain_gpu(memory->graph);
+    allocation->is_pinned = gpu_pin(memory->gpu, allocation->raw, allocation->size);
+    allocation->crossed = SIZE_MAX;
+}
+
 static tsr_status copy(const struct move_node *self, const struct pair *pair, gpu_stream stream,
                        struct error *error) {
     struct gpu *gpu = self->memory->gpu;
@@ -256,6 +269,9 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, gp
         move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
         return TSR_OK;
     }
+    const struct span *on_host = source->place == PLACE_HOST ? &pair->from : &pair->to;
+    if (self->may_pin)
+        pin_if_reused(self->memory, on_host->instance->allocation, span_size(on_host));
     struct move move = move_between(&to.view, &from.view);
     return (source->place == PLACE_HOST ? gpu_upload : gpu_download)(gpu, stream, &move, error);
 }
@@ -298,6 +314,11 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
     node->memory = memory;
     node->op = 0;
+    node->may_pin = false;
+    if (kind == NODE_UPLOAD || kind == NODE_DOWNLOAD) {
+        struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
+        node->may_pin = host->may_pin = !host->attached && host->size >= MAPPED_FROM;
+    }
     if (from && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
         node_may_replay(memory->graph, sign_move);

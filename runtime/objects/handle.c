@@ -23,8 +23,10 @@ tsr_status handle_begin(const void *object, tsr_site site, const char *what) {
 }
 
 tsr_status handle_begin_return(const void *object, tsr_site site, const char *what) {
-    if (!current_call && handle_usable(runtime_of(object), object)) return TSR_OK;
-    return handle_begin(object, site, what);
+    tsr_runtime *rt = runtime_of(object);
+    if (current_call || !handle_usable(rt, object)) return handle_begin(object, site, what);
+    named_end(rt, site);
+    return TSR_OK;
 }
 
 static void free_oldest_grave(struct objects *objects) {

@@ -45,7 +45,8 @@ static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, s
 
 tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
     tsr_runtime *rt = region ? region->handle.rt : runtime_of(mesh);
-    if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)region, "region") ||
+    if (call_begin_between_named(rt, site) ||
+        handle_check(rt, site, (struct handle *)region, "region") ||
         handle_check(rt, site, (struct handle *)mesh, "mesh"))
         return NULL;
     if (!spec) {

@@ -93,31 +93,39 @@ struct setting {
     int64_t rows, columns;
     tsr_algorithm algorithm;
     int chunks;
+    int neighbours; /* regions that go through the collective with the first, each a row longer */
 };
 
-static void run_case(const struct setting *s, tsr_collective kind) {
-    const struct direction *d = &directions[s->direction];
-    char name[32];
-    snprintf(name, sizeof name, "%d%d_kind_%d", (int)s->algorithm, s->chunks, (int)kind);
-    int64_t length = s->direction ? s->a : s->b;
-    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"a", s->a}, {"b", s->b}));
-    tsr_region *x = tsr_region_create(rt, .name = name, .dtype = TSR_I32,
-                                      .shape = TSR_SHAPE(s->rows, s->columns));
-    tsr_region *places = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(length));
-    tsr_partition *whole = tsr_shard(x, mesh, d->whole);
-    tsr_partition *split = tsr_shard(x, mesh, d->columns);
+enum { MOST_NEIGHBOURS = 2 };
 
+static int givers_in(const struct setting *s, tsr_collective kind) {
     bool reduces =
         kind == TSR_ALL_REDUCE || kind == TSR_REDUCE_SCATTER || kind == TSR_REDUCE_TO_ONE;
+    return reduces ? (int)(s->direction ? s->a : s->b) : 0;
+}
+
+static void give_to(tsr_region *x, tsr_mesh *mesh, const struct setting *s, tsr_collective kind) {
+    const struct direction *d = &directions[s->direction];
+    tsr_region *places =
+        tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(s->direction ? s->a : s->b));
+    tsr_partition *whole = tsr_shard(x, mesh, d->whole);
     bool from_one = kind == TSR_BROADCAST || kind == TSR_SCATTER;
-    int givers = reduces ? (int)length : 0;
-    tsr_access given = reduces ? TSR_REDUCE(whole, TSR_SUM) : TSR_WRITE(from_one ? whole : split);
+    int givers = givers_in(s, kind);
+    tsr_access given = givers ? TSR_REDUCE(whole, TSR_SUM)
+                              : TSR_WRITE(from_one ? whole : tsr_shard(x, mesh, d->columns));
     tsr_index_launch(
         rt, .task = giver, .args = TSR_VALUE(givers),
         .access = TSR_ACCESS(given, TSR_READ(tsr_shard(places, mesh, from_one ? "*" : d->along))));
+    tsr_region_destroy(places);
+}
 
-    tsr_partition *to = kind == TSR_REDUCE_SCATTER || kind == TSR_SCATTER ? split : whole;
-    if (kind == TSR_ALL_TO_ALL) to = tsr_shard(x, mesh, d->rows);
+static tsr_partition *call_by_name(tsr_region *x, tsr_mesh *mesh, const struct direction *d,
+                                   tsr_collective kind) {
+    bool splits = kind == TSR_REDUCE_SCATTER || kind == TSR_SCATTER;
+    tsr_partition *to = tsr_shard(x, mesh,
+                                  kind == TSR_ALL_TO_ALL ? d->rows
+                                  : splits               ? d->columns
+                                                         : d->whole);
     if (kind == TSR_ALL_REDUCE) tsr_all_reduce(to, d->along);
     if (kind == TSR_REDUCE_SCATTER) tsr_reduce_scatter(to);
     if (kind == TSR_ALL_GATHER) tsr_all_gather(to, d->along);
@@ -126,13 +134,33 @@ static void run_case(const struct setting *s, tsr_collective kind) {
     if (kind == TSR_REDUCE_TO_ONE) tsr_reduce(to);
     if (kind == TSR_SCATTER) tsr_scatter(to);
     if (kind == TSR_GATHER) tsr_gather(to);
+    return to;
+}
+
+static void run_case(const struct setting *s, tsr_collective kind) {
+    const struct direction *d = &directions[s->direction];
+    char name[32];
+    snprintf(name, sizeof name, "%d%d_kind_%d", (int)s->algorithm, s->chunks, (int)kind);
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"a", s->a}, {"b", s->b}));
+    tsr_region *x[1 + MOST_NEIGHBOURS];
+    tsr_partition *to[1 + MOST_NEIGHBOURS];
+    for (int n = 0; n <= s->neighbours; n++) {
+        x[n] = tsr_region_create(rt, .name = name, .dtype = TSR_I32,
+                                 .shape = TSR_SHAPE(s->rows + n, s->columns));
+        give_to(x[n], mesh, s, kind);
+    }
+    for (int n = 0; n <= s->neighbours; n++)
+        to[n] = call_by_name(x[n], mesh, d, kind);
 
     bool to_one = kind == TSR_REDUCE_TO_ONE || kind == TSR_GATHER;
-    if (!getenv("UNCHECKED"))
-        tsr_index_launch(rt, .task = checker, .args = TSR_VALUE(givers),
-                         .access = TSR_ACCESS(TSR_READ(to)), .axes = to_one ? d->across : "a,b");
-    tsr_region_destroy(x);
-    tsr_region_destroy(places);
+    int givers = givers_in(s, kind);
+    for (int n = 0; n <= s->neighbours; n++) {
+        if (!getenv("UNCHECKED"))
+            tsr_index_launch(rt, .task = checker, .args = TSR_VALUE(givers),
+                             .access = TSR_ACCESS(TSR_READ(to[n])),
+                             .axes = to_one ? d->across : "a,b");
+        tsr_region_destroy(x[n]);
+    }
 }
 
 /* Those that are always direct need only come once. */
@@ -147,12 +175,14 @@ static int on_hosts(void) {
     start(false);
     int64_t n = tsr_rank_count(rt);
     for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= TSR_ALGORITHM_TWO_LEVEL; how++) {
-        run_kinds((struct setting){1, n, 0, 1, 0, how, 1});
-        run_kinds((struct setting){1, n, 0, 1, 2, how, 3});
-        run_kinds((struct setting){1, n, 0, n + 2, 101, how, 1});
-        run_kinds((struct setting){1, n, 0, 1, 32771, how, 3});
+        run_kinds((struct setting){1, n, 0, 1, 0, how, 1, 0});
+        run_kinds((struct setting){1, n, 0, 1, 2, how, 3, 0});
+        run_kinds((struct setting){1, n, 0, n + 2, 101, how, 1, 0});
+        run_kinds((struct setting){1, n, 0, 1, 3, how, 1, MOST_NEIGHBOURS});
+        run_kinds((struct setting){3, n + 2, 1, 4, 13, how, 1, 1});
+        run_kinds((struct setting){1, n, 0, 1, 32771, how, 3, 0});
         for (int direction = 0; direction < 2; direction++)
-            run_kinds((struct setting){3, n + 2, direction, 29, 31, how, 2});
+            run_kinds((struct setting){3, n + 2, direction, 29, 31, how, 2, 0});
     }
     return tsr_finalize(rt) != TSR_OK;
 }
@@ -160,9 +190,9 @@ static int on_hosts(void) {
 static int on_a_rack(void) {
     start(false);
     for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= TSR_ALGORITHM_TWO_LEVEL; how++)
-        run_kinds((struct setting){DP, TP, 0, 75, 8192 / 64, how, 1});
+        run_kinds((struct setting){DP, TP, 0, 75, 8192 / 64, how, 1, 0});
     for (tsr_algorithm how = TSR_ALGORITHM_RING; how <= TSR_ALGORITHM_HALVING; how++)
-        run_kinds((struct setting){1, (int64_t)DP * TP, 0, 1, 100, how, 1});
+        run_kinds((struct setting){1, (int64_t)DP * TP, 0, 1, 100, how, 1, 0});
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -170,13 +200,18 @@ static int on_gpus(void) {
     start(true);
     int64_t n = tsr_rank_count(rt);
     int64_t a = n == 9 ? 3 : n / 2;
-    for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= TSR_ALGORITHM_NVLS; how++) {
-        run_case(&(struct setting){1, n, 0, 1, MARKED_WORDS + how, how, 1}, TSR_ALL_REDUCE);
-        run_kinds((struct setting){a, n / a, 0, a, 36, how, 1});
-        run_kinds((struct setting){a, n / a, 1, 11, 101, how, 2});
+    bool has_nccl = getenv("TSR_NCCL");
+    tsr_algorithm last = has_nccl ? TSR_ALGORITHM_NVLS : TSR_ALGORITHM_TWO_LEVEL;
+    for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= last; how++) {
+        run_case(&(struct setting){1, n, 0, 1, MARKED_WORDS + how, how, 1, 0}, TSR_ALL_REDUCE);
+        run_kinds((struct setting){a, n / a, 0, a, 36, how, 1, how % 2});
+        run_kinds((struct setting){a, n / a, 1, 11, 101, how, 2, 0});
     }
-    run_kinds((struct setting){1, n, 0, 1, 0, TSR_ALGORITHM_RING, 1});
-    run_kinds((struct setting){1, n, 0, 3, 65537, TSR_ALGORITHM_RING, 1});
+    run_kinds((struct setting){1, n, 0, 1, 0, TSR_ALGORITHM_RING, 1, 0});
+    run_kinds((struct setting){1, n, 0, 3, 65537, TSR_ALGORITHM_RING, 1, 0});
+    run_kinds((struct setting){1, n, 0, 1, 4 * n, TSR_ALGORITHM_RING, 1, MOST_NEIGHBOURS});
+    /* More than all of a mailbox's slots. */
+    if (!has_nccl) run_kinds((struct setting){1, n, 0, 3, 3000001, TSR_ALGORITHM_TREE, 1, 0});
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -209,6 +244,37 @@ static int two_fields(void) {
     tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = nothing),
                      .access = TSR_ACCESS(TSR_READ_WRITE(tsr_shard(x, mesh, "tp"))));
     tsr_all_gather(tsr_shard(x, mesh, "*"), "tp");
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+/* One collective of each of three kinds, for as many regions as REGIONS says. They go by
+ * name, or if the environment has READER, by one launch that reads them all. */
+static int neighbours(void) {
+    rt = tsr_init();
+    const char *text = getenv("REGIONS");
+    int count = text ? (int)strtol(text, NULL, 10) : 1;
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"tp", tsr_rank_count(rt)}));
+    tsr_task *task =
+        tsr_task_create(rt, .variants = TSR_VARIANTS({.cpu = nothing, .overwrites = true},
+                                                     {.cuda = nothing, .overwrites = true}));
+    tsr_region *x[TSR_MAX_ACCESSES];
+    tsr_access reads[TSR_MAX_ACCESSES];
+    for (tsr_collective kind = TSR_ALL_REDUCE; kind <= TSR_ALL_GATHER; kind++) {
+        for (int r = 0; r < count; r++) {
+            x[r] = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(720));
+            tsr_access given = kind == TSR_ALL_GATHER
+                                   ? TSR_WRITE(tsr_shard(x[r], mesh, "tp"))
+                                   : TSR_REDUCE(tsr_shard(x[r], mesh, "*"), TSR_SUM);
+            tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(given), .axes = "tp");
+        }
+        for (int r = 0; r < count; r++) {
+            tsr_partition *to = tsr_shard(x[r], mesh, kind == TSR_REDUCE_SCATTER ? "tp" : "*");
+            reads[r] = TSR_READ(to);
+            if (!getenv("READER")) tsr_collect(kind, to, "tp", TSR_SITE);
+        }
+        if (getenv("READER"))
+            tsr_index_launch(rt, .task = task, .access = TSR_ARRAY(reads, count), .axes = "tp");
+    }
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -277,7 +343,8 @@ static int look_for_a_gpu(void) {
     return tsr_finalize(rt) ? 1 : found ? 0 : 77;
 }
 
-const struct scenario scenarios[] = {
-    {"hosts", on_hosts},    {"rack", on_a_rack},      {"gpus", on_gpus},
-    {"gemm", gemm},         {"fields", two_fields},   {"bits", same_bits},
-    {"mistakes", mistakes}, {"look", look_for_a_gpu}, {0}};
+const struct scenario scenarios[] = {{"hosts", on_hosts},        {"rack", on_a_rack},
+                                     {"gpus", on_gpus},          {"gemm", gemm},
+                                     {"fields", two_fields},     {"bits", same_bits},
+                                     {"mistakes", mistakes},     {"look", look_for_a_gpu},
+                                     {"neighbours", neighbours}, {0}};

@@ -80,6 +80,21 @@ static void test_a_launchs_small_gathers_share_messages(void **state) {
     job_result_free(&job);
 }
 
+static void test_neighbours_are_fused(void **state) {
+    (void)state;
+    struct job_result one = JOB(5, .scenario = "neighbours");
+    for (const char *const *how = ARGS("READER=1", "READER"); *how; how++) {
+        struct job_result many = JOB(5, .scenario = "neighbours", .env = ARGS("REGIONS=9", *how));
+        assert_status(&many.run, 0);
+        assert_int_equal(stats_named(many.stats, "collectives", "all_reduce"), 9 * 5);
+        assert_int_equal(stats_count(many.stats, "bytes_sent"),
+                         9 * stats_count(one.stats, "bytes_sent"));
+        assert_int_equal(stats_count(many.stats, "messages"), stats_count(one.stats, "messages"));
+        job_result_free(&many);
+    }
+    job_result_free(&one);
+}
+
 static void test_mistakes_are_refused(void **state) {
     (void)state;
     struct job_result job = JOB(.scenario = "mistakes");
@@ -110,12 +125,37 @@ static void test_through_nccl(void **state) {
     job_result_free(&job);
 }
 
+static void test_contiguous_neighbours_take_one_call_and_no_copy(void **state) {
+    int ranks = *(int *)*state;
+    struct job_result job = JOB(ranks, .scenario = "neighbours",
+                                .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared", "REGIONS=9"));
+    assert_status(&job.run, 0);
+    assert_int_equal(stats_named(job.stats, "algorithms", "nccl"), 3 * 9 * ranks);
+    assert_int_equal(stats_count(job.stats, "nccl_calls"), 3 * ranks);
+    assert_int_equal(stats_count(job.stats, "gpu_copies"), 0);
+    job_result_free(&job);
+}
+
+static void test_through_cuda_ipc(void **state) {
+    int ranks = *(int *)*state;
+    struct job_result job = JOB(ranks, .scenario = "gpus", .deadline_s = 250,
+                                .env = ARGS("TSR_GPU=on", "CUDA_VISIBLE_DEVICES=0"));
+    assert_complete(&job, ranks);
+    assert_int_equal(stats_count(job.stats, "nccl_calls"), 0);
+    assert_true(stats_count(job.stats, "ipc_messages") > 0);
+    job_result_free(&job);
+}
+
 static int main_for_nccl(const char *program, int ranks) {
     struct outcome look = RUN(ARGS(program, "look"));
     fputs(look.status == 77 ? "skipped: there is no GPU\n" : look.err, stderr);
     int status = look.status;
     outcome_free(&look);
-    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(test_through_nccl, &ranks)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(test_through_nccl, &ranks),
+        cmocka_unit_test_prestate(test_contiguous_neighbours_take_one_call_and_no_copy, &ranks),
+        cmocka_unit_test_prestate(test_through_cuda_ipc, &ranks),
+    };
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
 }
 
@@ -129,6 +169,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_layer_on_72_ranks_sends_the_least),
         cmocka_unit_test(test_all_members_get_the_same_bits),
         cmocka_unit_test(test_a_launchs_small_gathers_share_messages),
+        cmocka_unit_test(test_neighbours_are_fused),
         cmocka_unit_test(test_mistakes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

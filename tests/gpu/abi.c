@@ -4,6 +4,9 @@
  * Signatures are checked as this file compiles: casting a function to one that takes other kinds
  * or numbers of parameters is an error here. */
 #include <stdio.h>
+#ifdef HAVE_CUDA
+#include <cuda.h>
+#endif
 
 #include "kernels/lt_abi.h"
 #include "machine/cuda/driver.h"
@@ -22,8 +25,6 @@
     } while (0)
 
 #ifdef HAVE_CUDA
-#include <cuda.h>
-
 static void driver_constants(void) {
     same(DRIVER_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
     same(DRIVER_NOT_READY, CUDA_ERROR_NOT_READY);
@@ -32,6 +33,8 @@ static void driver_constants(void) {
     same(DRIVER_DEVICE_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     same(DRIVER_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
     same(DRIVER_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
+    same(DRIVER_IPC_ENABLE_PEERS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    same(sizeof(struct gpu_handle), sizeof(CUipcMemHandle));
     same(DRIVER_JIT_LOG, CU_JIT_ERROR_LOG_BUFFER);
     same(DRIVER_JIT_LOG_SIZE, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
     same(DRIVER_MEMORY_HOST, CU_MEMORYTYPE_HOST);

@@ -81,8 +81,11 @@ foreach name, how : {
 endforeach
 test('loops-random-2', tsr_launch, args: ['-n', '2', loops, 'random'], env: ['TSR_NCCL=shared'],
   suite: 'gpu', timeout: 120)
-test('loops-random-2-stand-in', tsr_launch, args: ['-n', '2', loops, 'random', fake_cuda],
-  env: ['TSR_GPU=on', 'TSR_NCCL=off'], suite: 'kernels', timeout: 120)
+foreach route, setting : {'host': 'off', 'ipc': 'auto'}
+  test('loops-random-2-@0@-stand-in'.format(route), tsr_launch,
+    args: ['-n', '2', loops, 'random', fake_cuda],
+    env: ['TSR_GPU=on', 'TSR_NCCL=' + setting], suite: 'kernels', timeout: 120)
+endforeach
 
 tiles_source = files('tiles.cu')
 tile_sources = custom_target('tile-sources', input: tiles_source, output: 'tile_sources.c',

@@ -3,8 +3,11 @@
  * It is as lazy as the rules allow: an operation runs only when something that follows it is found
  * to have ended. So a missing dependence gives a wrong result. Device memory is the host's. It
  * knows only the kernels in `run_kernel`, and frees nothing. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "machine/cuda/driver.h"
 #include "machine/cuda/ptx.h"
@@ -130,6 +133,23 @@ static const struct range *range_of(uint64_t address) {
     return NULL;
 }
 
+/* The one allocation that other processes can map. */
+static struct shared {
+    int pid, fd;
+    size_t size;
+} shared;
+
+static uint64_t map_shared(struct shared whose) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", whose.pid, whose.fd);
+    int fd = open(path, O_RDWR);
+    void *data = mmap(NULL, whose.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED) abort();
+    close(fd);
+    VEC_PUSH(&ranges, (struct range){(uintptr_t)data, whose.size});
+    return (uintptr_t)data;
+}
+
 static operation kernel_of(struct CUfunc_st *function, unsigned threads, void **args) {
     operation op = {DRIVER_NODE_KERNEL, (const char *)function, threads};
     if (!is_pause(&op))
@@ -186,6 +206,19 @@ ANSWER(cuMemAllocFromPoolAsync, (uint64_t *at, size_t size, struct CUmemPoolHand
        VEC_PUSH(&ranges, (struct range){*at, size}))
 ANSWER(cuMemFreeAsync, (uint64_t at, struct CUstream_st *stream),
        enqueue(stream, (operation){DRIVER_NODE_SET, .copy = {.to.device = (void *)at, .width = range_of(at)->size}}))
+ANSWER(cuMemHostRegister_v2, (void *data, size_t size, unsigned flags))
+ANSWER(cuMemHostUnregister, (void *data))
+ANSWER(cuMemAlloc_v2, (uint64_t *at, size_t size),
+       shared = (struct shared){getpid(), memfd_create("stand-in", 0), size};
+       if (ftruncate(shared.fd, (off_t)size)) return INVALID;
+       *at = map_shared(shared))
+ANSWER(cuMemFree_v2, (uint64_t at), close(shared.fd))
+ANSWER(cuIpcGetMemHandle, (struct CUipcMemHandle_st *handle, uint64_t at), memcpy(handle, &shared, sizeof shared))
+ANSWER(cuIpcOpenMemHandle_v2, (uint64_t *at, struct CUipcMemHandle_st handle, unsigned flags),
+       struct shared theirs;
+       memcpy(&theirs, &handle, sizeof theirs);
+       *at = map_shared(theirs))
+ANSWER(cuIpcCloseMemHandle, (uint64_t at))
 ANSWER(cuPointerGetAttributes, (unsigned count, int *which, void **values, uint64_t at),
        const struct range *range = range_of(at);
        if (!range) return INVALID;

@@ -1,0 +1,29 @@
+sample = static_library('checkpoint-sample', 'sample.c',
+  include_directories: private_include, dependencies: tessera_dep)
+checkpoint_calls = executable('test_calls', 'test_calls.c', link_with: sample,
+  dependencies: [tessera_dep, file_fixtures])
+saver = executable('saver', 'saver.c', link_with: sample, include_directories: private_include,
+  dependencies: tessera_dep)
+version_1 = meson.current_source_dir() / 'version_1.safetensors'
+
+checkpoint_jobs = executable('test_jobs', 'test_jobs.c', dependencies: [job_dep, file_fixtures])
+foreach group, suite : {'calls': [], 'mishaps': ['plain'], 'mounts': ['plain']}
+  test('checkpoint-' + group, checkpoint_jobs,
+    args: [group, checkpoint_calls.full_path(), version_1, saver.full_path(), heat.full_path()],
+    depends: [checkpoint_calls, saver, heat, tsr_launch],
+    suite: ['checkpoint'] + suite, timeout: 180)
+endforeach
+
+# The package is not in Debian 12, so the second takes whichever Python is in PATH as it runs.
+foreach group, interpreter : {'Plain': python.full_path(), 'Package': 'python3'}
+  test('checkpoint-python-' + group.to_lower(), find_program('env'),
+    args: [interpreter, files('test_python.py'), tsr_launch, heat, saver, version_1, group],
+    env: no_gpu, suite: ['checkpoint', 'plain'], timeout: 120)
+endforeach
+
+checkpoint_gpu = executable('test_gpu', 'test_gpu.c', dependencies: [tessera_dep, test_support_dep])
+foreach ranks : ['1', '2']
+  test('checkpoint-gpu-' + ranks, tsr_launch,
+    args: ['-n', ranks, checkpoint_gpu, 'checkpoint-gpu-@0@.safetensors'.format(ranks)],
+    env: ['TSR_NCCL=shared'], suite: 'gpu', timeout: 120)
+endforeach

@@ -1,10 +1,12 @@
 /* The host time that the runtime adds to a collective between GPUs.
  *
- * A chain of empty GPU tasks has a collective between each two. The runtime finds it; or for the
- * peer, each task calls NCCL by hand on data of its own. The program's thread launches a burst of
- * steps while the GPU's thread is held in the first, so each thread's time is measured alone. */
+ * A chain of GPU tasks, each one kernel, has a collective between each two. The runtime finds it;
+ * or for the peer, each task calls NCCL by hand on data of its own. The program's thread launches a
+ * burst of steps while the GPU's thread is held in the first, so each thread's time is measured
+ * alone. */
 #include "support.h"
 
+#include <cuda.h>
 #include <dlfcn.h>
 #include <nccl.h>
 #include <stdatomic.h>
@@ -20,13 +22,27 @@ static void must(int result, const char *call) {
     exit(1);
 }
 
-#define CALLS(X)                                                                                   \
+/* Each thread writes a 1. */
+static const char PTX[] =
+    ".version 7.0\n.target sm_70\n.address_size 64\n"
+    ".visible .entry work(.param .u64 data) {\n"
+    ".reg .u32 %block, %thread; .reg .u64 %at;\n"
+    "mov.u32 %block, %ctaid.x; mov.u32 %thread, %tid.x; mad.lo.u32 %thread, %block, 256, %thread;\n"
+    "ld.param.u64 %at, [data]; mad.wide.u32 %at, %thread, 4, %at;\n"
+    "st.global.f32 [%at], 0f3F800000; ret; }\n";
+
+// clang-format off
+#define CALLS(X) \
+    X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuDeviceGetCount) X(cuModuleLoadData) \
+    X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather)
+// clang-format on
 #define FIELD(name) __typeof__(name) *name;
-#define LOAD(name) MUST(!(*(void **)&nccl.name = dlsym(library, #name)));
+#define LOAD(name) MUST(!(*(void **)&api.name = dlsym(RTLD_DEFAULT, #name)));
 
-static struct { CALLS(FIELD) } nccl;
+static struct { CALLS(FIELD) } api;
 
+static CUfunction kernel;
 static tsr_runtime *rt;
 static int rank, ranks;
 static ncclUniqueId id;
@@ -45,18 +61,21 @@ static tsr_status step(tsr_call *call) {
     while (atomic_load(&is_held)) {
     }
     began[turn->step] = seconds_now();
+    cudaStream_t stream = tsr_call_cuda_stream(call);
+    tsr_view input = tsr_call_view(call, 1);
+    MUST(api.cuLaunchKernel(kernel, (unsigned)(input.hi[0] - input.lo[0]) / 256, 1, 1, 256, 1, 1, 0,
+                            stream, (void *[]){&input.data}, NULL));
     if (!turn->by_hand) return TSR_OK;
 
-    if (!comm) MUST(nccl.ncclCommInitRank(&comm, ranks, id, rank));
-    cudaStream_t stream = tsr_call_cuda_stream(call);
+    if (!comm) MUST(api.ncclCommInitRank(&comm, ranks, id, rank));
     size_t share = COUNT / (size_t)ranks;
-    float *all = tsr_call_view(call, 1).data, *own = all + (size_t)rank * share;
+    float *all = input.data, *own = all + (size_t)rank * share;
     if (turn->by_hand == TSR_ALL_REDUCE)
-        MUST(nccl.ncclAllReduce(all, all, COUNT, ncclFloat, ncclSum, comm, stream));
+        MUST(api.ncclAllReduce(all, all, COUNT, ncclFloat, ncclSum, comm, stream));
     else if (turn->by_hand == TSR_REDUCE_SCATTER)
-        MUST(nccl.ncclReduceScatter(all, own, share, ncclFloat, ncclSum, comm, stream));
+        MUST(api.ncclReduceScatter(all, own, share, ncclFloat, ncclSum, comm, stream));
     else
-        MUST(nccl.ncclAllGather(own, all, share, ncclFloat, comm, stream));
+        MUST(api.ncclAllGather(own, all, share, ncclFloat, comm, stream));
     return TSR_OK;
 }
 
@@ -119,6 +138,10 @@ static void compare(tsr_collective kind, const char *name) {
         run_burst(&ours, burst);
         run_burst(&peer, burst);
     }
+    static float last[COUNT];
+    MUST(tsr_region_read(ours.regions[(BURST - 1) % 2], last, sizeof last));
+    MUST(last[0] != (float)(kind == TSR_ALL_GATHER ? 1 : ranks) || last[COUNT - 1] != last[0]);
+
     double us[] = {1e6 * median(ours.launching, BURSTS), 1e6 * median(ours.issuing, BURSTS),
                    1e6 * median(peer.launching, BURSTS), 1e6 * median(peer.issuing, BURSTS)};
     if (rank == 0)
@@ -126,15 +149,28 @@ static void compare(tsr_collective kind, const char *name) {
                us[0] + us[1] - us[2] - us[3]);
 }
 
+static void load_kernel(void) {
+    MUST(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL));
+    CALLS(LOAD)
+    int gpus;
+    CUcontext context;
+    CUmodule module;
+    MUST(api.cuDeviceGetCount(&gpus));
+    MUST(api.cuDevicePrimaryCtxRetain(&context, rank % gpus));
+    MUST(api.cuCtxSetCurrent(context));
+    MUST(api.cuModuleLoadData(&module, PTX));
+    MUST(api.cuModuleGetFunction(&kernel, module, "work"));
+}
+
 int main(void) {
     rt = tsr_init();
     rank = tsr_rank(rt);
     ranks = tsr_rank_count(rt);
-    void *library = tsr_has_gpu(rt) && ranks > 1 ? dlopen("libnccl.so.2", RTLD_NOW) : NULL;
-    if (!library) return tsr_finalize(rt) ? 1 : EXIT_SKIP;
-    CALLS(LOAD)
+    if (!tsr_has_gpu(rt) || ranks != 2 || !dlopen("libnccl.so.2", RTLD_NOW | RTLD_GLOBAL))
+        return tsr_finalize(rt) ? 1 : EXIT_SKIP;
+    load_kernel();
     tsr_region *shared = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(sizeof id));
-    if (rank == 0) MUST(nccl.ncclGetUniqueId(&id));
+    if (rank == 0) MUST(api.ncclGetUniqueId(&id));
     tsr_region_write(shared, &id, sizeof id, .ranks = TSR_RANKS(0));
     MUST(tsr_region_read(shared, &id, sizeof id));
 

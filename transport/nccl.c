@@ -1,17 +1,14 @@
 /* NCCL's communicators and calls.
  *
- * Communicators are non-blocking, because only those can be aborted safely. A call on one may
- * return before its kernel is on the stream, so every call here ends by waiting until it is. */
+ * Communicators are blocking, since NCCL starts a thread for each call on the other kind. Such a
+ * call cannot be aborted, but need not be: any failure in a job of several ranks ends the process.
+ */
 #include "transport/nccl.h"
 
-#include <sched.h>
 #include <stdio.h>
 
 #include "transport/nccl_abi.h"
 #include "transport/nccl_tuner.h"
-
-/* A launch settles in microseconds. Making connections takes far longer, and waits for peers. */
-enum { YIELD_NS = 500000, NAP_NS = 100000 };
 
 struct nccl {
     struct nccl_calls calls;
@@ -90,28 +87,13 @@ tsr_status nccl_id_create(struct nccl *nccl, struct nccl_id *id, struct error *e
     return check(&nccl->calls, nccl->calls.ncclGetUniqueId(id), "start", error);
 }
 
-/* Waits for what a call left in progress, and returns how it ended. */
-static int settle(struct nccl_group *group, int result) {
-    int64_t start = clock_ns();
-    while (result == NCCL_ABI_IN_PROGRESS) {
-        if (clock_ns() - start < YIELD_NS)
-            sched_yield();
-        else
-            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-        int failure = group->calls->ncclCommGetAsyncError(group->comm, &result);
-        if (failure) result = failure;
-    }
-    if (result) group->failed = true;
-    return result;
-}
-
 struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id, int member,
                                      int size, struct error *error) {
     struct nccl_config config = {
         .size = sizeof config,
         .magic = NCCL_ABI_MAGIC,
         .version = NCCL_ABI_OLDEST,
-        .blocking = 0,
+        .blocking = 1,
         .cluster_size = NCCL_ABI_UNSET,
         .min_blocks = NCCL_ABI_UNSET,
         .max_blocks = NCCL_ABI_UNSET,
@@ -122,7 +104,7 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
 
     tuner_expect(&group->steering);
     int result = nccl->calls.ncclCommInitRankConfig(&group->comm, size, *id, member, &config);
-    result = settle(group, result);
+    group->failed = result != 0;
     tuner_expect(NULL);
     if (check(group->calls, result, "joining of a group", error)) {
         nccl_group_destroy(group);
@@ -133,7 +115,7 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
 
 void nccl_group_destroy(struct nccl_group *group) {
     if (!group) return;
-    if (!group->failed && !settle(group, group->calls->ncclCommFinalize(group->comm)))
+    if (!group->failed && !group->calls->ncclCommFinalize(group->comm))
         group->calls->ncclCommDestroy(group->comm);
     else if (group->comm)
         group->calls->ncclCommAbort(group->comm);
@@ -144,7 +126,8 @@ void nccl_group_destroy(struct nccl_group *group) {
 static tsr_status end_batch(struct nccl_group *group, int result, const char *what,
                             struct error *error) {
     int ending = group->calls->ncclGroupEnd();
-    return check(group->calls, settle(group, result ? result : ending), what, error);
+    group->failed |= result || ending;
+    return check(group->calls, result ? result : ending, what, error);
 }
 
 static char *part_of(const struct nccl_collective *call, int member) {
@@ -160,8 +143,9 @@ static int enqueue_rooted(const struct nccl_group *group, gpu_stream stream,
                           const struct nccl_collective *call, void *data, size_t count, int root) {
     int type = nccl_abi_types[call->dtype];
     if (!count) return 0;
+    const void *source = call->source && root == group->member ? call->source : data;
     if (call->kind == TSR_BROADCAST || call->kind == TSR_ALL_GATHER)
-        return group->calls->ncclBroadcast(data, data, count, type, root, group->comm, stream);
+        return group->calls->ncclBroadcast(source, data, count, type, root, group->comm, stream);
     void *result = call->result && root == group->member ? call->result : data;
     return group->calls->ncclReduce(data, result, count, type, nccl_abi_ops[call->op], root,
                                     group->comm, stream);
@@ -188,7 +172,8 @@ static int enqueue_parted(const struct nccl_group *group, gpu_stream stream,
     char *all = part_of(call, 0);
     char *own = part_of(call, group->member);
     if (call->kind == TSR_ALL_GATHER)
-        return group->calls->ncclAllGather(own, all, count, type, group->comm, stream);
+        return group->calls->ncclAllGather(call->source ? call->source : own, all, count, type,
+                                           group->comm, stream);
     return group->calls->ncclReduceScatter(all, call->result ? call->result : own, count, type,
                                            nccl_abi_ops[call->op], group->comm, stream);
 }

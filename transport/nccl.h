@@ -42,11 +42,11 @@ void nccl_group_destroy(struct nccl_group *group);
  *   all_reduce, reduce, broadcast: all of it; only the last offset matters
  *   reduce_scatter: each member's own part gets the result; the rest is left undefined
  *   all_gather: each member gives its own part
- * It works in place, unless a reduction has a `result`. Then that gets just this member's totals.
- */
+ * It works in place, unless a reduction has a `result`, which gets just this member's totals; or
+ * one of the others has a `source`, which holds just what this member gives. */
 struct nccl_collective {
     tsr_collective kind;
-    void *data, *result;
+    void *data, *result, *source;
     const int64_t *offsets;
     int root; /* a member */
     tsr_dtype dtype;

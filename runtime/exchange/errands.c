@@ -10,8 +10,9 @@ struct slice {
 };
 
 struct binding {
-    struct span data, result; /* where each starts; with no instance if it is not in a row */
-    size_t slice_count;       /* 0 unless the data is packed */
+    /* Where each starts; with no instance if there is none, or it is not in a row. */
+    struct span data, result, source;
+    size_t slice_count; /* 0 unless the data is packed */
     size_t size;
 };
 
@@ -41,6 +42,7 @@ static struct slice *slices_of(struct errands_node *node) {
 static void prepare(const struct mover *mover, const struct binding *binding,
                     const struct slice *slices, struct nccl_collective *call) {
     call->result = binding->result.instance ? span_data(&binding->result) : NULL;
+    call->source = binding->source.instance ? span_data(&binding->source) : NULL;
     call->data = binding->slice_count ? mover_allocate(mover, binding->size, "a collective")
                                       : span_data(&binding->data);
     for (size_t s = 0; call->data && s < binding->slice_count; s++)
@@ -83,6 +85,7 @@ static bool run_errands(struct node *node, gpu_stream stream) {
 /* An errand whose spans have been bound. */
 struct bound {
     VEC(struct span) all, given, got; /* the first is the whole, in order of member */
+    struct span own;                  /* which is copied from the source, if there is one */
     struct binding binding;
 };
 
@@ -115,6 +118,16 @@ static void aim_at_result(const struct nccl_errand *errand, struct bound *bound,
         *span = store_bind(errand->result, &span->box, PLACE_GPU);
 }
 
+/* What is given may lie in a smaller instance, from which NCCL can as well take it. */
+static void give_from_source(const struct nccl_errand *errand, struct bound *bound) {
+    if (bound->given.count != 1 || bound->binding.slice_count) return;
+    struct span *given = bound->given.at;
+    struct span source = store_bind(errand->store, &given->box, PLACE_GPU);
+    if (source.instance == given->instance || !spans_are_in_a_row(&source, 1)) return;
+    bound->own = *given;
+    *given = bound->binding.source = source;
+}
+
 static void bind(const struct nccl_errand *errand, struct bound *bound, tsr_op op) {
     const struct collective *collective = &errand->collective;
     struct span whole = store_bind(errand->store, &collective->whole, PLACE_GPU);
@@ -126,13 +139,14 @@ static void bind(const struct nccl_errand *errand, struct bound *bound, tsr_op o
         if (is_given(collective, part)) VEC_PUSH(&bound->given, span);
         if (is_got(collective, part)) VEC_PUSH(&bound->got, span);
     }
-    VEC_EACH(span, &bound->given)
-        span_fetch(span);
     bound->binding.size = span_size(&whole);
     if (spans_are_in_a_row(bound->all.at, bound->all.count))
         bound->binding.data = bound->all.at[0];
     else
         bound->binding.slice_count = bound->given.count + bound->got.count;
+    if (!op) give_from_source(errand, bound);
+    VEC_EACH(span, &bound->given)
+        span_fetch(span);
     aim_at_result(errand, bound, op);
 }
 
@@ -169,6 +183,7 @@ static void use_and_free(const struct nccl_errand *errand, struct bound *bound, 
     struct store *store = errand->store;
     spans_use(bound->given.at, bound->given.count, false);
     spans_use(bound->got.at, bound->got.count, true);
+    if (bound->own.instance) span_refresh(&bound->own);
     VEC_EACH(span, &bound->got)
         if (span->store != store)
             store_fill(store, &span->box, operator_identity(store->memory, op, store->info->dtype));

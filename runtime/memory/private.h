@@ -30,10 +30,6 @@ static inline void store_changed(struct store *store) {
 
 const struct patch *span_patch(const struct span *span); /* in the memory's scratch */
 
-/* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.
- */
-void span_refresh(const struct span *span);
-
 /* ---- bind.c ---- */
 
 /* Adds a cell to the memory's scratch list of sources, joined to its neighbours if it can be. */

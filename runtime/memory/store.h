@@ -54,6 +54,10 @@ void span_read(const struct span *span);
 void span_write(const struct span *span);
 void spans_use(const struct span *spans, size_t count, bool writes);
 
+/* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.
+ */
+void span_refresh(const struct span *span);
+
 /* Submits a node that does nothing but stand for a use of the spans, and follow some others. */
 node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
                    const node_id *after, size_t after_count);

@@ -3,7 +3,7 @@
  * the frames that share the link. */
 #pragma once
 
-#include "tools/launch/link.h"
+#include "transport/job/link.h"
 
 struct streams;
 

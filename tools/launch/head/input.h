@@ -1,7 +1,7 @@
 /* Standard input, on its way to a rank 0 on another host. */
 #pragma once
 
-#include "tools/launch/link.h"
+#include "transport/job/link.h"
 
 /* All zeros is one that is not started. */
 struct input {

@@ -1,5 +1,5 @@
 /* Frames over a libuv pipe. */
-#include "tools/launch/link.h"
+#include "transport/job/link.h"
 
 #include <unistd.h>
 

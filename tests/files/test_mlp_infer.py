@@ -1,25 +1,16 @@
 """Usage: test_mlp_infer.py TSR_LAUNCH MLP_INFER [CLASS...]
 
 Compares mlp_infer with NumPy. The classes are Cpu and Gpu. They use a small model that is made
-here, and also the GPT-2 model whose safetensors file GPT2_MODEL names. Exits with 77 if there is no
-NumPy, or if every test was skipped.
+here, and also the GPT-2 model whose safetensors file GPT2_MODEL names.
 """
 
 import json
 import os
-import subprocess
-import sys
-import tempfile
 import unittest
 from pathlib import Path
 
-try:
-    import numpy as np
-except ImportError:
-    print("NumPy is not installed")
-    sys.exit(77)
+from numpy_job import ON_GPU, InFolder, main, np
 
-LAUNCH, MLP_INFER = (os.path.abspath(path) for path in sys.argv[1:3])
 PUBLISHED = os.environ.get("GPT2_MODEL") and os.path.abspath(os.environ["GPT2_MODEL"])
 ROLES = ["c_fc.weight", "c_fc.bias", "c_proj.weight", "c_proj.bias"]
 
@@ -51,29 +42,11 @@ def read_layer(path, layer):
         yield np.memmap(path, dtype, "r", offset, tuple(entry["shape"])).astype("f8")
 
 
-class Cpu(unittest.TestCase):
-    env = {"TSR_GPU": "off"}
-
-    def setUp(self):
-        directory = tempfile.TemporaryDirectory()
-        self.addCleanup(directory.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(directory.name)
-        self.random = np.random.default_rng(1)
-
+class Cpu(InFolder):
     def make_model(self, prefix="transformer.", dtype="f4", last=(50,)):
         shapes = zip(ROLES, [(50, 203), (203,), (203, 50), last], strict=True)
         tensors = {role: self.random.normal(0, 0.2, shape).astype(dtype) for role, shape in shapes}
         write_model("model.safetensors", {f"{prefix}h.1.mlp.{r}": x for r, x in tensors.items()})
-
-    def launch(self, ranks, *arguments):
-        return subprocess.run(
-            [LAUNCH, "-n", str(ranks), MLP_INFER, *arguments],
-            env={**os.environ, **self.env},
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
 
     def compare(self, model, layer, tokens, ranks, dtype, *more):
         w1, b1, w2, b2 = read_layer(model, layer)
@@ -118,14 +91,8 @@ class Cpu(unittest.TestCase):
 
 
 class Gpu(Cpu):
-    env = {"TSR_GPU": "on", "TSR_NCCL": "shared"}
-
-    def setUp(self):
-        super().setUp()
-        if os.environ.get("TSR_GPU") != "on" and self.launch(1, "--help").returncode != 0:
-            self.skipTest("there is no GPU")
+    env = ON_GPU
 
 
 if __name__ == "__main__":
-    result = unittest.main(argv=sys.argv[:1] + sys.argv[3:], exit=False).result
-    sys.exit(not result.wasSuccessful() or 77 * (len(result.skipped) == result.testsRun))
+    main()

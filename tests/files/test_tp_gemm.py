@@ -1,25 +1,15 @@
 """Usage: test_tp_gemm.py TSR_LAUNCH TP_GEMM [CLASS...]
 
 Compares tp_gemm with NumPy, on files that NumPy wrote. The classes are Products, Rack, Errors and
-Gpu. Exits with 77 if there is no NumPy, or if every test was skipped.
+Gpu.
 """
 
 import json
 import os
 import pickle
-import subprocess
-import sys
-import tempfile
-import unittest
 from pathlib import Path
 
-try:
-    import numpy as np
-except ImportError:
-    print("NumPy is not installed")
-    sys.exit(77)
-
-LAUNCH, TP_GEMM = (os.path.abspath(path) for path in sys.argv[1:3])
+from numpy_job import ON_GPU, InFolder, main, np
 
 # Of each element's error, as a fraction of that element of |A| |B|, by the inputs' size.
 TOLERANCE = {2: 2e-5, 4: 2e-6, 8: 1e-12}
@@ -46,26 +36,7 @@ def round_to_tf32(x):
     return ((x.astype("=f4").view("u4") + 0x1000) & 0xFFFFE000).astype("u4").view("f4")
 
 
-class Job(unittest.TestCase):
-    env = {"TSR_GPU": "off"}
-
-    def setUp(self):
-        directory = tempfile.TemporaryDirectory()
-        self.addCleanup(directory.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(directory.name)
-        self.random = np.random.default_rng(1)
-
-    def launch(self, ranks, *arguments, wrapper=(), **env):
-        launcher = [LAUNCH, "-n", str(ranks)] if ranks > 1 else []
-        return subprocess.run(
-            [*launcher, *wrapper, TP_GEMM, *arguments],
-            env={**os.environ, **self.env, **env},
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
-
+class Job(InFolder):
     def succeed(self, ranks, *arguments, **options):
         """Returns the job's output and its statistics."""
         run = self.launch(ranks, *arguments, TSR_STATS="stats.json", **options)
@@ -217,12 +188,7 @@ class Errors(Job):
 
 
 class Gpu(Job):
-    env = {"TSR_GPU": "on", "TSR_NCCL": "shared"}
-
-    def setUp(self):
-        super().setUp()
-        if os.environ.get("TSR_GPU") != "on" and self.launch(1, "--help").returncode != 0:
-            self.skipTest("there is no GPU")
+    env = ON_GPU
 
     def check_use(self, ranks, stats):
         self.assertEqual([rank["gpu_tasks"] for rank in stats["ranks"]], [1] * ranks)
@@ -242,7 +208,4 @@ class Gpu(Job):
 
 
 if __name__ == "__main__":
-    result = unittest.main(argv=[sys.argv[0], *sys.argv[3:]], exit=False, verbosity=2).result
-    sys.exit(
-        1 if not result.wasSuccessful() else 77 if len(result.skipped) == result.testsRun else 0
-    )
+    main()

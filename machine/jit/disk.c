@@ -4,6 +4,7 @@
  * save work, and nothing goes wrong where they fail, or when files are deleted at any moment. */
 #include "machine/jit/jit.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,12 +13,19 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { FORMAT_VERSION = 1, LARGEST_ENTRY = 1 << 30 };
 
 /* Past this, whoever holds a claim is taken to be stopped. */
 enum { PATIENCE_S = 120, LONGEST_PAUSE_US = 50000 };
+
+/* A file's time of change is that of its last use, to within an hour. Each takes whole blocks. */
+enum { FRESH_S = 3600, BLOCK = 4096 };
+
+/* The folder is trimmed about once for each TRIM_EVERY bytes that anyone writes to it. */
+enum { MOST_BYTES = 256 << 20, TRIM_EVERY = 16 << 20, KEY_DIGITS = 32 };
 
 struct entry_header {
     char magic[8];
@@ -72,6 +80,7 @@ bool disk_read(struct digest key, struct blob *blob) {
         struct entry_header expected = header_of(key, blob->data, blob->size);
         good = good && !memcmp(&header, &expected, sizeof header);
     }
+    if (good && about.st_mtime < time(NULL) - FRESH_S) futimens(file, NULL);
     close(file);
     if (good) return true;
     free(blob->data);
@@ -89,6 +98,49 @@ static void report_unwritable(const struct path *path) {
             *path->text ? strerror(errno) : "it names no folder");
 }
 
+struct kept_file {
+    char name[KEY_DIGITS + 8];
+    time_t used;
+    size_t size;
+};
+
+static int newest_first(const void *x, const void *y) {
+    time_t first = ((const struct kept_file *)x)->used;
+    time_t second = ((const struct kept_file *)y)->used;
+    return (first < second) - (first > second);
+}
+
+/* Entries, and the drafts and locks that killed processes leave. Other files are not ours. */
+static bool read_kept(DIR *folder, const char *name, struct kept_file *file) {
+    struct stat about;
+    if (strspn(name, "0123456789abcdef") != KEY_DIGITS || strlen(name) >= sizeof file->name ||
+        (name[KEY_DIGITS] && name[KEY_DIGITS] != '.') ||
+        fstatat(dirfd(folder), name, &about, AT_SYMLINK_NOFOLLOW))
+        return false;
+    *file = (struct kept_file){.used = about.st_mtime,
+                               .size = round_up((size_t)about.st_size + 1, BLOCK)};
+    memcpy(file->name, name, strlen(name));
+    return true;
+}
+
+static void trim_folder_of(struct path path) {
+    *strrchr(path.text, '/') = '\0';
+    DIR *folder = opendir(path.text);
+    if (!folder) return;
+    VEC(struct kept_file) files = {0};
+    struct kept_file found;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (read_kept(folder, entry->d_name, &found)) VEC_PUSH(&files, found);
+    if (files.count) qsort(files.at, files.count, sizeof found, newest_first);
+    size_t total = 0;
+    VEC_EACH(file, &files) {
+        total += file->size;
+        if (total > MOST_BYTES && file != files.at) unlinkat(dirfd(folder), file->name, 0);
+    }
+    VEC_FREE(&files);
+    closedir(folder);
+}
+
 void disk_write(struct digest key, const void *data, size_t size) {
     struct path path = path_of(key, "");
     struct path draft = path_of(key, ".XXXXXX");
@@ -98,7 +150,11 @@ void disk_write(struct digest key, const void *data, size_t size) {
     bool written = file >= 0 && write(file, &header, sizeof header) == (ssize_t)sizeof header &&
                    write(file, data, size) == (ssize_t)size;
     if (file >= 0 && close(file)) written = false;
-    if (written && !rename(draft.text, path.text)) return;
+    if (written && !rename(draft.text, path.text)) {
+        /* Keys are as good as random, so processes need keep no count between them. */
+        if (key.a % TRIM_EVERY < round_up(size, BLOCK)) trim_folder_of(path);
+        return;
+    }
     report_unwritable(&path);
     if (file >= 0) unlink(draft.text);
 }

@@ -2,7 +2,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/gpu/support.h"
@@ -102,6 +104,35 @@ static void test_a_cache_that_cannot_be_written_is_done_without(void **state) {
     assert_false(holds(claim.key, ""));
 }
 
+/* Makes a sparse file in the cache, or with a size of 0 only ages one. */
+static void age_file(const char *name, off_t size, int days) {
+    char path[128];
+    snprintf(path, sizeof path, "%s/tessera/%s", folder, name);
+    int file = open(path, O_RDWR | O_CREAT, 0600);
+    if (size) assert_return_code(ftruncate(file, size), 0);
+    struct timespec then = {time(NULL) - (time_t)days * 86400, 0};
+    assert_return_code(futimens(file, (struct timespec[]){then, then}), 0);
+    close(file);
+}
+
+static void test_a_full_cache_loses_what_was_used_least_lately(void **state) {
+    disk_write((struct digest){0, 1}, "used", 4);
+    disk_write((struct digest){0, 2}, "unused", 6);
+    age_file("00000000000000000000000000000001", 0, 9);
+    age_file("00000000000000000000000000000002", 0, 8);
+    age_file("0000000000000000000000000000000a.Xy12Zw", 1, 7);
+    age_file("0000000000000000000000000000000b", 100 << 20, 3);
+    age_file("0000000000000000000000000000000c", 100 << 20, 2);
+    age_file("0000000000000000000000000000000d", 100 << 20, 1);
+    age_file("notes.txt", 300 << 20, 10);
+    assert_true(holds((struct digest){0, 1}, "used"));
+    disk_write((struct digest){0, 3}, "new", 3);
+
+    struct outcome run = RUN(ARGS("sh", "-c", "cd $0/tessera && LC_ALL=C ls | tr -d 0", folder));
+    assert_string_equal(run.out, "1\n3\nc\nd\nnotes.txt\n");
+    outcome_free(&run);
+}
+
 static const tsr_include own_header = {"mine.h", "#define FACTOR 3"};
 static const struct jit_source good = {
     .name = "scale",
@@ -188,6 +219,7 @@ int main(void) {
         WITH_CACHE(test_any_damage_makes_an_entry_missing),
         WITH_CACHE(test_one_of_72_makes_an_entry),
         WITH_CACHE(test_a_cache_that_cannot_be_written_is_done_without),
+        WITH_CACHE(test_a_full_cache_loses_what_was_used_least_lately),
         WITH_CACHE(test_a_source_is_compiled_once),
         WITH_CACHE(test_a_header_in_a_file_is_never_stale),
         WITH_CACHE(test_mistakes_come_with_the_log),

@@ -8,21 +8,32 @@ enum { A, B, C, BIAS };
 
 #define MISTAKE(error, ...) error_set(error, TSR_ERROR_ARGUMENT, __VA_ARGS__)
 
+static bool has_side(const tsr_view *view, int dim) {
+    return view->hi[dim] > view->lo[dim];
+}
+
 static bool is_empty(const tsr_view *view) {
-    return view->hi[0] <= view->lo[0] || view->hi[1] <= view->lo[1];
+    return !has_side(view, 0) || !has_side(view, 1);
 }
 
 static bool same_range(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
     return x->lo[x_dim] == y->lo[y_dim] && x->hi[x_dim] == y->hi[y_dim];
 }
 
-/* An empty piece says nothing by its bounds. But each of M, N and K is a side of two pieces. */
+/* A piece with no rows says nothing by its bounds: a point past the edge of a partition's grid gets
+ * one that has all the region's columns. */
+static bool sides_agree(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
+    return same_range(x, x_dim, y, y_dim) || (!has_side(x, x_dim) && !has_side(y, y_dim)) ||
+           !has_side(x, 0) || !has_side(y, 0);
+}
+
+/* Each of M, N and K is a side of two pieces, so one alone cannot be empty. */
 static bool bounds_agree(const tsr_view *v, const tsr_gemm_args *args) {
-    if (is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) >= 2) return true;
     int a_rows = args->transpose_a;
     int b_rows = args->transpose_b;
-    return same_range(&v[A], a_rows, &v[C], 0) && same_range(&v[A], !a_rows, &v[B], b_rows) &&
-           same_range(&v[B], !b_rows, &v[C], 1);
+    return is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) != 1 &&
+           sides_agree(&v[A], a_rows, &v[C], 0) && sides_agree(&v[A], !a_rows, &v[B], b_rows) &&
+           sides_agree(&v[B], !b_rows, &v[C], 1);
 }
 
 static bool types_agree(const tsr_view *v) {

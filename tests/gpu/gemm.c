@@ -115,6 +115,17 @@ static void shards_sum_over_k_and_may_be_empty(void **state) {
         }
 }
 
+static void pieces_past_a_grid_add_nothing(void **state) {
+    struct trial t = trial_create(plain_kind(TSR_F32, TSR_PRIVILEGE_READ_WRITE),
+                                  (struct shape){6, 5, 4}, (struct shape){0});
+    tsr_region *a = tsr_subregion(t.a.region, TSR_POINT(0, 0), TSR_POINT(0, 4));
+    tsr_region *b = tsr_subregion(t.b.region, TSR_POINT(0, 0), TSR_POINT(0, 5));
+    tsr_launch(rt, .task = tsr_gemm_task(rt),
+               .access = TSR_ACCESS(TSR_READ(a), TSR_READ(b), TSR_READ_WRITE(t.c.region)));
+    t.hi.k = 0;
+    trial_finish(&t);
+}
+
 static const struct mistake {
     const char *name, *message;
 } mistakes[] = {
@@ -128,6 +139,8 @@ static const struct mistake {
     {"result", "A is f32, B is f32 and C is f64"},
     {"shifted", "A[0:4, 0:4], B[1:5, 0:4] and C[0:4, 0:4] do not fit"},
     {"empty", "do not fit"},
+    {"empty across K", "A[0:0, 0:4], B[0:4, 0:0] and C[0:4, 0:4] do not fit"},
+    {"empty but short", "A[0:3, 0:0], B[0:0, 0:4] and C[0:4, 0:4] do not fit"},
     {"transposed", "A[0:4, 0:4], B[1:5, 0:4] transposed and C[0:4, 0:4] do not fit"},
     {"beta", "beta is 2, but a WRITE cannot read C"},
     {"partial beta", "beta is 2, but a REDUCE can only add to C"},
@@ -149,6 +162,11 @@ static void make_mistake(const char *name) {
     int shift = IS("shifted") || IS("transposed");
     if (!IS("dims"))
         b = tsr_subregion(b, TSR_POINT(shift, 0), TSR_POINT(IS("empty") ? 0 : 4 + shift, 4));
+    if (IS("empty across K") || IS("empty but short")) {
+        int k = IS("empty across K") ? 4 : 0;
+        a = tsr_subregion(a, TSR_POINT(0, 0), TSR_POINT(k ? 0 : 3, k));
+        b = tsr_subregion(b, TSR_POINT(0, 0), TSR_POINT(k, 4 - k));
+    }
 
     tsr_access access[] = {TSR_READ(a), TSR_READ(b), IS("privilege") ? TSR_READ(c) : TSR_WRITE(c),
                            TSR_READ(bias), TSR_READ(bias)};
@@ -218,6 +236,7 @@ static int run_group(void) {
         cmocka_unit_test(shapes_may_be_many),
         cmocka_unit_test(a_loop_of_thin_products_adds_up),
         cmocka_unit_test(shards_sum_over_k_and_may_be_empty),
+        cmocka_unit_test(pieces_past_a_grid_add_nothing),
     };
     const struct CMUnitTest alone[] = {
         cmocka_unit_test(mistakes_are_named),

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <tsr_mapper.h>
 
-enum { ROUNDS = 15, TRIAL_ROUNDS = 3, TURN_MS = 6, MOST_TRIPS = 500, MOST_CHOICES = 8 };
+enum { ROUNDS = 45, TRIAL_ROUNDS = 25, TURN_MS = 6, MOST_TRIPS = 500, MOST_CHOICES = 8 };
 
 /* The peer has the fastest of its heuristic's choices, and runs in a stream as the runtime's large
  * kernels do. The next is the same as one CUDA graph. The default is what a plain launch gets. The
@@ -91,18 +91,24 @@ static double median(double *values, size_t count) {
     return values[count / 2];
 }
 
+/* Each choice's time is taken as a share of its round's, which is too short for the clock to change
+ * much. A mistake here would flatter us. */
 static void choose_for_peer(struct race *race) {
-    double ms[MOST_CHOICES][TRIAL_ROUNDS];
+    double shares[MOST_CHOICES][TRIAL_ROUNDS];
     int count = direct_choice_count(race->direct);
     time_turn(race, PEER, 1);
-    int trips = trips_for(race, PEER);
-    for (int round = 0; round < TRIAL_ROUNDS; round++)
+    int trips = (trips_for(race, PEER) + 5) / 6;
+    for (int round = 0; round < TRIAL_ROUNDS; round++) {
+        double total = 0;
         for (int turn = 0; turn < count; turn++) {
-            race->choice = round % 2 ? count - 1 - turn : turn;
-            ms[race->choice][round] = time_turn(race, PEER, trips);
+            race->choice = (round + turn) % count;
+            total += shares[race->choice][round] = time_turn(race, PEER, trips);
         }
+        for (int choice = 0; choice < count; choice++)
+            shares[choice][round] /= total;
+    }
     for (int choice = 0; choice < count; choice++)
-        if (median(ms[choice], TRIAL_ROUNDS) < median(ms[race->choice], TRIAL_ROUNDS))
+        if (median(shares[choice], TRIAL_ROUNDS) < median(shares[race->choice], TRIAL_ROUNDS))
             race->choice = choice;
 }
 

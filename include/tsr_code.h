@@ -69,7 +69,7 @@ typedef struct tsr_kernel_desc {
     /* The grid's x is cut down to as many blocks, in whole clusters, as the GPU runs at once. */
     bool persistent TSR_ZERO;
     /* From sm_90 on, it may start before the kernel ahead of it has ended, which hides its set-up.
-     * It must then call tsr_await_earlier_kernels, of tsr_device.h. */
+     * It must then use tsr_await_earlier_kernels, of tsr_device.h. */
     bool starts_early TSR_ZERO;
     tsr_list defines TSR_ZERO; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
     /* TSR_KERNEL_ARGS(TSR_VALUE(map), TSR_VALUE(n)). By default, a tsr_view for each field of each

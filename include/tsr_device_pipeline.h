@@ -6,11 +6,11 @@
 
 #ifdef __CUDACC__
 
-/* All threads of a kernel that `.starts_early` call this before they touch global memory. It also
- * lets the next such kernel start. */
+/* In a kernel that `.starts_early`, a thread calls this before it touches global memory, unless it
+ * first waits for one that has. It then lets the next such kernel start. */
 TSR_DEVICE_ void tsr_await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
@@ -42,6 +42,19 @@ TSR_DEVICE_ void tsr_async_pipeline(int steps, Load load, Use use) {
 }
 
 /* ---- By TMA, from sm_90 on: one thread loads, and some warps compute ---- */
+
+/* By a whole warp: true in one lane, and always the same. Unlike a test of tsr_lane, it lets the
+ * compiler keep TMA's operands in the registers that a warp shares. */
+TSR_DEVICE_ bool tsr_warp_elect() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
+/* By all threads of a cluster's blocks, which wait for each other. It orders no memory. */
+TSR_DEVICE_ void tsr_cluster_meet() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
 
 /* An mbarrier, in shared memory. */
 struct tsr_barrier {
@@ -78,20 +91,24 @@ struct tsr_barrier {
     /* Until the phase of this parity has ended. While writing a kernel, define TSR_WAIT_SECONDS: a
      * longer wait then fails the kernel, and does not hang the GPU. */
     TSR_DEVICE_ void wait(int parity) {
-#ifdef TSR_WAIT_SECONDS
+#ifndef TSR_WAIT_SECONDS
+        /* With this loop in C, the compiler would no longer know that a warp stays together. */
+        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+                     "  @!p bra again; }" ::"r"(tsr_shared_address(this)),
+                     "r"(parity)
+                     : "memory");
+#else
         long long deadline = clock64() + TSR_WAIT_SECONDS * 2000000000ll;
-#endif
         for (uint32_t ended = 0; !ended;) {
             asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
                          "  selp.u32 %0, 1, 0, p; }"
                          : "=r"(ended)
                          : "r"(tsr_shared_address(this)), "r"(parity)
                          : "memory");
-#ifdef TSR_WAIT_SECONDS
             /* A trap would keep the compiler from giving warpgroups different registers. */
             if (!ended && clock64() > deadline) asm volatile("st.global.u32 [%0], 0;" ::"l"(0ll));
-#endif
         }
+#endif
     }
 };
 
@@ -122,12 +139,14 @@ template <int Stages, int Cluster = 1> struct tsr_tma_pipeline {
             asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         }
         __syncthreads();
-        meet_();
+        if (Cluster > 1) tsr_cluster_meet();
     }
 
-    /* By all threads, last: a block must not leave while another may signal it. */
-    TSR_DEVICE_ void end() {
-        meet_();
+    /* By the loading thread, last, with the stage that it would fill next: a block must not leave
+     * while another may signal it. */
+    TSR_DEVICE_ void end(tsr_stage<Stages> stage) {
+        for (int i = 0; Cluster > 1 && i < Stages; i++, stage.advance())
+            empty[stage.index].wait(stage.lap ^ 1);
     }
 
     /* By the loading thread: waits for the stage to be free. Loads of `bytes` in all then fill it,
@@ -147,11 +166,6 @@ template <int Stages, int Cluster = 1> struct tsr_tma_pipeline {
         __syncwarp();
         if (Cluster == 1 && tsr_lane() == 0) empty[stage.index].arrive();
         if (Cluster > 1 && tsr_lane() < Cluster) empty[stage.index].arrive_at(tsr_lane());
-    }
-
-    TSR_DEVICE_ void meet_() {
-        if (Cluster > 1)
-            asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
     }
 };
 

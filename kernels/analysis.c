@@ -48,11 +48,18 @@ static const char *wgmma_objection(const struct schedule *s) {
         return "WGMMA's warps are 4x1 or 8x1";
     if (s->tile_m % (16 * s->warps_m)) return "each four warps need a multiple of 64 rows";
     if (s->teams < 1 || s->warps_m * s->teams > 8) return "there is one team, or two of 4x1 warps";
-    return s->cluster == 1 || s->cluster == 2 ? NULL : "a cluster has 1 or 2 blocks";
+    if (s->cluster != 1 && s->cluster != 2) return "a cluster has 1 or 2 blocks";
+    if (s->split == 1) return NULL;
+    if (s->split != 2 || s->cluster != 1 || s->teams != 1)
+        return "K is split in two at most, and then with one team and a cluster of 1";
+    return s->tile_m * s->tile_n > s->stages * s->tile_k * (s->tile_m + s->tile_n)
+               ? "a split needs stages with room for half of the tile's sums"
+               : NULL;
 }
 
 static const char *warps_objection(const struct schedule *s, const struct product *p) {
-    if (s->teams != 1 || s->cluster != 1) return "only WGMMA has teams and clusters";
+    if (s->teams != 1 || s->cluster != 1 || s->split != 1)
+        return "only WGMMA has teams, clusters and splits";
     if (s->path == PATH_WMMA && s->swizzle) return "WMMA cannot read swizzled tiles: pad them";
     if (!is_power_of_two(s->tile_m) || !is_power_of_two(s->tile_n) || !is_power_of_two(s->tile_k))
         return "the tile's sides must be powers of two";
@@ -86,15 +93,31 @@ static int result_boxes(const struct schedule *s, const struct product *p) {
 /* The barriers, rounded up as the struct that ends with them is. */
 enum { PIPELINE_BYTES = 1024 };
 
+bool schedule_reads_c(const struct product *p) {
+    return p->beta != 0 && (p->beta != 1 || p->output != TSR_F32 || p->activation);
+}
+
+bool schedule_is_ragged(const struct product *p) {
+    return p->n * (int64_t)tsr_dtype_size(p->output) % CHUNK != 0;
+}
+
 int schedule_store_boxes(const struct schedule *s, const struct product *p) {
     int room =
         target_block_shared(target_near(HOPPER)) - s->stages * stage_bytes(s, p) - PIPELINE_BYTES;
-    return (int)max64(min64(room / (s->warps_m * s->teams * BOX_BYTES), result_boxes(s, p)), 1);
+    int boxes = (int)max64(room / (s->warps_m * s->teams * BOX_BYTES), 1);
+    while (result_boxes(s, p) % boxes)
+        boxes--;
+    return boxes;
 }
 
-/* Teams hide each other's stores as it is. */
+/* Teams hide each other's stores as it is, and a split has no next tile. */
 int schedule_held_boxes(const struct schedule *s, const struct product *p) {
-    return s->teams == 1 && sums_of_thread(s) <= 128 ? result_boxes(s, p) / 2 : 0;
+    if (s->teams > 1 || s->split > 1 || sums_of_thread(s) > 128) return 0;
+    bool is_wide = p->output == TSR_F32;
+    bool is_plain = !schedule_reads_c(p) && !schedule_is_ragged(p) && !(is_wide && p->activation);
+    int spare = MULTIPLIER_REGISTERS - sums_of_thread(s) - (is_plain ? 16 : 48);
+    int of_box = !is_wide && p->activation == TSR_GELU ? 32 : 16;
+    return (int)min64(spare / of_box, result_boxes(s, p));
 }
 
 struct demand schedule_demand(const struct schedule *s, const struct product *p) {

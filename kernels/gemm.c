@@ -99,7 +99,7 @@ static const tsr_layout aligned[] = {
     }
 
 tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
-    static const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+    static const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
     _Static_assert(COUNT_OF(numbers) > MOST_SCHEDULES && COUNT_OF(numbers) >= LT_CHOICES, "");
     tsr_code code = schedule_code();
     tsr_variant variants[] = {

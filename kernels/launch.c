@@ -32,6 +32,7 @@ void schedule_defines(const struct schedule *s, const struct product *p,
         {"PADDING", s->padding},
         {"TEAMS", s->teams},
         {"CLUSTER", s->cluster},
+        {"SPLIT", s->split},
         {"BAND", max64(BAND_ROWS / (s->tile_m * s->cluster), 1)},
         {"STORE_BOXES", hopper ? schedule_store_boxes(s, p) : 0},
         {"HELD_BOXES", hopper ? schedule_held_boxes(s, p) : 0},
@@ -42,6 +43,8 @@ void schedule_defines(const struct schedule *s, const struct product *p,
         {"TRANSPOSE_B", p->b.transposed},
         {"BIAS", p->bias != NULL},
         {"ACTIVATION", p->activation},
+        {"READS_C", hopper && schedule_reads_c(p)},
+        {"RAGGED", hopper && schedule_is_ragged(p)},
     };
     _Static_assert(COUNT_OF(all) == SCHEDULE_DEFINES, "the header must count them");
     memcpy(defines, all, sizeof all);
@@ -49,49 +52,77 @@ void schedule_defines(const struct schedule *s, const struct product *p,
 
 int64_t schedule_blocks(const struct schedule *s, const struct product *p) {
     int64_t rows = (p->m - 1) / (s->tile_m * s->cluster) + 1;
-    return rows * s->cluster * ((p->n - 1) / s->tile_n + 1);
+    return rows * s->cluster * s->split * ((p->n - 1) / s->tile_n + 1);
 }
 
-static tsr_status make_maps(tsr_call *call, const struct problem *problem, tsr_tensor_map *maps) {
+/* TMA is slow to make rows of zeros, and the sums of those would never be stored. */
+static int box_rows(int64_t side, bool rows_are_k) {
+    return rows_are_k ? LOAD_SIDE : (int)min64(side, LOAD_SIDE);
+}
+
+static tsr_status make_maps(tsr_call *call, const struct schedule *s, const struct product *p,
+                            struct problem *problem, tsr_tensor_map *maps) {
     /* The kernel stores what is past the last whole 16 bytes of a row by itself. */
     tsr_view c = problem->c;
     int chunk = 16 / c.element_size;
     if (problem->n > chunk) c.hi[1] -= problem->n % chunk;
 
     const tsr_view *views[] = {&problem->a, &problem->b, &c};
+    int rows[] = {box_rows(p->m, p->a.transposed), box_rows(p->n, !p->b.transposed), STORE_ROWS};
+    problem->stage_bytes = (s->tile_m * rows[A] + s->tile_n * rows[B]) / LOAD_SIDE * 128;
     tsr_status status = TSR_OK;
     for (int i = A; !status && i <= C; i++)
-        status = tsr_call_tensor_map(
-            call, &maps[i], .view = views[i], .swizzle = 128,
-            .box = TSR_SHAPE(i == C ? STORE_ROWS : LOAD_SIDE, 128 / views[i]->element_size));
+        status = tsr_call_tensor_map(call, &maps[i], .view = views[i], .swizzle = 128,
+                                     .box = TSR_SHAPE(rows[i], 128 / views[i]->element_size));
     return status;
 }
 
-tsr_status schedule_launch(const struct schedule *s, const struct product *p, tsr_call *call) {
+static tsr_view slice(tsr_view view, int dim, int64_t start, int64_t count) {
+    view.data = (char *)view.data + start * view.stride[dim] * view.element_size;
+    view.lo[dim] += start;
+    view.hi[dim] = view.lo[dim] + count;
+    return view;
+}
+
+/* Those of C from `left` on. Unless that is 0, they are a strip. */
+static tsr_status launch_columns(const struct schedule *s, struct product p, int64_t left,
+                                 int64_t columns, tsr_call *call) {
+    p.n = columns;
     struct problem problem = {
         .a = tsr_call_view(call, A),
-        .b = tsr_call_view(call, B),
-        .c = tsr_call_view(call, C),
-        .bias = p->bias,
-        .m = (int)p->m,
-        .n = (int)p->n,
-        .k = (int)p->k,
-        .alpha = (float)p->alpha,
-        .beta = (float)p->beta,
+        .b = slice(tsr_call_view(call, B), !p.b.transposed, left, columns),
+        .c = slice(tsr_call_view(call, C), 1, left, columns),
+        .bias = p.bias ? p.bias + (size_t)left * tsr_dtype_size(p.output) : NULL,
+        .m = (int)p.m,
+        .n = (int)p.n,
+        .k = (int)p.k,
+        .alpha = (float)p.alpha,
+        .beta = (float)p.beta,
+        .is_strip = left > 0,
     };
     bool hopper = s->path == PATH_WGMMA;
     tsr_tensor_map maps[3];
-    tsr_status status = hopper ? make_maps(call, &problem, maps) : TSR_OK;
+    tsr_status status = hopper ? make_maps(call, s, &p, &problem, maps) : TSR_OK;
     if (status) return status;
 
     tsr_value args[] = {TSR_VALUE(problem), TSR_VALUE(maps[A]), TSR_VALUE(maps[B]),
                         TSR_VALUE(maps[C])};
     tsr_define defines[SCHEDULE_DEFINES];
-    schedule_defines(s, p, defines);
-    struct demand demand = schedule_demand(s, p);
+    schedule_defines(s, &p, defines);
+    struct demand demand = schedule_demand(s, &p);
+    /* A strip has a block for each tile, which starts wherever a multiprocessor falls idle. */
     return tsr_call_kernel(
-        call, .grid = TSR_SHAPE(schedule_blocks(s, p)), .block = TSR_SHAPE(demand.threads),
-        .cluster = TSR_SHAPE(s->cluster), .shared = (size_t)demand.shared, .persistent = hopper,
+        call, .grid = TSR_SHAPE(schedule_blocks(s, &p)), .block = TSR_SHAPE(demand.threads),
+        .cluster = TSR_SHAPE(s->cluster * s->split), .shared = (size_t)demand.shared,
+        .persistent = hopper && s->split == 1 && !problem.is_strip,
         .defines = TSR_ARRAY(defines, SCHEDULE_DEFINES),
         .args = TSR_ARRAY(args, hopper ? COUNT_OF(args) : 1), .starts_early = hopper);
+}
+
+tsr_status schedule_launch(const struct schedule *s, const struct product *p, tsr_call *call) {
+    struct strip strip = schedule_strip(s, p, tsr_call_gpu(call));
+    int64_t left = p->n - strip.columns;
+    tsr_status status = launch_columns(s, *p, 0, left, call);
+    if (status || !strip.schedule) return status;
+    return launch_columns(strip.schedule, *p, left, strip.columns, call);
 }

@@ -3,37 +3,49 @@
 
 const char *const path_names[PATHS] = {"wmma", "mma", "wgmma"};
 
-/* The path, the tile, stages, warps, swizzle, padding, teams and cluster. */
+/* The path, the tile, stages, warps, swizzle, padding, teams, cluster and split. */
 static const struct schedule schedules[PATHS][MOST_SCHEDULES] = {
     {
-        {PATH_WMMA, 128, 128, 64, 3, 2, 2, 0, 16, 1, 1},
-        {PATH_WMMA, 128, 128, 32, 3, 2, 2, 0, 16, 1, 1},
-        {PATH_WMMA, 64, 64, 64, 3, 2, 2, 0, 16, 1, 1},
+        {PATH_WMMA, 128, 128, 64, 3, 2, 2, 0, 16, 1, 1, 1},
+        {PATH_WMMA, 128, 128, 32, 3, 2, 2, 0, 16, 1, 1, 1},
+        {PATH_WMMA, 64, 64, 64, 3, 2, 2, 0, 16, 1, 1, 1},
     },
     {
-        {PATH_MMA, 128, 128, 64, 3, 2, 2, 128, 0, 1, 1},
-        {PATH_MMA, 64, 64, 64, 6, 2, 2, 128, 0, 1, 1},
-        {PATH_MMA, 16, 32, 128, 8, 1, 2, 128, 0, 1, 1},
+        {PATH_MMA, 128, 128, 64, 3, 2, 2, 128, 0, 1, 1, 1},
+        {PATH_MMA, 64, 64, 64, 6, 2, 2, 128, 0, 1, 1, 1},
+        {PATH_MMA, 16, 32, 128, 8, 1, 2, 128, 0, 1, 1, 1},
     },
     {
-        {PATH_WGMMA, 128, 256, 64, 4, 8, 1, 128, 0, 1, 2},
-        {PATH_WGMMA, 128, 256, 64, 4, 8, 1, 128, 0, 1, 1},
-        {PATH_WGMMA, 128, 192, 64, 5, 4, 1, 128, 0, 2, 2},
-        {PATH_WGMMA, 128, 128, 64, 6, 4, 1, 128, 0, 2, 2},
-        {PATH_WGMMA, 128, 192, 64, 5, 8, 1, 128, 0, 1, 1},
-        {PATH_WGMMA, 128, 128, 64, 6, 8, 1, 128, 0, 1, 1},
-        {PATH_WGMMA, 64, 128, 64, 8, 4, 1, 128, 0, 1, 1},
-        {PATH_WGMMA, 64, 64, 64, 12, 4, 1, 128, 0, 1, 1},
+        {PATH_WGMMA, 128, 256, 64, 4, 8, 1, 128, 0, 1, 2, 1},
+        {PATH_WGMMA, 128, 256, 64, 4, 8, 1, 128, 0, 1, 1, 1},
+        {PATH_WGMMA, 128, 192, 64, 5, 4, 1, 128, 0, 2, 2, 1},
+        {PATH_WGMMA, 128, 192, 64, 5, 8, 1, 128, 0, 1, 1, 1},
+        {PATH_WGMMA, 128, 128, 64, 6, 8, 1, 128, 0, 1, 1, 1},
+        {PATH_WGMMA, 64, 128, 64, 8, 4, 1, 128, 0, 1, 1, 1},
+        {PATH_WGMMA, 64, 64, 64, 12, 4, 1, 128, 0, 1, 1, 1},
+        {PATH_WGMMA, 128, 128, 64, 6, 8, 1, 128, 0, 1, 1, 2},
+        {PATH_WGMMA, 64, 192, 64, 6, 4, 1, 128, 0, 1, 1, 2},
+        {PATH_WGMMA, 64, 128, 64, 8, 4, 1, 128, 0, 1, 1, 2},
+        {PATH_WGMMA, 64, 64, 64, 12, 4, 1, 128, 0, 1, 1, 2},
     },
 };
 
-/* In each cycle of one multiprocessor, while all are busy. */
+/* In each cycle of one multiprocessor. It loads less while all are busy, as they share L2. */
 static const double products_per_cycle[PATHS] = {1000, 1000, 2048};
-static const double loaded_per_cycle = 54;
-static const double stored_per_cycle = 12;
+static const double loaded_by_one = 96;
+static const double loaded_by_each = 60;
+static const double stored_per_cycle = 16;
+
+/* What it takes to start a block, and beyond that a cluster, and to join a split's halves. */
+static const double start_cycles = 3000;
+static const double cluster_cycles = 100;
+static const double split_cycles = 500;
 
 /* The model is too rough to rule out a schedule that it finds only this much slower. */
 static const double worth_timing = 1.15;
+
+/* A strip is one more kernel to compile and launch, so it must save this much of the time. */
+static const double worth_a_strip = 0.01;
 
 int schedule_count(enum path path) {
     int count = 0;
@@ -50,29 +62,46 @@ static double larger(double x, double y) {
     return x > y ? x : y;
 }
 
-static double rounds_of(const struct schedule *s, const struct product *p,
-                        const tsr_gpu_info *gpu) {
-    int64_t rounds = (schedule_blocks(s, p) - 1) / gpu->multiprocessors + 1;
-    return (double)rounds;
+static double smaller(double x, double y) {
+    return x < y ? x : y;
 }
 
-/* Of one tile. Only WGMMA loads while it multiplies at no cost to either. */
-static double multiply_cycles(const struct schedule *s, const struct product *p) {
+static int64_t rounds_of(const struct schedule *s, const struct product *p,
+                         const tsr_gpu_info *gpu) {
+    return (schedule_blocks(s, p) - 1) / gpu->multiprocessors + 1;
+}
+
+/* Of one block's tile. Only WGMMA loads while it multiplies at no cost to either. */
+static double multiply_cycles(const struct schedule *s, const struct product *p,
+                              const tsr_gpu_info *gpu) {
+    double busy = smaller((double)schedule_blocks(s, p) / gpu->multiprocessors, 1);
+    double bytes = 2 * (double)(min64(s->tile_m, p->m) + min64(s->tile_n, p->n));
+    double load = bytes / smaller(loaded_by_each / busy, loaded_by_one);
     double multiply = s->tile_m * s->tile_n / products_per_cycle[s->path];
-    double load = 2 * (s->tile_m + s->tile_n) / loaded_per_cycle;
-    double k = (double)round_up((size_t)p->k, (size_t)s->tile_k);
+    double k = (double)round_up((size_t)p->k, (size_t)s->tile_k * (size_t)s->split) / s->split;
     return k * (s->path == PATH_WGMMA ? larger(multiply, load) : multiply + load);
 }
 
-static double cycles(const struct schedule *s, const struct product *p, const tsr_gpu_info *gpu) {
-    double multiply = multiply_cycles(s, p);
-    double store = s->tile_m * s->tile_n * (double)tsr_dtype_size(p->output) / stored_per_cycle;
+static double store_cycles(const struct schedule *s, const struct product *p) {
+    int64_t elements = min64(s->tile_m, p->m) * s->tile_n;
+    return (double)elements * (double)tsr_dtype_size(p->output) / stored_per_cycle;
+}
 
-    /* Every store but the last hides behind the next product, less well with one team. */
-    double round = larger(multiply, store) + (s->teams == 1) * store / 6;
-    /* A cluster takes longer to start, and then loads less. */
-    if (s->cluster == 1) round *= 1.005;
-    return (rounds_of(s, p, gpu) - 1) * round + multiply + store + (s->cluster > 1) * 100;
+/* Of a block with one tile. */
+static double lone_cycles(const struct schedule *s, const struct product *p,
+                          const tsr_gpu_info *gpu) {
+    return start_cycles + (s->cluster > 1) * cluster_cycles + (s->split > 1) * split_cycles +
+           multiply_cycles(s, p, gpu) + store_cycles(s, p);
+}
+
+/* For each further tile. Its store hides behind the next product, less well with one team. Loads
+ * also draw power, for which the GPU lowers its clock. */
+static double round_cycles(const struct schedule *s, const struct product *p,
+                           const tsr_gpu_info *gpu) {
+    if (s->split > 1) return lone_cycles(s, p, gpu);
+    double store = store_cycles(s, p);
+    double power = 1 + 1.0 / s->tile_n + 1.0 / (s->tile_m * s->cluster);
+    return power * larger(multiply_cycles(s, p, gpu), store) + (s->teams == 1) * store / 12;
 }
 
 static bool can_run(const struct schedule *s, const struct product *p, const tsr_gpu_info *gpu) {
@@ -84,13 +113,67 @@ static bool can_run(const struct schedule *s, const struct product *p, const tsr
     return demand.shared <= gpu->shared && target_occupancy(target_near(gpu->arch), demand).blocks;
 }
 
+/* From the end of a kernel to that of its strip. The `idle` multiprocessors start on that one round
+ * earlier than the others. */
+static double strip_cycles(const struct schedule *s, const struct product *p,
+                           const tsr_gpu_info *gpu, int64_t idle, double round) {
+    int64_t blocks = schedule_blocks(s, p);
+    int64_t each_late = (blocks - 1) / gpu->multiprocessors;
+    int64_t left = blocks - each_late * (gpu->multiprocessors - idle);
+    double tile = lone_cycles(s, p, gpu);
+    double by_all = (double)(each_late + 1) * tile;
+    if (!idle) return by_all;
+    int64_t each_early = (left - 1) / idle + 1;
+    return smaller(by_all, larger((double)each_late * tile, (double)each_early * tile - round));
+}
+
+/* Also finds the best strip: the widest tiles keep as many columns as fit in one round less. */
+static double cycles(const struct schedule *s, const struct product *p, const tsr_gpu_info *gpu,
+                     struct strip *strip) {
+    int64_t rounds = rounds_of(s, p, gpu);
+    double round = round_cycles(s, p, gpu);
+    double all_but_last = (double)(rounds - 2) * round + lone_cycles(s, p, gpu);
+    double last = round;
+    *strip = (struct strip){0};
+    if (s->path != PATH_WGMMA || s->tile_n < 256 || s->split > 1) return all_but_last + last;
+
+    struct product rest = *p;
+    rest.n = 1;
+    int64_t of_column = schedule_blocks(s, &rest);
+    int64_t room = (rounds - 1) * gpu->multiprocessors;
+    rest.n = p->n - room / of_column * s->tile_n;
+    for (int i = 0; rest.n < p->n && i < schedule_count(PATH_WGMMA); i++) {
+        const struct schedule *narrow = &schedules[PATH_WGMMA][i];
+        if (narrow->teams * narrow->cluster * narrow->split > 1) continue;
+        double time = strip_cycles(narrow, &rest, gpu, room % of_column, round);
+        if (time >= smaller(last, round - worth_a_strip * all_but_last) ||
+            !can_run(narrow, &rest, gpu))
+            continue;
+        last = time;
+        *strip = (struct strip){narrow, rest.n};
+    }
+    return all_but_last + last;
+}
+
+struct strip schedule_strip(const struct schedule *s, const struct product *p,
+                            const tsr_gpu_info *gpu) {
+    struct strip strip;
+    cycles(s, p, gpu, &strip);
+    return strip;
+}
+
+static double cycles_of(const struct schedule *s, const struct product *p,
+                        const tsr_gpu_info *gpu) {
+    return cycles(s, p, gpu, &(struct strip){0});
+}
+
 static const struct schedule *fastest(enum path path, const struct product *p,
                                       const tsr_gpu_info *gpu) {
     const struct schedule *best = NULL;
     double least = 0;
     for (int i = 0; i < schedule_count(path); i++) {
         const struct schedule *s = &schedules[path][i];
-        double time = cycles(s, p, gpu);
+        double time = cycles_of(s, p, gpu);
         if ((best && time >= least) || !can_run(s, p, gpu)) continue;
         best = s;
         least = time;
@@ -105,14 +188,13 @@ const struct schedule *schedule_choose(enum path path, int number, const struct 
 
     const struct schedule *s = &schedules[path][number - 1];
     const struct schedule *rival = path == PATH_WGMMA ? NULL : fastest(PATH_WGMMA, p, gpu);
-    double least = cycles(rival ? rival : best, p, gpu);
-    bool promising = s != best && can_run(s, p, gpu) && cycles(s, p, gpu) < worth_timing * least;
+    double least = cycles_of(rival ? rival : best, p, gpu);
+    bool promising = s != best && can_run(s, p, gpu) && cycles_of(s, p, gpu) < worth_timing * least;
     return promising && schedule_worst_conflict(s, p) == 1 ? s : NULL;
 }
 
-/* cuBLASLt has many more tiles, and can split K, so it wins where ours leave much of the GPU idle.
- * But it gives up its fast kernels if a row is no multiple of 16 bytes, however the rows are
- * padded. */
+/* cuBLASLt has many more tiles, so it may win where ours leave much of the GPU idle. But it gives
+ * up its fast kernels if a row is no multiple of 16 bytes, however the rows are padded. */
 bool schedule_beats_library(const struct product *p, const tsr_gpu_info *gpu) {
     const struct schedule *s = fastest(PATH_WGMMA, p, gpu);
     if (!s) return false;
@@ -121,5 +203,5 @@ bool schedule_beats_library(const struct product *p, const tsr_gpu_info *gpu) {
     int64_t b_row = p->b.transposed ? p->k : p->n;
     if ((a_row | b_row | p->n) % 8) return products >= 0x1p27;
     double ideal = products / products_per_cycle[PATH_WGMMA] / gpu->multiprocessors;
-    return ideal >= 0.85 * rounds_of(s, p, gpu) * multiply_cycles(s, p);
+    return ideal >= 0.85 * (double)rounds_of(s, p, gpu) * multiply_cycles(s, p, gpu);
 }

@@ -39,25 +39,29 @@ INLINE int2 tile_at(unsigned number, unsigned rows, unsigned columns) {
     return {int(band * BAND + within % height), int(band % 2 ? columns - 1 - column : column)};
 }
 
-/* By tanh, as in GPT-2. The hardware's tanh is good to 11 bits, which is too few for f32. */
-INLINE float gelu(float x) {
-    constexpr float linear = 0.7978845608f, cubic = 0.044715f * linear, to_exp2 = -2.8853900818f;
+/* What is to be activated is first scaled by this, with alpha, which saves GELU a step. */
+constexpr float PRESCALE = ACTIVATION == GELU ? 0.5f : 1;
+
+/* Of twice `half`, by tanh, as in GPT-2. The hardware's tanh has 11 bits, too few for f32. */
+INLINE float gelu(float half) {
+    constexpr float linear = 2 * 0.7978845608f, cubic = 4 * 0.044715f * linear;
+    constexpr float to_exp2 = -2.8853900818f;
     float y;
     if constexpr (sizeof(output) == 2 && __CUDA_ARCH__ >= 750) {
-        asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x * (linear + cubic * x * x)));
-        return fmaf(0.5f * x, y, 0.5f * x);
+        asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(half * (linear + cubic * (half * half))));
+        return fmaf(half, y, half);
     } else {
         asm("ex2.approx.ftz.f32 %0, %1;"
             : "=f"(y)
-            : "f"(x * (to_exp2 * linear + to_exp2 * cubic * x * x)));
-        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(1 + y));
-        return x * y;
+            : "f"(half * (to_exp2 * linear + to_exp2 * cubic * (half * half))));
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(fmaf(0.5f, y, 0.5f)));
+        return half * y;
     }
 }
 
-INLINE float activate(float x) {
-    if (ACTIVATION == RELU) return x < 0 ? 0 : x;
-    return ACTIVATION == GELU ? gelu(x) : x;
+INLINE float activate(float prescaled) {
+    if (ACTIVATION == RELU) return prescaled < 0 ? 0 : prescaled;
+    return ACTIVATION == GELU ? gelu(prescaled) : prescaled;
 }
 
 INLINE float bias_at(const problem &p, int column) {

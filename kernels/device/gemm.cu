@@ -5,5 +5,5 @@
 #include "warps.cuh"
 #endif
 
-static_assert(PATH_WMMA == 0 && PATH_WGMMA == 2, "the preprocessor knows the paths by number");
+static_assert(PATH_WMMA == 0 && PATH_WGMMA == 2 && GELU == 2, "the preprocessor goes by numbers");
 static_assert(sizeof(shared) == SHARED_BYTES, "analysis.c must agree");

@@ -1,4 +1,6 @@
 /* How the sums of a warp of the Hopper kernel become elements of C. They leave by TMA, in boxes. */
+#pragma once
+
 #include "common.cuh"
 
 constexpr int GROUP_ROWS = TILE_M / (WARPS_M / 4); /* of a warpgroup */
@@ -7,11 +9,11 @@ constexpr int STORE_COLUMNS = 128 / sizeof(output), PAIRS = STORE_COLUMNS / 8;
 using accumulator = tsr_wgmma_accumulator<GROUP_ROWS, TILE_N>;
 using store_box = tsr_tile<output, STORE_ROWS, STORE_COLUMNS, 128>;
 
-/* A warp's copy of a tile's bias. It is fetched before the product, which hides the wait. */
+/* A warp's copy of a tile's bias. It is fetched during the product, which hides the wait. */
 struct bias_row {
     float2 pairs[TILE_N / 64];
 
-    INLINE bias_row(const problem &p, int left) {
+    INLINE void fetch(const problem &p, int left) {
 #pragma unroll
         for (int i = 0; BIAS && i < TILE_N / 64; i++) {
             int column = left + 64 * i + 2 * tsr_lane();
@@ -24,39 +26,83 @@ struct bias_row {
         if (!BIAS) return {-0.f, -0.f};
         float2 pair = pairs[eight_columns / 8];
         int lane = eight_columns % 8 * 4 + tsr_lane() % 4;
-        return {__shfl_sync(~0u, pair.x, lane), __shfl_sync(~0u, pair.y, lane)};
+        return {__shfl_sync(~0u, PRESCALE * pair.x, lane),
+                __shfl_sync(~0u, PRESCALE * pair.y, lane)};
     }
 };
 
-/* A lane's share of a box. */
-struct box_values {
-    float2 pairs[2][PAIRS];
-};
+/* A lane's share of a box: for each eight rows and eight columns, a pair of sums, or once they are
+ * activated and rounded, a pair of elements. */
+template <typename Pair> struct share { Pair pairs[2][PAIRS]; };
 
-/* Eight rows of a box, given as this lane's pairs. */
-INLINE void put(store_box &box, int row, const float2 (&pairs)[PAIRS]) {
-    int lane = tsr_lane();
-    if constexpr (sizeof(output) == 2) {
+#if OUTPUT_DTYPE == INPUT_DTYPE
+using elements = share<uint32_t>;
+
+INLINE uint32_t round_pair(float first, float second) {
+    return tsr_pack<output>(first, second);
+}
+
+INLINE void put(store_box &box, const elements &x) {
 #pragma unroll
-        for (int j = 0; j < PAIRS; j += 4) {
-            uint32_t words[4];
-#pragma unroll
-            for (int w = 0; w < 4; w++)
-                words[w] = tsr_pack<output>(pairs[j + w].x, pairs[j + w].y);
-            asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                             tsr_shared_address(&box.at(row + lane % 8, 8 * j + lane / 8 * 8))),
-                         "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                         : "memory");
-        }
-    } else {
-        /* Odd rows start half way along, or the swizzle would put two rows in the same banks. */
-        bool odd = lane / 4 % 2;
-#pragma unroll
-        for (int j = 0; j < PAIRS; j++)
-            (float2 &)box.at(row + lane / 4, 8 * (odd ? j ^ 2 : j) + lane % 4 * 2) =
-                odd ? pairs[j ^ 2] : pairs[j];
+    for (int j = 0; j < PAIRS; j += 2) {
+        uint32_t to = box.address_(0, 8 * j, tsr_lane() % 16, tsr_lane() / 16 * 8);
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+                     "r"(x.pairs[0][j]), "r"(x.pairs[1][j]), "r"(x.pairs[0][j + 1]),
+                     "r"(x.pairs[1][j + 1])
+                     : "memory");
     }
 }
+#else
+using elements = share<float2>;
+
+INLINE float2 round_pair(float first, float second) {
+    return {first, second};
+}
+
+/* Odd rows start half way along, or the swizzle would put two rows in the same banks. */
+INLINE void put(store_box &box, const elements &x) {
+    int row = tsr_lane() / 4, column = tsr_lane() % 4 * 2 + row % 2 * 16;
+#pragma unroll
+    for (int i = 0; i < 2 * PAIRS; i++) {
+        int half = i / PAIRS, j = i % PAIRS;
+        float2 pair = row % 2 ? x.pairs[half][j ^ 2] : x.pairs[half][j];
+        uint32_t to = box.address_(8 * half, 8 * j, row, column);
+        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(pair.x), "f"(pair.y)
+                     : "memory");
+    }
+}
+#endif
+
+INLINE elements finish(const share<float2> &sums) {
+    elements x;
+#pragma unroll
+    for (int i = 0; i < 2 * PAIRS; i++) {
+        float2 pair = sums.pairs[i % 2][i / 2];
+        x.pairs[i % 2][i / 2] = round_pair(activate(pair.x), activate(pair.y));
+    }
+    return x;
+}
+
+/* A box that waits in registers. GELU takes so long that it waits too. */
+struct held_box {
+#if ACTIVATION == 2
+    share<float2> sums;
+    INLINE void set(const share<float2> &given) {
+        sums = given;
+    }
+    INLINE elements get() const {
+        return finish(sums);
+    }
+#else
+    elements finished;
+    INLINE void set(const share<float2> &given) {
+        finished = finish(given);
+    }
+    INLINE elements get() const {
+        return finished;
+    }
+#endif
+};
 
 /* For a beta that TMA cannot apply. */
 INLINE void add_old(const problem &p, accumulator &sums, int top, int left) {
@@ -75,15 +121,17 @@ INLINE void add_old(const problem &p, accumulator &sums, int top, int left) {
     }
 }
 
-/* TMA would write past a row's end, up to a multiple of 16 bytes, so C's map stops short of that.
- */
-INLINE void send(const problem &p, const tsr_tensor_map *map, store_box &box, int top, int left,
-                 bool add) {
-    int mapped = p.n & -(int)(16 / sizeof(output)), row = tsr_lane();
-    if (row == 0) tsr_tma_store(map, top, mapped ? left : STORE_COLUMNS, &box, add);
-    if (mapped == p.n || (unsigned)(mapped - left) >= STORE_COLUMNS) return;
+/* TMA would write past a RAGGED row's end, up to a multiple of 16 bytes, so C's map stops short. */
+INLINE void send(const problem &p, const tsr_tensor_map *map, store_box &box, int top, int left) {
+    bool add = sizeof(output) == 4 && !READS_C && p.beta != 0;
+    int mapped = p.n & -(int)(16 / sizeof(output));
+    if (tsr_warp_elect())
+        tsr_tma_store(map, top, !RAGGED || mapped ? left : STORE_COLUMNS, &box, add);
+    if (!RAGGED || (unsigned)(mapped - left) >= STORE_COLUMNS) return;
+    int row = tsr_lane();
 #pragma unroll 1
-    for (int column = mapped; row < STORE_ROWS && top + row < p.m && column < p.n; column++) {
+    for (int column = mapped; column < p.n; column++) {
+        if (row >= STORE_ROWS || top + row >= p.m) continue;
         output *to = result_at(p, top + row, column), value = box.at(row, column - left);
         *to = add ? tsr_from_float<output>(tsr_to_float(*to) + tsr_to_float(value)) : value;
     }
@@ -95,56 +143,39 @@ INLINE void send(const problem &p, const tsr_tensor_map *map, store_box &box, in
  * tile's last HELD_BOXES stay in spare registers, and leave during the next product. */
 struct outlet {
     static constexpr int ACROSS = TILE_N / STORE_COLUMNS, COUNT = GROUP_ROWS / 64 * ACROSS;
+    static constexpr int FIRST_HELD = COUNT - HELD_BOXES;
+    static_assert(COUNT % STORE_BOXES == 0, "each tile goes round the ring from its start");
 
     const problem &p;
     const tsr_tensor_map *map;
     store_box *ring;
-    int next = 0;
 
-    box_values held[HELD_BOXES + !HELD_BOXES];
-    int waiting = 0, top, left;
+    held_box held[HELD_BOXES + !HELD_BOXES];
+    bool holding = false;
+    int top, left;
 
-    INLINE bool adds() const {
-        return sizeof(output) == 4 && ACTIVATION == NONE && p.beta == 1;
-    }
-
-    INLINE void store(box_values &values, int number) {
-#pragma unroll
-        for (int j = 0; j < 2 * PAIRS; j++) {
-            float2 &pair = values.pairs[j % 2][j / 2];
-            pair = {activate(pair.x), activate(pair.y)};
-        }
+    INLINE void store(const elements &x, int number) {
+        store_box &box = ring[number % STORE_BOXES];
         tsr_tma_store_wait<STORE_BOXES - 1>();
         __syncwarp();
-        put(ring[next], 0, values.pairs[0]);
-        put(ring[next], 8, values.pairs[1]);
+        put(box, x);
         tsr_tma_fence();
         __syncwarp();
-        send(p, map, ring[next], top + number / ACROSS * 64, left + number % ACROSS * STORE_COLUMNS,
-             adds());
-        next = next + 1 == STORE_BOXES ? 0 : next + 1;
+        send(p, map, box, top + number / ACROSS * 64, left + number % ACROSS * STORE_COLUMNS);
     }
 
-    INLINE void store_one_held() {
-        store(held[0], COUNT - waiting--);
-#pragma unroll
-        for (int i = 1; i < HELD_BOXES; i++)
-            held[i - 1] = held[i];
-    }
-
-    INLINE void drain() {
-#pragma unroll 1
-        while (HELD_BOXES && waiting)
-            store_one_held();
+    /* For each in turn, before the next tile is taken. */
+    INLINE void store_held(int i) {
+        if (holding) store(held[i].get(), FIRST_HELD + i);
     }
 
     INLINE void take(accumulator &sums, const bias_row &bias, int row, int column) {
-        top = row, left = column, waiting = HELD_BOXES;
-        float alpha = p.alpha;
-        if (p.beta != 0 && !adds()) add_old(p, sums, top, left), alpha = 1;
+        top = row, left = column, holding = true;
+        if (READS_C) add_old(p, sums, top, left);
+        float alpha = PRESCALE * (READS_C ? 1 : p.alpha);
 #pragma unroll
         for (int number = 0; number < COUNT; number++) {
-            box_values values;
+            share<float2> scaled;
 #pragma unroll
             for (int j = 0; j < PAIRS; j++) {
                 int eight_columns = number % ACROSS * PAIRS + j;
@@ -152,13 +183,20 @@ struct outlet {
 #pragma unroll
                 for (int half = 0; half < 2; half++) {
                     float *sum = sums.pair(number / ACROSS, half, eight_columns);
-                    values.pairs[half][j] = {alpha * sum[0] + offset.x, alpha * sum[1] + offset.y};
+                    scaled.pairs[half][j] = {alpha * sum[0] + offset.x, alpha * sum[1] + offset.y};
                 }
             }
-            if (number < COUNT - HELD_BOXES)
-                store(values, number);
+            if (number < FIRST_HELD)
+                store(finish(scaled), number);
             else
-                held[number - (COUNT - HELD_BOXES)] = values;
+                held[number - FIRST_HELD].set(scaled);
         }
+    }
+
+    INLINE void close() {
+#pragma unroll
+        for (int i = 0; i < HELD_BOXES; i++)
+            store_held(i);
+        tsr_tma_store_wait();
     }
 };

@@ -18,7 +18,7 @@ INLINE void load_operand(Tile &tile, const tsr_view &view, int row, int column) 
 INLINE float finish(const problem &p, const output *old, int column, float sum) {
     sum *= p.alpha;
     if (p.beta != 0) sum += p.beta * tsr_to_float(*old);
-    return activate(BIAS ? sum + bias_at(p, column) : sum);
+    return activate(PRESCALE * (BIAS ? sum + bias_at(p, column) : sum));
 }
 
 INLINE void store_pair(const problem &p, int row, int column, float first, float second) {

@@ -122,7 +122,9 @@ static void every_path_compiles_without_spills(void **state) {
     struct outcome runs[] = {
         LINT("--path=wgmma", "--fuse=gelu", "--out=bf16", "--shape=8192x8192x911"),
         LINT("--path=mma", "--arch=100", "--tile=64x64x64", "--swizzle=0", "--shape=1x4096x4096"),
-        LINT("--path=wmma", "--arch=75", "--dtype=f16", "--tile=32x32x64", "--transpose=b")};
+        LINT("--path=wmma", "--arch=75", "--dtype=f16", "--tile=32x32x64", "--transpose=b"),
+        LINT("--path=wgmma"),
+        LINT("--path=wgmma", "--tile=128x128x64", "--cluster=1", "--split=2")};
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         assert_status(&runs[i], i == 1);
         assert_contains(runs[i].out, "0 bytes stored and 0 loaded, with a stack of 0");
@@ -151,6 +153,20 @@ static void the_tuner_gets_only_what_fits_and_may_win(void **state) {
     p.m = 16;
     p.k = 912;
     assert_false(schedule_beats_library(&p, &hopper));
+}
+
+static void k_is_split_and_strips_fill_the_last_round(void **state) {
+    tsr_gpu_info hopper = {90, 132, 227 << 10};
+    struct product p = {32, 4096, 11008, .input = TSR_BF16, .output = TSR_BF16};
+    assert_int_equal(schedule_choose(PATH_WGMMA, 0, &p, &hopper)->split, 2);
+
+    const struct schedule *widest = schedule_at(PATH_WGMMA, 0);
+    p.m = p.k = 4096;
+    assert_null(schedule_strip(widest, &p, &hopper).schedule);
+    p.n = 11008;
+    struct strip strip = schedule_strip(widest, &p, &hopper);
+    assert_int_equal(strip.columns, 512);
+    assert_int_equal(strip.schedule->tile_n, 128);
 }
 
 static void a_source_may_come_from_windows(void **state) {
@@ -196,6 +212,7 @@ static void mistakes_are_named(void **state) {
         {"-Imissing", "mine.cu", "-I missing: No such file"},
         {"--path=mma", "--tile=64x64", "--tile takes MxNxK"},
         {"--path=mma", "--warps=16x1", "a multiple of 16"},
+        {"--path=wgmma", "--split=2", "one team and a cluster of 1"},
         {"--path=mma", "--arch=91", "among those that it knows: 75 80"},
         {"--path=simt", "--stages=2", "--path takes wmma, mma or wgmma"},
         {"--stages=2", "--arch=90", "give a CUDA source, or a schedule's --path"},
@@ -268,6 +285,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(conflicts_follow_from_the_layout),
         cmocka_unit_test(every_path_compiles_without_spills),
         cmocka_unit_test(the_tuner_gets_only_what_fits_and_may_win),
+        cmocka_unit_test(k_is_split_and_strips_fill_the_last_round),
         cmocka_unit_test(a_source_may_come_from_windows),
         cmocka_unit_test(spills_in_a_called_function_count),
         cmocka_unit_test(headers_may_be_in_another_folder),

@@ -2,7 +2,8 @@
  *
  * Usage: test-schedules             all, each in its own process, since compiling takes longest
  *        test-schedules PATH INDEX  one, by numbers
- *        test-schedules PATH INDEX small   without the large shapes, as for compute-sanitizer */
+ *        test-schedules PATH INDEX TESTS   only those that match, as "small*" for compute-sanitizer
+ */
 #include <stdio.h>
 
 #include "kernels/schedule.h"
@@ -11,17 +12,20 @@
 static const struct schedule *schedule;
 static tsr_task *task;
 static bool refused;
+static int strips;
 
 static tsr_status run(tsr_call *call) {
     struct product product;
     struct error failure;
     if (product_read(call, &product, &failure)) return tsr_call_fail(call, "%s", failure.text);
+    strips += schedule_strip(schedule, &product, tsr_call_gpu(call)).schedule != NULL;
     return schedule_launch(schedule, &product, call);
 }
 
 static void small_shapes(void **state) {
     static const struct shape shapes[] = {{1, 1, 1},      {130, 77, 911}, {128, 256, 64},
-                                          {257, 515, 65}, {3, 8, 256},    {300, 5, 200}};
+                                          {257, 515, 65}, {3, 8, 256},    {300, 5, 200},
+                                          {24, 40, 520}};
     for (int i = 0; i < FUSED_KINDS; i++) {
         for (size_t s = 0; s < COUNT_OF(shapes); s++)
             check_product(task, fused_kinds[i], shapes[s], (struct shape){0});
@@ -37,6 +41,16 @@ static void large_shapes(void **state) {
     for (int i = 0; i < 4; i++)
         check_product(task, fused_kinds[i % 2], (struct shape){3300, 2777, i < 2 ? 330 : 100},
                       (struct shape){0});
+}
+
+/* The widest tiles would need a second round for the last few columns. */
+static void a_strip_has_the_last_columns(void **state) {
+    if (schedule->tile_n < 256) skip();
+    int before = strips;
+    for (int i = 0; i < 5; i += 1 + (i == 1))
+        check_product(task, fused_kinds[i], (struct shape){1000, 4099 + 60 * i, 500},
+                      (struct shape){0});
+    assert_int_equal(strips - before, 4);
 }
 
 static tsr_status inspect(tsr_call *call) {
@@ -61,7 +75,8 @@ static int run_one(void) {
                                 .layouts = TSR_LAYOUTS({0, .alignment = 16}, {1, .alignment = 16},
                                                        {2, .alignment = 16})}));
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_shapes),
-                                       cmocka_unit_test(large_shapes)};
+                                       cmocka_unit_test(large_shapes),
+                                       cmocka_unit_test(a_strip_has_the_last_columns)};
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
 
@@ -69,8 +84,9 @@ static int run_all(const char *program) {
     struct running *jobs[PATHS][MOST_SCHEDULES] = {0};
     for (enum path path = 0; path < PATHS; path++)
         for (int i = 0; i < schedule_count(path); i++)
-            jobs[path][i] = START(ARGS(program, (char[]){'0' + path, 0}, (char[]){'0' + i, 0}),
-                                  .deadline_s = 500);
+            jobs[path][i] = START(
+                ARGS(program, (char[]){'0' + path, 0}, (char[]){'0' + i / 10, '0' + i % 10, 0}),
+                .deadline_s = 500);
     int failed = 0;
     for (enum path path = 0; path < PATHS; path++)
         for (int i = 0; i < schedule_count(path); i++) {
@@ -93,8 +109,8 @@ int main(int argc, char **argv) {
     if (!tsr_has_gpu(rt)) {
         status = status_without("there is no GPU");
     } else if (argc >= 3) {
-        if (argc > 3) cmocka_set_test_filter("small_shapes");
-        schedule = schedule_at(*argv[1] - '0', *argv[2] - '0');
+        if (argc > 3) cmocka_set_test_filter(argv[3]);
+        schedule = schedule_at(*argv[1] - '0', (int)strtol(argv[2], NULL, 10));
         status = run_one();
     } else {
         status = run_all(argv[0]);

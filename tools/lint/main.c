@@ -61,9 +61,9 @@ static void lint_schedule(const struct request *request) {
     const char *objection = schedule_objection(s, &request->product, target->arch);
     if (objection) mistake("there is no such schedule: %s", objection);
     printf("%s for sm_%d: tile %dx%dx%d, %d stages, warps %dx%d, swizzle %d, padding %d, teams %d, "
-           "cluster %d\n",
+           "cluster %d, split %d\n",
            path_names[s->path], target->arch, s->tile_m, s->tile_n, s->tile_k, s->stages,
-           s->warps_m, s->warps_n, s->swizzle, s->padding, s->teams, s->cluster);
+           s->warps_m, s->warps_n, s->swizzle, s->padding, s->teams, s->cluster, s->split);
 
     struct demand demand = schedule_demand(s, &request->product);
     struct error error;
@@ -110,9 +110,9 @@ static void report_roofline(const struct request *request) {
     if (request->file) return;
 
     const struct schedule *s = &request->schedule;
-    int64_t tiles = schedule_blocks(s, p);
-    int64_t rounds = (tiles - 1) / target->multiprocessors + 1;
-    double room = (double)rounds * target->multiprocessors * s->tile_m * s->tile_n;
+    int64_t tiles = schedule_blocks(s, p) / s->split;
+    int64_t rounds = (schedule_blocks(s, p) - 1) / target->multiprocessors + 1;
+    double room = (double)rounds * target->multiprocessors * s->tile_m * s->tile_n / s->split;
     LINE("tiles", "%" PRId64 " on %d multiprocessors, whose time is %.0f%% used", tiles,
          target->multiprocessors, 100 * (double)(p->m * p->n) / room);
 }

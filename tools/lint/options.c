@@ -21,7 +21,7 @@ static const char usage[] =
     "\n"
     "A schedule starts as its path's first built-in one:\n"
     "  --tile MxNxK  --stages N  --warps MxN  --swizzle BYTES  --padding BYTES\n"
-    "  --teams N  --cluster N  --transpose a|b|ab  --fuse bias|relu|gelu\n"
+    "  --teams N  --cluster N  --split N  --transpose a|b|ab  --fuse bias|relu|gelu\n"
     "\n"
     "A source:\n"
     "  --threads N          of a block; by default 256\n"
@@ -32,14 +32,14 @@ static const char usage[] =
 // clang-format off
 enum {
     ARCH, SHAPE, DTYPE, OUT,
-    PATH, TILE, STAGES, WARPS, SWIZZLE, PADDING, TEAMS, CLUSTER, TRANSPOSE, FUSE,
+    PATH, TILE, STAGES, WARPS, SWIZZLE, PADDING, TEAMS, CLUSTER, SPLIT, TRANSPOSE, FUSE,
     THREADS, SHARED, OPTIONS
 };
 
 static const char *const names[OPTIONS] = {
     "arch", "shape", "dtype", "out",
-    "path", "tile", "stages", "warps", "swizzle", "padding", "teams", "cluster", "transpose", "fuse",
-    "threads", "shared",
+    "path", "tile", "stages", "warps", "swizzle", "padding", "teams", "cluster", "split",
+    "transpose", "fuse", "threads", "shared",
 };
 // clang-format on
 
@@ -125,6 +125,7 @@ static struct schedule read_schedule(void) {
     READ_NUMBERS(PADDING, 0, 1024, &s.padding);
     READ_NUMBERS(TEAMS, 1, 2, &s.teams);
     READ_NUMBERS(CLUSTER, 1, 2, &s.cluster);
+    READ_NUMBERS(SPLIT, 1, 2, &s.split);
     return s;
 }
 

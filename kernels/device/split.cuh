@@ -1,0 +1,57 @@
+/* How two blocks of the Hopper kernel that each took half of K add up their sums. They own the
+ * warps' rows in turn. The other block's warp sends its sums to the owner's stages, which are free
+ * by then. There are only two terms, so the result never depends on timing. */
+#pragma once
+
+#include "outlet.cuh"
+
+constexpr int QUADS = GROUP_ROWS * TILE_N / 512; /* of sums, in a lane */
+using parcel = float4[QUADS][32];
+static_assert(SPLIT == 1 || WARPS_M / 2 * sizeof(parcel) <= STAGES * sizeof(stage),
+              "they must fit");
+
+INLINE uint32_t twin_of(const void *mine) {
+    uint32_t twin;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(twin)
+        : "r"(tsr_shared_address(mine)), "r"(~blockIdx.x % 2));
+    return twin;
+}
+
+INLINE float *quad_of(accumulator &sums, int quad) {
+    return sums.pair(quad / (TILE_N / 8), 0, quad % (TILE_N / 8));
+}
+
+INLINE void send_sums(accumulator &sums, parcel &to, tsr_barrier &arrived) {
+    uint32_t start = twin_of(&to[0][tsr_lane()]), barrier = twin_of(&arrived);
+#pragma unroll
+    for (int quad = 0; quad < QUADS; quad++) {
+        float *x = quad_of(sums, quad);
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+                     " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(start + quad * (int)sizeof to[0]),
+                     "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]), "r"(barrier)
+                     : "memory");
+    }
+}
+
+INLINE void add_sums(accumulator &sums, parcel &from, tsr_barrier &arrived) {
+    if (tsr_warp_elect()) arrived.arrive_expecting(sizeof from);
+    arrived.wait(0);
+#pragma unroll
+    for (int quad = 0; quad < QUADS; quad++) {
+        float *x = quad_of(sums, quad);
+        float4 y = from[quad][tsr_lane()];
+        x[0] += y.x, x[1] += y.y, x[2] += y.z, x[3] += y.w;
+    }
+}
+
+/* Once both blocks have met. Returns whether this warp now has the whole sums of its rows. */
+INLINE bool join_halves(accumulator &sums, stage *stages, tsr_barrier *arrived, int warp) {
+    parcel &place = ((parcel *)stages)[warp / 2];
+    bool owns = warp % 2 == blockIdx.x % 2;
+    if (owns)
+        add_sums(sums, place, arrived[warp / 2]);
+    else
+        send_sums(sums, place, arrived[warp / 2]);
+    return owns;
+}

@@ -1,27 +1,83 @@
-/* Allocation that either succeeds or ends the process with a message. */
+/* Allocation that succeeds, if need be from a reserve, or else ends the process with a message. */
 #include "base/memory.h"
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
-static void *checked(void *data, size_t count, size_t size) {
+/* It is never touched, so it takes only address space. */
+enum { RESERVE = 4 << 20 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct memory_listener *listeners;
+
+/* Returns whether anybody has been told. Nothing shows whose request it was, so all are. */
+static bool give_up_reserves(size_t size) {
+    pthread_mutex_lock(&lock);
+    for (struct memory_listener *each = listeners; each; each = each->next) {
+        free(each->reserve);
+        each->reserve = NULL;
+        each->on_exhaustion(each->context, size);
+    }
+    bool told = listeners != NULL;
+    pthread_mutex_unlock(&lock);
+    return told;
+}
+
+void memory_listen(struct memory_listener *listener) {
+    void *reserve = listener->reserve = malloc(RESERVE);
+    if (!reserve) listener->on_exhaustion(listener->context, RESERVE);
+    pthread_mutex_lock(&lock);
+    listener->next = listeners;
+    listeners = listener;
+    pthread_mutex_unlock(&lock);
+}
+
+void memory_unlisten(struct memory_listener *listener) {
+    pthread_mutex_lock(&lock);
+    struct memory_listener **link = &listeners;
+    while (*link && *link != listener)
+        link = &(*link)->next;
+    if (*link) *link = listener->next;
+    pthread_mutex_unlock(&lock);
+    free(listener->reserve);
+}
+
+enum way { ZEROED, ON_LINES, RESIZED };
+
+static inline void *attempt(enum way way, void *old, size_t count, size_t size) {
+    if (way == ZEROED) return calloc(count, size);
+    return way == ON_LINES ? aligned_alloc(CACHE_LINE, size) : reallocarray(old, count, size);
+}
+
+__attribute__((cold)) static void *try_again(enum way way, void *old, size_t count, size_t size) {
+    size_t bytes = count > SIZE_MAX / size ? SIZE_MAX : count * size;
+    bool told = give_up_reserves(bytes);
+    void *data = attempt(way, old, count, size);
     if (data) return data;
-    fprintf(stderr, "tessera: out of memory: wanted %.0f bytes for the runtime's own records\n",
-            (double)count * (double)size);
+    if (!told) fprintf(stderr, "tessera: cannot allocate %zu bytes: out of memory\n", bytes);
     _exit(1);
 }
 
+static inline void *take(enum way way, void *old, size_t count, size_t size) {
+    count += !count;
+    size += !size;
+    void *data = attempt(way, old, count, size);
+    return data ? data : try_again(way, old, count, size);
+}
+
 void *memory_zeroed(size_t count, size_t size) {
-    return checked(calloc(count ? count : 1, size ? size : 1), count, size);
+    return take(ZEROED, NULL, count, size);
 }
 
 void *memory_lines(size_t size) {
     size = round_up(size ? size : 1, CACHE_LINE);
-    return memset(checked(aligned_alloc(CACHE_LINE, size), 1, size), 0, size);
+    return memset(take(ON_LINES, NULL, 1, size), 0, size);
 }
 
 void *memory_resize(void *old, size_t count, size_t size) {
-    return checked(reallocarray(old, count ? count : 1, size ? size : 1), count, size);
+    return take(RESIZED, old, count, size);
 }
 
 void *memory_clone(const void *data, size_t size) {

@@ -1,6 +1,8 @@
 /* Memory for the runtime's own records, and growable arrays.
  *
- * These never return NULL: a process that cannot keep its books says how much it wanted, and ends.
+ * These never return NULL, so no caller unwinds. If one fails, the listeners hear of it, and it is
+ * tried again with a reserve given up, which lets the call in hand finish and return their error.
+ * If that fails too, the process ends.
  * Memory whose size a user chose, such as a region's, is taken elsewhere and its lack reported. */
 #pragma once
 
@@ -31,6 +33,17 @@ __attribute__((returns_nonnull)) void *memory_lines(size_t size); /* zeroed, on 
 __attribute__((returns_nonnull)) void *memory_resize(void *old, size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_clone(const void *data, size_t size);
 __attribute__((returns_nonnull)) char *memory_string(const char *text);
+
+/* The function may be called on any thread, and must not allocate. */
+struct memory_listener {
+    void (*on_exhaustion)(void *context, size_t size);
+    void *context;
+    void *reserve;
+    struct memory_listener *next;
+};
+
+void memory_listen(struct memory_listener *listener);
+void memory_unlisten(struct memory_listener *listener); /* even if it never listened */
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))

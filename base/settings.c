@@ -43,6 +43,9 @@ const struct setting setting_table[] = {
      SETTING_BYTES, FIELD(checkpoint_memory)},
     {"TSR_CHECK", "0", "with 1, tasks' use of their pieces and arguments is checked, slowly",
      SETTING_NUMBER, FIELD(check), .least = 0, .most = 1},
+    {"TSR_WAIT_WARNING", "10",
+     "seconds of waiting for a rank that is outside Tessera before a warning; 0 is never",
+     SETTING_NUMBER, FIELD(wait_warning), .least = 0, .most = 1000000},
     {0},
 };
 

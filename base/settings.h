@@ -21,6 +21,7 @@ struct settings {
     int nccl;           /* enum nccl_mode */
     int tune;           /* enum tune_mode */
     int reproducible;
+    int wait_warning;          /* in seconds; 0: never */
     int64_t checkpoint_memory; /* 0: a share of what is free */
     int check;
 };

@@ -1,9 +1,10 @@
 /* Tessera: a distributed task runtime. This is the header for programs.
  *
  * Every rank runs the whole program, and makes the same calls with the same values, in the same
- * order. Unless its comment says otherwise, a call
+ * order; if not, the job ends with a message. Unless its comment says otherwise, a call
  *  - is made by one thread at a time, and never from inside a task;
- *  - does not block, except to hold back a program that is far ahead of its tasks;
+ *  - does not block, except to hold back a program that is far ahead of its tasks or its
+ *    peers, or to make sure that a refusal is every rank's;
  *  - is either carried out or refused. A refused call changes nothing, reports why, and returns an
  *    error or NULL. So does every later call, until tsr_error_clear. NULL handles are safe to pass
  *    on, so a short program need only check tsr_finalize.
@@ -44,7 +45,8 @@ TSR_API tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
 #define tsr_wait(rt) tsr_wait(rt, TSR_SITE)
 
 /* Waits likewise, then frees the runtime and every handle. Returns the standing error, if any. */
-TSR_API tsr_status tsr_finalize(tsr_runtime *rt);
+TSR_API tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
+#define tsr_finalize(rt) tsr_finalize(rt, TSR_SITE)
 
 /* These may be called from anywhere, on any ranks. With NULL they describe a job of one rank. */
 TSR_API int tsr_rank(const tsr_runtime *rt);

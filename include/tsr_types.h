@@ -42,7 +42,8 @@ typedef enum tsr_status {
     TSR_ERROR_TASK = 5,     /* a task failed */
     TSR_ERROR_MEMORY = 6,
     TSR_ERROR_GPU = 7,
-    TSR_ERROR_SYSTEM = 8 /* the network, the launcher or the operating system */
+    TSR_ERROR_SYSTEM = 8,    /* the network, the launcher or the operating system */
+    TSR_ERROR_DIVERGENCE = 9 /* the ranks do not make the same calls */
 } tsr_status;
 
 /* The element types. TSR_F16 and TSR_BF16 elements are uint16_t on the host. */

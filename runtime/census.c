@@ -1,6 +1,7 @@
 /* The table of every rank's hardware, agreed at start-up. Routes follow from it, so all ranks
  * choose the same ones. */
 #include "runtime/runtime.h"
+#include "runtime/terms.h"
 
 struct census {
     tsr_machine machine;
@@ -9,11 +10,11 @@ struct census {
 };
 
 struct entry {
+    struct terms terms;
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, may_map, reports, explains, reproducible, checks;
-    struct digest mapper;
+    bool has_nccl, shares_gpus, may_map, reports, explains;
 };
 
 static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
@@ -133,26 +134,6 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     table_clear(&gpus, table_free_value, NULL);
 }
 
-static tsr_status compare(const tsr_runtime *rt, const struct job_part *parts,
-                          const struct entry *mine, struct error *error) {
-    for (int rank = 0; rank < rt->rank_count; rank++) {
-        if (parts[rank].size != sizeof *mine)
-            return error_set(error, TSR_ERROR_SYSTEM,
-                             "ranks %d and %d run different builds of Tessera", rt->rank, rank);
-        if (!digest_equal(((const struct entry *)parts[rank].data)->mapper, mine->mapper))
-            return error_set(error, TSR_ERROR_MAPPER,
-                             "TSR_MAPPER or TSR_MAPPER_ARGS differs between ranks %d and %d",
-                             rt->rank, rank);
-        if (((const struct entry *)parts[rank].data)->reproducible != mine->reproducible)
-            return error_set(error, TSR_ERROR_ARGUMENT,
-                             "TSR_REPRODUCIBLE differs between ranks %d and %d", rt->rank, rank);
-        if (((const struct entry *)parts[rank].data)->checks != mine->checks)
-            return error_set(error, TSR_ERROR_ARGUMENT, "TSR_CHECK differs between ranks %d and %d",
-                             rt->rank, rank);
-    }
-    return TSR_OK;
-}
-
 /* What a rank of a dry run would have found. Of the settings, it has the same as this one. */
 static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
     const struct settings *settings = &rt->settings;
@@ -184,17 +165,14 @@ static void take_imagined(tsr_runtime *rt, const struct entry *common) {
     free(entries);
 }
 
-tsr_status census_take(tsr_runtime *rt, struct error *error) {
+tsr_status census_take(tsr_runtime *rt, const tsr_mapper *given, struct error *error) {
     struct entry mine;
     memset(&mine, 0, sizeof mine);
     mine.host = job_describe(rt->job)->host;
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
     mine.explains = rt->settings.explain;
-    mine.reproducible = rt->settings.reproducible;
-    mine.checks = rt->settings.check;
-    mine.mapper =
-        digest_string(digest_string(DIGEST_EMPTY, rt->settings.mapper), rt->settings.mapper_args);
+    terms_state(&mine.terms, &rt->settings, given);
     if (rt->dry) {
         take_imagined(rt, &mine);
         return TSR_OK;
@@ -205,7 +183,7 @@ tsr_status census_take(tsr_runtime *rt, struct error *error) {
     if (error->status) return error->status;
 
     struct job_part *parts = job_all_gather(rt->job, &mine, sizeof mine, error);
-    if (parts && !compare(rt, parts, &mine, error)) tabulate(rt, parts);
+    if (parts && !terms_compare(parts, rt->rank_count, error)) tabulate(rt, parts);
     free(parts);
     return error->status;
 }

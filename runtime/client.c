@@ -1,6 +1,8 @@
 /* The calls on which storage/ and checkpoint/ build, other than those in errors.c. */
 #include "runtime/launch/node.h"
 
+#include <stdio.h>
+
 struct job *client_job(tsr_runtime *rt) {
     return rt->job;
 }
@@ -67,6 +69,12 @@ uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool fail
 
 void client_wait(tsr_runtime *rt, uint64_t after_all) {
     graph_wait(rt->graph, after_all);
+}
+
+void client_note(tsr_runtime *rt, const char *verb, const char *path) {
+    char what[TSR_MAX_NAME + 1];
+    snprintf(what, sizeof what, "to %s %s", verb, path ? path : "");
+    journal_call(rt, "a call on a file", what, digest_string(DIGEST_EMPTY, verb).a);
 }
 
 /* Sparse pieces that overlap are not known to be complete, unless they are periodic halos. */
@@ -140,6 +148,7 @@ struct verdict {
 
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch) {
+    journal_compare(rt); /* or the gather might meet one of another call */
     struct verdict mine = {.digest = digest};
     if (error->status) mine.error = *error;
     size_t size = offsetof(struct verdict, error.text) + strlen(mine.error.text) + 1;

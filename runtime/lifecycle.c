@@ -10,6 +10,13 @@
 enum { PLAN_CACHE_WEIGHT = 1 << 16 };
 enum { OVERLAPS_KEPT = 4096 };
 
+static tsr_status start_network(tsr_runtime *rt, struct error *error) {
+    struct network_listener listener;
+    rt->journal = journal_create(rt, &listener);
+    rt->network = network_open(rt->job, &listener, error);
+    return rt->network ? TSR_OK : error->status;
+}
+
 static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
     const struct job_info *job = job_describe(rt->job);
     if (rt->workers > 1 && !rt->dry && !rt->topology && !(rt->topology = topology_open(error)))
@@ -74,27 +81,27 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
         return error->status;
 
-    if (census_take(rt, error)) return error->status;
+    if (census_take(rt, mapper, error)) return error->status;
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, mapper,
                                    rt->machine, error)))
         return error->status;
     if (rt->nccl && mapper_chooses_collectives(rt->mapper)) nccl_allow_steering();
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
-    static const uint64_t unstamped = 0;
-    struct network_listener listener = {.stamp = &unstamped};
-    if (rt->rank_count > 1 && !rt->dry && !(rt->network = network_open(rt->job, &listener, error)))
-        return error->status;
+    if (rt->rank_count > 1 && !rt->dry && start_network(rt, error)) return error->status;
     if (rt->exchange.shares_gpus && mailbox_open(&rt->exchange, rt->job, rt->gpu, error))
         return error->status;
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
-    return TSR_OK;
+    witness_open(rt);
+    return journal_start(rt->journal, error);
 }
 
 /* Unwinds as much as has been started. */
 static void stop(tsr_runtime *rt) {
+    memory_unlisten(&rt->memory_listener);
     if (rt->graph) {
+        job_set_witness(rt->job, NULL);
         objects_destroy(rt);
         cache_clear(&rt->routines);
         cache_clear(&rt->launch_plans);
@@ -111,6 +118,7 @@ static void stop(tsr_runtime *rt) {
     mailbox_let_go(rt->exchange.mailbox);
     if (rt->network) network_close(rt->network);
     mailbox_close(rt->exchange.mailbox);
+    journal_free(rt->journal);
     if (rt->graph) graph_free(rt->graph);
     if (rt->topology) topology_close(rt->topology);
     explainer_close(rt->explainer);
@@ -124,15 +132,22 @@ static void stop(tsr_runtime *rt) {
 }
 
 tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
-    tsr_runtime *rt = memory_lines(sizeof *rt);
+    tsr_runtime *rt = aligned_alloc(CACHE_LINE, round_up(sizeof *rt, CACHE_LINE));
+    if (!rt) {
+        fprintf(stderr, "tessera: cannot allocate %zu bytes for a runtime: out of memory\n",
+                sizeof *rt);
+        return NULL;
+    }
+    memset(rt, 0, sizeof *rt);
     pthread_mutex_init(&rt->failure_lock, NULL);
     tsr_init_desc desc = {0};
     if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
         struct error error;
         rt->on_error = desc.on_error;
         rt->user = desc.user;
-        if (start(rt, desc.mapper, &error) == TSR_OK) return rt;
-        runtime_fail(rt, &error);
+        runtime_heed_memory(rt);
+        if (start(rt, desc.mapper, &error)) runtime_fail(rt, &error);
+        if (!tsr_error(rt)) return rt;
     }
     stop(rt);
     return NULL;
@@ -147,16 +162,20 @@ static void wait_for_job(tsr_runtime *rt) {
 tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
     tsr_status status = call_begin(rt, site);
     if (status) return status;
+    journal_call(rt, "tsr_wait", NULL, 0);
     wait_for_job(rt);
     return tsr_error(rt);
 }
 
-tsr_status tsr_finalize(tsr_runtime *rt) {
-    if (!rt || current_call) return call_refused(rt, (tsr_site){0});
-    named_end(rt, (tsr_site){0});
+tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
+    if (!rt || current_call) return call_refused(rt, site);
+    named_end(rt, site);
+    rt->site = site;
+    journal_call(rt, "tsr_finalize", NULL, 0);
     table_clear(&rt->objects.leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);
+    journal_stop(rt->journal);
 
     struct error error;
     if (stats_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);

@@ -1,5 +1,5 @@
 library_sources += files(
-  'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c',
+  'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c', 'terms.c', 'witness.c',
   'coherence/claim.c', 'coherence/field.c', 'coherence/ordered.c', 'coherence/shadow.c',
   'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
@@ -20,5 +20,6 @@ library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merg
 subdir('checkpoint')
 subdir('check')
 subdir('exchange')
+subdir('journal')
 subdir('storage')
 subdir('tuning')

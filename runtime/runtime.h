@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/exchange/exchange.h"
+#include "runtime/journal/journal.h"
 #include "runtime/objects/objects.h"
 #include "runtime/storage/client.h"
 
@@ -30,10 +31,13 @@ struct tsr_runtime {
     atomic_bool failed;
     void (*on_error)(void *user, tsr_status status, const char *message);
     void *user;
+    struct memory_listener memory_listener;
+    tsr_call *const *program_call; /* `current_call` of the thread that made the runtime */
 
     struct job *job;
     struct topology *topology; /* NULL with one worker */
     struct network *network;   /* NULL with one rank, and in a dry run */
+    struct journal *journal;   /* likewise */
     struct gpu *gpu;
     struct nccl *nccl;
     struct graph *graph;
@@ -112,6 +116,9 @@ tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char 
 /* Records and reports the first failure. With other ranks, it ends the job and does not return. */
 void runtime_fail(void *runtime, const struct error *error);
 
+/* From here until memory_unlisten, a lack of memory for records is a failure. */
+void runtime_heed_memory(tsr_runtime *rt);
+
 /* For a mistake that other ranks cannot see. */
 void fail_at(tsr_runtime *rt, tsr_site site, struct error *error);
 
@@ -130,8 +137,15 @@ tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const
 
 /* ---- census.c: the table of all ranks' hardware ---- */
 
-tsr_status census_take(tsr_runtime *rt, struct error *error);
+tsr_status census_take(tsr_runtime *rt, const tsr_mapper *given, struct error *error);
 void census_free(struct census *census);
+
+/* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
+
+void witness_open(tsr_runtime *rt);
+
+/* Whether the program's thread is waiting in a call, or running a task. Any thread may ask. */
+bool witness_is_inside(tsr_runtime *rt);
 
 /* ---- stats.c ---- */
 

@@ -48,3 +48,7 @@ void effects_stop(struct effects *effects) {
     pthread_join(effects->thread, NULL);
     free(effects);
 }
+
+pthread_t effects_thread(const struct effects *effects) {
+    return effects->thread;
+}

@@ -81,6 +81,7 @@ void workers_note_end(struct workers *workers, const struct node *node);
 struct effects *effects_start(void); /* NULL if there is no thread to be had */
 void effects_push(struct effects *effects, struct node *node);
 void effects_stop(struct effects *effects);
+pthread_t effects_thread(const struct effects *effects);
 
 /* ---- streams.c ---- */
 
@@ -100,6 +101,7 @@ struct streams;
 struct streams *streams_start(struct graph *graph, struct error *error);
 void streams_stop(struct streams *streams);
 void streams_free(struct streams *streams); /* once no thread can still be leaving streams_push */
+pthread_t streams_thread(const struct streams *streams);
 void streams_push(struct streams *streams, struct node *node);
 
 /* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
@@ -138,7 +140,7 @@ struct graph {
     _Alignas(CACHE_LINE) struct graph_setup setup;
     struct workers *workers;
     struct streams *streams;
-    struct effects *effects; /* started for the first node that needs it */
+    _Atomic(struct effects *) effects; /* started for the first node that needs it */
     atomic_bool failed;
 };
 

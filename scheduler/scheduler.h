@@ -53,6 +53,15 @@ struct node {
     struct gpu_node *on_gpu;
 };
 
+/* Says whom an inline node exchanges a message with, for graph_inspect. It has no other home. */
+static inline void node_set_peer(struct node *node, int peer) {
+    node->home = peer < UINT16_MAX ? (uint16_t)(peer + 1) : 0;
+}
+
+static inline int node_peer(const struct node *node) { /* or -1 */
+    return node->kind == NODE_INLINE ? node->home - 1 : -1;
+}
+
 enum { BRIEF_NS = 50000 };
 
 /* All that a kernel node's work depends on. Nodes with equal signatures enqueue the same. */
@@ -152,6 +161,18 @@ bool graph_catch_up(struct graph *graph);
 
 /* Calls `release` once all nodes so far have ended, and after what was deferred before. */
 void graph_defer(struct graph *graph, void (*release)(void *), void *object);
+
+/* These three are for another thread, which wants to say what this rank is doing. */
+bool graph_is_awaited(const struct graph *graph); /* by the thread that launches, asleep */
+
+/* If so, that thread is kept asleep while `visit` gets NULL, and then each node that has started
+ * and not ended, oldest first. Returns whether it was. */
+bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struct node *node),
+                   void *context);
+
+/* Gives each thread that may run tasks, but for the one that launches. */
+void graph_each_thread(const struct graph *graph, void (*visit)(void *context, pthread_t thread),
+                       void *context);
 
 /* Each of these may block, and runs brief nodes meanwhile. They are called only between the
  * program's calls, when every message that this rank owes for those is in the graph. */

@@ -81,8 +81,10 @@ static void sleep_until_ended(struct workers *workers, struct node *awaited) {
         network_unattended(workers->network);
 
     pthread_mutex_lock(&workers->seat_lock);
+    workers->launcher_sleeps = true;
     while (!node_has_ended(awaited))
         pthread_cond_wait(&workers->launcher_bell, &workers->seat_lock);
+    workers->launcher_sleeps = false;
     pthread_mutex_unlock(&workers->seat_lock);
     atomic_store(&workers->awaited, NULL);
 }

@@ -188,3 +188,7 @@ void streams_stop(struct streams *streams) {
 void streams_free(struct streams *streams) {
     free(streams);
 }
+
+pthread_t streams_thread(const struct streams *streams) {
+    return streams->thread;
+}

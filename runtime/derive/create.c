@@ -195,6 +195,9 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
             making.draft.homes = homes = placement_table(
                 &making.draft.grid, memory_clone(desc->ranks.items, count * sizeof(int)),
                 rt->rank_count);
+        struct digest keywords = digest_bytes(DIGEST_EMPTY, making.halo, sizeof making.halo);
+        keywords = grid_digest(digest_add(keywords, desc->periodic), &desc->cyclic);
+        journal_partition(rt, "tsr_partition_create", region, &making.draft, keywords.a);
         partition = finish(&making);
     }
     placement_release(homes);

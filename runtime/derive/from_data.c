@@ -45,9 +45,11 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
                                          tsr_site site) {
     struct scan scan = {.visit = visit_colour, .context = &count};
     if (begin(region, target_handle(colours), "region of colours", site) ||
-        check_count(region, count, site) ||
-        check_same_shape(region, target_region(colours), site) || scan_run(&scan, colours, site))
+        check_count(region, count, site) || check_same_shape(region, target_region(colours), site))
         return NULL;
+    journal_use(region->handle.rt, "tsr_partition_by_colour", TSR_TARGET(region), NULL,
+                (uint64_t)count);
+    if (scan_run(&scan, colours, site)) return NULL;
     struct sets *sets = assembly_begin(region, (int)count);
     assembly_add(sets, scan.found, scan.piece_count);
     return assembly_end(sets, region, (tsr_partition){.grid = {1, {count}}});
@@ -76,6 +78,7 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
         check_count(region, indices->tiling.tile_count, site))
         return NULL;
     struct scan scan = {visit_image, finish_image, &region->root->frame, .takes_ranges = true};
+    journal_use(region->handle.rt, "tsr_partition_image", TSR_TARGET(region), NULL, 0);
     if (scan_run(&scan, TSR_TARGET(indices), site)) return NULL;
     struct sets *sets = assembly_begin(region, indices->tiling.tile_count);
     assembly_add(sets, scan.found, scan.piece_count);
@@ -160,6 +163,8 @@ tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
         return NULL;
     struct scan scan = {pieces->sets ? visit_sparse : visit_dense, NULL, pieces,
                         .takes_ranges = true};
+    journal_use(region->handle.rt, "tsr_partition_preimage", TSR_TARGET(region), NULL,
+                journal_key_of(TSR_TARGET(pieces)));
     if (scan_run(&scan, indices, site)) return NULL;
     if (pieces->sets) look_up_in_directory(&scan, pieces->sets);
     struct sets *sets = assembly_begin(region, pieces->tiling.tile_count);
@@ -184,6 +189,9 @@ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set
         return NULL;
     }
 
+    static const char *const calls[] = {"tsr_partition_union", "tsr_partition_intersection",
+                                        "tsr_partition_difference"};
+    journal_use(rt, calls[op - TSR_UNION], TSR_TARGET(a), NULL, journal_key_of(TSR_TARGET(b)));
     struct sets *sets = assembly_begin(a->region, a->tiling.tile_count);
     for (int k = 0; k < sets->kept_count; k++) {
         run_list other = {0};

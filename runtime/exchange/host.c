@@ -68,6 +68,7 @@ static struct message_node *begin_message(struct exchange *exchange, enum step_a
                                      .done = on_done};
     node->memory = exchange->memory;
     node->span_count = span_count;
+    node_set_peer(&node->node, peer);
     return node;
 }
 

@@ -95,6 +95,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     node->ours = node->theirs;
     node->ours.send = true;
     node->ours.data = is_dense ? span_data(spans) : NULL;
+    node_set_peer(&node->node, parcel->peer);
     node->swaps = swaps;
     node->theirs_first = theirs_first;
     node->memory = memory;

@@ -117,6 +117,7 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     if (CALL_BEGIN(rt, given, &desc) ||
         local_pieces_find(&pieces, rt, target, &desc.ranks, desc.header.site, "attach"))
         return NULL;
+    journal_use(rt, "tsr_attach", target, NULL, 0);
     tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
     tsr_attachment *attachment =
         agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
@@ -134,6 +135,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct field *field = attachment->field;
     struct graph *graph = field->rt->graph;
     struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
+    uint64_t comparison = journal_vouch(field->rt);
     claims_grant(&claim, 1, HOST_CALL);
     keep |= --field->attachments > 0;
 
@@ -146,6 +148,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
         VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
     VEC_EACH(end, &ends)
         graph_wait(graph, *end);
+    if (ends.count) journal_await(field->rt, comparison);
     VEC_FREE(&ends);
     VEC_FREE(&attachment->spans);
     spread_release(&attachment->core);
@@ -184,6 +187,9 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
     if (attachment->field->leased)
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);
+    rt->site = site;
+    journal_call(rt, "tsr_detach", attachment->root->name,
+                 attachment->core.key.a + attachment->root->serial);
     end_some(rt, NULL, attachment, site);
     return call_end(rt);
 }

@@ -81,9 +81,13 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
     if (CALL_BEGIN(rt, given, &desc) || local_pieces_find(&pieces, rt, desc.access.target,
                                                           &desc.ranks, desc.header.site, "acquire"))
         return NULL;
-    tsr_lease *lease = check_access(&pieces, &desc.access, desc.header.site)
-                           ? NULL
-                           : lend(&pieces, desc.access.privilege);
+    tsr_lease *lease = NULL;
+    if (!check_access(&pieces, &desc.access, desc.header.site)) {
+        journal_use(rt, "tsr_acquire", desc.access.target, &desc.ranks, desc.access.privilege);
+        uint64_t comparison = journal_vouch(rt);
+        lease = lend(&pieces, desc.access.privilege);
+        if (lease->points.count) journal_await(rt, comparison);
+    }
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : lease;
 }
@@ -115,6 +119,8 @@ tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
     tsr_status status = handle_begin_return(lease, site, "lease");
     if (status) return status;
     tsr_runtime *rt = lease->handle.rt;
+    rt->site = site;
+    journal_call(rt, "tsr_release", NULL, lease->entry.a);
     table_remove(&rt->objects.leases, lease->entry);
     lease_drop(&site, lease);
     return tsr_error(rt);

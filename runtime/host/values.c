@@ -6,10 +6,16 @@
 
 enum { SMALL_REGION = 512 /* bytes */ };
 
+/* What a read waits for. */
+struct read_end {
+    node_id node;
+    uint64_t comparison;
+};
+
 struct tsr_future {
     struct handle handle;
     struct digest entry;
-    node_id end;
+    struct read_end end;
 };
 
 struct host_call {
@@ -105,6 +111,7 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
     if (status) return status;
+    journal_write(call.rt, "tsr_region_fill", region, &desc);
     if (grant(&call)) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
         store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data, whole));
@@ -156,6 +163,7 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
         status =
             check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
     if (status) return status;
+    journal_write(call.rt, "tsr_region_write", region, &desc);
     if (grant(&call)) emit_write(&call, desc.value);
     return call_end(call.rt);
 }
@@ -191,7 +199,8 @@ static bool is_small_read(const struct host_call *call) {
 
 /* Unless the read is small, what arrives goes straight into the program's array, and leaves no copy
  * behind. */
-static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, node_id *end) {
+static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, const char *name,
+                             struct read_end *end) {
     tsr_read_desc desc;
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
@@ -200,6 +209,9 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
         status = check_array(&call, "read", desc.data, desc.size, tsr_region_count(region));
     if (status) return status;
 
+    journal_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
+    uint64_t comparison = journal_vouch(call.rt);
+    end->comparison = call.here ? comparison : 0;
     bool here = grant(&call);
     if (here && call.rt->dry) memset(desc.data, 0, desc.size);
     memory_unpin(&call.rt->memory);
@@ -208,24 +220,29 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, nod
         call.store->landing = store_attach(
             call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
     if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
-    *end = is_small ? emit_small_read(&call, desc.data) : 0;
+    end->node = is_small ? emit_small_read(&call, desc.data) : 0;
     if (!here || is_small) return TSR_OK;
     span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
-    *end = store_detach(call.store, call.store->landing, false);
+    end->node = store_detach(call.store, call.store->landing, false);
     return TSR_OK;
 }
 
+static void await_read(tsr_runtime *rt, struct read_end end) {
+    graph_wait(rt->graph, end.node);
+    journal_await(rt, end.comparison);
+}
+
 tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
-    node_id end;
-    tsr_status status = start_read(region, desc, &end);
+    struct read_end end;
+    tsr_status status = start_read(region, desc, "tsr_region_read", &end);
     if (status) return status;
-    graph_wait(region->handle.rt->graph, end);
+    await_read(region->handle.rt, end);
     return call_end(region->handle.rt);
 }
 
 tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
-    node_id end;
-    if (start_read(region, desc, &end)) return NULL;
+    struct read_end end;
+    if (start_read(region, desc, "tsr_region_read_async", &end)) return NULL;
     tsr_runtime *rt = region->handle.rt;
     tsr_future *future = NEW(tsr_future);
     *future = (tsr_future){{.rt = rt}, digest_add(DIGEST_EMPTY, ++rt->objects.serial), end};
@@ -238,7 +255,8 @@ tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
     if (!future || future->handle.destroyed || current_call)
         return handle_begin(future, site, "future");
     tsr_runtime *rt = future->handle.rt;
-    graph_wait(rt->graph, future->end);
+    rt->site = site;
+    await_read(rt, future->end);
     table_remove(&rt->objects.futures, future->entry);
     handle_bury(&future->handle, site);
     return tsr_error(rt);

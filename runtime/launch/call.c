@@ -4,18 +4,6 @@
 
 enum { SCRATCH_ALIGNMENT = 256 };
 
-struct tsr_call {
-    const struct task_node *node;
-    int at; /* among the node's points */
-    struct mover mover;
-    VEC(struct scratch {
-        void *data;
-        bool on_host;
-    }) scratch;
-    const tsr_view *copies; /* see call_on_copies */
-    struct error *failure;  /* made when the point fails */
-};
-
 static tsr_runtime *runtime_of_node(const struct task_node *node) {
     return node->variant->task->handle.rt;
 }

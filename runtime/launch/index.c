@@ -67,6 +67,7 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     if (status || grid_is_empty(&request->desc.grid)) return status;
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
+    if (rt->journal) journal_picks(rt->journal, request, plan);
 
     if ((status = launch_stake(&launch, plan->spreads, plan->lanes))) return status;
     if (rt->explainer) explain_index_launch(request, plan);

@@ -115,7 +115,23 @@ bool task_node_sign(const struct node *header, struct signature *signature); /* 
  * workers are idle. After a failure it skips them all. */
 int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
+/* As in: task "step" at point (3), launched at heat.c:21. It is async-signal-safe. */
+void task_node_name(const struct task_node *node, int at, char *text,
+                    size_t size); /* in witness.c */
+
 /* ---- call.c ---- */
+
+struct tsr_call {
+    const struct task_node *node;
+    int at; /* among the node's points */
+    struct mover mover;
+    VEC(struct scratch {
+        void *data;
+        bool on_host;
+    }) scratch;
+    const tsr_view *copies; /* see call_on_copies */
+    struct error *failure;  /* made when the point fails */
+};
 
 /* Returns false if one of the points fails. */
 bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);

@@ -10,7 +10,6 @@ static int ask_rank(const struct asking *asking) {
     return -1;
 }
 
-/* Also after a refusal, which other ranks may not share. */
 static void check_agreement(const struct asking *asking, struct digest answer) {
     const struct request *request = asking->request;
     int home = asking->shape ? EVERY_RANK : asking->query.default_rank;
@@ -55,7 +54,7 @@ int place_single(const struct request *request) {
     asking_begin(&asking, request, NULL);
     asking.query.default_rank = home;
     int rank = ask_rank(&asking);
-    check_agreement(&asking, digest_add(DIGEST_EMPTY, (uint64_t)rank));
+    if (rank >= 0) check_agreement(&asking, digest_add(DIGEST_EMPTY, (uint64_t)rank));
     return rank;
 }
 
@@ -160,8 +159,7 @@ struct placement *place_points(const struct request *request, const struct shape
     } else {
         free(rank_of);
     }
-    if (mapper_places(rt->mapper))
-        check_agreement(&asking, placement ? placement->key : DIGEST_EMPTY);
+    if (placement && mapper_places(rt->mapper)) check_agreement(&asking, placement->key);
     return placement;
 }
 

@@ -25,6 +25,7 @@ enum { RECORDINGS = 4 };
 
 struct routine {
     struct launch_plan *plan;
+    struct noted_launch noted;
     int field_count;
     struct field **fields; /* they exist whenever its key is met */
     struct recording recordings[RECORDINGS];

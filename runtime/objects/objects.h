@@ -33,6 +33,8 @@ struct field_set {
 
 struct root {
     const char *name;
+    uint64_t serial;     /* the same on every rank, as a task's is */
+    struct label *label; /* the journal's */
     struct frame frame;
     const struct field_set *all;
     struct table field_sets;
@@ -123,6 +125,7 @@ struct tsr_task {
     struct handle handle;
     struct digest key;
     char *name;
+    uint64_t serial;
     bool effects;
     bool has_layouts;
     bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */

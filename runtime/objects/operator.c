@@ -32,7 +32,11 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     key = digest_add(key, desc.identity.size);
     for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
         struct user_op **slot = &rt->memory.user_ops[op];
-        if (!*slot) *slot = user_op_new(&desc, key);
+        if (!*slot) {
+            journal_call(rt, "tsr_op_create", desc.name,
+                         digest_string(DIGEST_EMPTY, desc.name).a + desc.identity.size);
+            *slot = user_op_new(&desc, key);
+        }
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;
     }
     refuse(rt, desc.header.site, TSR_ERROR_ARGUMENT, "cannot make operator \"%s\": the limit is %d",

@@ -217,6 +217,7 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             region->handle.rt, site,
             "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
             region->root->name);
+    journal_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
     partition_discard(partition, site);
     return call_end(region->handle.rt);
 }

@@ -46,7 +46,9 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
         root_create(rt, name, &(struct frame){desc.shape.count, region->box}, fields, count);
     region->fields = region->root->all;
     region->key = grid_digest(digest_string(region->fields->key, name), &desc.shape);
-    region->entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial);
+    region->root->serial = ++rt->objects.serial;
+    region->entry = digest_add(DIGEST_EMPTY, region->root->serial);
+    journal_new_region(rt, region);
     table_insert(&rt->objects.regions, region->entry, region);
     region_ask_home(region);
     return region;
@@ -145,7 +147,10 @@ void region_drop(void *site, void *object) {
     for (int f = 0; region->patches && f < region->fields->count; f++)
         free(region->patches[f]);
     free((void *)region->patches);
-    if (region->kind == REGION_WHOLE) root_destroy(region->root);
+    if (region->kind == REGION_WHOLE) {
+        journal_forget_region(region->handle.rt, region->root);
+        root_destroy(region->root);
+    }
     handle_bury(&region->handle, *(tsr_site *)site);
 }
 
@@ -166,6 +171,8 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
                       region->root->name);
     if (--region->references) return TSR_OK;
 
+    rt->site = site;
+    journal_use(rt, "tsr_region_destroy", TSR_TARGET(region), NULL, 0);
     if (region->kind == REGION_WHOLE) attachments_end(rt, region->root, site);
     table_remove(region->parent ? &region->parent->parts : &rt->objects.regions, region->entry);
     region_drop(&site, region);

@@ -76,5 +76,6 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
         draft.stride[sharding.axes[c]] = stride;
         stride *= sharding.cuts[c].blocks;
     }
+    journal_partition(rt, "tsr_shard", region, &draft, entry.a);
     return partition_new(region, &draft);
 }

@@ -174,6 +174,15 @@ static void plan_choices(tsr_task *task, const tsr_task_desc *desc) {
     }
 }
 
+/* What ranks must agree on. Their functions lie at different addresses. */
+static uint64_t shared_key(const struct draft *draft, const tsr_task_desc *desc) {
+    struct digest key = digest_add(digest_string(DIGEST_EMPTY, draft->name), desc->effects);
+    for (const tsr_variant *each = draft->variants; each < draft->variants + draft->count; each++)
+        key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
+                         (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);
+    return key.a;
+}
+
 tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     tsr_task_desc desc;
     if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
@@ -192,9 +201,11 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     if (task) return task;
 
     task = memory_lines(sizeof *task);
+    task->serial = rt->objects.tasks.count;
     task->handle.rt = rt;
     task->key = key;
     task->name = memory_string(draft.name);
+    journal_new_task(rt, task, shared_key(&draft, &desc));
     task->effects = desc.effects;
     task->is_checked = rt->settings.check && strncmp(task->name, "tsr_", strlen("tsr_")) != 0;
     task->variants = memory_lines((size_t)draft.count * sizeof *task->variants);

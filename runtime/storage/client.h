@@ -29,13 +29,17 @@ tsr_status client_begin(tsr_runtime *rt, const tsr_header *given, void *desc, si
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info);
 
+/* Enters a call among those that ranks compare, before its first client_agree. Only the verb must
+ * be the same. */
+void client_note(tsr_runtime *rt, const char *verb, const char *path);
+
 /* Blocks until every rank has called it, but not for launched work. If any rank passes an error,
  * all refuse the call with that of the lowest such rank. If they pass different digests, all refuse
  * it with `mismatch`. `error->status` is TSR_OK on a rank that has none. */
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch);
 
-/* Refuses the call, for a reason that every rank has found. */
+/* Refuses the call, for a reason that every rank has found. It blocks until they have. */
 tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error);
 
 struct job *client_job(tsr_runtime *rt);

@@ -71,6 +71,7 @@ static tsr_status check_keywords(const struct file_call *request, bool takes_lis
     const tsr_file_desc *desc = &request->desc;
     tsr_status status = check_path(request);
     if (status != TSR_OK) return status;
+    client_note(request->rt, request->verb, desc->path);
     if (desc->tensors.count && !takes_list)
         return refuse_argument(request, ".tensors is for tsr_load_tensors and tsr_save_tensors");
     if (desc->tensor && takes_list)

@@ -85,7 +85,7 @@ TEST(answers_that_differ_are_caught) {
     const char *const *cases[] = {
         ARGS("ABOUT=spread", "different answers about the placement of task \"spread\""),
         ARGS("ABOUT=collect", "different answers about the placement of task \"collect\""),
-        ARGS("ABOUT=range", "different answers about the placement of task \"spread\""),
+        ARGS("ABOUT=range", "of task \"spread\" on rank -1"),
         ARGS("ABOUT=homes", "different answers about the homes of region \"data\""),
         ARGS("ABOUT=collectives", "different answers about a collective of region \"data\""),
         ARGS("ABOUT=time", "changed its answer about the placement of task \"collect\""),

@@ -9,7 +9,8 @@ version_1 = meson.current_source_dir() / 'version_1.safetensors'
 checkpoint_jobs = executable('test_jobs', 'test_jobs.c', dependencies: [job_dep, file_fixtures])
 foreach group, suite : {'calls': [], 'mishaps': ['plain'], 'mounts': ['plain']}
   test('checkpoint-' + group, checkpoint_jobs,
-    args: [group, checkpoint_calls.full_path(), version_1, saver.full_path(), heat.full_path()],
+    args: [group, checkpoint_calls.full_path(), version_1, saver.full_path(), heat.full_path(),
+      local_rsh],
     depends: [checkpoint_calls, saver, heat, tsr_launch],
     suite: ['checkpoint'] + suite, timeout: 180)
 endforeach

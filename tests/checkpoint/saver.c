@@ -37,9 +37,9 @@ static bool step(const char *call) {
     return is("stall");
 }
 
-ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset) {
-    if (step("pwrite")) return syscall(SYS_pwrite64, fd, buf, n, offset);
-    return is("lose") ? (ssize_t)n : -1;
+ssize_t pwrite(int fd, const void *buf, size_t nbytes, off_t offset) {
+    if (step("pwrite")) return syscall(SYS_pwrite64, fd, buf, nbytes, offset);
+    return is("lose") ? (ssize_t)nbytes : -1;
 }
 
 int fsync(int fd) {

@@ -1,4 +1,4 @@
-/* Usage: test_jobs GROUP TEST_CALLS VERSION_1_FILE SAVER HEAT
+/* Usage: test_jobs GROUP TEST_CALLS VERSION_1_FILE SAVER HEAT RSH
  * Runs those programs as jobs, each in a new directory, and looks at what they leave there. The
  * groups are calls, mishaps and mounts; the last needs a mount namespace. */
 #include "tests/files/fixtures.h"
@@ -10,7 +10,7 @@
 
 enum { SKIPPED = 77 };
 
-static const char *test_calls, *version_1, *saver, *heat;
+static const char *test_calls, *version_1, *saver, *heat, *rsh;
 static char directory[64];
 
 static int enter(void **state) {
@@ -137,6 +137,36 @@ static void test_a_mishap_at_every_step(void **state) {
     assert_string_equal(suffer(0, *state, 2), "pwrite");
 }
 
+static void test_several_hosts_read_it_back(void **state) {
+    (void)state;
+#define ON_HOSTS(...)                                                                              \
+    ON(4, ARGS(saver, __VA_ARGS__), .options = ARGS("--hosts", "a,b", "--rsh", rsh),               \
+       .env = ARGS("UCX_NET_DEVICES=lo"))
+    save_both();
+    expect(ON_HOSTS("save", "1", "2"), 0, "", NULL);
+    expect(ON_HOSTS("save", "2", "1", "lose", "1"), 1, "lose at pwrite\n",
+           "it does not read back as it was written");
+    expect(shell("cmp saved.safetensors first"), 0, "", NULL);
+    expect(ON_HOSTS("load", "4"), 0, "1\n", NULL);
+}
+
+static void test_heat_is_restarted(void **state) {
+    (void)state;
+    /* On the first start, the last rank is killed as soon as there is a checkpoint. */
+    static const char script[] = "[ $TESSERA_RESTART_COUNT$TESSERA_RANK = 02 ] &&"
+                                 "  { until [ -e plate ]; do sleep 0.01; done; kill -9 $$; } &"
+                                 "[ $TESSERA_RESTART_COUNT = 0 ] && exec \"$@\" 1000000000;"
+                                 "exec \"$@\" $(($(tail -c 8 plate | od -An -td8) + 30))";
+    struct outcome job = ON(3,
+                            ARGS("sh", "-c", script, "sh", heat, "--size=99", "--every=20",
+                                 "--checkpoint=plate", "--steps"),
+                            .options = ARGS("--restarts", "1"));
+    assert_contains(job.out, "resuming after step");
+    assert_contains(job.out, "\n30 steps in");
+    assert_contains(job.out, "the result is right");
+    expect(job, 0, NULL, "rank 2 on");
+}
+
 static void test_it_waits_for_all_earlier_work(void **state) {
     (void)state;
     expect(ON(0, ARGS(saver, "save", "1", "0")), 0, "", NULL);
@@ -193,11 +223,12 @@ static void test_a_directory_that_is_not_shared(void **state) {
 #define TEST(test) cmocka_unit_test_setup_teardown(test, enter, leave)
 
 int main(int argc, char **argv) {
-    if (argc != 6) return 2;
+    if (argc != 7) return 2;
     test_calls = argv[2];
     version_1 = argv[3];
     saver = argv[4];
     heat = argv[5];
+    rsh = argv[6];
     settings_reset();
     const struct CMUnitTest calls[] = {
         TEST(test_calls_on_any_ranks),
@@ -205,11 +236,13 @@ int main(int argc, char **argv) {
         TEST(test_later_tasks_do_not_wait_for_the_disk),
         TEST(test_it_waits_for_all_earlier_work),
         TEST(test_a_limit_on_file_size),
+        TEST(test_several_hosts_read_it_back),
         TEST(test_heat_resumes),
     };
     const struct CMUnitTest mishaps[] = {
         {"a kill at every step", test_a_mishap_at_every_step, enter, leave, "kill"},
         {"a full disk at every step", test_a_mishap_at_every_step, enter, leave, "full"},
+        TEST(test_heat_is_restarted),
         TEST(test_a_draft_that_was_left_is_swept),
     };
     const struct CMUnitTest mounts[] = {

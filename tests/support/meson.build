@@ -9,3 +9,6 @@ test_support_dep = declare_dependency(link_with: test_support,
   compile_args: ['-DTSR_LAUNCH="@0@"'.format(tools_dir / 'tsr-launch'),
     '-DTSR_INFO="@0@"'.format(tools_dir / 'tsr-info')],
   dependencies: cmocka)
+
+# For tsr-launch --rsh, to play several hosts on this one.
+local_rsh = meson.current_source_dir() / 'local-rsh'

@@ -1,0 +1,43 @@
+/* A file that test_chaos and the ranks of its job all map, on which the ranks say where they are.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#define BOARD_VARIABLE "CHAOS_BOARD" /* its path */
+#define CHECKPOINT "job.safetensors"
+
+enum { MOST_RANKS = 5, MOST_RESTARTS = 12, CHECKPOINTS = 4 /* in a job */ };
+
+enum phase {
+    PHASE_LOADING, /* before main */
+    PHASE_STARTING,
+    PHASE_RESTORING,
+    PHASE_COMPUTING,
+    PHASE_SAVING,
+    PHASE_WRITING, /* it has gone on from tsr_checkpoint, whose thread is still at work */
+    PHASE_ENDING,
+    PHASE_ENDED,
+    PHASE_COUNT
+};
+
+struct seat {
+    _Atomic pid_t pid; /* set after `segments` */
+    atomic_int phase;
+    atomic_int entries[PHASE_COUNT]; /* how often it has entered each */
+    char segments[128];              /* its directory of shared memory */
+};
+
+struct board {
+    struct seat seats[MOST_RESTARTS + 1][MOST_RANKS];
+    /* A bit for each rank that a fault is still meant for. It waits for that before it exits. */
+    atomic_int quarries;
+    atomic_int on_disk; /* a step whose checkpoint some rank has been told is in place */
+};
+
+struct board *board_map(const char *path);
+
+/* For a rank. */
+struct board *board_of_job(void);
+struct seat *board_seat(struct board *board);

@@ -10,6 +10,10 @@ BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-
 # shellcheck disable=SC2034
 PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-dev)
 
+# For the tests of jobs on several hosts, which are skipped without them. Only CI installs these.
+# shellcheck disable=SC2034
+CLUSTER_PACKAGES=(openssh-server openssh-client iproute2)
+
 # For the plots of scripts/bench.
 # shellcheck disable=SC2034
 PLOT_PACKAGES=(python3-matplotlib)

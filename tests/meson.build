@@ -6,10 +6,10 @@ endif
 
 subdir('support')
 subdir('unit')
-subdir('launcher')
 subdir('programs')
-subdir('mapper')
 subdir('collectives')
+subdir('launcher')
+subdir('mapper')
 subdir('dry')
 subdir('faults')
 subdir('files')

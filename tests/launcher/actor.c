@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
@@ -115,6 +116,67 @@ static void die_of(const char *signal_number) {
     raise(number(signal_number));
 }
 
+static void tell(void *context, char *text, size_t size) {
+    strncpy(text, context, size - 1);
+}
+
+/* What it claims to be running. */
+static void name_task(const char *text) {
+    job_set_witness(job, &(struct job_witness){tell, tell, (void *)text});
+}
+
+static char *forbidden;
+
+static void fault(const char *unused) {
+    (void)unused;
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    forbidden = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *(volatile char *)forbidden = 1;
+}
+
+static void allow(int signal_number) {
+    (void)signal_number;
+    mprotect(forbidden, 1, PROT_WRITE);
+}
+
+static void catch_faults(const char *unused) {
+    (void)unused;
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = allow}, NULL);
+}
+
+static void *descend(void *above) {
+    volatile char here[512] = {0};
+    if (!here[0]) descend((void *)here);
+    return here[1] ? above : NULL;
+}
+
+static void overflow(const char *on_thread) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    setrlimit(RLIMIT_STACK, &(struct rlimit){1 << 20, 1 << 20});
+    pthread_t thread;
+    if (on_thread)
+        require(!thread_start(&thread, "deep", descend, NULL), "no thread");
+    else
+        descend(NULL);
+}
+
+/* It stays alive and asleep, with no thread to answer. */
+static void freeze(const char *unused) {
+    (void)unused;
+    execlp("sleep", "sleep", "300", NULL);
+}
+
+static void say_pid(const char *unused) {
+    (void)unused;
+    printf("pid %d\n", getpid());
+}
+
+static void await_file(const char *path) {
+    fflush(stdout);
+    while (access(path, F_OK))
+        usleep(10000);
+}
+
 static void say(const char *text) {
     puts(text);
 }
@@ -171,14 +233,29 @@ static const struct {
     const char *name;
     void (*act)(const char *value);
 } verbs[] = {
-    {"join", join},         {"leave", leave},
-    {"describe", describe}, {"gather", gather},
-    {"guard", guard},       {"abort", abort_job},
-    {"exit", exit_with},    {"signal", die_of},
-    {"say", say},           {"nap", nap},
-    {"hang", hang},         {"enter", enter},
-    {"garble", garble},     {"chatter", chatter},
-    {"child", start_child}, {"segments", half_make_segments},
+    {"join", join},
+    {"leave", leave},
+    {"describe", describe},
+    {"gather", gather},
+    {"guard", guard},
+    {"abort", abort_job},
+    {"exit", exit_with},
+    {"signal", die_of},
+    {"say", say},
+    {"nap", nap},
+    {"hang", hang},
+    {"enter", enter},
+    {"garble", garble},
+    {"chatter", chatter},
+    {"child", start_child},
+    {"segments", half_make_segments},
+    {"task", name_task},
+    {"fault", fault},
+    {"catch", catch_faults},
+    {"overflow", overflow},
+    {"freeze", freeze},
+    {"pid", say_pid},
+    {"await", await_file},
 };
 
 static void take_step(char *step) {

@@ -97,6 +97,11 @@ int main(int argc, char **argv) {
     tsr_runtime *rt = tsr_init();
     if (!rt) return 1;
 
+    if (!strcmp(scene, "gate")) {
+        puts("ready");
+        while (access("open", F_OK))
+            usleep(10000);
+    }
     if (!strcmp(scene, "wait") || !strcmp(scene, "read"))
         report_waiting(rt, !strcmp(scene, "read"));
     else

@@ -87,6 +87,26 @@ TEST(a_filter_on_a_ranks_output_may_finish) {
     expect_output(RUN(LAUNCH("1", "sh", "-c", "(sleep 0.1; echo late) &")), "late\n");
 }
 
+TEST(lines_can_be_tagged) {
+    struct outcome run = RUN(LAUNCH("1", "--tag-output", "sh", "-c",
+                                    "printf 'a\\n\\nb'; sleep 0.05; echo c; echo d >&2"));
+    assert_string_equal(run.out, "[0] a\n[0] \n[0] bc\n");
+    assert_string_equal(run.err, "[0] d\n");
+    outcome_free(&run);
+}
+
+TEST(each_rank_can_have_a_file) {
+    const char *script = "echo out $TESSERA_RANK; echo err >&2";
+    for (int again = 0; again < 2; again++)
+        expect_output(RUN(REMOTE("a,b", "--output-dir", "logs/today", "sh", "-c", script)), "");
+    expect_output(RUN(SCRIPT("cd logs/today; ls; sort rank-1.log")),
+                  "rank-0.log\nrank-1.log\nerr\nout 1\n");
+    expect_failure(RUN(LAUNCH("2", "--output-dir", "/dev/null/x", "true")), 1,
+                   ARGS("/dev/null/x/rank-0.log", "Not a directory"));
+    expect_failure(RUN(SCRIPT("ln -s /dev/full rank-1.log; \"$0\" -n 2 --output-dir . yes")), 1,
+                   ARGS("./rank-1.log", "No space left"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(lines_stay_whole),
@@ -101,6 +121,8 @@ int main(void) {
         TEST_IN_SCRATCH(a_stuck_reader_does_not_hold_up_a_signal),
         TEST_IN_SCRATCH(closed_standard_descriptors),
         TEST_IN_SCRATCH(a_filter_on_a_ranks_output_may_finish),
+        TEST_IN_SCRATCH(lines_can_be_tagged),
+        TEST_IN_SCRATCH(each_rank_can_have_a_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

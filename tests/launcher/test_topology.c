@@ -31,6 +31,44 @@ TEST(shares_are_even_and_disjoint) {
     topology_close(topology);
 }
 
+TEST(shares_are_near_the_gpus) {
+    struct topology *topology = described("package:2 numa:1 core:6 pu:2");
+    const int nodes[] = {1, 0, 1, 1};
+    const int expected[][2] = {{12, 4}, {0, 12}, {16, 4}, {20, 4}};
+    for (int r = 0; r < 4; r++) {
+        struct core_share share = topology_share_near(topology, nodes, r, 4);
+        assert_int_equal(share.first, expected[r][0]);
+        assert_int_equal(share.count, expected[r][1]);
+        assert_int_equal(share.workers, share.count);
+    }
+    const int unknown[] = {1, -1};
+    const int crowded[8] = {0};
+    assert_int_equal(topology_share_near(topology, unknown, 0, 2).first, 0);
+    assert_int_equal(topology_share_near(topology, crowded, 7, 8).first, 20);
+    topology_close(topology);
+}
+
+/* This host's first two cores play two NUMA nodes, and a fake driver the GPUs. */
+TEST(ranks_are_bound_near_their_gpus) {
+    struct outcome both =
+        RUN(ARGS("taskset", "-c", "0,1", "env", "-u", "OMP_NUM_THREADS", "nproc"));
+    bool has_both = !strcmp(both.out, "2\n");
+    outcome_free(&both);
+    if (!has_both) skip();
+    const char *script = "taskset -c 0,1 \"$0\" -n 2 --tag-output grep Cpus_allowed_list "
+                         "/proc/self/status | sort | cut -f2";
+    const char *const cases[][3] = {{"GPU_NODES=1001", "TSR_GPU", "1\n0\n"},
+                                    {"GPU_NODES=1001", "TSR_GPU=off", "0\n1\n"},
+                                    {"GPU_NODES=1", "TSR_GPU", "0\n1\n"},
+                                    {"GPU_NODES", "TSR_GPU", "0\n1\n"}};
+    const char *fake = "LD_LIBRARY_PATH=" FAKE_DRIVER_DIR;
+    for (size_t c = 0; c < COUNT_OF(cases); c++)
+        expect_output(
+            RUN(SCRIPT(script), .env = ARGS("HWLOC_SYNTHETIC=package:2 numa:1 core:1 pu:1",
+                                            "HWLOC_THISSYSTEM=1", fake, cases[c][0], cases[c][1])),
+            cases[c][2]);
+}
+
 TEST(too_many_ranks_share_numa_nodes) {
     struct topology *topology = described("package:2 numa:1 core:6 pu:2");
     for (int r = 0; r < 72; r++) {
@@ -100,6 +138,8 @@ TEST(spare_memory_is_the_least_that_is_left) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(shares_are_even_and_disjoint),
+        TEST_IN_SCRATCH(shares_are_near_the_gpus),
+        TEST_IN_SCRATCH(ranks_are_bound_near_their_gpus),
         TEST_IN_SCRATCH(too_many_ranks_share_numa_nodes),
         TEST_IN_SCRATCH(a_machine_with_no_physical_cores_listed),
         TEST_IN_SCRATCH(quotas_of_version_2),

@@ -9,7 +9,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { SPAWN_BATCH = 16 }; /* ranks started in one turn of the loop */
+enum {
+    SPAWN_BATCH = 16,           /* ranks started in one turn of the loop */
+    SETUP_PATIENCE_MS = 600000, /* the heartbeat's time is not known until the set-up comes */
+};
 
 int agent_rank_number(const struct agent *agent, const struct rank *rank) {
     return agent->spawner.setup->numbers.first_rank + (int)(rank - agent->ranks);
@@ -190,6 +193,10 @@ static void on_head_end(struct link *link, bool garbled) {
     ending_without_head(link->owner);
 }
 
+static void on_no_setup(uv_timer_t *timer) {
+    ending_without_head(timer->data);
+}
+
 static void on_child_signal(uv_signal_t *handle, int number) {
     (void)number;
     ending_reap(handle->data);
@@ -210,6 +217,7 @@ void agent_run(int from, int to) {
     link_open(&agent.head, agent.loop, from, to);
     uv_timer_init(agent.loop, &agent.patience);
     uv_timer_init(agent.loop, &agent.ticker);
+    uv_timer_start(&agent.ticker, on_no_setup, SETUP_PATIENCE_MS, 0);
     uv_idle_init(agent.loop, &agent.starter);
     uv_signal_init(agent.loop, &agent.child_signal);
     uv_signal_start(&agent.child_signal, on_child_signal, SIGCHLD);

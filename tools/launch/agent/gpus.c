@@ -19,9 +19,15 @@ static struct {
     void (*done)(void *owner, const int *nodes);
 } question;
 
+#define DRIVER_FIELD(name) __typeof__(((struct driver *)NULL)->name) name
+
 static bool ask_driver(int count, int *nodes) {
-    static const char *const names[] = {DRIVER_CALLS(LIBRARY_NAME) NULL};
-    struct driver cu;
+    static const char *const names[] = {"cuInit", "cuDeviceGet", "cuDeviceGetAttribute", NULL};
+    struct {
+        DRIVER_FIELD(cuInit);
+        DRIVER_FIELD(cuDeviceGet);
+        DRIVER_FIELD(cuDeviceGetAttribute);
+    } cu;
     struct error ignored;
     if (library_load("libcuda.so.1", names, &cu, &ignored) || cu.cuInit(0)) return false;
     for (int index = 0, device; index < count; index++)

@@ -40,7 +40,6 @@ static bool take_channel(const char *given, int *from, int *to) {
            dup2(STDERR_FILENO, STDOUT_FILENO) >= 0;
 }
 
-/* Reads no further than the call's end, since the frames behind it are the agent's. */
 static bool answer_call(int from, int to) {
     char call[LONGEST_GREETING] = "";
     for (size_t size = 0; size < sizeof call - 1 && read(from, call + size, 1) == 1; size++) {

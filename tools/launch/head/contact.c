@@ -130,10 +130,8 @@ void contact_reap(struct contact *contact) {
 }
 
 void contact_stop(struct contact *contact, const struct wire_stop *order) {
-    if (contact->phase == CALLING && !contact->local && contact->pid)
-        drop(contact);
-    else if (contact->phase < DONE)
-        link_send(&contact->link, FRAME_STOP, 0, order, sizeof *order);
+    if (contact->phase == CALLING) drop(contact);
+    if (contact->phase == ANSWERED) link_send(&contact->link, FRAME_STOP, 0, order, sizeof *order);
 }
 
 static void give_up(struct contact *contact) {
@@ -162,7 +160,7 @@ void contact_tick(struct contact *contact) {
     if (contact->phase >= DONE) return;
     struct head *head = contact->head;
     int heartbeat_ms = head->options->heartbeat_ms;
-    link_beat(&contact->link);
+    if (contact->phase == ANSWERED) link_beat(&contact->link);
     contact->silent_ticks = contact->link.heard ? 0 : contact->silent_ticks + 1;
     contact->link.heard = false;
 
@@ -224,6 +222,32 @@ static void on_frame(struct link *link, const struct frame *frame, const char *p
 
 /* ---- Starting ---- */
 
+/* Nothing about the job is told to whatever has not answered the call. */
+static void send_setup(struct contact *contact) {
+    struct head *head = contact->head;
+    struct setup setup = head->setup;
+    setup.numbers.first_rank = contact->host->first_rank;
+    setup.numbers.local_count = contact->host->rank_count;
+    setup.numbers.host = (int32_t)(contact - head->attempt.contacts);
+    setup.numbers.is_local = contact->local;
+    if (contact->local) setup.directory = "";
+    if (!contact->local) setup.numbers.group = 0;
+    if (!contact->local) setup.numbers.blocked = 0;
+
+    size_t size;
+    char *payload = setup_encode(&setup, &size);
+    link_send(&contact->link, FRAME_SETUP, 0, payload, size);
+    free(payload);
+    if (head->suspending) link_send(&contact->link, FRAME_SUSPEND, 0, NULL, 0);
+
+    struct error error;
+    if (contact->local || setup.numbers.host ||
+        !input_start(&head->input, head->loop, &contact->link, &error))
+        return;
+    head_blame(head, 1, LASTING, "tsr-launch: %s\n", error.text);
+    head_stop(head);
+}
+
 static size_t on_preamble(struct link *link, const char *data, size_t size) {
     struct contact *contact = link->owner;
     if (contact->phase != CALLING) return size;
@@ -243,27 +267,11 @@ static size_t on_preamble(struct link *link, const char *data, size_t size) {
         link->on_preamble = NULL;
         last_words(contact);
         contact->said_size = 0; /* that was the login's chatter */
+        send_setup(contact);
         return taken;
     }
     give_up(contact);
     return size;
-}
-
-static void send_setup(struct contact *contact) {
-    struct head *head = contact->head;
-    struct setup setup = head->setup;
-    setup.numbers.first_rank = contact->host->first_rank;
-    setup.numbers.local_count = contact->host->rank_count;
-    setup.numbers.host = (int32_t)(contact - head->attempt.contacts);
-    setup.numbers.is_local = contact->local;
-    if (contact->local) setup.directory = "";
-    if (!contact->local) setup.numbers.group = 0;
-    if (!contact->local) setup.numbers.blocked = 0;
-
-    size_t size;
-    char *payload = setup_encode(&setup, &size);
-    link_send(&contact->link, FRAME_SETUP, 0, payload, size);
-    free(payload);
 }
 
 tsr_status contact_open(struct head *head, const struct host *host, struct error *error) {
@@ -296,6 +304,5 @@ tsr_status contact_open(struct head *head, const struct host *host, struct error
         snprintf(contact->greeting.token.text + 2 * b, 3, "%02x", random[b]);
     dprintf(reached.channel, "%s", greeting_call(&contact->greeting.token).text);
     link_open(&contact->link, head->loop, reached.channel, reached.channel);
-    send_setup(contact);
     return TSR_OK;
 }

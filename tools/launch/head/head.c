@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, LAST_WORD_MS = 200 };
-enum { SPARE_DESCRIPTORS = 64 };
+enum { LATEST_VERDICT_MS = 2500, SPARE_DESCRIPTORS = 64 };
 
 void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...) {
     struct verdict *verdict = &head->attempt.verdict;
@@ -34,7 +34,8 @@ void head_stop(struct head *head) {
 
 void head_broadcast(struct head *head, struct packet *packet) {
     for (size_t c = 0; c < head->attempt.contact_count; c++)
-        link_send_packet(&head->attempt.contacts[c].link, packet);
+        if (head->attempt.contacts[c].phase == ANSWERED)
+            link_send_packet(&head->attempt.contacts[c].link, packet);
     packet_release(packet);
 }
 
@@ -54,11 +55,21 @@ static void on_output_room(void *owner) {
         contact_take_output(&attempt->contacts[c]);
 }
 
+static void show_verdict(struct head *head) {
+    struct verdict *verdict = &head->attempt.verdict;
+    if (verdict->message) output_say(head->output, "%s", verdict->message);
+    free(verdict->message);
+    verdict->message = NULL;
+}
+
+/* The verdict follows the ranks' last output, unless they are slow to die, as over a core file. */
 static void on_tick(uv_timer_t *timer) {
     struct head *head = timer->data;
     for (size_t c = 0; c < head->attempt.contact_count; c++)
         contact_tick(&head->attempt.contacts[c]);
     roster_tick(head);
+    if (head->attempt.stopped) head->attempt.stopped_ms += uv_timer_get_repeat(timer);
+    if (head->attempt.stopped_ms >= LATEST_VERDICT_MS) show_verdict(head);
 }
 
 /* ---- An attempt ---- */
@@ -69,9 +80,6 @@ static void start_hosts(struct head *head) {
     VEC_EACH(host, &head->options->hosts.list)
         if (!status) status = contact_open(head, host, &error);
 
-    struct contact *first = head->attempt.contacts;
-    if (!status && !first->local)
-        status = input_start(&head->input, head->loop, &first->link, &error);
     if (!status) return;
     head_blame(head, 1, LASTING, "tsr-launch: %s\n", error.text);
     head_stop(head);
@@ -115,7 +123,7 @@ static bool conclude(struct head *head) {
     struct verdict *verdict = &head->attempt.verdict;
     int restarts = head->options->restarts;
     int32_t *count = &head->setup.numbers.restart_count;
-    if (verdict->message) output_say(head->output, "%s", verdict->message);
+    show_verdict(head);
     if (!verdict->status || verdict->prospect == LASTING || head->signal || *count == restarts)
         return false;
 

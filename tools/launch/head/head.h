@@ -58,6 +58,7 @@ struct attempt {
     uint64_t grace_ms;
     struct verdict verdict;
     bool stopped;
+    uint64_t stopped_ms; /* so far */
 };
 
 struct head {

@@ -1,0 +1,136 @@
+/* Lists of hosts, hostfiles and Slurm's variables, and the ranks that each host gets. */
+#include "tests/launcher/jobs.h"
+
+#include "tools/launch/hosts.h"
+
+#include <stdio.h>
+
+static struct hosts hosts;
+static struct error error;
+
+/* As "a:2 b:1", or the error. With 0 ranks, as many as there is room for. */
+static const char *dealt(tsr_status status, int ranks) {
+    static char text[512];
+    if (!status) status = hosts_deal(&hosts, ranks ? ranks : (int)hosts_room(&hosts), &error);
+    char *end = text;
+    int next = 0;
+    for (size_t h = 0; !status && h < hosts.list.count; h++) {
+        const struct host *host = &hosts.list.at[h];
+        end += sprintf(end, "%s%s:%d", h ? " " : "", host->name, host->rank_count);
+        assert_int_equal(host->first_rank, next);
+        next += host->rank_count;
+    }
+    hosts_free(&hosts);
+    hosts = (struct hosts){0};
+    return status ? error.text : text;
+}
+
+#define LIST(text, ranks) dealt(hosts_parse_list(&hosts, text, &error), ranks)
+#define HOSTFILE(text) dealt(hosts_parse_file(&hosts, text, sizeof(text) - 1, &error), 0)
+#define SLURM(nodes, tasks, ranks) dealt(hosts_parse_slurm(&hosts, nodes, tasks, &error), ranks)
+
+TEST(ranks_fill_slots_and_spread_over_the_rest) {
+    assert_string_equal(LIST("a,b", 72), "a:36 b:36");
+    assert_string_equal(LIST("a,b,c", 8), "a:3 b:3 c:2");
+    assert_string_equal(LIST("a,b,c", 2), "a:1 b:1");
+    assert_string_equal(LIST("a:4,b:4", 5), "a:4 b:1");
+    assert_string_equal(LIST("a:4,b:4", 3), "a:3");
+    assert_string_equal(LIST("a,b:2,c", 7), "a:3 b:2 c:2");
+    assert_string_equal(LIST("a,b,a", 6), "a:4 b:2");
+    assert_string_equal(LIST("a:1,b:1,a:2", 0), "a:3 b:1");
+    assert_contains(LIST("a:4,b:4", 9), "only 8 slots");
+}
+
+TEST(names_ranges_and_addresses) {
+    assert_string_equal(LIST(" a, me@b.org:2 10.0.0.1,", 0), "a:1 me@b.org:2 10.0.0.1:1");
+    assert_string_equal(LIST("n[08-10,3]:2,x", 0), "n08:2 n09:2 n10:2 n3:2 x:1");
+    assert_string_equal(LIST("r[1-2]n[9-10]-ib", 0), "r1n9-ib:1 r1n10-ib:1 r2n9-ib:1 r2n10-ib:1");
+    assert_string_equal(LIST("fd00::2,[fd00::3]:4", 0), "fd00::2:1 fd00::3:4");
+}
+
+TEST(bad_lists_are_refused) {
+    const char *const cases[][2] = {
+        {"", "no host"},
+        {"-v", "not a host's name"},
+        {"a;b", "not a host's name"},
+        {"$(a)", "not a host's name"},
+        {":4", "not a host's name"},
+        {"a:2:3", "not a host's name"},
+        {"n[1-3", "not a host's name"},
+        {"a:", "slots from 1"},
+        {"a:0", "slots from 1"},
+        {"a:4294967297", "slots from 1"},
+        {"n[3-1]", "wrong range"},
+        {"n[]", "wrong range"},
+        {"n[1-999][1-999][1-999]", "more than 65536"},
+        {"[1][1][1][1][1][1][1][1][1]", "more than 8 ranges"},
+    };
+    for (size_t c = 0; c < COUNT_OF(cases); c++)
+        assert_contains(LIST(cases[c][0], 1), cases[c][1]);
+}
+
+TEST(hostfiles_as_people_save_them) {
+    const char *clean = "a:1 b:4 c:2";
+    assert_string_equal(HOSTFILE("a\nb:4\nc slots=2\n"), clean);
+    assert_string_equal(HOSTFILE("\xef\xbb\xbf# rack 1\r\n\r\n a#x\r\nb:4 # big\r\nc\tslots=2"),
+                        clean);
+    assert_string_equal(HOSTFILE("a\rb : 4\rc\xc2\xa0Slots = 2 max_slots=8\r\x1a"), clean);
+    assert_string_equal(HOSTFILE("a\nb\nb\nb\nb\nc max-slots=2\n"), clean);
+    assert_string_equal(HOSTFILE("\xff\xfe"
+                                 "a\0:\0"
+                                 "2\0\r\0\n\0b\0"),
+                        "a:2 b:1");
+}
+
+TEST(a_bad_hostfile_names_its_line) {
+    assert_contains(HOSTFILE("a\r\n\r\nb 4\r\n"), "3: \"4\" is unexpected");
+    assert_contains(HOSTFILE("a slots=four"), "1: \"four\" is not a number");
+    assert_contains(HOSTFILE("a\nb:2 slots=2"), "2: \"b:2\" is given slots twice");
+    assert_contains(HOSTFILE("# nothing\n"), "no host");
+    assert_contains(HOSTFILE("a\0b"), "not a text file");
+}
+
+TEST(slurms_tasks_are_shares) {
+    assert_string_equal(SLURM("n[1-3],gpu7", "2(x3),1", 0), "n1:2 n2:2 n3:2 gpu7:1");
+    assert_string_equal(SLURM("n[1-2]", "1(x2)", 8), "n1:4 n2:4");
+    assert_string_equal(SLURM("n[1-2]", "64(x2)", 8), "n1:4 n2:4");
+    assert_string_equal(SLURM("a,b", "6,2", 4), "a:3 b:1");
+    assert_string_equal(SLURM("a,b", NULL, 0), "a:1 b:1");
+    assert_string_equal(SLURM("a,b", "4", 0), "a:1 b:1");
+    assert_contains(SLURM("a,b", "2(x3)", 0), "SLURM_TASKS_PER_NODE");
+    assert_contains(SLURM("a,b", "2(x", 0), "SLURM_TASKS_PER_NODE");
+    assert_contains(SLURM("a[", "1", 0), "SLURM_JOB_NODELIST");
+}
+
+TEST(bad_options_are_named) {
+    const char *const cases[][3] = {
+        {"--hosts", "a:x", "--hosts: \"x\""},
+        {"--host", "a", "use --hosts"},
+        {"-hostfile", "a", "\"-hostfile\""},
+        {"--hostfile", "/absent", "No such file"},
+        {"--hostfile", "/", "Is a directory"},
+        {"--hostfile", "/dev/zero", "over 16 MiB"},
+        {"--hostfile", "/dev/null", "/dev/null:1: "},
+        {"-x", "TESSERA_ABSENT", "is not set"},
+        {"--heartbeat", "nan", "seconds from"},
+        {"--heartbeat", "5m", "seconds from"},
+        {"--restarts", "-1", "from 0 to"},
+        {"--rsh", "", "is empty"},
+        {"--dry-run", "--hosts=a", "--machine"},
+    };
+    for (size_t c = 0; c < COUNT_OF(cases); c++)
+        expect_failure(RUN(LAUNCH("1", cases[c][0], cases[c][1], "true")), 2, ARGS(cases[c][2]));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_fill_slots_and_spread_over_the_rest),
+        cmocka_unit_test(names_ranges_and_addresses),
+        cmocka_unit_test(bad_lists_are_refused),
+        cmocka_unit_test(hostfiles_as_people_save_them),
+        cmocka_unit_test(a_bad_hostfile_names_its_line),
+        cmocka_unit_test(slurms_tasks_are_shares),
+        cmocka_unit_test(bad_options_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,136 @@
+/* Jobs across the hosts of cluster.sh, over real ssh and UCX's TCP. */
+#include "tests/launcher/jobs.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ON(hosts, ...) ARGS(TSR_LAUNCH, "--hosts", hosts, __VA_ARGS__)
+
+static void shell(const char *script) {
+    expect_output(RUN(SCRIPT(script)), "");
+}
+
+/* On any host, within 5 s. */
+static void expect_nothing_left(void) {
+    shell("left() { grep -sxE 'tsr-.*|ssh|program|actor|yes' /proc/[0-9]*/comm;"
+          "  find /run/*/shm -mindepth 1; find /run/*/mnt . -name 'draft*'; for host in a b; do"
+          "  nsenter --ipc=/run/$host/ipc tail -n +2 /proc/sysvipc/shm; done; };"
+          "for try in $(seq 50); do [ -z \"$(left 2>&1)\" ] && break; sleep 0.1; done; left");
+}
+
+TEST(ranks_get_their_place_arguments_variables_and_input) {
+    shell("printf '\\357\\273\\277# rack\\r\\nb slots=2\\r\\n\\r\\nfront:1\\r\\na\\r\\n' >hosts");
+    const char *script = "$0 --hostfile hosts -x MINE --tag-output sh -c "
+                         "'echo $(hostname) $TSR_WORKERS$MINE$OTHER \"$0\" $(ls) $(cat)' "
+                         "\"\\$HOME  'x' \\\"y\\\"\" | sort";
+    expect_output(
+        RUN(SCRIPT(script), .env = ARGS("TSR_WORKERS=1", "MINE=m", "OTHER=o"), .input = "typed"),
+        "[0] b 1m $HOME  'x' \"y\" hosts typed\n[1] b 1m $HOME  'x' \"y\" hosts\n"
+        "[2] front 1mo $HOME  'x' \"y\" hosts\n[3] a 1m $HOME  'x' \"y\" hosts\n");
+}
+
+static long bytes_sent_by(const char *host) {
+    struct outcome run =
+        RUN(ARGS("ip", "netns", "exec", host, "cat", "/sys/class/net/eth0/statistics/tx_bytes"));
+    long bytes = strtol(run.out, NULL, 10);
+    outcome_free(&run);
+    return bytes;
+}
+
+/* The program checks every element itself. */
+TEST(collectives_cross_the_network) {
+    long before = bytes_sent_by("b");
+    expect_output(RUN(ON("front:1,a:2,b:2", COLLECTIVES, "hosts"), .env = ARGS("TSR_STATS=stats")),
+                  "");
+    assert_true(bytes_sent_by("b") - before > 1000000);
+    shell("grep -q '\"two_level\": *[1-9]' stats");
+    expect_nothing_left();
+}
+
+/* To each port that the job has opened, one says nothing and one talks nonsense. */
+TEST(only_ucx_listens_and_strays_change_nothing) {
+    struct running *job = START(ON("a:2,b:1", PROGRAM, "gate"));
+    command_await(job, "ready", 3);
+    shell("for host in front a b; do ip netns exec $host ss -Hltunxp; done |"
+          "grep -v '\"sshd\"' >ports; ! grep -v '\"program\"' ports");
+    const char *script = "for at in $(grep -o '10\\.7\\.0\\.[23]:[0-9]*' ports); do"
+                         "  exec {quiet}<>/dev/tcp/${at/://} {loud}<>/dev/tcp/${at/://};"
+                         "  printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&$loud; echo stray; done; touch "
+                         "open; exec sleep 300";
+    struct running *strays = START(ARGS("bash", "-c", script));
+    command_await(strays, "stray", 3);
+    expect_output(command_finish(job), "ready\nready\nready\n");
+    kill(command_pid(strays), SIGKILL);
+    struct outcome run = command_finish(strays);
+    outcome_free(&run);
+}
+
+TEST(a_crash_names_its_host) {
+    expect_failure(RUN(ON("a:2,b:2", ACTOR, "join", "guard=/mnt/draft", "segments", "gather",
+                          "3:task=task \"mark\"", "3:fault", "hang")),
+                   128 + SIGSEGV, ARGS("rank 3 on b ", "SIGSEGV", "in task \"mark\""));
+    expect_nothing_left();
+}
+
+TEST(hosts_that_cannot_serve_are_named) {
+    shell("cp \"$1\" /run/a/mnt/actor");
+    expect_failure(RUN(ON("a,b", "/mnt/actor", "join", "gather")), 127,
+                   ARGS("on b,", "\"/mnt/actor\": no such file"));
+    expect_failure(RUN(ON("b", "--launcher-path", "/mnt/tsr-launch", "true")), 127,
+                   ARGS("host b ", "/mnt/tsr-launch", "No such file"));
+    expect_failure(RUN(ON("a,stranger@b", ACTOR, "hang")), 1,
+                   ARGS("host stranger@b:", "Permission denied"));
+    expect_failure(RUN(ON("b", "--rsh", "ssh -p 23", "true")), 1, ARGS("host b:", "refused"));
+    expect_failure(RUN(ON("b", "--rsh", "ssh -tt", "true")), 1, ARGS("host b ", "terminal"));
+    expect_nothing_left();
+}
+
+static struct running *start_busy(const char *heartbeat) {
+    struct running *job = START(ON("a:2,b:2", "--heartbeat", heartbeat, PROGRAM, "busy"));
+    command_await(job, "\n", 4);
+    return job;
+}
+
+TEST(control_c_ends_all_hosts) {
+    struct running *job = start_busy("30");
+    kill(-command_pid(job), SIGINT);
+    expect_failure(command_finish(job), 128 + SIGINT, ARGS("the job was ended by", "SIGINT"));
+    expect_nothing_left();
+}
+
+TEST(killing_the_launcher_ends_all_hosts) {
+    struct running *job = start_busy("30");
+    kill(command_pid(job), SIGKILL);
+    struct outcome run = command_finish(job);
+    assert_string_equal(run.err, "");
+    outcome_free(&run);
+    expect_nothing_left();
+}
+
+/* The cut stays, so b must end its ranks by itself. Meanwhile, a host that never answers. */
+TEST(a_cut_link_ends_both_sides) {
+    shell("ip neighbour add 10.7.0.9 lladdr 02:00:00:00:00:09 dev eth0");
+    struct running *vain = START(ON("absent", "true"));
+    struct running *job = start_busy("2");
+    shell("ip -n switch link set dev b nomaster");
+    expect_failure(command_finish(job), 1, ARGS("host b is cut off", "2 s"));
+    expect_failure(command_finish(vain), 1, ARGS("cannot reach host absent:", "timed out"));
+    expect_nothing_left();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST_IN_SCRATCH(ranks_get_their_place_arguments_variables_and_input),
+        TEST_IN_SCRATCH(collectives_cross_the_network),
+        TEST_IN_SCRATCH(only_ucx_listens_and_strays_change_nothing),
+        TEST_IN_SCRATCH(a_crash_names_its_host),
+        TEST_IN_SCRATCH(hosts_that_cannot_serve_are_named),
+        TEST_IN_SCRATCH(control_c_ends_all_hosts),
+        TEST_IN_SCRATCH(killing_the_launcher_ends_all_hosts),
+        TEST_IN_SCRATCH(a_cut_link_ends_both_sides),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

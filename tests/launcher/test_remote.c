@@ -7,9 +7,10 @@
 #include <string.h>
 
 TEST(ranks_learn_their_hosts) {
-    expect_output(RUN(SCRIPT("\"$0\" --rsh \"$2\" --hosts a:2,b -n 3 \"$1\" join gather=99999 "
-                             "describe=is leave | sort | cut -d' ' -f2-6")),
-                  "0/3 local 0/2 host 0/2\n1/3 local 1/2 host 0/2\n2/3 local 0/1 host 1/2\n");
+    expect_output(
+        RUN(REMOTE_SCRIPT("\"$0\" --rsh \"$2\" --hosts a:2,b -n 3 \"$1\" join gather=99999 "
+                          "describe=is leave | sort | cut -d' ' -f2-6")),
+        "0/3 local 0/2 host 0/2\n1/3 local 1/2 host 0/2\n2/3 local 0/1 host 1/2\n");
 }
 
 TEST(arguments_and_variables_arrive_as_typed) {
@@ -20,8 +21,8 @@ TEST(arguments_and_variables_arrive_as_typed) {
         RUN(REMOTE("a", "-x", "KEPT", "--export", "GIVEN=a=$b", "sh", "-c", script),
             .env = ARGS("TSR_WINDOW=9", "NCCL_A=' \n", "UCX_A=u", "KEPT=k", "KEPT_NOT=n")),
         "9|' \n|u|k|a=$b|\n");
-    expect_output(RUN(SCRIPT("mkdir \"it's \\$a\"; cd it*; cp \"$0\" .; touch here;"
-                             "./tsr-launch --rsh \"$2\" --hosts a ls")),
+    expect_output(RUN(REMOTE_SCRIPT("mkdir \"it's \\$a\"; cd it*; cp \"$0\" .; touch here;"
+                                    "./tsr-launch --rsh \"$2\" --hosts a ls")),
                   "here\ntsr-launch\n");
 }
 
@@ -34,7 +35,7 @@ TEST(the_command_line_holds_only_host_and_launcher) {
 TEST(an_allocation_gives_the_hosts) {
     const char *const *slurm = ARGS("SLURM_JOB_NODELIST=n[09-10]", "SLURM_TASKS_PER_NODE=2,1");
     expect_output(
-        RUN(SCRIPT("\"$0\" --rsh \"$2\" --tag-output printenv HOST | sort"), .env = slurm),
+        RUN(REMOTE_SCRIPT("\"$0\" --rsh \"$2\" --tag-output printenv HOST | sort"), .env = slurm),
         "[0] n09\n[1] n09\n[2] n10\n");
     expect_output(RUN(REMOTE("a", "printenv", "HOST"), .env = slurm), "a\n");
     expect_output(RUN(ARGS(TSR_LAUNCH, "echo", "here"),
@@ -43,10 +44,10 @@ TEST(an_allocation_gives_the_hosts) {
 }
 
 TEST(much_input_and_output_pass_unchanged) {
-    expect_output(RUN(SCRIPT("cat \"$1\" /dev/zero | head -c 5000000 >data; cat data |"
-                             "\"$0\" --rsh \"$2\" --hosts a,b cat | cmp - data")),
+    expect_output(RUN(REMOTE_SCRIPT("cat \"$1\" /dev/zero | head -c 5000000 >data; cat data |"
+                                    "\"$0\" --rsh \"$2\" --hosts a,b cat | cmp - data")),
                   "");
-    expect_output(RUN(SCRIPT("yes | \"$0\" --rsh \"$2\" --hosts a,b head -n 1")), "y\n");
+    expect_output(RUN(REMOTE_SCRIPT("yes | \"$0\" --rsh \"$2\" --hosts a,b head -n 1")), "y\n");
 }
 
 /* Not even another job's agent is taken for ours. */

@@ -37,11 +37,12 @@ TEST(stopped_and_frozen_ranks_are_found) {
         START(WATCHED("3", ACTOR, "join", "leave", "1:signal=19")),
         START(WATCHED("3", "sh", "-c", wrapped, ACTOR)),
     };
-    struct running *frozen = START(WATCHED("2", ACTOR, "join", "1:freeze", "hang"));
+    struct running *frozen =
+        START(LAUNCH("2", ACTOR, "join", "1:freeze", "hang"), .env = ARGS("TSR_HEARTBEAT=1"));
     struct running *gone = START(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; sleep 300", ACTOR));
     for (int j = 0; j < 4; j++)
         expect_failure(command_finish(jobs[j]), 1, ARGS("rank 1 ", "is stopped", "0.8 s"));
-    expect_failure(command_finish(frozen), 1, ARGS("rank 1 ", "is frozen"));
+    expect_failure(command_finish(frozen), 1, ARGS("rank 1 ", "is frozen", "for 1 s"));
     expect_failure(command_finish(gone), 1, ARGS("rank 0 ", "without calling tsr_finalize"));
 }
 
@@ -65,8 +66,8 @@ TEST(slowness_is_no_failure) {
         START(WATCHED("3", ACTOR, "join", "1:nap=2000", "gather", "leave", "2:nap=1000")),
         START(LAUNCH("1", "--heartbeat", "0", "sh", "-c",
                      "(sleep 1.5; kill -CONT $$) & exec \"$0\" join signal=19 leave", ACTOR)),
-        START(SCRIPT("\"$0\" --heartbeat 0.8 --rsh \"$2\" --hosts a,b seq 900000 |"
-                     "(sleep 2; [ $(wc -l) = 1800000 ])")),
+        START(REMOTE_SCRIPT("\"$0\" --heartbeat 0.8 --rsh \"$2\" --hosts a,b seq 900000 |"
+                            "(sleep 2; [ $(wc -l) = 1800000 ])")),
     };
     for (int j = 0; j < 3; j++)
         expect_output(command_finish(jobs[j]), "");
@@ -108,10 +109,10 @@ TEST(a_suspended_job_goes_on) {
 }
 
 TEST(sigusr1_shows_every_rank) {
-    struct running *job =
-        START(SCRIPT("exec \"$0\" --rsh \"$2\" --hosts a:3,b:2 \"$1\" 4:say=ready 4:await=go "
-                     "4:exit=0 join '!0:task=runs x' '0:task=runs y\nwaits for z\n' say=ready "
-                     "await=go leave 2>&1"));
+    struct running *job = START(
+        REMOTE_SCRIPT("exec \"$0\" --rsh \"$2\" --hosts a:3,b:2 \"$1\" 4:say=ready 4:await=go "
+                      "4:exit=0 join '!0:task=runs x' '0:task=runs y\nwaits for z\n' say=ready "
+                      "await=go leave 2>&1"));
     command_await(job, "ready", 5);
     kill(command_pid(job), SIGUSR1);
     command_await(job, "rank 4", 1);

@@ -68,7 +68,7 @@ static _Noreturn void show_help(void) {
         "      --tag-output       start each line with its rank\n"
         "      --output-dir DIR   write each rank's output to DIR/rank-N.log\n"
         "      --heartbeat S      end the job if a rank or host gives no sign of life for\n"
-        "                         S seconds: %d by default, 0 for never\n"
+        "                         S seconds: TSR_HEARTBEAT or %d by default, 0 for never\n"
         "      --restarts N       start a failed job again, up to N times\n"
         "      --explain          show each launch's placement, variants and transfers at the end\n"
         "      --dry-run          play some of up to %d ranks, with no data and no network,\n"
@@ -150,12 +150,12 @@ static int parse_restarts(const char *text) {
     return (int)count;
 }
 
-static int parse_heartbeat(const char *text) {
+static int parse_heartbeat(const char *name, const char *text) {
     char *end;
     double seconds = strtod(text, &end);
     bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= LONGEST_HEARTBEAT_S);
     if (end == text || (*end && strcmp(end, "s") != 0) || !in_range)
-        refuse("--heartbeat is \"%s\", not 0 or seconds from 0.1 to %d", text, LONGEST_HEARTBEAT_S);
+        refuse("%s is \"%s\", not 0 or seconds from 0.1 to %d", name, text, LONGEST_HEARTBEAT_S);
     return (int)(seconds * 1000);
 }
 
@@ -221,7 +221,7 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_BIND) options->bind = parse_bind(value);
     if (option == OPTION_DRY_RUN) options->dry_run = true;
     if (option == OPTION_EXPLAIN) options->explain = true;
-    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat(value);
+    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat("--heartbeat", value);
     if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
     if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
         refuse("--hosts: %s", error.text);
@@ -242,6 +242,9 @@ static void take_option(struct options *options, int option, const char *value) 
 
 void options_parse(struct options *options, int argc, char **argv) {
     *options = (struct options){.bind = true, .heartbeat_ms = HEARTBEAT_S * 1000};
+    const char *heartbeat = getenv("TSR_HEARTBEAT");
+    if (heartbeat && *heartbeat)
+        options->heartbeat_ms = parse_heartbeat("TSR_HEARTBEAT", heartbeat);
     const char *rank_count = NULL;
     const char *play = NULL;
     for (;;) {

@@ -88,7 +88,7 @@ void mailbox_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
 /* ---- sum.c ---- */
 
 /* For a parcel that is swapped, or a dense one that is folded. Unless `total` is NULL, the parcel
- * is one dense span, which is only read, and the sum goes there instead. */
+ * is one dense span, which is left undefined, and the sum goes there instead. */
 void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const struct span *spans,
                    const struct span *total, tsr_op op);
 

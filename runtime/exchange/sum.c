@@ -26,8 +26,6 @@ static void add(struct sum_node *self) {
     struct mover mover = {.memory = self->memory};
     char *first = self->theirs_first ? self->theirs.data : self->ours.data;
     char *second = self->theirs_first ? self->ours.data : self->theirs.data;
-    if (!self->theirs_first && self->total && first != self->total)
-        first = memcpy(self->total, first, self->theirs.size);
     self->fold(first, second, self->count);
     if (!self->total)
         spans_unpack(&mover, self->spans, self->span_count, first, 0);
@@ -85,7 +83,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     bool swaps = parcel->action == STEP_SWAP;
     bool theirs_first = swaps ? parcel->peer < exchange->rank : total != NULL;
     size_t span_count = is_dense ? 0 : parcel->count;
-    size_t room = total && theirs_first ? 0 : is_dense ? parcel->size : 2 * parcel->size;
+    size_t room = total ? 0 : is_dense ? parcel->size : 2 * parcel->size;
 
     struct sum_node *node =
         node_create(memory->graph, NODE_INLINE, run_sum,
@@ -108,7 +106,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     renumber(&node->node);
 
     count_parcel(exchange, parcel);
-    spans_use(spans, parcel->count, !total);
+    spans_use(spans, parcel->count, !total || !theirs_first);
     if (total) span_write(total);
     memory_submit(memory, renumber);
 }

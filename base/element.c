@@ -113,9 +113,17 @@ struct element op_identity(tsr_op op, tsr_dtype dtype) {
     return value.element;
 }
 
+/* The loader picks the widest. It does so before a sanitizer has started. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&                \
+    !defined(__SANITIZE_THREAD__)
+#define FOR_EACH_WIDTH __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_WIDTH
+#endif
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names
 #define FOLD(name, stored, load, store, result)                                                    \
-    static void name(void *to_bytes, const void *from_bytes, int64_t count) {                      \
+    FOR_EACH_WIDTH static void name(void *to_bytes, const void *from_bytes, int64_t count) {       \
         stored *restrict to = to_bytes;                                                            \
         const stored *restrict from = from_bytes;                                                  \
         for (int64_t i = 0; i < count; i++) {                                                      \

@@ -13,11 +13,11 @@ static size_t room_for(size_t size) {
     return kind_of(size) < POOL_SIZES ? (size_t)LEAST << kind_of(size) : size;
 }
 
-static void release(void *data, size_t room) {
+static void release(struct pool *pool, void *data, size_t room) {
     if (room < PAGED_FROM)
         free(data);
     else if (data)
-        pages_give_back(data, room);
+        pages_give_back(&pool->pages, data, room);
 }
 
 void *pool_take(struct pool *pool, size_t size) {
@@ -46,12 +46,12 @@ void pool_give_back(struct pool *pool, void *data, size_t size) {
         if (!atomic_load(slot) && !(data = atomic_exchange(slot, data))) return;
     }
     atomic_fetch_sub(&pool->kept, room);
-    release(data, room);
+    release(pool, data, room);
 }
 
 void pool_destroy(struct pool *pool) {
     for (int kind = 0; kind < POOL_SIZES; kind++)
         for (int k = 0; k < POOL_KEPT; k++)
-            release(atomic_exchange(&pool->spare[kind][k], NULL), (size_t)LEAST << kind);
+            release(pool, atomic_exchange(&pool->spare[kind][k], NULL), (size_t)LEAST << kind);
     pages_destroy(&pool->pages);
 }

@@ -85,6 +85,7 @@ static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_si
 static bool grant(struct host_call *call) {
     const tsr_region *region = call->region;
     struct claim *claim = &call->claim;
+    struct field *field = claim->field;
     bool reads = claim->privilege == TSR_PRIVILEGE_READ;
     if (box_empty(&region->box)) return false;
     if (region->sets) {
@@ -96,10 +97,12 @@ static bool grant(struct host_call *call) {
     }
     if (reads && !region->sets)
         claim_clear_way(claim, HOST_CALL);
+    else if (!region->sets && !field->pending.count && !field->shadows.count)
+        field_note_write(field, &call->spread, field->on_gpu); /* nothing can be in its way */
     else
-        claims_grant(claim, 1, &(struct purpose){.task_name = "", .on_gpu = claim->field->on_gpu});
+        claims_grant(claim, 1, &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
     if (!call->here) return false;
-    call->store = claim->shadow ? claim->shadow->slots[0] : claim->field->store;
+    call->store = claim->shadow ? claim->shadow->slots[0] : field->store;
     call->box = claim->shadow ? call->store->map.bounds : region->box;
     return true;
 }

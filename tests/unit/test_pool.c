@@ -19,12 +19,26 @@ static void test_arrays_are_apart_and_go_one_by_one(void **state) {
         assert_int_equal((uintptr_t)arrays[a] % ((size_t)128 << a), 0);
         arrays[a][0] = arrays[a][sizes[a] - 1] = (char)a;
     }
-    pages_destroy(&pages);
     for (size_t a = 0; a < COUNT_OF(sizes); a++) {
         assert_true(arrays[a][0] == (char)a && arrays[a][sizes[a] - 1] == (char)a);
-        pages_give_back(arrays[a], sizes[a]);
+        pages_give_back(&pages, arrays[a], sizes[a]);
+        pages_destroy(&pages);
         assert_false(is_mapped(arrays[a]) || is_mapped(arrays[a] + sizes[a] - 1));
     }
+}
+
+static void test_the_last_few_small_arrays_are_reused(void **state) {
+    struct pages pages = {0};
+    char *arrays[COUNT_OF(pages.spare) + 1];
+    for (size_t a = 0; a < COUNT_OF(arrays); a++)
+        arrays[a] = pages_take(&pages, (1 << 20) + a * 65536, 4096);
+    for (size_t a = 0; a < COUNT_OF(arrays); a++)
+        pages_give_back(&pages, arrays[a], (1 << 20) + a * 65536);
+    assert_false(is_mapped(arrays[0]));
+    assert_ptr_equal(pages_take(&pages, (1 << 20) + 3 * 65536, 4096), arrays[3]);
+    pages_give_back(&pages, arrays[3], (1 << 20) + 3 * 65536);
+    pages_destroy(&pages);
+    assert_false(is_mapped(arrays[1]) || is_mapped(arrays[3]));
 }
 
 static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
@@ -54,6 +68,7 @@ static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_arrays_are_apart_and_go_one_by_one),
+        cmocka_unit_test(test_the_last_few_small_arrays_are_reused),
         cmocka_unit_test(test_a_pool_reuses_buffers_but_keeps_few),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,7 +93,7 @@ void claims_grant(struct claim *claims, int count, const struct purpose *purpose
     for (struct claim *claim = claims; claim < end; claim++) {
         claim->reduction = NULL;
         claim->shadow = claim->footprint && !claim->in_order ? shadow_open(claim) : NULL;
-        if (claim->in_order) claim->contributions = contributions_new();
+        if (claim->in_order) claim->contributions = contributions_new(claim, purpose);
     }
     for (struct claim *claim = claims; claim < end; claim++)
         if (claim->privilege != TSR_PRIVILEGE_READ) note_write(claim, purpose);

@@ -128,8 +128,7 @@ void transfer_plan_drop(void *context, void *plan) {
     free(plan);
 }
 
-/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
-static bool fits_on_gpus(const struct field *field, const struct spread *spread) {
+bool fits_on_gpus(const struct field *field, const struct spread *spread) {
     return bytes_for_a_rank(field, spread) <= (double)field->rt->least_gpu_budget / 3;
 }
 
@@ -137,8 +136,8 @@ static const char *axes_of(const struct spread *spread) {
     return spread->deal ? spread->deal->repeat_axes : "";
 }
 
-static struct transfer transfer_for(const struct field *field, const struct spread *spread,
-                                    const struct purpose *purpose, bool on_gpu) {
+struct transfer transfer_for(const struct field *field, const struct spread *spread,
+                             const struct purpose *purpose, bool on_gpu) {
     const struct exchange *exchange = &field->rt->exchange;
     on_gpu = on_gpu && fits_on_gpus(field, spread);
     return (struct transfer){

@@ -113,6 +113,11 @@ struct reduction *field_reduction(struct field *field, const struct spread *spre
                                   bool on_gpu);
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
 
+/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
+bool fits_on_gpus(const struct field *field, const struct spread *spread);
+struct transfer transfer_for(const struct field *field, const struct spread *spread,
+                             const struct purpose *purpose, bool on_gpu);
+
 /* These plans stay in the runtime's cache. See plan_reduce. */
 const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
                                       const struct spread *wanted);
@@ -122,7 +127,7 @@ void transfer_plan_drop(void *context, void *plan);
 
 /* In this order. Each of this rank's points asks once for its store, in ascending order, and gets
  * NULL for an empty piece. The last frees the contributions. */
-struct contributions *contributions_new(void);
+struct contributions *contributions_new(const struct claim *claim, const struct purpose *purpose);
 struct store *contribution_store(const struct claim *claim, int point);
 void contributions_add_up(const struct claim *claim);
 

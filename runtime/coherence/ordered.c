@@ -11,6 +11,7 @@
 struct contributions {
     index_list points; /* this rank's, but for those with empty pieces */
     VEC(struct store *) stores;
+    struct purpose purpose; /* on the GPU, if they are to be added up there */
 };
 
 /* A store, which only that rank has. */
@@ -19,8 +20,12 @@ struct total {
     struct store *store;
 };
 
-struct contributions *contributions_new(void) {
-    return NEW(struct contributions);
+struct contributions *contributions_new(const struct claim *claim, const struct purpose *purpose) {
+    struct contributions *contributions = NEW(struct contributions);
+    contributions->purpose = *purpose;
+    contributions->purpose.on_gpu &=
+        claim->op < FIRST_USER_OP && !claim->footprint && fits_on_gpus(claim->field, claim->spread);
+    return contributions;
 }
 
 struct store *contribution_store(const struct claim *claim, int point) {
@@ -40,10 +45,20 @@ struct store *contribution_store(const struct claim *claim, int point) {
     return store;
 }
 
-static struct span on_host(struct store *store, const struct box *box) {
-    struct span span = store_bind(store, box, PLACE_HOST);
+static struct span fetched(const struct claim *claim, struct store *store, const struct box *box) {
+    struct span span =
+        store_bind(store, box, claim->contributions->purpose.on_gpu ? PLACE_GPU : PLACE_HOST);
     span_fetch(&span);
     return span;
+}
+
+static struct transfer transfer_of(const struct claim *claim, struct store *store) {
+    const struct purpose *purpose = &claim->contributions->purpose;
+    struct transfer transfer = transfer_for(claim->field, claim->spread, purpose, purpose->on_gpu);
+    transfer.store = store;
+    transfer.op = claim->op;
+    transfer.in_order = true;
+    return transfer;
 }
 
 /* Unlike store_fold, it folds even into what is blank. That differs between ranks, and would show
@@ -52,17 +67,16 @@ static void fold(const struct claim *claim, struct total to, struct total from,
                  const struct box *box) {
     tsr_runtime *rt = claim->field->rt;
     memory_unpin(&rt->memory);
-    if (to.rank == rt->rank) {
-        struct span sum = on_host(to.store, box);
-        if (from.rank == rt->rank) {
-            struct span part = on_host(from.store, box);
-            spans_move(&sum, &part, 1, claim->op);
-        } else {
-            exchange_spans(&rt->exchange, STEP_FOLD, from.rank, &sum, 1, claim->op);
-        }
+    if (to.rank == rt->rank && from.rank == rt->rank) {
+        struct span sum = fetched(claim, to.store, box);
+        struct span part = fetched(claim, from.store, box);
+        spans_move(&sum, &part, 1, claim->op);
+    } else if (to.rank == rt->rank) {
+        struct transfer transfer = transfer_of(claim, to.store);
+        exchange_box(&rt->exchange, &transfer, STEP_FOLD, from.rank, box);
     } else if (from.rank == rt->rank) {
-        struct span part = on_host(from.store, box);
-        exchange_spans(&rt->exchange, STEP_SEND, to.rank, &part, 1, 0);
+        struct transfer transfer = transfer_of(claim, from.store);
+        exchange_box(&rt->exchange, &transfer, STEP_SEND, to.rank, box);
     }
 }
 
@@ -101,7 +115,10 @@ static void add_up_dense(const struct claim *claim) {
         tiles_over(claim->spread, landing, &tiles);
     index_list_normalise(&tiles);
 
-    field_fetch(field, &home, HOST_CALL, false);
+    const struct purpose *purpose = &claim->contributions->purpose;
+    struct transfer transfer = transfer_of(claim, field->store);
+    exchange_run(&field->rt->exchange, &transfer, &(struct plan){0});
+    field_fetch(field, &home, purpose, false);
     VEC_EACH(tile, &tiles) {
         struct total total = tile_total(claim, *tile);
         struct box box = spread_tile(claim->spread, *tile);
@@ -110,7 +127,7 @@ static void add_up_dense(const struct claim *claim) {
                  &walk.part);
         if (total.store) store_destroy(total.store);
     }
-    field_note_write(field, &home, false);
+    field_note_write(field, &home, purpose->on_gpu);
     spread_release(&home);
     VEC_FREE(&tiles);
 }

@@ -13,6 +13,14 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
     host_emit_parcel(exchange, &parcel, spans, op);
 }
 
+void exchange_box(struct exchange *exchange, const struct transfer *transfer,
+                  enum step_action action, int peer, const struct box *box) {
+    struct leg leg = {*box, peer};
+    struct plan plan = {0};
+    *(action == STEP_SEND ? &plan.sends : &plan.receives) = (leg_list){&leg, 1, 1};
+    exchange_run(exchange, transfer, &plan);
+}
+
 /* NCCL has a ring for every collective that comes here, but a tree only for all_reduce. */
 static bool is_nccls_own(tsr_collective kind, tsr_algorithm algorithm) {
     if (algorithm == TSR_ALGORITHM_TREE) return kind == TSR_ALL_REDUCE;

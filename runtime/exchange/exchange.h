@@ -21,6 +21,7 @@ struct transfer {
     struct store *store;
     tsr_op op;            /* folds what arrives; 0 for a read */
     struct store *result; /* of a reduction: the totals are folded into this */
+    bool in_order;        /* it folds even into the identity, which shows in the sign of a zero */
 
     /* These are the same on every rank. */
     enum place place;
@@ -111,6 +112,10 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
 /* Carries out what has waited, with small transfers that are alike sharing their messages. It comes
  * before anything else uses those stores. */
 void exchange_flush(struct exchange *exchange);
+
+/* One message, outside any plan. Every rank must have run a plan in that place before. */
+void exchange_box(struct exchange *exchange, const struct transfer *transfer,
+                  enum step_action action, int peer, const struct box *box);
 
 /* One message on the host, of spans that the caller has bound and fetched. */
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,

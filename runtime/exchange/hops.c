@@ -23,7 +23,8 @@ static void leave(const struct span *span, tsr_op op) {
  * end, so there it could not tell which of several parcels comes first. */
 static bool folds_into_nothing(const struct transfer *transfer, const struct parcel *parcel,
                                const struct span *spans, const struct stop *stops) {
-    if (parcel->action != STEP_FOLD || transfer->place == PLACE_GPU) return false;
+    if (parcel->action != STEP_FOLD || transfer->place == PLACE_GPU || transfer->in_order)
+        return false;
     for (size_t s = 0; s < parcel->count; s++)
         if (!result_is_fresh(spans[s].store, &spans[s].box, transfer->op) ||
             has_moved(&stops[s], &spans[s], transfer->op))

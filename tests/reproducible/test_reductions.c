@@ -67,7 +67,6 @@ static void print_digest(tsr_runtime *rt, const char *name, tsr_region *sums) {
     for (int i = 0; i < ELEMENTS; i++)
         digest = mix(digest, bits[i]);
     if (tsr_rank(rt) == 0) printf("%s %016" PRIx64 "\n", name, digest);
-    tsr_region_fill(sums, TSR_VALUE((double){0}));
 }
 
 struct way {
@@ -97,6 +96,7 @@ static void add_up(tsr_runtime *rt, tsr_region *sums, const struct way *way) {
         if (r == 1) tsr_region_read(sums, values, sizeof values);
     }
     print_digest(rt, way->name, sums);
+    tsr_region_fill(sums, TSR_VALUE((double){0}));
 }
 
 static int add_up_every_way(const tsr_mapper *mapper) {
@@ -149,6 +149,30 @@ static int placed(void) {
 static int scattered(void) {
     static const tsr_mapper mapper = TSR_MAPPER_INIT(.name = "scatter", .place = place_anywhere);
     return add_up_every_way(&mapper);
+}
+
+static const char ON_GPU[] =
+    "#include <tsr_view.h>\n"
+    "extern \"C\" __global__ void contribute(tsr_view sums, tsr_view points, int round) {\n"
+    "    long long i = sums.lo[0] + blockIdx.x * blockDim.x + threadIdx.x;\n"
+    "    if (i < sums.hi[0]) TSR_AT(float, sums, i) += 1.0f / (3 + i + 7 * points.lo[0] + round);\n"
+    "}\n";
+
+static int on_gpus(void) {
+    static const tsr_mapper mapper = TSR_MAPPER_INIT(.name = "scatter", .place = place_anywhere);
+    tsr_runtime *rt = tsr_init(.mapper = &mapper);
+    if (!tsr_has_gpu(rt)) return tsr_finalize(rt) ? 1 : 77;
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 3}, {"tp", 13}));
+    tsr_region *sums = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(2 * ELEMENTS));
+    tsr_region *points = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(13));
+    tsr_task *task = tsr_task_create(
+        rt, .name = "contribute", .variants = TSR_VARIANTS({.code = TSR_CODE(.source = ON_GPU)}));
+    for (int round = 0; round < ROUNDS; round++)
+        tsr_index_launch(rt, .task = task, .args = TSR_VALUE(round), .tag = (uint64_t)round,
+                         .access = TSR_ACCESS(TSR_REDUCE(tsr_shard(sums, mesh, "dp"), TSR_SUM),
+                                              TSR_READ(tsr_shard(points, mesh, "tp"))));
+    print_digest(rt, "sums", sums);
+    return tsr_finalize(rt) != TSR_OK;
 }
 
 /* The first rank to get here has the setting. */
@@ -215,9 +239,42 @@ static void ranks_must_agree(void **state) {
     job_result_free(&job);
 }
 
+static void bits_are_the_same_by_any_route(void **state) {
+    const struct job_result *alone = *state;
+    assert_status(&alone->run, 0);
+    for (const char *const *route = ARGS("TSR_NCCL=shared", "TSR_NCCL=auto", "TSR_NCCL=off");
+         *route; route++) {
+        struct job_result job =
+            JOB(3, .scenario = "gpus", .env = ARGS("TSR_GPU=on", "TSR_REPRODUCIBLE=1", *route));
+        assert_status(&job.run, 0);
+        assert_string_equal(job.run.out, alone->run.out);
+        if (strstr(*route, "shared")) assert_true(stats_count(job.stats, "nccl_calls") > 0);
+        job_result_free(&job);
+    }
+    struct job_result usual = JOB(3, .scenario = "gpus", .env = ARGS("TSR_GPU=on"));
+    assert_status(&usual.run, 0);
+    assert_string_not_equal(usual.run.out, alone->run.out);
+    job_result_free(&usual);
+}
+
+static int main_for_gpus(void) {
+    const char *gpu = getenv("TSR_GPU") ? "TSR_GPU=on" : "TSR_GPU=auto";
+    struct job_result alone = JOB(.scenario = "gpus", .env = ARGS(gpu, "TSR_REPRODUCIBLE=1"));
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(bits_are_the_same_by_any_route, &alone)};
+    if (alone.run.status == 77) fputs("skipped: there is no GPU\n", stderr);
+    int status = alone.run.status == 77 ? 77 : cmocka_run_group_tests(tests, NULL, NULL);
+    job_result_free(&alone);
+    return status;
+}
+
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {
-        {"placed", placed}, {"scattered", scattered}, {"disagreeing", disagreeing}, {NULL, NULL}};
+    static const struct scenario scenarios[] = {{"placed", placed},
+                                                {"scattered", scattered},
+                                                {"disagreeing", disagreeing},
+                                                {"gpus", on_gpus},
+                                                {NULL, NULL}};
+    if (argc > 1 && !strcmp(argv[1], "--gpu")) return main_for_gpus();
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bits_are_the_same_anywhere),

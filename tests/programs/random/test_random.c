@@ -56,6 +56,7 @@ static const struct run gpu_runs[] = {
     {"3 ranks without NCCL, scattered", 3, true, 100, "TSR_NCCL=off", false},
     {"3 ranks through CUDA IPC, scattered", 3, true, 100, "TSR_NCCL=auto", false},
     {"1 rank, reproducible", 1, false, 100, REPRODUCIBLE, false},
+    {"3 ranks, scattered, reproducible", 3, true, 50, REPRODUCIBLE, false},
     {"1 rank, crowded", 1, false, 30, NULL, true},
     {"2 ranks through NCCL, scattered, crowded", 2, true, 8, "TSR_NCCL=shared", true},
 };

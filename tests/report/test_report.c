@@ -34,6 +34,7 @@ static void spreadsheets_give_the_same_page(void **state) {
         "kernel,dtype,path,M,N,K,ms,tflops\r\ngemm,bf16,mma,1,2,3,0.5,7.25\r\n,,,,,,,\r\n",
         "sep=;\rKernel;DType;Path;m;n;k;ms;TFLOPS\r\rgemm;bf16;mma;1;2;3;0,5;7,25",
         "tflops\tnote\tkernel\tdtype\tpath\tM\tN\tK\tms\n7.25\t\tgemm\tbf16\tmma\t1\t2\t3\t5e-1\n",
+        "H100; TFLOPS of a 2\" kernel\n\n" HEAD "gemm,bf16,mma,1,2,3,0.5,7.25\n" HEAD,
         HEAD "\"gemm\" , bf16 , \"mma\",1.0,2,3,\"0.5\",7.25\n\n",
     };
     struct outcome plain = report(HEAD "gemm,bf16,mma,1,2,3,0.5,7.25\n");
@@ -60,9 +61,11 @@ static void mistakes_are_named_and_leave_no_page(void **state) {
         {"kernel,dtype,path,M,N,K,ms\n", "it has no column \"tflops\""},
         {"m," HEAD, "more than one column \"M\""},
         {HEAD, "it has no timings"},
-        {HEAD "\na,b,c,1,2,3,4\n", "line 3 has 7 fields, and the first has 8"},
+        {HEAD "\na,b,c,1,2,3,4\n", "line 3 has 7 fields, and the header has 8"},
         {HEAD "\"a\nb\",b,c,1,2,3,4,5\na,b,c,1,2,3,4,nan\n", "line 4: tflops is \"nan\""},
         {HEAD "a,b,c,1.5,2,3,4,5\n", "M is \"1.5\", and must be a whole number"},
+        {"Title\r\n" HEAD "a,b,c,1,32.000,3,4,5\n", "line 3: N is \"32.000\""},
+        {HEAD "Total,,,1,2,3,4,5\n", "line 2 has no dtype"},
         {HEAD "a,b,c,1,2,3,-4,5\n", "ms is \"-4\""},
         {HEAD "a,b,c,1,2,3,4,\"1,200\"\n", "tflops is \"1,200\""},
         {HEAD "\"a,b,c,1,2,3,4,5\n", "line 2: a field's quotes do not enclose it"},

@@ -2,11 +2,33 @@
  */
 #include "tools/report/report.h"
 
-struct csv csv_open(char *text) {
+static bool ends_line(const char *at) {
+    return *at == '\n' || (*at == '\r' && at[1] != '\n');
+}
+
+static bool line_has_all(char *line, char *end, const char *const *words, int count) {
+    char after = *end;
+    *end = '\0';
+    while (count && strcasestr(line, words[count - 1]))
+        count--;
+    *end = after;
+    return !count;
+}
+
+struct csv csv_open(char *text, const char *const *titles, int count) {
     if (!strncmp(text, "\xef\xbb\xbf", 3)) text += 3;
-    const char *first = strpbrk(text, ",;\t");
-    struct csv csv = {.rest = text, .separator = first ? *first : ',', .next_line = 1};
-    if (!strncmp(text, "sep=", 4)) csv.rest += strcspn(text, "\r\n"); /* Excel's hint */
+    struct csv csv = {.rest = text, .next_line = 1};
+    for (int number = 1; *text;) {
+        char *end = text + strcspn(text, "\r\n");
+        if (line_has_all(text, end, titles, count)) {
+            csv = (struct csv){.rest = text, .next_line = number};
+            break;
+        }
+        number += ends_line(end);
+        text = end + (*end != '\0');
+    }
+    const char *first = strpbrk(csv.rest, ",;\t");
+    csv.separator = first ? *first : ',';
     return csv;
 }
 
@@ -16,10 +38,6 @@ static bool is_blank(const struct csv *csv, char c) {
 
 static bool ends_field(const struct csv *csv, char c) {
     return c == csv->separator || c == '\r' || c == '\n' || !c;
-}
-
-static bool ends_line(const char *at) {
-    return *at == '\n' || (*at == '\r' && at[1] != '\n');
 }
 
 /* Moves a quoted field's text to its start, and returns its end, or NULL if the quotes are wrong.

@@ -41,8 +41,9 @@ struct csv {
     VEC(char *) fields;  /* of the last record; they point into the text */
 };
 
-/* It rewrites the text as it goes. Fields are set apart by commas, semicolons or tabs. */
-struct csv csv_open(char *text);
+/* It rewrites the text as it goes. Fields are set apart by commas, semicolons or tabs. It starts
+ * at the first line that has all the titles, if one has. */
+struct csv csv_open(char *text, const char *const *titles, int count);
 
 /* Skips empty records, and leaves no fields at the end. */
 tsr_status csv_next(struct csv *csv, struct error *error);

@@ -31,14 +31,14 @@ static tsr_status find_columns(const struct csv *csv, size_t *places, struct err
             }
         if (found != 1)
             return BAD_FILE(error,
-                            "it has %s column \"%s\": its first line must name "
+                            "it has %s column \"%s\": a line must name "
                             "kernel,dtype,path,M,N,K,ms,tflops",
                             found ? "more than one" : "no", titles[c]);
     }
     return TSR_OK;
 }
 
-/* Where commas do not set fields apart, one may be a decimal point. */
+/* Where commas do not set fields apart, one may be a decimal point. 32.000 may be 32 or 32000. */
 static bool read_number(const struct csv *csv, int column, const char *field, double *number) {
     char copy[64];
     if (strlen(field) >= sizeof copy || field[strspn(field, "0123456789.,eE+-")]) return false;
@@ -48,7 +48,8 @@ static bool read_number(const struct csv *csv, int column, const char *field, do
     char *end;
     *number = strtod(copy, &end);
     if (end == copy || *end || *number < 0 || *number > 1e15) return false;
-    return column >= MS || *number == floor(*number);
+    const char *point = strchr(copy, '.');
+    return column >= MS || (*number == floor(*number) && !(point && strspn(point + 1, "0") == 3));
 }
 
 static tsr_status read_timing(const struct csv *csv, const size_t *places, struct timing *timing,
@@ -56,10 +57,12 @@ static tsr_status read_timing(const struct csv *csv, const size_t *places, struc
     *timing = (struct timing){.line = csv->line};
     for (int c = 0; c < COLUMNS; c++) {
         const char *field = timing->text[c] = csv->fields.at[places[c]];
+        if (c < M && !*field) return BAD_FILE(error, "line %d has no %s", csv->line, titles[c]);
         if (c >= M && !read_number(csv, c, field, &timing->number[c]))
             return BAD_FILE(error,
-                            "line %d: %s is \"%.40s\", and must be a %snumber from 0 to 1e15",
-                            csv->line, titles[c], field, c < MS ? "whole " : "");
+                            "line %d: %s is \"%.40s\", and must be a %snumber from 0 to 1e15%s",
+                            csv->line, titles[c], field, c < MS ? "whole " : "",
+                            c < MS ? ", with its digits not in groups" : "");
     }
     return TSR_OK;
 }
@@ -71,8 +74,13 @@ static tsr_status read_timings(struct csv *csv, timing_list *timings, struct err
         if (csv_next(csv, error)) return TSR_ERROR_FILE;
         if (!csv->fields.count) break;
         if (csv->fields.count != width)
-            return BAD_FILE(error, "line %d has %zu field%s, and the first has %zu", csv->line,
+            return BAD_FILE(error, "line %d has %zu field%s, and the header has %zu", csv->line,
                             csv->fields.count, plural(csv->fields.count), width);
+        /* Runs that were appended to one file each have a header. */
+        if (!strcasecmp(csv->fields.at[places[TFLOPS]], titles[TFLOPS])) {
+            if (find_columns(csv, places, error)) return TSR_ERROR_FILE;
+            continue;
+        }
         struct timing timing;
         if (read_timing(csv, places, &timing, error)) return TSR_ERROR_FILE;
         VEC_PUSH(timings, timing);
@@ -83,8 +91,8 @@ static tsr_status read_timings(struct csv *csv, timing_list *timings, struct err
 typedef int order_fn(const struct timing *x, const struct timing *y);
 
 static int by_chart(const struct timing *x, const struct timing *y) {
-    int order = strcmp(x->text[KERNEL], y->text[KERNEL]);
-    return order ? order : strcmp(x->text[DTYPE], y->text[DTYPE]);
+    int order = strcasecmp(x->text[KERNEL], y->text[KERNEL]);
+    return order ? order : strcasecmp(x->text[DTYPE], y->text[DTYPE]);
 }
 
 static int by_shape(const struct timing *x, const struct timing *y) {
@@ -121,7 +129,7 @@ static int colour_of(const struct timing *timing, const char **palette) {
     if (is_peer(timing)) return 0;
     int colour = 1;
     while (colour < COLOURS - 1 && palette[colour] &&
-           strcmp(palette[colour], timing->text[PATH]) != 0)
+           strcasecmp(palette[colour], timing->text[PATH]) != 0)
         colour++;
     palette[colour] = timing->text[PATH];
     return colour;
@@ -197,7 +205,7 @@ static void write_timings(FILE *page, const struct timing *first, const struct t
 }
 
 tsr_status timings_section(FILE *page, char *text, struct error *error) {
-    struct csv csv = csv_open(text);
+    struct csv csv = csv_open(text, titles, COLUMNS);
     timing_list timings = {0};
     tsr_status status = read_timings(&csv, &timings, error);
     if (!status) {

@@ -74,6 +74,8 @@ void fuzz_make_seeds(void) {
     const size_t endings[][2] = {{FRAME_EXITED, sizeof(struct wire_exit)},
                                  {FRAME_CRASH, sizeof(struct wire_crash)},
                                  {FRAME_SILENT, sizeof(int32_t)},
+                                 {FRAME_ADDRESSES, 32},
+                                 {FRAME_STALLED, sizeof(struct wire_address)},
                                  {FRAME_ABORT, 9},
                                  {FRAME_STATE, 9},
                                  {FRAME_LEAVE, 0}};

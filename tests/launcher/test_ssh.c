@@ -84,7 +84,8 @@ TEST(hosts_that_cannot_serve_are_named) {
     expect_failure(RUN(ON("a,stranger@b", ACTOR, "hang")), 1,
                    ARGS("host stranger@b:", "Permission denied"));
     expect_failure(RUN(ON("b", "--rsh", "ssh -p 23", "true")), 1, ARGS("host b:", "refused"));
-    expect_failure(RUN(ON("b", "--rsh", "ssh -tt", "true")), 1, ARGS("host b ", "terminal"));
+    if (!getuid()) /* only then can sshd give a terminal */
+        expect_failure(RUN(ON("b", "--rsh", "ssh -tt", "true")), 1, ARGS("host b ", "terminal"));
     expect_nothing_left();
 }
 
@@ -110,6 +111,21 @@ TEST(killing_the_launcher_ends_all_hosts) {
     expect_nothing_left();
 }
 
+/* As by a firewall, or on a second network: the launcher still reaches both. One job has made its
+ * connections by then, and one has not. */
+TEST(a_cut_between_two_hosts_is_found) {
+    struct running *jobs[] = {start_busy("2"), NULL};
+    shell(
+        "for host in a b; do ip -n switch link set dev $host type bridge_slave isolated on; done");
+    jobs[1] = START(ON("a,b", "--heartbeat", "2", PROGRAM));
+    struct outcome runs[] = {command_finish(jobs[0]), command_finish(jobs[1])};
+    shell(
+        "for host in a b; do ip -n switch link set dev $host type bridge_slave isolated off; done");
+    for (int j = 0; j < 2; j++)
+        expect_failure(runs[j], 1, ARGS("is cut off from host ", "10.7.0.", "2 s"));
+    expect_nothing_left();
+}
+
 /* The cut stays, so b must end its ranks by itself. Meanwhile, a host that never answers. */
 TEST(a_cut_link_ends_both_sides) {
     shell("ip neighbour add 10.7.0.9 lladdr 02:00:00:00:00:09 dev eth0");
@@ -130,6 +146,7 @@ int main(void) {
         TEST_IN_SCRATCH(hosts_that_cannot_serve_are_named),
         TEST_IN_SCRATCH(control_c_ends_all_hosts),
         TEST_IN_SCRATCH(killing_the_launcher_ends_all_hosts),
+        TEST_IN_SCRATCH(a_cut_between_two_hosts_is_found),
         TEST_IN_SCRATCH(a_cut_link_ends_both_sides),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

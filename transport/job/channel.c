@@ -37,7 +37,7 @@ static struct {
     size_t rank_count;
     sem_t answered; /* hands over the next two, or else the listener has ended */
     struct wire_welcome welcome;
-    struct job_part *parts;
+    _Atomic(struct job_part *) parts;
     atomic_int lost; /* the errno with which the listener ended */
 
     pthread_mutex_t asking; /* over `witness`, but for a crash, which goes by `has_witness` */
@@ -89,7 +89,7 @@ static bool receive_parts(size_t size) {
         parts[r] = (struct job_part){next, sizes[r]};
         next += round_up(sizes[r], WIRE_ALIGN);
     }
-    channel.parts = parts;
+    atomic_store(&channel.parts, parts);
     return !sem_post(&channel.answered);
 }
 
@@ -225,7 +225,8 @@ static void leave(struct job *job) {
 static struct job_part *all_gather(struct job *job, const void *data, size_t size,
                                    struct error *error) {
     (void)job;
-    if (channel_send(FRAME_GATHER, data, size)) return await_answer(error) ? NULL : channel.parts;
+    if (channel_send(FRAME_GATHER, data, size))
+        return await_answer(error) ? NULL : atomic_load(&channel.parts);
     lost_launcher(errno, error);
     return NULL;
 }

@@ -45,6 +45,7 @@ static bool fits_its_kind(const struct frame *frame) {
         [FRAME_SILENT] = sizeof(int32_t),
         [FRAME_STOP] = sizeof(struct wire_stop),
         [FRAME_OUTPUT_TAKEN] = sizeof(uint64_t),
+        [FRAME_STALLED] = sizeof(struct wire_address),
         [FRAME_RESUME] = 0,
     };
     return frame->kind < COUNT_OF(sizes) &&

@@ -45,6 +45,8 @@ enum frame_kind {
     /* From an agent. */
     FRAME_EXITED,      /* struct wire_exit */
     FRAME_SILENT,      /* an int32_t: enum silence */
+    FRAME_ADDRESSES,   /* the host's, each a struct wire_address */
+    FRAME_STALLED,     /* struct wire_address: one that a rank sends to in vain */
     FRAME_OUT,         /* a rank's standard output: whole lines, as a rule */
     FRAME_ERR,         /* likewise, its standard error */
     FRAME_INPUT_TAKEN, /* empty: there is room for the next FRAME_INPUT */
@@ -86,6 +88,11 @@ struct wire_crash {
     int32_t signal;
     int32_t fatal; /* or else the program has a handler of its own, and may live on */
     char task[504];
+};
+
+/* IPv6, or IPv4 mapped into it. */
+struct wire_address {
+    unsigned char bytes[16];
 };
 
 enum silence { SILENCE_NONE, SILENCE_STOPPED, SILENCE_FROZEN, SILENCE_GONE };

@@ -4,6 +4,7 @@
 
 #include "tools/launch/agent/children.h"
 #include "tools/launch/agent/spawn.h"
+#include "tools/launch/agent/stalls.h"
 #include "tools/launch/agent/streams.h"
 
 struct rank {
@@ -30,6 +31,8 @@ struct agent {
     uv_timer_t ticker;
     int silent_ticks; /* of the head */
     bool suspended;
+    stall_list stalls;
+    int ticks_since_look; /* for stalls */
 
     enum { RUNNING, STOPPING, SWEEPING, FINISHED } phase;
     bool failed, interrupted, headless;

@@ -1,4 +1,4 @@
-/* Finding ranks that are stopped or frozen, and a head that is cut off.
+/* Finding ranks that are stopped or frozen, and links that are cut.
  *
  * A rank that has joined must answer beats. Before and after, it only must not be stopped. A tick
  * counts against a rank only while the head is heard, since the head is in the ranks' process group
@@ -6,7 +6,7 @@
 #include "tools/launch/agent/agent.h"
 #include "tools/launch/agent/process.h"
 
-enum { TICKS_BEFORE_GONE = 2 };
+enum { TICKS_BEFORE_GONE = 2, LOOKS_IN_A_HEARTBEAT = 8 };
 
 static enum silence listen_to_joined(struct rank *rank) {
     bool heard = rank->link.heard;
@@ -41,6 +41,23 @@ static void listen_to_ranks(struct agent *agent, int most_ticks) {
     VEC_FREE(&stopped);
 }
 
+/* This takes a look longer than a heartbeat, so a host that is wholly cut off is named as such. */
+static void look_for_stalls(struct agent *agent, int most_ticks) {
+    int ticks_per_look = most_ticks / LOOKS_IN_A_HEARTBEAT;
+    if (++agent->ticks_since_look < ticks_per_look) return;
+    agent->ticks_since_look = 0;
+    stalls_look(&agent->stalls);
+    VEC_EACH(stall, &agent->stalls) {
+        if ((stall->looks - 2) * ticks_per_look < most_ticks || stall->tries == stall->first_tries)
+            continue;
+        stall->looks = 1;
+        for (struct rank *rank = agent->ranks; rank < agent->ranks + agent->started; rank++)
+            if (rank->joined && rank->visible && stall_belongs_to(stall, rank->join.pid))
+                link_send(&agent->head, FRAME_STALLED, agent_rank_number(agent, rank), &stall->peer,
+                          sizeof stall->peer);
+    }
+}
+
 static void on_tick(uv_timer_t *timer) {
     struct agent *agent = timer->data;
     const struct setup_numbers *job = &agent->spawner.setup->numbers;
@@ -52,7 +69,9 @@ static void on_tick(uv_timer_t *timer) {
 
     /* The two tick at the same pace, so now and then a beat comes just too late. */
     int most_ticks = heartbeat_ticks(job->heartbeat_ms);
-    if (agent->phase == RUNNING && agent->silent_ticks <= 1) listen_to_ranks(agent, most_ticks);
+    bool counts = agent->phase == RUNNING && agent->silent_ticks <= 1;
+    if (counts) listen_to_ranks(agent, most_ticks);
+    if (counts && job->host_count > 1) look_for_stalls(agent, most_ticks);
 
     /* On its own host the head cannot be cut off, and its death ends the link. */
     if (job->is_local || agent->silent_ticks != most_ticks) return;
@@ -62,6 +81,13 @@ static void on_tick(uv_timer_t *timer) {
 }
 
 void pulse_start(struct agent *agent) {
-    uint64_t tick_ms = (uint64_t)heartbeat_tick_ms(agent->spawner.setup->numbers.heartbeat_ms);
+    const struct setup_numbers *job = &agent->spawner.setup->numbers;
+    if (job->host_count > 1) {
+        address_list ours = addresses_list();
+        link_send(&agent->head, FRAME_ADDRESSES, job->first_rank, ours.at,
+                  ours.count * sizeof *ours.at);
+        VEC_FREE(&ours);
+    }
+    uint64_t tick_ms = (uint64_t)heartbeat_tick_ms(job->heartbeat_ms);
     uv_timer_start(&agent->ticker, on_tick, tick_ms, tick_ms);
 }

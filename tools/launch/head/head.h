@@ -41,6 +41,8 @@ struct member {
     struct wire_crash *crash;
     void *part; /* while it waits in a gather */
     size_t part_size;
+    struct wire_address *addresses; /* of its host, if it is the first there */
+    size_t address_count;
     char *state; /* its answer to the present question */
 };
 

@@ -4,6 +4,7 @@
  * of many, one of which has still to say why, so the others get a grace. */
 #include "tools/launch/head/head.h"
 
+#include <arpa/inet.h>
 #include <stdio.h>
 
 /* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
@@ -39,6 +40,7 @@ void roster_close(struct head *head) {
         struct member *member = &head->attempt.members[r];
         free(member->part);
         free(member->crash);
+        free(member->addresses);
         free(member->state);
     }
     free(head->attempt.members);
@@ -227,6 +229,37 @@ static void on_silent(struct head *head, int rank, const char *payload) {
     head_stop(head);
 }
 
+static void on_addresses(struct member *member, const char *payload, size_t size) {
+    free(member->addresses);
+    member->addresses = memory_clone(payload, size);
+    member->address_count = size / sizeof *member->addresses;
+}
+
+/* A connection to anywhere but the job's other hosts is the program's own affair. */
+static void on_stalled(struct head *head, int rank, const char *payload) {
+    struct in6_addr peer;
+    memcpy(&peer, payload, sizeof peer);
+    char text[INET6_ADDRSTRLEN];
+    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer);
+    inet_ntop(is_v4 ? AF_INET : AF_INET6, peer.s6_addr + (is_v4 ? 12 : 0), text, sizeof text);
+
+    const struct host *found = NULL;
+    VEC_EACH(host, &head->options->hosts.list) {
+        const struct member *first = &head->attempt.members[host->first_rank];
+        for (size_t a = 0; a < first->address_count; a++) {
+            if (memcmp(&first->addresses[a], payload, sizeof peer) != 0) continue;
+            if (host == head->attempt.members[rank].host) return;
+            found = host;
+        }
+    }
+    if (!found) return;
+    BLAME_RANK(head, 1, rank,
+               "is cut off from host %s: nothing that it sent to %s was acknowledged for %g s "
+               "(--heartbeat); check the link, the firewall and UCX_NET_DEVICES",
+               found->name, text, head->options->heartbeat_ms / 1e3);
+    head_stop(head);
+}
+
 void roster_take(struct head *head, const struct frame *frame, const char *payload) {
     if (head->attempt.stopped) return;
     int rank = frame->rank;
@@ -236,6 +269,9 @@ void roster_take(struct head *head, const struct frame *frame, const char *paylo
     if (frame->kind == FRAME_CRASH) on_crash(head, rank, payload);
     if (frame->kind == FRAME_EXITED) on_exited(head, rank, payload);
     if (frame->kind == FRAME_SILENT) on_silent(head, rank, payload);
+    if (frame->kind == FRAME_ADDRESSES)
+        on_addresses(&head->attempt.members[rank], payload, frame->size);
+    if (frame->kind == FRAME_STALLED) on_stalled(head, rank, payload);
     if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);
     if (frame->kind == FRAME_ABORT) {
         head_blame(head, 1, MAY_PASS, "tessera: %.*s\n", (int)frame->size, payload);

@@ -2,7 +2,6 @@
 #include "base/memory.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -12,8 +11,8 @@ enum { RESERVE = 4 << 20 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct memory_listener *listeners;
 
-/* Returns whether anybody has been told. Nothing shows whose request it was, so all are. */
-static bool give_up_reserves(size_t size) {
+/* Nothing shows whose request it was, so all are told. */
+bool memory_give_up_reserves(size_t size) {
     pthread_mutex_lock(&lock);
     for (struct memory_listener *each = listeners; each; each = each->next) {
         free(each->reserve);
@@ -37,9 +36,9 @@ void memory_listen(struct memory_listener *listener) {
 void memory_unlisten(struct memory_listener *listener) {
     pthread_mutex_lock(&lock);
     struct memory_listener **link = &listeners;
-    while (*link && *link != listener)
+    while (*link != listener)
         link = &(*link)->next;
-    if (*link) *link = listener->next;
+    *link = listener->next;
     pthread_mutex_unlock(&lock);
     free(listener->reserve);
 }
@@ -53,7 +52,7 @@ static inline void *attempt(enum way way, void *old, size_t count, size_t size) 
 
 __attribute__((cold)) static void *try_again(enum way way, void *old, size_t count, size_t size) {
     size_t bytes = count > SIZE_MAX / size ? SIZE_MAX : count * size;
-    bool told = give_up_reserves(bytes);
+    bool told = memory_give_up_reserves(bytes);
     void *data = attempt(way, old, count, size);
     if (data) return data;
     if (!told) fprintf(stderr, "tessera: cannot allocate %zu bytes: out of memory\n", bytes);

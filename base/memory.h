@@ -6,6 +6,7 @@
  * Memory whose size a user chose, such as a region's, is taken elsewhere and its lack reported. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -43,7 +44,10 @@ struct memory_listener {
 };
 
 void memory_listen(struct memory_listener *listener);
-void memory_unlisten(struct memory_listener *listener); /* even if it never listened */
+void memory_unlisten(struct memory_listener *listener);
+
+/* For an allocation made elsewhere, before it is tried again. Returns whether anybody listens. */
+bool memory_give_up_reserves(size_t size);
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))

@@ -2,7 +2,6 @@
 #include "base/thread.h"
 
 #include "base/memory.h"
-#include <errno.h>
 #include <signal.h>
 
 struct start {
@@ -41,8 +40,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*main)(void *), voi
     for (size_t i = 0; i < COUNT_OF(faults); i++)
         sigdelset(&blocked, faults[i]);
 
-    struct start *start = malloc(sizeof *start);
-    if (!start) return ENOMEM;
+    struct start *start = NEW(struct start);
     *start = (struct start){main, argument};
 
     pthread_sigmask(SIG_BLOCK, &blocked, &before);

@@ -28,6 +28,7 @@ tsr_status tsr_error_clear(tsr_runtime *rt) {
 }
 
 tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error) {
+    if (atomic_load(&rt->failed)) return rt->failure.status; /* which is most likely the cause */
     journal_refusal(rt, site, error);
     if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
     rt->refusal = *error;
@@ -58,20 +59,6 @@ void runtime_fail(void *runtime, const struct error *error) {
         atomic_store(&rt->failed, true);
     }
     pthread_mutex_unlock(&rt->failure_lock);
-}
-
-static void on_exhaustion(void *runtime, size_t size) {
-    tsr_runtime *rt = runtime;
-    struct error error;
-    error_format(&error, TSR_ERROR_MEMORY,
-                 "rank %d cannot allocate %zu bytes for the runtime's own records: out of memory",
-                 rt->rank, size);
-    runtime_fail(rt, &error);
-}
-
-void runtime_heed_memory(tsr_runtime *rt) {
-    rt->memory_listener = (struct memory_listener){.on_exhaustion = on_exhaustion, .context = rt};
-    memory_listen(&rt->memory_listener);
 }
 
 void fail_at(tsr_runtime *rt, tsr_site site, struct error *error) {

@@ -34,6 +34,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .replay = rt->settings.reuse,
         .counters = &rt->counters,
         .on_failure = runtime_fail,
+        .word_fault = word_kernel_fault,
         .context = rt,
     };
     rt->graph = graph_open(&setup, error);
@@ -45,6 +46,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
     rt->memory.rank = rt->rank;
+    rt->memory.site = &rt->site;
     rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->settings.check;
     rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !rt->asks_priority &&
                             !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
@@ -99,7 +101,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
 
 /* Unwinds as much as has been started. */
 static void stop(tsr_runtime *rt) {
-    memory_unlisten(&rt->memory_listener);
+    exhaustion_forget(rt);
     if (rt->graph) {
         job_set_witness(rt->job, NULL);
         objects_destroy(rt);
@@ -131,21 +133,30 @@ static void stop(tsr_runtime *rt) {
     free(rt);
 }
 
-tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
+/* The one allocation that comes before there is a reserve. */
+static tsr_runtime *runtime_new(const tsr_init_desc *given) {
     tsr_runtime *rt = aligned_alloc(CACHE_LINE, round_up(sizeof *rt, CACHE_LINE));
-    if (!rt) {
-        fprintf(stderr, "tessera: cannot allocate %zu bytes for a runtime: out of memory\n",
-                sizeof *rt);
-        return NULL;
-    }
-    memset(rt, 0, sizeof *rt);
+    if (rt) return memset(rt, 0, sizeof *rt);
+    struct error error;
+    error_format(&error, TSR_ERROR_MEMORY, "cannot allocate %zu bytes for a runtime: out of memory",
+                 sizeof *rt);
+    if (given && given->header.size > offsetof(tsr_init_desc, user) && given->on_error)
+        given->on_error(given->user, error.status, error.text);
+    else
+        fprintf(stderr, "tessera: %s\n", error.text);
+    return NULL;
+}
+
+tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
+    tsr_runtime *rt = runtime_new(given);
+    if (!rt) return NULL;
     pthread_mutex_init(&rt->failure_lock, NULL);
     tsr_init_desc desc = {0};
     if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
         struct error error;
         rt->on_error = desc.on_error;
         rt->user = desc.user;
-        runtime_heed_memory(rt);
+        exhaustion_heed(rt);
         if (start(rt, desc.mapper, &error)) runtime_fail(rt, &error);
         if (!tsr_error(rt)) return rt;
     }

@@ -1,5 +1,5 @@
 library_sources += files(
-  'census.c', 'client.c', 'errors.c', 'lifecycle.c', 'stats.c', 'terms.c', 'witness.c',
+  'census.c', 'client.c', 'errors.c', 'exhaustion.c', 'lifecycle.c', 'stats.c', 'terms.c', 'witness.c',
   'coherence/claim.c', 'coherence/field.c', 'coherence/ordered.c', 'coherence/shadow.c',
   'derive/assemble.c', 'derive/create.c', 'derive/from_data.c', 'derive/pack.c', 'derive/scan.c',
   'host/attach.c', 'host/lease.c', 'host/pieces.c', 'host/values.c',
@@ -14,7 +14,7 @@ library_sources += files(
   'objects/region.c', 'objects/root.c', 'objects/shard.c', 'objects/task.c',
   'sparse/directory.c', 'sparse/route.c', 'sparse/sets.c', 'sparse/shuffle.c')
 library_sources += files('objects/code.c')
-library_sources += files('launch/describing.c', 'launch/homes.c')
+library_sources += files('launch/describing.c', 'launch/fault.c', 'launch/homes.c')
 library_sources += files('launch/explaining.c', 'report/explain.c', 'report/merge.c',
   'report/print.c')
 subdir('checkpoint')

@@ -116,9 +116,6 @@ tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char 
 /* Records and reports the first failure. With other ranks, it ends the job and does not return. */
 void runtime_fail(void *runtime, const struct error *error);
 
-/* From here until memory_unlisten, a lack of memory for records is a failure. */
-void runtime_heed_memory(tsr_runtime *rt);
-
 /* For a mistake that other ranks cannot see. */
 void fail_at(tsr_runtime *rt, tsr_site site, struct error *error);
 
@@ -139,6 +136,11 @@ tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const
 
 tsr_status census_take(tsr_runtime *rt, const tsr_mapper *given, struct error *error);
 void census_free(struct census *census);
+
+/* ---- exhaustion.c: between these, a lack of memory for records is a failure ---- */
+
+void exhaustion_heed(tsr_runtime *rt);
+void exhaustion_forget(tsr_runtime *rt);
 
 /* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 

@@ -160,19 +160,28 @@ static void add_peer(struct account *account, int peer) {
         account->has_more_peers = true;
 }
 
-static void add_call(struct account *account) {
+/* Only a job of several ranks keeps its calls. */
+static void add_last_call(struct account *account) {
     char call[ERROR_TEXT] = "";
     if (account->rt->journal) journal_word_last_call(account->rt->journal, call, sizeof call);
-    put(&account->out, *call ? "; its last call is " : "");
+    put(&account->out, *call ? "; its last call was " : "");
     put(&account->out, call);
+}
+
+static void add_wait(struct account *account) {
+    tsr_runtime *rt = account->rt;
+    char call[ERROR_TEXT] = "";
+    char site[ERROR_TEXT];
+    put_site(&(struct writer){site, site + sizeof site - 1}, rt->site);
+    if (rt->journal) journal_word_last_call(rt->journal, call, sizeof call);
+    put(&account->out, strstr(call, site) ? "waits in " : "waits at ");
+    put(&account->out, strstr(call, site) ? call : site);
 }
 
 static void add_node(void *context, const struct node *node) {
     struct account *account = context;
     if (!node) {
-        put(&account->out, "waits at ");
-        put_site(&account->out, account->rt->site);
-        add_call(account);
+        add_wait(account);
     } else if (node->kind == NODE_KERNEL && node->run == task_node_run) {
         struct sighting seen = sighting_of((const struct task_node *)node, 0);
         add_task(account, "\nhas given the GPU ", &seen);
@@ -192,7 +201,7 @@ static void describe(void *runtime, char *text, size_t size) {
     if (!graph_inspect(rt->graph, add_node, &account)) {
         put(out, peek_call(rt->program_call) ? "is running a task within a call"
                                              : "is not waiting in Tessera");
-        add_call(&account);
+        add_last_call(&account);
     }
     add_thread_at(&account, rt->program_call);
     graph_each_thread(rt->graph, add_thread, &account);

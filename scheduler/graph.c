@@ -183,6 +183,10 @@ void node_may_replay(struct graph *graph, sign_fn *sign) {
     if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 
+void node_trace(struct graph *graph) {
+    if (!graph->setup.dry) graph->building->on_gpu->is_traced = true;
+}
+
 void node_await(struct graph *graph, node_id earlier) {
     if (earlier >= graph->ids.oldest) add_edge(graph, &slot_of(graph, earlier)->node->successors);
 }

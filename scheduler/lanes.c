@@ -27,6 +27,8 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes->ring_mask = FIRST_RING - 1;
     lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
     lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
+    lanes->marks = gpu_marks_create(lanes->gpu, LANE_COUNT);
+    own_lanes = lanes;
 }
 
 void lanes_close(struct lanes *lanes) {
@@ -39,6 +41,7 @@ void lanes_close(struct lanes *lanes) {
         gpu_stream_destroy(lanes->gpu, lane->stream);
     }
     gpu_event_destroy(lanes->gpu, lanes->after_pause);
+    gpu_marks_destroy(lanes->gpu, lanes->marks);
     free(lanes->ring);
 }
 
@@ -151,16 +154,25 @@ static void run_probed(struct lanes *lanes, struct node *node, gpu_stream stream
     probe->has_shown = paused ? !is_over : gpu_stream_is_busy(gpu, stream);
 }
 
+static void trace(struct lanes *lanes, const struct lane *lane, struct node *node) {
+    node->on_gpu->is_traced =
+        lanes->marks && gpu_mark(lanes->gpu, lane->stream, &lanes->marks[lane - lanes->lane],
+                                 (uint32_t)lane->issued);
+}
+
 void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     uint64_t after[LANE_COUNT] = {0};
     find_predecessors(lanes, node, after);
     struct lane *lane = &lanes->lane[choose_lane(lanes, node, after)];
     prepare(lanes, lane, after);
+    lanes->in_hand = node;
     if (probe)
         run_probed(lanes, node, lane->stream, probe);
     else
         node->run(node, lane->stream);
+    lanes->in_hand = NULL;
     enter(lanes, lane, node);
+    if (node->on_gpu->is_traced) trace(lanes, lane, node);
     if (!is_mid_chain(node) || lane->issued - lane->fenced >= MOST_UNFENCED) add_fence(lanes, lane);
     lanes->misses += node->kind == NODE_KERNEL;
 }
@@ -173,8 +185,10 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
         find_predecessors(lanes, nodes[n], after);
     prepare(lanes, lane, after);
     lanes_ok(lanes, gpu_graph_launch(lanes->gpu, graph, lane->stream, &lanes->error));
-    for (int n = 0; n < count; n++)
+    for (int n = 0; n < count; n++) {
+        nodes[n]->on_gpu->is_traced = false;
         enter(lanes, lane, nodes[n]);
+    }
     add_fence(lanes, lane);
     lanes->hits += count;
 }

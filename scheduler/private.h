@@ -94,6 +94,7 @@ struct gpu_node {
     } const *precedents; /* that it follows on the device */
     sign_fn *sign;       /* or NULL */
     int held_followers;  /* those held back with it that follow it directly */
+    bool is_traced;      /* once it has been issued: a mark follows it */
 };
 
 struct streams;
@@ -106,6 +107,10 @@ void streams_push(struct streams *streams, struct node *node);
 
 /* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
 extern _Thread_local bool *rehearsal_failed;
+
+/* On the GPU's thread, whichever call fails first after a kernel's fault may have nothing to do
+ * with it. This then gives the real cause, and returns true. See blame.c. */
+bool blame_kernel(struct error *cause);
 
 /* ---- graph.c, window.c and release.c ---- */
 

@@ -92,6 +92,8 @@ void graph_fail(struct graph *graph, const struct error *error) {
         *rehearsal_failed = true;
         return;
     }
+    struct error cause;
+    if (!graph_failed(graph) && blame_kernel(&cause)) error = &cause;
     /* The owner hears first, so whoever sees the flag can ask it why. */
     graph->setup.on_failure(graph->setup.context, error);
     atomic_store(&graph->failed, true);

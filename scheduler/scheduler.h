@@ -91,6 +91,10 @@ struct graph_setup {
     struct counters *counters;
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
+    /* A kernel has faulted, for the reason in `error`, and it belongs to one of these nodes, which
+     * are in program order. This rewords the error. */
+    void (*word_fault)(void *context, const struct node *const *suspects, size_t count,
+                       struct error *error);
     void *context;
 };
 
@@ -123,6 +127,9 @@ void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
 void node_is_lasting(struct graph *graph);          /* after all */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_may_replay(struct graph *graph, sign_fn *sign);
+/* Spends a microsecond or two on a kernel node, so that after a fault it is known to have ended or
+ * not. */
+void node_trace(struct graph *graph);
 node_id node_submit(struct graph *graph);
 
 /* The node that is being built, but for its edges. */

@@ -2,7 +2,8 @@
  *   streams.c  takes ready nodes in order, and sleeps when there are none
  *   repeats.c  holds back those that it has seen before, and cuts them into runs
  *   replay.c   issues a run as a CUDA graph, if that has come often enough
- *   lanes.c    issues nodes to streams, orders them with events, and ends them as those pass */
+ *   lanes.c    issues nodes to streams, orders them with events, and ends them as those pass
+ *   blame.c    finds the nodes to which a kernel's fault may belong */
 #pragma once
 
 #include "scheduler/private.h"
@@ -36,12 +37,16 @@ struct lanes {
     } lane[LANE_COUNT];
     struct fence *spare;
     gpu_event after_pause;
+    uint32_t *marks;            /* for each lane, its last traced ticket to end; or NULL */
+    const struct node *in_hand; /* that is being run, or NULL */
     int turn;
     struct whereabouts *ring; /* by id, of at least the nodes that have not ended */
     size_t ring_mask;
     int64_t hits, misses; /* not yet counted */
     struct error error;
 };
+
+extern _Thread_local struct lanes *own_lanes; /* set on the GPU's thread */
 
 void lanes_open(struct lanes *lanes, struct graph *graph);
 void lanes_close(struct lanes *lanes);

@@ -24,6 +24,8 @@ enum {
     DRIVER_OUT_OF_MEMORY = 2,
     DRIVER_NOT_FOUND = 500,
     DRIVER_NOT_READY = 600,
+    DRIVER_FIRST_FAULT = 700, /* from here to the next, a kernel has done wrong */
+    DRIVER_LAST_FAULT = 719,
 
     DRIVER_DEVICE_MAX_PITCH = 11,
     DRIVER_DEVICE_MULTIPROCESSORS = 16,
@@ -219,6 +221,9 @@ struct CUipcMemHandle_st {
       (struct CUgraphExec_st **, struct CUgraph_st *, unsigned long long flags)) \
     X(int, cuGraphExecKernelNodeSetParams_v2, \
       (struct CUgraphExec_st *, struct CUgraphNode_st *, const struct driver_kernel_node *)) \
+    X(int, cuMemHostAlloc, (void **data, size_t size, unsigned flags)) \
+    X(int, cuMemFreeHost, (void *data)) \
+    X(int, cuStreamWriteValue32_v2, (struct CUstream_st *, uint64_t at, uint32_t, unsigned flags)) \
     X(int, cuGraphLaunch, (struct CUgraphExec_st *graph, struct CUstream_st *stream)) \
     X(int, cuGraphExecDestroy, (struct CUgraphExec_st *graph)) \
     X(int, cuGraphDestroy, (struct CUgraph_st *graph)) \

@@ -52,6 +52,15 @@ bool gpu_stream_is_busy(struct gpu *gpu, gpu_stream stream);
 tsr_status gpu_stream_call(struct gpu *gpu, gpu_stream stream, void (*function)(void *),
                            void *argument, struct error *error);
 
+/* Whether a kernel has faulted, which ruins the context. If so the error gives the reason alone. */
+bool gpu_has_faulted(struct gpu *gpu, gpu_stream stream, struct error *error);
+
+/* Words of host memory that a stream sets as it passes. Unlike events, they can still be read after
+ * a fault. They start as zeros. An old driver has none, and a mark that fails is only missed. */
+uint32_t *gpu_marks_create(struct gpu *gpu, int count); /* or NULL */
+void gpu_marks_destroy(struct gpu *gpu, uint32_t *marks);
+bool gpu_mark(struct gpu *gpu, gpu_stream stream, uint32_t *mark, uint32_t value);
+
 /* Holds the stream up for about this long. */
 tsr_status gpu_pause(struct gpu *gpu, gpu_stream stream, int64_t ns, struct error *error);
 

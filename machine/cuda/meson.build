@@ -1,4 +1,4 @@
-library_sources += files('fabric.c', 'gpu.c', 'graphs.c', 'kernel.c', 'moves.c', 'pool.c', 'sharing.c', 'ptx.c',
+library_sources += files('fabric.c', 'faults.c', 'gpu.c', 'graphs.c', 'kernel.c', 'moves.c', 'pool.c', 'sharing.c', 'ptx.c',
   'ptx_convert.c')
 
 # The library never needs the toolkit. Tests and benchmarks that compare with it use it if it is here.

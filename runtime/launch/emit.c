@@ -3,6 +3,9 @@
 
 #include "runtime/memory/tape.h"
 
+/* Most faults come in a task's first runs, so those are traced. */
+enum { TRACED_POINTS = 256 };
+
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
                                    enum length length, int home) {
     const tsr_task *task = draft->variant->task;
@@ -26,6 +29,8 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     if (length == LENGTH_TINY && desc->priority >= 0) node_is_tiny(graph);
     if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
         node_may_replay(graph, task_node_sign);
+    if (on_gpu && (task->points < TRACED_POINTS || task->handle.rt->settings.check))
+        node_trace(graph);
     return node;
 }
 

@@ -119,6 +119,11 @@ int task_node_run_here(const struct task_node *node, const struct graph *graph);
 void task_node_name(const struct task_node *node, int at, char *text,
                     size_t size); /* in witness.c */
 
+/* ---- fault.c ---- */
+
+void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
+                       struct error *error);
+
 /* ---- call.c ---- */
 
 struct tsr_call {

@@ -9,6 +9,7 @@ struct instance_node {
     struct instance *instance;     /* to free */
     struct allocation *allocation; /* to allocate or free */
     const struct field_info *info;
+    tsr_site site; /* of the call that needs it */
 };
 
 void memory_account(struct memory *memory, int64_t bytes) {
@@ -64,10 +65,11 @@ static void enrol(struct instance *instance, node_id allocator) {
 }
 
 static void fail_to_allocate(const struct memory *memory, const struct allocation *allocation,
-                             const struct field_info *info, struct error *cause) {
+                             const struct field_info *info, tsr_site site, struct error *cause) {
     error_prefix(
         cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ", memory->rank,
         allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host", info->region_name);
+    if (site.file) error_prefix(cause, "%s:%d: ", site.file, site.line);
     graph_fail(memory->graph, cause);
 }
 
@@ -85,7 +87,7 @@ static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
     struct error error;
     if (graph_failed(node->graph)) return true;
     if (gpu_allocate(self->memory->gpu, stream, allocation->size + slack, &allocation->raw, &error))
-        fail_to_allocate(self->memory, allocation, self->info, &error);
+        fail_to_allocate(self->memory, allocation, self->info, self->site, &error);
     else
         allocation->data =
             (char *)allocation->raw + (-(uintptr_t)allocation->raw & (allocation->alignment - 1));
@@ -104,6 +106,7 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         node->memory = memory;
         node->allocation = allocation;
         node->info = info;
+        node->site = *memory->site;
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
@@ -111,7 +114,7 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
     if (allocation->raw || (memory->dry && !absurd)) {
         memory_account(memory, (int64_t)allocation->size);
     } else {
-        fail_to_allocate(memory, allocation, info,
+        fail_to_allocate(memory, allocation, info, *memory->site,
                          &(struct error){TSR_ERROR_MEMORY, "out of memory"});
         allocation->attached = true; /* there is nothing to free, or to count */
     }

@@ -84,6 +84,7 @@ struct memory {
     struct gpu *gpu;
     struct counters *counters;
     int rank;
+    const tsr_site *site; /* of the call in hand */
     bool dry; /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t serial; /* raised by all that a tape could not repeat */

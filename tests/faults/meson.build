@@ -10,3 +10,32 @@ test('faults-divergence',
   depends: [tsr_launch, diverging],
   env: faults_env,
   timeout: 180)
+
+test('faults-mishaps',
+  executable('test-mishaps', 'test_mishaps.c', dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch,
+  env: faults_env,
+  suite: 'plain',
+  timeout: 120)
+
+wrapped = ['malloc', 'calloc', 'reallocarray', 'aligned_alloc', 'posix_memalign', 'free', 'mmap64',
+  'munmap']
+wrap_args = []
+foreach name : wrapped
+  wrap_args += '-Wl,--wrap=' + name
+endforeach
+test('faults-allocations',
+  executable('test-allocations', 'test_allocations.c', 'allocator.c',
+    link_args: wrap_args,
+    dependencies: [internals_dep, job_dep]),
+  depends: tsr_launch,
+  env: faults_env,
+  timeout: 300)
+
+test('faults-gpu',
+  executable('test-gpu-faults', 'test_gpu.c', dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch,
+  env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
+  suite: 'gpu',
+  is_parallel: false, priority: -1,
+  timeout: 180)

@@ -207,6 +207,10 @@ ANSWER(cuMemAllocFromPoolAsync, (uint64_t *at, size_t size, struct CUmemPoolHand
 ANSWER(cuMemFreeAsync, (uint64_t at, struct CUstream_st *stream),
        enqueue(stream, (operation){DRIVER_NODE_SET, .copy = {.to.device = (void *)at, .width = range_of(at)->size}}))
 ANSWER(cuMemHostRegister_v2, (void *data, size_t size, unsigned flags))
+ANSWER(cuMemHostAlloc, (void **data, size_t size, unsigned flags), *data = keep(memory_zeroed(1, size)))
+ANSWER(cuMemFreeHost, (void *data))
+ANSWER(cuStreamWriteValue32_v2, (struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags),
+       enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = {.to.device = (void *)at, .from.device = keep(memory_clone(&value, 4)), .width = 4}}))
 ANSWER(cuMemHostUnregister, (void *data))
 ANSWER(cuMemAlloc_v2, (uint64_t *at, size_t size),
        shared = (struct shared){getpid(), memfd_create("stand-in", 0), size};

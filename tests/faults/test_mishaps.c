@@ -1,0 +1,133 @@
+/* A crash, a stall and a lack of room are told in the program's own names and lines. */
+#include "tests/programs/job.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <tsr_runtime.h>
+#include <unistd.h>
+
+static bool is_last(tsr_call *call) {
+    return tsr_call_point_index(call) == 5;
+}
+
+static tsr_status crash(tsr_call *call) {
+    if (is_last(call)) raise(SIGSEGV);
+    return TSR_OK;
+}
+
+static tsr_status stall(tsr_call *call) {
+    if (!is_last(call)) return TSR_OK;
+    puts("stalled");
+    for (;;)
+        pause();
+}
+
+static tsr_status rest(tsr_call *call) {
+    (void)call;
+    return TSR_OK;
+}
+
+enum { LAUNCH_LINE = __LINE__ + 10, READ_LINE = LAUNCH_LINE + 3 };
+
+static int run(tsr_task_fn function, int64_t width) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x =
+        tsr_region_create(rt, .name = "x", .dtype = TSR_I8, .shape = TSR_SHAPE(2, width));
+    tsr_access cells = TSR_WRITE(tsr_partition_create(x, .blocks = TSR_SHAPE(2, 3)));
+    tsr_task *task =
+        tsr_task_create(rt, .name = "factor", .cpu = function, .effects = getenv("EFFECTS"));
+    tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(cells));
+    int8_t values[6];
+    tsr_region *corner = tsr_subregion(x, TSR_POINT(0, 0), TSR_POINT(2, 3));
+    tsr_region_read(corner, values, sizeof values);
+    return tsr_finalize(rt);
+}
+
+static int run_crash(void) {
+    return run(crash, 3);
+}
+
+static int run_stall(void) {
+    return run(stall, 3);
+}
+
+static int run_huge(void) {
+    return run(rest, INT64_C(3) << 50);
+}
+
+struct site {
+    char text[256];
+};
+
+static struct site site_at(const char *before, int line) {
+    struct site site;
+    snprintf(site.text, sizeof site.text, "%s%s:%d", before, __FILE__, line);
+    return site;
+}
+
+#define THE_TASK site_at("task \"factor\" at point (1, 2), launched at ", LAUNCH_LINE).text
+
+static void expect_one_message(struct job_result job, int status, const char *const *words) {
+    assert_status(&job.run, status);
+    assert_int_equal(count_occurrences(job.run.err, "\n"), 1);
+    for (; *words; words++)
+        assert_contains(job.run.err, *words);
+    job_result_free(&job);
+}
+
+static void test_a_crash_names_its_task(void **state) {
+    (void)state;
+    expect_one_message(JOB(.ranks = 3, .scenario = "crash"), 128 + SIGSEGV,
+                       ARGS("rank 2 ", "SIGSEGV", THE_TASK));
+}
+
+static void test_a_lack_of_memory_says_how_much_and_for_what(void **state) {
+    (void)state;
+    expect_one_message(JOB(.ranks = 3, .scenario = "huge"), 1,
+                       ARGS("cannot allocate 11258999", " bytes of host memory for region \"x\"",
+                            site_at("", LAUNCH_LINE).text));
+}
+
+/* It asks until both ranks have settled. */
+static void check_stall(const char *const *env) {
+    char self[PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", self));
+    struct running *job =
+        START(ARGS("sh", "-c", "exec \"$0\" -n 2 \"$1\" stall 2>&1", TSR_LAUNCH, self), .env = env);
+    const char *out = command_await(job, "stalled", 1);
+    struct site waits = site_at("waits in tsr_region_read at ", READ_LINE);
+    for (int asked = 1; !strstr(out, "waits for messages with rank 1"); asked++) {
+        kill(command_pid(job), SIGUSR1);
+        out = command_await(job, THE_TASK, asked);
+        usleep(50000);
+    }
+    kill(command_pid(job), SIGTERM);
+    struct outcome run = command_finish(job);
+    print_message("%s", run.out);
+    assert_contains(run.out, waits.text);
+    outcome_free(&run);
+}
+
+static void test_sigusr1_says_what_runs_and_who_waits(void **state) {
+    (void)state;
+    check_stall(ARGS("TSR_WORKERS=1"));
+    check_stall(ARGS("TSR_WORKERS=3"));
+    check_stall(ARGS("EFFECTS=1"));
+}
+
+int main(int argc, char **argv) {
+    static const struct scenario scenarios[] = {
+        {"crash", run_crash}, {"stall", run_stall}, {"huge", run_huge}, {0}};
+    if (argc > 1) return scenario_run(scenarios, argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_crash_names_its_task),
+        cmocka_unit_test(test_a_lack_of_memory_says_how_much_and_for_what),
+        cmocka_unit_test(test_sigusr1_says_what_runs_and_who_waits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

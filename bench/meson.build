@@ -79,3 +79,4 @@ executable('scaling', 'scaling.c',
 pipeline = executable('pipeline', 'pipeline.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep])
+executable('checkpoint', 'checkpoint.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])

@@ -20,7 +20,7 @@ typedef struct tsr_checkpoint_desc {
     tsr_header header;
     const char *path TSR_ZERO;  /* the same on every rank */
     tsr_list tensors TSR_ZERO;  /* TSR_TENSORS(TSR_TENSOR("u", u), ...); 100,000 fields at most */
-    tsr_value state TSR_ZERO;   /* TSR_VALUE(x); at most 1 GiB. Rank 0's bytes are saved. */
+    tsr_value state TSR_ZERO;   /* TSR_VALUE(x); the same on every rank, and at most 1 GiB */
     tsr_list metadata TSR_ZERO; /* TSR_METADATA({"run", "7"}, ...), for tsr_file_list and Python */
 } tsr_checkpoint_desc;
 

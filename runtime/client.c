@@ -67,8 +67,33 @@ uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool fail
     return node_submit(rt->graph);
 }
 
-void client_wait(tsr_runtime *rt, uint64_t after_all) {
-    graph_wait(rt->graph, after_all);
+struct sleeper {
+    struct node node;
+    bool (*is_over)(void *context, struct node *sleeper);
+    void *context;
+};
+
+static bool run_sleeper(struct node *node, gpu_stream stream) {
+    (void)stream;
+    const struct sleeper *sleeper = (struct sleeper *)node;
+    return sleeper->is_over(sleeper->context, node);
+}
+
+bool node_awaits_checkpoint(const struct node *node) {
+    return node->run == run_sleeper;
+}
+
+void client_sleep(tsr_runtime *rt, uint64_t after_all,
+                  bool (*is_over)(void *context, struct node *sleeper), void *context) {
+    struct sleeper *sleeper = NODE_NEW(rt->graph, struct sleeper, NODE_INLINE, run_sleeper);
+    sleeper->is_over = is_over;
+    sleeper->context = context;
+    node_await(rt->graph, after_all);
+    graph_wait(rt->graph, node_submit(rt->graph));
+}
+
+void client_wake(struct node *sleeper) {
+    node_finish(sleeper);
 }
 
 void client_note(tsr_runtime *rt, const char *verb, const char *path) {

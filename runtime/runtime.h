@@ -145,6 +145,7 @@ void exhaustion_forget(tsr_runtime *rt);
 /* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 
 void witness_open(tsr_runtime *rt);
+bool node_awaits_checkpoint(const struct node *node); /* in client.c */
 
 /* Whether the program's thread is waiting in a call, or running a task. Any thread may ask. */
 bool witness_is_inside(tsr_runtime *rt);

@@ -189,6 +189,8 @@ static void add_node(void *context, const struct node *node) {
         account->is_in_nccl = true;
     } else if (node_peer(node) >= 0) {
         add_peer(account, node_peer(node));
+    } else if (node_awaits_checkpoint(node)) {
+        put(&account->out, "\nwaits for a checkpoint to reach the disk");
     } else if (journal_is_comparing(node)) {
         put(&account->out, "\nwaits for the other ranks to get as far");
     }

@@ -169,11 +169,17 @@ static tsr_status commit(struct flight *flight, struct error *error) {
 static void *fly(void *argument) {
     struct flight *flight = argument;
     struct error error;
-    if (write_copies(flight, &error) == TSR_OK &&
-        (flight->abandoned || commit(flight, &error) == TSR_OK))
-        return NULL;
-    name_failure(flight, &error);
-    client_fail(flight->rt, flight->site, &error);
+    tsr_status status = write_copies(flight, &error);
+    if (status == TSR_OK && !flight->abandoned) status = commit(flight, &error);
+    if (status != TSR_OK) {
+        name_failure(flight, &error);
+        client_fail(flight->rt, flight->site, &error);
+    }
+    pthread_mutex_lock(&flight->lock);
+    flight->over = true;
+    struct node *sleeper = flight->sleeper;
+    pthread_mutex_unlock(&flight->lock);
+    if (sleeper) client_wake(sleeper);
     return NULL;
 }
 
@@ -220,8 +226,17 @@ void flight_let_go(struct flight *flight, bool refused) {
     flight->fence = client_after_all(flight->rt, on_complete, flight);
 }
 
+static bool is_over(void *context, struct node *sleeper) {
+    struct flight *flight = context;
+    pthread_mutex_lock(&flight->lock);
+    bool over = flight->over || !flight->running;
+    flight->sleeper = sleeper;
+    pthread_mutex_unlock(&flight->lock);
+    return over;
+}
+
 void flight_free(struct flight *flight) {
-    if (flight->fence) client_wait(flight->rt, flight->fence);
+    if (flight->fence) client_sleep(flight->rt, flight->fence, is_over, flight);
     if (flight->running) pthread_join(flight->thread, NULL);
     if (flight->fd >= 0) close(flight->fd);
     if (flight->owns_draft) draft_discard(&flight->draft);

@@ -48,8 +48,10 @@ struct flight {
     VEC(struct copy) copies;
     int64_t room; /* for more of them */
     uint32_t *sums;
-    bool complete;  /* no more pieces will come */
-    bool abandoned; /* so it is not to be committed */
+    bool complete;        /* no more pieces will come */
+    bool abandoned;       /* so it is not to be committed */
+    bool over;            /* its thread has nothing more to do */
+    struct node *sleeper; /* that waits for that */
 };
 
 struct flight *flight_new(void);

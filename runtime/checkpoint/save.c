@@ -1,5 +1,6 @@
 /* tsr_checkpoint. During the call rank 0 makes a draft of the full size and every rank opens it, so
  * that whatever can be known by then is a refusal. The rest is left to a flight. */
+#include "runtime/check/check.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/flight.h"
 #include "runtime/checkpoint/manifest.h"
@@ -92,6 +93,19 @@ static tsr_status launch_tasks(const struct file_call *request) {
                             TSR_PRIVILEGE_READ, (tsr_value){0});
 }
 
+static tsr_status compare_states(const struct file_call *request, tsr_value state) {
+    struct error mismatch;
+    struct digest digest = DIGEST_EMPTY;
+    if (!client_settings(request->rt)->check) return TSR_OK;
+    value_digest(&state, &digest);
+    error_format(&mismatch, TSR_ERROR_FILE,
+                 "cannot save %.1024s: the ranks' .state differs, and only one is saved; keep what "
+                 "is a rank's own in a region",
+                 request->desc.path);
+    return client_agree(request->rt, request->desc.header.site, &(struct error){0}, digest,
+                        mismatch.text);
+}
+
 /* Once there is a draft, the flight is the runtime's. */
 static tsr_status take_off(struct flight *flight, const struct file_call *request) {
     tsr_runtime *rt = request->rt;
@@ -121,6 +135,7 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
                            (tsr_file_desc){desc.header, desc.path, .tensors = desc.tensors,
                                            .metadata = desc.metadata});
     if (status == TSR_OK) status = plan(flight, &targets.call, desc.state);
+    if (status == TSR_OK) status = compare_states(&targets.call, desc.state);
     if (status == TSR_OK)
         status = tsr_is_dry_run(rt) ? launch_tasks(&targets.call) : take_off(flight, &targets.call);
     targets_end(&targets);

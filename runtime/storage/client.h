@@ -60,6 +60,13 @@ tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model);
 void client_blocks_discard(tsr_partition *blocks, tsr_site site);
 
 /* Calls `then`, on any thread, once all of this rank's work so far has ended; it must not block.
- * Nothing later waits for that. Returns what client_wait takes to block until then. */
+ * Nothing later waits for that. Returns the node that calls it. */
 uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed), void *context);
-void client_wait(tsr_runtime *rt, uint64_t after_all);
+
+/* Blocks until that node has ended, and then until a checkpoint's thread has. `is_over` says
+ * whether it already has; if not, it sees to it that the thread gives the sleeper to client_wake.
+ */
+struct node;
+void client_sleep(tsr_runtime *rt, uint64_t after_all,
+                  bool (*is_over)(void *context, struct node *sleeper), void *context);
+void client_wake(struct node *sleeper);

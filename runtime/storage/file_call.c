@@ -235,7 +235,7 @@ static tsr_value arguments_for(const struct file_target *target, tsr_value file,
         field->layout = tensor->layout;
         snprintf(field->name, sizeof field->name, "%s", tensor->field);
     }
-    return TSR_BYTES(bytes, size);
+    return (tsr_value){bytes, size}; /* with no word on its padding, so ranks never compare it */
 }
 
 tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,

@@ -20,6 +20,11 @@ static const char *const type_names[STORED_COUNT] = {
     [STORED_F16] = "F16",   [STORED_F32] = "F32", [STORED_F64] = "F64", [STORED_BF16] = "BF16",
 };
 
+/* Jansson often reports a lack of memory as a fault of the text, or not at all; errno tells. */
+static tsr_status no_memory(struct error *error) {
+    return error_set(error, TSR_ERROR_MEMORY, "there is no memory for its header");
+}
+
 /* ---- Reading ---- */
 
 static uint64_t stated_length(const void *bytes) {
@@ -146,9 +151,11 @@ static tsr_status check_places(struct catalog *catalog, int64_t start, int64_t f
 tsr_status safetensors_parse(struct catalog *catalog, const void *bytes, size_t size,
                              int64_t file_size, struct error *error) {
     json_error_t why;
+    errno = 0;
     json_t *root = json_loadb((const char *)bytes + LENGTH_BYTES, size - LENGTH_BYTES,
                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why);
     catalog->json = root;
+    if (!root && errno == ENOMEM) return no_memory(error);
     if (!root)
         return damaged(error, "the JSON parser says %s at byte %d", quoted(why.text).text,
                        LENGTH_BYTES + why.position);
@@ -180,6 +187,8 @@ static tsr_status add_member(json_t *object, const char *what, const char *key, 
         fault = "is given twice";
     } else if (json_object_set_new(object, key, value) == 0) {
         return TSR_OK;
+    } else if (errno == ENOMEM) {
+        return no_memory(error);
     }
     return error_set(error, TSR_ERROR_ARGUMENT, "%s %s %s", what, quoted(key).text, fault);
 }
@@ -208,6 +217,10 @@ static tsr_status add_tensor(json_t *root, struct entry *entry, int64_t *end, st
     json_t *shape = json_array();
     for (int d = 0; d < layout->shape.count; d++)
         json_array_append_new(shape, json_integer(layout->shape.at[d]));
+    if (json_array_size(shape) != (size_t)layout->shape.count) {
+        json_decref(shape);
+        return no_memory(error);
+    }
     json_t *tensor = json_pack("{s:s, s:o, s:[I,I]}", "dtype", type_names[layout->type], "shape",
                                shape, "data_offsets", (json_int_t)layout->offset, (json_int_t)*end);
     return add_member(root, "the tensor name", entry->name, tensor, error);
@@ -227,7 +240,7 @@ static tsr_status add_tensors(json_t *root, struct catalog *catalog, struct erro
 static tsr_status dump(const json_t *root, char **bytes, size_t *size, struct error *error) {
     size_t text = json_dumpb(root, NULL, 0, JSON_COMPACT);
     uint64_t length = round_up(text, ALIGNMENT);
-    if (!text) return error_set(error, TSR_ERROR_MEMORY, "there is no memory for its header");
+    if (!text) return no_memory(error);
     if (length > SAFETENSORS_MAX_HEADER)
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "its header needs %zu bytes, and the limit is %d", text,
@@ -235,12 +248,15 @@ static tsr_status dump(const json_t *root, char **bytes, size_t *size, struct er
     *size = LENGTH_BYTES + length;
     *bytes = memset(NEW_ARRAY(char, *size), ' ', *size);
     memcpy(*bytes, &length, LENGTH_BYTES);
-    json_dumpb(root, *bytes + LENGTH_BYTES, text, JSON_COMPACT);
-    return TSR_OK;
+    if (json_dumpb(root, *bytes + LENGTH_BYTES, text, JSON_COMPACT) == text) return TSR_OK;
+    free(*bytes);
+    *bytes = NULL;
+    return no_memory(error);
 }
 
 tsr_status safetensors_format(struct catalog *catalog, char **bytes, size_t *size,
                               struct error *error) {
+    errno = 0;
     json_t *root = json_object();
     tsr_status status = add_metadata(root, catalog, error);
     if (status == TSR_OK) status = add_tensors(root, catalog, error);

@@ -31,7 +31,7 @@ static bool step(const char *call) {
     printf("%s at %s\n", mishap, call);
     fflush(stdout);
     if (is("kill")) raise(SIGKILL);
-    while (is("stall") && !disk_is_free)
+    while (is("hang") || (is("stall") && !disk_is_free))
         usleep(1000);
     errno = ENOSPC;
     return is("stall");

@@ -273,6 +273,21 @@ static void test_refused_checkpoints_make_no_file(void **state) {
     assert_int_not_equal(access("no", F_OK), 0);
 }
 
+static void test_states_are_compared_under_tsr_check(void **state) {
+    (void)state;
+    struct {
+        char small;
+        int64_t large;
+    } value;
+    memset(&value, tsr_rank(rt), sizeof value);
+    value.small = 1;
+    value.large = 2;
+    assert_int_equal(tsr_checkpoint(rt, .path = PATH, .state = TSR_VALUE(value)), TSR_OK);
+    value.large = tsr_rank(rt);
+    if (getenv("TSR_CHECK") && tsr_rank_count(rt) > 1)
+        REFUSED(TSR_ERROR_FILE, ".state differs", .path = PATH, .state = TSR_VALUE(value));
+}
+
 static void test_odd_names_and_a_change_of_directory(void **state) {
     (void)state;
     tsr_region *x = line("x", TSR_I64, 1), *y = line("y", TSR_I64, 1);
@@ -299,6 +314,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(test_damage_is_never_loaded, make_pinned_regions),
         cmocka_unit_test_setup(test_what_does_not_fit_is_refused, make_pinned_regions),
         cmocka_unit_test(test_refused_checkpoints_make_no_file),
+        cmocka_unit_test(test_states_are_compared_under_tsr_check),
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),
     };
     rt = tsr_init(.on_error = ignore);

@@ -4,6 +4,7 @@
 #include "tests/files/fixtures.h"
 #include "tests/programs/job.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,7 @@ static void test_calls_on_any_ranks(void **state) {
         expect(ON(ranks, ARGS(test_calls, version_1)), 0, NULL, "PASSED");
         expect(shell("rm -r ./*"), 0, "", NULL);
     }
+    expect(ON(2, ARGS(test_calls, version_1), .env = ARGS("TSR_CHECK=1")), 0, NULL, "PASSED");
 }
 
 static void test_other_ranks_restore_it(void **state) {
@@ -77,6 +79,22 @@ static void test_later_tasks_do_not_wait_for_the_disk(void **state) {
                NULL);
         expect(ON(0, ARGS(saver, "load", "0")), 0, "3\n", NULL);
     }
+}
+
+static void test_a_wait_for_the_disk_is_shown(void **state) {
+    (void)state;
+    struct running *job = START(ARGS("sh", "-c", "exec \"$@\" 2>&1", "sh", TSR_LAUNCH, "-n", "2",
+                                     saver, "save", "3", "1", "hang", "1"),
+                                .directory = directory);
+    const char *out = command_await(job, "hang at pwrite", 1);
+    for (int asked = 1; count_occurrences(out, "waits for a checkpoint to reach the disk") < 2;
+         asked++) {
+        kill(command_pid(job), SIGUSR1);
+        out = command_await(job, "rank 1 on", asked);
+    }
+    kill(command_pid(job), SIGINT);
+    expect(command_finish(job), 130, NULL, NULL);
+    expect(shell("ls -A"), 0, "", NULL);
 }
 
 static void test_heat_resumes(void **state) {
@@ -243,6 +261,7 @@ int main(int argc, char **argv) {
         {"a kill at every step", test_a_mishap_at_every_step, enter, leave, "kill"},
         {"a full disk at every step", test_a_mishap_at_every_step, enter, leave, "full"},
         TEST(test_heat_is_restarted),
+        TEST(test_a_wait_for_the_disk_is_shown),
         TEST(test_a_draft_that_was_left_is_swept),
     };
     const struct CMUnitTest mounts[] = {

@@ -235,7 +235,8 @@ static tsr_value arguments_for(const struct file_target *target, tsr_value file,
         field->layout = tensor->layout;
         snprintf(field->name, sizeof field->name, "%s", tensor->field);
     }
-    return (tsr_value){bytes, size}; /* with no word on its padding, so ranks never compare it */
+    /* With no word on its padding, TSR_CHECK does not compare it across ranks. */
+    return (tsr_value){.data = bytes, .size = size};
 }
 
 tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,

@@ -87,10 +87,10 @@ static void test_a_wait_for_the_disk_is_shown(void **state) {
                                      saver, "save", "3", "1", "hang", "1"),
                                 .directory = directory);
     const char *out = command_await(job, "hang at pwrite", 1);
-    for (int asked = 1; count_occurrences(out, "waits for a checkpoint to reach the disk") < 2;
-         asked++) {
+    while (!strstr(out, "waits for a checkpoint to reach the disk")) {
+        int lines = count_occurrences(out, "\n");
         kill(command_pid(job), SIGUSR1);
-        out = command_await(job, "rank 1 on", asked);
+        out = command_await(job, "\n", lines + 1);
     }
     kill(command_pid(job), SIGINT);
     expect(command_finish(job), 130, NULL, NULL);

@@ -49,6 +49,7 @@ internals_dep = declare_dependency(link_with: internals, include_directories: pr
 
 libtessera = shared_library('tessera',
   link_whole: internals,
+  link_args: '-Wl,-z,nodelete', # it leaves exit handlers
   dependencies: library_deps,
   version: meson.project_version(),
   install: true)

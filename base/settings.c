@@ -46,6 +46,8 @@ const struct setting setting_table[] = {
     {"TSR_WAIT_WARNING", "10",
      "seconds of waiting for a rank that is outside Tessera before a warning; 0 is never",
      SETTING_NUMBER, FIELD(wait_warning), .least = 0, .most = 1000000},
+    {"TSR_HEARTBEAT", "30", "seconds with no sign of life from a rank that end the job; 0 is never",
+     SETTING_NUMBER, FIELD(heartbeat), .least = 0, .most = 86400},
     {0},
 };
 

@@ -24,6 +24,7 @@ struct settings {
     int wait_warning;          /* in seconds; 0: never */
     int64_t checkpoint_memory; /* 0: a share of what is free */
     int check;
+    int heartbeat; /* in seconds; 0: never */
 };
 
 struct setting {

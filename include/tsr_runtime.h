@@ -33,10 +33,21 @@ typedef struct tsr_init_desc {
     /* Gets each error in place of stderr, on any rank and any thread. */
     void (*on_error)(void *user, tsr_status status, const char *message) TSR_ZERO;
     void *user TSR_ZERO;
+    /* To make a job of some processes that can already talk, such as an MPI communicator's,
+     * whatever started them. A count of 1 needs no function. */
+    int rank TSR_ZERO;
+    int rank_count TSR_ZERO;
+    /* Puts each rank's `size` bytes into `all`, in order of rank, and returns 0 if it could. It is
+     * called only within tsr_init, on that thread. */
+    int (*all_gather)(void *communicator, const void *mine, void *all, size_t size) TSR_ZERO;
+    void *communicator TSR_ZERO;
+    /* Use the GPU that is current on this thread, as after cudaSetDevice. There must be one. */
+    bool adopt_gpu TSR_ZERO;
 } tsr_init_desc;
 
-/* Joins the job; a program started alone is a job of one rank. Blocks until every rank has joined.
- * If it fails it reports why and returns NULL, or under tsr-launch ends the job. */
+/* Joins the job of tsr-launch, mpirun or srun; a program started alone is a job of one rank. Blocks
+ * until every rank has joined. If it fails it reports why and returns NULL, or in a job of several
+ * ranks may end them all. */
 TSR_API tsr_runtime *tsr_init(const tsr_init_desc *desc);
 #define tsr_init(...) tsr_init(TSR_DESC_(tsr_init_desc, __VA_ARGS__))
 

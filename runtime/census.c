@@ -17,13 +17,16 @@ struct entry {
     bool has_nccl, shares_gpus, may_map, reports, explains;
 };
 
-static void open_gpu(tsr_runtime *rt, struct entry *mine, struct error *error) {
+static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct error *error) {
     const struct job_info *job = job_describe(rt->job);
     if (rt->settings.gpu == GPU_OFF) return;
     struct error why;
-    rt->gpu = gpu_open(job->local_rank, &why);
+    rt->gpu = gpu_open(adopts ? GPU_CURRENT : job_gpu_number(rt->job), &why);
     if (!rt->gpu) {
-        if (rt->settings.gpu == GPU_ON)
+        if (adopts)
+            error_format(error, TSR_ERROR_GPU, "rank %d has no GPU to adopt: %s", rt->rank,
+                         why.text);
+        else if (rt->settings.gpu == GPU_ON)
             error_format(error, TSR_ERROR_GPU, "TSR_GPU is on, but rank %d has no GPU: %s",
                          rt->rank, why.text);
         return;
@@ -165,21 +168,21 @@ static void take_imagined(tsr_runtime *rt, const struct entry *common) {
     free(entries);
 }
 
-tsr_status census_take(tsr_runtime *rt, const tsr_mapper *given, struct error *error) {
+tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
     struct entry mine;
     memset(&mine, 0, sizeof mine);
     mine.host = job_describe(rt->job)->host;
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
     mine.explains = rt->settings.explain;
-    terms_state(&mine.terms, &rt->settings, given);
+    terms_state(&mine.terms, &rt->settings, desc->mapper);
     if (rt->dry) {
         take_imagined(rt, &mine);
         return TSR_OK;
     }
     mine.numa_node = topology_own_node();
     error->status = TSR_OK;
-    open_gpu(rt, &mine, error);
+    open_gpu(rt, desc->adopt_gpu, &mine, error);
     if (error->status) return error->status;
 
     struct job_part *parts = job_all_gather(rt->job, &mine, sizeof mine, error);

@@ -70,8 +70,25 @@ static void connect_parts(tsr_runtime *rt) {
         (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = launch_plan_drop, .context = rt->graph};
 }
 
-static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error *error) {
-    if (!(rt->job = job_join(error))) return error->status;
+static struct job *join(const tsr_init_desc *desc, struct error *error) {
+    struct job_group group = {desc->rank, desc->rank_count, desc->all_gather, desc->communicator};
+    if (!group.rank && !group.rank_count && !group.all_gather && !group.context)
+        return job_join(error);
+    if (group.rank < 0 || group.rank >= group.rank_count)
+        error_format(error, TSR_ERROR_ARGUMENT,
+                     "tsr_init has a .rank of %d, which is none of a .rank_count of %d", group.rank,
+                     group.rank_count);
+    else if (group.rank_count > 1 && !group.all_gather)
+        error_format(error, TSR_ERROR_ARGUMENT,
+                     "tsr_init has a .rank_count of %d, and so needs an .all_gather",
+                     group.rank_count);
+    else
+        return job_join_group(&group, error);
+    return NULL;
+}
+
+static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
+    if (!(rt->job = join(desc, error))) return error->status;
     const struct job_info *job = job_describe(rt->job);
     rt->rank = job->rank;
     rt->rank_count = job->rank_count;
@@ -83,8 +100,8 @@ static tsr_status start(tsr_runtime *rt, const tsr_mapper *mapper, struct error 
     if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
         return error->status;
 
-    if (census_take(rt, mapper, error)) return error->status;
-    if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, mapper,
+    if (census_take(rt, desc, error)) return error->status;
+    if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
                                    rt->machine, error)))
         return error->status;
     if (rt->nccl && mapper_chooses_collectives(rt->mapper)) nccl_allow_steering();
@@ -157,7 +174,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
         rt->on_error = desc.on_error;
         rt->user = desc.user;
         exhaustion_heed(rt);
-        if (start(rt, desc.mapper, &error)) runtime_fail(rt, &error);
+        if (start(rt, &desc, &error)) runtime_fail(rt, &error);
         if (!tsr_error(rt)) return rt;
     }
     stop(rt);

@@ -134,7 +134,7 @@ tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const
 
 /* ---- census.c: the table of all ranks' hardware ---- */
 
-tsr_status census_take(tsr_runtime *rt, const tsr_mapper *given, struct error *error);
+tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error);
 void census_free(struct census *census);
 
 /* ---- exhaustion.c: between these, a lack of memory for records is a failure ---- */

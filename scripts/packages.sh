@@ -10,9 +10,11 @@ BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-
 # shellcheck disable=SC2034
 PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-dev)
 
-# For the tests of jobs on several hosts, which are skipped without them. Only CI installs these.
+# For the tests of jobs on several hosts and under other launchers, which are skipped without them.
+# Only CI installs these.
 # shellcheck disable=SC2034
-CLUSTER_PACKAGES=(openssh-server openssh-client iproute2)
+CLUSTER_PACKAGES=(openssh-server openssh-client iproute2 libopenmpi-dev openmpi-bin libpmix-dev
+    mpich libmpich-dev slurm-wlm)
 
 # For the plots of scripts/bench.
 # shellcheck disable=SC2034

@@ -156,6 +156,7 @@ struct CUipcMemHandle_st {
     X(int, cuDeviceGetAttribute, (int *value, int attribute, int device)) \
     X(int, cuDeviceTotalMem_v2, (size_t *bytes, int device)) \
     X(int, cuDevicePrimaryCtxRetain, (struct CUctx_st **context, int device)) \
+    X(int, cuCtxGetDevice, (int *device)) \
     X(int, cuCtxSetCurrent, (struct CUctx_st *context)) \
     X(int, cuCtxPushCurrent_v2, (struct CUctx_st *context)) \
     X(int, cuCtxPopCurrent_v2, (struct CUctx_st **context)) \

@@ -34,6 +34,10 @@ static tsr_status choose_device(struct gpu *gpu, int local_rank, struct error *e
     struct gpu_info *info = &gpu->info;
     if (info->count < 1) return error_set(error, TSR_ERROR_GPU, "the CUDA driver sees no GPU");
     info->index = local_rank % info->count;
+    if (local_rank == GPU_CURRENT && cu->cuCtxGetDevice(&info->index))
+        return error_set(error, TSR_ERROR_GPU,
+                         "none is current on this thread; call cudaSetDevice before tsr_init, and "
+                         "before CUDA 12, cudaFree(0) too");
 
     int major = 0;
     int minor = 0;

@@ -27,8 +27,11 @@ struct gpu_info {
     unsigned char fabric[20]; /* its NVLink clique: cluster and clique id; zeros if it has none */
 };
 
-/* Opens GPU number local_rank modulo their count, and loads the runtime's own kernels. The error
- * says why there is none to use. The calling thread's current context stays as it was. */
+enum { GPU_CURRENT = -1 }; /* that of the calling thread's context */
+
+/* Opens GPU number local_rank modulo their count, or GPU_CURRENT, and loads the runtime's own
+ * kernels. The error says why there is none to use. The calling thread's current context stays as
+ * it was. */
 struct gpu *gpu_open(int local_rank, struct error *error);
 void gpu_close(struct gpu *gpu);
 const struct gpu_info *gpu_describe(const struct gpu *gpu);

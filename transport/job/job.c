@@ -1,5 +1,6 @@
 /* Choosing the way to join a job, and what all ways have in common. */
 #include "machine/topology.h"
+#include "transport/job/mpi_use.h"
 #include "transport/job/way.h"
 #include "transport/job/wire.h"
 
@@ -7,23 +8,64 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static struct job *join_alone(void) {
+struct job *job_alone(const struct job_info *info) {
     static const struct job_way ALONE = {0};
-    struct job *job = NEW(struct job);
-    job->way = &ALONE;
-    job->info = (struct job_info){
-        .rank_count = 1, .local_count = 1, .host_count = 1, .cores = topology_usable_cores()};
+    return memory_clone(&(struct job){.way = &ALONE, .info = *info}, sizeof(struct job));
+}
+
+/* ---- MPI under tsr-launch ---- */
+
+static pid_t launched_rank_0; /* this process, if it has been that among several */
+
+static void forbid_mpi(struct job *job) {
+    struct error error;
+    if (job->info.launched && job->info.rank_count > 1 && mpi_check_process(&error))
+        job_abort(job, error.text);
+}
+
+/* A library may start MPI even after tsr_finalize. */
+static void forbid_mpi_at_exit(void) {
+    struct error error;
+    if (launched_rank_0 != getpid() || !mpi_check_process(&error)) return;
+    fflush(NULL);
+    dprintf(STDERR_FILENO, "tessera: %s\n", error.text);
+    _exit(1);
+}
+
+static struct job *join_launched(struct error *error) {
+    struct job *job = channel_join(error);
+    if (!job) return NULL;
+    forbid_mpi(job);
+    if (job->info.rank == 0 && job->info.rank_count > 1 && !launched_rank_0) {
+        launched_rank_0 = getpid();
+        atexit(forbid_mpi_at_exit);
+    }
     return job;
 }
+
+/* ---- Any way ---- */
 
 struct job *job_join(struct error *error) {
     /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
     if (dry_run_is_offered()) return dry_run_join(error);
-    if (channel_is_offered()) return channel_join(error);
-    return join_alone();
+    if (channel_is_offered()) return join_launched(error);
+    if (launcher_is_offered()) return launcher_join(error);
+    return job_alone(&(struct job_info){
+        .rank_count = 1, .local_count = 1, .host_count = 1, .cores = topology_usable_cores()});
+}
+
+struct job *job_join_group(const struct job_group *group, struct error *error) {
+    if (dry_run_is_offered() || (channel_is_offered() && mpi_check_process(error)))
+        return job_join(error);
+    return group_join(group, error);
+}
+
+int job_gpu_number(const struct job *job) {
+    return job->info.local_rank + job->gpu_shift;
 }
 
 void job_leave(struct job *job) {
+    forbid_mpi(job);
     if (job->way->leave) job->way->leave(job);
     free(job);
 }

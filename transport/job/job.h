@@ -12,7 +12,7 @@ struct job_info {
     int host, host_count;        /* hosts are numbered in the order of their first ranks */
     int cores;                   /* this rank's share of the host, at least 1 */
     bool oversubscribed;         /* ranks share cores, so none may spin */
-    bool launched;               /* there is a launcher */
+    bool launched;               /* by tsr-launch */
     /* In a dry run, which plays this rank alone, the machine that it plays it on; else NULL. */
     const struct described_machine *described;
 };
@@ -20,6 +20,19 @@ struct job_info {
 /* Without a launcher this is a job of one rank, with no socket. A process may join again after it
  * has left. */
 struct job *job_join(struct error *error);
+
+/* Ranks that can already reach each other. The function is as tsr_init's `.all_gather`. */
+struct job_group {
+    int rank, rank_count;
+    int (*all_gather)(void *context, const void *mine, void *all, size_t size);
+    void *context;
+};
+
+/* Makes a job of them, whatever the launcher. The function is used only during this call. */
+struct job *job_join_group(const struct job_group *group, struct error *error);
+
+/* Which of the host's GPUs is this rank's, before it is taken modulo their count. */
+int job_gpu_number(const struct job *job);
 
 /* Tells the launcher that this rank has finalized, and frees the job. Does not wait for others. */
 void job_leave(struct job *job);
@@ -58,6 +71,6 @@ struct job_witness {
 /* Copies the witness. After a call with NULL, the last one is no longer in use. */
 void job_set_witness(struct job *job, const struct job_witness *witness);
 
-/* Ends the whole job with status 1. The launcher prints the first such message, and no other. Any
- * thread may call it, at any time. Only for a launched job, or a dry run. */
+/* Ends the whole job with status 1. The first such message is printed, and no other. Any
+ * thread may call it, at any time. Only for a job of several ranks, or a launched one. */
 _Noreturn void job_abort(struct job *job, const char *message);

@@ -7,6 +7,7 @@
 struct job {
     const struct job_way *way;
     struct job_info info;
+    int gpu_shift; /* from its local rank to its place among all the launcher's ranks on the host */
 };
 
 /* As the functions of job.h. Any may be NULL. */
@@ -23,6 +24,9 @@ struct job_way {
     bool (*abort)(struct job *job, const char *message);
 };
 
+/* job.c: a job of one rank. */
+struct job *job_alone(const struct job_info *info);
+
 /* channel.c: under tsr-launch. */
 bool channel_is_offered(void);
 struct job *channel_join(struct error *error);
@@ -30,3 +34,15 @@ struct job *channel_join(struct error *error);
 /* dry.c: under tsr-launch --dry-run. */
 bool dry_run_is_offered(void);
 struct job *dry_run_join(struct error *error);
+
+/* launchers.c: under mpirun, srun or the like, with more than one rank. It uses pmix.c. */
+bool launcher_is_offered(void);
+struct job *launcher_join(struct error *error);
+struct job *pmix_join(struct error *error);
+
+/* Among that launcher's ranks on this host, whatever their groups. Below 0 and 1 if not known. */
+int launcher_local_rank(void);
+int launcher_local_count(void);
+
+/* group.c: through an all-gather; see group.h. */
+struct job *group_join(const struct job_group *group, struct error *error);

@@ -2,6 +2,8 @@
  * before its program starts. */
 #include "tools/launch/agent/spawn.h"
 
+#include "transport/job/mpi_use.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -80,6 +82,8 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
         setenv("UCX_TCP_RX_SEG_SIZE", "512k", 0);
     }
 
+    if (setup->numbers.rank_count > 1 && mpi_check_program(setup->command[0], error))
+        return error->status;
     spawner->topology = topology_open(error);
     return spawner->topology ? TSR_OK : error->status;
 }

@@ -1,0 +1,90 @@
+/* A program that knows nothing of MPI. Usage: plain SCENARIO [RANK [PATH]] */
+#include "work.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *scenario;
+static int victim;
+
+static bool is(const char *name) {
+    return !strcmp(scenario, name);
+}
+
+static tsr_status misbehave(tsr_call *call) {
+    if (is("all-fail")) return tsr_call_fail(call, "as it should");
+    if (tsr_call_rank(call) != victim) return TSR_OK;
+    if (is("crash")) raise(SIGSEGV);
+    if (is("stop")) raise(SIGSTOP);
+    if (is("slow")) usleep(1600000);
+    return is("slow") ? TSR_OK : tsr_call_fail(call, "as it should");
+}
+
+static void launch_misbehaviour(tsr_runtime *rt) {
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "misbehave", .cpu = misbehave),
+                     .grid = TSR_SHAPE(tsr_rank_count(rt)));
+    tsr_wait(rt);
+}
+
+static int is_not_a_dot(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+/* Once there is something in the folder. */
+static tsr_status die_in_save(tsr_call *call) {
+    if (tsr_call_rank(call) != victim) return TSR_OK;
+    for (struct dirent **entries; !scandir(tsr_call_args(call), &entries, is_not_a_dot, NULL);)
+        usleep(1000);
+    usleep(20000);
+    return raise(SIGKILL) ? TSR_ERROR_TASK : TSR_OK;
+}
+
+static void save_and_die(tsr_runtime *rt, const char *folder) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/x.npy", folder);
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_F64, .shape = TSR_SHAPE(tsr_rank_count(rt)));
+    tsr_partition *each = tsr_partition_create(x, .blocks = TSR_SHAPE(tsr_rank_count(rt)));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = die_in_save, .effects = true),
+                     .args = TSR_BYTES(folder, strlen(folder) + 1),
+                     .access = TSR_ACCESS(TSR_READ_WRITE(each)));
+    tsr_save(each, .path = path);
+}
+
+static void run_child(const char *self) {
+    pid_t child = fork();
+    if (!child) _exit(execl(self, self, "hello", NULL));
+    int status;
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+}
+
+int main(int argc, char **argv) {
+    scenario = argv[1];
+    victim = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0;
+    if (is("twice")) {
+        tsr_runtime *first = tsr_init();
+        require_all_ranks(first);
+        REQUIRE(tsr_finalize(first) == TSR_OK);
+    }
+    tsr_runtime *rt = tsr_init();
+    if (!rt) return 1;
+    require_all_ranks(rt);
+
+    if (is("return")) {
+        if (tsr_rank(rt) == victim) return 0;
+        tsr_wait(rt);
+    } else if (is("all-return")) {
+        tsr_wait(rt);
+        return 3;
+    } else if (is("kill-in-save")) {
+        save_and_die(rt, argv[3]);
+    } else if (is("parent")) {
+        run_child(argv[0]);
+    } else if (!is("hello") && !is("twice")) {
+        launch_misbehaviour(rt);
+    }
+    printf("rank %d of %d has %d workers\n", tsr_rank(rt), tsr_rank_count(rt),
+           tsr_worker_count(rt));
+    return tsr_finalize(rt) != TSR_OK;
+}

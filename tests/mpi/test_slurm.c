@@ -1,0 +1,97 @@
+/* Jobs under a real Slurm of one node, which runs in the test's own namespaces. */
+#include "tests/mpi/sandbox.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#define SRUN(how, ranks) ARGS("srun", "--overcommit", "--mpi", how, "-n", #ranks)
+
+static const char configuration[] =
+    "ClusterName=test\nSlurmctldHost=near(127.0.0.1)\nSlurmUser=root\n"
+    "AuthType=auth/none\nCredType=cred/none\n"
+    "StateSaveLocation=/run/slurm\nSlurmdSpoolDir=/run/slurm\nTmpFS=/run/tmp\n"
+    "SlurmctldPidFile=/run/slurm/control.pid\nSlurmdPidFile=/run/slurm/node.pid\n"
+    "SlurmctldLogFile=/run/slurm/log\nSlurmdLogFile=/run/slurm/log\nMailProg=/bin/true\n"
+    "ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n"
+    "SchedulerType=sched/builtin\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\n"
+    "SlurmdParameters=config_overrides\nReturnToService=2\n"
+    "NodeName=near NodeAddr=127.0.0.1 CPUs=64 State=UNKNOWN\n"
+    "PartitionName=all Nodes=near Default=YES State=UP\n";
+
+static bool node_is_idle(void) {
+    struct outcome info = RUN(ARGS("sinfo", "--noheader", "--format=%T"));
+    bool is_idle = !strcmp(info.out, "idle\n");
+    outcome_free(&info);
+    return is_idle;
+}
+
+static void skip_for(const char *why, const struct outcome *run) {
+    printf("%s%s", run->err, RUN(ARGS("tail", "/run/slurm/log")).out);
+    sandbox_skip(why);
+}
+
+/* The daemons end with the namespace. Slurm looks up no address unless it has one beside loopback.
+ */
+static void start_slurm(void) {
+    run_script("mkdir /run/slurm; ip link add wire type veth peer name wire2\n"
+               "ip address add 10.7.0.1/24 dev wire; ip link set wire up; ip link set wire2 up");
+    write_file("/run/slurm/slurm.conf", configuration);
+    write_file("/run/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n"); /* which it leaves unused */
+    write_file("/run/slurm/hosts", "127.0.0.1 localhost near\n");
+    setenv("SLURM_CONF", "/run/slurm/slurm.conf", 1);
+    if (mount("/run/slurm/hosts", "/etc/hosts", NULL, MS_BIND, NULL))
+        sandbox_skip("the host cannot be given a name");
+    struct outcome start =
+        RUN(ARGS("sh", "-c", "slurmctld -c && slurmd -c"), .directory = "/run/slurm");
+    for (int tries = 0; !start.status && !node_is_idle(); tries++) {
+        if (tries == 100) skip_for("Slurm's node does not come up", &start);
+        usleep(100000);
+    }
+    if (start.status) skip_for("Slurm cannot start", &start);
+    outcome_free(&start);
+    sandbox_keep_processes();
+
+    struct outcome probe = launch(SRUN("pmix", 1), ARGS("true"), NULL);
+    if (probe.status) skip_for("Slurm cannot run a job with PMIx", &probe);
+    outcome_free(&probe);
+}
+
+static void a_program_joins_through_pmix(void **state) {
+    assert_ranks(launch(SRUN("pmix", 3), ARGS(PLAIN, "twice"), NULL), 3);
+    assert_ranks(launch(SRUN("pmix", 2), ARGS(WITH_MPI, "TMmt"), NULL), 2);
+    assert_ranks(launch(SRUN("pmix", 2), ARGS(WITH_MPI, "MTtm"), NULL), 2);
+}
+
+static void copies_do_not_run_alone(void **state) {
+    assert_one_message(launch(SRUN("none", 3), ARGS(PLAIN, "hello"), NULL),
+                       ARGS("srun started 3 copies", "--mpi=pmix"));
+    assert_one_message(launch(SRUN("pmi2", 2), ARGS(PLAIN, "hello"), NULL), ARGS("--mpi=pmix"));
+    assert_ranks(launch(SRUN("none", 1), ARGS(PLAIN, "hello"), NULL), 1);
+}
+
+static void an_allocation_is_no_launcher(void **state) {
+    assert_ranks(launch(ARGS("salloc", "-n", "3"), ARGS(PLAIN, "hello"), NULL), 1);
+    assert_ranks(launch(SRUN("pmix", 2), ARGS(TSR_LAUNCH, "-n", "1", PLAIN, "parent"), NULL), 1);
+}
+
+static void a_failure_has_one_message(void **state) {
+    assert_one_message(launch(SRUN("pmix", 3), ARGS(PLAIN, "all-fail"), NULL),
+                       ARGS("as it should"));
+    assert_one_message(launch(SRUN("pmix", 3), ARGS(PLAIN, "crash", "2"), NULL),
+                       ARGS("rank 2 on near", "signal 11"));
+}
+
+int main(void) {
+    sandbox_enter(ARGS("slurmctld", "slurmd", "srun", "ip"));
+    start_slurm();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_program_joins_through_pmix),
+        cmocka_unit_test(copies_do_not_run_alone),
+        cmocka_unit_test(an_allocation_is_no_launcher),
+        cmocka_unit_test(a_failure_has_one_message),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,187 @@
+/* The hub of a group: a libuv loop on a thread of rank 0, with a link to each rank.
+ *
+ * It gives the one message of a job that fails, and only then tells the ranks to end, so that the
+ * launcher does not kill it first. Rank 1 is its deputy: it is told what it needs in order to
+ * speak, and to clean up, if rank 0 dies. */
+#include "transport/job/hub.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    DEPUTY = 1,
+    GRACE_MS = 500, /* for ranks that are about to exit too, perhaps with something to print */
+    PARTING_MS = 1000
+};
+
+void say_rank_is_gone(int rank, const struct host_name *host, const struct wire_crash *crash) {
+    if (!crash->signal)
+        dprintf(STDERR_FILENO, "tessera: rank %d on %s was killed, or ended without tsr_finalize\n",
+                rank, host->text);
+    else
+        dprintf(STDERR_FILENO, "tessera: rank %d on %s crashed with signal %d (%s)%s%.*s\n", rank,
+                host->text, crash->signal, strsignal(crash->signal), *crash->task ? " in " : "",
+                (int)sizeof crash->task, crash->task);
+}
+
+void say_rank_is_silent(int rank, const struct host_name *host, int heartbeat_s) {
+    dprintf(STDERR_FILENO,
+            "tessera: rank %d on %s has given no sign of life for %d s (TSR_HEARTBEAT): it is "
+            "stopped, frozen or cut off\n",
+            rank, host->text, heartbeat_s);
+}
+
+static void send_to(struct hub *hub, int rank, enum frame_kind kind, const void *data,
+                    size_t size) {
+    if (hub->ranks[rank]) link_send(&hub->ranks[rank]->link, kind, rank, data, size);
+}
+
+/* ---- Failing ---- */
+
+static void on_parted(uv_timer_t *timer) {
+    hub_hang_up(timer->loop->data);
+}
+
+/* Rank 0 exits when it is hung up on, which waits for the others to have heard. */
+static void part_if_alone(struct hub *hub) {
+    if (hub->is_stopping && hub->hung_up >= hub->entered - 1) hub_hang_up(hub);
+}
+
+static void stop_ranks(struct hub *hub) {
+    if (hub->is_stopping) return;
+    hub->is_stopping = true;
+    struct wire_stop stop = {.failed = hub->failure};
+    for (int rank = 0; rank < hub->rank_count; rank++)
+        send_to(hub, rank, FRAME_STOP, &stop, sizeof stop);
+    uv_timer_start(&hub->ending, on_parted, PARTING_MS, 0);
+    part_if_alone(hub);
+}
+
+static void on_grace_over(uv_timer_t *timer) {
+    stop_ranks(timer->loop->data);
+}
+
+/* Returns whether this is the first failure, which the caller then puts into words. */
+static bool is_first_failure(struct hub *hub, int status) {
+    if (hub->failure) return false;
+    hub->failure = status ? status : 1;
+    return true;
+}
+
+static void note_exit(struct guest *guest, int status) {
+    struct hub *hub = guest->hub;
+    if (is_first_failure(hub, status)) {
+        dprintf(STDERR_FILENO,
+                "tessera: rank %d on %s exited with status %d, without calling tsr_finalize\n",
+                guest->rank, hub->hosts[guest->rank].text, status);
+        uv_timer_start(&hub->ending, on_grace_over, GRACE_MS, 0);
+    }
+    hub->exited += !guest->has_exited;
+    guest->has_exited = true;
+    if (hub->exited == hub->rank_count) stop_ranks(hub);
+}
+
+static void note_death(struct guest *guest) {
+    struct hub *hub = guest->hub;
+    if (is_first_failure(hub, guest->crash.signal ? 128 + guest->crash.signal : 1))
+        say_rank_is_gone(guest->rank, &hub->hosts[guest->rank], &guest->crash);
+    stop_ranks(hub);
+}
+
+static void note_crash(struct guest *guest, const char *payload) {
+    memcpy(&guest->crash, payload, sizeof guest->crash);
+    if (guest->crash.fatal) note_death(guest);
+    if (guest->rank == 0) send_to(guest->hub, DEPUTY, FRAME_CRASH, payload, sizeof guest->crash);
+    link_send(&guest->link, FRAME_WELCOME, guest->rank, NULL, 0); /* it may go on to die */
+}
+
+void hub_tick(uv_timer_t *timer) {
+    struct hub *hub = timer->loop->data;
+    for (int rank = 0; hub->entered == hub->rank_count && rank < hub->rank_count; rank++) {
+        struct guest *guest = hub->ranks[rank];
+        if (guest->has_left || !guest->link.open) continue;
+        guest->silent_ticks = guest->link.heard ? 0 : guest->silent_ticks + 1;
+        guest->link.heard = false;
+        link_beat(&guest->link);
+        if (guest->silent_ticks <= TICKS || !is_first_failure(hub, 1)) continue;
+        say_rank_is_silent(rank, &hub->hosts[rank], hub->invitation.heartbeat_s);
+        stop_ranks(hub);
+    }
+}
+
+/* ---- Gathering ---- */
+
+static void check_for_leaver(struct hub *hub) {
+    if (hub->leaver < 0 || !hub->gathered || !is_first_failure(hub, 1)) return;
+    dprintf(STDERR_FILENO, "tessera: rank %d on %s has finalized, while others wait for it\n",
+            hub->leaver, hub->hosts[hub->leaver].text);
+    stop_ranks(hub);
+}
+
+static void hand_out_parts(struct hub *hub) {
+    size_t count = (size_t)hub->rank_count;
+    size_t size = count * sizeof(uint64_t);
+    for (size_t r = 0; r < count; r++)
+        size += round_up(hub->ranks[r]->part_size, WIRE_ALIGN);
+    struct packet *packet = packet_create(FRAME_GATHERED, 0, NULL, size);
+    char *next = packet->payload + count * sizeof(uint64_t);
+    for (size_t r = 0; r < count; r++) {
+        struct guest *guest = hub->ranks[r];
+        memcpy(packet->payload + r * sizeof(uint64_t), &(uint64_t){guest->part_size},
+               sizeof(uint64_t));
+        memcpy(next, guest->part, guest->part_size);
+        next += round_up(guest->part_size, WIRE_ALIGN);
+        free(guest->part);
+        guest->part = NULL;
+    }
+    hub->gathered = 0;
+    for (size_t r = 0; r < count; r++)
+        link_send_packet(&hub->ranks[r]->link, packet);
+    packet_release(packet);
+}
+
+static void take_part(struct guest *guest, const char *payload, size_t size) {
+    struct hub *hub = guest->hub;
+    if (guest->part || hub->failure) return;
+    guest->part = memcpy(memory_zeroed(size + 1, 1), payload, size);
+    guest->part_size = size;
+    if (++hub->gathered == hub->rank_count) hand_out_parts(hub);
+    check_for_leaver(hub);
+}
+
+/* ---- What ranks send ---- */
+
+void hub_hear(struct link *link, const struct frame *frame, const char *payload) {
+    struct guest *guest = link->owner;
+    struct hub *hub = guest->hub;
+    if (frame->kind == FRAME_GATHER) {
+        take_part(guest, payload, frame->size);
+    } else if (frame->kind == FRAME_GUARD) {
+        send_to(hub, guest->rank ? 0 : DEPUTY, FRAME_GUARD, payload, frame->size);
+    } else if (frame->kind == FRAME_CRASH) {
+        note_crash(guest, payload);
+    } else if (frame->kind == FRAME_EXITED) {
+        struct wire_exit ending;
+        memcpy(&ending, payload, sizeof ending);
+        note_exit(guest, ending.status);
+    } else if (frame->kind == FRAME_ABORT && is_first_failure(hub, 1)) {
+        dprintf(STDERR_FILENO, "tessera: %.*s\n", (int)frame->size, payload);
+        stop_ranks(hub);
+    } else if (frame->kind == FRAME_LEAVE && !hub->failure) {
+        guest->has_left = true;
+        hub->leaver = guest->rank;
+        check_for_leaver(hub);
+        link_send(link, FRAME_LEFT, guest->rank, NULL, 0);
+    }
+}
+
+void hub_hear_end(struct link *link, bool garbled) {
+    (void)garbled;
+    struct guest *guest = link->owner;
+    struct hub *hub = guest->hub;
+    if (guest->rank < 0) return;
+    hub->hung_up++;
+    /* If some could not come in, the ranks tell each other so, and hang up. */
+    if (!guest->has_left && hub->entered == hub->rank_count) note_death(guest);
+    part_if_alone(hub);
+}

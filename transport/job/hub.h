@@ -1,0 +1,45 @@
+/* The hub's state. hub_guests.c starts it and lets the ranks in, and hub.c then serves them. */
+#pragma once
+
+#include "transport/job/group.h"
+#include "transport/job/link.h"
+
+#include <stdatomic.h>
+
+enum { TICKS = 4 }; /* in a heartbeat's time */
+
+struct guest {
+    struct link link;
+    struct hub *hub;
+    int rank; /* -1 until it has given the secret */
+    int silent_ticks;
+    bool has_left, has_exited;
+    struct wire_crash crash;
+    char *part; /* in the gather that is under way; or NULL */
+    size_t part_size;
+};
+
+struct hub {
+    uv_loop_t loop;
+    uv_poll_t knocking;
+    uv_timer_t pulse, ending;
+    uv_async_t dismissal;
+    pthread_t thread;
+    int door; /* -1 once all have come in */
+    struct invitation invitation;
+    struct host_name *hosts;
+    VEC(struct guest *) guests;
+    struct guest **ranks;
+    int rank_count, entered, gathered, exited, hung_up;
+    int leaver;  /* a rank that has left, or -1 */
+    int failure; /* the status that all exit with, or 0 */
+    bool is_stopping;
+    atomic_bool stops_at_once;
+};
+
+void hub_hear(struct link *link, const struct frame *frame, const char *payload);
+void hub_hear_end(struct link *link, bool garbled);
+void hub_tick(uv_timer_t *timer);
+
+/* Closes every connection. The loop then ends, once hub_stop has been called. */
+void hub_hang_up(struct hub *hub);

@@ -52,3 +52,8 @@ if pmix.found()
 else
   test('pmix-abi', shell, suite: 'mpi', kwargs: skipped)
 endif
+
+test('adopt-gpu',
+  executable('test-adopt', 'test_adopt.c', 'forks.c', c_args: quiet_args,
+    dependencies: [tessera_dep, job_dep, libdl, threads]),
+  suite: 'gpu', timeout: 120)

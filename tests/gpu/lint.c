@@ -123,8 +123,7 @@ static void every_path_compiles_without_spills(void **state) {
         LINT("--path=wgmma", "--fuse=gelu", "--out=bf16", "--shape=8192x8192x911"),
         LINT("--path=mma", "--arch=100", "--tile=64x64x64", "--swizzle=0", "--shape=1x4096x4096"),
         LINT("--path=wmma", "--arch=75", "--dtype=f16", "--tile=32x32x64", "--transpose=b"),
-        LINT("--path=wgmma"),
-        LINT("--path=wgmma", "--tile=128x128x64", "--cluster=1", "--split=2")};
+        LINT("--path=wgmma"), LINT("--path=wgmma", "--tile=128x128x64", "--split=2")};
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         assert_status(&runs[i], i == 1);
         assert_contains(runs[i].out, "0 bytes stored and 0 loaded, with a stack of 0");
@@ -196,6 +195,15 @@ static void spills_in_a_called_function_count(void **state) {
     outcome_free(&run);
 }
 
+static void ptx_is_refused_by_name(void **state) {
+    need_nvrtc();
+    struct outcome run =
+        RUN(ARGS(arguments[1], "/dev/stdin"), .input = ".version 7.0\n.target sm_70\n");
+    assert_status(&run, 2);
+    assert_contains(run.err, "it is PTX");
+    outcome_free(&run);
+}
+
 static void headers_may_be_in_another_folder(void **state) {
     need_nvrtc();
     struct outcome run = RUN(ARGS(arguments[1], "/dev/stdin", "-I", arguments[3]),
@@ -212,7 +220,8 @@ static void mistakes_are_named(void **state) {
         {"-Imissing", "mine.cu", "-I missing: No such file"},
         {"--path=mma", "--tile=64x64", "--tile takes MxNxK"},
         {"--path=mma", "--warps=16x1", "a multiple of 16"},
-        {"--path=wgmma", "--split=2", "one team and a cluster of 1"},
+        {"--path=wgmma", "--split=3", "--split takes a number from 1 to 2"},
+        {"--path=mma", "--split=2", "only WGMMA has teams, clusters and splits"},
         {"--path=mma", "--arch=91", "among those that it knows: 75 80"},
         {"--path=simt", "--stages=2", "--path takes wmma, mma or wgmma"},
         {"--stages=2", "--arch=90", "give a CUDA source, or a schedule's --path"},
@@ -288,6 +297,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(k_is_split_and_strips_fill_the_last_round),
         cmocka_unit_test(a_source_may_come_from_windows),
         cmocka_unit_test(spills_in_a_called_function_count),
+        cmocka_unit_test(ptx_is_refused_by_name),
         cmocka_unit_test(headers_may_be_in_another_folder),
         cmocka_unit_test(mistakes_are_named),
     };

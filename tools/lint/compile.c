@@ -114,6 +114,8 @@ tsr_status compile_file(const struct request *request, usage_list *usages, struc
                                              .options = options,
                                              .arch = request->target->arch},
                          usages, error);
+    if (status == TSR_ERROR_ARGUMENT && strstr(text, "\n.target sm_"))
+        error_format(error, status, "it is PTX: give the CUDA source, or use ptxas -v");
     free(folder);
     free(text);
     return status;

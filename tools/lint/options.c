@@ -118,6 +118,7 @@ static struct schedule read_schedule(void) {
     if (path < 0) mistake("give a CUDA source, or a schedule's --path; see --help");
     struct schedule s = *schedule_at((enum path)path, 0);
     if (given[SWIZZLE] || given[PADDING]) s.swizzle = s.padding = 0;
+    if (given[SPLIT] && strcmp(given[SPLIT], "1") != 0) s.cluster = 1;
     READ_NUMBERS(TILE, 16, 1024, &s.tile_m, &s.tile_n, &s.tile_k);
     READ_NUMBERS(STAGES, 2, 32, &s.stages);
     READ_NUMBERS(WARPS, 1, 32, &s.warps_m, &s.warps_n);

@@ -33,6 +33,14 @@ tsr_status error_prefix(struct error *error, const char *format, ...) {
     return error->status;
 }
 
+void error_append(struct error *error, const char *format, ...) {
+    size_t used = strlen(error->text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(error->text + used, sizeof error->text - used, format, args);
+    va_end(args);
+}
+
 struct short_text coords_text(const tsr_coords *coords) {
     struct short_text out = {"("};
     size_t used = 1;

@@ -24,6 +24,9 @@ void error_vformat(struct error *error, tsr_status status, const char *format, v
 tsr_status error_prefix(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+void error_append(struct error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 /* The ending of a noun that is counted: "%d item%s". */
 #define plural(count) ((count) == 1 ? "" : "s")
 

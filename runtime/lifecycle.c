@@ -34,6 +34,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .replay = rt->settings.reuse,
         .counters = &rt->counters,
         .on_failure = runtime_fail,
+        .run_task = task_node_run,
         .word_fault = word_kernel_fault,
         .context = rt,
     };

@@ -60,14 +60,11 @@ static struct sighting sighting_of(const struct task_node *node, int at) {
     return (struct sighting){node->variant->task->name, point, node->site};
 }
 
-void task_node_name(const struct task_node *node, int at, char *text, size_t size) {
-    struct sighting seen = sighting_of(node, at);
-    put_task(&(struct writer){text, text + size - 1}, &seen);
-}
-
 static void name_task(void *runtime, char *text, size_t size) {
     (void)runtime;
-    if (current_call) task_node_name(current_call->node, current_call->at, text, size);
+    if (!current_call) return;
+    struct sighting seen = sighting_of(current_call->node, current_call->at);
+    put_task(&(struct writer){text, text + size - 1}, &seen);
 }
 
 /* ---- Other threads' tasks ---- */

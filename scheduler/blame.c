@@ -1,6 +1,7 @@
 /* The driver says that some kernel has faulted, but not which, and no event can be asked any more.
  * So every node that has been issued is a suspect, unless a fence or a mark shows that it ended, or
- * it follows one that is known not to have. */
+ * it follows one that is known not to have. One that has started alone and not ended is the cause.
+ */
 #include "scheduler/streams.h"
 
 _Thread_local struct lanes *own_lanes;
@@ -18,6 +19,10 @@ typedef VEC(const struct node *) suspect_list;
     for (const struct node *node = ((ticket) = (lane)->passed + 1, (lane)->running.head); node;    \
          node = node->next, (ticket)++)
 
+static bool has_started_alone(const struct lanes *lanes, const struct node *node) {
+    return node->on_gpu->is_alone && lanes->marks[LONER_MARK] == (uint32_t)node->on_gpu->id;
+}
+
 static struct progress read_marks(const struct lanes *lanes, int l) {
     const struct lane *lane = &lanes->lane[l];
     struct progress progress = {lane->passed, UINT64_MAX, UINT64_MAX};
@@ -28,7 +33,7 @@ static struct progress read_marks(const struct lanes *lanes, int l) {
     EACH_RUNNING(node, ticket, lane) {
         if (ticket <= progress.ended || !node->on_gpu->is_traced) continue;
         progress.unended = ticket;
-        progress.unstarted = ticket + 1;
+        progress.unstarted = ticket + (!node->on_gpu->is_alone || has_started_alone(lanes, node));
         break;
     }
     return progress;
@@ -81,8 +86,21 @@ static suspect_list list_suspects(const struct lanes *lanes) {
     }
     /* A fault takes a while to show, so it is this node's only if that has waited for its work. */
     if (lanes->in_hand && !any_unended) VEC_PUSH(&suspects, lanes->in_hand);
-    if (suspects.count) qsort((void *)suspects.at, suspects.count, sizeof *suspects.at, by_age);
     return suspects;
+}
+
+static void narrow_down(const struct lanes *lanes, suspect_list *suspects) {
+    size_t kept = 0;
+    VEC_EACH(each, suspects) {
+        if (has_started_alone(lanes, *each)) {
+            *suspects->at = *each;
+            kept = 1;
+            break;
+        }
+        if ((*each)->run == lanes->graph->setup.run_task) suspects->at[kept++] = *each;
+    }
+    suspects->count = kept;
+    if (kept) qsort((void *)suspects->at, kept, sizeof *suspects->at, by_age);
 }
 
 bool blame_kernel(struct error *cause) {
@@ -94,6 +112,7 @@ bool blame_kernel(struct error *cause) {
         return false;
 
     suspect_list suspects = list_suspects(lanes);
+    narrow_down(lanes, &suspects);
     const struct graph_setup *setup = &lanes->graph->setup;
     setup->word_fault(setup->context, suspects.at, suspects.count, cause);
     free((void *)suspects.at);

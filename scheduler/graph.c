@@ -183,8 +183,10 @@ void node_may_replay(struct graph *graph, sign_fn *sign) {
     if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 
-void node_trace(struct graph *graph) {
-    if (!graph->setup.dry) graph->building->on_gpu->is_traced = true;
+void node_trace(struct graph *graph, bool alone) {
+    if (graph->setup.dry) return;
+    graph->building->on_gpu->is_traced = true;
+    graph->building->on_gpu->is_alone = alone;
 }
 
 void node_await(struct graph *graph, node_id earlier) {

@@ -27,7 +27,7 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes->ring_mask = FIRST_RING - 1;
     lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
     lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
-    lanes->marks = gpu_marks_create(lanes->gpu, LANE_COUNT);
+    lanes->marks = gpu_marks_create(lanes->gpu, LONER_MARK + 1);
     own_lanes = lanes;
 }
 
@@ -160,11 +160,33 @@ static void trace(struct lanes *lanes, const struct lane *lane, struct node *nod
                                  (uint32_t)lane->issued);
 }
 
+static void follow(const struct lanes *lanes, int l, uint64_t ticket, uint64_t after[LANE_COUNT]) {
+    if (ticket > lanes->lane[l].passed && ticket > after[l]) after[l] = ticket;
+}
+
+/* Copies, NCCL and the runtime's later kernels still run beside it. */
+static void prepare_alone(struct lanes *lanes, struct lane *lane, struct node *node,
+                          uint64_t after[LANE_COUNT]) {
+    for (int l = 0; l <= GRAPH_LANE; l++)
+        follow(lanes, l, lanes->lane[l].issued, after);
+    prepare(lanes, lane, after);
+    node->on_gpu->is_alone =
+        lanes->marks &&
+        gpu_mark(lanes->gpu, lane->stream, &lanes->marks[LONER_MARK], (uint32_t)node->on_gpu->id);
+    lanes->loner =
+        (struct whereabouts){.ticket = lane->issued + 1, .lane = (int)(lane - lanes->lane)};
+}
+
 void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     uint64_t after[LANE_COUNT] = {0};
     find_predecessors(lanes, node, after);
     struct lane *lane = &lanes->lane[choose_lane(lanes, node, after)];
-    prepare(lanes, lane, after);
+    if (node->run == lanes->graph->setup.run_task)
+        follow(lanes, lanes->loner.lane, lanes->loner.ticket, after);
+    if (node->on_gpu->is_alone)
+        prepare_alone(lanes, lane, node, after);
+    else
+        prepare(lanes, lane, after);
     lanes->in_hand = node;
     if (probe)
         run_probed(lanes, node, lane->stream, probe);
@@ -183,10 +205,11 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
     uint64_t after[LANE_COUNT] = {0};
     for (int n = 0; n < count; n++)
         find_predecessors(lanes, nodes[n], after);
+    follow(lanes, lanes->loner.lane, lanes->loner.ticket, after);
     prepare(lanes, lane, after);
     lanes_ok(lanes, gpu_graph_launch(lanes->gpu, graph, lane->stream, &lanes->error));
     for (int n = 0; n < count; n++) {
-        nodes[n]->on_gpu->is_traced = false;
+        nodes[n]->on_gpu->is_traced = nodes[n]->on_gpu->is_alone = false;
         enter(lanes, lane, nodes[n]);
     }
     add_fence(lanes, lane);

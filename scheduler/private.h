@@ -95,6 +95,7 @@ struct gpu_node {
     sign_fn *sign;       /* or NULL */
     int held_followers;  /* those held back with it that follow it directly */
     bool is_traced;      /* once it has been issued: a mark follows it */
+    bool is_alone;       /* likewise: one also comes before it, and no other task runs beside it */
 };
 
 struct streams;

@@ -91,8 +91,9 @@ struct graph_setup {
     struct counters *counters;
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
-    /* A kernel has faulted, for the reason in `error`, and it belongs to one of these nodes, which
-     * are in program order. This rewords the error. */
+    node_fn *run_task; /* of the kernel nodes that may fault */
+    /* A kernel has faulted, for the reason in `error`, and it belongs to one of these tasks' nodes,
+     * which are in program order. This rewords the error. */
     void (*word_fault)(void *context, const struct node *const *suspects, size_t count,
                        struct error *error);
     void *context;
@@ -127,9 +128,10 @@ void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
 void node_is_lasting(struct graph *graph);          /* after all */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_may_replay(struct graph *graph, sign_fn *sign);
-/* Spends a microsecond or two on a kernel node, so that after a fault it is known to have ended or
- * not. */
-void node_trace(struct graph *graph);
+/* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
+ * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be the cause.
+ */
+void node_trace(struct graph *graph, bool alone);
 node_id node_submit(struct graph *graph);
 
 /* The node that is being built, but for its edges. */

@@ -14,7 +14,8 @@ enum {
     KERNEL_LANES = 4,
     GRAPH_LANE = KERNEL_LANES, /* then one each for uploads, downloads and NCCL */
     LANE_COUNT = GRAPH_LANE + 4,
-    HELD = LANE_COUNT /* in no lane yet */
+    HELD = LANE_COUNT, /* in no lane yet */
+    LONER_MARK = LANE_COUNT
 };
 
 /* Where a node went. The ticket of one that is held is its place among those. */
@@ -37,7 +38,10 @@ struct lanes {
     } lane[LANE_COUNT];
     struct fence *spare;
     gpu_event after_pause;
-    uint32_t *marks;            /* for each lane, its last traced ticket to end; or NULL */
+    /* For each lane its last traced ticket to end, and then at LONER_MARK the id of the last node
+     * to start alone. It may be NULL. */
+    uint32_t *marks;
+    struct whereabouts loner;   /* the last node to be issued alone */
     const struct node *in_hand; /* that is being run, or NULL */
     int turn;
     struct whereabouts *ring; /* by id, of at least the nodes that have not ended */

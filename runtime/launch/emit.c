@@ -3,8 +3,15 @@
 
 #include "runtime/memory/tape.h"
 
-/* Most faults come in a task's first runs, so those are traced. */
 enum { TRACED_POINTS = 256 };
+
+/* Most faults come in a task's first runs, and most of those in its first launch. */
+static void trace_if_new(const struct task_node *node, const tsr_task *task) {
+    const tsr_runtime *rt = task->handle.rt;
+    bool is_new = task->points < TRACED_POINTS;
+    bool is_first_launch = task->points == (node->plan ? node->points - node->plan->points : 0);
+    if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
+}
 
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
                                    enum length length, int home) {
@@ -29,8 +36,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     if (length == LENGTH_TINY && desc->priority >= 0) node_is_tiny(graph);
     if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
         node_may_replay(graph, task_node_sign);
-    if (on_gpu && (task->points < TRACED_POINTS || task->handle.rt->settings.check))
-        node_trace(graph);
+    if (on_gpu) trace_if_new(node, task);
     return node;
 }
 

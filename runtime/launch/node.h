@@ -116,9 +116,6 @@ bool task_node_sign(const struct node *header, struct signature *signature); /* 
 int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
 /* As in: task "step" at point (3), launched at heat.c:21. It is async-signal-safe. */
-void task_node_name(const struct task_node *node, int at, char *text,
-                    size_t size); /* in witness.c */
-
 /* ---- fault.c ---- */
 
 void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,

@@ -63,11 +63,13 @@ static void expect_fault(int ranks, const char *const *env, const char *reason, 
     assert_string_equal(job.run.out, "");
     assert_int_equal(count_occurrences(job.run.err, "\n"), 1);
     char task[256];
-    snprintf(task, sizeof task, "task \"poke\" at point (4), launched at %s:%d", __FILE__,
-             POKE_LINE);
+    snprintf(task, sizeof task, "%s, launched at %s:%d",
+             is_exact ? ", in task \"poke\" at point (4)" : "", __FILE__, POKE_LINE);
     for (const char *const *word = ARGS("a kernel faulted", task, reason); *word; word++)
         assert_contains(job.run.err, *word);
-    if (is_exact) assert_int_equal(count_occurrences(job.run.err, "task \""), 1);
+    const char *points = strstr(job.run.err, "task \"poke\" at point");
+    assert_non_null(points);
+    assert_non_null(memmem(points, strcspn(points, ";"), "(4)", 3));
     job_result_free(&job);
 }
 

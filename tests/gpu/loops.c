@@ -1,10 +1,12 @@
 /* Loops of GPU tasks become CUDA graphs, and give the serial result.
  *
- * Usage: test-loops cases|random [STAND_IN_FOR_THE_DRIVER]. Only `random` suits several ranks. */
+ * Usage: test-loops cases|random [STAND_IN_FOR_THE_DRIVER]. Only `random` suits several ranks.
+ *        test-loops first-fault|late-fault STAND_IN_FOR_THE_DRIVER */
 #include <dlfcn.h>
 #include <stdio.h>
 
 #include "runtime/runtime.h"
+#include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"
 
 enum { TRIPS = 1500 };
@@ -225,6 +227,31 @@ static void test_random_loops(void **state) {
     mixers_stop();
 }
 
+/* Independent kernels come before and after the one that faults, which is of six points. */
+static const char *fault_in(enum mixer mixer) {
+    gate_close();
+    for (int trip = 0; trip < 8; trip++) {
+        mix(NEVER_REPLAYED, 0, 1, 1, 4);
+        if (trip == 4) mix(mixer, 2, 3, FAULTING_SALT, 6);
+        mix(NEVER_REPLAYED, 4, 5, 1, 0);
+    }
+    gate_open();
+    assert_int_equal(tsr_wait(rt), TSR_ERROR_GPU);
+    print_message("%s\n", tsr_error_message(rt));
+    return tsr_error_message(rt);
+}
+
+static void test_a_fault_in_a_first_launch_has_one_suspect(void **state) {
+    assert_contains(fault_in(BY_CODE),
+                    "a kernel faulted on rank 0, in task \"mix\" at point (0), ");
+}
+
+static void test_a_later_fault_lists_its_suspects_by_launch(void **state) {
+    const char *message = fault_in(NEVER_REPLAYED);
+    assert_contains(message, "which of these it was in: task \"mix\" at point");
+    assert_in_range(count_occurrences(message, "launched at"), 1, 2);
+}
+
 #define WITH_RUNTIME(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(int argc, char **argv) {
@@ -246,8 +273,15 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_ready_tasks_go_by_priority),
     };
     const struct CMUnitTest random[] = {cmocka_unit_test(test_random_loops)};
-    int failures = strcmp(argv[1], "cases") ? cmocka_run_group_tests(random, NULL, NULL)
-                                            : cmocka_run_group_tests(cases, NULL, NULL);
+    const struct CMUnitTest first[] = {
+        WITH_RUNTIME(test_a_fault_in_a_first_launch_has_one_suspect)};
+    const struct CMUnitTest late[] = {
+        WITH_RUNTIME(test_a_later_fault_lists_its_suspects_by_launch)};
+    int failures = 1;
+    if (!strcmp(argv[1], "cases")) failures = cmocka_run_group_tests(cases, NULL, NULL);
+    if (!strcmp(argv[1], "random")) failures = cmocka_run_group_tests(random, NULL, NULL);
+    if (!strcmp(argv[1], "first-fault")) failures = cmocka_run_group_tests(first, NULL, NULL);
+    if (!strcmp(argv[1], "late-fault")) failures = cmocka_run_group_tests(late, NULL, NULL);
     device_stop();
     return failures != 0;
 }

@@ -79,6 +79,10 @@ foreach name, how : {
   test('loops-@0@-stand-in'.format(name), loops, args: how['args'] + [fake_cuda],
     env: how['env'] + ['TSR_GPU=on'], suite: 'kernels', timeout: 120)
 endforeach
+foreach name : ['first-fault', 'late-fault']
+  test('loops-@0@-stand-in'.format(name), loops, args: [name, fake_cuda], env: ['TSR_GPU=on'],
+    suite: 'kernels', timeout: 30)
+endforeach
 test('loops-random-2', tsr_launch, args: ['-n', '2', loops, 'random'], env: ['TSR_NCCL=shared'],
   suite: 'gpu', timeout: 120)
 foreach route, setting : {'host': 'off', 'ipc': 'auto'}

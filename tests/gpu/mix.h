@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+enum { FAULTING_SALT = 999998 /* only for the stand-in, which then acts as after a wild store */ };
+
 struct mix {
     uint32_t *out;
     const uint32_t *mirrored; /* thread i reads the element i before this */

@@ -13,7 +13,7 @@
 #include "machine/cuda/ptx.h"
 #include "tests/gpu/mix.h"
 
-enum { INVALID = 1, BROKEN_CAPTURE = 901, MEMORY = 1 << 30 };
+enum { INVALID = 1, ILLEGAL_ADDRESS = 700, BROKEN_CAPTURE = 901, MEMORY = 1 << 30 };
 
 #define DECLARE(result, name, parameters) result name parameters;
 DRIVER_CALLS(DECLARE)
@@ -55,6 +55,7 @@ struct range {
 };
 static VEC(struct range) ranges;
 static uint64_t queries;
+static bool has_faulted; /* nothing runs any more */
 
 static void unlock(int *unused) {
     pthread_mutex_unlock(&lock);
@@ -73,6 +74,7 @@ static bool is_pause(const operation *op) {
 static void run_kernel(const operation *op) {
     const struct kernel_args *own = &op->own;
     if (!strcmp(op->kernel, "mix")) {
+        has_faulted = op->mix.salt == FAULTING_SALT;
         for (unsigned i = 0; i < op->threads; i++)
             op->mix.out[i] = mixed(op->mix.out[i], *(op->mix.mirrored - i), op->mix.salt);
         return;
@@ -89,7 +91,7 @@ static void run_kernel(const operation *op) {
 static void finish(operation *last) {
     VEC(operation *) stack = {0};
     if (last) VEC_PUSH(&stack, last);
-    while (stack.count) {
+    while (stack.count && !has_faulted) {
         operation *op = stack.at[stack.count - 1];
         operation *earlier = op->after[op->after[1] && !op->after[1]->done];
         if (!op->done && earlier && !earlier->done) {
@@ -181,7 +183,9 @@ ANSWER(cuStreamCreate, (struct CUstream_st **stream, unsigned flags), *stream = 
 ANSWER(cuStreamDestroy_v2, (struct CUstream_st *stream))
 ANSWER(cuStreamWaitEvent, (struct CUstream_st *stream, struct CUevent_st *event, unsigned flags),
        stream->last = make(nothing, stream->last, event->last))
-ANSWER(cuStreamQuery, (struct CUstream_st *stream), if (stream->last && !stream->last->done) return DRIVER_NOT_READY)
+ANSWER(cuStreamQuery, (struct CUstream_st *stream),
+       if (has_faulted) return ILLEGAL_ADDRESS;
+       if (stream->last && !stream->last->done) return DRIVER_NOT_READY)
 ANSWER(cuStreamSynchronize, (struct CUstream_st *stream),
        if (capture_of(stream->last)) return stream->last->graph->is_broken = true, BROKEN_CAPTURE;
        finish(stream->last))
@@ -192,10 +196,12 @@ ANSWER(cuEventDestroy_v2, (struct CUevent_st *event))
 ANSWER(cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream), *event = (struct CUevent_st){stream->last, stream})
 ANSWER(cuEventSynchronize, (struct CUevent_st *event), finish(event->last))
 ANSWER(cuEventQuery, (struct CUevent_st *event),
+       if (has_faulted) return ILLEGAL_ADDRESS;
        if (!event->last || event->last->done) return 0;
        uint64_t luck = digest_add(DIGEST_EMPTY, queries++).a % 16;
        if (luck > 5 || is_pause(event->last)) return DRIVER_NOT_READY;
-       finish(luck ? event->last : event->stream->last))
+       finish(luck ? event->last : event->stream->last);
+       if (has_faulted) return ILLEGAL_ADDRESS)
 REFUSE(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end))
 ANSWER(cuMemPoolCreate, (struct CUmemPoolHandle_st **pool, const struct driver_pool_properties *how))
 ANSWER(cuMemPoolDestroy, (struct CUmemPoolHandle_st *pool))

@@ -71,7 +71,7 @@ static void connect_parts(tsr_runtime *rt) {
         (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = launch_plan_drop, .context = rt->graph};
 }
 
-static struct job *join(const tsr_init_desc *desc, struct error *error) {
+static struct job *join(const tsr_init_desc *desc, bool *is_told, struct error *error) {
     struct job_group group = {desc->rank, desc->rank_count, desc->all_gather, desc->communicator};
     if (!group.rank && !group.rank_count && !group.all_gather && !group.context)
         return job_join(error);
@@ -84,12 +84,19 @@ static struct job *join(const tsr_init_desc *desc, struct error *error) {
                      "tsr_init has a .rank_count of %d, and so needs an .all_gather",
                      group.rank_count);
     else
-        return job_join_group(&group, error);
+        return job_join_group(&group, is_told, error);
     return NULL;
 }
 
+static void keep_quiet(void *user, tsr_status status, const char *message) {
+    (void)user, (void)status, (void)message;
+}
+
 static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
-    if (!(rt->job = join(desc, error))) return error->status;
+    bool is_told = false;
+    rt->job = join(desc, &is_told, error);
+    if (is_told && !rt->on_error) rt->on_error = keep_quiet;
+    if (!rt->job) return error->status;
     const struct job_info *job = job_describe(rt->job);
     rt->rank = job->rank;
     rt->rank_count = job->rank_count;

@@ -9,3 +9,10 @@ foreach name, suite : {'cpu': [], 'gpu': 'gpu'}
   test('check-' + name, test_mistakes, args: [name, mistaken, mistaken_at, random_programs],
     depends: tsr_launch, env: check_env, suite: suite, timeout: 180)
 endforeach
+
+test('check-calls',
+  executable('test-calls', 'test_calls.c',
+    c_args: ['-Wno-unused-parameter',
+      '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1)],
+    dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch, env: check_env, timeout: 120)

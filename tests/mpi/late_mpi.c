@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 
 static void start_mpi(void) {
-    void *library = dlopen(WITH_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+    void *library = dlopen(WITH_MPI_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     REQUIRE(library);
     ((void (*)(void))dlsym(library, "use_mpi"))();
 }

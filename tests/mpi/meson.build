@@ -57,3 +57,8 @@ test('adopt-gpu',
   executable('test-adopt', 'test_adopt.c', 'forks.c', c_args: quiet_args,
     dependencies: [tessera_dep, job_dep, libdl, threads]),
   suite: 'gpu', timeout: 120)
+
+test('embedded',
+  executable('test-embedded', 'test_embedded.c', 'forks.c', '../../transport/job/wire.c',
+    c_args: quiet_args, dependencies: [tessera_dep, test_support_dep, threads]),
+  env: ['TSAN_OPTIONS=atexit_sleep_ms=0'], suite: 'mpi', timeout: 120)

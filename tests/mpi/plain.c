@@ -18,6 +18,10 @@ static tsr_status misbehave(tsr_call *call) {
     if (tsr_call_rank(call) != victim) return TSR_OK;
     if (is("crash")) raise(SIGSEGV);
     if (is("stop")) raise(SIGSTOP);
+    if (is("linger")) {
+        puts("lingering");
+        pause();
+    }
     if (is("slow")) usleep(1600000);
     return is("slow") ? TSR_OK : tsr_call_fail(call, "as it should");
 }
@@ -67,6 +71,8 @@ int main(int argc, char **argv) {
         require_all_ranks(first);
         REQUIRE(tsr_finalize(first) == TSR_OK);
     }
+    const char *rank = getenv("PMIX_RANK");
+    if (is("late") && rank && strtol(rank, NULL, 10) == victim) sleep(victim ? 2 : 3);
     tsr_runtime *rt = tsr_init();
     if (!rt) return 1;
     require_all_ranks(rt);
@@ -81,7 +87,7 @@ int main(int argc, char **argv) {
         save_and_die(rt, argv[3]);
     } else if (is("parent")) {
         run_child(argv[0]);
-    } else if (!is("hello") && !is("twice")) {
+    } else if (!is("hello") && !is("twice") && !is("late")) {
         launch_misbehaviour(rt);
     }
     printf("rank %d of %d has %d workers\n", tsr_rank(rt), tsr_rank_count(rt),

@@ -159,6 +159,15 @@ void assert_one_message(struct outcome job, const char *const *parts) {
     assert_nothing_left();
 }
 
+void assert_signal_ends(struct running *launcher, int number) {
+    command_await(launcher, "lingering", 1);
+    kill(command_pid(launcher), number);
+    struct outcome job = command_finish(launcher);
+    assert_int_not_equal(job.status, 0);
+    outcome_free(&job);
+    assert_nothing_left();
+}
+
 struct outcome launch(const char *const *launcher, const char *const *program,
                       const char *const *env) {
     const char *argv[MOST_WORDS] = {0};

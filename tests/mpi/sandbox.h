@@ -24,6 +24,9 @@ void sandbox_keep_processes(void);
 void assert_ranks(struct outcome job, int count);
 void assert_one_message(struct outcome job, const char *const *parts);
 
+/* Sends a signal to a launcher of PLAIN's scenario "linger", and checks that nothing is left. */
+void assert_signal_ends(struct running *launcher, int number);
+
 /* Runs the words of a launcher, followed by those of a program. */
 struct outcome launch(const char *const *launcher, const char *const *program,
                       const char *const *env);

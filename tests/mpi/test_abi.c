@@ -16,6 +16,8 @@ static void pmix_matches(void **state) {
     same(PMI_UINT32, PMIX_UINT32);
     same(PMI_BYTES, PMIX_BYTE_OBJECT);
     same(PMI_GLOBAL, PMIX_GLOBAL);
+    same(PMI_LOST_CONNECTION, PMIX_ERR_LOST_CONNECTION);
+    same(PMI_LOST_SERVER, PMIX_ERR_LOST_CONNECTION_TO_SERVER);
     same(PMI_EVERY_RANK, (PMIX_RANK_WILDCARD));
     assert_string_equal(PMI_JOB_SIZE, PMIX_JOB_SIZE);
     assert_string_equal(PMI_COLLECT, PMIX_COLLECT_DATA);

@@ -1,6 +1,7 @@
 /* Jobs under Open MPI's mpirun, and MPI programs under tsr-launch. */
 #include "tests/mpi/sandbox.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -93,6 +94,22 @@ static void a_stopped_rank_is_found(void **state) {
     assert_ranks(launch(MPIRUN(2), ARGS(PLAIN, "slow", "0"), env), 2);
 }
 
+static void ranks_end_with_mpirun(void **state) {
+    const char *const *job = ARGS("mpirun.openmpi", "-n", "3", PLAIN, "linger", "2");
+    assert_signal_ends(START(job), SIGINT);
+    assert_signal_ends(START(job), SIGKILL);
+}
+
+static void a_long_wait_to_start_gets_a_warning(void **state) {
+    for (const char *const *late = ARGS("0", "1"); *late; late++) {
+        struct outcome job =
+            launch(MPIRUN(3), ARGS(PLAIN, "late", *late), ARGS("TSR_WAIT_WARNING=1"));
+        assert_status(&job, 0);
+        assert_int_equal(count_occurrences(job.err, "for the other ranks to call tsr_init"), 1);
+        outcome_free(&job);
+    }
+}
+
 static void a_missing_library_is_named(void **state) {
     write_file("/run/libpmix.so.2", "");
     assert_one_message(launch(MPIRUN(2), ARGS("env", "LD_LIBRARY_PATH=/run", PLAIN, "hello"), NULL),
@@ -153,6 +170,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_death_has_one_message),
         cmocka_unit_test(a_death_in_a_save_leaves_no_file),
         cmocka_unit_test(a_stopped_rank_is_found),
+        cmocka_unit_test(ranks_end_with_mpirun),
+        cmocka_unit_test(a_long_wait_to_start_gets_a_warning),
         cmocka_unit_test(two_hosts_make_a_job),
     };
     if (argc > 1 && !strcmp(argv[1], "failing")) return cmocka_run_group_tests(failing, NULL, NULL);

@@ -1,6 +1,7 @@
 /* Jobs under a real Slurm of one node, which runs in the test's own namespaces. */
 #include "tests/mpi/sandbox.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,14 +85,23 @@ static void a_failure_has_one_message(void **state) {
                        ARGS("rank 2 on near", "signal 11"));
 }
 
+static void a_stopped_rank_is_found(void **state) {
+    assert_one_message(launch(SRUN("pmix", 3), ARGS(PLAIN, "stop", "2"), ARGS("TSR_HEARTBEAT=1")),
+                       ARGS("rank 2", "no sign"));
+}
+
+static void ranks_end_with_srun(void **state) {
+    const char *const *job = ARGS("srun", "--overcommit", "--mpi=pmix", "-n2", PLAIN, "linger");
+    assert_signal_ends(START(job), SIGKILL);
+}
+
 int main(void) {
     sandbox_enter(ARGS("slurmctld", "slurmd", "srun", "ip"));
     start_slurm();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_program_joins_through_pmix),
-        cmocka_unit_test(copies_do_not_run_alone),
-        cmocka_unit_test(an_allocation_is_no_launcher),
-        cmocka_unit_test(a_failure_has_one_message),
+        cmocka_unit_test(a_program_joins_through_pmix), cmocka_unit_test(copies_do_not_run_alone),
+        cmocka_unit_test(an_allocation_is_no_launcher), cmocka_unit_test(a_failure_has_one_message),
+        cmocka_unit_test(a_stopped_rank_is_found),      cmocka_unit_test(ranks_end_with_srun),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@
 #include "machine/topology.h"
 #include "transport/job/build.h"
 #include "transport/job/crash.h"
+#include "transport/job/parts.h"
 #include "transport/job/way.h"
 #include "transport/job/wire.h"
 
@@ -77,18 +78,8 @@ static bool channel_send(enum frame_kind kind, const void *data, size_t size) {
 /* ---- The listener ---- */
 
 static bool receive_parts(size_t size) {
-    size_t count = channel.rank_count;
-    struct job_part *parts = memory_zeroed(1, count * sizeof *parts + size);
-    uint64_t *sizes = (uint64_t *)(parts + count);
-    if (!wire_receive(channel.fd, sizes, size)) {
-        free(parts);
-        return false;
-    }
-    const char *next = (const char *)(sizes + count);
-    for (size_t r = 0; r < count; r++) {
-        parts[r] = (struct job_part){next, sizes[r]};
-        next += round_up(sizes[r], WIRE_ALIGN);
-    }
+    struct job_part *parts = parts_receive(channel.fd, channel.rank_count, size);
+    if (!parts) return false;
     atomic_store(&channel.parts, parts);
     return !sem_post(&channel.answered);
 }
@@ -266,8 +257,5 @@ struct job *channel_join(struct error *error) {
         return NULL;
     }
     crash_watch(report_crash);
-    /* Output is a pipe here, so stdio would hold lines back, and lose them if the job is killed. */
-    fflush(stdout);
-    setvbuf(stdout, NULL, _IOLBF, 0);
     return memory_clone(&job, sizeof job);
 }

@@ -31,12 +31,15 @@ struct meeting {
     const struct job_group *group;
     struct introduction *all;
     struct membership membership;
+    bool gather_failed; /* perhaps on this rank alone */
 };
 
-static tsr_status gather(const struct job_group *group, const void *mine, void *all, size_t size,
+static tsr_status gather(struct meeting *meeting, const void *mine, void *all, size_t size,
                          struct error *error) {
+    const struct job_group *group = meeting->group;
     int code = group->all_gather(group->context, mine, all, size);
     if (!code) return TSR_OK;
+    meeting->gather_failed = true;
     return error_set(error, TSR_ERROR_SYSTEM, "the all-gather of rank %d failed, and returned %d",
                      group->rank, code);
 }
@@ -143,14 +146,14 @@ static void start_hub(struct meeting *meeting, struct invitation *invitation, st
 }
 
 /* Gives every rank the invitation of rank 0, and the error of the first rank that has one. */
-static tsr_status trade_news(const struct meeting *meeting, struct invitation *invitation,
+static tsr_status trade_news(struct meeting *meeting, struct invitation *invitation,
                              struct error *error) {
     const struct job_group *group = meeting->group;
     struct news mine = {*invitation, error->status, ""};
     if (error->status)
         memcpy(mine.problem, error->text, strnlen(error->text, sizeof mine.problem - 1));
     struct news *all = NEW_ARRAY(struct news, (size_t)group->rank_count);
-    tsr_status status = gather(group, &mine, all, sizeof mine, error);
+    tsr_status status = gather(meeting, &mine, all, sizeof mine, error);
     for (int rank = 0; !status && rank < group->rank_count; rank++)
         if (all[rank].status)
             status = error_set(error, all[rank].status, "rank %d on %.64s %.511s", rank,
@@ -176,7 +179,8 @@ static struct job *connect_all(struct meeting *meeting, struct error *error) {
     return NULL;
 }
 
-struct job *group_join(const struct job_group *group, struct error *error) {
+struct job *group_join(const struct job_group *group, bool *is_common, struct error *error) {
+    *is_common = true;
     if (group->rank_count > GROUP_MOST_RANKS) {
         error_format(error, TSR_ERROR_ARGUMENT, "the job has %d ranks, and the limit is %d",
                      group->rank_count, GROUP_MOST_RANKS);
@@ -191,10 +195,12 @@ struct job *group_join(const struct job_group *group, struct error *error) {
 
     struct job *job = NULL;
     if (is_alone ||
-        !(gather(group, &mine, meeting.all, sizeof mine, error) || compare(&meeting, error))) {
+        !(gather(&meeting, &mine, meeting.all, sizeof mine, error) || compare(&meeting, error))) {
         find_places(&meeting);
         job = is_alone ? job_alone(&meeting.membership.info) : connect_all(&meeting, error);
     }
+    /* Ranks that were given wrong numbers may have no rank 0 among them. */
+    *is_common = !meeting.gather_failed && meeting.all->rank == 0;
     free(meeting.all);
     if (job && launcher_local_rank() >= 0)
         job->gpu_shift = launcher_local_rank() - job->info.local_rank;

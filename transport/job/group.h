@@ -13,6 +13,7 @@
 #include <netinet/in.h>
 
 enum { GROUP_MOST_RANKS = 4096 };
+enum { DEPUTY = 1 }; /* the rank that speaks, and cleans up, if rank 0 cannot */
 
 struct host_name {
     char text[72];
@@ -28,7 +29,7 @@ struct token {
 
 /* What rank 0 tells the others. */
 struct invitation {
-    struct token greeting; /* which the hub says first, so that no stranger hears the secret */
+    struct token greeting; /* the hub says it first, unlike whatever else may have its port */
     struct token secret;
     int32_t heartbeat_s;
     uint16_t port, address_count;

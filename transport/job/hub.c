@@ -5,29 +5,25 @@
  * speak, and to clean up, if rank 0 dies. */
 #include "transport/job/hub.h"
 
-#include <stdio.h>
-#include <unistd.h>
+#include "transport/job/parts.h"
 
 enum {
-    DEPUTY = 1,
     GRACE_MS = 500, /* for ranks that are about to exit too, perhaps with something to print */
     PARTING_MS = 1000
 };
 
 void say_rank_is_gone(int rank, const struct host_name *host, const struct wire_crash *crash) {
     if (!crash->signal)
-        dprintf(STDERR_FILENO, "tessera: rank %d on %s was killed, or ended without tsr_finalize\n",
-                rank, host->text);
+        job_say("rank %d on %s was killed, or ended without tsr_finalize", rank, host->text);
     else
-        dprintf(STDERR_FILENO, "tessera: rank %d on %s crashed with signal %d (%s)%s%.*s\n", rank,
-                host->text, crash->signal, strsignal(crash->signal), *crash->task ? " in " : "",
-                (int)sizeof crash->task, crash->task);
+        job_say("rank %d on %s crashed with signal %d (%s)%s%.*s", rank, host->text, crash->signal,
+                strsignal(crash->signal), *crash->task ? " in " : "", (int)sizeof crash->task,
+                crash->task);
 }
 
 void say_rank_is_silent(int rank, const struct host_name *host, int heartbeat_s) {
-    dprintf(STDERR_FILENO,
-            "tessera: rank %d on %s has given no sign of life for %d s (TSR_HEARTBEAT): it is "
-            "stopped, frozen or cut off\n",
+    job_say("rank %d on %s has given no sign of life for %d s (TSR_HEARTBEAT): it is "
+            "stopped, frozen or cut off",
             rank, host->text, heartbeat_s);
 }
 
@@ -71,9 +67,8 @@ static bool is_first_failure(struct hub *hub, int status) {
 static void note_exit(struct guest *guest, int status) {
     struct hub *hub = guest->hub;
     if (is_first_failure(hub, status)) {
-        dprintf(STDERR_FILENO,
-                "tessera: rank %d on %s exited with status %d, without calling tsr_finalize\n",
-                guest->rank, hub->hosts[guest->rank].text, status);
+        job_say("rank %d on %s exited with status %d, without calling tsr_finalize", guest->rank,
+                hub->hosts[guest->rank].text, status);
         uv_timer_start(&hub->ending, on_grace_over, GRACE_MS, 0);
     }
     hub->exited += !guest->has_exited;
@@ -113,30 +108,24 @@ void hub_tick(uv_timer_t *timer) {
 
 static void check_for_leaver(struct hub *hub) {
     if (hub->leaver < 0 || !hub->gathered || !is_first_failure(hub, 1)) return;
-    dprintf(STDERR_FILENO, "tessera: rank %d on %s has finalized, while others wait for it\n",
-            hub->leaver, hub->hosts[hub->leaver].text);
+    job_say("rank %d on %s has finalized, while others wait for it", hub->leaver,
+            hub->hosts[hub->leaver].text);
     stop_ranks(hub);
 }
 
 static void hand_out_parts(struct hub *hub) {
     size_t count = (size_t)hub->rank_count;
-    size_t size = count * sizeof(uint64_t);
+    struct job_part *parts = NEW_ARRAY(struct job_part, count);
     for (size_t r = 0; r < count; r++)
-        size += round_up(hub->ranks[r]->part_size, WIRE_ALIGN);
-    struct packet *packet = packet_create(FRAME_GATHERED, 0, NULL, size);
-    char *next = packet->payload + count * sizeof(uint64_t);
-    for (size_t r = 0; r < count; r++) {
-        struct guest *guest = hub->ranks[r];
-        memcpy(packet->payload + r * sizeof(uint64_t), &(uint64_t){guest->part_size},
-               sizeof(uint64_t));
-        memcpy(next, guest->part, guest->part_size);
-        next += round_up(guest->part_size, WIRE_ALIGN);
-        free(guest->part);
-        guest->part = NULL;
-    }
+        parts[r] = (struct job_part){hub->ranks[r]->part, hub->ranks[r]->part_size};
+    struct packet *packet = parts_pack(parts, count);
+    free(parts);
     hub->gathered = 0;
-    for (size_t r = 0; r < count; r++)
+    for (size_t r = 0; r < count; r++) {
+        free(hub->ranks[r]->part);
+        hub->ranks[r]->part = NULL;
         link_send_packet(&hub->ranks[r]->link, packet);
+    }
     packet_release(packet);
 }
 
@@ -151,9 +140,16 @@ static void take_part(struct guest *guest, const char *payload, size_t size) {
 
 /* ---- What ranks send ---- */
 
+/* If rank 0 was stopped and now goes on, the deputy may have given the message already. */
+static void hear_deputy_first(const struct guest *guest) {
+    struct guest *deputy = guest->hub->ranks[DEPUTY];
+    if (deputy && deputy != guest) link_drain(&deputy->link);
+}
+
 void hub_hear(struct link *link, const struct frame *frame, const char *payload) {
     struct guest *guest = link->owner;
     struct hub *hub = guest->hub;
+    if (frame->kind == FRAME_ABORT) hear_deputy_first(guest);
     if (frame->kind == FRAME_GATHER) {
         take_part(guest, payload, frame->size);
     } else if (frame->kind == FRAME_GUARD) {
@@ -165,7 +161,9 @@ void hub_hear(struct link *link, const struct frame *frame, const char *payload)
         memcpy(&ending, payload, sizeof ending);
         note_exit(guest, ending.status);
     } else if (frame->kind == FRAME_ABORT && is_first_failure(hub, 1)) {
-        dprintf(STDERR_FILENO, "tessera: %.*s\n", (int)frame->size, payload);
+        job_say("%.*s", (int)frame->size, payload);
+        stop_ranks(hub);
+    } else if (frame->kind == FRAME_SILENT && is_first_failure(hub, 1)) {
         stop_ranks(hub);
     } else if (frame->kind == FRAME_LEAVE && !hub->failure) {
         guest->has_left = true;
@@ -180,6 +178,7 @@ void hub_hear_end(struct link *link, bool garbled) {
     struct guest *guest = link->owner;
     struct hub *hub = guest->hub;
     if (guest->rank < 0) return;
+    hear_deputy_first(guest);
     hub->hung_up++;
     /* If some could not come in, the ranks tell each other so, and hang up. */
     if (!guest->has_left && hub->entered == hub->rank_count) note_death(guest);

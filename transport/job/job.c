@@ -5,12 +5,30 @@
 #include "transport/job/wire.h"
 
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
 struct job *job_alone(const struct job_info *info) {
     static const struct job_way ALONE = {0};
     return memory_clone(&(struct job){.way = &ALONE, .info = *info}, sizeof(struct job));
+}
+
+void job_say(const char *format, ...) {
+    char text[ERROR_TEXT + 256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    dprintf(STDERR_FILENO, "tessera: %s\n", text);
+}
+
+/* Under a launcher output is a pipe, so stdio would hold lines back, and lose them at a failure. */
+static struct job *with_prompt_output(struct job *job) {
+    if (!job || !job->way->abort) return job;
+    fflush(stdout);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    return job;
 }
 
 /* ---- MPI under tsr-launch ---- */
@@ -28,7 +46,7 @@ static void forbid_mpi_at_exit(void) {
     struct error error;
     if (launched_rank_0 != getpid() || !mpi_check_process(&error)) return;
     fflush(NULL);
-    dprintf(STDERR_FILENO, "tessera: %s\n", error.text);
+    job_say("%s", error.text);
     _exit(1);
 }
 
@@ -48,16 +66,22 @@ static struct job *join_launched(struct error *error) {
 struct job *job_join(struct error *error) {
     /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
     if (dry_run_is_offered()) return dry_run_join(error);
-    if (channel_is_offered()) return join_launched(error);
-    if (launcher_is_offered()) return launcher_join(error);
+    if (channel_is_offered()) return with_prompt_output(join_launched(error));
+    if (launcher_is_offered()) return with_prompt_output(launcher_join(error));
     return job_alone(&(struct job_info){
         .rank_count = 1, .local_count = 1, .host_count = 1, .cores = topology_usable_cores()});
 }
 
-struct job *job_join_group(const struct job_group *group, struct error *error) {
+struct job *job_join_group(const struct job_group *group, bool *is_told, struct error *error) {
+    *is_told = false;
     if (dry_run_is_offered() || (channel_is_offered() && mpi_check_process(error)))
         return job_join(error);
-    return group_join(group, error);
+    bool is_common;
+    struct job *job = group_join(group, &is_common, error);
+    /* The program may abort next, and its launcher then kill rank 0 before that has spoken. */
+    *is_told = !job && is_common && group->rank > 0;
+    if (*is_told) sleep(1);
+    return with_prompt_output(job);
 }
 
 int job_gpu_number(const struct job *job) {
@@ -110,7 +134,6 @@ void job_set_witness(struct job *job, const struct job_witness *witness) {
 }
 
 void job_abort(struct job *job, const char *message) {
-    if (!job->way->abort || !job->way->abort(job, message))
-        dprintf(STDERR_FILENO, "tessera: %s\n", message);
+    if (!job->way->abort || !job->way->abort(job, message)) job_say("%s", message);
     _exit(1);
 }

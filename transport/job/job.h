@@ -28,8 +28,9 @@ struct job_group {
     void *context;
 };
 
-/* Makes a job of them, whatever the launcher. The function is used only during this call. */
-struct job *job_join_group(const struct job_group *group, struct error *error);
+/* Makes a job of them, whatever the launcher. The function is used only during this call.
+ * `is_told` says that rank 0 has the same error, and is the one to print it. */
+struct job *job_join_group(const struct job_group *group, bool *is_told, struct error *error);
 
 /* Which of the host's GPUs is this rank's, before it is taken modulo their count. */
 int job_gpu_number(const struct job *job);

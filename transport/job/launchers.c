@@ -102,12 +102,7 @@ static void yield_to_rank_0(void) {
 
 struct job *launcher_join(struct error *error) {
     struct job *job = found.has_pmix ? pmix_join(error) : NULL;
-    if (job) {
-        /* Output is a pipe here, so stdio would hold lines back, and lose them at a failure. */
-        fflush(stdout);
-        setvbuf(stdout, NULL, _IOLBF, 0);
-        return job;
-    }
+    if (job) return job;
     if (!found.has_pmix)
         error_format(error, TSR_ERROR_SYSTEM,
                      "%s started %d copies of this program, but offers no PMIx, by which they "

@@ -2,6 +2,7 @@
  * when the job fails, whatever the program's threads are blocked in. */
 #include "transport/job/crash.h"
 #include "transport/job/group.h"
+#include "transport/job/parts.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,7 +14,7 @@
 #include <ucs/debug/debug.h>
 #include <unistd.h>
 
-enum { DEPUTY = 1, CRASH_PATIENCE_MS = 1000, HUB_PATIENCE_MS = 3000, DEPUTY_LEAD_MS = 1000 };
+enum { CRASH_PATIENCE_MS = 1000, HUB_PATIENCE_MS = 3000, DEPUTY_LEAD_MS = 1000 };
 
 struct member {
     struct job job;
@@ -86,6 +87,13 @@ static _Noreturn void obey_stop(struct member *member, const struct wire_stop *s
     end_process(member, stop->failed);
 }
 
+/* Should the hub come back, it finds that the message has been given. */
+static void speak_for_silent_hub(struct member *member) {
+    say_rank_is_silent(0, &member->is.hub_host, member->is.heartbeat_s);
+    if (!pthread_mutex_trylock(&member->sending))
+        wire_send(member->is.fd, FRAME_SILENT, &(int32_t){SILENCE_GONE}, sizeof(int32_t));
+}
+
 /* The launcher may kill every rank as soon as one exits, so the deputy gets time to speak. */
 static _Noreturn void mourn_hub(struct member *member, bool is_silent) {
     const struct membership *is = &member->is;
@@ -93,33 +101,18 @@ static _Noreturn void mourn_hub(struct member *member, bool is_silent) {
     if (is->info.rank != DEPUTY)
         nap(DEPUTY_LEAD_MS);
     else if (is_silent)
-        say_rank_is_silent(0, &is->hub_host, is->heartbeat_s);
+        speak_for_silent_hub(member);
     else
         say_rank_is_gone(0, &is->hub_host, &member->crash_of_hub);
     end_process(member, 1);
-}
-
-static void hand_over_parts(struct member *member, struct job_part *parts) {
-    size_t count = (size_t)member->is.info.rank_count;
-    const uint64_t *sizes = (uint64_t *)(parts + count);
-    const char *next = (const char *)(sizes + count);
-    for (size_t r = 0; r < count; r++) {
-        parts[r] = (struct job_part){next, sizes[r]};
-        next += round_up(sizes[r], WIRE_ALIGN);
-    }
-    member->parts = parts;
-    sem_post(&member->answered);
 }
 
 /* Returns false, with errno set, if the hub has gone. */
 static bool serve(struct member *member, const struct frame *frame) {
     int fd = member->is.fd;
     if (frame->kind == FRAME_GATHERED) {
-        size_t count = (size_t)member->is.info.rank_count;
-        struct job_part *parts = memory_zeroed(1, count * sizeof *parts + frame->size);
-        bool is_whole = wire_receive(fd, parts + count, frame->size);
-        if (is_whole) hand_over_parts(member, parts);
-        return is_whole;
+        member->parts = parts_receive(fd, (size_t)member->is.info.rank_count, frame->size);
+        return member->parts && !sem_post(&member->answered);
     }
     union {
         char path[2 * PATH_MAX];
@@ -135,11 +128,17 @@ static bool serve(struct member *member, const struct frame *frame) {
     return true;
 }
 
-/* The timeout starts afresh when a job that was suspended goes on. */
+/* The deputy is the first to give up. The time starts afresh when a suspended job goes on. */
+static void set_patience(const struct membership *is) {
+    if (is->hub || !is->heartbeat_s) return;
+    struct timeval patience = {.tv_sec = is->heartbeat_s + (is->info.rank != DEPUTY)};
+    setsockopt(is->fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(is->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+}
+
 static void *listen_to_hub(void *argument) {
     struct member *member = argument;
-    struct timeval patience = {.tv_sec = member->is.hub ? 0 : member->is.heartbeat_s};
-    setsockopt(member->is.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    set_patience(&member->is);
     struct frame frame;
     while (wire_receive(member->is.fd, &frame, sizeof frame) && serve(member, &frame))
         if (frame.kind == FRAME_LEFT) return NULL;
@@ -176,6 +175,13 @@ static void report_exit(int status, void *unused) {
     send_frame(member, FRAME_EXITED, &ending, sizeof ending);
     nap(HUB_PATIENCE_MS);
     _exit(ending.status ? ending.status : 1);
+}
+
+void members_abandon(void) {
+    pthread_mutex_lock(&members_lock);
+    for (struct member *member = members; member; member = member->next)
+        remove_guarded(member);
+    _exit(1);
 }
 
 /* UCX takes these before main, and would print a page for each crashing rank. */

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -76,11 +77,23 @@ tsr_status mpi_check_program(const char *program, struct error *error) {
     return file_uses_mpi(program) ? refuse(program, error) : TSR_OK;
 }
 
+static int find_library(struct dl_phdr_info *file, size_t size, void *path) {
+    (void)size;
+    if (!strstr(file->dlpi_name, "/libmpi.so") && !strstr(file->dlpi_name, "/libmpich.so"))
+        return 0;
+    return snprintf(path, PATH_MAX, "%s", file->dlpi_name);
+}
+
+/* A plugin may have loaded MPI where no other code sees it. */
 tsr_status mpi_check_process(struct error *error) {
-    int (*is_started)(int *) = (int (*)(int *))dlsym(RTLD_DEFAULT, "MPI_Initialized");
-    if (!is_started) return TSR_OK;
+    char path[PATH_MAX];
+    void *library =
+        dl_iterate_phdr(find_library, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    int (*is_started)(int *) = (int (*)(int *))dlsym(library ?: RTLD_DEFAULT, "MPI_Initialized");
     int started = 0;
-    is_started(&started);
-    return started || file_uses_mpi("/proc/self/exe") ? refuse(program_invocation_name, error)
-                                                      : TSR_OK;
+    if (is_started) is_started(&started);
+    if (library) dlclose(library);
+    return started || (is_started && file_uses_mpi("/proc/self/exe"))
+               ? refuse(program_invocation_name, error)
+               : TSR_OK;
 }

@@ -43,6 +43,10 @@ static tsr_status start(struct error *error) {
         return error->status;
     pmix.rank_count = (int)size->number;
     free(size);
+    /* The ranks of a launcher that was killed would run on. */
+    int losses[] = {PMI_LOST_CONNECTION, PMI_LOST_SERVER};
+    pmix.calls.PMIx_Register_event_handler(losses, COUNT_OF(losses), NULL, 0, members_abandon, NULL,
+                                           NULL);
     pmix.user = getpid();
     atexit(finish);
     return TSR_OK;
@@ -76,13 +80,16 @@ static int all_gather(void *last_code, const void *mine, void *all, size_t size)
     return *(int *)last_code = code;
 }
 
+/* Nothing says who is missing. It may be rank 0, so rank 1 warns too, after twice as long. */
 static void *warn_if_late(void *met) {
     struct settings settings;
     if (settings_read(&settings, &(struct error){0}) || !settings.wait_warning) return NULL;
-    struct timespec deadline = clock_deadline(settings.wait_warning * INT64_C(1000000000));
+    int rank = (int)pmix.self.rank;
+    int seconds = settings.wait_warning * (rank + 1);
+    struct timespec deadline = clock_deadline(seconds * INT64_C(1000000000));
     if (sem_clockwait(met, CLOCK_MONOTONIC, &deadline))
-        fprintf(stderr, "tessera: rank 0 has waited %d s for the other ranks to call tsr_init\n",
-                settings.wait_warning);
+        job_say("warning: rank %d has waited %d s for the other ranks to call tsr_init", rank,
+                seconds);
     return NULL;
 }
 
@@ -91,11 +98,11 @@ struct job *pmix_join(struct error *error) {
     sem_t met;
     pthread_t warner;
     sem_init(&met, 0, 0);
-    bool warns = pmix.self.rank == 0 && !thread_start(&warner, "tsr-waiting", warn_if_late, &met);
+    bool warns = pmix.self.rank <= 1 && !thread_start(&warner, "tsr-waiting", warn_if_late, &met);
 
     int code = 0;
     struct job_group world = {(int)pmix.self.rank, pmix.rank_count, all_gather, &code};
-    struct job *job = group_join(&world, error);
+    struct job *job = group_join(&world, &(bool){0}, error);
     check(code, "bring the ranks together", error);
     pmix.has_failed |= !job;
 

@@ -5,6 +5,7 @@
 #include "base/library.h"
 
 enum { PMI_BOOL = 1, PMI_UINT32 = 14, PMI_BYTES = 27, PMI_GLOBAL = 3 };
+enum { PMI_LOST_CONNECTION = -61, PMI_LOST_SERVER = -101 /* the same, before version 4 */ };
 #define PMI_EVERY_RANK (UINT32_MAX - 1)
 #define PMI_JOB_SIZE "pmix.job.size"
 #define PMI_COLLECT "pmix.collect"
@@ -43,6 +44,9 @@ struct pmi_info {
                         const struct pmi_info *infos, size_t count)) \
     X(int, PMIx_Get, (const struct pmi_process *process, const char *key, \
                       const struct pmi_info *infos, size_t count, struct pmi_value **value)) \
+    X(int, PMIx_Register_event_handler, (int *codes, size_t code_count, struct pmi_info *infos, \
+                                         size_t count, void (*handler)(void), \
+                                         void (*registered)(void), void *argument)) \
     X(const char *, PMIx_Error_string, (int status))
 // clang-format on
 

@@ -24,8 +24,9 @@ struct job_way {
     bool (*abort)(struct job *job, const char *message);
 };
 
-/* job.c: a job of one rank. */
+/* job.c: a job of one rank, and a line on stderr that takes no lock. */
 struct job *job_alone(const struct job_info *info);
+void job_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* channel.c: under tsr-launch. */
 bool channel_is_offered(void);
@@ -44,5 +45,8 @@ struct job *pmix_join(struct error *error);
 int launcher_local_rank(void);
 int launcher_local_count(void);
 
-/* group.c: through an all-gather; see group.h. */
-struct job *group_join(const struct job_group *group, struct error *error);
+/* group.c: through an all-gather; see group.h. `is_common` says that all ranks get the error. */
+struct job *group_join(const struct job_group *group, bool *is_common, struct error *error);
+
+/* member.c: ends this process, whose launcher has died, and removes what its groups guard. */
+_Noreturn void members_abandon(void);

@@ -3,6 +3,7 @@
  * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
  * of many, one of which has still to say why, so the others get a grace. */
 #include "tools/launch/head/head.h"
+#include "transport/job/parts.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -120,20 +121,14 @@ static bool builds_match(struct head *head) {
 static void complete_gather(struct head *head) {
     struct attempt *job = &head->attempt;
     int count = head->options->rank_count;
-    size_t offset = (size_t)count * sizeof(uint64_t);
-    size_t total = offset;
+    struct job_part *parts = NEW_ARRAY(struct job_part, (size_t)count);
     for (int r = 0; r < count; r++)
-        total += round_up(job->members[r].part_size, WIRE_ALIGN);
-
-    struct packet *packet = packet_create(FRAME_GATHERED, 0, NULL, total);
+        parts[r] = (struct job_part){job->members[r].part, job->members[r].part_size};
+    struct packet *packet = parts_pack(parts, (size_t)count);
+    free(parts);
     for (int r = 0; r < count; r++) {
-        struct member *member = &job->members[r];
-        uint64_t size = member->part_size;
-        memcpy(packet->payload + (size_t)r * sizeof size, &size, sizeof size);
-        memcpy(packet->payload + offset, member->part, size);
-        offset += round_up(size, WIRE_ALIGN);
-        free(member->part);
-        member->part = NULL;
+        free(job->members[r].part);
+        job->members[r].part = NULL;
     }
     job->waiting = job->gather_ticks = 0;
     head_broadcast(head, packet);

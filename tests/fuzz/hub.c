@@ -1,0 +1,119 @@
+/* Fuzzes what the hub of a job under mpirun reads, and what it hands out. The input is taken as all
+ * that a stranger sends, as the streams of both ranks, and as the parts of a gather. */
+#include "tests/fuzz/fuzz.h"
+#include "transport/job/group.h"
+#include "transport/job/parts.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { RANKS = 2, LONGEST_STREAM = 1 << 14 };
+
+static const struct invitation invitation = {.secret = {"0123456789abcde"}};
+static const struct host_name hosts[RANKS] = {{"a"}, {"b"}};
+static int messages;
+
+void job_say(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    char line[1024];
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    messages++;
+}
+
+static void put_frame(FILE *stream, enum frame_kind kind, const void *data, size_t size) {
+    fwrite(&(struct frame){WIRE_VERSION, (uint16_t)kind, 0, size}, sizeof(struct frame), 1, stream);
+    fwrite(data, 1, size, stream);
+}
+
+void fuzz_make_seeds(void) {
+    static const char zeros[sizeof(struct wire_crash)];
+    const size_t endings[][2] = {{FRAME_EXITED, sizeof(struct wire_exit)},
+                                 {FRAME_CRASH, sizeof(struct wire_crash)},
+                                 {FRAME_SILENT, sizeof(int32_t)},
+                                 {FRAME_ABORT, 9},
+                                 {FRAME_LEAVE, 0}};
+    for (size_t e = 0; e < COUNT_OF(endings); e++) {
+        char *bytes;
+        size_t size;
+        FILE *stream = open_memstream(&bytes, &size);
+        put_frame(stream, FRAME_SETUP, &(struct knock){invitation.secret, 1}, sizeof(struct knock));
+        put_frame(stream, FRAME_GUARD, "/file", strlen("/file"));
+        put_frame(stream, FRAME_GATHER, zeros, e);
+        put_frame(stream, (enum frame_kind)endings[e][0], zeros, endings[e][1]);
+        fclose(stream);
+        fuzz_add_seed(bytes, size);
+        free(bytes);
+    }
+    fuzz_add_seed((uint64_t[]){3, 8, 1, 2}, 4 * sizeof(uint64_t));
+}
+
+static void send_last(int fd, const uint8_t *data, size_t size) {
+    FUZZ_CHECK(send(fd, data, size, MSG_NOSIGNAL) == (ssize_t)size);
+    shutdown(fd, SHUT_WR);
+}
+
+/* Until the hub hangs up. */
+static size_t count_bytes(int fd) {
+    size_t total = 0;
+    char bytes[4096];
+    for (ssize_t got; (got = read(fd, bytes, sizeof bytes)) > 0;)
+        total += (size_t)got;
+    close(fd);
+    return total;
+}
+
+static bool has_secret(const uint8_t *data, size_t size) {
+    return size >= sizeof(struct frame) + sizeof(struct knock) &&
+           !memcmp(data + sizeof(struct frame), &invitation.secret, sizeof invitation.secret);
+}
+
+/* The door is a socket of this host alone, with a name that the kernel chooses. */
+static void visit_hub(const uint8_t *data, size_t size) {
+    struct sockaddr_un at = {.sun_family = AF_UNIX};
+    socklen_t length = sizeof at;
+    int door = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    int visitor = socket(AF_UNIX, SOCK_STREAM, 0);
+    FUZZ_CHECK(!bind(door, (struct sockaddr *)&at, sizeof at.sun_family) && !listen(door, 1));
+    FUZZ_CHECK(!getsockname(door, (struct sockaddr *)&at, &length));
+    FUZZ_CHECK(!connect(visitor, (struct sockaddr *)&at, length));
+    send_last(visitor, data, size);
+
+    int own_end;
+    messages = 0;
+    struct hub *hub = hub_start(door, &invitation, hosts, RANKS, &own_end, &(struct error){0});
+    FUZZ_CHECK(hub);
+    bool is_stranger = !has_secret(data, size);
+    size_t knock = sizeof(struct frame) + sizeof(struct knock);
+    if (!is_stranger) send(own_end, data + knock, size - knock, MSG_NOSIGNAL);
+    size_t heard = count_bytes(visitor);
+    hub_stop(hub, true);
+    size_t passed_on = count_bytes(own_end);
+
+    FUZZ_CHECK(messages <= !is_stranger);
+    FUZZ_CHECK(!is_stranger ||
+               (heard <= sizeof(struct frame) + sizeof(struct token) && !passed_on));
+}
+
+static void read_parts(const uint8_t *data, size_t size) {
+    int ends[2];
+    FUZZ_CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    send_last(ends[0], data, size);
+    struct job_part *parts = parts_receive(ends[1], RANKS, size);
+    for (int r = 0; parts && r < RANKS; r++)
+        FUZZ_CHECK(!((uintptr_t)parts[r].data % WIRE_ALIGN) &&
+                   memmem(data, size, parts[r].data, parts[r].size));
+    free(parts);
+    close(ends[0]);
+    close(ends[1]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size > LONGEST_STREAM) return 0;
+    visit_hub(data, size);
+    read_parts(data, size);
+    return 0;
+}

@@ -184,7 +184,8 @@ bool markers_are_left(const struct stage *stage) {
     return false;
 }
 
-static void fail_for_marker(const struct stage *stage, int u, const struct finding *found) {
+static void fail_for_marker(const struct stage *stage, int u, const struct finding *found,
+                            bool is_all) {
     const struct operand *result = stage->uses[u].operand;
     const struct stand_in *source = &stage->uses[found->trace.use];
     if (found->trace.kind == MARKER_OUTSIDE)
@@ -199,10 +200,11 @@ static void fail_for_marker(const struct stage *stage, int u, const struct findi
                       operand_label(source->operand).text, source->operand->access);
     else
         tsr_call_fail(stage->call,
-                      "it leaves %" PRId64 " element%s of %s unwritten, from %s on, but access %d "
+                      "it leaves %s%" PRId64
+                      " element%s of %s unwritten, from %s on, but access %d "
                       "gets no old values and must set them all%s",
-                      found->count, plural(found->count), operand_label(result).text,
-                      found->element.text, result->access,
+                      is_all ? "" : "at least ", found->count, plural(found->count),
+                      operand_label(result).text, found->element.text, result->access,
                       result->op ? "" : "; to keep or use old values, make it TSR_READ_WRITE");
 }
 
@@ -210,7 +212,7 @@ bool verdict_on_markers(const struct stage *stage, const struct stage *second) {
     for (int u = 0; u < stage->count; u++) {
         struct finding found = search(stage, u, second, true);
         if (!found.count) continue;
-        fail_for_marker(stage, u, &found);
+        fail_for_marker(stage, u, &found, second != NULL);
         return true;
     }
     return false;

@@ -58,7 +58,7 @@ static void chance_is_no_mistake(void **state) {
     expect(0, "bytes", "HOW=right", NULL);
     expect(0, "bytes", "HOW=effects", NULL);
     expect(0, "bytes", "HOW=one", ARGS("leaves 1 element of region \"x\" unwritten, from (77)"));
-    expect(0, "bytes", "HOW=effects, many", ARGS("\"scramble\"", "unwritten, from (80)"));
+    expect(0, "bytes", "HOW=effects, many", ARGS("\"scramble\"", "leaves at least", "from (80)"));
 }
 
 /* ---- Fields, sparse pieces and crashes ---- */

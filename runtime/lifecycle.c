@@ -13,6 +13,8 @@ enum { OVERLAPS_KEPT = 4096 };
 static tsr_status start_network(tsr_runtime *rt, struct error *error) {
     struct network_listener listener;
     rt->journal = journal_create(rt, &listener);
+    listener.on_failure = runtime_fail;
+    listener.owner = rt;
     rt->network = network_open(rt->job, &listener, error);
     return rt->network ? TSR_OK : error->status;
 }

@@ -1,3 +1,4 @@
-library_sources += files('collectives/schedule.c', 'nccl.c', 'nccl_tuner.c', 'network.c')
+library_sources += files('collectives/schedule.c', 'nccl.c', 'nccl_tuner.c', 'network.c',
+  'trouble.c')
 library_deps += [ucx, libuv]
 subdir('job')

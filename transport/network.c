@@ -6,10 +6,11 @@
  * and less often the longer they have, since each look takes a core from a task. */
 #include "transport/network.h"
 
+#include "transport/trouble.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <ucp/api/ucp.h>
-#include <ucs/debug/log_def.h>
 #include <unistd.h>
 #include <uv.h>
 
@@ -18,6 +19,7 @@
 enum { NUMBER_BITS = 26, LONGEST_LOOK_MS = 8, ARM_TRIES = 8, PACE_EVERY = 1024 };
 
 struct peer {
+    struct network *network;
     ucp_ep_h endpoint; /* made at the first send */
     uint64_t sent, received;
 };
@@ -25,19 +27,20 @@ struct peer {
 struct network {
     struct job *job;
     int rank;
-    struct job_part *addresses;
+    struct job_part *addresses; /* each a struct whereabouts, and then UCX's own */
     struct peer *peers;
     struct network_listener listener;
     uint64_t stamp_mask;
 
-    /* Nobody waits for this lock, which is over the worker, the endpoints and `ended`. A message
-     * that finds it taken is left in `unposted`, and its poster tries once more; whoever unlocks
-     * then looks there. All four steps are sequentially consistent. */
+    /* Nobody waits for this lock, which is over the fields of this group and the endpoints. A
+     * message that finds it taken is left in `unposted`, and its poster tries once more; whoever
+     * unlocks then looks there. All four steps are sequentially consistent. */
     atomic_bool locked;
     _Atomic(struct message *) unposted;
     ucp_context_h context;
     ucp_worker_h worker;
     struct message *ended; /* UCX's callbacks only list them, since they may not call UCX */
+    struct complaint complaint;
 
     atomic_bool polled; /* by another thread, since the last look */
     atomic_bool armed;  /* the thread sleeps until the fd, or a nudge, wakes it */
@@ -72,23 +75,8 @@ static ucs_status_t on_notice(void *argument, const void *header, size_t header_
     return UCS_OK;
 }
 
-static void wait_a_moment(void) {
-    sleep(1);
-}
-
-/* An error is most likely a peer's death. The launcher is then about to end this rank too, and has
- * the one message that names the cause. So the first error waits a moment before it is told. */
-static void let_the_launcher_speak(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, wait_a_moment);
-}
-
-static ucs_log_func_rc_t on_log(const char *file, unsigned line, const char *function,
-                                ucs_log_level_t level, const ucs_log_component_config_t *component,
-                                const char *format, va_list args) {
-    (void)file, (void)line, (void)function, (void)component, (void)format, (void)args;
-    if (level <= UCS_LOG_LEVEL_ERROR) let_the_launcher_speak();
-    return UCS_LOG_FUNC_RC_CONTINUE;
+static const struct whereabouts *whereabouts_of(const struct network *network, int rank) {
+    return network->addresses[rank].data;
 }
 
 static void report(struct message *message) {
@@ -96,19 +84,34 @@ static void report(struct message *message) {
         message->done(message, NULL);
         return;
     }
-    let_the_launcher_speak();
+    struct network *network = message->network;
     struct error error;
-    int rank = message->network->rank;
-    if (message->outcome == UCS_ERR_MESSAGE_TRUNCATED)
-        error_format(&error, TSR_ERROR_SYSTEM,
-                     "rank %d got a message of the wrong size from rank %d: every rank must make "
-                     "the same calls",
-                     rank, message->peer);
-    else
-        error_format(&error, TSR_ERROR_SYSTEM, "rank %d cannot %s rank %d: UCX says \"%s\"", rank,
-                     message->send ? "send to" : "receive from", message->peer,
-                     ucs_status_string((ucs_status_t)message->outcome));
+    trouble_word(whereabouts_of(network, network->rank), whereabouts_of(network, message->peer),
+                 message->outcome, NULL, &error);
     message->done(message, &error);
+}
+
+/* Under the lock. A receive belongs to no connection, so it would wait for ever. */
+static void on_peer_lost(void *lost, ucp_ep_h endpoint, ucs_status_t status) {
+    (void)endpoint;
+    const struct peer *peer = lost;
+    struct network *network = peer->network;
+    if (atomic_load(&network->stopping)) return;
+    struct error error;
+    trouble_word(whereabouts_of(network, network->rank),
+                 whereabouts_of(network, (int)(peer - network->peers)), status, &network->complaint,
+                 &error);
+    network->listener.on_failure(network->listener.owner, &error);
+}
+
+/* Under the lock. Returns whether anything has advanced. */
+static bool progress(struct network *network) {
+    trouble_heard = &network->complaint;
+    bool advanced = ucp_worker_progress(network->worker) != 0;
+    trouble_heard = NULL;
+    if (*network->complaint.text)
+        trouble_mention(whereabouts_of(network, network->rank), &network->complaint);
+    return advanced;
 }
 
 /* What is begun after arming need not ever raise the fd, so the thread must look again. */
@@ -138,12 +141,26 @@ static bool sets_pace(const struct message *message) {
     return (message->number & (every - 1)) == every - 1;
 }
 
+/* UCX's mode for handling a peer's errors would give up shared memory; a handler alone does not. */
+static ucs_status_t connect_to(struct network *network, int rank) {
+    struct peer *peer = &network->peers[rank];
+    peer->network = network;
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = (const ucp_address_t *)(whereabouts_of(network, rank) + 1),
+        .err_handler = {on_peer_lost, peer},
+    };
+    trouble_heard = &network->complaint;
+    ucs_status_t status = ucp_ep_create(network->worker, &params, &peer->endpoint);
+    trouble_heard = NULL;
+    if (status != UCS_OK) on_peer_lost(peer, NULL, status);
+    return status;
+}
+
 static ucs_status_ptr_t begin_send(struct network *network, struct message *message) {
     struct peer *peer = &network->peers[message->peer];
     if (!peer->endpoint) {
-        ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                                  .address = network->addresses[message->peer].data};
-        ucs_status_t status = ucp_ep_create(network->worker, &params, &peer->endpoint);
+        ucs_status_t status = connect_to(network, message->peer);
         if (status != UCS_OK) return UCS_STATUS_PTR(status); // NOLINT(performance-no-int-to-ptr)
     }
     ucp_request_param_t params = {
@@ -242,7 +259,7 @@ void network_poll(struct network *network) {
     if (!try_lock(network)) return;
     if (!atomic_load_explicit(&network->polled, memory_order_relaxed))
         atomic_store_explicit(&network->polled, true, memory_order_relaxed);
-    bool advanced = ucp_worker_progress(network->worker) != 0;
+    bool advanced = progress(network);
     unlock_and_report(network);
     if (advanced) disarm(network);
 }
@@ -260,7 +277,7 @@ static bool drain_and_arm(struct network *network) {
             tries++;
             continue;
         }
-        bool idle = !ucp_worker_progress(network->worker) && !network->ended;
+        bool idle = !progress(network) && !network->ended;
         bool armed = idle && ucp_worker_arm(network->worker) == UCS_OK;
         atomic_store(&network->armed, armed); /* under the lock, so that later posts see it */
         unlock_and_report(network);
@@ -382,15 +399,20 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
     if (status != UCS_OK)
         return error_set(error, TSR_ERROR_SYSTEM, "rank %d cannot start UCX: %s", network->rank,
                          ucs_status_string(status));
-    network->addresses = job_all_gather(network->job, address, size, error);
+    struct whereabouts *mine = memory_zeroed(1, sizeof *mine + size);
+    mine->rank = network->rank;
+    gethostname(mine->host, sizeof mine->host - 1);
+    memcpy(mine + 1, address, size);
     ucp_worker_release_address(network->worker, address);
+    network->addresses = job_all_gather(network->job, mine, sizeof *mine + size, error);
+    free(mine);
     return network->addresses ? TSR_OK : error->status;
 }
 
 static void network_free(struct network *network) {
     if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
     if (network->context) ucp_cleanup(network->context);
-    ucs_log_pop_handler();
+    trouble_stop_listening();
 
     free(network->addresses);
     free(network->peers);
@@ -408,7 +430,7 @@ struct network *network_open(struct job *job, const struct network_listener *lis
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
 
-    ucs_log_push_handler(on_log);
+    trouble_listen();
     if (meet_peers(network, error) || start_thread(network, error)) {
         network_free(network);
         return NULL;

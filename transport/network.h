@@ -35,6 +35,9 @@ struct network_listener {
     /* Gets each notice, on any thread that polls, and must not call the network. */
     void (*on_notice)(void *context, const void *data, size_t size);
     void *context;
+    /* Told of a connection that cannot be made or has broken, under the same terms. */
+    void (*on_failure)(void *owner, const struct error *error);
+    void *owner;
 };
 
 /* Both block until every rank has called them. All messages must be done before closing. */

@@ -1,0 +1,69 @@
+/* UCX's log is the whole process's, and an MPI may use it too. So only what it says within our own
+ * calls is held back. */
+#include "transport/trouble.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <ucs/debug/log_def.h>
+#include <ucs/type/status.h>
+#include <unistd.h>
+
+_Thread_local struct complaint *trouble_heard;
+
+static void wait_a_moment(void) {
+    sleep(1);
+}
+
+/* An error is most likely a peer's death. The launcher is then about to end this rank too, and has
+ * the one message that names the cause. So the first error waits a moment before it is told. */
+static void let_the_launcher_speak(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, wait_a_moment);
+}
+
+__attribute__((format(printf, 6, 0))) static ucs_log_func_rc_t
+on_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+       const ucs_log_component_config_t *component, const char *format, va_list args) {
+    (void)file, (void)line, (void)function, (void)component;
+    struct complaint *complaint = trouble_heard;
+    if (level == UCS_LOG_LEVEL_ERROR && complaint) {
+        if (!*complaint->text) vsnprintf(complaint->text, sizeof complaint->text, format, args);
+        return UCS_LOG_FUNC_RC_STOP;
+    }
+    if (level <= UCS_LOG_LEVEL_ERROR) let_the_launcher_speak();
+    return UCS_LOG_FUNC_RC_CONTINUE;
+}
+
+void trouble_listen(void) {
+    ucs_log_push_handler(on_log);
+}
+
+void trouble_stop_listening(void) {
+    ucs_log_pop_handler();
+}
+
+void trouble_mention(const struct whereabouts *self, struct complaint *complaint) {
+    let_the_launcher_speak();
+    dprintf(STDERR_FILENO, "tessera: warning: to rank %d on %s, UCX says \"%s\"\n", self->rank,
+            self->host, complaint->text);
+    *complaint->text = '\0';
+}
+
+void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
+                  const struct complaint *complaint, struct error *error) {
+    let_the_launcher_speak();
+    if (status == UCS_ERR_MESSAGE_TRUNCATED) {
+        error_format(error, TSR_ERROR_SYSTEM,
+                     "rank %d got a message of the wrong size from rank %d: every rank must make "
+                     "the same calls",
+                     self->rank, peer->rank);
+        return;
+    }
+    bool is_far = strcmp(self->host, peer->host) != 0;
+    error_format(
+        error, TSR_ERROR_SYSTEM, "rank %d on %s %s rank %d on %s: UCX says \"%s\"%s", self->rank,
+        self->host, status == UCS_ERR_UNREACHABLE ? "cannot reach" : "has lost its connection to",
+        peer->rank, peer->host,
+        complaint && *complaint->text ? complaint->text : ucs_status_string((ucs_status_t)status),
+        is_far ? "; check the link, the firewall, UCX_NET_DEVICES and UCX_TLS" : "");
+}

@@ -1,0 +1,29 @@
+/* What goes wrong in UCX, as one sentence that names both ranks and their hosts. */
+#pragma once
+
+#include "base/base.h"
+
+struct whereabouts {
+    int32_t rank;
+    char host[68];
+};
+
+/* The first error that UCX logs in a call of ours. It is held back, to become part of the job's one
+ * message. */
+struct complaint {
+    char text[512];
+};
+
+/* Set around such a call. */
+extern _Thread_local struct complaint *trouble_heard __attribute__((tls_model("initial-exec")));
+
+/* UCX's log passes through here from the one until the other. */
+void trouble_listen(void);
+void trouble_stop_listening(void);
+
+/* For a complaint that no failure has followed: shows it, and empties it. */
+void trouble_mention(const struct whereabouts *self, struct complaint *complaint);
+
+/* The status is UCX's. The first call waits a moment, for the launcher to tell a better cause. */
+void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
+                  const struct complaint *complaint, struct error *error);

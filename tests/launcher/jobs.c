@@ -21,6 +21,16 @@ void expect_failure(struct outcome outcome, int status, const char *const *parts
     outcome_free(&outcome);
 }
 
+void expect_nothing_left_in_cluster(void) {
+    const char *script =
+        "left() { grep -sxE 'tsr-.*|srun|program|actor|heat' /proc/[0-9]*/comm;"
+        "  grep -las -e '--agen[t]' /proc/[0-9]*/cmdline;"
+        "  find /run/*/shm -mindepth 1; find /run/*/mnt . -name 'draft*'; for host in a b; do"
+        "  nsenter --ipc=/run/$host/ipc tail -n +2 /proc/sysvipc/shm; done; };"
+        "for try in $(seq 50); do [ -z \"$(left 2>&1)\" ] && break; sleep 0.1; done; left";
+    expect_output(RUN(ARGS("sh", "-c", script)), "");
+}
+
 pid_t first_pid(const char *text) {
     const char *line = strstr(text, "pid ");
     pid_t pid = line ? (pid_t)strtol(line + strlen("pid "), NULL, 10) : 0;

@@ -15,6 +15,8 @@
 void expect_output(struct outcome outcome, const char *out);
 /* Standard error must be one line, which holds each of the parts. */
 void expect_failure(struct outcome outcome, int status, const char *const *parts);
+/* On any host of cluster.sh, within 5 s. */
+void expect_nothing_left_in_cluster(void);
 
 /* Of the processes that the text names, in lines "pid N". */
 int count_living(const char *text);

@@ -5,6 +5,7 @@ launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path()),
   '-DPROGRAM="@0@"'.format(launched_program.full_path()),
   '-DLIBRARY="@0@"'.format(libtessera.full_path()),
   '-DCOLLECTIVES="@0@"'.format(test_collectives.full_path()),
+  '-DHEAT="@0@"'.format(heat.full_path()),
   '-DRSH="@0@"'.format(meson.current_source_dir() / 'rsh.sh'),
   '-DFAKE_DRIVER_DIR="@0@"'.format(meson.current_build_dir() / 'driver')]
 launcher_checks = static_library('launcher-checks', 'jobs.c', dependencies: test_support_dep)
@@ -15,18 +16,21 @@ launcher_test_env.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 launcher_test_env.set('TSR_GPU', 'off')
 launcher_test_env.set('SLURM_JOB_NODELIST', '')
 
+# These run in cluster.sh, behind the given commands.
+surroundings = {'ssh': [], 'allocation': [meson.current_source_dir() / 'slurm.sh']}
+
 foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'hosts', 'remote',
-                'watch', 'ssh']
+                'watch', 'ssh', 'allocation']
   program = executable('test_' + name, 'test_@0@.c'.format(name),
     name == 'hosts' ? files('../../tools/launch/hosts.c') : [],
     c_args: launcher_test_args,
     link_with: launcher_checks,
     dependencies: [test_support_dep, internals_dep])
-  test('launcher-' + name, name == 'ssh' ? find_program('cluster.sh') : program,
-    args: name == 'ssh' ? [program.full_path()] : [],
+  test('launcher-' + name, name in surroundings ? find_program('cluster.sh') : program,
+    args: name in surroundings ? [surroundings[name], program.full_path()] : [],
     depends: [program, tsr_launch, tsr_info, nvl72, actor, launched_program,
-      {'topology': fake_driver, 'ssh': test_collectives}.get(name, [])],
+      {'topology': fake_driver, 'ssh': [test_collectives, heat]}.get(name, [])],
     env: launcher_test_env,
-    suite: name in ['watch', 'ssh'] ? ['launcher', 'plain'] : 'launcher',
+    suite: name in ['watch', 'ssh', 'allocation'] ? ['launcher', 'plain'] : 'launcher',
     timeout: 120)
 endforeach

@@ -114,6 +114,7 @@ TEST(bad_options_are_named) {
         {"-x", "TESSERA_ABSENT", "is not set"},
         {"--heartbeat", "nan", "seconds from"},
         {"--heartbeat", "5m", "seconds from"},
+        {"-x", "TSR_HEARTBEAT=0.5", "whole number"},
         {"--restarts", "-1", "from 0 to"},
         {"--rsh", "", "is empty"},
         {"--dry-run", "--hosts=a", "--machine"},

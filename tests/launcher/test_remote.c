@@ -79,6 +79,16 @@ TEST(hosts_that_go_wrong_are_named) {
                    1, ARGS("host b has not answered for 0.2 s"));
 }
 
+TEST(what_one_host_lacks_is_laid_at_its_door) {
+    expect_failure(RUN(REMOTE("a,b", ACTOR, "join", "1:abort=no file on bay 7", "hang")), 1,
+                   ARGS("tessera: no file on bay 7 (reported from host b)\n"));
+    expect_failure(RUN(REMOTE("a,b", ACTOR, "join", "1:abort=rank 1 on b is full", "hang")), 1,
+                   ARGS("tessera: rank 1 on b is full\n"));
+    expect_failure(RUN(REMOTE("b", "tessera-absent")), 127, ARGS("on b, ", "-x PATH"));
+    expect_failure(RUN(REMOTE("b", "sh", "-c", "exit 127")), 127, ARGS("-x LD_LIBRARY_PATH"));
+    expect_failure(RUN(LAUNCH("1", "sh", "-c", "exit 127")), 127, ARGS("status 127\n"));
+}
+
 TEST(killing_a_remote_agent_leaves_nothing) {
     struct running *job =
         START(REMOTE("a", "sh", "-c", "setsid sleep 300 & echo pid $PPID pid $!; wait"));
@@ -123,6 +133,7 @@ int main(void) {
         TEST_IN_SCRATCH(much_input_and_output_pass_unchanged),
         TEST_IN_SCRATCH(a_logins_chatter_is_passed_over),
         TEST_IN_SCRATCH(hosts_that_go_wrong_are_named),
+        TEST_IN_SCRATCH(what_one_host_lacks_is_laid_at_its_door),
         TEST_IN_SCRATCH(killing_a_remote_agent_leaves_nothing),
         TEST_IN_SCRATCH(builds_must_match),
     };

@@ -13,14 +13,6 @@ static void shell(const char *script) {
     expect_output(RUN(SCRIPT(script)), "");
 }
 
-/* On any host, within 5 s. */
-static void expect_nothing_left(void) {
-    shell("left() { grep -sxE 'tsr-.*|ssh|program|actor|yes' /proc/[0-9]*/comm;"
-          "  find /run/*/shm -mindepth 1; find /run/*/mnt . -name 'draft*'; for host in a b; do"
-          "  nsenter --ipc=/run/$host/ipc tail -n +2 /proc/sysvipc/shm; done; };"
-          "for try in $(seq 50); do [ -z \"$(left 2>&1)\" ] && break; sleep 0.1; done; left");
-}
-
 TEST(ranks_get_their_place_arguments_variables_and_input) {
     shell("printf '\\357\\273\\277# rack\\r\\nb slots=2\\r\\n\\r\\nfront:1\\r\\na\\r\\n' >hosts");
     const char *script = "$0 --hostfile hosts -x MINE --tag-output sh -c "
@@ -47,7 +39,7 @@ TEST(collectives_cross_the_network) {
                   "");
     assert_true(bytes_sent_by("b") - before > 1000000);
     shell("grep -q '\"two_level\": *[1-9]' stats");
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 /* To each port that the job has opened, one says nothing and one talks nonsense. */
@@ -72,7 +64,7 @@ TEST(a_crash_names_its_host) {
     expect_failure(RUN(ON("a:2,b:2", ACTOR, "join", "guard=/mnt/draft", "segments", "gather",
                           "3:task=task \"mark\"", "3:fault", "hang")),
                    128 + SIGSEGV, ARGS("rank 3 on b ", "SIGSEGV", "in task \"mark\""));
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 TEST(hosts_that_cannot_serve_are_named) {
@@ -86,7 +78,7 @@ TEST(hosts_that_cannot_serve_are_named) {
     expect_failure(RUN(ON("b", "--rsh", "ssh -p 23", "true")), 1, ARGS("host b:", "refused"));
     if (!getuid()) /* only then can sshd give a terminal */
         expect_failure(RUN(ON("b", "--rsh", "ssh -tt", "true")), 1, ARGS("host b ", "terminal"));
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 static struct running *start_busy(const char *heartbeat) {
@@ -99,7 +91,7 @@ TEST(control_c_ends_all_hosts) {
     struct running *job = start_busy("30");
     kill(-command_pid(job), SIGINT);
     expect_failure(command_finish(job), 128 + SIGINT, ARGS("the job was ended by", "SIGINT"));
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 TEST(killing_the_launcher_ends_all_hosts) {
@@ -108,7 +100,67 @@ TEST(killing_the_launcher_ends_all_hosts) {
     struct outcome run = command_finish(job);
     assert_string_equal(run.err, "");
     outcome_free(&run);
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
+}
+
+/* The kernel's count is faked, on the launcher's own host. */
+TEST(a_kill_for_lack_of_memory_is_told) {
+    shell("echo oom_kill 7 >counts; mount --bind counts /proc/vmstat");
+    struct outcome plain = RUN(LAUNCH("1", "sh", "-c", "kill -9 $$"));
+    struct outcome starved = RUN(LAUNCH("1", "sh", "-c", "echo oom_kill 8 >counts; kill -9 $$"));
+    shell("umount /proc/vmstat");
+    expect_failure(plain, 128 + SIGKILL, ARGS("(SIGKILL, Killed)\n"));
+    expect_failure(starved, 128 + SIGKILL, ARGS("rank 0 on front ", "lack of memory"));
+}
+
+static void expect_failure_and_no_output(struct outcome run, const char *const *parts) {
+    assert_null(strstr(run.out, "UCX"));
+    expect_failure(run, 1, parts);
+}
+
+TEST(ranks_that_cannot_connect_say_why_once) {
+    shell("ip -n a route add prohibit 10.7.0.3");
+    struct running *refused = START(ON("a:2,b:2", PROGRAM));
+    struct running *apart = START(ON("a:2,b:2", PROGRAM), .env = ARGS("UCX_NET_DEVICES=lo"));
+    struct outcome runs[] = {command_finish(refused), command_finish(apart)};
+    shell("ip -n a route del prohibit 10.7.0.3");
+    expect_failure_and_no_output(runs[0], ARGS(" on a cannot reach rank ", " on b: ", "10.7.0.3"));
+    expect_failure_and_no_output(runs[1], ARGS(" cannot reach rank ", "UCX_NET_DEVICES"));
+    expect_nothing_left_in_cluster();
+}
+
+/* All processes live on, and answer heartbeats. */
+TEST(a_reset_connection_ends_the_job) {
+    struct running *job = start_busy("30");
+    shell("ip netns exec a ss -HK dst 10.7.0.3 >reset 2>&1");
+    struct outcome reset = RUN(ARGS("grep", "-q", "ESTAB", "reset"));
+    if (reset.status) kill(command_pid(job), SIGTERM); /* this kernel cannot */
+    struct outcome run = command_finish(job);
+    if (reset.status) skip();
+    outcome_free(&reset);
+    expect_failure_and_no_output(run, ARGS("has lost its connection to rank ", " on a", " on b"));
+    expect_nothing_left_in_cluster();
+}
+
+#define HEAT_RUN "\"$0\" --size 64 --steps 1000 --every 100 --checkpoint "
+
+/* The first start cannot end before the cut. */
+TEST(a_job_is_restarted_once_its_link_is_back) {
+    const char *alone = HEAT_RUN "undisturbed >/dev/null";
+    const char *ranks = HEAT_RUN "disturbed && { [ $TESSERA_RESTART_COUNT != 0 ] || sleep 300; }";
+    expect_output(RUN(ARGS("sh", "-c", alone, HEAT)), "");
+    struct running *job =
+        START(ARGS("sh", "-c", "exec \"$@\" 2>&1", "sh", TSR_LAUNCH, "--hosts", "a,b",
+                   "--heartbeat", "1.5", "--restarts", "3", "sh", "-c", ranks, HEAT));
+    shell("until [ -e disturbed ]; do sleep 0.01; done; ip -n switch link set dev b nomaster");
+    command_await(job, "starting the job again", 1);
+    shell("ip -n switch link set dev b master hub");
+    struct outcome run = command_finish(job);
+    assert_status(&run, 0);
+    assert_contains(run.out, "host b is cut off");
+    outcome_free(&run);
+    shell("cmp undisturbed disturbed; rm undisturbed disturbed; ls -A");
+    expect_nothing_left_in_cluster();
 }
 
 /* As by a firewall, or on a second network: the launcher still reaches both. One job has made its
@@ -123,7 +175,7 @@ TEST(a_cut_between_two_hosts_is_found) {
         "for host in a b; do ip -n switch link set dev $host type bridge_slave isolated off; done");
     for (int j = 0; j < 2; j++)
         expect_failure(runs[j], 1, ARGS("is cut off from host ", "10.7.0.", "2 s"));
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 /* The cut stays, so b must end its ranks by itself. Meanwhile, a host that never answers. */
@@ -134,7 +186,7 @@ TEST(a_cut_link_ends_both_sides) {
     shell("ip -n switch link set dev b nomaster");
     expect_failure(command_finish(job), 1, ARGS("host b is cut off", "2 s"));
     expect_failure(command_finish(vain), 1, ARGS("cannot reach host absent:", "timed out"));
-    expect_nothing_left();
+    expect_nothing_left_in_cluster();
 }
 
 int main(void) {
@@ -146,6 +198,10 @@ int main(void) {
         TEST_IN_SCRATCH(hosts_that_cannot_serve_are_named),
         TEST_IN_SCRATCH(control_c_ends_all_hosts),
         TEST_IN_SCRATCH(killing_the_launcher_ends_all_hosts),
+        TEST_IN_SCRATCH(a_kill_for_lack_of_memory_is_told),
+        TEST_IN_SCRATCH(ranks_that_cannot_connect_say_why_once),
+        TEST_IN_SCRATCH(a_reset_connection_ends_the_job),
+        TEST_IN_SCRATCH(a_job_is_restarted_once_its_link_is_back),
         TEST_IN_SCRATCH(a_cut_between_two_hosts_is_found),
         TEST_IN_SCRATCH(a_cut_link_ends_both_sides),
     };

@@ -33,6 +33,13 @@ TEST(arguments_arrive_as_typed) {
     expect_output(RUN(LAUNCH("1", "printf", "[%s]", "-n", "", "--version")), "[-n][][--version]");
 }
 
+TEST(a_dry_run_takes_variables_too) {
+    struct outcome run =
+        RUN(LAUNCH("1", "--dry-run", "-x", "GIVEN=a b", "sh", "-c", "echo \"[$GIVEN]\""));
+    assert_contains(run.out, "[a b]");
+    outcome_free(&run);
+}
+
 TEST(a_program_that_cannot_run_is_one_error) {
     expect_failure(RUN(LAUNCH("72", "./absent")), 127, ARGS("\"./absent\": no such file"));
     expect_failure(RUN(LAUNCH("72", "absent-%s")), 127, ARGS("\"absent-%s\": not in PATH"));
@@ -173,6 +180,7 @@ TEST(binding) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST_IN_SCRATCH(a_dry_run_takes_variables_too),
         TEST_IN_SCRATCH(help_and_version),
         TEST_IN_SCRATCH(bad_options_are_named),
         TEST_IN_SCRATCH(arguments_arrive_as_typed),

@@ -124,6 +124,19 @@ TEST(sigusr1_shows_every_rank) {
                                        "tsr-launch: rank 4 on b: has not called tsr_init\n");
 }
 
+/* As from a shell's "kill -USR1 %1". */
+TEST(sigusr1_to_the_whole_group_harms_no_rank) {
+    struct running *job = START(ARGS(
+        "sh", "-c", "exec \"$0\" -n 2 sh -c '\"$0\" gate; true' \"$1\" 2>&1", TSR_LAUNCH, PROGRAM));
+    command_await(job, "ready", 2);
+    kill(-command_pid(job), SIGUSR1);
+    command_await(job, "is not waiting in Tessera", 1);
+    expect_output(RUN(ARGS("touch", "open")), "");
+    struct outcome run = command_finish(job);
+    assert_status(&run, 0);
+    outcome_free(&run);
+}
+
 TEST(restarts_are_counted_and_limited) {
     const char *script = "[ $TESSERA_RANK = 1 ] && exit; echo $TESSERA_RESTART_COUNT $(cat);"
                          "[ $TESSERA_RESTART_COUNT = 2 ] || kill -9 $$";
@@ -157,6 +170,7 @@ int main(void) {
         TEST_IN_SCRATCH(slowness_is_no_failure),
         TEST_IN_SCRATCH(a_suspended_job_goes_on),
         TEST_IN_SCRATCH(sigusr1_shows_every_rank),
+        TEST_IN_SCRATCH(sigusr1_to_the_whole_group_harms_no_rank),
         TEST_IN_SCRATCH(restarts_are_counted_and_limited),
         TEST_IN_SCRATCH(what_would_fail_again_is_not_restarted),
     };

@@ -119,7 +119,7 @@ static _Noreturn void become_rank(char **command, int rank, pid_t parent) {
     if (getppid() != parent) _exit(1);
     if (rank > 0 && !freopen("/dev/null", "r", stdin)) _exit(1);
     spawn_set_number(WIRE_RANK_VARIABLE, rank);
-    struct wire_failure failure = spawn_exec(command);
+    struct wire_failure failure = spawn_exec(command, true);
     _exit(complain(failure.status, "%s", failure.text));
 }
 

@@ -59,7 +59,7 @@ static _Noreturn void show_help(void) {
         "  -n, --ranks N          how many ranks, from 1 to %d; by default the hosts' slots\n"
         "      --hosts LIST       as a,b or a:4,b:2 or gpu[01-18]\n"
         "      --hostfile FILE    with a line for each: host, host:4 or host slots=4\n"
-        "      --rsh COMMAND      reaches each host in place of ssh\n"
+        "      --rsh COMMAND      reaches each host in place of ssh, as 'ssh -p 2222' or srun\n"
         "      --launcher-path P  where tsr-launch is on other hosts, if not where it is here\n"
         "  -x, --export NAME[=V]  pass on a variable, besides TSR_*, NCCL_* and UCX_*\n"
         "      --mixed-builds     let ranks run different builds of the program or of Tessera\n"
@@ -79,8 +79,11 @@ static _Noreturn void show_help(void) {
         "  -h, --help             show this help\n"
         "      --version          show the version\n"
         "\n"
+        "Other hosts need ssh with no password, and tsr-launch, PROGRAM and the current\n"
+        "directory at the same paths. Arguments arrive as typed.\n"
         "Output comes in whole lines, and input goes to rank 0. If a rank fails the job ends,\n"
-        "with that rank's status, or 128 plus its signal. SIGUSR1 shows what each rank is doing.\n"
+        "with that rank's status, or 128 plus its signal. Ctrl-C ends it on every host.\n"
+        "SIGUSR1 to the launcher shows what each rank runs and waits for.\n"
         "tsr-info lists the TSR_* settings.\n",
         MOST_RANKS, HEARTBEAT_S, MOST_DRY_RANKS);
     exit(0);
@@ -142,21 +145,31 @@ static rank_list parse_play(const char *list, int rank_count) {
     return ranks;
 }
 
-static int parse_restarts(const char *text) {
+static int parse_number(const char *name, const char *text, int most) {
     char *end;
-    long count = strtol(text, &end, 10);
-    if (!*text || *end || count < 0 || count > MOST_RESTARTS)
-        refuse("--restarts is \"%s\", not a number from 0 to %d", text, MOST_RESTARTS);
-    return (int)count;
+    long number = strtol(text, &end, 10);
+    if (!*text || *end || number < 0 || number > most)
+        refuse("%s is \"%s\", not a whole number from 0 to %d", name, text, most);
+    return (int)number;
 }
 
-static int parse_heartbeat(const char *name, const char *text) {
+static int parse_heartbeat(const char *text) {
     char *end;
     double seconds = strtod(text, &end);
     bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= LONGEST_HEARTBEAT_S);
     if (end == text || (*end && strcmp(end, "s") != 0) || !in_range)
-        refuse("%s is \"%s\", not 0 or seconds from 0.1 to %d", name, text, LONGEST_HEARTBEAT_S);
+        refuse("--heartbeat is \"%s\", not 0 or seconds from 0.1 to %d", text, LONGEST_HEARTBEAT_S);
     return (int)(seconds * 1000);
+}
+
+/* As the ranks will find it, and by their rule. */
+static int read_heartbeat_setting(const struct options *options) {
+    static const char given[] = "TSR_HEARTBEAT=";
+    const char *text = getenv("TSR_HEARTBEAT");
+    VEC_EACH(export, &options->exports)
+        if (!strncmp(*export, given, strlen(given))) text = *export + strlen(given);
+    return 1000 *
+           (text && *text ? parse_number("TSR_HEARTBEAT", text, LONGEST_HEARTBEAT_S) : HEARTBEAT_S);
 }
 
 static const char *parse_export(const char *text) {
@@ -188,17 +201,18 @@ static void read_hostfile(struct hosts *hosts, const char *path) {
 }
 
 /* A launcher inside a rank is not the allocation's. */
-static void read_allocation(struct hosts *hosts) {
+static bool read_allocation(struct hosts *hosts) {
     const char *nodes = getenv("SLURM_JOB_NODELIST");
+    if (!nodes || !*nodes || getenv(WIRE_RANK_VARIABLE)) return false;
     struct error error;
-    if (nodes && *nodes && !getenv(WIRE_RANK_VARIABLE) &&
-        hosts_parse_slurm(hosts, nodes, getenv("SLURM_TASKS_PER_NODE"), &error))
+    if (hosts_parse_slurm(hosts, nodes, getenv("SLURM_TASKS_PER_NODE"), &error))
         refuse("%s", error.text);
+    return true;
 }
 
 static void place_ranks(struct options *options) {
     struct hosts *hosts = &options->hosts;
-    if (!hosts->list.count) read_allocation(hosts);
+    if (!hosts->list.count) options->in_allocation = read_allocation(hosts);
     int64_t room = hosts_room(hosts);
     if (!options->rank_count && room > MOST_RANKS)
         refuse("the hosts have %lld slots, and a job may have %d ranks: give -n", (long long)room,
@@ -221,7 +235,7 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_BIND) options->bind = parse_bind(value);
     if (option == OPTION_DRY_RUN) options->dry_run = true;
     if (option == OPTION_EXPLAIN) options->explain = true;
-    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat("--heartbeat", value);
+    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat(value);
     if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
     if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
         refuse("--hosts: %s", error.text);
@@ -230,7 +244,8 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_MACHINE) options->machine = value;
     if (option == OPTION_MIXED_BUILDS) options->mixed_builds = true;
     if (option == OPTION_OUTPUT_DIR) options->output_dir = parse_text("--output-dir", value);
-    if (option == OPTION_RESTARTS) options->restarts = parse_restarts(value);
+    if (option == OPTION_RESTARTS)
+        options->restarts = parse_number("--restarts", value, MOST_RESTARTS);
     if (option == OPTION_RSH) options->rsh = parse_text("--rsh", value);
     if (option == OPTION_TAG_OUTPUT) options->tag_output = true;
     if (option == 'h') show_help();
@@ -241,10 +256,7 @@ static void take_option(struct options *options, int option, const char *value) 
 }
 
 void options_parse(struct options *options, int argc, char **argv) {
-    *options = (struct options){.bind = true, .heartbeat_ms = HEARTBEAT_S * 1000};
-    const char *heartbeat = getenv("TSR_HEARTBEAT");
-    if (heartbeat && *heartbeat)
-        options->heartbeat_ms = parse_heartbeat("TSR_HEARTBEAT", heartbeat);
+    *options = (struct options){.bind = true, .heartbeat_ms = -1};
     const char *rank_count = NULL;
     const char *play = NULL;
     for (;;) {
@@ -264,6 +276,7 @@ void options_parse(struct options *options, int argc, char **argv) {
     if (rank_count)
         options->rank_count =
             parse_rank_count(rank_count, options->dry_run ? MOST_DRY_RANKS : MOST_RANKS);
+    if (options->heartbeat_ms < 0) options->heartbeat_ms = read_heartbeat_setting(options);
     if (optind == argc) refuse("no program to run");
     if (options->dry_run && options->hosts.list.count)
         refuse("a dry run uses no hosts: describe them with --machine");

@@ -54,6 +54,7 @@ struct setup {
 };
 
 enum { MOST_RANKS = 4096 };
+enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 }; /* as a shell has them */
 
 /* Fills in the two counts itself. The caller frees the result. */
 char *setup_encode(const struct setup *setup, size_t *size);

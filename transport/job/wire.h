@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WIRE_VERSION = 2, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
+enum { WIRE_VERSION = 3, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
 
 /* "descriptor:inode" of the rank's socket. */
 #define WIRE_CHANNEL_VARIABLE "TESSERA_CHANNEL"
@@ -82,6 +82,7 @@ struct wire_welcome {
 
 struct wire_exit {
     int32_t status, signal; /* the signal is 0 unless one killed it */
+    int32_t memory_ran_out; /* the host's kernel has killed for that since the job began */
 };
 
 struct wire_crash {

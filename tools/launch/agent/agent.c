@@ -210,6 +210,7 @@ void agent_run(int from, int to) {
         .head = {.on_frame = on_head_frame, .on_end = on_head_end, .most_bytes = UINT64_MAX},
         .spawner = {.input = -1},
         .start_time = time(NULL),
+        .memory_kills = process_memory_kills(),
     };
     if (!agent.loop) _exit(1);
     agent.head.owner = agent.starter.data = agent.child_signal.data = &agent;

@@ -39,7 +39,8 @@ struct agent {
     uv_timer_t patience;
     int sweeps, vain_sweeps;
     time_t start_time;
-    pid_list processes; /* of the job: those that joined, and those that we waited for */
+    uint64_t memory_kills; /* by then */
+    pid_list processes;    /* of the job: those that joined, and those that we waited for */
 };
 
 /* agent.c. Serves the head at the other end of these. Exits with 0 once no descendant is left. */

@@ -40,6 +40,9 @@ static void report_exit(struct agent *agent, pid_t pid, int status) {
         link_drain(&rank->link);
         struct wire_exit news = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                                  .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+        news.memory_ran_out = agent->phase == RUNNING &&
+                              (news.signal == SIGKILL || news.status == 128 + SIGKILL) &&
+                              process_memory_kills() > agent->memory_kills;
         link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &news, sizeof news);
         return;
     }

@@ -34,6 +34,16 @@ bool process_is_dumping(pid_t pid) {
     return *read_field(status, "\nCoreDumping:\t") == '1';
 }
 
+uint64_t process_memory_kills(void) {
+    static const char name[] = "oom_kill ";
+    uint64_t kills = 0;
+    FILE *counts = fopen("/proc/vmstat", "re");
+    for (char line[128]; counts && fgets(line, sizeof line, counts);)
+        if (!strncmp(line, name, strlen(name))) kills = strtoull(line + strlen(name), NULL, 10);
+    if (counts) fclose(counts);
+    return kills;
+}
+
 pid_t process_branch(pid_t pid) {
     for (int depth = 0; pid > 1 && depth < DEEPEST; depth++) {
         pid_t parent = process_read(pid, 0).parent;

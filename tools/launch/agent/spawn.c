@@ -104,7 +104,7 @@ __attribute__((format(printf, 3, 4))) static _Noreturn void give_up(int channel,
     _exit(status);
 }
 
-struct wire_failure spawn_exec(char **command) {
+struct wire_failure spawn_exec(char **command, bool is_local) {
     const char *name = command[0];
     execvp(name, command);
 
@@ -113,7 +113,9 @@ struct wire_failure spawn_exec(char **command) {
     if (errno == ENOENT) {
         bool exists = !access(name, F_OK);
         why = exists ? "its interpreter is missing" : "no such file";
-        if (!strchr(name, '/')) why = exists ? "not in PATH; put ./ before it" : "not in PATH";
+        const char *absent =
+            is_local ? "not in PATH" : "not in PATH there; -x PATH passes yours on";
+        if (!strchr(name, '/')) why = exists ? "not in PATH; put ./ before it" : absent;
         failure.status = STATUS_NOT_FOUND;
     }
     snprintf(failure.text, sizeof failure.text, "cannot run \"%.900s\": %s", name, why);
@@ -146,6 +148,7 @@ static _Noreturn void become_rank(const struct spawner *spawner, int local_rank,
     if (getppid() != parent) _exit(1);
     setpgid(0, job->group);
     signal(SIGCHLD, SIG_DFL);
+    signal(SIGUSR1, SIG_IGN); /* "kill -USR1 %1" is for the head, but goes to its whole group */
     restore_blocked(job->blocked);
 
     int channel = ends[CHANNEL][THEIRS];
@@ -164,7 +167,7 @@ static _Noreturn void become_rank(const struct spawner *spawner, int local_rank,
     struct core_share share = spawner_share(spawner, local_rank);
     if (job->bind && topology_bind(spawner->topology, &share, &error))
         give_up(channel, 1, "rank %d %s; try --bind none", rank, error.text);
-    struct wire_failure failure = spawn_exec(spawner->setup->command);
+    struct wire_failure failure = spawn_exec(spawner->setup->command, job->is_local);
     give_up(channel, failure.status, "%s", failure.text);
 }
 

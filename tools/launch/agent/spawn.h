@@ -28,8 +28,6 @@ struct core_share spawner_share(const struct spawner *spawner, int local_rank);
 tsr_status spawn_rank(struct spawner *spawner, int local_rank, struct spawned *spawned,
                       struct error *error);
 
-enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
-
 /* Becomes the program, or else returns why not. */
-struct wire_failure spawn_exec(char **command);
+struct wire_failure spawn_exec(char **command, bool is_local);
 void spawn_set_number(const char *name, int number);

@@ -80,13 +80,17 @@ static void blame_for_leaving(struct contact *contact) {
 
     if (contact->phase == ANSWERED)
         head_blame(head, 1, MAY_PASS_LATER, "tsr-launch: lost host %s: %s\n", name, cause);
-    else if (!contact->local && (status == 126 || status == 127) && strstr(words, "tsr-launch"))
+    else if (!contact->local && (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND) &&
+             strstr(words, "tsr-launch"))
         head_blame(head, status, LASTING,
                    "tsr-launch: host %s cannot run %s (install it there, or see --launcher-path): "
                    "%s\n",
                    name, reach_launcher_path(head->options), cause);
     else
-        head_blame(head, 1, MAY_PASS_LATER, "tsr-launch: cannot reach host %s: %s\n", name, cause);
+        head_blame(head, 1, MAY_PASS_LATER, "tsr-launch: cannot reach host %s: %s%s\n", name, cause,
+                   head->options->in_allocation && !head->options->rsh
+                       ? " (where Slurm's nodes take no ssh, give --rsh srun)"
+                       : "");
     head_stop(head);
 }
 

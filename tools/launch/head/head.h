@@ -78,6 +78,11 @@ struct head {
     int suspend_tries;
 };
 
+static inline struct contact *head_contact_of(const struct head *head,
+                                              const struct member *member) {
+    return &head->attempt.contacts[member->host - head->options->hosts.list.at];
+}
+
 /* head.c. Runs the job, and again as often as it may. Returns the exit status, unless a signal
  * ended the job and ends this process too. */
 int head_run(const struct options *options);

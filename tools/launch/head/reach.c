@@ -14,9 +14,31 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* ssh takes the first value of an option, so these yield to the user's own. */
-#define SSH_OPTIONS " -o BatchMode=yes -o ConnectTimeout=4 -o RequestTTY=no -o ForwardX11=no"
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+,:@"
+
+/* A command that reaches a host, and the options that it needs for that. */
+struct rsh_kind {
+    const char *name;
+    const char *before, *after; /* the user's own options */
+    bool is_step;               /* of Slurm: there is no shell at the far end */
+};
+
+/* ssh takes the first value of an option and srun the last, so ours yield to the user's. */
+static const struct rsh_kind RSH_KINDS[] = {
+    {"ssh", "", " -o BatchMode=yes -o ConnectTimeout=4 -o RequestTTY=no -o ForwardX11=no", false},
+    {"srun",
+     " --nodes=1 --ntasks=1 --ntasks-per-node=1 --overlap --whole --cpu-bind=none --mpi=none"
+     " --unbuffered --quiet",
+     " --nodelist", true},
+};
+
+/* How a host's keeper is started. */
+struct rsh_call {
+    char *script; /* for our own shell, which splits the user's command into words */
+    const char *host;
+    char *path;
+    bool is_step;
+};
 
 bool reach_is_local(const struct options *options, const struct host *host) {
     if (options->rsh) return false;
@@ -53,16 +75,27 @@ static char *quote(const char *word) {
     return quoted;
 }
 
-/* For our own shell, which splits the user's command into words. */
-static char *script_for(const char *rsh) {
-    rsh += strspn(rsh, " \t");
-    size_t first = strcspn(rsh, " \t");
-    bool is_ssh =
-        first >= 3 && !strncmp(rsh + first - 3, "ssh", 3) && (first == 3 || rsh[first - 4] == '/');
-    size_t size = strlen(rsh) + sizeof SSH_OPTIONS + 16;
+static struct rsh_kind kind_of(const char *rsh, size_t first_word) {
+    const char *slash = memrchr(rsh, '/', first_word);
+    const char *name = slash ? slash + 1 : rsh;
+    size_t size = first_word - (size_t)(name - rsh);
+    for (size_t k = 0; k < COUNT_OF(RSH_KINDS); k++)
+        if (strlen(RSH_KINDS[k].name) == size && !memcmp(name, RSH_KINDS[k].name, size))
+            return RSH_KINDS[k];
+    return (struct rsh_kind){"", "", "", false};
+}
+
+static struct rsh_call call_for(const struct options *options, const struct host *host) {
+    const char *rsh = options->rsh ? options->rsh + strspn(options->rsh, " \t") : "ssh";
+    size_t first_word = strcspn(rsh, " \t");
+    struct rsh_kind kind = kind_of(rsh, first_word);
+    size_t size = strlen(rsh) + strlen(kind.before) + strlen(kind.after) + 16;
     char *script = NEW_ARRAY(char, size);
-    snprintf(script, size, "exec %s%s \"$@\"", rsh, is_ssh ? SSH_OPTIONS : "");
-    return script;
+    snprintf(script, size, "exec %.*s%s%s%s \"$@\"", (int)first_word, rsh, kind.before,
+             rsh + first_word, kind.after);
+    const char *path = reach_launcher_path(options);
+    return (struct rsh_call){script, host->name, kind.is_step ? memory_string(path) : quote(path),
+                             kind.is_step};
 }
 
 /* Signals stay blocked: the keeper takes none. */
@@ -74,10 +107,11 @@ static _Noreturn void become_keeper(int channel, const char *number) {
 }
 
 /* With no terminal it gets no Ctrl-C, and cannot wait for a password. Its death, with ours, is how
- * the other host learns of that. */
-static _Noreturn void become_rsh(int channel, int errors, pid_t parent, const char *script,
-                                 const char *host, const char *path) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+ * the other host learns of that. But at srun's, Slurm would kill the keeper before it has cleaned
+ * up; so srun lives on, and passes on the end of its input. */
+static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
+                                 const struct rsh_call *call) {
+    if (!call->is_step) prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
     setsid();
     dup2(channel, STDIN_FILENO);
@@ -88,7 +122,7 @@ static _Noreturn void become_rsh(int channel, int errors, pid_t parent, const ch
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    execl("/bin/sh", "sh", "-c", script, "sh", host, path, AGENT_OPTION, NULL);
+    execl("/bin/sh", "sh", "-c", call->script, "sh", call->host, call->path, AGENT_OPTION, NULL);
     _exit(126);
 }
 
@@ -96,8 +130,7 @@ static pid_t start(const struct options *options, const struct host *host, int c
                    int errors) {
     char number[16];
     snprintf(number, sizeof number, "%d", channel);
-    char *script = script_for(options->rsh ? options->rsh : "ssh");
-    char *path = quote(reach_launcher_path(options));
+    struct rsh_call call = call_for(options, host);
     pid_t parent = getpid();
     sigset_t all, before;
     sigfillset(&all);
@@ -105,11 +138,11 @@ static pid_t start(const struct options *options, const struct host *host, int c
 
     pid_t pid = fork();
     if (pid == 0 && errors < 0) become_keeper(channel, number);
-    if (pid == 0) become_rsh(channel, errors, parent, script, host->name, path);
+    if (pid == 0) become_rsh(channel, errors, parent, &call);
     int code = errno;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    free(script);
-    free(path);
+    free(call.script);
+    free(call.path);
     errno = code;
     return pid;
 }

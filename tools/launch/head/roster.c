@@ -170,11 +170,11 @@ void roster_tick(struct head *head) {
 
 /* ---- Ends ---- */
 
-static void blame_signal(struct head *head, int rank, int number) {
+static void blame_signal(struct head *head, int rank, int number, const char *hint) {
     const struct wire_crash *crash = head->attempt.members[rank].crash;
     const char *task = crash && crash->signal == number ? crash->task : "";
-    BLAME_RANK(head, 128 + (number & 127), rank, "was killed by %s%s%s", signal_text(number).text,
-               *task ? " in " : "", task);
+    BLAME_RANK(head, 128 + (number & 127), rank, "was killed by %s%s%s%s", signal_text(number).text,
+               *task ? " in " : "", task, hint);
     head_stop(head);
 }
 
@@ -185,7 +185,16 @@ static void on_crash(struct head *head, int rank, const char *payload) {
     member->crash = memory_clone(payload, sizeof *member->crash);
     member->crash->task[sizeof member->crash->task - 1] = '\0';
     if (member->crash->fatal && !head->attempt.verdict.status)
-        blame_signal(head, rank, member->crash->signal);
+        blame_signal(head, rank, member->crash->signal, "");
+}
+
+static const char *hint_for(const struct head *head, const struct member *member,
+                            const struct wire_exit *news) {
+    if (news->memory_ran_out)
+        return "; the kernel there has killed a process for lack of memory, probably this one";
+    if (news->status == STATUS_NOT_FOUND && !member->joins && !head_contact_of(head, member)->local)
+        return "; if a library or a command is missing there, try -x LD_LIBRARY_PATH -x PATH";
+    return "";
 }
 
 static void on_exited(struct head *head, int rank, const char *payload) {
@@ -201,14 +210,16 @@ static void on_exited(struct head *head, int rank, const char *payload) {
     member->part = NULL;
 
     if (news.signal && !job->verdict.status) {
-        blame_signal(head, rank, news.signal);
+        blame_signal(head, rank, news.signal, hint_for(head, member, &news));
         return;
     }
     bool unfinalized = member->joins > member->leaves;
     if (unfinalized && !job->verdict.status) job->grace_ms = UNFINALIZED_GRACE_MS;
     if (unfinalized || news.status)
-        BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1, rank, "exited with status %d%s",
-                   news.status, unfinalized ? " without calling tsr_finalize" : "");
+        BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1, rank,
+                   "exited with status %d%s%s", news.status,
+                   unfinalized ? " without calling tsr_finalize" : "",
+                   hint_for(head, member, &news));
     review(head, true);
 }
 
@@ -221,6 +232,25 @@ static void on_silent(struct head *head, int rank, const char *payload) {
         BLAME_RANK(head, 1, rank, "is %s: it gave no sign of life for %g s (--heartbeat)",
                    silence == SILENCE_STOPPED ? "stopped" : "frozen",
                    head->options->heartbeat_ms / 1e3);
+    head_stop(head);
+}
+
+static bool names_host(const char *text, const char *host) {
+    for (const char *at = text; (at = strstr(at, " on ")); at++)
+        if (!strncmp(at + 4, host, strlen(host)) && strchr(" ,:;", at[4 + strlen(host)]))
+            return true;
+    return false;
+}
+
+/* What a rank lacks, such as a file or memory, it may lack on its own host only. */
+static void on_abort(struct head *head, int rank, const char *payload, size_t size) {
+    const char *host = head->attempt.members[rank].host->name;
+    char *text = memcpy(NEW_ARRAY(char, size + 1), payload, size);
+    if (head->options->hosts.list.count > 1 && !names_host(text, host))
+        head_blame(head, 1, MAY_PASS, "tessera: %s (reported from host %s)\n", text, host);
+    else
+        head_blame(head, 1, MAY_PASS, "tessera: %s\n", text);
+    free(text);
     head_stop(head);
 }
 
@@ -268,8 +298,5 @@ void roster_take(struct head *head, const struct frame *frame, const char *paylo
         on_addresses(&head->attempt.members[rank], payload, frame->size);
     if (frame->kind == FRAME_STALLED) on_stalled(head, rank, payload);
     if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);
-    if (frame->kind == FRAME_ABORT) {
-        head_blame(head, 1, MAY_PASS, "tessera: %.*s\n", (int)frame->size, payload);
-        head_stop(head);
-    }
+    if (frame->kind == FRAME_ABORT) on_abort(head, rank, payload, frame->size);
 }

@@ -1,4 +1,5 @@
-/* Signals to the launcher. One that was ignored at the start, as by nohup, stays so. */
+/* Signals to the launcher. One that would end or stop it stays ignored if it was so, as by nohup.
+ */
 #include "tools/launch/head/head.h"
 
 enum {
@@ -98,7 +99,8 @@ void signals_take(struct head *head) {
     for (size_t t = 0; t < COUNT_OF(takers); t++) {
         struct sigaction action;
         sigaction(takers[t].number, NULL, &action);
-        if (action.sa_handler == SIG_IGN && takers[t].number != SIGCHLD) continue;
+        bool is_needed = takers[t].number == SIGCHLD || takers[t].number == SIGUSR1;
+        if (action.sa_handler == SIG_IGN && !is_needed) continue;
         uv_signal_init(head->loop, &handles[t]);
         handles[t].data = head;
         uv_signal_start(&handles[t], takers[t].act, takers[t].number);

@@ -12,7 +12,7 @@ static bool can_answer(const struct member *member) {
 static const char *state_of(const struct head *head, int rank) {
     const struct member *member = &head->attempt.members[rank];
     if (member->exited) return "has exited";
-    if (head->attempt.contacts[member->host - head->options->hosts.list.at].phase == CALLING)
+    if (head_contact_of(head, member)->phase == CALLING)
         return "has not started: its host has not answered";
     if (!member->joins) return "has not called tsr_init";
     if (!can_answer(member)) return "has called tsr_finalize";

@@ -20,7 +20,7 @@ typedef VEC(const struct node *) suspect_list;
          node = node->next, (ticket)++)
 
 static bool has_started_alone(const struct lanes *lanes, const struct node *node) {
-    return node->on_gpu->is_alone && lanes->marks[LONER_MARK] == (uint32_t)node->on_gpu->id;
+    return lanes->marks && node->on_gpu->is_alone && lanes->marks[LONER_MARK] == (uint32_t)node->on_gpu->id;
 }
 
 static struct progress read_marks(const struct lanes *lanes, int l) {

@@ -13,7 +13,8 @@
 enum { POINTS = 6, PIECE = 64, SUMMED = 1 << 20 };
 
 static bool is_set(const char *name, const char *value) {
-    return getenv(name) && !strcmp(getenv(name), value);
+    const char *given = getenv(name);
+    return given && !strcmp(given, value);
 }
 
 /* ---- Kernels ---- */
@@ -43,7 +44,7 @@ static int run_fault(void) {
     tsr_access pieces = TSR_READ_WRITE(tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS)));
     tsr_task *calm = kernel(rt, "calm");
     tsr_task *poke = kernel(rt, "poke");
-    int bad_trip = (int)strtol(getenv("TRIP"), NULL, 10);
+    int bad_trip = (int)strtol(getenv("TRIP") ?: "0", NULL, 10);
 
     for (int trip = 0; trip < bad_trip + 10; trip++) {
         int how = trip != bad_trip ? 0 : is_set("FAULT", "trap") ? 2 : 1;

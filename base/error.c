@@ -50,3 +50,13 @@ struct short_text coords_text(const tsr_coords *coords) {
     snprintf(out.text + used, sizeof out.text - used, ")");
     return out;
 }
+
+struct short_text site_text(tsr_site site) {
+    struct short_text out = {""};
+    if (!site.file) return out;
+    size_t length = strlen(site.file);
+    size_t room = sizeof out.text - sizeof " at :-2147483648";
+    snprintf(out.text, sizeof out.text, " at %s:%d",
+             site.file + (length > room ? length - room : 0), site.line);
+    return out;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdarg.h>
+#include <tsr_macros.h>
 #include <tsr_types.h>
 
 enum { ERROR_TEXT = 2048 };
@@ -35,3 +36,6 @@ struct short_text {
     char text[192];
 };
 struct short_text coords_text(const tsr_coords *coords);
+
+/* " at heat.c:21", with as much of a long path's end as fits; or nothing if it is not known. */
+struct short_text site_text(tsr_site site);

@@ -175,7 +175,7 @@ tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error 
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
     mine.explains = rt->settings.explain;
-    terms_state(&mine.terms, &rt->settings, desc->mapper);
+    terms_state(&mine.terms, &rt->settings, desc);
     if (rt->dry) {
         take_imagined(rt, &mine);
         return TSR_OK;

@@ -122,6 +122,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
         return error->status;
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
+    journal_init(rt);
     witness_open(rt);
     return journal_start(rt->journal, error);
 }

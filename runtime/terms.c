@@ -18,10 +18,11 @@ static void word_mapper(const struct settings *settings, const tsr_mapper *given
     if (args) snprintf(text + used, size - used, " with TSR_MAPPER_ARGS=%s", args);
 }
 
-void terms_state(struct terms *terms, const struct settings *settings, const tsr_mapper *given) {
+void terms_state(struct terms *terms, const struct settings *settings, const tsr_init_desc *desc) {
     gethostname(terms->host, sizeof terms->host - 1);
     snprintf(terms->version, sizeof terms->version, "%s", TESSERA_VERSION);
-    word_mapper(settings, given, terms->mapper, sizeof terms->mapper);
+    terms->site = site_text(desc->header.site);
+    word_mapper(settings, desc->mapper, terms->mapper, sizeof terms->mapper);
     struct digest key = digest_string(DIGEST_EMPTY, terms->mapper);
     terms->mapper_key = digest_string(digest_string(key, settings->mapper), settings->mapper_args);
     terms->reproducible = settings->reproducible;
@@ -56,8 +57,12 @@ tsr_status terms_compare(const struct job_part *parts, int count, struct error *
                           strcmp(first->version, other->version) ? other->version : "another",
                           error);
         if (!digest_equal(first->mapper_key, other->mapper_key))
-            return differ(&pair, TSR_ERROR_MAPPER, "the mapper", first->mapper, other->mapper,
-                          error);
+            return error_set(
+                error, TSR_ERROR_MAPPER,
+                "the mapper differs between ranks: rank 0 on %s calls tsr_init%s and has %s, "
+                "but rank %d on %s calls tsr_init%s and has %s",
+                first->host, first->site.text, first->mapper, rank, other->host, other->site.text,
+                other->mapper);
         if (compare_flag(&pair, "TSR_REPRODUCIBLE", first->reproducible, other->reproducible,
                          error) ||
             compare_flag(&pair, "TSR_CHECK", first->check, other->check, error))

@@ -7,6 +7,8 @@
 #include "runtime/journal/private.h"
 #include "runtime/launch/launch.h"
 
+#include <inttypes.h>
+
 static uint64_t key_from(struct digest digest) {
     return digest_add(digest, digest.b).a;
 }
@@ -35,11 +37,13 @@ static void show_pieces(struct shown_target *shown, const tsr_partition *partiti
         shown->grid.at[a] = (int)grid->at[a];
 }
 
-static void show(struct details *details, tsr_target target, tsr_privilege privilege) {
+static void show(struct details *details, const tsr_access *access) {
+    tsr_target target = access->target;
     if (details->target_count++ >= MOST_SHOWN) return;
     struct shown_target *shown = &details->targets[details->target_count - 1];
     shown->region = target_region(target)->root->label;
-    shown->privilege = (uint8_t)privilege;
+    shown->privilege = (uint8_t)access->privilege;
+    shown->op = (uint8_t)access->op;
     if (!target.region) {
         show_pieces(shown, target.partition);
     } else if (target.region->kind == REGION_WHOLE) {
@@ -74,6 +78,31 @@ void journal_call(tsr_runtime *rt, const char *call, const char *name, uint64_t 
                key_from(digest_add(digest_string(DIGEST_EMPTY, call), key)));
 }
 
+void journal_init(tsr_runtime *rt) {
+    static const struct {
+        const char *name;
+        bool (*is_in)(const struct mapper *mapper);
+    } callbacks[] = {{"place", mapper_places},
+                     {"place_piece", mapper_places_pieces},
+                     {"choose_priority", mapper_chooses_priorities},
+                     {"choose_variant", mapper_chooses_variants},
+                     {"choose_collective", mapper_chooses_collectives}};
+    struct error shown = {0};
+    for (size_t c = 0; c < COUNT_OF(callbacks); c++)
+        if (callbacks[c].is_in(rt->mapper))
+            error_append(&shown, "%s%s", *shown.text ? ", " : "", callbacks[c].name);
+    uint64_t key = digest_string(DIGEST_EMPTY, shown.text).a;
+    if (*shown.text) error_prefix(&shown, "%s with ", mapper_title(rt->mapper));
+    journal_call(rt, "tsr_init", *shown.text ? shown.text : NULL, key);
+}
+
+void journal_new_mesh(tsr_runtime *rt, const tsr_mesh *draft) {
+    struct error shown = {0};
+    for (int a = 0; a < draft->shape.count; a++)
+        error_append(&shown, "%s%s=%" PRId64, a ? ", " : "", draft->names[a], draft->shape.at[a]);
+    journal_call(rt, "tsr_mesh_create", shown.text, draft->key.a);
+}
+
 void journal_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
     if (!rt->journal) return;
     uint32_t index;
@@ -105,7 +134,7 @@ static struct use_note begin_use(struct journal *journal, const char *call, tsr_
     if (!(note.details = details_for(journal, note.key, &note.index))) return note;
     note.details->call = call;
     note.details->rank = only_rank(ranks);
-    show(note.details, target, 0);
+    show(note.details, &(tsr_access){.target = target});
     return note;
 }
 
@@ -192,8 +221,15 @@ void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
                    const tsr_write_desc *desc) {
     if (!rt->journal) return;
     tsr_dtype dtype = tsr_region_dtype(region);
-    bool is_compared = !desc->ranks.count && dtype != TSR_OPAQUE;
-    uint64_t key = is_compared ? key_of_bytes(desc->value) : 0;
+    bool is_compared = !desc->ranks.count;
+    uint64_t key = 0;
+    if (is_compared && dtype != TSR_OPAQUE) {
+        key = key_of_bytes(desc->value);
+    } else if (is_compared) {
+        struct digest digest = DIGEST_EMPTY;
+        is_compared = rt->settings.check && value_digest(&desc->value, &digest);
+        if (is_compared) key = key_from(digest);
+    }
     struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), &desc->ranks, key);
     if (note.details && is_compared) show_values(note.details, dtype, desc->value, key);
     journal_append(rt->journal, note.key, note.index);
@@ -232,7 +268,7 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, bo
     details->tag = desc->tag;
     details->rank = only_rank(&desc->ranks);
     for (size_t a = 0; a < desc->access.count; a++)
-        show(details, access_at(desc, a)->target, access_at(desc, a)->privilege);
+        show(details, access_at(desc, a));
 }
 
 static inline void note_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index,

@@ -39,6 +39,9 @@ void journal_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr
                  uint64_t key);
 uint64_t journal_key_of(tsr_target target); /* for a second target */
 
+/* The first call. Mappers of one name may still differ in what they are asked. */
+void journal_init(tsr_runtime *rt);
+void journal_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
 void journal_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
 void journal_new_region(tsr_runtime *rt, tsr_region *region);
 void journal_forget_region(tsr_runtime *rt, const struct root *root);
@@ -81,5 +84,5 @@ void journal_compare(tsr_runtime *rt);
 
 bool journal_is_comparing(const struct node *node); /* it ends when all ranks have got as far */
 
-/* As in: tsr_wait at heat.c:30. It is empty before the first call. */
+/* As in: tsr_wait at heat.c:30. */
 void journal_word_last_call(struct journal *journal, char *text, size_t size);

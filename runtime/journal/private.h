@@ -27,6 +27,7 @@ struct shown_target {
     const struct label *region;
     enum shown_form { SHOWN_WHOLE, SHOWN_PART, SHOWN_SHAPE, SHOWN_PIECES, SHOWN_HALOS } form : 8;
     uint8_t privilege; /* or 0 */
+    uint8_t op;        /* of a reduction */
     union {
         struct box box;
         struct {
@@ -136,7 +137,8 @@ static inline void journal_append(struct journal *journal, uint64_t key, uint32_
 
 /* It goes from rank to rank as it is. */
 struct wording {
-    char call[TSR_MAX_NAME + 64], site[256], details[640];
+    char call[TSR_MAX_NAME + 64], details[640];
+    struct short_text site;
 };
 
 struct sentence {

@@ -197,7 +197,7 @@ static void have_checked(struct journal *journal, const struct standing *standin
                          const struct standing *own, const struct standing *leader) {
     if (standing != own && standing->count <= own->count)
         check(journal, standing);
-    else if (standing->count && standing->rank != leader->rank)
+    else if (standing->rank != leader->rank)
         watch_tell(journal->watch, leader->rank, NOTICE_CHECK, standing, sizeof *standing);
 }
 
@@ -212,8 +212,7 @@ static void warn_of_absence(struct survey *survey, const struct report *all) {
             "tessera: warning: rank %d has waited %d s in %s, while rank %d has been outside "
             "Tessera since %s\n",
             waiter->rank, survey->journal->rt->settings.wait_warning,
-            wording_text(&waiter->call).text, absentee->rank,
-            absentee->count ? wording_text(&absentee->call).text : "tsr_init");
+            wording_text(&waiter->call).text, absentee->rank, wording_text(&absentee->call).text);
 }
 
 void survey_tick(struct survey *survey) {

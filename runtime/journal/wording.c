@@ -22,6 +22,8 @@ static void add_target(struct wording *wording, const struct shown_target *targe
     const struct label *region = target->region;
     add(wording, "%s%s", comma(wording),
         target->privilege < COUNT_OF(privileges) ? privileges[target->privilege] : "");
+    if (target->privilege == TSR_PRIVILEGE_REDUCE && op_name(target->op))
+        add(wording, "by %s into ", op_name(target->op));
     if (target->form == SHOWN_PART)
         add(wording, "%s of ", box_text(&target->box, region->dims).text);
     add(wording, "region \"%s\"", region->text);
@@ -68,12 +70,7 @@ static void word(const struct entry *entry, const struct details *details,
         snprintf(wording->call, sizeof wording->call, "%s",
                  details->call ? details->call : "a refused call");
 
-    if (entry->file) {
-        size_t length = strlen(entry->file);
-        size_t room = sizeof wording->site - 24;
-        snprintf(wording->site, sizeof wording->site, " at %s:%d",
-                 entry->file + (length > room ? length - room : 0), entry->line);
-    }
+    wording->site = site_text((tsr_site){entry->file, entry->line});
     add_details(wording, details);
 }
 
@@ -90,7 +87,7 @@ bool journal_word(struct journal *journal, uint64_t call, struct wording *wordin
 struct sentence wording_text(const struct wording *wording) {
     struct sentence out;
     bool has_details = *wording->details;
-    snprintf(out.text, sizeof out.text, "%s%s%s%s%s", wording->call, wording->site,
+    snprintf(out.text, sizeof out.text, "%s%s%s%s%s", wording->call, wording->site.text,
              has_details ? " (" : "", wording->details, has_details ? ")" : "");
     return out;
 }

@@ -44,8 +44,7 @@ static void add_launch(struct error *error, const struct suspected_launch *launc
     for (int p = 0; p < launch->count; p++)
         error_append(error, "%s%s", p ? ", " : "",
                      p < MOST_POINTS ? launch->points[p].text : "and others");
-    error_append(error, ", launched at %s:%d", launch->site.file ? launch->site.file : "?",
-                 launch->site.line);
+    error_append(error, ", launched%s", site_text(launch->site).text);
 }
 
 void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,

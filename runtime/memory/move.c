@@ -73,7 +73,8 @@ void *mover_allocate(const struct mover *mover, size_t size, const char *purpose
     else
         error_format(&error, TSR_ERROR_MEMORY, "out of memory");
     if (data) return data;
-    error_prefix(&error, "cannot allocate %zu bytes for %s: ", size, purpose);
+    error_prefix(&error, "rank %d cannot allocate %zu bytes for %s: ", mover->memory->rank, size,
+                 purpose);
     graph_fail(mover->memory->graph, &error);
     return NULL;
 }

@@ -204,19 +204,72 @@ static int saves_alone(void) {
     return end();
 }
 
+static int makes_another_mesh(void) {
+    begin();
+    HERE(tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {odd ? "pp" : "tp", 3})));
+    return end();
+}
+
+static int reduces_otherwise(void) {
+    begin();
+    tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
+    tsr_access total = TSR_REDUCE(new, odd ? TSR_MAX : TSR_SUM);
+    HERE(tsr_launch(rt, .task = idle, .access = TSR_ACCESS(total)));
+    return end();
+}
+
+struct cell {
+    char kind;
+    double value;
+};
+
+/* Their padding is each rank's own. */
+static void fill_cells(const char *name, double value) {
+    struct cell cell;
+    memset(&cell, tsr_rank(rt), sizeof cell);
+    cell.kind = 'x';
+    cell.value = value;
+    tsr_region *cells = tsr_region_create(rt, .name = name, .shape = TSR_SHAPE(2),
+                                          .fields = TSR_FIELDS(TSR_STRUCT("cell", struct cell)));
+    HERE(tsr_region_fill(cells, TSR_VALUE(cell)));
+}
+
+static int fills_another_struct(void) {
+    setenv("TSR_CHECK", "1", 1);
+    begin();
+    fill_cells("alike", 1);
+    fill_cells("unlike", odd);
+    return end();
+}
+
+static bool is_rank_1(void) {
+    return !strcmp(getenv("TESSERA_RANK") ?: "", "1");
+}
+
+static int place_on_0(void *state, const tsr_place_query *query) {
+    (void)state, (void)query;
+    return 0;
+}
+
+/* As with an old copy of a plugin on one host. */
+static int has_a_namesake_mapper(void) {
+    static tsr_mapper mapper = TSR_MAPPER_INIT(.name = "mine");
+    if (is_rank_1()) mapper.place = place_on_0;
+    HERE(tsr_init(.mapper = &mapper));
+    pause();
+    return 2;
+}
+
 static int has_another_mapper(void) {
     static const tsr_mapper mapper = {TSR_MAPPER_ABI, sizeof mapper, .name = "mine"};
-    rt = tsr_init(.mapper = strcmp(getenv("TESSERA_RANK"), "1") ? NULL : &mapper);
+    rt = HERE(tsr_init(.mapper = is_rank_1() ? &mapper : NULL));
     return tsr_finalize(rt);
 }
 
 /* ---- These do not ---- */
 
 static int differs_harmlessly(void) {
-    struct cell {
-        char kind;
-        double value;
-    } cells[2];
+    struct cell cells[2];
     begin();
     memset(cells, tsr_rank(rt), sizeof cells);
     for (int c = 0; c < 2; c++) {
@@ -282,6 +335,10 @@ int main(int argc, char **argv) {
                                                 SCENARIO(first_is_refused),
                                                 SCENARIO(finalizes_early),
                                                 SCENARIO(saves_alone),
+                                                SCENARIO(makes_another_mesh),
+                                                SCENARIO(reduces_otherwise),
+                                                SCENARIO(fills_another_struct),
+                                                SCENARIO(has_a_namesake_mapper),
                                                 SCENARIO(has_another_mapper),
                                                 SCENARIO(differs_harmlessly),
                                                 SCENARIO(has_a_slow_task),

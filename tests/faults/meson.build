@@ -6,7 +6,7 @@ diverging = executable('diverging', 'diverging.c', dependencies: [tessera_dep, j
 test('faults-divergence',
   executable('test-divergence', 'test_divergence.c',
     c_args: '-DDIVERGING="@0@"'.format(diverging.full_path()),
-    dependencies: test_support_dep),
+    dependencies: [tessera_dep, test_support_dep]),
   depends: [tsr_launch, diverging],
   env: faults_env,
   timeout: 180)

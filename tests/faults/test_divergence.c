@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tsr_runtime.h>
 #include <unistd.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
@@ -49,6 +50,12 @@ static const struct divergence {
     {"first_is_refused", "2", "rank 0 makes a refused call", "rank 1 calls tsr_region_fill"},
     {"finalizes_early", "3", "rank 0 calls tsr_wait", "rank 2 calls tsr_finalize"},
     {"saves_alone", "2", "(to save old.npy)", "rank 1 calls tsr_region_destroy"},
+    {"makes_another_mesh", "2", "(dp=2, tp=3)", "(dp=2, pp=3)"},
+    {"reduces_otherwise", "2", "(REDUCE by sum into region \"new\")", "(REDUCE by max into"},
+    {"has_a_namesake_mapper", "2", "rank 0 calls tsr_init", "(mapper \"mine\" with place)"},
+#ifdef TSR_FINDS_PADDING_
+    {"fills_another_struct", "2", "(region \"unlike\", with values whose digest", "\"unlike\""},
+#endif
 };
 
 static void check_divergence(struct running *job, const struct divergence *expected) {
@@ -91,6 +98,7 @@ static void test_another_mapper_names_the_rank_and_its_host(void **state) {
     assert_int_equal(count_occurrences(run.err, "\n"), 1);
     for (const char *const *word = ARGS("rank 1 on ", host, "mapper", "\"mine\""); *word; word++)
         assert_contains(run.err, *word);
+    check_lines(run.err, run.out, 2);
     outcome_free(&run);
 }
 

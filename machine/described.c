@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-enum { FORMAT_VERSION = 1, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20 };
+enum { FORMAT_VERSION = 1, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20, LEAST_ARCH = 30 };
 static const char FORMAT_KEY[] = "tessera_machine";
 static const double GIGA = 1e9, MICRO = 1e-6;
 
@@ -86,6 +86,11 @@ static tsr_status read_kind(json_t *object, struct host_kind *kind, struct error
     if (!kind->gpus != !kind->gpu_arch || !kind->gpus != !kind->gpu_memory)
         return error_set(error, TSR_ERROR_FILE,
                          "give all of \"gpus\", \"gpu_arch\" and \"gpu_gigabytes\", or none");
+    if (kind->gpus && kind->gpu_arch < LEAST_ARCH)
+        return error_set(
+            error, TSR_ERROR_FILE,
+            "\"gpu_arch\" is %d, but it is ten times the compute capability: 90 for 9.0",
+            kind->gpu_arch);
     if (!kind->gpus && kind->per_clique > 1)
         return error_set(error, TSR_ERROR_FILE, "hosts with no GPUs are in no clique");
     return TSR_OK;

@@ -151,6 +151,7 @@ TEST(bad_machines_are_refused) {
         {HOSTS("{\"cores\": \"4\"}"), "\"cores\" must be a number"},
         {HOSTS("{\"cores\": 2.5}"), "whole number"},
         {HOSTS("{\"gpus\": 4}"), "\"gpu_arch\""},
+        {HOSTS("{\"gpus\": 4, \"gpu_arch\": 9.0, \"gpu_gigabytes\": 80}"), "90 for 9.0"},
         {HOSTS("{}], \"links\": ["), "\"links\" must be an object"},
         {"{\"tessera_machine\": 1, \"hosts\": [{}], \"links\": {\"nvlink\": "
          "{\"gigabytes_per_second\": 0}}}",

@@ -15,6 +15,7 @@ struct named {
     char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)]; /* of the launch, if the kind takes any */
     tsr_site site;
     int count, field_count;
+    int64_t bytes; /* of their largest pieces */
     tsr_partition *shards[TSR_MAX_ACCESSES];
 };
 

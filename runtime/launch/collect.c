@@ -73,25 +73,28 @@ tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site) {
     return status;
 }
 
-static int64_t piece_bytes(const tsr_partition *to) {
-    int64_t bytes = 0;
-    for (int f = 0; f < to->fields->count; f++)
-        bytes +=
-            box_volume(&to->region->box) / to->tiling.tile_count * to->fields->at[f]->info->size;
-    return bytes;
-}
-
 /* Only what no launch could refuse, since that would be said at a later call. */
-static bool may_wait(const tsr_partition *to) {
+static bool may_wait(const tsr_partition *to, int64_t bytes) {
     for (int f = 0; f < to->fields->count; f++)
         if (to->fields->at[f]->leased) return false;
-    return to->handle.rt->rank_count > 1 && to->mesh && piece_bytes(to) < SMALL_COLLECTIVE;
+    return to->handle.rt->rank_count > 1 && to->mesh && bytes < SMALL_COLLECTIVE;
 }
 
-static bool may_join(const struct named *named, const tsr_partition *to) {
+static bool same_homes(const tsr_partition *a, const tsr_partition *b) {
+    return a->homes && b->homes ? digest_equal(a->homes->key, b->homes->key) : a->homes == b->homes;
+}
+
+/* A piece that the GPU could never hold is better left on the host. */
+static bool suits_gpus(const tsr_runtime *rt, int64_t bytes) {
+    return bytes < rt->least_gpu_budget / 3;
+}
+
+/* One point of the launch then holds a piece of each. */
+static bool may_join(const struct named *named, const tsr_partition *to, int64_t bytes) {
     const tsr_partition *first = named->shards[0];
-    return may_wait(to) && to->mesh == first->mesh && to->split_axes == first->split_axes &&
-           named->field_count + to->fields->count <= TSR_MAX_ACCESSES;
+    return to->mesh == first->mesh && to->split_axes == first->split_axes &&
+           same_homes(to, first) && named->field_count + to->fields->count <= TSR_MAX_ACCESSES &&
+           (!named->on_gpu || suits_gpus(to->handle.rt, named->bytes + bytes));
 }
 
 tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes, tsr_site site) {
@@ -108,20 +111,23 @@ tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes,
         return REFUSE(rt, site, "tsr_%s of region \"%s\": %s", collective_name(kind),
                       to->region->root->name, error.text);
 
-    /* A piece that the GPU could never hold is better left on the host. */
-    bool on_gpu = !to->sets && is_on_gpus(to->fields) && piece_bytes(to) < rt->least_gpu_budget / 3;
-    bool joins = named->is_due && kind == named->kind && on_gpu == named->on_gpu &&
-                 !strcmp(list, named->axes) && may_join(named, to);
+    int64_t bytes = to->sets ? 0 : largest_piece_bytes(TSR_TARGET(to));
+    bool on_gpu = !to->sets && is_on_gpus(to->fields) && suits_gpus(rt, bytes);
+    bool waits = may_wait(to, bytes);
+    bool joins = waits && named->is_due && kind == named->kind && on_gpu == named->on_gpu &&
+                 !strcmp(list, named->axes) && may_join(named, to, bytes);
     if (named->is_due && !joins && (status = named_launch(rt, site))) return status;
     if (!joins) {
         named->kind = kind;
         named->on_gpu = on_gpu;
         named->site = site;
         named->count = named->field_count = 0;
+        named->bytes = 0;
         memcpy(named->axes, list, sizeof list);
     }
     named->shards[named->count++] = to;
     named->field_count += to->fields->count;
+    named->bytes += bytes;
     named->is_due = true;
-    return may_wait(to) ? TSR_OK : named_launch(rt, site);
+    return waits ? TSR_OK : named_launch(rt, site);
 }

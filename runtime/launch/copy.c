@@ -112,11 +112,8 @@ tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
         accesses[a].target = TSR_TARGET(partition_evenly(accesses[a].target.region));
 
     /* A piece that the GPU could never hold is better copied on the host. */
-    int64_t pieces = to.partition ? to.partition->tiling.tile_count : splits ? rt->rank_count : 1;
-    int64_t bytes = 0;
-    for (int f = 0; f < target_fields(to)->count; f++)
-        bytes += box_volume(&region->box) / pieces * target_fields(to)->at[f]->info->size;
-    bool on_gpu = source->on_gpu && !packed && bytes < rt->least_gpu_budget / 8;
+    bool on_gpu = source->on_gpu && !packed &&
+                  largest_piece_bytes(accesses[0].target) < rt->least_gpu_budget / 8;
     tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task, .cuda = on_gpu ? copy_task : NULL};
     status = launch_own(rt, site, task, TSR_VALUE(may_alias), accesses, 2);
     for (int a = 0; splits && a < 2; a++)

@@ -20,6 +20,15 @@ int64_t largest_piece(const struct use *use) {
     return box_volume(&box);
 }
 
+int64_t largest_piece_bytes(tsr_target target) {
+    const struct field_set *fields = target_fields(target);
+    int64_t size = 0;
+    for (int f = 0; f < fields->count; f++)
+        size += fields->at[f]->info->size;
+    return size *
+           largest_piece(&(struct use){.region = target.region, .partition = target.partition});
+}
+
 void launch_describe(const struct request *request, const struct shape *shape,
                      struct description *out) {
     static const char *const no_names[1];

@@ -95,7 +95,8 @@ struct description {
     const tsr_access_info *pointers[TSR_MAX_ACCESSES];
 };
 
-int64_t largest_piece(const struct use *use); /* in elements */
+int64_t largest_piece(const struct use *use);   /* in elements */
+int64_t largest_piece_bytes(tsr_target target); /* with all its fields */
 void launch_describe(const struct request *request, const struct shape *shape,
                      struct description *out);
 

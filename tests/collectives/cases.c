@@ -278,6 +278,44 @@ static int neighbours(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+/* Region "0" lives on rank 0 and on, and region "1" on rank 1 and on. */
+static tsr_home home_by_name(void *state, const tsr_place_query *query) {
+    (void)state;
+    int first = query->launch->accesses[0]->region_name[0] - '0';
+    return (tsr_home){TSR_SCOPE_RANK, (first + (int)query->point_index) % query->rank_count};
+}
+
+/* Two regions whose shards are at home already. */
+static int at_home(void) {
+    tsr_mapper mapper = TSR_MAPPER_INIT(.name = "by name", .place_piece = home_by_name);
+    rt = tsr_init(.mapper = &mapper);
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"tp", tsr_rank_count(rt)}));
+    tsr_partition *shards[2];
+    for (int r = 0; r < 2; r++) {
+        tsr_region *x =
+            tsr_region_create(rt, .name = r ? "1" : "0", .dtype = TSR_U8, .shape = TSR_SHAPE(30));
+        shards[r] = tsr_shard(x, mesh, "tp");
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = nothing),
+                         .access = TSR_ACCESS(TSR_WRITE(shards[r])));
+    }
+    tsr_scatter(shards[0]);
+    tsr_scatter(shards[1]);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+/* A single row of 8000 bytes is written by columns, and then copied and wanted by rows. */
+static int lopsided(void) {
+    rt = tsr_init();
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"tp", tsr_rank_count(rt)}));
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(1, 8000));
+    tsr_region *y = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(1, 8000));
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cuda = nothing),
+                     .access = TSR_ACCESS(TSR_WRITE(tsr_shard(x, mesh, "*,tp"))));
+    tsr_copy(tsr_shard(y, mesh, "tp,*"), tsr_shard(x, mesh, "tp,*"));
+    tsr_all_to_all(tsr_shard(x, mesh, "tp,*"));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 /* Sums that round differently in each order, and zeros whose least depends on it. */
 static tsr_status give_floats(tsr_call *call) {
     int64_t point = tsr_call_point_index(call);
@@ -343,8 +381,8 @@ static int look_for_a_gpu(void) {
     return tsr_finalize(rt) ? 1 : found ? 0 : 77;
 }
 
-const struct scenario scenarios[] = {{"hosts", on_hosts},        {"rack", on_a_rack},
-                                     {"gpus", on_gpus},          {"gemm", gemm},
-                                     {"fields", two_fields},     {"bits", same_bits},
-                                     {"mistakes", mistakes},     {"look", look_for_a_gpu},
-                                     {"neighbours", neighbours}, {0}};
+const struct scenario scenarios[] = {
+    {"hosts", on_hosts},    {"rack", on_a_rack},      {"gpus", on_gpus},
+    {"gemm", gemm},         {"fields", two_fields},   {"bits", same_bits},
+    {"mistakes", mistakes}, {"look", look_for_a_gpu}, {"neighbours", neighbours},
+    {"home", at_home},      {"lopsided", lopsided},   {0}};

@@ -1,4 +1,5 @@
 test_collectives = executable('test-collectives', 'test_collectives.c', 'cases.c',
+  c_args: '-DLOCAL_RSH="@0@"'.format(local_rsh),
   dependencies: [tessera_dep, job_dep])
 test('collectives', test_collectives, depends: tsr_launch, timeout: 300)
 foreach ranks : ['2', '4', '9']

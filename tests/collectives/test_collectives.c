@@ -30,6 +30,14 @@ static void test_on_one_to_nine_ranks(void **state) {
     }
 }
 
+static void test_on_uneven_hosts(void **state) {
+    (void)state;
+    struct job_result job = JOB(7, ARGS("--hosts", "a:3,b:1,c:3", "--rsh", LOCAL_RSH),
+                                .scenario = "hosts", .env = ARGS("UCX_NET_DEVICES=lo"));
+    assert_complete(&job, 7);
+    job_result_free(&job);
+}
+
 static void test_on_72_ranks(void **state) {
     (void)state;
     struct job_result job = JOB(DP * TP, .scenario = "rack", .deadline_s = 200);
@@ -93,6 +101,27 @@ static void test_neighbours_are_fused(void **state) {
         job_result_free(&many);
     }
     job_result_free(&one);
+}
+
+static void test_neighbours_keep_their_own_homes(void **state) {
+    (void)state;
+    struct job_result job = JOB(3, .scenario = "home");
+    assert_status(&job.run, 0);
+    assert_int_equal(stats_count(job.stats, "bytes_sent"), 0);
+    job_result_free(&job);
+}
+
+/* All that the programs' own tasks need fits. */
+static void test_calls_by_name_keep_to_the_gpus_budget(void **state) {
+    (void)state;
+    for (const char *const *scenario = ARGS("neighbours", "lopsided"); *scenario; scenario++) {
+        struct job_result job =
+            JOB(72, ARGS("--dry-run", "--machine", "nvl72"), .scenario = *scenario,
+                .env = ARGS("TSR_GPU=auto", "TSR_GPU_MEMORY=4000", "REGIONS=9"));
+        assert_status(&job.run, 0);
+        assert_true(stats_count(job.stats, "gpu_tasks") > 0);
+        job_result_free(&job);
+    }
 }
 
 static void test_mistakes_are_refused(void **state) {
@@ -164,12 +193,15 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_on_one_to_nine_ranks),
+        cmocka_unit_test(test_on_uneven_hosts),
         cmocka_unit_test(test_on_72_ranks),
         cmocka_unit_test(test_the_named_call_moves_all_that_a_reader_needs),
         cmocka_unit_test(test_a_layer_on_72_ranks_sends_the_least),
         cmocka_unit_test(test_all_members_get_the_same_bits),
         cmocka_unit_test(test_a_launchs_small_gathers_share_messages),
         cmocka_unit_test(test_neighbours_are_fused),
+        cmocka_unit_test(test_neighbours_keep_their_own_homes),
+        cmocka_unit_test(test_calls_by_name_keep_to_the_gpus_budget),
         cmocka_unit_test(test_mistakes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

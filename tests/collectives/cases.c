@@ -199,7 +199,7 @@ static int on_a_rack(void) {
 static int on_gpus(void) {
     start(true);
     int64_t n = tsr_rank_count(rt);
-    int64_t a = n == 9 ? 3 : n / 2;
+    int64_t a = n == 9 ? 3 : n == 4 ? 2 : 1;
     bool has_nccl = getenv("TSR_NCCL");
     tsr_algorithm last = has_nccl ? TSR_ALGORITHM_NVLS : TSR_ALGORITHM_TWO_LEVEL;
     for (tsr_algorithm how = TSR_ALGORITHM_DIRECT; how <= last; how++) {

@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/shm.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 #include <uv.h>
@@ -359,6 +360,16 @@ static tsr_status start_thread(struct network *network, struct error *error) {
                      uv_strerror(code));
 }
 
+/* A POSIX segment has a name for some milliseconds, and is left if the rank is killed then. Only
+ * tsr-launch clears those away, so other jobs keep to System V's, if the system has them. */
+static void avoid_named_segments(ucp_config_t *config, bool one_host) {
+    int probe = shmget(IPC_PRIVATE, 1, IPC_CREAT | 0600);
+    if (probe < 0) return;
+    shmctl(probe, IPC_RMID, NULL);
+    ucp_config_modify(config, "TLS", one_host ? "self,sysv,cma,knem,xpmem" : "^posix");
+    if (one_host) ucp_config_modify(config, "WARN_INVALID_CONFIG", "n");
+}
+
 static ucs_status_t start_ucx(struct network *network, const struct job_info *job) {
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
@@ -368,6 +379,7 @@ static ucs_status_t start_ucx(struct network *network, const struct job_info *jo
         ucp_config_modify(config, "TLS", "self,sm");
     else if (job->host_count == 1 && !getenv("UCX_NET_DEVICES"))
         ucp_config_modify(config, "NET_DEVICES", "lo");
+    if (!job->launched && !getenv("UCX_TLS")) avoid_named_segments(config, job->host_count == 1);
     /* Up to here, two copies through shared memory beat a handshake and a system call. */
     if (job->host_count == 1 && !getenv("UCX_TLS") && !getenv("UCX_RNDV_THRESH"))
         ucp_config_modify(config, "RNDV_THRESH", "64k");

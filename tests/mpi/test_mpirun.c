@@ -129,6 +129,10 @@ static void tsr_launch_refuses_mpi(void **state) {
     assert_status(&job, 1);
     assert_int_equal(count_occurrences(job.err, "mpirun"), 1);
     outcome_free(&job);
+    job = launch(launcher, ARGS("--dry-run", PORT_MPI), NULL);
+    assert_int_not_equal(job.status, 0);
+    assert_contains(job.err, "uses MPI");
+    outcome_free(&job);
     assert_ranks(launch(ARGS(TSR_LAUNCH, "-n", "1"), ARGS(WITH_MPI, "MTtm"), NULL), 1);
 }
 
@@ -141,12 +145,13 @@ static void two_hosts_make_a_job(void **state) {
                "ip address add 10.7.0.1/24 dev wire; ip link set wire up\n"
                "ip -n far address add 10.7.0.2/24 dev wire\n"
                "ip -n far link set wire up; ip -n far link set lo up\n");
-    write_file("/run/agent", "#!/bin/sh\nshift\n"
-                             "exec ip netns exec far unshare --uts sh -c \"hostname far; $*\"\n");
+    write_file("/run/agent",
+               "#!/bin/sh\nshift\n"
+               "exec ip netns exec far unshare --uts --ipc sh -c \"hostname far; $*\"\n");
     const char *const *launcher =
         ARGS("mpirun.openmpi", "-n", "4", "--host", "localhost:2,10.7.0.2:2", "--mca", "plm", "rsh",
              "--mca", "plm_rsh_agent", "/run/agent", "--mca", "oob_tcp_if_include", "wire",
-             "--bind-to", "none", "-x", "UCX_NET_DEVICES=wire", "-x", "UCX_TLS=self,tcp");
+             "--bind-to", "none", "-x", "UCX_NET_DEVICES=wire");
     assert_ranks(launch(launcher, ARGS(PLAIN, "hello"), NULL), 4);
     assert_one_message(launch(launcher, ARGS(PLAIN, "all-fail"), NULL), ARGS("as it should"));
     assert_one_message(launch(launcher, ARGS(PLAIN, "crash", "3"), NULL), ARGS("rank 3 on far"));

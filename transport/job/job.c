@@ -61,11 +61,20 @@ static struct job *join_launched(struct error *error) {
     return job;
 }
 
+static struct job *join_dry(struct error *error) {
+    struct job *job = dry_run_join(error);
+    if (!job || job->info.rank_count == 1 || !mpi_check_process(error)) return job;
+    error_format(error, TSR_ERROR_ARGUMENT,
+                 "the program uses MPI, whose other ranks a dry run cannot play");
+    job_leave(job);
+    return NULL;
+}
+
 /* ---- Any way ---- */
 
 struct job *job_join(struct error *error) {
     /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
-    if (dry_run_is_offered()) return dry_run_join(error);
+    if (dry_run_is_offered()) return join_dry(error);
     if (channel_is_offered()) return with_prompt_output(join_launched(error));
     if (launcher_is_offered()) return with_prompt_output(launcher_join(error));
     return job_alone(&(struct job_info){

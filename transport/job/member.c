@@ -65,18 +65,24 @@ static void note_guarded(struct member *member, bool for_hub, const char *path) 
 
 /* ---- The listener ---- */
 
-/* It keeps the lock, so that no more files are made. */
-static void remove_guarded(struct member *member) {
-    pthread_mutex_lock(&member->guarding);
+static void unlink_guarded(const struct member *member) {
     for (size_t list = 0; list < COUNT_OF(member->guarded); list++)
         VEC_EACH(path, &member->guarded[list])
             unlink(*path);
 }
 
-/* A crash is left to take its course, and so to leave a core. */
+/* It keeps the lock, so that no more files are guarded, and so none are made after those. */
+static void remove_guarded(struct member *member) {
+    pthread_mutex_lock(&member->guarding);
+    unlink_guarded(member);
+}
+
+/* A crash is left to take its course, and so to leave a core. A file that was guarded may have been
+ * made only since remove_guarded. */
 static _Noreturn void end_process(struct member *member, int status) {
     atomic_store(&member->crash_is_noted, true);
     if (atomic_load(&member->is_crashing)) nap(CRASH_PATIENCE_MS);
+    unlink_guarded(member);
     _exit(status);
 }
 

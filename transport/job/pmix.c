@@ -103,7 +103,7 @@ struct job *pmix_join(struct error *error) {
     int code = 0;
     struct job_group world = {(int)pmix.self.rank, pmix.rank_count, all_gather, &code};
     struct job *job = group_join(&world, &(bool){0}, error);
-    check(code, "bring the ranks together", error);
+    check(code, "bring the ranks together, as when one has died", error);
     pmix.has_failed |= !job;
 
     sem_post(&met);

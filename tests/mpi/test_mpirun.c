@@ -118,6 +118,17 @@ static void a_missing_library_is_named(void **state) {
         launch(ARGS(TSR_LAUNCH, "-n", "2"), ARGS(PLAIN, "hello"), ARGS("LD_LIBRARY_PATH=/run")), 2);
 }
 
+static void another_build_is_named(void **state) {
+    run_script("mkdir /run/other; name=$(ldd " PLAIN " | awk '/libtessera/ {print $3}')\n"
+               "objcopy --remove-section .note.gnu.build-id $name /run/other/${name##*/}");
+    const char *const *launcher =
+        ARGS("mpirun.openmpi", "-n", "3", "sh", "-c",
+             "[ $PMIX_RANK != 2 ] || export LD_LIBRARY_PATH=/run/other; exec \"$@\"", "sh");
+    const char *const *message = ARGS("rank 2 on near and rank 0 on near run different builds");
+    assert_one_message(launch(launcher, ARGS(PLAIN, "hello"), NULL), message);
+    assert_one_message(launch(launcher, ARGS(PORT_MPI), NULL), message);
+}
+
 static void tsr_launch_refuses_mpi(void **state) {
     const char *const *launcher = ARGS(TSR_LAUNCH, "-n", "2");
     assert_one_message(launch(launcher, ARGS(PORT_MPI, "--stage", "0"), NULL), ARGS("mpirun"));
@@ -168,6 +179,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(work_goes_on_while_a_rank_is_in_mpi),
         cmocka_unit_test(every_stage_of_the_port_agrees),
         cmocka_unit_test(a_missing_library_is_named),
+        cmocka_unit_test(another_build_is_named),
         cmocka_unit_test(tsr_launch_refuses_mpi),
     };
     const struct CMUnitTest failing[] = {

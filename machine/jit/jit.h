@@ -24,6 +24,9 @@ struct jit_source {
 /* The headers that every source may include. The list ends with a NULL name. */
 extern const tsr_include device_headers[];
 
+/* Skips the byte order mark with which some editors start a file. The compilers refuse it. */
+const char *jit_unmarked(const char *text);
+
 /* Loads a release whose code a driver of this version runs; with 0, any. The first call decides. */
 tsr_status jit_load(int driver_version, struct error *error);
 

@@ -61,8 +61,7 @@ struct headers {
     VEC(const char *) names, texts;
 };
 
-/* Some editors start a file with a byte order mark, which nvcc takes and NVRTC does not. */
-static const char *unmarked(const char *text) {
+const char *jit_unmarked(const char *text) {
     return strncmp(text, "\xef\xbb\xbf", 3) ? text : text + 3;
 }
 
@@ -71,7 +70,7 @@ static void add_header(struct headers *headers, const tsr_include *include) {
     VEC_EACH(name, &headers->names)
         if (!strcmp(*name, include->name)) return;
     VEC_PUSH(&headers->names, include->name);
-    VEC_PUSH(&headers->texts, unmarked(include->text));
+    VEC_PUSH(&headers->texts, jit_unmarked(include->text));
 }
 
 static int create_program(const struct jit_source *source, void **program) {
@@ -82,7 +81,7 @@ static int create_program(const struct jit_source *source, void **program) {
         add_header(&headers, header);
     for (const tsr_include *header = device_headers; header->name; header++)
         add_header(&headers, header);
-    int result = nvrtc.calls.nvrtcCreateProgram(program, unmarked(source->text), source->name,
+    int result = nvrtc.calls.nvrtcCreateProgram(program, jit_unmarked(source->text), source->name,
                                                 (int)headers.names.count, headers.texts.at,
                                                 headers.names.at);
     VEC_FREE(&headers.names);

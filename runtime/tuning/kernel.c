@@ -90,8 +90,8 @@ static tsr_status load_module(const struct choice *choice, const tsr_list *defin
                               struct digest module, struct error *error) {
     const tsr_code *code = choice->variant->code;
     struct gpu *gpu = choice->variant->task->handle.rt->gpu;
-    if (!code->source)
-        return gpu_load_module(gpu, module, code->ptx ? code->ptx : code->cubin.data, error);
+    if (code->ptx) return gpu_load_module(gpu, module, jit_unmarked(code->ptx), error);
+    if (!code->source) return gpu_load_module(gpu, module, code->cubin.data, error);
 
     char *options = options_for(choice, defines);
     if (!options) return error_set(error, TSR_ERROR_ARGUMENT, "one of its .defines has a bad name");

@@ -14,7 +14,8 @@ static const char ADD[] = KERNEL(void add(tsr_view x, int amount) {
 });
 
 /* The same, for a whole region and one block for each element. */
-static const char ADD_PTX[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
+/* It starts as some editors would save it. */
+static const char ADD_PTX[] = "\xef\xbb\xbf.version 7.0\r\n.target sm_70\r\n.address_size 64\r\n"
                               ".visible .entry add(.param .align 8 .b8 x[152], .param .u32 n) {\n"
                               ".reg .u64 %at; .reg .u32 %i, %amount, %value;\n"
                               "ld.param.u64 %at, [x]; ld.param.u32 %amount, [n];\n"

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "kernels/schedule.h"
+#include "runtime/runtime.h"
 #include "tests/gpu/trial.h"
 
 static const struct schedule *schedule;
@@ -53,6 +54,61 @@ static void a_strip_has_the_last_columns(void **state) {
     assert_int_equal(strips - before, 4);
 }
 
+/* X is spread over the columns of Y, and gathered again one column further on, which is exact. */
+enum { ROWS = 1000, NARROW = 504, WIDE = 4336, TRIPS = 300, CHAINS = 2 };
+
+static tsr_region *matrix(int64_t rows, int64_t columns, const uint16_t *elements) {
+    tsr_region *region =
+        tsr_region_create(rt, .dtype = TSR_BF16, .shape = TSR_SHAPE(rows, columns));
+    if (elements) tsr_region_write(region, elements, rows * columns * sizeof *elements);
+    return region;
+}
+
+static tsr_region *column_mover(bool gathers) {
+    uint16_t *elements = NEW_ARRAY(uint16_t, (size_t)NARROW * WIDE);
+    for (int i = 0; i < NARROW; i++) {
+        int far = i * (WIDE - 1) / (NARROW - 1);
+        elements[gathers ? far * NARROW + (i + 1) % NARROW : i * WIDE + far] =
+            tsr_bf16_from_float(1);
+    }
+    tsr_region *region = gathers ? matrix(WIDE, NARROW, elements) : matrix(NARROW, WIDE, elements);
+    free(elements);
+    return region;
+}
+
+static void multiply(tsr_region *a, tsr_region *b, tsr_region *c) {
+    tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(a), TSR_READ(b), TSR_WRITE(c)));
+}
+
+/* Kernels start before those ahead of them have ended, in a stream and in a graph, while another
+ * chain takes multiprocessors from them. */
+static void chains_of_products_keep_their_order(void **state) {
+    static uint16_t first[ROWS][NARROW];
+    static uint16_t last[ROWS][NARROW];
+    for (int e = 0; e < ROWS * NARROW; e++)
+        first[e / NARROW][e % NARROW] = tsr_bf16_from_float((float)(1 + random_below(256)));
+    tsr_region *spread = column_mover(false);
+    tsr_region *gather = column_mover(true);
+    tsr_region *x[CHAINS];
+    tsr_region *y[CHAINS];
+    for (int c = 0; c < CHAINS; c++) {
+        x[c] = matrix(ROWS, NARROW, *first);
+        y[c] = matrix(ROWS, WIDE, NULL);
+    }
+    int before = strips;
+    for (int turn = 0; turn < TRIPS * CHAINS; turn++) {
+        multiply(x[turn % CHAINS], spread, y[turn % CHAINS]);
+        multiply(y[turn % CHAINS], gather, x[turn % CHAINS]);
+    }
+    for (int c = 0; c < CHAINS; c++) {
+        assert_int_equal(tsr_region_read(x[c], last, sizeof last), TSR_OK);
+        for (int e = 0; e < ROWS * NARROW; e++)
+            assert_int_equal(last[e / NARROW][(e + TRIPS) % NARROW], first[e / NARROW][e % NARROW]);
+    }
+    assert_true(schedule->tile_n < 256 || strips > before);
+    assert_true(rt->counters.graph_hits > 0);
+}
+
 static tsr_status inspect(tsr_call *call) {
     const tsr_gpu_info *info = tsr_call_gpu(call);
     struct product product = {.input = TSR_BF16, .output = TSR_F32};
@@ -71,12 +127,14 @@ static int run_one(void) {
                            .variants = TSR_VARIANTS(
                                {.cuda = run,
                                 .code = &code,
+                                .overwrites = true,
                                 .parameters = TSR_PARAMETERS({"PATH", TSR_CHOICES(schedule->path)}),
                                 .layouts = TSR_LAYOUTS({0, .alignment = 16}, {1, .alignment = 16},
                                                        {2, .alignment = 16})}));
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_shapes),
                                        cmocka_unit_test(large_shapes),
-                                       cmocka_unit_test(a_strip_has_the_last_columns)};
+                                       cmocka_unit_test(a_strip_has_the_last_columns),
+                                       cmocka_unit_test(chains_of_products_keep_their_order)};
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
 

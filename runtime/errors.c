@@ -21,10 +21,17 @@ const char *tsr_error_message(tsr_runtime *rt) {
 
 tsr_status tsr_error_clear(tsr_runtime *rt) {
     if (rt && !current_call) {
+        if (rt->rank == 0 && rt->refusal.status && !atomic_load(&rt->failed))
+            job_note_told(rt->job, false);
         rt->refusal.status = TSR_OK;
         rt->refusal.text[0] = '\0';
     }
     return tsr_error(rt);
+}
+
+static void print(tsr_runtime *rt, const struct error *error) {
+    fprintf(stderr, "tessera: %s\n", error->text);
+    if (rt->job) job_note_told(rt->job, true);
 }
 
 tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error) {
@@ -35,7 +42,7 @@ tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error) {
     if (rt->on_error)
         rt->on_error(rt->user, error->status, error->text);
     else if (rt->rank == 0) /* every rank has the same to say */
-        fprintf(stderr, "tessera: %s\n", error->text);
+        print(rt, error);
     return error->status;
 }
 
@@ -54,7 +61,7 @@ void runtime_fail(void *runtime, const struct error *error) {
     if (!atomic_load(&rt->failed)) {
         if (rt->on_error) rt->on_error(rt->user, error->status, error->text);
         if (rt->rank_count > 1) job_abort(rt->job, error->text);
-        if (!rt->on_error) fprintf(stderr, "tessera: %s\n", error->text);
+        if (!rt->on_error) print(rt, error);
         rt->failure = *error;
         atomic_store(&rt->failed, true);
     }

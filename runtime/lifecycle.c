@@ -48,6 +48,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.graph = rt->graph;
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
+    rt->memory.job = rt->job;
     rt->memory.rank = rt->rank;
     rt->memory.site = &rt->site;
     rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->settings.check;

@@ -1,6 +1,9 @@
 /* Making and freeing instances. */
 #include "runtime/memory/private.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 enum { GPU_ALIGNMENT = 256 };
 
 struct instance_node {
@@ -73,6 +76,19 @@ static void fail_to_allocate(const struct memory *memory, const struct allocatio
     graph_fail(memory->graph, cause);
 }
 
+/* Linux grants more memory than it has, and later kills a process that uses it. */
+static void note_demand(struct memory *memory, size_t size, const struct field_info *info) {
+    enum { WORTH_NOTING = 16 << 20 };
+    int64_t demand = atomic_load_explicit(&memory->host_in_use, memory_order_relaxed);
+    if (demand < memory->host_noted + WORTH_NOTING) return;
+    memory->host_noted = demand;
+    char text[ERROR_TEXT];
+    snprintf(text, sizeof text,
+             "%" PRId64 " bytes of host memory, the last %zu for region \"%s\"%s", demand, size,
+             info->region_name, site_text(*memory->site).text);
+    job_note_demand(memory->job, text);
+}
+
 static void host_allocate(struct memory *memory, struct allocation *allocation) {
     size_t size = allocation->size, alignment = allocation->alignment;
     allocation->data = allocation->raw = size < MAPPED_FROM
@@ -113,6 +129,7 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
     if (!absurd && !memory->dry) host_allocate(memory, allocation);
     if (allocation->raw || (memory->dry && !absurd)) {
         memory_account(memory, (int64_t)allocation->size);
+        note_demand(memory, allocation->size, info);
     } else {
         fail_to_allocate(memory, allocation, info, *memory->site,
                          &(struct error){TSR_ERROR_MEMORY, "out of memory"});

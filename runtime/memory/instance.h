@@ -3,6 +3,7 @@
 
 #include "regions/regions.h"
 #include "scheduler/scheduler.h"
+#include "transport/job/job.h"
 
 enum place { PLACE_HOST, PLACE_GPU };
 
@@ -83,13 +84,15 @@ struct memory {
     struct graph *graph;
     struct gpu *gpu;
     struct counters *counters;
+    struct job *job;
     int rank;
     const tsr_site *site; /* of the call in hand */
-    bool dry; /* instances are only counted, and have no memory */
+    bool dry;             /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t serial; /* raised by all that a tape could not repeat */
     struct pages pages;
-    struct tape *tape; /* that is being recorded, or NULL */
+    int64_t host_noted; /* the demand that the launcher last heard of */
+    struct tape *tape;  /* that is being recorded, or NULL */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */
     uint64_t epoch;

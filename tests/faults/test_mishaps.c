@@ -26,6 +26,18 @@ static tsr_status stall(tsr_call *call) {
         pause();
 }
 
+/* The agent's /proc/vmstat is the file that this names. */
+static tsr_status starve(tsr_call *call) {
+    if (!is_last(call)) return TSR_OK;
+    FILE *counts = fopen(getenv("VMSTAT") ?: "", "w");
+    REQUIRE(counts && fputs("oom_kill 1\n", counts) >= 0 && !fclose(counts));
+    return raise(SIGKILL);
+}
+
+static tsr_status give_up(tsr_call *call) {
+    return is_last(call) ? tsr_call_fail(call, "the pivot is zero") : TSR_OK;
+}
+
 static tsr_status rest(tsr_call *call) {
     (void)call;
     return TSR_OK;
@@ -58,6 +70,27 @@ static int run_stall(void) {
 
 static int run_huge(void) {
     return run(rest, INT64_C(3) << 50);
+}
+
+static int run_starved(void) {
+    return run(starve, 3 << 24);
+}
+
+static int run_failing(void) {
+    return run(give_up, 3);
+}
+
+/* THEN says how the program goes on after the refusal. */
+static int run_full_disk(void) {
+    const char *then = getenv("THEN") ?: "";
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(1 << 30));
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 29, 1 << 29});
+    REQUIRE(
+        tsr_checkpoint(rt, .path = "x.safetensors", .tensors = TSR_TENSORS(TSR_TENSOR("x", x))));
+    if (!strcmp(then, "clear")) tsr_error_clear(rt);
+    if (strcmp(then, "return") != 0) tsr_finalize(rt);
+    return 3;
 }
 
 struct site {
@@ -93,6 +126,37 @@ static void test_a_lack_of_memory_says_how_much_and_for_what(void **state) {
                             site_at("", LAUNCH_LINE).text));
 }
 
+static void test_a_kill_for_lack_of_memory_says_how_much_and_for_what(void **state) {
+    (void)state;
+    static const char script[] =
+        "export VMSTAT=$(mktemp); trap 'rm $VMSTAT' EXIT; echo oom_kill 0 >$VMSTAT;"
+        "unshare -rm mount --bind $VMSTAT /proc/vmstat || exit 77;"
+        "unshare -rm sh -c 'mount --bind $VMSTAT /proc/vmstat && exec \"$@\"' - \"$@\"";
+    char self[PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", self));
+    struct job_result job =
+        JOB(.argv = ARGS("sh", "-c", script, "-", TSR_LAUNCH, "-n", "6", self, "starved"));
+    if (job.run.status == 77) skip();
+    expect_one_message(job, 128 + SIGKILL,
+                       ARGS("rank 5 ", "lack of memory", "it had asked for 16777216 bytes",
+                            site_at("for region \"x\" at ", LAUNCH_LINE).text));
+}
+
+static void test_the_launcher_adds_nothing_to_an_error_that_was_told(void **state) {
+    (void)state;
+    for (int ranks = 0; ranks < 3; ranks++)
+        expect_one_message(
+            JOB(.ranks = ranks, .scenario = "failing"), ranks < 2 ? TSR_ERROR_TASK : 1,
+            ARGS(site_at("", LAUNCH_LINE).text, "task \"factor\"", "(1, 2)", "pivot"));
+    for (const char *const *then = ARGS("THEN=finalize", "THEN=return"); *then; then++)
+        expect_one_message(JOB(.ranks = 3, .scenario = "full disk", .env = ARGS(*then)), 3,
+                           ARGS("x.safetensors", "it needs 10737"));
+
+    struct job_result job = JOB(.ranks = 3, .scenario = "full disk", .env = ARGS("THEN=clear"));
+    assert_contains(job.run.err, "exited with status 3");
+    job_result_free(&job);
+}
+
 /* It asks until both ranks have settled. */
 static void check_stall(const char *const *env) {
     char self[PATH_MAX];
@@ -121,12 +185,19 @@ static void test_sigusr1_says_what_runs_and_who_waits(void **state) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {
-        {"crash", run_crash}, {"stall", run_stall}, {"huge", run_huge}, {0}};
+    static const struct scenario scenarios[] = {{"crash", run_crash},
+                                                {"stall", run_stall},
+                                                {"huge", run_huge},
+                                                {"starved", run_starved},
+                                                {"failing", run_failing},
+                                                {"full disk", run_full_disk},
+                                                {0}};
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_crash_names_its_task),
         cmocka_unit_test(test_a_lack_of_memory_says_how_much_and_for_what),
+        cmocka_unit_test(test_a_kill_for_lack_of_memory_says_how_much_and_for_what),
+        cmocka_unit_test(test_the_launcher_adds_nothing_to_an_error_that_was_told),
         cmocka_unit_test(test_sigusr1_says_what_runs_and_who_waits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -78,6 +78,8 @@ void fuzz_make_seeds(void) {
                                  {FRAME_STALLED, sizeof(struct wire_address)},
                                  {FRAME_ABORT, 9},
                                  {FRAME_STATE, 9},
+                                 {FRAME_TOLD, sizeof(int32_t)},
+                                 {FRAME_DEMAND, 9},
                                  {FRAME_LEAVE, 0}};
     for (size_t e = 0; e < COUNT_OF(endings); e++) {
         FILE *stream = open_memstream(&bytes, &size);

@@ -227,6 +227,11 @@ static void guard_file(struct job *job, const char *path) {
     channel_send(FRAME_GUARD, path, strlen(path));
 }
 
+static void mention(struct job *job, enum frame_kind kind, const void *data, size_t size) {
+    (void)job;
+    channel_send(kind, data, size);
+}
+
 static bool abort_job(struct job *job, const char *message) {
     (void)job;
     return channel_send(FRAME_ABORT, message, strnlen(message, ERROR_TEXT));
@@ -237,6 +242,7 @@ static const struct job_way BY_CHANNEL = {
     .all_gather = all_gather,
     .guard_file = guard_file,
     .set_witness = set_witness,
+    .mention = mention,
     .abort = abort_job,
 };
 

@@ -138,6 +138,14 @@ void job_guard_file(struct job *job, const char *path) {
     job->way->guard_file(job, absolute);
 }
 
+void job_note_told(struct job *job, bool stands) {
+    if (job->way->mention) job->way->mention(job, FRAME_TOLD, &(int32_t){stands}, sizeof(int32_t));
+}
+
+void job_note_demand(struct job *job, const char *text) {
+    if (job->way->mention) job->way->mention(job, FRAME_DEMAND, text, strlen(text));
+}
+
 void job_set_witness(struct job *job, const struct job_witness *witness) {
     if (job->way->set_witness) job->way->set_witness(job, witness);
 }

@@ -57,6 +57,15 @@ tsr_status job_report(struct job *job, const char *line, struct error *error);
 /* Asks that a file be removed if the job fails, until it is called again with NULL. */
 void job_guard_file(struct job *job, const char *path);
 
+/* Says that this rank has printed an error, or that the program has cleared it. While it stands,
+ * the launcher adds no message of its own for ranks that exit with a status. Any thread may call
+ * it. */
+void job_note_told(struct job *job, bool stands);
+
+/* Says how much memory this rank has asked for, worded to follow "it had asked for ". That is shown
+ * if the kernel kills the rank for lack of memory. */
+void job_note_demand(struct job *job, const char *text);
+
 /* What the runtime can tell the launcher about this rank. Each function writes text of up to
  * `size` bytes, with its zero, into a buffer that starts empty. */
 struct job_witness {

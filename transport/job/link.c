@@ -40,6 +40,7 @@ static bool fits_its_kind(const struct frame *frame) {
     static const size_t sizes[] = {
         [FRAME_JOIN] = sizeof(struct wire_join),
         [FRAME_CRASH] = sizeof(struct wire_crash),
+        [FRAME_TOLD] = sizeof(int32_t),
         [FRAME_FAILED] = sizeof(struct wire_failure),
         [FRAME_EXITED] = sizeof(struct wire_exit),
         [FRAME_SILENT] = sizeof(int32_t),

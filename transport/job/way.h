@@ -3,6 +3,7 @@
 #pragma once
 
 #include "transport/job/job.h"
+#include "transport/job/wire.h"
 
 struct job {
     const struct job_way *way;
@@ -20,6 +21,8 @@ struct job_way {
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
     void (*set_witness)(struct job *job, const struct job_witness *witness);
+    /* Sends a frame that only helps the launcher to word the job's end. */
+    void (*mention)(struct job *job, enum frame_kind kind, const void *data, size_t size);
     /* Returns whether the message will be shown. The process exits next. */
     bool (*abort)(struct job *job, const char *message);
 };

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WIRE_VERSION = 3, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
+enum { WIRE_VERSION = 4, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
 
 /* "descriptor:inode" of the rank's socket. */
 #define WIRE_CHANNEL_VARIABLE "TESSERA_CHANNEL"
@@ -34,6 +34,8 @@ enum frame_kind {
     FRAME_ABORT,  /* a message */
     FRAME_CRASH,  /* struct wire_crash */
     FRAME_STATE,  /* text: what it runs and waits for */
+    FRAME_TOLD,   /* an int32_t: whether an error that it has printed still stands */
+    FRAME_DEMAND, /* text: the memory that it has asked for, in case it is killed for that */
     FRAME_FAILED, /* struct wire_failure; from a process that could not start, or from an agent */
     /* To a rank. */
     FRAME_WELCOME,  /* struct wire_welcome */

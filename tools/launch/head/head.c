@@ -57,7 +57,8 @@ static void on_output_room(void *owner) {
 
 static void show_verdict(struct head *head) {
     struct verdict *verdict = &head->attempt.verdict;
-    if (verdict->message) output_say(head->output, "%s", verdict->message);
+    bool is_told = verdict->is_only_status && head->attempt.told;
+    if (verdict->message && !is_told) output_say(head->output, "%s", verdict->message);
     free(verdict->message);
     verdict->message = NULL;
 }

@@ -11,6 +11,7 @@ struct verdict {
     int status;
     enum prospect { MAY_PASS, MAY_PASS_LATER, LASTING } prospect; /* for a restart */
     char *message;                                                /* a whole line, or empty */
+    bool is_only_status; /* so an error that a rank has told says it better */
 };
 
 /* The head's end of one host. */
@@ -43,7 +44,8 @@ struct member {
     size_t part_size;
     struct wire_address *addresses; /* of its host, if it is the first there */
     size_t address_count;
-    char *state; /* its answer to the present question */
+    char *demand; /* its last FRAME_DEMAND, or NULL */
+    char *state;  /* its answer to the present question */
 };
 
 /* One run of the program's ranks. */
@@ -55,6 +57,7 @@ struct attempt {
     int gather_joins; /* the fewest joins of any rank that waits */
     int gather_ticks;
     bool warned;
+    bool told; /* a rank has printed an error that stands */
     int first_exited;
     int furthest_left; /* the rank with the most leaves */
     uint64_t grace_ms;

@@ -42,6 +42,7 @@ void roster_close(struct head *head) {
         free(member->part);
         free(member->crash);
         free(member->addresses);
+        free(member->demand);
         free(member->state);
     }
     free(head->attempt.members);
@@ -80,6 +81,7 @@ static void review(struct head *head, bool rank_exited) {
 static void on_join(struct head *head, int rank, const char *payload) {
     struct member *member = &head->attempt.members[rank];
     memcpy(&member->join, payload, sizeof member->join);
+    if (rank == 0 && member->joins) head->attempt.told = false;
     if (member->joins++ == member->leaves) return;
     BLAME_RANK(head, 1, rank, "ran a second program before the first called tsr_finalize");
     head_stop(head);
@@ -188,13 +190,23 @@ static void on_crash(struct head *head, int rank, const char *payload) {
         blame_signal(head, rank, member->crash->signal, "");
 }
 
-static const char *hint_for(const struct head *head, const struct member *member,
-                            const struct wire_exit *news) {
+static struct error hint_for(const struct head *head, const struct member *member,
+                             const struct wire_exit *news) {
+    struct error hint = {0};
     if (news->memory_ran_out)
-        return "; the kernel there has killed a process for lack of memory, probably this one";
+        error_append(
+            &hint, "; the kernel there has killed a process for lack of memory, probably this one");
+    if (news->memory_ran_out && member->demand)
+        error_append(&hint, "; it had asked for %s", member->demand);
     if (news->status == STATUS_NOT_FOUND && !member->joins && !head_contact_of(head, member)->local)
-        return "; if a library or a command is missing there, try -x LD_LIBRARY_PATH -x PATH";
-    return "";
+        error_append(
+            &hint, "; if a library or a command is missing there, try -x LD_LIBRARY_PATH -x PATH");
+    return hint;
+}
+
+static void on_demand(struct member *member, const char *payload, size_t size) {
+    free(member->demand);
+    member->demand = memcpy(NEW_ARRAY(char, size + 1), payload, size);
 }
 
 static void on_exited(struct head *head, int rank, const char *payload) {
@@ -210,16 +222,19 @@ static void on_exited(struct head *head, int rank, const char *payload) {
     member->part = NULL;
 
     if (news.signal && !job->verdict.status) {
-        blame_signal(head, rank, news.signal, hint_for(head, member, &news));
+        blame_signal(head, rank, news.signal, hint_for(head, member, &news).text);
         return;
     }
     bool unfinalized = member->joins > member->leaves;
-    if (unfinalized && !job->verdict.status) job->grace_ms = UNFINALIZED_GRACE_MS;
+    bool is_first = !job->verdict.status;
+    if (unfinalized && is_first) job->grace_ms = UNFINALIZED_GRACE_MS;
     if (unfinalized || news.status)
         BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1, rank,
                    "exited with status %d%s%s", news.status,
                    unfinalized ? " without calling tsr_finalize" : "",
-                   hint_for(head, member, &news));
+                   hint_for(head, member, &news).text);
+    /* A higher status is a wrapper's word for a signal. */
+    if (is_first) job->verdict.is_only_status = news.status > 0 && news.status < 128;
     review(head, true);
 }
 
@@ -297,6 +312,9 @@ void roster_take(struct head *head, const struct frame *frame, const char *paylo
     if (frame->kind == FRAME_ADDRESSES)
         on_addresses(&head->attempt.members[rank], payload, frame->size);
     if (frame->kind == FRAME_STALLED) on_stalled(head, rank, payload);
+    if (frame->kind == FRAME_TOLD)
+        head->attempt.told = memcmp(payload, &(int32_t){0}, frame->size) != 0;
+    if (frame->kind == FRAME_DEMAND) on_demand(&head->attempt.members[rank], payload, frame->size);
     if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);
     if (frame->kind == FRAME_ABORT) on_abort(head, rank, payload, frame->size);
 }

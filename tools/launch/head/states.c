@@ -17,7 +17,8 @@ static const char *state_of(const struct head *head, int rank) {
     if (!member->joins) return "has not called tsr_init";
     if (!can_answer(member)) return "has called tsr_finalize";
     if (!member->state) return "does not answer";
-    if (member->part) return "waits for the other ranks, in tsr_init or tsr_finalize";
+    if (member->part)
+        return "waits for the other ranks, in tsr_init, tsr_finalize or a call on a file";
     return *member->state ? member->state : "is starting or ending its runtime";
 }
 

@@ -6,32 +6,45 @@
 #include "transport/nccl.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "transport/nccl_abi.h"
 #include "transport/nccl_tuner.h"
+
+/* A broken link most often means that a peer has died, which the launcher can say better. */
+enum { LAUNCHER_FIRST_S = 2 };
 
 struct nccl {
     struct nccl_calls calls;
     int version;
     bool said_unasked, said_fell_back;
+    pthread_mutex_t lock; /* over the list */
+    struct nccl_group *groups;
+    int64_t broken_at; /* when a poll first found an error, or 0 */
 };
 
 struct nccl_group {
     const struct nccl_calls *calls;
     struct nccl *nccl;
+    struct nccl_group *next;
     struct ncclComm *comm;
     struct steering steering;
     int member, size;
     bool failed; /* so it can only be aborted */
 };
 
-static tsr_status check(const struct nccl_calls *calls, int result, const char *what,
-                        struct error *error) {
-    if (!result) return TSR_OK;
+static tsr_status word(const struct nccl_calls *calls, int result, const char *what,
+                       struct error *error) {
     const char *detail = calls->ncclGetLastError(NULL);
     return error_set(error, TSR_ERROR_GPU, "NCCL's %s failed: %s%s%s", what,
                      calls->ncclGetErrorString(result), detail && *detail ? ": " : "",
                      detail ? detail : "");
+}
+
+static tsr_status check(const struct nccl_calls *calls, int result, const char *what,
+                        struct error *error) {
+    if (result == NCCL_ABI_REMOTE_ERROR) sleep(LAUNCHER_FIRST_S);
+    return result ? word(calls, result, what, error) : TSR_OK;
 }
 
 static void set_defaults(const struct nccl_setup *setup) {
@@ -67,6 +80,7 @@ struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error) {
         free(nccl);
         return NULL;
     }
+    pthread_mutex_init(&nccl->lock, NULL);
     set_defaults(setup);
     return nccl;
 }
@@ -76,6 +90,7 @@ void nccl_allow_steering(void) {
 }
 
 void nccl_close(struct nccl *nccl) {
+    if (nccl) pthread_mutex_destroy(&nccl->lock);
     free(nccl);
 }
 
@@ -110,16 +125,42 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
         nccl_group_destroy(group);
         return NULL;
     }
+    pthread_mutex_lock(&nccl->lock);
+    group->next = nccl->groups;
+    nccl->groups = group;
+    pthread_mutex_unlock(&nccl->lock);
     return group;
 }
 
 void nccl_group_destroy(struct nccl_group *group) {
     if (!group) return;
+    pthread_mutex_lock(&group->nccl->lock);
+    struct nccl_group **link = &group->nccl->groups;
+    while (*link && *link != group)
+        link = &(*link)->next;
+    if (*link) *link = group->next;
+    pthread_mutex_unlock(&group->nccl->lock);
+
     if (!group->failed && !group->calls->ncclCommFinalize(group->comm))
         group->calls->ncclCommDestroy(group->comm);
     else if (group->comm)
         group->calls->ncclCommAbort(group->comm);
     free(group);
+}
+
+tsr_status nccl_poll(struct nccl *nccl, struct error *error) {
+    int result = 0;
+    pthread_mutex_lock(&nccl->lock);
+    for (const struct nccl_group *group = nccl->groups; group && !result; group = group->next)
+        if (nccl->calls.ncclCommGetAsyncError(group->comm, &result) ||
+            result == NCCL_ABI_IN_PROGRESS)
+            result = 0;
+    pthread_mutex_unlock(&nccl->lock);
+
+    if (!result) return TSR_OK;
+    if (!nccl->broken_at) nccl->broken_at = clock_ns();
+    if (clock_ns() - nccl->broken_at < LAUNCHER_FIRST_S * INT64_C(1000000000)) return TSR_OK;
+    return word(&nccl->calls, result, "communication", error);
 }
 
 /* Closes a batch that ncclGroupStart opened, even if a call in it failed with `result`. */

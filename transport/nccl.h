@@ -37,6 +37,10 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
 /* All its work must have ended. */
 void nccl_group_destroy(struct nccl_group *group);
 
+/* When a link breaks under a call that is already on its stream, the kernel waits for ever, and
+ * only this tells. Call it now and then, on any one thread. It does not block. */
+tsr_status nccl_poll(struct nccl *nccl, struct error *error);
+
 /* A collective on `data`, which is the members' parts one after another: member m's is
  * from offsets[m] up to offsets[m + 1]. Parts may be uneven or empty.
  *   all_reduce, reduce, broadcast: all of it; only the last offset matters

@@ -7,7 +7,7 @@
 
 struct ncclComm;
 
-enum { NCCL_ABI_OLDEST = 21700 };
+enum { NCCL_ABI_REMOTE_ERROR = 6, NCCL_ABI_IN_PROGRESS = 7, NCCL_ABI_OLDEST = 21700 };
 
 /* The settings of a communicator as release 2.17 had them. Later ones go by its size and version.
  */
@@ -41,6 +41,7 @@ static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2,
     X(const char *, ncclGetErrorString, (int result)) \
     X(const char *, ncclGetLastError, (struct ncclComm *)) \
     X(int, ncclGetUniqueId, (struct nccl_id *id)) \
+    X(int, ncclCommGetAsyncError, (struct ncclComm *, int *result)) \
     X(int, ncclCommFinalize, (struct ncclComm *)) \
     X(int, ncclCommDestroy, (struct ncclComm *)) \
     X(int, ncclCommAbort, (struct ncclComm *)) \

@@ -1,5 +1,5 @@
-/* The thread that handles notices, and gives the survey its ticks. It needs neither the graph nor
- * the program's thread, so it works whatever those are stuck in. */
+/* The thread that handles notices, and gives the survey and NCCL their ticks. It needs neither the
+ * graph nor the program's thread, so it works whatever those are stuck in. */
 #include "runtime/journal/private.h"
 
 #include <unistd.h>
@@ -73,6 +73,13 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
     if (network_post(&envelope->message)) on_sent(&envelope->message, NULL);
 }
 
+static void look_after_nccl(tsr_runtime *rt) {
+    struct error error;
+    if (!rt->nccl || !nccl_poll(rt->nccl, &error)) return;
+    error_prefix(&error, "on rank %d, ", rt->rank);
+    runtime_fail(rt, &error);
+}
+
 static void *watch_main(void *argument) {
     struct watch *watch = argument;
     for (int64_t next_tick = clock_ns() + TICK_NS;;) {
@@ -90,6 +97,7 @@ static void *watch_main(void *argument) {
         if (stopping) return NULL;
         if (clock_ns() < next_tick) continue;
         survey_tick(watch->survey);
+        look_after_nccl(watch->journal->rt);
         next_tick = clock_ns() + TICK_NS;
     }
 }

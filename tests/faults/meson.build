@@ -32,8 +32,13 @@ test('faults-allocations',
   env: faults_env,
   timeout: 300)
 
-test('faults-gpu',
-  executable('test-gpu-faults', 'test_gpu.c', dependencies: [tessera_dep, job_dep]),
+gpu_faults = executable('test-gpu-faults', 'test_gpu.c', dependencies: [tessera_dep, job_dep, libdl])
+test('faults-nccl-stand-in', gpu_faults,
+  args: ['--stand-ins', fake_cuda, fake_nccl],
+  depends: tsr_launch,
+  suite: 'plain',
+  timeout: 60)
+test('faults-gpu', gpu_faults,
   depends: tsr_launch,
   env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
   suite: 'gpu',

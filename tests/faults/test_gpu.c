@@ -1,11 +1,15 @@
-/* On a real GPU: a kernel that faults is named, and ranks that are inside NCCL are freed. */
+/* On a real GPU: a kernel that faults is named, and ranks that are inside NCCL are freed.
+ *
+ * With --stand-ins DRIVER NCCL, it only checks that a link which NCCL finds broken ends the job. */
 #include "tests/programs/job.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <tsr_runtime.h>
 #include <unistd.h>
@@ -96,11 +100,22 @@ static void test_a_late_fault_is_named_under_tsr_check(void **state) {
 
 /* ---- NCCL ---- */
 
+/* On one host, only NCCL has connections over IP. */
+static void cut_connections(void) {
+    for (int fd = 0; fd < 1024; fd++) {
+        struct sockaddr_storage peer = {0};
+        socklen_t size = sizeof peer;
+        if (!getpeername(fd, (struct sockaddr *)&peer, &size) && peer.ss_family != AF_UNIX)
+            shutdown(fd, SHUT_RDWR);
+    }
+}
+
 /* A rank that stalls here never joins the collective that the others have entered. */
 static tsr_status contribute(tsr_call *call) {
     if (*(const int *)tsr_call_args(call) != 3 || tsr_call_rank(call) != 1) return TSR_OK;
     printf("victim %d\n", getpid());
-    if (is_set("VICTIM", "stalls")) sleep(100);
+    if (is_set("VICTIM", "is cut off")) cut_connections();
+    if (is_set("VICTIM", "stalls") || is_set("VICTIM", "is cut off")) sleep(100);
     return TSR_OK;
 }
 
@@ -110,10 +125,12 @@ static tsr_status consume(tsr_call *call) {
 }
 
 static int run_sums(void) {
+    for (const char *const *name = ARGS("STAND_IN_DRIVER", "STAND_IN_NCCL"); *name; name++)
+        if (getenv(*name)) REQUIRE(dlopen(getenv(*name), RTLD_NOW));
     tsr_runtime *rt = tsr_init();
     printf("pid %d\n", getpid());
     tsr_region *sum =
-        tsr_region_create(rt, .name = "sum", .dtype = TSR_F32, .shape = TSR_SHAPE(SUMMED));
+        tsr_region_create(rt, .name = "sum", .dtype = TSR_I32, .shape = TSR_SHAPE(SUMMED));
     tsr_task *add = tsr_task_create(
         rt, .name = "add", .variants = TSR_VARIANTS({.cuda = contribute, .never_replay = true}));
     tsr_task *use = tsr_task_create(rt, .name = "use", .cuda = consume);
@@ -147,7 +164,7 @@ static void expect_end(struct running *job, int status, const char *message) {
     print_message("%sit ended after %.2f s\n", run.out, seconds() - start);
     assert_status(&run, status);
     assert_int_equal(count_occurrences(run.out, message), 1);
-    assert_int_equal(count_occurrences(run.out, "NCCL's"), 0);
+    assert_int_equal(count_occurrences(run.out, "NCCL's"), strstr(message, "NCCL's") != NULL);
     assert_int_equal(count_occurrences(run.out, "pid "), 3);
     for (const char *at = run.out; (at = strstr(at, "pid ")); at++)
         assert_int_equal(kill((pid_t)strtol(at + 4, NULL, 10), 0), -1);
@@ -182,6 +199,19 @@ static void test_a_rank_diverges_while_others_wait_in_nccl(void **state) {
     expect_end(job, 1, "rank 1 calls tsr_wait");
 }
 
+/* The others' kernels wait, and no call of theirs fails. */
+static void test_a_link_breaks_while_ranks_wait_in_nccl(void **state) {
+    (void)state;
+    struct running *job = start_sums("VICTIM=is cut off");
+    command_await(job, "victim ", 1);
+    expect_end(job, 1, "NCCL's");
+}
+
+static void test_an_error_that_nccl_keeps_to_itself_ends_the_job(void **state) {
+    (void)state;
+    expect_end(start_sums("VICTIM=stalls"), 1, "NCCL's communication failed: remote process");
+}
+
 static int run_probe(void) {
     tsr_runtime *rt = tsr_init();
     bool has_gpu = tsr_has_gpu(rt);
@@ -190,6 +220,13 @@ static int run_probe(void) {
 
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {{"fault", run_fault}, {"sums", run_sums}, {0}};
+    if (argc == 4) {
+        setenv("STAND_IN_DRIVER", argv[2], 1);
+        setenv("STAND_IN_NCCL", argv[3], 1);
+        const struct CMUnitTest tests[] = {
+            cmocka_unit_test(test_an_error_that_nccl_keeps_to_itself_ends_the_job)};
+        return cmocka_run_group_tests(tests, NULL, NULL);
+    }
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     int status = run_probe();
     if (status) return status;
@@ -201,6 +238,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_rank_is_killed_while_others_wait_in_nccl),
         cmocka_unit_test(test_a_rank_is_killed_among_running_collectives),
         cmocka_unit_test(test_a_rank_diverges_while_others_wait_in_nccl),
+        cmocka_unit_test(test_a_link_breaks_while_ranks_wait_in_nccl),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

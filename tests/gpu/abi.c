@@ -152,6 +152,8 @@ static void nvrtc_matches(void **state) {
 static void nccl_matches(void **state) {
     NCCL_CALLS_BY_POINTER(SAME_SIGNATURE)
     same(sizeof(struct nccl_id), sizeof(ncclUniqueId));
+    same(NCCL_ABI_REMOTE_ERROR, ncclRemoteError);
+    same(NCCL_ABI_IN_PROGRESS, ncclInProgress);
     same(NCCL_ABI_OLDEST, NCCL_VERSION(2, 17, 0));
     same(NCCL_ABI_UNSET, NCCL_CONFIG_UNDEF_INT);
     same(NCCL_ABI_MAGIC, ((ncclConfig_t)NCCL_CONFIG_INITIALIZER).magic);

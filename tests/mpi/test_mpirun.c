@@ -159,13 +159,24 @@ static void two_hosts_make_a_job(void **state) {
     write_file("/run/agent",
                "#!/bin/sh\nshift\n"
                "exec ip netns exec far unshare --uts --ipc sh -c \"hostname far; $*\"\n");
-    const char *const *launcher =
-        ARGS("mpirun.openmpi", "-n", "4", "--host", "localhost:2,10.7.0.2:2", "--mca", "plm", "rsh",
-             "--mca", "plm_rsh_agent", "/run/agent", "--mca", "oob_tcp_if_include", "wire",
-             "--bind-to", "none", "-x", "UCX_NET_DEVICES=wire");
+    const char *const *cutter =
+        ARGS("/run/cut", "mpirun.openmpi", "-n", "4", "--host", "localhost:2,10.7.0.2:2", "--mca",
+             "plm", "rsh", "--mca", "plm_rsh_agent", "/run/agent", "--mca", "oob_tcp_if_include",
+             "wire", "--bind-to", "none", "-x", "UCX_NET_DEVICES=wire");
+    const char *const *launcher = cutter + 1;
     assert_ranks(launch(launcher, ARGS(PLAIN, "hello"), NULL), 4);
     assert_one_message(launch(launcher, ARGS(PLAIN, "all-fail"), NULL), ARGS("as it should"));
     assert_one_message(launch(launcher, ARGS(PLAIN, "crash", "3"), NULL), ARGS("rank 3 on far"));
+
+    /* The link comes back once the message is out, or else mpirun would wait for its helper. */
+    write_file("/run/cut", "#!/bin/bash\nset -o pipefail\n"
+                           "\"$@\" 2>&1 | while read -r line; do\n"
+                           "  echo \"$line\" >&2\n"
+                           "  [[ $line != lingering ]] || ip -n far link set wire down\n"
+                           "  [[ $line != tessera:* ]] || ip -n far link set wire up\n"
+                           "done\n");
+    assert_one_message(launch(cutter, ARGS("env", "TSR_HEARTBEAT=1", PLAIN, "linger", "0"), NULL),
+                       ARGS("on far has given no sign of life"));
 }
 
 int main(int argc, char **argv) {

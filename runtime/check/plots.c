@@ -114,10 +114,8 @@ void plots_lay_out(struct stage *stage) {
         use->operand = &call_node(stage->call)->operands[u];
         use->real = stage->views[u] = call_use_view(stage->call, u);
         use->view = &stage->views[u];
-        /* The view of a periodic piece reaches past the region, and all of it is the piece's. */
-        if (!use->operand->packed &&
-            box_contains(&use->operand->info->frame.box, call_box(stage->call, u)))
-            use->runs = use->operand->runs;
+        /* The view of a periodic piece reaches past its region, and all of it is the piece's. */
+        if (!use->operand->packed && !use->operand->is_periodic) use->runs = use->operand->runs;
     }
     for (int u = 0; u < stage->count; u++)
         if (stage->uses[u].real.data && !stage->uses[u].plot) add_plot(stage, u);

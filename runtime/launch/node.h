@@ -34,6 +34,7 @@ struct operand {
     const run_list *runs;
     uint8_t access, privilege, op;
     bool overwrites, packed;
+    bool is_periodic;
 };
 
 struct task_node {

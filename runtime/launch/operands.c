@@ -100,7 +100,8 @@ static void bind_uses(const struct request *request, const struct work *work, en
                                        (uint8_t)use->privilege,
                                        (uint8_t)use->op,
                                        !(kept >> use->access & 1),
-                                       use->packed};
+                                       use->packed,
+                                       use->sets && use->sets->wrapped};
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }

@@ -33,9 +33,9 @@ static inline bool recall(struct shortcut *way, const tsr_runtime *rt, const tsr
         way->patches[u] = patch;
         way->fields[u] = field;
         way->boxes[u] = region->box;
-        way->draft.node.operands[u] =
-            (struct operand){patch->instance,    field->info, NULL,     (uint8_t)index,
-                             (uint8_t)privilege, 0,           sets_all, false};
+        way->draft.node.operands[u] = (struct operand){
+            patch->instance, field->info, NULL, (uint8_t)index, (uint8_t)privilege, 0,
+            sets_all,        false,       false};
         way->bytes += (uint64_t)region->volume * (uint64_t)field->info->size;
         if (privilege == TSR_PRIVILEGE_READ) continue;
         way->writes |= UINT64_C(1) << u;

@@ -406,14 +406,22 @@ static ucs_status_t start_ucx(struct network *network, const struct job_info *jo
 static tsr_status meet_peers(struct network *network, struct error *error) {
     ucp_address_t *address = NULL;
     size_t size = 0;
+    struct whereabouts self = {.rank = network->rank};
+    gethostname(self.host, sizeof self.host - 1);
+
+    struct complaint complaint = {""};
+    trouble_heard = &complaint;
     ucs_status_t status = start_ucx(network, job_describe(network->job));
     if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
+    trouble_heard = NULL;
     if (status != UCS_OK)
-        return error_set(error, TSR_ERROR_SYSTEM, "rank %d cannot start UCX: %s", network->rank,
-                         ucs_status_string(status));
+        return error_set(error, TSR_ERROR_SYSTEM,
+                         "rank %d on %s cannot start UCX, which says \"%s\"", self.rank, self.host,
+                         *complaint.text ? complaint.text : ucs_status_string(status));
+    if (*complaint.text) trouble_mention(&self, &complaint);
+
     struct whereabouts *mine = memory_zeroed(1, sizeof *mine + size);
-    mine->rank = network->rank;
-    gethostname(mine->host, sizeof mine->host - 1);
+    *mine = self;
     memcpy(mine + 1, address, size);
     ucp_worker_release_address(network->worker, address);
     network->addresses = job_all_gather(network->job, mine, sizeof *mine + size, error);

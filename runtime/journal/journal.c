@@ -59,6 +59,10 @@ void label_retire(struct journal *journal, struct label *label) {
 struct details *details_take(struct journal *journal, uint32_t *index) {
     *index = journal->details_made++;
     struct details *details = &journal->details[*index % DETAILS];
+    /* The ring is too large to stay in the cache, and calls that are all different go round it. */
+    const char *next = (const char *)&journal->details[journal->details_made % DETAILS];
+    for (size_t at = 0; at < sizeof *details / 2; at += CACHE_LINE)
+        __builtin_prefetch(next + at, 1);
     memset(details, 0, offsetof(struct details, targets));
     details->rank = -1;
     journal->has_news = true;

@@ -414,10 +414,7 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
     ucs_status_t status = start_ucx(network, job_describe(network->job));
     if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
     trouble_heard = NULL;
-    if (status != UCS_OK)
-        return error_set(error, TSR_ERROR_SYSTEM,
-                         "rank %d on %s cannot start UCX, which says \"%s\"", self.rank, self.host,
-                         *complaint.text ? complaint.text : ucs_status_string(status));
+    if (status != UCS_OK) return trouble_starting(&self, status, &complaint, error);
     if (*complaint.text) trouble_mention(&self, &complaint);
 
     struct whereabouts *mine = memory_zeroed(1, sizeof *mine + size);

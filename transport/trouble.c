@@ -49,6 +49,15 @@ void trouble_mention(const struct whereabouts *self, struct complaint *complaint
     *complaint->text = '\0';
 }
 
+tsr_status trouble_starting(const struct whereabouts *self, int status,
+                            const struct complaint *complaint, struct error *error) {
+    bool lacks_room = status == UCS_ERR_NO_MEMORY || status == UCS_ERR_NO_RESOURCE;
+    return error_set(error, TSR_ERROR_SYSTEM, "rank %d on %s cannot start UCX, which says \"%s\"%s",
+                     self->rank, self->host,
+                     *complaint->text ? complaint->text : ucs_status_string((ucs_status_t)status),
+                     lacks_room ? "; each rank needs over 4 MiB of shared memory" : "");
+}
+
 void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
                   const struct complaint *complaint, struct error *error) {
     let_the_launcher_speak();

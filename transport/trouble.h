@@ -24,6 +24,10 @@ void trouble_stop_listening(void);
 /* For a complaint that no failure has followed: shows it, and empties it. */
 void trouble_mention(const struct whereabouts *self, struct complaint *complaint);
 
+/* The status is UCX's, and the result ours. */
+tsr_status trouble_starting(const struct whereabouts *self, int status,
+                            const struct complaint *complaint, struct error *error);
+
 /* The status is UCX's. The first call waits a moment, for the launcher to tell a better cause. */
 void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
                   const struct complaint *complaint, struct error *error);

@@ -29,7 +29,7 @@ static tsr_status stall(tsr_call *call) {
 /* The agent's /proc/vmstat is the file that this names. */
 static tsr_status starve(tsr_call *call) {
     if (!is_last(call)) return TSR_OK;
-    FILE *counts = fopen(getenv("VMSTAT") ?: "", "w");
+    FILE *counts = fopen(getenv("SCRATCH") ?: "", "w");
     REQUIRE(counts && fputs("oom_kill 1\n", counts) >= 0 && !fclose(counts));
     return raise(SIGKILL);
 }
@@ -126,20 +126,32 @@ static void test_a_lack_of_memory_says_how_much_and_for_what(void **state) {
                             site_at("", LAUNCH_LINE).text));
 }
 
-static void test_a_kill_for_lack_of_memory_says_how_much_and_for_what(void **state) {
-    (void)state;
+/* The command runs first, in a namespace of the job's own, with the path of an empty file in
+ * SCRATCH. */
+static struct job_result run_after_mount(const char *command, const char *scenario) {
     static const char script[] =
-        "export VMSTAT=$(mktemp); trap 'rm $VMSTAT' EXIT; echo oom_kill 0 >$VMSTAT;"
-        "unshare -rm mount --bind $VMSTAT /proc/vmstat || exit 77;"
-        "unshare -rm sh -c 'mount --bind $VMSTAT /proc/vmstat && exec \"$@\"' - \"$@\"";
+        "export SCRATCH=$(mktemp); trap 'rm $SCRATCH' EXIT; unshare -rm sh -c \"$0\" || exit 77;"
+        "unshare -rm sh -c \"$0\"' && exec \"$@\"' - \"$@\"";
     char self[PATH_MAX];
     assert_non_null(realpath("/proc/self/exe", self));
     struct job_result job =
-        JOB(.argv = ARGS("sh", "-c", script, "-", TSR_LAUNCH, "-n", "6", self, "starved"));
+        JOB(.argv = ARGS("sh", "-c", script, command, TSR_LAUNCH, "-n", "6", self, scenario));
     if (job.run.status == 77) skip();
-    expect_one_message(job, 128 + SIGKILL,
+    return job;
+}
+
+static void test_a_kill_for_lack_of_memory_says_how_much_and_for_what(void **state) {
+    (void)state;
+    expect_one_message(run_after_mount("mount --bind $SCRATCH /proc/vmstat", "starved"),
+                       128 + SIGKILL,
                        ARGS("rank 5 ", "lack of memory", "it had asked for 16777216 bytes",
                             site_at("for region \"x\" at ", LAUNCH_LINE).text));
+}
+
+static void test_too_little_shared_memory_is_one_message(void **state) {
+    (void)state;
+    expect_one_message(run_after_mount("mount -t tmpfs -o size=64k none /dev/shm", "failing"), 1,
+                       ARGS("cannot start UCX", "4 MiB of shared memory"));
 }
 
 static void test_the_launcher_adds_nothing_to_an_error_that_was_told(void **state) {
@@ -197,6 +209,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_crash_names_its_task),
         cmocka_unit_test(test_a_lack_of_memory_says_how_much_and_for_what),
         cmocka_unit_test(test_a_kill_for_lack_of_memory_says_how_much_and_for_what),
+        cmocka_unit_test(test_too_little_shared_memory_is_one_message),
         cmocka_unit_test(test_the_launcher_adds_nothing_to_an_error_that_was_told),
         cmocka_unit_test(test_sigusr1_says_what_runs_and_who_waits),
     };

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -86,4 +87,16 @@ void *memory_clone(const void *data, size_t size) {
 
 char *memory_string(const char *text) {
     return memory_clone(text, strlen(text) + 1);
+}
+
+char *memory_format(const char *format, ...) {
+    va_list arguments, again;
+    va_start(arguments, format);
+    va_copy(again, arguments);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = memory_zeroed(1, size);
+    vsnprintf(text, size, format, again);
+    va_end(again);
+    va_end(arguments);
+    return text;
 }

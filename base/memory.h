@@ -34,6 +34,7 @@ __attribute__((returns_nonnull)) void *memory_lines(size_t size); /* zeroed, on 
 __attribute__((returns_nonnull)) void *memory_resize(void *old, size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_clone(const void *data, size_t size);
 __attribute__((returns_nonnull)) char *memory_string(const char *text);
+__attribute__((returns_nonnull, format(printf, 1, 2))) char *memory_format(const char *format, ...);
 
 /* The function may be called on any thread, and must not allocate. */
 struct memory_listener {

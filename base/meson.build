@@ -1,2 +1,2 @@
 library_sources += files('arena.c', 'counters.c', 'digest.c', 'element.c', 'error.c', 'memory.c',
-  'settings.c', 'sort.c', 'table.c', 'thread.c')
+  'nvtx.c', 'recorder.c', 'settings.c', 'sort.c', 'table.c', 'text.c', 'thread.c')

@@ -12,6 +12,8 @@ struct settings {
     const char *mapper;
     const char *mapper_args;
     const char *stats;
+    const char *profile;
+    int64_t profile_size;
     int explain;
     int workers; /* 0: one for each core of the rank */
     int window;

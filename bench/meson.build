@@ -80,3 +80,4 @@ pipeline = executable('pipeline', 'pipeline.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep])
 executable('checkpoint', 'checkpoint.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
+executable('profile', 'profile.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])

@@ -237,6 +237,7 @@ typedef struct tsr_launch_desc {
     tsr_list ranks TSR_ZERO; /* TSR_RANKS(...), one for each point, which no mapper may change */
     uint64_t tag TSR_ZERO;   /* for the mapper */
     int priority TSR_ZERO;   /* of the tasks that are ready on a rank, the highest starts first */
+    double flops TSR_ZERO;   /* that each point does, for the roofline of a profile */
 } tsr_launch_desc;
 
 /* Calls the task once, on regions. */

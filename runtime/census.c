@@ -14,7 +14,7 @@ struct entry {
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, may_map, reports, explains;
+    bool has_nccl, shares_gpus, may_map, reports, explains, profiles;
 };
 
 static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct error *error) {
@@ -126,6 +126,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->machine = &census->machine;
     rt->reports = ((const struct entry *)parts[0].data)->reports;
     rt->explains = ((const struct entry *)parts[0].data)->explains;
+    rt->profiles = ((const struct entry *)parts[0].data)->profiles;
     rt->exchange.between_gpus =
         all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
     if (rt->exchange.between_gpus) rt->exchange.nccl = rt->nccl;
@@ -174,6 +175,7 @@ tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error 
     mine.host = job_describe(rt->job)->host;
     mine.workers = rt->workers;
     mine.reports = rt->settings.stats != NULL;
+    mine.profiles = rt->settings.profile != NULL;
     mine.explains = rt->settings.explain;
     terms_state(&mine.terms, &rt->settings, desc);
     if (rt->dry) {

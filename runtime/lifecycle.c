@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
+#include "runtime/profile/profile.h"
 
 #include <stdio.h>
 
@@ -35,6 +36,8 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .gpu = rt->gpu,
         .replay = rt->settings.reuse,
         .counters = &rt->counters,
+        .recorder = rt->recorder,
+        .describe = profile_describe,
         .on_failure = runtime_fail,
         .run_task = task_node_run,
         .word_fault = word_kernel_fault,
@@ -49,6 +52,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.gpu = rt->gpu;
     rt->memory.counters = &rt->counters;
     rt->memory.job = rt->job;
+    rt->memory.recorder = rt->recorder;
     rt->memory.rank = rt->rank;
     rt->memory.site = &rt->site;
     rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->settings.check;
@@ -108,8 +112,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     if (settings_read(&rt->settings, error)) return error->status;
     if (rt->settings.check) value_want_padding();
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
-    if (rt->rank == 0 && rt->settings.stats && stats_check(rt->settings.stats, error))
-        return error->status;
+    if (rt->rank == 0 && stats_check(&rt->settings, error)) return error->status;
 
     if (census_take(rt, desc, error)) return error->status;
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
@@ -121,11 +124,12 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     if (rt->rank_count > 1 && !rt->dry && start_network(rt, error)) return error->status;
     if (rt->exchange.shares_gpus && mailbox_open(&rt->exchange, rt->job, rt->gpu, error))
         return error->status;
+    profile_open(rt);
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
     journal_init(rt);
     witness_open(rt);
-    return journal_start(rt->journal, error);
+    return profile_start(rt, error) ?: journal_start(rt->journal, error);
 }
 
 /* Unwinds as much as has been started. */
@@ -151,6 +155,7 @@ static void stop(tsr_runtime *rt) {
     mailbox_close(rt->exchange.mailbox);
     journal_free(rt->journal);
     if (rt->graph) graph_free(rt->graph);
+    profile_close(rt);
     if (rt->topology) topology_close(rt->topology);
     explainer_close(rt->explainer);
     if (rt->mapper) mapper_close(rt->mapper);
@@ -218,6 +223,7 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     journal_stop(rt->journal);
 
     struct error error;
+    if (profile_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
     if (stats_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);
     stop(rt);

@@ -51,7 +51,10 @@ struct tsr_runtime {
     int64_t least_gpu_budget;
     bool reports;                /* whether TSR_STATS is set on rank 0 */
     struct explainer *explainer; /* NULL unless TSR_EXPLAIN is on there */
-    bool explains;
+    bool explains, profiles;
+    struct recorder
+        *recorder; /* NULL unless there is a profile, or a tool that wants NVTX ranges */
+    struct profile *profile;
 
     struct memory memory;
     struct exchange exchange;
@@ -153,7 +156,8 @@ bool witness_is_inside(tsr_runtime *rt);
 
 /* ---- stats.c ---- */
 
-tsr_status stats_check(const char *path, struct error *error);
+/* Whether the files that are due at the end can be written. */
+tsr_status stats_check(const struct settings *settings, struct error *error);
 
 /* Reports whatever was asked for: TSR_STATS, TSR_EXPLAIN, a dry run. Every rank calls it. */
 tsr_status stats_finish(tsr_runtime *rt, struct error *error);

@@ -15,12 +15,13 @@ struct report {
     int64_t points[]; /* of each task, in the order of their making */
 };
 
-static tsr_status cannot_write(const char *path, struct error *error) {
-    return error_set(error, TSR_ERROR_FILE, "cannot write TSR_STATS to \"%s\": %s", path,
+static tsr_status cannot_write(const char *setting, const char *path, struct error *error) {
+    return error_set(error, TSR_ERROR_FILE, "cannot write %s to \"%s\": %s", setting, path,
                      strerror(errno));
 }
 
-tsr_status stats_check(const char *path, struct error *error) {
+static tsr_status check_file(const char *setting, const char *path, struct error *error) {
+    if (!path) return TSR_OK;
     struct stat file;
     char *copy = memory_string(path);
     bool exists = stat(path, &file) == 0;
@@ -29,9 +30,14 @@ tsr_status stats_check(const char *path, struct error *error) {
         writable = false;
         errno = EISDIR;
     }
-    tsr_status status = writable ? TSR_OK : cannot_write(path, error);
+    tsr_status status = writable ? TSR_OK : cannot_write(setting, path, error);
     free(copy);
     return status;
+}
+
+tsr_status stats_check(const struct settings *settings, struct error *error) {
+    return check_file("TSR_STATS", settings->stats, error)
+               ?: check_file("TSR_PROFILE", settings->profile, error);
 }
 
 static void add_task(json_t *by_task, const char *name, int64_t points) {
@@ -110,7 +116,7 @@ static tsr_status write_stats(tsr_runtime *rt, json_t *launches, struct error *e
     json_decref(job);
     free(parts);
     errno = code;
-    return code ? cannot_write(rt->settings.stats, error) : TSR_OK;
+    return code ? cannot_write("TSR_STATS", rt->settings.stats, error) : TSR_OK;
 }
 
 /* Rank 0 adds the others' explanations to its own, and prints the whole. */

@@ -12,6 +12,7 @@ struct effects {
 
 static void *effects_main(void *argument) {
     struct effects *effects = argument;
+    recorder_track = TRACK_EFFECTS;
     for (;;) {
         pthread_mutex_lock(&effects->lock);
         while (!effects->queue.head && !effects->stopping)

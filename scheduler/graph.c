@@ -171,6 +171,8 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
     struct slot *slot = slot_of(graph, earlier);
     if (slot->last_successor == graph->ids.next) return;
     slot->last_successor = graph->ids.next;
+    if (graph->setup.recorder)
+        recorder_edge(graph->setup.recorder, (uint32_t)graph->ids.next, (uint32_t)earlier);
 
     struct node *node = slot->node;
     if (follows_on_device(slot->kind, slot_of(graph, graph->ids.next)->kind))

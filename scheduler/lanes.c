@@ -28,10 +28,12 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
     lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
     lanes->marks = gpu_marks_create(lanes->gpu, LONER_MARK + 1);
+    if (graph->setup.recorder) lanes->stopwatch = stopwatch_open(lanes);
     own_lanes = lanes;
 }
 
 void lanes_close(struct lanes *lanes) {
+    stopwatch_close(lanes->stopwatch);
     for (struct fence *fence; (fence = lanes->spare); free(fence)) {
         lanes->spare = fence->next;
         gpu_event_destroy(lanes->gpu, fence->event);
@@ -102,6 +104,7 @@ static void prepare(struct lanes *lanes, struct lane *lane, const uint64_t after
         if (fence->event)
             lanes_ok(lanes, gpu_stream_wait(lanes->gpu, lane->stream, fence->event, &lanes->error));
         lane->waited[l] = fence->ticket;
+        lane->waited_at = lane->issued + 1;
     }
 }
 
@@ -187,6 +190,8 @@ void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
         prepare_alone(lanes, lane, node, after);
     else
         prepare(lanes, lane, after);
+    int l = (int)(lane - lanes->lane);
+    if (lanes->stopwatch) stopwatch_begin(lanes->stopwatch, l, &node, 1);
     lanes->in_hand = node;
     if (probe)
         run_probed(lanes, node, lane->stream, probe);
@@ -194,6 +199,7 @@ void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
         node->run(node, lane->stream);
     lanes->in_hand = NULL;
     enter(lanes, lane, node);
+    if (lanes->stopwatch) stopwatch_end(lanes->stopwatch, l);
     if (node->on_gpu->is_traced) trace(lanes, lane, node);
     if (!is_mid_chain(node) || lane->issued - lane->fenced >= MOST_UNFENCED) add_fence(lanes, lane);
     lanes->misses += node->kind == NODE_KERNEL;
@@ -207,11 +213,13 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
         find_predecessors(lanes, nodes[n], after);
     follow(lanes, lanes->loner.lane, lanes->loner.ticket, after);
     prepare(lanes, lane, after);
+    if (lanes->stopwatch) stopwatch_begin(lanes->stopwatch, GRAPH_LANE, nodes, count);
     lanes_ok(lanes, gpu_graph_launch(lanes->gpu, graph, lane->stream, &lanes->error));
     for (int n = 0; n < count; n++) {
         nodes[n]->on_gpu->is_traced = nodes[n]->on_gpu->is_alone = false;
         enter(lanes, lane, nodes[n]);
     }
+    if (lanes->stopwatch) stopwatch_end(lanes->stopwatch, GRAPH_LANE);
     add_fence(lanes, lane);
     lanes->hits += count;
 }
@@ -236,6 +244,8 @@ void lanes_reap(struct lanes *lanes, bool drained) {
         if (drained || lane->passed == lane->fenced) add_fence(lanes, lane);
         for (struct fence *fence; (fence = lane->oldest) && has_passed(lanes, fence);) {
             count_issued(lanes);
+            if (lanes->stopwatch)
+                stopwatch_read(lanes->stopwatch, (int)(lane - lanes->lane), fence->ticket);
             for (; lane->passed < fence->ticket; lane->passed++)
                 node_finish(queue_pop(&lane->running));
             lane->oldest = fence->next;

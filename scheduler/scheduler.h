@@ -89,6 +89,9 @@ struct graph_setup {
     struct gpu *gpu;                 /* or NULL */
     bool replay;                     /* repeated kernel nodes become CUDA graphs */
     struct counters *counters;
+    struct recorder *recorder; /* or NULL */
+    /* For that, fills in the record of a node on the GPU. Returns NULL if it is to have none. */
+    struct label *(*describe)(const struct node *node, struct record *record);
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
     node_fn *run_task; /* of the kernel nodes that may fault */

@@ -43,7 +43,7 @@ void *standby_main(void *core) {
     struct core *seat = core;
     struct workers *workers = seat->all;
     struct node *node = NULL;
-    core_bind(seat);
+    core_enter(seat);
     while (!atomic_load(&workers->stopping)) {
         if (!node) node = core_take(seat, false);
         if (!node && atomic_load(&workers->awaited)) {

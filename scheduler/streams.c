@@ -141,6 +141,7 @@ static void *streams_main(void *argument) {
     struct lanes *lanes = &streams->lanes;
     struct repeats *repeats = &streams->repeats;
     prctl(PR_SET_TIMERSLACK, 1000); /* or each nap would be 50 us longer */
+    recorder_track = TRACK_GPU_THREAD;
     lanes_open(lanes, streams->graph);
     repeats_open(repeats, lanes);
 

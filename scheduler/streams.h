@@ -3,7 +3,8 @@
  *   repeats.c  holds back those that it has seen before, and cuts them into runs
  *   replay.c   issues a run as a CUDA graph, if that has come often enough
  *   lanes.c    issues nodes to streams, orders them with events, and ends them as those pass
- *   blame.c    finds the nodes to which a kernel's fault may belong */
+ *   blame.c    finds the nodes to which a kernel's fault may belong
+ *   stopwatch.c  times them, for a profile */
 #pragma once
 
 #include "scheduler/private.h"
@@ -33,6 +34,7 @@ struct lanes {
         gpu_stream stream;
         uint64_t issued, fenced, passed, alarmed; /* tickets */
         uint64_t waited[LANE_COUNT]; /* how much of each other lane it already follows */
+        uint64_t waited_at;          /* the last of its own tickets before which it waited */
         struct node_queue running;
         struct fence *oldest, *newest;
     } lane[LANE_COUNT];
@@ -41,8 +43,9 @@ struct lanes {
     /* For each lane its last traced ticket to end, and then at LONER_MARK the id of the last node
      * to start alone. It may be NULL. */
     uint32_t *marks;
-    struct whereabouts loner;   /* the last node to be issued alone */
-    const struct node *in_hand; /* that is being run, or NULL */
+    struct whereabouts loner;    /* the last node to be issued alone */
+    const struct node *in_hand;  /* that is being run, or NULL */
+    struct stopwatch *stopwatch; /* or NULL */
     int turn;
     struct whereabouts *ring; /* by id, of at least the nodes that have not ended */
     size_t ring_mask;
@@ -86,6 +89,17 @@ bool lanes_have_graphs_queued(const struct lanes *lanes); /* behind the one that
 /* Has a thread of the driver's call `ring` as each lane comes to the end of its present work. */
 void lanes_set_alarms(struct lanes *lanes, void (*ring)(void *), void *context);
 int64_t lanes_busiest(const struct lanes *lanes); /* the most nodes that one has yet to end */
+
+/* ---- stopwatch.c ---- */
+
+struct stopwatch *stopwatch_open(struct lanes *lanes);
+void stopwatch_close(struct stopwatch *watch);
+
+/* Around the issuing of one node, or of a graph of several, which have entered the lane by the end.
+ */
+void stopwatch_begin(struct stopwatch *watch, int lane, struct node *const *nodes, int count);
+void stopwatch_end(struct stopwatch *watch, int lane);
+void stopwatch_read(struct stopwatch *watch, int lane, uint64_t ticket); /* which has passed */
 
 /* ---- replay.c ---- */
 

@@ -38,25 +38,48 @@ void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
         VEC_PUSH(&graph->deferred, (struct deferred){graph->ids.next, release, object});
 }
 
-void graph_wait(struct graph *graph, node_id id) {
-    if (node_ended(graph, id)) return;
+/* The program's thread is held up until the end of the scope. */
+struct hold_up {
+    const struct label *label; /* NULL unless that is recorded */
+    struct stretch stretch;
+};
+
+static struct hold_up hold_up_begin(const struct graph *graph, const char *why) {
+    if (!graph->setup.recorder) return (struct hold_up){0};
+    const struct label *label = recorder_label(graph->setup.recorder, why);
+    return (struct hold_up){label, stretch_begin_wait(label)};
+}
+
+static void hold_up_end(const struct hold_up *hold_up) {
+    if (hold_up->label) stretch_end(hold_up->label, hold_up->stretch);
+}
+
+#define HELD_UP(graph, why)                                                                        \
+    __attribute__((cleanup(hold_up_end), unused)) struct hold_up held_up = hold_up_begin(graph, why)
+
+static node_id in_flight(const struct graph *graph) {
+    return graph->ids.next - graph->ids.oldest;
+}
+
+static void help_until_ended(struct graph *graph, node_id id) {
     struct node *node = slot_of(graph, id)->node;
     workers_help(graph->workers, node, node, FOR_EVER);
 }
 
+void graph_wait(struct graph *graph, node_id id) {
+    if (node_ended(graph, id)) return;
+    HELD_UP(graph, "wait");
+    help_until_ended(graph, id);
+}
+
 /* Waiting for the newest first saves being woken for each of the others. */
-static void wait_through(struct graph *graph, node_id last) {
-    graph_wait(graph, last);
-    for (graph_retire(graph); graph->ids.oldest <= last; graph_retire(graph))
-        graph_wait(graph, graph->ids.oldest);
-}
-
 void graph_wait_all(struct graph *graph) {
-    wait_through(graph, graph->ids.next - 1);
-}
-
-static node_id in_flight(const struct graph *graph) {
-    return graph->ids.next - graph->ids.oldest;
+    graph_retire(graph);
+    if (!in_flight(graph)) return;
+    HELD_UP(graph, "wait");
+    help_until_ended(graph, graph->ids.next - 1);
+    for (graph_retire(graph); in_flight(graph); graph_retire(graph))
+        help_until_ended(graph, graph->ids.oldest);
 }
 
 /* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
@@ -74,6 +97,8 @@ static void make_way(struct graph *graph, node_id last, enum patience patience) 
 /* Works until only `few` nodes are in flight, for as long as they keep ending. When they do not,
  * something later may well be ready, so it is better to go on launching. */
 static void thin_out(struct graph *graph, node_id few) {
+    if (in_flight(graph) <= few) return;
+    HELD_UP(graph, "window");
     while (in_flight(graph) > few) {
         node_id oldest = graph->ids.oldest;
         make_way(graph, oldest + few / 2, graph->stuck == oldest ? FOR_A_GLANCE : FOR_A_MOMENT);
@@ -102,6 +127,7 @@ void graph_pace(struct graph *graph) {
     if (graph->last_brief + 1 == graph->ids.next)
         thin_out(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
     if (!window_full(graph)) return;
+    HELD_UP(graph, "window");
     for (graph_retire(graph); window_full(graph);)
         make_way(graph, graph->ids.oldest + in_flight(graph) / 8, FOR_EVER);
 }

@@ -167,7 +167,8 @@ static struct core_share node_of(const struct workers *workers, int core) {
     return topology_node_share(workers->topology, core, workers->count);
 }
 
-void core_bind(const struct core *core) {
+void core_enter(const struct core *core) {
+    recorder_track = (uint16_t)(TRACK_WORKERS + core->index);
     struct core_share share = node_of(core->all, core->index);
     struct error ignored; /* an unbound worker is only slower */
     if (share.count) topology_bind(core->all->topology, &share, &ignored);
@@ -175,7 +176,7 @@ void core_bind(const struct core *core) {
 
 static void *worker_main(void *argument) {
     struct core *core = argument;
-    core_bind(core);
+    core_enter(core);
     while (!atomic_load(&core->all->stopping)) {
         struct node *node = core_spin_for_task(core);
         if (!node) sleep_until_called(core);

@@ -79,7 +79,7 @@ bool core_spin(struct core *core, struct spin *spin);
 struct node *core_spin_for_task(struct core *core);
 
 /* Keeps the calling thread to the core's NUMA node. */
-void core_bind(const struct core *core);
+void core_enter(const struct core *core);
 
 /* ---- seat.c ---- */
 

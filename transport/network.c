@@ -135,6 +135,10 @@ void network_number(struct message *message) {
                       (number & ((1ULL << NUMBER_BITS) - 1));
 }
 
+uint32_t network_serial(const struct message *message) {
+    return (uint32_t)(message->number & ((1ULL << NUMBER_BITS) - 1));
+}
+
 /* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
  * without bound, now and then a send ends only when its receive has been posted. */
 static bool sets_pace(const struct message *message) {
@@ -325,6 +329,7 @@ static void serve(struct network *network) {
 
 static void *run_loop(void *argument) {
     struct network *network = argument;
+    recorder_track = TRACK_NETWORK;
     serve(network);
     uv_run(&network->loop, UV_RUN_DEFAULT);
     return NULL;

@@ -48,6 +48,9 @@ void network_close(struct network *network);
 /* Gives the message its number. One thread at a time calls this, in program order. */
 void network_number(struct message *message);
 
+/* The part of that number which counts, and is the same at both ends. */
+uint32_t network_serial(const struct message *message);
+
 /* Any thread may call these. If the first returns true, the message has ended and `done` is not
  * called.
  */

@@ -188,18 +188,26 @@ tsr_status gpu_pause(struct gpu *gpu, gpu_stream stream, int64_t ns, struct erro
     return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
 }
 
+tsr_status gpu_timed_event_create(struct gpu *gpu, gpu_event *event, struct error *error) {
+    return gpu_check(gpu, gpu->driver.cuEventCreate(event, 0), "create an event", error);
+}
+
+tsr_status gpu_time_between(struct gpu *gpu, gpu_event first, gpu_event second, int64_t *ns,
+                            struct error *error) {
+    float ms = 0;
+    int result = gpu->driver.cuEventElapsedTime(&ms, first, second);
+    *ns = (int64_t)((double)ms * 1e6);
+    return gpu_check(gpu, result, "time its work", error);
+}
+
 tsr_status gpu_timer_create(struct gpu *gpu, gpu_event timer[2], struct error *error) {
-    int result = gpu->driver.cuEventCreate(&timer[0], 0);
-    if (!result) result = gpu->driver.cuEventCreate(&timer[1], 0);
-    return gpu_check(gpu, result, "create an event", error);
+    return gpu_timed_event_create(gpu, &timer[0], error)
+               ?: gpu_timed_event_create(gpu, &timer[1], error);
 }
 
 tsr_status gpu_timer_read(struct gpu *gpu, gpu_event timer[2], int64_t *ns, struct error *error) {
-    float ms = 0;
-    int result = gpu->driver.cuEventSynchronize(timer[1]);
-    if (!result) result = gpu->driver.cuEventElapsedTime(&ms, timer[0], timer[1]);
-    *ns = (int64_t)((double)ms * 1e6);
-    return gpu_check(gpu, result, "finish its work", error);
+    return gpu_check(gpu, gpu->driver.cuEventSynchronize(timer[1]), "finish its work", error)
+               ?: gpu_time_between(gpu, timer[0], timer[1], ns, error);
 }
 
 tsr_status gpu_event_create(struct gpu *gpu, gpu_event *event, struct error *error) {

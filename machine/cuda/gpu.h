@@ -67,6 +67,11 @@ bool gpu_mark(struct gpu *gpu, gpu_stream stream, uint32_t *mark, uint32_t value
 /* Holds the stream up for about this long. */
 tsr_status gpu_pause(struct gpu *gpu, gpu_stream stream, int64_t ns, struct error *error);
 
+/* Both events must be timed ones, and have happened. */
+tsr_status gpu_timed_event_create(struct gpu *gpu, gpu_event *event, struct error *error);
+tsr_status gpu_time_between(struct gpu *gpu, gpu_event first, gpu_event second, int64_t *ns,
+                            struct error *error);
+
 /* A timer is two events. Reading the time between them blocks until the second has happened. */
 tsr_status gpu_timer_create(struct gpu *gpu, gpu_event timer[2], struct error *error);
 tsr_status gpu_timer_read(struct gpu *gpu, gpu_event timer[2], int64_t *ns, struct error *error);

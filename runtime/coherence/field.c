@@ -17,6 +17,7 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
     struct remains *remains = NEW(struct remains);
     remains->info = *info;
     remains->info.region_name = memory_string(info->region_name);
+    remains->info.label = recorder_label(rt->recorder, info->region_name);
     remains->info.name = memory_string(info->name);
 
     struct field *field = NEW(struct field);

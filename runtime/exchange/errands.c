@@ -21,6 +21,9 @@ struct errands_node {
     struct node node;
     struct memory *memory;
     const struct communicator *communicator;
+    struct label *label;
+    int64_t sent;
+    int next_rank;
     tsr_algorithm algorithm;
     size_t count;
     struct nccl_collective calls[];
@@ -80,6 +83,17 @@ static bool run_errands(struct node *node, gpu_stream stream) {
     for (size_t c = 0; c < self->count; slices += bindings[c++].slice_count)
         wrap_up(&mover, &bindings[c], slices, &self->calls[c]);
     return true;
+}
+
+struct label *errands_describe(const struct node *node, struct record *record) {
+    const struct errands_node *self = (const struct errands_node *)node;
+    if (node->run != run_errands) return NULL;
+    *record = (struct record){.kind = RECORD_SHARE, .node = node->age, .bytes = self->sent};
+    record->peer = (uint32_t)self->next_rank;
+    if (self->sent) recorder_add(self->label->recorder, record);
+    record->kind = RECORD_NCCL;
+    record->detail = (uint8_t)self->calls->kind;
+    return self->label;
 }
 
 /* An errand whose spans have been bound. */
@@ -195,6 +209,10 @@ static void use_and_free(const struct nccl_errand *errand, struct bound *bound, 
     VEC_FREE(&bound->got);
 }
 
+static int next_in_ring(const struct collective *collective) {
+    return collective->group.at[(collective->me + 1) % (int)collective->group.count];
+}
+
 void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, size_t count,
                   tsr_op op, tsr_algorithm algorithm) {
     struct communicator *communicator = communicator_for(exchange, &errands->collective.group);
@@ -209,12 +227,16 @@ void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, 
     struct errands_node *node = node_create(exchange->memory->graph, NODE_NCCL, run_errands, size);
     node->memory = exchange->memory;
     node->communicator = communicator;
+    node->label = errands->store->info->label;
+    node->sent = 0;
+    node->next_rank = next_in_ring(&errands->collective);
     node->algorithm = algorithm;
     node->count = count;
     struct slice *slice = slices_of(node);
     for (size_t e = 0; e < count; e++) {
         slice = describe(node, e, &errands[e].collective, &bounds[e], op, slice);
         use_and_free(&errands[e], &bounds[e], op);
+        node->sent += errands[e].sent;
     }
     free(bounds);
     exchange->counters->nccl_calls++;
@@ -236,18 +258,20 @@ static int64_t payload(const struct collective *collective, const struct store *
     return 2 * (whole - whole / (others + 1));
 }
 
-void errand_count(struct exchange *exchange, const struct nccl_errand *errand) {
+void errand_count(struct exchange *exchange, struct nccl_errand *errand) {
     const struct collective *collective = &errand->collective;
     int64_t sent = payload(collective, errand->store);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;
     exchange->counters->collective_bytes[collective->kind] += sent;
-    if (!exchange->explainer) return;
 
     /* NCCL's route is its own, so this supposes a ring. There, all but the last pass a broadcast
      * on. */
-    int next = (collective->me + 1) % (int)collective->group.count;
+    int next = next_in_ring(collective);
     if (collective->kind == TSR_BROADCAST)
-        sent = next == collective->root ? 0 : collective_bytes(collective, errand->store);
-    if (sent) explain_send(exchange->explainer, collective->group.at[next], sent, true);
+        sent = next == collective->group.at[collective->root]
+                   ? 0
+                   : collective_bytes(collective, errand->store);
+    errand->sent = sent;
+    if (sent && exchange->explainer) explain_send(exchange->explainer, next, sent, true);
 }

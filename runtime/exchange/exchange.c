@@ -4,6 +4,7 @@
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
                     const struct span *spans, size_t count, tsr_op op) {
     struct parcel parcel = {action, peer, 0, count, 0};
+    exchange->kind = 0;
     for (const struct span *span = spans; span < spans + count; span++)
         parcel.size += span_size(span);
     if (exchange->explainer && action == STEP_SEND) {
@@ -43,6 +44,7 @@ static void run_legs(struct exchange *exchange, const struct transfer *transfer,
             store_bind(transfer->store, landing,
                        transfer_is_on_host(transfer) ? PLACE_HOST : PLACE_GPU);
     }
+    exchange->kind = plan->pattern;
     itinerary_of_legs(exchange, transfer, plan);
     if (may_hold_direct(transfer)) fusion_hold_direct(exchange, transfer);
     itinerary_follow(exchange, transfer);
@@ -54,7 +56,7 @@ static void run_collective(struct exchange *exchange, const struct transfer *tra
     bool may_fuse =
         transfer->may_wait && collective_bytes(collective, transfer->store) < SMALL_COLLECTIVE;
     if (transfer->place == PLACE_GPU && is_nccls_own(collective->kind, choice.algorithm)) {
-        struct nccl_errand errand = {*collective, transfer->store, transfer->result};
+        struct nccl_errand errand = {*collective, transfer->store, transfer->result, 0};
         errand_count(exchange, &errand);
         if (may_fuse)
             fusion_hold_errand(exchange, transfer, &errand, choice.algorithm);
@@ -62,6 +64,7 @@ static void run_collective(struct exchange *exchange, const struct transfer *tra
             errands_emit(exchange, &errand, 1, transfer->op, choice.algorithm);
         return;
     }
+    exchange->kind = collective->kind;
     bool is_chunked = itinerary_of_steps(exchange, transfer, collective, choice);
     if (may_hold_direct(transfer) && choice.algorithm == TSR_ALGORITHM_DIRECT)
         fusion_hold_direct(exchange, transfer);
@@ -90,6 +93,15 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
         else
             store_fold(transfer->result, transfer->store, box, transfer->op);
     }
+}
+
+void exchange_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
+                    size_t size) {
+    graph_wait(exchange->memory->graph, host_emit_bytes(exchange, action, peer, data, size));
+}
+
+struct label *exchange_describe(const struct node *node, struct record *record) {
+    return errands_describe(node, record) ?: device_describe(node, record);
 }
 
 /* By dissemination: after the round with gap g, a rank has heard from the 2g - 1 before it. */

@@ -52,12 +52,14 @@ struct itinerary {
 struct nccl_errand {
     struct collective collective;
     struct store *store, *result;
+    int64_t sent; /* by this rank, as if round a ring */
 };
 
 /* Transfers that wait to travel together. */
 struct bundle {
     struct digest key;
     struct transfer transfer; /* the first */
+    tsr_collective kind;      /* or 0 */
     tsr_algorithm algorithm;
     struct itinerary held;
     VEC(struct nccl_errand) errands;
@@ -87,6 +89,7 @@ struct exchange {
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
     struct itinerary itinerary; /* the one in hand */
+    tsr_collective kind;        /* of which that is part, or 0 */
     leg_list divided, legs;     /* scratch */
 
     /* What waits for exchange_flush. The first bundle has the reads that go straight to a peer. */
@@ -152,6 +155,13 @@ tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *
                         struct error *error);
 void mailbox_let_go(struct mailbox *mailbox);
 void mailbox_close(struct mailbox *mailbox);
+
+/* One message of the runtime's own. It blocks until that has ended. */
+void exchange_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
+                    size_t size);
+
+/* As graph_setup's `describe`, for the nodes that call NCCL. */
+struct label *exchange_describe(const struct node *node, struct record *record);
 
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);

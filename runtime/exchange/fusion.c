@@ -12,6 +12,7 @@ static struct bundle *bundle_add(struct exchange *exchange, struct digest key) {
         VEC_PUSH(&exchange->bundles, (struct bundle){.algorithm = 0});
     struct bundle *bundle = &exchange->bundles.at[exchange->bundle_count++];
     bundle->key = key;
+    bundle->kind = 0;
     return bundle;
 }
 
@@ -32,6 +33,7 @@ static struct bundle *bundle_for(struct exchange *exchange, const struct transfe
         if (digest_equal(exchange->bundles.at[b].key, key)) return &exchange->bundles.at[b];
     struct bundle *bundle = bundle_add(exchange, key);
     bundle->transfer = *transfer;
+    bundle->kind = collective->kind;
     bundle->algorithm = algorithm;
     return bundle;
 }
@@ -58,6 +60,7 @@ void fusion_hold_direct(struct exchange *exchange, const struct transfer *transf
     struct itinerary *itinerary = &exchange->itinerary;
     struct bundle *bundle = direct_bundle(exchange);
     bundle->transfer = *transfer;
+    if (!bundle->kind) bundle->kind = exchange->kind;
     size_t kept = 0;
     VEC_EACH(hop, &itinerary->hops) {
         int step = (int)hop->parcel.action * exchange->rank_count + hop->parcel.peer;
@@ -103,6 +106,7 @@ static void bundle_send(struct exchange *exchange, struct bundle *bundle) {
     VEC_EACH(hop, &bundle->held.hops)
         append_hop(&exchange->itinerary, &bundle->held, *hop, true);
     itinerary_empty(&bundle->held);
+    exchange->kind = bundle->kind;
     itinerary_follow(exchange, &bundle->transfer);
 
     if (!bundle->errands.count) return;

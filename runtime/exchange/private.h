@@ -79,6 +79,15 @@ struct signal {
 };
 node_id host_emit_signal(struct exchange *exchange, const struct signal *signal);
 
+/* What a node's messages are for, in a profile. */
+struct purpose {
+    struct label *label; /* NULL unless they are recorded */
+    tsr_collective kind;
+};
+
+struct stretch message_stretch(const struct node *node, const struct purpose *purpose,
+                               const struct message *message); /* which begins now */
+
 /* ---- mailbox.c ---- */
 
 bool mailbox_reaches(const struct mailbox *mailbox, int peer);
@@ -102,6 +111,7 @@ void device_add_parcel(struct exchange *exchange, const struct parcel *parcel);
 void device_emit_round(struct exchange *exchange, tsr_op op);
 
 void device_close(struct exchange *exchange);
+struct label *device_describe(const struct node *node, struct record *record);
 
 struct communicator {
     struct nccl_id id;
@@ -113,7 +123,8 @@ struct communicator *communicator_for(struct exchange *exchange, const index_lis
 
 /* ---- errands.c ---- */
 
-void errand_count(struct exchange *exchange, const struct nccl_errand *errand);
+void errand_count(struct exchange *exchange, struct nccl_errand *errand); /* sets `sent` */
+struct label *errands_describe(const struct node *node, struct record *record);
 
 /* One call of NCCL's, for collectives on one group. */
 void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, size_t count,

@@ -11,6 +11,8 @@ enum { BUFFER_IN_NODE = 256 };
 struct sum_node {
     struct node node;
     struct message ours, theirs; /* the first is sent only in a swap */
+    struct purpose purpose;
+    struct stretch stretches[2]; /* by whether the message is sent */
     atomic_int unfinished;       /* of the two */
     bool swaps, theirs_first;
     struct memory *memory;
@@ -35,7 +37,8 @@ static void add(struct sum_node *self) {
 }
 
 /* Returns whether that was the last message, and so the node has done its work. */
-static bool end_message(struct sum_node *self) {
+static bool end_message(struct sum_node *self, bool is_sent) {
+    if (self->purpose.label) stretch_end(self->purpose.label, self->stretches[is_sent]);
     if (self->swaps && atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
     add(self);
     return true;
@@ -46,7 +49,13 @@ static void on_done(struct message *message, const struct error *error) {
         message->send ? offsetof(struct sum_node, ours) : offsetof(struct sum_node, theirs);
     struct sum_node *self = (struct sum_node *)((char *)message - offset);
     if (error) graph_fail(self->node.graph, error);
-    if (end_message(self)) node_finish(&self->node);
+    if (end_message(self, message->send)) node_finish(&self->node);
+}
+
+static bool post(struct sum_node *self, struct message *message) {
+    if (self->purpose.label)
+        self->stretches[message->send] = message_stretch(&self->node, &self->purpose, message);
+    return network_post(message);
 }
 
 static bool run_sum(struct node *node, gpu_stream stream) {
@@ -64,8 +73,11 @@ static bool run_sum(struct node *node, gpu_stream stream) {
         spans_pack(&mover, self->spans, self->span_count, self->ours.data);
     }
     atomic_init(&self->unfinished, self->swaps + 1);
-    if (self->swaps && network_post(&self->ours)) atomic_init(&self->unfinished, 1);
-    return network_post(&self->theirs) && end_message(self);
+    if (self->swaps && post(self, &self->ours)) {
+        atomic_init(&self->unfinished, 1);
+        if (self->purpose.label) stretch_end(self->purpose.label, self->stretches[true]);
+    }
+    return post(self, &self->theirs) && end_message(self, false);
 }
 
 static void renumber(struct node *node) {
@@ -94,6 +106,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     node->ours.send = true;
     node->ours.data = is_dense ? span_data(spans) : NULL;
     node_set_peer(&node->node, parcel->peer);
+    node->purpose = (struct purpose){info->label, exchange->kind};
     node->swaps = swaps;
     node->theirs_first = theirs_first;
     node->memory = memory;

@@ -41,7 +41,7 @@ static void show(struct details *details, const tsr_access *access) {
     tsr_target target = access->target;
     if (details->target_count++ >= MOST_SHOWN) return;
     struct shown_target *shown = &details->targets[details->target_count - 1];
-    shown->region = target_region(target)->root->label;
+    shown->region = target_region(target)->root->caption;
     shown->privilege = (uint8_t)access->privilege;
     shown->op = (uint8_t)access->op;
     if (!target.region) {
@@ -56,9 +56,9 @@ static void show(struct details *details, const tsr_access *access) {
 
 static const char *keep(struct journal *journal, const char *text) {
     if (!text) return NULL;
-    struct label *label = label_new(text, 0);
-    label_retire(journal, label);
-    return label->text;
+    struct caption *caption = caption_new(text, 0);
+    caption_retire(journal, caption);
+    return caption->text;
 }
 
 static void note_named(struct journal *journal, const char *call, const char *name, uint64_t key) {
@@ -147,7 +147,7 @@ void journal_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr
 
 void journal_new_region(tsr_runtime *rt, tsr_region *region) {
     if (!rt->journal) return;
-    region->root->label = label_new(region->root->name, region->root->frame.dims);
+    region->root->caption = caption_new(region->root->name, region->root->frame.dims);
     struct use_note note = begin_use(rt->journal, "tsr_region_create", TSR_TARGET(region), NULL, 0);
     if (note.details) {
         note.details->targets->form = SHOWN_SHAPE;
@@ -159,7 +159,7 @@ void journal_new_region(tsr_runtime *rt, tsr_region *region) {
 }
 
 void journal_forget_region(tsr_runtime *rt, const struct root *root) {
-    if (rt->journal) label_retire(rt->journal, root->label);
+    if (rt->journal) caption_retire(rt->journal, root->caption);
 }
 
 void journal_partition(tsr_runtime *rt, const char *call, tsr_region *region,

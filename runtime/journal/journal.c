@@ -28,9 +28,10 @@ void journal_stop(struct journal *journal) {
 }
 
 static void free_labels(struct journal *journal, uint64_t up_to) {
-    for (struct label *label; (label = journal->oldest_label) && label->last_call <= up_to;) {
-        journal->oldest_label = label->next;
-        free(label);
+    for (struct caption *caption;
+         (caption = journal->oldest_caption) && caption->last_call <= up_to;) {
+        journal->oldest_caption = caption->next;
+        free(caption);
     }
 }
 
@@ -42,18 +43,19 @@ void journal_free(struct journal *journal) {
     free(journal);
 }
 
-struct label *label_new(const char *text, int dims) {
+struct caption *caption_new(const char *text, int dims) {
     size_t length = strlen(text);
-    struct label *label = memory_zeroed(1, sizeof *label + length + 1);
-    label->dims = dims;
-    memcpy(label->text, text, length + 1);
-    return label;
+    struct caption *caption = memory_zeroed(1, sizeof *caption + length + 1);
+    caption->dims = dims;
+    memcpy(caption->text, text, length + 1);
+    return caption;
 }
 
-void label_retire(struct journal *journal, struct label *label) {
-    label->last_call = atomic_load(&journal->count) + 1;
-    *(journal->oldest_label ? &journal->newest_label->next : &journal->oldest_label) = label;
-    journal->newest_label = label;
+void caption_retire(struct journal *journal, struct caption *caption) {
+    caption->last_call = atomic_load(&journal->count) + 1;
+    *(journal->oldest_caption ? &journal->newest_caption->next : &journal->oldest_caption) =
+        caption;
+    journal->newest_caption = caption;
 }
 
 struct details *details_take(struct journal *journal, uint32_t *index) {

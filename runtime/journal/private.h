@@ -16,15 +16,15 @@ enum { CHILDREN = 4, NEIGHBOURS = CHILDREN + 1 };
 enum { ROUNDS = 64 /* in flight */ };
 
 /* A name that outlives its owner, for as long as an entry may show it. */
-struct label {
-    struct label *next;
+struct caption {
+    struct caption *next;
     uint64_t last_call;
     int dims; /* of a region */
     char text[];
 };
 
 struct shown_target {
-    const struct label *region;
+    const struct caption *region;
     enum shown_form { SHOWN_WHOLE, SHOWN_PART, SHOWN_SHAPE, SHOWN_PIECES, SHOWN_HALOS } form : 8;
     uint8_t privilege; /* or 0 */
     uint8_t op;        /* of a reduction */
@@ -40,7 +40,7 @@ struct shown_target {
 struct details {
     const char *call; /* NULL for a refusal */
     const char *task;
-    const char *name; /* a label's text */
+    const char *name; /* a caption's text */
     enum { VALUE_NONE, VALUE_INTEGER, VALUE_REAL, VALUE_DIGEST } value_kind;
     union {
         int64_t integer;
@@ -82,7 +82,7 @@ struct journal {
     uint32_t details_made;
     struct noted_launch last_launch;
     uint64_t rounds_started, rounds_ended, epoch_round;
-    struct label *oldest_label, *newest_label; /* that have no owner */
+    struct caption *oldest_caption, *newest_caption; /* that have no owner */
 
     int neighbours[NEIGHBOURS]; /* the children, and then any parent */
     int child_count, neighbour_count;
@@ -103,8 +103,8 @@ struct journal {
 
 /* ---- journal.c ---- */
 
-struct label *label_new(const char *text, int dims);
-void label_retire(struct journal *journal, struct label *label); /* after the next call */
+struct caption *caption_new(const char *text, int dims);
+void caption_retire(struct journal *journal, struct caption *caption); /* after the next call */
 
 /* A call is noted in two steps. The first gives blank details to fill in, or NULL if the same call
  * has left some lately; either way it sets `index`, for the second. */

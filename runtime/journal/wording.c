@@ -19,7 +19,7 @@ static const char *comma(const struct wording *wording) {
 
 static void add_target(struct wording *wording, const struct shown_target *target) {
     static const char *const privileges[] = {"", "READ ", "WRITE ", "READ_WRITE ", "REDUCE "};
-    const struct label *region = target->region;
+    const struct caption *region = target->region;
     add(wording, "%s%s", comma(wording),
         target->privilege < COUNT_OF(privileges) ? privileges[target->privilege] : "");
     if (target->privilege == TSR_PRIVILEGE_REDUCE && op_name(target->op))

@@ -1,5 +1,6 @@
 /* tsr_index_launch: from a plan to this rank's nodes. */
 #include "runtime/launch/routine.h"
+#include "runtime/profile/profile.h"
 
 /* A batch's pieces share plain instances, so those that need their own run alone. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
@@ -87,10 +88,14 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     return launch_finish(&launch);
 }
 
-tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+static tsr_status make(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct trip trip;
     trip.key = DIGEST_EMPTY;
     trip.routine = NULL;
     if (launch_may_be_quick(rt, desc) && routine_replay(rt, desc, &trip)) return call_end(rt);
     return analyse(rt, desc, &trip);
+}
+
+tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    return rt && rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
 }

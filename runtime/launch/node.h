@@ -40,7 +40,8 @@ struct operand {
 struct task_node {
     struct node node;
     struct variant *variant;
-    int count; /* of points */
+    struct label *label; /* its task's */
+    int count;           /* of points */
     uint8_t use_count, access_count;
     bool timed;
     bool divisible;                 /* its points may run side by side */
@@ -69,6 +70,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
                                       int use_count, const tsr_launch_desc *desc,
                                       int64_t point_bytes, const struct box *boxes) {
     draft->variant = variant;
+    draft->label = desc->task->label;
     draft->count = 1;
     draft->use_count = (uint8_t)use_count;
     draft->access_count = (uint8_t)desc->access.count;
@@ -111,6 +113,8 @@ void task_node_skip(struct task_node *node, int points);
 
 bool task_node_run(struct node *header, gpu_stream stream);
 bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
+
+struct record task_node_record(const struct task_node *node, int first, int end); /* of points */
 
 /* Runs its points on this thread, and returns how many: fewer than all if they prove long while
  * workers are idle. After a failure it skips them all. */

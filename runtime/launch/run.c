@@ -21,8 +21,16 @@ static int run_watched(const struct task_node *node, const struct graph *graph) 
     return node->count;
 }
 
-int task_node_run_here(const struct task_node *node, const struct graph *graph) {
-    if (graph_failed(graph)) return node->count;
+struct record task_node_record(const struct task_node *node, int first, int end) {
+    return (struct record){.kind = RECORD_TASK,
+                           .node = node->node.age,
+                           .point = node->points ? (uint32_t)node->points[first] : 0,
+                           .points = (uint32_t)(end - first),
+                           .bytes =
+                               (int64_t)((uint64_t)node->point_bytes * (uint64_t)(end - first))};
+}
+
+static inline int run_timed(const struct task_node *node, const struct graph *graph) {
     int64_t start = node->timed ? clock_ns() : 0;
     int done = node->count;
     if (node->divisible)
@@ -35,6 +43,31 @@ int task_node_run_here(const struct task_node *node, const struct graph *graph) 
     return done;
 }
 
+__attribute__((noinline)) static int run_recorded(const struct task_node *node,
+                                                  const struct graph *graph) {
+    struct stretch stretch = stretch_begin(node->label, task_node_record(node, 0, node->count));
+    int done = run_timed(node, graph);
+    if (stretch.record && done < node->count) {
+        stretch.record->points = (uint32_t)done;
+        stretch.record->bytes = task_node_record(node, 0, done).bytes;
+    }
+    stretch_end(node->label, stretch);
+    return done;
+}
+
+int task_node_run_here(const struct task_node *node, const struct graph *graph) {
+    if (graph_failed(graph)) return node->count;
+    return node->label ? run_recorded(node, graph) : run_timed(node, graph);
+}
+
+static bool run_point(const struct task_node *node, int at) {
+    if (!node->label) return call_points(node, NULL, at, at + 1);
+    struct stretch stretch = stretch_begin(node->label, task_node_record(node, at, at + 1));
+    bool went_well = call_points(node, NULL, at, at + 1);
+    stretch_end(node->label, stretch);
+    return went_well;
+}
+
 /* The caller is counted among the sharers. Each calls in one more, while there is work for it. */
 static bool run_shared(struct task_node *node) {
     bool offered = false;
@@ -44,7 +77,7 @@ static bool run_shared(struct task_node *node) {
             atomic_fetch_add(&node->sharers, 1);
             node_offer(&node->node);
         }
-        if (graph_failed(node->node.graph) || !call_points(node, NULL, at, at + 1)) break;
+        if (graph_failed(node->node.graph) || !run_point(node, at)) break;
     }
     return atomic_fetch_sub(&node->sharers, 1) == 1;
 }

@@ -101,6 +101,7 @@ bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     }
     if (here) {
         node->node.brief = true;
+        node->node.age = 0;
         task_node_renew(node, desc);
         task_node_run_here(node, rt->graph);
     } else {

@@ -1,5 +1,6 @@
 /* tsr_launch. A single task has no plan: it costs every rank a constant. */
 #include "runtime/launch/launch.h"
+#include "runtime/profile/profile.h"
 
 struct single {
     struct launch launch;
@@ -97,7 +98,11 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     return launch_finish(launch);
 }
 
-tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+static tsr_status make(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (launch_may_be_quick(rt, desc) && single_shortcut(rt, desc)) return call_end(rt);
     return analyse(rt, desc);
+}
+
+tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    return rt && rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
 }

@@ -46,6 +46,7 @@ void budget_enter(struct memory *memory, struct allocation *allocation) {
     struct graph *graph = memory->graph;
     list_as_newest(memory, allocation);
     memory->gpu_in_use += (int64_t)allocation->size;
+    memory_record(memory, PLACE_GPU, memory->gpu_in_use);
     memory->counters->peak_gpu_memory =
         max64(memory->counters->peak_gpu_memory, memory->gpu_in_use);
 
@@ -67,6 +68,7 @@ void budget_enter(struct memory *memory, struct allocation *allocation) {
 void budget_leave(struct memory *memory, struct allocation *allocation) {
     unlist(memory, allocation);
     memory->gpu_in_use -= (int64_t)allocation->size;
+    memory_record(memory, PLACE_GPU, memory->gpu_in_use);
     memory->gpu_being_freed += (int64_t)allocation->size;
     VEC_PUSH(&memory->freeings,
              (struct freeing){node_current(memory->graph), (int64_t)allocation->size});

@@ -15,9 +15,18 @@ struct instance_node {
     tsr_site site; /* of the call that needs it */
 };
 
+void memory_record(const struct memory *memory, enum place place, int64_t bytes) {
+    if (!memory->recorder) return;
+    struct record record = {.kind = RECORD_MEMORY, .detail = place == PLACE_GPU};
+    record.start = clock_ns();
+    record.bytes = bytes;
+    recorder_add(memory->recorder, &record);
+}
+
 void memory_account(struct memory *memory, int64_t bytes) {
     int64_t now =
         atomic_fetch_add_explicit(&memory->host_in_use, bytes, memory_order_relaxed) + bytes;
+    memory_record(memory, PLACE_HOST, now);
     int64_t peak = atomic_load_explicit(&memory->host_peak, memory_order_relaxed);
     while (now > peak && !atomic_compare_exchange_weak(&memory->host_peak, &peak, now)) {
     }

@@ -84,6 +84,7 @@ struct memory {
     struct graph *graph;
     struct gpu *gpu;
     struct counters *counters;
+    struct recorder *recorder; /* or NULL */
     struct job *job;
     int rank;
     const tsr_site *site; /* of the call in hand */

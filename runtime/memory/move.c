@@ -199,6 +199,8 @@ void spans_unpack(const struct mover *mover, const struct span *spans, size_t co
 struct move_node {
     struct node node;
     struct memory *memory;
+    struct label *label;
+    size_t size;
     struct element value;
     tsr_op op;
     bool may_pin;
@@ -277,14 +279,34 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, gp
     return (source->place == PLACE_HOST ? gpu_upload : gpu_download)(gpu, stream, &move, error);
 }
 
+static struct record record_of(const struct move_node *self) {
+    enum copy_detail detail = self->op ? COPY_FOLD : COPY_PLAIN;
+    if (!self->pairs->from.instance) detail = COPY_FILL;
+    if (self->node.kind == NODE_UPLOAD) detail = COPY_UPLOAD;
+    if (self->node.kind == NODE_DOWNLOAD) detail = COPY_DOWNLOAD;
+    return (struct record){.kind = RECORD_COPY,
+                           .detail = (uint8_t)detail,
+                           .node = self->node.age,
+                           .bytes = (int64_t)self->size};
+}
+
 static bool run_move(struct node *node, gpu_stream stream) {
     struct move_node *self = (struct move_node *)node;
+    const struct label *label = stream ? NULL : self->label;
+    struct stretch stretch = label ? stretch_begin(label, record_of(self)) : (struct stretch){0};
     struct error error;
     for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
         if (!graph_failed(node->graph) &&
             (pair->from.instance ? copy : fill)(self, pair, stream, &error))
             graph_fail(node->graph, &error);
+    if (label) stretch_end(label, stretch);
     return true;
+}
+
+struct label *move_describe(const struct node *node, struct record *record) {
+    if (node->run != run_move) return NULL;
+    *record = record_of((const struct move_node *)node);
+    return ((const struct move_node *)node)->label;
 }
 
 static bool sign_move(const struct node *node, struct signature *signature) {
@@ -314,6 +336,8 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     struct move_node *node =
         node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
     node->memory = memory;
+    node->label = to->store->info->label;
+    node->size = size;
     node->op = 0;
     node->may_pin = false;
     if (kind == NODE_UPLOAD || kind == NODE_DOWNLOAD) {

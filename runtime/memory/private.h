@@ -62,3 +62,5 @@ void budget_leave(struct memory *memory, struct allocation *allocation);
 
 void emit_fill(const struct span *to, struct element value);
 void emit_refresh(const struct span *to, struct instance *from);
+
+void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */

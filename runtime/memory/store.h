@@ -11,8 +11,9 @@
 struct field_info {
     char *region_name, *name;
     tsr_dtype dtype;
-    int size;           /* of an element */
-    struct frame frame; /* of the whole region */
+    int size;            /* of an element */
+    struct frame frame;  /* of the whole region */
+    struct label *label; /* the region's name, if it is recorded */
 };
 
 struct store {
@@ -97,3 +98,6 @@ void instance_evict(struct instance *instance);
 /* Between the program's calls: frees instances that newer ones have made needless. */
 void memory_settle(struct memory *memory);
 void memory_destroy(struct memory *memory);
+
+/* As graph_setup's `describe`, for the nodes that copy, fold and fill. */
+struct label *move_describe(const struct node *node, struct record *record);

@@ -33,8 +33,8 @@ struct field_set {
 
 struct root {
     const char *name;
-    uint64_t serial;     /* the same on every rank, as a task's is */
-    struct label *label; /* the journal's */
+    uint64_t serial;         /* the same on every rank, as a task's is */
+    struct caption *caption; /* the journal's */
     struct frame frame;
     const struct field_set *all;
     struct table field_sets;
@@ -125,6 +125,7 @@ struct tsr_task {
     struct handle handle;
     struct digest key;
     char *name;
+    struct label *label; /* NULL unless it is recorded */
     uint64_t serial;
     bool effects;
     bool has_layouts;

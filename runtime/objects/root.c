@@ -78,9 +78,9 @@ struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *
     struct root *root = NEW(struct root);
     struct field *made[TSR_MAX_FIELDS];
     for (int f = 0; f < count; f++)
-        made[f] =
-            field_create(rt, &(struct field_info){(char *)name, (char *)fields[f].name,
-                                                  fields[f].dtype, (int)fields[f].size, *frame});
+        made[f] = field_create(rt, &(struct field_info){(char *)name, (char *)fields[f].name,
+                                                        fields[f].dtype, (int)fields[f].size,
+                                                        *frame, NULL});
     root->all = intern_set(root, made, count);
     root->name = root->all->at[0]->info->region_name;
     root->frame = *frame;

@@ -215,6 +215,7 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     find_able_ranks(rt, task, &draft);
     task->default_variant = default_variant(task->infos, task->variant_count);
     plan_choices(task, &desc);
+    task->label = recorder_label(rt->recorder, task->name);
     table_insert(&rt->objects.tasks_by_key, key, task);
     VEC_PUSH(&rt->objects.tasks, task);
     return task;

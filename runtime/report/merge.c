@@ -1,6 +1,8 @@
 /* Building reports up, and adding them together. */
 #include "runtime/report/report.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,10 +20,8 @@ void report_add(json_t *object, const char *key, json_int_t count) {
 }
 
 void report_clean(char *text) {
-    json_t *as_it_is = json_string(text);
-    for (char *c = text; !as_it_is && *c; c++)
-        if (*c & 0x80) *c = '?';
-    json_decref(as_it_is);
+    for (int size; *text; text += size ? size : 1)
+        if (!(size = text_character_size(text))) *text = '?';
 }
 
 void report_merge(json_t *total, json_t *part) {

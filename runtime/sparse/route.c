@@ -31,14 +31,14 @@ void route_drop(void *memory, void *route) {
 }
 
 /* Part of a run, within one of the home's tiles. */
-struct stretch {
+struct strand {
     int64_t order; /* its owner, and then its tile */
     int64_t near, far, length;
 };
-typedef VEC(struct stretch) stretch_list;
+typedef VEC(struct strand) strand_list;
 
 static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struct frame *shelf,
-                         stretch_list *stretches) {
+                         strand_list *strands) {
     const struct sets *sets = shuffle->footprint->sets;
     const struct spread *home = shuffle->home;
     bool by_position = shuffle->packed || sets->wrapped;
@@ -60,7 +60,7 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struc
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
             int64_t near = by_position ? position : frame_index(shelf, first.lo);
-            VEC_PUSH(stretches, (struct stretch){order, near, at, length});
+            VEC_PUSH(strands, (struct strand){order, near, at, length});
         }
     }
 }
@@ -73,10 +73,10 @@ static bool is_wide_gap(const struct frame *frame, const struct box *before,
 }
 
 /* The step may be backwards, from the end of one slot to the start of the next. */
-static bool starts_segment(const struct frame *frame, const struct stretch *stretch) {
-    if (stretch->order != stretch[-1].order) return true;
-    int64_t from = stretch[-1].far + stretch[-1].length - 1;
-    int64_t lo = min64(from, stretch->far), hi = max64(from, stretch->far);
+static bool starts_segment(const struct frame *frame, const struct strand *strand) {
+    if (strand->order != strand[-1].order) return true;
+    int64_t from = strand[-1].far + strand[-1].length - 1;
+    int64_t lo = min64(from, strand->far), hi = max64(from, strand->far);
     if (hi - lo <= WIDE_GAP) return false;
     struct box before = frame_run_box(frame, (tsr_range){lo, lo + 1});
     struct box after = frame_run_box(frame, (tsr_range){hi, hi + 1});
@@ -102,16 +102,15 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     const struct shelf *shelf = &shuffle->shelves->at[s];
     struct frame view = {shelf->store->map.dims, shelf->store->map.bounds};
     int tile_count = spread_tile_count(shuffle->home);
-    stretch_list stretches = {0};
+    strand_list strands = {0};
     for (size_t slot = shelf->first; slot < shelf->end; slot++)
-        cut_at_tiles(shuffle, slot, &view, &stretches);
-    sort_by_first_word(stretches.at, stretches.count, sizeof *stretches.at);
+        cut_at_tiles(shuffle, slot, &view, &strands);
+    sort_by_first_word(strands.at, strands.count, sizeof *strands.at);
 
-    for (size_t first = 0, end = 0; first < stretches.count; first = end) {
-        int64_t order = stretches.at[first].order;
+    for (size_t first = 0, end = 0; first < strands.count; first = end) {
+        int64_t order = strands.at[first].order;
         end++;
-        while (end < stretches.count &&
-               !starts_segment(&footprint->sets->frame, &stretches.at[end]))
+        while (end < strands.count && !starts_segment(&footprint->sets->frame, &strands.at[end]))
             end++;
         struct segment segment = {(int)(order / tile_count),
                                   (int)(order % tile_count),
@@ -122,7 +121,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                                   footprint->tiles.at[shelf->first]};
         letter *out = &letters[segment.peer];
         letter_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)}, 24);
-        for (const struct stretch *part = stretches.at + first; part < stretches.at + end; part++) {
+        for (const struct strand *part = strands.at + first; part < strands.at + end; part++) {
             VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
             letter_append(out, &(tsr_range){part->far, part->far + part->length},
                           sizeof(tsr_range));
@@ -133,7 +132,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
         runs_keep(route->memory, &segment.excerpt.runs);
         VEC_PUSH(&route->near, segment);
     }
-    VEC_FREE(&stretches);
+    VEC_FREE(&strands);
 }
 
 static void spell_out(struct memory *memory, struct excerpt *excerpt) {

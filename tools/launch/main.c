@@ -26,6 +26,7 @@ int main(int argc, char **argv) {
     static struct options options; /* a refusal exits from the middle of filling them in */
     options_parse(&options, argc, argv);
     if (options.explain) setenv("TSR_EXPLAIN", "on", 1);
+    if (options.profile) setenv("TSR_PROFILE", options.profile, 1);
     VEC_EACH(export, &options.exports) /* a dry run's ranks are this process's own children */
         if (options.dry_run && strchr(*export, '=')) putenv((char *)*export);
     int status = options.dry_run ? dry_run(&options) : head_run(&options);

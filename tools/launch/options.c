@@ -14,6 +14,7 @@ enum {
     OPTION_BIND = 256,
     OPTION_DRY_RUN,
     OPTION_EXPLAIN,
+    OPTION_PROFILE,
     OPTION_HEARTBEAT,
     OPTION_HOSTFILE,
     OPTION_HOSTS,
@@ -43,6 +44,7 @@ static const struct option long_options[] = {
     {"bind", required_argument, NULL, OPTION_BIND},
     {"dry-run", no_argument, NULL, OPTION_DRY_RUN},
     {"explain", no_argument, NULL, OPTION_EXPLAIN},
+    {"profile", required_argument, NULL, OPTION_PROFILE},
     {"machine", required_argument, NULL, OPTION_MACHINE},
     {"play", required_argument, NULL, OPTION_PLAY},
     {"help", no_argument, NULL, 'h'},
@@ -70,6 +72,7 @@ static _Noreturn void show_help(void) {
         "      --heartbeat S      end the job if a rank or host gives no sign of life for\n"
         "                         S seconds: TSR_HEARTBEAT or %d by default, 0 for never\n"
         "      --restarts N       start a failed job again, up to N times\n"
+        "      --profile FILE     write a trace of the job, for tsr-report or Perfetto\n"
         "      --explain          show each launch's placement, variants and transfers at the end\n"
         "      --dry-run          play some of up to %d ranks, with no data and no network,\n"
         "                         and show their tasks, messages, bytes and peak memory\n"
@@ -235,6 +238,7 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_BIND) options->bind = parse_bind(value);
     if (option == OPTION_DRY_RUN) options->dry_run = true;
     if (option == OPTION_EXPLAIN) options->explain = true;
+    if (option == OPTION_PROFILE) options->profile = parse_text("--profile", value);
     if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat(value);
     if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
     if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
@@ -282,6 +286,7 @@ void options_parse(struct options *options, int argc, char **argv) {
         refuse("a dry run uses no hosts: describe them with --machine");
     if (options->dry_run && (options->tag_output || options->output_dir))
         refuse("a dry run does not take %s", options->tag_output ? "--tag-output" : "--output-dir");
+    if (options->dry_run && options->profile) refuse("a dry run takes no time, and has no profile");
     if (!options->dry_run) place_ranks(options);
     if (!options->rank_count) refuse("say how many ranks, with -n N before the program");
     if (!options->dry_run && (play || options->machine))

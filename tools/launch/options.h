@@ -19,6 +19,7 @@ struct options {
     int restarts;
     bool mixed_builds;
     bool explain;
+    const char *profile;
     bool dry_run;
     const char *machine; /* NULL for this host */
     rank_list play;      /* ascending; empty if none are named */

@@ -2,6 +2,8 @@
  * any host that can still be reached. */
 #include "tools/launch/head/head.h"
 
+#include "runtime/profile/trace.h"
+
 #include "tools/launch/head/reach.h"
 
 #include <errno.h>
@@ -219,6 +221,9 @@ int head_run(const struct options *options) {
     while (!output_is_written(head.output) &&
            (!head.out_of_patience || uv_is_active((uv_handle_t *)&head.pause)))
         uv_run(head.loop, UV_RUN_ONCE);
+
+    const char *profile = getenv("TSR_PROFILE");
+    if (profile && *profile) trace_salvage("tsr-launch", profile, true);
 
     /* A shell stops its script only if the command really died of the signal. SIGQUIT would dump.
      */

@@ -1,0 +1,17 @@
+/* Ranges for Nsight Systems, through the CUDA toolkit's NVTX library. */
+#pragma once
+
+#include "base/records.h"
+
+#include <stdbool.h>
+
+struct nvtx;
+
+bool nvtx_is_wanted(void); /* the process runs under such a tool */
+
+/* NULL if it is not wanted; or, with a warning, not there. The caller frees it. */
+struct nvtx *nvtx_open(void);
+
+/* A message's range may end on any thread. Others nest, on the thread that began them. */
+uint64_t nvtx_begin(const struct nvtx *nvtx, const char *name, const struct record *record);
+void nvtx_end(const struct nvtx *nvtx, uint64_t range);

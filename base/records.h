@@ -1,0 +1,102 @@
+/* A rank's part of a profile, as it lies on disk while the job runs: a head, and then records.
+ *
+ * Threads take blocks of records for themselves, so there are gaps, and only one thread's records
+ * are in order. A part is read only by the build that wrote it, and only until the trace is made.
+ * It may be cut off anywhere. */
+#pragma once
+
+#include <stdint.h>
+
+#define PART_MAGIC "tessera part 1\n"
+enum { PART_HEAD_SIZE = 4096 };
+
+enum part_end { PART_CUT, PART_FULL, PART_WHOLE };
+
+/* At this time on the rank's clock, rank 0's was ahead by `lead`, give or take `error`. */
+struct clock_fix {
+    int64_t at, lead, error;
+};
+
+struct part_head {
+    char magic[16];
+    int64_t job; /* the time of day at which rank 0 began */
+    int32_t rank, rank_count, workers;
+    int32_t end;                  /* enum part_end */
+    int64_t origin;               /* on rank 0's clock */
+    int64_t until;                /* or 0, if it was cut */
+    struct clock_fix first, last; /* the second is zeros until the job ends */
+    char host[256], gpu[256], program[256];
+};
+
+enum record_kind {
+    RECORD_NONE,
+    RECORD_LAUNCH,
+    RECORD_WAIT,
+    RECORD_TASK,
+    RECORD_COPY,
+    RECORD_SEND,
+    RECORD_RECEIVE,
+    RECORD_NCCL,
+    /* The rest are no slices of time. */
+    RECORD_SHARE,  /* the `bytes` that a node of NCCL's sends to a `peer` */
+    RECORD_MEMORY, /* `bytes` are in use from `start` on; the detail is 1 for the GPU */
+    RECORD_EDGES,  /* `node` follows those in `earlier` */
+    RECORD_TEXT    /* the next bytes of a `label` */
+};
+
+/* Details. That of a message or of a call of NCCL is its collective, or 0. */
+enum copy_detail { COPY_PLAIN, COPY_FOLD, COPY_FILL, COPY_UPLOAD, COPY_DOWNLOAD, COPY_DETAILS };
+enum { DETAIL_ESTIMATED = 0x80 };
+
+enum track {
+    TRACK_PROGRAM,
+    TRACK_EFFECTS,
+    TRACK_NETWORK,
+    TRACK_GPU_THREAD,
+    TRACK_KERNELS, /* and the next three */
+    TRACK_GRAPHS = TRACK_KERNELS + 4,
+    TRACK_UPLOADS,
+    TRACK_DOWNLOADS,
+    TRACK_NCCL,
+    TRACK_WORKERS /* and all after it */
+};
+
+enum { EDGES_A_RECORD = 9, TEXT_A_RECORD = 36 };
+
+struct record {
+    union {
+        struct __attribute__((packed, aligned(4))) {
+            int64_t start, end; /* the end is 0 until it comes */
+            union {
+                int64_t bytes;
+                double flops; /* of each of a launch's points */
+            };
+            union {
+                struct {
+                    uint32_t point, points;
+                };
+                struct {
+                    uint32_t peer, message;
+                };
+                struct {
+                    uint32_t file, line; /* a label, and a line of it */
+                    uint32_t end_node;   /* a launch makes those from `node` up to this */
+                };
+            };
+        };
+        uint32_t earlier[EDGES_A_RECORD];
+        char text[TEXT_A_RECORD];
+    };
+    uint32_t node, label; /* 0 is none */
+    uint16_t track;
+    uint8_t detail;
+    uint8_t kind; /* written last */
+};
+
+_Static_assert(sizeof(struct record) == 48, "blocks of records are whole pages");
+
+/* As in docs/trace-format.md; NULL for a detail that is none. */
+static inline const char *copy_name(int detail) {
+    static const char *const names[COPY_DETAILS] = {"copy", "fold", "fill", "upload", "download"};
+    return detail < COPY_DETAILS ? names[detail] : 0;
+}

@@ -1,0 +1,157 @@
+/* Each rank keeps its part in a folder beside the trace. At the end they go to rank 0 in turn, so
+ * hosts need share no files. If the job fails, the parts stay for salvage.c. */
+#include "runtime/profile/profile.h"
+
+#include "base/nvtx.h"
+#include "runtime/launch/node.h"
+#include "runtime/profile/trace.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { LEAST_PART = 64 << 10 };
+
+/* What rank 0 tells the others. */
+struct order {
+    int64_t job, origin, size;
+    char path[PATH_MAX];
+};
+
+struct profile {
+    char *path, *folder, *part; /* absolute, since the program may change its directory */
+};
+
+void profile_open(tsr_runtime *rt) {
+    if (!rt->dry && (rt->profiles || nvtx_is_wanted())) rt->recorder = recorder_open(&rt->site);
+}
+
+static tsr_status hear_order(tsr_runtime *rt, struct order *order, struct error *error) {
+    if (rt->rank == 0) {
+        struct timespec day;
+        clock_gettime(CLOCK_REALTIME, &day);
+        *order = (struct order){day.tv_sec * 1000000000 + day.tv_nsec, clock_ns(),
+                                rt->settings.profile_size, ""};
+        snprintf(order->path, sizeof order->path, "%s", rt->settings.profile);
+    }
+    struct job_part *parts = job_all_gather(rt->job, order, rt->rank ? 0 : sizeof *order, error);
+    if (!parts) return error->status;
+    memcpy(order, parts[0].data, sizeof *order);
+    free(parts);
+    return TSR_OK;
+}
+
+static struct profile *name_files(const char *path, int rank) {
+    struct profile *profile = NEW(struct profile);
+    char here[PATH_MAX];
+    bool is_relative = *path != '/' && getcwd(here, sizeof here);
+    profile->path = is_relative ? memory_format("%s/%s", here, path) : memory_string(path);
+    profile->folder = memory_format("%s" PARTS_SUFFIX, profile->path);
+    profile->part = memory_format("%s/%d", profile->folder, rank);
+    return profile;
+}
+
+tsr_status profile_start(tsr_runtime *rt, struct error *error) {
+    if (!rt->recorder || !rt->profiles) return TSR_OK;
+    struct part_head head = {PART_MAGIC, .rank = rt->rank, .rank_count = rt->rank_count,
+                             .workers = rt->workers};
+    struct order order;
+    if (clocks_compare(rt, &head.first, error) || hear_order(rt, &order, error))
+        return error->status;
+    head.job = order.job;
+    head.origin = order.origin;
+    gethostname(head.host, sizeof head.host - 1);
+    snprintf(head.program, sizeof head.program, "%s", program_invocation_short_name);
+    if (rt->gpu) snprintf(head.gpu, sizeof head.gpu, "%s", gpu_describe(rt->gpu)->name);
+
+    rt->profile = name_files(order.path, rt->rank);
+    if (mkdir(rt->profile->folder, 0777) && errno != EEXIST)
+        return error_set(error, TSR_ERROR_FILE, "cannot make \"%s\" on %s for TSR_PROFILE: %s",
+                         rt->profile->folder, head.host, strerror(errno));
+    size_t size = (size_t)max64(order.size / rt->rank_count, LEAST_PART);
+    return recorder_start(rt->recorder, rt->profile->part, &head, size, error);
+}
+
+static void send_part(tsr_runtime *rt, void *part, size_t size) {
+    exchange_bytes(&rt->exchange, STEP_RECEIVE, 0, NULL, 0); /* so that they come one at a time */
+    exchange_bytes(&rt->exchange, STEP_SEND, 0, &size, sizeof size);
+    exchange_bytes(&rt->exchange, STEP_SEND, 0, part, size);
+}
+
+static void add_part_of(tsr_runtime *rt, int rank, struct trace *trace) {
+    size_t size = 0;
+    exchange_bytes(&rt->exchange, STEP_SEND, rank, NULL, 0);
+    exchange_bytes(&rt->exchange, STEP_RECEIVE, rank, &size, sizeof size);
+    void *part = memory_zeroed(1, size);
+    exchange_bytes(&rt->exchange, STEP_RECEIVE, rank, part, size);
+    trace_add(trace, part, size);
+    free(part);
+}
+
+tsr_status profile_finish(tsr_runtime *rt, struct error *error) {
+    const struct profile *profile = rt->profile;
+    if (!profile) return TSR_OK;
+    struct part_head *part;
+    size_t size = recorder_stop(rt->recorder, &part);
+    if (clocks_compare(rt, &part->last, error)) return error->status;
+
+    int code = 0;
+    if (rt->rank == 0) {
+        struct trace trace;
+        trace_open(&trace, profile->path, part);
+        trace_add(&trace, part, size);
+        for (int rank = 1; rank < rt->rank_count; rank++)
+            add_part_of(rt, rank, &trace);
+        code = trace_close(&trace);
+    } else {
+        send_part(rt, part, size);
+    }
+    struct job_part *codes = job_all_gather(rt->job, &code, sizeof code, error);
+    if (!codes) return error->status;
+    memcpy(&code, codes[0].data, sizeof code);
+    free(codes);
+    if (code)
+        return rt->rank ? TSR_OK
+                        : error_set(error, TSR_ERROR_FILE,
+                                    "cannot write TSR_PROFILE to \"%s\": %s; its parts are kept",
+                                    profile->path, strerror(code));
+    parts_remove(profile->folder);
+    return TSR_OK;
+}
+
+void profile_close(tsr_runtime *rt) {
+    recorder_close(rt->recorder);
+    if (!rt->profile) return;
+    free(rt->profile->path);
+    free(rt->profile->folder);
+    free(rt->profile->part);
+    free(rt->profile);
+}
+
+tsr_status profile_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
+                          tsr_status (*launch)(tsr_runtime *, const tsr_launch_desc *)) {
+    if (current_call || !desc || desc->header.size < offsetof(tsr_launch_desc, args) ||
+        !handle_usable(rt, (const struct handle *)desc->task))
+        return launch(rt, desc);
+    const struct label *label = desc->task->label;
+    struct record record = {.kind = RECORD_LAUNCH, .node = (uint32_t)node_current(rt->graph)};
+    record.end_node = UINT32_MAX;
+    if (desc->header.size >= offsetof(tsr_launch_desc, flops) + sizeof desc->flops)
+        record.flops = desc->flops;
+    recorder_site(rt->recorder, desc->header.site, &record);
+
+    struct stretch stretch = stretch_begin(label, record);
+    tsr_status status = launch(rt, desc);
+    if (stretch.record) stretch.record->end_node = (uint32_t)node_current(rt->graph);
+    stretch_end(label, stretch);
+    return status;
+}
+
+struct label *profile_describe(const struct node *node, struct record *record) {
+    if (node->run != task_node_run)
+        return move_describe(node, record) ?: exchange_describe(node, record);
+    const struct task_node *task = (const struct task_node *)node;
+    *record = task_node_record(task, 0, task->count);
+    return task->label;
+}

@@ -1,0 +1,99 @@
+/* The trace of a job that failed, or is still running, from the parts that are on this host. */
+#include "runtime/profile/trace.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int is_part(const struct dirent *entry) {
+    return entry->d_name[strspn(entry->d_name, "0123456789")] == '\0';
+}
+
+/* A copy, since its rank may still be writing. NULL if it is no part. */
+static struct part_head *load(const char *folder, const char *name, size_t most, size_t *size) {
+    char *path = memory_format("%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    free(path);
+    struct stat status;
+    void *data = NULL;
+    if (file && !fstat(fileno(file), &status) && status.st_size >= PART_HEAD_SIZE) {
+        *size = (size_t)status.st_size < most ? (size_t)status.st_size : most;
+        data = memory_zeroed(1, *size);
+        *size = fread(data, 1, *size, file);
+    }
+    if (file) fclose(file);
+    if (data && part_is_sound(data, *size)) return data;
+    free(data);
+    return NULL;
+}
+
+/* The folder may also have parts of earlier jobs. */
+static struct part_head *newest_head(const char *folder, struct dirent **entries, int count) {
+    struct part_head *newest = NULL;
+    for (int e = 0; e < count; e++) {
+        size_t size;
+        struct part_head *head = load(folder, entries[e]->d_name, PART_HEAD_SIZE, &size);
+        bool is_newer = head && (!newest || head->job > newest->job);
+        free(is_newer ? newest : head);
+        if (is_newer) newest = head;
+    }
+    return newest;
+}
+
+static int add_parts(struct trace *trace, const char *folder, struct dirent **entries, int count,
+                     const struct part_head *job) {
+    int added = 0, next_rank = 0;
+    for (int e = 0; e < count; e++) {
+        size_t size;
+        struct part_head *part = load(folder, entries[e]->d_name, SIZE_MAX, &size);
+        if (part && part->job == job->job && part->rank_count == job->rank_count &&
+            part->rank >= next_rank) {
+            trace_add(trace, part, size);
+            next_rank = part->rank + 1;
+            added++;
+        }
+        free(part);
+    }
+    return added;
+}
+
+void trace_salvage(const char *speaker, const char *path, bool is_over) {
+    char *folder = memory_format("%s" PARTS_SUFFIX, path);
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_part, versionsort);
+    struct part_head *job = newest_head(folder, entries, count);
+    if (job) {
+        struct trace trace;
+        trace_open(&trace, path, job);
+        int added = add_parts(&trace, folder, entries, count, job);
+        int code = trace_close(&trace);
+        if (code)
+            fprintf(stderr, "%s: cannot write the profile to \"%s\": %s\n", speaker, path,
+                    strerror(code));
+        else if (added < job->rank_count)
+            fprintf(stderr,
+                    "%s: \"%s\" has %d of %d ranks; to add the others, copy the files in \"%s\" "
+                    "here from their hosts, and run tsr-report\n",
+                    speaker, path, added, job->rank_count, folder);
+        else if (is_over)
+            parts_remove(folder);
+    }
+    for (int e = 0; e < count; e++)
+        free(entries[e]);
+    free((void *)entries);
+    free(job);
+    free(folder);
+}
+
+/* Every rank of a host may be doing this at once. */
+void parts_remove(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (is_part(entry)) unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+    rmdir(folder);
+}

@@ -1,0 +1,165 @@
+/* Times the GPU's work for a profile, by events on its streams.
+ *
+ * An event costs the device a microsecond or so. So work that goes straight behind other timed work
+ * has only one, at its end, and the nodes of a graph share the time between two.
+ *
+ * The device's clock is tied to the host's by what must be so: an event happens after it is asked
+ * for, and before it is seen. That needs no wait for the device, and follows a clock that drifts.
+ */
+#include "scheduler/streams.h"
+
+/* Times come as floats, so they are taken from a recent event. */
+enum { BASE_LASTS_NS = 500000000 };
+
+struct lap {
+    uint64_t ticket;
+    int64_t issued_at;
+    gpu_event begin, end; /* the first may be NULL */
+    VEC(struct lap_node {
+        struct record *record;
+        struct label *label;
+    }) nodes;
+    bool is_graph;
+    struct lap *next;
+};
+
+struct stopwatch {
+    struct lanes *lanes;
+    struct course {
+        struct lap *oldest, *newest;
+        int64_t ended_at; /* of the last that was read */
+    } courses[LANE_COUNT];
+    struct lap *in_hand, *spare;
+    struct stretch issuing; /* the range of the node in hand */
+    VEC(gpu_event) events;  /* spare */
+    gpu_event base;
+    int64_t base_at;
+};
+
+_Static_assert(TRACK_KERNELS + LANE_COUNT == TRACK_WORKERS, "each lane has a track");
+
+struct stopwatch *stopwatch_open(struct lanes *lanes) {
+    struct stopwatch *watch = NEW(struct stopwatch);
+    watch->lanes = lanes;
+    return watch;
+}
+
+void stopwatch_close(struct stopwatch *watch) {
+    if (!watch) return;
+    for (struct lap *lap; (lap = watch->spare); free(lap)) {
+        watch->spare = lap->next;
+        VEC_FREE(&lap->nodes);
+    }
+    VEC_EACH(event, &watch->events)
+        gpu_event_destroy(watch->lanes->gpu, *event);
+    gpu_event_destroy(watch->lanes->gpu, watch->base);
+    VEC_FREE(&watch->events);
+    free(watch);
+}
+
+static gpu_event stamp(struct stopwatch *watch, int l) {
+    struct lanes *lanes = watch->lanes;
+    gpu_event event = watch->events.count ? watch->events.at[--watch->events.count] : NULL;
+    if (event || lanes_ok(lanes, gpu_timed_event_create(lanes->gpu, &event, &lanes->error)))
+        lanes_ok(lanes, gpu_event_record(lanes->gpu, event, lanes->lane[l].stream, &lanes->error));
+    return event;
+}
+
+static void spare_lap(struct stopwatch *watch, struct lap *lap) {
+    if (lap->begin) VEC_PUSH(&watch->events, lap->begin);
+    if (lap->end) VEC_PUSH(&watch->events, lap->end);
+    lap->begin = lap->end = NULL;
+    lap->nodes.count = 0;
+    lap->next = watch->spare;
+    watch->spare = lap;
+}
+
+void stopwatch_begin(struct stopwatch *watch, int l, struct node *const *nodes, int count) {
+    struct lap *lap = watch->in_hand = watch->spare ? watch->spare : NEW(struct lap);
+    watch->spare = lap->next;
+    lap->is_graph = count > 1;
+    bool is_kept = false;
+    for (int n = 0; n < count; n++) {
+        struct record record = {.node = nodes[n]->age};
+        struct label *label = watch->lanes->graph->setup.describe(nodes[n], &record);
+        if (!label) continue;
+        /* A graph has one range, by the name of its first node. */
+        struct stretch stretch = stretch_begin(label, record);
+        if (lap->nodes.count) stretch_end(label, (struct stretch){.range = stretch.range});
+        if (!lap->nodes.count) watch->issuing = (struct stretch){.range = stretch.range};
+        VEC_PUSH(&lap->nodes, (struct lap_node){stretch.record, label});
+        if (!stretch.record) continue;
+        stretch.record->track = (uint16_t)(TRACK_KERNELS + l);
+        stretch.record->detail |= lap->is_graph ? DETAIL_ESTIMATED : 0;
+        is_kept = true;
+    }
+    const struct course *course = &watch->courses[l];
+    const struct lane *lane = &watch->lanes->lane[l];
+    bool follows =
+        course->oldest && course->newest->ticket == lane->issued && lane->waited_at <= lane->issued;
+    lap->issued_at = is_kept ? clock_ns() : 0;
+    if (is_kept && !follows) lap->begin = stamp(watch, l);
+}
+
+void stopwatch_end(struct stopwatch *watch, int l) {
+    struct lap *lap = watch->in_hand;
+    struct course *course = &watch->courses[l];
+    if (lap->nodes.count) stretch_end(lap->nodes.at->label, watch->issuing);
+    if (!lap->issued_at) {
+        spare_lap(watch, lap);
+        return;
+    }
+    lap->end = stamp(watch, l);
+    lap->ticket = watch->lanes->lane[l].issued;
+    lap->next = NULL;
+    *(course->oldest ? &course->newest->next : &course->oldest) = lap;
+    course->newest = lap;
+}
+
+/* On the host's clock. The event may become the base, and is then exchanged for the old one. */
+static bool time_of(struct stopwatch *watch, gpu_event *event, int64_t not_before, int64_t now,
+                    int64_t *at) {
+    int64_t ns = 0;
+    struct error ignored; /* after a fault, its record stays unfinished */
+    if (!*event ||
+        (watch->base && gpu_time_between(watch->lanes->gpu, watch->base, *event, &ns, &ignored)))
+        return false;
+    *at = min64(max64(watch->base_at + ns, not_before), now);
+    watch->base_at = *at - ns;
+    if (watch->base && ns < BASE_LASTS_NS) return true;
+    gpu_event old = watch->base;
+    watch->base = *event;
+    watch->base_at = *at;
+    *event = old;
+    return true;
+}
+
+/* A graph's nodes get shares like the times that they took alone. */
+static void share_out(const struct lap *lap, int64_t start, int64_t end) {
+    double all = 0, so_far = 0;
+    VEC_EACH(node, &lap->nodes)
+        all += (double)max64(node->label->gpu_ns, 1);
+    int64_t at = start;
+    VEC_EACH(node, &lap->nodes) {
+        so_far += (double)max64(node->label->gpu_ns, 1);
+        int64_t until = start + (int64_t)((double)(end - start) * (so_far / all));
+        if (node->record) {
+            node->record->start = at;
+            node->record->end = until;
+        }
+        at = until;
+    }
+    if (!lap->is_graph) lap->nodes.at->label->gpu_ns = end - start;
+}
+
+void stopwatch_read(struct stopwatch *watch, int l, uint64_t ticket) {
+    struct course *course = &watch->courses[l];
+    int64_t now = clock_ns();
+    for (struct lap *lap; (lap = course->oldest) && lap->ticket <= ticket; spare_lap(watch, lap)) {
+        course->oldest = lap->next;
+        int64_t start = max64(course->ended_at, lap->issued_at);
+        time_of(watch, &lap->begin, lap->issued_at, now, &start);
+        if (time_of(watch, &lap->end, lap->issued_at, now, &course->ended_at))
+            share_out(lap, min64(start, course->ended_at), course->ended_at);
+    }
+}

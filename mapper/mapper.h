@@ -13,7 +13,11 @@ struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapp
                            const tsr_machine *machine, struct error *error);
 void mapper_close(struct mapper *mapper);
 
-/* The plugins that came with this copy of Tessera, wherever it has been moved. */
+/* Where the plugins of this copy of Tessera are, wherever it has been moved. The caller frees it.
+ */
+char *plugin_directory(void);
+
+/* The mappers among them. */
 struct plugin_list {
     char *directory;   /* it need not exist */
     VEC(char *) names; /* such as "nvl72.so", sorted */

@@ -57,7 +57,7 @@ static char *own_directory(struct link_map *library) {
     return file;
 }
 
-static char *plugin_directory(void) {
+char *plugin_directory(void) {
     struct link_map *library = own_library();
     char *home = own_directory(library);
     char *installed = path_join(home, library ? "tessera" : PLUGINS_FROM_BINDIR, "");

@@ -5,3 +5,5 @@ nvl72 = shared_module('nvl72', 'nvl72.c',
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: plugin_dir)
+
+subdir('nccl')

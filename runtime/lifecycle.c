@@ -118,7 +118,11 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
                                    rt->machine, error)))
         return error->status;
-    if (rt->nccl && mapper_chooses_collectives(rt->mapper)) nccl_allow_steering();
+    if (rt->nccl && mapper_chooses_collectives(rt->mapper)) {
+        char *plugins = plugin_directory();
+        nccl_allow_steering(plugins);
+        free(plugins);
+    }
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
     if (rt->rank_count > 1 && !rt->dry && start_network(rt, error)) return error->status;

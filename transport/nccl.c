@@ -85,8 +85,8 @@ struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error) {
     return nccl;
 }
 
-void nccl_allow_steering(void) {
-    tuner_offer();
+void nccl_allow_steering(const char *plugin_directory) {
+    tuner_offer(plugin_directory);
 }
 
 void nccl_close(struct nccl *nccl) {
@@ -247,7 +247,7 @@ static void say_if_unheeded(const struct nccl_group *group, tsr_collective kind,
         nccl->said_unasked = true;
         fprintf(stderr,
                 "tessera: the mapper chose %s, but NCCL chooses for itself: it is older than 2.24, "
-                "or NCCL_TUNER_PLUGIN names another tuner\n",
+                "NCCL_TUNER_PLUGIN names another tuner, or the plugin nccl/tuner.so is missing\n",
                 wanted);
     }
 }

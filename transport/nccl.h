@@ -24,7 +24,7 @@ void nccl_close(struct nccl *nccl);
 
 /* Lets collectives name their algorithm. It too sets a variable, so call it before threads start.
  */
-void nccl_allow_steering(void);
+void nccl_allow_steering(const char *plugin_directory);
 
 int nccl_version(const struct nccl *nccl);
 

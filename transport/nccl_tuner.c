@@ -3,18 +3,13 @@
 #include "transport/nccl_tuner.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 
 enum { TREE = 1 << 0, RING = 1 << 1, NVLS = 1 << 4 | 1 << 5 }; /* sets of the table's rows */
 static const float UNAVAILABLE = -1;
 
 static struct steering *_Atomic expected;
-
-void tuner_offer(void) {
-    Dl_info library;
-    char *path = dladdr((void *)&expected, &library) ? realpath(library.dli_fname, NULL) : NULL;
-    if (path) setenv("NCCL_TUNER_PLUGIN", path, false);
-    free(path);
-}
 
 void tuner_expect(struct steering *steering) {
     expected = steering;
@@ -55,9 +50,19 @@ static int end(void *context) {
     return 0;
 }
 
-__attribute__((visibility("default"))) const struct {
+struct tuner {
     const char *name;
     __typeof__(begin) *begin;
     __typeof__(steer) *steer;
     __typeof__(end) *end;
-} ncclTunerPlugin_v4 = {"tessera", begin, steer, end};
+};
+
+void tuner_offer(const char *plugin_directory) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/nccl/tuner.so", plugin_directory);
+    void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    struct tuner *tuner = plugin ? dlsym(plugin, "ncclTunerPlugin_v4") : NULL;
+    if (!tuner) return;
+    if (tuner->steer != steer) *tuner = (struct tuner){tuner->name, begin, steer, end};
+    setenv("NCCL_TUNER_PLUGIN", path, false);
+}

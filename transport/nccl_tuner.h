@@ -1,5 +1,5 @@
-/* The way by which an algorithm reaches NCCL: this library is also its tuner plugin, which NCCL
- * asks at each call. It steers only the communicators that were made here. */
+/* The way by which an algorithm reaches NCCL: a tuner, which NCCL asks at each call.
+ * It steers only the communicators that were made here. */
 #pragma once
 
 #include "base/base.h"
@@ -10,8 +10,9 @@ struct steering {
     enum { STEERING_UNASKED, STEERING_FOLLOWED, STEERING_FELL_BACK /* to the ring */ } outcome;
 };
 
-/* Names this library to NCCL, unless the environment names a tuner. Before threads start. */
-void tuner_offer(void);
+/* Fills in the plugin nccl/tuner.so, which stays loaded, and names it to NCCL unless the
+ * environment names a tuner. Before threads start. */
+void tuner_offer(const char *plugin_directory);
 
 /* The communicator that is made next is steered by this. NULL ends that. */
 void tuner_expect(struct steering *steering);

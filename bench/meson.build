@@ -27,7 +27,7 @@ gcc_openmp = cc.get_id() == 'gcc' ? openmp : dependency('', required: false)
 # For LLVM's OpenMP, clang compiles the one file that has the directives.
 clang = find_program('clang', required: false)
 llvm_openmp = dependency('', required: false)
-if clang.found()
+if clang.found() and not meson.is_cross_build()
   resources = run_command(clang, '-print-resource-dir', check: true).stdout().strip()
   llvm_openmp = cc.find_library('omp', dirs: resources / '../..', required: false)
 endif

@@ -1,7 +1,14 @@
 tp_gemm_data = files('tp_gemm_data.c')
 tp_gemm = executable('tp_gemm', 'tp_gemm.c', 'tp_gemm_options.c', tp_gemm_data,
   c_args: strict_args,
-  dependencies: [tessera_dep, libm])
+  dependencies: [tessera_dep, libm],
+  install: true,
+  install_dir: program_dir,
+  install_rpath: get_option('prefix') == '/usr' ? '' : '$ORIGIN' / ways['programs to library'])
+
+if not examples.allowed()
+  subdir_done()
+endif
 
 mlp_infer = executable('mlp_infer', 'mlp_infer.c', 'mlp_infer_job.c',
   c_args: strict_args,
@@ -19,7 +26,7 @@ example_dep = declare_dependency(include_directories: example_include,
 # other GPU. The host's part must link without libstdc++.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 cudart_static = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: false)
-have_cuda = nvcc.found() and cudart_static.found()
+have_cuda = not meson.is_cross_build() and nvcc.found() and cudart_static.found()
 with_cuda = declare_dependency()
 if have_cuda
   with_cuda = declare_dependency(compile_args: '-DWITH_CUDA',

@@ -212,7 +212,10 @@ static int answer_option(const char *option) {
     if (!strcmp(option, "--help") || !strcmp(option, "-h")) {
         puts("Usage: tsr-info [--machine | --help | --version]\n"
              "Shows this host as Tessera sees it, every TSR_* setting, and the installed mappers.\n"
-             "With --machine, prints the host as a file for tsr-launch --dry-run --machine.");
+             "\n"
+             "      --machine  print the host as a file for tsr-launch --dry-run --machine\n"
+             "  -h, --help     show this help\n"
+             "      --version  show the version");
         return 0;
     }
     fprintf(stderr, "tsr-info: unknown argument \"%s\" (see tsr-info --help)\n", option);

@@ -5,7 +5,7 @@ library_sources += files('fabric.c', 'faults.c', 'gpu.c', 'graphs.c', 'kernel.c'
 ptxas = find_program('ptxas', '/usr/local/cuda/bin/ptxas', required: false)
 cuda_headers = declare_dependency()
 cuda_library_dirs = []
-if ptxas.found()
+if ptxas.found() and not meson.is_cross_build()
   fs = import('fs')
   cuda_root = fs.parent(fs.parent(ptxas.full_path()))
   cuda_headers = declare_dependency(compile_args: ['-idirafter', cuda_root / 'include'])

@@ -18,10 +18,20 @@ static const char usage[] =
     "  --shape MxNxK        place a product of this shape on the roofline\n"
     "  --dtype f16|bf16     of A and B; by default bf16\n"
     "  --out f32|f16|bf16   of C; by default f32\n"
+    "  -h, --help           show this help\n"
+    "  --version            show the version\n"
     "\n"
     "A schedule starts as its path's first built-in one:\n"
-    "  --tile MxNxK  --stages N  --warps MxN  --swizzle BYTES  --padding BYTES\n"
-    "  --teams N  --cluster N  --split N  --transpose a|b|ab  --fuse bias|relu|gelu\n"
+    "  --tile MxNxK         what one block multiplies in a step\n"
+    "  --stages N           how many steps' tiles are in shared memory at once\n"
+    "  --warps MxN          the warps that share a tile\n"
+    "  --swizzle BYTES      of the tiles in shared memory\n"
+    "  --padding BYTES      added to each of their rows\n"
+    "  --teams N            1, or 2 sets of such warps, which take tiles in turn\n"
+    "  --cluster N          1, or 2 blocks that share their loads of B\n"
+    "  --split N            1, or 2 blocks that each take half of K\n"
+    "  --transpose a|b|ab   the inputs that are stored transposed\n"
+    "  --fuse WHAT          bias, or relu or gelu after a bias\n"
     "\n"
     "A source:\n"
     "  --threads N          of a block; by default 256\n"
@@ -148,12 +158,14 @@ static void add_folder(struct request *request, const char *folder) {
 
 void options_read(struct request *request, int argc, char **argv) {
     *request = (struct request){.threads = 256};
-    struct option options[OPTIONS + 2] = {[OPTIONS] = {"help", no_argument, NULL, 'h'}};
+    struct option options[OPTIONS + 3] = {[OPTIONS] = {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'}};
     for (int i = 0; i < OPTIONS; i++)
         options[i] = (struct option){names[i], required_argument, NULL, i};
     for (int option; (option = getopt_long(argc, argv, "hD:I:", options, NULL)) >= 0;) {
         if (option == '?') mistake("see --help");
         if (option == 'h') exit(fputs(usage, stdout) < 0);
+        if (option == 'V') exit(puts("tsr-lint " TESSERA_VERSION) < 0);
         if (option == 'D')
             add_option(request, 'D', optarg);
         else if (option == 'I')

@@ -15,7 +15,7 @@ endforeach
 random_sources = ['host.c', 'main.c', 'operators.c', 'runner.c', 'scatter.c', 'tasks.c', 'views.c']
 random_cuda = []
 nvcc = find_program('nvcc', required: false)
-if nvcc.found()
+if nvcc.found() and not meson.is_cross_build()
   cuda_home = import('fs').parent(import('fs').parent(nvcc.full_path()))
   cudart = cc.find_library('cudart_static', dirs: cuda_home / 'lib64', required: false)
   if cudart.found()

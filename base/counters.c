@@ -20,3 +20,8 @@ const char *algorithm_name(tsr_algorithm algorithm) {
     };
     return (unsigned)algorithm < ALGORITHM_KINDS ? names[algorithm] : NULL;
 }
+
+const char *privilege_name(tsr_privilege privilege) {
+    static const char *const names[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE"};
+    return names[(unsigned)privilege <= TSR_PRIVILEGE_REDUCE ? privilege : 0];
+}

@@ -37,3 +37,4 @@ static inline void counter_add(int64_t *counter, int64_t amount) {
 /* "reduce_scatter", "ring" and so on; NULL for a value that is none. */
 const char *collective_name(tsr_collective kind);
 const char *algorithm_name(tsr_algorithm algorithm);
+const char *privilege_name(tsr_privilege privilege); /* "READ_WRITE"; or "" */

@@ -20,7 +20,7 @@ struct clock_fix {
 struct part_head {
     char magic[16];
     int64_t job; /* the time of day at which rank 0 began */
-    int32_t rank, rank_count, workers;
+    int32_t rank, rank_count, workers, is_crowded;
     int32_t end;                  /* enum part_end */
     int64_t origin;               /* on rank 0's clock */
     int64_t until;                /* or 0, if it was cut */

@@ -22,6 +22,8 @@ const struct setting setting_table[] = {
      FIELD(profile)},
     {"TSR_PROFILE_SIZE", "512M", "the most that all ranks together record for it", SETTING_BYTES,
      FIELD(profile_size)},
+    {"TSR_GRAPH", "", "a Graphviz file in which the launches and their dependences are drawn",
+     SETTING_TEXT, FIELD(graph)},
     {"TSR_EXPLAIN", "off", "whether to show, at the job's end, what each launch led to and why",
      SETTING_CHOICE, FIELD(explain), .choices = "off|on"},
     {"TSR_WORKERS", "0", "CPU workers of each rank; 0 is one for each of its cores", SETTING_NUMBER,

@@ -14,6 +14,7 @@ struct settings {
     const char *stats;
     const char *profile;
     int64_t profile_size;
+    const char *graph;
     int explain;
     int workers; /* 0: one for each core of the rank */
     int window;

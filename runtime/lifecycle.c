@@ -55,7 +55,7 @@ static void connect_parts(tsr_runtime *rt) {
     rt->memory.recorder = rt->recorder;
     rt->memory.rank = rt->rank;
     rt->memory.site = &rt->site;
-    rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->settings.check;
+    rt->is_quick = rt->settings.reuse && !rt->explainer && !rt->drawing && !rt->settings.check;
     rt->singles_are_quick = rt->is_quick && rt->rank_count == 1 && !rt->asks_priority &&
                             !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
     rt->routines =
@@ -114,6 +114,10 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
     if (rt->rank == 0 && stats_check(&rt->settings, error)) return error->status;
 
+    if (rt->rank == 0 && rt->settings.graph &&
+        !(rt->drawing = drawing_open(rt->settings.graph, error)))
+        return error->status;
+
     if (census_take(rt, desc, error)) return error->status;
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
                                    rt->machine, error)))
@@ -160,6 +164,7 @@ static void stop(tsr_runtime *rt) {
     journal_free(rt->journal);
     if (rt->graph) graph_free(rt->graph);
     profile_close(rt);
+    drawing_close(rt->drawing, &(struct error){0});
     if (rt->topology) topology_close(rt->topology);
     explainer_close(rt->explainer);
     if (rt->mapper) mapper_close(rt->mapper);
@@ -227,6 +232,8 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     journal_stop(rt->journal);
 
     struct error error;
+    if (drawing_close(rt->drawing, &error)) client_refuse(rt, (tsr_site){0}, &error);
+    rt->drawing = NULL;
     if (profile_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
     if (stats_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);

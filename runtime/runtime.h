@@ -4,6 +4,7 @@
 #include "runtime/exchange/exchange.h"
 #include "runtime/journal/journal.h"
 #include "runtime/objects/objects.h"
+#include "runtime/report/drawing.h"
 #include "runtime/storage/client.h"
 
 /* Small collectives by name that came one after another. They become one launch, and so are fused,
@@ -55,6 +56,7 @@ struct tsr_runtime {
     struct recorder
         *recorder; /* NULL unless there is a profile, or a tool that wants NVTX ranges */
     struct profile *profile;
+    struct drawing *drawing; /* NULL but on rank 0, under TSR_GRAPH */
 
     struct memory memory;
     struct exchange exchange;

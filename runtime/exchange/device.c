@@ -12,7 +12,7 @@ struct round_node {
     struct node node;
     struct memory *memory;
     const struct communicator *world;
-    struct purpose purpose;
+    struct cargo cargo;
     tsr_op op;
     size_t count;
     struct post {
@@ -121,15 +121,15 @@ struct label *device_describe(const struct node *node, struct record *record) {
     const struct round_node *self = (const struct round_node *)node;
     if (node->run != run_round) return NULL;
     *record = (struct record){
-        .kind = RECORD_NCCL, .detail = (uint8_t)self->purpose.kind, .node = node->age};
+        .kind = RECORD_NCCL, .detail = (uint8_t)self->cargo.kind, .node = node->age};
     for (const struct post *post = self->posts; post < self->posts + self->count; post++) {
         if (post->parcel.action != STEP_SEND) continue;
         struct record share = {.kind = RECORD_SHARE, .node = node->age};
         share.peer = (uint32_t)post->parcel.peer;
         record->bytes += share.bytes = (int64_t)post->parcel.size;
-        recorder_add(self->purpose.label->recorder, &share);
+        recorder_add(self->cargo.label->recorder, &share);
     }
-    return self->purpose.label;
+    return self->cargo.label;
 }
 
 void device_add_parcel(struct exchange *exchange, const struct parcel *parcel) {
@@ -146,8 +146,7 @@ void device_emit_round(struct exchange *exchange, tsr_op op) {
     struct round_node *node = node_create(memory->graph, NODE_NCCL, run_round, size);
     node->memory = memory;
     node->world = exchange->world;
-    node->purpose =
-        (struct purpose){exchange->itinerary.spans.at->store->info->label, exchange->kind};
+    node->cargo = (struct cargo){exchange->itinerary.spans.at->store->info->label, exchange->kind};
     node->op = op;
     node->count = count;
 

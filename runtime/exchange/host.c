@@ -8,26 +8,26 @@ struct message_node {
     struct node node;
     struct message message;
     struct memory *memory;
-    struct purpose purpose;
+    struct cargo cargo;
     struct stretch stretch;
     tsr_op op;
     size_t span_count;                /* 0 unless it needs a buffer */
     _Alignas(16) struct span spans[]; /* and after them, the buffer if it is small */
 };
 
-struct stretch message_stretch(const struct node *node, const struct purpose *purpose,
+struct stretch message_stretch(const struct node *node, const struct cargo *cargo,
                                const struct message *message) {
     struct record record = {.kind = message->send ? RECORD_SEND : RECORD_RECEIVE,
-                            .detail = (uint8_t)purpose->kind,
+                            .detail = (uint8_t)cargo->kind,
                             .node = node->age,
                             .bytes = (int64_t)message->size,
                             .peer = (uint32_t)message->peer,
                             .message = network_serial(message)};
-    return stretch_begin(purpose->label, record);
+    return stretch_begin(cargo->label, record);
 }
 
 static void wrap_up(struct message_node *self) {
-    if (self->purpose.label) stretch_end(self->purpose.label, self->stretch);
+    if (self->cargo.label) stretch_end(self->cargo.label, self->stretch);
     if (!self->span_count) return;
     struct mover mover = {.memory = self->memory};
     if (!self->message.send)
@@ -60,7 +60,7 @@ static bool run_message(struct node *node, gpu_stream stream) {
     (void)stream;
     struct message_node *self = (struct message_node *)node;
     if (graph_failed(node->graph) || (self->span_count && !fill_buffer(self))) return true;
-    if (self->purpose.label) self->stretch = message_stretch(node, &self->purpose, &self->message);
+    if (self->cargo.label) self->stretch = message_stretch(node, &self->cargo, &self->message);
     if (!network_post(&self->message)) return false;
     wrap_up(self);
     return true;
@@ -99,7 +99,7 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
     bool in_place = parcel->action != STEP_FOLD && spans_are_in_a_row(spans, parcel->count);
     struct message_node *node = begin_message(exchange, parcel->action, parcel->peer, parcel->size,
                                               in_place ? 0 : parcel->count);
-    node->purpose = (struct purpose){spans->store->info->label, exchange->kind};
+    node->cargo = (struct cargo){spans->store->info->label, exchange->kind};
     node->message.data = in_place ? span_data(spans) : NULL;
     node->op = parcel->action == STEP_FOLD ? op : 0;
     memcpy(node->spans, spans, node->span_count * sizeof *spans);
@@ -111,7 +111,7 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
 node_id host_emit_signal(struct exchange *exchange, const struct signal *signal) {
     struct message_node *node =
         begin_message(exchange, signal->action, signal->peer, signal->size, 0);
-    node->purpose = (struct purpose){recorder_label(exchange->memory->recorder, "control"), 0};
+    node->cargo = (struct cargo){recorder_label(exchange->memory->recorder, "control"), 0};
     node->message.data = signal->data;
     node->message.is_reply = signal->is_reply;
     renumber(&node->node);

@@ -80,12 +80,12 @@ struct signal {
 node_id host_emit_signal(struct exchange *exchange, const struct signal *signal);
 
 /* What a node's messages are for, in a profile. */
-struct purpose {
+struct cargo {
     struct label *label; /* NULL unless they are recorded */
     tsr_collective kind;
 };
 
-struct stretch message_stretch(const struct node *node, const struct purpose *purpose,
+struct stretch message_stretch(const struct node *node, const struct cargo *cargo,
                                const struct message *message); /* which begins now */
 
 /* ---- mailbox.c ---- */

@@ -11,7 +11,7 @@ enum { BUFFER_IN_NODE = 256 };
 struct sum_node {
     struct node node;
     struct message ours, theirs; /* the first is sent only in a swap */
-    struct purpose purpose;
+    struct cargo cargo;
     struct stretch stretches[2]; /* by whether the message is sent */
     atomic_int unfinished;       /* of the two */
     bool swaps, theirs_first;
@@ -38,7 +38,7 @@ static void add(struct sum_node *self) {
 
 /* Returns whether that was the last message, and so the node has done its work. */
 static bool end_message(struct sum_node *self, bool is_sent) {
-    if (self->purpose.label) stretch_end(self->purpose.label, self->stretches[is_sent]);
+    if (self->cargo.label) stretch_end(self->cargo.label, self->stretches[is_sent]);
     if (self->swaps && atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
     add(self);
     return true;
@@ -53,8 +53,8 @@ static void on_done(struct message *message, const struct error *error) {
 }
 
 static bool post(struct sum_node *self, struct message *message) {
-    if (self->purpose.label)
-        self->stretches[message->send] = message_stretch(&self->node, &self->purpose, message);
+    if (self->cargo.label)
+        self->stretches[message->send] = message_stretch(&self->node, &self->cargo, message);
     return network_post(message);
 }
 
@@ -75,7 +75,7 @@ static bool run_sum(struct node *node, gpu_stream stream) {
     atomic_init(&self->unfinished, self->swaps + 1);
     if (self->swaps && post(self, &self->ours)) {
         atomic_init(&self->unfinished, 1);
-        if (self->purpose.label) stretch_end(self->purpose.label, self->stretches[true]);
+        if (self->cargo.label) stretch_end(self->cargo.label, self->stretches[true]);
     }
     return post(self, &self->theirs) && end_message(self, false);
 }
@@ -106,7 +106,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     node->ours.send = true;
     node->ours.data = is_dense ? span_data(spans) : NULL;
     node_set_peer(&node->node, parcel->peer);
-    node->purpose = (struct purpose){info->label, exchange->kind};
+    node->cargo = (struct cargo){info->label, exchange->kind};
     node->swaps = swaps;
     node->theirs_first = theirs_first;
     node->memory = memory;

@@ -94,6 +94,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
                                    .field = field,
                                    .core = spread_core(&pieces->spread)};
     struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
+    drawing_add(field->rt->drawing, "tsr_attach", 0, field->rt->site, &claim, 1);
     claims_grant(&claim, 1, HOST_CALL);
 
     for (size_t at = 0; at < pieces->points.count; at++) {
@@ -136,6 +137,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct graph *graph = field->rt->graph;
     struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
     uint64_t comparison = journal_vouch(field->rt);
+    drawing_add(field->rt->drawing, "tsr_detach", 0, site, &claim, 1);
     claims_grant(&claim, 1, HOST_CALL);
     keep |= --field->attachments > 0;
 

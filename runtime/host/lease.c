@@ -51,6 +51,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     struct field *field = pieces->field;
     tsr_runtime *rt = field->rt;
     struct claim claim = {field, &pieces->spread, .privilege = privilege};
+    drawing_add(rt->drawing, "tsr_acquire", 0, rt->site, &claim, 1);
     claims_grant(&claim, 1, HOST_CALL);
 
     tsr_lease *lease = NEW(tsr_lease);

@@ -82,7 +82,7 @@ static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_si
 
 /* Returns whether this rank has anything to do. A dense read fetches later, into the program's
  * array. */
-static bool grant(struct host_call *call) {
+static bool grant(struct host_call *call, const char *name) {
     const tsr_region *region = call->region;
     struct claim *claim = &call->claim;
     struct field *field = claim->field;
@@ -95,6 +95,7 @@ static bool grant(struct host_call *call) {
         sets_trim(region->sets);
         claim->footprint = footprint_get(region->sets, &call->spread, region->piece);
     }
+    if (call->rt->drawing) drawing_add(call->rt->drawing, name, 0, call->rt->site, claim, 1);
     if (reads && !region->sets)
         claim_clear_way(claim, HOST_CALL);
     else if (!region->sets && !field->pending.count && !field->shadows.count)
@@ -115,7 +116,7 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
     if (status) return status;
     journal_write(call.rt, "tsr_region_fill", region, &desc);
-    if (grant(&call)) {
+    if (grant(&call, "tsr_region_fill")) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
         store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data, whole));
     }
@@ -167,7 +168,7 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
             check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
     if (status) return status;
     journal_write(call.rt, "tsr_region_write", region, &desc);
-    if (grant(&call)) emit_write(&call, desc.value);
+    if (grant(&call, "tsr_region_write")) emit_write(&call, desc.value);
     return call_end(call.rt);
 }
 
@@ -215,7 +216,7 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
     journal_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
     uint64_t comparison = journal_vouch(call.rt);
     end->comparison = call.here ? comparison : 0;
-    bool here = grant(&call);
+    bool here = grant(&call, name);
     if (here && call.rt->dry) memset(desc.data, 0, desc.size);
     memory_unpin(&call.rt->memory);
     bool is_small = here && is_small_read(&call);

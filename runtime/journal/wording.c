@@ -18,10 +18,9 @@ static const char *comma(const struct wording *wording) {
 }
 
 static void add_target(struct wording *wording, const struct shown_target *target) {
-    static const char *const privileges[] = {"", "READ ", "WRITE ", "READ_WRITE ", "REDUCE "};
     const struct caption *region = target->region;
-    add(wording, "%s%s", comma(wording),
-        target->privilege < COUNT_OF(privileges) ? privileges[target->privilege] : "");
+    const char *privilege = privilege_name((tsr_privilege)target->privilege);
+    add(wording, "%s%s%s", comma(wording), privilege, *privilege ? " " : "");
     if (target->privilege == TSR_PRIVILEGE_REDUCE && op_name(target->op))
         add(wording, "by %s into ", op_name(target->op));
     if (target->form == SHOWN_PART)

@@ -81,7 +81,7 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     struct pacing pacing = cost_pace_plan(request->task, plan);
     trip_begin(trip, request, plan, pacing);
     bind_clusters(request, plan);
-    launch_grant(&launch);
+    launch_grant(&launch, grid_size(&plan->grid));
     if (request->is_sparse) fill_margins(request, plan);
     if (plan->point_count) emit_points(&launch, plan, pacing);
     trip_end(trip, request);

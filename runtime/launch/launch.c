@@ -31,10 +31,13 @@ tsr_status launch_stake(struct launch *launch, const struct spread *spreads, con
     return conflicts_check_sparse(request, launch->claims);
 }
 
-void launch_grant(struct launch *launch) {
+void launch_grant(struct launch *launch, int64_t points) {
     const struct request *request = &launch->request;
     const tsr_task *task = request->task;
     struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
+    if (request->rt->drawing)
+        drawing_add(request->rt->drawing, task->name, points, request->site, launch->claims,
+                    launch->claim_count);
     claims_grant(launch->claims, launch->claim_count, &purpose);
 }
 

@@ -242,7 +242,7 @@ struct launch {
 
 /* In this order. Only the first can refuse. */
 tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes);
-void launch_grant(struct launch *launch);
+void launch_grant(struct launch *launch, int64_t points);
 tsr_status launch_finish(struct launch *launch);
 
 /* Around the work of a launch's nodes. Between them, each use's data is found for the point in

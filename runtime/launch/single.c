@@ -93,7 +93,7 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
 
     if ((status = stake(&single, rank))) return status;
     if (rt->explainer) explain_single(request, rank, single.variant);
-    launch_grant(launch);
+    launch_grant(launch, 1);
     if (rank == rt->rank) emit_single(&single);
     return launch_finish(launch);
 }

@@ -8,6 +8,8 @@
 #include "runtime/memory/instance.h"
 
 /* What a store holds. Its owner keeps it until the store's last node has ended. */
+#define DEFAULT_FIELD "value" /* the name of a region's only field, unless it is given one */
+
 struct field_info {
     char *region_name, *name;
     tsr_dtype dtype;

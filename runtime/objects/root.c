@@ -47,7 +47,7 @@ int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *n
         return -1;
     }
     int count = (int)max64((int64_t)desc->fields.count, 1);
-    fields[0] = (tsr_field){"value", desc->dtype, 0};
+    fields[0] = (tsr_field){DEFAULT_FIELD, desc->dtype, 0};
     for (int f = 0; f < count; f++) {
         if (desc->fields.count) list_item(&desc->fields, (size_t)f, &fields[f], sizeof *fields);
         if (check_field(rt, site, name, fields, f)) return -1;

@@ -46,6 +46,7 @@ static void name_process(struct writer *writer) {
     text_put_json(out, head->host);
     fprintf(out, "\",\"workers\":%d,\"end\":\"%s\"", head->workers, ends[head->end]);
     put_text(out, "host", head->host);
+    if (head->is_crowded) fputs(",\"crowded\":true", out);
     if (*head->gpu) put_text(out, "gpu", head->gpu);
     put_time(out, "until", writer->part.until);
     put_time(out, "clock_error", max64(max64(head->first.error, head->last.error), 0));

@@ -59,6 +59,8 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error) {
     struct order order;
     if (clocks_compare(rt, &head.first, error) || hear_order(rt, &order, error))
         return error->status;
+    const struct job_info *job = job_describe(rt->job);
+    head.is_crowded = job->oversubscribed || rt->workers > job->cores;
     head.job = order.job;
     head.origin = order.origin;
     gethostname(head.host, sizeof head.host - 1);

@@ -37,7 +37,8 @@ test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
 test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
 
-test('device', gpu_tests['device'], suite: 'gpu', timeout: 180)
+# It takes all of the GPU's memory.
+test('device', gpu_tests['device'], suite: 'gpu', timeout: 180, is_parallel: false, priority: -1)
 test('code', gpu_tests['code'], suite: 'gpu', timeout: 120,
   env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'})
 test('convert-gpu', gpu_tests['convert'], args: 'gpu', suite: 'gpu', timeout: 180)

@@ -17,3 +17,10 @@ test('profile-gpu',
   depends: tsr_launch,
   env: {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
   suite: 'gpu', is_parallel: false, priority: -1, timeout: 120)
+
+test('graph',
+  executable('test-graph', 'test_graph.c',
+    link_with: trace_checks,
+    dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch,
+  timeout: 60)

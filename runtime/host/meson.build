@@ -1,0 +1,2 @@
+library_sources += files(
+  'attach.c', 'lease.c', 'pieces.c', 'values.c')

@@ -1,0 +1,2 @@
+library_sources += files(
+  'bind.c', 'budget.c', 'instance.c', 'move.c', 'patch.c', 'settle.c', 'store.c', 'tape.c')

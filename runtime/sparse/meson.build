@@ -1,0 +1,2 @@
+library_sources += files(
+  'directory.c', 'route.c', 'sets.c', 'shuffle.c')

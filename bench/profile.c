@@ -1,5 +1,5 @@
 /* A stencil of tasks that each spin for 20 us, to be run with a profile and without.
- * Usage: profile POINTS [gpu] */
+ * Usage: profile POINTS [graphs|kernels], where those two run it on the GPU. */
 #include "support.h"
 
 #include <stdlib.h>
@@ -31,17 +31,17 @@ static tsr_status step(tsr_call *call) {
 
 int main(int argc, char **argv) {
     int64_t points = argc > 1 ? strtol(argv[1], NULL, 10) : 0;
-    bool on_gpu = argc == 3 && !strcmp(argv[2], "gpu");
+    bool on_gpu = argc == 3 && (!strcmp(argv[2], "graphs") || !strcmp(argv[2], "kernels"));
     if (points < 1 || points > TASKS || argc != 2 + on_gpu) {
-        fprintf(stderr, "Usage: profile POINTS [gpu]\n");
+        fprintf(stderr, "Usage: profile POINTS [graphs|kernels]\n");
         return 2;
     }
     tsr_runtime *rt = tsr_init();
     if (on_gpu && !tsr_has_gpu(rt)) return tsr_finalize(rt) ? 1 : EXIT_SKIP;
     const tsr_code *code = TSR_CODE(.source = SOURCE, .grid = TSR_SHAPE(1), .block = TSR_SHAPE(1));
-    tsr_task *task =
-        on_gpu ? tsr_task_create(rt, .name = "step", .variants = TSR_VARIANTS({.code = code}))
-               : tsr_task_create(rt, .name = "step", .cpu = step);
+    tsr_variant variant = {.cpu = step};
+    if (on_gpu) variant = (tsr_variant){.code = code, .never_replay = !strcmp(argv[2], "kernels")};
+    tsr_task *task = tsr_task_create(rt, .name = "step", .variants = TSR_VARIANTS(variant));
     tsr_region *rows[2];
     tsr_access from[2], to[2];
     for (int r = 0; r < 2; r++) {

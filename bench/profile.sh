@@ -13,8 +13,9 @@ compare() {
 }
 
 if [[ ${1-} == gpu ]]; then
-    compare "a chain of kernels, as graphs" "TSR_GPU=on bench/profile 1 gpu"
-    compare "the same, one by one" "TSR_GPU=on TSR_REUSE=off bench/profile 1 gpu"
+    compare "a chain of kernels, as graphs" "TSR_GPU=on bench/profile 1 graphs"
+    compare "launched one by one" "TSR_GPU=on bench/profile 1 kernels"
+    compare "and timed one by one" "TSR_GPU=on TSR_REUSE=off bench/profile 1 kernels"
 else
     compare "one rank, 16 points" "TSR_GPU=off bench/profile 16"
     compare "two ranks, 16 points" "TSR_GPU=off tools/tsr-launch -n 2 bench/profile 16"

@@ -70,6 +70,7 @@ void lanes_note_held(struct lanes *lanes, const struct node *node, int place) {
 
 static void add_fence(struct lanes *lanes, struct lane *lane) {
     if (lane->fenced == lane->issued) return;
+    if (lanes->stopwatch) stopwatch_end_lap(lanes->stopwatch, (int)(lane - lanes->lane));
     struct fence *fence = lanes->spare ? lanes->spare : NEW(struct fence);
     lanes->spare = fence->next;
     if (fence->event || lanes_ok(lanes, gpu_event_create(lanes->gpu, &fence->event, &lanes->error)))
@@ -101,6 +102,7 @@ static void prepare(struct lanes *lanes, struct lane *lane, const uint64_t after
         while (fence && fence->ticket < after[l])
             fence = fence->next;
         assert(fence); /* the ticket is fenced, and has not passed */
+        if (lanes->stopwatch) stopwatch_end_lap(lanes->stopwatch, (int)(lane - lanes->lane));
         if (fence->event)
             lanes_ok(lanes, gpu_stream_wait(lanes->gpu, lane->stream, fence->event, &lanes->error));
         lane->waited[l] = fence->ticket;

@@ -1,7 +1,8 @@
 /* Times the GPU's work for a profile, by events on its streams.
  *
- * An event costs the device a microsecond or so. So work that goes straight behind other timed work
- * has only one, at its end, and the nodes of a graph share the time between two.
+ * An event costs the device about 2 us. So a lap that goes straight behind another has only one, at
+ * its end. A lap is one node, or a graph, or a few short tasks in a row that have been timed
+ * before.
  *
  * The device's clock is tied to the host's by what must be so: an event happens after it is asked
  * for, and before it is seen. That needs no wait for the device, and follows a clock that drifts.
@@ -10,16 +11,17 @@
 
 /* Times come as floats, so they are taken from a recent event. */
 enum { BASE_LASTS_NS = 500000000 };
+enum { LONGEST_SHARED_LAP_NS = 150000 };
 
 struct lap {
     uint64_t ticket;
     int64_t issued_at;
+    int64_t expected_ns;  /* 0 unless another task may join it */
     gpu_event begin, end; /* the first may be NULL */
     VEC(struct lap_node {
         struct record *record;
         struct label *label;
     }) nodes;
-    bool is_graph;
     struct lap *next;
 };
 
@@ -27,11 +29,13 @@ struct stopwatch {
     struct lanes *lanes;
     struct course {
         struct lap *oldest, *newest;
+        struct lap *open; /* the newest, if it has no end yet */
         int64_t ended_at; /* of the last that was read */
     } courses[LANE_COUNT];
-    struct lap *in_hand, *spare;
+    struct lap *spare;
     struct stretch issuing; /* the range of the node in hand */
-    VEC(gpu_event) events;  /* spare */
+    const struct label *issuer;
+    VEC(gpu_event) events; /* spare */
     gpu_event base;
     int64_t base_at;
 };
@@ -74,46 +78,68 @@ static void spare_lap(struct stopwatch *watch, struct lap *lap) {
     watch->spare = lap;
 }
 
-void stopwatch_begin(struct stopwatch *watch, int l, struct node *const *nodes, int count) {
-    struct lap *lap = watch->in_hand = watch->spare ? watch->spare : NEW(struct lap);
-    watch->spare = lap->next;
-    lap->is_graph = count > 1;
-    bool is_kept = false;
-    for (int n = 0; n < count; n++) {
-        struct record record = {.node = nodes[n]->age};
-        struct label *label = watch->lanes->graph->setup.describe(nodes[n], &record);
-        if (!label) continue;
-        /* A graph has one range, by the name of its first node. */
-        struct stretch stretch = stretch_begin(label, record);
-        if (lap->nodes.count) stretch_end(label, (struct stretch){.range = stretch.range});
-        if (!lap->nodes.count) watch->issuing = (struct stretch){.range = stretch.range};
-        VEC_PUSH(&lap->nodes, (struct lap_node){stretch.record, label});
-        if (!stretch.record) continue;
-        stretch.record->track = (uint16_t)(TRACK_KERNELS + l);
-        stretch.record->detail |= lap->is_graph ? DETAIL_ESTIMATED : 0;
-        is_kept = true;
-    }
-    const struct course *course = &watch->courses[l];
+void stopwatch_end_lap(struct stopwatch *watch, int l) {
+    struct course *course = &watch->courses[l];
+    if (course->open) course->open->end = stamp(watch, l);
+    course->open = NULL;
+}
+
+static void begin_lap(struct stopwatch *watch, int l) {
+    struct course *course = &watch->courses[l];
     const struct lane *lane = &watch->lanes->lane[l];
     bool follows =
         course->oldest && course->newest->ticket == lane->issued && lane->waited_at <= lane->issued;
-    lap->issued_at = is_kept ? clock_ns() : 0;
-    if (is_kept && !follows) lap->begin = stamp(watch, l);
+    struct lap *lap = watch->spare ? watch->spare : NEW(struct lap);
+    watch->spare = lap->next;
+    lap->next = NULL;
+    lap->expected_ns = 0;
+    lap->issued_at = clock_ns();
+    if (!follows) lap->begin = stamp(watch, l);
+    *(course->oldest ? &course->newest->next : &course->oldest) = lap;
+    course->open = course->newest = lap;
+}
+
+/* What a node is expected to take, if it may share a lap with others; or else 0. */
+static int64_t share_of(const struct stopwatch *watch, const struct record *record,
+                        const struct label *label) {
+    return label && record->kind == RECORD_TASK && watch->lanes->graph->setup.replay ? label->gpu_ns
+                                                                                     : 0;
+}
+
+void stopwatch_begin(struct stopwatch *watch, int l, struct node *const *nodes, int count) {
+    struct course *course = &watch->courses[l];
+    watch->issuer = NULL;
+    for (int n = 0; n < count; n++) {
+        struct record record = {.node = nodes[n]->age};
+        struct label *label = watch->lanes->graph->setup.describe(nodes[n], &record);
+        int64_t share = count == 1 ? share_of(watch, &record, label) : 0;
+        if (!n && course->open &&
+            (!share || course->open->expected_ns + share > LONGEST_SHARED_LAP_NS))
+            stopwatch_end_lap(watch, l);
+        if (!label) continue;
+
+        /* A graph has one range, by the name of its first node. */
+        struct stretch stretch = stretch_begin(label, record), range = {.range = stretch.range};
+        if (watch->issuer) {
+            stretch_end(label, range);
+        } else {
+            watch->issuer = label;
+            watch->issuing = range;
+        }
+        if (!stretch.record) continue;
+        stretch.record->track = (uint16_t)(TRACK_KERNELS + l);
+        if (!course->open) begin_lap(watch, l);
+        course->open->expected_ns += share;
+        VEC_PUSH(&course->open->nodes, (struct lap_node){stretch.record, label});
+    }
 }
 
 void stopwatch_end(struct stopwatch *watch, int l) {
-    struct lap *lap = watch->in_hand;
-    struct course *course = &watch->courses[l];
-    if (lap->nodes.count) stretch_end(lap->nodes.at->label, watch->issuing);
-    if (!lap->issued_at) {
-        spare_lap(watch, lap);
-        return;
-    }
-    lap->end = stamp(watch, l);
+    struct lap *lap = watch->courses[l].open;
+    if (watch->issuer) stretch_end(watch->issuer, watch->issuing);
+    if (!lap) return;
     lap->ticket = watch->lanes->lane[l].issued;
-    lap->next = NULL;
-    *(course->oldest ? &course->newest->next : &course->oldest) = lap;
-    course->newest = lap;
+    if (!lap->expected_ns || lap->expected_ns > LONGEST_SHARED_LAP_NS) stopwatch_end_lap(watch, l);
 }
 
 /* On the host's clock. The event may become the base, and is then exchanged for the old one. */
@@ -134,7 +160,7 @@ static bool time_of(struct stopwatch *watch, gpu_event *event, int64_t not_befor
     return true;
 }
 
-/* A graph's nodes get shares like the times that they took alone. */
+/* Its nodes get shares like the times that they took alone. */
 static void share_out(const struct lap *lap, int64_t start, int64_t end) {
     double all = 0, so_far = 0;
     VEC_EACH(node, &lap->nodes)
@@ -143,13 +169,11 @@ static void share_out(const struct lap *lap, int64_t start, int64_t end) {
     VEC_EACH(node, &lap->nodes) {
         so_far += (double)max64(node->label->gpu_ns, 1);
         int64_t until = start + (int64_t)((double)(end - start) * (so_far / all));
-        if (node->record) {
-            node->record->start = at;
-            node->record->end = until;
-        }
-        at = until;
+        if (lap->nodes.count > 1) node->record->detail |= DETAIL_ESTIMATED;
+        node->record->start = at;
+        node->record->end = at = until;
     }
-    if (!lap->is_graph) lap->nodes.at->label->gpu_ns = end - start;
+    if (lap->nodes.count == 1) lap->nodes.at->label->gpu_ns = end - start;
 }
 
 void stopwatch_read(struct stopwatch *watch, int l, uint64_t ticket) {

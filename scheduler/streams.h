@@ -99,6 +99,7 @@ void stopwatch_close(struct stopwatch *watch);
  */
 void stopwatch_begin(struct stopwatch *watch, int lane, struct node *const *nodes, int count);
 void stopwatch_end(struct stopwatch *watch, int lane);
+void stopwatch_end_lap(struct stopwatch *watch, int lane); /* before a fence, or a wait */
 void stopwatch_read(struct stopwatch *watch, int lane, uint64_t ticket); /* which has passed */
 
 /* ---- replay.c ---- */

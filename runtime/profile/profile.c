@@ -56,7 +56,7 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error) {
     if (!rt->recorder || !rt->profiles) return TSR_OK;
     struct part_head head = {PART_MAGIC, .rank = rt->rank, .rank_count = rt->rank_count,
                              .workers = rt->workers};
-    struct order order;
+    struct order order = {0};
     if (clocks_compare(rt, &head.first, error) || hear_order(rt, &order, error))
         return error->status;
     const struct job_info *job = job_describe(rt->job);

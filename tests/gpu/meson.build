@@ -80,6 +80,9 @@ foreach name, how : {
   test('loops-@0@-stand-in'.format(name), loops, args: how['args'] + [fake_cuda],
     env: how['env'] + ['TSR_GPU=on'], suite: 'kernels', timeout: 120)
 endforeach
+# It aborts if an event is timed before it has happened.
+test('loops-profiled-stand-in', loops, args: ['random', fake_cuda],
+  env: ['TSR_GPU=on', 'TSR_PROFILE=loops-profile.json'], suite: 'kernels', timeout: 120)
 foreach name : ['first-fault', 'late-fault']
   test('loops-@0@-stand-in'.format(name), loops, args: [name, fake_cuda], env: ['TSR_GPU=on'],
     suite: 'kernels', timeout: 30)

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <tsr_runtime.h>
 
-enum { SHORT_US = 100, LONG_US = 400, TRIPS = 200, COUNT = 1 << 18, SKIPPED = 77 };
+enum { SHORT_US = 30, LONG_US = 90, TRIPS = 200, COUNT = 1 << 18, SKIPPED = 77 };
 
 static const char SOURCE[] =
     "#include <tsr_view.h>\n"
@@ -19,7 +19,9 @@ static const char SOURCE[] =
 static tsr_task *spinner(tsr_runtime *rt, const char *name) {
     const tsr_code *code =
         TSR_CODE(.source = SOURCE, .entry = "spin", .grid = TSR_SHAPE(1), .block = TSR_SHAPE(1));
-    return tsr_task_create(rt, .name = name, .variants = TSR_VARIANTS({.code = code}));
+    return tsr_task_create(
+        rt, .name = name,
+        .variants = TSR_VARIANTS({.code = code, .never_replay = getenv("NO_GRAPHS") != NULL}));
 }
 
 static int run_chain(void) {
@@ -51,14 +53,14 @@ static int run_sums(void) {
 
 /* A kernel cannot have taken less than it spun for, nor begun before its launch. The host's clock
  * would give a few microseconds for each. */
-static void expect_chain(const char *reuse, bool has_graphs) {
+static void expect_chain(const char *reuse, bool shares) {
     struct job_result job =
         JOB(0, .scenario = "chain", .env = ARGS(trace_setting(), "TSR_GPU=on", reuse));
     assert_status(&job.run, 0);
     json_t *events = trace_load();
     assert_string_not_equal(event_text(events_rank(events, 0), "gpu"), "");
     assert_int_equal(events_count(events, "task", NULL), 2 * TRIPS);
-    assert_int_equal(events_sum(events, "task", NULL, "estimated") > 0, has_graphs);
+    assert_int_equal(events_sum(events, "task", NULL, "estimated") > 0, shares);
 
     double launched[2 * TRIPS + 1] = {0}, last_end = 0, download = 0;
     int near = 0;
@@ -70,7 +72,7 @@ static void expect_chain(const char *reuse, bool has_graphs) {
         assert_string_equal(event_text(events_track(events, event), "kind"), "stream");
         assert_true(event_number(event, "ts") >= launched[launch]);
         double share = event_number(event, "dur") / (launch % 2 ? SHORT_US : LONG_US);
-        near += share > 0.9 && share < 1.2;
+        near += share > 0.9 && share < 1.3;
         last_end = event_end(event);
     }
     print_message("%d of %d near; means %.1f and %.1f us; the download began %.1f us after\n", near,
@@ -87,9 +89,10 @@ static void test_kernels_have_the_devices_times(void **state) {
     expect_chain("TSR_REUSE=off", false);
 }
 
-static void test_a_graphs_time_is_shared_out(void **state) {
+static void test_a_laps_time_is_shared_out(void **state) {
     (void)state;
     expect_chain("TSR_REUSE=on", true);
+    expect_chain("NO_GRAPHS=1", true);
 }
 
 static void test_nccl_has_a_track(void **state) {
@@ -120,7 +123,7 @@ int main(int argc, char **argv) {
     if (!has_gpu) return SKIPPED;
     const struct CMUnitTest tests[] = {
         TRACE_TEST(test_kernels_have_the_devices_times),
-        TRACE_TEST(test_a_graphs_time_is_shared_out),
+        TRACE_TEST(test_a_laps_time_is_shared_out),
         TRACE_TEST(test_nccl_has_a_track),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

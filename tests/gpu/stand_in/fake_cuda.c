@@ -202,7 +202,9 @@ ANSWER(cuEventQuery, (struct CUevent_st *event),
        if (luck > 5 || is_pause(event->last)) return DRIVER_NOT_READY;
        finish(luck ? event->last : event->stream->last);
        if (has_faulted) return ILLEGAL_ADDRESS)
-REFUSE(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end))
+ANSWER(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end),
+       if ((start->last && !start->last->done) || (end->last && !end->last->done)) abort();
+       *ms = 0.001F)
 ANSWER(cuMemPoolCreate, (struct CUmemPoolHandle_st **pool, const struct driver_pool_properties *how))
 ANSWER(cuMemPoolDestroy, (struct CUmemPoolHandle_st *pool))
 ANSWER(cuMemPoolSetAttribute, (struct CUmemPoolHandle_st *pool, int which, void *value))

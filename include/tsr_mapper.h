@@ -153,7 +153,7 @@ typedef enum tsr_algorithm {
     TSR_ALGORITHM_TREE = 3,      /* likewise, for an all_reduce */
     TSR_ALGORITHM_HALVING = 4,   /* recursive halving and doubling, in a group of any size */
     TSR_ALGORITHM_TWO_LEVEL = 5, /* within hosts, and across them */
-    /* These two are only for data that is `on_device`. */
+    /* These two are only for data that is `on_gpu`. */
     TSR_ALGORITHM_NCCL = 6, /* whatever NCCL chooses */
     TSR_ALGORITHM_NVLS = 7  /* NCCL's NVLink SHARP where the group has it, or else its ring */
 } tsr_algorithm;
@@ -182,7 +182,7 @@ typedef struct tsr_collective_query {
     int64_t bytes; /* of the group's whole data */
     int group_size;
     const int *group; /* its ranks, ascending */
-    bool on_device;   /* the data travels between GPUs, through NCCL */
+    bool on_gpu;      /* the data travels between GPUs, through NCCL */
 } tsr_collective_query;
 
 typedef struct tsr_mapper {

@@ -222,7 +222,7 @@ tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_colle
                          "%s chose algorithm %d for the %s of region \"%s\", but there is no such "
                          "tsr_algorithm",
                          mapper->label, (int)answer.algorithm, kind, query->region_name);
-    if (answer.algorithm >= TSR_ALGORITHM_NCCL && !query->on_device)
+    if (answer.algorithm >= TSR_ALGORITHM_NCCL && !query->on_gpu)
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s chose %s for the %s of region \"%s\", but the data does not travel "
                          "between GPUs",

@@ -42,6 +42,6 @@ static tsr_algorithm host_algorithm(const tsr_collective_query *query) {
 }
 
 tsr_collective_choice default_collective(const tsr_collective_query *query) {
-    if (query->on_device) return (tsr_collective_choice){.algorithm = TSR_ALGORITHM_NCCL};
+    if (query->on_gpu) return (tsr_collective_choice){.algorithm = TSR_ALGORITHM_NCCL};
     return (tsr_collective_choice){host_algorithm(query), .chunk_bytes = CHUNK};
 }

@@ -328,9 +328,9 @@ static void choose_collective(void *state, const tsr_collective_query *query,
     tsr_algorithm wanted = ((const struct state *)state)->wanted;
     bool by_shares = query->kind == TSR_ALL_GATHER || query->kind == TSR_REDUCE_SCATTER;
     if (wanted == TSR_ALGORITHM_RING || wanted == TSR_ALGORITHM_TREE ||
-        (wanted == TSR_ALGORITHM_NCCL && query->on_device))
+        (wanted == TSR_ALGORITHM_NCCL && query->on_gpu))
         choice->algorithm = wanted;
-    else if (query->on_device)
+    else if (query->on_gpu)
         choose_between_gpus(query, wanted == TSR_ALGORITHM_NVLS, choice);
     else if (by_shares && query->group_size <= FEW_PEERS &&
              span_of(query->machine, query->group, query->group_size).one_host)

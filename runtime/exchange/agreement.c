@@ -98,7 +98,7 @@ void agreement_check_collective(struct exchange *exchange, const index_list *gro
     struct digest question = digest_string(DIGEST_EMPTY, query->task_name);
     question = digest_string(digest_string(question, query->region_name), query->axes);
     question = digest_add(digest_add(question, query->tag), (uint64_t)query->bytes);
-    question = digest_add(question, (uint64_t)query->kind << 1 | query->on_device);
+    question = digest_add(question, (uint64_t)query->kind << 1 | query->on_gpu);
     agreement_check(
         exchange, group,
         &(struct answer){question, choice, "a collective of region", query->region_name});

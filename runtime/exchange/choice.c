@@ -25,7 +25,7 @@ tsr_collective_choice collective_choose(struct exchange *exchange, const struct 
         .bytes = collective_bytes(collective, transfer->store),
         .group_size = (int)collective->group.count,
         .group = collective->group.at,
-        .on_device = transfer->place == PLACE_GPU,
+        .on_gpu = transfer->place == PLACE_GPU,
     };
     struct error error;
     tsr_collective_choice choice;

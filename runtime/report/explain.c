@@ -134,7 +134,7 @@ void explain_collective(struct explainer *explainer, const tsr_collective_query 
 
     char how[TEXT];
     say(how, "between %s; algorithm chosen by %.60s%s%s",
-        query->on_device ? "GPUs" : "hosts' memories",
+        query->on_gpu ? "GPUs" : "hosts' memories",
         mapper_chooses_collectives(mapper) ? mapper_title(mapper) : "default",
         choice->note ? ": " : "", choice->note ? choice->note : "");
     json_object_set_new(transfer_record(explainer), "how", json_string(how));

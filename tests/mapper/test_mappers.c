@@ -123,7 +123,7 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
 static void choose_collective(void *state, const tsr_collective_query *query,
                               tsr_collective_choice *choice) {
     REQUIRE(!strcmp(query->task_name, "show") && !strcmp(query->region_name, "log"));
-    REQUIRE(query->kind == TSR_ALL_GATHER && query->bytes == 4 * LENGTH && !query->on_device);
+    REQUIRE(query->kind == TSR_ALL_GATHER && query->bytes == 4 * LENGTH && !query->on_gpu);
     REQUIRE(query->group_size == RANKS && query->group[RANKS - 1] == RANKS - 1);
     REQUIRE(!strcmp(query->axes, "tp"));
     int algorithm = ((const struct answers *)state)->algorithm;

@@ -238,11 +238,10 @@ static void test_newest_usable_variant(void **state) {
     assert_int_equal(nvl72->choose_variant(mapper_state, &query), 0);
 }
 
-static tsr_algorithm choose(tsr_collective kind, int64_t bytes, int spacing, bool on_device) {
+static tsr_algorithm choose(tsr_collective kind, int64_t bytes, int spacing, bool on_gpu) {
     const int group[] = {0, spacing, 2 * spacing, 3 * spacing};
-    tsr_collective_query query = {&machine, "task", 0, "C", "tp", kind, bytes, 4, group, on_device};
-    tsr_collective_choice choice = {.algorithm =
-                                        on_device ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING};
+    tsr_collective_query query = {&machine, "task", 0, "C", "tp", kind, bytes, 4, group, on_gpu};
+    tsr_collective_choice choice = {.algorithm = on_gpu ? TSR_ALGORITHM_NCCL : TSR_ALGORITHM_RING};
     nvl72->choose_collective(mapper_state, &query, &choice);
     return choice.algorithm;
 }

@@ -30,9 +30,9 @@ static tsr_algorithm algorithm(tsr_collective kind, int64_t bytes, int group_siz
                                   .bytes = bytes,
                                   .group_size = group_size,
                                   .group = group};
-    query.on_device = true;
+    query.on_gpu = true;
     assert_int_equal(default_collective(&query).algorithm, TSR_ALGORITHM_NCCL);
-    query.on_device = false;
+    query.on_gpu = false;
     return default_collective(&query).algorithm;
 }
 

@@ -42,7 +42,7 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
 static bool may_use_nccl(const tsr_collective_query *query) {
     int rank_count = query->machine->rank_count;
     bool leading = query->group[query->group_size - 1] == query->group_size - 1;
-    return query->on_device && (rank_count <= 3 || (leading && query->group_size % 2 == 1));
+    return query->on_gpu && (rank_count <= 3 || (leading && query->group_size % 2 == 1));
 }
 
 static void choose_collective(void *state, const tsr_collective_query *query,
@@ -52,7 +52,7 @@ static void choose_collective(void *state, const tsr_collective_query *query,
     choice->algorithm = (tsr_algorithm)(TSR_ALGORITHM_DIRECT + hash % TSR_ALGORITHM_TWO_LEVEL);
     choice->chunk_bytes = hash >> 62 & 1 ? query->bytes / query->group_size / 3 : 0;
     if (may_use_nccl(query) && hash >> 63) choice->algorithm = TSR_ALGORITHM_NCCL;
-    if (query->on_device && !may_use_nccl(query) && choice->algorithm <= TSR_ALGORITHM_TREE)
+    if (query->on_gpu && !may_use_nccl(query) && choice->algorithm <= TSR_ALGORITHM_TREE)
         choice->algorithm = TSR_ALGORITHM_DIRECT;
 }
 

@@ -21,22 +21,22 @@ typedef enum tsr_collective {
 } tsr_collective;
 
 /* For the macros below. `axes` is NULL for those that take none. */
-TSR_API tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes,
+TSR_API tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
                                tsr_site site);
 
 /* Each piece of a shard goes to every point along `axes`, such as "tp" or "dp,tp", which are axes
  * that it is not split along: tsr_all_reduce(tsr_shard(c, mesh, "dp,*"), "tp"). */
-#define tsr_all_reduce(to, axes) tsr_collect(TSR_ALL_REDUCE, to, axes, TSR_SITE)
-#define tsr_all_gather(to, axes) tsr_collect(TSR_ALL_GATHER, to, axes, TSR_SITE)
-#define tsr_broadcast(to, axes) tsr_collect(TSR_BROADCAST, to, axes, TSR_SITE)
+#define tsr_all_reduce(to, axes) tsr_collect(to, TSR_ALL_REDUCE, axes, TSR_SITE)
+#define tsr_all_gather(to, axes) tsr_collect(to, TSR_ALL_GATHER, axes, TSR_SITE)
+#define tsr_broadcast(to, axes) tsr_collect(to, TSR_BROADCAST, axes, TSR_SITE)
 
 /* Each piece of a partition goes to its point: tsr_reduce_scatter(tsr_shard(c, mesh, "dp,tp")). */
-#define tsr_reduce_scatter(to) tsr_collect(TSR_REDUCE_SCATTER, to, NULL, TSR_SITE)
-#define tsr_all_to_all(to) tsr_collect(TSR_ALL_TO_ALL, to, NULL, TSR_SITE)
-#define tsr_scatter(to) tsr_collect(TSR_SCATTER, to, NULL, TSR_SITE)
+#define tsr_reduce_scatter(to) tsr_collect(to, TSR_REDUCE_SCATTER, NULL, TSR_SITE)
+#define tsr_all_to_all(to) tsr_collect(to, TSR_ALL_TO_ALL, NULL, TSR_SITE)
+#define tsr_scatter(to) tsr_collect(to, TSR_SCATTER, NULL, TSR_SITE)
 
 /* Likewise. Along the axes that a shard is not split along, that is the first point. */
-#define tsr_reduce(to) tsr_collect(TSR_REDUCE_TO_ONE, to, NULL, TSR_SITE)
-#define tsr_gather(to) tsr_collect(TSR_GATHER, to, NULL, TSR_SITE)
+#define tsr_reduce(to) tsr_collect(to, TSR_REDUCE_TO_ONE, NULL, TSR_SITE)
+#define tsr_gather(to) tsr_collect(to, TSR_GATHER, NULL, TSR_SITE)
 
 #endif

@@ -97,7 +97,7 @@ static bool may_join(const struct named *named, const tsr_partition *to, int64_t
            (!named->on_gpu || suits_gpus(to->handle.rt, named->bytes + bytes));
 }
 
-tsr_status tsr_collect(tsr_collective kind, tsr_partition *to, const char *axes, tsr_site site) {
+tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes, tsr_site site) {
     tsr_runtime *rt = runtime_of(to);
     tsr_status status = call_begin_between_named(rt, site);
     if (status || (status = handle_check(rt, site, (struct handle *)to, "partition")))

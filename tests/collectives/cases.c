@@ -270,7 +270,7 @@ static int neighbours(void) {
         for (int r = 0; r < count; r++) {
             tsr_partition *to = tsr_shard(x[r], mesh, kind == TSR_REDUCE_SCATTER ? "tp" : "*");
             reads[r] = TSR_READ(to);
-            if (!getenv("READER")) tsr_collect(kind, to, "tp", TSR_SITE);
+            if (!getenv("READER")) tsr_collect(to, kind, "tp", TSR_SITE);
         }
         if (getenv("READER"))
             tsr_index_launch(rt, .task = task, .access = TSR_ARRAY(reads, count), .axes = "tp");
@@ -367,7 +367,7 @@ static int mistakes(void) {
     require_refusal(tsr_broadcast(shard, NULL), "axes of its mesh");
     require_refusal(tsr_broadcast(tsr_partition_create(x, .blocks = TSR_SHAPE(2)), "tp"),
                     "tsr_shard");
-    require_refusal(tsr_collect((tsr_collective)9, shard, NULL, TSR_SITE), "no collective 9");
+    require_refusal(tsr_collect(shard, (tsr_collective)9, NULL, TSR_SITE), "no collective 9");
     REQUIRE(tsr_gather(NULL) != TSR_OK);
     tsr_error_clear(rt);
     REQUIRE(!tsr_all_gather(tsr_shard(x, mesh, "*"), "tp, dp") &&

@@ -66,6 +66,8 @@ static void factorise(const struct matrix *matrix, tsr_partition *infos) {
     tsr_task *trsm_task = tile_task(rt, "trsm", 2, trsm, IF_CUDA(trsm_cuda));
     tsr_task *syrk_task = tile_task(rt, "syrk", 2, syrk, IF_CUDA(syrk_cuda));
     tsr_task *gemm_task = tile_task(rt, "gemm", 3, gemm, IF_CUDA(gemm_cuda));
+    /* For a profile's roofline. The last row of tiles may be shorter, and is counted as whole. */
+    double cube = (double)matrix->tile * (double)matrix->tile * (double)matrix->tile;
 
     for (int64_t k = 0; k < matrix->side; k++) {
         int64_t left = matrix->side - k - 1;
@@ -73,17 +75,21 @@ static void factorise(const struct matrix *matrix, tsr_partition *infos) {
 
         tsr_launch(rt, .task = potrf_task,
                    .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(a, TSR_POINT(k, k))),
-                                        TSR_WRITE(tsr_piece(infos, TSR_POINT(k)))));
+                                        TSR_WRITE(tsr_piece(infos, TSR_POINT(k)))),
+                   .flops = cube / 3);
         tsr_index_launch(
             rt, .task = trsm_task, .grid = TSR_SHAPE(left),
-            .access = TSR_ACCESS(TSR_READ_WRITE(a, COLUMN(k + 1, k)), TSR_READ(a, TILE(k, k))));
+            .access = TSR_ACCESS(TSR_READ_WRITE(a, COLUMN(k + 1, k)), TSR_READ(a, TILE(k, k))),
+            .flops = cube);
         tsr_index_launch(rt, .task = syrk_task, .grid = TSR_SHAPE(left),
                          .access = TSR_ACCESS(TSR_READ_WRITE(a, DIAGONAL(k + 1, k + 1)),
-                                              TSR_READ(a, COLUMN(k + 1, k))));
+                                              TSR_READ(a, COLUMN(k + 1, k))),
+                         .flops = cube);
         tsr_index_launch(rt, .task = gemm_task, .grid = triangle_grid(rest),
                          .access = TSR_ACCESS(TSR_READ_WRITE(a, PICK(tile_ij, rest)),
                                               TSR_READ(a, PICK(tile_ik, rest)),
-                                              TSR_READ(a, PICK(tile_jk, rest))));
+                                              TSR_READ(a, PICK(tile_jk, rest))),
+                         .flops = 2 * cube);
     }
 }
 

@@ -28,8 +28,10 @@ tsr_lint = executable('tsr-lint', 'lint/compile.c', 'lint/main.c', 'lint/options
   dependencies: internals_dep,
   install: true)
 
-tsr_report = executable('tsr-report', 'report/csv.c', 'report/main.c', 'report/page.c',
-  'report/timings.c', '../base/error.c', '../base/memory.c',
+subdir('report')
+tsr_report = executable('tsr-report', report_sources, trace_sources,
+  '../base/counters.c', '../base/digest.c', '../base/error.c', '../base/memory.c', '../base/sort.c',
+  '../base/table.c', '../base/text.c', '../kernels/target.c',
   c_args: strict_args,
   include_directories: private_include,
   dependencies: libm,

@@ -2,44 +2,116 @@
  */
 #include <errno.h>
 #include <getopt.h>
+#include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "runtime/profile/trace.h"
 #include "tools/report/report.h"
 
 enum { LONGEST_INPUT = 16 << 20, EXIT_USAGE = 2 };
 
 static const char usage[] =
-    "Usage: tsr-report [-o PAGE.html] FILE...\n"
-    "Makes one self-contained page of charts, on standard output unless -o is given.\n"
+    "Usage: tsr-report PROFILE.json [-o PAGE.html] [--roof GFLOPS,GBPS]\n"
+    "       tsr-report TIMINGS.csv... [-o PAGE.html]\n"
+    "Makes one page that needs no network, and says what limits a profile's run.\n"
     "\n"
-    "Each file is CSV with the columns kernel,dtype,path,M,N,K,ms,tflops, as bench/gemm writes "
-    "it.\n"
-    "A file of - is standard input.\n";
+    "  -o, --output FILE       where the page goes; by default to standard output\n"
+    "      --roof GFLOPS,GBPS  the peak arithmetic and bandwidth of one worker, or of one\n"
+    "                          GPU if the run depends on GPUs, for the roofline\n"
+    "  -h, --help              this text\n"
+    "      --version           the version\n"
+    "\n"
+    "A profile is what tsr-launch --profile writes. Timings are CSV with the columns\n"
+    "kernel,dtype,path,M,N,K,ms,tflops, as bench/gemm writes. A file of - is standard input.\n";
 
-static tsr_status read_input(const char *path, char *text, struct error *error) {
-    FILE *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
-    size_t size = file ? fread(text, 1, LONGEST_INPUT + 1, file) : 0;
-    int code = !file || ferror(file) ? errno : 0;
-    if (file && file != stdin) fclose(file);
-    if (code) return error_set(error, TSR_ERROR_FILE, "it cannot be read: %s", strerror(code));
-    if (size > LONGEST_INPUT) return error_set(error, TSR_ERROR_FILE, "it has over 16 MiB");
-    if (strlen(text) == size) return TSR_OK;
+struct request {
+    char **paths;
+    int count;
+    struct roof roof;
+    FILE *page, *terminal;
+};
+
+static tsr_status cannot_read(struct error *error) {
+    return error_set(error, TSR_ERROR_FILE, "it cannot be read: %s", strerror(errno));
+}
+
+static tsr_status not_text(struct error *error) {
     return error_set(error, TSR_ERROR_FILE, "it is binary or UTF-16: save it as UTF-8 text");
 }
 
-static bool add_section(FILE *page, const char *path) {
+static tsr_status open_input(struct input *input, const char *path, struct error *error) {
+    input->file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
+    if (input->file) input->size = fread(input->head, 1, sizeof input->head - 1, input->file);
+    if (!input->file || ferror(input->file)) return cannot_read(error);
+    if (!strncmp(input->head, "\x1f\x8b", 2))
+        return error_set(error, TSR_ERROR_FILE,
+                         "it is compressed: use zcat FILE | tsr-report - -o PAGE.html");
+    return strlen(input->head) == input->size ? TSR_OK : not_text(error);
+}
+
+/* A title above a table may start with a bracket too. */
+static bool is_profile(const struct input *input, const char *path) {
+    const char *at = input->head + (strncmp(input->head, "\xef\xbb\xbf", 3) ? 0 : 3);
+    const char *ending = strrchr(path, '.');
+    return at[strspn(at, "[ \t\r\n")] == '{' || (ending && !strcasecmp(ending, ".json"));
+}
+
+static tsr_status read_rest(const struct input *input, char *text, struct error *error) {
+    memcpy(text, input->head, input->size);
+    size_t size = input->size;
+    size += fread(text + size, 1, LONGEST_INPUT + 1 - size, input->file);
+    if (ferror(input->file)) return cannot_read(error);
+    if (size > LONGEST_INPUT) return error_set(error, TSR_ERROR_FILE, "it has over 16 MiB");
+    return strlen(text) == size ? TSR_OK : not_text(error);
+}
+
+static tsr_status add_timings(const struct request *request, int place, const struct input *input,
+                              struct error *error) {
+    const char *path = request->paths[place];
     const char *slash = strrchr(path, '/');
+    FILE *page = request->page;
+    if (request->roof.flops > 0)
+        return error_set(error, TSR_ERROR_FILE, "--roof is only for a profile");
+    if (place == 0) page_begin(page, "Tessera report", "timings.css");
     fputs("<section>\n<h2>", page);
     page_text(page, slash ? slash + 1 : strcmp(path, "-") ? path : "standard input");
     fputs("</h2>\n", page);
 
-    struct error error;
     char *text = memory_zeroed(LONGEST_INPUT + 2, 1);
-    bool good = !read_input(path, text, &error) && !timings_section(page, text, &error);
-    if (!good) fprintf(stderr, "tsr-report: %s: %s\n", path, error.text);
+    tsr_status status = read_rest(input, text, error);
+    if (!status) status = timings_section(page, text, error);
     free(text);
     fputs("</section>\n", page);
+    if (place == request->count - 1) page_end(page);
+    return status;
+}
+
+static tsr_status add_input(const struct request *request, int place, const struct input *input,
+                            struct error *error) {
+    if (!is_profile(input, request->paths[place])) return add_timings(request, place, input, error);
+    if (request->count > 1)
+        return error_set(error, TSR_ERROR_FILE, "a profile has a page of its own: give it alone");
+    return profile_page(request->page, request->terminal, input, request->roof, error);
+}
+
+static bool add_file(const struct request *request, int place) {
+    const char *path = request->paths[place];
+    struct error error;
+    struct input input = {0};
+    trace_salvage("tsr-report", path, false);
+    bool good = !open_input(&input, path, &error) && !add_input(request, place, &input, &error);
+    if (!good) fprintf(stderr, "tsr-report: %s: %s\n", path, error.text);
+    if (input.file && input.file != stdin) fclose(input.file);
     return good;
+}
+
+static bool read_roof(const char *text, struct roof *roof) {
+    char *end;
+    roof->flops = strtod(text, &end) * 1e9;
+    roof->bytes = *end == ',' ? strtod(end + 1, &end) * 1e9 : 0;
+    return !*end && roof->flops >= 1 && roof->flops < 1e30 && roof->bytes >= 1 &&
+           roof->bytes < 1e30;
 }
 
 static bool same_file(const char *first, const char *second) {
@@ -63,30 +135,47 @@ static int refuse(const char *why) {
     return EXIT_USAGE;
 }
 
+static int make_page(struct request *request, const char *output) {
+    char *html = NULL;
+    size_t size = 0;
+    request->page = open_memstream(&html, &size);
+    request->terminal = output ? stdout : stderr;
+    if (!request->page) return refuse("there is no memory for the page");
+    bool good = true;
+    for (int i = 0; good && i < request->count; i++)
+        good = add_file(request, i);
+    if (fclose(request->page)) good = !refuse("there is no memory for the page");
+    /* Whoever wants only the sentences would not want megabytes of script after them. */
+    if (good && !output && isatty(STDOUT_FILENO))
+        fputs("\nFor the page, add -o PAGE.html.\n", stderr);
+    else
+        good = good && save(output, html, size);
+    free(html);
+    return !good;
+}
+
 int main(int argc, char **argv) {
-    static const struct option options[] = {
-        {"output", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"output", required_argument, NULL, 'o'},
+                                            {"roof", required_argument, NULL, 'r'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {0}};
     const char *output = NULL;
+    struct request request = {0};
     for (int option; (option = getopt_long(argc, argv, "o:h", options, NULL)) >= 0;) {
         if (option == 'h') return fputs(usage, stdout) < 0;
-        if (option != 'o') return refuse("see --help");
-        output = optarg;
+        if (option == 'v') return puts("tsr-report " TESSERA_VERSION) < 0;
+        if (option == 'o')
+            output = optarg;
+        else if (option != 'r')
+            return refuse("see --help");
+        else if (!read_roof(optarg, &request.roof))
+            return refuse("--roof takes GFLOP/s and GB/s, as in --roof 50,12.5");
     }
     if (optind == argc) return refuse("give at least one file; see --help");
     for (int i = optind; output && i < argc; i++)
         if (same_file(output, argv[i])) return refuse("the page would replace one of its inputs");
-
-    char *html = NULL;
-    size_t size = 0;
-    FILE *page = open_memstream(&html, &size);
-    if (!page) return refuse("there is no memory for the page");
-    page_begin(page, "Tessera report");
-    bool good = true;
-    for (int i = optind; good && i < argc; i++)
-        good = add_section(page, argv[i]);
-    page_end(page);
-    if (fclose(page)) good = !refuse("there is no memory for the page");
-    good = good && save(output, html, size);
-    free(html);
-    return !good;
+    request.paths = argv + optind;
+    request.count = argc - optind;
+    return make_page(&request, output);
 }

@@ -1,40 +1,20 @@
-/* The page's frame and style, its text, and its charts, which are inline SVG. */
+/* A page's frame and its text, and the charts of timings, which are inline SVG. */
 #include <math.h>
+#include <tsr_code.h>
 
+#include "base/text.h"
 #include "tools/report/report.h"
 
 enum { WIDTH = 960, LEFT = 180, BARS = 560, TOP = 40, ROW = 18, LONGEST_NAME = 16 };
 
-static const char style[] =
-    ":root{color-scheme:light dark}\n"
-    "body{font:15px/1.5 system-ui,sans-serif;max-width:960px;margin:2em auto;padding:0 1em}\n"
-    "h1,h2,h3,td{overflow-wrap:anywhere}h3{margin:2em 0 0}.wide{overflow-x:auto}\n"
-    "svg{width:100%;min-width:720px;font-size:12px;fill:currentColor}\n"
-    "svg line{stroke:#8884}\n"
-    "table{border-collapse:collapse;font-variant-numeric:tabular-nums}\n"
-    "th,td{padding:.1em .8em;text-align:right;border-bottom:1px solid #8884}\n"
-    "th:first-child,td:first-child{text-align:left}\n"
-    ".c0{fill:#8a8f98}.c1{fill:#0072b2}.c2{fill:#009e73}.c3{fill:#e69f00}\n"
-    ".c4{fill:#cc79a7}.c5{fill:#56b4e9}.c6{fill:#d55e00}.c7{fill:#a89c1c}\n";
-
-/* The length of the character, or 0 if it is not UTF-8. */
-static int character_at(const unsigned char *at) {
-    int length = *at < 0x80   ? 1
-                 : *at < 0xc2 ? 0
-                 : *at < 0xe0 ? 2
-                 : *at < 0xf0 ? 3
-                 : *at < 0xf5 ? 4
-                              : 0;
-    for (int i = 1; i < length; i++)
-        if ((at[i] & 0xc0) != 0x80) return 0;
-    return length;
-}
+/* The files of web/, which the build has put into the program. */
+extern const tsr_include web_files[];
 
 /* A browser takes the number of a stray byte as Windows-1252, which is what it most likely was. */
 static void write_characters(FILE *page, const char *text, size_t most) {
     const unsigned char *at = (const unsigned char *)text;
     for (; *at && most; most--) {
-        int length = character_at(at);
+        int length = text_character_size((const char *)at);
         if (*at < ' ')
             fputc(' ', page);
         else if (!length || strchr("<>&\"'", *at))
@@ -50,12 +30,21 @@ void page_text(FILE *page, const char *text) {
     write_characters(page, text, SIZE_MAX);
 }
 
-void page_begin(FILE *page, const char *title) {
-    fprintf(page,
-            "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
-            "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-            "<title>%s</title>\n<style>\n%s</style>\n</head>\n<body>\n<h1>%s</h1>\n",
-            title, style, title);
+void page_include(FILE *page, const char *name) {
+    for (const tsr_include *file = web_files; file->name; file++)
+        if (!strcmp(file->name, name)) fputs(file->text, page);
+}
+
+void page_begin(FILE *page, const char *title, const char *style) {
+    fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
+          "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>",
+          page);
+    page_text(page, title);
+    fputs("</title>\n<style>\n", page);
+    page_include(page, style);
+    fputs("</style>\n</head>\n<body>\n<h1>", page);
+    page_text(page, title);
+    fputs("</h1>\n", page);
 }
 
 void page_end(FILE *page) {

@@ -1,6 +1,7 @@
-/* tsr-report: measurements as one HTML page, with no script and nothing to fetch.
+/* tsr-report: measurements as one HTML page, with nothing to fetch.
  *
- * Each input is read whole, and then written as a section by the file that knows its kind. */
+ * A profile has a page of its own, from profile/ and the scripts of web/. Files of timings are each
+ * read whole, and become the sections of a page with no script. */
 #pragma once
 
 #include <stdio.h>
@@ -10,7 +11,9 @@
 
 /* ---- page.c ---- */
 
-void page_begin(FILE *page, const char *title);
+/* `style` and `name` are of files in web/. */
+void page_begin(FILE *page, const char *title, const char *style);
+void page_include(FILE *page, const char *name);
 void page_end(FILE *page);
 
 /* Anything from an input goes through this, and is then only text, also within an attribute. */
@@ -51,3 +54,22 @@ tsr_status csv_next(struct csv *csv, struct error *error);
 /* ---- timings.c: what bench/gemm writes ---- */
 
 tsr_status timings_section(FILE *page, char *text, struct error *error);
+
+/* ---- profile/profile.c: what tsr-launch --profile writes ---- */
+
+/* A file, and what has been read of it to learn its kind. */
+struct input {
+    FILE *file;
+    size_t size;
+    char head[4096];
+};
+
+/* What one processor can do in a second, in operations and in bytes. All zeros if not known. */
+struct roof {
+    double flops, bytes;
+    const char *card; /* whose data sheet gave them, or NULL */
+};
+
+/* Writes the whole page, and its opening sentences also to `terminal`. */
+tsr_status profile_page(FILE *page, FILE *terminal, const struct input *input, struct roof roof,
+                        struct error *error);

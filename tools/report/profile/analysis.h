@@ -1,0 +1,116 @@
+/* Where a run's time went. docs/report.md says what each figure means.
+ *
+ * The critical path covers the run with no gap. Each moment of each processor is either a task's
+ * or lost, and what is lost is charged to one account. Findings are then read from the accounts. */
+#pragma once
+
+#include "tools/report/profile/run.h"
+#include "tools/report/report.h"
+
+enum cause {
+    BY_TASK,
+    BY_TRANSFER,
+    BY_COPY,
+    BY_LAUNCH,
+    BY_DELAY,   /* something was ready, and had not been started */
+    BY_PROGRAM, /* its own code, between calls */
+    BY_WAIT,    /* for something that the trace does not show */
+    CAUSES
+};
+
+/* Time between two calls that is shorter than this is put down to making them. */
+enum { CALL_NS = 2000 };
+
+/* A part of the critical path. A delay's slice is the transfer that it came before or after, or
+ * else what was delayed. The program's is the call that came next. */
+struct step {
+    int64_t start, end;
+    uint32_t slice; /* may be NONE */
+    uint16_t rank;
+    uint8_t cause;
+    bool queued;   /* a task that had been ready, and had waited for the one before it */
+    bool is_stall; /* no task, and by itself a large part of the run */
+};
+
+static inline bool is_stall(const struct run *run, int64_t length) {
+    return length > 1000000 && length >= (run->end - run->start) / 5;
+}
+
+/* Of one label on one rank, for one cause. Times are in nanoseconds. A stall has its own. */
+struct account {
+    uint32_t label; /* may be NONE */
+    int rank;
+    enum cause cause;
+    bool is_stall;
+    uint32_t first, longest;            /* of its tasks' slices */
+    double time, slices, points, bytes; /* of tasks, and of what was received */
+    double on_path, queued, steps;
+    double lost;                        /* by processors, on any rank */
+    int64_t longest_start, longest_end; /* of its steps */
+};
+
+/* A rank's processors are its GPU, if the run depends on GPUs, and else its workers. */
+struct load {
+    int processors; /* 0 if the rank is left out, since its records are not all there */
+    bool on_gpu;
+    double busy;
+    double lost[CAUSES]; /* BY_TASK is only to this rank's tasks */
+    double lost_to_others;
+    double moving, hidden; /* with data on its way here; and of that, with a task running */
+};
+
+struct label_total {
+    double time, slices, points, bytes, flops;
+    double median, longest; /* of tasks' slices */
+    double timed;           /* the time of those that state FLOPs; and their */
+    double timed_bytes;
+    bool estimated;
+};
+
+struct finding {
+    const char *title;
+    char *text, *advice;
+    double share;       /* of the processors' time that it costs */
+    int64_t start, end; /* an example, or both 0 */
+};
+
+struct analysis {
+    const struct run *run;
+    VEC(struct step) path; /* in order of time */
+    VEC(struct account *) accounts;
+    struct table account_table;
+    struct load *loads;         /* by rank */
+    struct label_total *totals; /* by label */
+    int processors;
+    bool on_gpu;
+    double capacity, busy; /* processors times the run's length, and the tasks' part of it */
+
+    char *summary;
+    VEC(struct finding) findings; /* the costliest first */
+    VEC(char *) caveats;
+};
+
+/* ---- analysis.c ---- */
+
+void analysis_make(struct analysis *analysis, const struct run *run);
+void analysis_free(struct analysis *analysis);
+
+/* It is made if need be. The step's slice may be NONE. */
+struct account *account_for(struct analysis *analysis, struct step step);
+
+/* Of one point of the account's tasks, leaving out one slice that may have met a mishap. */
+double point_time(const struct run *run, const struct account *account);
+
+/* ---- path.c, idle.c, findings.c, caveats.c: in the order in which they run ---- */
+
+void path_find(struct analysis *analysis);
+void idle_charge(struct analysis *analysis);
+void findings_make(struct analysis *analysis);
+void caveats_make(struct analysis *analysis);
+
+/* ---- data.c, timeline.c: what the page's script reads, as JSON ---- */
+
+/* `given` is the user's roof, or all zeros. */
+void data_write(FILE *page, const struct analysis *analysis, struct roof given);
+void data_text(FILE *page, const char *text);
+void timeline_write(FILE *page, const struct analysis *analysis);

@@ -1,0 +1,226 @@
+/* The critical path: from the run's end back to its start, always to whatever let the thing in hand
+ * begin. That is the last of: what it depends on, its launch, and the task before it on its thread.
+ *
+ * The walk only goes to a slice that starts before `now`, and takes `now` back to that start. So it
+ * ends on any trace, even one whose clocks or dependences are wrong. */
+#include "base/sort.h"
+#include "tools/report/profile/analysis.h"
+
+/* A thread that goes on within this time of something's end is taken to have waited for it. */
+enum { WAKING_NS = 50000 };
+
+/* When work or a launch ended, or a wait began. The trace does not say what ends a wait. */
+struct moment {
+    int64_t since_start, slice;
+};
+
+typedef VEC(struct moment) moment_list;
+
+struct walk {
+    struct analysis *analysis;
+    const struct run *run;
+    int64_t now;
+    int rank;
+    moment_list moments, *moments_of_rank;
+};
+
+/* Takes the walk back to `start`. */
+static void step_back(struct walk *walk, int64_t start, enum cause cause, uint32_t slice) {
+    start = max64(start, walk->run->start);
+    if (start >= walk->now) return;
+    VEC_PUSH(&walk->analysis->path,
+             (struct step){start, walk->now, slice, (uint16_t)walk->rank, (uint8_t)cause,
+                           .is_stall = cause != BY_TASK && is_stall(walk->run, walk->now - start)});
+    walk->now = start;
+}
+
+static void list_moments(struct walk *walk) {
+    const struct run *run = walk->run;
+    VEC_EACH(slice, &run->slices) {
+        int64_t time = slice->category == WAIT ? slice->start : min64(slice->end, run->end);
+        if (slice->start < run->end && time > run->start)
+            VEC_PUSH(&walk->moments, (struct moment){time - run->start, slice - run->slices.at});
+    }
+    sort_by_first_word(walk->moments.at, walk->moments.count, sizeof(struct moment));
+    walk->moments_of_rank = NEW_ARRAY(moment_list, (size_t)run->rank_count);
+    VEC_EACH(moment, &walk->moments) {
+        const struct slice *slice = &run->slices.at[moment->slice];
+        if (!is_call(slice->category))
+            VEC_PUSH(&walk->moments_of_rank[slice_rank(run, slice)], *moment);
+    }
+}
+
+/* What may have let something begin, and when. */
+struct gate {
+    int64_t time;
+    uint32_t slice;
+};
+
+static const struct gate no_gate = {INT64_MIN, NONE};
+
+static struct gate last_moment(const struct walk *walk, const moment_list *moments) {
+    const struct run *run = walk->run;
+    size_t low = 0;
+    for (size_t high = moments->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (moments->at[middle].since_start <= walk->now - run->start)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    while (low && run->slices.at[moments->at[low - 1].slice].start >= walk->now)
+        low--;
+    if (!low) return no_gate;
+    struct moment moment = moments->at[low - 1];
+    return (struct gate){moment.since_start + run->start, (uint32_t)moment.slice};
+}
+
+/* Of this rank if that is recent. Else the wait may well have been for the whole job. */
+static struct gate what_ended_wait(const struct walk *walk) {
+    struct gate near = last_moment(walk, &walk->moments_of_rank[walk->rank]);
+    return near.time >= walk->now - WAKING_NS ? near : last_moment(walk, &walk->moments);
+}
+
+/* Goes back along the rank's program. Returns the slice to go on with, or NONE at the start. */
+static uint32_t follow_program(struct walk *walk) {
+    const struct run *run = walk->run;
+    const struct track *track = run->ranks[walk->rank].program;
+    size_t count = track ? spans_before(&track->spans, walk->now) : 0;
+    uint32_t next = track && count < track->spans.count ? track->spans.at[count].slice : NONE;
+    for (; count; count--) {
+        const struct span *span = &track->spans.at[count - 1];
+        const struct slice *slice = &run->slices.at[span->slice];
+        step_back(walk, span->end, walk->now - span->end < CALL_NS ? BY_LAUNCH : BY_PROGRAM, next);
+        next = span->slice;
+        if (!is_call(slice->category)) return span->slice;
+        struct gate gate = slice->category == WAIT ? what_ended_wait(walk) : no_gate;
+        if (gate.time > span->start) {
+            step_back(walk, gate.time, BY_WAIT, span->slice);
+            return gate.slice;
+        }
+        step_back(walk, span->start, slice->category == WAIT ? BY_WAIT : BY_LAUNCH, span->slice);
+    }
+    step_back(walk, run->start, track ? BY_PROGRAM : BY_WAIT, next);
+    return NONE;
+}
+
+/* The work that the track did last, or the launch that the thread was in. */
+static struct gate last_on_track(const struct walk *walk, const struct track *track, bool own) {
+    size_t count = track ? spans_before(&track->spans, walk->now) : 0;
+    for (int tries = 0; count && tries < 3; count--, tries++) {
+        const struct span *span = &track->spans.at[count - 1];
+        enum category category = walk->run->slices.at[span->slice].category;
+        if (span->end <= walk->now && category != WAIT && (own || category != LAUNCH))
+            return (struct gate){span->end, span->slice};
+    }
+    return no_gate;
+}
+
+static struct gate later(struct gate first, struct gate second) {
+    return second.time > first.time ? second : first;
+}
+
+static struct gate thread_gate(const struct walk *walk, const struct slice *slice) {
+    const struct track *track = walk->run->tracks.at[slice->track];
+    const struct rank *rank = &walk->run->ranks[walk->rank];
+    if (slice->category == SEND || slice->category == RECEIVE) return no_gate;
+    struct gate gate = last_on_track(walk, track, true);
+    if (track == rank->program) return later(gate, last_on_track(walk, rank->first_worker, false));
+    if (track == rank->first_worker) return later(gate, last_on_track(walk, rank->program, false));
+    return gate;
+}
+
+static struct gate readiness(const struct walk *walk, uint32_t index) {
+    const struct run *run = walk->run;
+    struct ties ties = run->ties[index];
+    struct gate gate = no_gate;
+    if (ties.dependence != NONE && run->slices.at[ties.dependence].start < walk->now)
+        gate =
+            (struct gate){min64(run->slices.at[ties.dependence].end, walk->now), ties.dependence};
+    if (ties.launch == NONE || run->slices.at[ties.launch].start >= walk->now) return gate;
+    /* A launch that was still going on had made this node at some time since its start. */
+    const struct slice *launch = &run->slices.at[ties.launch];
+    return later(
+        gate, (struct gate){launch->end <= walk->now ? launch->end : launch->start, ties.launch});
+}
+
+/* Returns the end of the transfer that was ready last. */
+static uint32_t cross(struct walk *walk, uint32_t index) {
+    const struct slice *slice = &walk->run->slices.at[index];
+    uint32_t last;
+    int64_t start = transfer_start(walk->run, index, &last);
+    if (start >= walk->now) {
+        start = slice->posted;
+        last = index;
+    }
+    bool sender_unknown = slice->category == RECEIVE && walk->run->ties[index].partner == NONE;
+    step_back(walk, start, sender_unknown ? BY_WAIT : BY_TRANSFER, index);
+    walk->rank = slice_rank(walk->run, &walk->run->slices.at[last]);
+    return last;
+}
+
+/* Goes back over a slice that is not a call, and returns what let it begin, or NONE if it was the
+ * program. */
+static uint32_t follow_work(struct walk *walk, uint32_t index) {
+    const struct run *run = walk->run;
+    enum category category = run->slices.at[index].category;
+    size_t own_step = walk->analysis->path.count;
+    if (is_transfer(category))
+        index = cross(walk, index);
+    else
+        step_back(walk, run->slices.at[index].start, category == TASK ? BY_TASK : BY_COPY, index);
+
+    struct gate ready = readiness(walk, index);
+    struct gate gate = later(ready, thread_gate(walk, &run->slices.at[index]));
+    if (ready.slice == NONE && gate.time < walk->now - WAKING_NS) return NONE;
+    const struct slice *before = &run->slices.at[gate.slice];
+    if (before->category == LAUNCH) {
+        step_back(walk, before->end, BY_DELAY, index);
+        return NONE;
+    }
+    if (gate.slice != ready.slice && own_step < walk->analysis->path.count)
+        walk->analysis->path.at[own_step].queued = category == TASK;
+    bool after_transfer = is_transfer(before->category) && !is_stall(run, walk->now - gate.time);
+    step_back(walk, gate.time, BY_DELAY, after_transfer ? gate.slice : index);
+    return gate.slice;
+}
+
+/* Work, where that lasts as long as any wait. */
+static uint32_t last_slice(const struct run *run) {
+    const struct span *last = NULL;
+    VEC_EACH(track, &run->tracks) {
+        if (!(*track)->spans.count) continue;
+        const struct span *span = &(*track)->spans.at[(*track)->spans.count - 1];
+        if (!last || span->end > last->end ||
+            (span->end == last->end && run->slices.at[span->slice].category == TASK))
+            last = span;
+    }
+    return last ? last->slice : NONE;
+}
+
+void path_find(struct analysis *analysis) {
+    const struct run *run = analysis->run;
+    struct walk walk = {analysis, run, .now = run->end};
+    list_moments(&walk);
+    uint32_t index = last_slice(run);
+    if (index != NONE) {
+        walk.rank = slice_rank(run, &run->slices.at[index]);
+        step_back(&walk, run->slices.at[index].end, BY_PROGRAM, NONE);
+    }
+    while (walk.now > run->start) {
+        if (index != NONE) walk.rank = slice_rank(run, &run->slices.at[index]);
+        bool in_program = index == NONE || is_call(run->slices.at[index].category);
+        index = in_program ? follow_program(&walk) : follow_work(&walk, index);
+    }
+
+    struct step *steps = analysis->path.at;
+    for (size_t i = 0, j = analysis->path.count; i + 1 < j; i++, j--) {
+        struct step step = steps[i];
+        steps[i] = steps[j - 1];
+        steps[j - 1] = step;
+    }
+    for (int r = 0; r < run->rank_count; r++)
+        VEC_FREE(&walk.moments_of_rank[r]);
+    free(walk.moments_of_rank);
+    VEC_FREE(&walk.moments);
+}

@@ -1,0 +1,174 @@
+/* The timeline's spans, packed for the page's script: see web/spans.js for the other side.
+ *
+ * A small run has every span and its particulars. A larger one loses the particulars, and has its
+ * times rounded. In a still larger one, neighbours that are shorter than a grain become one block.
+ * So the page's size is bounded. */
+#include "tools/report/profile/analysis.h"
+
+enum {
+    MOST_DETAILED = 150000,
+    MOST_SPANS = 2000000,
+    TICKS_IN_SPAN = 16, /* of a short one */
+};
+
+/* As the script gets it. */
+struct piece {
+    int64_t start, end, busy;
+    uint32_t label; /* plus 1, or 0 for none */
+    uint32_t slice, count;
+    uint32_t extra; /* of a step: its rank and cause */
+};
+
+struct packer {
+    const struct analysis *analysis;
+    FILE *page; /* NULL while pieces are only counted */
+    bool detailed;
+    int64_t tick, grain;
+    size_t pieces;
+    int64_t reached; /* in ticks */
+    struct piece block;
+    int64_t votes; /* for the block's label */
+};
+
+/* A number is base-32 digits, lowest first. Each is one of base64's, with 32 added if more follow.
+ */
+static void put_number(struct packer *packer, uint64_t number) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    for (; number >= 32; number >>= 5)
+        putc_unlocked(digits[32 | (number & 31)], packer->page);
+    putc_unlocked(digits[number], packer->page);
+}
+
+static void put_particulars(struct packer *packer, const struct slice *slice) {
+    put_number(packer, slice->launch + 1U);
+    put_number(packer, (uint64_t)slice->bytes);
+    put_number(packer, slice->category == TASK ? slice->number + 1U : 0);
+    put_number(packer, slice->category == TASK ? slice->points : 0);
+    put_number(packer, (uint64_t)slice->unfinished | (uint64_t)slice->estimated << 1);
+}
+
+static void flush(struct packer *packer, bool of_path) {
+    const struct run *run = packer->analysis->run;
+    struct piece piece = packer->block;
+    packer->block.count = 0;
+    packer->pieces += piece.count > 0;
+    if (!piece.count || !packer->page) return;
+    int64_t start = (piece.start - run->start + packer->tick / 2) / packer->tick;
+    int64_t end = (piece.end - run->start + packer->tick / 2) / packer->tick;
+    put_number(packer, (uint64_t)(start - packer->reached));
+    put_number(packer, (uint64_t)(end - start));
+    put_number(packer, (uint64_t)piece.label << 1 | (piece.count > 1));
+    packer->reached = end;
+    if (piece.count > 1) {
+        put_number(packer, piece.count);
+        put_number(packer,
+                   (uint64_t)(31.0 * (double)piece.busy / (double)(piece.end - piece.start) + 0.5));
+    }
+    if (of_path)
+        put_number(packer, piece.extra);
+    else if (packer->detailed)
+        put_particulars(packer, &run->slices.at[piece.slice]);
+}
+
+/* A block takes the label of most of its time, if one has most. */
+static void add(struct packer *packer, struct piece piece, bool of_path) {
+    struct piece *block = &packer->block;
+    int64_t length = piece.end - piece.start;
+    if (!block->count || piece.end - block->start > packer->grain) {
+        flush(packer, of_path);
+        *block = piece;
+        block->count = 1;
+        block->busy = packer->votes = length;
+        return;
+    }
+    block->end = piece.end;
+    block->busy += length;
+    block->count++;
+    packer->votes += piece.label == block->label && piece.extra == block->extra ? length : -length;
+    if (packer->votes >= 0) return;
+    packer->votes = -packer->votes;
+    block->label = piece.label;
+    block->extra = piece.extra;
+}
+
+static void pack_track(struct packer *packer, const struct track *track) {
+    const struct run *run = packer->analysis->run;
+    packer->reached = 0;
+    VEC_EACH(span, &track->spans) {
+        struct piece piece = {span->start, span->end, .slice = span->slice,
+                              .label = run->slices.at[span->slice].label + 1};
+        /* Only the time in which the data was on its way. */
+        uint32_t last;
+        if (run->slices.at[span->slice].category == RECEIVE)
+            piece.start =
+                max64(piece.start, min64(transfer_start(run, span->slice, &last), piece.end - 1));
+        add(packer, piece, false);
+    }
+    flush(packer, false);
+}
+
+static void pack_path(struct packer *packer) {
+    const struct run *run = packer->analysis->run;
+    packer->reached = 0;
+    VEC_EACH(step, &packer->analysis->path)
+        add(packer,
+            (struct piece){step->start, step->end,
+                           .label = step->slice == NONE ? 0 : run->slices.at[step->slice].label + 1,
+                           .extra = (uint32_t)step->rank * CAUSES + step->cause},
+            true);
+    flush(packer, true);
+}
+
+static size_t count_pieces(struct packer packer) {
+    VEC_EACH(track, &packer.analysis->run->tracks)
+        pack_track(&packer, *track);
+    pack_path(&packer);
+    return packer.pieces;
+}
+
+/* A power of two, below which a quarter of the spans are. */
+static int64_t short_length(const struct run *run, size_t spans) {
+    size_t counts[64] = {0};
+    VEC_EACH(track, &run->tracks)
+        VEC_EACH(span, &(*track)->spans)
+            counts[63 - __builtin_clzll((uint64_t)(span->end - span->start))]++;
+    int bits = 0;
+    for (size_t below = counts[0]; below < spans / 4 && bits < 60;)
+        below += counts[++bits];
+    return INT64_C(1) << bits;
+}
+
+static void choose_detail(struct packer *packer) {
+    const struct run *run = packer->analysis->run;
+    size_t spans = count_pieces(*packer);
+    packer->detailed = spans <= MOST_DETAILED;
+    if (packer->detailed) return;
+    int64_t length = short_length(run, spans);
+    for (; spans > (packer->grain ? MOST_SPANS / 2 : MOST_SPANS); spans = count_pieces(*packer))
+        packer->grain = length *= 2;
+    packer->tick = max64(1, length / TICKS_IN_SPAN);
+}
+
+void timeline_write(FILE *page, const struct analysis *analysis) {
+    const struct run *run = analysis->run;
+    struct packer packer = {analysis, .tick = 1};
+    choose_detail(&packer);
+    packer.page = page;
+    fprintf(page, "{\"tick\":%lld,\"grain\":%lld,\"detailed\":%s,\"path\":\"",
+            (long long)packer.tick, (long long)packer.grain, packer.detailed ? "true" : "false");
+    pack_path(&packer);
+    fputs("\",\"tracks\":[", page);
+    const char *comma = "";
+    for (int r = 0; r < run->rank_count; r++)
+        VEC_EACH(track, &run->ranks[r].tracks) {
+            if (!(*track)->spans.count && (*track)->kind != WORKER) continue;
+            fprintf(page, "%s\n{\"rank\":%d,\"kind\":\"%s\",\"name\":", comma, r,
+                    track_kind_names[(*track)->kind]);
+            data_text(page, (*track)->name ? (*track)->name : track_kind_names[(*track)->kind]);
+            fputs(",\"spans\":\"", page);
+            pack_track(&packer, *track);
+            fputs("\"}", page);
+            comma = ",";
+        }
+    fputs("]}", page);
+}

@@ -79,10 +79,14 @@ static void order_for_nccl(struct graph *graph, enum node_kind kind) {
     }
 }
 
+static bool has_effects_thread(struct graph *graph) {
+    if (!atomic_load(&graph->effects)) atomic_store(&graph->effects, effects_start());
+    return atomic_load(&graph->effects) != NULL;
+}
+
 void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t size) {
     if (graph->setup.dry) kind = NODE_INLINE;
-    if (kind == NODE_EFFECT && !graph->effects && !(graph->effects = effects_start()))
-        kind = NODE_TASK;
+    if (kind == NODE_EFFECT && !has_effects_thread(graph)) kind = NODE_TASK;
     if (graph->ids.next - graph->ids.oldest > graph->ring_mask) grow_ring(graph);
     struct node *node = arena_take(&graph->arena, size, CACHE_LINE, graph->ids.next);
     *node = (struct node){.blockers = BUILDING,

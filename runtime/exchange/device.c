@@ -62,9 +62,10 @@ struct communicator *communicator_for(struct exchange *exchange, const index_lis
 
 void device_join_world(struct exchange *exchange) {
     if (exchange->world) return;
-    index_list all = {0};
+    size_t count = (size_t)exchange->rank_count;
+    index_list all = {NEW_ARRAY(int, count), count, count};
     for (int rank = 0; rank < exchange->rank_count; rank++)
-        VEC_PUSH(&all, rank);
+        all.at[rank] = rank;
     exchange->world = communicator_for(exchange, &all);
     VEC_FREE(&all);
 }

@@ -46,8 +46,8 @@ static void append_hop(struct itinerary *to, const struct itinerary *from, struc
         VEC_PUSH(&to->spans, from->spans.at[s]);
         VEC_PUSH(&to->stops, from->stops.at[s]);
     }
-    struct hop *last = to->hops.count ? &to->hops.at[to->hops.count - 1] : NULL;
-    if (may_join && last && last->step == hop.step) {
+    if (may_join && to->hops.count && to->hops.at[to->hops.count - 1].step == hop.step) {
+        struct hop *last = &to->hops.at[to->hops.count - 1];
         last->parcel.count += hop.parcel.count;
         last->parcel.size += hop.parcel.size;
         return;

@@ -1,6 +1,5 @@
 /* tsr_index_launch: from a plan to this rank's nodes. */
 #include "runtime/launch/routine.h"
-#include "runtime/profile/profile.h"
 
 /* A batch's pieces share plain instances, so those that need their own run alone. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
@@ -97,5 +96,5 @@ static tsr_status make(tsr_runtime *rt, const tsr_launch_desc *desc) {
 }
 
 tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    return rt && rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
+    return launch_enter(rt, desc, make);
 }

@@ -19,6 +19,7 @@
 
 #include "runtime/launch/node.h"
 #include "runtime/memory/patch.h"
+#include "runtime/profile/profile.h"
 
 /* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
 #define PRIVILEGE_OUTLINE ((tsr_privilege)7)
@@ -266,8 +267,14 @@ static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc 
            (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
 }
 
+static inline tsr_status launch_enter(tsr_runtime *rt, const tsr_launch_desc *desc,
+                                      tsr_status (*make)(tsr_runtime *, const tsr_launch_desc *)) {
+    if (!rt) return call_refused(rt, desc ? desc->header.site : (tsr_site){0});
+    return rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
+}
+
 static inline bool launch_may_be_quick(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    return rt && rt->is_quick && desc && desc->header.size == sizeof *desc && !current_call &&
+    return rt->is_quick && desc && desc->header.size == sizeof *desc && !current_call &&
            call_begin(rt, desc->header.site) == TSR_OK;
 }
 

@@ -1,6 +1,5 @@
 /* tsr_launch. A single task has no plan: it costs every rank a constant. */
 #include "runtime/launch/launch.h"
-#include "runtime/profile/profile.h"
 
 struct single {
     struct launch launch;
@@ -104,5 +103,5 @@ static tsr_status make(tsr_runtime *rt, const tsr_launch_desc *desc) {
 }
 
 tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    return rt && rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
+    return launch_enter(rt, desc, make);
 }

@@ -1,5 +1,4 @@
-/* UCX tag matching, with one worker, and a libuv thread that sleeps on its event
- * fd.
+/* UCX tag matching, with one worker, and a libuv thread that sleeps on its event fd.
  *
  * While the fd is armed, each message costs its sender a system call. So while others poll, the
  * thread leaves it unarmed, and only looks now and then whether they still do: after a millisecond,
@@ -7,10 +6,10 @@
 #include "transport/network.h"
 
 #include "transport/trouble.h"
+#include "transport/ucx_config.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <sys/shm.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 #include <uv.h>
@@ -365,29 +364,11 @@ static tsr_status start_thread(struct network *network, struct error *error) {
                      uv_strerror(code));
 }
 
-/* A POSIX segment has a name for some milliseconds, and is left if the rank is killed then. Only
- * tsr-launch clears those away, so other jobs keep to System V's, if the system has them. */
-static void avoid_named_segments(ucp_config_t *config, bool one_host) {
-    int probe = shmget(IPC_PRIVATE, 1, IPC_CREAT | 0600);
-    if (probe < 0) return;
-    shmctl(probe, IPC_RMID, NULL);
-    ucp_config_modify(config, "TLS", one_host ? "self,sysv,cma,knem,xpmem" : "^posix");
-    if (one_host) ucp_config_modify(config, "WARN_INVALID_CONFIG", "n");
-}
-
 static ucs_status_t start_ucx(struct network *network, const struct job_info *job) {
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK) return status;
-    /* Ranks of one host need no network, and should not listen on any. */
-    if (job->host_count == 1 && !getenv("UCX_TLS"))
-        ucp_config_modify(config, "TLS", "self,sm");
-    else if (job->host_count == 1 && !getenv("UCX_NET_DEVICES"))
-        ucp_config_modify(config, "NET_DEVICES", "lo");
-    if (!job->launched && !getenv("UCX_TLS")) avoid_named_segments(config, job->host_count == 1);
-    /* Up to here, two copies through shared memory beat a handshake and a system call. */
-    if (job->host_count == 1 && !getenv("UCX_TLS") && !getenv("UCX_RNDV_THRESH"))
-        ucp_config_modify(config, "RNDV_THRESH", "64k");
+    ucx_configure(config, job);
 
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
@@ -414,13 +395,13 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
     struct whereabouts self = {.rank = network->rank};
     gethostname(self.host, sizeof self.host - 1);
 
-    struct complaint complaint = {""};
+    struct complaint complaint = {.is_starting = true};
     trouble_heard = &complaint;
     ucs_status_t status = start_ucx(network, job_describe(network->job));
     if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
     trouble_heard = NULL;
     if (status != UCS_OK) return trouble_starting(&self, status, &complaint, error);
-    if (*complaint.text) trouble_mention(&self, &complaint);
+    trouble_started(&self, &complaint);
 
     struct whereabouts *mine = memory_zeroed(1, sizeof *mine + size);
     *mine = self;

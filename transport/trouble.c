@@ -30,6 +30,13 @@ on_log(const char *file, unsigned line, const char *function, ucs_log_level_t le
         if (!*complaint->text) vsnprintf(complaint->text, sizeof complaint->text, format, args);
         return UCS_LOG_FUNC_RC_STOP;
     }
+    if (level == UCS_LOG_LEVEL_WARN && complaint && complaint->is_starting) {
+        /* This is of what ucx_configure has set, never of the user's variables. */
+        if (strstr(format, "invalid configuration")) return UCS_LOG_FUNC_RC_STOP;
+        if (*complaint->warning) return UCS_LOG_FUNC_RC_CONTINUE;
+        vsnprintf(complaint->warning, sizeof complaint->warning, format, args);
+        return UCS_LOG_FUNC_RC_STOP;
+    }
     if (level <= UCS_LOG_LEVEL_ERROR) let_the_launcher_speak();
     return UCS_LOG_FUNC_RC_CONTINUE;
 }
@@ -42,20 +49,31 @@ void trouble_stop_listening(void) {
     ucs_log_pop_handler();
 }
 
+static void warn(const struct whereabouts *self, const char *text) {
+    dprintf(STDERR_FILENO, "tessera: warning: to rank %d on %s, UCX says \"%s\"\n", self->rank,
+            self->host, text);
+}
+
 void trouble_mention(const struct whereabouts *self, struct complaint *complaint) {
     let_the_launcher_speak();
-    dprintf(STDERR_FILENO, "tessera: warning: to rank %d on %s, UCX says \"%s\"\n", self->rank,
-            self->host, complaint->text);
+    warn(self, complaint->text);
     *complaint->text = '\0';
+}
+
+void trouble_started(const struct whereabouts *self, struct complaint *complaint) {
+    if (*complaint->warning) warn(self, complaint->warning);
+    if (*complaint->text) trouble_mention(self, complaint);
 }
 
 tsr_status trouble_starting(const struct whereabouts *self, int status,
                             const struct complaint *complaint, struct error *error) {
-    bool lacks_room = status == UCS_ERR_NO_MEMORY || status == UCS_ERR_NO_RESOURCE;
-    return error_set(error, TSR_ERROR_SYSTEM, "rank %d on %s cannot start UCX, which says \"%s\"%s",
-                     self->rank, self->host,
-                     *complaint->text ? complaint->text : ucs_status_string((ucs_status_t)status),
-                     lacks_room ? "; each rank needs over 4 MiB of shared memory" : "");
+    error_format(error, TSR_ERROR_SYSTEM, "rank %d on %s cannot start UCX, which says \"%s\"",
+                 self->rank, self->host,
+                 *complaint->text ? complaint->text : ucs_status_string((ucs_status_t)status));
+    if (*complaint->warning) error_append(error, " and \"%s\"", complaint->warning);
+    if (status == UCS_ERR_NO_MEMORY || status == UCS_ERR_NO_RESOURCE)
+        error_append(error, "; each rank needs over 4 MiB of shared memory");
+    return TSR_ERROR_SYSTEM;
 }
 
 void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,

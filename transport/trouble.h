@@ -12,6 +12,8 @@ struct whereabouts {
  * message. */
 struct complaint {
     char text[512];
+    bool is_starting;
+    char warning[512]; /* the first, and only while UCX starts */
 };
 
 /* Set around such a call. */
@@ -23,6 +25,9 @@ void trouble_stop_listening(void);
 
 /* For a complaint that no failure has followed: shows it, and empties it. */
 void trouble_mention(const struct whereabouts *self, struct complaint *complaint);
+
+/* Shows what was held back while UCX started, if that went well. */
+void trouble_started(const struct whereabouts *self, struct complaint *complaint);
 
 /* The status is UCX's, and the result ours. */
 tsr_status trouble_starting(const struct whereabouts *self, int status,

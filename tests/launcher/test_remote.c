@@ -26,18 +26,6 @@ TEST(arguments_and_variables_arrive_as_typed) {
                   "here\ntsr-launch\n");
 }
 
-TEST(tcp_is_tuned_only_where_it_is_used) {
-    const char *const cases[][4] = {{"a,b", "UCX_TLS", "UCX_NET_DEVICES", "n\nn\n"},
-                                    {"a,b", "UCX_TLS", "UCX_NET_DEVICES=mlx5_0:1", "\n\n"},
-                                    {"a,b", "UCX_TLS=rc,sm", "UCX_NET_DEVICES", "\n\n"},
-                                    {"a", "UCX_TLS", "UCX_NET_DEVICES", "\n"},
-                                    {"a", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "n\n"}};
-    for (size_t c = 0; c < sizeof cases / sizeof *cases; c++)
-        expect_output(RUN(REMOTE(cases[c][0], "sh", "-c", "echo $UCX_TCP_PUT_ENABLE"),
-                          .env = ARGS(cases[c][1], cases[c][2], "UCX_TCP_PUT_ENABLE")),
-                      cases[c][3]);
-}
-
 TEST(the_command_line_holds_only_host_and_launcher) {
     expect_output(RUN(REMOTE("a", "true", "private"), .env = ARGS("LOGIN=echo $HOST $* >line")),
                   "");
@@ -140,7 +128,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(ranks_learn_their_hosts),
         TEST_IN_SCRATCH(arguments_and_variables_arrive_as_typed),
-        TEST_IN_SCRATCH(tcp_is_tuned_only_where_it_is_used),
+        TEST_IN_SCRATCH(a_missing_library_is_one_message),
+        TEST_IN_SCRATCH(the_loaders_words_are_kept_if_the_rank_goes_on),
         TEST_IN_SCRATCH(the_command_line_holds_only_host_and_launcher),
         TEST_IN_SCRATCH(an_allocation_gives_the_hosts),
         TEST_IN_SCRATCH(much_input_and_output_pass_unchanged),

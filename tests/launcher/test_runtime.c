@@ -27,6 +27,11 @@ TEST(a_job_on_one_host_stays_off_the_network) {
     }
 }
 
+TEST(a_wrong_device_is_one_message) {
+    expect_failure(RUN(LAUNCH("3", PROGRAM), .env = ARGS("UCX_TLS=tcp", "UCX_NET_DEVICES=absent")),
+                   1, ARGS("cannot start UCX", "'absent' is not available", "'lo'"));
+}
+
 TEST(waiting_ranks_do_not_spin) {
     char core[16];
     snprintf(core, sizeof core, "%d", sched_getcpu());
@@ -74,8 +79,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(a_program_alone_opens_no_socket),
         TEST_IN_SCRATCH(a_job_on_one_host_stays_off_the_network),
+        TEST_IN_SCRATCH(a_wrong_device_is_one_message),
         TEST_IN_SCRATCH(waiting_ranks_do_not_spin),
         TEST_IN_SCRATCH(a_failed_task_gives_one_message),
+        TEST_IN_SCRATCH(an_error_in_a_ranks_file_is_pointed_to),
         TEST_IN_SCRATCH(a_killed_rank_ends_the_job),
         TEST_IN_SCRATCH(killed_ranks_leave_no_shared_memory),
     };

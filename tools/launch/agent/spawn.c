@@ -57,14 +57,6 @@ static void forget_other_launchers(void) {
     unsetenv(WIRE_OWNER_VARIABLE);
 }
 
-/* By default it does between hosts, unless it is given only devices such as "mlx5_0:1". */
-static bool ucx_opens_tcp(int host_count) {
-    const char *transports = getenv("UCX_TLS");
-    const char *devices = getenv("UCX_NET_DEVICES");
-    if (devices && strchr(devices, ':')) return false;
-    return transports ? transports[0] != '^' && strstr(transports, "tcp") : host_count > 1;
-}
-
 tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
     const struct setup *setup = spawner->setup;
     if (raise_descriptor_limit(setup->numbers.local_count, error)) return error->status;
@@ -81,13 +73,6 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
     /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
     setenv("UCX_DEBUG_SIGNO", "0", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
-    /* With puts, large messages that are on their way together all end with the last, so that no
-     * work can overlap them. Larger segments win back their bandwidth. UCX warns of these settings
-     * unless it uses TCP. */
-    if (ucx_opens_tcp(setup->numbers.host_count)) {
-        setenv("UCX_TCP_PUT_ENABLE", "n", 0);
-        setenv("UCX_TCP_RX_SEG_SIZE", "512k", 0);
-    }
 
     if (setup->numbers.rank_count > 1 && mpi_check_program(setup->command[0], error))
         return error->status;

@@ -112,11 +112,10 @@ static tsr_status write_stats(tsr_runtime *rt, json_t *launches, struct error *e
     }
     if (launches) json_object_set(job, "launches", launches);
     json_object_set_new(job, "ranks", ranks);
-    int code = rt->rank == 0 ? report_save(job, rt->settings.stats) : 0;
+    tsr_status status = rt->rank == 0 ? report_save(job, rt->settings.stats, error) : TSR_OK;
     json_decref(job);
     free(parts);
-    errno = code;
-    return code ? cannot_write("TSR_STATS", rt->settings.stats, error) : TSR_OK;
+    return status;
 }
 
 /* Rank 0 adds the others' explanations to its own, and prints the whole. */

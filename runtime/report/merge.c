@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 
-#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -38,12 +37,4 @@ void report_merge(json_t *total, json_t *part) {
         else if (json_is_array(value))
             json_array_extend(before, value);
     }
-}
-
-int report_save(const json_t *report, const char *path) {
-    FILE *file = fopen(path, "we");
-    bool written =
-        file && json_dumpf(report, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
-    if (file && fclose(file)) written = false;
-    return written ? 0 : errno;
 }

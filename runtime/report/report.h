@@ -2,6 +2,8 @@
  * tsr-launch has this code too, since the ranks of a dry run never meet. */
 #pragma once
 
+#include "base/error.h"
+
 #include <jansson.h>
 #include <stdio.h>
 
@@ -18,8 +20,10 @@ void report_add(json_t *object, const char *key, json_int_t count);
 /* Makes text fit for JSON, which takes only UTF-8, while a name may be any bytes. */
 void report_clean(char *text);
 
-/* Returns 0, or else an errno. */
-int report_save(const json_t *report, const char *path);
+/* ---- save.c ---- */
+
+/* Writes the file of TSR_STATS. If the disk has too little room, the path stays as it was. */
+tsr_status report_save(const json_t *report, const char *path, struct error *error);
 
 /* ---- print.c ---- */
 

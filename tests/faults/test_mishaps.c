@@ -76,6 +76,10 @@ static int run_starved(void) {
     return run(starve, 3 << 24);
 }
 
+static int run_well(void) {
+    return run(rest, 3);
+}
+
 static int run_failing(void) {
     return run(give_up, 3);
 }
@@ -154,6 +158,28 @@ static void test_too_little_shared_memory_is_one_message(void **state) {
                        ARGS("cannot start UCX", "4 MiB of shared memory"));
 }
 
+static void test_counts_that_do_not_fit_leave_their_path_as_it_was(void **state) {
+    (void)state;
+    static const char script[] =
+        "mount -t tmpfs -o size=4k none /mnt || exit 77; cd /mnt; echo kept >old;"
+        "for name in old new; do TSR_STATS=$name \"$@\" && exit 1; done; ls; cat old";
+    char self[PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", self));
+    struct outcome run =
+        RUN(ARGS("sh", "-c", "unshare -rm true || exit 77; exec \"$@\"", "-", "unshare", "-rm",
+                 "sh", "-c", script, "-", TSR_LAUNCH, "-n", "8", self, "well"),
+            .env = ARGS("TSR_GPU=off"));
+    if (run.status == 77) {
+        outcome_free(&run);
+        skip();
+    }
+    assert_string_equal(run.out, "old\nkept\n");
+    assert_int_equal(count_occurrences(run.err, "\n"), 2);
+    assert_contains(run.err, "cannot write TSR_STATS to \"new\": it needs ");
+    assert_int_equal(count_occurrences(run.err, " bytes: No space left on device\n"), 2);
+    outcome_free(&run);
+}
+
 static void test_the_launcher_adds_nothing_to_an_error_that_was_told(void **state) {
     (void)state;
     for (int ranks = 0; ranks < 3; ranks++)
@@ -197,19 +223,18 @@ static void test_sigusr1_says_what_runs_and_who_waits(void **state) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {{"crash", run_crash},
-                                                {"stall", run_stall},
-                                                {"huge", run_huge},
-                                                {"starved", run_starved},
-                                                {"failing", run_failing},
-                                                {"full disk", run_full_disk},
-                                                {0}};
+    static const struct scenario scenarios[] = {
+        {"crash", run_crash},         {"stall", run_stall},
+        {"huge", run_huge},           {"starved", run_starved},
+        {"well", run_well},           {"failing", run_failing},
+        {"full disk", run_full_disk}, {0}};
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_crash_names_its_task),
         cmocka_unit_test(test_a_lack_of_memory_says_how_much_and_for_what),
         cmocka_unit_test(test_a_kill_for_lack_of_memory_says_how_much_and_for_what),
         cmocka_unit_test(test_too_little_shared_memory_is_one_message),
+        cmocka_unit_test(test_counts_that_do_not_fit_leave_their_path_as_it_was),
         cmocka_unit_test(test_the_launcher_adds_nothing_to_an_error_that_was_told),
         cmocka_unit_test(test_sigusr1_says_what_runs_and_who_waits),
     };

@@ -89,6 +89,27 @@ TEST(what_one_host_lacks_is_laid_at_its_door) {
     expect_failure(RUN(LAUNCH("1", "sh", "-c", "exit 127")), 127, ARGS("status 127\n"));
 }
 
+#define BREAK_LIBRARY ": >libtessera.so.0; export LD_LIBRARY_PATH=.; "
+
+TEST(a_missing_library_is_one_message) {
+    const char *script = "if [ $HOST != a ]; then " BREAK_LIBRARY "fi; exec \"$0\"";
+    expect_failure(RUN(REMOTE("a,b:4", "--restarts", "1", "sh", "-c", script, PROGRAM)), 127,
+                   ARGS(" on b cannot start: ", "libtessera.so.0", "-x LD_LIBRARY_PATH"));
+    expect_failure(RUN(LAUNCH("3", "--output-dir", "logs", "sh", "-c", script, PROGRAM),
+                       .env = ARGS("HOST=here")),
+                   127, ARGS("cannot start: ", "libtessera.so.0: file too short\n"));
+}
+
+TEST(the_loaders_words_are_kept_if_the_rank_goes_on) {
+    const char *script = "(" BREAK_LIBRARY "\"$0\"); eval \"$1\"";
+    for (const char *const *then = ARGS("true", "exec \"$0\"", "echo >&2; exit 3"); *then; then++) {
+        struct outcome run = RUN(LAUNCH("2", "sh", "-c", script, PROGRAM, *then));
+        assert_int_equal(count_occurrences(run.err, "file too short\n"), 2);
+        assert_int_equal(count_occurrences(run.err, "cannot start"), 0);
+        outcome_free(&run);
+    }
+}
+
 TEST(killing_a_remote_agent_leaves_nothing) {
     struct running *job =
         START(REMOTE("a", "sh", "-c", "setsid sleep 300 & echo pid $PPID pid $!; wait"));

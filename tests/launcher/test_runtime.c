@@ -45,6 +45,11 @@ TEST(a_failed_task_gives_one_message) {
     expect_failure(RUN(LAUNCH("4", PROGRAM, "fail")), 1, ARGS("tessera: ", "mark", "program.c"));
 }
 
+TEST(an_error_in_a_ranks_file_is_pointed_to) {
+    expect_failure(RUN(LAUNCH("1", "--output-dir", "logs", PROGRAM, "fail")), 2,
+                   ARGS("exited with status 2", "; the error is in logs/rank-0.log\n"));
+}
+
 TEST(a_killed_rank_ends_the_job) {
     struct running *job = START(LAUNCH("4", PROGRAM, "busy"));
     const char *out = command_await(job, "\n", 4);

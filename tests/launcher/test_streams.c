@@ -63,8 +63,8 @@ TEST(a_reader_that_stops_ends_the_job_quietly) {
 }
 
 TEST(a_full_disk_is_an_error) {
-    expect_failure(RUN(SCRIPT("\"$0\" -n 2 echo lost >/dev/full")), 1,
-                   ARGS("standard output", "No space left"));
+    expect_failure(RUN(SCRIPT("\"$0\" -n 1 echo lost >/dev/full")), 1,
+                   ARGS("5 more bytes to standard output", "No space left"));
 }
 
 TEST(a_stuck_reader_does_not_hold_up_a_signal) {

@@ -256,9 +256,9 @@ static int finish(struct play *play) {
 
     json_object_set_new(play->total, "dry_run", json_true());
     json_object_set(play->total, "ranks", play->rows);
-    int code = stats_path() ? report_save(play->total, stats_path()) : 0;
-    if (!code) return 0;
-    return complain(1, "cannot write TSR_STATS to \"%s\": %s", stats_path(), strerror(code));
+    struct error error;
+    if (!stats_path() || !report_save(play->total, stats_path(), &error)) return 0;
+    return complain(1, "%s", error.text);
 }
 
 int dry_run(const struct options *options) {

@@ -215,8 +215,10 @@ static void on_frame(struct link *link, const struct frame *frame, const char *p
                frame->rank >= host->first_rank + host->rank_count) {
         blame_for_garbling(contact);
     } else if (frame->kind == FRAME_OUT || frame->kind == FRAME_ERR) {
-        int fd = frame->kind == FRAME_OUT ? STDOUT_FILENO : STDERR_FILENO;
-        output_add(head->output, frame->rank, fd, payload, frame->size);
+        if (frame->kind == FRAME_ERR)
+            loader_sift(head, frame->rank, payload, frame->size);
+        else
+            output_add(head->output, frame->rank, STDOUT_FILENO, payload, frame->size);
         contact->owed += frame->size;
         contact_take_output(contact);
     } else {

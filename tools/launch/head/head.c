@@ -41,12 +41,13 @@ void head_broadcast(struct head *head, struct packet *packet) {
     packet_release(packet);
 }
 
-static void on_output_error(void *owner, const char *name, int code) {
+static void on_output_error(void *owner, const char *name, size_t size, int code) {
     struct head *head = owner;
     if (code == EPIPE) /* a reader that has seen enough is no cause for a message */
         head_blame(head, 128 + SIGPIPE, LASTING, "%s", "");
     else
-        head_blame(head, 1, LASTING, "tsr-launch: cannot write to %s: %s\n", name, strerror(code));
+        head_blame(head, 1, LASTING, "tsr-launch: cannot write %zu more byte%s to %s: %s\n", size,
+                   plural(size), name, strerror(code));
     head->attempt.verdict.prospect = LASTING;
     head_stop(head);
 }
@@ -60,7 +61,11 @@ static void on_output_room(void *owner) {
 static void show_verdict(struct head *head) {
     struct verdict *verdict = &head->attempt.verdict;
     bool is_told = verdict->is_only_status && head->attempt.told;
+    const char *directory = head->options->output_dir;
     if (verdict->message && !is_told) output_say(head->output, "%s", verdict->message);
+    if (verdict->message && is_told && directory)
+        output_say(head->output, "%.*s; the error is in %s/rank-0.log\n",
+                   (int)strlen(verdict->message) - 1, verdict->message, directory);
     free(verdict->message);
     verdict->message = NULL;
 }
@@ -72,7 +77,9 @@ static void on_tick(uv_timer_t *timer) {
         contact_tick(&head->attempt.contacts[c]);
     roster_tick(head);
     if (head->attempt.stopped) head->attempt.stopped_ms += uv_timer_get_repeat(timer);
-    if (head->attempt.stopped_ms >= LATEST_VERDICT_MS) show_verdict(head);
+    if (head->attempt.stopped_ms < LATEST_VERDICT_MS) return;
+    loader_conclude(head);
+    show_verdict(head);
 }
 
 /* ---- An attempt ---- */
@@ -110,6 +117,7 @@ static void run_attempt(struct head *head) {
     input_stop(&head->input);
     uv_run(head->loop, UV_RUN_NOWAIT); /* which finishes closing them */
 
+    loader_conclude(head);
     free(attempt->contacts);
     attempt->contacts = NULL;
     attempt->contact_count = 0;

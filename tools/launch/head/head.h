@@ -11,7 +11,8 @@ struct verdict {
     int status;
     enum prospect { MAY_PASS, MAY_PASS_LATER, LASTING } prospect; /* for a restart */
     char *message;                                                /* a whole line, or empty */
-    bool is_only_status; /* so an error that a rank has told says it better */
+    bool is_only_status;            /* so an error that a rank has told says it better */
+    const struct member *unstarted; /* if it is that of a rank which exited before tsr_init */
 };
 
 /* The head's end of one host. */
@@ -46,6 +47,7 @@ struct member {
     size_t address_count;
     char *demand; /* its last FRAME_DEMAND, or NULL */
     char *state;  /* its answer to the present question */
+    char *held;   /* lines of the dynamic loader, or NULL */
 };
 
 /* One run of the program's ranks. */
@@ -109,6 +111,11 @@ void roster_close(struct head *head);
 void roster_take(struct head *head, const struct frame *frame, const char *payload);
 void roster_tick(struct head *head);
 struct short_text signal_text(int number);
+
+/* loader.c. Ranks' standard error goes through the first, and the last may reword the verdict. */
+void loader_sift(struct head *head, int rank, const char *data, size_t size);
+void loader_release(struct head *head, int rank);
+void loader_conclude(struct head *head);
 
 /* signals.c */
 void signals_take(struct head *head);

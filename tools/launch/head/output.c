@@ -20,7 +20,8 @@ struct sink {
     char *name;
     int unfinished; /* the writer whose line was left open */
     bool broken;
-    int error; /* the pool thread's, while it is busy */
+    int error; /* this and the next are the pool thread's, while it is busy */
+    size_t unwritten;
 };
 
 struct chunk {
@@ -43,23 +44,24 @@ struct output {
     bool busy;
 };
 
-/* Returns an errno, or 0. */
-static int write_chunk(const struct chunk *chunk) {
-    for (size_t done = 0; done < chunk->size;) {
-        ssize_t written = write(chunk->sink->fd, chunk->data + done, chunk->size - done);
+static void write_chunk(const struct chunk *chunk) {
+    struct sink *sink = chunk->sink;
+    size_t done = 0;
+    while (done < chunk->size && !sink->error) {
+        ssize_t written = write(sink->fd, chunk->data + done, chunk->size - done);
         if (written >= 0)
             done += (size_t)written;
         else if (errno == EAGAIN)
-            poll(&(struct pollfd){.fd = chunk->sink->fd, .events = POLLOUT}, 1, -1);
+            poll(&(struct pollfd){.fd = sink->fd, .events = POLLOUT}, 1, -1);
         else if (errno != EINTR)
-            return errno;
+            sink->error = errno;
     }
-    return 0;
+    sink->unwritten += chunk->size - done;
 }
 
 static void write_batch(uv_work_t *work) {
     VEC_EACH(chunk, &((struct output *)work->data)->writing.chunks)
-        if (!chunk->sink->error) chunk->sink->error = write_chunk(chunk);
+        write_chunk(chunk);
 }
 
 static void start_writing(struct output *output);
@@ -71,7 +73,8 @@ static void on_batch_written(uv_work_t *work, int status) {
         free(chunk->data);
         if (!chunk->sink->error || chunk->sink->broken) continue;
         chunk->sink->broken = true;
-        output->setup.on_error(output->setup.owner, chunk->sink->name, chunk->sink->error);
+        output->setup.on_error(output->setup.owner, chunk->sink->name, chunk->sink->unwritten,
+                               chunk->sink->error);
     }
     VEC_FREE(&output->writing.chunks);
     output->busy = false;

@@ -11,8 +11,8 @@ struct output;
 struct output_setup {
     uv_loop_t *loop;
     const struct options *options;
-    /* Once for each destination. The code is an errno. */
-    void (*on_error)(void *owner, const char *name, int code);
+    /* Once for each destination. The size is of what was left, and the code an errno. */
+    void (*on_error)(void *owner, const char *name, size_t size, int code);
     void (*on_room)(void *owner); /* it may no longer be full */
     void *owner;
 };

@@ -3,6 +3,7 @@
  * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
  * of many, one of which has still to say why, so the others get a grace. */
 #include "tools/launch/head/head.h"
+#include "transport/job/last_words.h"
 #include "transport/job/parts.h"
 
 #include <arpa/inet.h>
@@ -81,6 +82,7 @@ static void review(struct head *head, bool rank_exited) {
 static void on_join(struct head *head, int rank, const char *payload) {
     struct member *member = &head->attempt.members[rank];
     memcpy(&member->join, payload, sizeof member->join);
+    loader_release(head, rank);
     if (rank == 0 && member->joins) head->attempt.told = false;
     if (member->joins++ == member->leaves) return;
     BLAME_RANK(head, 1, rank, "ran a second program before the first called tsr_finalize");
@@ -235,6 +237,7 @@ static void on_exited(struct head *head, int rank, const char *payload) {
                    hint_for(head, member, &news).text);
     /* A higher status is a wrapper's word for a signal. */
     if (is_first) job->verdict.is_only_status = news.status > 0 && news.status < 128;
+    if (is_first && news.status && !member->joins) job->verdict.unstarted = member;
     review(head, true);
 }
 
@@ -250,21 +253,10 @@ static void on_silent(struct head *head, int rank, const char *payload) {
     head_stop(head);
 }
 
-static bool names_host(const char *text, const char *host) {
-    for (const char *at = text; (at = strstr(at, " on ")); at++)
-        if (!strncmp(at + 4, host, strlen(host)) && strchr(" ,:;", at[4 + strlen(host)]))
-            return true;
-    return false;
-}
-
-/* What a rank lacks, such as a file or memory, it may lack on its own host only. */
 static void on_abort(struct head *head, int rank, const char *payload, size_t size) {
     const char *host = head->attempt.members[rank].host->name;
-    char *text = memcpy(NEW_ARRAY(char, size + 1), payload, size);
-    if (head->options->hosts.list.count > 1 && !names_host(text, host))
-        head_blame(head, 1, MAY_PASS, "tessera: %s (reported from host %s)\n", text, host);
-    else
-        head_blame(head, 1, MAY_PASS, "tessera: %s\n", text);
+    char *text = last_words_of(payload, size, head->options->hosts.list.count > 1 ? host : NULL);
+    head_blame(head, 1, MAY_PASS, "tessera: %s\n", text);
     free(text);
     head_stop(head);
 }

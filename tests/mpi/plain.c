@@ -63,6 +63,17 @@ static void run_child(const char *self) {
     REQUIRE(waitpid(child, &status, 0) == child && status == 0);
 }
 
+/* The child stays until the launcher has gone. */
+static void fork_and_die(void) {
+    pid_t launcher = getppid();
+    if (fork()) raise(SIGKILL);
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    while (!kill(launcher, 0))
+        usleep(10000);
+    _exit(0);
+}
+
 int main(int argc, char **argv) {
     scenario = argv[1];
     victim = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0;
@@ -83,6 +94,12 @@ int main(int argc, char **argv) {
     } else if (is("all-return")) {
         tsr_wait(rt);
         return 3;
+    } else if (is("refused")) {
+        if (tsr_rank(rt) == 0) usleep(100000);
+        return tsr_region_create(rt, .dtype = TSR_F64, .shape = TSR_SHAPE(-1)) ? 0 : 3;
+    } else if (is("fork-and-die")) {
+        if (tsr_rank(rt) == victim) fork_and_die();
+        tsr_wait(rt);
     } else if (is("kill-in-save")) {
         save_and_die(rt, argv[3]);
     } else if (is("parent")) {

@@ -5,7 +5,9 @@
 #include "tests/support/command.h"
 #include "transport/job/group.h"
 
+#include <sched.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 enum { RANKS = 3, MOST_DESCRIPTORS = 256 };
@@ -88,7 +90,21 @@ static tsr_status misbehave(tsr_call *call) {
     return is("fail") ? tsr_call_fail(call, "as it should") : TSR_OK;
 }
 
+/* The runtime calls this as soon as it has made a file's draft. */
+__attribute__((visibility("default"))) int flock(int fd, int operation) {
+    return raise(SIGKILL);
+}
+
+/* So a thread that is woken does not run until the one that woke it waits. */
+static void take_turns(void) {
+    cpu_set_t one = {0};
+    CPU_SET((size_t)sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 static tsr_runtime *start(struct forks *forks, int rank) {
+    if (is("draft")) take_turns();
     if (is("misnumber") && rank == victim) rank = 0;
     if (is("differ") && rank == victim) setenv("TSR_CHECK", "1", 1);
     return tsr_init(.rank = rank, .rank_count = RANKS, .communicator = forks,
@@ -108,6 +124,8 @@ static int rank_main(struct forks *forks, int rank) {
                      .grid = TSR_SHAPE(RANKS));
     require_all_ranks(rt);
 
+    if (is("draft"))
+        tsr_save(tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(1)), .path = "x.npy");
     if (is("two")) {
         tsr_runtime *second = start(forks, rank);
         require_all_ranks(second);
@@ -163,6 +181,16 @@ static void a_fault_ends_every_rank(void **state) {
     expect_message("differ", "1", 0, ARGS("TSR_CHECK differs"));
 }
 
+static void a_draft_goes_however_soon_its_maker_dies(void **state) {
+    char folder[] = "/tmp/tessera-draft-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    struct outcome job =
+        RUN(ARGS("/proc/self/exe", "draft", "0"), .env = ARGS("TSR_GPU=off"), .directory = folder);
+    assert_contains(job.err, "rank 0 on ");
+    outcome_free(&job);
+    assert_int_equal(rmdir(folder), 0);
+}
+
 /* Two processes take themselves for rank 0 here, and so both speak. */
 static void wrong_numbers_are_refused(void **state) {
     struct outcome job = run("misnumber", "2");
@@ -204,6 +232,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_process_may_be_in_two_jobs),
         cmocka_unit_test(strangers_neither_join_nor_delay),
         cmocka_unit_test(a_fault_ends_every_rank),
+        cmocka_unit_test(a_draft_goes_however_soon_its_maker_dies),
         cmocka_unit_test(wrong_numbers_are_refused),
         cmocka_unit_test(wrong_arguments_are_refused),
     };

@@ -79,6 +79,33 @@ static void a_death_has_one_message(void **state) {
     assert_one_message(job, ARGS("status 3"));
 }
 
+static void a_refusal_and_an_exit_are_one_message(void **state) {
+    struct outcome job = PLAIN_ON_3("refused");
+    assert_status(&job, 3);
+    assert_one_message(job, ARGS("negative extent"));
+}
+
+static void a_fork_does_not_hide_a_death(void **state) {
+    for (const char *const *rank = ARGS("0", "2"); *rank; rank++)
+        assert_one_message(launch(MPIRUN(3), ARGS(PLAIN, "fork-and-die", *rank),
+                                  ARGS("OMPI_MCA_odls_base_sigkill_timeout=1")),
+                           ARGS("on near was killed"));
+}
+
+static void tcp_is_tuned_unless_the_user_has(void **state) {
+    const char *const *program = ARGS(PLAIN, "hello");
+    struct outcome job = launch(
+        MPIRUN(2), program, ARGS("UCX_TLS=tcp", "UCX_LOG_LEVEL=debug", "UCX_TCP_RX_SEG_SIZE=64k"));
+    assert_contains(job.out, "PUT_ENABLE=n");
+    assert_int_equal(count_occurrences(job.out, "RX_SEG_SIZE=512k"), 0);
+    assert_ranks(job, 0);
+    for (const char *const *tls = ARGS("UCX_TLS=tcp", "UCX_TLS=sm,self"); *tls; tls++) {
+        job = launch(MPIRUN(2), program, ARGS(*tls));
+        assert_int_equal(count_occurrences(job.out, "UCX"), 0);
+        assert_ranks(job, 2);
+    }
+}
+
 /* With no pause before its kill, mpirun could come before those who clean up. */
 static void a_death_in_a_save_leaves_no_file(void **state) {
     for (const char *const *rank = ARGS("0", "2"); *rank; rank++)
@@ -167,6 +194,9 @@ static void two_hosts_make_a_job(void **state) {
     assert_ranks(launch(launcher, ARGS(PLAIN, "hello"), NULL), 4);
     assert_one_message(launch(launcher, ARGS(PLAIN, "all-fail"), NULL), ARGS("as it should"));
     assert_one_message(launch(launcher, ARGS(PLAIN, "crash", "3"), NULL), ARGS("rank 3 on far"));
+    const char *script = "[ $PMIX_RANK != 3 ] || export TSR_WINDOW=x; exec \"$0\" hello";
+    assert_one_message(launch(launcher, ARGS("sh", "-c", script, PLAIN), NULL),
+                       ARGS("TSR_WINDOW", "(reported from host far)"));
 
     /* The link comes back once the message is out, or else mpirun would wait for its helper. */
     write_file("/run/cut", "#!/bin/bash\nset -o pipefail\n"
@@ -189,6 +219,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(communicators_make_jobs),
         cmocka_unit_test(work_goes_on_while_a_rank_is_in_mpi),
         cmocka_unit_test(every_stage_of_the_port_agrees),
+        cmocka_unit_test(tcp_is_tuned_unless_the_user_has),
         cmocka_unit_test(a_missing_library_is_named),
         cmocka_unit_test(another_build_is_named),
         cmocka_unit_test(tsr_launch_refuses_mpi),
@@ -196,6 +227,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest failing[] = {
         cmocka_unit_test(a_failure_has_one_message),
         cmocka_unit_test(a_death_has_one_message),
+        cmocka_unit_test(a_refusal_and_an_exit_are_one_message),
+        cmocka_unit_test(a_fork_does_not_hide_a_death),
         cmocka_unit_test(a_death_in_a_save_leaves_no_file),
         cmocka_unit_test(a_stopped_rank_is_found),
         cmocka_unit_test(ranks_end_with_mpirun),

@@ -60,6 +60,9 @@ struct hub *hub_start(int door, const struct invitation *invitation, const struc
 /* Waits until every rank has hung up; or with `at_once`, hangs up on them. */
 void hub_stop(struct hub *hub, bool at_once);
 
+/* In the child of a fork, which has no hub's thread: closes its copies of the connections. */
+void hub_let_go(const struct hub *hub);
+
 /* The messages about a rank that the hub gives, or rank 1 about rank 0. `crash` may be all zeros.
  */
 void say_rank_is_gone(int rank, const struct host_name *host, const struct wire_crash *crash);

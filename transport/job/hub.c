@@ -5,6 +5,7 @@
  * speak, and to clean up, if rank 0 dies. */
 #include "transport/job/hub.h"
 
+#include "transport/job/last_words.h"
 #include "transport/job/parts.h"
 
 enum {
@@ -43,8 +44,17 @@ static void part_if_alone(struct hub *hub) {
     if (hub->is_stopping && hub->hung_up >= hub->entered - 1) hub_hang_up(hub);
 }
 
+/* A program that exits over an error which has been printed needs no second message. */
+static void speak_of_quitter(const struct hub *hub) {
+    const struct guest *quitter = hub->quitter;
+    if (!quitter || (quitter->status && hub->is_told)) return;
+    job_say("rank %d on %s exited with status %d without calling tsr_finalize", quitter->rank,
+            hub->hosts[quitter->rank].text, quitter->status);
+}
+
 static void stop_ranks(struct hub *hub) {
     if (hub->is_stopping) return;
+    speak_of_quitter(hub);
     hub->is_stopping = true;
     struct wire_stop stop = {.failed = hub->failure};
     for (int rank = 0; rank < hub->rank_count; rank++)
@@ -67,8 +77,8 @@ static bool is_first_failure(struct hub *hub, int status) {
 static void note_exit(struct guest *guest, int status) {
     struct hub *hub = guest->hub;
     if (is_first_failure(hub, status)) {
-        job_say("rank %d on %s exited with status %d, without calling tsr_finalize", guest->rank,
-                hub->hosts[guest->rank].text, status);
+        guest->status = status;
+        hub->quitter = guest;
         uv_timer_start(&hub->ending, on_grace_over, GRACE_MS, 0);
     }
     hub->exited += !guest->has_exited;
@@ -146,6 +156,17 @@ static void hear_deputy_first(const struct guest *guest) {
     if (deputy && deputy != guest) link_drain(&deputy->link);
 }
 
+static void say_abort(const struct guest *guest, const char *payload, size_t size) {
+    const struct hub *hub = guest->hub;
+    const char *host = hub->hosts[guest->rank].text;
+    bool has_others = false;
+    for (int rank = 0; rank < hub->rank_count; rank++)
+        has_others |= strcmp(host, hub->hosts[rank].text) != 0;
+    char *text = last_words_of(payload, size, has_others ? host : NULL);
+    job_say("%s", text);
+    free(text);
+}
+
 void hub_hear(struct link *link, const struct frame *frame, const char *payload) {
     struct guest *guest = link->owner;
     struct hub *hub = guest->hub;
@@ -154,6 +175,7 @@ void hub_hear(struct link *link, const struct frame *frame, const char *payload)
         take_part(guest, payload, frame->size);
     } else if (frame->kind == FRAME_GUARD) {
         send_to(hub, guest->rank ? 0 : DEPUTY, FRAME_GUARD, payload, frame->size);
+        if (frame->size) link_send(link, FRAME_GUARDED, guest->rank, NULL, 0);
     } else if (frame->kind == FRAME_CRASH) {
         note_crash(guest, payload);
     } else if (frame->kind == FRAME_EXITED) {
@@ -161,8 +183,10 @@ void hub_hear(struct link *link, const struct frame *frame, const char *payload)
         memcpy(&ending, payload, sizeof ending);
         note_exit(guest, ending.status);
     } else if (frame->kind == FRAME_ABORT && is_first_failure(hub, 1)) {
-        job_say("%.*s", (int)frame->size, payload);
+        say_abort(guest, payload, frame->size);
         stop_ranks(hub);
+    } else if (frame->kind == FRAME_TOLD) {
+        hub->is_told = memcmp(payload, &(int32_t){0}, frame->size) != 0;
     } else if (frame->kind == FRAME_SILENT && is_first_failure(hub, 1)) {
         stop_ranks(hub);
     } else if (frame->kind == FRAME_LEAVE && !hub->failure) {

@@ -14,6 +14,7 @@ struct guest {
     int rank; /* -1 until it has given the secret */
     int silent_ticks;
     bool has_left, has_exited;
+    int status; /* that it exits with */
     struct wire_crash crash;
     char *part; /* in the gather that is under way; or NULL */
     size_t part_size;
@@ -31,8 +32,10 @@ struct hub {
     VEC(struct guest *) guests;
     struct guest **ranks;
     int rank_count, entered, gathered, exited, hung_up;
-    int leaver;  /* a rank that has left, or -1 */
-    int failure; /* the status that all exit with, or 0 */
+    int leaver;                  /* a rank that has left, or -1 */
+    int failure;                 /* the status that all exit with, or 0 */
+    const struct guest *quitter; /* whose exit is that failure, or NULL */
+    bool is_told;                /* rank 0 has printed an error that stands */
     bool is_stopping;
     atomic_bool stops_at_once;
 };

@@ -176,3 +176,8 @@ void hub_stop(struct hub *hub, bool at_once) {
     pthread_join(hub->thread, NULL);
     hub_free(hub);
 }
+
+void hub_let_go(const struct hub *hub) {
+    for (int rank = 0; rank < hub->rank_count; rank++)
+        if (hub->ranks[rank] && hub->ranks[rank]->link.open) close(hub->ranks[rank]->link.fd);
+}

@@ -24,6 +24,7 @@ struct member {
     pthread_mutex_t sending; /* keeps frames whole */
     sem_t answered;          /* hands over the parts */
     struct job_part *parts;
+    sem_t guard_is_known;
     pthread_mutex_t guarding;
     VEC(char *) guarded[2];         /* files to remove: its own, and for the hub */
     struct wire_crash crash_of_hub; /* which the deputy is told of */
@@ -128,6 +129,7 @@ static bool serve(struct member *member, const struct frame *frame) {
     if (frame->size >= sizeof payload || !wire_receive(fd, &payload, frame->size)) return false;
     if (frame->kind == FRAME_STOP) obey_stop(member, &payload.stop);
     if (frame->kind == FRAME_GUARD) note_guarded(member, true, payload.path);
+    if (frame->kind == FRAME_GUARDED) sem_post(&member->guard_is_known);
     if (frame->kind == FRAME_CRASH) member->crash_of_hub = payload.crash;
     if (frame->kind == FRAME_WELCOME) atomic_store(&member->crash_is_noted, true);
     if (frame->kind == FRAME_BEAT) send_frame(member, FRAME_BEAT, NULL, 0);
@@ -205,10 +207,21 @@ static void take_signals_from_ucx(void) {
     }
 }
 
+/* A rank's death is known by the end of its connections, so a fork must not keep them open. */
+static void let_go_in_child(void) {
+    for (struct member *member = members; member; member = member->next) {
+        close(member->is.fd);
+        if (member->is.hub) hub_let_go(member->is.hub);
+    }
+    members = NULL;
+    members_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
 static void enlist(struct member *member) {
-    static bool watches_exit;
+    static bool watches_exit, watches_forks;
     pthread_mutex_lock(&members_lock);
     if (!watches_exit) watches_exit = !on_exit(report_exit, NULL);
+    if (!watches_forks) watches_forks = !pthread_atfork(NULL, NULL, let_go_in_child);
     if (!members) {
         take_signals_from_ucx();
         crash_watch(report_crash);
@@ -240,6 +253,7 @@ static void leave(struct job *job) {
     note_guarded(member, false, "");
     note_guarded(member, true, "");
     sem_destroy(&member->answered);
+    sem_destroy(&member->guard_is_known);
 }
 
 /* It cannot fail: without the hub, the listener ends the process. */
@@ -253,9 +267,13 @@ static struct job_part *all_gather(struct job *job, const void *data, size_t siz
     return member->parts;
 }
 
+/* The hub dies with rank 0, so the file may be made only when that has passed the path on. */
 static void guard_file(struct job *job, const char *path) {
-    note_guarded((struct member *)job, false, path);
-    send_frame((struct member *)job, FRAME_GUARD, path, strlen(path));
+    struct member *member = (struct member *)job;
+    note_guarded(member, false, path);
+    send_frame(member, FRAME_GUARD, path, strlen(path));
+    while (*path && sem_wait(&member->guard_is_known)) {
+    }
 }
 
 static void set_witness(struct job *job, const struct job_witness *witness) {
@@ -263,6 +281,10 @@ static void set_witness(struct job *job, const struct job_witness *witness) {
     atomic_store(&member->has_witness, false);
     if (witness) member->witness = *witness;
     atomic_store(&member->has_witness, witness != NULL);
+}
+
+static void mention(struct job *job, enum frame_kind kind, const void *data, size_t size) {
+    if (kind == FRAME_TOLD) send_frame((struct member *)job, kind, data, size);
 }
 
 /* The listener ends the process meanwhile, unless the hub does not answer. */
@@ -277,6 +299,7 @@ static const struct job_way BY_HUB = {
     .all_gather = all_gather,
     .guard_file = guard_file,
     .set_witness = set_witness,
+    .mention = mention,
     .abort = abort_job,
 };
 
@@ -288,6 +311,7 @@ struct job *member_start(const struct membership *membership) {
                               .sending = PTHREAD_MUTEX_INITIALIZER,
                               .guarding = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&member->answered, 0, 0);
+    sem_init(&member->guard_is_known, 0, 0);
     enlist(member);
     int code = thread_start(&member->listener, "tsr-member", listen_to_hub, member);
     if (!code) return &member->job;

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WIRE_VERSION = 4, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
+enum { WIRE_VERSION = 5, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
 
 /* "descriptor:inode" of the rank's socket. */
 #define WIRE_CHANNEL_VARIABLE "TESSERA_CHANNEL"
@@ -41,6 +41,7 @@ enum frame_kind {
     FRAME_WELCOME,  /* struct wire_welcome */
     FRAME_LEFT,     /* empty; nothing follows it until the next join */
     FRAME_GATHERED, /* a uint64_t size for each rank, then the parts, each padded to WIRE_ALIGN */
+    FRAME_GUARDED,  /* empty; from a hub, once another rank has been sent a FRAME_GUARD's path */
     FRAME_ASK,      /* empty; answered by FRAME_STATE */
     /* Empty. The head and its agents send each other one at every tick. A rank answers each. */
     FRAME_BEAT,

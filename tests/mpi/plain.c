@@ -74,6 +74,12 @@ static void fork_and_die(void) {
     _exit(0);
 }
 
+static tsr_runtime *kept;
+
+static void finalize_kept(void) {
+    REQUIRE(tsr_finalize(kept) == TSR_OK);
+}
+
 int main(int argc, char **argv) {
     scenario = argv[1];
     victim = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0;
@@ -84,9 +90,11 @@ int main(int argc, char **argv) {
     }
     const char *rank = getenv("PMIX_RANK");
     if (is("late") && rank && strtol(rank, NULL, 10) == victim) sleep(victim ? 2 : 3);
-    tsr_runtime *rt = tsr_init();
+    if (is("at-exit")) atexit(finalize_kept);
+    tsr_runtime *rt = kept = tsr_init();
     if (!rt) return 1;
     require_all_ranks(rt);
+    if (is("at-exit")) return 0;
 
     if (is("return")) {
         if (tsr_rank(rt) == victim) return 0;

@@ -13,6 +13,15 @@ static void a_program_joins_through_pmix(void **state) {
     assert_ranks(launch(MPIRUN(2), ARGS("sh", "-c", "\"$0\" hello; exit", PLAIN), NULL), 2);
 }
 
+static void an_exit_handler_may_finalize(void **state) {
+    assert_ranks(PLAIN_ON_3("at-exit"), 0);
+    assert_ranks(RUN(ARGS(PLAIN, "at-exit")), 0);
+    struct outcome job = RUN(ARGS(PLAIN, "return", "0"));
+    assert_status(&job, 0);
+    assert_contains(job.err, "warning: the program exits without calling tsr_finalize");
+    outcome_free(&job);
+}
+
 static void a_child_is_a_job_of_its_own(void **state) {
     struct outcome job = launch(MPIRUN(2), ARGS(PLAIN, "parent"), NULL);
     assert_int_equal(count_occurrences(job.out, "rank 0 of 1"), 2);
@@ -213,6 +222,7 @@ int main(int argc, char **argv) {
     sandbox_enter(ARGS("mpirun.openmpi", "ip"));
     const struct CMUnitTest starting[] = {
         cmocka_unit_test(a_program_joins_through_pmix),
+        cmocka_unit_test(an_exit_handler_may_finalize),
         cmocka_unit_test(a_child_is_a_job_of_its_own),
         cmocka_unit_test(unbound_ranks_share_the_cores),
         cmocka_unit_test(either_may_start_and_end_first),

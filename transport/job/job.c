@@ -9,11 +9,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-struct job *job_alone(const struct job_info *info) {
-    static const struct job_way ALONE = {0};
-    return memory_clone(&(struct job){.way = &ALONE, .info = *info}, sizeof(struct job));
-}
-
 void job_say(const char *format, ...) {
     char text[ERROR_TEXT + 256];
     va_list args;

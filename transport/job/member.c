@@ -1,6 +1,7 @@
 /* A rank's end of its connection to the hub. One thread does all the reading, and ends the process
  * when the job fails, whatever the program's threads are blocked in. */
 #include "transport/job/crash.h"
+#include "transport/job/exiting.h"
 #include "transport/job/group.h"
 #include "transport/job/parts.h"
 
@@ -174,12 +175,11 @@ static void report_crash(int number, bool fatal) {
         nap(1);
 }
 
-static void report_exit(int status, void *unused) {
-    (void)unused;
+__attribute__((destructor)) static void report_exit(void) {
     struct member *member = members;
     if (!member || member->pid != getpid()) return;
     fflush(NULL);
-    struct wire_exit ending = {.status = status & 0xff};
+    struct wire_exit ending = {.status = exiting_status() < 0 ? 1 : exiting_status()};
     send_frame(member, FRAME_EXITED, &ending, sizeof ending);
     nap(HUB_PATIENCE_MS);
     _exit(ending.status ? ending.status : 1);
@@ -218,9 +218,9 @@ static void let_go_in_child(void) {
 }
 
 static void enlist(struct member *member) {
-    static bool watches_exit, watches_forks;
+    static bool watches_forks;
+    exiting_watch();
     pthread_mutex_lock(&members_lock);
-    if (!watches_exit) watches_exit = !on_exit(report_exit, NULL);
     if (!watches_forks) watches_forks = !pthread_atfork(NULL, NULL, let_go_in_child);
     if (!members) {
         take_signals_from_ucx();

@@ -27,9 +27,11 @@ struct job_way {
     bool (*abort)(struct job *job, const char *message);
 };
 
-/* job.c: a job of one rank, and a line on stderr that takes no lock. */
-struct job *job_alone(const struct job_info *info);
+/* job.c: a line on stderr that takes no lock. */
 void job_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* alone.c: a job of one rank, with no launcher that follows it. */
+struct job *job_alone(const struct job_info *info);
 
 /* channel.c: under tsr-launch. */
 bool channel_is_offered(void);

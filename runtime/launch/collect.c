@@ -28,7 +28,8 @@ static tsr_status list_axes(const tsr_partition *to, const char *named, char *li
         if (axis < 0) return error->status;
         if (to->split_axes & 1U << axis)
             return error_set(error, TSR_ERROR_ARGUMENT,
-                             "the shard is split along \"%s\": give the one that is to result",
+                             "the shard is split along \"%s\": give the shard that the result is "
+                             "to have, which does not name that axis",
                              mesh->names[axis]);
         if (*named && *named != ',')
             return error_set(error, TSR_ERROR_ARGUMENT, "expected a comma at \"%.40s\"", named);

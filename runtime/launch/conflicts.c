@@ -49,6 +49,17 @@ struct clash {
     struct box where;
 };
 
+/* For an access that clashes with itself, where the program shows no overlap. */
+static const char *cause_of(const struct clash *clash, const struct spread *spread) {
+    const struct use *use = clash->use[0];
+    if (use != clash->use[1]) return "";
+    if (!use->partition)
+        return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
+    if (use->partition->mesh && !use->projection && spread_repeats(spread))
+        return ": a shard's pieces repeat along the axes that it does not name";
+    return "";
+}
+
 static tsr_status refuse_clash(const struct request *request, const struct spread *spread,
                                const struct clash *clash) {
     const struct use *a = clash->use[0];
@@ -66,9 +77,9 @@ static tsr_status refuse_clash(const struct request *request, const struct sprea
     return request_refuse(
         request, TSR_ERROR_CONFLICT,
         "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
-        "(access %d)",
+        "(access %d)%s",
         coords_text(&first).text, verb(request, a).text, where.text, label.text, a->access,
-        coords_text(&second).text, verb(request, b).text, b->access);
+        coords_text(&second).text, verb(request, b).text, b->access, cause_of(clash, spread));
 }
 
 static bool is_one_each(const struct spread *a, const struct spread *b) {
@@ -123,7 +134,7 @@ tsr_status conflicts_check(const struct request *request, const struct spread *s
             if (may_share(a, b)
                     ? find_shared_buffer(request, &spreads[i], &spreads[j], &clash)
                     : find_clash(&spreads[i], &spreads[j], bar_to_aliasing(request, a, b), &clash))
-                return refuse_clash(request, spreads, &clash);
+                return refuse_clash(request, &spreads[i], &clash);
         }
     }
     return TSR_OK;

@@ -170,7 +170,7 @@ static tsr_status fit_partitions(const struct request *request, struct shape *sh
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "access %d cuts region \"%s\" into a grid of %s, but the launch's "
-                "grid is %s",
+                "grid is %s: cut it alike, or pick its pieces with TSR_PROJECT",
                 use->access, use->region->root->name, coords_text(&use->partition->grid).text,
                 coords_text(&shape->grid).text);
         grid_strides(&shape->grid, shape->stride[u]);

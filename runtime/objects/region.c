@@ -80,8 +80,15 @@ static int home_of(const tsr_region *parent, const struct box *box) {
 tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const tsr_coords *hi,
                            tsr_site site, const char *what, struct box *box) {
     int dims = region->root->frame.dims;
-    bool fits = lo->count == dims && hi->count == dims;
     *box = region->box;
+    if (lo->count != dims || hi->count != dims)
+        return REFUSE(
+            region->handle.rt, site,
+            "a %s from %s to %s needs a coordinate for each dimension of region \"%s\" %s", what,
+            coords_text(lo).text, coords_text(hi).text, region->root->name,
+            box_text(&region->box, dims).text);
+
+    bool fits = true;
     for (int d = 0; fits && d < dims; d++) {
         fits = box->lo[d] <= lo->at[d] && lo->at[d] <= hi->at[d] && hi->at[d] <= box->hi[d];
         box->lo[d] = lo->at[d];

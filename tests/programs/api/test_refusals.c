@@ -30,7 +30,7 @@ static void mistake_regions(void) {
     tsr_subregion(heat, TSR_POINT(3, 0), TSR_POINT(2, 1));
     REFUSED("heat", "(3, 0)");
     tsr_subregion(heat, TSR_POINT(0), TSR_POINT(1));
-    REFUSED("heat", "(0)", "[0:4, 0:6]");
+    REFUSED("heat", "(0)", "each dimension", "[0:4, 0:6]");
     tsr_subregion(tsr_piece(own, TSR_POINT(1, 1)), TSR_POINT(0, 0), TSR_POINT(1, 1));
     REFUSED("heat", "[2:4, 3:6]");
     tsr_region_destroy(tsr_piece(own, TSR_POINT(0, 0)));
@@ -142,7 +142,7 @@ static void mistake_launches(void) {
 static void mistake_grids(void) {
     tsr_partition *rows = tsr_partition_create(heat, .blocks = TSR_SHAPE(4, 1));
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own), TSR_READ(rows)));
-    REFUSED("spoil", "heat", "(2, 2)", "(4, 1)");
+    REFUSED("spoil", "heat", "(2, 2)", "(4, 1)", "TSR_PROJECT");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own)), .grid = TSR_SHAPE(5));
     REFUSED("spoil", "(5)", "(2, 2)");
     tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(-3));
@@ -171,11 +171,11 @@ static void mistake_conflicts(void) {
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(near), TSR_WRITE(own)));
     CONFLICT("spoil", "heat");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_WRITE(heat)), .grid = {1, {2}});
-    CONFLICT("spoil", "heat", "(0)", "(1)");
+    CONFLICT("spoil", "heat", "(0)", "(1)", "goes whole to every point");
 
     tsr_access copies = TSR_WRITE(tsr_shard(heat, mesh, "dp,*"));
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(copies), .axes = "dp,tp");
-    CONFLICT("spoil", "heat");
+    CONFLICT("spoil", "heat", "pieces repeat");
     tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_REDUCE(heat, TSR_SUM), TSR_READ(heat)));
     CONFLICT("spoil", "heat");
 }

@@ -79,6 +79,13 @@ tsr_status call_refused(tsr_runtime *rt, tsr_site site) {
                          site.file ? site.file : "?", site.line);
 }
 
+/* Whether a struct from a later header sets a field past those that this version knows. */
+static bool has_later_keyword(const void *given, size_t given_size, size_t known_size) {
+    for (size_t at = known_size; at < given_size; at++)
+        if (((const char *)given)[at]) return true;
+    return false;
+}
+
 tsr_status client_begin(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size) {
     tsr_site site = given && given->size >= sizeof *given ? given->site : (tsr_site){0};
     tsr_status status = call_begin(rt, site);
@@ -86,10 +93,9 @@ tsr_status client_begin(tsr_runtime *rt, const tsr_header *given, void *desc, si
     if (!given || given->size < sizeof *given)
         return REFUSE(rt, site, "a call's descriptor is NULL, or its header has no size");
 
-    for (size_t at = size; at < given->size; at++)
-        if (((const char *)given)[at])
-            return REFUSE(rt, site, "this call uses a keyword that Tessera %s does not have",
-                          TESSERA_VERSION);
+    if (has_later_keyword(given, given->size, size))
+        return REFUSE(rt, site, "this call uses a keyword that Tessera %s does not have",
+                      TESSERA_VERSION);
     if (given->size < size) memset(desc, 0, size);
     memcpy(desc, given, given->size < size ? given->size : size);
     return TSR_OK;
@@ -110,14 +116,27 @@ static tsr_status refuse_list(tsr_runtime *rt, tsr_site site, struct owner owner
     return client_refuse(rt, site, problem);
 }
 
+const char *list_problem(const tsr_list *list, size_t item_size) {
+    if (list->count && (!list->items || list->item_size < item_size))
+        return "is NULL, or is a list of something else";
+    for (size_t i = 0; list->item_size > item_size && i < list->count; i++) {
+        const char *item = (const char *)list->items + i * list->item_size;
+        if (has_later_keyword(item, list->item_size, item_size))
+            return "is a list of something else, or uses a keyword that Tessera " TESSERA_VERSION
+                   " does not have";
+    }
+    return NULL;
+}
+
 tsr_status list_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *list,
-                      const char *what, size_t least_item, size_t most) {
+                      const char *what, size_t item_size, size_t most) {
     struct error error;
+    const char *problem;
     if (list->count > most)
         error_format(&error, TSR_ERROR_ARGUMENT, "has %zu items, and the limit is %zu", list->count,
                      most);
-    else if (list->count && (!list->items || list->item_size < least_item))
-        error_format(&error, TSR_ERROR_ARGUMENT, "is NULL, or is a list of something else");
+    else if ((problem = list_problem(list, item_size)))
+        error_format(&error, TSR_ERROR_ARGUMENT, "%s", problem);
     else
         return TSR_OK;
     return refuse_list(rt, site, owner, what, &error);

@@ -132,7 +132,7 @@ struct owner {
 
 /* Checks a list's form, and copies item i, of whatever version, over `item`. */
 tsr_status list_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *list,
-                      const char *what, size_t least_item, size_t most);
+                      const char *what, size_t item_size, size_t most);
 void list_item(const tsr_list *list, size_t i, void *item, size_t size);
 
 /* Checks a TSR_RANKS list. */

@@ -41,9 +41,8 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
                                tsr_buffer *buffers, struct error *error) {
     const tsr_list *list = &desc->buffers;
     int64_t count = pieces->spread.deal ? pieces->spread.deal->placement->point_count : 1;
-    if (list->count && (!list->items || list->item_size < sizeof *buffers))
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         ".buffers is NULL, or is a list of something else");
+    const char *problem = list_problem(list, sizeof *buffers);
+    if (problem) return error_set(error, TSR_ERROR_ARGUMENT, ".buffers %s", problem);
     for (size_t b = 0; b < list->count; b++) {
         tsr_buffer buffer;
         list_item(list, b, &buffer, sizeof buffer);

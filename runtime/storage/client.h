@@ -29,6 +29,9 @@ tsr_status client_begin(tsr_runtime *rt, const tsr_header *given, void *desc, si
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info);
 
+/* What is wrong with a list of items that have `item_size` bytes in this version; or NULL. */
+const char *list_problem(const tsr_list *list, size_t item_size);
+
 /* Enters a call among those that ranks compare, before its first client_agree. Only the verb must
  * be the same. */
 void client_note(tsr_runtime *rt, const char *verb, const char *path);

@@ -63,10 +63,6 @@ static tsr_status check_path(const struct file_call *request) {
     return client_refuse(request->rt, request->desc.header.site, &error);
 }
 
-static bool is_list(tsr_list list, size_t least_item_size) {
-    return !list.count || (list.items && list.item_size >= least_item_size);
-}
-
 static tsr_status check_keywords(const struct file_call *request, bool takes_list) {
     const tsr_file_desc *desc = &request->desc;
     tsr_status status = check_path(request);
@@ -78,9 +74,9 @@ static tsr_status check_keywords(const struct file_call *request, bool takes_lis
         return refuse_argument(request, ".tensor is not for this call; name each of .tensors");
     if (desc->metadata.count && strcmp(request->verb, "save") != 0)
         return refuse_argument(request, ".metadata is only for a save; tsr_file_list reads it");
-    if (!is_list(desc->tensors, sizeof(tsr_tensor)))
+    if (list_problem(&desc->tensors, sizeof(tsr_tensor)))
         return refuse_argument(request, ".tensors is not a list of tsr_tensor");
-    if (!is_list(desc->metadata, sizeof(tsr_metadata)))
+    if (list_problem(&desc->metadata, sizeof(tsr_metadata)))
         return refuse_argument(request, ".metadata is not a list of tsr_metadata");
     return TSR_OK;
 }

@@ -180,6 +180,32 @@ static void mistake_conflicts(void) {
     CONFLICT("spoil", "heat");
 }
 
+/* As a program that was built with later headers gives them. A keyword that it leaves out is 0. */
+static void mistake_later_keywords(void) {
+    struct {
+        tsr_variant known;
+        int64_t later;
+    } variants[] = {{{.cpu = spoil_fn}, 0}, {{.cpu = spoil_fn, .name = "second"}, 1}};
+    REQUIRE(tsr_task_create(rt, .name = "later", .variants = TSR_ARRAY(variants, 1)));
+    tsr_task_create(rt, .name = "later", .variants = TSR_ARRAY(variants, 2));
+    REFUSED("later", ".variants", "keyword");
+
+    struct {
+        tsr_access known;
+        int64_t later;
+    } access = {TSR_READ(heat), 1};
+    tsr_launch(rt, .task = spoil, .access = TSR_ARRAY(&access, 1));
+    REFUSED("spoil", ".access", "keyword");
+
+    struct {
+        tsr_launch_desc known;
+        int64_t later;
+    } desc = {{.task = spoil}, 1};
+    desc.known.header = (tsr_header){sizeof desc, TSR_SITE};
+    (tsr_launch)(rt, &desc.known);
+    REFUSED("keyword");
+}
+
 static void mistake_handles(void) {
     tsr_region *no_region = NULL;
     tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(no_region)));
@@ -218,6 +244,7 @@ static int make_mistakes(void) {
     mistake_launches();
     mistake_grids();
     mistake_conflicts();
+    mistake_later_keywords();
     mistake_handles();
     return mistakes_end();
 }

@@ -1,7 +1,8 @@
 /* What a task's function sees. Include tsr_runtime.h rather than this file.
  *
  * The tsr_call_* functions may be called only inside a task, on that task's `call`, and never
- * block. Misusing one fails the task. A task must not call the rest of the runtime. */
+ * block. Misusing one fails the task, whatever that returns, and gives zeros or NULL. Of the rest
+ * of the runtime, a task may call only what says so. */
 #ifndef TSR_CALL_H
 #define TSR_CALL_H
 

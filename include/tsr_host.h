@@ -33,7 +33,8 @@ typedef struct tsr_read_desc {
 #define TSR_READ_DESC_(buffer, bytes, ...)                                                         \
     TSR_DESC_(tsr_read_desc, .data = (buffer), .size = (size_t)(bytes), __VA_ARGS__)
 
-/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). */
+/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). As with arrays, only its
+ * size is checked and nothing is converted, so give a float for TSR_F32, and not an int. */
 TSR_API tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
 #define tsr_region_fill(region, ...)                                                               \
     tsr_region_fill(region, TSR_DESC_(tsr_write_desc, .value = __VA_ARGS__))
@@ -44,7 +45,7 @@ TSR_API tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *de
 #define tsr_region_write(region, ...) tsr_region_write(region, TSR_WRITE_DESC_(__VA_ARGS__, ))
 
 /* tsr_region_read(region, array, size), on every rank. Blocks until the work behind it has ended.
- */
+ * A refused read leaves the array as it was, so a loop that waits for a value must check it. */
 TSR_API tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read(region, ...) tsr_region_read(region, TSR_READ_DESC_(__VA_ARGS__, ))
 
@@ -63,8 +64,8 @@ TSR_API tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
 typedef struct tsr_buffer {
     int64_t piece; /* its row-major number in the partition; 0 for a region */
     void *data;    /* its first element */
-    int64_t
-        pitch TSR_ZERO; /* elements from one row (or column) to the next; by default, no padding */
+    /* Elements from one row (or column) to the next; by default, no padding. */
+    int64_t pitch TSR_ZERO;
 } tsr_buffer;
 
 #define TSR_BUFFERS(...) TSR_LIST_(tsr_buffer, __VA_ARGS__)
@@ -105,7 +106,7 @@ typedef struct tsr_lease_desc {
 TSR_API tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
 #define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_DESC_(tsr_lease_desc, .access = __VA_ARGS__))
 
-/* These may be called on any ranks. The lease's pieces are in ascending order; past the last, the
+/* Local. The lease's pieces are in ascending order; past the last, the
  * view is empty and the number -1. */
 TSR_API int64_t tsr_lease_count(const tsr_lease *lease);
 TSR_API tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
@@ -122,7 +123,8 @@ TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
  *
  * These calls take any fields of numbers, and each is one tensor. Given the name "a", a handle with
  * one field has the tensor "a", and one with several has "a.x", "a.y" and so on. Given none, its
- * tensors are named as its fields are. A sparse region's tensor is of its packed elements. */
+ * tensors are named as its fields are. A sparse region's tensor is of its packed elements.
+ * A file that is missing, damaged or cannot be written is refused with TSR_ERROR_FILE. */
 
 typedef struct tsr_tensor {
     const char *name; /* UTF-8, or NULL */

@@ -1,4 +1,5 @@
-/* Tessera's built-in tasks. They are ordinary tasks, launched with the calls of tsr_runtime.h. */
+/* Tessera's built-in tasks. They are ordinary tasks, launched with the calls of tsr_runtime.h,
+ * whose rules apply. */
 #ifndef TSR_KERNELS_H
 #define TSR_KERNELS_H
 

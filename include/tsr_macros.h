@@ -29,7 +29,8 @@ typedef struct tsr_value {
     size_t padding_ TSR_ZERO;
 } tsr_value;
 
-/* An array that a call copies before it returns. `item_size` lets the items grow too. */
+/* An array that a call copies before it returns. `item_size` lets the items grow too. A library
+ * refuses a descriptor or an item that sets a field which it does not know. */
 typedef struct tsr_list {
     const void *items;
     size_t count;
@@ -91,9 +92,15 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
 #define TSR_POINT(...) TSR_COORDS_(__VA_ARGS__)
 #define TSR_RANKS(...) TSR_LIST_(int, __VA_ARGS__)
 
-/* The bytes of a variable, or `size` bytes at an address. */
-#define TSR_VALUE(variable)                                                                        \
+/* The bytes of a variable, or `size` bytes at an address. In C a compound literal will do, as in
+ * TSR_VALUE((double){0}) or TSR_VALUE((struct step){dt, 4}); a bare constant will not. */
+#define TSR_VALUE_(variable)                                                                       \
     TSR_MAKE_(tsr_value, &(variable), sizeof(variable), TSR_PADDING_OF_(variable))
+#ifdef __cplusplus
+#define TSR_VALUE(variable) TSR_VALUE_(variable)
+#else
+#define TSR_VALUE(...) TSR_VALUE_((__VA_ARGS__))
+#endif
 #define TSR_BYTES(data, size) TSR_MAKE_(tsr_value, (data), (size_t)(size), TSR_PADDING_AT_(data))
 
 /* A list whose length is known only at run time: `.access = TSR_ARRAY(accesses, n)`. */

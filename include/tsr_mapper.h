@@ -6,7 +6,9 @@
  * function of the query and of the state that `start` made: the runtime may remember it, and may
  * ask on any rank. Callbacks run on the thread that launches, and must not call the runtime. A
  * query lasts until its callback returns. Queries grow at their end; arrays hold pointers so that
- * their items can grow too. */
+ * their items can grow too.
+ *
+ * An impossible answer is a TSR_ERROR_MAPPER. A callback may block, but holds up the program. */
 #ifndef TSR_MAPPER_H
 #define TSR_MAPPER_H
 
@@ -79,8 +81,9 @@ typedef struct tsr_place_query {
     const char *task_name;
     uint64_t tag;
     const tsr_launch_info *launch;
-    tsr_coords point;      /* in the grid */
-    tsr_coords mesh_point; /* in the mesh: 0 along axes that the launch leaves out */
+    tsr_coords point; /* in the grid */
+    /* In the whole mesh: a slice's index along its axis, and 0 along others that the grid lacks. */
+    tsr_coords mesh_point;
     int64_t point_index;
     int64_t point_count;
     int rank_count;
@@ -203,7 +206,8 @@ typedef struct tsr_mapper {
     /* Returns one or more of query->orders. Of several, the runtime takes one that needs no copy.
      */
     unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO;
-    /* Called once, before the others. It may replace *state, which starts as the field below. */
+    /* Called once, before the others. It may replace *state, which starts as the field below.
+     * Anything but TSR_OK fails tsr_init. */
     tsr_status (*start)(void **state, const tsr_start_query *query) TSR_ZERO;
     void (*stop)(void *state) TSR_ZERO;
     void *state TSR_ZERO;

@@ -31,7 +31,7 @@ typedef struct tsr_partition_desc {
 
 /* A grid of pieces of a region; at most 2^31 - 1. Of a sparse region, each piece is what it has of
  * a block of its bounds, and there, as with `cyclic`, the call blocks until every rank has made it.
- */
+ * Each call makes a new handle, so in a loop make it once, or destroy it. */
 TSR_API tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
 #define tsr_partition_create(region, ...)                                                          \
     tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))
@@ -44,7 +44,7 @@ TSR_API tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site
 TSR_API tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
 #define tsr_piece(partition, ...) tsr_piece(partition, __VA_ARGS__, TSR_SITE)
 
-/* May be called on any ranks, and never fails. With NULL it returns zeros. */
+/* Local. A shard's is the whole mesh. With NULL it returns zeros. */
 TSR_API tsr_coords tsr_partition_grid(const tsr_partition *partition);
 
 /* ---- Partitions made from data ----
@@ -82,9 +82,9 @@ TSR_API tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b,
 #define tsr_partition_intersection(a, b) tsr_partition_combine(a, b, TSR_INTERSECTION, TSR_SITE)
 #define tsr_partition_difference(a, b) tsr_partition_combine(a, b, TSR_DIFFERENCE, TSR_SITE)
 
-/* A launch. For each index in piece p of `indices`, it sets the same element of `positions` to
- * where that index is in packed piece p of `pieces`, or to -1 if it is not there. Both are TSR_I32
- * or TSR_I64, with the same pieces, and may be one and the same. */
+/* A launch, which blocks only as those do. For each index in piece p of `indices`, it sets the same
+ * element of `positions` to where that index is in packed piece p of `pieces`, or to -1 if it is
+ * not there. Both are TSR_I32 or TSR_I64, with the same pieces, and may be one and the same. */
 TSR_API tsr_status tsr_pack_indices(tsr_partition *positions, tsr_partition *indices,
                                     tsr_partition *pieces, tsr_site site);
 #define tsr_pack_indices(positions, indices, pieces)                                               \

@@ -10,7 +10,10 @@
  *    on, so a short program need only check tsr_finalize.
  *
  * Most calls are macros over a function of the same name. They take the fields of a descriptor as
- * keywords (in C++, in the order of declaration), and add the source line. Zero means default. */
+ * keywords (in C++, in the order of declaration), and add the source line. Zero means default.
+ * What a call is given is copied before it returns, unless its comment says otherwise.
+ *
+ * A call that is *local* may be made by only some ranks. It never blocks, and is never refused. */
 #ifndef TSR_RUNTIME_H
 #define TSR_RUNTIME_H
 
@@ -55,25 +58,29 @@ TSR_API tsr_runtime *tsr_init(const tsr_init_desc *desc);
 TSR_API tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
 #define tsr_wait(rt) tsr_wait(rt, TSR_SITE)
 
-/* Waits likewise, then frees the runtime and every handle. Returns the standing error, if any. */
+/* Waits likewise, then frees the runtime and every handle, even if an error stands. Returns that.
+ */
 TSR_API tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
 #define tsr_finalize(rt) tsr_finalize(rt, TSR_SITE)
 
-/* These may be called from anywhere, on any ranks. With NULL they describe a job of one rank. */
+/* Local, on any thread, and in tasks too. With NULL they describe a job of one rank. */
 TSR_API int tsr_rank(const tsr_runtime *rt);
 TSR_API int tsr_rank_count(const tsr_runtime *rt);
 TSR_API int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
 TSR_API bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
 
 /* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
- * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value. */
+ * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value.
+ * It may be called where those above may. */
 TSR_API bool tsr_is_dry_run(const tsr_runtime *rt);
 
-/* The standing error and its text, which is "" if there is none and lasts until it is cleared. */
+/* The standing error and its text, which is "" if there is none and lasts until it is cleared.
+ * Local. With NULL, as from a tsr_init that failed, they give TSR_ERROR_ARGUMENT and say so. */
 TSR_API tsr_status tsr_error(tsr_runtime *rt);
 TSR_API const char *tsr_error_message(tsr_runtime *rt);
 
-/* Forgets a refusal. A failure, such as a failed task, cannot be cleared and is returned. */
+/* Forgets a refusal; every rank must, or none. A failure, such as a failed task, cannot be cleared
+ * and is returned. */
 TSR_API tsr_status tsr_error_clear(tsr_runtime *rt);
 
 /* ---- Regions ---- */
@@ -93,24 +100,26 @@ typedef struct tsr_region_desc {
     const char *name TSR_ZERO; /* for messages and mappers */
     tsr_dtype dtype TSR_ZERO;  /* short for one field, named "value" */
     tsr_coords shape TSR_ZERO; /* 1 to 4 extents, each 0 or more */
-    tsr_list
-        fields TSR_ZERO; /* TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_STRUCT("cell", struct cell)) */
+    /* TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_STRUCT("cell", struct cell)) */
+    tsr_list fields TSR_ZERO;
 } tsr_region_desc;
 
 /* A logical array of zeros. It takes memory only where it is used. */
 TSR_API tsr_region *tsr_region_create(tsr_runtime *rt, const tsr_region_desc *desc);
 #define tsr_region_create(rt, ...) tsr_region_create(rt, TSR_DESC_(tsr_region_desc, __VA_ARGS__))
 
-/* The part of a dense region from `lo` up to but not including `hi`, in global coordinates. */
+/* The part of a dense region from `lo` up to but not including `hi`, in global coordinates. The
+ * same bounds give the same handle, which lasts until it is destroyed as often as it was given. */
 TSR_API tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site);
 #define tsr_subregion(region, ...) tsr_subregion(region, __VA_ARGS__, TSR_SITE)
 
 /* Gives up the handle, and the partitions and subregions made from it. Launched work still runs,
- * and memory returns when it has. A piece goes with its partition and cannot be destroyed alone. */
+ * and memory returns when it has. A piece goes with its partition and cannot be destroyed alone.
+ * It blocks only to detach buffers. */
 TSR_API tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
 #define tsr_region_destroy(region) tsr_region_destroy(region, TSR_SITE)
 
-/* These may be called on any ranks, and never fail. With NULL they return zeros. */
+/* Local. With NULL they return zeros. */
 TSR_API tsr_dtype tsr_region_dtype(const tsr_region *region); /* of its first field */
 TSR_API tsr_coords tsr_region_lo(const tsr_region *region);
 TSR_API tsr_coords tsr_region_hi(const tsr_region *region);
@@ -148,8 +157,8 @@ typedef struct tsr_op_desc {
     void (*fold)(void *to, const void *from, int64_t count) TSR_ZERO;
 } tsr_op_desc;
 
-/* An operator for TSR_REDUCE, or 0. The same arguments give the same one; a runtime has up to 240.
- */
+/* An operator for TSR_REDUCE, or 0 if it is refused. The same arguments give the same one; a
+ * runtime has up to 240. */
 TSR_API tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
 #define tsr_op_create(rt, ...) tsr_op_create(rt, TSR_DESC_(tsr_op_desc, __VA_ARGS__))
 
@@ -223,7 +232,11 @@ typedef struct tsr_task_desc {
 TSR_API tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 #define tsr_task_create(rt, ...) tsr_task_create(rt, TSR_DESC_(tsr_task_desc, __VA_ARGS__))
 
-/* ---- Launches ---- */
+/* ---- Launches ----
+ *
+ * These do not wait for the work, though they may run very short tasks themselves. The first use of
+ * sparse pieces under a placement blocks until every rank has got there. A task that fails is no
+ * refusal, but a failure: it ends a job of several ranks, and on one a later call returns it. */
 
 typedef struct tsr_launch_desc {
     tsr_header header;
@@ -244,8 +257,8 @@ typedef struct tsr_launch_desc {
 TSR_API tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_launch(rt, ...) tsr_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
-/* Calls the task once for each point of a grid, which may have none. It is refused if two points
- * would conflict. */
+/* Calls the task once for each point of a grid, which may have none. Each partition must have that
+ * grid, but for axes of size 1, or a projection. It is refused if two points would conflict. */
 TSR_API tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_index_launch(rt, ...) tsr_index_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
@@ -254,11 +267,10 @@ TSR_API tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc
 TSR_API tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
 #define tsr_copy(to, from) tsr_copy(TSR_TARGET(to), TSR_TARGET(from), TSR_SITE)
 
-/* ---- Elements: these may be called from anywhere ---- */
+/* ---- Elements: local, on any thread, in tasks too, and with no runtime ---- */
 
-TSR_API size_t tsr_dtype_size(tsr_dtype dtype); /* 0 for TSR_OPAQUE, or what is no type */
-TSR_API const char *
-tsr_dtype_name(tsr_dtype dtype); /* "f16", "bf16", ...; NULL for what is no type */
+TSR_API size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE, or what is no type */
+TSR_API const char *tsr_dtype_name(tsr_dtype dtype); /* such as "bf16"; NULL for no type */
 
 /* Conversions of the 16-bit types. They round to nearest, ties to even. */
 TSR_API float tsr_f16_to_float(uint16_t bits);

@@ -70,10 +70,10 @@ typedef enum tsr_order {
     TSR_ROW_MAJOR = 1,
     TSR_COLUMN_MAJOR = 2,
     TSR_BLOCKED = 4, /* row-major within a tile */
-    TSR_MORTON =
-        8, /* within a tile, the coordinates' bits alternate; the last dimension's is lowest */
-    TSR_SWIZZLED =
-        16 /* blocked, and each 16-byte chunk's number is XORed with its 128-byte line's */
+    /* Within a tile, the coordinates' bits alternate; the last dimension's is lowest. */
+    TSR_MORTON = 8,
+    /* Blocked, and each 16-byte chunk's number is XORed with its 128-byte line's. */
+    TSR_SWIZZLED = 16
 } tsr_order;
 
 /* The reduction operators. Integer sums and products wrap round. */

@@ -67,7 +67,8 @@ typedef struct tsr_tensor_map {
 #define TSR_ELEMENT(type, view, ...) TSR_CHECKED_(type, view, 0, __VA_ARGS__)
 #endif
 
-/* How many elements after view->data an element is. Unused coordinates are 0. */
+/* How many elements after view->data an element is. Unused coordinates are 0. Like
+ * tsr_coordinate, it is only arithmetic: it may be called anywhere, and checks nothing. */
 TSR_INLINE_ int64_t tsr_view_offset(const tsr_view *view, int64_t i, int64_t j, int64_t k,
                                     int64_t l) {
     int64_t at[TSR_MAX_DIMS] = {i - view->lo[0], j - view->lo[1], k - view->lo[2], l - view->lo[3]};

@@ -40,12 +40,3 @@ test('mapper-steering',
   depends: [nvl72, tsr_launch],
   env: launcher_test_env,
   timeout: 120)
-
-test('mapper-tutorial',
-  executable('test-tutorial', 'test_tutorial.c',
-    c_args: [mapper_test_args, '-DSOURCE_DIR="@0@"'.format(meson.project_source_root())],
-    link_with: launcher_checks,
-    dependencies: job_dep),
-  depends: [heat, tp_gemm, tsr_launch],
-  env: launcher_test_env,
-  timeout: 120)

@@ -129,7 +129,9 @@ struct use_note {
 
 static struct use_note begin_use(struct journal *journal, const char *call, tsr_target target,
                                  const tsr_list *ranks, uint64_t key) {
-    struct digest all = digest_add(digest_string(DIGEST_EMPTY, call), journal_key_of(target));
+    if (call != journal->last_use) journal->last_use_key = digest_string(DIGEST_EMPTY, call);
+    journal->last_use = call;
+    struct digest all = digest_add(journal->last_use_key, journal_key_of(target));
     struct use_note note = {.key = key_from(digest_add(add_ranks(all, ranks), key))};
     if (!(note.details = details_for(journal, note.key, &note.index))) return note;
     note.details->call = call;

@@ -82,6 +82,8 @@ struct journal {
     uint32_t details_made;
     struct noted_launch last_launch;
     uint64_t rounds_started, rounds_ended, epoch_round;
+    const char *last_use; /* a call's name, which a loop is likely to use again */
+    struct digest last_use_key;
     struct caption *oldest_caption, *newest_caption; /* that have no owner */
 
     int neighbours[NEIGHBOURS]; /* the children, and then any parent */

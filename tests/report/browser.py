@@ -1,6 +1,6 @@
 """Headless Chromium, driven through its DevTools protocol over a pair of pipes.
 
-As a program: browser.py PAGE.html PICTURE.png [WIDTH [HEIGHT]], where a height of 0 is the page's.
+As a program: browser.py PAGE.html PICTURE.png [SELECTOR of the last element to show]
 """
 
 import base64
@@ -17,6 +17,7 @@ from typing import Any
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 DEADLINE_S = 120
+WIDTH = 1240
 CTRL, SHIFT = 2, 8
 
 # No name resolves, and nothing runs in the background, so the browser stays off the network.
@@ -119,7 +120,7 @@ class Browser:
         )
         self.settle()
 
-    def open(self, page: Path, width: int = 1240, height: int = 1000) -> None:
+    def open(self, page: Path, width: int = WIDTH, height: int = 1000) -> None:
         self.resize(width, height)
         self.problems, self.requests, self.loaded = [], [], False
         self.call("Page.navigate", url=page.resolve().as_uri())
@@ -145,13 +146,14 @@ class Browser:
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
 
-def main(page: str, picture: str, width: str = "1240", height: str = "0") -> None:
+def main(page: str, picture: str, last: str = "main") -> None:
     if not CHROMIUM:
         sys.exit("browser.py: there is no chromium")
     browser = Browser()
     try:
-        browser.open(Path(page), int(width))
-        browser.resize(int(width), int(height) or browser.run("document.body.scrollHeight"))
+        browser.open(Path(page))
+        box = f"document.querySelector({json.dumps(last)}).getBoundingClientRect()"
+        browser.resize(WIDTH, int(browser.run(f"{box}.bottom")) + 11)
         if browser.problems:
             sys.exit(f"browser.py: the page's script failed: {browser.problems}")
         Path(picture).write_bytes(browser.picture())

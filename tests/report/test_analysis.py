@@ -90,6 +90,17 @@ class Figures(unittest.TestCase):
         )
         self.assertEqual(data["memory"]["host"], [[[3, 4000]], [[300, 9000], [451, 2000]]])
 
+    def test_a_worker_that_copies_a_large_message_in_is_not_just_late(self):
+        for size, cause in (1e6, "transfer"), (100, "delay"):
+            trace = Trace(2)
+            trace.launch("step", "main.c:7")
+            trace.task(1, 0.002, 100)
+            trace.message(0, 1, 150, 450, size)
+            trace.task(1, 500, 1000)
+            data = report(trace).data
+            self.assertEqual(lost_by(data["ranks"][1])[cause], 300 if size > 100 else 400)
+            self.assertEqual(path_of(data).get(("transfer", "u", 1)), 300 if size > 100 else None)
+
     def test_a_task_within_a_launch_is_not_launching(self):
         trace = Trace(1)
         trace.launch("quick", "main.c:3", 0, 100)
@@ -173,6 +184,15 @@ class Findings(unittest.TestCase):
         trace = steps(lambda step: [[1000 + 2000 * (rank == step % 5)] for rank in range(5)])
         self.check(trace, "Uneven work", "median time is 1.00 ms, and its longest 3.00 ms")
 
+    def test_several_small_imbalances_add_up(self):
+        trace = Trace(2)
+        trace.launch("step", "main.c:7")
+        trace.task(0, 1, 6001)
+        node = trace.task(1, 1, 8001)
+        trace.launch("last", "main.c:8")
+        trace.task(1, 8001, 9801, after=[node])
+        self.check(trace, "Uneven work", "With others like it, that costs 19%")
+
     def test_a_chain(self):
         trace = Trace(2, 2)
         node = 0
@@ -233,8 +253,8 @@ class Findings(unittest.TestCase):
 
     def test_a_halo_or_a_collective_is_no_bad_placement(self):
         title = "Transfers that are not hidden"
-        self.check(exchanges(1e5), title, 'transfer of "u" for "step" (main.c:7)', "costs 50%")
-        self.check(exchanges(1e7, collective="all_to_all"), title, "The all_to_all of")
+        self.check(exchanges(1e5), title, 'for "step" (main.c:7)', 'transfer of "u"', "costs 50%")
+        self.check(exchanges(1e7, collective="all_to_all"), title, "the all_to_all of")
         self.check(exchanges(8), title, "latency")
 
     def after_a_prelude(self, make, **about):
@@ -280,9 +300,9 @@ class Findings(unittest.TestCase):
             ),
             (
                 "Copies",
-                'upload of region "u"',
+                'Uploading 2.00 MB of region "u"',
                 gpu,
-                lambda t: prelude(t, GPU, "copy", "u", what="upload"),
+                lambda t: prelude(t, GPU, "copy", "u", what="upload", bytes=2e6),
             ),
         ]
         for title, part, about, make in cases:

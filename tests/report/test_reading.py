@@ -73,7 +73,10 @@ class Reading(unittest.TestCase):
                 b'{"otherData":{"tessera":2},"traceEvents":[]}',
                 "version 2, and this tsr-report reads 1",
             ),
-            (b'{"otherData":{"tessera":1,"ranks":5000}}', '"ranks" must be from 1 to 4096'),
+            (
+                b'{"otherData":{"tessera":1,"ranks":5000}}',
+                '"ranks" must be a number from 1 to 4096',
+            ),
             (
                 HEAD + SLICE + b"}\r\n" + SLICE + b"}]}",
                 "line 3: this is not JSON: there is '{' where",

@@ -156,6 +156,18 @@ static void gather_moves(span_list *moves, const struct run *run, const struct t
     }
 }
 
+static void list_arrivals(const struct run *run, const struct rank *rank, span_list *arrivals) {
+    VEC_EACH(track, &rank->tracks)
+        if ((*track)->kind == FROM) gather_moves(arrivals, run, *track);
+    size_t kept = 0;
+    VEC_EACH(span, arrivals)
+        if (run->slices.at[span->slice].bytes >= LARGE_MESSAGE &&
+            run->ties[span->slice].partner != NONE)
+            arrivals->at[kept++] = *span;
+    arrivals->count = kept;
+    spans_unite(arrivals);
+}
+
 static void measure_hiding(const struct run *run, const struct rank *rank, struct load *load) {
     span_list moves = {0};
     span_list tasks = {0};
@@ -198,6 +210,8 @@ void analysis_make(struct analysis *analysis, const struct run *run) {
                                   .totals = NEW_ARRAY(struct label_total, run->labels.count)};
     add_up(analysis);
     leave_out_first_calls(analysis);
+    for (int r = 0; r < run->rank_count; r++)
+        list_arrivals(run, &run->ranks[r], &analysis->loads[r].arrivals);
     path_find(analysis);
     charge_path(analysis);
     count_processors(analysis);
@@ -220,6 +234,8 @@ void analysis_free(struct analysis *analysis) {
     VEC_FREE(&analysis->caveats);
     VEC_FREE(&analysis->accounts);
     VEC_FREE(&analysis->path);
+    for (int r = 0; r < analysis->run->rank_count; r++)
+        VEC_FREE(&analysis->loads[r].arrivals);
     free(analysis->summary);
     free(analysis->loads);
     free(analysis->totals);

@@ -21,6 +21,10 @@ enum cause {
 /* Time between two calls that is shorter than this is put down to making them. */
 enum { CALL_NS = 2000 };
 
+/* A core of the rank that gets a message of this size may have to copy it in, and so be late for
+ * other work. Smaller ones cost latency. */
+enum { LARGE_MESSAGE = 64 << 10 };
+
 /* A part of the critical path. A delay's slice is the transfer that it came before or after, or
  * else what was delayed. The program's is the call that came next. */
 struct step {
@@ -57,6 +61,7 @@ struct load {
     double lost[CAUSES]; /* BY_TASK is only to this rank's tasks */
     double lost_to_others;
     double moving, hidden; /* with data on its way here; and of that, with a task running */
+    span_list arrivals;    /* when large messages were on their way here */
 };
 
 struct label_total {

@@ -8,8 +8,8 @@ static const double least_share = 0.15;       /* of the processors' time */
 static const double least_of_worst = 1.0 / 3; /* of what the worst limit costs */
 static const double unusual = 1.25;           /* times the other ranks' time, bytes or points */
 static const double small_ns = 50e3;
-static const double far_share = 0.25; /* of a task's bytes: no halo is so large */
-static const double large_message = 64 << 10;
+static const double far_share = 0.45; /* of a task's bytes: no halo is so large */
+
 enum { MOST_FINDINGS = 3 };
 
 struct inquiry {
@@ -154,7 +154,7 @@ static void blame_tasks(struct inquiry *inquiry, struct evidence evidence) {
 static bool is_far(const struct inquiry *inquiry, struct evidence evidence) {
     const struct label *label = inquiry->run->labels.at[evidence.account->label];
     const struct label_total *total = &inquiry->analysis->totals[label->index];
-    return !*label->detail && total->bytes >= large_message * total->slices &&
+    return !*label->detail && total->bytes >= LARGE_MESSAGE * total->slices &&
            evidence.site->bytes > 0 && evidence.site->launches > 1.5 &&
            evidence.site->received >= far_share * evidence.site->bytes;
 }
@@ -188,6 +188,22 @@ static void blame_account(struct inquiry *inquiry, const struct account *account
         blame(inquiry, is_far(inquiry, evidence) ? FAR_DATA : TRANSFERS, evidence);
     else
         blame(inquiry, plain[cause], evidence);
+}
+
+/* Waiting for tasks may cost much though no one way of it does. The work is then just uneven. */
+static void pool_unevenness(struct inquiry *inquiry) {
+    for (enum limit limit = SLOW_RANK; limit <= FEW_POINTS; limit++) {
+        double lost = 0;
+        VEC_EACH(evidence, &inquiry->evidence[limit])
+            lost += evidence->lost;
+        if (lost >= least_share * inquiry->analysis->capacity) return;
+    }
+    for (enum limit limit = SLOW_RANK; limit <= FEW_POINTS; limit++) {
+        if (limit == UNEVEN_TASKS) continue;
+        VEC_EACH(evidence, &inquiry->evidence[limit])
+            blame(inquiry, UNEVEN_TASKS, *evidence);
+        inquiry->evidence[limit].count = 0;
+    }
 }
 
 /* The example is the costliest account of the costliest site. */
@@ -243,6 +259,7 @@ void findings_make(struct analysis *analysis) {
     gather_sites(&inquiry);
     VEC_EACH(account, &analysis->accounts)
         blame_account(&inquiry, *account);
+    pool_unevenness(&inquiry);
     struct verdict verdicts[LIMITS];
     for (enum limit limit = 0; limit < LIMITS; limit++)
         verdicts[limit] = weigh(&inquiry, limit);

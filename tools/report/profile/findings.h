@@ -4,7 +4,7 @@
 #include "tools/report/profile/analysis.h"
 
 enum limit {
-    SLOW_RANK,
+    SLOW_RANK, /* From here to FEW_POINTS, the ways of waiting for tasks. */
     UNEVEN_PIECES,
     PILED_UP,
     UNEVEN_TASKS,

@@ -56,6 +56,20 @@ static int64_t clamp(int64_t time, int64_t start, int64_t end) {
     return max64(start, min64(time, end));
 }
 
+/* As step_over_delay in path.c does. */
+static void charge_delay(struct sweep *sweep, int64_t start, int64_t end, uint32_t slice) {
+    const span_list *arrivals = &sweep->load->arrivals;
+    for (size_t i = sweep->load->on_gpu ? 0 : spans_before(arrivals, end);
+         i && arrivals->at[i - 1].end > start; i--) {
+        const struct span *arrival = &arrivals->at[i - 1];
+        charge(sweep, arrival->end, end, BY_DELAY, slice);
+        charge(sweep, max64(arrival->start, start), min64(arrival->end, end), BY_TRANSFER,
+               arrival->slice);
+        end = arrival->start;
+    }
+    charge(sweep, start, end, BY_DELAY, slice);
+}
+
 /* `next` is the task that the processor ran next, or NONE. */
 static void charge_waiting(struct sweep *sweep, int64_t start, int64_t end, uint32_t next) {
     const struct run *run = sweep->run;
@@ -75,7 +89,7 @@ static void charge_waiting(struct sweep *sweep, int64_t start, int64_t end, uint
         sent = clamp(transfer_start(run, dependence, &last), launched, ready);
     charge_to_path(sweep, start, sent);
     charge(sweep, sent, ready, BY_TRANSFER, dependence);
-    charge(sweep, ready, end, BY_DELAY, came_last ? dependence : next);
+    charge_delay(sweep, ready, end, came_last ? dependence : next);
 }
 
 /* A stall holds up everything, whatever else a processor seems to wait for. */

@@ -34,6 +34,20 @@ static void step_back(struct walk *walk, int64_t start, enum cause cause, uint32
     walk->now = start;
 }
 
+/* The part of a delay in which a large message was arriving is put down to that. */
+static void step_over_delay(struct walk *walk, int64_t start, uint32_t slice) {
+    const struct run *run = walk->run;
+    const span_list *arrivals = &walk->analysis->loads[walk->rank].arrivals;
+    bool on_gpu = run->tracks.at[run->slices.at[slice].track]->kind == STREAM;
+    for (size_t i = on_gpu ? 0 : spans_before(arrivals, walk->now);
+         i && arrivals->at[i - 1].end > start; i--) {
+        const struct span *arrival = &arrivals->at[i - 1];
+        step_back(walk, arrival->end, BY_DELAY, slice);
+        step_back(walk, max64(arrival->start, start), BY_TRANSFER, arrival->slice);
+    }
+    step_back(walk, start, BY_DELAY, slice);
+}
+
 static void list_moments(struct walk *walk) {
     const struct run *run = walk->run;
     VEC_EACH(slice, &run->slices) {
@@ -175,13 +189,13 @@ static uint32_t follow_work(struct walk *walk, uint32_t index) {
     if (ready.slice == NONE && gate.time < walk->now - WAKING_NS) return NONE;
     const struct slice *before = &run->slices.at[gate.slice];
     if (before->category == LAUNCH) {
-        step_back(walk, before->end, BY_DELAY, index);
+        step_over_delay(walk, before->end, index);
         return NONE;
     }
     if (gate.slice != ready.slice && own_step < walk->analysis->path.count)
         walk->analysis->path.at[own_step].queued = category == TASK;
     bool after_transfer = is_transfer(before->category) && !is_stall(run, walk->now - gate.time);
-    step_back(walk, gate.time, BY_DELAY, after_transfer ? gate.slice : index);
+    step_over_delay(walk, gate.time, after_transfer ? gate.slice : index);
     return gate.slice;
 }
 

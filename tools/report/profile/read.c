@@ -209,7 +209,7 @@ static void read_other_data(struct reader *reader) {
                           reader->version, TRACE_VERSION);
         } else if (!strcmp(json->text, "ranks")) {
             if (!json_number(json, &ranks) || ranks < 1 || ranks > MOST_RANKS)
-                json_fail(json, "\"ranks\" must be from 1 to %d", MOST_RANKS);
+                json_fail(json, "\"ranks\" must be a number from 1 to %d", MOST_RANKS);
             else if (ranks > run->rank_count)
                 run->rank_count = (int)ranks;
         } else if (!strcmp(json->text, "program")) {

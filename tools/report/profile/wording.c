@@ -111,13 +111,14 @@ static struct finding small_tasks(const struct facts *f) {
 }
 
 static struct finding far_data(const struct facts *f) {
-    return finding("A bad placement",
-                   sentence("Task %s runs far from its data: %s of its pieces' bytes come from "
-                            "other ranks, %s in all. Region \"%s\" costs most, on %s.",
-                            f->task.text, in_percent(f->site->received / f->site->bytes).text,
-                            in_bytes(f->site->received).text, f->label->name, f->rank.text),
-                   "Run each point on the rank that last wrote its pieces: look at .ranks, the "
-                   "pieces' homes and the mapper.");
+    return finding(
+        "A bad placement",
+        sentence("Task %s runs far from its data: %s of its pieces' bytes come from other ranks, "
+                 "%s in all. Region \"%s\" costs most, on %s.",
+                 f->task.text, in_percent(f->site->received / f->site->bytes).text,
+                 in_bytes(f->site->received).text, f->label->name, f->rank.text),
+        "Run each point on the rank that last wrote its pieces: look at .ranks, the pieces' homes "
+        "and the mapper. If the algorithm must move it, do more with each piece that comes.");
 }
 
 /* As in: for task "step" (heat.c:21). */
@@ -129,16 +130,19 @@ static struct phrase purpose(const struct facts *f) {
 static struct finding transfers(const struct facts *f) {
     const struct label_total *total = &f->analysis->totals[f->account->label];
     double size = total->bytes / fmax(total->slices, 1);
-    return finding(
-        "Transfers that are not hidden",
-        sentence(
-            "The %s of \"%s\"%s, in messages of %s, is on the critical path for %s of the run, %s.",
-            *f->label->detail ? f->label->detail : "transfer", f->label->name, purpose(f).text,
-            in_bytes(size).text, f->of_run.text, f->where.text),
-        size < 65536 ? "Such messages cost latency, not bandwidth: do more work between exchanges, "
-                       "or give each rank several pieces so that some run meanwhile."
-                     : "Move less, or cut the work into pieces so that some run while others "
-                       "travel. A collective called by name starts early.");
+    struct phrase what = phrase("the %s of \"%s\"",
+                                *f->label->detail ? f->label->detail : "transfer", f->label->name);
+    if (!strcmp(f->label->name, "control")) what = phrase("the runtime's own traffic");
+    return finding("Transfers that are not hidden",
+                   sentence("Transfers%s are on the critical path for %s of the run. The costliest "
+                            "is %s on %s, in messages of %s.",
+                            purpose(f).text, f->of_run.text, what.text, f->rank.text,
+                            in_bytes(size).text),
+                   size < LARGE_MESSAGE
+                       ? "Such messages cost latency, not bandwidth: do more work between "
+                         "exchanges, or give each rank several pieces so that some run meanwhile."
+                       : "Move less, or cut the work into pieces so that some run while others "
+                         "travel. A collective called by name starts early.");
 }
 
 static struct finding copies(const struct facts *f) {
@@ -146,13 +150,12 @@ static struct finding copies(const struct facts *f) {
     const char *what = *f->label->detail ? f->label->detail : "copy";
     return finding(
         "Copies",
-        sentence("The %s of region \"%s\"%s takes %s for %s, %s.", what, f->label->name,
-                 purpose(f).text, in_time(total->time).text, in_bytes(total->bytes).text,
-                 f->where.text),
+        sentence("%sing %s of region \"%s\"%s takes %s, %s.", what, in_bytes(total->bytes).text,
+                 f->label->name, purpose(f).text, in_time(total->time).text, f->where.text),
         strstr(what, "load") ? "Keep the data on the GPU: give every task that uses it a CUDA "
                                "variant, and see TSR_STATS for evictions."
         : !strcmp(what, "copy")
-            ? "Let the tasks that use it agree on one layout."
+            ? "Let the tasks that use it agree on one layout, so that it need not be converted."
             : "Use TSR_WRITE where a task sets all of its piece, and reduce into smaller pieces.");
 }
 
@@ -205,14 +208,15 @@ static struct finding long_delay(const struct facts *f) {
 }
 
 static struct finding own_code(const struct facts *f) {
-    struct phrase where = phrase("after its last call");
+    struct phrase where = phrase("at its end");
     if (f->label) where = phrase("before %s", *f->label->site ? f->label->site : "a call");
-    return finding(
-        "The program's own code",
-        sentence("The program of %s spends %s between launches, %s, while %ss have nothing to do.",
-                 f->rank.text, in_time(f->verdict->on_path).text, where.text, f->processor),
-        "Move that code into tasks, or launch work before it. If it is only the set-up, profile "
-        "more steps.");
+    return finding("The program's own code",
+                   sentence("The program of %s spends %s outside launches and waits, %s, while %ss "
+                            "have nothing to do.",
+                            f->rank.text, in_time(f->verdict->on_path).text, where.text,
+                            f->processor),
+                   "Move that code into tasks, or launch work before it. If it is only the set-up, "
+                   "profile more steps.");
 }
 
 static struct finding unseen_wait(const struct facts *f) {
@@ -261,10 +265,10 @@ struct finding word_finding(const struct analysis *analysis, enum limit limit,
     char *seen = out.text;
     out.share = verdict->lost / analysis->capacity;
     /* The sentence tells of the worst case, and the share is of all of its kind. */
-    out.text =
-        sentence("%s %s %s of the %ss' time.", seen,
-                 verdict->site_lost > 0.9 * verdict->lost ? "That costs" : "That and the like cost",
-                 in_percent(out.share).text, facts.processor);
+    out.text = sentence(
+        "%s %s %s of the %ss' time.", seen,
+        verdict->site_lost > 0.9 * verdict->lost ? "That costs" : "With others like it, that costs",
+        in_percent(out.share).text, facts.processor);
     free(seen);
     out.start = account->longest_start;
     out.end = account->longest_end;

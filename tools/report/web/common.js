@@ -70,12 +70,17 @@ for (const label of labels)
     label.colour = {launch: LAUNCH, wait: WAIT, copy: COPY}[label.category] ?? TRANSFER;
 tasks.forEach((task, place) => task.colour = Math.min(place, OTHER_TASKS));
 
-const taskParts = tasks.slice(0, OTHER_TASKS + 1);
-if (tasks.length > OTHER_TASKS) taskParts[OTHER_TASKS] = {name: "other tasks", colour: OTHER_TASKS};
+// For legends, where one task's launches are told apart by their lines.
+const taskParts = tasks.slice(0, OTHER_TASKS + 1).map(({name, site, colour}, _, shown) => {
+    if (colour === OTHER_TASKS) return {name: "other tasks", colour};
+    const isShared = shown.filter(task => task.name === name).length > 1;
+    return {name: isShared ? `${name} ${site}` : name, colour};
+});
 
 function describe(label) {
     if (label.category === "task") return label.name;
     if (label.category === "wait") return label.name === "window" ? "wait for the window" : "wait";
+    if (label.category !== "launch" && label.name === "control") return "the runtime's own message";
     if (label.category === "launch") return `launch of ${label.name}`;
     return `${label.detail || (label.category === "copy" ? "copy" : "transfer")} of ${label.name}`;
 }

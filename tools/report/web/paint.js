@@ -5,6 +5,32 @@ const [GUTTER, AXIS, PATH_ROW] = [124, 20, 18];
 const HEAD = AXIS + PATH_ROW + 8;
 const RGB = PALETTE.map(hex => [1, 3, 5].map(at => parseInt(hex.slice(at, at + 2), 16)));
 
+function setPixel(bytes, at, red, green, blue, used) {
+    bytes[at] = red / used;
+    bytes[at + 1] = green / used;
+    bytes[at + 2] = blue / used;
+    bytes[at + 3] = 255 * used;
+}
+
+// Upwards, with each pixel a blend of the colours that reach into it. What does not fit is lost, so
+// a transfer shows only where it is not hidden.
+function stackColumn(bytes, width, height, x, shares) {
+    let y = height - 1, used = 0, red = 0, green = 0, blue = 0;
+    for (let colour = 0; colour < PALETTE.length; colour++)
+        for (let rest = shares[x * PALETTE.length + colour] * height; rest > 0 && y >= 0;) {
+            const part = Math.min(rest, 1 - used);
+            red += part * RGB[colour][0];
+            green += part * RGB[colour][1];
+            blue += part * RGB[colour][2];
+            rest -= part;
+            used += part;
+            if (used < 0.9999) continue;
+            setPixel(bytes, 4 * (y-- * width + x), red, green, blue, used);
+            used = red = green = blue = 0;
+        }
+    if (used > 0) setPixel(bytes, 4 * (y * width + x), red, green, blue, used);
+}
+
 class Painter {
     // `view` has the times `from` and `to`; sizes are in CSS pixels.
     constructor(canvas, view, width, height) {
@@ -38,7 +64,7 @@ class Painter {
     text(text, x, y, room, paint) {
         const width = this.pen.measureText(text).width;
         const fitting = Math.floor([...text].length * room / width);
-        if (width > room && fitting < 4) return;
+        if (width > room && fitting < 9) return;
         this.pen.fillStyle = paint;
         this.pen.fillText(width > room ? shortened(text, fitting - 1) : text, x, y, room);
     }
@@ -80,28 +106,8 @@ class Painter {
             [this.pen.canvas.width - left, Math.max(1, Math.round(rowHeight * this.ratio))];
         const {shares} = layers.cover(this.view.from, this.view.to, width);
         const image = this.pen.createImageData(width, height);
-        const pixels = image.data;
-        for (let x = 0; x < width; x++) {
-            // Upwards, with each pixel a blend of the colours that reach into it.
-            let [level, room, red, green, blue] = [height - 1, 1, 0, 0, 0];
-            const put = () => {
-                const [at, used] = [4 * (level * width + x), 1 - room];
-                pixels[at] = red / used, pixels[at + 1] = green / used,
-                pixels[at + 2] = blue / used;
-                pixels[at + 3] = 255 * used;
-                level--, room = 1, red = green = blue = 0;
-            };
-            for (let colour = 0; colour < PALETTE.length; colour++)
-                for (let rest = shares[x * PALETTE.length + colour] * height;
-                     rest > 0 && level >= 0;) {
-                    const part = Math.min(rest, room);
-                    red += part * RGB[colour][0], green += part * RGB[colour][1],
-                        blue += part * RGB[colour][2];
-                    rest -= part, room -= part;
-                    if (room <= 0) put();
-                }
-            if (room < 1) put();
-        }
+        const bytes = image.data;
+        for (let x = 0; x < width; x++) stackColumn(bytes, width, height, x, shares);
         this.pen.putImageData(image, left, Math.round(y * this.ratio));
     }
 

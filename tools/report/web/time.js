@@ -25,8 +25,8 @@ function pathCard(timeline) {
     const length = ({longest}) => longest[1] - longest[0];
     const [inTasks, inTransfers] = byCause.map(cause => inPercent(cause.value / data.length));
     return card("path", "Critical path",
-        `The chain that set the run's length is ${inTasks} tasks and ${inTransfers} transfers, ` +
-            `on ${counted(ranks, "rank")}.`,
+        `It is ${inTasks} tasks and ${inTransfers} transfers, and touches ${
+            counted(ranks, "rank")}.`,
         stack([...parts.filter(part => part.cause === BY_TASK), ...byCause.slice(1)]),
         table(["", "Where", "Steps", "Time", "Share", "Longest"], parts, part => {
             const where = [...ranksOf(part.accounts)];

@@ -116,8 +116,8 @@ class Timeline {
         let top = 0;
         for (const row of this.rankRows) {
             const open = this.open.has(row.rank);
-            const titled =
-                open || height >= 12 || row.rank % 2 === 0 && !this.open.has(row.rank + 1);
+            const titled = open || height >= 12 || this.open.has(row.rank - 1) ||
+                row.rank % 2 === 0 && !this.open.has(row.rank + 1);
             row.height = open ? Math.max(height, 20) : height;
             row.title = titled && `${open ? "▾" : "▸"} rank ${row.rank}`;
             for (const each of [row, ...open ? tracksOfRank[row.rank].map(trackRow) : []]) {
@@ -145,12 +145,12 @@ class Timeline {
         const middle = (this.path.start[i] + this.path.end[i]) / 2;
         const holds = spans => spans.label[spans.near(middle, 0)] === this.path.label[i];
         const tracks = this.open.has(rank) ? tracksOfRank[rank] : [];
-        const track = tracks.find(each => holds(spansOf(each))) ?? tracks[0];
-        const isDelay = at => this.path.colour[at] === DELAY;
-        if (isDelay(i) && i + 1 < this.path.length && !isDelay(i + 1) &&
-            this.path.more[i + 1].rank === rank)
-            return this.rowOfStep(i + 1);
-        return track ? trackRow(track) : this.rankRows[rank];
+        const track = tracks.find(each => holds(spansOf(each)));
+        if (track) return trackRow(track);
+        // A delay has no span, and keeps to the row that the path was in.
+        if (this.path.colour[i] === DELAY && i > 0 && this.path.colour[i - 1] !== DELAY)
+            return this.rowOfStep(i - 1);
+        return tracks.length ? trackRow(tracks[0]) : this.rankRows[rank];
     }
 
     redraw() {

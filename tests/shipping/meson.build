@@ -8,3 +8,6 @@ foreach name, page : man_pages
   test('man-' + name, find_program('man-page.sh'),
     args: [tools[name][0], page], suite: 'shipping', timeout: 30)
 endforeach
+
+test('abi-verdicts', python, args: files('test_abi.py', '../../scripts/abi.py'),
+  suite: ['shipping', 'plain'], timeout: 120)

@@ -6,7 +6,8 @@
 #include "tsr_types.h"
 
 #ifdef __CUDACC__
-#define TSR_INLINE_ static inline __host__ __device__
+/* To nvcc's host compiler a header is part of the source, where clang minds unused functions. */
+#define TSR_INLINE_ static inline __host__ __device__ __attribute__((unused))
 #else
 #define TSR_INLINE_ static inline
 #endif

@@ -14,7 +14,7 @@ configure_file(input: 'TesseraConfig.cmake.in', output: 'TesseraConfig.cmake',
   install_dir: cmake_dir)
 
 doc_dir = get_option('datadir') / 'doc/tessera'
-install_data('../README.md', install_dir: doc_dir)
+install_data('../README.md', '../CONTRIBUTING.md', install_dir: doc_dir)
 install_subdir('../docs', install_dir: doc_dir)
 install_subdir('../examples', exclude_files: 'meson.build', install_dir: doc_dir)
 

@@ -16,6 +16,15 @@ PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-de
 CLUSTER_PACKAGES=(openssh-server openssh-client iproute2 libopenmpi-dev openmpi-bin libpmix-dev
     mpich libmpich-dev slurm-wlm)
 
+# For the checks of the ABI and of an installed copy.
+# shellcheck disable=SC2034
+INSTALL_PACKAGES=(abigail-tools clang cmake groff-base)
+
+# For scripts/check-release.
+# shellcheck disable=SC2034
+RELEASE_PACKAGES=(git xz-utils build-essential debhelper lintian gcc-aarch64-linux-gnu
+    libc6-dev-arm64-cross qemu-user)
+
 # For the plots of scripts/bench.
 # shellcheck disable=SC2034
 PLOT_PACKAGES=(python3-matplotlib)

@@ -65,7 +65,7 @@ static _Noreturn void show_help(void) {
         "      --launcher-path P  where tsr-launch is on other hosts, if not where it is here\n"
         "  -x, --export NAME[=V]  pass on a variable, besides TSR_*, NCCL_* and UCX_*\n"
         "      --mixed-builds     let ranks run different builds of the program or of Tessera\n"
-        "      --bind MODE        cores: each rank gets its own, near its GPU (the default)\n"
+        "      --bind MODE        cores: each rank gets its own, near its GPU (the default);\n"
         "                         none: every rank may run on any of them\n"
         "      --tag-output       start each line with its rank\n"
         "      --output-dir DIR   write each rank's output to DIR/rank-N.log\n"

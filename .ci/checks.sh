@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Running and counting checks, for .ci/run and scripts/check-release.
+
+passed=0 skipped=0 failures=()
+work=$(mktemp -d) || exit
+trap 'rm -rf "$work"' EXIT
+
+# check NAME COMMAND...
+check() {
+    echo "--- $1 (at $SECONDS s)"
+    if "${@:2}"; then
+        passed=$((passed + 1))
+    else
+        failures+=("$1")
+        return 1
+    fi
+}
+
+skip() {
+    echo "--- skipped: $1"
+    skipped=$((skipped + 1))
+}
+
+# run_steps STEP... calls step_STEP for each.
+run_steps() {
+    local step
+    for step; do
+        if declare -F "step_$step" >/dev/null; then
+            "step_$step"
+        else
+            failures+=("there is no step $step")
+        fi
+    done
+}
+
+conclude() {
+    local failure
+    for failure in "${failures[@]}"; do echo "FAILED: $failure"; done
+    echo "$passed passed, ${#failures[@]} failed, $skipped skipped"
+    ((${#failures[@]} == 0))
+}

@@ -61,7 +61,7 @@ static void crumbs(tsr_runtime *rt) {
         pieces[p] = tsr_piece(cells, TSR_POINT(p));
     tsr_task *crumb = task_named(rt, "crumb");
     struct work asked = {0, -1};
-    for (int i = 0; i < 30000; i++)
+    for (int i = 0; i < 80000; i++)
         tsr_launch(rt, .task = crumb, .args = TSR_VALUE(asked),
                    .access = TSR_ACCESS(TSR_READ_WRITE(pieces[i % 64])));
 }

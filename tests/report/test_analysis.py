@@ -109,6 +109,14 @@ class Figures(unittest.TestCase):
         self.assertEqual(path_of(data), {("launch", "quick", 0): 30, ("task", "quick", 0): 70})
         self.assertEqual(lost_by(data["ranks"][0]), {"launch": 30})
 
+    def test_a_wait_that_ends_with_its_launch_did_not_wait_for_that(self):
+        trace = Trace(1)
+        trace.launch("step", "main.c:3", 0, 100)
+        trace.wait(40, 100)
+        trace.task(0, 100, 300)
+        expected = {("launch", "step", 0): 40, ("wait", "wait", 0): 60, ("task", "step", 0): 200}
+        self.assertEqual(path_of(report(trace).data), expected)
+
     def test_nccl_waits_for_its_last_rank(self):
         trace = Trace(2, gpu="NVIDIA H100 80GB HBM3")
         trace.launch("gemm", "main.c:5")

@@ -45,7 +45,7 @@ static void a_serial_chain_is_followed_across_ranks(void **state) {
 
 static void small_tasks_are_named(void **state) {
     check("small-tasks", "\nTasks that are too small. ",
-          ARGS("\"crumb\" (planted.c:", "30,000 points"));
+          ARGS("\"crumb\" (planted.c:", "80,000 points"));
 }
 
 static void points_that_pile_up_are_a_bad_placement(void **state) {

@@ -1,7 +1,7 @@
 /* The critical path: from the run's end back to its start, always to whatever let the thing in hand
  * begin. That is the last of: what it depends on, its launch, and the task before it on its thread.
  *
- * The walk only goes to a slice that starts before `now`, and takes `now` back to that start. So it
+ * The walk goes only to work that starts before `now`, or to a program at an earlier time. So it
  * ends on any trace, even one whose clocks or dependences are wrong. */
 #include "base/sort.h"
 #include "tools/report/profile/analysis.h"
@@ -82,11 +82,13 @@ static struct gate last_moment(const struct walk *walk, const moment_list *momen
         else
             high = middle;
     }
-    while (low && run->slices.at[moments->at[low - 1].slice].start >= walk->now)
-        low--;
-    if (!low) return no_gate;
-    struct moment moment = moments->at[low - 1];
-    return (struct gate){moment.since_start + run->start, (uint32_t)moment.slice};
+    for (; low; low--) {
+        struct moment moment = moments->at[low - 1];
+        struct gate gate = {moment.since_start + run->start, (uint32_t)moment.slice};
+        const struct slice *slice = &run->slices.at[gate.slice];
+        if ((is_call(slice->category) ? gate.time : slice->start) < walk->now) return gate;
+    }
+    return no_gate;
 }
 
 /* Of this rank if that is recent. Else the wait may well have been for the whole job. */

@@ -202,7 +202,7 @@ class Fragments(InScratch):
 
     def test_no_block_is_of_an_unknown_kind(self):
         known = {"program", "plugin", "fragment", "cuda", "json", "python"}
-        not_code = {"", "sh", "text", "cmake", "meson", "dot"}
+        not_code = {"", "sh", "text", "cmake", "meson", "ini", "dot"}
         self.assertEqual([x.name for x in BLOCKS if x.kind not in known | not_code], [])
 
     def with_mpi(self):

@@ -22,6 +22,7 @@ struct part_head {
     int64_t job; /* the time of day at which rank 0 began */
     int32_t rank, rank_count, workers, is_crowded;
     int32_t end;                  /* enum part_end */
+    int32_t has_failed;           /* rank 0 has tried to write the trace, and said why it cannot */
     int64_t origin;               /* on rank 0's clock */
     int64_t until;                /* or 0, if it was cut */
     struct clock_fix first, last; /* the second is zeros until the job ends */

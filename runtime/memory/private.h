@@ -50,6 +50,8 @@ void instances_create(struct span *spans, int count, enum place place, const str
 /* Takes it out of its store now, and frees it after its last user. Returns the node that does. */
 node_id instance_retire(struct instance *instance);
 
+void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */
+
 /* ---- budget.c: for the GPU's allocations ---- */
 
 void budget_make_room(struct memory *memory, const struct allocation *allocation);
@@ -58,9 +60,23 @@ void budget_make_room(struct memory *memory, const struct allocation *allocation
 void budget_enter(struct memory *memory, struct allocation *allocation);
 void budget_leave(struct memory *memory, struct allocation *allocation);
 
+/* ---- mover.c ---- */
+
+static inline tsr_view span_view(const struct span *span) {
+    return instance_view(span->instance, &span->box);
+}
+
+/* One side of a move by runs: an excerpt of a view, or with none, a dense buffer. */
+struct side {
+    const struct excerpt *excerpt;
+    tsr_view view;
+};
+
+struct move move_between(const tsr_view *to, const tsr_view *from);
+void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
+                tsr_op op);
+
 /* ---- move.c: each submits a node ---- */
 
 void emit_fill(const struct span *to, struct element value);
 void emit_refresh(const struct span *to, struct instance *from);
-
-void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */

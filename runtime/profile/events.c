@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { FORMAT_VERSION = 1 };
 
@@ -227,7 +229,8 @@ static void put_arrows(struct writer *writer) {
 }
 
 void trace_open(struct trace *trace, const char *path, const struct part_head *any) {
-    *trace = (struct trace){.out = fopen(path, "we"), .next_tid = any->rank_count + 1};
+    *trace =
+        (struct trace){.out = fopen(path, "we"), .path = path, .next_tid = any->rank_count + 1};
     trace->code = trace->out ? 0 : errno;
     if (!trace->out) return;
     fprintf(trace->out, "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"tessera\":%d,\"ranks\":%d",
@@ -266,6 +269,8 @@ int trace_close(struct trace *trace) {
     fputs("\n]}\n", trace->out);
     if (ferror(trace->out) && !trace->code) trace->code = EIO;
     if (fclose(trace->out) && !trace->code) trace->code = errno;
+    struct stat file;
+    if (trace->code && !lstat(trace->path, &file) && S_ISREG(file.st_mode)) unlink(trace->path);
     if (trace->full_parts && !trace->code)
         fprintf(stderr,
                 "tessera: the profile ends early on %d rank%s, which ran out of "

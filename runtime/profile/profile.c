@@ -106,6 +106,7 @@ tsr_status profile_finish(tsr_runtime *rt, struct error *error) {
         for (int rank = 1; rank < rt->rank_count; rank++)
             add_part_of(rt, rank, &trace);
         code = trace_close(&trace);
+        part->has_failed = code != 0;
     } else {
         send_part(rt, part, size);
     }

@@ -65,7 +65,7 @@ void trace_salvage(const char *speaker, const char *path, bool is_over) {
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_part, versionsort);
     struct part_head *job = newest_head(folder, entries, count);
-    if (job) {
+    if (job && !(is_over && job->has_failed)) {
         struct trace trace;
         trace_open(&trace, path, job);
         int added = add_parts(&trace, folder, entries, count, job);

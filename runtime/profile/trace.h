@@ -54,6 +54,7 @@ size_t part_earlier(const struct part *part, uint32_t node, bool past_copies,
 
 struct trace {
     FILE *out; /* NULL if it could not be opened */
+    const char *path;
     int code;
     bool has_events;
     int next_tid;
@@ -61,7 +62,8 @@ struct trace {
     int full_parts;
 };
 
-/* Parts are added in the order of their ranks. Closing returns 0, or else an errno. */
+/* Parts are added in the order of their ranks. Closing returns 0, or else an errno, and
+ * then removes what there is of the file. */
 void trace_open(struct trace *trace, const char *path, const struct part_head *any);
 void trace_add(struct trace *trace, const void *data, size_t size);
 int trace_close(struct trace *trace);

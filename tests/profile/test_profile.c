@@ -230,6 +230,22 @@ static void test_a_bad_path_is_refused_at_the_start(void **state) {
     job_result_free(&job);
 }
 
+static void test_a_full_disk_keeps_the_parts(void **state) {
+    (void)state;
+    assert_int_equal(symlink("/dev/full", trace_path), 0);
+    struct job_result job = JOB(2, .scenario = "loop", .env = ARGS(trace_setting()));
+    assert_status(&job.run, 1);
+    assert_contains(job.run.err, "No space left on device; its parts are kept");
+    assert_int_equal(count_occurrences(job.run.err, "\n"), 1);
+    job_result_free(&job);
+
+    struct outcome removal =
+        RUN(ARGS("rm", "-r", "a trace.json.parts/0", "a trace.json.parts/1", "a trace.json.parts"),
+            .directory = trace_folder);
+    assert_status(&removal, 0);
+    outcome_free(&removal);
+}
+
 /* The stand-in for NVTX's library prints each range as it ends. */
 static void test_a_listening_tool_gets_ranges(void **state) {
     (void)state;
@@ -263,6 +279,7 @@ int main(int argc, char **argv) {
         TRACE_TEST(test_its_size_is_bounded),
         TRACE_TEST(test_its_memory_is_bounded),
         TRACE_TEST(test_a_bad_path_is_refused_at_the_start),
+        TRACE_TEST(test_a_full_disk_keeps_the_parts),
         TRACE_TEST(test_a_listening_tool_gets_ranges),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

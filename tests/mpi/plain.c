@@ -42,6 +42,11 @@ static tsr_status die_in_save(tsr_call *call) {
     for (struct dirent **entries; !scandir(tsr_call_args(call), &entries, is_not_a_dot, NULL);)
         usleep(1000);
     usleep(20000);
+    if (is("linger-in-save")) {
+        puts("lingering");
+        for (;;)
+            pause();
+    }
     return raise(SIGKILL) ? TSR_ERROR_TASK : TSR_OK;
 }
 
@@ -108,7 +113,7 @@ int main(int argc, char **argv) {
     } else if (is("fork-and-die")) {
         if (tsr_rank(rt) == victim) fork_and_die();
         tsr_wait(rt);
-    } else if (is("kill-in-save")) {
+    } else if (is("kill-in-save") || is("linger-in-save")) {
         save_and_die(rt, argv[3]);
     } else if (is("parent")) {
         run_child(argv[0]);

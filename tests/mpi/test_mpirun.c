@@ -134,6 +134,8 @@ static void ranks_end_with_mpirun(void **state) {
     const char *const *job = ARGS("mpirun.openmpi", "-n", "3", PLAIN, "linger", "2");
     assert_signal_ends(START(job), SIGINT);
     assert_signal_ends(START(job), SIGKILL);
+    job = ARGS("mpirun.openmpi", "-n", "3", PLAIN, "linger-in-save", "2", "/run/work");
+    assert_signal_ends(START(job, .env = ARGS("OMPI_MCA_odls_base_sigkill_timeout=1")), SIGINT);
 }
 
 static void a_long_wait_to_start_gets_a_warning(void **state) {

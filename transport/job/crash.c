@@ -43,3 +43,32 @@ void crash_unwatch(void) {
     }
     thread_withdraw_signal_stack(stack);
 }
+
+/* ---- Signals by which a launcher ends a job ---- */
+
+static const int endings[] = {SIGINT, SIGTERM};
+static void (*cleaner)(void);
+
+static void on_ending(int number) {
+    cleaner();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void replace_for_endings(sighandler_t old, sighandler_t new) {
+    for (size_t s = 0; s < COUNT_OF(endings); s++) {
+        struct sigaction now;
+        sigaction(endings[s], NULL, &now);
+        if (now.sa_handler == old)
+            sigaction(endings[s], &(struct sigaction){.sa_handler = new}, NULL);
+    }
+}
+
+void crash_watch_endings(void (*clean_up)(void)) {
+    cleaner = clean_up;
+    replace_for_endings(SIG_DFL, on_ending);
+}
+
+void crash_unwatch_endings(void) {
+    replace_for_endings(on_ending, SIG_DFL);
+}

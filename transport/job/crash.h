@@ -7,3 +7,7 @@
  * then does what it would have done, which is `fatal` unless the program has a handler. */
 void crash_watch(void (*report)(int number, bool fatal));
 void crash_unwatch(void);
+
+/* Likewise for SIGINT and SIGTERM, if they would end the process, which they then do. */
+void crash_watch_endings(void (*clean_up)(void));
+void crash_unwatch_endings(void);

@@ -156,7 +156,19 @@ static void *listen_to_hub(void *argument) {
 
 /* ---- Ending without tsr_finalize ---- */
 
-/* Runs in a signal handler, perhaps on the thread that has the lock, so it never waits for it. */
+/* A signal's handler may run on the thread that has the lock. */
+static bool lock_in_handler(pthread_mutex_t *lock) {
+    for (int waited = 0; pthread_mutex_trylock(lock); nap(1))
+        if (++waited == CRASH_PATIENCE_MS) return false;
+    return true;
+}
+
+/* All ranks get such a signal at once, so no survivor would clean up. */
+static void clean_up_for_signal(void) {
+    for (struct member *member = members; member; member = member->next)
+        if (member->pid == getpid() && lock_in_handler(&member->guarding)) unlink_guarded(member);
+}
+
 static void report_crash(int number, bool fatal) {
     struct member *member = members;
     if (!member || member->pid != getpid()) return;
@@ -166,12 +178,11 @@ static void report_crash(int number, bool fatal) {
             any->witness.name_task(any->witness.context, crash.task, sizeof crash.task);
 
     atomic_store(&member->is_crashing, fatal);
-    int waited = 0;
-    for (; pthread_mutex_trylock(&member->sending); nap(1))
-        if (++waited == CRASH_PATIENCE_MS) return;
+    if (!lock_in_handler(&member->sending)) return;
     wire_send(member->is.fd, FRAME_CRASH, &crash, sizeof crash);
     pthread_mutex_unlock(&member->sending);
-    for (; !atomic_load(&member->crash_is_noted) && waited < CRASH_PATIENCE_MS; waited++)
+    for (int waited = 0; !atomic_load(&member->crash_is_noted) && waited < CRASH_PATIENCE_MS;
+         waited++)
         nap(1);
 }
 
@@ -225,6 +236,7 @@ static void enlist(struct member *member) {
     if (!members) {
         take_signals_from_ucx();
         crash_watch(report_crash);
+        crash_watch_endings(clean_up_for_signal);
     }
     member->next = members;
     members = member;
@@ -237,7 +249,10 @@ static void delist(struct member *member) {
     while (*link != member)
         link = &(*link)->next;
     *link = member->next;
-    if (!members) crash_unwatch();
+    if (!members) {
+        crash_unwatch();
+        crash_unwatch_endings();
+    }
     pthread_mutex_unlock(&members_lock);
 }
 

@@ -168,15 +168,35 @@ static uint64_t arrow_of(const struct writer *writer, const struct record *recor
     return digest_add(digest_add(DIGEST_EMPTY, from << 32 | to), record->message).a | 1ULL << 63;
 }
 
-/* It is tied to the slice that is open at its time. A receive is met just before its end. */
+/* Where arrows meet a slice: a send as it is posted, and a receive just before its end. */
+static int64_t arrow_time(const struct writer *writer, const struct slice *slice) {
+    if (slice->record->kind == RECORD_SEND) return part_time(&writer->part, slice->record->start);
+    if (slice->record->kind == RECORD_RECEIVE) return max64(slice->end - 1, slice->start);
+    return slice->start;
+}
+
+/* Perfetto points an arrow at whichever of its slices starts later, and a receive mostly starts
+ * before its send. So unless a message's slice starts where arrows meet it, they get their own. */
+static void put_anchor(struct writer *writer, const struct slice *slice) {
+    const struct record *record = slice->record;
+    if (arrow_time(writer, slice) == slice->start) return;
+    int tid = tid_of(writer, slice->track);
+    begin_event(writer, 'X');
+    fprintf(writer->out, ",\"tid\":%d,\"cat\":\"anchor\",\"name\":\"%s\"", tid,
+            record->kind == RECORD_SEND ? "posted" : "arrived");
+    put_time(writer->out, "ts", arrow_time(writer, slice));
+    put_time(writer->out, "dur", 1);
+    fprintf(writer->out, ",\"args\":{\"message\":%u}}", record->message);
+}
+
+/* It is tied to the innermost slice that is open at its time, which must come before it. */
 static void put_arrow(struct writer *writer, char phase, uint64_t id, const struct slice *slice) {
     int tid = tid_of(writer, slice->track);
-    bool is_late = slice->record->kind == RECORD_RECEIVE && slice->end > slice->start;
     begin_event(writer, phase);
     fprintf(writer->out,
             ",\"tid\":%d,\"cat\":\"data\",\"name\":\"data\",\"bp\":\"e\",\"id\":\"0x%" PRIx64 "\"",
             tid, id);
-    put_time(writer->out, "ts", is_late ? slice->end - 1 : slice->start);
+    put_time(writer->out, "ts", arrow_time(writer, slice));
     fputc('}', writer->out);
 }
 
@@ -210,6 +230,9 @@ static void feed_by_edges(struct writer *writer, const struct slice *task) {
 static void put_arrows(struct writer *writer) {
     struct part *part = &writer->part;
     const struct slice **firsts = NEW_ARRAY(const struct slice *, part->launches.count + 1);
+    VEC_EACH(slice, &part->slices)
+        if (carries_data(slice, RECORD_SEND) || carries_data(slice, RECORD_RECEIVE))
+            put_anchor(writer, slice);
     VEC_EACH(slice, &part->slices) {
         if (carries_data(slice, RECORD_SEND))
             put_arrow(writer, 's', arrow_of(writer, slice->record), slice);

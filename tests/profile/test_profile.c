@@ -99,6 +99,33 @@ static void assert_loop(const json_t *events, const json_t *stats, int ranks) {
     assert_true(most_memory == (double)stats_count(stats_rank(stats, 0), "peak_memory"));
 }
 
+/* The message that an arrow meets, at its own slice or at its anchor. */
+static const json_t *message_at(const json_t *events, const json_t *arrow) {
+    const json_t *slice = events_slice_at(events, arrow);
+    if (!event_is(slice, "anchor", NULL)) return slice;
+    EACH_EVENT(event, events)
+        if (event_number(event, "tid") == event_number(slice, "tid") &&
+            event_number(event, "bytes") > 0 &&
+            event_number(event, "message") == event_number(slice, "message"))
+            return event;
+    return NULL;
+}
+
+/* Perfetto goes by the starts of the slices that an arrow joins, not by its own times. */
+static void assert_arrows_point_forwards(const json_t *events, double slack) {
+    json_t *reached = json_object();
+    for (const char *phase = "stf"; *phase; phase++) {
+        EACH_EVENT(arrow, events) {
+            if (*event_text(arrow, "ph") != *phase) continue;
+            double start = event_number(events_slice_at(events, arrow), "ts");
+            const char *id = event_text(arrow, "id");
+            assert_true(json_number_value(json_object_get(reached, id)) <= start + slack);
+            json_object_set_new(reached, id, json_real(start));
+        }
+    }
+    json_decref(reached);
+}
+
 /* Each is followed from its end. No task may start before its message was sent, give or take. */
 static void assert_arrows_lead_to_tasks(const json_t *events, double slack) {
     size_t fed = 0;
@@ -109,7 +136,7 @@ static void assert_arrows_lead_to_tasks(const json_t *events, double slack) {
             if (*event_text(start, "ph") != 's' ||
                 strcmp(event_text(start, "id"), event_text(end, "id")) != 0)
                 continue;
-            const json_t *send = events_slice_at(events, start);
+            const json_t *send = message_at(events, start);
             if (!event_is(send, "send", "x") || !event_is(task, "task", "step")) continue;
             assert_true(event_number(send, "peer") + 1 == event_number(task, "pid"));
             assert_true(event_number(send, "launch") == event_number(task, "launch"));
@@ -117,6 +144,7 @@ static void assert_arrows_lead_to_tasks(const json_t *events, double slack) {
             fed++;
         }
     }
+    assert_arrows_point_forwards(events, slack);
     assert_true(fed > 0);
     assert_int_equal(fed, events_count(events, "send", "x"));
 }

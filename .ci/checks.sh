@@ -33,6 +33,27 @@ run_steps() {
     done
 }
 
+# start_steps STEP... runs them beside what follows, on the time that it leaves idle.
+start_steps() {
+    (
+        passed=0 skipped=0 failures=()
+        renice -n 19 "$BASHPID" >/dev/null
+        run_steps "$@"
+        printf '%s\n' "$passed" "$skipped" "${failures[@]}" >"$work/results"
+    ) &>"$work/output" &
+    started=$!
+}
+
+# Waits for those steps, prints their output and counts their results.
+finish_steps() {
+    local results=(0 0 "the steps in the background did not finish")
+    wait "$started" && mapfile -t results <"$work/results"
+    cat "$work/output"
+    passed=$((passed + results[0]))
+    skipped=$((skipped + results[1]))
+    failures+=("${results[@]:2}")
+}
+
 conclude() {
     local failure
     for failure in "${failures[@]}"; do echo "FAILED: $failure"; done

@@ -16,6 +16,10 @@ PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-de
 CLUSTER_PACKAGES=(openssh-server openssh-client iproute2 libopenmpi-dev openmpi-bin libpmix-dev
     mpich libmpich-dev slurm-wlm)
 
+# For the tests that open the report and draw TSR_GRAPH, which are skipped without them.
+# shellcheck disable=SC2034
+VIEWER_PACKAGES=(chromium graphviz)
+
 # For the checks of the ABI and of an installed copy.
 # shellcheck disable=SC2034
 INSTALL_PACKAGES=(abigail-tools clang cmake groff-base)

@@ -47,7 +47,7 @@ static bool find(const struct job *job, tsr_runtime *rt, const char *path, const
     char wanted[64];
     snprintf(wanted, sizeof wanted, "h.%" PRId64 ".mlp.%s", job->layer, role);
     for (int64_t i = 0; i < job->model->tensor_count; i++) {
-        const tsr_tensor_info *info = &job->model->tensors[i];
+        const tsr_tensor_info *info = job->model->tensors[i];
         const char *name = info->name ? info->name : "";
         if (!strncmp(name, prefix, strlen(prefix))) name += strlen(prefix);
         if (strcmp(name, wanted) != 0) continue;

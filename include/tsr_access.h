@@ -10,13 +10,13 @@ enum { TSR_FIXED = -1 };
  * axis d of the partition's grid is  shift[d] + point[axes[d]].  A point whose piece is outside the
  * grid gets an empty one. */
 typedef struct tsr_projection {
-    size_t size;
-    tsr_coords shift TSR_ZERO; /* by default zeros */
-    tsr_coords axes TSR_ZERO;  /* by default 0, 1, ...; with TSR_FIXED the shift alone counts */
+    size_t size;                /* of this struct, which grows at its end */
+    tsr_coords shift TSR_ZERO_; /* by default zeros */
+    tsr_coords axes TSR_ZERO_;  /* by default 0, 1, ...; with TSR_FIXED the shift alone counts */
     /* In place of those two: a pure function, called during the launch's call or never. */
-    tsr_coords (*function)(tsr_coords point, const void *args) TSR_ZERO;
-    tsr_value args TSR_ZERO;
-    bool wrap TSR_ZERO; /* coordinates wrap round the grid */
+    tsr_coords (*function)(tsr_coords point, const void *args) TSR_ZERO_;
+    tsr_value args TSR_ZERO_;
+    bool wrap TSR_ZERO_; /* coordinates wrap round the grid */
 } tsr_projection;
 
 /* TSR_READ(tiles, TSR_PROJECT(.shift = TSR_POINT(k + 1, k), .axes = TSR_POINT(0, TSR_FIXED))) */
@@ -27,10 +27,10 @@ typedef struct tsr_projection {
 typedef struct tsr_access {
     tsr_target target;
     tsr_privilege privilege;
-    tsr_op op TSR_ZERO;
-    const tsr_projection *projection TSR_ZERO;
+    tsr_op op TSR_ZERO_;
+    const tsr_projection *projection TSR_ZERO_;
     /* The view holds only the piece's elements, one after another, however far apart they lie. */
-    bool packed TSR_ZERO;
+    bool packed TSR_ZERO_;
 } tsr_access;
 
 #define TSR_USE_(how, handle, fold, ...)                                                           \

@@ -16,42 +16,42 @@ typedef tsr_status (*tsr_task_fn)(tsr_call *call);
 
 /* The view of the launch's access number `access`, counted from 0: of its first field, or by name.
  */
-TSR_API tsr_view tsr_call_view(tsr_call *call, int access);
-TSR_API tsr_view tsr_call_field(tsr_call *call, int access, const char *name);
+TSR_API_ tsr_view tsr_call_view(tsr_call *call, int access);
+TSR_API_ tsr_view tsr_call_field(tsr_call *call, int access, const char *name);
 
 /* The elements of its piece. In a CUDA variant the runs are in device memory. They last as scratch
  * does. */
-TSR_API tsr_elements tsr_call_elements(tsr_call *call, int access);
+TSR_API_ tsr_elements tsr_call_elements(tsr_call *call, int access);
 
-TSR_API int tsr_call_access_count(const tsr_call *call);
-TSR_API tsr_privilege tsr_call_privilege(tsr_call *call, int access);
-TSR_API tsr_op tsr_call_op(tsr_call *call, int access); /* 0 unless it is a REDUCE */
+TSR_API_ int tsr_call_access_count(const tsr_call *call);
+TSR_API_ tsr_privilege tsr_call_privilege(tsr_call *call, int access);
+TSR_API_ tsr_op tsr_call_op(tsr_call *call, int access); /* 0 unless it is a REDUCE */
 
 /* The launch's `.args`, in host memory aligned for any standard type; NULL if it had none. */
-TSR_API const void *tsr_call_args(const tsr_call *call);
-TSR_API size_t tsr_call_args_size(const tsr_call *call);
+TSR_API_ const void *tsr_call_args(const tsr_call *call);
+TSR_API_ size_t tsr_call_args_size(const tsr_call *call);
 
 /* This call's point in the launch's grid, and its row-major number. A single task is point 0. */
-TSR_API tsr_coords tsr_call_point(const tsr_call *call);
-TSR_API int64_t tsr_call_point_index(const tsr_call *call);
+TSR_API_ tsr_coords tsr_call_point(const tsr_call *call);
+TSR_API_ int64_t tsr_call_point_index(const tsr_call *call);
 
 /* The rank that the call runs on. A result that depends on it depends on the mapper. */
-TSR_API int tsr_call_rank(const tsr_call *call);
+TSR_API_ int tsr_call_rank(const tsr_call *call);
 
 /* Whether the task must set every element of this access and not read it. True for WRITE, and for
  * a REDUCE into which nothing is folded yet, if the variant has `.overwrites` (BLAS's beta = 0). */
-TSR_API bool tsr_call_overwrites(tsr_call *call, int access);
+TSR_API_ bool tsr_call_overwrites(tsr_call *call, int access);
 
 /* The stream on which a CUDA variant enqueues its work, which it must not wait for. It is both a
  * cudaStream_t and a CUstream, of the current, primary context. NULL in a CPU variant. */
-TSR_API struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
+TSR_API_ struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
 
 /* Uninitialised memory that lasts until this call's work has ended, aligned to 256 bytes: on the
  * device in a CUDA variant, else on the host. Returns NULL, and fails the task, if there is none.
  */
-TSR_API void *tsr_call_scratch(tsr_call *call, size_t size);
+TSR_API_ void *tsr_call_scratch(tsr_call *call, size_t size);
 
 /* Gives a failure its reason: `return tsr_call_fail(call, "pivot %d is zero", k);` */
-TSR_API tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) TSR_PRINTF_(2, 3);
+TSR_API_ tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) TSR_PRINTF_(2, 3);
 
 #endif

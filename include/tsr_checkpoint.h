@@ -18,10 +18,10 @@
 
 typedef struct tsr_checkpoint_desc {
     tsr_header header;
-    const char *path TSR_ZERO;  /* the same on every rank */
-    tsr_list tensors TSR_ZERO;  /* TSR_TENSORS(TSR_TENSOR("u", u), ...); 100,000 fields at most */
-    tsr_value state TSR_ZERO;   /* TSR_VALUE(x); the same on every rank, and at most 1 GiB */
-    tsr_list metadata TSR_ZERO; /* TSR_METADATA({"run", "7"}, ...), for tsr_file_list and Python */
+    const char *path TSR_ZERO_;  /* the same on every rank */
+    tsr_list tensors TSR_ZERO_;  /* TSR_TENSORS(TSR_TENSOR("u", u), ...); 100,000 fields at most */
+    tsr_value state TSR_ZERO_;   /* TSR_VALUE(x); the same on every rank, and at most 1 GiB */
+    tsr_list metadata TSR_ZERO_; /* TSR_METADATA({"run", "7"}, ...), for tsr_file_list and Python */
 } tsr_checkpoint_desc;
 
 /* Saves the values as they are at this call, while later tasks go on. It blocks until every rank
@@ -31,24 +31,24 @@ typedef struct tsr_checkpoint_desc {
  * and at the latest in the next tsr_wait or tsr_finalize. A path that cannot be written, or a disk
  * with too little room, is a refusal; a write that fails later ends the job. Whatever happens, the
  * path has the old checkpoint or the new one, whole. */
-TSR_API tsr_status tsr_checkpoint(tsr_runtime *rt, const tsr_checkpoint_desc *desc);
+TSR_API_ tsr_status tsr_checkpoint(tsr_runtime *rt, const tsr_checkpoint_desc *desc);
 #define tsr_checkpoint(rt, ...) tsr_checkpoint(rt, TSR_DESC_(tsr_checkpoint_desc, __VA_ARGS__))
 
 typedef struct tsr_restore_desc {
     tsr_header header;
-    const char *path TSR_ZERO; /* the same on every rank */
-    tsr_list tensors TSR_ZERO; /* some or all of those saved, with the same shapes and types */
-    void *state TSR_ZERO;      /* gets the saved state, on every rank; NULL to leave it out */
-    size_t state_size TSR_ZERO;
+    const char *path TSR_ZERO_; /* the same on every rank */
+    tsr_list tensors TSR_ZERO_; /* some or all of those saved, with the same shapes and types */
+    void *state TSR_ZERO_;      /* gets the saved state, on every rank; NULL to leave it out */
+    size_t state_size TSR_ZERO_;
     /* Is set to whether a checkpoint was restored. With this, it is no error if nothing is at the
      * path, and nothing else is changed. */
-    bool *found TSR_ZERO;
+    bool *found TSR_ZERO_;
 } tsr_restore_desc;
 
 /* Sets the regions and the state from a checkpoint that any number of ranks saved, through any
  * partitions. Blocks until that, and all launched work, has ended on every rank. The whole file is
  * checked first: one that is damaged, newer or does not fit is refused with TSR_ERROR_FILE. */
-TSR_API tsr_status tsr_restore(tsr_runtime *rt, const tsr_restore_desc *desc);
+TSR_API_ tsr_status tsr_restore(tsr_runtime *rt, const tsr_restore_desc *desc);
 #define tsr_restore(rt, ...) tsr_restore(rt, TSR_DESC_(tsr_restore_desc, __VA_ARGS__))
 
 #endif

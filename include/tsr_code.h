@@ -32,18 +32,18 @@ typedef struct tsr_code {
     tsr_header header;
     /* CUDA C++, which NVRTC compiles for the rank's own GPU, as sm_90a for an H100. It may include
      * <tsr_view.h>, <tsr_device.h>, <stdint.h> and <stddef.h>. */
-    const char *source TSR_ZERO;
-    const char *ptx TSR_ZERO;
-    tsr_value cubin TSR_ZERO;     /* TSR_BYTES(image, size) */
-    tsr_list includes TSR_ZERO;   /* TSR_INCLUDES({"mine.h", text}, ...) */
-    const char *options TSR_ZERO; /* NVRTC's, with spaces between: "-DN=4 --use_fast_math" */
+    const char *source TSR_ZERO_;
+    const char *ptx TSR_ZERO_;
+    tsr_value cubin TSR_ZERO_;     /* TSR_BYTES(image, size) */
+    tsr_list includes TSR_ZERO_;   /* TSR_INCLUDES({"mine.h", text}, ...) */
+    const char *options TSR_ZERO_; /* NVRTC's, with spaces between: "-DN=4 --use_fast_math" */
 
     /* As in tsr_kernel_desc, to which they are the defaults. */
-    const char *entry TSR_ZERO;
-    tsr_coords grid TSR_ZERO;
-    tsr_coords block TSR_ZERO;
-    tsr_coords cluster TSR_ZERO;
-    size_t shared TSR_ZERO;
+    const char *entry TSR_ZERO_;
+    tsr_coords grid TSR_ZERO_;
+    tsr_coords block TSR_ZERO_;
+    tsr_coords cluster TSR_ZERO_;
+    size_t shared TSR_ZERO_;
 } tsr_code;
 
 #define TSR_CODE(...) TSR_DESC_(tsr_code, __VA_ARGS__)
@@ -59,43 +59,43 @@ typedef struct tsr_define {
 
 typedef struct tsr_kernel_desc {
     tsr_header header;
-    const char *entry TSR_ZERO; /* an extern "C" __global__ function; by default the task's name */
+    const char *entry TSR_ZERO_; /* an extern "C" __global__ function; by default the task's name */
     /* In blocks, as TSR_SHAPE(x, y, z). By default it has one axis, and enough threads for the
      * elements of the first view. With an extent of 0, nothing is run. */
-    tsr_coords grid TSR_ZERO;
-    tsr_coords block TSR_ZERO;   /* in threads; by default 256 */
-    tsr_coords cluster TSR_ZERO; /* in blocks; from sm_90 on */
-    size_t shared TSR_ZERO;      /* bytes of dynamic shared memory, up to all that the GPU has */
+    tsr_coords grid TSR_ZERO_;
+    tsr_coords block TSR_ZERO_;   /* in threads; by default 256 */
+    tsr_coords cluster TSR_ZERO_; /* in blocks; from sm_90 on */
+    size_t shared TSR_ZERO_;      /* bytes of dynamic shared memory, up to all that the GPU has */
     /* The grid's x is cut down to as many blocks, in whole clusters, as the GPU runs at once. */
-    bool persistent TSR_ZERO;
+    bool persistent TSR_ZERO_;
     /* From sm_90 on, it may start before the kernel ahead of it has ended, which hides its set-up.
      * It must then use tsr_await_earlier_kernels, of tsr_device.h. */
-    bool starts_early TSR_ZERO;
-    tsr_list defines TSR_ZERO; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
+    bool starts_early TSR_ZERO_;
+    tsr_list defines TSR_ZERO_; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
     /* TSR_KERNEL_ARGS(TSR_VALUE(map), TSR_VALUE(n)). By default, a tsr_view for each field of each
      * access, and then the launch's `.args` as one. The kernel may leave out the last ones, and the
      * sizes of the others are checked. */
-    tsr_list args TSR_ZERO;
+    tsr_list args TSR_ZERO_;
 } tsr_kernel_desc;
 
 /* Enqueues a kernel of the variant's `.code`, after any earlier one of this call. Its first use
  * blocks to compile. An error fails the task. */
-TSR_API tsr_status tsr_call_kernel(tsr_call *call, const tsr_kernel_desc *desc);
+TSR_API_ tsr_status tsr_call_kernel(tsr_call *call, const tsr_kernel_desc *desc);
 #define tsr_call_kernel(call, ...) tsr_call_kernel(call, TSR_DESC_(tsr_kernel_desc, __VA_ARGS__))
 
 typedef struct tsr_tensor_map_desc {
     tsr_header header;
     /* Row-major or column-major, of numbers, with `data` and the pitch multiples of 16 bytes. */
-    const tsr_view *view TSR_ZERO;
-    tsr_coords box TSR_ZERO; /* what one copy moves: 1 to 256 along each dimension of the view */
-    int swizzle TSR_ZERO;    /* in shared memory: 0, 32, 64 or 128 bytes */
+    const tsr_view *view TSR_ZERO_;
+    tsr_coords box TSR_ZERO_; /* what one copy moves: 1 to 256 along each dimension of the view */
+    int swizzle TSR_ZERO_;    /* in shared memory: 0, 32, 64 or 128 bytes */
 } tsr_tensor_map_desc;
 
 /* Describes a view to the copy engine (TMA) of sm_90 and later. The kernel's coordinates count from
  * the view's `lo`, and start with the dimension whose stride is 1. What lies outside the view reads
  * as zeros. It is not written, except up to the next 16 bytes of a row. An error fails the task. */
-TSR_API tsr_status tsr_call_tensor_map(tsr_call *call, tsr_tensor_map *map,
-                                       const tsr_tensor_map_desc *desc);
+TSR_API_ tsr_status tsr_call_tensor_map(tsr_call *call, tsr_tensor_map *map,
+                                        const tsr_tensor_map_desc *desc);
 #define tsr_call_tensor_map(call, map, ...)                                                        \
     tsr_call_tensor_map(call, map, TSR_DESC_(tsr_tensor_map_desc, __VA_ARGS__))
 
@@ -107,7 +107,7 @@ typedef struct tsr_gpu_info {
 } tsr_gpu_info;
 
 /* The rank's GPU, or NULL if it has none. */
-TSR_API const tsr_gpu_info *tsr_call_gpu(const tsr_call *call);
+TSR_API_ const tsr_gpu_info *tsr_call_gpu(const tsr_call *call);
 
 /* ---- Parameters ---- */
 
@@ -122,6 +122,6 @@ typedef struct tsr_parameter {
 #define TSR_CHOICES(...) TSR_LIST_(int, __VA_ARGS__)
 
 /* The value that one of the variant's parameters has in this call. */
-TSR_API int tsr_call_parameter(tsr_call *call, const char *name);
+TSR_API_ int tsr_call_parameter(tsr_call *call, const char *name);
 
 #endif

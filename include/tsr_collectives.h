@@ -21,8 +21,8 @@ typedef enum tsr_collective {
 } tsr_collective;
 
 /* For the macros below. `axes` is NULL for those that take none. */
-TSR_API tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
-                               tsr_site site);
+TSR_API_ tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
+                                tsr_site site);
 
 /* Each piece of a shard goes to every point along `axes`, such as "tp" or "dp,tp", which are axes
  * that it is not split along: tsr_all_reduce(tsr_shard(c, mesh, "dp,*"), "tp"). */

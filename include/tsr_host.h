@@ -17,15 +17,15 @@ typedef struct tsr_lease tsr_lease;
 
 typedef struct tsr_write_desc {
     tsr_header header;
-    tsr_value value TSR_ZERO;
-    tsr_list ranks TSR_ZERO;
+    tsr_value value TSR_ZERO_;
+    tsr_list ranks TSR_ZERO_;
 } tsr_write_desc;
 
 typedef struct tsr_read_desc {
     tsr_header header;
-    void *data TSR_ZERO;
-    size_t size TSR_ZERO;
-    tsr_list ranks TSR_ZERO;
+    void *data TSR_ZERO_;
+    size_t size TSR_ZERO_;
+    tsr_list ranks TSR_ZERO_;
 } tsr_read_desc;
 
 #define TSR_WRITE_DESC_(buffer, bytes, ...)                                                        \
@@ -35,28 +35,28 @@ typedef struct tsr_read_desc {
 
 /* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). As with arrays, only its
  * size is checked and nothing is converted, so give a float for TSR_F32, and not an int. */
-TSR_API tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
+TSR_API_ tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
 #define tsr_region_fill(region, ...)                                                               \
     tsr_region_fill(region, TSR_DESC_(tsr_write_desc, .value = __VA_ARGS__))
 
 /* tsr_region_write(region, array, size). The array is the same on every rank, and is copied before
  * the call returns. */
-TSR_API tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *desc);
+TSR_API_ tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *desc);
 #define tsr_region_write(region, ...) tsr_region_write(region, TSR_WRITE_DESC_(__VA_ARGS__, ))
 
 /* tsr_region_read(region, array, size), on every rank. Blocks until the work behind it has ended.
  * A refused read leaves the array as it was, so a loop that waits for a value must check it. */
-TSR_API tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
+TSR_API_ tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read(region, ...) tsr_region_read(region, TSR_READ_DESC_(__VA_ARGS__, ))
 
 /* The same, but returns at once. The array is the runtime's until the future has been waited for,
  * and gets the values as they are at this call. */
-TSR_API tsr_future *tsr_region_read_async(tsr_region *region, const tsr_read_desc *desc);
+TSR_API_ tsr_future *tsr_region_read_async(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read_async(region, ...)                                                         \
     tsr_region_read_async(region, TSR_READ_DESC_(__VA_ARGS__, ))
 
 /* Blocks until the read has ended, even if an error stands, and gives up the handle. */
-TSR_API tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
+TSR_API_ tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
 #define tsr_future_wait(future) tsr_future_wait(future, TSR_SITE)
 
 /* ---- Attached memory ---- */
@@ -65,7 +65,7 @@ typedef struct tsr_buffer {
     int64_t piece; /* its row-major number in the partition; 0 for a region */
     void *data;    /* its first element */
     /* Elements from one row (or column) to the next; by default, no padding. */
-    int64_t pitch TSR_ZERO;
+    int64_t pitch TSR_ZERO_;
 } tsr_buffer;
 
 #define TSR_BUFFERS(...) TSR_LIST_(tsr_buffer, __VA_ARGS__)
@@ -73,47 +73,50 @@ typedef struct tsr_buffer {
 typedef struct tsr_attach_desc {
     tsr_header header;
     /* TSR_RANKS(...), the same on every rank: who has each piece. That becomes its home. */
-    tsr_list ranks TSR_ZERO;
-    tsr_list buffers TSR_ZERO; /* this rank's alone: one for each of its pieces that is not empty */
-    tsr_order order TSR_ZERO;  /* TSR_ROW_MAJOR, or TSR_COLUMN_MAJOR */
-    bool on_gpu TSR_ZERO; /* they are memory of the rank's GPU, with no work on it outstanding */
+    tsr_list ranks TSR_ZERO_;
+    tsr_list
+        buffers TSR_ZERO_;     /* this rank's alone: one for each of its pieces that is not empty */
+    tsr_order order TSR_ZERO_; /* TSR_ROW_MAJOR, or TSR_COLUMN_MAJOR */
+    bool on_gpu TSR_ZERO_; /* they are memory of the rank's GPU, with no work on it outstanding */
 } tsr_attach_desc;
 
 /* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
  * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
  * buffer's rank use it in place; any others get copies. It blocks until every rank has called it.
  * The buffers are the runtime's until they are detached. */
-TSR_API tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
+TSR_API_ tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
 
 /* Blocks until the buffers hold the final values, and gives them back. The region keeps a copy.
  * Destroying the region, or tsr_finalize, detaches likewise, and makes none. All three give the
  * buffers back even if an error stands. */
-TSR_API tsr_status tsr_detach(tsr_attachment *attachment, tsr_site site);
+TSR_API_ tsr_status tsr_detach(tsr_attachment *attachment, tsr_site site);
 #define tsr_detach(attachment) tsr_detach(attachment, TSR_SITE)
 
 /* ---- Local pieces, in place ---- */
 
 typedef struct tsr_lease_desc {
     tsr_header header;
-    tsr_access access TSR_ZERO; /* to dense pieces; anything but REDUCE */
-    tsr_list ranks TSR_ZERO;    /* who gets each piece; by default, its home */
+    tsr_list access TSR_ZERO_; /* TSR_ACCESS(...) of one, to dense pieces; anything but REDUCE */
+    tsr_list ranks TSR_ZERO_;  /* who gets each piece; by default, its home */
 } tsr_lease_desc;
+
+#define TSR_LEASE_DESC_(one, ...) TSR_DESC_(tsr_lease_desc, .access = TSR_ACCESS(one), __VA_ARGS__)
 
 /* tsr_acquire(rt, TSR_READ_WRITE(pieces)) blocks until this rank's pieces are ready in host memory,
  * and lends them to the program. Until they are released, calls that use the field are refused. */
-TSR_API tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
-#define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_DESC_(tsr_lease_desc, .access = __VA_ARGS__))
+TSR_API_ tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
+#define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_LEASE_DESC_(__VA_ARGS__, ))
 
-/* Local. The lease's pieces are in ascending order; past the last, the
- * view is empty and the number -1. */
-TSR_API int64_t tsr_lease_count(const tsr_lease *lease);
-TSR_API tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
-TSR_API int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
+/* Local. The lease's pieces are in ascending order; past the last, the view is empty and the number
+ * -1. NULL has none. */
+TSR_API_ int64_t tsr_lease_count(const tsr_lease *lease);
+TSR_API_ tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
+TSR_API_ int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
 
 /* Gives up the lease, even if an error stands. */
-TSR_API tsr_status tsr_release(tsr_lease *lease, tsr_site site);
+TSR_API_ tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 #define tsr_release(lease) tsr_release(lease, TSR_SITE)
 
 /* ---- Tensor files ----
@@ -141,16 +144,16 @@ typedef struct tsr_metadata {
 
 typedef struct tsr_file_desc {
     tsr_header header;
-    const char *path TSR_ZERO; /* the same on every rank */
+    const char *path TSR_ZERO_; /* the same on every rank */
     /* The name. With none, a file's only tensor is described, or loaded into a field "value". */
-    const char *tensor TSR_ZERO;
-    tsr_list tensors TSR_ZERO;  /* TSR_TENSORS(TSR_TENSOR("w", w), ...), for the calls on several */
-    tsr_list metadata TSR_ZERO; /* TSR_METADATA({"format", "pt"}, ...), for a save */
+    const char *tensor TSR_ZERO_;
+    tsr_list tensors TSR_ZERO_; /* TSR_TENSORS(TSR_TENSOR("w", w), ...), for the calls on several */
+    tsr_list metadata TSR_ZERO_; /* TSR_METADATA({"format", "pt"}, ...), for a save */
 } tsr_file_desc;
 
 /* Reads a tensor's element type and shape. Blocks until every rank has. */
-TSR_API tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
-                                     const tsr_file_desc *desc);
+TSR_API_ tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
+                                      const tsr_file_desc *desc);
 #define tsr_file_describe(rt, dtype, shape, ...)                                                   \
     tsr_file_describe(rt, dtype, shape, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
@@ -160,31 +163,32 @@ typedef struct tsr_tensor_info {
     tsr_coords shape;
 } tsr_tensor_info;
 
+/* It grows at its end, and so does a tsr_tensor_info. */
 typedef struct tsr_file_contents {
-    const tsr_tensor_info *tensors; /* in order of name */
+    const tsr_tensor_info *const *tensors; /* in order of name */
     int64_t tensor_count;
     const tsr_metadata *metadata;
     int64_t metadata_count;
 } tsr_file_contents;
 
 /* Likewise for all that a file holds. The result is one block, for the program to free(). */
-TSR_API tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *desc);
+TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *desc);
 #define tsr_file_list(rt, ...) tsr_file_list(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
 /* Sets a region from tensors of its shape. Given a partition whose pieces do not overlap, the rank
  * of each piece reads only that piece, and what is in no piece stays as it is. Blocks until the
  * header is checked, not for the data. */
-TSR_API tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
+TSR_API_ tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
 /* Writes a region to a file, likewise by pieces, which must cover it and may have halos. Blocks
  * until the file is whole. If it fails, a file that was at the path stays as it was. */
-TSR_API tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
+TSR_API_ tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
 #define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
 /* The same for all of `.tensors`, in one file. */
-TSR_API tsr_status tsr_load_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
-TSR_API tsr_status tsr_save_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
+TSR_API_ tsr_status tsr_load_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
+TSR_API_ tsr_status tsr_save_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
 #define tsr_load_tensors(rt, ...) tsr_load_tensors(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 #define tsr_save_tensors(rt, ...) tsr_save_tensors(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 

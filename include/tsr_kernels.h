@@ -18,7 +18,7 @@
  * or the task fails.
  *
  * docs/gemm.md lists its variants. The same runtime gives the same handle. */
-TSR_API tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
+TSR_API_ tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
 #define tsr_gemm_task(rt) tsr_gemm_task(rt, TSR_SITE)
 
 typedef enum tsr_activation {
@@ -29,13 +29,13 @@ typedef enum tsr_activation {
 /* Its optional `.args`, for C = activation(alpha AB + beta C + bias).
  *
  * If beta is 0, C is not read; for a WRITE it must be. A REDUCE needs a beta of 1. Neither a REDUCE
- * nor f64 goes with a bias or an activation. */
+ * nor f64 goes with a bias or an activation. It grows at its end. */
 typedef struct tsr_gemm_args {
     double alpha, beta;
-    bool transpose_a TSR_ZERO; /* the first access is K x M */
-    bool transpose_b TSR_ZERO; /* the second is N x K */
-    uint8_t reserved_[2] TSR_ZERO;
-    tsr_activation activation TSR_ZERO;
+    bool transpose_a TSR_ZERO_; /* the first access is K x M */
+    bool transpose_b TSR_ZERO_; /* the second is N x K */
+    uint8_t reserved_[2] TSR_ZERO_;
+    tsr_activation activation TSR_ZERO_;
 } tsr_gemm_args;
 
 /* .args = TSR_GEMM(1, 0, .transpose_b = true, .activation = TSR_GELU) starts with alpha and beta.

@@ -26,7 +26,7 @@ typedef struct tsr_header {
 typedef struct tsr_value {
     const void *data;
     size_t size;
-    size_t padding_ TSR_ZERO;
+    size_t padding_ TSR_ZERO_;
 } tsr_value;
 
 /* An array that a call copies before it returns. `item_size` lets the items grow too. A library

@@ -191,26 +191,26 @@ typedef struct tsr_collective_query {
 typedef struct tsr_mapper {
     int abi;
     size_t size;
-    const char *name TSR_ZERO;
+    const char *name TSR_ZERO_;
     /* Returns the rank on which a point runs. */
-    int (*place)(void *state, const tsr_place_query *query) TSR_ZERO;
+    int (*place)(void *state, const tsr_place_query *query) TSR_ZERO_;
     /* Returns where a piece lives: by default, points that write it then run there. */
-    tsr_home (*place_piece)(void *state, const tsr_place_query *query) TSR_ZERO;
+    tsr_home (*place_piece)(void *state, const tsr_place_query *query) TSR_ZERO_;
     /* Returns a launch's priority. Of the tasks that are ready, higher ones run first. */
-    int (*choose_priority)(void *state, const tsr_priority_query *query) TSR_ZERO;
+    int (*choose_priority)(void *state, const tsr_priority_query *query) TSR_ZERO_;
     /* Returns an index into query->variants. */
-    int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO;
+    int (*choose_variant)(void *state, const tsr_variant_query *query) TSR_ZERO_;
     /* Changes *choice, or leaves it. */
     void (*choose_collective)(void *state, const tsr_collective_query *query,
-                              tsr_collective_choice *choice) TSR_ZERO;
+                              tsr_collective_choice *choice) TSR_ZERO_;
     /* Returns one or more of query->orders. Of several, the runtime takes one that needs no copy.
      */
-    unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO;
+    unsigned (*choose_layout)(void *state, const tsr_layout_query *query) TSR_ZERO_;
     /* Called once, before the others. It may replace *state, which starts as the field below.
      * Anything but TSR_OK fails tsr_init. */
-    tsr_status (*start)(void **state, const tsr_start_query *query) TSR_ZERO;
-    void (*stop)(void *state) TSR_ZERO;
-    void *state TSR_ZERO;
+    tsr_status (*start)(void **state, const tsr_start_query *query) TSR_ZERO_;
+    void (*stop)(void *state) TSR_ZERO_;
+    void *state TSR_ZERO_;
 } tsr_mapper;
 
 /* A mapper in the program itself:
@@ -221,7 +221,7 @@ typedef struct tsr_mapper {
 
 /* A plugin's one export: TSR_MAPPER(.name = "mine", .place = place); */
 #define TSR_MAPPER(...)                                                                            \
-    TSR_API const tsr_mapper tsr_mapper_plugin;                                                    \
+    TSR_API_ const tsr_mapper tsr_mapper_plugin;                                                   \
     const tsr_mapper tsr_mapper_plugin = TSR_MAPPER_INIT(__VA_ARGS__)
 
 #endif

@@ -10,11 +10,11 @@
 enum { TSR_PADDING_UNKNOWN_ = 0, TSR_PADDING_NONE_ = 1 };
 
 /* Set by a tsr_init under TSR_CHECK. Until then no mask is made. */
-TSR_API int tsr_padding_wanted_;
+TSR_API_ int tsr_padding_wanted_;
 
 /* The first gives bytes of all ones. The second takes them back, and returns their number. */
-TSR_API void *tsr_padding_begin_(size_t size);
-TSR_API size_t tsr_padding_end_(void *mask, size_t size);
+TSR_API_ void *tsr_padding_begin_(size_t size);
+TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
 
 #if defined(__has_builtin) && !defined(__CUDACC__)
 #if __has_builtin(__builtin_clear_padding)

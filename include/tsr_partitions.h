@@ -15,37 +15,37 @@ typedef struct tsr_box {
 /* Give one of `blocks`, `tile`, `boxes` and `like`. */
 typedef struct tsr_partition_desc {
     tsr_header header;
-    tsr_coords blocks TSR_ZERO; /* along each dimension; of n in p, the first n % p are longer */
-    tsr_coords tile TSR_ZERO;   /* the size of a piece; the last ones may be shorter */
-    tsr_coords cyclic TSR_ZERO; /* deals those blocks or tiles round a grid of this many pieces */
-    tsr_coords halo TSR_ZERO;   /* widens each block or tile that is not empty */
+    tsr_coords blocks TSR_ZERO_; /* along each dimension; of n in p, the first n % p are longer */
+    tsr_coords tile TSR_ZERO_;   /* the size of a piece; the last ones may be shorter */
+    tsr_coords cyclic TSR_ZERO_; /* deals those blocks or tiles round a grid of this many pieces */
+    tsr_coords halo TSR_ZERO_;   /* widens each block or tile that is not empty */
     /* Halos wrap round the region's edges, and are not clipped. A view's bounds then reach past
      * them. Such pieces cannot be written. */
-    bool periodic TSR_ZERO;
-    tsr_list boxes TSR_ZERO; /* TSR_BOXES({TSR_POINT(0), TSR_POINT(5)}, ...); a grid of one axis */
-    tsr_partition *like TSR_ZERO; /* the pieces of a partition of a region of the same shape */
+    bool periodic TSR_ZERO_;
+    tsr_list boxes TSR_ZERO_; /* TSR_BOXES({TSR_POINT(0), TSR_POINT(5)}, ...); a grid of one axis */
+    tsr_partition *like TSR_ZERO_; /* the pieces of a partition of a region of the same shape */
     /* TSR_RANKS(...): each piece's home. Points that write it run there, unless a mapper moves
      * them. */
-    tsr_list ranks TSR_ZERO;
+    tsr_list ranks TSR_ZERO_;
 } tsr_partition_desc;
 
 /* A grid of pieces of a region; at most 2^31 - 1. Of a sparse region, each piece is what it has of
  * a block of its bounds, and there, as with `cyclic`, the call blocks until every rank has made it.
  * Each call makes a new handle, so in a loop make it once, or destroy it. */
-TSR_API tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
+TSR_API_ tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
 #define tsr_partition_create(region, ...)                                                          \
     tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))
 
 /* Gives up the handle and its pieces. The data stays. */
-TSR_API tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site);
+TSR_API_ tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site);
 #define tsr_partition_destroy(partition) tsr_partition_destroy(partition, TSR_SITE)
 
 /* The piece at a point of the partition's grid. It lives as long as the partition. */
-TSR_API tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
+TSR_API_ tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
 #define tsr_piece(partition, ...) tsr_piece(partition, __VA_ARGS__, TSR_SITE)
 
 /* Local. A shard's is the whole mesh. With NULL it returns zeros. */
-TSR_API tsr_coords tsr_partition_grid(const tsr_partition *partition);
+TSR_API_ tsr_coords tsr_partition_grid(const tsr_partition *partition);
 
 /* ---- Partitions made from data ----
  *
@@ -55,20 +55,20 @@ TSR_API tsr_coords tsr_partition_grid(const tsr_partition *partition);
 
 /* `count` pieces of a region: piece c has the elements whose colour is c. `colours` is a region of
  * the same shape, or a partition of one, whose pieces' ranks then do the work. */
-TSR_API tsr_partition *tsr_partition_by_colour(tsr_region *region, tsr_target colours,
-                                               int64_t count, tsr_site site);
+TSR_API_ tsr_partition *tsr_partition_by_colour(tsr_region *region, tsr_target colours,
+                                                int64_t count, tsr_site site);
 #define tsr_partition_by_colour(region, colours, count)                                            \
     tsr_partition_by_colour(region, TSR_TARGET(colours), count, TSR_SITE)
 
 /* Piece p has the elements of `region` that piece p of `indices` points to. */
-TSR_API tsr_partition *tsr_partition_image(tsr_region *region, tsr_partition *indices,
-                                           tsr_site site);
+TSR_API_ tsr_partition *tsr_partition_image(tsr_region *region, tsr_partition *indices,
+                                            tsr_site site);
 #define tsr_partition_image(region, indices) tsr_partition_image(region, indices, TSR_SITE)
 
 /* Piece p has the elements of `region` whose index points into piece p of `pieces`, or whose range
  * meets it. `indices` is a region of the same shape, or a partition of one. */
-TSR_API tsr_partition *tsr_partition_preimage(tsr_region *region, tsr_target indices,
-                                              tsr_partition *pieces, tsr_site site);
+TSR_API_ tsr_partition *tsr_partition_preimage(tsr_region *region, tsr_target indices,
+                                               tsr_partition *pieces, tsr_site site);
 #define tsr_partition_preimage(region, indices, pieces)                                            \
     tsr_partition_preimage(region, TSR_TARGET(indices), pieces, TSR_SITE)
 
@@ -76,8 +76,8 @@ typedef enum tsr_set_op { TSR_UNION = 1, TSR_INTERSECTION = 2, TSR_DIFFERENCE = 
 
 /* Piece by piece, for partitions with one grid, of regions of one shape. The result is a partition
  * of the first one's region. */
-TSR_API tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
-                                             tsr_site site);
+TSR_API_ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
+                                              tsr_site site);
 #define tsr_partition_union(a, b) tsr_partition_combine(a, b, TSR_UNION, TSR_SITE)
 #define tsr_partition_intersection(a, b) tsr_partition_combine(a, b, TSR_INTERSECTION, TSR_SITE)
 #define tsr_partition_difference(a, b) tsr_partition_combine(a, b, TSR_DIFFERENCE, TSR_SITE)
@@ -85,8 +85,8 @@ TSR_API tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b,
 /* A launch, which blocks only as those do. For each index in piece p of `indices`, it sets the same
  * element of `positions` to where that index is in packed piece p of `pieces`, or to -1 if it is
  * not there. Both are TSR_I32 or TSR_I64, with the same pieces, and may be one and the same. */
-TSR_API tsr_status tsr_pack_indices(tsr_partition *positions, tsr_partition *indices,
-                                    tsr_partition *pieces, tsr_site site);
+TSR_API_ tsr_status tsr_pack_indices(tsr_partition *positions, tsr_partition *indices,
+                                     tsr_partition *pieces, tsr_site site);
 #define tsr_pack_indices(positions, indices, pieces)                                               \
     tsr_pack_indices(positions, indices, pieces, TSR_SITE)
 
@@ -101,24 +101,26 @@ typedef struct tsr_axis {
 
 typedef struct tsr_mesh_desc {
     tsr_header header;
-    tsr_list axes TSR_ZERO;  /* TSR_AXES({"dp", 8}, {"tp", 9}) */
-    tsr_list ranks TSR_ZERO; /* TSR_RANKS(...) to spread it over; by default all */
+    tsr_list axes TSR_ZERO_;  /* TSR_AXES({"dp", 8}, {"tp", 9}) */
+    tsr_list ranks TSR_ZERO_; /* TSR_RANKS(...) to spread it over; by default all */
 } tsr_mesh_desc;
 
 /* Named axes. Any mesh runs on any number of ranks. It lives as long as the runtime, and the same
  * arguments give the same handle. */
-TSR_API tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
+TSR_API_ tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
 #define tsr_mesh_create(rt, ...) tsr_mesh_create(rt, TSR_DESC_(tsr_mesh_desc, __VA_ARGS__))
 
-/* The mesh of the other axes, where `axis` is `index`. Its points keep their ranks. */
-TSR_API tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t index, tsr_site site);
+/* The mesh of the other axes, where `axis` is `index`; with no others, it is one point. Its points
+ * keep their ranks. It lives as long as the runtime, and the same arguments give the same handle.
+ */
+TSR_API_ tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t index, tsr_site site);
 #define tsr_mesh_slice(mesh, axis, index) tsr_mesh_slice(mesh, axis, index, TSR_SITE)
 
 /* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
  * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
  * not name. The same arguments give the same handle. */
-TSR_API tsr_partition *tsr_shard(tsr_region *region, tsr_mesh *mesh, const char *spec,
-                                 tsr_site site);
+TSR_API_ tsr_partition *tsr_shard(tsr_region *region, tsr_mesh *mesh, const char *spec,
+                                  tsr_site site);
 #define tsr_shard(region, mesh, spec) tsr_shard(region, mesh, spec, TSR_SITE)
 
 #endif

@@ -32,56 +32,56 @@ struct tsr_mapper;
 
 typedef struct tsr_init_desc {
     tsr_header header;
-    const struct tsr_mapper *mapper TSR_ZERO; /* see tsr_mapper.h; TSR_MAPPER overrides it */
+    const struct tsr_mapper *mapper TSR_ZERO_; /* see tsr_mapper.h; TSR_MAPPER overrides it */
     /* Gets each error in place of stderr, on any rank and any thread. */
-    void (*on_error)(void *user, tsr_status status, const char *message) TSR_ZERO;
-    void *user TSR_ZERO;
+    void (*on_error)(void *user, tsr_status status, const char *message) TSR_ZERO_;
+    void *user TSR_ZERO_;
     /* To make a job of some processes that can already talk, such as an MPI communicator's,
      * whatever started them. A count of 1 needs no function. */
-    int rank TSR_ZERO;
-    int rank_count TSR_ZERO;
+    int rank TSR_ZERO_;
+    int rank_count TSR_ZERO_;
     /* Puts each rank's `size` bytes into `all`, in order of rank, and returns 0 if it could. It is
      * called only within tsr_init, on that thread. */
-    int (*all_gather)(void *communicator, const void *mine, void *all, size_t size) TSR_ZERO;
-    void *communicator TSR_ZERO;
+    int (*all_gather)(void *communicator, const void *mine, void *all, size_t size) TSR_ZERO_;
+    void *communicator TSR_ZERO_;
     /* Use the GPU that is current on this thread, as after cudaSetDevice. There must be one. */
-    bool adopt_gpu TSR_ZERO;
+    bool adopt_gpu TSR_ZERO_;
 } tsr_init_desc;
 
 /* Joins the job of tsr-launch, mpirun or srun; a program started alone is a job of one rank. Blocks
  * until every rank has joined. If it fails it reports why and returns NULL, or in a job of several
  * ranks may end them all. */
-TSR_API tsr_runtime *tsr_init(const tsr_init_desc *desc);
+TSR_API_ tsr_runtime *tsr_init(const tsr_init_desc *desc);
 #define tsr_init(...) tsr_init(TSR_DESC_(tsr_init_desc, __VA_ARGS__))
 
 /* Blocks until all launched work has ended on every rank, and any checkpoint is on disk. */
-TSR_API tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
+TSR_API_ tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
 #define tsr_wait(rt) tsr_wait(rt, TSR_SITE)
 
-/* Waits likewise, then frees the runtime and every handle, even if an error stands. Returns that.
- */
-TSR_API tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
+/* Waits likewise, then frees the runtime and every handle, even if an error stands. Returns that
+ * error, or TSR_OK; for the NULL of a tsr_init that failed, an error. */
+TSR_API_ tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
 #define tsr_finalize(rt) tsr_finalize(rt, TSR_SITE)
 
 /* Local, on any thread, and in tasks too. With NULL they describe a job of one rank. */
-TSR_API int tsr_rank(const tsr_runtime *rt);
-TSR_API int tsr_rank_count(const tsr_runtime *rt);
-TSR_API int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
-TSR_API bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
+TSR_API_ int tsr_rank(const tsr_runtime *rt);
+TSR_API_ int tsr_rank_count(const tsr_runtime *rt);
+TSR_API_ int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
+TSR_API_ bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
 
 /* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
  * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value.
  * It may be called where those above may. */
-TSR_API bool tsr_is_dry_run(const tsr_runtime *rt);
+TSR_API_ bool tsr_is_dry_run(const tsr_runtime *rt);
 
 /* The standing error and its text, which is "" if there is none and lasts until it is cleared.
  * Local. With NULL, as from a tsr_init that failed, they give TSR_ERROR_ARGUMENT and say so. */
-TSR_API tsr_status tsr_error(tsr_runtime *rt);
-TSR_API const char *tsr_error_message(tsr_runtime *rt);
+TSR_API_ tsr_status tsr_error(tsr_runtime *rt);
+TSR_API_ const char *tsr_error_message(tsr_runtime *rt);
 
 /* Forgets a refusal; every rank must, or none. A failure, such as a failed task, cannot be cleared
  * and is returned. */
-TSR_API tsr_status tsr_error_clear(tsr_runtime *rt);
+TSR_API_ tsr_status tsr_error_clear(tsr_runtime *rt);
 
 /* ---- Regions ---- */
 
@@ -97,40 +97,40 @@ typedef struct tsr_field {
 
 typedef struct tsr_region_desc {
     tsr_header header;
-    const char *name TSR_ZERO; /* for messages and mappers */
-    tsr_dtype dtype TSR_ZERO;  /* short for one field, named "value" */
-    tsr_coords shape TSR_ZERO; /* 1 to 4 extents, each 0 or more */
+    const char *name TSR_ZERO_; /* for messages and mappers */
+    tsr_dtype dtype TSR_ZERO_;  /* short for one field, named "value" */
+    tsr_coords shape TSR_ZERO_; /* 1 to 4 extents, each 0 or more */
     /* TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_STRUCT("cell", struct cell)) */
-    tsr_list fields TSR_ZERO;
+    tsr_list fields TSR_ZERO_;
 } tsr_region_desc;
 
 /* A logical array of zeros. It takes memory only where it is used. */
-TSR_API tsr_region *tsr_region_create(tsr_runtime *rt, const tsr_region_desc *desc);
+TSR_API_ tsr_region *tsr_region_create(tsr_runtime *rt, const tsr_region_desc *desc);
 #define tsr_region_create(rt, ...) tsr_region_create(rt, TSR_DESC_(tsr_region_desc, __VA_ARGS__))
 
 /* The part of a dense region from `lo` up to but not including `hi`, in global coordinates. The
  * same bounds give the same handle, which lasts until it is destroyed as often as it was given. */
-TSR_API tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site);
+TSR_API_ tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site);
 #define tsr_subregion(region, ...) tsr_subregion(region, __VA_ARGS__, TSR_SITE)
 
 /* Gives up the handle, and the partitions and subregions made from it. Launched work still runs,
  * and memory returns when it has. A piece goes with its partition and cannot be destroyed alone.
  * It blocks only to detach buffers. */
-TSR_API tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
+TSR_API_ tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
 #define tsr_region_destroy(region) tsr_region_destroy(region, TSR_SITE)
 
 /* Local. With NULL they return zeros. */
-TSR_API tsr_dtype tsr_region_dtype(const tsr_region *region); /* of its first field */
-TSR_API tsr_coords tsr_region_lo(const tsr_region *region);
-TSR_API tsr_coords tsr_region_hi(const tsr_region *region);
-TSR_API int64_t tsr_region_count(const tsr_region *region); /* of its elements */
+TSR_API_ tsr_dtype tsr_region_dtype(const tsr_region *region); /* of its first field */
+TSR_API_ tsr_coords tsr_region_lo(const tsr_region *region);
+TSR_API_ tsr_coords tsr_region_hi(const tsr_region *region);
+TSR_API_ int64_t tsr_region_count(const tsr_region *region); /* of its elements */
 
 /* tsr_fields(handle, "x,v") is the same region or partition with only those fields, in that order.
  * What is made from it has them too. It lives as long as the handle, and the same arguments give
  * the same one. A name may be of any field of the region. */
-TSR_API tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site);
-TSR_API tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names,
-                                            tsr_site site);
+TSR_API_ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site);
+TSR_API_ tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names,
+                                             tsr_site site);
 // clang-format off
 #ifdef __cplusplus
 inline tsr_region *tsr_fields_(tsr_region *region, const char *names, tsr_site site) {
@@ -151,15 +151,15 @@ inline tsr_partition *tsr_fields_(tsr_partition *partition, const char *names, t
 
 typedef struct tsr_op_desc {
     tsr_header header;
-    const char *name TSR_ZERO;
-    tsr_value identity TSR_ZERO; /* one element; the operator serves fields of its size */
+    const char *name TSR_ZERO_;
+    tsr_value identity TSR_ZERO_; /* one element; the operator serves fields of its size */
     /* to[i] = to[i] op from[i], on any thread. It is associative and commutative. */
-    void (*fold)(void *to, const void *from, int64_t count) TSR_ZERO;
+    void (*fold)(void *to, const void *from, int64_t count) TSR_ZERO_;
 } tsr_op_desc;
 
 /* An operator for TSR_REDUCE, or 0 if it is refused. The same arguments give the same one; a
  * runtime has up to 240. */
-TSR_API tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
+TSR_API_ tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
 #define tsr_op_create(rt, ...) tsr_op_create(rt, TSR_DESC_(tsr_op_desc, __VA_ARGS__))
 
 /* ---- Tasks ---- */
@@ -169,67 +169,67 @@ typedef struct tsr_layout {
     int access;
     /* A tsr_order, or several joined by |, among which the mapper chooses. By default it takes one
      * in which the data already is, or else the first. */
-    unsigned orders TSR_ZERO;
+    unsigned orders TSR_ZERO_;
     /* The tile of a tiled order. By default: 32 along the last two dimensions if blocked; 8 rows of
      * `swizzle` bytes if swizzled; for Morton, the least power of two that spans the shortest
      * dimension. A Morton tile is a cube of a power of two. A swizzled one's rows are `swizzle`
      * bytes. */
-    tsr_coords tile TSR_ZERO;
-    int swizzle TSR_ZERO;   /* 32, 64 or by default 128, as in CUDA's tensor maps */
-    int alignment TSR_ZERO; /* in bytes, a power of two up to 4096: of `data`, and of the pitch */
-    int padding TSR_ZERO;   /* the pitch exceeds the piece's width by at least this many elements */
+    tsr_coords tile TSR_ZERO_;
+    int swizzle TSR_ZERO_;   /* 32, 64 or by default 128, as in CUDA's tensor maps */
+    int alignment TSR_ZERO_; /* in bytes, a power of two up to 4096: of `data`, and of the pitch */
+    int padding TSR_ZERO_; /* the pitch exceeds the piece's width by at least this many elements */
     /* The access's fields lie side by side, in its order and aligned as in a C struct, and the
      * record is padded to a multiple of each field's size. For row-major or column-major order. */
-    bool interleaved TSR_ZERO;
+    bool interleaved TSR_ZERO_;
 } tsr_layout;
 
 #define TSR_LAYOUTS(...) TSR_LIST_(tsr_layout, __VA_ARGS__)
 
 /* One way to run a task: give `cpu`, or else `cuda`, `code` or both. */
 typedef struct tsr_variant {
-    const char *name TSR_ZERO;
-    tsr_task_fn cpu TSR_ZERO;
-    tsr_task_fn cuda TSR_ZERO; /* enqueues on tsr_call_cuda_stream */
-    int min_arch TSR_ZERO;     /* the least compute capability it runs on: 90 for 9.0 */
-    bool overwrites TSR_ZERO;  /* it heeds tsr_call_overwrites on REDUCE accesses */
-    tsr_list layouts TSR_ZERO; /* TSR_LAYOUTS({.access = 0, .orders = TSR_COLUMN_MAJOR}, ...) */
+    const char *name TSR_ZERO_;
+    tsr_task_fn cpu TSR_ZERO_;
+    tsr_task_fn cuda TSR_ZERO_; /* enqueues on tsr_call_cuda_stream */
+    int min_arch TSR_ZERO_;     /* the least compute capability it runs on: 90 for 9.0 */
+    bool overwrites TSR_ZERO_;  /* it heeds tsr_call_overwrites on REDUCE accesses */
+    tsr_list layouts TSR_ZERO_; /* TSR_LAYOUTS({.access = 0, .orders = TSR_COLUMN_MAJOR}, ...) */
     /* Of a CUDA variant: whether this rank has what else it needs, such as a library. It is asked
      * once, as the task is made, on ranks with a GPU. Ranks may answer differently. */
-    bool (*available)(void) TSR_ZERO;
-    const tsr_code *code TSR_ZERO; /* TSR_CODE(.source = text, ...); see tsr_code.h */
-    int max_arch TSR_ZERO;         /* the greatest compute capability it runs on */
-    tsr_list parameters TSR_ZERO;  /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
+    bool (*available)(void) TSR_ZERO_;
+    const tsr_code *code TSR_ZERO_; /* TSR_CODE(.source = text, ...); see tsr_code.h */
+    int max_arch TSR_ZERO_;         /* the greatest compute capability it runs on */
+    tsr_list parameters TSR_ZERO_;  /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
     /* Whether it can run this call, with these parameters. It may look at anything but the views'
      * elements, and does no work. A call that it declines goes to the first variant that serves it,
      * has the same processor, and suits the views as they are laid out. With none, the task fails.
      */
-    bool (*serves)(tsr_call *call) TSR_ZERO;
-    bool never_replay TSR_ZERO; /* its `cuda` function is never captured in a CUDA graph */
+    bool (*serves)(tsr_call *call) TSR_ZERO_;
+    bool never_replay TSR_ZERO_; /* its `cuda` function is never captured in a CUDA graph */
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)
 
 typedef struct tsr_task_desc {
     tsr_header header;
-    const char *name TSR_ZERO;
-    tsr_task_fn cpu TSR_ZERO;   /* short for a variant named "cpu" */
-    tsr_task_fn cuda TSR_ZERO;  /* short for a variant named "cuda" */
-    tsr_list variants TSR_ZERO; /* TSR_VARIANTS({.name = "tiled", .cpu = f}, ...), after those */
+    const char *name TSR_ZERO_;
+    tsr_task_fn cpu TSR_ZERO_;   /* short for a variant named "cpu" */
+    tsr_task_fn cuda TSR_ZERO_;  /* short for a variant named "cuda" */
+    tsr_list variants TSR_ZERO_; /* TSR_VARIANTS({.name = "tiled", .cpu = f}, ...), after those */
     /* Without this, a task's result depends only on its views, point and arguments, and it may run
      * on any thread, even within the call that launches it. With it, the task is called once a
      * point, in order with the rank's other such tasks, and may block. */
-    bool effects TSR_ZERO;
+    bool effects TSR_ZERO_;
     /* Each new shape of call is timed, on copies, under the variants that could take over from the
      * default one (see `serves`), and the fastest is kept. Parameters are tuned even without this.
      */
-    bool tune TSR_ZERO;
+    bool tune TSR_ZERO_;
     /* Calls are tuned apart if their views differ in type, extents or layout, or in this number:
      * whatever in the arguments bears on speed. It may look at what `serves` may. */
-    uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO;
+    uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO_;
 } tsr_task_desc;
 
 /* It lives as long as the runtime, and the same arguments give the same handle. */
-TSR_API tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
+TSR_API_ tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 #define tsr_task_create(rt, ...) tsr_task_create(rt, TSR_DESC_(tsr_task_desc, __VA_ARGS__))
 
 /* ---- Launches ----
@@ -240,42 +240,42 @@ TSR_API tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 
 typedef struct tsr_launch_desc {
     tsr_header header;
-    tsr_task *task TSR_ZERO;
-    tsr_value args TSR_ZERO;  /* TSR_VALUE(x); at most 1 GiB */
-    tsr_list access TSR_ZERO; /* TSR_ACCESS(TSR_READ(x), ...) */
-    tsr_coords grid TSR_ZERO; /* of an index launch; by default that of its partitions */
+    tsr_task *task TSR_ZERO_;
+    tsr_value args TSR_ZERO_;  /* TSR_VALUE(x); at most 1 GiB */
+    tsr_list access TSR_ZERO_; /* TSR_ACCESS(TSR_READ(x), ...) */
+    tsr_coords grid TSR_ZERO_; /* of an index launch; by default that of its partitions */
     /* Over shards, the mesh axes to launch along, as in "dp,tp". By default, those that some
      * access is sharded on. Points are numbered in the mesh's order. */
-    const char *axes TSR_ZERO;
-    tsr_list ranks TSR_ZERO; /* TSR_RANKS(...), one for each point, which no mapper may change */
-    uint64_t tag TSR_ZERO;   /* for the mapper */
-    int priority TSR_ZERO;   /* of the tasks that are ready on a rank, the highest starts first */
-    double flops TSR_ZERO;   /* that each point does, for the roofline of a profile */
+    const char *axes TSR_ZERO_;
+    tsr_list ranks TSR_ZERO_; /* TSR_RANKS(...), one for each point, which no mapper may change */
+    uint64_t tag TSR_ZERO_;   /* for the mapper */
+    int priority TSR_ZERO_;   /* of the tasks that are ready on a rank, the highest starts first */
+    double flops TSR_ZERO_;   /* that each point does, for the roofline of a profile */
 } tsr_launch_desc;
 
 /* Calls the task once, on regions. */
-TSR_API tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
+TSR_API_ tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_launch(rt, ...) tsr_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
 /* Calls the task once for each point of a grid, which may have none. Each partition must have that
  * grid, but for axes of size 1, or a projection. It is refused if two points would conflict. */
-TSR_API tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
+TSR_API_ tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_index_launch(rt, ...) tsr_index_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
 /* A launch that copies a region to one of the same shape, or each piece of a partition to that of
  * another. They have as many fields, of the same types. Sparse pieces go in packed order. */
-TSR_API tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
+TSR_API_ tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
 #define tsr_copy(to, from) tsr_copy(TSR_TARGET(to), TSR_TARGET(from), TSR_SITE)
 
 /* ---- Elements: local, on any thread, in tasks too, and with no runtime ---- */
 
-TSR_API size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE, or what is no type */
-TSR_API const char *tsr_dtype_name(tsr_dtype dtype); /* such as "bf16"; NULL for no type */
+TSR_API_ size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE, or what is no type */
+TSR_API_ const char *tsr_dtype_name(tsr_dtype dtype); /* such as "bf16"; NULL for no type */
 
 /* Conversions of the 16-bit types. They round to nearest, ties to even. */
-TSR_API float tsr_f16_to_float(uint16_t bits);
-TSR_API float tsr_bf16_to_float(uint16_t bits);
-TSR_API uint16_t tsr_f16_from_float(float value);
-TSR_API uint16_t tsr_bf16_from_float(float value);
+TSR_API_ float tsr_f16_to_float(uint16_t bits);
+TSR_API_ float tsr_bf16_to_float(uint16_t bits);
+TSR_API_ uint16_t tsr_f16_from_float(float value);
+TSR_API_ uint16_t tsr_bf16_from_float(float value);
 
 #endif

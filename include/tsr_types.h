@@ -9,17 +9,17 @@
 
 #ifdef __cplusplus
 #define TSR_LINKAGE_ extern "C"
-#define TSR_ZERO = {} /* a field that may be left out of an initialiser */
+#define TSR_ZERO_ = {} /* a field that may be left out of an initialiser */
 #else
 #define TSR_LINKAGE_ extern
-#define TSR_ZERO
+#define TSR_ZERO_
 #endif
 
 #ifdef __GNUC__
-#define TSR_API TSR_LINKAGE_ __attribute__((visibility("default")))
+#define TSR_API_ TSR_LINKAGE_ __attribute__((visibility("default")))
 #define TSR_PRINTF_(text, first) __attribute__((format(printf, text, first)))
 #else
-#define TSR_API TSR_LINKAGE_
+#define TSR_API_ TSR_LINKAGE_
 #define TSR_PRINTF_(text, first)
 #endif
 
@@ -92,7 +92,7 @@ typedef enum tsr_privilege {
     TSR_PRIVILEGE_REDUCE = 4
 } tsr_privilege;
 
-/* A shape or a point. */
+/* A shape or a point: TSR_SHAPE(4, 3), TSR_POINT(0, 2). */
 typedef struct tsr_coords {
     int count;
     int64_t at[TSR_MAX_AXES];

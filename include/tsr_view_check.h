@@ -21,7 +21,7 @@ typedef struct tsr_misuse_ {
 
 #ifndef __CUDACC_RTC__
 /* Fails the task, or outside one aborts. Returns an element that may be used meanwhile. */
-TSR_API void *tsr_view_misused_(const tsr_view *view, const tsr_misuse_ *misuse);
+TSR_API_ void *tsr_view_misused_(const tsr_view *view, const tsr_misuse_ *misuse);
 #endif
 
 #ifdef __CUDACC__

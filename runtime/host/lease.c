@@ -76,17 +76,26 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     return lease;
 }
 
+static tsr_status read_access(tsr_runtime *rt, const tsr_lease_desc *desc, tsr_access *access) {
+    tsr_status status = list_check(rt, desc->header.site, (struct owner){"lease", NULL},
+                                   &desc->access, ".access", sizeof *access, 1);
+    *access = (tsr_access){0};
+    if (!status && desc->access.count) list_item(&desc->access, 0, access, sizeof *access);
+    return status;
+}
+
 tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
     tsr_lease_desc desc;
     struct local_pieces pieces;
-    if (CALL_BEGIN(rt, given, &desc) || local_pieces_find(&pieces, rt, desc.access.target,
-                                                          &desc.ranks, desc.header.site, "acquire"))
+    tsr_access access;
+    if (CALL_BEGIN(rt, given, &desc) || read_access(rt, &desc, &access) ||
+        local_pieces_find(&pieces, rt, access.target, &desc.ranks, desc.header.site, "acquire"))
         return NULL;
     tsr_lease *lease = NULL;
-    if (!check_access(&pieces, &desc.access, desc.header.site)) {
-        journal_use(rt, "tsr_acquire", desc.access.target, &desc.ranks, desc.access.privilege);
+    if (!check_access(&pieces, &access, desc.header.site)) {
+        journal_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
         uint64_t comparison = journal_vouch(rt);
-        lease = lend(&pieces, desc.access.privilege);
+        lease = lend(&pieces, access.privilege);
         if (lease->points.count) journal_await(rt, comparison);
     }
     local_pieces_free(&pieces);

@@ -105,17 +105,19 @@ static const char *append(char **end, const char *text) {
 tsr_file_contents *catalog_contents(const struct catalog *catalog) {
     size_t size = sizeof(tsr_file_contents);
     VEC_EACH(entry, &catalog->entries)
-        size += sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
+        size += sizeof(void *) + sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
     VEC_EACH(item, &catalog->metadata)
         size += sizeof *item + strlen(item->key) + strlen(item->value) + 2;
 
     tsr_file_contents *contents = memory_zeroed(1, size);
-    tsr_tensor_info *tensors = (tsr_tensor_info *)(contents + 1);
+    const tsr_tensor_info **pointers = (const tsr_tensor_info **)(contents + 1);
+    tsr_tensor_info *tensors = (tsr_tensor_info *)(pointers + catalog->entries.count);
     tsr_metadata *metadata = (tsr_metadata *)(tensors + catalog->entries.count);
     char *texts = (char *)(metadata + catalog->metadata.count);
-    *contents = (tsr_file_contents){.tensors = tensors, .metadata = metadata};
+    *contents = (tsr_file_contents){.tensors = pointers, .metadata = metadata};
     VEC_EACH(entry, &catalog->entries) {
-        tsr_tensor_info *tensor = &tensors[contents->tensor_count++];
+        tsr_tensor_info *tensor = &tensors[contents->tensor_count];
+        pointers[contents->tensor_count++] = tensor;
         if (catalog->named) tensor->name = append(&texts, entry->name);
         if (entry->layout.type == STORED_COUNT || entry->dims > TSR_MAX_DIMS) continue;
         tensor->dtype = stored_types[entry->layout.type].dtype;

@@ -82,7 +82,7 @@ static void test_foreign_tensors_spoil_no_others(void **state) {
     tsr_file_contents *contents = catalog_contents(&catalog);
     assert_int_equal(contents->tensor_count, 3);
     for (int i = 0; i < 3; i++)
-        assert_int_equal(contents->tensors[i].dtype, i ? 0 : TSR_U8);
+        assert_int_equal(contents->tensors[i]->dtype, i ? 0 : TSR_U8);
     free(contents);
 }
 

@@ -94,8 +94,8 @@ static void test_the_bytes_of_a_save(void **state) {
     tsr_file_contents *contents = tsr_file_list(rt, .path = "out.SafeTensors");
     assert_true(contents->tensor_count == 3 && contents->metadata_count == 1);
     assert_string_equal(contents->metadata[0].key, "step");
-    assert_string_equal(contents->tensors[1].name, "p.x");
-    assert_true(contents->tensors[1].dtype == TSR_U8 && contents->tensors[1].shape.at[0] == 3);
+    assert_string_equal(contents->tensors[1]->name, "p.x");
+    assert_true(contents->tensors[1]->dtype == TSR_U8 && contents->tensors[1]->shape.at[0] == 3);
     free(contents);
 }
 

@@ -250,6 +250,20 @@ static void mistake_leases(void) {
     tsr_acquire(rt, TSR_READ(own, .packed = true));
     REFUSED("heat", ".packed");
 
+    struct {
+        tsr_access access;
+        int64_t from_a_later_version;
+    } grown = {TSR_READ(own), 0};
+    tsr_lease_desc desc = {{sizeof desc, TSR_SITE}, .access = TSR_ARRAY(&grown, 1)};
+    REQUIRE(tsr_release((tsr_acquire)(rt, &desc)) == TSR_OK);
+    grown.from_a_later_version = 1;
+    desc.header.site = TSR_SITE;
+    (tsr_acquire)(rt, &desc);
+    REFUSED(".access", "lease");
+    desc = (tsr_lease_desc){.header = {sizeof desc, TSR_SITE}};
+    (tsr_acquire)(rt, &desc);
+    REFUSED("NULL");
+
     tsr_lease *lease = tsr_acquire(rt, TSR_READ(tsr_fields(pairs, "x")));
     LAUNCH(TSR_READ(pairs));
     REFUSED("spoil", "pair", "\"x\"", "tsr_release");

@@ -111,7 +111,7 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
 node_id host_emit_signal(struct exchange *exchange, const struct signal *signal) {
     struct message_node *node =
         begin_message(exchange, signal->action, signal->peer, signal->size, 0);
-    node->cargo = (struct cargo){recorder_label(exchange->memory->recorder, "control"), 0};
+    node->cargo = (struct cargo){recorder_label(exchange->memory->recorder, "tsr_control"), 0};
     node->message.data = signal->data;
     node->message.is_reply = signal->is_reply;
     renumber(&node->node);

@@ -79,7 +79,7 @@ static void assert_loop(const json_t *events, const json_t *stats, int ranks) {
     assert_int_equal(events_count(events, "launch", "step"), ranks * STEPS);
     double sent = events_sum(events, "send", NULL, "bytes");
     assert_true(sent == events_sum(events, "receive", NULL, "bytes"));
-    assert_true(sent - events_sum(events, "send", "control", "bytes") ==
+    assert_true(sent - events_sum(events, "send", "tsr_control", "bytes") ==
                 (double)stats_count(stats, "bytes_sent"));
 
     char site[256];

@@ -265,6 +265,12 @@ class Findings(unittest.TestCase):
         self.check(exchanges(1e7, collective="all_to_all"), title, "the all_to_all of")
         self.check(exchanges(8), title, "latency")
 
+    def test_transfers_that_no_launch_made(self):
+        title = "Transfers that are not hidden"
+        read = exchanges(8, launch=0, collective="all_reduce", name="control")
+        self.check(read, title, 'The all_reduce of "control", for a call such as', "of 8 bytes")
+        self.check(exchanges(0, launch=0, name="tsr_control"), title, "The runtime's own messages")
+
     def after_a_prelude(self, make, **about):
         """One rank, with 1 ms of work after 3 ms of whatever `make` adds."""
         trace = Trace(1, **about)
@@ -333,7 +339,20 @@ class Findings(unittest.TestCase):
         trace = steps(lambda _: [[1000]] * 2, crowded=True, end="cut")
         trace.task(1, 10010, 10500, unfinished=True)
         parts = '"step" (main.c:7) was still running on rank 1', "Ranks shared cores"
-        self.check(trace, "No bottleneck", "before rank 0 and 1 other finalized", *parts)
+        self.check(trace, "No bottleneck", "before ranks 0 and 1 finalized", *parts)
+
+    def test_no_rank_of_a_job_that_was_cut_is_singled_out(self):
+        trace = steps(lambda _: [[1000]] * 6, end="cut")
+        for rank in 4, 1, 2:
+            trace.task(rank, 10010, 10500, unfinished=True)
+        trace.launch("late", "main.c:8", 10010, 10011)
+        trace.task(5, 10020, 10500, unfinished=True)
+        parts = (
+            "before ranks 0, 1, 2 and 3 others finalized",
+            '"step" (main.c:7) was still running on ranks 1, 2 and 4.',
+            '"late" (main.c:8) was still running on rank 5.',
+        )
+        self.check(trace, "No bottleneck", *parts)
 
     def test_a_job_with_no_launch(self):
         made = report(Trace(2))

@@ -1,26 +1,67 @@
 /* What the reader must know before trusting the rest: what the profile lacks, and how it ended. */
 #include "tools/report/profile/findings.h"
 
-/* As in "rank 2" or "rank 2 and 5 others". Returns the first such rank, or -1. */
-static int ranks_that_ended(const struct run *run, enum ending ending, struct phrase *who) {
-    int first = -1;
+enum { MOST_NAMED = 4 }; /* ranks or tasks in a sentence */
+
+/* As in "rank 2", "ranks 2 and 5" or "ranks 2, 5, 6 and 9 others". */
+static struct phrase rank_list(const struct run *run, const bool *chosen) {
     int count = 0;
     for (int r = 0; r < run->rank_count; r++)
-        if (run->ranks[r].ending == ending && !count++) first = r;
-    *who = count > 1 ? phrase("rank %d and %s", first, counted(count - 1, "other").text)
-                     : phrase("rank %d", first);
+        count += chosen[r];
+    int named = count > MOST_NAMED ? MOST_NAMED - 1 : count;
+    struct phrase list = phrase("rank%s", count > 1 ? "s" : "");
+    for (int r = 0, at = 0; r < run->rank_count && at < named; r++) {
+        if (!chosen[r]) continue;
+        list = phrase("%s%s %d", list.text, !at ? "" : at + 1 == count ? " and" : ",", r);
+        at++;
+    }
+    if (named == count) return list;
+    return phrase("%s and %s", list.text, counted(count - named, "other").text);
+}
+
+/* Returns the first such rank, or -1. */
+static int ranks_that_ended(const struct run *run, enum ending ending, struct phrase *who) {
+    int first = -1;
+    bool *chosen = NEW_ARRAY(bool, (size_t)run->rank_count);
+    for (int r = run->rank_count; r--;) {
+        chosen[r] = run->ranks[r].ending == ending;
+        if (chosen[r]) first = r;
+    }
+    *who = rank_list(run, chosen);
+    free(chosen);
     return first;
 }
 
-static struct phrase unfinished_task(const struct run *run) {
-    const struct slice *oldest = NULL;
+static bool is_unfinished_task(const struct slice *slice) {
+    return slice->unfinished && slice->category == TASK;
+}
+
+static struct phrase still_running(const struct run *run, uint32_t label) {
+    bool *chosen = NEW_ARRAY(bool, (size_t)run->rank_count);
     VEC_EACH(slice, &run->slices)
-        if (slice->unfinished && slice->category == TASK &&
-            (!oldest || slice->start < oldest->start))
-            oldest = slice;
-    if (!oldest) return phrase("%s", "");
-    return phrase(" Task %s was still running on rank %d.", label_name(run, oldest->label).text,
-                  slice_rank(run, oldest));
+        if (is_unfinished_task(slice) && slice->label == label)
+            chosen[slice_rank(run, slice)] = true;
+    struct phrase who = rank_list(run, chosen);
+    free(chosen);
+    return phrase("Task %s was still running on %s.", label_name(run, label).text, who.text);
+}
+
+/* Any of them may be the one that failed, so none is singled out. */
+static char *note_cut(const struct run *run, const char *who) {
+    char *note = sentence("The job ended before %s finalized.", who);
+    bool *is_named = NEW_ARRAY(bool, run->labels.count + 1);
+    int count = 0;
+    VEC_EACH(slice, &run->slices) {
+        if (!is_unfinished_task(slice) || is_named[slice->label] || count > MOST_NAMED) continue;
+        is_named[slice->label] = true;
+        char *longer = sentence("%s %s", note,
+                                count++ < MOST_NAMED ? still_running(run, slice->label).text
+                                                     : "So were other tasks.");
+        free(note);
+        note = longer;
+    }
+    free(is_named);
+    return note;
 }
 
 static void note_endings(struct analysis *analysis) {
@@ -44,8 +85,7 @@ static void note_endings(struct analysis *analysis) {
             sentence("%s ran out of room for records, so this report covers only the first %s.",
                      who.text, in_time((double)(run->end - run->start)).text));
     if (ranks_that_ended(run, CUT, &who) >= 0)
-        VEC_PUSH(&analysis->caveats, sentence("The job ended before %s finalized.%s", who.text,
-                                              unfinished_task(run).text));
+        VEC_PUSH(&analysis->caveats, note_cut(run, who.text));
 }
 
 void caveats_make(struct analysis *analysis) {

@@ -106,7 +106,8 @@ void spans_unite(span_list *spans) {
 }
 
 bool is_control(const struct run *run, const struct slice *slice) {
-    return is_transfer(slice->category) && !strcmp(run->labels.at[slice->label]->name, "control");
+    return is_transfer(slice->category) &&
+           !strcmp(run->labels.at[slice->label]->name, CONTROL_NAME);
 }
 
 int64_t transfer_start(const struct run *run, uint32_t slice, uint32_t *last) {

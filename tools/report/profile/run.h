@@ -160,6 +160,7 @@ static inline bool is_call(enum category category) {
 }
 
 /* Whether it is a message of the runtime's own, with no region's data. */
+#define CONTROL_NAME "tsr_control" /* of the runtime's own messages */
 bool is_control(const struct run *run, const struct slice *slice);
 
 /* When both ends of a transfer were ready, and `*last` the one that was ready last. */

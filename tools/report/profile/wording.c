@@ -83,7 +83,7 @@ static struct finding serial_chain(const struct facts *f) {
         sentence("Task %s runs one call at a time, %s: %s on the critical path, for %s of the run.",
                  f->task.text, f->where.text, counted(f->verdict->steps, "call").text,
                  f->of_run.text),
-        "Make it an index launch over pieces, or drop a dependence: TSR_REDUCE in place of "
+        "Launch it over several pieces at once, or drop a dependence: TSR_REDUCE in place of "
         "TSR_READ_WRITE lets calls run together. TSR_GRAPH shows each edge.");
 }
 
@@ -127,17 +127,35 @@ static struct phrase purpose(const struct facts *f) {
     return phrase(" for %s", f->task.text);
 }
 
+static const char NOT_HIDDEN[] = "Transfers that are not hidden";
+
+static struct finding control_messages(const struct facts *f) {
+    return finding(
+        NOT_HIDDEN,
+        sentence("The runtime's own messages, by which ranks wait for each other, are on "
+                 "the critical path for %s of the run, %s.",
+                 f->of_run.text, f->where.text),
+        "Wait less often, as in tsr_wait. If the program seldom does, see whether a rank "
+        "had no core.");
+}
+
+/* Transfers that no launch made are each judged alone, so the share is then of this one only. */
 static struct finding transfers(const struct facts *f) {
+    if (!strcmp(f->label->name, CONTROL_NAME)) return control_messages(f);
     const struct label_total *total = &f->analysis->totals[f->account->label];
     double size = total->bytes / fmax(total->slices, 1);
     struct phrase what = phrase("the %s of \"%s\"",
                                 *f->label->detail ? f->label->detail : "transfer", f->label->name);
-    if (!strcmp(f->label->name, "control")) what = phrase("the runtime's own traffic");
-    return finding("Transfers that are not hidden",
-                   sentence("Transfers%s are on the critical path for %s of the run. The costliest "
-                            "is %s on %s, in messages of %s.",
-                            purpose(f).text, f->of_run.text, what.text, f->rank.text,
-                            in_bytes(size).text),
+    char *seen =
+        *purpose(f).text
+            ? sentence("Transfers%s are on the critical path for %s of the run. The costliest "
+                       "is %s on %s, in messages of %s.",
+                       purpose(f).text, f->of_run.text, what.text, f->rank.text,
+                       in_bytes(size).text)
+            : sentence("%s, for a call such as tsr_region_read, is on the critical path for %s of "
+                       "the run, %s, in messages of %s.",
+                       what.text, f->of_run.text, f->where.text, in_bytes(size).text);
+    return finding(NOT_HIDDEN, seen,
                    size < LARGE_MESSAGE
                        ? "Such messages cost latency, not bandwidth: do more work between "
                          "exchanges, or give each rank several pieces so that some run meanwhile."

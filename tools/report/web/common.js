@@ -80,7 +80,7 @@ const taskParts = tasks.slice(0, OTHER_TASKS + 1).map(({name, site, colour}, _, 
 function describe(label) {
     if (label.category === "task") return label.name;
     if (label.category === "wait") return label.name === "window" ? "wait for the window" : "wait";
-    if (label.category !== "launch" && label.name === "control") return "the runtime's own message";
+    if (label.category !== "launch" && label.name === "tsr_control") return "the runtime's own message";
     if (label.category === "launch") return `launch of ${label.name}`;
     return `${label.detail || (label.category === "copy" ? "copy" : "transfer")} of ${label.name}`;
 }

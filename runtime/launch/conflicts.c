@@ -57,6 +57,8 @@ static const char *cause_of(const struct clash *clash, const struct spread *spre
         return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
     if (use->partition->mesh && !use->projection && spread_repeats(spread))
         return ": a shard's pieces repeat along the axes that it does not name";
+    if (!spread_disjoint(spread) && !spread->deal->tiling.listing)
+        return ": halos overlap, so write through the same partition without its .halo";
     return "";
 }
 

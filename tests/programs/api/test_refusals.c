@@ -167,7 +167,7 @@ static void mistake_grids(void) {
 
 static void mistake_conflicts(void) {
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ_WRITE(near)));
-    CONFLICT("spoil", "heat", "(0, 0)");
+    CONFLICT("spoil", "heat", "(0, 0)", "without its .halo");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(near), TSR_WRITE(own)));
     CONFLICT("spoil", "heat");
     tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_WRITE(heat)), .grid = {1, {2}});

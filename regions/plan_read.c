@@ -76,6 +76,8 @@ static tsr_collective pattern_of(const struct holders *holders, const struct spr
     if (spread_tile_count(to) == 1)
         return box_contains(&to->bounds, &from->bounds) ? TSR_GATHER : 0;
 
+    /* Listed tiles, as of a projection, have no count along each dimension. */
+    if (from->deal->tiling.listing || to->deal->tiling.listing) return 0;
     bool finer = false;
     bool coarser = false;
     EACH_DIM(d) {

@@ -45,9 +45,14 @@ static void explain_grid(const struct request *request, const struct shape *shap
         most = (int)max64(most, range.end - range.first);
     }
     char summary[512];
-    snprintf(summary, sizeof summary, "grid %s on %d rank%s, at most %d point%s on each, by %.200s",
-             coords_text(&shape->grid).text, used, plural(used), most, plural(most),
-             placer_of(request));
+    if (!shape->grid.count)
+        snprintf(summary, sizeof summary, "one point on rank %d, by %.200s",
+                 placement_rank(placement, 0), placer_of(request));
+    else
+        snprintf(summary, sizeof summary,
+                 "grid %s on %d rank%s, at most %d point%s on each, by %.200s",
+                 coords_text(&shape->grid).text, used, plural(used), most, plural(most),
+                 placer_of(request));
 
     char detail[TSR_MAX_AXES * 64] = "";
     for (int a = 0, at = 0; a < shape->grid.count && used > 1; a++) {

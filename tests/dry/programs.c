@@ -175,17 +175,28 @@ static int run_gpu_mesh(void) {
     return finish();
 }
 
-static const struct scenario scenarios[] = {{"mixed", run_mixed},
-                                            {"blocks", run_blocks},
-                                            {"host", run_host},
-                                            {"save", run_save},
-                                            {"cyclic", run_cyclic},
-                                            {"coloured", run_coloured},
-                                            {"checked", run_checked},
-                                            {"usage", run_usage},
-                                            {"unfinished", run_unfinished},
-                                            {"gpu_mesh", run_gpu_mesh},
-                                            {0}};
+/* Tiles change places, and then a stage of a pipeline with no other axis reads one. */
+static int run_transpose(void) {
+    tsr_partition *from = tsr_partition_create(matrix("u", 8, 8), .blocks = TSR_SHAPE(2, 2));
+    tsr_partition *to = tsr_partition_create(matrix("v", 8, 8), .blocks = TSR_SHAPE(2, 2));
+    tsr_index_launch(rt, .task = task("fill"), .access = TSR_ACCESS(TSR_WRITE(from)));
+    tsr_index_launch(
+        rt, .task = task("turn"),
+        .access = TSR_ACCESS(TSR_READ(from, TSR_PROJECT(.axes = TSR_POINT(1, 0))), TSR_WRITE(to)));
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"pp", 4}));
+    tsr_mesh *stage = tsr_mesh_slice(mesh, "pp", 3);
+    REQUIRE(stage == tsr_mesh_slice(mesh, "pp", 3));
+    tsr_index_launch(rt, .task = task("stage"),
+                     .access = TSR_ACCESS(TSR_READ(tsr_piece(to, TSR_POINT(0, 0))),
+                                          TSR_WRITE(tsr_shard(matrix("w", 4, 4), stage, "*,*"))));
+    return finish();
+}
+
+static const struct scenario scenarios[] = {
+    {"mixed", run_mixed},       {"blocks", run_blocks},       {"host", run_host},
+    {"save", run_save},         {"cyclic", run_cyclic},       {"coloured", run_coloured},
+    {"checked", run_checked},   {"usage", run_usage},         {"unfinished", run_unfinished},
+    {"gpu_mesh", run_gpu_mesh}, {"transpose", run_transpose}, {0}};
 
 int main(int argc, char **argv) {
     rt = tsr_init();

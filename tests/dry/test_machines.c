@@ -167,11 +167,21 @@ TEST(bad_machines_are_refused) {
     expect_bad("/", "1", "cannot read");
 }
 
+TEST(a_projection_is_no_collective_and_a_stage_has_a_rank) {
+    struct job_result job = JOB(.ranks = 4, .argv = ARGS(PROGRAMS, "transpose"),
+                                .options = ARGS("--dry-run", "--explain"));
+    assert_status(&job.run, 0);
+    assert_contains(job.run.out, "pieces of \"u\"");
+    assert_contains(job.run.out, "one point on rank 3, by default");
+    job_result_free(&job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(tensor_parallel_bytes_stay_in_their_rack),
         TEST_IN_SCRATCH(nvl72_chooses_sharp_where_the_group_has_it),
         TEST_IN_SCRATCH(every_byte_is_on_some_link),
+        TEST_IN_SCRATCH(a_projection_is_no_collective_and_a_stage_has_a_rank),
         TEST_IN_SCRATCH(a_file_from_tsr_info_is_a_machine),
         TEST_IN_SCRATCH(bad_machines_are_refused),
     };

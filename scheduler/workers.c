@@ -100,6 +100,20 @@ static struct node *wait_for_held(struct core *core, struct node *held) {
     return node_unblock(held, 1) ? held : NULL;
 }
 
+/* A task that a worker has freed goes ahead of its queue, since its data is in the cache. But a
+ * chain of those would hold back older tasks for a whole window, and other ranks may wait for them.
+ */
+static bool must_queue(struct core *core, const struct node *freed) {
+    enum { JUMPS_A_TURN = 16 };
+    if (atomic_load_explicit(&core->ready.count, memory_order_relaxed)) {
+        unsigned jumps = atomic_load_explicit(&core->jumps, memory_order_relaxed) + 1;
+        atomic_store_explicit(&core->jumps, jumps, memory_order_relaxed);
+        if (jumps % JUMPS_A_TURN == 0) return true;
+    }
+    const struct ready *urgent = is_prioritised(core) ? most_urgent(core) : NULL;
+    return urgent && atomic_load(&urgent->top) > freed->priority;
+}
+
 struct node *core_run(struct core *core, struct node *node) {
     struct workers *workers = core->all;
     struct heir heir = {.home = workers->spin && workers->count > 1 ? core->index : NO_HOME};
@@ -107,12 +121,9 @@ struct node *core_run(struct core *core, struct node *node) {
     if (node->run(node, NULL)) node_end(node, &heir);
 
     if (heir.held) heir.ready = wait_for_held(core, heir.held);
-    if (heir.ready && is_prioritised(core)) {
-        const struct ready *urgent = most_urgent(core);
-        if (urgent && atomic_load(&urgent->top) > heir.ready->priority) {
-            workers_push(workers, heir.ready);
-            heir.ready = NULL;
-        }
+    if (heir.ready && must_queue(core, heir.ready)) {
+        workers_push(workers, heir.ready);
+        heir.ready = NULL;
     }
     if (workers->network && (heir.ready || workers_any_queued(workers)))
         network_poll(workers->network);

@@ -36,6 +36,8 @@ struct core {
     atomic_bool asleep;
     sem_t bell;
     pthread_t thread;
+
+    _Alignas(CACHE_LINE) atomic_uint jumps; /* of its queue, by tasks that it freed itself */
 };
 
 enum standby_state { STANDBY_WORKING, STANDBY_RESTING /* until the tick */, STANDBY_ASLEEP };

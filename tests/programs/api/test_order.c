@@ -45,6 +45,22 @@ static int highest_first(void) {
     return 0;
 }
 
+/* Each link of one chain frees the next, while the other's first has been ready all along. */
+static int two_chains(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(2));
+    tsr_partition *cells = tsr_partition_create(x, .blocks = TSR_SHAPE(2));
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = gate), .access = TSR_ACCESS(TSR_WRITE(x)));
+    for (int t = 0; t < TASKS; t++)
+        tsr_launch(rt, .task = tsr_task_create(rt, .cpu = note_turn), .args = TSR_VALUE(t),
+                   .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(cells, TSR_POINT(t % 2)))));
+    opened = true;
+    REQUIRE(tsr_finalize(rt) == TSR_OK && started == TASKS);
+    for (int t = 0; t < TASKS; t++)
+        REQUIRE(t - order[t] <= 32);
+    return 0;
+}
+
 static _Thread_local bool has_joined;
 
 /* Empty, until its arguments say otherwise. Then the first points, which are neighbours, are slow
@@ -97,6 +113,7 @@ static int fields_share_a_message(void) {
 }
 
 static const struct scenario scenarios[] = {{"priorities", highest_first},
+                                            {"chains", two_chains},
                                             {"batch", a_batch_is_shared},
                                             {"fields", fields_share_a_message},
                                             {NULL, NULL}};
@@ -110,6 +127,11 @@ static void expect_success(const char *scenario, const char *const *env) {
 static void test_priority_and_then_age_decide(void **state) {
     (void)state;
     expect_success("priorities", ARGS("TSR_WORKERS=1"));
+}
+
+static void test_a_chain_does_not_starve_older_tasks(void **state) {
+    (void)state;
+    expect_success("chains", ARGS("TSR_WORKERS=1"));
 }
 
 static void test_points_that_turn_long_leave_their_batch(void **state) {
@@ -137,6 +159,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_priority_and_then_age_decide),
+        cmocka_unit_test(test_a_chain_does_not_starve_older_tasks),
         cmocka_unit_test(test_points_that_turn_long_leave_their_batch),
         cmocka_unit_test(test_workers_steal_across_numa_nodes),
         cmocka_unit_test(test_a_launch_sends_a_peer_one_message),

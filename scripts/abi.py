@@ -22,8 +22,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # These may grow at their end, as may all that start with a tsr_header. Each is passed with its
 # size, or is made by the library and reached only by a pointer of its own.
 MAY_GROW = re.compile(
-    r"tsr_(axis|buffer|field|include|layout|mapper|parameter|variant"
-    r"|\w+_query|(access|gpu|launch|rank|variant)_info|collective_choice|machine)"
+    r"tsr_(access|axis|buffer|define|field|gemm_args|include|layout|mapper|parameter|projection"
+    r"|tensor|variant|\w+_query|(access|gpu|launch|rank|tensor|variant)_info|collective_choice"
+    r"|file_contents|machine)"
 )
 
 ABIDIFF_CHANGED = (4, 12)  # its statuses that are a verdict, and no failure

@@ -39,6 +39,11 @@ void head_broadcast(struct head *head, struct packet *packet) {
     packet_release(packet);
 }
 
+void loader_release(struct head *head, int rank) {
+    (void)head;
+    FUZZ_CHECK(rank >= 0 && rank < RANKS);
+}
+
 void output_say(struct output *output, const char *format, ...) {
     (void)output;
     va_list args;

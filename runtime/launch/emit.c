@@ -1,51 +1,37 @@
-/* Makes task nodes. After a node come its operands, a single task's boxes, and small arguments. */
+/* From a batch of points to a node of the graph: finds the stores of its data, has them bound, and
+ * submits the node behind the last users of the same elements. */
 #include "runtime/launch/launch.h"
 
 #include "runtime/memory/tape.h"
 
-enum { TRACED_POINTS = 256 };
-
-/* Most faults come in a task's first runs, and most of those in its first launch. */
-static void trace_if_new(const struct task_node *node, const tsr_task *task) {
-    const tsr_runtime *rt = task->handle.rt;
-    bool is_new = task->points < TRACED_POINTS;
-    bool is_first_launch = task->points == (node->plan ? node->points - node->plan->points : 0);
-    if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
+void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
+    const tsr_value *args = &launch->request.desc.args;
+    launch->work.plan = plan;
+    launch->work.point_bytes = point_bytes;
+    launch->work.shared_args = NULL;
+    launch->work.common = NULL;
+    if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
 }
 
-struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
-                                   enum length length, int home) {
-    const tsr_task *task = draft->variant->task;
-    struct graph *graph = task->handle.rt->graph;
-    bool on_gpu = draft->variant->info.processor == TSR_PROCESSOR_CUDA;
-    size_t box_bytes = draft->plan ? 0 : draft->use_count * sizeof(struct box);
-    size_t args_at = draft->args_at + box_bytes;
-    struct task_node *node = node_create(
-        graph,
-        on_gpu          ? NODE_KERNEL
-        : task->effects ? NODE_EFFECT
-                        : NODE_TASK,
-        task_node_run, args_at + (desc->args.size <= ARGS_IN_NODE ? desc->args.size : 0));
-    memcpy(&node->node + 1, &draft->node + 1, draft->args_at - sizeof node->node);
-    if (box_bytes) node->boxes = memcpy((char *)node + draft->args_at, draft->boxes, box_bytes);
-    node->args_at = (uint16_t)args_at;
-    node->node.brief = length != LENGTH_LONG;
-    node->node.home = (uint16_t)home;
-    node->node.priority = desc->priority;
-    task_node_renew(node, desc);
-    if (length == LENGTH_TINY && desc->priority >= 0) node_is_tiny(graph);
-    if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
-        node_may_replay(graph, task_node_sign);
-    if (on_gpu) trace_if_new(node, task);
-    return node;
+void work_end(const struct launch *launch) {
+    if (launch->work.shared_args)
+        graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
 }
 
-void task_node_skip(struct task_node *node, int points) {
-    node->node.brief = false;
-    node_is_lasting(node->node.graph);
-    node->points += points;
-    node->boxes += (size_t)points * node->use_count;
-    node->count -= points;
+void work_find_store(struct launch *launch, int u, int point, size_t lane) {
+    const struct claim *claim = &launch->claims[u];
+    struct work *work = &launch->work;
+    work->runs[u] = NULL;
+    work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
+    if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
+    if (claim->in_order) work->stores[u] = contribution_store(claim, point);
+
+    const struct footprint *footprint = launch->footprints[u];
+    if (!footprint) return;
+    int slot = index_list_find(&footprint->tiles, spread_tile_of_point(&footprint->spread, point));
+    if (slot >= 0) work->runs[u] = footprint->runs[slot];
+    if (claim->footprint && !claim->in_order)
+        work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
 }
 
 static void describe(struct task_node *draft, const struct request *request,
@@ -64,7 +50,7 @@ static void describe(struct task_node *draft, const struct request *request,
 
 void emit_work(const struct request *request, const struct work *work, struct span *spans) {
     tsr_runtime *rt = request->rt;
-    enum place place = work->variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+    enum place place = variant_place(work->variant);
     union task_draft draft;
     memory_unpin(&rt->memory);
     if (!operands_bind(request, work, place, spans, draft.node.operands)) return;
@@ -83,8 +69,5 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         rt->last_effect = node_current(rt->graph);
     }
     memory_submit(&rt->memory, NULL);
-
-    request->task->points += work->batch.count;
-    rt->counters.tasks += work->batch.count;
-    rt->counters.gpu_tasks += place == PLACE_GPU ? work->batch.count : 0;
+    count_points(rt, request->task, place, work->batch.count);
 }

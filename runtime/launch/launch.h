@@ -1,25 +1,30 @@
-/* A launch's way through, in the order of this file:
- *   request.c    checks the call                                   the same on every rank
- *   shape.c      finds the grid, and each point's pieces
- *   describing.c puts it as mappers see it
- *   placing.c    asks the mapper for ranks and variants
- *   conflicts.c  refuses points that would race
- *   plan.c       does those three once for each distinct index launch, and lists this rank's points
- *   index.c      tsr_index_launch; single.c is tsr_launch
- *   launch.c     claims the data, from coherence/
- *   layouts.c    finds how the variant wants it laid out           private to the rank
- *   cost.c       decides from past runs how many points share a node
- *   batches.c    makes those batches
- *   operands.c   binds their pieces to instances
- *   emit.c       makes the node
- *   run.c        runs a node's points                              on a worker
- *   call.c       calls the task's function
- * A launch that has come before leaves out all but the last two: see routine.h and shortcut.c. */
+/* A launch's way through. It starts in index.c (tsr_index_launch) or single.c (tsr_launch), and
+ * then goes through this header from top to bottom:
+ *   request.c     checks the call                                   the same on every rank
+ *   shape.c       finds the grid, and each point's pieces
+ *   describing.c  puts it as mappers see it
+ *   placing.c     asks the mapper for ranks
+ *   conflicts.c   refuses points that would race
+ *   choosing.c    asks the mapper for variants and layouts          private to the rank
+ *   points.c      lists this rank's points
+ *   plan.c        does those six once for each distinct index launch
+ *   claims.c      claims the data, from coherence/                  the same on every rank
+ *   batches.c     puts short points together                        private to the rank
+ *   emit.c        submits a node for each batch
+ *   operands.c    binds the node's pieces to instances
+ * node.h has the rest of the way:
+ *   cost.c        says from past runs how many points should share a node
+ *   node.c        makes the node
+ *   run.c         runs its points                                   on a worker
+ *   call.c        calls the task's function
+ * A launch that has come before may go straight to those: see routine.h and shortcut.c. */
 #pragma once
 
 #include "runtime/launch/node.h"
 #include "runtime/memory/patch.h"
 #include "runtime/profile/profile.h"
+
+/* ---- request.c ---- */
 
 /* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
 #define PRIVILEGE_OUTLINE ((tsr_privilege)7)
@@ -68,10 +73,13 @@ static inline bool request_reduces_in_order(const struct request *request) {
     return request->reduces && request->rt->settings.reproducible;
 }
 
-/* Launches a task of the runtime's own, from the program's line: over a grid if any target has one.
- */
-tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
-                      const tsr_access *accesses, size_t count);
+/* ---- layouts.c ---- */
+
+tsr_status layouts_check(const struct request *request);
+const struct access_layout *layout_of(const struct variant *variant,
+                                      const struct use *use); /* or NULL */
+
+/* ---- shape.c ---- */
 
 /* The grid of a launch, and how its points relate to the mesh and to each use's tiles. */
 struct shape {
@@ -81,13 +89,14 @@ struct shape {
     struct embedding embedding;
     int64_t stride[TSR_MAX_ACCESSES][TSR_MAX_AXES];
     unsigned split_axes[TSR_MAX_ACCESSES];
-    /* For the first use of a projected access: each point's place in the partition's grid, or -1.
-     */
+    /* For a projected access's first use: each point's place in the partition's grid, or -1. */
     int *picks[TSR_MAX_ACCESSES];
 };
 
 tsr_status shape_find(const struct request *request, struct shape *shape);
 void shape_free(struct shape *shape); /* even after a refusal */
+
+/* ---- describing.c ---- */
 
 /* A tsr_launch_info, and what it points to. `shape` is NULL for a single task, here and below. */
 struct description {
@@ -118,12 +127,22 @@ struct digest inputs_key(const struct request *request); /* of who holds its fie
  * rank. */
 struct digest question_key(const struct asking *asking);
 
-/* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
-tsr_status choose_priority(struct request *request, bool is_index);
+/* ---- placing.c ---- */
 
 /* These return NULL or -1 after refusing the launch. */
 struct placement *place_points(const struct request *request, const struct shape *shape);
 int place_single(const struct request *request);
+
+/* ---- conflicts.c ---- */
+
+/* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
+tsr_status conflicts_check(const struct request *request, const struct spread *spreads);
+tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims);
+
+/* ---- choosing.c ---- */
+
+/* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
+tsr_status choose_priority(struct request *request, bool is_index);
 
 /* For points on this rank. An error is a failure, since other ranks do not see it, and then they
  * return false. The second gives the orders that each use may have under a variant with layouts. */
@@ -132,13 +151,7 @@ bool choose_variants(const struct request *request, const struct shape *shape, c
 bool choose_orders(const struct request *request, const struct shape *shape,
                    const struct variant *variant, uint8_t *orders);
 
-tsr_status layouts_check(const struct request *request);
-const struct access_layout *layout_of(const struct variant *variant,
-                                      const struct use *use); /* or NULL */
-
-/* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
-tsr_status conflicts_check(const struct request *request, const struct spread *spreads);
-tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims);
+/* ---- points.c and plan.c ---- */
 
 /* Consecutive points of this rank that run as one node. */
 struct batch {
@@ -175,33 +188,30 @@ static inline size_t plan_at(const struct launch_plan *plan, int point, int use)
     return (size_t)point * (size_t)plan->use_count + (size_t)use;
 }
 
+/* Fills in this rank's part of a plan that has its spreads. Returns false after a failure. */
+bool points_plan(const struct request *request, const struct shape *shape,
+                 const struct placement *placement, struct launch_plan *plan);
+
+/* The box of a use's view of a tile of its spread. */
+struct box use_box(const struct use *use, const struct spread *spread, int tile);
+
+/* A partition of the region that has the same pieces with halos, or NULL. */
+const tsr_partition *use_with_halo(const struct use *use);
+
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
 struct digest launch_key(const struct request *request);
 struct digest projection_digest(struct digest key, const tsr_projection *projection);
 void launch_plan_drop(void *graph, void *plan);
 void routine_drop(void *graph, void *object); /* see routine.h */
 
-void batches_make(struct launch_plan *plan, int limit);
+/* ---- margins.c ---- */
 
-/* As the points' past runs suggest. */
-static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {
-    if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
-    return cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
-}
-
-/* The box of a use's view of a tile of its spread. */
-struct box use_box(const struct use *use, const struct spread *spread, int tile);
-
-/* See explaining.c. They are called only if there is an explainer, before the data is claimed. */
-void explain_index_launch(const struct request *request, const struct launch_plan *plan);
-void explain_single(const struct request *request, int rank, const struct variant *variant);
-
-/* See margins.c. */
 bool use_has_margins(const struct use *use);
 struct spread margins_sources(const struct use *use, const struct spread *spread);
 void margins_fill(const struct use *use, const struct box *piece, enum place place);
 
-/* See common.c. */
+/* ---- common_reads.c ---- */
+
 struct common_reads {
     uint64_t uses; /* a mask */
     size_t count;
@@ -214,6 +224,8 @@ void common_reads_open(struct common_reads *common, const struct request *reques
                        const struct launch_plan *plan);
 struct instance *common_read_instance(const struct common_reads *common, int use);
 void common_reads_close(struct common_reads *common, struct graph *graph);
+
+/* ---- claims.c ---- */
 
 /* What one task node is to do. */
 struct work {
@@ -231,10 +243,11 @@ struct work {
     const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
 };
 
+/* All that is known of the launch in hand. */
 struct launch {
     struct request request;
-    int claim_count; /* an outline, which only the runtime asks for, comes last and claims nothing
-                      */
+    /* An outline, which only the runtime asks for, comes last and claims nothing. */
+    int claim_count;
     struct claim claims[TSR_MAX_ACCESSES];
     const struct footprint *footprints[TSR_MAX_ACCESSES]; /* even of claims that became dense */
     struct work work;
@@ -245,6 +258,18 @@ struct launch {
 tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes);
 void launch_grant(struct launch *launch, int64_t points);
 tsr_status launch_finish(struct launch *launch);
+
+/* ---- batches.c ---- */
+
+void batches_make(struct launch_plan *plan, int limit);
+
+/* As the points' past runs suggest. */
+static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {
+    if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
+    return cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
+}
+
+/* ---- emit.c and operands.c ---- */
 
 /* Around the work of a launch's nodes. Between them, each use's data is found for the point in
  * hand: in the field, a reduction's lane or a shadow. */
@@ -257,6 +282,32 @@ void emit_work(const struct request *request, const struct work *work, struct sp
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands);
 
+static inline void count_points(tsr_runtime *rt, tsr_task *task, enum place place, int count) {
+    task->points += count;
+    rt->counters.tasks += count;
+    rt->counters.gpu_tasks += place == PLACE_GPU ? count : 0;
+}
+
+/* ---- explaining.c ---- */
+
+/* These are called only if there is an explainer, before the data is claimed. */
+void explain_index_launch(const struct request *request, const struct launch_plan *plan);
+void explain_single(const struct request *request, int rank, const struct variant *variant);
+
+/* ---- index.c, single.c and shortcut.c ---- */
+
+/* Launches a task of the runtime's own, from the program's line: over a grid if its first target
+ * has one. */
+tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
+                      const tsr_access *accesses, size_t count);
+
+/* Calls `make`, and records that if there is a profile. */
+static inline tsr_status launch_enter(tsr_runtime *rt, const tsr_launch_desc *desc,
+                                      tsr_status (*make)(tsr_runtime *, const tsr_launch_desc *)) {
+    if (!rt) return call_refused(rt, desc ? desc->header.site : (tsr_site){0});
+    return rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
+}
+
 /* Whether a call may be looked at by the quick ways, replay.c and shortcut.c, which come before the
  * checks and refuse nothing. */
 static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc *desc) {
@@ -267,18 +318,12 @@ static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc 
            (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
 }
 
-static inline tsr_status launch_enter(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                      tsr_status (*make)(tsr_runtime *, const tsr_launch_desc *)) {
-    if (!rt) return call_refused(rt, desc ? desc->header.site : (tsr_site){0});
-    return rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
-}
-
 static inline bool launch_may_be_quick(tsr_runtime *rt, const tsr_launch_desc *desc) {
     return rt->is_quick && desc && desc->header.size == sizeof *desc && !current_call &&
            call_begin(rt, desc->header.site) == TSR_OK;
 }
 
-/* See shortcut.c. It returns false, having changed nothing, unless it has made the launch. */
+/* It returns false, having changed nothing, unless it has made the launch. */
 bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc);
 
 static inline bool single_has_shortcut(const tsr_runtime *rt, const tsr_task *task) {

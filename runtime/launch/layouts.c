@@ -1,4 +1,4 @@
-/* The layouts that variants state, and the mapper's choice within them. */
+/* Checks that the layouts which a task's variants state can serve a launch's accesses. */
 #include "runtime/launch/launch.h"
 
 const struct access_layout *layout_of(const struct variant *variant, const struct use *use) {
@@ -51,29 +51,4 @@ tsr_status layouts_check(const struct request *request) {
         }
     }
     return TSR_OK;
-}
-
-bool choose_orders(const struct request *request, const struct shape *shape,
-                   const struct variant *variant, uint8_t *orders) {
-    struct description description;
-    launch_describe(request, shape, &description);
-    tsr_layout_query query = {request->rt->machine, request->task->name, request->desc.tag,
-                              &description.launch,  &variant->info,      .access = 0};
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        const struct access_layout *stated = layout_of(variant, use);
-        unsigned chosen = stated ? stated->layout.orders : 0;
-        struct error error;
-        query.access = use->access;
-        query.orders = query.default_orders = chosen;
-        if (use->first < u) {
-            chosen = orders[use->first];
-        } else if (chosen & (chosen - 1) &&
-                   mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
-            fail_at(request->rt, request->site, &error);
-            return false;
-        }
-        orders[u] = (uint8_t)chosen;
-    }
-    return true;
 }

@@ -25,7 +25,7 @@ static inline bool cost_is_due(const tsr_task *task, bool brief) {
     return !brief || ++task->handle.rt->brief_nodes * 0x9e3779b9U < UINT32_MAX / 16;
 }
 
-/* ---- emit.c ---- */
+/* ---- node.c ---- */
 
 /* What a task sees of one use. */
 struct operand {
@@ -120,9 +120,9 @@ struct record task_node_record(const struct task_node *node, int first, int end)
  * workers are idle. After a failure it skips them all. */
 int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
-/* As in: task "step" at point (3), launched at heat.c:21. It is async-signal-safe. */
 /* ---- fault.c ---- */
 
+/* As graph_setup's `word_fault`. */
 void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
                        struct error *error);
 

@@ -93,15 +93,15 @@ static void bind_uses(const struct request *request, const struct work *work, en
         struct instance *instance =
             is_common(work, u) ? common_read_instance(work->common, u) : spans[u].instance;
         if (instance && !instance->had_task) instance->had_task = true;
-        operands[u] = (struct operand){instance,
-                                       use->field->info,
-                                       work->runs[u],
-                                       (uint8_t)use->access,
-                                       (uint8_t)use->privilege,
-                                       (uint8_t)use->op,
-                                       !(kept >> use->access & 1),
-                                       use->packed,
-                                       use->sets && use->sets->wrapped};
+        operands[u] = (struct operand){.instance = instance,
+                                       .info = use->field->info,
+                                       .runs = work->runs[u],
+                                       .access = (uint8_t)use->access,
+                                       .privilege = (uint8_t)use->privilege,
+                                       .op = (uint8_t)use->op,
+                                       .overwrites = !(kept >> use->access & 1),
+                                       .packed = use->packed,
+                                       .is_periodic = use->sets && use->sets->wrapped};
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
     }
 }

@@ -56,131 +56,6 @@ static struct spread spread_of_use(const struct request *request, const struct s
     return spread_of_deal(&tiling, placement, shape->stride[u], axes);
 }
 
-static enum place place_of(const struct request *request, const struct launch_plan *plan,
-                           int point) {
-    tsr_processor processor = request->task->infos[plan->variants[point]]->processor;
-    return processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
-}
-
-struct box use_box(const struct use *use, const struct spread *spread, int tile) {
-    if (!use->sets) return spread_tile(spread, tile);
-    return sets_view(use->sets, spread_piece(spread, use->piece, tile), use->packed).box;
-}
-
-static void list_pieces(const struct request *request, struct launch_plan *plan) {
-    plan->boxes = NEW_ARRAY(struct box, plan_at(plan, plan->point_count, 0));
-    for (int p = 0; p < plan->point_count; p++) {
-        int64_t bytes = 0;
-        for (int u = 0; u < plan->use_count; u++) {
-            const struct spread *spread = &plan->spreads[u];
-            struct box *box = &plan->boxes[plan_at(plan, p, u)];
-            *box =
-                use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
-            bytes += box_volume(box) * request->uses[u].field->info->size;
-            bytes = min64(bytes, INT64_MAX / 2);
-        }
-        plan->point_bytes = max64(plan->point_bytes, bytes);
-        plan->any_on_gpu |= place_of(request, plan, p) == PLACE_GPU;
-    }
-}
-
-/* Each lane of a reduction costs its memory again, so there are only as many as keep the workers
- * busy. One kernel fills a GPU, so there the points just take turns. */
-static void assign_lanes(const struct request *request, struct launch_plan *plan, int u) {
-    const struct spread *spread = &plan->spreads[u];
-    int workers = request->rt->workers;
-    plan->lanes[u] = 1;
-    if (!request->uses[u].op || request->uses[u].sets || plan->any_on_gpu) return;
-    if (!spread_disjoint(spread)) {
-        plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
-        for (int p = 0; p < plan->point_count; p++)
-            plan->turns[plan_at(plan, p, u)] = p;
-        return;
-    }
-
-    index_list tiles = {0};
-    spread_tiles(spread, request->rt->rank, &tiles);
-    int *seen = NEW_ARRAY(int, tiles.count);
-    for (int p = 0; p < plan->point_count; p++) {
-        int tile = index_list_find(&tiles, spread_tile_of_point(spread, plan->points[p]));
-        if (tile < 0) continue;
-        plan->turns[plan_at(plan, p, u)] = seen[tile]++;
-        int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
-        plan->lanes[u] = (int)max64(plan->lanes[u], min64(seen[tile], useful));
-    }
-    free(seen);
-    VEC_FREE(&tiles);
-}
-
-/* A partition of the region that has the same pieces with halos, if there is one. */
-static const tsr_partition *with_halo(const struct use *use) {
-    if (!use->partition || use->projection) return NULL;
-    VEC_EACH(hint, &use->region->root->with_halos) {
-        if (digest_equal(hint->core, use->partition->tiling.key)) return hint->partition;
-    }
-    return NULL;
-}
-
-enum { MANY_PIECES = 128 };
-
-/* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. So do many
- * small ones, whose instances would cost more than their data. Points come in row-major order, so
- * joining each to the last makes rows, and then joins the rows. */
-static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
-    const struct use *use = &request->uses[u];
-    const tsr_partition *wide = with_halo(use);
-    bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
-                          plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
-    if ((spread_disjoint(&plan->spreads[u]) && !wide && !many_and_small) || use->op ||
-        (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
-        return;
-    size_t first = plan->clusters.count;
-    for (int p = 0; p < plan->point_count; p++) {
-        struct box box = plan->boxes[plan_at(plan, p, u)];
-        if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
-            continue;
-        int tile = spread_tile_of_point(&plan->spreads[u], plan->points[p]);
-        if (wide) box = (wide->sets ? tiling_wide_block : tiling_tile)(&wide->tiling, tile);
-        VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
-        for (; plan->clusters.count > first + 1; plan->clusters.count--) {
-            struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];
-            if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
-        }
-    }
-}
-
-static bool plan_local_points(const struct request *request, const struct shape *shape,
-                              const struct placement *placement, struct launch_plan *plan) {
-    struct point_range range = placement_points(placement, request->rt->rank);
-    plan->point_count = range.end - range.first;
-    plan->points = NEW_ARRAY(int, (size_t)plan->point_count);
-    plan->variants = NEW_ARRAY(uint8_t, (size_t)plan->point_count);
-    for (int p = 0; p < plan->point_count; p++)
-        plan->points[p] = placement_point(placement, range.first + p);
-    if (!choose_variants(request, shape, plan->points, plan->point_count, plan->variants))
-        return false;
-
-    uint64_t asked = 0;
-    plan->orders = NEW_ARRAY(uint8_t, plan_at(plan, request->task->variant_count, 0));
-    for (int p = 0; p < plan->point_count; p++) {
-        int v = plan->variants[p];
-        const struct variant *variant = &request->task->variants[v];
-        if (asked >> v & 1 || !variant->layout_count) continue;
-        if (!choose_orders(request, shape, variant, plan->orders + plan_at(plan, v, 0)))
-            return false;
-        asked |= UINT64_C(1) << v;
-    }
-
-    list_pieces(request, plan);
-    plan->turns = NEW_ARRAY(int, plan_at(plan, plan->point_count, 0));
-    plan->lanes = NEW_ARRAY(int, (size_t)plan->use_count);
-    for (int u = 0; u < plan->use_count; u++) {
-        assign_lanes(request, plan, u);
-        find_clusters(request, plan, u);
-    }
-    return true;
-}
-
 static struct launch_plan *launch_plan_make(const struct request *request,
                                             const struct shape *shape, size_t *weight) {
     struct placement *placement = place_points(request, shape);
@@ -199,8 +74,8 @@ static struct launch_plan *launch_plan_make(const struct request *request,
         if (use_has_margins(&request->uses[u]))
             plan->sources[u] = margins_sources(&request->uses[u], &plan->spreads[u]);
     }
-    bool made = !conflicts_check(request, plan->spreads) &&
-                plan_local_points(request, shape, placement, plan);
+    bool made =
+        !conflicts_check(request, plan->spreads) && points_plan(request, shape, placement, plan);
 
     /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->use_count + 1) + plan_at(plan, plan->point_count, 0) +
@@ -245,7 +120,7 @@ struct digest launch_key(const struct request *request) {
         uint64_t first_of_field = 0;
         while (request->uses[first_of_field].field != use->field)
             first_of_field++;
-        const tsr_partition *wide = with_halo(use);
+        const tsr_partition *wide = use_with_halo(use);
         key = digest_join(key, use->partition ? use->partition->key : use->region->key);
         key = digest_add(key, first_of_field << 24 | (uint64_t)(use->projection != NULL) << 17 |
                                   (uint64_t)use->packed << 16 | use->privilege << 8 | use->op);

@@ -1,4 +1,4 @@
-/* Recording routines. */
+/* Records the trips of an index launch that has come before, for replay.c to play. */
 #include "runtime/launch/routine.h"
 
 enum { LONGEST_PAUSE = 1024 };

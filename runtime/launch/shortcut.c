@@ -33,9 +33,11 @@ static inline bool recall(struct shortcut *way, const tsr_runtime *rt, const tsr
         way->patches[u] = patch;
         way->fields[u] = field;
         way->boxes[u] = region->box;
-        way->draft.node.operands[u] = (struct operand){
-            patch->instance, field->info, NULL, (uint8_t)index, (uint8_t)privilege, 0,
-            sets_all,        false,       false};
+        way->draft.node.operands[u] = (struct operand){.instance = patch->instance,
+                                                       .info = field->info,
+                                                       .access = (uint8_t)index,
+                                                       .privilege = (uint8_t)privilege,
+                                                       .overwrites = sets_all};
         way->bytes += (uint64_t)region->volume * (uint64_t)field->info->size;
         if (privilege == TSR_PRIVILEGE_READ) continue;
         way->writes |= UINT64_C(1) << u;
@@ -81,7 +83,7 @@ bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
         return false;
     tsr_task *task = desc->task;
     struct variant *variant = &task->variants[task->default_variant];
-    enum place place = variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+    enum place place = variant_place(variant);
 
     struct shortcut way;
     way.writes = way.bytes = way.written_key = 0;
@@ -107,8 +109,6 @@ bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     } else {
         submit(rt, &way, desc, length);
     }
-    task->points++;
-    rt->counters.tasks++;
-    rt->counters.gpu_tasks += place == PLACE_GPU;
+    count_points(rt, task, place, 1);
     return true;
 }

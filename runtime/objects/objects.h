@@ -121,6 +121,10 @@ struct variant {
     atomic_int steady_runs; /* since it last took far longer than expected */
 };
 
+static inline enum place variant_place(const struct variant *variant) {
+    return variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+}
+
 struct tsr_task {
     struct handle handle;
     struct digest key;

@@ -1,4 +1,4 @@
-/* What single tasks and index launches do alike: claim their data, and find its stores. Nothing
+/* Claims a launch's data from coherence/, for single tasks and index launches alike. Nothing
  * changes until a launch is known not to be refused. */
 #include "runtime/launch/launch.h"
 
@@ -41,48 +41,7 @@ void launch_grant(struct launch *launch, int64_t points) {
     claims_grant(launch->claims, launch->claim_count, &purpose);
 }
 
-void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
-    const tsr_value *args = &launch->request.desc.args;
-    launch->work.plan = plan;
-    launch->work.point_bytes = point_bytes;
-    launch->work.shared_args = NULL;
-    launch->work.common = NULL;
-    if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
-}
-
-void work_end(const struct launch *launch) {
-    if (launch->work.shared_args)
-        graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
-}
-
-void work_find_store(struct launch *launch, int u, int point, size_t lane) {
-    const struct claim *claim = &launch->claims[u];
-    struct work *work = &launch->work;
-    work->runs[u] = NULL;
-    work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
-    if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
-    if (claim->in_order) work->stores[u] = contribution_store(claim, point);
-
-    const struct footprint *footprint = launch->footprints[u];
-    if (!footprint) return;
-    int slot = index_list_find(&footprint->tiles, spread_tile_of_point(&footprint->spread, point));
-    if (slot >= 0) work->runs[u] = footprint->runs[slot];
-    if (claim->footprint && !claim->in_order)
-        work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
-}
-
 tsr_status launch_finish(struct launch *launch) {
     claims_finish(launch->claims, launch->claim_count);
     return call_end(launch->request.rt);
-}
-
-tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
-                      const tsr_access *accesses, size_t count) {
-    task.header = (tsr_header){sizeof task, site};
-    args.padding_ = TSR_PADDING_UNKNOWN_; /* they may be this rank's own, and are not compared */
-    tsr_launch_desc desc = {.header = {sizeof desc, site},
-                            .task = (tsr_task_create)(rt, &task),
-                            .args = args,
-                            .access = TSR_ARRAY(accesses, count)};
-    return accesses->target.partition ? (tsr_index_launch)(rt, &desc) : (tsr_launch)(rt, &desc);
 }

@@ -1,0 +1,48 @@
+/* Begins a task's node in the graph. After the node come its operands, a single task's boxes, and
+ * small arguments. */
+#include "runtime/launch/launch.h"
+
+enum { TRACED_POINTS = 256 };
+
+/* Most faults come in a task's first runs, and most of those in its first launch. */
+static void trace_if_new(const struct task_node *node, const tsr_task *task) {
+    const tsr_runtime *rt = task->handle.rt;
+    bool is_new = task->points < TRACED_POINTS;
+    bool is_first_launch = task->points == (node->plan ? node->points - node->plan->points : 0);
+    if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
+}
+
+struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
+                                   enum length length, int home) {
+    const tsr_task *task = draft->variant->task;
+    struct graph *graph = task->handle.rt->graph;
+    bool on_gpu = variant_place(draft->variant) == PLACE_GPU;
+    size_t box_bytes = draft->plan ? 0 : draft->use_count * sizeof(struct box);
+    size_t args_at = draft->args_at + box_bytes;
+    struct task_node *node = node_create(
+        graph,
+        on_gpu          ? NODE_KERNEL
+        : task->effects ? NODE_EFFECT
+                        : NODE_TASK,
+        task_node_run, args_at + (desc->args.size <= ARGS_IN_NODE ? desc->args.size : 0));
+    memcpy(&node->node + 1, &draft->node + 1, draft->args_at - sizeof node->node);
+    if (box_bytes) node->boxes = memcpy((char *)node + draft->args_at, draft->boxes, box_bytes);
+    node->args_at = (uint16_t)args_at;
+    node->node.brief = length != LENGTH_LONG;
+    node->node.home = (uint16_t)home;
+    node->node.priority = desc->priority;
+    task_node_renew(node, desc);
+    if (length == LENGTH_TINY && desc->priority >= 0) node_is_tiny(graph);
+    if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
+        node_may_replay(graph, task_node_sign);
+    if (on_gpu) trace_if_new(node, task);
+    return node;
+}
+
+void task_node_skip(struct task_node *node, int points) {
+    node->node.brief = false;
+    node_is_lasting(node->node.graph);
+    node->points += points;
+    node->boxes += (size_t)points * node->use_count;
+    node->count -= points;
+}

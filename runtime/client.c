@@ -1,5 +1,5 @@
-/* The calls on which storage/ and checkpoint/ build, other than those in errors.c. */
-#include "runtime/launch/node.h"
+/* The calls on which storage/ and checkpoint/ build. */
+#include "runtime/runtime.h"
 
 #include <stdio.h>
 
@@ -19,16 +19,8 @@ struct flight **client_flight(tsr_runtime *rt) {
     return &rt->flight;
 }
 
-tsr_runtime *client_runtime_of(const tsr_call *call) {
-    return call_node(call)->variant->task->handle.rt;
-}
-
 void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from) {
     mover_copy(&(struct mover){.memory = &rt->memory}, to, from);
-}
-
-void client_fail(tsr_runtime *rt, tsr_site site, struct error *error) {
-    fail_at(rt, site, error);
 }
 
 tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model) {
@@ -44,24 +36,24 @@ void client_blocks_discard(tsr_partition *blocks, tsr_site site) {
     partition_discard(blocks, site);
 }
 
-struct fence {
+struct marker {
     struct node node;
     void (*then)(void *context, bool failed);
     void *context;
 };
 
-static bool run_fence(struct node *node, gpu_stream stream) {
+static bool run_marker(struct node *node, gpu_stream stream) {
     (void)stream;
-    const struct fence *fence = (struct fence *)node;
-    fence->then(fence->context, graph_failed(node->graph));
+    const struct marker *marker = (struct marker *)node;
+    marker->then(marker->context, graph_failed(node->graph));
     return true;
 }
 
 uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed),
                           void *context) {
-    struct fence *fence = NODE_NEW(rt->graph, struct fence, NODE_INLINE, run_fence);
-    fence->then = then;
-    fence->context = context;
+    struct marker *marker = NODE_NEW(rt->graph, struct marker, NODE_INLINE, run_marker);
+    marker->then = then;
+    marker->context = context;
     for (node_id id = graph_oldest(rt->graph); id < node_current(rt->graph); id++)
         node_await(rt->graph, id);
     return node_submit(rt->graph);
@@ -140,7 +132,7 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info) {
     const struct handle *handle = target_handle(target);
-    tsr_status status = client_begin(handle ? handle->rt : NULL, given, desc, size);
+    tsr_status status = call_begin_with(handle ? handle->rt : NULL, given, desc, size);
     if (status || !handle) return status;
     status = handle_check(handle->rt, given->site, handle, target.region ? "region" : "partition");
     if (status) return status;
@@ -194,5 +186,5 @@ tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *erro
     }
     free(parts);
     if (!outcome.status && !same) error_format(&outcome, TSR_ERROR_FILE, "%s", mismatch);
-    return outcome.status ? client_refuse(rt, site, &outcome) : TSR_OK;
+    return outcome.status ? refuse_with(rt, site, &outcome) : TSR_OK;
 }

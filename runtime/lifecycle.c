@@ -232,10 +232,10 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     journal_stop(rt->journal);
 
     struct error error;
-    if (drawing_close(rt->drawing, &error)) client_refuse(rt, (tsr_site){0}, &error);
+    if (drawing_close(rt->drawing, &error)) refuse_with(rt, (tsr_site){0}, &error);
     rt->drawing = NULL;
-    if (profile_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
-    if (stats_finish(rt, &error)) client_refuse(rt, (tsr_site){0}, &error);
+    if (profile_finish(rt, &error)) refuse_with(rt, (tsr_site){0}, &error);
+    if (stats_finish(rt, &error)) refuse_with(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);
     stop(rt);
     return status;

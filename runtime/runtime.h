@@ -1,11 +1,11 @@
-/* The runtime's state, and what every public call does first and on an error. */
+/* The runtime's state, and what every public call does first and last. */
 #pragma once
 
+#include "runtime/client.h"
 #include "runtime/exchange/exchange.h"
 #include "runtime/journal/journal.h"
 #include "runtime/objects/objects.h"
 #include "runtime/report/drawing.h"
-#include "runtime/storage/client.h"
 
 /* Small collectives by name that came one after another. They become one launch, and so are fused,
  * when any other call than tsr_shard comes. */
@@ -99,10 +99,6 @@ static inline void named_end(tsr_runtime *rt, tsr_site site) {
 /* As call_begin, for a call before which the named collectives need not be launched. */
 tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site);
 
-/* Likewise for a call with a descriptor; see client_begin. */
-#define CALL_BEGIN(rt, given, desc)                                                                \
-    client_begin(rt, (const tsr_header *)(given), desc, sizeof *(desc))
-
 /* Looks in a cache of plans, and counts. With TSR_REUSE off it changes the key to a new one. */
 static inline void *plan_find(tsr_runtime *rt, struct cache *cache, struct digest *key) {
     if (!rt->settings.reuse) *key = digest_add(*key, (uint64_t)rt->counters.plan_misses);
@@ -113,30 +109,6 @@ static inline void *plan_find(tsr_runtime *rt, struct cache *cache, struct diges
 
 /* Ends a call that may have made nodes, and returns its status. */
 tsr_status call_end(tsr_runtime *rt);
-
-tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char *format, ...)
-    __attribute__((format(printf, 4, 5)));
-#define REFUSE(rt, site, ...)                                                                      \
-    (refuse(rt, site, TSR_ERROR_ARGUMENT, __VA_ARGS__), TSR_ERROR_ARGUMENT)
-
-/* Records and reports the first failure. With other ranks, it ends the job and does not return. */
-void runtime_fail(void *runtime, const struct error *error);
-
-/* For a mistake that other ranks cannot see. */
-void fail_at(tsr_runtime *rt, tsr_site site, struct error *error);
-
-/* Whose list it is, for a refusal: {"task", "step"}. The name may be NULL. */
-struct owner {
-    const char *kind, *name;
-};
-
-/* Checks a list's form, and copies item i, of whatever version, over `item`. */
-tsr_status list_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *list,
-                      const char *what, size_t item_size, size_t most);
-void list_item(const tsr_list *list, size_t i, void *item, size_t size);
-
-/* Checks a TSR_RANKS list. */
-tsr_status ranks_check(tsr_runtime *rt, tsr_site site, struct owner owner, const tsr_list *ranks);
 
 /* ---- census.c: the table of all ranks' hardware ---- */
 
@@ -151,7 +123,6 @@ void exhaustion_forget(tsr_runtime *rt);
 /* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 
 void witness_open(tsr_runtime *rt);
-bool node_awaits_checkpoint(const struct node *node); /* in client.c */
 
 /* Whether the program's thread is waiting in a call, or running a task. Any thread may ask. */
 bool witness_is_inside(tsr_runtime *rt);

@@ -4,7 +4,7 @@
 #include "machine/topology.h"
 #include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/storage/client.h"
+#include "runtime/client.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -173,7 +173,7 @@ static void *fly(void *argument) {
     if (status == TSR_OK && !flight->abandoned) status = commit(flight, &error);
     if (status != TSR_OK) {
         name_failure(flight, &error);
-        client_fail(flight->rt, flight->site, &error);
+        fail_at(flight->rt, flight->site, &error);
     }
     pthread_mutex_lock(&flight->lock);
     flight->over = true;

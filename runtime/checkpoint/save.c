@@ -11,7 +11,7 @@ enum { MOST_STATE = 1 << 30 };
 /* It has no `.effects`, so that pieces are copied in parallel. */
 static tsr_status checkpoint_task(tsr_call *call) {
     const struct part *part = tsr_call_args(call);
-    struct flight *flight = *client_flight(client_runtime_of(call));
+    struct flight *flight = *client_flight(runtime_of_call(call));
     if (part_is_empty(call)) return TSR_OK;
     for (int f = 0; f < part->field_count; f++) {
         const struct part_field *field = &part->fields[f];
@@ -126,7 +126,7 @@ static tsr_status take_off(struct flight *flight, const struct file_call *reques
 
 tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
     tsr_checkpoint_desc desc;
-    tsr_status status = client_begin(rt, (const tsr_header *)given, &desc, sizeof desc);
+    tsr_status status = CALL_BEGIN(rt, given, &desc);
     if (status != TSR_OK) return status;
 
     struct targets targets;

@@ -46,7 +46,7 @@ static tsr_status check_array(const struct host_call *call, const char *verb, co
     else
         error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
     if (call->spread.rank == EVERY_RANK || call->rt->rank_count == 1)
-        return client_refuse(call->rt, call->site, &error);
+        return refuse_with(call->rt, call->site, &error);
     fail_at(call->rt, call->site, &error); /* the other ranks cannot know */
     return error.status;
 }

@@ -121,6 +121,10 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
     return elements;
 }
 
+tsr_runtime *runtime_of_call(const tsr_call *call) {
+    return runtime_of_node(call->node);
+}
+
 int call_use_count(const tsr_call *call) {
     return call->node->use_count;
 }

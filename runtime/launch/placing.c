@@ -6,7 +6,7 @@ static int ask_rank(const struct asking *asking) {
     struct error error;
     int rank;
     if (!mapper_place(request->rt->mapper, &asking->query, &rank, &error)) return rank;
-    client_refuse(request->rt, request->site, &error);
+    refuse_with(request->rt, request->site, &error);
     return -1;
 }
 

@@ -13,7 +13,7 @@ tsr_status request_refuse(const struct request *request, tsr_status status, cons
     error_vformat(&error, status, format, args);
     va_end(args);
     error_prefix(&error, "cannot launch task \"%s\": ", request->task->name);
-    client_refuse(request->rt, request->site, &error);
+    refuse_with(request->rt, request->site, &error);
     return status;
 }
 

@@ -110,7 +110,7 @@ tsr_mesh *(tsr_mesh_slice)(tsr_mesh *mesh, const char *name, int64_t index, tsr_
     int axis = slice_axis(mesh, name ? name : "", index, &error);
     if (axis < 0) {
         error_prefix(&error, "cannot slice the mesh: ");
-        client_refuse(rt, site, &error);
+        refuse_with(rt, site, &error);
         return NULL;
     }
     struct digest key = digest_add(digest_add(mesh->key, (uint64_t)axis), (uint64_t)index);

@@ -115,7 +115,7 @@ static void refuse_name(tsr_runtime *rt, const struct root *root, const char *na
         error_prefix(&error, "%s, ", root->all->at[f]->info->name);
     error_prefix(&error, "region \"%s\" has no field \"%.*s\"; it has ", root->name,
                  (int)min64((int64_t)strcspn(name, ","), TSR_MAX_NAME), name);
-    client_refuse(rt, site, &error);
+    refuse_with(rt, site, &error);
 }
 
 const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const char *names,

@@ -63,7 +63,7 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
     if (region->sets || parse_spec(mesh, spec, region->root->frame.dims, &sharding, &error)) {
         error_prefix(&error, "cannot shard region \"%s\" as \"%.200s\": ", region->root->name,
                      spec);
-        client_refuse(rt, site, &error);
+        refuse_with(rt, site, &error);
         return NULL;
     }
     tsr_partition draft = {.entry = entry,

@@ -10,7 +10,7 @@ static void name_file(const struct file_call *request, struct error *error) {
 
 tsr_status file_call_refuse(const struct file_call *request, struct error *error) {
     name_file(request, error);
-    return client_refuse(request->rt, request->desc.header.site, error);
+    return refuse_with(request->rt, request->desc.header.site, error);
 }
 
 tsr_status file_call_agree(const struct file_call *request, struct error *error,
@@ -60,7 +60,7 @@ static tsr_status check_path(const struct file_call *request) {
                      request->verb, path, PATH_MAX - 1);
     else
         return TSR_OK;
-    return client_refuse(request->rt, request->desc.header.site, &error);
+    return refuse_with(request->rt, request->desc.header.site, &error);
 }
 
 static tsr_status check_keywords(const struct file_call *request, bool takes_list) {
@@ -142,8 +142,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
 static tsr_status begin(struct file_call *request, const char *verb, tsr_runtime *rt,
                         const tsr_file_desc *desc, bool takes_list) {
     *request = (struct file_call){.verb = verb, .rt = rt};
-    tsr_status status =
-        client_begin(rt, (const tsr_header *)desc, &request->desc, sizeof request->desc);
+    tsr_status status = CALL_BEGIN(rt, desc, &request->desc);
     return status != TSR_OK ? status : check_keywords(request, takes_list);
 }
 

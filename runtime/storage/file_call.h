@@ -1,8 +1,8 @@
 /* What the public file calls have in common: their checks, their errors and their launches. */
 #pragma once
 
+#include "runtime/client.h"
 #include "runtime/storage/catalog.h"
-#include "runtime/storage/client.h"
 #include "runtime/storage/draft.h"
 #include "runtime/storage/part.h"
 
@@ -59,7 +59,7 @@ static inline const void *file_list_item(tsr_list list, size_t index) {
     return (const char *)list.items + index * list.item_size;
 }
 
-/* client_refuse and client_agree, which put the verb and the path in front of the error. */
+/* refuse_with and client_agree, which put the verb and the path in front of the error. */
 tsr_status file_call_refuse(const struct file_call *request, struct error *error);
 tsr_status file_call_agree(const struct file_call *request, struct error *error,
                            struct digest digest);

@@ -19,7 +19,7 @@ struct sink {
 };
 
 static tsr_status write_piece(tsr_call *call, const struct sink *sink, struct error *error) {
-    int fd = draft_open(&sink->draft, client_job(client_runtime_of(call)), error);
+    int fd = draft_open(&sink->draft, client_job(runtime_of_call(call)), error);
     if (fd < 0) return error->status;
     bool may_map = sink->draft.may_map;
     tsr_status status = part_write(call, (const struct part *)(sink + 1), fd, may_map, error);

@@ -82,7 +82,3 @@ void kernel_build_missing(tsr_runtime *rt, struct trial *trial);
 
 /* The `body` of a variant that has code and no function. */
 tsr_status kernel_run_as_declared(tsr_call *call);
-
-static inline tsr_runtime *runtime_of_call(const tsr_call *call) {
-    return call_node(call)->variant->task->handle.rt;
-}

@@ -1,6 +1,9 @@
-/* What storage/ and checkpoint/ need of the runtime, beyond the public calls. */
+/* What storage/ and checkpoint/ need of the runtime, beyond the public calls. They see none of its
+ * structs. */
 #pragma once
 
+#include "runtime/descriptors.h"
+#include "runtime/errors.h"
 #include "transport/network.h"
 
 /* What a file call's region or partition is. */
@@ -21,16 +24,9 @@ struct target_info {
     bool complete;           /* the pieces cover the region */
 };
 
-/* Starts a public call on a runtime, and copies the caller's descriptor, of whatever version, over
- * `desc`. Anything but TSR_OK is already reported, and is for the call to return. */
-tsr_status client_begin(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size);
-
-/* Likewise for a call on a target, whose handle it checks. */
+/* As call_begin_with, for a call on a target, whose handle it checks. */
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info);
-
-/* What is wrong with a list of items that have `item_size` bytes in this version; or NULL. */
-const char *list_problem(const tsr_list *list, size_t item_size);
 
 /* Enters a call among those that ranks compare, before its first client_agree. Only the verb must
  * be the same. */
@@ -42,20 +38,14 @@ void client_note(tsr_runtime *rt, const char *verb, const char *path);
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch);
 
-/* Refuses the call, for a reason that every rank has found. It blocks until they have. */
-tsr_status client_refuse(tsr_runtime *rt, tsr_site site, struct error *error);
-
 struct job *client_job(tsr_runtime *rt);
 struct network *client_network(tsr_runtime *rt); /* NULL with one rank */
 const struct settings *client_settings(tsr_runtime *rt);
 struct flight **client_flight(tsr_runtime *rt); /* the checkpoint that is being written, or NULL */
-tsr_runtime *client_runtime_of(const tsr_call *call);
+tsr_runtime *runtime_of_call(const tsr_call *call);
 
 /* Between row-major views of one shape, on the host. Any thread may call it. */
 void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from);
-
-/* Ends the job, for a reason that other ranks may not know. Any thread may call it. */
-void client_fail(tsr_runtime *rt, tsr_site site, struct error *error);
 
 /* Boxes that hold each element of a dense region once: the blocks of `model` if it merely has
  * halos, and otherwise one for each rank. `model` may be NULL. */
@@ -73,3 +63,4 @@ struct node;
 void client_sleep(tsr_runtime *rt, uint64_t after_all,
                   bool (*is_over)(void *context, struct node *sleeper), void *context);
 void client_wake(struct node *sleeper);
+bool node_awaits_checkpoint(const struct node *node); /* it is such a sleeper */

@@ -1,4 +1,5 @@
-library_sources += files('collectives/schedule.c', 'nccl.c', 'nccl_tuner.c', 'network.c',
-  'trouble.c', 'ucx_config.c')
+library_sources += files('collectives/schedule.c', 'nccl.c', 'nccl_tuner.c')
+library_sources += files('ucx/config.c', 'ucx/messages.c', 'ucx/open.c', 'ucx/thread.c',
+  'ucx/trouble.c')
 library_deps += [ucx, libuv]
 subdir('job')

@@ -1,4 +1,4 @@
-/* Messages between ranks' host memories, over UCX.
+/* Messages between ranks' host memories, over UCX. The code is in ucx/.
  *
  * The n-th message that one rank numbers for a peer meets the n-th that the peer numbers from it,
  * in whatever order they are posted, if both were numbered under the same stamp. Messages advance
@@ -52,8 +52,7 @@ void network_number(struct message *message);
 uint32_t network_serial(const struct message *message);
 
 /* Any thread may call these. If the first returns true, the message has ended and `done` is not
- * called.
- */
+ * called. */
 bool network_post(struct message *message);
 void network_poll(struct network *network);
 

@@ -1,6 +1,6 @@
 /* UCX's log is the whole process's, and an MPI may use it too. So only what it says within our own
  * calls is held back. */
-#include "transport/trouble.h"
+#include "transport/ucx/trouble.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -49,23 +49,23 @@ void trouble_stop_listening(void) {
     ucs_log_pop_handler();
 }
 
-static void warn(const struct whereabouts *self, const char *text) {
+static void warn(const struct rank_name *self, const char *text) {
     dprintf(STDERR_FILENO, "tessera: warning: to rank %d on %s, UCX says \"%s\"\n", self->rank,
             self->host, text);
 }
 
-void trouble_mention(const struct whereabouts *self, struct complaint *complaint) {
+void trouble_mention(const struct rank_name *self, struct complaint *complaint) {
     let_the_launcher_speak();
     warn(self, complaint->text);
     *complaint->text = '\0';
 }
 
-void trouble_started(const struct whereabouts *self, struct complaint *complaint) {
+void trouble_started(const struct rank_name *self, struct complaint *complaint) {
     if (*complaint->warning) warn(self, complaint->warning);
     if (*complaint->text) trouble_mention(self, complaint);
 }
 
-tsr_status trouble_starting(const struct whereabouts *self, int status,
+tsr_status trouble_starting(const struct rank_name *self, int status,
                             const struct complaint *complaint, struct error *error) {
     error_format(error, TSR_ERROR_SYSTEM, "rank %d on %s cannot start UCX, which says \"%s\"",
                  self->rank, self->host,
@@ -76,7 +76,7 @@ tsr_status trouble_starting(const struct whereabouts *self, int status,
     return TSR_ERROR_SYSTEM;
 }
 
-void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
+void trouble_word(const struct rank_name *self, const struct rank_name *peer, int status,
                   const struct complaint *complaint, struct error *error) {
     let_the_launcher_speak();
     if (status == UCS_ERR_MESSAGE_TRUNCATED) {

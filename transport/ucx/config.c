@@ -1,5 +1,5 @@
-/* See ucx_config.h. */
-#include "transport/ucx_config.h"
+/* Where our choices differ from UCX's defaults, under any launcher. A user's UCX_* outrank them. */
+#include "transport/ucx/private.h"
 
 #include <stdio.h>
 #include <sys/shm.h>

@@ -3,7 +3,7 @@
 
 #include "base/base.h"
 
-struct whereabouts {
+struct rank_name {
     int32_t rank;
     char host[68];
 };
@@ -24,15 +24,15 @@ void trouble_listen(void);
 void trouble_stop_listening(void);
 
 /* For a complaint that no failure has followed: shows it, and empties it. */
-void trouble_mention(const struct whereabouts *self, struct complaint *complaint);
+void trouble_mention(const struct rank_name *self, struct complaint *complaint);
 
 /* Shows what was held back while UCX started, if that went well. */
-void trouble_started(const struct whereabouts *self, struct complaint *complaint);
+void trouble_started(const struct rank_name *self, struct complaint *complaint);
 
 /* The status is UCX's, and the result ours. */
-tsr_status trouble_starting(const struct whereabouts *self, int status,
+tsr_status trouble_starting(const struct rank_name *self, int status,
                             const struct complaint *complaint, struct error *error);
 
 /* The status is UCX's. The first call waits a moment, for the launcher to tell a better cause. */
-void trouble_word(const struct whereabouts *self, const struct whereabouts *peer, int status,
+void trouble_word(const struct rank_name *self, const struct rank_name *peer, int status,
                   const struct complaint *complaint, struct error *error);

@@ -51,6 +51,10 @@ static inline struct spread spread_moved(const struct spread *of_box, int rank) 
     return spread;
 }
 
+static inline const char *spread_repeat_axes(const struct spread *spread) {
+    return spread->deal ? spread->deal->repeat_axes : "";
+}
+
 struct spread spread_of_deal(const struct tiling *tiling, struct placement *placement,
                              const int64_t stride[TSR_MAX_AXES], const char *repeat_axes);
 

@@ -1,11 +1,8 @@
-/* Coherence of a field. Plans are remembered by the state that they start from, so a loop's second
- * trip only looks them up. */
+/* A field, and the reads and writes of its dense data. Plans are remembered by the state that they
+ * start from, so a loop's second trip only looks them up. */
 #include "runtime/runtime.h"
 
-enum { MOST_PENDING = 32, MOST_VALUES = 16 };
-
-/* In bytes: a lane that is always kept, lanes that are all kept, and all that a rank keeps. */
-enum { ALWAYS_KEPT = 256, ALL_LANES_KEPT = 1 << 20, SPENT_BUDGET = 64 << 20 };
+enum { MOST_VALUES = 16 };
 
 /* What nodes may look at after the field has gone. */
 struct remains {
@@ -61,61 +58,15 @@ struct element field_element(struct field *field, const void *value, bool replac
     return (struct element){.large = interned};
 }
 
-static void keep_lanes(struct field *field, struct reduction *reduction, size_t count) {
-    if (reduction->lanes.count <= count) return;
-    reduction->serial = ++field->rt->memory.serial;
-    while (reduction->lanes.count > count)
-        store_destroy(reduction->lanes.at[--reduction->lanes.count]);
-}
-
-static void reduction_destroy(struct field *field, struct reduction *reduction) {
-    if (!reduction) return;
-    keep_lanes(field, reduction, 0);
-    field->rt->memory.serial++;
-    field->rt->spent_bytes -= reduction->kept_bytes;
-    VEC_FREE(&reduction->lanes);
-    spread_release(&reduction->spread);
-    free(reduction);
-}
-
-/* Roughly, what a rank has of a spread. */
-static double bytes_for_a_rank(const struct field *field, const struct spread *spread) {
+double bytes_for_a_rank(const struct field *field, const struct spread *spread) {
     const struct deal *deal = spread->deal;
     double bytes = (double)box_volume(&spread->bounds) * field->info->size;
     if (!deal) return bytes;
     return bytes * deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
 }
 
-/* Memory is kept only for a reduction that has come twice, and then within the runtime's budget. */
-static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
-    tsr_runtime *rt = field->rt;
-    double lane = bytes_for_a_rank(field, &reduction->spread);
-    size_t count =
-        lane * (double)reduction->lanes.count <= ALL_LANES_KEPT ? reduction->lanes.count : 1;
-    rt->spent_bytes -= reduction->kept_bytes;
-    if (!reduction->repeats || !rt->settings.reuse ||
-        (lane > ALWAYS_KEPT && (double)rt->spent_bytes + lane * (double)count > SPENT_BUDGET))
-        count = 0;
-    reduction->kept_bytes = lane > ALWAYS_KEPT ? (int64_t)(lane * (double)count) : 0;
-    rt->spent_bytes += reduction->kept_bytes;
-    return count;
-}
-
-void reduction_spend(struct field *field, struct reduction *reduction) {
-    reduction_destroy(field, field->spent);
-    field->spent = reduction;
-    keep_lanes(field, reduction, lanes_to_keep(field, reduction));
-    struct element identity =
-        operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
-    VEC_EACH(lane, &reduction->lanes)
-        store_fill(*lane, &reduction->spread.bounds, identity);
-}
-
 void field_destroy(struct field *field) {
-    reduction_destroy(field, field->spent);
-    VEC_EACH(reduction, &field->pending)
-        reduction_destroy(field, *reduction);
-    VEC_FREE(&field->pending);
+    reductions_destroy(field);
     store_destroy(field->store);
     holders_destroy(&field->holders);
     VEC_FREE(&field->shadows);
@@ -133,10 +84,6 @@ bool fits_on_gpus(const struct field *field, const struct spread *spread) {
     return bytes_for_a_rank(field, spread) <= (double)field->rt->least_gpu_budget / 3;
 }
 
-static const char *axes_of(const struct spread *spread) {
-    return spread->deal ? spread->deal->repeat_axes : "";
-}
-
 struct transfer transfer_for(const struct field *field, const struct spread *spread,
                              const struct purpose *purpose, bool on_gpu) {
     const struct exchange *exchange = &field->rt->exchange;
@@ -147,7 +94,7 @@ struct transfer transfer_for(const struct field *field, const struct spread *spr
         .by_mailbox = on_gpu && exchange->mailbox,
         .may_wait = purpose->combines,
         .task_name = purpose->task_name,
-        .axes = axes_of(spread),
+        .axes = spread_repeat_axes(spread),
         .tag = purpose->tag,
     };
 }
@@ -183,112 +130,4 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {
     if (field->rt->rank_count > 1) holders_write(&field->holders, spread);
     field->on_gpu = on_gpu;
-}
-
-struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
-    struct memory *memory = &field->rt->memory;
-    while (reduction->lanes.count <= lane) {
-        struct frame frame = {field->info->frame.dims, reduction->spread.bounds};
-        struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
-        VEC_PUSH(&reduction->lanes, store_create(memory, field->info, &frame, identity));
-        reduction->serial = ++memory->serial;
-    }
-    return reduction->lanes.at[lane];
-}
-
-const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                      const struct spread *wanted) {
-    struct digest key = digest_add(pending->key, wanted != NULL);
-    if (wanted) key = digest_join(key, wanted->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
-    if (plan) return plan;
-    plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
-    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
-    return plan;
-}
-
-/* The totals are made in lane 0 of the target's ranks, and each then folds them into the old
- * values. Ranks that share a tile fold the same bits into the same bits. */
-static void add_up_across_ranks(struct field *field, struct reduction *reduction,
-                                const struct spread *wanted, const struct purpose *purpose) {
-    struct store *sum = reduction_lane(field, reduction, 0);
-    for (size_t lane = 1; lane < reduction->lanes.count; lane++)
-        store_fold(sum, reduction->lanes.at[lane], &reduction->spread.bounds, reduction->op);
-
-    struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
-    /* The plan outlives the one insertion that the fetch may make. */
-    const struct plan *plan = plan_for_reduction(field->rt, &reduction->spread, wanted);
-    struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
-    field_fetch(field, &plan->target, &base, false);
-
-    transfer.store = sum;
-    transfer.op = reduction->op;
-    transfer.result = field->store;
-    exchange_run(&field->rt->exchange, &transfer, plan);
-    field_note_write(field, &plan->target, reduction->on_gpu);
-}
-
-static void add_up(struct field *field, struct reduction *reduction, const struct spread *wanted,
-                   const struct purpose *purpose) {
-    if (field->rt->rank_count > 1) {
-        add_up_across_ranks(field, reduction, wanted, purpose);
-        return;
-    }
-    VEC_EACH(lane, &reduction->lanes)
-        store_fold(field->store, *lane, &reduction->spread.bounds, reduction->op);
-}
-
-struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
-                                  const struct purpose *purpose) {
-    struct reduction *reduction = field->pending.at[--field->pending.count];
-    add_up_across_ranks(field, reduction, spread, purpose);
-    return reduction;
-}
-
-void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
-                  tsr_op op, const struct purpose *purpose) {
-    bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
-    size_t count = field->pending.count;
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct reduction *reduction = field->pending.at[i];
-        const struct box *bounds = &reduction->spread.bounds;
-        bool in_the_way = box_overlaps(bounds, &spread->bounds) && reduction->op != op;
-        if (!in_the_way && count - i <= MOST_PENDING) {
-            field->pending.at[kept++] = reduction;
-            continue;
-        }
-        bool covered = spread_complete(spread) && box_contains(&spread->bounds, bounds);
-        if (privilege != TSR_PRIVILEGE_WRITE || !covered)
-            add_up(field, reduction, in_the_way && reads ? spread : NULL, purpose);
-        reduction_spend(field, reduction);
-    }
-    field->pending.count = kept;
-}
-
-static bool is_like(const struct reduction *reduction, const struct spread *spread, tsr_op op) {
-    return reduction && reduction->op == op && digest_equal(reduction->spread.key, spread->key);
-}
-
-struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
-                                  bool on_gpu) {
-    on_gpu &= op < FIRST_USER_OP;
-    VEC_EACH(known, &field->pending) {
-        if (!is_like(*known, spread, op)) continue;
-        (*known)->on_gpu &= on_gpu;
-        return *known;
-    }
-    struct reduction *reduction = field->spent;
-    if (is_like(reduction, spread, op) && !strcmp(axes_of(&reduction->spread), axes_of(spread))) {
-        field->spent = NULL;
-        if (!reduction->repeats) reduction->serial = ++field->rt->memory.serial;
-        reduction->repeats = true;
-    } else {
-        *(reduction = NEW(struct reduction)) = (struct reduction){
-            .spread = spread_retain(spread), .op = op, .serial = ++field->rt->memory.serial};
-    }
-    reduction->on_gpu = on_gpu;
-    reduction->turn = 0;
-    VEC_PUSH(&field->pending, reduction);
-    return reduction;
 }

@@ -90,6 +90,29 @@ void field_destroy(struct field *field);
 /* For a fill. One that replaces all of the field lets earlier values be forgotten. */
 struct element field_element(struct field *field, const void *value, bool replaces_all);
 
+/* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
+ * afterwards. */
+void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
+                 bool keep);
+
+void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
+
+double bytes_for_a_rank(const struct field *field, const struct spread *spread); /* roughly */
+
+/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
+bool fits_on_gpus(const struct field *field, const struct spread *spread);
+struct transfer transfer_for(const struct field *field, const struct spread *spread,
+                             const struct purpose *purpose, bool on_gpu);
+
+void transfer_plan_drop(void *context, void *plan); /* for the runtime's cache of them */
+
+/* ---- reduction.c ---- */
+
+/* The pending reduction that the spread's points fold into, and its store for a lane. */
+struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
+                                  bool on_gpu);
+struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
+
 /* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
  * that reads, the totals go to the spread; a WRITE drops what it covers. */
 void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
@@ -101,27 +124,11 @@ struct reduction *field_begin_sum(struct field *field, const struct spread *spre
                                   const struct purpose *purpose);
 void reduction_spend(struct field *field, struct reduction *reduction);
 
-/* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
- * afterwards. */
-void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
-                 bool keep);
-
-void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
-
-/* The pending reduction that the spread's points fold into, and its store for a lane. */
-struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
-                                  bool on_gpu);
-struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
-
-/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
-bool fits_on_gpus(const struct field *field, const struct spread *spread);
-struct transfer transfer_for(const struct field *field, const struct spread *spread,
-                             const struct purpose *purpose, bool on_gpu);
-
-/* These plans stay in the runtime's cache. See plan_reduce. */
+/* The plan stays in the runtime's cache. See plan_reduce. */
 const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
                                       const struct spread *wanted);
-void transfer_plan_drop(void *context, void *plan);
+
+void reductions_destroy(struct field *field); /* without adding them up */
 
 /* ---- ordered.c: reductions under TSR_REPRODUCIBLE ---- */
 

@@ -1,2 +1,2 @@
 library_sources += files(
-  'claim.c', 'field.c', 'ordered.c', 'shadow.c', 'snapshot.c')
+  'claim.c', 'field.c', 'ordered.c', 'reduction.c', 'shadow.c', 'snapshot.c')

@@ -33,6 +33,10 @@ tsr_status error_prefix(struct error *error, const char *format, ...) {
     return error->status;
 }
 
+void error_locate(struct error *error, tsr_site site) {
+    if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
+}
+
 void error_append(struct error *error, const char *format, ...) {
     size_t used = strlen(error->text);
     va_list args;

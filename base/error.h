@@ -25,6 +25,9 @@ void error_vformat(struct error *error, tsr_status status, const char *format, v
 tsr_status error_prefix(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Puts "heat.c:21: " in front of the text, if the site is known. */
+void error_locate(struct error *error, tsr_site site);
+
 void error_append(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

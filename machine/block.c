@@ -104,11 +104,7 @@ static void fold_run(char *to, const char *from, int64_t count, const void *cont
     folding->fold(to, from, folding->width == 1 ? count : count / folding->width);
 }
 
-void host_fold_with(const struct move *move, fold_fn *fold, int width) {
+void host_fold(const struct move *move, fold_fn *fold, int width) {
     struct move simple = move_simplify(move);
     each_run(&simple, fold_run, &(struct folding){fold, width});
-}
-
-void host_fold(const struct move *move, tsr_op op) {
-    host_fold_with(move, op_fold(op, move->dtype), 1);
 }

@@ -26,7 +26,6 @@ struct move move_simplify(const struct move *move);
 
 void host_copy(const struct move *move);
 void host_fill(const struct move *move);
-void host_fold(const struct move *move, tsr_op op);
 
-/* With a program's own operator, each of whose elements is `width` of the move's. */
-void host_fold_with(const struct move *move, fold_fn *fold, int width);
+/* Each of the function's elements is `width` of the move's: 1, unless they are not numbers. */
+void host_fold(const struct move *move, fold_fn *fold, int width);

@@ -9,7 +9,6 @@ enum { MAX_LISTED = 1 << 24 };
 
 struct listing {
     int references;
-    int count;
     struct box *boxes;
     /* A tree of hulls in preorder, whose leaves are the boxes that are not empty. */
     int branch_count;

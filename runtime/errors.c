@@ -37,7 +37,7 @@ static void print(tsr_runtime *rt, const struct error *error) {
 tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
     if (atomic_load(&rt->failed)) return rt->failure.status; /* which is most likely the cause */
     journal_refusal(rt, site, error);
-    if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
+    error_locate(error, site);
     rt->refusal = *error;
     if (rt->on_error)
         rt->on_error(rt->user, error->status, error->text);
@@ -69,7 +69,7 @@ void runtime_fail(void *runtime, const struct error *error) {
 }
 
 void fail_at(tsr_runtime *rt, tsr_site site, struct error *error) {
-    if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
+    error_locate(error, site);
     graph_fail(rt->graph, error);
 }
 

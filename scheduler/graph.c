@@ -209,12 +209,8 @@ void node_weigh(struct graph *graph, size_t bytes) {
     slot_of(graph, graph->ids.next)->weight += (int)weight;
 }
 
-void node_is_tiny(struct graph *graph) {
-    slot_of(graph, graph->ids.next)->tiny = true;
-}
-
-void node_is_lasting(struct graph *graph) {
-    slot_of(graph, graph->ids.next)->tiny = false;
+void node_set_tiny(struct graph *graph, bool tiny) {
+    slot_of(graph, graph->ids.next)->tiny = tiny;
 }
 
 node_id node_submit(struct graph *graph) {

@@ -127,8 +127,7 @@ static inline void node_depend(struct graph *graph, node_id earlier) {
 void node_await(struct graph *graph, node_id earlier); /* until it has ended, even on the GPU */
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
-void node_is_tiny(struct graph *graph);             /* see graph_catch_up */
-void node_is_lasting(struct graph *graph);          /* after all */
+void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_may_replay(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have

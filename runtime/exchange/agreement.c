@@ -27,7 +27,7 @@ struct comparing_node {
 };
 
 static void fail(struct graph *graph, tsr_site site, struct error *error) {
-    if (site.file) error_prefix(error, "%s:%d: ", site.file, site.line);
+    error_locate(error, site);
     graph_fail(graph, error);
 }
 

@@ -2,8 +2,6 @@
  * instance. Any other passes through a buffer, which is taken only when the node runs. */
 #include "runtime/exchange/private.h"
 
-enum { BUFFER_IN_NODE = 256 };
-
 struct message_node {
     struct node node;
     struct message message;

@@ -35,7 +35,9 @@ static size_t parts_before(const leg_list *parts, int member) {
     return lo;
 }
 
-const struct box *collective_total(const struct collective *collective, const struct box *box) {
+/* The part of a reduction's totals that this rank gets and that contains the box, or NULL. */
+static const struct box *collective_total(const struct collective *collective,
+                                          const struct box *box) {
     if (collective->kind == TSR_ALL_REDUCE ||
         (collective->kind == TSR_REDUCE_TO_ONE && collective->me == collective->root))
         return &collective->whole;

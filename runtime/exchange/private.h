@@ -34,9 +34,6 @@ bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transf
 void itinerary_empty(struct itinerary *itinerary);
 void itinerary_free(struct itinerary *itinerary);
 
-/* The part of a reduction's totals that this rank gets and that contains the box, or NULL. */
-const struct box *collective_total(const struct collective *collective, const struct box *box);
-
 /* Whether the result holds only the operator's identity there. */
 bool result_is_fresh(struct store *result, const struct box *box, tsr_op op);
 
@@ -57,6 +54,8 @@ void fusion_hold_errand(struct exchange *exchange, const struct transfer *transf
 void fusion_close(struct exchange *exchange);
 
 /* ---- host.c ---- */
+
+enum { BUFFER_IN_NODE = 256 }; /* bytes, up to which a message's buffer lies in its node */
 
 /* `spans` are the parcel's own. */
 void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,

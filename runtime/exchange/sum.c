@@ -6,8 +6,6 @@
 
 #include <stdatomic.h>
 
-enum { BUFFER_IN_NODE = 256 };
-
 struct sum_node {
     struct node node;
     struct message ours, theirs; /* the first is sent only in a swap */

@@ -32,7 +32,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     node->node.home = (uint16_t)home;
     node->node.priority = desc->priority;
     task_node_renew(node, desc);
-    if (length == LENGTH_TINY && desc->priority >= 0) node_is_tiny(graph);
+    if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
     if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
         node_may_replay(graph, task_node_sign);
     if (on_gpu) trace_if_new(node, task);
@@ -41,7 +41,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
 
 void task_node_skip(struct task_node *node, int points) {
     node->node.brief = false;
-    node_is_lasting(node->node.graph);
+    node_set_tiny(node->node.graph, false);
     node->points += points;
     node->boxes += (size_t)points * node->use_count;
     node->count -= points;

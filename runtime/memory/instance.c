@@ -81,7 +81,7 @@ static void fail_to_allocate(const struct memory *memory, const struct allocatio
     error_prefix(
         cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ", memory->rank,
         allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host", info->region_name);
-    if (site.file) error_prefix(cause, "%s:%d: ", site.file, site.line);
+    error_locate(cause, site);
     graph_fail(memory->graph, cause);
 }
 

@@ -96,8 +96,8 @@ static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_
     struct move move = move_between(to, from);
     struct error error;
     if (!mover->stream && op)
-        host_fold_with(&move, fold_for(memory, op, to->dtype),
-                       dtype_is_number(to->dtype) ? 1 : to->element_size);
+        host_fold(&move, fold_for(memory, op, to->dtype),
+                  dtype_is_number(to->dtype) ? 1 : to->element_size);
     else if (!mover->stream)
         host_copy(&move);
     else if (op ? gpu_fold(memory->gpu, mover->stream, &move, op, &error)

@@ -50,7 +50,7 @@ static void run_on_host(int action, const struct move *move) {
     if (action == KERNEL_FILL)
         host_fill(move);
     else if (op_name((tsr_op)action))
-        host_fold(move, (tsr_op)action);
+        host_fold(move, op_fold((tsr_op)action, move->dtype), 1);
     else
         host_copy(move);
 }

@@ -57,7 +57,6 @@ static void gather_sites(struct inquiry *inquiry) {
         if (!inquiry->analysis->loads[account->rank].processors) continue;
         if (account->cause == BY_TRANSFER) site->received += account->bytes;
         if (account->cause != BY_TASK || account->points == 0) continue;
-        site->time += account->time;
         site->points += account->points;
         site->bytes += account->bytes;
         VEC_PUSH(&site->tasks, account);

@@ -26,12 +26,12 @@ enum limit {
 
 /* All that came of the launches of one task at one source line. */
 struct site {
-    double launches;            /* of each rank */
-    double time, points, bytes; /* of its tasks */
-    double median;              /* of its commonest kind of slice */
-    double commonest;           /* how many those are */
-    double received;            /* bytes */
-    double overhead;            /* lost to launching its tasks and getting them started */
+    double launches;      /* of each rank */
+    double points, bytes; /* of its tasks */
+    double median;        /* of its commonest kind of slice */
+    double commonest;     /* how many those are */
+    double received;      /* bytes */
+    double overhead;      /* lost to launching its tasks and getting them started */
     VEC(const struct account *) tasks;
 };
 

@@ -1,10 +1,10 @@
 /* Conversions on the host. They go down the rows of a narrow strip at a time, so that a side whose
  * columns are dense keeps its lines in the cache until they are used up. */
-#include "machine/route.h"
+#include "machine/addressing.h"
 
 enum { STRIP = 32, CHUNK = 16 };
 
-/* The two sums of route.h, in bytes. */
+/* The two sums of addressing.h, in bytes. */
 struct place {
     int64_t tile, within;
 };
@@ -15,8 +15,8 @@ struct run {
     size_t bytes;
 };
 
-static struct place term(const struct route_side *side, int d, int64_t index) {
-    const struct route_axis *axis = &side->axis[d];
+static struct place term(const struct addressing_side *side, int d, int64_t index) {
+    const struct addressing_axis *axis = &side->axis[d];
     int64_t at = axis->start + index;
     if (axis->tile == 1) return (struct place){at * axis->stride, 0};
 
@@ -31,7 +31,7 @@ static struct place sum(struct place a, struct place b) {
     return (struct place){a.tile + b.tile, a.within + b.within};
 }
 
-static char *address(const struct route_side *side, struct place place) {
+static char *address(const struct addressing_side *side, struct place place) {
     return side->data + (place.tile + (place.within ^ (place.within >> 3 & side->swizzle)));
 }
 
@@ -67,27 +67,30 @@ static inline __attribute__((always_inline)) void copy_spaced(char *to, int64_t 
     }
 }
 
-static void convert_strided_plane(const struct route *route, struct place to, struct place from) {
-    const struct route_axis *across = route->from.axis;
-    bool transposes = route->extent[1] > 1 && llabs(across[1].stride) < llabs(across[0].stride);
-    int64_t width = transposes ? STRIP : route->extent[0];
-    to = sum(to, term(&route->to, 1, 0));
-    from = sum(from, term(&route->from, 1, 0));
+static void convert_strided_plane(const struct addressing *addressing, struct place to,
+                                  struct place from) {
+    const struct addressing_axis *across = addressing->from.axis;
+    bool transposes =
+        addressing->extent[1] > 1 && llabs(across[1].stride) < llabs(across[0].stride);
+    int64_t width = transposes ? STRIP : addressing->extent[0];
+    to = sum(to, term(&addressing->to, 1, 0));
+    from = sum(from, term(&addressing->from, 1, 0));
 
-    for (int64_t column = 0; column < route->extent[0]; column += width) {
-        char *target = address(&route->to, sum(to, term(&route->to, 0, column)));
-        const char *source = address(&route->from, sum(from, term(&route->from, 0, column)));
-        int64_t count = min64(width, route->extent[0] - column);
-        for (int64_t row = 0; row < route->extent[1]; row++)
-            copy_spaced(target + row * route->to.axis[1].stride, route->to.axis[0].stride,
+    for (int64_t column = 0; column < addressing->extent[0]; column += width) {
+        char *target = address(&addressing->to, sum(to, term(&addressing->to, 0, column)));
+        const char *source =
+            address(&addressing->from, sum(from, term(&addressing->from, 0, column)));
+        int64_t count = min64(width, addressing->extent[0] - column);
+        for (int64_t row = 0; row < addressing->extent[1]; row++)
+            copy_spaced(target + row * addressing->to.axis[1].stride, addressing->to.axis[0].stride,
                         source + row * across[1].stride, across[0].stride, count,
-                        (size_t)route->size);
+                        (size_t)addressing->size);
     }
 }
 
 /* How many elements of a row are neighbours, from the one whose term is `place` on. */
-static int64_t run_length(const struct route_side *side, struct place place, int64_t size) {
-    const struct route_axis *axis = &side->axis[0];
+static int64_t run_length(const struct addressing_side *side, struct place place, int64_t size) {
+    const struct addressing_axis *axis = &side->axis[0];
     if (side->spread > 1) return 1;
     if (axis->tile == 1) return axis->stride == size && !side->swizzle ? INT64_MAX : 1;
     if (axis->step != size) return 1;
@@ -96,50 +99,51 @@ static int64_t run_length(const struct route_side *side, struct place place, int
 }
 
 /* Cuts the next strip into runs, returns how many, and moves `column` past them. */
-static int cut_strip(const struct route *route, int64_t *column, struct run runs[STRIP]) {
+static int cut_strip(const struct addressing *addressing, int64_t *column, struct run runs[STRIP]) {
     int count = 0;
-    while (count < STRIP && *column < route->extent[0]) {
-        struct place to = term(&route->to, 0, *column);
-        struct place from = term(&route->from, 0, *column);
-        int64_t length = min64(run_length(&route->to, to, route->size),
-                               run_length(&route->from, from, route->size));
-        length = min64(length, route->extent[0] - *column);
-        runs[count++] = (struct run){to, from, (size_t)(length * route->size)};
+    while (count < STRIP && *column < addressing->extent[0]) {
+        struct place to = term(&addressing->to, 0, *column);
+        struct place from = term(&addressing->from, 0, *column);
+        int64_t length = min64(run_length(&addressing->to, to, addressing->size),
+                               run_length(&addressing->from, from, addressing->size));
+        length = min64(length, addressing->extent[0] - *column);
+        runs[count++] = (struct run){to, from, (size_t)(length * addressing->size)};
         *column += length;
     }
     return count;
 }
 
-static void convert_tiled_plane(const struct route *route, struct place to, struct place from) {
+static void convert_tiled_plane(const struct addressing *addressing, struct place to,
+                                struct place from) {
     struct run runs[STRIP];
-    for (int64_t column = 0; column < route->extent[0];) {
-        int count = cut_strip(route, &column, runs);
-        for (int64_t row = 0; row < route->extent[1]; row++) {
-            struct place to_row = sum(to, term(&route->to, 1, row));
-            struct place from_row = sum(from, term(&route->from, 1, row));
+    for (int64_t column = 0; column < addressing->extent[0];) {
+        int count = cut_strip(addressing, &column, runs);
+        for (int64_t row = 0; row < addressing->extent[1]; row++) {
+            struct place to_row = sum(to, term(&addressing->to, 1, row));
+            struct place from_row = sum(from, term(&addressing->from, 1, row));
             for (int i = 0; i < count; i++)
-                copy_spaced(address(&route->to, sum(to_row, runs[i].to)), 0,
-                            address(&route->from, sum(from_row, runs[i].from)), 0, 1,
+                copy_spaced(address(&addressing->to, sum(to_row, runs[i].to)), 0,
+                            address(&addressing->from, sum(from_row, runs[i].from)), 0, 1,
                             runs[i].bytes);
         }
     }
 }
 
 void host_convert(const struct conversion *conversion) {
-    const struct route route = route_plan(conversion);
+    const struct addressing addressing = addressing_of(conversion);
     struct move move;
-    if (route_as_move(&route, &move)) {
+    if (addressing_as_move(&addressing, &move)) {
         host_copy(&move);
         return;
     }
-    bool strided = route_is_strided(&route);
-    for (int64_t i = 0; i < route.extent[3]; i++)
-        for (int64_t j = 0; j < route.extent[2]; j++) {
-            struct place to = sum(term(&route.to, 3, i), term(&route.to, 2, j));
-            struct place from = sum(term(&route.from, 3, i), term(&route.from, 2, j));
+    bool strided = addressing_is_strided(&addressing);
+    for (int64_t i = 0; i < addressing.extent[3]; i++)
+        for (int64_t j = 0; j < addressing.extent[2]; j++) {
+            struct place to = sum(term(&addressing.to, 3, i), term(&addressing.to, 2, j));
+            struct place from = sum(term(&addressing.from, 3, i), term(&addressing.from, 2, j));
             if (strided)
-                convert_strided_plane(&route, to, from);
+                convert_strided_plane(&addressing, to, from);
             else
-                convert_tiled_plane(&route, to, from);
+                convert_tiled_plane(&addressing, to, from);
         }
 }

@@ -185,7 +185,7 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
         add_edge(graph, &node->successors);
 }
 
-void node_may_replay(struct graph *graph, sign_fn *sign) {
+void node_allow_replay(struct graph *graph, sign_fn *sign) {
     if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 

@@ -16,7 +16,7 @@ bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struc
                    void *context) {
     struct workers *workers = graph->workers;
     pthread_mutex_lock(&workers->seat_lock);
-    bool sleeps = workers->launcher_sleeps;
+    bool sleeps = workers->program_sleeps;
     if (sleeps) {
         visit(context, NULL);
         for (node_id id = graph->ids.oldest; id < graph->ids.next; id++) {

@@ -129,7 +129,7 @@ bool node_blocked(const struct graph *graph); /* if not, an inline node runs wit
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
-void node_may_replay(struct graph *graph, sign_fn *sign);
+void node_allow_replay(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
  * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be the cause.
  */

@@ -81,10 +81,10 @@ static void sleep_until_ended(struct workers *workers, struct node *awaited) {
         network_unattended(workers->network);
 
     pthread_mutex_lock(&workers->seat_lock);
-    workers->launcher_sleeps = true;
+    workers->program_sleeps = true;
     while (!node_has_ended(awaited))
-        pthread_cond_wait(&workers->launcher_bell, &workers->seat_lock);
-    workers->launcher_sleeps = false;
+        pthread_cond_wait(&workers->program_bell, &workers->seat_lock);
+    workers->program_sleeps = false;
     pthread_mutex_unlock(&workers->seat_lock);
     atomic_store(&workers->awaited, NULL);
 }
@@ -93,7 +93,7 @@ void workers_note_end(struct workers *workers, const struct node *node) {
     if (atomic_load(&workers->awaited) != node) return;
     pthread_mutex_lock(&workers->seat_lock);
     pthread_mutex_unlock(&workers->seat_lock);
-    pthread_cond_signal(&workers->launcher_bell);
+    pthread_cond_signal(&workers->program_bell);
 }
 
 /* It may only be on its way to rest, and need the core for a moment to get there. */

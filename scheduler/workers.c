@@ -209,7 +209,7 @@ struct workers *workers_create(const struct graph_setup *setup) {
         workers->topology = setup->topology;
     thread_lock_init(&workers->seat_lock);
     pthread_cond_init(&workers->standby_bell, NULL);
-    pthread_cond_init(&workers->launcher_bell, NULL);
+    pthread_cond_init(&workers->program_bell, NULL);
 
     for (int first = 0, end = 0; first < workers->count; first = end) {
         while (end < workers->count && node_of(workers, end).first == node_of(workers, first).first)

@@ -60,8 +60,8 @@ struct workers {
     _Alignas(CACHE_LINE) atomic_bool seat_taken;
     atomic_bool standby_is_busy; /* with a long task, on the core that a spin would take from it */
     pthread_mutex_t seat_lock;
-    bool launcher_sleeps; /* under that lock */
-    pthread_cond_t standby_bell, launcher_bell;
+    bool program_sleeps; /* under that lock */
+    pthread_cond_t standby_bell, program_bell;
 };
 
 bool workers_any_queued(struct workers *workers);

@@ -164,21 +164,21 @@ tsr_status gpu_fold(struct gpu *gpu, gpu_stream stream, const struct move *move,
 
 tsr_status gpu_convert(struct gpu *gpu, gpu_stream stream, const struct conversion *conversion,
                        struct error *error) {
-    struct route route = route_plan(conversion);
+    struct addressing addressing = addressing_of(conversion);
     struct move move;
-    if (route_as_move(&route, &move)) return gpu_copy(gpu, stream, &move, error);
+    if (addressing_as_move(&addressing, &move)) return gpu_copy(gpu, stream, &move, error);
 
     /* A block spans both axes, so that it uses whole sectors of each side even if it transposes. */
-    int64_t words = route.extent[0] * (route.size / route.word);
-    unsigned block_y = threads_for(route.extent[1], BLOCK_THREADS / threads_for(words, WARP));
+    int64_t words = addressing.extent[0] * (addressing.size / addressing.word);
+    unsigned block_y = threads_for(addressing.extent[1], BLOCK_THREADS / threads_for(words, WARP));
     unsigned block_x = threads_for(words, BLOCK_THREADS / block_y);
     unsigned grid_x = (unsigned)divide_up(words, block_x);
-    unsigned grid_y =
-        (unsigned)min64(divide_up(route.extent[1], (int64_t)block_y * ROWS_A_THREAD), MAX_GRID_Y);
-    unsigned grid_z = (unsigned)min64(route.extent[2] * route.extent[3], MAX_GRID_Y);
+    unsigned grid_y = (unsigned)min64(
+        divide_up(addressing.extent[1], (int64_t)block_y * ROWS_A_THREAD), MAX_GRID_Y);
+    unsigned grid_z = (unsigned)min64(addressing.extent[2] * addressing.extent[3], MAX_GRID_Y);
 
     int result =
-        gpu->driver.cuLaunchKernel(gpu->conversions[route.word], grid_x, grid_y, grid_z, block_x,
-                                   block_y, 1, 0, stream, (void *[]){&route}, NULL);
+        gpu->driver.cuLaunchKernel(gpu->conversions[addressing.word], grid_x, grid_y, grid_z,
+                                   block_x, block_y, 1, 0, stream, (void *[]){&addressing}, NULL);
     return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
 }

@@ -5,7 +5,7 @@
  * step through the rows along y. */
 #pragma once
 
-#include "machine/route.h"
+#include "machine/addressing.h"
 
 /* An action is one of these two, or a tsr_op to fold with. */
 enum { KERNEL_COPY = 0, KERNEL_FILL = TSR_MAX + 1, KERNEL_ACTIONS };
@@ -31,5 +31,5 @@ char *ptx_generate(void);
 /* Types of one size share their copy and their fill. */
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype);
 
-/* There is one for each size of word. Its one parameter is a struct route. */
+/* There is one for each size of word. Its one parameter is a struct addressing. */
 struct short_text ptx_conversion_name(int word);

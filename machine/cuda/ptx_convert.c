@@ -1,4 +1,4 @@
-/* Writes the kernels that follow a route, as machine/convert.c does on the host.
+/* Writes the kernels that convert between layouts, as machine/convert.c does on the host.
  *
  * A thread moves one word of an element. Its x counts words along axis 0; it steps along axis 1
  * with y, and through axes 2 and 3 with z. The registers $to<n> and $from<n> hold where the tile
@@ -8,10 +8,10 @@
 #include "machine/cuda/ptx.h"
 #include "machine/cuda/writer.h"
 
-#define ARG(field) offsetof(struct route, field)
-#define SIDE(field) (side->offset + offsetof(struct route_side, field))
+#define ARG(field) offsetof(struct addressing, field)
+#define SIDE(field) (side->offset + offsetof(struct addressing_side, field))
 #define AXIS(field)                                                                                \
-    (SIDE(axis) + d * sizeof(struct route_axis) + offsetof(struct route_axis, field))
+    (SIDE(axis) + d * sizeof(struct addressing_axis) + offsetof(struct addressing_axis, field))
 
 static const struct side {
     const char *name;
@@ -80,7 +80,7 @@ static void put_word(struct writer *out, int word) {
 
 static void put_conversion(struct writer *out, int word) {
     put(out, ".visible .entry %s(.param .align 8 .b8 args[%zu]) {", ptx_conversion_name(word).text,
-        sizeof(struct route));
+        sizeof(struct addressing));
     put(out, ".reg .pred $p; .reg .b32 $r<2>, $spread;"
              ".reg .b64 $to<6>, $from<6>, $toin<5>, $fromin<5>, $i<4>, $plane, $at, $within, $rest,"
              " $bit, $t;");

@@ -31,9 +31,9 @@ static void term_add(struct term *term, int64_t offset, const void *data, int64_
 }
 
 uint32_t checksum_piece(const struct piece *piece) {
-    const struct layout *layout = piece->layout;
+    const struct file_layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
-    int64_t size = layout_element_size(layout);
+    int64_t size = file_layout_element_size(layout);
     int last = view->dims - 1;
     int64_t at[TSR_MAX_DIMS];
     memcpy(at, view->lo, sizeof at);

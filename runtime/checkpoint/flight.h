@@ -13,7 +13,7 @@
 
 /* A piece of one tensor, with its own dense elements. */
 struct copy {
-    struct layout layout;
+    struct file_layout layout;
     tsr_coords origin;
     tsr_view view;
     int number;

@@ -53,9 +53,9 @@ static tsr_status read_manifest(struct restore *restore) {
 static tsr_status place_tensor(const struct catalog *catalog, const struct file_target *target,
                                struct file_tensor *tensor, struct error *error) {
     const struct entry *entry = catalog_entry(catalog, tensor->name);
-    if (!entry) return catalog_find(catalog, tensor->name, &(struct layout){0}, error);
-    const struct layout *saved = &entry->layout;
-    struct layout wanted = layout_in_header(&tensor->layout);
+    if (!entry) return catalog_find(catalog, tensor->name, &(struct file_layout){0}, error);
+    const struct file_layout *saved = &entry->layout;
+    struct file_layout wanted = layout_in_header(&tensor->layout);
     size_t dims = (size_t)wanted.shape.count;
     if (saved->type != wanted.type || entry->dims != dims ||
         memcmp(saved->shape.at, wanted.shape.at, dims * sizeof *wanted.shape.at) != 0)
@@ -75,7 +75,7 @@ static tsr_status check_fit(struct restore *restore, struct error *error) {
                 return error->status;
         }
     }
-    const struct layout *state = &restore->manifest.state->layout;
+    const struct file_layout *state = &restore->manifest.state->layout;
     int64_t size = state->end - state->offset;
     if (!restore->desc.state || restore->desc.state_size == (size_t)size) return TSR_OK;
     return file_error(error, "its state has %" PRId64 " byte%s, but .state_size is %zu", size,

@@ -8,17 +8,17 @@
 /* A smaller region is not worth a piece on every rank. */
 enum { SPLIT_FROM = 16 << 10 /* elements */ };
 
-struct layout layout_in_header(const struct layout *layout) {
-    struct layout flat = {.type = layout->type, .shape = layout->shape};
+struct file_layout layout_in_header(const struct file_layout *layout) {
+    struct file_layout flat = {.type = layout->type, .shape = layout->shape};
     if (layout->record)
         flat.shape.at[flat.shape.count++] = layout->record / (int64_t)stored_types[flat.type].size;
     return flat;
 }
 
-static struct layout layout_of(tsr_dtype dtype, int size, tsr_coords shape) {
-    if (dtype == TSR_RANGE) return (struct layout){STORED_I64, .record = size, .shape = shape};
-    if (dtype == TSR_OPAQUE) return (struct layout){STORED_U8, .record = size, .shape = shape};
-    return (struct layout){stored_from_dtype(dtype), .shape = shape};
+static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape) {
+    if (dtype == TSR_RANGE) return (struct file_layout){STORED_I64, .record = size, .shape = shape};
+    if (dtype == TSR_OPAQUE) return (struct file_layout){STORED_U8, .record = size, .shape = shape};
+    return (struct file_layout){stored_from_dtype(dtype), .shape = shape};
 }
 
 /* It does not depend on which fields the handle has, so a restore may choose others. */

@@ -17,4 +17,4 @@ tsr_status targets_begin(struct targets *targets, const char *verb, tsr_runtime 
 void targets_end(struct targets *targets);
 
 /* A layout as the header has it, where a range or a struct takes one more dimension. */
-struct layout layout_in_header(const struct layout *layout);
+struct file_layout layout_in_header(const struct file_layout *layout);

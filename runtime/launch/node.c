@@ -34,7 +34,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     task_node_renew(node, desc);
     if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
     if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
-        node_may_replay(graph, task_node_sign);
+        node_allow_replay(graph, task_node_sign);
     if (on_gpu) trace_if_new(node, task);
     return node;
 }

@@ -154,7 +154,7 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     }
     if (from && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
-        node_may_replay(memory->graph, sign_move);
+        node_allow_replay(memory->graph, sign_move);
     node->count = count;
     for (size_t i = 0; i < count; i++)
         node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};

@@ -58,7 +58,7 @@ tsr_status catalog_header_size(const void *bytes, size_t count, size_t *size, st
 
 static tsr_status parse_npy(struct catalog *catalog, const void *bytes, size_t count,
                             int64_t file_size, struct error *error) {
-    struct layout layout;
+    struct file_layout layout;
     if (npy_parse(bytes, count, &layout, error) != TSR_OK) return error->status;
     if (file_size < layout.end)
         return file_error(
@@ -195,7 +195,7 @@ const struct entry *catalog_entry(const struct catalog *catalog, const char *nam
                    sizeof(struct entry), by_name);
 }
 
-tsr_status catalog_find(const struct catalog *catalog, const char *name, struct layout *layout,
+tsr_status catalog_find(const struct catalog *catalog, const char *name, struct file_layout *layout,
                         struct error *error) {
     if (name && !catalog->named)
         return file_error(error, "it is a .npy file, of one array with no name, so it has no %s",

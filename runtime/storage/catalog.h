@@ -6,10 +6,10 @@
 enum { CATALOG_PREFIX = 64 }; /* the bytes that tell a file's format, and its header's size */
 
 struct entry {
-    const char *name;     /* "" in a .npy file */
-    const char *type;     /* as the file has it, where `layout.type` is STORED_COUNT */
-    size_t dims;          /* may be more than the layout has room for */
-    struct layout layout; /* its offset and end are always set */
+    const char *name;          /* "" in a .npy file */
+    const char *type;          /* as the file has it, where `layout.type` is STORED_COUNT */
+    size_t dims;               /* may be more than the layout has room for */
+    struct file_layout layout; /* its offset and end are always set */
 };
 
 /* Its texts last until it is freed. All zeros is an empty one. */
@@ -37,7 +37,7 @@ tsr_file_contents *catalog_contents(const struct catalog *catalog);
 const struct entry *catalog_entry(const struct catalog *catalog, const char *name);
 
 /* The layout of the tensor of this name, or with NULL of the only one, if a region can hold it. */
-tsr_status catalog_find(const struct catalog *catalog, const char *name, struct layout *layout,
+tsr_status catalog_find(const struct catalog *catalog, const char *name, struct file_layout *layout,
                         struct error *error);
 
 /* A name in quotes, cut short if need be, and with no byte that a terminal would act on. */

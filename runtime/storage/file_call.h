@@ -12,7 +12,7 @@ struct file_tensor {
     bool anonymous; /* the program gave it no name, nor did it name the field */
     const char *field;
     tsr_dtype dtype;
-    struct layout layout; /* for the call to set */
+    struct file_layout layout; /* for the call to set */
 };
 
 struct file_target {

@@ -15,8 +15,8 @@ const struct stored_type stored_types[STORED_COUNT] = {
     [STORED_F64] = {"f64", 'f', 8, TSR_F64},  [STORED_BF16] = {"bf16", 'f', 2, TSR_BF16},
 };
 
-bool layout_measure(struct layout *layout) {
-    int64_t bytes = layout_element_size(layout);
+bool file_layout_measure(struct file_layout *layout) {
+    int64_t bytes = file_layout_element_size(layout);
     bool empty = false;
     for (int d = 0; d < layout->shape.count; d++) {
         empty |= layout->shape.at[d] == 0;
@@ -163,12 +163,12 @@ static struct line line_from(struct line line, int64_t index) {
     return (struct line){line.at + index * line.step, line.step};
 }
 
-void line_convert(struct line to, tsr_dtype dtype, struct line from, const struct layout *layout,
-                  int64_t count) {
+void line_convert(struct line to, tsr_dtype dtype, struct line from,
+                  const struct file_layout *layout, int64_t count) {
     size_t from_size = stored_types[layout->type].size, to_size = tsr_dtype_size(dtype);
     bool same = has_bits_of(layout->type, dtype);
     if (layout->record || (same && !layout->swapped)) {
-        line_copy(to, from, count, (size_t)layout_element_size(layout));
+        line_copy(to, from, count, (size_t)file_layout_element_size(layout));
         return;
     }
 

@@ -35,7 +35,7 @@ struct stored_type {
 
 extern const struct stored_type stored_types[STORED_COUNT];
 
-struct layout {
+struct file_layout {
     enum stored type;
     bool swapped; /* its byte order is not this machine's */
     bool column_major;
@@ -45,13 +45,13 @@ struct layout {
     int64_t end;      /* the size of the smallest file that holds them all */
 };
 
-static inline int64_t layout_element_size(const struct layout *layout) {
+static inline int64_t file_layout_element_size(const struct file_layout *layout) {
     return layout->record ? layout->record : (int64_t)stored_types[layout->type].size;
 }
 
 /* Sets `end` from the rest. Returns false if the extents that are not 0 are too large for a file.
  */
-bool layout_measure(struct layout *layout);
+bool file_layout_measure(struct file_layout *layout);
 
 /* The type whose bits are those of `dtype`; STORED_COUNT if there is none. */
 enum stored stored_from_dtype(tsr_dtype dtype);
@@ -68,5 +68,5 @@ struct line {
 void line_copy(struct line to, struct line from, int64_t count, size_t size);
 
 /* Turns a file's elements into `dtype`, which stored_converts must allow. */
-void line_convert(struct line to, tsr_dtype dtype, struct line from, const struct layout *layout,
-                  int64_t count);
+void line_convert(struct line to, tsr_dtype dtype, struct line from,
+                  const struct file_layout *layout, int64_t count);

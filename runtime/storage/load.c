@@ -23,7 +23,7 @@ tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *sha
                               const tsr_file_desc *desc) {
     struct file_call request;
     struct catalog catalog = {0};
-    struct layout layout = {0};
+    struct file_layout layout = {0};
     struct error error;
     tsr_status status = file_call_begin(&request, "read", rt, desc);
     if (status == TSR_OK) status = inspect(&request, &(struct source){0}, &catalog);
@@ -50,7 +50,7 @@ tsr_file_contents *(tsr_file_list)(tsr_runtime *rt, const tsr_file_desc *desc) {
 static tsr_status check_fit(const struct file_target *target, const struct file_tensor *tensor,
                             struct error *error) {
     const char *name = target->region_name;
-    const struct layout *layout = &tensor->layout;
+    const struct file_layout *layout = &tensor->layout;
     const tsr_coords *shape = &target->shape;
     if (layout->shape.count != shape->count ||
         memcmp(layout->shape.at, shape->at, (size_t)shape->count * sizeof *shape->at) != 0)

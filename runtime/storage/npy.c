@@ -116,7 +116,7 @@ static tsr_status refuse_type(struct text descr, char kind, struct error *error)
                       what, (int)text_size(descr), descr.at);
 }
 
-static tsr_status parse_type(struct text *text, struct layout *layout, struct error *error) {
+static tsr_status parse_type(struct text *text, struct file_layout *layout, struct error *error) {
     struct text descr;
     if (take(text, "["))
         return file_error(error,
@@ -135,13 +135,13 @@ static tsr_status parse_type(struct text *text, struct layout *layout, struct er
     return refuse_type(descr, *code.at, error);
 }
 
-static tsr_status parse_order(struct text *text, struct layout *layout, struct error *error) {
+static tsr_status parse_order(struct text *text, struct file_layout *layout, struct error *error) {
     layout->column_major = take(text, "True");
     if (layout->column_major || take(text, "False")) return TSR_OK;
     return damaged(error, "True or False after 'fortran_order'");
 }
 
-static tsr_status parse_shape(struct text *text, struct layout *layout, struct error *error) {
+static tsr_status parse_shape(struct text *text, struct file_layout *layout, struct error *error) {
     int dims = 0;
     if (!take(text, "(")) return damaged(error, "a tuple after 'shape'");
     for (bool more = true; !take(text, ")"); dims++) {
@@ -160,10 +160,11 @@ static tsr_status parse_shape(struct text *text, struct layout *layout, struct e
 
 static const struct {
     const char *name;
-    tsr_status (*parse)(struct text *text, struct layout *layout, struct error *error);
+    tsr_status (*parse)(struct text *text, struct file_layout *layout, struct error *error);
 } keys[] = {{"descr", parse_type}, {"fortran_order", parse_order}, {"shape", parse_shape}};
 
-static tsr_status parse_dictionary(struct text *text, struct layout *layout, struct error *error) {
+static tsr_status parse_dictionary(struct text *text, struct file_layout *layout,
+                                   struct error *error) {
     static const char each_key[] = "each of 'descr', 'fortran_order' and 'shape' once";
     bool seen[COUNT_OF(keys)] = {false};
     if (!take(text, "{")) return damaged(error, "a dictionary");
@@ -190,15 +191,16 @@ static tsr_status parse_dictionary(struct text *text, struct layout *layout, str
     return TSR_OK;
 }
 
-tsr_status npy_parse(const void *bytes, size_t count, struct layout *layout, struct error *error) {
+tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout,
+                     struct error *error) {
     size_t size;
     if (npy_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
     if (count < size) return file_error(error, "it is truncated inside its header");
 
     struct text text = {(const char *)bytes + prefix_size(bytes), (const char *)bytes + size};
-    *layout = (struct layout){.offset = (int64_t)size};
+    *layout = (struct file_layout){.offset = (int64_t)size};
     if (parse_dictionary(&text, layout, error) != TSR_OK) return error->status;
-    if (!layout_measure(layout))
+    if (!file_layout_measure(layout))
         return file_error(error, "its header is damaged: the shape is too large for any file");
     return TSR_OK;
 }

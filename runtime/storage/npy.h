@@ -15,7 +15,8 @@ bool npy_starts(const void *bytes, size_t count);
 tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
 
 /* Parses the header at the start of `bytes`. An array of no dimensions gets the shape (1). */
-tsr_status npy_parse(const void *bytes, size_t count, struct layout *layout, struct error *error);
+tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout,
+                     struct error *error);
 
 struct npy_header {
     char bytes[256];

@@ -33,7 +33,7 @@ static struct piece piece_of_run(const struct mover *mover, tsr_range run, char 
 
 /* The bytes of a row-major file that a run takes. */
 static tsr_range bytes_of_run(const struct mover *mover, tsr_range run) {
-    const struct layout *layout = mover->piece.layout;
+    const struct file_layout *layout = mover->piece.layout;
     int64_t size = (int64_t)stored_types[layout->type].size;
     int64_t index = 0;
     for (int d = 0; d < layout->shape.count; d++)

@@ -9,7 +9,7 @@ struct part {
     bool by_runs;      /* the piece is packed, and its elements lie apart in the tensors */
     int field_count;
     struct part_field {
-        struct layout layout;
+        struct file_layout layout;
         int number; /* of its tensor, among all of the call's */
         char name[TSR_MAX_NAME + 1];
     } fields[];

@@ -80,10 +80,10 @@ static bool advance(struct axes *index, struct axes extent, struct axes by) {
 }
 
 static struct box box_of(const struct piece *piece) {
-    const struct layout *layout = piece->layout;
+    const struct file_layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
     struct box box = {.extent = ones, .offset = layout->offset, .data = view->data};
-    box.size = layout_element_size(layout);
+    box.size = file_layout_element_size(layout);
 
     int64_t step = box.size;
     for (int n = 0; n < AXES; n++) {

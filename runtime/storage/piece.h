@@ -11,7 +11,7 @@ enum {
 
 struct piece {
     int fd;
-    const struct layout *layout;
+    const struct file_layout *layout;
     const int64_t *origin; /* the coordinates that the view gives the file's first element */
     tsr_view view;         /* not empty */
     char *buffer;          /* of PIECE_BUFFER bytes */

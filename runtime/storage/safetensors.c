@@ -97,7 +97,7 @@ static enum stored type_named(const char *name) {
 /* The error's text follows the tensor's name. */
 static tsr_status parse_tensor(const json_t *object, int64_t start, struct entry *entry,
                                struct error *error) {
-    struct layout *layout = &entry->layout;
+    struct file_layout *layout = &entry->layout;
     entry->type = json_string_value(json_object_get(object, "dtype"));
     if (!entry->type) return file_error(error, "has no \"dtype\"");
     layout->type = type_named(entry->type);
@@ -121,8 +121,8 @@ static tsr_status parse_tensor(const json_t *object, int64_t start, struct entry
 }
 
 static int by_place(const void *a, const void *b) {
-    const struct layout *x = &((const struct entry *)a)->layout;
-    const struct layout *y = &((const struct entry *)b)->layout;
+    const struct file_layout *x = &((const struct entry *)a)->layout;
+    const struct file_layout *y = &((const struct entry *)b)->layout;
     if (x->offset != y->offset) return x->offset < y->offset ? -1 : 1;
     return (x->end > y->end) - (x->end < y->end);
 }
@@ -206,11 +206,11 @@ static tsr_status add_metadata(json_t *root, const struct catalog *catalog, stru
 
 /* Puts the tensor at `end`, which it advances. Both count from the start of the data. */
 static tsr_status add_tensor(json_t *root, struct entry *entry, int64_t *end, struct error *error) {
-    struct layout *layout = &entry->layout;
+    struct file_layout *layout = &entry->layout;
     if (!strcmp(entry->name, METADATA))
         return error_set(error, TSR_ERROR_ARGUMENT, "no tensor can be named " METADATA);
     layout->offset = *end;
-    if (!layout_measure(layout) || layout->end > INT64_MAX / 2)
+    if (!file_layout_measure(layout) || layout->end > INT64_MAX / 2)
         return file_error(error, "tensor %s is too large for any file", quoted(entry->name).text);
     *end = layout->end;
 

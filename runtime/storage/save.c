@@ -57,10 +57,10 @@ static tsr_status plan_npy(struct file_call *request, struct plan *plan, struct 
     if (target->tensors.count > 1) return needs_safetensors("several fields", error);
     if (tensor->dtype == TSR_BF16) return needs_safetensors("bf16", error);
 
-    struct layout *layout = &tensor->layout;
+    struct file_layout *layout = &tensor->layout;
     struct npy_header header = npy_format(layout->type, &layout->shape);
     layout->offset = (int64_t)header.size;
-    if (!layout_measure(layout))
+    if (!file_layout_measure(layout))
         return file_error(error, "region \"%s\" is too large for any file", target->region_name);
     *plan = (struct plan){memory_clone(header.bytes, header.size), header.size, layout->end};
     return TSR_OK;
@@ -109,8 +109,8 @@ static tsr_status plan_file(struct file_call *request, struct plan *plan, struct
                              "the pieces do not cover region \"%s\", so the file would have holes",
                              target->region_name);
         VEC_EACH(tensor, &target->tensors)
-            tensor->layout =
-                (struct layout){.type = stored_from_dtype(tensor->dtype), .shape = target->shape};
+            tensor->layout = (struct file_layout){.type = stored_from_dtype(tensor->dtype),
+                                                  .shape = target->shape};
     }
     const char *extension = strrchr(request->desc.path, '.');
     bool named = extension && !strcasecmp(extension, ".safetensors");

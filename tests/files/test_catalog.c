@@ -38,11 +38,11 @@ static void assert_fails(tsr_status status, const char *reason) {
 }
 
 static tsr_status find(const char *name) {
-    return catalog_find(&catalog, name, &(struct layout){0}, &error);
+    return catalog_find(&catalog, name, &(struct file_layout){0}, &error);
 }
 
 static void assert_tensor(const char *name, enum stored type, const char *shape, int64_t offset) {
-    struct layout layout;
+    struct file_layout layout;
     assert_int_equal(catalog_find(&catalog, name, &layout, &error), TSR_OK);
     assert_int_equal(layout.type, type);
     assert_string_equal(coords_text(&layout.shape).text, shape);

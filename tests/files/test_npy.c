@@ -9,7 +9,7 @@
 #define USUAL DICTIONARY("'<f4'", "False", "(3, 4)")
 
 /* From a block of exactly that size, so that a sanitizer sees a read past the end. */
-static tsr_status parse(const void *bytes, size_t size, struct layout *layout,
+static tsr_status parse(const void *bytes, size_t size, struct file_layout *layout,
                         struct error *error) {
     void *exact = memory_clone(bytes, size);
     tsr_status status = npy_parse(exact, size, layout, error);
@@ -17,9 +17,9 @@ static tsr_status parse(const void *bytes, size_t size, struct layout *layout,
     return status;
 }
 
-static struct layout accepted(int version, int alignment, const char *dictionary) {
+static struct file_layout accepted(int version, int alignment, const char *dictionary) {
     struct bytes file = npy_bytes(version, alignment, dictionary, NULL, 0);
-    struct layout layout;
+    struct file_layout layout;
     struct error error;
     if (parse(file.at, file.size, &layout, &error) != TSR_OK)
         fail_msg("%s: %s", dictionary, error.text);
@@ -29,7 +29,7 @@ static struct layout accepted(int version, int alignment, const char *dictionary
 }
 
 static void refused(const void *bytes, size_t size, const char *reason) {
-    struct layout layout;
+    struct file_layout layout;
     struct error error;
     assert_int_equal(parse(bytes, size, &layout, &error), TSR_ERROR_FILE);
     assert_contains(error.text, reason);
@@ -47,7 +47,7 @@ static void test_spellings(void **state) {
     for (size_t s = 0; s < COUNT_OF(spellings); s++)
         for (int version = 1; version <= 3; version++)
             for (int alignment = 1; alignment <= 4096; alignment *= 4) {
-                struct layout layout = accepted(version, alignment, spellings[s]);
+                struct file_layout layout = accepted(version, alignment, spellings[s]);
                 assert_int_equal(layout.type, STORED_F32);
                 assert_false(layout.column_major);
                 assert_string_equal(coords_text(&layout.shape).text, "(3, 4)");
@@ -68,7 +68,7 @@ static void test_types(void **state) {
     for (size_t t = 0; t < COUNT_OF(types); t++)
         for (const char *order = "<>|="; *order; order++) {
             sprintf(dictionary, DICTIONARY("'%c%s'", "True", "(5,)"), *order, types[t].code);
-            struct layout layout = accepted(1, 64, dictionary);
+            struct file_layout layout = accepted(1, 64, dictionary);
             assert_int_equal(stored_types[layout.type].dtype, types[t].dtype);
             assert_int_equal(layout.swapped, *order == foreign);
             assert_true(layout.column_major);
@@ -78,11 +78,12 @@ static void test_types(void **state) {
 
 static void test_scalar_and_empty(void **state) {
     (void)state;
-    struct layout scalar = accepted(1, 64, DICTIONARY("'<f8'", "False", "()"));
+    struct file_layout scalar = accepted(1, 64, DICTIONARY("'<f8'", "False", "()"));
     assert_string_equal(coords_text(&scalar.shape).text, "(1)");
     assert_int_equal(scalar.end - scalar.offset, 8);
 
-    struct layout empty = accepted(1, 64, DICTIONARY("'<f8'", "False", "(7, 0, 5000000000, 2)"));
+    struct file_layout empty =
+        accepted(1, 64, DICTIONARY("'<f8'", "False", "(7, 0, 5000000000, 2)"));
     assert_string_equal(coords_text(&empty.shape).text, "(7, 0, 5000000000, 2)");
     assert_int_equal(empty.end, empty.offset);
 }
@@ -147,7 +148,7 @@ static void test_noise(void **state) {
         for (int64_t n = draw(&seed, 3); n >= 0; n--)
             file.at[draw(&seed, (int64_t)file.size)] =
                 (char)(trial % 2 ? likely[draw(&seed, sizeof likely)] : draw(&seed, 256));
-        struct layout layout;
+        struct file_layout layout;
         struct error error;
         if (parse(file.at, file.size, &layout, &error) == TSR_OK) {
             assert_in_range(layout.shape.count, 1, TSR_MAX_DIMS);

@@ -13,7 +13,7 @@ static const int64_t origin[TSR_MAX_DIMS] = {5, 0, 7, 1};
 
 /* A file of i32 in which each element is its own place, and a piece of it with padded rows. */
 struct trial {
-    struct layout layout;
+    struct file_layout layout;
     struct piece piece;
     int64_t count;  /* of the piece's elements */
     int32_t *whole; /* the file's data */
@@ -24,7 +24,7 @@ static void trial_start(struct trial *t, tsr_coords shape, tsr_coords lo, tsr_co
     t->layout.type = STORED_I32;
     t->layout.shape = shape;
     t->layout.offset = OFFSET;
-    assert_true(layout_measure(&t->layout));
+    assert_true(file_layout_measure(&t->layout));
     t->bytes = (size_t)(t->layout.end - OFFSET);
     t->whole = NEW_ARRAY(int32_t, t->bytes / 4);
     for (uint32_t i = 0; i < t->bytes / 4; i++)
@@ -150,7 +150,7 @@ static struct element convert(tsr_dtype dtype, enum stored type, const void *val
     struct element out = {.large = NULL};
     assert_true(stored_converts(type, dtype));
     line_convert((struct line){(char *)out.bytes, 0}, dtype, (struct line){(char *)value, 0},
-                 &(struct layout){.type = type}, 1);
+                 &(struct file_layout){.type = type}, 1);
     return out;
 }
 

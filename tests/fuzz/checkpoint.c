@@ -54,8 +54,8 @@ void fuzz_make_seeds(void) {
     for (int count = 1; count <= (int)COUNT_OF(names); count++) {
         struct catalog catalog = {0};
         for (int i = 0; i < count; i++) {
-            struct layout layout = {(2 + i * count) % STORED_COUNT,
-                                    .shape = {1 + i, {3, i % 3, 2, 1, 2}}};
+            struct file_layout layout = {(2 + i * count) % STORED_COUNT,
+                                         .shape = {1 + i, {3, i % 3, 2, 1, 2}}};
             VEC_PUSH(&catalog.entries, (struct entry){names[i], .layout = layout});
         }
         char *file;

@@ -5,10 +5,11 @@
 
 void fuzz_make_seeds(void) {
     for (enum stored type = 0; type < STORED_BF16; type++) {
-        struct layout layout = {.type = type, .shape = {1 + (int)type % 4, {3, type % 3, 2, 1}}};
+        struct file_layout layout = {.type = type,
+                                     .shape = {1 + (int)type % 4, {3, type % 3, 2, 1}}};
         struct npy_header header = npy_format(type, &layout.shape);
         layout.offset = (int64_t)header.size;
-        FUZZ_CHECK(layout_measure(&layout));
+        FUZZ_CHECK(file_layout_measure(&layout));
         add_tensor_file(header.bytes, header.size, layout.end);
     }
     static const char foreign[] =

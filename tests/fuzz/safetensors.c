@@ -9,8 +9,8 @@ static void add_file_of(int count) {
     struct catalog catalog = {0};
     if (count % 2) VEC_PUSH(&catalog.metadata, (tsr_metadata){"format", "pt"});
     for (int i = 0; i < count; i++) {
-        struct layout layout = {.type = (i + count) % STORED_COUNT,
-                                .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
+        struct file_layout layout = {.type = (i + count) % STORED_COUNT,
+                                     .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
         VEC_PUSH(&catalog.entries, (struct entry){.name = names[i], .layout = layout});
     }
     char *header;

@@ -8,10 +8,10 @@ static void check_error(const struct error *error) {
         FUZZ_CHECK((unsigned char)*at >= ' ');
 }
 
-static void read_tensor(const uint8_t *data, size_t size, const struct layout *layout) {
-    struct layout measured = *layout;
+static void read_tensor(const uint8_t *data, size_t size, const struct file_layout *layout) {
+    struct file_layout measured = *layout;
     FUZZ_CHECK(layout->shape.count >= 1 && layout->shape.count <= TSR_MAX_DIMS);
-    FUZZ_CHECK(layout_measure(&measured) && measured.end == layout->end);
+    FUZZ_CHECK(file_layout_measure(&measured) && measured.end == layout->end);
     FUZZ_CHECK(layout->offset > 0 && layout->offset <= layout->end && (size_t)layout->end <= size);
 
     int64_t step = (int64_t)stored_types[layout->type].size;
@@ -27,7 +27,7 @@ static void read_tensor(const uint8_t *data, size_t size, const struct layout *l
 static void read_named(const struct catalog *catalog, const char *name, const uint8_t *data,
                        size_t size) {
     struct error error;
-    struct layout layout;
+    struct file_layout layout;
     if (catalog_find(catalog, name, &layout, &error) == TSR_OK)
         read_tensor(data, size, &layout);
     else

@@ -8,31 +8,31 @@
 #include "machine/block.h"
 #include "machine/convert.h"
 
-struct route_axis {
+struct addressing_axis {
     int64_t start;  /* of the box, counted from the view's `lo` */
     int64_t tile;   /* 1 in a strided view */
     int64_t stride; /* in bytes, between tiles */
     int64_t step;   /* in bytes, within a tile */
 };
 
-struct route_side {
+struct addressing_side {
     char *data;
     int64_t spread;  /* bit n of a coordinate within a tile counts as bit n * spread */
     int64_t swizzle; /* the bits of a byte's place in its tile that take those three higher */
-    struct route_axis axis[TSR_MAX_DIMS];
+    struct addressing_axis axis[TSR_MAX_DIMS];
 };
 
 /* Axis 0 is the one along which `to` is densest, and axis 1 is, of the rest, that for `from`. */
-struct route {
-    struct route_side to, from;
+struct addressing {
+    struct addressing_side to, from;
     int64_t extent[TSR_MAX_DIMS];
     int64_t size; /* of an element */
     int64_t word; /* the largest power of two up to 16 that divides every address and `size` */
 };
 
-struct route route_plan(const struct conversion *conversion);
+struct addressing addressing_of(const struct conversion *conversion);
 
-bool route_is_strided(const struct route *route);
+bool addressing_is_strided(const struct addressing *addressing);
 
 /* Whether both sides are strided with dense rows. If so, `move` copies the same bytes. */
-bool route_as_move(const struct route *route, struct move *move);
+bool addressing_as_move(const struct addressing *addressing, struct move *move);

@@ -1,4 +1,4 @@
-/* The names of what is counted. */
+/* The names of collectives, algorithms and privileges, for reports and messages. */
 #include "base/counters.h"
 
 const char *collective_name(tsr_collective kind) {

@@ -1,7 +1,7 @@
 /* Element types, and the operators that fold them.
  *
- * 16-bit floats fold in float and round once. Integers wrap. MIN and MAX prefer a number to a NaN.
- */
+ * 16-bit floats fold in float and round once. Integers wrap. MIN and MAX prefer a number to
+ * a NaN. */
 #pragma once
 
 #include <tsr_runtime.h>

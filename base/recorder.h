@@ -26,8 +26,8 @@ struct recorder *recorder_open(const tsr_site *site);
 void recorder_close(struct recorder *recorder);
 
 /* Records are kept between these two. The first makes the file, which grows up to `size`. The
- * second comes when no node is running, and returns the size of the part, which follows its head.
- */
+ * second comes when no node is running, and returns the size of the part, which follows
+ * its head. */
 tsr_status recorder_start(struct recorder *recorder, const char *path, const struct part_head *head,
                           size_t size, struct error *error);
 size_t recorder_stop(struct recorder *recorder, struct part_head **head);

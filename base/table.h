@@ -1,5 +1,5 @@
-/* Maps from digests to pointers: a plain table, and a bounded cache. All zeros is an empty table.
- */
+/* Maps from digests to pointers: a plain table, and a bounded cache. All zeros is an
+ * empty table. */
 #pragma once
 
 #include "base/digest.h"

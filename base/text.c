@@ -1,3 +1,4 @@
+/* Checking UTF-8, and escaping it for JSON. */
 #include "base/text.h"
 
 int text_character_size(const char *text) {

@@ -1,5 +1,5 @@
-/* As much of OpenBLAS's binary interface as the GEMM uses. Its libopenblas.so.0 takes 32-bit sizes.
- */
+/* As much of OpenBLAS's binary interface as the GEMM uses. Its libopenblas.so.0 takes
+ * 32-bit sizes. */
 #pragma once
 
 #include "base/library.h"

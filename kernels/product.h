@@ -27,8 +27,7 @@ struct product {
 /* Checks a call's accesses and arguments. If C is empty, so that there is nothing to do, m is 0. */
 tsr_status product_read(tsr_call *call, struct product *product, struct error *error);
 
-/* ---- blas.c: on the host, in the calling thread. Any number of threads may call it at once ----
- */
+/* ---- blas.c: on the host, in the calling thread. Several threads may call it at once ---- */
 
 size_t blas_scratch_size(const struct product *product);
 tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error);

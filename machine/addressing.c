@@ -1,4 +1,4 @@
-/* See addressing.h. It must agree with tsr_view_offset. */
+/* Works out a conversion's addressing from its two views. It must agree with tsr_view_offset. */
 #include "machine/addressing.h"
 
 enum { LAST = TSR_MAX_DIMS - 1, CHUNK = 16 };

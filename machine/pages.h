@@ -15,8 +15,8 @@ struct pages {
     atomic_size_t given;
 };
 
-/* One thread takes. The alignment is a power of two up to 4096. Returns NULL if there is no memory.
- */
+/* One thread takes. The alignment is a power of two up to 4096. Returns NULL if there is
+ * no memory. */
 void *pages_take(struct pages *pages, size_t size, size_t alignment);
 void pages_give_back(struct pages *pages, void *data, size_t size); /* any thread */
 void pages_destroy(struct pages *pages);

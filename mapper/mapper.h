@@ -13,8 +13,8 @@ struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapp
                            const tsr_machine *machine, struct error *error);
 void mapper_close(struct mapper *mapper);
 
-/* Where the plugins of this copy of Tessera are, wherever it has been moved. The caller frees it.
- */
+/* Where the plugins of this copy of Tessera are, wherever it has been moved. The caller
+ * frees it. */
 char *plugin_directory(void);
 
 /* The mappers among them. */

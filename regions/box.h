@@ -77,15 +77,15 @@ static inline struct box box_carried(const struct box *box, const struct box *fr
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 
-/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if it was.
- */
+/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if
+ * it was. */
 void box_list_subtract(box_list *list, size_t first, const struct box *hole);
 
 /* "[0:4, 2:8]", for messages. */
 struct short_text box_text(const struct box *box, int dims);
 
-/* Where block `index` starts, of `length` in `count` blocks. The first length % count are longer.
- */
+/* Where block `index` starts, of `length` in `count` blocks. The first length % count
+ * are longer. */
 static inline int64_t block_start(int64_t length, int64_t count, int64_t index) {
     return index * (length / count) + min64(index, length % count);
 }

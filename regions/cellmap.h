@@ -48,8 +48,8 @@ struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int
 void cellmap_destroy(struct cellmap *map);
 
 /* Each replaces the list's contents. The box is within the bounds, and not empty.
- * `find` gives the cells that overlap the box; `carve` first splits them, so that they are the box.
- */
+ * `find` gives the cells that overlap the box; `carve` first splits them, so that they are
+ * the box. */
 void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells);
 void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells);
 

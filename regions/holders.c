@@ -133,8 +133,8 @@ static void flatten(struct holders *holders) {
     cellmap_tidy(&holders->map, NULL);
 }
 
-/* A layer says all that an earlier one like it did. Dropping that lets a loop's state come round.
- */
+/* A layer says all that an earlier one like it did. Dropping that lets a loop's state
+ * come round. */
 static void drop_like(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
     size_t kept = 0;
     VEC_EACH(layer, &holders->layers) {

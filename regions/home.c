@@ -50,8 +50,8 @@ struct spread home_joined(const struct spread *home) {
     leg_list legs = {0};
     for (struct tile_walk walk = spread_walk(home, &home->bounds); tile_walk_next(&walk);) {
         VEC_PUSH(&legs, (struct leg){walk.box, spread_owner(home, walk.tile)});
-        /* Tiles mostly come in row-major order, so this joins them into rows, and the rows in turn.
-         */
+        /* Tiles mostly come in row-major order, so this joins them into rows, and the rows
+         * in turn. */
         for (; legs.count > 1; legs.count--) {
             struct leg *last = &legs.at[legs.count - 1];
             if (last[-1].rank != last->rank || !box_absorb(&last[-1].box, &last->box)) break;

@@ -1,5 +1,5 @@
-/* Both kinds of placement keep their points in order of rank, so a rank's are found by bisection.
- */
+/* Both kinds of placement keep their points in order of rank, so a rank's are found
+ * by bisection. */
 #include "regions/placement.h"
 
 static struct placement *placement_new(const tsr_coords *grid, int rank_count) {

@@ -1,8 +1,8 @@
 /* Building up a plan: what plan_read.c and plan_reduce.c share. */
 #include "regions/plan.h"
 
-/* Within one rank the order is by position, which both ends agree on since the boxes are disjoint.
- */
+/* Within one rank the order is by position, which both ends agree on since the boxes
+ * are disjoint. */
 static int compare_legs(const void *first, const void *second) {
     const struct leg *a = first;
     const struct leg *b = second;

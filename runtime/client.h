@@ -57,8 +57,8 @@ void client_blocks_discard(tsr_partition *blocks, tsr_site site);
 uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed), void *context);
 
 /* Blocks until that node has ended, and then until a checkpoint's thread has. `is_over` says
- * whether it already has; if not, it sees to it that the thread gives the sleeper to client_wake.
- */
+ * whether it already has; if not, it sees to it that the thread gives the sleeper
+ * to client_wake. */
 struct node;
 void client_sleep(tsr_runtime *rt, uint64_t after_all,
                   bool (*is_over)(void *context, struct node *sleeper), void *context);

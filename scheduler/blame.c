@@ -1,7 +1,7 @@
 /* The driver says that some kernel has faulted, but not which, and no event can be asked any more.
  * So every node that has been issued is a suspect, unless a fence or a mark shows that it ended, or
- * it follows one that is known not to have. One that has started alone and not ended is the cause.
- */
+ * it follows one that is known not to have. One that has started alone and not ended is
+ * the cause. */
 #include "scheduler/streams.h"
 
 _Thread_local struct lanes *own_lanes;
@@ -20,7 +20,8 @@ typedef VEC(const struct node *) suspect_list;
          node = node->next, (ticket)++)
 
 static bool has_started_alone(const struct lanes *lanes, const struct node *node) {
-    return lanes->marks && node->on_gpu->is_alone && lanes->marks[LONER_MARK] == (uint32_t)node->on_gpu->id;
+    return lanes->marks && node->on_gpu->is_alone &&
+           lanes->marks[LONER_MARK] == (uint32_t)node->on_gpu->id;
 }
 
 static struct progress read_marks(const struct lanes *lanes, int l) {

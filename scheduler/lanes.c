@@ -135,8 +135,8 @@ static bool follows(struct node *node, const struct node *earlier) {
     return each != NULL;
 }
 
-/* Whether nothing is known to wait for it but the next kernel of its lane, and what follows that.
- */
+/* Whether nothing is known to wait for it but the next kernel of its lane, and what
+ * follows that. */
 static bool is_mid_chain(struct node *node) {
     const struct edge *edge = atomic_load(&node->on_gpu->followers);
     if (node->kind != NODE_KERNEL || atomic_load(&node->successors)) return false;

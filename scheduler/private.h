@@ -3,8 +3,8 @@
 
 #include "scheduler/scheduler.h"
 
-/* It lies in its successor's memory, so it is not touched once the successor may have been freed.
- */
+/* It lies in its successor's memory, so it is not touched once the successor may have
+ * been freed. */
 struct edge {
     struct node *successor;
     struct edge *next;

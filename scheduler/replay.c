@@ -7,8 +7,8 @@
 enum { LEAST_SIGHTINGS = 3, LEAST_NODES_SEEN = 64 };
 
 /* Capturing a node costs as much as two or three launches. So that work which only seems to repeat
- * loses little, captures are paid for with credit, which launches earn slowly and replays faster.
- */
+ * loses little, captures are paid for with credit, which launches earn slowly and
+ * replays faster. */
 enum { CAPTURE_COST = 64, LAUNCH_EARNS = 1, REPLAY_EARNS = 16, MOST_CREDIT = 8192 * CAPTURE_COST };
 
 enum { NODES_KEPT = 16384, LEAST_PART = 4 };

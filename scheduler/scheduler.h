@@ -131,8 +131,8 @@ void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_allow_replay(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
- * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be the cause.
- */
+ * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be
+ * the cause. */
 void node_trace(struct graph *graph, bool alone);
 node_id node_submit(struct graph *graph);
 
@@ -167,7 +167,7 @@ static inline node_id graph_oldest(const struct graph *graph) {
 }
 
 /* Returns whether all nodes have ended. If only tiny ones have not, it first runs them; and with
- * near peers it gives messages a moment.  */
+ * near peers it gives messages a moment. */
 bool graph_catch_up(struct graph *graph);
 
 /* Calls `release` once all nodes so far have ended, and after what was deferred before. */

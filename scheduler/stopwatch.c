@@ -5,8 +5,8 @@
  * before.
  *
  * The device's clock is tied to the host's by what must be so: an event happens after it is asked
- * for, and before it is seen. That needs no wait for the device, and follows a clock that drifts.
- */
+ * for, and before it is seen. That needs no wait for the device, and follows a clock
+ * that drifts. */
 #include "scheduler/streams.h"
 
 /* Times come as floats, so they are taken from a recent event. */

@@ -1,9 +1,9 @@
 /* What the files of the GPU's thread share:
- *   streams.c  takes ready nodes in order, and sleeps when there are none
- *   repeats.c  holds back those that it has seen before, and cuts them into runs
- *   replay.c   issues a run as a CUDA graph, if that has come often enough
- *   lanes.c    issues nodes to streams, orders them with events, and ends them as those pass
- *   blame.c    finds the nodes to which a kernel's fault may belong
+ *   streams.c    takes ready nodes in order, and sleeps when there are none
+ *   repeats.c    holds back those that it has seen before, and cuts them into runs
+ *   replay.c     issues a run as a CUDA graph, if that has come often enough
+ *   lanes.c      issues nodes to streams, orders them with events, and ends them as those pass
+ *   blame.c      finds the nodes to which a kernel's fault may belong
  *   stopwatch.c  times them, for a profile */
 #pragma once
 
@@ -95,8 +95,8 @@ int64_t lanes_busiest(const struct lanes *lanes); /* the most nodes that one has
 struct stopwatch *stopwatch_open(struct lanes *lanes);
 void stopwatch_close(struct stopwatch *watch);
 
-/* Around the issuing of one node, or of a graph of several, which have entered the lane by the end.
- */
+/* Around the issuing of one node, or of a graph of several, which have entered the lane by
+ * the end. */
 void stopwatch_begin(struct stopwatch *watch, int lane, struct node *const *nodes, int count);
 void stopwatch_end(struct stopwatch *watch, int lane);
 void stopwatch_end_lap(struct stopwatch *watch, int lane); /* before a fence, or a wait */

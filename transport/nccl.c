@@ -1,8 +1,8 @@
 /* NCCL's communicators and calls.
  *
  * Communicators are blocking, since NCCL starts a thread for each call on the other kind. Such a
- * call cannot be aborted, but need not be: any failure in a job of several ranks ends the process.
- */
+ * call cannot be aborted, but need not be: any failure in a job of several ranks ends
+ * the process. */
 #include "transport/nccl.h"
 
 #include <stdio.h>

@@ -22,8 +22,8 @@ struct nccl_setup {
 struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error);
 void nccl_close(struct nccl *nccl);
 
-/* Lets collectives name their algorithm. It too sets a variable, so call it before threads start.
- */
+/* Lets collectives name their algorithm. It too sets a variable, so call it before
+ * threads start. */
 void nccl_allow_steering(const char *plugin_directory);
 
 int nccl_version(const struct nccl *nccl);

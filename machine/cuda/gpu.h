@@ -1,8 +1,8 @@
 /* A GPU, through a CUDA driver that is loaded at run time. Nothing else calls the driver.
  *
  * After gpu_open, one thread at a time uses the GPU, and calls gpu_enter first. Work is enqueued on
- * a stream. A copy to or from pageable host memory may block until it is done; nothing else does.
- */
+ * a stream. A copy to or from pageable host memory may block until it is done; nothing
+ * else does. */
 #pragma once
 
 #include "machine/block.h"

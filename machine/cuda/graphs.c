@@ -1,4 +1,4 @@
-/* See graphs.h. */
+/* Capturing, revising and launching CUDA graphs. */
 #include "machine/cuda/device.h"
 
 struct gpu_graph {

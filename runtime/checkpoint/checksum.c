@@ -1,4 +1,4 @@
-/* See checksum.h. */
+/* The terms of a tensor's checksum: of a piece in memory, and of a share of a file. */
 #include "runtime/checkpoint/checksum.h"
 
 #include <zlib.h>

@@ -1,4 +1,4 @@
-/* See flight.h. */
+/* The copies of a checkpoint's pieces, and the thread that writes and commits them. */
 #include "runtime/checkpoint/flight.h"
 
 #include "machine/topology.h"
@@ -129,8 +129,8 @@ static tsr_status write_front(struct flight *flight, struct error *error) {
 }
 
 /* Not every shared file system keeps all that several hosts write to one file. Rank 0 starts from
- * the checksums and the others from zeros, so all is well if the terms that are read cancel them.
- */
+ * the checksums and the others from zeros, so all is well if the terms that are read
+ * cancel them. */
 static tsr_status read_back(struct flight *flight, struct error *error) {
     const struct job_info *job = job_describe(client_job(flight->rt));
     if (tally_release(&flight->written, error) != TSR_OK) return error->status;

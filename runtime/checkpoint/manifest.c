@@ -1,4 +1,4 @@
-/* See manifest.h. The bytes that are parsed may be anything at all. */
+/* Writes and parses a checkpoint's header. The bytes that are parsed may be anything at all. */
 #include "runtime/checkpoint/manifest.h"
 
 #include "runtime/storage/safetensors.h"
@@ -77,8 +77,8 @@ static void put_sum(char *at, uint32_t sum) {
     memcpy(at, digits, DIGITS);
 }
 
-/* The tensors' blanks follow the header's own. No name can look like one: its quotes are escaped.
- */
+/* The tensors' blanks follow the header's own. No name can look like one: its quotes
+ * are escaped. */
 void manifest_seal(char *bytes, size_t size, const uint32_t *sums, size_t count) {
     static const char blank[] = ":\"" BLANK "\"";
     char *own = find_header_sum(bytes, size);

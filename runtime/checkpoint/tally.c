@@ -1,4 +1,4 @@
-/* See tally.h. */
+/* The messages by which ranks add up a checkpoint's checksums. */
 #include "runtime/checkpoint/tally.h"
 
 #include <semaphore.h>

@@ -1,4 +1,4 @@
-/* See targets.h. */
+/* Checks a checkpoint's `.tensors`, and finds pieces that hold each element once. */
 #include "runtime/checkpoint/targets.h"
 
 #include "runtime/checkpoint/manifest.h"

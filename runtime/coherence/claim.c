@@ -6,8 +6,8 @@ void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
     struct field *field = claim->field;
     if (field->shadows.count) shadows_write_back(claim);
     if (!field->pending.count) return;
-    /* A sparse claim's spread is only its bounds, so it neither takes totals nor covers anything.
-     */
+    /* A sparse claim's spread is only its bounds, so it neither takes totals nor
+     * covers anything. */
     tsr_privilege privilege = claim->footprint ? TSR_PRIVILEGE_REDUCE : claim->privilege;
     field_add_up(field, claim->spread, privilege, claim->in_place ? 0 : claim->op, purpose);
 }

@@ -1,6 +1,6 @@
 /* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in
- * the same states. Two shadows are compared exactly; a shadow and a dense access, by their bounds.
- */
+ * the same states. Two shadows are compared exactly; a shadow and a dense access, by
+ * their bounds. */
 #include "runtime/runtime.h"
 
 enum { MOST_SHADOWS = 32 };

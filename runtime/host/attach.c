@@ -129,8 +129,8 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     return call_end(rt) ? NULL : attachment;
 }
 
-/* Without `keep` the field is about to go, but other attachments to it may first need these values.
- */
+/* Without `keep` the field is about to go, but other attachments to it may first need
+ * these values. */
 static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct field *field = attachment->field;
     struct graph *graph = field->rt->graph;

@@ -56,9 +56,9 @@ static inline bool patch_is_valid(const struct patch *patch) {
     return true;
 }
 
-/* Orders the node that is being built after the holding's other users. */
 void holding_make_room(struct holding *holding, const struct graph *graph); /* for a reader */
 
+/* These two order the node that is being built after the holding's other users. */
 static inline void holding_read(struct holding *holding, struct graph *graph) {
     __auto_type readers = &holding->readers;
     node_id reader = node_current(graph);

@@ -93,8 +93,8 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         take_over(store, merged.instance, *other);
 }
 
-/* Whether it was only the way to or from instances of another layout, which have all that it has.
- */
+/* Whether it was only the way to or from instances of another layout, which have all that
+ * it has. */
 static bool was_only_a_way(struct store *store, const struct instance *instance) {
     if (!instance->plain || instance->had_task || !may_go(instance)) return false;
     bool has_any = false;

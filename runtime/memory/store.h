@@ -7,9 +7,9 @@
 
 #include "runtime/memory/instance.h"
 
-/* What a store holds. Its owner keeps it until the store's last node has ended. */
 #define DEFAULT_FIELD "value" /* the name of a region's only field, unless it is given one */
 
+/* What a store holds. Its owner keeps it until the store's last node has ended. */
 struct field_info {
     char *region_name, *name;
     tsr_dtype dtype;
@@ -41,8 +41,8 @@ bool store_find_blank(struct store *store, const struct box *box,
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* NULL for no op */
 
-/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and pins it.
- */
+/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and
+ * pins it. */
 struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
@@ -57,8 +57,8 @@ void span_read(const struct span *span);
 void span_write(const struct span *span);
 void spans_use(const struct span *spans, size_t count, bool writes);
 
-/* Like span_write, for a node that copies in what other instances hold, and so leaves them valid.
- */
+/* Like span_write, for a node that copies in what other instances hold, and so leaves
+ * them valid. */
 void span_refresh(const struct span *span);
 
 /* Submits a node that does nothing but stand for a use of the spans, and follow some others. */

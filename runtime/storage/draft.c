@@ -198,8 +198,8 @@ static void sync_directory(const struct draft *draft) {
 
 static tsr_status put_in_place(struct draft *draft, struct error *error) {
     if (draft->replaces) inherit_permissions(draft);
-    /* Otherwise a crash of the host could leave the new name on data that never reached the disk.
-     */
+    /* Otherwise a crash of the host could leave the new name on data that never reached
+     * the disk. */
     if (fsync(draft->fd) != 0) return file_errno(error);
     if (!draft->named &&
         linkat(AT_FDCWD, draft->address.path, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) != 0)

@@ -49,8 +49,8 @@ static inline int64_t file_layout_element_size(const struct file_layout *layout)
     return layout->record ? layout->record : (int64_t)stored_types[layout->type].size;
 }
 
-/* Sets `end` from the rest. Returns false if the extents that are not 0 are too large for a file.
- */
+/* Sets `end` from the rest. Returns false if the extents that are not 0 are too large for
+ * a file. */
 bool file_layout_measure(struct file_layout *layout);
 
 /* The type whose bits are those of `dtype`; STORED_COUNT if there is none. */

@@ -1,4 +1,5 @@
-/* See part.h. A sparse piece moves as its runs, each of which is a box of one row. */
+/* Moves a task's piece to or from its tensors. A sparse piece moves as its runs, each of which is a
+ * box of one row. */
 #include "runtime/storage/part.h"
 
 #include "runtime/storage/piece.h"

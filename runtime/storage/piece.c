@@ -114,8 +114,8 @@ static struct axes box_outer(const struct box *box, int first) {
     return outer;
 }
 
-/* The axis along which to copy: the densest in memory of those that are long, or else the longest.
- */
+/* The axis along which to copy: the densest in memory of those that are long, or else
+ * the longest. */
 static int line_axis(const struct box *box) {
     int best = LAST;
     for (int a = 0; a < LAST; a++) {

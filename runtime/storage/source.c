@@ -1,4 +1,4 @@
-/* See source.h. */
+/* Opens a file and reads its header, and launches the tasks that load its pieces. */
 #include "runtime/storage/source.h"
 
 #include "runtime/storage/piece.h"

@@ -1,6 +1,6 @@
 /* The fastest choice for each shape of a task's calls. A rank keeps them in a table that only
- * grows, so that workers read it with no lock, and all ranks and runs share them through the disk.
- */
+ * grows, so that workers read it with no lock, and all ranks and runs share them through
+ * the disk. */
 #include "runtime/tuning/tuning.h"
 
 #include <link.h>

@@ -123,8 +123,8 @@ static _Noreturn void become_rank(char **command, int rank, pid_t parent) {
     _exit(complain(failure.status, "%s", failure.text));
 }
 
-/* A program may start several runtimes in turn, and they count as one. Returns NULL if none ended.
- */
+/* A program may start several runtimes in turn, and they count as one. Returns NULL if
+ * none ended. */
 static json_t *take_reports(FILE *reports) {
     json_t *sum = NULL;
     char *line = NULL;

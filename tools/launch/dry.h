@@ -3,6 +3,6 @@
 
 #include "tools/launch/options.h"
 
-/* Plays the chosen ranks one after another, and prints what they report. Returns the exit status.
- */
+/* Plays the chosen ranks one after another, and prints what they report. Returns the
+ * exit status. */
 int dry_run(const struct options *options);

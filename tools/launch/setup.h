@@ -34,8 +34,8 @@ struct greeting_search {
 /* Returns how many bytes it took, which is all unless it found the answer. */
 size_t greeting_search(struct greeting_search *search, const char *data, size_t size);
 
-/* FRAME_SETUP is this, and then the directory, the arguments and the variables, each with a zero.
- */
+/* FRAME_SETUP is this, and then the directory, the arguments and the variables, each with
+ * a zero. */
 struct setup_numbers {
     int32_t rank_count, first_rank, local_count, host, host_count;
     int32_t bind, heartbeat_ms, restart_count;

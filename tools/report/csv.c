@@ -1,5 +1,5 @@
-/* CSV as programs and spreadsheets write it: any line ends, quoted fields, and spaces around them.
- */
+/* CSV as programs and spreadsheets write it: any line ends, quoted fields, and spaces
+ * around them. */
 #include "tools/report/report.h"
 
 static bool ends_line(const char *at) {
@@ -40,8 +40,8 @@ static bool ends_field(const struct csv *csv, char c) {
     return c == csv->separator || c == '\r' || c == '\n' || !c;
 }
 
-/* Moves a quoted field's text to its start, and returns its end, or NULL if the quotes are wrong.
- */
+/* Moves a quoted field's text to its start, and returns its end, or NULL if the quotes
+ * are wrong. */
 static char *unquote(struct csv *csv) {
     char *to = csv->rest++;
     for (; *csv->rest != '"' || *++csv->rest == '"'; *to++ = *csv->rest++) {

@@ -1,5 +1,5 @@
-/* The command line of tsr-report. The page is made in memory, so a bad input leaves no half of one.
- */
+/* The command line of tsr-report. The page is made in memory, so a bad input leaves no half
+ * of one. */
 #include <errno.h>
 #include <getopt.h>
 #include <strings.h>

@@ -19,8 +19,8 @@ static int span_of(int member, int size) {
     return span;
 }
 
-/* The `count` members are in a list, or with NULL are all of them. `me` and `root` are positions.
- */
+/* The `count` members are in a list, or with NULL are all of them. `me` and `root`
+ * are positions. */
 static void broadcast_by_tree(const int *members, int count, int me, int root, int parts, int round,
                               step_list *steps) {
     if (count < 2) return;

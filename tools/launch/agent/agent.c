@@ -18,8 +18,8 @@ int agent_rank_number(const struct agent *agent, const struct rank *rank) {
     return agent->spawner.setup->numbers.first_rank + (int)(rank - agent->ranks);
 }
 
-/* Away from the head's terminal each rank leads a group, which gets a signal as a terminal's would.
- */
+/* Away from the head's terminal each rank leads a group, which gets a signal as a
+ * terminal's would. */
 void agent_signal_ranks(struct agent *agent, int number) {
     for (int r = 0; r < agent->started; r++) {
         pid_t pid = agent->ranks[r].pid;

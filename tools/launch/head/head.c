@@ -233,8 +233,8 @@ int head_run(const struct options *options) {
     const char *profile = getenv("TSR_PROFILE");
     if (profile && *profile) trace_salvage("tsr-launch", profile, true);
 
-    /* A shell stops its script only if the command really died of the signal. SIGQUIT would dump.
-     */
+    /* A shell stops its script only if the command really died of the signal. SIGQUIT
+     * would dump. */
     int status = head.attempt.verdict.status;
     if (status == 128 + head.signal && head.signal && head.signal != SIGQUIT) {
         signal(head.signal, SIG_DFL);

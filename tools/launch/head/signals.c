@@ -1,5 +1,5 @@
-/* Signals to the launcher. One that would end or stop it stays ignored if it was so, as by nohup.
- */
+/* Signals to the launcher. One that would end or stop it stays ignored if it was so, as
+ * by nohup. */
 #include "tools/launch/head/head.h"
 
 enum {

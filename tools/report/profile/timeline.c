@@ -30,8 +30,8 @@ struct packer {
     int64_t votes; /* for the block's label */
 };
 
-/* A number is base-32 digits, lowest first. Each is one of base64's, with 32 added if more follow.
- */
+/* A number is base-32 digits, lowest first. Each is one of base64's, with 32 added if
+ * more follow. */
 static void put_number(struct packer *packer, uint64_t number) {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     for (; number >= 32; number >>= 5)

@@ -196,7 +196,13 @@ bool points_plan(const struct request *request, const struct shape *shape,
 struct box use_box(const struct use *use, const struct spread *spread, int tile);
 
 /* A partition of the region that has the same pieces with halos, or NULL. */
-const tsr_partition *use_with_halo(const struct use *use);
+static inline const tsr_partition *use_with_halo(const struct use *use) {
+    if (!use->partition || use->projection) return NULL;
+    VEC_EACH(hint, &use->region->root->with_halos) {
+        if (digest_equal(hint->core, use->partition->tiling.key)) return hint->partition;
+    }
+    return NULL;
+}
 
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
 struct digest launch_key(const struct request *request);

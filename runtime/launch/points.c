@@ -57,14 +57,6 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     VEC_FREE(&tiles);
 }
 
-const tsr_partition *use_with_halo(const struct use *use) {
-    if (!use->partition || use->projection) return NULL;
-    VEC_EACH(hint, &use->region->root->with_halos) {
-        if (digest_equal(hint->core, use->partition->tiling.key)) return hint->partition;
-    }
-    return NULL;
-}
-
 enum { MANY_PIECES = 128 };
 
 /* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. So do many

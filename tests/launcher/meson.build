@@ -1,5 +1,6 @@
 actor = executable('actor', 'actor.c', dependencies: internals_dep)
-launched_program = executable('program', 'program.c', dependencies: tessera_dep)
+launched_program = executable('program', 'program.c', dependencies: tessera_dep,
+  export_dynamic: true)
 subdir('driver')
 launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path()),
   '-DPROGRAM="@0@"'.format(launched_program.full_path()),

@@ -1,12 +1,15 @@
 /* A Tessera program that plays the scene which its argument names. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <tsr_runtime.h>
@@ -41,6 +44,17 @@ static void exchange(tsr_runtime *rt, struct plan plan) {
     if (tsr_region_read(launch(rt, plan), values, sizeof values)) exit(2);
     for (int p = 0; p < PIECES; p++)
         if (values[p] != p + 1) exit(3);
+}
+
+static atomic_bool is_aborted;
+
+/* Takes the place of the C library's, so that a send is the first to find its connection gone. */
+ssize_t send(int fd, const void *buf, size_t n, int flags) {
+    int domain = AF_UNIX;
+    if (is_aborted) getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    if (domain == AF_UNIX) return sendto(fd, buf, n, flags, NULL, 0);
+    errno = ECONNABORTED;
+    return -1;
 }
 
 /* From here on the kernel kills this process if it makes a socket. */
@@ -108,6 +122,10 @@ int main(int argc, char **argv) {
         exchange(rt, (struct plan){-1, strcmp(scene, "fail") != 0 ? -1 : PIECES - 1});
 
     if (!strcmp(scene, "sockets")) list_sockets();
+    for (int trip = 0; !strcmp(scene, "aborted"); trip++) {
+        is_aborted = trip >= 8;
+        exchange(rt, (struct plan){-1, -1});
+    }
     if (!strcmp(scene, "busy")) {
         printf("pid %d is rank %d\n", getpid(), tsr_rank(rt));
         for (;;)

@@ -32,6 +32,13 @@ TEST(a_wrong_device_is_one_message) {
                    1, ARGS("cannot start UCX", "'absent' is not available", "'lo'"));
 }
 
+TEST(a_failed_send_is_one_message) {
+    struct outcome run =
+        RUN(LAUNCH("2", PROGRAM, "aborted"), .env = ARGS("UCX_TLS=self,tcp", "UCX_NET_DEVICES"));
+    assert_string_equal(run.out, "");
+    expect_failure(run, 1, ARGS("has lost its connection to rank "));
+}
+
 TEST(waiting_ranks_do_not_spin) {
     char core[16];
     snprintf(core, sizeof core, "%d", sched_getcpu());
@@ -85,6 +92,7 @@ int main(void) {
         TEST_IN_SCRATCH(a_program_alone_opens_no_socket),
         TEST_IN_SCRATCH(a_job_on_one_host_stays_off_the_network),
         TEST_IN_SCRATCH(a_wrong_device_is_one_message),
+        TEST_IN_SCRATCH(a_failed_send_is_one_message),
         TEST_IN_SCRATCH(waiting_ranks_do_not_spin),
         TEST_IN_SCRATCH(a_failed_task_gives_one_message),
         TEST_IN_SCRATCH(an_error_in_a_ranks_file_is_pointed_to),

@@ -96,9 +96,7 @@ static ucs_status_t connect_to(struct network *network, int rank) {
         .address = (const ucp_address_t *)(rank_name_of(network, rank) + 1),
         .err_handler = {on_peer_lost, peer},
     };
-    trouble_heard = &network->complaint;
     ucs_status_t status = ucp_ep_create(network->worker, &params, &peer->endpoint);
-    trouble_heard = NULL;
     if (status != UCS_OK) on_peer_lost(peer, NULL, status);
     return status;
 }
@@ -145,8 +143,10 @@ static bool try_lock(struct network *network) {
 
 /* Under the lock. Returns whether it has ended well at once, and so is not in `ended`. */
 static bool begin(struct network *network, struct message *message) {
+    trouble_heard = &network->complaint;
     ucs_status_ptr_t request =
         message->send ? begin_send(network, message) : begin_receive(network, message);
+    trouble_heard = NULL;
     if (UCS_PTR_IS_ERR(request)) {
         message->outcome = UCS_PTR_STATUS(request);
         message->next = network->ended;

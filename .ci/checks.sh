@@ -33,14 +33,16 @@ run_steps() {
     done
 }
 
+run_idle() {
+    passed=0 skipped=0 failures=()
+    renice -n 19 "$BASHPID" >/dev/null
+    run_steps "$@"
+    printf '%s\n' "$passed" "$skipped" "${failures[@]}" >"$work/results"
+}
+
 # start_steps STEP... runs them beside what follows, on the time that it leaves idle.
 start_steps() {
-    (
-        passed=0 skipped=0 failures=()
-        renice -n 19 "$BASHPID" >/dev/null
-        run_steps "$@"
-        printf '%s\n' "$passed" "$skipped" "${failures[@]}" >"$work/results"
-    ) &>"$work/output" &
+    run_idle "$@" &>"$work/output" &
     started=$!
 }
 

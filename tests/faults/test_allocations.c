@@ -163,8 +163,9 @@ static void test_files(void **state) {
 
 static int run_short(bool for_good) {
     tsr_runtime *rt = tsr_init();
-    if (tsr_rank(rt) == tsr_rank_count(rt) - 1)
-        allocator_start(strtol(getenv("FAILING"), NULL, 10), for_good);
+    const char *failing = getenv("FAILING");
+    if (failing && tsr_rank(rt) == tsr_rank_count(rt) - 1)
+        allocator_start(strtol(failing, NULL, 10), for_good);
     bool is_right = launches(rt);
     return tsr_finalize(rt) == TSR_OK && is_right ? 0 : 2;
 }

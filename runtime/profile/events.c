@@ -251,7 +251,8 @@ static void put_arrows(struct writer *writer) {
     free((void *)firsts);
 }
 
-void trace_open(struct trace *trace, const char *path, const struct part_head *any) {
+void trace_open(struct trace *trace, const char *path, const struct part_head *any,
+                const char *failure) {
     *trace =
         (struct trace){.out = fopen(path, "we"), .path = path, .next_tid = any->rank_count + 1};
     trace->code = trace->out ? 0 : errno;
@@ -259,6 +260,7 @@ void trace_open(struct trace *trace, const char *path, const struct part_head *a
     fprintf(trace->out, "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"tessera\":%d,\"ranks\":%d",
             FORMAT_VERSION, any->rank_count);
     put_text(trace->out, "program", any->program);
+    if (*failure) put_text(trace->out, "failure", failure);
     fputs("},\"traceEvents\":[", trace->out);
 }
 

@@ -101,7 +101,7 @@ tsr_status profile_finish(tsr_runtime *rt, struct error *error) {
     int code = 0;
     if (rt->rank == 0) {
         struct trace trace;
-        trace_open(&trace, profile->path, part);
+        trace_open(&trace, profile->path, part, "");
         trace_add(&trace, part, size);
         for (int rank = 1; rank < rt->rank_count; rank++)
             add_part_of(rt, rank, &trace);

@@ -4,9 +4,13 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* A file beside the parts, so that it lasts as long as they do. Its name ends in the job's. */
+#define FAILURE_PREFIX "failure-"
 
 static int is_part(const struct dirent *entry) {
     return entry->d_name[strspn(entry->d_name, "0123456789")] == '\0';
@@ -60,14 +64,52 @@ static int add_parts(struct trace *trace, const char *folder, struct dirent **en
     return added;
 }
 
+static FILE *open_failure(const char *path, int64_t job, const char *mode) {
+    char *name = memory_format("%s" PARTS_SUFFIX "/" FAILURE_PREFIX "%" PRId64, path, job);
+    FILE *file = fopen(name, mode);
+    free(name);
+    return file;
+}
+
+int64_t parts_newest_job(const char *path) {
+    char *folder = memory_format("%s" PARTS_SUFFIX, path);
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_part, NULL);
+    struct part_head *head = newest_head(folder, entries, count);
+    int64_t job = head ? head->job : 0;
+    for (int e = 0; e < count; e++)
+        free(entries[e]);
+    free((void *)entries);
+    free(head);
+    free(folder);
+    return job;
+}
+
+void parts_note_failure(const char *path, int64_t job, const char *message) {
+    FILE *file = open_failure(path, job, "we");
+    if (!file) return;
+    fputs(message, file);
+    fclose(file);
+}
+
+/* Its first line, or "". */
+static void read_failure(const char *path, int64_t job, char *text, int size) {
+    FILE *file = open_failure(path, job, "re");
+    if (!file || !fgets(text, size, file)) *text = '\0';
+    if (file) fclose(file);
+    text[strcspn(text, "\n")] = '\0';
+}
+
 void trace_salvage(const char *speaker, const char *path, bool is_over) {
     char *folder = memory_format("%s" PARTS_SUFFIX, path);
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_part, versionsort);
     struct part_head *job = newest_head(folder, entries, count);
     if (job && !(is_over && job->has_failed)) {
+        char failure[2048];
+        read_failure(path, job->job, failure, sizeof failure);
         struct trace trace;
-        trace_open(&trace, path, job);
+        trace_open(&trace, path, job, failure);
         int added = add_parts(&trace, folder, entries, count, job);
         int code = trace_close(&trace);
         if (code)
@@ -93,7 +135,8 @@ void parts_remove(const char *folder) {
     DIR *listing = opendir(folder);
     if (!listing) return;
     for (const struct dirent *entry; (entry = readdir(listing));)
-        if (is_part(entry)) unlinkat(dirfd(listing), entry->d_name, 0);
+        if (is_part(entry) || !strncmp(entry->d_name, FAILURE_PREFIX, strlen(FAILURE_PREFIX)))
+            unlinkat(dirfd(listing), entry->d_name, 0);
     closedir(listing);
     rmdir(folder);
 }

@@ -63,8 +63,9 @@ struct trace {
 };
 
 /* Parts are added in the order of their ranks. Closing returns 0, or else an errno, and
- * then removes what there is of the file. */
-void trace_open(struct trace *trace, const char *path, const struct part_head *any);
+ * then removes what there is of the file. `failure` is what ended the job, or "". */
+void trace_open(struct trace *trace, const char *path, const struct part_head *any,
+                const char *failure);
 void trace_add(struct trace *trace, const void *data, size_t size);
 int trace_close(struct trace *trace);
 
@@ -74,3 +75,7 @@ int trace_close(struct trace *trace);
  * With `is_over`, the parts are then removed if all were there. */
 void trace_salvage(const char *speaker, const char *path, bool is_over);
 void parts_remove(const char *folder);
+
+/* The last job to leave parts beside `path`, or 0. A failure noted for it goes into its trace. */
+int64_t parts_newest_job(const char *path);
+void parts_note_failure(const char *path, int64_t job, const char *message);

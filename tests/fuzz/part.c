@@ -57,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy((char *)part + PART_HEAD_SIZE, data + NUMBERS, size - NUMBERS);
     if (part_is_sound(part, whole)) {
         struct trace trace;
-        trace_open(&trace, path, part);
+        trace_open(&trace, path, part, "");
         trace_add(&trace, part, whole);
         trace.full_parts = 0; /* or each would be a warning */
         FUZZ_CHECK(trace_close(&trace) == 0);

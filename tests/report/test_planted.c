@@ -71,6 +71,33 @@ static void a_job_that_was_killed_is_reported_from_its_parts(void **state) {
     outcome_free(&report);
 }
 
+static void expect_failure(const char *said) {
+    struct outcome report = RUN(ARGS(reporter, profile, "-o", "/dev/null"));
+    assert_status(&report, 0);
+    assert_int_equal(count_occurrences(report.out, "The job failed"), said != NULL);
+    if (said) assert_contains(report.out, said);
+    outcome_free(&report);
+}
+
+static void launch_to_fail(const char *program) {
+    struct outcome job = RUN(ARGS(TSR_LAUNCH, "-n", "2", "--profile", profile, program, "crash"),
+                             .env = ARGS("TSR_GPU=off"));
+    assert_int_not_equal(job.status, 0);
+    outcome_free(&job);
+}
+
+static void the_rank_that_failed_is_named(void **state) {
+    launch_to_fail(planted);
+    expect_failure("The job failed: rank 0 on ");
+    expect_failure("was killed by signal 9");
+}
+
+static void a_failure_is_not_laid_on_an_earlier_job(void **state) {
+    a_job_that_was_killed_is_reported_from_its_parts(state);
+    launch_to_fail("false");
+    expect_failure(NULL);
+}
+
 static int make_folder(void **state) {
     return !mkdtemp(folder) || snprintf(profile, sizeof profile, "%s/profile.json", folder) < 0;
 }
@@ -90,6 +117,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(points_that_pile_up_are_a_bad_placement),
         cmocka_unit_test(points_far_from_their_data_are_a_bad_placement),
         cmocka_unit_test(a_job_that_was_killed_is_reported_from_its_parts),
+        cmocka_unit_test(the_rank_that_failed_is_named),
+        cmocka_unit_test(a_failure_is_not_laid_on_an_earlier_job),
     };
     reporter = argv[1];
     planted = argv[2];

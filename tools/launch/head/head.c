@@ -58,8 +58,16 @@ static void on_output_room(void *owner) {
         contact_take_output(&attempt->contacts[c]);
 }
 
+/* Parts that were there before the attempt are of another job. */
+static void note_in_profile(const struct head *head, const char *message) {
+    const char *text = strchr(message, ' '); /* after the speaker */
+    int64_t job = head->profile && text ? parts_newest_job(head->profile) : 0;
+    if (job && job != head->attempt.earlier_job) parts_note_failure(head->profile, job, text + 1);
+}
+
 static void show_verdict(struct head *head) {
     struct verdict *verdict = &head->attempt.verdict;
+    if (verdict->message) note_in_profile(head, verdict->message);
     bool is_told = verdict->is_only_status && head->attempt.told;
     const char *directory = head->options->output_dir;
     if (verdict->message && !is_told) output_say(head->output, "%s", verdict->message);
@@ -106,6 +114,7 @@ static void run_attempt(struct head *head) {
     free(attempt->verdict.message);
     *attempt =
         (struct attempt){.contacts = NEW_ARRAY(struct contact, head->options->hosts.list.count)};
+    if (head->profile) attempt->earlier_job = parts_newest_job(head->profile);
     roster_open(head);
     start_hosts(head);
 
@@ -213,6 +222,8 @@ static tsr_status prepare(struct head *head, struct error *error) {
 int head_run(const struct options *options) {
     static struct head head; /* its signal handlers last as long as the process */
     head.options = options;
+    const char *profile = getenv("TSR_PROFILE");
+    head.profile = profile && *profile ? profile : NULL;
     struct error error;
     if (prepare(&head, &error)) {
         fprintf(stderr, "tsr-launch: %s\n", error.text);
@@ -230,8 +241,7 @@ int head_run(const struct options *options) {
            (!head.out_of_patience || uv_is_active((uv_handle_t *)&head.pause)))
         uv_run(head.loop, UV_RUN_ONCE);
 
-    const char *profile = getenv("TSR_PROFILE");
-    if (profile && *profile) trace_salvage("tsr-launch", profile, true);
+    if (head.profile) trace_salvage("tsr-launch", head.profile, true);
 
     /* A shell stops its script only if the command really died of the signal. SIGQUIT
      * would dump. */

@@ -66,10 +66,12 @@ struct attempt {
     struct verdict verdict;
     bool stopped;
     uint64_t stopped_ms; /* so far */
+    int64_t earlier_job; /* that had left parts of a profile, or 0 */
 };
 
 struct head {
     const struct options *options;
+    const char *profile; /* the trace's path, or NULL */
     uv_loop_t *loop;
     struct output *output;
     struct input input;

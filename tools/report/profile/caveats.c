@@ -66,6 +66,7 @@ static char *note_cut(const struct run *run, const char *who) {
 
 static void note_endings(struct analysis *analysis) {
     const struct run *run = analysis->run;
+    if (run->failure) VEC_PUSH(&analysis->caveats, sentence("The job failed: %s.", run->failure));
     struct phrase who;
     int partial = ranks_that_ended(run, PARTIAL, &who);
     if (partial >= 0)

@@ -214,6 +214,8 @@ static void read_other_data(struct reader *reader) {
                 run->rank_count = (int)ranks;
         } else if (!strcmp(json->text, "program")) {
             if (json_string(json)) replace(&run->program, json->text);
+        } else if (!strcmp(json->text, "failure")) {
+            if (json_string(json)) replace(&run->failure, json->text);
         } else {
             json_skip(json);
         }

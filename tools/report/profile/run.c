@@ -56,6 +56,7 @@ void run_free(struct run *run) {
     free(run->ranks);
     free(run->ties);
     free(run->program);
+    free(run->failure);
 }
 
 size_t spans_before(const span_list *spans, int64_t time) {

@@ -106,6 +106,7 @@ struct delivery {
 
 struct run {
     char *program;
+    char *failure; /* the launcher's message, or NULL */
     int rank_count;
     struct rank *ranks;
     VEC(struct track *) tracks;

@@ -73,6 +73,8 @@ TEST(hosts_that_cannot_serve_are_named) {
                    ARGS("on b,", "\"/mnt/actor\": no such file"));
     expect_failure(RUN(ON("b", "--launcher-path", "/mnt/tsr-launch", "true")), 127,
                    ARGS("host b ", "/mnt/tsr-launch", "No such file"));
+    expect_failure(RUN(ON("b", "--launcher-path", "/mnt/wrapper", "true")), 127,
+                   ARGS("host b cannot run /mnt/wrapper", "No such file"));
     expect_failure(RUN(ON("a,stranger@b", ACTOR, "hang")), 1,
                    ARGS("host stranger@b:", "Permission denied"));
     expect_failure(RUN(ON("b", "--rsh", "ssh -p 23", "true")), 1, ARGS("host b:", "refused"));

@@ -81,7 +81,7 @@ static void blame_for_leaving(struct contact *contact) {
     if (contact->phase == ANSWERED)
         head_blame(head, 1, MAY_PASS_LATER, "tsr-launch: lost host %s: %s\n", name, cause);
     else if (!contact->local && (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND) &&
-             strstr(words, "tsr-launch"))
+             (strstr(words, "tsr-launch") || strstr(words, reach_launcher_path(head->options))))
         head_blame(head, status, LASTING,
                    "tsr-launch: host %s cannot run %s (install it there, or see --launcher-path): "
                    "%s\n",

@@ -46,6 +46,7 @@ TEST(names_ranges_and_addresses) {
     assert_string_equal(LIST("n[08-10,3]:2,x", 0), "n08:2 n09:2 n10:2 n3:2 x:1");
     assert_string_equal(LIST("r[1-2]n[9-10]-ib", 0), "r1n9-ib:1 r1n10-ib:1 r2n9-ib:1 r2n10-ib:1");
     assert_string_equal(LIST("fd00::2,[fd00::3]:4", 0), "fd00::2:1 fd00::3:4");
+    assert_string_equal(LIST("me@[fd00::2],me@[fd00::3]:4", 0), "me@fd00::2:1 me@fd00::3:4");
 }
 
 TEST(bad_lists_are_refused) {

@@ -120,11 +120,14 @@ static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct 
         if (read_slots(colon + 1, &slots, error)) return error->status;
         *colon = '\0';
     }
-    size_t length = strlen(entry);
-    if (entry[0] != '[' || entry[length - 1] != ']' || !strchr(entry, ':'))
+    char *user_end = strrchr(entry, '@');
+    char *address = user_end ? user_end + 1 : entry;
+    size_t length = strlen(address);
+    if (address[0] != '[' || address[length - 1] != ']' || !strchr(address, ':'))
         return expand(hosts, entry, slots, error);
-    entry[length - 1] = '\0';
-    return add_name(hosts, entry + 1, slots, error);
+    memmove(address, address + 1, length - 2);
+    address[length - 2] = '\0';
+    return add_name(hosts, entry, slots, error);
 }
 
 /* ---- Lists ---- */

@@ -23,7 +23,7 @@ surroundings = {'ssh': [], 'allocation': [meson.current_source_dir() / 'slurm.sh
 foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'hosts', 'remote',
                 'watch', 'ssh', 'allocation']
   program = executable('test_' + name, 'test_@0@.c'.format(name),
-    name == 'hosts' ? files('../../tools/launch/hosts.c') : [],
+    name == 'hosts' ? files('../../tools/launch/hosts.c', '../../tools/launch/hosts_parse.c') : [],
     c_args: launcher_test_args,
     link_with: launcher_checks,
     dependencies: [test_support_dep, internals_dep])

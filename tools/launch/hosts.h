@@ -21,8 +21,19 @@ struct hosts {
     int mentions;
 };
 
+/* ---- hosts.c ---- */
+
 void hosts_add(struct hosts *hosts, const char *name, int slots, int shares);
 void hosts_free(struct hosts *hosts);
+
+/* All slots and shares. */
+int64_t hosts_room(const struct hosts *hosts);
+
+/* Gives each host a run of ranks, and drops those that get none. Slots are filled in order. No host
+ * may be added afterwards. */
+tsr_status hosts_deal(struct hosts *hosts, int rank_count, struct error *error);
+
+/* ---- hosts_parse.c ---- */
 
 /* Each adds to the hosts. As "a,b:4,gpu[01-04,09]". */
 tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error *error);
@@ -32,10 +43,3 @@ tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
 /* Slurm's nodes, and their tasks as "2(x3),1", or NULL. Tasks become shares. */
 tsr_status hosts_parse_slurm(struct hosts *hosts, const char *nodes, const char *tasks,
                              struct error *error);
-
-/* All slots and shares. */
-int64_t hosts_room(const struct hosts *hosts);
-
-/* Gives each host a run of ranks, and drops those that get none. Slots are filled in order. No host
- * may be added afterwards. */
-tsr_status hosts_deal(struct hosts *hosts, int rank_count, struct error *error);

@@ -1,0 +1,260 @@
+/* Reading lists of hosts. A name goes to ssh as an argument, so it may hold only what host names,
+ * addresses and user names do, and never looks like an option. */
+#include "tools/launch/hosts.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <iconv.h>
+#include <stdio.h>
+#include <strings.h>
+
+enum { MOST_RANGES = 8 }; /* in one name */
+#define BLANKS " \t\f\v"
+
+/* ---- Names ---- */
+
+/* Steps past up to nine digits. Returns -1 if there are none, or more. */
+static int read_number(const char **at) {
+    size_t digits = strspn(*at, "0123456789");
+    int number = digits && digits < 10 ? (int)strtol(*at, NULL, 10) : -1;
+    *at += digits;
+    return number;
+}
+
+static bool is_ipv6(const char *name) {
+    const char *user = strchr(name, '@');
+    const char *start = user ? user + 1 : name;
+    char address[LONGEST_HOST_NAME + 1];
+    snprintf(address, sizeof address, "%.*s", (int)strcspn(start, "%"), start);
+    return inet_pton(AF_INET6, address, &(struct in6_addr){0}) == 1;
+}
+
+static tsr_status add_name(struct hosts *hosts, const char *name, int slots, struct error *error) {
+    if (strlen(name) > LONGEST_HOST_NAME)
+        return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s...\" is too long for a host's name",
+                         name);
+    bool good = (isalnum((unsigned char)*name) || *name == '_' || *name == ':') &&
+                (!strchr(name, ':') || is_ipv6(name));
+    for (const char *at = name; *at; at++)
+        good &= isalnum((unsigned char)*at) || strchr("._-@:%", *at);
+    if (!good) return error_set(error, TSR_ERROR_ARGUMENT, "\"%s\" is not a host's name", name);
+    if (hosts->mentions == MOST_HOSTS)
+        return error_set(error, TSR_ERROR_ARGUMENT, "more than %d hosts are named", MOST_HOSTS);
+    hosts_add(hosts, name, slots, !slots);
+    return TSR_OK;
+}
+
+/* Adds each name that a pattern such as "r[1-2]n[08-11,15]" stands for. */
+static tsr_status expand(struct hosts *hosts, const char *pattern, int slots, struct error *error) {
+    const char *open = strchr(pattern, '[');
+    const char *close = open ? strchr(open, ']') : NULL;
+    if (!close) return add_name(hosts, pattern, slots, error);
+
+    for (const char *at = open; at < close;) {
+        const char *start = ++at;
+        int first = read_number(&at);
+        int width = (int)(at - start);
+        int last = first;
+        if (*at == '-') {
+            at++;
+            last = read_number(&at);
+        }
+        if (first < 0 || last < first || (*at != ',' && at != close))
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "\"%s\" has a wrong range; write it as node[01-04,09]", pattern);
+        for (int number = first; number <= last; number++) {
+            size_t size = (size_t)(open - pattern) + strlen(close) + 10;
+            char *name = NEW_ARRAY(char, size);
+            snprintf(name, size, "%.*s%0*d%s", (int)(open - pattern), pattern, width, number,
+                     close + 1);
+            tsr_status status = expand(hosts, name, slots, error);
+            free(name);
+            if (status) return status;
+        }
+    }
+    return TSR_OK;
+}
+
+static tsr_status read_slots(const char *text, int *slots, struct error *error) {
+    const char *at = text;
+    *slots = read_number(&at);
+    if (!*at && *slots >= 1 && *slots <= MOST_SLOTS) return TSR_OK;
+    return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" is not a number of slots from 1 to %d",
+                     text, MOST_SLOTS);
+}
+
+/* "host" or "host:4", with 0 for slots unless they were given apart. */
+static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct error *error) {
+    int ranges = 0;
+    for (const char *at = entry; *at; at++)
+        ranges += *at == '[';
+    if (ranges > MOST_RANGES)
+        return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" has more than %d ranges", entry,
+                         MOST_RANGES);
+
+    char *colon = strrchr(entry, ':');
+    if (colon && !strchr(colon, ']') && (colon == strchr(entry, ':') || colon[-1] == ']')) {
+        if (slots)
+            return error_set(error, TSR_ERROR_ARGUMENT, "\"%s\" is given slots twice", entry);
+        if (read_slots(colon + 1, &slots, error)) return error->status;
+        *colon = '\0';
+    }
+    char *user_end = strrchr(entry, '@');
+    char *address = user_end ? user_end + 1 : entry;
+    size_t length = strlen(address);
+    if (address[0] != '[' || address[length - 1] != ']' || !strchr(address, ':'))
+        return expand(hosts, entry, slots, error);
+    memmove(address, address + 1, length - 2);
+    address[length - 2] = '\0';
+    return add_name(hosts, entry, slots, error);
+}
+
+/* ---- Lists ---- */
+
+/* Cuts off the next entry, at a comma or a blank outside brackets. */
+static char *next_entry(char **rest) {
+    char *entry = *rest + strspn(*rest, "," BLANKS "\r\n");
+    char *at = entry;
+    for (bool inside = false; *at && (inside || !strchr("," BLANKS "\r\n", *at)); at++)
+        inside = *at == '[' || (inside && *at != ']');
+    *rest = *at ? at + 1 : at;
+    *at = '\0';
+    return *entry ? entry : NULL;
+}
+
+tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error *error) {
+    char *copy = memory_string(text);
+    char *rest = copy;
+    int before = hosts->mentions;
+    tsr_status status = TSR_OK;
+    for (char *entry; !status && (entry = next_entry(&rest));)
+        status = add_entry(hosts, entry, 0, error);
+    free(copy);
+    if (status || hosts->mentions > before) return status;
+    return error_set(error, TSR_ERROR_ARGUMENT, "it names no host");
+}
+
+/* Reads one item of "2(x3),1". */
+static bool read_tasks(const char **at, int *tasks, int *repeats) {
+    *tasks = read_number(at);
+    *repeats = 1;
+    if (!strncmp(*at, "(x", 2)) {
+        *at += 2;
+        *repeats = read_number(at);
+        if (**at != ')') return false;
+        ++*at;
+    }
+    if (**at && **at != ',') return false;
+    *at += **at == ',';
+    return *tasks >= 0 && *tasks <= MOST_SLOTS && *repeats > 0;
+}
+
+tsr_status hosts_parse_slurm(struct hosts *hosts, const char *nodes, const char *tasks,
+                             struct error *error) {
+    if (hosts_parse_list(hosts, nodes, error)) return error_prefix(error, "SLURM_JOB_NODELIST: ");
+    if (!tasks || !*tasks) return TSR_OK;
+
+    size_t next = 0;
+    const char *at = tasks;
+    bool good = true;
+    for (int count, repeats; good && *at;) {
+        good = read_tasks(&at, &count, &repeats) && (size_t)repeats <= hosts->list.count - next;
+        for (int r = 0; good && r < repeats; r++)
+            hosts->list.at[next++].shares = count;
+    }
+    /* A step may have fewer nodes than its job, and then its tasks say nothing about the job's. */
+    if (good && next < hosts->list.count)
+        VEC_EACH(host, &hosts->list)
+            host->shares = 1;
+    if (good && hosts_room(hosts)) return TSR_OK;
+    return error_set(error, TSR_ERROR_ARGUMENT,
+                     "SLURM_TASKS_PER_NODE is \"%.200s\", which does not fit the %zu node%s of "
+                     "SLURM_JOB_NODELIST",
+                     tasks, hosts->list.count, plural(hosts->list.count));
+}
+
+/* ---- Files ---- */
+
+/* Takes out the blanks around each = and : */
+static void close_up(char *line) {
+    char *to = line;
+    for (const char *at = line; *at;) {
+        size_t blanks = strspn(at, BLANKS);
+        bool joins =
+            (at[blanks] && strchr("=:", at[blanks])) || (to > line && strchr("=:", to[-1]));
+        if (!blanks)
+            *to++ = *at++;
+        else if (!joins)
+            *to++ = ' ';
+        at += blanks;
+    }
+    *to = '\0';
+}
+
+static tsr_status parse_line(struct hosts *hosts, char *line, struct error *error) {
+    line[strcspn(line, "#")] = '\0';
+    close_up(line);
+    char *rest;
+    char *entry = strtok_r(line, " ", &rest);
+    int slots = 0;
+    int most = 0; /* Open MPI's, which serves where slots are not given */
+    for (char *word; entry && (word = strtok_r(NULL, " ", &rest));) {
+        bool is_most = !strncasecmp(word, "max_slots=", 10) || !strncasecmp(word, "max-slots=", 10);
+        int *count = is_most ? &most : &slots;
+        if (*count || (!is_most && strncasecmp(word, "slots=", 6) != 0))
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "\"%.40s\" is unexpected; write host, host:4 or host slots=4", word);
+        if (read_slots(strchr(word, '=') + 1, count, error)) return error->status;
+    }
+    return entry ? add_entry(hosts, entry, slots ? slots : most, error) : TSR_OK;
+}
+
+/* As UTF-8 with a zero at its end, or NULL if it is not text. Windows may save it as UTF-16. */
+static char *decode(const char *bytes, size_t size) {
+    size_t room = 2 * size;
+    char *text = NEW_ARRAY(char, room + 1);
+    char *end = text;
+    bool good = true;
+    if (size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2))) {
+        iconv_t converter = iconv_open("UTF-8", "UTF-16");
+        good = (intptr_t)converter != -1 && !iconv(converter, (char **)&bytes, &size, &end, &room);
+        if ((intptr_t)converter != -1) iconv_close(converter);
+    } else if (size) {
+        end = mempcpy(text, bytes, size);
+    }
+    if (good && text + strlen(text) == end) return text;
+    free(text);
+    return NULL;
+}
+
+/* Byte order marks, also where files were joined, no-break spaces, and DOS's end of file. */
+static void blank_invisibles(char *text) {
+    static const char *const invisibles[] = {"\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b", "\x1a"};
+    for (char *at = text; *at; at++)
+        for (size_t i = 0; i < COUNT_OF(invisibles); i++)
+            if (*at == *invisibles[i] && !strncmp(at, invisibles[i], strlen(invisibles[i])))
+                memset(at, ' ', strlen(invisibles[i]));
+}
+
+tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
+                            struct error *error) {
+    char *text = decode(bytes, size);
+    if (!text) return error_set(error, TSR_ERROR_ARGUMENT, "1: this is not a text file");
+    blank_invisibles(text);
+
+    int before = hosts->mentions;
+    tsr_status status = TSR_OK;
+    int number = 0;
+    for (char *line = text; !status && *line;) {
+        char *end = line + strcspn(line, "\r\n");
+        char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
+        number++;
+        if (parse_line(hosts, line, error)) status = error_prefix(error, "%d: ", number);
+        line = next;
+    }
+    free(text);
+    if (status || hosts->mentions > before) return status;
+    return error_set(error, TSR_ERROR_ARGUMENT, "%d: the file ends, and has named no host",
+                     number ? number : 1);
+}

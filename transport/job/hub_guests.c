@@ -3,7 +3,6 @@
 #include "transport/job/hub.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { SPARE_DESCRIPTORS = 1024 };
@@ -115,16 +114,6 @@ static void *run_loop(void *hub) {
     return NULL;
 }
 
-static void raise_descriptor_limit(int rank_count) {
-    struct rlimit limit;
-    rlim_t wanted = 2 * (rlim_t)rank_count + SPARE_DESCRIPTORS;
-    if (rank_count < SPARE_DESCRIPTORS / 8 || getrlimit(RLIMIT_NOFILE, &limit) ||
-        limit.rlim_cur >= wanted)
-        return;
-    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 /* Returns 0, or an errno. */
 static int open_hub(struct hub *hub, int *own_end) {
     uv_poll_init(&hub->loop, &hub->knocking, hub->door);
@@ -149,7 +138,8 @@ static int open_hub(struct hub *hub, int *own_end) {
 
 struct hub *hub_start(int door, const struct invitation *invitation, const struct host_name *hosts,
                       int rank_count, int *own_end, struct error *error) {
-    raise_descriptor_limit(rank_count);
+    if (rank_count >= SPARE_DESCRIPTORS / 8)
+        link_raise_descriptor_limit(2 * (size_t)rank_count + SPARE_DESCRIPTORS);
     struct hub *hub = NEW(struct hub);
     int code = -uv_loop_init(&hub->loop);
     if (code) {

@@ -1,6 +1,7 @@
 /* Frames over a libuv pipe. */
 #include "transport/job/link.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { LEAST_ROOM = 1024 };
@@ -153,4 +154,11 @@ void link_send(struct link *link, enum frame_kind kind, int rank, const void *da
 
 void link_beat(struct link *link) {
     if (link_is_flushed(link)) link_send(link, FRAME_BEAT, 0, NULL, 0);
+}
+
+void link_raise_descriptor_limit(size_t wanted) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted) return;
+    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
 }

@@ -52,3 +52,6 @@ void link_beat(struct link *link);
 
 /* Delivers now every frame that has arrived. */
 void link_drain(struct link *link);
+
+/* Raises this process's limit on descriptors to `wanted`, or as near as it may go. */
+void link_raise_descriptor_limit(size_t wanted);

@@ -2,6 +2,7 @@
  * before its program starts. */
 #include "tools/launch/agent/spawn.h"
 
+#include "transport/job/link.h"
 #include "transport/job/mpi_use.h"
 
 #include <errno.h>
@@ -28,10 +29,7 @@ static tsr_status raise_descriptor_limit(int rank_count, struct error *error) {
                          rank_count, (uintmax_t)streams + SPARE_DESCRIPTORS,
                          (uintmax_t)limit.rlim_max);
 
-    rlim_t wanted = streams + DESCRIPTORS_OF_A_PROGRAM;
-    if (limit.rlim_cur >= wanted) return TSR_OK;
-    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
+    link_raise_descriptor_limit(streams + DESCRIPTORS_OF_A_PROGRAM);
     return TSR_OK;
 }
 

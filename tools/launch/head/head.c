@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, LAST_WORD_MS = 200 };
@@ -181,12 +180,8 @@ static char **list_variables(const struct options *options) {
 
 /* If it cannot be raised, whatever runs short says so. */
 static void raise_descriptor_limit(const struct options *options) {
-    rlim_t wanted = SPARE_DESCRIPTORS + 2 * options->hosts.list.count +
-                    (rlim_t)(options->output_dir ? options->rank_count : 0);
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted) return;
-    limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
+    size_t files = options->output_dir ? (size_t)options->rank_count : 0;
+    link_raise_descriptor_limit(SPARE_DESCRIPTORS + 2 * options->hosts.list.count + files);
 }
 
 static tsr_status prepare(struct head *head, struct error *error) {

@@ -13,8 +13,8 @@ enum { MOST_WORKSPACE = 32 << 20, MOST_ALIGNMENT = 256, BIAS_ALIGNMENT = 16, PLA
 enum { FIRST, SECOND, RESULT, OPERANDS };
 
 /* All that a plan depends on. It is hashed as bytes, so it has no padding. */
-struct problem {
-    struct operand {
+struct lt_problem {
+    struct lt_operand {
         int64_t rows, columns, pitch;
         int32_t type;
         uint32_t alignment;
@@ -22,7 +22,7 @@ struct problem {
     int32_t transposed[RESULT], compute, epilogue;
 };
 
-struct plan {
+struct lt_plan {
     void *operation;
     void *layouts[OPERANDS];
     struct lt_choice choices[LT_CHOICES];
@@ -94,11 +94,12 @@ static tsr_status check(int result, const char *what, struct error *error) {
                      lt.calls.cublasLtGetStatusString(result));
 }
 
-static struct operand operand_of(struct matrix matrix, tsr_dtype dtype, int64_t rows,
-                                 int64_t columns) {
+static struct lt_operand operand_of(struct matrix matrix, tsr_dtype dtype, int64_t rows,
+                                    int64_t columns) {
     uintptr_t address = (uintptr_t)matrix.data | MOST_ALIGNMENT;
-    return (struct operand){matrix.transposed ? rows : columns, matrix.transposed ? columns : rows,
-                            matrix.pitch, lt_types[dtype], (uint32_t)(address & -address)};
+    return (struct lt_operand){matrix.transposed ? rows : columns,
+                               matrix.transposed ? columns : rows, matrix.pitch, lt_types[dtype],
+                               (uint32_t)(address & -address)};
 }
 
 /* For f32, only the pedantic kind is proof against settings that let cuBLASLt round its inputs. */
@@ -107,10 +108,10 @@ static int compute_kind(tsr_dtype input) {
     return input == TSR_F32 ? LT_COMPUTE_F32_PEDANTIC : LT_COMPUTE_F32;
 }
 
-static struct problem problem_of(const struct product *p) {
+static struct lt_problem problem_of(const struct product *p) {
     static const int activations[] = {[TSR_RELU] = LT_EPILOGUE_RELU, [TSR_GELU] = LT_EPILOGUE_GELU};
     int epilogue = activations[p->activation] | (p->bias ? LT_EPILOGUE_BIAS : 0);
-    return (struct problem){
+    return (struct lt_problem){
         .operands = {[FIRST] = operand_of(p->b, p->input, p->k, p->n),
                      [SECOND] = operand_of(p->a, p->input, p->m, p->k),
                      [RESULT] = operand_of(p->c, p->output, p->m, p->n)},
@@ -123,7 +124,7 @@ static struct problem problem_of(const struct product *p) {
 #define SET(plan, attribute, value)                                                                \
     lt.calls.cublasLtMatmulDescSetAttribute((plan)->operation, attribute, &(value), sizeof(value))
 
-static int describe(struct plan *plan, const struct problem *problem) {
+static int describe(struct lt_plan *plan, const struct lt_problem *problem) {
     int scale = lt_types[problem->compute == LT_COMPUTE_F64 ? TSR_F64 : TSR_F32];
     int result = lt.calls.cublasLtMatmulDescCreate(&plan->operation, problem->compute, scale);
     if (!result) result = SET(plan, LT_SET_EPILOGUE, problem->epilogue);
@@ -133,14 +134,14 @@ static int describe(struct plan *plan, const struct problem *problem) {
     for (int i = 0; !result && i < RESULT; i++)
         result = SET(plan, LT_SET_TRANSPOSE + i, problem->transposed[i]);
     for (int i = 0; !result && i < OPERANDS; i++) {
-        const struct operand *x = &problem->operands[i];
+        const struct lt_operand *x = &problem->operands[i];
         result = lt.calls.cublasLtMatrixLayoutCreate(&plan->layouts[i], x->type, (uint64_t)x->rows,
                                                      (uint64_t)x->columns, x->pitch);
     }
     return result;
 }
 
-static int choose(struct plan *plan, const struct problem *problem) {
+static int choose(struct lt_plan *plan, const struct lt_problem *problem) {
     void *preference;
     int result = lt.calls.cublasLtMatmulPreferenceCreate(&preference);
     if (result) return result;
@@ -170,27 +171,27 @@ static int choose(struct plan *plan, const struct problem *problem) {
 
 static void drop_plan(void *context, void *value) {
     (void)context;
-    struct plan *plan = value;
+    struct lt_plan *plan = value;
     for (int i = 0; i < OPERANDS; i++)
         if (plan->layouts[i]) lt.calls.cublasLtMatrixLayoutDestroy(plan->layouts[i]);
     if (plan->operation) lt.calls.cublasLtMatmulDescDestroy(plan->operation);
     free(plan);
 }
 
-static const struct plan *plan_for(const struct product *product, struct error *error) {
+static const struct lt_plan *plan_for(const struct product *product, struct error *error) {
     int64_t pitch = max64(product->a.pitch, max64(product->b.pitch, product->c.pitch));
     if (max64(max64(product->m, product->k), pitch) > INT32_MAX) {
         error_format(error, TSR_ERROR_ARGUMENT,
                      "on a GPU a matrix may have at most 2^31 - 1 rows or columns");
         return NULL;
     }
-    struct problem problem = problem_of(product);
+    struct lt_problem problem = problem_of(product);
     struct digest key = digest_bytes(DIGEST_EMPTY, &problem, sizeof problem);
-    struct plan *plan = cache_find(&lt.plans, key);
+    struct lt_plan *plan = cache_find(&lt.plans, key);
     if (plan) return plan;
     if (!lt.handle && check(lt.calls.cublasLtCreate(&lt.handle), "start", error)) return NULL;
 
-    plan = NEW(struct plan);
+    plan = NEW(struct lt_plan);
     int result = describe(plan, &problem);
     if (!result) result = choose(plan, &problem);
     if (result || !plan->choice_count) {
@@ -210,7 +211,7 @@ int lt_choice_count(const struct product *product) {
     if (product->k == 0) return 1;
     struct error ignored;
     pthread_mutex_lock(&lt.lock);
-    const struct plan *plan = plan_for(product, &ignored);
+    const struct lt_plan *plan = plan_for(product, &ignored);
     int count = plan ? plan->choice_count : 0;
     pthread_mutex_unlock(&lt.lock);
     return count;
@@ -243,7 +244,7 @@ static void *workspace_for(struct CUstream_st *stream, const void *result, size_
     return kept->size ? (void *)(uintptr_t)kept->address : NULL;
 }
 
-static tsr_status enqueue(const struct plan *plan, const struct lt_choice *choice,
+static tsr_status enqueue(const struct lt_plan *plan, const struct lt_choice *choice,
                           const struct product *p, tsr_call *call, struct error *error) {
     size_t size = choice->workspace;
     void *workspace = size ? workspace_for(tsr_call_cuda_stream(call), p->c.data, size) : NULL;
@@ -290,7 +291,7 @@ tsr_status lt_multiply(const struct product *product, int choice, tsr_call *call
         p.b = (struct matrix){zeros, p.n, false};
     }
     pthread_mutex_lock(&lt.lock);
-    const struct plan *plan = plan_for(&p, error);
+    const struct lt_plan *plan = plan_for(&p, error);
     tsr_status status =
         plan ? enqueue(plan, &plan->choices[choice], &p, call, error) : error->status;
     pthread_mutex_unlock(&lt.lock);

@@ -27,7 +27,7 @@ void journal_stop(struct journal *journal) {
     journal->has_stopped = true;
 }
 
-static void free_labels(struct journal *journal, uint64_t up_to) {
+static void free_captions(struct journal *journal, uint64_t up_to) {
     for (struct caption *caption;
          (caption = journal->oldest_caption) && caption->last_call <= up_to;) {
         journal->oldest_caption = caption->next;
@@ -38,7 +38,7 @@ static void free_labels(struct journal *journal, uint64_t up_to) {
 void journal_free(struct journal *journal) {
     if (!journal) return;
     watch_free(journal->watch);
-    free_labels(journal, UINT64_MAX);
+    free_captions(journal, UINT64_MAX);
     pthread_mutex_destroy(&journal->lock);
     free(journal);
 }
@@ -79,7 +79,7 @@ void journal_end_epoch(struct journal *journal) {
     pthread_mutex_lock(&journal->lock);
     journal->agreed = atomic_load(&journal->count) - EPOCH;
     pthread_mutex_unlock(&journal->lock);
-    free_labels(journal, journal->agreed);
+    free_captions(journal, journal->agreed);
 }
 
 uint64_t journal_vouch(tsr_runtime *rt) {

@@ -21,7 +21,7 @@ struct axes {
     int64_t at[AXES];
 };
 
-struct box {
+struct file_box {
     struct axes extent;
     int64_t offset; /* of its first element in the file */
     struct axes file_step;
@@ -30,14 +30,14 @@ struct box {
     int64_t size; /* of an element in the file */
 };
 
-struct tiling {
+struct file_tiling {
     struct axes extent;
     struct axes buffer_step;
     int joined; /* the first joined axis */
 };
 
-typedef tsr_status tile_fn(const struct piece *piece, const struct box *tile,
-                           const struct tiling *tiling, struct error *error);
+typedef tsr_status tile_fn(const struct piece *piece, const struct file_box *tile,
+                           const struct file_tiling *tiling, struct error *error);
 
 static const struct axes ones = {{1, 1, 1, 1}};
 
@@ -79,10 +79,10 @@ static bool advance(struct axes *index, struct axes extent, struct axes by) {
     return false;
 }
 
-static struct box box_of(const struct piece *piece) {
+static struct file_box box_of(const struct piece *piece) {
     const struct file_layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
-    struct box box = {.extent = ones, .offset = layout->offset, .data = view->data};
+    struct file_box box = {.extent = ones, .offset = layout->offset, .data = view->data};
     box.size = file_layout_element_size(layout);
 
     int64_t step = box.size;
@@ -99,7 +99,7 @@ static struct box box_of(const struct piece *piece) {
 }
 
 /* The bytes of the file from the first element to the last, along the axes from `first` on. */
-static int64_t box_span(const struct box *box, int first) {
+static int64_t box_span(const struct file_box *box, int first) {
     int64_t span = box->size;
     for (int a = first; a < AXES; a++)
         span += (box->extent.at[a] - 1) * box->file_step.at[a];
@@ -107,7 +107,7 @@ static int64_t box_span(const struct box *box, int first) {
 }
 
 /* The extents of the axes before `first`, and 1 for the rest. */
-static struct axes box_outer(const struct box *box, int first) {
+static struct axes box_outer(const struct file_box *box, int first) {
     struct axes outer = box->extent;
     for (int a = first; a < AXES; a++)
         outer.at[a] = 1;
@@ -116,7 +116,7 @@ static struct axes box_outer(const struct box *box, int first) {
 
 /* The axis along which to copy: the densest in memory of those that are long, or else
  * the longest. */
-static int line_axis(const struct box *box) {
+static int line_axis(const struct file_box *box) {
     int best = LAST;
     for (int a = 0; a < LAST; a++) {
         int64_t length = min64(box->extent.at[a], LINE_LEAST);
@@ -130,8 +130,8 @@ static int line_axis(const struct box *box) {
 /* ---- Tiles ---- */
 
 /* Takes as much of each axis as fits in `room` bytes, from the fastest outwards. */
-static struct tiling plan_tiles(const struct box *box, int64_t room, int64_t gap) {
-    struct tiling tiling = {.joined = AXES};
+static struct file_tiling plan_tiles(const struct file_box *box, int64_t room, int64_t gap) {
+    struct file_tiling tiling = {.joined = AXES};
     int64_t used = box->size;
     for (int a = LAST; a >= 0; a--) {
         if (tiling.joined == a + 1 && box->file_step.at[a] - used <= gap) tiling.joined = a;
@@ -145,11 +145,11 @@ static struct tiling plan_tiles(const struct box *box, int64_t room, int64_t gap
     return tiling;
 }
 
-static tsr_status each_tile(const struct piece *piece, const struct box *box, struct tiling tiling,
-                            tile_fn *move, struct error *error) {
+static tsr_status each_tile(const struct piece *piece, const struct file_box *box,
+                            struct file_tiling tiling, tile_fn *move, struct error *error) {
     struct axes corner = {{0}};
     do {
-        struct box tile = *box;
+        struct file_box tile = *box;
         tile.offset += dot(corner, box->file_step);
         tile.data += dot(corner, box->data_step);
         for (int a = 0; a < AXES; a++)
@@ -162,7 +162,7 @@ static tsr_status each_tile(const struct piece *piece, const struct box *box, st
 enum direction { FROM_FILE, TO_FILE };
 
 /* Between the buffer and memory. */
-static void copy_tile(const struct piece *piece, const struct box *tile, char *buffer,
+static void copy_tile(const struct piece *piece, const struct file_box *tile, char *buffer,
                       struct axes buffer_step, enum direction direction) {
     int axis = line_axis(tile);
     int64_t count = tile->extent.at[axis];
@@ -179,8 +179,8 @@ static void copy_tile(const struct piece *piece, const struct box *tile, char *b
 }
 
 /* Between the buffer and the file. */
-static tsr_status transfer_tile(const struct piece *piece, const struct box *tile,
-                                const struct tiling *tiling, enum direction direction,
+static tsr_status transfer_tile(const struct piece *piece, const struct file_box *tile,
+                                const struct file_tiling *tiling, enum direction direction,
                                 struct error *error) {
     size_t span = (size_t)box_span(tile, tiling->joined);
     struct axes index = {{0}}, calls = box_outer(tile, tiling->joined);
@@ -195,22 +195,22 @@ static tsr_status transfer_tile(const struct piece *piece, const struct box *til
     return TSR_OK;
 }
 
-static tsr_status read_tile(const struct piece *piece, const struct box *tile,
-                            const struct tiling *tiling, struct error *error) {
+static tsr_status read_tile(const struct piece *piece, const struct file_box *tile,
+                            const struct file_tiling *tiling, struct error *error) {
     if (transfer_tile(piece, tile, tiling, FROM_FILE, error) != TSR_OK) return error->status;
     copy_tile(piece, tile, piece->buffer, tiling->buffer_step, FROM_FILE);
     return TSR_OK;
 }
 
-static tsr_status write_tile(const struct piece *piece, const struct box *tile,
-                             const struct tiling *tiling, struct error *error) {
+static tsr_status write_tile(const struct piece *piece, const struct file_box *tile,
+                             const struct file_tiling *tiling, struct error *error) {
     copy_tile(piece, tile, piece->buffer, tiling->buffer_step, TO_FILE);
     return transfer_tile(piece, tile, tiling, TO_FILE, error);
 }
 
 /* Every axis must be joined: the file itself stands in for the buffer. */
-static tsr_status map_tile(const struct piece *piece, const struct box *tile,
-                           const struct tiling *tiling, struct error *error) {
+static tsr_status map_tile(const struct piece *piece, const struct file_box *tile,
+                           const struct file_tiling *tiling, struct error *error) {
     int64_t lead = tile->offset % sysconf(_SC_PAGESIZE);
     size_t size = (size_t)(lead + box_span(tile, 0));
     char *window =
@@ -222,19 +222,19 @@ static tsr_status map_tile(const struct piece *piece, const struct box *tile,
 }
 
 tsr_status piece_read(const struct piece *piece, struct error *error) {
-    struct box box = box_of(piece);
+    struct file_box box = box_of(piece);
     return each_tile(piece, &box, plan_tiles(&box, PIECE_BUFFER, PIECE_GAP), read_tile, error);
 }
 
-static bool mapping_pays(const struct box *box, const struct tiling *writes) {
+static bool mapping_pays(const struct file_box *box, const struct file_tiling *writes) {
     struct axes outer = box_outer(box, writes->joined);
     int64_t calls = outer.at[0] * outer.at[1] * outer.at[2] * outer.at[3];
     return calls >= LINE_LEAST && box_span(box, 0) / calls <= MAP_PITCH;
 }
 
 tsr_status piece_write(const struct piece *piece, bool may_map, struct error *error) {
-    struct box box = box_of(piece);
-    struct tiling writes = plan_tiles(&box, PIECE_BUFFER, 0);
+    struct file_box box = box_of(piece);
+    struct file_tiling writes = plan_tiles(&box, PIECE_BUFFER, 0);
     /* Not every file system can map. Those that cannot get the plain writes. */
     if (may_map && mapping_pays(&box, &writes) &&
         each_tile(piece, &box, plan_tiles(&box, MAP_WINDOW, INT64_MAX), map_tile, error) == TSR_OK)

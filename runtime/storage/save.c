@@ -37,7 +37,7 @@ static tsr_status save_task(tsr_call *call) {
 
 /* ---- The header ---- */
 
-struct plan {
+struct file_plan {
     char *header;
     size_t header_size;
     int64_t file_size;
@@ -48,7 +48,7 @@ static tsr_status needs_safetensors(const char *what, struct error *error) {
                      "a .npy file cannot hold %s; end the path in .safetensors", what);
 }
 
-static tsr_status plan_npy(struct file_call *request, struct plan *plan, struct error *error) {
+static tsr_status plan_npy(struct file_call *request, struct file_plan *plan, struct error *error) {
     if (request->targets.count != 1) return needs_safetensors("a list of tensors", error);
     struct file_target *target = request->targets.at;
     struct file_tensor *tensor = target->tensors.at;
@@ -62,7 +62,7 @@ static tsr_status plan_npy(struct file_call *request, struct plan *plan, struct 
     layout->offset = (int64_t)header.size;
     if (!file_layout_measure(layout))
         return file_error(error, "region \"%s\" is too large for any file", target->region_name);
-    *plan = (struct plan){memory_clone(header.bytes, header.size), header.size, layout->end};
+    *plan = (struct file_plan){memory_clone(header.bytes, header.size), header.size, layout->end};
     return TSR_OK;
 }
 
@@ -77,7 +77,7 @@ static tsr_status make_catalog(const struct file_call *request, struct catalog *
     return TSR_OK;
 }
 
-static tsr_status plan_safetensors(struct file_call *request, struct plan *plan,
+static tsr_status plan_safetensors(struct file_call *request, struct file_plan *plan,
                                    struct error *error) {
     struct catalog catalog = {0};
     tsr_status status = make_catalog(request, &catalog, error);
@@ -97,7 +97,8 @@ static tsr_status plan_safetensors(struct file_call *request, struct plan *plan,
 }
 
 /* Also sets the layout of each tensor. */
-static tsr_status plan_file(struct file_call *request, struct plan *plan, struct error *error) {
+static tsr_status plan_file(struct file_call *request, struct file_plan *plan,
+                            struct error *error) {
     VEC_EACH(target, &request->targets) {
         if (!target->complete && !target->disjoint && target->by_runs)
             return error_set(error, TSR_ERROR_ARGUMENT,
@@ -119,7 +120,7 @@ static tsr_status plan_file(struct file_call *request, struct plan *plan, struct
 
 /* ---- The file ---- */
 
-static tsr_status start_draft(const struct file_call *request, const struct plan *plan,
+static tsr_status start_draft(const struct file_call *request, const struct file_plan *plan,
                               struct draft *draft, struct error *error) {
     struct job *job = client_job(request->rt);
     if (draft_create(draft, job, request->desc.path, plan->file_size, error) != TSR_OK)
@@ -139,7 +140,7 @@ static tsr_status write_pieces(const struct file_call *request, struct sink *sin
     return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
 }
 
-static tsr_status write_file(const struct file_call *request, const struct plan *plan) {
+static tsr_status write_file(const struct file_call *request, const struct file_plan *plan) {
     struct error error = {.status = TSR_OK};
     struct sink sink = {0};
     struct draft draft;
@@ -161,7 +162,7 @@ static tsr_status write_file(const struct file_call *request, const struct plan 
 
 /* Ends the call, whose beginning returned `status`. */
 static tsr_status save(struct file_call *request, tsr_status status) {
-    struct plan plan = {0};
+    struct file_plan plan = {0};
     struct error error;
     if (status == TSR_OK && plan_file(request, &plan, &error) != TSR_OK)
         status = file_call_refuse(request, &error);

@@ -30,7 +30,7 @@ struct news {
 struct meeting {
     const struct job_group *group;
     struct introduction *all;
-    struct membership membership;
+    struct member_setup setup;
     bool gather_failed; /* perhaps on this rank alone */
 };
 
@@ -113,7 +113,7 @@ static void share_cores(const struct meeting *meeting, struct job_info *info) {
 
 static void find_places(struct meeting *meeting) {
     const struct job_group *group = meeting->group;
-    struct job_info *info = &meeting->membership.info;
+    struct job_info *info = &meeting->setup.info;
     *info = (struct job_info){.rank = group->rank, .rank_count = group->rank_count};
     struct digest here = meeting->all[group->rank].host_key;
     struct table hosts = {0};
@@ -128,20 +128,20 @@ static void find_places(struct meeting *meeting) {
     info->host_count = (int)hosts.count;
     table_clear(&hosts, NULL, NULL);
     share_cores(meeting, info);
-    meeting->membership.hub_host = meeting->all->host;
-    meeting->membership.heartbeat_s = meeting->all->heartbeat_s;
+    meeting->setup.hub_host = meeting->all->host;
+    meeting->setup.heartbeat_s = meeting->all->heartbeat_s;
 }
 
 static void start_hub(struct meeting *meeting, struct invitation *invitation, struct error *error) {
-    struct membership *membership = &meeting->membership;
-    invitation->heartbeat_s = membership->heartbeat_s;
-    int door = door_open(invitation, membership->info.host_count == 1, error);
+    struct member_setup *setup = &meeting->setup;
+    invitation->heartbeat_s = setup->heartbeat_s;
+    int door = door_open(invitation, setup->info.host_count == 1, error);
     if (door < 0) return;
-    int count = membership->info.rank_count;
+    int count = setup->info.rank_count;
     struct host_name *hosts = NEW_ARRAY(struct host_name, (size_t)count);
     for (int rank = 0; rank < count; rank++)
         hosts[rank] = meeting->all[rank].host;
-    membership->hub = hub_start(door, invitation, hosts, count, &membership->fd, error);
+    setup->hub = hub_start(door, invitation, hosts, count, &setup->fd, error);
     free(hosts);
 }
 
@@ -164,18 +164,18 @@ static tsr_status trade_news(struct meeting *meeting, struct invitation *invitat
 }
 
 static struct job *connect_all(struct meeting *meeting, struct error *error) {
-    struct membership *membership = &meeting->membership;
-    const struct job_info *info = &membership->info;
+    struct member_setup *setup = &meeting->setup;
+    const struct job_info *info = &setup->info;
     struct invitation invitation = {0};
     error->status = TSR_OK;
-    membership->fd = -1;
+    setup->fd = -1;
     if (info->rank == 0) start_hub(meeting, &invitation, error);
     if (!trade_news(meeting, &invitation, error)) {
-        if (info->rank) membership->fd = door_enter(&invitation, info->rank, !info->host, error);
-        if (!trade_news(meeting, &invitation, error)) return member_start(membership);
+        if (info->rank) setup->fd = door_enter(&invitation, info->rank, !info->host, error);
+        if (!trade_news(meeting, &invitation, error)) return member_start(setup);
     }
-    if (membership->hub) hub_stop(membership->hub, true);
-    if (membership->fd >= 0) close(membership->fd);
+    if (setup->hub) hub_stop(setup->hub, true);
+    if (setup->fd >= 0) close(setup->fd);
     return NULL;
 }
 
@@ -197,7 +197,7 @@ struct job *group_join(const struct job_group *group, bool *is_common, struct er
     if (is_alone ||
         !(gather(&meeting, &mine, meeting.all, sizeof mine, error) || compare(&meeting, error))) {
         find_places(&meeting);
-        job = is_alone ? job_alone(&meeting.membership.info) : connect_all(&meeting, error);
+        job = is_alone ? job_alone(&meeting.setup.info) : connect_all(&meeting, error);
     }
     /* Ranks that were given wrong numbers may have no rank 0 among them. */
     *is_common = !meeting.gather_failed && meeting.all->rank == 0;

@@ -70,7 +70,7 @@ void say_rank_is_silent(int rank, const struct host_name *host, int heartbeat_s)
 
 /* ---- member.c ---- */
 
-struct membership {
+struct member_setup {
     struct job_info info;
     int fd;
     struct hub *hub; /* on rank 0 */
@@ -79,4 +79,4 @@ struct membership {
 };
 
 /* Takes over the descriptor and the hub. If it cannot start, it ends the job. */
-struct job *member_start(const struct membership *membership);
+struct job *member_start(const struct member_setup *setup);

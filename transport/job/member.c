@@ -19,7 +19,7 @@ enum { CRASH_PATIENCE_MS = 1000, HUB_PATIENCE_MS = 3000, DEPUTY_LEAD_MS = 1000 }
 
 struct member {
     struct job job;
-    struct membership is;
+    struct member_setup is;
     pid_t pid; /* so that forks keep out */
     pthread_t listener;
     pthread_mutex_t sending; /* keeps frames whole */
@@ -104,7 +104,7 @@ static void speak_for_silent_hub(struct member *member) {
 
 /* The launcher may kill every rank as soon as one exits, so the deputy gets time to speak. */
 static _Noreturn void mourn_hub(struct member *member, bool is_silent) {
-    const struct membership *is = &member->is;
+    const struct member_setup *is = &member->is;
     remove_guarded(member);
     if (is->info.rank != DEPUTY)
         nap(DEPUTY_LEAD_MS);
@@ -138,7 +138,7 @@ static bool serve(struct member *member, const struct frame *frame) {
 }
 
 /* The deputy is the first to give up. The time starts afresh when a suspended job goes on. */
-static void set_patience(const struct membership *is) {
+static void set_patience(const struct member_setup *is) {
     if (is->hub || !is->heartbeat_s) return;
     struct timeval patience = {.tv_sec = is->heartbeat_s + (is->info.rank != DEPUTY)};
     setsockopt(is->fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
@@ -318,10 +318,10 @@ static const struct job_way BY_HUB = {
     .abort = abort_job,
 };
 
-struct job *member_start(const struct membership *membership) {
+struct job *member_start(const struct member_setup *setup) {
     struct member *member = NEW(struct member);
-    *member = (struct member){.job = {.way = &BY_HUB, .info = membership->info},
-                              .is = *membership,
+    *member = (struct member){.job = {.way = &BY_HUB, .info = setup->info},
+                              .is = *setup,
                               .pid = getpid(),
                               .sending = PTHREAD_MUTEX_INITIALIZER,
                               .guarding = PTHREAD_MUTEX_INITIALIZER};
@@ -332,8 +332,8 @@ struct job *member_start(const struct membership *membership) {
     if (!code) return &member->job;
 
     struct error error;
-    error_format(&error, TSR_ERROR_SYSTEM, "rank %d cannot start a thread: %s",
-                 membership->info.rank, strerror(code));
+    error_format(&error, TSR_ERROR_SYSTEM, "rank %d cannot start a thread: %s", setup->info.rank,
+                 strerror(code));
     send_frame(member, FRAME_ABORT, error.text, strlen(error.text));
     nap(DEPUTY_LEAD_MS);
     _exit(1);

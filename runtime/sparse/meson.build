@@ -1,2 +1,2 @@
 library_sources += files(
-  'directory.c', 'route.c', 'sets.c', 'shuffle.c')
+  'directory.c', 'footprint.c', 'overlap.c', 'route.c', 'sets.c', 'shuffle.c')

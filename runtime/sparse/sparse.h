@@ -46,6 +46,12 @@ void sets_release(struct sets *sets);
  * a store; tasks see each from 0. */
 struct frame sets_view(const struct sets *sets, int piece, bool packed);
 
+/* Counts a finished list's memory, and frees it. */
+void runs_keep(struct memory *memory, run_list *runs);
+void runs_drop(struct memory *memory, run_list *runs);
+
+/* ---- footprint.c ---- */
+
 /* Sparse pieces on ranks: a spread of their bounds, and the runs of this rank's tiles. */
 struct footprint {
     int references;
@@ -62,14 +68,11 @@ struct footprint {
 
 /* The sets hold it. Between calls, sets_trim lets them all go if there are very many. */
 void sets_trim(struct sets *sets);
+void sets_drop_footprints(struct sets *sets);
 struct footprint *footprint_get(struct sets *sets, const struct spread *spread, int piece);
 void footprint_release(struct footprint *footprint);
 struct frame footprint_view(const struct footprint *footprint, size_t slot, bool packed);
 int spread_piece(const struct spread *spread, int piece, int tile); /* -1 for none */
-
-/* Counts a finished list's memory, and frees it. */
-void runs_keep(struct memory *memory, run_list *runs);
-void runs_drop(struct memory *memory, run_list *runs);
 
 /* ---- directory.c: questions about elements, answered by the rank of their index ---- */
 
@@ -90,6 +93,8 @@ struct directory directory_open(struct exchange *exchange, const struct frame *f
                                 const struct box *box);
 void directory_post(struct directory *directory, struct mark mark);
 mark_list directory_close(struct directory *directory);
+
+/* ---- overlap.c ---- */
 
 struct overlap {
     bool any;

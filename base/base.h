@@ -8,6 +8,7 @@
 #include "base/element.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/names.h"
 #include "base/recorder.h"
 #include "base/settings.h"
 #include "base/sort.h"

@@ -1,9 +1,7 @@
 /* What a rank counts for TSR_STATS. Only the launching thread writes these. */
 #pragma once
 
-#include <tsr_mapper.h>
-
-enum { COLLECTIVE_KINDS = TSR_GATHER + 1, ALGORITHM_KINDS = TSR_ALGORITHM_NVLS + 1 };
+#include "base/names.h"
 
 struct counters {
     int64_t tasks; /* points, on any processor */
@@ -33,8 +31,3 @@ enum { COUNTED_BY_LAUNCHES = offsetof(struct counters, compilations) /* bytes */
 static inline void counter_add(int64_t *counter, int64_t amount) {
     __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
 }
-
-/* "reduce_scatter", "ring" and so on; NULL for a value that is none. */
-const char *collective_name(tsr_collective kind);
-const char *algorithm_name(tsr_algorithm algorithm);
-const char *privilege_name(tsr_privilege privilege); /* "READ_WRITE"; or "" */

@@ -2,8 +2,8 @@
  * tool keeps pointers into it. */
 #include "base/nvtx.h"
 
-#include "base/counters.h"
 #include "base/memory.h"
+#include "base/names.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -9,7 +9,7 @@ tsr_launch = executable('tsr-launch',
   'launch/agent/gpus.c', 'launch/agent/keeper.c', 'launch/agent/process.c', 'launch/agent/pulse.c',
   'launch/agent/segments.c', 'launch/agent/spawn.c', 'launch/agent/stalls.c',
   'launch/agent/streams.c',
-  trace_sources, '../base/counters.c', '../base/text.c',
+  trace_sources, '../base/names.c', '../base/text.c',
   '../base/digest.c', '../base/error.c', '../base/memory.c', '../base/table.c',
   '../machine/quota.c', '../machine/topology.c', '../machine/described.c',
   '../runtime/report/merge.c', '../runtime/report/print.c', '../runtime/report/save.c',
@@ -32,7 +32,7 @@ tsr_lint = executable('tsr-lint', 'lint/compile.c', 'lint/main.c', 'lint/options
 
 subdir('report')
 tsr_report = executable('tsr-report', report_sources, trace_sources,
-  '../base/counters.c', '../base/digest.c', '../base/error.c', '../base/memory.c', '../base/sort.c',
+  '../base/digest.c', '../base/error.c', '../base/memory.c', '../base/names.c', '../base/sort.c',
   '../base/table.c', '../base/text.c', '../kernels/target.c',
   c_args: strict_args,
   include_directories: private_include,

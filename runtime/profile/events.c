@@ -1,7 +1,7 @@
 /* Writes parts as trace events, one to a line. */
 #include "runtime/profile/trace.h"
 
-#include "base/counters.h"
+#include "base/names.h"
 #include "base/table.h"
 #include "base/text.h"
 

@@ -1,5 +1,5 @@
-/* The names of collectives, algorithms and privileges, for reports and messages. */
-#include "base/counters.h"
+/* The tables of names. */
+#include "base/names.h"
 
 const char *collective_name(tsr_collective kind) {
     static const char *const names[COLLECTIVE_KINDS] = {

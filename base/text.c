@@ -1,6 +1,8 @@
 /* Checking UTF-8, and escaping it for JSON. */
 #include "base/text.h"
 
+#include <string.h>
+
 int text_character_size(const char *text) {
     static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *at = (const unsigned char *)text;
@@ -12,6 +14,10 @@ int text_character_size(const char *text) {
         code = code << 6 | (at[i] & 0x3f);
     }
     return code < least[size] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : size;
+}
+
+size_t text_mark_size(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
 }
 
 void text_put_json(FILE *out, const char *text) {

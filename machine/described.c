@@ -1,6 +1,8 @@
 /* Machine files, the built-in machines, and where a job's ranks would sit on them. */
 #include "machine/described.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -152,9 +154,8 @@ static tsr_status read_machine(json_t *root, struct described_machine *machine,
 
 tsr_status described_parse(struct described_machine *machine, const char *text,
                            struct error *error) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     *machine = (struct described_machine){0};
-    if (!strncmp(text, byte_order_mark, strlen(byte_order_mark))) text += strlen(byte_order_mark);
+    text += text_mark_size(text);
     json_error_t problem;
     json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
     if (!root)

@@ -5,8 +5,6 @@
 #include <hwloc.h>
 #include <sched.h>
 
-enum { MOST_CORES = 8192 }; /* that Linux can be built for */
-
 struct topology {
     hwloc_topology_t hwloc;
     struct topology_info info;

@@ -4,6 +4,9 @@
 
 #include "base/base.h"
 
+/* That Linux can be built for. The ranks of a group exchange masks of this size, so it is fixed. */
+enum { MOST_CORES = 8192 };
+
 /* How many workers this process can keep busy: the cores in its affinity mask, or its cgroup's CPU
  * quota if that is less. At least 1. Cheap enough to call at every start. */
 int topology_usable_cores(void);

@@ -11,6 +11,8 @@ struct layout {
     int record; /* the bytes from one element to the next, if fields are interleaved; else 0 */
 };
 
+enum { LAYOUT_MOST_ALIGNMENT = 4096 };
+
 #define PLAIN_LAYOUT ((struct layout){.orders = TSR_ROW_MAJOR})
 
 /* Why the layout cannot serve such elements, or NULL if it can. */

@@ -153,6 +153,7 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
         info->fields[f].name = fields->at[f]->info->name;
         info->fields[f].dtype = fields->at[f]->info->dtype;
         info->fields[f].size = fields->at[f]->info->size;
+        info->fields[f].has_default_name = !strcmp(info->fields[f].name, DEFAULT_FIELD);
     }
     if (target.partition) describe_pieces(target.partition, info);
     return TSR_OK;

@@ -16,6 +16,7 @@ struct target_info {
         const char *name;
         tsr_dtype dtype;
         int size;
+        bool has_default_name;
     } fields[TSR_MAX_FIELDS];
     bool has_several_fields; /* the region has, whichever of them the target chooses */
     bool periodic;           /* the region is a piece that wraps round */

@@ -1,5 +1,7 @@
 /* CUDA source to cubins. */
 #include "machine/jit/jit.h"
+
+#include "base/text.h"
 #include "machine/jit/nvrtc_abi.h"
 
 #include <stdio.h>
@@ -62,7 +64,7 @@ struct headers {
 };
 
 const char *jit_unmarked(const char *text) {
-    return strncmp(text, "\xef\xbb\xbf", 3) ? text : text + 3;
+    return text + text_mark_size(text);
 }
 
 /* The first of a name wins. */

@@ -7,7 +7,7 @@
 struct field_label operand_label(const struct operand *operand) {
     const struct field_info *info = operand->info;
     struct field_label label;
-    if (!strcmp(info->name, "value"))
+    if (!strcmp(info->name, DEFAULT_FIELD))
         snprintf(label.text, sizeof label.text, "region \"%s\"", info->region_name);
     else
         snprintf(label.text, sizeof label.text, "field \"%s\" of region \"%s\"", info->name,

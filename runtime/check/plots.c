@@ -91,7 +91,7 @@ static void add_plot(struct stage *stage, int leader) {
         if (data + reach_of(&stage->views[u]) > end) end = data + reach_of(&stage->views[u]);
     }
     size_t margin = stage->gpu ? gpu_margin(first) : HOST_MARGIN;
-    size_t lead = margin + (start - margin) % MOST_ALIGNMENT;
+    size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
 
     /* A global index that is taken for a local one lands within the region's size of the piece. */
     const struct field_info *info = stage->uses[leader].operand->info;

@@ -86,8 +86,6 @@ static inline bool view_is_strided(const tsr_view *view) {
 
 /* ---- plots.c ---- */
 
-enum { MOST_ALIGNMENT = 4096 }; /* that a layout can ask for */
-
 /* Fills in the uses, views and plots, but for their memory. */
 void plots_lay_out(struct stage *stage);
 

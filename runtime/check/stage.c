@@ -67,10 +67,10 @@ static bool allocate_on_gpu(struct stage *stage) {
     struct error error;
     for (struct plot *plot = stage->plots; plot < stage->plots + stage->plot_count; plot++) {
         if (!(plot->image = malloc(plot->size)) || !(plot->before = malloc(plot->size)) ||
-            gpu_allocate(stage->gpu, stage->stream, plot->size + MOST_ALIGNMENT, &plot->on_gpu,
-                         &error))
+            gpu_allocate(stage->gpu, stage->stream, plot->size + LAYOUT_MOST_ALIGNMENT,
+                         &plot->on_gpu, &error))
             return lacks_memory(stage, plot->size);
-        plot->data = (char *)round_up((uintptr_t)plot->on_gpu, MOST_ALIGNMENT);
+        plot->data = (char *)round_up((uintptr_t)plot->on_gpu, LAYOUT_MOST_ALIGNMENT);
     }
     return true;
 }

@@ -35,12 +35,6 @@ static uint32_t header_sum(const char *bytes, size_t size, const char *digits) {
 
 /* ---- Writing ---- */
 
-static char *tensor_key(const char *name) {
-    char *key = NEW_ARRAY(char, sizeof TENSOR_KEY + strlen(name));
-    stpcpy(stpcpy(key, TENSOR_KEY), name);
-    return key;
-}
-
 tsr_status manifest_format(struct catalog *catalog, char **bytes, size_t *size,
                            struct error *error) {
     VEC_EACH(item, &catalog->metadata) {
@@ -60,7 +54,8 @@ tsr_status manifest_format(struct catalog *catalog, char **bytes, size_t *size,
     VEC_PUSH(&full.metadata, (tsr_metadata){VERSION_KEY, version});
     VEC_PUSH(&full.metadata, (tsr_metadata){HEADER_KEY, BLANK});
     VEC_EACH(entry, &catalog->entries)
-        VEC_PUSH(&full.metadata, (tsr_metadata){tensor_key(entry->name), BLANK});
+        VEC_PUSH(&full.metadata,
+                 (tsr_metadata){memory_format(TENSOR_KEY "%s", entry->name), BLANK});
     VEC_EACH(item, &catalog->metadata)
         VEC_PUSH(&full.metadata, *item);
     tsr_status status = safetensors_format(&full, bytes, size, error);

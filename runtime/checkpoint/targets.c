@@ -24,10 +24,7 @@ static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape)
 /* It does not depend on which fields the handle has, so a restore may choose others. */
 static char *tensor_name(const char *name, const struct target_info *info, int f) {
     if (!info->has_several_fields) return memory_string(name);
-    size_t size = strlen(name) + strlen(info->fields[f].name) + 2;
-    char *full = NEW_ARRAY(char, size);
-    snprintf(full, size, "%s.%s", name, info->fields[f].name);
-    return full;
+    return memory_format("%s.%s", name, info->fields[f].name);
 }
 
 /* The region that a partition is of, with the partition's fields. */

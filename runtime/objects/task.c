@@ -16,7 +16,7 @@ static const char *layout_problem(const tsr_layout *layout) {
         return "only strided orders can be interleaved";
     if (layout->swizzle && layout->swizzle != 32 && layout->swizzle != 64 && layout->swizzle != 128)
         return "its .swizzle is not 32, 64 or 128";
-    if (layout->alignment < 0 || layout->alignment > 4096 ||
+    if (layout->alignment < 0 || layout->alignment > LAYOUT_MOST_ALIGNMENT ||
         layout->alignment & (layout->alignment - 1))
         return "its .alignment is not a power of two up to 4096";
     if (layout->padding < 0) return "its .padding is negative";

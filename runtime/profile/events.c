@@ -1,6 +1,7 @@
 /* Writes parts as trace events, one to a line. */
 #include "runtime/profile/trace.h"
 
+#include "base/error.h"
 #include "base/names.h"
 #include "base/table.h"
 #include "base/text.h"
@@ -300,6 +301,6 @@ int trace_close(struct trace *trace) {
         fprintf(stderr,
                 "tessera: the profile ends early on %d rank%s, which ran out of "
                 "TSR_PROFILE_SIZE or of disk\n",
-                trace->full_parts, trace->full_parts == 1 ? "" : "s");
+                trace->full_parts, plural(trace->full_parts));
     return trace->code;
 }

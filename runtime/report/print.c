@@ -28,17 +28,13 @@ static long long count_of(const json_t *object, const char *key) {
     return (long long)json_number_value(json_object_get(object, key));
 }
 
-static const char *ending(long long count) {
-    return count == 1 ? "" : "s";
-}
-
 static void print_links(FILE *out, const char *indent, json_t *links) {
     const char *name;
     json_t *link;
     json_object_foreach(links, name, link) {
         long long messages = count_of(link, "messages");
         fprintf(out, "%s%-24s %10s in %lld message%s\n", indent, name,
-                bytes_figure((double)count_of(link, "bytes")).text, messages, ending(messages));
+                bytes_figure((double)count_of(link, "bytes")).text, messages, plural(messages));
     }
 }
 
@@ -67,7 +63,7 @@ static void print_launch(FILE *out, const char *where, json_t *launch) {
     }
     json_object_foreach(json_object_get(launch, "variants"), key, value) {
         long long points = json_integer_value(value);
-        fprintf(out, "  %-10s %s: %lld point%s\n", "variant", key, points, ending(points));
+        fprintf(out, "  %-10s %s: %lld point%s\n", "variant", key, points, plural(points));
     }
     json_object_foreach(json_object_get(launch, "transfers"), key, value) {
         print_transfer(out, key, value);

@@ -86,10 +86,7 @@ static tsr_status check_keywords(const struct file_call *request, bool takes_lis
 static char *tensor_name(const char *given, const char *field, int field_count) {
     if (!given || field_count == 1) return memory_string(given ? given : field);
     size_t length = strlen(given);
-    size_t size = length + strlen(field) + 2;
-    char *name = NEW_ARRAY(char, size);
-    snprintf(name, size, "%s%s%s", given, length && given[length - 1] != '.' ? "." : "", field);
-    return name;
+    return memory_format("%s%s%s", given, length && given[length - 1] != '.' ? "." : "", field);
 }
 
 void file_target_measure(struct file_target *target, const struct target_info *info) {
@@ -129,7 +126,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
                                    "field \"%s\" of region \"%s\" is %s, and a tensor holds only "
                                    "numbers; choose fields with tsr_fields",
                                    field, info->name, dtype == TSR_RANGE ? "a range" : "a struct");
-        bool anonymous = !name && info->field_count == 1 && !strcmp(field, "value");
+        bool anonymous = !name && info->field_count == 1 && info->fields[f].has_default_name;
         VEC_PUSH(&target->tensors,
                  (struct file_tensor){.name = tensor_name(name, field, info->field_count),
                                       .anonymous = anonymous,

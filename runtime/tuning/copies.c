@@ -2,8 +2,6 @@
  * memory, as those that overlap or are interleaved do, share it in their copies too. */
 #include "runtime/tuning/tuning.h"
 
-enum { PAGE = 4096 }; /* the most alignment that a layout can ask for */
-
 /* NULL if the use has no elements. */
 static const struct allocation *allocation_of(const tsr_call *call, int use) {
     const struct instance *instance = call_node(call)->operands[use].instance;
@@ -49,7 +47,7 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
 
     const struct mover *mover = call_mover(call);
     void *block = NULL;
-    size_t size = end - start + PAGE;
+    size_t size = end - start + LAYOUT_MOST_ALIGNMENT;
     if (mover->stream)
         gpu_allocate(mover->memory->gpu, mover->stream, size, &block, &(struct error){0});
     else
@@ -57,7 +55,7 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
     if (!block) return false;
     VEC_PUSH(&copies->blocks, block);
     copies->copied |= members;
-    char *base = (char *)block + (start - (uintptr_t)block) % PAGE;
+    char *base = (char *)block + (start - (uintptr_t)block) % LAYOUT_MOST_ALIGNMENT;
     for (int u = first; u < call_use_count(call); u++) {
         if (!(members >> u & 1)) continue;
         copies->views[u].data = base + ((uintptr_t)copies->views[u].data - start);

@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_EXPLAINED = 512, MOST_ROWS = 16, STATUS_USAGE = 2 };
+enum { MOST_EXPLAINED = 512, MOST_ROWS = 16 };
 
 struct play {
     const struct options *options;

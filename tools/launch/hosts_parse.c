@@ -63,10 +63,8 @@ static tsr_status expand(struct hosts *hosts, const char *pattern, int slots, st
             return error_set(error, TSR_ERROR_ARGUMENT,
                              "\"%s\" has a wrong range; write it as node[01-04,09]", pattern);
         for (int number = first; number <= last; number++) {
-            size_t size = (size_t)(open - pattern) + strlen(close) + 10;
-            char *name = NEW_ARRAY(char, size);
-            snprintf(name, size, "%.*s%0*d%s", (int)(open - pattern), pattern, width, number,
-                     close + 1);
+            char *name = memory_format("%.*s%0*d%s", (int)(open - pattern), pattern, width, number,
+                                       close + 1);
             tsr_status status = expand(hosts, name, slots, error);
             free(name);
             if (status) return status;

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { MOST_DRY_RANKS = 1 << 20, MOST_RESTARTS = 1000000, STATUS_USAGE = 2 };
+enum { MOST_DRY_RANKS = 1 << 20, MOST_RESTARTS = 1000000 };
 enum { HEARTBEAT_S = 30, LONGEST_HEARTBEAT_S = 86400 };
 enum {
     OPTION_BIND = 256,

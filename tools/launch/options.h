@@ -3,6 +3,8 @@
 
 #include "tools/launch/hosts.h"
 
+enum { STATUS_USAGE = 2 };
+
 typedef VEC(int) rank_list;
 
 struct options {

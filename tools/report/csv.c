@@ -1,5 +1,6 @@
 /* CSV as programs and spreadsheets write it: any line ends, quoted fields, and spaces
  * around them. */
+#include "base/text.h"
 #include "tools/report/report.h"
 
 static bool ends_line(const char *at) {
@@ -16,7 +17,7 @@ static bool line_has_all(char *line, char *end, const char *const *words, int co
 }
 
 struct csv csv_open(char *text, const char *const *titles, int count) {
-    if (!strncmp(text, "\xef\xbb\xbf", 3)) text += 3;
+    text += text_mark_size(text);
     struct csv csv = {.rest = text, .next_line = 1};
     for (int number = 1; *text;) {
         char *end = text + strcspn(text, "\r\n");

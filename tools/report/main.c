@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "runtime/profile/trace.h"
 #include "tools/report/report.h"
 
@@ -52,7 +53,7 @@ static tsr_status open_input(struct input *input, const char *path, struct error
 
 /* A title above a table may start with a bracket too. */
 static bool is_profile(const struct input *input, const char *path) {
-    const char *at = input->head + (strncmp(input->head, "\xef\xbb\xbf", 3) ? 0 : 3);
+    const char *at = input->head + text_mark_size(input->head);
     const char *ending = strrchr(path, '.');
     return at[strspn(at, "[ \t\r\n")] == '{' || (ending && !strcasecmp(ending, ".json"));
 }

@@ -10,8 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_CORES = 8192 }; /* that Linux can be built for */
-
 /* Its size never changes, so that builds can tell that they differ. */
 struct introduction {
     int32_t version, rank, rank_count, heartbeat_s;

@@ -89,10 +89,8 @@ static struct rsh_call call_for(const struct options *options, const struct host
     const char *rsh = options->rsh ? options->rsh + strspn(options->rsh, " \t") : "ssh";
     size_t first_word = strcspn(rsh, " \t");
     struct rsh_kind kind = kind_of(rsh, first_word);
-    size_t size = strlen(rsh) + strlen(kind.before) + strlen(kind.after) + 16;
-    char *script = NEW_ARRAY(char, size);
-    snprintf(script, size, "exec %.*s%s%s%s \"$@\"", (int)first_word, rsh, kind.before,
-             rsh + first_word, kind.after);
+    char *script = memory_format("exec %.*s%s%s%s \"$@\"", (int)first_word, rsh, kind.before,
+                                 rsh + first_word, kind.after);
     const char *path = reach_launcher_path(options);
     return (struct rsh_call){script, host->name, kind.is_step ? memory_string(path) : quote(path),
                              kind.is_step};

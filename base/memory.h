@@ -1,4 +1,4 @@
-/* Memory for the runtime's own records, and growable arrays.
+/* Memory for the runtime's own records, growable arrays, and a little arithmetic on sizes.
  *
  * These never return NULL, so no caller unwinds. If one fails, the listeners hear of it, and it is
  * tried again with a reserve given up, which lets the call in hand finish and return their error.

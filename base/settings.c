@@ -1,4 +1,4 @@
-/* The table of settings, and reading it from the environment. */
+/* The table of settings, reading it from the environment, and warning of names that it lacks. */
 #include "base/settings.h"
 
 #include "base/memory.h"

@@ -1,4 +1,5 @@
-/* A GPU, through a CUDA driver that is loaded at run time. Nothing else calls the driver.
+/* A GPU, through a CUDA driver that is loaded at run time. Outside this folder only
+ * kernels/lt.c and tsr-launch call the driver, and each loads it for itself.
  *
  * After gpu_open, one thread at a time uses the GPU, and calls gpu_enter first. Work is enqueued on
  * a stream. A copy to or from pageable host memory may block until it is done; nothing

@@ -18,7 +18,8 @@ bool explain_launch(struct explainer *explainer, const char *task_name, struct d
 void explain_placement(struct explainer *explainer, const char *summary, const char *detail);
 void explain_variant(struct explainer *explainer, const tsr_variant_info *variant, int points);
 
-/* Each says what the sends that follow are for. `pattern` may be 0, and `task_name` "". */
+/* Each says what the sends that follow are for. `pattern` may be 0. `task_name` is "" for the
+ * program's own access, and NULL to stay with the last line. */
 void explain_transfer(struct explainer *explainer, const char *task_name, const char *region_name,
                       tsr_collective pattern);
 void explain_collective(struct explainer *explainer, const tsr_collective_query *query,

@@ -19,9 +19,7 @@ void page_end(FILE *page);
 /* Anything from an input goes through this, and is then only text, also within an attribute. */
 void page_text(FILE *page, const char *text);
 
-/* A chart of bars from left to right, which has `rows` of them and an axis from 0 to `most` or
- * more.
- */
+/* `rows` bars that go from left to right, on an axis from 0 to `most` or more. */
 struct chart {
     FILE *page;
     double end; /* of the axis */

@@ -1,4 +1,4 @@
-/* A word about a crash, before it takes its course. */
+/* Acting on a crash, or on a signal that ends the process, before it takes its course. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* See exiting.h. */
+/* Notes the status with which the process exits, before any destructor runs. */
 #include "transport/job/exiting.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* See last_words.h. */
+/* Adds its host to a rank's last message, unless that names it already. */
 #include "transport/job/last_words.h"
 
 #include "base/memory.h"

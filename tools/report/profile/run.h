@@ -160,8 +160,9 @@ static inline bool is_call(enum category category) {
     return category <= WAIT;
 }
 
-/* Whether it is a message of the runtime's own, with no region's data. */
 #define CONTROL_NAME "tsr_control" /* of the runtime's own messages */
+
+/* Whether it is a message of the runtime's own, with no region's data. */
 bool is_control(const struct run *run, const struct slice *slice);
 
 /* When both ends of a transfer were ready, and `*last` the one that was ready last. */

@@ -15,10 +15,10 @@ foreach group, suite : {'calls': [], 'mishaps': ['plain'], 'mounts': ['plain']}
     suite: ['checkpoint'] + suite, timeout: 180)
 endforeach
 
-# The package is not in Debian 12, so the second takes whichever Python is in PATH as it runs.
-foreach group, interpreter : {'Plain': python.full_path(), 'Package': 'python3'}
-  test('checkpoint-python-' + group.to_lower(), find_program('env'),
-    args: [interpreter, files('test_python.py'), tsr_launch, heat, saver, version_1, group],
+# The package is not in Debian 12. PYTHONPATH may say where it is.
+foreach group : ['Plain', 'Package']
+  test('checkpoint-python-' + group.to_lower(), python,
+    args: [files('test_python.py'), tsr_launch, heat, saver, version_1, group],
     env: no_gpu, suite: ['checkpoint', 'plain'], timeout: 120)
 endforeach
 

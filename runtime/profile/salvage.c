@@ -34,25 +34,42 @@ static struct part_head *load(const char *folder, const char *name, size_t most,
     return NULL;
 }
 
-/* The folder may also have parts of earlier jobs. */
-static struct part_head *newest_head(const char *folder, struct dirent **entries, int count) {
-    struct part_head *newest = NULL;
-    for (int e = 0; e < count; e++) {
+/* The parts beside a trace, in order of rank. Some may be of earlier jobs. */
+struct listed_parts {
+    char *folder;
+    struct dirent **entries;
+    int count;
+    struct part_head *newest; /* of the last job, or NULL */
+};
+
+static struct listed_parts list_parts(const char *path) {
+    struct listed_parts parts = {.folder = memory_format("%s" PARTS_SUFFIX, path)};
+    parts.count = scandir(parts.folder, &parts.entries, is_part, versionsort);
+    for (int e = 0; e < parts.count; e++) {
         size_t size;
-        struct part_head *head = load(folder, entries[e]->d_name, PART_HEAD_SIZE, &size);
-        bool is_newer = head && (!newest || head->job > newest->job);
-        free(is_newer ? newest : head);
-        if (is_newer) newest = head;
+        struct part_head *head =
+            load(parts.folder, parts.entries[e]->d_name, PART_HEAD_SIZE, &size);
+        bool is_newer = head && (!parts.newest || head->job > parts.newest->job);
+        free(is_newer ? parts.newest : head);
+        if (is_newer) parts.newest = head;
     }
-    return newest;
+    return parts;
 }
 
-static int add_parts(struct trace *trace, const char *folder, struct dirent **entries, int count,
-                     const struct part_head *job) {
+static void free_listed(struct listed_parts *parts) {
+    for (int e = 0; e < parts->count; e++)
+        free(parts->entries[e]);
+    free((void *)parts->entries);
+    free(parts->newest);
+    free(parts->folder);
+}
+
+static int add_parts(struct trace *trace, const struct listed_parts *parts) {
+    const struct part_head *job = parts->newest;
     int added = 0, next_rank = 0;
-    for (int e = 0; e < count; e++) {
+    for (int e = 0; e < parts->count; e++) {
         size_t size;
-        struct part_head *part = load(folder, entries[e]->d_name, SIZE_MAX, &size);
+        struct part_head *part = load(parts->folder, parts->entries[e]->d_name, SIZE_MAX, &size);
         if (part && part->job == job->job && part->rank_count == job->rank_count &&
             part->rank >= next_rank) {
             trace_add(trace, part, size);
@@ -72,16 +89,9 @@ static FILE *open_failure(const char *path, int64_t job, const char *mode) {
 }
 
 int64_t parts_newest_job(const char *path) {
-    char *folder = memory_format("%s" PARTS_SUFFIX, path);
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_part, NULL);
-    struct part_head *head = newest_head(folder, entries, count);
-    int64_t job = head ? head->job : 0;
-    for (int e = 0; e < count; e++)
-        free(entries[e]);
-    free((void *)entries);
-    free(head);
-    free(folder);
+    struct listed_parts parts = list_parts(path);
+    int64_t job = parts.newest ? parts.newest->job : 0;
+    free_listed(&parts);
     return job;
 }
 
@@ -101,16 +111,14 @@ static void read_failure(const char *path, int64_t job, char *text, int size) {
 }
 
 void trace_salvage(const char *speaker, const char *path, bool is_over) {
-    char *folder = memory_format("%s" PARTS_SUFFIX, path);
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_part, versionsort);
-    struct part_head *job = newest_head(folder, entries, count);
+    struct listed_parts parts = list_parts(path);
+    const struct part_head *job = parts.newest;
     if (job && !(is_over && job->has_failed)) {
         char failure[2048];
         read_failure(path, job->job, failure, sizeof failure);
         struct trace trace;
         trace_open(&trace, path, job, failure);
-        int added = add_parts(&trace, folder, entries, count, job);
+        int added = add_parts(&trace, &parts);
         int code = trace_close(&trace);
         if (code)
             fprintf(stderr, "%s: cannot write the profile to \"%s\": %s\n", speaker, path,
@@ -119,15 +127,11 @@ void trace_salvage(const char *speaker, const char *path, bool is_over) {
             fprintf(stderr,
                     "%s: \"%s\" has %d of %d ranks; to add the others, copy the files in \"%s\" "
                     "here from their hosts, and run tsr-report\n",
-                    speaker, path, added, job->rank_count, folder);
+                    speaker, path, added, job->rank_count, parts.folder);
         else if (is_over)
-            parts_remove(folder);
+            parts_remove(parts.folder);
     }
-    for (int e = 0; e < count; e++)
-        free(entries[e]);
-    free((void *)entries);
-    free(job);
-    free(folder);
+    free_listed(&parts);
 }
 
 /* Every rank of a host may be doing this at once. */

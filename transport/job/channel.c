@@ -23,7 +23,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { STATE_TEXT = 16384, CRASH_TRIES = 200, CRASH_NAP_NS = 1000000 };
+enum { STATE_TEXT = 16384, CRASH_PATIENCE_MS = 200 };
 
 static struct {
     bool offered; /* by a launcher, to this process */
@@ -136,17 +136,14 @@ static tsr_status await_answer(struct error *error) {
 
 /* ---- A crash ---- */
 
-/* Runs in a signal handler, perhaps on the thread that has the lock, so it never waits for it. */
+/* Runs in a signal handler. */
 static void report_crash(int number, bool fatal) {
     if (getpid() != channel.user) return;
     struct wire_crash crash = {.signal = number, .fatal = fatal};
     if (atomic_load(&channel.has_witness) && channel.witness.name_task)
         channel.witness.name_task(channel.witness.context, crash.task, sizeof crash.task);
 
-    for (int tries = 0; pthread_mutex_trylock(&channel.sending); tries++) {
-        if (tries == CRASH_TRIES) return;
-        nanosleep(&(struct timespec){.tv_nsec = CRASH_NAP_NS}, NULL);
-    }
+    if (!crash_lock(&channel.sending, CRASH_PATIENCE_MS)) return;
     wire_send(channel.fd, FRAME_CRASH, &crash, sizeof crash);
     pthread_mutex_unlock(&channel.sending);
 }

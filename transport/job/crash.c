@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <time.h>
 
 static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
 static struct sigaction before[NSIG];
@@ -42,6 +43,14 @@ void crash_unwatch(void) {
         if (now.sa_sigaction == on_crash) sigaction(signals[s], &before[signals[s]], NULL);
     }
     thread_withdraw_signal_stack(stack);
+}
+
+bool crash_lock(pthread_mutex_t *lock, int patience_ms) {
+    for (int waited = 0; pthread_mutex_trylock(lock); waited++) {
+        if (waited == patience_ms) return false;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return true;
 }
 
 /* ---- Signals by which a launcher ends a job ---- */

@@ -1,6 +1,7 @@
 /* Acting on a crash, or on a signal that ends the process, before it takes its course. */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 
 /* Calls `report` in the handler of a fault or an abort, on the thread that caused it. The signal
@@ -11,3 +12,6 @@ void crash_unwatch(void);
 /* Likewise for SIGINT and SIGTERM, if they would end the process, which they then do. */
 void crash_watch_endings(void (*clean_up)(void));
 void crash_unwatch_endings(void);
+
+/* For those handlers, which may run on the thread that has the lock. False if it gave up. */
+bool crash_lock(pthread_mutex_t *lock, int patience_ms);

@@ -156,17 +156,11 @@ static void *listen_to_hub(void *argument) {
 
 /* ---- Ending without tsr_finalize ---- */
 
-/* A signal's handler may run on the thread that has the lock. */
-static bool lock_in_handler(pthread_mutex_t *lock) {
-    for (int waited = 0; pthread_mutex_trylock(lock); nap(1))
-        if (++waited == CRASH_PATIENCE_MS) return false;
-    return true;
-}
-
 /* All ranks get such a signal at once, so no survivor would clean up. */
 static void clean_up_for_signal(void) {
     for (struct member *member = members; member; member = member->next)
-        if (member->pid == getpid() && lock_in_handler(&member->guarding)) unlink_guarded(member);
+        if (member->pid == getpid() && crash_lock(&member->guarding, CRASH_PATIENCE_MS))
+            unlink_guarded(member);
 }
 
 static void report_crash(int number, bool fatal) {
@@ -178,7 +172,7 @@ static void report_crash(int number, bool fatal) {
             any->witness.name_task(any->witness.context, crash.task, sizeof crash.task);
 
     atomic_store(&member->is_crashing, fatal);
-    if (!lock_in_handler(&member->sending)) return;
+    if (!crash_lock(&member->sending, CRASH_PATIENCE_MS)) return;
     wire_send(member->is.fd, FRAME_CRASH, &crash, sizeof crash);
     pthread_mutex_unlock(&member->sending);
     for (int waited = 0; !atomic_load(&member->crash_is_noted) && waited < CRASH_PATIENCE_MS;

@@ -9,7 +9,7 @@ static struct phrase rank_list(const struct run *run, const bool *chosen) {
     for (int r = 0; r < run->rank_count; r++)
         count += chosen[r];
     int named = count > MOST_NAMED ? MOST_NAMED - 1 : count;
-    struct phrase list = phrase("rank%s", count > 1 ? "s" : "");
+    struct phrase list = phrase("rank%s", plural(count));
     for (int r = 0, at = 0; r < run->rank_count && at < named; r++) {
         if (!chosen[r]) continue;
         list = phrase("%s%s %d", list.text, !at ? "" : at + 1 == count ? " and" : ",", r);

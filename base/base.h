@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/element.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/names.h"
 #include "base/recorder.h"

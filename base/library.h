@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/files.h"
 
 #define LIBRARY_FIELD(result, name, parameters) result(*name) parameters;
 #define LIBRARY_NAME(result, name, parameters) #name,
@@ -16,6 +17,7 @@
 /* Fills `calls`, a struct of one pointer for each of `names`, which ends with NULL. */
 static inline tsr_status library_load(const char *file, const char *const *names, void *calls,
                                       struct error *error) {
+    hold_standard_descriptors();
     void *library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
     if (!library) return error_set(error, TSR_ERROR_SYSTEM, "%s", dlerror());
 

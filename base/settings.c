@@ -54,6 +54,10 @@ const struct setting setting_table[] = {
      SETTING_NUMBER, FIELD(wait_warning), .least = 0, .most = 1000000},
     {"TSR_HEARTBEAT", "30", "seconds with no sign of life from a rank that end the job; 0 is never",
      SETTING_NUMBER, FIELD(heartbeat), .least = 0, .most = 86400},
+    {"TSR_GRACE", "30", "seconds that ranks have to end after SIGTERM, before they are killed",
+     SETTING_NUMBER, FIELD(grace), .least = 0, .most = 86400},
+    {"TSR_CACHE_SIZE", "1G", "the most that the cache of kernels and tunings keeps on disk",
+     SETTING_BYTES, FIELD(cache_size)},
     {0},
 };
 

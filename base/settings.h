@@ -28,6 +28,8 @@ struct settings {
     int64_t checkpoint_memory; /* 0: a share of what is free */
     int check;
     int heartbeat; /* in seconds; 0: never */
+    int grace;     /* in seconds */
+    int64_t cache_size;
 };
 
 struct setting {

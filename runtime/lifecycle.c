@@ -100,6 +100,7 @@ static void keep_quiet(void *user, tsr_status status, const char *message) {
 }
 
 static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
+    hold_standard_descriptors();
     bool is_told = false;
     rt->job = join(desc, &is_told, error);
     if (is_told && !rt->on_error) rt->on_error = keep_quiet;

@@ -115,6 +115,9 @@ struct variant {
         bool interleaved;
         struct layout layout;
     } * layouts;
+    /* Which launches have had their read-only data sampled; see task_node_plan_sample. */
+    uint64_t sampled_lines;
+    int sampled_nodes;
     /* What a point last took, and on how many bytes. Workers write them now and then. */
     _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
     _Atomic int64_t cost_bytes;

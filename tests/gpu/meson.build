@@ -63,8 +63,23 @@ foreach variant : ['openblas', 'auto', 'wgmma', 'cublaslt', 'mma', 'wmma']
   endif
 endforeach
 
-# The stand-in for the driver has a folder of its own, where no other test can come upon it.
+# The stand-ins have a folder of their own, where no other test can come upon them.
 subdir('stand_in')
+on_stand_ins = {'depends': stand_ins, 'suite': 'kernels', 'timeout': 120}
+foreach ranks : ['2', '3']
+  test('nccl-@0@-stand-in'.format(ranks), tsr_launch, args: ['-n', ranks, gpu_tests['nccl']],
+    env: stand_in_env, kwargs: on_stand_ins)
+endforeach
+
+random_on_stand_ins = executable('random-programs-stand-in', random_sources, 'random_body.c',
+  c_args: '-DWITH_CUDA',
+  link_with: [random_model, fake_cuda],
+  include_directories: private_include,
+  implicit_include_directories: false,
+  dependencies: tessera_dep)
+test('random-programs-stand-in', test_random, args: [random_on_stand_ins, 'stand-in'],
+  env: stand_in_env, depends: [tsr_launch, stand_ins], suite: 'kernels', timeout: 400)
+
 loops = executable('test-loops', 'loops.c', 'mixers.c',
   c_args: gpu_test_args,
   link_with: gpu_test_support,
@@ -89,10 +104,10 @@ foreach name : ['first-fault', 'late-fault']
 endforeach
 test('loops-random-2', tsr_launch, args: ['-n', '2', loops, 'random'], env: ['TSR_NCCL=shared'],
   suite: 'gpu', timeout: 120)
-foreach route, setting : {'host': 'off', 'ipc': 'auto'}
+foreach route, setting : {'host': 'off', 'ipc': 'auto', 'nccl': 'shared'}
   test('loops-random-2-@0@-stand-in'.format(route), tsr_launch,
     args: ['-n', '2', loops, 'random', fake_cuda],
-    env: ['TSR_GPU=on', 'TSR_NCCL=' + setting], suite: 'kernels', timeout: 120)
+    env: stand_in_env + {'TSR_NCCL': setting}, kwargs: on_stand_ins)
 endforeach
 
 tiles_source = files('tiles.cu')

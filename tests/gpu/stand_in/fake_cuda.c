@@ -2,18 +2,21 @@
  *
  * It is as lazy as the rules allow: an operation runs only when something that follows it is found
  * to have ended. So a missing dependence gives a wrong result. Device memory is the host's. It
- * knows only the kernels in `run_kernel`, and frees nothing. */
+ * runs the kernels of kernels.c and those given to stand_in_launch, and frees nothing. The settings
+ * are in stand_in.h. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "machine/cuda/driver.h"
-#include "machine/cuda/ptx.h"
-#include "tests/gpu/mix.h"
+#include "tests/gpu/stand_in/kernels.h"
+#include "tests/gpu/stand_in/stand_in.h"
 
-enum { INVALID = 1, ILLEGAL_ADDRESS = 700, BROKEN_CAPTURE = 901, MEMORY = 1 << 30 };
+enum { INVALID = 1, NO_DEVICE = 100, ILLEGAL_ADDRESS = 700, BROKEN_CAPTURE = 901 };
+enum { NODE_WAIT = 12, POLL_US = 50 };
 
 #define DECLARE(result, name, parameters) result name parameters;
 DRIVER_CALLS(DECLARE)
@@ -21,12 +24,15 @@ RECENT_DRIVER_CALLS(DECLARE)
 
 typedef struct CUgraphNode_st {
     int type;
-    const char *kernel;
+    const struct CUfunc_st *kernel;
     unsigned threads;
     union {
-        struct kernel_args own;
-        struct mix mix;
+        void *argument; /* of a kernel */
         struct driver_copy copy;
+        struct {
+            const _Atomic uint32_t *word;
+            uint32_t value;
+        } wait;
     };
     bool done;
     struct CUgraphNode_st *after[2];
@@ -53,7 +59,8 @@ static VEC(void *) kept;
 struct range {
     uint64_t start, size;
 };
-static VEC(struct range) ranges;
+static void *ranges; /* a tree for tsearch */
+static int opened_device;
 static uint64_t queries;
 static bool has_faulted; /* nothing runs any more */
 
@@ -68,45 +75,45 @@ static void *keep(void *data) {
 }
 
 static bool is_pause(const operation *op) {
-    return op->kernel && !strcmp(op->kernel, PAUSE_KERNEL);
+    return op->kernel && op->kernel->kind == KIND_PAUSE;
 }
 
-static void run_kernel(const operation *op) {
-    const struct kernel_args *own = &op->own;
-    if (!strcmp(op->kernel, "mix")) {
-        has_faulted = op->mix.salt == FAULTING_SALT;
-        for (unsigned i = 0; i < op->threads; i++)
-            op->mix.out[i] = mixed(op->mix.out[i], *(op->mix.mirrored - i), op->mix.salt);
-        return;
-    }
-    if (is_pause(op)) return;
-    bool fills = strstr(op->kernel, "tsr_fill");
-    if (own->rows != 1 || (!fills && strcmp(op->kernel, "tsr_sum_i32") != 0)) abort();
-    for (int64_t at = 0; fills && at < own->row_bytes; at++)
-        ((unsigned char *)own->to.data)[at] = own->pattern[at % 8];
-    for (int64_t at = 0; !fills && at < own->row_bytes / 4; at++)
-        ((uint32_t *)own->to.data)[at] += ((const uint32_t *)own->from.data)[at];
+static void run_copy(const struct driver_copy *copy) {
+    for (size_t row = 0; row < (copy->height ?: 1); row++)
+        memcpy((char *)copy->to.device + row * copy->to.pitch,
+               (const char *)copy->from.device + row * copy->from.pitch, copy->width);
 }
 
-static void finish(operation *last) {
+/* Runs an operation and all that it follows. Returns false if one of them has to wait. */
+static bool advance(operation *last) {
     VEC(operation *) stack = {0};
-    if (last) VEC_PUSH(&stack, last);
+    if (last && !last->done) VEC_PUSH(&stack, last);
     while (stack.count && !has_faulted) {
         operation *op = stack.at[stack.count - 1];
         operation *earlier = op->after[op->after[1] && !op->after[1]->done];
-        if (!op->done && earlier && !earlier->done) {
+        if (earlier && !earlier->done) {
             VEC_PUSH(&stack, earlier);
             continue;
         }
-        if (!op->done && op->type == DRIVER_NODE_KERNEL) run_kernel(op);
-        if (!op->done && op->type == DRIVER_NODE_SET)
-            memset((void *)op->copy.to.device, 0xab, op->copy.width);
-        if (!op->done && op->type == DRIVER_NODE_COPY)
-            memcpy((void *)op->copy.to.device, op->copy.from.device, op->copy.width);
+        if (op->type == NODE_WAIT && *op->wait.word < op->wait.value) break;
+        if (op->type == DRIVER_NODE_KERNEL)
+            has_faulted = !kernel_run(op->kernel, op->threads, op->argument);
+        if (op->type == DRIVER_NODE_SET) memset((void *)op->copy.to.device, 0xab, op->copy.width);
+        if (op->type == DRIVER_NODE_COPY) run_copy(&op->copy);
         op->done = true;
         stack.count--;
     }
+    bool is_over = !stack.count || has_faulted;
     VEC_FREE(&stack);
+    return is_over;
+}
+
+static void finish(operation *last) {
+    while (!advance(last)) {
+        pthread_mutex_unlock(&lock);
+        usleep(POLL_US);
+        pthread_mutex_lock(&lock);
+    }
 }
 
 static struct CUgraph_st *capture_of(const operation *op) {
@@ -129,10 +136,37 @@ static int enqueue(struct CUstream_st *stream, operation op) {
 
 static const operation nothing = {.type = DRIVER_NODE_EMPTY};
 
+static int compare_ranges(const void *first, const void *second) {
+    const struct range *a = first, *b = second;
+    return (a->start >= b->start + b->size) - (b->start >= a->start + a->size);
+}
+
+static uint64_t add_range(void *data, size_t size) {
+    struct range range = {(uintptr_t)data, size};
+    if (!tsearch(memory_clone(&range, sizeof range), &ranges, compare_ranges)) abort();
+    return range.start;
+}
+
 static const struct range *range_of(uint64_t address) {
-    VEC_EACH(range, &ranges)
-        if (address - range->start < range->size) return range;
-    return NULL;
+    const struct range **found = tfind(&(struct range){address, 1}, &ranges, compare_ranges);
+    return found ? *found : NULL;
+}
+
+/* A copy to or from the host's memory blocks. */
+static void enqueue_copy(struct CUstream_st *stream, struct driver_copy copy) {
+    enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = copy});
+    bool is_within = range_of((uintptr_t)copy.to.device) && range_of((uintptr_t)copy.from.device);
+    if (!capture_of(stream->last) && !is_within) finish(stream->last);
+}
+
+static int64_t setting(const char *name, int64_t usual) {
+    const char *text = getenv(name);
+    return text ? strtoll(text, NULL, 10) : usual;
+}
+
+static int attribute(int which) {
+    if (which == DRIVER_DEVICE_MAX_PITCH) return INT32_MAX;
+    return 8;
 }
 
 /* The one allocation that other processes can map. */
@@ -148,32 +182,37 @@ static uint64_t map_shared(struct shared whose) {
     void *data = mmap(NULL, whose.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED) abort();
     close(fd);
-    VEC_PUSH(&ranges, (struct range){(uintptr_t)data, whose.size});
-    return (uintptr_t)data;
+    return add_range(data, whose.size);
 }
 
-static operation kernel_of(struct CUfunc_st *function, unsigned threads, void **args) {
-    operation op = {DRIVER_NODE_KERNEL, (const char *)function, threads};
-    if (!is_pause(&op))
-        memcpy(&op.own, args[0], strcmp(op.kernel, "mix") ? sizeof op.own : sizeof op.mix);
-    return op;
+static operation kernel_of(const struct CUfunc_st *function, unsigned threads, void **args) {
+    return (operation){DRIVER_NODE_KERNEL, function, threads,
+                       .argument = keep(memory_clone(args[0], function->argument_size))};
+}
+
+void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *argument),
+                     const void *argument, size_t size) {
+    LOCKED;
+    struct CUfunc_st kernel = {KIND_HOST, size, .function = function};
+    enqueue(stream,
+            kernel_of(keep(memory_clone(&kernel, sizeof kernel)), 1, (void *[]){(void *)argument}));
 }
 
 // clang-format off
 #define ANSWER(name, parameters, ...) int name parameters { LOCKED; __VA_ARGS__; return 0; }
 #define REFUSE(name, parameters) int name parameters { return INVALID; }
 
-ANSWER(cuInit, (unsigned flags))
+ANSWER(cuInit, (unsigned flags), if (!setting("STAND_IN_GPUS", 1)) return NO_DEVICE)
 ANSWER(cuDriverGetVersion, (int *version), *version = 13000)
 ANSWER(cuGetErrorString, (int result, const char **text), *text = "the stand-in refuses")
-ANSWER(cuDeviceGetCount, (int *count), *count = 1)
-ANSWER(cuDeviceGet, (int *device, int index), *device = 0)
+ANSWER(cuDeviceGetCount, (int *count), *count = (int)setting("STAND_IN_GPUS", 1))
+ANSWER(cuDeviceGet, (int *device, int index), *device = opened_device = index)
 ANSWER(cuDeviceGetName, (char *name, int size, int device), snprintf(name, size, "stand-in"))
-ANSWER(cuDeviceGetUuid_v2, (void *uuid, int device), memset(uuid, 1, 16))
+ANSWER(cuDeviceGetUuid_v2, (void *uuid, int device), memset(uuid, 1 + device, 16))
 REFUSE(cuDeviceGetPCIBusId, (char *id, int size, int device))
-ANSWER(cuDeviceGetAttribute, (int *value, int which, int device), *value = 8)
-ANSWER(cuDeviceTotalMem_v2, (size_t *bytes, int device), *bytes = MEMORY)
-ANSWER(cuMemGetInfo_v2, (size_t *left, size_t *all), *left = *all = MEMORY)
+ANSWER(cuDeviceGetAttribute, (int *value, int which, int device), *value = attribute(which))
+ANSWER(cuDeviceTotalMem_v2, (size_t *bytes, int device), *bytes = STAND_IN_MEMORY)
+ANSWER(cuMemGetInfo_v2, (size_t *left, size_t *all), *all = STAND_IN_MEMORY, *left = setting("STAND_IN_FREE_MEMORY", STAND_IN_MEMORY))
 ANSWER(cuDevicePrimaryCtxRetain, (struct CUctx_st **context, int device), *context = (void *)&kept)
 REFUSE(cuCtxGetDevice, (int *device))
 ANSWER(cuCtxSetCurrent, (struct CUctx_st *context))
@@ -200,8 +239,9 @@ ANSWER(cuEventQuery, (struct CUevent_st *event),
        if (!event->last || event->last->done) return 0;
        uint64_t luck = digest_add(DIGEST_EMPTY, queries++).a % 16;
        if (luck > 5 || is_pause(event->last)) return DRIVER_NOT_READY;
-       finish(luck ? event->last : event->stream->last);
-       if (has_faulted) return ILLEGAL_ADDRESS)
+       advance(luck ? event->last : event->stream->last);
+       if (has_faulted) return ILLEGAL_ADDRESS;
+       if (!event->last->done) return DRIVER_NOT_READY)
 ANSWER(cuEventElapsedTime, (float *ms, struct CUevent_st *start, struct CUevent_st *end),
        if ((start->last && !start->last->done) || (end->last && !end->last->done)) abort();
        *ms = 0.001F)
@@ -211,8 +251,7 @@ ANSWER(cuMemPoolSetAttribute, (struct CUmemPoolHandle_st *pool, int which, void 
 ANSWER(cuMemPoolGetAttribute, (struct CUmemPoolHandle_st *pool, int which, void *value))
 ANSWER(cuMemPoolTrimTo, (struct CUmemPoolHandle_st *pool, size_t size))
 ANSWER(cuMemAllocFromPoolAsync, (uint64_t *at, size_t size, struct CUmemPoolHandle_st *pool, struct CUstream_st *stream),
-       *at = (uintptr_t)memset(keep(aligned_alloc(256, round_up(size, 256))), 0xcd, size);
-       VEC_PUSH(&ranges, (struct range){*at, size}))
+       *at = add_range(memset(keep(aligned_alloc(256, round_up(size, 256))), 0xcd, size), size))
 ANSWER(cuMemFreeAsync, (uint64_t at, struct CUstream_st *stream),
        enqueue(stream, (operation){DRIVER_NODE_SET, .copy = {.to.device = (void *)at, .width = range_of(at)->size}}))
 ANSWER(cuMemHostRegister_v2, (void *data, size_t size, unsigned flags))
@@ -220,6 +259,8 @@ ANSWER(cuMemHostAlloc, (void **data, size_t size, unsigned flags), *data = keep(
 ANSWER(cuMemFreeHost, (void *data))
 ANSWER(cuStreamWriteValue32_v2, (struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags),
        enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = {.to.device = (void *)at, .from.device = keep(memory_clone(&value, 4)), .width = 4}}))
+ANSWER(cuStreamWaitValue32_v2, (struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags),
+       enqueue(stream, (operation){NODE_WAIT, .wait = {(void *)at, value}}))
 ANSWER(cuMemHostUnregister, (void *data))
 ANSWER(cuMemAlloc_v2, (uint64_t *at, size_t size),
        shared = (struct shared){getpid(), memfd_create("stand-in", 0), size};
@@ -235,22 +276,23 @@ ANSWER(cuIpcCloseMemHandle, (uint64_t at))
 ANSWER(cuPointerGetAttributes, (unsigned count, int *which, void **values, uint64_t at),
        const struct range *range = range_of(at);
        if (!range) return INVALID;
-       *(unsigned *)values[0] = DRIVER_MEMORY_DEVICE, *(int *)values[1] = 0;
+       *(unsigned *)values[0] = DRIVER_MEMORY_DEVICE, *(int *)values[1] = opened_device;
        *(uint64_t *)values[2] = range->start, *(size_t *)values[3] = range->size)
 ANSWER(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, struct CUstream_st *stream),
-       enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = {.to.device = (void *)to, .from.device = (void *)from, .width = size}});
-       if (!capture_of(stream->last) && !(range_of(to) && range_of(from))) finish(stream->last))
-REFUSE(cuMemcpy2DAsync_v2, (const struct driver_copy *copy, struct CUstream_st *stream))
+       enqueue_copy(stream, (struct driver_copy){.to.device = (void *)to, .from.device = (void *)from, .width = size}))
+ANSWER(cuMemcpy2DAsync_v2, (const struct driver_copy *copy, struct CUstream_st *stream), enqueue_copy(stream, *copy))
 ANSWER(cuModuleLoadDataEx, (struct CUmod_st **module, const void *image, unsigned count, int *options, void **values),
        *module = (void *)&kept)
 ANSWER(cuModuleUnload, (struct CUmod_st *module))
 ANSWER(cuModuleGetFunction, (struct CUfunc_st **function, struct CUmod_st *module, const char *name),
-       *function = keep(memory_string(name)))
+       struct CUfunc_st found;
+       if (!kernel_find(name, &found)) return DRIVER_NOT_FOUND;
+       *function = keep(memory_clone(&found, sizeof found)))
 ANSWER(cuFuncGetAttribute, (int *value, int which, struct CUfunc_st *function), *value = which == DRIVER_KERNEL_THREADS ? 1024 : 0)
 ANSWER(cuFuncSetAttribute, (struct CUfunc_st *function, int which, int value))
 ANSWER(cuFuncGetParamInfo, (struct CUfunc_st *function, size_t index, size_t *offset, size_t *size),
        if (index) return INVALID;
-       *size = sizeof(struct mix))
+       *size = function->argument_size)
 REFUSE(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *count, struct CUfunc_st *function, int threads, size_t shared))
 REFUSE(cuOccupancyMaxActiveClusters, (int *count, struct CUfunc_st *function, const struct driver_launch *launch))
 REFUSE(cuTensorMapEncodeTiled, (void *map, int type, uint32_t dims, void *data, const uint64_t *extents, const uint64_t *strides,
@@ -285,7 +327,7 @@ ANSWER(cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *node, struct driver_c
 ANSWER(cuGraphInstantiateWithFlags, (struct CUgraphExec_st **made, struct CUgraph_st *graph, unsigned long long flags),
        *made = (void *)graph)
 ANSWER(cuGraphExecKernelNodeSetParams_v2, (struct CUgraphExec_st *graph, struct CUgraphNode_st *node, const struct driver_kernel_node *how),
-       node->mix = kernel_of(how->function, 0, how->args).mix, node->threads = how->block[0])
+       node->argument = kernel_of(how->function, 0, how->args).argument, node->threads = how->block[0])
 ANSWER(cuGraphExecDestroy, (struct CUgraphExec_st *graph))
 ANSWER(cuGraphDestroy, (struct CUgraph_st *graph))
 // clang-format on

@@ -1,7 +1,11 @@
-fake_cuda = shared_library('cuda', 'fake_cuda.c', '../../../base/memory.c', soversion: '1',
-  c_args: [gpu_test_args, '-Wno-missing-field-initializers'],
-  include_directories: private_include,
-  dependencies: threads)
-fake_nccl = shared_library('nccl', 'fake_nccl.c', soversion: '2',
+fake_cuda = shared_library('cuda', 'fake_cuda.c', 'kernels.c', soversion: '1',
   c_args: gpu_test_args,
-  include_directories: private_include)
+  dependencies: internals_dep)
+fake_nccl = shared_library('nccl', 'fake_nccl.c', 'connections.c', soversion: '2',
+  c_args: gpu_test_args,
+  link_with: fake_cuda,
+  dependencies: internals_dep)
+
+# With these, a test's processes load both stand-ins in place of the real libraries.
+stand_ins = [fake_cuda, fake_nccl]
+stand_in_env = {'LD_LIBRARY_PATH': meson.current_build_dir(), 'TSR_GPU': 'on'}

@@ -12,7 +12,9 @@ foreach name : ['coverage', 'pieces']
     timeout: 120)
 endforeach
 
-random_sources = ['host.c', 'main.c', 'operators.c', 'runner.c', 'scatter.c', 'tasks.c', 'views.c']
+random_sources = files('host.c', 'main.c', 'operators.c', 'runner.c', 'scatter.c', 'tasks.c',
+  'views.c')
+random_body = []
 random_cuda = []
 nvcc = find_program('nvcc', required: false)
 if nvcc.found() and not meson.is_cross_build()
@@ -20,7 +22,7 @@ if nvcc.found() and not meson.is_cross_build()
   cudart = cc.find_library('cudart_static', dirs: cuda_home / 'lib64', required: false)
   if cudart.found()
     # Code for Hopper, and PTX for any other GPU. The host's part must link without libstdc++.
-    random_sources += custom_target('random-body',
+    random_body = custom_target('random-body',
       input: 'body.cu',
       output: 'body.o',
       depfile: 'body.d',
@@ -33,7 +35,7 @@ if nvcc.found() and not meson.is_cross_build()
   endif
 endif
 
-random_programs = executable('random-programs', random_sources,
+random_programs = executable('random-programs', random_sources, random_body,
   link_with: random_model,
   dependencies: [tessera_dep, random_cuda])
 

@@ -1,6 +1,6 @@
 /* Random programs agree with the serial model, on several numbers of ranks and under two mappers.
  *
- * Usage: test-random RANDOM_PROGRAMS cpu|gpu
+ * Usage: test-random RANDOM_PROGRAMS cpu|gpu|stand-in
  * A failure names a seed. To see that program alone: random-programs [--scatter] [--crowded]
  * --print SEED */
 #include "program.h"
@@ -59,6 +59,20 @@ static const struct run gpu_runs[] = {
     {"3 ranks, scattered, reproducible", 3, true, 50, REPRODUCIBLE, false},
     {"1 rank, crowded", 1, false, 30, NULL, true},
     {"2 ranks through NCCL, scattered, crowded", 2, true, 8, "TSR_NCCL=shared", true},
+};
+
+/* With the stand-ins for the driver and for NCCL, each rank may have a GPU of its own. */
+#define OWN_GPUS "STAND_IN_GPUS=8"
+static const struct run stand_in_runs[] = {
+    {"1 rank, scattered", 1, true, SEEDS / 10, NULL, false},
+    {"2 ranks through NCCL", 2, false, SEEDS / 5, OWN_GPUS, false},
+    {"3 ranks through NCCL", 3, false, SEEDS / 5, OWN_GPUS, false},
+    {"3 ranks through NCCL, scattered", 3, true, SEEDS / 5, "TSR_NCCL=shared", false},
+    {"7 ranks through NCCL", 7, false, SEEDS / 10, OWN_GPUS, false},
+    {"7 ranks through NCCL, scattered", 7, true, SEEDS / 10, OWN_GPUS, false},
+    {"3 ranks without NCCL, scattered", 3, true, SEEDS / 10, "TSR_NCCL=off", false},
+    {"3 ranks through CUDA IPC, scattered", 3, true, SEEDS / 10, "TSR_NCCL=auto", false},
+    {"2 ranks through NCCL, scattered, crowded", 2, true, 2, OWN_GPUS, true},
 };
 
 static char *random_programs;
@@ -137,7 +151,8 @@ static void test_on_gpu(void **state) {
     const struct run *run = *state;
     struct job_result job = run_programs(run, "TSR_GPU=on");
     assert_in_range(stats_count(job.stats, "gpu_tasks"), 1, stats_count(job.stats, "tasks") - 1);
-    bool nccl = run->setting && !strcmp(run->setting, "TSR_NCCL=shared");
+    bool nccl = run->setting &&
+                (!strcmp(run->setting, "TSR_NCCL=shared") || !strcmp(run->setting, OWN_GPUS));
     assert_int_equal(stats_count(job.stats, "nccl_calls") > 0, nccl);
     if (run->ranks <= 3 && !run->crowded)
         assert_int_equal(stats_named(job.stats, "algorithms", "nccl") > 0, nccl);
@@ -171,6 +186,7 @@ static int run_all(const struct run *runs, size_t count, CMUnitTestFunction test
 int main(int argc, char **argv) {
     if (argc != 3 || !(random_programs = realpath(argv[1], NULL))) return 2;
     if (!strcmp(argv[2], "cpu")) return RUN_ALL(cpu_runs, test_on_cpus);
+    if (!strcmp(argv[2], "stand-in")) return RUN_ALL(stand_in_runs, test_on_gpu);
     if (gpu_is_expected()) return RUN_ALL(gpu_runs, test_on_gpu);
     puts("skipped: there is no GPU, or nvcc was not found");
     return SKIPPED;

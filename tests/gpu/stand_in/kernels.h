@@ -1,0 +1,18 @@
+/* The kernels that the stand-in for the driver can run. Each has one parameter. */
+#pragma once
+
+#include "base/base.h"
+
+struct CUfunc_st {
+    enum { KIND_PAUSE, KIND_MIX, KIND_ACTION, KIND_CONVERSION, KIND_HOST } kind;
+    size_t argument_size;
+    int action; /* as in machine/cuda/ptx.h */
+    tsr_dtype dtype;
+    void (*function)(const void *argument);
+};
+
+/* Knows the runtime's own kernels, and that of mix.h. */
+bool kernel_find(const char *name, struct CUfunc_st *kernel);
+
+/* Returns false if it faults. */
+bool kernel_run(const struct CUfunc_st *kernel, unsigned threads, const void *argument);

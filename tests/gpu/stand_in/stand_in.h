@@ -1,0 +1,24 @@
+/* What the stand-ins for the CUDA driver and for NCCL offer beyond the real libraries' interfaces.
+ * A test gets both by having this folder of the build in LD_LIBRARY_PATH.
+ *
+ * They read these variables:
+ *   STAND_IN_GPUS           the number of GPUs, 1 by default
+ *   STAND_IN_FREE_MEMORY    how many bytes of a GPU's memory are free
+ *   STAND_IN_NCCL_BLOCKS    if set, every call of NCCL's blocks as a first use does
+ *   STAND_IN_NCCL_BROKEN    if set, ncclCommGetAsyncError reports a broken link */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct CUstream_st;
+
+enum { STAND_IN_MEMORY = 1 << 30 };
+
+/* Enqueues a host function as a kernel. The argument is copied. */
+void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *argument),
+                     const void *argument, size_t size);
+
+/* A call of the real driver's that the runtime does not use. The stream waits until the word has
+ * reached the value. */
+int cuStreamWaitValue32_v2(struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags);

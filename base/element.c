@@ -85,7 +85,7 @@ uint16_t tsr_f16_from_float(float value) {
 }
 
 struct element op_identity(tsr_op op, tsr_dtype dtype) {
-    static const float reals[OP_END] = {0, 0, 1, INFINITY, -INFINITY};
+    static const float reals[OP_END] = {0, -0.0F, 1, INFINITY, -INFINITY};
     static const int64_t limits[DTYPE_END][2] = {
         [TSR_I8] = {INT8_MAX, INT8_MIN},
         [TSR_U8] = {UINT8_MAX, 0},
@@ -121,48 +121,95 @@ struct element op_identity(tsr_op op, tsr_dtype dtype) {
 #define FOR_EACH_WIDTH
 #endif
 
+static double double_of(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static uint64_t bits_of_double(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* In these, x and y are the operands' values, and a and b are their bits. Every case is worked out
+ * before one is chosen, since a branch would keep the loops from being vectorised. */
+#define ARITHMETIC(bits)                                                                           \
+    ({                                                                                             \
+        __auto_type number = (bits);                                                               \
+        isunordered(x, y) ? (isnan(x) ? a : b) : number;                                           \
+    })
+#define CHOICE(counts, loses, tie)                                                                 \
+    ({                                                                                             \
+        __auto_type best = (loses) ? a : b;                                                        \
+        best = x == y ? (tie) : best;                                                              \
+        (counts) ? best : a;                                                                       \
+    })
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names
-#define FOLD(name, stored, load, store, result)                                                    \
+#define FOLD(name, stored, load, result)                                                           \
     FOR_EACH_WIDTH static void name(void *to_bytes, const void *from_bytes, int64_t count) {       \
         stored *restrict to = to_bytes;                                                            \
         const stored *restrict from = from_bytes;                                                  \
         for (int64_t i = 0; i < count; i++) {                                                      \
-            __auto_type x = load(to[i]);                                                           \
-            __auto_type y = load(from[i]);                                                         \
-            to[i] = store(result);                                                                 \
+            stored a = to[i];                                                                      \
+            stored b = from[i];                                                                    \
+            __auto_type x = load(a);                                                               \
+            __auto_type y = load(b);                                                               \
+            to[i] = (stored)(result);                                                              \
         }                                                                                          \
     }
 
+/* The two loops are alike, but the compiler must know which it has to vectorise it. */
+#define ADD_TO_ZERO(name, stored)                                                                  \
+    static inline stored name##_plus_zero(stored bits) {                                           \
+        return bits == (stored)1 << (8 * sizeof bits - 1) ? 0 : bits;                              \
+    }                                                                                              \
+    FOR_EACH_WIDTH static void name##_add_to_zero(void *to_bytes, const void *from_bytes,          \
+                                                  int64_t count) {                                 \
+        stored *to = to_bytes;                                                                     \
+        const stored *from = from_bytes;                                                           \
+        if (to == from)                                                                            \
+            for (int64_t i = 0; i < count; i++)                                                    \
+                to[i] = name##_plus_zero(to[i]);                                                   \
+        else                                                                                       \
+            for (int64_t i = 0; i < count; i++)                                                    \
+                to[i] = name##_plus_zero(from[i]);                                                 \
+    }
+
 #define REAL_FOLDS(name, stored, load, store)                                                      \
-    FOLD(name##_sum, stored, load, store, x + y)                                                   \
-    FOLD(name##_prod, stored, load, store, (x * y))                                                \
-    FOLD(name##_min, stored, load, store, y < x || isnan(x) ? y : x)                               \
-    FOLD(name##_max, stored, load, store, y > x || isnan(x) ? y : x)
+    ADD_TO_ZERO(name, stored)                                                                      \
+    FOLD(name##_sum, stored, load, ARITHMETIC(store(x + y)))                                       \
+    FOLD(name##_sum_to_zero, stored, load, ARITHMETIC(store(x + y + 0)))                           \
+    FOLD(name##_prod, stored, load, ARITHMETIC(store((x * y))))                                    \
+    FOLD(name##_min, stored, load, CHOICE(isless(y, INFINITY), isless(x, y), a | b))               \
+    FOLD(name##_max, stored, load, CHOICE(isgreater(y, -INFINITY), isgreater(x, y), a &b))
 
 #define WHOLE_FOLDS(name, stored, wrapping)                                                        \
-    FOLD(name##_sum, wrapping, (wrapping), (wrapping), x + y)                                      \
-    FOLD(name##_prod, wrapping, (wrapping), (wrapping), (x * y))                                   \
-    FOLD(name##_min, stored, (stored), (stored), y < x ? y : x)                                    \
-    FOLD(name##_max, stored, (stored), (stored), y > x ? y : x)
+    FOLD(name##_sum, wrapping, (wrapping), x + y)                                                  \
+    FOLD(name##_prod, wrapping, (wrapping), (x * y))                                               \
+    FOLD(name##_min, stored, (stored), y < x ? y : x)                                              \
+    FOLD(name##_max, stored, (stored), y > x ? y : x)
 // NOLINTEND(bugprone-macro-parentheses)
 
 REAL_FOLDS(f16, uint16_t, tsr_f16_to_float, tsr_f16_from_float)
 REAL_FOLDS(bf16, uint16_t, tsr_bf16_to_float, tsr_bf16_from_float)
-REAL_FOLDS(f32, float, (float), (float))
-REAL_FOLDS(f64, double, (double), (double))
+REAL_FOLDS(f32, uint32_t, float_of, bits_of)
+REAL_FOLDS(f64, uint64_t, double_of, bits_of_double)
 WHOLE_FOLDS(i8, int8_t, uint8_t)
 WHOLE_FOLDS(u8, uint8_t, uint8_t)
 WHOLE_FOLDS(i32, int32_t, uint32_t)
 WHOLE_FOLDS(i64, int64_t, uint64_t)
 
-#define FOLDS(name)                                                                                \
-    { NULL, name##_sum, name##_prod, name##_min, name##_max }
+#define FOLDS(name) NULL, name##_sum, name##_prod, name##_min, name##_max
+#define ALL_FOLDS(name) FOLDS(name), name##_add_to_zero, name##_sum_to_zero
 
 fold_fn *op_fold(tsr_op op, tsr_dtype dtype) {
-    static fold_fn *const folds[DTYPE_END][OP_END] = {
-        [TSR_F16] = FOLDS(f16), [TSR_BF16] = FOLDS(bf16), [TSR_F32] = FOLDS(f32),
-        [TSR_F64] = FOLDS(f64), [TSR_I8] = FOLDS(i8),     [TSR_U8] = FOLDS(u8),
-        [TSR_I32] = FOLDS(i32), [TSR_I64] = FOLDS(i64),
+    static fold_fn *const folds[DTYPE_END][OP_SUM_TO_ZERO + 1] = {
+        [TSR_F16] = {ALL_FOLDS(f16)}, [TSR_BF16] = {ALL_FOLDS(bf16)}, [TSR_F32] = {ALL_FOLDS(f32)},
+        [TSR_F64] = {ALL_FOLDS(f64)}, [TSR_I8] = {FOLDS(i8)},         [TSR_U8] = {FOLDS(u8)},
+        [TSR_I32] = {FOLDS(i32)},     [TSR_I64] = {FOLDS(i64)},
     };
     return folds[dtype][op];
 }

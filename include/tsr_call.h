@@ -39,7 +39,8 @@ TSR_API_ int64_t tsr_call_point_index(const tsr_call *call);
 TSR_API_ int tsr_call_rank(const tsr_call *call);
 
 /* Whether the task must set every element of this access and not read it. True for WRITE, and for
- * a REDUCE into which nothing is folded yet, if the variant has `.overwrites` (BLAS's beta = 0). */
+ * a REDUCE into which nothing is folded yet, if the variant has `.overwrites` (BLAS's beta = 0).
+ * Never true for a floating-point TSR_MIN or TSR_MAX. */
 TSR_API_ bool tsr_call_overwrites(tsr_call *call, int access);
 
 /* The stream on which a CUDA variant enqueues its work, which it must not wait for. It is both a

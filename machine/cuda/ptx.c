@@ -1,5 +1,4 @@
-/* Writes the kernels of ptx.h. Folds mirror base/element.c bit for bit, NaNs included. The one
- * exception is the sum or product of two NaNs, where the host's compiler may keep either.
+/* Writes the kernels of ptx.h. Folds mirror base/element.c bit for bit, NaNs included.
  *
  * A whole chunk moves as one vector of words: 32 bits each, or 64 for 64-bit elements. A chunk that
  * sticks out of its row goes an element at a time. The registers are:
@@ -11,23 +10,6 @@
 #include <stdio.h>
 
 #include "machine/cuda/writer.h"
-
-struct type {
-    char kind; /* as PTX has it: u, s or f */
-    /* A NaN that the host has worked on keeps some of its bits, and gets others. */
-    uint64_t nan_keeps, nan_gets;
-};
-
-static const struct type types[KERNEL_DTYPES] = {
-    [TSR_F16] = {'f', 0x8000, 0x7e00},
-    [TSR_BF16] = {'f', 0xffff, 0x40},
-    [TSR_F32] = {'f', UINT32_MAX, 1U << 22},
-    [TSR_F64] = {'f', UINT64_MAX, 1ULL << 51},
-    [TSR_I8] = {.kind = 's'},
-    [TSR_U8] = {.kind = 'u'},
-    [TSR_I32] = {.kind = 's'},
-    [TSR_I64] = {.kind = 's'},
-};
 
 void put(struct writer *out, const char *format, ...) {
     char lines[1024];
@@ -49,14 +31,18 @@ void put(struct writer *out, const char *format, ...) {
 
 /* ---- One element: $a = op($a, $b) ---- */
 
+static uint64_t bits_of(struct element element) {
+    uint64_t bits;
+    memcpy(&bits, &element, sizeof bits);
+    return bits;
+}
+
 /* What this host makes of infinity minus infinity. Its sign differs between x86 and Arm. */
 static uint64_t fresh_nan(tsr_dtype dtype) {
     struct element sum = op_identity(TSR_MIN, dtype);
     struct element minus_infinity = op_identity(TSR_MAX, dtype);
     op_fold(TSR_SUM, dtype)(&sum, &minus_infinity, 1);
-    uint64_t bits;
-    memcpy(&bits, &sum, sizeof bits);
-    return bits;
+    return bits_of(sum);
 }
 
 static void put_widen(struct writer *out, char name) {
@@ -77,36 +63,37 @@ static void put_narrow(struct writer *out) {
         put(out, "mov.b# $a, $fr;");
 }
 
-/* If $fr is a NaN, $a becomes $nan as the host would pass it on. */
-static void put_nan_result(struct writer *out) {
-    const struct type *type = &types[out->dtype];
-    put(out, "and.b# $nan, $nan, 0x%" PRIx64 "; or.b# $nan, $nan, 0x%" PRIx64 ";", type->nan_keeps,
-        type->nan_gets);
-    put(out, "setp.nan.f# $p, $fr, $fr; selp.b# $a, $nan, $a, $p;");
-}
-
+/* The result's bits if it is a NaN are those of the first operand that is one. */
 static void put_real_arithmetic(struct writer *out) {
     put(out, "setp.nan.f# $p, $fb, $fb; selp.b# $nan, $b, 0x%" PRIx64 ", $p;",
         fresh_nan(out->dtype));
     put(out, "setp.nan.f# $p, $fa, $fa; selp.b# $nan, $a, $nan, $p;");
     put(out, "%s.rn.f# $fr, $fa, $fb;", out->action == TSR_SUM ? "add" : "mul");
     put_narrow(out);
-    put_nan_result(out);
+    put(out, "setp.nan.f# $p, $fr, $fr; selp.b# $a, $nan, $a, $p;");
 }
 
-/* PTX's own min and max order the two zeros, which the host's do not. */
+/* Unlike PTX's own min and max, this keeps a NaN that meets the identity. Operands that are equal
+ * differ at most in the sign of a zero. */
 static void put_real_choice(struct writer *out) {
-    put(out, "setp.nan.f# $p, $fa, $fa; setp.%s.or.f# $p, $fb, $fa, $p; selp.b# $a, $b, $a, $p;",
-        out->action == TSR_MIN ? "lt" : "gt");
-    if (out->bits == out->word_bits) return;
-    put(out, "selp.b# $fr, $fb, $fa, $p; mov.b# $nan, $a;");
-    put_nan_result(out);
+    bool least = out->action == TSR_MIN;
+    struct element identity =
+        op_identity((tsr_op)out->action, out->word_bits == 64 ? TSR_F64 : TSR_F32);
+    put(out, "mov.b# $fr, 0x%" PRIx64 "; setp.%s.f# $p, $fb, $fr;", bits_of(identity),
+        least ? "lt" : "gt");
+    put(out, "setp.%s.and.f# $p, $fb, $fa, $p; selp.b# $a, $b, $a, $p;", least ? "ltu" : "gtu");
+    put(out, "setp.eq.f# $p, $fa, $fb; @$p %s.b# $a, $a, $b;", least ? "or" : "and");
 }
 
 static void put_fold(struct writer *out) {
     static const char *const whole[] = {
         [TSR_SUM] = "add", [TSR_PROD] = "mul.lo", [TSR_MIN] = "min", [TSR_MAX] = "max"};
-    if (types[out->dtype].kind != 'f') {
+    if (out->action == OP_ADD_TO_ZERO) {
+        put(out, "setp.eq.b# $p, $b, 0x%" PRIx64 "; selp.b# $a, 0, $b, $p;",
+            bits_of(op_identity(TSR_SUM, out->dtype)));
+        return;
+    }
+    if (!dtype_is_real(out->dtype)) {
         put(out, "%s.%c# $a, $a, $b;", whole[out->action], out->sign);
         return;
     }
@@ -122,6 +109,10 @@ static void put_fold(struct writer *out) {
 
 static bool folds(const struct writer *out) {
     return out->action != KERNEL_COPY && out->action != KERNEL_FILL;
+}
+
+static bool reads_target(const struct writer *out) {
+    return folds(out) && out->action != OP_ADD_TO_ZERO;
 }
 
 static struct short_text vector_of(const struct writer *out, char name) {
@@ -171,16 +162,25 @@ static void put_chunk_source(struct writer *out) {
     put(out, "loaded:");
 }
 
+/* In place, few chunks change. To store only those halves the traffic. */
+static void put_skip_if_unchanged(struct writer *out) {
+    put(out, "setp.eq.u64 $p, $to, $from;");
+    for (int word = 0; word < word_count(out); word++)
+        put(out, "setp.eq.and.b# $p, $y%d, $z%d, $p;", word, word);
+    put(out, "@$p bra next;");
+}
+
 static void put_whole_chunk(struct writer *out) {
-    if (folds(out))
+    if (reads_target(out))
         put(out, "ld.global.v%d.b# %s, [$to];", word_count(out), vector_of(out, 'x').text);
     put_chunk_source(out);
     for (int bit = 0; folds(out) && bit < 8 * KERNEL_CHUNK; bit += out->bits) {
-        put_extract(out, 'a', 'x', bit);
+        if (reads_target(out)) put_extract(out, 'a', 'x', bit);
         put_extract(out, 'b', 'y', bit);
         put_fold(out);
         put_insert(out, 'z', 'a', bit);
     }
+    if (out->action == OP_ADD_TO_ZERO) put_skip_if_unchanged(out);
     put(out, "st.global.v%d.b# [$to], %s;", word_count(out),
         vector_of(out, folds(out) ? 'z' : 'y').text);
 }
@@ -192,10 +192,8 @@ static void put_partial_chunk(struct writer *out) {
              "sub.s64 $at, $at, $t; sub.s64 $to, $to, $t; sub.s64 $from, $from, $t;");
     put(out, "element: .pragma \"nounroll\"; setp.ge.s64 $p, $at, $end; @$p bra next;");
     if (out->action != KERNEL_FILL) put(out, "ld.global.%c%d $b, [$from];", out->sign, out->bits);
-    if (folds(out)) {
-        put(out, "ld.global.%c%d $a, [$to];", out->sign, out->bits);
-        put_fold(out);
-    }
+    if (reads_target(out)) put(out, "ld.global.%c%d $a, [$to];", out->sign, out->bits);
+    if (folds(out)) put_fold(out);
     put(out, "st.global.u%d [$to], $%c;", out->bits, folds(out) ? 'a' : 'b');
     put(out, "add.s64 $at, $at, %d; add.s64 $to, $to, %d; add.s64 $from, $from, %d; bra element;",
         size, size, size);
@@ -263,8 +261,14 @@ static tsr_dtype stand_in(int action, tsr_dtype dtype) {
     return action == KERNEL_COPY || action == KERNEL_FILL ? by_size[tsr_dtype_size(dtype)] : dtype;
 }
 
+/* Integers have only one zero, so to add them to it is to copy them. */
+static int action_for(int action, tsr_dtype dtype) {
+    return action == OP_ADD_TO_ZERO && !dtype_is_real(dtype) ? KERNEL_COPY : action;
+}
+
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype) {
-    const char *verb = op_name((tsr_op)action);
+    action = action_for(action, dtype);
+    const char *verb = action == OP_ADD_TO_ZERO ? "addtozero" : op_name((tsr_op)action);
     if (!verb) verb = action == KERNEL_COPY ? "copy" : "fill";
     struct short_text name;
     snprintf(name.text, sizeof name.text, "tsr_%s_%s", verb,
@@ -287,8 +291,10 @@ char *ptx_generate(void) {
         for (out.dtype = TSR_F16; dtype_is_number(out.dtype); out.dtype++) {
             out.bits = 8 * (int)tsr_dtype_size(out.dtype);
             out.word_bits = out.bits == 64 ? 64 : 32;
-            out.sign = types[out.dtype].kind == 's' ? 's' : 'u';
-            if (stand_in(out.action, out.dtype) == out.dtype) put_kernel(&out);
+            out.sign = dtype_is_real(out.dtype) || out.dtype == TSR_U8 ? 'u' : 's';
+            if (action_for(out.action, out.dtype) == out.action &&
+                stand_in(out.action, out.dtype) == out.dtype)
+                put_kernel(&out);
         }
     put_conversions(&out);
     put_pause(&out);

@@ -27,6 +27,7 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
     }
     field->store = store_create(&rt->memory, field->info, &wide, (struct element){.large = NULL});
     holders_init(&field->holders, info->frame.dims, &info->frame.box);
+    field_note_fill(field, (struct element){.large = NULL});
     return field;
 }
 
@@ -130,4 +131,9 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {
     if (field->rt->rank_count > 1) holders_write(&field->holders, spread);
     field->on_gpu = on_gpu;
+    field->is_zero = false;
+}
+
+void field_note_fill(struct field *field, struct element value) {
+    field->is_zero = field->rt->rank_count > 1 && !value.large;
 }

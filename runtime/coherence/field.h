@@ -41,7 +41,8 @@ struct field {
     struct holders holders; /* unused with one rank */
     VEC(struct reduction *) pending;
     VEC(struct shadow *) shadows; /* the least recently used first */
-    bool on_gpu; /* its last writer can run on every rank's GPU, so it probably lies there */
+    bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
+    bool is_zero; /* each of several ranks has filled all of it with zeros, and none has written */
 
     int attachments;
     bool leased;
@@ -75,6 +76,12 @@ struct claim {
     struct contributions *contributions;
 };
 
+/* Whether a task may fold into elements that hold anything but the identity. A task that finds a
+ * minimum or maximum by comparing would neither replace a NaN nor tell the two zeros apart. */
+static inline bool op_folds_anywhere(tsr_op op, tsr_dtype dtype) {
+    return (op != TSR_MIN && op != TSR_MAX) || !dtype_is_real(dtype);
+}
+
 /* Brings the data that the claims read, and notes what they write. Their nodes come next. */
 void claims_grant(struct claim *claims, int count, const struct purpose *purpose);
 void claims_finish(struct claim *claims, int count);
@@ -96,6 +103,9 @@ void field_fetch(struct field *field, const struct spread *spread, const struct 
                  bool keep);
 
 void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
+
+/* Follows that, if every rank has filled the whole field. */
+void field_note_fill(struct field *field, struct element value);
 
 double bytes_for_a_rank(const struct field *field, const struct spread *spread); /* roughly */
 
@@ -151,7 +161,7 @@ struct snapshot {
     VEC(struct layer) layers;
     VEC(struct reduction_note) pending;
     struct reduction_note spent;
-    bool on_gpu;
+    bool on_gpu, is_zero;
 };
 
 /* Over zeros, or an earlier one. Returns false if the field has more than a snapshot can hold. */

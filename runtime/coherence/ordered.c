@@ -62,7 +62,7 @@ static struct transfer transfer_of(const struct claim *claim, struct store *stor
 }
 
 /* Unlike store_fold, it folds even into what is blank. That differs between ranks, and would show
- * in the sign of a zero. */
+ * if a program's own operator had an identity that is not exact. */
 static void fold(const struct claim *claim, struct total to, struct total from,
                  const struct box *box) {
     tsr_runtime *rt = claim->field->rt;

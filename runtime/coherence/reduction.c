@@ -95,6 +95,7 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
     transfer.store = sum;
     transfer.op = reduction->op;
     transfer.result = field->store;
+    transfer.result_is_zero = field->is_zero;
     exchange_run(&field->rt->exchange, &transfer, plan);
     field_note_write(field, &plan->target, reduction->on_gpu);
 }

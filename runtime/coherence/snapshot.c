@@ -23,6 +23,7 @@ bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot->map_key = field->holders.map_key;
     snapshot->spent = note_of(field->spent);
     snapshot->on_gpu = field->on_gpu;
+    snapshot->is_zero = field->is_zero;
     VEC_EACH(layer, &field->holders.layers)
         VEC_PUSH(&snapshot->layers, (struct layer){layer->kind, spread_retain(&layer->spread)});
     VEC_EACH(reduction, &field->pending)
@@ -44,7 +45,8 @@ bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
     const struct holders *holders = &field->holders;
     if (snapshot->layers.count != holders->layers.count ||
         snapshot->pending.count != field->pending.count || snapshot->on_gpu != field->on_gpu ||
-        field->shadows.count || field->leased || !note_fits(&snapshot->spent, field->spent) ||
+        snapshot->is_zero != field->is_zero || field->shadows.count || field->leased ||
+        !note_fits(&snapshot->spent, field->spent) ||
         !digest_equal(snapshot->map_key, holders->map_key))
         return false;
     for (size_t i = 0; i < holders->layers.count; i++)
@@ -75,4 +77,5 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
     field->spent = snapshot->spent.reduction;
     if (field->spent) field->spent->on_gpu = snapshot->spent.on_gpu;
     field->on_gpu = snapshot->on_gpu;
+    field->is_zero = snapshot->is_zero;
 }

@@ -14,6 +14,7 @@ struct binding {
     struct span data, result, source;
     size_t slice_count; /* 0 unless the data is packed */
     size_t size;
+    bool adds_to_zero; /* the totals go to a result that held +0: see BASE_ZERO */
 };
 
 /* After the calls come a binding for each, their offsets, and their slices. */
@@ -55,10 +56,12 @@ static void prepare(const struct mover *mover, const struct binding *binding,
 
 static void wrap_up(const struct mover *mover, const struct binding *binding,
                     const struct slice *slices, const struct nccl_collective *call) {
+    tsr_op op = binding->adds_to_zero ? OP_ADD_TO_ZERO : 0;
+    if (op && call->result) span_unpack(mover, &binding->result, call->result, op);
     if (!binding->slice_count || !call->data) return;
     for (size_t s = 0; !call->result && s < binding->slice_count; s++)
         if (slices[s].is_got)
-            span_unpack(mover, &slices[s].span, (char *)call->data + slices[s].at, 0);
+            span_unpack(mover, &slices[s].span, (char *)call->data + slices[s].at, op);
     mover_release(mover, call->data, binding->size);
 }
 
@@ -122,12 +125,15 @@ static bool is_got(const struct collective *collective, const struct leg *part) 
 /* Moves the spans that get totals to the result, if that saves a copy. */
 static void aim_at_result(const struct nccl_errand *errand, struct bound *bound, tsr_op op) {
     if (!op || !bound->got.count) return;
-    VEC_EACH(span, &bound->got)
-        if (!result_is_fresh(errand->result, &span->box, op)) return;
+    enum fold_base base = store_fold_base(errand->result, &bound->got.at->box, op);
+    if (base == BASE_DATA) return;
+    for (size_t s = 1; s < bound->got.count; s++)
+        if (store_fold_base(errand->result, &bound->got.at[s].box, op) != base) return;
     struct span first = store_bind(errand->result, &bound->got.at->box, PLACE_GPU);
     bool in_a_row = bound->got.count == 1 && spans_are_in_a_row(&first, 1);
     if (in_a_row) bound->binding.result = first;
     if (!in_a_row && !bound->binding.slice_count) return;
+    bound->binding.adds_to_zero = base == BASE_ZERO;
     VEC_EACH(span, &bound->got)
         *span = store_bind(errand->result, &span->box, PLACE_GPU);
 }

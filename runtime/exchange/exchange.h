@@ -21,12 +21,13 @@ struct transfer {
     struct store *store;
     tsr_op op;            /* folds what arrives; 0 for a read */
     struct store *result; /* of a reduction: the totals are folded into this */
-    bool in_order;        /* it folds even into the identity, which shows in the sign of a zero */
+    bool in_order;        /* it folds even into the identity */
 
     /* These are the same on every rank. */
     enum place place;
-    bool by_mailbox; /* to the ranks that share this one's GPU, and else on the host */
-    bool may_wait;   /* for exchange_flush */
+    bool by_mailbox;     /* to the ranks that share this one's GPU, and else on the host */
+    bool may_wait;       /* for exchange_flush */
+    bool result_is_zero; /* it is known to hold only zeros, on every rank */
 
     /* For the mapper. */
     const char *task_name, *axes;
@@ -43,9 +44,11 @@ struct itinerary {
     VEC(struct span) spans;
     VEC(struct stop {
         struct box home;      /* by which it is bound */
-        struct store *result; /* to which it may go at once, since that holds only the identity */
+        struct store *result; /* to which it may go at once, since that holds no data */
         struct box result_home;
-    }) stops; /* one for each span */
+        bool adds_to_zero; /* the result holds +0: see BASE_ZERO */
+        bool peers_add;    /* so does every peer's, so totals come already added to it */
+    }) stops;              /* one for each span */
 };
 
 /* A collective that NCCL does by itself. */

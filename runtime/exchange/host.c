@@ -9,6 +9,7 @@ struct message_node {
     struct cargo cargo;
     struct stretch stretch;
     tsr_op op;
+    const struct field_info *info;    /* of the elements, if there is an operator */
     size_t span_count;                /* 0 unless it needs a buffer */
     _Alignas(16) struct span spans[]; /* and after them, the buffer if it is small */
 };
@@ -26,7 +27,13 @@ struct stretch message_stretch(const struct node *node, const struct cargo *carg
 
 static void wrap_up(struct message_node *self) {
     if (self->cargo.label) stretch_end(self->cargo.label, self->stretch);
-    if (!self->span_count) return;
+    if (!self->span_count) {
+        void *data = self->message.data;
+        if (self->op)
+            op_fold(self->op, self->info->dtype)(data, data,
+                                                 (int64_t)self->message.size / self->info->size);
+        return;
+    }
     struct mover mover = {.memory = self->memory};
     if (!self->message.send)
         spans_unpack(&mover, self->spans, self->span_count, self->message.data, self->op);
@@ -80,6 +87,7 @@ static struct message_node *begin_message(struct exchange *exchange, enum step_a
                                      .send = action == STEP_SEND,
                                      .done = on_done};
     node->memory = exchange->memory;
+    node->op = 0;
     node->span_count = span_count;
     node_set_peer(&node->node, peer);
     return node;
@@ -99,7 +107,8 @@ void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
                                               in_place ? 0 : parcel->count);
     node->cargo = (struct cargo){spans->store->info->label, exchange->kind};
     node->message.data = in_place ? span_data(spans) : NULL;
-    node->op = parcel->action == STEP_FOLD ? op : 0;
+    node->op = parcel->action == STEP_FOLD || op == OP_ADD_TO_ZERO ? op : 0;
+    node->info = spans->store->info;
     memcpy(node->spans, spans, node->span_count * sizeof *spans);
     renumber(&node->node);
     spans_use(spans, parcel->count, parcel->action != STEP_SEND);

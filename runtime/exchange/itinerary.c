@@ -49,10 +49,6 @@ static const struct box *collective_total(const struct collective *collective,
     return NULL;
 }
 
-bool result_is_fresh(struct store *result, const struct box *box, tsr_op op) {
-    return store_is_blank(result, box, operator_identity(result->memory, op, result->info->dtype));
-}
-
 /* Hops of one round may fold into the same elements, which must then be the same memory. So a box
  * is bound by way of the home that it lies in, if it has one. */
 static struct stop stop_for(const struct listing_of_hops *list, const box_list *homes,
@@ -64,10 +60,12 @@ static struct stop stop_for(const struct listing_of_hops *list, const box_list *
     if (!list->collective || !transfer_is_on_host(transfer)) return stop;
 
     const struct box *total = collective_total(list->collective, box);
-    if (total && result_is_fresh(transfer->result, box, transfer->op)) {
-        stop.result = transfer->result;
-        stop.result_home = *total;
-    }
+    enum fold_base base = total ? store_fold_base(transfer->result, box, transfer->op) : BASE_DATA;
+    if (base == BASE_DATA) return stop;
+    stop.result = transfer->result;
+    stop.result_home = *total;
+    stop.adds_to_zero = base == BASE_ZERO;
+    stop.peers_add = transfer->result_is_zero && list->collective->kind == TSR_ALL_REDUCE;
     return stop;
 }
 

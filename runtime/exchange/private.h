@@ -34,9 +34,6 @@ bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transf
 void itinerary_empty(struct itinerary *itinerary);
 void itinerary_free(struct itinerary *itinerary);
 
-/* Whether the result holds only the operator's identity there. */
-bool result_is_fresh(struct store *result, const struct box *box, tsr_op op);
-
 /* ---- hops.c ---- */
 
 /* Makes the nodes of the exchange's itinerary. */
@@ -57,7 +54,7 @@ void fusion_close(struct exchange *exchange);
 
 enum { BUFFER_IN_NODE = 256 }; /* bytes, up to which a message's buffer lies in its node */
 
-/* `spans` are the parcel's own. */
+/* `spans` are the parcel's own. A plain receive heeds no operator but OP_ADD_TO_ZERO. */
 void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
                       const struct span *spans, tsr_op op);
 

@@ -118,7 +118,9 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     journal_write(call.rt, "tsr_region_fill", region, &desc);
     if (grant(&call, "tsr_region_fill")) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
-        store_fill(call.store, &call.box, field_element(call.claim.field, desc.value.data, whole));
+        struct element value = field_element(call.claim.field, desc.value.data, whole);
+        store_fill(call.store, &call.box, value);
+        if (whole && !desc.ranks.count) field_note_fill(call.claim.field, value);
     }
     return call_end(call.rt);
 }

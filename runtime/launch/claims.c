@@ -8,7 +8,8 @@ tsr_status launch_stake(struct launch *launch, const struct spread *spreads, con
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         /* With one rank and one lane there is nothing to add up later. */
-        bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets;
+        bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets &&
+                        op_folds_anywhere(use->op, use->field->info->dtype);
         bool in_order = use->op && request->rt->settings.reproducible;
         launch->claims[u] = (struct claim){.field = use->field,
                                            .spread = &spreads[u],

@@ -53,7 +53,8 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     enum place place = variant_place(work->variant);
     union task_draft draft;
     memory_unpin(&rt->memory);
-    if (!operands_bind(request, work, place, spans, draft.node.operands)) return;
+    uint64_t zeros;
+    if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
 
     describe(&draft.node, request, work);
     task_node_create(&draft.node, &request->desc, work->length, work->home);
@@ -69,5 +70,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         rt->last_effect = node_current(rt->graph);
     }
     memory_submit(&rt->memory, NULL);
+    for (; zeros; zeros &= zeros - 1)
+        span_add_to_zero(&spans[__builtin_ctzll(zeros)]);
     count_points(rt, request->task, place, work->batch.count);
 }

@@ -283,10 +283,11 @@ void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t p
 void work_find_store(struct launch *launch, int u, int point, size_t lane);
 void work_end(const struct launch *launch);
 
-/* Each fills in a span for each use. The second returns false after a failure. */
+/* Each fills in a span for each use. The second returns false after a failure. It sets `zeros` to
+ * the mask of the sums that the task is to overwrite, and that must then be added to zero. */
 void emit_work(const struct request *request, const struct work *work, struct span *spans);
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
-                   struct span *spans, struct operand *operands);
+                   struct span *spans, struct operand *operands, uint64_t *zeros);
 
 static inline void count_points(tsr_runtime *rt, tsr_task *task, enum place place, int count) {
     task->points += count;

@@ -32,14 +32,15 @@ static struct instance *bind_group(const struct request *request, const struct w
     return store_bind(work->stores[leader], &hull, place).instance;
 }
 
-static bool overwrites(const struct use *use, const struct work *work, const struct span *span,
-                       bool aliased) {
-    if (!use->op) return use->privilege == TSR_PRIVILEGE_WRITE;
-    if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance)
-        return false;
-    struct element identity =
-        operator_identity(&use->field->rt->memory, use->op, use->field->info->dtype);
-    return store_is_blank(span->store, &span->box, identity);
+/* What a reduction's memory holds, or BASE_DATA if the task may not overwrite it anyway. A NaN that
+ * a task stored in place of a minimum would stop the next task's comparisons. */
+static enum fold_base base_to_overwrite(const struct use *use, const struct work *work,
+                                        const struct span *span, bool aliased) {
+    if (!work->variant->overwrites || aliased || work->batch.count > 1 || !span->instance ||
+        !op_folds_anywhere(use->op, use->field->info->dtype))
+        return BASE_DATA;
+    enum fold_base base = store_fold_base(span->store, &span->box, use->op);
+    return base == BASE_ZERO && !span->instance->plain ? BASE_DATA : base;
 }
 
 /* Interleaved fields are bound together, with the first. */
@@ -60,8 +61,8 @@ static bool is_common(const struct work *work, int use) {
     return work->common && work->common->uses >> use & 1;
 }
 
-static void bind_uses(const struct request *request, const struct work *work, enum place place,
-                      struct span *spans, struct operand *operands) {
+static uint64_t bind_uses(const struct request *request, const struct work *work, enum place place,
+                          struct span *spans, struct operand *operands) {
     int group[TSR_MAX_ACCESSES];
     uint64_t aliased = request->shares_fields ? find_aliases(request, work, group) : 0;
     for (int u = 0; u < request->use_count; u++)
@@ -83,9 +84,15 @@ static void bind_uses(const struct request *request, const struct work *work, en
     }
     /* A task is told once for an access, so all of its fields must agree. */
     uint64_t kept = 0;
-    for (int u = 0; u < request->use_count; u++)
-        if (!overwrites(&request->uses[u], work, &spans[u], aliased >> u & 1))
-            kept |= UINT64_C(1) << request->uses[u].access;
+    uint64_t zeros = 0;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        if (use->privilege == TSR_PRIVILEGE_WRITE) continue;
+        enum fold_base base =
+            use->op ? base_to_overwrite(use, work, &spans[u], aliased >> u & 1) : BASE_DATA;
+        if (base == BASE_DATA) kept |= UINT64_C(1) << use->access;
+        if (base == BASE_ZERO) zeros |= UINT64_C(1) << u;
+    }
 
     /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
     for (int u = 0; u < request->use_count; u++) {
@@ -103,7 +110,9 @@ static void bind_uses(const struct request *request, const struct work *work, en
                                        .packed = use->packed,
                                        .is_periodic = use->sets && use->sets->wrapped};
         if (spans[u].instance && !operands[u].overwrites) span_fetch(&spans[u]);
+        if (!operands[u].overwrites) zeros &= ~(UINT64_C(1) << u);
     }
+    return zeros;
 }
 
 static int64_t use_bytes(const struct request *request, const struct work *work, int u) {
@@ -161,8 +170,8 @@ static bool make_fit(const struct request *request, const struct work *work) {
 }
 
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
-                   struct span *spans, struct operand *operands) {
+                   struct span *spans, struct operand *operands, uint64_t *zeros) {
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
-    bind_uses(request, work, place, spans, operands);
+    *zeros = bind_uses(request, work, place, spans, operands);
     return true;
 }

@@ -199,9 +199,9 @@ static void fold_part(struct store *to, struct store *from, const struct box *bo
     struct span part = store_bind(from, box, place);
     span_fetch(&part);
     struct span sum = store_bind(to, box, place);
-    bool first = store_is_blank(to, box, operator_identity(memory, op, to->info->dtype));
-    if (!first) span_fetch(&sum);
-    spans_move(&sum, &part, 1, first ? 0 : op);
+    enum fold_base base = store_fold_base(to, box, op);
+    if (base == BASE_DATA) span_fetch(&sum);
+    spans_move(&sum, &part, 1, base == BASE_DATA ? op : base == BASE_ZERO ? OP_ADD_TO_ZERO : 0);
 }
 
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {

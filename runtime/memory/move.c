@@ -152,7 +152,7 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
         node->may_pin = host->may_pin = !host->attached && host->size >= MAPPED_FROM;
     }
-    if (from && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
+    if (from && from != to && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
         node_allow_replay(memory->graph, sign_move);
     node->count = count;

@@ -95,19 +95,25 @@ void store_fill(struct store *store, const struct box *box, struct element value
     }
 }
 
-bool store_is_blank(struct store *store, const struct box *box, struct element value) {
-    cellmap_find(&store->map, box, &store->memory->cells);
-    if (store->memory->tape) tape_see(store->memory->tape, store, &store->memory->cells);
-    VEC_EACH(found, &store->memory->cells) {
+bool store_find_blank(struct store *store, const struct box *box, struct element *value) {
+    cell_list *cells = &store->memory->cells;
+    cellmap_find(&store->map, box, cells);
+    if (store->memory->tape) tape_see(store->memory->tape, store, cells);
+    *value = ((const struct store_cell *)cells->at[0])->value;
+    VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (!cell->blank || !elements_equal(cell->value, value)) return false;
+        if (!cell->blank || !elements_equal(cell->value, *value)) return false;
     }
     return true;
 }
 
-bool store_find_blank(struct store *store, const struct box *box, struct element *value) {
-    *value = ((const struct store_cell *)cellmap_at(&store->map, box->lo))->value;
-    return store_is_blank(store, box, *value);
+enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_op op) {
+    struct element value;
+    if (!store_find_blank(store, box, &value)) return BASE_DATA;
+    tsr_dtype dtype = store->info->dtype;
+    if (op == TSR_SUM && dtype_is_real(dtype) && !value.large) return BASE_ZERO;
+    return elements_equal(value, operator_identity(store->memory, op, dtype)) ? BASE_IDENTITY
+                                                                              : BASE_DATA;
 }
 
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype) {

@@ -35,9 +35,14 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value);
 void store_destroy(struct store *store); /* its memory returns when its last user ends */
 void store_fill(struct store *store, const struct box *box, struct element value);
-bool store_is_blank(struct store *store, const struct box *box, struct element value);
-bool store_find_blank(struct store *store, const struct box *box,
-                      struct element *value); /* of any one */
+/* Whether all of the box, which is not empty, is blank with one value. */
+bool store_find_blank(struct store *store, const struct box *box, struct element *value);
+
+/* What a box holds before a fold. Unless that is data, the fold need not read it: the first values
+ * may be copied or written there instead. With BASE_ZERO, they must then be added to zero. */
+enum fold_base { BASE_DATA, BASE_IDENTITY, BASE_ZERO /* +0, under a floating-point sum */ };
+enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_op op);
+
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* NULL for no op */
 
@@ -71,6 +76,11 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
 /* Submits a node that copies, or with an operator folds, between pairs of plain spans in one place.
  * A pair has one shape, or is of excerpts with runs of the same lengths. */
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);
+
+/* Submits a node that turns each -0 of a plain span, which has been written, into +0. */
+static inline void span_add_to_zero(const struct span *span) {
+    spans_move(span, span, 1, OP_ADD_TO_ZERO);
+}
 
 /* The program's memory as an instance, which is preferred to others and never dropped. */
 struct buffer {

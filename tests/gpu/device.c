@@ -49,7 +49,7 @@ static struct array array_around(const int64_t extent[TSR_MAX_DIMS], tsr_dtype d
 static void run_on_host(int action, const struct move *move) {
     if (action == KERNEL_FILL)
         host_fill(move);
-    else if (op_name((tsr_op)action))
+    else if (op_name((tsr_op)action) || (action == OP_ADD_TO_ZERO && dtype_is_real(move->dtype)))
         host_fold(move, op_fold((tsr_op)action, move->dtype), 1);
     else
         host_copy(move);
@@ -79,27 +79,11 @@ static char *run_on_device(int action, struct move move, struct array to, struct
     return result;
 }
 
-/* Which of two NaNs a sum or product keeps is up to the host's compiler, so none may meet. */
-static void part_nans(const struct move *move) {
-    const int64_t *extent = move->extent;
-    for (int64_t n = 0; n < extent[0] * extent[1] * extent[2] * extent[3]; n++) {
-        char *to = move->to.data;
-        char *from = move->from.data;
-        for (int64_t d = LAST, rest = n; d >= 0; rest /= extent[d--]) {
-            to += rest % extent[d] * move->to.stride[d];
-            from += rest % extent[d] * move->from.stride[d];
-        }
-        if (isnan(element_get(to, move->dtype, 0)) && isnan(element_get(from, move->dtype, 0)))
-            element_set(from, move->dtype, 0, 2);
-    }
-}
-
 static void compare(int action, tsr_dtype dtype, const int64_t extent[TSR_MAX_DIMS], bool padded) {
     struct array to = array_around(extent, dtype, padded);
     struct array from = array_around(extent, dtype, padded);
     struct move move = {.to = to.block, .from = from.block, .dtype = dtype};
     memcpy(move.extent, extent, sizeof move.extent);
-    if (action == TSR_SUM || action == TSR_PROD) part_nans(&move);
 
     char *got = run_on_device(action, move, to, from);
     run_on_host(action, &move);
@@ -140,7 +124,7 @@ static void fills_match_the_host(void **state) {
 }
 
 static void folds_match_the_host(void **state) {
-    for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
+    for (tsr_op op = TSR_SUM; op <= OP_ADD_TO_ZERO; op++)
         compare_shapes(op);
 }
 

@@ -60,18 +60,66 @@ static void test_bf16(void **state) {
     check_format(&(struct format){7, 127, 0x7f80, tsr_bf16_to_float, tsr_bf16_from_float});
 }
 
-/* Bytes that are all alike, other than these, are a number of any type, and of either sign. */
+enum { LENGTH = 67 /* elements, which take a fold's vector loop and its tail */ };
+
+/* Folds a run of `b` into a run of `a`, and returns the bits that all of it then has. */
+static uint64_t folded(tsr_op op, tsr_dtype dtype, uint64_t a, uint64_t b) {
+    size_t size = tsr_dtype_size(dtype);
+    _Alignas(8) char to[LENGTH * 8], from[LENGTH * 8];
+    for (size_t i = 0; i < LENGTH; i++) {
+        memcpy(to + i * size, &a, size);
+        memcpy(from + i * size, &b, size);
+    }
+    op_fold(op, dtype)(to, from, LENGTH);
+    assert_memory_equal(to, to + size, (LENGTH - 1) * size);
+    uint64_t result = 0;
+    memcpy(&result, to, size);
+    return result;
+}
+
+static uint64_t identity_bits(tsr_op op, tsr_dtype dtype) {
+    uint64_t bits;
+    memcpy(&bits, op_identity(op, dtype).bytes, sizeof bits);
+    return bits;
+}
+
+/* Every value of the top 16 bits, with and without the lowest bit, covers signalling NaNs too. */
 static void test_identities_change_nothing(void **state) {
     for (tsr_dtype dtype = TSR_F16; dtype_is_number(dtype); dtype++) {
-        for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++) {
-            for (int byte = 0; byte < 0x100; byte++) {
-                if (dtype <= TSR_F64 && (byte & 0x7f) >= 0x7c) continue;
-                struct element value, folded = op_identity(op, dtype);
-                memset(value.bytes, byte, sizeof value.bytes);
-                op_fold(op, dtype)(folded.bytes, value.bytes, 1);
-                assert_memory_equal(folded.bytes, value.bytes, tsr_dtype_size(dtype));
+        int width = 8 * (int)tsr_dtype_size(dtype), top = width < 16 ? width : 16;
+        for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
+            for (uint64_t n = 0; n < 2U << top; n++) {
+                uint64_t bits = n / 2 << (width - top) | n % 2;
+                assert_int_equal(folded(op, dtype, bits, identity_bits(op, dtype)), bits);
             }
+    }
+}
+
+static void test_special_values(void **state) {
+    for (tsr_dtype dtype = TSR_F16; dtype_is_real(dtype); dtype++) {
+        uint64_t minus = identity_bits(TSR_SUM, dtype), one = identity_bits(TSR_PROD, dtype);
+        uint64_t infinity = identity_bits(TSR_MIN, dtype), nan = infinity + 1, tiny = 1;
+        const uint64_t rising[] = {minus | infinity, minus | one, minus | tiny, minus, 0, tiny, one,
+                                   infinity};
+        for (size_t i = 0; i < COUNT_OF(rising); i++) {
+            uint64_t x = rising[i];
+            for (size_t j = 0; j < COUNT_OF(rising); j++) {
+                assert_int_equal(folded(TSR_MIN, dtype, x, rising[j]), rising[i < j ? i : j]);
+                assert_int_equal(folded(TSR_MAX, dtype, x, rising[j]), rising[i > j ? i : j]);
+                assert_int_equal(folded(OP_SUM_TO_ZERO, dtype, x, rising[j]),
+                                 folded(TSR_SUM, dtype, 0, folded(TSR_SUM, dtype, x, rising[j])));
+            }
+            assert_int_equal(folded(TSR_MIN, dtype, x, nan), x);
+            assert_int_equal(folded(TSR_MAX, dtype, x, nan), x);
+            assert_int_equal(folded(TSR_MIN, dtype, nan, x), x == infinity ? nan : x);
+            assert_int_equal(folded(TSR_MAX, dtype, nan, x), x == (minus | infinity) ? nan : x);
+            assert_int_equal(folded(TSR_SUM, dtype, x, nan), nan);
+            assert_int_equal(folded(OP_ADD_TO_ZERO, dtype, nan, x), x == minus ? 0 : x);
         }
+        assert_int_equal(folded(TSR_SUM, dtype, minus, 0), 0);
+        assert_int_equal(folded(TSR_SUM, dtype, tiny, tiny), 2 * tiny);
+        assert_int_equal(folded(TSR_SUM, dtype, nan, nan + 1), nan);
+        assert_int_equal(folded(TSR_PROD, dtype, nan + 1, nan), nan + 1);
     }
 }
 
@@ -80,6 +128,7 @@ int main(void) {
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_bf16),
         cmocka_unit_test(test_identities_change_nothing),
+        cmocka_unit_test(test_special_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

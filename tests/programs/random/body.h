@@ -16,7 +16,7 @@
 struct operand {
     tsr_view view;
     tsr_elements elements; /* if it is walked by runs */
-    bool by_runs, packed, any_layout, overwrites;
+    bool by_runs, packed, any_layout, overwrites, subnormal;
     tsr_privilege privilege;
     int op;
     int64_t amplitude, span;
@@ -101,6 +101,13 @@ BODY void real_store(tsr_dtype dtype, void *element, double value) {
         *(uint16_t *)element = half_bits(dtype, (float)value);
 }
 
+/* What the value 1 stands for. */
+BODY double real_unit(struct type type) {
+    if (!type.subnormal) return 1;
+    if (type.dtype == TSR_F64) return 0x1p-1074;
+    return type.dtype == TSR_F32 ? 0x1p-149 : type.dtype == TSR_F16 ? 0x1p-24 : 0x1p-133;
+}
+
 BODY uint8_t opaque_byte(uint64_t value, int b) {
     return (uint8_t)(value >> (b + b / 8) % 8 * 8);
 }
@@ -119,21 +126,19 @@ BODY int64_t range_load(const tsr_range *range) {
     return fits ? range_value(range->lo, range->hi) : INT64_MIN;
 }
 
-/* Both zeros give 0. What no program makes, such as a fraction, gives INT64_MIN. */
+/* What no program makes gives INT64_MIN. */
 BODY int64_t element_load(struct type type, const void *element) {
     if (type.dtype == TSR_OPAQUE) return opaque_load((const uint8_t *)element, type.size);
     if (type.dtype == TSR_RANGE) return range_load((const tsr_range *)element);
     if (type.dtype == TSR_I64) return *(const int64_t *)element;
     if (type.dtype == TSR_I32) return *(const int32_t *)element;
     if (!is_real(type.dtype)) return wrap(type, *(const uint8_t *)element);
-    double value = real_load(type.dtype, element);
-    bool whole = value > -1e18 && value < 1e18 && value == (double)(int64_t)value;
-    return whole ? (int64_t)value : INT64_MIN;
+    return real_to_value(real_load(type.dtype, element) / real_unit(type));
 }
 
 BODY void element_store(struct type type, void *element, int64_t value) {
     if (is_real(type.dtype))
-        real_store(type.dtype, element, (double)value);
+        real_store(type.dtype, element, value_to_real(value) * real_unit(type));
     else if (type.dtype == TSR_RANGE)
         *(tsr_range *)element = value_range(TSR_RANGE, value);
     else if (type.dtype == TSR_I64)
@@ -145,16 +150,16 @@ BODY void element_store(struct type type, void *element, int64_t value) {
             ((uint8_t *)element)[b] = opaque_byte((uint64_t)value, b);
 }
 
-/* Reals fold as reals, since the view may hold an infinite identity. */
+/* A minimum or maximum is found by comparing, which would go wrong if the view held a NaN. */
 BODY void element_fold(struct type type, int op, void *element, int64_t value) {
     if (!is_real(type.dtype)) {
         element_store(type, element, fold_whole(type, op, element_load(type, element), value));
         return;
     }
     double a = real_load(type.dtype, element);
-    double b = (double)value;
-    double extreme = (a < b) == (op == TSR_MIN) ? a : b;
-    real_store(type.dtype, element, op == TSR_SUM ? a + b : op == TSR_PROD ? a * b : extreme);
+    double b = value_to_real(value) * real_unit(type);
+    bool wins = op == TSR_MIN ? b < a || (b == a && signbit(b)) : b > a || (b == a && !signbit(b));
+    real_store(type.dtype, element, op == TSR_SUM ? a + b : op == TSR_PROD ? a * b : wins ? b : a);
 }
 
 /* ---- Walking a view, row by row or run by run ---- */
@@ -167,8 +172,10 @@ struct walk {
     char *element;
 };
 
-BODY struct type view_type(const tsr_view *view) {
-    struct type type = {view->dtype, view->element_size};
+/* Factors are plain numbers, whatever they multiply. */
+BODY struct type operand_type(const struct operand *operand) {
+    struct type type = {operand->view.dtype, operand->view.element_size,
+                        operand->subnormal && operand->op != TSR_PROD};
     return type;
 }
 
@@ -231,7 +238,7 @@ BODY int64_t walk_place(const struct operand *operand, const struct walk *walk) 
 /* ---- The task ---- */
 
 BODY uint64_t operand_sum_up(const struct operand *operand, uint64_t salt) {
-    struct type type = view_type(&operand->view);
+    struct type type = operand_type(operand);
     uint64_t sum = 0;
     for (struct walk walk = walk_start(operand); walk_next(operand, &walk);)
         sum += noise_at(salt, walk_place(operand, &walk), element_load(type, walk.element));
@@ -239,7 +246,7 @@ BODY uint64_t operand_sum_up(const struct operand *operand, uint64_t salt) {
 }
 
 BODY void operand_change(const struct operand *operand, uint64_t salt) {
-    struct type type = view_type(&operand->view);
+    struct type type = operand_type(operand);
     bool reads = operand->privilege == TSR_PRIVILEGE_READ_WRITE;
     for (struct walk walk = walk_start(operand); walk_next(operand, &walk);) {
         int64_t old = reads ? element_load(type, walk.element) : 0;

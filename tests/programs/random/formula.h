@@ -2,10 +2,12 @@
  * It compiles as C and as CUDA C++.
  *
  * Every value is a whole number. Integer types use all their bits and wrap. Real types keep to a
- * range in which every sum and product is exact, so no order of reduction changes a bit. A range
- * is two 32-bit halves of one number, and an opaque struct repeats a number's bytes. */
+ * range in which every sum and product is exact, so no order of reduction changes a bit. A few
+ * numbers beyond that range stand for -0, NaN and the infinities. A range is two 32-bit halves of
+ * one number, and an opaque struct repeats a number's bytes. */
 #pragma once
 
+#include <math.h>
 #include <tsr_runtime.h>
 
 #ifdef __CUDACC__
@@ -22,7 +24,13 @@ enum { OP_XOR = TSR_MAX + 1, OP_XNOR };
 struct type {
     tsr_dtype dtype;
     int size;
+    bool subnormal; /* a real element counts in units of its type's smallest number */
 };
+
+#define MINUS_ZERO INT64_MAX
+#define NOT_A_NUMBER (INT64_MAX - 1)
+#define PLUS_INFINITY (INT64_MAX - 2)
+#define MINUS_INFINITY (INT64_MAX - 3)
 
 SHARED uint64_t mix(uint64_t a, uint64_t b) {
     uint64_t x = (a ^ (b * 0xd1342543de82ef95U)) * 0x9e3779b97f4a7c15U;
@@ -43,6 +51,32 @@ SHARED int64_t exact_limit(tsr_dtype dtype) {
 /* Fresh values of a real type are at most this, which leaves room for reductions. */
 SHARED int64_t fresh_limit(tsr_dtype dtype) {
     return dtype == TSR_BF16 ? 30 : dtype == TSR_F16 ? 120 : dtype == TSR_F32 ? 4000 : 1 << 30;
+}
+
+SHARED double value_to_real(int64_t value) {
+    if (value == MINUS_ZERO) return -0.0;
+    if (value == NOT_A_NUMBER) return NAN;
+    return value == PLUS_INFINITY ? INFINITY : value == MINUS_INFINITY ? -INFINITY : (double)value;
+}
+
+/* All NaNs are alike. What no program makes, such as a fraction, gives INT64_MIN. */
+SHARED int64_t real_to_value(double real) {
+    if (isnan(real)) return NOT_A_NUMBER;
+    if (isinf(real)) return real > 0 ? PLUS_INFINITY : MINUS_INFINITY;
+    if (real == 0) return signbit(real) ? MINUS_ZERO : 0;
+    bool whole = real > -1e18 && real < 1e18 && real == (double)(int64_t)real;
+    return whole ? (int64_t)real : INT64_MIN;
+}
+
+/* One time in `period`, which is a power of two, a special value takes the place of `usual`. */
+SHARED int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
+    if ((noise >> 8) % period) return usual;
+    uint64_t which = (noise >> 20) % 8;
+    return which < 2   ? 0
+           : which < 4 ? MINUS_ZERO
+           : which < 6 ? NOT_A_NUMBER
+           : which < 7 ? PLUS_INFINITY
+                       : MINUS_INFINITY;
 }
 
 SHARED int64_t wrap(struct type type, uint64_t bits) {
@@ -70,23 +104,33 @@ SHARED int64_t within(int64_t limit, uint64_t noise) {
 
 /* With a `span`, it is an index below that, or a short range of them, or lies just outside. */
 SHARED int64_t fresh_value(struct type type, int64_t span, uint64_t noise) {
-    if (is_real(type.dtype)) return within(fresh_limit(type.dtype), noise);
+    if (is_real(type.dtype)) return or_special(within(fresh_limit(type.dtype), noise), 4, noise);
     if (!span) return wrap(type, noise);
     int64_t index = (int64_t)(((noise >> 32) * (uint64_t)(span + 2)) >> 32) - 1;
     if (type.dtype == TSR_RANGE) return range_value(index, index + (int64_t)(noise % 6) - 1);
     return wrap(type, (uint64_t)index);
 }
 
-/* What a task folds in. No factor is zero or, among integers, even: it would hide the others. */
+/* A quarter are the identity, so that some elements have nothing else folded in. Special terms and
+ * factors are rare, since most of them hide the others. */
+SHARED int64_t real_contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
+    bool nothing = (noise >> 4) % 4 == 0;
+    if (op == TSR_SUM)
+        return nothing ? MINUS_ZERO : or_special(within(amplitude, noise), 32, noise);
+    if (op == TSR_PROD)
+        return nothing ? 1
+                       : or_special((noise & 1 ? -1 : 1) * (noise & 2 ? amplitude : 1), 32, noise);
+    if (nothing) return op == TSR_MIN ? PLUS_INFINITY : MINUS_INFINITY;
+    return fresh_value(type, 0, noise);
+}
+
+/* What a task folds in. No integer factor is even: it would hide the others. */
 SHARED int64_t contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
-    if (op == TSR_SUM && is_real(type.dtype)) return within(amplitude, noise);
-    if (op != TSR_PROD) return fresh_value(type, 0, noise);
-    if (!is_real(type.dtype)) return wrap(type, noise | 1);
-    return (noise & 1 ? -1 : 1) * (noise & 2 ? amplitude : 1);
+    if (is_real(type.dtype)) return real_contribution(type, op, amplitude, noise);
+    return op == TSR_PROD ? wrap(type, noise | 1) : fresh_value(type, 0, noise);
 }
 
 SHARED int64_t fold_whole(struct type type, int op, int64_t a, int64_t b) {
-    if (is_real(type.dtype)) type.size = 8;
     if (op == TSR_SUM) return wrap(type, (uint64_t)a + (uint64_t)b);
     if (op == TSR_PROD) return wrap(type, (uint64_t)a * (uint64_t)b);
     if (op == OP_XOR) return wrap(type, (uint64_t)(a ^ b));

@@ -141,6 +141,7 @@ struct program *program_generate(int seed, bool crowded) {
     assert(program);
     program->seed = seed;
     program->crowded = crowded;
+    program->subnormal = mix((uint64_t)seed, 1) % 4 == 0;
     enum size size = crowded ? LARGE : first_size(seed);
     struct generator g = {.program = program, .next_size = size};
     g.rich = crowded || (seed % PLAIN_EVERY != 0 && size != VAST);

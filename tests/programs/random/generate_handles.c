@@ -113,7 +113,7 @@ int add_root(struct generator *g, tsr_coords shape) {
                               : (tsr_dtype)between(g, TSR_F16, g->rich ? TSR_RANGE : TSR_I64);
         int size =
             dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
-        types[f] = (struct type){dtype, size};
+        types[f] = (struct type){.dtype = dtype, .size = size};
     }
     return add_root_of(g, shape, types, count);
 }

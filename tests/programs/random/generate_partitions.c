@@ -152,7 +152,7 @@ static struct use find_field(struct generator *g, int region, tsr_dtype least, t
     }
     const struct region *root = root_of(g->program, region);
     tsr_dtype dtype = (tsr_dtype)between(g, least, most);
-    struct type type = {dtype, (int)tsr_dtype_size(dtype)};
+    struct type type = {.dtype = dtype, .size = (int)tsr_dtype_size(dtype)};
     return region_use(g, add_root_of(g, box_corner(root->piece.box.hi, root->dims), &type, 1));
 }
 

@@ -76,7 +76,8 @@ static void set_values(const struct runner *runner, const struct call *call, con
     struct walk walk = walk_start(&operand);
     EACH_INDEX(i, piece)
         if (walk_next(&operand, &walk))
-            element_store(view_type(view), walk.element, host_value(runner->program, call, i));
+            element_store(use_type(runner->program, &call->use, 0), walk.element,
+                          host_value(runner->program, call, i));
 }
 
 /* The view must have what the field of call `c` held before call `when`. */
@@ -84,7 +85,8 @@ static void expect_values(const struct runner *runner, int c, int when, const ts
                           const struct piece *piece) {
     const int64_t *want = history_before(runner->program, when, &runner->program->calls[c].use, 0);
     struct text why;
-    const char *fault = check_values(&(struct operand){.view = *view}, piece, want, &why);
+    struct operand operand = {.view = *view, .subnormal = runner->program->subnormal};
+    const char *fault = check_values(&operand, piece, want, &why);
     if (fault && !tsr_error(runner->rt)) give_up(runner, c, fault);
 }
 
@@ -115,7 +117,8 @@ static void write_region(const struct runner *runner, const struct call *call, t
     struct array array = fills ? array_create(runner, call, &one, 1) : packed_array(runner, call);
     void *data = array.view.data;
     if (here && fills)
-        element_store(view_type(&array.view), data, host_value(runner->program, call, 0));
+        element_store(use_type(runner->program, &call->use, 0), data,
+                      host_value(runner->program, call, 0));
     if (here && !fills) set_values(runner, call, &array.view, piece_of(runner, call, 0));
 
     if (fills)
@@ -160,7 +163,7 @@ static void visit_core(const struct runner *runner, int c, const struct array *a
         core = cut_box(program, &program->partitions[call->use.partition], array->piece, false);
 
     struct operand operand = {.view = array->view};
-    struct type type = view_type(&array->view);
+    struct type type = use_type(program, &call->use, 0);
     struct walk walk = walk_start(&operand);
     EACH_INDEX(i, piece) {
         bool inside = walk_next(&operand, &walk);

@@ -86,6 +86,20 @@ static uint64_t sum_up(const struct operand *operand, uint64_t salt) {
     return sum;
 }
 
+/* The operators as docs/model.md defines them. */
+static double fold_real(int op, double old, double given) {
+    if (op == TSR_SUM) return old + given;
+    if (op == TSR_PROD) return old * given;
+    if (op == TSR_MAX) return -fold_real(TSR_MIN, -old, -given);
+    if (isnan(given) || given == INFINITY) return old;
+    return isnan(old) || given < old || (given == old && signbit(given)) ? given : old;
+}
+
+static int64_t fold(struct type type, int op, int64_t old, int64_t given) {
+    if (!is_real(type.dtype)) return fold_whole(type, op, old, given);
+    return real_to_value(fold_real(op, value_to_real(old), value_to_real(given)));
+}
+
 static void change(const struct operand *operand, uint64_t salt) {
     const struct use *use = operand->use;
     struct type type = operand->type;
@@ -94,8 +108,8 @@ static void change(const struct operand *operand, uint64_t salt) {
         int64_t *element = &operand->out[i];
         int64_t old = use->privilege == TSR_PRIVILEGE_READ_WRITE ? *element : 0;
         uint64_t noise = noise_at(salt, place_of(operand->by_runs, n++, i), old);
-        *element = use->op ? fold_whole(type, use->op, *element,
-                                        contribution(type, use->op, operand->amplitude, noise))
+        *element = use->op ? fold(type, use->op, *element,
+                                  contribution(type, use->op, operand->amplitude, noise))
                            : fresh_value(type, use->span, noise);
     }
 }

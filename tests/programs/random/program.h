@@ -173,6 +173,7 @@ struct call {
 struct program {
     int seed;
     bool crowded;
+    bool subnormal; /* as in struct type, for all of its real fields */
     int region_count, partition_count, mesh_count, call_count;
     struct history *history;
     struct kept *kept;
@@ -187,7 +188,9 @@ static inline const struct region *root_of(const struct program *program, int re
 }
 
 static inline struct type use_type(const struct program *program, const struct use *use, int f) {
-    return program->regions[use->region].types[use->fields.at[f]];
+    struct type type = program->regions[use->region].types[use->fields.at[f]];
+    type.subnormal = program->subnormal;
+    return type;
 }
 
 /* ---- generate.c ---- */

@@ -103,7 +103,8 @@ static const char *open_access(struct access *access, struct operand *operands) 
                              .overwrites = tsr_call_overwrites(call, u),
                              .privilege = use->privilege,
                              .op = use->op,
-                             .span = use->span};
+                             .span = use->span,
+                             .subnormal = expected.program->subnormal};
     if (tsr_call_privilege(call, u) != use->privilege) return "a privilege is wrong";
     if (use->op && common.overwrites)
         atomic_fetch_add_explicit(&overwrite_count, 1, memory_order_relaxed);

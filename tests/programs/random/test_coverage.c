@@ -137,6 +137,8 @@ static void note_fields(const struct program *program, const struct launch *laun
     for (int f = 0; f < use->fields.count; f++) {
         by_type[how][use_type(program, use, f).dtype][region->dims]++;
         note("a product that grows", use->op == TSR_PROD && use->amplitude[f] > 1);
+        note("a reduction of subnormals",
+             use->op && program->subnormal && is_real(use_type(program, use, f).dtype));
         note("a large identity", use->op == OP_XNOR && use_type(program, use, f).size > 32);
     }
     note("some of a region's fields", use->fields.count < region->type_count);

@@ -34,7 +34,7 @@ const char *check_values(const struct operand *operand, const struct piece *piec
     struct walk walk = walk_start(operand);
     EACH_INDEX(i, piece) {
         if (!walk_next(operand, &walk)) return "a view has too few elements";
-        int64_t got = element_load(view_type(&operand->view), walk.element);
+        int64_t got = element_load(operand_type(operand), walk.element);
         if (got == want[i]) continue;
         snprintf(why->chars, sizeof why->chars,
                  "the %s element of index %" PRId64 " is %" PRId64 "%s, but should be %" PRId64,

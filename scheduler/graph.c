@@ -13,6 +13,8 @@ enum {
 struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     struct graph *graph = memory_lines(sizeof *graph);
     graph->setup = *setup;
+    fp_env_get(&graph->fp_env);
+    fp_env_freshen(&graph->fp_env);
     graph->failed = setup->dry;
     graph->ids.oldest = graph->ids.next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
@@ -41,6 +43,10 @@ void graph_free(struct graph *graph) {
     VEC_FREE(&graph->deferred);
     free(graph->ring);
     free(graph);
+}
+
+const struct fp_env *graph_fp_env(const struct graph *graph) {
+    return &graph->fp_env;
 }
 
 static void grow_ring(struct graph *graph) {

@@ -144,6 +144,7 @@ struct graph {
 
     /* Read by every thread. */
     _Alignas(CACHE_LINE) struct graph_setup setup;
+    struct fp_env fp_env;
     struct workers *workers;
     struct streams *streams;
     _Atomic(struct effects *) effects; /* started for the first node that needs it */

@@ -5,6 +5,7 @@
  * otherwise, only that thread calls these functions. */
 #pragma once
 
+#include "base/user_code.h"
 #include "machine/machine.h"
 #include "transport/transport.h"
 #include <stdatomic.h>
@@ -148,6 +149,7 @@ void node_model(const struct graph *graph, struct node_model *model);
 struct node *node_copy(struct graph *graph, const struct node_model *model); /* as node_create */
 
 /* Any thread may call these. */
+const struct fp_env *graph_fp_env(const struct graph *graph); /* as it was in graph_open */
 void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
 bool graph_failed(const struct graph *graph); /* nodes must then skip their work; always, if dry */

@@ -1,0 +1,28 @@
+/* Calls the program's task and fold functions in the same conditions on every thread.
+ *
+ * Which thread runs such a function depends on timing, and it may be one of the program's own. So
+ * the function always gets the same floating-point environment, the global locale, an errno of 0,
+ * and a stack of thread_stack_size. What it changes of those is undone, and an exception that it
+ * throws goes no further. */
+#pragma once
+
+#include "base/error.h"
+#include "base/fp.h"
+
+#include <locale.h>
+
+struct user_code {
+    const struct fp_env *fp;
+    int *errno_at; /* this thread's; user_code_run sets it */
+};
+
+/* Calls `body`. Returns NULL, or an error for the caller to free if the body threw an exception or
+ * could not be called. The text starts with "it". The body may call this again. */
+struct error *user_code_run(struct user_code *code, void (*body)(void *), void *argument);
+
+/* For a body that calls several functions: undoes what one has changed, before the next. */
+static inline void user_code_reset(const struct user_code *code) {
+    fp_env_set(code->fp);
+    if (uselocale(NULL) != LC_GLOBAL_LOCALE) uselocale(LC_GLOBAL_LOCALE);
+    *code->errno_at = 0;
+}

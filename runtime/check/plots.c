@@ -13,13 +13,6 @@ enum {
     MOST_GPU_MARGIN = 1 << 24,
 };
 
-static struct box box_of_view(const tsr_view *view) {
-    struct box box;
-    memcpy(box.lo, view->lo, sizeof box.lo);
-    memcpy(box.hi, view->hi, sizeof box.hi);
-    return box;
-}
-
 /* They are interleaved, or one may see what the other writes. */
 static bool must_share(const struct stage *stage, int a, int b) {
     const struct stand_in *x = &stage->uses[a];
@@ -114,8 +107,7 @@ void plots_lay_out(struct stage *stage) {
         use->operand = &call_node(stage->call)->operands[u];
         use->real = stage->views[u] = call_use_view(stage->call, u);
         use->view = &stage->views[u];
-        /* The view of a periodic piece reaches past its region, and all of it is the piece's. */
-        if (!use->operand->packed && !use->operand->is_periodic) use->runs = use->operand->runs;
+        use->runs = operand_sparse_runs(use->operand);
     }
     for (int u = 0; u < stage->count; u++)
         if (stage->uses[u].real.data && !stage->uses[u].plot) add_plot(stage, u);

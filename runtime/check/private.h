@@ -84,6 +84,18 @@ static inline bool view_is_strided(const tsr_view *view) {
     return view->order == TSR_ROW_MAJOR || view->order == TSR_COLUMN_MAJOR;
 }
 
+static inline struct box box_of_view(const tsr_view *view) {
+    struct box box;
+    memcpy(box.lo, view->lo, sizeof box.lo);
+    memcpy(box.hi, view->hi, sizeof box.hi);
+    return box;
+}
+
+/* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
+static inline const run_list *operand_sparse_runs(const struct operand *operand) {
+    return operand->packed || operand->is_periodic ? NULL : operand->runs;
+}
+
 /* ---- plots.c ---- */
 
 /* Fills in the uses, views and plots, but for their memory. */

@@ -2,6 +2,8 @@
  * so nothing needs to wait for their release. */
 #include "runtime/host/host.h"
 
+#include "runtime/check/sample.h"
+
 #include <sys/mman.h>
 
 struct tsr_lease {
@@ -10,6 +12,8 @@ struct tsr_lease {
     struct field *field;
     index_list points;
     struct span *spans;
+    tsr_site site;
+    struct sample sample; /* empty unless it may only be read */
 };
 
 static tsr_status check_access(const struct local_pieces *pieces, const tsr_access *access,
@@ -47,6 +51,31 @@ static void take_back(const tsr_runtime *rt, struct allocation *allocation) {
     allocation->data = NULL;
 }
 
+/* Of very many pieces, each lease takes some others. */
+static void take_sample(tsr_lease *lease) {
+    size_t count = lease->points.count;
+    size_t step = (count + SAMPLE_RANGES - 1) / SAMPLE_RANGES;
+    uint64_t seed = lease->entry.a;
+    for (size_t at = count ? seed % step : 0; at < count; at += step) {
+        tsr_view view = tsr_lease_view(lease, (int64_t)at);
+        sample_add(&lease->sample, &view, &lease->spans[at].box,
+                   (int)max64(SAMPLE_RANGES / (int64_t)count, 1), seed, 0);
+    }
+}
+
+/* Only this rank knows, and its copy is spoilt, so this is a failure rather than a refusal. */
+static void check_sample(const tsr_lease *lease, tsr_site end) {
+    struct short_text element;
+    if (sample_compare(&lease->sample, &element) < 0) return;
+    struct error error;
+    error_format(&error, TSR_ERROR_ARGUMENT,
+                 "rank %d acquired region \"%s\" with TSR_READ, but changed its element %s before "
+                 "the lease ended%s; to write, acquire it with TSR_READ_WRITE",
+                 lease->handle.rt->rank, lease->field->info->region_name, element.text,
+                 site_text(end).text);
+    fail_at(lease->handle.rt, lease->site, &error);
+}
+
 static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     struct field *field = pieces->field;
     tsr_runtime *rt = field->rt;
@@ -55,11 +84,9 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     claims_grant(&claim, 1, HOST_CALL);
 
     tsr_lease *lease = NEW(tsr_lease);
-    *lease = (tsr_lease){{.rt = rt},
-                         digest_add(DIGEST_EMPTY, ++rt->objects.serial),
-                         field,
-                         pieces->points,
-                         NEW_ARRAY(struct span, pieces->points.count)};
+    *lease = (tsr_lease){
+        {.rt = rt},     digest_add(DIGEST_EMPTY, ++rt->objects.serial), field,
+        pieces->points, NEW_ARRAY(struct span, pieces->points.count),   .site = rt->site};
     pieces->points = (index_list){0};
     for (size_t at = 0; at < lease->points.count; at++) {
         struct box box = point_box(&pieces->spread, lease->points.at[at]);
@@ -71,6 +98,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     }
     graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
                                      privilege != TSR_PRIVILEGE_READ, NULL, 0));
+    if (privilege == TSR_PRIVILEGE_READ && !graph_failed(rt->graph)) take_sample(lease);
     field->leased = true;
     table_insert(&rt->objects.leases, lease->entry, lease);
     return lease;
@@ -117,6 +145,8 @@ int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i) {
 
 void lease_drop(void *site, void *object) {
     tsr_lease *lease = object;
+    check_sample(lease, *(tsr_site *)site);
+    sample_free(&lease->sample);
     for (size_t at = 0; at < lease->points.count; at++)
         take_back(lease->handle.rt, lease->spans[at].instance->allocation);
     lease->field->leased = false;

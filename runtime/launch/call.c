@@ -232,18 +232,48 @@ bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void
     return answer;
 }
 
-tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies) {
-    call->copies = copies;
-    tsr_status status = function(call);
-    call->copies = NULL;
-    release_scratch(call);
-    return call->failure ? TSR_ERROR_TASK : status;
+/* Runs a body that calls the program's functions. An exception fails the call. */
+static inline void run_user_code(tsr_call *call, void (*body)(void *), void *argument) {
+    call->code.fp = graph_fp_env(runtime_of_call(call)->graph);
+    struct error *thrown = user_code_run(&call->code, body, argument);
+    if (call->failure)
+        free(thrown);
+    else
+        call->failure = thrown;
 }
 
-static void report_failure(tsr_call *call, tsr_status status) {
+/* One function within a call, whose caller has to clean up even after an exception. */
+struct inner_call {
+    tsr_call *call;
+    tsr_task_fn function; /* or else: */
+    bool (*question)(tsr_call *call);
+    int result;
+};
+
+static void run_inner_call(void *argument) {
+    struct inner_call *inner = argument;
+    inner->result =
+        inner->function ? (int)inner->function(inner->call) : inner->question(inner->call);
+}
+
+bool call_ask(tsr_call *call, bool (*question)(tsr_call *call)) {
+    struct inner_call inner = {call, .question = question};
+    run_user_code(call, run_inner_call, &inner);
+    return inner.result;
+}
+
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies) {
+    struct inner_call inner = {call, .function = function};
+    call->copies = copies;
+    run_user_code(call, run_inner_call, &inner);
+    call->copies = NULL;
+    release_scratch(call);
+    return call->failure ? TSR_ERROR_TASK : (tsr_status)inner.result;
+}
+
+void call_report_failure(tsr_call *call) {
     const struct task_node *node = call->node;
     tsr_coords point = tsr_call_point(call);
-    tsr_call_fail(call, "it returned status %d", (int)status);
     error_prefix(call->failure,
                  "task \"%s\" failed at point %s on rank %d: ", node->variant->task->name,
                  point.count ? coords_text(&point).text : "(0)", tsr_call_rank(call));
@@ -251,19 +281,42 @@ static void report_failure(tsr_call *call, tsr_status status) {
     free(call->failure);
 }
 
-bool call_points(const struct task_node *node, gpu_stream stream, int first, int end) {
-    tsr_task_fn function = node->variant->function;
-    tsr_call call = {.node = node, .at = first, .mover = {&runtime_of_node(node)->memory, stream}};
-    current_call = &call;
-    for (; call.at < end; call.at++) {
-        tsr_status status = function(&call);
-        if (call.scratch.count) release_scratch(&call);
-        if (!status && !call.failure) continue;
-        current_call = NULL;
-        report_failure(&call, status);
-        break;
+bool call_until(tsr_call *call, int end) {
+    tsr_task_fn function = call->node->variant->function;
+    while (call->at < end) {
+        tsr_status status = function(call);
+        if (status) tsr_call_fail(call, "it returned status %d", (int)status);
+        if (call->failure) return false;
+        if (call->scratch.count) release_scratch(call);
+        if (++call->at < call->end) user_code_reset(&call->code);
     }
+    return true;
+}
+
+void call_until_end(tsr_call *call) {
+    call_until(call, call->end);
+}
+
+static void run_walk(void *call) {
+    ((tsr_call *)call)->walk(call);
+}
+
+int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
+                void (*walk)(tsr_call *call)) {
+    tsr_call call = {.node = node,
+                     .at = first,
+                     .mover = {&runtime_of_node(node)->memory, stream},
+                     .walk = walk,
+                     .end = end};
+    current_call = &call;
+    run_user_code(&call, run_walk, &call);
     current_call = NULL;
-    if (call.scratch.at) free(call.scratch.at);
-    return call.at == end;
+    if (call.scratch.at) {
+        release_scratch(&call);
+        free(call.scratch.at);
+    }
+    if (!call.failure) return call.at;
+    current_choice = NULL; /* an exception may have left it */
+    call_report_failure(&call);
+    return -1;
 }

@@ -2,7 +2,7 @@
  * small arguments. */
 #include "runtime/launch/launch.h"
 
-enum { TRACED_POINTS = 256 };
+enum { TRACED_POINTS = 256, SAMPLED_NODES = 8 };
 
 /* Most faults come in a task's first runs, and most of those in its first launch. */
 static void trace_if_new(const struct task_node *node, const tsr_task *task) {
@@ -10,6 +10,23 @@ static void trace_if_new(const struct task_node *node, const tsr_task *task) {
     bool is_new = task->points < TRACED_POINTS;
     bool is_first_launch = task->points == (node->plan ? node->points - node->plan->points : 0);
     if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
+}
+
+/* A task may be launched with the right privileges in one place and the wrong ones in another, so
+ * each source line has its first nodes sampled. On the GPU a sample is waited for, so there a
+ * variant gets just one. */
+bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit) {
+    struct variant *variant = node->variant;
+    bool reads = false;
+    for (int u = 0; u < node->use_count; u++)
+        reads |= node->operands[u].privilege == TSR_PRIVILEGE_READ;
+    bool is_sampled = reads && !variant->task->is_checked &&
+                      strncmp(variant->task->name, "tsr_", strlen("tsr_")) != 0;
+    if (is_sampled && variant_place(variant) == PLACE_GPU)
+        variant->sampled_lines = UINT64_MAX;
+    else if (!is_sampled || ++variant->sampled_nodes % SAMPLED_NODES == 0)
+        variant->sampled_lines |= line_bit;
+    return is_sampled;
 }
 
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
@@ -33,7 +50,8 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     node->node.priority = desc->priority;
     task_node_renew(node, desc);
     if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
-    if (on_gpu && !task->effects && node->count == 1 && node->point_bytes <= MOST_REPLAYED_BYTES)
+    if (on_gpu && !task->effects && !node->sampled && node->count == 1 &&
+        node->point_bytes <= MOST_REPLAYED_BYTES)
         node_allow_replay(graph, task_node_sign);
     if (on_gpu) trace_if_new(node, task);
     return node;

@@ -44,6 +44,7 @@ struct task_node {
     int count;           /* of points */
     uint8_t use_count, access_count;
     bool timed;
+    bool sampled;                   /* see check/sample.h */
     bool divisible;                 /* its points may run side by side */
     atomic_int next_point, sharers; /* 0 until it is shared among workers */
     const struct launch_plan *plan;
@@ -94,12 +95,18 @@ static inline void *task_node_find_args(struct task_node *node) {
     return args;
 }
 
+/* Decides whether the node's read-only data is sampled, until its launch has its bit. */
+bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit);
+
 /* Gives a node what differs from one trip of a loop to the next. */
 static inline void task_node_renew(struct task_node *node, const tsr_launch_desc *desc) {
     void *args = task_node_find_args(node);
     if (args) memcpy(args, desc->args.data, desc->args.size);
     node->site = desc->header.site;
     node->timed = cost_is_due(desc->task, node->node.brief);
+    uint64_t line_bit = UINT64_C(1) << (node->site.line & 63);
+    node->sampled =
+        !(node->variant->sampled_lines & line_bit) && task_node_plan_sample(node, line_bit);
 }
 
 /* Begins a node of the graph, like a draft. */
@@ -138,10 +145,23 @@ struct tsr_call {
     }) scratch;
     const tsr_view *copies; /* see call_on_copies */
     struct error *failure;  /* made when the point fails */
+    struct user_code code;
+    void (*walk)(tsr_call *call); /* these two are call_points' */
+    int end;
 };
 
-/* Returns false if one of the points fails. */
-bool call_points(const struct task_node *node, gpu_stream stream, int first, int end);
+/* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
+ * Returns the first point that has not been run, or -1 if one has failed. */
+int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
+                void (*walk)(tsr_call *call));
+bool call_until(tsr_call *call, int end); /* false if a point fails */
+void call_until_end(tsr_call *call);      /* the plain `walk` */
+
+/* Fails the job with the call's failure, which it frees. */
+void call_report_failure(tsr_call *call);
+
+/* Asks a function of the program's about the call. If it throws, that fails the call. */
+bool call_ask(tsr_call *call, bool (*question)(tsr_call *call));
 
 /* Lets a function look at the node's first point. A failure there only makes the answer false. */
 bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),

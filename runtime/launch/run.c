@@ -1,24 +1,24 @@
 /* Runs a task node. Its points share the node because they were expected to be short. If they prove
  * long while other workers idle, those join in, and all take one point at a time. */
-#include "runtime/launch/node.h"
+#include "runtime/check/sample.h"
 
 /* The clock is read after about this much work, and after at most this many points. */
 enum { LOOK_NS = 256, MOST_UNSEEN = 8 };
 
-static int run_watched(const struct task_node *node, const struct graph *graph) {
+static void call_while_short(tsr_call *call) {
+    const struct task_node *node = call->node;
+    const struct graph *graph = node->variant->task->handle.rt->graph;
     int64_t cost = atomic_load_explicit(&node->variant->cost_ns, memory_order_relaxed);
     int step = cost * MOST_UNSEEN < LOOK_NS ? MOST_UNSEEN : cost * 2 < LOOK_NS ? 2 : 1;
     int64_t since = 0;
-    for (int at = 0, end = 1; at < node->count; at = end, end += step) {
+    for (int end = 1; call->at < node->count; end += step) {
         if (graph_has_idle_worker(graph)) {
             int64_t now = clock_ns();
             if (!since) since = now;
-            if (now - since > BRIEF_NS && at + 1 < node->count) return at;
+            if (now - since > BRIEF_NS && call->at + 1 < node->count) return;
         }
-        if (end > node->count) end = node->count;
-        if (!call_points(node, NULL, at, end)) break;
+        if (!call_until(call, (int)min64(end, node->count))) return;
     }
-    return node->count;
 }
 
 struct record task_node_record(const struct task_node *node, int first, int end) {
@@ -30,23 +30,20 @@ struct record task_node_record(const struct task_node *node, int first, int end)
                                (int64_t)((uint64_t)node->point_bytes * (uint64_t)(end - first))};
 }
 
-static inline int run_timed(const struct task_node *node, const struct graph *graph) {
+static inline int run_timed(const struct task_node *node) {
     int64_t start = node->timed ? clock_ns() : 0;
-    int done = node->count;
-    if (node->divisible)
-        done = run_watched(node, graph);
-    else
-        call_points(node, NULL, 0, node->count);
+    int done = call_points(node, NULL, 0, node->count,
+                           node->divisible ? call_while_short : call_until_end);
+    if (done < 0) return node->count;
     if (node->timed || done < node->count)
         cost_note(node->variant, node->point_bytes, done,
                   node->timed ? clock_ns() - start : BRIEF_NS);
     return done;
 }
 
-__attribute__((noinline)) static int run_recorded(const struct task_node *node,
-                                                  const struct graph *graph) {
+__attribute__((noinline)) static int run_recorded(const struct task_node *node) {
     struct stretch stretch = stretch_begin(node->label, task_node_record(node, 0, node->count));
-    int done = run_timed(node, graph);
+    int done = run_timed(node);
     if (stretch.record && done < node->count) {
         stretch.record->points = (uint32_t)done;
         stretch.record->bytes = task_node_record(node, 0, done).bytes;
@@ -55,15 +52,34 @@ __attribute__((noinline)) static int run_recorded(const struct task_node *node,
     return done;
 }
 
+static inline int run_on_host(const struct task_node *node) {
+    return node->label ? run_recorded(node) : run_timed(node);
+}
+
+/* The sample is no part of the time that is measured. */
+__attribute__((noinline)) static int run_sampled(const struct task_node *node) {
+    struct sample sample = sample_before_task(node, NULL);
+    int done = run_on_host(node);
+    sample_after_task(&sample, node);
+    return done;
+}
+
 int task_node_run_here(const struct task_node *node, const struct graph *graph) {
     if (graph_failed(graph)) return node->count;
-    return node->label ? run_recorded(node, graph) : run_timed(node, graph);
+    return node->sampled ? run_sampled(node) : run_on_host(node);
+}
+
+static void run_on_gpu(const struct task_node *node, gpu_stream stream) {
+    struct sample sample;
+    if (node->sampled) sample = sample_before_task(node, stream);
+    call_points(node, stream, 0, node->count, call_until_end);
+    if (node->sampled) sample_after_task(&sample, node);
 }
 
 static bool run_point(const struct task_node *node, int at) {
-    if (!node->label) return call_points(node, NULL, at, at + 1);
+    if (!node->label) return call_points(node, NULL, at, at + 1, call_until_end) >= 0;
     struct stretch stretch = stretch_begin(node->label, task_node_record(node, at, at + 1));
-    bool went_well = call_points(node, NULL, at, at + 1);
+    bool went_well = call_points(node, NULL, at, at + 1, call_until_end) >= 0;
     stretch_end(node->label, stretch);
     return went_well;
 }
@@ -86,7 +102,7 @@ bool task_node_run(struct node *header, gpu_stream stream) {
     struct task_node *node = (struct task_node *)header;
     if (atomic_load_explicit(&node->sharers, memory_order_relaxed)) return run_shared(node);
     if (stream) {
-        if (!graph_failed(header->graph)) call_points(node, stream, 0, node->count);
+        if (!graph_failed(header->graph)) run_on_gpu(node, stream);
         return true;
     }
     int done = task_node_run_here(node, header->graph);

@@ -1,0 +1,36 @@
+/* The check that is always on: whether data that may only be read has changed. It keeps a copy of
+ * some ranges of the data, of bounded size, and compares them later. A small piece is covered
+ * whole. It never writes or protects the data, so other readers are not disturbed. */
+#pragma once
+
+#include "runtime/launch/node.h"
+
+/* All zeros is an empty sample of host memory. */
+struct sample {
+    struct mover mover; /* it has a stream if the data is on the GPU; reading then blocks */
+    VEC(struct sampled_range {
+        const char *data;
+        int64_t at[TSR_MAX_DIMS]; /* its first element */
+        int count;
+        int element_size;
+        int dims;
+        int along; /* the dimension in which its elements follow each other */
+        int owner;
+        char *copy;
+    }) ranges;
+};
+
+enum { SAMPLE_RANGES = 256 }; /* that one access gets on the host */
+
+/* Adds up to `most` ranges of a box within a view. The seed picks them, if the box has more. */
+void sample_add(struct sample *sample, const tsr_view *view, const struct box *box, int most,
+                uint64_t seed, int owner);
+
+/* Returns the owner of the first element that has changed, and names that; or else -1. */
+int sample_compare(const struct sample *sample, struct short_text *element);
+void sample_free(struct sample *sample);
+
+/* Around a node's run: samples what its first point may only read; and then fails the task if that
+ * has changed, and frees the sample. */
+struct sample sample_before_task(const struct task_node *node, gpu_stream stream);
+void sample_after_task(struct sample *sample, const struct task_node *node);

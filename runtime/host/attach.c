@@ -3,16 +3,27 @@
 
 #include <inttypes.h>
 
+/* The bytes of a buffer: from `start` to `end`, rows of `width` that begin every `pitch`. */
+struct extent {
+    int64_t start, end, width, pitch;
+    int64_t piece;
+    const tsr_attachment *owner; /* NULL while it is only proposed */
+};
+typedef VEC(struct extent) extent_list;
+
 struct tsr_attachment {
     struct handle handle;
     const struct root *root;
     struct field *field;
     struct spread core;     /* the pieces without their halos */
     VEC(struct span) spans; /* of those, on this rank */
+    extent_list extents;
+    tsr_site site;
 };
 
 static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                               const tsr_buffer *buffer, struct error *error) {
+                               const tsr_buffer *buffer, extent_list *extents,
+                               struct error *error) {
     const struct field_info *info = pieces->field->info;
     struct box box = point_box(&pieces->spread, (int)buffer->piece);
     int fastest = desc->order == TSR_COLUMN_MAJOR ? 0 : info->frame.dims - 1;
@@ -33,12 +44,77 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
                          "it is not %zu bytes of the memory of this rank's GPU", size);
     if (!desc->on_gpu && gpu && gpu_owns(gpu, buffer->data, 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "it is GPU memory: say .on_gpu = true");
+
+    /* In a dry run, an address on the GPU may be made up. */
+    int64_t start = (int64_t)(uintptr_t)buffer->data;
+    if (!desc->on_gpu || !pieces->field->rt->dry)
+        VEC_PUSH(extents, (struct extent){start, start + (int64_t)size, width * info->size,
+                                          pitch * info->size, buffer->piece, NULL});
     return TSR_OK;
+}
+
+/* Buffers may be interleaved, as the columns of one array are, so this goes through the rows of the
+ * later one. Their offsets within the other's pitch come round again, with equal pitches at once.
+ */
+static bool extents_overlap(const struct extent *first, const struct extent *later) {
+    int64_t first_offset = (later->start - first->start) % first->pitch;
+    for (int64_t row = later->start; row < min64(later->end, first->end); row += later->pitch) {
+        int64_t offset = (row - first->start) % first->pitch;
+        if (offset < first->width || offset + later->width > first->pitch) return true;
+        if (row > later->start && offset == first_offset) break;
+    }
+    return false;
+}
+
+static int by_start(const void *a, const void *b) {
+    const struct extent *x = a;
+    const struct extent *y = b;
+    if (x->start != y->start) return x->start < y->start ? -1 : 1;
+    return (x->piece > y->piece) - (x->piece < y->piece);
+}
+
+static tsr_status word_overlap(const struct extent *a, const struct extent *b,
+                               struct error *error) {
+    const struct extent *ours = a->owner ? b : a;
+    const struct extent *other = a->owner ? a : b;
+    error_format(error, TSR_ERROR_ARGUMENT,
+                 "the buffer for piece %" PRId64 " overlaps that for piece %" PRId64, ours->piece,
+                 other->piece);
+    if (other->owner)
+        error_append(error, " of region \"%s\", which was attached%s", other->owner->root->name,
+                     site_text(other->owner->site).text);
+    return error->status;
+}
+
+/* The host's memory and the GPU's have one address space. */
+static tsr_status check_overlaps(const tsr_runtime *rt, const extent_list *proposed,
+                                 struct error *error) {
+    extent_list all = {0};
+    int64_t start = INT64_MAX;
+    int64_t end = INT64_MIN;
+    VEC_EACH(extent, proposed) {
+        VEC_PUSH(&all, *extent);
+        start = min64(start, extent->start);
+        end = max64(end, extent->end);
+    }
+    VEC_EACH(attachment, &rt->objects.attachments)
+        VEC_EACH(extent, &(*attachment)->extents)
+            if (extent->start < end && extent->end > start) VEC_PUSH(&all, *extent);
+    if (all.count) qsort(all.at, all.count, sizeof *all.at, by_start);
+
+    tsr_status status = TSR_OK;
+    VEC_EACH(first, &all)
+        for (const struct extent *later = first + 1;
+             !status && later < all.at + all.count && later->start < first->end; later++)
+            if (!(first->owner && later->owner) && extents_overlap(first, later))
+                status = word_overlap(first, later, error);
+    VEC_FREE(&all);
+    return status;
 }
 
 /* Puts the buffers in the order of this rank's points. One for an empty piece is ignored. */
 static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                               tsr_buffer *buffers, struct error *error) {
+                               tsr_buffer *buffers, extent_list *extents, struct error *error) {
     const tsr_list *list = &desc->buffers;
     int64_t count = pieces->spread.deal ? pieces->spread.deal->placement->point_count : 1;
     const char *problem = list_problem(list, sizeof *buffers);
@@ -53,7 +129,7 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
         if (at < 0 || buffers[at].data)
             error_format(error, TSR_ERROR_ARGUMENT,
                          at < 0 ? "the rank has no such piece" : "it is given twice");
-        else if (!check_buffer(pieces, desc, &buffer, error))
+        else if (!check_buffer(pieces, desc, &buffer, extents, error))
             buffers[at] = buffer;
         if (error->status)
             return error_prefix(error, "the buffer for piece %" PRId64 ": ", buffer.piece);
@@ -67,7 +143,7 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
 
 /* Only each rank knows whether its own buffers are right, so the ranks agree before going on. */
 static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                                   tsr_buffer *buffers) {
+                                   tsr_buffer *buffers, extent_list *extents) {
     tsr_runtime *rt = pieces->field->rt;
     const char *name = pieces->region->root->name;
     tsr_site site = desc->header.site;
@@ -78,20 +154,25 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
 
     struct error error = {0};
-    if (sort_buffers(pieces, desc, buffers, &error))
+    if (sort_buffers(pieces, desc, buffers, extents, &error) || check_overlaps(rt, extents, &error))
         error_prefix(&error, "cannot attach region \"%s\" on rank %d: ", name, rt->rank);
     return client_agree(rt, site, &error, pieces->spread.key,
                         "the ranks do not attach the same pieces to the same ranks");
 }
 
 static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                              const tsr_buffer *buffers) {
+                              const tsr_buffer *buffers, const extent_list *extents) {
     struct field *field = pieces->field;
     tsr_attachment *attachment = NEW(tsr_attachment);
     *attachment = (tsr_attachment){.handle.rt = field->rt,
                                    .root = pieces->region->root,
                                    .field = field,
-                                   .core = spread_core(&pieces->spread)};
+                                   .core = spread_core(&pieces->spread),
+                                   .site = desc->header.site};
+    VEC_EACH(extent, extents) {
+        extent->owner = attachment;
+        VEC_PUSH(&attachment->extents, *extent);
+    }
     struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
     drawing_add(field->rt->drawing, "tsr_attach", 0, field->rt->site, &claim, 1);
     claims_grant(&claim, 1, HOST_CALL);
@@ -119,12 +200,15 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
         return NULL;
     journal_use(rt, "tsr_attach", target, NULL, 0);
     tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
-    tsr_attachment *attachment =
-        agree_on_buffers(&pieces, &desc, buffers) ? NULL : attach(&pieces, &desc, buffers);
+    extent_list extents = {0};
+    tsr_attachment *attachment = agree_on_buffers(&pieces, &desc, buffers, &extents)
+                                     ? NULL
+                                     : attach(&pieces, &desc, buffers, &extents);
     if (attachment && desc.ranks.count && target.region) target.region->spread = pieces.spread;
     if (attachment && desc.ranks.count && !target.region)
         partition_move_homes(target.partition, pieces.spread.deal->placement);
     free(buffers);
+    VEC_FREE(&extents);
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : attachment;
 }
@@ -152,6 +236,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     if (ends.count) journal_await(field->rt, comparison);
     VEC_FREE(&ends);
     VEC_FREE(&attachment->spans);
+    VEC_FREE(&attachment->extents);
     spread_release(&attachment->core);
     handle_bury(&attachment->handle, site);
 }

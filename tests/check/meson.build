@@ -16,3 +16,8 @@ test('check-calls',
       '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1)],
     dependencies: [tessera_dep, job_dep]),
   depends: tsr_launch, env: check_env, timeout: 120)
+
+test('check-defaults',
+  executable('test-defaults', 'test_defaults.c', c_args: '-Wno-unused-parameter',
+    dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch, env: check_env, timeout: 120)

@@ -78,9 +78,11 @@ uint16_t tsr_f16_from_float(float value) {
     float size = fabsf(value);
     if (isnan(value)) return (uint16_t)(sign | 0x7e00);
     if (size >= 65520) return (uint16_t)(sign | 0x7c00);
-    /* A float just above a half has the spacing of f16's subnormals, so adding does
-     * the rounding. */
-    if (size < 0x1p-14F) return (uint16_t)(sign | (bits_of(size + 0.5F) - bits_of(0.5F)));
+    if (size < 0x1p-25F) return (uint16_t)sign;
+    /* A subnormal is rounded in integers too, since arithmetic would follow the rounding mode. */
+    if (size < 0x1p-14F)
+        return (uint16_t)(sign | round_off((bits_of(size) & 0x7fffff) | 0x800000,
+                                           126 - (int)(bits_of(size) >> 23)));
     return (uint16_t)(sign | round_off(bits_of(size) - ((127U - 15) << 23), 13));
 }
 

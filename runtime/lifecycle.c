@@ -1,4 +1,5 @@
 /* Starting the runtime, waiting for it, and ending it. */
+#include "base/openmp.h"
 #include "runtime/check/check.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/host/host.h"
@@ -201,7 +202,10 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
         rt->on_error = desc.on_error;
         rt->user = desc.user;
         exhaustion_heed(rt);
+        thread_enlarge_default_stack();
+        struct binding *binding = openmp_unbind();
         if (start(rt, &desc, &error)) runtime_fail(rt, &error);
+        openmp_rebind(binding);
         if (!tsr_error(rt)) return rt;
     }
     stop(rt);

@@ -14,6 +14,7 @@ struct sum_node {
     atomic_int unfinished;       /* of the two */
     bool swaps, theirs_first;
     struct memory *memory;
+    tsr_op op;
     fold_fn *fold;
     int64_t count;
     char *total;                      /* NULL if the spans are not dense, and so are packed */
@@ -22,11 +23,18 @@ struct sum_node {
     _Alignas(16) struct span spans[]; /* and after them, the buffer if it is small */
 };
 
+static void fold_both(void *argument) {
+    const struct sum_node *self = argument;
+    if (self->theirs_first)
+        self->fold(self->theirs.data, self->ours.data, self->count);
+    else
+        self->fold(self->ours.data, self->theirs.data, self->count);
+}
+
 static void add(struct sum_node *self) {
     struct mover mover = {.memory = self->memory};
     char *first = self->theirs_first ? self->theirs.data : self->ours.data;
-    char *second = self->theirs_first ? self->ours.data : self->theirs.data;
-    self->fold(first, second, self->count);
+    fold_run(self->memory, self->op, fold_both, self);
     if (!self->total)
         spans_unpack(&mover, self->spans, self->span_count, first, 0);
     else if (first != self->total)
@@ -108,6 +116,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
     node->swaps = swaps;
     node->theirs_first = theirs_first;
     node->memory = memory;
+    node->op = op;
     node->fold = fold_for(memory, op, info->dtype);
     node->count = (int64_t)parcel->size / info->size;
     node->total = total ? span_data(total) : node->ours.data;

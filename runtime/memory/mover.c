@@ -89,6 +89,21 @@ fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
     return op >= FIRST_USER_OP ? memory->user_ops[op]->fold : op_fold(op, dtype);
 }
 
+void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void *argument) {
+    if (op < FIRST_USER_OP) {
+        FP_DEFAULT_SCOPE;
+        body(argument);
+        return;
+    }
+    struct user_code code = {.fp = graph_fp_env(memory->graph)};
+    struct error *error = user_code_run(&code, body, argument);
+    if (!error) return;
+    error_prefix(error, "operator \"%s\" failed on rank %d: ", memory->user_ops[op]->name,
+                 memory->rank);
+    graph_fail(memory->graph, error);
+    free(error);
+}
+
 /* Copies, or with an operator folds, within one place. */
 static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_view *from,
                        tsr_op op) {
@@ -155,12 +170,27 @@ static bool pick_one_by_one(void *buffer, const struct side *from) {
     return size == 8 || size == 4;
 }
 
+struct moving {
+    const struct mover *mover;
+    const struct side *to, *from;
+    tsr_op op;
+};
+
+static void move_now(void *argument) {
+    const struct moving *it = argument;
+    if (it->to->excerpt || it->from->excerpt)
+        move_runs(it->to, it->from, fold_for(it->mover->memory, it->op, it->to->view.dtype));
+    else
+        mover_move(it->mover, &it->to->view, &it->from->view, it->op);
+}
+
 void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
                 tsr_op op) {
-    if (to->excerpt || from->excerpt)
-        move_runs(to, from, fold_for(mover->memory, op, to->view.dtype));
+    struct moving moving = {mover, to, from, op};
+    if (op && !mover->stream)
+        fold_run(mover->memory, op, move_now, &moving);
     else
-        mover_move(mover, &to->view, &from->view, op);
+        move_now(&moving);
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {

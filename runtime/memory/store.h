@@ -46,6 +46,10 @@ enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_o
 struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
 fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* NULL for no op */
 
+/* Calls a body that folds with `op` on the host, with the same result on any thread. A built-in
+ * operator gets the default floating-point modes, and one of the program's is run as a task is. */
+void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void *argument);
+
 /* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and
  * pins it. */
 struct instance *store_find(struct store *store, const struct box *box, enum place place);

@@ -4,6 +4,8 @@
  * only to itself and so is copied. */
 #include "runtime/storage/layout.h"
 
+#include "base/fp.h"
+
 #include <math.h>
 
 const struct stored_type stored_types[STORED_COUNT] = {
@@ -172,6 +174,7 @@ void line_convert(struct line to, tsr_dtype dtype, struct line from,
         return;
     }
 
+    FP_DEFAULT_SCOPE;
     union batch batch, wide;
     for (int64_t done = 0; done < count; done += BATCH) {
         int64_t n = min64(count - done, BATCH);

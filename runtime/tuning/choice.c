@@ -52,7 +52,7 @@ static bool may_take_over(const struct variant *variant, const tsr_call *call) {
 static bool serves(tsr_call *call, const struct choice *choice) {
     if (!choice->variant->serves) return true;
     current_choice = choice;
-    bool answer = choice->variant->serves(call);
+    bool answer = call_ask(call, choice->variant->serves);
     current_choice = NULL;
     return answer;
 }

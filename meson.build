@@ -19,6 +19,7 @@ libdl = dependency('dl')
 libuv = dependency('libuv')
 hwloc = dependency('hwloc')
 libjansson = dependency('jansson')
+xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)
 ucx = dependency('ucx', include_type: 'system')
 
 public_include = include_directories('include')
@@ -48,7 +49,7 @@ endforeach
 
 # Each folder adds its sources, and what they need.
 library_sources = []
-library_deps = [threads, libm, libdl]
+library_deps = [threads, libm, libdl, xxhash]
 subdir('include')
 subdir('base')
 subdir('machine')

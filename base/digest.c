@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+uint64_t hash_bytes(const void *data, size_t size) {
+    return XXH3_64bits(data, size);
+}
+
 struct digest digest_bytes(struct digest digest, const void *data, size_t size) {
     digest = digest_add(digest, size);
     uint64_t word;

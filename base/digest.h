@@ -26,6 +26,7 @@ static inline bool digest_equal(struct digest x, struct digest y) {
     return x.a == y.a && x.b == y.b;
 }
 
+uint64_t hash_bytes(const void *data, size_t size);
 struct digest digest_bytes(struct digest digest, const void *data, size_t size);
 struct digest digest_string(struct digest digest, const char *text); /* NULL is like "" */
 

@@ -31,6 +31,9 @@ TSR_API_ tsr_op tsr_call_op(tsr_call *call, int access); /* 0 unless it is a RED
 TSR_API_ const void *tsr_call_args(const tsr_call *call);
 TSR_API_ size_t tsr_call_args_size(const tsr_call *call);
 
+/* The `.user` of the variant that is running, or else that of its task. */
+TSR_API_ void *tsr_call_user(const tsr_call *call);
+
 /* This call's point in the launch's grid, and its row-major number. A single task is point 0. */
 TSR_API_ tsr_coords tsr_call_point(const tsr_call *call);
 TSR_API_ int64_t tsr_call_point_index(const tsr_call *call);

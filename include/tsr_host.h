@@ -13,7 +13,10 @@ typedef struct tsr_lease tsr_lease;
 /* ---- Values ----
  *
  * An array is dense and row-major, and has exactly the region's size; a sparse region's is packed.
- * With `.ranks = TSR_RANKS(r)`, every rank makes the call, but only rank r's array is used. */
+ * With `.ranks = TSR_RANKS(r)`, every rank makes the call, but only rank r's array is used.
+ *
+ * Nothing is converted, so numbers of another C type than the field's are refused. To pass their
+ * bits on purpose, cast the pointer to void *. An array of unsigned integers counts as bits. */
 
 typedef struct tsr_write_desc {
     tsr_header header;
@@ -26,26 +29,29 @@ typedef struct tsr_read_desc {
     void *data TSR_ZERO_;
     size_t size TSR_ZERO_;
     tsr_list ranks TSR_ZERO_;
+    size_t padding_ TSR_ZERO_;
 } tsr_read_desc;
 
 #define TSR_WRITE_DESC_(buffer, bytes, ...)                                                        \
     TSR_DESC_(tsr_write_desc, .value = TSR_BYTES(buffer, bytes), __VA_ARGS__)
 #define TSR_READ_DESC_(buffer, bytes, ...)                                                         \
-    TSR_DESC_(tsr_read_desc, .data = (buffer), .size = (size_t)(bytes), __VA_ARGS__)
+    TSR_DESC_(tsr_read_desc, .data = (buffer), .size = (size_t)(bytes),                            \
+              __VA_ARGS__.padding_ = TSR_PADDING_AT_(buffer))
 
-/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). As with arrays, only its
- * size is checked and nothing is converted, so give a float for TSR_F32, and not an int. */
+/* Sets every element to one value: tsr_region_fill(region, TSR_VALUE(x)). A struct whose padding is
+ * not known cannot be compared between ranks, so all take rank 0's, and block until they have it.
+ */
 TSR_API_ tsr_status tsr_region_fill(tsr_region *region, const tsr_write_desc *desc);
 #define tsr_region_fill(region, ...)                                                               \
     tsr_region_fill(region, TSR_DESC_(tsr_write_desc, .value = __VA_ARGS__))
 
 /* tsr_region_write(region, array, size). The array is the same on every rank, and is copied before
- * the call returns. */
+ * the call returns. Structs cannot be compared between ranks, so only one rank's are used. */
 TSR_API_ tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *desc);
 #define tsr_region_write(region, ...) tsr_region_write(region, TSR_WRITE_DESC_(__VA_ARGS__, ))
 
 /* tsr_region_read(region, array, size), on every rank. Blocks until the work behind it has ended.
- * A refused read leaves the array as it was, so a loop that waits for a value must check it. */
+ * A refused read leaves the array as it was. */
 TSR_API_ tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read(region, ...) tsr_region_read(region, TSR_READ_DESC_(__VA_ARGS__, ))
 

@@ -103,6 +103,13 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
 #endif
 #define TSR_BYTES(data, size) TSR_MAKE_(tsr_value, (data), (size_t)(size), TSR_PADDING_AT_(data))
 
+/* Ranks compare a value's bytes, other than padding, wherever the compiler says where that is. The
+ * first says that the value has none, so that it is compared under any compiler, and from other
+ * languages. The second says that it may differ by rank: `.args = tsr_per_rank(TSR_VALUE(file))`.
+ * Both may be called anywhere, and cannot fail. */
+TSR_API_ tsr_value tsr_unpadded(tsr_value value);
+TSR_API_ tsr_value tsr_per_rank(tsr_value value);
+
 /* A list whose length is known only at run time: `.access = TSR_ARRAY(accesses, n)`. */
 #define TSR_ARRAY(items, count) TSR_MAKE_(tsr_list, (items), (size_t)(count), sizeof *(items))
 

@@ -1,15 +1,19 @@
-/* How TSR_VALUE and TSR_BYTES tell the runtime which bytes of a value are padding, so that
- * TSR_CHECK compares only the others across ranks. Only the compiler knows, and not every compiler
- * will say. Everything here is private. */
+/* How TSR_VALUE and TSR_BYTES tell the runtime what the compiler knows of a value: which bytes are
+ * padding, so that ranks compare only the others, and what kind of numbers it has. Not every
+ * compiler will say where a struct's padding is. Everything here is private. */
 #ifndef TSR_PADDING_H
 #define TSR_PADDING_H
 
 #include "tsr_types.h"
 
-/* Any greater number stands for a mask. */
+/* The low 24 bits of a value's `padding_`. Any greater number stands for a mask. */
 enum { TSR_PADDING_UNKNOWN_ = 0, TSR_PADDING_NONE_ = 1 };
 
-/* Set by a tsr_init under TSR_CHECK. Until then no mask is made. */
+/* For numbers, the next 4 bits have the size of one, and the 4 after those have one of these. */
+enum { TSR_SIGNED_NUMBERS_ = 1, TSR_UNSIGNED_NUMBERS_ = 2, TSR_REAL_NUMBERS_ = 3 };
+#define TSR_NUMBERS_(kind, type) ((size_t)(kind) << 28 | sizeof(type) << 24 | TSR_PADDING_NONE_)
+
+/* Set when a job of several ranks starts. Until then no mask is made. */
 TSR_API_ int tsr_padding_wanted_;
 
 /* The first gives bytes of all ones. The second takes them back, and returns their number. */
@@ -23,27 +27,43 @@ TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
 #endif
 
 // clang-format off
+
+/* Finds the mask of a type once, and keeps its number in `known`. */
+#define TSR_FIND_MASK_(type, known) \
+    if (!__atomic_load_n(&(known), __ATOMIC_RELAXED) && \
+        __atomic_load_n(&tsr_padding_wanted_, __ATOMIC_RELAXED)) { \
+        void *tsr_mask_ = tsr_padding_begin_(sizeof(type)); \
+        __builtin_clear_padding(TSR_CAST_(type *, tsr_mask_)); \
+        __atomic_store_n(&(known), tsr_padding_end_(tsr_mask_, sizeof(type)), __ATOMIC_RELAXED); \
+    }
+
 #ifdef __cplusplus
 #include <type_traits>
 
-template <class T> constexpr size_t tsr_padding_if_plain_() {
-    return std::is_scalar<T>::value && sizeof(T) <= 8 ? TSR_PADDING_NONE_ : TSR_PADDING_UNKNOWN_;
-}
+#define TSR_CAST_(type, pointer) static_cast<type>(pointer)
 
 /* Characters may stand for anything. */
+template <class T> constexpr size_t tsr_padding_of_numbers_() {
+    return !std::is_arithmetic<T>::value || sizeof(T) == 1 || sizeof(T) > 8 ? size_t{TSR_PADDING_UNKNOWN_}
+           : std::is_floating_point<T>::value ? TSR_NUMBERS_(TSR_REAL_NUMBERS_, T)
+           : std::is_signed<T>::value         ? TSR_NUMBERS_(TSR_SIGNED_NUMBERS_, T)
+                                              : TSR_NUMBERS_(TSR_UNSIGNED_NUMBERS_, T);
+}
+
 template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>
-std::integral_constant<size_t, (sizeof(T) > 1 ? tsr_padding_if_plain_<T>() : 0)> tsr_padding_at_(const T *);
+std::integral_constant<size_t, tsr_padding_of_numbers_<T>()> tsr_padding_at_(const T *);
 std::integral_constant<size_t, 0> tsr_padding_at_(const volatile void *);
 
 template <class T, class = typename std::enable_if<std::is_trivially_copyable<T>::value>::type>
 size_t tsr_padding_of_(const T *) {
+    typedef typename std::remove_all_extents<T>::type item;
+    if (tsr_padding_of_numbers_<item>()) return tsr_padding_of_numbers_<item>();
 #ifdef TSR_FINDS_PADDING_
-    if (!__atomic_load_n(&tsr_padding_wanted_, __ATOMIC_RELAXED)) return TSR_PADDING_UNKNOWN_;
-    void *mask = tsr_padding_begin_(sizeof(T));
-    __builtin_clear_padding(static_cast<T *>(mask));
-    return tsr_padding_end_(mask, sizeof(T));
+    static size_t known;
+    TSR_FIND_MASK_(T, known)
+    return __atomic_load_n(&known, __ATOMIC_RELAXED);
 #else
-    return tsr_padding_if_plain_<typename std::remove_all_extents<T>::type>();
+    return std::is_scalar<item>::value && sizeof(item) <= 8 ? TSR_PADDING_NONE_ : TSR_PADDING_UNKNOWN_;
 #endif
 }
 inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOWN_; }
@@ -52,29 +72,32 @@ inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOW
 #define TSR_PADDING_AT_(data) decltype(tsr_padding_at_(data))::value
 #define TSR_PADDING_OF_(variable) tsr_padding_of_(true ? nullptr : &(variable))
 #else
-#define TSR_PLAIN_(type) type *: 1, const type *: 1
+#define TSR_CAST_(type, pointer) ((type)(pointer))
+
+#define TSR_CASE_(kind, type) type *: TSR_NUMBERS_(kind, type), const type *: TSR_NUMBERS_(kind, type)
+#define TSR_INTEGER_CASE_(type) TSR_CASE_(TSR_SIGNED_NUMBERS_, type), TSR_CASE_(TSR_UNSIGNED_NUMBERS_, unsigned type)
 #define TSR_PADDING_AT_(data) \
-    ((size_t)_Generic((data), TSR_PLAIN_(float), TSR_PLAIN_(double), TSR_PLAIN_(short), \
-                      TSR_PLAIN_(int), TSR_PLAIN_(long), TSR_PLAIN_(long long), \
-                      TSR_PLAIN_(unsigned short), TSR_PLAIN_(unsigned), \
-                      TSR_PLAIN_(unsigned long), TSR_PLAIN_(unsigned long long), default: 0))
+    _Generic((data), TSR_CASE_(TSR_REAL_NUMBERS_, float), TSR_CASE_(TSR_REAL_NUMBERS_, double), \
+             TSR_INTEGER_CASE_(short), TSR_INTEGER_CASE_(int), TSR_INTEGER_CASE_(long), \
+             TSR_INTEGER_CASE_(long long), default: (size_t)TSR_PADDING_UNKNOWN_)
+
+/* Of a number, or an array of them. */
+#define TSR_PADDING_OF_NUMBERS_(variable) (TSR_PADDING_AT_(&(variable)) | TSR_PADDING_AT_(variable))
 
 #ifdef TSR_FINDS_PADDING_
 /* The builtin takes no array of variable length, and the struct hides any const from it. */
 #define TSR_FIXED_(variable, yes, no) __builtin_choose_expr(__builtin_constant_p(sizeof(variable)), yes, no)
 #define TSR_MASK_(variable) __extension__({ \
-    struct { __typeof__(TSR_FIXED_(variable, variable, 0)) it_; } *tsr_mask_ = \
-        tsr_padding_begin_(sizeof *tsr_mask_); \
-    __builtin_clear_padding(tsr_mask_); \
-    tsr_padding_end_(tsr_mask_, sizeof *tsr_mask_); \
+    typedef struct { __typeof__(TSR_FIXED_(variable, variable, 0)) it_; } tsr_masked_; \
+    static size_t tsr_known_; \
+    TSR_FIND_MASK_(tsr_masked_, tsr_known_) \
+    __atomic_load_n(&tsr_known_, __ATOMIC_RELAXED); \
 })
 #define TSR_PADDING_OF_(variable) \
-    (__builtin_expect(__atomic_load_n(&tsr_padding_wanted_, __ATOMIC_RELAXED), 0) \
-         ? TSR_FIXED_(variable, TSR_MASK_(variable), TSR_PADDING_AT_(variable)) \
-         : (size_t)TSR_PADDING_UNKNOWN_)
+    __builtin_choose_expr(TSR_PADDING_OF_NUMBERS_(variable), TSR_PADDING_OF_NUMBERS_(variable), \
+                          TSR_FIXED_(variable, TSR_MASK_(variable), (size_t)TSR_PADDING_UNKNOWN_))
 #else
-/* A number, or an array of them. */
-#define TSR_PADDING_OF_(variable) (TSR_PADDING_AT_(&(variable)) | TSR_PADDING_AT_(variable))
+#define TSR_PADDING_OF_(variable) TSR_PADDING_OF_NUMBERS_(variable)
 #endif
 #endif
 // clang-format on

@@ -205,6 +205,7 @@ typedef struct tsr_variant {
      */
     bool (*serves)(tsr_call *call) TSR_ZERO_;
     bool never_replay TSR_ZERO_; /* its `cuda` function is never captured in a CUDA graph */
+    void *user TSR_ZERO_;        /* for tsr_call_user; by default the task's */
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)
@@ -226,6 +227,7 @@ typedef struct tsr_task_desc {
     /* Calls are tuned apart if their views differ in type, extents or layout, or in this number:
      * whatever in the arguments bears on speed. It may look at what `serves` may. */
     uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO_;
+    void *user TSR_ZERO_; /* for tsr_call_user. It is this rank's own, and is never compared. */
 } tsr_task_desc;
 
 /* It lives as long as the runtime, and the same arguments give the same handle. */
@@ -241,7 +243,7 @@ TSR_API_ tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 typedef struct tsr_launch_desc {
     tsr_header header;
     tsr_task *task TSR_ZERO_;
-    tsr_value args TSR_ZERO_;  /* TSR_VALUE(x); at most 1 GiB */
+    tsr_value args TSR_ZERO_;  /* TSR_VALUE(x); the same on every rank, and at most 1 GiB */
     tsr_list access TSR_ZERO_; /* TSR_ACCESS(TSR_READ(x), ...) */
     tsr_coords grid TSR_ZERO_; /* of an index launch; by default that of its partitions */
     /* Over shards, the mesh axes to launch along, as in "dp,tp". By default, those that some

@@ -14,6 +14,11 @@ tsr_status call_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc,
 /* What is wrong with a list of items that have `item_size` bytes in this version; or NULL. */
 const char *list_problem(const tsr_list *list, size_t item_size);
 
+/* The size by which to check items that have grown from `first` to `present` bytes. */
+static inline size_t item_size_within(const tsr_list *list, size_t first, size_t present) {
+    return list->item_size >= first && list->item_size < present ? list->item_size : present;
+}
+
 /* Whose list it is, for a refusal: {"task", "step"}. The name may be NULL. */
 struct owner {
     const char *kind, *name;

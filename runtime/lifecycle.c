@@ -1,10 +1,10 @@
 /* Starting the runtime, waiting for it, and ending it. */
 #include "base/openmp.h"
-#include "runtime/check/check.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
 #include "runtime/profile/profile.h"
+#include "runtime/values.h"
 
 #include <stdio.h>
 
@@ -112,7 +112,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     rt->dry = job->described != NULL;
     if (rt->rank == 0) settings_warn_of_strangers("tessera");
     if (settings_read(&rt->settings, error)) return error->status;
-    if (rt->settings.check) value_want_padding();
+    if (rt->rank_count > 1) value_want_padding();
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
     if (rt->rank == 0 && stats_check(&rt->settings, error)) return error->status;
 

@@ -1,6 +1,6 @@
 library_sources += files(
   'census.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'lifecycle.c', 'stats.c',
-  'terms.c', 'witness.c')
+  'terms.c', 'values.c', 'witness.c')
 
 subdir('check')
 subdir('checkpoint')

@@ -92,7 +92,8 @@ static struct job_part own_report(tsr_runtime *rt) {
     mine->counters = rt->counters;
     mine->counters.peak_memory = atomic_load(&rt->memory.host_peak);
     for (size_t t = 0; t < count; t++)
-        mine->points[t] = rt->objects.tasks.at[t]->points;
+        for (const tsr_task *task = rt->objects.tasks.at[t]; task; task = task->next_in_family)
+            mine->points[t] += task->points;
     return (struct job_part){mine, size};
 }
 

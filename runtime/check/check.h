@@ -5,8 +5,7 @@
  *   stage.c    allocates and fills them, and copies them back
  *   fence.c    their memory on the host, which notices an access that it does not allow
  *   verdict.c  finds the mistakes, and words them
- *   misuse.c   words those that TSR_AT finds
- *   value.c    lets ranks compare arguments */
+ *   misuse.c   words those that TSR_AT finds */
 #pragma once
 
 #include "base/base.h"
@@ -14,10 +13,3 @@
 
 /* Runs a variant's function on the call, and fails the call if it makes a mistake. */
 tsr_status check_run(tsr_call *call, tsr_task_fn body);
-
-/* From now on, TSR_VALUE finds the padding of what it is given. */
-void value_want_padding(void);
-
-/* Adds a value's size, and its bytes other than padding. If it is not known which those are, it
- * adds the size alone, and returns false. */
-bool value_digest(const tsr_value *value, struct digest *digest);

@@ -1,10 +1,10 @@
 /* tsr_checkpoint. During the call rank 0 makes a draft of the full size and every rank opens it, so
  * that whatever can be known by then is a refusal. The rest is left to a flight. */
-#include "runtime/check/check.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/flight.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/targets.h"
+#include "runtime/values.h"
 
 enum { MOST_STATE = 1 << 30 };
 
@@ -95,9 +95,8 @@ static tsr_status launch_tasks(const struct file_call *request) {
 
 static tsr_status compare_states(const struct file_call *request, tsr_value state) {
     struct error mismatch;
-    struct digest digest = DIGEST_EMPTY;
-    if (!client_settings(request->rt)->check) return TSR_OK;
-    value_digest(&state, &digest);
+    if (!state.size || !value_is_comparable(&state)) return TSR_OK;
+    struct digest digest = {value_hash(&state), state.size};
     error_format(&mismatch, TSR_ERROR_FILE,
                  "cannot save %.1024s: the ranks' .state differs, and only one is saved; keep what "
                  "is a rank's own in a region",

@@ -1,5 +1,6 @@
 /* The program's own fills, writes and reads. Each is an access by every rank, or by one that it
  * names. */
+#include "runtime/values.h"
 #include "runtime/host/host.h"
 
 #include <inttypes.h>
@@ -29,20 +30,28 @@ struct host_call {
     struct box box;
 };
 
-static tsr_status check_array(const struct host_call *call, const char *verb, const void *data,
-                              size_t size, int64_t elements) {
+static tsr_status check_array(const struct host_call *call, const char *verb, tsr_value array,
+                              bool is_fill) {
+    if (!call->here) return TSR_OK;
     const struct field *field = call->claim.field;
     const struct field_info *info = field->info;
+    int64_t elements = is_fill ? 1 : tsr_region_count(call->region);
     size_t wanted = (size_t)elements * (size_t)info->size;
-    if (!call->here || (size == wanted && (data || !size))) return TSR_OK;
+    const char *other_type = value_type_mismatch(array.padding_, info->dtype, !is_fill);
+    if (array.size == wanted && (array.data || !wanted) && !other_type) return TSR_OK;
 
     struct error error;
     struct field_label label = field_label(call->region, field);
-    if (size != wanted)
+    if (array.size != wanted)
         error_format(&error, TSR_ERROR_ARGUMENT,
                      "to %s %s %s takes %zu bytes (%" PRId64 " of %s), not %zu", verb, label.text,
                      box_text(&call->region->box, info->frame.dims).text, wanted, elements,
-                     tsr_dtype_name(info->dtype), size);
+                     tsr_dtype_name(info->dtype), array.size);
+    else if (other_type)
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "cannot %s %s: its elements are %s, but the C type that was given is %s, and "
+                     "nothing is converted",
+                     verb, label.text, tsr_dtype_name(info->dtype), other_type);
     else
         error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
     if (call->spread.rank == EVERY_RANK || call->rt->rank_count == 1)
@@ -108,19 +117,36 @@ static bool grant(struct host_call *call, const char *name) {
     return true;
 }
 
+/* Whether every rank gives structs that might differ without the ranks' comparison noticing. */
+static bool might_differ(const struct host_call *call, const tsr_value *value) {
+    return call->rt->rank_count > 1 && call->spread.rank == EVERY_RANK &&
+           call->claim.field->info->dtype == TSR_OPAQUE && !value_is_comparable(value);
+}
+
+/* Passes rank 0's bytes down a binary tree. */
+static void broadcast(tsr_runtime *rt, void *data, size_t size) {
+    if (rt->rank) exchange_bytes(&rt->exchange, STEP_RECEIVE, (rt->rank - 1) / 2, data, size);
+    for (int child = 2 * rt->rank + 1; child <= 2 * rt->rank + 2 && child < rt->rank_count; child++)
+        exchange_bytes(&rt->exchange, STEP_SEND, child, data, size);
+}
+
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
-    if (!status) status = check_array(&call, "fill", desc.value.data, desc.value.size, 1);
+    if (!status) status = check_array(&call, "fill", desc.value, true);
     if (status) return status;
     journal_write(call.rt, "tsr_region_fill", region, &desc);
+    unsigned char value[TSR_MAX_ELEMENT];
+    if (call.here) value_copy(value, &desc.value);
+    if (might_differ(&call, &desc.value) && !call.rt->dry)
+        broadcast(call.rt, value, desc.value.size);
     if (grant(&call, "tsr_region_fill")) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
-        struct element value = field_element(call.claim.field, desc.value.data, whole);
-        store_fill(call.store, &call.box, value);
-        if (whole && !desc.ranks.count) field_note_fill(call.claim.field, value);
+        struct element element = field_element(call.claim.field, value, whole);
+        store_fill(call.store, &call.box, element);
+        if (whole && !desc.ranks.count) field_note_fill(call.claim.field, element);
     }
     return call_end(call.rt);
 }
@@ -165,11 +191,13 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
-    if (!status)
-        status =
-            check_array(&call, "write", desc.value.data, desc.value.size, tsr_region_count(region));
+    if (!status) status = check_array(&call, "write", desc.value, false);
     if (status) return status;
     journal_write(call.rt, "tsr_region_write", region, &desc);
+    if (might_differ(&call, &desc.value)) {
+        call.spread = region->spread;
+        call.here = call.spread.rank == call.rt->rank;
+    }
     if (grant(&call, "tsr_region_write")) emit_write(&call, desc.value);
     return call_end(call.rt);
 }
@@ -212,7 +240,8 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_READ);
     if (!status)
-        status = check_array(&call, "read", desc.data, desc.size, tsr_region_count(region));
+        status =
+            check_array(&call, "read", (tsr_value){desc.data, desc.size, desc.padding_}, false);
     if (status) return status;
 
     journal_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);

@@ -3,9 +3,9 @@
  * A key holds nothing that may rightly differ between ranks: no address, no source line, no
  * priority, and no bytes that may be a struct's padding. Handles are told apart by their structure
  * and by the order in which they were made. */
-#include "runtime/check/check.h"
 #include "runtime/journal/private.h"
 #include "runtime/launch/launch.h"
+#include "runtime/values.h"
 
 #include <inttypes.h>
 
@@ -177,23 +177,6 @@ void journal_partition(tsr_runtime *rt, const char *call, tsr_region *region,
 
 /* ---- The program's values ---- */
 
-/* In lanes, since one digest takes a word only every few cycles. */
-static uint64_t key_of_bytes(tsr_value value) {
-    enum { LANES = 4 };
-    struct digest lanes[LANES] = {0};
-    const char *next = value.data;
-    size_t left = value.size;
-    for (uint64_t words[LANES]; left >= sizeof words; left -= sizeof words, next += sizeof words) {
-        memcpy(words, next, sizeof words);
-        for (int l = 0; l < LANES; l++)
-            lanes[l] = digest_add(lanes[l], words[l]);
-    }
-    struct digest all = digest_bytes(DIGEST_EMPTY, next, left);
-    for (int l = 0; left < value.size && l < LANES; l++)
-        all = digest_join(all, lanes[l]);
-    return key_from(all);
-}
-
 static void show_values(struct details *details, tsr_dtype dtype, tsr_value value, uint64_t key) {
     details->value_kind = VALUE_DIGEST;
     details->value.digest = key;
@@ -223,15 +206,9 @@ void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
                    const tsr_write_desc *desc) {
     if (!rt->journal) return;
     tsr_dtype dtype = tsr_region_dtype(region);
-    bool is_compared = !desc->ranks.count;
-    uint64_t key = 0;
-    if (is_compared && dtype != TSR_OPAQUE) {
-        key = key_of_bytes(desc->value);
-    } else if (is_compared) {
-        struct digest digest = DIGEST_EMPTY;
-        is_compared = rt->settings.check && value_digest(&desc->value, &digest);
-        if (is_compared) key = key_from(digest);
-    }
+    tsr_value value = dtype == TSR_OPAQUE ? desc->value : tsr_unpadded(desc->value);
+    bool is_compared = !desc->ranks.count && value_is_comparable(&value);
+    uint64_t key = is_compared ? value_hash(&value) : 0;
     struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), &desc->ranks, key);
     if (note.details && is_compared) show_values(note.details, dtype, desc->value, key);
     journal_append(rt->journal, note.key, note.index);
@@ -278,27 +255,12 @@ static inline void note_launch(struct journal *journal, const tsr_launch_desc *d
     uint32_t index;
     struct details *details = details_for(journal, key, &index);
     if (details) show_launch(details, desc, is_index);
-    journal_append(journal, key, index);
-}
-
-/* As a call of their own, so that a message shows that nothing else differs. */
-static void note_arguments(struct journal *journal, const tsr_launch_desc *desc, bool is_index) {
-    struct digest digest = DIGEST_EMPTY;
-    if (!value_digest(&desc->args, &digest)) return;
-    uint32_t index;
-    struct details *details = details_take(journal, &index);
-    details->call = is_index ? "tsr_index_launch" : "tsr_launch";
-    details->task = desc->task->name;
-    details->name = "its .args";
-    details->value_kind = VALUE_DIGEST;
-    details->value.digest = key_from(digest);
-    journal_append(journal, details->value.digest, index);
+    journal_append_with(journal, key, index, desc->args.size ? value_hash(&desc->args) : 0);
 }
 
 void journal_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index) {
     journal->last_launch = (struct noted_launch){key_of_launch(desc, is_index), 0};
     note_launch(journal, desc, is_index, journal->last_launch.key);
-    if (journal->rt->settings.check && desc->args.size) note_arguments(journal, desc, is_index);
 }
 
 void journal_picks(struct journal *journal, const struct request *request,

@@ -53,8 +53,7 @@ void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
 /* Blocks until every rank is known to have been refused too. */
 void journal_refusal(tsr_runtime *rt, tsr_site site, const struct error *error);
 
-/* The rest of this part is on the hot path, so the caller tests rt->journal. Under TSR_CHECK a
- * launch's arguments are compared too. */
+/* The rest of this part is on the hot path, so the caller tests rt->journal. */
 void journal_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index);
 
 /* Once an index launch has its plan: the pieces that projections' functions have picked. */

@@ -59,6 +59,7 @@ struct entry {
     const char *file;
     int line;
     uint32_t details;
+    uint64_t args; /* the hash of a launch's .args, or 0 */
 };
 
 struct round {
@@ -123,16 +124,22 @@ static inline struct details *details_for(struct journal *journal, uint64_t key,
 
 void journal_end_epoch(struct journal *journal);
 
-static inline void journal_append(struct journal *journal, uint64_t key, uint32_t details) {
+/* Launches that differ only in their .args share their details, and count as repetitions. */
+static inline void journal_append_with(struct journal *journal, uint64_t key, uint32_t details,
+                                       uint64_t args) {
     uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed) + 1;
     tsr_site site = journal->rt->site;
     /* Each step is one-to-one, so digests that have parted stay apart. */
-    uint64_t mixed = (journal->digest ^ key) * 0x9e3779b97f4a7c15U;
+    uint64_t mixed = (journal->digest ^ (key + args)) * 0x9e3779b97f4a7c15U;
     journal->digest = mixed << 32 | mixed >> 32;
     journal->entries[count % ENTRIES] =
-        (struct entry){journal->digest, site.file, site.line, details};
+        (struct entry){journal->digest, site.file, site.line, details, args};
     atomic_store_explicit(&journal->count, count, memory_order_release);
     if (count % EPOCH == 0) journal_end_epoch(journal);
+}
+
+static inline void journal_append(struct journal *journal, uint64_t key, uint32_t details) {
+    journal_append_with(journal, key, details, 0);
 }
 
 /* ---- wording.c ---- */
@@ -141,6 +148,7 @@ static inline void journal_append(struct journal *journal, uint64_t key, uint32_
 struct wording {
     char call[TSR_MAX_NAME + 64], details[640];
     struct short_text site;
+    uint64_t args;
 };
 
 struct sentence {

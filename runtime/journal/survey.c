@@ -102,13 +102,22 @@ static const char *verb_for(const struct wording *wording) {
     return strncmp(wording->call, "a ", 2) ? "calls" : "makes";
 }
 
+/* What to add if two calls that differ read the same. */
+static const char *hidden_difference(const struct wording *a, const struct wording *b) {
+    if (strcmp(a->call, b->call) != 0 || strcmp(a->details, b->details) != 0) return "";
+    if (a->args != b->args)
+        return "; their .args differ. Give a pointer as the task's .user, set every member of a "
+               "struct, and pass what is meant to differ through tsr_per_rank";
+    return "; they differ in what is not shown, such as a handle of the same name, its pieces or "
+           "fields, a projection or a keyword";
+}
+
 static void give_verdict(struct journal *journal, int peer, const struct difference *theirs) {
     struct wording ours;
     if (!journal_word(journal, theirs->call, &ours)) return;
     int rank = journal->rt->rank;
     const struct wording *lower = rank < peer ? &ours : &theirs->wording;
     const struct wording *upper = rank < peer ? &theirs->wording : &ours;
-    bool look_alike = !strcmp(lower->call, upper->call) && !strcmp(lower->details, upper->details);
 
     struct verdict verdict = {theirs->call,
                               {rank < peer ? rank : peer, rank < peer ? peer : rank},
@@ -116,10 +125,7 @@ static void give_verdict(struct journal *journal, int peer, const struct differe
     error_format(&verdict.error, TSR_ERROR_DIVERGENCE,
                  "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s", verdict.ranks[0],
                  verb_for(lower), wording_text(lower).text, verdict.ranks[1], verb_for(upper),
-                 wording_text(upper).text,
-                 look_alike ? "; they differ in what is not shown, such as a handle of the same "
-                              "name, its pieces or fields, a projection or a keyword"
-                            : "");
+                 wording_text(upper).text, hidden_difference(lower, upper));
     watch_tell(journal->watch, 0, NOTICE_VERDICT, &verdict, sizeof verdict);
 }
 

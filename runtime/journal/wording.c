@@ -70,6 +70,7 @@ static void word(const struct entry *entry, const struct details *details,
                  details->call ? details->call : "a refused call");
 
     wording->site = site_text((tsr_site){entry->file, entry->line});
+    wording->args = entry->args;
     add_details(wording, details);
 }
 

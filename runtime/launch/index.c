@@ -102,10 +102,9 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
                       const tsr_access *accesses, size_t count) {
     task.header = (tsr_header){sizeof task, site};
-    args.padding_ = TSR_PADDING_UNKNOWN_; /* they may be this rank's own, and are not compared */
     tsr_launch_desc desc = {.header = {sizeof desc, site},
                             .task = (tsr_task_create)(rt, &task),
-                            .args = args,
+                            .args = tsr_per_rank(args),
                             .access = TSR_ARRAY(accesses, count)};
     return accesses->target.partition ? (tsr_index_launch)(rt, &desc) : (tsr_launch)(rt, &desc);
 }

@@ -59,6 +59,7 @@ void objects_destroy(tsr_runtime *rt) {
     table_clear(&objects->regions, region_drop, &nowhere);
     table_clear(&objects->meshes, mesh_drop, &nowhere);
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);
+    table_clear(&objects->task_families, NULL, NULL);
     VEC_FREE(&objects->tasks);
     while (objects->grave_count)
         free_oldest_grave(objects);

@@ -16,9 +16,10 @@ struct handle {
 struct objects {
     struct table regions; /* those made by tsr_region_create, by serial number */
     struct table meshes, tasks_by_key;
+    struct table task_families; /* the first task of each, by its key without user pointers */
     struct table futures, leases;
     VEC(tsr_attachment *) attachments;
-    VEC(tsr_task *) tasks;
+    VEC(tsr_task *) tasks; /* the first of each family, by serial number */
     uint64_t serial;
     struct handle *oldest_grave, *newest_grave;
     size_t grave_count;
@@ -101,6 +102,7 @@ struct variant {
     tsr_task_fn function; /* its body, or else choice_run, which comes to that */
     tsr_task_fn body;
     bool (*serves)(tsr_call *call);
+    void *user;
     bool has_rivals; /* its calls may be declined or tuned */
     bool never_replay;
     tsr_code *code; /* or NULL */
@@ -133,7 +135,10 @@ struct tsr_task {
     struct digest key;
     char *name;
     struct label *label; /* NULL unless it is recorded */
+    /* Tasks that differ only in user pointers are a family, and share a serial number, since two
+     * pointers may be equal on one rank and not on another. */
     uint64_t serial;
+    tsr_task *next_in_family;
     bool effects;
     bool has_layouts;
     bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */

@@ -64,9 +64,11 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
     tsr_site site = desc->header.site;
     if (desc->cpu) draft->variants[draft->count++] = (tsr_variant){.cpu = desc->cpu};
     if (desc->cuda) draft->variants[draft->count++] = (tsr_variant){.cuda = desc->cuda};
+    size_t item_size =
+        item_size_within(&desc->variants, offsetof(tsr_variant, user), sizeof(tsr_variant));
     tsr_status status =
         list_check(rt, site, (struct owner){"task", draft->name}, &desc->variants, ".variants",
-                   sizeof(tsr_variant), (size_t)(TSR_MAX_VARIANTS - draft->count));
+                   item_size, (size_t)(TSR_MAX_VARIANTS - draft->count));
     if (status) return status;
     for (size_t v = 0; v < desc->variants.count; v++)
         list_item(&desc->variants, v, &draft->variants[draft->count++], sizeof(tsr_variant));
@@ -81,6 +83,7 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
                           v, draft->name);
         if ((status = name_check(rt, site, variant->name, "variant"))) return status;
         if (!variant->name) variant->name = variant->cpu ? "cpu" : "cuda";
+        if (!variant->user) variant->user = desc->user;
         if ((status = check_layouts(rt, site, draft->name, variant))) return status;
         if ((status = code_check(rt, site, draft->name, variant))) return status;
     }
@@ -88,7 +91,7 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc, stru
 }
 
 /* It has addresses in it, so it differs between ranks. It keys only what is private to one. */
-static struct digest task_key(const struct draft *draft, const tsr_task_desc *desc) {
+static struct digest family_key(const struct draft *draft, const tsr_task_desc *desc) {
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, draft->name), desc->effects);
     key = digest_add(digest_add(key, desc->tune), (uintptr_t)desc->tuning_key);
     for (const tsr_variant *variant = draft->variants; variant < draft->variants + draft->count;
@@ -129,6 +132,7 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         variant->info.usable = given->available();
     variant->body = given->cpu ? given->cpu : given->cuda ? given->cuda : kernel_run_as_declared;
     variant->serves = given->serves;
+    variant->user = given->user;
     variant->never_replay = given->never_replay || task->is_checked;
     variant->overwrites = given->overwrites;
     variant->layouts = NEW_ARRAY(struct access_layout, given->layouts.count);
@@ -183,6 +187,20 @@ static uint64_t shared_key(const struct draft *draft, const tsr_task_desc *desc)
     return key.a;
 }
 
+static void join_family(tsr_runtime *rt, tsr_task *task, struct digest family, uint64_t shared) {
+    tsr_task *first = table_find(&rt->objects.task_families, family);
+    if (first) {
+        task->serial = first->serial;
+        task->next_in_family = first->next_in_family;
+        first->next_in_family = task;
+        return;
+    }
+    task->serial = rt->objects.tasks.count;
+    journal_new_task(rt, task, shared);
+    table_insert(&rt->objects.task_families, family, task);
+    VEC_PUSH(&rt->objects.tasks, task);
+}
+
 tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     tsr_task_desc desc;
     if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
@@ -196,16 +214,18 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
                "task \"%s\" cannot be tuned, since it has .effects", draft.name);
         return NULL;
     }
-    struct digest key = task_key(&draft, &desc);
+    struct digest family = family_key(&draft, &desc);
+    struct digest key = family;
+    for (int v = 0; v < draft.count; v++)
+        key = digest_add(key, (uintptr_t)draft.variants[v].user);
     tsr_task *task = table_find(&rt->objects.tasks_by_key, key);
     if (task) return task;
 
     task = memory_lines(sizeof *task);
-    task->serial = rt->objects.tasks.count;
     task->handle.rt = rt;
     task->key = key;
     task->name = memory_string(draft.name);
-    journal_new_task(rt, task, shared_key(&draft, &desc));
+    join_family(rt, task, family, shared_key(&draft, &desc));
     task->effects = desc.effects;
     task->is_checked = rt->settings.check && strncmp(task->name, "tsr_", strlen("tsr_")) != 0;
     task->variants = memory_lines((size_t)draft.count * sizeof *task->variants);
@@ -217,7 +237,6 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     plan_choices(task, &desc);
     task->label = recorder_label(rt->recorder, task->name);
     table_insert(&rt->objects.tasks_by_key, key, task);
-    VEC_PUSH(&rt->objects.tasks, task);
     return task;
 }
 

@@ -24,6 +24,10 @@ int tsr_call_parameter(tsr_call *call, const char *name) {
     return 0;
 }
 
+void *tsr_call_user(const tsr_call *call) {
+    return (current_choice ? current_choice->variant : call_node(call)->variant)->user;
+}
+
 static bool suits_operand(const struct variant *variant, const tsr_call *call, int use) {
     const struct task_node *node = call_node(call);
     const struct operand *operand = &node->operands[use];

@@ -1,10 +1,12 @@
 /* The table of settings, reading it from the environment, and warning of names that it lacks. */
 #include "base/settings.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
@@ -126,6 +128,22 @@ tsr_status settings_read(struct settings *settings, struct error *error) {
         if (status) return status;
     }
     return TSR_OK;
+}
+
+/* As the library was loaded. */
+static char first_directory[PATH_MAX];
+static const char *first_values[COUNT_OF(setting_table)];
+
+__attribute__((constructor)) static void note_start(void) {
+    if (!getcwd(first_directory, sizeof first_directory)) return;
+    for (size_t row = 0; setting_table[row].name; row++)
+        first_values[row] = getenv(setting_table[row].name);
+}
+
+char *setting_path(const char *text) {
+    for (size_t row = 0; text[0] != '/' && row < COUNT_OF(first_values); row++)
+        if (text == first_values[row]) return memory_format("%s/%s", first_directory, text);
+    return path_absolute(text);
 }
 
 enum { LONGEST_NAME = 63 };

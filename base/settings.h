@@ -47,5 +47,10 @@ extern const struct setting setting_table[];
 
 tsr_status settings_read(struct settings *settings, struct error *error);
 
+/* The file that a setting names, as a path that chdir does not move; the caller frees it. A
+ * relative one starts from where the process started, unless the program has set the variable
+ * itself. */
+char *setting_path(const char *text);
+
 /* Prints a line to stderr for each TSR_* variable that is no setting, with the nearest that is. */
 void settings_warn_of_strangers(const char *speaker);

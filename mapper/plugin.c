@@ -82,25 +82,18 @@ static char *find_in(const char *directory, const char *name) {
     return NULL;
 }
 
-static void report_missing(const char *directory, struct error *error) {
-    char *current = realpath(".", NULL);
-    const char *here = current ? current : ".";
-    if (directory)
-        error_format(error, TSR_ERROR_MAPPER,
-                     "there is no such file in %s, nor in the current directory, %s", directory,
-                     here);
-    else
-        error_format(error, TSR_ERROR_MAPPER, "there is no such file (the current directory is %s)",
-                     here);
-    free(current);
-}
-
 /* What it returns has a slash, so that dlopen does no search of its own. */
 static char *plugin_find(const char *name, struct error *error) {
     char *directory = strchr(name, '/') ? NULL : plugin_directory();
+    char *own = setting_path(name);
     char *path = directory ? find_in(directory, name) : NULL;
-    if (!path) path = find_in(".", name);
-    if (!path) report_missing(directory, error);
+    if (!path) path = find_in(".", own);
+    if (!path && directory)
+        error_format(error, TSR_ERROR_MAPPER, "there is no such file in %s, nor is there %s",
+                     directory, own);
+    else if (!path)
+        error_format(error, TSR_ERROR_MAPPER, "there is no such file as %s", own);
+    free(own);
     free(directory);
     return path;
 }

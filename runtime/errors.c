@@ -1,9 +1,27 @@
 /* Reporting refusals and failures, and the error that stands when a call begins and ends. */
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/runtime.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 _Thread_local tsr_call *current_call;
+
+/* A refused call returns at once, so a program that only runs to its end after an error takes far
+ * less time than this. One that takes longer is most likely waiting for a value that will never
+ * change. */
+enum { MOST_IGNORED_CALLS = 100, MOST_IGNORED_MS = 2000 };
+
+/* The calls that this thread has made since an error, of which those on NULL have no runtime. */
+static _Thread_local struct {
+    bool has_error;
+    int64_t calls, first_ns;
+} ignored;
+
+void ignored_calls_reset(void) {
+    ignored.has_error = false;
+    ignored.calls = 0;
+}
 
 static const char NO_RUNTIME[] = "there is no runtime: tsr_init failed, or a handle is NULL";
 
@@ -23,6 +41,7 @@ tsr_status tsr_error_clear(tsr_runtime *rt) {
     if (rt && !current_call) {
         if (rt->rank == 0 && rt->refusal.status && !atomic_load(&rt->failed))
             job_note_told(rt->job, false);
+        if (!atomic_load(&rt->failed)) ignored_calls_reset();
         rt->refusal.status = TSR_OK;
         rt->refusal.text[0] = '\0';
     }
@@ -39,6 +58,7 @@ tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
     journal_refusal(rt, site, error);
     error_locate(error, site);
     rt->refusal = *error;
+    ignored.has_error = true;
     if (rt->on_error)
         rt->on_error(rt->user, error->status, error->text);
     else if (rt->rank == 0) /* every rank has the same to say */
@@ -63,6 +83,7 @@ void runtime_fail(void *runtime, const struct error *error) {
         if (rt->rank_count > 1) job_abort(rt->job, error->text);
         if (!rt->on_error) print(rt, error);
         rt->failure = *error;
+        ignored.has_error = true;
         atomic_store(&rt->failed, true);
     }
     pthread_mutex_unlock(&rt->failure_lock);
@@ -73,10 +94,46 @@ void fail_at(tsr_runtime *rt, tsr_site site, struct error *error) {
     graph_fail(rt->graph, error);
 }
 
+static _Noreturn void end_for_ignoring(tsr_runtime *rt, tsr_site site) {
+    struct error error = {TSR_ERROR_ARGUMENT, "a call has returned NULL after an error"};
+    if (rt) error = *standing(rt);
+    error_append(&error,
+                 ". The program keeps making calls without handling this error, the last%s, so the "
+                 "job ends",
+                 site_text(site).text);
+    fflush(NULL);
+    if (rt && !rt->is_inherited) {
+        checkpoint_await(rt, NULL);
+        job_abort(rt->job, error.text);
+    }
+    fprintf(stderr, "tessera: %s\n", error.text);
+    _exit(1);
+}
+
+static void tell_child(tsr_runtime *rt, tsr_site site) {
+    struct error error = rt->failure;
+    error_locate(&error, site);
+    rt->has_told_child = true;
+    if (rt->on_error)
+        rt->on_error(rt->user, error.status, error.text);
+    else
+        fprintf(stderr, "tessera: %s\n", error.text);
+}
+
 tsr_status call_refused(tsr_runtime *rt, tsr_site site) {
-    if (!current_call) return tsr_error(rt);
-    return tsr_call_fail(current_call, "it calls the runtime at %s:%d, which a task may not do",
-                         site.file ? site.file : "?", site.line);
+    if (current_call)
+        return tsr_call_fail(current_call, "it calls the runtime at %s:%d, which a task may not do",
+                             site.file ? site.file : "?", site.line);
+    if (rt && rt->is_inherited && !rt->has_told_child) tell_child(rt, site);
+    ignored.has_error |= rt != NULL;
+    if (!ignored.has_error) return TSR_ERROR_ARGUMENT;
+
+    int64_t now = clock_ns();
+    if (!ignored.calls++) ignored.first_ns = now;
+    if (ignored.calls > MOST_IGNORED_CALLS &&
+        now - ignored.first_ns > MOST_IGNORED_MS * INT64_C(1000000))
+        end_for_ignoring(rt, site);
+    return tsr_error(rt);
 }
 
 tsr_status call_end(tsr_runtime *rt) {

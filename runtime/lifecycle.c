@@ -100,6 +100,12 @@ static void keep_quiet(void *user, tsr_status status, const char *message) {
     (void)user, (void)status, (void)message;
 }
 
+static void resolve_paths(tsr_runtime *rt) {
+    const char **texts[] = {&rt->settings.stats, &rt->settings.profile, &rt->settings.graph};
+    for (size_t t = 0; t < COUNT_OF(texts); t++)
+        if (*texts[t]) *texts[t] = rt->paths[t] = setting_path(*texts[t]);
+}
+
 static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
     hold_standard_descriptors();
     bool is_told = false;
@@ -112,6 +118,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     rt->dry = job->described != NULL;
     if (rt->rank == 0) settings_warn_of_strangers("tessera");
     if (settings_read(&rt->settings, error)) return error->status;
+    resolve_paths(rt);
     if (rt->rank_count > 1) value_want_padding();
     rt->workers = rt->settings.workers ? rt->settings.workers : job->cores;
     if (rt->rank == 0 && stats_check(&rt->settings, error)) return error->status;
@@ -144,6 +151,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
 
 /* Unwinds as much as has been started. */
 static void stop(tsr_runtime *rt) {
+    forks_unwatch(rt);
     exhaustion_forget(rt);
     if (rt->graph) {
         job_set_witness(rt->job, NULL);
@@ -175,6 +183,8 @@ static void stop(tsr_runtime *rt) {
     census_free(rt->census);
     if (rt->job) job_leave(rt->job);
     pthread_mutex_destroy(&rt->failure_lock);
+    for (size_t p = 0; p < COUNT_OF(rt->paths); p++)
+        free(rt->paths[p]);
     free(rt);
 }
 
@@ -196,6 +206,8 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
     tsr_runtime *rt = runtime_new(given);
     if (!rt) return NULL;
     pthread_mutex_init(&rt->failure_lock, NULL);
+    forks_watch(rt);
+    ignored_calls_reset();
     tsr_init_desc desc = {0};
     if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
         struct error error;
@@ -227,6 +239,7 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
 }
 
 tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
+    if (rt && rt->is_inherited) return TSR_OK;
     if (!rt || current_call) return call_refused(rt, site);
     named_end(rt, site);
     rt->site = site;
@@ -243,6 +256,7 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     if (stats_finish(rt, &error)) refuse_with(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);
     stop(rt);
+    ignored_calls_reset();
     return status;
 }
 

@@ -1,5 +1,5 @@
 library_sources += files(
-  'census.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'lifecycle.c', 'stats.c',
+  'census.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'forks.c', 'lifecycle.c', 'stats.c',
   'terms.c', 'values.c', 'witness.c')
 
 subdir('check')

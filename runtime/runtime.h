@@ -23,8 +23,9 @@ struct named {
 struct tsr_runtime {
     int rank, rank_count;
     struct settings settings;
-    bool dry;      /* it plays this rank alone, with no data; see docs/dry-runs.md */
-    tsr_site site; /* of the call in hand */
+    char *paths[3]; /* to which the settings that name files point */
+    bool dry;       /* it plays this rank alone, with no data; see docs/dry-runs.md */
+    tsr_site site;  /* of the call in hand */
 
     /* A refusal belongs to the program's thread. A failure may come from any, and outranks it. */
     struct error refusal;
@@ -34,6 +35,9 @@ struct tsr_runtime {
     void (*on_error)(void *user, tsr_status status, const char *message);
     void *user;
     struct memory_listener memory_listener;
+    tsr_runtime *next_in_process;
+    bool is_inherited;             /* this process is a fork of the one that made it */
+    bool has_told_child;           /* why its calls are refused */
     tsr_call *const *program_call; /* `current_call` of the thread that made the runtime */
 
     struct job *job;
@@ -77,7 +81,13 @@ struct tsr_runtime {
 /* Set on a thread while it is inside a task's function. */
 extern _Thread_local tsr_call *current_call __attribute__((tls_model("initial-exec")));
 
+/* Returns the status of a call that may not go ahead. If the program keeps making such calls, it
+ * ends the job. */
 tsr_status call_refused(tsr_runtime *rt, tsr_site site);
+
+/* Starts that count again, once this thread's error no longer stands. */
+void ignored_calls_reset(void);
+
 tsr_status named_launch(tsr_runtime *rt, tsr_site next_call);
 
 /* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. */
@@ -119,6 +129,11 @@ void census_free(struct census *census);
 
 void exhaustion_heed(tsr_runtime *rt);
 void exhaustion_forget(tsr_runtime *rt);
+
+/* ---- forks.c: between these, a forked child's calls are refused ---- */
+
+void forks_watch(tsr_runtime *rt);
+void forks_unwatch(tsr_runtime *rt);
 
 /* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 

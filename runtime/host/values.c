@@ -287,7 +287,7 @@ tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *des
 }
 
 tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
-    if (!future || future->handle.destroyed || current_call)
+    if (!future || future->handle.destroyed || current_call || future->handle.rt->is_inherited)
         return handle_begin(future, site, "future");
     tsr_runtime *rt = future->handle.rt;
     rt->site = site;

@@ -24,7 +24,8 @@ tsr_status handle_begin(const void *object, tsr_site site, const char *what) {
 
 tsr_status handle_begin_return(const void *object, tsr_site site, const char *what) {
     tsr_runtime *rt = runtime_of(object);
-    if (current_call || !handle_usable(rt, object)) return handle_begin(object, site, what);
+    if (current_call || !handle_usable(rt, object) || rt->is_inherited)
+        return handle_begin(object, site, what);
     named_end(rt, site);
     return TSR_OK;
 }

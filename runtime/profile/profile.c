@@ -20,7 +20,7 @@ struct order {
 };
 
 struct profile {
-    char *path, *folder, *part; /* absolute, since the program may change its directory */
+    char *path, *folder, *part;
 };
 
 void profile_open(tsr_runtime *rt) {
@@ -44,9 +44,7 @@ static tsr_status hear_order(tsr_runtime *rt, struct order *order, struct error 
 
 static struct profile *name_files(const char *path, int rank) {
     struct profile *profile = NEW(struct profile);
-    char here[PATH_MAX];
-    bool is_relative = *path != '/' && getcwd(here, sizeof here);
-    profile->path = is_relative ? memory_format("%s/%s", here, path) : memory_string(path);
+    profile->path = memory_string(path);
     profile->folder = memory_format("%s" PARTS_SUFFIX, profile->path);
     profile->part = memory_format("%s/%d", profile->folder, rank);
     return profile;

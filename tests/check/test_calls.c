@@ -135,13 +135,12 @@ static void arguments_are_compared_but_for_padding(void **state) {
 
 static void expect_warning(const char *setting, const char *warning) {
     struct job_result job =
-        JOB(.ranks = 2, .scenario = "arguments", .env = ARGS("HOW=number", "TSR_CHECK", setting));
+        JOB(.ranks = 2, .scenario = "arguments", .env = ARGS("HOW=padding", "TSR_CHECK", setting));
     assert_status(&job.run, 0);
     assert_int_equal(count_occurrences(job.run.err, warning), 1);
     job_result_free(&job);
 }
 
-/* These jobs' arguments differ, so they also show that nothing is compared without the setting. */
 static void a_misspelt_setting_is_named_once(void **state) {
     expect_warning("TSR_CHEKC=1",
                    "TSR_CHEKC is no setting, and is ignored; did you mean TSR_CHECK?");

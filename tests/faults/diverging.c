@@ -235,10 +235,29 @@ static void fill_cells(const char *name, double value) {
 }
 
 static int fills_another_struct(void) {
-    setenv("TSR_CHECK", "1", 1);
     begin();
     fill_cells("alike", 1);
     fill_cells("unlike", odd);
+    return end();
+}
+
+/* After the launch has come to be replayed. */
+static int passes_other_arguments(void) {
+    begin();
+    for (int trip = 0; trip < 100; trip++) {
+        double rate = trip == 90 && odd;
+        HERE(tsr_index_launch(rt, .task = step, .args = TSR_VALUE(rate),
+                              .access = TSR_ACCESS(TSR_READ(halos), TSR_WRITE(news))));
+    }
+    return end();
+}
+
+static int passes_other_bytes(void) {
+    begin();
+    char name[] = {'a', odd ? 'b' : 'c'};
+    tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = smooth);
+    HERE(tsr_launch(rt, .task = idle, .args = tsr_unpadded(TSR_BYTES(name, sizeof name)),
+                    .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new))));
     return end();
 }
 
@@ -280,6 +299,8 @@ static int differs_harmlessly(void) {
                                            .fields = TSR_FIELDS(TSR_STRUCT("cell", struct cell)));
     tsr_region_write(padded, cells, sizeof cells);
     tsr_launch(rt, .task = step, .args = TSR_VALUE(cells[0]), .priority = odd,
+               .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
+    tsr_launch(rt, .task = step, .args = tsr_per_rank(TSR_VALUE(odd)),
                .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
     tsr_region_fill(old, TSR_VALUE((double){tsr_rank(rt)}), .ranks = TSR_RANKS(0));
     if (odd)
@@ -338,6 +359,8 @@ int main(int argc, char **argv) {
                                                 SCENARIO(makes_another_mesh),
                                                 SCENARIO(reduces_otherwise),
                                                 SCENARIO(fills_another_struct),
+                                                SCENARIO(passes_other_arguments),
+                                                SCENARIO(passes_other_bytes),
                                                 SCENARIO(has_a_namesake_mapper),
                                                 SCENARIO(has_another_mapper),
                                                 SCENARIO(differs_harmlessly),

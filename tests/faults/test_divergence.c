@@ -53,6 +53,8 @@ static const struct divergence {
     {"makes_another_mesh", "2", "(dp=2, tp=3)", "(dp=2, pp=3)"},
     {"reduces_otherwise", "2", "(REDUCE by sum into region \"new\")", "(REDUCE by max into"},
     {"has_a_namesake_mapper", "2", "rank 0 calls tsr_init", "(mapper \"mine\" with place)"},
+    {"passes_other_arguments", "2", "tsr_index_launch of task \"step\"", "their .args differ"},
+    {"passes_other_bytes", "3", "tsr_launch of task \"idle\"", "their .args differ"},
 #ifdef TSR_FINDS_PADDING_
     {"fills_another_struct", "2", "(region \"unlike\", with values whose digest", "\"unlike\""},
 #endif

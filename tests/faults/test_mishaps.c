@@ -175,7 +175,7 @@ static void test_counts_that_do_not_fit_leave_their_path_as_it_was(void **state)
     }
     assert_string_equal(run.out, "old\nkept\n");
     assert_int_equal(count_occurrences(run.err, "\n"), 2);
-    assert_contains(run.err, "cannot write TSR_STATS to \"new\": it needs ");
+    assert_contains(run.err, "cannot write TSR_STATS to \"/mnt/new\": it needs ");
     assert_int_equal(count_occurrences(run.err, " bytes: No space left on device\n"), 2);
     outcome_free(&run);
 }

@@ -254,7 +254,7 @@ static void test_a_bad_path_is_refused_at_the_start(void **state) {
     struct job_result job = JOB(2, .options = ARGS("--profile", "no/trace.json"),
                                 .scenario = "loop", .directory = trace_folder);
     assert_status(&job.run, 1);
-    assert_contains(job.run.err, "cannot write TSR_PROFILE to \"no/trace.json\": No such file");
+    assert_contains(job.run.err, "/no/trace.json\": No such file");
     job_result_free(&job);
 }
 

@@ -9,12 +9,13 @@
 #include <unistd.h>
 
 enum { MOST_DRY_RANKS = 1 << 20, MOST_RESTARTS = 1000000 };
-enum { HEARTBEAT_S = 30, LONGEST_HEARTBEAT_S = 86400 };
+enum { HEARTBEAT_S = 30, GRACE_S = 30, MOST_SECONDS = 86400 };
 enum {
     OPTION_BIND = 256,
     OPTION_DRY_RUN,
     OPTION_EXPLAIN,
     OPTION_PROFILE,
+    OPTION_GRACE,
     OPTION_HEARTBEAT,
     OPTION_HOSTFILE,
     OPTION_HOSTS,
@@ -40,6 +41,7 @@ static const struct option long_options[] = {
     {"tag-output", no_argument, NULL, OPTION_TAG_OUTPUT},
     {"output-dir", required_argument, NULL, OPTION_OUTPUT_DIR},
     {"heartbeat", required_argument, NULL, OPTION_HEARTBEAT},
+    {"grace", required_argument, NULL, OPTION_GRACE},
     {"restarts", required_argument, NULL, OPTION_RESTARTS},
     {"bind", required_argument, NULL, OPTION_BIND},
     {"dry-run", no_argument, NULL, OPTION_DRY_RUN},
@@ -71,6 +73,8 @@ static _Noreturn void show_help(void) {
         "      --output-dir DIR   write each rank's output to DIR/rank-N.log\n"
         "      --heartbeat S      end the job if a rank or host gives no sign of life for\n"
         "                         S seconds: TSR_HEARTBEAT or %d by default, 0 for never\n"
+        "      --grace S          how long ranks have to save and exit after SIGTERM:\n"
+        "                         TSR_GRACE or %d seconds by default\n"
         "      --restarts N       start a failed job again, up to N times\n"
         "      --profile FILE     write a trace of the job, for tsr-report or Perfetto\n"
         "      --explain          show each launch's placement, variants and transfers at the end\n"
@@ -86,9 +90,10 @@ static _Noreturn void show_help(void) {
         "directory at the same paths. Arguments arrive as typed.\n"
         "Output comes in whole lines, and input goes to rank 0. If a rank fails the job ends,\n"
         "with that rank's status, or 128 plus its signal. Ctrl-C ends it on every host.\n"
-        "SIGUSR1 to the launcher shows what each rank runs and waits for.\n"
+        "SIGUSR1 to the launcher shows what each rank runs and waits for. SIGTERM and\n"
+        "SIGUSR2 ask the job to stop. The ranks get all three.\n"
         "tsr-info lists the TSR_* settings.\n",
-        MOST_RANKS, HEARTBEAT_S, MOST_DRY_RANKS);
+        MOST_RANKS, HEARTBEAT_S, GRACE_S, MOST_DRY_RANKS);
     exit(0);
 }
 
@@ -156,23 +161,23 @@ static int parse_number(const char *name, const char *text, int most) {
     return (int)number;
 }
 
-static int parse_heartbeat(const char *text) {
+static int parse_seconds_as_ms(const char *option, const char *text) {
     char *end;
     double seconds = strtod(text, &end);
-    bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= LONGEST_HEARTBEAT_S);
+    bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= MOST_SECONDS);
     if (end == text || (*end && strcmp(end, "s") != 0) || !in_range)
-        refuse("--heartbeat is \"%s\", not 0 or seconds from 0.1 to %d", text, LONGEST_HEARTBEAT_S);
+        refuse("%s is \"%s\", not 0 or seconds from 0.1 to %d", option, text, MOST_SECONDS);
     return (int)(seconds * 1000);
 }
 
 /* As the ranks will find it, and by their rule. */
-static int read_heartbeat_setting(const struct options *options) {
-    static const char given[] = "TSR_HEARTBEAT=";
-    const char *text = getenv("TSR_HEARTBEAT");
+static int read_setting_as_ms(const struct options *options, const char *name, int default_s) {
+    size_t length = strlen(name);
+    const char *text = getenv(name);
     VEC_EACH(export, &options->exports)
-        if (!strncmp(*export, given, strlen(given))) text = *export + strlen(given);
-    return 1000 *
-           (text && *text ? parse_number("TSR_HEARTBEAT", text, LONGEST_HEARTBEAT_S) : HEARTBEAT_S);
+        if (!strncmp(*export, name, length) && (*export)[length] == '=')
+            text = *export + length + 1;
+    return 1000 * (text && *text ? parse_number(name, text, MOST_SECONDS) : default_s);
 }
 
 static const char *parse_export(const char *text) {
@@ -239,7 +244,9 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_DRY_RUN) options->dry_run = true;
     if (option == OPTION_EXPLAIN) options->explain = true;
     if (option == OPTION_PROFILE) options->profile = parse_text("--profile", value);
-    if (option == OPTION_HEARTBEAT) options->heartbeat_ms = parse_heartbeat(value);
+    if (option == OPTION_HEARTBEAT)
+        options->heartbeat_ms = parse_seconds_as_ms("--heartbeat", value);
+    if (option == OPTION_GRACE) options->grace_ms = parse_seconds_as_ms("--grace", value);
     if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
     if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
         refuse("--hosts: %s", error.text);
@@ -260,7 +267,7 @@ static void take_option(struct options *options, int option, const char *value) 
 }
 
 void options_parse(struct options *options, int argc, char **argv) {
-    *options = (struct options){.bind = true, .heartbeat_ms = -1};
+    *options = (struct options){.bind = true, .heartbeat_ms = -1, .grace_ms = -1};
     const char *rank_count = NULL;
     const char *play = NULL;
     for (;;) {
@@ -280,7 +287,10 @@ void options_parse(struct options *options, int argc, char **argv) {
     if (rank_count)
         options->rank_count =
             parse_rank_count(rank_count, options->dry_run ? MOST_DRY_RANKS : MOST_RANKS);
-    if (options->heartbeat_ms < 0) options->heartbeat_ms = read_heartbeat_setting(options);
+    if (options->heartbeat_ms < 0)
+        options->heartbeat_ms = read_setting_as_ms(options, "TSR_HEARTBEAT", HEARTBEAT_S);
+    if (options->grace_ms < 0)
+        options->grace_ms = read_setting_as_ms(options, "TSR_GRACE", GRACE_S);
     if (optind == argc) refuse("no program to run");
     if (options->dry_run && options->hosts.list.count)
         refuse("a dry run uses no hosts: describe them with --machine");

@@ -18,6 +18,7 @@ struct options {
     bool tag_output;
     const char *output_dir; /* or NULL */
     int heartbeat_ms;       /* 0 for none */
+    int grace_ms;           /* after SIGTERM */
     int restarts;
     bool mixed_builds;
     bool explain;

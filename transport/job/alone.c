@@ -22,7 +22,8 @@ static void leave(struct job *job) {
 
 struct job *job_alone(const struct job_info *info) {
     static const struct job_way ALONE = {.leave = leave};
-    struct job *job = memory_clone(&(struct job){.way = &ALONE, .info = *info}, sizeof *job);
+    struct job *job = memory_clone(
+        &(struct job){.way = &ALONE, .info = *info, .stopping = STOPPING_INITIALIZER}, sizeof *job);
     exiting_watch();
     if (atomic_exchange(&owner, getpid()) != getpid()) unfinalized = 0;
     unfinalized++;

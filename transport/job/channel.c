@@ -99,7 +99,16 @@ static bool send_state(void) {
     return channel_send(FRAME_STATE, text, strnlen(text, sizeof text));
 }
 
-static bool serve(const struct frame *frame) {
+static bool hear_of_stopping(struct job *job, const struct frame *frame) {
+    uint64_t calls = 0;
+    errno = EPROTO;
+    if (frame->size > sizeof calls || !wire_receive(channel.fd, &calls, frame->size)) return false;
+    stopping_hear(job, frame->kind, calls);
+    return true;
+}
+
+static bool serve(struct job *job, const struct frame *frame) {
+    if (stopping_has_kind(frame->kind)) return hear_of_stopping(job, frame);
     if (frame->kind == FRAME_BEAT) return channel_send(FRAME_BEAT, NULL, 0);
     if (frame->kind == FRAME_ASK) return send_state();
     if (frame->kind == FRAME_WELCOME) return receive_welcome();
@@ -109,18 +118,18 @@ static bool serve(const struct frame *frame) {
 }
 
 /* The launcher checks the version, and never answers a stranger. */
-static void *listen_to_launcher(void *unused) {
+static void *listen_to_launcher(void *job) {
     channel.join.thread = gettid();
     bool good = channel_send(FRAME_JOIN, &channel.join, sizeof channel.join);
     for (struct frame frame; good && wire_receive(channel.fd, &frame, sizeof frame);) {
-        if (frame.kind == FRAME_LEFT) return unused;
-        good = serve(&frame);
+        if (frame.kind == FRAME_LEFT) return NULL;
+        good = serve(job, &frame);
     }
     /* Nobody is left to end this rank, if a wrapper stands between it and its dead agent. */
     if (errno == ECONNRESET || errno == EPIPE) kill(getpid(), SIGKILL);
     atomic_store(&channel.lost, errno);
     sem_post(&channel.answered);
-    return unused;
+    return NULL;
 }
 
 static tsr_status lost_launcher(int code, struct error *error) {
@@ -150,13 +159,13 @@ static void report_crash(int number, bool fatal) {
 
 /* ---- The way ---- */
 
-static tsr_status start_listener(struct error *error) {
+static tsr_status start_listener(struct job *job, struct error *error) {
     channel.join = (struct wire_join){
         .pid = channel.user, .library = build_of_library(), .program = build_of_program()};
     channel.rank_count = 0;
     atomic_store(&channel.lost, 0);
     sem_init(&channel.answered, 0, 0);
-    int code = thread_start(&channel.listener, "tsr-channel", listen_to_launcher, NULL);
+    int code = thread_start(&channel.listener, "tsr-channel", listen_to_launcher, job);
     if (code)
         return error_set(error, TSR_ERROR_SYSTEM, "cannot start a thread: %s", strerror(code));
 
@@ -165,7 +174,7 @@ static tsr_status start_listener(struct error *error) {
     return status;
 }
 
-static tsr_status greet_launcher(struct job_info *info, struct error *error) {
+static tsr_status greet_launcher(struct job *job, struct error *error) {
     if (!channel_is_open())
         return error_set(error, TSR_ERROR_SYSTEM,
                          "descriptor %d, the channel to tsr-launch, was closed by this program or "
@@ -173,10 +182,10 @@ static tsr_status greet_launcher(struct job_info *info, struct error *error) {
                          channel.fd);
     fcntl(channel.fd, F_SETFD, FD_CLOEXEC);
     channel.user = getpid();
-    if (start_listener(error)) return error->status;
+    if (start_listener(job, error)) return error->status;
 
     struct wire_welcome welcome = channel.welcome;
-    *info = (struct job_info){
+    job->info = (struct job_info){
         .rank = welcome.rank,
         .rank_count = welcome.rank_count,
         .local_rank = welcome.local_rank,
@@ -203,10 +212,9 @@ static void set_witness(struct job *job, const struct job_witness *witness) {
 static void leave(struct job *job) {
     set_witness(job, NULL);
     crash_unwatch();
-    if (channel_send(FRAME_LEAVE, NULL, 0))
-        pthread_join(channel.listener, NULL);
-    else
-        pthread_detach(channel.listener);
+    /* The listener uses the job, so it must end first. */
+    if (!channel_send(FRAME_LEAVE, NULL, 0)) pthread_cancel(channel.listener);
+    pthread_join(channel.listener, NULL);
     atomic_store(&channel.joined, false);
 }
 
@@ -254,11 +262,17 @@ struct job *channel_join(struct error *error) {
             "under tsr-launch a process has one runtime at a time: call tsr_finalize first");
         return NULL;
     }
-    struct job job = {.way = &BY_CHANNEL};
-    if (greet_launcher(&job.info, error)) {
+    struct job *job = NEW(struct job);
+    *job = (struct job){.way = &BY_CHANNEL, .stopping = STOPPING_INITIALIZER};
+    if (greet_launcher(job, error)) {
+        free(job);
         atomic_store(&channel.joined, false);
         return NULL;
     }
     crash_watch(report_crash);
-    return memory_clone(&job, sizeof job);
+    return job;
+}
+
+void channel_note_lasting(bool is_lasting) {
+    if (channel_is_open()) channel_send(FRAME_LASTING, &(int32_t){is_lasting}, sizeof(int32_t));
 }

@@ -55,7 +55,7 @@ bool crash_lock(pthread_mutex_t *lock, int patience_ms) {
 
 /* ---- Signals by which a launcher ends a job ---- */
 
-static const int endings[] = {SIGINT, SIGTERM};
+static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGXCPU};
 static void (*cleaner)(void);
 
 static void on_ending(int number) {
@@ -64,20 +64,31 @@ static void on_ending(int number) {
     raise(number);
 }
 
-static void replace_for_endings(sighandler_t old, sighandler_t new) {
-    for (size_t s = 0; s < COUNT_OF(endings); s++) {
-        struct sigaction now;
-        sigaction(endings[s], NULL, &now);
-        if (now.sa_handler == old)
-            sigaction(endings[s], &(struct sigaction){.sa_handler = new}, NULL);
-    }
+/* Unlike SIG_IGN, a handler is not passed on to programs that the rank starts. */
+static void do_nothing(int number) {
+    (void)number;
+}
+
+static void replace_handler(int number, sighandler_t old, sighandler_t new) {
+    struct sigaction now;
+    sigaction(number, NULL, &now);
+    if (now.sa_handler == old)
+        sigaction(number, &(struct sigaction){.sa_handler = new, .sa_flags = SA_RESTART}, NULL);
 }
 
 void crash_watch_endings(void (*clean_up)(void)) {
     cleaner = clean_up;
-    replace_for_endings(SIG_DFL, on_ending);
+    for (size_t s = 0; s < COUNT_OF(endings); s++)
+        replace_handler(endings[s], SIG_DFL, on_ending);
+    replace_handler(SIGUSR1, SIG_DFL, do_nothing);
 }
 
 void crash_unwatch_endings(void) {
-    replace_for_endings(on_ending, SIG_DFL);
+    for (size_t s = 0; s < COUNT_OF(endings); s++)
+        replace_handler(endings[s], on_ending, SIG_DFL);
+    replace_handler(SIGUSR1, do_nothing, SIG_DFL);
+}
+
+bool crash_is_fatal_action(const struct sigaction *action) {
+    return action->sa_handler == SIG_DFL || action->sa_handler == on_ending;
 }

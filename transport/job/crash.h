@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 
 /* Calls `report` in the handler of a fault or an abort, on the thread that caused it. The signal
@@ -9,9 +10,13 @@
 void crash_watch(void (*report)(int number, bool fatal));
 void crash_unwatch(void);
 
-/* Likewise for SIGINT and SIGTERM, if they would end the process, which they then do. */
+/* Likewise for the signals that a launcher passes on, if they would end the process, which they
+ * then do. SIGUSR1 only asks for a report, so it is made harmless instead. */
 void crash_watch_endings(void (*clean_up)(void));
 void crash_unwatch_endings(void);
+
+/* Whether it is the default action of such a signal, or the handler that stands in for that. */
+bool crash_is_fatal_action(const struct sigaction *action);
 
 /* For those handlers, which may run on the thread that has the lock. False if it gave up. */
 bool crash_lock(pthread_mutex_t *lock, int patience_ms);

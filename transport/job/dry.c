@@ -62,6 +62,7 @@ struct job *dry_run_join(struct error *error) {
 }
 
 tsr_status job_report(struct job *job, const char *line, struct error *error) {
+    hold_standard_descriptors();
     int fd = open(((struct dry_job *)job)->reports, O_WRONLY | O_APPEND | O_CLOEXEC);
     tsr_status status = TSR_OK;
     if (fd < 0 || dprintf(fd, "%s\n", line) <= 0)

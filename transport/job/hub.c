@@ -167,6 +167,15 @@ static void say_abort(const struct guest *guest, const char *payload, size_t siz
     free(text);
 }
 
+static void count_calls(struct hub *hub, const char *payload) {
+    uint64_t calls;
+    memcpy(&calls, payload, sizeof calls);
+    enum frame_kind reply;
+    if (!stop_tally_add(&hub->stop_tally, calls, hub->rank_count, &reply)) return;
+    for (int rank = 0; rank < hub->rank_count; rank++)
+        send_to(hub, rank, reply, &hub->stop_tally.most_calls, sizeof calls);
+}
+
 void hub_hear(struct link *link, const struct frame *frame, const char *payload) {
     struct guest *guest = link->owner;
     struct hub *hub = guest->hub;
@@ -185,6 +194,8 @@ void hub_hear(struct link *link, const struct frame *frame, const char *payload)
     } else if (frame->kind == FRAME_ABORT && is_first_failure(hub, 1)) {
         say_abort(guest, payload, frame->size);
         stop_ranks(hub);
+    } else if (frame->kind == FRAME_CALLS) {
+        count_calls(hub, payload);
     } else if (frame->kind == FRAME_TOLD) {
         hub->is_told = memcmp(payload, &(int32_t){0}, frame->size) != 0;
     } else if (frame->kind == FRAME_SILENT && is_first_failure(hub, 1)) {

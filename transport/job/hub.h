@@ -37,6 +37,7 @@ struct hub {
     const struct guest *quitter; /* whose exit is that failure, or NULL */
     bool is_told;                /* rank 0 has printed an error that stands */
     bool is_stopping;
+    struct stop_tally stop_tally;
     atomic_bool stops_at_once;
 };
 

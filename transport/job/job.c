@@ -32,8 +32,9 @@ static pid_t launched_rank_0; /* this process, if it has been that among several
 
 static void forbid_mpi(struct job *job) {
     struct error error;
-    if (job->info.launched && job->info.rank_count > 1 && mpi_check_process(&error))
-        job_abort(job, error.text);
+    if (!job->info.launched || job->info.rank_count == 1 || !mpi_check_process(&error)) return;
+    job_note_lasting(true);
+    job_abort(job, error.text);
 }
 
 /* A library may start MPI even after tsr_finalize. */
@@ -42,6 +43,7 @@ static void forbid_mpi_at_exit(void) {
     if (launched_rank_0 != getpid() || !mpi_check_process(&error)) return;
     fflush(NULL);
     job_say("%s", error.text);
+    job_note_lasting(true);
     _exit(1);
 }
 
@@ -94,6 +96,7 @@ int job_gpu_number(const struct job *job) {
 
 void job_leave(struct job *job) {
     forbid_mpi(job);
+    stopping_end(job);
     if (job->way->leave) job->way->leave(job);
     free(job);
 }
@@ -135,6 +138,10 @@ void job_guard_file(struct job *job, const char *path) {
 
 void job_note_told(struct job *job, bool stands) {
     if (job->way->mention) job->way->mention(job, FRAME_TOLD, &(int32_t){stands}, sizeof(int32_t));
+}
+
+void job_note_lasting(bool is_lasting) {
+    if (channel_is_offered()) channel_note_lasting(is_lasting);
 }
 
 void job_note_demand(struct job *job, const char *text) {

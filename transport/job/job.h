@@ -62,6 +62,14 @@ void job_guard_file(struct job *job, const char *path);
  * it. */
 void job_note_told(struct job *job, bool stands);
 
+/* Says that this process has an error which a restart would meet again, or that it no longer has.
+ * It needs no job, since tsr_init may fail before there is one. Any thread may call it. */
+void job_note_lasting(bool is_lasting);
+
+/* Whether any rank has been asked to stop. The n-th call has the same answer on every rank, and
+ * waits for no other rank's program. From the first call on, SIGTERM and SIGUSR2 are requests. */
+bool job_stop_requested(struct job *job);
+
 /* Says how much memory this rank has asked for, worded to follow "it had asked for ". That is shown
  * if the kernel kills the rank for lack of memory. */
 void job_note_demand(struct job *job, const char *text);

@@ -126,6 +126,7 @@ static bool serve(struct member *member, const struct frame *frame) {
         char path[2 * PATH_MAX];
         struct wire_stop stop;
         struct wire_crash crash;
+        uint64_t calls;
     } payload = {""};
     if (frame->size >= sizeof payload || !wire_receive(fd, &payload, frame->size)) return false;
     if (frame->kind == FRAME_STOP) obey_stop(member, &payload.stop);
@@ -133,6 +134,7 @@ static bool serve(struct member *member, const struct frame *frame) {
     if (frame->kind == FRAME_GUARDED) sem_post(&member->guard_is_known);
     if (frame->kind == FRAME_CRASH) member->crash_of_hub = payload.crash;
     if (frame->kind == FRAME_WELCOME) atomic_store(&member->crash_is_noted, true);
+    if (stopping_has_kind(frame->kind)) stopping_hear(&member->job, frame->kind, payload.calls);
     if (frame->kind == FRAME_BEAT) send_frame(member, FRAME_BEAT, NULL, 0);
     return true;
 }
@@ -293,7 +295,7 @@ static void set_witness(struct job *job, const struct job_witness *witness) {
 }
 
 static void mention(struct job *job, enum frame_kind kind, const void *data, size_t size) {
-    if (kind == FRAME_TOLD) send_frame((struct member *)job, kind, data, size);
+    if (kind != FRAME_DEMAND) send_frame((struct member *)job, kind, data, size);
 }
 
 /* The listener ends the process meanwhile, unless the hub does not answer. */
@@ -314,11 +316,12 @@ static const struct job_way BY_HUB = {
 
 struct job *member_start(const struct member_setup *setup) {
     struct member *member = NEW(struct member);
-    *member = (struct member){.job = {.way = &BY_HUB, .info = setup->info},
-                              .is = *setup,
-                              .pid = getpid(),
-                              .sending = PTHREAD_MUTEX_INITIALIZER,
-                              .guarding = PTHREAD_MUTEX_INITIALIZER};
+    *member = (struct member){
+        .job = {.way = &BY_HUB, .info = setup->info, .stopping = STOPPING_INITIALIZER},
+        .is = *setup,
+        .pid = getpid(),
+        .sending = PTHREAD_MUTEX_INITIALIZER,
+        .guarding = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&member->answered, 0, 0);
     sem_init(&member->guard_is_known, 0, 0);
     enlist(member);

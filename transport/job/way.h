@@ -3,12 +3,13 @@
 #pragma once
 
 #include "transport/job/job.h"
-#include "transport/job/wire.h"
+#include "transport/job/stopping.h"
 
 struct job {
     const struct job_way *way;
     struct job_info info;
     int gpu_shift; /* from its local rank to its place among all the launcher's ranks on the host */
+    struct stopping stopping;
 };
 
 /* As the functions of job.h. Any may be NULL. */
@@ -21,7 +22,7 @@ struct job_way {
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
     void (*set_witness)(struct job *job, const struct job_witness *witness);
-    /* Sends a frame that only helps the launcher to word the job's end. */
+    /* Sends a frame, and waits for no answer. */
     void (*mention)(struct job *job, enum frame_kind kind, const void *data, size_t size);
     /* Returns whether the message will be shown. The process exits next. */
     bool (*abort)(struct job *job, const char *message);
@@ -36,6 +37,7 @@ struct job *job_alone(const struct job_info *info);
 /* channel.c: under tsr-launch. */
 bool channel_is_offered(void);
 struct job *channel_join(struct error *error);
+void channel_note_lasting(bool is_lasting);
 
 /* dry.c: under tsr-launch --dry-run. */
 bool dry_run_is_offered(void);

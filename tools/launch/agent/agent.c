@@ -4,6 +4,7 @@
 
 #include "tools/launch/agent/gpus.h"
 #include "tools/launch/agent/process.h"
+#include "transport/job/stopping.h"
 
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -18,12 +19,21 @@ int agent_rank_number(const struct agent *agent, const struct rank *rank) {
     return agent->spawner.setup->numbers.first_rank + (int)(rank - agent->ranks);
 }
 
-/* Away from the head's terminal each rank leads a group, which gets a signal as a
- * terminal's would. */
+bool agent_rank_is_wrapped(const struct rank *rank) {
+    if (!rank->visible || rank->join.pid == rank->pid) return false;
+    return process_branch(rank->join.pid) && process_read(rank->join.pid, 0).state != 'Z';
+}
+
+/* Away from the head's terminal each rank leads a group, which gets a signal as a terminal's would.
+ * A wrapper seldom passes signals on, so the program behind it gets its own. */
 void agent_signal_ranks(struct agent *agent, int number) {
-    for (int r = 0; r < agent->started; r++) {
-        pid_t pid = agent->ranks[r].pid;
-        if (pid && (agent->spawner.setup->numbers.group || kill(-pid, number))) kill(pid, number);
+    for (const struct rank *rank = agent->ranks; rank < agent->ranks + agent->started; rank++) {
+        pid_t pid = rank->pid;
+        bool is_wrapped = agent_rank_is_wrapped(rank);
+        bool to_group = pid && !agent->spawner.setup->numbers.group && !kill(-pid, number);
+        if (pid && !to_group) kill(pid, number);
+        if (is_wrapped && !(to_group && getpgid(rank->join.pid) == pid))
+            kill(rank->join.pid, number);
     }
 }
 
@@ -58,6 +68,7 @@ static void welcome(struct agent *agent, struct rank *rank, const char *payload)
         .oversubscribed = share.oversubscribed,
     };
     link_send(&rank->link, FRAME_WELCOME, 0, &answer, sizeof answer);
+    if (agent->asked_to_stop) link_send(&rank->link, FRAME_STOP_ASKED, 0, NULL, 0);
 }
 
 static void guard(struct rank *rank, const char *path, size_t size) {
@@ -114,6 +125,7 @@ static tsr_status start_rank(struct agent *agent, struct error *error) {
                                .most_bytes = WIRE_MOST_BYTES};
     link_open(&rank->link, agent->loop, spawned.channel, spawned.channel);
     streams_add(agent->streams, agent_rank_number(agent, rank), spawned.out, spawned.err);
+    if (agent->is_in_grace) kill(rank->pid, SIGTERM);
     if (agent->suspended) kill(rank->pid, SIGSTOP);
     return TSR_OK;
 }
@@ -166,12 +178,27 @@ static void broadcast(struct agent *agent, const struct frame *frame, const char
     packet_release(packet);
 }
 
+/* A request to stop is also sent as a frame. That reaches a rank which does not yet catch the
+ * signal, or is in a container. */
+static void pass_on_signal(struct agent *agent, const char *payload) {
+    int32_t number;
+    memcpy(&number, payload, sizeof number);
+    if (number != SIGUSR1) {
+        agent->asked_to_stop = true;
+        broadcast(agent, &(struct frame){.kind = FRAME_STOP_ASKED}, NULL);
+    }
+    agent->is_in_grace |= number == SIGTERM;
+    agent_signal_ranks(agent, number);
+}
+
 static void on_head_frame(struct link *link, const struct frame *frame, const char *payload) {
     struct agent *agent = link->owner;
     if (frame->kind == FRAME_SETUP) set_up(agent, payload, frame->size);
     if (!agent->streams) return;
 
-    if (frame->kind == FRAME_GATHERED || frame->kind == FRAME_ASK) broadcast(agent, frame, payload);
+    if (frame->kind == FRAME_GATHERED || frame->kind == FRAME_ASK || stopping_has_kind(frame->kind))
+        broadcast(agent, frame, payload);
+    if (frame->kind == FRAME_SIGNAL) pass_on_signal(agent, payload);
     if (frame->kind == FRAME_INPUT) streams_feed(agent->streams, payload, frame->size);
     if (frame->kind == FRAME_OUTPUT_TAKEN) {
         uint64_t size;

@@ -14,6 +14,8 @@ struct rank {
     bool joined;
     bool visible; /* the ids of the join mean the same here, which in a container they do not */
     bool crashed;
+    bool outlives_wrapper; /* which was ended by a request to stop, and has this status: */
+    int wrapper_status;
     int silent_ticks;
     VEC(char *) guarded;
 };
@@ -31,6 +33,8 @@ struct agent {
     uv_timer_t ticker;
     int silent_ticks; /* of the head */
     bool suspended;
+    bool asked_to_stop;
+    bool is_in_grace; /* the ranks have had SIGTERM */
     stall_list stalls;
     int ticks_since_look; /* for stalls */
 
@@ -46,6 +50,8 @@ struct agent {
 /* agent.c. Serves the head at the other end of these. Exits with 0 once no descendant is left. */
 _Noreturn void agent_run(int from, int to);
 int agent_rank_number(const struct agent *agent, const struct rank *rank);
+/* Whether the process that joined is alive, and is not the one that was started. */
+bool agent_rank_is_wrapped(const struct rank *rank);
 void agent_signal_ranks(struct agent *agent, int number);
 void agent_report(struct agent *agent, bool may_pass, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -55,6 +61,7 @@ void pulse_start(struct agent *agent);
 
 /* ending.c */
 void ending_reap(struct agent *agent);
+void ending_look_behind_wrappers(struct agent *agent);
 void ending_stop(struct agent *agent, const struct wire_stop *order);
 /* Ends everything at once, and waits for no reader. */
 void ending_without_head(struct agent *agent);

@@ -33,18 +33,34 @@ static void finish(struct agent *agent) {
     uv_stop(agent->loop);
 }
 
-static void report_exit(struct agent *agent, pid_t pid, int status) {
+static void report_exit(struct agent *agent, struct rank *rank, int status) {
+    link_drain(&rank->link);
+    struct wire_exit news = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                             .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+    news.memory_ran_out = agent->phase == RUNNING &&
+                          (news.signal == SIGKILL || news.status == 128 + SIGKILL) &&
+                          process_memory_kills() > agent->memory_kills;
+    link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &news, sizeof news);
+}
+
+/* SIGTERM ends a wrapper such as sh at once, while the program behind it is still saving. */
+static void note_exit(struct agent *agent, pid_t pid, int status) {
+    bool was_asked = agent->is_in_grace || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
     for (struct rank *rank = agent->ranks; rank && rank < agent->ranks + agent->started; rank++) {
         if (rank->pid != pid) continue;
+        rank->outlives_wrapper = was_asked && agent_rank_is_wrapped(rank);
+        rank->wrapper_status = status;
         rank->pid = 0;
-        link_drain(&rank->link);
-        struct wire_exit news = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                                 .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
-        news.memory_ran_out = agent->phase == RUNNING &&
-                              (news.signal == SIGKILL || news.status == 128 + SIGKILL) &&
-                              process_memory_kills() > agent->memory_kills;
-        link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &news, sizeof news);
+        if (!rank->outlives_wrapper) report_exit(agent, rank, status);
         return;
+    }
+}
+
+void ending_look_behind_wrappers(struct agent *agent) {
+    for (struct rank *rank = agent->ranks; rank && rank < agent->ranks + agent->started; rank++) {
+        if (!rank->outlives_wrapper || agent_rank_is_wrapped(rank)) continue;
+        rank->outlives_wrapper = false;
+        report_exit(agent, rank, rank->wrapper_status);
     }
 }
 
@@ -53,8 +69,9 @@ void ending_reap(struct agent *agent) {
     pid_t pid;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
         VEC_PUSH(&agent->processes, pid);
-        report_exit(agent, pid, status);
+        note_exit(agent, pid, status);
     }
+    ending_look_behind_wrappers(agent);
     if (pid < 0 && (agent->phase == STOPPING || agent->phase == SWEEPING)) finish(agent);
 }
 
@@ -104,14 +121,17 @@ void ending_stop(struct agent *agent, const struct wire_stop *order) {
     agent->failed |= order->failed != 0;
     agent->interrupted |= order->signal != 0;
     if (agent->phase != RUNNING) return;
-    if (order->failed && !order->signal) {
+    bool has_ranks = false;
+    for (int r = 0; r < agent->started; r++)
+        has_ranks |= agent->ranks[r].pid || agent->ranks[r].outlives_wrapper;
+    if (agent->is_in_grace ? has_ranks : order->failed && !order->signal) {
         sweep(agent);
         return;
     }
     agent->phase = STOPPING;
     uv_idle_stop(&agent->starter);
     uv_timer_start(&agent->patience, on_patience_ended, PATIENCE_MS, 0);
-    if (order->signal) agent_signal_ranks(agent, order->signal);
+    if (order->signal && !agent->is_in_grace) agent_signal_ranks(agent, order->signal);
     ending_reap(agent);
 }
 

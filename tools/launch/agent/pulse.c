@@ -62,6 +62,7 @@ static void on_tick(uv_timer_t *timer) {
     struct agent *agent = timer->data;
     const struct setup_numbers *job = &agent->spawner.setup->numbers;
     if (agent->suspended) return;
+    ending_look_behind_wrappers(agent);
     if (agent->phase != FINISHED) link_beat(&agent->head);
     agent->silent_ticks = agent->head.heard ? 0 : agent->silent_ticks + 1;
     agent->head.heard = false;

@@ -138,7 +138,10 @@ static _Noreturn void become_rank(const struct spawner *spawner, int local_rank,
     if (getppid() != parent) _exit(1);
     setpgid(0, job->group);
     signal(SIGCHLD, SIG_DFL);
-    signal(SIGUSR1, SIG_IGN); /* "kill -USR1 %1" is for the head, but goes to its whole group */
+    if (!job->is_local) signal(SIGTERM, SIG_DFL);
+    /* These are passed on, and must not kill a program that has no handler. */
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
     restore_blocked(job->blocked);
 
     int channel = ends[CHANNEL][THEIRS];

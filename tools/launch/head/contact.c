@@ -245,6 +245,8 @@ static void send_setup(struct contact *contact) {
     link_send(&contact->link, FRAME_SETUP, 0, payload, size);
     free(payload);
     if (head->suspending) link_send(&contact->link, FRAME_SUSPEND, 0, NULL, 0);
+    if (head->asked_to_stop) /* by SIGUSR2, before this host had answered */
+        link_send(&contact->link, FRAME_SIGNAL, 0, &(int32_t){SIGUSR2}, sizeof(int32_t));
 
     struct error error;
     if (contact->local || setup.numbers.host ||

@@ -25,10 +25,15 @@ void head_blame(struct head *head, int status, enum prospect prospect, const cha
 
 void head_stop(struct head *head) {
     struct attempt *attempt = &head->attempt;
+    if (head->signal) {
+        signals_blame(head);
+        signals_limit_patience(head);
+    }
+    struct wire_stop order = {.failed = attempt->verdict.status != 0, .signal = head->signal};
     attempt->stopped = true;
+    uv_timer_stop(&head->linger);
     uv_timer_stop(&head->grace);
     uv_timer_stop(&head->question);
-    struct wire_stop order = {.failed = attempt->verdict.status != 0, .signal = head->signal};
     for (size_t c = 0; c < attempt->contact_count; c++)
         contact_stop(&attempt->contacts[c], &order);
 }
@@ -143,16 +148,17 @@ static bool conclude(struct head *head) {
     int restarts = head->options->restarts;
     int32_t *count = &head->setup.numbers.restart_count;
     show_verdict(head);
-    if (!verdict->status || verdict->prospect == LASTING || head->signal || *count == restarts)
+    if (!verdict->status || verdict->prospect == LASTING || head->asked_to_stop ||
+        *count == restarts)
         return false;
 
     output_say(head->output, "tsr-launch: starting the job again (restart %d of %d)\n", ++*count,
                restarts);
     if (verdict->prospect == MAY_PASS_LATER)
         uv_timer_start(&head->pause, on_pause_ended, PAUSE_MS, 0);
-    while (uv_is_active((uv_handle_t *)&head->pause) && !head->signal)
+    while (uv_is_active((uv_handle_t *)&head->pause) && !head->asked_to_stop)
         uv_run(head->loop, UV_RUN_ONCE);
-    return !head->signal;
+    return !head->asked_to_stop;
 }
 
 /* ---- The job ---- */
@@ -203,7 +209,7 @@ static tsr_status prepare(struct head *head, struct error *error) {
     raise_descriptor_limit(options);
     if (!(head->loop = uv_default_loop()))
         return error_set(error, TSR_ERROR_SYSTEM, "cannot start an event loop");
-    uv_timer_t *timers[] = {&head->ticker,    &head->grace,    &head->question,
+    uv_timer_t *timers[] = {&head->ticker,    &head->linger,   &head->grace, &head->question,
                             &head->suspender, &head->patience, &head->pause};
     for (size_t t = 0; t < COUNT_OF(timers); t++) {
         uv_timer_init(head->loop, timers[t]);

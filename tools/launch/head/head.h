@@ -5,6 +5,7 @@
 #include "tools/launch/head/input.h"
 #include "tools/launch/head/output.h"
 #include "tools/launch/setup.h"
+#include "transport/job/stopping.h"
 
 /* The first failure of an attempt. Later ones are taken to follow from it. */
 struct verdict {
@@ -39,6 +40,7 @@ struct member {
     const struct host *host;
     int joins, leaves;
     bool exited;
+    bool has_lasting_error; /* which a restart would meet again */
     struct wire_join join;
     struct wire_crash *crash;
     void *part; /* while it waits in a gather */
@@ -61,8 +63,9 @@ struct attempt {
     bool warned;
     bool told; /* a rank has printed an error that stands */
     int first_exited;
-    int furthest_left; /* the rank with the most leaves */
-    uint64_t grace_ms;
+    int furthest_left;  /* the rank with the most leaves */
+    uint64_t linger_ms; /* for the other ranks, once one has exited with an error */
+    struct stop_tally stop_tally;
     struct verdict verdict;
     bool stopped;
     uint64_t stopped_ms; /* so far */
@@ -77,9 +80,11 @@ struct head {
     struct input input;
     struct setup setup; /* what all hosts share */
     struct attempt attempt;
-    uv_timer_t ticker, grace, question, suspender, patience, pause;
+    uv_timer_t ticker, linger, grace, question, suspender, patience, pause;
 
     int signal; /* that ends the launcher, or 0 */
+    uint64_t signalled_at_ms;
+    bool asked_to_stop; /* by a signal to the launcher or to a rank, so there is no restart */
     bool out_of_patience;
     int suspending; /* the signal to stop by, until the agents have been told */
     int suspend_tries;
@@ -88,6 +93,11 @@ struct head {
 static inline struct contact *head_contact_of(const struct head *head,
                                               const struct member *member) {
     return &head->attempt.contacts[member->host - head->options->hosts.list.at];
+}
+
+/* After SIGTERM, while the ranks may save and exit by themselves. */
+static inline bool head_is_in_grace(const struct head *head) {
+    return uv_is_active((const uv_handle_t *)&head->grace);
 }
 
 /* head.c. Runs the job, and again as often as it may. Returns the exit status, unless a signal
@@ -121,6 +131,11 @@ void loader_conclude(struct head *head);
 
 /* signals.c */
 void signals_take(struct head *head);
+/* Records the signal that ends the launcher as the job's failure, unless there was an earlier one.
+ */
+void signals_blame(struct head *head);
+/* Once the job is stopped after such a signal, limits the wait for the output's reader. */
+void signals_limit_patience(struct head *head);
 
 /* states.c: SIGUSR1. */
 void states_ask(struct head *head);

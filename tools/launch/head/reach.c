@@ -117,6 +117,11 @@ static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
     dup2(errors, STDERR_FILENO);
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);
+    /* A scheduler sends these to every process of the job, and ssh must outlast the grace period.
+     */
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -1,7 +1,8 @@
 /* Following the ranks: their joins, gathers and ends.
  *
  * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
- * of many, one of which has still to say why, so the others get a grace. */
+ * of many, one of which has still to say why, so the others may linger for a moment. After SIGTERM
+ * they have the whole grace period, whichever ranks exit or die of that signal. */
 #include "tools/launch/head/head.h"
 #include "transport/job/last_words.h"
 #include "transport/job/parts.h"
@@ -10,11 +11,11 @@
 #include <stdio.h>
 
 /* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
-enum { GRACE_MS = 2000, UNFINALIZED_GRACE_MS = 500 };
+enum { LINGER_MS = 2000, UNFINALIZED_LINGER_MS = 500 };
 enum { HEARTBEATS_BEFORE_WARNING = 2 };
 
-#define BLAME_RANK(head, status, rank, format, ...)                                                \
-    head_blame(head, status, MAY_PASS, "tsr-launch: rank %d on %s " format "\n", rank,             \
+#define BLAME_RANK(head, status, prospect, rank, format, ...)                                      \
+    head_blame(head, status, prospect, "tsr-launch: rank %d on %s " format "\n", rank,             \
                (head)->attempt.members[rank].host->name, ##__VA_ARGS__)
 
 struct short_text signal_text(int number) {
@@ -31,7 +32,7 @@ struct short_text signal_text(int number) {
 void roster_open(struct head *head) {
     struct attempt *job = &head->attempt;
     job->members = NEW_ARRAY(struct member, (size_t)head->options->rank_count);
-    job->grace_ms = GRACE_MS;
+    job->linger_ms = LINGER_MS;
     VEC_EACH(host, &head->options->hosts.list)
         for (int r = 0; r < host->rank_count; r++)
             job->members[host->first_rank + r].host = host;
@@ -40,6 +41,7 @@ void roster_open(struct head *head) {
 void roster_close(struct head *head) {
     for (int r = 0; r < head->options->rank_count; r++) {
         struct member *member = &head->attempt.members[r];
+        if (member->has_lasting_error) head->attempt.verdict.prospect = LASTING;
         free(member->part);
         free(member->crash);
         free(member->addresses);
@@ -55,9 +57,10 @@ static bool gather_was_left(const struct attempt *job) {
     return job->waiting && job->members[job->furthest_left].leaves >= job->gather_joins;
 }
 
-static void on_grace_ended(uv_timer_t *timer) {
+static void on_linger_ended(uv_timer_t *timer) {
     struct head *head = timer->data;
-    BLAME_RANK(head, 1, head->attempt.furthest_left, "finalized while other ranks wait for it");
+    BLAME_RANK(head, 1, LASTING, head->attempt.furthest_left,
+               "finalized while other ranks wait for it");
     head_stop(head);
 }
 
@@ -67,25 +70,30 @@ static void review(struct head *head, bool rank_exited) {
     /* One that finalized may be about to exit with a status that explains more than we could. */
     bool doomed = gather_was_left(job);
     bool settled = job->exited + job->waiting == head->options->rank_count;
+    if (head_is_in_grace(head)) {
+        if (settled) head_stop(head);
+        return;
+    }
     if (job->waiting && job->exited && (!doomed || settled))
-        BLAME_RANK(head, 1, job->first_exited, "exited %s while other ranks wait for it",
+        BLAME_RANK(head, 1, LASTING, job->first_exited, "exited %s while other ranks wait for it",
                    job->members[job->first_exited].joins ? "with status 0"
                                                          : "without calling tsr_init");
 
     if (settled && (job->verdict.status || !job->waiting))
         head_stop(head);
     else if ((job->verdict.status || doomed) &&
-             (rank_exited || !uv_is_active((uv_handle_t *)&head->grace)))
-        uv_timer_start(&head->grace, on_grace_ended, job->grace_ms, 0);
+             (rank_exited || !uv_is_active((uv_handle_t *)&head->linger)))
+        uv_timer_start(&head->linger, on_linger_ended, job->linger_ms, 0);
 }
 
 static void on_join(struct head *head, int rank, const char *payload) {
     struct member *member = &head->attempt.members[rank];
     memcpy(&member->join, payload, sizeof member->join);
     loader_release(head, rank);
+    member->has_lasting_error = false;
     if (rank == 0 && member->joins) head->attempt.told = false;
     if (member->joins++ == member->leaves) return;
-    BLAME_RANK(head, 1, rank, "ran a second program before the first called tsr_finalize");
+    BLAME_RANK(head, 1, LASTING, rank, "ran a second program before the first called tsr_finalize");
     head_stop(head);
 }
 
@@ -94,6 +102,16 @@ static void on_leave(struct head *head, int rank) {
     if (++job->members[rank].leaves > job->members[job->furthest_left].leaves)
         job->furthest_left = rank;
     review(head, false);
+}
+
+static void on_calls(struct head *head, const char *payload) {
+    struct stop_tally *tally = &head->attempt.stop_tally;
+    uint64_t calls;
+    memcpy(&calls, payload, sizeof calls);
+    head->asked_to_stop = true;
+    enum frame_kind reply;
+    if (stop_tally_add(tally, calls, head->options->rank_count, &reply))
+        head_broadcast(head, packet_create(reply, 0, &tally->most_calls, sizeof calls));
 }
 
 /* ---- Gathers ---- */
@@ -177,9 +195,8 @@ void roster_tick(struct head *head) {
 static void blame_signal(struct head *head, int rank, int number, const char *hint) {
     const struct wire_crash *crash = head->attempt.members[rank].crash;
     const char *task = crash && crash->signal == number ? crash->task : "";
-    BLAME_RANK(head, 128 + (number & 127), rank, "was killed by %s%s%s%s", signal_text(number).text,
-               *task ? " in " : "", task, hint);
-    head_stop(head);
+    BLAME_RANK(head, 128 + (number & 127), MAY_PASS, rank, "was killed by %s%s%s%s",
+               signal_text(number).text, *task ? " in " : "", task, hint);
 }
 
 /* A fatal one is not waited for: it may be behind a wrapper, or take minutes over its core file. */
@@ -188,8 +205,9 @@ static void on_crash(struct head *head, int rank, const char *payload) {
     free(member->crash);
     member->crash = memory_clone(payload, sizeof *member->crash);
     member->crash->task[sizeof member->crash->task - 1] = '\0';
-    if (member->crash->fatal && !head->attempt.verdict.status)
-        blame_signal(head, rank, member->crash->signal, "");
+    if (!member->crash->fatal || (head->attempt.verdict.status && !head_is_in_grace(head))) return;
+    blame_signal(head, rank, member->crash->signal, "");
+    head_stop(head);
 }
 
 static struct error hint_for(const struct head *head, const struct member *member,
@@ -211,6 +229,12 @@ static void on_demand(struct member *member, const char *payload, size_t size) {
     member->demand = memcpy(NEW_ARRAY(char, size + 1), payload, size);
 }
 
+/* A program that exits with 0 too early has a mistake, and one that is missing stays so. */
+static enum prospect prospect_of_exit(const struct member *member, int status) {
+    bool cannot_run = status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND;
+    return !status || (cannot_run && !member->joins) ? LASTING : MAY_PASS;
+}
+
 static void on_exited(struct head *head, int rank, const char *payload) {
     struct attempt *job = &head->attempt;
     struct member *member = &job->members[rank];
@@ -223,17 +247,24 @@ static void on_exited(struct head *head, int rank, const char *payload) {
     free(member->part);
     member->part = NULL;
 
-    if (news.signal && !job->verdict.status) {
-        blame_signal(head, rank, news.signal, hint_for(head, member, &news).text);
-        return;
-    }
     bool unfinalized = member->joins > member->leaves;
     bool is_first = !job->verdict.status;
-    if (unfinalized && is_first) job->grace_ms = UNFINALIZED_GRACE_MS;
+    if (head_is_in_grace(head) && (!news.signal || news.signal == SIGTERM)) {
+        if (unfinalized) signals_blame(head); /* for whatever now goes wrong on its peers */
+        review(head, true);
+        return;
+    }
+    if (news.signal) blame_signal(head, rank, news.signal, hint_for(head, member, &news).text);
+    /* A scheduler sends SIGTERM to every process, and the launcher's own may be yet to come. */
+    if (news.signal && news.signal != SIGTERM && (is_first || head_is_in_grace(head))) {
+        head_stop(head);
+        return;
+    }
+    if ((unfinalized || news.signal) && is_first) job->linger_ms = UNFINALIZED_LINGER_MS;
     if (unfinalized || news.status)
-        BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1, rank,
-                   "exited with status %d%s%s", news.status,
-                   unfinalized ? " without calling tsr_finalize" : "",
+        BLAME_RANK(head, news.status & 255 ? news.status & 255 : 1,
+                   prospect_of_exit(member, news.status), rank, "exited with status %d%s%s",
+                   news.status, unfinalized ? " without calling tsr_finalize" : "",
                    hint_for(head, member, &news).text);
     /* A higher status is a wrapper's word for a signal. */
     if (is_first) job->verdict.is_only_status = news.status > 0 && news.status < 128;
@@ -245,9 +276,10 @@ static void on_silent(struct head *head, int rank, const char *payload) {
     int32_t silence;
     memcpy(&silence, payload, sizeof silence);
     if (silence == SILENCE_GONE)
-        BLAME_RANK(head, 1, rank, "ended behind its wrapper without calling tsr_finalize");
+        BLAME_RANK(head, 1, MAY_PASS, rank,
+                   "ended behind its wrapper without calling tsr_finalize");
     else
-        BLAME_RANK(head, 1, rank, "is %s: it gave no sign of life for %g s (--heartbeat)",
+        BLAME_RANK(head, 1, MAY_PASS, rank, "is %s: it gave no sign of life for %g s (--heartbeat)",
                    silence == SILENCE_STOPPED ? "stopped" : "frozen",
                    head->options->heartbeat_ms / 1e3);
     head_stop(head);
@@ -285,7 +317,7 @@ static void on_stalled(struct head *head, int rank, const char *payload) {
         }
     }
     if (!found) return;
-    BLAME_RANK(head, 1, rank,
+    BLAME_RANK(head, 1, MAY_PASS, rank,
                "is cut off from host %s: nothing that it sent to %s was acknowledged for %g s "
                "(--heartbeat); check the link, the firewall and UCX_NET_DEVICES",
                found->name, text, head->options->heartbeat_ms / 1e3);
@@ -293,8 +325,12 @@ static void on_stalled(struct head *head, int rank, const char *payload) {
 }
 
 void roster_take(struct head *head, const struct frame *frame, const char *payload) {
-    if (head->attempt.stopped) return;
     int rank = frame->rank;
+    /* It counts even if the news of another rank's end came first. */
+    if (frame->kind == FRAME_LASTING)
+        head->attempt.members[rank].has_lasting_error = memcmp(payload, &(int32_t){0}, frame->size);
+    if (head->attempt.stopped) return;
+    if (frame->kind == FRAME_CALLS) on_calls(head, payload);
     if (frame->kind == FRAME_JOIN) on_join(head, rank, payload);
     if (frame->kind == FRAME_LEAVE) on_leave(head, rank);
     if (frame->kind == FRAME_GATHER) on_gather(head, rank, payload, frame->size);

@@ -2,8 +2,11 @@
  * by nohup. */
 #include "tools/launch/head/head.h"
 
+#include <stdio.h>
+
 enum {
     PATIENCE_MS = 2000, /* for the output's reader, after a signal that ends the job */
+    DUPLICATE_MS = 100, /* timeout(1) signals its child, and then its whole group */
     SUSPEND_TRY_MS = 10,
     SUSPEND_TRIES = 100,
 };
@@ -14,20 +17,80 @@ static void on_patience_ended(uv_timer_t *timer) {
     uv_stop(head->loop);
 }
 
+void signals_limit_patience(struct head *head) {
+    if (!head->out_of_patience && !uv_is_active((uv_handle_t *)&head->patience))
+        uv_timer_start(&head->patience, on_patience_ended, PATIENCE_MS, 0);
+}
+
+static void blame_signal(struct head *head, const char *remark) {
+    head_blame(head, 128 + head->signal, LASTING, "tsr-launch: the job was ended by %s%s\n",
+               signal_text(head->signal).text, remark);
+}
+
+void signals_blame(struct head *head) {
+    blame_signal(head, "");
+}
+
+static void forget_blame_for_signal(struct head *head) {
+    struct verdict *verdict = &head->attempt.verdict;
+    if (verdict->status != 128 + head->signal) return;
+    free(verdict->message);
+    *verdict = (struct verdict){0};
+}
+
+static void pass_on(struct head *head, int32_t number) {
+    head_broadcast(head, packet_create(FRAME_SIGNAL, 0, &number, sizeof number));
+}
+
+static void end_grace(struct head *head, const char *remark) {
+    forget_blame_for_signal(head);
+    blame_signal(head, remark);
+    head_stop(head);
+}
+
+static void on_grace_ended(uv_timer_t *timer) {
+    struct head *head = timer->data;
+    struct short_text remark;
+    snprintf(remark.text, sizeof remark.text,
+             "; ranks that still ran after %g s (--grace) were killed",
+             head->options->grace_ms / 1e3);
+    end_grace(head, remark.text);
+}
+
+/* While a host has yet to answer, the job has not begun, and has nothing to save. */
+static bool is_running(const struct attempt *attempt) {
+    for (size_t c = 0; c < attempt->contact_count; c++)
+        if (attempt->contacts[c].phase != ANSWERED) return false;
+    return attempt->contact_count && !attempt->stopped;
+}
+
 static void on_ending(uv_signal_t *handle, int number) {
     struct head *head = handle->data;
-    struct verdict *verdict = &head->attempt.verdict;
-    if (head->signal) return;
-    head->signal = number;
-    /* A terminal signals the ranks too, and news of their death may have come first. */
-    if (verdict->status == 128 + number) {
-        free(verdict->message);
-        *verdict = (struct verdict){0};
+    uint64_t now_ms = uv_now(head->loop);
+    if (head->signal) {
+        bool is_duplicate = number == head->signal && now_ms - head->signalled_at_ms < DUPLICATE_MS;
+        if (head_is_in_grace(head) && !is_duplicate)
+            end_grace(head, "; a second signal cut the grace period short");
+        return;
     }
-    head_blame(head, 128 + number, LASTING, "tsr-launch: the job was ended by %s\n",
-               signal_text(number).text);
-    head_stop(head);
-    uv_timer_start(&head->patience, on_patience_ended, PATIENCE_MS, 0);
+    head->signal = number;
+    head->signalled_at_ms = now_ms;
+    head->asked_to_stop = true;
+    /* A terminal signals the ranks too, and news of their death may have come first. */
+    forget_blame_for_signal(head);
+    if (number != SIGTERM || !is_running(&head->attempt)) {
+        head_stop(head);
+        return;
+    }
+    uv_timer_stop(&head->linger);
+    uv_timer_start(&head->grace, on_grace_ended, (uint64_t)head->options->grace_ms, 0);
+    pass_on(head, number);
+}
+
+static void on_stop_request(uv_signal_t *handle, int number) {
+    struct head *head = handle->data;
+    head->asked_to_stop = true;
+    pass_on(head, number);
 }
 
 static void resume(struct head *head) {
@@ -68,8 +131,8 @@ static void on_continue(uv_signal_t *handle, int number) {
 }
 
 static void on_question(uv_signal_t *handle, int number) {
-    (void)number;
     states_ask(handle->data);
+    pass_on(handle->data, number);
 }
 
 static void on_child(uv_signal_t *handle, int number) {
@@ -86,7 +149,8 @@ void signals_take(struct head *head) {
     } takers[] = {
         {SIGINT, on_ending},    {SIGTERM, on_ending},   {SIGHUP, on_ending},
         {SIGQUIT, on_ending},   {SIGTSTP, on_suspend},  {SIGTTIN, on_suspend},
-        {SIGCONT, on_continue}, {SIGUSR1, on_question}, {SIGCHLD, on_child},
+        {SIGCONT, on_continue}, {SIGUSR1, on_question}, {SIGUSR2, on_stop_request},
+        {SIGCHLD, on_child},
     };
     static uv_signal_t handles[COUNT_OF(takers)];
 
@@ -99,7 +163,8 @@ void signals_take(struct head *head) {
     for (size_t t = 0; t < COUNT_OF(takers); t++) {
         struct sigaction action;
         sigaction(takers[t].number, NULL, &action);
-        bool is_needed = takers[t].number == SIGCHLD || takers[t].number == SIGUSR1;
+        bool is_needed = takers[t].number == SIGCHLD || takers[t].number == SIGUSR1 ||
+                         takers[t].number == SIGUSR2;
         if (action.sa_handler == SIG_IGN && !is_needed) continue;
         uv_signal_init(head->loop, &handles[t]);
         handles[t].data = head;

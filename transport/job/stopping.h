@@ -1,0 +1,57 @@
+/* How ranks agree on the call of job_stop_requested at which they stop.
+ *
+ * Until some rank is asked to stop, a call only counts, and no message is sent. Then:
+ *   1. That rank, in its next call, sends FRAME_CALLS with the number of its earlier calls.
+ *   2. The coordinator, which is tsr-launch or the hub, sends FRAME_COUNT_CALLS to every rank.
+ *   3. The others send their numbers, from the thread that listens, whatever the program is doing.
+ *   4. The coordinator sends the largest in FRAME_STOP_AT. That many calls return false on every
+ *      rank, and all later ones true.
+ * From sending its number until step 4, a rank's next call blocks, so none goes past the answer.
+ *
+ * For example, ranks that have made 7, 9 and 8 calls all get true from their tenth. */
+#pragma once
+
+#include "transport/job/wire.h"
+
+#include <pthread.h>
+
+struct job;
+
+/* A rank's part. */
+struct stopping {
+    pthread_mutex_t lock;
+    pthread_cond_t decided;
+    enum { STOP_UNASKED, STOP_ASKED, STOP_COUNTED, STOP_DECIDED } phase;
+    uint64_t calls, stop_at;
+    bool watches_signals;
+    unsigned signals_before; /* that the process had got by then */
+};
+
+#define STOPPING_INITIALIZER                                                                       \
+    { .lock = PTHREAD_MUTEX_INITIALIZER, .decided = PTHREAD_COND_INITIALIZER }
+
+static inline bool stopping_has_kind(enum frame_kind kind) {
+    return kind == FRAME_STOP_ASKED || kind == FRAME_COUNT_CALLS || kind == FRAME_STOP_AT;
+}
+
+/* For a frame of those kinds, on the thread that listens. */
+void stopping_hear(struct job *job, enum frame_kind kind, uint64_t stop_at);
+void stopping_end(struct job *job);
+
+/* The coordinator's part, which starts as zeros. */
+struct stop_tally {
+    int answers;
+    uint64_t most_calls;
+};
+
+/* Takes a rank's FRAME_CALLS. Returns whether all ranks must now be sent a frame, and which. Either
+ * kind has `most_calls` as its payload. */
+static inline bool stop_tally_add(struct stop_tally *tally, uint64_t calls, int rank_count,
+                                  enum frame_kind *reply) {
+    bool is_first = !tally->answers++;
+    if (is_first || calls > tally->most_calls) tally->most_calls = calls;
+    bool is_last = tally->answers == rank_count;
+    if (is_last) tally->answers = 0;
+    *reply = is_last ? FRAME_STOP_AT : FRAME_COUNT_CALLS;
+    return is_first || is_last;
+}

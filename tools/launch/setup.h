@@ -38,7 +38,8 @@ size_t greeting_search(struct greeting_search *search, const char *data, size_t 
  * a zero. */
 struct setup_numbers {
     int32_t rank_count, first_rank, local_count, host, host_count;
-    int32_t bind, heartbeat_ms, restart_count;
+    int32_t bind, heartbeat_ms, restart_count, umask;
+    int32_t relays_input; /* rank 0 gets it through the head, and does not inherit it */
     /* On the head's own host, ranks join its process group, and so take part in the terminal's job
      * control like any program. Elsewhere the group is 0. */
     int32_t is_local, group;

@@ -1,9 +1,10 @@
 /* Build ids, from the notes of the files that are loaded. */
 #include "transport/job/build.h"
 
-#include "base/memory.h"
+#include "base/base.h"
 
 #include <link.h>
+#include <stdio.h>
 
 struct search {
     uintptr_t address; /* that the file holds; 0 for the program, which comes first */
@@ -32,6 +33,18 @@ static void read_notes(const char *notes, size_t size, size_t align, struct wire
     }
 }
 
+/* For a file that was linked without a build id. */
+static void digest_file(const char *path, struct wire_build *build) {
+    FILE *file = fopen(path, "re");
+    if (!file) return;
+    struct digest digest = DIGEST_EMPTY;
+    char block[1 << 14];
+    for (size_t size; (size = fread(block, 1, sizeof block, file));)
+        digest = digest_bytes(digest, block, size);
+    if (!ferror(file)) memcpy(build->id, &digest, sizeof digest);
+    fclose(file);
+}
+
 static int visit(struct dl_phdr_info *file, size_t size, void *given) {
     (void)size;
     struct search *search = given;
@@ -43,6 +56,8 @@ static int visit(struct dl_phdr_info *file, size_t size, void *given) {
         if (part->p_type == PT_NOTE)
             read_notes((const char *)(file->dlpi_addr + part->p_vaddr), part->p_memsz,
                        part->p_align == 8 ? 8 : 4, &search->build);
+    if (!memcmp(&search->build, &(struct wire_build){0}, sizeof search->build))
+        digest_file(is_program ? "/proc/self/exe" : file->dlpi_name, &search->build);
     return 1;
 }
 

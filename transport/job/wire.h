@@ -75,7 +75,8 @@ struct frame {
     uint64_t size;
 };
 
-/* The linker's build id, cut or padded. All zeros if there is none. */
+/* The linker's build id, cut or padded, or else a digest of the file. All zeros if that
+ * cannot be read. */
 struct wire_build {
     unsigned char id[20];
 };

@@ -71,14 +71,18 @@ static void welcome(struct agent *agent, struct rank *rank, const char *payload)
     if (agent->asked_to_stop) link_send(&rank->link, FRAME_STOP_ASKED, 0, NULL, 0);
 }
 
-static void guard(struct rank *rank, const char *path, size_t size) {
+static void guard(struct agent *agent, struct rank *rank, const char *path, size_t size) {
     if (size) {
         VEC_PUSH(&rank->guarded, memcpy(NEW_ARRAY(char, size + 1), path, size));
-        return;
+    } else {
+        VEC_EACH(guarded, &rank->guarded)
+            free(*guarded);
+        VEC_FREE(&rank->guarded);
     }
-    VEC_EACH(guarded, &rank->guarded)
-        free(*guarded);
-    VEC_FREE(&rank->guarded);
+    if (ftruncate(agent->guarded_list, 0) || lseek(agent->guarded_list, 0, SEEK_SET)) return;
+    for (int r = 0; r < agent->started; r++)
+        VEC_EACH(guarded, &agent->ranks[r].guarded)
+            dprintf(agent->guarded_list, "%s%c", *guarded, '\0');
 }
 
 static void on_rank_end(struct link *link, bool garbled) {
@@ -104,7 +108,7 @@ static void on_rank_frame(struct link *link, const struct frame *frame, const ch
         rank->crashed |= crash.fatal != 0;
     }
     if (frame->kind == FRAME_GUARD)
-        guard(rank, payload, frame->size);
+        guard(agent, rank, payload, frame->size);
     else if (frame->kind <= FRAME_FAILED)
         link_send(&agent->head, frame->kind, agent_rank_number(agent, rank), payload, frame->size);
     else if (frame->kind != FRAME_BEAT)
@@ -159,9 +163,8 @@ static void set_up(struct agent *agent, const char *payload, size_t size) {
     pulse_start(agent);
 
     struct error error;
-    bool feeds_input = !job->is_local && !job->first_rank;
     if (spawner_prepare(spawner, &error) ||
-        (feeds_input && streams_open_input(agent->streams, &spawner->input, &error)))
+        (job->relays_input && streams_open_input(agent->streams, &spawner->input, &error)))
         agent_report(agent, false, "%s", error.text);
     else if (job->bind && topology_describe(spawner->topology)->node_count > 1)
         gpus_locate(agent->loop, job->local_count, on_gpus_located, agent);
@@ -229,13 +232,14 @@ static void on_child_signal(uv_signal_t *handle, int number) {
     ending_reap(handle->data);
 }
 
-void agent_run(int from, int to) {
+void agent_run(int from, int to, int guarded_list) {
     prctl(PR_SET_NAME, "tsr-agent");
     children_adopt_orphans();
     struct agent agent = {
         .loop = uv_default_loop(),
         .head = {.on_frame = on_head_frame, .on_end = on_head_end, .most_bytes = UINT64_MAX},
         .spawner = {.input = -1},
+        .guarded_list = guarded_list,
         .start_time = time(NULL),
         .memory_kills = process_memory_kills(),
     };

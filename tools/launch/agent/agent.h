@@ -27,6 +27,7 @@ struct agent {
     struct streams *streams;
     struct rank *ranks;
     int started;
+    int guarded_list; /* a file of all guarded paths, each with a zero, for the keeper */
     uv_idle_t starter;
     uv_signal_t child_signal;
 
@@ -48,7 +49,7 @@ struct agent {
 };
 
 /* agent.c. Serves the head at the other end of these. Exits with 0 once no descendant is left. */
-_Noreturn void agent_run(int from, int to);
+_Noreturn void agent_run(int from, int to, int guarded_list);
 int agent_rank_number(const struct agent *agent, const struct rank *rank);
 /* Whether the process that joined is alive, and is not the one that was started. */
 bool agent_rank_is_wrapped(const struct rank *rank);

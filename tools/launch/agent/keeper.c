@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -74,6 +75,19 @@ static int await_agent(pid_t agent, int from) {
     return status;
 }
 
+/* Closes the list. A path that the agent had not finished writing may be another file's. */
+static void remove_guarded(int guarded_list) {
+    FILE *list = fdopen(guarded_list, "r");
+    if (!list) return;
+    rewind(list);
+    char *path = NULL;
+    size_t room = 0;
+    for (ssize_t size; (size = getdelim(&path, &room, '\0', list)) > 0 && !path[size - 1];)
+        unlink(path);
+    free(path);
+    fclose(list);
+}
+
 int keeper_run(const char *channel) {
     int from, to;
     if (!take_channel(channel, &from, &to) || !answer_call(from, to)) return 1;
@@ -81,17 +95,19 @@ int keeper_run(const char *channel) {
     pid_list strangers = children_list(); /* of a shell that became this process */
     time_t start_time = time(NULL);
     segments_make_directory();
+    int guarded_list = memfd_create("tessera-guarded", MFD_CLOEXEC);
 
     pid_t agent = fork();
     if (agent == 0) {
         VEC_FREE(&strangers);
-        agent_run(from, to);
+        agent_run(from, to, guarded_list);
     }
     if (agent < 0) fprintf(stderr, "cannot start a process: %s\n", strerror(errno));
     int status = agent < 0 ? -1 : await_agent(agent, from);
     if (status) {
         pid_list killed = {0};
         children_kill(&strangers, &killed);
+        remove_guarded(guarded_list);
         segments_remove_orphans(&killed, start_time);
         VEC_FREE(&killed);
     }

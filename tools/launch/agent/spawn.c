@@ -62,6 +62,7 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
         return error_set(error, TSR_ERROR_SYSTEM, "cannot enter the job's directory \"%s\": %s",
                          setup->directory, strerror(errno));
     if (*setup->directory) setenv("PWD", setup->directory, 1);
+    umask((mode_t)setup->numbers.umask); /* a login's might leave the job's files open to others */
 
     forget_other_launchers();
     for (char **variable = setup->variables; *variable; variable++)

@@ -9,6 +9,7 @@ enum {
     LONGEST_LINE = 1 << 20,   /* a longer one is passed on in parts */
     MOST_UNDER_WAY = 1 << 18, /* beyond which the pipes are left to fill */
     READ_SIZE = 1 << 16,
+    REDRAW_MS = 50, /* the longest that a line with a carriage return is held */
 };
 
 struct source {
@@ -17,7 +18,8 @@ struct source {
     int fd, rank;
     enum frame_kind kind;
     bool open, paused;
-    char *held; /* the start of a line */
+    bool redraws; /* its unfinished line has a carriage return, as a progress bar does */
+    char *held;   /* the start of a line */
     size_t held_size;
 };
 
@@ -27,6 +29,7 @@ struct streams {
     bool whole_lines;
     VEC(struct source *) sources;
     uint64_t under_way;
+    uv_timer_t redraw;
     char scratch[READ_SIZE];
 
     uv_pipe_t input;
@@ -51,6 +54,11 @@ static void pass_on_held(struct source *source) {
     source->held_size = 0;
 }
 
+static void on_redraw(uv_timer_t *timer) {
+    VEC_EACH(source, &((struct streams *)timer->data)->sources)
+        if ((*source)->redraws) pass_on_held(*source);
+}
+
 static void take_in(struct source *source, const char *data, size_t size) {
     const char *last = memrchr(data, '\n', size);
     size_t whole = last ? (size_t)(last - data) + 1 : 0;
@@ -58,6 +66,11 @@ static void take_in(struct source *source, const char *data, size_t size) {
     if (whole) pass_on_held(source);
     hold(source, data + whole, size - whole);
     if (!source->streams->whole_lines || source->held_size > LONGEST_LINE) pass_on_held(source);
+
+    source->redraws = (source->redraws && !whole) || memchr(data + whole, '\r', size - whole);
+    uv_timer_t *redraw = &source->streams->redraw;
+    if (source->redraws && !uv_is_active((uv_handle_t *)redraw))
+        uv_timer_start(redraw, on_redraw, REDRAW_MS, 0);
 }
 
 static void close_source(struct source *source) {
@@ -92,6 +105,8 @@ struct streams *streams_create(uv_loop_t *loop, struct link *head, bool whole_li
     streams->loop = loop;
     streams->head = head;
     streams->whole_lines = whole_lines;
+    uv_timer_init(loop, &streams->redraw);
+    streams->redraw.data = streams;
     return streams;
 }
 

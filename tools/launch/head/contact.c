@@ -236,6 +236,7 @@ static void send_setup(struct contact *contact) {
     setup.numbers.local_count = contact->host->rank_count;
     setup.numbers.host = (int32_t)(contact - head->attempt.contacts);
     setup.numbers.is_local = contact->local;
+    setup.numbers.relays_input = !setup.numbers.host && (!contact->local || head->input.keeps_copy);
     if (contact->local) setup.directory = "";
     if (!contact->local) setup.numbers.group = 0;
     if (!contact->local) setup.numbers.blocked = 0;
@@ -249,7 +250,7 @@ static void send_setup(struct contact *contact) {
         link_send(&contact->link, FRAME_SIGNAL, 0, &(int32_t){SIGUSR2}, sizeof(int32_t));
 
     struct error error;
-    if (contact->local || setup.numbers.host ||
+    if (!setup.numbers.relays_input ||
         !input_start(&head->input, head->loop, &contact->link, &error))
         return;
     head_blame(head, 1, LASTING, "tsr-launch: %s\n", error.text);

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, LAST_WORD_MS = 200 };
@@ -152,6 +153,11 @@ static bool conclude(struct head *head) {
         *count == restarts)
         return false;
 
+    struct error error;
+    if (input_rewind(&head->input, &error)) {
+        output_say(head->output, "tsr-launch: the job is not started again: %s\n", error.text);
+        return false;
+    }
     output_say(head->output, "tsr-launch: starting the job again (restart %d of %d)\n", ++*count,
                restarts);
     if (verdict->prospect == MAY_PASS_LATER)
@@ -192,11 +198,14 @@ static void raise_descriptor_limit(const struct options *options) {
 
 static tsr_status prepare(struct head *head, struct error *error) {
     const struct options *options = head->options;
+    mode_t mask = umask(0);
+    umask(mask);
     head->setup = (struct setup){
         .numbers = {.rank_count = options->rank_count,
                     .host_count = (int32_t)options->hosts.list.count,
                     .bind = options->bind,
                     .heartbeat_ms = options->heartbeat_ms,
+                    .umask = (int32_t)mask,
                     .group = getpgrp()},
         .directory = get_current_dir_name(),
         .command = options->command,
@@ -232,9 +241,11 @@ int head_run(const struct options *options) {
     }
     signals_take(&head);
 
-    off_t input_at = lseek(STDIN_FILENO, 0, SEEK_CUR);
-    for (run_attempt(&head); conclude(&head); run_attempt(&head))
-        if (input_at >= 0) lseek(STDIN_FILENO, input_at, SEEK_SET);
+    input_init(&head.input, options->restarts > 0);
+    do
+        run_attempt(&head);
+    while (conclude(&head));
+    input_close(&head.input);
 
     /* The message gets its own time, if the hosts have used up the reader's. */
     if (head.out_of_patience) uv_timer_start(&head.pause, on_pause_ended, LAST_WORD_MS, 0);

@@ -1,20 +1,34 @@
-/* Standard input, on its way to a rank 0 on another host. */
+/* Passing standard input on to rank 0, and giving each restart the same input. */
 #pragma once
 
 #include "transport/job/link.h"
 
-/* All zeros is one that is not started. */
+#include <stdio.h>
+
 struct input {
-    struct link *agent;
-    pid_t reader;
     uv_pipe_t pipe;
+    struct link *agent; /* NULL between attempts */
+    pid_t reader;       /* 0 unless it runs */
     bool ended;
+    off_t start; /* where a file was at first, or else -1 */
+
+    /* A pipe can be read only once, so a job that may be restarted keeps what came from it. */
+    bool keeps_copy;
+    FILE *copy;
+    int copy_error; /* an errno, if some is missing from it */
+    off_t copied, sent;
     char buffer[1 << 16];
 };
 
+void input_init(struct input *input, bool may_restart);
+void input_close(struct input *input);
+
+/* For each attempt in which rank 0 does not inherit the input. Sends one FRAME_INPUT, and another
+ * at each input_go_on. */
 tsr_status input_start(struct input *input, uv_loop_t *loop, struct link *agent,
                        struct error *error);
-/* The agent has room for more. */
 void input_go_on(struct input *input);
-/* Its memory is in use until the loop has turned. */
+
+/* After each attempt, and before the next. */
 void input_stop(struct input *input);
+tsr_status input_rewind(struct input *input, struct error *error);

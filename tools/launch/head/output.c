@@ -12,13 +12,19 @@
 #include <unistd.h>
 
 enum { MOST_QUEUED = 1 << 20 };
-enum { NOBODY = -1, LAUNCHER = -2 }; /* beside the ranks' streams, as writers */
+enum { LAUNCHER = -1 }; /* beside the ranks' streams, as a writer */
 enum { OUT, ERR, FIRST_FILE };
+
+/* How the output so far ends. */
+struct line {
+    int writer;
+    char last;
+};
 
 struct sink {
     int fd;
     char *name;
-    int unfinished; /* the writer whose line was left open */
+    struct line own_line, *line; /* two sinks that lead to one terminal or file share it */
     bool broken;
     int error; /* this and the next are the pool thread's, while it is busy */
     size_t unwritten;
@@ -38,6 +44,7 @@ struct batch {
 struct output {
     struct output_setup setup;
     struct sink *sinks;
+    bool *was_ended; /* for each writer: its last line was ended for it */
     struct batch queued;
     struct batch writing; /* the pool thread's, while it is busy */
     uv_work_t work;
@@ -91,13 +98,36 @@ static void start_writing(struct output *output) {
     uv_queue_work(output->setup.loop, &output->work, write_batch, on_batch_written);
 }
 
+/* As far as the next place where the cursor is at the start of a line. */
 static size_t line_size(const char *data, size_t size) {
-    const char *end = memchr(data, '\n', size);
-    return end ? (size_t)(end - data) + 1 : size;
+    size_t at = 0;
+    while (at < size && data[at] != '\n' && data[at] != '\r')
+        at++;
+    if (at + 1 < size && data[at] == '\r' && data[at + 1] == '\n') at++;
+    return at < size ? at + 1 : size;
 }
 
+/* A line that is drawn again after a carriage return gets its tag again. */
+static char *put_tagged(char *to, const char *tag, char previous, const char *data, size_t size) {
+    for (size_t at = 0, part; at < size; at += part) {
+        part = line_size(data + at, size - at);
+        bool has_text = data[at] != '\r' && data[at] != '\n';
+        bool is_empty_line = previous == '\n' && data[at + part - 1] == '\n';
+        if (has_text ? previous == '\n' || previous == '\r' : is_empty_line)
+            to = mempcpy(to, tag, strlen(tag));
+        to = mempcpy(to, data + at, part);
+        previous = data[at + part - 1];
+    }
+    return to;
+}
+
+/* Another writer's unfinished line is ended first, and its own newline then left out. */
 static void enqueue(struct output *output, struct sink *sink, int writer, const char *tag,
                     const char *data, size_t size) {
+    if (size && writer >= 0 && output->was_ended[writer]) {
+        output->was_ended[writer] = false;
+        if (*data == '\n') data++, size--;
+    }
     if (sink->broken || !size) return;
     size_t lines = 0;
     for (size_t at = 0; *tag && at < size; at += line_size(data + at, size - at))
@@ -105,14 +135,13 @@ static void enqueue(struct output *output, struct sink *sink, int writer, const 
     char *text = memory_resize(NULL, 1 + lines * strlen(tag) + size, 1);
     char *end = text;
 
-    bool goes_on = sink->unfinished == writer;
-    if (!goes_on && sink->unfinished != NOBODY) *end++ = '\n';
-    for (size_t at = 0, part; at < size; at += part) {
-        part = *tag ? line_size(data + at, size - at) : size;
-        if (at || !goes_on) end = mempcpy(end, tag, strlen(tag));
-        end = mempcpy(end, data + at, part);
+    struct line *line = sink->line;
+    if (line->last != '\n' && line->writer != writer) {
+        *end++ = line->last = '\n';
+        if (line->writer >= 0) output->was_ended[line->writer] = true;
     }
-    sink->unfinished = data[size - 1] == '\n' ? NOBODY : writer;
+    end = *tag ? put_tagged(end, tag, line->last, data, size) : mempcpy(end, data, size);
+    *line = (struct line){writer, data[size - 1]};
 
     VEC_PUSH(&output->queued.chunks, (struct chunk){sink, text, (size_t)(end - text)});
     output->queued.size += (size_t)(end - text);
@@ -165,8 +194,13 @@ static tsr_status open_file(struct sink *sink, const char *directory, int rank,
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (fd < 0)
         return error_set(error, TSR_ERROR_SYSTEM, "cannot write to %s: %s", path, strerror(errno));
-    *sink = (struct sink){.fd = fd, .name = memory_string(path), .unfinished = NOBODY};
+    *sink = (struct sink){.fd = fd, .name = memory_string(path)};
     return TSR_OK;
+}
+
+static bool is_same_file(int one, int other) {
+    struct stat a, b;
+    return !fstat(one, &a) && !fstat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 struct output *output_create(const struct output_setup *setup, struct error *error) {
@@ -181,9 +215,17 @@ struct output *output_create(const struct output_setup *setup, struct error *err
         free(sinks);
         return NULL;
     }
-    sinks[OUT] =
-        (struct sink){STDOUT_FILENO, memory_string("standard output"), .unfinished = NOBODY};
-    sinks[ERR] =
-        (struct sink){STDERR_FILENO, memory_string("standard error"), .unfinished = NOBODY};
-    return memory_clone(&(struct output){.setup = *setup, .sinks = sinks}, sizeof(struct output));
+    sinks[OUT] = (struct sink){.fd = STDOUT_FILENO, .name = memory_string("standard output")};
+    sinks[ERR] = (struct sink){.fd = STDERR_FILENO, .name = memory_string("standard error")};
+    for (struct sink *sink = sinks; sink < sinks + FIRST_FILE + files; sink++) {
+        sink->own_line.last = '\n';
+        sink->line = &sink->own_line;
+    }
+    size_t rank_count = (size_t)setup->options->rank_count;
+    if (rank_count > 1 && is_same_file(STDOUT_FILENO, STDERR_FILENO))
+        sinks[ERR].line = sinks[OUT].line;
+    struct output *output = NEW(struct output);
+    *output = (struct output){
+        .setup = *setup, .sinks = sinks, .was_ended = NEW_ARRAY(bool, 2 * rank_count)};
+    return output;
 }

@@ -27,6 +27,10 @@ void head_stop(struct head *head) {
     head->attempt.stopped = true;
 }
 
+void signals_blame(struct head *head) {
+    head->attempt.verdict.status = 128 + SIGTERM;
+}
+
 void head_broadcast(struct head *head, struct packet *packet) {
     (void)head;
     size_t total = RANKS * sizeof(uint64_t);
@@ -85,6 +89,8 @@ void fuzz_make_seeds(void) {
                                  {FRAME_STATE, 9},
                                  {FRAME_TOLD, sizeof(int32_t)},
                                  {FRAME_DEMAND, 9},
+                                 {FRAME_LASTING, sizeof(int32_t)},
+                                 {FRAME_CALLS, sizeof(uint64_t)},
                                  {FRAME_LEAVE, 0}};
     for (size_t e = 0; e < COUNT_OF(endings); e++) {
         FILE *stream = open_memstream(&bytes, &size);
@@ -155,9 +161,9 @@ static uint64_t read_stream(const uint8_t *data, size_t size, size_t cut) {
         .greeting.token = token};
     head.attempt.contacts = &contact;
     roster_open(&head);
-    uv_timer_init(head.loop, &head.grace);
+    uv_timer_init(head.loop, &head.linger);
     uv_timer_init(head.loop, &head.question);
-    head.grace.data = head.question.data = &head;
+    head.linger.data = head.question.data = &head;
 
     int ends[2];
     FUZZ_CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
@@ -168,7 +174,7 @@ static uint64_t read_stream(const uint8_t *data, size_t size, size_t cut) {
     }
     close(ends[1]);
     link_close(&contact.link);
-    uv_close((uv_handle_t *)&head.grace, NULL);
+    uv_close((uv_handle_t *)&head.linger, NULL);
     uv_close((uv_handle_t *)&head.question, NULL);
     uv_run(head.loop, UV_RUN_NOWAIT);
     roster_close(&head);

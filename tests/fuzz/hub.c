@@ -31,11 +31,10 @@ static void put_frame(FILE *stream, enum frame_kind kind, const void *data, size
 
 void fuzz_make_seeds(void) {
     static const char zeros[sizeof(struct wire_crash)];
-    const size_t endings[][2] = {{FRAME_EXITED, sizeof(struct wire_exit)},
-                                 {FRAME_CRASH, sizeof(struct wire_crash)},
-                                 {FRAME_SILENT, sizeof(int32_t)},
-                                 {FRAME_ABORT, 9},
-                                 {FRAME_LEAVE, 0}};
+    const size_t endings[][2] = {
+        {FRAME_EXITED, sizeof(struct wire_exit)}, {FRAME_CRASH, sizeof(struct wire_crash)},
+        {FRAME_SILENT, sizeof(int32_t)},          {FRAME_ABORT, 9},
+        {FRAME_CALLS, sizeof(uint64_t)},          {FRAME_LEAVE, 0}};
     for (size_t e = 0; e < COUNT_OF(endings); e++) {
         char *bytes;
         size_t size;

@@ -84,7 +84,7 @@ TEST(a_programs_own_verdict_loses_no_output) {
     expect_failure(run, 2, ARGS("status 2\n"));
 }
 
-TEST(the_grace_ends) {
+TEST(the_other_ranks_do_not_linger_for_ever) {
     expect_failure(RUN(LAUNCH("2", ACTOR, "join", "leave", "1:exit=3", "hang")), 3,
                    ARGS("rank 1 "));
 }
@@ -96,7 +96,7 @@ TEST(another_version_is_refused) {
 
 static struct running *start_families(void) {
     const char *script = FAMILY "wait";
-    struct running *job = START(LAUNCH("2", "sh", "-c", script));
+    struct running *job = START(LAUNCH("2", "--grace", "0.5", "sh", "-c", script));
     assert_int_equal(count_living(command_await(job, "\n", 2 * FAMILY_SIZE)), 2 * FAMILY_SIZE);
     return job;
 }
@@ -200,6 +200,27 @@ TEST(guarded_files_go_if_the_launcher_is_killed) {
     outcome_free(&run);
 }
 
+TEST(guarded_files_go_if_the_agent_is_killed) {
+    const char *script =
+        "echo pid $PPID; exec \"$0\" join guard=kept guard guard=partial gather say=ready hang";
+    struct running *job = START(LAUNCH("1", "sh", "-c", script, ACTOR));
+    kill(first_pid(command_await(job, "ready", 1)), SIGKILL);
+    expect_failure(command_finish(job), 1, ARGS("agent", "killed"));
+    assert_true(exists("kept"));
+    assert_false(exists("partial"));
+}
+
+TEST(the_next_job_removes_a_dead_jobs_shared_memory) {
+    struct running *living = START(
+        LAUNCH("1", "sh", "-c", "echo; until [ -e go ]; do sleep 0.01; done; ls $UCX_POSIX_DIR"),
+        .env = ARGS("UCX_POSIX_DIR"));
+    command_await(living, "\n", 1);
+    const char *script = "dead=$(mktemp -d /dev/shm/tessera-job-XXXXXX); touch $dead/segment 2>&-;"
+                         "\"$0\" -n 1 true; touch go; [ ! -e $dead ]";
+    expect_output(RUN(SCRIPT(script), .env = ARGS("UCX_POSIX_DIR")), "");
+    expect_output(command_finish(living), "\n");
+}
+
 TEST(half_made_shared_memory_is_removed) {
     int bystander = shmget(IPC_PRIVATE, 4096, 0600);
     /* UCX makes some before main, so before the rank joins. */
@@ -233,7 +254,7 @@ int main(void) {
         TEST_IN_SCRATCH(a_gather_that_cannot_complete_is_a_failure),
         TEST_IN_SCRATCH(a_rank_that_leaves_early_may_say_why),
         TEST_IN_SCRATCH(a_programs_own_verdict_loses_no_output),
-        TEST_IN_SCRATCH(the_grace_ends),
+        TEST_IN_SCRATCH(the_other_ranks_do_not_linger_for_ever),
         TEST_IN_SCRATCH(another_version_is_refused),
         TEST_IN_SCRATCH(signals_end_all_descendants),
         TEST_IN_SCRATCH(control_c_blames_no_rank),
@@ -244,6 +265,8 @@ int main(void) {
         TEST_IN_SCRATCH(descendants_end_with_the_job),
         TEST_IN_SCRATCH(guarded_files_go_if_the_job_fails),
         TEST_IN_SCRATCH(guarded_files_go_if_the_launcher_is_killed),
+        TEST_IN_SCRATCH(guarded_files_go_if_the_agent_is_killed),
+        TEST_IN_SCRATCH(the_next_job_removes_a_dead_jobs_shared_memory),
         TEST_IN_SCRATCH(half_made_shared_memory_is_removed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

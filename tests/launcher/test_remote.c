@@ -32,6 +32,12 @@ TEST(the_command_line_holds_only_host_and_launcher) {
     expect_output(RUN(ARGS("cat", "line")), "a " TSR_LAUNCH " --agent\n");
 }
 
+TEST(ranks_have_the_launchers_umask) {
+    expect_output(RUN(REMOTE_SCRIPT("umask 077; \"$0\" --rsh \"$2\" --hosts a sh -c umask"),
+                      .env = ARGS("LOGIN=umask 002")),
+                  "0077\n");
+}
+
 TEST(an_allocation_gives_the_hosts) {
     const char *const *slurm = ARGS("SLURM_JOB_NODELIST=n[09-10]", "SLURM_TASKS_PER_NODE=2,1");
     expect_output(
@@ -139,6 +145,12 @@ TEST(builds_must_match) {
                    ARGS("rank 2 on b ", "another build of the program", "rank 0 on a"));
     expect_output(RUN(REMOTE("a,b", "--mixed-builds", "sh", "-c", script)), "");
 
+    /* With no build ids, the files are compared. */
+    expect_output(RUN(ARGS("sh", "-c", "objcopy -R .note.gnu.build-id a 2>/dev/null; cp a b")), "");
+    expect_output(RUN(REMOTE("a,b", "sh", "-c", script)), "");
+    expect_output(RUN(ARGS("sh", "-c", "echo >>b")), "");
+    expect_failure(RUN(REMOTE("a,b", "sh", "-c", script)), 1, ARGS("another build of the program"));
+
     copy_as_another_build(LIBRARY, "libtessera.so.0");
     script = "[ $HOST = b ] && export LD_LIBRARY_PATH=.; exec \"$0\"";
     expect_failure(RUN(REMOTE("a,b", "sh", "-c", script, PROGRAM)), 1,
@@ -152,6 +164,7 @@ int main(void) {
         TEST_IN_SCRATCH(a_missing_library_is_one_message),
         TEST_IN_SCRATCH(the_loaders_words_are_kept_if_the_rank_goes_on),
         TEST_IN_SCRATCH(the_command_line_holds_only_host_and_launcher),
+        TEST_IN_SCRATCH(ranks_have_the_launchers_umask),
         TEST_IN_SCRATCH(an_allocation_gives_the_hosts),
         TEST_IN_SCRATCH(much_input_and_output_pass_unchanged),
         TEST_IN_SCRATCH(a_logins_chatter_is_passed_over),

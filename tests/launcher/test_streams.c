@@ -46,6 +46,22 @@ TEST(a_single_ranks_prompt_shows_at_once) {
     expect_failure(command_finish(job), 128 + SIGTERM, ARGS("SIGTERM"));
 }
 
+/* Each step waits until the one before has been seen. */
+TEST(a_progress_bar_shows_at_once_and_is_not_joined_to_other_lines) {
+    const char *script =
+        "exec \"$0\" -n 2 --tag-output sh -c 'await() { until [ -e $1 ]; do sleep 0.01; done; };"
+        "if [ $TESSERA_RANK = 1 ]; then await 2; echo other; exit; fi; exec >&2;"
+        "printf \"10%%\\r\"; await 0; printf \"\\r20%%\"; await 1; printf \"\\r30%%\\r\"; await 3;"
+        "printf \"\\ndone\\r\\n\"' 2>&1";
+    struct running *job = START(SCRIPT(script));
+    const char *const sights[][2] = {{"10%", "0"}, {"20%", "1"}, {"30%", "2"}, {"other", "3"}};
+    for (int s = 0; s < 4; s++) {
+        command_await(job, sights[s][0], 1);
+        expect_output(RUN(ARGS("touch", sights[s][1])), "");
+    }
+    expect_output(command_finish(job), "[0] 10%\r\r[0] 20%\r[0] 30%\r\n[1] other\n[0] done\r\n");
+}
+
 TEST(input_goes_to_rank_0) {
     expect_output(
         RUN(LAUNCH("3", "sh", "-c", "[ $TESSERA_RANK = 0 ] && sleep 0.1; sed s/^/$TESSERA_RANK:/"),
@@ -81,6 +97,12 @@ TEST(a_stuck_reader_does_not_hold_up_a_signal) {
 
 TEST(closed_standard_descriptors) {
     expect_output(RUN(SCRIPT("\"$0\" -n 2 \"$1\" join say=x gather leave <&- >&- 2>&-")), "");
+    /* The rank looks at its agent, the keeper and the launcher. */
+    const char *script =
+        "\"$0\" -n 1 sh -c 'p=$$; for up in 1 2 3; do p=$(sed -n \"s/^PPid:.//p\" /proc/$p/status);"
+        "readlink /proc/$p/fd/[012]; done | uniq -c >seen; [ ${TESSERA_CHANNEL%:*} -gt 2 ]'"
+        " <&- >&- 2>&- && echo $(cat seen)";
+    expect_output(RUN(SCRIPT(script)), "9 /dev/null\n");
 }
 
 TEST(a_filter_on_a_ranks_output_may_finish) {
@@ -114,6 +136,7 @@ int main(void) {
         TEST_IN_SCRATCH(unfinished_lines_are_neither_lost_nor_joined),
         TEST_IN_SCRATCH(one_ranks_bytes_pass_unchanged),
         TEST_IN_SCRATCH(a_single_ranks_prompt_shows_at_once),
+        TEST_IN_SCRATCH(a_progress_bar_shows_at_once_and_is_not_joined_to_other_lines),
         TEST_IN_SCRATCH(input_goes_to_rank_0),
         TEST_IN_SCRATCH(a_slow_reader_loses_nothing),
         TEST_IN_SCRATCH(a_reader_that_stops_ends_the_job_quietly),

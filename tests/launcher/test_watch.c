@@ -153,8 +153,24 @@ TEST(restarts_are_counted_and_limited) {
     outcome_free(&run);
 }
 
+/* The first start reads a little, the second all, and the third must still get all. */
+TEST(a_restart_gets_piped_input_again) {
+    const char *script =
+        "seq 200000 >data; for way in '-n 2' \"--rsh $2 --hosts a,b\"; do cat data |"
+        "\"$0\" $way --restarts 2 sh -c '[ $TESSERA_RANK = 1 ] || case $TESSERA_RESTART_COUNT in "
+        "0) read line; exit 3;; 1) cmp - data; exit 3;; 2) cmp - data && echo same;; esac' 2>&1 |"
+        "grep -v ^tsr-launch; done";
+    expect_output(RUN(REMOTE_SCRIPT(script)), "same\nsame\n");
+}
+
 TEST(what_would_fail_again_is_not_restarted) {
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", "./absent")), 127, ARGS("no such file"));
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", "sh", "-c", "./absent 2>&-")), 127,
+                   ARGS("status 127"));
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "join", "exit=0")), 1,
+                   ARGS("without calling tsr_finalize"));
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "1:exit=0", "join", "gather")), 1,
+                   ARGS("without calling tsr_init"));
     struct running *job = START(LAUNCH("2", "--restarts", "3", ACTOR, "join", "say=ready", "hang"));
     command_await(job, "ready", 2);
     kill(-command_pid(job), SIGINT);
@@ -172,6 +188,7 @@ int main(void) {
         TEST_IN_SCRATCH(sigusr1_shows_every_rank),
         TEST_IN_SCRATCH(sigusr1_to_the_whole_group_harms_no_rank),
         TEST_IN_SCRATCH(restarts_are_counted_and_limited),
+        TEST_IN_SCRATCH(a_restart_gets_piped_input_again),
         TEST_IN_SCRATCH(what_would_fail_again_is_not_restarted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

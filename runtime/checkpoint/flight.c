@@ -1,6 +1,7 @@
 /* The copies of a checkpoint's pieces, and the thread that writes and commits them. */
 #include "runtime/checkpoint/flight.h"
 
+#include "base/files.h"
 #include "machine/topology.h"
 #include "runtime/checkpoint/checksum.h"
 #include "runtime/checkpoint/manifest.h"
@@ -135,6 +136,7 @@ static tsr_status read_back(struct flight *flight, struct error *error) {
     const struct job_info *job = job_describe(client_job(flight->rt));
     if (tally_release(&flight->written, error) != TSR_OK) return error->status;
     if (!flight->owns_draft) memset(flight->sums, 0, flight->tensor_count * sizeof *flight->sums);
+    hold_standard_descriptors();
     int fd = open(flight->address.path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return file_errno(error);
     tsr_status status = checksum_share(fd, flight->extents, flight->tensor_count, job->rank,

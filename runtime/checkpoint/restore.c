@@ -20,9 +20,7 @@ struct restore {
 
 /* A file that only some ranks see is neither there nor missing. */
 static tsr_status agree_on_presence(const struct file_call *request, bool missing) {
-    struct error error = {.status = TSR_OK};
-    tsr_status status = file_call_agree(request, &error, DIGEST_EMPTY);
-    if (status != TSR_OK) return status;
+    struct error error;
     struct job_part *parts = job_all_gather(client_job(request->rt), "", missing, &error);
     if (!parts) return file_call_refuse(request, &error);
     int other = 1;
@@ -44,7 +42,9 @@ static tsr_status read_manifest(struct restore *restore) {
     if (source_open(file, restore->desc.path, &error) == TSR_OK)
         manifest_parse(&restore->manifest, file->header, file->header_size, file->source.stamp.size,
                        &error);
-    tsr_status status = agree_on_presence(request, file->missing);
+    tsr_status status =
+        file_call_agree(request, file->missing ? &(struct error){0} : &error, DIGEST_EMPTY);
+    if (status == TSR_OK) status = agree_on_presence(request, file->missing);
     if (status != TSR_OK || (file->missing && restore->desc.found)) return status;
     return file_call_agree(request, &error,
                            digest_bytes(DIGEST_EMPTY, file->header, file->header_size));

@@ -77,7 +77,6 @@ static tsr_status plan(struct flight *flight, struct file_call *request, tsr_val
 static tsr_status make_draft(struct flight *flight, const struct file_call *request) {
     struct error error = {.status = TSR_OK};
     if (tsr_rank(request->rt) == 0) {
-        drafts_sweep(flight->path);
         flight->owns_draft = draft_create(&flight->draft, client_job(request->rt), flight->path,
                                           flight->file_size, &error) == TSR_OK;
         if (flight->owns_draft) flight->address = flight->draft.address;

@@ -2,6 +2,7 @@
  * reserved first. */
 #include "runtime/report/report.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -34,6 +35,7 @@ tsr_status report_save(const json_t *report, const char *path, struct error *err
     if (!text) return error_set(error, TSR_ERROR_MEMORY, "cannot write TSR_STATS: out of memory");
     size_t size = strlen(text) + 1;
     bool is_new = lstat(path, &(struct stat){0}) != 0;
+    hold_standard_descriptors();
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     int code = fd < 0 ? errno : fill(fd, text);
     if (fd >= 0 && close(fd) && !code) code = errno;

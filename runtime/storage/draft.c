@@ -1,9 +1,16 @@
 /* Replacing a file in one step. The destination is touched only by the final rename.
  *
  * A job of one rank may have no launcher to clean up after a kill. Its draft therefore has no name
- * until it is whole, where the file system allows that. Any draft is locked for as long as its
- * maker lives, so that a later job can tell one that was left behind. */
+ * until it is whole, where the file system allows that.
+ *
+ * A job may still leave a draft behind, which the next draft for that destination removes. To show
+ * that a draft is in use, its maker locks it before giving it a size, and holds the lock to the
+ * end. A free lock proves nothing while the draft is empty. Nor does it prove anything on another
+ * host, since some shared file systems keep locks for each host. Such drafts are removed only once
+ * they have not changed for a long time. */
 #include "runtime/storage/draft.h"
+
+#include "base/files.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -14,40 +21,44 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_LINKS = 40 }; /* as in Linux */
+enum { LONGEST_IDLE_S = 3600 };
 
-/* Sets `out` to the absolute path of `name`, taken from the directory that `path` is in. */
+/* Sets `out` to `name`, taken from the directory of the absolute `path`. */
 static tsr_status path_beside(char out[PATH_MAX], const char *path, const char *name,
                               struct error *error) {
-    char copy[PATH_MAX], directory[PATH_MAX] = "";
-    snprintf(copy, sizeof copy, "%s", path);
-    const char *parent = dirname(copy);
-    if (name[0] != '/' && !realpath(parent, directory))
+    int length = name[0] == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
+    if (snprintf(out, PATH_MAX, "%.*s%s", length, path, name) < PATH_MAX) return TSR_OK;
+    return file_error(error, "%s", strerror(ENAMETOOLONG));
+}
+
+/* Sets `out` to `path` with its directory, which must exist, in canonical form. */
+static tsr_status resolve_directory(char out[PATH_MAX], const char *path, struct error *error) {
+    const char *slash = strrchr(path, '/');
+    char parent[PATH_MAX] = ".", directory[PATH_MAX];
+    if (slash) snprintf(parent, sizeof parent, "%.*s", (int)max64(slash - path, 1), path);
+    if (!realpath(parent, directory))
         return file_error(error, "directory %s: %s", parent, strerror(errno));
-    if (snprintf(out, PATH_MAX, "%s/%s", directory, name + (name[0] == '/')) >= PATH_MAX)
-        return file_error(error, "%s", strerror(ENAMETOOLONG));
-    return TSR_OK;
+    if (snprintf(out, PATH_MAX, "%s/%s", directory, slash ? slash + 1 : path) < PATH_MAX)
+        return TSR_OK;
+    return file_error(error, "%s", strerror(ENAMETOOLONG));
 }
 
 /* A link stays, and the file that it leads to is replaced, or made if there is none. */
-static tsr_status follow_links(char path[PATH_MAX], struct error *error) {
-    for (int links = 0; links < MAX_LINKS; links++) {
-        char next[PATH_MAX];
-        ssize_t length = readlink(path, next, sizeof next - 1);
+tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error) {
+    char target[PATH_MAX], next[PATH_MAX];
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        if (resolve_directory(destination, links ? next : path, error) != TSR_OK)
+            return error->status;
+        ssize_t length = readlink(destination, target, sizeof target - 1);
         if (length < 0) return TSR_OK;
-        next[length] = '\0';
-        if (path_beside(path, path, next, error) != TSR_OK) return error->status;
+        target[length] = '\0';
+        if (path_beside(next, destination, target, error) != TSR_OK) return error->status;
     }
     return file_error(error, "%s", strerror(ELOOP));
-}
-
-tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error) {
-    const char *slash = strrchr(path, '/');
-    if (path_beside(destination, path, slash ? slash + 1 : path, error) != TSR_OK)
-        return error->status;
-    return follow_links(destination, error);
 }
 
 static tsr_status find_destination(struct draft *draft, const char *path, struct error *error) {
@@ -63,28 +74,58 @@ static tsr_status find_destination(struct draft *draft, const char *path, struct
     return draft_resolve(draft->destination, path, error);
 }
 
-/* How the names of a destination's drafts begin. */
-static struct short_text name_prefix(const char *destination) {
-    const char *slash = strrchr(destination, '/');
-    struct digest digest = digest_string(DIGEST_EMPTY, slash ? slash + 1 : destination);
-    struct short_text prefix;
-    snprintf(prefix.text, sizeof prefix.text, ".tsr-%016" PRIx64 "-", digest.a);
-    return prefix;
-}
+/* A draft is named .tsr-DESTINATION-HOST-RANDOM.tmp, and each part has 16 hexadecimal digits. */
+enum { DESTINATION_PREFIX = sizeof ".tsr--" - 1 + 16, HOST_PREFIX = DESTINATION_PREFIX + 16 };
 
 static tsr_status choose_name(struct draft *draft, struct error *error) {
     uint64_t random;
-    char name[NAME_MAX];
+    char name[NAME_MAX], host[HOST_NAME_MAX + 1] = "";
     if (getrandom(&random, sizeof random, 0) != sizeof random) return file_errno(error);
-    snprintf(name, sizeof name, "%s%016" PRIx64 ".tmp", name_prefix(draft->destination).text,
-             random);
+    gethostname(host, sizeof host - 1);
+    snprintf(name, sizeof name, ".tsr-%016" PRIx64 "-%016" PRIx64 "-%016" PRIx64 ".tmp",
+             digest_string(DIGEST_EMPTY, strrchr(draft->destination, '/') + 1).a,
+             digest_string(DIGEST_EMPTY, host).a, random);
     return path_beside(draft->name, draft->destination, name, error);
 }
 
-static bool open_unnamed(struct draft *draft, mode_t mode) {
+static int open_directory(const struct draft *draft, int flags, mode_t mode) {
     char copy[PATH_MAX];
     memcpy(copy, draft->name, sizeof copy);
-    draft->fd = open(dirname(copy), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    hold_standard_descriptors();
+    return open(dirname(copy), flags | O_CLOEXEC, mode);
+}
+
+/* It looks before it locks, so as never to take the lock that a new draft's maker is about to. */
+static bool is_abandoned(int fd, bool is_from_this_host) {
+    struct stat file;
+    if (fstat(fd, &file) != 0) return false;
+    bool lock_tells = is_from_this_host && file.st_size > 0;
+    return (lock_tells || file.st_mtime < time(NULL) - LONGEST_IDLE_S) &&
+           flock(fd, LOCK_EX | LOCK_NB) == 0;
+}
+
+static void remove_abandoned(const struct draft *draft) {
+    const char *own = strrchr(draft->name, '/') + 1;
+    int parent = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
+    if (parent < 0) return;
+    DIR *directory = fdopendir(parent);
+    if (!directory) {
+        close(parent);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        const char *name = entry->d_name;
+        if (strncmp(name, own, DESTINATION_PREFIX) != 0) continue;
+        int fd = openat(parent, name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0) continue;
+        if (is_abandoned(fd, strncmp(name, own, HOST_PREFIX) == 0)) unlinkat(parent, name, 0);
+        close(fd);
+    }
+    closedir(directory);
+}
+
+static bool open_unnamed(struct draft *draft, mode_t mode) {
+    draft->fd = open_directory(draft, O_TMPFILE | O_WRONLY, mode);
     if (draft->fd < 0) return false;
     snprintf(draft->address.path, sizeof draft->address.path, "/proc/self/fd/%d", draft->fd);
     if (access(draft->address.path, W_OK) == 0) return true;
@@ -92,11 +133,13 @@ static bool open_unnamed(struct draft *draft, mode_t mode) {
     return false;
 }
 
+/* It is only for writing, for the reason in draft_open. */
 static tsr_status open_draft(struct draft *draft, struct error *error) {
     mode_t mode = draft->replaces ? 0600 : 0666; /* the old file may be private */
     if (job_describe(draft->job)->rank_count == 1 && open_unnamed(draft, mode)) return TSR_OK;
 
-    draft->fd = open(draft->name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    hold_standard_descriptors();
+    draft->fd = open(draft->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     if (draft->fd < 0)
         return file_error(error, "cannot make a file in its directory: %s", strerror(errno));
     draft->named = true;
@@ -136,9 +179,10 @@ tsr_status draft_create(struct draft *draft, struct job *job, const char *path, 
     if (find_destination(draft, path, error) != TSR_OK || choose_name(draft, error) != TSR_OK)
         return error->status;
 
+    remove_abandoned(draft); /* first, so that their space can be used */
     job_guard_file(job, draft->name);
     if (open_draft(draft, error) == TSR_OK) {
-        flock(draft->fd, LOCK_EX | LOCK_NB); /* where there are no locks, nothing is swept */
+        flock(draft->fd, LOCK_EX | LOCK_NB); /* where there are no locks, none is removed */
         if (reserve(draft, size, error) == TSR_OK) return TSR_OK;
     }
     draft_discard(draft);
@@ -146,6 +190,7 @@ tsr_status draft_create(struct draft *draft, struct job *job, const char *path, 
 }
 
 int draft_open(const struct draft_address *address, struct job *job, struct error *error) {
+    hold_standard_descriptors();
     /* Given leave to read, a network file system may fetch a page and write all of it back, over
      * what another host has put there since. */
     int fd = open(address->path, (address->may_map ? O_RDWR : O_WRONLY) | O_CLOEXEC);
@@ -159,21 +204,13 @@ int draft_open(const struct draft_address *address, struct job *job, struct erro
     return -1;
 }
 
-void drafts_sweep(const char *path) {
-    struct draft draft;
-    if (find_destination(&draft, path, &(struct error){0}) != TSR_OK) return;
-    struct short_text prefix = name_prefix(draft.destination);
-    DIR *directory = opendir(dirname(draft.destination));
-    if (!directory) return;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (strncmp(entry->d_name, prefix.text, strlen(prefix.text)) != 0) continue;
-        int fd =
-            openat(dirfd(directory), entry->d_name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-        if (fd < 0) continue;
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0) unlinkat(dirfd(directory), entry->d_name, 0);
-        close(fd);
-    }
-    closedir(directory);
+tsr_status draft_sync(const struct draft_address *address, struct error *error) {
+    hold_standard_descriptors();
+    int fd = open(address->path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return errno == ENOENT ? TSR_OK : file_errno(error);
+    tsr_status status = fdatasync(fd) == 0 ? TSR_OK : file_errno(error);
+    if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
+    return status;
 }
 
 /* As far as this user and this file system allow. Failing that, the draft stays private. */
@@ -188,9 +225,7 @@ static void inherit_permissions(const struct draft *draft) {
 /* Makes a rename outlast a crash of the host. Not every file system can, and either way the name
  * leads to a whole file. */
 static void sync_directory(const struct draft *draft) {
-    char copy[PATH_MAX];
-    memcpy(copy, draft->name, sizeof copy);
-    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
     if (fd < 0) return;
     fsync(fd);
     close(fd);

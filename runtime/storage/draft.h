@@ -24,20 +24,21 @@ struct draft {
     char destination[PATH_MAX]; /* past any symbolic links */
 };
 
-/* The file that a draft for `path` would replace, by a name that outlasts a change of directory. */
+/* The file that a draft for `path` would replace, by a name that outlasts a change of directory.
+ * It fails if that file's directory does not exist. */
 tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error);
 
 /* Makes a draft of `size` bytes, which one of the two calls below must end. If the job fails first,
- * the launcher removes it. */
+ * the launcher removes it. Drafts that earlier jobs abandoned for the same path are removed. */
 tsr_status draft_create(struct draft *draft, struct job *job, const char *path, int64_t size,
                         struct error *error);
 
 /* Opens it for a writer on any rank. Returns the descriptor, or -1. */
 int draft_open(const struct draft_address *address, struct job *job, struct error *error);
 
-/* Removes the drafts for the same destination that no process holds any more: those of a job that
- * ended with nobody to clean up. Call it first, so that their space can be used. */
-void drafts_sweep(const char *path);
+/* Sends what this host has written to the disk. The commit does that only for rank 0's host. A rank
+ * that does not see the draft has written nothing, and succeeds. */
+tsr_status draft_sync(const struct draft_address *address, struct error *error);
 
 /* Puts it in place, with the old file's permissions. If that fails it is discarded. */
 tsr_status draft_commit(struct draft *draft, struct error *error);

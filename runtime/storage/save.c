@@ -1,8 +1,9 @@
 /* The calls that write tensor files.
  *
  * Rank 0 makes a draft and writes the header, a task for each piece writes that piece, and rank 0
- * puts the draft in place once all launched work has ended well on every rank. By then every
- * earlier load has ended too, so a program may save over a file that it has just loaded. */
+ * puts the draft in place once all launched work has ended well on every rank, and every host has
+ * synced its part. By then every earlier load has ended too, so a program may save over a file that
+ * it has just loaded. */
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/storage/file_call.h"
 #include "runtime/storage/npy.h"
@@ -140,6 +141,14 @@ static tsr_status write_pieces(const struct file_call *request, struct sink *sin
     return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
 }
 
+static tsr_status sync_hosts(const struct file_call *request, const struct draft_address *draft) {
+    struct error error = {.status = TSR_OK};
+    if (job_describe(client_job(request->rt))->host_count == 1 || tsr_is_dry_run(request->rt))
+        return TSR_OK;
+    draft_sync(draft, &error);
+    return file_call_agree(request, &error, DIGEST_EMPTY);
+}
+
 static tsr_status write_file(const struct file_call *request, const struct file_plan *plan) {
     struct error error = {.status = TSR_OK};
     struct sink sink = {0};
@@ -151,6 +160,7 @@ static tsr_status write_file(const struct file_call *request, const struct file_
     tsr_status status = file_call_agree(
         request, &error, digest_bytes(DIGEST_EMPTY, plan->header, plan->header_size));
     if (status == TSR_OK) status = write_pieces(request, &sink);
+    if (status == TSR_OK) status = sync_hosts(request, &sink.draft);
     if (status != TSR_OK) {
         if (owner) draft_discard(&draft);
         return status;

@@ -1,6 +1,7 @@
 /* Opens a file and reads its header, and launches the tasks that load its pieces. */
 #include "runtime/storage/source.h"
 
+#include "base/files.h"
 #include "runtime/storage/piece.h"
 
 #include <fcntl.h>
@@ -19,6 +20,7 @@ static tsr_status take_stamp(int fd, struct stamp *stamp, struct error *error) {
 
 /* Does not wait for a writer if it is a pipe. */
 static int open_to_read(const char *path) {
+    hold_standard_descriptors();
     return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 }
 
@@ -40,7 +42,11 @@ static tsr_status read_header(struct opened *file, struct error *error) {
 tsr_status source_open(struct opened *file, const char *path, struct error *error) {
     memset(file, 0, sizeof *file);
     file->fd = open_to_read(path);
-    file->missing = file->fd < 0 && errno == ENOENT;
+    if (file->fd < 0 && errno == ENOENT) {
+        if (draft_resolve(file->source.path, path, error) != TSR_OK) return error->status;
+        file->missing = true;
+        return file_error(error, "%s", strerror(ENOENT));
+    }
     if (file->fd < 0 || !realpath(path, file->source.path)) return file_errno(error);
     if (take_stamp(file->fd, &file->source.stamp, error) != TSR_OK) return error->status;
     return read_header(file, error);

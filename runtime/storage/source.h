@@ -17,7 +17,7 @@ struct source {
 struct opened {
     struct source source;
     int fd;
-    bool missing; /* there is nothing at the path */
+    bool missing; /* its directory exists, and has no such file */
     char *header; /* cut short if the file is */
     size_t header_size;
 };

@@ -1,4 +1,5 @@
 /* Usage: saver save SEED CUT [MISHAP STEP]    saves a sample as saved.safetensors
+ *        saver export CUT MISHAP STEP         saves one region there, with tsr_save
  *        saver load CUT                       restores it, checks it, and prints its seed
  *
  * A mishap befalls the last rank's STEP-th call that changes a file, counted from 1, or with a
@@ -12,7 +13,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #define PATH "saved.safetensors"
@@ -46,7 +49,37 @@ int fsync(int fd) {
     return step("fsync") ? (int)syscall(SYS_fsync, fd) : -1;
 }
 
+/* With "slow", each sync takes a while, and then says whether the file was put in place meanwhile.
+ * With "sync", it fails. */
+int fdatasync(int fildes) {
+    if (is("slow")) {
+        usleep(100000);
+        puts(access(PATH, F_OK) ? "synced in time" : "synced too late");
+    }
+    errno = EIO;
+    return is("sync") && steps_left > 0 ? -1 : (int)syscall(SYS_fdatasync, fildes);
+}
+
+/* With "rival", the command in $RIVAL runs between an open and its lock. With "local" it runs just
+ * before the rename, as if on another host of a file system that keeps locks for each host. */
+static void run_rival(void) {
+    if (system(getenv("RIVAL")) != 0) abort(); // NOLINT(cert-env33-c)
+}
+
+int flock(int fd, int operation) {
+    if (is("rival")) run_rival();
+    return is("local") ? 0 : (int)syscall(SYS_flock, fd, operation);
+}
+
+int gethostname(char *name, size_t len) {
+    struct utsname system;
+    uname(&system);
+    snprintf(name, len, "%s", is("local") ? "elsewhere" : system.nodename);
+    return 0;
+}
+
 int rename(const char *old, const char *new) {
+    if (is("local")) run_rival();
     return step("rename") ? renameat(AT_FDCWD, old, AT_FDCWD, new) : -1;
 }
 
@@ -77,10 +110,20 @@ static bool go_on(const struct sample *sample) {
     return sample_holds(sample, 99);
 }
 
+static void plan_mishap(tsr_runtime *rt, int at) {
+    if (tsr_rank(rt) == (at < 0 ? 0 : tsr_rank_count(rt) - 1)) steps_left = abs(at);
+}
+
+static bool export(struct sample *sample, enum cut cut, int at) {
+    plan_mishap(sample->rt, at);
+    const tsr_tensor *plane = (const tsr_tensor *)sample_cut(sample, cut).items + 1;
+    return !tsr_save_tensors(sample->rt, .path = PATH, .tensors = TSR_ARRAY(plane, 1));
+}
+
 static bool save(struct sample *sample, int seed, enum cut cut, int at) {
     tsr_runtime *rt = sample->rt;
     int last = tsr_rank_count(rt) - 1;
-    if (tsr_rank(rt) == (at < 0 ? 0 : last)) steps_left = abs(at);
+    plan_mishap(rt, at);
     sample_fill(sample, seed);
     if (is("task")) /* it touches nothing that is saved */
         tsr_launch(rt,
@@ -106,11 +149,12 @@ static int number(const char *text) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3 && argc != 4 && argc != 6) return 2;
-    if (argc == 6) mishap = argv[4];
+    if (argc < 3 || argc > 6) return 2;
+    if (argc >= 5) mishap = argv[argc - 2];
+    int at = argc >= 5 ? number(argv[argc - 1]) : 0;
     struct sample sample = sample_create(tsr_init());
-    bool right = argc == 3 ? load(&sample, number(argv[2]))
-                           : save(&sample, number(argv[2]), number(argv[3]),
-                                  argc == 6 ? number(argv[5]) : 0);
+    bool right = argc == 3   ? load(&sample, number(argv[2]))
+                 : argc == 5 ? export(&sample, number(argv[2]), at)
+                             : save(&sample, number(argv[2]), number(argv[3]), at);
     return tsr_finalize(sample.rt) != TSR_OK || !right;
 }

@@ -4,6 +4,8 @@
 #include "tests/checkpoint/sample.h"
 #include "tests/files/calls.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -132,6 +134,15 @@ static void test_none_yet_is_not_damage(void **state) {
     assert_false(found);
     assert_int_equal(step, 3);
     assert_refused(tsr_restore(rt, .path = "none"), TSR_ERROR_FILE, "none: No such file");
+
+    /* As when a file system is not mounted. */
+    ONCE(assert_false(symlink("gone/none", "near") || symlink("/proc/gone/none", "far") ||
+                      symlink("none", "dangling")));
+    for (const char *const *path = ARGS("gone/none", "gone/", "near", "far"); *path; path++)
+        assert_refused(tsr_restore(rt, .path = *path, .found = &found), TSR_ERROR_FILE,
+                       "gone: No such file");
+    assert_int_equal(tsr_restore(rt, .path = "dangling", .found = &found), TSR_OK);
+    assert_false(found);
 
     ONCE(write_file(PATH, "", 0));
     found = true;
@@ -302,6 +313,37 @@ static void test_odd_names_and_a_change_of_directory(void **state) {
     assert_int_equal(scalar_of(y), 9);
 }
 
+/* The checkpoint cannot end before the gate opens, so its descriptors are open meanwhile. */
+static void test_closed_streams_and_a_chdir_while_in_flight(void **state) {
+    (void)state;
+    tsr_region *x = line("x", TSR_I64, 1), *y = line("y", TSR_I64, 1);
+    ONCE(mkdir("aside", 0700));
+    gate_is_open = false;
+    tsr_launch(rt,
+               .task = tsr_task_create(rt, .name = "gate", .cpu = wait_at_gate, .effects = true),
+               .access = TSR_ACCESS(TSR_WRITE(x)));
+    int kept[3], usable = 0;
+    for (int fd = 0; fd < 3; fd++) {
+        kept[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        close(fd);
+    }
+    tsr_checkpoint(rt, .path = "quiet", .tensors = TSR_TENSORS(TSR_TENSOR("x", x)));
+    int moved = chdir("aside");
+    for (int fd = 0; fd < 3; fd++)
+        usable += write(fd, "progress", 8) >= 0 || errno != EBADF;
+    gate_is_open = true;
+    tsr_wait(rt);
+    for (int fd = 0; fd < 3; fd++) {
+        dup2(kept[fd], fd);
+        close(kept[fd]);
+    }
+
+    assert_false(moved || chdir(".."));
+    assert_int_equal(usable, 0);
+    tsr_restore(rt, .path = "quiet", .tensors = TSR_TENSORS(TSR_TENSOR("x", y)));
+    assert_int_equal(scalar_of(y), 1000);
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     version_1 = argv[1];
@@ -316,6 +358,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_refused_checkpoints_make_no_file),
         cmocka_unit_test(test_states_are_compared_under_tsr_check),
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),
+        cmocka_unit_test(test_closed_streams_and_a_chdir_while_in_flight),
     };
     rt = tsr_init(.on_error = ignore);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

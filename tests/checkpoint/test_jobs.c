@@ -168,6 +168,16 @@ static void test_several_hosts_read_it_back(void **state) {
     expect(ON_HOSTS("load", "4"), 0, "1\n", NULL);
 }
 
+static void test_every_host_syncs_before_the_rename(void **state) {
+    (void)state;
+    expect(ON_HOSTS("export", "1", "slow", "0"), 0,
+           "synced in time\nsynced in time\nsynced in time\nsynced in time\n", NULL);
+    expect(shell("echo old > saved.safetensors"), 0, "", NULL);
+    expect(ON_HOSTS("export", "1", "sync", "1000000"), 1, "", "Input/output error");
+    expect(ON_HOSTS("save", "1", "1", "sync", "1000000"), 1, "", "Input/output error");
+    expect(shell("cat saved.safetensors"), 0, "old\n", NULL);
+}
+
 static void test_heat_is_restarted(void **state) {
     (void)state;
     /* On the first start, the last rank is killed as soon as there is a checkpoint. */
@@ -202,6 +212,23 @@ static void test_a_draft_that_was_left_is_swept(void **state) {
                  " >/dev/null 2>&1 || true; draft=$(ls -d left.tsr-*); mv $draft ${draft#left};"
                  "flock ${draft#left} $2 save 1 0; ls -A | wc -l; $2 save 1 0; ls -A"),
            0, "2\nsaved.safetensors\n", NULL);
+}
+
+static void test_two_jobs_leave_each_others_drafts(void **state) {
+    (void)state;
+    expect(shell("export RIVAL=\"env -i TSR_GPU=off $2 save 1 0\"; for mishap in rival local; do"
+                 "  $1 -n 2 $2 save 2 0 $mishap 0; $2 load 0; $1 -n 2 $2 export 1 $mishap 0;"
+                 "done; ls -A"),
+           0, "2\n2\nsaved.safetensors\n", NULL);
+}
+
+static void test_empty_and_other_hosts_drafts_go_when_old(void **state) {
+    (void)state;
+    expect(shell("RIVAL='ls -d .tsr-* > name' $1 -n 2 $2 save 1 0 rival 0; name=$(cat name);"
+                 "rm name; : > $name; echo data > ${name%-*-*}-0-0.tmp;"
+                 "$2 export 1 none 0; ls -A | wc -l; touch -d '2 hours ago' .tsr-*;"
+                 "$2 export 1 none 0; ls -A"),
+           0, "3\nsaved.safetensors\n", NULL);
 }
 
 static void test_a_limit_on_file_size(void **state) {
@@ -255,6 +282,7 @@ int main(int argc, char **argv) {
         TEST(test_it_waits_for_all_earlier_work),
         TEST(test_a_limit_on_file_size),
         TEST(test_several_hosts_read_it_back),
+        TEST(test_every_host_syncs_before_the_rename),
         TEST(test_heat_resumes),
     };
     const struct CMUnitTest mishaps[] = {
@@ -263,6 +291,8 @@ int main(int argc, char **argv) {
         TEST(test_heat_is_restarted),
         TEST(test_a_wait_for_the_disk_is_shown),
         TEST(test_a_draft_that_was_left_is_swept),
+        TEST(test_two_jobs_leave_each_others_drafts),
+        TEST(test_empty_and_other_hosts_drafts_go_when_old),
     };
     const struct CMUnitTest mounts[] = {
         TEST(test_a_full_disk),

@@ -189,6 +189,7 @@ static const struct lt_plan *plan_for(const struct product *product, struct erro
     struct digest key = digest_bytes(DIGEST_EMPTY, &problem, sizeof problem);
     struct lt_plan *plan = cache_find(&lt.plans, key);
     if (plan) return plan;
+    if (!lt.handle) hold_standard_descriptors();
     if (!lt.handle && check(lt.calls.cublasLtCreate(&lt.handle), "start", error)) return NULL;
 
     plan = NEW(struct lt_plan);

@@ -42,8 +42,8 @@ tsr_status jit_build(const struct jit_source *source, struct blob *cubin, bool *
 /* ---- disk.c ---- */
 
 /* An entry that is damaged, or in another format, counts as missing. A cache that cannot be written
- * is reported once, and then done without. One that grows too large loses what was used least
- * lately. */
+ * is reported once, and then done without. One that a write takes past TSR_CACHE_SIZE loses what
+ * was used least lately. */
 bool disk_read(struct digest key, struct blob *blob);
 void disk_write(struct digest key, const void *data, size_t size);
 

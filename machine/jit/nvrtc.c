@@ -1,6 +1,7 @@
 /* CUDA source to cubins. */
 #include "machine/jit/jit.h"
 
+#include "base/files.h"
 #include "base/text.h"
 #include "machine/jit/nvrtc_abi.h"
 
@@ -91,8 +92,17 @@ static int create_program(const struct jit_source *source, void **program) {
     return result;
 }
 
+/* True of an absolute path, and of whatever is not a plain name, since a macro may give a path. */
 static bool includes_by_path(const char *text) {
-    return strstr(text, "include \"/") || strstr(text, "include </");
+    static const char blanks[] = " \t";
+    for (const char *at = text; (at = strchr(at, '#'));) {
+        at += 1 + strspn(at + 1, blanks);
+        if (strncmp(at, "include", strlen("include")) != 0) continue;
+        at += strlen("include");
+        at += strspn(at, blanks);
+        if ((*at != '"' && *at != '<') || at[1] == '/') return true;
+    }
+    return false;
 }
 
 /* The cache's key could not tell when those change. */
@@ -114,6 +124,7 @@ static int compile_program(const struct jit_source *source, void *program) {
     char *words = memory_string(source->options ? source->options : "");
     for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));)
         if (*word) VEC_PUSH(&options, word);
+    hold_standard_descriptors();
     int result = nvrtc.calls.nvrtcCompileProgram(program, (int)options.count, options.at);
     VEC_FREE(&options);
     free(words);

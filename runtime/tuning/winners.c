@@ -3,6 +3,8 @@
  * the disk. */
 #include "runtime/tuning/tuning.h"
 
+#include "base/files.h"
+
 #include <link.h>
 #include <stdio.h>
 
@@ -142,6 +144,7 @@ static struct digest add_processor(struct digest key, const tsr_call *call) {
         key = digest_add(digest_string(key, gpu->name), (uint64_t)gpu->driver_version);
         return digest_bytes(key, &gpu->limits, sizeof gpu->limits);
     }
+    hold_standard_descriptors();
     FILE *file = fopen("/proc/cpuinfo", "re");
     char line[256];
     while (file && fgets(line, sizeof line, file) && *line != '\n')

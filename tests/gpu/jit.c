@@ -15,7 +15,7 @@ static char folder[64];
 
 static int new_cache(void **state) {
     strcpy(folder, "/tmp/tessera-test-XXXXXX");
-    return !mkdtemp(folder) || setenv("XDG_CACHE_HOME", folder, 1);
+    return !mkdtemp(folder) || setenv("XDG_CACHE_HOME", folder, 1) || unsetenv("TSR_CACHE_SIZE");
 }
 
 static int remove_cache(void **state) {
@@ -115,22 +115,98 @@ static void age_file(const char *name, off_t size, int days) {
     close(file);
 }
 
+static void assert_prints(const char *script, const char *text) {
+    struct outcome run = RUN(ARGS("sh", "-c", script), .directory = folder);
+    assert_string_equal(run.out, text);
+    outcome_free(&run);
+}
+
 static void test_a_full_cache_loses_what_was_used_least_lately(void **state) {
     disk_write((struct digest){0, 1}, "used", 4);
     disk_write((struct digest){0, 2}, "unused", 6);
     age_file("00000000000000000000000000000001", 0, 9);
     age_file("00000000000000000000000000000002", 0, 8);
     age_file("0000000000000000000000000000000a.Xy12Zw", 1, 7);
-    age_file("0000000000000000000000000000000b", 100 << 20, 3);
-    age_file("0000000000000000000000000000000c", 100 << 20, 2);
-    age_file("0000000000000000000000000000000d", 100 << 20, 1);
-    age_file("notes.txt", 300 << 20, 10);
+    age_file("0000000000000000000000000000000b", 400 << 20, 3);
+    age_file("0000000000000000000000000000000c", 400 << 20, 2);
+    age_file("0000000000000000000000000000000d", 400 << 20, 1);
+    age_file("0000000000000000000000000000000e.InUse1", 1 << 30, 0);
+    age_file("notes.txt", 1 << 30, 10);
     assert_true(holds((struct digest){0, 1}, "used"));
+    assert_prints("echo damaged > tessera/.usage", "");
     disk_write((struct digest){0, 3}, "new", 3);
+    assert_prints("LC_ALL=C ls tessera | tr -d 0", "1\n3\nc\nd\ne.InUse1\nnotes.txt\n");
+}
 
-    struct outcome run = RUN(ARGS("sh", "-c", "cd $0/tessera && LC_ALL=C ls | tr -d 0", folder));
-    assert_string_equal(run.out, "1\n3\nc\nd\nnotes.txt\n");
+/* In blocks of 4 KiB. */
+static long cache_blocks(void) {
+    struct outcome run = RUN(ARGS("find", folder, "-type", "f", "-printf", "%s\n"));
+    long blocks = 0;
+    for (char *at = run.out; *at; at++)
+        blocks += (strtol(at, &at, 10) + 4095) / 4096;
     outcome_free(&run);
+    return blocks;
+}
+
+static void write_entries(uint64_t writer, uint64_t count) {
+    static const char data[10000];
+    for (uint64_t i = 0; i < count; i++)
+        disk_write((struct digest){writer, i}, data,
+                   1 + (writer * 7919 + i * 104729) % sizeof data);
+}
+
+static void test_many_writers_keep_to_the_limit(void **state) {
+    enum { WRITERS = 12 };
+    setenv("TSR_CACHE_SIZE", "400K", 1);
+    for (uint64_t round = 0; round < 4; round++) {
+        for (uint64_t w = 0; w < WRITERS; w++) {
+            if (fork()) continue;
+            write_entries(round * WRITERS + w, 20);
+            _exit(0);
+        }
+        for (int w = 0, status; w < WRITERS; w++)
+            assert_true(wait(&status) > 0 && status == 0);
+        assert_in_range(cache_blocks(), 80, 100);
+    }
+
+    setenv("TSR_CACHE_SIZE", "40K", 1);
+    for (uint64_t writer = 100; writer < 120; writer++) {
+        write_entries(writer, 1);
+        assert_in_range(cache_blocks(), 5, 10);
+    }
+}
+
+static void test_an_entry_larger_than_the_limit_is_not_kept(void **state) {
+    static const char large[9000] = "";
+    setenv("TSR_CACHE_SIZE", "12K", 1);
+    disk_write((struct digest){0, 1}, "small", 5);
+    disk_write((struct digest){0, 2}, large, sizeof large);
+    setenv("TSR_CACHE_SIZE", "0", 1);
+    disk_write((struct digest){0, 3}, "small", 5);
+    assert_prints("ls tessera | tr -d 0", "1\n");
+}
+
+static void test_a_relative_folder_is_ignored(void **state) {
+    if (!fork()) {
+        if (chdir(folder) || setenv("HOME", folder, 1) || setenv("XDG_CACHE_HOME", "here", 1))
+            _exit(1);
+        disk_write((struct digest){0, 1}, "kept", 4);
+        _exit(chdir("/") || !holds((struct digest){0, 1}, "kept"));
+    }
+    int status;
+    assert_true(wait(&status) > 0 && status == 0);
+    assert_prints("ls -A", ".cache\n");
+}
+
+static void test_a_claim_takes_no_standard_descriptor(void **state) {
+    if (!fork()) {
+        struct disk_claim claim;
+        close(STDOUT_FILENO);
+        _exit(disk_read_or_claim((struct digest){0, 1}, &(struct blob){0}, &claim) ||
+              claim.lock <= STDERR_FILENO);
+    }
+    int status;
+    assert_true(wait(&status) > 0 && status == 0);
 }
 
 static const tsr_include own_header = {"mine.h", "#define FACTOR 3"};
@@ -189,12 +265,16 @@ static void test_a_header_in_a_file_is_never_stale(void **state) {
     source.options = "-DVIEW_SIZE=152 -I.";
     assert_true(is_compiled(&source) && is_compiled(&source));
 
-    char line[128];
-    snprintf(line, sizeof line, "#include \"%s/mine.h\"", folder);
-    source = good;
-    source.text = "#include \"outer.h\"\nextern \"C\" __global__ void scale() {}";
-    source.includes = &(tsr_include){"outer.h", line};
-    assert_true(is_compiled(&source) && is_compiled(&source));
+    for (const char *const *start = ARGS("#include ", "#include", "# include \t", "#define MINE ");
+         *start; start++) {
+        char line[128];
+        snprintf(line, sizeof line, "%s\"%s/mine.h\"\n%s", *start, folder,
+                 strstr(*start, "MINE") ? "#include MINE" : "");
+        source = good;
+        source.text = "#include \"outer.h\"\nextern \"C\" __global__ void scale() {}";
+        source.includes = &(tsr_include){"outer.h", line};
+        assert_true(is_compiled(&source) && is_compiled(&source));
+    }
     assert_return_code(chdir(before), 0);
     free(before);
 }
@@ -220,6 +300,10 @@ int main(void) {
         WITH_CACHE(test_one_of_72_makes_an_entry),
         WITH_CACHE(test_a_cache_that_cannot_be_written_is_done_without),
         WITH_CACHE(test_a_full_cache_loses_what_was_used_least_lately),
+        WITH_CACHE(test_many_writers_keep_to_the_limit),
+        WITH_CACHE(test_an_entry_larger_than_the_limit_is_not_kept),
+        WITH_CACHE(test_a_relative_folder_is_ignored),
+        WITH_CACHE(test_a_claim_takes_no_standard_descriptor),
         WITH_CACHE(test_a_source_is_compiled_once),
         WITH_CACHE(test_a_header_in_a_file_is_never_stale),
         WITH_CACHE(test_mistakes_come_with_the_log),

@@ -12,12 +12,6 @@
 #include <stdlib.h>
 #include <tsr_kernels.h>
 
-static float value_at(const tsr_view *view, int64_t offset) {
-    if (view->dtype == TSR_F32) return ((const float *)view->data)[offset];
-    uint16_t bits = ((const uint16_t *)view->data)[offset];
-    return view->dtype == TSR_F16 ? tsr_f16_to_float(bits) : tsr_bf16_to_float(bits);
-}
-
 static void set_value(const tsr_view *view, int64_t offset, float value) {
     if (view->dtype == TSR_F32)
         ((float *)view->data)[offset] = value;
@@ -26,40 +20,34 @@ static void set_value(const tsr_view *view, int64_t offset, float value) {
             view->dtype == TSR_F16 ? tsr_f16_from_float(value) : tsr_bf16_from_float(value);
 }
 
-/* Copies to another type. A vector goes to every row of a matrix. With no source, it makes one up.
- */
-static tsr_status set_values(tsr_call *call) {
-    tsr_view to = tsr_call_view(call, 0);
-    bool made_up = tsr_call_access_count(call) == 1;
-    tsr_view from = made_up ? to : tsr_call_view(call, 1);
-    for (int64_t i = to.lo[0]; i < to.hi[0]; i++)
-        for (int64_t j = to.lo[1]; j < to.hi[1]; j++) {
-            int64_t source = tsr_view_offset(&from, from.dims < to.dims ? j : i, j, 0, 0);
-            set_value(&to, tsr_view_offset(&to, i, j, 0, 0),
-                      made_up ? sinf((float)((i + 1) * (j + 1) % 1009)) : value_at(&from, source));
-        }
+static tsr_status make_up(tsr_call *call) {
+    tsr_view x = tsr_call_view(call, 0);
+    for (int64_t i = x.lo[0]; i < x.hi[0]; i++)
+        for (int64_t j = x.lo[1]; j < x.hi[1]; j++)
+            set_value(&x, tsr_view_offset(&x, i, j, 0, 0), sinf((float)((i + 1) * (j + 1) % 1009)));
     return TSR_OK;
 }
 
-/* Makes a region of `dtype` from a tensor, shard by shard. */
+/* Copies a vector to every row of a matrix. */
+static tsr_status set_rows(tsr_call *call) {
+    tsr_view to = tsr_call_view(call, 0), from = tsr_call_view(call, 1);
+    for (int64_t i = to.lo[0]; i < to.hi[0]; i++)
+        for (int64_t j = to.lo[1]; j < to.hi[1]; j++)
+            TSR_AT(float, to, i, j) = TSR_AT(float, from, j);
+    return TSR_OK;
+}
+
+/* Makes a region of `dtype` from a tensor of any type, shard by shard. */
 static tsr_region *load(tsr_runtime *rt, tsr_mesh *mesh, const struct tensor *tensor,
                         const char *spec, tsr_dtype dtype) {
-    tsr_task *set = tsr_task_create(rt, .name = "set_values", .cpu = set_values);
     tsr_region *region =
         tsr_region_create(rt, .name = tensor->role, .dtype = dtype, .shape = tensor->shape);
     tsr_partition *shards = tsr_shard(region, mesh, spec);
-    if (!tensor->path) {
-        tsr_index_launch(rt, .task = set, .access = TSR_ACCESS(TSR_WRITE(shards)));
-    } else if (tensor->dtype == dtype) {
+    if (tensor->path)
         tsr_load(shards, .path = tensor->path, .tensor = tensor->name);
-    } else {
-        tsr_region *stored = tsr_region_create(rt, .dtype = tensor->dtype, .shape = tensor->shape);
-        tsr_partition *pieces = tsr_shard(stored, mesh, spec);
-        tsr_load(pieces, .path = tensor->path, .tensor = tensor->name);
-        tsr_index_launch(rt, .task = set,
-                         .access = TSR_ACCESS(TSR_WRITE(shards), TSR_READ(pieces)));
-        tsr_region_destroy(stored);
-    }
+    else
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "make_up", .cpu = make_up),
+                         .access = TSR_ACCESS(TSR_WRITE(shards)));
     return region;
 }
 
@@ -82,7 +70,7 @@ static tsr_partition *infer(tsr_runtime *rt, const struct job *job, tsr_region *
 
     /* y starts as b2, and each point adds its share. Using y by columns implies a reduce_scatter.
      */
-    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "set_values", .cpu = set_values),
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "set_rows", .cpu = set_rows),
                      .access =
                          TSR_ACCESS(TSR_WRITE(y_columns), TSR_READ(tsr_shard(b2, mesh, "tp"))));
     tsr_index_launch(rt, .task = tsr_gemm_task(rt),

@@ -14,11 +14,11 @@ static const char usage[] =
     "  --layer N              counted from 0, which is the default\n"
     "  --in X.npy             a row for each token; by default 1024 rows are made up\n"
     "  --out Y.npy            where the result goes, in f32\n"
-    "  --dtype f32|f16|bf16   of the products' inputs; by default that of the weights\n"
+    "  --dtype f32|f16|bf16   of the products' inputs; by default that of the weights, or f32\n"
     "  --tp N                 how many ways to split the block; by default, one for each rank\n";
 
 static bool is_float(tsr_dtype dtype) {
-    return dtype == TSR_F32 || dtype == TSR_F16 || dtype == TSR_BF16;
+    return dtype == TSR_F64 || dtype == TSR_F32 || dtype == TSR_F16 || dtype == TSR_BF16;
 }
 
 static bool read_number(tsr_runtime *rt, const char *name, int64_t least, int64_t *number) {
@@ -52,7 +52,8 @@ static bool find(const struct job *job, tsr_runtime *rt, const char *path, const
         if (!strncmp(name, prefix, strlen(prefix))) name += strlen(prefix);
         if (strcmp(name, wanted) != 0) continue;
         *tensor = (struct tensor){role, path, info->name, info->dtype, info->shape};
-        return is_float(info->dtype) || REFUSE(rt, "%s is not f32, f16 or bf16", info->name);
+        /* Whole numbers are quantized weights, which mean nothing without their scales. */
+        return is_float(info->dtype) || REFUSE(rt, "%s is not f64, f32, f16 or bf16", info->name);
     }
     return REFUSE(rt, "%s has no tensor %s: is it a GPT-2 model, with a layer %" PRId64 "?", path,
                   wanted, job->layer);
@@ -79,7 +80,7 @@ static bool read_model(struct job *job, tsr_runtime *rt, const char *path) {
     int64_t hidden = job->w1.shape.at[1];
     if (job->w1.shape.count != 2 || !width || !hidden)
         return REFUSE(rt, "%s must be a matrix that is not empty", job->w1.name);
-    if (!job->dtype) job->dtype = job->w1.dtype;
+    if (!job->dtype) job->dtype = job->w1.dtype == TSR_F64 ? TSR_F32 : job->w1.dtype;
     return has_shape(rt, &job->b1, 0, hidden) && has_shape(rt, &job->w2, hidden, width) &&
            has_shape(rt, &job->b2, 0, width);
 }
@@ -88,9 +89,6 @@ static bool read_input(struct tensor *x, tsr_runtime *rt, int64_t width) {
     x->shape = TSR_SHAPE(1024, width);
     if (!x->path) return true;
     if (tsr_file_describe(rt, &x->dtype, &x->shape, .path = x->path)) return false;
-    if (!is_float(x->dtype))
-        return REFUSE(rt, "%s holds %s, and must hold f32, f16 or bf16", x->path,
-                      tsr_dtype_name(x->dtype));
     if (x->shape.count == 2 && x->shape.at[0] && x->shape.at[1] == width) return true;
     return REFUSE(rt, "%s must be a matrix with a row of %" PRId64 " for each token", x->path,
                   width);

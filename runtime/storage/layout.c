@@ -1,7 +1,7 @@
 /* The element types of files, and their conversion.
  *
- * A conversion goes through double. That is exact for every stored type but i64, which converts
- * only to itself and so is copied. */
+ * A conversion goes through double. That is exact for every stored type but i64, which is copied if
+ * it stays i64, and otherwise is rounded just once. */
 #include "runtime/storage/layout.h"
 
 #include "base/fp.h"
@@ -43,12 +43,10 @@ enum stored stored_from_dtype(tsr_dtype dtype) {
 
 bool stored_converts(enum stored type, tsr_dtype dtype) {
     /* Each type holds every whole number of this many bits. */
-    static const int exact_bits[] = {
-        [TSR_F16] = 11, [TSR_BF16] = 8, [TSR_F32] = 24, [TSR_F64] = 53,
-        [TSR_I8] = 7,   [TSR_U8] = 8,   [TSR_I32] = 31, [TSR_I64] = 63};
+    static const int exact_bits[] = {[TSR_I8] = 7, [TSR_U8] = 8, [TSR_I32] = 31, [TSR_I64] = 63};
     char kind = stored_types[type].kind;
-    if (kind == 'f')
-        return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32 || dtype == TSR_F64;
+    if (dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32 || dtype == TSR_F64) return true;
+    if (kind == 'f') return false;
     if (kind == 'i' && dtype == TSR_U8) return false;
     int bits = kind == 'b' ? 1 : 8 * (int)stored_types[type].size - (kind == 'i');
     return bits <= exact_bits[dtype];
@@ -102,7 +100,17 @@ static void swap_bytes(union batch *batch, size_t size, int64_t count) {
     if (size == 8) SET_EACH(batch->u64, __builtin_bswap64(batch->u64[i]));
 }
 
-static void widen(union batch *to, const union batch *from, enum stored type, int64_t count) {
+/* Folds the bits that a double may lack into the next one. A narrower type then rounds the result
+ * as it would the number. */
+static int64_t fit_double(int64_t value) {
+    enum { LOW_BITS = (1 << 11) - 1 };
+    bool fits = value > -(INT64_C(1) << 53) && value < INT64_C(1) << 53;
+    return fits || !(value & LOW_BITS) ? value : (value & ~(int64_t)LOW_BITS) | (LOW_BITS + 1);
+}
+
+/* `dtype` is the type that the doubles are to become. */
+static void widen(union batch *to, tsr_dtype dtype, const union batch *from, enum stored type,
+                  int64_t count) {
     switch (type) {
     case STORED_BOOL:
         SET_EACH(to->f64, from->u8[i] != 0);
@@ -124,6 +132,9 @@ static void widen(union batch *to, const union batch *from, enum stored type, in
         break;
     case STORED_U32:
         SET_EACH(to->f64, from->u32[i]);
+        break;
+    case STORED_I64:
+        SET_EACH(to->f64, (double)(dtype == TSR_F64 ? from->i64[i] : fit_double(from->i64[i])));
         break;
     case STORED_F16:
         SET_EACH(to->f64, tsr_f16_to_float(from->u16[i]));
@@ -182,7 +193,7 @@ void line_convert(struct line to, tsr_dtype dtype, struct line from,
                   from_size);
         if (layout->swapped) swap_bytes(&batch, from_size, n);
         if (!same) {
-            widen(&wide, &batch, layout->type, n);
+            widen(&wide, dtype, &batch, layout->type, n);
             narrow(&batch, dtype, &wide, n);
         }
         line_copy(line_from(to, done), (struct line){(char *)&batch, (int64_t)to_size}, n, to_size);

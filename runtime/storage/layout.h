@@ -56,7 +56,7 @@ bool file_layout_measure(struct file_layout *layout);
 /* The type whose bits are those of `dtype`; STORED_COUNT if there is none. */
 enum stored stored_from_dtype(tsr_dtype dtype);
 
-/* True from one floating type to another, which may round, and wherever no value can change. */
+/* True into any floating type, which may round, and wherever no value can change. */
 bool stored_converts(enum stored type, tsr_dtype dtype);
 
 /* Elements that lie `step` bytes apart, at any alignment. */

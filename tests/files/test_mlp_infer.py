@@ -37,7 +37,7 @@ def read_layer(path, layer):
         [entry] = [
             entry for name, entry in header.items() if name.endswith(f"h.{layer}.mlp.{role}")
         ]
-        dtype = {"F32": "<f4", "F16": "<f2"}[entry["dtype"]]
+        dtype = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}[entry["dtype"]]
         offset = start + entry["data_offsets"][0]
         yield np.memmap(path, dtype, "r", offset, tuple(entry["shape"])).astype("f8")
 
@@ -48,9 +48,10 @@ class Cpu(InFolder):
         tensors = {role: self.random.normal(0, 0.2, shape).astype(dtype) for role, shape in shapes}
         write_model("model.safetensors", {f"{prefix}h.1.mlp.{r}": x for r, x in tensors.items()})
 
-    def compare(self, model, layer, tokens, ranks, dtype, *more):
+    def compare(self, model, layer, tokens, ranks, dtype, *more, x_type="f4"):
         w1, b1, w2, b2 = read_layer(model, layer)
-        x = self.random.normal(0, 1, (tokens, len(w1))).astype("f4")
+        x = self.random.normal(0, 1, (tokens, len(w1)))
+        x = x.astype(x_type) if x_type[0] == "f" else np.abs(2 * x).astype(x_type)
         np.save("x.npy", x)
         options = [f"--layer={layer}", "--in=x.npy", "--out=y.npy", f"--dtype={dtype}", *more]
         run = self.launch(ranks, model, *options)
@@ -68,6 +69,12 @@ class Cpu(InFolder):
         self.compare("model.safetensors", 1, 1, 1, "bf16", "--tp=60")
         self.make_model(prefix="", dtype="f2")
         self.compare("model.safetensors", 1, 37, 2, "f16", "--tp=5")
+
+    def test_numpys_other_types(self):
+        self.make_model(dtype="f8")
+        for x_type, dtype in [("f8", "f32"), ("i8", "bf16"), ("i4", "f16"), ("?", "f32")]:
+            self.compare("model.safetensors", 1, 9, 1, dtype, x_type=x_type)
+        self.assertIn("units in f32", self.launch(1, "model.safetensors", "--layer=1").stdout)
 
     @unittest.skipUnless(PUBLISHED, "GPT2_MODEL is not set")
     def test_the_published_model(self):

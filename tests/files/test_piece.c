@@ -174,10 +174,8 @@ static void test_whole_numbers_keep_their_values(void **state) {
 
     assert_false(stored_converts(STORED_U8, TSR_I8));
     assert_false(stored_converts(STORED_I8, TSR_U8));
-    assert_false(stored_converts(STORED_I16, TSR_F16));
-    assert_false(stored_converts(STORED_I32, TSR_F32));
     assert_false(stored_converts(STORED_U32, TSR_I32));
-    assert_false(stored_converts(STORED_I64, TSR_F64));
+    assert_false(stored_converts(STORED_I64, TSR_I32));
     assert_false(stored_converts(STORED_F16, TSR_I64));
 }
 
@@ -194,6 +192,22 @@ static void test_floats_round_once(void **state) {
     assert_converts(STORED_F64, double, NAN, TSR_F16, uint16_t, 0x7e00);
 }
 
+static void test_whole_numbers_round_once(void **state) {
+    (void)state;
+    assert_converts(STORED_I16, int16_t, 2051, TSR_F16, uint16_t, 0x6802);
+    assert_converts(STORED_I32, int32_t, (1 << 24) + 1, TSR_F32, float, 0x1p24F);
+    assert_converts(STORED_I64, int64_t, -3, TSR_BF16, uint16_t, 0xc040);
+    assert_converts(STORED_I64, int64_t, (1L << 53) + 2, TSR_F64, double, 0x1p53 + 2);
+    assert_converts(STORED_I64, int64_t, INT64_MIN, TSR_F32, float, -0x1p63F);
+    assert_converts(STORED_I64, int64_t, INT64_MAX, TSR_F32, float, 0x1p63F);
+    /* Each of these is a tie once it is a double. */
+    const int64_t tie = (1L << 60) + (1L << 36);
+    assert_converts(STORED_I64, int64_t, tie + 1, TSR_F32, float, 0x1p60F + 0x1p37F);
+    assert_converts(STORED_I64, int64_t, -tie - 1, TSR_F32, float, -0x1p60F - 0x1p37F);
+    assert_converts(STORED_I64, int64_t, tie + (1L << 37) - 1, TSR_F32, float, 0x1p60F + 0x1p37F);
+    assert_converts(STORED_I64, int64_t, (1L << 60) + (1L << 52) + 1, TSR_BF16, uint16_t, 0x5d81);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_pieces),
@@ -202,6 +216,7 @@ int main(void) {
         cmocka_unit_test(test_short_file),
         cmocka_unit_test(test_whole_numbers_keep_their_values),
         cmocka_unit_test(test_floats_round_once),
+        cmocka_unit_test(test_whole_numbers_round_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

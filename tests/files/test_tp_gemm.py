@@ -83,6 +83,17 @@ class Products(Job):
             with self.subTest(a=a, b=b):
                 self.multiply(1, (9, 40, 7), ((a,), (b,)))
 
+    def test_whole_numbers_give_the_exact_product(self):
+        a, b = self.random.integers(0, 100, (9, 40)), self.random.integers(-100, 100, (40, 7))
+        np.save("B.npy", b)
+        for a_type, dtype in (("i8", None), (">i8", "f32"), ("u4", "bf16"), ("i2", "f16")):
+            with self.subTest(a_type=a_type, dtype=dtype):
+                np.save("A.npy", a.astype(a_type))
+                more = ["--dtype", dtype] if dtype else []
+                self.succeed(2, "--a", "A.npy", "--b", "B.npy", "--out", "C.npy", *more)
+                self.assertEqual(np.load("C.npy").dtype, "f4" if dtype else "f8")
+                self.assertEqual(np.load("C.npy").tolist(), (a @ b).tolist())
+
     def test_shapes_smaller_than_the_mesh(self):
         for shape in ((1, 1, 1), (2, 300, 1), (0, 5, 4), (5, 0, 4), (5, 4, 0)):
             with self.subTest(shape=shape):

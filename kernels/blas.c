@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdatomic.h>
+#include <stdio.h>
 
 #include "base/library.h"
 #include "kernels/blas_abi.h"
@@ -27,10 +29,37 @@ static struct {
     sem_t seats; /* one for each thread that may be inside at once */
 } blas = {.once = PTHREAD_ONCE_INIT};
 
+/* Debian's build for threads has the first name. On Fedora and RHEL that is the serial build, and
+ * the others are the builds on pthreads and on OpenMP. */
+static const char *const files[] = {"libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0"};
+
+/* The build that the program is linked with, or NULL. No other can be loaded beside it, since the
+ * other's calls to its own functions would reach this one's. */
+static const char *linked_build(void) {
+    if (!dlsym(RTLD_DEFAULT, "openblas_get_config")) return NULL;
+    for (size_t f = 0; f < COUNT_OF(files); f++)
+        if (dlopen(files[f], RTLD_LAZY | RTLD_NOLOAD)) return files[f];
+    return NULL;
+}
+
+/* Takes the first build for threads, or else the serial one. */
+static tsr_status load_best_build(struct error *error) {
+    static const char *const names[] = {BLAS_CALLS(LIBRARY_NAME) NULL};
+    const char *linked = linked_build();
+    tsr_status status = library_load(linked ? linked : files[0], names, &blas.calls, error);
+    for (size_t f = 1; !linked && f < COUNT_OF(files); f++) {
+        if (!status && blas.calls.openblas_get_parallel() != BLAS_SERIAL) break;
+        struct blas_calls calls;
+        if (library_load(files[f], names, &calls, &(struct error){0})) continue;
+        blas.calls = calls;
+        status = error->status = TSR_OK;
+    }
+    return status;
+}
+
 /* As it loads, OpenBLAS starts a spinning thread for each further core that the loading thread may
  * use. Its variables would stop that too, but setting one is not safe once threads run. */
 static tsr_status load_on_one_core(struct error *error) {
-    static const char *const names[] = {BLAS_CALLS(LIBRARY_NAME) NULL};
     cpu_set_t usual;
     cpu_set_t one;
     CPU_ZERO(&one);
@@ -38,13 +67,14 @@ static tsr_status load_on_one_core(struct error *error) {
     bool narrowed =
         !sched_getaffinity(0, sizeof usual, &usual) && !sched_setaffinity(0, sizeof one, &one);
 
-    tsr_status status = library_load("libopenblas.so.0", names, &blas.calls, error);
+    tsr_status status = load_best_build(error);
     if (narrowed) sched_setaffinity(0, sizeof usual, &usual);
     return status;
 }
 
 /* OpenBLAS has two buffers for each thread that it was built for, and may end the process if they
- * run out. A build for no threads need not be safe for two callers. */
+ * run out. A serial build is safe for two callers only if it was made with USE_LOCKING, and does
+ * not say whether it was. */
 static unsigned seat_count(void) {
     static const char key[] = "MAX_THREADS=";
     const char *most = strstr(blas.calls.openblas_get_config(), key);
@@ -55,11 +85,23 @@ static unsigned seat_count(void) {
 
 static void load(void) {
     if (load_on_one_core(&blas.failure)) {
-        error_prefix(&blas.failure, "OpenBLAS (the package libopenblas0) cannot be loaded: ");
+        error_prefix(&blas.failure, "OpenBLAS (the package libopenblas0, or openblas-threads on "
+                                    "Fedora and RHEL) cannot be loaded: ");
         return;
     }
     sem_init(&blas.seats, 0, seat_count());
     blas.calls.openblas_set_num_threads(1); /* in case the program had loaded it already */
+}
+
+static void take_seat(void) {
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    if (!sem_trywait(&blas.seats)) return;
+    if (blas.calls.openblas_get_parallel() == BLAS_SERIAL && !atomic_flag_test_and_set(&reported))
+        fputs("tessera: matrix products run one at a time, since OpenBLAS is a serial build; "
+              "install libopenblas0-pthread or openblas-threads, and link with no other\n",
+              stderr);
+    while (sem_wait(&blas.seats) && errno == EINTR)
+        continue;
 }
 
 static bool is_narrow(tsr_dtype dtype) {
@@ -231,8 +273,7 @@ tsr_status blas_multiply(const struct product *product, void *scratch, struct er
     pthread_once(&blas.once, load);
     if (blas.failure.status) return error_set(error, blas.failure.status, "%s", blas.failure.text);
 
-    while (sem_wait(&blas.seats) && errno == EINTR)
-        continue;
+    take_seat();
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);

@@ -1,10 +1,11 @@
-/* As much of OpenBLAS's binary interface as the GEMM uses. Its libopenblas.so.0 takes
+/* As much of OpenBLAS's binary interface as the GEMM uses. The builds that it loads take
  * 32-bit sizes. */
 #pragma once
 
 #include "base/library.h"
 
-enum { BLAS_ROW_MAJOR = 101, BLAS_AS_IS = 111, BLAS_TRANSPOSED = 112, BLAS_ON_OPENMP = 2 };
+enum { BLAS_ROW_MAJOR = 101, BLAS_AS_IS = 111, BLAS_TRANSPOSED = 112 };
+enum { BLAS_SERIAL, BLAS_ON_PTHREADS, BLAS_ON_OPENMP };
 
 // clang-format off
 #define BLAS_GEMM(real) \

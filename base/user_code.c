@@ -10,6 +10,7 @@
 #include "base/thread.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 static _Thread_local struct {
@@ -129,7 +130,7 @@ __sanitizer_start_switch_fiber(void **saved, const void *bottom, size_t size);
 __attribute__((weak, visibility("default"))) void
 __sanitizer_finish_switch_fiber(void *saved, const void **old_bottom, size_t *old_size);
 
-__attribute__((cold, no_sanitize_address)) static void
+__attribute__((cold, noinline, no_sanitize_address)) static void
 call_sanitized(void *argument, void (*body)(void *), char *top) {
     void *saved;
     const void *bottom;
@@ -150,6 +151,8 @@ __attribute__((cold)) static struct error *take_exception(void) {
     return error;
 }
 
+static atomic_bool locale_was_left_changed;
+
 struct error *user_code_run(struct user_code *code, void (*body)(void *), void *argument) {
     struct error *error = own.errno_at ? NULL : prepare_thread();
     if (error) return error;
@@ -158,6 +161,7 @@ struct error *user_code_run(struct user_code *code, void (*body)(void *), void *
     fp_env_set(code->fp);
     locale_t locale = uselocale(NULL);
     if (locale != LC_GLOBAL_LOCALE) uselocale(LC_GLOBAL_LOCALE);
+    code->resets_locale = atomic_load_explicit(&locale_was_left_changed, memory_order_relaxed);
     code->errno_at = own.errno_at;
     int number = *code->errno_at;
     *code->errno_at = 0;
@@ -171,7 +175,9 @@ struct error *user_code_run(struct user_code *code, void (*body)(void *), void *
     own.top = top;
     if (own.caught) error = take_exception();
 
-    uselocale(locale);
+    locale_t left = uselocale(NULL);
+    if (left != LC_GLOBAL_LOCALE) atomic_store(&locale_was_left_changed, true);
+    if (left != locale) uselocale(locale);
     *code->errno_at = number;
     fp_env_set(&fp);
     return error;

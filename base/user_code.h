@@ -10,19 +10,23 @@
 #include "base/fp.h"
 
 #include <locale.h>
+#include <stdbool.h>
 
 struct user_code {
     const struct fp_env *fp;
-    int *errno_at; /* this thread's; user_code_run sets it */
+    int *errno_at; /* user_code_run sets this and the next */
+    bool resets_locale;
 };
 
 /* Calls `body`. Returns NULL, or an error for the caller to free if the body threw an exception or
  * could not be called. The text starts with "it". The body may call this again. */
 struct error *user_code_run(struct user_code *code, void (*body)(void *), void *argument);
 
-/* For a body that calls several functions: undoes what one has changed, before the next. */
+/* For a body that calls several functions: undoes what one has changed, before the next. Even to
+ * ask for the locale would slow an empty point by a tenth, so that waits until some body has been
+ * seen to leave it changed. */
 static inline void user_code_reset(const struct user_code *code) {
     fp_env_set(code->fp);
-    if (uselocale(NULL) != LC_GLOBAL_LOCALE) uselocale(LC_GLOBAL_LOCALE);
+    if (__builtin_expect(code->resets_locale, 0)) uselocale(LC_GLOBAL_LOCALE);
     *code->errno_at = 0;
 }

@@ -122,7 +122,7 @@ static bool window_full(const struct graph *graph) {
     return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
 }
 
-void graph_pace(struct graph *graph) {
+__attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {
     node_id workers = (node_id)graph->setup.workers;
     if (graph->last_brief + 1 == graph->ids.next)
         thin_out(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
@@ -130,4 +130,9 @@ void graph_pace(struct graph *graph) {
     HELD_UP(graph, "window");
     for (graph_retire(graph); window_full(graph);)
         make_way(graph, graph->ids.oldest + in_flight(graph) / 8, FOR_EVER);
+}
+
+/* After a tiny task, which never enters the graph, this is only the test. */
+void graph_pace(struct graph *graph) {
+    if (in_flight(graph) || graph->deferred.count) keep_few_in_flight(graph);
 }

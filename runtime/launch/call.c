@@ -236,10 +236,10 @@ bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void
 static inline void run_user_code(tsr_call *call, void (*body)(void *), void *argument) {
     call->code.fp = graph_fp_env(runtime_of_call(call)->graph);
     struct error *thrown = user_code_run(&call->code, body, argument);
-    if (call->failure)
-        free(thrown);
-    else
-        call->failure = thrown;
+    if (!thrown) return;
+    tsr_call_fail(call, "%s", thrown->text);
+    free(thrown);
+    current_choice = NULL;
 }
 
 /* One function within a call, whose caller has to clean up even after an exception. */
@@ -281,42 +281,51 @@ void call_report_failure(tsr_call *call) {
     free(call->failure);
 }
 
-bool call_until(tsr_call *call, int end) {
+__attribute__((noinline)) static bool end_unusual_point(tsr_call *call, tsr_status status) {
+    if (status) tsr_call_fail(call, "it returned status %d", (int)status);
+    release_scratch(call);
+    return !call->failure;
+}
+
+static inline bool run_points(tsr_call *call, int end) {
     tsr_task_fn function = call->node->variant->function;
-    while (call->at < end) {
+    for (int at = call->at; at < end;) {
         tsr_status status = function(call);
-        if (status) tsr_call_fail(call, "it returned status %d", (int)status);
-        if (call->failure) return false;
-        if (call->scratch.count) release_scratch(call);
-        if (++call->at < call->end) user_code_reset(&call->code);
+        if ((status | (uintptr_t)call->failure | call->scratch.count) &&
+            !end_unusual_point(call, status))
+            return false;
+        call->at = ++at;
+        if (at < call->end) user_code_reset(&call->code);
     }
     return true;
 }
 
-void call_until_end(tsr_call *call) {
-    call_until(call, call->end);
+bool call_until(tsr_call *call, int end) {
+    return run_points(call, end);
 }
 
-static void run_walk(void *call) {
-    ((tsr_call *)call)->walk(call);
+void call_until_end(void *call) {
+    run_points(call, ((tsr_call *)call)->end);
 }
 
 int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
-                void (*walk)(tsr_call *call)) {
-    tsr_call call = {.node = node,
-                     .at = first,
-                     .mover = {&runtime_of_node(node)->memory, stream},
-                     .walk = walk,
-                     .end = end};
+                void (*walk)(void *call)) {
+    tsr_call call; /* an initialiser would clear it with a slow string instruction */
+    call.node = node;
+    call.at = first;
+    call.end = end;
+    call.mover = (struct mover){&runtime_of_node(node)->memory, stream};
+    call.scratch = (__typeof__(call.scratch)){0};
+    call.copies = NULL;
+    call.failure = NULL;
     current_call = &call;
-    run_user_code(&call, run_walk, &call);
+    run_user_code(&call, walk, &call);
     current_call = NULL;
     if (call.scratch.at) {
         release_scratch(&call);
         free(call.scratch.at);
     }
     if (!call.failure) return call.at;
-    current_choice = NULL; /* an exception may have left it */
     call_report_failure(&call);
     return -1;
 }

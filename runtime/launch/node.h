@@ -146,16 +146,15 @@ struct tsr_call {
     const tsr_view *copies; /* see call_on_copies */
     struct error *failure;  /* made when the point fails */
     struct user_code code;
-    void (*walk)(tsr_call *call); /* these two are call_points' */
-    int end;
+    int end; /* of the points that call_points was given */
 };
 
 /* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
  * Returns the first point that has not been run, or -1 if one has failed. */
 int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
-                void (*walk)(tsr_call *call));
+                void (*walk)(void *call));
 bool call_until(tsr_call *call, int end); /* false if a point fails */
-void call_until_end(tsr_call *call);      /* the plain `walk` */
+void call_until_end(void *call);          /* the plain `walk` */
 
 /* Fails the job with the call's failure, which it frees. */
 void call_report_failure(tsr_call *call);

@@ -5,7 +5,8 @@
 /* The clock is read after about this much work, and after at most this many points. */
 enum { LOOK_NS = 256, MOST_UNSEEN = 8 };
 
-static void call_while_short(tsr_call *call) {
+static void call_while_short(void *argument) {
+    tsr_call *call = argument;
     const struct task_node *node = call->node;
     const struct graph *graph = node->variant->task->handle.rt->graph;
     int64_t cost = atomic_load_explicit(&node->variant->cost_ns, memory_order_relaxed);

@@ -1,7 +1,7 @@
 # The launcher takes only the sources that it needs: UCX would slow its start, and take its signals.
 tsr_launch = executable('tsr-launch',
-  'launch/dry.c', 'launch/hosts.c', 'launch/hosts_parse.c', 'launch/main.c',
-  'launch/options.c', 'launch/setup.c',
+  'launch/allocation.c', 'launch/dry.c', 'launch/hosts.c', 'launch/hosts_parse.c',
+  'launch/main.c', 'launch/options.c', 'launch/setup.c',
   'launch/head/contact.c', 'launch/head/head.c', 'launch/head/input.c', 'launch/head/loader.c',
   'launch/head/output.c', 'launch/head/reach.c', 'launch/head/roster.c',
   'launch/head/signals.c', 'launch/head/states.c',

@@ -7,6 +7,7 @@ void fuzz_make_seeds(void) {
     static const char *const seeds[] = {
         "\xef\xbb\xbf# rack\r\na\r\n\r\nb:4 # big\r\nme@c.org slots = 2 max_slots=4\r\n",
         "r[1-2]n[08-10,3]:2,[fd00::1]:4,fe80::1%eth0",
+        "a 2 b 4\nc 2 all.q@c UNDEFINED\n^b // x\n/* y\n*/ d cpu=0 user-name=me cores=4\n",
         "n[1-3],gpu7|2(x3),1",
         "\xff\xfe\x61\x01",
     };

@@ -15,7 +15,9 @@ launcher_checks = static_library('launcher-checks', 'jobs.c', dependencies: test
 launcher_test_env = environment()
 launcher_test_env.append('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 launcher_test_env.set('TSR_GPU', 'off')
-launcher_test_env.set('SLURM_JOB_NODELIST', '')
+foreach name : ['SLURM_JOB_NODELIST', 'LSB_MCPU_HOSTS', 'PE_HOSTFILE', 'PBS_NODEFILE']
+  launcher_test_env.set(name, '')
+endforeach
 
 # These run in cluster.sh, behind the given commands.
 surroundings = {'ssh': [], 'allocation': [meson.current_source_dir() / 'slurm.sh']}
@@ -23,7 +25,8 @@ surroundings = {'ssh': [], 'allocation': [meson.current_source_dir() / 'slurm.sh
 foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'hosts', 'remote',
                 'watch', 'ssh', 'allocation']
   program = executable('test_' + name, 'test_@0@.c'.format(name),
-    name == 'hosts' ? files('../../tools/launch/hosts.c', '../../tools/launch/hosts_parse.c') : [],
+    name == 'hosts' ? files('../../tools/launch/allocation.c', '../../tools/launch/hosts.c',
+      '../../tools/launch/hosts_parse.c') : [],
     c_args: launcher_test_args,
     link_with: launcher_checks,
     dependencies: [test_support_dep, internals_dep])

@@ -19,8 +19,11 @@ printf '%s\n' ClusterName=test SlurmctldHost=front SlurmUser=tester SlurmdUser=t
     SlurmctldLogFile=/run/slurm/log SlurmdLogFile=/run/slurm/log \
     ProctrackType=proctrack/linuxproc TaskPlugin=task/none SchedulerType=sched/builtin \
     SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides \
-    'NodeName=a,b CPUs=4' 'PartitionName=all Nodes=a,b Default=YES' >/run/slurm/slurm.conf
+    GresTypes=gpu KillWait=10 'NodeName=a,b CPUs=4 Gres=gpu:2' \
+    'PartitionName=all Nodes=a,b Default=YES' >/run/slurm/slurm.conf
 echo CgroupPlugin=cgroup/v1 >/run/slurm/cgroup.conf # which it leaves unused
+touch /run/slurm/gpu0 /run/slurm/gpu1
+echo 'Name=gpu File=/run/slurm/gpu[0-1]' >/run/slurm/gres.conf
 export SLURM_CONF=/run/slurm/slurm.conf
 
 slurmctld -c || skip "slurmctld does not start"

@@ -29,6 +29,25 @@ TEST(srun_makes_them_steps) {
     expect_nothing_left_in_cluster();
 }
 
+/* The nodes have four CPUs and two stand-ins for GPUs. */
+TEST(a_step_has_all_of_its_node_however_that_was_asked_for) {
+    const char *const requests[] = {
+        "--exclusive --gpus-per-node=2",
+        "--exclusive --gpus=4",
+        "--ntasks-per-node=2 --cpus-per-task=2 --gpus-per-task=1",
+        "--ntasks=4 --cpus-per-gpu=2 --gpus=4",
+        "--exclusive --gpus=4 --ntasks-per-gpu=1",
+    };
+    const char *script =
+        "SRUN_CPUS_PER_TASK=1 SLURM_LABELIO=1 salloc --quiet --nodes=2 $1 \"$0\" --rsh srun sh -c "
+        "'echo $(hostname) $SLURM_CPUS_ON_NODE $SLURM_GPUS_ON_NODE $SRUN_CPUS_PER_TASK' | sort";
+    for (size_t r = 0; r < sizeof requests / sizeof *requests; r++) {
+        print_message("%s\n", requests[r]);
+        expect_output(RUN(ARGS("sh", "-c", script, TSR_LAUNCH, requests[r])),
+                      "a 4 2 1\na 4 2 1\nb 4 2 1\nb 4 2 1\n");
+    }
+}
+
 /* The allocation lasts, so Slurm ends nothing. */
 TEST(killing_the_launcher_ends_the_steps) {
     struct running *job = START(ALLOCATED(
@@ -47,6 +66,7 @@ int main(void) {
         TEST_IN_SCRATCH(its_nodes_are_reached_by_ssh),
         TEST_IN_SCRATCH(a_node_that_takes_no_ssh_suggests_srun),
         TEST_IN_SCRATCH(srun_makes_them_steps),
+        TEST_IN_SCRATCH(a_step_has_all_of_its_node_however_that_was_asked_for),
         TEST_IN_SCRATCH(killing_the_launcher_ends_the_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,10 @@
 /* Lists of hosts, hostfiles and Slurm's variables, and the ranks that each host gets. */
 #include "tests/launcher/jobs.h"
 
-#include "tools/launch/hosts.h"
+#include "tools/launch/allocation.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 static struct hosts hosts;
 static struct error error;
@@ -83,8 +84,67 @@ TEST(hostfiles_as_people_save_them) {
                         "a:2 b:1");
 }
 
+TEST(hostfiles_as_schedulers_write_them) {
+    const char *clean = "a:2 b:4";
+    assert_string_equal(HOSTFILE("a 2\nb 4\n"), clean);
+    assert_string_equal(HOSTFILE("a 2 b 4 "), clean);
+    assert_string_equal(HOSTFILE("a 2 all.q@a UNDEFINED\nb 1 all.q@b <NULL>\nb 3 x.q@b 0,0:0,1\n"),
+                        clean);
+    assert_string_equal(HOSTFILE("a 2 all.q UNDEFINED\nb 4 all.q@b\n"), clean);
+    assert_string_equal(HOSTFILE("a cpu=2 cpu-max=8 sockets=2\nb count=4"), clean);
+    assert_string_equal(HOSTFILE("front slots=0 max_slots=8\na slots=2\nb slots_max=4"), clean);
+    assert_string_equal(HOSTFILE("c\na:2 // x /*\n/* d # \ne */\n^c\n^f\nb:4\nf:2"), clean);
+    assert_string_equal(HOSTFILE("a slots=2 username=me\nb 1 me@c 3"), "me@a:2 b:1 me@c:3");
+}
+
+/* The variables are "NAME=value" words. */
+static const char *allocated(const char *const *variables, int ranks) {
+    char **before = environ;
+    environ = (char **)variables;
+    tsr_status status = allocation_read(&hosts, ranks, &error);
+    environ = before;
+    return dealt(status, ranks);
+}
+
+#define EXCLUSIVE(...) ARGS("SLURM_JOB_NODELIST=a,b", "SLURM_TASKS_PER_NODE=72,144", __VA_ARGS__)
+#define ALL_CPUS "SLURM_JOB_CPUS_PER_NODE=72,144"
+
+TEST(slurms_cpus_are_not_taken_for_tasks) {
+    assert_string_equal(allocated(EXCLUSIVE(ALL_CPUS, "SLURM_GPUS_PER_NODE=4"), 0), "a:4 b:4");
+    assert_string_equal(allocated(EXCLUSIVE(ALL_CPUS, "SLURM_GPUS_PER_NODE=4"), 6), "a:3 b:3");
+    assert_string_equal(allocated(EXCLUSIVE("SLURM_GPUS_PER_NODE=a100:2,h100:1"), 0), "a:3 b:3");
+    assert_string_equal(allocated(EXCLUSIVE("SLURM_GPUS=4", "SLURM_GPUS_ON_NODE=8"), 0), "a:2 b:2");
+    assert_string_equal(allocated(EXCLUSIVE("SLURM_GPUS_ON_NODE=8"), 0), "a:8 b:8");
+    assert_string_equal(allocated(EXCLUSIVE("SLURM_GPUS=4", "SLURM_NTASKS_PER_GPU=3"), 0),
+                        "a:6 b:6");
+    assert_string_equal(allocated(EXCLUSIVE(ALL_CPUS), 0), "a:1 b:1");
+    assert_string_equal(allocated(EXCLUSIVE(ALL_CPUS), 6), "a:2 b:4");
+    assert_string_equal(allocated(EXCLUSIVE("SLURM_JOB_CPUS_PER_NODE=144,288"), 0), "a:72 b:144");
+    assert_string_equal(allocated(EXCLUSIVE(ALL_CPUS, "SLURM_GPUS=4", "SLURM_NTASKS=216"), 0),
+                        "a:72 b:144");
+}
+
+TEST(other_schedulers_give_the_hosts) {
+    assert_string_equal(allocated(ARGS("LSB_MCPU_HOSTS=a 2 b 6 "), 0), "a:2 b:6");
+    assert_string_equal(allocated(ARGS("LSB_MCPU_HOSTS=a 2 b 6 "), 4), "a:1 b:3");
+    assert_contains(allocated(ARGS("LSB_MCPU_HOSTS=a 2 b"), 0), "LSB_MCPU_HOSTS:1: ");
+    expect_output(RUN(ARGS("sh", "-c", "echo a 3 q@a UNDEFINED >pe; printf 'a\\nb\\nb\\n' >pbs")),
+                  "");
+    assert_string_equal(allocated(ARGS("PE_HOSTFILE=pe"), 0), "a:3");
+    assert_string_equal(allocated(ARGS("PBS_NODEFILE=pbs"), 0), "a:1 b:2");
+    assert_contains(allocated(ARGS("PE_HOSTFILE=absent"), 0), "PE_HOSTFILE: cannot read");
+}
+
 TEST(a_bad_hostfile_names_its_line) {
-    assert_contains(HOSTFILE("a\r\n\r\nb 4\r\n"), "3: \"4\" is unexpected");
+    assert_contains(HOSTFILE("a\r\n\r\nb four\r\n"), "3: \"four\" is unexpected");
+    assert_contains(HOSTFILE("/* one\ntwo */\na slots 4"), "3: \"slots\" is unexpected");
+    assert_contains(HOSTFILE("a 4 b"), "1: \"b\" is unexpected");
+    assert_contains(HOSTFILE("a 1 0 1"), "1: \"0\" is unexpected");
+    assert_contains(HOSTFILE("a slots=1 cpu=2"), "\"cpu=2\" is unexpected");
+    assert_contains(HOSTFILE("a port=2222"), "~/.ssh/config");
+    assert_contains(HOSTFILE("a username=-oX"), "not a host's name");
+    assert_contains(HOSTFILE("a\n/* b\nc"), "2: ");
+    assert_contains(HOSTFILE("a slots=0\n"), "no host that has a slot");
     assert_contains(HOSTFILE("a slots=four"), "1: \"four\" is not a number");
     assert_contains(HOSTFILE("a\nb:2 slots=2"), "2: \"b:2\" is given slots twice");
     assert_contains(HOSTFILE("# nothing\n"), "no host");
@@ -116,6 +176,8 @@ TEST(bad_options_are_named) {
         {"--heartbeat", "nan", "seconds from"},
         {"--heartbeat", "5m", "seconds from"},
         {"-x", "TSR_HEARTBEAT=0.5", "whole number"},
+        {"--grace", "-1", "--grace is"},
+        {"-x", "TSR_GRACE=soon", "whole number"},
         {"--restarts", "-1", "from 0 to"},
         {"--rsh", "", "is empty"},
         {"--dry-run", "--hosts=a", "--machine"},
@@ -130,6 +192,9 @@ int main(void) {
         cmocka_unit_test(names_ranges_and_addresses),
         cmocka_unit_test(bad_lists_are_refused),
         cmocka_unit_test(hostfiles_as_people_save_them),
+        cmocka_unit_test(hostfiles_as_schedulers_write_them),
+        cmocka_unit_test(slurms_cpus_are_not_taken_for_tasks),
+        TEST_IN_SCRATCH(other_schedulers_give_the_hosts),
         cmocka_unit_test(a_bad_hostfile_names_its_line),
         cmocka_unit_test(slurms_tasks_are_shares),
         cmocka_unit_test(bad_options_are_named),

@@ -49,6 +49,20 @@ TEST(an_allocation_gives_the_hosts) {
                   "here\n");
 }
 
+/* A newer srun reads more variables as options than the one in launcher-allocation does. */
+TEST(srun_does_not_see_what_describes_the_programs_tasks) {
+    const char *script =
+        "printf '%s\\n' '#!/bin/sh' 'env | grep -E \"^SLURM_(CPUS|TRES|GPUS|NTASKS_)\" >seen' "
+        "'while [ $1 != --nodelist ]; do shift; done; shift 2; exec \"$@\"' >srun; chmod +x srun;"
+        "\"$0\" --rsh ./srun -n 1 printenv SLURM_CPUS_PER_TASK; cat seen";
+    expect_output(
+        RUN(SCRIPT(script),
+            .env = ARGS("SLURM_JOB_NODELIST=a,b", "SLURM_TASKS_PER_NODE=3,1", "SLURM_NTASKS=4",
+                        "SLURM_CPUS_PER_TASK=8", "SLURM_TRES_PER_TASK=cpu=8,gres/gpu:a100=2",
+                        "SLURM_GPUS=8", "SLURM_NTASKS_PER_GPU=1")),
+        "8\nSLURM_GPUS_PER_NODE=6\n");
+}
+
 TEST(much_input_and_output_pass_unchanged) {
     expect_output(RUN(REMOTE_SCRIPT("cat \"$1\" /dev/zero | head -c 5000000 >data; cat data |"
                                     "\"$0\" --rsh \"$2\" --hosts a,b cat | cmp - data")),
@@ -166,6 +180,7 @@ int main(void) {
         TEST_IN_SCRATCH(the_command_line_holds_only_host_and_launcher),
         TEST_IN_SCRATCH(ranks_have_the_launchers_umask),
         TEST_IN_SCRATCH(an_allocation_gives_the_hosts),
+        TEST_IN_SCRATCH(srun_does_not_see_what_describes_the_programs_tasks),
         TEST_IN_SCRATCH(much_input_and_output_pass_unchanged),
         TEST_IN_SCRATCH(a_logins_chatter_is_passed_over),
         TEST_IN_SCRATCH(hosts_that_go_wrong_are_named),

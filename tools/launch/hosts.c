@@ -1,7 +1,7 @@
 /* A job's list of hosts, and dealing its ranks out to them. */
 #include "tools/launch/hosts.h"
 
-void hosts_add(struct hosts *hosts, const char *name, int slots, int shares) {
+static struct host *mention(struct hosts *hosts, const char *name) {
     struct digest key = digest_bytes(DIGEST_EMPTY, name, strlen(name));
     size_t *number = table_find(&hosts->numbers, key);
     if (!number) {
@@ -9,10 +9,21 @@ void hosts_add(struct hosts *hosts, const char *name, int slots, int shares) {
         table_insert(&hosts->numbers, key, number);
         VEC_PUSH(&hosts->list, (struct host){.name = memory_string(name)});
     }
-    struct host *host = &hosts->list.at[*number];
+    hosts->mentions++;
+    return &hosts->list.at[*number];
+}
+
+void hosts_add(struct hosts *hosts, const char *name, int slots, int shares) {
+    struct host *host = mention(hosts, name);
+    if (host->is_excluded) return;
     host->slots = (int)min64(MOST_SLOTS, host->slots + slots);
     host->shares = (int)min64(MOST_SLOTS, host->shares + shares);
-    hosts->mentions++;
+}
+
+void hosts_exclude(struct hosts *hosts, const char *name) {
+    struct host *host = mention(hosts, name);
+    host->is_excluded = true;
+    host->slots = host->shares = 0;
 }
 
 void hosts_free(struct hosts *hosts) {

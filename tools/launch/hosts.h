@@ -1,4 +1,4 @@
-/* A job's hosts, as a user or Slurm names them, and which ranks each gets. */
+/* A job's hosts, as a user or a scheduler names them, and which ranks each gets. */
 #pragma once
 
 #include "base/base.h"
@@ -11,6 +11,7 @@ struct host {
     char *name;
     int slots;  /* the most ranks that it takes, unless it has shares */
     int shares; /* of the ranks beyond all slots: one for each time it was named with no count */
+    bool is_excluded; /* it has neither, however often it is named */
     int first_rank, rank_count;
 };
 
@@ -24,6 +25,7 @@ struct hosts {
 /* ---- hosts.c ---- */
 
 void hosts_add(struct hosts *hosts, const char *name, int slots, int shares);
+void hosts_exclude(struct hosts *hosts, const char *name);
 void hosts_free(struct hosts *hosts);
 
 /* All slots and shares. */
@@ -40,6 +42,7 @@ tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error 
 /* A hostfile's bytes. An error starts with the number of its line. */
 tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
                             struct error *error);
+tsr_status hosts_read_file(struct hosts *hosts, const char *path, struct error *error);
 /* Slurm's nodes, and their tasks as "2(x3),1", or NULL. Tasks become shares. */
 tsr_status hosts_parse_slurm(struct hosts *hosts, const char *nodes, const char *tasks,
                              struct error *error);

@@ -4,11 +4,13 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <errno.h>
 #include <iconv.h>
 #include <stdio.h>
 #include <strings.h>
 
-enum { MOST_RANGES = 8 }; /* in one name */
+enum { MOST_RANGES = 8 };              /* in one name */
+enum { NO_COUNT = -1, EXCLUDED = -2 }; /* in place of a number of slots */
 #define BLANKS " \t\f\v"
 
 /* ---- Names ---- */
@@ -40,7 +42,10 @@ static tsr_status add_name(struct hosts *hosts, const char *name, int slots, str
     if (!good) return error_set(error, TSR_ERROR_ARGUMENT, "\"%s\" is not a host's name", name);
     if (hosts->mentions == MOST_HOSTS)
         return error_set(error, TSR_ERROR_ARGUMENT, "more than %d hosts are named", MOST_HOSTS);
-    hosts_add(hosts, name, slots, !slots);
+    if (slots == EXCLUDED)
+        hosts_exclude(hosts, name);
+    else
+        hosts_add(hosts, name, (int)max64(slots, 0), slots == NO_COUNT);
     return TSR_OK;
 }
 
@@ -73,15 +78,15 @@ static tsr_status expand(struct hosts *hosts, const char *pattern, int slots, st
     return TSR_OK;
 }
 
-static tsr_status read_slots(const char *text, int *slots, struct error *error) {
+static tsr_status read_slots(const char *text, int least, int *slots, struct error *error) {
     const char *at = text;
     *slots = read_number(&at);
-    if (!*at && *slots >= 1 && *slots <= MOST_SLOTS) return TSR_OK;
-    return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" is not a number of slots from 1 to %d",
-                     text, MOST_SLOTS);
+    if (!*at && *slots >= least && *slots <= MOST_SLOTS) return TSR_OK;
+    return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" is not a number of slots from %d to %d",
+                     text, least, MOST_SLOTS);
 }
 
-/* "host" or "host:4", with 0 for slots unless they were given apart. */
+/* "host" or "host:4", with NO_COUNT for slots unless they were given apart. */
 static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct error *error) {
     int ranges = 0;
     for (const char *at = entry; *at; at++)
@@ -92,9 +97,9 @@ static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct 
 
     char *colon = strrchr(entry, ':');
     if (colon && !strchr(colon, ']') && (colon == strchr(entry, ':') || colon[-1] == ']')) {
-        if (slots)
+        if (slots != NO_COUNT)
             return error_set(error, TSR_ERROR_ARGUMENT, "\"%s\" is given slots twice", entry);
-        if (read_slots(colon + 1, &slots, error)) return error->status;
+        if (read_slots(colon + 1, 1, &slots, error)) return error->status;
         *colon = '\0';
     }
     char *user_end = strrchr(entry, '@');
@@ -126,7 +131,7 @@ tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error 
     int before = hosts->mentions;
     tsr_status status = TSR_OK;
     for (char *entry; !status && (entry = next_entry(&rest));)
-        status = add_entry(hosts, entry, 0, error);
+        status = add_entry(hosts, entry, NO_COUNT, error);
     free(copy);
     if (status || hosts->mentions > before) return status;
     return error_set(error, TSR_ERROR_ARGUMENT, "it names no host");
@@ -189,22 +194,96 @@ static void close_up(char *line) {
     *to = '\0';
 }
 
-static tsr_status parse_line(struct hosts *hosts, char *line, struct error *error) {
-    line[strcspn(line, "#")] = '\0';
-    close_up(line);
-    char *rest;
-    char *entry = strtok_r(line, " ", &rest);
-    int slots = 0;
-    int most = 0; /* Open MPI's, which serves where slots are not given */
-    for (char *word; entry && (word = strtok_r(NULL, " ", &rest));) {
-        bool is_most = !strncasecmp(word, "max_slots=", 10) || !strncasecmp(word, "max-slots=", 10);
-        int *count = is_most ? &most : &slots;
-        if (*count || (!is_most && strncasecmp(word, "slots=", 6) != 0))
+static bool is_number(const char *word) {
+    return !word[strspn(word, "0123456789")];
+}
+
+static tsr_status refuse_word(const char *word, struct error *error) {
+    return error_set(error, TSR_ERROR_ARGUMENT,
+                     "\"%.40s\" is unexpected; write host, host:4, host 4 or host slots=4", word);
+}
+
+enum keyword { KEY_UNKNOWN, KEY_SLOTS, KEY_MOST_SLOTS, KEY_USER, KEY_PORT, KEY_IGNORED };
+
+/* Open MPI's, in which - and _ are alike. The layout of a host is found out, and need not be told.
+ */
+static enum keyword keyword_of(const char *word) {
+    static const char *const names[] = {
+        [KEY_SLOTS] = " slots cpu count ",
+        [KEY_MOST_SLOTS] = " max_slots slots_max max_cpu cpu_max max_count count_max ",
+        [KEY_USER] = " username user_name ",
+        [KEY_PORT] = " port ",
+        [KEY_IGNORED] = " boards sockets sockets_per_board cores cores_per_socket "};
+    char key[32];
+    snprintf(key, sizeof key, " %.*s ", (int)min64((int64_t)strcspn(word, "="), 24), word);
+    for (char *dash; (dash = strchr(key, '-'));)
+        *dash = '_';
+    for (enum keyword k = KEY_SLOTS; k < COUNT_OF(names); k++)
+        if (strcasestr(names[k], key)) return k;
+    return KEY_UNKNOWN;
+}
+
+/* "host slots=4 max_slots=8 username=me". The most slots serve where slots are not given. */
+static tsr_status parse_keywords(struct hosts *hosts, char **words, size_t count,
+                                 struct error *error) {
+    int slots = NO_COUNT;
+    int most = NO_COUNT;
+    const char *user = NULL;
+    for (size_t w = 1; w < count; w++) {
+        const char *equals = strchr(words[w], '=');
+        enum keyword key = equals ? keyword_of(words[w]) : KEY_UNKNOWN;
+        int *number = key == KEY_SLOTS ? &slots : key == KEY_MOST_SLOTS ? &most : NULL;
+        if (!key || (number && *number != NO_COUNT) || (key == KEY_USER && strchr(*words, '@')))
+            return refuse_word(words[w], error);
+        if (key == KEY_PORT)
             return error_set(error, TSR_ERROR_ARGUMENT,
-                             "\"%.40s\" is unexpected; write host, host:4 or host slots=4", word);
-        if (read_slots(strchr(word, '=') + 1, count, error)) return error->status;
+                             "\"%.40s\" cannot be used here; give the port in ~/.ssh/config, or "
+                             "as --rsh 'ssh -p PORT'",
+                             words[w]);
+        if (key == KEY_USER) user = equals + 1;
+        if (number && read_slots(equals + 1, 0, number, error)) return error->status;
     }
-    return entry ? add_entry(hosts, entry, slots ? slots : most, error) : TSR_OK;
+    char *entry = memory_format("%s%s%s", user ? user : "", user ? "@" : "", *words);
+    tsr_status status = add_entry(hosts, entry, slots != NO_COUNT ? slots : most, error);
+    free(entry);
+    return status;
+}
+
+/* Grid Engine's "host 4 queue@host binding", whose binding is a word or a list of cores. */
+static bool is_grid_engines(char **words, size_t count) {
+    if (count == 3) return strchr(words[2], '@');
+    return count == 4 && (!strcmp(words[3], "UNDEFINED") || !strcmp(words[3], "<NULL>") ||
+                          (strchr(words[2], '@') && !is_number(words[3])));
+}
+
+/* LSF's "host 4", or "a 4 b 4" as in LSB_MCPU_HOSTS. */
+static tsr_status parse_pairs(struct hosts *hosts, char **words, size_t count,
+                              struct error *error) {
+    for (size_t w = 0; w < count; w += 2) {
+        int slots;
+        if (w + 1 == count || (w && is_number(words[w]))) return refuse_word(words[w], error);
+        if (read_slots(words[w + 1], 0, &slots, error) || add_entry(hosts, words[w], slots, error))
+            return error->status;
+    }
+    return TSR_OK;
+}
+
+static tsr_status parse_words(struct hosts *hosts, char **words, size_t count,
+                              struct error *error) {
+    if (**words == '^') return add_entry(hosts, *words + 1, EXCLUDED, error);
+    if (count == 1 || !is_number(words[1])) return parse_keywords(hosts, words, count, error);
+    return parse_pairs(hosts, words, is_grid_engines(words, count) ? 2 : count, error);
+}
+
+static tsr_status parse_line(struct hosts *hosts, char *line, struct error *error) {
+    close_up(line);
+    VEC(char *) words = {0};
+    char *rest;
+    for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        VEC_PUSH(&words, word);
+    tsr_status status = words.count ? parse_words(hosts, words.at, words.count, error) : TSR_OK;
+    VEC_FREE(&words);
+    return status;
 }
 
 /* As UTF-8 with a zero at its end, or NULL if it is not text. Windows may save it as UTF-16. */
@@ -234,11 +313,28 @@ static void blank_invisibles(char *text) {
                 memset(at, ' ', strlen(invisibles[i]));
 }
 
+/* Open MPI takes C's two kinds too. Line ends stay, so that lines keep their numbers. A comment
+ * that is never closed stays as well, and is then refused. */
+static void blank_comments(char *text) {
+    for (char *at = text; *at;) {
+        char *end = at;
+        if (*at == '#' || !strncmp(at, "//", 2)) end = at + strcspn(at, "\r\n");
+        if (!strncmp(at, "/*", 2)) {
+            if (!(end = strstr(at + 2, "*/"))) return;
+            end += 2;
+        }
+        if (end == at) at++;
+        for (; at < end; at++)
+            if (*at != '\r' && *at != '\n') *at = ' ';
+    }
+}
+
 tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
                             struct error *error) {
     char *text = decode(bytes, size);
     if (!text) return error_set(error, TSR_ERROR_ARGUMENT, "1: this is not a text file");
     blank_invisibles(text);
+    blank_comments(text);
 
     int before = hosts->mentions;
     tsr_status status = TSR_OK;
@@ -252,7 +348,25 @@ tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
         line = next;
     }
     free(text);
-    if (status || hosts->mentions > before) return status;
-    return error_set(error, TSR_ERROR_ARGUMENT, "%d: the file ends, and has named no host",
-                     number ? number : 1);
+    if (status || (hosts->mentions > before && hosts_room(hosts))) return status;
+    return error_set(error, TSR_ERROR_ARGUMENT, "%d: the file ends, and has named no host%s",
+                     number ? number : 1, hosts->mentions > before ? " that has a slot" : "");
+}
+
+tsr_status hosts_read_file(struct hosts *hosts, const char *path, struct error *error) {
+    FILE *file = fopen(path, "re");
+    char *bytes = memory_resize(NULL, MOST_HOSTFILE_BYTES + 1, 1);
+    size_t size = file ? fread(bytes, 1, MOST_HOSTFILE_BYTES + 1, file) : 0;
+    tsr_status status = TSR_OK;
+    if (!file || ferror(file))
+        status = error_set(error, TSR_ERROR_FILE, "cannot read the hostfile \"%s\": %s", path,
+                           strerror(errno));
+    else if (size > MOST_HOSTFILE_BYTES)
+        status = error_set(error, TSR_ERROR_FILE, "the hostfile \"%s\" is over %d MiB", path,
+                           MOST_HOSTFILE_BYTES >> 20);
+    else if (hosts_parse_file(hosts, bytes, size, error))
+        status = error_prefix(error, "%s:", path);
+    if (file) fclose(file);
+    free(bytes);
+    return status;
 }

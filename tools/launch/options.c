@@ -1,9 +1,9 @@
 /* Reading the command line. Options end at the program's name: the rest is the program's own. */
 #include "tools/launch/options.h"
 
+#include "tools/launch/allocation.h"
 #include "tools/launch/setup.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -58,11 +58,11 @@ static _Noreturn void show_help(void) {
     printf(
         "Usage: tsr-launch -n N [OPTION]... PROGRAM [ARGUMENT]...\n"
         "Runs N ranks of PROGRAM as one job: on the hosts that are named, or else on those of\n"
-        "the Slurm allocation, or else on this one.\n"
+        "the job of Slurm, LSF, Grid Engine or PBS, or else on this one.\n"
         "\n"
         "  -n, --ranks N          how many ranks, from 1 to %d; by default the hosts' slots\n"
         "      --hosts LIST       as a,b or a:4,b:2 or gpu[01-18]\n"
-        "      --hostfile FILE    with a line for each: host, host:4 or host slots=4\n"
+        "      --hostfile FILE    with a line for each: host, host:4, host 4 or host slots=4\n"
         "      --rsh COMMAND      reaches each host in place of ssh, as 'ssh -p 2222' or srun\n"
         "      --launcher-path P  where tsr-launch is on other hosts, if not where it is here\n"
         "  -x, --export NAME[=V]  pass on a variable, besides TSR_*, NCCL_* and UCX_*\n"
@@ -192,35 +192,13 @@ static const char *parse_text(const char *option, const char *text) {
     return text;
 }
 
-static void read_hostfile(struct hosts *hosts, const char *path) {
-    FILE *file = fopen(path, "re");
-    char *bytes = memory_resize(NULL, MOST_HOSTFILE_BYTES + 1, 1);
-    size_t size = file ? fread(bytes, 1, MOST_HOSTFILE_BYTES + 1, file) : 0;
-    int code = !file || ferror(file) ? errno : 0;
-    if (file) fclose(file);
-
-    struct error error;
-    bool fits = size <= MOST_HOSTFILE_BYTES;
-    tsr_status status = !code && fits ? hosts_parse_file(hosts, bytes, size, &error) : TSR_OK;
-    free(bytes);
-    if (code) refuse("cannot read the hostfile \"%s\": %s", path, strerror(code));
-    if (!fits) refuse("the hostfile \"%s\" is over %d MiB", path, MOST_HOSTFILE_BYTES >> 20);
-    if (status) refuse("%s:%s", path, error.text);
-}
-
-/* A launcher inside a rank is not the allocation's. */
-static bool read_allocation(struct hosts *hosts) {
-    const char *nodes = getenv("SLURM_JOB_NODELIST");
-    if (!nodes || !*nodes || getenv(WIRE_RANK_VARIABLE)) return false;
-    struct error error;
-    if (hosts_parse_slurm(hosts, nodes, getenv("SLURM_TASKS_PER_NODE"), &error))
-        refuse("%s", error.text);
-    return true;
-}
-
 static void place_ranks(struct options *options) {
     struct hosts *hosts = &options->hosts;
-    if (!hosts->list.count) options->in_allocation = read_allocation(hosts);
+    struct error error;
+    if (!hosts->list.count) {
+        if (allocation_read(hosts, options->rank_count, &error)) refuse("%s", error.text);
+        options->in_allocation = hosts->list.count;
+    }
     int64_t room = hosts_room(hosts);
     if (!options->rank_count && room > MOST_RANKS)
         refuse("the hosts have %lld slots, and a job may have %d ranks: give -n", (long long)room,
@@ -232,7 +210,6 @@ static void place_ranks(struct options *options) {
         hosts_add(hosts, name, 0, 1);
         options->rsh = NULL;
     }
-    struct error error;
     if (hosts_deal(hosts, options->rank_count, &error)) refuse("%s", error.text);
 }
 
@@ -247,7 +224,8 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_HEARTBEAT)
         options->heartbeat_ms = parse_seconds_as_ms("--heartbeat", value);
     if (option == OPTION_GRACE) options->grace_ms = parse_seconds_as_ms("--grace", value);
-    if (option == OPTION_HOSTFILE) read_hostfile(&options->hosts, value);
+    if (option == OPTION_HOSTFILE && hosts_read_file(&options->hosts, value, &error))
+        refuse("%s", error.text);
     if (option == OPTION_HOSTS && hosts_parse_list(&options->hosts, value, &error))
         refuse("--hosts: %s", error.text);
     if (option == OPTION_LAUNCHER_PATH)

@@ -1,4 +1,5 @@
 /* One host, from the call to its agent until the process that reached it has gone. */
+#include "tools/launch/allocation.h"
 #include "tools/launch/head/head.h"
 #include "tools/launch/head/reach.h"
 
@@ -88,7 +89,7 @@ static void blame_for_leaving(struct contact *contact) {
                    name, reach_launcher_path(head->options), cause);
     else
         head_blame(head, 1, MAY_PASS_LATER, "tsr-launch: cannot reach host %s: %s%s\n", name, cause,
-                   head->options->in_allocation && !head->options->rsh
+                   head->options->in_allocation && allocation_is_slurms() && !head->options->rsh
                        ? " (where Slurm's nodes take no ssh, give --rsh srun)"
                        : "");
     head_stop(head);

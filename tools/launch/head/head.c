@@ -4,6 +4,7 @@
 
 #include "runtime/profile/trace.h"
 
+#include "tools/launch/allocation.h"
 #include "tools/launch/head/reach.h"
 
 #include <errno.h>
@@ -173,6 +174,7 @@ static bool is_exported(const struct options *options, const char *variable) {
     static const char *const prefixes[] = {"TSR_", "NCCL_", "UCX_"};
     for (size_t p = 0; p < COUNT_OF(prefixes); p++)
         if (!strncmp(variable, prefixes[p], strlen(prefixes[p]))) return true;
+    if (allocation_hides(variable) && reach_is_by_step(options)) return true;
     VEC_EACH(name, &options->exports)
         if (!strchr(*name, '=') && !strncmp(variable, *name, strlen(*name)) &&
             variable[strlen(*name)] == '=')

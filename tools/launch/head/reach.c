@@ -2,6 +2,7 @@
  * arguments too, goes over the channel, where no shell reads it and ps does not show it. */
 #include "tools/launch/head/reach.h"
 
+#include "tools/launch/allocation.h"
 #include "tools/launch/setup.h"
 
 #include <errno.h>
@@ -47,6 +48,12 @@ bool reach_is_local(const struct options *options, const struct host *host) {
     gethostname(whole, sizeof whole - 1);
     snprintf(first, sizeof first, "%.*s", (int)strcspn(whole, "."), whole);
 
+    /* Grid Engine and PBS add the domain, and run the job's script on its first host. */
+    size_t length = strlen(whole);
+    if (options->in_allocation && host == options->hosts.list.at &&
+        !strncasecmp(host->name, whole, length) && host->name[length] == '.')
+        return true;
+
     const char *names[] = {whole,       first, "localhost",
                            "127.0.0.1", "::1", getenv("SLURMD_NODENAME")};
     for (size_t n = 0; n < COUNT_OF(names); n++)
@@ -85,8 +92,17 @@ static struct rsh_kind kind_of(const char *rsh, size_t first_word) {
     return (struct rsh_kind){"", "", "", false};
 }
 
+static const char *command_of(const struct options *options) {
+    return options->rsh ? options->rsh + strspn(options->rsh, " \t") : "ssh";
+}
+
+bool reach_is_by_step(const struct options *options) {
+    const char *rsh = command_of(options);
+    return kind_of(rsh, strcspn(rsh, " \t")).is_step;
+}
+
 static struct rsh_call call_for(const struct options *options, const struct host *host) {
-    const char *rsh = options->rsh ? options->rsh + strspn(options->rsh, " \t") : "ssh";
+    const char *rsh = command_of(options);
     size_t first_word = strcspn(rsh, " \t");
     struct rsh_kind kind = kind_of(rsh, first_word);
     char *script = memory_format("exec %.*s%s%s%s \"$@\"", (int)first_word, rsh, kind.before,
@@ -111,6 +127,7 @@ static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
                                  const struct rsh_call *call) {
     if (!call->is_step) prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
+    if (call->is_step) allocation_prepare_step(call->host);
     setsid();
     dup2(channel, STDIN_FILENO);
     dup2(channel, STDOUT_FILENO);

@@ -7,6 +7,9 @@
 
 bool reach_is_local(const struct options *options, const struct host *host);
 
+/* Whether hosts are reached by srun. */
+bool reach_is_by_step(const struct options *options);
+
 /* The process leads a group. It has the other end of the socket `channel`, and unless it is local
  * writes its errors to the pipe `errors`, which else is -1. */
 struct reached {

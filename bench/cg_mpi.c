@@ -68,10 +68,10 @@ static struct matrix read_matrix(const char *path) {
     struct mtx_header header;
     mtx_parse_header(text, size, true, &header);
     if (*header.tally.fault) give_up(header.tally.fault);
-    int64_t most = (int64_t)size / 2 + 2; /* a line has 4 bytes or more, and gives 2 entries or 1 */
+    int64_t most = (int64_t)size + 2; /* a line has 2 bytes or more, and gives 2 entries or 1 */
     struct mtx_entries entries = {NEW(int32_t, most), NEW(int32_t, most), NEW(double, most)};
     struct mtx_tally tally =
-        mtx_parse_range(&header, text, size, (size_t)header.size, size, &entries);
+        mtx_parse_range(&header, text, size, (size_t)header.size, size, 0, &entries);
     if (*tally.fault) give_up(tally.fault);
     return (struct matrix){header.rows, tally.entries, entries};
 }

@@ -150,13 +150,16 @@ static bool parse_banner(const char *text, int length, struct mtx_header *header
 
     const struct word *word = line.words;
     header->pattern = is(word[3], "pattern");
-    header->symmetric = is(word[4], "symmetric");
+    header->dense = is(word[2], "array");
+    header->symmetric = is(word[4], "symmetric") || is(word[4], "hermitian");
     if (!is(word[1], "matrix"))
         return FAULT(tally, "the file holds a \"%.*s\", not a matrix", QUOTED(word[1]));
-    if (!is(word[2], "coordinate"))
-        return FAULT(tally, "the format is \"%.*s\", not coordinate", QUOTED(word[2]));
+    if (!header->dense && !is(word[2], "coordinate"))
+        return FAULT(tally, "the format is \"%.*s\", not coordinate or array", QUOTED(word[2]));
+    if (header->dense && header->pattern)
+        return FAULT(tally, "an array needs values, so it cannot be a pattern");
     if (!header->pattern && !is(word[3], "real") && !is(word[3], "double") &&
-        !is(word[3], "integer"))
+        !is(word[3], "integer") && !is(word[3], "unsigned-integer"))
         return FAULT(tally, "the values are \"%.*s\", not real, integer or pattern",
                      QUOTED(word[3]));
     if (!header->symmetric && !is(word[4], "general"))
@@ -167,12 +170,17 @@ static bool parse_banner(const char *text, int length, struct mtx_header *header
 static bool parse_sizes(const struct line *line, struct mtx_header *header) {
     struct mtx_tally *tally = &header->tally;
     int64_t columns;
-    if (line->count != 3)
-        return FAULT(tally, "the line of sizes needs 3 numbers (rows, columns, entries), not %d",
+    if (line->count != (header->dense ? 2 : 3))
+        return FAULT(tally, "the line of sizes needs %s, not %d",
+                     header->dense ? "2 numbers (rows, columns)"
+                                   : "3 numbers (rows, columns, entries)",
                      line->count);
     if (!parse_whole(line->words[0], "row count", 1, INT32_MAX, &header->rows, tally) ||
-        !parse_whole(line->words[1], "column count", 1, INT32_MAX, &columns, tally) ||
-        !parse_whole(line->words[2], "entry count", 0, INT64_MAX / 16, &header->listed, tally))
+        !parse_whole(line->words[1], "column count", 1, INT32_MAX, &columns, tally))
+        return false;
+    if (header->dense)
+        header->listed = header->symmetric ? columns * (columns + 1) / 2 : columns * columns;
+    else if (!parse_whole(line->words[2], "entry count", 0, INT64_MAX / 16, &header->listed, tally))
         return false;
     if (header->rows == columns) return true;
     return FAULT(tally, "the matrix is %" PRId64 " by %" PRId64 ", not square", header->rows,
@@ -220,35 +228,70 @@ static void emit(int64_t row, int64_t column, double value, const struct mtx_ent
     out->value[at] = value;
 }
 
-static bool parse_entry(const struct mtx_header *header, const struct line *line,
-                        const struct mtx_entries *out, struct mtx_tally *tally) {
-    int64_t i, j;
+struct place {
+    int64_t row, column; /* from 1 */
+};
+
+/* Moves on by `count` values of a dense file. A symmetric one's columns start at the diagonal. */
+static void advance(const struct mtx_header *header, struct place *place, int64_t count) {
+    place->row += count;
+    while (place->row > header->rows && place->column <= header->rows) {
+        place->column++;
+        place->row -= header->rows - (header->symmetric ? place->column - 1 : 0);
+    }
+}
+
+static void add_entry(const struct mtx_header *header, struct place at, double value,
+                      const struct mtx_entries *out, struct mtx_tally *tally) {
+    emit(at.row, at.column, value, out, tally);
+    if (header->symmetric && at.row != at.column) emit(at.column, at.row, value, out, tally);
+}
+
+static bool parse_dense_entry(const struct mtx_header *header, const struct line *line,
+                              struct place *next, const struct mtx_entries *out,
+                              struct mtx_tally *tally) {
+    double value;
+    if (line->count != 1)
+        return FAULT(tally, "an array has one value on each line, not %d", line->count);
+    if (!parse_value(line->words[0], &value, tally)) return false;
+    if (value != 0 && next->column <= header->rows) add_entry(header, *next, value, out, tally);
+    advance(header, next, 1);
+    return true;
+}
+
+/* Some collections' patterns have a third column. As in SciPy, it is not a value. */
+static bool parse_sparse_entry(const struct mtx_header *header, const struct line *line,
+                               const struct mtx_entries *out, struct mtx_tally *tally) {
+    struct place at;
     double value = 1;
-    if (line->count != (header->pattern ? 2 : 3))
+    if (line->count != 3 && !(header->pattern && line->count == 2))
         return FAULT(tally, "an entry needs %s, not %d",
                      header->pattern ? "2 numbers (row, column)" : "3 numbers (row, column, value)",
                      line->count);
-    if (!parse_whole(line->words[0], "row", 1, header->rows, &i, tally) ||
-        !parse_whole(line->words[1], "column", 1, header->rows, &j, tally) ||
-        (!header->pattern && !parse_value(line->words[2], &value, tally)))
+    if (!parse_whole(line->words[0], "row", 1, header->rows, &at.row, tally) ||
+        !parse_whole(line->words[1], "column", 1, header->rows, &at.column, tally) ||
+        (line->count == 3 && !parse_value(line->words[2], &value, tally)))
         return false;
-
-    tally->listed++;
-    emit(i, j, value, out, tally);
-    if (header->symmetric && i != j) emit(j, i, value, out, tally);
+    add_entry(header, at, header->pattern ? 1 : value, out, tally);
     return true;
 }
 
 struct mtx_tally mtx_parse_range(const struct mtx_header *header, const char *text, size_t size,
-                                 size_t first, size_t last, const struct mtx_entries *out) {
+                                 size_t first, size_t last, int64_t before,
+                                 const struct mtx_entries *out) {
     struct mtx_tally tally = {0};
+    struct place next = {1, 1};
+    if (header->dense) advance(header, &next, before);
     for (size_t at = first; at < last; at++) {
         if (!begins_line(text, at)) continue;
         tally.lines++;
         int length = line_length(text + at, size - at);
         struct line line;
         if (!split(text + at, length, &line, &tally)) break;
-        if (line.count > 0 && !parse_entry(header, &line, out, &tally)) break;
+        if (line.count > 0 && !(header->dense ? parse_dense_entry(header, &line, &next, out, &tally)
+                                              : parse_sparse_entry(header, &line, out, &tally)))
+            break;
+        tally.listed += line.count > 0;
         if (length > 0) at += (size_t)length - 1;
     }
     return tally;

@@ -21,6 +21,7 @@ struct mtx_header {
     int64_t listed; /* entries that the file promises */
     int64_t size;   /* in bytes, up to the end of the line of sizes */
     bool symmetric, pattern;
+    bool dense; /* the format "array": values alone, column by column */
     struct mtx_tally tally;
 };
 
@@ -36,6 +37,10 @@ bool mtx_parse_header(const char *text, size_t size, bool whole, struct mtx_head
 
 /* Parses the lines that begin at offsets from `first` up to `last`, so that any split of the bytes
  * after the header parses each line once. As far as those bytes reach, the text has one more before
- * `first` and MTX_MAX_LINE after `last`. If `out` is NULL it only counts. */
+ * `first` and MTX_MAX_LINE after `last`. If `out` is NULL it only counts.
+ *
+ * In a dense file an entry's place follows from how many are listed `before` the range. Only the
+ * count of `entries` and the output depend on that number. Its zeros are listed, but not stored. */
 struct mtx_tally mtx_parse_range(const struct mtx_header *header, const char *text, size_t size,
-                                 size_t first, size_t last, const struct mtx_entries *out);
+                                 size_t first, size_t last, int64_t before,
+                                 const struct mtx_entries *out);

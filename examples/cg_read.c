@@ -68,8 +68,10 @@ static tsr_status read_text(tsr_call *call) {
 static struct mtx_tally parse(tsr_call *call, const struct mtx_entries *out) {
     tsr_view own = tsr_call_view(call, 0), wide = tsr_call_view(call, 1);
     if (!own.data) return (struct mtx_tally){0};
+    const int64_t *before = tsr_call_view(call, 3).data;
     return mtx_parse_range(tsr_call_args(call), wide.data, (size_t)(wide.hi[0] - wide.lo[0]),
-                           (size_t)(own.lo[0] - wide.lo[0]), (size_t)(own.hi[0] - wide.lo[0]), out);
+                           (size_t)(own.lo[0] - wide.lo[0]), (size_t)(own.hi[0] - wide.lo[0]),
+                           *before, out);
 }
 
 static tsr_status count_entries(tsr_call *call) {
@@ -107,33 +109,59 @@ static bool add_up(tsr_runtime *rt, const struct mtx_header *header,
     return true;
 }
 
-/* The first pass checks and counts, and the second stores. */
+/* One element for each piece. */
+static tsr_partition *per_piece(tsr_runtime *rt, const char *name, tsr_field field, int64_t count,
+                                tsr_region **region) {
+    *region = tsr_region_create(rt, .name = name, .shape = TSR_SHAPE(count),
+                                .fields = TSR_ARRAY(&field, 1));
+    return tsr_partition_create(*region, .tile = TSR_SHAPE(1));
+}
+
+/* Gives each piece the number of entries that are listed before its own. */
+static void write_starts(tsr_region *region, const struct mtx_tally *tallies, size_t count) {
+    int64_t *starts = cg_allocate(count, sizeof *starts);
+    for (size_t p = 0; p < count; p++)
+        starts[p] = p ? starts[p - 1] + tallies[p - 1].listed : 0;
+    tsr_region_write(region, starts, count * sizeof *starts);
+    free(starts);
+}
+
+/* The first pass checks and counts, and the last stores. A dense file is counted twice, since only
+ * the first count tells a piece which of its values are on the diagonal. */
 static bool parse_text(tsr_runtime *rt, const struct mtx_header *header, tsr_partition *own,
                        tsr_partition *wide, struct entries *entries) {
     size_t count = (size_t)entries->piece_count;
-    tsr_region *region =
-        tsr_region_create(rt, .name = "tallies", .shape = TSR_SHAPE(entries->piece_count),
-                          .fields = TSR_FIELDS(TSR_STRUCT("tally", struct mtx_tally)));
-    tsr_partition *each = tsr_partition_create(region, .tile = TSR_SHAPE(1));
-    tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "count_entries", .cpu = count_entries),
-                     .args = TSR_VALUE(*header),
-                     .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide), TSR_WRITE(each)));
-
+    tsr_region *region, *starts;
+    tsr_partition *each = per_piece(rt, "tallies", TSR_STRUCT("tally", struct mtx_tally),
+                                    entries->piece_count, &region);
+    tsr_partition *start =
+        per_piece(rt, "starts", TSR_FIELD("start", TSR_I64), entries->piece_count, &starts);
     struct mtx_tally *tallies = cg_allocate(count, sizeof *tallies);
+    bool good = true;
+    for (int pass = 0; good && pass <= header->dense; pass++) {
+        if (pass > 0) write_starts(starts, tallies, count);
+        tsr_index_launch(
+            rt, .task = tsr_task_create(rt, .name = "count_entries", .cpu = count_entries),
+            .args = TSR_VALUE(*header),
+            .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide), TSR_WRITE(each), TSR_READ(start)));
+        good = tsr_region_read(region, tallies, count * sizeof *tallies) == TSR_OK;
+    }
+
     int64_t *sizes = cg_allocate(count, sizeof *sizes);
-    bool good = tsr_region_read(region, tallies, count * sizeof *tallies) == TSR_OK &&
-                add_up(rt, header, tallies, sizes, entries);
+    good = good && add_up(rt, header, tallies, sizes, entries);
     if (good) {
         entries->pieces =
             cg_entry_pieces(rt, "entries", sizes, entries->piece_count, &entries->region);
-        tsr_index_launch(
-            rt, .task = tsr_task_create(rt, .name = "store_entries", .cpu = store_entries),
-            .args = TSR_VALUE(*header),
-            .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide), TSR_WRITE(entries->pieces)));
+        tsr_index_launch(rt,
+                         .task = tsr_task_create(rt, .name = "store_entries", .cpu = store_entries),
+                         .args = TSR_VALUE(*header),
+                         .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide),
+                                              TSR_WRITE(entries->pieces), TSR_READ(start)));
     }
     free(tallies);
     free(sizes);
     tsr_region_destroy(region);
+    tsr_region_destroy(starts);
     return good;
 }
 

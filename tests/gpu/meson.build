@@ -36,6 +36,7 @@ test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], su
 test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
 test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
+subdir('openblas')
 
 # It takes all of the GPU's memory.
 test('device', gpu_tests['device'], suite: 'gpu', timeout: 180, is_parallel: false, priority: -1)

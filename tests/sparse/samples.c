@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define BANNER(kind) "%%MatrixMarket matrix coordinate " kind
+#define ARRAY(kind) "%%MatrixMarket matrix array " kind
 #define GENERAL BANNER("real general\n")
 #define SYMMETRIC BANNER("real symmetric\n")
 #define EIGHT_GOOD "1 1 1\n2 2 1\n3 3 1\n4 4 1\n5 5 1\n6 6 1\n7 7 1\n8 8 1\n"
@@ -22,6 +23,13 @@ const struct flavour flavours[] = {
     {"fortran", BANNER("double symmetric"), .value = "%20.8E", .exponent = 'D', .duplicates = true},
     {"no letter", "%MatrixMarket matrix coordinate real symmetric", .value = "%.3E",
      .exponent = ' '},
+    {"unsigned", BANNER("unsigned-integer symmetric"), .value = "%.0f"},
+    {"real hermitian", BANNER("real hermitian"), .value = "%g"},
+    {"pattern of three columns", BANNER("pattern symmetric"), .extra = " 7.5"},
+    {"dense", ARRAY("integer general"), .value = "%.0f", .general = true, .dense = true,
+     .unended = true},
+    {"dense symmetric", ARRAY("real symmetric"), "\r\n", "%.16e", .upper = true, .dense = true,
+     .untidy = true},
     {0},
 };
 
@@ -32,7 +40,10 @@ const struct bad_file bad_files[] = {
     {"2 2 2\n1 1 1\n2 2 1\n", 1, "begins with %%MatrixMarket"},
     {BANNER("real\n"), 1, "takes four words"},
     {"%%MatrixMarket vector coordinate real general\n", 1, "\"vector\", not a matrix"},
-    {"%%MatrixMarket matrix array real general\n1 1\n1\n", 1, "\"array\", not coordinate"},
+    {"%%MatrixMarket matrix packed real general\n", 1, "\"packed\", not coordinate or array"},
+    {ARRAY("pattern general\n1 1\n"), 1, "cannot be a pattern"},
+    {ARRAY("real general\n1 1 1\n1\n"), 2, "needs 2 numbers (rows, columns), not 3"},
+    {ARRAY("real general\n2 2\n1\n0 0\n1\n"), 4, "one value on each line, not 2"},
     {BANNER("complex hermitian\n1 1 1\n1 1 1 0\n"), 1, "\"complex\", not real"},
     {BANNER("real skew-symmetric\n2 2 1\n2 1 1\n"), 1, "\"skew-symmetric\", not symmetric"},
     {GENERAL "% only a comment\n", 2, "ends before its line of sizes"},
@@ -51,10 +62,13 @@ const struct bad_file bad_files[] = {
     {GENERAL "1 1 1\n1 1 NaN\n", 3, "value \"NaN\" is not"},
     {GENERAL "1 1 1\n1 1 1e999\n", 3, "value \"1e999\" is not"},
     {GENERAL "9 9 9\n" EIGHT_GOOD "9 9", 11, "needs 3 numbers (row, column, value), not 2"},
-    {BANNER("pattern general\n1 1 1\n1 1 5\n"), 3, "needs 2 numbers (row, column), not 3"},
+    {BANNER("pattern general\n1 1 1\n1 1 5 5\n"), 3, "needs 2 numbers (row, column), not 4"},
+    {BANNER("pattern general\n1 1 1\n1 1 x\n"), 3, "value \"x\" is not"},
 
     {GENERAL "%\n8 8 9\n" EIGHT_GOOD, 3, "entry count is 9, but the file has 8", true},
     {GENERAL "8 8 7\n" EIGHT_GOOD, 2, "entry count is 7, but the file has 8", true},
+    {ARRAY("real symmetric\n2 2\n2\n1\n1\n2\n"), 2, "entry count is 3, but the file has 4", true},
+    {ARRAY("real general\n2 2\n2\n1\n2\n"), 2, "entry count is 4, but the file has 3", true},
     {GENERAL "1 1 1", 2, "entry count is 1, but the file has 0", true},
     {GENERAL "2000000000 2000000000 8\n" EIGHT_GOOD, 0, "it has empty rows", true},
     {GENERAL "8 8 9\n" EIGHT_GOOD "7 2 0.5\n", 0, "not symmetric", true},
@@ -89,6 +103,7 @@ static int list_entries(const struct flavour *flavour, struct entry *entries) {
             if (!flavour->general && (flavour->upper ? j < i : j > i)) continue;
             double value = sample_entry(i, j);
             int parts = !flavour->value || value == 0 ? (int)value : 1 + flavour->duplicates;
+            if (flavour->dense) parts = 1;
             for (int part = 0; part < parts; part++)
                 entries[count++] = (struct entry){i + 1, j + 1, value / parts};
         }
@@ -103,7 +118,9 @@ static int list_entries(const struct flavour *flavour, struct entry *entries) {
 }
 
 static void print_entry(FILE *out, const struct flavour *flavour, const struct entry *entry) {
-    fprintf(out, flavour->untidy ? "  %d\t%03d " : "%d %d", entry->row, entry->column);
+    if (!flavour->dense)
+        fprintf(out, flavour->untidy ? "  %d\t%03d " : "%d %d", entry->row, entry->column);
+    if (flavour->extra) fputs(flavour->extra, out);
     if (!flavour->value) return;
     char value[64];
     snprintf(value, sizeof value, flavour->value, entry->value);
@@ -124,7 +141,8 @@ char *sample_text(const struct flavour *flavour) {
     fputs(flavour->banner, out);
     if (flavour->untidy)
         fprintf(out, "%s%%%9000s%s%s %% caf\xc3\xa9", newline, "1 2 3", newline, newline);
-    fprintf(out, "%s%d %d %d", newline, ORDER, ORDER, count);
+    fprintf(out, "%s%d %d", newline, ORDER, ORDER);
+    if (!flavour->dense) fprintf(out, " %d", count);
     for (int e = 0; e < count; e++) {
         if (flavour->untidy && e % 100 == 50)
             fprintf(out, "%s\t%s%%%3000s", newline, newline, "1 1 1");

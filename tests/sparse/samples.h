@@ -15,7 +15,8 @@ struct flavour {
     const char *newline; /* "\n" by default */
     const char *value;   /* the format of a double; NULL repeats a pattern's entry so many times */
     char exponent;       /* in place of E; a blank leaves it out */
-    bool general, upper;
+    bool general, upper, dense;
+    const char *extra; /* after each of a pattern's entries */
     bool shuffled, duplicates;
     bool untidy; /* comments, some very long, blank lines, and blanks round the words */
     bool unended;

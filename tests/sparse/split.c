@@ -22,7 +22,7 @@ static void parse_header(const char *text, size_t size, size_t step, struct mtx_
 }
 
 struct parsed parse_split(const char *text, size_t size, size_t step) {
-    size_t most = size / 2 + 1;
+    size_t most = size + 2;
     struct parsed all = {.entries = {calloc(most, sizeof(int32_t)), calloc(most, sizeof(int32_t)),
                                      calloc(most, sizeof(double))}};
     parse_header(text, size, step, &all.header);
@@ -36,8 +36,8 @@ struct parsed parse_split(const char *text, size_t size, size_t step) {
         struct mtx_entries out = {all.entries.row + at, all.entries.column + at,
                                   all.entries.value + at};
         char *copy = copy_of(text + lo, hi - lo);
-        struct mtx_tally tally =
-            mtx_parse_range(&all.header, copy, hi - lo, first - lo, last - lo, &out);
+        struct mtx_tally tally = mtx_parse_range(&all.header, copy, hi - lo, first - lo, last - lo,
+                                                 all.tally.listed, &out);
         free(copy);
 
         all.tally.lines += tally.lines;

@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sysexits.h>
 
 static const char usage[] =
     "Usage: heat [--size N] [--steps N] [--down N] [--across N] [--checkpoint FILE] [--every N]\n"
@@ -17,7 +18,8 @@ static const char usage[] =
     "  --steps       100 by default\n"
     "  --down        blocks from top to bottom; by default 8 for each rank\n"
     "  --across      blocks from left to right; 1 by default\n"
-    "  --checkpoint  a file to resume from, if it is there, and to save the plate in\n"
+    "  --checkpoint  a file to resume from, if it is there, and to save the plate in;\n"
+    "                SIGTERM or SIGUSR2 then makes it save and stop\n"
     "  --every       steps between checkpoints; by default a tenth of them all\n";
 
 struct run {
@@ -78,8 +80,8 @@ static int64_t resume(tsr_runtime *rt, const char *path, tsr_partition *u) {
     return done;
 }
 
-/* Returns whether the result is right. */
-static bool simulate(tsr_runtime *rt, struct run run) {
+/* Returns the exit status: 0 if the result is right, and EX_TEMPFAIL if the run is not finished. */
+static int simulate(tsr_runtime *rt, struct run run) {
     tsr_task *starter =
         tsr_task_create(rt, .name = "start", .cpu = start, .cuda = IF_CUDA(start_cuda));
     tsr_task *stepper =
@@ -97,7 +99,7 @@ static bool simulate(tsr_runtime *rt, struct run run) {
                          .access = TSR_ACCESS(TSR_WRITE(own[k])));
     }
     int64_t done = run.checkpoint ? resume(rt, run.checkpoint, own[0]) : 0;
-    if (done > run.steps) return REFUSE(rt, "%s is past step %" PRId64, run.checkpoint, run.steps);
+    if (done > run.steps) return !REFUSE(rt, "%s is past step %" PRId64, run.checkpoint, run.steps);
 
     tsr_wait(rt); /* only for the clock, as is the next */
     double begun = seconds_now();
@@ -106,10 +108,15 @@ static bool simulate(tsr_runtime *rt, struct run run) {
         tsr_index_launch(rt, .task = stepper,
                          .access = TSR_ACCESS(TSR_READ(near[now]), TSR_READ_WRITE(own[!now])));
         now = !now;
-        if (run.checkpoint && (t % run.every == 0 || t == run.steps))
+        bool stops = run.checkpoint && t < run.steps && tsr_stop_requested(rt);
+        if (run.checkpoint && (stops || t % run.every == 0 || t == run.steps))
             tsr_checkpoint(rt, .path = run.checkpoint,
                            .tensors = TSR_TENSORS(TSR_TENSOR("u", own[now])),
                            .state = TSR_VALUE(t));
+        if (!stops) continue;
+        if (tsr_wait(rt) == TSR_OK && tsr_rank(rt) == 0)
+            printf("stopped after step %" PRId64 ", which is saved in %s\n", t, run.checkpoint);
+        return EX_TEMPFAIL;
     }
     tsr_wait(rt);
     double seconds = seconds_now() - begun;
@@ -120,7 +127,7 @@ static bool simulate(tsr_runtime *rt, struct run run) {
         printf("%" PRId64 " steps in %.6f seconds\n", run.steps - done, seconds);
         printf("the result is %s: error %.1e\n", right ? "right" : "WRONG", error);
     }
-    return right;
+    return !right;
 }
 
 int main(int argc, char **argv) {
@@ -136,6 +143,6 @@ int main(int argc, char **argv) {
     run.checkpoint = options_take_text(&argc, argv, "--checkpoint");
     int status = options_parse(argc, argv, options, usage, tsr_rank(rt) == 0);
     if (!run.every) run.every = (run.steps + 9) / 10;
-    if (status < 0) status = !simulate(rt, run);
+    if (status < 0) status = simulate(rt, run);
     return tsr_finalize(rt) == TSR_OK ? status : 1;
 }

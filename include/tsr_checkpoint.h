@@ -51,4 +51,20 @@ typedef struct tsr_restore_desc {
 TSR_API_ tsr_status tsr_restore(tsr_runtime *rt, const tsr_restore_desc *desc);
 #define tsr_restore(rt, ...) tsr_restore(rt, TSR_DESC_(tsr_restore_desc, __VA_ARGS__))
 
+/* Whether the job has been asked to stop, by SIGTERM or SIGUSR2 to its launcher or to any rank.
+ * Every rank calls it, once in each step, and gets the same answer. That then stays true:
+ *
+ *     if (tsr_stop_requested(rt)) {
+ *         tsr_checkpoint(rt, .path = path, .tensors = all, .state = TSR_VALUE(step));
+ *         break;
+ *     }
+ *
+ * From the first call until tsr_finalize those signals no longer end the process, and a handler
+ * that the program has installed by then still runs. It sends no message until there is a request,
+ * and never waits for the last two steps. It does wait for older work if more than about half a
+ * second of that is queued, so that a checkpoint comes in time. It is false while an error stands,
+ * and in a dry run. */
+TSR_API_ bool tsr_stop_requested(tsr_runtime *rt, tsr_site site);
+#define tsr_stop_requested(rt) tsr_stop_requested(rt, TSR_SITE)
+
 #endif

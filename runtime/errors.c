@@ -42,6 +42,7 @@ tsr_status tsr_error_clear(tsr_runtime *rt) {
         if (rt->rank == 0 && rt->refusal.status && !atomic_load(&rt->failed))
             job_note_told(rt->job, false);
         if (!atomic_load(&rt->failed)) ignored_calls_reset();
+        if (rt->refusal.status && !atomic_load(&rt->failed)) job_note_lasting(false);
         rt->refusal.status = TSR_OK;
         rt->refusal.text[0] = '\0';
     }
@@ -58,6 +59,7 @@ tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
     journal_refusal(rt, site, error);
     error_locate(error, site);
     rt->refusal = *error;
+    job_note_lasting(true);
     ignored.has_error = true;
     if (rt->on_error)
         rt->on_error(rt->user, error->status, error->text);
@@ -75,10 +77,19 @@ tsr_status refuse(tsr_runtime *rt, tsr_site site, tsr_status status, const char 
     return refuse_with(rt, site, &error);
 }
 
+/* Whether a restart would fail in the same way. A task, a disk, memory, a GPU or the network may do
+ * better next time. A file that fails before there is a graph is one that a setting names. */
+static bool is_lasting(const tsr_runtime *rt, tsr_status status) {
+    return status == TSR_ERROR_ARGUMENT || status == TSR_ERROR_CONFLICT ||
+           status == TSR_ERROR_MAPPER || status == TSR_ERROR_DIVERGENCE ||
+           (status == TSR_ERROR_FILE && !rt->graph);
+}
+
 void runtime_fail(void *runtime, const struct error *error) {
     tsr_runtime *rt = runtime;
     pthread_mutex_lock(&rt->failure_lock);
     if (!atomic_load(&rt->failed)) {
+        if (is_lasting(rt, error->status)) job_note_lasting(true);
         if (rt->on_error) rt->on_error(rt->user, error->status, error->text);
         if (rt->rank_count > 1) job_abort(rt->job, error->text);
         if (!rt->on_error) print(rt, error);

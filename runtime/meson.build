@@ -1,6 +1,6 @@
 library_sources += files(
   'census.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'forks.c', 'lifecycle.c', 'stats.c',
-  'terms.c', 'values.c', 'witness.c')
+  'stop.c', 'terms.c', 'values.c', 'witness.c')
 
 subdir('check')
 subdir('checkpoint')

@@ -20,6 +20,12 @@ struct named {
     tsr_partition *shards[TSR_MAX_ACCESSES];
 };
 
+/* How tsr_stop_requested keeps launched work short; see stop.c. */
+struct backlog {
+    node_id older_mark, newer_mark;
+    int64_t marked_at, stride, calls;
+};
+
 struct tsr_runtime {
     int rank, rank_count;
     struct settings settings;
@@ -76,6 +82,7 @@ struct tsr_runtime {
     struct flight *flight;    /* see checkpoint/ */
     node_list common_readers; /* scratch */
     struct named named;
+    struct backlog backlog;
 };
 
 /* Set on a thread while it is inside a task's function. */

@@ -144,6 +144,36 @@ static void catch_faults(const char *unused) {
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = allow}, NULL);
 }
 
+static void say_user_signal(int signal_number) {
+    if (write(STDOUT_FILENO, signal_number == SIGUSR1 ? "got 1\n" : "got 2\n", 6) < 0)
+        _exit(STATUS_WRONG);
+}
+
+static void notice_user_signals(const char *unused) {
+    (void)unused;
+    signal(SIGUSR1, say_user_signal);
+    signal(SIGUSR2, say_user_signal);
+}
+
+static sigset_t only_sigterm(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    return set;
+}
+
+static void block_sigterm(const char *unused) {
+    (void)unused;
+    sigset_t set = only_sigterm();
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+static void await_sigterm(const char *unused) {
+    (void)unused;
+    sigset_t set = only_sigterm();
+    sigwait(&set, &(int){0});
+}
+
 static void *descend(void *above) {
     volatile char here[512] = {0};
     if (!here[0]) descend((void *)here);
@@ -252,6 +282,9 @@ static const struct {
     {"task", name_task},
     {"fault", fault},
     {"catch", catch_faults},
+    {"notice", notice_user_signals},
+    {"block-term", block_sigterm},
+    {"await-term", await_sigterm},
     {"overflow", overflow},
     {"freeze", freeze},
     {"pid", say_pid},

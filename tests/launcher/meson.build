@@ -1,9 +1,11 @@
 actor = executable('actor', 'actor.c', dependencies: internals_dep)
 launched_program = executable('program', 'program.c', dependencies: tessera_dep,
   export_dynamic: true)
+stopper = executable('stopper', 'stopper.c', dependencies: tessera_dep)
 subdir('driver')
 launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path()),
   '-DPROGRAM="@0@"'.format(launched_program.full_path()),
+  '-DSTOPPER="@0@"'.format(stopper.full_path()),
   '-DLIBRARY="@0@"'.format(libtessera.full_path()),
   '-DCOLLECTIVES="@0@"'.format(test_collectives.full_path()),
   '-DHEAT="@0@"'.format(heat.full_path()),
@@ -23,7 +25,7 @@ endforeach
 surroundings = {'ssh': [], 'allocation': [meson.current_source_dir() / 'slurm.sh']}
 
 foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'hosts', 'remote',
-                'watch', 'ssh', 'allocation']
+                'watch', 'stopping', 'ssh', 'allocation']
   program = executable('test_' + name, 'test_@0@.c'.format(name),
     name == 'hosts' ? files('../../tools/launch/allocation.c', '../../tools/launch/hosts.c',
       '../../tools/launch/hosts_parse.c') : [],
@@ -33,8 +35,9 @@ foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'ho
   test('launcher-' + name, name in surroundings ? find_program('cluster.sh') : program,
     args: name in surroundings ? [surroundings[name], program.full_path()] : [],
     depends: [program, tsr_launch, tsr_info, nvl72, actor, launched_program,
-      {'topology': fake_driver, 'ssh': [test_collectives, heat]}.get(name, [])],
+      {'topology': fake_driver, 'ssh': [test_collectives, heat], 'runtime': heat,
+       'stopping': [stopper, heat], 'allocation': stopper}.get(name, [])],
     env: launcher_test_env,
-    suite: name in ['watch', 'ssh', 'allocation'] ? ['launcher', 'plain'] : 'launcher',
+    suite: name in ['watch', 'stopping', 'ssh', 'allocation'] ? ['launcher', 'plain'] : 'launcher',
     timeout: 120)
 endforeach

@@ -105,11 +105,23 @@ static void report_waiting(tsr_runtime *rt, bool in_read) {
         printf("used %ld ms of CPU\n", used_ms);
 }
 
+static void exit_at_once(void *user, tsr_status status, const char *message) {
+    (void)user, (void)status, (void)message;
+    _exit(5);
+}
+
 int main(int argc, char **argv) {
     const char *scene = argc > 1 ? argv[1] : "";
     if (!strcmp(scene, "no-sockets")) forbid_sockets();
-    tsr_runtime *rt = tsr_init();
+    tsr_runtime *rt = tsr_init(.on_error = !strcmp(scene, "refused") ? exit_at_once : NULL);
     if (!rt) return 1;
+
+    if (!strcmp(scene, "diverge") && tsr_rank(rt) == 1) tsr_wait(rt);
+    if (!strcmp(scene, "refused") || !strcmp(scene, "cleared")) {
+        tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(-1));
+        tsr_error_clear(rt);
+        return tsr_finalize(rt) ? 1 : 4;
+    }
 
     if (!strcmp(scene, "gate")) {
         puts("ready");

@@ -48,6 +48,19 @@ TEST(a_step_has_all_of_its_node_however_that_was_asked_for) {
     }
 }
 
+/* Slurm signals every process of the job, as at its time limit or when it is pre-empted. */
+TEST(a_cancelled_batch_job_stops_in_order) {
+    const char *script =
+        "job=$(sbatch --parsable --nodes=2 --ntasks-per-node=1 --output=log "
+        "  --wrap \"exec $0 $2 $1 slow\");"
+        "until [ \"$(grep -sc ready log)\" = 2 ]; do sleep 0.05; done; scancel $job;"
+        "while [ -n \"$(squeue --noheader)\" ]; do sleep 0.05; done;"
+        "[ $(grep -c stopped log) = 2 ] || cat log; rm log";
+    for (const char *const *way = ARGS("--rsh=srun", ""); *way; way++)
+        expect_output(RUN(ARGS("sh", "-c", script, TSR_LAUNCH, STOPPER, *way)), "");
+    expect_nothing_left_in_cluster();
+}
+
 /* The allocation lasts, so Slurm ends nothing. */
 TEST(killing_the_launcher_ends_the_steps) {
     struct running *job = START(ALLOCATED(
@@ -67,6 +80,7 @@ int main(void) {
         TEST_IN_SCRATCH(a_node_that_takes_no_ssh_suggests_srun),
         TEST_IN_SCRATCH(srun_makes_them_steps),
         TEST_IN_SCRATCH(a_step_has_all_of_its_node_however_that_was_asked_for),
+        TEST_IN_SCRATCH(a_cancelled_batch_job_stops_in_order),
         TEST_IN_SCRATCH(killing_the_launcher_ends_the_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

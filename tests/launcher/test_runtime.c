@@ -87,10 +87,37 @@ TEST(killed_ranks_leave_no_shared_memory) {
                   "");
 }
 
+static void expect_restarts(struct outcome run, int count, const char *cause) {
+    assert_int_not_equal(run.status, 0);
+    assert_contains(run.err, cause);
+    assert_int_equal(count_occurrences(run.err, "starting the job again"), count);
+    outcome_free(&run);
+}
+
+#define RESTARTED(ranks, ...) LAUNCH(ranks, "--restarts", "1", __VA_ARGS__)
+
+TEST(only_a_failure_that_may_pass_is_restarted) {
+    expect_output(RUN(ARGS("sh", "-c", "seq 99 >damaged")), "");
+    for (const char *const *ranks = ARGS("1", "2"); *ranks; ranks++) {
+        expect_restarts(RUN(RESTARTED(*ranks, HEAT, "--size=9", "--checkpoint=damaged")), 0,
+                        "damaged");
+        expect_restarts(RUN(RESTARTED(*ranks, PROGRAM, "refused")), 0, "status 5");
+        expect_restarts(RUN(RESTARTED(*ranks, "-x", "TSR_WINDOW=x", PROGRAM)), 0, "TSR_WINDOW");
+        expect_restarts(RUN(RESTARTED(*ranks, "-x", "TSR_MAPPER=absent", PROGRAM)), 0, "absent");
+        expect_restarts(RUN(RESTARTED(*ranks, "-x", "TSR_STATS=no/such", PROGRAM)), 0, "no/such");
+        expect_restarts(RUN(RESTARTED(*ranks, PROGRAM, "cleared")), 1, "status 4");
+        expect_restarts(RUN(RESTARTED(*ranks, PROGRAM, "fail")), 1, "\"mark\" failed");
+    }
+    expect_restarts(RUN(RESTARTED("2", PROGRAM, "diverge")), 0, "the ranks diverge");
+    expect_restarts(RUN(RESTARTED("2", "sh", "-c", "TSR_CHECK=$TESSERA_RANK exec \"$0\"", PROGRAM)),
+                    0, "TSR_CHECK differs");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(a_program_alone_opens_no_socket),
         TEST_IN_SCRATCH(a_job_on_one_host_stays_off_the_network),
+        TEST_IN_SCRATCH(only_a_failure_that_may_pass_is_restarted),
         TEST_IN_SCRATCH(a_wrong_device_is_one_message),
         TEST_IN_SCRATCH(a_failed_send_is_one_message),
         TEST_IN_SCRATCH(waiting_ranks_do_not_spin),

@@ -79,6 +79,18 @@ static void fork_and_die(void) {
     _exit(0);
 }
 
+/* SIGUSR1 is no request. The ranks would diverge if they stopped at different steps. */
+static void step_until_stopped(tsr_runtime *rt) {
+    int steps = 0;
+    for (; !tsr_stop_requested(rt); steps++) {
+        if (steps == 5) raise(SIGUSR1);
+        if (steps == 50 && tsr_rank(rt) == victim) raise(SIGTERM);
+        usleep(200 * (useconds_t)(1 + tsr_rank(rt)));
+    }
+    REQUIRE(steps > 50);
+    tsr_region_create(rt, .dtype = TSR_F64, .shape = TSR_SHAPE(steps));
+}
+
 static tsr_runtime *kept;
 
 static void finalize_kept(void) {
@@ -115,6 +127,8 @@ int main(int argc, char **argv) {
         tsr_wait(rt);
     } else if (is("kill-in-save") || is("linger-in-save")) {
         save_and_die(rt, argv[3]);
+    } else if (is("asked-to-stop")) {
+        step_until_stopped(rt);
     } else if (is("parent")) {
         run_child(argv[0]);
     } else if (!is("hello") && !is("twice") && !is("late")) {

@@ -130,6 +130,10 @@ static void a_stopped_rank_is_found(void **state) {
     assert_ranks(launch(MPIRUN(2), ARGS(PLAIN, "slow", "0"), env), 2);
 }
 
+static void ranks_agree_to_stop(void **state) {
+    assert_ranks(launch(MPIRUN(3), ARGS(PLAIN, "asked-to-stop", "2"), NULL), 3);
+}
+
 static void ranks_end_with_mpirun(void **state) {
     const char *const *job = ARGS("mpirun.openmpi", "-n", "3", PLAIN, "linger", "2");
     assert_signal_ends(START(job), SIGINT);
@@ -243,6 +247,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_fork_does_not_hide_a_death),
         cmocka_unit_test(a_death_in_a_save_leaves_no_file),
         cmocka_unit_test(a_stopped_rank_is_found),
+        cmocka_unit_test(ranks_agree_to_stop),
         cmocka_unit_test(ranks_end_with_mpirun),
         cmocka_unit_test(a_long_wait_to_start_gets_a_warning),
         cmocka_unit_test(two_hosts_make_a_job),

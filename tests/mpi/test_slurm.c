@@ -90,6 +90,10 @@ static void a_stopped_rank_is_found(void **state) {
                        ARGS("rank 2", "no sign"));
 }
 
+static void ranks_agree_to_stop(void **state) {
+    assert_ranks(launch(SRUN("pmix", 3), ARGS(PLAIN, "asked-to-stop", "0"), NULL), 3);
+}
+
 static void ranks_end_with_srun(void **state) {
     const char *const *job = ARGS("srun", "--overcommit", "--mpi=pmix", "-n2", PLAIN, "linger");
     assert_signal_ends(START(job), SIGKILL);
@@ -101,7 +105,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_program_joins_through_pmix), cmocka_unit_test(copies_do_not_run_alone),
         cmocka_unit_test(an_allocation_is_no_launcher), cmocka_unit_test(a_failure_has_one_message),
-        cmocka_unit_test(a_stopped_rank_is_found),      cmocka_unit_test(ranks_end_with_srun),
+        cmocka_unit_test(a_stopped_rank_is_found),      cmocka_unit_test(ranks_agree_to_stop),
+        cmocka_unit_test(ranks_end_with_srun),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

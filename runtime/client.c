@@ -24,6 +24,8 @@ void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from)
 }
 
 tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model) {
+    region = handle_from_program(region);
+    model = handle_from_program(model);
     if (!model || model->sets || model->tiling.listing ||
         !box_contains(&model->tiling.bounds, &region->box))
         return partition_evenly(region);
@@ -131,6 +133,7 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
 
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info) {
+    target = target_from_program(target);
     const struct handle *handle = target_handle(target);
     tsr_status status = call_begin_with(handle ? handle->rt : NULL, given, desc, size);
     if (status || !handle) return status;

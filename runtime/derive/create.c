@@ -98,7 +98,7 @@ static tsr_status list_boxes(struct making *making) {
 }
 
 static tsr_status take_after(struct making *making) {
-    const tsr_partition *model = making->desc.like;
+    const tsr_partition *model = handle_from_program(making->desc.like);
     tsr_status status =
         handle_check(making->region->handle.rt, making->site, &model->handle, ".like");
     if (!status) status = check_same_shape(making->region, model->region, making->site);
@@ -174,6 +174,7 @@ static tsr_partition *finish(struct making *making) {
 }
 
 tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_desc *given) {
+    region = handle_from_program(region);
     tsr_runtime *rt = runtime_of(region);
     struct making making = {.region = region};
     const tsr_partition_desc *desc = &making.desc;
@@ -202,5 +203,5 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     }
     placement_release(homes);
     tiling_release(&making.draft.tiling);
-    return partition;
+    return handle_to_program(partition);
 }

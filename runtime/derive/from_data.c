@@ -43,6 +43,8 @@ static void visit_colour(const struct scan *scan, struct cursor *cursor, int pie
 
 tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours, int64_t count,
                                          tsr_site site) {
+    region = handle_from_program(region);
+    colours = target_from_program(colours);
     struct scan scan = {.visit = visit_colour, .context = &count};
     if (begin(region, target_handle(colours), "region of colours", site) ||
         check_count(region, count, site) || check_same_shape(region, target_region(colours), site))
@@ -52,7 +54,7 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
     if (scan_run(&scan, colours, site)) return NULL;
     struct sets *sets = assembly_begin(region, (int)count);
     assembly_add(sets, scan.found, scan.piece_count);
-    return assembly_end(sets, region, (tsr_partition){.grid = {1, {count}}});
+    return handle_to_program(assembly_end(sets, region, (tsr_partition){.grid = {1, {count}}}));
 }
 
 /* ---- Image ---- */
@@ -74,6 +76,8 @@ static void finish_image(const struct scan *scan, int piece, letter *found) {
 }
 
 tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices, tsr_site site) {
+    region = handle_from_program(region);
+    indices = handle_from_program(indices);
     if (begin(region, (struct handle *)indices, "partition of indices", site) ||
         check_count(region, indices->tiling.tile_count, site))
         return NULL;
@@ -82,7 +86,7 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
     if (scan_run(&scan, TSR_TARGET(indices), site)) return NULL;
     struct sets *sets = assembly_begin(region, indices->tiling.tile_count);
     assembly_add(sets, scan.found, scan.piece_count);
-    return assembly_end(sets, region, partition_draft_like(indices));
+    return handle_to_program(assembly_end(sets, region, partition_draft_like(indices)));
 }
 
 /* ---- Preimage ---- */
@@ -156,6 +160,9 @@ static void look_up_in_directory(struct scan *scan, const struct sets *pieces) {
 
 tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
                                         tsr_partition *pieces, tsr_site site) {
+    region = handle_from_program(region);
+    indices = target_from_program(indices);
+    pieces = handle_from_program(pieces);
     if (begin(region, target_handle(indices), "region of indices", site) ||
         begin(region, (struct handle *)pieces, "partition that they point into", site) ||
         check_count(region, pieces->tiling.tile_count, site) ||
@@ -169,13 +176,15 @@ tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
     if (pieces->sets) look_up_in_directory(&scan, pieces->sets);
     struct sets *sets = assembly_begin(region, pieces->tiling.tile_count);
     assembly_add(sets, scan.found, scan.piece_count);
-    return assembly_end(sets, region, partition_draft_like(pieces));
+    return handle_to_program(assembly_end(sets, region, partition_draft_like(pieces)));
 }
 
 /* ---- Set operations ---- */
 
 tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
                                      tsr_site site) {
+    a = handle_from_program(a);
+    b = handle_from_program(b);
     tsr_runtime *rt = a ? a->handle.rt : runtime_of(b);
     if (call_begin(rt, site) || handle_check(rt, site, (struct handle *)a, "first partition") ||
         handle_check(rt, site, (struct handle *)b, "second partition") ||
@@ -207,5 +216,5 @@ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set
         made->fields = a->fields;
         made->key = digest_join(made->key, a->fields->key);
     }
-    return made;
+    return handle_to_program(made);
 }

@@ -53,6 +53,9 @@ static tsr_status check_integers(const tsr_partition *partition, tsr_site site) 
 
 tsr_status(tsr_pack_indices)(tsr_partition *positions, tsr_partition *indices,
                              tsr_partition *pieces, tsr_site site) {
+    positions = handle_from_program(positions);
+    indices = handle_from_program(indices);
+    pieces = handle_from_program(pieces);
     tsr_runtime *rt = runtime_of(positions ? positions : indices ? indices : pieces);
     tsr_status status = call_begin(rt, site);
     if (!status)

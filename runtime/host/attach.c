@@ -163,12 +163,9 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
 static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attach_desc *desc,
                               const tsr_buffer *buffers, const extent_list *extents) {
     struct field *field = pieces->field;
-    tsr_attachment *attachment = NEW(tsr_attachment);
-    *attachment = (tsr_attachment){.handle.rt = field->rt,
-                                   .root = pieces->region->root,
-                                   .field = field,
-                                   .core = spread_core(&pieces->spread),
-                                   .site = desc->header.site};
+    tsr_attachment *attachment =
+        HANDLE_CREATE(field->rt, tsr_attachment, .root = pieces->region->root, .field = field,
+                      .core = spread_core(&pieces->spread), .site = desc->header.site);
     VEC_EACH(extent, extents) {
         extent->owner = attachment;
         VEC_PUSH(&attachment->extents, *extent);
@@ -192,6 +189,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
 }
 
 tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
+    target = target_from_program(target);
     tsr_runtime *rt = runtime_of(target_handle(target));
     tsr_attach_desc desc;
     struct local_pieces pieces;
@@ -210,7 +208,7 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     free(buffers);
     VEC_FREE(&extents);
     local_pieces_free(&pieces);
-    return call_end(rt) ? NULL : attachment;
+    return call_end(rt) ? NULL : handle_to_program(attachment);
 }
 
 /* Without `keep` the field is about to go, but other attachments to it may first need
@@ -266,6 +264,7 @@ void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site)
 }
 
 tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
+    attachment = handle_from_program(attachment);
     tsr_status status = handle_begin_return(attachment, site, "attachment");
     if (status) return status;
     tsr_runtime *rt = attachment->handle.rt;

@@ -83,10 +83,10 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     drawing_add(rt->drawing, "tsr_acquire", 0, rt->site, &claim, 1);
     claims_grant(&claim, 1, HOST_CALL);
 
-    tsr_lease *lease = NEW(tsr_lease);
-    *lease = (tsr_lease){
-        {.rt = rt},     digest_add(DIGEST_EMPTY, ++rt->objects.serial), field,
-        pieces->points, NEW_ARRAY(struct span, pieces->points.count),   .site = rt->site};
+    tsr_lease *lease =
+        HANDLE_CREATE(rt, tsr_lease, .entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial),
+                      .field = field, .points = pieces->points,
+                      .spans = NEW_ARRAY(struct span, pieces->points.count), .site = rt->site);
     pieces->points = (index_list){0};
     for (size_t at = 0; at < lease->points.count; at++) {
         struct box box = point_box(&pieces->spread, lease->points.at[at]);
@@ -109,6 +109,7 @@ static tsr_status read_access(tsr_runtime *rt, const tsr_lease_desc *desc, tsr_a
                                    &desc->access, ".access", sizeof *access, 1);
     *access = (tsr_access){0};
     if (!status && desc->access.count) list_item(&desc->access, 0, access, sizeof *access);
+    access->target = target_from_program(access->target);
     return status;
 }
 
@@ -127,19 +128,22 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
         if (lease->points.count) journal_await(rt, comparison);
     }
     local_pieces_free(&pieces);
-    return call_end(rt) ? NULL : lease;
+    return call_end(rt) ? NULL : handle_to_program(lease);
 }
 
 int64_t tsr_lease_count(const tsr_lease *lease) {
+    lease = handle_from_program(lease);
     return lease ? (int64_t)lease->points.count : 0;
 }
 
 tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i) {
+    lease = handle_from_program(lease);
     if (i < 0 || i >= tsr_lease_count(lease)) return (tsr_view){0};
     return instance_view(lease->spans[i].instance, &lease->spans[i].box);
 }
 
 int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i) {
+    lease = handle_from_program(lease);
     return i < 0 || i >= tsr_lease_count(lease) ? -1 : lease->points.at[i];
 }
 
@@ -156,6 +160,7 @@ void lease_drop(void *site, void *object) {
 }
 
 tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
+    lease = handle_from_program(lease);
     tsr_status status = handle_begin_return(lease, site, "lease");
     if (status) return status;
     tsr_runtime *rt = lease->handle.rt;

@@ -131,6 +131,7 @@ static void broadcast(tsr_runtime *rt, void *data, size_t size) {
 }
 
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
+    region = handle_from_program(region);
     tsr_write_desc desc;
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
@@ -187,6 +188,7 @@ static void emit_write(const struct host_call *call, tsr_value value) {
 }
 
 tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
+    region = handle_from_program(region);
     tsr_write_desc desc;
     struct host_call call;
     tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
@@ -268,6 +270,7 @@ static void await_read(tsr_runtime *rt, struct read_end end) {
 }
 
 tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
+    region = handle_from_program(region);
     struct read_end end;
     tsr_status status = start_read(region, desc, "tsr_region_read", &end);
     if (status) return status;
@@ -276,17 +279,19 @@ tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
 }
 
 tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
+    region = handle_from_program(region);
     struct read_end end;
     if (start_read(region, desc, "tsr_region_read_async", &end)) return NULL;
     tsr_runtime *rt = region->handle.rt;
-    tsr_future *future = NEW(tsr_future);
-    *future = (tsr_future){{.rt = rt}, digest_add(DIGEST_EMPTY, ++rt->objects.serial), end};
+    tsr_future *future = HANDLE_CREATE(
+        rt, tsr_future, .entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial), .end = end);
     table_insert(&rt->objects.futures, future->entry, future);
     call_end(rt);
-    return future;
+    return handle_to_program(future);
 }
 
 tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
+    future = handle_from_program(future);
     if (!future || future->handle.destroyed || current_call || future->handle.rt->is_inherited)
         return handle_begin(future, site, "future");
     tsr_runtime *rt = future->handle.rt;

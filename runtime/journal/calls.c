@@ -38,7 +38,7 @@ static void show_pieces(struct shown_target *shown, const tsr_partition *partiti
 }
 
 static void show(struct details *details, const tsr_access *access) {
-    tsr_target target = access->target;
+    tsr_target target = target_from_program(access->target);
     if (details->target_count++ >= MOST_SHOWN) return;
     struct shown_target *shown = &details->targets[details->target_count - 1];
     shown->region = target_region(target)->root->caption;
@@ -234,7 +234,7 @@ static uint64_t key_of_launch(const tsr_launch_desc *desc, bool is_index) {
         const tsr_access *access = access_at(desc, a);
         uint64_t op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
         uint64_t how = op << 8 | (uint64_t)access->privilege << 1 | access->packed;
-        key = digest_add(key, journal_key_of(access->target) + (how << 40));
+        key = digest_add(key, journal_key_of(target_from_program(access->target)) + (how << 40));
         if (access->projection) key = add_projection(key, access->projection);
     }
     return key_from(key);

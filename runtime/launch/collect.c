@@ -99,6 +99,7 @@ static bool may_join(const struct named *named, const tsr_partition *to, int64_t
 }
 
 tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes, tsr_site site) {
+    to = handle_from_program(to);
     tsr_runtime *rt = runtime_of(to);
     tsr_status status = call_begin_between_named(rt, site);
     if (status || (status = handle_check(rt, site, (struct handle *)to, "partition")))

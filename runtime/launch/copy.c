@@ -92,6 +92,8 @@ static bool share_a_field(const struct field_set *a, const struct field_set *b) 
 }
 
 tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
+    to = target_from_program(to);
+    from = target_from_program(from);
     tsr_runtime *rt = runtime_of(target_handle(to) ? target_handle(to) : target_handle(from));
     tsr_status status = call_begin(rt, site);
     if (!status) status = handle_check(rt, site, target_handle(to), "destination");

@@ -28,7 +28,7 @@ static bool find_key(const tsr_runtime *rt, const tsr_launch_desc *desc, struct 
 
     const tsr_access *access = list->items;
     for (size_t a = 0; a < list->count; a++, access++) {
-        tsr_target target = access->target;
+        tsr_target target = target_from_program(access->target);
         if (!handle_usable(rt, target_handle(target))) return false;
         /* A handle's key is random, so the small numbers may share a round with it. */
         struct digest handle = target.region ? target.region->key : target.partition->key;

@@ -77,7 +77,7 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
     const tsr_list *list = &request->desc.access;
     const tsr_access *access =
         (const tsr_access *)((const char *)list->items + (size_t)index * list->item_size);
-    tsr_target target = access->target;
+    tsr_target target = target_from_program(access->target);
     if (!handle_usable(request->rt, target_handle(target)))
         return refuse_target(request, index, target);
     const struct field_set *fields = target_fields(target);

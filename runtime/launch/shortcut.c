@@ -14,7 +14,7 @@ struct shortcut {
 
 static inline bool recall(struct shortcut *way, const tsr_runtime *rt, const tsr_access *access,
                           int index, enum place place) {
-    const tsr_region *region = access->target.region;
+    const tsr_region *region = handle_from_program(access->target.region);
     tsr_privilege privilege = access->privilege;
     if (!handle_usable(rt, (const struct handle *)region) || !region->patches ||
         privilege < TSR_PRIVILEGE_READ || privilege > TSR_PRIVILEGE_READ_WRITE ||

@@ -1,7 +1,9 @@
-/* Checking handles, and keeping destroyed ones long enough to catch their use. */
+/* Making and checking handles, and catching the use of destroyed ones. */
 #include "runtime/runtime.h"
 
-enum { MOST_GRAVES = 4096 };
+enum { MOST_REMEMBERED = 4096, LARGEST_HANDLE = 1024 };
+_Static_assert(sizeof(tsr_region) <= LARGEST_HANDLE && sizeof(tsr_partition) <= LARGEST_HANDLE,
+               "the stale handle must be able to stand for any");
 
 void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what) {
     tsr_status status = TSR_ERROR_ARGUMENT;
@@ -30,20 +32,67 @@ tsr_status handle_begin_return(const void *object, tsr_site site, const char *wh
     return TSR_OK;
 }
 
-static void free_oldest_grave(struct objects *objects) {
-    struct handle *oldest = objects->oldest_grave;
-    objects->oldest_grave = oldest->next;
-    objects->grave_count--;
-    free(oldest);
+/* The list of destroyed handles of that size. */
+static struct handle **reusable(struct objects *objects, size_t size) {
+    struct digest key = {size, 0};
+    struct handle **list = table_find(&objects->reusable, key);
+    if (!list) table_insert(&objects->reusable, key, list = NEW(struct handle *));
+    return list;
+}
+
+void *handle_create(tsr_runtime *rt, const void *initial, size_t size) {
+    struct handle **list = reusable(&rt->objects, size);
+    struct handle *handle = *list;
+    uint16_t generation = handle ? handle->generation + 1 : 1;
+    if (handle)
+        *list = handle->next;
+    else
+        handle = memory_resize(NULL, 1, size);
+    memcpy(handle, initial, size);
+    *handle = (struct handle){rt, .generation = generation, .size = (uint32_t)size};
+    return handle;
+}
+
+struct handle *handle_stale(const struct handle *successor) {
+    return successor->rt->objects.stale;
+}
+
+static void forget_oldest(struct objects *objects) {
+    struct handle *oldest = objects->oldest_destroyed;
+    objects->oldest_destroyed = oldest->next;
+    objects->destroyed_count--;
+    if (!objects->stale) {
+        objects->stale = memory_zeroed(1, LARGEST_HANDLE);
+        *objects->stale = (struct handle){oldest->rt, .destroyed = true};
+    }
+    struct handle **list =
+        oldest->generation == UINT16_MAX ? &objects->retired : reusable(objects, oldest->size);
+    oldest->next = *list;
+    *list = oldest;
 }
 
 void handle_bury(struct handle *handle, tsr_site site) {
     struct objects *objects = &handle->rt->objects;
     handle->destroyed = true;
     handle->destroyed_at = site;
-    *(objects->grave_count ? &objects->newest_grave->next : &objects->oldest_grave) = handle;
-    objects->newest_grave = handle;
-    if (++objects->grave_count > MOST_GRAVES) free_oldest_grave(objects);
+    handle->next = NULL;
+    *(objects->destroyed_count ? &objects->newest_destroyed->next : &objects->oldest_destroyed) =
+        handle;
+    objects->newest_destroyed = handle;
+    if (++objects->destroyed_count > MOST_REMEMBERED) forget_oldest(objects);
+}
+
+static void free_handles(struct handle *first) {
+    for (struct handle *next; first; first = next) {
+        next = first->next;
+        free(first);
+    }
+}
+
+static void free_list(void *unused, void *list) {
+    (void)unused;
+    free_handles(*(struct handle **)list);
+    free(list);
 }
 
 tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what) {
@@ -62,6 +111,8 @@ void objects_destroy(tsr_runtime *rt) {
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);
     table_clear(&objects->task_families, NULL, NULL);
     VEC_FREE(&objects->tasks);
-    while (objects->grave_count)
-        free_oldest_grave(objects);
+    free_handles(objects->oldest_destroyed);
+    free_handles(objects->retired);
+    table_clear(&objects->reusable, free_list, NULL);
+    free(objects->stale);
 }

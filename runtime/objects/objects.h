@@ -5,10 +5,14 @@
 #include "runtime/coherence/field.h"
 #include <tsr_mapper.h>
 
-/* The first member of each. A destroyed one is kept for a while, so that its use can be named. */
+/* The first member of each. A destroyed one is kept for a while, so that a later use can be told
+ * where it was destroyed. Then its memory serves a new handle of the next generation. The pointer
+ * that the program holds has the generation in its top bits, so an old one is always recognised. */
 struct handle {
     tsr_runtime *rt;
     bool destroyed;
+    uint16_t generation;
+    uint32_t size;
     tsr_site destroyed_at;
     struct handle *next;
 };
@@ -21,8 +25,11 @@ struct objects {
     VEC(tsr_attachment *) attachments;
     VEC(tsr_task *) tasks; /* the first of each family, by serial number */
     uint64_t serial;
-    struct handle *oldest_grave, *newest_grave;
-    size_t grave_count;
+    struct handle *oldest_destroyed, *newest_destroyed;
+    size_t destroyed_count;
+    struct table reusable;  /* lists of destroyed handles, by their size */
+    struct handle *retired; /* those that have run out of generations */
+    struct handle *stale;   /* stands for any handle whose memory has been reused */
 };
 
 /* Some of a region's fields, in an order. */
@@ -155,6 +162,29 @@ struct tsr_task {
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
 };
 
+enum { GENERATION_SHIFT = 48 };
+
+/* What a public call returns for a handle that can be destroyed. */
+static inline void *handle_to_program(const void *object) {
+    const struct handle *handle = object;
+    uintptr_t generation = handle ? handle->generation : 0;
+    return (void *)((uintptr_t)handle | generation << GENERATION_SHIFT);
+}
+
+struct handle *handle_stale(const struct handle *successor);
+
+/* The object behind what a public call is given. The runtime's own pointers stay as they are. */
+static inline void *handle_from_program(const void *given) {
+    uintptr_t generation = (uintptr_t)given >> GENERATION_SHIFT;
+    struct handle *handle = (struct handle *)((uintptr_t)given ^ generation << GENERATION_SHIFT);
+    return !generation || generation == handle->generation ? handle : handle_stale(handle);
+}
+
+static inline tsr_target target_from_program(tsr_target given) {
+    if (given.region) return (tsr_target){handle_from_program(given.region), NULL};
+    return (tsr_target){NULL, handle_from_program(given.partition)};
+}
+
 static inline const struct handle *target_handle(tsr_target target) {
     return target.region ? (struct handle *)target.region : (struct handle *)target.partition;
 }
@@ -198,6 +228,10 @@ tsr_status handle_begin(const void *object, tsr_site site, const char *what);
 /* Likewise for a call that gives memory back to the program, which goes ahead even if an error
  * stands: the program may free that memory next, without looking. */
 tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
+
+/* A handle that can be destroyed, as a copy of `initial` but for its first member. */
+void *handle_create(tsr_runtime *rt, const void *initial, size_t size);
+#define HANDLE_CREATE(rt, type, ...) ((type *)handle_create(rt, &(type){__VA_ARGS__}, sizeof(type)))
 void handle_bury(struct handle *handle, tsr_site site);
 tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
 void objects_destroy(tsr_runtime *rt);

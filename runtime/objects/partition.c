@@ -3,19 +3,13 @@
 
 tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     tsr_runtime *rt = region->handle.rt;
-    tsr_partition *partition = NEW(tsr_partition);
-    *partition = (tsr_partition){
-        .handle.rt = rt,
-        .region = region,
-        .fields = region->fields,
+    tsr_partition *partition = HANDLE_CREATE(
+        rt, tsr_partition, .region = region, .fields = region->fields,
         .entry = draft->entry.a ? draft->entry : digest_add(DIGEST_EMPTY, ++rt->objects.serial),
         .tiling = tiling_retain(draft->sets ? &draft->sets->tiling : &draft->tiling),
-        .sets = sets_retain(draft->sets),
-        .grid = draft->grid,
-        .mesh = draft->mesh,
+        .sets = sets_retain(draft->sets), .grid = draft->grid, .mesh = draft->mesh,
         .split_axes = draft->split_axes,
-        .homes = draft->homes ? placement_retain(draft->homes) : NULL,
-    };
+        .homes = draft->homes ? placement_retain(draft->homes) : NULL);
     memcpy(partition->stride, draft->stride, sizeof partition->stride);
     if (!draft->mesh) {
         grid_strides(&draft->grid, partition->stride);
@@ -40,22 +34,23 @@ tsr_partition partition_draft_like(const tsr_partition *model) {
 }
 
 tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names, tsr_site site) {
+    partition = handle_from_program(partition);
     if (handle_begin(partition, site, "partition")) return NULL;
     struct digest entry = digest_string(DIGEST_EMPTY, names);
     tsr_partition *choice = table_find(&partition->choices, entry);
-    if (choice) return choice;
+    if (choice) return handle_to_program(choice);
     const struct field_set *fields =
         root_choose(partition->handle.rt, partition->region->root, names ? names : "", site);
     if (!fields) return NULL;
 
     /* It borrows all that its partition holds. */
-    choice = memory_clone(partition, sizeof *partition);
+    choice = handle_create(partition->handle.rt, partition, sizeof *partition);
     choice->chosen_from = partition;
     choice->fields = fields;
     choice->key = digest_join(partition->key, fields->key);
     choice->pieces = choice->choices = (struct table){0};
     table_insert(&partition->choices, entry, choice);
-    return choice;
+    return handle_to_program(choice);
 }
 
 struct sets *partition_sets(const tsr_partition *partition) {
@@ -155,6 +150,7 @@ static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
 }
 
 tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site site) {
+    partition = handle_from_program(partition);
     if (handle_begin(partition, site, "partition")) return NULL;
     const tsr_coords *grid = &partition->grid;
     bool fits = point.count == grid->count;
@@ -173,10 +169,11 @@ tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site sit
     struct digest entry = digest_add(DIGEST_EMPTY, (uint64_t)index);
     tsr_region *piece = table_find(&partition->pieces, entry);
     if (!piece) table_insert(&partition->pieces, entry, piece = piece_new(partition, index));
-    return piece;
+    return handle_to_program(piece);
 }
 
 tsr_coords tsr_partition_grid(const tsr_partition *partition) {
+    partition = handle_from_program(partition);
     return partition && !partition->handle.destroyed ? partition->grid : (tsr_coords){0};
 }
 
@@ -208,6 +205,7 @@ void partition_discard(tsr_partition *partition, tsr_site site) {
 }
 
 tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
+    partition = handle_from_program(partition);
     tsr_status status = handle_begin(partition, site, "partition");
     if (status) return status;
     tsr_region *region = partition->region;

@@ -36,8 +36,7 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
         bytes += (int64_t)fields[f].size;
     if (!bytes || check_shape(rt, &desc, name, bytes)) return NULL;
 
-    tsr_region *region = NEW(tsr_region);
-    *region = (tsr_region){.handle.rt = rt, .kind = REGION_WHOLE, .references = 1};
+    tsr_region *region = HANDLE_CREATE(rt, tsr_region, .kind = REGION_WHOLE, .references = 1);
     EACH_DIM(d)
         region->box.hi[d] = d < desc.shape.count ? desc.shape.at[d] : 1;
     region->volume = box_volume(&region->box);
@@ -51,20 +50,16 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
     journal_new_region(rt, region);
     table_insert(&rt->objects.regions, region->entry, region);
     region_ask_home(region);
-    return region;
+    return handle_to_program(region);
 }
 
 tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
                           int home) {
-    tsr_region *region = NEW(tsr_region);
-    *region = (tsr_region){.handle.rt = parent->handle.rt,
-                           .kind = kind,
-                           .root = parent->root,
-                           .fields = parent->fields,
-                           .box = *box,
-                           .volume = box_volume(box),
-                           .in_piece = kind == REGION_PIECE || parent->in_piece,
-                           .key = digest_bytes(parent->key, box, sizeof *box)};
+    tsr_region *region =
+        HANDLE_CREATE(parent->handle.rt, tsr_region, .kind = kind, .root = parent->root,
+                      .fields = parent->fields, .box = *box, .volume = box_volume(box),
+                      .in_piece = kind == REGION_PIECE || parent->in_piece,
+                      .key = digest_bytes(parent->key, box, sizeof *box));
     region->spread = spread_of_box(box, home, parent->handle.rt->rank_count);
     return region;
 }
@@ -101,6 +96,7 @@ tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const
 }
 
 tsr_region *(tsr_subregion)(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site) {
+    region = handle_from_program(region);
     struct box box;
     if (handle_begin(region, site, "region") ||
         region_read_box(region, &lo, &hi, site, "subregion", &box))
@@ -122,14 +118,15 @@ tsr_region *(tsr_subregion)(tsr_region *region, tsr_coords lo, tsr_coords hi, ts
         table_insert(&region->parts, entry, part);
     }
     part->references++;
-    return part;
+    return handle_to_program(part);
 }
 
 tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site) {
+    region = handle_from_program(region);
     if (handle_begin(region, site, "region")) return NULL;
     struct digest entry = digest_string(digest_add(DIGEST_EMPTY, 1), names);
     tsr_region *choice = table_find(&region->parts, entry);
-    if (choice) return choice;
+    if (choice) return handle_to_program(choice);
     const struct field_set *fields =
         root_choose(region->handle.rt, region->root, names ? names : "", site);
     if (!fields) return NULL;
@@ -140,7 +137,7 @@ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site si
     choice->piece = region->piece;
     choice->key = digest_join(region->key, fields->key);
     table_insert(&region->parts, entry, choice);
-    return choice;
+    return handle_to_program(choice);
 }
 
 void region_drop(void *site, void *object) {
@@ -162,6 +159,7 @@ void region_drop(void *site, void *object) {
 }
 
 tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
+    region = handle_from_program(region);
     tsr_status status = handle_begin_return(region, site, "region");
     if (status) return status;
     tsr_runtime *rt = region->handle.rt;
@@ -201,6 +199,7 @@ static bool is_live(const tsr_region *region) {
 }
 
 tsr_dtype tsr_region_dtype(const tsr_region *region) {
+    region = handle_from_program(region);
     return is_live(region) ? region->fields->at[0]->info->dtype : 0;
 }
 
@@ -211,14 +210,17 @@ static tsr_coords corner(const tsr_region *region, const int64_t at[TSR_MAX_DIMS
 }
 
 tsr_coords tsr_region_lo(const tsr_region *region) {
+    region = handle_from_program(region);
     return is_live(region) ? corner(region, region->box.lo) : (tsr_coords){0};
 }
 
 tsr_coords tsr_region_hi(const tsr_region *region) {
+    region = handle_from_program(region);
     return is_live(region) ? corner(region, region->box.hi) : (tsr_coords){0};
 }
 
 int64_t tsr_region_count(const tsr_region *region) {
+    region = handle_from_program(region);
     if (!is_live(region)) return 0;
     return region->sets ? region->sets->counts[region->piece] : region->volume;
 }

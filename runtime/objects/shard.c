@@ -44,6 +44,7 @@ static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, s
 }
 
 tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
+    region = handle_from_program(region);
     tsr_runtime *rt = region ? region->handle.rt : runtime_of(mesh);
     if (call_begin_between_named(rt, site) ||
         handle_check(rt, site, (struct handle *)region, "region") ||
@@ -56,7 +57,7 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
     }
     struct digest entry = digest_string(mesh->key, spec);
     tsr_partition *shard = table_find(&region->partitions, entry);
-    if (shard) return shard;
+    if (shard) return handle_to_program(shard);
 
     struct sharding sharding = {0};
     struct error error = {TSR_ERROR_ARGUMENT, "it is sparse"};
@@ -77,5 +78,5 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
         stride *= sharding.cuts[c].blocks;
     }
     journal_partition(rt, "tsr_shard", region, &draft, entry.a);
-    return partition_new(region, &draft);
+    return handle_to_program(partition_new(region, &draft));
 }

@@ -18,6 +18,17 @@ test('faults-mishaps',
   suite: 'plain',
   timeout: 120)
 
+foreach name : ['process', 'values']
+  test('faults-' + name,
+    executable('test-' + name, 'test_@0@.c'.format(name),
+      c_args: '-Wno-unused-parameter',
+      dependencies: [tessera_dep, job_dep]),
+    depends: tsr_launch,
+    env: faults_env,
+    suite: name == 'process' ? ['plain'] : [],
+    timeout: 120)
+endforeach
+
 wrapped = ['malloc', 'calloc', 'reallocarray', 'aligned_alloc', 'posix_memalign', 'free', 'mmap64',
   'munmap']
 wrap_args = []

@@ -16,11 +16,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -213,13 +215,30 @@ tsr_status draft_sync(const struct draft_address *address, struct error *error) 
     return status;
 }
 
+/* Gives the draft the old file's access control list of one kind. Returns 0 or an errno, which is
+ * ENODATA if there is no such list. */
+static int copy_acl(const struct draft *draft, const char *kind, bool has_same_group) {
+    char *list = memory_resize(NULL, XATTR_SIZE_MAX, 1);
+    ssize_t size = getxattr(draft->destination, kind, list, XATTR_SIZE_MAX);
+    int code = size < 0 ? errno : has_same_group ? 0 : EPERM;
+    if (!code && fsetxattr(draft->fd, kind, list, (size_t)size, 0) != 0) code = errno;
+    free(list);
+    return code == ENOTSUP && size < 0 ? ENODATA : code;
+}
+
 /* As far as this user and this file system allow. Failing that, the draft stays private. */
 static void inherit_permissions(const struct draft *draft) {
+    static const char posix_acl[] = "system.posix_acl_access";
+    bool has_same_group = fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) == 0 ||
+                          fchown(draft->fd, (uid_t)-1, draft->old.st_gid) == 0;
+    /* With a POSIX list, the mode's group bits are a mask and not what the group may do. */
+    if (copy_acl(draft, posix_acl, has_same_group) != ENODATA) return;
+    fremovexattr(draft->fd, posix_acl); /* the directory's default */
+
     mode_t mode = draft->old.st_mode & 0777;
-    if (fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) != 0 &&
-        fchown(draft->fd, (uid_t)-1, draft->old.st_gid) != 0)
-        mode = (mode & 0707) | (mode & 0007) << 3; /* our group gets what any other had */
-    fchmod(draft->fd, mode);
+    /* Another group gets what any other user had. */
+    fchmod(draft->fd, has_same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
+    copy_acl(draft, "system.nfs4_acl", has_same_group);
 }
 
 /* Makes a rename outlast a crash of the host. Not every file system can, and either way the name

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 enum { ROWS = 37, COLUMNS = 23, COUNT = ROWS * COLUMNS };
@@ -190,6 +191,34 @@ static struct stat look_at(const char *path) {
     return file;
 }
 
+/* As Linux stores it: the owner may read and write, and user 12345 alone may also read. */
+static const struct acl {
+    uint32_t version;
+    struct {
+        uint16_t tag, permissions;
+        uint32_t id;
+    } entries[5];
+} one_reader = {2, {{1, 6, ~0U}, {2, 4, 12345}, {4, 0, ~0U}, {0x10, 4, ~0U}, {0x20, 0, ~0U}}};
+
+static void test_nobody_gains_access_through_an_acl(void **state) {
+    (void)state;
+    static const char key[] = "system.posix_acl_access";
+    tsr_partition *pieces = tsr_shard(grid(TSR_F32), mesh, "dp,tp");
+    struct acl got;
+    ONCE(mkdir("acl", 0700); write_file("acl/listed", "", 0); write_file("acl/plain", "", 0);
+         chmod("acl/plain", 0640); setxattr("acl/listed", key, &one_reader, sizeof got, 0));
+    if (getxattr("acl/listed", key, &got, sizeof got) < 0) skip();
+
+    assert_int_equal(tsr_save(pieces, .path = "acl/listed"), TSR_OK);
+    assert_int_equal(getxattr("acl/listed", key, &got, sizeof got), sizeof got);
+    assert_memory_equal(&got, &one_reader, sizeof got);
+
+    ONCE(assert_false(setxattr("acl", "system.posix_acl_default", &one_reader, sizeof got, 0)));
+    assert_int_equal(tsr_save(pieces, .path = "acl/plain"), TSR_OK);
+    assert_int_equal(getxattr("acl/plain", key, &got, sizeof got), -1);
+    assert_int_equal(look_at("acl/plain").st_mode & 0777, 0640);
+}
+
 static void test_links_and_permissions(void **state) {
     (void)state;
     static const float zeros[COUNT];
@@ -240,6 +269,7 @@ int main(void) {
         cmocka_unit_test(test_refused_loads_change_nothing),
         cmocka_unit_test(test_refused_saves_keep_the_old_file),
         cmocka_unit_test(test_links_and_permissions),
+        cmocka_unit_test(test_nobody_gains_access_through_an_acl),
         cmocka_unit_test(test_ranks_touch_only_their_parts),
     };
     const struct CMUnitTest of_several[] = {cmocka_unit_test(test_ranks_that_see_different_files)};

@@ -94,6 +94,12 @@ static bool read_sum(const char *digits, uint32_t *sum) {
     return strspn(text, "0123456789abcdef") == DIGITS;
 }
 
+bool manifest_is_sealed(const char *bytes, size_t size) {
+    const char *digits = find_header_sum(bytes, size);
+    uint32_t stated;
+    return digits && read_sum(digits, &stated) && stated == header_sum(bytes, size, digits);
+}
+
 static tsr_status check_version(const struct catalog *catalog, const char *header_digits,
                                 struct error *error) {
     const char *version = NULL;
@@ -139,8 +145,7 @@ tsr_status manifest_parse(struct manifest *manifest, const char *bytes, size_t s
         check_version(catalog, digits, error) != TSR_OK)
         return error->status;
 
-    uint32_t stated;
-    if (!digits || !read_sum(digits, &stated) || stated != header_sum(bytes, size, digits))
+    if (!manifest_is_sealed(bytes, size))
         return file_error(error, "its header is damaged: it does not match its checksum");
     if (read_tensor_sums(manifest, error) != TSR_OK) return error->status;
     manifest->state = catalog_entry(catalog, MANIFEST_STATE);

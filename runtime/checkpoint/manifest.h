@@ -15,6 +15,9 @@ tsr_status manifest_format(struct catalog *catalog, char **bytes, size_t *size,
 /* Fills the blanks, given a checksum for each of the catalog's entries. */
 void manifest_seal(char *bytes, size_t size, const uint32_t *sums, size_t count);
 
+/* Whether a header has a checksum of its own, and matches it. */
+bool manifest_is_sealed(const char *bytes, size_t size);
+
 struct manifest {
     struct catalog catalog;
     uint32_t *sums; /* for each of its entries */

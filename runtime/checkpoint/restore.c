@@ -2,9 +2,8 @@
  * a file that passes is loaded, by the tasks of tsr_load, which fail if it has changed since. */
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/targets.h"
-#include "runtime/storage/source.h"
+#include "runtime/checkpoint/verify.h"
 
 #include <inttypes.h>
 
@@ -84,13 +83,6 @@ static tsr_status check_fit(struct restore *restore, struct error *error) {
 
 /* ---- The data ---- */
 
-static tsr_status check_sum(const struct manifest *manifest, const struct entry *entry,
-                            uint32_t sum, struct error *error) {
-    if (sum == manifest->sums[entry - manifest->catalog.entries.at]) return TSR_OK;
-    return file_error(error, "it is damaged: tensor %s does not match its checksum",
-                      quoted(entry->name).text);
-}
-
 static tsr_status read_state(struct restore *restore, struct error *error) {
     const struct entry *entry = restore->manifest.state;
     size_t size = restore->desc.state_size;
@@ -98,54 +90,16 @@ static tsr_status read_state(struct restore *restore, struct error *error) {
     restore->state = memory_resize(NULL, size, 1);
     if (bytes_read(restore->file.fd, restore->state, size, entry->layout.offset, error) != TSR_OK)
         return error->status;
-    return check_sum(&restore->manifest, entry, checksum_bytes(restore->state, size), error);
-}
-
-static tsr_status read_share(const struct restore *restore, uint32_t *terms, struct error *error) {
-    const struct catalog *catalog = &restore->manifest.catalog;
-    tsr_runtime *rt = restore->targets.call.rt;
-    size_t count = catalog->entries.count;
-    tsr_range *extents = NEW_ARRAY(tsr_range, count);
-    for (size_t t = 0; t < count; t++)
-        extents[t] =
-            (tsr_range){catalog->entries.at[t].layout.offset, catalog->entries.at[t].layout.end};
-    tsr_status status = checksum_share(restore->file.fd, extents, count, tsr_rank(rt),
-                                       tsr_rank_count(rt), terms, error);
-    free(extents);
-    return status;
-}
-
-static tsr_status add_up(const struct restore *restore, const uint32_t *terms,
-                         struct error *error) {
-    const struct catalog *catalog = &restore->manifest.catalog;
-    tsr_runtime *rt = restore->targets.call.rt;
-    struct job_part *parts =
-        job_all_gather(client_job(rt), terms, catalog->entries.count * sizeof *terms, error);
-    if (!parts) return error->status;
-    tsr_status status = TSR_OK;
-    for (size_t t = 0; t < catalog->entries.count && status == TSR_OK; t++) {
-        uint32_t sum = 0;
-        for (int rank = 0; rank < tsr_rank_count(rt); rank++)
-            sum ^= ((const uint32_t *)parts[rank].data)[t];
-        status = check_sum(&restore->manifest, &catalog->entries.at[t], sum, error);
-    }
-    free(parts);
-    return status;
+    return verify_sum(&restore->manifest, entry, checksum_bytes(restore->state, size), error);
 }
 
 /* A dry run reads only the state, on which the program's course depends. */
 static tsr_status verify(struct restore *restore) {
     const struct file_call *request = &restore->targets.call;
-    bool dry = tsr_is_dry_run(request->rt);
     struct error error = {.status = TSR_OK};
-    uint32_t *terms = NEW_ARRAY(uint32_t, restore->manifest.catalog.entries.count);
-    if (check_fit(restore, &error) == TSR_OK && read_state(restore, &error) == TSR_OK && !dry)
-        read_share(restore, terms, &error);
+    if (check_fit(restore, &error) == TSR_OK) read_state(restore, &error);
     tsr_status status = file_call_agree(request, &error, DIGEST_EMPTY);
-    if (status == TSR_OK && !dry && add_up(restore, terms, &error) != TSR_OK)
-        status = file_call_refuse(request, &error);
-    free(terms);
-    return status;
+    return status != TSR_OK ? status : verify_all(request, &restore->file, &restore->manifest);
 }
 
 static tsr_status load(struct restore *restore) {

@@ -1,22 +1,28 @@
 /* The calls that read tensor files.
  *
  * Every rank reads the header during the call, and they agree on it. The data is read later, by a
- * task for each piece, which refuses a file that is no longer the one whose header was read. */
+ * task for each piece, which refuses a file that is no longer the one whose header was read. A
+ * checkpoint's tensors are also read during the call, to check them. */
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/storage/source.h"
+#include "runtime/checkpoint/verify.h"
 
-/* Blocks until every rank has read the same header. The catalog is to be freed either way. */
-static tsr_status inspect(const struct file_call *request, struct source *source,
-                          struct catalog *catalog) {
+/* Blocks until every rank has read the same header. Either way, the file is to be closed and the
+ * catalog freed. */
+static tsr_status open_on_all_ranks(const struct file_call *request, struct opened *file,
+                                    struct catalog *catalog) {
     struct error error = {.status = TSR_OK};
-    struct opened file;
     checkpoint_await(request->rt, request->desc.path);
-    if (source_open(&file, request->desc.path, &error) == TSR_OK)
-        catalog_parse(catalog, file.header, file.header_size, file.source.stamp.size, &error);
-    struct digest digest = digest_bytes(DIGEST_EMPTY, file.header, file.header_size);
-    *source = file.source;
+    if (source_open(file, request->desc.path, &error) == TSR_OK)
+        catalog_parse(catalog, file->header, file->header_size, file->source.stamp.size, &error);
+    return file_call_agree(request, &error,
+                           digest_bytes(DIGEST_EMPTY, file->header, file->header_size));
+}
+
+static tsr_status inspect(const struct file_call *request, struct catalog *catalog) {
+    struct opened file;
+    tsr_status status = open_on_all_ranks(request, &file, catalog);
     source_close(&file);
-    return file_call_agree(request, &error, digest);
+    return status;
 }
 
 tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
@@ -26,7 +32,7 @@ tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *sha
     struct file_layout layout = {0};
     struct error error;
     tsr_status status = file_call_begin(&request, "read", rt, desc);
-    if (status == TSR_OK) status = inspect(&request, &(struct source){0}, &catalog);
+    if (status == TSR_OK) status = inspect(&request, &catalog);
     if (status == TSR_OK && catalog_find(&catalog, request.desc.tensor, &layout, &error) != TSR_OK)
         status = file_call_refuse(&request, &error);
     if (dtype) *dtype = status == TSR_OK ? stored_types[layout.type].dtype : 0;
@@ -40,7 +46,7 @@ tsr_file_contents *(tsr_file_list)(tsr_runtime *rt, const tsr_file_desc *desc) {
     struct file_call request;
     struct catalog catalog = {0};
     tsr_status status = file_call_begin(&request, "read", rt, desc);
-    if (status == TSR_OK) status = inspect(&request, &(struct source){0}, &catalog);
+    if (status == TSR_OK) status = inspect(&request, &catalog);
     tsr_file_contents *contents = status == TSR_OK ? catalog_contents(&catalog) : NULL;
     catalog_free(&catalog);
     file_call_end(&request);
@@ -88,15 +94,17 @@ static tsr_status find_tensors(const struct catalog *catalog, struct file_target
 
 /* Ends the call, whose beginning returned `status`. */
 static tsr_status load(struct file_call *request, tsr_status status) {
-    struct source source;
+    struct opened file = {.fd = -1};
     struct catalog catalog = {0};
     struct error error;
-    if (status == TSR_OK) status = inspect(request, &source, &catalog);
+    if (status == TSR_OK) status = open_on_all_ranks(request, &file, &catalog);
     VEC_EACH(target, &request->targets) {
         if (status == TSR_OK && find_tensors(&catalog, target, &error) != TSR_OK)
             status = file_call_refuse(request, &error);
     }
-    if (status == TSR_OK) status = source_load(&source, request, "tsr_load");
+    if (status == TSR_OK) status = verify_if_checkpoint(request, &file);
+    if (status == TSR_OK) status = source_load(&file.source, request, "tsr_load");
+    source_close(&file);
     catalog_free(&catalog);
     file_call_end(request);
     return status;

@@ -235,6 +235,28 @@ static void test_damage_is_never_loaded(void **state) {
     free(file.at);
 }
 
+static void test_a_load_checks_the_tensors_that_it_reads(void **state) {
+    (void)state;
+    static struct pinned got;
+    struct bytes file = read_file(version_1);
+    *(char *)memmem(file.at, file.size, PINNED.grid, sizeof PINNED.grid) = 77;
+    ONCE(write_file(PATH, file.at, file.size));
+    assert_refused(tsr_load(grid, .path = PATH, .tensor = "grid"), TSR_ERROR_FILE,
+                   "tensor \"grid\" does not match its checksum");
+    assert_int_equal(tsr_load(tsr_fields(items, "x"), .path = PATH, .tensor = "items.x"), TSR_OK);
+    read_pinned(&got);
+    assert_int_equal(got.grid[0], 0);
+    assert_memory_equal(got.x, PINNED.x, sizeof got.x);
+
+    /* With another header it is a file that some other program wrote. */
+    strstr(file.at + 8, "format 1")[0] = 'F';
+    ONCE(write_file(PATH, file.at, file.size));
+    assert_int_equal(tsr_load(grid, .path = PATH, .tensor = "grid"), TSR_OK);
+    read_pinned(&got);
+    assert_int_equal(got.grid[0], 77);
+    free(file.at);
+}
+
 #define RESTORE(...) tsr_restore(rt, .path = version_1, .tensors = TSR_TENSORS(__VA_ARGS__))
 
 static void test_what_does_not_fit_is_refused(void **state) {
@@ -284,7 +306,7 @@ static void test_refused_checkpoints_make_no_file(void **state) {
     assert_int_not_equal(access("no", F_OK), 0);
 }
 
-static void test_states_are_compared_under_tsr_check(void **state) {
+static void test_states_are_compared(void **state) {
     (void)state;
     struct {
         char small;
@@ -295,7 +317,7 @@ static void test_states_are_compared_under_tsr_check(void **state) {
     value.large = 2;
     assert_int_equal(tsr_checkpoint(rt, .path = PATH, .state = TSR_VALUE(value)), TSR_OK);
     value.large = tsr_rank(rt);
-    if (getenv("TSR_CHECK") && tsr_rank_count(rt) > 1)
+    if (tsr_rank_count(rt) > 1)
         REFUSED(TSR_ERROR_FILE, ".state differs", .path = PATH, .state = TSR_VALUE(value));
 }
 
@@ -354,9 +376,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_none_yet_is_not_damage),
         cmocka_unit_test_setup(test_format_version_1, make_pinned_regions),
         cmocka_unit_test_setup(test_damage_is_never_loaded, make_pinned_regions),
+        cmocka_unit_test_setup(test_a_load_checks_the_tensors_that_it_reads, make_pinned_regions),
         cmocka_unit_test_setup(test_what_does_not_fit_is_refused, make_pinned_regions),
         cmocka_unit_test(test_refused_checkpoints_make_no_file),
-        cmocka_unit_test(test_states_are_compared_under_tsr_check),
+        cmocka_unit_test(test_states_are_compared),
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),
         cmocka_unit_test(test_closed_streams_and_a_chdir_while_in_flight),
     };

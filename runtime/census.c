@@ -3,6 +3,8 @@
 #include "runtime/runtime.h"
 #include "runtime/terms.h"
 
+#include <stdio.h>
+
 struct census {
     tsr_machine machine;
     tsr_rank_info *ranks;
@@ -17,18 +19,22 @@ struct entry {
     bool has_nccl, shares_gpus, may_map, reports, explains, profiles;
 };
 
-static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct error *error) {
+/* `why` gets the reason if this rank has no GPU, or has one but no NCCL. */
+static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct error *why,
+                     struct error *error) {
     const struct job_info *job = job_describe(rt->job);
-    if (rt->settings.gpu == GPU_OFF) return;
-    struct error why;
-    rt->gpu = gpu_open(adopts ? GPU_CURRENT : job_gpu_number(rt->job), &why);
+    if (rt->settings.gpu == GPU_OFF) {
+        error_format(why, TSR_OK, "TSR_GPU is off");
+        return;
+    }
+    rt->gpu = gpu_open(adopts ? GPU_CURRENT : job_gpu_number(rt->job), why);
     if (!rt->gpu) {
         if (adopts)
             error_format(error, TSR_ERROR_GPU, "rank %d has no GPU to adopt: %s", rt->rank,
-                         why.text);
+                         why->text);
         else if (rt->settings.gpu == GPU_ON)
             error_format(error, TSR_ERROR_GPU, "TSR_GPU is on, but rank %d has no GPU: %s",
-                         rt->rank, why.text);
+                         rt->rank, why->text);
         return;
     }
     const struct gpu_info *gpu = gpu_describe(rt->gpu);
@@ -44,13 +50,14 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
 
     mine->shares_gpus = rt->settings.nccl == NCCL_SHARED;
     mine->may_map = rt->settings.nccl != NCCL_OFF;
-    if (rt->rank_count == 1 || rt->settings.nccl == NCCL_OFF) return;
+    if (!mine->may_map) error_format(why, TSR_OK, "TSR_NCCL is off");
+    if (rt->rank_count == 1 || !mine->may_map) return;
     rt->nccl =
-        nccl_open(&(struct nccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, &why);
+        nccl_open(&(struct nccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, why);
     mine->has_nccl = rt->nccl != NULL;
     if (!rt->nccl && mine->shares_gpus)
         error_format(error, TSR_ERROR_GPU, "TSR_NCCL is shared, but rank %d has no NCCL: %s",
-                     rt->rank, why.text);
+                     rt->rank, why->text);
 }
 
 /* Numbers keys in the order in which they first come. */
@@ -63,6 +70,10 @@ static int number_of(struct table *numbers, struct digest key) {
     return *number;
 }
 
+static struct digest gpu_key(const struct entry *entry) {
+    return digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid);
+}
+
 /* Without a fabric, the GPUs of one host count as a clique. */
 static struct digest clique_key(const struct entry *entry) {
     static const unsigned char none[sizeof entry->fabric];
@@ -72,7 +83,7 @@ static struct digest clique_key(const struct entry *entry) {
 }
 
 /* Ranks that share a GPU share what was free on it when the last had started. A tenth is left for
- * scratch memory and libraries. */
+ * scratch memory and libraries. A budget that the user sets is limited only by the GPU's size. */
 static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, const int *gpu_of) {
     struct {
         int64_t free, ranks;
@@ -84,9 +95,9 @@ static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, cons
     }
     rt->least_gpu_budget = INT64_MAX;
     for (int rank = 0; rank < rt->rank_count; rank++) {
-        int64_t cap = ((const struct entry *)parts[rank].data)->gpu_cap;
+        const struct entry *entry = parts[rank].data;
         int64_t budget = gpus[gpu_of[rank]].free / gpus[gpu_of[rank]].ranks / 10 * 9;
-        if (cap) budget = min64(cap, gpus[gpu_of[rank]].free);
+        if (entry->gpu_cap) budget = min64(entry->gpu_cap, entry->gpu_memory);
         if (rank == rt->rank) rt->memory.gpu_budget = budget;
         rt->least_gpu_budget = min64(rt->least_gpu_budget, budget);
     }
@@ -111,8 +122,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         census->ranks[rank] = (tsr_rank_info){entry->host,    clique,           entry->gpu_arch,
                                               entry->workers, entry->numa_node, entry->gpu_memory};
         census->pointers[rank] = &census->ranks[rank];
-        gpu_of[rank] =
-            number_of(&gpus, digest_bytes(DIGEST_EMPTY, entry->uuid, sizeof entry->uuid));
+        gpu_of[rank] = number_of(&gpus, gpu_key(entry));
         all_have_nccl &= entry->has_nccl;
         all_may_share &= entry->shares_gpus;
         all_may_map &= entry->may_map;
@@ -136,6 +146,31 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     free(gpu_of);
     table_clear(&cliques, table_free_value, NULL);
     table_clear(&gpus, table_free_value, NULL);
+}
+
+/* If the job does without NCCL, the first rank that is a cause says so. Nothing is lost where no
+ * rank would have used it, or where CUDA IPC connects them all. */
+static void say_why_not_nccl(const tsr_runtime *rt, const struct job_part *parts, const char *why) {
+    struct table gpus = {0};
+    bool is_wanted = false;
+    int lacking = -1;
+    int sharing = -1;
+    for (int rank = rt->rank_count - 1; rank >= 0; rank--) {
+        const struct entry *entry = parts[rank].data;
+        size_t known = gpus.count;
+        if ((size_t)number_of(&gpus, gpu_key(entry)) < known) sharing = rank;
+        if (!entry->has_nccl) lacking = rank;
+        is_wanted |= entry->may_map;
+    }
+    bool all_use_ipc = gpus.count == 1 && rt->exchange.shares_gpus;
+    table_clear(&gpus, table_free_value, NULL);
+    if (!is_wanted || all_use_ipc || rt->rank != (lacking >= 0 ? lacking : sharing)) return;
+
+    const char *cause = !rt->gpu    ? "has no GPU: "
+                        : !rt->nccl ? "cannot use it: "
+                                    : "shares its GPU with another rank";
+    fprintf(stderr, "tessera: the whole job runs without NCCL, since rank %d on %s %s%s\n",
+            rt->rank, ((const struct entry *)parts[rt->rank].data)->terms.host, cause, why);
 }
 
 /* What a rank of a dry run would have found. Of the settings, it has the same as this one. */
@@ -184,11 +219,15 @@ tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error 
     }
     mine.numa_node = topology_own_node();
     error->status = TSR_OK;
-    open_gpu(rt, desc->adopt_gpu, &mine, error);
+    struct error why = {0};
+    open_gpu(rt, desc->adopt_gpu, &mine, &why, error);
     if (error->status) return error->status;
 
     struct job_part *parts = job_all_gather(rt->job, &mine, sizeof mine, error);
-    if (parts && !terms_compare(parts, rt->rank_count, error)) tabulate(rt, parts);
+    if (parts && !terms_compare(parts, rt->rank_count, error)) {
+        tabulate(rt, parts);
+        if (rt->rank_count > 1 && !rt->exchange.between_gpus) say_why_not_nccl(rt, parts, why.text);
+    }
     free(parts);
     return error->status;
 }

@@ -17,6 +17,7 @@ enum { LAUNCHER_FIRST_S = 2 };
 struct nccl {
     struct nccl_calls calls;
     int version;
+    const char *network; /* NULL leaves it to NCCL; NCCL_NET overrides it */
     bool said_unasked, said_fell_back;
     pthread_mutex_t lock; /* over the list */
     struct nccl_group *groups;
@@ -47,19 +48,18 @@ static tsr_status check(const struct nccl_calls *calls, int result, const char *
     return result ? word(calls, result, what, error) : TSR_OK;
 }
 
+/* NCCL reads most variables once for the whole process, and the environment overrides nccl.conf.
+ * The program may use NCCL too, so only a test with a shared GPU is kept from the site's network.
+ */
 static void set_defaults(const struct nccl_setup *setup) {
     setenv("NCCL_RAS_ENABLE", "0", false); /* or it listens on a port for diagnostics */
-    if (setup->one_host) {
-        setenv("NCCL_SOCKET_IFNAME", "lo", false);
-        setenv("NCCL_IB_DISABLE", "1", false);
-    }
-    if (setup->shared_gpu) {
-        /* NCCL refuses two ranks of one host, or of one NVLink clique, on the same GPU. */
-        char host[32];
-        snprintf(host, sizeof host, "tessera-rank-%d", setup->rank);
-        setenv("NCCL_HOSTID", host, false);
-        setenv("NCCL_MNNVL_ENABLE", "0", false);
-    }
+    if (!setup->shared_gpu) return;
+    /* NCCL refuses two ranks of one host, or of one NVLink clique, on the same GPU. */
+    char host[32];
+    snprintf(host, sizeof host, "tessera-rank-%d", setup->rank);
+    setenv("NCCL_HOSTID", host, false);
+    setenv("NCCL_MNNVL_ENABLE", "0", false);
+    if (setup->one_host) setenv("NCCL_SOCKET_IFNAME", "lo", false);
 }
 
 static tsr_status load(struct nccl *nccl, struct error *error) {
@@ -82,6 +82,7 @@ struct nccl *nccl_open(const struct nccl_setup *setup, struct error *error) {
     }
     pthread_mutex_init(&nccl->lock, NULL);
     set_defaults(setup);
+    if (setup->shared_gpu && setup->one_host) nccl->network = "Socket";
     return nccl;
 }
 
@@ -112,6 +113,7 @@ struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id
         .cluster_size = NCCL_ABI_UNSET,
         .min_blocks = NCCL_ABI_UNSET,
         .max_blocks = NCCL_ABI_UNSET,
+        .network = nccl->network,
     };
     struct nccl_group *group = NEW(struct nccl_group);
     *group =

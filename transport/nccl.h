@@ -13,7 +13,7 @@ struct nccl_id {
 
 struct nccl_setup {
     int rank;
-    bool one_host;   /* keep NCCL's sockets on loopback */
+    bool one_host;   /* so ranks that pose as hosts can talk over loopback */
     bool shared_gpu; /* ranks share a GPU, so each must pose as a host of its own */
 };
 
@@ -57,8 +57,9 @@ struct nccl_collective {
     tsr_op op;
 };
 
-/* Each returns once its work is on the stream. Collectives of one kind that are given together
- * share a kernel. The algorithm is ring, tree or NVLS; with anything else NCCL chooses. */
+/* Each returns once its work is on the stream. At the first use of a peer or of an algorithm, that
+ * is only after the other members have made their calls. Collectives of one kind that are given
+ * together share a kernel. The algorithm is ring, tree or NVLS; with anything else NCCL chooses. */
 tsr_status nccl_collectives(struct nccl_group *group, gpu_stream stream,
                             const struct nccl_collective *calls, size_t count,
                             tsr_algorithm algorithm, struct error *error);

@@ -37,7 +37,8 @@ struct gpu *gpu_open(int local_rank, struct error *error);
 void gpu_close(struct gpu *gpu);
 const struct gpu_info *gpu_describe(const struct gpu *gpu);
 
-/* Any thread may call these two at any time, and its current context stays as it was. */
+/* Any thread may call these two at any time, and its current context stays as it was. Page
+ * cache in the GPU's memory counts as free. */
 tsr_status gpu_free_memory(struct gpu *gpu, size_t *free_bytes, struct error *error);
 bool gpu_owns(struct gpu *gpu, const void *data, size_t size); /* as its device memory */
 

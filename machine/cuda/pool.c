@@ -5,6 +5,8 @@
  * used, so a loop that releases and allocates pays for its memory twice, not on each trip. */
 #include "machine/cuda/device.h"
 
+#include <stdio.h>
+
 enum { SPARE_BYTES = 128 << 20, TRIM_PERIOD_NS = 1000000000, TRIM_TRIES = 64 };
 
 static uint64_t pool_attribute(const struct gpu *gpu, int attribute) {
@@ -42,12 +44,49 @@ void pool_trim(struct gpu *gpu, gpu_event done) {
     gpu->next_trim = now + TRIM_PERIOD_NS;
 }
 
+/* The bytes of clean page cache in a file such as /proc/meminfo. */
+static int64_t clean_page_cache(const char *path) {
+    static const struct {
+        const char *name;
+        int sign;
+    } terms[] = {{"Active(file):", 1}, {"Inactive(file):", 1}, {"Dirty:", -1}, {"Writeback:", -1}};
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    int64_t kibibytes = 0;
+    for (char line[128]; fgets(line, sizeof line, file);)
+        for (size_t t = 0; t < COUNT_OF(terms); t++) {
+            const char *at = strstr(line, terms[t].name);
+            if (at) kibibytes += terms[t].sign * strtoll(at + strlen(terms[t].name), NULL, 10);
+        }
+    fclose(file);
+    return max64(kibibytes, 0) * 1024;
+}
+
+static int device_attribute(const struct gpu *gpu, int attribute) { /* 0 if the driver is too old */
+    int value = 0;
+    return gpu->driver.cuDeviceGetAttribute(&value, attribute, gpu->device) ? 0 : value;
+}
+
+/* Linux caches files in a GPU's memory if that is a NUMA node, as on GH200 and GB200, or is the
+ * host's own. The driver counts those pages as used, but an allocation reclaims them. */
+static int64_t reclaimable_memory(const struct gpu *gpu) {
+    if (device_attribute(gpu, DRIVER_DEVICE_INTEGRATED)) return clean_page_cache("/proc/meminfo");
+    if (device_attribute(gpu, DRIVER_DEVICE_NUMA_CONFIG) != DRIVER_IS_NUMA_NODE) return 0;
+    char path[64];
+    snprintf(path, sizeof path, "/sys/devices/system/node/node%d/meminfo",
+             device_attribute(gpu, DRIVER_DEVICE_NUMA_ID));
+    return clean_page_cache(path);
+}
+
 tsr_status gpu_free_memory(struct gpu *gpu, size_t *free_bytes, struct error *error) {
+    size_t unused = 0;
     int result = gpu->driver.cuCtxPushCurrent_v2(gpu->context);
     if (!result) {
-        result = gpu->driver.cuMemGetInfo_v2(free_bytes, &(size_t){0});
+        result = gpu->driver.cuMemGetInfo_v2(&unused, &(size_t){0});
         gpu->driver.cuCtxPopCurrent_v2(&(struct CUctx_st *){NULL});
     }
+    *free_bytes =
+        (size_t)min64((int64_t)unused + reclaimable_memory(gpu), (int64_t)gpu->info.memory);
     return gpu_check(gpu, result, "say how much memory is free", error);
 }
 

@@ -66,11 +66,20 @@ endforeach
 
 # The stand-ins have a folder of their own, where no other test can come upon them.
 subdir('stand_in')
-on_stand_ins = {'depends': stand_ins, 'suite': 'kernels', 'timeout': 120}
+on_stand_ins = {'depends': [tsr_launch, stand_ins], 'suite': 'kernels', 'timeout': 120}
+test('nccl-settings-stand-in', gpu_tests['nccl_settings'], env: stand_in_env, kwargs: on_stand_ins)
 foreach ranks : ['2', '3']
   test('nccl-@0@-stand-in'.format(ranks), tsr_launch, args: ['-n', ranks, gpu_tests['nccl']],
     env: stand_in_env, kwargs: on_stand_ins)
 endforeach
+
+startup = executable('test-startup', 'startup.c',
+  c_args: gpu_test_args,
+  link_args: '-Wl,--wrap=fopen64',
+  link_with: fake_nccl,
+  implicit_include_directories: false,
+  dependencies: [gpu_test_deps, job_dep])
+test('gpu-startup-stand-in', startup, env: stand_in_env, kwargs: on_stand_ins)
 
 random_on_stand_ins = executable('random-programs-stand-in', random_sources, 'random_body.c',
   c_args: '-DWITH_CUDA',
@@ -79,7 +88,7 @@ random_on_stand_ins = executable('random-programs-stand-in', random_sources, 'ra
   implicit_include_directories: false,
   dependencies: tessera_dep)
 test('random-programs-stand-in', test_random, args: [random_on_stand_ins, 'stand-in'],
-  env: stand_in_env, depends: [tsr_launch, stand_ins], suite: 'kernels', timeout: 400)
+  env: stand_in_env + {'STAND_IN_NCCL_BLOCKS': '1'}, kwargs: on_stand_ins + {'timeout': 400})
 
 loops = executable('test-loops', 'loops.c', 'mixers.c',
   c_args: gpu_test_args,

@@ -3,7 +3,8 @@
 #include "transport/nccl.h"
 
 static int unset_all(void **state) {
-    for (const char *const *name = ARGS("NCCL_RAS_ENABLE", "NCCL_SOCKET_IFNAME", "NCCL_HOSTID");
+    for (const char *const *name =
+             ARGS("NCCL_RAS_ENABLE", "NCCL_SOCKET_IFNAME", "NCCL_HOSTID", "NCCL_IB_DISABLE");
          *name; name++)
         unsetenv(*name);
     return 0;
@@ -15,8 +16,10 @@ static void open_with(struct nccl_setup setup) {
     nccl_close(nccl);
 }
 
-static void a_job_of_many_hosts_only_closes_the_diagnostics_port(void **state) {
+static void a_job_only_closes_the_diagnostics_port(void **state) {
     open_with((struct nccl_setup){0});
+    open_with((struct nccl_setup){.one_host = true});
+    assert_null(getenv("NCCL_IB_DISABLE"));
     assert_string_equal(getenv("NCCL_RAS_ENABLE"), "0");
     assert_null(getenv("NCCL_SOCKET_IFNAME"));
     assert_null(getenv("NCCL_HOSTID"));
@@ -39,7 +42,7 @@ static void the_users_settings_stay(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup(a_job_of_many_hosts_only_closes_the_diagnostics_port, unset_all),
+        cmocka_unit_test_setup(a_job_only_closes_the_diagnostics_port, unset_all),
         cmocka_unit_test_setup(ranks_on_one_gpu_pose_as_hosts_on_loopback, unset_all),
         cmocka_unit_test(the_users_settings_stay),
     };

@@ -166,6 +166,9 @@ static int64_t setting(const char *name, int64_t usual) {
 
 static int attribute(int which) {
     if (which == DRIVER_DEVICE_MAX_PITCH) return INT32_MAX;
+    if (which == DRIVER_DEVICE_INTEGRATED) return (int)setting("STAND_IN_INTEGRATED", 0);
+    if (which == DRIVER_DEVICE_NUMA_CONFIG) return getenv("STAND_IN_NUMA_NODE") != NULL;
+    if (which == DRIVER_DEVICE_NUMA_ID) return (int)setting("STAND_IN_NUMA_NODE", -1);
     return 8;
 }
 

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 #include "machine/cuda/driver.h"
 #include "tests/gpu/stand_in/connections.h"
@@ -235,13 +236,37 @@ static int add(struct call call, int type, int op, struct ncclComm *comm, gpu_st
     return ncclGroupEnd();
 }
 
+struct stand_in_network stand_in_network;
+static pthread_once_t settled = PTHREAD_ONCE_INIT;
+
+static void settle_network(void) {
+    const char *path = getenv("NCCL_CONF_FILE");
+    FILE *file = path ? fopen(path, "re") : NULL;
+    for (char name[64], value[64]; file && fscanf(file, " %63[^=]=%63s", name, value) == 2;)
+        setenv(name, value, false);
+    if (file) fclose(file);
+    stand_in_network.interface = getenv("NCCL_SOCKET_IFNAME") ?: "any";
+    stand_in_network.has_infiniband = !strcmp(getenv("NCCL_IB_DISABLE") ?: "0", "0");
+}
+
+int ncclGetVersion(int *version) {
+    const char *text = getenv("STAND_IN_NCCL_VERSION");
+    *version = text ? (int)strtol(text, NULL, 10) : VERSION;
+    return 0;
+}
+
 int ncclGetUniqueId(struct nccl_id *id) {
+    pthread_once(&settled, settle_network);
     connections_make_id(id);
     return 0;
 }
 
 int ncclCommInitRankConfig(struct ncclComm **comm, int size, struct nccl_id id, int member,
                            struct nccl_config *config) {
+    pthread_once(&settled, settle_network);
+    const char *network = getenv("NCCL_NET") ?: config->network;
+    if (network && !strcmp(network, "IB") && !stand_in_network.has_infiniband)
+        return refuse(INVALID_USAGE, "no network could be started");
     *comm = NEW(struct ncclComm);
     **comm = (struct ncclComm){connections_open(&id, member, size), member, size};
     return 0;
@@ -263,7 +288,6 @@ const char *ncclGetErrorString(int result) {
 #define ANSWER(name, parameters, ...) int name parameters { return __VA_ARGS__; }
 
 const char *ncclGetLastError(struct ncclComm *comm) { return last_error; }
-ANSWER(ncclGetVersion, (int *version), *version = VERSION, 0)
 ANSWER(ncclCommGetAsyncError, (struct ncclComm *comm, int *result), *result = getenv("STAND_IN_NCCL_BROKEN") ? NCCL_ABI_REMOTE_ERROR : 0, 0)
 ANSWER(ncclCommFinalize, (struct ncclComm *comm), 0)
 ANSWER(ncclCommAbort, (struct ncclComm *comm), ncclCommDestroy(comm))

@@ -39,7 +39,7 @@ void graph_free(struct graph *graph) {
     workers_free(graph->workers);
     streams_free(graph->streams);
     arena_destroy(&graph->arena);
-    VEC_FREE(&graph->staging);
+    VEC_FREE(&graph->awaited_by_host);
     VEC_FREE(&graph->deferred);
     free(graph->ring);
     free(graph);
@@ -63,26 +63,29 @@ static bool is_staging(int kind) {
     return kind == NODE_UPLOAD || kind == NODE_DOWNLOAD;
 }
 
-/* While a NCCL call waits for its peers, any call of the driver may block behind it. It is
- * therefore issued only when the peers need nothing earlier from this GPU: after earlier NCCL calls
- * are issued, and after earlier copies to and from the host, on which messages may wait, have
- * ended. */
-static void order_for_nccl(struct graph *graph, enum node_kind kind) {
-    if (kind == NODE_NCCL) {
-        node_depend(graph, graph->last_nccl);
-        VEC_EACH(id, &graph->staging)
-            node_depend(graph, *id);
-        graph->staging.count = 0;
-        graph->last_nccl = graph->ids.next;
-    } else if (is_staging((int)kind)) {
-        if (graph->staging.count == graph->staging.capacity) {
-            size_t kept = 0;
-            VEC_EACH(id, &graph->staging)
-                if (*id >= graph->ids.oldest) graph->staging.at[kept++] = *id;
-            graph->staging.count = kept;
-        }
-        VEC_PUSH(&graph->staging, graph->ids.next);
+/* The peers of such a node may need any earlier message of this rank's before they arrive, and the
+ * GPU's thread cannot issue or end other nodes meanwhile. Even once NCCL's kernel is on its stream,
+ * any call of the driver may block behind it. Only nodes on the host send such messages, so this
+ * node waits for the end of all that those await from the GPU. */
+void node_may_await_peers(struct graph *graph) {
+    if (graph->setup.dry) return;
+    node_depend(graph, graph->last_to_await_peers);
+    graph->last_to_await_peers = graph->ids.next;
+    VEC_EACH(id, &graph->awaited_by_host)
+        node_await(graph, *id);
+    graph->awaited_by_host.count = 0;
+}
+
+static void note_awaited_by_host(struct graph *graph, node_id id) {
+    node_list *list = &graph->awaited_by_host;
+    slot_of(graph, id)->is_awaited_by_host = true;
+    if (list->count == list->capacity) {
+        size_t kept = 0;
+        VEC_EACH(each, list)
+            if (*each >= graph->ids.oldest) list->at[kept++] = *each;
+        list->count = kept;
     }
+    VEC_PUSH(list, id);
 }
 
 static bool has_effects_thread(struct graph *graph) {
@@ -110,7 +113,7 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
         node->on_gpu =
             arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->ids.next);
         *node->on_gpu = (struct gpu_node){.id = graph->ids.next};
-        order_for_nccl(graph, kind);
+        if (kind == NODE_NCCL) node_may_await_peers(graph);
     }
     return node;
 }
@@ -158,11 +161,17 @@ static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     return true;
 }
 
-/* Whether the later node need only wait for the earlier to be issued, and leave the rest to
- * streams. A copy with pageable memory blocks its thread, so it is never issued behind unfinished
- * work. */
+static void await_end(struct graph *graph, node_id id, const struct slot *slot) {
+    if (add_edge(graph, &slot->node->successors) && slot->kind >= NODE_KERNEL &&
+        !slot->is_awaited_by_host && !graph->building->on_gpu)
+        note_awaited_by_host(graph, id);
+}
+
+/* Whether the later node need only wait for an earlier one on the GPU to be issued, and leave the
+ * rest to streams. A copy with pageable memory blocks its thread, so it is never issued behind
+ * unfinished work. */
 static bool follows_on_device(int earlier, int later) {
-    if (earlier < NODE_KERNEL || later < NODE_KERNEL || is_staging(later)) return false;
+    if (later < NODE_KERNEL || is_staging(later)) return false;
     return !(later == NODE_NCCL && is_staging(earlier));
 }
 
@@ -184,11 +193,12 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
     if (graph->setup.recorder)
         recorder_edge(graph->setup.recorder, (uint32_t)graph->ids.next, (uint32_t)earlier);
 
-    struct node *node = slot->node;
-    if (follows_on_device(slot->kind, slot_of(graph, graph->ids.next)->kind))
-        add_precedent(graph, earlier, node);
+    if (slot->kind < NODE_KERNEL)
+        add_edge(graph, &slot->node->successors);
+    else if (follows_on_device(slot->kind, slot_of(graph, graph->ids.next)->kind))
+        add_precedent(graph, earlier, slot->node);
     else
-        add_edge(graph, &node->successors);
+        await_end(graph, earlier, slot);
 }
 
 void node_allow_replay(struct graph *graph, sign_fn *sign) {
@@ -202,7 +212,7 @@ void node_trace(struct graph *graph, bool alone) {
 }
 
 void node_await(struct graph *graph, node_id earlier) {
-    if (earlier >= graph->ids.oldest) add_edge(graph, &slot_of(graph, earlier)->node->successors);
+    if (earlier >= graph->ids.oldest) await_end(graph, earlier, slot_of(graph, earlier));
 }
 
 bool node_blocked(const struct graph *graph) {

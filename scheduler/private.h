@@ -123,7 +123,7 @@ struct graph {
         node_id last_successor; /* so that no edge is made twice */
         int weight;
         uint8_t kind;
-        bool tiny;
+        bool tiny, is_awaited_by_host;
     } * ring;
     size_t ring_mask;
     int64_t weight;
@@ -134,8 +134,8 @@ struct graph {
     node_id last_brief;   /* and the last that was brief */
     node_id stuck;        /* an oldest node that was in no hurry to end */
     struct arena arena;
-    node_id last_nccl;
-    VEC(node_id) staging; /* uploads and downloads since then */
+    node_id last_to_await_peers;
+    node_list awaited_by_host; /* nodes on the GPU for which one on the host has waited since */
     VEC(struct deferred {
         node_id after;
         void (*release)(void *);

@@ -30,7 +30,7 @@ enum node_kind {
     NODE_KERNEL,
     NODE_UPLOAD,
     NODE_DOWNLOAD,
-    NODE_NCCL /* issued in program order */
+    NODE_NCCL /* see node_may_await_peers */
 };
 
 /* Does the node's work. An inline node that returns false has only begun, and sees to it that
@@ -129,6 +129,9 @@ void node_await(struct graph *graph, node_id earlier); /* until it has ended, ev
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
+/* Says that a node on the GPU may wait for other ranks, as all of NCCL's do. Such nodes are issued
+ * in program order, and only when those ranks need nothing earlier from the GPU's thread. */
+void node_may_await_peers(struct graph *graph);
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
 void node_allow_replay(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have

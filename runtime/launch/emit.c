@@ -68,6 +68,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     if (request->task->effects) {
         node_depend(rt->graph, rt->last_effect);
         rt->last_effect = node_current(rt->graph);
+        if (place == PLACE_GPU && rt->rank_count > 1) node_may_await_peers(rt->graph);
     }
     memory_submit(&rt->memory, NULL);
     for (; zeros; zeros &= zeros - 1)

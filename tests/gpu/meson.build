@@ -73,6 +73,14 @@ foreach ranks : ['2', '3']
     env: stand_in_env, kwargs: on_stand_ins)
 endforeach
 
+blocking = executable('test-blocking', 'blocking.c',
+  c_args: gpu_test_args,
+  link_with: gpu_test_support,
+  implicit_include_directories: false,
+  dependencies: [gpu_test_deps, job_dep])
+test('nccl-blocking', blocking, depends: tsr_launch, suite: 'gpu', timeout: 300)
+test('nccl-blocking-stand-in', blocking, env: stand_in_env, kwargs: on_stand_ins)
+
 startup = executable('test-startup', 'startup.c',
   c_args: gpu_test_args,
   link_args: '-Wl,--wrap=fopen64',

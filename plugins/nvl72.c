@@ -301,26 +301,32 @@ static bool has_sharp_gpus(const tsr_collective_query *query) {
     return all;
 }
 
-/* The switch can do an all_reduce and its two halves. Of those, NCCL has a tree only for the first.
- * Falling back is worth a word if SHARP was asked for, or if only the placement rules it out. */
-static void choose_between_gpus(const tsr_collective_query *query, bool insists,
-                                tsr_collective_choice *choice) {
-    bool one_clique = span_of(query->machine, query->group, query->group_size).one_clique;
-    bool small = !insists && query->bytes < LATENCY_BOUND;
-    bool rooted = query->kind == TSR_BROADCAST || query->kind == TSR_REDUCE_TO_ONE;
-    bool has_tree = rooted || query->kind == TSR_ALL_REDUCE;
-    bool can_reduce = has_sharp_gpus(query);
-    choice->algorithm = small && has_tree ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_RING;
+static bool is_rooted(const tsr_collective_query *query) {
+    return query->kind == TSR_BROADCAST || query->kind == TSR_REDUCE_TO_ONE;
+}
 
+/* The switch can do an all_reduce and its two halves. Where it cannot, NCCL knows best which of its
+ * algorithms the network has: NVLS_TREE, trees, PAT or InfiniBand SHARP. For broadcast and reduce
+ * it has only the ring, so small ones go by a tree of messages. */
+static tsr_algorithm choose_by_size(const tsr_collective_query *query) {
+    bool one_clique = span_of(query->machine, query->group, query->group_size).one_clique;
+    bool small = query->bytes < LATENCY_BOUND;
     /* In a clique every pair of GPUs is one hop apart. */
     if (small && one_clique && query->group_size <= FEW_PEERS && query->kind != TSR_ALL_REDUCE)
-        choice->algorithm = TSR_ALGORITHM_DIRECT;
-    else if (!rooted && can_reduce && one_clique)
-        choice->algorithm = TSR_ALGORITHM_NVLS;
-    else if (!rooted && can_reduce)
-        choice->note = "falling back from NVLS, since the group spans several NVLink cliques";
-    else if (!rooted && insists)
+        return TSR_ALGORITHM_DIRECT;
+    if (is_rooted(query)) return small ? TSR_ALGORITHM_TREE : TSR_ALGORITHM_NCCL;
+    return one_clique && has_sharp_gpus(query) ? TSR_ALGORITHM_NVLS : TSR_ALGORITHM_NCCL;
+}
+
+static void choose_sharp_or_ring(const tsr_collective_query *query, tsr_collective_choice *choice) {
+    choice->algorithm = TSR_ALGORITHM_RING;
+    if (is_rooted(query)) return;
+    if (!has_sharp_gpus(query))
         choice->note = "falling back from NVLS, which needs compute capability 9.0";
+    else if (!span_of(query->machine, query->group, query->group_size).one_clique)
+        choice->note = "falling back from NVLS, since the group spans several NVLink cliques";
+    else
+        choice->algorithm = TSR_ALGORITHM_NVLS;
 }
 
 static void choose_collective(void *state, const tsr_collective_query *query,
@@ -330,8 +336,10 @@ static void choose_collective(void *state, const tsr_collective_query *query,
     if (wanted == TSR_ALGORITHM_RING || wanted == TSR_ALGORITHM_TREE ||
         (wanted == TSR_ALGORITHM_NCCL && query->on_gpu))
         choice->algorithm = wanted;
+    else if (query->on_gpu && wanted == TSR_ALGORITHM_NVLS)
+        choose_sharp_or_ring(query, choice);
     else if (query->on_gpu)
-        choose_between_gpus(query, wanted == TSR_ALGORITHM_NVLS, choice);
+        choice->algorithm = choose_by_size(query);
     else if (by_shares && query->group_size <= FEW_PEERS &&
              span_of(query->machine, query->group, query->group_size).one_host)
         choice->algorithm = TSR_ALGORITHM_DIRECT; /* there is no link for a ring to spare */

@@ -82,14 +82,14 @@ TEST(nvl72_chooses_sharp_where_the_group_has_it) {
     expect_choice(NVL72("nvl72", 72, rack, "algorithm=sharp_ring"), "nvls", NULL);
     expect_choice(NVL72("nvl72", 72, rack, "algorithm=ring"), "ring", NULL);
     expect_choice(NVL72("nvl72", 72, rack, "algorithm=nccl"), "nccl", NULL);
-    expect_choice(NVL72("nvl72x2", 144, wide, ""), "ring", "spans several NVLink cliques");
+    expect_choice(NVL72("nvl72x2", 144, wide, ""), "nccl", NULL);
     expect_choice(NVL72("nvl72x2", 144, wide, "sharp_ring"), "ring",
                   "spans several NVLink cliques");
 
     const char *host = "MESH=dp=1,tp=8";
     write_machine("{\"tessera_machine\": 1, \"hosts\": [{\"gpus\": 8, \"gpu_arch\": 80, "
                   "\"gpu_gigabytes\": 80}]}");
-    expect_choice(NVL72("machine.json", 8, host, ""), "ring", NULL);
+    expect_choice(NVL72("machine.json", 8, host, ""), "nccl", NULL);
     expect_choice(NVL72("machine.json", 8, host, "sharp_ring"), "ring", "compute capability 9.0");
 
     struct job_result wrong = NVL72("nvl72", 72, rack, "algorithm=sharp");

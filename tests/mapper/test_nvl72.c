@@ -251,16 +251,29 @@ static void test_algorithm_by_size_group_and_device(void **state) {
     enum { HOST = 1, CLIQUE = 4, RACKS = RACK, SMALL = 1024, LARGE = 1 << 26 };
     use_machine(MOST, 4, RACK, false);
     assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, CLIQUE, true), TSR_ALGORITHM_NVLS);
-    assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, RACKS, true), TSR_ALGORITHM_TREE);
-    assert_int_equal(choose(TSR_ALL_REDUCE, LARGE, RACKS, true), TSR_ALGORITHM_RING);
-    assert_int_equal(choose(TSR_BROADCAST, LARGE, CLIQUE, true), TSR_ALGORITHM_RING);
+    assert_int_equal(choose(TSR_ALL_REDUCE, SMALL, RACKS, true), TSR_ALGORITHM_NCCL);
+    assert_int_equal(choose(TSR_ALL_REDUCE, LARGE, RACKS, true), TSR_ALGORITHM_NCCL);
+    assert_int_equal(choose(TSR_BROADCAST, LARGE, CLIQUE, true), TSR_ALGORITHM_NCCL);
     assert_int_equal(choose(TSR_ALL_GATHER, LARGE, CLIQUE, true), TSR_ALGORITHM_NVLS);
     assert_int_equal(choose(TSR_ALL_GATHER, SMALL, CLIQUE, true), TSR_ALGORITHM_DIRECT);
-    assert_int_equal(choose(TSR_ALL_GATHER, SMALL, RACKS, true), TSR_ALGORITHM_RING);
+    assert_int_equal(choose(TSR_ALL_GATHER, SMALL, RACKS, true), TSR_ALGORITHM_NCCL);
     assert_int_equal(choose(TSR_BROADCAST, SMALL, RACKS, true), TSR_ALGORITHM_TREE);
     assert_int_equal(choose(TSR_ALL_GATHER, LARGE, HOST, false), TSR_ALGORITHM_DIRECT);
     assert_int_equal(choose(TSR_ALL_GATHER, LARGE, CLIQUE, false), TSR_ALGORITHM_RING);
     assert_int_equal(choose(TSR_ALL_REDUCE, LARGE, HOST, false), TSR_ALGORITHM_RING);
+}
+
+/* Each host of an HGX cluster is a clique of its own. */
+static void test_groups_across_hgx_hosts_are_left_to_nccl(void **state) {
+    (void)state;
+    enum { GPUS = 8 };
+    const tsr_collective kinds[] = {TSR_ALL_REDUCE, TSR_ALL_GATHER, TSR_REDUCE_SCATTER};
+    use_machine(4 * GPUS, GPUS, GPUS, false);
+    for (size_t k = 0; k < sizeof kinds / sizeof *kinds; k++) {
+        for (int64_t bytes = 4; bytes <= 1 << 30; bytes *= 16)
+            assert_int_equal(choose(kinds[k], bytes, GPUS / 2, true), TSR_ALGORITHM_NCCL);
+        assert_int_equal(choose(kinds[k], 1 << 30, 1, true), TSR_ALGORITHM_NVLS);
+    }
 }
 
 int main(void) {
@@ -283,6 +296,7 @@ int main(void) {
         cmocka_unit_test(test_default_stands_on_one_host_or_with_no_mesh),
         cmocka_unit_test(test_newest_usable_variant),
         cmocka_unit_test(test_algorithm_by_size_group_and_device),
+        cmocka_unit_test(test_groups_across_hgx_hosts_are_left_to_nccl),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     nvl72->stop(mapper_state);

@@ -17,8 +17,9 @@ struct jit_source {
     const char *text;
     const tsr_include *includes; /* beside the device headers */
     size_t include_count;
-    const char *options; /* with spaces between, or NULL */
-    int arch;            /* 90 for compute capability 9.0, with all that only it has */
+    const char *options;   /* with spaces between, or NULL */
+    int arch;              /* 90 for compute capability 9.0, with all that only it has */
+    const char *directory; /* from which a relative -I starts; NULL for the current one */
 };
 
 /* The headers that every source may include. The list ends with a NULL name. */

@@ -113,19 +113,37 @@ static bool may_read_files(const struct jit_source *source) {
     return strstr(options, "-I") || strstr(options, "-include") || includes_by_path(source->text);
 }
 
+/* Copies an option. If it ends with a relative path to search for headers, the copy's is absolute.
+ */
+static char *copy_option(const char *word, const char *previous, const char *directory) {
+    static const char *const flags[] = {"-I", "--include-path"};
+    const char *path = NULL;
+    for (size_t f = 0; f < COUNT_OF(flags); f++) {
+        size_t length = strlen(flags[f]);
+        if (!strcmp(previous, flags[f])) path = word;
+        if (!strncmp(word, flags[f], length) && word[length])
+            path = word + length + (word[length] == '=');
+    }
+    if (!directory || !path || *path == '/') return memory_string(word);
+    return memory_format("%.*s%s/%s", (int)(path - word), word, directory, path);
+}
+
 static int compile_program(const struct jit_source *source, void *program) {
-    char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d%s", source->arch,
-             source->arch >= FIRST_ARCH_WITH_OWN_FEATURES ? "a" : "");
-    VEC(const char *) options = {0};
-    VEC_PUSH(&options, target);
+    VEC(char *) options = {0};
+    VEC_PUSH(&options, memory_format("-arch=sm_%d%s", source->arch,
+                                     source->arch >= FIRST_ARCH_WITH_OWN_FEATURES ? "a" : ""));
     /* Otherwise NVRTC looks for headers in the current folder too. */
-    if (!may_read_files(source)) VEC_PUSH(&options, "--no-source-include");
+    if (!may_read_files(source)) VEC_PUSH(&options, memory_string("--no-source-include"));
     char *words = memory_string(source->options ? source->options : "");
-    for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));)
-        if (*word) VEC_PUSH(&options, word);
+    for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));) {
+        const char *previous = options.at[options.count - 1];
+        if (*word) VEC_PUSH(&options, copy_option(word, previous, source->directory));
+    }
     hold_standard_descriptors();
-    int result = nvrtc.calls.nvrtcCompileProgram(program, (int)options.count, options.at);
+    int result = nvrtc.calls.nvrtcCompileProgram(program, (int)options.count,
+                                                 (const char *const *)options.at);
+    VEC_EACH(option, &options)
+        free(*option);
     VEC_FREE(&options);
     free(words);
     return result;

@@ -279,6 +279,23 @@ static void test_a_header_in_a_file_is_never_stale(void **state) {
     free(before);
 }
 
+static void test_a_relative_search_path_starts_from_the_given_directory(void **state) {
+    if (jit_load(0, &error)) skip();
+    assert_prints("mkdir -p 'a b/in'; echo '#define FACTOR 3' > 'a b/in/mine.h'", "");
+    char directory[128];
+    snprintf(directory, sizeof directory, "%s/a b", folder);
+    struct jit_source source = good;
+    source.include_count = 0;
+    source.directory = directory;
+    for (const char *const *flag = ARGS("-I", "-I ", "--include-path=", "--include-path "); *flag;
+         flag++) {
+        char options[64];
+        snprintf(options, sizeof options, "%sin -DVIEW_SIZE=152", *flag);
+        source.options = options;
+        assert_true(is_compiled(&source));
+    }
+}
+
 static void test_mistakes_come_with_the_log(void **state) {
     if (jit_load(0, &error)) skip();
     struct blob cubin;
@@ -306,6 +323,7 @@ int main(void) {
         WITH_CACHE(test_a_claim_takes_no_standard_descriptor),
         WITH_CACHE(test_a_source_is_compiled_once),
         WITH_CACHE(test_a_header_in_a_file_is_never_stale),
+        WITH_CACHE(test_a_relative_search_path_starts_from_the_given_directory),
         WITH_CACHE(test_mistakes_come_with_the_log),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -10,9 +10,14 @@
     __attribute__((visibility("default"))) result name parameters;
 BLAS_CALLS(DECLARE)
 
+static bool is_serial(void) {
+    int kind = KIND;
+    return kind == BLAS_SERIAL;
+}
+
 const char *openblas_get_config(void) {
-    return KIND == BLAS_SERIAL ? "OpenBLAS 0.3.28 DYNAMIC_ARCH Haswell SINGLE_THREADED"
-                               : "OpenBLAS 0.3.28 DYNAMIC_ARCH Haswell MAX_THREADS=128";
+    return is_serial() ? "OpenBLAS 0.3.28 DYNAMIC_ARCH Haswell SINGLE_THREADED"
+                       : "OpenBLAS 0.3.28 DYNAMIC_ARCH Haswell MAX_THREADS=128";
 }
 
 int openblas_get_parallel(void) {
@@ -35,7 +40,7 @@ void cblas_dgemm BLAS_GEMM(double) {
     static atomic_int inside;
     static atomic_bool met;
     if (++inside > 1) met = true;
-    for (int ms = KIND == BLAS_SERIAL ? 300 : 10000; ms > 0 && !met; ms--)
+    for (int ms = is_serial() ? 300 : 10000; ms > 0 && !met; ms--)
         usleep(1000);
     ((double *)c)[0] = KIND;
     ((double *)c)[1] = met ? 2 : 1;

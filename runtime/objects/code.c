@@ -1,6 +1,8 @@
 /* A variant's device code and its parameters: checking them, and keeping copies. */
 #include "runtime/runtime.h"
 
+#include "base/files.h"
+
 #include <ctype.h>
 #include <elf.h>
 #include <stdio.h>
@@ -149,6 +151,7 @@ void code_keep(struct variant *variant, const tsr_variant *given) {
     code->source = copy_of(code->source);
     code->ptx = copy_of(code->ptx);
     code->options = copy_of(code->options);
+    variant->directory = path_absolute(".");
     code->entry = copy_of(code->entry ? code->entry : variant->task->name);
     if (code->cubin.data) code->cubin.data = memory_clone(code->cubin.data, code->cubin.size);
 }
@@ -161,6 +164,7 @@ void code_free(struct variant *variant) {
     free(variant->parameters);
     tsr_code *code = variant->code;
     if (!code) return;
+    free(variant->directory);
     const tsr_include *includes = code->includes.items;
     for (size_t i = 0; i < code->includes.count; i++) {
         free((void *)includes[i].name);

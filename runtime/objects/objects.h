@@ -112,7 +112,8 @@ struct variant {
     void *user;
     bool has_rivals; /* its calls may be declined or tuned */
     bool never_replay;
-    tsr_code *code; /* or NULL */
+    tsr_code *code;  /* or NULL */
+    char *directory; /* the current one when its code was given */
     tsr_parameter *parameters;
     int parameter_count, combinations;
     struct digest image_key, code_key; /* of what is compiled; and with its shape and parameters */

@@ -79,6 +79,7 @@ static tsr_status compile(const struct variant *variant, const char *options, st
                                 .includes = code->includes.items,
                                 .include_count = code->includes.count,
                                 .options = options,
+                                .directory = variant->directory,
                                 .arch = gpu_describe(rt->gpu)->arch};
     bool compiled;
     tsr_status status = jit_build(&source, cubin, &compiled, error);

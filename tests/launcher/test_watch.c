@@ -167,6 +167,8 @@ TEST(what_would_fail_again_is_not_restarted) {
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", "./absent")), 127, ARGS("no such file"));
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", "sh", "-c", "./absent 2>&-")), 127,
                    ARGS("status 127"));
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "join", "leave", "exit=2")), 2,
+                   ARGS("status 2"));
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "join", "exit=0")), 1,
                    ARGS("without calling tsr_finalize"));
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "1:exit=0", "join", "gather")), 1,

@@ -229,10 +229,13 @@ static void on_demand(struct member *member, const char *payload, size_t size) {
     member->demand = memcpy(NEW_ARRAY(char, size + 1), payload, size);
 }
 
-/* A program that exits with 0 too early has a mistake, and one that is missing stays so. */
+/* A program that exits with 0 too early has a mistake, and one that is missing stays so. So does a
+ * wrong command line, for which programs end in good order with status 2. */
 static enum prospect prospect_of_exit(const struct member *member, int status) {
     bool cannot_run = status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND;
-    return !status || (cannot_run && !member->joins) ? LASTING : MAY_PASS;
+    bool has_finalized = member->joins && member->joins == member->leaves;
+    if (!status || (cannot_run && !member->joins)) return LASTING;
+    return status == STATUS_USAGE && has_finalized ? LASTING : MAY_PASS;
 }
 
 static void on_exited(struct head *head, int rank, const char *payload) {

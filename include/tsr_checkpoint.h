@@ -41,7 +41,7 @@ typedef struct tsr_restore_desc {
     void *state TSR_ZERO_;      /* gets the saved state, on every rank; NULL to leave it out */
     size_t state_size TSR_ZERO_;
     /* Is set to whether a checkpoint was restored. With this, it is no error if nothing is at the
-     * path, and nothing else is changed. */
+     * path, and nothing else is changed. Its directory must still exist. */
     bool *found TSR_ZERO_;
 } tsr_restore_desc;
 

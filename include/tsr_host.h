@@ -183,7 +183,7 @@ TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *
 
 /* Sets a region from tensors of its shape. Given a partition whose pieces do not overlap, the rank
  * of each piece reads only that piece, and what is in no piece stays as it is. Blocks until the
- * header is checked, not for the data. */
+ * header is checked, and a checkpoint's checksums, but not until the data is loaded. */
 TSR_API_ tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 

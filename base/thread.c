@@ -24,7 +24,7 @@ struct start {
 
 static _Thread_local bool is_ours;
 
-static rlim_t limit_of(int resource) {
+static rlim_t limit_of(unsigned resource) {
     struct rlimit limit;
     getrlimit(resource, &limit);
     return limit.rlim_cur;

@@ -44,7 +44,7 @@ __attribute__((used)) _Unwind_Reason_Code user_code_personality(int version, _Un
 __asm__(".pushsection .text\n"
         ".p2align 4\n"
         ".globl user_code_call\n"
-        ".hidden user_code_call\n"
+        ".hidden user_code_call, user_code_personality\n"
         ".type user_code_call, %function\n"
         "user_code_call:\n"
         ".cfi_startproc\n"
@@ -94,12 +94,19 @@ static void free_stack(void *top) {
     thread_withdraw_signal_stack(top);
     munmap((char *)top + SIGNAL_STACK_SIZE - mapping_size(), mapping_size());
     own.errno_at = NULL;
+    own.top = NULL;
 }
 
 static pthread_key_t stack_key;
 
 static void create_key(void) {
     pthread_key_create(&stack_key, free_stack);
+}
+
+void user_code_free_stack(void) {
+    if (!own.top) return;
+    pthread_setspecific(stack_key, NULL);
+    free_stack(own.top);
 }
 
 __attribute__((cold)) static struct error *prepare_thread(void) {

@@ -22,6 +22,9 @@ struct user_code {
  * could not be called. The text starts with "it". The body may call this again. */
 struct error *user_code_run(struct user_code *code, void (*body)(void *), void *argument);
 
+/* Frees the calling thread's second stack, if it has one. The end of a thread does so too. */
+void user_code_free_stack(void);
+
 /* For a body that calls several functions: undoes what one has changed, before the next. Even to
  * ask for the locale would slow an empty point by a tenth, so that waits until some body has been
  * seen to leave it changed. */

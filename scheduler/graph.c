@@ -36,6 +36,7 @@ void graph_stop(struct graph *graph) {
 }
 
 void graph_free(struct graph *graph) {
+    user_code_free_stack();
     workers_free(graph->workers);
     streams_free(graph->streams);
     arena_destroy(&graph->arena);

@@ -7,7 +7,7 @@ struct binding;
 
 /* If OpenMP has bound the calling thread to a place, lets it run on all of OpenMP's places, and
  * returns the old binding. Otherwise returns NULL. OpenMP keeps its places within the affinity mask
- * that the process started with, so that still holds. */
+ * that the process started with, unless GOMP_CPU_AFFINITY names other cores. */
 struct binding *openmp_unbind(void);
 
 /* Puts that binding back, unless it is NULL, and frees it. */

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "machine/cuda/device.h"
 #include "runtime/runtime.h"
 #include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"
@@ -148,6 +149,25 @@ static void test_a_failure_in_a_replay_is_reported(void **state) {
     assert_in_range(rt->counters.graph_hits, 1, 1000);
 }
 
+static tsr_status copy_one_element(tsr_call *call) {
+    tsr_view to = tsr_call_view(call, 0);
+    tsr_view from = tsr_call_view(call, 1);
+    return gpu->driver.cuMemcpyAsync((uintptr_t)&TSR_AT(int32_t, to, 700), (uintptr_t)from.data,
+                                     sizeof(int32_t), tsr_call_cuda_stream(call))
+               ? TSR_ERROR_GPU
+               : TSR_OK;
+}
+
+static void test_a_first_call_that_writes_what_it_may_only_read(void **state) {
+    tsr_region *to = tsr_region_create(rt, .name = "to", .dtype = TSR_I32, .shape = TSR_SHAPE(999));
+    tsr_region *from = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(1));
+    tsr_region_fill(from, TSR_VALUE((int32_t){5}));
+    tsr_launch(rt, .task = tsr_task_create(rt, .cuda = copy_one_element),
+               .access = TSR_ACCESS(TSR_READ(to), TSR_READ(from)));
+    assert_int_equal(tsr_wait(rt), TSR_ERROR_TASK);
+    assert_contains(tsr_error_message(rt), "element (700) of region \"to\" changed while it ran");
+}
+
 static int issue_order;
 
 static void note_issue(int priority) {
@@ -270,6 +290,7 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
         WITH_RUNTIME(test_what_is_held_back_goes_by_itself),
         WITH_RUNTIME(test_a_failure_in_a_replay_is_reported),
+        WITH_RUNTIME(test_a_first_call_that_writes_what_it_may_only_read),
         WITH_RUNTIME(test_ready_tasks_go_by_priority),
     };
     const struct CMUnitTest random[] = {cmocka_unit_test(test_random_loops)};

@@ -2,12 +2,17 @@
  *
  * The n-th message that one rank numbers for a peer meets the n-th that the peer numbers from it,
  * in whatever order they are posted, if both were numbered under the same stamp. Messages advance
- * by themselves, on a thread that sleeps when it can; threads that poll only make them faster. */
+ * by themselves, on a thread that sleeps when it can; threads that poll only make them faster.
+ *
+ * Each message carries a random key of the job's, and one that arrives without it is dropped. */
 #pragma once
 
 #include "transport/job/job.h"
 
 struct network;
+
+/* By this, tsr-launch names a directory for the job's shared memory. */
+#define NETWORK_SEGMENTS_VARIABLE "TESSERA_SEGMENTS"
 
 /* It and its data belong to the network from when it is posted until `done` is called. */
 struct message {
@@ -18,6 +23,8 @@ struct message {
     bool send;
     bool is_reply; /* it is numbered by the last one that went the other way */
     uint64_t number;
+    uint64_t key; /* these three are the network's own */
+    uint32_t whole_size, passed;
     /* Called with no lock held, on any thread that posts or polls. `error` is NULL if all went
      * well. */
     void (*done)(struct message *message, const struct error *error);

@@ -10,7 +10,7 @@
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     struct seat *seat = board_seat(board_of_job());
-    const char *segments = getenv("UCX_POSIX_DIR");
+    const char *segments = getenv("TESSERA_SEGMENTS");
     snprintf(seat->segments, sizeof seat->segments, "%s", segments ? segments : "");
     seat->entries[PHASE_LOADING] = 1;
     seat->pid = getpid();

@@ -84,7 +84,7 @@ static void guard(const char *path) {
 /* Leaves shared memory as UCX does when it is killed half way through making some. */
 static void half_make_segments(const char *unused) {
     (void)unused;
-    const char *directory = getenv("UCX_POSIX_DIR");
+    const char *directory = getenv("TESSERA_SEGMENTS");
     require(directory && !chdir(directory), "no directory for segments");
     FILE *file = fopen("segment", "w");
     require(file && !fclose(file), "no POSIX segment");

@@ -211,13 +211,12 @@ TEST(guarded_files_go_if_the_agent_is_killed) {
 }
 
 TEST(the_next_job_removes_a_dead_jobs_shared_memory) {
-    struct running *living = START(
-        LAUNCH("1", "sh", "-c", "echo; until [ -e go ]; do sleep 0.01; done; ls $UCX_POSIX_DIR"),
-        .env = ARGS("UCX_POSIX_DIR"));
+    struct running *living = START(LAUNCH(
+        "1", "sh", "-c", "echo; until [ -e go ]; do sleep 0.01; done; ls $TESSERA_SEGMENTS"));
     command_await(living, "\n", 1);
     const char *script = "dead=$(mktemp -d /dev/shm/tessera-job-XXXXXX); touch $dead/segment 2>&-;"
                          "\"$0\" -n 1 true; touch go; [ ! -e $dead ]";
-    expect_output(RUN(SCRIPT(script), .env = ARGS("UCX_POSIX_DIR")), "");
+    expect_output(RUN(SCRIPT(script)), "");
     expect_output(command_finish(living), "\n");
 }
 
@@ -227,8 +226,7 @@ TEST(half_made_shared_memory_is_removed) {
     const char *script = "\"$0\" segments hang & exec sleep 300";
     const int signals[] = {SIGTERM, SIGKILL};
     for (int s = 0; s < 2; s++) {
-        struct running *job =
-            START(LAUNCH("1", "sh", "-c", script, ACTOR), .env = ARGS("UCX_POSIX_DIR"));
+        struct running *job = START(LAUNCH("1", "sh", "-c", script, ACTOR));
         command_await(job, "\n", 1);
         kill(command_pid(job), signals[s]);
         struct outcome run = command_finish(job);

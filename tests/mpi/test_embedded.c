@@ -69,17 +69,6 @@ static int gather_among_strangers(void *forks, const void *mine, void *all, size
 
 /* ---- The ranks ---- */
 
-/* One of those would be left if the rank were killed as it made it. */
-static bool maps_named_segment(void) {
-    FILE *maps = fopen("/proc/self/maps", "r");
-    REQUIRE(maps);
-    bool found = false;
-    for (char line[1024]; fgets(line, sizeof line, maps);)
-        found |= strstr(line, "ucx_shm_posix") != NULL;
-    fclose(maps);
-    return found;
-}
-
 static int refuse_to_gather(void *forks, const void *mine, void *all, size_t size) {
     return 17;
 }
@@ -133,7 +122,7 @@ static int rank_main(struct forks *forks, int rank) {
         require_all_ranks(rt = second);
     }
     REQUIRE(!is("strangers") || strangers_sent == (rank ? 0 : 3));
-    REQUIRE(!find_door(&(struct sockaddr_in){0}) && !maps_named_segment());
+    REQUIRE(!find_door(&(struct sockaddr_in){0}));
     return tsr_finalize(rt) != TSR_OK;
 }
 

@@ -1,21 +1,7 @@
-/* Numbers messages, posts them as UCX's tagged ones, and reports their ends. */
+/* Numbers messages, sends them as UCX's active messages, and reports their ends. */
 #include "transport/ucx/private.h"
 
 enum { ARM_TRIES = 8, PACE_EVERY = 1024 };
-
-static void on_end(void *request, ucs_status_t status, void *user) {
-    struct message *message = user;
-    message->outcome = status;
-    message->next = message->network->ended;
-    message->network->ended = message;
-    ucp_request_free(request);
-}
-
-static void on_arrival(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
-                       void *user) {
-    bool fits = status != UCS_OK || info->length == ((struct message *)user)->size;
-    on_end(request, fits ? status : UCS_ERR_MESSAGE_TRUNCATED, user);
-}
 
 static const struct rank_name *rank_name_of(const struct network *network, int rank) {
     return network->addresses[rank].data;
@@ -81,7 +67,8 @@ uint32_t network_serial(const struct message *message) {
 }
 
 /* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
- * without bound, now and then a send ends only when its receive has been posted. */
+ * without bound, now and then a send is a rendezvous, which ends only after its receive is posted.
+ */
 static bool sets_pace(const struct message *message) {
     uint64_t every = message->size > 8 << 10 ? PACE_EVERY / 8 : PACE_EVERY;
     return (message->number & (every - 1)) == every - 1;
@@ -101,39 +88,72 @@ static ucs_status_t connect_to(struct network *network, int rank) {
     return status;
 }
 
-static ucs_status_ptr_t begin_send(struct network *network, struct message *message) {
-    struct peer *peer = &network->peers[message->peer];
-    if (!peer->endpoint) {
-        ucs_status_t status = connect_to(network, message->peer);
-        if (status != UCS_OK) return UCS_STATUS_PTR(status); // NOLINT(performance-no-int-to-ptr)
-    }
+/* UCX may read a header until its send ends, so the message holds it. */
+_Static_assert(offsetof(struct message, passed) - offsetof(struct message, number) ==
+                   FRAGMENT_HEADER_SIZE,
+               "a message holds its header");
+
+static ucs_status_ptr_t send_part(struct message *message, size_t header_size, size_t size,
+                                  uint32_t flags, ucp_send_nbx_callback_t on_end) {
     ucp_request_param_t params = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = flags,
         .cb.send = on_end,
         .user_data = message,
         .memory_type = UCS_MEMORY_TYPE_HOST,
     };
-    if (message->number == NETWORK_NOTICE) {
-        params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        params.flags = UCP_AM_SEND_FLAG_EAGER;
-        return ucp_am_send_nbx(peer->endpoint, 0, NULL, 0, message->data, message->size, &params);
-    }
-    return (sets_pace(message) ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx)(
-        peer->endpoint, message->data, message->size, message->number, &params);
+    const char *data = size ? (char *)message->data + message->passed : NULL;
+    message->passed += (uint32_t)size;
+    return ucp_am_send_nbx(message->network->peers[message->peer].endpoint, HANDLER_ID,
+                           (char *)message + offsetof(struct message, number), header_size, data,
+                           size, &params);
 }
 
-static ucs_status_ptr_t begin_receive(struct network *network, struct message *message) {
-    /* Always through the callback, which alone is sure to be told the length. */
-    ucp_request_param_t params = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
-        .cb.recv = on_arrival,
-        .user_data = message,
-        .memory_type = UCS_MEMORY_TYPE_HOST,
-    };
-    return ucp_tag_recv_nbx(network->worker, message->data, message->size, message->number,
-                            UINT64_MAX, &params);
+static void on_sent(void *request, ucs_status_t status, void *message) {
+    ucp_request_free(request);
+    message_end(message, status);
+}
+
+static void send_fragments(struct message *message);
+
+static void on_fragment_sent(void *request, ucs_status_t status, void *message) {
+    ucp_request_free(request);
+    if (status == UCS_OK)
+        send_fragments(message);
+    else
+        message_end(message, status);
+}
+
+/* Goes on until a fragment has to wait. */
+static void send_fragments(struct message *message) {
+    ucs_status_ptr_t request = NULL;
+    while (!request && message->passed < message->whole_size) {
+        size_t size = (size_t)min64(message->whole_size - message->passed, FRAGMENT_SIZE);
+        request = send_part(message, FRAGMENT_HEADER_SIZE, size, 0, on_fragment_sent);
+    }
+    if (!UCS_PTR_IS_PTR(request)) message_end(message, UCS_PTR_STATUS(request));
+}
+
+static void begin_send(struct network *network, struct message *message) {
+    if (!network->peers[message->peer].endpoint) {
+        ucs_status_t status = connect_to(network, message->peer);
+        if (status != UCS_OK) {
+            message_end(message, status);
+            return;
+        }
+    }
+    message->key = network->key;
+    uint32_t flags = sets_pace(message) ? UCP_AM_SEND_FLAG_RNDV : 0;
+    if (message->number == NETWORK_NOTICE) flags = UCP_AM_SEND_FLAG_EAGER;
+    if (message->size > FRAGMENT_SIZE && message->size < network->fragments_below && !flags) {
+        message->whole_size = (uint32_t)message->size;
+        send_fragments(message);
+        return;
+    }
+    ucs_status_ptr_t request =
+        send_part(message, sizeof(struct header), message->size, flags, on_sent);
+    if (!UCS_PTR_IS_PTR(request)) message_end(message, UCS_PTR_STATUS(request));
 }
 
 static bool try_lock(struct network *network) {
@@ -144,28 +164,22 @@ static bool try_lock(struct network *network) {
 /* Under the lock. Returns whether it has ended well at once, and so is not in `ended`. */
 static bool begin(struct network *network, struct message *message) {
     trouble_heard = &network->complaint;
-    ucs_status_ptr_t request =
-        message->send ? begin_send(network, message) : begin_receive(network, message);
+    message->passed = 0;
+    if (message->send)
+        begin_send(network, message);
+    else
+        receive_begin(network, message);
     trouble_heard = NULL;
-    if (UCS_PTR_IS_ERR(request)) {
-        message->outcome = UCS_PTR_STATUS(request);
-        message->next = network->ended;
-        network->ended = message;
-    } else if (network->ended == message && message->outcome == UCS_OK) {
-        network->ended = message->next;
-        return true;
-    }
-    return request == NULL;
+    if (network->ended != message || message->outcome != UCS_OK) return false;
+    network->ended = message->next;
+    return true;
 }
 
 static void begin_unposted(struct network *network) {
     for (struct message *message = atomic_exchange(&network->unposted, NULL), *next; message;
          message = next) {
         next = message->next;
-        if (!begin(network, message)) continue;
-        message->outcome = UCS_OK;
-        message->next = network->ended;
-        network->ended = message;
+        if (begin(network, message)) message_end(message, UCS_OK);
     }
     disarm(network);
 }
@@ -217,7 +231,11 @@ bool network_drain_and_arm(struct network *network) {
             tries++;
             continue;
         }
-        bool idle = !progress(network) && !network->ended;
+        /* When a connection closes, UCX 1.22 reports no progress, and stops watching the interface
+         * until the next call. */
+        bool advanced = progress(network);
+        advanced = advanced || progress(network);
+        bool idle = !advanced && !network->ended;
         bool armed = idle && ucp_worker_arm(network->worker) == UCS_OK;
         atomic_store(&network->armed, armed); /* under the lock, so that later posts see it */
         unlock_and_report(network);

@@ -1,24 +1,49 @@
 /* Opening and closing the network: starting UCX, and learning every rank's address. */
 #include "transport/ucx/private.h"
 
+#include <errno.h>
+#include <sys/random.h>
 #include <unistd.h>
 
-static ucs_status_t on_notice(void *argument, const void *header, size_t header_size, void *data,
-                              size_t size, const ucp_am_recv_param_t *params) {
-    (void)header, (void)header_size, (void)params;
-    const struct network_listener *listener = argument;
-    listener->on_notice(listener->context, data, size);
-    return UCS_OK;
+/* What the ranks tell each other before they start UCX. */
+struct introduction {
+    uint64_t key; /* rank 0's becomes the job's */
+    struct locality locality;
+};
+
+static tsr_status introduce(struct network *network, struct reach *reach, struct error *error) {
+    const struct job_info *job = job_describe(network->job);
+    struct introduction mine = {0};
+    if (job->rank == 0 && getrandom(&mine.key, sizeof mine.key, 0) != sizeof mine.key)
+        return error_set(error, TSR_ERROR_SYSTEM, "cannot make a random key for the job: %s",
+                         strerror(errno));
+    locality_describe(&mine.locality);
+    struct job_part *parts = job_all_gather(network->job, &mine, sizeof mine, error);
+    if (!parts) return error->status;
+
+    bool one_host = job->host_count == 1;
+    *reach = (struct reach){
+        .all_by_memory = one_host, .all_by_loopback = one_host, .memory_is_usable = true};
+    for (int rank = 0; rank < job->rank_count; rank++) {
+        const struct introduction *theirs = parts[rank].data;
+        if (rank == 0) network->key = theirs->key;
+        if (rank != job->rank) locality_compare(&mine.locality, &theirs->locality, reach);
+    }
+    free(parts);
+    return TSR_OK;
 }
 
-static ucs_status_t start_ucx(struct network *network, const struct job_info *job) {
+static ucs_status_t start_ucx(struct network *network, const struct reach *reach) {
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK) return status;
-    ucx_configure(config, job);
+    network->fragments_below = ucx_configure(config, reach);
 
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+    /* By the job's size, UCX chooses between InfiniBand's RC and DC. */
+    ucp_params_t params = {.field_mask =
+                               UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+                           .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
+                           .estimated_num_eps = (size_t)job_describe(network->job)->rank_count};
     status = ucp_init(&params, config, &network->context);
     ucp_config_release(config);
     if (status != UCS_OK) return status;
@@ -26,17 +51,13 @@ static ucs_status_t start_ucx(struct network *network, const struct job_info *jo
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     status = ucp_worker_create(network->context, &worker, &network->worker);
-    if (status != UCS_OK) return status;
-
-    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
-                                                    UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                    UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                      .cb = on_notice,
-                                      .arg = &network->listener};
-    return ucp_worker_set_am_recv_handler(network->worker, &handler);
+    return status == UCS_OK ? receive_start(network) : status;
 }
 
 static tsr_status meet_peers(struct network *network, struct error *error) {
+    struct reach reach;
+    if (introduce(network, &reach, error)) return error->status;
+
     ucp_address_t *address = NULL;
     size_t size = 0;
     struct rank_name self = {.rank = network->rank};
@@ -44,7 +65,7 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
 
     struct complaint complaint = {.is_starting = true};
     trouble_heard = &complaint;
-    ucs_status_t status = start_ucx(network, job_describe(network->job));
+    ucs_status_t status = start_ucx(network, &reach);
     if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
     trouble_heard = NULL;
     if (status != UCS_OK) return trouble_starting(&self, status, &complaint, error);
@@ -60,6 +81,7 @@ static tsr_status meet_peers(struct network *network, struct error *error) {
 }
 
 static void network_free(struct network *network) {
+    receive_stop(network);
     if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
     if (network->context) ucp_cleanup(network->context);
     trouble_stop_listening();

@@ -21,15 +21,25 @@ static void let_the_launcher_speak(void) {
     pthread_once(&once, wait_a_moment);
 }
 
+/* UCX drops a message of a kind that no rank sends, such as a tagged one, with a warning, a dump
+ * and a backtrace. Whoever can reach a port could fill the job's output with those. */
+static bool is_about_stray_message(const char *function) {
+    return !strcmp(function, "uct_iface_stub_am_handler") ||
+           !strcmp(function, "ucs_log_print_backtrace") ||
+           !strcmp(function, "ucp_am_recv_check_id");
+}
+
 __attribute__((format(printf, 6, 0))) static ucs_log_func_rc_t
 on_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,
        const ucs_log_component_config_t *component, const char *format, va_list args) {
-    (void)file, (void)line, (void)function, (void)component;
+    (void)file, (void)line, (void)component;
     struct complaint *complaint = trouble_heard;
     if (level == UCS_LOG_LEVEL_ERROR && complaint) {
         if (!*complaint->text) vsnprintf(complaint->text, sizeof complaint->text, format, args);
         return UCS_LOG_FUNC_RC_STOP;
     }
+    if (level == UCS_LOG_LEVEL_WARN && complaint && is_about_stray_message(function))
+        return UCS_LOG_FUNC_RC_STOP;
     if (level == UCS_LOG_LEVEL_WARN && complaint && complaint->is_starting) {
         /* This is of what ucx_configure has set, never of the user's variables. */
         if (strstr(format, "invalid configuration")) return UCS_LOG_FUNC_RC_STOP;

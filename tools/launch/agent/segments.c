@@ -1,6 +1,8 @@
 /* Only what is provably the job's own is removed. */
 #include "tools/launch/agent/segments.h"
 
+#include "transport/network.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -55,14 +57,13 @@ static void remove_abandoned_directories(void) {
 
 /* Another job that starts may remove the new directory before it is locked. */
 void segments_make_directory(void) {
-    if (getenv("UCX_POSIX_DIR")) return;
     remove_abandoned_directories();
     for (int tries = 0; !directory_made && tries < MOST_TRIES; tries++) {
         if (!mkdtemp(memcpy(directory, PARENT PREFIX "XXXXXX", sizeof directory))) return;
         directory_made = lock_directory(directory) >= 0;
         if (!directory_made) rmdir(directory);
     }
-    if (directory_made) setenv("UCX_POSIX_DIR", directory, 1);
+    if (directory_made) setenv(NETWORK_SEGMENTS_VARIABLE, directory, 1);
 }
 
 void segments_remove_directory(void) {

@@ -6,9 +6,8 @@
 
 #include <time.h>
 
-/* Makes a directory for the job's POSIX segments, and names it to UCX in the environment. Removes
- * those that this user's dead jobs have left. Does nothing if the user has named one, or if there
- * is no /dev/shm to write to. */
+/* Makes a directory for the job's POSIX segments, and names it in the environment. Removes
+ * those that this user's dead jobs have left. Does nothing if there is no /dev/shm to write to. */
 void segments_make_directory(void);
 /* With what is in it. This process or one forked from it may call it, and more than once. */
 void segments_remove_directory(void);

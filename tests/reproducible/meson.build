@@ -9,3 +9,11 @@ test('mlp-train',
   args: mlp_train,
   depends: tsr_launch,
   timeout: 300)
+
+test_special_values = executable('test-special-values', 'test_special_values.c',
+  dependencies: [internals_dep, job_dep, libm])
+test('special-values', test_special_values, depends: tsr_launch, timeout: 300)
+test('special-values-gpu', test_special_values, args: '--gpu', depends: tsr_launch,
+  suite: 'gpu', timeout: 400, is_parallel: false, priority: -1)
+test('special-values-stand-in', test_special_values, args: '--gpu', env: stand_in_env,
+  depends: [tsr_launch, stand_ins], suite: 'kernels', timeout: 300)

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 
 enum { POINTS = 5, GIVERS = 3, VALUES = 7, ROWS = VALUES, COMBINATIONS = VALUES * VALUES * VALUES };
-enum { SKIPPED = 77 };
+enum { UNPADDED = 384 /* columns, which a GPU stores with no gap between rows */, SKIPPED = 77 };
 
 /* How a task folds. Only a CPU variant has the last two. */
 enum style { EXACTLY, OVERWRITING, BY_COMPARING, BY_FMIN, STYLES };
@@ -288,7 +288,11 @@ static void start_runtime(void) {
     on_gpu = tsr_has_gpu(rt);
 }
 
-/* Sums have the most shortcuts, so they take every algorithm. The others take turns. */
+static bool starts_as_zeros(int start) {
+    return start == 0 || start == NEVER_WRITTEN || start == ZEROED_IN_PARTS;
+}
+
+/* Sums into zeros have the most shortcuts, so they take every algorithm. The others take turns. */
 static int every_route(void) {
     start_runtime();
     int algorithms = on_gpu ? TSR_ALGORITHM_NVLS : TSR_ALGORITHM_TWO_LEVEL;
@@ -296,7 +300,7 @@ static int every_route(void) {
     for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
         for (int start = 0; start < STARTS; start++)
             for (enum route route = 0; route < ROUTES; route++)
-                for (int n = op == TSR_SUM ? algorithms : 1; n; n--)
+                for (int n = op == TSR_SUM && starts_as_zeros(start) ? algorithms : 1; n; n--)
                     run_trial(op, start, route, 1 + turn++ % algorithms);
     return tsr_finalize(rt) != TSR_OK;
 }
@@ -304,7 +308,7 @@ static int every_route(void) {
 static int sums_into_zeros(void) {
     start_runtime();
     for (enum style style = EXACTLY; style <= OVERWRITING; style++) {
-        struct trial trial = {TSR_F32, TSR_SUM, style, 0, COMBINATIONS};
+        struct trial trial = {TSR_F32, TSR_SUM, style, 0, UNPADDED};
         tsr_region *region = reduce(&trial, TSR_ALGORITHM_NCCL);
         collect(region, ALL_REDUCE);
         check(&trial, region, "all_reduce");
@@ -366,9 +370,9 @@ static void between_gpus(void **state) {
 static void an_all_reduce_into_zeros_copies_nothing(void **state) {
     (void)state;
     struct job_result job =
-        JOB(2, .scenario = "zeros", .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared"));
+        JOB(POINTS, .scenario = "zeros", .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared"));
     assert_status(&job.run, 0);
-    assert_int_equal(stats_count(job.stats, "nccl_calls"), 2 * 2);
+    assert_int_equal(stats_count(job.stats, "nccl_calls"), 2 * POINTS);
     assert_int_equal(stats_count(job.stats, "gpu_copies"), 0);
     job_result_free(&job);
 }

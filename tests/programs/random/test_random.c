@@ -63,15 +63,16 @@ static const struct run gpu_runs[] = {
 
 /* With the stand-ins for the driver and for NCCL, each rank may have a GPU of its own. */
 #define OWN_GPUS "STAND_IN_GPUS=8"
+enum { STAND_IN_SEEDS = SANITIZED ? 20 : 60 };
 static const struct run stand_in_runs[] = {
-    {"1 rank, scattered", 1, true, SEEDS / 10, NULL, false},
-    {"2 ranks through NCCL", 2, false, SEEDS / 5, OWN_GPUS, false},
-    {"3 ranks through NCCL", 3, false, SEEDS / 5, OWN_GPUS, false},
-    {"3 ranks through NCCL, scattered", 3, true, SEEDS / 5, "TSR_NCCL=shared", false},
-    {"7 ranks through NCCL", 7, false, SEEDS / 10, OWN_GPUS, false},
-    {"7 ranks through NCCL, scattered", 7, true, SEEDS / 10, OWN_GPUS, false},
-    {"3 ranks without NCCL, scattered", 3, true, SEEDS / 10, "TSR_NCCL=off", false},
-    {"3 ranks through CUDA IPC, scattered", 3, true, SEEDS / 10, "TSR_NCCL=auto", false},
+    {"1 rank, scattered", 1, true, STAND_IN_SEEDS, NULL, false},
+    {"2 ranks through NCCL", 2, false, STAND_IN_SEEDS, OWN_GPUS, false},
+    {"3 ranks through NCCL", 3, false, STAND_IN_SEEDS, OWN_GPUS, false},
+    {"3 ranks through NCCL, scattered", 3, true, STAND_IN_SEEDS, "TSR_NCCL=shared", false},
+    {"7 ranks through NCCL", 7, false, STAND_IN_SEEDS, OWN_GPUS, false},
+    {"7 ranks through NCCL, scattered", 7, true, STAND_IN_SEEDS, OWN_GPUS, false},
+    {"3 ranks without NCCL, scattered", 3, true, STAND_IN_SEEDS, "TSR_NCCL=off", false},
+    {"3 ranks through CUDA IPC, scattered", 3, true, STAND_IN_SEEDS, "TSR_NCCL=auto", false},
     {"2 ranks through NCCL, scattered, crowded", 2, true, 2, OWN_GPUS, true},
 };
 

@@ -46,7 +46,6 @@ test('faults-allocations',
 gpu_faults = executable('test-gpu-faults', 'test_gpu.c', dependencies: [tessera_dep, job_dep, libdl])
 test('faults-nccl-stand-in', gpu_faults,
   args: ['--stand-ins', fake_cuda, fake_nccl],
-  env: {'STAND_IN_NCCL_BROKEN': '1'},
   depends: tsr_launch,
   suite: 'plain',
   timeout: 60)

@@ -1,6 +1,6 @@
 /* On a real GPU: a kernel that faults is named, and ranks that are inside NCCL are freed.
  *
- * With --stand-ins DRIVER NCCL, it only checks that a link which NCCL finds broken ends the job. */
+ * With --stand-ins DRIVER NCCL, it checks only the ranks inside NCCL. */
 #include "tests/programs/job.h"
 
 #include <dlfcn.h>
@@ -209,7 +209,10 @@ static void test_a_link_breaks_while_ranks_wait_in_nccl(void **state) {
 
 static void test_an_error_that_nccl_keeps_to_itself_ends_the_job(void **state) {
     (void)state;
-    expect_end(start_sums("VICTIM=stalls"), 1, "NCCL's communication failed: remote process");
+    setenv("STAND_IN_NCCL_BROKEN", "1", 1);
+    struct running *job = start_sums("VICTIM=stalls");
+    unsetenv("STAND_IN_NCCL_BROKEN");
+    expect_end(job, 1, "NCCL's communication failed: remote process");
 }
 
 static int run_probe(void) {
@@ -224,7 +227,10 @@ int main(int argc, char **argv) {
         setenv("STAND_IN_DRIVER", argv[2], 1);
         setenv("STAND_IN_NCCL", argv[3], 1);
         const struct CMUnitTest tests[] = {
-            cmocka_unit_test(test_an_error_that_nccl_keeps_to_itself_ends_the_job)};
+            cmocka_unit_test(test_an_error_that_nccl_keeps_to_itself_ends_the_job),
+            cmocka_unit_test(test_a_rank_is_killed_while_others_wait_in_nccl),
+            cmocka_unit_test(test_a_rank_diverges_while_others_wait_in_nccl),
+        };
         return cmocka_run_group_tests(tests, NULL, NULL);
     }
     if (argc > 1) return scenario_run(scenarios, argv[1]);

@@ -16,7 +16,8 @@ typedef struct tsr_lease tsr_lease;
  * With `.ranks = TSR_RANKS(r)`, every rank makes the call, but only rank r's array is used.
  *
  * Nothing is converted, so numbers of another C type than the field's are refused. To pass their
- * bits on purpose, cast the pointer to void *. An array of unsigned integers counts as bits. */
+ * bits on purpose, cast the pointer to void *. An array of unsigned integers counts as bits,
+ * and so does a fill with zero. */
 
 typedef struct tsr_write_desc {
     tsr_header header;
@@ -89,7 +90,8 @@ typedef struct tsr_attach_desc {
 /* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
  * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
  * buffer's rank use it in place; any others get copies. It blocks until every rank has called it.
- * The buffers are the runtime's until they are detached. */
+ * The buffers are the runtime's until they are detached. Buffers that share a byte, with each other
+ * or with one that is still attached, are refused. */
 TSR_API_ tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))

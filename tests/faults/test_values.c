@@ -36,7 +36,7 @@ static void test_numbers_of_another_type_are_refused(void **state) {
     tsr_region *reals = vector(TSR_F64, 2);
     tsr_region *counts = vector(TSR_I32, 2);
     int64_t integers[2] = {1, 2};
-    float narrow[4] = {0};
+    float narrow[4] = {1};
     assert_refused(tsr_region_fill(reals, TSR_VALUE(integers[0])), "is a 64-bit integer");
     assert_refused(tsr_region_fill(reals, TSR_VALUE((size_t){1})), "its elements are f64");
     assert_refused(tsr_region_fill(counts, TSR_VALUE(narrow[0])), "is float");
@@ -44,6 +44,7 @@ static void test_numbers_of_another_type_are_refused(void **state) {
     assert_refused(tsr_region_read(reals, narrow, sizeof narrow), "cannot read");
 
     uint64_t bits[2];
+    assert_int_equal(tsr_region_fill(reals, TSR_VALUE((int64_t){0})), TSR_OK);
     assert_int_equal(tsr_region_fill(counts, TSR_VALUE((unsigned){1})), TSR_OK);
     assert_int_equal(tsr_region_fill(vector(TSR_BF16, 1), TSR_VALUE((uint16_t){1})), TSR_OK);
     assert_int_equal(tsr_region_write(reals, (void *)integers, sizeof integers), TSR_OK);

@@ -82,7 +82,7 @@ tsr_status compile_schedule(const struct request *request, usage_list *usages,
         end += sprintf(end, " -D%s=%" PRId64, defines[i].name, defines[i].value);
     tsr_code code = schedule_code();
     return compile((struct jit_source){"gemm", code.source, code.includes.items,
-                                       code.includes.count, options, request->target->arch},
+                                       code.includes.count, options, request->target->arch, NULL},
                    usages, error);
 }
 

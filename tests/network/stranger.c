@@ -50,6 +50,8 @@ int main(void) {
     uint64_t number = target.header.number, key = target.header.key;
     const size_t whole = sizeof(struct header);
     finish(ucp_tag_send_nbx(endpoint, data, 8, number, &(ucp_request_param_t){0}));
+    for (unsigned id = 1; id <= UINT16_MAX; id = 2 * id + 1)
+        finish(ucp_am_send_nbx(endpoint, id, NULL, 0, data, 8, &(ucp_request_param_t){0}));
     for (size_t size = 0; size < whole; size++)
         send_active(target.header, size, 8, 0);
     for (int bit = 0; bit < 64; bit++)

@@ -173,16 +173,16 @@ static void tune_tcp(ucp_config_t *config) {
 }
 
 /* Such a job needs no network, and should not listen on any. */
-static size_t keep_to_memory(ucp_config_t *config, unsigned memory) {
+static struct ucx_choices keep_to_memory(ucp_config_t *config, unsigned memory) {
     set_transports(config, (struct transports){.memory = memory}, memory);
     ucp_config_modify(config, "NET_DEVICES", "all"); /* or UCX warns that those named are unused */
-    if (ucx_is_set("UCX_RNDV_THRESH")) return 0;
+    if (ucx_is_set("UCX_RNDV_THRESH")) return (struct ucx_choices){0};
     /* Up to here, two copies through shared memory beat a handshake and a system call. */
     ucp_config_modify(config, "RNDV_THRESH", "64k");
-    return 64 << 10;
+    return (struct ucx_choices){.fragments_below = 64 << 10};
 }
 
-size_t ucx_configure(ucp_config_t *config, const struct reach *reach) {
+struct ucx_choices ucx_configure(ucp_config_t *config, const struct reach *reach) {
     place_segments(config);
     char *list = read_transports(config);
     struct transports transports = parse_transports(list);
@@ -197,9 +197,8 @@ size_t ucx_configure(ucp_config_t *config, const struct reach *reach) {
         return keep_to_memory(config, has_memory ? transports.memory : usable);
 
     set_transports(config, transports, present);
-    if (!transports.allows_tcp) return 0;
-    if (reach->all_by_loopback && !ucx_is_set("UCX_NET_DEVICES"))
+    if (transports.allows_tcp && reach->all_by_loopback && !ucx_is_set("UCX_NET_DEVICES"))
         ucp_config_modify(config, "NET_DEVICES", "lo");
-    tune_tcp(config);
-    return 0;
+    if (transports.allows_tcp) tune_tcp(config);
+    return (struct ucx_choices){.has_port = true};
 }

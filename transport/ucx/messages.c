@@ -130,7 +130,8 @@ static void send_fragments(struct message *message) {
     ucs_status_ptr_t request = NULL;
     while (!request && message->passed < message->whole_size) {
         size_t size = (size_t)min64(message->whole_size - message->passed, FRAGMENT_SIZE);
-        request = send_part(message, FRAGMENT_HEADER_SIZE, size, 0, on_fragment_sent);
+        request = send_part(message, FRAGMENT_HEADER_SIZE, size, UCP_AM_SEND_FLAG_EAGER,
+                            on_fragment_sent);
     }
     if (!UCS_PTR_IS_PTR(request)) message_end(message, UCS_PTR_STATUS(request));
 }

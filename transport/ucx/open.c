@@ -37,7 +37,8 @@ static ucs_status_t start_ucx(struct network *network, const struct reach *reach
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK) return status;
-    network->fragments_below = ucx_configure(config, reach);
+    struct ucx_choices choices = ucx_configure(config, reach);
+    network->fragments_below = choices.fragments_below;
 
     /* By the job's size, UCX chooses between InfiniBand's RC and DC. */
     ucp_params_t params = {.field_mask =
@@ -51,7 +52,7 @@ static ucs_status_t start_ucx(struct network *network, const struct reach *reach
     ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     status = ucp_worker_create(network->context, &worker, &network->worker);
-    return status == UCS_OK ? receive_start(network) : status;
+    return status == UCS_OK ? receive_start(network, choices.has_port) : status;
 }
 
 static tsr_status meet_peers(struct network *network, struct error *error) {

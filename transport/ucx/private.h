@@ -86,7 +86,7 @@ bool network_drain_and_arm(struct network *network);
 /* ---- receive.c ---- */
 
 /* Both come while the worker exists. */
-ucs_status_t receive_start(struct network *network);
+ucs_status_t receive_start(struct network *network, bool has_port);
 void receive_stop(struct network *network);
 
 void receive_begin(struct network *network, struct message *receive);
@@ -122,5 +122,10 @@ void locality_compare(const struct locality *self, const struct locality *peer,
 /* Whether a user or a site has set it, in the environment or in a ucx.conf. */
 bool ucx_is_set(const char *variable);
 
-/* Returns the size below which messages are to go in fragments, or 0. */
-size_t ucx_configure(ucp_config_t *config, const struct reach *reach);
+/* What follows from the configuration. */
+struct ucx_choices {
+    bool has_port;
+    size_t fragments_below; /* smaller messages may go in fragments */
+};
+
+struct ucx_choices ucx_configure(ucp_config_t *config, const struct reach *reach);

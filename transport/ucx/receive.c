@@ -208,16 +208,22 @@ void receive_begin(struct network *network, struct message *receive) {
     release(network, arrival, ucx_has_data);
 }
 
-ucs_status_t receive_start(struct network *network) {
+/* UCX 1.13 looks up a message's handler without checking its id, and crashes on a stranger's. So a
+ * rank that has a port registers every id, which takes 1.5 MiB. */
+ucs_status_t receive_start(struct network *network, bool has_port) {
     network->unmatched = (struct unmatched){
         .buckets = NEW_ARRAY(struct message *, 1 << FIRST_BUCKET_BITS), .bits = FIRST_BUCKET_BITS};
     ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                     UCP_AM_HANDLER_PARAM_FIELD_CB |
                                                     UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                      .id = HANDLER_ID,
                                       .cb = on_message,
                                       .arg = network};
-    return ucp_worker_set_am_recv_handler(network->worker, &handler);
+    ucs_status_t status = UCS_OK;
+    for (int id = has_port ? UINT16_MAX : HANDLER_ID; id >= 0 && status == UCS_OK; id--) {
+        handler.id = (unsigned)id;
+        status = ucp_worker_set_am_recv_handler(network->worker, &handler);
+    }
+    return status;
 }
 
 void receive_stop(struct network *network) {

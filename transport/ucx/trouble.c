@@ -25,8 +25,7 @@ static void let_the_launcher_speak(void) {
  * and a backtrace. Whoever can reach a port could fill the job's output with those. */
 static bool is_about_stray_message(const char *function) {
     return !strcmp(function, "uct_iface_stub_am_handler") ||
-           !strcmp(function, "ucs_log_print_backtrace") ||
-           !strcmp(function, "ucp_am_recv_check_id");
+           !strcmp(function, "ucs_log_print_backtrace");
 }
 
 __attribute__((format(printf, 6, 0))) static ucs_log_func_rc_t

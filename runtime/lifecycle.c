@@ -243,6 +243,7 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     if (!rt || current_call) return call_refused(rt, site);
     named_end(rt, site);
     rt->site = site;
+    hold_standard_descriptors();
     journal_call(rt, "tsr_finalize", NULL, 0);
     table_clear(&rt->objects.leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});

@@ -100,11 +100,13 @@ int nccl_version(const struct nccl *nccl) {
 }
 
 tsr_status nccl_id_create(struct nccl *nccl, struct nccl_id *id, struct error *error) {
+    hold_standard_descriptors();
     return check(&nccl->calls, nccl->calls.ncclGetUniqueId(id), "start", error);
 }
 
 struct nccl_group *nccl_group_create(struct nccl *nccl, const struct nccl_id *id, int member,
                                      int size, struct error *error) {
+    hold_standard_descriptors();
     struct nccl_config config = {
         .size = sizeof config,
         .magic = NCCL_ABI_MAGIC,

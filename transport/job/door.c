@@ -60,6 +60,7 @@ int door_open(struct invitation *invitation, bool only_loopback, struct error *e
 }
 
 int door_accept(int door) {
+    hold_standard_descriptors();
     return without_delay(accept4(door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 

@@ -83,6 +83,7 @@ static ucs_status_t connect_to(struct network *network, int rank) {
         .address = (const ucp_address_t *)(rank_name_of(network, rank) + 1),
         .err_handler = {on_peer_lost, peer},
     };
+    hold_standard_descriptors();
     ucs_status_t status = ucp_ep_create(network->worker, &params, &peer->endpoint);
     if (status != UCS_OK) on_peer_lost(peer, NULL, status);
     return status;

@@ -52,12 +52,14 @@ library_sources = []
 library_deps = [threads, libm, libdl, xxhash]
 subdir('include')
 subdir('base')
-subdir('machine')
+subdir('device')
 subdir('regions')
 subdir('transport')
 subdir('scheduler')
 subdir('mapper')
+subdir('data')
 subdir('runtime')
+subdir('io')
 subdir('kernels')
 
 # The tools and the unit tests link this archive, and so reach names that the library hides.

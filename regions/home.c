@@ -1,6 +1,6 @@
 /* A home for a field: one rank for each element, which has it already. Sparse pieces are gathered
  * from there, and scattered back. */
-#include "regions/holders.h"
+#include "regions/directory.h"
 
 const struct spread *holders_last_home(const struct holders *holders, const struct box *bounds) {
     for (size_t i = holders->layers.count; i-- > 0;) {

@@ -5,7 +5,7 @@
  * the collectives that they share in the same order. */
 #pragma once
 
-#include "regions/holders.h"
+#include "regions/directory.h"
 
 struct collective {
     tsr_collective kind;

@@ -4,10 +4,10 @@
 
 #include "regions/box.h"
 #include "regions/cellmap.h"
-#include "regions/holders.h"
+#include "regions/directory.h"
 #include "regions/layout.h"
 #include "regions/placement.h"
 #include "regions/plan.h"
 #include "regions/runs.h"
-#include "regions/spread.h"
+#include "regions/distribution.h"
 #include "regions/tiling.h"

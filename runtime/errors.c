@@ -1,5 +1,5 @@
 /* Reporting refusals and failures, and the error that stands when a call begins and ends. */
-#include "runtime/checkpoint/checkpoint.h"
+#include "io/checkpoints/checkpoint.h"
 #include "runtime/runtime.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Starting the runtime, waiting for it, and ending it. */
 #include "base/openmp.h"
-#include "runtime/checkpoint/checkpoint.h"
+#include "io/checkpoints/checkpoint.h"
 #include "runtime/host/host.h"
 #include "runtime/launch/launch.h"
 #include "runtime/profile/profile.h"

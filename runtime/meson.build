@@ -1,19 +1,13 @@
 library_sources += files(
-  'census.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'forks.c', 'lifecycle.c', 'stats.c',
-  'stop.c', 'terms.c', 'values.c', 'witness.c')
+  'machine_table.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'forks.c', 'lifecycle.c', 'stats.c',
+  'stop.c', 'terms.c', 'values.c', 'activity.c')
 
 subdir('check')
-subdir('checkpoint')
-subdir('coherence')
 subdir('derive')
-subdir('exchange')
 subdir('host')
-subdir('journal')
+subdir('divergence')
 subdir('launch')
-subdir('memory')
-subdir('objects')
+subdir('handles')
 subdir('profile')
 subdir('report')
-subdir('sparse')
-subdir('storage')
 subdir('tuning')

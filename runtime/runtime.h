@@ -2,9 +2,9 @@
 #pragma once
 
 #include "runtime/client.h"
-#include "runtime/exchange/exchange.h"
-#include "runtime/journal/journal.h"
-#include "runtime/objects/objects.h"
+#include "data/transfers/exchange.h"
+#include "runtime/divergence/call_log.h"
+#include "runtime/handles/handles.h"
 #include "runtime/report/drawing.h"
 
 /* Small collectives by name that came one after another. They become one launch, and so are fused,
@@ -127,7 +127,7 @@ static inline void *plan_find(tsr_runtime *rt, struct cache *cache, struct diges
 /* Ends a call that may have made nodes, and returns its status. */
 tsr_status call_end(tsr_runtime *rt);
 
-/* ---- census.c: the table of all ranks' hardware ---- */
+/* ---- machine_table.c: the table of all ranks' hardware ---- */
 
 tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error);
 void census_free(struct census *census);
@@ -142,7 +142,7 @@ void exhaustion_forget(tsr_runtime *rt);
 void forks_watch(tsr_runtime *rt);
 void forks_unwatch(tsr_runtime *rt);
 
-/* ---- witness.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
+/* ---- activity.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 
 void witness_open(tsr_runtime *rt);
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/user_code.h"
-#include "machine/machine.h"
+#include "device/device.h"
 #include "transport/transport.h"
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 /* tsr-info: the machine as the runtime sees it, the settings and the installed mappers.
  * It only looks: it joins no job, and connects to nothing. */
-#include "machine/machine.h"
+#include "device/device.h"
 #include "mapper/mapper.h"
 #include "transport/nccl.h"
 

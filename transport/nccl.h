@@ -2,7 +2,7 @@
  * same order on all ranks. Buffers are device memory, and counts are of elements. */
 #pragma once
 
-#include "machine/machine.h"
+#include "device/device.h"
 
 struct nccl;
 struct nccl_group;

@@ -2,7 +2,7 @@
  * submits the node behind the last users of the same elements. */
 #include "runtime/launch/launch.h"
 
-#include "runtime/memory/tape.h"
+#include "data/instances/tape.h"
 
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
     const tsr_value *args = &launch->request.desc.args;

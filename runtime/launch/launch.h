@@ -8,7 +8,7 @@
  *   choosing.c    asks the mapper for variants and layouts          private to the rank
  *   points.c      lists this rank's points
  *   plan.c        does those six once for each distinct index launch
- *   claims.c      claims the data, from coherence/                  the same on every rank
+ *   requirements.c      claims the data, from coherence/                  the same on every rank
  *   batches.c     puts short points together                        private to the rank
  *   emit.c        submits a node for each batch
  *   operands.c    binds the node's pieces to instances
@@ -21,7 +21,7 @@
 #pragma once
 
 #include "runtime/launch/node.h"
-#include "runtime/memory/patch.h"
+#include "data/instances/patch.h"
 #include "runtime/profile/profile.h"
 
 /* ---- request.c ---- */
@@ -231,7 +231,7 @@ void common_reads_open(struct common_reads *common, const struct request *reques
 struct instance *common_read_instance(const struct common_reads *common, int use);
 void common_reads_close(struct common_reads *common, struct graph *graph);
 
-/* ---- claims.c ---- */
+/* ---- requirements.c ---- */
 
 /* What one task node is to do. */
 struct work {

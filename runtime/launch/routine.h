@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/launch/launch.h"
-#include "runtime/memory/tape.h"
+#include "data/instances/tape.h"
 
 struct recording {
     bool is_whole;

@@ -3,7 +3,7 @@
 #include "runtime/report/drawing.h"
 
 #include "base/text.h"
-#include "runtime/coherence/field.h"
+#include "data/coherence/field.h"
 
 #include <errno.h>
 

@@ -1,1 +1,1 @@
-library_sources += files('choice.c', 'contest.c', 'copies.c', 'kernel.c', 'signature.c', 'winners.c')
+library_sources += files('choice.c', 'autotuner.c', 'copies.c', 'kernel.c', 'signature.c', 'cache.c')

@@ -1,7 +1,7 @@
 /* What is settled only as a call runs, on its own thread, with its views in hand:
  *   choice.c     which variant serves it, and with which parameters
- *   winners.c    which of those was fastest for calls like it, in this run or an earlier one
- *   contest.c    timing them, on the copies of copies.c
+ *   cache.c    which of those was fastest for calls like it, in this run or an earlier one
+ *   autotuner.c    timing them, on the copies of copies.c
  *   kernel.c     compiling, loading and launching a variant's device code
  *   signature.c  whether a CUDA graph already has its work
  * All of it is private to a rank, and changes neither the processor nor the layouts. */
@@ -32,7 +32,7 @@ bool choice_next(tsr_call *call, struct choice *choice);
 bool choice_serves(tsr_call *call, const struct choice *choice);
 int choice_value(const struct choice *choice, int parameter);
 
-/* ---- winners.c ---- */
+/* ---- cache.c ---- */
 
 struct winners *winners_create(void);
 
@@ -42,7 +42,7 @@ bool winners_find(tsr_call *call, struct choice *choice);
 tsr_status winners_decide(tsr_call *call, struct choice *choice);
 void winners_free(struct winners *winners);
 
-/* ---- contest.c ---- */
+/* ---- autotuner.c ---- */
 
 typedef VEC(struct choice) choice_list;
 

@@ -20,14 +20,14 @@ expect() {
     fi
 }
 
-expect accepted runtime/storage/a.c '#include "base/base.h"'
-expect accepted runtime/storage/a.c '#include "runtime/runtime.h"'
+expect accepted io/tensors/a.c '#include "base/base.h"'
+expect accepted io/tensors/a.c '#include "runtime/runtime.h"'
 expect accepted base/a.c '#include <sys/stat.h>'
 expect accepted examples/a.c '#include <tsr_runtime.h>'
 expect accepted examples/a.c '#include "options.h"'
 expect accepted tools/a.c '#include "transport/job/job.h"'
 expect refused base/a.c '#include "runtime/runtime.h"'
-expect refused machine/cuda/a.cu '#  include <regions/regions.h>'
+expect refused device/cuda/a.cu '#  include <regions/regions.h>'
 expect refused include/a.h '#include "base/base.h"'
 expect refused base/a.c '#include "../runtime/runtime.h"'
 expect refused examples/a.c '#include "base/base.h"'

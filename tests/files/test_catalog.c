@@ -1,5 +1,5 @@
 /* Telling files apart, the safetensors header, and finding tensors in it. */
-#include "runtime/storage/safetensors.h"
+#include "io/tensors/safetensors.h"
 #include "tests/files/fixtures.h"
 
 #define TENSOR(type, shape, offsets)                                                               \

@@ -1,5 +1,5 @@
 /* The .npy header: what NumPy has written over the years, what it cannot have, and noise. */
-#include "runtime/storage/npy.h"
+#include "io/tensors/npy.h"
 #include "tests/files/fixtures.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Pieces between a file and memory, against a model that moves one element at a time. */
-#include "runtime/storage/piece.h"
+#include "io/tensors/piece.h"
 #include "tests/files/fixtures.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Fuzzes the parser of checkpoints' headers, and the reading of what it accepts. */
-#include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/manifest.h"
+#include "io/checkpoints/checksum.h"
+#include "io/checkpoints/manifest.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

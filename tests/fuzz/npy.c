@@ -1,5 +1,5 @@
 /* Fuzzes the .npy parser, from files of each type and number of dimensions. */
-#include "runtime/storage/npy.h"
+#include "io/tensors/npy.h"
 
 #include "tests/fuzz/tensor_file.h"
 

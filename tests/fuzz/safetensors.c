@@ -1,5 +1,5 @@
 /* Fuzzes the safetensors parser, from files of no tensors up to one of each type. */
-#include "runtime/storage/safetensors.h"
+#include "io/tensors/safetensors.h"
 
 #include "tests/fuzz/tensor_file.h"
 

@@ -9,8 +9,8 @@
 #endif
 
 #include "kernels/lt_abi.h"
-#include "machine/cuda/driver.h"
-#include "machine/jit/nvrtc_abi.h"
+#include "device/cuda/driver.h"
+#include "device/jit/nvrtc_abi.h"
 #include "tests/gpu/support.h"
 #include "transport/nccl_abi.h"
 

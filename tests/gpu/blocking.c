@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "machine/cuda/driver.h"
+#include "device/cuda/driver.h"
 #include "tests/gpu/support.h"
 #include "tests/programs/job.h"
 #include "transport/nccl.h"

@@ -2,7 +2,7 @@
  * write outside a block shows too. */
 #include <math.h>
 
-#include "machine/cuda/device.h"
+#include "device/cuda/device.h"
 #include "tests/gpu/support.h"
 
 enum { UPLOAD = KERNEL_ACTIONS, DOWNLOAD, LAST = TSR_MAX_DIMS - 1 };

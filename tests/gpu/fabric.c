@@ -1,5 +1,5 @@
 /* Fabric ids, from a stand-in for NVML. It is loaded first, and so is found before a real one. */
-#include "machine/cuda/device.h"
+#include "device/cuda/device.h"
 #include "tests/gpu/support.h"
 
 static void a_gpu_in_a_rack_has_its_cluster_and_clique(void **state) {

@@ -1,5 +1,5 @@
 /* Stands in for NVML in the test of fabric ids. The bus id says what kind of GPU to be. */
-#include "machine/cuda/driver.h"
+#include "device/cuda/driver.h"
 
 int nvmlInit_v2(void) {
     return 0;

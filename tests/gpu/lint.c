@@ -6,7 +6,7 @@
 
 #include "base/library.h"
 #include "kernels/schedule.h"
-#include "machine/jit/jit.h"
+#include "device/jit/jit.h"
 #include "tests/gpu/support.h"
 
 extern const tsr_include tile_sources[];

@@ -1,5 +1,5 @@
 /* The runtime's PTX text must assemble, for old and new GPUs. It needs ptxas, but no GPU. */
-#include "machine/cuda/ptx.h"
+#include "device/cuda/ptx.h"
 
 #include <stdio.h>
 

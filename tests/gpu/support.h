@@ -1,7 +1,7 @@
 /* What the GPU tests share: skipping, seeded data, and a GPU with one stream. */
 #pragma once
 
-#include "machine/machine.h"
+#include "device/device.h"
 #include "tests/support/command.h"
 
 enum { EXIT_SKIP = 77 };

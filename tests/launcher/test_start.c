@@ -1,7 +1,7 @@
 /* Starting a job: the command line, joining, gathers and binding. */
 #include "tests/launcher/jobs.h"
 
-#include "machine/topology.h"
+#include "device/topology.h"
 
 #include <sched.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Shares of described machines, and quotas of described cgroups. */
 #include "tests/launcher/jobs.h"
 
-#include "machine/topology.h"
+#include "device/topology.h"
 
 static struct topology *described(const char *machine) {
     setenv("HWLOC_SYNTHETIC", machine, 1);

@@ -4,7 +4,7 @@
  * Each column of a region gets another combination of three contributions. Each row starts as
  * another value, unless the region is filled. */
 #include "runtime/launch/launch.h"
-#include "runtime/memory/private.h"
+#include "data/instances/private.h"
 #include "tests/programs/job.h"
 
 #include <inttypes.h>

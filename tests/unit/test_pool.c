@@ -1,5 +1,5 @@
 /* Host buffers, and the pages under large ones. */
-#include "machine/machine.h"
+#include "device/device.h"
 #include "tests/support/command.h"
 
 #include <sys/mman.h>

@@ -2,8 +2,8 @@
  * environment who it is. At tsr_finalize it adds a line of JSON to a file in our memory. */
 #include "tools/launch/dry.h"
 
-#include "machine/described.h"
-#include "machine/topology.h"
+#include "device/described.h"
+#include "device/topology.h"
 #include "runtime/report/report.h"
 #include "tools/launch/agent/spawn.h"
 #include "transport/job/wire.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/schedule.h"
-#include "machine/jit/jit.h"
+#include "device/jit/jit.h"
 
 enum { EXIT_FINDINGS = 1, EXIT_MISTAKE = 2 };
 

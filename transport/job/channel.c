@@ -6,7 +6,7 @@
  *
  * From joining to leaving, one thread does all the reading. It answers the launcher whatever the
  * rank's other threads do, so a slow task is never taken for a frozen rank. */
-#include "machine/topology.h"
+#include "device/topology.h"
 #include "transport/job/build.h"
 #include "transport/job/crash.h"
 #include "transport/job/parts.h"

@@ -2,7 +2,7 @@
  * the hub, and they say whether they got there. So all join, or all fail with the same error. */
 #include "transport/job/group.h"
 
-#include "machine/topology.h"
+#include "device/topology.h"
 #include "transport/job/build.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Choosing the way to join a job, and what all ways have in common. */
-#include "machine/topology.h"
+#include "device/topology.h"
 #include "transport/job/mpi_use.h"
 #include "transport/job/way.h"
 #include "transport/job/wire.h"

@@ -2,7 +2,7 @@
  * The channel is for start-up, the end and failures. No launch ever uses it. */
 #pragma once
 
-#include "machine/described.h"
+#include "device/described.h"
 
 struct job;
 

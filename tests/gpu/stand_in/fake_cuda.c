@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "machine/cuda/driver.h"
+#include "device/cuda/driver.h"
 #include "tests/gpu/stand_in/kernels.h"
 #include "tests/gpu/stand_in/stand_in.h"
 

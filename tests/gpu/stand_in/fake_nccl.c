@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "machine/cuda/driver.h"
+#include "device/cuda/driver.h"
 #include "tests/gpu/stand_in/connections.h"
 #include "tests/gpu/stand_in/stand_in.h"
 #include "transport/nccl_abi.h"

@@ -1,7 +1,7 @@
 /* See kernels.h. */
 #include "tests/gpu/stand_in/kernels.h"
 
-#include "machine/cuda/ptx.h"
+#include "device/cuda/ptx.h"
 #include "tests/gpu/mix.h"
 
 bool kernel_find(const char *name, struct CUfunc_st *kernel) {

@@ -6,7 +6,7 @@
 struct CUfunc_st {
     enum { KIND_PAUSE, KIND_MIX, KIND_ACTION, KIND_CONVERSION, KIND_HOST } kind;
     size_t argument_size;
-    int action; /* as in machine/cuda/ptx.h */
+    int action; /* as in device/cuda/ptx.h */
     tsr_dtype dtype;
     void (*function)(const void *argument);
 };

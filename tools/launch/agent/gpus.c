@@ -3,7 +3,7 @@
 #include "tools/launch/agent/gpus.h"
 
 #include "base/base.h"
-#include "machine/cuda/driver.h"
+#include "device/cuda/driver.h"
 
 #include <fcntl.h>
 #include <strings.h>

@@ -1,7 +1,7 @@
 /* Starting one rank's process. */
 #pragma once
 
-#include "machine/topology.h"
+#include "device/topology.h"
 #include "tools/launch/setup.h"
 
 #include <signal.h>

@@ -1,0 +1,185 @@
+/* A field's data across the job: who holds it, what this rank has of it, the reductions into it
+ * that are not yet added up, and its sparse pieces' copies. This is where the two levels of
+ * coherence meet. */
+#pragma once
+
+#include "data/sparse/sparse.h"
+
+/* Contributions that the ranks of a spread are gathering. Reductions of different operators never
+ * overlap. Points that may run at once on the same elements fold into different lanes. */
+struct reduction {
+    struct spread spread;
+    tsr_op op;
+    bool on_gpu; /* like the field's */
+    VEC(struct store *) lanes;
+    uint64_t serial;    /* a new one whenever it gains or loses a lane */
+    bool repeats;       /* the one before it was the same */
+    int64_t kept_bytes; /* its part of the runtime's spent_bytes */
+    unsigned turn;      /* of single tasks */
+};
+
+/* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
+ * from the dense data when it is stale. Once written it is the only valid copy, and is scattered
+ * back only when another access may need it. */
+struct shadow {
+    struct footprint *footprint;
+    bool packed;
+    bool in_order; /* like a shuffle's */
+    enum { SHADOW_STALE, SHADOW_CLEAN, SHADOW_WRITTEN } state;
+    struct store **slots;
+    shelf_list shelves; /* the same stores, each once */
+};
+
+struct field {
+    tsr_runtime *rt;
+    struct field_info *info;
+    struct store *store;
+    struct reduction *spent; /* the last one, emptied, since a loop is likely to want it again */
+    struct table *values;    /* the large elements that it has been filled with */
+
+    /* These are the same on every rank. */
+    struct holders holders; /* unused with one rank */
+    VEC(struct reduction *) pending;
+    VEC(struct shadow *) shadows; /* the least recently used first */
+    bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
+    bool is_zero; /* each of several ranks has filled all of it with zeros, and none has written */
+
+    int attachments;
+    bool leased;
+};
+
+/* Who asks for data. */
+struct purpose {
+    const char *task_name;
+    uint64_t tag;
+    bool on_gpu;
+    bool combines; /* it moves several fields, and then calls exchange_flush */
+};
+
+#define HOST_CALL (&(const struct purpose){.task_name = ""})
+
+/* ---- requirement.c: what launches and host calls use ---- */
+
+/* One access to one field. */
+struct claim {
+    struct field *field;
+    const struct spread *spread;
+    struct footprint *footprint; /* NULL if it is dense */
+    tsr_privilege privilege;
+    tsr_op op;
+    bool packed;
+    bool in_place; /* a dense reduction that folds straight into the field */
+    bool in_order; /* a reduction under TSR_REPRODUCIBLE */
+    /* Where it is granted, if not in the field's own store. */
+    struct reduction *reduction;
+    struct shadow *shadow;
+    struct contributions *contributions;
+};
+
+/* Whether a task may fold into elements that hold anything but the identity. A task that finds a
+ * minimum or maximum by comparing would neither replace a NaN nor tell the two zeros apart. */
+static inline bool op_folds_anywhere(tsr_op op, tsr_dtype dtype) {
+    return (op != TSR_MIN && op != TSR_MAX) || !dtype_is_real(dtype);
+}
+
+/* Brings the data that the claims read, and notes what they write. Their nodes come next. */
+void claims_grant(struct claim *claims, int count, const struct purpose *purpose);
+void claims_finish(struct claim *claims, int count);
+
+/* The first step of that alone: settles the reductions and shadows that are in a claim's way. */
+void claim_clear_way(const struct claim *claim, const struct purpose *purpose);
+
+/* ---- field.c: dense data ---- */
+
+struct field *field_create(tsr_runtime *rt, const struct field_info *info);
+void field_destroy(struct field *field);
+
+/* For a fill. One that replaces all of the field lets earlier values be forgotten. */
+struct element field_element(struct field *field, const void *value, bool replaces_all);
+
+/* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
+ * afterwards. */
+void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
+                 bool keep);
+
+void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
+
+/* Follows that, if every rank has filled the whole field. */
+void field_note_fill(struct field *field, struct element value);
+
+double bytes_for_a_rank(const struct field *field, const struct spread *spread); /* roughly */
+
+/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
+bool fits_on_gpus(const struct field *field, const struct spread *spread);
+struct transfer transfer_for(const struct field *field, const struct spread *spread,
+                             const struct purpose *purpose, bool on_gpu);
+
+void transfer_plan_drop(void *context, void *plan); /* for the runtime's cache of them */
+
+/* ---- reduction.c ---- */
+
+/* The pending reduction that the spread's points fold into, and its store for a lane. */
+struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
+                                  bool on_gpu);
+struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
+
+/* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
+ * that reads, the totals go to the spread; a WRITE drops what it covers. */
+void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
+                  tsr_op op, const struct purpose *purpose);
+
+/* The same for a read of a field with one pending reduction, which is in its way, when the purpose
+ * combines. The reduction that it returns is to be spent after exchange_flush. */
+struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
+                                  const struct purpose *purpose);
+void reduction_spend(struct field *field, struct reduction *reduction);
+
+/* The plan stays in the runtime's cache. See plan_reduce. */
+const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
+                                      const struct spread *wanted);
+
+void reductions_destroy(struct field *field); /* without adding them up */
+
+/* ---- ordered.c: reductions under TSR_REPRODUCIBLE ---- */
+
+/* In this order. Each of this rank's points asks once for its store, in ascending order, and gets
+ * NULL for an empty piece. The last frees the contributions. */
+struct contributions *contributions_new(const struct claim *claim, const struct purpose *purpose);
+struct store *contribution_store(const struct claim *claim, int point);
+void contributions_add_up(const struct claim *claim);
+
+/* ---- snapshot.c ---- */
+
+struct reduction_note {
+    struct reduction *reduction; /* it exists if the serial is met */
+    uint64_t serial;
+    bool on_gpu;
+};
+
+struct snapshot {
+    struct digest map_key;
+    VEC(struct layer) layers;
+    VEC(struct reduction_note) pending;
+    struct reduction_note spent;
+    bool on_gpu, is_zero;
+};
+
+/* Over zeros, or an earlier one. Returns false if the field has more than a snapshot can hold. */
+bool snapshot_take(struct snapshot *snapshot, const struct field *field);
+void snapshot_free(struct snapshot *snapshot);
+bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
+
+/* For a field that differs from it neither in its map nor in which reductions it has. */
+void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
+
+/* ---- ghost_copy.c ---- */
+
+void home_drop(void *context, void *home); /* for the runtime's cache of them */
+
+void shadows_write_back(const struct claim *claim);
+void shadows_outdate(const struct claim *claim);
+struct shadow *shadow_open(const struct claim *claim);
+void shadow_fold_back(struct field *field, struct shadow *shadow, tsr_op op); /* and frees it */
+
+/* Writes back and frees those of some sets; or with NULL, just frees them all. */
+void shadows_drop(struct field *field, const struct sets *sets);

@@ -1,0 +1,223 @@
+/* Choosing the instance for a box, and making it valid. */
+#include "data/instances/private.h"
+
+#include <assert.h>
+
+static bool is_better(const struct holding *holding, const struct holding *best) {
+    if (!best) return true;
+    const struct allocation *ours = holding->instance->allocation;
+    const struct allocation *theirs = best->instance->allocation;
+    if (ours->attached != theirs->attached) return ours->attached;
+    if (holding->valid != best->valid) return holding->valid;
+    return ours->size > theirs->size;
+}
+
+/* The first cell knows every instance that could cover the box. The program's own memory comes
+ * first; then one that is valid there needs the least copying; and the largest is the likeliest to
+ * stay. */
+struct instance *store_find(struct store *store, const struct box *box, enum place place) {
+    struct instance *landing = store->landing;
+    if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box))
+        return landing;
+
+    const struct store_cell *first = (struct store_cell *)cellmap_at(&store->map, box->lo);
+    const struct holding *best = NULL;
+    VEC_EACH(holding, &first->holdings) {
+        const struct instance *instance = holding->instance;
+        if (instance->place == place && instance->plain && instance != store->leaving &&
+            instance != landing && box_contains(&instance->box, box) && is_better(holding, best))
+            best = holding;
+    }
+    return best ? best->instance : NULL;
+}
+
+struct span store_bind(struct store *store, const struct box *box, enum place place) {
+    struct span span = {store, store_find(store, box, place), *box, NULL};
+    if (!span.instance)
+        instances_create(&span, 1, place, &PLAIN_LAYOUT);
+    else if (place == PLACE_GPU)
+        budget_pin(store->memory, span.instance->allocation);
+    return span;
+}
+
+struct digest siblings_key(const struct span *spans, int count) {
+    struct digest key = DIGEST_EMPTY;
+    for (int f = 0; count > 1 && f < count; f++)
+        key = digest_add(key, spans[f].store->serial);
+    return key;
+}
+
+static int member_count(const struct allocation *allocation) {
+    int count = 0;
+    for (const struct instance *member = allocation->members; member; member = member->next_member)
+        count++;
+    return count;
+}
+
+void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout) {
+    struct digest siblings = siblings_key(spans, count);
+    const struct store_cell *first =
+        (struct store_cell *)cellmap_at(&spans->store->map, spans->box.lo);
+    const struct holding *best = NULL;
+    VEC_EACH(holding, &first->holdings) {
+        const struct instance *instance = holding->instance;
+        const struct allocation *allocation = instance->allocation;
+        if (instance->place == place && box_contains(&instance->box, &spans->box) &&
+            digest_equal(instance->siblings, siblings) && member_count(allocation) == count &&
+            layout_accepts(layout, &instance->shape, &spans->box, allocation->alignment, 0) &&
+            is_better(holding, best))
+            best = holding;
+    }
+    if (!best) {
+        instances_create(spans, count, place, layout);
+        return;
+    }
+    struct allocation *allocation = best->instance->allocation;
+    for (struct instance *member = allocation->members; member; member = member->next_member)
+        spans[--count].instance = member; /* they are listed last first */
+    if (place == PLACE_GPU) budget_pin(spans->store->memory, allocation);
+}
+
+void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance) {
+    VEC_PUSH(&memory->sources, (struct source){cell->cell.box, instance, cell->value});
+    /* Cells come in row-major order, so this joins them into rows, and the rows in turn. */
+    for (; memory->sources.count > 1; memory->sources.count--) {
+        struct source *last = &memory->sources.at[memory->sources.count - 1];
+        struct source *before = last - 1;
+        if (before->instance != instance) break;
+        if (!instance && !elements_equal(before->value, last->value)) break;
+        if (!box_absorb(&before->box, &last->box)) break;
+    }
+}
+
+/* Takes the scratch list's sources, since whatever is done with them will reuse the list. They stay
+ * where they are meanwhile. */
+static source_list sources_take(struct memory *memory) {
+    source_list taken = memory->sources;
+    memory->sources = memory->spare_sources;
+    memory->spare_sources = (source_list){0};
+    VEC_EACH(source, &taken) {
+        if (source->instance && source->instance->place == PLACE_GPU)
+            budget_pin(memory, source->instance->allocation);
+    }
+    return taken;
+}
+
+static void sources_give_back(struct memory *memory, source_list *taken) {
+    VEC_FREE(&memory->spare_sources);
+    memory->spare_sources = *taken;
+}
+
+/* Only plain instances cross between host and GPU, and the GPU fills only those, with numbers or
+ * zeros. Anything else goes by way of a plain instance. */
+static void bring(const struct span *to, const struct source *source) {
+    const struct instance *from = source->instance;
+    const struct instance *instance = to->instance;
+    bool simple_fill =
+        instance->plain && (dtype_is_number(instance->shape.dtype) || !source->value.large);
+    if (!from && (instance->place == PLACE_HOST || simple_fill)) {
+        emit_fill(to, source->value);
+    } else if (from && (from->place == instance->place || (from->plain && instance->plain))) {
+        emit_refresh(to, source->instance);
+    } else {
+        enum place place = !instance->plain ? instance->place : from ? from->place : PLACE_HOST;
+        struct span way = store_bind(to->store, &to->box, place);
+        span_fetch(&way);
+        emit_refresh(to, way.instance);
+    }
+}
+
+void sources_bring_to(struct instance *instance) {
+    struct memory *memory = instance->store->memory;
+    if (!memory->sources.count) return;
+    source_list sources = sources_take(memory);
+    VEC_EACH(source, &sources)
+        bring(&(struct span){instance->store, instance, source->box, NULL}, source);
+    sources_give_back(memory, &sources);
+}
+
+/* An instance that has a cell that is not blank: in the given place if possible, and plain if
+ * possible. */
+static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
+    struct instance *best = NULL;
+    int best_score = -1;
+    VEC_EACH(holding, &cell->holdings) {
+        int score = 2 * (holding->instance->place == place) + holding->instance->plain;
+        if (!holding->valid || score <= best_score) continue;
+        best = holding->instance;
+        best_score = score;
+    }
+    return best;
+}
+
+void span_fetch(const struct span *span) {
+    struct memory *memory = span->store->memory;
+    const struct patch *patch = span_patch(span);
+    memory->sources.count = 0;
+    PATCH_EACH(part, patch) {
+        const struct store_cell *cell = part->cell;
+        if (part->holding->valid) continue;
+        sources_add(memory, cell, cell->blank ? NULL : valid_instance(cell, span->instance->place));
+    }
+    sources_bring_to(span->instance);
+}
+
+bool valid_only_in(const struct store_cell *cell, const struct instance *instance) {
+    if (cell->blank) return false;
+    VEC_EACH(holding, &cell->holdings) {
+        if (holding->instance == instance->store->landing) continue; /* it is about to go */
+        if (holding->valid != (holding->instance == instance)) return false;
+    }
+    return true;
+}
+
+void instance_save(struct instance *instance, enum place place) {
+    struct store *store = instance->store;
+    cell_list *cells = store_carve(store, &instance->box);
+    store->memory->sources.count = 0;
+    VEC_EACH(found, cells) {
+        const struct store_cell *cell = (struct store_cell *)*found;
+        if (valid_only_in(cell, instance)) sources_add(store->memory, cell, instance);
+    }
+    source_list sources = sources_take(store->memory);
+    struct instance *outer = store->leaving;
+    store->leaving = instance;
+    VEC_EACH(source, &sources) {
+        struct span kept = store_bind(store, &source->box, place);
+        span_fetch(&kept);
+    }
+    store->leaving = outer;
+    sources_give_back(store->memory, &sources);
+}
+
+static void fold_part(struct store *to, struct store *from, const struct box *box, enum place place,
+                      tsr_op op) {
+    struct memory *memory = from->memory;
+    if (op >= FIRST_USER_OP || box_volume(box) * from->info->size > memory->gpu_budget / 4)
+        place = PLACE_HOST;
+    memory_unpin(memory);
+    struct span part = store_bind(from, box, place);
+    span_fetch(&part);
+    struct span sum = store_bind(to, box, place);
+    enum fold_base base = store_fold_base(to, box, op);
+    if (base == BASE_DATA) span_fetch(&sum);
+    spans_move(&sum, &part, 1, base == BASE_DATA ? op : base == BASE_ZERO ? OP_ADD_TO_ZERO : 0);
+}
+
+void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {
+    struct memory *memory = from->memory;
+    cell_list *cells = store_carve(from, box);
+    memory->sources.count = 0;
+    VEC_EACH(found, cells) {
+        const struct store_cell *cell = (struct store_cell *)*found;
+        if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
+    }
+    leg_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
+    parts->count = 0;
+    VEC_EACH(source, &memory->sources) {
+        assert(source->instance); /* a cell that is not blank has a valid holding */
+        VEC_PUSH(parts, (struct leg){source->box, (int)source->instance->place});
+    }
+    VEC_EACH(part, parts)
+        fold_part(to, from, &part->box, (enum place)part->rank, op);
+}

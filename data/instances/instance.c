@@ -1,0 +1,279 @@
+/* Making and freeing instances. */
+#include "data/instances/private.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { GPU_ALIGNMENT = 256 };
+
+struct instance_node {
+    struct node node;
+    struct memory *memory;
+    struct instance *instance;     /* to free */
+    struct allocation *allocation; /* to allocate or free */
+    const struct field_info *info;
+    tsr_site site; /* of the call that needs it */
+};
+
+void memory_record(const struct memory *memory, enum place place, int64_t bytes) {
+    if (!memory->recorder) return;
+    struct record record = {.kind = RECORD_MEMORY, .detail = place == PLACE_GPU};
+    record.start = clock_ns();
+    record.bytes = bytes;
+    recorder_add(memory->recorder, &record);
+}
+
+void memory_account(struct memory *memory, int64_t bytes) {
+    int64_t now =
+        atomic_fetch_add_explicit(&memory->host_in_use, bytes, memory_order_relaxed) + bytes;
+    memory_record(memory, PLACE_HOST, now);
+    int64_t peak = atomic_load_explicit(&memory->host_peak, memory_order_relaxed);
+    while (now > peak && !atomic_compare_exchange_weak(&memory->host_peak, &peak, now)) {
+    }
+}
+
+struct digest instance_sign(struct digest key, const struct instance *instance,
+                            const struct box *box) {
+    key = digest_add(key, instance ? instance->serial : 0);
+    for (int d = 0; d < (instance ? instance->shape.dims : TSR_MAX_DIMS); d++)
+        key = digest_add(digest_add(key, (uint64_t)box->lo[d]), (uint64_t)box->hi[d]);
+    return key;
+}
+
+/* Also sets the allocation's size. */
+static struct instance *add_member(struct allocation *allocation, struct store *store,
+                                   const struct box *box, const struct layout *layout) {
+    struct instance *instance = NEW(struct instance);
+    instance->box = *box;
+    instance->allocation = allocation;
+    instance->serial = ++store->memory->serial;
+    instance->place = allocation->place;
+    instance->store = store;
+    instance->next_member = allocation->members;
+    allocation->members = instance;
+
+    tsr_view *shape = &instance->shape;
+    memcpy(shape->lo, box->lo, sizeof shape->lo);
+    memcpy(shape->hi, box->hi, sizeof shape->hi);
+    shape->dims = store->map.dims;
+    shape->dtype = store->info->dtype;
+    shape->element_size = store->info->size;
+    allocation->size = layout_arrange(layout, shape);
+    instance->plain = shape->order == TSR_ROW_MAJOR && !layout->record;
+    return instance;
+}
+
+static void enrol(struct instance *instance, node_id allocator) {
+    struct store *store = instance->store;
+    cell_list *cells = store_carve(store, &instance->box);
+    VEC_EACH(cell, cells) {
+        VEC_PUSH(&((struct store_cell *)*cell)->holdings,
+                 (struct holding){.instance = instance, .writer = allocator});
+    }
+    store_changed(store);
+    VEC_PUSH(&store->fresh, instance);
+    instance->fresh_at = store->fresh.count;
+    store_unsettle(store);
+}
+
+static void fail_to_allocate(const struct memory *memory, const struct allocation *allocation,
+                             const struct field_info *info, tsr_site site, struct error *cause) {
+    error_prefix(
+        cause, "rank %d cannot allocate %zu bytes of %s memory for region \"%s\": ", memory->rank,
+        allocation->size, allocation->place == PLACE_GPU ? "GPU" : "host", info->region_name);
+    error_locate(cause, site);
+    graph_fail(memory->graph, cause);
+}
+
+/* Linux grants more memory than it has, and later kills a process that uses it. */
+static void note_demand(struct memory *memory, size_t size, const struct field_info *info) {
+    enum { WORTH_NOTING = 16 << 20 };
+    int64_t demand = atomic_load_explicit(&memory->host_in_use, memory_order_relaxed);
+    if (demand < memory->host_noted + WORTH_NOTING) return;
+    memory->host_noted = demand;
+    char text[ERROR_TEXT];
+    snprintf(text, sizeof text,
+             "%" PRId64 " bytes of host memory, the last %zu for region \"%s\"%s", demand, size,
+             info->region_name, site_text(*memory->site).text);
+    job_note_demand(memory->job, text);
+}
+
+static void host_allocate(struct memory *memory, struct allocation *allocation) {
+    size_t size = allocation->size, alignment = allocation->alignment;
+    allocation->data = allocation->raw = size < MAPPED_FROM
+                                             ? aligned_alloc(alignment, round_up(size, alignment))
+                                             : pages_take(&memory->pages, size, alignment);
+}
+
+static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
+    struct instance_node *self = (struct instance_node *)node;
+    struct allocation *allocation = self->allocation;
+    size_t slack = allocation->alignment - GPU_ALIGNMENT;
+    struct error error;
+    if (graph_failed(node->graph)) return true;
+    if (gpu_allocate(self->memory->gpu, stream, allocation->size + slack, &allocation->raw, &error))
+        fail_to_allocate(self->memory, allocation, self->info, self->site, &error);
+    else
+        allocation->data =
+            (char *)allocation->raw + (-(uintptr_t)allocation->raw & (allocation->alignment - 1));
+    return true;
+}
+
+/* Returns the node that its users must follow. After a failure nodes skip their work, so nothing
+ * touches the missing memory. */
+static node_id allocate(struct memory *memory, struct allocation *allocation,
+                        const struct field_info *info) {
+    bool absurd = allocation->size == SIZE_MAX;
+    if (!absurd && allocation->place == PLACE_GPU) {
+        budget_make_room(memory, allocation);
+        struct instance_node *node =
+            NODE_NEW(memory->graph, struct instance_node, NODE_KERNEL, run_gpu_allocate);
+        node->memory = memory;
+        node->allocation = allocation;
+        node->info = info;
+        node->site = *memory->site;
+        budget_enter(memory, allocation);
+        return node_submit(memory->graph);
+    }
+    if (!absurd && !memory->dry) host_allocate(memory, allocation);
+    if (allocation->raw || (memory->dry && !absurd)) {
+        memory_account(memory, (int64_t)allocation->size);
+        note_demand(memory, allocation->size, info);
+    } else {
+        fail_to_allocate(memory, allocation, info, *memory->site,
+                         &(struct error){TSR_ERROR_MEMORY, "out of memory"});
+        allocation->attached = true; /* there is nothing to free, or to count */
+    }
+    return 0;
+}
+
+void instances_create(struct span *spans, int count, enum place place,
+                      const struct layout *layout) {
+    struct memory *memory = spans->store->memory;
+    struct allocation *allocation = NEW(struct allocation);
+    allocation->place = place;
+    allocation->alignment =
+        (size_t)max64(layout->alignment, place == PLACE_GPU ? GPU_ALIGNMENT : CACHE_LINE);
+
+    int sizes[TSR_MAX_FIELDS];
+    int offsets[TSR_MAX_FIELDS] = {0};
+    struct layout chosen = *layout;
+    for (int f = 0; f < count; f++)
+        sizes[f] = spans[f].store->info->size;
+    if (count > 1) chosen.record = layout_interleave(sizes, count, offsets);
+    if (spans->store->map.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR)
+        chosen.orders = TSR_ROW_MAJOR;
+    for (int f = 0; f < count; f++) {
+        spans[f].instance = add_member(allocation, spans[f].store, &spans->box, &chosen);
+        spans[f].instance->offset = (size_t)offsets[f];
+        spans[f].instance->siblings = siblings_key(spans, count);
+    }
+
+    node_id allocator = allocate(memory, allocation, spans->store->info);
+    for (int f = 0; f < count; f++)
+        enrol(spans[f].instance, allocator);
+}
+
+static bool run_free(struct node *node, gpu_stream stream) {
+    struct instance_node *self = (struct instance_node *)node;
+    struct allocation *allocation = self->allocation;
+    free(self->instance);
+    if (!allocation) return true;
+
+    if (allocation->raw && allocation->place == PLACE_GPU) {
+        mover_release(&(struct mover){self->memory, stream}, allocation->raw, 0);
+    } else if (allocation->raw) {
+        memory_account(self->memory, -(int64_t)allocation->size);
+        if (allocation->is_pinned) {
+            graph_drain_gpu(node->graph);
+            gpu_unpin(self->memory->gpu, allocation->raw, allocation->size);
+        }
+        if (allocation->size >= MAPPED_FROM)
+            pages_give_back(&self->memory->pages, allocation->raw, allocation->size);
+        else
+            free(allocation->raw);
+    } else if (self->memory->dry && allocation->place == PLACE_HOST && !allocation->attached) {
+        memory_account(self->memory, -(int64_t)allocation->size);
+    }
+    free(allocation);
+    return true;
+}
+
+static void drop_holdings(struct instance *instance) {
+    cell_list *cells = store_carve(instance->store, &instance->box);
+    VEC_EACH(found, cells) {
+        struct store_cell *cell = (struct store_cell *)*found;
+        struct holding *holding = cell_holding(*found, instance);
+        free(holding->readers.at);
+        cell->holdings.count--;
+        memmove(holding, holding + 1,
+                (size_t)(cell->holdings.at + cell->holdings.count - holding) * sizeof *holding);
+
+        /* If that was its last copy, the rank no longer counts as holding it, and any value will
+         * do. */
+        bool kept = cell->blank;
+        VEC_EACH(other, &cell->holdings)
+            kept |= other->valid;
+        if (!kept) cell->value = (struct element){.large = NULL};
+        cell->blank |= !kept;
+    }
+}
+
+node_id instance_retire(struct instance *instance) {
+    struct store *store = instance->store;
+    struct memory *memory = store->memory;
+    struct allocation *allocation = instance->allocation;
+    struct instance **link = &allocation->members;
+    while (*link != instance)
+        link = &(*link)->next_member;
+    *link = instance->next_member;
+    if (instance->fresh_at) store->fresh.at[instance->fresh_at - 1] = NULL;
+
+    enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
+    if (allocation->may_pin)
+        kind = NODE_DOWNLOAD; /* on the GPU's thread, once its users have ended */
+    struct instance_node *node = NODE_NEW(memory->graph, struct instance_node, kind, run_free);
+    node->memory = memory;
+    node->instance = instance;
+    node->allocation = allocation->members ? NULL : allocation;
+    span_refresh(&(struct span){store, instance, instance->box, NULL}); /* follows all its users */
+    node_depend(memory->graph, allocation->last_leaver);
+    allocation->last_leaver = node_current(memory->graph);
+    drop_holdings(instance);
+    store_changed(store);
+
+    if (node->allocation && !allocation->attached) {
+        node_weigh(memory->graph, allocation->size);
+        if (allocation->place == PLACE_GPU) budget_leave(memory, allocation);
+    }
+    return node_submit(memory->graph);
+}
+
+struct instance *store_attach(struct store *store, const struct box *box,
+                              const struct buffer *buffer) {
+    struct allocation *allocation = NEW(struct allocation);
+    uintptr_t address = (uintptr_t)buffer->data;
+    *allocation = (struct allocation){.data = buffer->data,
+                                      .alignment = address & -address,
+                                      .place = buffer->place,
+                                      .attached = true};
+    int dims = store->map.dims;
+    bool by_columns = buffer->order == TSR_COLUMN_MAJOR && dims > 1;
+    struct layout layout = {.orders = by_columns ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR};
+    struct instance *instance = add_member(allocation, store, box, &layout);
+
+    int64_t stride = 1;
+    for (int rank = 0; rank < dims; rank++) {
+        int d = by_columns ? rank : dims - 1 - rank;
+        instance->shape.stride[d] = stride;
+        stride *= rank == 0 && buffer->pitch ? buffer->pitch : box->hi[d] - box->lo[d];
+    }
+    enrol(instance, 0);
+    return instance;
+}
+
+node_id store_detach(struct store *store, struct instance *instance, bool keep) {
+    if (store->landing == instance) store->landing = NULL;
+    if (keep) instance_save(instance, PLACE_HOST);
+    return instance_retire(instance);
+}

@@ -1,0 +1,182 @@
+/* The nodes that fill, copy, convert and fold elements within a rank. */
+#include "data/instances/private.h"
+
+/* Smaller moves on the host take less time than handing them to a worker would. */
+enum { INLINE_BELOW = 64 << 10 };
+
+struct move_node {
+    struct node node;
+    struct memory *memory;
+    struct label *label;
+    size_t size;
+    struct element value;
+    tsr_op op;
+    bool may_pin;
+    size_t count;
+    struct pair {
+        struct span to, from; /* from no instance, for a fill */
+    } pairs[];
+};
+
+/* Whole instances, since a tiled one is seen only from its corner. */
+static struct conversion conversion_onto(const struct span *to) {
+    struct conversion conversion = {.to = instance_view(to->instance, &to->instance->box)};
+    memcpy(conversion.lo, to->box.lo, sizeof conversion.lo);
+    memcpy(conversion.hi, to->box.hi, sizeof conversion.hi);
+    return conversion;
+}
+
+static tsr_status fill(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+                       struct error *error) {
+    static const char zeros[TSR_MAX_ELEMENT];
+    const tsr_view *shape = &pair->to.instance->shape;
+    const void *value = self->value.bytes;
+    if ((size_t)shape->element_size > sizeof self->value) value = self->value.large;
+    if (!self->value.large) value = zeros;
+
+    if (pair->to.instance->plain && (dtype_is_number(shape->dtype) || value == zeros)) {
+        tsr_view to = span_view(&pair->to);
+        struct move move = move_between(&to, &to);
+        move.from.data = (char *)value;
+        if (stream) return gpu_fill(self->memory->gpu, stream, &move, error);
+        host_fill(&move);
+        return TSR_OK;
+    }
+    struct conversion conversion = conversion_onto(&pair->to);
+    conversion.from = conversion.to;
+    conversion.from.order = TSR_ROW_MAJOR;
+    conversion.from.data = (void *)value;
+    memset(conversion.from.stride, 0, sizeof conversion.from.stride);
+    host_convert(&conversion);
+    return TSR_OK;
+}
+
+/* Pinning costs about as much as a copy, so it is done once all of the memory has crossed. */
+static void pin_if_reused(const struct memory *memory, struct allocation *allocation, size_t size) {
+    if (allocation->crossed == SIZE_MAX) return;
+    if (allocation->crossed < allocation->size / 4 * 3) {
+        allocation->crossed += size;
+        return;
+    }
+    graph_drain_gpu(memory->graph);
+    allocation->is_pinned = gpu_pin(memory->gpu, allocation->raw, allocation->size);
+    allocation->crossed = SIZE_MAX;
+}
+
+static tsr_status copy(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+                       struct error *error) {
+    struct gpu *gpu = self->memory->gpu;
+    const struct instance *source = pair->from.instance;
+    if (!source->plain || !pair->to.instance->plain) {
+        struct conversion conversion = conversion_onto(&pair->to);
+        conversion.from = instance_view(source, &source->box);
+        if (stream) return gpu_convert(gpu, stream, &conversion, error);
+        host_convert(&conversion);
+        return TSR_OK;
+    }
+    struct side to = {pair->to.excerpt, span_view(&pair->to)};
+    struct side from = {pair->from.excerpt, span_view(&pair->from)};
+    if (source->place == pair->to.instance->place) {
+        move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
+        return TSR_OK;
+    }
+    const struct span *on_host = source->place == PLACE_HOST ? &pair->from : &pair->to;
+    if (self->may_pin)
+        pin_if_reused(self->memory, on_host->instance->allocation, span_size(on_host));
+    struct move move = move_between(&to.view, &from.view);
+    return (source->place == PLACE_HOST ? gpu_upload : gpu_download)(gpu, stream, &move, error);
+}
+
+static struct record record_of(const struct move_node *self) {
+    enum copy_detail detail = self->op ? COPY_FOLD : COPY_PLAIN;
+    if (!self->pairs->from.instance) detail = COPY_FILL;
+    if (self->node.kind == NODE_UPLOAD) detail = COPY_UPLOAD;
+    if (self->node.kind == NODE_DOWNLOAD) detail = COPY_DOWNLOAD;
+    return (struct record){.kind = RECORD_COPY,
+                           .detail = (uint8_t)detail,
+                           .node = self->node.age,
+                           .bytes = (int64_t)self->size};
+}
+
+static bool run_move(struct node *node, gpu_stream stream) {
+    struct move_node *self = (struct move_node *)node;
+    const struct label *label = stream ? NULL : self->label;
+    struct stretch stretch = label ? stretch_begin(label, record_of(self)) : (struct stretch){0};
+    struct error error;
+    for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
+        if (!graph_failed(node->graph) &&
+            (pair->from.instance ? copy : fill)(self, pair, stream, &error))
+            graph_fail(node->graph, &error);
+    if (label) stretch_end(label, stretch);
+    return true;
+}
+
+struct label *move_describe(const struct node *node, struct record *record) {
+    if (node->run != run_move) return NULL;
+    *record = record_of((const struct move_node *)node);
+    return ((const struct move_node *)node)->label;
+}
+
+static bool sign_move(const struct node *node, struct signature *signature) {
+    const struct move_node *self = (const struct move_node *)node;
+    struct digest work = digest_add(DIGEST_EMPTY, self->op);
+    for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++) {
+        work = instance_sign(work, pair->to.instance, &pair->to.box);
+        work = pair->from.instance ? instance_sign(work, pair->from.instance, &pair->from.box)
+                                   : digest_bytes(work, &self->value, sizeof self->value);
+    }
+    *signature = (struct signature){.work = work};
+    return true;
+}
+
+static struct move_node *move_node_new(const struct span *to, const struct span *from,
+                                       size_t count) {
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += span_size(&to[i]);
+    enum place place = to->instance->place;
+    enum node_kind kind = size < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
+    if (place == PLACE_GPU) kind = NODE_KERNEL;
+    if (from && from->instance->place != place)
+        kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
+
+    struct memory *memory = to->store->memory;
+    struct move_node *node =
+        node_create(memory->graph, kind, run_move, sizeof *node + count * sizeof *node->pairs);
+    node->memory = memory;
+    node->label = to->store->info->label;
+    node->size = size;
+    node->op = 0;
+    node->may_pin = false;
+    if (kind == NODE_UPLOAD || kind == NODE_DOWNLOAD) {
+        struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
+        node->may_pin = host->may_pin = !host->attached && host->size >= MAPPED_FROM;
+    }
+    if (from && from != to && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
+    if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
+        node_allow_replay(memory->graph, sign_move);
+    node->count = count;
+    for (size_t i = 0; i < count; i++)
+        node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};
+    if (from) spans_use(from, count, false);
+    return node;
+}
+
+void emit_fill(const struct span *to, struct element value) {
+    move_node_new(to, NULL, 1)->value = value;
+    span_refresh(to);
+    memory_submit(to->store->memory, NULL);
+}
+
+void emit_refresh(const struct span *to, struct instance *from) {
+    to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
+    move_node_new(to, &(struct span){to->store, from, to->box, NULL}, 1);
+    span_refresh(to);
+    memory_submit(to->store->memory, NULL);
+}
+
+void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op) {
+    move_node_new(to, from, count)->op = op;
+    spans_use(to, count, true);
+    memory_submit(to->store->memory, NULL);
+}

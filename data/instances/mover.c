@@ -1,0 +1,216 @@
+/* Moving elements within one memory, at once or on a stream: copies, folds, and packing for
+ * messages. */
+#include "data/instances/private.h"
+
+enum { LAST = TSR_MAX_DIMS - 1 };
+
+size_t span_size(const struct span *span) {
+    int64_t count = span->excerpt ? span->excerpt->count : box_volume(&span->box);
+    return (size_t)(count * span->instance->shape.element_size);
+}
+
+/* The same elements, packed at `data`. */
+static tsr_view dense_view(const tsr_view *like, void *data) {
+    tsr_view view = *like;
+    int64_t stride = 1;
+    view.data = data;
+    for (int d = LAST; d >= 0; d--) {
+        view.stride[d] = stride;
+        stride *= view.hi[d] - view.lo[d];
+    }
+    return view;
+}
+
+/* Elements that are not numbers move as their bytes. */
+struct move move_between(const tsr_view *to, const tsr_view *from) {
+    struct move move = {.to.data = to->data, .from.data = from->data, .dtype = to->dtype};
+    EACH_DIM(d) {
+        move.extent[d] = to->hi[d] - to->lo[d];
+        move.to.stride[d] = to->stride[d] * to->element_size;
+        move.from.stride[d] = from->stride[d] * to->element_size;
+    }
+    if (dtype_is_number(to->dtype)) return move;
+    move.dtype = TSR_U8;
+    move.extent[LAST] *= to->element_size;
+    move.to.stride[LAST] = move.from.stride[LAST] = 1;
+    return move;
+}
+
+static bool is_dense(const struct span *span) {
+    int64_t stride = 1;
+    for (int d = LAST; d >= 0; d--) {
+        int64_t extent = span->box.hi[d] - span->box.lo[d];
+        if (extent > 1 && span->instance->shape.stride[d] != stride) return false;
+        stride *= extent;
+    }
+    return !span->excerpt;
+}
+
+bool spans_are_in_a_row(const struct span *spans, size_t count) {
+    const struct instance *instance = spans->instance;
+    int64_t next = instance_offset(instance, &spans->box);
+    for (const struct span *span = spans; span < spans + count; span++) {
+        if (span->instance != instance || !is_dense(span) ||
+            instance_offset(instance, &span->box) != next)
+            return false;
+        next += (int64_t)span_size(span);
+    }
+    return true;
+}
+
+void *mover_allocate(const struct mover *mover, size_t size, const char *purpose) {
+    struct error error;
+    void *data = NULL;
+    if (mover->stream)
+        gpu_allocate(mover->memory->gpu, mover->stream, size, &data, &error);
+    else if ((data = pool_take(&mover->memory->buffers, size)))
+        memory_account(mover->memory, (int64_t)size);
+    else
+        error_format(&error, TSR_ERROR_MEMORY, "out of memory");
+    if (data) return data;
+    error_prefix(&error, "rank %d cannot allocate %zu bytes for %s: ", mover->memory->rank, size,
+                 purpose);
+    graph_fail(mover->memory->graph, &error);
+    return NULL;
+}
+
+void mover_release(const struct mover *mover, void *data, size_t size) {
+    struct error error;
+    if (data && !mover->stream) {
+        memory_account(mover->memory, -(int64_t)size);
+        pool_give_back(&mover->memory->buffers, data, size);
+    } else if (data && gpu_release(mover->memory->gpu, mover->stream, data, &error)) {
+        graph_fail(mover->memory->graph, &error);
+    }
+}
+
+fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
+    if (!op) return NULL;
+    return op >= FIRST_USER_OP ? memory->user_ops[op]->fold : op_fold(op, dtype);
+}
+
+void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void *argument) {
+    if (op < FIRST_USER_OP) {
+        FP_DEFAULT_SCOPE;
+        body(argument);
+        return;
+    }
+    struct user_code code = {.fp = graph_fp_env(memory->graph)};
+    struct error *error = user_code_run(&code, body, argument);
+    if (!error) return;
+    error_prefix(error, "operator \"%s\" failed on rank %d: ", memory->user_ops[op]->name,
+                 memory->rank);
+    graph_fail(memory->graph, error);
+    free(error);
+}
+
+/* Copies, or with an operator folds, within one place. */
+static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_view *from,
+                       tsr_op op) {
+    struct memory *memory = mover->memory;
+    struct move move = move_between(to, from);
+    struct error error;
+    if (!mover->stream && op)
+        host_fold(&move, fold_for(memory, op, to->dtype),
+                  dtype_is_number(to->dtype) ? 1 : to->element_size);
+    else if (!mover->stream)
+        host_copy(&move);
+    else if (op ? gpu_fold(memory->gpu, mover->stream, &move, op, &error)
+                : gpu_copy(memory->gpu, mover->stream, &move, &error))
+        graph_fail(memory->graph, &error);
+}
+
+void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from) {
+    mover_move(mover, to, from, 0);
+}
+
+static inline char *run_start(const struct side *side, size_t r, int64_t done) {
+    const tsr_view *view = &side->view;
+    int64_t offset = done;
+    if (side->excerpt && view->dims == 1) {
+        offset = side->excerpt->frame.box.lo[0] + side->excerpt->runs.at[r].lo - view->lo[0];
+    } else if (side->excerpt) {
+        struct box box = frame_run_box(&side->excerpt->frame, side->excerpt->runs.at[r]);
+        offset = TSR_OFFSET4_(*view, box.lo[0], box.lo[1], box.lo[2], box.lo[3]);
+    }
+    return (char *)view->data + offset * view->element_size;
+}
+
+static void move_runs(const struct side *to, const struct side *from, fold_fn *fold) {
+    const run_list *runs = to->excerpt ? &to->excerpt->runs : &from->excerpt->runs;
+    int64_t size = to->view.element_size;
+    int64_t done = 0;
+    for (size_t r = 0; r < runs->count; r++) {
+        int64_t length = runs->at[r].hi - runs->at[r].lo;
+        char *target = run_start(to, r, done);
+        const char *source = run_start(from, r, done);
+        if (fold)
+            fold(target, source, length);
+        else if (length * size == 8)
+            memcpy(target, source, 8);
+        else
+            memcpy(target, source, (size_t)(length * size));
+        done += length;
+    }
+}
+
+/* Runs of an element or two cost a mispredicted branch each. Returns false if the size has no such
+ * loop. */
+static bool pick_one_by_one(void *buffer, const struct side *from) {
+    const struct excerpt *excerpt = from->excerpt;
+    int64_t size = from->view.element_size;
+    int64_t shift = excerpt->frame.box.lo[0] - from->view.lo[0];
+    const uint32_t *indices = excerpt->indices;
+    const char *data = from->view.data;
+    int64_t count = excerpt->count;
+    for (int64_t i = 0; size == 8 && i < count; i++)
+        memcpy((char *)buffer + 8 * i, data + 8 * (shift + indices[i]), 8);
+    for (int64_t i = 0; size == 4 && i < count; i++)
+        memcpy((char *)buffer + 4 * i, data + 4 * (shift + indices[i]), 4);
+    return size == 8 || size == 4;
+}
+
+struct moving {
+    const struct mover *mover;
+    const struct side *to, *from;
+    tsr_op op;
+};
+
+static void move_now(void *argument) {
+    const struct moving *it = argument;
+    if (it->to->excerpt || it->from->excerpt)
+        move_runs(it->to, it->from, fold_for(it->mover->memory, it->op, it->to->view.dtype));
+    else
+        mover_move(it->mover, &it->to->view, &it->from->view, it->op);
+}
+
+void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
+                tsr_op op) {
+    struct moving moving = {mover, to, from, op};
+    if (op && !mover->stream)
+        fold_run(mover->memory, op, move_now, &moving);
+    else
+        move_now(&moving);
+}
+
+void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
+    struct side from = {span->excerpt, span_view(span)};
+    if (from.excerpt && from.excerpt->indices && pick_one_by_one(buffer, &from)) return;
+    move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
+}
+
+void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op) {
+    struct side to = {span->excerpt, span_view(span)};
+    move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
+}
+
+void spans_pack(const struct mover *mover, const struct span *spans, size_t count, char *buffer) {
+    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
+        span_pack(mover, span, buffer);
+}
+
+void spans_unpack(const struct mover *mover, const struct span *spans, size_t count, char *buffer,
+                  tsr_op op) {
+    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
+        span_unpack(mover, span, buffer, op);
+}

@@ -1,0 +1,97 @@
+/* Validity and dependences, a cell at a time.
+ *
+ * A patch is a span with its cells looked up. Whatever is likely to be repeated keeps its patches,
+ * which stand until their store's cells or instances change. So a loop's later trips search for
+ * nothing, and what they do instead is short enough to be inlined here. */
+#pragma once
+
+#include "data/instances/store.h"
+
+/* One instance's copy of one cell. An instance has a holding in every cell of its box. */
+struct holding {
+    struct instance *instance;
+    bool valid;
+    node_id writer;
+    VEC(node_id) readers; /* since the writer */
+};
+
+/* A cell is blank, or has a valid holding, or both. */
+struct store_cell {
+    struct cell cell;
+    VEC(struct holding) holdings;
+    bool blank;
+    struct element value; /* if blank */
+    uint64_t seen_by;     /* a tape */
+};
+
+struct patch {
+    uint64_t version; /* of its store */
+    struct instance *instance;
+    enum place place;
+    size_t count, capacity;
+    struct patch_cell {
+        struct store_cell *cell;
+        struct holding *holding;
+    } at[];
+};
+
+#define PATCH_EACH(part, patch)                                                                    \
+    for (const struct patch_cell *part = (patch)->at; part < (patch)->at + (patch)->count; part++)
+
+/* A wider box is looked up each time, which lets the map see what it costs. */
+enum { MOST_PATCH_CELLS = 127 };
+
+/* Puts the span's patch in a slot, which holds NULL or memory to be freed. Returns false, and
+ * leaves it empty, if the span has too many cells. */
+bool patch_keep(struct patch **slot, const struct span *span);
+
+static inline bool patch_stands(const struct patch *patch, const struct store *store,
+                                enum place place) {
+    return patch && patch->version == store->version && patch->place == place;
+}
+
+static inline bool patch_is_valid(const struct patch *patch) {
+    PATCH_EACH(part, patch)
+        if (!part->holding->valid) return false;
+    return true;
+}
+
+void holding_make_room(struct holding *holding, const struct graph *graph); /* for a reader */
+
+/* These two order the node that is being built after the holding's other users. */
+static inline void holding_read(struct holding *holding, struct graph *graph) {
+    __auto_type readers = &holding->readers;
+    node_id reader = node_current(graph);
+    if (readers->count && readers->at[readers->count - 1] == reader) return;
+    node_depend(graph, holding->writer);
+    if (readers->count == readers->capacity) holding_make_room(holding, graph);
+    readers->at[readers->count++] = reader;
+}
+
+static inline void holding_write(struct holding *holding, struct graph *graph) {
+    /* The readers follow the writer, so following them is enough. */
+    VEC_EACH(reader, &holding->readers)
+        node_depend(graph, *reader);
+    if (!holding->readers.count) node_depend(graph, holding->writer);
+    holding->readers.count = 0;
+    holding->writer = node_current(graph);
+}
+
+/* For the node that is being built, as span_read and span_write. */
+void patch_read(const struct patch *patch, struct graph *graph);
+void patch_write(const struct patch *patch, struct graph *graph);
+
+/* For work that the launching thread does at once, with no node: whether every node that it would
+ * have to follow has ended, and noting that it has written. */
+bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
+
+static inline void patch_cell_change(const struct patch_cell *part) {
+    part->cell->blank = false;
+    VEC_EACH(other, &part->cell->holdings)
+        other->valid = other == part->holding;
+}
+
+static inline void patch_written(const struct patch *patch) {
+    PATCH_EACH(part, patch)
+        patch_cell_change(part);
+}

@@ -1,0 +1,156 @@
+/* Keeps a store's instances few. A new instance takes over from those that it covers. Where
+ * instances still pile up, as under a sliding window, those with nothing of their own go, and the
+ * rest are merged. This waits until a call has ended, so that no span that the call has bound goes
+ * stale. */
+#include "data/instances/private.h"
+
+/* Instances in one place over one cell. A block's halo alone meets four. */
+enum { CROWD = 6 };
+
+typedef VEC(struct instance *) instance_list;
+
+static bool may_go(const struct instance *instance) {
+    return !instance->allocation->attached && !instance->allocation->leased;
+}
+
+static void take_over(struct store *store, struct instance *heir, struct instance *old) {
+    cell_list *cells = store_carve(store, &old->box);
+    store->memory->sources.count = 0;
+    VEC_EACH(found, cells) {
+        const struct store_cell *cell = (struct store_cell *)*found;
+        if (cell->blank || cell_holding(*found, heir)->valid) continue;
+        if (cell_holding(*found, old)->valid) sources_add(store->memory, cell, old);
+    }
+    sources_bring_to(heir);
+    instance_retire(old);
+}
+
+/* Lists the instances that `fresh` covers, and the others in its most crowded cell. */
+static void survey(struct store *store, const struct instance *fresh, instance_list *covered,
+                   instance_list *crowd) {
+    instance_list here = {0};
+    cell_list *cells = store_carve(store, &fresh->box);
+    VEC_EACH(found, cells) {
+        const struct store_cell *cell = (struct store_cell *)*found;
+        here.count = 0;
+        VEC_EACH(holding, &cell->holdings) {
+            struct instance *other = holding->instance;
+            if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
+            if (!fresh->plain || !other->plain || !box_contains(&fresh->box, &other->box))
+                VEC_PUSH(&here, other);
+            else if (!memcmp(other->box.lo, cell->cell.box.lo, sizeof other->box.lo))
+                VEC_PUSH(covered, other); /* once, at its first cell */
+        }
+        if (here.count <= crowd->count) continue;
+        instance_list larger = here;
+        here = *crowd;
+        *crowd = larger;
+    }
+    VEC_FREE(&here);
+}
+
+static bool is_needed(struct store *store, const struct instance *instance) {
+    cell_list *cells = store_carve(store, &instance->box);
+    VEC_EACH(cell, cells)
+        if (valid_only_in((struct store_cell *)*cell, instance)) return true;
+    return false;
+}
+
+static void thin_out(struct store *store, const struct instance *fresh, instance_list *crowd) {
+    struct box hull = fresh->box;
+    size_t needed = 0;
+    VEC_EACH(other, crowd) {
+        if (is_needed(store, *other)) {
+            hull = box_hull(&hull, &(*other)->box);
+            crowd->at[needed++] = *other;
+        } else {
+            instance_retire(*other);
+        }
+    }
+    crowd->count = needed;
+    if (needed < CROWD) return;
+
+    const struct box needed_hull = hull;
+    /* Room to grow, or a window that slides on would copy all of it every few steps. */
+    EACH_DIM(d) {
+        int64_t extent = hull.hi[d] - hull.lo[d];
+        if (extent == fresh->box.hi[d] - fresh->box.lo[d]) continue;
+        hull.lo[d] -= extent / 4;
+        hull.hi[d] += extent / 4;
+    }
+    /* The store's bounds may have room for periodic margins, which only those should take. */
+    const struct frame *region = &store->info->frame;
+    bool within = store->map.dims == region->dims && box_contains(&region->box, &needed_hull) &&
+                  box_contains(&store->map.bounds, &region->box);
+    hull = box_intersection(&hull, within ? &region->box : &store->map.bounds);
+    /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
+    struct memory *memory = store->memory;
+    int64_t room = memory->gpu_budget - memory->gpu_in_use;
+    if (fresh->place == PLACE_GPU && box_volume(&hull) * store->info->size > room / 2) return;
+    struct span merged = {store, NULL, hull, NULL};
+    instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
+    VEC_EACH(other, crowd)
+        take_over(store, merged.instance, *other);
+}
+
+/* Whether it was only the way to or from instances of another layout, which have all that
+ * it has. */
+static bool was_only_a_way(struct store *store, const struct instance *instance) {
+    if (!instance->plain || instance->had_task || !may_go(instance)) return false;
+    bool has_any = false;
+    cell_list *cells = store_carve(store, &instance->box);
+    VEC_EACH(found, cells) {
+        if (!cell_holding(*found, instance)->valid) continue;
+        bool laid_out = false;
+        VEC_EACH(other, &((struct store_cell *)*found)->holdings) {
+            laid_out |= other->valid && !other->instance->plain &&
+                        other->instance->place == instance->place;
+        }
+        if (!laid_out) return false;
+        has_any = true;
+    }
+    return has_any;
+}
+
+static void settle(struct store *store) {
+    instance_list covered = {0};
+    instance_list crowd = {0};
+    while (store->fresh.count) {
+        struct instance *fresh = store->fresh.at[--store->fresh.count];
+        if (!fresh) continue;
+        fresh->fresh_at = 0;
+        if (fresh->allocation->attached) continue; /* it is only lent, so it inherits nothing */
+        if (was_only_a_way(store, fresh)) {
+            instance_retire(fresh);
+            continue;
+        }
+        covered.count = crowd.count = 0;
+        survey(store, fresh, &covered, &crowd);
+        VEC_EACH(old, &covered)
+            take_over(store, fresh, *old);
+        if (crowd.count >= CROWD) thin_out(store, fresh, &crowd);
+    }
+    VEC_FREE(&covered);
+    VEC_FREE(&crowd);
+    if (cellmap_is_untidy(&store->map)) store_changed(store);
+    cellmap_tidy(&store->map, store->memory->graph);
+    store->unsettled_at = 0;
+}
+
+void memory_settle(struct memory *memory) {
+    for (size_t i = 0; i < memory->unsettled.count; i++)
+        if (memory->unsettled.at[i]) settle(memory->unsettled.at[i]);
+    memory->unsettled.count = 0;
+}
+
+void memory_destroy(struct memory *memory) {
+    VEC_FREE(&memory->cells);
+    free(memory->patch);
+    pages_destroy(&memory->pages);
+    pool_destroy(&memory->buffers);
+    VEC_FREE(&memory->freeings);
+    VEC_FREE(&memory->sources);
+    VEC_FREE(&memory->spare_sources);
+    VEC_FREE(&memory->parts);
+    VEC_FREE(&memory->unsettled);
+}

@@ -1,0 +1,119 @@
+/* What this rank has of a field: instances in host and device memory, which of them is valid where,
+ * and which nodes use them. All of it is private to the rank, and kept by the thread that launches.
+ *
+ * To give a node data: unpin, bind a span, fetch it if the node reads, create the node, and note
+ * each span as read or written. Dependences follow from the overlap, within one instance. */
+#pragma once
+
+#include "data/instances/instance.h"
+
+#define DEFAULT_FIELD "value" /* the name of a region's only field, unless it is given one */
+
+/* What a store holds. Its owner keeps it until the store's last node has ended. */
+struct field_info {
+    char *region_name, *name;
+    tsr_dtype dtype;
+    int size;            /* of an element */
+    struct frame frame;  /* of the whole region */
+    struct label *label; /* the region's name, if it is recorded */
+};
+
+struct store {
+    struct memory *memory;
+    const struct field_info *info;
+    uint64_t serial;
+    struct cellmap map;
+    uint64_t version;         /* see patch.h; no two stores ever have the same */
+    struct instance *landing; /* a read's array, in which all host spans within it lie for now */
+    struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
+    VEC(struct instance *) fresh; /* made since it was last settled */
+    size_t unsettled_at;          /* 1 more than its position among the unsettled, or 0 */
+};
+
+/* A store takes no memory for what is blank: filled, and not written since. */
+struct store *store_create(struct memory *memory, const struct field_info *info,
+                           const struct frame *frame, struct element value);
+void store_destroy(struct store *store); /* its memory returns when its last user ends */
+void store_fill(struct store *store, const struct box *box, struct element value);
+/* Whether all of the box, which is not empty, is blank with one value. */
+bool store_find_blank(struct store *store, const struct box *box, struct element *value);
+
+/* What a box holds before a fold. Unless that is data, the fold need not read it: the first values
+ * may be copied or written there instead. With BASE_ZERO, they must then be added to zero. */
+enum fold_base { BASE_DATA, BASE_IDENTITY, BASE_ZERO /* +0, under a floating-point sum */ };
+enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_op op);
+
+struct element operator_identity(const struct memory *memory, tsr_op op, tsr_dtype dtype);
+fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* NULL for no op */
+
+/* Calls a body that folds with `op` on the host, with the same result on any thread. A built-in
+ * operator gets the default floating-point modes, and one of the program's is run as a task is. */
+void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void *argument);
+
+/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and
+ * pins it. */
+struct instance *store_find(struct store *store, const struct box *box, enum place place);
+struct span store_bind(struct store *store, const struct box *box, enum place place);
+
+/* Binds spans that have their stores and one box, in a layout. Several are interleaved. */
+void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout);
+
+/* Makes the span valid, by nodes that copy, convert or fill. No node may be being built. */
+void span_fetch(const struct span *span);
+
+/* For the node that is being built. A write leaves the span the only valid copy. */
+void span_read(const struct span *span);
+void span_write(const struct span *span);
+void spans_use(const struct span *spans, size_t count, bool writes);
+
+/* Like span_write, for a node that copies in what other instances hold, and so leaves
+ * them valid. */
+void span_refresh(const struct span *span);
+
+/* Submits a node that does nothing but stand for a use of the spans, and follow some others. */
+node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
+                   const node_id *after, size_t after_count);
+
+/* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
+void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
+
+/* Submits a node that copies, or with an operator folds, between pairs of plain spans in one place.
+ * A pair has one shape, or is of excerpts with runs of the same lengths. */
+void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);
+
+/* Submits a node that turns each -0 of a plain span, which has been written, into +0. */
+static inline void span_add_to_zero(const struct span *span) {
+    spans_move(span, span, 1, OP_ADD_TO_ZERO);
+}
+
+/* The program's memory as an instance, which is preferred to others and never dropped. */
+struct buffer {
+    void *data;
+    enum place place;
+    tsr_order order;
+    int64_t pitch; /* 0 if it is dense */
+};
+struct instance *store_attach(struct store *store, const struct box *box,
+                              const struct buffer *buffer);
+
+/* With `keep`, what is valid only there is first copied; without, it is forgotten. Returns the node
+ * after which the memory is the program's again. */
+node_id store_detach(struct store *store, struct instance *instance, bool keep);
+
+/* Lets all that has been bound so far be evicted. */
+static inline void memory_unpin(struct memory *memory) {
+    memory->epoch++;
+}
+
+/* Keeps an allocation on the GPU until then. */
+void budget_pin(struct memory *memory, struct allocation *allocation);
+
+/* Moves what only a GPU's instance has to the host, and frees it. */
+void instance_evict(struct instance *instance);
+
+/* Between the program's calls: frees instances that newer ones have made needless. */
+void memory_settle(struct memory *memory);
+void memory_destroy(struct memory *memory);
+
+/* As graph_setup's `describe`, for the nodes that copy, fold and fill. */
+struct label *move_describe(const struct node *node, struct record *record);

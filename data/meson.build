@@ -1,0 +1,4 @@
+subdir('instances')
+subdir('transfers')
+subdir('sparse')
+subdir('coherence')

@@ -1,0 +1,93 @@
+/* Whether two accesses share elements, if either is sparse. Both post their runs to a directory.
+ * Each rank sweeps over its share of those, and all take the worst that any has found. */
+#include "data/sparse/sparse.h"
+
+/* Each tile's owner speaks for it. A tile on several points is marked for two of them. */
+static void post_side(struct directory *directory, const struct frame *frame,
+                      const struct spread *spread, const struct footprint *footprint,
+                      const struct box *within, int side) {
+    index_list tiles = {0};
+    run_list dense = {0};
+    int me = directory->exchange->rank;
+    spread_tiles(spread, me, &tiles);
+    for (size_t slot = 0; slot < tiles.count; slot++) {
+        int tile = tiles.at[slot];
+        if (spread_owner(spread, tile) != me) continue;
+        struct box box = spread_tile(spread, tile);
+        box = box_intersection(&box, within);
+        dense.count = 0;
+        if (!footprint) runs_add_box(&dense, frame, &box);
+        int repeats = spread->deal ? (int)min64(deal_repeats(spread->deal, tile), 2) : 1;
+        for (int repeat = 0; repeat < repeats && !box_empty(&box); repeat++) {
+            int point = spread->deal ? deal_point(spread->deal, tile, repeat) : 0;
+            VEC_EACH(run, footprint ? footprint->runs[slot] : &dense)
+                directory_post(directory, (struct mark){run->lo, run->hi, point, side});
+        }
+    }
+    VEC_FREE(&tiles);
+    VEC_FREE(&dense);
+}
+
+struct finding {
+    int64_t level; /* 0: no overlap; 1: within a point; 2: between points */
+    int64_t point[2], index;
+};
+
+/* For each side it is enough to know the two marks, of different points, that reach furthest. */
+static struct finding sweep(const mark_list *marks) {
+    struct finding found = {0};
+    struct mark furthest[2][2] = {{{.label = -1}, {.label = -1}}, {{.label = -1}, {.label = -1}}};
+    VEC_EACH(mark, marks) {
+        for (const struct mark *other = furthest[!mark->side]; other < furthest[!mark->side] + 2;
+             other++) {
+            int64_t level = other->hi <= mark->lo ? 0 : other->label == mark->label ? 1 : 2;
+            if (level <= found.level) continue;
+            found = (struct finding){.level = level, .index = mark->lo};
+            found.point[mark->side] = mark->label;
+            found.point[!mark->side] = other->label;
+        }
+        struct mark *own = furthest[mark->side];
+        if (mark->hi > own[0].hi) {
+            if (mark->label != own[0].label) own[1] = own[0];
+            own[0] = *mark;
+        } else if (mark->label != own[0].label && mark->hi > own[1].hi) {
+            own[1] = *mark;
+        }
+    }
+    return found;
+}
+
+static struct overlap ask_all(struct exchange *exchange, const struct frame *frame,
+                              const struct spread *const spreads[2],
+                              const struct footprint *const footprints[2]) {
+    struct box both = box_intersection(&spreads[0]->bounds, &spreads[1]->bounds);
+    struct directory directory = directory_open(exchange, frame, &both);
+    for (int side = 0; side < 2; side++)
+        post_side(&directory, frame, spreads[side], footprints[side], &both, side);
+    mark_list marks = directory_close(&directory);
+    struct finding found = sweep(&marks);
+    VEC_FREE(&marks);
+
+    size_t words = sizeof found / sizeof(int64_t);
+    letter *news = exchange_news(exchange, &(letter){(int64_t *)&found, words, words});
+    found.level = 0;
+    for (int rank = 0; rank < exchange->rank_count; rank++)
+        if (news[rank].at[0] > found.level) memcpy(&found, news[rank].at, sizeof found);
+    letters_free(exchange, news);
+    return (struct overlap){
+        found.level > 0, found.level > 1, {(int)found.point[0], (int)found.point[1]}, found.index};
+}
+
+struct overlap overlap_find(struct exchange *exchange, const struct frame *frame,
+                            const struct spread *const spreads[2],
+                            const struct footprint *const footprints[2]) {
+    if (!box_overlaps(&spreads[0]->bounds, &spreads[1]->bounds)) return (struct overlap){0};
+    struct digest key = DIGEST_EMPTY;
+    for (int side = 0; side < 2; side++)
+        key = digest_join(key, footprints[side] ? footprints[side]->key : spreads[side]->key);
+    struct overlap *known = cache_find(&exchange->overlaps, key);
+    if (known) return *known;
+    struct overlap found = ask_all(exchange, frame, spreads, footprints);
+    cache_insert(&exchange->overlaps, key, memory_clone(&found, sizeof found), 1);
+    return found;
+}

@@ -1,0 +1,240 @@
+/* Routes between sparse pieces and their elements' homes. The ranks of the pieces tell the homes
+ * what they need, once. After that both ends know each message, and data is only pushed. */
+#include "data/sparse/route.h"
+
+enum { MOST_ROUTES = 16, SHORT_RUN = 16 };
+
+/* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
+enum { WIDE_GAP = 1 << 22 };
+
+static void route_free(void *object) {
+    struct route *route = object;
+    VEC_EACH(segment, &route->near)
+        runs_drop(route->memory, &segment->excerpt.runs);
+    VEC_EACH(segment, &route->far) {
+        struct excerpt *excerpt = &segment->excerpt;
+        if (excerpt->indices)
+            memory_account(route->memory, -excerpt->count * (int64_t)sizeof(uint32_t));
+        free(excerpt->indices);
+        runs_drop(route->memory, &excerpt->runs);
+    }
+    VEC_FREE(&route->near);
+    VEC_FREE(&route->far);
+    VEC_FREE(&route->shelves);
+    VEC_FREE(&route->near_spans);
+    VEC_FREE(&route->far_spans);
+    free(route);
+}
+
+void route_drop(void *memory, void *route) {
+    graph_defer(((struct memory *)memory)->graph, route_free, route);
+}
+
+/* Part of a run, within one of the home's tiles. */
+struct strand {
+    int64_t order; /* its owner, and then its tile */
+    int64_t near, far, length;
+};
+typedef VEC(struct strand) strand_list;
+
+static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struct frame *shelf,
+                         strand_list *strands) {
+    const struct sets *sets = shuffle->footprint->sets;
+    const struct spread *home = shuffle->home;
+    bool by_position = shuffle->packed || sets->wrapped;
+    int last = sets->frame.dims - 1;
+    struct tile_walk walk = {0}; /* neighbouring runs are mostly in the same tile */
+    int64_t order = 0;
+    int64_t position =
+        footprint_view(shuffle->footprint, slot, shuffle->packed).box.lo[0] - shelf->box.lo[0];
+
+    VEC_EACH(run, shuffle->footprint->runs[slot]) {
+        for (int64_t at = run->lo, length; at < run->hi; at += length, position += length) {
+            struct box first = frame_run_box(&sets->frame, (tsr_range){at, at + 1});
+            if (!box_contains(&walk.box, &first)) {
+                walk = spread_walk(home, &first);
+                tile_walk_next(&walk);
+                int owner =
+                    home_is_local(home) ? sets->exchange->rank : spread_owner(home, walk.tile);
+                order = (int64_t)owner * spread_tile_count(home) + walk.tile;
+            }
+            length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
+            int64_t near = by_position ? position : frame_index(shelf, first.lo);
+            VEC_PUSH(strands, (struct strand){order, near, at, length});
+        }
+    }
+}
+
+/* Gaps are along the first dimension, so that the bounds of the two sides are disjoint. */
+static bool is_wide_gap(const struct frame *frame, const struct box *before,
+                        const struct box *after) {
+    int64_t slab = box_volume(&frame->box) / (frame->box.hi[0] - frame->box.lo[0]);
+    return (after->lo[0] - before->hi[0]) * slab >= WIDE_GAP;
+}
+
+/* The step may be backwards, from the end of one slot to the start of the next. */
+static bool starts_segment(const struct frame *frame, const struct strand *strand) {
+    if (strand->order != strand[-1].order) return true;
+    int64_t from = strand[-1].far + strand[-1].length - 1;
+    int64_t lo = min64(from, strand->far), hi = max64(from, strand->far);
+    if (hi - lo <= WIDE_GAP) return false;
+    struct box before = frame_run_box(frame, (tsr_range){lo, lo + 1});
+    struct box after = frame_run_box(frame, (tsr_range){hi, hi + 1});
+    return is_wide_gap(frame, &before, &after);
+}
+
+/* What a packed piece has of another rank's tile is often all in a row. */
+static void join_runs(run_list *runs) {
+    size_t kept = 0;
+    VEC_EACH(run, runs) {
+        if (kept && runs->at[kept - 1].hi == run->lo)
+            runs->at[kept - 1].hi = run->hi;
+        else
+            runs->at[kept++] = *run;
+    }
+    runs->count = kept;
+}
+
+/* A letter is: tile, source, count, runs; ... */
+static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
+                     letter *letters) {
+    const struct footprint *footprint = shuffle->footprint;
+    const struct shelf *shelf = &shuffle->shelves->at[s];
+    struct frame view = {shelf->store->map.dims, shelf->store->map.bounds};
+    int tile_count = spread_tile_count(shuffle->home);
+    strand_list strands = {0};
+    for (size_t slot = shelf->first; slot < shelf->end; slot++)
+        cut_at_tiles(shuffle, slot, &view, &strands);
+    sort_by_first_word(strands.at, strands.count, sizeof *strands.at);
+
+    for (size_t first = 0, end = 0; first < strands.count; first = end) {
+        int64_t order = strands.at[first].order;
+        end++;
+        while (end < strands.count && !starts_segment(&footprint->sets->frame, &strands.at[end]))
+            end++;
+        struct segment segment = {(int)(order / tile_count),
+                                  (int)(order % tile_count),
+                                  (int)s,
+                                  route->near.count,
+                                  view.box,
+                                  {.frame = view},
+                                  footprint->tiles.at[shelf->first]};
+        letter *out = &letters[segment.peer];
+        letter_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)}, 24);
+        for (const struct strand *part = strands.at + first; part < strands.at + end; part++) {
+            VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
+            letter_append(out, &(tsr_range){part->far, part->far + part->length},
+                          sizeof(tsr_range));
+            segment.excerpt.count += part->length;
+        }
+        if (view.dims == 1 && segment.peer != footprint->sets->exchange->rank)
+            join_runs(&segment.excerpt.runs);
+        runs_keep(route->memory, &segment.excerpt.runs);
+        VEC_PUSH(&route->near, segment);
+    }
+    VEC_FREE(&strands);
+}
+
+static void spell_out(struct memory *memory, struct excerpt *excerpt) {
+    if (excerpt->frame.dims > 1 || excerpt->frame.box.hi[0] > UINT32_MAX ||
+        excerpt->count > SHORT_RUN * (int64_t)excerpt->runs.count)
+        return;
+    uint32_t *next = excerpt->indices = NEW_ARRAY(uint32_t, (size_t)excerpt->count);
+    VEC_EACH(run, &excerpt->runs) {
+        for (int64_t index = run->lo; index < run->hi; index++)
+            *next++ = (uint32_t)index;
+    }
+    memory_account(memory, excerpt->count * (int64_t)sizeof *next);
+}
+
+static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
+    for (size_t at = 0; at < in->count;) {
+        size_t count = (size_t)in->at[at + 2];
+        run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
+        struct segment segment = {peer,
+                                  (int)in->at[at],
+                                  -1,
+                                  route->far.count,
+                                  runs_bounds(&runs, frame),
+                                  {*frame, runs, runs_count(&runs), NULL},
+                                  (int)in->at[at + 1]};
+        runs_keep(route->memory, &segment.excerpt.runs);
+        if (peer != route->memory->rank) spell_out(route->memory, &segment.excerpt);
+        VEC_PUSH(&route->far, segment);
+        at += 3 + 2 * count;
+    }
+}
+
+static int compare_starts(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    if (a->tile != b->tile) return a->tile - b->tile;
+    return (a->box.lo[0] > b->box.lo[0]) - (a->box.lo[0] < b->box.lo[0]);
+}
+
+static void segments_sort(segment_list *segments, int (*compare)(const void *, const void *)) {
+    if (segments->count) qsort(segments->at, segments->count, sizeof *segments->at, compare);
+}
+
+/* Segments of one tile overlap by their bounds. With one box they share an instance, and a node
+ * that has many of them looks at its cells only once. */
+static void widen_to_hulls(segment_list *far, const struct frame *frame) {
+    segments_sort(far, compare_starts);
+    for (size_t first = 0, end = 0; first < far->count;) {
+        struct box hull = far->at[first].box;
+        while (end < far->count && far->at[end].tile == far->at[first].tile &&
+               !is_wide_gap(frame, &hull, &far->at[end].box))
+            hull = box_hull(&hull, &far->at[end++].box);
+        while (first < end)
+            far->at[first++].box = hull;
+    }
+}
+
+static int compare_segments(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    if (a->peer != b->peer) return a->peer - b->peer;
+    if (a->tile != b->tile) return a->tile - b->tile;
+    return (a->serial > b->serial) - (a->serial < b->serial);
+}
+
+static int compare_sources(const void *first, const void *second) {
+    const struct segment *a = first;
+    const struct segment *b = second;
+    return a->source != b->source ? a->source - b->source : compare_segments(a, b);
+}
+
+static struct route *route_make(const struct shuffle *shuffle) {
+    const struct sets *sets = shuffle->footprint->sets;
+    struct exchange *exchange = sets->exchange;
+    struct route *route = NEW(struct route);
+    route->memory = exchange->memory;
+    letter *letters = letters_new(exchange);
+    for (size_t s = 0; s < shuffle->shelves->count; s++)
+        add_near(route, shuffle, s, letters);
+    if (!home_is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
+
+    for (int peer = 0; peer < exchange->rank_count; peer++) {
+        add_far(route, &sets->frame, peer, &letters[peer]);
+        VEC_FREE(&letters[peer]);
+    }
+    letters_free(exchange, letters);
+    widen_to_hulls(&route->far, &sets->frame);
+    segments_sort(&route->near, shuffle->in_order ? compare_sources : compare_segments);
+    segments_sort(&route->far, shuffle->in_order ? compare_sources : compare_segments);
+    return route;
+}
+
+struct route *route_for(const struct shuffle *shuffle) {
+    struct footprint *footprint = shuffle->footprint;
+    struct digest key = digest_add(shuffle->home->key, 2U * shuffle->in_order + shuffle->packed);
+    struct table *routes =
+        home_is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
+    struct route *route = table_find(routes, key);
+    if (!route) {
+        if (routes->count == MOST_ROUTES)
+            table_clear(routes, route_drop, footprint->sets->exchange->memory);
+        table_insert(routes, key, route = route_make(shuffle));
+    }
+    return route;
+}

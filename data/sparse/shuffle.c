@@ -1,0 +1,147 @@
+/* Gathers and scatters: the nodes that move sparse pieces along their routes. */
+#include "data/sparse/route.h"
+
+enum { MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
+
+/* One gather or scatter. */
+struct pass {
+    const struct shuffle *shuffle;
+    struct route *route;
+};
+
+/* Shelves are bound once, since segments visit them many times. A gather replaces all that a shelf
+ * has, so it need not fetch them. */
+static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
+    struct route *route = route_for(shuffle);
+    route->shelves.count = 0;
+    VEC_EACH(shelf, shuffle->shelves) {
+        struct span span = store_bind(shelf->store, &shelf->store->map.bounds, PLACE_HOST);
+        if (!gathers) span_fetch(&span);
+        VEC_PUSH(&route->shelves, span);
+    }
+    return (struct pass){shuffle, route};
+}
+
+static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
+                     bool near) {
+    struct span span;
+    if (near) {
+        span = pass->route->shelves.at[segment->shelf];
+    } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
+        span = spans->at[spans->count - 1];
+    } else {
+        span = store_bind(pass->shuffle->dense, &segment->box, PLACE_HOST);
+        span_fetch(&span);
+    }
+    span.excerpt = &segment->excerpt;
+    VEC_PUSH(spans, span);
+}
+
+/* One run is a box, which a message can use in place, and without waiting for its neighbours. */
+static void narrow(struct span *span) {
+    if (span->excerpt->runs.count > 1) return;
+    span->box = frame_run_box(&span->excerpt->frame, span->excerpt->runs.at[0]);
+    span->excerpt = NULL;
+}
+
+/* One message for each peer. */
+static void post(const struct pass *pass, const segment_list *segments, bool near,
+                 enum step_action action, tsr_op op) {
+    struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
+    span_list *spans = near ? &pass->route->near_spans : &pass->route->far_spans;
+    VEC_EACH(segment, segments) {
+        if (segment->peer == exchange->rank) continue;
+        add_span(spans, pass, segment, near);
+        if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
+            continue;
+        if (near && spans->count == 1) narrow(spans->at);
+        exchange_spans(exchange, action, segment->peer, spans->at, spans->count, op);
+        spans->count = 0;
+    }
+}
+
+/* In a few nodes, so that workers can share it. */
+static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
+    int me = pass->shuffle->footprint->sets->exchange->rank;
+    int64_t left = 0;
+    VEC_EACH(near, &pass->route->near)
+        left += near->peer == me ? near->excerpt.count : 0;
+    int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
+
+    span_list *on_shelves = &pass->route->near_spans;
+    span_list *at_home = &pass->route->far_spans;
+    const struct segment *far = pass->route->far.at;
+    int64_t taken = 0;
+    VEC_EACH(near, &pass->route->near) {
+        if (near->peer != me) continue;
+        while (far->peer != me)
+            far++;
+        add_span(on_shelves, pass, near, true);
+        add_span(at_home, pass, far++, false);
+        taken += near->excerpt.count;
+        if (taken < share && taken < left) continue;
+        spans_move(gathers ? on_shelves->at : at_home->at, gathers ? at_home->at : on_shelves->at,
+                   on_shelves->count, op);
+        left -= taken;
+        taken = 0;
+        on_shelves->count = at_home->count = 0;
+    }
+}
+
+/* Every rank holds what was only filled. To gather that, each would spell out all of its bounds. */
+static bool gather_blank(const struct shuffle *shuffle) {
+    struct element value;
+    if (!home_is_local(shuffle->home) ||
+        !store_find_blank(shuffle->dense, &shuffle->home->bounds, &value))
+        return false;
+    VEC_EACH(shelf, shuffle->shelves)
+        store_fill(shelf->store, &shelf->store->map.bounds, value);
+    return true;
+}
+
+void shuffle_gather(const struct shuffle *shuffle) {
+    if (gather_blank(shuffle)) return;
+    struct pass pass = pass_begin(shuffle, true);
+    post(&pass, &pass.route->far, false, STEP_SEND, 0);
+    move_own(&pass, true, 0);
+    post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
+}
+
+static struct span span_of(const struct pass *pass, const struct segment *segment, bool near) {
+    span_list *scratch = &pass->route->near_spans;
+    add_span(scratch, pass, segment, near);
+    return scratch->at[--scratch->count];
+}
+
+/* A node for each segment, since those of different ranks may have to take turns. */
+static void fold_in_order(const struct pass *pass, tsr_op op) {
+    struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
+    VEC_EACH(near, &pass->route->near) {
+        if (near->peer == exchange->rank) continue;
+        struct span part = span_of(pass, near, true);
+        exchange_spans(exchange, STEP_SEND, near->peer, &part, 1, 0);
+    }
+    const struct segment *own = pass->route->near.at;
+    VEC_EACH(far, &pass->route->far) {
+        struct span sum = span_of(pass, far, false);
+        if (far->peer != exchange->rank) {
+            exchange_spans(exchange, STEP_FOLD, far->peer, &sum, 1, op);
+            continue;
+        }
+        while (own->peer != exchange->rank)
+            own++;
+        struct span part = span_of(pass, own++, true);
+        spans_move(&sum, &part, 1, op);
+    }
+}
+
+void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
+    struct pass pass = pass_begin(shuffle, false);
+    if (shuffle->in_order) {
+        fold_in_order(&pass, op);
+        return;
+    }
+    post(&pass, &pass.route->near, true, STEP_SEND, 0);
+    move_own(&pass, false, op);
+    post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
+}

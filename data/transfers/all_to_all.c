@@ -1,0 +1,89 @@
+/* Letters from every rank to every rank: first their lengths, then those that are not empty. They
+ * wait only for each other, and not for launched work. */
+#include "data/transfers/private.h"
+
+letter *letters_new(const struct exchange *exchange) {
+    return NEW_ARRAY(letter, (size_t)exchange->rank_count);
+}
+
+void letters_free(const struct exchange *exchange, letter *letters) {
+    for (int rank = 0; rank < exchange->rank_count; rank++)
+        free(letters[rank].at);
+    free(letters);
+}
+
+void letter_append(letter *to, const void *record, size_t size) {
+    size_t words = size / sizeof *to->at;
+    if (to->count + words > to->capacity) {
+        to->capacity = to->count + words + to->count / 2;
+        to->at = memory_resize(to->at, to->capacity, sizeof *to->at);
+    }
+    if (size) memcpy(to->at + to->count, record, size);
+    to->count += words;
+}
+
+static size_t bytes_of(const letter *words) {
+    return words->count * sizeof *words->at;
+}
+
+/* With other ranks, a failure does not return. */
+static void end_dry_run(const struct exchange *exchange) {
+    const tsr_site *site = exchange->site;
+    struct error error;
+    error_format(&error, TSR_ERROR_ARGUMENT,
+                 "%s:%d: a dry run cannot play this call: the ranks would have to tell each other "
+                 "the elements of sparse or packed pieces",
+                 site->file ? site->file : "?", site->line);
+    graph_fail(exchange->memory->graph, &error);
+}
+
+/* The letter for rank r is out[r * step]. The caller fills in its own. */
+static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
+    struct graph *graph = exchange->memory->graph;
+    int size = exchange->rank_count;
+    if (size > 1 && exchange->memory->dry) end_dry_run(exchange);
+    letter *in = letters_new(exchange);
+    int64_t held = 0;
+    node_id first = node_current(graph);
+    node_id *lengths = NEW_ARRAY(node_id, (size_t)size);
+
+    for (int gap = 1; gap < size; gap++) {
+        int to = (exchange->rank + gap) % size;
+        int from = (exchange->rank - gap + size) % size;
+        const letter *mine = &out[(size_t)to * step];
+        host_emit_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
+        if (mine->count) host_emit_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
+        lengths[from] =
+            host_emit_bytes(exchange, STEP_RECEIVE, from, &in[from].count, sizeof(size_t));
+        held += step ? (int64_t)bytes_of(mine) : 0;
+    }
+    for (int gap = 1; gap < size; gap++) {
+        int from = (exchange->rank - gap + size) % size;
+        graph_wait(graph, lengths[from]);
+        if (!in[from].count) continue;
+        in[from].capacity = in[from].count;
+        in[from].at = memory_resize(NULL, in[from].count, sizeof *in[from].at);
+        host_emit_bytes(exchange, STEP_RECEIVE, from, in[from].at, bytes_of(&in[from]));
+        held += (int64_t)bytes_of(&in[from]);
+    }
+    memory_account(exchange->memory, held);
+    for (node_id id = node_current(graph); id > first; id--)
+        graph_wait(graph, id - 1);
+    memory_account(exchange->memory, -held);
+    free(lengths);
+    return in;
+}
+
+letter *exchange_letters(struct exchange *exchange, letter *to_each) {
+    letter *in = swap(exchange, to_each, 1);
+    in[exchange->rank] = to_each[exchange->rank];
+    to_each[exchange->rank] = (letter){0};
+    letters_free(exchange, to_each);
+    return in;
+}
+
+letter *exchange_news(struct exchange *exchange, const letter *to_all) {
+    letter *in = swap(exchange, to_all, 0);
+    letter_append(&in[exchange->rank], to_all->at, bytes_of(to_all));
+    return in;
+}

@@ -1,0 +1,168 @@
+/* The nodes that send and receive device memory through NCCL, and the communicators that they use.
+ * Those are made when first needed, by nodes too, so they take their place in NCCL's one order. */
+#include "data/transfers/private.h"
+
+struct creating_node {
+    struct node node;
+    struct nccl *nccl;
+    struct communicator *communicator;
+};
+
+struct round_node {
+    struct node node;
+    struct memory *memory;
+    const struct communicator *world;
+    struct cargo cargo;
+    tsr_op op;
+    size_t count;
+    struct post {
+        struct parcel parcel;
+        bool in_place; /* or else it passes through a buffer */
+    } posts[];         /* then a message for each, and then their spans */
+};
+
+static bool run_create(struct node *node, gpu_stream stream) {
+    (void)stream;
+    struct creating_node *self = (struct creating_node *)node;
+    struct communicator *made = self->communicator;
+    struct error error;
+    if (graph_failed(node->graph)) return true;
+    made->group = nccl_group_create(self->nccl, &made->id, made->me, made->size, &error);
+    if (!made->group) graph_fail(node->graph, &error);
+    return true;
+}
+
+struct communicator *communicator_for(struct exchange *exchange, const index_list *ranks) {
+    struct digest key = digest_bytes(DIGEST_EMPTY, ranks->at, ranks->count * sizeof *ranks->at);
+    struct communicator *made = table_find(&exchange->by_group, key);
+    if (made) return made;
+    made = NEW(struct communicator);
+    made->me = index_list_find(ranks, exchange->rank);
+    made->size = (int)ranks->count;
+    table_insert(&exchange->by_group, key, made);
+    VEC_PUSH(&exchange->communicators, made);
+
+    struct graph *graph = exchange->memory->graph;
+    struct error error;
+    node_id told = 0;
+    if (made->me)
+        told = host_emit_bytes(exchange, STEP_RECEIVE, ranks->at[0], &made->id, sizeof made->id);
+    else if (exchange->nccl && nccl_id_create(exchange->nccl, &made->id, &error))
+        graph_fail(graph, &error);
+    for (int m = 1; made->me == 0 && m < made->size; m++)
+        host_emit_bytes(exchange, STEP_SEND, ranks->at[m], &made->id, sizeof made->id);
+
+    struct creating_node *node = NODE_NEW(graph, struct creating_node, NODE_NCCL, run_create);
+    node->nccl = exchange->nccl;
+    node->communicator = made;
+    node_depend(graph, told);
+    node_submit(graph);
+    return made;
+}
+
+void device_join_world(struct exchange *exchange) {
+    if (exchange->world) return;
+    size_t count = (size_t)exchange->rank_count;
+    index_list all = {NEW_ARRAY(int, count), count, count};
+    for (int rank = 0; rank < exchange->rank_count; rank++)
+        all.at[rank] = rank;
+    exchange->world = communicator_for(exchange, &all);
+    VEC_FREE(&all);
+}
+
+void device_close(struct exchange *exchange) {
+    VEC_EACH(made, &exchange->communicators) {
+        if ((*made)->group) nccl_group_destroy((*made)->group);
+        free(*made);
+    }
+    VEC_FREE(&exchange->communicators);
+    table_clear(&exchange->by_group, NULL, NULL);
+}
+
+static struct nccl_message *messages_of(struct round_node *node) {
+    return (struct nccl_message *)(node->posts + node->count);
+}
+
+static struct span *spans_of(struct round_node *node) {
+    return (struct span *)(messages_of(node) + node->count);
+}
+
+static bool run_round(struct node *node, gpu_stream stream) {
+    struct round_node *self = (struct round_node *)node;
+    struct mover mover = {self->memory, stream};
+    struct nccl_message *messages = messages_of(self);
+    if (graph_failed(node->graph)) return true;
+
+    for (size_t p = 0; p < self->count; p++) {
+        const struct parcel *parcel = &self->posts[p].parcel;
+        const struct span *spans = spans_of(self) + parcel->first;
+        bool send = parcel->action == STEP_SEND;
+        void *data = self->posts[p].in_place ? span_data(spans) : NULL;
+        if (!data && (data = mover_allocate(&mover, parcel->size, "a message")) && send)
+            spans_pack(&mover, spans, parcel->count, data);
+        messages[p] = (struct nccl_message){data, parcel->size, parcel->peer, send};
+    }
+    struct error error;
+    if (!graph_failed(node->graph) &&
+        nccl_exchange(self->world->group, stream, messages, self->count, &error))
+        graph_fail(node->graph, &error);
+
+    for (size_t p = 0; p < self->count; p++) {
+        const struct parcel *parcel = &self->posts[p].parcel;
+        if (self->posts[p].in_place) continue;
+        if (parcel->action != STEP_SEND && !graph_failed(node->graph))
+            spans_unpack(&mover, spans_of(self) + parcel->first, parcel->count, messages[p].data,
+                         parcel->action == STEP_FOLD ? self->op : 0);
+        mover_release(&mover, messages[p].data, parcel->size);
+    }
+    return true;
+}
+
+struct label *device_describe(const struct node *node, struct record *record) {
+    const struct round_node *self = (const struct round_node *)node;
+    if (node->run != run_round) return NULL;
+    *record = (struct record){
+        .kind = RECORD_NCCL, .detail = (uint8_t)self->cargo.kind, .node = node->age};
+    for (const struct post *post = self->posts; post < self->posts + self->count; post++) {
+        if (post->parcel.action != STEP_SEND) continue;
+        struct record share = {.kind = RECORD_SHARE, .node = node->age};
+        share.peer = (uint32_t)post->parcel.peer;
+        record->bytes += share.bytes = (int64_t)post->parcel.size;
+        recorder_add(self->cargo.label->recorder, &share);
+    }
+    return self->cargo.label;
+}
+
+void device_add_parcel(struct exchange *exchange, const struct parcel *parcel) {
+    count_parcel(exchange, parcel);
+    VEC_PUSH(&exchange->round, *parcel);
+}
+
+void device_emit_round(struct exchange *exchange, tsr_op op) {
+    struct memory *memory = exchange->memory;
+    size_t count = exchange->round.count;
+    size_t size = sizeof(struct round_node) + count * sizeof(struct post);
+    VEC_EACH(parcel, &exchange->round)
+        size += sizeof(struct nccl_message) + parcel->count * sizeof(struct span);
+    struct round_node *node = node_create(memory->graph, NODE_NCCL, run_round, size);
+    node->memory = memory;
+    node->world = exchange->world;
+    node->cargo = (struct cargo){exchange->itinerary.spans.at->store->info->label, exchange->kind};
+    node->op = op;
+    node->count = count;
+
+    for (size_t p = 0, first = 0; p < count; p++) {
+        struct parcel parcel = exchange->round.at[p];
+        const struct span *spans = exchange->itinerary.spans.at + parcel.first;
+        bool in_place = parcel.action != STEP_FOLD && spans_are_in_a_row(spans, parcel.count);
+        if (!in_place) exchange->counters->gpu_copies += (int64_t)parcel.count;
+        memcpy(spans_of(node) + first, spans, parcel.count * sizeof *spans);
+        spans_use(spans, parcel.count, parcel.action != STEP_SEND);
+        parcel.first = first;
+        node->posts[p] = (struct post){parcel, in_place};
+        first += parcel.count;
+    }
+    exchange->round.count = 0;
+    exchange->counters->nccl_calls++;
+    memory_submit(memory, NULL);
+}

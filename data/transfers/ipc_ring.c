@@ -1,0 +1,195 @@
+/* Moves device memory between ranks that share a GPU, which NCCL refuses to do.
+ *
+ * Each has a few slots that the others map by CUDA IPC. The sender packs a slot and names it in a
+ * message; the receiver unpacks it and replies. Slots are used in turn, so a sender only ever waits
+ * for the reply to something older. */
+#include "data/transfers/private.h"
+
+enum { SLOTS = 8, SLOT_BYTES = 4 << 20 };
+
+struct mailbox {
+    struct gpu *gpu;
+    char *slots;
+    int numbers[SLOTS]; /* for messages to point at */
+    node_id replies[SLOTS];
+    int turn;
+    index_list ranks; /* that share this GPU */
+    VEC(struct sharer {
+        struct gpu_handle handle;
+        void *slots; /* the GPU's thread maps them at their first use */
+    }) sharers;
+};
+
+struct address {
+    unsigned char uuid[16];
+    struct gpu_handle handle;
+    bool has_slots;
+};
+
+tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+                        struct error *error) {
+    struct mailbox *mailbox = NEW(struct mailbox);
+    struct address mine = {.has_slots = false};
+    memcpy(mine.uuid, gpu_describe(gpu)->uuid, sizeof mine.uuid);
+    mailbox->gpu = gpu;
+    mailbox->slots = gpu_share(gpu, (size_t)SLOTS * SLOT_BYTES, &mine.handle);
+    mine.has_slots = mailbox->slots != NULL;
+    for (int slot = 0; slot < SLOTS; slot++)
+        mailbox->numbers[slot] = slot;
+
+    struct job_part *parts = job_all_gather(job, &mine, sizeof mine, error);
+    bool all_have_slots = parts != NULL;
+    for (int rank = 0; parts && rank < job_describe(job)->rank_count; rank++) {
+        const struct address *theirs = parts[rank].data;
+        all_have_slots &= theirs->has_slots;
+        if (memcmp(theirs->uuid, mine.uuid, sizeof mine.uuid) != 0) continue;
+        VEC_PUSH(&mailbox->ranks, rank);
+        VEC_PUSH(&mailbox->sharers, (struct sharer){theirs->handle, NULL});
+    }
+    if (all_have_slots)
+        exchange->mailbox = mailbox;
+    else
+        mailbox_close(mailbox);
+    tsr_status status = parts ? TSR_OK : error->status;
+    free(parts);
+    return status;
+}
+
+void mailbox_let_go(struct mailbox *mailbox) {
+    if (!mailbox) return;
+    VEC_EACH(sharer, &mailbox->sharers)
+        gpu_unmap(mailbox->gpu, sharer->slots);
+}
+
+void mailbox_close(struct mailbox *mailbox) {
+    if (!mailbox) return;
+    gpu_unshare(mailbox->gpu, mailbox->slots);
+    VEC_FREE(&mailbox->ranks);
+    VEC_FREE(&mailbox->sharers);
+    free(mailbox);
+}
+
+bool mailbox_reaches(const struct mailbox *mailbox, int peer) {
+    return index_list_find(&mailbox->ranks, peer) >= 0;
+}
+
+struct slot_node {
+    struct node node;
+    struct memory *memory;
+    char *slot;            /* to pack */
+    struct sharer *sender; /* or else whose slot to unpack */
+    int *number;           /* of that slot; the node frees it */
+    tsr_op op;
+    size_t count;
+    struct span spans[];
+};
+
+static bool run_pack(struct node *node, gpu_stream stream) {
+    struct slot_node *self = (struct slot_node *)node;
+    if (!graph_failed(node->graph))
+        spans_pack(&(struct mover){self->memory, stream}, self->spans, self->count, self->slot);
+    return true;
+}
+
+static bool run_unpack(struct node *node, gpu_stream stream) {
+    struct slot_node *self = (struct slot_node *)node;
+    struct sharer *sender = self->sender;
+    struct error error;
+    if (!graph_failed(node->graph) && !sender->slots &&
+        gpu_map(self->memory->gpu, &sender->handle, &sender->slots, &error)) {
+        error_prefix(&error,
+                     "ranks that share a GPU cannot use CUDA IPC here, so set TSR_NCCL=off: ");
+        graph_fail(node->graph, &error);
+    }
+    if (!graph_failed(node->graph))
+        spans_unpack(&(struct mover){self->memory, stream}, self->spans, self->count,
+                     (char *)sender->slots + (size_t)*self->number * SLOT_BYTES, self->op);
+    free(self->number);
+    return true;
+}
+
+/* Takes over the exchange's scratch spans. */
+static struct slot_node *slot_node_new(struct exchange *exchange, node_fn *run, bool writes) {
+    size_t count = exchange->spans.count;
+    struct slot_node *node = node_create(exchange->memory->graph, NODE_KERNEL, run,
+                                         sizeof *node + count * sizeof(struct span));
+    node->memory = exchange->memory;
+    node->count = count;
+    memcpy(node->spans, exchange->spans.at, count * sizeof(struct span));
+    spans_use(node->spans, count, writes);
+    exchange->counters->gpu_copies += (int64_t)count;
+    exchange->spans.count = 0;
+    return node;
+}
+
+static void send_slot(struct exchange *exchange, int peer) {
+    struct graph *graph = exchange->memory->graph;
+    struct mailbox *mailbox = exchange->mailbox;
+    int slot = mailbox->turn;
+    mailbox->turn = (slot + 1) % SLOTS;
+    slot_node_new(exchange, run_pack, false)->slot = mailbox->slots + (size_t)slot * SLOT_BYTES;
+    node_depend(graph, mailbox->replies[slot]);
+    host_emit_signal(exchange, &(struct signal){STEP_SEND, peer, &mailbox->numbers[slot],
+                                                sizeof(int), .after = node_submit(graph)});
+    mailbox->replies[slot] =
+        host_emit_signal(exchange, &(struct signal){STEP_RECEIVE, peer, .is_reply = true});
+}
+
+static void receive_slot(struct exchange *exchange, int peer, tsr_op op) {
+    struct graph *graph = exchange->memory->graph;
+    struct mailbox *mailbox = exchange->mailbox;
+    int *number = NEW(int);
+    node_id told = host_emit_bytes(exchange, STEP_RECEIVE, peer, number, sizeof *number);
+    struct slot_node *node = slot_node_new(exchange, run_unpack, true);
+    node->sender = &mailbox->sharers.at[index_list_find(&mailbox->ranks, peer)];
+    node->number = number;
+    node->op = op;
+    node_depend(graph, told);
+    host_emit_signal(
+        exchange, &(struct signal){STEP_SEND, peer, .is_reply = true, .after = node_submit(graph)});
+}
+
+struct delivery {
+    struct exchange *exchange;
+    const struct parcel *parcel;
+    tsr_op op;
+    size_t filled; /* of the slot in hand */
+};
+
+static void deliver(struct delivery *delivery) {
+    const struct parcel *parcel = delivery->parcel;
+    if (parcel->action == STEP_SEND)
+        send_slot(delivery->exchange, parcel->peer);
+    else
+        receive_slot(delivery->exchange, parcel->peer,
+                     parcel->action == STEP_FOLD ? delivery->op : 0);
+    delivery->filled = 0;
+}
+
+/* What is too large for a slot is halved, across its outermost dimension that can be. */
+static void add_span(struct delivery *delivery, struct span span) {
+    size_t size = span_size(&span);
+    if (size > SLOT_BYTES) {
+        int d = 0;
+        while (span.box.hi[d] - span.box.lo[d] == 1)
+            d++;
+        struct span rest = span;
+        rest.box.lo[d] = span.box.hi[d] = span.box.lo[d] + (span.box.hi[d] - span.box.lo[d]) / 2;
+        add_span(delivery, span);
+        add_span(delivery, rest);
+        return;
+    }
+    if (delivery->filled + size > SLOT_BYTES) deliver(delivery);
+    VEC_PUSH(&delivery->exchange->spans, span);
+    delivery->filled += size;
+}
+
+void mailbox_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
+                         const struct span *spans, tsr_op op) {
+    struct delivery delivery = {exchange, parcel, op, 0};
+    count_parcel(exchange, parcel);
+    exchange->counters->ipc_messages += parcel->action == STEP_SEND;
+    for (size_t s = 0; s < parcel->count; s++)
+        add_span(&delivery, spans[s]);
+    deliver(&delivery);
+}

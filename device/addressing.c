@@ -1,0 +1,98 @@
+/* Works out a conversion's addressing from its two views. It must agree with tsr_view_offset. */
+#include "device/addressing.h"
+
+enum { LAST = TSR_MAX_DIMS - 1, CHUNK = 16 };
+
+static struct addressing_side side_of(const tsr_view *view, const int64_t lo[TSR_MAX_DIMS]) {
+    bool tiled = view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR;
+    bool morton = view->order == TSR_MORTON;
+    int64_t size = view->element_size;
+    struct addressing_side side = {
+        .data = view->data,
+        .spread = morton ? view->dims : 1,
+        .swizzle = view->order == TSR_SWIZZLED ? (view->swizzle - CHUNK) & -size : 0,
+    };
+    int64_t step = size;
+    for (int d = LAST; d >= 0; d--) {
+        side.axis[d].tile = 1;
+        if (d >= view->dims) continue;
+        int64_t tile = tiled ? view->tile[d] : 1;
+        side.axis[d] =
+            (struct addressing_axis){lo[d] - view->lo[d], tile, view->stride[d] * size, step};
+        step *= morton ? 2 : tile;
+    }
+    return side;
+}
+
+static int64_t distance_along(const struct addressing *addressing,
+                              const struct addressing_side *side, int d) {
+    if (addressing->extent[d] == 1) return INT64_MAX;
+    return side->axis[d].tile > 1 ? side->axis[d].step : llabs(side->axis[d].stride);
+}
+
+/* Of the axes from `place` on, puts there the one along which `side` is densest. */
+static void bring_forward(struct addressing *addressing, const struct addressing_side *side,
+                          int place) {
+    int best = place;
+    for (int d = place + 1; d < TSR_MAX_DIMS; d++)
+        if (distance_along(addressing, side, d) < distance_along(addressing, side, best)) best = d;
+
+    struct addressing_axis to = addressing->to.axis[best];
+    struct addressing_axis from = addressing->from.axis[best];
+    int64_t extent = addressing->extent[best];
+    addressing->to.axis[best] = addressing->to.axis[place];
+    addressing->from.axis[best] = addressing->from.axis[place];
+    addressing->extent[best] = addressing->extent[place];
+    addressing->to.axis[place] = to;
+    addressing->from.axis[place] = from;
+    addressing->extent[place] = extent;
+}
+
+struct addressing addressing_of(const struct conversion *conversion) {
+    struct addressing addressing = {
+        .to = side_of(&conversion->to, conversion->lo),
+        .from = side_of(&conversion->from, conversion->lo),
+        .size = conversion->to.element_size,
+    };
+    for (int d = 0; d < TSR_MAX_DIMS; d++)
+        addressing.extent[d] = d < conversion->to.dims ? conversion->hi[d] - conversion->lo[d] : 1;
+    for (int place = 0; place < LAST; place++)
+        bring_forward(&addressing, place == 1 ? &addressing.from : &addressing.to, place);
+
+    uint64_t bits = (uintptr_t)addressing.to.data | (uintptr_t)addressing.from.data |
+                    (uint64_t)addressing.size | CHUNK;
+    addressing.word = (int64_t)(bits & -bits);
+    return addressing;
+}
+
+bool addressing_is_strided(const struct addressing *addressing) {
+    for (int d = 0; d < TSR_MAX_DIMS; d++)
+        if (addressing->to.axis[d].tile > 1 || addressing->from.axis[d].tile > 1) return false;
+    return true;
+}
+
+static struct block block_of(const struct addressing_side *side, int64_t unit) {
+    struct block block = {.data = side->data};
+    for (int d = 0; d < TSR_MAX_DIMS; d++) {
+        block.data += side->axis[d].start * side->axis[d].stride;
+        block.stride[LAST - d] = d ? side->axis[d].stride : unit;
+    }
+    return block;
+}
+
+bool addressing_as_move(const struct addressing *addressing, struct move *move) {
+    static const tsr_dtype by_size[] = {[1] = TSR_U8, [2] = TSR_F16, [4] = TSR_I32, [8] = TSR_I64};
+    if (!addressing_is_strided(addressing) || addressing->to.axis[0].stride != addressing->size ||
+        addressing->from.axis[0].stride != addressing->size)
+        return false;
+
+    const int64_t *extent = addressing->extent;
+    int64_t unit = min64(addressing->word, 8);
+    *move = (struct move){
+        .to = block_of(&addressing->to, unit),
+        .from = block_of(&addressing->from, unit),
+        .extent = {extent[3], extent[2], extent[1], extent[0] * (addressing->size / unit)},
+        .dtype = by_size[unit],
+    };
+    return true;
+}

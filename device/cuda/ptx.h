@@ -1,0 +1,35 @@
+/* The runtime's own kernels, which copy, fill, fold and convert, as PTX for the driver to compile.
+ *
+ * A kernel works on rows: the dense runs of a simplified move. Each row is cut into chunks at the
+ * multiples of KERNEL_CHUNK in its destination's address. A thread's x is its chunk, and threads
+ * step through the rows along y. */
+#pragma once
+
+#include "device/addressing.h"
+
+/* An action is one of these two, OP_ADD_TO_ZERO, or a built-in operator to fold with. */
+enum { KERNEL_COPY = 0, KERNEL_FILL = OP_ADD_TO_ZERO + 1, KERNEL_ACTIONS };
+enum { KERNEL_DTYPES = TSR_I64 + 1, KERNEL_CHUNK = 16 };
+
+/* The one parameter of a kernel that does an action. */
+struct kernel_args {
+    int64_t rows, row_bytes;
+    int64_t extent[TSR_MAX_DIMS - 1]; /* whose product is `rows` */
+    struct kernel_side {
+        const char *data;
+        int64_t stride[TSR_MAX_DIMS - 1];
+    } to, from;
+    unsigned char pattern[8]; /* of a fill: its element, repeated */
+};
+
+/* Its one parameter is the nanoseconds for which it does nothing, in 64 bits. */
+#define PAUSE_KERNEL "tsr_pause"
+
+/* The module of all kernels. The caller frees it. */
+char *ptx_generate(void);
+
+/* Types of one size share their copy and their fill. */
+struct short_text ptx_kernel_name(int action, tsr_dtype dtype);
+
+/* There is one for each size of word. Its one parameter is a struct addressing. */
+struct short_text ptx_conversion_name(int word);

@@ -1,0 +1,269 @@
+/* Machine files, the built-in machines, and where a job's ranks would sit on them. */
+#include "device/described.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+
+enum { FORMAT_VERSION = 1, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20, LEAST_ARCH = 30 };
+static const char FORMAT_KEY[] = "tessera_machine";
+static const double GIGA = 1e9, MICRO = 1e-6;
+
+struct links links_nominal(int gpu_arch) {
+    double nvlink = gpu_arch >= 100 ? 900 : gpu_arch >= 90 ? 450 : gpu_arch >= 80 ? 300 : 150;
+    return (struct links){.memory = {10 * GIGA, 1 * MICRO},
+                          .nvlink = {nvlink * GIGA, 2 * MICRO},
+                          .network = {(gpu_arch >= 90 ? 50 : 12.5) * GIGA, 5 * MICRO}};
+}
+
+struct described_machine described_host(struct host_kind host) {
+    struct described_machine machine = {.links = links_nominal(host.gpu_arch)};
+    host.count = host.per_clique = 1;
+    host.ranks = host.gpus ? host.gpus : 1;
+    VEC_PUSH(&machine.kinds, host);
+    return machine;
+}
+
+static struct described_machine nvl72_racks(int racks) {
+    struct described_machine machine = described_host((struct host_kind){
+        .cores = 144, .numa_nodes = 2, .gpus = 4, .gpu_arch = 100, .gpu_memory = 186000000000});
+    machine.kinds.at->per_clique = 18;
+    machine.kinds.at->count = 18 * racks;
+    return machine;
+}
+
+void described_free(struct described_machine *machine) {
+    VEC_FREE(&machine->kinds);
+}
+
+/* ---- Reading ---- */
+
+/* Each reader takes its key out of the object, so that what is left is unknown. */
+static tsr_status check_empty(json_t *object, struct error *error) {
+    if (!json_object_size(object)) return TSR_OK;
+    return error_set(error, TSR_ERROR_FILE, "there is no such key as \"%.100s\"",
+                     json_object_iter_key(json_object_iter(object)));
+}
+
+/* Leaves the value alone if the key is absent. */
+static tsr_status take_number(json_t *object, const char *key, double least, double *value,
+                              struct error *error) {
+    const json_t *given = json_object_get(object, key);
+    if (!given) return TSR_OK;
+    *value = json_number_value(given);
+    if (!json_is_number(given) || *value < least || *value > MOST_OF_ANY)
+        return error_set(error, TSR_ERROR_FILE, "\"%s\" must be a number from %g to %d", key, least,
+                         MOST_OF_ANY);
+    json_object_del(object, key);
+    return TSR_OK;
+}
+
+static tsr_status take_count(json_t *object, const char *key, int least, int *count,
+                             struct error *error) {
+    double value = *count;
+    if (take_number(object, key, least, &value, error)) return error->status;
+    *count = (int)value;
+    if (*count == value) return TSR_OK;
+    return error_set(error, TSR_ERROR_FILE, "\"%s\" must be a whole number", key);
+}
+
+static tsr_status read_kind(json_t *object, struct host_kind *kind, struct error *error) {
+    *kind = (struct host_kind){.count = 1, .per_clique = 1, .cores = 1, .numa_nodes = 1};
+    double gigabytes = 0;
+    if (!json_is_object(object)) return error_set(error, TSR_ERROR_FILE, "it must be an object");
+    if (take_count(object, "count", 1, &kind->count, error) ||
+        take_count(object, "per_clique", 1, &kind->per_clique, error) ||
+        take_count(object, "ranks", 1, &kind->ranks, error) ||
+        take_count(object, "cores", 1, &kind->cores, error) ||
+        take_count(object, "numa_nodes", 1, &kind->numa_nodes, error) ||
+        take_count(object, "gpus", 0, &kind->gpus, error) ||
+        take_count(object, "gpu_arch", 0, &kind->gpu_arch, error) ||
+        take_number(object, "gpu_gigabytes", 0, &gigabytes, error) || check_empty(object, error))
+        return error->status;
+
+    kind->gpu_memory = (int64_t)(gigabytes * GIGA);
+    if (!kind->ranks) kind->ranks = kind->gpus ? kind->gpus : 1;
+    if (!kind->gpus != !kind->gpu_arch || !kind->gpus != !kind->gpu_memory)
+        return error_set(error, TSR_ERROR_FILE,
+                         "give all of \"gpus\", \"gpu_arch\" and \"gpu_gigabytes\", or none");
+    if (kind->gpus && kind->gpu_arch < LEAST_ARCH)
+        return error_set(
+            error, TSR_ERROR_FILE,
+            "\"gpu_arch\" is %d, but it is ten times the compute capability: 90 for 9.0",
+            kind->gpu_arch);
+    if (!kind->gpus && kind->per_clique > 1)
+        return error_set(error, TSR_ERROR_FILE, "hosts with no GPUs are in no clique");
+    return TSR_OK;
+}
+
+static tsr_status take_link(json_t *links, const char *key, tsr_link *link, struct error *error) {
+    json_t *object = json_object_get(links, key);
+    if (!object) return TSR_OK;
+    double speed = link->bytes_per_second / GIGA;
+    double latency = link->latency_seconds / MICRO;
+    if (!json_is_object(object))
+        return error_set(error, TSR_ERROR_FILE, "link \"%s\" must be an object", key);
+    if (take_number(object, "gigabytes_per_second", 1e-6, &speed, error) ||
+        take_number(object, "latency_microseconds", 0, &latency, error) ||
+        check_empty(object, error))
+        return error_prefix(error, "link \"%s\": ", key);
+    *link = (tsr_link){speed * GIGA, latency * MICRO};
+    json_object_del(links, key);
+    return TSR_OK;
+}
+
+static tsr_status read_machine(json_t *root, struct described_machine *machine,
+                               struct error *error) {
+    const json_t *version = json_object_get(root, FORMAT_KEY);
+    if (!json_is_number(version))
+        return error_set(error, TSR_ERROR_FILE,
+                         "it has no \"%s\" version; tsr-info --machine writes such a file",
+                         FORMAT_KEY);
+    if (json_number_value(version) != FORMAT_VERSION)
+        return error_set(error, TSR_ERROR_FILE, "it has format version %g, and Tessera %s reads %d",
+                         json_number_value(version), TESSERA_VERSION, FORMAT_VERSION);
+
+    const json_t *hosts = json_object_get(root, "hosts");
+    if (json_array_size(hosts) < 1 || json_array_size(hosts) > MOST_KINDS)
+        return error_set(error, TSR_ERROR_FILE, "\"hosts\" must be a list of 1 to %d kinds of host",
+                         MOST_KINDS);
+    int newest_arch = 0;
+    for (size_t k = 0; k < json_array_size(hosts); k++) {
+        struct host_kind kind;
+        if (read_kind(json_array_get(hosts, k), &kind, error))
+            return error_prefix(error, "item %zu of \"hosts\": ", k);
+        VEC_PUSH(&machine->kinds, kind);
+        newest_arch = (int)max64(newest_arch, kind.gpu_arch);
+    }
+
+    json_t *links = json_object_get(root, "links");
+    machine->links = links_nominal(newest_arch);
+    if (links && !json_is_object(links))
+        return error_set(error, TSR_ERROR_FILE, "\"links\" must be an object");
+    if (take_link(links, "memory", &machine->links.memory, error) ||
+        take_link(links, "nvlink", &machine->links.nvlink, error) ||
+        take_link(links, "network", &machine->links.network, error) || check_empty(links, error))
+        return error->status;
+    json_object_del(root, FORMAT_KEY);
+    json_object_del(root, "hosts");
+    json_object_del(root, "links");
+    return check_empty(root, error);
+}
+
+tsr_status described_parse(struct described_machine *machine, const char *text,
+                           struct error *error) {
+    *machine = (struct described_machine){0};
+    text += text_mark_size(text);
+    json_error_t problem;
+    json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    if (!root)
+        return error_set(error, TSR_ERROR_FILE, "it is not JSON in UTF-8: line %d: %s",
+                         problem.line, problem.text);
+    tsr_status status = read_machine(root, machine, error);
+    json_decref(root);
+    if (status) described_free(machine);
+    return status;
+}
+
+static tsr_status read_file(struct described_machine *machine, const char *path,
+                            struct error *error) {
+    enum { LONGEST = 1 << 20 };
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(error, TSR_ERROR_FILE,
+                         "it is not nvl72, nvl72x4 or the like, nor a file to read: %s",
+                         strerror(errno));
+    char *text = NEW_ARRAY(char, LONGEST + 1);
+    size_t size = fread(text, 1, LONGEST, file);
+    tsr_status status;
+    if (ferror(file))
+        status = error_set(error, TSR_ERROR_FILE, "cannot read it: %s", strerror(errno));
+    else if (size == LONGEST || strlen(text) < size)
+        status = error_set(error, TSR_ERROR_FILE, "it is not JSON in UTF-8, of under 1 MiB");
+    else
+        status = described_parse(machine, text, error);
+    fclose(file);
+    free(text);
+    return status;
+}
+
+/* "nvl72" is one rack, and "nvl72x4" four. Returns 0 for any other name. */
+static int racks_named(const char *name) {
+    static const char rack[] = "nvl72";
+    if (strncmp(name, rack, strlen(rack)) != 0) return 0;
+    const char *rest = name + strlen(rack);
+    if (!*rest) return 1;
+    size_t digits = *rest == 'x' ? strspn(rest + 1, "0123456789") : 0;
+    return digits && digits <= 4 && !rest[1 + digits] ? (int)strtol(rest + 1, NULL, 10) : 0;
+}
+
+tsr_status described_find(struct described_machine *machine, const char *name,
+                          struct error *error) {
+    if (!racks_named(name)) return read_file(machine, name, error);
+    *machine = nvl72_racks(racks_named(name));
+    return TSR_OK;
+}
+
+/* ---- Writing ---- */
+
+static json_t *link_object(tsr_link link) {
+    return json_pack("{sf sf}", "gigabytes_per_second", link.bytes_per_second / GIGA,
+                     "latency_microseconds", link.latency_seconds / MICRO);
+}
+
+char *described_text(const struct described_machine *machine) {
+    json_t *hosts = json_array();
+    VEC_EACH(kind, &machine->kinds) {
+        json_array_append_new(hosts, json_pack("{si si si si si si si sf}", "count", kind->count,
+                                               "per_clique", kind->per_clique, "ranks", kind->ranks,
+                                               "cores", kind->cores, "numa_nodes", kind->numa_nodes,
+                                               "gpus", kind->gpus, "gpu_arch", kind->gpu_arch,
+                                               "gpu_gigabytes", (double)kind->gpu_memory / GIGA));
+    }
+    const struct links *links = &machine->links;
+    json_t *root = json_pack("{si so s{so so so}}", FORMAT_KEY, FORMAT_VERSION, "hosts", hosts,
+                             "links", "memory", link_object(links->memory), "nvlink",
+                             link_object(links->nvlink), "network", link_object(links->network));
+    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    json_decref(root);
+    return text;
+}
+
+/* ---- Seats ---- */
+
+int64_t described_room(const struct described_machine *machine) {
+    int64_t room = 0;
+    VEC_EACH(kind, &machine->kinds)
+        room += (int64_t)kind->count * kind->ranks;
+    return machine->kinds.count == 1 && machine->kinds.at->count == 1 ? INT32_MAX : room;
+}
+
+int described_host_count(const struct described_machine *machine, int rank_count) {
+    return described_seat(machine, rank_count - 1, rank_count).host + 1;
+}
+
+struct seat described_seat(const struct described_machine *machine, int rank, int rank_count) {
+    struct seat seat = {.kind = machine->kinds.at};
+    const struct host_kind *last = machine->kinds.at + machine->kinds.count - 1;
+    int within = rank; /* among the ranks of its kind of host */
+    for (; seat.kind < last && within / seat.kind->ranks >= seat.kind->count; seat.kind++) {
+        within -= seat.kind->count * seat.kind->ranks;
+        seat.host += seat.kind->count;
+        seat.clique += (seat.kind->count - 1) / seat.kind->per_clique + 1;
+    }
+    const struct host_kind *kind = seat.kind;
+    int per_host = machine->kinds.count == 1 && kind->count == 1 ? rank_count : kind->ranks;
+    seat.host += within / per_host;
+    seat.clique += within / per_host / kind->per_clique;
+    seat.local_rank = within % per_host;
+    seat.local_count = (int)min64(per_host, rank_count - (rank - seat.local_rank));
+
+    int64_t first = (int64_t)seat.local_rank * kind->cores / seat.local_count;
+    int64_t end = max64((seat.local_rank + INT64_C(1)) * kind->cores / seat.local_count, first + 1);
+    seat.cores = (int)(end - first);
+    seat.numa_node = (int)(first * kind->numa_nodes / kind->cores);
+    if ((end - 1) * kind->numa_nodes / kind->cores != seat.numa_node) seat.numa_node = -1;
+    return seat;
+}

@@ -1,0 +1,85 @@
+/* Each array has whole pages, with one to spare, which it unmaps by itself. */
+#include "device/pages.h"
+
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Arrays start at different places in 4 KiB. Otherwise a loop over several of them would use the
+ * same sets of the cache for all, and its loads would seem to depend on its stores. */
+enum { STAGGER = 5 * CACHE_LINE, STAGGER_WITHIN = 4096 };
+enum { HUGE_PAGE = 2 << 20, STRETCH = 64 << 20 };
+
+static size_t page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static size_t extent_of(size_t size) {
+    return round_up(size + STAGGER_WITHIN, page_size());
+}
+
+static char *map(size_t size) {
+    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    madvise(start, size, MADV_HUGEPAGE);
+    return start;
+}
+
+static void end_stretch(struct pages *pages) {
+    if (pages->next != pages->end) munmap(pages->next, (size_t)(pages->end - pages->next));
+    pages->next = pages->end = NULL;
+}
+
+static void start_stretch(struct pages *pages) {
+    end_stretch(pages);
+    char *start = map(STRETCH);
+    if (!start) return;
+    pages->next = start + (-(uintptr_t)start & (HUGE_PAGE - 1));
+    pages->end = start + STRETCH;
+    if (pages->next > start) munmap(start, (size_t)(pages->next - start));
+}
+
+/* A spare starts with its extent. Exchanging a slot hands it from one thread to another. */
+static void replace_spare(struct pages *pages, size_t slot, size_t *spare) {
+    size_t *old = atomic_exchange(&pages->spare[slot], spare);
+    if (old) munmap(old, *old);
+}
+
+static char *take_spare(struct pages *pages, size_t extent) {
+    for (size_t slot = 0; slot < COUNT_OF(pages->spare); slot++) {
+        size_t *spare = atomic_exchange(&pages->spare[slot], NULL);
+        if (spare && *spare == extent) return (char *)spare;
+        if (spare) replace_spare(pages, slot, spare);
+    }
+    return NULL;
+}
+
+static char *take_new(struct pages *pages, size_t extent) {
+    if (extent < STRETCH / 2 && extent > (size_t)(pages->end - pages->next)) start_stretch(pages);
+    if (extent > (size_t)(pages->end - pages->next)) return map(extent);
+    pages->next += extent;
+    return pages->next - extent;
+}
+
+void *pages_take(struct pages *pages, size_t size, size_t alignment) {
+    char *start = size <= HUGE_PAGE ? take_spare(pages, extent_of(size)) : NULL;
+    if (!start && !(start = take_new(pages, extent_of(size)))) return NULL;
+    return start + pages->taken++ * round_up(STAGGER, alignment) % STAGGER_WITHIN;
+}
+
+void pages_give_back(struct pages *pages, void *data, size_t size) {
+    size_t *start = (size_t *)((char *)data - (uintptr_t)data % page_size());
+    if (size > HUGE_PAGE) {
+        munmap(start, extent_of(size));
+        return;
+    }
+    *start = extent_of(size);
+    replace_spare(pages, atomic_fetch_add(&pages->given, 1) % COUNT_OF(pages->spare), start);
+}
+
+void pages_destroy(struct pages *pages) {
+    end_stretch(pages);
+    for (size_t slot = 0; slot < COUNT_OF(pages->spare); slot++)
+        replace_spare(pages, slot, NULL);
+}

@@ -1,0 +1,102 @@
+/* Checks a checkpoint's `.tensors`, and finds pieces that hold each element once. */
+#include "io/checkpoints/targets.h"
+
+#include "io/checkpoints/manifest.h"
+
+#include <stdio.h>
+
+/* A smaller region is not worth a piece on every rank. */
+enum { SPLIT_FROM = 16 << 10 /* elements */ };
+
+struct file_layout layout_in_header(const struct file_layout *layout) {
+    struct file_layout flat = {.type = layout->type, .shape = layout->shape};
+    if (layout->record)
+        flat.shape.at[flat.shape.count++] = layout->record / (int64_t)stored_types[flat.type].size;
+    return flat;
+}
+
+static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape) {
+    if (dtype == TSR_RANGE) return (struct file_layout){STORED_I64, .record = size, .shape = shape};
+    if (dtype == TSR_OPAQUE) return (struct file_layout){STORED_U8, .record = size, .shape = shape};
+    return (struct file_layout){stored_from_dtype(dtype), .shape = shape};
+}
+
+/* It does not depend on which fields the handle has, so a restore may choose others. */
+static char *tensor_name(const char *name, const struct target_info *info, int f) {
+    if (!info->has_several_fields) return memory_string(name);
+    return memory_format("%s.%s", name, info->fields[f].name);
+}
+
+/* The region that a partition is of, with the partition's fields. */
+static tsr_region *whole_of(const struct target_info *info, tsr_site site) {
+    char names[TSR_MAX_FIELDS * (TSR_MAX_NAME + 1)];
+    char *end = names;
+    for (int f = 0; f < info->field_count; f++)
+        end = stpcpy(stpcpy(end, f ? "," : ""), info->fields[f].name);
+    return tsr_region_fields(info->region, names, site);
+}
+
+/* The program's own pieces if they will do, since the data probably lies there. */
+static tsr_target choose_pieces(struct targets *targets, tsr_target given,
+                                const struct target_info *info, bool packed) {
+    if (given.partition && !info->sparse && info->disjoint && info->complete) return given;
+    tsr_region *whole =
+        given.region ? given.region : whole_of(info, targets->call.desc.header.site);
+    if (!whole || packed || tsr_region_count(whole) < SPLIT_FROM) return TSR_TARGET(whole);
+    tsr_partition *blocks = client_blocks(whole, given.partition);
+    VEC_PUSH(&targets->made, blocks);
+    return TSR_TARGET(blocks);
+}
+
+static void add_target(struct targets *targets, const tsr_tensor *item,
+                       const struct target_info *info) {
+    struct file_target target = {.region_name = info->name};
+    file_target_measure(&target, info);
+    target.target = choose_pieces(targets, item->target, info, target.packed);
+    for (int f = 0; f < info->field_count; f++)
+        VEC_PUSH(
+            &target.tensors,
+            (struct file_tensor){
+                .name = tensor_name(item->name ? item->name : info->name, info, f),
+                .field = info->fields[f].name,
+                .dtype = info->fields[f].dtype,
+                .layout = layout_of(info->fields[f].dtype, info->fields[f].size, target.shape)});
+    VEC_PUSH(&targets->call.targets, target);
+    targets->tensor_count += target.tensors.count;
+}
+
+static tsr_status add_item(struct targets *targets, size_t index) {
+    struct target_info info;
+    struct error error;
+    tsr_status status = file_call_describe_item(&targets->call, index, &info);
+    if (status != TSR_OK) return status;
+    if (info.periodic) {
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "a periodic piece of region \"%s\" cannot be restored; give the region",
+                     info.name);
+    } else if (targets->tensor_count + (size_t)info.field_count >= MANIFEST_MOST_TENSORS) {
+        error_format(&error, TSR_ERROR_ARGUMENT, "a checkpoint has at most %d fields",
+                     MANIFEST_MOST_TENSORS - 1);
+    } else {
+        add_target(targets, file_list_item(targets->call.desc.tensors, index), &info);
+        return tsr_error(targets->call.rt);
+    }
+    return file_call_refuse(&targets->call, &error);
+}
+
+tsr_status targets_begin(struct targets *targets, const char *verb, tsr_runtime *rt,
+                         tsr_file_desc desc) {
+    *targets = (struct targets){0};
+    desc.header.size = sizeof desc;
+    tsr_status status = file_call_begin_bare(&targets->call, verb, rt, &desc);
+    for (size_t i = 0; status == TSR_OK && i < desc.tensors.count; i++)
+        status = add_item(targets, i);
+    return status;
+}
+
+void targets_end(struct targets *targets) {
+    VEC_EACH(blocks, &targets->made)
+        client_blocks_discard(*blocks, targets->call.desc.header.site);
+    VEC_FREE(&targets->made);
+    file_call_end(&targets->call);
+}

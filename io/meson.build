@@ -1,0 +1,2 @@
+subdir('tensors')
+subdir('checkpoints')

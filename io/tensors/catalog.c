@@ -1,0 +1,215 @@
+/* Telling the formats apart, and finding a tensor or saying why there is none. */
+#include "io/tensors/catalog.h"
+
+#include "io/tensors/npy.h"
+#include "io/tensors/safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+
+enum { FEW_NAMES = 6, COMPARED_BYTES = 128 };
+
+struct short_text quoted(const char *name) {
+    struct short_text out;
+    size_t length = strnlen(name, sizeof out.text - sizeof "\"...\"");
+    while (length && (name[length] & 0xc0) == 0x80)
+        length--; /* not within a character */
+    snprintf(out.text, sizeof out.text, "\"%.*s%s\"", (int)length, name, name[length] ? "..." : "");
+    for (char *at = out.text; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f) *at = '?';
+    return out;
+}
+
+/* ---- Formats ---- */
+
+static const char *describe_other_file(const unsigned char *bytes, size_t count) {
+    static const char zip[] = "it is a zip archive, such as .npz or PyTorch's .pt and .bin; save "
+                              "its arrays with numpy.save, or as safetensors";
+    static const char *const known[][2] = {
+        {"PK\3\4", zip},
+        {"PK\5\6", zip},
+        {"\x1f\x8b", "it is compressed with gzip; unpack it first"},
+        {"version https://git-lfs", "it is a Git LFS pointer, not the data; run `git lfs pull`"},
+        {"GGUF", "it is a GGUF file; only .npy and safetensors can be read"},
+        {"<!DOCTYPE", "it is a web page, which a failed download leaves; download it again"},
+        {"<html", "it is a web page, which a failed download leaves; download it again"},
+        {"{\n", "it is JSON text; if it is a model's index, load the files that it names"},
+        {"{\"", "it is JSON text; if it is a model's index, load the files that it names"},
+    };
+    if (count == 0) return "it is empty";
+    for (size_t k = 0; k < COUNT_OF(known); k++) {
+        size_t length = strlen(known[k][0]);
+        if (count >= length && !strncasecmp((const char *)bytes, known[k][0], length))
+            return known[k][1];
+    }
+    if (count >= 2 && bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5)
+        return "it is a Python pickle; save its arrays with numpy.save, or as safetensors";
+    if (count < SAFETENSORS_PREFIX) return "it is truncated: it is too short for any header";
+    return "it is not a .npy file, nor a safetensors file";
+}
+
+tsr_status catalog_header_size(const void *bytes, size_t count, size_t *size, struct error *error) {
+    /* First, since its length can spell the start of any other file. */
+    if (safetensors_starts(bytes, count)) return safetensors_header_size(bytes, size, error);
+    if (npy_starts(bytes, count)) return npy_header_size(bytes, count, size, error);
+    return file_error(error, "%s", describe_other_file(bytes, count));
+}
+
+static tsr_status parse_npy(struct catalog *catalog, const void *bytes, size_t count,
+                            int64_t file_size, struct error *error) {
+    struct file_layout layout;
+    if (npy_parse(bytes, count, &layout, error) != TSR_OK) return error->status;
+    if (file_size < layout.end)
+        return file_error(
+            error, "it is truncated: it has %" PRId64 " bytes, and %s of %s needs %" PRId64,
+            file_size, coords_text(&layout.shape).text, stored_types[layout.type].name, layout.end);
+    VEC_PUSH(&catalog->entries,
+             (struct entry){.name = "", .dims = (size_t)layout.shape.count, .layout = layout});
+    return TSR_OK;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
+}
+
+tsr_status catalog_parse(struct catalog *catalog, const void *bytes, size_t count,
+                         int64_t file_size, struct error *error) {
+    size_t size;
+    *catalog = (struct catalog){.named = safetensors_starts(bytes, count)};
+    if (catalog_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
+    if (count < size) return file_error(error, "it is truncated inside its header");
+    if (!catalog->named) return parse_npy(catalog, bytes, size, file_size, error);
+
+    if (safetensors_parse(catalog, bytes, size, file_size, error) != TSR_OK) return error->status;
+    if (catalog->entries.count)
+        qsort(catalog->entries.at, catalog->entries.count, sizeof(struct entry), by_name);
+    return TSR_OK;
+}
+
+void catalog_free(struct catalog *catalog) {
+    VEC_FREE(&catalog->entries);
+    VEC_FREE(&catalog->metadata);
+    json_decref(catalog->json);
+    catalog->json = NULL;
+}
+
+/* ---- Contents ---- */
+
+static const char *append(char **end, const char *text) {
+    char *copy = *end;
+    *end = stpcpy(copy, text) + 1;
+    return copy;
+}
+
+tsr_file_contents *catalog_contents(const struct catalog *catalog) {
+    size_t size = sizeof(tsr_file_contents);
+    VEC_EACH(entry, &catalog->entries)
+        size += sizeof(void *) + sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
+    VEC_EACH(item, &catalog->metadata)
+        size += sizeof *item + strlen(item->key) + strlen(item->value) + 2;
+
+    tsr_file_contents *contents = memory_zeroed(1, size);
+    const tsr_tensor_info **pointers = (const tsr_tensor_info **)(contents + 1);
+    tsr_tensor_info *tensors = (tsr_tensor_info *)(pointers + catalog->entries.count);
+    tsr_metadata *metadata = (tsr_metadata *)(tensors + catalog->entries.count);
+    char *texts = (char *)(metadata + catalog->metadata.count);
+    *contents = (tsr_file_contents){.tensors = pointers, .metadata = metadata};
+    VEC_EACH(entry, &catalog->entries) {
+        tsr_tensor_info *tensor = &tensors[contents->tensor_count];
+        pointers[contents->tensor_count++] = tensor;
+        if (catalog->named) tensor->name = append(&texts, entry->name);
+        if (entry->layout.type == STORED_COUNT || entry->dims > TSR_MAX_DIMS) continue;
+        tensor->dtype = stored_types[entry->layout.type].dtype;
+        tensor->shape = entry->layout.shape;
+    }
+    VEC_EACH(item, &catalog->metadata) {
+        tsr_metadata *copy = &metadata[contents->metadata_count++];
+        copy->key = append(&texts, item->key);
+        copy->value = append(&texts, item->value);
+    }
+    return contents;
+}
+
+/* ---- Names ---- */
+
+/* The edits that turn one name's last bytes into the other's, or `limit` if that is fewer. */
+static int64_t edits_between(const char *a, const char *b, int64_t limit) {
+    a += max64(0, (int64_t)strlen(a) - COMPARED_BYTES);
+    b += max64(0, (int64_t)strlen(b) - COMPARED_BYTES);
+    int64_t length = (int64_t)strlen(b);
+    int64_t row[COMPARED_BYTES + 1] = {0};
+    for (int64_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        int64_t diagonal = row[0]++;
+        int64_t least = row[0];
+        for (int64_t j = 1; j <= length; j++) {
+            int64_t edits = min64(diagonal + (*a != b[j - 1]), 1 + min64(row[j], row[j - 1]));
+            diagonal = row[j];
+            row[j] = edits;
+            least = min64(least, edits);
+        }
+        if (least >= limit) return limit;
+    }
+    return min64(row[length], limit);
+}
+
+static bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+/* Checkpoints of one model often differ by a prefix, which therefore counts as one edit. */
+static const char *nearest_name(const struct catalog *catalog, const char *name) {
+    const char *nearest = "";
+    int64_t fewest = INT64_MAX;
+    VEC_EACH(entry, &catalog->entries) {
+        bool prefixed = ends_with(entry->name, name) || ends_with(name, entry->name);
+        int64_t edits = prefixed ? 1 : edits_between(entry->name, name, fewest);
+        if (edits < fewest) nearest = entry->name;
+        fewest = min64(fewest, edits);
+    }
+    return nearest;
+}
+
+static tsr_status refuse_name(const struct catalog *catalog, const char *name,
+                              struct error *error) {
+    size_t count = catalog->entries.count;
+    if (!catalog->entries.at) return file_error(error, "it has no tensors");
+    char some[FEW_NAMES * (sizeof(struct short_text) + 2)] = "";
+    for (size_t i = 0, used = 0; i < count && i < FEW_NAMES; i++)
+        used += (size_t)snprintf(some + used, sizeof some - used, "%s%s", i ? ", " : "",
+                                 quoted(catalog->entries.at[i].name).text);
+    if (!name)
+        return file_error(error, "it has %zu tensors, so name one with .tensor: %s%s", count, some,
+                          count > FEW_NAMES ? ", ..." : "");
+    if (count <= FEW_NAMES)
+        return file_error(error, "it has no tensor %s, only %s", quoted(name).text, some);
+    return file_error(error, "it has no tensor %s; the nearest of its %zu is %s", quoted(name).text,
+                      count, quoted(nearest_name(catalog, name)).text);
+}
+
+const struct entry *catalog_entry(const struct catalog *catalog, const char *name) {
+    if (!catalog->entries.count) return NULL;
+    return bsearch(&(struct entry){.name = name}, catalog->entries.at, catalog->entries.count,
+                   sizeof(struct entry), by_name);
+}
+
+tsr_status catalog_find(const struct catalog *catalog, const char *name, struct file_layout *layout,
+                        struct error *error) {
+    if (name && !catalog->named)
+        return file_error(error, "it is a .npy file, of one array with no name, so it has no %s",
+                          quoted(name).text);
+    const struct entry *only = catalog->entries.count == 1 ? catalog->entries.at : NULL;
+    const struct entry *entry = name ? catalog_entry(catalog, name) : only;
+    if (!entry) return refuse_name(catalog, name, error);
+
+    if (entry->layout.type == STORED_COUNT)
+        return file_error(error, "tensor %s has the type %s, which no region can hold",
+                          quoted(entry->name).text, quoted(entry->type).text);
+    if (entry->dims > TSR_MAX_DIMS)
+        return file_error(error, "tensor %s has %zu dimensions, and a region has at most %d",
+                          quoted(entry->name).text, entry->dims, TSR_MAX_DIMS);
+    *layout = entry->layout;
+    return TSR_OK;
+}

@@ -1,0 +1,277 @@
+/* Replacing a file in one step. The destination is touched only by the final rename.
+ *
+ * A job of one rank may have no launcher to clean up after a kill. Its draft therefore has no name
+ * until it is whole, where the file system allows that.
+ *
+ * A job may still leave a draft behind, which the next draft for that destination removes. To show
+ * that a draft is in use, its maker locks it before giving it a size, and holds the lock to the
+ * end. A free lock proves nothing while the draft is empty. Nor does it prove anything on another
+ * host, since some shared file systems keep locks for each host. Such drafts are removed only once
+ * they have not changed for a long time. */
+#include "io/tensors/draft.h"
+
+#include "base/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <linux/limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40 }; /* as in Linux */
+enum { LONGEST_IDLE_S = 3600 };
+
+/* Sets `out` to `name`, taken from the directory of the absolute `path`. */
+static tsr_status path_beside(char out[PATH_MAX], const char *path, const char *name,
+                              struct error *error) {
+    int length = name[0] == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
+    if (snprintf(out, PATH_MAX, "%.*s%s", length, path, name) < PATH_MAX) return TSR_OK;
+    return file_error(error, "%s", strerror(ENAMETOOLONG));
+}
+
+/* Sets `out` to `path` with its directory, which must exist, in canonical form. */
+static tsr_status resolve_directory(char out[PATH_MAX], const char *path, struct error *error) {
+    const char *slash = strrchr(path, '/');
+    char parent[PATH_MAX] = ".", directory[PATH_MAX];
+    if (slash) snprintf(parent, sizeof parent, "%.*s", (int)max64(slash - path, 1), path);
+    if (!realpath(parent, directory))
+        return file_error(error, "directory %s: %s", parent, strerror(errno));
+    if (snprintf(out, PATH_MAX, "%s/%s", directory, slash ? slash + 1 : path) < PATH_MAX)
+        return TSR_OK;
+    return file_error(error, "%s", strerror(ENAMETOOLONG));
+}
+
+/* A link stays, and the file that it leads to is replaced, or made if there is none. */
+tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error) {
+    char target[PATH_MAX], next[PATH_MAX];
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        if (resolve_directory(destination, links ? next : path, error) != TSR_OK)
+            return error->status;
+        ssize_t length = readlink(destination, target, sizeof target - 1);
+        if (length < 0) return TSR_OK;
+        target[length] = '\0';
+        if (path_beside(next, destination, target, error) != TSR_OK) return error->status;
+    }
+    return file_error(error, "%s", strerror(ELOOP));
+}
+
+static tsr_status find_destination(struct draft *draft, const char *path, struct error *error) {
+    draft->replaces = stat(path, &draft->old) == 0;
+    if (!draft->replaces && errno != ENOENT) return file_errno(error);
+    if (path[strlen(path) - 1] == '/' || (draft->replaces && S_ISDIR(draft->old.st_mode)))
+        return file_error(error, "it is a directory");
+    if (draft->replaces && !S_ISREG(draft->old.st_mode))
+        return file_error(error, "it is not a regular file");
+    /* A rename would pass over the file's own protection. */
+    if (draft->replaces && access(path, W_OK) != 0) return file_errno(error);
+
+    return draft_resolve(draft->destination, path, error);
+}
+
+/* A draft is named .tsr-DESTINATION-HOST-RANDOM.tmp, and each part has 16 hexadecimal digits. */
+enum { DESTINATION_PREFIX = sizeof ".tsr--" - 1 + 16, HOST_PREFIX = DESTINATION_PREFIX + 16 };
+
+static tsr_status choose_name(struct draft *draft, struct error *error) {
+    uint64_t random;
+    char name[NAME_MAX], host[HOST_NAME_MAX + 1] = "";
+    if (getrandom(&random, sizeof random, 0) != sizeof random) return file_errno(error);
+    gethostname(host, sizeof host - 1);
+    snprintf(name, sizeof name, ".tsr-%016" PRIx64 "-%016" PRIx64 "-%016" PRIx64 ".tmp",
+             digest_string(DIGEST_EMPTY, strrchr(draft->destination, '/') + 1).a,
+             digest_string(DIGEST_EMPTY, host).a, random);
+    return path_beside(draft->name, draft->destination, name, error);
+}
+
+static int open_directory(const struct draft *draft, int flags, mode_t mode) {
+    char copy[PATH_MAX];
+    memcpy(copy, draft->name, sizeof copy);
+    hold_standard_descriptors();
+    return open(dirname(copy), flags | O_CLOEXEC, mode);
+}
+
+/* It looks before it locks, so as never to take the lock that a new draft's maker is about to. */
+static bool is_abandoned(int fd, bool is_from_this_host) {
+    struct stat file;
+    if (fstat(fd, &file) != 0) return false;
+    bool lock_tells = is_from_this_host && file.st_size > 0;
+    return (lock_tells || file.st_mtime < time(NULL) - LONGEST_IDLE_S) &&
+           flock(fd, LOCK_EX | LOCK_NB) == 0;
+}
+
+static void remove_abandoned(const struct draft *draft) {
+    const char *own = strrchr(draft->name, '/') + 1;
+    int parent = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
+    if (parent < 0) return;
+    DIR *directory = fdopendir(parent);
+    if (!directory) {
+        close(parent);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        const char *name = entry->d_name;
+        if (strncmp(name, own, DESTINATION_PREFIX) != 0) continue;
+        int fd = openat(parent, name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0) continue;
+        if (is_abandoned(fd, strncmp(name, own, HOST_PREFIX) == 0)) unlinkat(parent, name, 0);
+        close(fd);
+    }
+    closedir(directory);
+}
+
+static bool open_unnamed(struct draft *draft, mode_t mode) {
+    draft->fd = open_directory(draft, O_TMPFILE | O_WRONLY, mode);
+    if (draft->fd < 0) return false;
+    snprintf(draft->address.path, sizeof draft->address.path, "/proc/self/fd/%d", draft->fd);
+    if (access(draft->address.path, W_OK) == 0) return true;
+    close(draft->fd);
+    return false;
+}
+
+/* It is only for writing, for the reason in draft_open. */
+static tsr_status open_draft(struct draft *draft, struct error *error) {
+    mode_t mode = draft->replaces ? 0600 : 0666; /* the old file may be private */
+    if (job_describe(draft->job)->rank_count == 1 && open_unnamed(draft, mode)) return TSR_OK;
+
+    hold_standard_descriptors();
+    draft->fd = open(draft->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    if (draft->fd < 0)
+        return file_error(error, "cannot make a file in its directory: %s", strerror(errno));
+    draft->named = true;
+    memcpy(draft->address.path, draft->name, sizeof draft->name);
+    return TSR_OK;
+}
+
+static tsr_status cannot_reserve(int64_t size, const char *why, struct error *error) {
+    return file_error(error, "it needs %" PRId64 " bytes: %s", size, why);
+}
+
+static tsr_status reserve(struct draft *draft, int64_t size, struct error *error) {
+    /* Passing this limit would raise a fatal signal. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)size > limit.rlim_cur)
+        return cannot_reserve(size, "more than `ulimit -f` allows", error);
+    /* A hopeless fallocate would first fill the disk, for everyone. */
+    struct statvfs disk;
+    if (fstatvfs(draft->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_frsize > 0 &&
+        (uint64_t)size / disk.f_frsize > disk.f_bfree)
+        return cannot_reserve(size, strerror(ENOSPC), error);
+
+    int result;
+    do {
+        result = fallocate(draft->fd, 0, 0, size);
+    } while (result != 0 && errno == EINTR);
+    draft->address.may_map = result == 0 && job_describe(draft->job)->host_count == 1;
+    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
+        result = ftruncate(draft->fd, size);
+    if (result != 0) return cannot_reserve(size, strerror(errno), error);
+    return TSR_OK;
+}
+
+tsr_status draft_create(struct draft *draft, struct job *job, const char *path, int64_t size,
+                        struct error *error) {
+    *draft = (struct draft){.job = job, .fd = -1};
+    if (find_destination(draft, path, error) != TSR_OK || choose_name(draft, error) != TSR_OK)
+        return error->status;
+
+    remove_abandoned(draft); /* first, so that their space can be used */
+    job_guard_file(job, draft->name);
+    if (open_draft(draft, error) == TSR_OK) {
+        flock(draft->fd, LOCK_EX | LOCK_NB); /* where there are no locks, none is removed */
+        if (reserve(draft, size, error) == TSR_OK) return TSR_OK;
+    }
+    draft_discard(draft);
+    return error->status;
+}
+
+int draft_open(const struct draft_address *address, struct job *job, struct error *error) {
+    hold_standard_descriptors();
+    /* Given leave to read, a network file system may fetch a page and write all of it back, over
+     * what another host has put there since. */
+    int fd = open(address->path, (address->may_map ? O_RDWR : O_WRONLY) | O_CLOEXEC);
+    if (fd >= 0) return fd;
+    int code = errno;
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    (void)file_error(error, "rank %d on host %s cannot open %s, which rank 0 has made: %s%s",
+                     job_describe(job)->rank, host, address->path, strerror(code),
+                     code == ENOENT ? "; all ranks must share the directory" : "");
+    return -1;
+}
+
+tsr_status draft_sync(const struct draft_address *address, struct error *error) {
+    hold_standard_descriptors();
+    int fd = open(address->path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return errno == ENOENT ? TSR_OK : file_errno(error);
+    tsr_status status = fdatasync(fd) == 0 ? TSR_OK : file_errno(error);
+    if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
+    return status;
+}
+
+/* Gives the draft the old file's access control list of one kind. Returns 0 or an errno, which is
+ * ENODATA if there is no such list. */
+static int copy_acl(const struct draft *draft, const char *kind, bool has_same_group) {
+    char *list = memory_resize(NULL, XATTR_SIZE_MAX, 1);
+    ssize_t size = getxattr(draft->destination, kind, list, XATTR_SIZE_MAX);
+    int code = size < 0 ? errno : has_same_group ? 0 : EPERM;
+    if (!code && fsetxattr(draft->fd, kind, list, (size_t)size, 0) != 0) code = errno;
+    free(list);
+    return code == ENOTSUP && size < 0 ? ENODATA : code;
+}
+
+/* As far as this user and this file system allow. Failing that, the draft stays private. */
+static void inherit_permissions(const struct draft *draft) {
+    static const char posix_acl[] = "system.posix_acl_access";
+    bool has_same_group = fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) == 0 ||
+                          fchown(draft->fd, (uid_t)-1, draft->old.st_gid) == 0;
+    /* With a POSIX list, the mode's group bits are a mask and not what the group may do. */
+    if (copy_acl(draft, posix_acl, has_same_group) != ENODATA) return;
+    fremovexattr(draft->fd, posix_acl); /* the directory's default */
+
+    mode_t mode = draft->old.st_mode & 0777;
+    /* Another group gets what any other user had. */
+    fchmod(draft->fd, has_same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
+    copy_acl(draft, "system.nfs4_acl", has_same_group);
+}
+
+/* Makes a rename outlast a crash of the host. Not every file system can, and either way the name
+ * leads to a whole file. */
+static void sync_directory(const struct draft *draft) {
+    int fd = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
+static tsr_status put_in_place(struct draft *draft, struct error *error) {
+    if (draft->replaces) inherit_permissions(draft);
+    /* Otherwise a crash of the host could leave the new name on data that never reached
+     * the disk. */
+    if (fsync(draft->fd) != 0) return file_errno(error);
+    if (!draft->named &&
+        linkat(AT_FDCWD, draft->address.path, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) != 0)
+        return file_errno(error);
+    draft->named = rename(draft->name, draft->destination) != 0;
+    if (draft->named) return file_errno(error);
+    sync_directory(draft);
+    return TSR_OK;
+}
+
+tsr_status draft_commit(struct draft *draft, struct error *error) {
+    tsr_status status = put_in_place(draft, error);
+    draft_discard(draft);
+    return status;
+}
+
+void draft_discard(struct draft *draft) {
+    if (draft->fd >= 0) close(draft->fd);
+    if (draft->named) unlink(draft->name);
+    job_guard_file(draft->job, NULL);
+}

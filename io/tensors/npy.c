@@ -1,0 +1,224 @@
+/* Reading and writing .npy headers: a magic string, a version, a length, and a Python dictionary
+ *     {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }
+ * The bytes may be anything at all. Nothing is read past their end. */
+#include "io/tensors/npy.h"
+
+#include <stdio.h>
+
+#define MAGIC "\x93NUMPY"
+
+enum { MAGIC_SIZE = 6, ALIGNMENT = 64 };
+
+static const char native_order = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<';
+
+/* ---- The prefix ---- */
+
+static bool starts_with(const void *bytes, size_t count, const char *prefix) {
+    return count >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+}
+
+bool npy_starts(const void *bytes, size_t count) {
+    return count > 0 && memcmp(bytes, MAGIC, count < MAGIC_SIZE ? count : MAGIC_SIZE) == 0;
+}
+
+static size_t prefix_size(const unsigned char *bytes) {
+    return bytes[MAGIC_SIZE] == 1 ? NPY_PREFIX - 2 : NPY_PREFIX;
+}
+
+tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error) {
+    const unsigned char *at = bytes;
+    if (!npy_starts(bytes, count)) return file_error(error, "it is not a .npy file");
+    if (count < NPY_PREFIX) return file_error(error, "it is truncated inside its header");
+
+    int major = at[MAGIC_SIZE], minor = at[MAGIC_SIZE + 1];
+    if (major < 1 || major > 3 || minor != 0)
+        return file_error(error, "its .npy version is %d.%d; only 1.0, 2.0 and 3.0 are known",
+                          major, minor);
+
+    size_t length = 0;
+    for (size_t i = prefix_size(at); i-- > MAGIC_SIZE + 2;)
+        length = length << 8 | at[i];
+    *size = prefix_size(at) + length;
+    if (*size > NPY_MAX_HEADER)
+        return file_error(error, "its header claims %zu bytes, and the limit is %d", *size,
+                          NPY_MAX_HEADER);
+    if (*size < NPY_PREFIX) return file_error(error, "its header is damaged: it is empty");
+    return TSR_OK;
+}
+
+/* ---- Python's literals ---- */
+
+struct text {
+    const char *at, *end;
+};
+
+static size_t text_size(struct text text) {
+    return (size_t)(text.end - text.at);
+}
+
+static bool text_is(struct text text, const char *word) {
+    return text_size(text) == strlen(word) && starts_with(text.at, text_size(text), word);
+}
+
+static bool next_is_one_of(const struct text *text, const char *set) {
+    return text->at < text->end && *text->at && strchr(set, *text->at);
+}
+
+static void skip_space(struct text *text) {
+    while (next_is_one_of(text, " \t\r\n"))
+        text->at++;
+}
+
+static bool take(struct text *text, const char *word) {
+    skip_space(text);
+    if (!starts_with(text->at, text_size(*text), word)) return false;
+    text->at += strlen(word);
+    return true;
+}
+
+/* Only short, printable strings are taken, so that they can be shown in a message. */
+static bool take_string(struct text *text, struct text *string) {
+    take(text, "u"); /* Python 2 */
+    if (!next_is_one_of(text, "'\"")) return false;
+    char quote = *text->at++;
+    string->at = text->at;
+    while (text->at < text->end && *text->at != quote && *text->at >= ' ' && *text->at <= '~')
+        text->at++;
+    string->end = text->at;
+    return text->at < text->end && *text->at++ == quote && text_size(*string) <= 64;
+}
+
+/* A number that is too large becomes INT64_MAX, which no file can hold. */
+static bool take_number(struct text *text, int64_t *number) {
+    static const char digits[] = "0123456789";
+    skip_space(text);
+    if (!next_is_one_of(text, digits)) return false;
+    for (*number = 0; next_is_one_of(text, digits); text->at++)
+        *number = *number >= INT64_MAX / 10 ? INT64_MAX : *number * 10 + (*text->at - '0');
+    take(text, "L"); /* Python 2 */
+    return true;
+}
+
+/* ---- The dictionary ---- */
+
+static tsr_status damaged(struct error *error, const char *expected) {
+    return file_error(error, "its header is damaged: expected %s", expected);
+}
+
+static tsr_status refuse_type(struct text descr, char kind, struct error *error) {
+    const char *what = "numbers of a type that no region can hold";
+    if (kind == 'O') what = "pickled Python objects";
+    if (kind == 'c') what = "complex numbers";
+    if (kind == 'S' || kind == 'U') what = "strings";
+    if (kind == 'M' || kind == 'm') what = "dates or times";
+    if (kind == 'V') what = "raw bytes, which is how NumPy saves bfloat16";
+    return file_error(error, "it holds %s ('%.*s'); convert the array, as with astype('float32')",
+                      what, (int)text_size(descr), descr.at);
+}
+
+static tsr_status parse_type(struct text *text, struct file_layout *layout, struct error *error) {
+    struct text descr;
+    if (take(text, "["))
+        return file_error(error,
+                          "it holds a structured array; save each field as an array of its own");
+    if (!take_string(text, &descr)) return damaged(error, "a type after 'descr'");
+
+    struct text code = descr;
+    layout->swapped = next_is_one_of(&code, "<>") && *code.at != native_order;
+    if (next_is_one_of(&code, "<>|=")) code.at++;
+    if (code.at == code.end) return damaged(error, "a type after 'descr'");
+
+    for (layout->type = 0; layout->type < STORED_BF16; layout->type++) {
+        const struct stored_type *type = &stored_types[layout->type];
+        if (text_is(code, (char[]){type->kind, (char)('0' + type->size), 0})) return TSR_OK;
+    }
+    return refuse_type(descr, *code.at, error);
+}
+
+static tsr_status parse_order(struct text *text, struct file_layout *layout, struct error *error) {
+    layout->column_major = take(text, "True");
+    if (layout->column_major || take(text, "False")) return TSR_OK;
+    return damaged(error, "True or False after 'fortran_order'");
+}
+
+static tsr_status parse_shape(struct text *text, struct file_layout *layout, struct error *error) {
+    int dims = 0;
+    if (!take(text, "(")) return damaged(error, "a tuple after 'shape'");
+    for (bool more = true; !take(text, ")"); dims++) {
+        int64_t extent;
+        if (!more || !take_number(text, &extent)) return damaged(error, "sizes in 'shape'");
+        if (dims < TSR_MAX_DIMS) layout->shape.at[dims] = extent;
+        more = take(text, ",");
+    }
+    if (dims > TSR_MAX_DIMS)
+        return file_error(error, "it has %d dimensions, and a region has at most %d", dims,
+                          TSR_MAX_DIMS);
+    layout->shape.count = dims;
+    if (dims == 0) layout->shape = TSR_SHAPE(1);
+    return TSR_OK;
+}
+
+static const struct {
+    const char *name;
+    tsr_status (*parse)(struct text *text, struct file_layout *layout, struct error *error);
+} keys[] = {{"descr", parse_type}, {"fortran_order", parse_order}, {"shape", parse_shape}};
+
+static tsr_status parse_dictionary(struct text *text, struct file_layout *layout,
+                                   struct error *error) {
+    static const char each_key[] = "each of 'descr', 'fortran_order' and 'shape' once";
+    bool seen[COUNT_OF(keys)] = {false};
+    if (!take(text, "{")) return damaged(error, "a dictionary");
+
+    for (size_t entry = 0; entry < COUNT_OF(keys); entry++) {
+        struct text name;
+        if ((entry > 0 && !take(text, ",")) || !take_string(text, &name) || !take(text, ":"))
+            return damaged(error, each_key);
+        size_t k = 0;
+        while (k < COUNT_OF(keys) && !text_is(name, keys[k].name))
+            k++;
+        if (k == COUNT_OF(keys) || seen[k]) return damaged(error, each_key);
+        seen[k] = true;
+        if (keys[k].parse(text, layout, error) != TSR_OK) return error->status;
+    }
+
+    take(text, ",");
+    if (!take(text, "}")) return damaged(error, "the end of the dictionary");
+    skip_space(text);
+    /* Without the newline the length is wrong, as after a copy that changed the line ends, and
+     * every element would be read from the wrong place. */
+    if (text->at != text->end || text->end[-1] != '\n')
+        return damaged(error, "spaces and a newline after the dictionary");
+    return TSR_OK;
+}
+
+tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout,
+                     struct error *error) {
+    size_t size;
+    if (npy_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
+    if (count < size) return file_error(error, "it is truncated inside its header");
+
+    struct text text = {(const char *)bytes + prefix_size(bytes), (const char *)bytes + size};
+    *layout = (struct file_layout){.offset = (int64_t)size};
+    if (parse_dictionary(&text, layout, error) != TSR_OK) return error->status;
+    if (!file_layout_measure(layout))
+        return file_error(error, "its header is damaged: the shape is too large for any file");
+    return TSR_OK;
+}
+
+struct npy_header npy_format(enum stored type, const tsr_coords *shape) {
+    enum { START = NPY_PREFIX - 2 };
+    const struct stored_type *stored = &stored_types[type];
+    struct short_text tuple = coords_text(shape);
+    struct npy_header header = {.bytes = MAGIC "\1"};
+
+    int length = snprintf(header.bytes + START, sizeof header.bytes - START,
+                          "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': %.*s%s), }",
+                          stored->size == 1 ? '|' : native_order, stored->kind, stored->size,
+                          (int)strlen(tuple.text) - 1, tuple.text, shape->count == 1 ? "," : "");
+    size_t used = START + (size_t)length;
+    header.size = round_up(used + 1, ALIGNMENT);
+    memset(header.bytes + used, ' ', header.size - used);
+    header.bytes[header.size - 1] = '\n';
+    header.bytes[MAGIC_SIZE + 2] = (char)(header.size - START);
+    return header;
+}

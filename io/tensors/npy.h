@@ -1,0 +1,27 @@
+/* The header of NumPy's .npy format, versions 1 to 3. These work on bytes, and touch no file. */
+#pragma once
+
+#include "io/tensors/layout.h"
+
+enum {
+    NPY_PREFIX = 12,         /* the bytes that tell a header's size */
+    NPY_MAX_HEADER = 1 << 20 /* NumPy's own limit is 10000 */
+};
+
+/* Whether the bytes, however few, begin as such a file does. */
+bool npy_starts(const void *bytes, size_t count);
+
+/* The size of the header, from the first NPY_PREFIX bytes of a file, or all of a shorter one. */
+tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
+
+/* Parses the header at the start of `bytes`. An array of no dimensions gets the shape (1). */
+tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout,
+                     struct error *error);
+
+struct npy_header {
+    char bytes[256];
+    size_t size;
+};
+
+/* The header for a row-major array in this machine's byte order, of any type but bf16. */
+struct npy_header npy_format(enum stored type, const tsr_coords *shape);

@@ -1,0 +1,243 @@
+/* A piece moves in tiles: boxes that are small enough for the buffer.
+ *
+ * Here a box always has four axes, in the file's order with the fastest last. A tile's inner axes
+ * are "joined": they lie in the buffer as they do in the file, gaps and all, and one system call
+ * moves them. Its outer axes are packed, and take a call for each of their indices. */
+#include "io/tensors/piece.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    AXES = TSR_MAX_DIMS,
+    LAST = AXES - 1,
+    MAP_WINDOW = 8 << 20,
+    MAP_PITCH = 1024, /* mapping pays when there is a write in about every so many bytes */
+    LINE_LEAST = 16   /* elements that make a line worth a call */
+};
+
+/* Something for each axis. Steps are in bytes. */
+struct axes {
+    int64_t at[AXES];
+};
+
+struct file_box {
+    struct axes extent;
+    int64_t offset; /* of its first element in the file */
+    struct axes file_step;
+    char *data; /* and in memory */
+    struct axes data_step;
+    int64_t size; /* of an element in the file */
+};
+
+struct file_tiling {
+    struct axes extent;
+    struct axes buffer_step;
+    int joined; /* the first joined axis */
+};
+
+typedef tsr_status tile_fn(const struct piece *piece, const struct file_box *tile,
+                           const struct file_tiling *tiling, struct error *error);
+
+static const struct axes ones = {{1, 1, 1, 1}};
+
+tsr_status bytes_read(int fd, void *to, size_t size, int64_t offset, struct error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, (char *)to + done, size - done, offset + (int64_t)done);
+        if (got == 0) return file_error(error, "it was truncated while being read");
+        if (got < 0 && errno != EINTR) return file_errno(error);
+        if (got > 0) done += (size_t)got;
+    }
+    return TSR_OK;
+}
+
+tsr_status bytes_write(int fd, const void *from, size_t size, int64_t offset, struct error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = pwrite(fd, (const char *)from + done, size - done, offset + (int64_t)done);
+        if (put < 0 && errno != EINTR) return file_errno(error);
+        if (put > 0) done += (size_t)put;
+    }
+    return TSR_OK;
+}
+
+/* ---- Boxes ---- */
+
+static int64_t dot(struct axes index, struct axes step) {
+    int64_t sum = 0;
+    for (int a = 0; a < AXES; a++)
+        sum += index.at[a] * step.at[a];
+    return sum;
+}
+
+/* Moves to the next index within `extent`, in steps of `by`. Returns false after the last. */
+static bool advance(struct axes *index, struct axes extent, struct axes by) {
+    for (int a = LAST; a >= 0; a--) {
+        index->at[a] += by.at[a];
+        if (index->at[a] < extent.at[a]) return true;
+        index->at[a] = 0;
+    }
+    return false;
+}
+
+static struct file_box box_of(const struct piece *piece) {
+    const struct file_layout *layout = piece->layout;
+    const tsr_view *view = &piece->view;
+    struct file_box box = {.extent = ones, .offset = layout->offset, .data = view->data};
+    box.size = file_layout_element_size(layout);
+
+    int64_t step = box.size;
+    for (int n = 0; n < AXES; n++) {
+        box.file_step.at[LAST - n] = step;
+        if (n >= view->dims) continue;
+        int d = layout->column_major ? n : view->dims - 1 - n;
+        box.extent.at[LAST - n] = view->hi[d] - view->lo[d];
+        box.data_step.at[LAST - n] = view->stride[d] * view->element_size;
+        box.offset += (view->lo[d] - piece->origin[d]) * step;
+        step *= layout->shape.at[d];
+    }
+    return box;
+}
+
+/* The bytes of the file from the first element to the last, along the axes from `first` on. */
+static int64_t box_span(const struct file_box *box, int first) {
+    int64_t span = box->size;
+    for (int a = first; a < AXES; a++)
+        span += (box->extent.at[a] - 1) * box->file_step.at[a];
+    return span;
+}
+
+/* The extents of the axes before `first`, and 1 for the rest. */
+static struct axes box_outer(const struct file_box *box, int first) {
+    struct axes outer = box->extent;
+    for (int a = first; a < AXES; a++)
+        outer.at[a] = 1;
+    return outer;
+}
+
+/* The axis along which to copy: the densest in memory of those that are long, or else
+ * the longest. */
+static int line_axis(const struct file_box *box) {
+    int best = LAST;
+    for (int a = 0; a < LAST; a++) {
+        int64_t length = min64(box->extent.at[a], LINE_LEAST);
+        int64_t best_length = min64(box->extent.at[best], LINE_LEAST);
+        bool denser = box->data_step.at[a] < box->data_step.at[best];
+        if (length > best_length || (length == best_length && denser)) best = a;
+    }
+    return best;
+}
+
+/* ---- Tiles ---- */
+
+/* Takes as much of each axis as fits in `room` bytes, from the fastest outwards. */
+static struct file_tiling plan_tiles(const struct file_box *box, int64_t room, int64_t gap) {
+    struct file_tiling tiling = {.joined = AXES};
+    int64_t used = box->size;
+    for (int a = LAST; a >= 0; a--) {
+        if (tiling.joined == a + 1 && box->file_step.at[a] - used <= gap) tiling.joined = a;
+        int64_t step = tiling.joined == a ? box->file_step.at[a] : used;
+        /* Against the grain of memory, leave room for several lines, so as to fill cache lines. */
+        int64_t limit = a == LAST && line_axis(box) != LAST ? room / LINE_LEAST : room;
+        tiling.extent.at[a] = min64(box->extent.at[a], (limit - used) / step + 1);
+        tiling.buffer_step.at[a] = step;
+        used += (tiling.extent.at[a] - 1) * step;
+    }
+    return tiling;
+}
+
+static tsr_status each_tile(const struct piece *piece, const struct file_box *box,
+                            struct file_tiling tiling, tile_fn *move, struct error *error) {
+    struct axes corner = {{0}};
+    do {
+        struct file_box tile = *box;
+        tile.offset += dot(corner, box->file_step);
+        tile.data += dot(corner, box->data_step);
+        for (int a = 0; a < AXES; a++)
+            tile.extent.at[a] = min64(tiling.extent.at[a], box->extent.at[a] - corner.at[a]);
+        if (move(piece, &tile, &tiling, error) != TSR_OK) return error->status;
+    } while (advance(&corner, box->extent, tiling.extent));
+    return TSR_OK;
+}
+
+enum direction { FROM_FILE, TO_FILE };
+
+/* Between the buffer and memory. */
+static void copy_tile(const struct piece *piece, const struct file_box *tile, char *buffer,
+                      struct axes buffer_step, enum direction direction) {
+    int axis = line_axis(tile);
+    int64_t count = tile->extent.at[axis];
+    struct axes index = {{0}}, lines = tile->extent;
+    lines.at[axis] = 1;
+    do {
+        struct line data = {tile->data + dot(index, tile->data_step), tile->data_step.at[axis]};
+        struct line stored = {buffer + dot(index, buffer_step), buffer_step.at[axis]};
+        if (direction == FROM_FILE)
+            line_convert(data, piece->view.dtype, stored, piece->layout, count);
+        else
+            line_copy(stored, data, count, (size_t)tile->size);
+    } while (advance(&index, lines, ones));
+}
+
+/* Between the buffer and the file. */
+static tsr_status transfer_tile(const struct piece *piece, const struct file_box *tile,
+                                const struct file_tiling *tiling, enum direction direction,
+                                struct error *error) {
+    size_t span = (size_t)box_span(tile, tiling->joined);
+    struct axes index = {{0}}, calls = box_outer(tile, tiling->joined);
+    do {
+        char *bytes = piece->buffer + dot(index, tiling->buffer_step);
+        int64_t offset = tile->offset + dot(index, tile->file_step);
+        tsr_status status = direction == FROM_FILE
+                                ? bytes_read(piece->fd, bytes, span, offset, error)
+                                : bytes_write(piece->fd, bytes, span, offset, error);
+        if (status != TSR_OK) return status;
+    } while (advance(&index, calls, ones));
+    return TSR_OK;
+}
+
+static tsr_status read_tile(const struct piece *piece, const struct file_box *tile,
+                            const struct file_tiling *tiling, struct error *error) {
+    if (transfer_tile(piece, tile, tiling, FROM_FILE, error) != TSR_OK) return error->status;
+    copy_tile(piece, tile, piece->buffer, tiling->buffer_step, FROM_FILE);
+    return TSR_OK;
+}
+
+static tsr_status write_tile(const struct piece *piece, const struct file_box *tile,
+                             const struct file_tiling *tiling, struct error *error) {
+    copy_tile(piece, tile, piece->buffer, tiling->buffer_step, TO_FILE);
+    return transfer_tile(piece, tile, tiling, TO_FILE, error);
+}
+
+/* Every axis must be joined: the file itself stands in for the buffer. */
+static tsr_status map_tile(const struct piece *piece, const struct file_box *tile,
+                           const struct file_tiling *tiling, struct error *error) {
+    int64_t lead = tile->offset % sysconf(_SC_PAGESIZE);
+    size_t size = (size_t)(lead + box_span(tile, 0));
+    char *window =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, piece->fd, tile->offset - lead);
+    if (window == MAP_FAILED) return file_errno(error);
+    copy_tile(piece, tile, window + lead, tiling->buffer_step, TO_FILE);
+    munmap(window, size);
+    return TSR_OK;
+}
+
+tsr_status piece_read(const struct piece *piece, struct error *error) {
+    struct file_box box = box_of(piece);
+    return each_tile(piece, &box, plan_tiles(&box, PIECE_BUFFER, PIECE_GAP), read_tile, error);
+}
+
+static bool mapping_pays(const struct file_box *box, const struct file_tiling *writes) {
+    struct axes outer = box_outer(box, writes->joined);
+    int64_t calls = outer.at[0] * outer.at[1] * outer.at[2] * outer.at[3];
+    return calls >= LINE_LEAST && box_span(box, 0) / calls <= MAP_PITCH;
+}
+
+tsr_status piece_write(const struct piece *piece, bool may_map, struct error *error) {
+    struct file_box box = box_of(piece);
+    struct file_tiling writes = plan_tiles(&box, PIECE_BUFFER, 0);
+    /* Not every file system can map. Those that cannot get the plain writes. */
+    if (may_map && mapping_pays(&box, &writes) &&
+        each_tile(piece, &box, plan_tiles(&box, MAP_WINDOW, INT64_MAX), map_tile, error) == TSR_OK)
+        return TSR_OK;
+    return each_tile(piece, &box, writes, write_tile, error);
+}

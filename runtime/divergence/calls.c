@@ -1,0 +1,283 @@
+/* What is compared of each call, and kept to be shown.
+ *
+ * A key holds nothing that may rightly differ between ranks: no address, no source line, no
+ * priority, and no bytes that may be a struct's padding. Handles are told apart by their structure
+ * and by the order in which they were made. */
+#include "runtime/divergence/private.h"
+#include "runtime/launch/launch.h"
+#include "runtime/values.h"
+
+#include <inttypes.h>
+
+static uint64_t key_from(struct digest digest) {
+    return digest_add(digest, digest.b).a;
+}
+
+static struct digest add_ranks(struct digest key, const tsr_list *ranks) {
+    if (!ranks || !ranks->count) return key;
+    return digest_bytes(key, ranks->items, ranks->count * sizeof(int));
+}
+
+static int only_rank(const tsr_list *ranks) {
+    return ranks && ranks->count == 1 ? *(const int *)ranks->items : -1;
+}
+
+uint64_t journal_key_of(tsr_target target) {
+    if (target.region) return target.region->key.a + target.region->root->serial;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): its handle has been checked
+    return target.partition->key.a + target.partition->region->root->serial;
+}
+
+static void show_pieces(struct shown_target *shown, const tsr_partition *partition) {
+    const tsr_coords *grid = &partition->grid;
+    bool has_halos = !partition->tiling.listing && !partition->tiling.disjoint;
+    shown->form = has_halos ? SHOWN_HALOS : SHOWN_PIECES;
+    shown->grid.count = grid->count;
+    for (int a = 0; a < grid->count; a++)
+        shown->grid.at[a] = (int)grid->at[a];
+}
+
+static void show(struct details *details, const tsr_access *access) {
+    tsr_target target = target_from_program(access->target);
+    if (details->target_count++ >= MOST_SHOWN) return;
+    struct shown_target *shown = &details->targets[details->target_count - 1];
+    shown->region = target_region(target)->root->caption;
+    shown->privilege = (uint8_t)access->privilege;
+    shown->op = (uint8_t)access->op;
+    if (!target.region) {
+        show_pieces(shown, target.partition);
+    } else if (target.region->kind == REGION_WHOLE) {
+        shown->form = SHOWN_WHOLE;
+    } else {
+        shown->form = SHOWN_PART;
+        shown->box = target.region->box;
+    }
+}
+
+static const char *keep(struct journal *journal, const char *text) {
+    if (!text) return NULL;
+    struct caption *caption = caption_new(text, 0);
+    caption_retire(journal, caption);
+    return caption->text;
+}
+
+static void note_named(struct journal *journal, const char *call, const char *name, uint64_t key) {
+    uint32_t index;
+    struct details *details =
+        name ? details_take(journal, &index) : details_for(journal, key, &index);
+    if (details) {
+        details->call = call;
+        details->name = keep(journal, name);
+    }
+    journal_append(journal, key, index);
+}
+
+void journal_call(tsr_runtime *rt, const char *call, const char *name, uint64_t key) {
+    if (!rt->journal) return;
+    note_named(rt->journal, call, name,
+               key_from(digest_add(digest_string(DIGEST_EMPTY, call), key)));
+}
+
+void journal_init(tsr_runtime *rt) {
+    static const struct {
+        const char *name;
+        bool (*is_in)(const struct mapper *mapper);
+    } callbacks[] = {{"place", mapper_places},
+                     {"place_piece", mapper_places_pieces},
+                     {"choose_priority", mapper_chooses_priorities},
+                     {"choose_variant", mapper_chooses_variants},
+                     {"choose_collective", mapper_chooses_collectives}};
+    struct error shown = {0};
+    for (size_t c = 0; c < COUNT_OF(callbacks); c++)
+        if (callbacks[c].is_in(rt->mapper))
+            error_append(&shown, "%s%s", *shown.text ? ", " : "", callbacks[c].name);
+    uint64_t key = digest_string(DIGEST_EMPTY, shown.text).a;
+    if (*shown.text) error_prefix(&shown, "%s with ", mapper_title(rt->mapper));
+    journal_call(rt, "tsr_init", *shown.text ? shown.text : NULL, key);
+}
+
+void journal_new_mesh(tsr_runtime *rt, const tsr_mesh *draft) {
+    struct error shown = {0};
+    for (int a = 0; a < draft->shape.count; a++)
+        error_append(&shown, "%s%s=%" PRId64, a ? ", " : "", draft->names[a], draft->shape.at[a]);
+    journal_call(rt, "tsr_mesh_create", shown.text, draft->key.a);
+}
+
+void journal_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
+    if (!rt->journal) return;
+    uint32_t index;
+    struct details *details = details_take(rt->journal, &index);
+    details->call = "tsr_task_create";
+    details->task = task->name;
+    journal_append(rt->journal, key, index);
+}
+
+void journal_refusal(tsr_runtime *rt, tsr_site site, const struct error *error) {
+    if (!rt->journal || rt->journal->has_stopped) return;
+    rt->site = site;
+    note_named(rt->journal, NULL, error->text, key_from(digest_add(DIGEST_EMPTY, error->status)));
+    journal_compare(rt);
+}
+
+/* ---- Calls on one target ---- */
+
+struct use_note {
+    uint64_t key;
+    uint32_t index;
+    struct details *details; /* NULL if it has come before */
+};
+
+static struct use_note begin_use(struct journal *journal, const char *call, tsr_target target,
+                                 const tsr_list *ranks, uint64_t key) {
+    if (call != journal->last_use) journal->last_use_key = digest_string(DIGEST_EMPTY, call);
+    journal->last_use = call;
+    struct digest all = digest_add(journal->last_use_key, journal_key_of(target));
+    struct use_note note = {.key = key_from(digest_add(add_ranks(all, ranks), key))};
+    if (!(note.details = details_for(journal, note.key, &note.index))) return note;
+    note.details->call = call;
+    note.details->rank = only_rank(ranks);
+    show(note.details, &(tsr_access){.target = target});
+    return note;
+}
+
+void journal_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr_list *ranks,
+                 uint64_t key) {
+    if (!rt->journal) return;
+    struct use_note note = begin_use(rt->journal, call, target, ranks, key);
+    journal_append(rt->journal, note.key, note.index);
+}
+
+void journal_new_region(tsr_runtime *rt, tsr_region *region) {
+    if (!rt->journal) return;
+    region->root->caption = caption_new(region->root->name, region->root->frame.dims);
+    struct use_note note = begin_use(rt->journal, "tsr_region_create", TSR_TARGET(region), NULL, 0);
+    if (note.details) {
+        note.details->targets->form = SHOWN_SHAPE;
+        note.details->targets->box = region->box;
+        note.details->name =
+            region->fields->count == 1 ? tsr_dtype_name(tsr_region_dtype(region)) : NULL;
+    }
+    journal_append(rt->journal, note.key, note.index);
+}
+
+void journal_forget_region(tsr_runtime *rt, const struct root *root) {
+    if (rt->journal) caption_retire(rt->journal, root->caption);
+}
+
+void journal_partition(tsr_runtime *rt, const char *call, tsr_region *region,
+                       const tsr_partition *draft, uint64_t key) {
+    if (!rt->journal) return;
+    struct digest all = grid_digest(digest_add(draft->tiling.key, key), &draft->grid);
+    if (draft->sets) all = digest_join(all, draft->sets->key);
+    if (draft->homes) all = digest_join(all, draft->homes->key);
+    struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), NULL, all.a);
+    if (note.details) show_pieces(note.details->targets, draft);
+    journal_append(rt->journal, note.key, note.index);
+}
+
+/* ---- The program's values ---- */
+
+static void show_values(struct details *details, tsr_dtype dtype, tsr_value value, uint64_t key) {
+    details->value_kind = VALUE_DIGEST;
+    details->value.digest = key;
+    if (!dtype_is_number(dtype) || value.size != tsr_dtype_size(dtype)) return;
+    union {
+        uint16_t half;
+        float f32;
+        double f64;
+        int8_t i8;
+        uint8_t u8;
+        int32_t i32;
+        int64_t i64;
+    } one;
+    memcpy(&one, value.data, value.size);
+    details->value_kind = dtype <= TSR_F64 ? VALUE_REAL : VALUE_INTEGER;
+    if (dtype == TSR_F16) details->value.real = tsr_f16_to_float(one.half);
+    if (dtype == TSR_BF16) details->value.real = tsr_bf16_to_float(one.half);
+    if (dtype == TSR_F32) details->value.real = one.f32;
+    if (dtype == TSR_F64) details->value.real = one.f64;
+    if (dtype == TSR_I8) details->value.integer = (int64_t)one.i8;
+    if (dtype == TSR_U8) details->value.integer = one.u8;
+    if (dtype == TSR_I32) details->value.integer = one.i32;
+    if (dtype == TSR_I64) details->value.integer = one.i64;
+}
+
+void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
+                   const tsr_write_desc *desc) {
+    if (!rt->journal) return;
+    tsr_dtype dtype = tsr_region_dtype(region);
+    tsr_value value = dtype == TSR_OPAQUE ? desc->value : tsr_unpadded(desc->value);
+    bool is_compared = !desc->ranks.count && value_is_comparable(&value);
+    uint64_t key = is_compared ? value_hash(&value) : 0;
+    struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), &desc->ranks, key);
+    if (note.details && is_compared) show_values(note.details, dtype, desc->value, key);
+    journal_append(rt->journal, note.key, note.index);
+}
+
+/* ---- Launches ---- */
+
+static const tsr_access *access_at(const tsr_launch_desc *desc, size_t a) {
+    return (const tsr_access *)((const char *)desc->access.items + a * desc->access.item_size);
+}
+
+static struct digest add_projection(struct digest key, const tsr_projection *projection) {
+    key = digest_add(key, (uint64_t)!projection->function << 1 | projection->wrap);
+    return grid_digest(grid_digest(key, &projection->shift), &projection->axes);
+}
+
+static uint64_t key_of_launch(const tsr_launch_desc *desc, bool is_index) {
+    struct digest key = {desc->task->serial << 32 | desc->args.size << 1 | is_index, 0};
+    key = add_ranks(digest_add(key, desc->tag), &desc->ranks);
+    if (desc->grid.count) key = grid_digest(key, &desc->grid);
+    if (desc->axes) key = digest_string(key, desc->axes);
+    for (size_t a = 0; a < desc->access.count; a++) {
+        const tsr_access *access = access_at(desc, a);
+        uint64_t op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
+        uint64_t how = op << 8 | (uint64_t)access->privilege << 1 | access->packed;
+        key = digest_add(key, journal_key_of(target_from_program(access->target)) + (how << 40));
+        if (access->projection) key = add_projection(key, access->projection);
+    }
+    return key_from(key);
+}
+
+static void show_launch(struct details *details, const tsr_launch_desc *desc, bool is_index) {
+    details->call = is_index ? "tsr_index_launch" : "tsr_launch";
+    details->task = desc->task->name;
+    details->points = desc->grid.count ? grid_size(&desc->grid) : 0;
+    details->tag = desc->tag;
+    details->rank = only_rank(&desc->ranks);
+    for (size_t a = 0; a < desc->access.count; a++)
+        show(details, access_at(desc, a));
+}
+
+static inline void note_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index,
+                               uint64_t key) {
+    uint32_t index;
+    struct details *details = details_for(journal, key, &index);
+    if (details) show_launch(details, desc, is_index);
+    journal_append_with(journal, key, index, desc->args.size ? value_hash(&desc->args) : 0);
+}
+
+void journal_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index) {
+    journal->last_launch = (struct noted_launch){key_of_launch(desc, is_index), 0};
+    note_launch(journal, desc, is_index, journal->last_launch.key);
+}
+
+void journal_picks(struct journal *journal, const struct request *request,
+                   const struct launch_plan *plan) {
+    uint64_t *picks = &journal->last_launch.picks;
+    for (int u = 0; u < request->use_count; u++)
+        if (request->uses[u].projection && request->uses[u].projection->function)
+            *picks = key_from(digest_add(plan->spreads[u].key, *picks + journal->last_launch.key));
+    if (*picks) note_launch(journal, &request->desc, true, *picks);
+}
+
+struct noted_launch journal_last_launch(const struct journal *journal) {
+    return journal ? journal->last_launch : (struct noted_launch){0};
+}
+
+void journal_launch_again(struct journal *journal, const tsr_launch_desc *desc,
+                          const struct noted_launch *noted) {
+    note_launch(journal, desc, true, noted->key);
+    if (noted->picks) note_launch(journal, desc, true, noted->picks);
+}

@@ -1,0 +1,196 @@
+/* What the files of journal/ share. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+/* Ranks compare at the end of each epoch, and a rank waits there for the comparison before. So it
+ * is at most two epochs past a call on which all agree. */
+enum { EPOCH = 1024, ENTRIES = 2 * EPOCH };
+
+/* A call that has come before shares its details, unless an epoch's worth have been made since. */
+enum { DETAILS = 4 * EPOCH, MOST_SHOWN = 6 };
+
+/* Ranks form a tree, so that each has few neighbours however large the job is. */
+enum { CHILDREN = 4, NEIGHBOURS = CHILDREN + 1 };
+
+enum { ROUNDS = 64 /* in flight */ };
+
+/* A name that outlives its owner, for as long as an entry may show it. */
+struct caption {
+    struct caption *next;
+    uint64_t last_call;
+    int dims; /* of a region */
+    char text[];
+};
+
+struct shown_target {
+    const struct caption *region;
+    enum shown_form { SHOWN_WHOLE, SHOWN_PART, SHOWN_SHAPE, SHOWN_PIECES, SHOWN_HALOS } form : 8;
+    uint8_t privilege; /* or 0 */
+    uint8_t op;        /* of a reduction */
+    union {
+        struct box box;
+        struct {
+            int count, at[TSR_MAX_AXES];
+        } grid;
+    };
+};
+
+/* What a message may have to say of a call. */
+struct details {
+    const char *call; /* NULL for a refusal */
+    const char *task;
+    const char *name; /* a caption's text */
+    enum { VALUE_NONE, VALUE_INTEGER, VALUE_REAL, VALUE_DIGEST } value_kind;
+    union {
+        int64_t integer;
+        double real;
+        uint64_t digest;
+    } value;
+    int64_t points; /* of a launch's .grid, if it has one */
+    uint64_t tag;
+    int rank; /* that it names, if one; or else -1 */
+    int target_count;
+    struct shown_target targets[MOST_SHOWN];
+};
+
+struct entry {
+    uint64_t digest; /* of all calls up to this one */
+    const char *file;
+    int line;
+    uint32_t details;
+    uint64_t args; /* the hash of a launch's .args, or 0 */
+};
+
+struct round {
+    struct graph *graph;
+    int neighbour_count;
+    atomic_uint heard; /* a mask of neighbours */
+    atomic_int unfinished;
+    _Atomic(struct node *) waiter;
+    struct round_message {
+        struct message message;
+        struct round *round;
+    } in[NEIGHBOURS], out[NEIGHBOURS];
+};
+
+struct journal {
+    tsr_runtime *rt;
+    uint64_t digest;
+    /* Calls count from 1. Storing it (release) publishes the entry and its details. */
+    _Atomic uint64_t count;
+    bool has_news; /* since the last round, some call has not been a repetition */
+    uint32_t details_made;
+    struct noted_launch last_launch;
+    uint64_t rounds_started, rounds_ended, epoch_round;
+    const char *last_use; /* a call's name, which a loop is likely to use again */
+    struct digest last_use_key;
+    struct caption *oldest_caption, *newest_caption; /* that have no owner */
+
+    int neighbours[NEIGHBOURS]; /* the children, and then any parent */
+    int child_count, neighbour_count;
+    struct watch *watch;
+    bool has_stopped;
+
+    /* Another thread reads under this lock, and only the calls after `agreed`. */
+    pthread_mutex_t lock;
+    uint64_t agreed;
+
+    struct entry entries[ENTRIES];
+    struct seen {
+        uint32_t key, details;
+    } seen[DETAILS];
+    struct round rounds[ROUNDS];
+    struct details details[DETAILS];
+};
+
+/* ---- call_log.c ---- */
+
+struct caption *caption_new(const char *text, int dims);
+void caption_retire(struct journal *journal, struct caption *caption); /* after the next call */
+
+/* A call is noted in two steps. The first gives blank details to fill in, or NULL if the same call
+ * has left some lately; either way it sets `index`, for the second. */
+struct details *details_take(struct journal *journal, uint32_t *index);
+
+static inline struct details *details_for(struct journal *journal, uint64_t key, uint32_t *index) {
+    struct seen *seen = &journal->seen[key % DETAILS];
+    uint32_t mark = (uint32_t)(key >> 32) | 1;
+    *index = seen->details;
+    if (seen->key == mark && journal->details_made - seen->details < EPOCH) return NULL;
+    *seen = (struct seen){mark, journal->details_made};
+    return details_take(journal, index);
+}
+
+void journal_end_epoch(struct journal *journal);
+
+/* Launches that differ only in their .args share their details, and count as repetitions. */
+static inline void journal_append_with(struct journal *journal, uint64_t key, uint32_t details,
+                                       uint64_t args) {
+    uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed) + 1;
+    tsr_site site = journal->rt->site;
+    /* Each step is one-to-one, so digests that have parted stay apart. */
+    uint64_t mixed = (journal->digest ^ (key + args)) * 0x9e3779b97f4a7c15U;
+    journal->digest = mixed << 32 | mixed >> 32;
+    journal->entries[count % ENTRIES] =
+        (struct entry){journal->digest, site.file, site.line, details, args};
+    atomic_store_explicit(&journal->count, count, memory_order_release);
+    if (count % EPOCH == 0) journal_end_epoch(journal);
+}
+
+static inline void journal_append(struct journal *journal, uint64_t key, uint32_t details) {
+    journal_append_with(journal, key, details, 0);
+}
+
+/* ---- wording.c ---- */
+
+/* It goes from rank to rank as it is. */
+struct wording {
+    char call[TSR_MAX_NAME + 64], details[640];
+    struct short_text site;
+    uint64_t args;
+};
+
+struct sentence {
+    char text[sizeof(struct wording) + 16];
+};
+
+/* For any thread. It returns false unless the call is in the ring. */
+bool journal_word(struct journal *journal, uint64_t call, struct wording *wording);
+struct sentence wording_text(const struct wording *wording);
+
+/* ---- rounds.c ---- */
+
+uint64_t round_start(struct journal *journal); /* returns its ticket */
+void round_await(struct journal *journal, uint64_t ticket);
+
+/* ---- watch.c ---- */
+
+enum notice_kind {
+    NOTICE_REPORT,     /* to a parent: how its child's subtree stands */
+    NOTICE_CHECK,      /* to a rank that is further on: is this how your calls began? */
+    NOTICE_HISTORY,    /* they did not, and here are my digests */
+    NOTICE_DIFFERENCE, /* this is the first of my calls that differs */
+    NOTICE_VERDICT     /* to rank 0: the message for both */
+};
+
+struct notice {
+    enum notice_kind kind;
+    int from;
+    _Alignas(8) char body[];
+};
+
+struct watch *watch_create(struct journal *journal, struct network_listener *listener);
+tsr_status watch_start(struct watch *watch, struct error *error);
+void watch_stop(struct watch *watch);
+void watch_free(struct watch *watch);
+
+/* On the watch's thread. The body is copied, and the peer may be this rank. */
+void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void *body,
+                size_t size);
+
+/* ---- survey.c ---- */
+
+struct survey *survey_create(struct journal *journal); /* given back with free */
+void survey_tick(struct survey *survey);
+void survey_take(struct survey *survey, const struct notice *notice);

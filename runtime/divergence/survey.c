@@ -1,0 +1,247 @@
+/* Finds where ranks part, without asking any of them to have got anywhere.
+ *
+ * At each tick a rank reports to its parent the furthest call in its subtree, if that has changed.
+ * Every other report is checked against a rank that has got at least as far. So all ranks' calls
+ * are shown to be the beginnings of one sequence, and a rank that is only slow is never suspected.
+ * After a mismatch the two ranks find their first difference, and rank 0 tells the earliest. */
+#include "runtime/divergence/private.h"
+
+#include <stdio.h>
+
+/* How far a rank has got. */
+struct standing {
+    int rank;
+    uint64_t count, digest;
+};
+
+/* A rank that has stayed at one call for a long time. */
+struct stay {
+    bool exists;
+    int rank;
+    uint64_t count;
+    struct wording call;
+};
+
+struct report {
+    struct standing leader;
+    struct stay waiter;   /* the furthest that waits inside Tessera */
+    struct stay absentee; /* the least far that is outside it */
+};
+
+struct history {
+    uint64_t first, end;
+    uint64_t digests[ENTRIES];
+};
+
+struct difference {
+    uint64_t call;
+    struct wording wording;
+};
+
+struct verdict {
+    uint64_t call;
+    int ranks[2];
+    struct error error;
+};
+
+struct survey {
+    struct journal *journal;
+    struct report children[CHILDREN], last;
+    bool has_heard; /* from a child, since the last tick */
+    uint64_t count;
+    int64_t moved_at, inside_at;
+
+    /* Rank 0's. */
+    bool has_warned;
+    struct verdict verdict;
+    int ticks_since_verdict;
+};
+
+struct survey *survey_create(struct journal *journal) {
+    struct survey *survey = NEW(struct survey);
+    survey->journal = journal;
+    survey->moved_at = survey->inside_at = clock_ns();
+    return survey;
+}
+
+/* ---- The first difference ---- */
+
+static uint64_t digest_at(const struct journal *journal, uint64_t call) {
+    return journal->entries[call % ENTRIES].digest;
+}
+
+/* This rank has got at least as far. */
+static void check(struct journal *journal, const struct standing *standing) {
+    struct history history;
+    pthread_mutex_lock(&journal->lock);
+    bool differs = standing->count > journal->agreed &&
+                   digest_at(journal, standing->count) != standing->digest;
+    history.first = history.end = journal->agreed + 1;
+    for (; differs && history.end <= standing->count; history.end++)
+        history.digests[history.end - history.first] = digest_at(journal, history.end);
+    pthread_mutex_unlock(&journal->lock);
+    if (differs)
+        watch_tell(journal->watch, standing->rank, NOTICE_HISTORY, &history,
+                   offsetof(struct history, digests) +
+                       (history.end - history.first) * sizeof *history.digests);
+}
+
+static void find_difference(struct journal *journal, int peer, const struct history *theirs) {
+    pthread_mutex_lock(&journal->lock);
+    uint64_t call = theirs->first > journal->agreed ? theirs->first : journal->agreed + 1;
+    while (call < theirs->end && digest_at(journal, call) == theirs->digests[call - theirs->first])
+        call++;
+    pthread_mutex_unlock(&journal->lock);
+
+    struct difference difference = {.call = call};
+    if (call < theirs->end && journal_word(journal, call, &difference.wording))
+        watch_tell(journal->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
+}
+
+static const char *verb_for(const struct wording *wording) {
+    return strncmp(wording->call, "a ", 2) ? "calls" : "makes";
+}
+
+/* What to add if two calls that differ read the same. */
+static const char *hidden_difference(const struct wording *a, const struct wording *b) {
+    if (strcmp(a->call, b->call) != 0 || strcmp(a->details, b->details) != 0) return "";
+    if (a->args != b->args)
+        return "; their .args differ. Give a pointer as the task's .user, set every member of a "
+               "struct, and pass what is meant to differ through tsr_per_rank";
+    return "; they differ in what is not shown, such as a handle of the same name, its pieces or "
+           "fields, a projection or a keyword";
+}
+
+static void give_verdict(struct journal *journal, int peer, const struct difference *theirs) {
+    struct wording ours;
+    if (!journal_word(journal, theirs->call, &ours)) return;
+    int rank = journal->rt->rank;
+    const struct wording *lower = rank < peer ? &ours : &theirs->wording;
+    const struct wording *upper = rank < peer ? &theirs->wording : &ours;
+
+    struct verdict verdict = {theirs->call,
+                              {rank < peer ? rank : peer, rank < peer ? peer : rank},
+                              .error.status = TSR_OK};
+    error_format(&verdict.error, TSR_ERROR_DIVERGENCE,
+                 "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s", verdict.ranks[0],
+                 verb_for(lower), wording_text(lower).text, verdict.ranks[1], verb_for(upper),
+                 wording_text(upper).text, hidden_difference(lower, upper));
+    watch_tell(journal->watch, 0, NOTICE_VERDICT, &verdict, sizeof verdict);
+}
+
+static bool goes_before(const struct verdict *a, const struct verdict *b) {
+    if (a->call != b->call) return a->call < b->call;
+    return a->ranks[0] != b->ranks[0] ? a->ranks[0] < b->ranks[0] : a->ranks[1] < b->ranks[1];
+}
+
+void survey_take(struct survey *survey, const struct notice *notice) {
+    struct journal *journal = survey->journal;
+    const void *body = notice->body;
+    if (notice->kind == NOTICE_REPORT) {
+        struct report *known = &survey->children[(notice->from - 1) % CHILDREN];
+        /* Notices may overtake each other. */
+        if (((const struct report *)body)->leader.count >= known->leader.count)
+            memcpy(known, body, sizeof *known);
+        survey->has_heard = true;
+    } else if (notice->kind == NOTICE_CHECK) {
+        check(journal, body);
+    } else if (notice->kind == NOTICE_HISTORY) {
+        find_difference(journal, notice->from, body);
+    } else if (notice->kind == NOTICE_DIFFERENCE) {
+        give_verdict(journal, notice->from, body);
+    } else if (!survey->verdict.error.status || goes_before(body, &survey->verdict)) {
+        memcpy(&survey->verdict, body, sizeof survey->verdict);
+    }
+}
+
+/* ---- Ticks ---- */
+
+static struct standing own_standing(struct journal *journal) {
+    pthread_mutex_lock(&journal->lock);
+    uint64_t count = atomic_load(&journal->count);
+    struct standing standing = {journal->rt->rank, count, digest_at(journal, count)};
+    pthread_mutex_unlock(&journal->lock);
+    return standing;
+}
+
+static void note_own_stay(struct survey *survey, struct report *report) {
+    tsr_runtime *rt = survey->journal->rt;
+    int64_t now = clock_ns();
+    int64_t patience = (int64_t)rt->settings.wait_warning * 1000000000;
+    bool is_inside = witness_is_inside(rt);
+    if (survey->count != report->leader.count) survey->moved_at = survey->inside_at = now;
+    if (is_inside) survey->inside_at = now;
+    survey->count = report->leader.count;
+    if (!patience || now - (is_inside ? survey->moved_at : survey->inside_at) < patience) return;
+
+    struct stay *stay = is_inside ? &report->waiter : &report->absentee;
+    stay->exists = true;
+    stay->rank = rt->rank;
+    stay->count = survey->count;
+    journal_word(survey->journal, survey->count, &stay->call);
+}
+
+static void merge(struct report *all, const struct report *part) {
+    if (part->leader.count > all->leader.count) all->leader = part->leader;
+    if (part->waiter.exists && (!all->waiter.exists || part->waiter.count > all->waiter.count))
+        all->waiter = part->waiter;
+    if (part->absentee.exists &&
+        (!all->absentee.exists || part->absentee.count < all->absentee.count))
+        all->absentee = part->absentee;
+}
+
+static bool is_same_stay(const struct stay *a, const struct stay *b) {
+    return a->exists == b->exists && a->rank == b->rank && a->count == b->count;
+}
+
+static bool is_same_report(const struct report *a, const struct report *b) {
+    return a->leader.count == b->leader.count && is_same_stay(&a->waiter, &b->waiter) &&
+           is_same_stay(&a->absentee, &b->absentee);
+}
+
+static void have_checked(struct journal *journal, const struct standing *standing,
+                         const struct standing *own, const struct standing *leader) {
+    if (standing != own && standing->count <= own->count)
+        check(journal, standing);
+    else if (standing->rank != leader->rank)
+        watch_tell(journal->watch, leader->rank, NOTICE_CHECK, standing, sizeof *standing);
+}
+
+static void warn_of_absence(struct survey *survey, const struct report *all) {
+    const struct stay *waiter = &all->waiter;
+    const struct stay *absentee = &all->absentee;
+    if (survey->has_warned || !waiter->exists || !absentee->exists ||
+        absentee->count >= waiter->count)
+        return;
+    survey->has_warned = true;
+    fprintf(stderr,
+            "tessera: warning: rank %d has waited %d s in %s, while rank %d has been outside "
+            "Tessera since %s\n",
+            waiter->rank, survey->journal->rt->settings.wait_warning,
+            wording_text(&waiter->call).text, absentee->rank, wording_text(&absentee->call).text);
+}
+
+void survey_tick(struct survey *survey) {
+    struct journal *journal = survey->journal;
+    /* The delay lets an earlier difference come in, or a failure, which may be the cause. */
+    if (survey->verdict.error.status && survey->ticks_since_verdict++)
+        runtime_fail(journal->rt, &survey->verdict.error);
+
+    struct standing own = own_standing(journal);
+    bool has_news = survey->has_heard || own.count != survey->count;
+    survey->has_heard = false;
+    struct report all = {.leader = own};
+    note_own_stay(survey, &all);
+    for (int c = 0; c < journal->child_count; c++)
+        merge(&all, &survey->children[c]);
+    for (int c = 0; has_news && c <= journal->child_count; c++)
+        have_checked(journal, c < journal->child_count ? &survey->children[c].leader : &own, &own,
+                     &all.leader);
+
+    if (journal->rt->rank == 0)
+        warn_of_absence(survey, &all);
+    else if (!is_same_report(&all, &survey->last))
+        watch_tell(journal->watch, journal->neighbours[journal->child_count], NOTICE_REPORT, &all,
+                   sizeof all);
+    survey->last = all;
+}

@@ -1,0 +1,331 @@
+/* The things that a program holds handles to. Each has a key: a digest of its structure, never of
+ * its address, so what is made again in a loop finds the plans that were made for it before. */
+#pragma once
+
+#include "data/coherence/field.h"
+#include <tsr_mapper.h>
+
+/* The first member of each. A destroyed one is kept for a while, so that a later use can be told
+ * where it was destroyed. Then its memory serves a new handle of the next generation. The pointer
+ * that the program holds has the generation in its top bits, so an old one is always recognised. */
+struct handle {
+    tsr_runtime *rt;
+    bool destroyed;
+    uint16_t generation;
+    uint32_t size;
+    tsr_site destroyed_at;
+    struct handle *next;
+};
+
+struct objects {
+    struct table regions; /* those made by tsr_region_create, by serial number */
+    struct table meshes, tasks_by_key;
+    struct table task_families; /* the first task of each, by its key without user pointers */
+    struct table futures, leases;
+    VEC(tsr_attachment *) attachments;
+    VEC(tsr_task *) tasks; /* the first of each family, by serial number */
+    uint64_t serial;
+    struct handle *oldest_destroyed, *newest_destroyed;
+    size_t destroyed_count;
+    struct table reusable;  /* lists of destroyed handles, by their size */
+    struct handle *retired; /* those that have run out of generations */
+    struct handle *stale;   /* stands for any handle whose memory has been reused */
+};
+
+/* Some of a region's fields, in an order. */
+struct field_set {
+    struct digest key;
+    int count;
+    struct field *at[];
+};
+
+struct root {
+    const char *name;
+    uint64_t serial;         /* the same on every rank, as a task's is */
+    struct caption *caption; /* the journal's */
+    struct frame frame;
+    const struct field_set *all;
+    struct table field_sets;
+    VEC(struct halo_hint {
+        struct digest core; /* the key of the partition's tiling without its halo */
+        const tsr_partition *partition;
+    }) with_halos;
+};
+
+enum region_kind { REGION_WHOLE, REGION_PART, REGION_PIECE, REGION_CHOICE /* of fields */ };
+
+struct tsr_region {
+    struct handle handle;
+    enum region_kind kind;
+    struct root *root;
+    const struct field_set *fields;
+    struct box box;
+    struct spread spread; /* on its home: the rank of a single task that writes it, by default */
+    struct sets *sets;    /* if it is sparse, it is one of these, which its partition holds */
+    int piece;
+    struct sets *packing;   /* made if it is dense and is used packed */
+    int64_t volume;         /* of the box */
+    struct patch **patches; /* for each field: where single tasks last found it; or NULL */
+    bool in_piece;
+    struct digest key;
+    struct digest entry; /* in its parent's table, or the runtime's */
+    tsr_region *parent;  /* of a subregion */
+    uint64_t references; /* how often it was asked for, less how often destroyed */
+    struct table parts;  /* subregions and choices */
+    struct table partitions;
+};
+
+struct tsr_partition {
+    struct handle handle;
+    tsr_region *region;
+    const struct field_set *fields;
+    struct digest key, entry;
+    struct tiling tiling; /* of sparse pieces, their bounds */
+    struct sets *sets;    /* NULL if the pieces are dense */
+    struct sets *packing; /* made if they are, and are used packed */
+    tsr_coords grid;
+    int64_t stride[TSR_MAX_AXES]; /* from the grid's points to tiles */
+    const tsr_mesh *mesh;         /* of a shard */
+    unsigned split_axes;          /* the axes of the grid that it is cut along */
+    struct placement *homes;      /* if the program named them */
+    const tsr_partition *chosen_from;
+    struct table pieces, choices; /* made when asked for */
+};
+
+struct tsr_mesh {
+    struct handle handle;
+    struct digest key;
+    struct digest axes_key; /* of the names and sizes alone */
+    tsr_coords shape;
+    const char *names[TSR_MAX_AXES];
+    struct embedding embedding; /* in `whole` */
+    const tsr_mesh *whole;      /* itself, unless it is a slice; it owns the names and the ranks */
+    int *ranks;                 /* NULL for all */
+    int rank_count;
+};
+
+struct variant {
+    tsr_variant_info info;
+    tsr_task_fn function; /* its body, or else choice_run, which comes to that */
+    tsr_task_fn body;
+    bool (*serves)(tsr_call *call);
+    void *user;
+    bool has_rivals; /* its calls may be declined or tuned */
+    bool never_replay;
+    tsr_code *code;  /* or NULL */
+    char *directory; /* the current one when its code was given */
+    tsr_parameter *parameters;
+    int parameter_count, combinations;
+    struct digest image_key, code_key; /* of what is compiled; and with its shape and parameters */
+    bool overwrites;
+    const tsr_task *task;
+    int layout_count;
+    struct access_layout {
+        int access;
+        bool interleaved;
+        struct layout layout;
+    } * layouts;
+    /* Which launches have had their read-only data sampled; see task_node_plan_sample. */
+    uint64_t sampled_lines;
+    int sampled_nodes;
+    /* What a point last took, and on how many bytes. Workers write them now and then. */
+    _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
+    _Atomic int64_t cost_bytes;
+    atomic_int steady_runs; /* since it last took far longer than expected */
+};
+
+static inline enum place variant_place(const struct variant *variant) {
+    return variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+}
+
+struct tsr_task {
+    struct handle handle;
+    struct digest key;
+    char *name;
+    struct label *label; /* NULL unless it is recorded */
+    /* Tasks that differ only in user pointers are a family, and share a serial number, since two
+     * pointers may be equal on one rank and not on another. */
+    uint64_t serial;
+    tsr_task *next_in_family;
+    bool effects;
+    bool has_layouts;
+    bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */
+    bool on_gpu;       /* it has a variant for every rank's GPU */
+    bool runnable;     /* on some rank */
+    index_list able;   /* the ranks that can run it, if only some can */
+    bool follows_data; /* the mapper has asked who holds its inputs, so plans depend on that */
+    bool tunes_variants;
+    struct winners *winners; /* NULL unless something is tuned */
+    uint64_t (*tuning_key)(tsr_call *call);
+    int default_variant, variant_count;
+    struct variant *variants;
+    const tsr_variant_info **infos;
+    _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
+};
+
+enum { GENERATION_SHIFT = 48 };
+
+/* What a public call returns for a handle that can be destroyed. */
+static inline void *handle_to_program(const void *object) {
+    const struct handle *handle = object;
+    uintptr_t generation = handle ? handle->generation : 0;
+    return (void *)((uintptr_t)handle | generation << GENERATION_SHIFT);
+}
+
+struct handle *handle_stale(const struct handle *successor);
+
+/* The object behind what a public call is given. The runtime's own pointers stay as they are. */
+static inline void *handle_from_program(const void *given) {
+    uintptr_t generation = (uintptr_t)given >> GENERATION_SHIFT;
+    struct handle *handle = (struct handle *)((uintptr_t)given ^ generation << GENERATION_SHIFT);
+    return !generation || generation == handle->generation ? handle : handle_stale(handle);
+}
+
+static inline tsr_target target_from_program(tsr_target given) {
+    if (given.region) return (tsr_target){handle_from_program(given.region), NULL};
+    return (tsr_target){NULL, handle_from_program(given.partition)};
+}
+
+static inline const struct handle *target_handle(tsr_target target) {
+    return target.region ? (struct handle *)target.region : (struct handle *)target.partition;
+}
+
+/* These three are for a target whose handle is usable. */
+static inline tsr_region *target_region(tsr_target target) {
+    return target.region ? target.region : target.partition->region;
+}
+
+static inline const struct field_set *target_fields(tsr_target target) {
+    return target.region ? target.region->fields : target.partition->fields;
+}
+
+static inline bool target_is_sparse(tsr_target target) {
+    return (target.region ? target.region->sets : target.partition->sets) != NULL;
+}
+
+static inline tsr_runtime *runtime_of(const void *object) {
+    return object ? ((const struct handle *)object)->rt : NULL;
+}
+
+static inline bool handle_usable(const tsr_runtime *rt, const struct handle *handle) {
+    return handle && handle->rt == rt && !handle->destroyed;
+}
+
+/* ---- handle.c ---- */
+
+void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what);
+
+/* Refuses the call unless the handle is usable. `what` names it, as in "the mesh is NULL". */
+static inline tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *handle,
+                                      const char *what) {
+    if (handle && handle_usable(rt, handle)) return TSR_OK;
+    handle_refuse(rt, site, handle, what);
+    return TSR_ERROR_ARGUMENT;
+}
+
+/* call_begin and handle_check in one, for a call whose runtime is the handle's. */
+tsr_status handle_begin(const void *object, tsr_site site, const char *what);
+
+/* Likewise for a call that gives memory back to the program, which goes ahead even if an error
+ * stands: the program may free that memory next, without looking. */
+tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
+
+/* A handle that can be destroyed, as a copy of `initial` but for its first member. */
+void *handle_create(tsr_runtime *rt, const void *initial, size_t size);
+#define HANDLE_CREATE(rt, type, ...) ((type *)handle_create(rt, &(type){__VA_ARGS__}, sizeof(type)))
+void handle_bury(struct handle *handle, tsr_site site);
+tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
+void objects_destroy(tsr_runtime *rt);
+
+/* These suit table_clear, and take a site as their context. */
+void region_drop(void *site, void *object);
+void partition_drop(void *site, void *object);
+void mesh_drop(void *site, void *object);
+void task_drop(void *site, void *object);
+void lease_drop(void *site, void *object);
+
+/* ---- root.c ---- */
+
+size_t identifier_length(const char *text); /* its leading letters, digits and underscores */
+
+/* Returns their count, or -1 after refusing the call. */
+int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *name,
+                     tsr_field fields[TSR_MAX_FIELDS]);
+struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
+                         const tsr_field *fields, int count);
+void root_destroy(struct root *root);
+void root_drop_shadows(const struct root *root, const struct sets *sets); /* as shadows_drop */
+
+/* NULL after refusing the call. */
+const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const char *names,
+                                    tsr_site site);
+
+/* Refuse the call if a field is acquired; or also if there is not just one. */
+tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
+                             tsr_site site);
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
+                            tsr_site site);
+
+/* For messages: 'region "x"', with the field if it has several. */
+struct field_label {
+    char text[2 * TSR_MAX_NAME + 32];
+};
+struct field_label field_label(const tsr_region *region, const struct field *field);
+
+/* ---- region.c and partition.c ---- */
+
+tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
+                          int home);
+
+/* Refuses the call unless the corners make a box within the region. */
+tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const tsr_coords *hi,
+                           tsr_site site, const char *what, struct box *box);
+
+/* The pieces as sets, even if they are dense. */
+struct sets *region_sets(const tsr_region *region, int *piece);
+struct sets *partition_sets(const tsr_partition *partition);
+
+/* Takes the geometry, grid and homes from a draft, and its entry if that is not zero. */
+tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft);
+tsr_partition partition_draft_like(const tsr_partition *model);
+
+/* A block of a dense region for each rank, for the runtime's own launches. */
+tsr_partition *partition_evenly(tsr_region *region);
+void partition_discard(tsr_partition *partition, tsr_site site); /* destroys it, with no checks */
+
+/* For new ones, these ask the mapper, if it places pieces. A wrong answer is a failure. */
+void region_ask_home(tsr_region *region);
+void partition_ask_homes(tsr_partition *partition);
+
+void partition_move_homes(const tsr_partition *partition, struct placement *homes);
+int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
+
+/* Its whole grid, on the given ranks or else on its homes. */
+struct spread partition_spread(const tsr_partition *partition, const int *ranks);
+tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);
+
+/* ---- code.c: a variant's code and parameters ---- */
+
+bool is_macro_name(const char *name);
+tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task, const tsr_variant *variant);
+struct digest code_key(const tsr_variant *variant);
+void code_keep(struct variant *variant, const tsr_variant *given);
+void code_free(struct variant *variant);
+
+/* Whether this rank, which has a GPU, can compile and load it. If not, it says why, once. */
+bool code_is_usable(const tsr_runtime *rt, const struct variant *variant);
+
+/* ---- operator.c ---- */
+
+const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL for what is none */
+bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info);
+void user_ops_free(struct memory *memory);
+
+/* ---- mesh.c ---- */
+
+/* The default rank of a point, by its number in the whole mesh. */
+int mesh_rank(const tsr_mesh *mesh, int64_t index);
+
+/* Reads the name of an axis at *text, with any spaces round it, and steps past. Returns -1, and
+ * says why, if there is no such axis. */
+int mesh_read_axis(const tsr_mesh *mesh, const char **text, struct error *error);

@@ -1,1 +1,0 @@
-library_sources += files('calls.c', 'journal.c', 'rounds.c', 'survey.c', 'watch.c', 'wording.c')

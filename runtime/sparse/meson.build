@@ -1,2 +1,0 @@
-library_sources += files(
-  'directory.c', 'footprint.c', 'overlap.c', 'route.c', 'sets.c', 'shuffle.c')

@@ -94,7 +94,7 @@ static int compare_ints(const void *a, const void *b) {
     return (*(const int *)a > *(const int *)b) - (*(const int *)a < *(const int *)b);
 }
 
-void index_list_normalise(index_list *list) {
+void index_list_normalise(int_list *list) {
     if (list->count < 2) return;
     qsort(list->at, list->count, sizeof *list->at, compare_ints);
     size_t kept = 1;
@@ -103,7 +103,7 @@ void index_list_normalise(index_list *list) {
     list->count = kept;
 }
 
-int index_list_find(const index_list *list, int value) {
+int index_list_find(const int_list *list, int value) {
     if (!list->count) return -1;
     const int *found = bsearch(&value, list->at, list->count, sizeof value, compare_ints);
     return found ? (int)(found - list->at) : -1;

@@ -102,6 +102,6 @@ int64_t grid_project(const tsr_coords *grid, const int64_t stride[TSR_MAX_AXES],
 struct digest grid_digest(struct digest digest, const tsr_coords *grid);
 
 /* Ranks, tiles or points. */
-typedef VEC(int) index_list;
-void index_list_normalise(index_list *list);            /* ascending, with no repeats */
-int index_list_find(const index_list *list, int value); /* in a normal list; -1 if absent */
+typedef VEC(int) int_list;
+void index_list_normalise(int_list *list);            /* ascending, with no repeats */
+int index_list_find(const int_list *list, int value); /* in a normal list; -1 if absent */

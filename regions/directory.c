@@ -7,7 +7,7 @@ struct held_cell {
     struct cell cell;
     bool owned; /* if not, it is held everywhere */
     int owner;
-    index_list copies; /* normal, and without the owner */
+    int_list copies; /* normal, and without the owner */
 };
 
 static void held_unshare(struct cell *clone) {
@@ -44,54 +44,54 @@ static void held_add(struct held_cell *cell, int rank) {
     }
 }
 
-void holders_init(struct holders *holders, int dims, const struct box *bounds) {
-    *holders = (struct holders){.dims = dims, .bounds = *bounds};
+void directory_init(struct directory *directory, int dims, const struct box *bounds) {
+    *directory = (struct directory){.dims = dims, .bounds = *bounds};
 }
 
 /* Forgets all that lies within a box, which a new layer is about to hide. */
-static void drop_hidden(struct holders *holders, const struct box *box) {
+static void drop_hidden(struct directory *directory, const struct box *box) {
     size_t kept = 0;
-    VEC_EACH(layer, &holders->layers) {
-        if (box_contains(box, &layer->spread.bounds))
-            spread_release(&layer->spread);
+    VEC_EACH(layer, &directory->layers) {
+        if (box_contains(box, &layer->distribution.bounds))
+            distribution_release(&layer->distribution);
         else
-            holders->layers.at[kept++] = *layer;
+            directory->layers.at[kept++] = *layer;
     }
-    holders->layers.count = kept;
-    if (holders->map.root && box_contains(box, &holders->bounds)) {
-        cellmap_destroy(&holders->map);
-        holders->map_key = DIGEST_EMPTY;
+    directory->layers.count = kept;
+    if (directory->map.root && box_contains(box, &directory->bounds)) {
+        cellmap_destroy(&directory->map);
+        directory->map_key = DIGEST_EMPTY;
     }
 }
 
-void holders_destroy(struct holders *holders) {
-    drop_hidden(holders, &holders->bounds);
-    VEC_FREE(&holders->layers);
-    VEC_FREE(&holders->cells);
-    VEC_FREE(&holders->rest);
-    VEC_FREE(&holders->less);
-    VEC_FREE(&holders->room.tiles);
-    VEC_FREE(&holders->room.readers);
-    VEC_FREE(&holders->room.owners);
-    VEC_FREE(&holders->room.sources);
-    VEC_FREE(&holders->room.share);
+void directory_destroy(struct directory *directory) {
+    drop_hidden(directory, &directory->bounds);
+    VEC_FREE(&directory->layers);
+    VEC_FREE(&directory->cells);
+    VEC_FREE(&directory->rest);
+    VEC_FREE(&directory->less);
+    VEC_FREE(&directory->room.tiles);
+    VEC_FREE(&directory->room.readers);
+    VEC_FREE(&directory->room.owners);
+    VEC_FREE(&directory->room.sources);
+    VEC_FREE(&directory->room.share);
 }
 
 static struct digest add_layer_key(struct digest key, const struct layer *layer) {
-    return digest_join(digest_add(key, layer->kind), layer->spread.key);
+    return digest_join(digest_add(key, layer->kind), layer->distribution.key);
 }
 
-struct digest holders_key(const struct holders *holders) {
-    struct digest key = holders->map_key;
-    VEC_EACH(layer, &holders->layers)
+struct digest directory_key(const struct directory *directory) {
+    struct digest key = directory->map_key;
+    VEC_EACH(layer, &directory->layers)
         key = add_layer_key(key, layer);
     return key;
 }
 
-static void paint_box(struct holders *holders, const struct box *box, enum layer_kind kind,
+static void paint_box(struct directory *directory, const struct box *box, enum layer_kind kind,
                       int rank) {
-    cellmap_carve(&holders->map, box, &holders->cells);
-    VEC_EACH(found, &holders->cells) {
+    cellmap_carve(&directory->map, box, &directory->cells);
+    VEC_EACH(found, &directory->cells) {
         struct held_cell *cell = (struct held_cell *)*found;
         if (kind == LAYER_COPIED) {
             held_add(cell, rank);
@@ -103,93 +103,99 @@ static void paint_box(struct holders *holders, const struct box *box, enum layer
     }
 }
 
-static void paint(struct holders *holders, const struct layer *layer) {
-    const struct spread *spread = &layer->spread;
-    holders->map_key = add_layer_key(holders->map_key, layer);
-    if (!spread->deal) {
-        paint_box(holders, &spread->bounds, layer->kind, spread->rank);
+static void paint(struct directory *directory, const struct layer *layer) {
+    const struct distribution *distribution = &layer->distribution;
+    directory->map_key = add_layer_key(directory->map_key, layer);
+    if (!distribution->point_map) {
+        paint_box(directory, &distribution->bounds, layer->kind, distribution->rank);
         return;
     }
-    index_list ranks = {0};
-    for (struct tile_walk walk = spread_walk(spread, &spread->bounds); tile_walk_next(&walk);) {
-        spread_ranks(spread, walk.tile, &ranks);
+    int_list ranks = {0};
+    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
+         tile_walk_next(&walk);) {
+        distribution_ranks(distribution, walk.tile, &ranks);
         VEC_EACH(rank, &ranks)
-            paint_box(holders, &walk.box, layer->kind, *rank);
+            paint_box(directory, &walk.box, layer->kind, *rank);
     }
     VEC_FREE(&ranks);
 }
 
-static void flatten(struct holders *holders) {
-    if (!holders->map.root) {
-        cellmap_init(&holders->map, &held_type, holders->dims, &holders->bounds);
-        holders->map_key = digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)holders->dims),
-                                        &holders->bounds, sizeof holders->bounds);
+static void flatten(struct directory *directory) {
+    if (!directory->map.root) {
+        cellmap_init(&directory->map, &held_type, directory->dims, &directory->bounds);
+        directory->map_key = digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)directory->dims),
+                                          &directory->bounds, sizeof directory->bounds);
     }
-    VEC_EACH(layer, &holders->layers) {
-        paint(holders, layer);
-        spread_release(&layer->spread);
+    VEC_EACH(layer, &directory->layers) {
+        paint(directory, layer);
+        distribution_release(&layer->distribution);
     }
-    holders->layers.count = 0;
-    cellmap_tidy(&holders->map, NULL);
+    directory->layers.count = 0;
+    cellmap_tidy(&directory->map, NULL);
 }
 
 /* A layer says all that an earlier one like it did. Dropping that lets a loop's state
  * come round. */
-static void drop_like(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
+static void drop_like(struct directory *directory, enum layer_kind kind,
+                      const struct distribution *distribution) {
     size_t kept = 0;
-    VEC_EACH(layer, &holders->layers) {
+    VEC_EACH(layer, &directory->layers) {
         bool says_less = kind != LAYER_COPIED || layer->kind == LAYER_COPIED;
-        if (says_less && digest_equal(layer->spread.key, spread->key))
-            spread_release(&layer->spread);
+        if (says_less && digest_equal(layer->distribution.key, distribution->key))
+            distribution_release(&layer->distribution);
         else
-            holders->layers.at[kept++] = *layer;
+            directory->layers.at[kept++] = *layer;
     }
-    holders->layers.count = kept;
+    directory->layers.count = kept;
 }
 
-static void add_layer(struct holders *holders, enum layer_kind kind, const struct spread *spread) {
-    if (kind != LAYER_COPIED && spread_complete(spread))
-        drop_hidden(holders, &spread->bounds);
+static void add_layer(struct directory *directory, enum layer_kind kind,
+                      const struct distribution *distribution) {
+    if (kind != LAYER_COPIED && distribution_complete(distribution))
+        drop_hidden(directory, &distribution->bounds);
     else
-        drop_like(holders, kind, spread);
-    bool bare = !holders->layers.count;
-    if (kind == LAYER_EVERYWHERE && bare && !holders->map.root) return;
+        drop_like(directory, kind, distribution);
+    bool bare = !directory->layers.count;
+    if (kind == LAYER_EVERYWHERE && bare && !directory->map.root) return;
 
-    VEC_PUSH(&holders->layers, (struct layer){kind, spread_retain(spread)});
-    bool single_on_map = bare && holders->map.root && !spread->deal;
-    if (single_on_map || holders->layers.count > MAX_LAYERS) flatten(holders);
+    VEC_PUSH(&directory->layers, (struct layer){kind, distribution_retain(distribution)});
+    bool single_on_map = bare && directory->map.root && !distribution->point_map;
+    if (single_on_map || directory->layers.count > MAX_LAYERS) flatten(directory);
 }
 
-static bool is_everywhere(const struct spread *spread) {
-    return !spread->deal && spread->rank == EVERY_RANK;
+static bool is_everywhere(const struct distribution *distribution) {
+    return !distribution->point_map && distribution->rank == EVERY_RANK;
 }
 
-void holders_write(struct holders *holders, const struct spread *spread) {
-    if (box_empty(&spread->bounds)) return;
-    if (is_everywhere(spread)) {
-        add_layer(holders, LAYER_EVERYWHERE, spread);
+void directory_write(struct directory *directory, const struct distribution *distribution) {
+    if (box_empty(&distribution->bounds)) return;
+    if (is_everywhere(distribution)) {
+        add_layer(directory, LAYER_EVERYWHERE, distribution);
         return;
     }
-    struct spread owners = spread_owners(spread);
-    add_layer(holders, LAYER_WRITTEN, &owners);
-    spread_release(&owners);
-    if (spread_repeats(spread)) add_layer(holders, LAYER_COPIED, spread);
+    struct distribution owners = distribution_owners(distribution);
+    add_layer(directory, LAYER_WRITTEN, &owners);
+    distribution_release(&owners);
+    if (distribution_repeats(distribution)) add_layer(directory, LAYER_COPIED, distribution);
 }
 
-void holders_copy(struct holders *holders, const struct spread *spread) {
-    add_layer(holders, is_everywhere(spread) ? LAYER_EVERYWHERE : LAYER_COPIED, spread);
+void directory_copy(struct directory *directory, const struct distribution *distribution) {
+    add_layer(directory, is_everywhere(distribution) ? LAYER_EVERYWHERE : LAYER_COPIED,
+              distribution);
 }
 
-bool holders_have(const struct holders *holders, const struct spread *spread) {
-    if (box_empty(&spread->bounds)) return true;
-    for (size_t i = holders->layers.count; i-- > 0;) {
-        const struct layer *layer = &holders->layers.at[i];
-        const struct box *bounds = &layer->spread.bounds;
-        if (digest_equal(layer->spread.key, spread->key)) return true;
-        if (layer->kind == LAYER_EVERYWHERE && box_contains(bounds, &spread->bounds)) return true;
-        if (layer->kind == LAYER_WRITTEN && box_overlaps(bounds, &spread->bounds)) return false;
+bool directory_have(const struct directory *directory, const struct distribution *distribution) {
+    if (box_empty(&distribution->bounds)) return true;
+    for (size_t i = directory->layers.count; i-- > 0;) {
+        const struct layer *layer = &directory->layers.at[i];
+        const struct box *bounds = &layer->distribution.bounds;
+        if (digest_equal(layer->distribution.key, distribution->key)) return true;
+        if (layer->kind == LAYER_EVERYWHERE && box_contains(bounds, &distribution->bounds))
+            return true;
+        if (layer->kind == LAYER_WRITTEN && box_overlaps(bounds, &distribution->bounds))
+            return false;
     }
-    return !holders->map.root;
+    return !directory->map.root;
 }
 
 static bool any_overlaps(const box_list *boxes, const struct box *other) {
@@ -198,35 +204,36 @@ static bool any_overlaps(const box_list *boxes, const struct box *other) {
     return false;
 }
 
-static void list_owners(const struct spread *written, const box_list *boxes, int rank,
+static void list_owners(const struct distribution *written, const box_list *boxes, int rank,
                         leg_list *sources) {
     VEC_EACH(box, boxes) {
-        for (struct tile_walk walk = spread_walk(written, box); tile_walk_next(&walk);) {
-            int owner = spread_owner(written, walk.tile);
+        for (struct tile_walk walk = distribution_walk(written, box); tile_walk_next(&walk);) {
+            int owner = distribution_owner(written, walk.tile);
             if (owner != rank) VEC_PUSH(sources, (struct leg){walk.part, owner});
         }
     }
 }
 
 /* Takes from the rest what a layer gives `rank`, or with EVERY_RANK, all that it covers. */
-static void subtract_layer(struct holders *holders, const struct spread *spread, int rank) {
-    if (rank == EVERY_RANK && spread_complete(spread)) {
-        box_list_subtract(&holders->rest, 0, &spread->bounds);
+static void subtract_layer(struct directory *directory, const struct distribution *distribution,
+                           int rank) {
+    if (rank == EVERY_RANK && distribution_complete(distribution)) {
+        box_list_subtract(&directory->rest, 0, &distribution->bounds);
         return;
     }
-    box_list less = holders->less;
+    box_list less = directory->less;
     less.count = 0;
-    VEC_EACH(box, &holders->rest)
-        spread_subtract(spread, box, rank, MAX_POINTS, &less);
-    holders->less = holders->rest;
-    holders->rest = less;
+    VEC_EACH(box, &directory->rest)
+        distribution_subtract(distribution, box, rank, MAX_POINTS, &less);
+    directory->less = directory->rest;
+    directory->rest = less;
 }
 
-static bool list_cell_owners(struct holders *holders, const struct box *box, int rank,
+static bool list_cell_owners(struct directory *directory, const struct box *box, int rank,
                              leg_list *sources) {
     bool alone = true;
-    cellmap_find(&holders->map, box, &holders->cells);
-    VEC_EACH(found, &holders->cells) {
+    cellmap_find(&directory->map, box, &directory->cells);
+    VEC_EACH(found, &directory->cells) {
         const struct held_cell *cell = (struct held_cell *)*found;
         alone &= cell->owned && !cell->copies.count;
         if (held_by(cell, rank)) continue;
@@ -235,42 +242,45 @@ static bool list_cell_owners(struct holders *holders, const struct box *box, int
     return alone;
 }
 
-bool holders_sources(struct holders *holders, const struct box *box, int rank, leg_list *sources) {
-    box_list *rest = &holders->rest;
+bool directory_sources(struct directory *directory, const struct box *box, int rank,
+                       leg_list *sources) {
+    box_list *rest = &directory->rest;
     bool alone = true;
     sources->count = rest->count = 0;
     VEC_PUSH(rest, *box);
 
-    for (size_t i = holders->layers.count; i-- > 0;) {
-        const struct layer *layer = &holders->layers.at[i];
-        if (!any_overlaps(rest, &layer->spread.bounds)) continue;
+    for (size_t i = directory->layers.count; i-- > 0;) {
+        const struct layer *layer = &directory->layers.at[i];
+        if (!any_overlaps(rest, &layer->distribution.bounds)) continue;
         alone &= layer->kind == LAYER_WRITTEN;
-        if (layer->kind == LAYER_WRITTEN) list_owners(&layer->spread, rest, rank, sources);
+        if (layer->kind == LAYER_WRITTEN) list_owners(&layer->distribution, rest, rank, sources);
         if (layer->kind != LAYER_COPIED)
-            subtract_layer(holders, &layer->spread, EVERY_RANK);
+            subtract_layer(directory, &layer->distribution, EVERY_RANK);
         else if (rank != NO_RANK)
-            subtract_layer(holders, &layer->spread, rank);
+            subtract_layer(directory, &layer->distribution, rank);
     }
-    if (!holders->map.root) return alone && !rest->count;
+    if (!directory->map.root) return alone && !rest->count;
     VEC_EACH(part, rest)
-        alone &= list_cell_owners(holders, part, rank, sources);
+        alone &= list_cell_owners(directory, part, rank, sources);
     return alone;
 }
 
-void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned) {
-    index_list tiles = {0};
+void directory_owned(struct directory *directory, const struct box *bounds, int rank,
+                     box_list *owned) {
+    int_list tiles = {0};
     owned->count = 0;
-    VEC_EACH(layer, &holders->layers) {
-        if (layer->kind != LAYER_WRITTEN || !box_overlaps(&layer->spread.bounds, bounds)) continue;
-        spread_tiles(&layer->spread, rank, &tiles);
+    VEC_EACH(layer, &directory->layers) {
+        if (layer->kind != LAYER_WRITTEN || !box_overlaps(&layer->distribution.bounds, bounds))
+            continue;
+        distribution_tiles(&layer->distribution, rank, &tiles);
         VEC_EACH(tile, &tiles)
-            VEC_PUSH(owned, spread_tile(&layer->spread, *tile));
+            VEC_PUSH(owned, distribution_tile(&layer->distribution, *tile));
     }
     VEC_FREE(&tiles);
-    if (!holders->map.root) return;
+    if (!directory->map.root) return;
 
-    cellmap_find(&holders->map, bounds, &holders->cells);
-    VEC_EACH(found, &holders->cells) {
+    cellmap_find(&directory->map, bounds, &directory->cells);
+    VEC_EACH(found, &directory->cells) {
         const struct held_cell *cell = (struct held_cell *)*found;
         if (cell->owned && cell->owner == rank) VEC_PUSH(owned, cell->cell.box);
     }

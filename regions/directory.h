@@ -15,7 +15,7 @@ struct layer {
         LAYER_COPIED,    /* its ranks hold their tiles too */
         LAYER_EVERYWHERE /* every rank holds its bounds */
     } kind;
-    struct spread spread;
+    struct distribution distribution;
 };
 
 /* A box and a rank: where it comes from, or goes to. */
@@ -25,7 +25,7 @@ struct leg {
 };
 typedef VEC(struct leg) leg_list;
 
-struct holders {
+struct directory {
     int dims;
     struct box bounds;
     VEC(struct layer) layers;
@@ -34,40 +34,43 @@ struct holders {
     cell_list cells;      /* scratch */
     box_list rest, less;  /* scratch */
     struct reading_room { /* plan_read's */
-        index_list tiles;
-        index_list readers, owners; /* of the tile in hand */
+        int_list tiles;
+        int_list readers, owners; /* of the tile in hand */
         leg_list sources;
         box_list share;
     } room;
 };
 
 /* At first, every rank holds everything. */
-void holders_init(struct holders *holders, int dims, const struct box *bounds);
-void holders_destroy(struct holders *holders);
+void directory_init(struct directory *directory, int dims, const struct box *bounds);
+void directory_destroy(struct directory *directory);
 
 /* Equal keys mean equal states, even of different fields. */
-struct digest holders_key(const struct holders *holders);
+struct digest directory_key(const struct directory *directory);
 
 /* Records a write by the spread's ranks, which all hold the same values, or a copy to them. */
-void holders_write(struct holders *holders, const struct spread *spread);
-void holders_copy(struct holders *holders, const struct spread *spread);
+void directory_write(struct directory *directory, const struct distribution *distribution);
+void directory_copy(struct directory *directory, const struct distribution *distribution);
 
 /* A quick test that each of the spread's ranks holds its tiles. False means "perhaps not". */
-bool holders_have(const struct holders *holders, const struct spread *spread);
+bool directory_have(const struct directory *directory, const struct distribution *distribution);
 
 enum { NO_RANK = -2 };
 
 /* Lists the parts of a box that `rank` lacks, each with its owner. NO_RANK lacks all that is not
  * held everywhere. Returns whether the box is sure to be held by its owners alone. */
-bool holders_sources(struct holders *holders, const struct box *box, int rank, leg_list *sources);
+bool directory_sources(struct directory *directory, const struct box *box, int rank,
+                       leg_list *sources);
 
 /* Disjoint tiles that cover the bounds, each on a rank that holds it. The first is quick, and
  * returns NULL unless the last write was such. The second covers the whole field. */
-const struct spread *holders_last_home(const struct holders *holders, const struct box *bounds);
-struct spread holders_make_home(struct holders *holders, int rank_count);
+const struct distribution *directory_last_home(const struct directory *directory,
+                                               const struct box *bounds);
+struct distribution directory_make_home(struct directory *directory, int rank_count);
 
 /* The same elements on the same ranks, with neighbouring tiles joined. */
-struct spread home_joined(const struct spread *home);
+struct distribution home_joined(const struct distribution *home);
 
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
-void holders_owned(struct holders *holders, const struct box *bounds, int rank, box_list *owned);
+void directory_owned(struct directory *directory, const struct box *bounds, int rank,
+                     box_list *owned);

@@ -1,122 +1,131 @@
 /* Lookups from ranks to tiles and back. */
 #include "regions/distribution.h"
 
-bool spread_disjoint(const struct spread *spread) {
-    return !spread->deal || spread->deal->tiling.disjoint;
+bool distribution_disjoint(const struct distribution *distribution) {
+    return !distribution->point_map || distribution->point_map->tiling.disjoint;
 }
 
-bool spread_complete(const struct spread *spread) {
-    return !spread->deal || spread->deal->tiling.complete;
+bool distribution_complete(const struct distribution *distribution) {
+    return !distribution->point_map || distribution->point_map->tiling.complete;
 }
 
-bool spread_repeats(const struct spread *spread) {
-    return spread->deal ? spread->deal->repeats > 1 : spread->rank == EVERY_RANK;
+bool distribution_repeats(const struct distribution *distribution) {
+    return distribution->point_map ? distribution->point_map->repeats > 1
+                                   : distribution->rank == EVERY_RANK;
 }
 
-int spread_tile_count(const struct spread *spread) {
-    return spread->deal ? spread->deal->tiling.tile_count : 1;
+int distribution_tile_count(const struct distribution *distribution) {
+    return distribution->point_map ? distribution->point_map->tiling.tile_count : 1;
 }
 
-int spread_tile_of_point(const struct spread *spread, int point) {
-    const struct deal *deal = spread->deal;
-    if (deal && deal->table) return deal->table->tile_of[point];
-    return deal ? (int)grid_project(&deal->placement->grid, deal->stride, point) : 0;
+int distribution_tile_of_point(const struct distribution *distribution, int point) {
+    const struct point_map *point_map = distribution->point_map;
+    if (point_map && point_map->table) return point_map->table->tile_of[point];
+    return point_map ? (int)grid_project(&point_map->placement->grid, point_map->stride, point) : 0;
 }
 
-struct box spread_tile(const struct spread *spread, int tile) {
-    return spread->deal ? tiling_tile(&spread->deal->tiling, tile) : spread->bounds;
+struct box distribution_tile(const struct distribution *distribution, int tile) {
+    return distribution->point_map ? tiling_tile(&distribution->point_map->tiling, tile)
+                                   : distribution->bounds;
 }
 
-struct tile_walk spread_walk(const struct spread *spread, const struct box *query) {
-    if (spread->deal) return tiling_walk(&spread->deal->tiling, query);
-    return tile_walk_of_one(&spread->bounds, query);
+struct tile_walk distribution_walk(const struct distribution *distribution,
+                                   const struct box *query) {
+    if (distribution->point_map) return tiling_walk(&distribution->point_map->tiling, query);
+    return tile_walk_of_one(&distribution->bounds, query);
 }
 
-int deal_repeats(const struct deal *deal, int tile) {
-    if (!deal->table || deal->owners_only) return deal->repeats;
-    return deal->table->first[tile + 1] - deal->table->first[tile];
+int point_map_repeats(const struct point_map *point_map, int tile) {
+    if (!point_map->table || point_map->owners_only) return point_map->repeats;
+    return point_map->table->first[tile + 1] - point_map->table->first[tile];
 }
 
-int deal_point(const struct deal *deal, int tile, int repeat) {
-    if (deal->table) return deal->table->points[deal->table->first[tile] + repeat];
-    const tsr_coords *grid = &deal->placement->grid;
+int point_map_point(const struct point_map *point_map, int tile, int repeat) {
+    if (point_map->table) return point_map->table->points[point_map->table->first[tile] + repeat];
+    const tsr_coords *grid = &point_map->placement->grid;
     int64_t point = 0;
     int64_t step = 1;
     int64_t rest = repeat;
     for (int a = grid->count - 1; a >= 0; a--) {
-        point += step * ((deal->stride[a] ? tile / deal->stride[a] : rest) % grid->at[a]);
-        if (!deal->stride[a]) rest /= grid->at[a];
+        point += step * ((point_map->stride[a] ? tile / point_map->stride[a] : rest) % grid->at[a]);
+        if (!point_map->stride[a]) rest /= grid->at[a];
         step *= grid->at[a];
     }
     return (int)point;
 }
 
-static int rank_of_repeat(const struct deal *deal, int tile, int repeat) {
-    return placement_rank(deal->placement, deal_point(deal, tile, repeat));
+static int rank_of_repeat(const struct point_map *point_map, int tile, int repeat) {
+    return placement_rank(point_map->placement, point_map_point(point_map, tile, repeat));
 }
 
-int spread_owner(const struct spread *spread, int tile) {
-    if (spread->deal) return rank_of_repeat(spread->deal, tile, 0);
-    return spread->rank == EVERY_RANK ? 0 : spread->rank;
+int distribution_owner(const struct distribution *distribution, int tile) {
+    if (distribution->point_map) return rank_of_repeat(distribution->point_map, tile, 0);
+    return distribution->rank == EVERY_RANK ? 0 : distribution->rank;
 }
 
-bool spread_holds(const struct spread *spread, int tile, int rank) {
-    const struct deal *deal = spread->deal;
-    if (!deal) return spread->rank == rank || spread->rank == EVERY_RANK;
-    int repeats = deal_repeats(deal, tile);
-    if (repeats == 1) return rank_of_repeat(deal, tile, 0) == rank;
+bool distribution_holds(const struct distribution *distribution, int tile, int rank) {
+    const struct point_map *point_map = distribution->point_map;
+    if (!point_map) return distribution->rank == rank || distribution->rank == EVERY_RANK;
+    int repeats = point_map_repeats(point_map, tile);
+    if (repeats == 1) return rank_of_repeat(point_map, tile, 0) == rank;
 
     /* Search whichever is shorter: the rank's points, or the tile's. */
-    struct point_range range = placement_points(deal->placement, rank);
+    struct point_range range = placement_points(point_map->placement, rank);
     if (range.end - range.first < repeats) {
         for (int i = range.first; i < range.end; i++)
-            if (spread_tile_of_point(spread, placement_point(deal->placement, i)) == tile)
+            if (distribution_tile_of_point(distribution,
+                                           placement_point(point_map->placement, i)) == tile)
                 return true;
         return false;
     }
     for (int repeat = 0; repeat < repeats; repeat++)
-        if (rank_of_repeat(deal, tile, repeat) == rank) return true;
+        if (rank_of_repeat(point_map, tile, repeat) == rank) return true;
     return false;
 }
 
-void spread_ranks(const struct spread *spread, int tile, index_list *ranks) {
+void distribution_ranks(const struct distribution *distribution, int tile, int_list *ranks) {
     ranks->count = 0;
-    if (spread->deal) {
-        for (int repeat = 0; repeat < deal_repeats(spread->deal, tile); repeat++)
-            VEC_PUSH(ranks, rank_of_repeat(spread->deal, tile, repeat));
+    if (distribution->point_map) {
+        for (int repeat = 0; repeat < point_map_repeats(distribution->point_map, tile); repeat++)
+            VEC_PUSH(ranks, rank_of_repeat(distribution->point_map, tile, repeat));
         index_list_normalise(ranks);
-    } else if (spread->rank == EVERY_RANK) {
-        for (int rank = 0; rank < spread->rank_count; rank++)
+    } else if (distribution->rank == EVERY_RANK) {
+        for (int rank = 0; rank < distribution->rank_count; rank++)
             VEC_PUSH(ranks, rank);
     } else {
-        VEC_PUSH(ranks, spread->rank);
+        VEC_PUSH(ranks, distribution->rank);
     }
 }
 
-void spread_tiles(const struct spread *spread, int rank, index_list *tiles) {
-    const struct deal *deal = spread->deal;
+void distribution_tiles(const struct distribution *distribution, int rank, int_list *tiles) {
+    const struct point_map *point_map = distribution->point_map;
     tiles->count = 0;
-    if (!deal) {
-        if (spread_holds(spread, 0, rank) && !box_empty(&spread->bounds)) VEC_PUSH(tiles, 0);
+    if (!point_map) {
+        if (distribution_holds(distribution, 0, rank) && !box_empty(&distribution->bounds))
+            VEC_PUSH(tiles, 0);
         return;
     }
-    struct point_range range = placement_points(deal->placement, rank);
+    struct point_range range = placement_points(point_map->placement, rank);
     for (int i = range.first; i < range.end; i++) {
-        int tile = spread_tile_of_point(spread, placement_point(deal->placement, i));
-        struct box box = spread_tile(spread, tile);
-        if (box_empty(&box) || (deal->owners_only && spread_owner(spread, tile) != rank)) continue;
+        int tile =
+            distribution_tile_of_point(distribution, placement_point(point_map->placement, i));
+        struct box box = distribution_tile(distribution, tile);
+        if (box_empty(&box) ||
+            (point_map->owners_only && distribution_owner(distribution, tile) != rank))
+            continue;
         VEC_PUSH(tiles, tile);
     }
     index_list_normalise(tiles);
 }
 
 /* Taking n holes out of a box one by one may cost n^2, so a box with many is first halved. */
-void spread_subtract(const struct spread *spread, const struct box *box, int rank, int end,
-                     box_list *rest) {
+void distribution_subtract(const struct distribution *distribution, const struct box *box, int rank,
+                           int end, box_list *rest) {
     struct box holes[16];
     size_t count = 0;
-    for (struct tile_walk walk = spread_walk(spread, box); tile_walk_next(&walk);) {
-        if (walk.tile >= end || (rank != EVERY_RANK && !spread_holds(spread, walk.tile, rank)))
+    for (struct tile_walk walk = distribution_walk(distribution, box); tile_walk_next(&walk);) {
+        if (walk.tile >= end ||
+            (rank != EVERY_RANK && !distribution_holds(distribution, walk.tile, rank)))
             continue;
         if (box_contains(&walk.box, box)) return;
         if (count < COUNT_OF(holes)) {
@@ -129,8 +138,8 @@ void spread_subtract(const struct spread *spread, const struct box *box, int ran
         struct box lower = *box;
         struct box upper = *box;
         lower.hi[dim] = upper.lo[dim] = box->lo[dim] + (box->hi[dim] - box->lo[dim]) / 2;
-        spread_subtract(spread, &lower, rank, end, rest);
-        spread_subtract(spread, &upper, rank, end, rest);
+        distribution_subtract(distribution, &lower, rank, end, rest);
+        distribution_subtract(distribution, &upper, rank, end, rest);
         return;
     }
     size_t first = rest->count;
@@ -139,11 +148,12 @@ void spread_subtract(const struct spread *spread, const struct box *box, int ran
         box_list_subtract(rest, first, &holes[h]);
 }
 
-void spread_share(const struct spread *spread, int tile, int rank, box_list *share) {
-    struct box box = spread_tile(spread, tile);
+void distribution_share(const struct distribution *distribution, int tile, int rank,
+                        box_list *share) {
+    struct box box = distribution_tile(distribution, tile);
     share->count = 0;
-    if (spread_disjoint(spread))
+    if (distribution_disjoint(distribution))
         VEC_PUSH(share, box);
     else
-        spread_subtract(spread, &box, rank, tile, share);
+        distribution_subtract(distribution, &box, rank, tile, share);
 }

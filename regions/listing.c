@@ -49,7 +49,7 @@ static void build(struct listing *listing, int *members, int count) {
 struct listing *listing_create(struct box *boxes, int count) {
     struct listing *listing = NEW(struct listing);
     *listing = (struct listing){.references = 1, .boxes = boxes};
-    index_list members = {0};
+    int_list members = {0};
     for (int b = 0; b < count; b++)
         if (!box_empty(&boxes[b])) VEC_PUSH(&members, b);
     listing->branches = NEW_ARRAY(struct branch, 2 * members.count);

@@ -16,21 +16,21 @@ static void legs_sort(leg_list *legs) {
     if (legs->count > 1) qsort(legs->at, legs->count, sizeof *legs->at, compare_legs);
 }
 
-void legs_ranks(const leg_list *legs, index_list *ranks) {
+void legs_ranks(const leg_list *legs, int_list *ranks) {
     ranks->count = 0;
     VEC_EACH(leg, legs)
         VEC_PUSH(ranks, leg->rank);
     index_list_normalise(ranks);
 }
 
-bool ranks_within(const index_list *some, const index_list *all) {
+bool ranks_within(const int_list *some, const int_list *all) {
     VEC_EACH(rank, some)
         if (index_list_find(all, *rank) < 0) return false;
     return true;
 }
 
-void tiles_over(const struct spread *spread, const struct box *box, index_list *tiles) {
-    for (struct tile_walk walk = spread_walk(spread, box); tile_walk_next(&walk);)
+void tiles_over(const struct distribution *distribution, const struct box *box, int_list *tiles) {
+    for (struct tile_walk walk = distribution_walk(distribution, box); tile_walk_next(&walk);)
         VEC_PUSH(tiles, walk.tile);
 }
 
@@ -41,7 +41,7 @@ void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, in
 }
 
 void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
-                         const index_list *group, const leg_list *parts, int me) {
+                         const int_list *group, const leg_list *parts, int me) {
     struct collective collective = {.kind = kind, .whole = *whole};
     bool rooted = kind == TSR_BROADCAST || kind == TSR_REDUCE_TO_ONE;
     VEC_EACH(rank, group)
@@ -93,5 +93,5 @@ void plan_destroy(struct plan *plan) {
     VEC_FREE(&plan->sends);
     VEC_FREE(&plan->receives);
     VEC_FREE(&plan->landings);
-    spread_release(&plan->target);
+    distribution_release(&plan->target);
 }

@@ -9,8 +9,8 @@
 
 struct collective {
     tsr_collective kind;
-    index_list group; /* ranks; a member is a position in this list */
-    int me, root;     /* members */
+    int_list group; /* ranks; a member is a position in this list */
+    int me, root;   /* members */
     struct box whole;
     /* For an all_gather or a reduce_scatter: whose each part is, by member, in order of member. */
     leg_list parts;
@@ -21,17 +21,18 @@ struct plan {
     tsr_collective pattern;   /* what they amount to: all_to_all, scatter, gather, or 0 */
     VEC(struct collective) collectives;
     box_list landings; /* this rank's tiles that it adds to, or that get a reduction's totals */
-    struct spread
+    struct distribution
         target; /* a reduction's plan folds what it receives; then these have the totals */
 };
 
 /* Makes the spread's ranks hold their tiles. The plan is zeros, or one whose memory is reused. */
-void plan_read(struct plan *plan, struct holders *holders, const struct spread *spread, int me);
+void plan_read(struct plan *plan, struct directory *directory,
+               const struct distribution *distribution, int me);
 
 /* Adds up the contributions that the ranks of `pending` hold. The target is `wanted`, or as near to
  * it as suits; `wanted` may be NULL. */
-void plan_reduce(struct plan *plan, const struct spread *pending, const struct spread *wanted,
-                 int me);
+void plan_reduce(struct plan *plan, const struct distribution *pending,
+                 const struct distribution *wanted, int me);
 
 void plan_destroy(struct plan *plan);
 size_t plan_weight(const struct plan *plan); /* roughly, its boxes and ranks */
@@ -39,9 +40,9 @@ size_t plan_weight(const struct plan *plan); /* roughly, its boxes and ranks */
 /* For the two planners. */
 void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, int me);
 void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
-                         const index_list *group, const leg_list *parts, int me);
+                         const int_list *group, const leg_list *parts, int me);
 void plan_empty(struct plan *plan);
 void plan_finish(struct plan *plan);
-void legs_ranks(const leg_list *legs, index_list *ranks);
-bool ranks_within(const index_list *some, const index_list *all);
-void tiles_over(const struct spread *spread, const struct box *box, index_list *tiles);
+void legs_ranks(const leg_list *legs, int_list *ranks);
+bool ranks_within(const int_list *some, const int_list *all);
+void tiles_over(const struct distribution *distribution, const struct box *box, int_list *tiles);

@@ -1,40 +1,44 @@
 /* Making spreads, and deriving them from one another. */
 #include "regions/distribution.h"
 
-struct spread spread_of_box(const struct box *box, int rank, int rank_count) {
+struct distribution distribution_of_box(const struct box *box, int rank, int rank_count) {
     struct digest key = digest_bytes(DIGEST_EMPTY, box, sizeof *box);
-    return spread_moved(&(struct spread){key, *box, NULL, 0, rank_count}, rank);
+    return distribution_moved(&(struct distribution){key, *box, NULL, 0, rank_count}, rank);
 }
 
 /* Makes a deal like the draft, which shares all that the draft points to. */
-static struct spread make(const struct deal *draft) {
-    struct deal *deal = memory_clone(draft, sizeof *draft);
-    deal->references = 1;
-    deal->owners = NULL;
-    deal->tiling = tiling_retain(&draft->tiling);
-    deal->repeat_axes = memory_string(draft->repeat_axes ? draft->repeat_axes : "");
-    placement_retain(deal->placement);
-    if (deal->table) deal->table->references++;
+static struct distribution make(const struct point_map *draft) {
+    struct point_map *point_map = memory_clone(draft, sizeof *draft);
+    point_map->references = 1;
+    point_map->owners = NULL;
+    point_map->tiling = tiling_retain(&draft->tiling);
+    point_map->repeat_axes = memory_string(draft->repeat_axes ? draft->repeat_axes : "");
+    placement_retain(point_map->placement);
+    if (point_map->table) point_map->table->references++;
 
-    struct digest key = digest_join(deal->tiling.key, deal->placement->key);
-    key = digest_bytes(digest_add(key, deal->owners_only), deal->stride, sizeof deal->stride);
-    if (deal->table) key = digest_join(key, deal->table->key);
-    return (struct spread){key, deal->tiling.bounds, deal, 0, deal->placement->rank_count};
+    struct digest key = digest_join(point_map->tiling.key, point_map->placement->key);
+    key = digest_bytes(digest_add(key, point_map->owners_only), point_map->stride,
+                       sizeof point_map->stride);
+    if (point_map->table) key = digest_join(key, point_map->table->key);
+    return (struct distribution){key, point_map->tiling.bounds, point_map, 0,
+                                 point_map->placement->rank_count};
 }
 
-struct spread spread_of_deal(const struct tiling *tiling, struct placement *placement,
-                             const int64_t stride[TSR_MAX_AXES], const char *repeat_axes) {
-    struct deal draft = {.tiling = *tiling,
-                         .placement = placement,
-                         .repeats = placement->point_count / tiling->tile_count,
-                         .repeat_axes = (char *)repeat_axes};
+struct distribution distribution_of_point_map(const struct tiling *tiling,
+                                              struct placement *placement,
+                                              const int64_t stride[TSR_MAX_AXES],
+                                              const char *repeat_axes) {
+    struct point_map draft = {.tiling = *tiling,
+                              .placement = placement,
+                              .repeats = placement->point_count / tiling->tile_count,
+                              .repeat_axes = (char *)repeat_axes};
     for (int a = 0; a < placement->grid.count; a++)
         draft.stride[a] = placement->grid.at[a] > 1 ? stride[a] : 0;
     return make(&draft);
 }
 
 /* Returns the number of distinct picks. */
-static int tabulate(struct deal_table *table, const int *picks, size_t count) {
+static int tabulate(struct point_table *table, const int *picks, size_t count) {
     struct pair {
         int64_t pick, point;
     } *pairs = NEW_ARRAY(struct pair, count);
@@ -59,87 +63,90 @@ static int tabulate(struct deal_table *table, const int *picks, size_t count) {
     return tiles;
 }
 
-struct spread spread_of_picks(const struct tiling *tiling, struct placement *placement,
-                              const int *picks) {
-    struct deal draft = {.placement = placement, .repeats = 1, .table = NEW(struct deal_table)};
+struct distribution distribution_of_picks(const struct tiling *tiling, struct placement *placement,
+                                          const int *picks) {
+    struct point_map draft = {
+        .placement = placement, .repeats = 1, .table = NEW(struct point_table)};
     int count = tabulate(draft.table, picks, (size_t)placement->point_count);
     struct box *boxes = NEW_ARRAY(struct box, (size_t)count);
     for (int t = 0; t < count; t++) {
         int origin = draft.table->origin[t];
         boxes[t] = origin < 0 ? box_emptied(&tiling->bounds) : tiling_tile(tiling, origin);
         if (!box_empty(&boxes[t]))
-            draft.repeats = (int)max64(draft.repeats, deal_repeats(&draft, t));
+            draft.repeats = (int)max64(draft.repeats, point_map_repeats(&draft, t));
     }
     draft.tiling = tiling_of_boxes(boxes, count);
-    struct spread spread = make(&draft);
+    struct distribution distribution = make(&draft);
     tiling_release(&draft.tiling);
-    return spread;
+    return distribution;
 }
 
-struct spread spread_of_boxes(struct box *boxes, int *ranks, size_t count, int rank_count) {
+struct distribution distribution_of_boxes(struct box *boxes, int *ranks, size_t count,
+                                          int rank_count) {
     struct tiling tiling = tiling_of_boxes(boxes, (int)count);
     struct placement *placement =
         placement_table(&(tsr_coords){1, {(int64_t)count}}, ranks, rank_count);
-    struct spread spread = spread_of_deal(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
+    struct distribution distribution =
+        distribution_of_point_map(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
     placement_release(placement);
     tiling_release(&tiling);
-    return spread;
+    return distribution;
 }
 
-struct spread spread_owners(const struct spread *spread) {
-    if (!spread_repeats(spread)) return spread_retain(spread);
-    if (!spread->deal) return spread_moved(spread, 0);
-    struct deal *deal = spread->deal;
-    if (!deal->owners) {
-        struct deal draft = *deal;
+struct distribution distribution_owners(const struct distribution *distribution) {
+    if (!distribution_repeats(distribution)) return distribution_retain(distribution);
+    if (!distribution->point_map) return distribution_moved(distribution, 0);
+    struct point_map *point_map = distribution->point_map;
+    if (!point_map->owners) {
+        struct point_map draft = *point_map;
         draft.owners_only = true;
         draft.repeats = 1;
-        *(deal->owners = NEW(struct spread)) = make(&draft);
+        *(point_map->owners = NEW(struct distribution)) = make(&draft);
     }
-    return spread_retain(deal->owners);
+    return distribution_retain(point_map->owners);
 }
 
 /* Each element goes to the owner of the first tile that has it. */
-static struct spread first_claims(const struct spread *spread) {
+static struct distribution first_requirements(const struct distribution *distribution) {
     box_list boxes = {0};
-    index_list ranks = {0};
-    for (int tile = 0; tile < spread_tile_count(spread); tile++) {
-        struct box box = spread_tile(spread, tile);
-        if (!box_empty(&box)) spread_subtract(spread, &box, EVERY_RANK, tile, &boxes);
+    int_list ranks = {0};
+    for (int tile = 0; tile < distribution_tile_count(distribution); tile++) {
+        struct box box = distribution_tile(distribution, tile);
+        if (!box_empty(&box)) distribution_subtract(distribution, &box, EVERY_RANK, tile, &boxes);
         while (ranks.count < boxes.count)
-            VEC_PUSH(&ranks, spread_owner(spread, tile));
+            VEC_PUSH(&ranks, distribution_owner(distribution, tile));
     }
-    return spread_of_boxes(boxes.at, ranks.at, boxes.count, spread->rank_count);
+    return distribution_of_boxes(boxes.at, ranks.at, boxes.count, distribution->rank_count);
 }
 
-struct spread spread_core(const struct spread *spread) {
-    if (spread_disjoint(spread)) return spread_retain(spread);
-    struct deal draft = *spread->deal;
-    if (draft.tiling.listing) return first_claims(spread);
+struct distribution distribution_core(const struct distribution *distribution) {
+    if (distribution_disjoint(distribution)) return distribution_retain(distribution);
+    struct point_map draft = *distribution->point_map;
+    if (draft.tiling.listing) return first_requirements(distribution);
     draft.tiling = tiling_without_halo(&draft.tiling);
     return make(&draft);
 }
 
-struct spread spread_retain(const struct spread *spread) {
-    if (spread->deal) spread->deal->references++;
-    return *spread;
+struct distribution distribution_retain(const struct distribution *distribution) {
+    if (distribution->point_map) distribution->point_map->references++;
+    return *distribution;
 }
 
-void spread_release(struct spread *spread) {
-    struct deal *deal = spread->deal;
-    spread->deal = NULL;
-    if (!deal || --deal->references) return;
-    if (deal->table && !--deal->table->references) {
-        free(deal->table->tile_of);
-        free(deal->table->points);
-        free(deal->table->first);
-        free(deal->table->origin);
-        free(deal->table);
+void distribution_release(struct distribution *distribution) {
+    struct point_map *point_map = distribution->point_map;
+    distribution->point_map = NULL;
+    if (!point_map || --point_map->references) return;
+    if (point_map->table && !--point_map->table->references) {
+        free(point_map->table->tile_of);
+        free(point_map->table->points);
+        free(point_map->table->first);
+        free(point_map->table->origin);
+        free(point_map->table);
     }
-    if (deal->owners) spread_release(deal->owners);
-    free(deal->owners);
-    tiling_release(&deal->tiling);
-    placement_release(deal->placement);
-    free(deal->repeat_axes);
-    free(deal);
+    if (point_map->owners) distribution_release(point_map->owners);
+    free(point_map->owners);
+    tiling_release(&point_map->tiling);
+    placement_release(point_map->placement);
+    free(point_map->repeat_axes);
+    free(point_map);
 }

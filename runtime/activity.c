@@ -160,7 +160,8 @@ static void add_peer(struct account *account, int peer) {
 /* Only a job of several ranks keeps its calls. */
 static void add_last_call(struct account *account) {
     char call[ERROR_TEXT] = "";
-    if (account->rt->journal) journal_word_last_call(account->rt->journal, call, sizeof call);
+    if (account->rt->call_log)
+        call_log_describe_last_call(account->rt->call_log, call, sizeof call);
     put(&account->out, *call ? "; its last call was " : "");
     put(&account->out, call);
 }
@@ -170,7 +171,7 @@ static void add_wait(struct account *account) {
     char call[ERROR_TEXT] = "";
     char site[ERROR_TEXT];
     put_site(&(struct writer){site, site + sizeof site - 1}, rt->site);
-    if (rt->journal) journal_word_last_call(rt->journal, call, sizeof call);
+    if (rt->call_log) call_log_describe_last_call(rt->call_log, call, sizeof call);
     put(&account->out, strstr(call, site) ? "waits in " : "waits at ");
     put(&account->out, strstr(call, site) ? call : site);
 }
@@ -188,7 +189,7 @@ static void add_node(void *context, const struct node *node) {
         add_peer(account, node_peer(node));
     } else if (node_awaits_checkpoint(node)) {
         put(&account->out, "\nwaits for a checkpoint to reach the disk");
-    } else if (journal_is_comparing(node)) {
+    } else if (call_log_is_comparing(node)) {
         put(&account->out, "\nwaits for the other ranks to get as far");
     }
 }
@@ -218,11 +219,11 @@ static void describe(void *runtime, char *text, size_t size) {
     put(out, account.is_in_nccl ? "\nwaits for a call of NCCL" : "");
 }
 
-void witness_open(tsr_runtime *rt) {
+void activity_open(tsr_runtime *rt) {
     rt->program_call = &current_call;
     job_set_witness(rt->job, &(struct job_witness){describe, name_task, rt});
 }
 
-bool witness_is_inside(tsr_runtime *rt) {
+bool activity_is_inside_call(tsr_runtime *rt) {
     return graph_is_awaited(rt->graph) || peek_call(rt->program_call);
 }

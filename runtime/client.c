@@ -93,7 +93,7 @@ void client_wake(struct node *sleeper) {
 void client_note(tsr_runtime *rt, const char *verb, const char *path) {
     char what[TSR_MAX_NAME + 1];
     snprintf(what, sizeof what, "to %s %s", verb, path ? path : "");
-    journal_call(rt, "a call on a file", what, digest_string(DIGEST_EMPTY, verb).a);
+    call_log_call(rt, "a call on a file", what, digest_string(DIGEST_EMPTY, verb).a);
 }
 
 /* Sparse pieces that overlap are not known to be complete, unless they are periodic halos. */
@@ -104,17 +104,17 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
         info->complete = box_contains(&tiling->bounds, &partition->region->box);
         return;
     }
-    struct spread spread = partition_spread(partition, NULL);
-    struct spread owners = spread_owners(&spread);
+    struct distribution distribution = partition_distribution(partition, NULL);
+    struct distribution owners = distribution_owners(&distribution);
     struct sets *sets = partition->sets;
     if (sets) {
         sets_trim(sets);
         const struct footprint *own = footprint_get(sets, &owners, -1);
         info->disjoint =
-            !sets->wrapped &&
-            !overlap_find(sets->exchange, &sets->frame, (const struct spread *[]){&owners, &owners},
-                          (const struct footprint *[]){own, own})
-                 .across;
+            !sets->wrapped && !overlap_find(sets->exchange, &sets->frame,
+                                            (const struct distribution *[]){&owners, &owners},
+                                            (const struct footprint *[]){own, own})
+                                   .across;
         int64_t count = 0;
         for (int piece = 0; info->disjoint && piece < tiling->tile_count; piece++)
             count += sets->counts[piece];
@@ -123,12 +123,12 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
     } else {
         box_list gaps = {0};
         if (!box_empty(&partition->region->box))
-            spread_subtract(&owners, &partition->region->box, EVERY_RANK, MAX_POINTS, &gaps);
+            distribution_subtract(&owners, &partition->region->box, EVERY_RANK, MAX_POINTS, &gaps);
         info->complete = !gaps.count;
         VEC_FREE(&gaps);
     }
-    spread_release(&owners);
-    spread_release(&spread);
+    distribution_release(&owners);
+    distribution_release(&distribution);
 }
 
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
@@ -169,7 +169,7 @@ struct verdict {
 
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch) {
-    journal_compare(rt); /* or the gather might meet one of another call */
+    call_log_compare(rt); /* or the gather might meet one of another call */
     struct verdict mine = {.digest = digest};
     if (error->status) mine.error = *error;
     size_t size = offsetof(struct verdict, error.text) + strlen(mine.error.text) + 1;

@@ -56,7 +56,7 @@ static void print(tsr_runtime *rt, const struct error *error) {
 
 tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
     if (atomic_load(&rt->failed)) return rt->failure.status; /* which is most likely the cause */
-    journal_refusal(rt, site, error);
+    call_log_refusal(rt, site, error);
     error_locate(error, site);
     rt->refusal = *error;
     job_note_lasting(true);

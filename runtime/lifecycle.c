@@ -14,7 +14,7 @@ enum { OVERLAPS_KEPT = 4096 };
 
 static tsr_status start_network(tsr_runtime *rt, struct error *error) {
     struct network_listener listener;
-    rt->journal = journal_create(rt, &listener);
+    rt->call_log = call_log_create(rt, &listener);
     listener.on_failure = runtime_fail;
     listener.owner = rt;
     rt->network = network_open(rt->job, &listener, error);
@@ -127,7 +127,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
         !(rt->drawing = drawing_open(rt->settings.graph, error)))
         return error->status;
 
-    if (census_take(rt, desc, error)) return error->status;
+    if (machine_table_take(rt, desc, error)) return error->status;
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
                                    rt->machine, error)))
         return error->status;
@@ -139,14 +139,14 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
     if (rt->explains) rt->explainer = explainer_open(rt->machine, rt->rank, rt->mapper, &rt->site);
     if (rt->rank_count > 1 && !rt->dry && start_network(rt, error)) return error->status;
-    if (rt->exchange.shares_gpus && mailbox_open(&rt->exchange, rt->job, rt->gpu, error))
+    if (rt->exchange.shares_gpus && ipc_ring_open(&rt->exchange, rt->job, rt->gpu, error))
         return error->status;
     profile_open(rt);
     if (start_graph(rt, error)) return error->status;
     connect_parts(rt);
-    journal_init(rt);
-    witness_open(rt);
-    return profile_start(rt, error) ?: journal_start(rt->journal, error);
+    call_log_init(rt);
+    activity_open(rt);
+    return profile_start(rt, error) ?: call_log_start(rt->call_log, error);
 }
 
 /* Unwinds as much as has been started. */
@@ -168,10 +168,10 @@ static void stop(tsr_runtime *rt) {
         memory_destroy(&rt->memory);
         VEC_FREE(&rt->common_readers);
     }
-    mailbox_let_go(rt->exchange.mailbox);
+    ipc_ring_let_go(rt->exchange.ipc_ring);
     if (rt->network) network_close(rt->network);
-    mailbox_close(rt->exchange.mailbox);
-    journal_free(rt->journal);
+    ipc_ring_close(rt->exchange.ipc_ring);
+    call_log_free(rt->call_log);
     if (rt->graph) graph_free(rt->graph);
     profile_close(rt);
     drawing_close(rt->drawing, &(struct error){0});
@@ -180,7 +180,7 @@ static void stop(tsr_runtime *rt) {
     if (rt->mapper) mapper_close(rt->mapper);
     if (rt->nccl) nccl_close(rt->nccl);
     if (rt->gpu) gpu_close(rt->gpu);
-    census_free(rt->census);
+    machine_table_free(rt->machine_table);
     if (rt->job) job_leave(rt->job);
     pthread_mutex_destroy(&rt->failure_lock);
     for (size_t p = 0; p < COUNT_OF(rt->paths); p++)
@@ -233,7 +233,7 @@ static void wait_for_job(tsr_runtime *rt) {
 tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
     tsr_status status = call_begin(rt, site);
     if (status) return status;
-    journal_call(rt, "tsr_wait", NULL, 0);
+    call_log_call(rt, "tsr_wait", NULL, 0);
     wait_for_job(rt);
     return tsr_error(rt);
 }
@@ -244,11 +244,11 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     named_end(rt, site);
     rt->site = site;
     hold_standard_descriptors();
-    journal_call(rt, "tsr_finalize", NULL, 0);
+    call_log_call(rt, "tsr_finalize", NULL, 0);
     table_clear(&rt->objects.leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);
-    journal_stop(rt->journal);
+    call_log_stop(rt->call_log);
 
     struct error error;
     if (drawing_close(rt->drawing, &error)) refuse_with(rt, (tsr_site){0}, &error);

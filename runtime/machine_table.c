@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-struct census {
+struct machine_table {
     tsr_machine machine;
     tsr_rank_info *ranks;
     const tsr_rank_info **pointers;
@@ -105,9 +105,9 @@ static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, cons
 }
 
 static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
-    struct census *census = rt->census = NEW(struct census);
-    census->ranks = NEW_ARRAY(tsr_rank_info, (size_t)rt->rank_count);
-    census->pointers = NEW_ARRAY(const tsr_rank_info *, (size_t)rt->rank_count);
+    struct machine_table *machine_table = rt->machine_table = NEW(struct machine_table);
+    machine_table->ranks = NEW_ARRAY(tsr_rank_info, (size_t)rt->rank_count);
+    machine_table->pointers = NEW_ARRAY(const tsr_rank_info *, (size_t)rt->rank_count);
     struct table cliques = {0};
     struct table gpus = {0};
     int *gpu_of = NEW_ARRAY(int, (size_t)rt->rank_count);
@@ -119,9 +119,10 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     for (int rank = 0; rank < rt->rank_count; rank++) {
         const struct entry *entry = parts[rank].data;
         int clique = number_of(&cliques, clique_key(entry));
-        census->ranks[rank] = (tsr_rank_info){entry->host,    clique,           entry->gpu_arch,
-                                              entry->workers, entry->numa_node, entry->gpu_memory};
-        census->pointers[rank] = &census->ranks[rank];
+        machine_table->ranks[rank] =
+            (tsr_rank_info){entry->host,    clique,           entry->gpu_arch,
+                            entry->workers, entry->numa_node, entry->gpu_memory};
+        machine_table->pointers[rank] = &machine_table->ranks[rank];
         gpu_of[rank] = number_of(&gpus, gpu_key(entry));
         all_have_nccl &= entry->has_nccl;
         all_may_share &= entry->shares_gpus;
@@ -130,10 +131,10 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     }
     const struct job_info *job = job_describe(rt->job);
     struct links links = job->described ? job->described->links : links_nominal(rt->least_arch);
-    census->machine =
-        (tsr_machine){rt->rank_count, job->host_count, (int)cliques.count, census->pointers,
+    machine_table->machine =
+        (tsr_machine){rt->rank_count, job->host_count, (int)cliques.count, machine_table->pointers,
                       links.memory,   links.nvlink,    links.network};
-    rt->machine = &census->machine;
+    rt->machine = &machine_table->machine;
     rt->reports = ((const struct entry *)parts[0].data)->reports;
     rt->explains = ((const struct entry *)parts[0].data)->explains;
     rt->profiles = ((const struct entry *)parts[0].data)->profiles;
@@ -204,7 +205,7 @@ static void take_imagined(tsr_runtime *rt, const struct entry *common) {
     free(entries);
 }
 
-tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
+tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
     struct entry mine;
     memset(&mine, 0, sizeof mine);
     mine.host = job_describe(rt->job)->host;
@@ -232,9 +233,9 @@ tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error 
     return error->status;
 }
 
-void census_free(struct census *census) {
-    if (!census) return;
-    free(census->ranks);
-    free((void *)census->pointers);
-    free(census);
+void machine_table_free(struct machine_table *machine_table) {
+    if (!machine_table) return;
+    free(machine_table->ranks);
+    free((void *)machine_table->pointers);
+    free(machine_table);
 }

@@ -1,8 +1,8 @@
 /* The runtime's state, and what every public call does first and last. */
 #pragma once
 
-#include "runtime/client.h"
 #include "data/transfers/exchange.h"
+#include "runtime/client.h"
 #include "runtime/divergence/call_log.h"
 #include "runtime/handles/handles.h"
 #include "runtime/report/drawing.h"
@@ -49,13 +49,13 @@ struct tsr_runtime {
     struct job *job;
     struct topology *topology; /* NULL with one worker */
     struct network *network;   /* NULL with one rank, and in a dry run */
-    struct journal *journal;   /* likewise */
+    struct call_log *call_log; /* likewise */
     struct gpu *gpu;
     struct nccl *nccl;
     struct graph *graph;
     struct mapper *mapper;
     bool asks_priority; /* of the mapper, for each launch */
-    struct census *census;
+    struct machine_table *machine_table;
     const tsr_machine *machine;
     int workers;
     int least_arch; /* of all ranks' GPUs; 0 if some rank has none */
@@ -129,8 +129,8 @@ tsr_status call_end(tsr_runtime *rt);
 
 /* ---- machine_table.c: the table of all ranks' hardware ---- */
 
-tsr_status census_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error);
-void census_free(struct census *census);
+tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error);
+void machine_table_free(struct machine_table *machine_table);
 
 /* ---- exhaustion.c: between these, a lack of memory for records is a failure ---- */
 
@@ -144,10 +144,10 @@ void forks_unwatch(tsr_runtime *rt);
 
 /* ---- activity.c: what this rank is doing, for SIGUSR1, a crash or a warning ---- */
 
-void witness_open(tsr_runtime *rt);
+void activity_open(tsr_runtime *rt);
 
 /* Whether the program's thread is waiting in a call, or running a task. Any thread may ask. */
-bool witness_is_inside(tsr_runtime *rt);
+bool activity_is_inside_call(tsr_runtime *rt);
 
 /* ---- stats.c ---- */
 

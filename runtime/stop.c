@@ -31,7 +31,7 @@ static void limit_backlog(struct graph *graph, struct backlog *backlog) {
 
 bool(tsr_stop_requested)(tsr_runtime *rt, tsr_site site) {
     if (call_begin(rt, site) || rt->dry) return false;
-    journal_call(rt, "tsr_stop_requested", NULL, 0);
+    call_log_call(rt, "tsr_stop_requested", NULL, 0);
     limit_backlog(rt->graph, &rt->backlog);
     return job_stop_requested(rt->job);
 }

@@ -26,7 +26,7 @@ struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
         wide.box.hi[d] += info->frame.box.hi[d];
     }
     field->store = store_create(&rt->memory, field->info, &wide, (struct element){.large = NULL});
-    holders_init(&field->holders, info->frame.dims, &info->frame.box);
+    directory_init(&field->directory, info->frame.dims, &info->frame.box);
     field_note_fill(field, (struct element){.large = NULL});
     return field;
 }
@@ -59,18 +59,19 @@ struct element field_element(struct field *field, const void *value, bool replac
     return (struct element){.large = interned};
 }
 
-double bytes_for_a_rank(const struct field *field, const struct spread *spread) {
-    const struct deal *deal = spread->deal;
-    double bytes = (double)box_volume(&spread->bounds) * field->info->size;
-    if (!deal) return bytes;
-    return bytes * deal->repeats / (double)min64(deal->placement->point_count, spread->rank_count);
+double bytes_for_a_rank(const struct field *field, const struct distribution *distribution) {
+    const struct point_map *point_map = distribution->point_map;
+    double bytes = (double)box_volume(&distribution->bounds) * field->info->size;
+    if (!point_map) return bytes;
+    return bytes * point_map->repeats /
+           (double)min64(point_map->placement->point_count, distribution->rank_count);
 }
 
 void field_destroy(struct field *field) {
     reductions_destroy(field);
     store_destroy(field->store);
-    holders_destroy(&field->holders);
-    VEC_FREE(&field->shadows);
+    directory_destroy(&field->directory);
+    VEC_FREE(&field->ghost_copies);
     graph_defer(field->rt->graph, remains_free, field->info);
     free(field);
 }
@@ -81,55 +82,56 @@ void transfer_plan_drop(void *context, void *plan) {
     free(plan);
 }
 
-bool fits_on_gpus(const struct field *field, const struct spread *spread) {
-    return bytes_for_a_rank(field, spread) <= (double)field->rt->least_gpu_budget / 3;
+bool fits_on_gpus(const struct field *field, const struct distribution *distribution) {
+    return bytes_for_a_rank(field, distribution) <= (double)field->rt->least_gpu_budget / 3;
 }
 
-struct transfer transfer_for(const struct field *field, const struct spread *spread,
+struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu) {
     const struct exchange *exchange = &field->rt->exchange;
-    on_gpu = on_gpu && fits_on_gpus(field, spread);
+    on_gpu = on_gpu && fits_on_gpus(field, distribution);
     return (struct transfer){
         .store = field->store,
         .place = on_gpu && exchange->between_gpus ? PLACE_GPU : PLACE_HOST,
-        .by_mailbox = on_gpu && exchange->mailbox,
+        .by_ipc_ring = on_gpu && exchange->ipc_ring,
         .may_wait = purpose->combines,
         .task_name = purpose->task_name,
-        .axes = spread_repeat_axes(spread),
+        .axes = distribution_repeat_axes(distribution),
         .tag = purpose->tag,
     };
 }
 
-static const struct plan *plan_for_read(struct field *field, const struct spread *spread) {
+static const struct plan *plan_for_read(struct field *field,
+                                        const struct distribution *distribution) {
     tsr_runtime *rt = field->rt;
-    struct digest key = digest_join(holders_key(&field->holders), spread->key);
+    struct digest key = digest_join(directory_key(&field->directory), distribution->key);
     struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
     if (plan) return plan;
-    plan_read(plan = NEW(struct plan), &field->holders, spread, rt->rank);
+    plan_read(plan = NEW(struct plan), &field->directory, distribution, rt->rank);
     cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }
 
-void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
-                 bool keep) {
+void field_fetch(struct field *field, const struct distribution *distribution,
+                 const struct purpose *purpose, bool keep) {
     tsr_runtime *rt = field->rt;
-    if (rt->rank_count == 1 || holders_have(&field->holders, spread)) return;
+    if (rt->rank_count == 1 || directory_have(&field->directory, distribution)) return;
 
     struct transfer transfer =
-        transfer_for(field, spread, purpose, field->on_gpu && purpose->on_gpu);
+        transfer_for(field, distribution, purpose, field->on_gpu && purpose->on_gpu);
     const struct plan *plan = &rt->passing_plan;
     /* Single tasks change the map itself, so that state will not come back. */
-    if (field->holders.map.root && !spread->deal)
-        plan_read(&rt->passing_plan, &field->holders, spread, rt->rank);
+    if (field->directory.map.root && !distribution->point_map)
+        plan_read(&rt->passing_plan, &field->directory, distribution, rt->rank);
     else
-        plan = plan_for_read(field, spread);
+        plan = plan_for_read(field, distribution);
 
     exchange_run(&rt->exchange, &transfer, plan);
-    if (keep) holders_copy(&field->holders, spread);
+    if (keep) directory_copy(&field->directory, distribution);
 }
 
-void field_note_write(struct field *field, const struct spread *spread, bool on_gpu) {
-    if (field->rt->rank_count > 1) holders_write(&field->holders, spread);
+void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu) {
+    if (field->rt->rank_count > 1) directory_write(&field->directory, distribution);
     field->on_gpu = on_gpu;
     field->is_zero = false;
 }

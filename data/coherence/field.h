@@ -8,7 +8,7 @@
 /* Contributions that the ranks of a spread are gathering. Reductions of different operators never
  * overlap. Points that may run at once on the same elements fold into different lanes. */
 struct reduction {
-    struct spread spread;
+    struct distribution distribution;
     tsr_op op;
     bool on_gpu; /* like the field's */
     VEC(struct store *) lanes;
@@ -21,13 +21,13 @@ struct reduction {
 /* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
  * from the dense data when it is stale. Once written it is the only valid copy, and is scattered
  * back only when another access may need it. */
-struct shadow {
+struct ghost_copy {
     struct footprint *footprint;
     bool packed;
     bool in_order; /* like a shuffle's */
-    enum { SHADOW_STALE, SHADOW_CLEAN, SHADOW_WRITTEN } state;
+    enum { GHOST_COPY_STALE, GHOST_COPY_CLEAN, GHOST_COPY_WRITTEN } state;
     struct store **slots;
-    shelf_list shelves; /* the same stores, each once */
+    packed_buffer_list packed_buffers; /* the same stores, each once */
 };
 
 struct field {
@@ -38,9 +38,9 @@ struct field {
     struct table *values;    /* the large elements that it has been filled with */
 
     /* These are the same on every rank. */
-    struct holders holders; /* unused with one rank */
+    struct directory directory; /* unused with one rank */
     VEC(struct reduction *) pending;
-    VEC(struct shadow *) shadows; /* the least recently used first */
+    VEC(struct ghost_copy *) ghost_copies; /* the least recently used first */
     bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
     bool is_zero; /* each of several ranks has filled all of it with zeros, and none has written */
 
@@ -61,9 +61,9 @@ struct purpose {
 /* ---- requirement.c: what launches and host calls use ---- */
 
 /* One access to one field. */
-struct claim {
+struct requirement {
     struct field *field;
-    const struct spread *spread;
+    const struct distribution *distribution;
     struct footprint *footprint; /* NULL if it is dense */
     tsr_privilege privilege;
     tsr_op op;
@@ -72,7 +72,7 @@ struct claim {
     bool in_order; /* a reduction under TSR_REPRODUCIBLE */
     /* Where it is granted, if not in the field's own store. */
     struct reduction *reduction;
-    struct shadow *shadow;
+    struct ghost_copy *ghost_copy;
     struct contributions *contributions;
 };
 
@@ -83,11 +83,13 @@ static inline bool op_folds_anywhere(tsr_op op, tsr_dtype dtype) {
 }
 
 /* Brings the data that the claims read, and notes what they write. Their nodes come next. */
-void claims_grant(struct claim *claims, int count, const struct purpose *purpose);
-void claims_finish(struct claim *claims, int count);
+void requirements_acquire(struct requirement *requirements, int count,
+                          const struct purpose *purpose);
+void requirements_finish(struct requirement *requirements, int count);
 
 /* The first step of that alone: settles the reductions and shadows that are in a claim's way. */
-void claim_clear_way(const struct claim *claim, const struct purpose *purpose);
+void requirement_resolve_pending(const struct requirement *requirement,
+                                 const struct purpose *purpose);
 
 /* ---- field.c: dense data ---- */
 
@@ -99,19 +101,20 @@ struct element field_element(struct field *field, const void *value, bool replac
 
 /* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
  * afterwards. */
-void field_fetch(struct field *field, const struct spread *spread, const struct purpose *purpose,
-                 bool keep);
+void field_fetch(struct field *field, const struct distribution *distribution,
+                 const struct purpose *purpose, bool keep);
 
-void field_note_write(struct field *field, const struct spread *spread, bool on_gpu);
+void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu);
 
 /* Follows that, if every rank has filled the whole field. */
 void field_note_fill(struct field *field, struct element value);
 
-double bytes_for_a_rank(const struct field *field, const struct spread *spread); /* roughly */
+double bytes_for_a_rank(const struct field *field,
+                        const struct distribution *distribution); /* roughly */
 
 /* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
-bool fits_on_gpus(const struct field *field, const struct spread *spread);
-struct transfer transfer_for(const struct field *field, const struct spread *spread,
+bool fits_on_gpus(const struct field *field, const struct distribution *distribution);
+struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu);
 
 void transfer_plan_drop(void *context, void *plan); /* for the runtime's cache of them */
@@ -119,24 +122,24 @@ void transfer_plan_drop(void *context, void *plan); /* for the runtime's cache o
 /* ---- reduction.c ---- */
 
 /* The pending reduction that the spread's points fold into, and its store for a lane. */
-struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
-                                  bool on_gpu);
+struct reduction *field_reduction(struct field *field, const struct distribution *distribution,
+                                  tsr_op op, bool on_gpu);
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
 
 /* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
  * that reads, the totals go to the spread; a WRITE drops what it covers. */
-void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
-                  tsr_op op, const struct purpose *purpose);
+void field_add_up(struct field *field, const struct distribution *distribution,
+                  tsr_privilege privilege, tsr_op op, const struct purpose *purpose);
 
 /* The same for a read of a field with one pending reduction, which is in its way, when the purpose
  * combines. The reduction that it returns is to be spent after exchange_flush. */
-struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
+struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
                                   const struct purpose *purpose);
 void reduction_spend(struct field *field, struct reduction *reduction);
 
 /* The plan stays in the runtime's cache. See plan_reduce. */
-const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                      const struct spread *wanted);
+const struct plan *plan_for_reduction(tsr_runtime *rt, const struct distribution *pending,
+                                      const struct distribution *wanted);
 
 void reductions_destroy(struct field *field); /* without adding them up */
 
@@ -144,9 +147,10 @@ void reductions_destroy(struct field *field); /* without adding them up */
 
 /* In this order. Each of this rank's points asks once for its store, in ascending order, and gets
  * NULL for an empty piece. The last frees the contributions. */
-struct contributions *contributions_new(const struct claim *claim, const struct purpose *purpose);
-struct store *contribution_store(const struct claim *claim, int point);
-void contributions_add_up(const struct claim *claim);
+struct contributions *contributions_new(const struct requirement *requirement,
+                                        const struct purpose *purpose);
+struct store *contribution_store(const struct requirement *requirement, int point);
+void contributions_add_up(const struct requirement *requirement);
 
 /* ---- snapshot.c ---- */
 
@@ -176,10 +180,11 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
 
 void home_drop(void *context, void *home); /* for the runtime's cache of them */
 
-void shadows_write_back(const struct claim *claim);
-void shadows_outdate(const struct claim *claim);
-struct shadow *shadow_open(const struct claim *claim);
-void shadow_fold_back(struct field *field, struct shadow *shadow, tsr_op op); /* and frees it */
+void ghost_copies_write_back(const struct requirement *requirement);
+void ghost_copies_outdate(const struct requirement *requirement);
+struct ghost_copy *ghost_copy_open(const struct requirement *requirement);
+void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy,
+                          tsr_op op); /* and frees it */
 
 /* Writes back and frees those of some sets; or with NULL, just frees them all. */
-void shadows_drop(struct field *field, const struct sets *sets);
+void ghost_copies_drop(struct field *field, const struct sets *sets);

@@ -3,186 +3,196 @@
  * their bounds. */
 #include "runtime/runtime.h"
 
-enum { MOST_SHADOWS = 32 };
+enum { MOST_GHOST_COPIES = 32 };
 
-static bool is_claims_own(const struct shadow *shadow, const struct claim *claim) {
-    return claim->footprint && !claim->op && shadow->packed == claim->packed &&
-           digest_equal(shadow->footprint->key, claim->footprint->key);
+static bool belongs_to_requirement(const struct ghost_copy *ghost_copy,
+                                   const struct requirement *requirement) {
+    return requirement->footprint && !requirement->op &&
+           ghost_copy->packed == requirement->packed &&
+           digest_equal(ghost_copy->footprint->key, requirement->footprint->key);
 }
 
-static bool is_in_the_way(const struct shadow *shadow, const struct claim *claim) {
-    const struct spread *spread = &shadow->footprint->spread;
-    if (!claim->footprint) return box_overlaps(&spread->bounds, &claim->spread->bounds);
-    if (is_claims_own(shadow, claim)) return false;
-    return overlap_find(&claim->field->rt->exchange, &claim->field->info->frame,
-                        (const struct spread *[]){spread, claim->spread},
-                        (const struct footprint *[]){shadow->footprint, claim->footprint})
+static bool is_in_the_way(const struct ghost_copy *ghost_copy,
+                          const struct requirement *requirement) {
+    const struct distribution *distribution = &ghost_copy->footprint->distribution;
+    if (!requirement->footprint)
+        return box_overlaps(&distribution->bounds, &requirement->distribution->bounds);
+    if (belongs_to_requirement(ghost_copy, requirement)) return false;
+    return overlap_find(&requirement->field->rt->exchange, &requirement->field->info->frame,
+                        (const struct distribution *[]){distribution, requirement->distribution},
+                        (const struct footprint *[]){ghost_copy->footprint, requirement->footprint})
         .any;
 }
 
-static const struct spread *keep_home(tsr_runtime *rt, struct digest key, struct spread home) {
-    struct spread *kept = memory_clone(&home, sizeof home);
-    cache_insert(&rt->homes, key, kept, 16 + 4 * (size_t)spread_tile_count(kept));
+static const struct distribution *keep_home(tsr_runtime *rt, struct digest key,
+                                            struct distribution home) {
+    struct distribution *kept = memory_clone(&home, sizeof home);
+    cache_insert(&rt->homes, key, kept, 16 + 4 * (size_t)distribution_tile_count(kept));
     return kept;
 }
 
 void home_drop(void *context, void *home) {
     (void)context;
-    spread_release(home);
+    distribution_release(home);
     free(home);
 }
 
 /* Where the dense data under a shadow is to be had, with nothing moved. */
-static struct spread find_home(struct field *field, const struct shadow *shadow, bool to_write) {
+static struct distribution find_home(struct field *field, const struct ghost_copy *ghost_copy,
+                                     bool to_write) {
     tsr_runtime *rt = field->rt;
-    const struct box *bounds = &shadow->footprint->spread.bounds;
-    struct spread everywhere = spread_of_box(bounds, EVERY_RANK, rt->rank_count);
-    if (rt->rank_count == 1 || (!to_write && holders_have(&field->holders, &everywhere)))
+    const struct box *bounds = &ghost_copy->footprint->distribution.bounds;
+    struct distribution everywhere = distribution_of_box(bounds, EVERY_RANK, rt->rank_count);
+    if (rt->rank_count == 1 || (!to_write && directory_have(&field->directory, &everywhere)))
         return everywhere;
-    const struct spread *last = holders_last_home(&field->holders, bounds);
-    if (last) return spread_retain(last);
+    const struct distribution *last = directory_last_home(&field->directory, bounds);
+    if (last) return distribution_retain(last);
 
     struct digest key =
-        digest_bytes(holders_key(&field->holders), &field->holders.bounds, sizeof *bounds);
-    const struct spread *home = cache_find(&rt->homes, key);
-    if (!home) home = keep_home(rt, key, holders_make_home(&field->holders, rt->rank_count));
-    return spread_retain(home);
+        digest_bytes(directory_key(&field->directory), &field->directory.bounds, sizeof *bounds);
+    const struct distribution *home = cache_find(&rt->homes, key);
+    if (!home) home = keep_home(rt, key, directory_make_home(&field->directory, rt->rank_count));
+    return distribution_retain(home);
 }
 
 /* A route has a segment for each tile, so it goes to small tiles by way of their unions. */
-static struct shuffle shuffle_of(struct field *field, struct shadow *shadow,
-                                 const struct spread *home) {
-    int tiles = spread_tile_count(home);
+static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_copy,
+                                 const struct distribution *home) {
+    int tiles = distribution_tile_count(home);
     if (tiles > home->rank_count && tiles <= MAX_LISTED &&
         box_volume(&home->bounds) / tiles < SMALL_PIECE) {
-        const struct spread *joined = cache_find(&field->rt->homes, home->key);
+        const struct distribution *joined = cache_find(&field->rt->homes, home->key);
         home = joined ? joined : keep_home(field->rt, home->key, home_joined(home));
     }
-    return (struct shuffle){shadow->footprint, shadow->packed,  &shadow->shelves, home,
-                            field->store,      shadow->in_order};
+    return (struct shuffle){
+        ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, home,
+        field->store,          ghost_copy->in_order};
 }
 
-static void gather(struct field *field, struct shadow *shadow) {
-    struct spread home = find_home(field, shadow, false);
-    struct shuffle shuffle = shuffle_of(field, shadow, &home);
+static void gather(struct field *field, struct ghost_copy *ghost_copy) {
+    struct distribution home = find_home(field, ghost_copy, false);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &home);
     shuffle_gather(&shuffle);
-    spread_release(&home);
-    shadow->state = SHADOW_CLEAN;
+    distribution_release(&home);
+    ghost_copy->state = GHOST_COPY_CLEAN;
 }
 
-static void scatter(struct field *field, struct shadow *shadow, tsr_op op) {
-    shadow->state = SHADOW_CLEAN;
-    if (box_empty(&shadow->footprint->spread.bounds)) return;
-    struct spread home = find_home(field, shadow, true);
-    struct shuffle shuffle = shuffle_of(field, shadow, &home);
+static void scatter(struct field *field, struct ghost_copy *ghost_copy, tsr_op op) {
+    ghost_copy->state = GHOST_COPY_CLEAN;
+    if (box_empty(&ghost_copy->footprint->distribution.bounds)) return;
+    struct distribution home = find_home(field, ghost_copy, true);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &home);
     shuffle_scatter(&shuffle, op);
     field_note_write(field, &home, false);
-    spread_release(&home);
+    distribution_release(&home);
 }
 
 /* One store for this slot, and for those after it whose packed views follow on. */
-static struct shelf shelf_create(const struct claim *claim, size_t first, struct element value) {
-    const struct footprint *footprint = claim->footprint;
-    struct frame frame = footprint_view(footprint, first, claim->packed);
+static struct packed_buffer packed_buffer_create(const struct requirement *requirement,
+                                                 size_t first, struct element value) {
+    const struct footprint *footprint = requirement->footprint;
+    struct frame frame = footprint_view(footprint, first, requirement->packed);
     size_t end = first + 1;
-    for (; claim->packed && end < footprint->tiles.count; end++) {
+    for (; requirement->packed && end < footprint->tiles.count; end++) {
         struct frame next = footprint_view(footprint, end, true);
         if (next.box.lo[0] != frame.box.hi[0]) break;
         frame.box.hi[0] = next.box.hi[0];
     }
     struct store *store =
-        store_create(&claim->field->rt->memory, claim->field->info, &frame, value);
+        store_create(&requirement->field->rt->memory, requirement->field->info, &frame, value);
     if (end > first + 1) store_bind(store, &frame.box, PLACE_HOST); /* and one instance */
-    return (struct shelf){first, end, store};
+    return (struct packed_buffer){first, end, store};
 }
 
-static struct shadow *shadow_create(const struct claim *claim) {
-    struct footprint *footprint = claim->footprint;
-    struct field *field = claim->field;
+static struct ghost_copy *ghost_copy_create(const struct requirement *requirement) {
+    struct footprint *footprint = requirement->footprint;
+    struct field *field = requirement->field;
     struct memory *memory = &field->rt->memory;
     struct element value = {.large = NULL};
-    if (claim->op) value = operator_identity(memory, claim->op, field->info->dtype);
+    if (requirement->op) value = operator_identity(memory, requirement->op, field->info->dtype);
 
-    struct shadow *shadow = NEW(struct shadow);
-    *shadow = (struct shadow){footprint, claim->packed, .state = SHADOW_STALE,
-                              .slots = NEW_ARRAY(struct store *, footprint->tiles.count)};
+    struct ghost_copy *ghost_copy = NEW(struct ghost_copy);
+    *ghost_copy = (struct ghost_copy){footprint, requirement->packed, .state = GHOST_COPY_STALE,
+                                      .slots = NEW_ARRAY(struct store *, footprint->tiles.count)};
     footprint->references++;
     for (size_t slot = 0; slot < footprint->tiles.count;) {
-        struct shelf shelf = shelf_create(claim, slot, value);
-        VEC_PUSH(&shadow->shelves, shelf);
-        while (slot < shelf.end)
-            shadow->slots[slot++] = shelf.store;
+        struct packed_buffer packed_buffer = packed_buffer_create(requirement, slot, value);
+        VEC_PUSH(&ghost_copy->packed_buffers, packed_buffer);
+        while (slot < packed_buffer.end)
+            ghost_copy->slots[slot++] = packed_buffer.store;
     }
-    return shadow;
+    return ghost_copy;
 }
 
-static void shadow_destroy(struct shadow *shadow) {
-    VEC_EACH(shelf, &shadow->shelves)
-        store_destroy(shelf->store);
-    VEC_FREE(&shadow->shelves);
-    footprint_release(shadow->footprint);
-    free((void *)shadow->slots);
-    free(shadow);
+static void ghost_copy_destroy(struct ghost_copy *ghost_copy) {
+    VEC_EACH(packed_buffer, &ghost_copy->packed_buffers)
+        store_destroy(packed_buffer->store);
+    VEC_FREE(&ghost_copy->packed_buffers);
+    footprint_release(ghost_copy->footprint);
+    free((void *)ghost_copy->slots);
+    free(ghost_copy);
 }
 
-void shadows_write_back(const struct claim *claim) {
-    struct field *field = claim->field;
-    size_t count = field->shadows.count;
-    field->shadows.count = 0;
+void ghost_copies_write_back(const struct requirement *requirement) {
+    struct field *field = requirement->field;
+    size_t count = field->ghost_copies.count;
+    field->ghost_copies.count = 0;
     for (size_t i = 0; i < count; i++) {
-        struct shadow *shadow = field->shadows.at[i];
-        bool too_old = count - i > MOST_SHADOWS;
-        if (shadow->state == SHADOW_WRITTEN && (too_old || is_in_the_way(shadow, claim)))
-            scatter(field, shadow, 0);
+        struct ghost_copy *ghost_copy = field->ghost_copies.at[i];
+        bool too_old = count - i > MOST_GHOST_COPIES;
+        if (ghost_copy->state == GHOST_COPY_WRITTEN &&
+            (too_old || is_in_the_way(ghost_copy, requirement)))
+            scatter(field, ghost_copy, 0);
         if (too_old)
-            shadow_destroy(shadow);
+            ghost_copy_destroy(ghost_copy);
         else
-            field->shadows.at[field->shadows.count++] = shadow;
+            field->ghost_copies.at[field->ghost_copies.count++] = ghost_copy;
     }
 }
 
-void shadows_outdate(const struct claim *claim) {
-    VEC_EACH(shadow, &claim->field->shadows) {
-        if ((*shadow)->state == SHADOW_CLEAN && is_in_the_way(*shadow, claim))
-            (*shadow)->state = SHADOW_STALE;
+void ghost_copies_outdate(const struct requirement *requirement) {
+    VEC_EACH(ghost_copy, &requirement->field->ghost_copies) {
+        if ((*ghost_copy)->state == GHOST_COPY_CLEAN && is_in_the_way(*ghost_copy, requirement))
+            (*ghost_copy)->state = GHOST_COPY_STALE;
     }
 }
 
-struct shadow *shadow_open(const struct claim *claim) {
-    struct field *field = claim->field;
-    if (claim->op) return shadow_create(claim);
+struct ghost_copy *ghost_copy_open(const struct requirement *requirement) {
+    struct field *field = requirement->field;
+    if (requirement->op) return ghost_copy_create(requirement);
 
-    struct shadow *shadow = NULL;
+    struct ghost_copy *ghost_copy = NULL;
     size_t kept = 0;
-    VEC_EACH(known, &field->shadows) {
-        if (is_claims_own(*known, claim))
-            shadow = *known;
+    VEC_EACH(known, &field->ghost_copies) {
+        if (belongs_to_requirement(*known, requirement))
+            ghost_copy = *known;
         else
-            field->shadows.at[kept++] = *known;
+            field->ghost_copies.at[kept++] = *known;
     }
-    field->shadows.count = kept;
-    if (!shadow) shadow = shadow_create(claim);
-    VEC_PUSH(&field->shadows, shadow);
+    field->ghost_copies.count = kept;
+    if (!ghost_copy) ghost_copy = ghost_copy_create(requirement);
+    VEC_PUSH(&field->ghost_copies, ghost_copy);
 
-    bool reads = claim->privilege != TSR_PRIVILEGE_WRITE && !box_empty(&claim->spread->bounds);
-    if (reads && shadow->state == SHADOW_STALE) gather(field, shadow);
-    return shadow;
+    bool reads = requirement->privilege != TSR_PRIVILEGE_WRITE &&
+                 !box_empty(&requirement->distribution->bounds);
+    if (reads && ghost_copy->state == GHOST_COPY_STALE) gather(field, ghost_copy);
+    return ghost_copy;
 }
 
-void shadow_fold_back(struct field *field, struct shadow *shadow, tsr_op op) {
-    scatter(field, shadow, op);
-    shadow_destroy(shadow);
+void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy, tsr_op op) {
+    scatter(field, ghost_copy, op);
+    ghost_copy_destroy(ghost_copy);
 }
 
-void shadows_drop(struct field *field, const struct sets *sets) {
+void ghost_copies_drop(struct field *field, const struct sets *sets) {
     size_t kept = 0;
-    VEC_EACH(shadow, &field->shadows) {
-        if (sets && (*shadow)->footprint->sets != sets) {
-            field->shadows.at[kept++] = *shadow;
+    VEC_EACH(ghost_copy, &field->ghost_copies) {
+        if (sets && (*ghost_copy)->footprint->sets != sets) {
+            field->ghost_copies.at[kept++] = *ghost_copy;
             continue;
         }
-        if (sets && (*shadow)->state == SHADOW_WRITTEN) scatter(field, *shadow, 0);
-        shadow_destroy(*shadow);
+        if (sets && (*ghost_copy)->state == GHOST_COPY_WRITTEN) scatter(field, *ghost_copy, 0);
+        ghost_copy_destroy(*ghost_copy);
     }
-    field->shadows.count = kept;
+    field->ghost_copies.count = kept;
 }

@@ -20,7 +20,7 @@ static void reduction_destroy(struct field *field, struct reduction *reduction) 
     field->rt->memory.serial++;
     field->rt->spent_bytes -= reduction->kept_bytes;
     VEC_FREE(&reduction->lanes);
-    spread_release(&reduction->spread);
+    distribution_release(&reduction->distribution);
     free(reduction);
 }
 
@@ -34,7 +34,7 @@ void reductions_destroy(struct field *field) {
 /* Memory is kept only for a reduction that has come twice, and then within the runtime's budget. */
 static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
     tsr_runtime *rt = field->rt;
-    double lane = bytes_for_a_rank(field, &reduction->spread);
+    double lane = bytes_for_a_rank(field, &reduction->distribution);
     size_t count =
         lane * (double)reduction->lanes.count <= ALL_LANES_KEPT ? reduction->lanes.count : 1;
     rt->spent_bytes -= reduction->kept_bytes;
@@ -53,13 +53,13 @@ void reduction_spend(struct field *field, struct reduction *reduction) {
     struct element identity =
         operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
     VEC_EACH(lane, &reduction->lanes)
-        store_fill(*lane, &reduction->spread.bounds, identity);
+        store_fill(*lane, &reduction->distribution.bounds, identity);
 }
 
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
     struct memory *memory = &field->rt->memory;
     while (reduction->lanes.count <= lane) {
-        struct frame frame = {field->info->frame.dims, reduction->spread.bounds};
+        struct frame frame = {field->info->frame.dims, reduction->distribution.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
         VEC_PUSH(&reduction->lanes, store_create(memory, field->info, &frame, identity));
         reduction->serial = ++memory->serial;
@@ -67,8 +67,8 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
     return reduction->lanes.at[lane];
 }
 
-const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pending,
-                                      const struct spread *wanted) {
+const struct plan *plan_for_reduction(tsr_runtime *rt, const struct distribution *pending,
+                                      const struct distribution *wanted) {
     struct digest key = digest_add(pending->key, wanted != NULL);
     if (wanted) key = digest_join(key, wanted->key);
     struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
@@ -81,14 +81,15 @@ const struct plan *plan_for_reduction(tsr_runtime *rt, const struct spread *pend
 /* The totals are made in lane 0 of the target's ranks, and each then folds them into the old
  * values. Ranks that share a tile fold the same bits into the same bits. */
 static void add_up_across_ranks(struct field *field, struct reduction *reduction,
-                                const struct spread *wanted, const struct purpose *purpose) {
+                                const struct distribution *wanted, const struct purpose *purpose) {
     struct store *sum = reduction_lane(field, reduction, 0);
     for (size_t lane = 1; lane < reduction->lanes.count; lane++)
-        store_fold(sum, reduction->lanes.at[lane], &reduction->spread.bounds, reduction->op);
+        store_fold(sum, reduction->lanes.at[lane], &reduction->distribution.bounds, reduction->op);
 
-    struct transfer transfer = transfer_for(field, &reduction->spread, purpose, reduction->on_gpu);
+    struct transfer transfer =
+        transfer_for(field, &reduction->distribution, purpose, reduction->on_gpu);
     /* The plan outlives the one insertion that the fetch may make. */
-    const struct plan *plan = plan_for_reduction(field->rt, &reduction->spread, wanted);
+    const struct plan *plan = plan_for_reduction(field->rt, &reduction->distribution, wanted);
     struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
     field_fetch(field, &plan->target, &base, false);
 
@@ -100,65 +101,71 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
     field_note_write(field, &plan->target, reduction->on_gpu);
 }
 
-static void add_up(struct field *field, struct reduction *reduction, const struct spread *wanted,
-                   const struct purpose *purpose) {
+static void add_up(struct field *field, struct reduction *reduction,
+                   const struct distribution *wanted, const struct purpose *purpose) {
     if (field->rt->rank_count > 1) {
         add_up_across_ranks(field, reduction, wanted, purpose);
         return;
     }
     VEC_EACH(lane, &reduction->lanes)
-        store_fold(field->store, *lane, &reduction->spread.bounds, reduction->op);
+        store_fold(field->store, *lane, &reduction->distribution.bounds, reduction->op);
 }
 
-struct reduction *field_begin_sum(struct field *field, const struct spread *spread,
+struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
                                   const struct purpose *purpose) {
     struct reduction *reduction = field->pending.at[--field->pending.count];
-    add_up_across_ranks(field, reduction, spread, purpose);
+    add_up_across_ranks(field, reduction, distribution, purpose);
     return reduction;
 }
 
-void field_add_up(struct field *field, const struct spread *spread, tsr_privilege privilege,
-                  tsr_op op, const struct purpose *purpose) {
+void field_add_up(struct field *field, const struct distribution *distribution,
+                  tsr_privilege privilege, tsr_op op, const struct purpose *purpose) {
     bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
     size_t count = field->pending.count;
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct reduction *reduction = field->pending.at[i];
-        const struct box *bounds = &reduction->spread.bounds;
-        bool in_the_way = box_overlaps(bounds, &spread->bounds) && reduction->op != op;
+        const struct box *bounds = &reduction->distribution.bounds;
+        bool in_the_way = box_overlaps(bounds, &distribution->bounds) && reduction->op != op;
         if (!in_the_way && count - i <= MOST_PENDING) {
             field->pending.at[kept++] = reduction;
             continue;
         }
-        bool covered = spread_complete(spread) && box_contains(&spread->bounds, bounds);
+        bool covered =
+            distribution_complete(distribution) && box_contains(&distribution->bounds, bounds);
         if (privilege != TSR_PRIVILEGE_WRITE || !covered)
-            add_up(field, reduction, in_the_way && reads ? spread : NULL, purpose);
+            add_up(field, reduction, in_the_way && reads ? distribution : NULL, purpose);
         reduction_spend(field, reduction);
     }
     field->pending.count = kept;
 }
 
-static bool is_like(const struct reduction *reduction, const struct spread *spread, tsr_op op) {
-    return reduction && reduction->op == op && digest_equal(reduction->spread.key, spread->key);
+static bool is_like(const struct reduction *reduction, const struct distribution *distribution,
+                    tsr_op op) {
+    return reduction && reduction->op == op &&
+           digest_equal(reduction->distribution.key, distribution->key);
 }
 
-struct reduction *field_reduction(struct field *field, const struct spread *spread, tsr_op op,
-                                  bool on_gpu) {
+struct reduction *field_reduction(struct field *field, const struct distribution *distribution,
+                                  tsr_op op, bool on_gpu) {
     on_gpu &= op < FIRST_USER_OP;
     VEC_EACH(known, &field->pending) {
-        if (!is_like(*known, spread, op)) continue;
+        if (!is_like(*known, distribution, op)) continue;
         (*known)->on_gpu &= on_gpu;
         return *known;
     }
     struct reduction *reduction = field->spent;
-    if (is_like(reduction, spread, op) &&
-        !strcmp(spread_repeat_axes(&reduction->spread), spread_repeat_axes(spread))) {
+    if (is_like(reduction, distribution, op) &&
+        !strcmp(distribution_repeat_axes(&reduction->distribution),
+                distribution_repeat_axes(distribution))) {
         field->spent = NULL;
         if (!reduction->repeats) reduction->serial = ++field->rt->memory.serial;
         reduction->repeats = true;
     } else {
-        *(reduction = NEW(struct reduction)) = (struct reduction){
-            .spread = spread_retain(spread), .op = op, .serial = ++field->rt->memory.serial};
+        *(reduction = NEW(struct reduction)) =
+            (struct reduction){.distribution = distribution_retain(distribution),
+                               .op = op,
+                               .serial = ++field->rt->memory.serial};
     }
     reduction->on_gpu = on_gpu;
     reduction->turn = 0;

@@ -2,22 +2,25 @@
  * written. */
 #include "runtime/runtime.h"
 
-void claim_clear_way(const struct claim *claim, const struct purpose *purpose) {
-    struct field *field = claim->field;
-    if (field->shadows.count) shadows_write_back(claim);
+void requirement_resolve_pending(const struct requirement *requirement,
+                                 const struct purpose *purpose) {
+    struct field *field = requirement->field;
+    if (field->ghost_copies.count) ghost_copies_write_back(requirement);
     if (!field->pending.count) return;
     /* A sparse claim's spread is only its bounds, so it neither takes totals nor
      * covers anything. */
-    tsr_privilege privilege = claim->footprint ? TSR_PRIVILEGE_REDUCE : claim->privilege;
-    field_add_up(field, claim->spread, privilege, claim->in_place ? 0 : claim->op, purpose);
+    tsr_privilege privilege =
+        requirement->footprint ? TSR_PRIVILEGE_REDUCE : requirement->privilege;
+    field_add_up(field, requirement->distribution, privilege,
+                 requirement->in_place ? 0 : requirement->op, purpose);
 }
 
-static bool fetches(const struct claim *claim) {
-    return !claim->footprint &&
-           (claim->privilege == TSR_PRIVILEGE_READ || claim->privilege == TSR_PRIVILEGE_READ_WRITE);
+static bool fetches(const struct requirement *requirement) {
+    return !requirement->footprint && (requirement->privilege == TSR_PRIVILEGE_READ ||
+                                       requirement->privilege == TSR_PRIVILEGE_READ_WRITE);
 }
 
-static bool has_field(const struct claim *first, const struct claim *end,
+static bool has_field(const struct requirement *first, const struct requirement *end,
                       const struct field *field) {
     while (first < end && (first->field != field || !fetches(first)))
         first++;
@@ -25,86 +28,98 @@ static bool has_field(const struct claim *first, const struct claim *end,
 }
 
 /* What different fields send to one peer goes as one message. */
-static void fetch_dense(const struct claim *claims, const struct claim *end,
+static void fetch_dense(const struct requirement *requirements, const struct requirement *end,
                         const struct purpose *purpose) {
-    struct exchange *exchange = &claims->field->rt->exchange;
+    struct exchange *exchange = &requirements->field->rt->exchange;
     struct purpose together = *purpose;
     int count = 0;
-    for (const struct claim *claim = claims; claim < end; claim++)
-        count += fetches(claim);
+    for (const struct requirement *requirement = requirements; requirement < end; requirement++)
+        count += fetches(requirement);
     together.combines = count > 1;
-    const struct claim *waiting = claims;
-    for (const struct claim *claim = claims; claim < end; claim++) {
-        if (!fetches(claim)) continue;
-        if (has_field(waiting, claim, claim->field)) {
+    const struct requirement *waiting = requirements;
+    for (const struct requirement *requirement = requirements; requirement < end; requirement++) {
+        if (!fetches(requirement)) continue;
+        if (has_field(waiting, requirement, requirement->field)) {
             exchange_flush(exchange);
-            waiting = claim;
+            waiting = requirement;
         }
-        field_fetch(claim->field, claim->spread, &together, claim->privilege == TSR_PRIVILEGE_READ);
+        field_fetch(requirement->field, requirement->distribution, &together,
+                    requirement->privilege == TSR_PRIVILEGE_READ);
     }
     if (together.combines) exchange_flush(exchange);
 }
 
-static bool awaits_one_sum(const struct claim *claim) {
-    const struct field *field = claim->field;
-    return field->pending.count == 1 && fetches(claim) && !field->shadows.count &&
-           box_overlaps(&field->pending.at[0]->spread.bounds, &claim->spread->bounds);
+static bool awaits_one_sum(const struct requirement *requirement) {
+    const struct field *field = requirement->field;
+    return field->pending.count == 1 && fetches(requirement) && !field->ghost_copies.count &&
+           box_overlaps(&field->pending.at[0]->distribution.bounds,
+                        &requirement->distribution->bounds);
 }
 
 /* So that the small collectives of different fields can be fused. */
-static void add_up_together(const struct claim *claims, int count, const struct purpose *purpose) {
+static void add_up_together(const struct requirement *requirements, int count,
+                            const struct purpose *purpose) {
     int awaiting = 0;
     for (int c = 0; c < count; c++)
-        awaiting += awaits_one_sum(&claims[c]);
+        awaiting += awaits_one_sum(&requirements[c]);
     if (awaiting < 2) return;
 
     struct purpose together = *purpose;
     together.combines = true;
     struct reduction *begun[TSR_MAX_ACCESSES];
     for (int c = 0; c < count; c++)
-        begun[c] = awaits_one_sum(&claims[c])
-                       ? field_begin_sum(claims[c].field, claims[c].spread, &together)
-                       : NULL;
-    exchange_flush(&claims->field->rt->exchange);
+        begun[c] =
+            awaits_one_sum(&requirements[c])
+                ? field_begin_sum(requirements[c].field, requirements[c].distribution, &together)
+                : NULL;
+    exchange_flush(&requirements->field->rt->exchange);
     for (int c = 0; c < count; c++)
-        if (begun[c]) reduction_spend(claims[c].field, begun[c]);
+        if (begun[c]) reduction_spend(requirements[c].field, begun[c]);
 }
 
-static void note_write(struct claim *claim, const struct purpose *purpose) {
-    struct field *field = claim->field;
-    if (field->shadows.count) shadows_outdate(claim);
-    if (claim->footprint || claim->in_order || box_empty(&claim->spread->bounds)) return;
-    if (claim->op && !claim->in_place)
-        claim->reduction = field_reduction(field, claim->spread, claim->op, purpose->on_gpu);
+static void note_write(struct requirement *requirement, const struct purpose *purpose) {
+    struct field *field = requirement->field;
+    if (field->ghost_copies.count) ghost_copies_outdate(requirement);
+    if (requirement->footprint || requirement->in_order ||
+        box_empty(&requirement->distribution->bounds))
+        return;
+    if (requirement->op && !requirement->in_place)
+        requirement->reduction =
+            field_reduction(field, requirement->distribution, requirement->op, purpose->on_gpu);
     else
-        field_note_write(field, claim->spread, purpose->on_gpu);
+        field_note_write(field, requirement->distribution, purpose->on_gpu);
 }
 
-void claims_grant(struct claim *claims, int count, const struct purpose *purpose) {
-    struct claim *end = claims + count;
-    bool has_peers = count && claims->field->rt->rank_count > 1;
-    if (has_peers) add_up_together(claims, count, purpose);
+void requirements_acquire(struct requirement *requirements, int count,
+                          const struct purpose *purpose) {
+    struct requirement *end = requirements + count;
+    bool has_peers = count && requirements->field->rt->rank_count > 1;
+    if (has_peers) add_up_together(requirements, count, purpose);
     /* A WRITE comes last, since it drops reductions that the others may need. */
     for (int writes = 0; writes < 2; writes++)
-        for (const struct claim *claim = claims; claim < end; claim++)
-            if ((claim->privilege == TSR_PRIVILEGE_WRITE) == writes)
-                claim_clear_way(claim, purpose);
-    if (has_peers) fetch_dense(claims, end, purpose);
-    for (struct claim *claim = claims; claim < end; claim++) {
-        claim->reduction = NULL;
-        claim->shadow = claim->footprint && !claim->in_order ? shadow_open(claim) : NULL;
-        if (claim->in_order) claim->contributions = contributions_new(claim, purpose);
+        for (const struct requirement *requirement = requirements; requirement < end; requirement++)
+            if ((requirement->privilege == TSR_PRIVILEGE_WRITE) == writes)
+                requirement_resolve_pending(requirement, purpose);
+    if (has_peers) fetch_dense(requirements, end, purpose);
+    for (struct requirement *requirement = requirements; requirement < end; requirement++) {
+        requirement->reduction = NULL;
+        requirement->ghost_copy =
+            requirement->footprint && !requirement->in_order ? ghost_copy_open(requirement) : NULL;
+        if (requirement->in_order)
+            requirement->contributions = contributions_new(requirement, purpose);
     }
-    for (struct claim *claim = claims; claim < end; claim++)
-        if (claim->privilege != TSR_PRIVILEGE_READ) note_write(claim, purpose);
-    for (struct claim *claim = claims; claim < end; claim++)
-        if (claim->shadow && claim->privilege != TSR_PRIVILEGE_READ)
-            claim->shadow->state = SHADOW_WRITTEN;
+    for (struct requirement *requirement = requirements; requirement < end; requirement++)
+        if (requirement->privilege != TSR_PRIVILEGE_READ) note_write(requirement, purpose);
+    for (struct requirement *requirement = requirements; requirement < end; requirement++)
+        if (requirement->ghost_copy && requirement->privilege != TSR_PRIVILEGE_READ)
+            requirement->ghost_copy->state = GHOST_COPY_WRITTEN;
 }
 
-void claims_finish(struct claim *claims, int count) {
-    for (struct claim *claim = claims; claim < claims + count; claim++) {
-        if (claim->in_order) contributions_add_up(claim);
-        if (claim->shadow && claim->op) shadow_fold_back(claim->field, claim->shadow, claim->op);
+void requirements_finish(struct requirement *requirements, int count) {
+    for (struct requirement *requirement = requirements; requirement < requirements + count;
+         requirement++) {
+        if (requirement->in_order) contributions_add_up(requirement);
+        if (requirement->ghost_copy && requirement->op)
+            ghost_copy_fold_back(requirement->field, requirement->ghost_copy, requirement->op);
     }
 }

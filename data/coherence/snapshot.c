@@ -14,21 +14,22 @@ static bool note_fits(const struct reduction_note *note, const struct reduction 
 
 static void snapshot_empty(struct snapshot *snapshot) {
     VEC_EACH(layer, &snapshot->layers)
-        spread_release(&layer->spread);
+        distribution_release(&layer->distribution);
     snapshot->layers.count = snapshot->pending.count = 0;
 }
 
 bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot_empty(snapshot);
-    snapshot->map_key = field->holders.map_key;
+    snapshot->map_key = field->directory.map_key;
     snapshot->spent = note_of(field->spent);
     snapshot->on_gpu = field->on_gpu;
     snapshot->is_zero = field->is_zero;
-    VEC_EACH(layer, &field->holders.layers)
-        VEC_PUSH(&snapshot->layers, (struct layer){layer->kind, spread_retain(&layer->spread)});
+    VEC_EACH(layer, &field->directory.layers)
+        VEC_PUSH(&snapshot->layers,
+                 (struct layer){layer->kind, distribution_retain(&layer->distribution)});
     VEC_EACH(reduction, &field->pending)
         VEC_PUSH(&snapshot->pending, note_of(*reduction));
-    return !field->shadows.count;
+    return !field->ghost_copies.count;
 }
 
 void snapshot_free(struct snapshot *snapshot) {
@@ -38,35 +39,35 @@ void snapshot_free(struct snapshot *snapshot) {
 }
 
 static bool same_layer(const struct layer *a, const struct layer *b) {
-    return a->kind == b->kind && digest_equal(a->spread.key, b->spread.key);
+    return a->kind == b->kind && digest_equal(a->distribution.key, b->distribution.key);
 }
 
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
-    const struct holders *holders = &field->holders;
-    if (snapshot->layers.count != holders->layers.count ||
+    const struct directory *directory = &field->directory;
+    if (snapshot->layers.count != directory->layers.count ||
         snapshot->pending.count != field->pending.count || snapshot->on_gpu != field->on_gpu ||
-        snapshot->is_zero != field->is_zero || field->shadows.count || field->leased ||
+        snapshot->is_zero != field->is_zero || field->ghost_copies.count || field->leased ||
         !note_fits(&snapshot->spent, field->spent) ||
-        !digest_equal(snapshot->map_key, holders->map_key))
+        !digest_equal(snapshot->map_key, directory->map_key))
         return false;
-    for (size_t i = 0; i < holders->layers.count; i++)
-        if (!same_layer(&snapshot->layers.at[i], &holders->layers.at[i])) return false;
+    for (size_t i = 0; i < directory->layers.count; i++)
+        if (!same_layer(&snapshot->layers.at[i], &directory->layers.at[i])) return false;
     for (size_t i = 0; i < field->pending.count; i++)
         if (!note_fits(&snapshot->pending.at[i], field->pending.at[i])) return false;
     return true;
 }
 
 void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
-    __auto_type layers = &field->holders.layers;
+    __auto_type layers = &field->directory.layers;
     size_t same = 0;
     while (same < layers->count && same < snapshot->layers.count &&
            same_layer(&layers->at[same], &snapshot->layers.at[same]))
         same++;
     while (layers->count > same)
-        spread_release(&layers->at[--layers->count].spread);
+        distribution_release(&layers->at[--layers->count].distribution);
     for (; same < snapshot->layers.count; same++) {
         VEC_PUSH(layers, snapshot->layers.at[same]);
-        spread_retain(&layers->at[same].spread);
+        distribution_retain(&layers->at[same].distribution);
     }
 
     field->pending.count = 0;

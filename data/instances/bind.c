@@ -3,12 +3,12 @@
 
 #include <assert.h>
 
-static bool is_better(const struct holding *holding, const struct holding *best) {
+static bool is_better(const struct replica *replica, const struct replica *best) {
     if (!best) return true;
-    const struct allocation *ours = holding->instance->allocation;
+    const struct allocation *ours = replica->instance->allocation;
     const struct allocation *theirs = best->instance->allocation;
     if (ours->attached != theirs->attached) return ours->attached;
-    if (holding->valid != best->valid) return holding->valid;
+    if (replica->valid != best->valid) return replica->valid;
     return ours->size > theirs->size;
 }
 
@@ -21,12 +21,12 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
         return landing;
 
     const struct store_cell *first = (struct store_cell *)cellmap_at(&store->map, box->lo);
-    const struct holding *best = NULL;
-    VEC_EACH(holding, &first->holdings) {
-        const struct instance *instance = holding->instance;
+    const struct replica *best = NULL;
+    VEC_EACH(replica, &first->replicas) {
+        const struct instance *instance = replica->instance;
         if (instance->place == place && instance->plain && instance != store->leaving &&
-            instance != landing && box_contains(&instance->box, box) && is_better(holding, best))
-            best = holding;
+            instance != landing && box_contains(&instance->box, box) && is_better(replica, best))
+            best = replica;
     }
     return best ? best->instance : NULL;
 }
@@ -36,7 +36,7 @@ struct span store_bind(struct store *store, const struct box *box, enum place pl
     if (!span.instance)
         instances_create(&span, 1, place, &PLAIN_LAYOUT);
     else if (place == PLACE_GPU)
-        budget_pin(store->memory, span.instance->allocation);
+        budget_protect(store->memory, span.instance->allocation);
     return span;
 }
 
@@ -58,15 +58,15 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
     struct digest siblings = siblings_key(spans, count);
     const struct store_cell *first =
         (struct store_cell *)cellmap_at(&spans->store->map, spans->box.lo);
-    const struct holding *best = NULL;
-    VEC_EACH(holding, &first->holdings) {
-        const struct instance *instance = holding->instance;
+    const struct replica *best = NULL;
+    VEC_EACH(replica, &first->replicas) {
+        const struct instance *instance = replica->instance;
         const struct allocation *allocation = instance->allocation;
         if (instance->place == place && box_contains(&instance->box, &spans->box) &&
             digest_equal(instance->siblings, siblings) && member_count(allocation) == count &&
             layout_accepts(layout, &instance->shape, &spans->box, allocation->alignment, 0) &&
-            is_better(holding, best))
-            best = holding;
+            is_better(replica, best))
+            best = replica;
     }
     if (!best) {
         instances_create(spans, count, place, layout);
@@ -75,7 +75,7 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
     struct allocation *allocation = best->instance->allocation;
     for (struct instance *member = allocation->members; member; member = member->next_member)
         spans[--count].instance = member; /* they are listed last first */
-    if (place == PLACE_GPU) budget_pin(spans->store->memory, allocation);
+    if (place == PLACE_GPU) budget_protect(spans->store->memory, allocation);
 }
 
 void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance) {
@@ -98,7 +98,7 @@ static source_list sources_take(struct memory *memory) {
     memory->spare_sources = (source_list){0};
     VEC_EACH(source, &taken) {
         if (source->instance && source->instance->place == PLACE_GPU)
-            budget_pin(memory, source->instance->allocation);
+            budget_protect(memory, source->instance->allocation);
     }
     return taken;
 }
@@ -141,10 +141,10 @@ void sources_bring_to(struct instance *instance) {
 static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
     struct instance *best = NULL;
     int best_score = -1;
-    VEC_EACH(holding, &cell->holdings) {
-        int score = 2 * (holding->instance->place == place) + holding->instance->plain;
-        if (!holding->valid || score <= best_score) continue;
-        best = holding->instance;
+    VEC_EACH(replica, &cell->replicas) {
+        int score = 2 * (replica->instance->place == place) + replica->instance->plain;
+        if (!replica->valid || score <= best_score) continue;
+        best = replica->instance;
         best_score = score;
     }
     return best;
@@ -156,7 +156,7 @@ void span_fetch(const struct span *span) {
     memory->sources.count = 0;
     PATCH_EACH(part, patch) {
         const struct store_cell *cell = part->cell;
-        if (part->holding->valid) continue;
+        if (part->replica->valid) continue;
         sources_add(memory, cell, cell->blank ? NULL : valid_instance(cell, span->instance->place));
     }
     sources_bring_to(span->instance);
@@ -164,9 +164,9 @@ void span_fetch(const struct span *span) {
 
 bool valid_only_in(const struct store_cell *cell, const struct instance *instance) {
     if (cell->blank) return false;
-    VEC_EACH(holding, &cell->holdings) {
-        if (holding->instance == instance->store->landing) continue; /* it is about to go */
-        if (holding->valid != (holding->instance == instance)) return false;
+    VEC_EACH(replica, &cell->replicas) {
+        if (replica->instance == instance->store->landing) continue; /* it is about to go */
+        if (replica->valid != (replica->instance == instance)) return false;
     }
     return true;
 }
@@ -195,7 +195,7 @@ static void fold_part(struct store *to, struct store *from, const struct box *bo
     struct memory *memory = from->memory;
     if (op >= FIRST_USER_OP || box_volume(box) * from->info->size > memory->gpu_budget / 4)
         place = PLACE_HOST;
-    memory_unpin(memory);
+    memory_unprotect(memory);
     struct span part = store_bind(from, box, place);
     span_fetch(&part);
     struct span sum = store_bind(to, box, place);

@@ -18,7 +18,7 @@ static void list_as_newest(struct memory *memory, struct allocation *allocation)
     memory->newest = allocation;
 }
 
-void budget_pin(struct memory *memory, struct allocation *allocation) {
+void budget_protect(struct memory *memory, struct allocation *allocation) {
     if (allocation->attached) return;
     unlist(memory, allocation);
     list_as_newest(memory, allocation);
@@ -28,7 +28,7 @@ void instance_evict(struct instance *instance) {
     struct allocation *allocation = instance->allocation;
     instance->store->memory->counters->evictions++;
     /* Saving may convert on the GPU, and so make room in turn, but not at this one's expense. */
-    budget_pin(instance->store->memory, allocation);
+    budget_protect(instance->store->memory, allocation);
     for (struct instance *member = allocation->members, *next; member; member = next) {
         next = member->next_member;
         instance_save(member, PLACE_HOST);

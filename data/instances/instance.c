@@ -67,8 +67,8 @@ static void enrol(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
     cell_list *cells = store_carve(store, &instance->box);
     VEC_EACH(cell, cells) {
-        VEC_PUSH(&((struct store_cell *)*cell)->holdings,
-                 (struct holding){.instance = instance, .writer = allocator});
+        VEC_PUSH(&((struct store_cell *)*cell)->replicas,
+                 (struct replica){.instance = instance, .writer = allocator});
     }
     store_changed(store);
     VEC_PUSH(&store->fresh, instance);
@@ -199,20 +199,20 @@ static bool run_free(struct node *node, gpu_stream stream) {
     return true;
 }
 
-static void drop_holdings(struct instance *instance) {
+static void drop_replicas(struct instance *instance) {
     cell_list *cells = store_carve(instance->store, &instance->box);
     VEC_EACH(found, cells) {
         struct store_cell *cell = (struct store_cell *)*found;
-        struct holding *holding = cell_holding(*found, instance);
-        free(holding->readers.at);
-        cell->holdings.count--;
-        memmove(holding, holding + 1,
-                (size_t)(cell->holdings.at + cell->holdings.count - holding) * sizeof *holding);
+        struct replica *replica = cell_replica(*found, instance);
+        free(replica->readers.at);
+        cell->replicas.count--;
+        memmove(replica, replica + 1,
+                (size_t)(cell->replicas.at + cell->replicas.count - replica) * sizeof *replica);
 
         /* If that was its last copy, the rank no longer counts as holding it, and any value will
          * do. */
         bool kept = cell->blank;
-        VEC_EACH(other, &cell->holdings)
+        VEC_EACH(other, &cell->replicas)
             kept |= other->valid;
         if (!kept) cell->value = (struct element){.large = NULL};
         cell->blank |= !kept;
@@ -239,7 +239,7 @@ node_id instance_retire(struct instance *instance) {
     span_refresh(&(struct span){store, instance, instance->box, NULL}); /* follows all its users */
     node_depend(memory->graph, allocation->last_leaver);
     allocation->last_leaver = node_current(memory->graph);
-    drop_holdings(instance);
+    drop_replicas(instance);
     store_changed(store);
 
     if (node->allocation && !allocation->attached) {

@@ -45,7 +45,7 @@ struct instance {
 };
 
 /* Some elements of a box, in the order in which they are packed. Only for host memory. */
-struct excerpt {
+struct index_list {
     struct frame frame;
     run_list runs;
     int64_t count;
@@ -58,7 +58,7 @@ struct span {
     struct store *store; /* only for building: it may be gone when the node runs */
     struct instance *instance;
     struct box box;
-    const struct excerpt *excerpt; /* or NULL, for all of it */
+    const struct index_list *index_list; /* or NULL, for all of it */
 };
 
 /* An operator of the program's own. */

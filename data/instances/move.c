@@ -74,8 +74,8 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, gp
         host_convert(&conversion);
         return TSR_OK;
     }
-    struct side to = {pair->to.excerpt, span_view(&pair->to)};
-    struct side from = {pair->from.excerpt, span_view(&pair->from)};
+    struct side to = {pair->to.index_list, span_view(&pair->to)};
+    struct side from = {pair->from.index_list, span_view(&pair->from)};
     if (source->place == pair->to.instance->place) {
         move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
         return TSR_OK;

@@ -5,7 +5,7 @@
 enum { LAST = TSR_MAX_DIMS - 1 };
 
 size_t span_size(const struct span *span) {
-    int64_t count = span->excerpt ? span->excerpt->count : box_volume(&span->box);
+    int64_t count = span->index_list ? span->index_list->count : box_volume(&span->box);
     return (size_t)(count * span->instance->shape.element_size);
 }
 
@@ -43,7 +43,7 @@ static bool is_dense(const struct span *span) {
         if (extent > 1 && span->instance->shape.stride[d] != stride) return false;
         stride *= extent;
     }
-    return !span->excerpt;
+    return !span->index_list;
 }
 
 bool spans_are_in_a_row(const struct span *spans, size_t count) {
@@ -127,17 +127,17 @@ void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *f
 static inline char *run_start(const struct side *side, size_t r, int64_t done) {
     const tsr_view *view = &side->view;
     int64_t offset = done;
-    if (side->excerpt && view->dims == 1) {
-        offset = side->excerpt->frame.box.lo[0] + side->excerpt->runs.at[r].lo - view->lo[0];
-    } else if (side->excerpt) {
-        struct box box = frame_run_box(&side->excerpt->frame, side->excerpt->runs.at[r]);
+    if (side->index_list && view->dims == 1) {
+        offset = side->index_list->frame.box.lo[0] + side->index_list->runs.at[r].lo - view->lo[0];
+    } else if (side->index_list) {
+        struct box box = frame_run_box(&side->index_list->frame, side->index_list->runs.at[r]);
         offset = TSR_OFFSET4_(*view, box.lo[0], box.lo[1], box.lo[2], box.lo[3]);
     }
     return (char *)view->data + offset * view->element_size;
 }
 
 static void move_runs(const struct side *to, const struct side *from, fold_fn *fold) {
-    const run_list *runs = to->excerpt ? &to->excerpt->runs : &from->excerpt->runs;
+    const run_list *runs = to->index_list ? &to->index_list->runs : &from->index_list->runs;
     int64_t size = to->view.element_size;
     int64_t done = 0;
     for (size_t r = 0; r < runs->count; r++) {
@@ -157,12 +157,12 @@ static void move_runs(const struct side *to, const struct side *from, fold_fn *f
 /* Runs of an element or two cost a mispredicted branch each. Returns false if the size has no such
  * loop. */
 static bool pick_one_by_one(void *buffer, const struct side *from) {
-    const struct excerpt *excerpt = from->excerpt;
+    const struct index_list *index_list = from->index_list;
     int64_t size = from->view.element_size;
-    int64_t shift = excerpt->frame.box.lo[0] - from->view.lo[0];
-    const uint32_t *indices = excerpt->indices;
+    int64_t shift = index_list->frame.box.lo[0] - from->view.lo[0];
+    const uint32_t *indices = index_list->indices;
     const char *data = from->view.data;
-    int64_t count = excerpt->count;
+    int64_t count = index_list->count;
     for (int64_t i = 0; size == 8 && i < count; i++)
         memcpy((char *)buffer + 8 * i, data + 8 * (shift + indices[i]), 8);
     for (int64_t i = 0; size == 4 && i < count; i++)
@@ -178,7 +178,7 @@ struct moving {
 
 static void move_now(void *argument) {
     const struct moving *it = argument;
-    if (it->to->excerpt || it->from->excerpt)
+    if (it->to->index_list || it->from->index_list)
         move_runs(it->to, it->from, fold_for(it->mover->memory, it->op, it->to->view.dtype));
     else
         mover_move(it->mover, &it->to->view, &it->from->view, it->op);
@@ -194,13 +194,13 @@ void move_sides(const struct mover *mover, const struct side *to, const struct s
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
-    struct side from = {span->excerpt, span_view(span)};
-    if (from.excerpt && from.excerpt->indices && pick_one_by_one(buffer, &from)) return;
+    struct side from = {span->index_list, span_view(span)};
+    if (from.index_list && from.index_list->indices && pick_one_by_one(buffer, &from)) return;
     move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
 }
 
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op) {
-    struct side to = {span->excerpt, span_view(span)};
+    struct side to = {span->index_list, span_view(span)};
     move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
 }
 

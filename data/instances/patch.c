@@ -13,7 +13,7 @@ static struct patch *look_up(struct patch *patch, const struct span *span, const
     patch->count = cells->count;
     for (size_t c = 0; c < cells->count; c++)
         patch->at[c] = (struct patch_cell){(struct store_cell *)cells->at[c],
-                                           cell_holding(cells->at[c], span->instance)};
+                                           cell_replica(cells->at[c], span->instance)};
     return patch;
 }
 
@@ -33,8 +33,8 @@ const struct patch *span_patch(const struct span *span) {
     return memory->patch = look_up(memory->patch, span, store_carve(span->store, &span->box));
 }
 
-void holding_make_room(struct holding *holding, const struct graph *graph) {
-    __auto_type readers = &holding->readers;
+void replica_make_room(struct replica *replica, const struct graph *graph) {
+    __auto_type readers = &replica->readers;
     /* Ids ascend. Dropping half or nothing keeps the cost of a read constant. */
     size_t half = (readers->count + 1) / 2;
     if (half && readers->at[half - 1] < graph_oldest(graph)) {
@@ -48,22 +48,22 @@ void holding_make_room(struct holding *holding, const struct graph *graph) {
 
 void patch_read(const struct patch *patch, struct graph *graph) {
     PATCH_EACH(part, patch)
-        holding_read(part->holding, graph);
+        replica_read(part->replica, graph);
 }
 
 void patch_write(const struct patch *patch, struct graph *graph) {
     PATCH_EACH(part, patch) {
         patch_cell_change(part);
-        holding_write(part->holding, graph);
+        replica_write(part->replica, graph);
     }
 }
 
-bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write) {
-    for (size_t r = to_write ? holding->readers.count : 0; r-- > 0;) {
-        if (holding->readers.at[r] < graph_oldest(graph)) break;
-        if (!node_ended(graph, holding->readers.at[r])) return false;
+bool replica_is_free(const struct replica *replica, const struct graph *graph, bool to_write) {
+    for (size_t r = to_write ? replica->readers.count : 0; r-- > 0;) {
+        if (replica->readers.at[r] < graph_oldest(graph)) break;
+        if (!node_ended(graph, replica->readers.at[r])) return false;
     }
-    return node_ended(graph, holding->writer);
+    return node_ended(graph, replica->writer);
 }
 
 static const struct patch *touch(const struct span *span, bool writes) {
@@ -83,8 +83,8 @@ void span_write(const struct span *span) {
 void span_refresh(const struct span *span) {
     const struct patch *patch = touch(span, true);
     PATCH_EACH(part, patch) {
-        part->holding->valid = true;
-        holding_write(part->holding, span->store->memory->graph);
+        part->replica->valid = true;
+        replica_write(part->replica, span->store->memory->graph);
     }
 }
 

@@ -8,7 +8,7 @@
 #include "data/instances/store.h"
 
 /* One instance's copy of one cell. An instance has a holding in every cell of its box. */
-struct holding {
+struct replica {
     struct instance *instance;
     bool valid;
     node_id writer;
@@ -18,7 +18,7 @@ struct holding {
 /* A cell is blank, or has a valid holding, or both. */
 struct store_cell {
     struct cell cell;
-    VEC(struct holding) holdings;
+    VEC(struct replica) replicas;
     bool blank;
     struct element value; /* if blank */
     uint64_t seen_by;     /* a tape */
@@ -31,7 +31,7 @@ struct patch {
     size_t count, capacity;
     struct patch_cell {
         struct store_cell *cell;
-        struct holding *holding;
+        struct replica *replica;
     } at[];
 };
 
@@ -52,29 +52,29 @@ static inline bool patch_stands(const struct patch *patch, const struct store *s
 
 static inline bool patch_is_valid(const struct patch *patch) {
     PATCH_EACH(part, patch)
-        if (!part->holding->valid) return false;
+        if (!part->replica->valid) return false;
     return true;
 }
 
-void holding_make_room(struct holding *holding, const struct graph *graph); /* for a reader */
+void replica_make_room(struct replica *replica, const struct graph *graph); /* for a reader */
 
 /* These two order the node that is being built after the holding's other users. */
-static inline void holding_read(struct holding *holding, struct graph *graph) {
-    __auto_type readers = &holding->readers;
+static inline void replica_read(struct replica *replica, struct graph *graph) {
+    __auto_type readers = &replica->readers;
     node_id reader = node_current(graph);
     if (readers->count && readers->at[readers->count - 1] == reader) return;
-    node_depend(graph, holding->writer);
-    if (readers->count == readers->capacity) holding_make_room(holding, graph);
+    node_depend(graph, replica->writer);
+    if (readers->count == readers->capacity) replica_make_room(replica, graph);
     readers->at[readers->count++] = reader;
 }
 
-static inline void holding_write(struct holding *holding, struct graph *graph) {
+static inline void replica_write(struct replica *replica, struct graph *graph) {
     /* The readers follow the writer, so following them is enough. */
-    VEC_EACH(reader, &holding->readers)
+    VEC_EACH(reader, &replica->readers)
         node_depend(graph, *reader);
-    if (!holding->readers.count) node_depend(graph, holding->writer);
-    holding->readers.count = 0;
-    holding->writer = node_current(graph);
+    if (!replica->readers.count) node_depend(graph, replica->writer);
+    replica->readers.count = 0;
+    replica->writer = node_current(graph);
 }
 
 /* For the node that is being built, as span_read and span_write. */
@@ -83,12 +83,12 @@ void patch_write(const struct patch *patch, struct graph *graph);
 
 /* For work that the launching thread does at once, with no node: whether every node that it would
  * have to follow has ended, and noting that it has written. */
-bool holding_is_free(const struct holding *holding, const struct graph *graph, bool to_write);
+bool replica_is_free(const struct replica *replica, const struct graph *graph, bool to_write);
 
 static inline void patch_cell_change(const struct patch_cell *part) {
     part->cell->blank = false;
-    VEC_EACH(other, &part->cell->holdings)
-        other->valid = other == part->holding;
+    VEC_EACH(other, &part->cell->replicas)
+        other->valid = other == part->replica;
 }
 
 static inline void patch_written(const struct patch *patch) {

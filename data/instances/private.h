@@ -3,12 +3,12 @@
 
 #include "data/instances/tape.h"
 
-static inline struct holding *cell_holding(const struct cell *cell,
+static inline struct replica *cell_replica(const struct cell *cell,
                                            const struct instance *instance) {
-    struct holding *holding = ((const struct store_cell *)cell)->holdings.at;
-    while (holding->instance != instance)
-        holding++;
-    return holding;
+    struct replica *replica = ((const struct store_cell *)cell)->replicas.at;
+    while (replica->instance != instance)
+        replica++;
+    return replica;
 }
 
 static inline bool elements_equal(struct element a, struct element b) {
@@ -68,7 +68,7 @@ static inline tsr_view span_view(const struct span *span) {
 
 /* One side of a move by runs: an excerpt of a view, or with none, a dense buffer. */
 struct side {
-    const struct excerpt *excerpt;
+    const struct index_list *index_list;
     tsr_view view;
 };
 

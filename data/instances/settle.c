@@ -18,8 +18,8 @@ static void take_over(struct store *store, struct instance *heir, struct instanc
     store->memory->sources.count = 0;
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell->blank || cell_holding(*found, heir)->valid) continue;
-        if (cell_holding(*found, old)->valid) sources_add(store->memory, cell, old);
+        if (cell->blank || cell_replica(*found, heir)->valid) continue;
+        if (cell_replica(*found, old)->valid) sources_add(store->memory, cell, old);
     }
     sources_bring_to(heir);
     instance_retire(old);
@@ -33,8 +33,8 @@ static void survey(struct store *store, const struct instance *fresh, instance_l
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
         here.count = 0;
-        VEC_EACH(holding, &cell->holdings) {
-            struct instance *other = holding->instance;
+        VEC_EACH(replica, &cell->replicas) {
+            struct instance *other = replica->instance;
             if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
             if (!fresh->plain || !other->plain || !box_contains(&fresh->box, &other->box))
                 VEC_PUSH(&here, other);
@@ -100,9 +100,9 @@ static bool was_only_a_way(struct store *store, const struct instance *instance)
     bool has_any = false;
     cell_list *cells = store_carve(store, &instance->box);
     VEC_EACH(found, cells) {
-        if (!cell_holding(*found, instance)->valid) continue;
+        if (!cell_replica(*found, instance)->valid) continue;
         bool laid_out = false;
-        VEC_EACH(other, &((struct store_cell *)*found)->holdings) {
+        VEC_EACH(other, &((struct store_cell *)*found)->replicas) {
             laid_out |= other->valid && !other->instance->plain &&
                         other->instance->place == instance->place;
         }

@@ -3,19 +3,19 @@
 
 static void cell_unshare(struct cell *clone) {
     struct store_cell *cell = (struct store_cell *)clone;
-    VEC_UNSHARE(&cell->holdings);
-    VEC_EACH(holding, &cell->holdings)
-        VEC_UNSHARE(&holding->readers);
+    VEC_UNSHARE(&cell->replicas);
+    VEC_EACH(replica, &cell->replicas)
+        VEC_UNSHARE(&replica->readers);
 }
 
 static void cell_destroy(struct cell *dead) {
     struct store_cell *cell = (struct store_cell *)dead;
-    VEC_EACH(holding, &cell->holdings)
-        free(holding->readers.at);
-    free(cell->holdings.at);
+    VEC_EACH(replica, &cell->replicas)
+        free(replica->readers.at);
+    free(cell->replicas.at);
 }
 
-static bool same_users(const struct holding *a, const struct holding *b) {
+static bool same_users(const struct replica *a, const struct replica *b) {
     size_t count = a->readers.count;
     if (a->writer != b->writer || count != b->readers.count) return false;
     return !count || !memcmp(a->readers.at, b->readers.at, count * sizeof(node_id));
@@ -24,14 +24,14 @@ static bool same_users(const struct holding *a, const struct holding *b) {
 static bool cell_same(void *graph, struct cell *first, struct cell *second) {
     const struct store_cell *a = (struct store_cell *)first;
     const struct store_cell *b = (struct store_cell *)second;
-    if (a->blank != b->blank || a->holdings.count != b->holdings.count) return false;
+    if (a->blank != b->blank || a->replicas.count != b->replicas.count) return false;
     if (a->blank && !elements_equal(a->value, b->value)) return false;
-    for (size_t h = 0; h < a->holdings.count; h++) {
-        const struct holding *x = &a->holdings.at[h];
-        const struct holding *y = &b->holdings.at[h];
+    for (size_t h = 0; h < a->replicas.count; h++) {
+        const struct replica *x = &a->replicas.at[h];
+        const struct replica *y = &b->replicas.at[h];
         if (x->instance != y->instance || x->valid != y->valid) return false;
         if (same_users(x, y)) continue;
-        if (!holding_is_free(x, graph, true) || !holding_is_free(y, graph, true)) return false;
+        if (!replica_is_free(x, graph, true) || !replica_is_free(y, graph, true)) return false;
     }
     return true;
 }
@@ -57,8 +57,8 @@ void store_destroy(struct store *store) {
     if (!box_empty(&store->map.bounds)) cellmap_find(&store->map, &store->map.bounds, &cells);
     VEC_EACH(found, &cells) {
         struct store_cell *cell = (struct store_cell *)*found;
-        while (cell->holdings.count)
-            instance_retire(cell->holdings.at[0].instance);
+        while (cell->replicas.count)
+            instance_retire(cell->replicas.at[0].instance);
     }
     VEC_FREE(&cells);
 
@@ -90,8 +90,8 @@ void store_fill(struct store *store, const struct box *box, struct element value
         struct store_cell *cell = (struct store_cell *)*found;
         cell->blank = true;
         cell->value = value;
-        VEC_EACH(holding, &cell->holdings)
-            holding->valid = false;
+        VEC_EACH(replica, &cell->replicas)
+            replica->valid = false;
     }
 }
 

@@ -101,12 +101,12 @@ struct instance *store_attach(struct store *store, const struct box *box,
 node_id store_detach(struct store *store, struct instance *instance, bool keep);
 
 /* Lets all that has been bound so far be evicted. */
-static inline void memory_unpin(struct memory *memory) {
+static inline void memory_unprotect(struct memory *memory) {
     memory->epoch++;
 }
 
 /* Keeps an allocation on the GPU until then. */
-void budget_pin(struct memory *memory, struct allocation *allocation);
+void budget_protect(struct memory *memory, struct allocation *allocation);
 
 /* Moves what only a GPU's instance has to the host, and frees it. */
 void instance_evict(struct instance *instance);

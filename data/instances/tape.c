@@ -7,7 +7,7 @@ enum { MOST_TAKES = 1024, MOST_SEEN = 4096 /* cells */ };
 void tape_start(struct tape *tape, struct memory *memory) {
     tape->stores.count = tape->flags_before.count = tape->flags_after.count = 0;
     tape->values_before.count = tape->values_after.count = tape->takes.count = 0;
-    tape->models.count = tape->holdings.count = tape->on_gpu.count = 0;
+    tape->models.count = tape->replicas.count = tape->on_gpu.count = 0;
     tape->written.count = tape->cells.count = 0;
     tape->memory = memory;
     tape->serial = ++memory->serial;
@@ -33,8 +33,8 @@ void tape_see(struct tape *tape, const struct store *store, const cell_list *cel
         VEC_PUSH(&tape->cells, cell);
         VEC_PUSH(&tape->flags_before, (struct flag){&cell->blank, cell->blank});
         if (cell->blank) VEC_PUSH(&tape->values_before, (struct value){&cell->value, cell->value});
-        VEC_EACH(holding, &cell->holdings)
-            VEC_PUSH(&tape->flags_before, (struct flag){&holding->valid, holding->valid});
+        VEC_EACH(replica, &cell->replicas)
+            VEC_PUSH(&tape->flags_before, (struct flag){&replica->valid, replica->valid});
     }
 }
 
@@ -43,24 +43,24 @@ void tape_touch(struct tape *tape, const struct patch *patch, bool writes) {
     if (patch->place == PLACE_GPU) VEC_PUSH(&tape->on_gpu, patch->instance->allocation);
     PATCH_EACH(part, patch) {
         if (writes)
-            VEC_PUSH(&tape->written, part->holding);
+            VEC_PUSH(&tape->written, part->replica);
         else
-            VEC_PUSH(&tape->holdings, part->holding);
+            VEC_PUSH(&tape->replicas, part->replica);
     }
 }
 
 void tape_take(struct tape *tape, void (*renew)(struct node *node)) {
     if ((tape->spoilt |= tape->takes.count == MOST_TAKES)) return;
     struct graph *graph = tape->memory->graph;
-    struct take take = {tape->models.count, renew, .reads = tape->holdings.count};
+    struct take take = {tape->models.count, renew, .reads = tape->replicas.count};
     for (size_t size = 0; size < node_model_size(graph); size += sizeof(max_align_t))
         VEC_PUSH(&tape->models, (max_align_t){0});
     node_model(graph, take_model(tape, &take));
     if (tape->takes.count) take.first = tape->takes.at[tape->takes.count - 1].end;
-    VEC_EACH(holding, &tape->written)
-        VEC_PUSH(&tape->holdings, *holding);
+    VEC_EACH(replica, &tape->written)
+        VEC_PUSH(&tape->replicas, *replica);
     tape->written.count = 0;
-    take.end = tape->holdings.count;
+    take.end = tape->replicas.count;
     VEC_PUSH(&tape->takes, take);
 }
 
@@ -86,7 +86,7 @@ void tape_free(struct tape *tape) {
     VEC_FREE(&tape->values_before);
     VEC_FREE(&tape->values_after);
     VEC_FREE(&tape->takes);
-    VEC_FREE(&tape->holdings);
+    VEC_FREE(&tape->replicas);
     VEC_FREE(&tape->on_gpu);
     VEC_FREE(&tape->written);
     VEC_FREE(&tape->cells);
@@ -105,23 +105,23 @@ bool tape_cue(const struct tape *tape) {
     VEC_EACH(value, &tape->values_after)
         *value->at = value->is;
     VEC_EACH(allocation, &tape->on_gpu)
-        budget_pin(tape->memory, *allocation);
+        budget_protect(tape->memory, *allocation);
     return true;
 }
 
 bool take_is_free(const struct tape *tape, const struct take *take) {
     for (size_t h = take->first; h < take->end; h++)
-        if (!holding_is_free(tape->holdings.at[h], tape->memory->graph, h >= take->reads))
+        if (!replica_is_free(tape->replicas.at[h], tape->memory->graph, h >= take->reads))
             return false;
     return true;
 }
 
 void take_submit(const struct tape *tape, const struct take *take) {
     struct graph *graph = tape->memory->graph;
-    struct holding *const *holdings = tape->holdings.at;
+    struct replica *const *replicas = tape->replicas.at;
     for (size_t h = take->first; h < take->reads; h++)
-        holding_read(holdings[h], graph);
+        replica_read(replicas[h], graph);
     for (size_t h = take->reads; h < take->end; h++)
-        holding_write(holdings[h], graph);
+        replica_write(replicas[h], graph);
     node_submit(graph);
 }

@@ -30,7 +30,7 @@ struct tape {
         values_after;
     VEC(struct take) takes;
     VEC(max_align_t) models;
-    VEC(struct holding *) holdings;
+    VEC(struct replica *) replicas;
     VEC(struct allocation *) on_gpu;
 
     /* While it is being recorded. */
@@ -38,7 +38,7 @@ struct tape {
     uint64_t serial;
     node_id first_node;
     bool spoilt;
-    VEC(struct holding *) written; /* by the node in hand */
+    VEC(struct replica *) written; /* by the node in hand */
     VEC(struct store_cell *) cells;
 };
 

@@ -3,13 +3,14 @@
 
 enum { MOST_FOOTPRINTS = 256 };
 
-int spread_piece(const struct spread *spread, int piece, int tile) {
+int distribution_piece(const struct distribution *distribution, int piece, int tile) {
     if (piece >= 0) return piece;
-    return spread->deal->table ? spread->deal->table->origin[tile] : tile;
+    return distribution->point_map->table ? distribution->point_map->table->origin[tile] : tile;
 }
 
 struct frame footprint_view(const struct footprint *footprint, size_t slot, bool packed) {
-    int piece = spread_piece(&footprint->spread, footprint->piece, footprint->tiles.at[slot]);
+    int piece =
+        distribution_piece(&footprint->distribution, footprint->piece, footprint->tiles.at[slot]);
     return sets_view(footprint->sets, piece, packed);
 }
 
@@ -19,21 +20,23 @@ static const run_list *kept_runs(const struct sets *sets, int piece) {
 }
 
 /* Returns whether any rank needs a piece that another keeps. A letter is: tile, count, runs; ... */
-static bool address_runs(const struct footprint *footprint, letter *letters) {
+static bool address_runs(const struct footprint *footprint, peer_buffer *peer_buffers) {
     const struct sets *sets = footprint->sets;
-    const struct spread *spread = &footprint->spread;
-    index_list ranks = {0};
+    const struct distribution *distribution = &footprint->distribution;
+    int_list ranks = {0};
     bool any = false;
-    for (struct tile_walk walk = spread_walk(spread, &spread->bounds); tile_walk_next(&walk);) {
-        int piece = spread_piece(spread, footprint->piece, walk.tile);
-        int keeper = sets_keeper(piece, sets->tiling.tile_count, spread->rank_count);
+    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
+         tile_walk_next(&walk);) {
+        int piece = distribution_piece(distribution, footprint->piece, walk.tile);
+        int keeper = sets_keeper(piece, sets->tiling.tile_count, distribution->rank_count);
         const run_list *runs = kept_runs(sets, piece);
-        spread_ranks(spread, walk.tile, &ranks);
+        distribution_ranks(distribution, walk.tile, &ranks);
         VEC_EACH(rank, &ranks) {
             any |= *rank != keeper;
             if (*rank == keeper || !runs) continue;
-            letter_append(&letters[*rank], (int64_t[]){walk.tile, (int64_t)runs->count}, 16);
-            letter_append(&letters[*rank], runs->at, runs->count * sizeof *runs->at);
+            peer_buffer_append(&peer_buffers[*rank], (int64_t[]){walk.tile, (int64_t)runs->count},
+                               16);
+            peer_buffer_append(&peer_buffers[*rank], runs->at, runs->count * sizeof *runs->at);
         }
     }
     VEC_FREE(&ranks);
@@ -42,9 +45,10 @@ static bool address_runs(const struct footprint *footprint, letter *letters) {
 
 static void fetch_runs(struct footprint *footprint) {
     struct exchange *exchange = footprint->sets->exchange;
-    letter *letters = letters_new(exchange);
-    if (address_runs(footprint, letters)) letters = exchange_letters(exchange, letters);
-    for (const letter *in = letters; in < letters + exchange->rank_count; in++) {
+    peer_buffer *peer_buffers = peer_buffers_new(exchange);
+    if (address_runs(footprint, peer_buffers))
+        peer_buffers = exchange_all_to_all(exchange, peer_buffers);
+    for (const peer_buffer *in = peer_buffers; in < peer_buffers + exchange->rank_count; in++) {
         for (size_t at = 0; at < in->count;) {
             int slot = index_list_find(&footprint->tiles, (int)in->at[at]);
             size_t count = (size_t)in->at[at + 1];
@@ -56,22 +60,24 @@ static void fetch_runs(struct footprint *footprint) {
             at += 2 + 2 * count;
         }
     }
-    letters_free(exchange, letters);
+    peer_buffers_free(exchange, peer_buffers);
 }
 
-struct footprint *footprint_get(struct sets *sets, const struct spread *spread, int piece) {
-    struct digest key = digest_add(digest_join(sets->key, spread->key), (uint64_t)piece);
+struct footprint *footprint_get(struct sets *sets, const struct distribution *distribution,
+                                int piece) {
+    struct digest key = digest_add(digest_join(sets->key, distribution->key), (uint64_t)piece);
     struct footprint *footprint = table_find(&sets->footprints, key);
     if (footprint) return footprint;
 
     footprint = NEW(struct footprint);
-    *footprint = (struct footprint){1, key, sets, spread_retain(spread), piece, .runs = NULL};
-    spread_tiles(spread, sets->exchange->rank, &footprint->tiles);
+    *footprint =
+        (struct footprint){1, key, sets, distribution_retain(distribution), piece, .runs = NULL};
+    distribution_tiles(distribution, sets->exchange->rank, &footprint->tiles);
     footprint->runs = NEW_ARRAY(const run_list *, footprint->tiles.count);
     footprint->received = NEW_ARRAY(run_list, footprint->tiles.count);
     for (size_t slot = 0; slot < footprint->tiles.count; slot++)
         footprint->runs[slot] =
-            kept_runs(sets, spread_piece(spread, piece, footprint->tiles.at[slot]));
+            kept_runs(sets, distribution_piece(distribution, piece, footprint->tiles.at[slot]));
     fetch_runs(footprint);
     table_insert(&sets->footprints, key, footprint);
     return footprint;
@@ -96,7 +102,7 @@ static void footprint_free(void *object) {
     struct memory *memory = footprint->sets->exchange->memory;
     for (size_t slot = 0; slot < footprint->tiles.count; slot++)
         runs_drop(memory, &footprint->received[slot]);
-    spread_release(&footprint->spread);
+    distribution_release(&footprint->distribution);
     VEC_FREE(&footprint->tiles);
     free((void *)footprint->runs);
     free(footprint->received);

@@ -3,25 +3,29 @@
 #include "data/sparse/sparse.h"
 
 /* Each tile's owner speaks for it. A tile on several points is marked for two of them. */
-static void post_side(struct directory *directory, const struct frame *frame,
-                      const struct spread *spread, const struct footprint *footprint,
+static void post_side(struct index_table *index_table, const struct frame *frame,
+                      const struct distribution *distribution, const struct footprint *footprint,
                       const struct box *within, int side) {
-    index_list tiles = {0};
+    int_list tiles = {0};
     run_list dense = {0};
-    int me = directory->exchange->rank;
-    spread_tiles(spread, me, &tiles);
+    int me = index_table->exchange->rank;
+    distribution_tiles(distribution, me, &tiles);
     for (size_t slot = 0; slot < tiles.count; slot++) {
         int tile = tiles.at[slot];
-        if (spread_owner(spread, tile) != me) continue;
-        struct box box = spread_tile(spread, tile);
+        if (distribution_owner(distribution, tile) != me) continue;
+        struct box box = distribution_tile(distribution, tile);
         box = box_intersection(&box, within);
         dense.count = 0;
         if (!footprint) runs_add_box(&dense, frame, &box);
-        int repeats = spread->deal ? (int)min64(deal_repeats(spread->deal, tile), 2) : 1;
+        int repeats = distribution->point_map
+                          ? (int)min64(point_map_repeats(distribution->point_map, tile), 2)
+                          : 1;
         for (int repeat = 0; repeat < repeats && !box_empty(&box); repeat++) {
-            int point = spread->deal ? deal_point(spread->deal, tile, repeat) : 0;
+            int point = distribution->point_map
+                            ? point_map_point(distribution->point_map, tile, repeat)
+                            : 0;
             VEC_EACH(run, footprint ? footprint->runs[slot] : &dense)
-                directory_post(directory, (struct mark){run->lo, run->hi, point, side});
+                index_table_post(index_table, (struct mark){run->lo, run->hi, point, side});
         }
     }
     VEC_FREE(&tiles);
@@ -58,36 +62,38 @@ static struct finding sweep(const mark_list *marks) {
 }
 
 static struct overlap ask_all(struct exchange *exchange, const struct frame *frame,
-                              const struct spread *const spreads[2],
+                              const struct distribution *const distributions[2],
                               const struct footprint *const footprints[2]) {
-    struct box both = box_intersection(&spreads[0]->bounds, &spreads[1]->bounds);
-    struct directory directory = directory_open(exchange, frame, &both);
+    struct box both = box_intersection(&distributions[0]->bounds, &distributions[1]->bounds);
+    struct index_table index_table = index_table_open(exchange, frame, &both);
     for (int side = 0; side < 2; side++)
-        post_side(&directory, frame, spreads[side], footprints[side], &both, side);
-    mark_list marks = directory_close(&directory);
+        post_side(&index_table, frame, distributions[side], footprints[side], &both, side);
+    mark_list marks = index_table_close(&index_table);
     struct finding found = sweep(&marks);
     VEC_FREE(&marks);
 
     size_t words = sizeof found / sizeof(int64_t);
-    letter *news = exchange_news(exchange, &(letter){(int64_t *)&found, words, words});
+    peer_buffer *news =
+        exchange_all_gather(exchange, &(peer_buffer){(int64_t *)&found, words, words});
     found.level = 0;
     for (int rank = 0; rank < exchange->rank_count; rank++)
         if (news[rank].at[0] > found.level) memcpy(&found, news[rank].at, sizeof found);
-    letters_free(exchange, news);
+    peer_buffers_free(exchange, news);
     return (struct overlap){
         found.level > 0, found.level > 1, {(int)found.point[0], (int)found.point[1]}, found.index};
 }
 
 struct overlap overlap_find(struct exchange *exchange, const struct frame *frame,
-                            const struct spread *const spreads[2],
+                            const struct distribution *const distributions[2],
                             const struct footprint *const footprints[2]) {
-    if (!box_overlaps(&spreads[0]->bounds, &spreads[1]->bounds)) return (struct overlap){0};
+    if (!box_overlaps(&distributions[0]->bounds, &distributions[1]->bounds))
+        return (struct overlap){0};
     struct digest key = DIGEST_EMPTY;
     for (int side = 0; side < 2; side++)
-        key = digest_join(key, footprints[side] ? footprints[side]->key : spreads[side]->key);
+        key = digest_join(key, footprints[side] ? footprints[side]->key : distributions[side]->key);
     struct overlap *known = cache_find(&exchange->overlaps, key);
     if (known) return *known;
-    struct overlap found = ask_all(exchange, frame, spreads, footprints);
+    struct overlap found = ask_all(exchange, frame, distributions, footprints);
     cache_insert(&exchange->overlaps, key, memory_clone(&found, sizeof found), 1);
     return found;
 }

@@ -10,17 +10,17 @@ enum { WIDE_GAP = 1 << 22 };
 static void route_free(void *object) {
     struct route *route = object;
     VEC_EACH(segment, &route->near)
-        runs_drop(route->memory, &segment->excerpt.runs);
+        runs_drop(route->memory, &segment->index_list.runs);
     VEC_EACH(segment, &route->far) {
-        struct excerpt *excerpt = &segment->excerpt;
-        if (excerpt->indices)
-            memory_account(route->memory, -excerpt->count * (int64_t)sizeof(uint32_t));
-        free(excerpt->indices);
-        runs_drop(route->memory, &excerpt->runs);
+        struct index_list *index_list = &segment->index_list;
+        if (index_list->indices)
+            memory_account(route->memory, -index_list->count * (int64_t)sizeof(uint32_t));
+        free(index_list->indices);
+        runs_drop(route->memory, &index_list->runs);
     }
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
-    VEC_FREE(&route->shelves);
+    VEC_FREE(&route->packed_buffers);
     VEC_FREE(&route->near_spans);
     VEC_FREE(&route->far_spans);
     free(route);
@@ -37,29 +37,29 @@ struct strand {
 };
 typedef VEC(struct strand) strand_list;
 
-static void cut_at_tiles(const struct shuffle *shuffle, size_t slot, const struct frame *shelf,
-                         strand_list *strands) {
+static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
+                         const struct frame *packed_buffer, strand_list *strands) {
     const struct sets *sets = shuffle->footprint->sets;
-    const struct spread *home = shuffle->home;
+    const struct distribution *home = shuffle->home;
     bool by_position = shuffle->packed || sets->wrapped;
     int last = sets->frame.dims - 1;
     struct tile_walk walk = {0}; /* neighbouring runs are mostly in the same tile */
     int64_t order = 0;
-    int64_t position =
-        footprint_view(shuffle->footprint, slot, shuffle->packed).box.lo[0] - shelf->box.lo[0];
+    int64_t position = footprint_view(shuffle->footprint, slot, shuffle->packed).box.lo[0] -
+                       packed_buffer->box.lo[0];
 
     VEC_EACH(run, shuffle->footprint->runs[slot]) {
         for (int64_t at = run->lo, length; at < run->hi; at += length, position += length) {
             struct box first = frame_run_box(&sets->frame, (tsr_range){at, at + 1});
             if (!box_contains(&walk.box, &first)) {
-                walk = spread_walk(home, &first);
+                walk = distribution_walk(home, &first);
                 tile_walk_next(&walk);
-                int owner =
-                    home_is_local(home) ? sets->exchange->rank : spread_owner(home, walk.tile);
-                order = (int64_t)owner * spread_tile_count(home) + walk.tile;
+                int owner = home_is_local(home) ? sets->exchange->rank
+                                                : distribution_owner(home, walk.tile);
+                order = (int64_t)owner * distribution_tile_count(home) + walk.tile;
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
-            int64_t near = by_position ? position : frame_index(shelf, first.lo);
+            int64_t near = by_position ? position : frame_index(packed_buffer, first.lo);
             VEC_PUSH(strands, (struct strand){order, near, at, length});
         }
     }
@@ -97,13 +97,13 @@ static void join_runs(run_list *runs) {
 
 /* A letter is: tile, source, count, runs; ... */
 static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
-                     letter *letters) {
+                     peer_buffer *peer_buffers) {
     const struct footprint *footprint = shuffle->footprint;
-    const struct shelf *shelf = &shuffle->shelves->at[s];
-    struct frame view = {shelf->store->map.dims, shelf->store->map.bounds};
-    int tile_count = spread_tile_count(shuffle->home);
+    const struct packed_buffer *packed_buffer = &shuffle->packed_buffers->at[s];
+    struct frame view = {packed_buffer->store->map.dims, packed_buffer->store->map.bounds};
+    int tile_count = distribution_tile_count(shuffle->home);
     strand_list strands = {0};
-    for (size_t slot = shelf->first; slot < shelf->end; slot++)
+    for (size_t slot = packed_buffer->first; slot < packed_buffer->end; slot++)
         cut_at_tiles(shuffle, slot, &view, &strands);
     sort_by_first_word(strands.at, strands.count, sizeof *strands.at);
 
@@ -118,36 +118,38 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                                   route->near.count,
                                   view.box,
                                   {.frame = view},
-                                  footprint->tiles.at[shelf->first]};
-        letter *out = &letters[segment.peer];
-        letter_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)}, 24);
+                                  footprint->tiles.at[packed_buffer->first]};
+        peer_buffer *out = &peer_buffers[segment.peer];
+        peer_buffer_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)},
+                           24);
         for (const struct strand *part = strands.at + first; part < strands.at + end; part++) {
-            VEC_PUSH(&segment.excerpt.runs, (tsr_range){part->near, part->near + part->length});
-            letter_append(out, &(tsr_range){part->far, part->far + part->length},
-                          sizeof(tsr_range));
-            segment.excerpt.count += part->length;
+            VEC_PUSH(&segment.index_list.runs, (tsr_range){part->near, part->near + part->length});
+            peer_buffer_append(out, &(tsr_range){part->far, part->far + part->length},
+                               sizeof(tsr_range));
+            segment.index_list.count += part->length;
         }
         if (view.dims == 1 && segment.peer != footprint->sets->exchange->rank)
-            join_runs(&segment.excerpt.runs);
-        runs_keep(route->memory, &segment.excerpt.runs);
+            join_runs(&segment.index_list.runs);
+        runs_keep(route->memory, &segment.index_list.runs);
         VEC_PUSH(&route->near, segment);
     }
     VEC_FREE(&strands);
 }
 
-static void spell_out(struct memory *memory, struct excerpt *excerpt) {
-    if (excerpt->frame.dims > 1 || excerpt->frame.box.hi[0] > UINT32_MAX ||
-        excerpt->count > SHORT_RUN * (int64_t)excerpt->runs.count)
+static void spell_out(struct memory *memory, struct index_list *index_list) {
+    if (index_list->frame.dims > 1 || index_list->frame.box.hi[0] > UINT32_MAX ||
+        index_list->count > SHORT_RUN * (int64_t)index_list->runs.count)
         return;
-    uint32_t *next = excerpt->indices = NEW_ARRAY(uint32_t, (size_t)excerpt->count);
-    VEC_EACH(run, &excerpt->runs) {
+    uint32_t *next = index_list->indices = NEW_ARRAY(uint32_t, (size_t)index_list->count);
+    VEC_EACH(run, &index_list->runs) {
         for (int64_t index = run->lo; index < run->hi; index++)
             *next++ = (uint32_t)index;
     }
-    memory_account(memory, excerpt->count * (int64_t)sizeof *next);
+    memory_account(memory, index_list->count * (int64_t)sizeof *next);
 }
 
-static void add_far(struct route *route, const struct frame *frame, int peer, const letter *in) {
+static void add_far(struct route *route, const struct frame *frame, int peer,
+                    const peer_buffer *in) {
     for (size_t at = 0; at < in->count;) {
         size_t count = (size_t)in->at[at + 2];
         run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
@@ -158,8 +160,8 @@ static void add_far(struct route *route, const struct frame *frame, int peer, co
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs), NULL},
                                   (int)in->at[at + 1]};
-        runs_keep(route->memory, &segment.excerpt.runs);
-        if (peer != route->memory->rank) spell_out(route->memory, &segment.excerpt);
+        runs_keep(route->memory, &segment.index_list.runs);
+        if (peer != route->memory->rank) spell_out(route->memory, &segment.index_list);
         VEC_PUSH(&route->far, segment);
         at += 3 + 2 * count;
     }
@@ -209,16 +211,16 @@ static struct route *route_make(const struct shuffle *shuffle) {
     struct exchange *exchange = sets->exchange;
     struct route *route = NEW(struct route);
     route->memory = exchange->memory;
-    letter *letters = letters_new(exchange);
-    for (size_t s = 0; s < shuffle->shelves->count; s++)
-        add_near(route, shuffle, s, letters);
-    if (!home_is_local(shuffle->home)) letters = exchange_letters(exchange, letters);
+    peer_buffer *peer_buffers = peer_buffers_new(exchange);
+    for (size_t s = 0; s < shuffle->packed_buffers->count; s++)
+        add_near(route, shuffle, s, peer_buffers);
+    if (!home_is_local(shuffle->home)) peer_buffers = exchange_all_to_all(exchange, peer_buffers);
 
     for (int peer = 0; peer < exchange->rank_count; peer++) {
-        add_far(route, &sets->frame, peer, &letters[peer]);
-        VEC_FREE(&letters[peer]);
+        add_far(route, &sets->frame, peer, &peer_buffers[peer]);
+        VEC_FREE(&peer_buffers[peer]);
     }
-    letters_free(exchange, letters);
+    peer_buffers_free(exchange, peer_buffers);
     widen_to_hulls(&route->far, &sets->frame);
     segments_sort(&route->near, shuffle->in_order ? compare_sources : compare_segments);
     segments_sort(&route->far, shuffle->in_order ? compare_sources : compare_segments);

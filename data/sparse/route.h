@@ -6,11 +6,11 @@
 /* What one shelf has of one of the home's tiles, up to a wide gap. If its two ends are on one rank,
  * they have runs of the same lengths. */
 struct segment {
-    int peer, tile, shelf;
+    int peer, tile, packed_buffer;
     size_t serial; /* in the order of their making */
     struct box
         box; /* of the shelf; or at home, the hull of the tile's segments between wide gaps */
-    struct excerpt excerpt;
+    struct index_list index_list;
     int source; /* the footprint's tile with which the shelf begins */
 };
 typedef VEC(struct segment) segment_list;
@@ -19,13 +19,13 @@ typedef VEC(struct span) span_list;
 struct route {
     struct memory *memory;
     /* Both by peer, then by tile, then by shelf; or for a shuffle in order, by source. */
-    segment_list near;                        /* on this rank's shelves */
-    segment_list far;                         /* in its tiles of the home */
-    span_list shelves, near_spans, far_spans; /* scratch */
+    segment_list near;                               /* on this rank's shelves */
+    segment_list far;                                /* in its tiles of the home */
+    span_list packed_buffers, near_spans, far_spans; /* scratch */
 };
 
-static inline bool home_is_local(const struct spread *home) {
-    return !home->deal && home->rank == EVERY_RANK;
+static inline bool home_is_local(const struct distribution *home) {
+    return !home->point_map && home->rank == EVERY_RANK;
 }
 
 /* Unless the home is local, every rank calls it, and the first time it blocks. */

@@ -85,14 +85,14 @@ struct summary {
 
 bool sets_announce(struct sets *sets, const struct box *region) {
     struct exchange *exchange = sets->exchange;
-    letter mine = {0};
+    peer_buffer mine = {0};
     for (run_list *runs = sets->kept; runs < sets->kept + sets->kept_count; runs++) {
         struct summary summary = {
             runs->count ? runs_bounds(runs, &sets->frame) : box_emptied(region), runs_count(runs)};
-        letter_append(&mine, &summary, sizeof summary);
+        peer_buffer_append(&mine, &summary, sizeof summary);
         runs_keep(exchange->memory, runs);
     }
-    letter *news = exchange_news(exchange, &mine);
+    peer_buffer *news = exchange_all_gather(exchange, &mine);
     VEC_FREE(&mine);
 
     int count = sets->tiling.tile_count;
@@ -106,7 +106,7 @@ bool sets_announce(struct sets *sets, const struct box *region) {
         set_count(sets, piece, summary->count);
         all_boxes &= summary->count == box_volume(&summary->bounds);
     }
-    letters_free(exchange, news);
+    peer_buffers_free(exchange, news);
     sets->tiling = tiling_of_boxes(bounds, count);
     return all_boxes;
 }

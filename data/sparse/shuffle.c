@@ -13,11 +13,12 @@ struct pass {
  * has, so it need not fetch them. */
 static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
     struct route *route = route_for(shuffle);
-    route->shelves.count = 0;
-    VEC_EACH(shelf, shuffle->shelves) {
-        struct span span = store_bind(shelf->store, &shelf->store->map.bounds, PLACE_HOST);
+    route->packed_buffers.count = 0;
+    VEC_EACH(packed_buffer, shuffle->packed_buffers) {
+        struct span span =
+            store_bind(packed_buffer->store, &packed_buffer->store->map.bounds, PLACE_HOST);
         if (!gathers) span_fetch(&span);
-        VEC_PUSH(&route->shelves, span);
+        VEC_PUSH(&route->packed_buffers, span);
     }
     return (struct pass){shuffle, route};
 }
@@ -26,22 +27,22 @@ static void add_span(span_list *spans, const struct pass *pass, const struct seg
                      bool near) {
     struct span span;
     if (near) {
-        span = pass->route->shelves.at[segment->shelf];
+        span = pass->route->packed_buffers.at[segment->packed_buffer];
     } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
         span = spans->at[spans->count - 1];
     } else {
         span = store_bind(pass->shuffle->dense, &segment->box, PLACE_HOST);
         span_fetch(&span);
     }
-    span.excerpt = &segment->excerpt;
+    span.index_list = &segment->index_list;
     VEC_PUSH(spans, span);
 }
 
 /* One run is a box, which a message can use in place, and without waiting for its neighbours. */
 static void narrow(struct span *span) {
-    if (span->excerpt->runs.count > 1) return;
-    span->box = frame_run_box(&span->excerpt->frame, span->excerpt->runs.at[0]);
-    span->excerpt = NULL;
+    if (span->index_list->runs.count > 1) return;
+    span->box = frame_run_box(&span->index_list->frame, span->index_list->runs.at[0]);
+    span->index_list = NULL;
 }
 
 /* One message for each peer. */
@@ -65,10 +66,10 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     int me = pass->shuffle->footprint->sets->exchange->rank;
     int64_t left = 0;
     VEC_EACH(near, &pass->route->near)
-        left += near->peer == me ? near->excerpt.count : 0;
+        left += near->peer == me ? near->index_list.count : 0;
     int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
 
-    span_list *on_shelves = &pass->route->near_spans;
+    span_list *on_packed_buffers = &pass->route->near_spans;
     span_list *at_home = &pass->route->far_spans;
     const struct segment *far = pass->route->far.at;
     int64_t taken = 0;
@@ -76,15 +77,15 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
         if (near->peer != me) continue;
         while (far->peer != me)
             far++;
-        add_span(on_shelves, pass, near, true);
+        add_span(on_packed_buffers, pass, near, true);
         add_span(at_home, pass, far++, false);
-        taken += near->excerpt.count;
+        taken += near->index_list.count;
         if (taken < share && taken < left) continue;
-        spans_move(gathers ? on_shelves->at : at_home->at, gathers ? at_home->at : on_shelves->at,
-                   on_shelves->count, op);
+        spans_move(gathers ? on_packed_buffers->at : at_home->at,
+                   gathers ? at_home->at : on_packed_buffers->at, on_packed_buffers->count, op);
         left -= taken;
         taken = 0;
-        on_shelves->count = at_home->count = 0;
+        on_packed_buffers->count = at_home->count = 0;
     }
 }
 
@@ -94,8 +95,8 @@ static bool gather_blank(const struct shuffle *shuffle) {
     if (!home_is_local(shuffle->home) ||
         !store_find_blank(shuffle->dense, &shuffle->home->bounds, &value))
         return false;
-    VEC_EACH(shelf, shuffle->shelves)
-        store_fill(shelf->store, &shelf->store->map.bounds, value);
+    VEC_EACH(packed_buffer, shuffle->packed_buffers)
+        store_fill(packed_buffer->store, &packed_buffer->store->map.bounds, value);
     return true;
 }
 

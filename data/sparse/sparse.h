@@ -57,9 +57,9 @@ struct footprint {
     int references;
     struct digest key;
     struct sets *sets;
-    struct spread spread;
+    struct distribution distribution;
     int piece; /* that of the only tile; or -1, if tiles are pieces or are picked from them */
-    index_list tiles;
+    int_list tiles;
     const run_list **runs; /* for each of those, a slot; kept, or among the next */
     run_list *received;
     struct table routes;
@@ -69,10 +69,12 @@ struct footprint {
 /* The sets hold it. Between calls, sets_trim lets them all go if there are very many. */
 void sets_trim(struct sets *sets);
 void sets_drop_footprints(struct sets *sets);
-struct footprint *footprint_get(struct sets *sets, const struct spread *spread, int piece);
+struct footprint *footprint_get(struct sets *sets, const struct distribution *distribution,
+                                int piece);
 void footprint_release(struct footprint *footprint);
 struct frame footprint_view(const struct footprint *footprint, size_t slot, bool packed);
-int spread_piece(const struct spread *spread, int piece, int tile); /* -1 for none */
+int distribution_piece(const struct distribution *distribution, int piece,
+                       int tile); /* -1 for none */
 
 /* ---- index_table.c: questions about elements, answered by the rank of their index ---- */
 
@@ -82,17 +84,17 @@ struct mark {
 };
 typedef VEC(struct mark) mark_list;
 
-struct directory {
+struct index_table {
     struct exchange *exchange;
     tsr_range range;
-    letter *letters;
+    peer_buffer *peer_buffers;
 };
 
 /* Marks outside the range are dropped. Closing returns those for this rank, by their starts. */
-struct directory directory_open(struct exchange *exchange, const struct frame *frame,
-                                const struct box *box);
-void directory_post(struct directory *directory, struct mark mark);
-mark_list directory_close(struct directory *directory);
+struct index_table index_table_open(struct exchange *exchange, const struct frame *frame,
+                                    const struct box *box);
+void index_table_post(struct index_table *index_table, struct mark mark);
+mark_list index_table_close(struct index_table *index_table);
 
 /* ---- overlap.c ---- */
 
@@ -105,17 +107,17 @@ struct overlap {
 
 /* Whether two accesses share elements. A footprint is NULL for a dense one. */
 struct overlap overlap_find(struct exchange *exchange, const struct frame *frame,
-                            const struct spread *const spreads[2],
+                            const struct distribution *const distributions[2],
                             const struct footprint *const footprints[2]);
 
 /* ---- shuffle.c and route.c ---- */
 
 /* Consecutive slots that share a store. */
-struct shelf {
+struct packed_buffer {
     size_t first, end;
     struct store *store;
 };
-typedef VEC(struct shelf) shelf_list;
+typedef VEC(struct packed_buffer) packed_buffer_list;
 
 /* Moves elements between the shelves of a footprint's slots and a field's store, on the owners of a
  * disjoint `home` that covers them. A home on every rank means each rank's own copy. Scattering
@@ -123,8 +125,8 @@ typedef VEC(struct shelf) shelf_list;
 struct shuffle {
     struct footprint *footprint;
     bool packed;
-    const shelf_list *shelves;
-    const struct spread *home;
+    const packed_buffer_list *packed_buffers;
+    const struct distribution *home;
     struct store *dense;
     bool in_order; /* each shelf is one tile's only slot, and they are folded by their numbers */
 };

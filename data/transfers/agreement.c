@@ -45,7 +45,7 @@ static bool run_comparison(struct node *node, gpu_stream stream) {
     return true;
 }
 
-static void compare_round_ring(struct exchange *exchange, const index_list *group,
+static void compare_round_ring(struct exchange *exchange, const int_list *group,
                                const struct answer *answer, uint64_t ours) {
     int size = group ? (int)group->count : exchange->rank_count;
     int me = group ? index_list_find(group, exchange->rank) : exchange->rank;
@@ -72,7 +72,7 @@ static void compare_round_ring(struct exchange *exchange, const index_list *grou
     exchange->last_comparison = node_submit(graph);
 }
 
-void agreement_check(struct exchange *exchange, const index_list *group,
+void agreement_check(struct exchange *exchange, const int_list *group,
                      const struct answer *answer) {
     if (exchange->rank_count == 1) return;
     struct digest members =
@@ -93,7 +93,7 @@ void agreement_check(struct exchange *exchange, const index_list *group,
     }
 }
 
-void agreement_check_collective(struct exchange *exchange, const index_list *group,
+void agreement_check_collective(struct exchange *exchange, const int_list *group,
                                 const tsr_collective_query *query, struct digest choice) {
     struct digest question = digest_string(DIGEST_EMPTY, query->task_name);
     question = digest_string(digest_string(question, query->region_name), query->axes);

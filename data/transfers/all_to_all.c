@@ -2,17 +2,17 @@
  * wait only for each other, and not for launched work. */
 #include "data/transfers/private.h"
 
-letter *letters_new(const struct exchange *exchange) {
-    return NEW_ARRAY(letter, (size_t)exchange->rank_count);
+peer_buffer *peer_buffers_new(const struct exchange *exchange) {
+    return NEW_ARRAY(peer_buffer, (size_t)exchange->rank_count);
 }
 
-void letters_free(const struct exchange *exchange, letter *letters) {
+void peer_buffers_free(const struct exchange *exchange, peer_buffer *peer_buffers) {
     for (int rank = 0; rank < exchange->rank_count; rank++)
-        free(letters[rank].at);
-    free(letters);
+        free(peer_buffers[rank].at);
+    free(peer_buffers);
 }
 
-void letter_append(letter *to, const void *record, size_t size) {
+void peer_buffer_append(peer_buffer *to, const void *record, size_t size) {
     size_t words = size / sizeof *to->at;
     if (to->count + words > to->capacity) {
         to->capacity = to->count + words + to->count / 2;
@@ -22,7 +22,7 @@ void letter_append(letter *to, const void *record, size_t size) {
     to->count += words;
 }
 
-static size_t bytes_of(const letter *words) {
+static size_t bytes_of(const peer_buffer *words) {
     return words->count * sizeof *words->at;
 }
 
@@ -38,11 +38,11 @@ static void end_dry_run(const struct exchange *exchange) {
 }
 
 /* The letter for rank r is out[r * step]. The caller fills in its own. */
-static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
+static peer_buffer *swap(struct exchange *exchange, const peer_buffer *out, size_t step) {
     struct graph *graph = exchange->memory->graph;
     int size = exchange->rank_count;
     if (size > 1 && exchange->memory->dry) end_dry_run(exchange);
-    letter *in = letters_new(exchange);
+    peer_buffer *in = peer_buffers_new(exchange);
     int64_t held = 0;
     node_id first = node_current(graph);
     node_id *lengths = NEW_ARRAY(node_id, (size_t)size);
@@ -50,7 +50,7 @@ static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
     for (int gap = 1; gap < size; gap++) {
         int to = (exchange->rank + gap) % size;
         int from = (exchange->rank - gap + size) % size;
-        const letter *mine = &out[(size_t)to * step];
+        const peer_buffer *mine = &out[(size_t)to * step];
         host_emit_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
         if (mine->count) host_emit_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
         lengths[from] =
@@ -74,16 +74,16 @@ static letter *swap(struct exchange *exchange, const letter *out, size_t step) {
     return in;
 }
 
-letter *exchange_letters(struct exchange *exchange, letter *to_each) {
-    letter *in = swap(exchange, to_each, 1);
+peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each) {
+    peer_buffer *in = swap(exchange, to_each, 1);
     in[exchange->rank] = to_each[exchange->rank];
-    to_each[exchange->rank] = (letter){0};
-    letters_free(exchange, to_each);
+    to_each[exchange->rank] = (peer_buffer){0};
+    peer_buffers_free(exchange, to_each);
     return in;
 }
 
-letter *exchange_news(struct exchange *exchange, const letter *to_all) {
-    letter *in = swap(exchange, to_all, 0);
-    letter_append(&in[exchange->rank], to_all->at, bytes_of(to_all));
+peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all) {
+    peer_buffer *in = swap(exchange, to_all, 0);
+    peer_buffer_append(&in[exchange->rank], to_all->at, bytes_of(to_all));
     return in;
 }

@@ -16,7 +16,7 @@ struct round_node {
     tsr_op op;
     size_t count;
     struct post {
-        struct parcel parcel;
+        struct peer_message peer_message;
         bool in_place; /* or else it passes through a buffer */
     } posts[];         /* then a message for each, and then their spans */
 };
@@ -32,7 +32,7 @@ static bool run_create(struct node *node, gpu_stream stream) {
     return true;
 }
 
-struct communicator *communicator_for(struct exchange *exchange, const index_list *ranks) {
+struct communicator *communicator_for(struct exchange *exchange, const int_list *ranks) {
     struct digest key = digest_bytes(DIGEST_EMPTY, ranks->at, ranks->count * sizeof *ranks->at);
     struct communicator *made = table_find(&exchange->by_group, key);
     if (made) return made;
@@ -63,7 +63,7 @@ struct communicator *communicator_for(struct exchange *exchange, const index_lis
 void device_join_world(struct exchange *exchange) {
     if (exchange->world) return;
     size_t count = (size_t)exchange->rank_count;
-    index_list all = {NEW_ARRAY(int, count), count, count};
+    int_list all = {NEW_ARRAY(int, count), count, count};
     for (int rank = 0; rank < exchange->rank_count; rank++)
         all.at[rank] = rank;
     exchange->world = communicator_for(exchange, &all);
@@ -94,13 +94,13 @@ static bool run_round(struct node *node, gpu_stream stream) {
     if (graph_failed(node->graph)) return true;
 
     for (size_t p = 0; p < self->count; p++) {
-        const struct parcel *parcel = &self->posts[p].parcel;
-        const struct span *spans = spans_of(self) + parcel->first;
-        bool send = parcel->action == STEP_SEND;
+        const struct peer_message *peer_message = &self->posts[p].peer_message;
+        const struct span *spans = spans_of(self) + peer_message->first;
+        bool send = peer_message->action == STEP_SEND;
         void *data = self->posts[p].in_place ? span_data(spans) : NULL;
-        if (!data && (data = mover_allocate(&mover, parcel->size, "a message")) && send)
-            spans_pack(&mover, spans, parcel->count, data);
-        messages[p] = (struct nccl_message){data, parcel->size, parcel->peer, send};
+        if (!data && (data = mover_allocate(&mover, peer_message->size, "a message")) && send)
+            spans_pack(&mover, spans, peer_message->count, data);
+        messages[p] = (struct nccl_message){data, peer_message->size, peer_message->peer, send};
     }
     struct error error;
     if (!graph_failed(node->graph) &&
@@ -108,12 +108,12 @@ static bool run_round(struct node *node, gpu_stream stream) {
         graph_fail(node->graph, &error);
 
     for (size_t p = 0; p < self->count; p++) {
-        const struct parcel *parcel = &self->posts[p].parcel;
+        const struct peer_message *peer_message = &self->posts[p].peer_message;
         if (self->posts[p].in_place) continue;
-        if (parcel->action != STEP_SEND && !graph_failed(node->graph))
-            spans_unpack(&mover, spans_of(self) + parcel->first, parcel->count, messages[p].data,
-                         parcel->action == STEP_FOLD ? self->op : 0);
-        mover_release(&mover, messages[p].data, parcel->size);
+        if (peer_message->action != STEP_SEND && !graph_failed(node->graph))
+            spans_unpack(&mover, spans_of(self) + peer_message->first, peer_message->count,
+                         messages[p].data, peer_message->action == STEP_FOLD ? self->op : 0);
+        mover_release(&mover, messages[p].data, peer_message->size);
     }
     return true;
 }
@@ -124,43 +124,45 @@ struct label *device_describe(const struct node *node, struct record *record) {
     *record = (struct record){
         .kind = RECORD_NCCL, .detail = (uint8_t)self->cargo.kind, .node = node->age};
     for (const struct post *post = self->posts; post < self->posts + self->count; post++) {
-        if (post->parcel.action != STEP_SEND) continue;
+        if (post->peer_message.action != STEP_SEND) continue;
         struct record share = {.kind = RECORD_SHARE, .node = node->age};
-        share.peer = (uint32_t)post->parcel.peer;
-        record->bytes += share.bytes = (int64_t)post->parcel.size;
+        share.peer = (uint32_t)post->peer_message.peer;
+        record->bytes += share.bytes = (int64_t)post->peer_message.size;
         recorder_add(self->cargo.label->recorder, &share);
     }
     return self->cargo.label;
 }
 
-void device_add_parcel(struct exchange *exchange, const struct parcel *parcel) {
-    count_parcel(exchange, parcel);
-    VEC_PUSH(&exchange->round, *parcel);
+void device_add_peer_message(struct exchange *exchange, const struct peer_message *peer_message) {
+    count_peer_message(exchange, peer_message);
+    VEC_PUSH(&exchange->round, *peer_message);
 }
 
 void device_emit_round(struct exchange *exchange, tsr_op op) {
     struct memory *memory = exchange->memory;
     size_t count = exchange->round.count;
     size_t size = sizeof(struct round_node) + count * sizeof(struct post);
-    VEC_EACH(parcel, &exchange->round)
-        size += sizeof(struct nccl_message) + parcel->count * sizeof(struct span);
+    VEC_EACH(peer_message, &exchange->round)
+        size += sizeof(struct nccl_message) + peer_message->count * sizeof(struct span);
     struct round_node *node = node_create(memory->graph, NODE_NCCL, run_round, size);
     node->memory = memory;
     node->world = exchange->world;
-    node->cargo = (struct cargo){exchange->itinerary.spans.at->store->info->label, exchange->kind};
+    node->cargo =
+        (struct cargo){exchange->transfer_schedule.spans.at->store->info->label, exchange->kind};
     node->op = op;
     node->count = count;
 
     for (size_t p = 0, first = 0; p < count; p++) {
-        struct parcel parcel = exchange->round.at[p];
-        const struct span *spans = exchange->itinerary.spans.at + parcel.first;
-        bool in_place = parcel.action != STEP_FOLD && spans_are_in_a_row(spans, parcel.count);
-        if (!in_place) exchange->counters->gpu_copies += (int64_t)parcel.count;
-        memcpy(spans_of(node) + first, spans, parcel.count * sizeof *spans);
-        spans_use(spans, parcel.count, parcel.action != STEP_SEND);
-        parcel.first = first;
-        node->posts[p] = (struct post){parcel, in_place};
-        first += parcel.count;
+        struct peer_message peer_message = exchange->round.at[p];
+        const struct span *spans = exchange->transfer_schedule.spans.at + peer_message.first;
+        bool in_place =
+            peer_message.action != STEP_FOLD && spans_are_in_a_row(spans, peer_message.count);
+        if (!in_place) exchange->counters->gpu_copies += (int64_t)peer_message.count;
+        memcpy(spans_of(node) + first, spans, peer_message.count * sizeof *spans);
+        spans_use(spans, peer_message.count, peer_message.action != STEP_SEND);
+        peer_message.first = first;
+        node->posts[p] = (struct post){peer_message, in_place};
+        first += peer_message.count;
     }
     exchange->round.count = 0;
     exchange->counters->nccl_calls++;

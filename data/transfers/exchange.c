@@ -3,15 +3,15 @@
 
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
                     const struct span *spans, size_t count, tsr_op op) {
-    struct parcel parcel = {action, peer, 0, count, 0};
+    struct peer_message peer_message = {action, peer, 0, count, 0};
     exchange->kind = 0;
     for (const struct span *span = spans; span < spans + count; span++)
-        parcel.size += span_size(span);
+        peer_message.size += span_size(span);
     if (exchange->explainer && action == STEP_SEND) {
         explain_transfer(exchange->explainer, NULL, spans->store->info->region_name, 0);
-        explain_send(exchange->explainer, peer, (int64_t)parcel.size, false);
+        explain_send(exchange->explainer, peer, (int64_t)peer_message.size, false);
     }
-    host_emit_parcel(exchange, &parcel, spans, op);
+    host_emit_peer_message(exchange, &peer_message, spans, op);
 }
 
 void exchange_box(struct exchange *exchange, const struct transfer *transfer,
@@ -45,9 +45,9 @@ static void run_legs(struct exchange *exchange, const struct transfer *transfer,
                        transfer_is_on_host(transfer) ? PLACE_HOST : PLACE_GPU);
     }
     exchange->kind = plan->pattern;
-    itinerary_of_legs(exchange, transfer, plan);
+    transfer_schedule_of_legs(exchange, transfer, plan);
     if (may_hold_direct(transfer)) fusion_hold_direct(exchange, transfer);
-    itinerary_follow(exchange, transfer);
+    transfer_schedule_follow(exchange, transfer);
 }
 
 static void run_collective(struct exchange *exchange, const struct transfer *transfer,
@@ -56,26 +56,26 @@ static void run_collective(struct exchange *exchange, const struct transfer *tra
     bool may_fuse =
         transfer->may_wait && collective_bytes(collective, transfer->store) < SMALL_COLLECTIVE;
     if (transfer->place == PLACE_GPU && is_nccls_own(collective->kind, choice.algorithm)) {
-        struct nccl_errand errand = {*collective, transfer->store, transfer->result, 0};
-        errand_count(exchange, &errand);
+        struct nccl_call nccl_call = {*collective, transfer->store, transfer->result, 0};
+        nccl_call_count(exchange, &nccl_call);
         if (may_fuse)
-            fusion_hold_errand(exchange, transfer, &errand, choice.algorithm);
+            fusion_hold_nccl_call(exchange, transfer, &nccl_call, choice.algorithm);
         else
-            errands_emit(exchange, &errand, 1, transfer->op, choice.algorithm);
+            nccl_calls_emit(exchange, &nccl_call, 1, transfer->op, choice.algorithm);
         return;
     }
     exchange->kind = collective->kind;
-    bool is_chunked = itinerary_of_steps(exchange, transfer, collective, choice);
+    bool is_chunked = transfer_schedule_of_steps(exchange, transfer, collective, choice);
     if (may_hold_direct(transfer) && choice.algorithm == TSR_ALGORITHM_DIRECT)
         fusion_hold_direct(exchange, transfer);
     else if (may_fuse && !is_chunked)
         fusion_hold_steps(exchange, transfer, collective, choice.algorithm);
-    itinerary_follow(exchange, transfer);
+    transfer_schedule_follow(exchange, transfer);
 }
 
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan) {
-    memory_unpin(exchange->memory);
+    memory_unprotect(exchange->memory);
     if (transfer->place == PLACE_GPU) device_join_world(exchange);
     if (plan->sends.count || plan->receives.count || plan->collectives.count) {
         if (exchange->explainer)
@@ -101,7 +101,7 @@ void exchange_bytes(struct exchange *exchange, enum step_action action, int peer
 }
 
 struct label *exchange_describe(const struct node *node, struct record *record) {
-    return errands_describe(node, record) ?: device_describe(node, record);
+    return nccl_calls_describe(node, record) ?: device_describe(node, record);
 }
 
 /* By dissemination: after the round with gap g, a rank has heard from the 2g - 1 before it. */
@@ -119,7 +119,7 @@ void exchange_destroy(struct exchange *exchange) {
     cache_clear(&exchange->overlaps);
     table_clear(&exchange->notes, NULL, NULL);
     fusion_close(exchange);
-    itinerary_free(&exchange->itinerary);
+    transfer_schedule_free(&exchange->transfer_schedule);
     VEC_FREE(&exchange->divided);
     VEC_FREE(&exchange->legs);
     VEC_FREE(&exchange->round);

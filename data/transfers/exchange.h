@@ -2,15 +2,15 @@
  * A plan travels between hosts, over UCX, or between GPUs, over NCCL or by CUDA IPC. */
 #pragma once
 
-#include "mapper/mapper.h"
 #include "data/instances/store.h"
+#include "mapper/mapper.h"
 #include "runtime/report/explain.h"
 
 /* A collective of fewer bytes may be fused with others; and see `small` in schedule.h. */
 enum { SMALL_COLLECTIVE = 64 << 10 };
 
 /* What goes to or comes from one peer, as one message: some of the round's spans. */
-struct parcel {
+struct peer_message {
     enum step_action action;
     int peer;
     size_t first, count;
@@ -25,7 +25,7 @@ struct transfer {
 
     /* These are the same on every rank. */
     enum place place;
-    bool by_mailbox;     /* to the ranks that share this one's GPU, and else on the host */
+    bool by_ipc_ring;    /* to the ranks that share this one's GPU, and else on the host */
     bool may_wait;       /* for exchange_flush */
     bool result_is_zero; /* it is known to hold only zeros, on every rank */
 
@@ -35,12 +35,12 @@ struct transfer {
 };
 
 /* A plan's legs, or a collective's steps, as this rank's messages. */
-struct itinerary {
-    VEC(struct hop {
-        struct parcel parcel;
+struct transfer_schedule {
+    VEC(struct transfer_step {
+        struct peer_message peer_message;
         int round;
         int step; /* hops of collectives that are fused become one if this is the same */
-    }) hops;
+    }) transfer_steps;
     VEC(struct span) spans;
     VEC(struct stop {
         struct box home;      /* by which it is bound */
@@ -52,7 +52,7 @@ struct itinerary {
 };
 
 /* A collective that NCCL does by itself. */
-struct nccl_errand {
+struct nccl_call {
     struct collective collective;
     struct store *store, *result;
     int64_t sent; /* by this rank, as if round a ring */
@@ -64,8 +64,8 @@ struct bundle {
     struct transfer transfer; /* the first */
     tsr_collective kind;      /* or 0 */
     tsr_algorithm algorithm;
-    struct itinerary held;
-    VEC(struct nccl_errand) errands;
+    struct transfer_schedule held;
+    VEC(struct nccl_call) nccl_calls;
 };
 
 struct exchange {
@@ -74,7 +74,7 @@ struct exchange {
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
     bool shares_gpus;            /* if not, some ranks may still reach each other's GPU memory */
     struct nccl *nccl;           /* NULL if not, and in a dry run, like the network */
-    struct mailbox *mailbox;     /* NULL unless some ranks share a GPU, and have no NCCL to use */
+    struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
     const tsr_site *site;        /* of the call in hand */
     const struct mapper *mapper;
@@ -91,9 +91,9 @@ struct exchange {
     struct table notes;    /* of the mapper's, that have been printed */
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
-    struct itinerary itinerary; /* the one in hand */
-    tsr_collective kind;        /* of which that is part, or 0 */
-    leg_list divided, legs;     /* scratch */
+    struct transfer_schedule transfer_schedule; /* the one in hand */
+    tsr_collective kind;                        /* of which that is part, or 0 */
+    leg_list divided, legs;                     /* scratch */
 
     /* What waits for exchange_flush. The first bundle has the reads that go straight to a peer. */
     VEC(struct bundle) bundles;
@@ -106,7 +106,7 @@ struct exchange {
     }) landings;
 
     /* Scratch. */
-    VEC(struct parcel) round; /* that is being gathered on the device */
+    VEC(struct peer_message) round; /* that is being gathered on the device */
     VEC(struct span) spans;
     step_list steps;
 };
@@ -128,15 +128,15 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
                     const struct span *spans, size_t count, tsr_op op);
 
 /* The runtime's own bookkeeping, for the set-up of sparse pieces. */
-typedef VEC(int64_t) letter;
-letter *letters_new(const struct exchange *exchange); /* an empty one for each rank */
-void letters_free(const struct exchange *exchange, letter *letters);
-void letter_append(letter *to, const void *record, size_t size);
+typedef VEC(int64_t) peer_buffer;
+peer_buffer *peer_buffers_new(const struct exchange *exchange); /* an empty one for each rank */
+void peer_buffers_free(const struct exchange *exchange, peer_buffer *peer_buffers);
+void peer_buffer_append(peer_buffer *to, const void *record, size_t size);
 
 /* Each blocks until every rank has called it, and returns a letter from each. The first frees the
  * letters that it is given. */
-letter *exchange_letters(struct exchange *exchange, letter *to_each);
-letter *exchange_news(struct exchange *exchange, const letter *to_all);
+peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each);
+peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all);
 
 /* What the mapper said to a question on which ranks must agree. */
 struct answer {
@@ -146,18 +146,17 @@ struct answer {
 
 /* Fails the job if the ranks of the group, or with NULL all ranks, have different answers. Each of
  * them calls it for a new question, before it acts on the answer. It does not block. */
-void agreement_check(struct exchange *exchange, const index_list *group,
-                     const struct answer *answer);
-void agreement_check_collective(struct exchange *exchange, const index_list *group,
+void agreement_check(struct exchange *exchange, const int_list *group, const struct answer *answer);
+void agreement_check_collective(struct exchange *exchange, const int_list *group,
                                 const tsr_collective_query *query, struct digest choice);
 void agreement_close(struct exchange *exchange);
 
 /* Every rank calls these, in this order: the first blocks, and may leave the mailbox NULL; the
  * second comes when the graph has stopped; the third once every rank has made the second. */
-tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
-                        struct error *error);
-void mailbox_let_go(struct mailbox *mailbox);
-void mailbox_close(struct mailbox *mailbox);
+tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+                         struct error *error);
+void ipc_ring_let_go(struct ipc_ring *ipc_ring);
+void ipc_ring_close(struct ipc_ring *ipc_ring);
 
 /* One message of the runtime's own. It blocks until that has ended. */
 void exchange_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,

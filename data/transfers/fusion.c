@@ -24,7 +24,7 @@ static struct bundle *bundle_for(struct exchange *exchange, const struct transfe
                                  const struct collective *collective, tsr_algorithm algorithm) {
     const struct field_info *info = transfer->store->info;
     int how[] = {(int)collective->kind, collective->root,  (int)algorithm,   (int)transfer->place,
-                 transfer->by_mailbox,  (int)transfer->op, (int)info->dtype, info->size};
+                 transfer->by_ipc_ring, (int)transfer->op, (int)info->dtype, info->size};
     struct digest key = digest_bytes(DIGEST_EMPTY, how, sizeof how);
     key = digest_bytes(key, collective->group.at, collective->group.count * sizeof(int));
 
@@ -39,84 +39,89 @@ static struct bundle *bundle_for(struct exchange *exchange, const struct transfe
 }
 
 /* A hop of the same step as the last becomes part of it. */
-static void append_hop(struct itinerary *to, const struct itinerary *from, struct hop hop,
-                       bool may_join) {
+static void append_transfer_step(struct transfer_schedule *to, const struct transfer_schedule *from,
+                                 struct transfer_step transfer_step, bool may_join) {
     size_t first = to->spans.count;
-    for (size_t s = hop.parcel.first; s < hop.parcel.first + hop.parcel.count; s++) {
+    for (size_t s = transfer_step.peer_message.first;
+         s < transfer_step.peer_message.first + transfer_step.peer_message.count; s++) {
         VEC_PUSH(&to->spans, from->spans.at[s]);
         VEC_PUSH(&to->stops, from->stops.at[s]);
     }
-    if (may_join && to->hops.count && to->hops.at[to->hops.count - 1].step == hop.step) {
-        struct hop *last = &to->hops.at[to->hops.count - 1];
-        last->parcel.count += hop.parcel.count;
-        last->parcel.size += hop.parcel.size;
+    if (may_join && to->transfer_steps.count &&
+        to->transfer_steps.at[to->transfer_steps.count - 1].step == transfer_step.step) {
+        struct transfer_step *last = &to->transfer_steps.at[to->transfer_steps.count - 1];
+        last->peer_message.count += transfer_step.peer_message.count;
+        last->peer_message.size += transfer_step.peer_message.size;
         return;
     }
-    hop.parcel.first = first;
-    VEC_PUSH(&to->hops, hop);
+    transfer_step.peer_message.first = first;
+    VEC_PUSH(&to->transfer_steps, transfer_step);
 }
 
 void fusion_hold_direct(struct exchange *exchange, const struct transfer *transfer) {
-    struct itinerary *itinerary = &exchange->itinerary;
+    struct transfer_schedule *transfer_schedule = &exchange->transfer_schedule;
     struct bundle *bundle = direct_bundle(exchange);
     bundle->transfer = *transfer;
     if (!bundle->kind) bundle->kind = exchange->kind;
     size_t kept = 0;
-    VEC_EACH(hop, &itinerary->hops) {
-        int step = (int)hop->parcel.action * exchange->rank_count + hop->parcel.peer;
-        if (hop->parcel.size < HELD_BELOW)
-            append_hop(&bundle->held, itinerary, (struct hop){hop->parcel, 0, step}, false);
+    VEC_EACH(transfer_step, &transfer_schedule->transfer_steps) {
+        int step = (int)transfer_step->peer_message.action * exchange->rank_count +
+                   transfer_step->peer_message.peer;
+        if (transfer_step->peer_message.size < HELD_BELOW)
+            append_transfer_step(&bundle->held, transfer_schedule,
+                                 (struct transfer_step){transfer_step->peer_message, 0, step},
+                                 false);
         else
-            itinerary->hops.at[kept++] = *hop;
+            transfer_schedule->transfer_steps.at[kept++] = *transfer_step;
     }
-    itinerary->hops.count = kept;
+    transfer_schedule->transfer_steps.count = kept;
 }
 
 void fusion_hold_steps(struct exchange *exchange, const struct transfer *transfer,
                        const struct collective *collective, tsr_algorithm algorithm) {
     struct bundle *bundle = bundle_for(exchange, transfer, collective, algorithm);
-    VEC_EACH(hop, &exchange->itinerary.hops)
-        append_hop(&bundle->held, &exchange->itinerary, *hop, false);
-    itinerary_empty(&exchange->itinerary);
+    VEC_EACH(transfer_step, &exchange->transfer_schedule.transfer_steps)
+        append_transfer_step(&bundle->held, &exchange->transfer_schedule, *transfer_step, false);
+    transfer_schedule_empty(&exchange->transfer_schedule);
 }
 
-void fusion_hold_errand(struct exchange *exchange, const struct transfer *transfer,
-                        const struct nccl_errand *errand, tsr_algorithm algorithm) {
-    struct bundle *bundle = bundle_for(exchange, transfer, &errand->collective, algorithm);
-    struct nccl_errand own = *errand; /* its plan may not last */
+void fusion_hold_nccl_call(struct exchange *exchange, const struct transfer *transfer,
+                           const struct nccl_call *nccl_call, tsr_algorithm algorithm) {
+    struct bundle *bundle = bundle_for(exchange, transfer, &nccl_call->collective, algorithm);
+    struct nccl_call own = *nccl_call; /* its plan may not last */
     VEC_UNSHARE(&own.collective.group);
     VEC_UNSHARE(&own.collective.parts);
-    VEC_PUSH(&bundle->errands, own);
+    VEC_PUSH(&bundle->nccl_calls, own);
 }
 
 /* Stable. They come as a few sorted runs, which are short. */
-static void sort_by_step(struct hop *hops, size_t count) {
+static void sort_by_step(struct transfer_step *transfer_steps, size_t count) {
     for (size_t next = 1; next < count; next++) {
-        struct hop hop = hops[next];
+        struct transfer_step transfer_step = transfer_steps[next];
         size_t at = next;
-        for (; at && hops[at - 1].step > hop.step; at--)
-            hops[at] = hops[at - 1];
-        hops[at] = hop;
+        for (; at && transfer_steps[at - 1].step > transfer_step.step; at--)
+            transfer_steps[at] = transfer_steps[at - 1];
+        transfer_steps[at] = transfer_step;
     }
 }
 
 static void bundle_send(struct exchange *exchange, struct bundle *bundle) {
-    itinerary_empty(&exchange->itinerary);
-    sort_by_step(bundle->held.hops.at, bundle->held.hops.count);
-    VEC_EACH(hop, &bundle->held.hops)
-        append_hop(&exchange->itinerary, &bundle->held, *hop, true);
-    itinerary_empty(&bundle->held);
+    transfer_schedule_empty(&exchange->transfer_schedule);
+    sort_by_step(bundle->held.transfer_steps.at, bundle->held.transfer_steps.count);
+    VEC_EACH(transfer_step, &bundle->held.transfer_steps)
+        append_transfer_step(&exchange->transfer_schedule, &bundle->held, *transfer_step, true);
+    transfer_schedule_empty(&bundle->held);
     exchange->kind = bundle->kind;
-    itinerary_follow(exchange, &bundle->transfer);
+    transfer_schedule_follow(exchange, &bundle->transfer);
 
-    if (!bundle->errands.count) return;
-    errands_emit(exchange, bundle->errands.at, bundle->errands.count, bundle->transfer.op,
-                 bundle->algorithm);
-    VEC_EACH(errand, &bundle->errands) {
-        VEC_FREE(&errand->collective.group);
-        VEC_FREE(&errand->collective.parts);
+    if (!bundle->nccl_calls.count) return;
+    nccl_calls_emit(exchange, bundle->nccl_calls.at, bundle->nccl_calls.count, bundle->transfer.op,
+                    bundle->algorithm);
+    VEC_EACH(nccl_call, &bundle->nccl_calls) {
+        VEC_FREE(&nccl_call->collective.group);
+        VEC_FREE(&nccl_call->collective.parts);
     }
-    bundle->errands.count = 0;
+    bundle->nccl_calls.count = 0;
 }
 
 void exchange_flush(struct exchange *exchange) {
@@ -129,8 +134,8 @@ void exchange_flush(struct exchange *exchange) {
 
 void fusion_close(struct exchange *exchange) {
     VEC_EACH(bundle, &exchange->bundles) {
-        itinerary_free(&bundle->held);
-        VEC_FREE(&bundle->errands);
+        transfer_schedule_free(&bundle->held);
+        VEC_FREE(&bundle->nccl_calls);
     }
     VEC_FREE(&exchange->bundles);
     VEC_FREE(&exchange->landings);

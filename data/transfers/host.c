@@ -93,25 +93,27 @@ static struct message_node *begin_message(struct exchange *exchange, enum step_a
     return node;
 }
 
-void count_parcel(struct exchange *exchange, const struct parcel *parcel) {
-    if (!parcel_is_sent(parcel)) return;
+void count_peer_message(struct exchange *exchange, const struct peer_message *peer_message) {
+    if (!peer_message_is_sent(peer_message)) return;
     exchange->counters->messages++;
-    exchange->counters->bytes_sent += (int64_t)parcel->size;
+    exchange->counters->bytes_sent += (int64_t)peer_message->size;
 }
 
-void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
-                      const struct span *spans, tsr_op op) {
-    count_parcel(exchange, parcel);
-    bool in_place = parcel->action != STEP_FOLD && spans_are_in_a_row(spans, parcel->count);
-    struct message_node *node = begin_message(exchange, parcel->action, parcel->peer, parcel->size,
-                                              in_place ? 0 : parcel->count);
+void host_emit_peer_message(struct exchange *exchange, const struct peer_message *peer_message,
+                            const struct span *spans, tsr_op op) {
+    count_peer_message(exchange, peer_message);
+    bool in_place =
+        peer_message->action != STEP_FOLD && spans_are_in_a_row(spans, peer_message->count);
+    struct message_node *node =
+        begin_message(exchange, peer_message->action, peer_message->peer, peer_message->size,
+                      in_place ? 0 : peer_message->count);
     node->cargo = (struct cargo){spans->store->info->label, exchange->kind};
     node->message.data = in_place ? span_data(spans) : NULL;
-    node->op = parcel->action == STEP_FOLD || op == OP_ADD_TO_ZERO ? op : 0;
+    node->op = peer_message->action == STEP_FOLD || op == OP_ADD_TO_ZERO ? op : 0;
     node->info = spans->store->info;
     memcpy(node->spans, spans, node->span_count * sizeof *spans);
     renumber(&node->node);
-    spans_use(spans, parcel->count, parcel->action != STEP_SEND);
+    spans_use(spans, peer_message->count, peer_message->action != STEP_SEND);
     memory_submit(exchange->memory, renumber);
 }
 

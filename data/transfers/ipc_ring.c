@@ -7,13 +7,13 @@
 
 enum { SLOTS = 8, SLOT_BYTES = 4 << 20 };
 
-struct mailbox {
+struct ipc_ring {
     struct gpu *gpu;
     char *slots;
     int numbers[SLOTS]; /* for messages to point at */
     node_id replies[SLOTS];
     int turn;
-    index_list ranks; /* that share this GPU */
+    int_list ranks; /* that share this GPU */
     VEC(struct sharer {
         struct gpu_handle handle;
         void *slots; /* the GPU's thread maps them at their first use */
@@ -26,16 +26,16 @@ struct address {
     bool has_slots;
 };
 
-tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
-                        struct error *error) {
-    struct mailbox *mailbox = NEW(struct mailbox);
+tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+                         struct error *error) {
+    struct ipc_ring *ipc_ring = NEW(struct ipc_ring);
     struct address mine = {.has_slots = false};
     memcpy(mine.uuid, gpu_describe(gpu)->uuid, sizeof mine.uuid);
-    mailbox->gpu = gpu;
-    mailbox->slots = gpu_share(gpu, (size_t)SLOTS * SLOT_BYTES, &mine.handle);
-    mine.has_slots = mailbox->slots != NULL;
+    ipc_ring->gpu = gpu;
+    ipc_ring->slots = gpu_share(gpu, (size_t)SLOTS * SLOT_BYTES, &mine.handle);
+    mine.has_slots = ipc_ring->slots != NULL;
     for (int slot = 0; slot < SLOTS; slot++)
-        mailbox->numbers[slot] = slot;
+        ipc_ring->numbers[slot] = slot;
 
     struct job_part *parts = job_all_gather(job, &mine, sizeof mine, error);
     bool all_have_slots = parts != NULL;
@@ -43,34 +43,34 @@ tsr_status mailbox_open(struct exchange *exchange, struct job *job, struct gpu *
         const struct address *theirs = parts[rank].data;
         all_have_slots &= theirs->has_slots;
         if (memcmp(theirs->uuid, mine.uuid, sizeof mine.uuid) != 0) continue;
-        VEC_PUSH(&mailbox->ranks, rank);
-        VEC_PUSH(&mailbox->sharers, (struct sharer){theirs->handle, NULL});
+        VEC_PUSH(&ipc_ring->ranks, rank);
+        VEC_PUSH(&ipc_ring->sharers, (struct sharer){theirs->handle, NULL});
     }
     if (all_have_slots)
-        exchange->mailbox = mailbox;
+        exchange->ipc_ring = ipc_ring;
     else
-        mailbox_close(mailbox);
+        ipc_ring_close(ipc_ring);
     tsr_status status = parts ? TSR_OK : error->status;
     free(parts);
     return status;
 }
 
-void mailbox_let_go(struct mailbox *mailbox) {
-    if (!mailbox) return;
-    VEC_EACH(sharer, &mailbox->sharers)
-        gpu_unmap(mailbox->gpu, sharer->slots);
+void ipc_ring_let_go(struct ipc_ring *ipc_ring) {
+    if (!ipc_ring) return;
+    VEC_EACH(sharer, &ipc_ring->sharers)
+        gpu_unmap(ipc_ring->gpu, sharer->slots);
 }
 
-void mailbox_close(struct mailbox *mailbox) {
-    if (!mailbox) return;
-    gpu_unshare(mailbox->gpu, mailbox->slots);
-    VEC_FREE(&mailbox->ranks);
-    VEC_FREE(&mailbox->sharers);
-    free(mailbox);
+void ipc_ring_close(struct ipc_ring *ipc_ring) {
+    if (!ipc_ring) return;
+    gpu_unshare(ipc_ring->gpu, ipc_ring->slots);
+    VEC_FREE(&ipc_ring->ranks);
+    VEC_FREE(&ipc_ring->sharers);
+    free(ipc_ring);
 }
 
-bool mailbox_reaches(const struct mailbox *mailbox, int peer) {
-    return index_list_find(&mailbox->ranks, peer) >= 0;
+bool ipc_ring_reaches(const struct ipc_ring *ipc_ring, int peer) {
+    return index_list_find(&ipc_ring->ranks, peer) >= 0;
 }
 
 struct slot_node {
@@ -124,24 +124,24 @@ static struct slot_node *slot_node_new(struct exchange *exchange, node_fn *run, 
 
 static void send_slot(struct exchange *exchange, int peer) {
     struct graph *graph = exchange->memory->graph;
-    struct mailbox *mailbox = exchange->mailbox;
-    int slot = mailbox->turn;
-    mailbox->turn = (slot + 1) % SLOTS;
-    slot_node_new(exchange, run_pack, false)->slot = mailbox->slots + (size_t)slot * SLOT_BYTES;
-    node_depend(graph, mailbox->replies[slot]);
-    host_emit_signal(exchange, &(struct signal){STEP_SEND, peer, &mailbox->numbers[slot],
+    struct ipc_ring *ipc_ring = exchange->ipc_ring;
+    int slot = ipc_ring->turn;
+    ipc_ring->turn = (slot + 1) % SLOTS;
+    slot_node_new(exchange, run_pack, false)->slot = ipc_ring->slots + (size_t)slot * SLOT_BYTES;
+    node_depend(graph, ipc_ring->replies[slot]);
+    host_emit_signal(exchange, &(struct signal){STEP_SEND, peer, &ipc_ring->numbers[slot],
                                                 sizeof(int), .after = node_submit(graph)});
-    mailbox->replies[slot] =
+    ipc_ring->replies[slot] =
         host_emit_signal(exchange, &(struct signal){STEP_RECEIVE, peer, .is_reply = true});
 }
 
 static void receive_slot(struct exchange *exchange, int peer, tsr_op op) {
     struct graph *graph = exchange->memory->graph;
-    struct mailbox *mailbox = exchange->mailbox;
+    struct ipc_ring *ipc_ring = exchange->ipc_ring;
     int *number = NEW(int);
     node_id told = host_emit_bytes(exchange, STEP_RECEIVE, peer, number, sizeof *number);
     struct slot_node *node = slot_node_new(exchange, run_unpack, true);
-    node->sender = &mailbox->sharers.at[index_list_find(&mailbox->ranks, peer)];
+    node->sender = &ipc_ring->sharers.at[index_list_find(&ipc_ring->ranks, peer)];
     node->number = number;
     node->op = op;
     node_depend(graph, told);
@@ -151,18 +151,18 @@ static void receive_slot(struct exchange *exchange, int peer, tsr_op op) {
 
 struct delivery {
     struct exchange *exchange;
-    const struct parcel *parcel;
+    const struct peer_message *peer_message;
     tsr_op op;
     size_t filled; /* of the slot in hand */
 };
 
 static void deliver(struct delivery *delivery) {
-    const struct parcel *parcel = delivery->parcel;
-    if (parcel->action == STEP_SEND)
-        send_slot(delivery->exchange, parcel->peer);
+    const struct peer_message *peer_message = delivery->peer_message;
+    if (peer_message->action == STEP_SEND)
+        send_slot(delivery->exchange, peer_message->peer);
     else
-        receive_slot(delivery->exchange, parcel->peer,
-                     parcel->action == STEP_FOLD ? delivery->op : 0);
+        receive_slot(delivery->exchange, peer_message->peer,
+                     peer_message->action == STEP_FOLD ? delivery->op : 0);
     delivery->filled = 0;
 }
 
@@ -184,12 +184,12 @@ static void add_span(struct delivery *delivery, struct span span) {
     delivery->filled += size;
 }
 
-void mailbox_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
-                         const struct span *spans, tsr_op op) {
-    struct delivery delivery = {exchange, parcel, op, 0};
-    count_parcel(exchange, parcel);
-    exchange->counters->ipc_messages += parcel->action == STEP_SEND;
-    for (size_t s = 0; s < parcel->count; s++)
+void ipc_ring_emit_peer_message(struct exchange *exchange, const struct peer_message *peer_message,
+                                const struct span *spans, tsr_op op) {
+    struct delivery delivery = {exchange, peer_message, op, 0};
+    count_peer_message(exchange, peer_message);
+    exchange->counters->ipc_messages += peer_message->action == STEP_SEND;
+    for (size_t s = 0; s < peer_message->count; s++)
         add_span(&delivery, spans[s]);
     deliver(&delivery);
 }

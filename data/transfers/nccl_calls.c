@@ -18,7 +18,7 @@ struct binding {
 };
 
 /* After the calls come a binding for each, their offsets, and their slices. */
-struct errands_node {
+struct nccl_calls_node {
     struct node node;
     struct memory *memory;
     const struct communicator *communicator;
@@ -30,16 +30,16 @@ struct errands_node {
     struct nccl_collective calls[];
 };
 
-static struct binding *bindings_of(struct errands_node *node) {
+static struct binding *bindings_of(struct nccl_calls_node *node) {
     return (struct binding *)(node->calls + node->count);
 }
 
-static int64_t *offsets_of(struct errands_node *node, size_t call) {
+static int64_t *offsets_of(struct nccl_calls_node *node, size_t call) {
     return (int64_t *)(bindings_of(node) + node->count) +
            call * (size_t)(node->communicator->size + 1);
 }
 
-static struct slice *slices_of(struct errands_node *node) {
+static struct slice *slices_of(struct nccl_calls_node *node) {
     return (struct slice *)offsets_of(node, node->count);
 }
 
@@ -65,8 +65,8 @@ static void wrap_up(const struct mover *mover, const struct binding *binding,
     mover_release(mover, call->data, binding->size);
 }
 
-static bool run_errands(struct node *node, gpu_stream stream) {
-    struct errands_node *self = (struct errands_node *)node;
+static bool run_nccl_calls(struct node *node, gpu_stream stream) {
+    struct nccl_calls_node *self = (struct nccl_calls_node *)node;
     struct mover mover = {self->memory, stream};
     const struct binding *bindings = bindings_of(self);
     if (graph_failed(node->graph)) return true;
@@ -88,9 +88,9 @@ static bool run_errands(struct node *node, gpu_stream stream) {
     return true;
 }
 
-struct label *errands_describe(const struct node *node, struct record *record) {
-    const struct errands_node *self = (const struct errands_node *)node;
-    if (node->run != run_errands) return NULL;
+struct label *nccl_calls_describe(const struct node *node, struct record *record) {
+    const struct nccl_calls_node *self = (const struct nccl_calls_node *)node;
+    if (node->run != run_nccl_calls) return NULL;
     *record = (struct record){.kind = RECORD_SHARE, .node = node->age, .bytes = self->sent};
     record->peer = (uint32_t)self->next_rank;
     if (self->sent) recorder_add(self->label->recorder, record);
@@ -123,34 +123,34 @@ static bool is_got(const struct collective *collective, const struct leg *part) 
 }
 
 /* Moves the spans that get totals to the result, if that saves a copy. */
-static void aim_at_result(const struct nccl_errand *errand, struct bound *bound, tsr_op op) {
+static void aim_at_result(const struct nccl_call *nccl_call, struct bound *bound, tsr_op op) {
     if (!op || !bound->got.count) return;
-    enum fold_base base = store_fold_base(errand->result, &bound->got.at->box, op);
+    enum fold_base base = store_fold_base(nccl_call->result, &bound->got.at->box, op);
     if (base == BASE_DATA) return;
     for (size_t s = 1; s < bound->got.count; s++)
-        if (store_fold_base(errand->result, &bound->got.at[s].box, op) != base) return;
-    struct span first = store_bind(errand->result, &bound->got.at->box, PLACE_GPU);
+        if (store_fold_base(nccl_call->result, &bound->got.at[s].box, op) != base) return;
+    struct span first = store_bind(nccl_call->result, &bound->got.at->box, PLACE_GPU);
     bool in_a_row = bound->got.count == 1 && spans_are_in_a_row(&first, 1);
     if (in_a_row) bound->binding.result = first;
     if (!in_a_row && !bound->binding.slice_count) return;
     bound->binding.adds_to_zero = base == BASE_ZERO;
     VEC_EACH(span, &bound->got)
-        *span = store_bind(errand->result, &span->box, PLACE_GPU);
+        *span = store_bind(nccl_call->result, &span->box, PLACE_GPU);
 }
 
 /* What is given may lie in a smaller instance, from which NCCL can as well take it. */
-static void give_from_source(const struct nccl_errand *errand, struct bound *bound) {
+static void give_from_source(const struct nccl_call *nccl_call, struct bound *bound) {
     if (bound->given.count != 1 || bound->binding.slice_count) return;
     struct span *given = bound->given.at;
-    struct span source = store_bind(errand->store, &given->box, PLACE_GPU);
+    struct span source = store_bind(nccl_call->store, &given->box, PLACE_GPU);
     if (source.instance == given->instance || !spans_are_in_a_row(&source, 1)) return;
     bound->own = *given;
     *given = bound->binding.source = source;
 }
 
-static void bind(const struct nccl_errand *errand, struct bound *bound, tsr_op op) {
-    const struct collective *collective = &errand->collective;
-    struct span whole = store_bind(errand->store, &collective->whole, PLACE_GPU);
+static void bind(const struct nccl_call *nccl_call, struct bound *bound, tsr_op op) {
+    const struct collective *collective = &nccl_call->collective;
+    struct span whole = store_bind(nccl_call->store, &collective->whole, PLACE_GPU);
     struct leg room;
     leg_list parts = parts_of(collective, &room);
     VEC_EACH(part, &parts) {
@@ -164,14 +164,14 @@ static void bind(const struct nccl_errand *errand, struct bound *bound, tsr_op o
         bound->binding.data = bound->all.at[0];
     else
         bound->binding.slice_count = bound->given.count + bound->got.count;
-    if (!op) give_from_source(errand, bound);
+    if (!op) give_from_source(nccl_call, bound);
     VEC_EACH(span, &bound->given)
         span_fetch(span);
-    aim_at_result(errand, bound, op);
+    aim_at_result(nccl_call, bound, op);
 }
 
 /* Writes one call into the node that is being built, and returns the slice after its own. */
-static struct slice *describe(struct errands_node *node, size_t c,
+static struct slice *describe(struct nccl_calls_node *node, size_t c,
                               const struct collective *collective, const struct bound *bound,
                               tsr_op op, struct slice *slice) {
     tsr_dtype dtype = bound->all.at->instance->shape.dtype;
@@ -199,8 +199,8 @@ static struct slice *describe(struct errands_node *node, size_t c,
 }
 
 /* For the node that is being built. Totals that go to the result leave the identity behind. */
-static void use_and_free(const struct nccl_errand *errand, struct bound *bound, tsr_op op) {
-    struct store *store = errand->store;
+static void use_and_free(const struct nccl_call *nccl_call, struct bound *bound, tsr_op op) {
+    struct store *store = nccl_call->store;
     spans_use(bound->given.at, bound->given.count, false);
     spans_use(bound->got.at, bound->got.count, true);
     if (bound->own.instance) span_refresh(&bound->own);
@@ -219,30 +219,31 @@ static int next_in_ring(const struct collective *collective) {
     return collective->group.at[(collective->me + 1) % (int)collective->group.count];
 }
 
-void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, size_t count,
-                  tsr_op op, tsr_algorithm algorithm) {
-    struct communicator *communicator = communicator_for(exchange, &errands->collective.group);
+void nccl_calls_emit(struct exchange *exchange, const struct nccl_call *nccl_calls, size_t count,
+                     tsr_op op, tsr_algorithm algorithm) {
+    struct communicator *communicator = communicator_for(exchange, &nccl_calls->collective.group);
     struct bound *bounds = NEW_ARRAY(struct bound, count);
-    size_t size = sizeof(struct errands_node);
+    size_t size = sizeof(struct nccl_calls_node);
     for (size_t e = 0; e < count; e++) {
-        bind(&errands[e], &bounds[e], op);
+        bind(&nccl_calls[e], &bounds[e], op);
         size += sizeof(struct nccl_collective) + sizeof(struct binding) +
                 (size_t)(communicator->size + 1) * sizeof(int64_t) +
                 bounds[e].binding.slice_count * sizeof(struct slice);
     }
-    struct errands_node *node = node_create(exchange->memory->graph, NODE_NCCL, run_errands, size);
+    struct nccl_calls_node *node =
+        node_create(exchange->memory->graph, NODE_NCCL, run_nccl_calls, size);
     node->memory = exchange->memory;
     node->communicator = communicator;
-    node->label = errands->store->info->label;
+    node->label = nccl_calls->store->info->label;
     node->sent = 0;
-    node->next_rank = next_in_ring(&errands->collective);
+    node->next_rank = next_in_ring(&nccl_calls->collective);
     node->algorithm = algorithm;
     node->count = count;
     struct slice *slice = slices_of(node);
     for (size_t e = 0; e < count; e++) {
-        slice = describe(node, e, &errands[e].collective, &bounds[e], op, slice);
-        use_and_free(&errands[e], &bounds[e], op);
-        node->sent += errands[e].sent;
+        slice = describe(node, e, &nccl_calls[e].collective, &bounds[e], op, slice);
+        use_and_free(&nccl_calls[e], &bounds[e], op);
+        node->sent += nccl_calls[e].sent;
     }
     free(bounds);
     exchange->counters->nccl_calls++;
@@ -264,9 +265,9 @@ static int64_t payload(const struct collective *collective, const struct store *
     return 2 * (whole - whole / (others + 1));
 }
 
-void errand_count(struct exchange *exchange, struct nccl_errand *errand) {
-    const struct collective *collective = &errand->collective;
-    int64_t sent = payload(collective, errand->store);
+void nccl_call_count(struct exchange *exchange, struct nccl_call *nccl_call) {
+    const struct collective *collective = &nccl_call->collective;
+    int64_t sent = payload(collective, nccl_call->store);
     exchange->counters->messages += sent > 0;
     exchange->counters->bytes_sent += sent;
     exchange->counters->collective_bytes[collective->kind] += sent;
@@ -277,7 +278,7 @@ void errand_count(struct exchange *exchange, struct nccl_errand *errand) {
     if (collective->kind == TSR_BROADCAST)
         sent = next == collective->group.at[collective->root]
                    ? 0
-                   : collective_bytes(collective, errand->store);
-    errand->sent = sent;
+                   : collective_bytes(collective, nccl_call->store);
+    nccl_call->sent = sent;
     if (sent && exchange->explainer) explain_send(exchange->explainer, next, sent, true);
 }

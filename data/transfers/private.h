@@ -1,15 +1,15 @@
 /* What the files of exchange/ share. */
 #pragma once
 
-#include "data/transfers/exchange.h"
 #include "data/instances/tape.h"
+#include "data/transfers/exchange.h"
 
-static inline bool parcel_is_sent(const struct parcel *parcel) {
-    return parcel->action == STEP_SEND || parcel->action == STEP_SWAP;
+static inline bool peer_message_is_sent(const struct peer_message *peer_message) {
+    return peer_message->action == STEP_SEND || peer_message->action == STEP_SWAP;
 }
 
 static inline bool transfer_is_on_host(const struct transfer *transfer) {
-    return transfer->place == PLACE_HOST && !transfer->by_mailbox;
+    return transfer->place == PLACE_HOST && !transfer->by_ipc_ring;
 }
 
 static inline int64_t collective_bytes(const struct collective *collective,
@@ -26,18 +26,18 @@ tsr_collective_choice collective_choose(struct exchange *exchange, const struct 
 /* ---- schedule.c ---- */
 
 /* Each replaces the exchange's itinerary. The second returns whether it is in chunks. */
-void itinerary_of_legs(struct exchange *exchange, const struct transfer *transfer,
-                       const struct plan *plan);
-bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transfer,
-                        const struct collective *collective, tsr_collective_choice choice);
+void transfer_schedule_of_legs(struct exchange *exchange, const struct transfer *transfer,
+                               const struct plan *plan);
+bool transfer_schedule_of_steps(struct exchange *exchange, const struct transfer *transfer,
+                                const struct collective *collective, tsr_collective_choice choice);
 
-void itinerary_empty(struct itinerary *itinerary);
-void itinerary_free(struct itinerary *itinerary);
+void transfer_schedule_empty(struct transfer_schedule *transfer_schedule);
+void transfer_schedule_free(struct transfer_schedule *transfer_schedule);
 
 /* ---- steps.c ---- */
 
 /* Makes the nodes of the exchange's itinerary. */
-void itinerary_follow(struct exchange *exchange, const struct transfer *transfer);
+void transfer_schedule_follow(struct exchange *exchange, const struct transfer *transfer);
 
 /* ---- fusion.c ---- */
 
@@ -46,8 +46,8 @@ void itinerary_follow(struct exchange *exchange, const struct transfer *transfer
 void fusion_hold_direct(struct exchange *exchange, const struct transfer *transfer);
 void fusion_hold_steps(struct exchange *exchange, const struct transfer *transfer,
                        const struct collective *collective, tsr_algorithm algorithm);
-void fusion_hold_errand(struct exchange *exchange, const struct transfer *transfer,
-                        const struct nccl_errand *errand, tsr_algorithm algorithm);
+void fusion_hold_nccl_call(struct exchange *exchange, const struct transfer *transfer,
+                           const struct nccl_call *nccl_call, tsr_algorithm algorithm);
 void fusion_close(struct exchange *exchange);
 
 /* ---- host.c ---- */
@@ -55,10 +55,10 @@ void fusion_close(struct exchange *exchange);
 enum { BUFFER_IN_NODE = 256 }; /* bytes, up to which a message's buffer lies in its node */
 
 /* `spans` are the parcel's own. A plain receive heeds no operator but OP_ADD_TO_ZERO. */
-void host_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
-                      const struct span *spans, tsr_op op);
+void host_emit_peer_message(struct exchange *exchange, const struct peer_message *peer_message,
+                            const struct span *spans, tsr_op op);
 
-void count_parcel(struct exchange *exchange, const struct parcel *parcel);
+void count_peer_message(struct exchange *exchange, const struct peer_message *peer_message);
 
 /* A message of the runtime's own. The data must last until the node has ended. */
 node_id host_emit_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
@@ -86,16 +86,16 @@ struct stretch message_stretch(const struct node *node, const struct cargo *carg
 
 /* ---- ipc_ring.c ---- */
 
-bool mailbox_reaches(const struct mailbox *mailbox, int peer);
-void mailbox_emit_parcel(struct exchange *exchange, const struct parcel *parcel,
-                         const struct span *spans, tsr_op op);
+bool ipc_ring_reaches(const struct ipc_ring *ipc_ring, int peer);
+void ipc_ring_emit_peer_message(struct exchange *exchange, const struct peer_message *peer_message,
+                                const struct span *spans, tsr_op op);
 
 /* ---- sum.c ---- */
 
 /* For a parcel that is swapped, or a dense one that is folded. Unless `total` is NULL, the parcel
  * is one dense span, which is left undefined, and the sum goes there instead. */
-void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const struct span *spans,
-                   const struct span *total, tsr_op op);
+void host_emit_sum(struct exchange *exchange, const struct peer_message *peer_message,
+                   const struct span *spans, const struct span *total, tsr_op op);
 
 /* ---- device.c ---- */
 
@@ -103,7 +103,7 @@ void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const
 void device_join_world(struct exchange *exchange);
 
 /* One node takes all of the round's parcels, whose spans are the itinerary's. */
-void device_add_parcel(struct exchange *exchange, const struct parcel *parcel);
+void device_add_peer_message(struct exchange *exchange, const struct peer_message *peer_message);
 void device_emit_round(struct exchange *exchange, tsr_op op);
 
 void device_close(struct exchange *exchange);
@@ -115,13 +115,13 @@ struct communicator {
     int me, size;
 };
 
-struct communicator *communicator_for(struct exchange *exchange, const index_list *ranks);
+struct communicator *communicator_for(struct exchange *exchange, const int_list *ranks);
 
 /* ---- nccl_calls.c ---- */
 
-void errand_count(struct exchange *exchange, struct nccl_errand *errand); /* sets `sent` */
-struct label *errands_describe(const struct node *node, struct record *record);
+void nccl_call_count(struct exchange *exchange, struct nccl_call *nccl_call); /* sets `sent` */
+struct label *nccl_calls_describe(const struct node *node, struct record *record);
 
 /* One call of NCCL's, for collectives on one group. */
-void errands_emit(struct exchange *exchange, const struct nccl_errand *errands, size_t count,
-                  tsr_op op, tsr_algorithm algorithm);
+void nccl_calls_emit(struct exchange *exchange, const struct nccl_call *nccl_calls, size_t count,
+                     tsr_op op, tsr_algorithm algorithm);

@@ -4,7 +4,7 @@
 
 enum { MOST_CHUNKS = 256 };
 
-struct listing_of_hops {
+struct listing_of_transfer_steps {
     struct exchange *exchange;
     const struct transfer *transfer;
     const struct collective *collective; /* NULL for legs */
@@ -12,14 +12,15 @@ struct listing_of_hops {
     int round, step;                     /* of the hop in hand */
 };
 
-void itinerary_empty(struct itinerary *itinerary) {
-    itinerary->hops.count = itinerary->spans.count = itinerary->stops.count = 0;
+void transfer_schedule_empty(struct transfer_schedule *transfer_schedule) {
+    transfer_schedule->transfer_steps.count = transfer_schedule->spans.count =
+        transfer_schedule->stops.count = 0;
 }
 
-void itinerary_free(struct itinerary *itinerary) {
-    VEC_FREE(&itinerary->hops);
-    VEC_FREE(&itinerary->spans);
-    VEC_FREE(&itinerary->stops);
+void transfer_schedule_free(struct transfer_schedule *transfer_schedule) {
+    VEC_FREE(&transfer_schedule->transfer_steps);
+    VEC_FREE(&transfer_schedule->spans);
+    VEC_FREE(&transfer_schedule->stops);
 }
 
 /* How many of the parts belong to members before this one. */
@@ -51,7 +52,7 @@ static const struct box *collective_total(const struct collective *collective,
 
 /* Hops of one round may fold into the same elements, which must then be the same memory. So a box
  * is bound by way of the home that it lies in, if it has one. */
-static struct stop stop_for(const struct listing_of_hops *list, const box_list *homes,
+static struct stop stop_for(const struct listing_of_transfer_steps *list, const box_list *homes,
                             const struct box *box) {
     const struct transfer *transfer = list->transfer;
     struct stop stop = {.home = *box};
@@ -69,41 +70,44 @@ static struct stop stop_for(const struct listing_of_hops *list, const box_list *
     return stop;
 }
 
-static void add_hop(struct listing_of_hops *list, const box_list *homes, enum step_action action,
-                    int peer, const struct leg *legs, size_t count) {
-    struct itinerary *itinerary = &list->exchange->itinerary;
+static void add_transfer_step(struct listing_of_transfer_steps *list, const box_list *homes,
+                              enum step_action action, int peer, const struct leg *legs,
+                              size_t count) {
+    struct transfer_schedule *transfer_schedule = &list->exchange->transfer_schedule;
     struct store *store = list->transfer->store;
     if (!count) return;
-    struct hop hop = {{action, peer, itinerary->spans.count, count, 0}, list->round, list->step};
+    struct transfer_step transfer_step = {
+        {action, peer, transfer_schedule->spans.count, count, 0}, list->round, list->step};
     for (const struct leg *leg = legs; leg < legs + count; leg++) {
-        VEC_PUSH(&itinerary->spans, (struct span){store, NULL, leg->box, NULL});
-        VEC_PUSH(&itinerary->stops, stop_for(list, homes, &leg->box));
-        hop.parcel.size += (size_t)(box_volume(&leg->box) * store->info->size);
+        VEC_PUSH(&transfer_schedule->spans, (struct span){store, NULL, leg->box, NULL});
+        VEC_PUSH(&transfer_schedule->stops, stop_for(list, homes, &leg->box));
+        transfer_step.peer_message.size += (size_t)(box_volume(&leg->box) * store->info->size);
     }
-    VEC_PUSH(&itinerary->hops, hop);
-    if (!parcel_is_sent(&hop.parcel)) return;
-    list->exchange->counters->collective_bytes[list->kind] += (int64_t)hop.parcel.size;
+    VEC_PUSH(&transfer_schedule->transfer_steps, transfer_step);
+    if (!peer_message_is_sent(&transfer_step.peer_message)) return;
+    list->exchange->counters->collective_bytes[list->kind] +=
+        (int64_t)transfer_step.peer_message.size;
     if (list->exchange->explainer)
-        explain_send(list->exchange->explainer, peer, (int64_t)hop.parcel.size,
+        explain_send(list->exchange->explainer, peer, (int64_t)transfer_step.peer_message.size,
                      list->transfer->place == PLACE_GPU);
 }
 
-static void add_legs(struct listing_of_hops *list, const box_list *homes, enum step_action action,
-                     const leg_list *legs) {
+static void add_legs(struct listing_of_transfer_steps *list, const box_list *homes,
+                     enum step_action action, const leg_list *legs) {
     for (size_t first = 0, end = 0; first < legs->count; first = end) {
         int peer = legs->at[first].rank;
         while (end < legs->count && legs->at[end].rank == peer)
             end++;
-        add_hop(list, homes, action, peer, &legs->at[first], end - first);
+        add_transfer_step(list, homes, action, peer, &legs->at[first], end - first);
     }
 }
 
-void itinerary_of_legs(struct exchange *exchange, const struct transfer *transfer,
-                       const struct plan *plan) {
-    struct listing_of_hops list = {exchange, transfer, .kind = plan->pattern};
+void transfer_schedule_of_legs(struct exchange *exchange, const struct transfer *transfer,
+                               const struct plan *plan) {
+    struct listing_of_transfer_steps list = {exchange, transfer, .kind = plan->pattern};
     const box_list none = {0};
     bool folds_together = transfer->op && transfer->place == PLACE_GPU;
-    itinerary_empty(&exchange->itinerary);
+    transfer_schedule_empty(&exchange->transfer_schedule);
     add_legs(&list, &none, STEP_SEND, &plan->sends);
     add_legs(&list, folds_together ? &plan->landings : &none,
              transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
@@ -116,7 +120,7 @@ static void divide(const struct box *whole, int members, leg_list *parts) {
 }
 
 /* Consecutive steps of a round with one peer are one message. */
-static void add_chunk(struct listing_of_hops *list, const struct collective *collective,
+static void add_chunk(struct listing_of_transfer_steps *list, const struct collective *collective,
                       const leg_list *parts) {
     struct box whole = collective->whole;
     box_list home = {&whole, 1, 1};
@@ -130,14 +134,15 @@ static void add_chunk(struct listing_of_hops *list, const struct collective *col
         bool ends_round = step + 1 == steps->at + steps->count || step[1].round != step->round;
         if (!ends_round && step[1].peer == step->peer && step[1].action == step->action) continue;
         list->step = (int)(step - steps->at);
-        add_hop(list, &home, step->action, collective->group.at[step->peer], legs->at, legs->count);
+        add_transfer_step(list, &home, step->action, collective->group.at[step->peer], legs->at,
+                          legs->count);
         legs->count = 0;
         list->round += ends_round;
     }
 }
 
 /* Chunks share no element, so their nodes do not wait for each other: that is the pipeline. */
-static void add_chunks(struct listing_of_hops *list, const struct collective *collective,
+static void add_chunks(struct listing_of_transfer_steps *list, const struct collective *collective,
                        const leg_list *parts, int count) {
     leg_list chunk = {0};
     for (int c = 0; c < count; c++) {
@@ -154,7 +159,7 @@ static void add_chunks(struct listing_of_hops *list, const struct collective *co
 
 static void make_steps(struct exchange *exchange, const struct collective *collective,
                        struct method method) {
-    index_list hosts = {0};
+    int_list hosts = {0};
     if (method.algorithm == TSR_ALGORITHM_TWO_LEVEL) {
         VEC_EACH(rank, &collective->group)
             VEC_PUSH(&hosts, exchange->machine->ranks[*rank]->host);
@@ -165,8 +170,8 @@ static void make_steps(struct exchange *exchange, const struct collective *colle
     VEC_FREE(&hosts);
 }
 
-bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transfer,
-                        const struct collective *collective, tsr_collective_choice choice) {
+bool transfer_schedule_of_steps(struct exchange *exchange, const struct transfer *transfer,
+                                const struct collective *collective, tsr_collective_choice choice) {
     int64_t bytes = collective_bytes(collective, transfer->store);
     int members = (int)collective->group.count;
     struct method method = {collective->kind, choice.algorithm,
@@ -185,9 +190,10 @@ bool itinerary_of_steps(struct exchange *exchange, const struct transfer *transf
         parts = *divided;
     }
     int64_t chunks = choice.chunk_bytes ? (bytes / members - 1) / choice.chunk_bytes + 1 : 1;
-    if (transfer->by_mailbox) chunks = 1; /* it cuts parcels to its own size */
-    struct listing_of_hops list = {exchange, transfer, collective, .kind = collective->kind};
-    itinerary_empty(&exchange->itinerary);
+    if (transfer->by_ipc_ring) chunks = 1; /* it cuts parcels to its own size */
+    struct listing_of_transfer_steps list = {exchange, transfer, collective,
+                                             .kind = collective->kind};
+    transfer_schedule_empty(&exchange->transfer_schedule);
     if (chunks > 1)
         add_chunks(&list, collective, &parts, (int)min64(chunks, MOST_CHUNKS));
     else

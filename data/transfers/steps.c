@@ -25,11 +25,12 @@ static void leave(const struct span *span, tsr_op op) {
 
 /* To fold into the identity is to overwrite it. A round on the device notes its writes only at its
  * end, so there it could not tell which of several parcels comes first. */
-static bool folds_into_nothing(const struct transfer *transfer, const struct parcel *parcel,
-                               const struct span *spans, const struct stop *stops) {
-    if (parcel->action != STEP_FOLD || transfer->place == PLACE_GPU || transfer->in_order)
+static bool folds_into_nothing(const struct transfer *transfer,
+                               const struct peer_message *peer_message, const struct span *spans,
+                               const struct stop *stops) {
+    if (peer_message->action != STEP_FOLD || transfer->place == PLACE_GPU || transfer->in_order)
         return false;
-    for (size_t s = 0; s < parcel->count; s++)
+    for (size_t s = 0; s < peer_message->count; s++)
         if (store_fold_base(spans[s].store, &spans[s].box, transfer->op) != BASE_IDENTITY ||
             has_moved(&stops[s], &spans[s], transfer->op))
             return false;
@@ -48,14 +49,14 @@ static void bind(const struct transfer *transfer, enum step_action action, enum 
 }
 
 /* Returns whether the sum was made in the result, and so is no longer in the spans. */
-static bool emit_sum(struct exchange *exchange, const struct parcel *parcel,
+static bool emit_sum(struct exchange *exchange, const struct peer_message *peer_message,
                      const struct span *spans, const struct stop *stops, tsr_op op) {
     struct span total;
-    bool moves = parcel->count == 1 && stops->result && spans->store != stops->result &&
+    bool moves = peer_message->count == 1 && stops->result && spans->store != stops->result &&
                  spans_are_in_a_row(spans, 1);
     if (moves) total = in_result(stops, spans);
     moves = moves && spans_are_in_a_row(&total, 1);
-    host_emit_sum(exchange, parcel, spans, moves ? &total : NULL, op);
+    host_emit_sum(exchange, peer_message, spans, moves ? &total : NULL, op);
     return moves;
 }
 
@@ -64,53 +65,57 @@ static bool must_add_zero(const struct stop *stop, enum step_action step) {
     return stop->adds_to_zero && step != STEP_SEND && !(step == STEP_RECEIVE && stop->peers_add);
 }
 
-static void emit_on_host(struct exchange *exchange, const struct parcel *parcel,
+static void emit_on_host(struct exchange *exchange, const struct peer_message *peer_message,
                          enum step_action step, tsr_op op) {
-    const struct span *spans = exchange->itinerary.spans.at + parcel->first;
-    const struct stop *stops = exchange->itinerary.stops.at + parcel->first;
+    const struct span *spans = exchange->transfer_schedule.spans.at + peer_message->first;
+    const struct stop *stops = exchange->transfer_schedule.stops.at + peer_message->first;
     size_t adding = 0;
-    for (size_t s = 0; s < parcel->count; s++)
+    for (size_t s = 0; s < peer_message->count; s++)
         adding += must_add_zero(&stops[s], step);
-    bool all_add = adding == parcel->count;
+    bool all_add = adding == peer_message->count;
     tsr_op fold = all_add ? OP_SUM_TO_ZERO : op;
 
-    if (parcel->action == STEP_SEND || parcel->action == STEP_RECEIVE)
-        host_emit_parcel(exchange, parcel, spans, all_add ? OP_ADD_TO_ZERO : 0);
-    else if (parcel->action == STEP_FOLD && !spans_are_in_a_row(spans, parcel->count))
-        host_emit_parcel(exchange, parcel, spans, fold);
-    else if (emit_sum(exchange, parcel, spans, stops, fold))
+    if (peer_message->action == STEP_SEND || peer_message->action == STEP_RECEIVE)
+        host_emit_peer_message(exchange, peer_message, spans, all_add ? OP_ADD_TO_ZERO : 0);
+    else if (peer_message->action == STEP_FOLD && !spans_are_in_a_row(spans, peer_message->count))
+        host_emit_peer_message(exchange, peer_message, spans, fold);
+    else if (emit_sum(exchange, peer_message, spans, stops, fold))
         leave(spans, op);
 
     /* Fields that share a message may differ in what their results hold. */
-    for (size_t s = 0; adding && !all_add && s < parcel->count; s++)
+    for (size_t s = 0; adding && !all_add && s < peer_message->count; s++)
         if (must_add_zero(&stops[s], step)) span_add_to_zero(&spans[s]);
 }
 
-static void take_hop(struct exchange *exchange, const struct transfer *transfer,
-                     struct parcel parcel) {
-    struct span *spans = exchange->itinerary.spans.at + parcel.first;
-    const struct stop *stops = exchange->itinerary.stops.at + parcel.first;
-    enum step_action step = parcel.action;
-    if (folds_into_nothing(transfer, &parcel, spans, stops)) parcel.action = STEP_RECEIVE;
-    bool by_mailbox = transfer->by_mailbox && mailbox_reaches(exchange->mailbox, parcel.peer);
-    for (size_t s = 0; s < parcel.count; s++)
-        bind(transfer, parcel.action, by_mailbox ? PLACE_GPU : transfer->place, &spans[s],
+static void take_transfer_step(struct exchange *exchange, const struct transfer *transfer,
+                               struct peer_message peer_message) {
+    struct span *spans = exchange->transfer_schedule.spans.at + peer_message.first;
+    const struct stop *stops = exchange->transfer_schedule.stops.at + peer_message.first;
+    enum step_action step = peer_message.action;
+    if (folds_into_nothing(transfer, &peer_message, spans, stops))
+        peer_message.action = STEP_RECEIVE;
+    bool by_ipc_ring =
+        transfer->by_ipc_ring && ipc_ring_reaches(exchange->ipc_ring, peer_message.peer);
+    for (size_t s = 0; s < peer_message.count; s++)
+        bind(transfer, peer_message.action, by_ipc_ring ? PLACE_GPU : transfer->place, &spans[s],
              &stops[s]);
-    if (by_mailbox)
-        mailbox_emit_parcel(exchange, &parcel, spans, transfer->op);
+    if (by_ipc_ring)
+        ipc_ring_emit_peer_message(exchange, &peer_message, spans, transfer->op);
     else if (transfer->place == PLACE_GPU)
-        device_add_parcel(exchange, &parcel);
+        device_add_peer_message(exchange, &peer_message);
     else
-        emit_on_host(exchange, &parcel, step, transfer->op);
+        emit_on_host(exchange, &peer_message, step, transfer->op);
 }
 
-void itinerary_follow(struct exchange *exchange, const struct transfer *transfer) {
-    const struct itinerary *itinerary = &exchange->itinerary;
-    VEC_EACH(hop, &itinerary->hops) {
-        take_hop(exchange, transfer, hop->parcel);
-        if (hop + 1 < itinerary->hops.at + itinerary->hops.count && hop[1].round == hop->round)
+void transfer_schedule_follow(struct exchange *exchange, const struct transfer *transfer) {
+    const struct transfer_schedule *transfer_schedule = &exchange->transfer_schedule;
+    VEC_EACH(transfer_step, &transfer_schedule->transfer_steps) {
+        take_transfer_step(exchange, transfer, transfer_step->peer_message);
+        if (transfer_step + 1 <
+                transfer_schedule->transfer_steps.at + transfer_schedule->transfer_steps.count &&
+            transfer_step[1].round == transfer_step->round)
             continue;
         if (exchange->round.count) device_emit_round(exchange, transfer->op);
-        memory_unpin(exchange->memory);
+        memory_unprotect(exchange->memory);
     }
 }

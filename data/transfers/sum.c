@@ -93,40 +93,42 @@ static void renumber(struct node *node) {
     network_number(&self->theirs);
 }
 
-void host_emit_sum(struct exchange *exchange, const struct parcel *parcel, const struct span *spans,
-                   const struct span *total, tsr_op op) {
+void host_emit_sum(struct exchange *exchange, const struct peer_message *peer_message,
+                   const struct span *spans, const struct span *total, tsr_op op) {
     struct memory *memory = exchange->memory;
     const struct field_info *info = spans->store->info;
-    bool is_dense = spans_are_in_a_row(spans, parcel->count);
-    bool swaps = parcel->action == STEP_SWAP;
-    bool theirs_first = swaps ? parcel->peer < exchange->rank : total != NULL;
-    size_t span_count = is_dense ? 0 : parcel->count;
-    size_t room = total ? 0 : is_dense ? parcel->size : 2 * parcel->size;
+    bool is_dense = spans_are_in_a_row(spans, peer_message->count);
+    bool swaps = peer_message->action == STEP_SWAP;
+    bool theirs_first = swaps ? peer_message->peer < exchange->rank : total != NULL;
+    size_t span_count = is_dense ? 0 : peer_message->count;
+    size_t room = total ? 0 : is_dense ? peer_message->size : 2 * peer_message->size;
 
     struct sum_node *node =
         node_create(memory->graph, NODE_INLINE, run_sum,
                     sizeof *node + span_count * sizeof *spans + (room > BUFFER_IN_NODE ? 0 : room));
-    node->theirs = (struct message){
-        .network = exchange->network, .size = parcel->size, .peer = parcel->peer, .done = on_done};
+    node->theirs = (struct message){.network = exchange->network,
+                                    .size = peer_message->size,
+                                    .peer = peer_message->peer,
+                                    .done = on_done};
     node->ours = node->theirs;
     node->ours.send = true;
     node->ours.data = is_dense ? span_data(spans) : NULL;
-    node_set_peer(&node->node, parcel->peer);
+    node_set_peer(&node->node, peer_message->peer);
     node->cargo = (struct cargo){info->label, exchange->kind};
     node->swaps = swaps;
     node->theirs_first = theirs_first;
     node->memory = memory;
     node->op = op;
     node->fold = fold_for(memory, op, info->dtype);
-    node->count = (int64_t)parcel->size / info->size;
+    node->count = (int64_t)peer_message->size / info->size;
     node->total = total ? span_data(total) : node->ours.data;
     node->room = room;
     node->span_count = span_count;
     memcpy(node->spans, spans, span_count * sizeof *spans);
     renumber(&node->node);
 
-    count_parcel(exchange, parcel);
-    spans_use(spans, parcel->count, !total || !theirs_first);
+    count_peer_message(exchange, peer_message);
+    spans_use(spans, peer_message->count, !total || !theirs_first);
     if (total) span_write(total);
     memory_submit(memory, renumber);
 }

@@ -7,31 +7,31 @@ struct sets *assembly_begin(const tsr_region *region, int count) {
                     digest_add(digest_add(DIGEST_EMPTY, 2), ++rt->objects.serial));
 }
 
-void assembly_add(struct sets *sets, letter *lists, size_t list_count) {
+void assembly_add(struct sets *sets, peer_buffer *lists, size_t list_count) {
     struct exchange *exchange = sets->exchange;
-    letter *letters = letters_new(exchange);
-    for (letter *list = lists; list < lists + list_count; list++) {
+    peer_buffer *peer_buffers = peer_buffers_new(exchange);
+    for (peer_buffer *list = lists; list < lists + list_count; list++) {
         for (size_t at = 0; at < list->count; at += 3) {
             int keeper =
                 sets_keeper((int)list->at[at], sets->tiling.tile_count, exchange->rank_count);
-            letter_append(&letters[keeper], list->at + at, sizeof(struct member));
+            peer_buffer_append(&peer_buffers[keeper], list->at + at, sizeof(struct member));
         }
         VEC_FREE(list);
     }
     free(lists);
 
-    letters = exchange_letters(exchange, letters);
-    for (letter *in = letters; in < letters + exchange->rank_count; in++) {
+    peer_buffers = exchange_all_to_all(exchange, peer_buffers);
+    for (peer_buffer *in = peer_buffers; in < peer_buffers + exchange->rank_count; in++) {
         for (size_t at = 0; at < in->count; at += 3)
             VEC_PUSH(&sets->kept[in->at[at] - sets->first_kept],
                      (tsr_range){in->at[at + 1], in->at[at + 2]});
         VEC_FREE(in);
     }
-    letters_free(exchange, letters);
+    peer_buffers_free(exchange, peer_buffers);
 }
 
 static void clip_to_sparse(struct sets *sets, const tsr_region *region) {
-    struct spread everywhere = spread_moved(&region->spread, EVERY_RANK);
+    struct distribution everywhere = distribution_moved(&region->distribution, EVERY_RANK);
     const struct footprint *footprint = footprint_get(region->sets, &everywhere, region->piece);
     run_list all = {0};
     if (footprint->tiles.count) {

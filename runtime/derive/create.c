@@ -109,7 +109,7 @@ static tsr_status take_after(struct making *making) {
 }
 
 /* The tiles whose coordinates are the piece's, modulo the grid of pieces. */
-static void deal_tiles(const struct making *making, int piece, run_list *runs) {
+static void cyclic_tiles(const struct making *making, int piece, run_list *runs) {
     const struct tiling *tiles = &making->draft.tiling;
     const tsr_coords *grid = &making->draft.grid;
     tsr_coords at = grid_point(grid, piece);
@@ -134,7 +134,7 @@ static tsr_partition *make_by_keepers(struct making *making) {
     draft->region = making->region;
     for (int k = 0; k < sets->kept_count; k++) {
         if (cyclic)
-            deal_tiles(making, sets->first_kept + k, &sets->kept[k]);
+            cyclic_tiles(making, sets->first_kept + k, &sets->kept[k]);
         else
             piece_runs(draft, sets->first_kept + k, &sets->kept[k]);
     }
@@ -198,7 +198,7 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
                 rt->rank_count);
         struct digest keywords = digest_bytes(DIGEST_EMPTY, making.halo, sizeof making.halo);
         keywords = grid_digest(digest_add(keywords, desc->periodic), &desc->cyclic);
-        journal_partition(rt, "tsr_partition_create", region, &making.draft, keywords.a);
+        call_log_partition(rt, "tsr_partition_create", region, &making.draft, keywords.a);
         partition = finish(&making);
     }
     placement_release(homes);

@@ -14,7 +14,7 @@ struct member {
 struct sets *assembly_begin(const tsr_region *region, int count);
 
 /* Sends members to their keepers, which add them. It frees the lists. */
-void assembly_add(struct sets *sets, letter *lists, size_t list_count);
+void assembly_add(struct sets *sets, peer_buffer *lists, size_t list_count);
 
 /* Clips the sets to the region, and makes the partition. The draft gives its grid and homes. */
 tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition draft);
@@ -45,11 +45,11 @@ tsr_range cursor_range(const struct cursor *cursor); /* an integer is a range of
 /* Calls `visit` for each element of a field of integers or ranges, on the ranks that have it, and
  * waits. Its calls for one piece of the source add to one list. */
 struct scan {
-    void (*visit)(const struct scan *scan, struct cursor *cursor, int piece, letter *found);
-    void (*finish)(const struct scan *scan, int piece, letter *found); /* may be NULL */
+    void (*visit)(const struct scan *scan, struct cursor *cursor, int piece, peer_buffer *found);
+    void (*finish)(const struct scan *scan, int piece, peer_buffer *found); /* may be NULL */
     const void *context;
     bool takes_ranges;
-    letter *found; /* for each piece */
+    peer_buffer *found; /* for each piece */
     size_t piece_count;
     bool packed;
 };

@@ -4,12 +4,12 @@
 #include <inttypes.h>
 
 /* Joins it to the list's last member if it follows that. */
-static void add_member(letter *found, struct member member) {
+static void add_member(peer_buffer *found, struct member member) {
     struct member *last = found->count ? (struct member *)(found->at + found->count) - 1 : NULL;
     if (last && last->piece == member.piece && member.lo >= last->lo && member.lo <= last->hi)
         last->hi = max64(last->hi, member.hi);
     else
-        letter_append(found, &member, sizeof member);
+        peer_buffer_append(found, &member, sizeof member);
 }
 
 static tsr_range within(const struct frame *frame, tsr_range range) {
@@ -34,7 +34,8 @@ static tsr_status check_count(const tsr_region *region, int64_t count, tsr_site 
 
 /* ---- By colour ---- */
 
-static void visit_colour(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
+static void visit_colour(const struct scan *scan, struct cursor *cursor, int piece,
+                         peer_buffer *found) {
     (void)piece;
     int64_t colour = cursor_range(cursor).lo;
     if (colour >= 0 && colour < *(const int64_t *)scan->context)
@@ -49,8 +50,8 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
     if (begin(region, target_handle(colours), "region of colours", site) ||
         check_count(region, count, site) || check_same_shape(region, target_region(colours), site))
         return NULL;
-    journal_use(region->handle.rt, "tsr_partition_by_colour", TSR_TARGET(region), NULL,
-                (uint64_t)count);
+    call_log_use(region->handle.rt, "tsr_partition_by_colour", TSR_TARGET(region), NULL,
+                 (uint64_t)count);
     if (scan_run(&scan, colours, site)) return NULL;
     struct sets *sets = assembly_begin(region, (int)count);
     assembly_add(sets, scan.found, scan.piece_count);
@@ -60,16 +61,17 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
 /* ---- Image ---- */
 
 /* The list has bare ranges until it is finished. */
-static void visit_image(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
+static void visit_image(const struct scan *scan, struct cursor *cursor, int piece,
+                        peer_buffer *found) {
     (void)piece;
     tsr_range range = within(scan->context, cursor_range(cursor));
-    if (range.lo < range.hi) letter_append(found, &range, sizeof range);
+    if (range.lo < range.hi) peer_buffer_append(found, &range, sizeof range);
 }
 
-static void finish_image(const struct scan *scan, int piece, letter *found) {
+static void finish_image(const struct scan *scan, int piece, peer_buffer *found) {
     run_list runs = {(tsr_range *)found->at, found->count / 2, found->count / 2};
     runs_normalise(&runs, scan->context);
-    *found = (letter){0};
+    *found = (peer_buffer){0};
     VEC_EACH(run, &runs)
         add_member(found, (struct member){piece, run->lo, run->hi});
     VEC_FREE(&runs);
@@ -82,7 +84,7 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
         check_count(region, indices->tiling.tile_count, site))
         return NULL;
     struct scan scan = {visit_image, finish_image, &region->root->frame, .takes_ranges = true};
-    journal_use(region->handle.rt, "tsr_partition_image", TSR_TARGET(region), NULL, 0);
+    call_log_use(region->handle.rt, "tsr_partition_image", TSR_TARGET(region), NULL, 0);
     if (scan_run(&scan, TSR_TARGET(indices), site)) return NULL;
     struct sets *sets = assembly_begin(region, indices->tiling.tile_count);
     assembly_add(sets, scan.found, scan.piece_count);
@@ -92,7 +94,8 @@ tsr_partition *(tsr_partition_image)(tsr_region *region, tsr_partition *indices,
 /* ---- Preimage ---- */
 
 /* Every rank knows dense pieces, so it can look them up itself. */
-static void visit_dense(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
+static void visit_dense(const struct scan *scan, struct cursor *cursor, int piece,
+                        peer_buffer *found) {
     (void)piece;
     const tsr_partition *pieces = scan->context;
     const struct frame *frame = &pieces->region->root->frame;
@@ -114,15 +117,17 @@ static void visit_dense(const struct scan *scan, struct cursor *cursor, int piec
 }
 
 /* For sparse ones, the list has marks for the directory. */
-static void visit_sparse(const struct scan *scan, struct cursor *cursor, int piece, letter *found) {
+static void visit_sparse(const struct scan *scan, struct cursor *cursor, int piece,
+                         peer_buffer *found) {
     (void)scan;
     (void)piece;
     tsr_range range = cursor_range(cursor);
-    letter_append(found, &(struct mark){range.lo, range.hi, cursor->index, 0}, sizeof(struct mark));
+    peer_buffer_append(found, &(struct mark){range.lo, range.hi, cursor->index, 0},
+                       sizeof(struct mark));
 }
 
 /* Pairs each pointer, on side 0, with each run of a piece that it meets. */
-static void join(const mark_list *marks, letter *found) {
+static void join(const mark_list *marks, peer_buffer *found) {
     mark_list open[2] = {{0}, {0}};
     VEC_EACH(mark, marks) {
         mark_list *others = &open[!mark->side];
@@ -141,19 +146,20 @@ static void join(const mark_list *marks, letter *found) {
     VEC_FREE(&open[1]);
 }
 
-static void look_up_in_directory(struct scan *scan, const struct sets *pieces) {
-    struct directory directory =
-        directory_open(pieces->exchange, &pieces->frame, &pieces->tiling.bounds);
-    for (letter *list = scan->found; list < scan->found + scan->piece_count; list++) {
+static void look_up_in_index_table(struct scan *scan, const struct sets *pieces) {
+    struct index_table index_table =
+        index_table_open(pieces->exchange, &pieces->frame, &pieces->tiling.bounds);
+    for (peer_buffer *list = scan->found; list < scan->found + scan->piece_count; list++) {
         for (size_t at = 0; at < list->count; at += 4)
-            directory_post(&directory, *(const struct mark *)(list->at + at));
+            index_table_post(&index_table, *(const struct mark *)(list->at + at));
         VEC_FREE(list);
     }
     for (int k = 0; k < pieces->kept_count; k++) {
         VEC_EACH(run, &pieces->kept[k])
-            directory_post(&directory, (struct mark){run->lo, run->hi, pieces->first_kept + k, 1});
+            index_table_post(&index_table,
+                             (struct mark){run->lo, run->hi, pieces->first_kept + k, 1});
     }
-    mark_list marks = directory_close(&directory);
+    mark_list marks = index_table_close(&index_table);
     join(&marks, scan->found);
     VEC_FREE(&marks);
 }
@@ -170,10 +176,10 @@ tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
         return NULL;
     struct scan scan = {pieces->sets ? visit_sparse : visit_dense, NULL, pieces,
                         .takes_ranges = true};
-    journal_use(region->handle.rt, "tsr_partition_preimage", TSR_TARGET(region), NULL,
-                journal_key_of(TSR_TARGET(pieces)));
+    call_log_use(region->handle.rt, "tsr_partition_preimage", TSR_TARGET(region), NULL,
+                 call_log_key_of(TSR_TARGET(pieces)));
     if (scan_run(&scan, indices, site)) return NULL;
-    if (pieces->sets) look_up_in_directory(&scan, pieces->sets);
+    if (pieces->sets) look_up_in_index_table(&scan, pieces->sets);
     struct sets *sets = assembly_begin(region, pieces->tiling.tile_count);
     assembly_add(sets, scan.found, scan.piece_count);
     return handle_to_program(assembly_end(sets, region, partition_draft_like(pieces)));
@@ -200,7 +206,7 @@ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set
 
     static const char *const calls[] = {"tsr_partition_union", "tsr_partition_intersection",
                                         "tsr_partition_difference"};
-    journal_use(rt, calls[op - TSR_UNION], TSR_TARGET(a), NULL, journal_key_of(TSR_TARGET(b)));
+    call_log_use(rt, calls[op - TSR_UNION], TSR_TARGET(a), NULL, call_log_key_of(TSR_TARGET(b)));
     struct sets *sets = assembly_begin(a->region, a->tiling.tile_count);
     for (int k = 0; k < sets->kept_count; k++) {
         run_list other = {0};

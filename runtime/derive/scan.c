@@ -74,7 +74,7 @@ tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site) {
 
     scan->packed = target_is_sparse(source);
     scan->piece_count = source.partition ? (size_t)source.partition->tiling.tile_count : 1;
-    scan->found = NEW_ARRAY(letter, scan->piece_count);
+    scan->found = NEW_ARRAY(peer_buffer, scan->piece_count);
     tsr_access access = {source, TSR_PRIVILEGE_READ, .packed = scan->packed};
     launch_own(rt, site, (tsr_task_desc){.name = "tsr_partition", .cpu = scan_task},
                TSR_VALUE(scan), &access, 1);

@@ -1,46 +1,46 @@
 /* The ring of a rank's calls, and the epochs that let it be reused. */
 #include "runtime/divergence/private.h"
 
-struct journal *journal_create(tsr_runtime *rt, struct network_listener *listener) {
-    struct journal *journal = NEW(struct journal);
-    journal->rt = rt;
-    pthread_mutex_init(&journal->lock, NULL);
+struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *listener) {
+    struct call_log *call_log = NEW(struct call_log);
+    call_log->rt = rt;
+    pthread_mutex_init(&call_log->lock, NULL);
     for (int64_t child = (int64_t)rt->rank * CHILDREN + 1;
-         child < rt->rank_count && journal->child_count < CHILDREN; child++)
-        journal->neighbours[journal->child_count++] = (int)child;
-    journal->neighbour_count = journal->child_count;
-    if (rt->rank) journal->neighbours[journal->neighbour_count++] = (rt->rank - 1) / CHILDREN;
+         child < rt->rank_count && call_log->child_count < CHILDREN; child++)
+        call_log->neighbours[call_log->child_count++] = (int)child;
+    call_log->neighbour_count = call_log->child_count;
+    if (rt->rank) call_log->neighbours[call_log->neighbour_count++] = (rt->rank - 1) / CHILDREN;
 
-    listener->stamp = &journal->digest;
-    journal->watch = watch_create(journal, listener);
-    return journal;
+    listener->stamp = &call_log->digest;
+    call_log->watch = watch_create(call_log, listener);
+    return call_log;
 }
 
-tsr_status journal_start(struct journal *journal, struct error *error) {
-    return journal ? watch_start(journal->watch, error) : TSR_OK;
+tsr_status call_log_start(struct call_log *call_log, struct error *error) {
+    return call_log ? watch_start(call_log->watch, error) : TSR_OK;
 }
 
-void journal_stop(struct journal *journal) {
-    if (!journal) return;
-    round_await(journal, journal->rounds_started);
-    watch_stop(journal->watch);
-    journal->has_stopped = true;
+void call_log_stop(struct call_log *call_log) {
+    if (!call_log) return;
+    round_await(call_log, call_log->rounds_started);
+    watch_stop(call_log->watch);
+    call_log->has_stopped = true;
 }
 
-static void free_captions(struct journal *journal, uint64_t up_to) {
+static void free_captions(struct call_log *call_log, uint64_t up_to) {
     for (struct caption *caption;
-         (caption = journal->oldest_caption) && caption->last_call <= up_to;) {
-        journal->oldest_caption = caption->next;
+         (caption = call_log->oldest_caption) && caption->last_call <= up_to;) {
+        call_log->oldest_caption = caption->next;
         free(caption);
     }
 }
 
-void journal_free(struct journal *journal) {
-    if (!journal) return;
-    watch_free(journal->watch);
-    free_captions(journal, UINT64_MAX);
-    pthread_mutex_destroy(&journal->lock);
-    free(journal);
+void call_log_free(struct call_log *call_log) {
+    if (!call_log) return;
+    watch_free(call_log->watch);
+    free_captions(call_log, UINT64_MAX);
+    pthread_mutex_destroy(&call_log->lock);
+    free(call_log);
 }
 
 struct caption *caption_new(const char *text, int dims) {
@@ -51,48 +51,48 @@ struct caption *caption_new(const char *text, int dims) {
     return caption;
 }
 
-void caption_retire(struct journal *journal, struct caption *caption) {
-    caption->last_call = atomic_load(&journal->count) + 1;
-    *(journal->oldest_caption ? &journal->newest_caption->next : &journal->oldest_caption) =
+void caption_retire(struct call_log *call_log, struct caption *caption) {
+    caption->last_call = atomic_load(&call_log->count) + 1;
+    *(call_log->oldest_caption ? &call_log->newest_caption->next : &call_log->oldest_caption) =
         caption;
-    journal->newest_caption = caption;
+    call_log->newest_caption = caption;
 }
 
-struct details *details_take(struct journal *journal, uint32_t *index) {
-    *index = journal->details_made++;
-    struct details *details = &journal->details[*index % DETAILS];
+struct details *details_take(struct call_log *call_log, uint32_t *index) {
+    *index = call_log->details_made++;
+    struct details *details = &call_log->details[*index % DETAILS];
     /* The ring is too large to stay in the cache, and calls that are all different go round it. */
-    const char *next = (const char *)&journal->details[journal->details_made % DETAILS];
+    const char *next = (const char *)&call_log->details[call_log->details_made % DETAILS];
     for (size_t at = 0; at < sizeof *details / 2; at += CACHE_LINE)
         __builtin_prefetch(next + at, 1);
     memset(details, 0, offsetof(struct details, targets));
     details->rank = -1;
-    journal->has_news = true;
+    call_log->has_news = true;
     return details;
 }
 
-void journal_end_epoch(struct journal *journal) {
-    uint64_t before = journal->epoch_round;
-    journal->epoch_round = round_start(journal);
-    round_await(journal, before);
+void call_log_end_epoch(struct call_log *call_log) {
+    uint64_t before = call_log->epoch_round;
+    call_log->epoch_round = round_start(call_log);
+    round_await(call_log, before);
 
-    pthread_mutex_lock(&journal->lock);
-    journal->agreed = atomic_load(&journal->count) - EPOCH;
-    pthread_mutex_unlock(&journal->lock);
-    free_captions(journal, journal->agreed);
+    pthread_mutex_lock(&call_log->lock);
+    call_log->agreed = atomic_load(&call_log->count) - EPOCH;
+    pthread_mutex_unlock(&call_log->lock);
+    free_captions(call_log, call_log->agreed);
 }
 
-uint64_t journal_vouch(tsr_runtime *rt) {
-    struct journal *journal = rt->journal;
-    if (!journal) return 0;
+uint64_t call_log_start_comparison(tsr_runtime *rt) {
+    struct call_log *call_log = rt->call_log;
+    if (!call_log) return 0;
     bool is_unstamped = rt->exchange.world != NULL; /* NCCL's messages carry none */
-    return journal->has_news || is_unstamped ? round_start(journal) : journal->rounds_started;
+    return call_log->has_news || is_unstamped ? round_start(call_log) : call_log->rounds_started;
 }
 
-void journal_await(tsr_runtime *rt, uint64_t ticket) {
-    if (rt->journal) round_await(rt->journal, ticket);
+void call_log_await(tsr_runtime *rt, uint64_t ticket) {
+    if (rt->call_log) round_await(rt->call_log, ticket);
 }
 
-void journal_compare(tsr_runtime *rt) {
-    if (rt->journal) round_await(rt->journal, round_start(rt->journal));
+void call_log_compare(tsr_runtime *rt) {
+    if (rt->call_log) round_await(rt->call_log, round_start(rt->call_log));
 }

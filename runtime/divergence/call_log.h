@@ -15,15 +15,15 @@
 
 #include "runtime/handles/handles.h"
 
-struct journal;
+struct call_log;
 struct launch_plan;
 struct request;
 
 /* In this order, round the network's opening and closing. Stopping follows a barrier. */
-struct journal *journal_create(tsr_runtime *rt, struct network_listener *listener);
-tsr_status journal_start(struct journal *journal, struct error *error);
-void journal_stop(struct journal *journal);
-void journal_free(struct journal *journal);
+struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *listener);
+tsr_status call_log_start(struct call_log *call_log, struct error *error);
+void call_log_stop(struct call_log *call_log);
+void call_log_free(struct call_log *call_log);
 
 /* ---- Noting calls ----
  *
@@ -32,56 +32,56 @@ void journal_free(struct journal *journal);
  * a handle are not noted, since its use will be. */
 
 /* `call` is a literal, such as "tsr_wait". `name`, which may be NULL, is only shown. */
-void journal_call(tsr_runtime *rt, const char *call, const char *name, uint64_t key);
+void call_log_call(tsr_runtime *rt, const char *call, const char *name, uint64_t key);
 
 /* A call on a region or a partition, with `ranks` or NULL. `key` covers whatever else it says. */
-void journal_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr_list *ranks,
-                 uint64_t key);
-uint64_t journal_key_of(tsr_target target); /* for a second target */
+void call_log_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr_list *ranks,
+                  uint64_t key);
+uint64_t call_log_key_of(tsr_target target); /* for a second target */
 
 /* The first call. Mappers of one name may still differ in what they are asked. */
-void journal_init(tsr_runtime *rt);
-void journal_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
-void journal_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
-void journal_new_region(tsr_runtime *rt, tsr_region *region);
-void journal_forget_region(tsr_runtime *rt, const struct root *root);
-void journal_partition(tsr_runtime *rt, const char *call, tsr_region *region,
-                       const tsr_partition *draft, uint64_t key);
-void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
-                   const tsr_write_desc *desc);
+void call_log_init(tsr_runtime *rt);
+void call_log_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
+void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
+void call_log_new_region(tsr_runtime *rt, tsr_region *region);
+void call_log_forget_region(tsr_runtime *rt, const struct root *root);
+void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
+                        const tsr_partition *draft, uint64_t key);
+void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
+                    const tsr_write_desc *desc);
 
 /* Blocks until every rank is known to have been refused too. */
-void journal_refusal(tsr_runtime *rt, tsr_site site, const struct error *error);
+void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error);
 
 /* The rest of this part is on the hot path, so the caller tests rt->journal. */
-void journal_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index);
+void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index);
 
 /* Once an index launch has its plan: the pieces that projections' functions have picked. */
-void journal_picks(struct journal *journal, const struct request *request,
-                   const struct launch_plan *plan);
+void call_log_picks(struct call_log *call_log, const struct request *request,
+                    const struct launch_plan *plan);
 
 /* What those two noted for the last launch, so that a replay need not work it out again. */
 struct noted_launch {
     uint64_t key, picks;
 };
-struct noted_launch journal_last_launch(const struct journal *journal);
-void journal_launch_again(struct journal *journal, const tsr_launch_desc *desc,
-                          const struct noted_launch *noted);
+struct noted_launch call_log_last_launch(const struct call_log *call_log);
+void call_log_launch_again(struct call_log *call_log, const tsr_launch_desc *desc,
+                           const struct noted_launch *noted);
 
 /* ---- Comparing ---- */
 
 /* For a call that hands results to the program, after noting it. The ticket stands for a comparison
  * of the calls so far. If they have only repeated earlier ones, and NCCL is not in use, the stamps
  * on messages are proof enough, and no new one is started. Every rank asks; any may wait. */
-uint64_t journal_vouch(tsr_runtime *rt);
-void journal_await(tsr_runtime *rt, uint64_t ticket);
+uint64_t call_log_start_comparison(tsr_runtime *rt);
+void call_log_await(tsr_runtime *rt, uint64_t ticket);
 
 /* Blocks until every rank has made the same calls so far, but not for launched work. */
-void journal_compare(tsr_runtime *rt);
+void call_log_compare(tsr_runtime *rt);
 
 /* ---- On any thread ---- */
 
-bool journal_is_comparing(const struct node *node); /* it ends when all ranks have got as far */
+bool call_log_is_comparing(const struct node *node); /* it ends when all ranks have got as far */
 
 /* As in: tsr_wait at heat.c:30. */
-void journal_word_last_call(struct journal *journal, char *text, size_t size);
+void call_log_describe_last_call(struct call_log *call_log, char *text, size_t size);

@@ -22,7 +22,7 @@ static int only_rank(const tsr_list *ranks) {
     return ranks && ranks->count == 1 ? *(const int *)ranks->items : -1;
 }
 
-uint64_t journal_key_of(tsr_target target) {
+uint64_t call_log_key_of(tsr_target target) {
     if (target.region) return target.region->key.a + target.region->root->serial;
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): its handle has been checked
     return target.partition->key.a + target.partition->region->root->serial;
@@ -54,31 +54,32 @@ static void show(struct details *details, const tsr_access *access) {
     }
 }
 
-static const char *keep(struct journal *journal, const char *text) {
+static const char *keep(struct call_log *call_log, const char *text) {
     if (!text) return NULL;
     struct caption *caption = caption_new(text, 0);
-    caption_retire(journal, caption);
+    caption_retire(call_log, caption);
     return caption->text;
 }
 
-static void note_named(struct journal *journal, const char *call, const char *name, uint64_t key) {
+static void note_named(struct call_log *call_log, const char *call, const char *name,
+                       uint64_t key) {
     uint32_t index;
     struct details *details =
-        name ? details_take(journal, &index) : details_for(journal, key, &index);
+        name ? details_take(call_log, &index) : details_for(call_log, key, &index);
     if (details) {
         details->call = call;
-        details->name = keep(journal, name);
+        details->name = keep(call_log, name);
     }
-    journal_append(journal, key, index);
+    call_log_append(call_log, key, index);
 }
 
-void journal_call(tsr_runtime *rt, const char *call, const char *name, uint64_t key) {
-    if (!rt->journal) return;
-    note_named(rt->journal, call, name,
+void call_log_call(tsr_runtime *rt, const char *call, const char *name, uint64_t key) {
+    if (!rt->call_log) return;
+    note_named(rt->call_log, call, name,
                key_from(digest_add(digest_string(DIGEST_EMPTY, call), key)));
 }
 
-void journal_init(tsr_runtime *rt) {
+void call_log_init(tsr_runtime *rt) {
     static const struct {
         const char *name;
         bool (*is_in)(const struct mapper *mapper);
@@ -93,30 +94,30 @@ void journal_init(tsr_runtime *rt) {
             error_append(&shown, "%s%s", *shown.text ? ", " : "", callbacks[c].name);
     uint64_t key = digest_string(DIGEST_EMPTY, shown.text).a;
     if (*shown.text) error_prefix(&shown, "%s with ", mapper_title(rt->mapper));
-    journal_call(rt, "tsr_init", *shown.text ? shown.text : NULL, key);
+    call_log_call(rt, "tsr_init", *shown.text ? shown.text : NULL, key);
 }
 
-void journal_new_mesh(tsr_runtime *rt, const tsr_mesh *draft) {
+void call_log_new_mesh(tsr_runtime *rt, const tsr_mesh *draft) {
     struct error shown = {0};
     for (int a = 0; a < draft->shape.count; a++)
         error_append(&shown, "%s%s=%" PRId64, a ? ", " : "", draft->names[a], draft->shape.at[a]);
-    journal_call(rt, "tsr_mesh_create", shown.text, draft->key.a);
+    call_log_call(rt, "tsr_mesh_create", shown.text, draft->key.a);
 }
 
-void journal_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
-    if (!rt->journal) return;
+void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
+    if (!rt->call_log) return;
     uint32_t index;
-    struct details *details = details_take(rt->journal, &index);
+    struct details *details = details_take(rt->call_log, &index);
     details->call = "tsr_task_create";
     details->task = task->name;
-    journal_append(rt->journal, key, index);
+    call_log_append(rt->call_log, key, index);
 }
 
-void journal_refusal(tsr_runtime *rt, tsr_site site, const struct error *error) {
-    if (!rt->journal || rt->journal->has_stopped) return;
+void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error) {
+    if (!rt->call_log || rt->call_log->has_stopped) return;
     rt->site = site;
-    note_named(rt->journal, NULL, error->text, key_from(digest_add(DIGEST_EMPTY, error->status)));
-    journal_compare(rt);
+    note_named(rt->call_log, NULL, error->text, key_from(digest_add(DIGEST_EMPTY, error->status)));
+    call_log_compare(rt);
 }
 
 /* ---- Calls on one target ---- */
@@ -127,52 +128,53 @@ struct use_note {
     struct details *details; /* NULL if it has come before */
 };
 
-static struct use_note begin_use(struct journal *journal, const char *call, tsr_target target,
+static struct use_note begin_use(struct call_log *call_log, const char *call, tsr_target target,
                                  const tsr_list *ranks, uint64_t key) {
-    if (call != journal->last_use) journal->last_use_key = digest_string(DIGEST_EMPTY, call);
-    journal->last_use = call;
-    struct digest all = digest_add(journal->last_use_key, journal_key_of(target));
+    if (call != call_log->last_use) call_log->last_use_key = digest_string(DIGEST_EMPTY, call);
+    call_log->last_use = call;
+    struct digest all = digest_add(call_log->last_use_key, call_log_key_of(target));
     struct use_note note = {.key = key_from(digest_add(add_ranks(all, ranks), key))};
-    if (!(note.details = details_for(journal, note.key, &note.index))) return note;
+    if (!(note.details = details_for(call_log, note.key, &note.index))) return note;
     note.details->call = call;
     note.details->rank = only_rank(ranks);
     show(note.details, &(tsr_access){.target = target});
     return note;
 }
 
-void journal_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr_list *ranks,
-                 uint64_t key) {
-    if (!rt->journal) return;
-    struct use_note note = begin_use(rt->journal, call, target, ranks, key);
-    journal_append(rt->journal, note.key, note.index);
+void call_log_use(tsr_runtime *rt, const char *call, tsr_target target, const tsr_list *ranks,
+                  uint64_t key) {
+    if (!rt->call_log) return;
+    struct use_note note = begin_use(rt->call_log, call, target, ranks, key);
+    call_log_append(rt->call_log, note.key, note.index);
 }
 
-void journal_new_region(tsr_runtime *rt, tsr_region *region) {
-    if (!rt->journal) return;
+void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
+    if (!rt->call_log) return;
     region->root->caption = caption_new(region->root->name, region->root->frame.dims);
-    struct use_note note = begin_use(rt->journal, "tsr_region_create", TSR_TARGET(region), NULL, 0);
+    struct use_note note =
+        begin_use(rt->call_log, "tsr_region_create", TSR_TARGET(region), NULL, 0);
     if (note.details) {
         note.details->targets->form = SHOWN_SHAPE;
         note.details->targets->box = region->box;
         note.details->name =
             region->fields->count == 1 ? tsr_dtype_name(tsr_region_dtype(region)) : NULL;
     }
-    journal_append(rt->journal, note.key, note.index);
+    call_log_append(rt->call_log, note.key, note.index);
 }
 
-void journal_forget_region(tsr_runtime *rt, const struct root *root) {
-    if (rt->journal) caption_retire(rt->journal, root->caption);
+void call_log_forget_region(tsr_runtime *rt, const struct root *root) {
+    if (rt->call_log) caption_retire(rt->call_log, root->caption);
 }
 
-void journal_partition(tsr_runtime *rt, const char *call, tsr_region *region,
-                       const tsr_partition *draft, uint64_t key) {
-    if (!rt->journal) return;
+void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
+                        const tsr_partition *draft, uint64_t key) {
+    if (!rt->call_log) return;
     struct digest all = grid_digest(digest_add(draft->tiling.key, key), &draft->grid);
     if (draft->sets) all = digest_join(all, draft->sets->key);
     if (draft->homes) all = digest_join(all, draft->homes->key);
-    struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), NULL, all.a);
+    struct use_note note = begin_use(rt->call_log, call, TSR_TARGET(region), NULL, all.a);
     if (note.details) show_pieces(note.details->targets, draft);
-    journal_append(rt->journal, note.key, note.index);
+    call_log_append(rt->call_log, note.key, note.index);
 }
 
 /* ---- The program's values ---- */
@@ -202,16 +204,16 @@ static void show_values(struct details *details, tsr_dtype dtype, tsr_value valu
     if (dtype == TSR_I64) details->value.integer = one.i64;
 }
 
-void journal_write(tsr_runtime *rt, const char *call, tsr_region *region,
-                   const tsr_write_desc *desc) {
-    if (!rt->journal) return;
+void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
+                    const tsr_write_desc *desc) {
+    if (!rt->call_log) return;
     tsr_dtype dtype = tsr_region_dtype(region);
     tsr_value value = dtype == TSR_OPAQUE ? desc->value : tsr_unpadded(desc->value);
     bool is_compared = !desc->ranks.count && value_is_comparable(&value);
     uint64_t key = is_compared ? value_hash(&value) : 0;
-    struct use_note note = begin_use(rt->journal, call, TSR_TARGET(region), &desc->ranks, key);
+    struct use_note note = begin_use(rt->call_log, call, TSR_TARGET(region), &desc->ranks, key);
     if (note.details && is_compared) show_values(note.details, dtype, desc->value, key);
-    journal_append(rt->journal, note.key, note.index);
+    call_log_append(rt->call_log, note.key, note.index);
 }
 
 /* ---- Launches ---- */
@@ -234,7 +236,7 @@ static uint64_t key_of_launch(const tsr_launch_desc *desc, bool is_index) {
         const tsr_access *access = access_at(desc, a);
         uint64_t op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
         uint64_t how = op << 8 | (uint64_t)access->privilege << 1 | access->packed;
-        key = digest_add(key, journal_key_of(target_from_program(access->target)) + (how << 40));
+        key = digest_add(key, call_log_key_of(target_from_program(access->target)) + (how << 40));
         if (access->projection) key = add_projection(key, access->projection);
     }
     return key_from(key);
@@ -250,34 +252,35 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, bo
         show(details, access_at(desc, a));
 }
 
-static inline void note_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index,
-                               uint64_t key) {
+static inline void note_launch(struct call_log *call_log, const tsr_launch_desc *desc,
+                               bool is_index, uint64_t key) {
     uint32_t index;
-    struct details *details = details_for(journal, key, &index);
+    struct details *details = details_for(call_log, key, &index);
     if (details) show_launch(details, desc, is_index);
-    journal_append_with(journal, key, index, desc->args.size ? value_hash(&desc->args) : 0);
+    call_log_append_with(call_log, key, index, desc->args.size ? value_hash(&desc->args) : 0);
 }
 
-void journal_launch(struct journal *journal, const tsr_launch_desc *desc, bool is_index) {
-    journal->last_launch = (struct noted_launch){key_of_launch(desc, is_index), 0};
-    note_launch(journal, desc, is_index, journal->last_launch.key);
+void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index) {
+    call_log->last_launch = (struct noted_launch){key_of_launch(desc, is_index), 0};
+    note_launch(call_log, desc, is_index, call_log->last_launch.key);
 }
 
-void journal_picks(struct journal *journal, const struct request *request,
-                   const struct launch_plan *plan) {
-    uint64_t *picks = &journal->last_launch.picks;
+void call_log_picks(struct call_log *call_log, const struct request *request,
+                    const struct launch_plan *plan) {
+    uint64_t *picks = &call_log->last_launch.picks;
     for (int u = 0; u < request->use_count; u++)
         if (request->uses[u].projection && request->uses[u].projection->function)
-            *picks = key_from(digest_add(plan->spreads[u].key, *picks + journal->last_launch.key));
-    if (*picks) note_launch(journal, &request->desc, true, *picks);
+            *picks = key_from(
+                digest_add(plan->distributions[u].key, *picks + call_log->last_launch.key));
+    if (*picks) note_launch(call_log, &request->desc, true, *picks);
 }
 
-struct noted_launch journal_last_launch(const struct journal *journal) {
-    return journal ? journal->last_launch : (struct noted_launch){0};
+struct noted_launch call_log_last_launch(const struct call_log *call_log) {
+    return call_log ? call_log->last_launch : (struct noted_launch){0};
 }
 
-void journal_launch_again(struct journal *journal, const tsr_launch_desc *desc,
-                          const struct noted_launch *noted) {
-    note_launch(journal, desc, true, noted->key);
-    if (noted->picks) note_launch(journal, desc, true, noted->picks);
+void call_log_launch_again(struct call_log *call_log, const tsr_launch_desc *desc,
+                           const struct noted_launch *noted) {
+    note_launch(call_log, desc, true, noted->key);
+    if (noted->picks) note_launch(call_log, desc, true, noted->picks);
 }

@@ -74,7 +74,7 @@ struct round {
     } in[NEIGHBOURS], out[NEIGHBOURS];
 };
 
-struct journal {
+struct call_log {
     tsr_runtime *rt;
     uint64_t digest;
     /* Calls count from 1. Storing it (release) publishes the entry and its details. */
@@ -107,39 +107,40 @@ struct journal {
 /* ---- call_log.c ---- */
 
 struct caption *caption_new(const char *text, int dims);
-void caption_retire(struct journal *journal, struct caption *caption); /* after the next call */
+void caption_retire(struct call_log *call_log, struct caption *caption); /* after the next call */
 
 /* A call is noted in two steps. The first gives blank details to fill in, or NULL if the same call
  * has left some lately; either way it sets `index`, for the second. */
-struct details *details_take(struct journal *journal, uint32_t *index);
+struct details *details_take(struct call_log *call_log, uint32_t *index);
 
-static inline struct details *details_for(struct journal *journal, uint64_t key, uint32_t *index) {
-    struct seen *seen = &journal->seen[key % DETAILS];
+static inline struct details *details_for(struct call_log *call_log, uint64_t key,
+                                          uint32_t *index) {
+    struct seen *seen = &call_log->seen[key % DETAILS];
     uint32_t mark = (uint32_t)(key >> 32) | 1;
     *index = seen->details;
-    if (seen->key == mark && journal->details_made - seen->details < EPOCH) return NULL;
-    *seen = (struct seen){mark, journal->details_made};
-    return details_take(journal, index);
+    if (seen->key == mark && call_log->details_made - seen->details < EPOCH) return NULL;
+    *seen = (struct seen){mark, call_log->details_made};
+    return details_take(call_log, index);
 }
 
-void journal_end_epoch(struct journal *journal);
+void call_log_end_epoch(struct call_log *call_log);
 
 /* Launches that differ only in their .args share their details, and count as repetitions. */
-static inline void journal_append_with(struct journal *journal, uint64_t key, uint32_t details,
-                                       uint64_t args) {
-    uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed) + 1;
-    tsr_site site = journal->rt->site;
+static inline void call_log_append_with(struct call_log *call_log, uint64_t key, uint32_t details,
+                                        uint64_t args) {
+    uint64_t count = atomic_load_explicit(&call_log->count, memory_order_relaxed) + 1;
+    tsr_site site = call_log->rt->site;
     /* Each step is one-to-one, so digests that have parted stay apart. */
-    uint64_t mixed = (journal->digest ^ (key + args)) * 0x9e3779b97f4a7c15U;
-    journal->digest = mixed << 32 | mixed >> 32;
-    journal->entries[count % ENTRIES] =
-        (struct entry){journal->digest, site.file, site.line, details, args};
-    atomic_store_explicit(&journal->count, count, memory_order_release);
-    if (count % EPOCH == 0) journal_end_epoch(journal);
+    uint64_t mixed = (call_log->digest ^ (key + args)) * 0x9e3779b97f4a7c15U;
+    call_log->digest = mixed << 32 | mixed >> 32;
+    call_log->entries[count % ENTRIES] =
+        (struct entry){call_log->digest, site.file, site.line, details, args};
+    atomic_store_explicit(&call_log->count, count, memory_order_release);
+    if (count % EPOCH == 0) call_log_end_epoch(call_log);
 }
 
-static inline void journal_append(struct journal *journal, uint64_t key, uint32_t details) {
-    journal_append_with(journal, key, details, 0);
+static inline void call_log_append(struct call_log *call_log, uint64_t key, uint32_t details) {
+    call_log_append_with(call_log, key, details, 0);
 }
 
 /* ---- wording.c ---- */
@@ -156,13 +157,13 @@ struct sentence {
 };
 
 /* For any thread. It returns false unless the call is in the ring. */
-bool journal_word(struct journal *journal, uint64_t call, struct wording *wording);
+bool call_log_describe(struct call_log *call_log, uint64_t call, struct wording *wording);
 struct sentence wording_text(const struct wording *wording);
 
 /* ---- rounds.c ---- */
 
-uint64_t round_start(struct journal *journal); /* returns its ticket */
-void round_await(struct journal *journal, uint64_t ticket);
+uint64_t round_start(struct call_log *call_log); /* returns its ticket */
+void round_await(struct call_log *call_log, uint64_t ticket);
 
 /* ---- watch.c ---- */
 
@@ -180,7 +181,7 @@ struct notice {
     _Alignas(8) char body[];
 };
 
-struct watch *watch_create(struct journal *journal, struct network_listener *listener);
+struct watch *watch_create(struct call_log *call_log, struct network_listener *listener);
 tsr_status watch_start(struct watch *watch, struct error *error);
 void watch_stop(struct watch *watch);
 void watch_free(struct watch *watch);
@@ -191,6 +192,6 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
 
 /* ---- survey.c ---- */
 
-struct survey *survey_create(struct journal *journal); /* given back with free */
+struct survey *survey_create(struct call_log *call_log); /* given back with free */
 void survey_tick(struct survey *survey);
 void survey_take(struct survey *survey, const struct notice *notice);

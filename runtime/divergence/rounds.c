@@ -35,20 +35,20 @@ static void on_heard(struct message *message, const struct error *error) {
     count_down(round);
 }
 
-uint64_t round_start(struct journal *journal) {
-    uint64_t ticket = ++journal->rounds_started;
-    if (ticket > ROUNDS) round_await(journal, ticket - ROUNDS);
-    journal->has_news = false;
+uint64_t round_start(struct call_log *call_log) {
+    uint64_t ticket = ++call_log->rounds_started;
+    if (ticket > ROUNDS) round_await(call_log, ticket - ROUNDS);
+    call_log->has_news = false;
 
-    struct round *round = &journal->rounds[ticket % ROUNDS];
-    int count = round->neighbour_count = journal->neighbour_count;
-    round->graph = journal->rt->graph;
+    struct round *round = &call_log->rounds[ticket % ROUNDS];
+    int count = round->neighbour_count = call_log->neighbour_count;
+    round->graph = call_log->rt->graph;
     atomic_init(&round->heard, 0);
     atomic_init(&round->unfinished, 2 * count);
     atomic_init(&round->waiter, NULL);
     for (int n = 0; n < count; n++) {
         round->in[n] = round->out[n] = (struct round_message){
-            {.network = journal->rt->network, .peer = journal->neighbours[n], .done = on_heard},
+            {.network = call_log->rt->network, .peer = call_log->neighbours[n], .done = on_heard},
             round};
         round->out[n].message.send = true;
         round->out[n].message.done = on_sent;
@@ -73,14 +73,14 @@ static bool run_waiting(struct node *node, gpu_stream stream) {
                                            node);
 }
 
-bool journal_is_comparing(const struct node *node) {
+bool call_log_is_comparing(const struct node *node) {
     return node->run == run_waiting;
 }
 
-void round_await(struct journal *journal, uint64_t ticket) {
-    struct graph *graph = journal->rt->graph;
-    while (journal->rounds_ended < ticket) {
-        struct round *round = &journal->rounds[++journal->rounds_ended % ROUNDS];
+void round_await(struct call_log *call_log, uint64_t ticket) {
+    struct graph *graph = call_log->rt->graph;
+    while (call_log->rounds_ended < ticket) {
+        struct round *round = &call_log->rounds[++call_log->rounds_ended % ROUNDS];
         if (atomic_load(&round->waiter) == &has_ended) continue;
         NODE_NEW(graph, struct waiting_node, NODE_INLINE, run_waiting)->round = round;
         graph_wait(graph, node_submit(graph));

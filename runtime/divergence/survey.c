@@ -45,7 +45,7 @@ struct verdict {
 };
 
 struct survey {
-    struct journal *journal;
+    struct call_log *call_log;
     struct report children[CHILDREN], last;
     bool has_heard; /* from a child, since the last tick */
     uint64_t count;
@@ -57,45 +57,45 @@ struct survey {
     int ticks_since_verdict;
 };
 
-struct survey *survey_create(struct journal *journal) {
+struct survey *survey_create(struct call_log *call_log) {
     struct survey *survey = NEW(struct survey);
-    survey->journal = journal;
+    survey->call_log = call_log;
     survey->moved_at = survey->inside_at = clock_ns();
     return survey;
 }
 
 /* ---- The first difference ---- */
 
-static uint64_t digest_at(const struct journal *journal, uint64_t call) {
-    return journal->entries[call % ENTRIES].digest;
+static uint64_t digest_at(const struct call_log *call_log, uint64_t call) {
+    return call_log->entries[call % ENTRIES].digest;
 }
 
 /* This rank has got at least as far. */
-static void check(struct journal *journal, const struct standing *standing) {
+static void check(struct call_log *call_log, const struct standing *standing) {
     struct history history;
-    pthread_mutex_lock(&journal->lock);
-    bool differs = standing->count > journal->agreed &&
-                   digest_at(journal, standing->count) != standing->digest;
-    history.first = history.end = journal->agreed + 1;
+    pthread_mutex_lock(&call_log->lock);
+    bool differs = standing->count > call_log->agreed &&
+                   digest_at(call_log, standing->count) != standing->digest;
+    history.first = history.end = call_log->agreed + 1;
     for (; differs && history.end <= standing->count; history.end++)
-        history.digests[history.end - history.first] = digest_at(journal, history.end);
-    pthread_mutex_unlock(&journal->lock);
+        history.digests[history.end - history.first] = digest_at(call_log, history.end);
+    pthread_mutex_unlock(&call_log->lock);
     if (differs)
-        watch_tell(journal->watch, standing->rank, NOTICE_HISTORY, &history,
+        watch_tell(call_log->watch, standing->rank, NOTICE_HISTORY, &history,
                    offsetof(struct history, digests) +
                        (history.end - history.first) * sizeof *history.digests);
 }
 
-static void find_difference(struct journal *journal, int peer, const struct history *theirs) {
-    pthread_mutex_lock(&journal->lock);
-    uint64_t call = theirs->first > journal->agreed ? theirs->first : journal->agreed + 1;
-    while (call < theirs->end && digest_at(journal, call) == theirs->digests[call - theirs->first])
+static void find_difference(struct call_log *call_log, int peer, const struct history *theirs) {
+    pthread_mutex_lock(&call_log->lock);
+    uint64_t call = theirs->first > call_log->agreed ? theirs->first : call_log->agreed + 1;
+    while (call < theirs->end && digest_at(call_log, call) == theirs->digests[call - theirs->first])
         call++;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&call_log->lock);
 
     struct difference difference = {.call = call};
-    if (call < theirs->end && journal_word(journal, call, &difference.wording))
-        watch_tell(journal->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
+    if (call < theirs->end && call_log_describe(call_log, call, &difference.wording))
+        watch_tell(call_log->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
 }
 
 static const char *verb_for(const struct wording *wording) {
@@ -112,10 +112,10 @@ static const char *hidden_difference(const struct wording *a, const struct wordi
            "fields, a projection or a keyword";
 }
 
-static void give_verdict(struct journal *journal, int peer, const struct difference *theirs) {
+static void give_verdict(struct call_log *call_log, int peer, const struct difference *theirs) {
     struct wording ours;
-    if (!journal_word(journal, theirs->call, &ours)) return;
-    int rank = journal->rt->rank;
+    if (!call_log_describe(call_log, theirs->call, &ours)) return;
+    int rank = call_log->rt->rank;
     const struct wording *lower = rank < peer ? &ours : &theirs->wording;
     const struct wording *upper = rank < peer ? &theirs->wording : &ours;
 
@@ -126,7 +126,7 @@ static void give_verdict(struct journal *journal, int peer, const struct differe
                  "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s", verdict.ranks[0],
                  verb_for(lower), wording_text(lower).text, verdict.ranks[1], verb_for(upper),
                  wording_text(upper).text, hidden_difference(lower, upper));
-    watch_tell(journal->watch, 0, NOTICE_VERDICT, &verdict, sizeof verdict);
+    watch_tell(call_log->watch, 0, NOTICE_VERDICT, &verdict, sizeof verdict);
 }
 
 static bool goes_before(const struct verdict *a, const struct verdict *b) {
@@ -135,7 +135,7 @@ static bool goes_before(const struct verdict *a, const struct verdict *b) {
 }
 
 void survey_take(struct survey *survey, const struct notice *notice) {
-    struct journal *journal = survey->journal;
+    struct call_log *call_log = survey->call_log;
     const void *body = notice->body;
     if (notice->kind == NOTICE_REPORT) {
         struct report *known = &survey->children[(notice->from - 1) % CHILDREN];
@@ -144,11 +144,11 @@ void survey_take(struct survey *survey, const struct notice *notice) {
             memcpy(known, body, sizeof *known);
         survey->has_heard = true;
     } else if (notice->kind == NOTICE_CHECK) {
-        check(journal, body);
+        check(call_log, body);
     } else if (notice->kind == NOTICE_HISTORY) {
-        find_difference(journal, notice->from, body);
+        find_difference(call_log, notice->from, body);
     } else if (notice->kind == NOTICE_DIFFERENCE) {
-        give_verdict(journal, notice->from, body);
+        give_verdict(call_log, notice->from, body);
     } else if (!survey->verdict.error.status || goes_before(body, &survey->verdict)) {
         memcpy(&survey->verdict, body, sizeof survey->verdict);
     }
@@ -156,19 +156,19 @@ void survey_take(struct survey *survey, const struct notice *notice) {
 
 /* ---- Ticks ---- */
 
-static struct standing own_standing(struct journal *journal) {
-    pthread_mutex_lock(&journal->lock);
-    uint64_t count = atomic_load(&journal->count);
-    struct standing standing = {journal->rt->rank, count, digest_at(journal, count)};
-    pthread_mutex_unlock(&journal->lock);
+static struct standing own_standing(struct call_log *call_log) {
+    pthread_mutex_lock(&call_log->lock);
+    uint64_t count = atomic_load(&call_log->count);
+    struct standing standing = {call_log->rt->rank, count, digest_at(call_log, count)};
+    pthread_mutex_unlock(&call_log->lock);
     return standing;
 }
 
 static void note_own_stay(struct survey *survey, struct report *report) {
-    tsr_runtime *rt = survey->journal->rt;
+    tsr_runtime *rt = survey->call_log->rt;
     int64_t now = clock_ns();
     int64_t patience = (int64_t)rt->settings.wait_warning * 1000000000;
-    bool is_inside = witness_is_inside(rt);
+    bool is_inside = activity_is_inside_call(rt);
     if (survey->count != report->leader.count) survey->moved_at = survey->inside_at = now;
     if (is_inside) survey->inside_at = now;
     survey->count = report->leader.count;
@@ -178,7 +178,7 @@ static void note_own_stay(struct survey *survey, struct report *report) {
     stay->exists = true;
     stay->rank = rt->rank;
     stay->count = survey->count;
-    journal_word(survey->journal, survey->count, &stay->call);
+    call_log_describe(survey->call_log, survey->count, &stay->call);
 }
 
 static void merge(struct report *all, const struct report *part) {
@@ -199,12 +199,12 @@ static bool is_same_report(const struct report *a, const struct report *b) {
            is_same_stay(&a->absentee, &b->absentee);
 }
 
-static void have_checked(struct journal *journal, const struct standing *standing,
+static void have_checked(struct call_log *call_log, const struct standing *standing,
                          const struct standing *own, const struct standing *leader) {
     if (standing != own && standing->count <= own->count)
-        check(journal, standing);
+        check(call_log, standing);
     else if (standing->rank != leader->rank)
-        watch_tell(journal->watch, leader->rank, NOTICE_CHECK, standing, sizeof *standing);
+        watch_tell(call_log->watch, leader->rank, NOTICE_CHECK, standing, sizeof *standing);
 }
 
 static void warn_of_absence(struct survey *survey, const struct report *all) {
@@ -217,31 +217,31 @@ static void warn_of_absence(struct survey *survey, const struct report *all) {
     fprintf(stderr,
             "tessera: warning: rank %d has waited %d s in %s, while rank %d has been outside "
             "Tessera since %s\n",
-            waiter->rank, survey->journal->rt->settings.wait_warning,
+            waiter->rank, survey->call_log->rt->settings.wait_warning,
             wording_text(&waiter->call).text, absentee->rank, wording_text(&absentee->call).text);
 }
 
 void survey_tick(struct survey *survey) {
-    struct journal *journal = survey->journal;
+    struct call_log *call_log = survey->call_log;
     /* The delay lets an earlier difference come in, or a failure, which may be the cause. */
     if (survey->verdict.error.status && survey->ticks_since_verdict++)
-        runtime_fail(journal->rt, &survey->verdict.error);
+        runtime_fail(call_log->rt, &survey->verdict.error);
 
-    struct standing own = own_standing(journal);
+    struct standing own = own_standing(call_log);
     bool has_news = survey->has_heard || own.count != survey->count;
     survey->has_heard = false;
     struct report all = {.leader = own};
     note_own_stay(survey, &all);
-    for (int c = 0; c < journal->child_count; c++)
+    for (int c = 0; c < call_log->child_count; c++)
         merge(&all, &survey->children[c]);
-    for (int c = 0; has_news && c <= journal->child_count; c++)
-        have_checked(journal, c < journal->child_count ? &survey->children[c].leader : &own, &own,
+    for (int c = 0; has_news && c <= call_log->child_count; c++)
+        have_checked(call_log, c < call_log->child_count ? &survey->children[c].leader : &own, &own,
                      &all.leader);
 
-    if (journal->rt->rank == 0)
+    if (call_log->rt->rank == 0)
         warn_of_absence(survey, &all);
     else if (!is_same_report(&all, &survey->last))
-        watch_tell(journal->watch, journal->neighbours[journal->child_count], NOTICE_REPORT, &all,
-                   sizeof all);
+        watch_tell(call_log->watch, call_log->neighbours[call_log->child_count], NOTICE_REPORT,
+                   &all, sizeof all);
     survey->last = all;
 }

@@ -15,7 +15,7 @@ struct envelope {
 };
 
 struct watch {
-    struct journal *journal;
+    struct call_log *call_log;
     struct survey *survey;
     pthread_t thread;
     bool is_running;
@@ -53,7 +53,7 @@ static void on_sent(struct message *message, const struct error *error) {
 
 void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void *body,
                 size_t size) {
-    const tsr_runtime *rt = watch->journal->rt;
+    const tsr_runtime *rt = watch->call_log->rt;
     struct envelope *envelope = memory_zeroed(1, sizeof *envelope + size);
     envelope->notice = (struct notice){kind, rt->rank};
     memcpy(envelope->notice.body, body, size);
@@ -97,15 +97,15 @@ static void *watch_main(void *argument) {
         if (stopping) return NULL;
         if (clock_ns() < next_tick) continue;
         survey_tick(watch->survey);
-        look_after_nccl(watch->journal->rt);
+        look_after_nccl(watch->call_log->rt);
         next_tick = clock_ns() + TICK_NS;
     }
 }
 
-struct watch *watch_create(struct journal *journal, struct network_listener *listener) {
+struct watch *watch_create(struct call_log *call_log, struct network_listener *listener) {
     struct watch *watch = NEW(struct watch);
-    watch->journal = journal;
-    watch->survey = survey_create(journal);
+    watch->call_log = call_log;
+    watch->survey = survey_create(call_log);
     pthread_mutex_init(&watch->lock, NULL);
     pthread_cond_init(&watch->bell, NULL);
     listener->on_notice = on_notice;
@@ -129,7 +129,7 @@ void watch_stop(struct watch *watch) {
     pthread_mutex_unlock(&watch->lock);
     pthread_join(watch->thread, NULL);
     watch->is_running = false;
-    network_unattended(watch->journal->rt->network);
+    network_unattended(watch->call_log->rt->network);
     while (atomic_load(&watch->unsent))
         usleep(100);
 }

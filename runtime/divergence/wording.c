@@ -74,13 +74,13 @@ static void word(const struct entry *entry, const struct details *details,
     add_details(wording, details);
 }
 
-bool journal_word(struct journal *journal, uint64_t call, struct wording *wording) {
+bool call_log_describe(struct call_log *call_log, uint64_t call, struct wording *wording) {
     memset(wording, 0, sizeof *wording);
-    pthread_mutex_lock(&journal->lock);
-    bool is_there = call > journal->agreed && call <= atomic_load(&journal->count);
-    const struct entry *entry = &journal->entries[call % ENTRIES];
-    if (is_there) word(entry, &journal->details[entry->details % DETAILS], wording);
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_lock(&call_log->lock);
+    bool is_there = call > call_log->agreed && call <= atomic_load(&call_log->count);
+    const struct entry *entry = &call_log->entries[call % ENTRIES];
+    if (is_there) word(entry, &call_log->details[entry->details % DETAILS], wording);
+    pthread_mutex_unlock(&call_log->lock);
     return is_there;
 }
 
@@ -92,8 +92,8 @@ struct sentence wording_text(const struct wording *wording) {
     return out;
 }
 
-void journal_word_last_call(struct journal *journal, char *text, size_t size) {
+void call_log_describe_last_call(struct call_log *call_log, char *text, size_t size) {
     struct wording wording;
-    journal_word(journal, atomic_load(&journal->count), &wording);
+    call_log_describe(call_log, atomic_load(&call_log->count), &wording);
     snprintf(text, size, "%s", wording_text(&wording).text);
 }

@@ -71,7 +71,7 @@ static void forget_oldest(struct objects *objects) {
     *list = oldest;
 }
 
-void handle_bury(struct handle *handle, tsr_site site) {
+void handle_destroy(struct handle *handle, tsr_site site) {
     struct objects *objects = &handle->rt->objects;
     handle->destroyed = true;
     handle->destroyed_at = site;

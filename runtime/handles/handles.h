@@ -60,8 +60,9 @@ struct tsr_region {
     struct root *root;
     const struct field_set *fields;
     struct box box;
-    struct spread spread; /* on its home: the rank of a single task that writes it, by default */
-    struct sets *sets;    /* if it is sparse, it is one of these, which its partition holds */
+    struct distribution
+        distribution;  /* on its home: the rank of a single task that writes it, by default */
+    struct sets *sets; /* if it is sparse, it is one of these, which its partition holds */
     int piece;
     struct sets *packing;   /* made if it is dense and is used packed */
     int64_t volume;         /* of the box */
@@ -152,10 +153,10 @@ struct tsr_task {
     bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */
     bool on_gpu;       /* it has a variant for every rank's GPU */
     bool runnable;     /* on some rank */
-    index_list able;   /* the ranks that can run it, if only some can */
+    int_list able;     /* the ranks that can run it, if only some can */
     bool follows_data; /* the mapper has asked who holds its inputs, so plans depend on that */
     bool tunes_variants;
-    struct winners *winners; /* NULL unless something is tuned */
+    struct tuning_cache *tuning_cache; /* NULL unless something is tuned */
     uint64_t (*tuning_key)(tsr_call *call);
     int default_variant, variant_count;
     struct variant *variants;
@@ -233,7 +234,7 @@ tsr_status handle_begin_return(const void *object, tsr_site site, const char *wh
 /* A handle that can be destroyed, as a copy of `initial` but for its first member. */
 void *handle_create(tsr_runtime *rt, const void *initial, size_t size);
 #define HANDLE_CREATE(rt, type, ...) ((type *)handle_create(rt, &(type){__VA_ARGS__}, sizeof(type)))
-void handle_bury(struct handle *handle, tsr_site site);
+void handle_destroy(struct handle *handle, tsr_site site);
 tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
 void objects_destroy(tsr_runtime *rt);
 
@@ -254,7 +255,8 @@ int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *n
 struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
                          const tsr_field *fields, int count);
 void root_destroy(struct root *root);
-void root_drop_shadows(const struct root *root, const struct sets *sets); /* as shadows_drop */
+void root_drop_ghost_copies(const struct root *root,
+                            const struct sets *sets); /* as ghost_copies_drop */
 
 /* NULL after refusing the call. */
 const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const char *names,
@@ -301,7 +303,7 @@ void partition_move_homes(const tsr_partition *partition, struct placement *home
 int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
 
 /* Its whole grid, on the given ranks or else on its homes. */
-struct spread partition_spread(const tsr_partition *partition, const int *ranks);
+struct distribution partition_distribution(const tsr_partition *partition, const int *ranks);
 tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);
 
 /* ---- code.c: a variant's code and parameters ---- */

@@ -75,7 +75,7 @@ tsr_mesh *(tsr_mesh_create)(tsr_runtime *rt, const tsr_mesh_desc *given) {
     tsr_mesh *mesh = table_find(&rt->objects.meshes, draft.key);
     if (mesh) return mesh;
 
-    journal_new_mesh(rt, &draft);
+    call_log_new_mesh(rt, &draft);
     mesh = memory_clone(&draft, sizeof draft);
     mesh->whole = mesh;
     for (int a = 0; a < mesh->shape.count; a++)

@@ -33,8 +33,8 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
         struct user_op **slot = &rt->memory.user_ops[op];
         if (!*slot) {
-            journal_call(rt, "tsr_op_create", desc.name,
-                         digest_string(DIGEST_EMPTY, desc.name).a + desc.identity.size);
+            call_log_call(rt, "tsr_op_create", desc.name,
+                          digest_string(DIGEST_EMPTY, desc.name).a + desc.identity.size);
             *slot = user_op_new(&desc, key);
         }
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;

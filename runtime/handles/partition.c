@@ -78,7 +78,9 @@ static void rehome(tsr_partition *partition, struct placement *homes) {
     for (int64_t index = 0; partition->pieces.count && index < homes->point_count; index++) {
         tsr_region *piece =
             table_find(&partition->pieces, digest_add(DIGEST_EMPTY, (uint64_t)index));
-        if (piece) piece->spread = spread_moved(&piece->spread, placement_rank(homes, (int)index));
+        if (piece)
+            piece->distribution =
+                distribution_moved(&piece->distribution, placement_rank(homes, (int)index));
     }
     for (size_t i = 0; i < partition->choices.capacity; i++)
         if (partition->choices.slots[i].value) rehome(partition->choices.slots[i].value, homes);
@@ -92,7 +94,7 @@ void partition_move_homes(const tsr_partition *partition, struct placement *home
     rehome((tsr_partition *)partition, placement_retain(homes));
 }
 
-struct spread partition_spread(const tsr_partition *partition, const int *ranks) {
+struct distribution partition_distribution(const tsr_partition *partition, const int *ranks) {
     size_t count = (size_t)grid_size(&partition->grid);
     int rank_count = partition->handle.rt->rank_count;
     struct embedding embedding = {.mesh_size = (int64_t)count};
@@ -108,9 +110,10 @@ struct spread partition_spread(const tsr_partition *partition, const int *ranks)
     } else {
         placement = placement_default(&partition->grid, &embedding, rank_count);
     }
-    struct spread spread = spread_of_deal(&partition->tiling, placement, partition->stride, "");
+    struct distribution distribution =
+        distribution_of_point_map(&partition->tiling, placement, partition->stride, "");
     placement_release(placement);
-    return spread;
+    return distribution;
 }
 
 tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site) {
@@ -185,7 +188,7 @@ static void let_go(tsr_partition *partition) {
     root->with_halos.count = kept;
 
     struct sets *sets = partition->sets ? partition->sets : partition->packing;
-    if (sets) root_drop_shadows(root, sets);
+    if (sets) root_drop_ghost_copies(root, sets);
     sets_release(sets);
     tiling_release(&partition->tiling);
     placement_release(partition->homes);
@@ -196,7 +199,7 @@ void partition_drop(void *site, void *object) {
     table_clear(&partition->pieces, region_drop, site);
     table_clear(&partition->choices, partition_drop, site);
     if (!partition->chosen_from) let_go(partition);
-    handle_bury(&partition->handle, *(tsr_site *)site);
+    handle_destroy(&partition->handle, *(tsr_site *)site);
 }
 
 void partition_discard(tsr_partition *partition, tsr_site site) {
@@ -215,7 +218,7 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             region->handle.rt, site,
             "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
             region->root->name);
-    journal_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
+    call_log_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
     partition_discard(partition, site);
     return call_end(region->handle.rt);
 }

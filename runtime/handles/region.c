@@ -40,14 +40,14 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
     EACH_DIM(d)
         region->box.hi[d] = d < desc.shape.count ? desc.shape.at[d] : 1;
     region->volume = box_volume(&region->box);
-    region->spread = spread_of_box(&region->box, 0, rt->rank_count);
+    region->distribution = distribution_of_box(&region->box, 0, rt->rank_count);
     region->root =
         root_create(rt, name, &(struct frame){desc.shape.count, region->box}, fields, count);
     region->fields = region->root->all;
     region->key = grid_digest(digest_string(region->fields->key, name), &desc.shape);
     region->root->serial = ++rt->objects.serial;
     region->entry = digest_add(DIGEST_EMPTY, region->root->serial);
-    journal_new_region(rt, region);
+    call_log_new_region(rt, region);
     table_insert(&rt->objects.regions, region->entry, region);
     region_ask_home(region);
     return handle_to_program(region);
@@ -60,14 +60,14 @@ tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const
                       .fields = parent->fields, .box = *box, .volume = box_volume(box),
                       .in_piece = kind == REGION_PIECE || parent->in_piece,
                       .key = digest_bytes(parent->key, box, sizeof *box));
-    region->spread = spread_of_box(box, home, parent->handle.rt->rank_count);
+    region->distribution = distribution_of_box(box, home, parent->handle.rt->rank_count);
     return region;
 }
 
 /* Part of a piece stays with it. Other parts lie as blocks of the first dimension would. */
 static int home_of(const tsr_region *parent, const struct box *box) {
     int64_t rows = parent->root->frame.box.hi[0];
-    if (parent->in_piece) return parent->spread.rank;
+    if (parent->in_piece) return parent->distribution.rank;
     if (box->lo[0] >= rows) return 0;
     return (int)((__int128)box->lo[0] * parent->handle.rt->rank_count / rows);
 }
@@ -131,7 +131,7 @@ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site si
         root_choose(region->handle.rt, region->root, names ? names : "", site);
     if (!fields) return NULL;
 
-    choice = region_within(region, REGION_CHOICE, &region->box, region->spread.rank);
+    choice = region_within(region, REGION_CHOICE, &region->box, region->distribution.rank);
     choice->fields = fields;
     choice->sets = region->sets;
     choice->piece = region->piece;
@@ -143,19 +143,19 @@ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site si
 void region_drop(void *site, void *object) {
     tsr_region *region = object;
     /* Of the whole, so that nothing is written back as its partitions go. */
-    if (region->kind == REGION_WHOLE) root_drop_shadows(region->root, NULL);
+    if (region->kind == REGION_WHOLE) root_drop_ghost_copies(region->root, NULL);
     table_clear(&region->partitions, partition_drop, site);
     table_clear(&region->parts, region_drop, site);
-    if (region->packing) root_drop_shadows(region->root, region->packing);
+    if (region->packing) root_drop_ghost_copies(region->root, region->packing);
     sets_release(region->packing);
     for (int f = 0; region->patches && f < region->fields->count; f++)
         free(region->patches[f]);
     free((void *)region->patches);
     if (region->kind == REGION_WHOLE) {
-        journal_forget_region(region->handle.rt, region->root);
+        call_log_forget_region(region->handle.rt, region->root);
         root_destroy(region->root);
     }
-    handle_bury(&region->handle, *(tsr_site *)site);
+    handle_destroy(&region->handle, *(tsr_site *)site);
 }
 
 tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
@@ -177,7 +177,7 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
     if (--region->references) return TSR_OK;
 
     rt->site = site;
-    journal_use(rt, "tsr_region_destroy", TSR_TARGET(region), NULL, 0);
+    call_log_use(rt, "tsr_region_destroy", TSR_TARGET(region), NULL, 0);
     if (region->kind == REGION_WHOLE) attachments_end(rt, region->root, site);
     table_remove(region->parent ? &region->parent->parts : &rt->objects.regions, region->entry);
     region_drop(&site, region);

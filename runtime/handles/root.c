@@ -87,9 +87,9 @@ struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *
     return root;
 }
 
-void root_drop_shadows(const struct root *root, const struct sets *sets) {
+void root_drop_ghost_copies(const struct root *root, const struct sets *sets) {
     for (int f = 0; f < root->all->count; f++)
-        shadows_drop(root->all->at[f], sets);
+        ghost_copies_drop(root->all->at[f], sets);
 }
 
 void root_destroy(struct root *root) {

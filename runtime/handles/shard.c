@@ -77,6 +77,6 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
         draft.stride[sharding.axes[c]] = stride;
         stride *= sharding.cuts[c].blocks;
     }
-    journal_partition(rt, "tsr_shard", region, &draft, entry.a);
+    call_log_partition(rt, "tsr_shard", region, &draft, entry.a);
     return handle_to_program(partition_new(region, &draft));
 }

@@ -171,7 +171,7 @@ static void plan_choices(tsr_task *task, const tsr_task_desc *desc) {
         for (const struct variant *other = task->variants; other < end; other++)
             is_tuned |= task->tunes_variants && other != variant && other->info.usable &&
                         other->info.processor == variant->info.processor;
-        if (is_tuned && !task->winners) task->winners = winners_create();
+        if (is_tuned && !task->tuning_cache) task->tuning_cache = tuning_cache_create();
         variant->has_rivals = is_tuned || variant->serves;
         bool is_plain = !variant->has_rivals && !variant->code && !variant->parameter_count;
         variant->function = is_plain && !task->is_checked ? variant->body : choice_run;
@@ -196,7 +196,7 @@ static void join_family(tsr_runtime *rt, tsr_task *task, struct digest family, u
         return;
     }
     task->serial = rt->objects.tasks.count;
-    journal_new_task(rt, task, shared);
+    call_log_new_task(rt, task, shared);
     table_insert(&rt->objects.task_families, family, task);
     VEC_PUSH(&rt->objects.tasks, task);
 }
@@ -248,7 +248,7 @@ void task_drop(void *site, void *object) {
         free(task->variants[v].layouts);
         code_free(&task->variants[v]);
     }
-    winners_free(task->winners);
+    tuning_cache_free(task->tuning_cache);
     VEC_FREE(&task->able);
     free(task->variants);
     free((void *)task->infos);

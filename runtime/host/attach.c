@@ -15,8 +15,8 @@ struct tsr_attachment {
     struct handle handle;
     const struct root *root;
     struct field *field;
-    struct spread core;     /* the pieces without their halos */
-    VEC(struct span) spans; /* of those, on this rank */
+    struct distribution core; /* the pieces without their halos */
+    VEC(struct span) spans;   /* of those, on this rank */
     extent_list extents;
     tsr_site site;
 };
@@ -25,7 +25,7 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
                                const tsr_buffer *buffer, extent_list *extents,
                                struct error *error) {
     const struct field_info *info = pieces->field->info;
-    struct box box = point_box(&pieces->spread, (int)buffer->piece);
+    struct box box = point_box(&pieces->distribution, (int)buffer->piece);
     int fastest = desc->order == TSR_COLUMN_MAJOR ? 0 : info->frame.dims - 1;
     int64_t width = box.hi[fastest] - box.lo[fastest];
     int64_t pitch = buffer->pitch ? buffer->pitch : width;
@@ -116,14 +116,15 @@ static tsr_status check_overlaps(const tsr_runtime *rt, const extent_list *propo
 static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
                                tsr_buffer *buffers, extent_list *extents, struct error *error) {
     const tsr_list *list = &desc->buffers;
-    int64_t count = pieces->spread.deal ? pieces->spread.deal->placement->point_count : 1;
+    int64_t count =
+        pieces->distribution.point_map ? pieces->distribution.point_map->placement->point_count : 1;
     const char *problem = list_problem(list, sizeof *buffers);
     if (problem) return error_set(error, TSR_ERROR_ARGUMENT, ".buffers %s", problem);
     for (size_t b = 0; b < list->count; b++) {
         tsr_buffer buffer;
         list_item(list, b, &buffer, sizeof buffer);
         bool exists = buffer.piece >= 0 && buffer.piece < count;
-        struct box box = point_box(&pieces->spread, exists ? (int)buffer.piece : 0);
+        struct box box = point_box(&pieces->distribution, exists ? (int)buffer.piece : 0);
         if (exists && box_empty(&box)) continue;
         int at = exists ? index_list_find(&pieces->points, (int)buffer.piece) : -1;
         if (at < 0 || buffers[at].data)
@@ -150,13 +151,14 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
     if (desc->order && desc->order != TSR_ROW_MAJOR && desc->order != TSR_COLUMN_MAJOR)
         return REFUSE(rt, site,
                       "cannot attach region \"%s\": buffers are row-major or column-major", name);
-    if (!spread_disjoint(&pieces->spread) && pieces->spread.deal->tiling.listing)
+    if (!distribution_disjoint(&pieces->distribution) &&
+        pieces->distribution.point_map->tiling.listing)
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
 
     struct error error = {0};
     if (sort_buffers(pieces, desc, buffers, extents, &error) || check_overlaps(rt, extents, &error))
         error_prefix(&error, "cannot attach region \"%s\" on rank %d: ", name, rt->rank);
-    return client_agree(rt, site, &error, pieces->spread.key,
+    return client_agree(rt, site, &error, pieces->distribution.key,
                         "the ranks do not attach the same pieces to the same ranks");
 }
 
@@ -165,17 +167,17 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
     struct field *field = pieces->field;
     tsr_attachment *attachment =
         HANDLE_CREATE(field->rt, tsr_attachment, .root = pieces->region->root, .field = field,
-                      .core = spread_core(&pieces->spread), .site = desc->header.site);
+                      .core = distribution_core(&pieces->distribution), .site = desc->header.site);
     VEC_EACH(extent, extents) {
         extent->owner = attachment;
         VEC_PUSH(&attachment->extents, *extent);
     }
-    struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
-    drawing_add(field->rt->drawing, "tsr_attach", 0, field->rt->site, &claim, 1);
-    claims_grant(&claim, 1, HOST_CALL);
+    struct requirement requirement = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
+    drawing_add(field->rt->drawing, "tsr_attach", 0, field->rt->site, &requirement, 1);
+    requirements_acquire(&requirement, 1, HOST_CALL);
 
     for (size_t at = 0; at < pieces->points.count; at++) {
-        struct box box = point_box(&pieces->spread, pieces->points.at[at]);
+        struct box box = point_box(&pieces->distribution, pieces->points.at[at]);
         struct buffer buffer = {buffers[at].data, desc->on_gpu ? PLACE_GPU : PLACE_HOST,
                                 desc->order, buffers[at].pitch};
         VEC_PUSH(&attachment->spans,
@@ -196,15 +198,16 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     if (CALL_BEGIN(rt, given, &desc) ||
         local_pieces_find(&pieces, rt, target, &desc.ranks, desc.header.site, "attach"))
         return NULL;
-    journal_use(rt, "tsr_attach", target, NULL, 0);
+    call_log_use(rt, "tsr_attach", target, NULL, 0);
     tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
     extent_list extents = {0};
     tsr_attachment *attachment = agree_on_buffers(&pieces, &desc, buffers, &extents)
                                      ? NULL
                                      : attach(&pieces, &desc, buffers, &extents);
-    if (attachment && desc.ranks.count && target.region) target.region->spread = pieces.spread;
+    if (attachment && desc.ranks.count && target.region)
+        target.region->distribution = pieces.distribution;
     if (attachment && desc.ranks.count && !target.region)
-        partition_move_homes(target.partition, pieces.spread.deal->placement);
+        partition_move_homes(target.partition, pieces.distribution.point_map->placement);
     free(buffers);
     VEC_FREE(&extents);
     local_pieces_free(&pieces);
@@ -216,27 +219,27 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
 static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct field *field = attachment->field;
     struct graph *graph = field->rt->graph;
-    struct claim claim = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
-    uint64_t comparison = journal_vouch(field->rt);
-    drawing_add(field->rt->drawing, "tsr_detach", 0, site, &claim, 1);
-    claims_grant(&claim, 1, HOST_CALL);
+    struct requirement requirement = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
+    uint64_t comparison = call_log_start_comparison(field->rt);
+    drawing_add(field->rt->drawing, "tsr_detach", 0, site, &requirement, 1);
+    requirements_acquire(&requirement, 1, HOST_CALL);
     keep |= --field->attachments > 0;
 
     VEC(node_id) ends = {0};
     VEC_EACH(span, &attachment->spans) {
-        memory_unpin(&field->rt->memory);
+        memory_unprotect(&field->rt->memory);
         span_fetch(span);
     }
     VEC_EACH(span, &attachment->spans)
         VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
     VEC_EACH(end, &ends)
         graph_wait(graph, *end);
-    if (ends.count) journal_await(field->rt, comparison);
+    if (ends.count) call_log_await(field->rt, comparison);
     VEC_FREE(&ends);
     VEC_FREE(&attachment->spans);
     VEC_FREE(&attachment->extents);
-    spread_release(&attachment->core);
-    handle_bury(&attachment->handle, site);
+    distribution_release(&attachment->core);
+    handle_destroy(&attachment->handle, site);
 }
 
 static void end_some(tsr_runtime *rt, const struct root *root, const tsr_attachment *only,
@@ -273,8 +276,8 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);
     rt->site = site;
-    journal_call(rt, "tsr_detach", attachment->root->name,
-                 attachment->core.key.a + attachment->root->serial);
+    call_log_call(rt, "tsr_detach", attachment->root->name,
+                  attachment->core.key.a + attachment->root->serial);
     end_some(rt, NULL, attachment, site);
     return call_end(rt);
 }

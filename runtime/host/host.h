@@ -15,14 +15,14 @@ void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site)
 struct local_pieces {
     const tsr_region *region;
     struct field *field;
-    struct spread spread; /* the caller releases it */
-    index_list points;    /* this rank's, but for empty ones; the caller frees them */
+    struct distribution distribution; /* the caller releases it */
+    int_list points;                  /* this rank's, but for empty ones; the caller frees them */
 };
 
 tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_target target,
                              const tsr_list *ranks, tsr_site site, const char *verb);
 void local_pieces_free(struct local_pieces *pieces);
 
-static inline struct box point_box(const struct spread *spread, int point) {
-    return spread_tile(spread, spread_tile_of_point(spread, point));
+static inline struct box point_box(const struct distribution *distribution, int point) {
+    return distribution_tile(distribution, distribution_tile_of_point(distribution, point));
 }

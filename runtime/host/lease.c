@@ -10,7 +10,7 @@ struct tsr_lease {
     struct handle handle;
     struct digest entry;
     struct field *field;
-    index_list points;
+    int_list points;
     struct span *spans;
     tsr_site site;
     struct sample sample; /* empty unless it may only be read */
@@ -23,8 +23,9 @@ static tsr_status check_access(const struct local_pieces *pieces, const tsr_acce
         problem = "use TSR_READ, TSR_WRITE or TSR_READ_WRITE";
     else if (access->projection || access->packed)
         problem = "projections and .packed are for launches";
-    else if (access->privilege != TSR_PRIVILEGE_READ && !box_empty(&pieces->spread.bounds) &&
-             (!spread_disjoint(&pieces->spread) || spread_repeats(&pieces->spread)))
+    else if (access->privilege != TSR_PRIVILEGE_READ && !box_empty(&pieces->distribution.bounds) &&
+             (!distribution_disjoint(&pieces->distribution) ||
+              distribution_repeats(&pieces->distribution)))
         problem = "pieces that overlap or repeat can only be read";
     if (!problem) return TSR_OK;
     return REFUSE(pieces->field->rt, site, "cannot acquire region \"%s\": %s",
@@ -79,18 +80,18 @@ static void check_sample(const tsr_lease *lease, tsr_site end) {
 static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     struct field *field = pieces->field;
     tsr_runtime *rt = field->rt;
-    struct claim claim = {field, &pieces->spread, .privilege = privilege};
-    drawing_add(rt->drawing, "tsr_acquire", 0, rt->site, &claim, 1);
-    claims_grant(&claim, 1, HOST_CALL);
+    struct requirement requirement = {field, &pieces->distribution, .privilege = privilege};
+    drawing_add(rt->drawing, "tsr_acquire", 0, rt->site, &requirement, 1);
+    requirements_acquire(&requirement, 1, HOST_CALL);
 
     tsr_lease *lease =
         HANDLE_CREATE(rt, tsr_lease, .entry = digest_add(DIGEST_EMPTY, ++rt->objects.serial),
                       .field = field, .points = pieces->points,
                       .spans = NEW_ARRAY(struct span, pieces->points.count), .site = rt->site);
-    pieces->points = (index_list){0};
+    pieces->points = (int_list){0};
     for (size_t at = 0; at < lease->points.count; at++) {
-        struct box box = point_box(&pieces->spread, lease->points.at[at]);
-        memory_unpin(&rt->memory);
+        struct box box = point_box(&pieces->distribution, lease->points.at[at]);
+        memory_unprotect(&rt->memory);
         lease->spans[at] = store_bind(field->store, &box, PLACE_HOST);
         lease->spans[at].instance->allocation->leased = true;
         if (rt->dry) lend_zeros(rt, lease->spans[at].instance->allocation);
@@ -122,10 +123,10 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
         return NULL;
     tsr_lease *lease = NULL;
     if (!check_access(&pieces, &access, desc.header.site)) {
-        journal_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
-        uint64_t comparison = journal_vouch(rt);
+        call_log_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
+        uint64_t comparison = call_log_start_comparison(rt);
         lease = lend(&pieces, access.privilege);
-        if (lease->points.count) journal_await(rt, comparison);
+        if (lease->points.count) call_log_await(rt, comparison);
     }
     local_pieces_free(&pieces);
     return call_end(rt) ? NULL : handle_to_program(lease);
@@ -156,7 +157,7 @@ void lease_drop(void *site, void *object) {
     lease->field->leased = false;
     VEC_FREE(&lease->points);
     free(lease->spans);
-    handle_bury(&lease->handle, *(tsr_site *)site);
+    handle_destroy(&lease->handle, *(tsr_site *)site);
 }
 
 tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
@@ -165,7 +166,7 @@ tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
     if (status) return status;
     tsr_runtime *rt = lease->handle.rt;
     rt->site = site;
-    journal_call(rt, "tsr_release", NULL, lease->entry.a);
+    call_log_call(rt, "tsr_release", NULL, lease->entry.a);
     table_remove(&rt->objects.leases, lease->entry);
     lease_drop(&site, lease);
     return tsr_error(rt);

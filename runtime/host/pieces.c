@@ -22,22 +22,23 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     const int *named = ranks->count ? ranks->items : NULL;
     struct point_range range = {0, 0};
     if (target.partition) {
-        pieces->spread = partition_spread(target.partition, named);
-        range = placement_points(pieces->spread.deal->placement, rt->rank);
+        pieces->distribution = partition_distribution(target.partition, named);
+        range = placement_points(pieces->distribution.point_map->placement, rt->rank);
     } else {
-        pieces->spread =
-            spread_moved(&target.region->spread, named ? *named : target.region->spread.rank);
-        range.end = pieces->spread.rank == rt->rank;
+        pieces->distribution = distribution_moved(
+            &target.region->distribution, named ? *named : target.region->distribution.rank);
+        range.end = pieces->distribution.rank == rt->rank;
     }
     for (int i = range.first; i < range.end; i++) {
-        int point = target.partition ? placement_point(pieces->spread.deal->placement, i) : 0;
-        struct box box = point_box(&pieces->spread, point);
+        int point =
+            target.partition ? placement_point(pieces->distribution.point_map->placement, i) : 0;
+        struct box box = point_box(&pieces->distribution, point);
         if (!box_empty(&box)) VEC_PUSH(&pieces->points, point);
     }
     return TSR_OK;
 }
 
 void local_pieces_free(struct local_pieces *pieces) {
-    spread_release(&pieces->spread);
+    distribution_release(&pieces->distribution);
     VEC_FREE(&pieces->points);
 }

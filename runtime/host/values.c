@@ -23,9 +23,9 @@ struct host_call {
     tsr_runtime *rt;
     const tsr_region *region;
     tsr_site site;
-    struct spread spread;
+    struct distribution distribution;
     bool here; /* this rank's array is used */
-    struct claim claim;
+    struct requirement requirement;
     struct store *store; /* these two once it is granted, and only here */
     struct box box;
 };
@@ -33,7 +33,7 @@ struct host_call {
 static tsr_status check_array(const struct host_call *call, const char *verb, tsr_value array,
                               bool is_fill) {
     if (!call->here) return TSR_OK;
-    const struct field *field = call->claim.field;
+    const struct field *field = call->requirement.field;
     const struct field_info *info = field->info;
     int64_t elements = is_fill ? 1 : tsr_region_count(call->region);
     size_t wanted = (size_t)elements * (size_t)info->size;
@@ -58,7 +58,7 @@ static tsr_status check_array(const struct host_call *call, const char *verb, ts
                      verb, label.text, tsr_dtype_name(info->dtype), other_type);
     else
         error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
-    if (call->spread.rank == EVERY_RANK || call->rt->rank_count == 1)
+    if (call->distribution.rank == EVERY_RANK || call->rt->rank_count == 1)
         return refuse_with(call->rt, call->site, &error);
     fail_at(call->rt, call->site, &error); /* the other ranks cannot know */
     return error.status;
@@ -85,46 +85,48 @@ static tsr_status begin(struct host_call *call, const tsr_region *region, tsr_si
     *call = (struct host_call){rt,
                                region,
                                site,
-                               spread_moved(&region->spread, rank),
+                               distribution_moved(&region->distribution, rank),
                                rank == EVERY_RANK || rank == rt->rank,
                                .store = NULL};
-    call->claim = (struct claim){region->fields->at[0], &call->spread, .privilege = privilege,
-                                 .packed = true};
+    call->requirement = (struct requirement){region->fields->at[0], &call->distribution,
+                                             .privilege = privilege, .packed = true};
     return TSR_OK;
 }
 
 /* Returns whether this rank has anything to do. A dense read fetches later, into the program's
  * array. */
-static bool grant(struct host_call *call, const char *name) {
+static bool acquire(struct host_call *call, const char *name) {
     const tsr_region *region = call->region;
-    struct claim *claim = &call->claim;
-    struct field *field = claim->field;
-    bool reads = claim->privilege == TSR_PRIVILEGE_READ;
+    struct requirement *requirement = &call->requirement;
+    struct field *field = requirement->field;
+    bool reads = requirement->privilege == TSR_PRIVILEGE_READ;
     if (box_empty(&region->box)) return false;
     if (region->sets) {
         /* A written sparse piece has one copy. Any rank's values will do, as they are the same. */
-        if (!reads && call->spread.rank == EVERY_RANK) call->spread = region->spread;
-        call->here = spread_holds(&call->spread, 0, call->rt->rank);
+        if (!reads && call->distribution.rank == EVERY_RANK)
+            call->distribution = region->distribution;
+        call->here = distribution_holds(&call->distribution, 0, call->rt->rank);
         sets_trim(region->sets);
-        claim->footprint = footprint_get(region->sets, &call->spread, region->piece);
+        requirement->footprint = footprint_get(region->sets, &call->distribution, region->piece);
     }
-    if (call->rt->drawing) drawing_add(call->rt->drawing, name, 0, call->rt->site, claim, 1);
+    if (call->rt->drawing) drawing_add(call->rt->drawing, name, 0, call->rt->site, requirement, 1);
     if (reads && !region->sets)
-        claim_clear_way(claim, HOST_CALL);
-    else if (!region->sets && !field->pending.count && !field->shadows.count)
-        field_note_write(field, &call->spread, field->on_gpu); /* nothing can be in its way */
+        requirement_resolve_pending(requirement, HOST_CALL);
+    else if (!region->sets && !field->pending.count && !field->ghost_copies.count)
+        field_note_write(field, &call->distribution, field->on_gpu); /* nothing can be in its way */
     else
-        claims_grant(claim, 1, &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
+        requirements_acquire(requirement, 1,
+                             &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
     if (!call->here) return false;
-    call->store = claim->shadow ? claim->shadow->slots[0] : field->store;
-    call->box = claim->shadow ? call->store->map.bounds : region->box;
+    call->store = requirement->ghost_copy ? requirement->ghost_copy->slots[0] : field->store;
+    call->box = requirement->ghost_copy ? call->store->map.bounds : region->box;
     return true;
 }
 
 /* Whether every rank gives structs that might differ without the ranks' comparison noticing. */
 static bool might_differ(const struct host_call *call, const tsr_value *value) {
-    return call->rt->rank_count > 1 && call->spread.rank == EVERY_RANK &&
-           call->claim.field->info->dtype == TSR_OPAQUE && !value_is_comparable(value);
+    return call->rt->rank_count > 1 && call->distribution.rank == EVERY_RANK &&
+           call->requirement.field->info->dtype == TSR_OPAQUE && !value_is_comparable(value);
 }
 
 /* Passes rank 0's bytes down a binary tree. */
@@ -142,16 +144,16 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "fill", desc.value, true);
     if (status) return status;
-    journal_write(call.rt, "tsr_region_fill", region, &desc);
+    call_log_write(call.rt, "tsr_region_fill", region, &desc);
     unsigned char value[TSR_MAX_ELEMENT];
     if (call.here) value_copy(value, &desc.value);
     if (might_differ(&call, &desc.value) && !call.rt->dry)
         broadcast(call.rt, value, desc.value.size);
-    if (grant(&call, "tsr_region_fill")) {
+    if (acquire(&call, "tsr_region_fill")) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
-        struct element element = field_element(call.claim.field, value, whole);
+        struct element element = field_element(call.requirement.field, value, whole);
         store_fill(call.store, &call.box, element);
-        if (whole && !desc.ranks.count) field_note_fill(call.claim.field, element);
+        if (whole && !desc.ranks.count) field_note_fill(call.requirement.field, element);
     }
     return call_end(call.rt);
 }
@@ -199,12 +201,12 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "write", desc.value, false);
     if (status) return status;
-    journal_write(call.rt, "tsr_region_write", region, &desc);
+    call_log_write(call.rt, "tsr_region_write", region, &desc);
     if (might_differ(&call, &desc.value)) {
-        call.spread = region->spread;
-        call.here = call.spread.rank == call.rt->rank;
+        call.distribution = region->distribution;
+        call.here = call.distribution.rank == call.rt->rank;
     }
-    if (grant(&call, "tsr_region_write")) emit_write(&call, desc.value);
+    if (acquire(&call, "tsr_region_write")) emit_write(&call, desc.value);
     return call_end(call.rt);
 }
 
@@ -231,7 +233,7 @@ static node_id emit_small_read(const struct host_call *call, void *data) {
 
 /* A few elements of a large region count only if they need no new instance. */
 static bool is_small_read(const struct host_call *call) {
-    const struct field_info *info = call->claim.field->info;
+    const struct field_info *info = call->requirement.field->info;
     if (box_volume(&info->frame.box) * info->size <= SMALL_REGION) return true;
     return box_volume(&call->box) * info->size <= SMALL_REGION &&
            store_find(call->store, &call->box, PLACE_HOST);
@@ -250,17 +252,17 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
             check_array(&call, "read", (tsr_value){desc.data, desc.size, desc.padding_}, false);
     if (status) return status;
 
-    journal_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
-    uint64_t comparison = journal_vouch(call.rt);
+    call_log_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
+    uint64_t comparison = call_log_start_comparison(call.rt);
     end->comparison = call.here ? comparison : 0;
-    bool here = grant(&call, name);
+    bool here = acquire(&call, name);
     if (here && call.rt->dry) memset(desc.data, 0, desc.size);
-    memory_unpin(&call.rt->memory);
+    memory_unprotect(&call.rt->memory);
     bool is_small = here && is_small_read(&call);
     if (here && !is_small)
         call.store->landing = store_attach(
             call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
-    if (!region->sets) field_fetch(call.claim.field, &call.spread, HOST_CALL, false);
+    if (!region->sets) field_fetch(call.requirement.field, &call.distribution, HOST_CALL, false);
     end->node = is_small ? emit_small_read(&call, desc.data) : 0;
     if (!here || is_small) return TSR_OK;
     span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
@@ -270,7 +272,7 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
 
 static void await_read(tsr_runtime *rt, struct read_end end) {
     graph_wait(rt->graph, end.node);
-    journal_await(rt, end.comparison);
+    call_log_await(rt, end.comparison);
 }
 
 tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
@@ -302,6 +304,6 @@ tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
     rt->site = site;
     await_read(rt, future->end);
     table_remove(&rt->objects.futures, future->entry);
-    handle_bury(&future->handle, site);
+    handle_destroy(&future->handle, site);
     return tsr_error(rt);
 }

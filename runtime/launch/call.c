@@ -135,7 +135,9 @@ tsr_view call_use_view(const tsr_call *call, int use) {
 
 int call_tile(const tsr_call *call, int use) {
     const struct task_node *node = call->node;
-    return node->plan ? spread_tile_of_point(&node->plan->spreads[use], node->points[call->at]) : 0;
+    return node->plan
+               ? distribution_tile_of_point(&node->plan->distributions[use], node->points[call->at])
+               : 0;
 }
 
 const struct mover *call_mover(const tsr_call *call) {

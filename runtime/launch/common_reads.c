@@ -14,13 +14,14 @@ void common_reads_open(struct common_reads *common, const struct request *reques
         return;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        const struct spread *spread = &plan->spreads[u];
+        const struct distribution *distribution = &plan->distributions[u];
         struct store *store = use->field->store;
-        if (use->privilege != TSR_PRIVILEGE_READ || use->sets || spread_tile_count(spread) > 1 ||
-            box_empty(&spread->bounds) || store->map.cell_count < FROM_CELLS)
+        if (use->privilege != TSR_PRIVILEGE_READ || use->sets ||
+            distribution_tile_count(distribution) > 1 || box_empty(&distribution->bounds) ||
+            store->map.cell_count < FROM_CELLS)
             continue;
         struct span *span = &common->spans[common->count++];
-        *span = store_bind(store, &spread->bounds, PLACE_HOST);
+        *span = store_bind(store, &distribution->bounds, PLACE_HOST);
         span_fetch(span);
         common->uses |= UINT64_C(1) << u;
     }

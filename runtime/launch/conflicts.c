@@ -50,20 +50,20 @@ struct clash {
 };
 
 /* For an access that clashes with itself, where the program shows no overlap. */
-static const char *cause_of(const struct clash *clash, const struct spread *spread) {
+static const char *cause_of(const struct clash *clash, const struct distribution *distribution) {
     const struct use *use = clash->use[0];
     if (use != clash->use[1]) return "";
     if (!use->partition)
         return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
-    if (use->partition->mesh && !use->projection && spread_repeats(spread))
+    if (use->partition->mesh && !use->projection && distribution_repeats(distribution))
         return ": a shard's pieces repeat along the axes that it does not name";
-    if (!spread_disjoint(spread) && !spread->deal->tiling.listing)
+    if (!distribution_disjoint(distribution) && !distribution->point_map->tiling.listing)
         return ": halos overlap, so write through the same partition without its .halo";
     return "";
 }
 
-static tsr_status refuse_clash(const struct request *request, const struct spread *spread,
-                               const struct clash *clash) {
+static tsr_status refuse_clash(const struct request *request,
+                               const struct distribution *distribution, const struct clash *clash) {
     const struct use *a = clash->use[0];
     const struct use *b = clash->use[1];
     struct short_text where = box_text(&clash->where, a->field->info->frame.dims);
@@ -74,30 +74,30 @@ static tsr_status refuse_clash(const struct request *request, const struct sprea
                               verb(request, a).text, where.text, label.text, b->access,
                               verb(request, b).text, bar_to_aliasing(request, a, b));
 
-    tsr_coords first = grid_point(&spread->deal->placement->grid, clash->point[0]);
-    tsr_coords second = grid_point(&spread->deal->placement->grid, clash->point[1]);
+    tsr_coords first = grid_point(&distribution->point_map->placement->grid, clash->point[0]);
+    tsr_coords second = grid_point(&distribution->point_map->placement->grid, clash->point[1]);
     return request_refuse(
         request, TSR_ERROR_CONFLICT,
         "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
         "(access %d)%s",
         coords_text(&first).text, verb(request, a).text, where.text, label.text, a->access,
-        coords_text(&second).text, verb(request, b).text, b->access, cause_of(clash, spread));
+        coords_text(&second).text, verb(request, b).text, b->access, cause_of(clash, distribution));
 }
 
-static bool is_one_each(const struct spread *a, const struct spread *b) {
-    return spread_disjoint(a) && !spread_repeats(a) && digest_equal(a->key, b->key);
+static bool is_one_each(const struct distribution *a, const struct distribution *b) {
+    return distribution_disjoint(a) && !distribution_repeats(a) && digest_equal(a->key, b->key);
 }
 
-static bool find_clash(const struct spread *a, const struct spread *b, bool even_within_a_point,
-                       struct clash *clash) {
+static bool find_clash(const struct distribution *a, const struct distribution *b,
+                       bool even_within_a_point, struct clash *clash) {
     if (is_one_each(a, b) && !even_within_a_point) return false;
-    int point_count = a->deal ? a->deal->placement->point_count : 1;
+    int point_count = a->point_map ? a->point_map->placement->point_count : 1;
     for (int point = 0; point < point_count; point++) {
-        struct box piece = spread_tile(a, spread_tile_of_point(a, point));
-        for (struct tile_walk walk = spread_walk(b, &piece); tile_walk_next(&walk);) {
-            int other = b->deal ? deal_point(b->deal, walk.tile, 0) : 0;
-            if (other == point && b->deal && deal_repeats(b->deal, walk.tile) > 1)
-                other = deal_point(b->deal, walk.tile, 1);
+        struct box piece = distribution_tile(a, distribution_tile_of_point(a, point));
+        for (struct tile_walk walk = distribution_walk(b, &piece); tile_walk_next(&walk);) {
+            int other = b->point_map ? point_map_point(b->point_map, walk.tile, 0) : 0;
+            if (other == point && b->point_map && point_map_repeats(b->point_map, walk.tile) > 1)
+                other = point_map_point(b->point_map, walk.tile, 1);
             if (other == point && !even_within_a_point) continue;
             clash->point[0] = point;
             clash->point[1] = other;
@@ -109,15 +109,15 @@ static bool find_clash(const struct spread *a, const struct spread *b, bool even
 }
 
 /* Two dense reductions of one point fold into one buffer, which cannot have two layouts. */
-static bool find_shared_buffer(const struct request *request, const struct spread *a,
-                               const struct spread *b, struct clash *clash) {
+static bool find_shared_buffer(const struct request *request, const struct distribution *a,
+                               const struct distribution *b, struct clash *clash) {
     const struct use *const *use = clash->use;
     if (use[0] == use[1] || !use[0]->op || !use[1]->op || !bar_to_aliasing(request, use[0], use[1]))
         return false;
-    int point_count = a->deal ? a->deal->placement->point_count : 1;
+    int point_count = a->point_map ? a->point_map->placement->point_count : 1;
     for (int point = 0; point < point_count; point++) {
-        struct box ours = spread_tile(a, spread_tile_of_point(a, point));
-        struct box theirs = spread_tile(b, spread_tile_of_point(b, point));
+        struct box ours = distribution_tile(a, distribution_tile_of_point(a, point));
+        struct box theirs = distribution_tile(b, distribution_tile_of_point(b, point));
         clash->point[0] = clash->point[1] = point;
         clash->where = box_intersection(&ours, &theirs);
         if (!box_empty(&clash->where)) return true;
@@ -125,42 +125,47 @@ static bool find_shared_buffer(const struct request *request, const struct sprea
     return false;
 }
 
-tsr_status conflicts_check(const struct request *request, const struct spread *spreads) {
+tsr_status conflicts_check(const struct request *request,
+                           const struct distribution *distributions) {
     for (int i = 0; i < request->use_count; i++) {
         for (int j = i; j < request->use_count; j++) {
             const struct use *a = &request->uses[i];
             const struct use *b = &request->uses[j];
             if (a->sets || b->sets || a->field != b->field) continue;
-            if (!box_overlaps(&spreads[i].bounds, &spreads[j].bounds)) continue;
+            if (!box_overlaps(&distributions[i].bounds, &distributions[j].bounds)) continue;
             struct clash clash = {.use = {a, b}};
             if (may_share(a, b)
-                    ? find_shared_buffer(request, &spreads[i], &spreads[j], &clash)
-                    : find_clash(&spreads[i], &spreads[j], bar_to_aliasing(request, a, b), &clash))
-                return refuse_clash(request, &spreads[i], &clash);
+                    ? find_shared_buffer(request, &distributions[i], &distributions[j], &clash)
+                    : find_clash(&distributions[i], &distributions[j],
+                                 bar_to_aliasing(request, a, b), &clash))
+                return refuse_clash(request, &distributions[i], &clash);
         }
     }
     return TSR_OK;
 }
 
-tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims) {
+tsr_status conflicts_check_sparse(const struct request *request,
+                                  const struct requirement *requirements) {
     for (int i = 0; i < request->use_count; i++) {
         for (int j = i; j < request->use_count; j++) {
             const struct use *a = &request->uses[i];
             const struct use *b = &request->uses[j];
             if ((!a->sets && !b->sets) || may_share(a, b)) continue;
             bool barred = bar_to_aliasing(request, a, b);
-            if (!barred && is_one_each(claims[i].spread, claims[j].spread)) continue;
+            if (!barred && is_one_each(requirements[i].distribution, requirements[j].distribution))
+                continue;
 
             const struct frame *frame = &a->field->info->frame;
             struct overlap found = overlap_find(
                 &request->rt->exchange, frame,
-                (const struct spread *[]){claims[i].spread, claims[j].spread},
-                (const struct footprint *[]){claims[i].footprint, claims[j].footprint});
+                (const struct distribution *[]){requirements[i].distribution,
+                                                requirements[j].distribution},
+                (const struct footprint *[]){requirements[i].footprint, requirements[j].footprint});
             if (!found.across && !(found.any && barred)) continue;
             struct clash clash = {{a, b},
                                   {found.point[0], found.point[1]},
                                   frame_run_box(frame, (tsr_range){found.index, found.index + 1})};
-            return refuse_clash(request, claims[i].spread, &clash);
+            return refuse_clash(request, requirements[i].distribution, &clash);
         }
     }
     return TSR_OK;

@@ -68,7 +68,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
 struct digest inputs_key(const struct request *request) {
     struct digest key = DIGEST_EMPTY;
     for (const struct use *use = request->uses; use < request->uses + request->use_count; use++)
-        key = digest_join(key, holders_key(&use->field->holders));
+        key = digest_join(key, directory_key(&use->field->directory));
     return key;
 }
 
@@ -120,7 +120,7 @@ static int compare_shares(const void *first, const void *second) {
 }
 
 static int nth_owner(const leg_list *parts, int n) {
-    index_list ranks = {0};
+    int_list ranks = {0};
     legs_ranks(parts, &ranks);
     struct share *shares = NEW_ARRAY(struct share, ranks.count);
     VEC_EACH(part, parts) {
@@ -145,11 +145,11 @@ static int find_holder(const tsr_place_query *query, int access, int n) {
     asking->asked_holder = true;
     if (request->task) request->task->follows_data = true;
 
-    struct holders *holders = &request->uses[u].field->holders;
+    struct directory *directory = &request->uses[u].field->directory;
     struct box piece = piece_in_question(asking, u);
-    piece = box_intersection(&piece, &holders->bounds);
+    piece = box_intersection(&piece, &directory->bounds);
     leg_list parts = {0};
-    if (!box_empty(&piece)) holders_sources(holders, &piece, NO_RANK, &parts);
+    if (!box_empty(&piece)) directory_sources(directory, &piece, NO_RANK, &parts);
     int rank = nth_owner(&parts, n);
     VEC_FREE(&parts);
     return rank;

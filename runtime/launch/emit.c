@@ -19,19 +19,22 @@ void work_end(const struct launch *launch) {
 }
 
 void work_find_store(struct launch *launch, int u, int point, size_t lane) {
-    const struct claim *claim = &launch->claims[u];
+    const struct requirement *requirement = &launch->requirements[u];
     struct work *work = &launch->work;
     work->runs[u] = NULL;
-    work->stores[u] = u < launch->claim_count ? claim->field->store : NULL;
-    if (claim->reduction) work->stores[u] = reduction_lane(claim->field, claim->reduction, lane);
-    if (claim->in_order) work->stores[u] = contribution_store(claim, point);
+    work->stores[u] = u < launch->requirement_count ? requirement->field->store : NULL;
+    if (requirement->reduction)
+        work->stores[u] = reduction_lane(requirement->field, requirement->reduction, lane);
+    if (requirement->in_order) work->stores[u] = contribution_store(requirement, point);
 
     const struct footprint *footprint = launch->footprints[u];
     if (!footprint) return;
-    int slot = index_list_find(&footprint->tiles, spread_tile_of_point(&footprint->spread, point));
+    int slot = index_list_find(&footprint->tiles,
+                               distribution_tile_of_point(&footprint->distribution, point));
     if (slot >= 0) work->runs[u] = footprint->runs[slot];
-    if (claim->footprint && !claim->in_order)
-        work->stores[u] = slot >= 0 && claim->shadow ? claim->shadow->slots[slot] : NULL;
+    if (requirement->footprint && !requirement->in_order)
+        work->stores[u] =
+            slot >= 0 && requirement->ghost_copy ? requirement->ghost_copy->slots[slot] : NULL;
 }
 
 static void describe(struct task_node *draft, const struct request *request,
@@ -52,7 +55,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     tsr_runtime *rt = request->rt;
     enum place place = variant_place(work->variant);
     union task_draft draft;
-    memory_unpin(&rt->memory);
+    memory_unprotect(&rt->memory);
     uint64_t zeros;
     if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
 

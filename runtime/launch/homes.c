@@ -8,8 +8,8 @@ static int unit_of(const tsr_rank_info *rank, tsr_scope scope) {
 
 /* The pieces that name one host, or one clique, go to its ranks in even runs. Both the pieces and
  * the ranks are sorted by unit as a placement sorts points by rank. */
-static void deal_out(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes, int count,
-                     int *rank_of) {
+static void point_map_out(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes,
+                          int count, int *rank_of) {
     int units = scope == TSR_SCOPE_HOST ? machine->host_count : machine->clique_count;
     int *of_piece = NEW_ARRAY(int, (size_t)count);
     int *of_rank = NEW_ARRAY(int, (size_t)machine->rank_count);
@@ -49,7 +49,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     for (int piece = 0; piece < count && !error.status; piece++) {
         asking_turn_to(&asking, piece);
         asking.query.default_rank =
-            use->partition ? partition_home(use->partition, piece) : use->region->spread.rank;
+            use->partition ? partition_home(use->partition, piece) : use->region->distribution.rank;
         if (mapper_place_piece(rt->mapper, &asking.query, &homes[piece], &error)) break;
         rank_of[piece] = homes[piece].number;
         scopes |= 1U << homes[piece].scope;
@@ -58,7 +58,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     }
     for (tsr_scope scope = TSR_SCOPE_HOST; !error.status && scope <= TSR_SCOPE_LOCAL_SWITCH;
          scope++)
-        if (scopes & 1U << scope) deal_out(rt->machine, scope, homes, count, rank_of);
+        if (scopes & 1U << scope) point_map_out(rt->machine, scope, homes, count, rank_of);
     free(homes);
 
     struct answer answer = {question_key(&asking),
@@ -88,7 +88,7 @@ void region_ask_home(tsr_region *region) {
     struct request request;
     pose_as_launch(&request, region, NULL);
     int *rank = ask_homes(&request, NULL);
-    if (rank) region->spread = spread_moved(&region->spread, *rank);
+    if (rank) region->distribution = distribution_moved(&region->distribution, *rank);
     free(rank);
 }
 

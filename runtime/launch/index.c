@@ -45,7 +45,7 @@ static void bind_clusters(const struct request *request, const struct launch_pla
         bool too_large =
             cluster->place == PLACE_GPU && box_volume(&cluster->box) * field->info->size >
                                                memory->gpu_budget / 2 / plan->use_count;
-        memory_unpin(memory);
+        memory_unprotect(memory);
         if (!too_large && !field->attachments)
             store_bind(field->store, &cluster->box, cluster->place);
     }
@@ -54,7 +54,7 @@ static void bind_clusters(const struct request *request, const struct launch_pla
 /* All before any point, since neighbours share the corners of their margins. */
 static void fill_margins(const struct request *request, const struct launch_plan *plan) {
     for (int u = 0; u < plan->use_count; u++)
-        for (int p = 0; plan->sources[u].deal && p < plan->point_count; p++)
+        for (int p = 0; plan->sources[u].point_map && p < plan->point_count; p++)
             margins_fill(&request->uses[u], &plan->boxes[plan_at(plan, p, u)],
                          plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
 }
@@ -67,20 +67,20 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     if (status || grid_is_empty(&request->desc.grid)) return status;
     struct launch_plan *plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
-    if (rt->journal) journal_picks(rt->journal, request, plan);
+    if (rt->call_log) call_log_picks(rt->call_log, request, plan);
 
-    if ((status = launch_stake(&launch, plan->spreads, plan->lanes))) return status;
+    if ((status = launch_prepare(&launch, plan->distributions, plan->lanes))) return status;
     if (rt->explainer) explain_index_launch(request, plan);
     for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
-        if (!plan->sources[u].deal) continue;
-        launch.claims[u].spread = &plan->sources[u];
-        launch.claims[u].footprint = NULL;
+        if (!plan->sources[u].point_map) continue;
+        launch.requirements[u].distribution = &plan->sources[u];
+        launch.requirements[u].footprint = NULL;
     }
 
     struct pacing pacing = cost_pace_plan(request->task, plan);
     trip_begin(trip, request, plan, pacing);
     bind_clusters(request, plan);
-    launch_grant(&launch, grid_size(&plan->grid));
+    launch_acquire(&launch, grid_size(&plan->grid));
     if (request->is_sparse) fill_margins(request, plan);
     if (plan->point_count) emit_points(&launch, plan, pacing);
     trip_end(trip, request);

@@ -20,8 +20,8 @@
  * A launch that has come before may go straight to those: see routine.h and shortcut.c. */
 #pragma once
 
-#include "runtime/launch/node.h"
 #include "data/instances/patch.h"
+#include "runtime/launch/node.h"
 #include "runtime/profile/profile.h"
 
 /* ---- request.c ---- */
@@ -136,8 +136,9 @@ int place_single(const struct request *request);
 /* ---- conflicts.c ---- */
 
 /* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
-tsr_status conflicts_check(const struct request *request, const struct spread *spreads);
-tsr_status conflicts_check_sparse(const struct request *request, const struct claim *claims);
+tsr_status conflicts_check(const struct request *request, const struct distribution *distributions);
+tsr_status conflicts_check_sparse(const struct request *request,
+                                  const struct requirement *requirements);
 
 /* ---- choosing.c ---- */
 
@@ -162,9 +163,9 @@ struct batch {
 struct launch_plan {
     int references; /* by the cache, and by routines */
     tsr_coords grid;
-    int use_count, point_count; /* the points of this rank */
-    struct spread *spreads;     /* for each use */
-    struct spread *sources;     /* for each use with margins: all the boxes that it reads */
+    int use_count, point_count;         /* the points of this rank */
+    struct distribution *distributions; /* for each use */
+    struct distribution *sources;       /* for each use with margins: all the boxes that it reads */
     int *points;
     uint8_t *variants;
     uint8_t *orders;     /* for each variant, for each use */
@@ -193,7 +194,7 @@ bool points_plan(const struct request *request, const struct shape *shape,
                  const struct placement *placement, struct launch_plan *plan);
 
 /* The box of a use's view of a tile of its spread. */
-struct box use_box(const struct use *use, const struct spread *spread, int tile);
+struct box use_box(const struct use *use, const struct distribution *distribution, int tile);
 
 /* A partition of the region that has the same pieces with halos, or NULL. */
 static inline const tsr_partition *use_with_halo(const struct use *use) {
@@ -213,7 +214,7 @@ void routine_drop(void *graph, void *object); /* see routine.h */
 /* ---- margins.c ---- */
 
 bool use_has_margins(const struct use *use);
-struct spread margins_sources(const struct use *use, const struct spread *spread);
+struct distribution margins_sources(const struct use *use, const struct distribution *distribution);
 void margins_fill(const struct use *use, const struct box *piece, enum place place);
 
 /* ---- common_reads.c ---- */
@@ -253,16 +254,17 @@ struct work {
 struct launch {
     struct request request;
     /* An outline, which only the runtime asks for, comes last and claims nothing. */
-    int claim_count;
-    struct claim claims[TSR_MAX_ACCESSES];
+    int requirement_count;
+    struct requirement requirements[TSR_MAX_ACCESSES];
     const struct footprint *footprints[TSR_MAX_ACCESSES]; /* even of claims that became dense */
     struct work work;
     struct common_reads common;
 };
 
 /* In this order. Only the first can refuse. */
-tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes);
-void launch_grant(struct launch *launch, int64_t points);
+tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
+                          const int *lanes);
+void launch_acquire(struct launch *launch, int64_t points);
 tsr_status launch_finish(struct launch *launch);
 
 /* ---- batches.c ---- */

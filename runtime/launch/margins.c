@@ -10,35 +10,37 @@ bool use_has_margins(const struct use *use) {
 }
 
 /* Each point stands for as many as its piece has possible parts, along one more axis. */
-static struct spread sources_by_arithmetic(const struct tiling *hulls, const struct deal *deal) {
+static struct distribution sources_by_arithmetic(const struct tiling *hulls,
+                                                 const struct point_map *point_map) {
     int parts = tiling_part_count(hulls);
-    tsr_coords grid = deal->placement->grid;
+    tsr_coords grid = point_map->placement->grid;
     int64_t stride[TSR_MAX_AXES] = {0};
     for (int a = 0; a < grid.count; a++)
-        stride[a] = deal->stride[a] * parts;
+        stride[a] = point_map->stride[a] * parts;
     stride[grid.count] = 1;
     grid.at[grid.count++] = parts;
 
     struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
-    struct placement *placement =
-        placement_default(&grid, &deal->placement->embedding, deal->placement->rank_count);
-    struct spread sources = spread_of_deal(&tiling, placement, stride, "");
+    struct placement *placement = placement_default(&grid, &point_map->placement->embedding,
+                                                    point_map->placement->rank_count);
+    struct distribution sources = distribution_of_point_map(&tiling, placement, stride, "");
     placement_release(placement);
     return sources;
 }
 
-struct spread margins_sources(const struct use *use, const struct spread *spread) {
-    const struct placement *placement = spread->deal->placement;
+struct distribution margins_sources(const struct use *use,
+                                    const struct distribution *distribution) {
+    const struct placement *placement = distribution->point_map->placement;
     const struct tiling *hulls = &use->sets->tiling;
     int parts = tiling_part_count(hulls);
     if (!placement->rank_of && placement->grid.count < TSR_MAX_AXES)
-        return sources_by_arithmetic(hulls, spread->deal);
+        return sources_by_arithmetic(hulls, distribution->point_map);
 
     struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
     box_list boxes = {0};
-    index_list ranks = {0};
+    int_list ranks = {0};
     for (int point = 0; point < placement->point_count; point++) {
-        int first = spread_tile_of_point(spread, point) * parts;
+        int first = distribution_tile_of_point(distribution, point) * parts;
         for (int tile = first; tile < first + parts; tile++) {
             struct box source = tiling_tile(&tiling, tile);
             if (box_empty(&source)) continue;
@@ -46,14 +48,14 @@ struct spread margins_sources(const struct use *use, const struct spread *spread
             VEC_PUSH(&ranks, placement_rank(placement, point));
         }
     }
-    return spread_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
+    return distribution_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
 }
 
 void margins_fill(const struct use *use, const struct box *piece, enum place place) {
     struct store *store = use->field->store;
     const struct box *region = &use->sets->frame.box;
     if (box_empty(piece) || box_contains(region, piece)) return;
-    memory_unpin(store->memory);
+    memory_unprotect(store->memory);
     if (box_volume(piece) * store->info->size > store->memory->gpu_budget / 4) place = PLACE_HOST;
     struct span to = store_bind(store, piece, place);
     int parts = tiling_part_count(&use->sets->tiling);

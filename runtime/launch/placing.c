@@ -21,7 +21,7 @@ static void check_agreement(const struct asking *asking, struct digest answer) {
 
 /* A rank that cannot run the task passes it to one that can, so that those get even shares. */
 static int able_rank(const struct request *request, int rank) {
-    const index_list *able = &request->task->able;
+    const int_list *able = &request->task->able;
     if (!able->count || index_list_find(able, rank) >= 0) return rank;
     return able->at[(size_t)rank % able->count];
 }
@@ -30,16 +30,16 @@ static int able_rank(const struct request *request, int rank) {
  * largest region or part that it uses, since that would cost most to move. A whole region that is
  * only read may be anywhere, so it has no say. */
 static int default_for_single(const struct request *request) {
-    int home = request->use_count ? request->uses[0].region->spread.rank : 0;
+    int home = request->use_count ? request->uses[0].region->distribution.rank : 0;
     int64_t largest = -1;
     for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
         const tsr_region *region = use->region;
         bool writes = use_writes(use) && !use->op;
         bool is_part = region->in_piece || !box_contains(&region->box, &region->root->frame.box);
-        if (writes && is_part) return region->spread.rank;
+        if (writes && is_part) return region->distribution.rank;
         int64_t bytes = box_volume(&region->box) * use->field->info->size;
         if ((!writes && !is_part) || bytes + writes <= largest) continue;
-        home = region->spread.rank;
+        home = region->distribution.rank;
         largest = bytes + writes;
     }
     return home;
@@ -109,7 +109,7 @@ static int64_t leading_piece(const struct request *request, const struct shape *
 static int default_rank(const struct request *request, const struct shape *shape, int leader,
                         int64_t point) {
     const struct embedding *in = &shape->embedding;
-    const index_list *able = &request->task->able;
+    const int_list *able = &request->task->able;
     int64_t piece = leader < 0 ? -1 : leading_piece(request, shape, leader, point);
     int64_t index = in->base + grid_project(&shape->grid, in->stride, point);
     if (piece >= 0)

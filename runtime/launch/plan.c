@@ -7,12 +7,12 @@
 static void launch_plan_free(void *object) {
     struct launch_plan *plan = object;
     for (int u = 0; u < plan->use_count; u++) {
-        spread_release(&plan->spreads[u]);
-        spread_release(&plan->sources[u]);
+        distribution_release(&plan->distributions[u]);
+        distribution_release(&plan->sources[u]);
     }
 
     free(plan->sources);
-    free(plan->spreads);
+    free(plan->distributions);
     free(plan->points);
     free(plan->variants);
     free(plan->orders);
@@ -29,21 +29,23 @@ void launch_plan_drop(void *graph, void *plan) {
     if (!--((struct launch_plan *)plan)->references) graph_defer(graph, launch_plan_free, plan);
 }
 
-static struct spread spread_of_projection(const tsr_partition *partition, const int *picks,
-                                          struct placement *placement) {
+static struct distribution distribution_of_projection(const tsr_partition *partition,
+                                                      const int *picks,
+                                                      struct placement *placement) {
     int *tiles = NEW_ARRAY(int, (size_t)placement->point_count);
     for (int p = 0; p < placement->point_count; p++)
         tiles[p] =
             picks[p] < 0 ? -1 : (int)grid_project(&partition->grid, partition->stride, picks[p]);
-    struct spread spread = spread_of_picks(&partition->tiling, placement, tiles);
+    struct distribution distribution = distribution_of_picks(&partition->tiling, placement, tiles);
     free(tiles);
-    return spread;
+    return distribution;
 }
 
-static struct spread spread_of_use(const struct request *request, const struct shape *shape,
-                                   struct placement *placement, int u) {
+static struct distribution distribution_of_use(const struct request *request,
+                                               const struct shape *shape,
+                                               struct placement *placement, int u) {
     if (shape->picks[u])
-        return spread_of_projection(request->uses[u].partition, shape->picks[u], placement);
+        return distribution_of_projection(request->uses[u].partition, shape->picks[u], placement);
     char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)] = "";
     for (int a = 0, used = 0; shape->mesh && a < shape->grid.count; a++)
         if (!(shape->split_axes[u] & 1U << a))
@@ -53,7 +55,7 @@ static struct spread spread_of_use(const struct request *request, const struct s
     const struct use *use = &request->uses[u];
     struct tiling tiling =
         use->partition ? use->partition->tiling : tiling_make(&use->region->box, NULL, 0, NULL);
-    return spread_of_deal(&tiling, placement, shape->stride[u], axes);
+    return distribution_of_point_map(&tiling, placement, shape->stride[u], axes);
 }
 
 static struct launch_plan *launch_plan_make(const struct request *request,
@@ -65,24 +67,24 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     plan->references = 1;
     plan->grid = shape->grid;
     plan->use_count = request->use_count;
-    plan->sources = NEW_ARRAY(struct spread, (size_t)plan->use_count);
-    plan->spreads = NEW_ARRAY(struct spread, (size_t)plan->use_count);
+    plan->sources = NEW_ARRAY(struct distribution, (size_t)plan->use_count);
+    plan->distributions = NEW_ARRAY(struct distribution, (size_t)plan->use_count);
     for (int u = 0; u < plan->use_count; u++) {
         int first = request->uses[u].first;
-        plan->spreads[u] = first < u ? spread_retain(&plan->spreads[first])
-                                     : spread_of_use(request, shape, placement, u);
+        plan->distributions[u] = first < u ? distribution_retain(&plan->distributions[first])
+                                           : distribution_of_use(request, shape, placement, u);
         if (use_has_margins(&request->uses[u]))
-            plan->sources[u] = margins_sources(&request->uses[u], &plan->spreads[u]);
+            plan->sources[u] = margins_sources(&request->uses[u], &plan->distributions[u]);
     }
-    bool made =
-        !conflicts_check(request, plan->spreads) && points_plan(request, shape, placement, plan);
+    bool made = !conflicts_check(request, plan->distributions) &&
+                points_plan(request, shape, placement, plan);
 
     /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->use_count + 1) + plan_at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
     for (int u = 0; u < plan->use_count; u++)
-        if (plan->spreads[u].deal->tiling.listing)
-            size += 2 * (size_t)spread_tile_count(&plan->spreads[u]);
+        if (plan->distributions[u].point_map->tiling.listing)
+            size += 2 * (size_t)distribution_tile_count(&plan->distributions[u]);
     *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launch_plans.limit / 32);
     placement_release(placement);
     if (made) return plan;

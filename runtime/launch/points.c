@@ -7,9 +7,10 @@ static enum place place_of(const struct request *request, const struct launch_pl
     return variant_place(&request->task->variants[plan->variants[point]]);
 }
 
-struct box use_box(const struct use *use, const struct spread *spread, int tile) {
-    if (!use->sets) return spread_tile(spread, tile);
-    return sets_view(use->sets, spread_piece(spread, use->piece, tile), use->packed).box;
+struct box use_box(const struct use *use, const struct distribution *distribution, int tile) {
+    if (!use->sets) return distribution_tile(distribution, tile);
+    return sets_view(use->sets, distribution_piece(distribution, use->piece, tile), use->packed)
+        .box;
 }
 
 static void list_pieces(const struct request *request, struct launch_plan *plan) {
@@ -17,10 +18,10 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
     for (int p = 0; p < plan->point_count; p++) {
         int64_t bytes = 0;
         for (int u = 0; u < plan->use_count; u++) {
-            const struct spread *spread = &plan->spreads[u];
+            const struct distribution *distribution = &plan->distributions[u];
             struct box *box = &plan->boxes[plan_at(plan, p, u)];
-            *box =
-                use_box(&request->uses[u], spread, spread_tile_of_point(spread, plan->points[p]));
+            *box = use_box(&request->uses[u], distribution,
+                           distribution_tile_of_point(distribution, plan->points[p]));
             bytes += box_volume(box) * request->uses[u].field->info->size;
             bytes = min64(bytes, INT64_MAX / 2);
         }
@@ -32,22 +33,23 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
 /* Each lane of a reduction costs its memory again, so there are only as many as keep the workers
  * busy. One kernel fills a GPU, so there the points just take turns. */
 static void assign_lanes(const struct request *request, struct launch_plan *plan, int u) {
-    const struct spread *spread = &plan->spreads[u];
+    const struct distribution *distribution = &plan->distributions[u];
     int workers = request->rt->workers;
     plan->lanes[u] = 1;
     if (!request->uses[u].op || request->uses[u].sets || plan->any_on_gpu) return;
-    if (!spread_disjoint(spread)) {
+    if (!distribution_disjoint(distribution)) {
         plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
         for (int p = 0; p < plan->point_count; p++)
             plan->turns[plan_at(plan, p, u)] = p;
         return;
     }
 
-    index_list tiles = {0};
-    spread_tiles(spread, request->rt->rank, &tiles);
+    int_list tiles = {0};
+    distribution_tiles(distribution, request->rt->rank, &tiles);
     int *seen = NEW_ARRAY(int, tiles.count);
     for (int p = 0; p < plan->point_count; p++) {
-        int tile = index_list_find(&tiles, spread_tile_of_point(spread, plan->points[p]));
+        int tile =
+            index_list_find(&tiles, distribution_tile_of_point(distribution, plan->points[p]));
         if (tile < 0) continue;
         plan->turns[plan_at(plan, p, u)] = seen[tile]++;
         int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
@@ -67,7 +69,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
     const tsr_partition *wide = use_with_halo(use);
     bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
-    if ((spread_disjoint(&plan->spreads[u]) && !wide && !many_and_small) || use->op ||
+    if ((distribution_disjoint(&plan->distributions[u]) && !wide && !many_and_small) || use->op ||
         (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
@@ -75,7 +77,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
         struct box box = plan->boxes[plan_at(plan, p, u)];
         if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
             continue;
-        int tile = spread_tile_of_point(&plan->spreads[u], plan->points[p]);
+        int tile = distribution_tile_of_point(&plan->distributions[u], plan->points[p]);
         if (wide) box = (wide->sets ? tiling_wide_block : tiling_tile)(&wide->tiling, tile);
         VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {

@@ -103,7 +103,7 @@ bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *t
     const struct recording *recording =
         routine ? cue(routine, cost_pace_plan(desc->task, routine->plan)) : NULL;
     if (!recording) return false;
-    if (rt->journal) journal_launch_again(rt->journal, desc, &routine->noted);
+    if (rt->call_log) call_log_launch_again(rt->call_log, desc, &routine->noted);
 
     /* The books are kept while the messages travel. */
     const struct tape *tape = &recording->tape;

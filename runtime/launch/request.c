@@ -157,6 +157,6 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
     if (!status) status = check_options(request, is_index);
-    if (!status && rt->journal) journal_launch(rt->journal, desc, is_index);
+    if (!status && rt->call_log) call_log_launch(rt->call_log, desc, is_index);
     return status || !rt->asks_priority ? status : choose_priority(request, is_index);
 }

@@ -2,23 +2,24 @@
  * changes until a launch is known not to be refused. */
 #include "runtime/launch/launch.h"
 
-tsr_status launch_stake(struct launch *launch, const struct spread *spreads, const int *lanes) {
+tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
+                          const int *lanes) {
     const struct request *request = &launch->request;
-    launch->claim_count = 0;
+    launch->requirement_count = 0;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         /* With one rank and one lane there is nothing to add up later. */
         bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets &&
                         op_folds_anywhere(use->op, use->field->info->dtype);
         bool in_order = use->op && request->rt->settings.reproducible;
-        launch->claims[u] = (struct claim){.field = use->field,
-                                           .spread = &spreads[u],
-                                           .privilege = use->privilege,
-                                           .op = use->op,
-                                           .packed = use->packed,
-                                           .in_place = in_place && !in_order,
-                                           .in_order = in_order};
-        launch->claim_count += use->privilege != PRIVILEGE_OUTLINE;
+        launch->requirements[u] = (struct requirement){.field = use->field,
+                                                       .distribution = &distributions[u],
+                                                       .privilege = use->privilege,
+                                                       .op = use->op,
+                                                       .packed = use->packed,
+                                                       .in_place = in_place && !in_order,
+                                                       .in_order = in_order};
+        launch->requirement_count += use->privilege != PRIVILEGE_OUTLINE;
         launch->footprints[u] = NULL;
         if (use->sets) sets_trim(use->sets);
     }
@@ -26,23 +27,23 @@ tsr_status launch_stake(struct launch *launch, const struct spread *spreads, con
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         if (use->sets)
-            launch->footprints[u] = launch->claims[u].footprint =
-                footprint_get(use->sets, &spreads[u], use->piece);
+            launch->footprints[u] = launch->requirements[u].footprint =
+                footprint_get(use->sets, &distributions[u], use->piece);
     }
-    return conflicts_check_sparse(request, launch->claims);
+    return conflicts_check_sparse(request, launch->requirements);
 }
 
-void launch_grant(struct launch *launch, int64_t points) {
+void launch_acquire(struct launch *launch, int64_t points) {
     const struct request *request = &launch->request;
     const tsr_task *task = request->task;
     struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
     if (request->rt->drawing)
-        drawing_add(request->rt->drawing, task->name, points, request->site, launch->claims,
-                    launch->claim_count);
-    claims_grant(launch->claims, launch->claim_count, &purpose);
+        drawing_add(request->rt->drawing, task->name, points, request->site, launch->requirements,
+                    launch->requirement_count);
+    requirements_acquire(launch->requirements, launch->requirement_count, &purpose);
 }
 
 tsr_status launch_finish(struct launch *launch) {
-    claims_finish(launch->claims, launch->claim_count);
+    requirements_finish(launch->requirements, launch->requirement_count);
     return call_end(launch->request.rt);
 }

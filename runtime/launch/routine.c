@@ -27,7 +27,7 @@ static struct routine *routine_new(const struct request *request, struct launch_
     struct routine *routine = NEW(struct routine);
     routine->plan = plan;
     plan->references++;
-    routine->noted = journal_last_launch(request->rt->journal);
+    routine->noted = call_log_last_launch(request->rt->call_log);
     routine->fields = NEW_ARRAY(struct field *, (size_t)request->use_count);
     for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
         int f = 0;

@@ -27,7 +27,7 @@ static inline bool recall(struct shortcut *way, const tsr_runtime *rt, const tsr
         const struct patch *patch = region->patches[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
         if (!patch_stands(patch, field->store, place) || field->pending.count ||
-            field->shadows.count || field->leased || (!sets_all && !patch_is_valid(patch)))
+            field->ghost_copies.count || field->leased || (!sets_all && !patch_is_valid(patch)))
             return false;
         int u = way->count++;
         way->patches[u] = patch;
@@ -41,7 +41,7 @@ static inline bool recall(struct shortcut *way, const tsr_runtime *rt, const tsr
         way->bytes += (uint64_t)region->volume * (uint64_t)field->info->size;
         if (privilege == TSR_PRIVILEGE_READ) continue;
         way->writes |= UINT64_C(1) << u;
-        way->written_key = region->spread.key.b;
+        way->written_key = region->distribution.key.b;
     }
     return true;
 }
@@ -62,7 +62,7 @@ static bool is_free(const struct shortcut *way, struct graph *graph) {
     if (graph_catch_up(graph)) return true;
     for (int u = 0; u < way->count; u++)
         PATCH_EACH(part, way->patches[u])
-            if (!holding_is_free(part->holding, graph, way->writes >> u & 1)) return false;
+            if (!replica_is_free(part->replica, graph, way->writes >> u & 1)) return false;
     return true;
 }
 
@@ -71,7 +71,7 @@ static void submit(tsr_runtime *rt, const struct shortcut *way, const tsr_launch
     task_node_create(&way->draft.node, desc, length, worker_for_key(rt, way->written_key));
     for (int u = 0; u < way->count; u++) {
         const struct patch *patch = way->patches[u];
-        if (patch->place == PLACE_GPU) budget_pin(&rt->memory, patch->instance->allocation);
+        if (patch->place == PLACE_GPU) budget_protect(&rt->memory, patch->instance->allocation);
         (way->writes >> u & 1 ? patch_write : patch_read)(patch, rt->graph);
     }
     node_submit(rt->graph);

@@ -4,7 +4,7 @@
 struct single {
     struct launch launch;
     struct variant *variant;
-    struct spread spreads[TSR_MAX_ACCESSES];
+    struct distribution distributions[TSR_MAX_ACCESSES];
     struct box boxes[TSR_MAX_ACCESSES];
     int lanes[TSR_MAX_ACCESSES];
     uint8_t orders[TSR_MAX_ACCESSES];
@@ -33,11 +33,12 @@ static void emit_single(struct single *single) {
     uint64_t written = 0;
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        single->boxes[u] = use->sets ? use_box(use, &single->spreads[u], 0) : use->region->box;
+        single->boxes[u] =
+            use->sets ? use_box(use, &single->distributions[u], 0) : use->region->box;
         bytes += (uint64_t)(use->sets ? box_volume(&single->boxes[u]) : use->region->volume) *
                  (uint64_t)use->field->info->size;
-        if (use_writes(use)) written = use->region->spread.key.b;
-        struct reduction *reduction = launch->claims[u].reduction;
+        if (use_writes(use)) written = use->region->distribution.key.b;
+        struct reduction *reduction = launch->requirements[u].reduction;
         work_find_store(launch, u, 0,
                         reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
     }
@@ -66,17 +67,17 @@ static bool choose_variant(struct single *single, bool here) {
            choose_orders(request, NULL, single->variant, single->orders);
 }
 
-static tsr_status stake(struct single *single, int rank) {
+static tsr_status prepare(struct single *single, int rank) {
     const struct request *request = &single->launch.request;
     bool on_cpu = single->variant->info.processor == TSR_PROCESSOR_CPU;
     for (int u = 0; u < request->use_count; u++) {
-        single->spreads[u] = spread_moved(&request->uses[u].region->spread, rank);
+        single->distributions[u] = distribution_moved(&request->uses[u].region->distribution, rank);
         single->lanes[u] = on_cpu ? request->rt->workers : 1;
     }
     tsr_status status = TSR_OK;
     if ((request->reduces || request->task->has_layouts) && request->shares_fields)
-        status = conflicts_check(request, single->spreads);
-    if (!status) status = launch_stake(&single->launch, single->spreads, single->lanes);
+        status = conflicts_check(request, single->distributions);
+    if (!status) status = launch_prepare(&single->launch, single->distributions, single->lanes);
     return status;
 }
 
@@ -90,9 +91,9 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
     int rank = place_single(request);
     if (rank < 0 || !choose_variant(&single, rank == rt->rank)) return tsr_error(rt);
 
-    if ((status = stake(&single, rank))) return status;
+    if ((status = prepare(&single, rank))) return status;
     if (rt->explainer) explain_single(request, rank, single.variant);
-    launch_grant(launch, 1);
+    launch_acquire(launch, 1);
     if (rank == rt->rank) emit_single(&single);
     return launch_finish(launch);
 }

@@ -87,17 +87,18 @@ static void put_text(FILE *out, const char *text) {
     }
 }
 
-static struct past_use use_of(const struct claim *claim, int call) {
-    const struct spread *spread = claim->spread;
-    struct past_use use = {call, claim->privilege, claim->op, .is_exact = !claim->footprint};
-    int tiles = spread_tile_count(spread);
-    if (spread_complete(spread) || tiles > MOST_BOXES) {
-        use.is_exact &= spread_complete(spread);
-        VEC_PUSH(&use.boxes, spread->bounds);
+static struct past_use use_of(const struct requirement *requirement, int call) {
+    const struct distribution *distribution = requirement->distribution;
+    struct past_use use = {call, requirement->privilege, requirement->op,
+                           .is_exact = !requirement->footprint};
+    int tiles = distribution_tile_count(distribution);
+    if (distribution_complete(distribution) || tiles > MOST_BOXES) {
+        use.is_exact &= distribution_complete(distribution);
+        VEC_PUSH(&use.boxes, distribution->bounds);
         return use;
     }
     for (int tile = 0; tile < tiles; tile++)
-        VEC_PUSH(&use.boxes, spread_tile(spread, tile));
+        VEC_PUSH(&use.boxes, distribution_tile(distribution, tile));
     return use;
 }
 
@@ -146,17 +147,17 @@ static void overwrite(history *uses, const struct past_use *writer) {
     uses->count = kept;
 }
 
-static void add_uses(struct drawing *drawing, const struct claim *claims, int count) {
+static void add_uses(struct drawing *drawing, const struct requirement *requirements, int count) {
     struct past_use uses[TSR_MAX_ACCESSES];
     for (int c = 0; c < count; c++) {
-        uses[c] = use_of(&claims[c], drawing->calls);
-        const history *past = history_of(drawing, claims[c].field);
+        uses[c] = use_of(&requirements[c], drawing->calls);
+        const history *past = history_of(drawing, requirements[c].field);
         VEC_EACH(earlier, past)
             if (conflict(earlier, &uses[c]))
-                put_edge(drawing->out, claims[c].field->info, earlier, &uses[c]);
+                put_edge(drawing->out, requirements[c].field->info, earlier, &uses[c]);
     }
     for (int c = 0; c < count; c++) {
-        history *past = history_of(drawing, claims[c].field);
+        history *past = history_of(drawing, requirements[c].field);
         if (uses[c].is_exact && !uses[c].op && uses[c].privilege != TSR_PRIVILEGE_READ)
             overwrite(past, &uses[c]);
         VEC_PUSH(past, uses[c]);
@@ -164,7 +165,7 @@ static void add_uses(struct drawing *drawing, const struct claim *claims, int co
 }
 
 void drawing_add(struct drawing *drawing, const char *name, int64_t points, tsr_site site,
-                 const struct claim *claims, int claim_count) {
+                 const struct requirement *requirements, int requirement_count) {
     if (!drawing || drawing->calls > MOST_CALLS) return;
     FILE *out = drawing->out;
     if (++drawing->calls > MOST_CALLS) {
@@ -176,7 +177,7 @@ void drawing_add(struct drawing *drawing, const char *name, int64_t points, tsr_
         fputs("\\n", out);
         put_text(out, site_text(site).text);
         fprintf(out, "\"%s];\n", points ? "" : " shape=ellipse");
-        add_uses(drawing, claims, claim_count);
+        add_uses(drawing, requirements, requirement_count);
     }
     close_for_now(drawing);
 }

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-struct claim;
+struct requirement;
 struct drawing;
 
 struct drawing *drawing_open(const char *path, struct error *error);
@@ -12,4 +12,4 @@ tsr_status drawing_close(struct drawing *drawing, struct error *error);
 
 /* A launch of so many points, or with 0 a call of the program's own. `drawing` may be NULL. */
 void drawing_add(struct drawing *drawing, const char *name, int64_t points, tsr_site site,
-                 const struct claim *claims, int claim_count);
+                 const struct requirement *requirements, int requirement_count);

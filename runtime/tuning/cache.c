@@ -22,22 +22,22 @@ struct winner {
     struct winner *next;
 };
 
-struct winners {
+struct tuning_cache {
     _Atomic(struct winner *) buckets[BUCKETS];
     atomic_int count;
 };
 
-struct winners *winners_create(void) {
-    return NEW(struct winners);
+struct tuning_cache *tuning_cache_create(void) {
+    return NEW(struct tuning_cache);
 }
 
-void winners_free(struct winners *winners) {
-    for (int b = 0; winners && b < BUCKETS; b++)
-        for (struct winner *winner = winners->buckets[b], *next; winner; winner = next) {
+void tuning_cache_free(struct tuning_cache *tuning_cache) {
+    for (int b = 0; tuning_cache && b < BUCKETS; b++)
+        for (struct winner *winner = tuning_cache->buckets[b], *next; winner; winner = next) {
             next = winner->next;
             free(winner);
         }
-    free(winners);
+    free(tuning_cache);
 }
 
 static struct digest shape_of(tsr_call *call) {
@@ -77,23 +77,24 @@ static bool adopt(tsr_call *call, struct verdict verdict, struct choice *choice)
     return true;
 }
 
-bool winners_find(tsr_call *call, struct choice *choice) {
-    struct winners *winners = call_node(call)->variant->task->winners;
+bool tuning_cache_find(tsr_call *call, struct choice *choice) {
+    struct tuning_cache *tuning_cache = call_node(call)->variant->task->tuning_cache;
     struct digest shape = shape_of(call);
-    struct winner *winner = find_from(atomic_load(&winners->buckets[shape.a % BUCKETS]), shape);
+    struct winner *winner =
+        find_from(atomic_load(&tuning_cache->buckets[shape.a % BUCKETS]), shape);
     if (winner && atomic_load(&winner->is_known)) adopt(call, winner->verdict, choice);
-    return winner || atomic_load(&winners->count) >= MOST_SHAPES;
+    return winner || atomic_load(&tuning_cache->count) >= MOST_SHAPES;
 }
 
 /* Returns NULL if another thread has come first. Its calls go on untuned meanwhile. */
-static struct winner *claim(struct winners *winners, struct digest shape) {
-    _Atomic(struct winner *) *bucket = &winners->buckets[shape.a % BUCKETS];
+static struct winner *claim(struct tuning_cache *tuning_cache, struct digest shape) {
+    _Atomic(struct winner *) *bucket = &tuning_cache->buckets[shape.a % BUCKETS];
     struct winner *winner = NEW(struct winner);
     winner->shape = shape;
     for (struct winner *head = atomic_load(bucket); !find_from(head, shape);) {
         winner->next = head;
         if (!atomic_compare_exchange_strong(bucket, &head, winner)) continue;
-        atomic_fetch_add(&winners->count, 1);
+        atomic_fetch_add(&tuning_cache->count, 1);
         return winner;
     }
     free(winner);
@@ -183,15 +184,15 @@ static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice
         free(kept.data);
         return TSR_OK;
     }
-    tsr_status status = contest_run(call, candidates, choice);
+    tsr_status status = autotuner_run(call, candidates, choice);
     struct verdict verdict = verdict_for(choice);
     if (choice->variant) disk_write(key, &verdict, sizeof verdict);
     disk_unclaim(&claim);
     return status;
 }
 
-tsr_status winners_decide(tsr_call *call, struct choice *choice) {
-    struct winner *winner = claim(call_node(call)->variant->task->winners, shape_of(call));
+tsr_status tuning_cache_decide(tsr_call *call, struct choice *choice) {
+    struct winner *winner = claim(call_node(call)->variant->task->tuning_cache, shape_of(call));
     if (!winner) return TSR_OK;
     choice_list candidates = {0};
     list_candidates(call, &candidates);

@@ -85,15 +85,16 @@ bool choice_next(tsr_call *call, struct choice *choice) {
 
 bool choice_foresee(tsr_call *call, struct choice *choice) {
     *choice = (struct choice){0};
-    if (call_node(call)->variant->task->winners && !winners_find(call, choice)) return false;
+    if (call_node(call)->variant->task->tuning_cache && !tuning_cache_find(call, choice))
+        return false;
     return choice->variant || choice_next(call, choice);
 }
 
 static tsr_status choose(tsr_call *call, struct choice *choice) {
     const struct variant *bound = call_node(call)->variant;
     *choice = (struct choice){.variant = bound->has_rivals ? NULL : bound};
-    if (bound->has_rivals && bound->task->winners && !winners_find(call, choice)) {
-        tsr_status status = winners_decide(call, choice);
+    if (bound->has_rivals && bound->task->tuning_cache && !tuning_cache_find(call, choice)) {
+        tsr_status status = tuning_cache_decide(call, choice);
         if (status) return status;
     }
     if (choice->variant || choice_next(call, choice)) return TSR_OK;

@@ -34,20 +34,20 @@ int choice_value(const struct choice *choice, int parameter);
 
 /* ---- cache.c ---- */
 
-struct winners *winners_create(void);
+struct tuning_cache *tuning_cache_create(void);
 
 /* These leave `choice` alone if calls like this have no winner. The first returns false if they
  * have yet to be tuned; the second then tunes them, and fails only if the task does. */
-bool winners_find(tsr_call *call, struct choice *choice);
-tsr_status winners_decide(tsr_call *call, struct choice *choice);
-void winners_free(struct winners *winners);
+bool tuning_cache_find(tsr_call *call, struct choice *choice);
+tsr_status tuning_cache_decide(tsr_call *call, struct choice *choice);
+void tuning_cache_free(struct tuning_cache *tuning_cache);
 
 /* ---- autotuner.c ---- */
 
 typedef VEC(struct choice) choice_list;
 
 /* Leaves `winner` alone if there is no memory for copies, or no candidate fits the GPU. */
-tsr_status contest_run(tsr_call *call, const choice_list *candidates, struct choice *winner);
+tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct choice *winner);
 
 /* ---- copies.c ---- */
 

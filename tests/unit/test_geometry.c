@@ -120,16 +120,16 @@ static void test_tilings_are_as_disjoint_and_complete_as_they_say(void **state) 
     }
 }
 
-static void assert_rest_is_uncovered(const struct spread *spread, const int *rank_of,
+static void assert_rest_is_uncovered(const struct distribution *distribution, const int *rank_of,
                                      const struct box *box, int rank, int end) {
     box_list rest = {0};
-    spread_subtract(spread, box, rank, end, &rest);
+    distribution_subtract(distribution, box, rank, end, &rest);
     VEC_EACH(part, &rest)
         assert_true(!box_empty(part) && box_contains(box, part));
     for (int64_t e = 0; e < box_volume(box); e++) {
         bool covered = false;
         for (int t = 0; t < end && !covered; t++) {
-            struct box tile = spread_tile(spread, t);
+            struct box tile = distribution_tile(distribution, t);
             covered = (rank == EVERY_RANK || rank_of[t] == rank) && has_element(&tile, box, e);
         }
         int count = 0;
@@ -149,13 +149,15 @@ static void test_subtraction_leaves_what_no_tile_covers(void **state) {
             rank_of[t] = (int)draw(0, RANKS - 1);
         struct placement *placement =
             placement_table(&TSR_SHAPE(tiling.tile_count), rank_of, RANKS);
-        struct spread spread = spread_of_deal(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
+        struct distribution distribution =
+            distribution_of_point_map(&tiling, placement, (int64_t[TSR_MAX_AXES]){1}, "");
 
         struct box part = draw_within(&frame.box);
         int rank = (int)draw(EVERY_RANK, RANKS - 1);
-        assert_rest_is_uncovered(&spread, rank_of, &frame.box, rank, tiling.tile_count);
-        assert_rest_is_uncovered(&spread, rank_of, &part, rank, (int)draw(0, tiling.tile_count));
-        spread_release(&spread);
+        assert_rest_is_uncovered(&distribution, rank_of, &frame.box, rank, tiling.tile_count);
+        assert_rest_is_uncovered(&distribution, rank_of, &part, rank,
+                                 (int)draw(0, tiling.tile_count));
+        distribution_release(&distribution);
         placement_release(placement);
         tiling_release(&tiling);
     }

@@ -8,17 +8,17 @@ struct entry {
     int64_t key, slice;
 };
 
-typedef VEC(struct entry) index_list;
+typedef VEC(struct entry) int_list;
 
 static int64_t key_of(int rank, int other, uint32_t number) {
     return ((int64_t)rank * MOST_RANKS + other) << 32 | number;
 }
 
-static void index_sort(index_list *index) {
+static void index_sort(int_list *index) {
     sort_by_first_word(index->at, index->count, sizeof *index->at);
 }
 
-static uint32_t index_find(const index_list *index, int64_t key) {
+static uint32_t index_find(const int_list *index, int64_t key) {
     size_t low = 0;
     for (size_t high = index->count; low < high;) {
         size_t middle = (low + high) / 2;
@@ -30,7 +30,7 @@ static uint32_t index_find(const index_list *index, int64_t key) {
     return low < index->count && index->at[low].key == key ? (uint32_t)index->at[low].slice : NONE;
 }
 
-static size_t equals_end(const index_list *index, size_t first) {
+static size_t equals_end(const int_list *index, size_t first) {
     size_t end = first;
     while (end < index->count && index->at[end].key == index->at[first].key)
         end++;
@@ -44,7 +44,7 @@ static uint32_t ends_later(const struct run *run, uint32_t x, uint32_t y) {
 
 /* A slice takes its source line from its launch, and a task says where it ran. */
 static void join_launches(struct run *run) {
-    index_list launches = {0};
+    int_list launches = {0};
     VEC_EACH(slice, &run->slices)
         if (slice->category == LAUNCH && slice->launch != NONE)
             VEC_PUSH(&launches, (struct entry){key_of(slice_rank(run, slice), 0, slice->launch),
@@ -86,7 +86,7 @@ static void join_waits(struct run *run) {
 
 /* A node ends with the last of its slices, and they all follow what any of them does. */
 static void join_nodes(struct run *run) {
-    index_list nodes = {0};
+    int_list nodes = {0};
     VEC_EACH(slice, &run->slices)
         if (slice->node != NONE)
             VEC_PUSH(&nodes, (struct entry){key_of(slice_rank(run, slice), 0, slice->node),
@@ -121,7 +121,7 @@ static void join_nodes(struct run *run) {
 }
 
 static void join_messages(struct run *run) {
-    index_list sends = {0};
+    int_list sends = {0};
     VEC_EACH(slice, &run->slices)
         if (slice->category == SEND && slice->number != NONE)
             VEC_PUSH(&sends,
@@ -142,7 +142,7 @@ static void join_messages(struct run *run) {
 /* NCCL's calls have no numbers. One is taken to wait for the last call of the same launch and
  * region that starts, on another rank, before it ends. */
 static void join_nccl(struct run *run) {
-    index_list calls = {0};
+    int_list calls = {0};
     VEC_EACH(slice, &run->slices)
         if (slice->category == NCCL)
             VEC_PUSH(&calls, (struct entry){(int64_t)slice->label << 32 | slice->launch,

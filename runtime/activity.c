@@ -221,7 +221,7 @@ static void describe(void *runtime, char *text, size_t size) {
 
 void activity_open(tsr_runtime *rt) {
     rt->program_call = &current_call;
-    job_set_witness(rt->job, &(struct job_witness){describe, name_task, rt});
+    job_set_inspector(rt->job, &(struct job_inspector){describe, name_task, rt});
 }
 
 bool activity_is_inside_call(tsr_runtime *rt) {

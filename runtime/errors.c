@@ -40,9 +40,9 @@ const char *tsr_error_message(tsr_runtime *rt) {
 tsr_status tsr_error_clear(tsr_runtime *rt) {
     if (rt && !current_call) {
         if (rt->rank == 0 && rt->refusal.status && !atomic_load(&rt->failed))
-            job_note_told(rt->job, false);
+            job_note_error_printed(rt->job, false);
         if (!atomic_load(&rt->failed)) ignored_calls_reset();
-        if (rt->refusal.status && !atomic_load(&rt->failed)) job_note_lasting(false);
+        if (rt->refusal.status && !atomic_load(&rt->failed)) job_note_permanent_error(false);
         rt->refusal.status = TSR_OK;
         rt->refusal.text[0] = '\0';
     }
@@ -51,7 +51,7 @@ tsr_status tsr_error_clear(tsr_runtime *rt) {
 
 static void print(tsr_runtime *rt, const struct error *error) {
     fprintf(stderr, "tessera: %s\n", error->text);
-    if (rt->job) job_note_told(rt->job, true);
+    if (rt->job) job_note_error_printed(rt->job, true);
 }
 
 tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
@@ -59,7 +59,7 @@ tsr_status refuse_with(tsr_runtime *rt, tsr_site site, struct error *error) {
     call_log_refusal(rt, site, error);
     error_locate(error, site);
     rt->refusal = *error;
-    job_note_lasting(true);
+    job_note_permanent_error(true);
     ignored.has_error = true;
     if (rt->on_error)
         rt->on_error(rt->user, error->status, error->text);
@@ -89,7 +89,7 @@ void runtime_fail(void *runtime, const struct error *error) {
     tsr_runtime *rt = runtime;
     pthread_mutex_lock(&rt->failure_lock);
     if (!atomic_load(&rt->failed)) {
-        if (is_lasting(rt, error->status)) job_note_lasting(true);
+        if (is_lasting(rt, error->status)) job_note_permanent_error(true);
         if (rt->on_error) rt->on_error(rt->user, error->status, error->text);
         if (rt->rank_count > 1) job_abort(rt->job, error->text);
         if (!rt->on_error) print(rt, error);

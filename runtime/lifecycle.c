@@ -154,7 +154,7 @@ static void stop(tsr_runtime *rt) {
     forks_unwatch(rt);
     exhaustion_forget(rt);
     if (rt->graph) {
-        job_set_witness(rt->job, NULL);
+        job_set_inspector(rt->job, NULL);
         objects_destroy(rt);
         cache_clear(&rt->routines);
         cache_clear(&rt->launch_plans);

@@ -95,7 +95,7 @@ static void note_demand(struct memory *memory, size_t size, const struct field_i
     snprintf(text, sizeof text,
              "%" PRId64 " bytes of host memory, the last %zu for region \"%s\"%s", demand, size,
              info->region_name, site_text(*memory->site).text);
-    job_note_demand(memory->job, text);
+    job_note_memory_request(memory->job, text);
 }
 
 static void host_allocate(struct memory *memory, struct allocation *allocation) {

@@ -122,7 +122,7 @@ static void tell(void *context, char *text, size_t size) {
 
 /* What it claims to be running. */
 static void name_task(const char *text) {
-    job_set_witness(job, &(struct job_witness){tell, tell, (void *)text});
+    job_set_inspector(job, &(struct job_inspector){tell, tell, (void *)text});
 }
 
 static char *forbidden;

@@ -42,7 +42,7 @@ static struct {
     atomic_int lost; /* the errno with which the listener ended */
 
     pthread_mutex_t asking; /* over `witness`, but for a crash, which goes by `has_witness` */
-    struct job_witness witness;
+    struct job_inspector witness;
     atomic_bool has_witness;
 } channel = {.sending = PTHREAD_MUTEX_INITIALIZER, .asking = PTHREAD_MUTEX_INITIALIZER};
 
@@ -200,11 +200,11 @@ static tsr_status greet_launcher(struct job *job, struct error *error) {
     return TSR_OK;
 }
 
-static void set_witness(struct job *job, const struct job_witness *witness) {
+static void set_witness(struct job *job, const struct job_inspector *witness) {
     (void)job;
     pthread_mutex_lock(&channel.asking);
     atomic_store(&channel.has_witness, false);
-    channel.witness = witness ? *witness : (struct job_witness){0};
+    channel.witness = witness ? *witness : (struct job_inspector){0};
     atomic_store(&channel.has_witness, witness != NULL);
     pthread_mutex_unlock(&channel.asking);
 }

@@ -33,7 +33,7 @@ static pid_t launched_rank_0; /* this process, if it has been that among several
 static void forbid_mpi(struct job *job) {
     struct error error;
     if (!job->info.launched || job->info.rank_count == 1 || !mpi_check_process(&error)) return;
-    job_note_lasting(true);
+    job_note_permanent_error(true);
     job_abort(job, error.text);
 }
 
@@ -43,7 +43,7 @@ static void forbid_mpi_at_exit(void) {
     if (launched_rank_0 != getpid() || !mpi_check_process(&error)) return;
     fflush(NULL);
     job_say("%s", error.text);
-    job_note_lasting(true);
+    job_note_permanent_error(true);
     _exit(1);
 }
 
@@ -136,19 +136,19 @@ void job_guard_file(struct job *job, const char *path) {
     job->way->guard_file(job, absolute);
 }
 
-void job_note_told(struct job *job, bool stands) {
+void job_note_error_printed(struct job *job, bool stands) {
     if (job->way->mention) job->way->mention(job, FRAME_TOLD, &(int32_t){stands}, sizeof(int32_t));
 }
 
-void job_note_lasting(bool is_lasting) {
+void job_note_permanent_error(bool is_lasting) {
     if (channel_is_offered()) channel_note_lasting(is_lasting);
 }
 
-void job_note_demand(struct job *job, const char *text) {
+void job_note_memory_request(struct job *job, const char *text) {
     if (job->way->mention) job->way->mention(job, FRAME_DEMAND, text, strlen(text));
 }
 
-void job_set_witness(struct job *job, const struct job_witness *witness) {
+void job_set_inspector(struct job *job, const struct job_inspector *witness) {
     if (job->way->set_witness) job->way->set_witness(job, witness);
 }
 

@@ -60,11 +60,11 @@ void job_guard_file(struct job *job, const char *path);
 /* Says that this rank has printed an error, or that the program has cleared it. While it stands,
  * the launcher adds no message of its own for ranks that exit with a status. Any thread may call
  * it. */
-void job_note_told(struct job *job, bool stands);
+void job_note_error_printed(struct job *job, bool stands);
 
 /* Says that this process has an error which a restart would meet again, or that it no longer has.
  * It needs no job, since tsr_init may fail before there is one. Any thread may call it. */
-void job_note_lasting(bool is_lasting);
+void job_note_permanent_error(bool is_lasting);
 
 /* Whether any rank has been asked to stop. The n-th call has the same answer on every rank, and
  * waits for no other rank's program. From the first call on, SIGTERM and SIGUSR2 are requests. */
@@ -72,11 +72,11 @@ bool job_stop_requested(struct job *job);
 
 /* Says how much memory this rank has asked for, worded to follow "it had asked for ". That is shown
  * if the kernel kills the rank for lack of memory. */
-void job_note_demand(struct job *job, const char *text);
+void job_note_memory_request(struct job *job, const char *text);
 
 /* What the runtime can tell the launcher about this rank. Each function writes text of up to
  * `size` bytes, with its zero, into a buffer that starts empty. */
-struct job_witness {
+struct job_inspector {
     /* What the rank runs and waits for, in one or more lines, for SIGUSR1. It is called on the
      * thread that answers heartbeats, so it may wait for no task and no peer. */
     void (*describe)(void *context, char *text, size_t size);
@@ -87,7 +87,7 @@ struct job_witness {
 };
 
 /* Copies the witness. After a call with NULL, the last one is no longer in use. */
-void job_set_witness(struct job *job, const struct job_witness *witness);
+void job_set_inspector(struct job *job, const struct job_inspector *witness);
 
 /* Ends the whole job with status 1. The first such message is printed, and no other. Any
  * thread may call it, at any time. Only for a job of several ranks, or a launched one. */

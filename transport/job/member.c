@@ -30,7 +30,7 @@ struct member {
     VEC(char *) guarded[2];         /* files to remove: its own, and for the hub */
     struct wire_crash crash_of_hub; /* which the deputy is told of */
     atomic_bool is_crashing, crash_is_noted;
-    struct job_witness witness;
+    struct job_inspector witness;
     atomic_bool has_witness;
     _Atomic(struct member *) next;
 };
@@ -287,7 +287,7 @@ static void guard_file(struct job *job, const char *path) {
     }
 }
 
-static void set_witness(struct job *job, const struct job_witness *witness) {
+static void set_witness(struct job *job, const struct job_inspector *witness) {
     struct member *member = (struct member *)job;
     atomic_store(&member->has_witness, false);
     if (witness) member->witness = *witness;

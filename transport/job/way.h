@@ -21,7 +21,7 @@ struct job_way {
                                    struct error *error);
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
-    void (*set_witness)(struct job *job, const struct job_witness *witness);
+    void (*set_witness)(struct job *job, const struct job_inspector *witness);
     /* Sends a frame, and waits for no answer. */
     void (*mention)(struct job *job, enum frame_kind kind, const void *data, size_t size);
     /* Returns whether the message will be shown. The process exits next. */

@@ -2,7 +2,7 @@
  * Runs jobs under tsr-launch --restarts, and kills or stops their ranks at random moments. A seed
  * fixes a job's ranks and hosts, and what each of its faults aims at. */
 #include "base/clock.h"
-#include "tests/chaos/strike.h"
+#include "tests/chaos/inject.h"
 #include "tests/files/fixtures.h"
 
 #include <errno.h>
@@ -18,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_FAULTS = 3, DEADLINE_S = 60, SKIPPED = 77 };
+enum { MAX_FAULTS = 3, DEADLINE_S = 60, SKIPPED = 77 };
 
 #define HEARTBEAT "0.5" /* seconds, in a job with a rank to be stopped */
 #define RESTARTING "starting the job again"
@@ -27,32 +27,33 @@ static const char *const phase_names[PHASE_COUNT] = {
     "loading",           "in tsr_init",          "in tsr_restore",  "computing",
     "in tsr_checkpoint", "writing a checkpoint", "in tsr_finalize", "after tsr_finalize"};
 
-struct plan {
+struct scenario {
     int ranks, fault_count;
     bool two_hosts;
-    struct fault faults[MOST_FAULTS];
+    struct fault faults[MAX_FAULTS];
 };
 
-static const char *usher, *quarry, *rsh;
+static const char *wrapper, *workload, *rsh;
 static int first_seed, job_count, seed;
-static char top[] = "/tmp/tessera-chaos-XXXXXX", board_path[64], directory[64];
+static char top[] = "/tmp/tessera-chaos-XXXXXX", state_path[64], directory[64];
 static struct {
     char *line;
     struct bytes checkpoint;
 } undisturbed;
 static struct {
-    int jobs, on_two_hosts, aimed, late_beats;
-    int struck[PHASE_COUNT][2]; /* killed, and stopped */
+    int jobs, on_two_hosts, attempted, late_heartbeats;
+    int hits[PHASE_COUNT][2]; /* killed, and stopped */
     double slowest[2];
 } counts;
 
-static struct plan draw_plan(void) {
+static struct scenario draw_scenario(void) {
     uint64_t state = (uint64_t)seed * 0x9e3779b97f4a7c15U + 1;
-    struct plan plan = {.ranks = 1 + (int)draw(&state, MOST_RANKS)};
-    plan.two_hosts = draw(&state, 3) == 0 && plan.ranks > 1;
-    plan.fault_count = draw(&state, 2) ? 1 : 2 + (int)draw(&state, MOST_FAULTS - 1);
-    for (struct fault *fault = plan.faults; fault < plan.faults + plan.fault_count; fault++) {
-        fault->rank = (int)draw(&state, plan.ranks);
+    struct scenario scenario = {.ranks = 1 + (int)draw(&state, MAX_RANKS)};
+    scenario.two_hosts = draw(&state, 3) == 0 && scenario.ranks > 1;
+    scenario.fault_count = draw(&state, 2) ? 1 : 2 + (int)draw(&state, MAX_FAULTS - 1);
+    for (struct fault *fault = scenario.faults; fault < scenario.faults + scenario.fault_count;
+         fault++) {
+        fault->rank = (int)draw(&state, scenario.ranks);
         fault->signal = draw(&state, 3) ? SIGKILL : SIGSTOP;
         fault->phase = (enum phase)draw(&state, PHASE_COUNT);
         if (fault->phase == PHASE_WRITING) fault->phase = PHASE_COMPUTING;
@@ -61,26 +62,26 @@ static struct plan draw_plan(void) {
         int64_t longest_us = 16 << draw(&state, 10);
         fault->delay_us = (int)draw(&state, longest_us);
     }
-    return plan;
+    return scenario;
 }
 
-static struct running *start_job(const struct plan *plan) {
-    char ranks[16], restarts[16], board[96], temporary[96];
-    snprintf(ranks, sizeof ranks, "%d", plan->ranks);
-    snprintf(restarts, sizeof restarts, "%d", MOST_RESTARTS);
-    snprintf(board, sizeof board, BOARD_VARIABLE "=%s", board_path);
+static struct running *start_job(const struct scenario *scenario) {
+    char ranks[16], restarts[16], shared[96], temporary[96];
+    snprintf(ranks, sizeof ranks, "%d", scenario->ranks);
+    snprintf(restarts, sizeof restarts, "%d", MAX_RESTARTS);
+    snprintf(shared, sizeof shared, STATE_VARIABLE "=%s", state_path);
     snprintf(temporary, sizeof temporary, "TMPDIR=%s", directory);
     bool stops = false;
-    for (int f = 0; f < plan->fault_count; f++)
-        stops |= plan->faults[f].signal == SIGSTOP;
+    for (int f = 0; f < scenario->fault_count; f++)
+        stops |= scenario->faults[f].signal == SIGSTOP;
 
 #define LAUNCH(...)                                                                                \
     ARGS(TSR_LAUNCH, "-n", ranks, "--bind", "none", "--restarts", restarts, "--heartbeat",         \
          stops ? HEARTBEAT : "30", __VA_ARGS__)
-    return START(plan->two_hosts ? LAUNCH("--hosts", "a,b", "--rsh", rsh, usher, quarry)
-                                 : LAUNCH(usher, quarry),
+    return START(scenario->two_hosts ? LAUNCH("--hosts", "a,b", "--rsh", rsh, wrapper, workload)
+                                     : LAUNCH(wrapper, workload),
                  .env =
-                     ARGS(board, temporary, "TSR_GPU=off", "TSR_WORKERS=2", "UCX_NET_DEVICES=lo"),
+                     ARGS(shared, temporary, "TSR_GPU=off", "TSR_WORKERS=2", "UCX_NET_DEVICES=lo"),
                  .directory = directory, .deadline_s = DEADLINE_S);
 }
 
@@ -106,11 +107,11 @@ static bool made_a_segment(pid_t pid) {
     return false;
 }
 
-static bool has_segments(const struct board *board) {
-    for (int restart = 0; restart <= MOST_RESTARTS; restart++)
-        for (int rank = 0; rank < MOST_RANKS; rank++) {
-            const struct seat *seat = &board->seats[restart][rank];
-            if (seat->pid && (made_a_segment(seat->pid) || !access(seat->segments, F_OK)))
+static bool has_segments(const struct shared_state *shared) {
+    for (int restart = 0; restart <= MAX_RESTARTS; restart++)
+        for (int rank = 0; rank < MAX_RANKS; rank++) {
+            const struct rank_slot *slot = &shared->slots[restart][rank];
+            if (slot->pid && (made_a_segment(slot->pid) || !access(slot->segments, F_OK)))
                 return true;
         }
     return false;
@@ -137,8 +138,8 @@ static void check_result(const struct outcome *job) {
 
 /* Each failed start has one line, and then that of the restart. A start that no fault struck may
  * fail only by the short heartbeat, on a busy machine; and that may also forestall a fault. */
-static void check_messages(const struct outcome *job, const struct plan *plan,
-                           const struct strike *strikes) {
+static void check_messages(const struct outcome *job, const struct scenario *scenario,
+                           const struct injection *injections) {
     int restarts = count_occurrences(job->err, RESTARTING);
     CHECK(count_occurrences(job->err, "\n") == 2 * restarts, job,
           "not one message for each failure");
@@ -148,83 +149,83 @@ static void check_messages(const struct outcome *job, const struct plan *plan,
         const char *line = strsep(&rest, "\n");
         strsep(&rest, "\n");
         bool by_heartbeat = strstr(line, " " HEARTBEAT " s") != NULL, named = false;
-        if (f < plan->fault_count && strikes[f].restart == restart) {
-            const struct fault *fault = &plan->faults[f];
+        if (f < scenario->fault_count && injections[f].restart == restart) {
+            const struct fault *fault = &scenario->faults[f];
             char rank[32];
             snprintf(rank, sizeof rank, "rank %d on ", fault->rank);
             int stopped = fault->signal == SIGSTOP;
             named =
                 strstr(line, rank) && (stopped ? by_heartbeat : strstr(line, "signal 9") != NULL);
-            counts.struck[strikes[f].phase][stopped] += named;
-            if (strikes[f].seconds > counts.slowest[stopped])
-                counts.slowest[stopped] = strikes[f].seconds;
+            counts.hits[injections[f].phase][stopped] += named;
+            if (injections[f].seconds > counts.slowest[stopped])
+                counts.slowest[stopped] = injections[f].seconds;
             f++;
         }
         CHECK(named || by_heartbeat, job, "a message does not name the fault");
-        counts.late_beats += !named;
+        counts.late_heartbeats += !named;
     }
     free(copy);
-    CHECK(f == plan->fault_count, job, "a fault went unnoticed");
+    CHECK(f == scenario->fault_count, job, "a fault went unnoticed");
 }
 
 /* ---- The run ---- */
 
-static int quarries_from(const struct plan *plan, int first) {
-    int quarries = 0;
-    for (int f = first; f < plan->fault_count; f++)
-        quarries |= 1 << plan->faults[f].rank;
-    return quarries;
+static int pending_ranks_from(const struct scenario *scenario, int first) {
+    int pending_ranks = 0;
+    for (int f = first; f < scenario->fault_count; f++)
+        pending_ranks |= 1 << scenario->faults[f].rank;
+    return pending_ranks;
 }
 
-static void run_job(const struct plan *plan) {
+static void run_job(const struct scenario *scenario) {
     assert_int_equal(mkdir(directory, 0700), 0);
-    struct board *board = board_map(board_path);
-    board->quarries = quarries_from(plan, 0);
+    struct shared_state *shared = shared_state_map(state_path);
+    shared->pending_ranks = pending_ranks_from(scenario, 0);
     int64_t deadline_ns = clock_ns() + DEADLINE_S * INT64_C(1000000000);
-    struct running *running = start_job(plan);
-    struct strike strikes[MOST_FAULTS] = {0};
-    for (int f = 0; f < plan->fault_count; f++) {
-        strikes[f] = strike(board, board_path, &plan->faults[f], f ? strikes[f - 1].restart + 1 : 0,
-                            deadline_ns);
-        board->quarries = quarries_from(plan, f + 1);
+    struct running *running = start_job(scenario);
+    struct injection injections[MAX_FAULTS] = {0};
+    for (int f = 0; f < scenario->fault_count; f++) {
+        injections[f] = inject_fault(shared, state_path, &scenario->faults[f],
+                                     f ? injections[f - 1].restart + 1 : 0, deadline_ns);
+        shared->pending_ranks = pending_ranks_from(scenario, f + 1);
     }
     struct outcome job = command_finish(running);
 
     assert_status(&job, 0);
     CHECK(!has_orphans(), &job, "a process is left");
-    CHECK(!has_segments(board), &job, "shared memory is left");
+    CHECK(!has_segments(shared), &job, "shared memory is left");
     check_result(&job);
-    check_messages(&job, plan, strikes);
+    check_messages(&job, scenario, injections);
     outcome_free(&job);
-    munmap(board, sizeof *board);
-    unlink(board_path);
+    munmap(shared, sizeof *shared);
+    unlink(state_path);
 }
 
 static void report(void) {
-    int struck = 0;
+    int hits = 0;
     printf("%-22s %7s %7s\n", "the rank was", "killed", "stopped");
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
-        const int *row = counts.struck[phase];
+        const int *row = counts.hits[phase];
         printf("%-22s %7d %7d\n", phase_names[phase], row[0], row[1]);
-        struck += row[0] + row[1];
+        hits += row[0] + row[1];
     }
     printf("%d jobs ended right, %d of them on two hosts\n", counts.jobs, counts.on_two_hosts);
-    printf("%d of %d faults struck a live rank, and were named\n", struck, counts.aimed);
-    printf("%d other restarts, by the heartbeat of " HEARTBEAT " s\n", counts.late_beats);
+    printf("%d of %d faults struck a live rank, and were named\n", hits, counts.attempted);
+    printf("%d other restarts, by the heartbeat of " HEARTBEAT " s\n", counts.late_heartbeats);
     printf("the slowest restart took %.2f s after a kill, and %.2f s after a stop\n",
            counts.slowest[0], counts.slowest[1]);
-    assert_true(struck > counts.aimed / 2);
+    assert_true(hits > counts.attempted / 2);
 }
 
 static void test_chaos(void **state) {
     (void)state;
-    run_job(&(struct plan){.ranks = 2});
+    run_job(&(struct scenario){.ranks = 2});
     for (seed = first_seed; seed < first_seed + job_count; seed++) {
-        struct plan plan = draw_plan();
-        run_job(&plan);
+        struct scenario scenario = draw_scenario();
+        run_job(&scenario);
         counts.jobs++;
-        counts.on_two_hosts += plan.two_hosts;
-        counts.aimed += plan.fault_count;
+        counts.on_two_hosts += scenario.two_hosts;
+        counts.attempted += scenario.fault_count;
     }
     report();
     free(undisturbed.line);
@@ -234,8 +235,8 @@ static void test_chaos(void **state) {
 
 int main(int argc, char **argv) {
     if (argc != 6) return 2;
-    usher = argv[1];
-    quarry = argv[2];
+    wrapper = argv[1];
+    workload = argv[2];
     rsh = argv[3];
     first_seed = (int)strtol(argv[4], NULL, 10);
     job_count = (int)strtol(argv[5], NULL, 10);
@@ -244,7 +245,7 @@ int main(int argc, char **argv) {
         return SKIPPED;
     }
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || !mkdtemp(top)) return 2;
-    snprintf(board_path, sizeof board_path, "%s/board", top);
+    snprintf(state_path, sizeof state_path, "%s/state", top);
     snprintf(directory, sizeof directory, "%s/job", top);
 
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_chaos)};

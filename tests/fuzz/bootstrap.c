@@ -12,23 +12,23 @@ static const struct token token = {"0123456789abcdef0123456789abcdef"};
 
 /* ---- The rest of the head, for the roster to call ---- */
 
-void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...) {
-    (void)prospect;
+void head_fail(struct head *head, int status, enum restart restart, const char *format, ...) {
+    (void)restart;
     FUZZ_CHECK(status > 0 && status < 256);
     va_list args;
     va_start(args, format);
     char message[4096];
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    head->attempt.verdict.status = status;
+    head->attempt.failure.status = status;
 }
 
 void head_stop(struct head *head) {
     head->attempt.stopped = true;
 }
 
-void signals_blame(struct head *head) {
-    head->attempt.verdict.status = 128 + SIGTERM;
+void signals_fail(struct head *head) {
+    head->attempt.failure.status = 128 + SIGTERM;
 }
 
 void head_broadcast(struct head *head, struct packet *packet) {
@@ -48,7 +48,7 @@ void loader_release(struct head *head, int rank) {
     FUZZ_CHECK(rank >= 0 && rank < RANKS);
 }
 
-void output_say(struct output *output, const char *format, ...) {
+void output_print(struct output *output, const char *format, ...) {
     (void)output;
     va_list args;
     va_start(args, format);
@@ -76,9 +76,9 @@ void fuzz_make_seeds(void) {
     fuzz_add_seed(bytes, size);
     free(bytes);
 
-    struct short_text call = greeting_call(&token);
-    call.text[strlen(call.text) - 1] = '\0';
-    fuzz_add_seed(call.text, strlen(call.text));
+    struct short_text request = handshake_request(&token);
+    request.text[strlen(request.text) - 1] = '\0';
+    fuzz_add_seed(request.text, strlen(request.text));
 
     const size_t endings[][2] = {{FRAME_EXITED, sizeof(struct wire_exit)},
                                  {FRAME_CRASH, sizeof(struct wire_crash)},
@@ -87,19 +87,19 @@ void fuzz_make_seeds(void) {
                                  {FRAME_STALLED, sizeof(struct wire_address)},
                                  {FRAME_ABORT, 9},
                                  {FRAME_STATE, 9},
-                                 {FRAME_TOLD, sizeof(int32_t)},
-                                 {FRAME_DEMAND, 9},
-                                 {FRAME_LASTING, sizeof(int32_t)},
+                                 {FRAME_ERROR_PRINTED, sizeof(int32_t)},
+                                 {FRAME_MEMORY_REQUEST, 9},
+                                 {FRAME_PERMANENT_ERROR, sizeof(int32_t)},
                                  {FRAME_CALLS, sizeof(uint64_t)},
                                  {FRAME_LEAVE, 0}};
     for (size_t e = 0; e < COUNT_OF(endings); e++) {
         FILE *stream = open_memstream(&bytes, &size);
-        fprintf(stream, "Welcome%s", greeting_answer(call.text, &(bool){0}).text);
+        fprintf(stream, "Welcome%s", handshake_reply(request.text, &(bool){0}).text);
         for (int r = 0; r < RANKS; r++) {
             put_frame(stream, FRAME_JOIN, r, sizeof(struct wire_join));
             put_frame(stream, FRAME_GATHER, r, 5 * (size_t)r);
         }
-        put_frame(stream, FRAME_ASK, 0, 0);
+        put_frame(stream, FRAME_GET_STATE, 0, 0);
         for (int r = 0; r < RANKS; r++)
             put_frame(stream, (enum frame_kind)endings[e][0], r, endings[e][1]);
         fclose(stream);
@@ -111,12 +111,12 @@ void fuzz_make_seeds(void) {
 /* ---- The three readers ---- */
 
 static void read_call(const uint8_t *data, size_t size) {
-    char *call = memcpy(NEW_ARRAY(char, size + 1), data, size);
-    struct short_text answer = greeting_answer(call, &(bool){0});
-    struct greeting_search search = {.token = token};
-    greeting_search(&search, answer.text, strlen(answer.text));
-    FUZZ_CHECK(!search.version || strstr(call, token.text));
-    free(call);
+    char *request = memcpy(NEW_ARRAY(char, size + 1), data, size);
+    struct short_text answer = handshake_reply(request, &(bool){0});
+    struct handshake_search search = {.token = token};
+    handshake_search(&search, answer.text, strlen(answer.text));
+    FUZZ_CHECK(!search.version || strstr(request, token.text));
+    free(request);
 }
 
 static void read_setup(const uint8_t *data, size_t size) {
@@ -131,55 +131,56 @@ static void read_setup(const uint8_t *data, size_t size) {
 }
 
 static size_t on_preamble(struct link *link, const char *data, size_t size) {
-    struct contact *contact = link->owner;
-    size_t taken = greeting_search(&contact->greeting, data, size);
-    if (contact->greeting.version) link->on_preamble = NULL;
+    struct connection *connection = link->owner;
+    size_t taken = handshake_search(&connection->handshake, data, size);
+    if (connection->handshake.version) link->on_preamble = NULL;
     return taken;
 }
 
 static void on_frame(struct link *link, const struct frame *frame, const char *payload) {
-    struct contact *contact = link->owner;
-    contact->owed += 1 + frame->size;
-    if (frame->kind == FRAME_ASK) states_ask(contact->head);
-    if (frame->rank >= 0 && frame->rank < RANKS) roster_take(contact->head, frame, payload);
+    struct connection *connection = link->owner;
+    connection->unacknowledged += 1 + frame->size;
+    if (frame->kind == FRAME_GET_STATE) states_ask(connection->head);
+    if (frame->rank >= 0 && frame->rank < RANKS)
+        ranks_handle_frame(connection->head, frame, payload);
 }
 
-static void on_end(struct link *link, bool garbled) {
-    (void)link, (void)garbled;
+static void on_end(struct link *link, bool malformed) {
+    (void)link, (void)malformed;
 }
 
 /* Returns a sum over the frames, which must not depend on how the stream is cut. */
 static uint64_t read_stream(const uint8_t *data, size_t size, size_t cut) {
     struct options options = {.rank_count = RANKS};
     hosts_add(&options.hosts, "a", RANKS, 0);
-    hosts_deal(&options.hosts, RANKS, &(struct error){0});
+    hosts_assign_ranks(&options.hosts, RANKS, &(struct error){0});
     struct head head = {.options = &options, .loop = uv_default_loop()};
-    struct contact contact = {
-        .link = {on_frame, on_end, &contact, LONGEST_STREAM, .on_preamble = on_preamble},
+    struct connection connection = {
+        .link = {on_frame, on_end, &connection, LONGEST_STREAM, .on_preamble = on_preamble},
         .head = &head,
-        .phase = ANSWERED,
-        .greeting.token = token};
-    head.attempt.contacts = &contact;
-    roster_open(&head);
+        .phase = CONNECTED,
+        .handshake.token = token};
+    head.attempt.connections = &connection;
+    ranks_open(&head);
     uv_timer_init(head.loop, &head.linger);
-    uv_timer_init(head.loop, &head.question);
-    head.linger.data = head.question.data = &head;
+    uv_timer_init(head.loop, &head.query);
+    head.linger.data = head.query.data = &head;
 
     int ends[2];
     FUZZ_CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-    link_open(&contact.link, head.loop, ends[0], ends[0]);
-    for (size_t at = 0; at < size && contact.link.open; at += cut) {
+    link_open(&connection.link, head.loop, ends[0], ends[0]);
+    for (size_t at = 0; at < size && connection.link.open; at += cut) {
         FUZZ_CHECK(write(ends[1], data + at, cut < size - at ? cut : size - at) > 0);
-        link_drain(&contact.link);
+        link_drain(&connection.link);
     }
     close(ends[1]);
-    link_close(&contact.link);
+    link_close(&connection.link);
     uv_close((uv_handle_t *)&head.linger, NULL);
-    uv_close((uv_handle_t *)&head.question, NULL);
+    uv_close((uv_handle_t *)&head.query, NULL);
     uv_run(head.loop, UV_RUN_NOWAIT);
-    roster_close(&head);
+    ranks_close(&head);
     hosts_free(&options.hosts);
-    return contact.owed;
+    return connection.unacknowledged;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -17,8 +17,8 @@ void fuzz_make_seeds(void) {
 
 static void check(struct hosts *hosts, tsr_status status, int rank_count) {
     struct error error;
-    int64_t room = hosts_room(hosts);
-    if (!status && hosts_deal(hosts, rank_count, &error)) {
+    int64_t room = hosts_capacity(hosts);
+    if (!status && hosts_assign_ranks(hosts, rank_count, &error)) {
         FUZZ_CHECK(room > 0 && room < rank_count);
     } else if (!status) {
         int next = 0;

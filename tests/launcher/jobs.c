@@ -23,7 +23,7 @@ void expect_failure(struct outcome outcome, int status, const char *const *parts
 
 void expect_nothing_left_in_cluster(void) {
     const char *script =
-        "left() { grep -sxE 'tsr-.*|srun|program|actor|heat' /proc/[0-9]*/comm;"
+        "left() { grep -sxE 'tsr-.*|srun|program|scripted_rank|heat' /proc/[0-9]*/comm;"
         "  grep -las -e '--agen[t]' /proc/[0-9]*/cmdline;"
         "  find /run/*/shm -mindepth 1; find /run/*/mnt . -name 'draft*'; for host in a b; do"
         "  nsenter --ipc=/run/$host/ipc tail -n +2 /proc/sysvipc/shm; done; };"

@@ -1,9 +1,9 @@
-actor = executable('actor', 'actor.c', dependencies: internals_dep)
+scripted_rank = executable('scripted_rank', 'scripted_rank.c', dependencies: internals_dep)
 launched_program = executable('program', 'program.c', dependencies: tessera_dep,
   export_dynamic: true)
 stopper = executable('stopper', 'stopper.c', dependencies: tessera_dep)
 subdir('driver')
-launcher_test_args = ['-DACTOR="@0@"'.format(actor.full_path()),
+launcher_test_args = ['-DSCRIPTED_RANK="@0@"'.format(scripted_rank.full_path()),
   '-DPROGRAM="@0@"'.format(launched_program.full_path()),
   '-DSTOPPER="@0@"'.format(stopper.full_path()),
   '-DLIBRARY="@0@"'.format(libtessera.full_path()),
@@ -34,7 +34,7 @@ foreach name : ['start', 'ending', 'streams', 'topology', 'info', 'runtime', 'ho
     dependencies: [test_support_dep, internals_dep])
   test('launcher-' + name, name in surroundings ? find_program('cluster.sh') : program,
     args: name in surroundings ? [surroundings[name], program.full_path()] : [],
-    depends: [program, tsr_launch, tsr_info, nvl72, actor, launched_program,
+    depends: [program, tsr_launch, tsr_info, nvl72, scripted_rank, launched_program,
       {'topology': fake_driver, 'ssh': [test_collectives, heat], 'runtime': heat,
        'stopping': [stopper, heat], 'allocation': stopper}.get(name, [])],
     env: launcher_test_env,

@@ -111,34 +111,34 @@ static void exit_at_once(void *user, tsr_status status, const char *message) {
 }
 
 int main(int argc, char **argv) {
-    const char *scene = argc > 1 ? argv[1] : "";
-    if (!strcmp(scene, "no-sockets")) forbid_sockets();
-    tsr_runtime *rt = tsr_init(.on_error = !strcmp(scene, "refused") ? exit_at_once : NULL);
+    const char *scenario = argc > 1 ? argv[1] : "";
+    if (!strcmp(scenario, "no-sockets")) forbid_sockets();
+    tsr_runtime *rt = tsr_init(.on_error = !strcmp(scenario, "refused") ? exit_at_once : NULL);
     if (!rt) return 1;
 
-    if (!strcmp(scene, "diverge") && tsr_rank(rt) == 1) tsr_wait(rt);
-    if (!strcmp(scene, "refused") || !strcmp(scene, "cleared")) {
+    if (!strcmp(scenario, "diverge") && tsr_rank(rt) == 1) tsr_wait(rt);
+    if (!strcmp(scenario, "refused") || !strcmp(scenario, "cleared")) {
         tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(-1));
         tsr_error_clear(rt);
         return tsr_finalize(rt) ? 1 : 4;
     }
 
-    if (!strcmp(scene, "gate")) {
+    if (!strcmp(scenario, "gate")) {
         puts("ready");
         while (access("open", F_OK))
             usleep(10000);
     }
-    if (!strcmp(scene, "wait") || !strcmp(scene, "read"))
-        report_waiting(rt, !strcmp(scene, "read"));
+    if (!strcmp(scenario, "wait") || !strcmp(scenario, "read"))
+        report_waiting(rt, !strcmp(scenario, "read"));
     else
-        exchange(rt, (struct plan){-1, strcmp(scene, "fail") != 0 ? -1 : PIECES - 1});
+        exchange(rt, (struct plan){-1, strcmp(scenario, "fail") != 0 ? -1 : PIECES - 1});
 
-    if (!strcmp(scene, "sockets")) list_sockets();
-    for (int trip = 0; !strcmp(scene, "aborted"); trip++) {
+    if (!strcmp(scenario, "sockets")) list_sockets();
+    for (int trip = 0; !strcmp(scenario, "aborted"); trip++) {
         is_aborted = trip >= 8;
         exchange(rt, (struct plan){-1, -1});
     }
-    if (!strcmp(scene, "busy")) {
+    if (!strcmp(scenario, "busy")) {
         printf("pid %d is rank %d\n", getpid(), tsr_rank(rt));
         for (;;)
             exchange(rt, (struct plan){0, -1});

@@ -8,12 +8,12 @@
 #include <tsr_runtime.h>
 #include <unistd.h>
 
-static const char *scene;
+static const char *scenario;
 static atomic_long calls_made;
 static volatile sig_atomic_t handled;
 
 static bool is(const char *name) {
-    return !strcmp(scene, name);
+    return !strcmp(scenario, name);
 }
 
 static void require(bool good, const char *what) {
@@ -64,7 +64,7 @@ static long run(tsr_runtime *rt) {
 }
 
 int main(int argc, char **argv) {
-    scene = argc > 1 ? argv[1] : "";
+    scenario = argc > 1 ? argv[1] : "";
     struct sigaction own = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
     if (is("handler")) sigaction(SIGTERM, &own, NULL);
     struct sigaction before, after;

@@ -4,10 +4,10 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* In the script, $0 is the launcher, $1 the actor and $2 a Tessera program. */
+/* In the script, $0 is the launcher, $1 the scripted_rank and $2 a Tessera program. */
 #define ALLOCATED(script)                                                                          \
     ARGS("salloc", "--quiet", "--nodes=2", "--ntasks-per-node=2", "sh", "-c", (script),            \
-         TSR_LAUNCH, ACTOR, PROGRAM)
+         TSR_LAUNCH, SCRIPTED_RANK, PROGRAM)
 
 TEST(its_nodes_are_reached_by_ssh) {
     expect_output(RUN(ALLOCATED("\"$0\" --tag-output hostname | sort; \"$0\" -n 5 \"$2\"")),

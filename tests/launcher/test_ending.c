@@ -18,9 +18,9 @@ enum { FAMILY_SIZE = 3 };
 TEST(a_crash_names_rank_host_and_signal) {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    expect_failure(RUN(LAUNCH("4", ACTOR, "join", "gather", "2:signal=11", "hang")), 128 + SIGSEGV,
-                   ARGS("rank 2 ", host, "SIGSEGV"));
-    expect_failure(RUN(LAUNCH("20", ACTOR, "join", "gather", "signal=9")), 128 + SIGKILL,
+    expect_failure(RUN(LAUNCH("4", SCRIPTED_RANK, "join", "gather", "2:signal=11", "hang")),
+                   128 + SIGSEGV, ARGS("rank 2 ", host, "SIGSEGV"));
+    expect_failure(RUN(LAUNCH("20", SCRIPTED_RANK, "join", "gather", "signal=9")), 128 + SIGKILL,
                    ARGS("SIGKILL"));
 }
 
@@ -32,50 +32,55 @@ TEST(the_first_failure_gives_the_status) {
 }
 
 TEST(aborts_give_one_message) {
-    expect_failure(RUN(LAUNCH("9", ACTOR, "join", "gather", "abort=100%s broken", "hang")), 1,
-                   ARGS("tessera: 100%s broken\n"));
-    expect_failure(RUN(LAUNCH("2", ACTOR, "join", "0:abort=while gathering", "0:gather", "hang")),
-                   1, ARGS("tessera: while gathering\n"));
+    expect_failure(RUN(LAUNCH("9", SCRIPTED_RANK, "join", "gather", "abort=100%s broken", "hang")),
+                   1, ARGS("tessera: 100%s broken\n"));
+    expect_failure(
+        RUN(LAUNCH("2", SCRIPTED_RANK, "join", "0:abort=while gathering", "0:gather", "hang")), 1,
+        ARGS("tessera: while gathering\n"));
 }
 
 TEST(what_was_printed_before_a_failure_is_kept) {
     struct outcome run =
-        RUN(LAUNCH("3", ACTOR, "join", "say=before", "gather", "1:signal=6", "hang"));
+        RUN(LAUNCH("3", SCRIPTED_RANK, "join", "say=before", "gather", "1:signal=6", "hang"));
     assert_string_equal(run.out, "before\nbefore\nbefore\n");
     expect_failure(run, 128 + SIGABRT, ARGS("rank 1 "));
 }
 
 TEST(exiting_without_leaving_is_a_failure) {
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "gather", "2:exit=0", "hang")), 1,
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "gather", "2:exit=0", "hang")), 1,
                    ARGS("rank 2 ", "status 0 without calling tsr_finalize"));
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "2:exit=5", "gather")), 5,
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "2:exit=5", "gather")), 5,
                    ARGS("rank 2 ", "status 5"));
-    expect_failure(RUN(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; \"$0\" join hang", ACTOR)), 1,
-                   ARGS("rank 0 ", "second program"));
+    expect_failure(
+        RUN(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; \"$0\" join hang", SCRIPTED_RANK)), 1,
+        ARGS("rank 0 ", "second program"));
 }
 
 TEST(a_gather_that_cannot_complete_is_a_failure) {
     const char *const *absent = ARGS("rank 1 ", "without calling tsr_init");
-    expect_failure(RUN(LAUNCH("3", ACTOR, "1:exit=0", "nap=100", "join", "gather")), 1, absent);
-    expect_failure(RUN(LAUNCH("3", ACTOR, "1:nap=100", "1:exit=0", "join", "gather")), 1, absent);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "1:exit=0", "nap=100", "join", "gather")), 1,
+                   absent);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "1:nap=100", "1:exit=0", "join", "gather")), 1,
+                   absent);
 
     const char *const *left = ARGS("rank 1 ", "other ranks wait");
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "!1:gather", "leave")), 1, left);
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "!1:gather", "leave", "hang")), 1, left);
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "1:leave", "1:join", "gather")), 1, left);
-    expect_failure(RUN(LAUNCH("3", ACTOR, "join", "leave", "1:exit=0", "join", "gather")), 1, left);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "!1:gather", "leave")), 1, left);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "!1:gather", "leave", "hang")), 1, left);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "1:leave", "1:join", "gather")), 1, left);
+    expect_failure(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "leave", "1:exit=0", "join", "gather")),
+                   1, left);
 }
 
 TEST(a_rank_that_leaves_early_may_say_why) {
-    struct outcome run =
-        RUN(LAUNCH("3", ACTOR, "join", "!1:gather", "leave", "nap=100", "say=why", "exit=4"));
+    struct outcome run = RUN(
+        LAUNCH("3", SCRIPTED_RANK, "join", "!1:gather", "leave", "nap=100", "say=why", "exit=4"));
     assert_string_equal(run.out, "why\n");
     expect_failure(run, 4, ARGS("rank 1 "));
 }
 
-TEST(a_programs_own_verdict_loses_no_output) {
-    struct outcome run = RUN(
-        LAUNCH("4", ACTOR, "join", "gather", "leave", "0:nap=200", "0:say=bad input", "exit=1"));
+TEST(a_programs_own_exit_status_loses_no_output) {
+    struct outcome run = RUN(LAUNCH("4", SCRIPTED_RANK, "join", "gather", "leave", "0:nap=200",
+                                    "0:say=bad input", "exit=1"));
     assert_string_equal(run.out, "bad input\n");
     expect_failure(run, 1, ARGS("status 1\n"));
 
@@ -85,12 +90,12 @@ TEST(a_programs_own_verdict_loses_no_output) {
 }
 
 TEST(the_other_ranks_do_not_linger_for_ever) {
-    expect_failure(RUN(LAUNCH("2", ACTOR, "join", "leave", "1:exit=3", "hang")), 3,
+    expect_failure(RUN(LAUNCH("2", SCRIPTED_RANK, "join", "leave", "1:exit=3", "hang")), 3,
                    ARGS("rank 1 "));
 }
 
 TEST(another_version_is_refused) {
-    expect_failure(RUN(LAUNCH("2", ACTOR, "1:garble", "hang")), 1,
+    expect_failure(RUN(LAUNCH("2", SCRIPTED_RANK, "1:garble", "hang")), 1,
                    ARGS("rank 1 ", "another version"));
 }
 
@@ -117,8 +122,8 @@ TEST(signals_end_all_descendants) {
 }
 
 /* A terminal signals the whole process group. */
-TEST(control_c_blames_no_rank) {
-    struct running *job = START(LAUNCH("8", ACTOR, "join", "say=ready", "hang"));
+TEST(control_c_names_no_rank) {
+    struct running *job = START(LAUNCH("8", SCRIPTED_RANK, "join", "say=ready", "hang"));
     command_await(job, "ready", 8);
     kill(-command_pid(job), SIGINT);
     expect_failure(command_finish(job), 128 + SIGINT, ARGS("the job was ended by", "SIGINT"));
@@ -179,19 +184,21 @@ static bool exists(const char *path) {
 
 TEST(guarded_files_go_if_the_job_fails) {
     expect_output(RUN(ARGS("mkdir", "below")), "");
-    expect_failure(RUN(LAUNCH("2", ACTOR, "join", "0:guard=kept", "0:guard", "0:guard=first",
-                              "enter=below", "0:guard=second", "gather", "1:signal=9", "hang")),
-                   128 + SIGKILL, ARGS("rank 1 "));
+    expect_failure(
+        RUN(LAUNCH("2", SCRIPTED_RANK, "join", "0:guard=kept", "0:guard", "0:guard=first",
+                   "enter=below", "0:guard=second", "gather", "1:signal=9", "hang")),
+        128 + SIGKILL, ARGS("rank 1 "));
     assert_true(exists("kept"));
     assert_false(exists("first"));
     assert_false(exists("below/second"));
 
-    expect_output(RUN(LAUNCH("1", ACTOR, "join", "guard=good", "leave")), "");
+    expect_output(RUN(LAUNCH("1", SCRIPTED_RANK, "join", "guard=good", "leave")), "");
     assert_true(exists("good"));
 }
 
 TEST(guarded_files_go_if_the_launcher_is_killed) {
-    struct running *job = START(LAUNCH("1", ACTOR, "join", "guard=partial", "say=ready", "hang"));
+    struct running *job =
+        START(LAUNCH("1", SCRIPTED_RANK, "join", "guard=partial", "say=ready", "hang"));
     command_await(job, "ready", 1);
     assert_true(exists("partial"));
     kill(command_pid(job), SIGKILL);
@@ -203,7 +210,7 @@ TEST(guarded_files_go_if_the_launcher_is_killed) {
 TEST(guarded_files_go_if_the_agent_is_killed) {
     const char *script =
         "echo pid $PPID; exec \"$0\" join guard=kept guard guard=partial gather say=ready hang";
-    struct running *job = START(LAUNCH("1", "sh", "-c", script, ACTOR));
+    struct running *job = START(LAUNCH("1", "sh", "-c", script, SCRIPTED_RANK));
     kill(first_pid(command_await(job, "ready", 1)), SIGKILL);
     expect_failure(command_finish(job), 1, ARGS("agent", "killed"));
     assert_true(exists("kept"));
@@ -226,7 +233,7 @@ TEST(half_made_shared_memory_is_removed) {
     const char *script = "\"$0\" segments hang & exec sleep 300";
     const int signals[] = {SIGTERM, SIGKILL};
     for (int s = 0; s < 2; s++) {
-        struct running *job = START(LAUNCH("1", "sh", "-c", script, ACTOR));
+        struct running *job = START(LAUNCH("1", "sh", "-c", script, SCRIPTED_RANK));
         command_await(job, "\n", 1);
         kill(command_pid(job), signals[s]);
         struct outcome run = command_finish(job);
@@ -251,11 +258,11 @@ int main(void) {
         TEST_IN_SCRATCH(exiting_without_leaving_is_a_failure),
         TEST_IN_SCRATCH(a_gather_that_cannot_complete_is_a_failure),
         TEST_IN_SCRATCH(a_rank_that_leaves_early_may_say_why),
-        TEST_IN_SCRATCH(a_programs_own_verdict_loses_no_output),
+        TEST_IN_SCRATCH(a_programs_own_exit_status_loses_no_output),
         TEST_IN_SCRATCH(the_other_ranks_do_not_linger_for_ever),
         TEST_IN_SCRATCH(another_version_is_refused),
         TEST_IN_SCRATCH(signals_end_all_descendants),
-        TEST_IN_SCRATCH(control_c_blames_no_rank),
+        TEST_IN_SCRATCH(control_c_names_no_rank),
         TEST_IN_SCRATCH(ranks_may_act_on_a_signal),
         TEST_IN_SCRATCH(nohup_is_respected),
         TEST_IN_SCRATCH(killing_the_launcher_leaves_nothing),

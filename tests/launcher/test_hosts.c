@@ -10,9 +10,10 @@ static struct hosts hosts;
 static struct error error;
 
 /* As "a:2 b:1", or the error. With 0 ranks, as many as there is room for. */
-static const char *dealt(tsr_status status, int ranks) {
+static const char *assigned(tsr_status status, int ranks) {
     static char text[512];
-    if (!status) status = hosts_deal(&hosts, ranks ? ranks : (int)hosts_room(&hosts), &error);
+    if (!status)
+        status = hosts_assign_ranks(&hosts, ranks ? ranks : (int)hosts_capacity(&hosts), &error);
     char *end = text;
     int next = 0;
     for (size_t h = 0; !status && h < hosts.list.count; h++) {
@@ -26,9 +27,9 @@ static const char *dealt(tsr_status status, int ranks) {
     return status ? error.text : text;
 }
 
-#define LIST(text, ranks) dealt(hosts_parse_list(&hosts, text, &error), ranks)
-#define HOSTFILE(text) dealt(hosts_parse_file(&hosts, text, sizeof(text) - 1, &error), 0)
-#define SLURM(nodes, tasks, ranks) dealt(hosts_parse_slurm(&hosts, nodes, tasks, &error), ranks)
+#define LIST(text, ranks) assigned(hosts_parse_list(&hosts, text, &error), ranks)
+#define HOSTFILE(text) assigned(hosts_parse_file(&hosts, text, sizeof(text) - 1, &error), 0)
+#define SLURM(nodes, tasks, ranks) assigned(hosts_parse_slurm(&hosts, nodes, tasks, &error), ranks)
 
 TEST(ranks_fill_slots_and_spread_over_the_rest) {
     assert_string_equal(LIST("a,b", 72), "a:36 b:36");
@@ -103,7 +104,7 @@ static const char *allocated(const char *const *variables, int ranks) {
     environ = (char **)variables;
     tsr_status status = allocation_read(&hosts, ranks, &error);
     environ = before;
-    return dealt(status, ranks);
+    return assigned(status, ranks);
 }
 
 #define EXCLUSIVE(...) ARGS("SLURM_JOB_NODELIST=a,b", "SLURM_TASKS_PER_NODE=72,144", __VA_ARGS__)

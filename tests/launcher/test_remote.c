@@ -71,7 +71,7 @@ TEST(much_input_and_output_pass_unchanged) {
 }
 
 /* Not even another job's agent is taken for ours. */
-TEST(a_logins_chatter_is_passed_over) {
+TEST(login_output_is_skipped) {
     const char *login = "LOGIN=echo tessera-agent 0123456789abcdef0123456789abcdef 9.9;"
                         "head -c 200000 /dev/zero; seq 30000 >&2";
     expect_output(RUN(REMOTE("a,b", "echo", "ran"), .env = ARGS(login)), "ran\nran\n");
@@ -92,18 +92,19 @@ TEST(hosts_that_go_wrong_are_named) {
         char login[200];
         snprintf(login, sizeof login, "LOGIN=if [ $HOST = b ]; then %s; fi", cases[c][0]);
         expect_output(RUN(ARGS("mkdir", "-p", "below")), "");
-        expect_failure(RUN(REMOTE("a,b", ACTOR, "hang"), .env = ARGS(login), .directory = "below"),
-                       1, ARGS(cases[c][1], cases[c][2]));
+        expect_failure(
+            RUN(REMOTE("a,b", SCRIPTED_RANK, "hang"), .env = ARGS(login), .directory = "below"), 1,
+            ARGS(cases[c][1], cases[c][2]));
     }
     expect_failure(RUN(REMOTE("b", "--heartbeat", "0.2", "true"), .env = ARGS("LOGIN=sleep 300")),
                    1, ARGS("host b has not answered for 0.2 s"));
 }
 
-TEST(what_one_host_lacks_is_laid_at_its_door) {
-    expect_failure(RUN(REMOTE("a,b", ACTOR, "join", "1:abort=no file on bay 7", "hang")), 1,
+TEST(a_failure_on_one_host_names_that_host) {
+    expect_failure(RUN(REMOTE("a,b", SCRIPTED_RANK, "join", "1:abort=no file on bay 7", "hang")), 1,
                    ARGS("tessera: no file on bay 7 (reported from host b)\n"));
-    expect_failure(RUN(REMOTE("a,b", ACTOR, "join", "1:abort=rank 1 on b is full", "hang")), 1,
-                   ARGS("tessera: rank 1 on b is full\n"));
+    expect_failure(RUN(REMOTE("a,b", SCRIPTED_RANK, "join", "1:abort=rank 1 on b is full", "hang")),
+                   1, ARGS("tessera: rank 1 on b is full\n"));
     expect_failure(RUN(REMOTE("b", "tessera-absent")), 127, ARGS("on b, ", "-x PATH"));
     expect_failure(RUN(REMOTE("b", "sh", "-c", "exit 127")), 127, ARGS("-x LD_LIBRARY_PATH"));
     expect_failure(RUN(LAUNCH("1", "sh", "-c", "exit 127")), 127, ARGS("status 127\n"));
@@ -120,7 +121,7 @@ TEST(a_missing_library_is_one_message) {
                    127, ARGS("cannot start: ", "libtessera.so.0: file too short\n"));
 }
 
-TEST(the_loaders_words_are_kept_if_the_rank_goes_on) {
+TEST(loader_messages_are_kept_if_the_rank_continues) {
     const char *script = "(" BREAK_LIBRARY "\"$0\"); eval \"$1\"";
     for (const char *const *then = ARGS("true", "exec \"$0\"", "echo >&2; exit 3"); *then; then++) {
         struct outcome run = RUN(LAUNCH("2", "sh", "-c", script, PROGRAM, *then));
@@ -152,8 +153,8 @@ static void copy_as_another_build(const char *from, const char *to) {
 }
 
 TEST(builds_must_match) {
-    copy_as_another_build(ACTOR, "b");
-    expect_output(RUN(ARGS("cp", ACTOR, "a")), "");
+    copy_as_another_build(SCRIPTED_RANK, "b");
+    expect_output(RUN(ARGS("cp", SCRIPTED_RANK, "a")), "");
     const char *script = "exec ./$HOST join gather leave";
     expect_failure(RUN(REMOTE("a:2,b", "--restarts", "1", "sh", "-c", script)), 1,
                    ARGS("rank 2 on b ", "another build of the program", "rank 0 on a"));
@@ -176,15 +177,15 @@ int main(void) {
         TEST_IN_SCRATCH(ranks_learn_their_hosts),
         TEST_IN_SCRATCH(arguments_and_variables_arrive_as_typed),
         TEST_IN_SCRATCH(a_missing_library_is_one_message),
-        TEST_IN_SCRATCH(the_loaders_words_are_kept_if_the_rank_goes_on),
+        TEST_IN_SCRATCH(loader_messages_are_kept_if_the_rank_continues),
         TEST_IN_SCRATCH(the_command_line_holds_only_host_and_launcher),
         TEST_IN_SCRATCH(ranks_have_the_launchers_umask),
         TEST_IN_SCRATCH(an_allocation_gives_the_hosts),
         TEST_IN_SCRATCH(srun_does_not_see_what_describes_the_programs_tasks),
         TEST_IN_SCRATCH(much_input_and_output_pass_unchanged),
-        TEST_IN_SCRATCH(a_logins_chatter_is_passed_over),
+        TEST_IN_SCRATCH(login_output_is_skipped),
         TEST_IN_SCRATCH(hosts_that_go_wrong_are_named),
-        TEST_IN_SCRATCH(what_one_host_lacks_is_laid_at_its_door),
+        TEST_IN_SCRATCH(a_failure_on_one_host_names_that_host),
         TEST_IN_SCRATCH(killing_a_remote_agent_leaves_nothing),
         TEST_IN_SCRATCH(builds_must_match),
     };

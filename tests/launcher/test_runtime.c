@@ -96,7 +96,7 @@ static void expect_restarts(struct outcome run, int count, const char *cause) {
 
 #define RESTARTED(ranks, ...) LAUNCH(ranks, "--restarts", "1", __VA_ARGS__)
 
-TEST(only_a_failure_that_may_pass_is_restarted) {
+TEST(only_a_transient_failure_is_restarted) {
     expect_output(RUN(ARGS("sh", "-c", "seq 99 >damaged")), "");
     for (const char *const *ranks = ARGS("1", "2"); *ranks; ranks++) {
         expect_restarts(RUN(RESTARTED(*ranks, HEAT, "--size=9", "--checkpoint=damaged")), 0,
@@ -117,7 +117,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(a_program_alone_opens_no_socket),
         TEST_IN_SCRATCH(a_job_on_one_host_stays_off_the_network),
-        TEST_IN_SCRATCH(only_a_failure_that_may_pass_is_restarted),
+        TEST_IN_SCRATCH(only_a_transient_failure_is_restarted),
         TEST_IN_SCRATCH(a_wrong_device_is_one_message),
         TEST_IN_SCRATCH(a_failed_send_is_one_message),
         TEST_IN_SCRATCH(waiting_ranks_do_not_spin),

@@ -61,21 +61,21 @@ TEST(only_ucx_listens_and_strays_change_nothing) {
 }
 
 TEST(a_crash_names_its_host) {
-    expect_failure(RUN(ON("a:2,b:2", ACTOR, "join", "guard=/mnt/draft", "segments", "gather",
-                          "3:task=task \"mark\"", "3:fault", "hang")),
+    expect_failure(RUN(ON("a:2,b:2", SCRIPTED_RANK, "join", "guard=/mnt/draft", "segments",
+                          "gather", "3:task=task \"mark\"", "3:fault", "hang")),
                    128 + SIGSEGV, ARGS("rank 3 on b ", "SIGSEGV", "in task \"mark\""));
     expect_nothing_left_in_cluster();
 }
 
 TEST(hosts_that_cannot_serve_are_named) {
-    shell("cp \"$1\" /run/a/mnt/actor");
-    expect_failure(RUN(ON("a,b", "/mnt/actor", "join", "gather")), 127,
-                   ARGS("on b,", "\"/mnt/actor\": no such file"));
+    shell("cp \"$1\" /run/a/mnt/scripted_rank");
+    expect_failure(RUN(ON("a,b", "/mnt/scripted_rank", "join", "gather")), 127,
+                   ARGS("on b,", "\"/mnt/scripted_rank\": no such file"));
     expect_failure(RUN(ON("b", "--launcher-path", "/mnt/tsr-launch", "true")), 127,
                    ARGS("host b ", "/mnt/tsr-launch", "No such file"));
     expect_failure(RUN(ON("b", "--launcher-path", "/mnt/wrapper", "true")), 127,
                    ARGS("host b cannot run /mnt/wrapper", "No such file"));
-    expect_failure(RUN(ON("a,stranger@b", ACTOR, "hang")), 1,
+    expect_failure(RUN(ON("a,stranger@b", SCRIPTED_RANK, "hang")), 1,
                    ARGS("host stranger@b:", "Permission denied"));
     expect_failure(RUN(ON("b", "--rsh", "ssh -p 23", "true")), 1, ARGS("host b:", "refused"));
     if (!getuid()) /* only then can sshd give a terminal */
@@ -106,7 +106,7 @@ TEST(killing_the_launcher_ends_all_hosts) {
 }
 
 /* The kernel's count is faked, on the launcher's own host. */
-TEST(a_kill_for_lack_of_memory_is_told) {
+TEST(an_out_of_memory_kill_is_reported) {
     shell("echo oom_kill 7 >counts; mount --bind counts /proc/vmstat");
     struct outcome plain = RUN(LAUNCH("1", "sh", "-c", "kill -9 $$"));
     struct outcome starved = RUN(LAUNCH("1", "sh", "-c", "echo oom_kill 8 >counts; kill -9 $$"));
@@ -200,7 +200,7 @@ int main(void) {
         TEST_IN_SCRATCH(hosts_that_cannot_serve_are_named),
         TEST_IN_SCRATCH(control_c_ends_all_hosts),
         TEST_IN_SCRATCH(killing_the_launcher_ends_all_hosts),
-        TEST_IN_SCRATCH(a_kill_for_lack_of_memory_is_told),
+        TEST_IN_SCRATCH(an_out_of_memory_kill_is_reported),
         TEST_IN_SCRATCH(ranks_that_cannot_connect_say_why_once),
         TEST_IN_SCRATCH(a_reset_connection_ends_the_job),
         TEST_IN_SCRATCH(a_job_is_restarted_once_its_link_is_back),

@@ -65,28 +65,29 @@ TEST(a_program_alone_is_a_job_of_one) {
     char expected[64];
     snprintf(expected, sizeof expected, "is 0/1 local 0/1 host 0/1 cores %d alone\n",
              topology_usable_cores());
-    expect_output(RUN(ARGS(ACTOR, "join", "gather", "gather=999", "describe=is", "leave")),
+    expect_output(RUN(ARGS(SCRIPTED_RANK, "join", "gather", "gather=999", "describe=is", "leave")),
                   expected);
 }
 
 TEST(gathers_of_every_size) {
-    expect_output(RUN(LAUNCH("5", ACTOR, "join", "gather", "gather=13", "gather=1048576", "leave")),
-                  "");
-    expect_output(RUN(LAUNCH("72", ACTOR, "join", "gather=300", "gather=1", "leave")), "");
-    struct outcome run = RUN(LAUNCH("1", ACTOR, "join", "gather=1048577"));
+    expect_output(
+        RUN(LAUNCH("5", SCRIPTED_RANK, "join", "gather", "gather=13", "gather=1048576", "leave")),
+        "");
+    expect_output(RUN(LAUNCH("72", SCRIPTED_RANK, "join", "gather=300", "gather=1", "leave")), "");
+    struct outcome run = RUN(LAUNCH("1", SCRIPTED_RANK, "join", "gather=1048577"));
     assert_status(&run, 99);
     assert_contains(run.err, "1048577 bytes are too many");
     outcome_free(&run);
 }
 
 TEST(joining_again) {
-    expect_output(RUN(LAUNCH("3", ACTOR, "join", "gather=9", "1:nap=100", "leave", "join",
+    expect_output(RUN(LAUNCH("3", SCRIPTED_RANK, "join", "gather=9", "1:nap=100", "leave", "join",
                              "gather=5", "leave")),
                   "");
-    expect_output(
-        RUN(LAUNCH("3", "sh", "-c", "\"$0\" join gather leave; \"$0\" join gather leave", ACTOR)),
-        "");
-    struct outcome run = RUN(LAUNCH("1", ACTOR, "join", "join"));
+    expect_output(RUN(LAUNCH("3", "sh", "-c", "\"$0\" join gather leave; \"$0\" join gather leave",
+                             SCRIPTED_RANK)),
+                  "");
+    struct outcome run = RUN(LAUNCH("1", SCRIPTED_RANK, "join", "join"));
     assert_status(&run, 99);
     assert_contains(run.err, "one runtime at a time");
     outcome_free(&run);
@@ -94,7 +95,7 @@ TEST(joining_again) {
 
 TEST(wrappers_pass_the_channel_on) {
     struct outcome run = RUN(LAUNCH("2", "env", "A=b", "timeout", "60", "sh", "-c",
-                                    "\"$0\" join gather=9 describe=is leave; true", ACTOR));
+                                    "\"$0\" join gather=9 describe=is leave; true", SCRIPTED_RANK));
     assert_status(&run, 0);
     assert_contains(run.out, "is 0/2");
     assert_contains(run.out, "is 1/2");
@@ -103,17 +104,17 @@ TEST(wrappers_pass_the_channel_on) {
 
 /* Running on alone would give N wrong answers and no error. */
 TEST(a_wrapper_that_closes_the_channel_is_an_error) {
-    struct outcome run =
-        RUN(LAUNCH("1", "bash", "-c",
-                   "eval \"exec ${TESSERA_CHANNEL%:*}</dev/null\"; \"$0\" join leave", ACTOR));
+    struct outcome run = RUN(
+        LAUNCH("1", "bash", "-c",
+               "eval \"exec ${TESSERA_CHANNEL%:*}</dev/null\"; \"$0\" join leave", SCRIPTED_RANK));
     assert_status(&run, 99);
     assert_contains(run.err, "the channel to tsr-launch, was closed");
     outcome_free(&run);
 }
 
 TEST(a_ranks_children_are_not_ranks) {
-    struct outcome run = RUN(LAUNCH("2", ACTOR, "child=exec", "join", "child=exec", "child=fork",
-                                    "gather", "leave", "child=exec"));
+    struct outcome run = RUN(LAUNCH("2", SCRIPTED_RANK, "child=exec", "join", "child=exec",
+                                    "child=fork", "gather", "leave", "child=exec"));
     assert_status(&run, 0);
     assert_int_equal(count_occurrences(run.out, "child 0/1"), 8);
     assert_int_equal(count_occurrences(run.out, "alone"), 8);
@@ -123,7 +124,7 @@ TEST(a_ranks_children_are_not_ranks) {
 TEST(a_launcher_inside_a_rank) {
     expect_output(RUN(LAUNCH("1", "env", "TESSERA_CHANNEL_OWNER=1", "sh", "-c",
                              "\"$0\" -n 2 \"$1\" join 1:describe=is leave | cut -d' ' -f2",
-                             TSR_LAUNCH, ACTOR)),
+                             TSR_LAUNCH, SCRIPTED_RANK)),
                   "1/2\n");
 }
 
@@ -146,7 +147,7 @@ static struct outcome bound_ranks(const char *cores, const char *ranks, const ch
         "echo $(\"$0\" join describe=is leave | cut -d' ' -f7-) on $(nproc)"
         " from $(sed -n 's/^Cpus_allowed_list:\\s*\\([0-9]*\\).*/\\1/p' /proc/self/status)";
     return RUN(ARGS("taskset", "-c", cores, TSR_LAUNCH, "-n", ranks, "--bind", mode, "sh", "-c",
-                    script, ACTOR),
+                    script, SCRIPTED_RANK),
                .env = ARGS("OMP_NUM_THREADS", "OMP_THREAD_LIMIT"));
 }
 

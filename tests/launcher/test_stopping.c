@@ -64,7 +64,7 @@ TEST(the_grace_period_can_be_set_and_cut_short) {
 TEST(a_failure_while_saving_is_reported) {
     const char *script = "trap 'exec \"$0\" join 1:abort=full hang' TERM;" LOOP;
     struct running *job =
-        START(LAUNCH("2", "--grace", "999", "--restarts", "1", "sh", "-c", script, ACTOR));
+        START(LAUNCH("2", "--grace", "999", "--restarts", "1", "sh", "-c", script, SCRIPTED_RANK));
     expect_failure(signal_when_ready(job, 2, SIGTERM, false), 1, ARGS("tessera: full\n"));
 }
 
@@ -72,7 +72,7 @@ TEST(a_failure_while_saving_is_reported) {
 TEST(user_signals_are_passed_on_and_kill_nobody) {
     const char *script = "[ $TESSERA_RANK = 0 ] && exec \"$0\" say=ready await=go;"
                          "exec \"$0\" notice say=ready await=go";
-    struct running *job = START(REMOTE("a:2,b", "sh", "-c", script, ACTOR));
+    struct running *job = START(REMOTE("a:2,b", "sh", "-c", script, SCRIPTED_RANK));
     command_await(job, "ready", 3);
     kill(command_pid(job), SIGUSR1);
     command_await(job, "got 1\n", 2);
@@ -118,14 +118,14 @@ TEST(a_program_outlives_its_wrapper) {
     const char *script =
         "\"$0\" block-term join say=ready gather await-term nap=1500 say=stopped leave; true";
     for (int group = 0; group < 2; group++) {
-        struct running *job = START(LAUNCH("2", "sh", "-c", script, ACTOR));
+        struct running *job = START(LAUNCH("2", "sh", "-c", script, SCRIPTED_RANK));
         expect_stopped(signal_when_ready(job, 2, SIGTERM, group), 2, SIGTERM);
     }
 }
 
 TEST(the_programs_handler_and_its_children_are_unharmed) {
-    for (const char *const *scene = ARGS("handler", "fork"); *scene; scene++)
-        expect_stopped(signal_when_ready(START(ARGS(STOPPER, *scene)), 1, SIGTERM, false), 1, 0);
+    for (const char *const *scenario = ARGS("handler", "fork"); *scenario; scenario++)
+        expect_stopped(signal_when_ready(START(ARGS(STOPPER, *scenario)), 1, SIGTERM, false), 1, 0);
 }
 
 TEST(the_call_does_not_wait_for_the_latest_step) {

@@ -16,30 +16,33 @@ TEST(a_crash_names_the_task) {
     const char *const crashes[][2] = {
         {"1:fault", "SIGSEGV"}, {"1:overflow", "SIGSEGV"}, {"1:overflow=thread", "SIGSEGV"}};
     for (int c = 0; c < 3; c++)
-        expect_failure(RUN(LAUNCH("2", ACTOR, "join", "task=task \"deep\"", crashes[c][0], "hang")),
-                       128 + SIGSEGV, ARGS("rank 1 ", crashes[c][1], ") in task \"deep\"\n"));
-    expect_failure(RUN(LAUNCH("1", ACTOR, "join", "fault")), 128 + SIGSEGV, ARGS("fault)\n"));
-    expect_failure(
-        RUN(LAUNCH("1", "sh", "-c", "exec 2>&-; \"$0\" join task=t fault; sleep 300", ACTOR)),
-        128 + SIGSEGV, ARGS("SIGSEGV", "in t\n"));
+        expect_failure(
+            RUN(LAUNCH("2", SCRIPTED_RANK, "join", "task=task \"deep\"", crashes[c][0], "hang")),
+            128 + SIGSEGV, ARGS("rank 1 ", crashes[c][1], ") in task \"deep\"\n"));
+    expect_failure(RUN(LAUNCH("1", SCRIPTED_RANK, "join", "fault")), 128 + SIGSEGV,
+                   ARGS("fault)\n"));
+    expect_failure(RUN(LAUNCH("1", "sh", "-c", "exec 2>&-; \"$0\" join task=t fault; sleep 300",
+                              SCRIPTED_RANK)),
+                   128 + SIGSEGV, ARGS("SIGSEGV", "in t\n"));
 }
 
 TEST(a_programs_own_handler_still_runs) {
-    expect_output(RUN(LAUNCH("1", ACTOR, "catch", "join", "fault", "say=lived", "leave")),
+    expect_output(RUN(LAUNCH("1", SCRIPTED_RANK, "catch", "join", "fault", "say=lived", "leave")),
                   "lived\n");
 }
 
 TEST(stopped_and_frozen_ranks_are_found) {
     const char *wrapped = "\"$0\" 1:signal=19 join gather; true";
     struct running *jobs[] = {
-        START(WATCHED("3", ACTOR, "join", "1:signal=19", "gather")),
-        START(WATCHED("3", ACTOR, "1:signal=19", "join", "gather")),
-        START(WATCHED("3", ACTOR, "join", "leave", "1:signal=19")),
-        START(WATCHED("3", "sh", "-c", wrapped, ACTOR)),
+        START(WATCHED("3", SCRIPTED_RANK, "join", "1:signal=19", "gather")),
+        START(WATCHED("3", SCRIPTED_RANK, "1:signal=19", "join", "gather")),
+        START(WATCHED("3", SCRIPTED_RANK, "join", "leave", "1:signal=19")),
+        START(WATCHED("3", "sh", "-c", wrapped, SCRIPTED_RANK)),
     };
-    struct running *frozen =
-        START(LAUNCH("2", ACTOR, "join", "1:freeze", "hang"), .env = ARGS("TSR_HEARTBEAT=1"));
-    struct running *gone = START(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; sleep 300", ACTOR));
+    struct running *frozen = START(LAUNCH("2", SCRIPTED_RANK, "join", "1:freeze", "hang"),
+                                   .env = ARGS("TSR_HEARTBEAT=1"));
+    struct running *gone =
+        START(LAUNCH("1", "sh", "-c", "\"$0\" join exit=0; sleep 300", SCRIPTED_RANK));
     for (int j = 0; j < 4; j++)
         expect_failure(command_finish(jobs[j]), 1, ARGS("rank 1 ", "is stopped", "0.8 s"));
     expect_failure(command_finish(frozen), 1, ARGS("rank 1 ", "is frozen", "for 1 s"));
@@ -61,11 +64,13 @@ TEST(a_frozen_host_is_found_and_cleaned) {
 }
 
 TEST(slowness_is_no_failure) {
-    struct running *late = START(WATCHED("2", ACTOR, "1:nap=3000", "join", "gather", "leave"));
+    struct running *late =
+        START(WATCHED("2", SCRIPTED_RANK, "1:nap=3000", "join", "gather", "leave"));
     struct running *jobs[] = {
-        START(WATCHED("3", ACTOR, "join", "1:nap=2000", "gather", "leave", "2:nap=1000")),
+        START(WATCHED("3", SCRIPTED_RANK, "join", "1:nap=2000", "gather", "leave", "2:nap=1000")),
         START(LAUNCH("1", "--heartbeat", "0", "sh", "-c",
-                     "(sleep 1.5; kill -CONT $$) & exec \"$0\" join signal=19 leave", ACTOR)),
+                     "(sleep 1.5; kill -CONT $$) & exec \"$0\" join signal=19 leave",
+                     SCRIPTED_RANK)),
         START(REMOTE_SCRIPT("\"$0\" --heartbeat 0.8 --rsh \"$2\" --hosts a,b seq 900000 |"
                             "(sleep 2; [ $(wc -l) = 1800000 ])")),
     };
@@ -87,8 +92,8 @@ static bool is_stopped(pid_t pid) {
 TEST(a_suspended_job_goes_on) {
     const char *script = "exec \"$0\" join pid await=go gather leave";
     struct running *jobs[] = {
-        START(WATCHED("2", "sh", "-c", script, ACTOR)),
-        START(REMOTE("a,b", "--heartbeat", "0.8", "sh", "-c", script, ACTOR))};
+        START(WATCHED("2", "sh", "-c", script, SCRIPTED_RANK)),
+        START(REMOTE("a,b", "--heartbeat", "0.8", "sh", "-c", script, SCRIPTED_RANK))};
     const int signals[] = {SIGSTOP, SIGTSTP};
     for (int j = 0; j < 2; j++) {
         pid_t rank = first_pid(command_await(jobs[j], "\n", 2));
@@ -167,13 +172,14 @@ TEST(what_would_fail_again_is_not_restarted) {
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", "./absent")), 127, ARGS("no such file"));
     expect_failure(RUN(LAUNCH("2", "--restarts", "3", "sh", "-c", "./absent 2>&-")), 127,
                    ARGS("status 127"));
-    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "join", "leave", "exit=2")), 2,
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", SCRIPTED_RANK, "join", "leave", "exit=2")), 2,
                    ARGS("status 2"));
-    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "join", "exit=0")), 1,
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", SCRIPTED_RANK, "join", "exit=0")), 1,
                    ARGS("without calling tsr_finalize"));
-    expect_failure(RUN(LAUNCH("2", "--restarts", "3", ACTOR, "1:exit=0", "join", "gather")), 1,
-                   ARGS("without calling tsr_init"));
-    struct running *job = START(LAUNCH("2", "--restarts", "3", ACTOR, "join", "say=ready", "hang"));
+    expect_failure(RUN(LAUNCH("2", "--restarts", "3", SCRIPTED_RANK, "1:exit=0", "join", "gather")),
+                   1, ARGS("without calling tsr_init"));
+    struct running *job =
+        START(LAUNCH("2", "--restarts", "3", SCRIPTED_RANK, "join", "say=ready", "hang"));
     command_await(job, "ready", 2);
     kill(-command_pid(job), SIGINT);
     expect_failure(command_finish(job), 128 + SIGINT, ARGS("SIGINT"));

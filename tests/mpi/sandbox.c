@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_WORDS = 64, PATIENCE_MS = 5000 };
+enum { MAX_WORDS = 64, PATIENCE_MS = 5000 };
 
 static int kept_processes = 1;
 
@@ -170,7 +170,7 @@ void assert_signal_ends(struct running *launcher, int number) {
 
 struct outcome launch(const char *const *launcher, const char *const *program,
                       const char *const *env) {
-    const char *argv[MOST_WORDS] = {0};
+    const char *argv[MAX_WORDS] = {0};
     size_t count = 0;
     while (*launcher)
         argv[count++] = *launcher++;

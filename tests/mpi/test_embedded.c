@@ -10,7 +10,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { RANKS = 3, MOST_DESCRIPTORS = 256 };
+enum { RANKS = 3, MAX_DESCRIPTORS = 256 };
 
 static const char *scenario;
 static int victim;
@@ -21,46 +21,47 @@ static bool is(const char *name) {
 
 /* ---- Strangers, whom rank 0 sends to its own door before it has invited the others ---- */
 
-static int strangers_sent;
+static int strays_sent;
 
-static int connect_to(const struct sockaddr_in *door) {
+static int connect_to(const struct sockaddr_in *address) {
     int fd = socket(AF_INET, SOCK_STREAM, 0);
-    REQUIRE(!connect(fd, (const struct sockaddr *)door, sizeof *door));
-    strangers_sent++;
+    REQUIRE(!connect(fd, (const struct sockaddr *)address, sizeof *address));
+    strays_sent++;
     return fd;
 }
 
 static void require_refusal(int fd) {
-    char heard[256];
-    REQUIRE(recv(fd, heard, sizeof heard, MSG_WAITALL) <=
+    char has_received[256];
+    REQUIRE(recv(fd, has_received, sizeof has_received, MSG_WAITALL) <=
             (ssize_t)(sizeof(struct frame) + sizeof(struct token)));
     close(fd);
 }
 
-static bool find_door(struct sockaddr_in *door) {
-    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+static bool find_listener(struct sockaddr_in *address) {
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++) {
         int listens = 0;
         getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
-        if (listens && !getsockname(fd, (struct sockaddr *)door, &(socklen_t){sizeof *door}) &&
-            door->sin_family != AF_UNIX)
+        if (listens &&
+            !getsockname(fd, (struct sockaddr *)address, &(socklen_t){sizeof *address}) &&
+            address->sin_family != AF_UNIX)
             return true;
     }
     return false;
 }
 
 static int gather_among_strangers(void *forks, const void *mine, void *all, size_t size) {
-    struct sockaddr_in door;
-    if (!strangers_sent && find_door(&door)) {
-        REQUIRE(door.sin_family == AF_INET && door.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
-        connect_to(&door); /* and it stays silent */
+    struct sockaddr_in address;
+    if (!strays_sent && find_listener(&address)) {
+        REQUIRE(address.sin_family == AF_INET && address.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
+        connect_to(&address); /* and it stays silent */
 
         static const char request[] = "GET / HTTP/1.1\r\n\r\n";
-        int fd = connect_to(&door);
+        int fd = connect_to(&address);
         REQUIRE(write(fd, request, sizeof request) == sizeof request);
         require_refusal(fd);
 
-        struct knock guess = {.rank = 1};
-        fd = connect_to(&door);
+        struct credentials guess = {.rank = 1};
+        fd = connect_to(&address);
         REQUIRE(wire_send(fd, FRAME_SETUP, &guess, sizeof guess));
         require_refusal(fd);
     }
@@ -121,8 +122,8 @@ static int rank_main(struct forks *forks, int rank) {
         REQUIRE(tsr_finalize(rt) == TSR_OK);
         require_all_ranks(rt = second);
     }
-    REQUIRE(!is("strangers") || strangers_sent == (rank ? 0 : 3));
-    REQUIRE(!find_door(&(struct sockaddr_in){0}));
+    REQUIRE(!is("strangers") || strays_sent == (rank ? 0 : 3));
+    REQUIRE(!find_listener(&(struct sockaddr_in){0}));
     return tsr_finalize(rt) != TSR_OK;
 }
 

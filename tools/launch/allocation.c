@@ -35,10 +35,10 @@ static int count_in(const char *name, const char *prefix) {
         while (digits > item && !strchr(":=", digits[-1]))
             digits--;
         if (!strncmp(item, prefix, strlen(prefix)))
-            count += max64(0, min64(strtol(digits, NULL, 10), MOST_SLOTS));
+            count += max64(0, min64(strtol(digits, NULL, 10), MAX_SLOTS));
         item = *end ? end + 1 : end;
     }
-    return (int)min64(count, MOST_SLOTS);
+    return (int)min64(count, MAX_SLOTS);
 }
 
 static tsr_status read_slurm_tasks(struct hosts *hosts, struct error *error) {
@@ -55,7 +55,7 @@ static int gpus_of(const struct hosts *nodes, const struct host *node) {
     int total = count_in("SLURM_GPUS", "");
     if (per_node) return per_node;
     if (per_task && value_of("SLURM_NTASKS"))
-        return (int)min64((int64_t)per_task * node->shares, MOST_SLOTS);
+        return (int)min64((int64_t)per_task * node->shares, MAX_SLOTS);
     if (tasks_per_gpu && value_of("SLURM_NTASKS"))
         return (int)max64(1, node->shares / tasks_per_gpu);
     if (total) return (int)max64(1, total / (int64_t)nodes->list.count);
@@ -77,7 +77,7 @@ static tsr_status read_slurm(struct hosts *hosts, bool has_rank_count, struct er
     VEC_EACH(node, &hosts->list) {
         int gpus = gpus_of(hosts, node);
         if (gpus)
-            node->shares = (int)max64(1, min64(gpus * ranks_per_gpu / gpus_per_rank, MOST_SLOTS));
+            node->shares = (int)max64(1, min64(gpus * ranks_per_gpu / gpus_per_rank, MAX_SLOTS));
         else if (counts_cpus && !has_rank_count)
             node->shares = 1;
     }

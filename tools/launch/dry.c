@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_EXPLAINED = 512, MOST_ROWS = 16 };
+enum { MAX_EXPLAINED = 512, MAX_ROWS = 16 };
 
 struct play {
     const struct options *options;
@@ -28,7 +28,7 @@ struct play {
     int ignored_status;
 };
 
-__attribute__((format(printf, 2, 3))) static int complain(int status, const char *format, ...) {
+__attribute__((format(printf, 2, 3))) static int print_error(int status, const char *format, ...) {
     va_list args;
     va_start(args, format);
     fputs("tsr-launch: ", stderr);
@@ -48,7 +48,7 @@ static int choose_machine(struct play *play) {
         machine =
             described_host((struct host_kind){.cores = topology_usable_cores(), .numa_nodes = 1});
     else if (described_find(&machine, name, &error))
-        return complain(STATUS_USAGE, "--machine is \"%s\", but %s", name, error.text);
+        return print_error(STATUS_USAGE, "--machine is \"%s\", but %s", name, error.text);
 
     long long room = described_room(&machine);
     char *text = described_text(&machine);
@@ -56,8 +56,8 @@ static int choose_machine(struct play *play) {
     free(text);
     described_free(&machine);
     if (play->rank_count <= room) return 0;
-    return complain(STATUS_USAGE, "-n is %d, but machine \"%s\" has room for %lld ranks",
-                    play->rank_count, name, room);
+    return print_error(STATUS_USAGE, "-n is %d, but machine \"%s\" has room for %lld ranks",
+                       play->rank_count, name, room);
 }
 
 /* The ends often do something of their own. Of the two between, one is at the middle of a square
@@ -69,7 +69,7 @@ static void choose_ranks(struct play *play) {
     if (options->play.count) {
         VEC_EACH(rank, &options->play)
             VEC_PUSH(&play->ranks, *rank);
-    } else if (count <= (options->explain ? MOST_EXPLAINED : 4)) {
+    } else if (count <= (options->explain ? MAX_EXPLAINED : 4)) {
         for (int rank = 0; rank < count; rank++)
             VEC_PUSH(&play->ranks, rank);
     } else {
@@ -97,14 +97,14 @@ static int check_stats_file(void) {
     bool ours = json_is_true(json_object_get(old, "dry_run"));
     json_decref(old);
     if (ours) return 0;
-    return complain(1, "TSR_STATS names \"%s\", and a dry run replaces only what a dry run wrote",
-                    path);
+    return print_error(
+        1, "TSR_STATS names \"%s\", and a dry run replaces only what a dry run wrote", path);
 }
 
 static int open_reports(struct play *play) {
     int fd = memfd_create("tessera-reports", MFD_CLOEXEC);
     if (fd < 0 || !(play->reports = fdopen(fd, "r")))
-        return complain(1, "cannot start the dry run: %s", strerror(errno));
+        return print_error(1, "cannot start the dry run: %s", strerror(errno));
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
     setenv(WIRE_DRY_RUN_VARIABLE, path, 1);
@@ -120,7 +120,7 @@ static _Noreturn void become_rank(char **command, int rank, pid_t parent) {
     if (rank > 0 && !freopen("/dev/null", "r", stdin)) _exit(1);
     spawn_set_number(WIRE_RANK_VARIABLE, rank);
     struct wire_failure failure = spawn_exec(command, true);
-    _exit(complain(failure.status, "%s", failure.text));
+    _exit(print_error(failure.status, "%s", failure.text));
 }
 
 /* A program may start several runtimes in turn, and they count as one. Returns NULL if
@@ -147,19 +147,19 @@ static void add_row(struct play *play, int rank, json_t *report) {
 }
 
 /* A program that checks its results finds them wrong, so its status counts only if it had none. */
-static int judge(int rank, int status, const json_t *report) {
+static int check_exit(int rank, int status, const json_t *report) {
     const char *error = json_string_value(json_object_get(report, "error"));
     if (!report && (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND)) return status;
     if (!report)
-        return complain(status ? status : 1,
-                        "rank %d of the dry run exited with status %d, before tsr_finalize", rank,
-                        status);
+        return print_error(status ? status : 1,
+                           "rank %d of the dry run exited with status %d, before tsr_finalize",
+                           rank, status);
     if (error) /* only rank 0 prints a refusal itself */
-        return complain(1, "rank %d of the dry run ended with an error%s%s", rank, rank ? ": " : "",
-                        rank ? error : "");
+        return print_error(1, "rank %d of the dry run ended with an error%s%s", rank,
+                           rank ? ": " : "", rank ? error : "");
     if (!status || json_object_size(json_object_get(report, "by_task"))) return 0;
-    return complain(status, "rank %d of the dry run made no task, and exited with status %d", rank,
-                    status);
+    return print_error(status, "rank %d of the dry run made no task, and exited with status %d",
+                       rank, status);
 }
 
 static int play_rank(struct play *play, int rank) {
@@ -168,14 +168,14 @@ static int play_rank(struct play *play, int rank) {
     if (pid == 0) become_rank(play->options->command, rank, parent);
     int ending = 0;
     if (pid < 0 || waitpid(pid, &ending, 0) < 0)
-        return complain(1, "cannot start rank %d: %s", rank, strerror(errno));
+        return print_error(1, "cannot start rank %d: %s", rank, strerror(errno));
     if (WIFSIGNALED(ending))
-        return complain(128 + WTERMSIG(ending),
-                        "rank %d of the dry run was killed by signal %d (%s)", rank,
-                        WTERMSIG(ending), strsignal(WTERMSIG(ending)));
+        return print_error(128 + WTERMSIG(ending),
+                           "rank %d of the dry run was killed by signal %d (%s)", rank,
+                           WTERMSIG(ending), strsignal(WTERMSIG(ending)));
 
     json_t *report = take_reports(play->reports);
-    int status = judge(rank, WEXITSTATUS(ending), report);
+    int status = check_exit(rank, WEXITSTATUS(ending), report);
     if (!status) add_row(play, rank, report);
     if (WEXITSTATUS(ending)) play->ignored_status = WEXITSTATUS(ending);
     json_decref(report);
@@ -236,13 +236,13 @@ static void print_table(const struct play *play) {
     for (size_t c = 0; c < COUNT_OF(columns); c++)
         printf(" %12s", columns[c].title);
     putchar('\n');
-    for (size_t r = 0; r < played && played <= MOST_ROWS; r++) {
+    for (size_t r = 0; r < played && played <= MAX_ROWS; r++) {
         char label[16];
         snprintf(label, sizeof label, "%d", play->ranks.at[r]);
         print_row(label, json_array_get(play->rows, r));
     }
-    if (played > MOST_ROWS) print_extreme("least", play->rows, -1);
-    if (played > MOST_ROWS) print_extreme("most", play->rows, 1);
+    if (played > MAX_ROWS) print_extreme("least", play->rows, -1);
+    if (played > MAX_ROWS) print_extreme("most", play->rows, 1);
     if (played > 1 && played == (size_t)play->rank_count) print_row("all", play->total);
 }
 
@@ -252,13 +252,13 @@ static int finish(struct play *play) {
     if (launches && play->ranks.count < (size_t)play->rank_count)
         puts("\nPlacements below are the whole job's. The rest is that of the played ranks alone.");
     if (launches) report_print_launches(stdout, launches);
-    if (fflush(stdout)) return complain(1, "cannot write: %s", strerror(errno));
+    if (fflush(stdout)) return print_error(1, "cannot write: %s", strerror(errno));
 
     json_object_set_new(play->total, "dry_run", json_true());
     json_object_set(play->total, "ranks", play->rows);
     struct error error;
     if (!stats_path() || !report_save(play->total, stats_path(), &error)) return 0;
-    return complain(1, "%s", error.text);
+    return print_error(1, "%s", error.text);
 }
 
 int dry_run(const struct options *options) {

@@ -1,7 +1,7 @@
 /* A job's list of hosts, and dealing its ranks out to them. */
 #include "tools/launch/hosts.h"
 
-static struct host *mention(struct hosts *hosts, const char *name) {
+static struct host *find_or_add(struct hosts *hosts, const char *name) {
     struct digest key = digest_bytes(DIGEST_EMPTY, name, strlen(name));
     size_t *number = table_find(&hosts->numbers, key);
     if (!number) {
@@ -9,19 +9,19 @@ static struct host *mention(struct hosts *hosts, const char *name) {
         table_insert(&hosts->numbers, key, number);
         VEC_PUSH(&hosts->list, (struct host){.name = memory_string(name)});
     }
-    hosts->mentions++;
+    hosts->names_seen++;
     return &hosts->list.at[*number];
 }
 
 void hosts_add(struct hosts *hosts, const char *name, int slots, int shares) {
-    struct host *host = mention(hosts, name);
+    struct host *host = find_or_add(hosts, name);
     if (host->is_excluded) return;
-    host->slots = (int)min64(MOST_SLOTS, host->slots + slots);
-    host->shares = (int)min64(MOST_SLOTS, host->shares + shares);
+    host->slots = (int)min64(MAX_SLOTS, host->slots + slots);
+    host->shares = (int)min64(MAX_SLOTS, host->shares + shares);
 }
 
 void hosts_exclude(struct hosts *hosts, const char *name) {
-    struct host *host = mention(hosts, name);
+    struct host *host = find_or_add(hosts, name);
     host->is_excluded = true;
     host->slots = host->shares = 0;
 }
@@ -33,14 +33,14 @@ void hosts_free(struct hosts *hosts) {
     table_clear(&hosts->numbers, table_free_value, NULL);
 }
 
-int64_t hosts_room(const struct hosts *hosts) {
+int64_t hosts_capacity(const struct hosts *hosts) {
     int64_t room = 0;
     VEC_EACH(host, &hosts->list)
         room += host->slots + host->shares;
     return room;
 }
 
-tsr_status hosts_deal(struct hosts *hosts, int rank_count, struct error *error) {
+tsr_status hosts_assign_ranks(struct hosts *hosts, int rank_count, struct error *error) {
     int left = rank_count;
     int64_t shares = 0;
     VEC_EACH(host, &hosts->list) {

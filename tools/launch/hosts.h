@@ -3,8 +3,8 @@
 
 #include "base/base.h"
 
-enum { MOST_HOSTS = 1 << 16, MOST_SLOTS = 1 << 16, LONGEST_HOST_NAME = 255 };
-enum { MOST_HOSTFILE_BYTES = 16 << 20 };
+enum { MAX_HOSTS = 1 << 16, MAX_SLOTS = 1 << 16, LONGEST_HOST_NAME = 255 };
+enum { MAX_HOSTFILE_BYTES = 16 << 20 };
 
 /* A host that is named again adds up. */
 struct host {
@@ -19,7 +19,7 @@ struct host {
 struct hosts {
     VEC(struct host) list;
     struct table numbers; /* by name */
-    int mentions;
+    int names_seen;
 };
 
 /* ---- hosts.c ---- */
@@ -29,11 +29,11 @@ void hosts_exclude(struct hosts *hosts, const char *name);
 void hosts_free(struct hosts *hosts);
 
 /* All slots and shares. */
-int64_t hosts_room(const struct hosts *hosts);
+int64_t hosts_capacity(const struct hosts *hosts);
 
 /* Gives each host a run of ranks, and drops those that get none. Slots are filled in order. No host
  * may be added afterwards. */
-tsr_status hosts_deal(struct hosts *hosts, int rank_count, struct error *error);
+tsr_status hosts_assign_ranks(struct hosts *hosts, int rank_count, struct error *error);
 
 /* ---- hosts_parse.c ---- */
 

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum { MOST_RANGES = 8 };              /* in one name */
+enum { MAX_RANGES = 8 };               /* in one name */
 enum { NO_COUNT = -1, EXCLUDED = -2 }; /* in place of a number of slots */
 #define BLANKS " \t\f\v"
 
@@ -40,8 +40,8 @@ static tsr_status add_name(struct hosts *hosts, const char *name, int slots, str
     for (const char *at = name; *at; at++)
         good &= isalnum((unsigned char)*at) || strchr("._-@:%", *at);
     if (!good) return error_set(error, TSR_ERROR_ARGUMENT, "\"%s\" is not a host's name", name);
-    if (hosts->mentions == MOST_HOSTS)
-        return error_set(error, TSR_ERROR_ARGUMENT, "more than %d hosts are named", MOST_HOSTS);
+    if (hosts->names_seen == MAX_HOSTS)
+        return error_set(error, TSR_ERROR_ARGUMENT, "more than %d hosts are named", MAX_HOSTS);
     if (slots == EXCLUDED)
         hosts_exclude(hosts, name);
     else
@@ -81,9 +81,9 @@ static tsr_status expand(struct hosts *hosts, const char *pattern, int slots, st
 static tsr_status read_slots(const char *text, int least, int *slots, struct error *error) {
     const char *at = text;
     *slots = read_number(&at);
-    if (!*at && *slots >= least && *slots <= MOST_SLOTS) return TSR_OK;
+    if (!*at && *slots >= least && *slots <= MAX_SLOTS) return TSR_OK;
     return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" is not a number of slots from %d to %d",
-                     text, least, MOST_SLOTS);
+                     text, least, MAX_SLOTS);
 }
 
 /* "host" or "host:4", with NO_COUNT for slots unless they were given apart. */
@@ -91,9 +91,9 @@ static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct 
     int ranges = 0;
     for (const char *at = entry; *at; at++)
         ranges += *at == '[';
-    if (ranges > MOST_RANGES)
+    if (ranges > MAX_RANGES)
         return error_set(error, TSR_ERROR_ARGUMENT, "\"%.40s\" has more than %d ranges", entry,
-                         MOST_RANGES);
+                         MAX_RANGES);
 
     char *colon = strrchr(entry, ':');
     if (colon && !strchr(colon, ']') && (colon == strchr(entry, ':') || colon[-1] == ']')) {
@@ -128,12 +128,12 @@ static char *next_entry(char **rest) {
 tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error *error) {
     char *copy = memory_string(text);
     char *rest = copy;
-    int before = hosts->mentions;
+    int before = hosts->names_seen;
     tsr_status status = TSR_OK;
     for (char *entry; !status && (entry = next_entry(&rest));)
         status = add_entry(hosts, entry, NO_COUNT, error);
     free(copy);
-    if (status || hosts->mentions > before) return status;
+    if (status || hosts->names_seen > before) return status;
     return error_set(error, TSR_ERROR_ARGUMENT, "it names no host");
 }
 
@@ -149,7 +149,7 @@ static bool read_tasks(const char **at, int *tasks, int *repeats) {
     }
     if (**at && **at != ',') return false;
     *at += **at == ',';
-    return *tasks >= 0 && *tasks <= MOST_SLOTS && *repeats > 0;
+    return *tasks >= 0 && *tasks <= MAX_SLOTS && *repeats > 0;
 }
 
 tsr_status hosts_parse_slurm(struct hosts *hosts, const char *nodes, const char *tasks,
@@ -169,7 +169,7 @@ tsr_status hosts_parse_slurm(struct hosts *hosts, const char *nodes, const char 
     if (good && next < hosts->list.count)
         VEC_EACH(host, &hosts->list)
             host->shares = 1;
-    if (good && hosts_room(hosts)) return TSR_OK;
+    if (good && hosts_capacity(hosts)) return TSR_OK;
     return error_set(error, TSR_ERROR_ARGUMENT,
                      "SLURM_TASKS_PER_NODE is \"%.200s\", which does not fit the %zu node%s of "
                      "SLURM_JOB_NODELIST",
@@ -203,14 +203,14 @@ static tsr_status refuse_word(const char *word, struct error *error) {
                      "\"%.40s\" is unexpected; write host, host:4, host 4 or host slots=4", word);
 }
 
-enum keyword { KEY_UNKNOWN, KEY_SLOTS, KEY_MOST_SLOTS, KEY_USER, KEY_PORT, KEY_IGNORED };
+enum keyword { KEY_UNKNOWN, KEY_SLOTS, KEY_MAX_SLOTS, KEY_USER, KEY_PORT, KEY_IGNORED };
 
 /* Open MPI's, in which - and _ are alike. The layout of a host is found out, and need not be told.
  */
 static enum keyword keyword_of(const char *word) {
     static const char *const names[] = {
         [KEY_SLOTS] = " slots cpu count ",
-        [KEY_MOST_SLOTS] = " max_slots slots_max max_cpu cpu_max max_count count_max ",
+        [KEY_MAX_SLOTS] = " max_slots slots_max max_cpu cpu_max max_count count_max ",
         [KEY_USER] = " username user_name ",
         [KEY_PORT] = " port ",
         [KEY_IGNORED] = " boards sockets sockets_per_board cores cores_per_socket "};
@@ -232,7 +232,7 @@ static tsr_status parse_keywords(struct hosts *hosts, char **words, size_t count
     for (size_t w = 1; w < count; w++) {
         const char *equals = strchr(words[w], '=');
         enum keyword key = equals ? keyword_of(words[w]) : KEY_UNKNOWN;
-        int *number = key == KEY_SLOTS ? &slots : key == KEY_MOST_SLOTS ? &most : NULL;
+        int *number = key == KEY_SLOTS ? &slots : key == KEY_MAX_SLOTS ? &most : NULL;
         if (!key || (number && *number != NO_COUNT) || (key == KEY_USER && strchr(*words, '@')))
             return refuse_word(words[w], error);
         if (key == KEY_PORT)
@@ -336,7 +336,7 @@ tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
     blank_invisibles(text);
     blank_comments(text);
 
-    int before = hosts->mentions;
+    int before = hosts->names_seen;
     tsr_status status = TSR_OK;
     int number = 0;
     for (char *line = text; !status && *line;) {
@@ -348,22 +348,22 @@ tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,
         line = next;
     }
     free(text);
-    if (status || (hosts->mentions > before && hosts_room(hosts))) return status;
+    if (status || (hosts->names_seen > before && hosts_capacity(hosts))) return status;
     return error_set(error, TSR_ERROR_ARGUMENT, "%d: the file ends, and has named no host%s",
-                     number ? number : 1, hosts->mentions > before ? " that has a slot" : "");
+                     number ? number : 1, hosts->names_seen > before ? " that has a slot" : "");
 }
 
 tsr_status hosts_read_file(struct hosts *hosts, const char *path, struct error *error) {
     FILE *file = fopen(path, "re");
-    char *bytes = memory_resize(NULL, MOST_HOSTFILE_BYTES + 1, 1);
-    size_t size = file ? fread(bytes, 1, MOST_HOSTFILE_BYTES + 1, file) : 0;
+    char *bytes = memory_resize(NULL, MAX_HOSTFILE_BYTES + 1, 1);
+    size_t size = file ? fread(bytes, 1, MAX_HOSTFILE_BYTES + 1, file) : 0;
     tsr_status status = TSR_OK;
     if (!file || ferror(file))
         status = error_set(error, TSR_ERROR_FILE, "cannot read the hostfile \"%s\": %s", path,
                            strerror(errno));
-    else if (size > MOST_HOSTFILE_BYTES)
+    else if (size > MAX_HOSTFILE_BYTES)
         status = error_set(error, TSR_ERROR_FILE, "the hostfile \"%s\" is over %d MiB", path,
-                           MOST_HOSTFILE_BYTES >> 20);
+                           MAX_HOSTFILE_BYTES >> 20);
     else if (hosts_parse_file(hosts, bytes, size, error))
         status = error_prefix(error, "%s:", path);
     if (file) fclose(file);

@@ -3,7 +3,7 @@
  * This process is the job's head. On each host it starts this program again as a keeper, whose
  * child is the host's agent, whose children are the ranks. Each ends what is below it if the one
  * above it dies. Nothing listens: every channel is inherited, or is the standard streams of ssh. */
-#include "tools/launch/agent/keeper.h"
+#include "tools/launch/agent/supervisor.h"
 #include "tools/launch/dry.h"
 #include "tools/launch/head/head.h"
 
@@ -21,7 +21,7 @@ static void fill_standard_descriptors(void) {
 
 int main(int argc, char **argv) {
     fill_standard_descriptors();
-    if (argc > 1 && !strcmp(argv[1], AGENT_OPTION)) return keeper_run(argv[2]);
+    if (argc > 1 && !strcmp(argv[1], AGENT_OPTION)) return supervisor_run(argv[2]);
 
     static struct options options; /* a refusal exits from the middle of filling them in */
     options_parse(&options, argc, argv);

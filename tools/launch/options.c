@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { MOST_DRY_RANKS = 1 << 20, MOST_RESTARTS = 1000000 };
-enum { HEARTBEAT_S = 30, GRACE_S = 30, MOST_SECONDS = 86400 };
+enum { MAX_DRY_RANKS = 1 << 20, MAX_RESTARTS = 1000000 };
+enum { HEARTBEAT_S = 30, GRACE_S = 30, MAX_SECONDS = 86400 };
 enum {
     OPTION_BIND = 256,
     OPTION_DRY_RUN,
@@ -93,7 +93,7 @@ static _Noreturn void show_help(void) {
         "SIGUSR1 to the launcher shows what each rank runs and waits for. SIGTERM and\n"
         "SIGUSR2 ask the job to stop. The ranks get all three.\n"
         "tsr-info lists the TSR_* settings.\n",
-        MOST_RANKS, HEARTBEAT_S, GRACE_S, MOST_DRY_RANKS);
+        MAX_RANKS, HEARTBEAT_S, GRACE_S, MAX_DRY_RANKS);
     exit(0);
 }
 
@@ -164,9 +164,9 @@ static int parse_number(const char *name, const char *text, int most) {
 static int parse_seconds_as_ms(const char *option, const char *text) {
     char *end;
     double seconds = strtod(text, &end);
-    bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= MOST_SECONDS);
+    bool in_range = seconds == 0 || (seconds >= 0.1 && seconds <= MAX_SECONDS);
     if (end == text || (*end && strcmp(end, "s") != 0) || !in_range)
-        refuse("%s is \"%s\", not 0 or seconds from 0.1 to %d", option, text, MOST_SECONDS);
+        refuse("%s is \"%s\", not 0 or seconds from 0.1 to %d", option, text, MAX_SECONDS);
     return (int)(seconds * 1000);
 }
 
@@ -177,7 +177,7 @@ static int read_setting_as_ms(const struct options *options, const char *name, i
     VEC_EACH(export, &options->exports)
         if (!strncmp(*export, name, length) && (*export)[length] == '=')
             text = *export + length + 1;
-    return 1000 * (text && *text ? parse_number(name, text, MOST_SECONDS) : default_s);
+    return 1000 * (text && *text ? parse_number(name, text, MAX_SECONDS) : default_s);
 }
 
 static const char *parse_export(const char *text) {
@@ -199,10 +199,10 @@ static void place_ranks(struct options *options) {
         if (allocation_read(hosts, options->rank_count, &error)) refuse("%s", error.text);
         options->in_allocation = hosts->list.count;
     }
-    int64_t room = hosts_room(hosts);
-    if (!options->rank_count && room > MOST_RANKS)
+    int64_t room = hosts_capacity(hosts);
+    if (!options->rank_count && room > MAX_RANKS)
         refuse("the hosts have %lld slots, and a job may have %d ranks: give -n", (long long)room,
-               MOST_RANKS);
+               MAX_RANKS);
     if (!options->rank_count) options->rank_count = (int)room;
     if (!hosts->list.count) {
         char name[LONGEST_HOST_NAME + 1] = "";
@@ -210,7 +210,7 @@ static void place_ranks(struct options *options) {
         hosts_add(hosts, name, 0, 1);
         options->rsh = NULL;
     }
-    if (hosts_deal(hosts, options->rank_count, &error)) refuse("%s", error.text);
+    if (hosts_assign_ranks(hosts, options->rank_count, &error)) refuse("%s", error.text);
 }
 
 /* Those that depend on no other. */
@@ -234,7 +234,7 @@ static void take_option(struct options *options, int option, const char *value) 
     if (option == OPTION_MIXED_BUILDS) options->mixed_builds = true;
     if (option == OPTION_OUTPUT_DIR) options->output_dir = parse_text("--output-dir", value);
     if (option == OPTION_RESTARTS)
-        options->restarts = parse_number("--restarts", value, MOST_RESTARTS);
+        options->restarts = parse_number("--restarts", value, MAX_RESTARTS);
     if (option == OPTION_RSH) options->rsh = parse_text("--rsh", value);
     if (option == OPTION_TAG_OUTPUT) options->tag_output = true;
     if (option == 'h') show_help();
@@ -264,7 +264,7 @@ void options_parse(struct options *options, int argc, char **argv) {
     }
     if (rank_count)
         options->rank_count =
-            parse_rank_count(rank_count, options->dry_run ? MOST_DRY_RANKS : MOST_RANKS);
+            parse_rank_count(rank_count, options->dry_run ? MAX_DRY_RANKS : MAX_RANKS);
     if (options->heartbeat_ms < 0)
         options->heartbeat_ms = read_setting_as_ms(options, "TSR_HEARTBEAT", HEARTBEAT_S);
     if (options->grace_ms < 0)

@@ -4,20 +4,21 @@
 #include <limits.h>
 #include <stdio.h>
 
-#define CALL "tessera-call "
-#define ANSWER "tessera-agent "
+#define REQUEST "tessera-call "
+#define REPLY "tessera-agent "
 
-enum { LEAST_TICKS = 8, LONGEST_TICK_MS = 500 };
+enum { MIN_TICKS = 8, LONGEST_TICK_MS = 500 };
 
-struct short_text greeting_version(void) {
+struct short_text handshake_version(void) {
     struct short_text out;
     snprintf(out.text, sizeof out.text, "%s (protocol %d)", TESSERA_VERSION, WIRE_VERSION);
     return out;
 }
 
-struct short_text greeting_call(const struct token *token) {
+struct short_text handshake_request(const struct token *token) {
     struct short_text out;
-    snprintf(out.text, sizeof out.text, CALL "%s %.64s\n", token->text, greeting_version().text);
+    snprintf(out.text, sizeof out.text, REQUEST "%s %.64s\n", token->text,
+             handshake_version().text);
     return out;
 }
 
@@ -30,23 +31,23 @@ static const char *version_in(const char *line, const char *start) {
     return has_token ? line + TOKEN_DIGITS + 1 : NULL;
 }
 
-struct short_text greeting_answer(const char *call, bool *same_version) {
+struct short_text handshake_reply(const char *request, bool *same_version) {
     struct short_text out = {""};
-    const char *version = version_in(call, CALL);
-    *same_version = version && !strcmp(version, greeting_version().text);
+    const char *version = version_in(request, REQUEST);
+    *same_version = version && !strcmp(version, handshake_version().text);
     if (version) /* the chatter may have left a line open */
-        snprintf(out.text, sizeof out.text, "\n" ANSWER "%.*s %.64s\n", TOKEN_DIGITS,
-                 call + strlen(CALL), greeting_version().text);
+        snprintf(out.text, sizeof out.text, "\n" REPLY "%.*s %.64s\n", TOKEN_DIGITS,
+                 request + strlen(REQUEST), handshake_version().text);
     return out;
 }
 
-static const char *our_version_in(const struct greeting_search *search, const char *start) {
+static const char *our_version_in(const struct handshake_search *search, const char *start) {
     const char *version = version_in(search->line, start);
     bool ours = version && !memcmp(search->line + strlen(start), search->token.text, TOKEN_DIGITS);
     return ours ? version : NULL;
 }
 
-size_t greeting_search(struct greeting_search *search, const char *data, size_t size) {
+size_t handshake_search(struct handshake_search *search, const char *data, size_t size) {
     size_t taken = 0;
     while (taken < size && !search->version) {
         char byte = data[taken++];
@@ -56,8 +57,8 @@ size_t greeting_search(struct greeting_search *search, const char *data, size_t 
         }
         search->line[search->size] = '\0';
         search->size = 0;
-        search->echoed |= our_version_in(search, CALL) != NULL;
-        search->version = our_version_in(search, ANSWER);
+        search->echoed |= our_version_in(search, REQUEST) != NULL;
+        search->version = our_version_in(search, REPLY);
     }
     return taken;
 }
@@ -87,7 +88,7 @@ char *setup_encode(const struct setup *setup, size_t *size) {
 }
 
 static bool numbers_agree(const struct setup_numbers *n) {
-    return n->rank_count >= 1 && n->rank_count <= MOST_RANKS && n->first_rank >= 0 &&
+    return n->rank_count >= 1 && n->rank_count <= MAX_RANKS && n->first_rank >= 0 &&
            n->local_count >= 1 && n->local_count <= n->rank_count - n->first_rank && n->host >= 0 &&
            n->host < n->host_count && n->heartbeat_ms >= 0 && n->group >= 0 &&
            n->argument_count >= 1 && n->variable_count >= 0;
@@ -120,7 +121,7 @@ struct setup *setup_decode(const char *payload, size_t size) {
 
 int heartbeat_tick_ms(int heartbeat_ms) {
     if (!heartbeat_ms) return LONGEST_TICK_MS;
-    return (int)max64(1, min64(heartbeat_ms / LEAST_TICKS, LONGEST_TICK_MS));
+    return (int)max64(1, min64(heartbeat_ms / MIN_TICKS, LONGEST_TICK_MS));
 }
 
 int heartbeat_ticks(int heartbeat_ms) {

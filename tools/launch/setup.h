@@ -10,29 +10,29 @@
 
 #define AGENT_OPTION "--agent"
 
-enum { TOKEN_DIGITS = 32, LONGEST_GREETING = 128 };
+enum { TOKEN_DIGITS = 32, MAX_HANDSHAKE_BYTES = 128 };
 
 struct token {
     char text[TOKEN_DIGITS + 1];
 };
 
 /* As the two lines give it. */
-struct short_text greeting_version(void);
-struct short_text greeting_call(const struct token *token);
+struct short_text handshake_version(void);
+struct short_text handshake_request(const struct token *token);
 /* The answer to a call that has no newline. It is empty if that is no call. */
-struct short_text greeting_answer(const char *call, bool *same_version);
+struct short_text handshake_reply(const char *request, bool *same_version);
 
 /* Looks for the answer in a stream. */
-struct greeting_search {
+struct handshake_search {
     struct token token;
-    char line[LONGEST_GREETING]; /* so far */
+    char line[MAX_HANDSHAKE_BYTES]; /* so far */
     size_t size;
     const char *version; /* once it is found */
     bool echoed;         /* the call came back, as from a terminal */
 };
 
 /* Returns how many bytes it took, which is all unless it found the answer. */
-size_t greeting_search(struct greeting_search *search, const char *data, size_t size);
+size_t handshake_search(struct handshake_search *search, const char *data, size_t size);
 
 /* FRAME_SETUP is this, and then the directory, the arguments and the variables, each with
  * a zero. */
@@ -54,7 +54,7 @@ struct setup {
     char **variables;      /* "NAME=value", and then NULL */
 };
 
-enum { MOST_RANKS = 4096 };
+enum { MAX_RANKS = 4096 };
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 }; /* as a shell has them */
 
 /* Fills in the two counts itself. The caller frees the result. */

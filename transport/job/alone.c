@@ -1,6 +1,6 @@
 /* A job of one rank. Nothing else would notice if it exited with its work unfinished. */
+#include "transport/job/backend.h"
 #include "transport/job/exiting.h"
-#include "transport/job/way.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
@@ -11,8 +11,8 @@ static _Atomic pid_t owner; /* so that forks keep out */
 /* A program that exits with a status has its own reasons, and claims no success. */
 __attribute__((destructor)) static void warn_at_exit(void) {
     if (owner == getpid() && unfinalized > 0 && exiting_status() == 0)
-        job_say("warning: the program exits without calling tsr_finalize, so launched work and "
-                "checkpoints may be unfinished");
+        job_print("warning: the program exits without calling tsr_finalize, so launched work and "
+                  "checkpoints may be unfinished");
 }
 
 static void leave(struct job *job) {
@@ -21,9 +21,10 @@ static void leave(struct job *job) {
 }
 
 struct job *job_alone(const struct job_info *info) {
-    static const struct job_way ALONE = {.leave = leave};
+    static const struct job_backend ALONE = {.leave = leave};
     struct job *job = memory_clone(
-        &(struct job){.way = &ALONE, .info = *info, .stopping = STOPPING_INITIALIZER}, sizeof *job);
+        &(struct job){.backend = &ALONE, .info = *info, .stopping = STOPPING_INITIALIZER},
+        sizeof *job);
     exiting_watch();
     if (atomic_exchange(&owner, getpid()) != getpid()) unfinalized = 0;
     unfinalized++;

@@ -7,10 +7,10 @@
  * From joining to leaving, one thread does all the reading. It answers the launcher whatever the
  * rank's other threads do, so a slow task is never taken for a frozen rank. */
 #include "device/topology.h"
+#include "transport/job/backend.h"
 #include "transport/job/build.h"
 #include "transport/job/crash.h"
 #include "transport/job/parts.h"
-#include "transport/job/way.h"
 #include "transport/job/wire.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { STATE_TEXT = 16384, CRASH_PATIENCE_MS = 200 };
+enum { STATE_TEXT = 16384, CRASH_TIMEOUT_MS = 200 };
 
 static struct {
     bool offered; /* by a launcher, to this process */
@@ -41,13 +41,13 @@ static struct {
     _Atomic(struct job_part *) parts;
     atomic_int lost; /* the errno with which the listener ended */
 
-    pthread_mutex_t asking; /* over `witness`, but for a crash, which goes by `has_witness` */
-    struct job_inspector witness;
-    atomic_bool has_witness;
+    pthread_mutex_t asking; /* over `witness`, but for a crash, which goes by `has_inspector` */
+    struct job_inspector inspector;
+    atomic_bool has_inspector;
 } channel = {.sending = PTHREAD_MUTEX_INITIALIZER, .asking = PTHREAD_MUTEX_INITIALIZER};
 
 /* Runs before main, when the environment is still safe to change and no child has been started. */
-__attribute__((constructor)) static void claim_channel(void) {
+__attribute__((constructor)) static void take_channel(void) {
     const char *text = getenv(WIRE_CHANNEL_VARIABLE);
     if (!text || !*text) return;
 
@@ -93,8 +93,8 @@ static bool receive_welcome(void) {
 static bool send_state(void) {
     char text[STATE_TEXT] = "";
     pthread_mutex_lock(&channel.asking);
-    if (channel.witness.describe)
-        channel.witness.describe(channel.witness.context, text, sizeof text);
+    if (channel.inspector.describe)
+        channel.inspector.describe(channel.inspector.context, text, sizeof text);
     pthread_mutex_unlock(&channel.asking);
     return channel_send(FRAME_STATE, text, strnlen(text, sizeof text));
 }
@@ -103,14 +103,14 @@ static bool hear_of_stopping(struct job *job, const struct frame *frame) {
     uint64_t calls = 0;
     errno = EPROTO;
     if (frame->size > sizeof calls || !wire_receive(channel.fd, &calls, frame->size)) return false;
-    stopping_hear(job, frame->kind, calls);
+    stopping_handle_frame(job, frame->kind, calls);
     return true;
 }
 
 static bool serve(struct job *job, const struct frame *frame) {
     if (stopping_has_kind(frame->kind)) return hear_of_stopping(job, frame);
-    if (frame->kind == FRAME_BEAT) return channel_send(FRAME_BEAT, NULL, 0);
-    if (frame->kind == FRAME_ASK) return send_state();
+    if (frame->kind == FRAME_HEARTBEAT) return channel_send(FRAME_HEARTBEAT, NULL, 0);
+    if (frame->kind == FRAME_GET_STATE) return send_state();
     if (frame->kind == FRAME_WELCOME) return receive_welcome();
     if (frame->kind == FRAME_GATHERED && channel.rank_count) return receive_parts(frame->size);
     errno = EPROTO;
@@ -149,10 +149,10 @@ static tsr_status await_answer(struct error *error) {
 static void report_crash(int number, bool fatal) {
     if (getpid() != channel.user) return;
     struct wire_crash crash = {.signal = number, .fatal = fatal};
-    if (atomic_load(&channel.has_witness) && channel.witness.name_task)
-        channel.witness.name_task(channel.witness.context, crash.task, sizeof crash.task);
+    if (atomic_load(&channel.has_inspector) && channel.inspector.name_task)
+        channel.inspector.name_task(channel.inspector.context, crash.task, sizeof crash.task);
 
-    if (!crash_lock(&channel.sending, CRASH_PATIENCE_MS)) return;
+    if (!crash_lock(&channel.sending, CRASH_TIMEOUT_MS)) return;
     wire_send(channel.fd, FRAME_CRASH, &crash, sizeof crash);
     pthread_mutex_unlock(&channel.sending);
 }
@@ -174,7 +174,7 @@ static tsr_status start_listener(struct job *job, struct error *error) {
     return status;
 }
 
-static tsr_status greet_launcher(struct job *job, struct error *error) {
+static tsr_status join_launcher(struct job *job, struct error *error) {
     if (!channel_is_open())
         return error_set(error, TSR_ERROR_SYSTEM,
                          "descriptor %d, the channel to tsr-launch, was closed by this program or "
@@ -200,17 +200,17 @@ static tsr_status greet_launcher(struct job *job, struct error *error) {
     return TSR_OK;
 }
 
-static void set_witness(struct job *job, const struct job_inspector *witness) {
+static void set_inspector(struct job *job, const struct job_inspector *inspector) {
     (void)job;
     pthread_mutex_lock(&channel.asking);
-    atomic_store(&channel.has_witness, false);
-    channel.witness = witness ? *witness : (struct job_inspector){0};
-    atomic_store(&channel.has_witness, witness != NULL);
+    atomic_store(&channel.has_inspector, false);
+    channel.inspector = inspector ? *inspector : (struct job_inspector){0};
+    atomic_store(&channel.has_inspector, inspector != NULL);
     pthread_mutex_unlock(&channel.asking);
 }
 
 static void leave(struct job *job) {
-    set_witness(job, NULL);
+    set_inspector(job, NULL);
     crash_unwatch();
     /* The listener uses the job, so it must end first. */
     if (!channel_send(FRAME_LEAVE, NULL, 0)) pthread_cancel(channel.listener);
@@ -232,7 +232,7 @@ static void guard_file(struct job *job, const char *path) {
     channel_send(FRAME_GUARD, path, strlen(path));
 }
 
-static void mention(struct job *job, enum frame_kind kind, const void *data, size_t size) {
+static void notify(struct job *job, enum frame_kind kind, const void *data, size_t size) {
     (void)job;
     channel_send(kind, data, size);
 }
@@ -242,12 +242,12 @@ static bool abort_job(struct job *job, const char *message) {
     return channel_send(FRAME_ABORT, message, strnlen(message, ERROR_TEXT));
 }
 
-static const struct job_way BY_CHANNEL = {
+static const struct job_backend CHANNEL_BACKEND = {
     .leave = leave,
     .all_gather = all_gather,
     .guard_file = guard_file,
-    .set_witness = set_witness,
-    .mention = mention,
+    .set_inspector = set_inspector,
+    .notify = notify,
     .abort = abort_job,
 };
 
@@ -263,8 +263,8 @@ struct job *channel_join(struct error *error) {
         return NULL;
     }
     struct job *job = NEW(struct job);
-    *job = (struct job){.way = &BY_CHANNEL, .stopping = STOPPING_INITIALIZER};
-    if (greet_launcher(job, error)) {
+    *job = (struct job){.backend = &CHANNEL_BACKEND, .stopping = STOPPING_INITIALIZER};
+    if (join_launcher(job, error)) {
         free(job);
         atomic_store(&channel.joined, false);
         return NULL;
@@ -273,6 +273,7 @@ struct job *channel_join(struct error *error) {
     return job;
 }
 
-void channel_note_lasting(bool is_lasting) {
-    if (channel_is_open()) channel_send(FRAME_LASTING, &(int32_t){is_lasting}, sizeof(int32_t));
+void channel_note_permanent_error(bool is_permanent) {
+    if (channel_is_open())
+        channel_send(FRAME_PERMANENT_ERROR, &(int32_t){is_permanent}, sizeof(int32_t));
 }

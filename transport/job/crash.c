@@ -45,9 +45,9 @@ void crash_unwatch(void) {
     thread_withdraw_signal_stack(stack);
 }
 
-bool crash_lock(pthread_mutex_t *lock, int patience_ms) {
+bool crash_lock(pthread_mutex_t *lock, int timeout_ms) {
     for (int waited = 0; pthread_mutex_trylock(lock); waited++) {
-        if (waited == patience_ms) return false;
+        if (waited == timeout_ms) return false;
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     }
     return true;

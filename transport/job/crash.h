@@ -19,4 +19,4 @@ void crash_unwatch_endings(void);
 bool crash_is_fatal_action(const struct sigaction *action);
 
 /* For those handlers, which may run on the thread that has the lock. False if it gave up. */
-bool crash_lock(pthread_mutex_t *lock, int patience_ms);
+bool crash_lock(pthread_mutex_t *lock, int timeout_ms);

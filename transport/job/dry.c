@@ -1,5 +1,5 @@
 /* A rank that a dry run plays alone. The launcher describes it in the environment. */
-#include "transport/job/way.h"
+#include "transport/job/backend.h"
 #include "transport/job/wire.h"
 
 #include <errno.h>
@@ -24,7 +24,7 @@ static void leave(struct job *job) {
     free(dry->reports);
 }
 
-static const struct job_way DRY = {.leave = leave};
+static const struct job_backend DRY = {.leave = leave};
 
 bool dry_run_is_offered(void) {
     const char *reports = getenv(WIRE_DRY_RUN_VARIABLE);
@@ -36,7 +36,7 @@ struct job *dry_run_join(struct error *error) {
     int rank_count = number_in(WIRE_RANK_COUNT_VARIABLE);
     const char *machine = getenv(WIRE_MACHINE_VARIABLE);
     struct dry_job *dry = NEW(struct dry_job);
-    dry->job.way = &DRY;
+    dry->job.backend = &DRY;
     if (rank < 0 || rank >= rank_count || !machine ||
         described_parse(&dry->described, machine, error) ||
         rank_count > described_room(&dry->described)) {

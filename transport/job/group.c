@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* Its size never changes, so that builds can tell that they differ. */
-struct introduction {
+struct rank_info {
     int32_t version, rank, rank_count, heartbeat_s;
     struct wire_build library;
     struct host_name host;
@@ -19,25 +19,25 @@ struct introduction {
     cpu_set_t cores[MOST_CORES / CPU_SETSIZE];
 };
 
-struct news {
-    struct invitation invitation; /* from rank 0 */
+struct step_result {
+    struct server_info server_info; /* from rank 0 */
     tsr_status status;
     char problem[512];
 };
 
-struct meeting {
+struct rendezvous {
     const struct job_group *group;
-    struct introduction *all;
-    struct member_setup setup;
+    struct rank_info *all;
+    struct client_setup setup;
     bool gather_failed; /* perhaps on this rank alone */
 };
 
-static tsr_status gather(struct meeting *meeting, const void *mine, void *all, size_t size,
+static tsr_status gather(struct rendezvous *rendezvous, const void *mine, void *all, size_t size,
                          struct error *error) {
-    const struct job_group *group = meeting->group;
+    const struct job_group *group = rendezvous->group;
     int code = group->all_gather(group->context, mine, all, size);
     if (!code) return TSR_OK;
-    meeting->gather_failed = true;
+    rendezvous->gather_failed = true;
     return error_set(error, TSR_ERROR_SYSTEM, "the all-gather of rank %d failed, and returned %d",
                      group->rank, code);
 }
@@ -53,7 +53,7 @@ static struct digest host_key(const struct host_name *host) {
     return digest_add(digest_string(digest_string(DIGEST_EMPTY, host->text), boot), network.st_ino);
 }
 
-static void introduce(const struct job_group *group, struct introduction *mine) {
+static void describe_rank(const struct job_group *group, struct rank_info *mine) {
     memset(mine, 0, sizeof *mine);
     mine->version = WIRE_VERSION;
     mine->rank = group->rank;
@@ -68,13 +68,13 @@ static void introduce(const struct job_group *group, struct introduction *mine) 
     if (!settings_read(&settings, &(struct error){0})) mine->heartbeat_s = settings.heartbeat;
 }
 
-static tsr_status compare(const struct meeting *meeting, struct error *error) {
-    const struct introduction *all = meeting->all;
-    for (int rank = 0; rank < meeting->group->rank_count; rank++) {
-        if (all[rank].rank != rank || all[rank].rank_count != meeting->group->rank_count)
+static tsr_status compare(const struct rendezvous *rendezvous, struct error *error) {
+    const struct rank_info *all = rendezvous->all;
+    for (int rank = 0; rank < rendezvous->group->rank_count; rank++) {
+        if (all[rank].rank != rank || all[rank].rank_count != rendezvous->group->rank_count)
             return error_set(error, TSR_ERROR_ARGUMENT,
                              "part %d of %d from .all_gather says that it is of rank %d of %d",
-                             rank, meeting->group->rank_count, all[rank].rank,
+                             rank, rendezvous->group->rank_count, all[rank].rank,
                              all[rank].rank_count);
         if (all[rank].version != all->version ||
             memcmp(&all[rank].library, &all->library, sizeof all->library) != 0)
@@ -87,14 +87,14 @@ static tsr_status compare(const struct meeting *meeting, struct error *error) {
 
 /* A core counts for less the more ranks may run on it. Launchers bind to cores, to sockets or not
  * at all, and the host may have ranks of other groups, whose cores are not known. */
-static void share_cores(const struct meeting *meeting, struct job_info *info) {
-    const struct introduction *mine = &meeting->all[info->rank];
+static void share_cores(const struct rendezvous *rendezvous, struct job_info *info) {
+    const struct rank_info *mine = &rendezvous->all[info->rank];
     double share = 0;
     for (size_t core = 0; core < MOST_CORES; core++) {
         if (!CPU_ISSET_S(core, sizeof mine->cores, mine->cores)) continue;
         int sharers = 0;
-        for (const struct introduction *other = meeting->all;
-             other < meeting->all + info->rank_count; other++)
+        for (const struct rank_info *other = rendezvous->all;
+             other < rendezvous->all + info->rank_count; other++)
             sharers += digest_equal(other->host_key, mine->host_key) &&
                        CPU_ISSET_S(core, sizeof other->cores, other->cores);
         share += 1.0 / sharers;
@@ -109,97 +109,98 @@ static void share_cores(const struct meeting *meeting, struct job_info *info) {
     info->cores = (int)max64(cores, 1);
 }
 
-static void find_places(struct meeting *meeting) {
-    const struct job_group *group = meeting->group;
-    struct job_info *info = &meeting->setup.info;
+static void find_places(struct rendezvous *rendezvous) {
+    const struct job_group *group = rendezvous->group;
+    struct job_info *info = &rendezvous->setup.info;
     *info = (struct job_info){.rank = group->rank, .rank_count = group->rank_count};
-    struct digest here = meeting->all[group->rank].host_key;
+    struct digest here = rendezvous->all[group->rank].host_key;
     struct table hosts = {0};
     for (int rank = 0; rank < group->rank_count; rank++) {
-        struct digest key = meeting->all[rank].host_key;
+        struct digest key = rendezvous->all[rank].host_key;
         if (digest_equal(key, here)) {
             if (!info->local_count++) info->host = (int)hosts.count;
             info->local_rank += rank < group->rank;
         }
-        if (!table_find(&hosts, key)) table_insert(&hosts, key, &meeting->all[rank]);
+        if (!table_find(&hosts, key)) table_insert(&hosts, key, &rendezvous->all[rank]);
     }
     info->host_count = (int)hosts.count;
     table_clear(&hosts, NULL, NULL);
-    share_cores(meeting, info);
-    meeting->setup.hub_host = meeting->all->host;
-    meeting->setup.heartbeat_s = meeting->all->heartbeat_s;
+    share_cores(rendezvous, info);
+    rendezvous->setup.server_host = rendezvous->all->host;
+    rendezvous->setup.heartbeat_s = rendezvous->all->heartbeat_s;
 }
 
-static void start_hub(struct meeting *meeting, struct invitation *invitation, struct error *error) {
-    struct member_setup *setup = &meeting->setup;
-    invitation->heartbeat_s = setup->heartbeat_s;
-    int door = door_open(invitation, setup->info.host_count == 1, error);
-    if (door < 0) return;
+static void start_server(struct rendezvous *rendezvous, struct server_info *server_info,
+                         struct error *error) {
+    struct client_setup *setup = &rendezvous->setup;
+    server_info->heartbeat_s = setup->heartbeat_s;
+    int listen_fd = tcp_listen(server_info, setup->info.host_count == 1, error);
+    if (listen_fd < 0) return;
     int count = setup->info.rank_count;
     struct host_name *hosts = NEW_ARRAY(struct host_name, (size_t)count);
     for (int rank = 0; rank < count; rank++)
-        hosts[rank] = meeting->all[rank].host;
-    setup->hub = hub_start(door, invitation, hosts, count, &setup->fd, error);
+        hosts[rank] = rendezvous->all[rank].host;
+    setup->server = server_start(listen_fd, server_info, hosts, count, &setup->fd, error);
     free(hosts);
 }
 
 /* Gives every rank the invitation of rank 0, and the error of the first rank that has one. */
-static tsr_status trade_news(struct meeting *meeting, struct invitation *invitation,
-                             struct error *error) {
-    const struct job_group *group = meeting->group;
-    struct news mine = {*invitation, error->status, ""};
+static tsr_status exchange_results(struct rendezvous *rendezvous, struct server_info *server_info,
+                                   struct error *error) {
+    const struct job_group *group = rendezvous->group;
+    struct step_result mine = {*server_info, error->status, ""};
     if (error->status)
         memcpy(mine.problem, error->text, strnlen(error->text, sizeof mine.problem - 1));
-    struct news *all = NEW_ARRAY(struct news, (size_t)group->rank_count);
-    tsr_status status = gather(meeting, &mine, all, sizeof mine, error);
+    struct step_result *all = NEW_ARRAY(struct step_result, (size_t)group->rank_count);
+    tsr_status status = gather(rendezvous, &mine, all, sizeof mine, error);
     for (int rank = 0; !status && rank < group->rank_count; rank++)
         if (all[rank].status)
             status = error_set(error, all[rank].status, "rank %d on %.64s %.511s", rank,
-                               meeting->all[rank].host.text, all[rank].problem);
-    *invitation = all->invitation;
+                               rendezvous->all[rank].host.text, all[rank].problem);
+    *server_info = all->server_info;
     free(all);
     return status;
 }
 
-static struct job *connect_all(struct meeting *meeting, struct error *error) {
-    struct member_setup *setup = &meeting->setup;
+static struct job *connect_all(struct rendezvous *rendezvous, struct error *error) {
+    struct client_setup *setup = &rendezvous->setup;
     const struct job_info *info = &setup->info;
-    struct invitation invitation = {0};
+    struct server_info server_info = {0};
     error->status = TSR_OK;
     setup->fd = -1;
-    if (info->rank == 0) start_hub(meeting, &invitation, error);
-    if (!trade_news(meeting, &invitation, error)) {
-        if (info->rank) setup->fd = door_enter(&invitation, info->rank, !info->host, error);
-        if (!trade_news(meeting, &invitation, error)) return member_start(setup);
+    if (info->rank == 0) start_server(rendezvous, &server_info, error);
+    if (!exchange_results(rendezvous, &server_info, error)) {
+        if (info->rank) setup->fd = tcp_connect(&server_info, info->rank, !info->host, error);
+        if (!exchange_results(rendezvous, &server_info, error)) return client_start(setup);
     }
-    if (setup->hub) hub_stop(setup->hub, true);
+    if (setup->server) server_stop(setup->server, true);
     if (setup->fd >= 0) close(setup->fd);
     return NULL;
 }
 
 struct job *group_join(const struct job_group *group, bool *is_common, struct error *error) {
     *is_common = true;
-    if (group->rank_count > GROUP_MOST_RANKS) {
+    if (group->rank_count > GROUP_MAX_RANKS) {
         error_format(error, TSR_ERROR_ARGUMENT, "the job has %d ranks, and the limit is %d",
-                     group->rank_count, GROUP_MOST_RANKS);
+                     group->rank_count, GROUP_MAX_RANKS);
         return NULL;
     }
-    struct meeting meeting = {.group = group,
-                              .all = NEW_ARRAY(struct introduction, (size_t)group->rank_count)};
-    struct introduction mine;
-    introduce(group, &mine);
+    struct rendezvous rendezvous = {.group = group,
+                                    .all = NEW_ARRAY(struct rank_info, (size_t)group->rank_count)};
+    struct rank_info mine;
+    describe_rank(group, &mine);
     bool is_alone = group->rank_count == 1;
-    if (is_alone) *meeting.all = mine;
+    if (is_alone) *rendezvous.all = mine;
 
     struct job *job = NULL;
-    if (is_alone ||
-        !(gather(&meeting, &mine, meeting.all, sizeof mine, error) || compare(&meeting, error))) {
-        find_places(&meeting);
-        job = is_alone ? job_alone(&meeting.setup.info) : connect_all(&meeting, error);
+    if (is_alone || !(gather(&rendezvous, &mine, rendezvous.all, sizeof mine, error) ||
+                      compare(&rendezvous, error))) {
+        find_places(&rendezvous);
+        job = is_alone ? job_alone(&rendezvous.setup.info) : connect_all(&rendezvous, error);
     }
     /* Ranks that were given wrong numbers may have no rank 0 among them. */
-    *is_common = !meeting.gather_failed && meeting.all->rank == 0;
-    free(meeting.all);
+    *is_common = !rendezvous.gather_failed && rendezvous.all->rank == 0;
+    free(rendezvous.all);
     if (job && launcher_local_rank() >= 0)
         job->gpu_shift = launcher_local_rank() - job->info.local_rank;
     return job;

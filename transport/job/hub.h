@@ -1,4 +1,5 @@
-/* The hub's state. hub_guests.c starts it and lets the ranks in, and hub.c then serves them. */
+/* The hub's state. server_peers.c starts it and lets the ranks in, and server.c then serves them.
+ */
 #pragma once
 
 #include "transport/job/group.h"
@@ -8,9 +9,9 @@
 
 enum { TICKS = 4 }; /* in a heartbeat's time */
 
-struct guest {
+struct peer {
     struct link link;
-    struct hub *hub;
+    struct server *server;
     int rank; /* -1 until it has given the secret */
     int silent_ticks;
     bool has_left, has_exited;
@@ -20,30 +21,30 @@ struct guest {
     size_t part_size;
 };
 
-struct hub {
+struct server {
     uv_loop_t loop;
     uv_poll_t knocking;
     uv_timer_t pulse, ending;
     uv_async_t dismissal;
     pthread_t thread;
-    int door; /* -1 once all have come in */
-    struct invitation invitation;
+    int listen_fd; /* -1 once all have come in */
+    struct server_info server_info;
     struct host_name *hosts;
-    VEC(struct guest *) guests;
-    struct guest **ranks;
+    VEC(struct peer *) peers;
+    struct peer **ranks;
     int rank_count, entered, gathered, exited, hung_up;
-    int leaver;                  /* a rank that has left, or -1 */
-    int failure;                 /* the status that all exit with, or 0 */
-    const struct guest *quitter; /* whose exit is that failure, or NULL */
-    bool is_told;                /* rank 0 has printed an error that stands */
+    int leaver;                 /* a rank that has left, or -1 */
+    int failure;                /* the status that all exit with, or 0 */
+    const struct peer *quitter; /* whose exit is that failure, or NULL */
+    bool rank_0_prints;         /* rank 0 has printed an error that stands */
     bool is_stopping;
     struct stop_tally stop_tally;
     atomic_bool stops_at_once;
 };
 
-void hub_hear(struct link *link, const struct frame *frame, const char *payload);
-void hub_hear_end(struct link *link, bool garbled);
-void hub_tick(uv_timer_t *timer);
+void server_hear(struct link *link, const struct frame *frame, const char *payload);
+void server_hear_end(struct link *link, bool malformed);
+void server_tick(uv_timer_t *timer);
 
-/* Closes every connection. The loop then ends, once hub_stop has been called. */
-void hub_hang_up(struct hub *hub);
+/* Closes every connection. The loop then ends, once server_stop has been called. */
+void server_hang_up(struct server *server);

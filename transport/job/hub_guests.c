@@ -7,85 +7,86 @@
 
 enum { SPARE_DESCRIPTORS = 1024 };
 
-static void close_door(struct hub *hub) {
-    if (hub->door < 0) return;
-    uv_close((uv_handle_t *)&hub->knocking, NULL);
-    close(hub->door);
-    hub->door = -1;
-    VEC_EACH(guest, &hub->guests)
-        if ((*guest)->rank < 0) link_close(&(*guest)->link);
+static void stop_listening(struct server *server) {
+    if (server->listen_fd < 0) return;
+    uv_close((uv_handle_t *)&server->knocking, NULL);
+    close(server->listen_fd);
+    server->listen_fd = -1;
+    VEC_EACH(peer, &server->peers)
+        if ((*peer)->rank < 0) link_close(&(*peer)->link);
 }
 
-void hub_hang_up(struct hub *hub) {
-    close_door(hub);
-    VEC_EACH(guest, &hub->guests)
-        link_close(&(*guest)->link);
-    uv_timer_stop(&hub->pulse);
-    uv_timer_stop(&hub->ending);
+void server_hang_up(struct server *server) {
+    stop_listening(server);
+    VEC_EACH(peer, &server->peers)
+        link_close(&(*peer)->link);
+    uv_timer_stop(&server->pulse);
+    uv_timer_stop(&server->ending);
 }
 
-static void admit(struct guest *guest, int rank) {
-    struct hub *hub = guest->hub;
-    guest->rank = rank;
-    guest->link.on_frame = hub_hear;
-    guest->link.most_bytes = WIRE_MOST_BYTES;
-    hub->ranks[rank] = guest;
-    if (++hub->entered == hub->rank_count) close_door(hub);
+static void admit(struct peer *peer, int rank) {
+    struct server *server = peer->server;
+    peer->rank = rank;
+    peer->link.on_frame = server_hear;
+    peer->link.max_bytes = WIRE_MAX_BYTES;
+    server->ranks[rank] = peer;
+    if (++server->entered == server->rank_count) stop_listening(server);
 }
 
 /* The comparison takes the same time whatever is wrong. */
 static void hear_knock(struct link *link, const struct frame *frame, const char *payload) {
-    struct guest *guest = link->owner;
-    struct hub *hub = guest->hub;
-    struct knock knock = {.rank = -1};
-    if (frame->kind == FRAME_SETUP && frame->size == sizeof knock)
-        memcpy(&knock, payload, sizeof knock);
+    struct peer *peer = link->owner;
+    struct server *server = peer->server;
+    struct credentials credentials = {.rank = -1};
+    if (frame->kind == FRAME_SETUP && frame->size == sizeof credentials)
+        memcpy(&credentials, payload, sizeof credentials);
     int wrong = 0;
-    for (size_t at = 0; at < sizeof knock.secret; at++)
-        wrong |= knock.secret.bytes[at] ^ hub->invitation.secret.bytes[at];
-    if (wrong || knock.rank < 0 || knock.rank >= hub->rank_count || hub->ranks[knock.rank]) {
-        link_close(&guest->link);
+    for (size_t at = 0; at < sizeof credentials.secret; at++)
+        wrong |= credentials.secret.bytes[at] ^ server->server_info.secret.bytes[at];
+    if (wrong || credentials.rank < 0 || credentials.rank >= server->rank_count ||
+        server->ranks[credentials.rank]) {
+        link_close(&peer->link);
         return;
     }
-    link_send(&guest->link, FRAME_WELCOME, knock.rank, NULL, 0);
-    admit(guest, knock.rank);
+    link_send(&peer->link, FRAME_WELCOME, credentials.rank, NULL, 0);
+    admit(peer, credentials.rank);
 }
 
-static struct guest *add_guest(struct hub *hub, int fd) {
-    struct guest *guest = NEW(struct guest);
-    *guest = (struct guest){.link = {.on_frame = hear_knock,
-                                     .on_end = hub_hear_end,
-                                     .owner = guest,
-                                     .most_bytes = sizeof(struct knock)},
-                            .hub = hub,
-                            .rank = -1};
-    link_open(&guest->link, &hub->loop, fd, fd);
-    VEC_PUSH(&hub->guests, guest);
-    return guest;
+static struct peer *add_peer(struct server *server, int fd) {
+    struct peer *peer = NEW(struct peer);
+    *peer = (struct peer){.link = {.on_frame = hear_knock,
+                                   .on_end = server_hear_end,
+                                   .owner = peer,
+                                   .max_bytes = sizeof(struct credentials)},
+                          .server = server,
+                          .rank = -1};
+    link_open(&peer->link, &server->loop, fd, fd);
+    VEC_PUSH(&server->peers, peer);
+    return peer;
 }
 
 /* For lack of descriptors, the guest that has been longest without the secret is shown out. */
 static void on_knocking(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
-    struct hub *hub = poll->loop->data;
-    int fd = door_accept(hub->door);
+    struct server *server = poll->loop->data;
+    int fd = tcp_accept(server->listen_fd);
     if (fd >= 0)
-        link_send(&add_guest(hub, fd)->link, FRAME_WELCOME, 0, &hub->invitation.greeting,
-                  sizeof hub->invitation.greeting);
+        link_send(&add_peer(server, fd)->link, FRAME_WELCOME, 0, &server->server_info.hello,
+                  sizeof server->server_info.hello);
     if (fd >= 0 || (errno != EMFILE && errno != ENFILE)) return;
-    VEC_EACH(guest, &hub->guests) {
-        if ((*guest)->rank >= 0 || !(*guest)->link.open) continue;
-        link_close(&(*guest)->link);
+    VEC_EACH(peer, &server->peers) {
+        if ((*peer)->rank >= 0 || !(*peer)->link.open) continue;
+        link_close(&(*peer)->link);
         return;
     }
-    close_door(hub);
+    stop_listening(server);
 }
 
 /* ---- Starting and stopping ---- */
 
 static void on_dismissal(uv_async_t *async) {
-    struct hub *hub = async->loop->data;
-    if (atomic_load(&hub->stops_at_once)) hub_hang_up(hub);
+    struct server *server = async->loop->data;
+    if (atomic_load(&server->stops_at_once)) server_hang_up(server);
     uv_close((uv_handle_t *)async, NULL);
 }
 
@@ -94,80 +95,82 @@ static void close_handle(uv_handle_t *handle, void *unused) {
     if (!uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
-static void hub_free(struct hub *hub) {
-    hub_hang_up(hub);
-    uv_walk(&hub->loop, close_handle, NULL);
-    uv_run(&hub->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&hub->loop);
-    VEC_EACH(guest, &hub->guests) {
-        free((*guest)->part);
-        free(*guest);
+static void server_free(struct server *server) {
+    server_hang_up(server);
+    uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+    VEC_EACH(peer, &server->peers) {
+        free((*peer)->part);
+        free(*peer);
     }
-    VEC_FREE(&hub->guests);
-    free(hub->ranks);
-    free(hub->hosts);
-    free(hub);
+    VEC_FREE(&server->peers);
+    free(server->ranks);
+    free(server->hosts);
+    free(server);
 }
 
-static void *run_loop(void *hub) {
-    uv_run(&((struct hub *)hub)->loop, UV_RUN_DEFAULT);
+static void *run_loop(void *server) {
+    uv_run(&((struct server *)server)->loop, UV_RUN_DEFAULT);
     return NULL;
 }
 
 /* Returns 0, or an errno. */
-static int open_hub(struct hub *hub, int *own_end) {
-    uv_poll_init(&hub->loop, &hub->knocking, hub->door);
-    uv_poll_start(&hub->knocking, UV_READABLE, on_knocking);
-    uv_timer_init(&hub->loop, &hub->ending);
-    uv_timer_init(&hub->loop, &hub->pulse);
-    uv_unref((uv_handle_t *)&hub->pulse);
-    uint64_t tick_ms = (uint64_t)hub->invitation.heartbeat_s * 1000 / TICKS;
-    if (tick_ms) uv_timer_start(&hub->pulse, hub_tick, tick_ms, tick_ms);
+static int open_server(struct server *server, int *own_end) {
+    uv_poll_init(&server->loop, &server->knocking, server->listen_fd);
+    uv_poll_start(&server->knocking, UV_READABLE, on_knocking);
+    uv_timer_init(&server->loop, &server->ending);
+    uv_timer_init(&server->loop, &server->pulse);
+    uv_unref((uv_handle_t *)&server->pulse);
+    uint64_t tick_ms = (uint64_t)server->server_info.heartbeat_s * 1000 / TICKS;
+    if (tick_ms) uv_timer_start(&server->pulse, server_tick, tick_ms, tick_ms);
 
     int ends[2];
-    int code = -uv_async_init(&hub->loop, &hub->dismissal, on_dismissal);
+    int code = -uv_async_init(&server->loop, &server->dismissal, on_dismissal);
     if (code || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return code ? code : errno;
-    admit(add_guest(hub, ends[0]), 0);
-    if ((code = thread_start(&hub->thread, "tsr-hub", run_loop, hub)))
+    admit(add_peer(server, ends[0]), 0);
+    if ((code = thread_start(&server->thread, "tsr-server", run_loop, server)))
         close(ends[1]);
     else
         *own_end = ends[1];
     return code;
 }
 
-struct hub *hub_start(int door, const struct invitation *invitation, const struct host_name *hosts,
-                      int rank_count, int *own_end, struct error *error) {
+struct server *server_start(int listen_fd, const struct server_info *server_info,
+                            const struct host_name *hosts, int rank_count, int *own_end,
+                            struct error *error) {
     if (rank_count >= SPARE_DESCRIPTORS / 8)
         link_raise_descriptor_limit(2 * (size_t)rank_count + SPARE_DESCRIPTORS);
-    struct hub *hub = NEW(struct hub);
-    int code = -uv_loop_init(&hub->loop);
+    struct server *server = NEW(struct server);
+    int code = -uv_loop_init(&server->loop);
     if (code) {
-        close(door);
-        free(hub);
+        close(listen_fd);
+        free(server);
     } else {
-        hub->loop.data = hub;
-        hub->door = door;
-        hub->invitation = *invitation;
-        hub->hosts = memory_clone(hosts, (size_t)rank_count * sizeof *hosts);
-        hub->ranks = NEW_ARRAY(struct guest *, (size_t)rank_count);
-        hub->rank_count = rank_count;
-        hub->leaver = -1;
-        if (!(code = open_hub(hub, own_end))) return hub;
-        hub_free(hub);
+        server->loop.data = server;
+        server->listen_fd = listen_fd;
+        server->server_info = *server_info;
+        server->hosts = memory_clone(hosts, (size_t)rank_count * sizeof *hosts);
+        server->ranks = NEW_ARRAY(struct peer *, (size_t)rank_count);
+        server->rank_count = rank_count;
+        server->leaver = -1;
+        if (!(code = open_server(server, own_end))) return server;
+        server_free(server);
     }
     error_format(error, TSR_ERROR_SYSTEM, "cannot serve the other ranks: %s", strerror(code));
     return NULL;
 }
 
-void hub_stop(struct hub *hub, bool at_once) {
-    atomic_store(&hub->stops_at_once, at_once);
-    uv_async_send(&hub->dismissal);
-    pthread_join(hub->thread, NULL);
-    hub_free(hub);
+void server_stop(struct server *server, bool at_once) {
+    atomic_store(&server->stops_at_once, at_once);
+    uv_async_send(&server->dismissal);
+    pthread_join(server->thread, NULL);
+    server_free(server);
 }
 
-void hub_let_go(const struct hub *hub) {
-    for (int rank = 0; rank < hub->rank_count; rank++)
-        if (hub->ranks[rank] && hub->ranks[rank]->link.open) close(hub->ranks[rank]->link.fd);
+void server_close_in_child(const struct server *server) {
+    for (int rank = 0; rank < server->rank_count; rank++)
+        if (server->ranks[rank] && server->ranks[rank]->link.open)
+            close(server->ranks[rank]->link.fd);
 }

@@ -1,7 +1,7 @@
 /* Choosing the way to join a job, and what all ways have in common. */
 #include "device/topology.h"
+#include "transport/job/backend.h"
 #include "transport/job/mpi_use.h"
-#include "transport/job/way.h"
 #include "transport/job/wire.h"
 
 #include <limits.h>
@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-void job_say(const char *format, ...) {
+void job_print(const char *format, ...) {
     char text[ERROR_TEXT + 256];
     va_list args;
     va_start(args, format);
@@ -19,8 +19,8 @@ void job_say(const char *format, ...) {
 }
 
 /* Under a launcher output is a pipe, so stdio would hold lines back, and lose them at a failure. */
-static struct job *with_prompt_output(struct job *job) {
-    if (!job || !job->way->abort) return job;
+static struct job *with_line_buffering(struct job *job) {
+    if (!job || !job->backend->abort) return job;
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);
     return job;
@@ -42,7 +42,7 @@ static void forbid_mpi_at_exit(void) {
     struct error error;
     if (launched_rank_0 != getpid() || !mpi_check_process(&error)) return;
     fflush(NULL);
-    job_say("%s", error.text);
+    job_print("%s", error.text);
     job_note_permanent_error(true);
     _exit(1);
 }
@@ -72,22 +72,23 @@ static struct job *join_dry(struct error *error) {
 struct job *job_join(struct error *error) {
     /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
     if (dry_run_is_offered()) return join_dry(error);
-    if (channel_is_offered()) return with_prompt_output(join_launched(error));
-    if (launcher_is_offered()) return with_prompt_output(launcher_join(error));
+    if (channel_is_offered()) return with_line_buffering(join_launched(error));
+    if (launcher_is_offered()) return with_line_buffering(launcher_join(error));
     return job_alone(&(struct job_info){
         .rank_count = 1, .local_count = 1, .host_count = 1, .cores = topology_usable_cores()});
 }
 
-struct job *job_join_group(const struct job_group *group, bool *is_told, struct error *error) {
-    *is_told = false;
+struct job *job_join_group(const struct job_group *group, bool *rank_0_prints,
+                           struct error *error) {
+    *rank_0_prints = false;
     if (dry_run_is_offered() || (channel_is_offered() && mpi_check_process(error)))
         return job_join(error);
     bool is_common;
     struct job *job = group_join(group, &is_common, error);
     /* The program may abort next, and its launcher then kill rank 0 before that has spoken. */
-    *is_told = !job && is_common && group->rank > 0;
-    if (*is_told) sleep(1);
-    return with_prompt_output(job);
+    *rank_0_prints = !job && is_common && group->rank > 0;
+    if (*rank_0_prints) sleep(1);
+    return with_line_buffering(job);
 }
 
 int job_gpu_number(const struct job *job) {
@@ -97,7 +98,7 @@ int job_gpu_number(const struct job *job) {
 void job_leave(struct job *job) {
     forbid_mpi(job);
     stopping_end(job);
-    if (job->way->leave) job->way->leave(job);
+    if (job->backend->leave) job->backend->leave(job);
     free(job);
 }
 
@@ -115,44 +116,45 @@ static struct job_part *gather_alone(size_t count, const void *data, size_t size
 
 struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
                                 struct error *error) {
-    if (size > WIRE_MOST_BYTES) {
+    if (size > WIRE_MAX_BYTES) {
         error_format(error, TSR_ERROR_ARGUMENT,
                      "%zu bytes are too many for the control channel, which takes %d", size,
-                     WIRE_MOST_BYTES);
+                     WIRE_MAX_BYTES);
         return NULL;
     }
-    if (job->way->all_gather) return job->way->all_gather(job, data, size, error);
+    if (job->backend->all_gather) return job->backend->all_gather(job, data, size, error);
     return gather_alone((size_t)job->info.rank_count, data, size);
 }
 
 void job_guard_file(struct job *job, const char *path) {
-    if (!job->way->guard_file) return;
+    if (!job->backend->guard_file) return;
 
     /* The rank may have changed its directory since the launcher started it. */
     char directory[PATH_MAX] = "";
     char absolute[2 * PATH_MAX] = "";
     if (path && path[0] != '/' && !getcwd(directory, sizeof directory)) return;
     if (path) snprintf(absolute, sizeof absolute, "%s/%s", directory, path);
-    job->way->guard_file(job, absolute);
+    job->backend->guard_file(job, absolute);
 }
 
-void job_note_error_printed(struct job *job, bool stands) {
-    if (job->way->mention) job->way->mention(job, FRAME_TOLD, &(int32_t){stands}, sizeof(int32_t));
+void job_note_error_printed(struct job *job, bool is_pending) {
+    if (job->backend->notify)
+        job->backend->notify(job, FRAME_ERROR_PRINTED, &(int32_t){is_pending}, sizeof(int32_t));
 }
 
-void job_note_permanent_error(bool is_lasting) {
-    if (channel_is_offered()) channel_note_lasting(is_lasting);
+void job_note_permanent_error(bool is_permanent) {
+    if (channel_is_offered()) channel_note_permanent_error(is_permanent);
 }
 
 void job_note_memory_request(struct job *job, const char *text) {
-    if (job->way->mention) job->way->mention(job, FRAME_DEMAND, text, strlen(text));
+    if (job->backend->notify) job->backend->notify(job, FRAME_MEMORY_REQUEST, text, strlen(text));
 }
 
-void job_set_inspector(struct job *job, const struct job_inspector *witness) {
-    if (job->way->set_witness) job->way->set_witness(job, witness);
+void job_set_inspector(struct job *job, const struct job_inspector *inspector) {
+    if (job->backend->set_inspector) job->backend->set_inspector(job, inspector);
 }
 
 void job_abort(struct job *job, const char *message) {
-    if (!job->way->abort || !job->way->abort(job, message)) job_say("%s", message);
+    if (!job->backend->abort || !job->backend->abort(job, message)) job_print("%s", message);
     _exit(1);
 }

@@ -29,8 +29,8 @@ struct job_group {
 };
 
 /* Makes a job of them, whatever the launcher. The function is used only during this call.
- * `is_told` says that rank 0 has the same error, and is the one to print it. */
-struct job *job_join_group(const struct job_group *group, bool *is_told, struct error *error);
+ * `rank_0_prints` says that rank 0 has the same error, and is the one to print it. */
+struct job *job_join_group(const struct job_group *group, bool *rank_0_prints, struct error *error);
 
 /* Which of the host's GPUs is this rank's, before it is taken modulo their count. */
 int job_gpu_number(const struct job *job);
@@ -60,11 +60,11 @@ void job_guard_file(struct job *job, const char *path);
 /* Says that this rank has printed an error, or that the program has cleared it. While it stands,
  * the launcher adds no message of its own for ranks that exit with a status. Any thread may call
  * it. */
-void job_note_error_printed(struct job *job, bool stands);
+void job_note_error_printed(struct job *job, bool is_pending);
 
 /* Says that this process has an error which a restart would meet again, or that it no longer has.
  * It needs no job, since tsr_init may fail before there is one. Any thread may call it. */
-void job_note_permanent_error(bool is_lasting);
+void job_note_permanent_error(bool is_permanent);
 
 /* Whether any rank has been asked to stop. The n-th call has the same answer on every rank, and
  * waits for no other rank's program. From the first call on, SIGTERM and SIGUSR2 are requests. */
@@ -87,7 +87,7 @@ struct job_inspector {
 };
 
 /* Copies the witness. After a call with NULL, the last one is no longer in use. */
-void job_set_inspector(struct job *job, const struct job_inspector *witness);
+void job_set_inspector(struct job *job, const struct job_inspector *inspector);
 
 /* Ends the whole job with status 1. The first such message is printed, and no other. Any
  * thread may call it, at any time. Only for a job of several ranks, or a launched one. */

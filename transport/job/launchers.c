@@ -2,7 +2,7 @@
  *
  * Their rank is the first process that loads this library, even behind a wrapper. Programs which
  * that one starts inherit the variables, but are jobs of their own. */
-#include "transport/job/way.h"
+#include "transport/job/backend.h"
 #include "transport/job/wire.h"
 
 #include <inttypes.h>
@@ -47,7 +47,7 @@ static const struct launcher *find_launcher(void) {
     return NULL;
 }
 
-static bool claim(void) {
+static bool take_ownership(void) {
     static const char *const marks[] = {"PMIX_NAMESPACE", "PMIX_RANK",    "PMI_RANK",
                                         "PMI_SIZE",       "SLURM_JOB_ID", "SLURM_STEP_ID",
                                         "SLURM_PROCID"};
@@ -67,7 +67,7 @@ __attribute__((constructor)) static void look_for_launcher(void) {
     /* tsr-launch hides the others from its ranks, but leaves them Slurm's variables. */
     if (launcher && !strcmp(launcher->name, "srun") && getenv(WIRE_RANK_VARIABLE)) launcher = NULL;
     bool has_pmix = getenv("PMIX_NAMESPACE") && getenv("PMIX_RANK");
-    if ((!launcher && !has_pmix) || !claim()) return;
+    if ((!launcher && !has_pmix) || !take_ownership()) return;
 
     found.owner = getpid();
     found.has_pmix = has_pmix;

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { LEAST_ROOM = 1024 };
+enum { MIN_FREE_BYTES = 1024 };
 
 struct sending {
     uv_write_t request;
@@ -23,26 +23,26 @@ void packet_release(struct packet *packet) {
     if (!--packet->references) free(packet);
 }
 
-static void end(struct link *link, bool garbled) {
+static void end(struct link *link, bool malformed) {
     link_close(link);
-    link->on_end(link, garbled);
+    link->on_end(link, malformed);
 }
 
 static uv_buf_t make_room(struct link *link) {
-    if (link->capacity - link->size < LEAST_ROOM) {
-        link->capacity = 2 * link->capacity + LEAST_ROOM;
+    if (link->capacity - link->size < MIN_FREE_BYTES) {
+        link->capacity = 2 * link->capacity + MIN_FREE_BYTES;
         link->received = memory_resize(link->received, link->capacity, 1);
     }
     return (uv_buf_t){.base = link->received + link->size, .len = link->capacity - link->size};
 }
 
 /* So the owner may copy a payload into its struct with no further check. */
-static bool fits_its_kind(const struct frame *frame) {
+static bool has_valid_size(const struct frame *frame) {
     static const size_t sizes[] = {
         [FRAME_JOIN] = sizeof(struct wire_join),
         [FRAME_CRASH] = sizeof(struct wire_crash),
-        [FRAME_TOLD] = sizeof(int32_t),
-        [FRAME_LASTING] = sizeof(int32_t),
+        [FRAME_ERROR_PRINTED] = sizeof(int32_t),
+        [FRAME_PERMANENT_ERROR] = sizeof(int32_t),
         [FRAME_CALLS] = sizeof(uint64_t),
         [FRAME_COUNT_CALLS] = sizeof(uint64_t),
         [FRAME_STOP_AT] = sizeof(uint64_t),
@@ -59,15 +59,15 @@ static bool fits_its_kind(const struct frame *frame) {
            (!sizes[frame->kind] || frame->size == sizes[frame->kind]);
 }
 
-static void take_in(struct link *link, size_t size) {
+static void parse_frames(struct link *link, size_t size) {
     link->size += size;
     size_t done = link->on_preamble ? link->on_preamble(link, link->received, link->size) : 0;
-    link->heard |= !link->on_preamble;
+    link->has_received |= !link->on_preamble;
     struct frame frame;
     while (link->open && link->size - done >= sizeof frame) {
         memcpy(&frame, link->received + done, sizeof frame);
-        if (frame.version != WIRE_VERSION || frame.size > link->most_bytes ||
-            !fits_its_kind(&frame)) {
+        if (frame.version != WIRE_VERSION || frame.size > link->max_bytes ||
+            !has_valid_size(&frame)) {
             end(link, true);
             return;
         }
@@ -89,7 +89,7 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     if (size < 0)
         end(stream->data, false);
     else
-        take_in(stream->data, (size_t)size);
+        parse_frames(stream->data, (size_t)size);
 }
 
 void link_drain(struct link *link) {
@@ -97,7 +97,7 @@ void link_drain(struct link *link) {
         uv_buf_t room = make_room(link);
         ssize_t size = read(link->fd, room.base, room.len);
         if (size <= 0) return;
-        take_in(link, (size_t)size);
+        parse_frames(link, (size_t)size);
     }
 }
 
@@ -157,8 +157,8 @@ void link_send(struct link *link, enum frame_kind kind, int rank, const void *da
     packet_release(packet);
 }
 
-void link_beat(struct link *link) {
-    if (link_is_flushed(link)) link_send(link, FRAME_BEAT, 0, NULL, 0);
+void link_send_heartbeat(struct link *link) {
+    if (link_is_flushed(link)) link_send(link, FRAME_HEARTBEAT, 0, NULL, 0);
 }
 
 void link_raise_descriptor_limit(size_t wanted) {

@@ -20,12 +20,12 @@ void packet_release(struct packet *packet);
 struct link {
     /* Set by the owner. The payload is not aligned, and lasts only for the call. */
     void (*on_frame)(struct link *link, const struct frame *frame, const char *payload);
-    void (*on_end)(struct link *link, bool garbled);
+    void (*on_end)(struct link *link, bool malformed);
     void *owner;
-    uint64_t most_bytes; /* in one frame; more is garbled, as is another version */
+    uint64_t max_bytes; /* in one frame; more is garbled, as is another version */
     /* While this is not NULL it is given the stream, and returns how much of that is not frames. */
     size_t (*on_preamble)(struct link *link, const char *data, size_t size);
-    bool heard; /* set whenever bytes of frames arrive */
+    bool has_received; /* set whenever bytes of frames arrive */
 
     uv_pipe_t pipe, second_pipe;
     uv_stream_t *writer; /* one of the two */
@@ -48,7 +48,7 @@ void link_send(struct link *link, enum frame_kind kind, int rank, const void *da
 void link_send_packet(struct link *link, struct packet *packet);
 
 /* Only if the link is flushed, so that beats do not pile up for a peer that is stopped. */
-void link_beat(struct link *link);
+void link_send_heartbeat(struct link *link);
 
 /* Delivers now every frame that has arrived. */
 void link_drain(struct link *link);

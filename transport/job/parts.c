@@ -35,7 +35,7 @@ static bool find_parts(struct job_part *parts, size_t count, size_t size) {
 
 struct job_part *parts_receive(int fd, size_t count, uint64_t size) {
     errno = EPROTO;
-    if (size > count * (sizeof size + WIRE_MOST_BYTES)) return NULL;
+    if (size > count * (sizeof size + WIRE_MAX_BYTES)) return NULL;
     struct job_part *parts = memory_zeroed(1, count * sizeof *parts + size);
     bool is_whole = wire_receive(fd, parts + count, size);
     if (is_whole && find_parts(parts, count, size)) return parts;

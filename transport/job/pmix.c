@@ -2,8 +2,8 @@
  *
  * PMIx counts its starts and ends, and MPI may be using it too. A process that has ended it may not
  * be able to start it again, so it is kept until the process exits. */
+#include "transport/job/backend.h"
 #include "transport/job/pmix_abi.h"
-#include "transport/job/way.h"
 
 #include <semaphore.h>
 #include <stdio.h>
@@ -45,7 +45,7 @@ static tsr_status start(struct error *error) {
     free(size);
     /* The ranks of a launcher that was killed would run on. */
     int losses[] = {PMI_LOST_CONNECTION, PMI_LOST_SERVER};
-    pmix.calls.PMIx_Register_event_handler(losses, COUNT_OF(losses), NULL, 0, members_abandon, NULL,
+    pmix.calls.PMIx_Register_event_handler(losses, COUNT_OF(losses), NULL, 0, clients_abandon, NULL,
                                            NULL);
     pmix.user = getpid();
     atexit(finish);
@@ -81,24 +81,25 @@ static int all_gather(void *last_code, const void *mine, void *all, size_t size)
 }
 
 /* Nothing says who is missing. It may be rank 0, so rank 1 warns too, after twice as long. */
-static void *warn_if_late(void *met) {
+static void *warn_if_late(void *joined) {
     struct settings settings;
     if (settings_read(&settings, &(struct error){0}) || !settings.wait_warning) return NULL;
     int rank = (int)pmix.self.rank;
     int seconds = settings.wait_warning * (rank + 1);
     struct timespec deadline = clock_deadline(seconds * INT64_C(1000000000));
-    if (sem_clockwait(met, CLOCK_MONOTONIC, &deadline))
-        job_say("warning: rank %d has waited %d s for the other ranks to call tsr_init", rank,
-                seconds);
+    if (sem_clockwait(joined, CLOCK_MONOTONIC, &deadline))
+        job_print("warning: rank %d has waited %d s for the other ranks to call tsr_init", rank,
+                  seconds);
     return NULL;
 }
 
 struct job *pmix_join(struct error *error) {
     if (!pmix.user && start(error)) return NULL;
-    sem_t met;
+    sem_t joined;
     pthread_t warner;
-    sem_init(&met, 0, 0);
-    bool warns = pmix.self.rank <= 1 && !thread_start(&warner, "tsr-waiting", warn_if_late, &met);
+    sem_init(&joined, 0, 0);
+    bool warns =
+        pmix.self.rank <= 1 && !thread_start(&warner, "tsr-waiting", warn_if_late, &joined);
 
     int code = 0;
     struct job_group world = {(int)pmix.self.rank, pmix.rank_count, all_gather, &code};
@@ -106,8 +107,8 @@ struct job *pmix_join(struct error *error) {
     check(code, "bring the ranks together, as when one has died", error);
     pmix.has_failed |= !job;
 
-    sem_post(&met);
+    sem_post(&joined);
     if (warns) pthread_join(warner, NULL);
-    sem_destroy(&met);
+    sem_destroy(&joined);
     return job;
 }

@@ -1,6 +1,6 @@
 /* A rank's part in agreeing to stop, and the signals that ask for that. */
+#include "transport/job/backend.h"
 #include "transport/job/crash.h"
-#include "transport/job/way.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -16,7 +16,7 @@ static pthread_mutex_t watchers_lock = PTHREAD_MUTEX_INITIALIZER;
 static int watchers;
 static pid_t watching_process;
 
-static void on_request(int number, siginfo_t *info, void *context) {
+static void on_stop_signal(int number, siginfo_t *info, void *context) {
     atomic_fetch_add(&signals_caught, 1);
     struct sigaction *kept = &displaced[number == signals[1]];
     struct sigaction theirs = *kept;
@@ -38,7 +38,7 @@ static void on_request(int number, siginfo_t *info, void *context) {
 /* A handler of the program's keeps its mask, its stack, and whether it interrupts system calls. */
 static void catch_signal(int number, struct sigaction *theirs) {
     sigaction(number, NULL, theirs);
-    struct sigaction ours = {.sa_sigaction = on_request, .sa_mask = theirs->sa_mask};
+    struct sigaction ours = {.sa_sigaction = on_stop_signal, .sa_mask = theirs->sa_mask};
     bool has_handler = theirs->sa_handler != SIG_IGN && !crash_is_fatal_action(theirs);
     ours.sa_flags =
         SA_SIGINFO |
@@ -48,7 +48,7 @@ static void catch_signal(int number, struct sigaction *theirs) {
 
 static bool is_caught(int number) {
     struct sigaction now;
-    return !sigaction(number, NULL, &now) && now.sa_sigaction == on_request;
+    return !sigaction(number, NULL, &now) && now.sa_sigaction == on_stop_signal;
 }
 
 static void watch_signals(void) {
@@ -76,12 +76,12 @@ static void send_count(struct job *job) {
     struct stopping *stopping = &job->stopping;
     if (stopping->phase >= STOP_COUNTED) return;
     stopping->stop_at = stopping->calls;
-    stopping->phase = job->way->mention ? STOP_COUNTED : STOP_DECIDED;
-    if (job->way->mention)
-        job->way->mention(job, FRAME_CALLS, &stopping->calls, sizeof stopping->calls);
+    stopping->phase = job->backend->notify ? STOP_COUNTED : STOP_DECIDED;
+    if (job->backend->notify)
+        job->backend->notify(job, FRAME_CALLS, &stopping->calls, sizeof stopping->calls);
 }
 
-void stopping_hear(struct job *job, enum frame_kind kind, uint64_t stop_at) {
+void stopping_handle_frame(struct job *job, enum frame_kind kind, uint64_t stop_at) {
     struct stopping *stopping = &job->stopping;
     pthread_mutex_lock(&stopping->lock);
     if (kind == FRAME_STOP_ASKED && stopping->phase == STOP_UNASKED) stopping->phase = STOP_ASKED;

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WIRE_VERSION = 6, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
+enum { WIRE_VERSION = 6, WIRE_MAX_BYTES = 1 << 20 /* in a frame from a rank */, WIRE_ALIGN = 8 };
 
 /* "descriptor:inode" of the rank's socket. */
 #define WIRE_CHANNEL_VARIABLE "TESSERA_CHANNEL"
@@ -27,29 +27,30 @@ enum { WIRE_VERSION = 6, WIRE_MOST_BYTES = 1 << 20 /* in a frame from a rank */,
 
 enum frame_kind {
     /* From a rank. Its agent passes them on to the head, except FRAME_GUARD. */
-    FRAME_JOIN,    /* struct wire_join; answered by FRAME_WELCOME */
-    FRAME_LEAVE,   /* empty; answered by FRAME_LEFT */
-    FRAME_GATHER,  /* its part; answered by FRAME_GATHERED */
-    FRAME_GUARD,   /* an absolute path, or empty to forget those so far */
-    FRAME_ABORT,   /* a message */
-    FRAME_CRASH,   /* struct wire_crash */
-    FRAME_STATE,   /* text: what it runs and waits for */
-    FRAME_TOLD,    /* an int32_t: whether an error that it has printed still stands */
-    FRAME_DEMAND,  /* text: the memory that it has asked for, in case it is killed for that */
-    FRAME_LASTING, /* an int32_t: whether it has an error that a restart would meet again */
-    FRAME_CALLS,   /* a uint64_t: see stopping.h */
-    FRAME_FAILED,  /* struct wire_failure; from a process that could not start, or from an agent */
+    FRAME_JOIN,            /* struct wire_join; answered by FRAME_WELCOME */
+    FRAME_LEAVE,           /* empty; answered by FRAME_LEFT */
+    FRAME_GATHER,          /* its part; answered by FRAME_GATHERED */
+    FRAME_GUARD,           /* an absolute path, or empty to forget those so far */
+    FRAME_ABORT,           /* a message */
+    FRAME_CRASH,           /* struct wire_crash */
+    FRAME_STATE,           /* text: what it runs and waits for */
+    FRAME_ERROR_PRINTED,   /* an int32_t: whether an error that it has printed still stands */
+    FRAME_MEMORY_REQUEST,  /* text: the memory that it has asked for, in case it is killed for that
+                            */
+    FRAME_PERMANENT_ERROR, /* an int32_t: whether it has an error that a restart would meet again */
+    FRAME_CALLS,           /* a uint64_t: see stopping.h */
+    FRAME_FAILED, /* struct wire_failure; from a process that could not start, or from an agent */
     /* To a rank. */
     FRAME_WELCOME,    /* struct wire_welcome */
     FRAME_LEFT,       /* empty; nothing follows it until the next join */
     FRAME_GATHERED,   /* a uint64_t size for each rank, then the parts, each padded to WIRE_ALIGN */
     FRAME_GUARDED,    /* empty; from a hub, once another rank has been sent a FRAME_GUARD's path */
-    FRAME_ASK,        /* empty; answered by FRAME_STATE */
+    FRAME_GET_STATE,  /* empty; answered by FRAME_STATE */
     FRAME_STOP_ASKED, /* empty: the launcher has been asked to stop the job */
     FRAME_COUNT_CALLS, /* a uint64_t; answered by FRAME_CALLS */
     FRAME_STOP_AT,     /* a uint64_t: see stopping.h */
     /* Empty. The head and its agents send each other one at every tick. A rank answers each. */
-    FRAME_BEAT,
+    FRAME_HEARTBEAT,
     /* From an agent. */
     FRAME_EXITED,      /* struct wire_exit */
     FRAME_SILENT,      /* an int32_t: enum silence */
@@ -109,8 +110,8 @@ struct wire_address {
 enum silence { SILENCE_NONE, SILENCE_STOPPED, SILENCE_FROZEN, SILENCE_GONE };
 
 struct wire_failure {
-    int32_t status;   /* for the launcher to exit with */
-    int32_t may_pass; /* so a restart is worth trying */
+    int32_t status;       /* for the launcher to exit with */
+    int32_t is_transient; /* so a restart is worth trying */
     char text[1016];
 };
 

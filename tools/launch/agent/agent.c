@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 enum {
-    SPAWN_BATCH = 16,           /* ranks started in one turn of the loop */
-    SETUP_PATIENCE_MS = 600000, /* the heartbeat's time is not known until the set-up comes */
+    SPAWN_BATCH = 16,          /* ranks started in one turn of the loop */
+    SETUP_TIMEOUT_MS = 600000, /* the heartbeat's time is not known until the set-up comes */
 };
 
 int agent_rank_number(const struct agent *agent, const struct rank *rank) {
@@ -37,8 +37,8 @@ void agent_signal_ranks(struct agent *agent, int number) {
     }
 }
 
-void agent_report(struct agent *agent, bool may_pass, const char *format, ...) {
-    struct wire_failure failure = {.status = 1, .may_pass = may_pass};
+void agent_report(struct agent *agent, bool is_transient, const char *format, ...) {
+    struct wire_failure failure = {.status = 1, .is_transient = is_transient};
     va_list args;
     va_start(args, format);
     vsnprintf(failure.text, sizeof failure.text, format, args);
@@ -85,13 +85,13 @@ static void guard(struct agent *agent, struct rank *rank, const char *path, size
             dprintf(agent->guarded_list, "%s%c", *guarded, '\0');
 }
 
-static void on_rank_end(struct link *link, bool garbled) {
+static void on_rank_end(struct link *link, bool malformed) {
     struct agent *agent = link->owner;
-    if (garbled)
+    if (malformed)
         agent_report(agent, false,
                      "rank %d uses another version of Tessera than %s, or wrote to the channel "
                      "itself",
-                     agent_rank_number(agent, (struct rank *)link), greeting_version().text);
+                     agent_rank_number(agent, (struct rank *)link), handshake_version().text);
 }
 
 static void on_rank_frame(struct link *link, const struct frame *frame, const char *payload) {
@@ -111,7 +111,7 @@ static void on_rank_frame(struct link *link, const struct frame *frame, const ch
         guard(agent, rank, payload, frame->size);
     else if (frame->kind <= FRAME_FAILED)
         link_send(&agent->head, frame->kind, agent_rank_number(agent, rank), payload, frame->size);
-    else if (frame->kind != FRAME_BEAT)
+    else if (frame->kind != FRAME_HEARTBEAT)
         on_rank_end(link, true);
 }
 
@@ -126,7 +126,7 @@ static tsr_status start_rank(struct agent *agent, struct error *error) {
     rank->link = (struct link){.on_frame = on_rank_frame,
                                .on_end = on_rank_end,
                                .owner = agent,
-                               .most_bytes = WIRE_MOST_BYTES};
+                               .max_bytes = WIRE_MAX_BYTES};
     link_open(&rank->link, agent->loop, spawned.channel, spawned.channel);
     streams_add(agent->streams, agent_rank_number(agent, rank), spawned.out, spawned.err);
     if (agent->is_in_grace) kill(rank->pid, SIGTERM);
@@ -154,13 +154,13 @@ static void on_gpus_located(void *owner, const int *nodes) {
 static void set_up(struct agent *agent, const char *payload, size_t size) {
     struct spawner *spawner = &agent->spawner;
     if (spawner->setup || !(spawner->setup = setup_decode(payload, size))) {
-        ending_without_head(agent);
+        shutdown_without_head(agent);
         return;
     }
     const struct setup_numbers *job = &spawner->setup->numbers;
     agent->ranks = NEW_ARRAY(struct rank, (size_t)job->local_count);
     agent->streams = streams_create(agent->loop, &agent->head, job->rank_count > 1);
-    pulse_start(agent);
+    heartbeat_start(agent);
 
     struct error error;
     if (spawner_prepare(spawner, &error) ||
@@ -199,7 +199,8 @@ static void on_head_frame(struct link *link, const struct frame *frame, const ch
     if (frame->kind == FRAME_SETUP) set_up(agent, payload, frame->size);
     if (!agent->streams) return;
 
-    if (frame->kind == FRAME_GATHERED || frame->kind == FRAME_ASK || stopping_has_kind(frame->kind))
+    if (frame->kind == FRAME_GATHERED || frame->kind == FRAME_GET_STATE ||
+        stopping_has_kind(frame->kind))
         broadcast(agent, frame, payload);
     if (frame->kind == FRAME_SIGNAL) pass_on_signal(agent, payload);
     if (frame->kind == FRAME_INPUT) streams_feed(agent->streams, payload, frame->size);
@@ -214,22 +215,22 @@ static void on_head_frame(struct link *link, const struct frame *frame, const ch
     }
     if (frame->kind == FRAME_STOP) {
         struct wire_stop order;
-        ending_stop(agent, memcpy(&order, payload, sizeof order));
+        shutdown_start(agent, memcpy(&order, payload, sizeof order));
     }
 }
 
-static void on_head_end(struct link *link, bool garbled) {
-    if (garbled) fputs("the agent cannot read what the launcher sent\n", stderr);
-    ending_without_head(link->owner);
+static void on_head_end(struct link *link, bool malformed) {
+    if (malformed) fputs("the agent cannot read what the launcher sent\n", stderr);
+    shutdown_without_head(link->owner);
 }
 
 static void on_no_setup(uv_timer_t *timer) {
-    ending_without_head(timer->data);
+    shutdown_without_head(timer->data);
 }
 
 static void on_child_signal(uv_signal_t *handle, int number) {
     (void)number;
-    ending_reap(handle->data);
+    shutdown_reap(handle->data);
 }
 
 void agent_run(int from, int to, int guarded_list) {
@@ -237,7 +238,7 @@ void agent_run(int from, int to, int guarded_list) {
     children_adopt_orphans();
     struct agent agent = {
         .loop = uv_default_loop(),
-        .head = {.on_frame = on_head_frame, .on_end = on_head_end, .most_bytes = UINT64_MAX},
+        .head = {.on_frame = on_head_frame, .on_end = on_head_end, .max_bytes = UINT64_MAX},
         .spawner = {.input = -1},
         .guarded_list = guarded_list,
         .start_time = time(NULL),
@@ -245,11 +246,11 @@ void agent_run(int from, int to, int guarded_list) {
     };
     if (!agent.loop) _exit(1);
     agent.head.owner = agent.starter.data = agent.child_signal.data = &agent;
-    agent.patience.data = agent.ticker.data = &agent;
+    agent.timeout.data = agent.ticker.data = &agent;
     link_open(&agent.head, agent.loop, from, to);
-    uv_timer_init(agent.loop, &agent.patience);
+    uv_timer_init(agent.loop, &agent.timeout);
     uv_timer_init(agent.loop, &agent.ticker);
-    uv_timer_start(&agent.ticker, on_no_setup, SETUP_PATIENCE_MS, 0);
+    uv_timer_start(&agent.ticker, on_no_setup, SETUP_TIMEOUT_MS, 0);
     uv_idle_init(agent.loop, &agent.starter);
     uv_signal_init(agent.loop, &agent.child_signal);
     uv_signal_start(&agent.child_signal, on_child_signal, SIGCHLD);

@@ -37,12 +37,12 @@ struct agent {
     bool asked_to_stop;
     bool is_in_grace; /* the ranks have had SIGTERM */
     stall_list stalls;
-    int ticks_since_look; /* for stalls */
+    int ticks_since_scan; /* for stalls */
 
     enum { RUNNING, STOPPING, SWEEPING, FINISHED } phase;
     bool failed, interrupted, headless;
-    uv_timer_t patience;
-    int sweeps, vain_sweeps;
+    uv_timer_t timeout;
+    int sweeps, failed_sweeps;
     time_t start_time;
     uint64_t memory_kills; /* by then */
     pid_list processes;    /* of the job: those that joined, and those that we waited for */
@@ -54,15 +54,15 @@ int agent_rank_number(const struct agent *agent, const struct rank *rank);
 /* Whether the process that joined is alive, and is not the one that was started. */
 bool agent_rank_is_wrapped(const struct rank *rank);
 void agent_signal_ranks(struct agent *agent, int number);
-void agent_report(struct agent *agent, bool may_pass, const char *format, ...)
+void agent_report(struct agent *agent, bool is_transient, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* pulse.c: heartbeats. */
-void pulse_start(struct agent *agent);
+/* heartbeat.c: heartbeats. */
+void heartbeat_start(struct agent *agent);
 
-/* ending.c */
-void ending_reap(struct agent *agent);
-void ending_look_behind_wrappers(struct agent *agent);
-void ending_stop(struct agent *agent, const struct wire_stop *order);
+/* shutdown.c */
+void shutdown_reap(struct agent *agent);
+void shutdown_check_wrapped_ranks(struct agent *agent);
+void shutdown_start(struct agent *agent, const struct wire_stop *order);
 /* Ends everything at once, and waits for no reader. */
-void ending_without_head(struct agent *agent);
+void shutdown_without_head(struct agent *agent);

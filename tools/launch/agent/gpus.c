@@ -9,15 +9,15 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MOST_GPUS = 128, PATIENCE_S = 20 };
+enum { MAX_GPUS = 128, TIMEOUT_S = 20 };
 
 static struct {
     uv_poll_t answer;
     int fd;
     size_t size;
-    int nodes[MOST_GPUS];
+    int nodes[MAX_GPUS];
     void (*done)(void *owner, const int *nodes);
-} question;
+} query;
 
 #define DRIVER_FIELD(name) __typeof__(((struct driver *)NULL)->name) name
 
@@ -42,33 +42,33 @@ static _Noreturn void answer(int fd, int count) {
     sigemptyset(&none);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    alarm(PATIENCE_S);
-    _exit(!ask_driver(count, question.nodes) || write(fd, question.nodes, question.size) < 0);
+    alarm(TIMEOUT_S);
+    _exit(!ask_driver(count, query.nodes) || write(fd, query.nodes, query.size) < 0);
 }
 
 static void on_answer(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
-    bool whole = read(question.fd, question.nodes, question.size) == (ssize_t)question.size;
+    bool whole = read(query.fd, query.nodes, query.size) == (ssize_t)query.size;
     uv_close((uv_handle_t *)poll, NULL);
-    close(question.fd);
-    question.done(poll->data, whole ? question.nodes : NULL);
+    close(query.fd);
+    query.done(poll->data, whole ? query.nodes : NULL);
 }
 
 void gpus_locate(uv_loop_t *loop, int rank_count, void (*done)(void *owner, const int *nodes),
                  void *owner) {
     const char *setting = getenv("TSR_GPU");
     int ends[2];
-    if (rank_count > MOST_GPUS || (setting && !strcasecmp(setting, "off")) ||
+    if (rank_count > MAX_GPUS || (setting && !strcasecmp(setting, "off")) ||
         pipe2(ends, O_CLOEXEC)) {
         done(owner, NULL);
         return;
     }
-    question.fd = ends[0];
-    question.size = (size_t)rank_count * sizeof *question.nodes;
-    question.done = done;
+    query.fd = ends[0];
+    query.size = (size_t)rank_count * sizeof *query.nodes;
+    query.done = done;
     if (fork() == 0) answer(ends[1], rank_count);
     close(ends[1]);
-    uv_poll_init(loop, &question.answer, question.fd);
-    question.answer.data = owner;
-    uv_poll_start(&question.answer, UV_READABLE, on_answer);
+    uv_poll_init(loop, &query.answer, query.fd);
+    query.answer.data = owner;
+    uv_poll_start(&query.answer, UV_READABLE, on_answer);
 }

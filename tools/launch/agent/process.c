@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { DEEPEST = 64 };
+enum { MAX_DEPTH = 64 };
 
 static void read_file(pid_t pid, pid_t thread, const char *name, char *text, size_t room) {
     char path[64];
@@ -45,7 +45,7 @@ uint64_t process_memory_kills(void) {
 }
 
 pid_t process_branch(pid_t pid) {
-    for (int depth = 0; pid > 1 && depth < DEEPEST; depth++) {
+    for (int depth = 0; pid > 1 && depth < MAX_DEPTH; depth++) {
         pid_t parent = process_read(pid, 0).parent;
         if (parent == getpid()) return pid;
         pid = parent;

@@ -15,7 +15,7 @@
 #define PARENT "/dev/shm/"
 #define PREFIX "tessera-job-"
 
-enum { MOST_TRIES = 8 };
+enum { MAX_TRIES = 8 };
 
 static char directory[sizeof PARENT PREFIX "XXXXXX"];
 static bool directory_made;
@@ -58,7 +58,7 @@ static void remove_abandoned_directories(void) {
 /* Another job that starts may remove the new directory before it is locked. */
 void segments_make_directory(void) {
     remove_abandoned_directories();
-    for (int tries = 0; !directory_made && tries < MOST_TRIES; tries++) {
+    for (int tries = 0; !directory_made && tries < MAX_TRIES; tries++) {
         if (!mkdtemp(memcpy(directory, PARENT PREFIX "XXXXXX", sizeof directory))) return;
         directory_made = lock_directory(directory) >= 0;
         if (!directory_made) rmdir(directory);
@@ -70,17 +70,17 @@ void segments_remove_directory(void) {
     if (directory_made) remove_with_contents(directory);
 }
 
-static bool is_orphan(const struct shmid_ds *segment, const pid_list *makers, time_t since) {
+static bool is_orphan(const struct shmid_ds *segment, const pid_list *creators, time_t since) {
     return segment->shm_perm.__key == IPC_PRIVATE && segment->shm_perm.cuid == geteuid() &&
            !segment->shm_nattch && segment->shm_ctime >= since &&
-           pid_list_holds(makers, segment->shm_cpid) && kill(segment->shm_cpid, 0) != 0;
+           pid_list_holds(creators, segment->shm_cpid) && kill(segment->shm_cpid, 0) != 0;
 }
 
-void segments_remove_orphans(const pid_list *makers, time_t since) {
+void segments_remove_orphans(const pid_list *creators, time_t since) {
     struct shmid_ds segment; /* also large enough for the totals of SHM_INFO */
     int last_index = shmctl(0, SHM_INFO, &segment);
     for (int index = 0; index <= last_index; index++) {
         int id = shmctl(index, SHM_STAT, &segment);
-        if (id >= 0 && is_orphan(&segment, makers, since)) shmctl(id, IPC_RMID, NULL);
+        if (id >= 0 && is_orphan(&segment, creators, since)) shmctl(id, IPC_RMID, NULL);
     }
 }

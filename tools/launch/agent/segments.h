@@ -14,4 +14,4 @@ void segments_remove_directory(void);
 
 /* Removes the System V segments that these dead processes made since then, and that have no key
  * and no user. */
-void segments_remove_orphans(const pid_list *makers, time_t since);
+void segments_remove_orphans(const pid_list *creators, time_t since);

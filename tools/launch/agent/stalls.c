@@ -41,12 +41,12 @@ static void take_line(char *line, const stall_list *before, stall_list *now) {
     VEC_EACH(old, before) {
         if (old->inode != inode || old->tries > tries) continue;
         stall.first_tries = old->first_tries;
-        stall.looks += old->looks;
+        stall.scans += old->scans;
     }
     VEC_PUSH(now, stall);
 }
 
-void stalls_look(stall_list *stalls) {
+void stalls_scan(stall_list *stalls) {
     static const char *const tables[] = {"/proc/net/tcp", "/proc/net/tcp6"};
     stall_list now = {0};
     for (size_t t = 0; t < COUNT_OF(tables); t++) {

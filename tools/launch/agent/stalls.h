@@ -13,14 +13,14 @@ struct stall {
     uint64_t inode; /* of the socket */
     struct wire_address peer;
     uint64_t first_tries, tries;
-    int looks; /* in a row, with no answer between */
+    int scans; /* in a row, with no answer between */
 };
 
 typedef VEC(struct stall) stall_list;
 typedef VEC(struct wire_address) address_list;
 
 /* Brings the list up to date with all of this host's connections that await an answer. */
-void stalls_look(stall_list *stalls);
+void stalls_scan(stall_list *stalls);
 bool stall_belongs_to(const struct stall *stall, pid_t pid);
 
 /* Of this host. The caller frees the list. */

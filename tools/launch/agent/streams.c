@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 enum {
-    LONGEST_LINE = 1 << 20,   /* a longer one is passed on in parts */
-    MOST_UNDER_WAY = 1 << 18, /* beyond which the pipes are left to fill */
+    LONGEST_LINE = 1 << 20,  /* a longer one is passed on in parts */
+    MAX_IN_FLIGHT = 1 << 18, /* beyond which the pipes are left to fill */
     READ_SIZE = 1 << 16,
     REDRAW_MS = 50, /* the longest that a line with a carriage return is held */
 };
@@ -28,7 +28,7 @@ struct streams {
     struct link *head;
     bool whole_lines;
     VEC(struct source *) sources;
-    uint64_t under_way;
+    uint64_t in_flight;
     uv_timer_t redraw;
     char scratch[READ_SIZE];
 
@@ -48,7 +48,7 @@ static void hold(struct source *source, const char *data, size_t size) {
 static void pass_on_held(struct source *source) {
     if (!source->held_size) return;
     link_send(source->streams->head, source->kind, source->rank, source->held, source->held_size);
-    source->streams->under_way += source->held_size;
+    source->streams->in_flight += source->held_size;
     free(source->held);
     source->held = NULL;
     source->held_size = 0;
@@ -91,7 +91,7 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     else
         take_in(source, buffer->base, (size_t)size);
 
-    source->paused = source->open && source->streams->under_way > MOST_UNDER_WAY;
+    source->paused = source->open && source->streams->in_flight > MAX_IN_FLIGHT;
     if (source->paused) uv_read_stop(stream);
 }
 
@@ -127,8 +127,8 @@ void streams_add(struct streams *streams, int rank, int out, int err) {
 }
 
 void streams_make_room(struct streams *streams, uint64_t size) {
-    streams->under_way -= size < streams->under_way ? size : streams->under_way;
-    if (streams->under_way > MOST_UNDER_WAY) return;
+    streams->in_flight -= size < streams->in_flight ? size : streams->in_flight;
+    if (streams->in_flight > MAX_IN_FLIGHT) return;
     VEC_EACH(source, &streams->sources)
         if ((*source)->open && (*source)->paused) start_reading(*source);
 }

@@ -5,63 +5,63 @@
 #include "runtime/profile/trace.h"
 
 #include "tools/launch/allocation.h"
-#include "tools/launch/head/reach.h"
+#include "tools/launch/head/rsh.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, LAST_WORD_MS = 200 };
-enum { LATEST_VERDICT_MS = 2500, SPARE_DESCRIPTORS = 64 };
+enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, FINAL_MESSAGE_MS = 200 };
+enum { MESSAGE_DELAY_MS = 2500, SPARE_DESCRIPTORS = 64 };
 
-void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...) {
-    struct verdict *verdict = &head->attempt.verdict;
-    if (verdict->status) return;
-    *verdict = (struct verdict){.status = status, .prospect = prospect};
+void head_fail(struct head *head, int status, enum restart restart, const char *format, ...) {
+    struct failure *failure = &head->attempt.failure;
+    if (failure->status) return;
+    *failure = (struct failure){.status = status, .restart = restart};
     va_list args;
     va_start(args, format);
-    if (vasprintf(&verdict->message, format, args) < 0) verdict->message = NULL;
+    if (vasprintf(&failure->message, format, args) < 0) failure->message = NULL;
     va_end(args);
 }
 
 void head_stop(struct head *head) {
     struct attempt *attempt = &head->attempt;
     if (head->signal) {
-        signals_blame(head);
-        signals_limit_patience(head);
+        signals_fail(head);
+        signals_start_output_timeout(head);
     }
-    struct wire_stop order = {.failed = attempt->verdict.status != 0, .signal = head->signal};
+    struct wire_stop order = {.failed = attempt->failure.status != 0, .signal = head->signal};
     attempt->stopped = true;
     uv_timer_stop(&head->linger);
     uv_timer_stop(&head->grace);
-    uv_timer_stop(&head->question);
-    for (size_t c = 0; c < attempt->contact_count; c++)
-        contact_stop(&attempt->contacts[c], &order);
+    uv_timer_stop(&head->query);
+    for (size_t c = 0; c < attempt->connection_count; c++)
+        connection_stop(&attempt->connections[c], &order);
 }
 
 void head_broadcast(struct head *head, struct packet *packet) {
-    for (size_t c = 0; c < head->attempt.contact_count; c++)
-        if (head->attempt.contacts[c].phase == ANSWERED)
-            link_send_packet(&head->attempt.contacts[c].link, packet);
+    for (size_t c = 0; c < head->attempt.connection_count; c++)
+        if (head->attempt.connections[c].phase == CONNECTED)
+            link_send_packet(&head->attempt.connections[c].link, packet);
     packet_release(packet);
 }
 
 static void on_output_error(void *owner, const char *name, size_t size, int code) {
     struct head *head = owner;
     if (code == EPIPE) /* a reader that has seen enough is no cause for a message */
-        head_blame(head, 128 + SIGPIPE, LASTING, "%s", "");
+        head_fail(head, 128 + SIGPIPE, RESTART_NEVER, "%s", "");
     else
-        head_blame(head, 1, LASTING, "tsr-launch: cannot write %zu more byte%s to %s: %s\n", size,
-                   plural(size), name, strerror(code));
-    head->attempt.verdict.prospect = LASTING;
+        head_fail(head, 1, RESTART_NEVER, "tsr-launch: cannot write %zu more byte%s to %s: %s\n",
+                  size, plural(size), name, strerror(code));
+    head->attempt.failure.restart = RESTART_NEVER;
     head_stop(head);
 }
 
 static void on_output_room(void *owner) {
     struct attempt *attempt = &((struct head *)owner)->attempt;
-    for (size_t c = 0; c < attempt->contact_count; c++)
-        contact_take_output(&attempt->contacts[c]);
+    for (size_t c = 0; c < attempt->connection_count; c++)
+        connection_acknowledge_output(&attempt->connections[c]);
 }
 
 /* Parts that were there before the attempt are of another job. */
@@ -71,29 +71,29 @@ static void note_in_profile(const struct head *head, const char *message) {
     if (job && job != head->attempt.earlier_job) parts_note_failure(head->profile, job, text + 1);
 }
 
-static void show_verdict(struct head *head) {
-    struct verdict *verdict = &head->attempt.verdict;
-    if (verdict->message) note_in_profile(head, verdict->message);
-    bool is_told = verdict->is_only_status && head->attempt.told;
+static void show_failure(struct head *head) {
+    struct failure *failure = &head->attempt.failure;
+    if (failure->message) note_in_profile(head, failure->message);
+    bool is_told = failure->is_only_status && head->attempt.told;
     const char *directory = head->options->output_dir;
-    if (verdict->message && !is_told) output_say(head->output, "%s", verdict->message);
-    if (verdict->message && is_told && directory)
-        output_say(head->output, "%.*s; the error is in %s/rank-0.log\n",
-                   (int)strlen(verdict->message) - 1, verdict->message, directory);
-    free(verdict->message);
-    verdict->message = NULL;
+    if (failure->message && !is_told) output_print(head->output, "%s", failure->message);
+    if (failure->message && is_told && directory)
+        output_print(head->output, "%.*s; the error is in %s/rank-0.log\n",
+                     (int)strlen(failure->message) - 1, failure->message, directory);
+    free(failure->message);
+    failure->message = NULL;
 }
 
 /* The verdict follows the ranks' last output, unless they are slow to die, as over a core file. */
 static void on_tick(uv_timer_t *timer) {
     struct head *head = timer->data;
-    for (size_t c = 0; c < head->attempt.contact_count; c++)
-        contact_tick(&head->attempt.contacts[c]);
-    roster_tick(head);
+    for (size_t c = 0; c < head->attempt.connection_count; c++)
+        connection_tick(&head->attempt.connections[c]);
+    ranks_tick(head);
     if (head->attempt.stopped) head->attempt.stopped_ms += uv_timer_get_repeat(timer);
-    if (head->attempt.stopped_ms < LATEST_VERDICT_MS) return;
+    if (head->attempt.stopped_ms < MESSAGE_DELAY_MS) return;
     loader_conclude(head);
-    show_verdict(head);
+    show_failure(head);
 }
 
 /* ---- An attempt ---- */
@@ -102,41 +102,41 @@ static void start_hosts(struct head *head) {
     struct error error;
     tsr_status status = TSR_OK;
     VEC_EACH(host, &head->options->hosts.list)
-        if (!status) status = contact_open(head, host, &error);
+        if (!status) status = connection_open(head, host, &error);
 
     if (!status) return;
-    head_blame(head, 1, LASTING, "tsr-launch: %s\n", error.text);
+    head_fail(head, 1, RESTART_NEVER, "tsr-launch: %s\n", error.text);
     head_stop(head);
 }
 
 /* Output waits for its reader as long as it takes, unless the user has asked for the end. */
 static void await_output(struct head *head) {
-    while (!output_is_written(head->output) && !head->out_of_patience)
+    while (!output_is_written(head->output) && !head->output_timed_out)
         uv_run(head->loop, UV_RUN_ONCE);
 }
 
 static void run_attempt(struct head *head) {
     struct attempt *attempt = &head->attempt;
-    free(attempt->verdict.message);
-    *attempt =
-        (struct attempt){.contacts = NEW_ARRAY(struct contact, head->options->hosts.list.count)};
+    free(attempt->failure.message);
+    *attempt = (struct attempt){.connections =
+                                    NEW_ARRAY(struct connection, head->options->hosts.list.count)};
     if (head->profile) attempt->earlier_job = parts_newest_job(head->profile);
-    roster_open(head);
+    ranks_open(head);
     start_hosts(head);
 
     uint64_t tick_ms = (uint64_t)heartbeat_tick_ms(head->options->heartbeat_ms);
     uv_timer_start(&head->ticker, on_tick, tick_ms, tick_ms);
-    while (attempt->open_contacts)
+    while (attempt->open_connections)
         uv_run(head->loop, UV_RUN_ONCE);
     uv_timer_stop(&head->ticker);
     input_stop(&head->input);
     uv_run(head->loop, UV_RUN_NOWAIT); /* which finishes closing them */
 
     loader_conclude(head);
-    free(attempt->contacts);
-    attempt->contacts = NULL;
-    attempt->contact_count = 0;
-    roster_close(head);
+    free(attempt->connections);
+    attempt->connections = NULL;
+    attempt->connection_count = 0;
+    ranks_close(head);
     await_output(head); /* which may yet fail */
 }
 
@@ -146,22 +146,22 @@ static void on_pause_ended(uv_timer_t *timer) {
 
 /* Shows the verdict, and returns whether to try again. */
 static bool conclude(struct head *head) {
-    struct verdict *verdict = &head->attempt.verdict;
+    struct failure *failure = &head->attempt.failure;
     int restarts = head->options->restarts;
     int32_t *count = &head->setup.numbers.restart_count;
-    show_verdict(head);
-    if (!verdict->status || verdict->prospect == LASTING || head->asked_to_stop ||
+    show_failure(head);
+    if (!failure->status || failure->restart == RESTART_NEVER || head->asked_to_stop ||
         *count == restarts)
         return false;
 
     struct error error;
     if (input_rewind(&head->input, &error)) {
-        output_say(head->output, "tsr-launch: the job is not started again: %s\n", error.text);
+        output_print(head->output, "tsr-launch: the job is not started again: %s\n", error.text);
         return false;
     }
-    output_say(head->output, "tsr-launch: starting the job again (restart %d of %d)\n", ++*count,
-               restarts);
-    if (verdict->prospect == MAY_PASS_LATER)
+    output_print(head->output, "tsr-launch: starting the job again (restart %d of %d)\n", ++*count,
+                 restarts);
+    if (failure->restart == RESTART_AFTER_PAUSE)
         uv_timer_start(&head->pause, on_pause_ended, PAUSE_MS, 0);
     while (uv_is_active((uv_handle_t *)&head->pause) && !head->asked_to_stop)
         uv_run(head->loop, UV_RUN_ONCE);
@@ -174,7 +174,7 @@ static bool is_exported(const struct options *options, const char *variable) {
     static const char *const prefixes[] = {"TSR_", "NCCL_", "UCX_"};
     for (size_t p = 0; p < COUNT_OF(prefixes); p++)
         if (!strncmp(variable, prefixes[p], strlen(prefixes[p]))) return true;
-    if (allocation_hides(variable) && reach_is_by_step(options)) return true;
+    if (allocation_hides(variable) && rsh_is_srun(options)) return true;
     VEC_EACH(name, &options->exports)
         if (!strchr(*name, '=') && !strncmp(variable, *name, strlen(*name)) &&
             variable[strlen(*name)] == '=')
@@ -214,14 +214,14 @@ static tsr_status prepare(struct head *head, struct error *error) {
         .variables = list_variables(options),
     };
     VEC_EACH(host, &options->hosts.list)
-        if (!head->setup.directory && !reach_is_local(options, host))
+        if (!head->setup.directory && !host_is_local(options, host))
             return error_set(error, TSR_ERROR_SYSTEM, "the current directory no longer exists");
 
     raise_descriptor_limit(options);
     if (!(head->loop = uv_default_loop()))
         return error_set(error, TSR_ERROR_SYSTEM, "cannot start an event loop");
-    uv_timer_t *timers[] = {&head->ticker,    &head->linger,   &head->grace, &head->question,
-                            &head->suspender, &head->patience, &head->pause};
+    uv_timer_t *timers[] = {&head->ticker,    &head->linger,  &head->grace, &head->query,
+                            &head->suspender, &head->timeout, &head->pause};
     for (size_t t = 0; t < COUNT_OF(timers); t++) {
         uv_timer_init(head->loop, timers[t]);
         timers[t]->data = head;
@@ -241,7 +241,7 @@ int head_run(const struct options *options) {
         fprintf(stderr, "tsr-launch: %s\n", error.text);
         return 1;
     }
-    signals_take(&head);
+    signals_install(&head);
 
     input_init(&head.input, options->restarts > 0);
     do
@@ -250,16 +250,16 @@ int head_run(const struct options *options) {
     input_close(&head.input);
 
     /* The message gets its own time, if the hosts have used up the reader's. */
-    if (head.out_of_patience) uv_timer_start(&head.pause, on_pause_ended, LAST_WORD_MS, 0);
+    if (head.output_timed_out) uv_timer_start(&head.pause, on_pause_ended, FINAL_MESSAGE_MS, 0);
     while (!output_is_written(head.output) &&
-           (!head.out_of_patience || uv_is_active((uv_handle_t *)&head.pause)))
+           (!head.output_timed_out || uv_is_active((uv_handle_t *)&head.pause)))
         uv_run(head.loop, UV_RUN_ONCE);
 
     if (head.profile) trace_salvage("tsr-launch", head.profile, true);
 
     /* A shell stops its script only if the command really died of the signal. SIGQUIT
      * would dump. */
-    int status = head.attempt.verdict.status;
+    int status = head.attempt.failure.status;
     if (status == 128 + head.signal && head.signal && head.signal != SIGQUIT) {
         signal(head.signal, SIG_DFL);
         raise(head.signal);

@@ -8,55 +8,55 @@
 #include "transport/job/stopping.h"
 
 /* The first failure of an attempt. Later ones are taken to follow from it. */
-struct verdict {
+struct failure {
     int status;
-    enum prospect { MAY_PASS, MAY_PASS_LATER, LASTING } prospect; /* for a restart */
-    char *message;                                                /* a whole line, or empty */
-    bool is_only_status;            /* so an error that a rank has told says it better */
-    const struct member *unstarted; /* if it is that of a rank which exited before tsr_init */
+    enum restart { RESTART_NOW, RESTART_AFTER_PAUSE, RESTART_NEVER } restart; /* for a restart */
+    char *message;                      /* a whole line, or empty */
+    bool is_only_status;                /* so an error that a rank has told says it better */
+    const struct rank_entry *unstarted; /* if it is that of a rank which exited before tsr_init */
 };
 
 /* The head's end of one host. */
-struct contact {
+struct connection {
     struct link link;
     struct head *head;
     const struct host *host;
     bool local;
     pid_t pid; /* of the keeper or of ssh; 0 once it has been waited for */
     int exit_status;
-    enum { CALLING, ANSWERED, DONE, DROPPED, CLOSED } phase;
-    struct greeting_search greeting;
+    enum { CONNECTING, CONNECTED, DONE, DROPPED, CLOSED } phase;
+    struct handshake_search handshake;
     int silent_ticks;
-    uv_timer_t patience;
-    uint64_t owed; /* bytes of output that the agent has not been told were taken */
+    uv_timer_t timeout;
+    uint64_t unacknowledged; /* bytes of output that the agent has not been told were taken */
 
     uv_pipe_t errors;
     int errors_fd;
-    char said[1024]; /* the last of what came there */
-    size_t said_size;
+    char error_text[1024]; /* the last of what came there */
+    size_t error_size;
 };
 
-struct member {
+struct rank_entry {
     const struct host *host;
     int joins, leaves;
     bool exited;
-    bool has_lasting_error; /* which a restart would meet again */
+    bool has_permanent_error; /* which a restart would meet again */
     struct wire_join join;
     struct wire_crash *crash;
     void *part; /* while it waits in a gather */
     size_t part_size;
     struct wire_address *addresses; /* of its host, if it is the first there */
     size_t address_count;
-    char *demand; /* its last FRAME_DEMAND, or NULL */
-    char *state;  /* its answer to the present question */
-    char *held;   /* lines of the dynamic loader, or NULL */
+    char *memory_request; /* its last FRAME_MEMORY_REQUEST, or NULL */
+    char *state;          /* its answer to the present question */
+    char *held;           /* lines of the dynamic loader, or NULL */
 };
 
 /* One run of the program's ranks. */
 struct attempt {
-    struct contact *contacts;
-    size_t contact_count, open_contacts;
-    struct member *members;
+    struct connection *connections;
+    size_t connection_count, open_connections;
+    struct rank_entry *entries;
     int exited, waiting;
     int gather_joins; /* the fewest joins of any rank that waits */
     int gather_ticks;
@@ -66,7 +66,7 @@ struct attempt {
     int furthest_left;  /* the rank with the most leaves */
     uint64_t linger_ms; /* for the other ranks, once one has exited with an error */
     struct stop_tally stop_tally;
-    struct verdict verdict;
+    struct failure failure;
     bool stopped;
     uint64_t stopped_ms; /* so far */
     int64_t earlier_job; /* that had left parts of a profile, or 0 */
@@ -80,19 +80,19 @@ struct head {
     struct input input;
     struct setup setup; /* what all hosts share */
     struct attempt attempt;
-    uv_timer_t ticker, linger, grace, question, suspender, patience, pause;
+    uv_timer_t ticker, linger, grace, query, suspender, timeout, pause;
 
     int signal; /* that ends the launcher, or 0 */
     uint64_t signalled_at_ms;
     bool asked_to_stop; /* by a signal to the launcher or to a rank, so there is no restart */
-    bool out_of_patience;
+    bool output_timed_out;
     int suspending; /* the signal to stop by, until the agents have been told */
     int suspend_tries;
 };
 
-static inline struct contact *head_contact_of(const struct head *head,
-                                              const struct member *member) {
-    return &head->attempt.contacts[member->host - head->options->hosts.list.at];
+static inline struct connection *head_connection_of(const struct head *head,
+                                                    const struct rank_entry *entry) {
+    return &head->attempt.connections[entry->host - head->options->hosts.list.at];
 }
 
 /* After SIGTERM, while the ranks may save and exit by themselves. */
@@ -104,38 +104,38 @@ static inline bool head_is_in_grace(const struct head *head) {
  * ended the job and ends this process too. */
 int head_run(const struct options *options);
 /* Records a failure, unless there was an earlier one. */
-void head_blame(struct head *head, int status, enum prospect prospect, const char *format, ...)
+void head_fail(struct head *head, int status, enum restart restart, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 /* Tells every host to end its ranks. */
 void head_stop(struct head *head);
 void head_broadcast(struct head *head, struct packet *packet); /* and releases it */
 
-/* contact.c */
-tsr_status contact_open(struct head *head, const struct host *host, struct error *error);
-void contact_tick(struct contact *contact);
-void contact_reap(struct contact *contact);
-void contact_stop(struct contact *contact, const struct wire_stop *order);
-void contact_take_output(struct contact *contact);
+/* connection.c */
+tsr_status connection_open(struct head *head, const struct host *host, struct error *error);
+void connection_tick(struct connection *connection);
+void connection_reap(struct connection *connection);
+void connection_stop(struct connection *connection, const struct wire_stop *order);
+void connection_acknowledge_output(struct connection *connection);
 
-/* roster.c: the ranks. */
-void roster_open(struct head *head);
-void roster_close(struct head *head);
-void roster_take(struct head *head, const struct frame *frame, const char *payload);
-void roster_tick(struct head *head);
+/* ranks.c: the ranks. */
+void ranks_open(struct head *head);
+void ranks_close(struct head *head);
+void ranks_handle_frame(struct head *head, const struct frame *frame, const char *payload);
+void ranks_tick(struct head *head);
 struct short_text signal_text(int number);
 
 /* loader.c. Ranks' standard error goes through the first, and the last may reword the verdict. */
-void loader_sift(struct head *head, int rank, const char *data, size_t size);
+void loader_filter(struct head *head, int rank, const char *data, size_t size);
 void loader_release(struct head *head, int rank);
 void loader_conclude(struct head *head);
 
 /* signals.c */
-void signals_take(struct head *head);
+void signals_install(struct head *head);
 /* Records the signal that ends the launcher as the job's failure, unless there was an earlier one.
  */
-void signals_blame(struct head *head);
+void signals_fail(struct head *head);
 /* Once the job is stopped after such a signal, limits the wait for the output's reader. */
-void signals_limit_patience(struct head *head);
+void signals_start_output_timeout(struct head *head);
 
 /* states.c: SIGUSR1. */
 void states_ask(struct head *head);

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BACKGROUND_NAP_MS = 200 };
+enum { BACKGROUND_POLL_MS = 200 };
 
 /* With SIGTTIN blocked, a job in the background gets EIO from its terminal, and is not stopped. */
 static _Noreturn void read_input(struct input *input, int to, pid_t parent) {
@@ -22,7 +22,7 @@ static _Noreturn void read_input(struct input *input, int to, pid_t parent) {
         if (size < 0 && errno == EAGAIN)
             poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1);
         else if (size < 0 && errno == EIO && tcgetpgrp(STDIN_FILENO) > 0)
-            poll(NULL, 0, BACKGROUND_NAP_MS);
+            poll(NULL, 0, BACKGROUND_POLL_MS);
         else if (size <= 0)
             _exit(0);
         for (ssize_t done = 0, part; done < size; done += part)
@@ -56,7 +56,7 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
     link_send(input->agent, FRAME_INPUT, 0, buffer->base, (size_t)max64(size, 0));
 }
 
-void input_go_on(struct input *input) {
+void input_send_next(struct input *input) {
     if (!input->agent) return;
     if (input->sent < input->copied) {
         ssize_t size = pread(fileno(input->copy), input->buffer, sizeof input->buffer, input->sent);
@@ -116,7 +116,7 @@ tsr_status input_start(struct input *input, uv_loop_t *loop, struct link *agent,
                        struct error *error) {
     if (!input->reader && start_reader(input, loop, error)) return error->status;
     input->agent = agent;
-    input_go_on(input);
+    input_send_next(input);
     return TSR_OK;
 }
 

@@ -24,10 +24,10 @@ void input_init(struct input *input, bool may_restart);
 void input_close(struct input *input);
 
 /* For each attempt in which rank 0 does not inherit the input. Sends one FRAME_INPUT, and another
- * at each input_go_on. */
+ * at each input_send_next. */
 tsr_status input_start(struct input *input, uv_loop_t *loop, struct link *agent,
                        struct error *error);
-void input_go_on(struct input *input);
+void input_send_next(struct input *input);
 
 /* After each attempt, and before the next. */
 void input_stop(struct input *input);

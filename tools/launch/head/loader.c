@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-enum { MOST_HELD = 1 << 14, MOST_QUOTED = 1024 };
+enum { MAX_HELD = 1 << 14, MAX_QUOTED = 1024 };
 
 static bool is_loaders(const char *line, size_t size) {
     static const char *const phrases[] = {": error while loading shared libraries: ",
@@ -16,32 +16,32 @@ static bool is_loaders(const char *line, size_t size) {
 }
 
 void loader_release(struct head *head, int rank) {
-    struct member *member = &head->attempt.members[rank];
-    if (!member->held) return;
-    output_add(head->output, rank, STDERR_FILENO, member->held, strlen(member->held));
-    free(member->held);
-    member->held = NULL;
+    struct rank_entry *entry = &head->attempt.entries[rank];
+    if (!entry->held) return;
+    output_add(head->output, rank, STDERR_FILENO, entry->held, strlen(entry->held));
+    free(entry->held);
+    entry->held = NULL;
 }
 
-static void hold(struct member *member, const char *line, size_t size) {
-    char *before = member->held;
-    member->held = memory_format("%s%.*s", before ? before : "", (int)size, line);
+static void hold(struct rank_entry *entry, const char *line, size_t size) {
+    char *before = entry->held;
+    entry->held = memory_format("%s%.*s", before ? before : "", (int)size, line);
     free(before);
 }
 
-void loader_sift(struct head *head, int rank, const char *data, size_t size) {
-    struct member *member = &head->attempt.members[rank];
+void loader_filter(struct head *head, int rank, const char *data, size_t size) {
+    struct rank_entry *entry = &head->attempt.entries[rank];
     const char *passed = data;
     for (const char *line = data, *end;
-         !member->joins && (end = memchr(line, '\n', (size_t)(data + size - line)));
+         !entry->joins && (end = memchr(line, '\n', (size_t)(data + size - line)));
          line = end + 1) {
         size_t length = (size_t)(end + 1 - line);
         if (!is_loaders(line, length) || memchr(line, '\0', length) ||
-            (member->held && strlen(member->held) > MOST_HELD))
+            (entry->held && strlen(entry->held) > MAX_HELD))
             continue;
         if (line > passed) loader_release(head, rank);
         output_add(head->output, rank, STDERR_FILENO, passed, (size_t)(line - passed));
-        hold(member, line, length);
+        hold(entry, line, length);
         passed = end + 1;
     }
     if (passed < data + size) loader_release(head, rank);
@@ -50,24 +50,24 @@ void loader_sift(struct head *head, int rank, const char *data, size_t size) {
 
 void loader_conclude(struct head *head) {
     struct attempt *job = &head->attempt;
-    struct verdict *verdict = &job->verdict;
-    const struct member *blamed = verdict->unstarted;
-    verdict->unstarted = NULL;
+    struct failure *failure = &job->failure;
+    const struct rank_entry *blamed = failure->unstarted;
+    failure->unstarted = NULL;
     bool is_cause = blamed && blamed->held;
     if (is_cause) {
-        free(verdict->message);
-        verdict->message = memory_format(
-            "tsr-launch: rank %d on %s cannot start: %.*s%s\n", (int)(blamed - job->members),
-            blamed->host->name, (int)min64((int64_t)strcspn(blamed->held, "\n"), MOST_QUOTED),
+        free(failure->message);
+        failure->message = memory_format(
+            "tsr-launch: rank %d on %s cannot start: %.*s%s\n", (int)(blamed - job->entries),
+            blamed->host->name, (int)min64((int64_t)strcspn(blamed->held, "\n"), MAX_QUOTED),
             blamed->held,
-            head_contact_of(head, blamed)->local ? "" : "; -x LD_LIBRARY_PATH passes yours on");
-        verdict->prospect = LASTING;
-        verdict->is_only_status = false;
+            head_connection_of(head, blamed)->local ? "" : "; -x LD_LIBRARY_PATH passes yours on");
+        failure->restart = RESTART_NEVER;
+        failure->is_only_status = false;
     }
     for (int rank = 0; !is_cause && rank < head->options->rank_count; rank++)
         loader_release(head, rank);
     for (int rank = 0; rank < head->options->rank_count; rank++) {
-        free(job->members[rank].held);
-        job->members[rank].held = NULL;
+        free(job->entries[rank].held);
+        job->entries[rank].held = NULL;
     }
 }

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_QUEUED = 1 << 20 };
+enum { MAX_QUEUED = 1 << 20 };
 enum { LAUNCHER = -1 }; /* beside the ranks' streams, as a writer */
 enum { OUT, ERR, FIRST_FILE };
 
@@ -157,7 +157,7 @@ void output_add(struct output *output, int rank, int fd, const char *data, size_
     enqueue(output, sink, 2 * rank + stream, tag, data, size);
 }
 
-void output_say(struct output *output, const char *format, ...) {
+void output_print(struct output *output, const char *format, ...) {
     va_list args;
     va_start(args, format);
     char *text;
@@ -169,7 +169,7 @@ void output_say(struct output *output, const char *format, ...) {
 }
 
 bool output_is_full(const struct output *output) {
-    return output->queued.size > MOST_QUEUED;
+    return output->queued.size > MAX_QUEUED;
 }
 
 bool output_is_written(const struct output *output) {

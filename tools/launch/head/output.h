@@ -23,7 +23,7 @@ struct output *output_create(const struct output_setup *setup, struct error *err
 /* What a rank wrote to STDOUT_FILENO or STDERR_FILENO. */
 void output_add(struct output *output, int rank, int fd, const char *data, size_t size);
 /* Whole lines of the launcher's own, for standard error. */
-void output_say(struct output *output, const char *format, ...)
+void output_print(struct output *output, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* It still takes more, but the ranks should be held up. */

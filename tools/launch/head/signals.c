@@ -5,37 +5,37 @@
 #include <stdio.h>
 
 enum {
-    PATIENCE_MS = 2000, /* for the output's reader, after a signal that ends the job */
-    DUPLICATE_MS = 100, /* timeout(1) signals its child, and then its whole group */
+    OUTPUT_TIMEOUT_MS = 2000, /* for the output's reader, after a signal that ends the job */
+    DUPLICATE_MS = 100,       /* timeout(1) signals its child, and then its whole group */
     SUSPEND_TRY_MS = 10,
     SUSPEND_TRIES = 100,
 };
 
-static void on_patience_ended(uv_timer_t *timer) {
+static void on_timeout(uv_timer_t *timer) {
     struct head *head = timer->data;
-    head->out_of_patience = true;
+    head->output_timed_out = true;
     uv_stop(head->loop);
 }
 
-void signals_limit_patience(struct head *head) {
-    if (!head->out_of_patience && !uv_is_active((uv_handle_t *)&head->patience))
-        uv_timer_start(&head->patience, on_patience_ended, PATIENCE_MS, 0);
+void signals_start_output_timeout(struct head *head) {
+    if (!head->output_timed_out && !uv_is_active((uv_handle_t *)&head->timeout))
+        uv_timer_start(&head->timeout, on_timeout, OUTPUT_TIMEOUT_MS, 0);
 }
 
-static void blame_signal(struct head *head, const char *remark) {
-    head_blame(head, 128 + head->signal, LASTING, "tsr-launch: the job was ended by %s%s\n",
-               signal_text(head->signal).text, remark);
+static void fail_for_signal(struct head *head, const char *remark) {
+    head_fail(head, 128 + head->signal, RESTART_NEVER, "tsr-launch: the job was ended by %s%s\n",
+              signal_text(head->signal).text, remark);
 }
 
-void signals_blame(struct head *head) {
-    blame_signal(head, "");
+void signals_fail(struct head *head) {
+    fail_for_signal(head, "");
 }
 
-static void forget_blame_for_signal(struct head *head) {
-    struct verdict *verdict = &head->attempt.verdict;
-    if (verdict->status != 128 + head->signal) return;
-    free(verdict->message);
-    *verdict = (struct verdict){0};
+static void clear_signal_failure(struct head *head) {
+    struct failure *failure = &head->attempt.failure;
+    if (failure->status != 128 + head->signal) return;
+    free(failure->message);
+    *failure = (struct failure){0};
 }
 
 static void pass_on(struct head *head, int32_t number) {
@@ -43,8 +43,8 @@ static void pass_on(struct head *head, int32_t number) {
 }
 
 static void end_grace(struct head *head, const char *remark) {
-    forget_blame_for_signal(head);
-    blame_signal(head, remark);
+    clear_signal_failure(head);
+    fail_for_signal(head, remark);
     head_stop(head);
 }
 
@@ -59,9 +59,9 @@ static void on_grace_ended(uv_timer_t *timer) {
 
 /* While a host has yet to answer, the job has not begun, and has nothing to save. */
 static bool is_running(const struct attempt *attempt) {
-    for (size_t c = 0; c < attempt->contact_count; c++)
-        if (attempt->contacts[c].phase != ANSWERED) return false;
-    return attempt->contact_count && !attempt->stopped;
+    for (size_t c = 0; c < attempt->connection_count; c++)
+        if (attempt->connections[c].phase != CONNECTED) return false;
+    return attempt->connection_count && !attempt->stopped;
 }
 
 static void on_ending(uv_signal_t *handle, int number) {
@@ -77,7 +77,7 @@ static void on_ending(uv_signal_t *handle, int number) {
     head->signalled_at_ms = now_ms;
     head->asked_to_stop = true;
     /* A terminal signals the ranks too, and news of their death may have come first. */
-    forget_blame_for_signal(head);
+    clear_signal_failure(head);
     if (number != SIGTERM || !is_running(&head->attempt)) {
         head_stop(head);
         return;
@@ -103,8 +103,8 @@ static void resume(struct head *head) {
 static void try_to_suspend(uv_timer_t *timer) {
     struct head *head = timer->data;
     bool flushed = true;
-    for (size_t c = 0; c < head->attempt.contact_count; c++)
-        flushed &= link_is_flushed(&head->attempt.contacts[c].link);
+    for (size_t c = 0; c < head->attempt.connection_count; c++)
+        flushed &= link_is_flushed(&head->attempt.connections[c].link);
     if (!flushed && ++head->suspend_tries < SUSPEND_TRIES) return;
 
     struct sigaction ours;
@@ -130,7 +130,7 @@ static void on_continue(uv_signal_t *handle, int number) {
     if (head->suspending) resume(head);
 }
 
-static void on_question(uv_signal_t *handle, int number) {
+static void on_state_query(uv_signal_t *handle, int number) {
     states_ask(handle->data);
     pass_on(handle->data, number);
 }
@@ -138,21 +138,21 @@ static void on_question(uv_signal_t *handle, int number) {
 static void on_child(uv_signal_t *handle, int number) {
     (void)number;
     struct attempt *attempt = &((struct head *)handle->data)->attempt;
-    for (size_t c = 0; c < attempt->contact_count; c++)
-        contact_reap(&attempt->contacts[c]);
+    for (size_t c = 0; c < attempt->connection_count; c++)
+        connection_reap(&attempt->connections[c]);
 }
 
-void signals_take(struct head *head) {
+void signals_install(struct head *head) {
     static const struct {
         int number;
         uv_signal_cb act;
-    } takers[] = {
-        {SIGINT, on_ending},    {SIGTERM, on_ending},   {SIGHUP, on_ending},
-        {SIGQUIT, on_ending},   {SIGTSTP, on_suspend},  {SIGTTIN, on_suspend},
-        {SIGCONT, on_continue}, {SIGUSR1, on_question}, {SIGUSR2, on_stop_request},
+    } handlers[] = {
+        {SIGINT, on_ending},    {SIGTERM, on_ending},      {SIGHUP, on_ending},
+        {SIGQUIT, on_ending},   {SIGTSTP, on_suspend},     {SIGTTIN, on_suspend},
+        {SIGCONT, on_continue}, {SIGUSR1, on_state_query}, {SIGUSR2, on_stop_request},
         {SIGCHLD, on_child},
     };
-    static uv_signal_t handles[COUNT_OF(takers)];
+    static uv_signal_t handles[COUNT_OF(handlers)];
 
     sigset_t blocked;
     sigprocmask(SIG_BLOCK, NULL, &blocked);
@@ -160,16 +160,16 @@ void signals_take(struct head *head) {
         if (sigismember(&blocked, number) == 1)
             head->setup.numbers.blocked |= UINT64_C(1) << (number - 1);
 
-    for (size_t t = 0; t < COUNT_OF(takers); t++) {
+    for (size_t t = 0; t < COUNT_OF(handlers); t++) {
         struct sigaction action;
-        sigaction(takers[t].number, NULL, &action);
-        bool is_needed = takers[t].number == SIGCHLD || takers[t].number == SIGUSR1 ||
-                         takers[t].number == SIGUSR2;
+        sigaction(handlers[t].number, NULL, &action);
+        bool is_needed = handlers[t].number == SIGCHLD || handlers[t].number == SIGUSR1 ||
+                         handlers[t].number == SIGUSR2;
         if (action.sa_handler == SIG_IGN && !is_needed) continue;
         uv_signal_init(head->loop, &handles[t]);
         handles[t].data = head;
-        uv_signal_start(&handles[t], takers[t].act, takers[t].number);
-        sigdelset(&blocked, takers[t].number);
+        uv_signal_start(&handles[t], handlers[t].act, handlers[t].number);
+        sigdelset(&blocked, handlers[t].number);
     }
     sigaddset(&blocked, SIGPIPE);
     sigaddset(&blocked, SIGXFSZ);

@@ -3,4 +3,4 @@
 
 /* Talks to the head over the descriptor that `channel` gives in digits, or if that is NULL over
  * standard input and output. Returns once nothing of the job is left on this host. */
-int keeper_run(const char *channel);
+int supervisor_run(const char *channel);

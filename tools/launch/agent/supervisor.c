@@ -1,7 +1,7 @@
 /* The keeper answers the head's call, and forks the agent. It then only waits, to clean up in the
  * agent's place if that is killed or stuck. Neither is in the head's process group, so both are
  * still there when the head is killed. */
-#include "tools/launch/agent/keeper.h"
+#include "tools/launch/agent/supervisor.h"
 
 #include "tools/launch/agent/agent.h"
 #include "tools/launch/agent/segments.h"
@@ -16,11 +16,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PATIENCE_MS = 2000 }; /* for the agent, once the head has gone */
+enum { TIMEOUT_MS = 2000 }; /* for the agent, once the head has gone */
 
 /* Signals that are meant for the job are the head's to act on. */
-static void stand_apart(void) {
-    prctl(PR_SET_NAME, "tsr-keeper");
+static void detach_from_job(void) {
+    prctl(PR_SET_NAME, "tsr-supervisor");
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
@@ -41,15 +41,15 @@ static bool take_channel(const char *given, int *from, int *to) {
            dup2(STDERR_FILENO, STDOUT_FILENO) >= 0;
 }
 
-static bool answer_call(int from, int to) {
-    char call[LONGEST_GREETING] = "";
-    for (size_t size = 0; size < sizeof call - 1 && read(from, call + size, 1) == 1; size++) {
-        if (call[size] != '\n') continue;
-        call[size] = '\0';
+static bool reply_to_handshake(int from, int to) {
+    char request[MAX_HANDSHAKE_BYTES] = "";
+    for (size_t size = 0; size < sizeof request - 1 && read(from, request + size, 1) == 1; size++) {
+        if (request[size] != '\n') continue;
+        request[size] = '\0';
         break;
     }
     bool same_version;
-    struct short_text answer = greeting_answer(call, &same_version);
+    struct short_text answer = handshake_reply(request, &same_version);
     if (!*answer.text)
         fputs("tsr-launch " AGENT_OPTION " got no call on its standard input\n", stderr);
     return *answer.text && dprintf(to, "%s", answer.text) > 0 && same_version;
@@ -64,9 +64,9 @@ static int await_agent(pid_t agent, int from) {
                               {.fd = from, .events = POLLRDHUP}};
     int status = 0;
     while (!waitpid(agent, &status, events[0].fd < 0 ? 0 : WNOHANG)) {
-        if (!poll(events, COUNT_OF(events), events[1].fd < 0 ? PATIENCE_MS : -1))
+        if (!poll(events, COUNT_OF(events), events[1].fd < 0 ? TIMEOUT_MS : -1))
             kill(agent, SIGKILL);
-        for (struct signalfd_siginfo news; read(events[0].fd, &news, sizeof news) > 0;) {
+        for (struct signalfd_siginfo info; read(events[0].fd, &info, sizeof info) > 0;) {
         }
         if (!events[1].revents) continue;
         events[1].fd = -1;
@@ -88,30 +88,30 @@ static void remove_guarded(int guarded_list) {
     fclose(list);
 }
 
-int keeper_run(const char *channel) {
+int supervisor_run(const char *channel) {
     int from, to;
-    if (!take_channel(channel, &from, &to) || !answer_call(from, to)) return 1;
-    stand_apart();
-    pid_list strangers = children_list(); /* of a shell that became this process */
+    if (!take_channel(channel, &from, &to) || !reply_to_handshake(from, to)) return 1;
+    detach_from_job();
+    pid_list inherited = children_list(); /* of a shell that became this process */
     time_t start_time = time(NULL);
     segments_make_directory();
     int guarded_list = memfd_create("tessera-guarded", MFD_CLOEXEC);
 
     pid_t agent = fork();
     if (agent == 0) {
-        VEC_FREE(&strangers);
+        VEC_FREE(&inherited);
         agent_run(from, to, guarded_list);
     }
     if (agent < 0) fprintf(stderr, "cannot start a process: %s\n", strerror(errno));
     int status = agent < 0 ? -1 : await_agent(agent, from);
     if (status) {
         pid_list killed = {0};
-        children_kill(&strangers, &killed);
+        children_kill(&inherited, &killed);
         remove_guarded(guarded_list);
         segments_remove_orphans(&killed, start_time);
         VEC_FREE(&killed);
     }
     segments_remove_directory();
-    VEC_FREE(&strangers);
+    VEC_FREE(&inherited);
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : status != 0;
 }

@@ -6,14 +6,14 @@
 #include "transport/job/stopping.h"
 
 struct job {
-    const struct job_way *way;
+    const struct job_backend *backend;
     struct job_info info;
     int gpu_shift; /* from its local rank to its place among all the launcher's ranks on the host */
     struct stopping stopping;
 };
 
 /* As the functions of job.h. Any may be NULL. */
-struct job_way {
+struct job_backend {
     /* job.c frees the job itself afterwards. */
     void (*leave)(struct job *job);
     /* If NULL, every part is this rank's own. */
@@ -21,15 +21,15 @@ struct job_way {
                                    struct error *error);
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
-    void (*set_witness)(struct job *job, const struct job_inspector *witness);
+    void (*set_inspector)(struct job *job, const struct job_inspector *inspector);
     /* Sends a frame, and waits for no answer. */
-    void (*mention)(struct job *job, enum frame_kind kind, const void *data, size_t size);
+    void (*notify)(struct job *job, enum frame_kind kind, const void *data, size_t size);
     /* Returns whether the message will be shown. The process exits next. */
     bool (*abort)(struct job *job, const char *message);
 };
 
 /* job.c: a line on stderr that takes no lock. */
-void job_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void job_print(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* alone.c: a job of one rank, with no launcher that follows it. */
 struct job *job_alone(const struct job_info *info);
@@ -37,7 +37,7 @@ struct job *job_alone(const struct job_info *info);
 /* channel.c: under tsr-launch. */
 bool channel_is_offered(void);
 struct job *channel_join(struct error *error);
-void channel_note_lasting(bool is_lasting);
+void channel_note_permanent_error(bool is_permanent);
 
 /* dry.c: under tsr-launch --dry-run. */
 bool dry_run_is_offered(void);
@@ -55,5 +55,5 @@ int launcher_local_count(void);
 /* group.c: through an all-gather; see group.h. `is_common` says that all ranks get the error. */
 struct job *group_join(const struct job_group *group, bool *is_common, struct error *error);
 
-/* member.c: ends this process, whose launcher has died, and removes what its groups guard. */
-_Noreturn void members_abandon(void);
+/* client.c: ends this process, whose launcher has died, and removes what its groups guard. */
+_Noreturn void clients_abandon(void);

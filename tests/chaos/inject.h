@@ -1,7 +1,7 @@
 /* One fault: waiting for its moment, and signalling a rank of the job on a board. */
 #pragma once
 
-#include "tests/chaos/board.h"
+#include "tests/chaos/shared_state.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,8 +14,8 @@ struct fault {
     int entry, delay_us;
 };
 
-struct strike {
-    bool landed;      /* the rank was alive, and has since ended */
+struct injection {
+    bool delivered;   /* the rank was alive, and has since ended */
     int restart;      /* of the job, in which it did */
     enum phase phase; /* that the rank was really in */
     double seconds;   /* until the job's next start */
@@ -23,5 +23,5 @@ struct strike {
 
 /* Strikes the first start of the job, from `restart` on, that lasts until the fault's moment.
  * It gives up at the deadline. */
-struct strike strike(struct board *board, const char *board_path, const struct fault *fault,
-                     int restart, int64_t deadline_ns);
+struct injection inject_fault(struct shared_state *shared, const char *state_path,
+                              const struct fault *fault, int restart, int64_t deadline_ns);

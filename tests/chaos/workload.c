@@ -1,6 +1,6 @@
 /* The job that test_chaos disturbs: a stencil of integers, with a reduction and a value on the host
  * that feed back into it. Any cell that is lost, stale or counted twice changes the result. */
-#include "tests/chaos/board.h"
+#include "tests/chaos/shared_state.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,15 +14,15 @@ struct progress {
     uint64_t salt;
 };
 
-static struct board *board;
-static struct seat *seat;
+static struct shared_state *shared;
+static struct rank_slot *slot;
 
 static void enter(enum phase phase) {
-    seat->phase = phase;
-    seat->entries[phase]++;
+    slot->phase = phase;
+    slot->entries[phase]++;
 }
 
-static tsr_status stir(tsr_call *call) {
+static tsr_status stencil(tsr_call *call) {
     const struct progress *progress = tsr_call_args(call);
     tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
     uint64_t *total = tsr_call_view(call, 2).data;
@@ -38,7 +38,7 @@ static tsr_status stir(tsr_call *call) {
 }
 
 static bool run(tsr_runtime *rt) {
-    tsr_task *task = tsr_task_create(rt, .name = "stir", .cpu = stir);
+    tsr_task *task = tsr_task_create(rt, .name = "stencil", .cpu = stencil);
     tsr_region *total =
         tsr_region_create(rt, .name = "total", .dtype = TSR_I64, .shape = TSR_SHAPE(1));
     tsr_coords blocks = TSR_SHAPE(tsr_rank_count(rt), 2);
@@ -53,7 +53,7 @@ static bool run(tsr_runtime *rt) {
 
     struct progress at = {0};
     bool found;
-    int promised = board->on_disk;
+    int promised = shared->on_disk;
     enter(PHASE_RESTORING);
     tsr_restore(rt, .path = CHECKPOINT, .tensors = saved, .state = &at, .state_size = sizeof at,
                 .found = &found);
@@ -72,7 +72,7 @@ static bool run(tsr_runtime *rt) {
         if (at.step % EVERY != 0) continue;
         enter(PHASE_SAVING);
         tsr_checkpoint(rt, .path = CHECKPOINT, .tensors = saved, .state = TSR_VALUE(at));
-        if (tsr_rank(rt) == 0) board->on_disk = (int)at.step - EVERY;
+        if (tsr_rank(rt) == 0) shared->on_disk = (int)at.step - EVERY;
         enter(PHASE_COMPUTING);
     }
     uint64_t result = 0;
@@ -82,17 +82,17 @@ static bool run(tsr_runtime *rt) {
 }
 
 int main(void) {
-    board = board_of_job();
-    seat = board_seat(board);
+    shared = shared_state_of_job();
+    slot = shared_state_slot(shared);
     enter(PHASE_STARTING);
     tsr_runtime *rt = tsr_init();
     int rank = tsr_rank(rt);
     bool right = rt && run(rt);
     enter(PHASE_ENDING);
     if (tsr_finalize(rt) != TSR_OK || !right) return 1;
-    board->on_disk = STEPS;
+    shared->on_disk = STEPS;
     enter(PHASE_ENDED);
-    while (board->quarries >> rank & 1)
+    while (shared->pending_ranks >> rank & 1)
         usleep(1000);
     return 0;
 }

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 enum {
-    PATIENCE_MS = 1000, /* for processes to end by themselves */
+    TIMEOUT_MS = 1000, /* for processes to end by themselves */
     SWEEP_MS = 10,
     SWEEPS_BEFORE_A_DUMP = 25, /* in which a rank that crashed begins its core file, if any */
-    MOST_VAIN_SWEEPS = 3000,   /* after which a process is taken to be stuck in the kernel */
+    MAX_FAILED_SWEEPS = 3000,  /* after which a process is taken to be stuck in the kernel */
 };
 
 static void remove_guarded(struct agent *agent) {
@@ -24,7 +24,7 @@ static void remove_guarded(struct agent *agent) {
 
 static void finish(struct agent *agent) {
     agent->phase = FINISHED;
-    uv_timer_stop(&agent->patience);
+    uv_timer_stop(&agent->timeout);
     remove_guarded(agent);
     segments_remove_directory();
     if (agent->failed) segments_remove_orphans(&agent->processes, agent->start_time);
@@ -35,12 +35,12 @@ static void finish(struct agent *agent) {
 
 static void report_exit(struct agent *agent, struct rank *rank, int status) {
     link_drain(&rank->link);
-    struct wire_exit news = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+    struct wire_exit info = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                              .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
-    news.memory_ran_out = agent->phase == RUNNING &&
-                          (news.signal == SIGKILL || news.status == 128 + SIGKILL) &&
+    info.memory_ran_out = agent->phase == RUNNING &&
+                          (info.signal == SIGKILL || info.status == 128 + SIGKILL) &&
                           process_memory_kills() > agent->memory_kills;
-    link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &news, sizeof news);
+    link_send(&agent->head, FRAME_EXITED, agent_rank_number(agent, rank), &info, sizeof info);
 }
 
 /* SIGTERM ends a wrapper such as sh at once, while the program behind it is still saving. */
@@ -56,7 +56,7 @@ static void note_exit(struct agent *agent, pid_t pid, int status) {
     }
 }
 
-void ending_look_behind_wrappers(struct agent *agent) {
+void shutdown_check_wrapped_ranks(struct agent *agent) {
     for (struct rank *rank = agent->ranks; rank && rank < agent->ranks + agent->started; rank++) {
         if (!rank->outlives_wrapper || agent_rank_is_wrapped(rank)) continue;
         rank->outlives_wrapper = false;
@@ -64,14 +64,14 @@ void ending_look_behind_wrappers(struct agent *agent) {
     }
 }
 
-void ending_reap(struct agent *agent) {
+void shutdown_reap(struct agent *agent) {
     int status;
     pid_t pid;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
         VEC_PUSH(&agent->processes, pid);
         note_exit(agent, pid, status);
     }
-    ending_look_behind_wrappers(agent);
+    shutdown_check_wrapped_ranks(agent);
     if (pid < 0 && (agent->phase == STOPPING || agent->phase == SWEEPING)) finish(agent);
 }
 
@@ -94,13 +94,13 @@ static void on_sweep(uv_timer_t *timer) {
     pid_list killed = {0};
     bool spares_some = children_signal(&spared, &killed);
     agent->sweeps++;
-    agent->vain_sweeps += !spares_some;
+    agent->failed_sweeps += !spares_some;
 
     /* The keeper may not wait for the last of them. */
     if (agent->headless && agent->sweeps == SWEEPS_BEFORE_A_DUMP) remove_guarded(agent);
-    if (killed.count && agent->vain_sweeps > MOST_VAIN_SWEEPS)
+    if (killed.count && agent->failed_sweeps > MAX_FAILED_SWEEPS)
         agent_report(agent, false, "process %d does not end, even by SIGKILL", killed.at[0]);
-    if (agent->vain_sweeps > MOST_VAIN_SWEEPS || (!killed.count && !spares_some)) finish(agent);
+    if (agent->failed_sweeps > MAX_FAILED_SWEEPS || (!killed.count && !spares_some)) finish(agent);
     VEC_FREE(&spared);
     VEC_FREE(&killed);
 }
@@ -109,15 +109,15 @@ static void sweep(struct agent *agent) {
     if (agent->phase >= SWEEPING) return;
     agent->phase = SWEEPING;
     uv_idle_stop(&agent->starter);
-    uv_timer_start(&agent->patience, on_sweep, 0, SWEEP_MS);
+    uv_timer_start(&agent->timeout, on_sweep, 0, SWEEP_MS);
 }
 
-static void on_patience_ended(uv_timer_t *timer) {
+static void on_timeout(uv_timer_t *timer) {
     sweep(timer->data);
 }
 
 /* After a success the wait is for what ranks left behind, such as a filter on their output. */
-void ending_stop(struct agent *agent, const struct wire_stop *order) {
+void shutdown_start(struct agent *agent, const struct wire_stop *order) {
     agent->failed |= order->failed != 0;
     agent->interrupted |= order->signal != 0;
     if (agent->phase != RUNNING) return;
@@ -130,12 +130,12 @@ void ending_stop(struct agent *agent, const struct wire_stop *order) {
     }
     agent->phase = STOPPING;
     uv_idle_stop(&agent->starter);
-    uv_timer_start(&agent->patience, on_patience_ended, PATIENCE_MS, 0);
+    uv_timer_start(&agent->timeout, on_timeout, TIMEOUT_MS, 0);
     if (order->signal && !agent->is_in_grace) agent_signal_ranks(agent, order->signal);
-    ending_reap(agent);
+    shutdown_reap(agent);
 }
 
-void ending_without_head(struct agent *agent) {
+void shutdown_without_head(struct agent *agent) {
     agent->headless = true;
     agent->failed |= agent->phase != FINISHED;
     sweep(agent);

@@ -5,10 +5,10 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#define BOARD_VARIABLE "CHAOS_BOARD" /* its path */
+#define STATE_VARIABLE "CHAOS_STATE" /* its path */
 #define CHECKPOINT "job.safetensors"
 
-enum { MOST_RANKS = 5, MOST_RESTARTS = 12, CHECKPOINTS = 4 /* in a job */ };
+enum { MAX_RANKS = 5, MAX_RESTARTS = 12, CHECKPOINTS = 4 /* in a job */ };
 
 enum phase {
     PHASE_LOADING, /* before main */
@@ -22,22 +22,22 @@ enum phase {
     PHASE_COUNT
 };
 
-struct seat {
+struct rank_slot {
     _Atomic pid_t pid; /* set after `segments` */
     atomic_int phase;
     atomic_int entries[PHASE_COUNT]; /* how often it has entered each */
     char segments[128];              /* its directory of shared memory */
 };
 
-struct board {
-    struct seat seats[MOST_RESTARTS + 1][MOST_RANKS];
+struct shared_state {
+    struct rank_slot slots[MAX_RESTARTS + 1][MAX_RANKS];
     /* A bit for each rank that a fault is still meant for. It waits for that before it exits. */
-    atomic_int quarries;
+    atomic_int pending_ranks;
     atomic_int on_disk; /* a step whose checkpoint some rank has been told is in place */
 };
 
-struct board *board_map(const char *path);
+struct shared_state *shared_state_map(const char *path);
 
 /* For a rank. */
-struct board *board_of_job(void);
-struct seat *board_seat(struct board *board);
+struct shared_state *shared_state_of_job(void);
+struct rank_slot *shared_state_slot(struct shared_state *shared);

@@ -13,21 +13,21 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { PATIENCE_S = 30 };
+enum { TIMEOUT_S = 30 };
 
-struct greeting {
+struct hello {
     struct frame frame;
     struct token token;
 };
 
-static void list_addresses(struct invitation *invitation) {
+static void list_addresses(struct server_info *server_info) {
     struct ifaddrs *all = NULL;
     if (getifaddrs(&all)) return;
-    for (const struct ifaddrs *one = all; one && invitation->address_count < MOST_ADDRESSES;
+    for (const struct ifaddrs *one = all; one && server_info->address_count < MAX_ADDRESSES;
          one = one->ifa_next)
         if (one->ifa_addr && one->ifa_addr->sa_family == AF_INET && one->ifa_flags & IFF_UP &&
             !(one->ifa_flags & IFF_LOOPBACK))
-            invitation->addresses[invitation->address_count++] =
+            server_info->addresses[server_info->address_count++] =
                 ((const struct sockaddr_in *)one->ifa_addr)->sin_addr;
     freeifaddrs(all);
 }
@@ -41,34 +41,34 @@ static int without_delay(int fd) {
     return fd;
 }
 
-int door_open(struct invitation *invitation, bool only_loopback, struct error *error) {
+int tcp_listen(struct server_info *server_info, bool only_loopback, struct error *error) {
     struct sockaddr_in at = {.sin_family = AF_INET,
                              .sin_addr = {htonl(only_loopback ? INADDR_LOOPBACK : INADDR_ANY)}};
-    int door = new_socket();
-    if (door < 0 || getentropy(&invitation->greeting, sizeof invitation->greeting) ||
-        getentropy(&invitation->secret, sizeof invitation->secret) ||
-        bind(door, (struct sockaddr *)&at, sizeof at) || listen(door, GROUP_MOST_RANKS) ||
-        getsockname(door, (struct sockaddr *)&at, &(socklen_t){sizeof at})) {
+    int listen_fd = new_socket();
+    if (listen_fd < 0 || getentropy(&server_info->hello, sizeof server_info->hello) ||
+        getentropy(&server_info->secret, sizeof server_info->secret) ||
+        bind(listen_fd, (struct sockaddr *)&at, sizeof at) || listen(listen_fd, GROUP_MAX_RANKS) ||
+        getsockname(listen_fd, (struct sockaddr *)&at, &(socklen_t){sizeof at})) {
         error_format(error, TSR_ERROR_SYSTEM, "cannot listen for the other ranks: %s",
                      strerror(errno));
-        if (door >= 0) close(door);
+        if (listen_fd >= 0) close(listen_fd);
         return -1;
     }
-    invitation->port = at.sin_port;
-    if (!only_loopback) list_addresses(invitation);
-    return door;
+    server_info->port = at.sin_port;
+    if (!only_loopback) list_addresses(server_info);
+    return listen_fd;
 }
 
-int door_accept(int door) {
+int tcp_accept(int listen_fd) {
     hold_standard_descriptors();
-    return without_delay(accept4(door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    return without_delay(accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
 struct attempts {
     int count, open;
-    struct pollfd polls[MOST_ADDRESSES];
-    struct greeting heard[MOST_ADDRESSES];
-    size_t sizes[MOST_ADDRESSES];
+    struct pollfd polls[MAX_ADDRESSES];
+    struct hello received[MAX_ADDRESSES];
+    size_t sizes[MAX_ADDRESSES];
     int code; /* why the last was given up */
 };
 
@@ -88,55 +88,56 @@ static void attempt(struct attempts *attempts, struct in_addr address, uint16_t 
         give_up(attempts, attempts->count - 1, errno);
 }
 
-static bool hears_the_hub(struct attempts *attempts, int a, const struct token *expected) {
-    struct greeting *heard = &attempts->heard[a];
+static bool receive_hello(struct attempts *attempts, int a, const struct token *expected) {
+    struct hello *received = &attempts->received[a];
     size_t *size = &attempts->sizes[a];
-    ssize_t got = recv(attempts->polls[a].fd, (char *)heard + *size, sizeof *heard - *size, 0);
+    ssize_t got =
+        recv(attempts->polls[a].fd, (char *)received + *size, sizeof *received - *size, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-    if (got > 0 && (*size += (size_t)got) < sizeof *heard) return false;
-    if (got > 0 && !memcmp(&heard->token, expected, sizeof *expected)) return true;
+    if (got > 0 && (*size += (size_t)got) < sizeof *received) return false;
+    if (got > 0 && !memcmp(&received->token, expected, sizeof *expected)) return true;
     give_up(attempts, a, got < 0 ? errno : EPROTO);
     return false;
 }
 
 /* Returns the attempt that reached the hub, or -1. */
-static int await_greeting(struct attempts *attempts, const struct token *expected) {
-    for (int quiet_s = 0; attempts->open && quiet_s < PATIENCE_S;) {
+static int await_hello(struct attempts *attempts, const struct token *expected) {
+    for (int quiet_s = 0; attempts->open && quiet_s < TIMEOUT_S;) {
         int ready = poll(attempts->polls, (nfds_t)attempts->count, 1000);
         quiet_s += !ready;
         for (int a = 0; ready > 0 && a < attempts->count; a++)
-            if (attempts->polls[a].revents && hears_the_hub(attempts, a, expected)) return a;
+            if (attempts->polls[a].revents && receive_hello(attempts, a, expected)) return a;
     }
     if (attempts->open) attempts->code = ETIMEDOUT;
     return -1;
 }
 
-int door_enter(const struct invitation *invitation, int rank, bool by_loopback,
-               struct error *error) {
+int tcp_connect(const struct server_info *server_info, int rank, bool by_loopback,
+                struct error *error) {
     struct in_addr loopback = {htonl(INADDR_LOOPBACK)};
-    const struct in_addr *addresses = by_loopback ? &loopback : invitation->addresses;
-    int count = by_loopback ? 1 : (int)min64(invitation->address_count, MOST_ADDRESSES);
+    const struct in_addr *addresses = by_loopback ? &loopback : server_info->addresses;
+    int count = by_loopback ? 1 : (int)min64(server_info->address_count, MAX_ADDRESSES);
     struct attempts attempts = {.code = EADDRNOTAVAIL};
     for (int a = 0; a < count; a++)
-        attempt(&attempts, addresses[a], invitation->port);
+        attempt(&attempts, addresses[a], server_info->port);
 
-    int winner = await_greeting(&attempts, &invitation->greeting);
+    int winner = await_hello(&attempts, &server_info->hello);
     for (int a = 0; a < count; a++)
         if (a != winner && attempts.polls[a].fd >= 0) close(attempts.polls[a].fd);
     if (winner >= 0) {
         int fd = without_delay(attempts.polls[winner].fd);
-        struct knock knock = {invitation->secret, rank};
+        struct credentials credentials = {server_info->secret, rank};
         fcntl(fd, F_SETFL, 0);
         /* Until the hub has answered, it may take this connection for a stray one. */
         struct frame answer;
-        if (wire_send(fd, FRAME_SETUP, &knock, sizeof knock) &&
+        if (wire_send(fd, FRAME_SETUP, &credentials, sizeof credentials) &&
             wire_receive(fd, &answer, sizeof answer))
             return fd;
         attempts.code = errno;
         close(fd);
     }
 
-    char list[MOST_ADDRESSES * (INET_ADDRSTRLEN + 2)] = "any IPv4 address";
+    char list[MAX_ADDRESSES * (INET_ADDRSTRLEN + 2)] = "any IPv4 address";
     char *end = list;
     for (int a = 0; a < count; a++) {
         char text[INET_ADDRSTRLEN];
@@ -144,6 +145,6 @@ int door_enter(const struct invitation *invitation, int rank, bool by_loopback,
                        inet_ntop(AF_INET, &addresses[a], text, sizeof text));
     }
     error_format(error, TSR_ERROR_SYSTEM, "cannot reach rank 0 on port %d of %s: %s",
-                 ntohs(invitation->port), list, strerror(attempts.code));
+                 ntohs(server_info->port), list, strerror(attempts.code));
     return -1;
 }

@@ -19,7 +19,7 @@ static struct error error;
 
 static void require(bool good, const char *what) {
     if (good) return;
-    fprintf(stderr, "actor: %s\n", what);
+    fprintf(stderr, "scripted_rank: %s\n", what);
     _exit(STATUS_WRONG);
 }
 
@@ -55,9 +55,9 @@ static char part_byte(int rank, size_t at) {
     return (char)((size_t)rank * 31 + at * 7 + at / 256);
 }
 
-static void gather(const char *most_bytes) {
+static void gather(const char *max_bytes) {
     const struct job_info *info = job_describe(job);
-    size_t most = (size_t)number(most_bytes);
+    size_t most = (size_t)number(max_bytes);
     size_t size = part_size(info->rank, most);
     char *mine = NEW_ARRAY(char, size);
     for (size_t at = 0; at < size; at++)
@@ -116,27 +116,27 @@ static void die_of(const char *signal_number) {
     raise(number(signal_number));
 }
 
-static void tell(void *context, char *text, size_t size) {
+static void copy_text(void *context, char *text, size_t size) {
     strncpy(text, context, size - 1);
 }
 
 /* What it claims to be running. */
 static void name_task(const char *text) {
-    job_set_inspector(job, &(struct job_inspector){tell, tell, (void *)text});
+    job_set_inspector(job, &(struct job_inspector){copy_text, copy_text, (void *)text});
 }
 
-static char *forbidden;
+static char *protected_page;
 
 static void fault(const char *unused) {
     (void)unused;
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-    forbidden = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    *(volatile char *)forbidden = 1;
+    protected_page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *(volatile char *)protected_page = 1;
 }
 
 static void allow(int signal_number) {
     (void)signal_number;
-    mprotect(forbidden, 1, PROT_WRITE);
+    mprotect(protected_page, 1, PROT_WRITE);
 }
 
 static void catch_faults(const char *unused) {
@@ -248,7 +248,7 @@ static void start_child(const char *how) {
     pid_t child = fork();
     if (child == 0) {
         if (!strcmp(how, "exec"))
-            execl("/proc/self/exe", "actor", "join", "describe=child", "leave", NULL);
+            execl("/proc/self/exe", "scripted_rank", "join", "describe=child", "leave", NULL);
         join(NULL);
         describe("child");
         fflush(stdout);

@@ -11,11 +11,11 @@
 
 enum { RANKS = 2, LONGEST_STREAM = 1 << 14 };
 
-static const struct invitation invitation = {.secret = {"0123456789abcde"}};
+static const struct server_info server_info = {.secret = {"0123456789abcde"}};
 static const struct host_name hosts[RANKS] = {{"a"}, {"b"}};
 static int messages;
 
-void job_say(const char *format, ...) {
+void job_print(const char *format, ...) {
     va_list args;
     va_start(args, format);
     char line[1024];
@@ -39,7 +39,8 @@ void fuzz_make_seeds(void) {
         char *bytes;
         size_t size;
         FILE *stream = open_memstream(&bytes, &size);
-        put_frame(stream, FRAME_SETUP, &(struct knock){invitation.secret, 1}, sizeof(struct knock));
+        put_frame(stream, FRAME_SETUP, &(struct credentials){server_info.secret, 1},
+                  sizeof(struct credentials));
         put_frame(stream, FRAME_GUARD, "/file", strlen("/file"));
         put_frame(stream, FRAME_GATHER, zeros, e);
         put_frame(stream, (enum frame_kind)endings[e][0], zeros, endings[e][1]);
@@ -66,35 +67,37 @@ static size_t count_bytes(int fd) {
 }
 
 static bool has_secret(const uint8_t *data, size_t size) {
-    return size >= sizeof(struct frame) + sizeof(struct knock) &&
-           !memcmp(data + sizeof(struct frame), &invitation.secret, sizeof invitation.secret);
+    return size >= sizeof(struct frame) + sizeof(struct credentials) &&
+           !memcmp(data + sizeof(struct frame), &server_info.secret, sizeof server_info.secret);
 }
 
 /* The door is a socket of this host alone, with a name that the kernel chooses. */
-static void visit_hub(const uint8_t *data, size_t size) {
+static void connect_to_server(const uint8_t *data, size_t size) {
     struct sockaddr_un at = {.sun_family = AF_UNIX};
     socklen_t length = sizeof at;
-    int door = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    int visitor = socket(AF_UNIX, SOCK_STREAM, 0);
-    FUZZ_CHECK(!bind(door, (struct sockaddr *)&at, sizeof at.sun_family) && !listen(door, 1));
-    FUZZ_CHECK(!getsockname(door, (struct sockaddr *)&at, &length));
-    FUZZ_CHECK(!connect(visitor, (struct sockaddr *)&at, length));
-    send_last(visitor, data, size);
+    int listen_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    int client = socket(AF_UNIX, SOCK_STREAM, 0);
+    FUZZ_CHECK(!bind(listen_fd, (struct sockaddr *)&at, sizeof at.sun_family) &&
+               !listen(listen_fd, 1));
+    FUZZ_CHECK(!getsockname(listen_fd, (struct sockaddr *)&at, &length));
+    FUZZ_CHECK(!connect(client, (struct sockaddr *)&at, length));
+    send_last(client, data, size);
 
     int own_end;
     messages = 0;
-    struct hub *hub = hub_start(door, &invitation, hosts, RANKS, &own_end, &(struct error){0});
-    FUZZ_CHECK(hub);
-    bool is_stranger = !has_secret(data, size);
-    size_t knock = sizeof(struct frame) + sizeof(struct knock);
-    if (!is_stranger) send(own_end, data + knock, size - knock, MSG_NOSIGNAL);
-    size_t heard = count_bytes(visitor);
-    hub_stop(hub, true);
+    struct server *server =
+        server_start(listen_fd, &server_info, hosts, RANKS, &own_end, &(struct error){0});
+    FUZZ_CHECK(server);
+    bool is_unauthorized = !has_secret(data, size);
+    size_t credentials = sizeof(struct frame) + sizeof(struct credentials);
+    if (!is_unauthorized) send(own_end, data + credentials, size - credentials, MSG_NOSIGNAL);
+    size_t received = count_bytes(client);
+    server_stop(server, true);
     size_t passed_on = count_bytes(own_end);
 
-    FUZZ_CHECK(messages <= !is_stranger);
-    FUZZ_CHECK(!is_stranger ||
-               (heard <= sizeof(struct frame) + sizeof(struct token) && !passed_on));
+    FUZZ_CHECK(messages <= !is_unauthorized);
+    FUZZ_CHECK(!is_unauthorized ||
+               (received <= sizeof(struct frame) + sizeof(struct token) && !passed_on));
 }
 
 static void read_parts(const uint8_t *data, size_t size) {
@@ -112,7 +115,7 @@ static void read_parts(const uint8_t *data, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size > LONGEST_STREAM) return 0;
-    visit_hub(data, size);
+    connect_to_server(data, size);
     read_parts(data, size);
     return 0;
 }

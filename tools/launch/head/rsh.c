@@ -1,6 +1,6 @@
 /* A command line holds only the host's name and the launcher's path. All else, the program's
  * arguments too, goes over the channel, where no shell reads it and ps does not show it. */
-#include "tools/launch/head/reach.h"
+#include "tools/launch/head/rsh.h"
 
 #include "tools/launch/allocation.h"
 #include "tools/launch/setup.h"
@@ -34,14 +34,14 @@ static const struct rsh_kind RSH_KINDS[] = {
 };
 
 /* How a host's keeper is started. */
-struct rsh_call {
+struct rsh_command {
     char *script; /* for our own shell, which splits the user's command into words */
     const char *host;
     char *path;
     bool is_step;
 };
 
-bool reach_is_local(const struct options *options, const struct host *host) {
+bool host_is_local(const struct options *options, const struct host *host) {
     if (options->rsh) return false;
     char whole[LONGEST_HOST_NAME + 1] = "";
     char first[sizeof whole];
@@ -67,7 +67,7 @@ static const char *own_path(void) {
     return path;
 }
 
-const char *reach_launcher_path(const struct options *options) {
+const char *rsh_launcher_path(const struct options *options) {
     return options->launcher_path ? options->launcher_path : own_path();
 }
 
@@ -96,27 +96,27 @@ static const char *command_of(const struct options *options) {
     return options->rsh ? options->rsh + strspn(options->rsh, " \t") : "ssh";
 }
 
-bool reach_is_by_step(const struct options *options) {
+bool rsh_is_srun(const struct options *options) {
     const char *rsh = command_of(options);
     return kind_of(rsh, strcspn(rsh, " \t")).is_step;
 }
 
-static struct rsh_call call_for(const struct options *options, const struct host *host) {
+static struct rsh_command rsh_command_for(const struct options *options, const struct host *host) {
     const char *rsh = command_of(options);
     size_t first_word = strcspn(rsh, " \t");
     struct rsh_kind kind = kind_of(rsh, first_word);
     char *script = memory_format("exec %.*s%s%s%s \"$@\"", (int)first_word, rsh, kind.before,
                                  rsh + first_word, kind.after);
-    const char *path = reach_launcher_path(options);
-    return (struct rsh_call){script, host->name, kind.is_step ? memory_string(path) : quote(path),
-                             kind.is_step};
+    const char *path = rsh_launcher_path(options);
+    return (struct rsh_command){script, host->name,
+                                kind.is_step ? memory_string(path) : quote(path), kind.is_step};
 }
 
 /* Signals stay blocked: the keeper takes none. */
-static _Noreturn void become_keeper(int channel, const char *number) {
+static _Noreturn void become_supervisor(int channel, const char *number) {
     setpgid(0, 0);
     fcntl(channel, F_SETFD, 0);
-    execl("/proc/self/exe", "tsr-keeper", AGENT_OPTION, number, NULL);
+    execl("/proc/self/exe", "tsr-supervisor", AGENT_OPTION, number, NULL);
     _exit(126);
 }
 
@@ -124,10 +124,10 @@ static _Noreturn void become_keeper(int channel, const char *number) {
  * the other host learns of that. But at srun's, Slurm would kill the keeper before it has cleaned
  * up; so srun lives on, and passes on the end of its input. */
 static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
-                                 const struct rsh_call *call) {
-    if (!call->is_step) prctl(PR_SET_PDEATHSIG, SIGKILL);
+                                 const struct rsh_command *command) {
+    if (!command->is_step) prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
-    if (call->is_step) allocation_prepare_step(call->host);
+    if (command->is_step) allocation_prepare_step(command->host);
     setsid();
     dup2(channel, STDIN_FILENO);
     dup2(channel, STDOUT_FILENO);
@@ -142,7 +142,8 @@ static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    execl("/bin/sh", "sh", "-c", call->script, "sh", call->host, call->path, AGENT_OPTION, NULL);
+    execl("/bin/sh", "sh", "-c", command->script, "sh", command->host, command->path, AGENT_OPTION,
+          NULL);
     _exit(126);
 }
 
@@ -150,30 +151,30 @@ static pid_t start(const struct options *options, const struct host *host, int c
                    int errors) {
     char number[16];
     snprintf(number, sizeof number, "%d", channel);
-    struct rsh_call call = call_for(options, host);
+    struct rsh_command command = rsh_command_for(options, host);
     pid_t parent = getpid();
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
 
     pid_t pid = fork();
-    if (pid == 0 && errors < 0) become_keeper(channel, number);
-    if (pid == 0) become_rsh(channel, errors, parent, &call);
+    if (pid == 0 && errors < 0) become_supervisor(channel, number);
+    if (pid == 0) become_rsh(channel, errors, parent, &command);
     int code = errno;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    free(call.script);
-    free(call.path);
+    free(command.script);
+    free(command.path);
     errno = code;
     return pid;
 }
 
-tsr_status reach_host(const struct options *options, const struct host *host,
-                      struct reached *reached, struct error *error) {
+tsr_status rsh_start_supervisor(const struct options *options, const struct host *host,
+                                struct host_process *host_process, struct error *error) {
     int channel[2] = {-1, -1};
     int errors[2] = {-1, -1};
     pid_t pid = -1;
     if (!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) &&
-        (reach_is_local(options, host) || !pipe2(errors, O_CLOEXEC)))
+        (host_is_local(options, host) || !pipe2(errors, O_CLOEXEC)))
         pid = start(options, host, channel[1], errors[1]);
 
     int code = errno;
@@ -181,7 +182,7 @@ tsr_status reach_host(const struct options *options, const struct host *host,
         if (channel[side] >= 0) close(channel[side]);
         if (errors[side] >= 0) close(errors[side]);
     }
-    *reached = (struct reached){pid, channel[0], errors[0]};
+    *host_process = (struct host_process){pid, channel[0], errors[0]};
     if (pid > 0) return TSR_OK;
     return error_set(error, TSR_ERROR_SYSTEM, "cannot start the job on %s: %s", host->name,
                      strerror(code));

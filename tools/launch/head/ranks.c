@@ -1,0 +1,355 @@
+/* Following the ranks: their joins, gathers and ends.
+ *
+ * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
+ * of many, one of which has still to say why, so the others may linger for a moment. After SIGTERM
+ * they have the whole grace period, whichever ranks exit or die of that signal. */
+#include "tools/launch/head/head.h"
+#include "transport/job/last_words.h"
+#include "transport/job/parts.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+
+/* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
+enum { LINGER_MS = 2000, UNFINALIZED_LINGER_MS = 500 };
+enum { HEARTBEATS_BEFORE_WARNING = 2 };
+
+#define FAIL_RANK(head, status, restart, rank, format, ...)                                        \
+    head_fail(head, status, restart, "tsr-launch: rank %d on %s " format "\n", rank,               \
+              (head)->attempt.entries[rank].host->name, ##__VA_ARGS__)
+
+struct short_text signal_text(int number) {
+    struct short_text out;
+    const char *name = sigabbrev_np(number);
+    if (name)
+        snprintf(out.text, sizeof out.text, "signal %d (SIG%s, %s)", number, name,
+                 strsignal(number));
+    else
+        snprintf(out.text, sizeof out.text, "signal %d", number);
+    return out;
+}
+
+void ranks_open(struct head *head) {
+    struct attempt *job = &head->attempt;
+    job->entries = NEW_ARRAY(struct rank_entry, (size_t)head->options->rank_count);
+    job->linger_ms = LINGER_MS;
+    VEC_EACH(host, &head->options->hosts.list)
+        for (int r = 0; r < host->rank_count; r++)
+            job->entries[host->first_rank + r].host = host;
+}
+
+void ranks_close(struct head *head) {
+    for (int r = 0; r < head->options->rank_count; r++) {
+        struct rank_entry *entry = &head->attempt.entries[r];
+        if (entry->has_permanent_error) head->attempt.failure.restart = RESTART_NEVER;
+        free(entry->part);
+        free(entry->crash);
+        free(entry->addresses);
+        free(entry->memory_request);
+        free(entry->state);
+    }
+    free(head->attempt.entries);
+    head->attempt.entries = NULL;
+}
+
+/* Whether some rank waits in a gather that a rank which has finalized will never enter. */
+static bool gather_was_left(const struct attempt *job) {
+    return job->waiting && job->entries[job->furthest_left].leaves >= job->gather_joins;
+}
+
+static void on_linger_ended(uv_timer_t *timer) {
+    struct head *head = timer->data;
+    FAIL_RANK(head, 1, RESTART_NEVER, head->attempt.furthest_left,
+              "finalized while other ranks wait for it");
+    head_stop(head);
+}
+
+/* Looks at the job after each change. */
+static void check_progress(struct head *head, bool rank_exited) {
+    struct attempt *job = &head->attempt;
+    /* One that finalized may be about to exit with a status that explains more than we could. */
+    bool abandoned = gather_was_left(job);
+    bool settled = job->exited + job->waiting == head->options->rank_count;
+    if (head_is_in_grace(head)) {
+        if (settled) head_stop(head);
+        return;
+    }
+    if (job->waiting && job->exited && (!abandoned || settled))
+        FAIL_RANK(
+            head, 1, RESTART_NEVER, job->first_exited, "exited %s while other ranks wait for it",
+            job->entries[job->first_exited].joins ? "with status 0" : "without calling tsr_init");
+
+    if (settled && (job->failure.status || !job->waiting))
+        head_stop(head);
+    else if ((job->failure.status || abandoned) &&
+             (rank_exited || !uv_is_active((uv_handle_t *)&head->linger)))
+        uv_timer_start(&head->linger, on_linger_ended, job->linger_ms, 0);
+}
+
+static void on_join(struct head *head, int rank, const char *payload) {
+    struct rank_entry *entry = &head->attempt.entries[rank];
+    memcpy(&entry->join, payload, sizeof entry->join);
+    loader_release(head, rank);
+    entry->has_permanent_error = false;
+    if (rank == 0 && entry->joins) head->attempt.told = false;
+    if (entry->joins++ == entry->leaves) return;
+    FAIL_RANK(head, 1, RESTART_NEVER, rank,
+              "ran a second program before the first called tsr_finalize");
+    head_stop(head);
+}
+
+static void on_leave(struct head *head, int rank) {
+    struct attempt *job = &head->attempt;
+    if (++job->entries[rank].leaves > job->entries[job->furthest_left].leaves)
+        job->furthest_left = rank;
+    check_progress(head, false);
+}
+
+static void on_calls(struct head *head, const char *payload) {
+    struct stop_tally *tally = &head->attempt.stop_tally;
+    uint64_t calls;
+    memcpy(&calls, payload, sizeof calls);
+    head->asked_to_stop = true;
+    enum frame_kind reply;
+    if (stop_tally_add(tally, calls, head->options->rank_count, &reply))
+        head_broadcast(head, packet_create(reply, 0, &tally->max_calls, sizeof calls));
+}
+
+/* ---- Gathers ---- */
+
+static bool differ(const struct wire_build *a, const struct wire_build *b) {
+    static const struct wire_build none;
+    return memcmp(a, b, sizeof *a) != 0 && memcmp(a, &none, sizeof *a) != 0 &&
+           memcmp(b, &none, sizeof *b) != 0;
+}
+
+/* Ranks of one host that run different programs were told to. Between hosts it is a stale copy. */
+static bool builds_match(struct head *head) {
+    const struct rank_entry *entries = head->attempt.entries;
+    for (int r = 1; r < head->options->rank_count && !head->options->mixed_builds; r++) {
+        bool library = differ(&entries[0].join.library, &entries[r].join.library);
+        bool program = entries[r].host != entries[0].host &&
+                       differ(&entries[0].join.program, &entries[r].join.program);
+        if (!library && !program) continue;
+        head_fail(head, 1, RESTART_NEVER,
+                  "tsr-launch: rank %d on %s runs another build of %s than rank 0 on %s; copy "
+                  "the same to both, or give --mixed-builds\n",
+                  r, entries[r].host->name, library ? "libtessera" : "the program",
+                  entries[0].host->name);
+        return false;
+    }
+    return true;
+}
+
+static void complete_gather(struct head *head) {
+    struct attempt *job = &head->attempt;
+    int count = head->options->rank_count;
+    struct job_part *parts = NEW_ARRAY(struct job_part, (size_t)count);
+    for (int r = 0; r < count; r++)
+        parts[r] = (struct job_part){job->entries[r].part, job->entries[r].part_size};
+    struct packet *packet = parts_pack(parts, (size_t)count);
+    free(parts);
+    for (int r = 0; r < count; r++) {
+        free(job->entries[r].part);
+        job->entries[r].part = NULL;
+    }
+    job->waiting = job->gather_ticks = 0;
+    head_broadcast(head, packet);
+}
+
+static void on_gather(struct head *head, int rank, const char *part, size_t size) {
+    struct attempt *job = &head->attempt;
+    struct rank_entry *entry = &job->entries[rank];
+    if (entry->part || entry->exited) return;
+    entry->part = memory_clone(part, size);
+    entry->part_size = size;
+    if (!job->waiting++ || entry->joins < job->gather_joins) job->gather_joins = entry->joins;
+
+    if (job->waiting < head->options->rank_count || gather_was_left(job))
+        check_progress(head, false);
+    else if (builds_match(head))
+        complete_gather(head);
+    else
+        head_stop(head);
+}
+
+/* A rank may have good reason to come late, so this only warns. */
+void ranks_tick(struct head *head) {
+    struct attempt *job = &head->attempt;
+    int heartbeat_ms = head->options->heartbeat_ms;
+    if (!job->waiting || job->warned || job->stopped || !heartbeat_ms ||
+        ++job->gather_ticks < HEARTBEATS_BEFORE_WARNING * heartbeat_ticks(heartbeat_ms))
+        return;
+    for (int r = 0; r < head->options->rank_count && !job->warned; r++) {
+        job->warned = job->entries[r].joins < job->gather_joins;
+        if (job->warned)
+            output_print(head->output,
+                         "tsr-launch: warning: rank %d on %s has not called tsr_init, and others "
+                         "have waited for %g s\n",
+                         r, job->entries[r].host->name,
+                         HEARTBEATS_BEFORE_WARNING * heartbeat_ms / 1e3);
+    }
+}
+
+/* ---- Ends ---- */
+
+static void fail_for_signal(struct head *head, int rank, int number, const char *hint) {
+    const struct wire_crash *crash = head->attempt.entries[rank].crash;
+    const char *task = crash && crash->signal == number ? crash->task : "";
+    FAIL_RANK(head, 128 + (number & 127), RESTART_NOW, rank, "was killed by %s%s%s%s",
+              signal_text(number).text, *task ? " in " : "", task, hint);
+}
+
+/* A fatal one is not waited for: it may be behind a wrapper, or take minutes over its core file. */
+static void on_crash(struct head *head, int rank, const char *payload) {
+    struct rank_entry *entry = &head->attempt.entries[rank];
+    free(entry->crash);
+    entry->crash = memory_clone(payload, sizeof *entry->crash);
+    entry->crash->task[sizeof entry->crash->task - 1] = '\0';
+    if (!entry->crash->fatal || (head->attempt.failure.status && !head_is_in_grace(head))) return;
+    fail_for_signal(head, rank, entry->crash->signal, "");
+    head_stop(head);
+}
+
+static struct error hint_for(const struct head *head, const struct rank_entry *entry,
+                             const struct wire_exit *info) {
+    struct error hint = {0};
+    if (info->memory_ran_out)
+        error_append(
+            &hint, "; the kernel there has killed a process for lack of memory, probably this one");
+    if (info->memory_ran_out && entry->memory_request)
+        error_append(&hint, "; it had asked for %s", entry->memory_request);
+    if (info->status == STATUS_NOT_FOUND && !entry->joins &&
+        !head_connection_of(head, entry)->local)
+        error_append(
+            &hint, "; if a library or a command is missing there, try -x LD_LIBRARY_PATH -x PATH");
+    return hint;
+}
+
+static void on_memory_request(struct rank_entry *entry, const char *payload, size_t size) {
+    free(entry->memory_request);
+    entry->memory_request = memcpy(NEW_ARRAY(char, size + 1), payload, size);
+}
+
+/* A program that exits with 0 too early has a mistake, and one that is missing stays so. So does a
+ * wrong command line, for which programs end in good order with status 2. */
+static enum restart restart_after_exit(const struct rank_entry *entry, int status) {
+    bool cannot_run = status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND;
+    bool has_finalized = entry->joins && entry->joins == entry->leaves;
+    if (!status || (cannot_run && !entry->joins)) return RESTART_NEVER;
+    return status == STATUS_USAGE && has_finalized ? RESTART_NEVER : RESTART_NOW;
+}
+
+static void on_exited(struct head *head, int rank, const char *payload) {
+    struct attempt *job = &head->attempt;
+    struct rank_entry *entry = &job->entries[rank];
+    struct wire_exit info;
+    memcpy(&info, payload, sizeof info);
+    if (entry->exited) return;
+    entry->exited = true;
+    if (!job->exited++) job->first_exited = rank;
+    if (entry->part) job->waiting--;
+    free(entry->part);
+    entry->part = NULL;
+
+    bool unfinalized = entry->joins > entry->leaves;
+    bool is_first = !job->failure.status;
+    if (head_is_in_grace(head) && (!info.signal || info.signal == SIGTERM)) {
+        if (unfinalized) signals_fail(head); /* for whatever now goes wrong on its peers */
+        check_progress(head, true);
+        return;
+    }
+    if (info.signal) fail_for_signal(head, rank, info.signal, hint_for(head, entry, &info).text);
+    /* A scheduler sends SIGTERM to every process, and the launcher's own may be yet to come. */
+    if (info.signal && info.signal != SIGTERM && (is_first || head_is_in_grace(head))) {
+        head_stop(head);
+        return;
+    }
+    if ((unfinalized || info.signal) && is_first) job->linger_ms = UNFINALIZED_LINGER_MS;
+    if (unfinalized || info.status)
+        FAIL_RANK(head, info.status & 255 ? info.status & 255 : 1,
+                  restart_after_exit(entry, info.status), rank, "exited with status %d%s%s",
+                  info.status, unfinalized ? " without calling tsr_finalize" : "",
+                  hint_for(head, entry, &info).text);
+    /* A higher status is a wrapper's word for a signal. */
+    if (is_first) job->failure.is_only_status = info.status > 0 && info.status < 128;
+    if (is_first && info.status && !entry->joins) job->failure.unstarted = entry;
+    check_progress(head, true);
+}
+
+static void on_silent(struct head *head, int rank, const char *payload) {
+    int32_t silence;
+    memcpy(&silence, payload, sizeof silence);
+    if (silence == SILENCE_GONE)
+        FAIL_RANK(head, 1, RESTART_NOW, rank,
+                  "ended behind its wrapper without calling tsr_finalize");
+    else
+        FAIL_RANK(
+            head, 1, RESTART_NOW, rank, "is %s: it gave no sign of life for %g s (--heartbeat)",
+            silence == SILENCE_STOPPED ? "stopped" : "frozen", head->options->heartbeat_ms / 1e3);
+    head_stop(head);
+}
+
+static void on_abort(struct head *head, int rank, const char *payload, size_t size) {
+    const char *host = head->attempt.entries[rank].host->name;
+    char *text = last_words_of(payload, size, head->options->hosts.list.count > 1 ? host : NULL);
+    head_fail(head, 1, RESTART_NOW, "tessera: %s\n", text);
+    free(text);
+    head_stop(head);
+}
+
+static void on_addresses(struct rank_entry *entry, const char *payload, size_t size) {
+    free(entry->addresses);
+    entry->addresses = memory_clone(payload, size);
+    entry->address_count = size / sizeof *entry->addresses;
+}
+
+/* A connection to anywhere but the job's other hosts is the program's own affair. */
+static void on_stalled(struct head *head, int rank, const char *payload) {
+    struct in6_addr peer;
+    memcpy(&peer, payload, sizeof peer);
+    char text[INET6_ADDRSTRLEN];
+    bool is_v4 = IN6_IS_ADDR_V4MAPPED(&peer);
+    inet_ntop(is_v4 ? AF_INET : AF_INET6, peer.s6_addr + (is_v4 ? 12 : 0), text, sizeof text);
+
+    const struct host *found = NULL;
+    VEC_EACH(host, &head->options->hosts.list) {
+        const struct rank_entry *first = &head->attempt.entries[host->first_rank];
+        for (size_t a = 0; a < first->address_count; a++) {
+            if (memcmp(&first->addresses[a], payload, sizeof peer) != 0) continue;
+            if (host == head->attempt.entries[rank].host) return;
+            found = host;
+        }
+    }
+    if (!found) return;
+    FAIL_RANK(head, 1, RESTART_NOW, rank,
+              "is cut off from host %s: nothing that it sent to %s was acknowledged for %g s "
+              "(--heartbeat); check the link, the firewall and UCX_NET_DEVICES",
+              found->name, text, head->options->heartbeat_ms / 1e3);
+    head_stop(head);
+}
+
+void ranks_handle_frame(struct head *head, const struct frame *frame, const char *payload) {
+    int rank = frame->rank;
+    /* It counts even if the news of another rank's end came first. */
+    if (frame->kind == FRAME_PERMANENT_ERROR)
+        head->attempt.entries[rank].has_permanent_error =
+            memcmp(payload, &(int32_t){0}, frame->size);
+    if (head->attempt.stopped) return;
+    if (frame->kind == FRAME_CALLS) on_calls(head, payload);
+    if (frame->kind == FRAME_JOIN) on_join(head, rank, payload);
+    if (frame->kind == FRAME_LEAVE) on_leave(head, rank);
+    if (frame->kind == FRAME_GATHER) on_gather(head, rank, payload, frame->size);
+    if (frame->kind == FRAME_CRASH) on_crash(head, rank, payload);
+    if (frame->kind == FRAME_EXITED) on_exited(head, rank, payload);
+    if (frame->kind == FRAME_SILENT) on_silent(head, rank, payload);
+    if (frame->kind == FRAME_ADDRESSES)
+        on_addresses(&head->attempt.entries[rank], payload, frame->size);
+    if (frame->kind == FRAME_STALLED) on_stalled(head, rank, payload);
+    if (frame->kind == FRAME_ERROR_PRINTED)
+        head->attempt.told = memcmp(payload, &(int32_t){0}, frame->size) != 0;
+    if (frame->kind == FRAME_MEMORY_REQUEST)
+        on_memory_request(&head->attempt.entries[rank], payload, frame->size);
+    if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);
+    if (frame->kind == FRAME_ABORT) on_abort(head, rank, payload, frame->size);
+}

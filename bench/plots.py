@@ -15,6 +15,8 @@ STYLES = {
     "GCC OpenMP": ("#0072b2", "s"),
     "GCC OpenMP, one thread": ("#56b4e9", "s"),
     "LLVM OpenMP": ("#009e73", "^"),
+    "GCC omp for": ("#332288", "P"),
+    "LLVM omp for": ("#999933", "X"),
     "StarPU": ("#cc79a7", "D"),
     "Open MPI": ("#333333", "v"),
 }

@@ -18,21 +18,24 @@ from plots import Curve, Spread
 
 TASK_PEERS = ("GCC OpenMP", "GCC OpenMP, one thread", "LLVM OpenMP", "StarPU")
 GCC, STARPU, MPI = TASK_PEERS[:2], ("StarPU",), ("Open MPI",)
+LOOP_PEERS = ("GCC omp for", "LLVM omp for")
 
 # For each row: its title, and the most that Tessera's time may be of the best of some peers.
 # A case whose name begins with the first string has that target.
-Target = tuple[str, tuple[str, ...], float]
+# With None, the ratio is only shown.
+Target = tuple[str, tuple[str, ...], float | None]
 RACES: dict[str, tuple[str, list[Target]]] = {
     "overhead": (
         "An empty task",
         [
             ("stencil", GCC, 1 / 2),
             ("stencil", STARPU, 1 / 10),
+            ("stencil", LOOP_PEERS, None),
             ("random", GCC, 1),
             ("random", STARPU, 1 / 5),
         ],
     ),
-    "metg": ("METG(50%), one process", [("", TASK_PEERS, 1 / 2)]),
+    "metg": ("METG(50%), one process", [("", TASK_PEERS, 1 / 2), ("", LOOP_PEERS, None)]),
     "metg_ranks": ("METG(50%), two ranks", [("", MPI, 2)]),
     "bandwidth": ("A piece between two ranks", [("", MPI, 1 / 0.9)]),
     "collectives_small": ("A small collective", [("", MPI, 1.5)]),
@@ -126,7 +129,8 @@ def judge(title: str, case: str, times: dict[str, Spread], targets: list[Target]
         ours, theirs = times["Tessera"], times[best]
         ratio = ours.median / theirs.median
         cells = (show(ours), f"{best}: {show(theirs)}", f"{ratio:.{3 if ratio < 0.1 else 2}f}")
-        print_row(f"{title}: {case}", *cells, f"{most:.2f}", verdict(ratio <= most))
+        target = ("", "") if most is None else (f"{most:.2f}", verdict(ratio <= most))
+        print_row(f"{title}: {case}", *cells, *target)
 
 
 def report_races(results: Path) -> None:

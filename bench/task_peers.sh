@@ -8,14 +8,22 @@ STARPU_HOME=$(mktemp -d) # for what it calibrates
 trap 'rm -rf "$STARPU_HOME"' EXIT
 export STARPU_HOME STARPU_SILENT=1 TSR_GPU=off
 
+openmp_settings=("OMP_PROC_BIND=true OMP_WAIT_POLICY="{active,passive} OMP_PROC_BIND=false)
+
 # best_openmp COMMAND TRIAL_OPTIONS WINDOW... prints a runner, on all cores.
 best_openmp() {
-    local bound="OMP_PROC_BIND=true" window settings
-    local choices=("$bound OMP_WAIT_POLICY=active" "$bound OMP_WAIT_POLICY=passive" OMP_PROC_BIND=false)
+    local window settings choices=("${openmp_settings[@]}")
     [[ $1 != *_llvm\ * ]] || choices+=("${choices[0]} KMP_ENABLE_TASK_THROTTLING=0")
     window=$(fastest "env ${choices[0]} $1 $2 --window @" "${@:3}") || return
     settings=$(fastest "env @ $1 $2 --window $window" "${choices[@]}") || return
     echo "env $settings $1 --window $window"
+}
+
+# best_openmp_for COMMAND TRIAL_OPTIONS prints a runner for an OpenMP loop, on all cores.
+best_openmp_for() {
+    local settings
+    settings=$(fastest "env @ $1 $2" "${openmp_settings[@]}") || return
+    echo "env $settings $1"
 }
 
 # best_starpu COMMAND TRIAL_OPTIONS prints a runner.

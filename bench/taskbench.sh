@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Usage: bench/taskbench.sh [PATTERN|ranks]...
-# METG(50%) of each pattern in one process on all cores, against OpenMP and StarPU; and as "ranks", of
-# the stencil on two ranks of one core each, against Open MPI. Each has 1 and 8 points a core.
+# METG(50%) of each pattern in one process on all cores, against OpenMP tasks, an OpenMP loop and StarPU.
+# "ranks" runs the stencil on two ranks of one core each, against Open MPI. Each case is run with 1 and
+# with 8 points a core.
 # shellcheck source=bench/task_peers.sh
 source "$(dirname "$0")/task_peers.sh"
 program=bench/taskbench/taskbench
-need "$program"_{tessera,gcc,llvm,starpu,mpi}
+need "$program"_{tessera,gcc,llvm,gcc_for,llvm_for,starpu,mpi}
 : "${TRIALS:=5}" "${REPEATS:=5}"
 peak=$("${program}_tessera" peak)
 
@@ -19,11 +20,15 @@ trial_options() {
 compare_process() {
     local options="$1 --width $2 --peak $peak"
     local gcc="${program}_gcc $options" llvm="${program}_llvm $options" starpu="${program}_starpu $options"
+    local gcc_for="${program}_gcc_for $options" llvm_for="${program}_llvm_for $options"
     open_log metg "$1, $2 wide"
     gcc=$(best_openmp "$gcc" "$(trial_options "$gcc")" 1 2 4 16 64)
     llvm=$(best_openmp "$llvm" "$(trial_options "$llvm")" 1 4 16 64 1024)
     starpu=$(best_starpu "$starpu" "$(trial_options "$starpu")")
-    race Tessera "${program}_tessera $options" "GCC OpenMP" "$gcc" "LLVM OpenMP" "$llvm" StarPU "$starpu"
+    gcc_for=$(best_openmp_for "$gcc_for" "$(trial_options "$gcc_for")")
+    llvm_for=$(best_openmp_for "$llvm_for" "$(trial_options "$llvm_for")")
+    race Tessera "${program}_tessera $options" "GCC OpenMP" "$gcc" "LLVM OpenMP" "$llvm" StarPU "$starpu" \
+        "GCC omp for" "$gcc_for" "LLVM omp for" "$llvm_for"
 }
 
 # compare_ranks WIDTH

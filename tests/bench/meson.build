@@ -6,6 +6,8 @@ foreach name, how : {
   'tessera-ranks': ['tessera', '"$LAUNCH" -n 2'],
   'gcc': ['gcc', ''],
   'llvm': ['llvm', ''],
+  'gcc-for': ['gcc_for', ''],
+  'llvm-for': ['llvm_for', ''],
   'starpu': ['starpu', 'STARPU_HOME=$BUILD STARPU_NCPU=2'],
   'mpi': ['mpi', 'source "$RACE" && need_mpi && mpi 2 --mca odls_base_sigkill_timeout 0'],
 }

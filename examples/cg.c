@@ -17,7 +17,25 @@ static const char usage[] =
     "\n"
     "  --digits      |b - A x| / |b| must come down to 10^-D; 8 by default\n"
     "  --iterations  at most; by default 1000, and 20 more for each row\n"
-    "  --pieces      by default one for each rank or, on one rank, for each worker\n";
+    "  --pieces      by default one for each rank or, on one rank, for each worker\n"
+    "\n"
+    "The last line is \"iterations N residual R\", where R is computed afresh from x. The loop "
+    "aims\n"
+    "ten times lower than --digits. There is no preconditioner.\n"
+    "\n"
+    "FILE is a regular file, at the same path on every rank, with up to 2^31 - 1 rows.\n"
+    "  form      coordinate, or array, whose zeros are not stored\n"
+    "  values    real, double, integer, unsigned-integer, or pattern, where a third column is\n"
+    "            ignored; Fortran's 1.5D+03 and 1.5-103 are read\n"
+    "  symmetry  general; or symmetric or hermitian, where an entry on either side of the\n"
+    "            diagonal stands for its mirror image too\n"
+    "  entries   in any order; duplicates are summed\n"
+    "  text      any case and line ending, a byte order mark, comments and blank lines after\n"
+    "            the first line, and up to 1024 bytes on a line besides a comment\n"
+    "It refuses gzip, UTF-16, complex values, infinities, NaN, a matrix that is not square or\n"
+    "not symmetric, an index out of range, and a wrong number of entries. The first fault is\n"
+    "reported with its line. The status is then 1, as it is if A is not positive definite or\n"
+    "the iteration does not converge.\n";
 
 static bool report(tsr_runtime *rt, const char *path, const struct solution *solution,
                    double tolerance) {

@@ -23,7 +23,15 @@ static const char usage[] =
     "\n"
     "  --size   of made-up data; 1024 by default\n"
     "  --dtype  of A and B: f16, bf16, f32 or f64; by default the files' type, or f32\n"
-    "  --mesh   by default one point for each rank or, on one rank, for each worker\n";
+    "  --mesh   by default one point for each rank or, on one rank, for each worker\n"
+    "\n"
+    "The mesh's axes may come in either order, and one that is left out is 1. The default mesh is\n"
+    "as square as possible. A point uses one core, so give more points than ranks to use more.\n"
+    "For files, the default type is f16 if both are f16; f64 if either is described as f64, i32\n"
+    "or i64; and otherwise f32. C is f64 for f64 inputs, and otherwise f32.\n"
+    "With made-up data, C times a vector x of random signs is compared with A(Bx). The error may\n"
+    "be 2e-5 of |A| |B| for f16 and bf16, 2e-6 for f32, and 1e-12 for f64. Otherwise the status\n"
+    "is 1, and nothing is saved.\n";
 
 /* ---- Values ---- */
 

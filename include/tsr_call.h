@@ -11,6 +11,19 @@
 typedef struct tsr_call tsr_call;
 struct CUstream_st;
 
+/* Every call of a task, or of an operator's `.fold`, starts in the same conditions on whichever
+ * thread runs it. Changes that it makes to them reach neither the program nor later calls.
+ *  - Rounding, flush-to-zero and traps are as they were at tsr_init. Built-in operators and
+ *    conversions from files always use the default modes.
+ *  - Of the floating-point flags, only FE_INEXACT is set. On x86-64, clear the flags of long
+ *    double arithmetic before you test them.
+ *  - The stack has the size of `ulimit -s`, but at least 8 MiB, and thread-local data takes none
+ *    of it. "unlimited" gives 256 MiB, or a 256th of `ulimit -v` if that is less.
+ *  - The locale is the global one, and errno is 0.
+ *  - A C++ exception unwinds only the task, and is reported as the task's failure.
+ * A task cannot rely on the thread's identity, its thread-local variables or its signal mask.
+ * The runtime's threads block the program's signals, so none interrupts a task with `.effects`. */
+
 /* A task's function. Anything but TSR_OK is a failure, which ends the job. */
 typedef tsr_status (*tsr_task_fn)(tsr_call *call);
 

@@ -16,6 +16,21 @@
 
 #include "tsr_host.h"
 
+/* Blocks, tiles and shards are saved by the ranks that they are on, without their halos. For a
+ * region, or for pieces that are sparse, periodic, overlap or leave gaps, each rank saves an
+ * even block. Pending reductions are added up first, and data on GPUs is fetched into host
+ * memory, which is kept for the next checkpoint.
+ *
+ * A task named tsr_checkpoint copies each piece in host memory, and later writers of the piece
+ * wait only for that task. A thread of each rank then writes the copies. A piece that does not
+ * fit within TSR_CHECKPOINT_MEMORY is written by its task, so its later writers wait for the
+ * disk. A restore reads the file twice: each rank checks an even share, and then tasks load the
+ * pieces.
+ *
+ * A later chdir does not move the path. A save, or any call that reads the same file, waits
+ * until the checkpoint is on disk. If several jobs checkpoint to one path, each succeeds, and
+ * the last to finish is kept. Metadata keys that start with "tessera." are refused. */
+
 typedef struct tsr_checkpoint_desc {
     tsr_header header;
     const char *path TSR_ZERO_;  /* the same on every rank */

@@ -111,6 +111,31 @@ TSR_API_ const tsr_gpu_info *tsr_call_gpu(const tsr_call *call);
 
 /* ---- Parameters ---- */
 
+/* How calls are tuned. A call's shape consists of its views' types, extents, strides and
+ * privileges, whether their data is aligned to 16 bytes, and the task's `.tuning_key`. The first
+ * 1024 shapes of a task are tuned.
+ *
+ * The candidates take turns for two to nine rounds, ending after two seconds. The best median
+ * wins, and within 1% the earlier candidate does. A candidate whose block is too large for the
+ * GPU drops out. Without memory for copies of the outputs, the shape stays untuned. Sources are
+ * compiled in parallel, and progress goes to stderr each second. On the GPU, other work ends
+ * first. On the CPU other work goes on, and other calls of that shape run untuned meanwhile.
+ *
+ * A call that `.serves` declines goes to the variant's next combination of parameters, and then
+ * to the task's other variants in order. The data is in place by then. So another variant can
+ * take over only if it has the same processor, the views meet its layouts, and it has
+ * `.overwrites` where the call relies on that.
+ *
+ * The key of a cached cubin has the source, includes, options, macros, architecture and NVRTC's
+ * release. A source that may read files, as through -I, is compiled in every run. The key of a
+ * tuning result has the shape, the GPU's model and driver or the CPU's model, each variant's
+ * code and parameters, and the machine code of the program or library that has its function.
+ *
+ * While one rank makes an entry, others wait for it for up to two minutes. An entry that is
+ * damaged or has another format version is made again. A write that passes TSR_CACHE_SIZE evicts
+ * the least recently used entries until an eighth of the limit is free. An entry above the limit
+ * is not kept. */
+
 /* One axis of the space in which a variant is tuned. It is also a macro in the variant's source.
  * Untuned, a call takes the first combination that serves it; the last parameter varies fastest. */
 typedef struct tsr_parameter {

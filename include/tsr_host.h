@@ -183,16 +183,50 @@ typedef struct tsr_file_contents {
 TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *desc);
 #define tsr_file_list(rt, ...) tsr_file_list(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
+/* What can be loaded:
+ *  - .npy of versions 1 to 3, in C or Fortran order and either byte order, with a header of up
+ *    to 1 MiB. Bytes after the array are ignored. Such a file takes one field and no name.
+ *  - safetensors with a header of up to 32 MiB. The tensors may be in any order, but must fill
+ *    the file with no gap or overlap. A tensor that no region can hold, such as one of 8-bit
+ *    floats, is refused only when it is asked for. If a name is missing, the error gives the
+ *    nearest one.
+ * A tensor has up to 4 dimensions, and one with none has the shape (1). Truncated files, Git LFS
+ * pointers, .npz, pickles, pipes, structured arrays, complex numbers, strings and uint64 are
+ * refused.
+ *
+ * Floating types, int8 and uint8 are described as themselves; bool as u8; int16, uint16 and
+ * int32 as i32; and uint32 and int64 as i64. Each of them loads into any floating type, rounded
+ * to nearest. Whole numbers load into an integer type only if it can hold every value of their
+ * type.
+ *
+ * Given a region, one rank moves all of it. Given a partition, one task moves each piece, and a
+ * piece that repeats along a mesh axis is moved once. Sparse pieces that overlap, and partitions
+ * of a sparse region, are refused. A task uses a buffer of 512 KiB. It reads only its own bytes
+ * and gaps of up to 512 bytes, and never writes another piece's bytes. A sparse piece takes one
+ * write for each run of elements. Narrow columns are stored through a mapping on one host, but
+ * take one write for each row on several. */
+
 /* Sets a region from tensors of its shape. Given a partition whose pieces do not overlap, the rank
  * of each piece reads only that piece, and what is in no piece stays as it is. Blocks until the
  * header is checked, and a checkpoint's checksums, but not until the data is loaded. */
 TSR_API_ tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
+/* A save first waits for all launched work. It writes .npy as version 1 in C order; that format
+ * has no bf16, so such a region is refused. In safetensors the widest types come first, so that
+ * every tensor is aligned.
+ *
+ * A symbolic link at the path is followed, and stays. Other hard links keep the old contents.
+ * The old file's mode and ACL are kept, and so are its owner and group where that is allowed. If
+ * the group cannot be kept, the new group gains no access. A read-only file, a device or a pipe
+ * is refused. */
+
 /* Writes a region to a file, likewise by pieces, which must cover it and may have halos. Blocks
  * until the file is whole. If it fails, a file that was at the path stays as it was. */
 TSR_API_ tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
 #define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
+
+/* tsr_load_tensors reads the header once, and checks every tensor before it loads any. */
 
 /* The same for all of `.tensors`, in one file. */
 TSR_API_ tsr_status tsr_load_tensors(tsr_runtime *rt, const tsr_file_desc *desc);

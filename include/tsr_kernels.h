@@ -5,6 +5,24 @@
 
 #include "tsr_runtime.h"
 
+/* Limits of the matrix product's variants:
+ *  - "openblas" widens 16-bit matrices in up to 14 MiB of scratch memory, and leaves OpenBLAS
+ *    set to one thread. It takes the build that the program is linked with, or else the first of
+ *    libopenblas.so.0, libopenblasp.so.0 and libopenblaso.so.0 that is built for threads. A
+ *    serial build does not say whether two threads may call it, so with only that one a rank's
+ *    products run one at a time, and the rank says so once.
+ *  - "cublaslt" takes up to 2^31 - 1 rows or columns, and is tuned over its heuristic's first 8
+ *    algorithms. It keeps up to 32 MiB of workspace for each of the 4 streams, and 1 MiB for
+ *    each of up to 64 results. With a 16-bit C, some algorithms round before the bias and the
+ *    activation.
+ *  - "wgmma", "mma" and "wmma" take f16 and bf16 with sides from 1 to 2^30, and leave other
+ *    calls to "cublaslt". They and "auto" need rows aligned to 16 bytes, so other pieces are
+ *    copied.
+ *  - When it is not tuned, "auto" takes "wgmma" if its tiles keep 85% of the GPU busy. It also
+ *    does so if a row is no multiple of 16 bytes, where cuBLASLt is slow, and the product is at
+ *    least 512 cubed.
+ * For a 16-bit C on a GPU, the tanh of TSR_GELU has 11 bits, as f16 does. */
+
 /* The matrix product, a task named "gemm". Its accesses are
  *
  *   A, M x K   READ

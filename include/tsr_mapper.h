@@ -188,6 +188,24 @@ typedef struct tsr_collective_query {
     bool on_gpu;      /* the data travels between GPUs, through NCCL */
 } tsr_collective_query;
 
+/* `place` is not asked about the points of a launch that has `.ranks`, nor `place_piece` about a
+ * partition that has them. The first time that it meets an index launch, every rank asks `place`
+ * about every point. `choose_priority` may be asked at each launch. A query's `holder` ignores
+ * pending reductions and sparse writes. Once a mapper has called it, that task's launches are
+ * planned anew for each arrangement of their data.
+ *
+ * tsr_init fails if a plugin is missing, is no mapper or has another ABI version. An answer is
+ * impossible if it names a rank, host, clique, variant or algorithm that does not exist, a
+ * variant that the rank cannot run, an order that the variant does not allow, a negative chunk
+ * size, or NCCL or NVLS for host data. A wrong rank from `place` refuses the launch, and the
+ * others end the job.
+ *
+ * All ranks must get the same answers from `place`, `place_piece` and `choose_collective`, or
+ * the job ends. The first time that a question comes up, each rank sends a digest of its answer
+ * to the next rank, without waiting. Later, each checks that its own answer has not changed.
+ * This covers the first 65,536 distinct questions of each group of ranks. A dry run cannot make
+ * this check. */
+
 typedef struct tsr_mapper {
     int abi;
     size_t size;

@@ -92,7 +92,16 @@ static _Noreturn void show_help(void) {
         "with that rank's status, or 128 plus its signal. Ctrl-C ends it on every host.\n"
         "SIGUSR1 to the launcher shows what each rank runs and waits for. SIGTERM and\n"
         "SIGUSR2 ask the job to stop. The ranks get all three.\n"
-        "tsr-info lists the TSR_* settings.\n",
+        "tsr-info lists the TSR_* settings.\n"
+        "\n"
+        "A hostfile may have 16 MiB and name 65,536 hosts. Blank lines, CRLF, a byte order mark "
+        "and\n"
+        "UTF-16 are accepted, and any other line is refused. Other programs' hostfiles work too:\n"
+        "  LSF, PBS     a host once for each slot, or \"a 4\", or \"a 4 b 4\"\n"
+        "  Grid Engine  \"a 4 all.q@a UNDEFINED\"; the queue and the binding are ignored\n"
+        "  Open MPI     slots=, cpu=, count=, or else max_slots=; username=; ^a to leave a out;\n"
+        "               and comments as in C. With slots=0 a host gets no rank. sockets= and\n"
+        "               cores= are ignored. Give a port= in ~/.ssh/config instead.\n",
         MAX_RANKS, HEARTBEAT_S, GRACE_S, MAX_DRY_RANKS);
     exit(0);
 }

@@ -16,8 +16,8 @@ typedef struct tsr_lease tsr_lease;
  * With `.ranks = TSR_RANKS(r)`, every rank makes the call, but only rank r's array is used.
  *
  * Nothing is converted, so numbers of another C type than the field's are refused. To pass their
- * bits on purpose, cast the pointer to void *. An array of unsigned integers counts as bits,
- * and so does a fill with zero. */
+ * bits on purpose, cast the pointer to void *. Any numbers may be read into
+ * unsigned integers, and a fill with zero suits every type. */
 
 typedef struct tsr_write_desc {
     tsr_header header;

@@ -107,8 +107,15 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
  * first says that the value has none, so that it is compared under any compiler, and from other
  * languages. The second says that it may differ by rank: `.args = tsr_per_rank(TSR_VALUE(file))`.
  * Both may be called anywhere, and cannot fail. */
+#if defined(__clang__) && defined(__cplusplus)
+#pragma clang diagnostic push /* a member's default value changes nothing in how it is returned */
+#pragma clang diagnostic ignored "-Wreturn-type-c-linkage"
+#endif
 TSR_API_ tsr_value tsr_unpadded(tsr_value value);
 TSR_API_ tsr_value tsr_per_rank(tsr_value value);
+#if defined(__clang__) && defined(__cplusplus)
+#pragma clang diagnostic pop
+#endif
 
 /* A list whose length is known only at run time: `.access = TSR_ARRAY(accesses, n)`. */
 #define TSR_ARRAY(items, count) TSR_MAKE_(tsr_list, (items), (size_t)(count), sizeof *(items))

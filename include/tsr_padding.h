@@ -16,7 +16,10 @@ enum { TSR_SIGNED_NUMBERS_ = 1, TSR_UNSIGNED_NUMBERS_ = 2, TSR_REAL_NUMBERS_ = 3
 /* Set when a job of several ranks starts. Until then no mask is made. */
 TSR_API_ int tsr_padding_wanted_;
 
-/* The first gives bytes of all ones. The second takes them back, and returns their number. */
+/* A mask is bytes of all ones, in which the compiler has cleared the padding. The first returns a
+ * mask's number. For a type too large for the stack, the second gives the ones, and the third takes
+ * them back. */
+TSR_API_ size_t tsr_padding_find_(const void *mask, size_t size);
 TSR_API_ void *tsr_padding_begin_(size_t size);
 TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
 
@@ -28,14 +31,19 @@ TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
 
 // clang-format off
 
-/* Finds the mask of a type once, and keeps its number in `known`. */
-#define TSR_FIND_MASK_(type, known) \
-    if (!__atomic_load_n(&(known), __ATOMIC_RELAXED) && \
-        __atomic_load_n(&tsr_padding_wanted_, __ATOMIC_RELAXED)) { \
-        void *tsr_mask_ = tsr_padding_begin_(sizeof(type)); \
+#define TSR_MASK_OF_(type) __extension__({ \
+    size_t tsr_number_ = TSR_PADDING_UNKNOWN_; \
+    if (__atomic_load_n(&tsr_padding_wanted_, __ATOMIC_RELAXED)) { \
+        unsigned char tsr_small_[sizeof(type) <= 256 ? sizeof(type) : 1] \
+            __attribute__((__aligned__(__alignof__(type)))); \
+        void *tsr_mask_ = sizeof(type) <= 256 ? __builtin_memset(tsr_small_, 0xff, sizeof tsr_small_) \
+                                              : tsr_padding_begin_(sizeof(type)); \
         __builtin_clear_padding(TSR_CAST_(type *, tsr_mask_)); \
-        __atomic_store_n(&(known), tsr_padding_end_(tsr_mask_, sizeof(type)), __ATOMIC_RELAXED); \
-    }
+        tsr_number_ = sizeof(type) <= 256 ? tsr_padding_find_(tsr_mask_, sizeof(type)) \
+                                          : tsr_padding_end_(tsr_mask_, sizeof(type)); \
+    } \
+    tsr_number_; \
+})
 
 #ifdef __cplusplus
 #include <type_traits>
@@ -58,12 +66,15 @@ template <class T, class = typename std::enable_if<std::is_trivially_copyable<T>
 size_t tsr_padding_of_(const T *) {
     typedef typename std::remove_all_extents<T>::type item;
     if (tsr_padding_of_numbers_<item>()) return tsr_padding_of_numbers_<item>();
+    if (std::is_scalar<T>::value && sizeof(T) <= 8) return TSR_PADDING_NONE_;
+    /* A class such as std::optional leaves bytes unset that are not padding. */
+    if (!std::is_trivial<T>::value) return TSR_PADDING_UNKNOWN_;
 #ifdef TSR_FINDS_PADDING_
-    static size_t known;
-    TSR_FIND_MASK_(T, known)
-    return __atomic_load_n(&known, __ATOMIC_RELAXED);
+    return TSR_MASK_OF_(T);
+#elif __cplusplus >= 201703L
+    return std::has_unique_object_representations<T>::value ? TSR_PADDING_NONE_ : TSR_PADDING_UNKNOWN_;
 #else
-    return std::is_scalar<item>::value && sizeof(item) <= 8 ? TSR_PADDING_NONE_ : TSR_PADDING_UNKNOWN_;
+    return TSR_PADDING_UNKNOWN_;
 #endif
 }
 inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOWN_; }
@@ -82,16 +93,18 @@ inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOW
              TSR_INTEGER_CASE_(long long), default: (size_t)TSR_PADDING_UNKNOWN_)
 
 /* Of a number, or an array of them. */
-#define TSR_PADDING_OF_NUMBERS_(variable) (TSR_PADDING_AT_(&(variable)) | TSR_PADDING_AT_(variable))
+#define TSR_BYTE_CASE_(type) type *: TSR_PADDING_NONE_, const type *: TSR_PADDING_NONE_
+#define TSR_PADDING_OF_NUMBERS_(variable) \
+    (TSR_PADDING_AT_(&(variable)) | TSR_PADDING_AT_(variable) | \
+     _Generic(&(variable), TSR_BYTE_CASE_(_Bool), TSR_BYTE_CASE_(char), TSR_BYTE_CASE_(signed char), \
+              TSR_BYTE_CASE_(unsigned char), default: TSR_PADDING_UNKNOWN_))
 
 #ifdef TSR_FINDS_PADDING_
 /* The builtin takes no array of variable length, and the struct hides any const from it. */
 #define TSR_FIXED_(variable, yes, no) __builtin_choose_expr(__builtin_constant_p(sizeof(variable)), yes, no)
 #define TSR_MASK_(variable) __extension__({ \
     typedef struct { __typeof__(TSR_FIXED_(variable, variable, 0)) it_; } tsr_masked_; \
-    static size_t tsr_known_; \
-    TSR_FIND_MASK_(tsr_masked_, tsr_known_) \
-    __atomic_load_n(&tsr_known_, __ATOMIC_RELAXED); \
+    TSR_MASK_OF_(tsr_masked_); \
 })
 #define TSR_PADDING_OF_(variable) \
     __builtin_choose_expr(TSR_PADDING_OF_NUMBERS_(variable), TSR_PADDING_OF_NUMBERS_(variable), \

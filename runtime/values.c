@@ -42,7 +42,7 @@ void *tsr_padding_begin_(size_t size) {
     return memset(bits, 0xff, size);
 }
 
-static size_t number_of(const unsigned char *bits, size_t size) {
+static const struct mask *intern(const unsigned char *bits, size_t size) {
     struct digest key = digest_bytes(DIGEST_EMPTY, bits, size);
     pthread_mutex_lock(&masks.lock);
     struct mask *mask = table_find(&masks.by_bits, key);
@@ -53,15 +53,22 @@ static size_t number_of(const unsigned char *bits, size_t size) {
         table_insert(&masks.by_bits, key, mask);
     }
     pthread_mutex_unlock(&masks.lock);
-    return mask ? mask->number : TSR_PADDING_UNKNOWN_;
+    return mask;
+}
+
+size_t tsr_padding_find_(const void *mask, size_t size) {
+    static _Atomic(const struct mask *) recent[64]; /* by size, so that a loop takes no lock */
+    const unsigned char *bits = mask;
+    if (!size || (bits[0] == 0xff && !memcmp(bits, bits + 1, size - 1))) return TSR_PADDING_NONE_;
+    _Atomic(const struct mask *) *slot = &recent[size / 4 % COUNT_OF(recent)];
+    const struct mask *known = *slot;
+    if (!known || known->size != size || memcmp(known->bits, bits, size) != 0)
+        *slot = known = intern(bits, size);
+    return known ? known->number : TSR_PADDING_UNKNOWN_;
 }
 
 size_t tsr_padding_end_(void *mask, size_t size) {
-    const unsigned char *bits = mask;
-    size_t whole = 0;
-    while (whole < size && bits[whole] == 0xff)
-        whole++;
-    size_t number = whole == size ? TSR_PADDING_NONE_ : number_of(bits, size);
+    size_t number = tsr_padding_find_(mask, size);
     free(((char **)mask)[-1]);
     return number;
 }
@@ -116,11 +123,10 @@ uint64_t value_hash(const tsr_value *value) {
     return hash;
 }
 
-const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_array) {
+const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_read) {
     size_t kind = padding >> 28 & 15;
     size_t size = padding >> 24 & 15;
-    if (!kind || !dtype_is_number(dtype) || (is_array && kind == TSR_UNSIGNED_NUMBERS_))
-        return NULL;
+    if (!kind || !dtype_is_number(dtype) || (is_read && kind == TSR_UNSIGNED_NUMBERS_)) return NULL;
     /* C has no type for the 16-bit floats, so their bits are kept in integers. */
     bool wants_floating = dtype == TSR_F32 || dtype == TSR_F64;
     if (size == tsr_dtype_size(dtype) && (kind == TSR_REAL_NUMBERS_) == wants_floating) return NULL;

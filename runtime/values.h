@@ -16,5 +16,5 @@ uint64_t value_hash(const tsr_value *value);
 void value_copy(void *to, const tsr_value *value);
 
 /* If the program's C type cannot be meant as elements of this type, returns what it is, as in "a
- * 64-bit integer"; otherwise NULL. An array of unsigned integers may be the bits of anything. */
-const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_array);
+ * 64-bit integer"; otherwise NULL. Anything may be read into unsigned integers, as bits. */
+const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_read);

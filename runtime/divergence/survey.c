@@ -106,8 +106,10 @@ static const char *verb_for(const struct wording *wording) {
 static const char *hidden_difference(const struct wording *a, const struct wording *b) {
     if (strcmp(a->call, b->call) != 0 || strcmp(a->details, b->details) != 0) return "";
     if (a->args != b->args)
-        return "; their .args differ. Give a pointer as the task's .user, set every member of a "
-               "struct, and pass what is meant to differ through tsr_per_rank";
+        return "; their .args differ. Give a pointer as the task's .user, clear a struct with "
+               "memset "
+               "if it has a union, a string or a member that is not set, and pass what is meant to "
+               "differ through tsr_per_rank";
     return "; they differ in what is not shown, such as a handle of the same name, its pieces or "
            "fields, a projection or a keyword";
 }

@@ -37,7 +37,8 @@ static tsr_status check_array(const struct host_call *call, const char *verb, ts
     const struct field_info *info = field->info;
     int64_t elements = is_fill ? 1 : tsr_region_count(call->region);
     size_t wanted = (size_t)elements * (size_t)info->size;
-    const char *other_type = value_type_mismatch(array.padding_, info->dtype, !is_fill);
+    const char *other_type = value_type_mismatch(array.padding_, info->dtype,
+                                                 call->requirement.privilege == TSR_PRIVILEGE_READ);
     /* Zero has the same bits in every type. */
     if (other_type && is_fill && array.size == wanted && array.data &&
         !element_from_bytes(array.data, wanted).large)

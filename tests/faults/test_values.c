@@ -41,6 +41,7 @@ static void test_numbers_of_another_type_are_refused(void **state) {
     assert_refused(tsr_region_fill(reals, TSR_VALUE((size_t){1})), "its elements are f64");
     assert_refused(tsr_region_fill(counts, TSR_VALUE(narrow[0])), "is float");
     assert_refused(tsr_region_write(reals, integers, sizeof integers), "cannot write");
+    assert_refused(tsr_region_write(reals, (size_t[2]){0}, sizeof integers), "cannot write");
     assert_refused(tsr_region_read(reals, narrow, sizeof narrow), "cannot read");
 
     uint64_t bits[2];

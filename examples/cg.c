@@ -40,14 +40,14 @@ static const char usage[] =
 static bool report(tsr_runtime *rt, const char *path, const struct solution *solution,
                    double tolerance) {
     int64_t n = solution->iterations;
-    if (solution->verdict == FAILED) return false;
-    if (solution->verdict == SINGULAR)
+    if (solution->state == FAILED) return false;
+    if (solution->state == SINGULAR)
         return REFUSE(rt, "%s: the matrix is not positive definite: every row sums to zero", path);
-    if (solution->verdict == INDEFINITE)
+    if (solution->state == INDEFINITE)
         return REFUSE(rt,
                       "%s: the matrix is not positive definite: p'Ap <= 0 in iteration %" PRId64,
                       path, n);
-    if (solution->verdict == OVERFLOWED)
+    if (solution->state == OVERFLOWED)
         return REFUSE(rt, "%s: the numbers overflow in iteration %" PRId64 ": scale the matrix",
                       path, n);
 

@@ -1,7 +1,7 @@
 /* The CUDA variants: the loops of cg_kernels.h, spread over a grid of threads. */
 #include "cg_kernels.h"
 
-enum { THREADS = 256, MOST_BLOCKS = 1024 };
+enum { THREADS = 256, MAX_BLOCKS = 1024 };
 
 template <class Operands, double (*loop)(Operands, int64_t, int64_t)>
 static __global__ void kernel(Operands operands, double *dot) {
@@ -16,7 +16,7 @@ template <class Operands>
 static tsr_status enqueue(tsr_call *call, void (*function)(Operands, double *), Operands operands,
                           double *dot) {
     if (operands.count == 0) return TSR_OK;
-    int64_t blocks = min((operands.count + THREADS - 1) / THREADS, (int64_t)MOST_BLOCKS);
+    int64_t blocks = min((operands.count + THREADS - 1) / THREADS, (int64_t)MAX_BLOCKS);
     function<<<(unsigned)blocks, THREADS, 0, tsr_call_cuda_stream(call)>>>(operands, dot);
     return kernel_status(call);
 }

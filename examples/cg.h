@@ -22,10 +22,10 @@ struct system {
     tsr_partition *ghosts;  /* of p */
 };
 
-enum verdict { GOING, CONVERGED, SINGULAR, INDEFINITE, OVERFLOWED, FAILED };
+enum solver_state { RUNNING, CONVERGED, SINGULAR, INDEFINITE, OVERFLOWED, FAILED };
 
 struct solution {
-    enum verdict verdict;
+    enum solver_state state;
     int64_t iterations;
     double seconds;  /* that they took */
     double norm;     /* of the first residual, which from zeros is b */

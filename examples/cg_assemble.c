@@ -14,7 +14,7 @@ struct block {
     const double *value;
 };
 
-struct survey {
+struct block_summary {
     int64_t inner, outer;
     double skew;    /* a sum in which each entry cancels its mirror image, if they are equal */
     double squares; /* of the entries */
@@ -49,16 +49,16 @@ static tsr_status survey_block(tsr_call *call) {
     for (int64_t i = block.lo; i < block.hi; i++)
         TSR_AT(double, b, i) = 0;
 
-    struct survey survey = {0};
+    struct block_summary block_summary = {0};
     for (int64_t e = 0; e < block.count; e++) {
         int32_t i = block.row[e], j = block.column[e];
         TSR_AT(double, b, i) += block.value[e];
-        survey.inner += is_inner(&block, e);
-        survey.skew += block.value[e] * (weight(i, j) - weight(j, i));
-        survey.squares += block.value[e] * block.value[e];
+        block_summary.inner += is_inner(&block, e);
+        block_summary.skew += block.value[e] * (weight(i, j) - weight(j, i));
+        block_summary.squares += block.value[e] * block.value[e];
     }
-    survey.outer = block.count - survey.inner;
-    *(struct survey *)tsr_call_view(call, 2).data = survey;
+    block_summary.outer = block.count - block_summary.inner;
+    *(struct block_summary *)tsr_call_view(call, 2).data = block_summary;
     return TSR_OK;
 }
 
@@ -97,31 +97,31 @@ static tsr_status sort_block(tsr_call *call) {
 /* ---- The program ---- */
 
 /* Makes room for the inner and outer entries, unless the matrix is not symmetric. */
-static bool make_room(tsr_runtime *rt, const struct entries *entries, tsr_partition *by_row,
-                      struct system *system) {
+static bool create_entry_regions(tsr_runtime *rt, const struct entries *entries,
+                                 tsr_partition *by_row, struct system *system) {
     int64_t count = entries->piece_count;
     tsr_region *region =
         tsr_region_create(rt, .name = "surveys", .shape = TSR_SHAPE(count),
-                          .fields = TSR_FIELDS(TSR_STRUCT("survey", struct survey)));
+                          .fields = TSR_FIELDS(TSR_STRUCT("survey", struct block_summary)));
     tsr_partition *each = tsr_partition_create(region, .tile = TSR_SHAPE(1));
     tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "survey_block", .cpu = survey_block),
                      .access = TSR_ACCESS(TSR_WRITE(tsr_fields(system->vectors, "b")),
                                           TSR_READ(by_row, .packed = true), TSR_WRITE(each)));
-    struct survey *surveys = cg_allocate((size_t)count, sizeof *surveys);
-    tsr_region_read(region, surveys, (size_t)count * sizeof *surveys);
+    struct block_summary *summaries = cg_allocate((size_t)count, sizeof *summaries);
+    tsr_region_read(region, summaries, (size_t)count * sizeof *summaries);
     tsr_region_destroy(region);
 
     int64_t *sizes = cg_allocate(2 * (size_t)count, sizeof *sizes);
     double skew = 0, squares = 0;
     for (int64_t p = 0; p < count; p++) {
-        sizes[p] = surveys[p].inner;
-        sizes[count + p] = surveys[p].outer;
-        skew += surveys[p].skew;
-        squares += surveys[p].squares;
+        sizes[p] = summaries[p].inner;
+        sizes[count + p] = summaries[p].outer;
+        skew += summaries[p].skew;
+        squares += summaries[p].squares;
     }
     system->inner = tsr_fields(cg_entry_pieces(rt, "inner", sizes, count, &region), "column,value");
     system->outer = cg_entry_pieces(rt, "outer", sizes + count, count, &region);
-    free(surveys);
+    free(summaries);
     free(sizes);
 
     /* A general file's two halves may have been rounded differently. */
@@ -140,7 +140,7 @@ bool cg_assemble(tsr_runtime *rt, const struct entries *entries, struct system *
     system->vectors = tsr_partition_create(vectors, .blocks = TSR_SHAPE(entries->piece_count));
     tsr_partition *by_row = tsr_partition_preimage(
         entries->region, tsr_fields(entries->pieces, "row"), system->vectors);
-    if (!make_room(rt, entries, by_row, system)) return false;
+    if (!create_entry_regions(rt, entries, by_row, system)) return false;
 
     tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "sort_block", .cpu = sort_block),
                      .access = TSR_ACCESS(TSR_WRITE(tsr_fields(system->vectors, "end")),

@@ -37,7 +37,7 @@ static inline struct inner inner_of(tsr_call *call) {
     return k;
 }
 
-EVERYWHERE double inner_loop(struct inner k, int64_t first, int64_t stride) {
+HOST_DEVICE double inner_loop(struct inner k, int64_t first, int64_t stride) {
     double dot = 0;
     for (int64_t i = first; i < k.count; i += stride) {
         double sum = 0;
@@ -70,7 +70,7 @@ static inline struct outer outer_of(tsr_call *call) {
     return k;
 }
 
-EVERYWHERE double outer_loop(struct outer k, int64_t first, int64_t stride) {
+HOST_DEVICE double outer_loop(struct outer k, int64_t first, int64_t stride) {
     double dot = 0;
     for (int64_t e = first; e < k.count; e += stride) {
         double term = k.value[e] * k.ghosts[k.column[e]];
@@ -88,7 +88,7 @@ EVERYWHERE double outer_loop(struct outer k, int64_t first, int64_t stride) {
 
 struct advance {
     int64_t count;
-    double enough; /* once r . r is this small, iterations that are under way change nothing */
+    double threshold; /* once r . r is this small, iterations that are under way change nothing */
     const double *p, *q, *rr, *pq;
     double *x, *r, *dot;
 };
@@ -102,8 +102,8 @@ static inline struct advance advance_of(tsr_call *call) {
     return k;
 }
 
-EVERYWHERE double advance_loop(struct advance k, int64_t first, int64_t stride) {
-    double alpha = *k.rr > k.enough ? *k.rr / *k.pq : 0;
+HOST_DEVICE double advance_loop(struct advance k, int64_t first, int64_t stride) {
+    double alpha = *k.rr > k.threshold ? *k.rr / *k.pq : 0;
     double dot = 0;
     for (int64_t i = first; i < k.count; i += stride) {
         k.x[i] += alpha * k.p[i];
@@ -127,7 +127,7 @@ static inline struct turn turn_of(tsr_call *call) {
     return k;
 }
 
-EVERYWHERE double turn_loop(struct turn k, int64_t first, int64_t stride) {
+HOST_DEVICE double turn_loop(struct turn k, int64_t first, int64_t stride) {
     double beta = *k.rr > 0 ? *k.new_rr / *k.rr : 0;
     for (int64_t i = first; i < k.count; i += stride)
         k.p[i] = k.r[i] + beta * k.p[i];
@@ -148,7 +148,7 @@ static inline struct subtract subtract_of(tsr_call *call) {
     return k;
 }
 
-EVERYWHERE double subtract_loop(struct subtract k, int64_t first, int64_t stride) {
+HOST_DEVICE double subtract_loop(struct subtract k, int64_t first, int64_t stride) {
     double dot = 0;
     for (int64_t i = first; i < k.count; i += stride) {
         k.r[i] = k.b[i] - k.q[i];
@@ -159,8 +159,8 @@ EVERYWHERE double subtract_loop(struct subtract k, int64_t first, int64_t stride
 
 /* ---- The CUDA variants, if they are built ---- */
 
-FROM_C tsr_status inner_cuda(tsr_call *call);
-FROM_C tsr_status outer_cuda(tsr_call *call);
-FROM_C tsr_status advance_cuda(tsr_call *call);
-FROM_C tsr_status turn_cuda(tsr_call *call);
-FROM_C tsr_status subtract_cuda(tsr_call *call);
+EXTERN_C tsr_status inner_cuda(tsr_call *call);
+EXTERN_C tsr_status outer_cuda(tsr_call *call);
+EXTERN_C tsr_status advance_cuda(tsr_call *call);
+EXTERN_C tsr_status turn_cuda(tsr_call *call);
+EXTERN_C tsr_status subtract_cuda(tsr_call *call);

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MOST_WORDS = 6, MOST_QUOTED = 32 };
+enum { MAX_WORDS = 6, MAX_QUOTED = 32 };
 
 struct word {
     const char *at;
@@ -18,7 +18,7 @@ struct word {
 };
 
 struct line {
-    struct word words[MOST_WORDS];
+    struct word words[MAX_WORDS];
     int count; /* of all its words, which may be more */
 };
 
@@ -31,7 +31,7 @@ __attribute__((format(printf, 2, 3))) static void note_fault(struct mtx_tally *t
 }
 
 #define FAULT(tally, ...) (note_fault(tally, __VA_ARGS__), false)
-#define QUOTED(word) ((word).length < MOST_QUOTED ? (word).length : MOST_QUOTED), (word).at
+#define QUOTED(word) ((word).length < MAX_QUOTED ? (word).length : MAX_QUOTED), (word).at
 
 /* ---- Lines and words ---- */
 
@@ -68,7 +68,7 @@ static bool split(const char *text, int length, struct line *line, struct mtx_ta
                          (unsigned char)text[at]);
         if (at == start)
             at++;
-        else if (line->count++ < MOST_WORDS)
+        else if (line->count++ < MAX_WORDS)
             line->words[line->count - 1] = (struct word){text + start, at - start};
     }
     return at <= MTX_MAX_LINE || FAULT(tally, "the line is longer than %d bytes", MTX_MAX_LINE);

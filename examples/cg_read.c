@@ -165,7 +165,7 @@ static bool parse_text(tsr_runtime *rt, const struct mtx_header *header, tsr_par
     return good;
 }
 
-static bool read_entries(tsr_runtime *rt, tsr_region *about, const struct file *file,
+static bool read_entries(tsr_runtime *rt, tsr_region *file_region, const struct file *file,
                          struct entries *entries) {
     tsr_region *text = tsr_region_create(rt, .name = "text", .dtype = TSR_U8,
                                          .shape = TSR_SHAPE(file->size - file->header.size));
@@ -177,7 +177,7 @@ static bool read_entries(tsr_runtime *rt, tsr_region *about, const struct file *
     tsr_index_launch(
         rt, .task = tsr_task_create(rt, .name = "read_text", .cpu = read_text, .effects = true),
         .args = TSR_BYTES(entries->path, strlen(entries->path) + 1),
-        .access = TSR_ACCESS(TSR_READ(about), TSR_WRITE(own)));
+        .access = TSR_ACCESS(TSR_READ(file_region), TSR_WRITE(own)));
     bool good = parse_text(rt, &file->header, own, wide, entries);
     tsr_region_destroy(text);
     return good;
@@ -185,19 +185,20 @@ static bool read_entries(tsr_runtime *rt, tsr_region *about, const struct file *
 
 bool cg_read(tsr_runtime *rt, const char *path, int64_t piece_count, struct entries *entries) {
     struct file file;
-    tsr_region *about = tsr_region_create(rt, .name = "file", .shape = TSR_SHAPE(1),
-                                          .fields = TSR_FIELDS(TSR_STRUCT("file", struct file)));
+    tsr_region *file_region =
+        tsr_region_create(rt, .name = "file", .shape = TSR_SHAPE(1),
+                          .fields = TSR_FIELDS(TSR_STRUCT("file", struct file)));
     tsr_launch(
         rt, .task = tsr_task_create(rt, .name = "read_header", .cpu = read_header, .effects = true),
-        .args = TSR_BYTES(path, strlen(path) + 1), .access = TSR_ACCESS(TSR_WRITE(about)));
-    if (tsr_region_read(about, &file, sizeof file) != TSR_OK) return false;
+        .args = TSR_BYTES(path, strlen(path) + 1), .access = TSR_ACCESS(TSR_WRITE(file_region)));
+    if (tsr_region_read(file_region, &file, sizeof file) != TSR_OK) return false;
 
     const struct mtx_tally *tally = &file.header.tally;
     *entries = (struct entries){.path = path, .rows = file.header.rows, .piece_count = piece_count};
     if (*tally->fault && tally->lines == 0) complain(rt, "cannot read %s: %s", path, tally->fault);
     if (*tally->fault && tally->lines > 0)
         complain(rt, "%s:%" PRId64 ": %s", path, tally->lines, tally->fault);
-    bool good = !*tally->fault && read_entries(rt, about, &file, entries);
-    tsr_region_destroy(about);
+    bool good = !*tally->fault && read_entries(rt, file_region, &file, entries);
+    tsr_region_destroy(file_region);
     return good;
 }

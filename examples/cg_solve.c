@@ -15,11 +15,11 @@ struct solver {
     tsr_task *inner, *outer, *advance, *turn, *subtract;
     tsr_partition *x, *r, *p, *q, *b, *end;
     tsr_region *pq, *rr[2];
-    double enough;
+    double threshold;
 };
 
 /* The dot products of one iteration, on their way to the program. */
-struct watch {
+struct dot_products {
     double pq, rr;
     tsr_future *pq_read, *rr_read;
 };
@@ -86,47 +86,51 @@ static double find_residual(const struct solver *s) {
     return rr;
 }
 
-static void launch_iteration(const struct solver *s, int64_t number, struct watch *watch) {
+static void launch_iteration(const struct solver *s, int64_t number,
+                             struct dot_products *dot_products) {
     tsr_region *rr = s->rr[number % 2], *new_rr = s->rr[(number + 1) % 2];
     multiply(s);
     tsr_region_fill(new_rr, TSR_VALUE(zero));
-    tsr_index_launch(s->rt, .task = s->advance, .args = TSR_VALUE(s->enough),
+    tsr_index_launch(s->rt, .task = s->advance, .args = TSR_VALUE(s->threshold),
                      .access = TSR_ACCESS(TSR_READ(s->p), TSR_READ(s->q), TSR_READ(rr),
                                           TSR_READ(s->pq), TSR_READ_WRITE(s->x),
                                           TSR_READ_WRITE(s->r), TSR_REDUCE(new_rr, TSR_SUM)));
     tsr_index_launch(
         s->rt, .task = s->turn,
         .access = TSR_ACCESS(TSR_READ(s->r), TSR_READ(rr), TSR_READ(new_rr), TSR_READ_WRITE(s->p)));
-    watch->pq_read = tsr_region_read_async(s->pq, &watch->pq, sizeof watch->pq);
-    watch->rr_read = tsr_region_read_async(new_rr, &watch->rr, sizeof watch->rr);
+    dot_products->pq_read =
+        tsr_region_read_async(s->pq, &dot_products->pq, sizeof dot_products->pq);
+    dot_products->rr_read =
+        tsr_region_read_async(new_rr, &dot_products->rr, sizeof dot_products->rr);
 }
 
 /* ---- The loop ---- */
 
 /* Every rank reads the same bits, so all come to the same verdict. */
-static enum verdict judge(const struct solver *s, const struct watch *watch) {
+static enum solver_state check_convergence(const struct solver *s,
+                                           const struct dot_products *dot_products) {
     if (tsr_error(s->rt) != TSR_OK) return FAILED;
-    if (watch->pq <= 0) return INDEFINITE;
-    if (!isfinite(watch->pq) || !isfinite(watch->rr)) return OVERFLOWED;
-    return watch->rr <= s->enough ? CONVERGED : GOING;
+    if (dot_products->pq <= 0) return INDEFINITE;
+    if (!isfinite(dot_products->pq) || !isfinite(dot_products->rr)) return OVERFLOWED;
+    return dot_products->rr <= s->threshold ? CONVERGED : RUNNING;
 }
 
 /* Bursts shorten as the end nears, to one iteration for each halving that r . r still needs. */
 static void iterate(const struct solver *s, double rr, int64_t most, struct solution *solution) {
-    struct watch watches[LONGEST_BURST];
-    while (solution->verdict == GOING && solution->iterations < most) {
-        double halvings = fmax(1, fmin(logb(rr / s->enough), LONGEST_BURST));
+    struct dot_products burst[LONGEST_BURST];
+    while (solution->state == RUNNING && solution->iterations < most) {
+        double halvings = fmax(1, fmin(logb(rr / s->threshold), LONGEST_BURST));
         int count = (int)fmin(halvings, (double)(most - solution->iterations));
         for (int i = 0; i < count; i++)
-            launch_iteration(s, solution->iterations + i, &watches[i]);
+            launch_iteration(s, solution->iterations + i, &burst[i]);
         /* The last comes first, so that the program sleeps only once. */
         for (int i = count; i-- > 0;) {
-            tsr_future_wait(watches[i].rr_read);
-            tsr_future_wait(watches[i].pq_read);
+            tsr_future_wait(burst[i].rr_read);
+            tsr_future_wait(burst[i].pq_read);
         }
-        for (int i = 0; i < count && solution->verdict == GOING; i++, solution->iterations++) {
-            solution->verdict = judge(s, &watches[i]);
-            rr = watches[i].rr;
+        for (int i = 0; i < count && solution->state == RUNNING; i++, solution->iterations++) {
+            solution->state = check_convergence(s, &burst[i]);
+            rr = burst[i].rr;
         }
     }
 }
@@ -154,11 +158,11 @@ struct solution cg_solve(tsr_runtime *rt, const struct system *system, double ai
         .rr = {scalar(rt, "even rr"), scalar(rt, "odd rr")},
     };
     double first = find_residual(&s);
-    s.enough = aim * aim * first;
+    s.threshold = aim * aim * first;
     tsr_copy(s.p, s.r);
 
     struct solution solution = {.norm = sqrt(first)};
-    if (first == 0) solution.verdict = SINGULAR;
+    if (first == 0) solution.state = SINGULAR;
     double begun = seconds_now();
     iterate(&s, first, most, &solution);
     solution.seconds = seconds_now() - begun;
@@ -166,6 +170,6 @@ struct solution cg_solve(tsr_runtime *rt, const struct system *system, double ai
 
     tsr_region_destroy(s.pq);
     tsr_region_destroy(s.rr[0]);
-    if (tsr_region_destroy(s.rr[1]) != TSR_OK) solution.verdict = FAILED;
+    if (tsr_region_destroy(s.rr[1]) != TSR_OK) solution.state = FAILED;
     return solution;
 }

@@ -12,7 +12,7 @@
 #include <lapacke.h>
 #include <stdio.h>
 
-enum { MOST_TILES = 1024 /* along a side */ };
+enum { MAX_TILES = 1024 /* along a side */ };
 
 static const char usage[] =
     "Usage: cholesky [--size N] [--tile N] [--diagonal N] [--repeat N]\n"
@@ -95,7 +95,7 @@ static void factorise(const struct matrix *matrix, tsr_partition *infos) {
 
 /* A task on a GPU cannot wait to see its `info`, so they are all looked at afterwards. */
 static bool was_definite(const struct matrix *a, tsr_region *info) {
-    int32_t infos[MOST_TILES];
+    int32_t infos[MAX_TILES];
     if (tsr_region_read(info, infos, (size_t)a->side * sizeof *infos) != TSR_OK) return false;
     for (int64_t k = 0; k < a->side; k++) {
         if (infos[k] == 0) continue;
@@ -149,9 +149,9 @@ int main(int argc, char **argv) {
                                             {0}};
     int status = options_parse(argc, argv, options, usage, tsr_rank(rt) == 0);
     if (status < 0 && tile == 0) tile = (size + 2047) / 2048 * 128;
-    if (status < 0 && size > tile * MOST_TILES) {
+    if (status < 0 && size > tile * MAX_TILES) {
         if (tsr_rank(rt) == 0)
-            fprintf(stderr, "cholesky: --size may be at most %d times --tile\n", MOST_TILES);
+            fprintf(stderr, "cholesky: --size may be at most %d times --tile\n", MAX_TILES);
         status = 2;
     }
     if (status < 0)

@@ -55,21 +55,21 @@ static inline double probe_tolerance(int64_t n) {
 }
 
 /* Noise from -0.5 to 0.5. With a `diagonal` of n, the matrix is positive definite. */
-EVERYWHERE double matrix_entry(int64_t i, int64_t j, double diagonal) {
+HOST_DEVICE double matrix_entry(int64_t i, int64_t j, double diagonal) {
     if (i == j) return diagonal;
     uint64_t bits = ((uint64_t)(i + j) << 32 | (uint64_t)(i < j ? i : j)) * 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 32) * 0x9e3779b97f4a7c15U;
     return (double)(bits >> 11) * 0x1p-53 - 0.5;
 }
 
-EVERYWHERE double probe_entry(int64_t i) {
+HOST_DEVICE double probe_entry(int64_t i) {
     return matrix_entry(i + 1, 0, 0);
 }
 
 enum part { LOWER, LOWER_TRANSPOSED, ABOVE_DIAGONAL };
 
 /* What a tile adds to element i of the product of a part of the matrix with x. */
-EVERYWHERE double tile_product(tsr_view a, enum part part, tsr_view x, int64_t i) {
+HOST_DEVICE double tile_product(tsr_view a, enum part part, tsr_view x, int64_t i) {
     double sum = 0;
     for (int64_t j = x.lo[0]; j < x.hi[0]; j++) {
         if (part == LOWER ? j > i : j < i + (part == ABOVE_DIAGONAL)) continue;
@@ -93,9 +93,9 @@ static inline struct tile tile_of(tsr_call *call, int access) {
     return tile;
 }
 
-FROM_C tsr_status fill_cuda(tsr_call *call);
-FROM_C tsr_status multiply_cuda(tsr_call *call);
-FROM_C tsr_status potrf_cuda(tsr_call *call);
-FROM_C tsr_status trsm_cuda(tsr_call *call);
-FROM_C tsr_status syrk_cuda(tsr_call *call);
-FROM_C tsr_status gemm_cuda(tsr_call *call);
+EXTERN_C tsr_status fill_cuda(tsr_call *call);
+EXTERN_C tsr_status multiply_cuda(tsr_call *call);
+EXTERN_C tsr_status potrf_cuda(tsr_call *call);
+EXTERN_C tsr_status trsm_cuda(tsr_call *call);
+EXTERN_C tsr_status syrk_cuda(tsr_call *call);
+EXTERN_C tsr_status gemm_cuda(tsr_call *call);

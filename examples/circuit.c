@@ -84,7 +84,7 @@ static void simulate_serially(const struct circuit *circuit, int64_t steps, int6
     for (int64_t t = 0; t < steps; t++) {
         for (int64_t n = 0; n < circuit->nodes; n++)
             voltage[n] = voltage_of(charge[n], node_of(circuit, n).capacitance);
-        for (int64_t w = 0; w < WIRES_A_NODE * circuit->nodes; w++) {
+        for (int64_t w = 0; w < WIRES_PER_NODE * circuit->nodes; w++) {
             struct wire wire = wire_of(circuit, w);
             int64_t current = current_of(voltage[wire.from], voltage[wire.to], wire.conductance);
             charge[wire.from] -= current;

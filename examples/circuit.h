@@ -10,7 +10,7 @@ struct circuit {
     int64_t nodes, seed, pieces;
 };
 
-enum { WIRES_A_NODE = 4 };
+enum { WIRES_PER_NODE = 4 };
 
 /* A piece's private nodes have only its own wires. Its shared nodes have others' wires too. Its
  * ghosts are the nodes of other pieces that its wires reach. */
@@ -46,11 +46,11 @@ struct graph graph_create(tsr_runtime *rt, const struct circuit *circuit);
 
 /* ---- A step ---- */
 
-EVERYWHERE double voltage_of(int64_t charge, double capacitance) {
+HOST_DEVICE double voltage_of(int64_t charge, double capacitance) {
     return (double)charge / capacitance;
 }
 
-EVERYWHERE int64_t current_of(double from, double to, double conductance) {
+HOST_DEVICE int64_t current_of(double from, double to, double conductance) {
     return (int64_t)((from - to) * conductance);
 }
 
@@ -97,14 +97,14 @@ static inline struct wires wires_of(tsr_call *call) {
 }
 
 /* The node's field, at one end of wire `w`. Voltages and charges both have 8 bytes. */
-EVERYWHERE void *at_end(const struct wires *k, const int32_t *const *end, int64_t w) {
+HOST_DEVICE void *at_end(const struct wires *k, const int32_t *const *end, int64_t w) {
     int kind = PRIVATE;
     while (end[kind][w] < 0)
         kind++;
     return (int64_t *)k->nodes[kind] + end[kind][w];
 }
 
-EVERYWHERE void add_charge(void *charge, int64_t amount) {
+HOST_DEVICE void add_charge(void *charge, int64_t amount) {
 #ifdef __CUDA_ARCH__
     atomicAdd((unsigned long long *)charge, (unsigned long long)amount);
 #else
@@ -112,20 +112,20 @@ EVERYWHERE void add_charge(void *charge, int64_t amount) {
 #endif
 }
 
-EVERYWHERE void find_voltage(const struct nodes *k, int64_t n) {
+HOST_DEVICE void find_voltage(const struct nodes *k, int64_t n) {
     k->voltage[n] = voltage_of(k->charge[n], k->capacitance[n]);
 }
 
-EVERYWHERE void find_current(const struct wires *k, int64_t w) {
+HOST_DEVICE void find_current(const struct wires *k, int64_t w) {
     k->current[w] = current_of(*(double *)at_end(k, k->from, w), *(double *)at_end(k, k->to, w),
                                k->conductance[w]);
 }
 
-EVERYWHERE void move_charge(const struct wires *k, int64_t w) {
+HOST_DEVICE void move_charge(const struct wires *k, int64_t w) {
     add_charge(at_end(k, k->from, w), -k->current[w]);
     add_charge(at_end(k, k->to, w), k->current[w]);
 }
 
-FROM_C tsr_status voltages_cuda(tsr_call *call);
-FROM_C tsr_status currents_cuda(tsr_call *call);
-FROM_C tsr_status charges_cuda(tsr_call *call);
+EXTERN_C tsr_status voltages_cuda(tsr_call *call);
+EXTERN_C tsr_status currents_cuda(tsr_call *call);
+EXTERN_C tsr_status charges_cuda(tsr_call *call);

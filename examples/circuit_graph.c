@@ -4,7 +4,7 @@
 enum {
     NEAR = 32, /* a wire between neighbours spans up to this many nodes */
     FAR_ONE_IN = 50,
-    DISTRICT = 500 /* nodes in a row that get one colour */
+    NODES_PER_COLOUR = 500 /* nodes in a row that get one colour */
 };
 
 enum draw { CHARGE, CAPACITANCE, COLOUR, IS_FAR, SPAN, CONDUCTANCE, DRAWS };
@@ -24,7 +24,7 @@ struct node node_of(const struct circuit *circuit, int64_t n) {
 
 /* A node's conductances add up to less than its capacitance, which keeps the steps stable. */
 struct wire wire_of(const struct circuit *circuit, int64_t w) {
-    int64_t from = w / WIRES_A_NODE;
+    int64_t from = w / WIRES_PER_NODE;
     int64_t span =
         1 + draw(circuit, SPAN, w, draw(circuit, IS_FAR, w, FAR_ONE_IN) ? NEAR : circuit->nodes);
     return (struct wire){(int32_t)from, (int32_t)((from + span) % circuit->nodes),
@@ -38,7 +38,8 @@ static tsr_status make_nodes(tsr_call *call) {
     tsr_view capacitance = tsr_call_field(call, 0, "capacitance");
     for (int64_t n = colour.lo[0]; n < colour.hi[0]; n++) {
         struct node node = node_of(circuit, n);
-        TSR_AT(int32_t, colour, n) = (int32_t)draw(circuit, COLOUR, n / DISTRICT, circuit->pieces);
+        TSR_AT(int32_t, colour, n) =
+            (int32_t)draw(circuit, COLOUR, n / NODES_PER_COLOUR, circuit->pieces);
         TSR_AT(int64_t, charge, n) = node.charge;
         TSR_AT(double, capacitance, n) = node.capacitance;
     }
@@ -94,7 +95,7 @@ struct graph graph_create(tsr_runtime *rt, const struct circuit *circuit) {
         .fields = TSR_FIELDS(TSR_FIELD("colour", TSR_I32), TSR_FIELD("charge", TSR_I64),
                              TSR_FIELD("capacitance", TSR_F64), TSR_FIELD("voltage", TSR_F64)));
     tsr_region *wires = tsr_region_create(
-        rt, .name = "wires", .shape = TSR_SHAPE(WIRES_A_NODE * circuit->nodes),
+        rt, .name = "wires", .shape = TSR_SHAPE(WIRES_PER_NODE * circuit->nodes),
         .fields = TSR_FIELDS(TSR_FIELD("from", TSR_I32), TSR_FIELD("to", TSR_I32),
                              TSR_FIELD("conductance", TSR_F64), TSR_FIELD("current", TSR_I64),
                              TSR_FIELD("from_private", TSR_I32), TSR_FIELD("from_shared", TSR_I32),

@@ -1,13 +1,13 @@
 /* The CUDA variants of heat's tasks. Views go to the kernels by value. */
 #include "heat.h"
 
-enum { THREADS = 256, MOST_ROWS = 65535 };
+enum { THREADS = 256, MAX_ROWS = 65535 };
 
 /* A thread has one column, and every gridDim.y-th row. */
 static dim3 grid_over(const tsr_view &view) {
     int64_t rows = view.hi[0] - view.lo[0];
     int64_t columns = view.hi[1] - view.lo[1];
-    return dim3((columns + THREADS - 1) / THREADS, rows < MOST_ROWS ? rows : MOST_ROWS);
+    return dim3((columns + THREADS - 1) / THREADS, rows < MAX_ROWS ? rows : MAX_ROWS);
 }
 
 static __global__ void start_kernel(tsr_view u, struct plate plate) {

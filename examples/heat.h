@@ -16,24 +16,24 @@ struct plate {
     double bump; /* its height */
 };
 
-EVERYWHERE struct plate plate_after(int64_t n, int64_t steps) {
+HOST_DEVICE struct plate plate_after(int64_t n, int64_t steps) {
     double shrink = 1 - 4 * RATE * (1 - cos(M_PI / (double)(n - 1)));
     struct plate plate = {n, pow(shrink, (double)steps)};
     return plate;
 }
 
-EVERYWHERE double plate_at(struct plate plate, int64_t i, int64_t j) {
+HOST_DEVICE double plate_at(struct plate plate, int64_t i, int64_t j) {
     double y = (double)i / (double)(plate.n - 1);
     double x = (double)j / (double)(plate.n - 1);
     return (x + 2 * y) / 3 + plate.bump * sin(M_PI * x) * sin(M_PI * y);
 }
 
 /* Each step adds a few roundings, and none of them grows. */
-EVERYWHERE double plate_tolerance(int64_t steps) {
+HOST_DEVICE double plate_tolerance(int64_t steps) {
     return 1e-15 * (double)(steps + 10);
 }
 
-EVERYWHERE double diffuse(double here, double up, double down, double left, double right) {
+HOST_DEVICE double diffuse(double here, double up, double down, double left, double right) {
     return here + RATE * ((up + down) + (left + right) - 4 * here);
 }
 
@@ -44,5 +44,5 @@ static inline void diffuse_row(double *__restrict out, const double *in, int64_t
         out[j] = diffuse(in[j], in[j - pitch], in[j + pitch], in[j - 1], in[j + 1]);
 }
 
-FROM_C tsr_status start_cuda(tsr_call *call);
-FROM_C tsr_status step_cuda(tsr_call *call);
+EXTERN_C tsr_status start_cuda(tsr_call *call);
+EXTERN_C tsr_status step_cuda(tsr_call *call);

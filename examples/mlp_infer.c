@@ -20,7 +20,7 @@ static void set_value(const tsr_view *view, int64_t offset, float value) {
             view->dtype == TSR_F16 ? tsr_f16_from_float(value) : tsr_bf16_from_float(value);
 }
 
-static tsr_status make_up(tsr_call *call) {
+static tsr_status generate(tsr_call *call) {
     tsr_view x = tsr_call_view(call, 0);
     for (int64_t i = x.lo[0]; i < x.hi[0]; i++)
         for (int64_t j = x.lo[1]; j < x.hi[1]; j++)
@@ -46,7 +46,7 @@ static tsr_region *load(tsr_runtime *rt, tsr_mesh *mesh, const struct tensor *te
     if (tensor->path)
         tsr_load(shards, .path = tensor->path, .tensor = tensor->name);
     else
-        tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "make_up", .cpu = make_up),
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .name = "make_up", .cpu = generate),
                          .access = TSR_ACCESS(TSR_WRITE(shards)));
     return region;
 }

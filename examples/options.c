@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GO_ON = -1, HELPED = 0, MISTAKEN = 2 };
+enum { CONTINUE = -1, HELP_SHOWN = 0, USAGE_ERROR = 2 };
 
 static const struct number_option *find(const struct number_option *options, const char *word) {
     size_t length = strcspn(word, "=");
@@ -26,29 +26,29 @@ static bool set(const struct number_option *option, const char *text) {
 }
 
 int options_parse(int argc, char **argv, const struct number_option *options, const char *usage,
-                  bool speak) {
+                  bool print) {
     const char *slash = strrchr(argv[0], '/');
     const char *program = slash ? slash + 1 : argv[0];
     for (int a = 1; a < argc; a++) {
         if (!strcmp(argv[a], "--help")) {
-            if (speak) fputs(usage, stdout);
-            return HELPED;
+            if (print) fputs(usage, stdout);
+            return HELP_SHOWN;
         }
         const struct number_option *option = find(options, argv[a]);
         if (!option) {
-            if (speak)
+            if (print)
                 fprintf(stderr, "%s: there is no option \"%s\"\n%s", program, argv[a], usage);
-            return MISTAKEN;
+            return USAGE_ERROR;
         }
         const char *equals = strchr(argv[a], '=');
         const char *text = equals ? equals + 1 : a + 1 < argc ? argv[++a] : "";
         if (set(option, text)) continue;
-        if (speak)
+        if (print)
             fprintf(stderr, "%s: %s takes a number from %" PRId64 " to %" PRId64 ", not \"%s\"\n",
                     program, option->name, option->least, option->most, text);
-        return MISTAKEN;
+        return USAGE_ERROR;
     }
-    return GO_ON;
+    return CONTINUE;
 }
 
 const char *options_take_text(int *argc, char **argv, const char *name) {

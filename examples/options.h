@@ -13,7 +13,7 @@ struct number_option {
 /* Reads "--name N" and "--name=N". Returns -1 if the program should go on, and else its exit
  * status, after --help or a mistake. It prints only if `speak`, so that one rank can. */
 int options_parse(int argc, char **argv, const struct number_option *options, const char *usage,
-                  bool speak);
+                  bool print);
 
 /* Takes "--name TEXT" or "--name=TEXT" out of the arguments, before options_parse sees them.
  * Returns the text, or NULL if the option is not given. */

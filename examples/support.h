@@ -16,8 +16,8 @@
 #endif
 
 #ifdef __CUDACC__
-#define FROM_C extern "C"
-#define EVERYWHERE static inline __host__ __device__
+#define EXTERN_C extern "C"
+#define HOST_DEVICE static inline __host__ __device__
 
 /* What a CUDA variant returns after it has enqueued a kernel. */
 static inline tsr_status kernel_status(tsr_call *call) {
@@ -26,8 +26,8 @@ static inline tsr_status kernel_status(tsr_call *call) {
     return tsr_call_fail(call, "its kernel did not start: %s", cudaGetErrorString(error));
 }
 #else
-#define FROM_C
-#define EVERYWHERE static inline
+#define EXTERN_C
+#define HOST_DEVICE static inline
 #endif
 
 static inline double seconds_now(void) {

@@ -30,7 +30,7 @@ static bool multiply(tsr_runtime *rt, const struct options *job) {
         tsr_load(a_blocks, .path = job->a);
         tsr_load(b_rows, .path = job->b);
     } else {
-        make_up_inputs(rt, a_blocks, b_rows);
+        generate_inputs(rt, a_blocks, b_rows);
     }
 
     /* Each point holds a slice of K, so its product is a partial sum of its rows of C. No
@@ -41,8 +41,8 @@ static bool multiply(tsr_runtime *rt, const struct options *job) {
         .access = TSR_ACCESS(TSR_READ(a_blocks), TSR_READ(b_rows), TSR_REDUCE(c_rows, TSR_SUM)));
 
     if (!job->a) {
-        double error = made_up_error(rt, c_blocks, job->dtype, job->k);
-        double tolerance = made_up_tolerance(job->dtype);
+        double error = product_error(rt, c_blocks, job->dtype, job->k);
+        double tolerance = product_tolerance(job->dtype);
         if (tsr_rank(rt) == 0 && tsr_error(rt) == TSR_OK && !tsr_is_dry_run(rt))
             printf("the result is %s: error %.1e, tolerance %.0e\n",
                    error <= tolerance ? "right" : "WRONG", error, tolerance);
@@ -68,9 +68,9 @@ int main(int argc, char **argv) {
     if (!rt) return 1;
 
     struct options job;
-    enum verdict verdict = options_read(&job, rt, argc, argv);
-    bool good = verdict == OPTIONS_HELPED;
-    if (verdict == OPTIONS_READY) {
+    enum options_result parsed = options_read(&job, rt, argc, argv);
+    bool good = parsed == OPTIONS_HELP_SHOWN;
+    if (parsed == OPTIONS_READY) {
         if (tsr_rank(rt) == 0) announce(rt, &job);
         good = multiply(rt, &job);
     }

@@ -36,7 +36,7 @@ static void store(tsr_view view, int64_t i, int64_t j, double value) {
     if (view.dtype == TSR_F64) TSR_AT(double, view, i, j) = value;
 }
 
-static tsr_status make_up(tsr_call *call) {
+static tsr_status generate(tsr_call *call) {
     enum operand operand = *(const enum operand *)tsr_call_args(call);
     tsr_view view = tsr_call_view(call, 0);
     for (int64_t i = view.lo[0]; i < view.hi[0]; i++)
@@ -45,8 +45,8 @@ static tsr_status make_up(tsr_call *call) {
     return TSR_OK;
 }
 
-void make_up_inputs(tsr_runtime *rt, tsr_partition *a, tsr_partition *b) {
-    tsr_task *task = tsr_task_create(rt, .name = "make_up", .cpu = make_up);
+void generate_inputs(tsr_runtime *rt, tsr_partition *a, tsr_partition *b) {
+    tsr_task *task = tsr_task_create(rt, .name = "make_up", .cpu = generate);
     enum operand first = OPERAND_A, second = OPERAND_B;
     tsr_index_launch(rt, .task = task, .args = TSR_VALUE(first),
                      .access = TSR_ACCESS(TSR_WRITE(a)));
@@ -91,7 +91,7 @@ static tsr_status check(tsr_call *call) {
     return TSR_OK;
 }
 
-double made_up_error(tsr_runtime *rt, tsr_partition *c, tsr_dtype inputs, int64_t k) {
+double product_error(tsr_runtime *rt, tsr_partition *c, tsr_dtype inputs, int64_t k) {
     struct product product = {inputs, k};
     tsr_region *worst =
         tsr_region_create(rt, .name = "error", .dtype = TSR_F64, .shape = TSR_SHAPE(1));
@@ -102,7 +102,7 @@ double made_up_error(tsr_runtime *rt, tsr_partition *c, tsr_dtype inputs, int64_
     return tsr_region_read(worst, &error, sizeof error) == TSR_OK ? error : INFINITY;
 }
 
-double made_up_tolerance(tsr_dtype inputs) {
+double product_tolerance(tsr_dtype inputs) {
     if (inputs == TSR_F64) return 1e-12;
     return inputs == TSR_F32 ? 2e-6 : 2e-5; /* tensor cores truncate as they add */
 }

@@ -169,7 +169,7 @@ static bool complete(struct options *options, tsr_runtime *rt) {
     return true;
 }
 
-enum verdict options_read(struct options *options, tsr_runtime *rt, int argc, char **argv) {
+enum options_result options_read(struct options *options, tsr_runtime *rt, int argc, char **argv) {
     static const struct option known[] = {
         {"a", required_argument, NULL, 'a'},    {"b", required_argument, NULL, 'b'},
         {"out", required_argument, NULL, 'o'},  {"mesh", required_argument, NULL, 'm'},
@@ -183,7 +183,7 @@ enum verdict options_read(struct options *options, tsr_runtime *rt, int argc, ch
         int code = getopt_long(argc, argv, "+:h", known, NULL);
         if (code == 'h') {
             if (tsr_rank(rt) == 0) fputs(usage, stdout);
-            return OPTIONS_HELPED;
+            return OPTIONS_HELP_SHOWN;
         }
         if (code == ':' || code == '?' || code == -1) {
             complain(rt, "%s %s; see --help", word,

@@ -11,7 +11,7 @@ struct options {
     tsr_dtype dtype;   /* of both */
 };
 
-enum verdict { OPTIONS_READY, OPTIONS_HELPED, OPTIONS_REFUSED };
+enum options_result { OPTIONS_READY, OPTIONS_HELP_SHOWN, OPTIONS_REFUSED };
 
 /* Every rank calls it and reaches the same verdict. One of them prints the help or the reason. */
-enum verdict options_read(struct options *options, tsr_runtime *rt, int argc, char **argv);
+enum options_result options_read(struct options *options, tsr_runtime *rt, int argc, char **argv);

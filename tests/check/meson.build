@@ -1,12 +1,12 @@
 check_env = {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
   'TSAN_OPTIONS': 'atexit_sleep_ms=0'}
-mistaken = executable('mistaken', 'mistaken.c', dependencies: tessera_dep)
-mistaken_at = executable('mistaken-at', 'mistaken.c', c_args: '-DTSR_CHECK',
+buggy_task = executable('buggy-task', 'buggy_task.c', dependencies: tessera_dep)
+buggy_task_at = executable('buggy-task-at', 'buggy_task.c', c_args: '-DTSR_CHECK',
   dependencies: tessera_dep)
-test_mistakes = executable('test-mistakes', 'test_mistakes.c', c_args: '-Wno-unused-parameter',
+test_buggy_task = executable('test-buggy-task', 'test_buggy_task.c', c_args: '-Wno-unused-parameter',
   dependencies: [tessera_dep, job_dep])
 foreach name, suite : {'cpu': [], 'gpu': 'gpu'}
-  test('check-' + name, test_mistakes, args: [name, mistaken, mistaken_at, random_programs],
+  test('check-' + name, test_buggy_task, args: [name, buggy_task, buggy_task_at, random_programs],
     depends: tsr_launch, env: check_env, suite: suite, timeout: 180)
 endforeach
 

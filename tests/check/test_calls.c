@@ -76,11 +76,12 @@ static int run_stray(void) {
     tsr_region *bodies = tsr_region_create(
         rt, .name = "bodies", .shape = TSR_SHAPE(16),
         .fields = TSR_FIELDS(TSR_FIELD("id", TSR_I32), TSR_FIELD("mass", TSR_I32)));
-    tsr_partition *dealt =
+    tsr_partition *cyclic_pieces =
         tsr_partition_create(bodies, .tile = TSR_SHAPE(4), .cyclic = TSR_SHAPE(2));
     tsr_launch(rt, .task = tsr_task_create(rt, .name = "stray", .cpu = stray),
-               .access = TSR_ACCESS(is("field") ? TSR_READ(bodies)
-                                                : TSR_READ_WRITE(tsr_piece(dealt, TSR_POINT(0)))));
+               .access = TSR_ACCESS(is("field")
+                                        ? TSR_READ(bodies)
+                                        : TSR_READ_WRITE(tsr_piece(cyclic_pieces, TSR_POINT(0)))));
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -107,8 +108,8 @@ static int run_arguments(void) {
         char kind;
         double rate;
     } padded;
-    for (int trip = 0; trip < 20; trip++) {
-        int odd = trip == 15 && tsr_rank(rt) == 1;
+    for (int iteration = 0; iteration < 20; iteration++) {
+        int odd = iteration == 15 && tsr_rank(rt) == 1;
         memset(&padded, tsr_rank(rt), sizeof padded);
         padded.kind = 'a';
         padded.rate = is("struct") ? odd : 0;

@@ -37,12 +37,12 @@ static void expect_error(const char *message) {
 /* ---- Tasks ---- */
 
 /* Adds 1 to a box of the first access. */
-struct stroke {
+struct rectangle {
     int64_t row, column, rows, columns;
 };
 
 static tsr_status paint(tsr_call *call) {
-    const struct stroke *it = tsr_call_args(call);
+    const struct rectangle *it = tsr_call_args(call);
     tsr_view view = tsr_call_view(call, 0);
     for (int64_t i = it->row; i < it->row + it->rows; i++)
         for (int64_t j = it->column; j < it->column + it->columns; j++)
@@ -57,8 +57,8 @@ static tsr_task *painter(unsigned order) {
 
 static void any_element_of_a_small_piece(void **state) {
     for (unsigned order = TSR_ROW_MAJOR; order <= TSR_MORTON; order *= 2) {
-        struct stroke stroke = {9, 13, 1, 1};
-        tsr_launch(rt, .task = painter(order), .args = TSR_VALUE(stroke),
+        struct rectangle rectangle = {9, 13, 1, 1};
+        tsr_launch(rt, .task = painter(order), .args = TSR_VALUE(rectangle),
                    .access = TSR_ACCESS(TSR_READ(matrix("in", 16, 16))));
         expect_error("task \"paint\" failed at point (0) on rank 0: element (9, 13) of region "
                      "\"in\" changed while it ran, but access 0 may only read it");
@@ -68,21 +68,21 @@ static void any_element_of_a_small_piece(void **state) {
 }
 
 static void a_few_rows_of_a_large_piece(void **state) {
-    struct stroke stroke = {ROWS / 2, 0, 3, COLUMNS};
-    tsr_launch(rt, .task = painter(TSR_ROW_MAJOR), .args = TSR_VALUE(stroke),
+    struct rectangle rectangle = {ROWS / 2, 0, 3, COLUMNS};
+    tsr_launch(rt, .task = painter(TSR_ROW_MAJOR), .args = TSR_VALUE(rectangle),
                .access = TSR_ACCESS(TSR_READ(matrix("in", ROWS, COLUMNS))));
     expect_error("element (15");
 }
 
 static void a_wrong_launch_after_many_right_ones(void **state) {
-    struct stroke stroke = {0, 0, 1, 1};
+    struct rectangle rectangle = {0, 0, 1, 1};
     tsr_region *x = matrix("x", 2, 2);
     tsr_task *task = tsr_task_create(rt, .name = "paint", .cpu = paint);
-    for (int trip = 0; trip < 1000; trip++)
-        tsr_launch(rt, .task = task, .args = TSR_VALUE(stroke),
+    for (int iteration = 0; iteration < 1000; iteration++)
+        tsr_launch(rt, .task = task, .args = TSR_VALUE(rectangle),
                    .access = TSR_ACCESS(TSR_READ_WRITE(x)));
     assert_int_equal(tsr_wait(rt), TSR_OK);
-    tsr_launch(rt, .task = task, .args = TSR_VALUE(stroke), .access = TSR_ACCESS(TSR_READ(x)));
+    tsr_launch(rt, .task = task, .args = TSR_VALUE(rectangle), .access = TSR_ACCESS(TSR_READ(x)));
     expect_error("element (0, 0) of region \"x\" changed");
 }
 
@@ -91,8 +91,8 @@ static void a_sparse_piece(void **state) {
     tsr_region *colours = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(4, 4));
     tsr_region_write(colours, values, sizeof values);
     tsr_partition *pieces = tsr_partition_by_colour(matrix("in", 4, 4), colours, 2);
-    struct stroke stroke = {3, 2, 1, 1};
-    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = paint), .args = TSR_VALUE(stroke),
+    struct rectangle rectangle = {3, 2, 1, 1};
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = paint), .args = TSR_VALUE(rectangle),
                .access = TSR_ACCESS(TSR_READ(tsr_piece(pieces, TSR_POINT(1)))));
     expect_error("element (3, 2) of region \"in\" changed");
 }
@@ -113,7 +113,7 @@ static void right_tasks_raise_no_alarm(void **state) {
     tsr_partition *columns = tsr_partition_create(right, .blocks = TSR_SHAPE(1, 7));
     tsr_task *task = tsr_task_create(rt, .cpu = add_to_own);
     tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(x), TSR_READ(left)));
-    for (int trip = 0; trip < 4; trip++)
+    for (int iteration = 0; iteration < 4; iteration++)
         tsr_index_launch(
             rt, .task = task,
             .access = TSR_ACCESS(TSR_READ_WRITE(columns), TSR_READ(columns), TSR_READ(left)));
@@ -122,7 +122,7 @@ static void right_tasks_raise_no_alarm(void **state) {
 
 /* ---- Leases ---- */
 
-static tsr_lease *spoilt_lease(void) {
+static tsr_lease *written_read_lease(void) {
     tsr_partition *halves = tsr_partition_create(matrix("x", 8, 8), .blocks = TSR_SHAPE(2, 1));
     tsr_lease *lease = tsr_acquire(rt, TSR_READ_WRITE(halves));
     tsr_view view = tsr_lease_view(lease, 1);
@@ -136,12 +136,12 @@ static tsr_lease *spoilt_lease(void) {
 }
 
 static void a_write_through_a_lease(void **state) {
-    assert_int_not_equal(tsr_release(spoilt_lease()), TSR_OK);
+    assert_int_not_equal(tsr_release(written_read_lease()), TSR_OK);
     expect_error("rank 0 acquired region \"x\" with TSR_READ, but changed its element (5, 3)");
 }
 
 static void a_lease_that_is_never_released(void **state) {
-    spoilt_lease();
+    written_read_lease();
     assert_int_not_equal(tsr_finalize(rt), TSR_OK);
     rt = NULL;
 }

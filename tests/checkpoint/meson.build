@@ -1,13 +1,13 @@
-sample = static_library('checkpoint-sample', 'sample.c',
+dataset = static_library('checkpoint-dataset', 'dataset.c',
   include_directories: private_include, dependencies: tessera_dep)
-checkpoint_calls = executable('test_calls', 'test_calls.c', link_with: sample,
+checkpoint_calls = executable('test_calls', 'test_calls.c', link_with: dataset,
   dependencies: [tessera_dep, file_fixtures])
-saver = executable('saver', 'saver.c', link_with: sample, include_directories: private_include,
+saver = executable('saver', 'saver.c', link_with: dataset, include_directories: private_include,
   dependencies: tessera_dep)
 version_1 = meson.current_source_dir() / 'version_1.safetensors'
 
 checkpoint_jobs = executable('test_jobs', 'test_jobs.c', dependencies: [job_dep, file_fixtures])
-foreach group, suite : {'calls': [], 'mishaps': ['plain'], 'mounts': ['plain']}
+foreach group, suite : {'calls': [], 'faults': ['plain'], 'mounts': ['plain']}
   test('checkpoint-' + group, checkpoint_jobs,
     args: [group, checkpoint_calls.full_path(), version_1, saver.full_path(), heat.full_path(),
       local_rsh],

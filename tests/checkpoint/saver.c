@@ -1,10 +1,10 @@
-/* Usage: saver save SEED CUT [MISHAP STEP]    saves a sample as saved.safetensors
- *        saver export CUT MISHAP STEP         saves one region there, with tsr_save
+/* Usage: saver save SEED CUT [FAULT STEP]    saves a dataset as saved.safetensors
+ *        saver export CUT FAULT STEP         saves one region there, with tsr_save
  *        saver load CUT                       restores it, checks it, and prints its seed
  *
- * A mishap befalls the last rank's STEP-th call that changes a file, counted from 1, or with a
+ * A fault befalls the last rank's STEP-th call that changes a file, counted from 1, or with a
  * negative STEP rank 0's. This program stands in for those calls of libc. */
-#include "tests/checkpoint/sample.h"
+#include "tests/checkpoint/dataset.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,18 +20,18 @@
 
 #define PATH "saved.safetensors"
 
-static const char *mishap = "";
+static const char *fault = "";
 static atomic_int steps_left;
 static atomic_bool disk_is_free;
 
 static bool is(const char *kind) {
-    return !strcmp(mishap, kind);
+    return !strcmp(fault, kind);
 }
 
 /* Returns false, with errno set, if the call is to fail. */
 static bool step(const char *call) {
     if (--steps_left != 0) return true;
-    printf("%s at %s\n", mishap, call);
+    printf("%s at %s\n", fault, call);
     fflush(stdout);
     if (is("kill")) raise(SIGKILL);
     while (is("hang") || (is("stall") && !disk_is_free))
@@ -60,14 +60,14 @@ int fdatasync(int fildes) {
     return is("sync") && steps_left > 0 ? -1 : (int)syscall(SYS_fdatasync, fildes);
 }
 
-/* With "rival", the command in $RIVAL runs between an open and its lock. With "local" it runs just
- * before the rename, as if on another host of a file system that keeps locks for each host. */
-static void run_rival(void) {
-    if (system(getenv("RIVAL")) != 0) abort(); // NOLINT(cert-env33-c)
+/* With "race", the command in $OTHER_JOB runs between an open and its lock. With "local" it runs
+ * just before the rename, as if on another host of a file system that keeps locks for each host. */
+static void run_other_job(void) {
+    if (system(getenv("OTHER_JOB")) != 0) abort(); // NOLINT(cert-env33-c)
 }
 
 int flock(int fd, int operation) {
-    if (is("rival")) run_rival();
+    if (is("race")) run_other_job();
     return is("local") ? 0 : (int)syscall(SYS_flock, fd, operation);
 }
 
@@ -79,13 +79,13 @@ int gethostname(char *name, size_t len) {
 }
 
 int rename(const char *old, const char *new) {
-    if (is("local")) run_rival();
+    if (is("local")) run_other_job();
     return step("rename") ? renameat(AT_FDCWD, old, AT_FDCWD, new) : -1;
 }
 
 /* With no space reserved, every write is a call. */
 int fallocate(int fd, int mode, off_t offset, off_t len) {
-    if (!*mishap) return (int)syscall(SYS_fallocate, fd, mode, offset, len);
+    if (!*fault) return (int)syscall(SYS_fallocate, fd, mode, offset, len);
     errno = EOPNOTSUPP;
     return -1;
 }
@@ -101,47 +101,48 @@ static tsr_status do_nothing(tsr_call *call) {
 }
 
 /* Far more work than the window holds, which also overwrites all that is being saved. */
-static bool go_on(const struct sample *sample) {
+static bool run_more_tasks(const struct dataset *dataset) {
     tsr_task *task =
-        tsr_task_create(sample->rt, .name = "nothing", .cpu = do_nothing, .effects = true);
-    sample_fill(sample, 99);
+        tsr_task_create(dataset->rt, .name = "nothing", .cpu = do_nothing, .effects = true);
+    dataset_fill(dataset, 99);
     for (int t = 0; t < 5000; t++)
-        tsr_index_launch(sample->rt, .task = task, .grid = TSR_SHAPE(tsr_rank_count(sample->rt)));
-    return sample_holds(sample, 99);
+        tsr_index_launch(dataset->rt, .task = task, .grid = TSR_SHAPE(tsr_rank_count(dataset->rt)));
+    return dataset_holds(dataset, 99);
 }
 
-static void plan_mishap(tsr_runtime *rt, int at) {
+static void arm_fault(tsr_runtime *rt, int at) {
     if (tsr_rank(rt) == (at < 0 ? 0 : tsr_rank_count(rt) - 1)) steps_left = abs(at);
 }
 
-static bool export(struct sample *sample, enum cut cut, int at) {
-    plan_mishap(sample->rt, at);
-    const tsr_tensor *plane = (const tsr_tensor *)sample_cut(sample, cut).items + 1;
-    return !tsr_save_tensors(sample->rt, .path = PATH, .tensors = TSR_ARRAY(plane, 1));
+static bool export(struct dataset *dataset, enum cut cut, int at) {
+    arm_fault(dataset->rt, at);
+    const tsr_tensor *plane = (const tsr_tensor *)dataset_cut(dataset, cut).items + 1;
+    return !tsr_save_tensors(dataset->rt, .path = PATH, .tensors = TSR_ARRAY(plane, 1));
 }
 
-static bool save(struct sample *sample, int seed, enum cut cut, int at) {
-    tsr_runtime *rt = sample->rt;
+static bool save(struct dataset *dataset, int seed, enum cut cut, int at) {
+    tsr_runtime *rt = dataset->rt;
     int last = tsr_rank_count(rt) - 1;
-    plan_mishap(rt, at);
-    sample_fill(sample, seed);
+    arm_fault(rt, at);
+    dataset_fill(dataset, seed);
     if (is("task")) /* it touches nothing that is saved */
         tsr_launch(rt,
                    .task = tsr_task_create(rt, .name = "late", .cpu = fail_late, .effects = true),
                    .ranks = TSR_RANKS(last));
-    tsr_checkpoint(rt, .path = PATH, .tensors = sample_cut(sample, cut), .state = TSR_VALUE(seed));
-    bool right = !is("stall") || go_on(sample);
+    tsr_checkpoint(rt, .path = PATH, .tensors = dataset_cut(dataset, cut),
+                   .state = TSR_VALUE(seed));
+    bool right = !is("stall") || run_more_tasks(dataset);
     disk_is_free = true;
     return right;
 }
 
-static bool load(struct sample *sample, enum cut cut) {
+static bool load(struct dataset *dataset, enum cut cut) {
     int seed = 0;
     bool found;
-    tsr_restore(sample->rt, .path = PATH, .tensors = sample_cut(sample, cut), .state = &seed,
+    tsr_restore(dataset->rt, .path = PATH, .tensors = dataset_cut(dataset, cut), .state = &seed,
                 .state_size = sizeof seed, .found = &found);
-    if (found && tsr_rank(sample->rt) == 0) printf("%d\n", seed);
-    return sample_holds(sample, seed);
+    if (found && tsr_rank(dataset->rt) == 0) printf("%d\n", seed);
+    return dataset_holds(dataset, seed);
 }
 
 static int number(const char *text) {
@@ -150,11 +151,11 @@ static int number(const char *text) {
 
 int main(int argc, char **argv) {
     if (argc < 3 || argc > 6) return 2;
-    if (argc >= 5) mishap = argv[argc - 2];
+    if (argc >= 5) fault = argv[argc - 2];
     int at = argc >= 5 ? number(argv[argc - 1]) : 0;
-    struct sample sample = sample_create(tsr_init());
-    bool right = argc == 3   ? load(&sample, number(argv[2]))
-                 : argc == 5 ? export(&sample, number(argv[2]), at)
-                             : save(&sample, number(argv[2]), number(argv[3]), at);
-    return tsr_finalize(sample.rt) != TSR_OK || !right;
+    struct dataset dataset = dataset_create(tsr_init());
+    bool right = argc == 3   ? load(&dataset, number(argv[2]))
+                 : argc == 5 ? export(&dataset, number(argv[2]), at)
+                             : save(&dataset, number(argv[2]), number(argv[3]), at);
+    return tsr_finalize(dataset.rt) != TSR_OK || !right;
 }

@@ -1,7 +1,7 @@
 /* Usage: test_calls VERSION_1_FILE
  * Checkpoints, as a program uses them. Every rank runs these tests, in an empty directory that
  * test_jobs gives them. */
-#include "tests/checkpoint/sample.h"
+#include "tests/checkpoint/dataset.h"
 #include "tests/files/calls.h"
 
 #include <errno.h>
@@ -37,19 +37,19 @@ static void assert_same_files(const char *a, const char *b) {
 
 static void test_any_partition_gives_the_same_file(void **state) {
     (void)state;
-    struct sample from = sample_create(rt), to = sample_create(rt);
-    sample_fill(&from, 7);
+    struct dataset from = dataset_create(rt), to = dataset_create(rt);
+    dataset_fill(&from, 7);
     for (enum cut cut = 0; cut < CUT_COUNT; cut++) {
         const char *path = cut ? PATH : OTHER;
-        assert_int_equal(tsr_checkpoint(rt, .path = path, .tensors = sample_cut(&from, cut)), 0);
-        sample_fill(&to, 8);
-        tsr_list others = sample_cut(&to, (cut + 3) % CUT_COUNT);
+        assert_int_equal(tsr_checkpoint(rt, .path = path, .tensors = dataset_cut(&from, cut)), 0);
+        dataset_fill(&to, 8);
+        tsr_list others = dataset_cut(&to, (cut + 3) % CUT_COUNT);
         assert_int_equal(tsr_restore(rt, .path = path, .tensors = others), TSR_OK);
-        assert_true(sample_holds(&to, 7));
+        assert_true(dataset_holds(&to, 7));
         assert_same_files(path, OTHER);
     }
-    sample_destroy(&from);
-    sample_destroy(&to);
+    dataset_destroy(&from);
+    dataset_destroy(&to);
 }
 
 static atomic_bool gate_is_open;
@@ -101,10 +101,11 @@ static void test_parts_of_regions_and_of_files(void **state) {
     tsr_region *a = tsr_region_create(rt, .shape = TSR_SHAPE(10), .fields = TSR_ARRAY(fields, 2));
     tsr_region *b = tsr_region_create(rt, .shape = TSR_SHAPE(10), .fields = TSR_ARRAY(fields, 2));
     tsr_region_write(tsr_fields(a, "y"), values, sizeof values);
-    tsr_partition *dealt = tsr_partition_create(a, .tile = TSR_SHAPE(1), .cyclic = TSR_SHAPE(3));
+    tsr_partition *cyclic_pieces =
+        tsr_partition_create(a, .tile = TSR_SHAPE(1), .cyclic = TSR_SHAPE(3));
     tsr_checkpoint(
         rt, .path = PATH, .metadata = TSR_METADATA({"run", "7"}),
-        .tensors = TSR_TENSORS(TSR_TENSOR("sparse", tsr_piece(dealt, TSR_POINT(1))),
+        .tensors = TSR_TENSORS(TSR_TENSOR("sparse", tsr_piece(cyclic_pieces, TSR_POINT(1))),
                                TSR_TENSOR("end", tsr_subregion(a, TSR_POINT(7), TSR_POINT(10)))));
 
     tsr_file_contents *contents = tsr_file_list(rt, .path = PATH);
@@ -113,9 +114,9 @@ static void test_parts_of_regions_and_of_files(void **state) {
     free(contents);
 
     tsr_region *y = tsr_fields(b, "y");
-    dealt = tsr_partition_create(y, .tile = TSR_SHAPE(1), .cyclic = TSR_SHAPE(4));
+    cyclic_pieces = tsr_partition_create(y, .tile = TSR_SHAPE(1), .cyclic = TSR_SHAPE(4));
     tsr_partition *halves =
-        tsr_partition_create(tsr_piece(dealt, TSR_POINT(1)), .blocks = TSR_SHAPE(2));
+        tsr_partition_create(tsr_piece(cyclic_pieces, TSR_POINT(1)), .blocks = TSR_SHAPE(2));
     tsr_restore(rt, .path = PATH,
                 .tensors =
                     TSR_TENSORS(TSR_TENSOR("sparse", halves),
@@ -154,8 +155,8 @@ static void test_none_yet_is_not_damage(void **state) {
     assert_true(found);
 }
 
-/* What the pinned file holds. */
-struct pinned {
+/* What the golden file holds. */
+struct golden {
     int32_t grid[6];
     double x[2];
     tsr_range span[2];
@@ -163,31 +164,31 @@ struct pinned {
     int64_t step;
 };
 
-static const struct pinned PINNED = {
+static const struct golden GOLDEN = {
     {1, 2, 3, 4, 5, -6}, {0.5, -2}, {{0, 4}, {4, 9}}, {"ab", "cd"}, 1234};
 static tsr_region *grid, *items;
-static tsr_tensor pinned_tensors[3];
-#define PINNED_TENSORS TSR_ARRAY(pinned_tensors, 3)
+static tsr_tensor golden_tensors[3];
+#define GOLDEN_TENSORS TSR_ARRAY(golden_tensors, 3)
 
-static int make_pinned_regions(void **state) {
+static int make_golden_regions(void **state) {
     (void)state;
     grid = tsr_region_create(rt, .name = "grid", .dtype = TSR_I32, .shape = TSR_SHAPE(2, 3));
     items = tsr_region_create(rt, .name = "items", .shape = TSR_SHAPE(2),
                               .fields =
                                   TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_FIELD("span", TSR_RANGE),
                                              TSR_STRUCT("tag", char[3])));
-    pinned_tensors[0] = TSR_TENSOR(NULL, tsr_partition_create(grid, .blocks = TSR_SHAPE(1, 3)));
-    pinned_tensors[1] = TSR_TENSOR(NULL, items);
-    pinned_tensors[2] = TSR_TENSOR("nothing", line("empty", TSR_BF16, 0));
+    golden_tensors[0] = TSR_TENSOR(NULL, tsr_partition_create(grid, .blocks = TSR_SHAPE(1, 3)));
+    golden_tensors[1] = TSR_TENSOR(NULL, items);
+    golden_tensors[2] = TSR_TENSOR("nothing", line("empty", TSR_BF16, 0));
     return 0;
 }
 
-static tsr_status restore_pinned(const char *path, struct pinned *got) {
-    return tsr_restore(rt, .path = path, .tensors = PINNED_TENSORS, .state = &got->step,
+static tsr_status restore_golden(const char *path, struct golden *got) {
+    return tsr_restore(rt, .path = path, .tensors = GOLDEN_TENSORS, .state = &got->step,
                        .state_size = sizeof got->step);
 }
 
-static void read_pinned(struct pinned *got) {
+static void read_golden(struct golden *got) {
     tsr_region_read(grid, got->grid, sizeof got->grid);
     tsr_region_read(tsr_fields(items, "x"), got->x, sizeof got->x);
     tsr_region_read(tsr_fields(items, "span"), got->span, sizeof got->span);
@@ -197,20 +198,20 @@ static void read_pinned(struct pinned *got) {
 /* Every later release must pass the first half, with the file as it is. */
 static void test_format_version_1(void **state) {
     (void)state;
-    static struct pinned got;
-    assert_int_equal(restore_pinned(version_1, &got), TSR_OK);
-    read_pinned(&got);
-    assert_memory_equal(&got, &PINNED, sizeof got);
+    static struct golden got;
+    assert_int_equal(restore_golden(version_1, &got), TSR_OK);
+    read_golden(&got);
+    assert_memory_equal(&got, &GOLDEN, sizeof got);
 
-    tsr_checkpoint(rt, .path = PATH, .tensors = PINNED_TENSORS, .state = TSR_VALUE(got.step),
+    tsr_checkpoint(rt, .path = PATH, .tensors = GOLDEN_TENSORS, .state = TSR_VALUE(got.step),
                    .metadata = TSR_METADATA({"note", "format 1"}));
     assert_same_files(PATH, version_1);
 }
 
 static void test_damage_is_never_loaded(void **state) {
     (void)state;
-    static const struct pinned zeros;
-    static struct pinned got;
+    static const struct golden zeros;
+    static struct golden got;
     struct bytes file = read_file(version_1);
     size_t data = 8 + *(uint64_t *)file.at;
     /* With several ranks each trial costs messages, and only the data is shared out. */
@@ -219,40 +220,40 @@ static void test_damage_is_never_loaded(void **state) {
         file.at[at] ^= 1 << at % 8;
         ONCE(write_file(PATH, file.at, file.size));
         file.at[at] ^= 1 << at % 8;
-        assert_refused(restore_pinned(PATH, &got), TSR_ERROR_FILE,
+        assert_refused(restore_golden(PATH, &got), TSR_ERROR_FILE,
                        at >= data ? "does not match its checksum" : "cannot restore " PATH);
         if (!alone) continue;
         write_file(PATH, file.at, at);
-        assert_refused(restore_pinned(PATH, &got), TSR_ERROR_FILE, at ? "truncated" : "empty");
+        assert_refused(restore_golden(PATH, &got), TSR_ERROR_FILE, at ? "truncated" : "empty");
     }
     ONCE(write_file(PATH, file.at, file.size + 1));
-    assert_refused(restore_pinned(PATH, &got), TSR_ERROR_FILE, "too long");
+    assert_refused(restore_golden(PATH, &got), TSR_ERROR_FILE, "too long");
     strstr(file.at + 8, "\"1\"")[1] = '2';
     ONCE(write_file(PATH, file.at, file.size));
-    assert_refused(restore_pinned(PATH, &got), TSR_ERROR_FILE, "format 2, and this Tessera reads");
-    read_pinned(&got);
+    assert_refused(restore_golden(PATH, &got), TSR_ERROR_FILE, "format 2, and this Tessera reads");
+    read_golden(&got);
     assert_memory_equal(&got, &zeros, sizeof got);
     free(file.at);
 }
 
 static void test_a_load_checks_the_tensors_that_it_reads(void **state) {
     (void)state;
-    static struct pinned got;
+    static struct golden got;
     struct bytes file = read_file(version_1);
-    *(char *)memmem(file.at, file.size, PINNED.grid, sizeof PINNED.grid) = 77;
+    *(char *)memmem(file.at, file.size, GOLDEN.grid, sizeof GOLDEN.grid) = 77;
     ONCE(write_file(PATH, file.at, file.size));
     assert_refused(tsr_load(grid, .path = PATH, .tensor = "grid"), TSR_ERROR_FILE,
                    "tensor \"grid\" does not match its checksum");
     assert_int_equal(tsr_load(tsr_fields(items, "x"), .path = PATH, .tensor = "items.x"), TSR_OK);
-    read_pinned(&got);
+    read_golden(&got);
     assert_int_equal(got.grid[0], 0);
-    assert_memory_equal(got.x, PINNED.x, sizeof got.x);
+    assert_memory_equal(got.x, GOLDEN.x, sizeof got.x);
 
     /* With another header it is a file that some other program wrote. */
     strstr(file.at + 8, "format 1")[0] = 'F';
     ONCE(write_file(PATH, file.at, file.size));
     assert_int_equal(tsr_load(grid, .path = PATH, .tensor = "grid"), TSR_OK);
-    read_pinned(&got);
+    read_golden(&got);
     assert_int_equal(got.grid[0], 77);
     free(file.at);
 }
@@ -275,9 +276,9 @@ static void test_what_does_not_fit_is_refused(void **state) {
     tsr_save(grid, .path = PATH);
     assert_refused(tsr_restore(rt, .path = PATH), TSR_ERROR_FILE, "no checkpoint: read it with");
 
-    static const struct pinned zeros;
-    static struct pinned got;
-    read_pinned(&got);
+    static const struct golden zeros;
+    static struct golden got;
+    read_golden(&got);
     assert_memory_equal(&got, &zeros, sizeof got);
 }
 
@@ -374,10 +375,10 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_it_takes_the_values_at_its_call),
         cmocka_unit_test(test_parts_of_regions_and_of_files),
         cmocka_unit_test(test_none_yet_is_not_damage),
-        cmocka_unit_test_setup(test_format_version_1, make_pinned_regions),
-        cmocka_unit_test_setup(test_damage_is_never_loaded, make_pinned_regions),
-        cmocka_unit_test_setup(test_a_load_checks_the_tensors_that_it_reads, make_pinned_regions),
-        cmocka_unit_test_setup(test_what_does_not_fit_is_refused, make_pinned_regions),
+        cmocka_unit_test_setup(test_format_version_1, make_golden_regions),
+        cmocka_unit_test_setup(test_damage_is_never_loaded, make_golden_regions),
+        cmocka_unit_test_setup(test_a_load_checks_the_tensors_that_it_reads, make_golden_regions),
+        cmocka_unit_test_setup(test_what_does_not_fit_is_refused, make_golden_regions),
         cmocka_unit_test(test_refused_checkpoints_make_no_file),
         cmocka_unit_test(test_states_are_compared),
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),

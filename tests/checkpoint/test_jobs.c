@@ -1,6 +1,6 @@
 /* Usage: test_jobs GROUP TEST_CALLS VERSION_1_FILE SAVER HEAT RSH
  * Runs those programs as jobs, each in a new directory, and looks at what they leave there. The
- * groups are calls, mishaps and mounts; the last needs a mount namespace. */
+ * groups are calls, faults and mounts; the last needs a mount namespace. */
 #include "tests/files/fixtures.h"
 #include "tests/programs/job.h"
 
@@ -114,14 +114,14 @@ static void test_heat_resumes(void **state) {
     expect(shell("cmp whole parts"), 0, "", NULL);
 }
 
-/* Saves seed 2 over seed 1. Returns the call that the mishap befell, or "" if the job had too few.
+/* Saves seed 2 over seed 1. Returns the call that the fault befell, or "" if the job had too few.
  */
-static const char *suffer(int ranks, const char *mishap, int step) {
+static const char *save_with_fault(int ranks, const char *fault, int step) {
     static char call[16];
     char at[16];
     snprintf(at, sizeof at, "%d", step);
     expect(shell("cp first saved.safetensors"), 0, "", NULL);
-    struct outcome job = ON(ranks, ARGS(saver, "save", "2", "0", mishap, at));
+    struct outcome job = ON(ranks, ARGS(saver, "save", "2", "0", fault, at));
     if (sscanf(job.out, "%*s at %15s", call) != 1) call[0] = '\0';
     struct outcome after = shell("cmp -s saved.safetensors first && echo old ||"
                                  "{ cmp saved.safetensors second && echo new; }");
@@ -130,7 +130,7 @@ static const char *suffer(int ranks, const char *mishap, int step) {
     outcome_free(&after);
 
     assert_true(is_new || *call);
-    if (*call && !strcmp(mishap, "kill"))
+    if (*call && !strcmp(fault, "kill"))
         expect(job, 137, NULL, NULL);
     else if (!is_new)
         expect(job, 1, NULL, " bytes, on rank ");
@@ -145,14 +145,14 @@ static void save_both(void) {
         0, "", NULL);
 }
 
-static void test_a_mishap_at_every_step(void **state) {
+static void test_a_fault_at_every_step(void **state) {
     save_both();
     int renames = 0, step = 0;
-    for (const char *call; *(call = suffer(2, *state, --step));)
+    for (const char *call; *(call = save_with_fault(2, *state, --step));)
         renames += !strcmp(call, "rename");
     assert_int_equal(renames, 1);
-    assert_string_equal(suffer(3, *state, 1), "pwrite");
-    assert_string_equal(suffer(0, *state, 2), "pwrite");
+    assert_string_equal(save_with_fault(3, *state, 1), "pwrite");
+    assert_string_equal(save_with_fault(0, *state, 2), "pwrite");
 }
 
 static void test_several_hosts_read_it_back(void **state) {
@@ -205,7 +205,7 @@ static void test_it_waits_for_all_earlier_work(void **state) {
 }
 
 /* A second link keeps a killed job's draft from the launcher. While it is locked it is in use. */
-static void test_a_draft_that_was_left_is_swept(void **state) {
+static void test_a_stale_temporary_file_is_removed(void **state) {
     (void)state;
     expect(shell("$1 -n 2 sh -c '\"$0\" save 1 0 kill -3 || true; for f in .tsr-*; do ln $f "
                  "left$f; done' $2"
@@ -214,17 +214,17 @@ static void test_a_draft_that_was_left_is_swept(void **state) {
            0, "2\nsaved.safetensors\n", NULL);
 }
 
-static void test_two_jobs_leave_each_others_drafts(void **state) {
+static void test_two_jobs_keep_each_others_temporary_files(void **state) {
     (void)state;
-    expect(shell("export RIVAL=\"env -i TSR_GPU=off $2 save 1 0\"; for mishap in rival local; do"
-                 "  $1 -n 2 $2 save 2 0 $mishap 0; $2 load 0; $1 -n 2 $2 export 1 $mishap 0;"
+    expect(shell("export OTHER_JOB=\"env -i TSR_GPU=off $2 save 1 0\"; for fault in race local; do"
+                 "  $1 -n 2 $2 save 2 0 $fault 0; $2 load 0; $1 -n 2 $2 export 1 $fault 0;"
                  "done; ls -A"),
            0, "2\n2\nsaved.safetensors\n", NULL);
 }
 
-static void test_empty_and_other_hosts_drafts_go_when_old(void **state) {
+static void test_empty_and_foreign_temporary_files_expire(void **state) {
     (void)state;
-    expect(shell("RIVAL='ls -d .tsr-* > name' $1 -n 2 $2 save 1 0 rival 0; name=$(cat name);"
+    expect(shell("OTHER_JOB='ls -d .tsr-* > name' $1 -n 2 $2 save 1 0 race 0; name=$(cat name);"
                  "rm name; : > $name; echo data > ${name%-*-*}-0-0.tmp;"
                  "$2 export 1 none 0; ls -A | wc -l; touch -d '2 hours ago' .tsr-*;"
                  "$2 export 1 none 0; ls -A"),
@@ -285,21 +285,21 @@ int main(int argc, char **argv) {
         TEST(test_every_host_syncs_before_the_rename),
         TEST(test_heat_resumes),
     };
-    const struct CMUnitTest mishaps[] = {
-        {"a kill at every step", test_a_mishap_at_every_step, enter, leave, "kill"},
-        {"a full disk at every step", test_a_mishap_at_every_step, enter, leave, "full"},
+    const struct CMUnitTest faults[] = {
+        {"a kill at every step", test_a_fault_at_every_step, enter, leave, "kill"},
+        {"a full disk at every step", test_a_fault_at_every_step, enter, leave, "full"},
         TEST(test_heat_is_restarted),
         TEST(test_a_wait_for_the_disk_is_shown),
-        TEST(test_a_draft_that_was_left_is_swept),
-        TEST(test_two_jobs_leave_each_others_drafts),
-        TEST(test_empty_and_other_hosts_drafts_go_when_old),
+        TEST(test_a_stale_temporary_file_is_removed),
+        TEST(test_two_jobs_keep_each_others_temporary_files),
+        TEST(test_empty_and_foreign_temporary_files_expire),
     };
     const struct CMUnitTest mounts[] = {
         TEST(test_a_full_disk),
         TEST(test_a_directory_that_is_not_shared),
     };
     if (!strcmp(argv[1], "calls")) return cmocka_run_group_tests(calls, NULL, NULL);
-    if (!strcmp(argv[1], "mishaps")) return cmocka_run_group_tests(mishaps, NULL, NULL);
+    if (!strcmp(argv[1], "faults")) return cmocka_run_group_tests(faults, NULL, NULL);
 
     struct outcome probe = RUN(ARGS("unshare", "-rm", "mount", "-t", "tmpfs", "probe", "/tmp"));
     outcome_free(&probe);

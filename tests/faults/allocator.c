@@ -9,46 +9,46 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_BLOCKS = 1 << 16 };
+enum { MAX_BLOCKS = 1 << 16 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_on, fails_for_good;
+static bool is_on, fails_permanently;
 static long failing_number;
-static struct allocator_account account;
-static void *blocks[MOST_BLOCKS];
+static struct allocator_stats stats;
+static void *blocks[MAX_BLOCKS];
 
 static bool is_refused(size_t size) {
     pthread_mutex_lock(&lock);
-    long number = is_on ? ++account.allocations : 0;
+    long number = is_on ? ++stats.allocations : 0;
     bool refused = is_on && failing_number &&
-                   (number == failing_number || (fails_for_good && number > failing_number));
-    if (refused) account.refused = size;
+                   (number == failing_number || (fails_permanently && number > failing_number));
+    if (refused) stats.refused = size;
     pthread_mutex_unlock(&lock);
     if (refused) errno = ENOMEM;
     return refused;
 }
 
-static void *enter(void *block) {
+static void *track_block(void *block) {
     pthread_mutex_lock(&lock);
-    if (account.blocks == MOST_BLOCKS) abort();
-    if (is_on && block) blocks[account.blocks++] = block;
+    if (stats.blocks == MAX_BLOCKS) abort();
+    if (is_on && block) blocks[stats.blocks++] = block;
     pthread_mutex_unlock(&lock);
     return block;
 }
 
-static void strike(const void *block) {
+static void untrack_block(const void *block) {
     pthread_mutex_lock(&lock);
-    long at = account.blocks - 1;
+    long at = stats.blocks - 1;
     while (at >= 0 && blocks[at] != block)
         at--;
-    if (at >= 0) blocks[at] = blocks[--account.blocks];
+    if (at >= 0) blocks[at] = blocks[--stats.blocks];
     pthread_mutex_unlock(&lock);
 }
 
 static void count_pages(size_t size, long sign) {
     size_t page = (size_t)getpagesize();
     pthread_mutex_lock(&lock);
-    account.page_bytes += sign * (long)((size + page - 1) / page * page);
+    stats.page_bytes += sign * (long)((size + page - 1) / page * page);
     pthread_mutex_unlock(&lock);
 }
 
@@ -63,31 +63,31 @@ void *__real_mmap64(void *at, size_t size, int protection, int flags, int fd, of
 int __real_munmap(void *at, size_t size);
 
 void *__wrap_malloc(size_t size) {
-    return is_refused(size) ? NULL : enter(__real_malloc(size));
+    return is_refused(size) ? NULL : track_block(__real_malloc(size));
 }
 
 void *__wrap_calloc(size_t count, size_t size) {
-    return is_refused(count * size) ? NULL : enter(__real_calloc(count, size));
+    return is_refused(count * size) ? NULL : track_block(__real_calloc(count, size));
 }
 
 void *__wrap_reallocarray(void *old, size_t count, size_t size) {
     if (is_refused(count * size)) return NULL;
-    strike(old);
-    return enter(__real_reallocarray(old, count, size));
+    untrack_block(old);
+    return track_block(__real_reallocarray(old, count, size));
 }
 
 void *__wrap_aligned_alloc(size_t alignment, size_t size) {
-    return is_refused(size) ? NULL : enter(__real_aligned_alloc(alignment, size));
+    return is_refused(size) ? NULL : track_block(__real_aligned_alloc(alignment, size));
 }
 
 int __wrap_posix_memalign(void **block, size_t alignment, size_t size) {
     int code = is_refused(size) ? ENOMEM : __real_posix_memalign(block, alignment, size);
-    if (!code) enter(*block);
+    if (!code) track_block(*block);
     return code;
 }
 
 void __wrap_free(void *block) {
-    if (block) strike(block);
+    if (block) untrack_block(block);
     __real_free(block);
 }
 
@@ -104,20 +104,20 @@ int __wrap_munmap(void *at, size_t size) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-void allocator_start(long failing, bool for_good) {
+void allocator_start(long failing, bool permanently) {
     json_set_alloc_funcs(__wrap_malloc, __wrap_free);
     pthread_mutex_lock(&lock);
-    account = (struct allocator_account){0};
+    stats = (struct allocator_stats){0};
     failing_number = failing;
-    fails_for_good = for_good;
+    fails_permanently = permanently;
     is_on = true;
     pthread_mutex_unlock(&lock);
 }
 
-struct allocator_account allocator_stop(void) {
+struct allocator_stats allocator_stop(void) {
     pthread_mutex_lock(&lock);
     is_on = false;
-    struct allocator_account result = account;
+    struct allocator_stats result = stats;
     pthread_mutex_unlock(&lock);
     return result;
 }

@@ -5,14 +5,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* From now on allocations are counted from 1, and number `failing` fails. With `for_good`, so do
+/* From now on allocations are counted from 1, and number `failing` fails. With `permanently`, so do
  * all after it. */
-void allocator_start(long failing, bool for_good);
+void allocator_start(long failing, bool permanently);
 
-struct allocator_account {
+struct allocator_stats {
     long allocations;
     size_t refused;          /* the size of the one that failed, or 0 */
     long blocks, page_bytes; /* that have not been given back */
 };
 
-struct allocator_account allocator_stop(void);
+struct allocator_stats allocator_stop(void);

@@ -14,7 +14,7 @@
 enum { CELLS = 48, MANY = 5000 };
 
 static tsr_runtime *rt;
-static bool odd; /* this rank is the odd one out */
+static bool is_last_rank; /* this rank is the odd one out */
 static tsr_region *old, *new;
 static tsr_partition *olds, *halos, *news;
 static tsr_task *step;
@@ -44,7 +44,7 @@ static tsr_partition *blocks_of(tsr_region *region, int halo) {
 
 static void begin(void) {
     rt = tsr_init();
-    odd = tsr_rank(rt) == tsr_rank_count(rt) - 1;
+    is_last_rank = tsr_rank(rt) == tsr_rank_count(rt) - 1;
     olds = blocks_of(old = vector("old"), 0);
     halos = blocks_of(old, 1);
     news = blocks_of(new = vector("new"), 0);
@@ -54,8 +54,8 @@ static void begin(void) {
 #define STEP(from, to)                                                                             \
     tsr_index_launch(rt, .task = step, .access = TSR_ACCESS(TSR_READ(from), TSR_WRITE(to)))
 
-static void iterate(int trips) {
-    for (int trip = 0; trip < trips; trip++) {
+static void iterate(int iterations) {
+    for (int iteration = 0; iteration < iterations; iteration++) {
         STEP(halos, news);
         STEP(news, olds);
     }
@@ -73,7 +73,7 @@ static int end(void) {
 
 static int skips(void) {
     begin();
-    if (!odd) HERE(STEP(halos, news));
+    if (!is_last_rank) HERE(STEP(halos, news));
     HERE(tsr_copy(old, new));
     return end();
 }
@@ -82,7 +82,7 @@ static int skips(void) {
 static int adds_late(void) {
     begin();
     iterate(MANY);
-    if (odd) HERE(STEP(news, olds));
+    if (is_last_rank) HERE(STEP(news, olds));
     HERE(STEP(halos, news));
     iterate(MANY);
     return end();
@@ -92,7 +92,7 @@ static int adds_late(void) {
 static int runs_away(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
-    HERE(tsr_launch(rt, .task = idle, .tag = odd ? 7 : 8));
+    HERE(tsr_launch(rt, .task = idle, .tag = is_last_rank ? 7 : 8));
     for (int launches = 0; tsr_launch(rt, .task = idle) == TSR_OK; launches++)
         if (launches == MANY) puts("the run succeeded");
     return 2;
@@ -100,48 +100,49 @@ static int runs_away(void) {
 
 static int goes_to_sleep(void) {
     begin();
-    HERE(tsr_region_fill(old, TSR_VALUE((double){odd ? 2.5 : 1})));
+    HERE(tsr_region_fill(old, TSR_VALUE((double){is_last_rank ? 2.5 : 1})));
     pause();
     return 2;
 }
 
 /* Only ranks 1 and 2 get as far, and their parent in the tree is asleep. */
-static int passes_a_sleeper(void) {
+static int diverges_below_a_sleeping_rank(void) {
     begin();
     if (tsr_rank(rt) == 0) pause();
-    HERE(STEP(odd ? olds : halos, news));
+    HERE(STEP(is_last_rank ? olds : halos, news));
     return end();
 }
 
 static int uses_another_region(void) {
     begin();
-    HERE(STEP(odd ? news : olds, odd ? olds : news));
+    HERE(STEP(is_last_rank ? news : olds, is_last_rank ? olds : news));
     return end();
 }
 
-static int uses_a_namesake(void) {
+static int uses_a_region_of_the_same_name(void) {
     begin();
     tsr_partition *other = blocks_of(vector("old"), 0);
-    HERE(STEP(odd ? other : olds, news));
+    HERE(STEP(is_last_rank ? other : olds, news));
     return end();
 }
 
 static int uses_another_piece(void) {
     begin();
-    tsr_region *piece = tsr_piece(olds, TSR_POINT(odd));
+    tsr_region *piece = tsr_piece(olds, TSR_POINT(is_last_rank));
     HERE(tsr_launch(rt, .task = step, .access = TSR_ACCESS(TSR_READ(piece), TSR_WRITE(new))));
     return end();
 }
 
 static int makes_another_shape(void) {
     begin();
-    HERE(tsr_region_create(rt, .name = "grid", .dtype = TSR_F32, .shape = TSR_SHAPE(4, 5 + odd)));
+    HERE(tsr_region_create(rt, .name = "grid", .dtype = TSR_F32,
+                           .shape = TSR_SHAPE(4, 5 + is_last_rank)));
     return end();
 }
 
 static int cuts_otherwise(void) {
     begin();
-    HERE(tsr_partition_create(old, .blocks = TSR_SHAPE(4), .cyclic = TSR_SHAPE(2 + odd)));
+    HERE(tsr_partition_create(old, .blocks = TSR_SHAPE(4), .cyclic = TSR_SHAPE(2 + is_last_rank)));
     return end();
 }
 
@@ -149,7 +150,7 @@ static int launches_another_task(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
     tsr_task *other = tsr_task_create(rt, .name = "other", .cpu = rest);
-    HERE(tsr_launch(rt, .task = odd ? idle : other));
+    HERE(tsr_launch(rt, .task = is_last_rank ? idle : other));
     return end();
 }
 
@@ -159,7 +160,7 @@ static tsr_coords shift(tsr_coords point, const void *by) {
 
 static int projects_otherwise(void) {
     begin();
-    int by = 1 + odd;
+    int by = 1 + is_last_rank;
     tsr_access read = TSR_READ(olds, TSR_PROJECT(.function = shift, .args = TSR_VALUE(by)));
     HERE(tsr_index_launch(rt, .task = step, .access = TSR_ACCESS(read, TSR_WRITE(news))));
     return end();
@@ -168,7 +169,7 @@ static int projects_otherwise(void) {
 /* Each rank could read its own values back with no message. */
 static int writes_other_values(void) {
     begin();
-    double values[CELLS] = {[CELLS / 2] = odd};
+    double values[CELLS] = {[CELLS / 2] = is_last_rank};
     HERE(tsr_region_write(new, values, sizeof values));
     return end();
 }
@@ -181,7 +182,7 @@ static int refused_alone(bool refused) {
 
 static int last_is_refused(void) {
     begin();
-    return refused_alone(odd);
+    return refused_alone(is_last_rank);
 }
 
 static int first_is_refused(void) {
@@ -191,7 +192,7 @@ static int first_is_refused(void) {
 
 static int finalizes_early(void) {
     begin();
-    if (odd) return HERE(tsr_finalize(rt)) == TSR_OK && puts("finalize succeeded");
+    if (is_last_rank) return HERE(tsr_finalize(rt)) == TSR_OK && puts("finalize succeeded");
     HERE(tsr_wait(rt));
     return end();
 }
@@ -206,14 +207,14 @@ static int saves_alone(void) {
 
 static int makes_another_mesh(void) {
     begin();
-    HERE(tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {odd ? "pp" : "tp", 3})));
+    HERE(tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {is_last_rank ? "pp" : "tp", 3})));
     return end();
 }
 
 static int reduces_otherwise(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
-    tsr_access total = TSR_REDUCE(new, odd ? TSR_MAX : TSR_SUM);
+    tsr_access total = TSR_REDUCE(new, is_last_rank ? TSR_MAX : TSR_SUM);
     HERE(tsr_launch(rt, .task = idle, .access = TSR_ACCESS(total)));
     return end();
 }
@@ -237,15 +238,15 @@ static void fill_cells(const char *name, double value) {
 static int fills_another_struct(void) {
     begin();
     fill_cells("alike", 1);
-    fill_cells("unlike", odd);
+    fill_cells("unlike", is_last_rank);
     return end();
 }
 
 /* After the launch has come to be replayed. */
 static int passes_other_arguments(void) {
     begin();
-    for (int trip = 0; trip < 100; trip++) {
-        double rate = trip == 90 && odd;
+    for (int iteration = 0; iteration < 100; iteration++) {
+        double rate = iteration == 90 && is_last_rank;
         HERE(tsr_index_launch(rt, .task = step, .args = TSR_VALUE(rate),
                               .access = TSR_ACCESS(TSR_READ(halos), TSR_WRITE(news))));
     }
@@ -254,7 +255,7 @@ static int passes_other_arguments(void) {
 
 static int passes_other_bytes(void) {
     begin();
-    char name[] = {'a', odd ? 'b' : 'c'};
+    char name[] = {'a', is_last_rank ? 'b' : 'c'};
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = smooth);
     HERE(tsr_launch(rt, .task = idle, .args = tsr_unpadded(TSR_BYTES(name, sizeof name)),
                     .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new))));
@@ -271,7 +272,7 @@ static int place_on_0(void *state, const tsr_place_query *query) {
 }
 
 /* As with an old copy of a plugin on one host. */
-static int has_a_namesake_mapper(void) {
+static int has_a_mapper_of_the_same_name(void) {
     static tsr_mapper mapper = TSR_MAPPER_INIT(.name = "mine");
     if (is_rank_1()) mapper.place = place_on_0;
     HERE(tsr_init(.mapper = &mapper));
@@ -298,12 +299,12 @@ static int differs_harmlessly(void) {
     tsr_region *padded = tsr_region_create(rt, .shape = TSR_SHAPE(2),
                                            .fields = TSR_FIELDS(TSR_STRUCT("cell", struct cell)));
     tsr_region_write(padded, cells, sizeof cells);
-    tsr_launch(rt, .task = step, .args = TSR_VALUE(cells[0]), .priority = odd,
+    tsr_launch(rt, .task = step, .args = TSR_VALUE(cells[0]), .priority = is_last_rank,
                .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
-    tsr_launch(rt, .task = step, .args = tsr_per_rank(TSR_VALUE(odd)),
+    tsr_launch(rt, .task = step, .args = tsr_per_rank(TSR_VALUE(is_last_rank)),
                .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
     tsr_region_fill(old, TSR_VALUE((double){tsr_rank(rt)}), .ranks = TSR_RANKS(0));
-    if (odd)
+    if (is_last_rank)
         tsr_wait(rt);
     else
         tsr_wait(tsr_piece(olds, TSR_POINT(1)) ? rt : NULL);
@@ -311,7 +312,7 @@ static int differs_harmlessly(void) {
     tsr_region_fill(NULL, TSR_VALUE(cells));
     REQUIRE(tsr_region_fill(old, TSR_VALUE(cells)) == TSR_ERROR_ARGUMENT);
     tsr_error_clear(rt);
-    for (int trip = 0; trip < MANY / 2; trip++)
+    for (int iteration = 0; iteration < MANY / 2; iteration++)
         tsr_region_destroy(vector("passing"));
     iterate(MANY / 2);
     return end();
@@ -327,9 +328,9 @@ static int has_a_slow_task(void) {
 
 static int has_a_slow_rank(void) {
     begin();
-    for (int trip = 0; trip < 2; trip++) {
+    for (int iteration = 0; iteration < 2; iteration++) {
         HERE(STEP(halos, news));
-        if (odd) usleep(trip ? 1700000 : 3000000);
+        if (is_last_rank) usleep(iteration ? 1700000 : 3000000);
         HERE(tsr_wait(rt));
     }
     return end();
@@ -343,9 +344,9 @@ int main(int argc, char **argv) {
                                                 SCENARIO(adds_late),
                                                 SCENARIO(runs_away),
                                                 SCENARIO(goes_to_sleep),
-                                                SCENARIO(passes_a_sleeper),
+                                                SCENARIO(diverges_below_a_sleeping_rank),
                                                 SCENARIO(uses_another_region),
-                                                SCENARIO(uses_a_namesake),
+                                                SCENARIO(uses_a_region_of_the_same_name),
                                                 SCENARIO(uses_another_piece),
                                                 SCENARIO(makes_another_shape),
                                                 SCENARIO(cuts_otherwise),
@@ -361,7 +362,7 @@ int main(int argc, char **argv) {
                                                 SCENARIO(fills_another_struct),
                                                 SCENARIO(passes_other_arguments),
                                                 SCENARIO(passes_other_bytes),
-                                                SCENARIO(has_a_namesake_mapper),
+                                                SCENARIO(has_a_mapper_of_the_same_name),
                                                 SCENARIO(has_another_mapper),
                                                 SCENARIO(differs_harmlessly),
                                                 SCENARIO(has_a_slow_task),

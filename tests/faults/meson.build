@@ -11,8 +11,8 @@ test('faults-divergence',
   env: faults_env,
   timeout: 180)
 
-test('faults-mishaps',
-  executable('test-mishaps', 'test_mishaps.c', dependencies: [tessera_dep, job_dep]),
+test('faults-diagnostics',
+  executable('test-diagnostics', 'test_diagnostics.c', dependencies: [tessera_dep, job_dep]),
   depends: tsr_launch,
   env: faults_env,
   suite: 'plain',

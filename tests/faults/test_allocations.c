@@ -41,17 +41,17 @@ static tsr_partition *numbered_blocks(tsr_runtime *rt, tsr_region *x) {
 
 /* Each of these returns whether its result is right. */
 
-static bool sums_to(tsr_runtime *rt, tsr_partition *pieces, int trips, int64_t expected) {
+static bool sums_to(tsr_runtime *rt, tsr_partition *pieces, int iterations, int64_t expected) {
     tsr_region *sum = vector(rt, 1);
-    tsr_task *task = tsr_task_create(rt, .name = "add", .cpu = add_up, .effects = trips == 1);
-    for (int trip = 0; trip < trips; trip++)
+    tsr_task *task = tsr_task_create(rt, .name = "add", .cpu = add_up, .effects = iterations == 1);
+    for (int iteration = 0; iteration < iterations; iteration++)
         tsr_index_launch(
             rt, .task = task,
             .access = TSR_ACCESS(TSR_READ(pieces, .packed = true), TSR_REDUCE(sum, TSR_SUM)));
     int64_t value = 0;
     tsr_future_wait(tsr_region_read_async(sum, &value, sizeof value));
     tsr_region_destroy(sum);
-    return value == trips * expected;
+    return value == iterations * expected;
 }
 
 static bool launches(tsr_runtime *rt) {
@@ -115,22 +115,22 @@ static bool fail_one(bool (*program)(tsr_runtime *), long number, int *errors) {
     tsr_runtime *rt = tsr_init(.on_error = on_error, .user = &reports);
     bool is_right = program(rt);
     tsr_status status = tsr_finalize(rt);
-    struct allocator_account account = allocator_stop();
+    struct allocator_stats stats = allocator_stop();
     unlink("x.safetensors");
     unlink("stats.json");
 
-    if (account.blocks || account.page_bytes || count_entries(".") ||
+    if (stats.blocks || stats.page_bytes || count_entries(".") ||
         count_entries("/proc/self/fd") != descriptors)
         fail_msg("allocation %ld leaks %ld blocks, %ld bytes of pages, or a file: %s", number,
-                 account.blocks, account.page_bytes, reports.first);
+                 stats.blocks, stats.page_bytes, reports.first);
     /* A few are for what can be done without, or come when all the results are in. */
     if (status == TSR_OK && !is_right) fail_msg("allocation %ld gives a wrong result", number);
-    if (reports.count != (status != TSR_OK) || (status != TSR_OK && !account.refused))
+    if (reports.count != (status != TSR_OK) || (status != TSR_OK && !stats.refused))
         fail_msg("allocation %ld is reported %d times: %s", number, reports.count, reports.first);
     if (status != TSR_OK && (!strstr(reports.first, "memory") || !strstr(reports.first, " bytes")))
         fail_msg("allocation %ld is reported as: %s", number, reports.first);
     *errors += status != TSR_OK;
-    return account.refused != 0;
+    return stats.refused != 0;
 }
 
 static void fail_each(bool (*program)(tsr_runtime *)) {
@@ -161,21 +161,21 @@ static void test_files(void **state) {
 
 /* ---- In processes of their own ---- */
 
-static int run_short(bool for_good) {
+static int run_out_of_memory(bool permanently) {
     tsr_runtime *rt = tsr_init();
     const char *failing = getenv("FAILING");
     if (failing && tsr_rank(rt) == tsr_rank_count(rt) - 1)
-        allocator_start(strtol(failing, NULL, 10), for_good);
+        allocator_start(strtol(failing, NULL, 10), permanently);
     bool is_right = launches(rt);
     return tsr_finalize(rt) == TSR_OK && is_right ? 0 : 2;
 }
 
-static int run_short_once(void) {
-    return run_short(false);
+static int run_out_of_memory_once(void) {
+    return run_out_of_memory(false);
 }
 
-static int run_short_for_good(void) {
-    return run_short(true);
+static int run_out_of_memory_permanently(void) {
+    return run_out_of_memory(true);
 }
 
 static void expect_one_message(struct job_result job, const char *rank) {
@@ -191,15 +191,15 @@ static void test_a_job_ends_with_one_message(void **state) {
     for (const char *const *failing = ARGS("FAILING=1", "FAILING=60", "FAILING=170"); *failing;
          failing++) {
         expect_one_message(JOB(.ranks = 3, .scenario = "once", .env = ARGS(*failing)), "rank 2");
-        expect_one_message(JOB(.ranks = 2, .scenario = "for good", .env = ARGS(*failing)),
+        expect_one_message(JOB(.ranks = 2, .scenario = "permanent", .env = ARGS(*failing)),
                            "rank 1");
-        expect_one_message(JOB(.scenario = "for good", .env = ARGS(*failing)), "rank 0");
+        expect_one_message(JOB(.scenario = "permanent", .env = ARGS(*failing)), "rank 0");
     }
 }
 
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        {"once", run_short_once}, {"for good", run_short_for_good}, {0}};
+        {"once", run_out_of_memory_once}, {"permanent", run_out_of_memory_permanently}, {0}};
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     settings_reset();
     setenv("TSR_WORKERS", "1", 1);

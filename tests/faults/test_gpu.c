@@ -48,10 +48,10 @@ static int run_fault(void) {
     tsr_access pieces = TSR_READ_WRITE(tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS)));
     tsr_task *calm = kernel(rt, "calm");
     tsr_task *poke = kernel(rt, "poke");
-    int bad_trip = (int)strtol(getenv("TRIP") ?: "0", NULL, 10);
+    int bad_iteration = (int)strtol(getenv("ITERATION") ?: "0", NULL, 10);
 
-    for (int trip = 0; trip < bad_trip + 10; trip++) {
-        int how = trip != bad_trip ? 0 : is_set("FAULT", "trap") ? 2 : 1;
+    for (int iteration = 0; iteration < bad_iteration + 10; iteration++) {
+        int how = iteration != bad_iteration ? 0 : is_set("FAULT", "trap") ? 2 : 1;
         tsr_value args = TSR_VALUE(how);
         tsr_index_launch(rt, .task = calm, .access = TSR_ACCESS(pieces));
         tsr_index_launch(rt, .task = poke, .args = args, .access = TSR_ACCESS(pieces));
@@ -80,22 +80,23 @@ static void expect_fault(int ranks, const char *const *env, const char *reason, 
 
 static void test_a_wild_store_is_named(void **state) {
     (void)state;
-    expect_fault(0, ARGS("TSR_GPU=on", "TRIP=0"), "illegal memory access", true);
+    expect_fault(0, ARGS("TSR_GPU=on", "ITERATION=0"), "illegal memory access", true);
 }
 
 static void test_a_trap_on_one_rank_ends_the_job(void **state) {
     (void)state;
-    expect_fault(2, ARGS("TSR_GPU=on", "TRIP=0", "FAULT=trap"), "on rank 1", true);
+    expect_fault(2, ARGS("TSR_GPU=on", "ITERATION=0", "FAULT=trap"), "on rank 1", true);
 }
 
 static void test_a_fault_in_a_graph_is_among_those_named(void **state) {
     (void)state;
-    expect_fault(0, ARGS("TSR_GPU=on", "TRIP=3000"), "illegal memory access", false);
+    expect_fault(0, ARGS("TSR_GPU=on", "ITERATION=3000"), "illegal memory access", false);
 }
 
 static void test_a_late_fault_is_named_under_tsr_check(void **state) {
     (void)state;
-    expect_fault(0, ARGS("TSR_GPU=on", "TRIP=60", "TSR_CHECK=1"), "illegal memory access", true);
+    expect_fault(0, ARGS("TSR_GPU=on", "ITERATION=60", "TSR_CHECK=1"), "illegal memory access",
+                 true);
 }
 
 /* ---- NCCL ---- */
@@ -135,12 +136,12 @@ static int run_sums(void) {
         rt, .name = "add", .variants = TSR_VARIANTS({.cuda = contribute, .never_replay = true}));
     tsr_task *use = tsr_task_create(rt, .name = "use", .cuda = consume);
     tsr_coords grid = TSR_SHAPE(tsr_rank_count(rt));
-    for (int trip = 0; tsr_error(rt) == TSR_OK; trip++) {
-        tsr_index_launch(rt, .task = add, .args = TSR_VALUE(trip), .grid = grid,
+    for (int iteration = 0; tsr_error(rt) == TSR_OK; iteration++) {
+        tsr_index_launch(rt, .task = add, .args = TSR_VALUE(iteration), .grid = grid,
                          .access = TSR_ACCESS(TSR_REDUCE(sum, TSR_SUM)));
-        if (trip == 5 && tsr_rank(rt) == 1 && is_set("VICTIM", "diverges")) tsr_wait(rt);
+        if (iteration == 5 && tsr_rank(rt) == 1 && is_set("VICTIM", "diverges")) tsr_wait(rt);
         tsr_index_launch(rt, .task = use, .grid = grid, .access = TSR_ACCESS(TSR_READ(sum)));
-        if (trip < 3) tsr_wait(rt);
+        if (iteration < 3) tsr_wait(rt);
     }
     return 2;
 }

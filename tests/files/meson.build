@@ -18,14 +18,14 @@ endforeach
 test_calls = executable('test_calls', 'test_calls.c', dependencies: [tessera_dep, file_fixtures])
 test_tensors = executable('test_tensors', 'test_tensors.c',
   dependencies: [tessera_dep, file_fixtures])
-mishap = executable('mishap', 'mishap.c', dependencies: tessera_dep)
+failing_save = executable('failing_save', 'failing_save.c', dependencies: tessera_dep)
 test('file-calls', executable('test_jobs', 'test_jobs.c', dependencies: file_fixtures),
-  args: [test_calls.full_path(), test_tensors.full_path(), mishap.full_path()],
-  depends: [test_calls, test_tensors, mishap, tsr_launch],
+  args: [test_calls.full_path(), test_tensors.full_path(), failing_save.full_path()],
+  depends: [test_calls, test_tensors, failing_save, tsr_launch],
   env: no_gpu, suite: 'files', timeout: 120)
 
-test('made-up-data',
-  executable('test_made_up', 'test_made_up.c', tp_gemm_data,
+test('synthetic-data',
+  executable('test_synthetic_data', 'test_synthetic_data.c', tp_gemm_data,
     dependencies: [tessera_dep, test_support_dep, libm]),
   env: no_gpu, suite: 'files', timeout: 60)
 

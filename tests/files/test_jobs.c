@@ -1,4 +1,4 @@
-/* Usage: test_jobs TEST_CALLS TEST_TENSORS MISHAP
+/* Usage: test_jobs TEST_CALLS TEST_TENSORS FAILING_SAVE
  * Runs those programs as jobs, each in a new directory, and looks at what they leave there. */
 #include "tests/files/fixtures.h"
 
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *test_calls, *test_tensors, *mishap;
+static const char *test_calls, *test_tensors, *failing_save;
 static char directory[64];
 
 static int enter(void **state) {
@@ -52,7 +52,7 @@ static void test_tensors_on(void **state) {
     assert_passes(*state, test_tensors);
 }
 
-static void test_mishaps_on(void **state) {
+static void test_failing_saves_on(void **state) {
     static const char *const cases[][2] = {{"task", "out of luck"},
                                            {"write", "cannot save out.npy: File too large"},
                                            {"input", "in.npy: it changed before the load"},
@@ -61,12 +61,12 @@ static void test_mishaps_on(void **state) {
     snprintf(out, sizeof out, "%s/out.npy", directory);
     write_file(out, "old", 3);
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
-        struct outcome run = run_job(*state, mishap, cases[c][0]);
+        struct outcome run = run_job(*state, failing_save, cases[c][0]);
         assert_status(&run, cases[c][1] ? 1 : 137);
         if (cases[c][1]) {
             assert_contains(run.err, cases[c][1]);
             assert_int_equal(count_occurrences(run.err, cases[c][1]), 1);
-            assert_contains(run.err, "mishap.c:");
+            assert_contains(run.err, "failing_save.c:");
         }
         assert_prints(ARGS("cat", "out.npy"), "old");
         outcome_free(&run);
@@ -80,11 +80,11 @@ int main(int argc, char **argv) {
     if (argc != 4) return 2;
     test_calls = argv[1];
     test_tensors = argv[2];
-    mishap = argv[3];
+    failing_save = argv[3];
     const struct CMUnitTest tests[] = {
         ON(test_calls_on, NULL),   ON(test_calls_on, "2"),   ON(test_calls_on, "5"),
-        ON(test_tensors_on, NULL), ON(test_tensors_on, "3"), ON(test_mishaps_on, NULL),
-        ON(test_mishaps_on, "3"),
+        ON(test_tensors_on, NULL), ON(test_tensors_on, "3"), ON(test_failing_saves_on, NULL),
+        ON(test_failing_saves_on, "3"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

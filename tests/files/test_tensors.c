@@ -192,7 +192,7 @@ static void test_sparse_pieces_of_a_subregion_from_columns(void **state) {
     tsr_partition *pieces =
         tsr_partition_create(tsr_subregion(x, TSR_POINT(1, 1), TSR_POINT(3, 6)),
                              .tile = TSR_SHAPE(2, 2), .cyclic = TSR_SHAPE(1, 2));
-    for (int trip = 0; trip < 2; trip++) {
+    for (int iteration = 0; iteration < 2; iteration++) {
         tsr_region_fill(x, TSR_BYTES(".", 1));
         tsr_load(pieces, .path = "in.npy");
         assert_holds(x, ".......abcde.fghij", 18);
@@ -282,12 +282,13 @@ static void test_ranks_read_only_their_parts(void **state) {
     enum { TILE = 1024, TILES = 256, PART = TILE * TILES * 4 };
     int ranks = tsr_rank_count(rt);
     tsr_region *x = line(TSR_F32, (int64_t)TILE * TILES * ranks);
-    tsr_partition *dealt =
+    tsr_partition *cyclic_pieces =
         tsr_partition_create(x, .tile = TSR_SHAPE(TILE), .cyclic = TSR_SHAPE(ranks));
-    tsr_save_tensors(rt, .path = OUT,
-                     .tensors = TSR_TENSORS(TSR_TENSOR("a", dealt), TSR_TENSOR("b", dealt)));
+    tsr_save_tensors(
+        rt, .path = OUT,
+        .tensors = TSR_TENSORS(TSR_TENSOR("a", cyclic_pieces), TSR_TENSOR("b", cyclic_pieces)));
     int64_t before = io_count("rchar");
-    tsr_load(dealt, .path = OUT, .tensor = "b");
+    tsr_load(cyclic_pieces, .path = OUT, .tensor = "b");
     assert_int_equal(tsr_wait(rt), TSR_OK);
     assert_in_range(io_count("rchar") - before, PART, PART + PART / 20);
 }

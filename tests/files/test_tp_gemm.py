@@ -65,7 +65,7 @@ class Job(InFolder):
             self.assertGreater(relative_error(tf32, a, b), 3 * TOLERANCE[size])
         return stats
 
-    def made_up(self, ranks, dtype):
+    def synthetic(self, ranks, dtype):
         output, stats = self.succeed(ranks, "--size", "67x301x45", "--dtype", dtype)
         self.assertEqual(output.count("the result is right"), 1, output)
         return stats
@@ -103,10 +103,10 @@ class Products(Job):
         stats = self.multiply(1, (50, 20, 30), TSR_WORKERS="3")
         self.assertEqual(stats["ranks"][0]["by_task"]["gemm"], 3)
 
-    def test_made_up_data(self):
+    def test_synthetic_data(self):
         for ranks, dtype in ((1, "f16"), (4, "bf16"), (3, "f32"), (2, "f64")):
             with self.subTest(dtype=dtype):
-                self.made_up(ranks, dtype)
+                self.synthetic(ranks, dtype)
 
     def test_output_may_be_an_input(self):
         a = self.save("A.npy", (40, 40))
@@ -212,10 +212,10 @@ class Gpu(Job):
                 with self.subTest(ranks=ranks, kinds=kinds):
                     self.check_use(ranks, self.multiply(ranks, (301, 1027, 263), kinds))
 
-    def test_made_up_data(self):
+    def test_synthetic_data(self):
         for ranks in (1, 2):
             with self.subTest(ranks=ranks):
-                self.check_use(ranks, self.made_up(ranks, "bf16"))
+                self.check_use(ranks, self.synthetic(ranks, "bf16"))
 
 
 if __name__ == "__main__":

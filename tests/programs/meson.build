@@ -3,7 +3,7 @@ job_dep = declare_dependency(
   link_with: static_library('test-job', 'job.c', dependencies: [test_support_dep, jansson]),
   dependencies: [test_support_dep, jansson])
 
-foreach name : ['refusals', 'data_refusals', 'failures', 'lending', 'progress', 'stats',
+foreach name : ['refusals', 'data_refusals', 'failures', 'buffers', 'progress', 'stats',
   'memory', 'extremes', 'traffic', 'host', 'loops', 'order']
   test('api-' + name,
     executable('test-' + name, 'api/test_@0@.c'.format(name),

@@ -69,7 +69,7 @@ static void print_digest(tsr_runtime *rt, const char *name, tsr_region *sums) {
     if (tsr_rank(rt) == 0) printf("%s %016" PRIx64 "\n", name, digest);
 }
 
-struct way {
+struct reduction {
     const char *name;
     tsr_access access;
     tsr_coords grid;
@@ -78,24 +78,24 @@ struct way {
 };
 
 /* The result is read in the middle, so that later rounds start from copies and not from blanks. */
-static void add_up(tsr_runtime *rt, tsr_region *sums, const struct way *way) {
-    tsr_task *task =
-        tsr_task_create(rt, .name = "contribute",
-                        .variants = TSR_VARIANTS(
-                            {.name = "cpu", .cpu = contribute, .overwrites = way->overwrites}));
+static void add_up(tsr_runtime *rt, tsr_region *sums, const struct reduction *reduction) {
+    tsr_task *task = tsr_task_create(
+        rt, .name = "contribute",
+        .variants =
+            TSR_VARIANTS({.name = "cpu", .cpu = contribute, .overwrites = reduction->overwrites}));
     double values[ELEMENTS];
     for (uint64_t r = 0; r < ROUNDS; r++) {
-        struct round round = {r, way->access.packed};
-        if (way->single)
+        struct round round = {r, reduction->access.packed};
+        if (reduction->single)
             tsr_launch(rt, .task = task, .args = TSR_VALUE(round),
-                       .access = TSR_ACCESS(way->access), .tag = r);
+                       .access = TSR_ACCESS(reduction->access), .tag = r);
         else
             tsr_index_launch(rt, .task = task, .args = TSR_VALUE(round),
-                             .access = TSR_ACCESS(way->access), .grid = way->grid,
-                             .axes = way->axes);
+                             .access = TSR_ACCESS(reduction->access), .grid = reduction->grid,
+                             .axes = reduction->axes);
         if (r == 1) tsr_region_read(sums, values, sizeof values);
     }
-    print_digest(rt, way->name, sums);
+    print_digest(rt, reduction->name, sums);
     tsr_region_fill(sums, TSR_VALUE((double){0}));
 }
 
@@ -116,7 +116,7 @@ static int add_up_every_way(const tsr_mapper *mapper) {
     tsr_op own =
         tsr_op_create(rt, .name = "add", .identity = TSR_VALUE((double){0}), .fold = add_doubles);
 
-    const struct way ways[] = {
+    const struct reduction reductions[] = {
         {"whole", TSR_REDUCE(sums, TSR_SUM), .grid = TSR_SHAPE(13)},
         {"batched", TSR_REDUCE(sums, TSR_SUM), .grid = TSR_SHAPE(100)},
         {"operator", TSR_REDUCE(sums, own), .grid = TSR_SHAPE(13)},
@@ -131,8 +131,8 @@ static int add_up_every_way(const tsr_mapper *mapper) {
          .grid = TSR_SHAPE(31)},
         {"piece", TSR_REDUCE(piece, TSR_SUM, .packed = true), .grid = TSR_SHAPE(13)},
     };
-    for (size_t w = 0; w < sizeof ways / sizeof *ways; w++)
-        add_up(rt, sums, &ways[w]);
+    for (size_t w = 0; w < sizeof reductions / sizeof *reductions; w++)
+        add_up(rt, sums, &reductions[w]);
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -219,12 +219,12 @@ static void bits_are_the_same_anywhere(void **state) {
 static void every_sum_differs_without_the_setting(void **state) {
     (void)state;
     char *alone = digests(1, "placed", "TSR_WORKERS=1", "TSR_REPRODUCIBLE=0");
-    char *spread = digests(3, "scattered", "TSR_WORKERS=1", "TSR_REPRODUCIBLE=0");
+    char *distributed = digests(3, "scattered", "TSR_WORKERS=1", "TSR_REPRODUCIBLE=0");
     char *rest = alone;
     for (const char *line; (line = strtok_r(rest, "\n", &rest));)
-        if (strstr(spread, line)) fail_msg("this does not depend on the order: %s", line);
+        if (strstr(distributed, line)) fail_msg("this does not depend on the order: %s", line);
     free(alone);
-    free(spread);
+    free(distributed);
 }
 
 static void ranks_must_agree(void **state) {

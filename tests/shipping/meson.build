@@ -9,5 +9,5 @@ foreach name, page : man_pages
     args: [tools[name][0], page], suite: 'shipping', timeout: 30)
 endforeach
 
-test('abi-verdicts', python, args: files('test_abi.py', '../../scripts/abi.py'),
+test('abi-check', python, args: files('test_abi.py', '../../scripts/abi.py'),
   suite: ['shipping', 'plain'], timeout: 120)

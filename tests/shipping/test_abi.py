@@ -1,6 +1,6 @@
 """Usage: test_abi.py ABI_SCRIPT
 
-Changes a small library in each way that matters, and checks the script's verdict.
+Changes a small library in each way that matters, and checks the script's result.
 """
 
 import re
@@ -49,8 +49,8 @@ BREAKS = [
 ]
 
 
-class Verdicts(unittest.TestCase):
-    def judge(self, change=("", ""), *options, soname="libx.so.0", extra=(), missing=()):
+class AbiCheck(unittest.TestCase):
+    def check(self, change=("", ""), *options, soname="libx.so.0", extra=(), missing=()):
         self.assertIn(change[0], HEADER)
         header = HEADER.replace(*change)
         (self.work / "tsr_x.h").write_text(header)
@@ -65,37 +65,37 @@ class Verdicts(unittest.TestCase):
         done = subprocess.run([SCRIPT, *paths, *options], capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 
-    def expect(self, verdict, status, text):
-        self.assertIn(text, verdict[1])
-        self.assertEqual(verdict[0], status, verdict[1])
+    def expect(self, result, status, text):
+        self.assertIn(text, result[1])
+        self.assertEqual(result[0], status, result[1])
 
     def setUp(self):
         self.work = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, self.work)
-        self.expect(self.judge(("", ""), "--renew"), 0, "Renewed")
+        self.expect(self.check(("", ""), "--renew"), 0, "Renewed")
 
     def test_additions_pass_and_are_noted(self):
         for change in ADDITIONS:
             with self.subTest(change):
-                self.expect(self.judge(change), 0, "break no built program")
+                self.expect(self.check(change), 0, "break no built program")
 
     def test_breaks_fail(self):
         for change in BREAKS:
             with self.subTest(change):
-                self.expect(self.judge(change), 1, "This breaks")
-        self.expect(self.judge(soname="libx.so.1"), 1, "This breaks")
+                self.expect(self.check(change), 1, "This breaks")
+        self.expect(self.check(soname="libx.so.1"), 1, "This breaks")
 
     def test_renewing_makes_a_promise(self):
-        self.expect(self.judge(APPENDED, "--exact"), 1, "flops")
-        self.judge(APPENDED, "--renew")
-        self.expect(self.judge(APPENDED, "--exact"), 0, "is the baseline's")
-        self.expect(self.judge(), 1, "This breaks")
+        self.expect(self.check(APPENDED, "--exact"), 1, "flops")
+        self.check(APPENDED, "--renew")
+        self.expect(self.check(APPENDED, "--exact"), 0, "is the baseline's")
+        self.expect(self.check(), 1, "This breaks")
         self.assertNotIn(str(self.work), (self.work / "x.abi").read_text())
 
     def test_exports_are_the_declared_ones(self):
-        self.expect(self.judge(("tsr_stop", "stop")), 1, "stop is exported, and not tsr_*")
-        self.expect(self.judge(extra=["tsr_inner"]), 1, "tsr_inner is exported, and not declared")
-        self.expect(self.judge(missing=["tsr_go"]), 1, "tsr_go is declared, and not exported")
+        self.expect(self.check(("tsr_stop", "stop")), 1, "stop is exported, and not tsr_*")
+        self.expect(self.check(extra=["tsr_inner"]), 1, "tsr_inner is exported, and not declared")
+        self.expect(self.check(missing=["tsr_go"]), 1, "tsr_go is declared, and not exported")
 
 
 if not shutil.which("abidiff"):

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <tsr_runtime.h>
 
-enum { POINTS = 16, LEAST_TRIPS = 200, DEADLINE_S = 40, LOCALS = 6 << 20 };
+enum { POINTS = 16, MIN_ITERATIONS = 200, DEADLINE_S = 40, LOCALS = 6 << 20 };
 
 static const char *self;
 static pthread_t program;
@@ -35,10 +35,11 @@ static void launch_until_shared(tsr_runtime *rt, tsr_task *task, void (*check_pr
     time_t deadline = time(NULL) + DEADLINE_S;
     program = pthread_self();
     calls_on_program = 0;
-    for (int trip = 0; trip < LEAST_TRIPS || calls_on_program < 4 * POINTS; trip++) {
+    for (int iteration = 0; iteration < MIN_ITERATIONS || calls_on_program < 4 * POINTS;
+         iteration++) {
         REQUIRE(!tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(pieces))));
         REQUIRE(!tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(x))));
-        if (trip % 8 == 0) REQUIRE(!tsr_wait(rt));
+        if (iteration % 8 == 0) REQUIRE(!tsr_wait(rt));
         if (check_program) check_program();
         REQUIRE(time(NULL) < deadline);
     }
@@ -77,7 +78,7 @@ static bool tasks_are_unusual;
 static locale_t program_locale, task_locale;
 
 /* It checks what it finds, and then changes all of that. */
-static tsr_status meddle(tsr_call *call) {
+static tsr_status check_and_change_state(tsr_call *call) {
     static volatile double zero = 0;
     if (errno) return tsr_call_fail(call, "errno is set");
     if (fetestexcept(FE_DIVBYZERO | FE_INVALID)) return tsr_call_fail(call, "a flag is set");
@@ -102,7 +103,7 @@ static void check_program_is_unchanged(void) {
 }
 
 /* Tasks have the modes of the time of tsr_init, and the program then takes the others. */
-static int run_meddling(bool unusual) {
+static int run_with_modes(bool unusual) {
     tasks_are_unusual = unusual;
     if (unusual) set_unusual_modes();
     tsr_runtime *rt = tsr_init();
@@ -115,19 +116,21 @@ static int run_meddling(bool unusual) {
     task_locale = duplocale(program_locale);
     uselocale(program_locale);
 
-    launch_until_shared(rt, tsr_task_create(rt, .name = "meddle", .cpu = meddle),
+    launch_until_shared(rt,
+                        tsr_task_create(rt, .name = "change_state", .cpu = check_and_change_state),
                         check_program_is_unchanged);
-    tsr_task *effect = tsr_task_create(rt, .name = "effect", .cpu = meddle, .effects = true);
+    tsr_task *effect =
+        tsr_task_create(rt, .name = "effect", .cpu = check_and_change_state, .effects = true);
     tsr_index_launch(rt, .task = effect, .grid = TSR_SHAPE(POINTS));
     return tsr_finalize(rt) != TSR_OK;
 }
 
 static int modes_after_init(void) {
-    return run_meddling(false);
+    return run_with_modes(false);
 }
 
 static int modes_before_init(void) {
-    return run_meddling(true);
+    return run_with_modes(true);
 }
 
 /* ---- Folds ---- */
@@ -153,10 +156,10 @@ static int folds(void) {
     tsr_task *task = tsr_task_create(rt, .name = "contribute", .cpu = contribute);
     tsr_op ops[] = {
         TSR_SUM, tsr_op_create(rt, .name = "add", .identity = TSR_VALUE((double){0}), .fold = add)};
-    for (int trip = 0; trip < LEAST_TRIPS; trip++) {
+    for (int iteration = 0; iteration < MIN_ITERATIONS; iteration++) {
         tsr_region *sum = numbers(rt, TSR_F64);
         tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(4),
-                         .access = TSR_ACCESS(TSR_REDUCE(sum, ops[trip % 2])));
+                         .access = TSR_ACCESS(TSR_REDUCE(sum, ops[iteration % 2])));
         uint64_t bits[POINTS];
         REQUIRE(!tsr_region_read(sum, bits, sizeof bits));
         REQUIRE(bits[0] == UINT64_C(0x3ff0000000000000) && bits[1] == 1 && has_modes(true));

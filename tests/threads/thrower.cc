@@ -22,7 +22,7 @@ static std::string where, what;
 static std::thread::id program;
 static std::atomic<int> destroyed;
 
-static void go_wrong() {
+static void throw_exception() {
     struct local {
         ~local() {
             destroyed++;
@@ -38,22 +38,22 @@ static tsr_status step(tsr_call *) {
     bool on_program = std::this_thread::get_id() == program;
     if (where == "within" && on_program) {
         try {
-            go_wrong();
+            throw_exception();
         } catch (...) {
         }
     } else if (where == "effect" || where == (on_program ? "program" : "worker")) {
-        go_wrong();
+        throw_exception();
     }
     return TSR_OK;
 }
 
 static bool serves(tsr_call *) {
-    go_wrong();
+    throw_exception();
     return true;
 }
 
 static void fold(void *, const void *, int64_t) {
-    go_wrong();
+    throw_exception();
 }
 
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -71,7 +71,7 @@ static void launch(tsr_runtime *rt) {
         tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_REDUCE(x, op)),
                          .grid = TSR_SHAPE(4));
     }
-    for (int trip = 0; where != "fold" && !destroyed && trip < 1000000; trip++)
+    for (int iteration = 0; where != "fold" && !destroyed && iteration < 1000000; iteration++)
         if (tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(x)))) break;
     std::printf("read %d, ", tsr_region_read(x, values, sizeof values) == TSR_OK);
 }

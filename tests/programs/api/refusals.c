@@ -10,25 +10,25 @@ enum { VALUE = 7 };
 tsr_runtime *rt;
 tsr_region *heat;
 tsr_partition *own, *near;
-tsr_task *spoil;
+tsr_task *canary;
 
 static int words_missing;
 
-tsr_status spoil_fn(tsr_call *call) {
+tsr_status canary_fn(tsr_call *call) {
     return tsr_call_fail(call, "a refused launch ran");
 }
 
-void mistakes_begin(void) {
+void refusals_begin(void) {
     rt = tsr_init();
     heat = tsr_region_create(rt, .name = "heat", .dtype = TSR_I32, .shape = TSR_SHAPE(ROWS, COLS));
     own = tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 2));
     near = tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 2), .halo = TSR_SHAPE(1, 1));
-    spoil = tsr_task_create(rt, .name = "spoil", .cpu = spoil_fn);
+    canary = tsr_task_create(rt, .name = "canary", .cpu = canary_fn);
     int32_t value = VALUE;
     REQUIRE(tsr_region_fill(heat, TSR_VALUE(value)) == TSR_OK);
 }
 
-int mistakes_end(void) {
+int refusals_end(void) {
     return tsr_finalize(rt) != TSR_OK || words_missing;
 }
 
@@ -44,7 +44,7 @@ static void require_sticks(tsr_status status) {
     int32_t values[ROWS * COLS];
     REQUIRE(tsr_region_fill(heat, TSR_VALUE(zero)) == status);
     REQUIRE(tsr_region_read(heat, values, sizeof values) == status);
-    REQUIRE(tsr_launch(rt, .task = spoil) == status);
+    REQUIRE(tsr_launch(rt, .task = canary) == status);
     REQUIRE(tsr_wait(rt) == status);
     REQUIRE(tsr_region_create(rt, .dtype = TSR_I8, .shape = TSR_SHAPE(1)) == NULL);
     REQUIRE(tsr_partition_destroy(own) == status);
@@ -82,7 +82,7 @@ void assert_each_is_reported_once(const char *scenario, int least) {
     for (int ranks = 0; ranks <= 3; ranks += 3) {
         struct job_result job = JOB(.ranks = ranks, .scenario = scenario);
         assert_status(&job.run, 0);
-        assert_int_equal(stats_named(job.stats, "by_task", "spoil"), 0);
+        assert_int_equal(stats_named(job.stats, "by_task", "canary"), 0);
         assert_true(count_occurrences(job.run.out, "\n") > least);
         assert_int_equal(count_occurrences(job.run.err, "\n"),
                          count_occurrences(job.run.out, "\n"));

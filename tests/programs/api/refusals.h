@@ -11,11 +11,11 @@ enum { ROWS = 4, COLS = 6 };
 extern tsr_runtime *rt;
 extern tsr_region *heat;          /* ROWS by COLS of i32, whose values must never change */
 extern tsr_partition *own, *near; /* its 2 by 2 blocks, without and with halos */
-extern tsr_task *spoil;           /* fails if it ever runs */
-tsr_status spoil_fn(tsr_call *call);
+extern tsr_task *canary;          /* fails if it ever runs */
+tsr_status canary_fn(tsr_call *call);
 
-void mistakes_begin(void);
-int mistakes_end(void); /* the exit status */
+void refusals_begin(void);
+int refusals_end(void); /* the exit status */
 
 /* The statement above, of one or two lines, was refused with these words. */
 #define REFUSED(...) require_refused(TSR_ERROR_ARGUMENT, ARGS(__VA_ARGS__), TSR_SITE)

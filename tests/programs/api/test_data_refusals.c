@@ -3,10 +3,10 @@
 
 static const int64_t MOST = INT64_MAX;
 
-static tsr_region *pair;     /* fields "x", of f64, and "link", of i32; in heat's shape */
-static tsr_partition *pairs; /* like `own` */
-static tsr_partition *dealt; /* sparse pieces of heat */
-static tsr_partition *ring;  /* periodic ones */
+static tsr_region *pair;      /* fields "x", of f64, and "link", of i32; in heat's shape */
+static tsr_partition *pairs;  /* like `own` */
+static tsr_partition *cyclic; /* sparse pieces of heat */
+static tsr_partition *ring;   /* periodic ones */
 
 static tsr_list one_field(const char *name, tsr_dtype dtype, size_t size) {
     static tsr_field field;
@@ -14,7 +14,7 @@ static tsr_list one_field(const char *name, tsr_dtype dtype, size_t size) {
     return TSR_ARRAY(&field, 1);
 }
 
-static void mistake_fields(void) {
+static void refuse_fields(void) {
     tsr_coords one = TSR_SHAPE(1);
     tsr_list twins = TSR_FIELDS(TSR_FIELD("twin", TSR_I8), TSR_FIELD("twin", TSR_F32));
     REQUIRE(!tsr_region_create(rt, .name = "r", .shape = one, .fields = twins));
@@ -54,40 +54,40 @@ static void mistake_fields(void) {
 static tsr_variant laid_out(tsr_layout wanted) {
     static tsr_layout layout;
     layout = wanted;
-    return (tsr_variant){.name = "fussy", .cpu = spoil_fn, .layouts = TSR_ARRAY(&layout, 1)};
+    return (tsr_variant){.name = "strict", .cpu = canary_fn, .layouts = TSR_ARRAY(&layout, 1)};
 }
 
 #define TASK_WITH(...)                                                                             \
-    tsr_task_create(rt, .name = "spoil",                                                           \
+    tsr_task_create(rt, .name = "canary",                                                          \
                     .variants = TSR_VARIANTS(laid_out((tsr_layout){__VA_ARGS__})))
 
-static void mistake_layouts(void) {
+static void refuse_layouts(void) {
     REQUIRE(!TASK_WITH(.orders = 64));
-    REFUSED("spoil", "fussy", ".orders");
+    REFUSED("canary", "strict", ".orders");
     TASK_WITH(.alignment = 48);
-    REFUSED("spoil", "fussy", ".alignment");
+    REFUSED("canary", "strict", ".alignment");
     TASK_WITH(.orders = TSR_SWIZZLED, .swizzle = 16);
-    REFUSED("spoil", "fussy", ".swizzle");
+    REFUSED("canary", "strict", ".swizzle");
     TASK_WITH(.orders = TSR_BLOCKED, .interleaved = true);
-    REFUSED("spoil", "fussy", "interleaved");
+    REFUSED("canary", "strict", "interleaved");
     TASK_WITH(.orders = TSR_BLOCKED, .tile = TSR_SHAPE(4, 0));
-    REFUSED("spoil", "fussy", "tile");
+    REFUSED("canary", "strict", "tile");
 
     tsr_list whole = TSR_ACCESS(TSR_WRITE(heat)), blocks = TSR_ACCESS(TSR_WRITE(own));
     tsr_launch(rt, .task = TASK_WITH(.access = 1), .access = whole);
-    REFUSED("spoil", "fussy", "access 1", "at least 2 accesses, and was given 1");
+    REFUSED("canary", "strict", "access 1", "at least 2 accesses, and was given 1");
     tsr_task *flat = TASK_WITH(.orders = TSR_BLOCKED, .tile = TSR_SHAPE(4));
     tsr_index_launch(rt, .task = flat, .access = blocks);
-    REFUSED("spoil", "fussy", ".tile", "dimension");
+    REFUSED("canary", "strict", ".tile", "dimension");
     tsr_task *oblong = TASK_WITH(.orders = TSR_MORTON, .tile = TSR_SHAPE(4, 8));
     tsr_launch(rt, .task = oblong, .access = whole);
-    REFUSED("spoil", "fussy", "cube");
+    REFUSED("canary", "strict", "cube");
     tsr_task *by_columns = TASK_WITH(.orders = TSR_COLUMN_MAJOR);
     tsr_launch(rt, .task = by_columns, .access = TSR_ACCESS(TSR_WRITE(heat), TSR_READ(heat)));
-    CONFLICT("spoil", "heat", "layout");
+    CONFLICT("canary", "heat", "layout");
 }
 
-static void mistake_cuts(void) {
+static void refuse_cuts(void) {
     tsr_coords two = TSR_SHAPE(2, 2);
     REQUIRE(!tsr_partition_create(heat, .blocks = two, .tile = two));
     REFUSED("heat", "one of");
@@ -116,7 +116,7 @@ static void mistake_cuts(void) {
     REFUSED("line", "1099511627776", "too many");
     tsr_partition_create(line, .like = own);
     REFUSED("line", "heat", "shape");
-    tsr_subregion(tsr_piece(dealt, TSR_POINT(0, 0)), TSR_POINT(0, 0), TSR_POINT(1, 1));
+    tsr_subregion(tsr_piece(cyclic, TSR_POINT(0, 0)), TSR_POINT(0, 0), TSR_POINT(1, 1));
     REFUSED("heat", "sparse");
     tsr_partition_by_colour(line, heat, 2);
     REFUSED("line", "heat", "shape");
@@ -124,7 +124,7 @@ static void mistake_cuts(void) {
     REFUSED("line", "heat", "shape");
 }
 
-static void mistake_cuts_by_data(void) {
+static void refuse_cuts_by_data(void) {
     REQUIRE(!tsr_partition_by_colour(heat, heat, 0));
     REFUSED("heat", "not 0");
     tsr_partition_by_colour(heat, pair, 2);
@@ -135,7 +135,7 @@ static void mistake_cuts_by_data(void) {
     REFUSED("pair", "\"x\"", "f64");
     REQUIRE(!tsr_partition_preimage(heat, tsr_fields(pair, "x"), own));
     REFUSED("pair", "\"x\"", "f64");
-    REQUIRE(!tsr_partition_union(own, dealt));
+    REQUIRE(!tsr_partition_union(own, cyclic));
     REFUSED("heat", "(2, 2)", "(1, 2)");
     tsr_partition_combine(own, near, 9, TSR_SITE);
     REFUSED("heat", "9");
@@ -147,7 +147,7 @@ static void mistake_cuts_by_data(void) {
     REFUSED("heat", "pair", "same pieces");
     tsr_pack_indices(own, links, ring);
     REFUSED("heat", "periodic");
-    tsr_pack_indices(own, links, dealt);
+    tsr_pack_indices(own, links, cyclic);
     REFUSED("heat", "(2, 2)", "(1, 2)");
 }
 
@@ -160,27 +160,27 @@ static void fold_nothing(void *to, const void *from, int64_t count) {
     (void)to, (void)from, (void)count;
 }
 
-#define LAUNCH(...) tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(__VA_ARGS__))
+#define LAUNCH(...) tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(__VA_ARGS__))
 
-static void mistake_accesses(void) {
+static void refuse_accesses(void) {
     LAUNCH(TSR_READ(own), TSR_READ(heat, TSR_PROJECT(.wrap = true)));
-    REFUSED("spoil", "heat", "access 1", "not a partition");
+    REFUSED("canary", "heat", "access 1", "not a partition");
     LAUNCH(TSR_READ(own, TSR_PROJECT(.shift = TSR_POINT(1))));
-    REFUSED("spoil", "heat", ".shift");
+    REFUSED("canary", "heat", ".shift");
     LAUNCH(TSR_READ(own, TSR_PROJECT(.axes = TSR_POINT(0, 5))));
-    REFUSED("spoil", "heat", "axis 5");
+    REFUSED("canary", "heat", "axis 5");
     LAUNCH(TSR_READ(own, TSR_PROJECT(.function = one_coordinate)));
-    REFUSED("spoil", "heat", "1 coordinate,", "(2, 2)");
+    REFUSED("canary", "heat", "1 coordinate,", "(2, 2)");
     LAUNCH(TSR_WRITE(own, TSR_PROJECT(.axes = TSR_POINT(0, TSR_FIXED))));
-    CONFLICT("spoil", "heat", "(0, 0)", "(0, 1)");
+    CONFLICT("canary", "heat", "(0, 0)", "(0, 1)");
     LAUNCH(TSR_WRITE(ring));
-    REFUSED("spoil", "heat", "periodic");
-    LAUNCH(TSR_WRITE(dealt), TSR_READ(heat));
-    CONFLICT("spoil", "heat");
-    LAUNCH(TSR_WRITE(dealt), TSR_READ(dealt, .packed = true));
-    CONFLICT("spoil", "heat", "very same piece");
+    REFUSED("canary", "heat", "periodic");
+    LAUNCH(TSR_WRITE(cyclic), TSR_READ(heat));
+    CONFLICT("canary", "heat");
+    LAUNCH(TSR_WRITE(cyclic), TSR_READ(cyclic, .packed = true));
+    CONFLICT("canary", "heat", "very same piece");
     LAUNCH(TSR_WRITE(tsr_fields(pairs, "link")), TSR_READ(pair));
-    CONFLICT("spoil", "pair", "\"link\"");
+    CONFLICT("canary", "pair", "\"link\"");
 
     REQUIRE(!tsr_op_create(rt, .name = "lazy", .identity = TSR_VALUE(MOST)));
     REFUSED("lazy", ".fold");
@@ -188,12 +188,12 @@ static void mistake_accesses(void) {
     REFUSED("anonymous", ".identity");
     tsr_op wide = tsr_op_create(rt, .identity = TSR_VALUE(MOST), .fold = fold_nothing);
     LAUNCH(TSR_REDUCE(own, wide));
-    REFUSED("spoil", "heat", "operator", "size");
+    REFUSED("canary", "heat", "operator", "size");
     LAUNCH(TSR_REDUCE(own, wide + 1));
-    REFUSED("spoil", "heat", "no operator");
+    REFUSED("canary", "heat", "no operator");
 }
 
-static void mistake_copies(void) {
+static void refuse_copies(void) {
     tsr_copy(heat, own);
     REFUSED("heat", "two regions");
     tsr_copy(heat, pair);
@@ -202,7 +202,7 @@ static void mistake_copies(void) {
     REFUSED("heat", "pair", "f64", "i32");
     tsr_copy(heat, tsr_piece(own, TSR_POINT(0, 0)));
     REFUSED("heat", "(2, 3)", "(4, 6)");
-    tsr_copy(own, dealt);
+    tsr_copy(own, cyclic);
     REFUSED("heat", "(2, 2)", "(1, 2)");
     tsr_copy(near, tsr_partition_create(tsr_fields(pair, "link"), .like = near));
     CONFLICT("tsr_copy", "heat");
@@ -212,7 +212,7 @@ static void mistake_copies(void) {
 #define ATTACH(...)                                                                                \
     tsr_attach(heat, .buffers = TSR_ARRAY(&((tsr_buffer){__VA_ARGS__}), tsr_rank(rt) == 0))
 
-static void mistake_memory(void) {
+static void refuse_memory(void) {
     int32_t array[ROWS * COLS + 1] = {0};
     REQUIRE(!tsr_attach(heat, .ranks = TSR_RANKS(tsr_rank_count(rt) - 1)));
     REFUSED("heat", "no buffer for piece 0");
@@ -228,7 +228,7 @@ static void mistake_memory(void) {
     REFUSED("heat", "row-major");
     tsr_attach(heat, .buffers = TSR_BUFFERS({.data = array}), .on_gpu = true);
     REFUSED("heat", "GPU");
-    tsr_attach(dealt, .order = TSR_ROW_MAJOR);
+    tsr_attach(cyclic, .order = TSR_ROW_MAJOR);
     REFUSED("heat", "sparse");
     tsr_attach(own, .ranks = TSR_RANKS(0));
     REFUSED("heat", "4 pieces");
@@ -242,7 +242,7 @@ static void mistake_memory(void) {
     REFUSED("heat", "periodic");
 }
 
-static void mistake_leases(void) {
+static void refuse_leases(void) {
     REQUIRE(!tsr_acquire(rt, TSR_REDUCE(own, TSR_SUM)));
     REFUSED("heat", "TSR_READ");
     tsr_acquire(rt, TSR_WRITE(near));
@@ -266,7 +266,7 @@ static void mistake_leases(void) {
 
     tsr_lease *lease = tsr_acquire(rt, TSR_READ(tsr_fields(pairs, "x")));
     LAUNCH(TSR_READ(pairs));
-    REFUSED("spoil", "pair", "\"x\"", "tsr_release");
+    REFUSED("canary", "pair", "\"x\"", "tsr_release");
     tsr_acquire(rt, TSR_READ(tsr_fields(pair, "x")));
     REFUSED("pair", "\"x\"", "tsr_release");
     tsr_region_destroy(pair);
@@ -277,7 +277,7 @@ static void mistake_leases(void) {
     REFUSED("lease", "destroyed at");
 }
 
-static void mistake_handles(void) {
+static void refuse_handles(void) {
     int32_t array[ROWS * COLS];
     tsr_partition *none = NULL, *links = tsr_fields(pairs, "link");
     tsr_copy(own, none);
@@ -309,32 +309,32 @@ static void mistake_handles(void) {
     REFUSED("colours", "destroyed at");
 }
 
-static int make_mistakes(void) {
-    mistakes_begin();
+static int make_invalid_calls(void) {
+    refusals_begin();
     pair = tsr_region_create(rt, .name = "pair", .shape = TSR_SHAPE(ROWS, COLS),
                              .fields =
                                  TSR_FIELDS(TSR_FIELD("x", TSR_F64), TSR_FIELD("link", TSR_I32)));
     pairs = tsr_partition_create(pair, .like = own);
-    dealt = tsr_partition_create(heat, .tile = TSR_SHAPE(1, 1), .cyclic = TSR_SHAPE(1, 2));
+    cyclic = tsr_partition_create(heat, .tile = TSR_SHAPE(1, 1), .cyclic = TSR_SHAPE(1, 2));
     ring = tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 2), .halo = TSR_SHAPE(1, 1),
                                 .periodic = true);
-    mistake_fields();
-    mistake_layouts();
-    mistake_cuts();
-    mistake_cuts_by_data();
-    mistake_accesses();
-    mistake_copies();
-    mistake_memory();
-    mistake_leases();
-    mistake_handles();
-    return mistakes_end();
+    refuse_fields();
+    refuse_layouts();
+    refuse_cuts();
+    refuse_cuts_by_data();
+    refuse_accesses();
+    refuse_copies();
+    refuse_memory();
+    refuse_leases();
+    refuse_handles();
+    return refusals_end();
 }
 
-static const struct scenario scenarios[] = {{"mistakes", make_mistakes}, {0}};
+static const struct scenario scenarios[] = {{"invalid", make_invalid_calls}, {0}};
 
 static void test_each_refusal_is_reported_once(void **state) {
     (void)state;
-    assert_each_is_reported_once("mistakes", 90);
+    assert_each_is_reported_once("invalid", 90);
 }
 
 static void test_null_handles_are_safe(void **state) {

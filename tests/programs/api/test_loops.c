@@ -6,7 +6,7 @@
 #include <tsr_runtime.h>
 #include <unistd.h>
 
-enum { WIDTH = 24, PIECES = 12, TRIPS = 1500 };
+enum { WIDTH = 24, PIECES = 12, ITERATIONS = 1500 };
 
 struct loop {
     tsr_runtime *rt;
@@ -65,10 +65,11 @@ static void launch_sums(struct loop *loop, int array, uint64_t start) {
         loop->model[array][i] += loop->model_total;
 }
 
-static void launch_single(struct loop *loop, useconds_t nap) {
+static void launch_single(struct loop *loop, useconds_t sleep_us) {
     uint64_t from = draw(loop, 2), in = draw(loop, PIECES), out = draw(loop, PIECES);
-    tsr_task *task = tsr_task_create(loop->rt, .name = nap ? "late" : "single", .cpu = add_first);
-    tsr_launch(loop->rt, .task = task, .args = TSR_BYTES(&nap, nap ? sizeof nap : 0),
+    tsr_task *task =
+        tsr_task_create(loop->rt, .name = sleep_us ? "late" : "single", .cpu = add_first);
+    tsr_launch(loop->rt, .task = task, .args = TSR_BYTES(&sleep_us, sleep_us ? sizeof sleep_us : 0),
                .access = TSR_ACCESS(TSR_READ(tsr_piece(loop->own[from], TSR_POINT((int)in))),
                                     TSR_READ_WRITE(tsr_piece(loop->own[0], TSR_POINT((int)out)))));
     loop->model[0][out * (WIDTH / PIECES)] += loop->model[from][in * (WIDTH / PIECES)];
@@ -82,7 +83,7 @@ static void check(struct loop *loop, int array) {
     REQUIRE(total == loop->model_total);
 }
 
-static void stray(struct loop *loop) {
+static void make_random_call(struct loop *loop) {
     int array = (int)draw(loop, 2);
     int at = (int)draw(loop, WIDTH);
     uint64_t value = draw(loop, 3);
@@ -128,23 +129,23 @@ static int loop_end(struct loop *loop) {
 /* Three index launches a trip. */
 static int steady(void) {
     struct loop loop = loop_start();
-    for (int trip = 0; trip < TRIPS; trip++) {
-        launch_blur(&loop, trip % 2, (uint64_t)trip);
-        launch_sums(&loop, 1 - trip % 2, 0);
-        if (trip % 100 == 99) launch_single(&loop, 0);
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        launch_blur(&loop, iteration % 2, (uint64_t)iteration);
+        launch_sums(&loop, 1 - iteration % 2, 0);
+        if (iteration % 100 == 99) launch_single(&loop, 0);
     }
     return loop_end(&loop);
 }
 
-static int upset(void) {
+static int irregular(void) {
     struct loop loop = loop_start();
-    for (int trip = 0; trip < TRIPS; trip++) {
-        int phase = trip / 250 % 4;
-        launch_blur(&loop, trip % 2, (uint64_t)trip);
-        if (phase % 2) launch_sums(&loop, trip % 2, draw(&loop, 20) == 0);
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        int phase = iteration / 250 % 4;
+        launch_blur(&loop, iteration % 2, (uint64_t)iteration);
+        if (phase % 2) launch_sums(&loop, iteration % 2, draw(&loop, 20) == 0);
         for (int s = 0; phase > 1 && s < 4; s++)
             launch_single(&loop, 0);
-        if (draw(&loop, 12) == 0) stray(&loop);
+        if (draw(&loop, 12) == 0) make_random_call(&loop);
     }
     return loop_end(&loop);
 }
@@ -154,35 +155,36 @@ static tsr_status count_up(tsr_call *call) {
     return TSR_OK;
 }
 
-static int probed(void) {
+static int read_every_iteration(void) {
     tsr_runtime *rt = tsr_init();
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(1024));
     tsr_partition *halves = tsr_partition_create(x, .blocks = TSR_SHAPE(2));
     tsr_region *probe = tsr_subregion(x, TSR_POINT(512), TSR_POINT(513));
-    for (int64_t trip = 1, value; trip <= TRIPS; trip++) {
+    for (int64_t iteration = 1, value; iteration <= ITERATIONS; iteration++) {
         tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = count_up),
                          .access = TSR_ACCESS(TSR_READ_WRITE(halves)));
-        REQUIRE(tsr_region_read(probe, &value, sizeof value) == TSR_OK && value == trip);
+        REQUIRE(tsr_region_read(probe, &value, sizeof value) == TSR_OK && value == iteration);
     }
     return tsr_finalize(rt) != TSR_OK;
 }
 
 static tsr_status fail_late(tsr_call *call) {
-    return *(const int *)tsr_call_args(call) == TRIPS ? tsr_call_fail(call, "too late") : TSR_OK;
+    return *(const int *)tsr_call_args(call) == ITERATIONS ? tsr_call_fail(call, "too late")
+                                                           : TSR_OK;
 }
 
-static void launch_from(const struct loop *loop, tsr_site site, int trip) {
+static void launch_from(const struct loop *loop, tsr_site site, int iteration) {
     tsr_launch_desc desc = {.header = {sizeof desc, site},
                             .task = tsr_task_create(loop->rt, .name = "f", .cpu = fail_late),
-                            .args = TSR_VALUE(trip),
+                            .args = TSR_VALUE(iteration),
                             .access = TSR_ACCESS(TSR_READ_WRITE(loop->own[0]))};
     (tsr_index_launch)(loop->rt, &desc);
 }
 
 static int fails_on_another_line(void) {
     struct loop loop = loop_start();
-    for (int trip = 0; trip <= TRIPS; trip++)
-        launch_from(&loop, (tsr_site){"loop.c", trip < TRIPS ? 1 : 2}, trip);
+    for (int iteration = 0; iteration <= ITERATIONS; iteration++)
+        launch_from(&loop, (tsr_site){"loop.c", iteration < ITERATIONS ? 1 : 2}, iteration);
     return tsr_finalize(loop.rt) != TSR_OK;
 }
 
@@ -199,8 +201,8 @@ static int follows_a_failure(bool single) {
     struct loop loop = loop_start();
     tsr_task *task = tsr_task_create(loop.rt, .cpu = fail_once);
     tsr_partition *whole = tsr_partition_create(loop.total, .blocks = TSR_SHAPE(1));
-    for (int trip = 0; trip <= TRIPS; trip++) {
-        bool fails = trip == TRIPS, never = false;
+    for (int iteration = 0; iteration <= ITERATIONS; iteration++) {
+        bool fails = iteration == ITERATIONS, never = false;
         tsr_index_launch(loop.rt, .task = task, .args = TSR_VALUE(fails), .tag = fails,
                          .access = TSR_ACCESS(TSR_READ_WRITE(whole)));
         if (single)
@@ -223,8 +225,8 @@ static int single_follows_a_failure(void) {
 
 static int is_refused_after_all(void) {
     struct loop loop = loop_start();
-    for (int trip = 0; trip < 100; trip++)
-        launch_from(&loop, TSR_SITE, trip);
+    for (int iteration = 0; iteration < 100; iteration++)
+        launch_from(&loop, TSR_SITE, iteration);
     tsr_lease *lease = tsr_acquire(loop.rt, TSR_READ(loop.own[0]));
     launch_from(&loop, TSR_SITE, 0);
     REQUIRE(strstr(tsr_error_message(loop.rt), "is acquired"));
@@ -236,8 +238,8 @@ static int is_refused_after_all(void) {
 }
 
 static const struct scenario scenarios[] = {{"steady", steady},
-                                            {"upset", upset},
-                                            {"probed", probed},
+                                            {"irregular", irregular},
+                                            {"probed", read_every_iteration},
                                             {"fails", fails_on_another_line},
                                             {"replay-after", replay_follows_a_failure},
                                             {"single-after", single_follows_a_failure},
@@ -253,9 +255,9 @@ static void test_loops_agree_with_the_model(void **state) {
                 {2, "TSR_WORKERS=1"}, {2, "TSR_WORKERS=2"}, {3, "TSR_WINDOW=8"}};
     for (size_t r = 0; r < sizeof runs / sizeof *runs; r++) {
         struct job_result job =
-            JOB(runs[r].ranks, .scenario = "upset", .env = ARGS(runs[r].setting));
+            JOB(runs[r].ranks, .scenario = "irregular", .env = ARGS(runs[r].setting));
         assert_status(&job.run, 0);
-        assert_true(stats_count(job.stats, "replays") > TRIPS / 10);
+        assert_true(stats_count(job.stats, "replays") > ITERATIONS / 10);
         job_result_free(&job);
     }
 }
@@ -266,7 +268,8 @@ static void test_reuse_changes_only_its_own_counts(void **state) {
     struct job_result off = JOB(2, .scenario = "steady", .env = ARGS("TSR_REUSE=off"));
     assert_status(&on.run, 0);
     assert_status(&off.run, 0);
-    assert_in_range(stats_count(on.stats, "replays"), 2 * 3 * TRIPS * 8 / 10, 2 * 3 * TRIPS);
+    assert_in_range(stats_count(on.stats, "replays"), 2 * 3 * ITERATIONS * 8 / 10,
+                    2 * 3 * ITERATIONS);
     assert_true(stats_count(on.stats, "plan_hits") > 50 * stats_count(on.stats, "plan_misses"));
     assert_int_equal(stats_count(off.stats, "replays"), 0);
     assert_int_equal(stats_count(off.stats, "plan_hits"), 0);
@@ -274,7 +277,7 @@ static void test_reuse_changes_only_its_own_counts(void **state) {
         assert_int_equal(stats_count(on.stats, *key), stats_count(off.stats, *key));
     assert_true(
         json_equal(json_object_get(on.stats, "by_task"), json_object_get(off.stats, "by_task")));
-    assert_int_equal(stats_named(on.stats, "collectives", "all_reduce"), 2 * TRIPS);
+    assert_int_equal(stats_named(on.stats, "collectives", "all_reduce"), 2 * ITERATIONS);
     job_result_free(&on);
     job_result_free(&off);
 }
@@ -283,7 +286,7 @@ static void test_reading_one_element_leaves_a_loop_replayed(void **state) {
     (void)state;
     struct job_result job = JOB(0, .scenario = "probed");
     assert_status(&job.run, 0);
-    assert_true(stats_count(job.stats, "replays") > TRIPS / 2);
+    assert_true(stats_count(job.stats, "replays") > ITERATIONS / 2);
     job_result_free(&job);
 }
 

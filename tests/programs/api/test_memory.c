@@ -86,7 +86,7 @@ static int take_and_return(void) {
 static int churn_large_regions(void) {
     tsr_runtime *rt = tsr_init();
     tsr_task *task = tsr_task_create(rt, .cpu = nothing);
-    for (int trip = 0; trip < 64; trip++) {
+    for (int iteration = 0; iteration < 64; iteration++) {
         tsr_region *x = make_bytes(rt, TSR_SHAPE(2 * SHARE));
         tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_WRITE(x)));
         tsr_region_destroy(x);
@@ -105,16 +105,16 @@ struct loop {
     tsr_partition *rows;
 };
 
-static void trip_of_regions(const struct loop *loop, int trip) {
-    tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(1 + trip % 7, 1 + trip % 5));
+static void iteration_of_regions(const struct loop *loop, int iteration) {
+    tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(1 + iteration % 7, 1 + iteration % 5));
     tsr_launch(loop->rt, .task = loop->increment, .access = TSR_ACCESS(TSR_READ_WRITE(x)));
     tsr_region_destroy(x);
 }
 
 /* No shape comes twice, so what is remembered for one is never of use again. */
-static void trip_of_new_shapes(const struct loop *loop, int trip) {
-    tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(2 + trip, 1));
-    tsr_region *end = tsr_subregion(x, TSR_POINT(trip, 0), TSR_POINT(trip + 2, 1));
+static void iteration_of_new_shapes(const struct loop *loop, int iteration) {
+    tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(2 + iteration, 1));
+    tsr_region *end = tsr_subregion(x, TSR_POINT(iteration, 0), TSR_POINT(iteration + 2, 1));
     tsr_partition *cells = tsr_partition_create(end, .blocks = TSR_SHAPE(2, 1));
     tsr_index_launch(loop->rt, .task = loop->increment,
                      .access = TSR_ACCESS(TSR_READ_WRITE(cells)));
@@ -122,39 +122,40 @@ static void trip_of_new_shapes(const struct loop *loop, int trip) {
     tsr_region_destroy(x);
 }
 
-static void trip_of_subregions(const struct loop *loop, int trip) {
-    int i = trip % (SIDE - 3), j = trip / 7 % (SIDE - 5);
+static void iteration_of_subregions(const struct loop *loop, int iteration) {
+    int i = iteration % (SIDE - 3), j = iteration / 7 % (SIDE - 5);
     tsr_region *part = tsr_subregion(loop->square, TSR_POINT(i, j), TSR_POINT(i + 3, j + 5));
     tsr_launch(loop->rt, .task = loop->increment, .access = TSR_ACCESS(TSR_READ_WRITE(part)));
     tsr_region_destroy(part);
 }
 
-static void trip_of_partitions(const struct loop *loop, int trip) {
-    tsr_partition *parts = tsr_partition_create(loop->line, .blocks = TSR_SHAPE(1 + trip % 3));
+static void iteration_of_partitions(const struct loop *loop, int iteration) {
+    tsr_partition *parts = tsr_partition_create(loop->line, .blocks = TSR_SHAPE(1 + iteration % 3));
     tsr_index_launch(loop->rt, .task = loop->look, .access = TSR_ACCESS(TSR_READ_WRITE(parts)));
     tsr_partition_destroy(parts);
 }
 
-static void trip_of_sparse_partitions(const struct loop *loop, int trip) {
-    tsr_partition *dealt =
-        tsr_partition_create(loop->line, .tile = TSR_SHAPE(4 + trip % 13), .cyclic = TSR_SHAPE(2));
+static void iteration_of_sparse_partitions(const struct loop *loop, int iteration) {
+    tsr_partition *cyclic_pieces = tsr_partition_create(
+        loop->line, .tile = TSR_SHAPE(4 + iteration % 13), .cyclic = TSR_SHAPE(2));
     tsr_index_launch(loop->rt, .task = loop->look,
-                     .access = TSR_ACCESS(TSR_READ_WRITE(dealt, .packed = trip % 2)));
-    tsr_partition_destroy(dealt);
+                     .access = TSR_ACCESS(TSR_READ_WRITE(cyclic_pieces, .packed = iteration % 2)));
+    tsr_partition_destroy(cyclic_pieces);
 }
 
-static void trip_of_reductions(const struct loop *loop, int trip) {
-    (void)trip;
+static void iteration_of_reductions(const struct loop *loop, int iteration) {
+    (void)iteration;
     tsr_region *sum = make_bytes(loop->rt, TSR_SHAPE(1));
     tsr_index_launch(loop->rt, .task = loop->increment,
                      .access = TSR_ACCESS(TSR_REDUCE(sum, TSR_SUM), TSR_READ(loop->rows)));
-    if (trip % 2) tsr_launch(loop->rt, .task = loop->look, .access = TSR_ACCESS(TSR_READ(sum)));
+    if (iteration % 2)
+        tsr_launch(loop->rt, .task = loop->look, .access = TSR_ACCESS(TSR_READ(sum)));
     tsr_region_destroy(sum);
 }
 
-static void trip_of_images(const struct loop *loop, int trip) {
+static void iteration_of_images(const struct loop *loop, int iteration) {
     tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(SIDE));
-    uint8_t link = (uint8_t)(trip % SIDE);
+    uint8_t link = (uint8_t)(iteration % SIDE);
     tsr_region_fill(tsr_subregion(loop->line, TSR_POINT(0), TSR_POINT(1)), TSR_VALUE(link));
     tsr_partition *image = tsr_partition_image(x, loop->rows);
     tsr_partition *preimage = tsr_partition_preimage(loop->line, loop->rows, image);
@@ -165,36 +166,38 @@ static void trip_of_images(const struct loop *loop, int trip) {
 }
 
 /* It never comes back to an element. The data that it leaves behind is a byte a trip. */
-static void trip_of_a_window(const struct loop *loop, int trip) {
-    tsr_region *part = tsr_subregion(loop->square, TSR_POINT(trip), TSR_POINT(trip + WINDOW));
+static void iteration_of_a_window(const struct loop *loop, int iteration) {
+    tsr_region *part =
+        tsr_subregion(loop->square, TSR_POINT(iteration), TSR_POINT(iteration + WINDOW));
     tsr_launch(loop->rt, .task = loop->increment, .access = TSR_ACCESS(TSR_READ_WRITE(part)),
-               .ranks = TSR_RANKS(trip / 1000 % tsr_rank_count(loop->rt)));
+               .ranks = TSR_RANKS(iteration / 1000 % tsr_rank_count(loop->rt)));
     tsr_region_destroy(part);
 }
 
 /* The peak of the second half must be that of the first, give or take the work in flight. Half of
  * the trips must be enough to fill the caches. A sanitizer holds on to what is freed, so it gets
  * few trips, and looks for leaks in its own way. */
-static int run_loop(void (*make_trip)(const struct loop *, int)) {
+static int run_loop(void (*run_iteration)(const struct loop *, int)) {
     enum { SAMPLES = 50, SLACK = 3 * MIB };
-    const char *count = getenv("TRIPS");
+    const char *count = getenv("ITERATIONS");
     REQUIRE(count);
-    int trips = (int)strtol(count, NULL, 10);
+    int iterations = (int)strtol(count, NULL, 10);
     tsr_runtime *rt = tsr_init();
-    bool slides = make_trip == trip_of_a_window;
-    struct loop loop = {rt,
-                        tsr_task_create(rt, .name = "increment", .cpu = increment),
-                        tsr_task_create(rt, .name = "look", .cpu = nothing),
-                        make_bytes(rt, slides ? TSR_SHAPE(trips + WINDOW) : TSR_SHAPE(SIDE, SIDE)),
-                        make_bytes(rt, TSR_SHAPE(SIDE)),
-                        NULL};
+    bool slides = run_iteration == iteration_of_a_window;
+    struct loop loop = {
+        rt,
+        tsr_task_create(rt, .name = "increment", .cpu = increment),
+        tsr_task_create(rt, .name = "look", .cpu = nothing),
+        make_bytes(rt, slides ? TSR_SHAPE(iterations + WINDOW) : TSR_SHAPE(SIDE, SIDE)),
+        make_bytes(rt, TSR_SHAPE(SIDE)),
+        NULL};
     loop.rows = tsr_partition_create(loop.line, .blocks = TSR_SHAPE(2));
 
     int64_t heap[2] = {0}, resident[2] = {0};
-    for (int trip = 0; trip < trips; trip++) {
-        make_trip(&loop, trip);
-        if (trip % (trips / SAMPLES)) continue;
-        int half = trip >= trips / 2;
+    for (int iteration = 0; iteration < iterations; iteration++) {
+        run_iteration(&loop, iteration);
+        if (iteration % (iterations / SAMPLES)) continue;
+        int half = iteration >= iterations / 2;
         int64_t now[2] = {heap_bytes(), resident_bytes()};
         if (now[0] > heap[half]) heap[half] = now[0];
         if (now[1] > resident[half]) resident[half] = now[1];
@@ -205,24 +208,24 @@ static int run_loop(void (*make_trip)(const struct loop *, int)) {
 
     uint8_t last = WINDOW;
     if (slides)
-        tsr_region_read(tsr_subregion(loop.square, TSR_POINT(trips - 1), TSR_POINT(trips)), &last,
-                        1);
+        tsr_region_read(
+            tsr_subregion(loop.square, TSR_POINT(iterations - 1), TSR_POINT(iterations)), &last, 1);
     return tsr_finalize(rt) != TSR_OK || last != WINDOW;
 }
 
 static const struct {
     const char *name;
-    void (*trip)(const struct loop *, int);
+    void (*iteration)(const struct loop *, int);
     int alone, on_two; /* trips, if any */
 } loops[] = {
-    {"regions", trip_of_regions, 1000000, 50000},
-    {"new-shapes", trip_of_new_shapes, 0, 20000},
-    {"subregions", trip_of_subregions, 200000, 50000},
-    {"partitions", trip_of_partitions, 1000000, 50000},
-    {"sparse", trip_of_sparse_partitions, 0, 16000},
-    {"reductions", trip_of_reductions, 0, 30000},
-    {"images", trip_of_images, 16000, 0},
-    {"window", trip_of_a_window, 200000, 100000},
+    {"regions", iteration_of_regions, 1000000, 50000},
+    {"new-shapes", iteration_of_new_shapes, 0, 20000},
+    {"subregions", iteration_of_subregions, 200000, 50000},
+    {"partitions", iteration_of_partitions, 1000000, 50000},
+    {"sparse", iteration_of_sparse_partitions, 0, 16000},
+    {"reductions", iteration_of_reductions, 0, 30000},
+    {"images", iteration_of_images, 16000, 0},
+    {"window", iteration_of_a_window, 200000, 100000},
     {0},
 };
 
@@ -268,14 +271,14 @@ static tsr_status require_eights(tsr_call *call) {
 static int run_on_cyclic_pieces(void) {
     tsr_runtime *rt = tsr_init();
     tsr_region *x = make_bytes(rt, TSR_SHAPE((int64_t)EDGE * EDGE));
-    tsr_partition *dealt =
+    tsr_partition *cyclic_pieces =
         tsr_partition_create(x, .tile = TSR_SHAPE(4096), .cyclic = TSR_SHAPE(tsr_rank_count(rt)));
     uint8_t seven = 7;
     tsr_region_fill(x, TSR_VALUE(seven));
     tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = increment),
-                     .access = TSR_ACCESS(TSR_READ_WRITE(dealt, .packed = true)));
+                     .access = TSR_ACCESS(TSR_READ_WRITE(cyclic_pieces, .packed = true)));
     tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = require_eights),
-                     .access = TSR_ACCESS(TSR_READ(dealt, .packed = true)));
+                     .access = TSR_ACCESS(TSR_READ(cyclic_pieces, .packed = true)));
     return tsr_finalize(rt) != TSR_OK;
 }
 
@@ -339,10 +342,10 @@ static void test_loops_hold_flat_memory(void **state) {
         for (int ranks = 1; ranks <= 2; ranks++) {
             int count = (ranks == 1 ? loops[l].alone : loops[l].on_two) / (SANITIZED ? 40 : 1);
             if (!count) continue;
-            char trips[32];
-            snprintf(trips, sizeof trips, "TRIPS=%d", count);
+            char iterations[32];
+            snprintf(iterations, sizeof iterations, "ITERATIONS=%d", count);
             struct job_result job =
-                JOB(.ranks = ranks, .scenario = loops[l].name, .env = ARGS(trips));
+                JOB(.ranks = ranks, .scenario = loops[l].name, .env = ARGS(iterations));
             if (job.run.status) fail_msg("%s on %d: %s", loops[l].name, ranks, job.run.err);
             job_result_free(&job);
         }
@@ -362,7 +365,7 @@ static void test_a_rank_holds_its_pieces_and_their_halos(void **state) {
 
 int main(int argc, char **argv) {
     for (int l = 0; argc > 1 && loops[l].name; l++)
-        if (!strcmp(argv[1], loops[l].name)) return run_loop(loops[l].trip);
+        if (!strcmp(argv[1], loops[l].name)) return run_loop(loops[l].iteration);
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_memory_is_taken_at_first_use_and_returns_unasked),

@@ -81,11 +81,11 @@ static int a_batch_is_shared(void) {
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(POINTS));
     tsr_partition *cells = tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS));
     tsr_task *task = tsr_task_create(rt, .cpu = turn_long);
-    for (int trip = 0; trip <= 1000; trip++) {
-        bool is_long = trip == 1000;
+    for (int iteration = 0; iteration <= 1000; iteration++) {
+        bool is_long = iteration == 1000;
         tsr_index_launch(rt, .task = task, .args = TSR_VALUE(is_long),
                          .access = TSR_ACCESS(TSR_READ_WRITE(cells)));
-        if (trip % 100 == 0) tsr_wait(rt);
+        if (iteration % 100 == 0) tsr_wait(rt);
     }
     REQUIRE(tsr_finalize(rt) == TSR_OK && started == POINTS && joined > 1);
     return 0;

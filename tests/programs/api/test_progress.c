@@ -45,7 +45,7 @@ static int launches_return_at_once(void) {
     tsr_partition *cells = tsr_partition_create(x, .blocks = TSR_SHAPE(4));
     tsr_task *task = tsr_task_create(rt, .cpu = await_the_program);
     int32_t values[4] = {0};
-    for (int trip = 0; trip < 20; trip++) {
+    for (int iteration = 0; iteration < 20; iteration++) {
         tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(x)));
         tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(cells)));
         tsr_region_fill(x, TSR_VALUE(values[0]));
@@ -181,8 +181,8 @@ static tsr_status meet_slowly(tsr_call *call) {
 static int tasks_meet_often(void) {
     tsr_runtime *rt = tsr_init();
     tsr_task *task = tsr_task_create(rt, .cpu = meet_slowly, .name = "meet");
-    for (int trip = 0; trip < 3000; trip++) {
-        for (int64_t until = now_ns() + trip * 37 % 60000; now_ns() < until;) {
+    for (int iteration = 0; iteration < 3000; iteration++) {
+        for (int64_t until = now_ns() + iteration * 37 % 60000; now_ns() < until;) {
         }
         tsr_index_launch(rt, .task = task, .grid = TSR_SHAPE(2));
         tsr_wait(rt);
@@ -197,7 +197,7 @@ static int sender_is_held_back(void) {
     tsr_task *task = tsr_task_create(rt, .cpu = count_one);
     if (tsr_rank(rt) == 1) usleep(500000);
     int64_t begun = now_ns();
-    for (int trip = 0; trip < 5000; trip++) {
+    for (int iteration = 0; iteration < 5000; iteration++) {
         tsr_region_write(x, &begun, sizeof begun, .ranks = TSR_RANKS(0));
         tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(x)), .ranks = TSR_RANKS(1));
     }
@@ -227,24 +227,24 @@ static tsr_status add_all(tsr_call *call) {
 
 /* Enough points and trips that they share their reads, and that the cells are joined and split. */
 static int many_points_read_many_pieces(void) {
-    enum { POINTS = 600, TRIPS = 300 };
+    enum { POINTS = 600, ITERATIONS = 300 };
     tsr_runtime *rt = tsr_init();
     tsr_region *x[2] = {make_array(rt, POINTS), make_array(rt, POINTS)};
     tsr_partition *cells[2];
     for (int k = 0; k < 2; k++)
         cells[k] = tsr_partition_create(x[k], .blocks = TSR_SHAPE(POINTS));
     int32_t want[POINTS] = {0}, got[POINTS];
-    for (int trip = 0; trip < TRIPS; trip++) {
-        tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = add_all),
-                         .access =
-                             TSR_ACCESS(TSR_READ(x[trip % 2]), TSR_WRITE(cells[1 - trip % 2])));
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        tsr_index_launch(
+            rt, .task = tsr_task_create(rt, .cpu = add_all),
+            .access = TSR_ACCESS(TSR_READ(x[iteration % 2]), TSR_WRITE(cells[1 - iteration % 2])));
         int32_t sum = 0;
         for (int i = 0; i < POINTS; i++)
             sum += want[i];
         for (int i = 0; i < POINTS; i++)
             want[i] = (sum + i) % 1009;
     }
-    tsr_region_read(x[TRIPS % 2], got, sizeof got);
+    tsr_region_read(x[ITERATIONS % 2], got, sizeof got);
     REQUIRE(tsr_finalize(rt) == TSR_OK && !memcmp(got, want, sizeof got));
     return 0;
 }

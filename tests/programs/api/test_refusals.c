@@ -6,7 +6,7 @@
 
 static tsr_mesh *mesh;
 
-static void mistake_regions(void) {
+static void refuse_regions(void) {
     REQUIRE(!tsr_region_create(rt, .name = "typeless", .shape = TSR_SHAPE(1)));
     REFUSED("typeless", "type");
     tsr_region_create(rt, .name = "odd", .dtype = (tsr_dtype)77, .shape = TSR_SHAPE(1));
@@ -37,7 +37,7 @@ static void mistake_regions(void) {
     REFUSED("heat", "piece");
 }
 
-static void mistake_host_data(void) {
+static void refuse_host_data(void) {
     int64_t wide = 0;
     int32_t values[ROWS * COLS + 1] = {0};
     tsr_region_fill(heat, TSR_VALUE(wide));
@@ -53,7 +53,7 @@ static void mistake_host_data(void) {
     REFUSED("heat", "NULL");
 }
 
-static void mistake_partitions(void) {
+static void refuse_partitions(void) {
     REQUIRE(!tsr_partition_create(heat, .blocks = TSR_SHAPE(2)));
     REFUSED("heat", "dimensions");
     tsr_partition_create(heat, .blocks = TSR_SHAPE(2, 0));
@@ -72,7 +72,7 @@ static void mistake_partitions(void) {
     REFUSED("heat", "(1)");
 }
 
-static void mistake_meshes(void) {
+static void refuse_meshes(void) {
     REQUIRE(!tsr_mesh_create(rt, .ranks = TSR_RANKS(0)));
     REFUSED("axes");
     tsr_mesh_create(rt, .axes = TSR_AXES({"twice", 2}, {"twice", 3}));
@@ -106,86 +106,87 @@ static void mistake_meshes(void) {
     REFUSED("heat", "\"dp\"");
 }
 
-static void mistake_tasks(void) {
+static void refuse_tasks(void) {
     REQUIRE(!tsr_task_create(rt, .name = "idle"));
     REFUSED("idle", "variant");
     tsr_task_create(rt, .name = "torn",
-                    .variants = TSR_VARIANTS({.name = "both", .cpu = spoil_fn, .cuda = spoil_fn}));
+                    .variants =
+                        TSR_VARIANTS({.name = "both", .cpu = canary_fn, .cuda = canary_fn}));
     REFUSED("torn", "variant 0", ".cpu or .cuda");
     tsr_task_create(rt, .name = "blank", .variants = TSR_VARIANTS({.name = "neither"}));
     REFUSED("blank", "variant 0", ".cpu or .cuda");
 }
 
-static void mistake_launches(void) {
+static void refuse_launches(void) {
     tsr_launch(rt, .access = TSR_ACCESS(TSR_WRITE(heat)));
     REFUSED("task");
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_WRITE(own)));
-    REFUSED("spoil", "heat", "partition");
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_REDUCE(heat, 0)));
-    REFUSED("spoil", "heat", "operator");
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS({.target = TSR_TARGET(heat)}));
-    REFUSED("spoil", "heat", "privilege");
-    tsr_launch(rt, .task = spoil, .args = TSR_BYTES(NULL, 4));
-    REFUSED("spoil", "NULL");
-    tsr_launch(rt, .task = spoil, .args = TSR_BYTES(&rt, (1L << 30) + 1));
-    REFUSED("spoil", "1 GiB");
-    tsr_launch(rt, .task = spoil, .ranks = TSR_RANKS(55));
-    REFUSED("spoil", ".ranks", "55");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_WRITE(own)));
+    REFUSED("canary", "heat", "partition");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_REDUCE(heat, 0)));
+    REFUSED("canary", "heat", "operator");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS({.target = TSR_TARGET(heat)}));
+    REFUSED("canary", "heat", "privilege");
+    tsr_launch(rt, .task = canary, .args = TSR_BYTES(NULL, 4));
+    REFUSED("canary", "NULL");
+    tsr_launch(rt, .task = canary, .args = TSR_BYTES(&rt, (1L << 30) + 1));
+    REFUSED("canary", "1 GiB");
+    tsr_launch(rt, .task = canary, .ranks = TSR_RANKS(55));
+    REFUSED("canary", ".ranks", "55");
 
     tsr_access many[TSR_MAX_ACCESSES + 1];
     for (int a = 0; a <= TSR_MAX_ACCESSES; a++)
         many[a] = TSR_READ(heat);
-    tsr_launch(rt, .task = spoil, .access = TSR_ARRAY(many, TSR_MAX_ACCESSES + 1));
-    REFUSED("spoil", ".access", "65", "64");
+    tsr_launch(rt, .task = canary, .access = TSR_ARRAY(many, TSR_MAX_ACCESSES + 1));
+    REFUSED("canary", ".access", "65", "64");
 }
 
-static void mistake_grids(void) {
+static void refuse_grids(void) {
     tsr_partition *rows = tsr_partition_create(heat, .blocks = TSR_SHAPE(4, 1));
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own), TSR_READ(rows)));
-    REFUSED("spoil", "heat", "(2, 2)", "(4, 1)", "TSR_PROJECT");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own)), .grid = TSR_SHAPE(5));
-    REFUSED("spoil", "(5)", "(2, 2)");
-    tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(-3));
-    REFUSED("spoil", ".grid", "(-3)", "none negative");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(heat)));
-    REFUSED("spoil", "grid");
-    tsr_index_launch(rt, .task = spoil, .grid = TSR_SHAPE(3), .ranks = TSR_RANKS(0, 0));
-    REFUSED("spoil", "2 items", "(3)");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(own), TSR_READ(rows)));
+    REFUSED("canary", "heat", "(2, 2)", "(4, 1)", "TSR_PROJECT");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(own)), .grid = TSR_SHAPE(5));
+    REFUSED("canary", "(5)", "(2, 2)");
+    tsr_index_launch(rt, .task = canary, .grid = TSR_SHAPE(-3));
+    REFUSED("canary", ".grid", "(-3)", "none negative");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(heat)));
+    REFUSED("canary", "grid");
+    tsr_index_launch(rt, .task = canary, .grid = TSR_SHAPE(3), .ranks = TSR_RANKS(0, 0));
+    REFUSED("canary", "2 items", "(3)");
 
     tsr_partition *shard = tsr_shard(heat, mesh, "dp,tp");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(shard)), .axes = "dp,pp");
-    REFUSED("spoil", "\"pp\"");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(shard)), .axes = "dp");
-    REFUSED("spoil", "heat", "tp");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(own)), .axes = "dp");
-    REFUSED("spoil", "axes");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(shard)), .axes = "dp,pp");
+    REFUSED("canary", "\"pp\"");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(shard)), .axes = "dp");
+    REFUSED("canary", "heat", "tp");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(own)), .axes = "dp");
+    REFUSED("canary", "axes");
 
     tsr_partition *other = tsr_shard(heat, tsr_mesh_create(rt, .axes = TSR_AXES({"x", 5})), "x,*");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(shard), TSR_READ(other)));
-    REFUSED("spoil", "mesh");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(shard), TSR_READ(other)));
+    REFUSED("canary", "mesh");
 }
 
-static void mistake_conflicts(void) {
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ_WRITE(near)));
-    CONFLICT("spoil", "heat", "(0, 0)", "without its .halo");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(near), TSR_WRITE(own)));
-    CONFLICT("spoil", "heat");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_WRITE(heat)), .grid = {1, {2}});
-    CONFLICT("spoil", "heat", "(0)", "(1)", "goes whole to every point");
+static void refuse_conflicts(void) {
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ_WRITE(near)));
+    CONFLICT("canary", "heat", "(0, 0)", "without its .halo");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(near), TSR_WRITE(own)));
+    CONFLICT("canary", "heat");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_WRITE(heat)), .grid = {1, {2}});
+    CONFLICT("canary", "heat", "(0)", "(1)", "goes whole to every point");
 
     tsr_access copies = TSR_WRITE(tsr_shard(heat, mesh, "dp,*"));
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(copies), .axes = "dp,tp");
-    CONFLICT("spoil", "heat", "pieces repeat");
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_REDUCE(heat, TSR_SUM), TSR_READ(heat)));
-    CONFLICT("spoil", "heat");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(copies), .axes = "dp,tp");
+    CONFLICT("canary", "heat", "pieces repeat");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_REDUCE(heat, TSR_SUM), TSR_READ(heat)));
+    CONFLICT("canary", "heat");
 }
 
 /* As a program that was built with later headers gives them. A keyword that it leaves out is 0. */
-static void mistake_later_keywords(void) {
+static void refuse_later_keywords(void) {
     struct {
         tsr_variant known;
         int64_t later;
-    } variants[] = {{{.cpu = spoil_fn}, 0}, {{.cpu = spoil_fn, .name = "second"}, 1}};
+    } variants[] = {{{.cpu = canary_fn}, 0}, {{.cpu = canary_fn, .name = "second"}, 1}};
     REQUIRE(tsr_task_create(rt, .name = "later", .variants = TSR_ARRAY(variants, 1)));
     tsr_task_create(rt, .name = "later", .variants = TSR_ARRAY(variants, 2));
     REFUSED("later", ".variants", "keyword");
@@ -194,22 +195,22 @@ static void mistake_later_keywords(void) {
         tsr_access known;
         int64_t later;
     } access = {TSR_READ(heat), 1};
-    tsr_launch(rt, .task = spoil, .access = TSR_ARRAY(&access, 1));
-    REFUSED("spoil", ".access", "keyword");
+    tsr_launch(rt, .task = canary, .access = TSR_ARRAY(&access, 1));
+    REFUSED("canary", ".access", "keyword");
 
     struct {
         tsr_launch_desc known;
         int64_t later;
-    } desc = {{.task = spoil}, 1};
+    } desc = {{.task = canary}, 1};
     desc.known.header = (tsr_header){sizeof desc, TSR_SITE};
     (tsr_launch)(rt, &desc.known);
     REFUSED("keyword");
 }
 
-static void mistake_handles(void) {
+static void refuse_handles(void) {
     tsr_region *no_region = NULL;
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(no_region)));
-    REFUSED("spoil", "NULL");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(no_region)));
+    REFUSED("canary", "NULL");
     tsr_shard(heat, NULL, "dp,*");
     REFUSED("mesh", "NULL");
 
@@ -225,28 +226,28 @@ static void mistake_handles(void) {
     REFUSED("destroyed");
     tsr_region_fill(part, TSR_VALUE(zero));
     REFUSED("destroyed");
-    tsr_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(half)));
-    REFUSED("spoil", "destroyed");
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_READ(halves)));
-    REFUSED("spoil", "destroyed");
+    tsr_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(half)));
+    REFUSED("canary", "destroyed");
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_READ(halves)));
+    REFUSED("canary", "destroyed");
     tsr_partition_destroy(halves);
     REFUSED("destroyed");
 }
 
-static int make_mistakes(void) {
-    mistakes_begin();
+static int make_invalid_calls(void) {
+    refusals_begin();
     mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {"tp", 3}));
-    mistake_regions();
-    mistake_host_data();
-    mistake_partitions();
-    mistake_meshes();
-    mistake_tasks();
-    mistake_launches();
-    mistake_grids();
-    mistake_conflicts();
-    mistake_later_keywords();
-    mistake_handles();
-    return mistakes_end();
+    refuse_regions();
+    refuse_host_data();
+    refuse_partitions();
+    refuse_meshes();
+    refuse_tasks();
+    refuse_launches();
+    refuse_grids();
+    refuse_conflicts();
+    refuse_later_keywords();
+    refuse_handles();
+    return refusals_end();
 }
 
 /* The short program: it passes on what it is given, and checks only the end. */
@@ -254,18 +255,18 @@ static int check_only_the_end(void) {
     rt = tsr_init();
     heat = tsr_region_create(rt, .name = "first_mistake", .shape = TSR_SHAPE(4));
     own = tsr_partition_create(heat, .blocks = TSR_SHAPE(2));
-    spoil = tsr_task_create(rt, .name = "spoil", .cpu = spoil_fn);
-    tsr_index_launch(rt, .task = spoil, .access = TSR_ACCESS(TSR_WRITE(own)));
+    canary = tsr_task_create(rt, .name = "canary", .cpu = canary_fn);
+    tsr_index_launch(rt, .task = canary, .access = TSR_ACCESS(TSR_WRITE(own)));
     tsr_region_destroy(tsr_piece(own, TSR_POINT(0)));
     return tsr_finalize(rt) == TSR_ERROR_ARGUMENT ? 3 : 0;
 }
 
 static const struct scenario scenarios[] = {
-    {"mistakes", make_mistakes}, {"short", check_only_the_end}, {0}};
+    {"invalid", make_invalid_calls}, {"short", check_only_the_end}, {0}};
 
 static void test_each_refusal_is_reported_once(void **state) {
     (void)state;
-    assert_each_is_reported_once("mistakes", 50);
+    assert_each_is_reported_once("invalid", 50);
 }
 
 static void test_finalize_returns_the_first_refusal(void **state) {
@@ -289,7 +290,7 @@ static void test_null_handles_are_safe(void **state) {
     assert_null(tsr_mesh_create(NULL, .axes = TSR_AXES({"dp", 1})));
     assert_null(tsr_mesh_slice(NULL, "dp", 0));
     assert_null(tsr_shard(NULL, NULL, "*"));
-    assert_null(tsr_task_create(NULL, .cpu = spoil_fn));
+    assert_null(tsr_task_create(NULL, .cpu = canary_fn));
     assert_int_not_equal(tsr_region_fill(NULL, TSR_VALUE(value)), TSR_OK);
     assert_int_not_equal(tsr_region_write(NULL, &value, sizeof value), TSR_OK);
     assert_int_not_equal(tsr_region_read(NULL, &value, sizeof value), TSR_OK);

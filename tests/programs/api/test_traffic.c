@@ -130,10 +130,10 @@ static int read_round_a_ring(void) {
 
 static int write_sparse_pieces_again(void) {
     struct line line = start_with_a_line();
-    tsr_partition *dealt =
+    tsr_partition *cyclic_pieces =
         tsr_partition_create(line.x, .tile = TSR_SHAPE(7), .cyclic = TSR_SHAPE(RANKS));
     for (int round = 0; round < rounds(); round++)
-        launch(TSR_READ_WRITE(dealt, .packed = true));
+        launch(TSR_READ_WRITE(cyclic_pieces, .packed = true));
     return tsr_finalize(rt) != TSR_OK;
 }
 

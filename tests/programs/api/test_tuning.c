@@ -269,7 +269,7 @@ static void damage_cache(void) {
     outcome_free(&run);
 }
 
-static void test_the_winner_is_kept(void **state) {
+static void test_the_fastest_is_cached(void **state) {
     (void)state;
     EXPECT(JOB(.scenario = "variants"), 2, .tunings = 1,
            .report =
@@ -347,7 +347,7 @@ static int has_gpu(void) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest on_cpus[] = {
-        WITH_CACHE(test_the_winner_is_kept),           WITH_CACHE(test_what_is_tuned),
+        WITH_CACHE(test_the_fastest_is_cached),        WITH_CACHE(test_what_is_tuned),
         WITH_CACHE(test_ranks_share_the_work),         WITH_CACHE(test_mistakes_are_named),
         WITH_CACHE(test_a_failing_candidate_is_named),
     };

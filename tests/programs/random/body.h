@@ -2,7 +2,7 @@
  * It does to views what model_point does to arrays. */
 #pragma once
 
-#include "formula.h"
+#include "arithmetic.h"
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -19,7 +19,7 @@ struct operand {
     bool by_runs, packed, any_layout, overwrites, subnormal;
     tsr_privilege privilege;
     int op;
-    int64_t amplitude, span;
+    int64_t amplitude, index_limit;
 };
 
 struct work {
@@ -45,7 +45,7 @@ BODY int my_thread(void) {
 }
 
 /* The sum over all threads, which also see each other's writes afterwards. */
-BODY uint64_t join(uint64_t part) {
+BODY uint64_t block_sum(uint64_t part) {
     __shared__ unsigned long long total;
     __syncthreads();
     if (threadIdx.x == 0) total = 0;
@@ -71,7 +71,7 @@ BODY int my_thread(void) {
     return 0;
 }
 
-BODY uint64_t join(uint64_t part) {
+BODY uint64_t block_sum(uint64_t part) {
     return part;
 }
 
@@ -237,12 +237,12 @@ BODY int64_t walk_place(const struct operand *operand, const struct walk *walk) 
 
 /* ---- The task ---- */
 
-BODY uint64_t operand_sum_up(const struct operand *operand, uint64_t salt) {
+BODY uint64_t operand_hash(const struct operand *operand, uint64_t salt) {
     struct type type = operand_type(operand);
     uint64_t sum = 0;
     for (struct walk walk = walk_start(operand); walk_next(operand, &walk);)
         sum += noise_at(salt, walk_place(operand, &walk), element_load(type, walk.element));
-    return join(sum);
+    return block_sum(sum);
 }
 
 BODY void operand_change(const struct operand *operand, uint64_t salt) {
@@ -252,13 +252,13 @@ BODY void operand_change(const struct operand *operand, uint64_t salt) {
         int64_t old = reads ? element_load(type, walk.element) : 0;
         uint64_t noise = noise_at(salt, walk_place(operand, &walk), old);
         int64_t value = operand->op ? contribution(type, operand->op, operand->amplitude, noise)
-                                    : fresh_value(type, operand->span, noise);
+                                    : fresh_value(type, operand->index_limit, noise);
         if (operand->op && !operand->overwrites)
             element_fold(type, operand->op, walk.element, value);
         else
             element_store(type, walk.element, value);
     }
-    join(0);
+    block_sum(0);
 }
 
 BODY void work_run(const struct work *work) {
@@ -266,13 +266,13 @@ BODY void work_run(const struct work *work) {
     for (int o = 0; o < work->count; o++)
         if (work->operands[o].privilege == TSR_PRIVILEGE_READ ||
             work->operands[o].privilege == TSR_PRIVILEGE_READ_WRITE)
-            sum += operand_sum_up(&work->operands[o], (uint64_t)o);
+            sum += operand_hash(&work->operands[o], (uint64_t)o);
 
     bool changed = false;
     for (int o = 0; o < work->count; o++) {
         bool changes = work->operands[o].privilege != TSR_PRIVILEGE_READ;
         if (changes) operand_change(&work->operands[o], mix(sum, (uint64_t)o));
-        if (!changes && changed) sum += operand_sum_up(&work->operands[o], (uint64_t)o);
+        if (!changes && changed) sum += operand_hash(&work->operands[o], (uint64_t)o);
         changed |= changes;
     }
 }

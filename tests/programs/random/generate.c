@@ -4,14 +4,20 @@
 #include <assert.h>
 #include <stdlib.h>
 
-enum { LEAST_CALLS = 80, PILE_EVERY = 10, FILE_EVERY = 10, PLAIN_EVERY = 4, LONG_LOOPS_EVERY = 3 };
+enum {
+    MIN_CALLS = 80,
+    MANY_OVERLAPS_EVERY = 10,
+    FILE_EVERY = 10,
+    PLAIN_EVERY = 4,
+    LONG_LOOPS_EVERY = 3
+};
 
 struct kept {
     struct kept *next;
     max_align_t data[];
 };
 
-void *program_keep(struct program *program, size_t size) {
+void *program_alloc(struct program *program, size_t size) {
     struct kept *kept = calloc(1, sizeof *kept + size);
     assert(kept);
     kept->next = program->kept;
@@ -44,7 +50,7 @@ static void add_part(struct generator *g) {
 }
 
 void add_work(struct generator *g) {
-    int roll = between(g, 0, g->rich ? 111 : 99);
+    int roll = between(g, 0, g->all_features ? 111 : 99);
     if (roll < 68)
         add_any_launch(g);
     else if (roll < 82)
@@ -61,7 +67,7 @@ void add_work(struct generator *g) {
         add_packing(g);
 }
 
-static void repeat_call(struct generator *g, const struct call *call, int trip) {
+static void repeat_call(struct generator *g, const struct call *call, int iteration) {
     int first = g->program->call_count;
     if (call->kind == CALL_LAUNCH) {
         add_launch(g, call->launch);
@@ -74,7 +80,7 @@ static void repeat_call(struct generator *g, const struct call *call, int trip) 
         again->salt = salt;
     }
     for (int c = first; c < g->program->call_count; c++)
-        g->program->calls[c].trip = trip;
+        g->program->calls[c].iteration = iteration;
 }
 
 /* Later trips make no handles, and differ only in their values, so stale data still shows. */
@@ -85,15 +91,17 @@ static void add_loop(struct generator *g) {
         add_work(g);
 
     int end = program->call_count;
-    int trips = between(g, 3, 6);
-    if (program->seed % LONG_LOOPS_EVERY == 0) trips += 4; /* replay starts at about the fourth */
-    for (int trip = 1; trip < trips && program->call_count < MAX_CALLS / 2; trip++)
+    int iterations = between(g, 3, 6);
+    if (program->seed % LONG_LOOPS_EVERY == 0)
+        iterations += 4; /* replay starts at about the fourth */
+    for (int iteration = 1; iteration < iterations && program->call_count < MAX_CALLS / 2;
+         iteration++)
         for (int c = first; c < end; c++)
-            if (program->calls[c].kind >= CALL_FILL) repeat_call(g, &program->calls[c], trip);
+            if (program->calls[c].kind >= CALL_FILL) repeat_call(g, &program->calls[c], iteration);
 }
 
 static void add_step(struct generator *g) {
-    int roll = between(g, 0, g->rich ? 106 : 99);
+    int roll = between(g, 0, g->all_features ? 106 : 99);
     if (roll < 68)
         add_work(g);
     else if (roll < 76)
@@ -129,7 +137,7 @@ static void add_first_roots(struct generator *g) {
 
 static void add_ending(struct generator *g) {
     for (int r = 0; r < g->program->region_count; r++)
-        if (g->program->regions[r].kind == ROOT && region_lives(g, r)) {
+        if (g->program->regions[r].kind == ROOT && region_is_live(g, r)) {
             add_for_each_field(g, CALL_READ, r);
             add_call(g, CALL_DESTROY_REGION, r);
         }
@@ -144,16 +152,16 @@ struct program *program_generate(int seed, bool crowded) {
     program->subnormal = mix((uint64_t)seed, 1) % 4 == 0;
     enum size size = crowded ? LARGE : first_size(seed);
     struct generator g = {.program = program, .next_size = size};
-    g.rich = crowded || (seed % PLAIN_EVERY != 0 && size != VAST);
+    g.all_features = crowded || (seed % PLAIN_EVERY != 0 && size != VAST);
     g.usual_dims = between(&g, 1, crowded ? 3 : TSR_MAX_DIMS);
 
     add_first_roots(&g);
-    if (size == SQUARE) add_shredding(&g, 0);
-    if (crowded) add_alternation(&g, program->region_count);
-    add_steps(&g, LEAST_CALLS / 2);
-    if (seed % PILE_EVERY == 3 && !crowded) add_pile(&g);
+    if (size == SQUARE) add_fragmenting_launches(&g, 0);
+    if (crowded) add_evicting_launches(&g, program->region_count);
+    add_steps(&g, MIN_CALLS / 2);
+    if (seed % MANY_OVERLAPS_EVERY == 3 && !crowded) add_many_overlapping_launches(&g);
     if (seed % FILE_EVERY == 7) add_round_trip(&g);
-    add_steps(&g, LEAST_CALLS / 2);
+    add_steps(&g, MIN_CALLS / 2);
     add_ending(&g);
     return program;
 }

@@ -2,10 +2,10 @@
 #include "generator.h"
 
 /* How a launch holds a region, along the axis of the collective. */
-enum holding { AT_ONE, REPEATED, SPLIT, SPLIT_OTHERWISE };
+enum placement { AT_ONE, REPEATED, SPLIT, SPLIT_OTHERWISE };
 
 static const struct pattern {
-    enum holding before, after;
+    enum placement before, after;
 } patterns[] = {
     {REPEATED, REPEATED},     /* all_reduce */
     {REPEATED, SPLIT},        /* reduce_scatter */
@@ -24,10 +24,10 @@ struct collective {
     int outer_axis, outer_dim; /* splits the region into independent groups; may be NONE */
 };
 
-static struct launch holding_launch(struct generator *g, const struct collective *collective,
-                                    enum holding holding) {
-    struct launch launch = draw_launch(g, holding != AT_ONE || collective->outer_axis != NONE);
-    launch.pins_salt = 0;
+static struct launch placement_launch(struct generator *g, const struct collective *collective,
+                                      enum placement placement) {
+    struct launch launch = draw_launch(g, placement != AT_ONE || collective->outer_axis != NONE);
+    launch.ranks_salt = 0;
     launch.use_count = 1;
     launch.uses[0] = collective->use;
     if (chance(g, 30)) draw_storage(g, &launch.uses[0]);
@@ -38,10 +38,10 @@ static struct launch holding_launch(struct generator *g, const struct collective
         splits[collective->outer_dim] = (struct split){1, {collective->outer_axis}};
         launch.axes = 1U << collective->outer_axis;
     }
-    if (holding != AT_ONE) launch.axes |= 1U << collective->axis;
-    if (holding >= SPLIT) {
+    if (placement != AT_ONE) launch.axes |= 1U << collective->axis;
+    if (placement >= SPLIT) {
         int dims = g->program->regions[collective->region].dims;
-        struct split *split = &splits[(collective->dim + (holding == SPLIT_OTHERWISE)) % dims];
+        struct split *split = &splits[(collective->dim + (placement == SPLIT_OTHERWISE)) % dims];
         split->axes[split->count++] = collective->axis;
     }
     launch.mesh = collective->mesh;
@@ -81,13 +81,13 @@ void add_collective(struct generator *g) {
     struct collective collective = draw_collective(g);
     const struct pattern *pattern = &patterns[between(g, 0, 7)];
 
-    struct launch before = holding_launch(g, &collective, pattern->before);
+    struct launch before = placement_launch(g, &collective, pattern->before);
     bool reduces = pattern->before == REPEATED;
     before.uses[0].privilege = reduces ? TSR_PRIVILEGE_REDUCE : TSR_PRIVILEGE_WRITE;
     if (!reduces) before.uses[0].op = 0;
     add_launch(g, before);
 
-    struct launch after = holding_launch(g, &collective, pattern->after);
+    struct launch after = placement_launch(g, &collective, pattern->after);
     bool writes = pattern->after != REPEATED && chance(g, 50);
     after.uses[0].privilege = writes ? TSR_PRIVILEGE_READ_WRITE : TSR_PRIVILEGE_READ;
     after.uses[0].op = 0;

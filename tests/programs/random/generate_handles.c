@@ -3,16 +3,16 @@
 
 #include <string.h>
 
-static bool partition_lives(const struct generator *g, int partition) {
-    return !g->partition_gone[partition] &&
-           region_lives(g, g->program->partitions[partition].region);
+static bool partition_is_live(const struct generator *g, int partition) {
+    return !g->partition_destroyed[partition] &&
+           region_is_live(g, g->program->partitions[partition].region);
 }
 
-bool region_lives(const struct generator *g, int handle) {
+bool region_is_live(const struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
-    if (g->region_gone[handle]) return false;
-    if (region->kind == PIECE) return partition_lives(g, region->parent);
-    return region->kind == ROOT || region_lives(g, region->parent);
+    if (g->region_destroyed[handle]) return false;
+    if (region->kind == PIECE) return partition_is_live(g, region->parent);
+    return region->kind == ROOT || region_is_live(g, region->parent);
 }
 
 bool same_shape(const struct program *program, int a, int b) {
@@ -22,14 +22,14 @@ bool same_shape(const struct program *program, int a, int b) {
 }
 
 /* Roots count twice. */
-static int pick_among(struct generator *g, int dims, int root, int alike) {
+static int pick_among(struct generator *g, int dims, int root, int shaped_like) {
     int choices[2 * MAX_HANDLES];
     int count = 0;
     for (int r = 0; r < g->program->region_count; r++) {
         const struct region *region = &g->program->regions[r];
-        if (!region_lives(g, r) || (dims && region->dims != dims)) continue;
+        if (!region_is_live(g, r) || (dims && region->dims != dims)) continue;
         if (root != NONE && region->root != root) continue;
-        if (alike != NONE && !same_shape(g->program, r, alike)) continue;
+        if (shaped_like != NONE && !same_shape(g->program, r, shaped_like)) continue;
         choices[count++] = r;
         if (region->kind == ROOT) choices[count++] = r;
     }
@@ -40,11 +40,11 @@ int pick_region(struct generator *g, int dims) {
     return pick_among(g, dims, NONE, NONE);
 }
 
-int pick_relative(struct generator *g, int region) {
+int pick_with_same_root(struct generator *g, int region) {
     return pick_among(g, 0, g->program->regions[region].root, NONE);
 }
 
-int pick_alike(struct generator *g, int region) {
+int pick_with_same_shape(struct generator *g, int region) {
     return pick_among(g, 0, NONE, region);
 }
 
@@ -54,7 +54,7 @@ int pick_partition(struct generator *g, const tsr_coords *grid) {
     int count = 0;
     for (int p = 0; p < g->program->partition_count; p++) {
         const struct partition *partition = &g->program->partitions[p];
-        if (!partition_lives(g, p)) continue;
+        if (!partition_is_live(g, p)) continue;
         if (grid && (partition->mesh != NONE || !same_coords(grid, &partition->grid))) continue;
         choices[count++] = p;
         if (partition->sparse) choices[count++] = p;
@@ -94,7 +94,7 @@ int add_root_of(struct generator *g, tsr_coords shape, const struct type *types,
     for (int f = 0; f < count; f++) {
         root.types[f] = types[f];
         root.fields.at[root.fields.count++] = f;
-        g->reach[handle][f] = fresh_limit(types[f].dtype);
+        g->magnitude[handle][f] = fresh_limit(types[f].dtype);
     }
     for (int d = 0; d < TSR_MAX_DIMS; d++)
         root.piece.box.hi[d] = d < shape.count ? shape.at[d] : 1;
@@ -106,11 +106,12 @@ int add_root_of(struct generator *g, tsr_coords shape, const struct type *types,
 int add_root(struct generator *g, tsr_coords shape) {
     static const int opaque_sizes[] = {3, 12, 45}; /* operators.c has each */
     struct type types[MAX_FIELDS];
-    int count = rich_chance(g, 55) ? between(g, 2, MAX_FIELDS) : 1;
+    int count = feature_chance(g, 55) ? between(g, 2, MAX_FIELDS) : 1;
     for (int f = 0; f < count; f++) {
-        tsr_dtype dtype = rich_chance(g, 15)
-                              ? TSR_OPAQUE
-                              : (tsr_dtype)between(g, TSR_F16, g->rich ? TSR_RANGE : TSR_I64);
+        tsr_dtype dtype =
+            feature_chance(g, 15)
+                ? TSR_OPAQUE
+                : (tsr_dtype)between(g, TSR_F16, g->all_features ? TSR_RANGE : TSR_I64);
         int size =
             dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
         types[f] = (struct type){.dtype = dtype, .size = size};
@@ -118,7 +119,7 @@ int add_root(struct generator *g, tsr_coords shape) {
     return add_root_of(g, shape, types, count);
 }
 
-int add_twin_root(struct generator *g, int region) {
+int add_root_like(struct generator *g, int region) {
     const struct region *root = root_of(g->program, region);
     return add_root_of(g, box_corner(root->piece.box.hi, root->dims), root->types,
                        root->type_count);
@@ -127,7 +128,7 @@ int add_twin_root(struct generator *g, int region) {
 /* Any of the root's, in any order. */
 struct fields draw_fields(struct generator *g, int region, const struct fields *usual) {
     int count = g->program->regions[region].type_count;
-    if (!rich_chance(g, count > 1 ? 45 : 0)) return *usual;
+    if (!feature_chance(g, count > 1 ? 45 : 0)) return *usual;
     struct fields fields = {.count = between(g, 1, count)};
     int first = between(g, 0, count - 1);
     int step = chance(g, 50) ? 1 : count - 1;
@@ -216,14 +217,14 @@ static int add_slice(struct generator *g, int parent) {
     return add_mesh(g, slice);
 }
 
-int add_twin_mesh(struct generator *g, int mesh) {
-    struct mesh twin = g->program->meshes[mesh];
-    if (twin.parent == NONE)
-        twin.ranks_salt = draw(g);
+int add_mesh_like(struct generator *g, int mesh) {
+    struct mesh similar = g->program->meshes[mesh];
+    if (similar.parent == NONE)
+        similar.ranks_salt = draw(g);
     else
-        twin.sliced_index =
-            (twin.sliced_index + 1) % g->program->meshes[twin.parent].shape.at[twin.sliced_axis];
-    return add_mesh(g, twin);
+        similar.sliced_index = (similar.sliced_index + 1) %
+                               g->program->meshes[similar.parent].shape.at[similar.sliced_axis];
+    return add_mesh(g, similar);
 }
 
 int pick_mesh(struct generator *g) {
@@ -240,10 +241,11 @@ static void destroy_partition(struct generator *g, int handle) {
     const struct partition *partition = &program->partitions[handle];
     int root = program->regions[partition->region].root;
     add_call(g, CALL_DESTROY_PARTITION, handle);
-    g->partition_gone[handle] = true;
+    g->partition_destroyed[handle] = true;
     for (int p = 0; p < program->partition_count && partition->mesh != NONE; p++) {
         const struct partition *other = &program->partitions[p];
-        g->partition_gone[p] |= other->mesh != NONE && program->regions[other->region].root == root;
+        g->partition_destroyed[p] |=
+            other->mesh != NONE && program->regions[other->region].root == root;
     }
 }
 
@@ -252,7 +254,7 @@ static void destroy_region(struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
     if (chance(g, 50)) add_for_each_field(g, CALL_READ, handle);
     add_call(g, CALL_DESTROY_REGION, handle);
-    g->region_gone[handle] = true;
+    g->region_destroyed[handle] = true;
     if (region->kind != ROOT) return;
 
     tsr_coords shape = box_corner(region->piece.box.hi, region->dims);
@@ -265,7 +267,7 @@ static int last_written(const struct generator *g) {
         const struct launch *launch = &g->program->calls[c].launch;
         for (const struct use *use = launch->uses; use < launch->uses + launch->use_count; use++)
             if (!launch->refusal && use->privilege > TSR_PRIVILEGE_READ && use->partition != NONE &&
-                partition_lives(g, use->partition) &&
+                partition_is_live(g, use->partition) &&
                 (use->packed || use_is_sparse(g->program, use)))
                 return use->partition;
     }

@@ -1,19 +1,19 @@
 /* Random calls that run none of the program's tasks: host calls, files and copies. */
 #include "generator.h"
 
-enum { MOST_BYTES_ON_GPU = 1 << 20 };
+enum { MAX_BYTES_ON_GPU = 1 << 20 };
 
 struct call *add_host_call(struct generator *g, enum call_kind kind, struct use use) {
     bool reads = kind == CALL_READ || kind == CALL_SAVE || kind == CALL_DETACH;
     if (!use.privilege) use.privilege = reads ? TSR_PRIVILEGE_READ : TSR_PRIVILEGE_WRITE;
     struct call *call = add_call(g, kind, NONE);
     call->use = use;
-    if (rich_chance(g, 30)) call->ranks_salt = draw(g);
-    if (kind == CALL_READ && rich_chance(g, 30)) call->delay = between(g, 1, 12);
+    if (feature_chance(g, 30)) call->ranks_salt = draw(g);
+    if (kind == CALL_READ && feature_chance(g, 30)) call->delay = between(g, 1, 12);
 
     bool whole = use.partition == NONE && g->program->regions[use.region].kind == ROOT;
     if (whole && (kind == CALL_FILL || kind == CALL_WRITE))
-        *reach_of(g, &use, 0) = fresh_limit(use_type(g->program, &use, 0).dtype);
+        *magnitude_of(g, &use, 0) = fresh_limit(use_type(g->program, &use, 0).dtype);
     return call;
 }
 
@@ -24,7 +24,7 @@ void add_for_each_field(struct generator *g, enum call_kind kind, int region) {
 
 void add_any_host_call(struct generator *g) {
     static const enum call_kind kinds[] = {CALL_FILL, CALL_WRITE, CALL_WRITE, CALL_READ, CALL_READ};
-    int partition = rich_chance(g, 30) ? pick_partition(g, NULL) : NONE;
+    int partition = feature_chance(g, 30) ? pick_partition(g, NULL) : NONE;
     struct use use = region_use(g, partition == NONE ? pick_region(g, 0) : add_piece(g, partition));
     keep_one_field(g, &use);
     bool periodic = use_piece(g->program, &use, 0)->periodic;
@@ -70,7 +70,7 @@ static int add_attach(struct generator *g, const struct use *use) {
     call->buffers.padding = chance(g, 50) ? between(g, 1, 3) : 0;
     int64_t bytes =
         root_of(g->program, use->region)->piece.count * use_type(g->program, use, 0).size;
-    call->buffers.on_gpu = chance(g, 50) && bytes <= MOST_BYTES_ON_GPU;
+    call->buffers.on_gpu = chance(g, 50) && bytes <= MAX_BYTES_ON_GPU;
     return g->program->call_count - 1;
 }
 
@@ -85,7 +85,7 @@ static void add_detach(struct generator *g, int *attached_at) {
 void add_attach_or_detach(struct generator *g) {
     for (int r = 0; r < g->program->region_count; r++)
         for (int f = 0; f < MAX_FIELDS; f++)
-            if (g->attached_at[r][f] && region_lives(g, r) && chance(g, 50))
+            if (g->attached_at[r][f] && region_is_live(g, r) && chance(g, 50))
                 add_detach(g, &g->attached_at[r][f]);
 
     struct use use = draw_dense_use(g);
@@ -110,14 +110,14 @@ void add_round_trip(struct generator *g) {
 
     struct call *save = add_host_call(g, CALL_SAVE, in_blocks_or_whole(g, use));
     save->safetensors = dtype == TSR_BF16 || chance(g, 50);
-    int64_t reach = *reach_of(g, &use, 0);
+    int64_t magnitude = *magnitude_of(g, &use, 0);
     for (int steps = between(g, 0, 3); steps > 0; steps--)
         add_work(g);
 
-    if (chance(g, 50)) use.region = add_twin_root(g, use.region);
+    if (chance(g, 50)) use.region = add_root_like(g, use.region);
     add_host_call(g, CALL_LOAD, in_blocks_or_whole(g, use))->handle =
         (int)(save - g->program->calls);
-    if (reach > *reach_of(g, &use, 0)) *reach_of(g, &use, 0) = reach;
+    if (magnitude > *magnitude_of(g, &use, 0)) *magnitude_of(g, &use, 0) = magnitude;
 }
 
 /* ---- Copies ---- */
@@ -129,11 +129,11 @@ void add_copy(struct generator *g, struct launch copy) {
     from->privilege = TSR_PRIVILEGE_READ;
     to->packed = from->packed = use_is_sparse(g->program, to) || use_is_sparse(g->program, from);
     struct overlaps overlaps = launch_overlaps(g->program, &copy);
-    if (overlaps_refusal(&overlaps) || overlaps.in_doubt) return;
+    if (overlaps_refusal(&overlaps) || overlaps.unspecified) return;
 
     for (int f = 0; f < to->fields.count; f++)
-        if (*reach_of(g, from, f) > *reach_of(g, to, f))
-            *reach_of(g, to, f) = *reach_of(g, from, f);
+        if (*magnitude_of(g, from, f) > *magnitude_of(g, to, f))
+            *magnitude_of(g, to, f) = *magnitude_of(g, from, f);
     add_call(g, CALL_COPY, NONE)->launch = copy;
 }
 
@@ -144,7 +144,7 @@ static int add_counterpart(struct generator *g, int handle) {
     if (piece_is_sparse(&region->piece))
         return add_root_of(g, TSR_SHAPE(region->piece.count), region->types, region->type_count);
 
-    int root = region->kind == ROOT || chance(g, 40) ? add_twin_root(g, handle) : region->root;
+    int root = region->kind == ROOT || chance(g, 40) ? add_root_like(g, handle) : region->root;
     if (region->kind == ROOT) return root;
     struct box box = region->piece.count ? region->piece.box : (struct box){{0}, {0, 1, 1, 1}};
     for (int d = 0; region->piece.count && d < region->dims; d++) {
@@ -165,7 +165,7 @@ void add_any_copy(struct generator *g) {
     struct use *second = first == copy.uses ? first + 1 : first - 1;
     if (copy.index) {
         *first = partition_use(g, partition);
-        *second = partition_use(g, add_like(g, add_twin_root(g, first->region), partition));
+        *second = partition_use(g, add_like(g, add_root_like(g, first->region), partition));
         copy.mesh = g->program->partitions[partition].mesh;
     } else {
         bool of_piece = partition != NONE && chance(g, 50);

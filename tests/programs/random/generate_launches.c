@@ -4,8 +4,8 @@
 /* ---- Keeping reductions exact ---- */
 
 /* How much further the magnitudes of a use's field may grow. */
-static int64_t room_of(struct generator *g, const struct use *use, int f) {
-    return exact_limit(use_type(g->program, use, f).dtype) - *reach_of(g, use, f);
+static int64_t headroom_of(struct generator *g, const struct use *use, int f) {
+    return exact_limit(use_type(g->program, use, f).dtype) - *magnitude_of(g, use, f);
 }
 
 static bool is_real_fold(const struct generator *g, const struct use *use, int f, int op) {
@@ -13,8 +13,8 @@ static bool is_real_fold(const struct generator *g, const struct use *use, int f
 }
 
 /* Checks and replaces the values of a field that has no room for sums of the least terms. */
-static void make_room(struct generator *g, const struct use *use, int f, int terms) {
-    if (!is_real_fold(g, use, f, TSR_SUM) || room_of(g, use, f) >= terms) return;
+static void ensure_headroom(struct generator *g, const struct use *use, int f, int terms) {
+    if (!is_real_fold(g, use, f, TSR_SUM) || headroom_of(g, use, f) >= terms) return;
     struct use whole = {g->program->regions[use->region].root, NONE,
                         .fields = {1, {use->fields.at[f]}}};
     add_host_call(g, CALL_READ, whole);
@@ -22,17 +22,17 @@ static void make_room(struct generator *g, const struct use *use, int f, int ter
 }
 
 static void set_amplitude(struct generator *g, struct use *use, int f, int depth) {
-    int64_t *reach = reach_of(g, use, f);
-    int64_t room = room_of(g, use, f);
+    int64_t *magnitude = magnitude_of(g, use, f);
+    int64_t room = headroom_of(g, use, f);
     if (is_real_fold(g, use, f, TSR_SUM) && depth) {
         int64_t ample = room / 8 / depth;
         int64_t most = fresh_limit(use_type(g->program, use, f).dtype);
         use->amplitude[f] = ample > most ? most : ample > 0 ? ample : room >= depth;
-        *reach += use->amplitude[f] * depth;
+        *magnitude += use->amplitude[f] * depth;
     } else if (is_real_fold(g, use, f, TSR_PROD)) {
-        bool doubles = depth < 32 && *reach <= room >> depth;
+        bool doubles = depth < 32 && *magnitude <= room >> depth;
         use->amplitude[f] = doubles ? 2 : 1;
-        if (doubles) *reach <<= depth;
+        if (doubles) *magnitude <<= depth;
     }
 }
 
@@ -41,7 +41,7 @@ static void keep_exact(struct generator *g, struct launch *launch, const int *de
     for (int u = 0; u < launch->use_count; u++) {
         terms += launch->uses[u].op == TSR_SUM ? depth[u] : 0;
         for (int f = 0; f < launch->uses[u].fields.count; f++)
-            make_room(g, &launch->uses[u], f, terms);
+            ensure_headroom(g, &launch->uses[u], f, terms);
     }
     for (int u = 0; u < launch->use_count; u++)
         for (int f = 0; f < launch->uses[u].fields.count; f++)
@@ -51,7 +51,7 @@ static void keep_exact(struct generator *g, struct launch *launch, const int *de
 void add_launch(struct generator *g, struct launch launch) {
     struct overlaps overlaps = launch_overlaps(g->program, &launch);
     launch.refusal = overlaps_refusal(&overlaps);
-    if (!launch.refusal && overlaps.in_doubt) return;
+    if (!launch.refusal && overlaps.unspecified) return;
     if (!launch.refusal) keep_exact(g, &launch, overlaps.depth);
     bool may_use_gpu = launch.task == TASK_CUDA || launch.task == TASK_MIXED;
     if (g->program->crowded && may_use_gpu && point_bytes(g->program, &launch) > CROWDED_GPU / 2)
@@ -65,7 +65,7 @@ struct launch draw_launch(struct generator *g, bool index) {
     struct launch launch = {.index = index, .mesh = NONE};
     launch.task = chance(g, 5) ? TASK_EFFECTS : (enum task_kind)between(g, TASK_CPU, TASK_MIXED);
     if (chance(g, 30)) launch.tag = (uint64_t)between(g, 1, 3);
-    if (chance(g, 12)) launch.pins_salt = draw(g);
+    if (chance(g, 12)) launch.ranks_salt = draw(g);
     if (chance(g, 8)) launch.extra_args = between(g, 1, MAX_EXTRA_ARGS);
     return launch;
 }
@@ -78,7 +78,7 @@ static bool draw_legal_privilege(struct generator *g, struct launch *launch) {
         use->fields = fields;
         draw_privilege(g, use);
         struct overlaps overlaps = launch_overlaps(g->program, launch);
-        if (!overlaps_refusal(&overlaps) && !overlaps.in_doubt) return true;
+        if (!overlaps_refusal(&overlaps) && !overlaps.unspecified) return true;
     }
     return false;
 }
@@ -104,7 +104,7 @@ static void draw_privileges(struct generator *g, struct launch *launch) {
 /* It is often a relative of the first, so that accesses come close to conflicting. */
 static int next_region(struct generator *g, const struct launch *launch) {
     bool related = launch->use_count && chance(g, 30);
-    return related ? pick_relative(g, launch->uses[0].region) : pick_region(g, 0);
+    return related ? pick_with_same_root(g, launch->uses[0].region) : pick_region(g, 0);
 }
 
 static struct use *add_use(struct generator *g, struct launch *launch, int region, int partition) {
@@ -115,7 +115,7 @@ static struct use *add_use(struct generator *g, struct launch *launch, int regio
 
 /* Some accesses take their pieces from any partition, whatever its grid. */
 static bool add_projected(struct generator *g, struct launch *launch, const tsr_coords *grid) {
-    if (!launch->index || !rich_chance(g, 20)) return false;
+    if (!launch->index || !feature_chance(g, 20)) return false;
     int partition = pick_partition(g, chance(g, 50) ? grid : NULL);
     if (partition != NONE) draw_projection(g, add_use(g, launch, NONE, partition), grid);
     return partition != NONE;
@@ -124,7 +124,7 @@ static bool add_projected(struct generator *g, struct launch *launch, const tsr_
 static void use_regions(struct generator *g, struct launch *launch, int count) {
     if (launch->index) launch->grid = draw_blocks(g, between(g, 1, 3));
     while (launch->use_count < count) {
-        int sparse = rich_chance(g, 25) ? pick_partition(g, NULL) : NONE;
+        int sparse = feature_chance(g, 25) ? pick_partition(g, NULL) : NONE;
         if (sparse != NONE && g->program->partitions[sparse].sparse)
             add_use(g, launch, add_piece(g, sparse), NONE);
         else if (!add_projected(g, launch, &launch->grid))
@@ -135,8 +135,8 @@ static void use_regions(struct generator *g, struct launch *launch, int count) {
 /* A partition with the same grid as the first access's, or NONE. */
 static int next_partition(struct generator *g, int region, int first) {
     const tsr_coords *grid = &g->program->partitions[first].grid;
-    if (rich_chance(g, 25)) return pick_partition(g, grid);
-    if (rich_chance(g, 35)) return add_derived(g, region, first);
+    if (feature_chance(g, 25)) return pick_partition(g, grid);
+    if (feature_chance(g, 35)) return add_derived(g, region, first);
     return chance(g, 85) ? add_with_grid(g, region, *grid) : NONE;
 }
 
@@ -144,11 +144,11 @@ static void use_partitions(struct generator *g, struct launch *launch, int count
     int first = pick_partition(g, NULL);
     if (first == NONE || g->program->partitions[first].mesh != NONE || chance(g, 40))
         first = add_any_partition(g, pick_region(g, 0));
-    if (rich_chance(g, 10)) first = add_derived(g, pick_region(g, 0), first);
+    if (feature_chance(g, 10)) first = add_derived(g, pick_region(g, 0), first);
 
     tsr_coords grid = g->program->partitions[first].grid;
     struct use *use = add_use(g, launch, NONE, first);
-    if (rich_chance(g, 15)) draw_projection(g, use, &grid);
+    if (feature_chance(g, 15)) draw_projection(g, use, &grid);
     while (launch->use_count < count) {
         if (add_projected(g, launch, &grid)) continue;
         int region = next_region(g, launch);
@@ -165,10 +165,10 @@ static void use_shards(struct generator *g, struct launch *launch, int count) {
         int region = next_region(g, launch);
         int partition = NONE;
         if (!launch->use_count || chance(g, 80)) {
-            bool twin = launch->use_count && chance(g, 10);
-            int mesh = twin ? add_twin_mesh(g, launch->mesh) : launch->mesh;
+            bool similar = launch->use_count && chance(g, 10);
+            int mesh = similar ? add_mesh_like(g, launch->mesh) : launch->mesh;
             partition = add_any_shard(g, region, mesh, axes);
-            if (rich_chance(g, 10)) partition = add_derived(g, region, partition);
+            if (feature_chance(g, 10)) partition = add_derived(g, region, partition);
         }
         add_use(g, launch, region, partition);
     }
@@ -202,7 +202,7 @@ void add_any_launch(struct generator *g) {
 
 /* Many launches of one privilege on different parts of a region, so that the runtime's lists of
  * copies, writes or pending reductions overflow. */
-void add_pile(struct generator *g) {
+void add_many_overlapping_launches(struct generator *g) {
     struct use use = region_use(g, pick_region(g, 0));
     int root = g->program->regions[use.region].root;
     int dims = g->program->regions[root].dims;
@@ -212,8 +212,8 @@ void add_pile(struct generator *g) {
         bool whole = launch.index && (use.op || use.privilege == TSR_PRIVILEGE_READ);
         use.region = whole ? root : add_subregion(g, root);
         use.partition = launch.index ? add_blocks(g, use.region, draw_blocks(g, dims)) : NONE;
-        use.packed = rich_chance(g, 60);
-        launch.pins_salt = draw(g);
+        use.packed = feature_chance(g, 60);
+        launch.ranks_salt = draw(g);
         launch.uses[launch.use_count++] = use;
         add_launch(g, launch);
     }
@@ -221,7 +221,7 @@ void add_pile(struct generator *g) {
 
 /* Cuts a matrix along and across at so many places that nearly every element has a history of its
  * own. Only some launches write, so that the layers of copies overflow too. */
-void add_shredding(struct generator *g, int root) {
+void add_fragmenting_launches(struct generator *g, int root) {
     for (int n = 0; n < 24; n++) {
         tsr_coords strips = TSR_SHAPE(1, 1);
         strips.at[n % 2] = between(g, MAX_POINTS / 2, MAX_POINTS);
@@ -239,7 +239,7 @@ void add_shredding(struct generator *g, int root) {
 }
 
 /* Goes over each root by one partition after another, on the GPU, which cannot hold them all. */
-void add_alternation(struct generator *g, int roots) {
+void add_evicting_launches(struct generator *g, int roots) {
     struct launch launches[8];
     for (int n = 0; n < 8; n++) {
         int root = n % roots;

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-static struct partition draft(struct generator *g, enum partition_kind kind, int region,
-                              tsr_coords grid) {
+static struct partition new_partition(struct generator *g, enum partition_kind kind, int region,
+                                      tsr_coords grid) {
     struct partition partition = {kind, region, .grid = grid, .mesh = NONE};
     partition.fields = draw_fields(g, region, &g->program->regions[region].fields);
     return partition;
@@ -21,9 +21,9 @@ static int add_partition(struct generator *g, struct partition wanted) {
     struct program *program = g->program;
     bool again = chance(g, 10); /* two handles of one structure must work alike */
     for (int p = 0; p < program->partition_count && !again; p++)
-        if (!g->partition_gone[p] && is_same(&program->partitions[p], &wanted)) return p;
+        if (!g->partition_destroyed[p] && is_same(&program->partitions[p], &wanted)) return p;
 
-    if (wanted.kind <= BY_LIKENESS && wanted.mesh == NONE && rich_chance(g, 15))
+    if (wanted.kind <= BY_LIKE && wanted.mesh == NONE && feature_chance(g, 15))
         wanted.homes_salt = draw(g);
     partition_find_pieces(program, &wanted);
     int handle = program->partition_count++;
@@ -54,7 +54,8 @@ static int64_t length_of(const struct generator *g, int region, int d) {
 static int add_with_halo(struct generator *g, struct partition partition) {
     const struct piece *whole = &g->program->regions[partition.region].piece;
     if (chance(g, partition.cyclic ? 15 : 35)) partition.halo.count = partition.cut.count;
-    bool wraps = whole->count && !piece_is_sparse(whole) && !partition.cyclic && rich_chance(g, 30);
+    bool wraps =
+        whole->count && !piece_is_sparse(whole) && !partition.cyclic && feature_chance(g, 30);
     for (int d = 0; d < partition.halo.count; d++) {
         int64_t *halo = &partition.halo.at[d];
         *halo = chance(g, 60) ? 1 : between(g, 0, 3);
@@ -65,20 +66,20 @@ static int add_with_halo(struct generator *g, struct partition partition) {
 }
 
 int add_plain_blocks(struct generator *g, int region, tsr_coords blocks) {
-    struct partition partition = draft(g, BY_BLOCKS, region, blocks);
+    struct partition partition = new_partition(g, BY_BLOCKS, region, blocks);
     partition.cut = blocks;
     return add_partition(g, partition);
 }
 
 int add_blocks(struct generator *g, int region, tsr_coords blocks) {
-    struct partition partition = draft(g, BY_BLOCKS, region, blocks);
+    struct partition partition = new_partition(g, BY_BLOCKS, region, blocks);
     partition.cut = blocks;
     return add_with_halo(g, partition);
 }
 
 /* At most as many tiles as those blocks. */
 static int add_tiles(struct generator *g, int region, tsr_coords blocks) {
-    struct partition partition = draft(g, BY_TILE, region, blocks);
+    struct partition partition = new_partition(g, BY_TILE, region, blocks);
     partition.cut = blocks;
     for (int d = 0; d < blocks.count; d++)
         partition.cut.at[d] = (length_of(g, region, d) - 1) / blocks.at[d] + between(g, 1, 2);
@@ -88,7 +89,7 @@ static int add_tiles(struct generator *g, int region, tsr_coords blocks) {
 
 static int add_cyclic(struct generator *g, int region, tsr_coords grid) {
     bool by_tile = g->program->regions[region].piece.count && chance(g, 60);
-    struct partition partition = draft(g, by_tile ? BY_TILE : BY_BLOCKS, region, grid);
+    struct partition partition = new_partition(g, by_tile ? BY_TILE : BY_BLOCKS, region, grid);
     partition.cyclic = true;
     partition.cut = grid;
     for (int d = 0; d < grid.count; d++)
@@ -100,8 +101,8 @@ static int add_cyclic(struct generator *g, int region, tsr_coords grid) {
 /* Often they keep to slabs of their own, or few could be written. */
 static int add_boxes(struct generator *g, int region, tsr_coords grid) {
     if (!g->program->regions[region].piece.count) region = g->program->regions[region].root;
-    struct partition partition = draft(g, BY_BOXES, region, grid);
-    struct box *boxes = program_keep(g->program, (size_t)grid.at[0] * sizeof *boxes);
+    struct partition partition = new_partition(g, BY_BOXES, region, grid);
+    struct box *boxes = program_alloc(g->program, (size_t)grid.at[0] * sizeof *boxes);
     int slabbed = chance(g, 60) ? between(g, 0, g->program->regions[region].dims - 1) : NONE;
     for (int64_t b = 0; b < grid.at[0]; b++) {
         boxes[b] = draw_box(g, region);
@@ -118,7 +119,7 @@ static int add_boxes(struct generator *g, int region, tsr_coords grid) {
 int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]) {
     if (piece_is_sparse(&g->program->regions[region].piece))
         region = g->program->regions[region].root;
-    struct partition shard = draft(g, BY_SHARD, region, g->program->meshes[mesh].shape);
+    struct partition shard = new_partition(g, BY_SHARD, region, g->program->meshes[mesh].shape);
     shard.mesh = mesh;
     memcpy(shard.splits, splits, sizeof shard.splits);
     return add_partition(g, shard);
@@ -146,7 +147,7 @@ static bool is_in(struct type type, tsr_dtype least, tsr_dtype most) {
 /* A whole field with a type from `least` to `most`, of a root of the same shape as a region's. */
 static struct use find_field(struct generator *g, int region, tsr_dtype least, tsr_dtype most) {
     for (int tries = 0; tries < 6; tries++) {
-        struct use use = region_use(g, g->program->regions[pick_alike(g, region)].root);
+        struct use use = region_use(g, g->program->regions[pick_with_same_shape(g, region)].root);
         keep_one_field(g, &use);
         if (is_in(use_type(g->program, &use, 0), least, most)) return use;
     }
@@ -163,8 +164,8 @@ static struct use with_partition(const struct generator *g, struct use use, int 
 }
 
 /* Sets a whole field to indices, from the host or by tasks. */
-static void write_indices(struct generator *g, struct use use, int64_t span) {
-    use.span = span ? span : 1;
+static void write_indices(struct generator *g, struct use use, int64_t index_limit) {
+    use.index_limit = index_limit ? index_limit : 1;
     if (chance(g, 50)) {
         add_host_call(g, CALL_WRITE, use);
         return;
@@ -178,109 +179,109 @@ static void write_indices(struct generator *g, struct use use, int64_t span) {
 }
 
 /* Indices for a region, or colours: all of their field, a part of it, or an old partition of it. */
-static struct use add_source(struct generator *g, int region, tsr_dtype most, int64_t span) {
+static struct use add_source(struct generator *g, int region, tsr_dtype most, int64_t index_limit) {
     struct use source = find_field(g, region, TSR_I8, most);
-    write_indices(g, source, span);
+    write_indices(g, source, index_limit);
     int old = pick_partition(g, NULL);
     if (old != NONE && chance(g, 30) &&
         same_shape(g->program, g->program->partitions[old].region, region))
         return with_partition(g, source, add_like(g, source.region, old));
-    if (chance(g, 30)) source.region = pick_relative(g, source.region);
+    if (chance(g, 30)) source.region = pick_with_same_root(g, source.region);
     if (chance(g, 60)) return source;
     tsr_coords blocks = draw_blocks(g, g->program->regions[region].dims);
     return with_partition(g, source, add_blocks(g, source.region, blocks));
 }
 
 static int add_coloured(struct generator *g, int region, tsr_coords grid) {
-    struct partition partition = draft(g, BY_COLOUR, region, grid);
+    struct partition partition = new_partition(g, BY_COLOUR, region, grid);
     partition.source = add_source(g, region, TSR_I64, grid.at[0]);
     return add_partition(g, partition);
 }
 
 int add_with_grid(struct generator *g, int region, tsr_coords grid) {
-    if (grid.count == 1 && rich_chance(g, 45))
+    if (grid.count == 1 && feature_chance(g, 45))
         return (chance(g, 50) ? add_boxes : add_coloured)(g, region, grid);
     if (grid.count != g->program->regions[region].dims) return NONE;
-    return (rich_chance(g, 20) ? add_cyclic : add_blocks)(g, region, grid);
+    return (feature_chance(g, 20) ? add_cyclic : add_blocks)(g, region, grid);
 }
 
 int add_any_partition(struct generator *g, int region) {
     const struct region *whole = &g->program->regions[region];
-    if (rich_chance(g, 20))
+    if (feature_chance(g, 20))
         return (chance(g, 40) ? add_boxes : add_coloured)(g, region, draw_blocks(g, 1));
     tsr_coords blocks = draw_blocks(g, whole->dims);
-    if (whole->piece.count && rich_chance(g, 20)) return add_tiles(g, region, blocks);
+    if (whole->piece.count && feature_chance(g, 20)) return add_tiles(g, region, blocks);
     return add_with_grid(g, region, blocks);
 }
 
 /* ---- Partitions made from others ---- */
 
-static struct partition draft_after(struct generator *g, enum partition_kind kind, int region,
-                                    int handle) {
-    const struct partition *model = &g->program->partitions[handle];
-    struct partition partition = draft(g, kind, region, model->grid);
-    partition.model = handle;
-    partition.mesh = model->mesh;
-    memcpy(partition.splits, model->splits, sizeof partition.splits);
+static struct partition new_derived_partition(struct generator *g, enum partition_kind kind,
+                                              int region, int handle) {
+    const struct partition *base = &g->program->partitions[handle];
+    struct partition partition = new_partition(g, kind, region, base->grid);
+    partition.base = handle;
+    partition.mesh = base->mesh;
+    memcpy(partition.splits, base->splits, sizeof partition.splits);
     return partition;
 }
 
 /* Whether periodic pieces stay so on a part of a region is not promised. */
-int add_like(struct generator *g, int region, int model) {
-    if (g->program->partitions[model].pieces->periodic) region = g->program->regions[region].root;
-    return add_partition(g, draft_after(g, BY_LIKENESS, region, model));
+int add_like(struct generator *g, int region, int base) {
+    if (g->program->partitions[base].pieces->periodic) region = g->program->regions[region].root;
+    return add_partition(g, new_derived_partition(g, BY_LIKE, region, base));
 }
 
 /* Indices into `region`, in the pieces of `model`. */
-static struct use add_indices(struct generator *g, int region, int model, tsr_dtype least,
+static struct use add_indices(struct generator *g, int region, int base, tsr_dtype least,
                               tsr_dtype most) {
-    int domain = g->program->partitions[model].region;
+    int domain = g->program->partitions[base].region;
     struct use indices = find_field(g, domain, least, most);
     write_indices(g, indices, root_of(g->program, region)->piece.count);
     bool at_hand = g->program->regions[domain].root == indices.region;
-    return with_partition(g, indices, at_hand ? model : add_like(g, indices.region, model));
+    return with_partition(g, indices, at_hand ? base : add_like(g, indices.region, base));
 }
 
 static int add_image(struct generator *g, int region, struct use indices) {
-    struct partition partition = draft_after(g, BY_IMAGE, region, indices.partition);
+    struct partition partition = new_derived_partition(g, BY_IMAGE, region, indices.partition);
     partition.source = indices;
     return add_partition(g, partition);
 }
 
-static int add_preimage(struct generator *g, int region, int model) {
-    struct partition partition = draft_after(g, BY_PREIMAGE, region, model);
-    int64_t span = root_of(g->program, g->program->partitions[model].region)->piece.count;
-    partition.source = add_source(g, region, TSR_RANGE, span);
+static int add_preimage(struct generator *g, int region, int base) {
+    struct partition partition = new_derived_partition(g, BY_PREIMAGE, region, base);
+    int64_t index_limit = root_of(g->program, g->program->partitions[base].region)->piece.count;
+    partition.source = add_source(g, region, TSR_RANGE, index_limit);
     return add_partition(g, partition);
 }
 
 static int add_combination(struct generator *g, int first) {
-    const struct partition *model = &g->program->partitions[first];
-    int region = pick_alike(g, model->region);
-    int other = model->mesh == NONE ? add_with_grid(g, region, model->grid) : NONE;
+    const struct partition *base = &g->program->partitions[first];
+    int region = pick_with_same_shape(g, base->region);
+    int other = base->mesh == NONE ? add_with_grid(g, region, base->grid) : NONE;
     if (other == NONE) other = add_preimage(g, region, first);
     enum partition_kind kind = (enum partition_kind)between(g, BY_UNION, BY_DIFFERENCE);
-    struct partition partition = draft_after(g, kind, model->region, first);
+    struct partition partition = new_derived_partition(g, kind, base->region, first);
     partition.other = other;
     return add_partition(g, partition);
 }
 
-int add_derived(struct generator *g, int region, int model) {
+int add_derived(struct generator *g, int region, int base) {
     int roll = between(g, 0, 99);
-    if (roll < 20) return add_like(g, pick_alike(g, g->program->partitions[model].region), model);
-    if (roll < 45) return add_image(g, region, add_indices(g, region, model, TSR_I8, TSR_RANGE));
-    return roll < 68 ? add_preimage(g, region, model) : add_combination(g, model);
+    if (roll < 20)
+        return add_like(g, pick_with_same_shape(g, g->program->partitions[base].region), base);
+    if (roll < 45) return add_image(g, region, add_indices(g, region, base, TSR_I8, TSR_RANGE));
+    return roll < 68 ? add_preimage(g, region, base) : add_combination(g, base);
 }
 
 void add_packing(struct generator *g) {
-    int model = add_any_partition(g, pick_region(g, 0));
-    struct use own = partition_use(g, model);
+    int base = add_any_partition(g, pick_region(g, 0));
+    struct use own = partition_use(g, base);
     if (use_piece(g->program, &own, 0)->periodic || use_overlaps_itself(g->program, &own)) return;
 
     int region = pick_region(g, 0);
-    struct use indices = add_indices(g, region, model, TSR_I32, TSR_I64);
-    int pieces =
-        chance(g, 30) ? add_with_grid(g, region, g->program->partitions[model].grid) : NONE;
+    struct use indices = add_indices(g, region, base, TSR_I32, TSR_I64);
+    int pieces = chance(g, 30) ? add_with_grid(g, region, g->program->partitions[base].grid) : NONE;
     if (pieces == NONE || g->program->partitions[pieces].pieces->periodic)
         pieces = add_image(g, region, indices);
     struct use positions = indices;

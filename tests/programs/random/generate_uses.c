@@ -1,7 +1,7 @@
 /* Random accesses: their fields, privileges, projections and layouts. */
 #include "generator.h"
 
-enum { STRIDED = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR, MOST_DEFAULT_TILE = 128 };
+enum { STRIDED = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR, MAX_DEFAULT_TILE = 128 };
 
 struct use region_use(struct generator *g, int region) {
     struct fields fields = draw_fields(g, region, &g->program->regions[region].fields);
@@ -31,7 +31,7 @@ void draw_privilege(struct generator *g, struct use *use) {
     if (use->privilege != TSR_PRIVILEGE_REDUCE) return;
 
     struct type first = use_type(g->program, use, 0);
-    if (first.dtype > TSR_I64 || (!is_real(first.dtype) && rich_chance(g, 25)))
+    if (first.dtype > TSR_I64 || (!is_real(first.dtype) && feature_chance(g, 25)))
         use->op = between(g, OP_XOR, OP_XNOR);
     else
         use->op = chance(g, 30) ? TSR_SUM : between(g, TSR_SUM, TSR_MAX);
@@ -102,15 +102,15 @@ static void draw_layout(struct generator *g, struct use *use) {
 }
 
 void draw_storage(struct generator *g, struct use *use) {
-    use->packed = rich_chance(g, use_is_sparse(g->program, use) ? 50 : 10);
-    if (rich_chance(g, 25)) draw_layout(g, use);
+    use->packed = feature_chance(g, use_is_sparse(g->program, use) ? 50 : 10);
+    if (feature_chance(g, 25)) draw_layout(g, use);
 }
 
 /* ---- Sizes ---- */
 
 /* The most elements that a layout adds along a dimension. */
 static int64_t slack(const tsr_layout *layout, int d, int64_t extent) {
-    int64_t tile = layout->tile.count ? layout->tile.at[d] : extent + MOST_DEFAULT_TILE;
+    int64_t tile = layout->tile.count ? layout->tile.at[d] : extent + MAX_DEFAULT_TILE;
     return (layout->orders & ~STRIDED ? tile : 0) + layout->alignment + layout->padding;
 }
 

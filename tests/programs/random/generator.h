@@ -18,13 +18,14 @@ enum size {
 struct generator {
     struct program *program;
     uint64_t draws;
-    bool rich;      /* else it keeps to dense pieces of one field, which have paths of their own */
-    int usual_dims; /* regions with as many dimensions can share a launch's grid */
+    bool all_features; /* else it keeps to dense pieces of one field, which have paths of their own
+                        */
+    int usual_dims;    /* regions with as many dimensions can share a launch's grid */
     enum size next_size; /* of the next root; later ones are small */
-    bool region_gone[MAX_HANDLES], partition_gone[MAX_HANDLES];
+    bool region_destroyed[MAX_HANDLES], partition_destroyed[MAX_HANDLES];
     int attached_at[MAX_HANDLES][MAX_FIELDS]; /* for each root's fields: the call, or 0 */
     /* For each that is real: no reduction, in any order, has met a greater magnitude. */
-    int64_t reach[MAX_HANDLES][MAX_FIELDS];
+    int64_t magnitude[MAX_HANDLES][MAX_FIELDS];
 };
 
 static inline uint64_t draw(struct generator *g) {
@@ -40,12 +41,12 @@ static inline bool chance(struct generator *g, int percent) {
     return between(g, 0, 99) < percent;
 }
 
-static inline bool rich_chance(struct generator *g, int percent) {
-    return g->rich && chance(g, percent);
+static inline bool feature_chance(struct generator *g, int percent) {
+    return g->all_features && chance(g, percent);
 }
 
-static inline int64_t *reach_of(struct generator *g, const struct use *use, int f) {
-    return &g->reach[g->program->regions[use->region].root][use->fields.at[f]];
+static inline int64_t *magnitude_of(struct generator *g, const struct use *use, int f) {
+    return &g->magnitude[g->program->regions[use->region].root][use->fields.at[f]];
 }
 
 /* ---- generate.c ---- */
@@ -55,17 +56,17 @@ void add_work(struct generator *g); /* it destroys nothing */
 
 /* ---- generate_handles.c ---- */
 
-bool region_lives(const struct generator *g, int region);
+bool region_is_live(const struct generator *g, int region);
 bool same_shape(const struct program *program, int a, int b); /* of two regions' roots */
 
 /* These give a live handle, or NONE. */
-int pick_region(struct generator *g, int dims);     /* with any number of dimensions if it is 0 */
-int pick_relative(struct generator *g, int region); /* of the same root */
-int pick_alike(struct generator *g, int region);    /* of a root of the same shape */
+int pick_region(struct generator *g, int dims); /* with any number of dimensions if it is 0 */
+int pick_with_same_root(struct generator *g, int region);        /* of the same root */
+int pick_with_same_shape(struct generator *g, int region);       /* of a root of the same shape */
 int pick_partition(struct generator *g, const tsr_coords *grid); /* that, and no mesh; or any */
 
 int pick_mesh(struct generator *g);               /* makes one if need be */
-int add_twin_mesh(struct generator *g, int mesh); /* with its axes, but mostly other ranks */
+int add_mesh_like(struct generator *g, int mesh); /* with its axes, but mostly other ranks */
 tsr_coords draw_shape(struct generator *g);
 struct box draw_box(struct generator *g, int region); /* within its bounds */
 struct fields draw_fields(struct generator *g, int region, const struct fields *usual);
@@ -73,7 +74,7 @@ struct fields draw_fields(struct generator *g, int region, const struct fields *
 /* These return the handle. */
 int add_root(struct generator *g, tsr_coords shape);
 int add_root_of(struct generator *g, tsr_coords shape, const struct type *types, int count);
-int add_twin_root(struct generator *g, int region); /* of its root's shape and types */
+int add_root_like(struct generator *g, int region); /* of its root's shape and types */
 int add_box(struct generator *g, int parent, const struct box *box);
 int add_subregion(struct generator *g, int parent);
 int add_piece(struct generator *g, int handle);
@@ -92,8 +93,8 @@ int add_shard(struct generator *g, int region, int mesh, const struct split spli
 int add_any_shard(struct generator *g, int region, int mesh, unsigned axes);
 
 /* These have the grid of `model`, and its mesh. */
-int add_like(struct generator *g, int region, int model);
-int add_derived(struct generator *g, int region, int model);
+int add_like(struct generator *g, int region, int base);
+int add_derived(struct generator *g, int region, int base);
 void add_packing(struct generator *g);
 
 /* ---- generate_uses.c ---- */
@@ -115,9 +116,9 @@ struct launch draw_launch(struct generator *g, bool index);
 /* Decides whether it is refused, and makes room for what it folds. If in doubt it adds nothing. */
 void add_launch(struct generator *g, struct launch launch);
 void add_any_launch(struct generator *g);
-void add_pile(struct generator *g);
-void add_shredding(struct generator *g, int root);
-void add_alternation(struct generator *g, int roots); /* over that many, the first handles */
+void add_many_overlapping_launches(struct generator *g);
+void add_fragmenting_launches(struct generator *g, int root);
+void add_evicting_launches(struct generator *g, int roots); /* over that many, the first handles */
 
 /* ---- generate_collectives.c ---- */
 

@@ -9,7 +9,7 @@
 enum { DEVICE_BYTES = 128 << 20, JUNK = 0x5a };
 
 /* A read in flight, or an attachment, and this rank's arrays for it. */
-struct loan {
+struct host_buffers {
     tsr_future *future;
     tsr_attachment *attachment;
     int count;
@@ -35,7 +35,7 @@ static void copy_with_device(const struct runner *runner, void *to, const void *
     if (device_copy(to, from, size)) return;
 #endif
     (void)to, (void)from, (void)size;
-    give_up(runner, runner->call, "a copy to or from the GPU failed");
+    fail_call(runner, runner->call, "a copy to or from the GPU failed");
 }
 
 /* ---- Arrays ---- */
@@ -86,25 +86,26 @@ static void expect_values(const struct runner *runner, int c, int when, const ts
     const int64_t *want = history_before(runner->program, when, &runner->program->calls[c].use, 0);
     struct text why;
     struct operand operand = {.view = *view, .subnormal = runner->program->subnormal};
-    const char *fault = check_values(&operand, piece, want, &why);
-    if (fault && !tsr_error(runner->rt)) give_up(runner, c, fault);
+    const char *problem = check_values(&operand, piece, want, &why);
+    if (problem && !tsr_error(runner->rt)) fail_call(runner, c, problem);
 }
 
 static bool is_here(const struct runner *runner, uint64_t salt, int64_t piece) {
     return !salt || pick_rank(salt, piece, tsr_rank_count(runner->rt)) == tsr_rank(runner->rt);
 }
 
-static struct loan *loan_create(struct runner *runner) {
-    struct loan *loan = runner->loans[runner->call] = calloc(1, sizeof *loan);
-    assert(loan);
-    return loan;
+static struct host_buffers *host_buffers_create(struct runner *runner) {
+    struct host_buffers *host_buffers = runner->host_buffers[runner->call] =
+        calloc(1, sizeof *host_buffers);
+    assert(host_buffers);
+    return host_buffers;
 }
 
-static void loan_free(struct runner *runner, int c) {
-    for (int a = 0; a < runner->loans[c]->count; a++)
-        free(runner->loans[c]->arrays[a].view.data);
-    free(runner->loans[c]);
-    runner->loans[c] = NULL;
+static void host_buffers_free(struct runner *runner, int c) {
+    for (int a = 0; a < runner->host_buffers[c]->count; a++)
+        free(runner->host_buffers[c]->arrays[a].view.data);
+    free(runner->host_buffers[c]);
+    runner->host_buffers[c] = NULL;
 }
 
 /* ---- Values ---- */
@@ -131,36 +132,37 @@ static void write_region(const struct runner *runner, const struct call *call, t
 
 static void start_read(struct runner *runner, const struct call *call, tsr_list ranks) {
     tsr_region *region = use_target(runner, &call->use).region;
-    struct loan *loan = loan_create(runner);
-    struct array *array = loan->arrays;
+    struct host_buffers *host_buffers = host_buffers_create(runner);
+    struct array *array = host_buffers->arrays;
     if (is_here(runner, call->ranks_salt, 0))
-        loan->arrays[loan->count++] = packed_array(runner, call);
+        host_buffers->arrays[host_buffers->count++] = packed_array(runner, call);
     if (call->delay)
-        loan->future = tsr_region_read_async(region, array->view.data, array->size, .ranks = ranks);
+        host_buffers->future =
+            tsr_region_read_async(region, array->view.data, array->size, .ranks = ranks);
     else
         tsr_region_read(region, array->view.data, array->size, .ranks = ranks);
 }
 
 static void finish_read(struct runner *runner, int c) {
-    const struct loan *loan = runner->loans[c];
-    if (loan->future) tsr_future_wait(loan->future);
-    if (loan->count)
-        expect_values(runner, c, c, &loan->arrays->view,
+    const struct host_buffers *host_buffers = runner->host_buffers[c];
+    if (host_buffers->future) tsr_future_wait(host_buffers->future);
+    if (host_buffers->count)
+        expect_values(runner, c, c, &host_buffers->arrays->view,
                       piece_of(runner, &runner->program->calls[c], 0));
-    loan_free(runner, c);
+    host_buffers_free(runner, c);
 }
 
 /* ---- Attached memory ---- */
 
 /* Sets the elements of an attached array, all but its halo; or, given `want`, checks them. */
-static void visit_core(const struct runner *runner, int c, const struct array *array,
-                       const int64_t *want) {
+static void visit_interior(const struct runner *runner, int c, const struct array *array,
+                           const int64_t *want) {
     const struct program *program = runner->program;
     const struct call *call = &program->calls[c];
     const struct piece *piece = piece_of(runner, call, array->piece);
-    struct box core = piece->box;
+    struct box interior = piece->box;
     if (call->use.partition != NONE && use_overlaps_itself(program, &call->use))
-        core = cut_box(program, &program->partitions[call->use.partition], array->piece, false);
+        interior = cut_box(program, &program->partitions[call->use.partition], array->piece, false);
 
     struct operand operand = {.view = array->view};
     struct type type = use_type(program, &call->use, 0);
@@ -169,15 +171,15 @@ static void visit_core(const struct runner *runner, int c, const struct array *a
         bool inside = walk_next(&operand, &walk);
         for (int d = 0; d < array->view.dims; d++) {
             int64_t at = walk.at[d] + (d == array->view.dims - 1 ? walk.n - walk.first : 0);
-            inside &= at >= core.lo[d] && at < core.hi[d];
+            inside &= at >= interior.lo[d] && at < interior.hi[d];
         }
         if (inside && !want) element_store(type, walk.element, host_value(program, call, i));
         if (inside && want && element_load(type, walk.element) != want[i])
-            give_up(runner, c, "a buffer came back without the final values");
+            fail_call(runner, c, "a buffer came back without the final values");
     }
 }
 
-static tsr_buffer lend_array(struct runner *runner, const struct call *call, struct array *array) {
+static tsr_buffer make_buffer(struct runner *runner, const struct call *call, struct array *array) {
     const tsr_view *view = &array->view;
     int fastest = call->buffers.column_major ? 0 : view->dims - 1;
     int64_t width = view->hi[fastest] - view->lo[fastest];
@@ -196,36 +198,38 @@ static void attach(struct runner *runner, const struct call *call, tsr_list rank
     const struct program *program = runner->program;
     uint64_t salt =
         call->ranks_salt ? call->ranks_salt : program->partitions[call->use.partition].homes_salt;
-    struct loan *loan = loan_create(runner);
+    struct host_buffers *host_buffers = host_buffers_create(runner);
     tsr_buffer buffers[MAX_POINTS];
     for (int64_t p = 0; p < use_piece_count(program, &call->use); p++) {
         const struct piece *piece = piece_of(runner, call, p);
         if (!piece->count || !is_here(runner, salt, p)) continue;
-        struct array *array = &loan->arrays[loan->count];
+        struct array *array = &host_buffers->arrays[host_buffers->count];
         *array = array_create(runner, call, &piece->box, program->regions[call->use.region].dims);
         array->piece = p;
-        visit_core(runner, runner->call, array, NULL);
-        buffers[loan->count++] = lend_array(runner, call, array);
+        visit_interior(runner, runner->call, array, NULL);
+        buffers[host_buffers->count++] = make_buffer(runner, call, array);
     }
-    loan->attachment = (tsr_attach)(use_target(runner, &call->use),
-                                    TSR_DESC_(tsr_attach_desc, .ranks = ranks,
-                                              .buffers = TSR_ARRAY(buffers, loan->count),
-                                              .order = call->buffers.column_major ? TSR_COLUMN_MAJOR
-                                                                                  : TSR_ROW_MAJOR,
-                                              .on_gpu = call->buffers.on_gpu && device_memory));
+    host_buffers->attachment =
+        (tsr_attach)(use_target(runner, &call->use),
+                     TSR_DESC_(tsr_attach_desc, .ranks = ranks,
+                               .buffers = TSR_ARRAY(buffers, host_buffers->count),
+                               .order =
+                                   call->buffers.column_major ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR,
+                               .on_gpu = call->buffers.on_gpu && device_memory));
 }
 
 static void finish_attachment(struct runner *runner, int c) {
-    const struct loan *loan = runner->loans[c];
+    const struct host_buffers *host_buffers = runner->host_buffers[c];
     const int64_t *want =
         history_before(runner->program, runner->call, &runner->program->calls[c].use, 0);
-    for (const struct array *array = loan->arrays; array < loan->arrays + loan->count; array++) {
+    for (const struct array *array = host_buffers->arrays;
+         array < host_buffers->arrays + host_buffers->count; array++) {
         if (array->on_device)
             copy_with_device(runner, array->view.data, array->on_device, array->size);
-        visit_core(runner, c, array, want);
+        visit_interior(runner, c, array, want);
         explicit_bzero(array->view.data, array->size); /* the runtime must be done with it */
     }
-    loan_free(runner, c);
+    host_buffers_free(runner, c);
 }
 
 /* ---- Acquired memory ---- */
@@ -237,20 +241,20 @@ static void use_lease(const struct runner *runner, const struct call *call, tsr_
     int64_t taken = 0;
     for (int64_t p = 0; lease && p < use_piece_count(runner->program, &call->use); p++) {
         const struct piece *piece = piece_of(runner, call, p);
-        bool lent = tsr_lease_piece(lease, taken) == p;
-        if (call->ranks_salt && lent != (piece->count && is_here(runner, call->ranks_salt, p)))
-            give_up(runner, runner->call, "the rank was lent other pieces");
-        if (!lent) continue;
+        bool is_leased = tsr_lease_piece(lease, taken) == p;
+        if (call->ranks_salt && is_leased != (piece->count && is_here(runner, call->ranks_salt, p)))
+            fail_call(runner, runner->call, "the lease has other pieces");
+        if (!is_leased) continue;
 
         tsr_view view = tsr_lease_view(lease, taken++);
-        const char *fault = check_bounds(&view, &piece->box);
-        if (fault) give_up(runner, runner->call, fault);
+        const char *problem = check_bounds(&view, &piece->box);
+        if (problem) fail_call(runner, runner->call, problem);
         if (privilege != TSR_PRIVILEGE_WRITE)
             expect_values(runner, runner->call, runner->call, &view, piece);
         if (privilege != TSR_PRIVILEGE_READ) set_values(runner, call, &view, piece);
     }
     if (taken != tsr_lease_count(lease))
-        give_up(runner, runner->call, "its pieces are out of order");
+        fail_call(runner, runner->call, "its pieces are out of order");
     tsr_release(lease);
 }
 
@@ -278,12 +282,12 @@ void host_call(struct runner *runner, const struct call *call) {
     if (call->kind == CALL_FILL || call->kind == CALL_WRITE) write_region(runner, call, ranks);
     if (call->kind == CALL_READ) start_read(runner, call, ranks);
     if (call->kind == CALL_ATTACH) attach(runner, call, ranks);
-    if (call->kind == CALL_DETACH) tsr_detach(runner->loans[call->handle]->attachment);
+    if (call->kind == CALL_DETACH) tsr_detach(runner->host_buffers[call->handle]->attachment);
     if (call->kind == CALL_LEASE) use_lease(runner, call, ranks);
     if (call->kind == CALL_SAVE || call->kind == CALL_LOAD) use_file(runner, call);
 }
 
-void host_settle(struct runner *runner) {
+void host_check_completed(struct runner *runner) {
     const struct program *program = runner->program;
     const struct call *now = &program->calls[runner->call];
     bool ended = runner->call + 1 == program->call_count;
@@ -291,7 +295,7 @@ void host_settle(struct runner *runner) {
         const struct call *call = &program->calls[c];
         if (ended && call->kind == CALL_SAVE && tsr_rank(runner->rt) == 0)
             remove(path_of(runner, c).chars);
-        if (!runner->loans[c]) continue;
+        if (!runner->host_buffers[c]) continue;
         bool destroyed = now->kind == CALL_DESTROY_REGION &&
                          now->handle == program->regions[call->use.region].root;
         if (call->kind == CALL_READ && (ended || c + call->delay == runner->call))

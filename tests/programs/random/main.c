@@ -90,17 +90,17 @@ int main(int argc, char **argv) {
         return 1;
     }
 
-    bool speaks = tsr_rank(rt) == 0;
+    bool prints = tsr_rank(rt) == 0;
     int64_t points = 0;
     for (long seed = options.first; seed <= options.last; seed++) {
         struct program *program = program_generate((int)seed, options.crowded);
         history_update(program);
-        program_run(rt, program, options.print && speaks);
+        program_run(rt, program, options.print && prints);
         points += count_points(program);
         program_free(program);
     }
     if (tsr_finalize(rt)) return 1;
-    if (speaks)
+    if (prints)
         printf("%ld programs agree with the model: %" PRId64 " points, %" PRId64
                " overwrites on rank 0\n",
                options.last - options.first + 1, points, tasks_overwrite_count());

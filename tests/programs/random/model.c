@@ -34,13 +34,13 @@ const int64_t *history_before(const struct program *program, int call, const str
     return find_version(program, call, use, f)->elements;
 }
 
-static int64_t *changing(struct program *program, int call, const struct use *use, int f) {
+static int64_t *writable_version(struct program *program, int call, const struct use *use, int f) {
     const struct version *old = find_version(program, call + 1, use, f);
     if (old && old->call == call) return old->elements;
 
     const struct region *root = root_of(program, use->region);
     size_t size = (size_t)root->piece.count * sizeof(int64_t);
-    int64_t *elements = program_keep(program, size);
+    int64_t *elements = program_alloc(program, size);
     if (old) memcpy(elements, old->elements, size);
     program->history->versions[program->history->version_count++] =
         (struct version){root->root, use->fields.at[f], call, elements};
@@ -51,7 +51,7 @@ static int64_t *changing(struct program *program, int call, const struct use *us
 
 int64_t host_value(const struct program *program, const struct call *call, int64_t index) {
     uint64_t noise = call->kind == CALL_FILL ? call->salt : noise_at(call->salt, index, 0);
-    return fresh_value(use_type(program, &call->use, 0), call->use.span, noise);
+    return fresh_value(use_type(program, &call->use, 0), call->use.index_limit, noise);
 }
 
 static void model_host_write(struct program *program, int c) {
@@ -59,7 +59,7 @@ static void model_host_write(struct program *program, int c) {
     const int64_t *saved = NULL;
     if (call->kind == CALL_LOAD)
         saved = history_before(program, call->handle, &program->calls[call->handle].use, 0);
-    int64_t *elements = changing(program, c, &call->use, 0);
+    int64_t *elements = writable_version(program, c, &call->use, 0);
     for (int64_t p = 0; p < use_piece_count(program, &call->use); p++)
         EACH_INDEX(i, use_piece(program, &call->use, p))
             elements[i] = saved ? saved[i] : host_value(program, call, i);
@@ -78,7 +78,7 @@ struct operand {
     int64_t *out; /* NULL for READ; else the same as `in` */
 };
 
-static uint64_t sum_up(const struct operand *operand, uint64_t salt) {
+static uint64_t hash_operand(const struct operand *operand, uint64_t salt) {
     uint64_t sum = 0;
     int64_t n = 0;
     EACH_INDEX(i, operand->piece)
@@ -110,7 +110,7 @@ static void change(const struct operand *operand, uint64_t salt) {
         uint64_t noise = noise_at(salt, place_of(operand->by_runs, n++, i), old);
         *element = use->op ? fold(type, use->op, *element,
                                   contribution(type, use->op, operand->amplitude, noise))
-                           : fresh_value(type, use->span, noise);
+                           : fresh_value(type, use->index_limit, noise);
     }
 }
 
@@ -119,13 +119,13 @@ static void model_point(const struct operand *operands, int count, uint64_t salt
     for (int o = 0; o < count; o++)
         if (operands[o].use->privilege == TSR_PRIVILEGE_READ ||
             operands[o].use->privilege == TSR_PRIVILEGE_READ_WRITE)
-            sum += sum_up(&operands[o], (uint64_t)o);
+            sum += hash_operand(&operands[o], (uint64_t)o);
 
     /* Reading again after a change shows whether accesses that overlap share their memory. */
     bool changed = false;
     for (int o = 0; o < count; o++) {
         if (operands[o].out) change(&operands[o], mix(sum, (uint64_t)o));
-        if (!operands[o].out && changed) sum += sum_up(&operands[o], (uint64_t)o);
+        if (!operands[o].out && changed) sum += hash_operand(&operands[o], (uint64_t)o);
         changed |= operands[o].out != NULL;
     }
 }
@@ -136,13 +136,14 @@ static int find_operands(struct program *program, int c, struct operand *operand
     int count = 0;
     for (const struct use *use = launch->uses; use < end; use++)
         for (int f = 0; f < use->fields.count; f++)
-            operands[count++] = (struct operand){
-                use,
-                NULL,
-                use_type(program, use, f),
-                use->amplitude[f],
-                use_walks_runs(program, use),
-                .out = use->privilege == TSR_PRIVILEGE_READ ? NULL : changing(program, c, use, f)};
+            operands[count++] = (struct operand){use,
+                                                 NULL,
+                                                 use_type(program, use, f),
+                                                 use->amplitude[f],
+                                                 use_walks_runs(program, use),
+                                                 .out = use->privilege == TSR_PRIVILEGE_READ
+                                                            ? NULL
+                                                            : writable_version(program, c, use, f)};
 
     /* Only now, since a later access may change what an earlier one reads. */
     for (const struct use *use = launch->uses; use < end; use++)
@@ -185,13 +186,13 @@ static void model_copy(struct program *program, int c) {
     const struct use *from = to + 1;
     for (int f = 0; f < to->fields.count; f++)
         for (int64_t p = 0; p < use_piece_count(program, to); p++)
-            copy_piece(changing(program, c, to, f), use_piece(program, to, p),
+            copy_piece(writable_version(program, c, to, f), use_piece(program, to, p),
                        history_before(program, c, from, f), use_piece(program, from, p));
 }
 
 static void model_pack(struct program *program, int c) {
     const struct use *uses = program->calls[c].launch.uses;
-    int64_t *positions = changing(program, c, &uses[0], 0);
+    int64_t *positions = writable_version(program, c, &uses[0], 0);
     const int64_t *indices = history_before(program, c, &uses[1], 0);
     int64_t limit = root_of(program, uses[2].region)->piece.count;
     for (int64_t p = 0; p < use_piece_count(program, &uses[0]); p++) {
@@ -212,7 +213,7 @@ static void model_call(struct program *program, int c) {
     if (kind == CALL_REGION && program->regions[call->handle].kind == ROOT) {
         struct use all = {call->handle, NONE, .fields = program->regions[call->handle].fields};
         for (int f = 0; f < all.fields.count; f++)
-            changing(program, c, &all, f);
+            writable_version(program, c, &all, f);
     }
     if (call->use.privilege > TSR_PRIVILEGE_READ) model_host_write(program, c);
     if (kind == CALL_COPY) model_copy(program, c);
@@ -221,7 +222,7 @@ static void model_call(struct program *program, int c) {
 }
 
 void history_update(struct program *program) {
-    if (!program->history) program->history = program_keep(program, sizeof(struct history));
+    if (!program->history) program->history = program_alloc(program, sizeof(struct history));
     while (program->history->call_count < program->call_count)
         model_call(program, program->history->call_count++);
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MOST_BYTES = 45 };
+enum { MAX_BYTES = 45 };
 
 static void fold_bytes(uint8_t *to, const uint8_t *from, int64_t count, uint8_t identity) {
     for (int64_t b = 0; b < count; b++)
@@ -27,7 +27,7 @@ static void (*const folds[][2])(void *, const void *, int64_t) = {EACH_SIZE(LIST
 
 tsr_op operator_for(tsr_runtime *rt, int op, int size) {
     if (op <= TSR_MAX) return (tsr_op)op;
-    uint8_t identity[MOST_BYTES];
+    uint8_t identity[MAX_BYTES];
     memset(identity, op == OP_XOR ? 0 : UINT8_MAX, sizeof identity);
     return tsr_op_create(rt, .name = op == OP_XOR ? "xor" : "xnor",
                          .identity = TSR_BYTES(identity, size), .fold = folds[size][op - OP_XOR]);

@@ -10,7 +10,7 @@ struct pieces {
 };
 
 /* How the pieces of two uses meet. */
-struct meeting {
+struct intersection {
     bool between, within; /* points */
     int depth;            /* if they are one use */
 };
@@ -24,40 +24,41 @@ static bool boxes_overlap(const struct box *a, const struct box *b) {
     return true;
 }
 
-static struct meeting meet_boxes(const struct pieces *pieces, int u, int v) {
-    struct meeting meeting = {0};
+static struct intersection intersect_boxes(const struct pieces *pieces, int u, int v) {
+    struct intersection intersection = {0};
     for (int64_t p = 0; p < pieces->point_count; p++) {
         int met = 0;
         for (int64_t q = 0; q < pieces->point_count; q++) {
             if (!boxes_overlap(&pieces->of[u][p]->box, &pieces->of[v][q]->box)) continue;
             met++;
-            meeting.between |= p != q;
-            meeting.within |= p == q;
+            intersection.between |= p != q;
+            intersection.within |= p == q;
         }
-        if (met > meeting.depth) meeting.depth = met;
+        if (met > intersection.depth) intersection.depth = met;
     }
-    return meeting;
+    return intersection;
 }
 
-static struct meeting meet_elements(const struct pieces *pieces, int u, int v, int64_t volume) {
-    struct tally {
+static struct intersection intersect_elements(const struct pieces *pieces, int u, int v,
+                                              int64_t volume) {
+    struct usage {
         uint64_t points;
         int times;
-    } *tallies = calloc((size_t)volume + 1, sizeof *tallies);
-    assert(tallies);
+    } *usages = calloc((size_t)volume + 1, sizeof *usages);
+    assert(usages);
     for (int64_t p = 0; p < pieces->point_count; p++)
         EACH_INDEX(i, pieces->of[u][p])
-            tallies[i] = (struct tally){tallies[i].points | UINT64_C(1) << p, tallies[i].times + 1};
+            usages[i] = (struct usage){usages[i].points | UINT64_C(1) << p, usages[i].times + 1};
 
-    struct meeting meeting = {0};
+    struct intersection intersection = {0};
     for (int64_t q = 0; q < pieces->point_count; q++)
         EACH_INDEX(i, pieces->of[v][q]) {
-            meeting.between |= (tallies[i].points & ~(UINT64_C(1) << q)) != 0;
-            meeting.within |= tallies[i].points >> q & 1;
-            if (tallies[i].times > meeting.depth) meeting.depth = tallies[i].times;
+            intersection.between |= (usages[i].points & ~(UINT64_C(1) << q)) != 0;
+            intersection.within |= usages[i].points >> q & 1;
+            if (usages[i].times > intersection.depth) intersection.depth = usages[i].times;
         }
-    free(tallies);
-    return meeting;
+    free(usages);
+    return intersection;
 }
 
 static bool share_a_field(const struct program *program, const struct use *a, const struct use *b) {
@@ -73,7 +74,7 @@ static bool has_own_memory(const struct program *program, const struct use *use)
 }
 
 /* Two uses overlap within a point, and are neither both reads nor reductions that commute. */
-static void judge_alias(struct overlaps *overlaps, const struct program *program,
+static void check_alias(struct overlaps *overlaps, const struct program *program,
                         const struct use *a, const struct use *b) {
     int apart = has_own_memory(program, a) + has_own_memory(program, b);
     bool projected = a->projection.kind || b->projection.kind;
@@ -83,7 +84,7 @@ static void judge_alias(struct overlaps *overlaps, const struct program *program
         (apart && (projected || a->packed != b->packed)))
         overlaps->conflict_within = true;
     else if (apart && !same_handle)
-        overlaps->in_doubt = true;
+        overlaps->unspecified = true;
 }
 
 static void compare_uses(struct overlaps *overlaps, const struct program *program,
@@ -93,19 +94,19 @@ static void compare_uses(struct overlaps *overlaps, const struct program *progra
     if (a->privilege == TSR_PRIVILEGE_READ && b->privilege == TSR_PRIVILEGE_READ) return;
     if (!share_a_field(program, a, b)) return;
 
-    struct meeting meeting =
+    struct intersection intersection =
         use_is_sparse(program, a) || use_is_sparse(program, b)
-            ? meet_elements(pieces, u, v, root_of(program, a->region)->piece.count)
-            : meet_boxes(pieces, u, v);
+            ? intersect_elements(pieces, u, v, root_of(program, a->region)->piece.count)
+            : intersect_boxes(pieces, u, v);
     bool commute = a->op && a->op == b->op;
-    overlaps->conflict_between |= meeting.between && !commute;
-    if (u == v) overlaps->depth[u] = meeting.depth;
-    if (u == v || !meeting.within) return;
+    overlaps->conflict_between |= intersection.between && !commute;
+    if (u == v) overlaps->depth[u] = intersection.depth;
+    if (u == v || !intersection.within) return;
     overlaps->aliased = true;
     bool one_buffer = !has_own_memory(program, a) && !has_own_memory(program, b);
     if (commute && one_buffer && (a->layout.orders || b->layout.orders))
         overlaps->conflict_within = true;
-    if (!commute) judge_alias(overlaps, program, a, b);
+    if (!commute) check_alias(overlaps, program, a, b);
 }
 
 struct overlaps launch_overlaps(const struct program *program, const struct launch *launch) {

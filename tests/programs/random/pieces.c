@@ -29,7 +29,7 @@ struct piece box_piece(struct program *program, int root, const struct box *box)
     int64_t width = box->hi[last] - box->lo[last];
     struct piece piece = {*box, *box, .count = box_volume(box)};
     size_t rows = piece.count ? (size_t)(piece.count / width) : 0;
-    piece.runs = program_keep(program, rows * sizeof *piece.runs);
+    piece.runs = program_alloc(program, rows * sizeof *piece.runs);
     EACH_ROW(at, box, last) {
         int64_t first = index_of(&program->regions[root], at);
         piece.runs[piece.run_count++] = (tsr_range){first, first + width};
@@ -61,7 +61,7 @@ static struct piece periodic_piece(struct program *program, int region, const st
     const struct box *torus = &program->regions[region].piece.box;
     const struct region *root = root_of(program, region);
     struct piece piece = {.view = *view, .periodic = true};
-    piece.runs = program_keep(program, (size_t)box_volume(view) * sizeof *piece.runs);
+    piece.runs = program_alloc(program, (size_t)box_volume(view) * sizeof *piece.runs);
     EACH_ROW(at, view, NONE) {
         for (int d = 0; d < TSR_MAX_DIMS; d++) {
             int64_t length = torus->hi[d] - torus->lo[d];
@@ -84,7 +84,7 @@ static void gather_pieces(struct program *program, const struct partition *parti
 
     int64_t count = grid_volume(&partition->grid);
     for (int64_t p = 0; p < count; p++)
-        pieces[p].runs = program_keep(program, counts[p] * sizeof(tsr_range));
+        pieces[p].runs = program_alloc(program, counts[p] * sizeof(tsr_range));
     for (int64_t i = 0; i < root->piece.count; i++)
         for (uint64_t set = inside[i] ? members[i] : 0; set; set &= set - 1)
             piece_append(&pieces[__builtin_ctzll(set)], root, i);
@@ -168,8 +168,8 @@ static uint64_t *data_members(struct program *program, const struct partition *p
     uint64_t *targets = NULL;
     int64_t limit = partition->kind == BY_COLOUR ? partition->grid.at[0] : root->piece.count;
     if (partition->kind == BY_PREIMAGE) {
-        targets = partition_members(program, partition->model);
-        limit = root_of(program, program->partitions[partition->model].region)->piece.count;
+        targets = partition_members(program, partition->base);
+        limit = root_of(program, program->partitions[partition->base].region)->piece.count;
     }
     history_update(program);
     follow(program, partition, targets, limit, members);
@@ -181,8 +181,8 @@ static uint64_t *find_members(struct program *program, const struct partition *p
     enum partition_kind kind = partition->kind;
     if (kind <= BY_BOXES) return box_members(program, partition);
     if (kind >= BY_COLOUR && kind <= BY_PREIMAGE) return data_members(program, partition);
-    uint64_t *members = partition_members(program, partition->model);
-    if (kind == BY_LIKENESS) return members;
+    uint64_t *members = partition_members(program, partition->base);
+    if (kind == BY_LIKE) return members;
 
     uint64_t *others = partition_members(program, partition->other);
     for (int64_t i = 0; i < root_of(program, partition->region)->piece.count; i++) {
@@ -197,11 +197,11 @@ static uint64_t *find_members(struct program *program, const struct partition *p
 void partition_find_pieces(struct program *program, struct partition *partition) {
     const struct region *region = &program->regions[partition->region];
     int64_t count = grid_volume(&partition->grid);
-    struct piece *pieces = program_keep(program, (size_t)count * sizeof *pieces);
+    struct piece *pieces = program_alloc(program, (size_t)count * sizeof *pieces);
     partition->pieces = pieces;
 
-    if (partition->kind == BY_LIKENESS && program->partitions[partition->model].pieces->periodic) {
-        partition->pieces = program->partitions[partition->model].pieces;
+    if (partition->kind == BY_LIKE && program->partitions[partition->base].pieces->periodic) {
+        partition->pieces = program->partitions[partition->base].pieces;
     } else if (partition->kind > BY_BOXES || partition->cyclic || piece_is_sparse(&region->piece)) {
         uint64_t *members = find_members(program, partition);
         gather_pieces(program, partition, members, pieces);

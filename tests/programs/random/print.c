@@ -97,14 +97,14 @@ static void append_use(struct text *text, const struct use *use) {
     append_coords(text, "shift", &use->projection.shift);
     append_coords(text, "axes", &use->projection.axes);
     if (use->layout.orders) append_layout(text, &use->layout);
-    if (use->span) append(text, " indices below %" PRId64, use->span);
+    if (use->index_limit) append(text, " indices below %" PRId64, use->index_limit);
     append(text, ")");
 }
 
 static void append_partition(struct text *text, const struct program *program, int handle,
                              int rank_count) {
     static const char *const kinds[PARTITION_KINDS] = {
-        "blocks", "tile",     "shard", "boxes",        "likeness",  "colour",
+        "blocks", "tile",     "shard", "boxes",        "like",      "colour",
         "image",  "preimage", "union", "intersection", "difference"};
     const struct partition *partition = &program->partitions[handle];
     enum partition_kind kind = partition->kind;
@@ -115,7 +115,7 @@ static void append_partition(struct text *text, const struct program *program, i
     append_coords(text, "with halo", &partition->halo);
     if (kind == BY_SHARD)
         append(text, " over m%d as \"%s\"", partition->mesh, shard_spec(program, partition).chars);
-    if (kind == BY_LIKENESS || kind >= BY_PREIMAGE) append(text, " of p%d", partition->model);
+    if (kind == BY_LIKE || kind >= BY_PREIMAGE) append(text, " of p%d", partition->base);
     if (kind >= BY_UNION) append(text, " and p%d", partition->other);
     if (partition->source.fields.count) append_use(text, &partition->source);
     append_coords(text, partition->sparse ? "sparse, grid" : "dense, grid", &partition->grid);
@@ -150,7 +150,7 @@ static void append_launch(struct text *text, const struct program *program,
     if (launch->tag) append(text, " tag %" PRIu64, launch->tag);
 
     tsr_coords grid = launch_grid(program, launch);
-    append_ranks(text, launch->pins_salt, grid_volume(&grid), rank_count);
+    append_ranks(text, launch->ranks_salt, grid_volume(&grid), rank_count);
 }
 
 static void append_host_call(struct text *text, const struct program *program,

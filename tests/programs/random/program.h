@@ -5,7 +5,7 @@
  * for lists of ranks. */
 #pragma once
 
-#include "formula.h"
+#include "arithmetic.h"
 
 #include <stdio.h>
 
@@ -75,7 +75,7 @@ struct use {
     tsr_privilege privilege;
     int op;
     int64_t amplitude[MAX_FIELDS]; /* the largest term or factor that it folds into a real type */
-    int64_t span;                  /* it writes indices: see fresh_value */
+    int64_t index_limit;           /* it writes indices: see fresh_value */
     bool packed;
     struct projection projection;
     tsr_layout layout; /* stated if it has orders */
@@ -86,7 +86,7 @@ enum partition_kind {
     BY_TILE,
     BY_SHARD,
     BY_BOXES,
-    BY_LIKENESS,
+    BY_LIKE,
     BY_COLOUR,
     BY_IMAGE,
     BY_PREIMAGE,
@@ -109,7 +109,7 @@ struct partition {
     tsr_coords cut, halo;   /* the blocks or the tile */
     bool cyclic, periodic;
     const struct box *boxes;
-    int model, other;    /* `.like`, the pieces of a preimage, or the operands of a set operation */
+    int base, other;     /* `.like`, the pieces of a preimage, or the operands of a set operation */
     struct use source;   /* the colours or indices */
     uint64_t homes_salt; /* picks `.ranks`; 0 if it is left out */
     const struct piece *pieces; /* for each point of the grid */
@@ -124,10 +124,10 @@ struct launch {
     enum task_kind task;
     int use_count;
     struct use uses[MAX_USES];
-    int mesh;           /* one with the axes of its shards; else NONE */
-    unsigned axes;      /* `.axes`, a bit for each; 0 if it is left out */
-    tsr_coords grid;    /* `.grid`; no axes if it is left out */
-    uint64_t pins_salt; /* picks `.ranks`; 0 if it is left out */
+    int mesh;            /* one with the axes of its shards; else NONE */
+    unsigned axes;       /* `.axes`, a bit for each; 0 if it is left out */
+    tsr_coords grid;     /* `.grid`; no axes if it is left out */
+    uint64_t ranks_salt; /* picks `.ranks`; 0 if it is left out */
     uint64_t tag;
     int extra_args; /* how many ints its `.args` have after the first */
     tsr_status refusal;
@@ -158,7 +158,7 @@ struct call {
     enum call_kind kind;
     int handle;          /* for a detach or a load, the call that attached or saved */
     uint64_t salt;       /* of the values that it makes */
-    int trip;            /* of the loop that repeats it, from 0 */
+    int iteration;       /* of the loop that repeats it, from 0 */
     struct use use;      /* of a host call: one field */
     uint64_t ranks_salt; /* picks a host call's `.ranks`; 0 if it is left out */
     int delay;           /* of an asynchronous read: how many calls come before its wait */
@@ -197,7 +197,7 @@ static inline struct type use_type(const struct program *program, const struct u
 
 /* A crowded program has more data than CROWDED_GPU, and goes over it by several partitions. */
 struct program *program_generate(int seed, bool crowded);
-void *program_keep(struct program *program, size_t size); /* zeros, which last as it does */
+void *program_alloc(struct program *program, size_t size); /* zeros, which last as it does */
 void program_free(struct program *program);
 
 /* ---- geometry.c ---- */
@@ -256,7 +256,7 @@ struct overlaps {
     bool conflict_between; /* two points, so that the launch must be refused */
     bool conflict_within;  /* one point's accesses, likewise */
     bool writes_periodic;  /* likewise */
-    bool in_doubt;         /* the verdict depends on whether two handles have the very same piece */
+    bool unspecified;      /* the verdict depends on whether two handles have the very same piece */
     bool aliased;          /* two accesses of one point overlap, and one of them changes data */
     int depth[MAX_USES];   /* no element is in a REDUCE access's pieces more often than this */
 };

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-_Noreturn void give_up(const struct runner *runner, int call, const char *why) {
+_Noreturn void fail_call(const struct runner *runner, int call, const char *why) {
     int rank_count = tsr_rank_count(runner->rt);
     fprintf(stderr, "rank %d of %d, %s: %s\n", tsr_rank(runner->rt), rank_count,
             call_text(runner->program, call, rank_count).chars, why);
@@ -68,7 +68,7 @@ static tsr_region *make_region(const struct runner *runner, int handle) {
     tsr_region *piece =
         tsr_piece(partition_with(runner, region->parent, &region->fields), region->point);
     if (piece && tsr_region_count(piece) != region->piece.count)
-        give_up(runner, runner->call, "the piece has another number of elements");
+        fail_call(runner, runner->call, "the piece has another number of elements");
     return piece;
 }
 
@@ -80,7 +80,7 @@ static tsr_partition *create_partition(const struct runner *runner, tsr_region *
         .header = {sizeof desc, TSR_SITE},
         .halo = partition->halo,
         .periodic = partition->periodic,
-        .like = partition->kind == BY_LIKENESS ? runner->partitions[partition->model] : NULL,
+        .like = partition->kind == BY_LIKE ? runner->partitions[partition->base] : NULL,
         .ranks = rank_list(runner, partition->homes_salt, count, homes),
     };
     *(partition->kind == BY_TILE ? &desc.tile : &desc.blocks) = partition->cut;
@@ -99,7 +99,7 @@ static tsr_partition *make_partition(const struct runner *runner, int handle) {
     const struct partition *partition = &runner->program->partitions[handle];
     enum partition_kind kind = partition->kind;
     if (kind >= BY_UNION)
-        return tsr_partition_combine(partition_with(runner, partition->model, &partition->fields),
+        return tsr_partition_combine(partition_with(runner, partition->base, &partition->fields),
                                      runner->partitions[partition->other],
                                      (tsr_set_op)(TSR_UNION + kind - BY_UNION), TSR_SITE);
 
@@ -113,7 +113,7 @@ static tsr_partition *make_partition(const struct runner *runner, int handle) {
     if (kind == BY_COLOUR)
         return (tsr_partition_by_colour)(region, source, partition->grid.at[0], TSR_SITE);
     if (kind == BY_IMAGE) return tsr_partition_image(region, source.partition);
-    return (tsr_partition_preimage)(region, source, runner->partitions[partition->model], TSR_SITE);
+    return (tsr_partition_preimage)(region, source, runner->partitions[partition->base], TSR_SITE);
 }
 
 static tsr_mesh *make_mesh(const struct runner *runner, int handle) {
@@ -134,13 +134,13 @@ static tsr_mesh *make_mesh(const struct runner *runner, int handle) {
 
 /* ---- Launches ---- */
 
-struct projecting {
+struct projection_storage {
     tsr_projection projection;
     struct function_args args;
 };
 
 static tsr_access make_access(const struct runner *runner, const struct use *use,
-                              struct projecting *room) {
+                              struct projection_storage *room) {
     tsr_op op = operator_for(runner->rt, use->op, use_type(runner->program, use, 0).size);
     tsr_access access = {use_target(runner, use), use->privilege, op, .packed = use->packed};
     if (!use->projection.kind) return access;
@@ -158,7 +158,7 @@ static tsr_access make_access(const struct runner *runner, const struct use *use
 static void make_launch(const struct runner *runner, const struct launch *launch) {
     const struct program *program = runner->program;
     tsr_access accesses[MAX_USES];
-    struct projecting projections[MAX_USES];
+    struct projection_storage projections[MAX_USES];
     for (int u = 0; u < launch->use_count; u++)
         accesses[u] = make_access(runner, &launch->uses[u], &projections[u]);
     int args[1 + MAX_EXTRA_ARGS];
@@ -178,12 +178,12 @@ static void make_launch(const struct runner *runner, const struct launch *launch
         axes = axes_text(&program->meshes[launch->mesh], launch->axes);
         desc.axes = axes.chars;
     }
-    int pins[MAX_POINTS];
+    int ranks[MAX_POINTS];
     tsr_coords grid = launch_grid(program, launch);
-    desc.ranks = rank_list(runner, launch->pins_salt, grid_volume(&grid), pins);
+    desc.ranks = rank_list(runner, launch->ranks_salt, grid_volume(&grid), ranks);
 
     tsr_status status = (launch->index ? tsr_index_launch : tsr_launch)(runner->rt, &desc);
-    if (launch->refusal && status == TSR_OK) give_up(runner, runner->call, "it was not refused");
+    if (launch->refusal && status == TSR_OK) fail_call(runner, runner->call, "it was not refused");
     if (launch->refusal && status == launch->refusal) tsr_error_clear(runner->rt);
 }
 
@@ -232,7 +232,7 @@ void program_run(tsr_runtime *rt, const struct program *program, bool verbose) {
     for (; runner.call < program->call_count; runner.call++) {
         if (verbose) puts(call_text(program, runner.call, tsr_rank_count(rt)).chars);
         make_call(&runner, &program->calls[runner.call]);
-        if (!tsr_error(rt)) host_settle(&runner);
-        if (tsr_error(rt)) give_up(&runner, runner.call, tsr_error_message(rt));
+        if (!tsr_error(rt)) host_check_completed(&runner);
+        if (tsr_error(rt)) fail_call(&runner, runner.call, tsr_error_message(rt));
     }
 }

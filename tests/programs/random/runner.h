@@ -14,7 +14,8 @@ struct runner {
     tsr_region *regions[MAX_HANDLES];
     tsr_partition *partitions[MAX_HANDLES];
     tsr_mesh *meshes[MAX_HANDLES];
-    struct loan *loans[MAX_CALLS]; /* memory that a call gave to the runtime, until it is back */
+    struct host_buffers
+        *host_buffers[MAX_CALLS]; /* memory that a call gave to the runtime, until it is back */
     size_t device_used;
 };
 
@@ -23,7 +24,7 @@ struct runner {
 /* On a difference it prints the seed, the call and the element, and ends the process. */
 void program_run(tsr_runtime *rt, const struct program *program, bool verbose);
 
-_Noreturn void give_up(const struct runner *runner, int call, const char *why);
+_Noreturn void fail_call(const struct runner *runner, int call, const char *why);
 tsr_target use_target(const struct runner *runner, const struct use *use);
 
 /* `.ranks`, kept in `ranks`; none if the salt is 0. */
@@ -38,7 +39,7 @@ void host_call(struct runner *runner, const struct call *call);
 
 /* Checks the reads and the buffers that the present call brings back, and removes files at the end.
  */
-void host_settle(struct runner *runner);
+void host_check_completed(struct runner *runner);
 
 /* ---- operators.c ---- */
 

@@ -23,8 +23,8 @@ int64_t tasks_overwrite_count(void) {
 }
 
 /* The rank that a point must run on, or NONE. */
-static int due_rank(const struct launch *launch, int64_t index) {
-    uint64_t salt = launch->pins_salt;
+static int expected_rank(const struct launch *launch, int64_t index) {
+    uint64_t salt = launch->ranks_salt;
     const struct use *use = launch->uses;
     if (!salt && !scatter_in_use() && launch->use_count == 1 && use->partition != NONE &&
         use->privilege != TSR_PRIVILEGE_READ && !use->op && !use->projection.kind)
@@ -41,9 +41,9 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     tsr_coords got = tsr_call_point(call);
     if (index >= grid_volume(&grid) || memcmp(got.at, want.at, sizeof *got.at * (size_t)want.count))
         return "its point does not match its number";
-    int rank = due_rank(launch, index);
+    int rank = expected_rank(launch, index);
     if (rank != NONE && tsr_call_rank(call) != rank)
-        return "it is not where it was pinned, or at home";
+        return "it is not on the rank that .ranks or its piece's home names";
     if (tsr_call_access_count(call) != launch->use_count) return "it has other accesses";
 
     const int *args = tsr_call_args(call);
@@ -78,12 +78,12 @@ static const char *check_operand(struct access *access, int f, const struct oper
     const tsr_view *view = &operand->view;
     struct type type = use_type(expected.program, use, f);
     struct box packed = {.hi = {access->piece->count, 1, 1, 1}};
-    const char *fault = check_bounds(view, use->packed ? &packed : &access->piece->view);
-    if (fault) return fault;
+    const char *problem = check_bounds(view, use->packed ? &packed : &access->piece->view);
+    if (problem) return problem;
     if (view->dtype != type.dtype || view->element_size != type.size ||
         view->dims != (use->packed ? 1 : expected.program->regions[use->region].dims))
         return "a view has the wrong type";
-    if ((fault = check_layout(view, &access->layout, f == 0))) return fault;
+    if ((problem = check_layout(view, &access->layout, f == 0))) return problem;
     if (use->op && access->variant.overwrites) return NULL;
     if (operand->overwrites != (use->privilege == TSR_PRIVILEGE_WRITE))
         return "tsr_call_overwrites is wrong";
@@ -103,28 +103,28 @@ static const char *open_access(struct access *access, struct operand *operands) 
                              .overwrites = tsr_call_overwrites(call, u),
                              .privilege = use->privilege,
                              .op = use->op,
-                             .span = use->span,
+                             .index_limit = use->index_limit,
                              .subnormal = expected.program->subnormal};
     if (tsr_call_privilege(call, u) != use->privilege) return "a privilege is wrong";
     if (use->op && common.overwrites)
         atomic_fetch_add_explicit(&overwrite_count, 1, memory_order_relaxed);
 
-    const char *fault = NULL;
+    const char *problem = NULL;
     if (common.by_runs || access->c % 4 == 0) {
         common.elements = tsr_call_elements(call, u);
         if (common.elements.count != access->piece->count)
             return "it has another number of elements";
-        if (!access->variant.cuda) fault = check_runs(&common.elements, access->piece);
+        if (!access->variant.cuda) problem = check_runs(&common.elements, access->piece);
     }
-    for (int f = 0; f < use->fields.count && !fault; f++) {
+    for (int f = 0; f < use->fields.count && !problem; f++) {
         operands[f] = common;
         operands[f].amplitude = use->amplitude[f];
         operands[f].view =
             f ? tsr_call_field(call, u, field_name(use->fields.at[f])) : tsr_call_view(call, u);
-        fault = check_operand(access, f, &operands[f]);
+        problem = check_operand(access, f, &operands[f]);
     }
-    return fault ? fault
-                 : check_interleaving(operands, use->fields.count, access->layout.interleaved);
+    return problem ? problem
+                   : check_interleaving(operands, use->fields.count, access->layout.interleaved);
 }
 
 static tsr_status run_variant(tsr_call *call, struct variant variant) {
@@ -136,19 +136,19 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
     work.count = 0;
 
     struct access access = {call, variant, c, .u = 0};
-    const char *fault = check_point(call, launch);
-    for (; access.u < launch->use_count && !fault; access.u++) {
+    const char *problem = check_point(call, launch);
+    for (; access.u < launch->use_count && !problem; access.u++) {
         access.use = &launch->uses[access.u];
         access.piece = launch_piece(expected.program, launch, access.u, &point);
         if (states_layouts(launch, variant.cuda, variant.overwrites))
             access.layout = access.use->layout;
         if (scatter_in_use())
             access.layout.orders = scatter_orders(launch->tag, access.u, access.layout.orders);
-        fault = open_access(&access, work.operands + work.count);
+        problem = open_access(&access, work.operands + work.count);
         work.count += access.use->fields.count;
     }
-    if (fault)
-        return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, fault,
+    if (problem)
+        return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, problem,
                              call_text(expected.program, c, expected.rank_count).chars);
 #ifdef WITH_CUDA
     if (variant.cuda) return work_enqueue(call, &work);
@@ -175,7 +175,7 @@ static tsr_status cuda_overwrites(tsr_call *call) {
 
 /* The runtime batches the points of a task that it has seen to be short. Launches with little to
  * do have tasks of their own, or that would never happen. */
-static bool is_brief(const struct program *program, const struct launch *launch) {
+static bool is_short(const struct program *program, const struct launch *launch) {
     tsr_coords first = {0};
     int64_t elements = 0;
     for (int u = 0; u < launch->use_count; u++)
@@ -185,8 +185,8 @@ static bool is_brief(const struct program *program, const struct launch *launch)
 
 tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch) {
     static const char *const names[TASK_KINDS][2] = {
-        {"cpu", "brief_cpu"},     {"overwrites", "brief_overwrites"}, {"cuda", "brief_cuda"},
-        {"mixed", "brief_mixed"}, {"effects", "brief_effects"},
+        {"cpu", "short_cpu"},     {"overwrites", "short_overwrites"}, {"cuda", "short_cuda"},
+        {"mixed", "short_mixed"}, {"effects", "short_effects"},
     };
     tsr_variant variants[] = {
         {.name = "cpu_folds", .cpu = cpu_folds},
@@ -209,6 +209,6 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
     if (launch->task == TASK_OVERWRITES) chosen = TSR_ARRAY(variants + 1, 1);
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);
     if (launch->task == TASK_CUDA && tsr_has_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
-    return tsr_task_create(rt, .name = names[launch->task][is_brief(program, launch)],
+    return tsr_task_create(rt, .name = names[launch->task][is_short(program, launch)],
                            .variants = chosen, .effects = launch->task == TASK_EFFECTS);
 }

@@ -23,10 +23,10 @@ static void note(const char *name, bool present) {
 }
 
 /* Accesses of launches that run. An operator is folded into the privilege. */
-enum { HOWS = TSR_PRIVILEGE_REDUCE + OP_XNOR, PRIVILEGES = TSR_PRIVILEGE_REDUCE + 1 };
+enum { MODES = TSR_PRIVILEGE_REDUCE + OP_XNOR, PRIVILEGES = TSR_PRIVILEGE_REDUCE + 1 };
 enum target { WHOLE, BLOCKS, HALO, SHARD, TARGETS };
-static int by_type[HOWS][TSR_OPAQUE + 1][TSR_MAX_DIMS + 1];
-static int by_target[HOWS][TARGETS][PIECE + 1];
+static int by_type[MODES][TSR_OPAQUE + 1][TSR_MAX_DIMS + 1];
+static int by_target[MODES][TARGETS][PIECE + 1];
 static int by_kind[PRIVILEGES][PARTITION_KINDS];
 static int by_packing[PRIVILEGES][2][2][2];             /* index launch, sparse, packed */
 static int by_order[PRIVILEGES][TSR_SWIZZLED + 1][2];   /* sparse */
@@ -79,7 +79,7 @@ static void note_source(const struct program *program, const struct partition *p
          partition->kind == BY_IMAGE &&
              piece_is_sparse(&program->regions[partition->region].piece));
     if (partition->kind != BY_COLOUR && partition->sparse)
-        by_source[preimage][ranges][program->partitions[partition->model].sparse]++;
+        by_source[preimage][ranges][program->partitions[partition->base].sparse]++;
 }
 
 static void note_partition(const struct program *program, const struct use *use) {
@@ -95,7 +95,7 @@ static void note_partition(const struct program *program, const struct use *use)
     note("periodic pieces reduced", partition->periodic && use->op);
     note("a write at its homes", partition->homes_salt && use->privilege == TSR_PRIVILEGE_WRITE);
     note("pieces of a sparse piece", piece_is_sparse(&region->piece) && partition->sparse);
-    note("a likeness of sparse pieces", partition->kind == BY_LIKENESS && partition->sparse);
+    note("a partition .like sparse pieces", partition->kind == BY_LIKE && partition->sparse);
     note("sparse pieces made from a shard", partition->mesh != NONE && partition->sparse);
     note("fields chosen before a partition", partition->fields.count < region->type_count);
     if (partition->kind == BY_SHARD) note_shard(program, partition);
@@ -133,9 +133,9 @@ static void note_projection(const struct program *program, const struct launch *
 static void note_fields(const struct program *program, const struct launch *launch, int u) {
     const struct use *use = &launch->uses[u];
     const struct region *region = &program->regions[use->region];
-    int how = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
+    int mode = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
     for (int f = 0; f < use->fields.count; f++) {
-        by_type[how][use_type(program, use, f).dtype][region->dims]++;
+        by_type[mode][use_type(program, use, f).dtype][region->dims]++;
         note("a product that grows", use->op == TSR_PROD && use->amplitude[f] > 1);
         note("a reduction of subnormals",
              use->op && program->subnormal && is_real(use_type(program, use, f).dtype));
@@ -158,8 +158,8 @@ static void note_use(const struct program *program, const struct launch *launch,
         target = partition->mesh != NONE ? SHARD : partition->halo.count ? HALO : BLOCKS;
         note_partition(program, use);
     }
-    int how = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
-    by_target[how][target][region->kind]++;
+    int mode = use->op ? TSR_PRIVILEGE_REDUCE + use->op - 1 : (int)use->privilege;
+    by_target[mode][target][region->kind]++;
     by_packing[use->privilege][launch->index][use_is_sparse(program, use)][use->packed]++;
     note_fields(program, launch, u);
     note_layout(program, use);
@@ -188,14 +188,14 @@ static void note_launch(const struct program *program, const struct call *call) 
     if (launch->refusal) return;
 
     note("accesses that alias", overlaps.aliased);
-    note("a pinned single task", !launch->index && launch->pins_salt);
-    note("a pinned index launch", launch->index && launch->pins_salt);
+    note("a single task with .ranks", !launch->index && launch->ranks_salt);
+    note("an index launch with .ranks", launch->index && launch->ranks_salt);
     note("a launch with .grid", launch->grid.count);
     note("a launch with .axes", launch->axes);
     note("a launch with no access", !launch->use_count);
     note("long arguments", launch->extra_args > MAX_EXTRA_ARGS / 2);
     note("a task with effects", launch->task == TASK_EFFECTS);
-    note("a loop's fourth trip", call->trip == 3);
+    note("a loop's fourth iteration", call->iteration == 3);
     for (int u = 0; u < launch->use_count; u++)
         note_use(program, launch, u);
 }
@@ -273,15 +273,15 @@ static void note_call(const struct program *program, int c) {
     if (call->kind == CALL_LAUNCH) note_launch(program, call);
 }
 
-static void assert_types_and_targets(int how) {
-    bool own = how >= TSR_PRIVILEGE_REDUCE + TSR_MAX;
-    int last = how < TSR_PRIVILEGE_REDUCE || own ? TSR_OPAQUE : TSR_I64;
+static void assert_types_and_targets(int mode) {
+    bool own = mode >= TSR_PRIVILEGE_REDUCE + TSR_MAX;
+    int last = mode < TSR_PRIVILEGE_REDUCE || own ? TSR_OPAQUE : TSR_I64;
     for (int dtype = own ? TSR_I8 : TSR_F16; dtype <= last; dtype++)
         for (int dims = 1; dims <= TSR_MAX_DIMS; dims++)
-            assert_true(by_type[how][dtype][dims] > 0);
+            assert_true(by_type[mode][dtype][dims] > 0);
     for (int target = WHOLE; target < TARGETS; target++)
         for (int kind = ROOT; kind <= PIECE; kind++)
-            assert_true(by_target[how][target][kind] > 0);
+            assert_true(by_target[mode][target][kind] > 0);
 }
 
 static void assert_pieces_and_layouts(int privilege) {
@@ -311,8 +311,8 @@ static void test_every_feature_occurs(void **state) {
         print_message("%6d  %s\n", feature->count, feature->name);
         assert_true(feature->count > 0);
     }
-    for (int how = TSR_PRIVILEGE_READ; how < HOWS; how++)
-        assert_types_and_targets(how);
+    for (int mode = TSR_PRIVILEGE_READ; mode < MODES; mode++)
+        assert_types_and_targets(mode);
     for (int privilege = TSR_PRIVILEGE_READ; privilege < PRIVILEGES; privilege++)
         assert_pieces_and_layouts(privilege);
     for (int bits = 0; bits < 8; bits++)

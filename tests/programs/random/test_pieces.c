@@ -65,7 +65,7 @@ static void test_sparse(void **state) {
     assert_int_equal(periodic[0].view.lo[0], 8);
 
     const struct piece *rest =
-        CUT(*state, .kind = BY_DIFFERENCE, .grid = two, .model = 1, .other = 0);
+        CUT(*state, .kind = BY_DIFFERENCE, .grid = two, .base = 1, .other = 0);
     assert_runs(rest[0], {13, 16}, {19, 21});
     assert_runs(rest[1], {10, 12}, {16, 19});
 }

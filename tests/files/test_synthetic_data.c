@@ -16,9 +16,9 @@ static tsr_partition *blocks(tsr_region *region) {
 }
 
 static bool product_passes(void) {
-    double error = made_up_error(rt, blocks(c), TSR_F32, K);
+    double error = product_error(rt, blocks(c), TSR_F32, K);
     assert_int_equal(tsr_error(rt), TSR_OK);
-    return error <= made_up_tolerance(TSR_F32);
+    return error <= product_tolerance(TSR_F32);
 }
 
 static void multiply(void) {
@@ -32,7 +32,7 @@ static int start(void **state) {
     a = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(M, K));
     b = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(K, N));
     c = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(M, N));
-    make_up_inputs(rt, blocks(a), blocks(b));
+    generate_inputs(rt, blocks(a), blocks(b));
     multiply();
     return !product_passes();
 }

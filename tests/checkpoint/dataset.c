@@ -1,14 +1,14 @@
-/* See sample.h. */
-#include "tests/checkpoint/sample.h"
+/* See dataset.h. */
+#include "tests/checkpoint/dataset.h"
 
 #include <stdlib.h>
 
-static const struct model {
+static const struct region_spec {
     const char *name;
     tsr_coords shape;
     int field_count;
     tsr_field fields[10];
-} models[SAMPLE_REGIONS] = {
+} region_specs[DATASET_REGIONS] = {
     {"types",
      {1, {211}},
      10,
@@ -30,45 +30,45 @@ static const struct model {
     {"pages", {2, {3, 5}}, 1, {{"value", TSR_OPAQUE, TSR_MAX_ELEMENT}}},
 };
 
-struct filling {
+struct fill_args {
     int seed, region;
 };
 
-static unsigned char byte_at(struct filling filling, int field, int64_t offset) {
-    uint64_t mixed = (uint64_t)(offset * 131 + field * 11 + filling.region + 1) * filling.seed;
+static unsigned char byte_at(struct fill_args fill_args, int field, int64_t offset) {
+    uint64_t mixed = (uint64_t)(offset * 131 + field * 11 + fill_args.region + 1) * fill_args.seed;
     return (unsigned char)(mixed * 0x9e3779b97f4a7c15U >> 56);
 }
 
 static tsr_status fill(tsr_call *call) {
-    const struct filling *filling = tsr_call_args(call);
-    const struct model *model = &models[filling->region];
+    const struct fill_args *fill_args = tsr_call_args(call);
+    const struct region_spec *region_spec = &region_specs[fill_args->region];
     tsr_elements all = tsr_call_elements(call, 0);
-    for (int f = 0; f < model->field_count; f++) {
-        tsr_view view = tsr_call_field(call, 0, model->fields[f].name);
+    for (int f = 0; f < region_spec->field_count; f++) {
+        tsr_view view = tsr_call_field(call, 0, region_spec->fields[f].name);
         for (const tsr_range *run = all.runs; run < all.runs + all.run_count; run++) {
             int64_t first = tsr_view_offset(
                 &view, tsr_coordinate(&all, run->lo, 0), tsr_coordinate(&all, run->lo, 1),
                 tsr_coordinate(&all, run->lo, 2), tsr_coordinate(&all, run->lo, 3));
             unsigned char *bytes = (unsigned char *)view.data + first * view.element_size;
             for (int64_t b = 0; b < (run->hi - run->lo) * view.element_size; b++)
-                bytes[b] = byte_at(*filling, f, run->lo * view.element_size + b);
+                bytes[b] = byte_at(*fill_args, f, run->lo * view.element_size + b);
         }
     }
     return TSR_OK;
 }
 
-struct sample sample_create(tsr_runtime *rt) {
-    struct sample sample = {.rt = rt};
-    for (int r = 0; r < SAMPLE_REGIONS; r++)
-        sample.regions[r] =
-            tsr_region_create(rt, .name = models[r].name, .shape = models[r].shape,
-                              .fields = TSR_ARRAY(models[r].fields, models[r].field_count));
-    return sample;
+struct dataset dataset_create(tsr_runtime *rt) {
+    struct dataset dataset = {.rt = rt};
+    for (int r = 0; r < DATASET_REGIONS; r++)
+        dataset.regions[r] = tsr_region_create(
+            rt, .name = region_specs[r].name, .shape = region_specs[r].shape,
+            .fields = TSR_ARRAY(region_specs[r].fields, region_specs[r].field_count));
+    return dataset;
 }
 
-void sample_destroy(const struct sample *sample) {
-    for (int r = 0; r < SAMPLE_REGIONS; r++)
-        tsr_region_destroy(sample->regions[r]);
+void dataset_destroy(const struct dataset *dataset) {
+    for (int r = 0; r < DATASET_REGIONS; r++)
+        tsr_region_destroy(dataset->regions[r]);
 }
 
 /* `first` along the first dimension, and `rest` along the others. */
@@ -76,27 +76,27 @@ static tsr_coords along(const tsr_region *region, int64_t first, int64_t rest) {
     return (tsr_coords){tsr_region_hi(region).count, {first, rest, rest, rest}};
 }
 
-void sample_fill(const struct sample *sample, int seed) {
-    tsr_task *task = tsr_task_create(sample->rt, .name = "fill", .cpu = fill);
-    for (int r = 0; r < SAMPLE_REGIONS; r++) {
-        tsr_region *region = sample->regions[r];
-        struct filling filling = {seed, r};
+void dataset_fill(const struct dataset *dataset, int seed) {
+    tsr_task *task = tsr_task_create(dataset->rt, .name = "fill", .cpu = fill);
+    for (int r = 0; r < DATASET_REGIONS; r++) {
+        tsr_region *region = dataset->regions[r];
+        struct fill_args fill_args = {seed, r};
         tsr_partition *blocks = tsr_partition_create(region, .blocks = along(region, 2, 2));
-        tsr_index_launch(sample->rt, .task = task, .args = TSR_VALUE(filling),
+        tsr_index_launch(dataset->rt, .task = task, .args = TSR_VALUE(fill_args),
                          .access = TSR_ACCESS(TSR_WRITE(blocks)));
     }
 }
 
-bool sample_holds(const struct sample *sample, int seed) {
+bool dataset_holds(const struct dataset *dataset, int seed) {
     bool holds = true;
-    for (int r = 0; r < SAMPLE_REGIONS; r++)
-        for (int f = 0; f < models[r].field_count; f++) {
-            const tsr_field *field = &models[r].fields[f];
-            int64_t size = tsr_region_count(sample->regions[r]) * (int64_t)field->size;
+    for (int r = 0; r < DATASET_REGIONS; r++)
+        for (int f = 0; f < region_specs[r].field_count; f++) {
+            const tsr_field *field = &region_specs[r].fields[f];
+            int64_t size = tsr_region_count(dataset->regions[r]) * (int64_t)field->size;
             unsigned char *bytes = calloc(1, size + 1);
-            holds &= !tsr_region_read(tsr_fields(sample->regions[r], field->name), bytes, size);
+            holds &= !tsr_region_read(tsr_fields(dataset->regions[r], field->name), bytes, size);
             for (int64_t b = 0; b < size; b++)
-                holds &= bytes[b] == byte_at((struct filling){seed, r}, f, b);
+                holds &= bytes[b] == byte_at((struct fill_args){seed, r}, f, b);
             free(bytes);
         }
     return holds;
@@ -121,12 +121,12 @@ static tsr_partition *cut_region(tsr_runtime *rt, tsr_region *region, enum cut c
     return tsr_partition_create(region, .blocks = along(region, 5, 1));
 }
 
-tsr_list sample_cut(struct sample *sample, enum cut cut) {
-    for (int r = 0; r < SAMPLE_REGIONS; r++) {
-        tsr_region *region = sample->regions[r];
-        sample->tensors[r] = cut == CUT_NONE
-                                 ? TSR_TENSOR(NULL, region)
-                                 : TSR_TENSOR(NULL, cut_region(sample->rt, region, cut));
+tsr_list dataset_cut(struct dataset *dataset, enum cut cut) {
+    for (int r = 0; r < DATASET_REGIONS; r++) {
+        tsr_region *region = dataset->regions[r];
+        dataset->tensors[r] = cut == CUT_NONE
+                                  ? TSR_TENSOR(NULL, region)
+                                  : TSR_TENSOR(NULL, cut_region(dataset->rt, region, cut));
     }
-    return TSR_ARRAY(sample->tensors, SAMPLE_REGIONS);
+    return TSR_ARRAY(dataset->tensors, DATASET_REGIONS);
 }

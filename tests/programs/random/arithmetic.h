@@ -11,9 +11,9 @@
 #include <tsr_runtime.h>
 
 #ifdef __CUDACC__
-#define SHARED static inline __host__ __device__
+#define HOST_DEVICE static inline __host__ __device__
 #else
-#define SHARED static inline
+#define HOST_DEVICE static inline
 #endif
 
 enum { MAX_USES = 4 /* accesses of one launch */, MAX_FIELDS = 3 };
@@ -32,35 +32,35 @@ struct type {
 #define PLUS_INFINITY (INT64_MAX - 2)
 #define MINUS_INFINITY (INT64_MAX - 3)
 
-SHARED uint64_t mix(uint64_t a, uint64_t b) {
+HOST_DEVICE uint64_t mix(uint64_t a, uint64_t b) {
     uint64_t x = (a ^ (b * 0xd1342543de82ef95U)) * 0x9e3779b97f4a7c15U;
     x = (x ^ (x >> 32)) * 0xbf58476d1ce4e5b9U;
     return x ^ (x >> 29);
 }
 
-SHARED bool is_real(tsr_dtype dtype) {
+HOST_DEVICE bool is_real(tsr_dtype dtype) {
     return dtype <= TSR_F64;
 }
 
 /* A real type holds every whole number up to this. */
-SHARED int64_t exact_limit(tsr_dtype dtype) {
+HOST_DEVICE int64_t exact_limit(tsr_dtype dtype) {
     int bits = dtype == TSR_BF16 ? 8 : dtype == TSR_F16 ? 11 : dtype == TSR_F32 ? 24 : 53;
     return (int64_t)1 << bits;
 }
 
 /* Fresh values of a real type are at most this, which leaves room for reductions. */
-SHARED int64_t fresh_limit(tsr_dtype dtype) {
+HOST_DEVICE int64_t fresh_limit(tsr_dtype dtype) {
     return dtype == TSR_BF16 ? 30 : dtype == TSR_F16 ? 120 : dtype == TSR_F32 ? 4000 : 1 << 30;
 }
 
-SHARED double value_to_real(int64_t value) {
+HOST_DEVICE double value_to_real(int64_t value) {
     if (value == MINUS_ZERO) return -0.0;
     if (value == NOT_A_NUMBER) return NAN;
     return value == PLUS_INFINITY ? INFINITY : value == MINUS_INFINITY ? -INFINITY : (double)value;
 }
 
 /* All NaNs are alike. What no program makes, such as a fraction, gives INT64_MIN. */
-SHARED int64_t real_to_value(double real) {
+HOST_DEVICE int64_t real_to_value(double real) {
     if (isnan(real)) return NOT_A_NUMBER;
     if (isinf(real)) return real > 0 ? PLUS_INFINITY : MINUS_INFINITY;
     if (real == 0) return signbit(real) ? MINUS_ZERO : 0;
@@ -69,7 +69,7 @@ SHARED int64_t real_to_value(double real) {
 }
 
 /* One time in `period`, which is a power of two, a special value takes the place of `usual`. */
-SHARED int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
+HOST_DEVICE int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
     if ((noise >> 8) % period) return usual;
     uint64_t which = (noise >> 20) % 8;
     return which < 2   ? 0
@@ -79,18 +79,18 @@ SHARED int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
                        : MINUS_INFINITY;
 }
 
-SHARED int64_t wrap(struct type type, uint64_t bits) {
+HOST_DEVICE int64_t wrap(struct type type, uint64_t bits) {
     if (type.dtype == TSR_I8) return (int8_t)bits;
     if (type.dtype == TSR_I32) return (int32_t)bits;
     return (int64_t)(type.size < 8 ? bits & (((uint64_t)1 << 8 * type.size) - 1) : bits);
 }
 
-SHARED int64_t range_value(int64_t lo, int64_t hi) {
+HOST_DEVICE int64_t range_value(int64_t lo, int64_t hi) {
     return (int64_t)((uint64_t)hi << 32 | (uint32_t)lo);
 }
 
 /* The indices that an element points to. */
-SHARED tsr_range value_range(tsr_dtype dtype, int64_t value) {
+HOST_DEVICE tsr_range value_range(tsr_dtype dtype, int64_t value) {
     tsr_range range = {value, value + (value < INT64_MAX)};
     if (dtype != TSR_RANGE) return range;
     range.lo = (int32_t)value;
@@ -98,22 +98,22 @@ SHARED tsr_range value_range(tsr_dtype dtype, int64_t value) {
     return range;
 }
 
-SHARED int64_t within(int64_t limit, uint64_t noise) {
+HOST_DEVICE int64_t within(int64_t limit, uint64_t noise) {
     return (int64_t)(((noise >> 32) * (uint64_t)(2 * limit + 1)) >> 32) - limit;
 }
 
 /* With a `span`, it is an index below that, or a short range of them, or lies just outside. */
-SHARED int64_t fresh_value(struct type type, int64_t span, uint64_t noise) {
+HOST_DEVICE int64_t fresh_value(struct type type, int64_t index_limit, uint64_t noise) {
     if (is_real(type.dtype)) return or_special(within(fresh_limit(type.dtype), noise), 4, noise);
-    if (!span) return wrap(type, noise);
-    int64_t index = (int64_t)(((noise >> 32) * (uint64_t)(span + 2)) >> 32) - 1;
+    if (!index_limit) return wrap(type, noise);
+    int64_t index = (int64_t)(((noise >> 32) * (uint64_t)(index_limit + 2)) >> 32) - 1;
     if (type.dtype == TSR_RANGE) return range_value(index, index + (int64_t)(noise % 6) - 1);
     return wrap(type, (uint64_t)index);
 }
 
 /* A quarter are the identity, so that some elements have nothing else folded in. Special terms and
  * factors are rare, since most of them hide the others. */
-SHARED int64_t real_contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
+HOST_DEVICE int64_t real_contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
     bool nothing = (noise >> 4) % 4 == 0;
     if (op == TSR_SUM)
         return nothing ? MINUS_ZERO : or_special(within(amplitude, noise), 32, noise);
@@ -125,12 +125,12 @@ SHARED int64_t real_contribution(struct type type, int op, int64_t amplitude, ui
 }
 
 /* What a task folds in. No integer factor is even: it would hide the others. */
-SHARED int64_t contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
+HOST_DEVICE int64_t contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
     if (is_real(type.dtype)) return real_contribution(type, op, amplitude, noise);
     return op == TSR_PROD ? wrap(type, noise | 1) : fresh_value(type, 0, noise);
 }
 
-SHARED int64_t fold_whole(struct type type, int op, int64_t a, int64_t b) {
+HOST_DEVICE int64_t fold_whole(struct type type, int op, int64_t a, int64_t b) {
     if (op == TSR_SUM) return wrap(type, (uint64_t)a + (uint64_t)b);
     if (op == TSR_PROD) return wrap(type, (uint64_t)a * (uint64_t)b);
     if (op == OP_XOR) return wrap(type, (uint64_t)(a ^ b));
@@ -143,7 +143,7 @@ struct box {
     int64_t lo[TSR_MAX_DIMS], hi[TSR_MAX_DIMS];
 };
 
-SHARED int64_t box_volume(const struct box *box) {
+HOST_DEVICE int64_t box_volume(const struct box *box) {
     int64_t volume = 1;
     for (int d = 0; d < TSR_MAX_DIMS; d++)
         volume *= box->hi[d] > box->lo[d] ? box->hi[d] - box->lo[d] : 0;
@@ -151,11 +151,11 @@ SHARED int64_t box_volume(const struct box *box) {
 }
 
 /* Noise that depends on where an element is, so that a misplaced one shows. */
-SHARED uint64_t noise_at(uint64_t salt, int64_t place, int64_t value) {
+HOST_DEVICE uint64_t noise_at(uint64_t salt, int64_t place, int64_t value) {
     return mix(salt + (uint64_t)place * 0x2545f4914f6cdd1dU, (uint64_t)value);
 }
 
 /* The place of a piece's element number `n`. A task that walks runs knows its index too. */
-SHARED int64_t place_of(bool by_runs, int64_t n, int64_t index) {
+HOST_DEVICE int64_t place_of(bool by_runs, int64_t n, int64_t index) {
     return by_runs ? n + (index << 32) : n;
 }

@@ -1,5 +1,5 @@
 /* TSR_CHECK names each kind of mistake, on the host or the GPU, and leaves right programs alone.
- * Usage: test-mistakes cpu|gpu MISTAKEN MISTAKEN_AT RANDOM_PROGRAMS; the second has -DTSR_CHECK. */
+ * Usage: test-buggy-task cpu|gpu BUGGY_TASK BUGGY_TASK_AT RANDOM_PROGRAMS; the second has -DTSR_CHECK. */
 #include "tests/programs/job.h"
 
 #include <stdlib.h>
@@ -19,7 +19,7 @@ static void expect_message(struct job_result job, const char *message) {
     assert_status(&job.run, 1);
     assert_string_equal(job.run.out, "");
     assert_int_equal(count_occurrences(job.run.err, "\n"), 1);
-    for (const char *const *part = ARGS("mistaken.c:", "task \"twice\"", "point (1, 0)", message);
+    for (const char *const *part = ARGS("buggy_task.c:", "task \"twice\"", "point (1, 0)", message);
          *part; part++)
         assert_contains(job.run.err, *part);
     job_result_free(&job);

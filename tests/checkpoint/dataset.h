@@ -3,9 +3,9 @@
 
 #include <tsr_runtime.h>
 
-enum { SAMPLE_REGIONS = 7 };
+enum { DATASET_REGIONS = 7 };
 
-/* How a sample's regions are given to a call. */
+/* How a dataset's regions are given to a call. */
 enum cut {
     CUT_NONE,
     CUT_ROWS,
@@ -18,18 +18,18 @@ enum cut {
     CUT_COUNT
 };
 
-struct sample {
+struct dataset {
     tsr_runtime *rt;
-    tsr_region *regions[SAMPLE_REGIONS];
-    tsr_tensor tensors[SAMPLE_REGIONS];
+    tsr_region *regions[DATASET_REGIONS];
+    tsr_tensor tensors[DATASET_REGIONS];
 };
 
-struct sample sample_create(tsr_runtime *rt); /* of zeros */
-void sample_destroy(const struct sample *sample);
+struct dataset dataset_create(tsr_runtime *rt); /* of zeros */
+void dataset_destroy(const struct dataset *dataset);
 
 /* By tasks, so that each rank has only a part. With the seed 0 all bytes are 0. */
-void sample_fill(const struct sample *sample, int seed);
-bool sample_holds(const struct sample *sample, int seed);
+void dataset_fill(const struct dataset *dataset, int seed);
+bool dataset_holds(const struct dataset *dataset, int seed);
 
 /* The list lasts until the next call. */
-tsr_list sample_cut(struct sample *sample, enum cut cut);
+tsr_list dataset_cut(struct dataset *dataset, enum cut cut);

@@ -1,5 +1,5 @@
 /* A program whose task makes one mistake, at its second point. It prints whether the result is
- * right. Usage: mistaken cpu|gpu MISTAKE */
+ * right. Usage: buggy-task cpu|gpu MISTAKE */
 #include <stdio.h>
 #include <string.h>
 #include <tsr_runtime.h>
@@ -82,8 +82,8 @@ int main(int argc, char **argv) {
         values[at] = at;
     tsr_region_write(in, values, sizeof values);
     /* The mistake comes late, when a launch would otherwise be replayed. */
-    for (int trip = 0; trip < 20; trip++) {
-        int now = trip == 19 ? how : NONE;
+    for (int iteration = 0; iteration < 20; iteration++) {
+        int now = iteration == 19 ? how : NONE;
         tsr_index_launch(rt, .task = task, .args = TSR_VALUE(now), .access = access);
     }
     if (tsr_region_read(out, values, sizeof values) == TSR_OK) {

@@ -27,7 +27,7 @@ static tsr_status stall(tsr_call *call) {
 }
 
 /* The agent's /proc/vmstat is the file that this names. */
-static tsr_status starve(tsr_call *call) {
+static tsr_status fake_oom_kill(tsr_call *call) {
     if (!is_last(call)) return TSR_OK;
     FILE *counts = fopen(getenv("SCRATCH") ?: "", "w");
     REQUIRE(counts && fputs("oom_kill 1\n", counts) >= 0 && !fclose(counts));
@@ -38,7 +38,7 @@ static tsr_status give_up(tsr_call *call) {
     return is_last(call) ? tsr_call_fail(call, "the pivot is zero") : TSR_OK;
 }
 
-static tsr_status rest(tsr_call *call) {
+static tsr_status do_nothing(tsr_call *call) {
     (void)call;
     return TSR_OK;
 }
@@ -69,15 +69,15 @@ static int run_stall(void) {
 }
 
 static int run_huge(void) {
-    return run(rest, INT64_C(3) << 50);
+    return run(do_nothing, INT64_C(3) << 50);
 }
 
-static int run_starved(void) {
-    return run(starve, 3 << 24);
+static int run_oom_killed(void) {
+    return run(fake_oom_kill, 3 << 24);
 }
 
-static int run_well(void) {
-    return run(rest, 3);
+static int run_normally(void) {
+    return run(do_nothing, 3);
 }
 
 static int run_failing(void) {
@@ -225,8 +225,8 @@ static void test_sigusr1_says_what_runs_and_who_waits(void **state) {
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
         {"crash", run_crash},         {"stall", run_stall},
-        {"huge", run_huge},           {"starved", run_starved},
-        {"well", run_well},           {"failing", run_failing},
+        {"huge", run_huge},           {"starved", run_oom_killed},
+        {"well", run_normally},       {"failing", run_failing},
         {"full disk", run_full_disk}, {0}};
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {

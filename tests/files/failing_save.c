@@ -1,4 +1,4 @@
-/* Usage: mishap KIND
+/* Usage: failing_save KIND
  * Saves to out.npy while something goes wrong, on the last rank, in a task that the save waits for.
  */
 #include <signal.h>
@@ -10,7 +10,7 @@
 
 static const char *kind;
 
-static tsr_status go_wrong(tsr_call *call) {
+static tsr_status inject_fault(tsr_call *call) {
     usleep(200000); /* until the save has begun */
     if (strcmp(kind, "task") == 0) return tsr_call_fail(call, "out of luck");
     if (strcmp(kind, "kill") == 0) raise(SIGKILL);
@@ -35,7 +35,7 @@ int main(int argc, char **argv) {
 
     tsr_save(pieces, .path = "in.npy");
     tsr_launch(rt,
-               .task = tsr_task_create(rt, .name = "go_wrong", .cpu = go_wrong, .effects = true),
+               .task = tsr_task_create(rt, .name = "inject_fault", .cpu = inject_fault, .effects = true),
                .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(pieces, TSR_POINT(ranks - 1)))),
                .ranks = TSR_RANKS(ranks - 1));
     tsr_load(pieces, .path = "in.npy");

@@ -59,7 +59,7 @@ cholesky = executable('cholesky', 'cholesky.c', 'cholesky_matrix.c',
 
 # The benchmarks and tests use cg's steps, and its parser, on their own too.
 cg_parser = files('cg_mtx.c')
-cg_steps = static_library('cg-steps', 'cg_assemble.c', 'cg_read.c', 'cg_shared.c', 'cg_solve.c',
+cg_steps = static_library('cg-steps', 'cg_assemble.c', 'cg_read.c', 'cg_solve.c',
   cg_parser, have_cuda ? nvcc_object.process('cg.cu') : [],
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, with_cuda])

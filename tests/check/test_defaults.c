@@ -1,5 +1,6 @@
 /* The checks that need no setting: writes to read-only data, and attached buffers that overlap. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,13 +10,10 @@ enum { ROWS = 300, COLUMNS = 200 };
 
 static tsr_runtime *rt;
 
-static void keep_quiet(void *user, tsr_status status, const char *message) {
-}
-
 static int start(void **state) {
     settings_reset();
     setenv("TSR_WORKERS", "3", 1);
-    rt = tsr_init(.on_error = keep_quiet);
+    rt = tsr_init(.on_error = ignore_error);
     return !rt;
 }
 
@@ -193,7 +191,7 @@ static void buffers_are_refused_just_if_they_share_an_element(void **state) {
 /* Only rank 1's buffers overlap. Then it gives the columns of one array, which do not. */
 static int overlap_on_one_rank(void) {
     double memory[2][4];
-    rt = tsr_init(.on_error = keep_quiet);
+    rt = tsr_init(.on_error = ignore_error);
     tsr_partition *columns = tsr_partition_create(matrix("x", 2, 4), .blocks = TSR_SHAPE(1, 2));
     tsr_list none = {0};
     tsr_list wrong = TSR_BUFFERS({0, &memory[0][0], 4}, {1, &memory[0][1], 4});

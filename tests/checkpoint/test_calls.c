@@ -384,7 +384,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),
         cmocka_unit_test(test_closed_streams_and_a_chdir_while_in_flight),
     };
-    rt = tsr_init(.on_error = ignore);
+    rt = tsr_init(.on_error = ignore_error);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     return tsr_finalize(rt) != TSR_OK || failed;
 }

@@ -3,6 +3,7 @@
  * groups are calls, faults and mounts; the last needs a mount namespace. */
 #include "tests/files/fixtures.h"
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,23 +13,9 @@
 enum { SKIPPED = 77 };
 
 static const char *test_calls, *version_1, *saver, *heat, *rsh;
-static char directory[64];
-
-static int enter(void **state) {
-    (void)state;
-    snprintf(directory, sizeof directory, "/tmp/tessera-checkpoint-XXXXXX");
-    return mkdtemp(directory) == NULL;
-}
-
-static int leave(void **state) {
-    (void)state;
-    struct outcome run = RUN(ARGS("rm", "-r", directory));
-    outcome_free(&run);
-    return run.status;
-}
 
 static struct outcome shell(const char *script) {
-    return RUN(ARGS("sh", "-ec", script, "sh", TSR_LAUNCH, saver), .directory = directory);
+    return RUN(ARGS("sh", "-ec", script, "sh", TSR_LAUNCH, saver), .directory = test_directory);
 }
 
 static void expect(struct outcome run, int status, const char *out, const char *err) {
@@ -41,7 +28,7 @@ static void expect(struct outcome run, int status, const char *out, const char *
 
 /* Whatever its end, a job leaves no temporary file. */
 static struct outcome run(struct job job) {
-    job.directory = directory;
+    job.directory = test_directory;
     struct job_result result = job_run(&job);
     json_decref(result.stats);
     expect(shell("find . -name '.?*'"), 0, "", NULL);
@@ -85,7 +72,7 @@ static void test_a_wait_for_the_disk_is_shown(void **state) {
     (void)state;
     struct running *job = START(ARGS("sh", "-c", "exec \"$@\" 2>&1", "sh", TSR_LAUNCH, "-n", "2",
                                      saver, "save", "3", "1", "hang", "1"),
-                                .directory = directory);
+                                .directory = test_directory);
     const char *out = command_await(job, "hang at pwrite", 1);
     while (!strstr(out, "waits for a checkpoint to reach the disk")) {
         int lines = count_occurrences(out, "\n");
@@ -239,7 +226,7 @@ static void test_a_limit_on_file_size(void **state) {
 
 static struct outcome in_namespace(const char *script) {
     return RUN(ARGS("unshare", "-rm", "sh", "-ec", script, "sh", TSR_LAUNCH, saver),
-               .directory = directory);
+               .directory = test_directory);
 }
 
 static void test_a_full_disk(void **state) {
@@ -265,8 +252,6 @@ static void test_a_directory_that_is_not_shared(void **state) {
     expect(ON(0, ARGS(saver, "load", "0")), 0, "1\n", NULL);
 }
 
-#define TEST(test) cmocka_unit_test_setup_teardown(test, enter, leave)
-
 int main(int argc, char **argv) {
     if (argc != 7) return 2;
     test_calls = argv[2];
@@ -276,27 +261,29 @@ int main(int argc, char **argv) {
     rsh = argv[6];
     settings_reset();
     const struct CMUnitTest calls[] = {
-        TEST(test_calls_on_any_ranks),
-        TEST(test_other_ranks_restore_it),
-        TEST(test_later_tasks_do_not_wait_for_the_disk),
-        TEST(test_it_waits_for_all_earlier_work),
-        TEST(test_a_limit_on_file_size),
-        TEST(test_several_hosts_read_it_back),
-        TEST(test_every_host_syncs_before_the_rename),
-        TEST(test_heat_resumes),
+        TEST_IN_DIRECTORY(test_calls_on_any_ranks),
+        TEST_IN_DIRECTORY(test_other_ranks_restore_it),
+        TEST_IN_DIRECTORY(test_later_tasks_do_not_wait_for_the_disk),
+        TEST_IN_DIRECTORY(test_it_waits_for_all_earlier_work),
+        TEST_IN_DIRECTORY(test_a_limit_on_file_size),
+        TEST_IN_DIRECTORY(test_several_hosts_read_it_back),
+        TEST_IN_DIRECTORY(test_every_host_syncs_before_the_rename),
+        TEST_IN_DIRECTORY(test_heat_resumes),
     };
     const struct CMUnitTest faults[] = {
-        {"a kill at every step", test_a_fault_at_every_step, enter, leave, "kill"},
-        {"a full disk at every step", test_a_fault_at_every_step, enter, leave, "full"},
-        TEST(test_heat_is_restarted),
-        TEST(test_a_wait_for_the_disk_is_shown),
-        TEST(test_a_stale_temporary_file_is_removed),
-        TEST(test_two_jobs_keep_each_others_temporary_files),
-        TEST(test_empty_and_foreign_temporary_files_expire),
+        {"a kill at every step", test_a_fault_at_every_step, test_directory_create,
+         test_directory_remove, "kill"},
+        {"a full disk at every step", test_a_fault_at_every_step, test_directory_create,
+         test_directory_remove, "full"},
+        TEST_IN_DIRECTORY(test_heat_is_restarted),
+        TEST_IN_DIRECTORY(test_a_wait_for_the_disk_is_shown),
+        TEST_IN_DIRECTORY(test_a_stale_temporary_file_is_removed),
+        TEST_IN_DIRECTORY(test_two_jobs_keep_each_others_temporary_files),
+        TEST_IN_DIRECTORY(test_empty_and_foreign_temporary_files_expire),
     };
     const struct CMUnitTest mounts[] = {
-        TEST(test_a_full_disk),
-        TEST(test_a_directory_that_is_not_shared),
+        TEST_IN_DIRECTORY(test_a_full_disk),
+        TEST_IN_DIRECTORY(test_a_directory_that_is_not_shared),
     };
     if (!strcmp(argv[1], "calls")) return cmocka_run_group_tests(calls, NULL, NULL);
     if (!strcmp(argv[1], "faults")) return cmocka_run_group_tests(faults, NULL, NULL);

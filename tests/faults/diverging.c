@@ -336,9 +336,6 @@ static int has_a_slow_rank(void) {
     return end();
 }
 
-#define SCENARIO(name)                                                                             \
-    { #name, name }
-
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {SCENARIO(skips),
                                                 SCENARIO(adds_late),

@@ -1,7 +1,7 @@
 /* A crash, a stall and a lack of room are told in the program's own names and lines. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,10 +136,8 @@ static struct job_result run_after_mount(const char *command, const char *scenar
     static const char script[] =
         "export SCRATCH=$(mktemp); trap 'rm $SCRATCH' EXIT; unshare -rm sh -c \"$0\" || exit 77;"
         "unshare -rm sh -c \"$0\"' && exec \"$@\"' - \"$@\"";
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
-    struct job_result job =
-        JOB(.argv = ARGS("sh", "-c", script, command, TSR_LAUNCH, "-n", "6", self, scenario));
+    struct job_result job = JOB(.argv = ARGS("sh", "-c", script, command, TSR_LAUNCH, "-n", "6",
+                                             test_program_path(), scenario));
     if (job.run.status == 77) skip();
     return job;
 }
@@ -163,11 +161,9 @@ static void test_counts_that_do_not_fit_leave_their_path_as_it_was(void **state)
     static const char script[] =
         "mount -t tmpfs -o size=4k none /mnt || exit 77; cd /mnt; echo kept >old;"
         "for name in old new; do TSR_STATS=$name \"$@\" && exit 1; done; ls; cat old";
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
     struct outcome run =
         RUN(ARGS("sh", "-c", "unshare -rm true || exit 77; exec \"$@\"", "-", "unshare", "-rm",
-                 "sh", "-c", script, "-", TSR_LAUNCH, "-n", "8", self, "well"),
+                 "sh", "-c", script, "-", TSR_LAUNCH, "-n", "8", test_program_path(), "well"),
             .env = ARGS("TSR_GPU=off"));
     if (run.status == 77) {
         outcome_free(&run);
@@ -197,10 +193,9 @@ static void test_the_launcher_adds_nothing_to_an_error_that_was_told(void **stat
 
 /* It asks until both ranks have settled. */
 static void check_stall(const char *const *env) {
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
-    struct running *job =
-        START(ARGS("sh", "-c", "exec \"$0\" -n 2 \"$1\" stall 2>&1", TSR_LAUNCH, self), .env = env);
+    struct running *job = START(
+        ARGS("sh", "-c", "exec \"$0\" -n 2 \"$1\" stall 2>&1", TSR_LAUNCH, test_program_path()),
+        .env = env);
     const char *out = command_await(job, "stalled", 1);
     struct site waits = site_at("waits in tsr_region_read at ", READ_LINE);
     for (int asked = 1; !strstr(out, "waits for messages with rank 1"); asked++) {

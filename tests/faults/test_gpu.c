@@ -2,9 +2,9 @@
  *
  * With --stand-ins DRIVER NCCL, it checks only the ranks inside NCCL. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -147,10 +147,9 @@ static int run_sums(void) {
 }
 
 static struct running *start_sums(const char *victim) {
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
-    return START(ARGS("sh", "-c", "exec \"$0\" -n 3 \"$1\" sums 2>&1", TSR_LAUNCH, self),
-                 .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared", victim), .deadline_s = 30);
+    return START(
+        ARGS("sh", "-c", "exec \"$0\" -n 3 \"$1\" sums 2>&1", TSR_LAUNCH, test_program_path()),
+        .env = ARGS("TSR_GPU=on", "TSR_NCCL=shared", victim), .deadline_s = 30);
 }
 
 static double seconds(void) {
@@ -216,12 +215,6 @@ static void test_an_error_that_nccl_keeps_to_itself_ends_the_job(void **state) {
     expect_end(job, 1, "NCCL's communication failed: remote process");
 }
 
-static int run_probe(void) {
-    tsr_runtime *rt = tsr_init();
-    bool has_gpu = tsr_has_gpu(rt);
-    return tsr_finalize(rt) != TSR_OK ? 1 : has_gpu ? 0 : 77;
-}
-
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {{"fault", run_fault}, {"sums", run_sums}, {0}};
     if (argc == 4) {
@@ -235,7 +228,7 @@ int main(int argc, char **argv) {
         return cmocka_run_group_tests(tests, NULL, NULL);
     }
     if (argc > 1) return scenario_run(scenarios, argv[1]);
-    int status = run_probe();
+    int status = probe_gpu();
     if (status) return status;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_wild_store_is_named),

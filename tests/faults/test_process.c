@@ -1,6 +1,7 @@
 /* What a program does to its process does not harm the job: it may fork, close its standard
  * descriptors and change its directory. One that ignores an error is ended. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -153,23 +154,12 @@ static int run_closed(void) {
     return tsr_finalize(rt) != TSR_OK || value != 0.75;
 }
 
-static int make_directory(void **state) {
-    *state = mkdtemp(strdup("/tmp/tessera-test-XXXXXX"));
-    return !*state;
-}
-
-static int remove_directory(void **state) {
-    struct outcome run = RUN(ARGS("rm", "-r", *state));
-    outcome_free(&run);
-    free(*state);
-    return run.status;
-}
-
 static void test_closed_descriptors_are_not_reused(void **state) {
     for (const char *const *how = ARGS("HOW=before", "HOW=after"); *how; how++)
         for (int ranks = 0; ranks <= 2; ranks += 2) {
-            struct job_result job = JOB(.ranks = ranks, .scenario = "closed", .directory = *state,
-                                        .env = ARGS(*how, "TSR_PROFILE=trace.json"));
+            struct job_result job =
+                JOB(.ranks = ranks, .scenario = "closed", .directory = test_directory,
+                    .env = ARGS(*how, "TSR_PROFILE=trace.json"));
             assert_status(&job.run, 0);
             job_result_free(&job);
         }
@@ -186,12 +176,12 @@ static int run_moving(void) {
 }
 
 static void test_paths_in_settings_do_not_move(void **state) {
-    struct job_result job = JOB(.ranks = 2, .scenario = "moving", .directory = *state,
+    struct job_result job = JOB(.ranks = 2, .scenario = "moving", .directory = test_directory,
                                 .env = ARGS("TSR_STATS=stats.json", "TSR_PROFILE=trace.json"));
     assert_status(&job.run, 0);
     job_result_free(&job);
     struct outcome run =
-        RUN(ARGS("ls", "stats.json", "trace.json", "first/own.dot"), .directory = *state);
+        RUN(ARGS("ls", "stats.json", "trace.json", "first/own.dot"), .directory = test_directory);
     assert_status(&run, 0);
     outcome_free(&run);
 }
@@ -206,10 +196,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_child_cannot_reach_the_job),
         cmocka_unit_test(test_a_loop_that_ignores_an_error_is_ended),
-        cmocka_unit_test_setup_teardown(test_closed_descriptors_are_not_reused, make_directory,
-                                        remove_directory),
-        cmocka_unit_test_setup_teardown(test_paths_in_settings_do_not_move, make_directory,
-                                        remove_directory),
+        TEST_IN_DIRECTORY(test_closed_descriptors_are_not_reused),
+        TEST_IN_DIRECTORY(test_paths_in_settings_do_not_move),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

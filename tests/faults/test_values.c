@@ -1,6 +1,7 @@
 /* The values and handles that a program passes: their types, structs on several ranks, user
  * pointers, and handles that were destroyed long ago. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +9,9 @@
 
 static tsr_runtime *rt;
 
-static void keep_quiet(void *user, tsr_status status, const char *message) {
-}
-
 static int start(void **state) {
     settings_reset();
-    return !(rt = tsr_init(.on_error = keep_quiet));
+    return !(rt = tsr_init(.on_error = ignore_error));
 }
 
 static int finish(void **state) {

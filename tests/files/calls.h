@@ -3,6 +3,7 @@
 
 #include "base/base.h"
 #include "tests/files/fixtures.h"
+#include "tests/support/setup.h"
 
 /* On rank 0 only, while the others wait. */
 #define ONCE(...)                                                                                  \
@@ -21,7 +22,3 @@
         assert_contains(tsr_error_message(rt), __FILE__ ":");                                      \
         assert_int_equal(tsr_error_clear(rt), TSR_OK);                                             \
     } while (0)
-
-static inline void ignore(void *user, tsr_status status, const char *message) {
-    (void)user, (void)status, (void)message;
-}

@@ -273,7 +273,7 @@ int main(void) {
         cmocka_unit_test(test_ranks_touch_only_their_parts),
     };
     const struct CMUnitTest of_several[] = {cmocka_unit_test(test_ranks_that_see_different_files)};
-    rt = tsr_init(.on_error = ignore);
+    rt = tsr_init(.on_error = ignore_error);
     mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {"tp", 3}));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     if (tsr_rank_count(rt) > 1) failed += cmocka_run_group_tests(of_several, NULL, NULL);

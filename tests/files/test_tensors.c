@@ -308,7 +308,7 @@ int main(void) {
     };
     for (int i = 0; i < COUNT; i++)
         counting[i] = i + 1;
-    rt = tsr_init(.on_error = ignore);
+    rt = tsr_init(.on_error = ignore_error);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     return tsr_finalize(rt) != TSR_OK || failed;
 }

@@ -1,11 +1,12 @@
 /* Running a job from a test, and reading its TSR_STATS. */
 #include "tests/programs/job.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "tests/support/setup.h"
 
 #define RESET_SETTINGS                                                                             \
     "TSR_EXPLAIN", "TSR_MAPPER_ARGS", "TSR_MAPPER", "TSR_STATS", "TSR_WORKERS", "TSR_WINDOW",      \
@@ -33,14 +34,12 @@ struct job_result job_run(const struct job *job) {
     add_words(&env, ARGS(RESET_SETTINGS, "TSR_GPU=off", setting));
     add_words(&env, job->env);
 
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
     char ranks[16];
     snprintf(ranks, sizeof ranks, "%d", job->ranks);
     struct words argv = {0};
     if (job->ranks) add_words(&argv, ARGS(TSR_LAUNCH, "-n", ranks));
     add_words(&argv, job->options);
-    add_words(&argv, job->argv ? job->argv : ARGS(self, job->scenario));
+    add_words(&argv, job->argv ? job->argv : ARGS(test_program_path(), job->scenario));
 
     struct job_result result = {
         .run =

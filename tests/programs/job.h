@@ -38,6 +38,10 @@ struct scenario {
     int (*run)(void); /* returns the exit status */
 };
 
+/* A scenario that is named after its function. */
+#define SCENARIO(name)                                                                             \
+    { #name, name }
+
 /* The list ends with a NULL name. */
 int scenario_run(const struct scenario *scenarios, const char *name);
 

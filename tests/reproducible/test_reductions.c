@@ -1,6 +1,7 @@
 /* TSR_REPRODUCIBLE. A program adds up values of very different sizes in every way that there is,
  * and prints a digest of each result's bits. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -229,13 +230,9 @@ static void every_sum_differs_without_the_setting(void **state) {
 
 static void ranks_must_agree(void **state) {
     (void)state;
-    char directory[] = "/tmp/tessera-test-XXXXXX";
-    assert_non_null(mkdtemp(directory));
-    struct job_result job = JOB(.ranks = 2, .scenario = "disagreeing", .directory = directory);
-    struct outcome removal = RUN(ARGS("rm", "-r", directory));
+    struct job_result job = JOB(.ranks = 2, .scenario = "disagreeing", .directory = test_directory);
     assert_status(&job.run, 1);
     assert_contains(job.run.err, "TSR_REPRODUCIBLE differs between ranks");
-    outcome_free(&removal);
     job_result_free(&job);
 }
 
@@ -279,7 +276,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bits_are_the_same_anywhere),
         cmocka_unit_test(every_sum_differs_without_the_setting),
-        cmocka_unit_test(ranks_must_agree),
+        TEST_IN_DIRECTORY(ranks_must_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-test_support = static_library('test-support', 'command.c',
+test_support = static_library('test-support', 'command.c', 'setup.c',
   include_directories: private_include,
   dependencies: cmocka)
 

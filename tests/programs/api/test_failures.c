@@ -1,5 +1,6 @@
 /* A failed task is named, fails all that waits for it, cannot be cleared, and ends every rank. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -119,15 +120,9 @@ static void test_finalize_alone_finds_a_failure(void **state) {
     assert_int_equal(reports, 1);
 }
 
-static void ignore_report(void *user, tsr_status status, const char *message) {
-    (void)user;
-    (void)status;
-    (void)message;
-}
-
 static void test_a_task_with_no_usable_variant_is_an_error(void **state) {
     (void)state;
-    tsr_runtime *rt = tsr_init(.on_error = ignore_report);
+    tsr_runtime *rt = tsr_init(.on_error = ignore_error);
     tsr_launch(rt, .task = tsr_task_create(rt, .name = "gpu_only", .cuda = say_it_ran));
     assert_int_not_equal(tsr_wait(rt), TSR_OK);
     assert_contains(tsr_error_message(rt), "gpu_only");

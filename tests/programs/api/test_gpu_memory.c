@@ -2,6 +2,7 @@
  * buffers, and more than 2^32 elements. The tasks only copy and set bytes, through the driver, so
  * no toolkit is needed. */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -211,18 +212,12 @@ static int go_past_32_bits(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static int look_for_a_gpu(void) {
-    tsr_runtime *rt = tsr_init();
-    bool found = tsr_has_gpu(rt);
-    return tsr_finalize(rt) != TSR_OK ? 1 : found ? 0 : EXIT_SKIP;
-}
-
 static const struct scenario scenarios[] = {{"exceed", exceed_the_cap},
                                             {"destroy", destroy_as_it_goes},
                                             {"never-fit", never_fit},
                                             {"attach", attach_device_buffers},
                                             {"vast", go_past_32_bits},
-                                            {"look", look_for_a_gpu},
+                                            {"look", probe_gpu},
                                             {0}};
 
 static struct job_result run_capped(int ranks, const char *scenario) {

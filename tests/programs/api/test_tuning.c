@@ -3,6 +3,7 @@
  *
  * Usage: test-tuning [gpu] */
 #include "tests/programs/job.h"
+#include "tests/support/setup.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 #include <tsr_runtime.h>
 #include <unistd.h>
 
-enum { SIDE = 48, LAUNCHES = 3, PAUSE_US = 5000, EXIT_SKIP = 77 };
+enum { SIDE = 48, LAUNCHES = 3, PAUSE_US = 5000 };
 
 /* Its second access reads what the first writes, and the third gets its number. */
 static tsr_status step(tsr_call *call, int number, bool is_slow) {
@@ -226,20 +227,9 @@ static const struct scenario scenarios[] = {
     {"failing", failing},       {NULL, NULL},
 };
 
-static char cache[64];
-
 static int new_cache(void **state) {
-    (void)state;
-    strcpy(cache, "/tmp/tessera-test-XXXXXX");
-    return !mkdtemp(cache) || setenv("XDG_CACHE_HOME", cache, 1) || unsetenv("TSR_TUNE") ||
-           unsetenv("TSR_REPRODUCIBLE");
-}
-
-static int remove_cache(void **state) {
-    (void)state;
-    struct outcome run = RUN(ARGS("rm", "-r", cache));
-    outcome_free(&run);
-    return run.status;
+    return test_directory_create(state) || setenv("XDG_CACHE_HOME", test_directory, 1) ||
+           unsetenv("TSR_TUNE") || unsetenv("TSR_REPRODUCIBLE");
 }
 
 struct expected {
@@ -264,7 +254,7 @@ static void expect(struct job_result job, struct expected expected) {
 
 static void damage_cache(void) {
     struct outcome run =
-        RUN(ARGS("find", cache, "-type", "f", "-exec", "truncate", "-s", "-1", "{}", "+"));
+        RUN(ARGS("find", test_directory, "-type", "f", "-exec", "truncate", "-s", "-1", "{}", "+"));
     assert_status(&run, 0);
     outcome_free(&run);
 }
@@ -336,14 +326,7 @@ static void test_on_a_gpu(void **state) {
            .compilations = 1);
 }
 
-#define WITH_CACHE(test) cmocka_unit_test_setup_teardown(test, new_cache, remove_cache)
-
-static int has_gpu(void) {
-    tsr_runtime *rt = tsr_init();
-    int status = tsr_has_gpu(rt) ? 0 : rt ? EXIT_SKIP : 1;
-    tsr_finalize(rt);
-    return status;
-}
+#define WITH_CACHE(test) cmocka_unit_test_setup_teardown(test, new_cache, test_directory_remove)
 
 int main(int argc, char **argv) {
     const struct CMUnitTest on_cpus[] = {
@@ -354,6 +337,6 @@ int main(int argc, char **argv) {
     const struct CMUnitTest on_gpus[] = {WITH_CACHE(test_on_a_gpu)};
     if (argc < 2) return cmocka_run_group_tests(on_cpus, NULL, NULL);
     if (strcmp(argv[1], "gpu") != 0) return scenario_run(scenarios, argv[1]);
-    int status = has_gpu();
+    int status = probe_gpu();
     return status ? status : cmocka_run_group_tests(on_gpus, NULL, NULL);
 }

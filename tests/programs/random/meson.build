@@ -12,7 +12,7 @@ foreach name : ['coverage', 'pieces']
     timeout: 120)
 endforeach
 
-random_sources = files('host.c', 'main.c', 'operators.c', 'runner.c', 'scatter.c', 'tasks.c',
+random_sources = files('host.c', 'main.c', 'runner.c', 'scatter.c', 'tasks.c',
   'views.c')
 random_body = []
 random_cuda = []

@@ -41,10 +41,6 @@ void host_call(struct runner *runner, const struct call *call);
  */
 void host_check_completed(struct runner *runner);
 
-/* ---- operators.c ---- */
-
-tsr_op operator_for(tsr_runtime *rt, int op, int size);
-
 /* ---- tasks.c ---- */
 
 /* Tasks check themselves against this program. Change it only while none runs. */
@@ -53,6 +49,8 @@ void tasks_expect(const struct program *program, int rank_count);
 /* A launch's `.args` are ints that count up from the number of its call. */
 tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch);
 
+/* The tsr_op for a built-in operator, or for OP_XOR or OP_XNOR on elements of `size` bytes. */
+tsr_op operator_for(tsr_runtime *rt, int op, int size);
 /* How many REDUCE accesses this rank's tasks were told to overwrite. */
 int64_t tasks_overwrite_count(void);
 

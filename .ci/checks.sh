@@ -40,7 +40,7 @@ run_idle() {
     printf '%s\n' "$passed" "$skipped" "${failures[@]}" >"$work/results"
 }
 
-# start_steps STEP... runs them beside what follows, on the time that it leaves idle.
+# start_steps STEP... runs the steps in the background, at the lowest priority.
 start_steps() {
     run_idle "$@" &>"$work/output" &
     started=$!

@@ -86,7 +86,7 @@ static bool follow_links(tsr_runtime *rt) {
     return !tsr_region_destroy(cells) && got[1][0] == 0 && got[2][0] == 2;
 }
 
-static bool lend_memory(tsr_runtime *rt) {
+static bool attach_memory(tsr_runtime *rt) {
     int32_t mine[2] = {0, 0}, three = 3, got = 3;
     int first[1] = {0}, is_first = tsr_rank(rt) == 0;
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(2));
@@ -119,6 +119,6 @@ static bool use_a_file(tsr_runtime *rt) {
 int main(void) {
     tsr_mapper mapper = TSR_MAPPER_INIT(.name = "default");
     tsr_runtime *rt = tsr_init(.mapper = &mapper);
-    bool right = sum_over_a_mesh(rt) && follow_links(rt) && lend_memory(rt) && use_a_file(rt);
+    bool right = sum_over_a_mesh(rt) && follow_links(rt) && attach_memory(rt) && use_a_file(rt);
     return tsr_finalize(rt) != TSR_OK || !right;
 }

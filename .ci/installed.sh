@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # checks.sh sets $work
 # What a user does with an installed Tessera, for .ci/run and scripts/check-release. COMPILER is gcc
-# or clang, and stands for its C++ twin too, also as nvcc's host compiler.
+# or clang, and also selects the matching C++ compiler, which is nvcc's host compiler too.
 
 declare -A cxx_of=([gcc]=g++ [clang]=clang++)
 version=$(sed -n "s/^  version: '\(.*\)',$/\1/p" meson.build)

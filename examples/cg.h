@@ -1,10 +1,11 @@
 /* Conjugate gradients in three steps: read the entries, assemble them by rows, and solve. Every
- * rank takes each step and gets the same answer. A step that fails has said why, once. */
+ * rank calls each step and gets the same result. A step that fails prints the reason once. */
 #pragma once
 
 #include "support.h"
 
-/* A matrix as its file has it: each piece holds what one range of bytes gave. */
+/* A matrix in the order of its file. Each piece holds the entries from one range of the file's
+ * bytes. */
 struct entries {
     const char *path;
     int64_t rows, count;
@@ -14,7 +15,8 @@ struct entries {
 };
 
 /* A x = b, in blocks of rows. A block's inner entries have their columns in the same block, so they
- * need no other's part of p. The outer ones need its ghosts. */
+ * need only the block's own part of p. Its outer entries need ghosts: elements of p that belong to
+ * other blocks. */
 struct system {
     tsr_partition *vectors; /* x, r, p, q, b, and the end of each row among the inner entries */
     tsr_partition *inner;   /* column, value */
@@ -27,7 +29,7 @@ enum solver_state { RUNNING, CONVERGED, SINGULAR, INDEFINITE, OVERFLOWED, FAILED
 struct solution {
     enum solver_state state;
     int64_t iterations;
-    double seconds;  /* that they took */
+    double seconds;  /* for all iterations */
     double norm;     /* of the first residual, which from zeros is b */
     double residual; /* |b - A x| / norm, worked out afresh from x */
 };
@@ -37,8 +39,8 @@ bool cg_read(tsr_runtime *rt, const char *path, int64_t piece_count, struct entr
 /* Sets b to A times a vector of ones, and destroys the entries. */
 bool cg_assemble(tsr_runtime *rt, const struct entries *entries, struct system *system);
 
-/* Iterates from the x that there is, at first zeros, until it expects a residual of `aim`, or
- * `most` times. */
+/* Iterates from the current x, which starts as zeros, until the estimated residual is at most
+ * `aim`, or for `most` iterations. */
 struct solution cg_solve(tsr_runtime *rt, const struct system *system, double aim, int64_t most);
 
 /* ---- Shared by the steps ---- */

@@ -1,6 +1,7 @@
-/* From entries in the file's order to blocks of rows. A preimage says which entries belong to each
- * block, and an image which elements of p it needs from the others. The runtime moves just those.
- * Duplicates stay apart, and the product adds them up. */
+/* Sorts the entries from the file's order into blocks of rows. A preimage finds the entries that
+ * belong to each block, and an image finds the elements of p that a block needs from other blocks.
+ * The runtime moves only those elements. Duplicate entries are kept, and the product adds them
+ * up. */
 #include "cg.h"
 
 #include <math.h>
@@ -37,7 +38,7 @@ static bool is_inner(const struct block *block, int64_t e) {
     return block->column[e] >= block->lo && block->column[e] < block->hi;
 }
 
-/* Looks random, and lies in [0, 1). */
+/* A pseudo-random number in [0, 1). */
 static double weight(int32_t i, int32_t j) {
     uint64_t bits = ((uint64_t)i << 32 | (uint64_t)j) * 0x9e3779b97f4a7c15;
     return (double)((bits ^ bits >> 32) * 0x9e3779b97f4a7c15 >> 11) * 0x1p-53;
@@ -123,7 +124,7 @@ tsr_partition *cg_entry_pieces(tsr_runtime *rt, const char *name, const int64_t 
 
 /* ---- The program ---- */
 
-/* Makes room for the inner and outer entries, unless the matrix is not symmetric. */
+/* Creates the regions for the inner and outer entries. Fails if the matrix is not symmetric. */
 static bool create_entry_regions(tsr_runtime *rt, const struct entries *entries,
                                  tsr_partition *by_row, struct system *system) {
     int64_t count = entries->piece_count;

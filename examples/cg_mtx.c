@@ -39,7 +39,7 @@ static bool begins_line(const char *text, size_t at) {
     return at == 0 || text[at - 1] == '\n' || (text[at - 1] == '\r' && text[at] != '\n');
 }
 
-/* It looks no further than it takes to know that a line is too long. */
+/* Stops scanning once the line is known to be too long. */
 static int line_length(const char *text, size_t size) {
     size_t length = 0;
     while (length < size && length <= MTX_MAX_LINE && text[length] != '\n' && text[length] != '\r')

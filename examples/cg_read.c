@@ -1,6 +1,6 @@
-/* Reading the file in parallel. Each point reads one range of its bytes and parses the lines that
- * begin there; a halo brings it the end of its last line. Faults come back as data, so that the
- * first in the file is the one reported, on any number of ranks. */
+/* Reads the file in parallel. Each point reads one range of bytes and parses the lines that begin
+ * there. A halo supplies the end of its last line. Parse errors are returned as data, so that the
+ * first error in the file is the one reported, on any number of ranks. */
 #include "cg.h"
 #include "cg_mtx.h"
 
@@ -88,7 +88,7 @@ static tsr_status store_entries(tsr_call *call) {
 
 /* ---- The program ---- */
 
-/* Finds the size of each piece, unless the file is at fault. */
+/* Finds the size of each piece. Fails if the file is malformed. */
 static bool add_up(tsr_runtime *rt, const struct mtx_header *header,
                    const struct mtx_tally *tallies, int64_t *sizes, struct entries *entries) {
     struct mtx_tally sum = header->tally;

@@ -1,5 +1,6 @@
 /* The iteration. Dot products are reductions into regions of one element, which later tasks read,
- * so the program need not stop for one. It launches a burst of iterations, and then judges them. */
+ * so the program need not wait for them. The program launches a burst of iterations, and then
+ * checks each for convergence. */
 #include "cg.h"
 #include "cg_kernels.h"
 
@@ -18,7 +19,7 @@ struct solver {
     double threshold;
 };
 
-/* The dot products of one iteration, on their way to the program. */
+/* The dot products of one iteration, and the futures of their asynchronous reads. */
 struct dot_products {
     double pq, rr;
     tsr_future *pq_read, *rr_read;
@@ -106,7 +107,7 @@ static void launch_iteration(const struct solver *s, int64_t number,
 
 /* ---- The loop ---- */
 
-/* Every rank reads the same bits, so all come to the same verdict. */
+/* Every rank reads the same bits, so all ranks reach the same state. */
 static enum solver_state check_convergence(const struct solver *s,
                                            const struct dot_products *dot_products) {
     if (tsr_error(s->rt) != TSR_OK) return FAILED;
@@ -123,7 +124,7 @@ static void iterate(const struct solver *s, double rr, int64_t most, struct solu
         int count = (int)fmin(halvings, (double)(most - solution->iterations));
         for (int i = 0; i < count; i++)
             launch_iteration(s, solution->iterations + i, &burst[i]);
-        /* The last comes first, so that the program sleeps only once. */
+        /* Waiting for the last iteration first makes the program sleep only once. */
         for (int i = count; i-- > 0;) {
             tsr_future_wait(burst[i].rr_read);
             tsr_future_wait(burst[i].pq_read);

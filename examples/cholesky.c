@@ -93,7 +93,8 @@ static void factorise(const struct matrix *matrix, tsr_partition *infos) {
     }
 }
 
-/* A task on a GPU cannot wait to see its `info`, so they are all looked at afterwards. */
+/* A GPU task cannot wait for its `info`, so the program checks all of them after the
+ * factorisation. */
 static bool was_definite(const struct matrix *a, tsr_region *info) {
     int32_t infos[MAX_TILES];
     if (tsr_region_read(info, infos, (size_t)a->side * sizeof *infos) != TSR_OK) return false;
@@ -118,7 +119,7 @@ static bool run(tsr_runtime *rt, int64_t n, int64_t tile, double diagonal, int64
     for (int64_t r = 0; r < repeats; r++) {
         matrix_fill(&a, diagonal);
         if (r == 0) before = probe_matrix(&a);
-        tsr_wait(rt); /* only for the clock, as is the next */
+        tsr_wait(rt); /* this wait and the next are only for timing */
         double begun = seconds_now();
         factorise(&a, infos);
         tsr_wait(rt);

@@ -1,5 +1,5 @@
-/* The CUDA variants of cholesky's tasks, on cuSOLVER and cuBLAS. Each only enqueues: were it to
- * wait for the device, no other task could be issued meanwhile. */
+/* The CUDA variants of cholesky's tasks, on cuSOLVER and cuBLAS. Each variant only enqueues work.
+ * If it waited for the device, no other task could be issued meanwhile. */
 #include "cholesky.h"
 
 #include <cublas_v2.h>

@@ -47,7 +47,7 @@ void matrix_fill(const struct matrix *a, double diagonal);
 tsr_region *probe_matrix(const struct matrix *a);
 tsr_region *probe_factor(const struct matrix *l);
 
-/* The 2-norm of their difference, relative to that of the first. */
+/* The 2-norm of `before` - `after`, relative to that of `before`. */
 double probes_differ(const struct matrix *a, tsr_region *before, tsr_region *after);
 
 static inline double probe_tolerance(int64_t n) {

@@ -23,8 +23,8 @@ tsr_coords tile_jk(tsr_coords point, const void *triangle) {
     return TSR_POINT(tile_ij(point, triangle).at[1], ((const struct triangle *)triangle)->k);
 }
 
-/* Tiles are dealt round a grid of ranks that is as square as can be, as in ScaLAPACK. Every rank
- * then has work until the last steps. */
+/* Tiles are distributed block-cyclically over a grid of ranks that is as square as possible, as in
+ * ScaLAPACK. Every rank then has work until the last steps. */
 static int home_of(tsr_runtime *rt, tsr_coords tile) {
     int across = (int)sqrt(tsr_rank_count(rt));
     while (tsr_rank_count(rt) % across)

@@ -1,4 +1,5 @@
-/* Makes up the circuit in blocks, and then cuts it into pieces by what it holds. */
+/* Generates the circuit in blocks, and then partitions it by the nodes' colours and the wires'
+ * ends. */
 #include "circuit.h"
 
 enum {

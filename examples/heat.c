@@ -101,7 +101,7 @@ static int simulate(tsr_runtime *rt, struct run run) {
     int64_t done = run.checkpoint ? resume(rt, run.checkpoint, own[0]) : 0;
     if (done > run.steps) return !REFUSE(rt, "%s is past step %" PRId64, run.checkpoint, run.steps);
 
-    tsr_wait(rt); /* only for the clock, as is the next */
+    tsr_wait(rt); /* this wait and the next are only for timing */
     double begun = seconds_now();
     int now = 0;
     for (int64_t t = done + 1; t <= run.steps; t++) {

@@ -15,8 +15,8 @@ mlp_infer = executable('mlp_infer', 'mlp_infer.c', 'mlp_infer_job.c',
   dependencies: [tessera_dep, libm])
 
 example_include = include_directories('.')
-# A short loop that straddles two lines of code can take 40% longer, as cg's product does on Zen 3.
-# Without this flag the linker's luck decides that, here and in the benchmarks' peers.
+# A short loop that straddles two cache lines can take 40% longer, as cg's product does on Zen 3.
+# Without this flag that depends on where the linker puts it, here and in the benchmarks' peers.
 example_dep = declare_dependency(include_directories: example_include,
   compile_args: cc.get_supported_arguments('-falign-loops=32'),
   link_with: static_library('example-options', 'options.c', c_args: strict_args),

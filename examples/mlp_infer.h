@@ -5,7 +5,7 @@
 
 struct tensor {
     const char *role;
-    const char *path, *name; /* with no path, it is made up */
+    const char *path, *name; /* without a path, the values are generated */
     tsr_dtype dtype;
     tsr_coords shape;
 };

@@ -1,9 +1,9 @@
-/* Trains a network of two layers, Y = relu(X W1) W2, by gradient descent on made-up data.
+/* Trains a network of two layers, Y = relu(X W1) W2, by gradient descent on synthetic data.
  *
  *     TSR_REPRODUCIBLE=1 tsr-launch -n 72 mlp_train --dp 8 --tp 9
  *
- * The batch is split over "dp", and the hidden units over "tp". No collective is named: the sums of
- * Y along tp, and of the gradients along dp, follow from the accesses. */
+ * The batch is split over "dp", and the hidden units over "tp". The program names no collective:
+ * the sums of Y along tp, and of the gradients along dp, follow from the accesses. */
 #include "options.h"
 
 #include <inttypes.h>
@@ -49,7 +49,8 @@ static tsr_status rectify(tsr_call *call) {
     return TSR_OK;
 }
 
-/* Output j is to be the distance between inputs 2j and 2j + 1. Y becomes its own error. */
+/* The target for output j is the distance between inputs 2j and 2j + 1. Replaces Y by its error,
+ * and adds to the loss. */
 static tsr_status compare(tsr_call *call) {
     tsr_view x = tsr_call_view(call, 0);
     tsr_view y = tsr_call_view(call, 1);

@@ -1,4 +1,4 @@
-/* Reads options, and names the first mistake. */
+/* Parses options, and reports the first invalid one. */
 #include "options.h"
 
 #include <errno.h>

@@ -10,8 +10,8 @@ struct number_option {
     int64_t least, most;
 };
 
-/* Reads "--name N" and "--name=N". Returns -1 if the program should go on, and else its exit
- * status, after --help or a mistake. It prints only if `speak`, so that one rank can. */
+/* Reads "--name N" and "--name=N". Returns -1 if the program should continue, or its exit status
+ * after --help or an invalid option. Prints only if `print` is true, so that just one rank does. */
 int options_parse(int argc, char **argv, const struct number_option *options, const char *usage,
                   bool print);
 

@@ -1,4 +1,4 @@
-/* What the examples need in order to complain, to time themselves, and to build with or without
+/* What the examples share: error messages, a clock, and macros for building with or without
  * CUDA. */
 #pragma once
 

@@ -22,7 +22,7 @@ static uint64_t hash(enum operand operand, int64_t i, int64_t j) {
     return x ^ x >> 31;
 }
 
-/* It is exact in `dtype`. */
+/* Returns a value that `dtype` holds exactly. */
 static double element(enum operand operand, tsr_dtype dtype, int64_t i, int64_t j) {
     static const int digits[] = {[TSR_F16] = 11, [TSR_BF16] = 8, [TSR_F32] = 24, [TSR_F64] = 53};
     uint64_t kept = ~UINT64_C(0) << (63 - digits[dtype]);

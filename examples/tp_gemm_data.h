@@ -1,4 +1,4 @@
-/* Made-up inputs for tp_gemm, and the check of their product. */
+/* Synthetic inputs for tp_gemm, and the check of their product. */
 #pragma once
 
 #include <tsr_runtime.h>

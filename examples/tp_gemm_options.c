@@ -124,7 +124,8 @@ static bool describe_inputs(struct options *options, tsr_runtime *rt) {
     return true;
 }
 
-/* tsr_save would find these too, but only after the work. Returns NULL if all looks well. */
+/* Returns why the output cannot be written, or NULL. tsr_save would find the same problems, but
+ * only after the work. */
 static const char *output_problem(const char *path) {
     struct stat file;
     char directory[PATH_MAX];

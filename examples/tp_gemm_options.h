@@ -4,8 +4,8 @@
 #include <tsr_runtime.h>
 
 struct options {
-    const char *a, *b; /* both NULL for made-up data */
-    const char *out;   /* may be NULL for made-up data */
+    const char *a, *b; /* both NULL for synthetic data */
+    const char *out;   /* may be NULL for synthetic data */
     tsr_axis axes[2];  /* dp and tp, in either order */
     int64_t m, k, n;   /* A is m x k, and B is k x n */
     tsr_dtype dtype;   /* of both */
@@ -13,5 +13,5 @@ struct options {
 
 enum options_result { OPTIONS_READY, OPTIONS_HELP_SHOWN, OPTIONS_REFUSED };
 
-/* Every rank calls it and reaches the same verdict. One of them prints the help or the reason. */
+/* Every rank calls it and gets the same result. Rank 0 prints the help or the error. */
 enum options_result options_read(struct options *options, tsr_runtime *rt, int argc, char **argv);

@@ -1,5 +1,7 @@
-/* A program whose task makes one mistake, at its second point. It prints whether the result is
- * right. Usage: buggy-task cpu|gpu MISTAKE */
+/* A program whose task has the chosen bug at its second point. It prints whether the result is
+ * right.
+ *
+ * Usage: buggy-task cpu|gpu BUG */
 #include <stdio.h>
 #include <string.h>
 #include <tsr_runtime.h>
@@ -81,7 +83,7 @@ int main(int argc, char **argv) {
     for (int at = 0; at < ROWS * COLUMNS; at++)
         values[at] = at;
     tsr_region_write(in, values, sizeof values);
-    /* The mistake comes late, when a launch would otherwise be replayed. */
+    /* The bug occurs in the last iteration, which would be replayed without TSR_CHECK. */
     for (int iteration = 0; iteration < 20; iteration++) {
         int now = iteration == 19 ? how : NONE;
         tsr_index_launch(rt, .task = task, .args = TSR_VALUE(now), .access = access);

@@ -1,5 +1,9 @@
-/* TSR_CHECK names each kind of mistake, on the host or the GPU, and leaves right programs alone.
- * Usage: test-buggy-task cpu|gpu BUGGY_TASK BUGGY_TASK_AT RANDOM_PROGRAMS; the second has -DTSR_CHECK. */
+/* TSR_CHECK reports each kind of bug in a task, on the host or the GPU, and reports nothing for
+ * correct programs.
+ *
+ * Usage: test-buggy-task cpu|gpu BUGGY_TASK BUGGY_TASK_AT RANDOM_PROGRAMS
+ *
+ * BUGGY_TASK_AT is buggy_task.c built with -DTSR_CHECK. */
 #include "tests/programs/job.h"
 
 #include <stdlib.h>
@@ -81,7 +85,7 @@ static void right_programs_pass(void **state) {
     expect_silence(run(0, ARGS(plain, processor, "none"), "TSR_CHECK=1"), "right");
     expect_silence(run(3, ARGS(with_at, processor, "none"), "TSR_CHECK=1"), "right");
     expect_silence(run(0, ARGS(random_programs, "1-30"), "TSR_CHECK=1"), "");
-    /* This one folds into a periodic piece of a subregion. */
+    /* This seed reduces into a periodic piece of a subregion. */
     expect_silence(run(0, ARGS(random_programs, "279"), "TSR_CHECK=1"), "");
     expect_silence(run(2, ARGS(random_programs, "--scatter", "31-40"), "TSR_CHECK=1"), "");
 }

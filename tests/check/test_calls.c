@@ -30,7 +30,7 @@ static void expect(int ranks, const char *scenario, const char *setting, const c
     job_result_free(&job);
 }
 
-/* ---- Bytes, some of which equal the mark of an unwritten one ---- */
+/* ---- Written bytes that happen to equal the marker of unwritten ones ---- */
 
 static int calls;
 

@@ -1,11 +1,12 @@
-/* Regions of every type and number of dimensions, whose bytes follow from a seed. */
+/* The data that the checkpoint tests save: regions of every type and number of dimensions, whose
+ * bytes are derived from a seed. */
 #pragma once
 
 #include <tsr_runtime.h>
 
 enum { DATASET_REGIONS = 7 };
 
-/* How a dataset's regions are given to a call. */
+/* How a dataset's regions are partitioned for a save or a restore. */
 enum cut {
     CUT_NONE,
     CUT_ROWS,
@@ -27,9 +28,9 @@ struct dataset {
 struct dataset dataset_create(tsr_runtime *rt); /* of zeros */
 void dataset_destroy(const struct dataset *dataset);
 
-/* By tasks, so that each rank has only a part. With the seed 0 all bytes are 0. */
+/* Fills the regions by tasks, so that each rank holds only a part. The seed 0 gives zeros. */
 void dataset_fill(const struct dataset *dataset, int seed);
 bool dataset_holds(const struct dataset *dataset, int seed);
 
-/* The list lasts until the next call. */
+/* Returns a `.tensors` list, which is valid until the next call. */
 tsr_list dataset_cut(struct dataset *dataset, enum cut cut);

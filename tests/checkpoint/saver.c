@@ -2,8 +2,8 @@
  *        saver export CUT FAULT STEP         saves one region there, with tsr_save
  *        saver load CUT                       restores it, checks it, and prints its seed
  *
- * A fault befalls the last rank's STEP-th call that changes a file, counted from 1, or with a
- * negative STEP rank 0's. This program stands in for those calls of libc. */
+ * The fault is injected into the STEP-th call that changes a file, counted from 1, on the last
+ * rank. A negative STEP injects it on rank 0. This program overrides those functions of libc. */
 #include "tests/checkpoint/dataset.h"
 
 #include <errno.h>
@@ -49,8 +49,8 @@ int fsync(int fd) {
     return step("fsync") ? (int)syscall(SYS_fsync, fd) : -1;
 }
 
-/* With "slow", each sync takes a while, and then says whether the file was put in place meanwhile.
- * With "sync", it fails. */
+/* The fault "slow" delays each sync, and then prints whether the file was renamed into place
+ * meanwhile. The fault "sync" makes the sync fail. */
 int fdatasync(int fildes) {
     if (is("slow")) {
         usleep(100000);
@@ -60,8 +60,9 @@ int fdatasync(int fildes) {
     return is("sync") && steps_left > 0 ? -1 : (int)syscall(SYS_fdatasync, fildes);
 }
 
-/* With "race", the command in $OTHER_JOB runs between an open and its lock. With "local" it runs
- * just before the rename, as if on another host of a file system that keeps locks for each host. */
+/* The fault "race" runs the command in $OTHER_JOB between opening a file and locking it. The fault
+ * "local" runs the command just before the rename, as if on another host of a file system whose
+ * locks are local to each host. */
 static void run_other_job(void) {
     if (system(getenv("OTHER_JOB")) != 0) abort(); // NOLINT(cert-env33-c)
 }
@@ -83,7 +84,7 @@ int rename(const char *old, const char *new) {
     return step("rename") ? renameat(AT_FDCWD, old, AT_FDCWD, new) : -1;
 }
 
-/* With no space reserved, every write is a call. */
+/* While a fault is injected, no space is reserved, so that every write goes through pwrite. */
 int fallocate(int fd, int mode, off_t offset, off_t len) {
     if (!*fault) return (int)syscall(SYS_fallocate, fd, mode, offset, len);
     errno = EOPNOTSUPP;

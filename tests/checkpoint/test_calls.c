@@ -155,7 +155,7 @@ static void test_none_yet_is_not_damage(void **state) {
     assert_true(found);
 }
 
-/* What the golden file holds. */
+/* The contents of version_1.safetensors. */
 struct golden {
     int32_t grid[6];
     double x[2];
@@ -195,7 +195,8 @@ static void read_golden(struct golden *got) {
     assert_int_equal(tsr_region_read(tsr_fields(items, "tag"), got->tag, sizeof got->tag), TSR_OK);
 }
 
-/* Every later release must pass the first half, with the file as it is. */
+/* Every later release must restore this file unchanged. Only the second check, that a save gives
+ * the same bytes, may change with the format. */
 static void test_format_version_1(void **state) {
     (void)state;
     static struct golden got;

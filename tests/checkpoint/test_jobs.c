@@ -26,7 +26,7 @@ static void expect(struct outcome run, int status, const char *out, const char *
     outcome_free(&run);
 }
 
-/* Whatever its end, a job leaves no temporary file. */
+/* Runs a job, and checks that it leaves no temporary file, however it ends. */
 static struct outcome run(struct job job) {
     job.directory = test_directory;
     struct job_result result = job_run(&job);
@@ -101,8 +101,8 @@ static void test_heat_resumes(void **state) {
     expect(shell("cmp whole parts"), 0, "", NULL);
 }
 
-/* Saves seed 2 over seed 1. Returns the call that the fault befell, or "" if the job had too few.
- */
+/* Saves seed 2 over seed 1 with a fault injected. Returns the name of the call that got the fault,
+ * or "" if the job made fewer than `step` calls. */
 static const char *save_with_fault(int ranks, const char *fault, int step) {
     static char call[16];
     char at[16];
@@ -191,7 +191,8 @@ static void test_it_waits_for_all_earlier_work(void **state) {
     }
 }
 
-/* A second link keeps a killed job's draft from the launcher. While it is locked it is in use. */
+/* A second hard link keeps a killed job's temporary file, which the launcher would remove. A later
+ * save must leave the file while it is locked, and remove it afterwards. */
 static void test_a_stale_temporary_file_is_removed(void **state) {
     (void)state;
     expect(shell("$1 -n 2 sh -c '\"$0\" save 1 0 kill -3 || true; for f in .tsr-*; do ln $f "

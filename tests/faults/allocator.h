@@ -1,12 +1,12 @@
-/* Stands between Tessera and the C library's allocator, through the linker's --wrap. It does not
- * see what other libraries allocate for themselves, except for Jansson. */
+/* Injects allocation failures and finds leaks, by wrapping the C library's allocator with the
+ * linker's --wrap. Of the other libraries' allocations, it sees only Jansson's. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* From now on allocations are counted from 1, and number `failing` fails. With `permanently`, so do
- * all after it. */
+/* Starts counting allocations from 1. Allocation number `failing` fails, and with `permanently` all
+ * later ones fail too. */
 void allocator_start(long failing, bool permanently);
 
 struct allocator_stats {

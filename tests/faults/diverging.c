@@ -1,7 +1,7 @@
-/* Programs in which the last rank does something else, and some in which it only seems to.
+/* Programs in which the last rank makes different calls from the others, and some in which it only
+ * seems to.
  *
- * Each rank prints the line at which it is about to part from the others, as "parts at FILE:LINE".
- */
+ * Each rank prints the line of the call at which it diverges, as "parts at FILE:LINE". */
 #include "tests/programs/job.h"
 
 #include <stdio.h>
@@ -14,7 +14,7 @@
 enum { CELLS = 48, MANY = 5000 };
 
 static tsr_runtime *rt;
-static bool is_last_rank; /* this rank is the odd one out */
+static bool is_last; /* the last rank is the one that diverges */
 static tsr_region *old, *new;
 static tsr_partition *olds, *halos, *news;
 static tsr_task *step;
@@ -44,7 +44,7 @@ static tsr_partition *blocks_of(tsr_region *region, int halo) {
 
 static void begin(void) {
     rt = tsr_init();
-    is_last_rank = tsr_rank(rt) == tsr_rank_count(rt) - 1;
+    is_last = tsr_rank(rt) == tsr_rank_count(rt) - 1;
     olds = blocks_of(old = vector("old"), 0);
     halos = blocks_of(old, 1);
     news = blocks_of(new = vector("new"), 0);
@@ -73,26 +73,26 @@ static int end(void) {
 
 static int skips(void) {
     begin();
-    if (!is_last_rank) HERE(STEP(halos, news));
+    if (!is_last) HERE(STEP(halos, news));
     HERE(tsr_copy(old, new));
     return end();
 }
 
-/* Among replays, and long after the ring has first come round. */
+/* Diverges among replayed launches, long after the call log has wrapped around. */
 static int adds_late(void) {
     begin();
     iterate(MANY);
-    if (is_last_rank) HERE(STEP(news, olds));
+    if (is_last) HERE(STEP(news, olds));
     HERE(STEP(halos, news));
     iterate(MANY);
     return end();
 }
 
-/* With no message, only the comparison holds these ranks back. */
+/* These ranks exchange no data, so only the comparison of their calls can stop them. */
 static int runs_away(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
-    HERE(tsr_launch(rt, .task = idle, .tag = is_last_rank ? 7 : 8));
+    HERE(tsr_launch(rt, .task = idle, .tag = is_last ? 7 : 8));
     for (int launches = 0; tsr_launch(rt, .task = idle) == TSR_OK; launches++)
         if (launches == MANY) puts("the run succeeded");
     return 2;
@@ -100,49 +100,49 @@ static int runs_away(void) {
 
 static int goes_to_sleep(void) {
     begin();
-    HERE(tsr_region_fill(old, TSR_VALUE((double){is_last_rank ? 2.5 : 1})));
+    HERE(tsr_region_fill(old, TSR_VALUE((double){is_last ? 2.5 : 1})));
     pause();
     return 2;
 }
 
-/* Only ranks 1 and 2 get as far, and their parent in the tree is asleep. */
+/* Only ranks 1 and 2 reach the diverging call. Rank 0, their parent in the tree, sleeps. */
 static int diverges_below_a_sleeping_rank(void) {
     begin();
     if (tsr_rank(rt) == 0) pause();
-    HERE(STEP(is_last_rank ? olds : halos, news));
+    HERE(STEP(is_last ? olds : halos, news));
     return end();
 }
 
 static int uses_another_region(void) {
     begin();
-    HERE(STEP(is_last_rank ? news : olds, is_last_rank ? olds : news));
+    HERE(STEP(is_last ? news : olds, is_last ? olds : news));
     return end();
 }
 
 static int uses_a_region_of_the_same_name(void) {
     begin();
     tsr_partition *other = blocks_of(vector("old"), 0);
-    HERE(STEP(is_last_rank ? other : olds, news));
+    HERE(STEP(is_last ? other : olds, news));
     return end();
 }
 
 static int uses_another_piece(void) {
     begin();
-    tsr_region *piece = tsr_piece(olds, TSR_POINT(is_last_rank));
+    tsr_region *piece = tsr_piece(olds, TSR_POINT(is_last));
     HERE(tsr_launch(rt, .task = step, .access = TSR_ACCESS(TSR_READ(piece), TSR_WRITE(new))));
     return end();
 }
 
 static int makes_another_shape(void) {
     begin();
-    HERE(tsr_region_create(rt, .name = "grid", .dtype = TSR_F32,
-                           .shape = TSR_SHAPE(4, 5 + is_last_rank)));
+    tsr_coords shape = TSR_SHAPE(4, 5 + is_last);
+    HERE(tsr_region_create(rt, .name = "grid", .dtype = TSR_F32, .shape = shape));
     return end();
 }
 
 static int cuts_otherwise(void) {
     begin();
-    HERE(tsr_partition_create(old, .blocks = TSR_SHAPE(4), .cyclic = TSR_SHAPE(2 + is_last_rank)));
+    HERE(tsr_partition_create(old, .blocks = TSR_SHAPE(4), .cyclic = TSR_SHAPE(2 + is_last)));
     return end();
 }
 
@@ -150,7 +150,7 @@ static int launches_another_task(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
     tsr_task *other = tsr_task_create(rt, .name = "other", .cpu = rest);
-    HERE(tsr_launch(rt, .task = is_last_rank ? idle : other));
+    HERE(tsr_launch(rt, .task = is_last ? idle : other));
     return end();
 }
 
@@ -160,7 +160,7 @@ static tsr_coords shift(tsr_coords point, const void *by) {
 
 static int projects_otherwise(void) {
     begin();
-    int by = 1 + is_last_rank;
+    int by = 1 + is_last;
     tsr_access read = TSR_READ(olds, TSR_PROJECT(.function = shift, .args = TSR_VALUE(by)));
     HERE(tsr_index_launch(rt, .task = step, .access = TSR_ACCESS(read, TSR_WRITE(news))));
     return end();
@@ -169,7 +169,7 @@ static int projects_otherwise(void) {
 /* Each rank could read its own values back with no message. */
 static int writes_other_values(void) {
     begin();
-    double values[CELLS] = {[CELLS / 2] = is_last_rank};
+    double values[CELLS] = {[CELLS / 2] = is_last};
     HERE(tsr_region_write(new, values, sizeof values));
     return end();
 }
@@ -182,7 +182,7 @@ static int refused_alone(bool refused) {
 
 static int last_is_refused(void) {
     begin();
-    return refused_alone(is_last_rank);
+    return refused_alone(is_last);
 }
 
 static int first_is_refused(void) {
@@ -192,7 +192,7 @@ static int first_is_refused(void) {
 
 static int finalizes_early(void) {
     begin();
-    if (is_last_rank) return HERE(tsr_finalize(rt)) == TSR_OK && puts("finalize succeeded");
+    if (is_last) return HERE(tsr_finalize(rt)) == TSR_OK && puts("finalize succeeded");
     HERE(tsr_wait(rt));
     return end();
 }
@@ -207,14 +207,14 @@ static int saves_alone(void) {
 
 static int makes_another_mesh(void) {
     begin();
-    HERE(tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {is_last_rank ? "pp" : "tp", 3})));
+    HERE(tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 2}, {is_last ? "pp" : "tp", 3})));
     return end();
 }
 
 static int reduces_otherwise(void) {
     begin();
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = rest);
-    tsr_access total = TSR_REDUCE(new, is_last_rank ? TSR_MAX : TSR_SUM);
+    tsr_access total = TSR_REDUCE(new, is_last ? TSR_MAX : TSR_SUM);
     HERE(tsr_launch(rt, .task = idle, .access = TSR_ACCESS(total)));
     return end();
 }
@@ -224,7 +224,7 @@ struct cell {
     double value;
 };
 
-/* Their padding is each rank's own. */
+/* The struct's padding differs between ranks. */
 static void fill_cells(const char *name, double value) {
     struct cell cell;
     memset(&cell, tsr_rank(rt), sizeof cell);
@@ -238,15 +238,15 @@ static void fill_cells(const char *name, double value) {
 static int fills_another_struct(void) {
     begin();
     fill_cells("alike", 1);
-    fill_cells("unlike", is_last_rank);
+    fill_cells("unlike", is_last);
     return end();
 }
 
-/* After the launch has come to be replayed. */
+/* Diverges once the launch is being replayed. */
 static int passes_other_arguments(void) {
     begin();
     for (int iteration = 0; iteration < 100; iteration++) {
-        double rate = iteration == 90 && is_last_rank;
+        double rate = iteration == 90 && is_last;
         HERE(tsr_index_launch(rt, .task = step, .args = TSR_VALUE(rate),
                               .access = TSR_ACCESS(TSR_READ(halos), TSR_WRITE(news))));
     }
@@ -255,7 +255,7 @@ static int passes_other_arguments(void) {
 
 static int passes_other_bytes(void) {
     begin();
-    char name[] = {'a', is_last_rank ? 'b' : 'c'};
+    char name[] = {'a', is_last ? 'b' : 'c'};
     tsr_task *idle = tsr_task_create(rt, .name = "idle", .cpu = smooth);
     HERE(tsr_launch(rt, .task = idle, .args = tsr_unpadded(TSR_BYTES(name, sizeof name)),
                     .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new))));
@@ -299,12 +299,12 @@ static int differs_harmlessly(void) {
     tsr_region *padded = tsr_region_create(rt, .shape = TSR_SHAPE(2),
                                            .fields = TSR_FIELDS(TSR_STRUCT("cell", struct cell)));
     tsr_region_write(padded, cells, sizeof cells);
-    tsr_launch(rt, .task = step, .args = TSR_VALUE(cells[0]), .priority = is_last_rank,
+    tsr_launch(rt, .task = step, .args = TSR_VALUE(cells[0]), .priority = is_last,
                .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
-    tsr_launch(rt, .task = step, .args = tsr_per_rank(TSR_VALUE(is_last_rank)),
+    tsr_launch(rt, .task = step, .args = tsr_per_rank(TSR_VALUE(is_last)),
                .access = TSR_ACCESS(TSR_READ(old), TSR_WRITE(new)));
     tsr_region_fill(old, TSR_VALUE((double){tsr_rank(rt)}), .ranks = TSR_RANKS(0));
-    if (is_last_rank)
+    if (is_last)
         tsr_wait(rt);
     else
         tsr_wait(tsr_piece(olds, TSR_POINT(1)) ? rt : NULL);
@@ -330,7 +330,7 @@ static int has_a_slow_rank(void) {
     begin();
     for (int iteration = 0; iteration < 2; iteration++) {
         HERE(STEP(halos, news));
-        if (is_last_rank) usleep(iteration ? 1700000 : 3000000);
+        if (is_last) usleep(iteration ? 1700000 : 3000000);
         HERE(tsr_wait(rt));
     }
     return end();

@@ -1,4 +1,5 @@
-/* Each allocation of a program fails in turn. That gives one error, and leaks nothing. */
+/* Makes each allocation of a program fail in turn. Each failure must give one error and leak
+ * nothing. */
 #include "tests/faults/allocator.h"
 #include "tests/programs/job.h"
 
@@ -107,7 +108,7 @@ static int count_entries(const char *path) {
     return count - 2;
 }
 
-/* Returns whether the program made so many allocations. */
+/* Fails allocation `number`. Returns false if the program made fewer allocations than that. */
 static bool fail_one(bool (*program)(tsr_runtime *), long number, int *errors) {
     struct reports reports = {0};
     int descriptors = count_entries("/proc/self/fd");
@@ -123,7 +124,8 @@ static bool fail_one(bool (*program)(tsr_runtime *), long number, int *errors) {
         count_entries("/proc/self/fd") != descriptors)
         fail_msg("allocation %ld leaks %ld blocks, %ld bytes of pages, or a file: %s", number,
                  stats.blocks, stats.page_bytes, reports.first);
-    /* A few are for what can be done without, or come when all the results are in. */
+    /* A few failures give no error, because the memory is optional or the results are already
+     * complete. */
     if (status == TSR_OK && !is_right) fail_msg("allocation %ld gives a wrong result", number);
     if (reports.count != (status != TSR_OK) || (status != TSR_OK && !stats.refused))
         fail_msg("allocation %ld is reported %d times: %s", number, reports.count, reports.first);

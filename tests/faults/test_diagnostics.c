@@ -1,4 +1,5 @@
-/* A crash, a stall and a lack of room are told in the program's own names and lines. */
+/* A crash, a hang and a lack of memory or disk space are reported with the program's own names and
+ * source lines. */
 #include "tests/programs/job.h"
 #include "tests/support/setup.h"
 
@@ -26,7 +27,8 @@ static tsr_status stall(tsr_call *call) {
         pause();
 }
 
-/* The agent's /proc/vmstat is the file that this names. */
+/* Imitates the kernel's OOM killer. The test mounts the file $SCRATCH over the /proc/vmstat that
+ * the launcher's agent reads. */
 static tsr_status fake_oom_kill(tsr_call *call) {
     if (!is_last(call)) return TSR_OK;
     FILE *counts = fopen(getenv("SCRATCH") ?: "", "w");
@@ -130,8 +132,8 @@ static void test_a_lack_of_memory_says_how_much_and_for_what(void **state) {
                             site_at("", LAUNCH_LINE).text));
 }
 
-/* The command runs first, in a namespace of the job's own, with the path of an empty file in
- * SCRATCH. */
+/* Runs a scenario in a new mount namespace, after running `command` there. $SCRATCH is the path of
+ * an empty file. */
 static struct job_result run_after_mount(const char *command, const char *scenario) {
     static const char script[] =
         "export SCRATCH=$(mktemp); trap 'rm $SCRATCH' EXIT; unshare -rm sh -c \"$0\" || exit 77;"
@@ -191,7 +193,7 @@ static void test_the_launcher_adds_nothing_to_an_error_that_was_told(void **stat
     job_result_free(&job);
 }
 
-/* It asks until both ranks have settled. */
+/* Sends SIGUSR1 repeatedly, until both ranks report that they are blocked. */
 static void check_stall(const char *const *env) {
     struct running *job = START(
         ARGS("sh", "-c", "exec \"$0\" -n 2 \"$1\" stall 2>&1", TSR_LAUNCH, test_program_path()),

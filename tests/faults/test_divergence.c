@@ -1,4 +1,5 @@
-/* Ranks that diverge end the job with one message that names both calls. Others never do. */
+/* Ranks that diverge end the job with one message that names both calls. Ranks that are only slow,
+ * or differ only in padding, do not. */
 #include "tests/support/command.h"
 
 #include <stdbool.h>
@@ -15,7 +16,8 @@ static struct running *start(const char *ranks, const char *scenario, const char
                  .env = ARGS("TSR_WAIT_WARNING=1", "TSR_MAPPER", "TSR_CHECK"));
 }
 
-/* Each line that the text names is one at which some rank said that it would part. */
+/* Checks that the text names `expected` source lines, and that a rank printed each as its point of
+ * divergence. */
 static void check_lines(const char *text, const char *out, int expected) {
     int found = 0;
     for (const char *at = text; (at = strstr(at, "diverging.c:")); at++, found++) {
@@ -36,7 +38,8 @@ static const struct divergence {
      "(READ region \"new\" in 6"},
     {"runs_away", "2", "(.tag 8)", "(.tag 7)"},
     {"goes_to_sleep", "2", "(region \"old\", with the value 1)", "with the value 2.5)"},
-    {"diverges_below_a_sleeping_rank", "3", "rank 1 calls tsr_index_launch", "rank 2 calls tsr_index_launch"},
+    {"diverges_below_a_sleeping_rank", "3", "rank 1 calls tsr_index_launch",
+     "rank 2 calls tsr_index_launch"},
     {"uses_another_region", "2", "(READ region \"old\"", "(READ region \"new\""},
     {"uses_a_region_of_the_same_name", "2", "(READ region \"old\"", "a handle of the same name"},
     {"uses_another_piece", "2", "READ [0:8] of region \"old\"", "READ [8:16] of region \"old\""},
@@ -76,7 +79,7 @@ static void check_divergence(struct running *job, const struct divergence *expec
     outcome_free(&run);
 }
 
-/* They mostly sleep, so several run at once. */
+/* The jobs mostly sleep, so several run at once. */
 static void test_each_divergence_is_named(void **state) {
     (void)state;
     enum { AT_ONCE = 6 };

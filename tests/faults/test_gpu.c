@@ -1,6 +1,7 @@
-/* On a real GPU: a kernel that faults is named, and ranks that are inside NCCL are freed.
+/* On a real GPU: a kernel that faults is named, and a failure ends the job even while ranks wait
+ * inside NCCL.
  *
- * With --stand-ins DRIVER NCCL, it checks only the ranks inside NCCL. */
+ * With --stand-ins DRIVER NCCL, only the NCCL tests run. */
 #include "tests/programs/job.h"
 #include "tests/support/setup.h"
 
@@ -199,7 +200,7 @@ static void test_a_rank_diverges_while_others_wait_in_nccl(void **state) {
     expect_end(job, 1, "rank 1 calls tsr_wait");
 }
 
-/* The others' kernels wait, and no call of theirs fails. */
+/* The other ranks' kernels wait for ever, and none of their NCCL calls returns an error. */
 static void test_a_link_breaks_while_ranks_wait_in_nccl(void **state) {
     (void)state;
     struct running *job = start_sums("VICTIM=is cut off");

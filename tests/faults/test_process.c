@@ -1,5 +1,5 @@
-/* What a program does to its process does not harm the job: it may fork, close its standard
- * descriptors and change its directory. One that ignores an error is ended. */
+/* A program may fork, close its standard descriptors and change its directory without harming the
+ * job. A program that loops while ignoring an error is ended. */
 #include "tests/programs/job.h"
 #include "tests/support/setup.h"
 
@@ -50,7 +50,7 @@ static _Noreturn void be_child(tsr_region *x, tsr_future *future, tsr_lease *lea
     REQUIRE(tsr_region_destroy(x) != TSR_OK && tsr_wait(rt) != TSR_OK);
     REQUIRE(tsr_error_clear(rt) != TSR_OK && strstr(tsr_error_message(rt), "forked"));
 
-    /* It may have a runtime of its own. */
+    /* The child may start a runtime of its own. */
     tsr_runtime *inherited = rt;
     rt = tsr_init();
     REQUIRE(tsr_region_read(number(5), &value, sizeof value) == TSR_OK && value == 5);

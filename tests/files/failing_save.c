@@ -1,6 +1,6 @@
-/* Usage: failing_save KIND
- * Saves to out.npy while something goes wrong, on the last rank, in a task that the save waits for.
- */
+/* Usage: failing_save task|kill|write|input
+ *
+ * Saves to out.npy, while a task that the save waits for injects a fault on the last rank. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,10 +34,11 @@ int main(int argc, char **argv) {
     tsr_partition *pieces = tsr_partition_create(x, .blocks = TSR_SHAPE(ranks));
 
     tsr_save(pieces, .path = "in.npy");
-    tsr_launch(rt,
-               .task = tsr_task_create(rt, .name = "inject_fault", .cpu = inject_fault, .effects = true),
-               .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(pieces, TSR_POINT(ranks - 1)))),
-               .ranks = TSR_RANKS(ranks - 1));
+    tsr_launch(
+        rt,
+        .task = tsr_task_create(rt, .name = "inject_fault", .cpu = inject_fault, .effects = true),
+        .access = TSR_ACCESS(TSR_READ_WRITE(tsr_piece(pieces, TSR_POINT(ranks - 1)))),
+        .ranks = TSR_RANKS(ranks - 1));
     tsr_load(pieces, .path = "in.npy");
     tsr_save(pieces, .path = "out.npy");
     return tsr_finalize(rt) != TSR_OK;

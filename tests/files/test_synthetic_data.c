@@ -1,4 +1,5 @@
-/* tp_gemm's check of made-up data accepts the product, and nothing that is a little off. */
+/* tp_gemm's check of synthetic data accepts the right product, and rejects one that is slightly
+ * wrong. */
 #include "examples/tp_gemm_data.h"
 #include "tests/support/command.h"
 

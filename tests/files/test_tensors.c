@@ -196,7 +196,7 @@ static void test_sparse_pieces_of_a_subregion_from_columns(void **state) {
         tsr_region_fill(x, TSR_BYTES(".", 1));
         tsr_load(pieces, .path = "in.npy");
         assert_holds(x, ".......abcde.fghij", 18);
-        tsr_save(pieces, .path = "in.npy"); /* by rows, for the second trip */
+        tsr_save(pieces, .path = "in.npy"); /* row-major, for the second iteration */
     }
 }
 

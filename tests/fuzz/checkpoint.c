@@ -74,8 +74,8 @@ void fuzz_make_seeds(void) {
     }
 }
 
-/* Hardly any change leaves the header's length and checksum true, so each input is also tried with
- * those mended. */
+/* Almost every mutation invalidates the header's length or checksum, so each input is also tried
+ * with both corrected. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char key[] = "\"tessera.header_crc32\":\"";
     const uint8_t *brace = size ? memrchr(data, '}', size) : NULL;

@@ -1,4 +1,4 @@
-/* What a target of scripts/fuzz is: a file that defines the first two of these functions. */
+/* A target of scripts/fuzz is a file that defines LLVMFuzzerTestOneInput and fuzz_make_seeds. */
 #pragma once
 
 #include <stddef.h>

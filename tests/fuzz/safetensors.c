@@ -30,7 +30,8 @@ void fuzz_make_seeds(void) {
         add_file_of(count);
 }
 
-/* Few changes leave the stated length true, so each input is also tried with that mended. */
+/* Most mutations invalidate the header's length, so each input is also tried with the length
+ * corrected. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const uint8_t *brace = size ? memrchr(data, '}', size) : NULL;
     if (read_tensor_file(data, size) == TSR_OK || !brace || brace < data + 8) return 0;

@@ -1,5 +1,5 @@
-/* See tensor_file.h. The sanitizers find what a parser promises wrongly: the data is really read.
- */
+/* See tensor_file.h. The tensors' data is really read, so that the sanitizers catch a parser that
+ * returns wrong offsets. */
 #include "tests/fuzz/tensor_file.h"
 
 static void check_error(const struct error *error) {

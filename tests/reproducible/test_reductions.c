@@ -78,7 +78,8 @@ struct reduction {
     bool single, overwrites;
 };
 
-/* The result is read in the middle, so that later rounds start from copies and not from blanks. */
+/* The result is also read after the second round, so that later rounds start from replicas and not
+ * from a region that was only filled. */
 static void add_up(tsr_runtime *rt, tsr_region *sums, const struct reduction *reduction) {
     tsr_task *task = tsr_task_create(
         rt, .name = "contribute",
@@ -176,7 +177,7 @@ static int on_gpus(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-/* The first rank to get here has the setting. */
+/* Only the first rank to get here sets TSR_REPRODUCIBLE=1. */
 static int disagreeing(void) {
     FILE *first = fopen("first", "wx");
     if (first) fclose(first);

@@ -1,4 +1,5 @@
-/* Matrix Market files for the tests: one matrix written in every way, and files with faults. */
+/* Matrix Market files for the tests: one matrix in every flavour of the format, and malformed
+ * files. */
 #pragma once
 
 #include <stdbool.h>

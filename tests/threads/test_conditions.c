@@ -1,4 +1,5 @@
-/* Tasks and folds find the same conditions on every thread, and leave the program's alone. */
+/* Tasks and reduction operators get the same floating-point modes, locale, errno and stack size on
+ * every thread, and do not change those of the program's thread. */
 #include "tests/programs/job.h"
 
 #include <errno.h>
@@ -77,7 +78,7 @@ static bool has_modes(bool unusual) {
 static bool tasks_are_unusual;
 static locale_t program_locale, task_locale;
 
-/* It checks what it finds, and then changes all of that. */
+/* Checks the thread's state, and then changes all of it. */
 static tsr_status check_and_change_state(tsr_call *call) {
     static volatile double zero = 0;
     if (errno) return tsr_call_fail(call, "errno is set");
@@ -102,7 +103,8 @@ static void check_program_is_unchanged(void) {
     errno = ERANGE;
 }
 
-/* Tasks have the modes of the time of tsr_init, and the program then takes the others. */
+/* Tasks must get the modes that were set at tsr_init, although the program then switches to the
+ * opposite ones. */
 static int run_with_modes(bool unusual) {
     tasks_are_unusual = unusual;
     if (unusual) set_unusual_modes();
@@ -170,8 +172,8 @@ static int folds(void) {
 
 /* ---- Stacks ---- */
 
-/* It is short enough for the program's thread, since it touches few pages. A sanitizer would mark
- * them all. */
+/* The task touches few pages, so it is short enough to run on the program's thread.
+ * AddressSanitizer would touch them all. */
 __attribute__((no_sanitize_address)) static tsr_status deep(tsr_call *call) {
     volatile char locals[LOCALS];
     for (size_t at = 0; at < sizeof locals; at += 512 << 10)

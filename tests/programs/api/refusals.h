@@ -1,5 +1,6 @@
-/* For scenarios that make mistakes. Each mistake must be refused with its cause and line, change
- * nothing, be reported once, stick, and clear. Rank 0 prints each message that it was given. */
+/* Support for scenarios that make invalid calls. Each call must be refused with its cause and its
+ * source line, change nothing, and be reported once. The error must then persist until
+ * tsr_error_clear. Rank 0 prints each error message. */
 #pragma once
 
 #include "tests/programs/job.h"
@@ -17,10 +18,11 @@ tsr_status canary_fn(tsr_call *call);
 void refusals_begin(void);
 int refusals_end(void); /* the exit status */
 
-/* The statement above, of one or two lines, was refused with these words. */
+/* Checks that the statement just above, which has one or two lines, was refused with a message that
+ * contains these words. */
 #define REFUSED(...) require_refused(TSR_ERROR_ARGUMENT, ARGS(__VA_ARGS__), TSR_SITE)
 #define CONFLICT(...) require_refused(TSR_ERROR_CONFLICT, ARGS(__VA_ARGS__), TSR_SITE)
 void require_refused(tsr_status status, const char *const *words, tsr_site site);
 
-/* Runs the scenario alone and on three ranks. It makes more than `least` mistakes. */
+/* Runs the scenario alone and on three ranks. It must make more than `least` invalid calls. */
 void assert_each_is_reported_once(const char *scenario, int least);

@@ -1,4 +1,5 @@
-/* Mistakes with fields, layouts, sparse pieces, projections, copies and the program's memory. */
+/* Invalid calls with fields, layouts, sparse pieces, projections, copies and the program's memory.
+ * refusals.h says what is checked for each. */
 #include "tests/programs/api/refusals.h"
 
 static const int64_t MOST = INT64_MAX;

@@ -6,7 +6,8 @@
 
 static tsr_runtime *rt;
 
-/* Adds 1 to each element of a packed piece of bytes, and counts them and itself. */
+/* Adds 1 to each element of a packed piece of bytes, unless it is read-only. Counts the call and
+ * its elements in the second access. */
 static tsr_status visit(tsr_call *call) {
     tsr_view x = tsr_call_view(call, 0), tally = tsr_call_view(call, 1);
     tsr_elements elements = tsr_call_elements(call, 0);
@@ -144,7 +145,8 @@ static tsr_status write_own_coordinates(tsr_call *call) {
     return TSR_OK;
 }
 
-/* The element with an index, in rows of `width`; with a width of 0, in one dimension. */
+/* The box of `length` elements that starts at `index`, in a region with rows of `width`. A width of
+ * 0 means one dimension. */
 static tsr_box run_at(int64_t index, int64_t length, int64_t width) {
     if (!width) return (tsr_box){TSR_POINT(index), TSR_POINT(index + length)};
     return (tsr_box){TSR_POINT(index / width, index % width),

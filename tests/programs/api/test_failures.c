@@ -1,4 +1,5 @@
-/* A failed task is named, fails all that waits for it, cannot be cleared, and ends every rank. */
+/* A task's failure is reported with its name, fails all that depends on the task, cannot be
+ * cleared, and ends every rank. */
 #include "tests/programs/job.h"
 #include "tests/support/setup.h"
 

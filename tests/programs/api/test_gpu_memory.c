@@ -90,7 +90,8 @@ static tsr_task *stamper(tsr_runtime *rt, bool on_gpu) {
                   : tsr_task_create(rt, .name = "stamp_on_host", .cpu = stamp_column);
 }
 
-/* Two regions of four times the cap take turns, each time cut another way. */
+/* Copies back and forth between two regions of four times the memory limit, with a different
+ * partition each time. */
 static int exceed_the_cap(void) {
     static uint8_t expected[ROWS][COLS], found[ROWS][COLS];
     const tsr_coords cuts[] = {TSR_SHAPE(PIECES, 1), TSR_SHAPE(1, PIECES), TSR_SHAPE(5, 7)};
@@ -119,7 +120,7 @@ static int exceed_the_cap(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-/* Each fits, and three do not. */
+/* Two of these regions fit on the GPU, but three do not. */
 static int destroy_as_it_goes(void) {
     tsr_runtime *rt = start();
     for (int t = 0; t < 200; t++) {

@@ -1,5 +1,6 @@
-/* The program's side: its buffers are used in place, its reads and scalars make it wait for
- * nothing, and its effects happen once. A needless wait is a hang, never a matter of speed. */
+/* Attached buffers and leases are used in place, scalars and asynchronous reads do not block the
+ * program, and tasks with effects run once. An unnecessary wait makes a test hang, so no test
+ * depends on timing. */
 #include "tests/programs/job.h"
 
 #include <stdatomic.h>
@@ -182,7 +183,7 @@ static int read_ahead(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-/* Ends only while a second such call is running. */
+/* A barrier for two calls: it returns only once a second call has started. */
 static tsr_status meet(tsr_call *call) {
     static atomic_int arrivals;
     (void)call;
@@ -220,7 +221,8 @@ static tsr_status load(tsr_call *call) {
     return TSR_OK;
 }
 
-/* Nothing reads what they write, and it is overwritten, or destroyed, at once. */
+/* The tasks must run although their output is never read, and is overwritten and destroyed at
+ * once. */
 static int load_for_nobody(void) {
     tsr_runtime *rt = start();
     tsr_task *task = tsr_task_create(rt, .cpu = load, .effects = true);

@@ -1,5 +1,5 @@
-/* Long loops of very short tasks, which are replayed, batched and run at once, among stray calls
- * that upset all that. They are checked against plain arrays. */
+/* Long loops of very short tasks, which the runtime replays, batches and runs inline. Random calls
+ * in between invalidate the recordings. The results are compared with a model on plain arrays. */
 #include "tests/programs/job.h"
 
 #include <string.h>
@@ -40,7 +40,8 @@ static void launch_blur(struct loop *loop, int from, uint64_t salt) {
         loop->model[1 - from][i] = salt + 3 * in[i ? i - 1 : i] + in[i + 1 < WIDTH ? i + 1 : i];
 }
 
-/* Adds the first element of one view to that of another; with arguments, after a nap. */
+/* Adds the first element of one view to that of another. If there are arguments, sleeps for that
+ * many microseconds first. */
 static tsr_status add_first(tsr_call *call) {
     tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
     if (tsr_call_args(call)) usleep(*(const useconds_t *)tsr_call_args(call));
@@ -48,7 +49,8 @@ static tsr_status add_first(tsr_call *call) {
     return TSR_OK;
 }
 
-/* Into the total, and then from there to every piece. */
+/* Reduces each piece's first element into the total, and then adds the total to each of those
+ * elements. */
 static void launch_sums(struct loop *loop, int array, uint64_t start) {
     tsr_runtime *rt = loop->rt;
     tsr_task *task = tsr_task_create(rt, .name = "add_first", .cpu = add_first);
@@ -126,7 +128,7 @@ static int loop_end(struct loop *loop) {
     return tsr_finalize(loop->rt) != TSR_OK;
 }
 
-/* Three index launches a trip. */
+/* Each iteration has three index launches. */
 static int steady(void) {
     struct loop loop = loop_start();
     for (int iteration = 0; iteration < ITERATIONS; iteration++) {

@@ -1,5 +1,6 @@
-/* Memory is taken on first use, returns after a destroy, stays flat in loops that never wait, and
- * is only a rank's own share. Each rank checks its own process; the tests check TSR_STATS. */
+/* Memory is allocated on first use, is freed after a destroy, does not grow in loops that never
+ * wait, and holds only a rank's own share. Each rank checks its own process, and the tests check
+ * TSR_STATS. */
 #include "tests/programs/job.h"
 
 #include <malloc.h>
@@ -56,7 +57,8 @@ static tsr_status hold(tsr_call *call) {
 
 enum { SHARE = 32 * MIB };
 
-/* One field of two is used. The last wait is a hang if memory returns only at a later call. */
+/* Only one field of two is used. The last loop hangs if memory is freed only by a later API
+ * call. */
 static int take_and_return(void) {
     tsr_runtime *rt = tsr_init();
     int64_t ranks = tsr_rank_count(rt);
@@ -82,7 +84,8 @@ static int take_and_return(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-/* The program runs far ahead of its tasks, and must not take all that they will ever need. */
+/* The program runs far ahead of its tasks, and the runtime must not allocate for all of them at
+ * once. */
 static int churn_large_regions(void) {
     tsr_runtime *rt = tsr_init();
     tsr_task *task = tsr_task_create(rt, .cpu = nothing);
@@ -111,7 +114,7 @@ static void iteration_of_regions(const struct loop *loop, int iteration) {
     tsr_region_destroy(x);
 }
 
-/* No shape comes twice, so what is remembered for one is never of use again. */
+/* No shape occurs twice, so nothing that the runtime caches for a shape is used again. */
 static void iteration_of_new_shapes(const struct loop *loop, int iteration) {
     tsr_region *x = make_bytes(loop->rt, TSR_SHAPE(2 + iteration, 1));
     tsr_region *end = tsr_subregion(x, TSR_POINT(iteration, 0), TSR_POINT(iteration + 2, 1));
@@ -165,7 +168,8 @@ static void iteration_of_images(const struct loop *loop, int iteration) {
     tsr_region_destroy(x);
 }
 
-/* It never comes back to an element. The data that it leaves behind is a byte a trip. */
+/* A sliding window, which never returns to an element. Each iteration leaves one byte of data
+ * behind. */
 static void iteration_of_a_window(const struct loop *loop, int iteration) {
     tsr_region *part =
         tsr_subregion(loop->square, TSR_POINT(iteration), TSR_POINT(iteration + WINDOW));
@@ -174,9 +178,9 @@ static void iteration_of_a_window(const struct loop *loop, int iteration) {
     tsr_region_destroy(part);
 }
 
-/* The peak of the second half must be that of the first, give or take the work in flight. Half of
- * the trips must be enough to fill the caches. A sanitizer holds on to what is freed, so it gets
- * few trips, and looks for leaks in its own way. */
+/* The peak memory of the second half must equal that of the first, apart from work in flight. The
+ * first half must be long enough to fill the caches. A sanitizer retains freed memory and finds
+ * leaks itself, so sanitized builds run fewer iterations and skip the comparison. */
 static int run_loop(void (*run_iteration)(const struct loop *, int)) {
     enum { SAMPLES = 50, SLACK = 3 * MIB };
     const char *count = getenv("ITERATIONS");
@@ -216,7 +220,7 @@ static int run_loop(void (*run_iteration)(const struct loop *, int)) {
 static const struct {
     const char *name;
     void (*iteration)(const struct loop *, int);
-    int alone, on_two; /* trips, if any */
+    int alone, on_two; /* iterations on one and on two ranks; 0 skips the run */
 } loops[] = {
     {"regions", iteration_of_regions, 1000000, 50000},
     {"new-shapes", iteration_of_new_shapes, 0, 20000},

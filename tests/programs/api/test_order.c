@@ -1,5 +1,5 @@
-/* Which ready task runs next, and where. Tasks wait for each other, so a fault is never a matter of
- * speed. */
+/* Which ready task runs next, and on which worker. Tasks wait for each other, so no test depends on
+ * timing. */
 #include "tests/programs/job.h"
 
 #include <stdatomic.h>
@@ -18,7 +18,8 @@ static tsr_status gate(tsr_call *call) {
     return TSR_OK;
 }
 
-/* It is never brief, so a lone worker's tasks all run on one thread. */
+/* Sleeps so that it never counts as short. With one worker, all calls then run on the same
+ * thread. */
 static tsr_status note_turn(tsr_call *call) {
     order[started++] = *(const int *)tsr_call_args(call);
     usleep(100);
@@ -45,7 +46,8 @@ static int highest_first(void) {
     return 0;
 }
 
-/* Each link of one chain frees the next, while the other's first has been ready all along. */
+/* Each task of one chain makes the next one ready, while the other chain's first task has been
+ * ready from the start. */
 static int two_chains(void) {
     tsr_runtime *rt = tsr_init();
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(2));
@@ -63,8 +65,8 @@ static int two_chains(void) {
 
 static _Thread_local bool has_joined;
 
-/* Empty, until its arguments say otherwise. Then the first points, which are neighbours, are slow
- * for as long as only one thread has had any of them. */
+/* Does nothing unless its argument is true. In that case the first third of the points are slow,
+ * until a second thread has run one of them. */
 static tsr_status turn_long(tsr_call *call) {
     if (!*(const bool *)tsr_call_args(call)) return TSR_OK;
     started++;

@@ -1,6 +1,6 @@
-/* When tasks run: after the launch has returned, side by side, with no further call, and in order
- * if they have effects. Tasks wait for each other, so a fault is a hang and never a matter of
- * speed. */
+/* When tasks run: after the launch has returned, in parallel, without a further API call, and in
+ * order if they have effects. Tasks wait for each other, so a bug makes a test hang, and no test
+ * depends on timing. */
 #include "tests/programs/job.h"
 
 #include <sched.h>
@@ -28,7 +28,7 @@ static tsr_status await_the_program(tsr_call *call) {
     return count_one(call);
 }
 
-/* Ends only while a second such call is running. */
+/* A barrier for two calls: it returns only once a second call has started. */
 static tsr_status meet(tsr_call *call) {
     (void)call;
     await_count(counter++ / 2 * 2 + 2);
@@ -171,7 +171,7 @@ static int64_t now_ns(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-/* Never short enough to share a node with another. */
+/* Sleeps so that the runtime never batches it with another point. */
 static tsr_status meet_slowly(tsr_call *call) {
     usleep(60);
     return meet(call);
@@ -225,7 +225,7 @@ static tsr_status add_all(tsr_call *call) {
     return TSR_OK;
 }
 
-/* Enough points and trips that they share their reads, and that the cells are joined and split. */
+/* Enough points and iterations for reads to be shared, and for cells to be joined and split. */
 static int many_points_read_many_pieces(void) {
     enum { POINTS = 600, ITERATIONS = 300 };
     tsr_runtime *rt = tsr_init();

@@ -1,5 +1,5 @@
-/* A refused call names its cause and line, changes nothing, is reported once, sticks and clears.
- * The scenario makes every kind of mistake, and prints each message that it was given. */
+/* Invalid calls on regions, partitions, meshes, tasks and launches. refusals.h says what is checked
+ * for each. */
 #include "tests/programs/api/refusals.h"
 
 #include <string.h>
@@ -181,7 +181,8 @@ static void refuse_conflicts(void) {
     CONFLICT("canary", "heat");
 }
 
-/* As a program that was built with later headers gives them. A keyword that it leaves out is 0. */
+/* Passes larger structs, as a program built with later headers would. A new member is accepted only
+ * if it is 0. */
 static void refuse_later_keywords(void) {
     struct {
         tsr_variant known;
@@ -250,7 +251,7 @@ static int make_invalid_calls(void) {
     return refusals_end();
 }
 
-/* The short program: it passes on what it is given, and checks only the end. */
+/* A program that ignores every result, and checks only tsr_finalize. */
 static int check_only_the_end(void) {
     rt = tsr_init();
     heat = tsr_region_create(rt, .name = "first_mistake", .shape = TSR_SHAPE(4));

@@ -1,5 +1,5 @@
-/* Tuning, and the cache that keeps its results. A candidate is made slow by a pause of
- * milliseconds, and each leaves its own number in a region, so a job can say which one really ran.
+/* The autotuner and the tuning cache. A candidate is made slow by sleeping for milliseconds. Each
+ * candidate writes its own number into a region, so a job can print which one really ran.
  *
  * Usage: test-tuning [gpu] */
 #include "tests/programs/job.h"
@@ -143,7 +143,8 @@ static tsr_status count_up(tsr_call *call) {
     return TSR_OK;
 }
 
-/* The copies keep the layouts, and a variant that needs another is no candidate. */
+/* The autotuner's private copies keep the operands' layouts. A variant that needs another layout is
+ * not a candidate. */
 static int laid_out(void) {
     tsr_runtime *rt = tsr_init();
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(SIDE, SIDE));

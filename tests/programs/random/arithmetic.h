@@ -1,10 +1,11 @@
-/* The arithmetic that defines what a random program computes, for the model and for the tasks.
- * It compiles as C and as CUDA C++.
+/* The arithmetic that defines what a random program computes. The model and the tasks share it, and
+ * it compiles as C and as CUDA C++.
  *
- * Every value is a whole number. Integer types use all their bits and wrap. Real types keep to a
- * range in which every sum and product is exact, so no order of reduction changes a bit. A few
- * numbers beyond that range stand for -0, NaN and the infinities. A range is two 32-bit halves of
- * one number, and an opaque struct repeats a number's bytes. */
+ * The model holds every value as an int64_t. Integer types use all their bits and wrap. Real
+ * (floating-point) types keep to whole numbers for which every sum and product is exact, so the
+ * order of a reduction never changes a bit. Four numbers beyond that range stand for -0, NaN and
+ * the infinities. A tsr_range is the two 32-bit halves of one number, and an opaque struct repeats
+ * a number's bytes. */
 #pragma once
 
 #include <math.h>
@@ -59,7 +60,8 @@ HOST_DEVICE double value_to_real(int64_t value) {
     return value == PLUS_INFINITY ? INFINITY : value == MINUS_INFINITY ? -INFINITY : (double)value;
 }
 
-/* All NaNs are alike. What no program makes, such as a fraction, gives INT64_MIN. */
+/* All NaNs give the same value. A number that no program makes, such as a fraction, gives
+ * INT64_MIN. */
 HOST_DEVICE int64_t real_to_value(double real) {
     if (isnan(real)) return NOT_A_NUMBER;
     if (isinf(real)) return real > 0 ? PLUS_INFINITY : MINUS_INFINITY;
@@ -102,7 +104,8 @@ HOST_DEVICE int64_t within(int64_t limit, uint64_t noise) {
     return (int64_t)(((noise >> 32) * (uint64_t)(2 * limit + 1)) >> 32) - limit;
 }
 
-/* With a `span`, it is an index below that, or a short range of them, or lies just outside. */
+/* A new value for an element. With an `index_limit`, the value is an index or a short range of
+ * indices, which lies below the limit or just outside the valid indices. */
 HOST_DEVICE int64_t fresh_value(struct type type, int64_t index_limit, uint64_t noise) {
     if (is_real(type.dtype)) return or_special(within(fresh_limit(type.dtype), noise), 4, noise);
     if (!index_limit) return wrap(type, noise);
@@ -111,8 +114,9 @@ HOST_DEVICE int64_t fresh_value(struct type type, int64_t index_limit, uint64_t 
     return wrap(type, (uint64_t)index);
 }
 
-/* A quarter are the identity, so that some elements have nothing else folded in. Special terms and
- * factors are rare, since most of them hide the others. */
+/* A quarter of the contributions are the identity, so that some elements receive nothing else.
+ * Special terms and factors are rare, because a NaN or an infinity hides the other
+ * contributions. */
 HOST_DEVICE int64_t real_contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
     bool nothing = (noise >> 4) % 4 == 0;
     if (op == TSR_SUM)
@@ -124,7 +128,8 @@ HOST_DEVICE int64_t real_contribution(struct type type, int op, int64_t amplitud
     return fresh_value(type, 0, noise);
 }
 
-/* What a task folds in. No integer factor is even: it would hide the others. */
+/* A task's contribution to a reduction. Integer factors are odd, because even ones would soon make
+ * the product 0. */
 HOST_DEVICE int64_t contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
     if (is_real(type.dtype)) return real_contribution(type, op, amplitude, noise);
     return op == TSR_PROD ? wrap(type, noise | 1) : fresh_value(type, 0, noise);
@@ -150,12 +155,13 @@ HOST_DEVICE int64_t box_volume(const struct box *box) {
     return volume;
 }
 
-/* Noise that depends on where an element is, so that a misplaced one shows. */
+/* A hash of a value and its position, so that a misplaced element changes the result. */
 HOST_DEVICE uint64_t noise_at(uint64_t salt, int64_t place, int64_t value) {
     return mix(salt + (uint64_t)place * 0x2545f4914f6cdd1dU, (uint64_t)value);
 }
 
-/* The place of a piece's element number `n`. A task that walks runs knows its index too. */
+/* The position that is hashed for a piece's element number `n`. A task that walks runs also knows
+ * the element's index in the region, and includes it. */
 HOST_DEVICE int64_t place_of(bool by_runs, int64_t n, int64_t index) {
     return by_runs ? n + (index << 32) : n;
 }

@@ -1,5 +1,5 @@
-/* The body of every random task, for a CPU worker or for one block of GPU threads.
- * It does to views what model_point does to arrays. */
+/* The body of every random task, for a CPU worker or for one block of GPU threads. It computes on
+ * views what model_point computes on the model's arrays. */
 #pragma once
 
 #include "arithmetic.h"
@@ -126,7 +126,7 @@ BODY int64_t range_load(const tsr_range *range) {
     return fits ? range_value(range->lo, range->hi) : INT64_MIN;
 }
 
-/* What no program makes gives INT64_MIN. */
+/* Returns INT64_MIN for bytes that no program writes. */
 BODY int64_t element_load(struct type type, const void *element) {
     if (type.dtype == TSR_OPAQUE) return opaque_load((const uint8_t *)element, type.size);
     if (type.dtype == TSR_RANGE) return range_load((const tsr_range *)element);
@@ -166,9 +166,9 @@ BODY void element_fold(struct type type, int op, void *element, int64_t value) {
 
 struct walk {
     int64_t n, count;   /* of the piece's elements */
-    int64_t first, end; /* those of the present row or run */
+    int64_t first, end; /* the elements of the current row or run */
     int64_t next_run, index;
-    int64_t at[TSR_MAX_DIMS]; /* of the first */
+    int64_t at[TSR_MAX_DIMS]; /* the coordinates of element `first` */
     char *element;
 };
 

@@ -83,7 +83,8 @@ static void repeat_call(struct generator *g, const struct call *call, int iterat
         g->program->calls[c].iteration = iteration;
 }
 
-/* Later trips make no handles, and differ only in their values, so stale data still shows. */
+/* Repeats a few calls. Later iterations make no handles, so the runtime can replay them, but they
+ * use new values, so stale data is still detected. */
 static void add_loop(struct generator *g) {
     struct program *program = g->program;
     int first = program->call_count;
@@ -119,7 +120,7 @@ static void add_steps(struct generator *g, int calls) {
         add_step(g);
 }
 
-/* Few programs have a big region, since they take long, but the first 50 have most kinds. */
+/* Big regions are slow, so few programs have one. The first 50 seeds still cover most sizes. */
 static enum size first_size(int seed) {
     if (seed % 500 == 350) return VAST;
     if (seed % 500 == 40) return SQUARE;

@@ -1,7 +1,7 @@
 /* The pairs of launches that imply each collective. */
 #include "generator.h"
 
-/* How a launch holds a region, along the axis of the collective. */
+/* Where a launch places a region's data along the axis of the collective. */
 enum placement { AT_ONE, REPEATED, SPLIT, SPLIT_OTHERWISE };
 
 static const struct pattern {

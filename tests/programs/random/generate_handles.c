@@ -21,7 +21,7 @@ bool same_shape(const struct program *program, int a, int b) {
     return x->dims == y->dims && !memcmp(&x->piece.box, &y->piece.box, sizeof x->piece.box);
 }
 
-/* Roots count twice. */
+/* Root regions are twice as likely to be picked as others. */
 static int pick_among(struct generator *g, int dims, int root, int shaped_like) {
     int choices[2 * MAX_HANDLES];
     int count = 0;
@@ -48,7 +48,7 @@ int pick_with_same_shape(struct generator *g, int region) {
     return pick_among(g, 0, NONE, region);
 }
 
-/* Sparse ones count twice. */
+/* Sparse partitions are twice as likely to be picked as others. */
 int pick_partition(struct generator *g, const tsr_coords *grid) {
     int choices[2 * MAX_HANDLES];
     int count = 0;
@@ -104,7 +104,7 @@ int add_root_of(struct generator *g, tsr_coords shape, const struct type *types,
 }
 
 int add_root(struct generator *g, tsr_coords shape) {
-    static const int opaque_sizes[] = {3, 12, 45}; /* operators.c has each */
+    static const int opaque_sizes[] = {3, 12, 45}; /* as in EACH_SIZE of tasks.c */
     struct type types[MAX_FIELDS];
     int count = feature_chance(g, 55) ? between(g, 2, MAX_FIELDS) : 1;
     for (int f = 0; f < count; f++) {
@@ -125,7 +125,7 @@ int add_root_like(struct generator *g, int region) {
                        root->type_count);
 }
 
-/* Any of the root's, in any order. */
+/* Returns `usual`, or sometimes any of the root's fields in any order. */
 struct fields draw_fields(struct generator *g, int region, const struct fields *usual) {
     int count = g->program->regions[region].type_count;
     if (!feature_chance(g, count > 1 ? 45 : 0)) return *usual;
@@ -159,7 +159,8 @@ int add_box(struct generator *g, int parent, const struct box *box) {
 }
 
 int add_subregion(struct generator *g, int parent) {
-    /* Where an empty piece lies is not promised, so no bounds are known to be inside it. */
+    /* The API does not specify the bounds of an empty piece, so no box is known to lie inside
+     * one. */
     const struct region *whole = &g->program->regions[parent];
     if (!whole->piece.count || piece_is_sparse(&whole->piece)) parent = whole->root;
     struct box box = draw_box(g, parent);
@@ -235,7 +236,8 @@ int pick_mesh(struct generator *g) {
 
 /* ---- Destroying ---- */
 
-/* Equal shards are one handle, and pieces may be too, so the root's other shards are given up. */
+/* The runtime may return one handle for equal shards, or for their pieces. After destroying a
+ * shard, the program therefore stops using all shards of the same root. */
 static void destroy_partition(struct generator *g, int handle) {
     const struct program *program = g->program;
     const struct partition *partition = &program->partitions[handle];
@@ -249,7 +251,8 @@ static void destroy_partition(struct generator *g, int handle) {
     }
 }
 
-/* A root is replaced, often by one of its shape, for which old plans may wrongly seem to hold. */
+/* A destroyed root is replaced, often by one of the same shape, to catch the runtime reusing a
+ * cached plan that no longer holds. */
 static void destroy_region(struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
     if (chance(g, 50)) add_for_each_field(g, CALL_READ, handle);
@@ -261,7 +264,8 @@ static void destroy_region(struct generator *g, int handle) {
     add_root(g, chance(g, 50) ? shape : draw_shape(g));
 }
 
-/* What a launch wrote must outlast its partition, though nothing else may have a copy yet. */
+/* Finds the sparse or packed partition that was written last. Its data must survive the partition's
+ * destruction, even if no other copy exists yet. */
 static int last_written(const struct generator *g) {
     for (int c = g->program->call_count - 1; c >= 0; c--) {
         const struct launch *launch = &g->program->calls[c].launch;

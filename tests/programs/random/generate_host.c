@@ -61,7 +61,8 @@ static bool may_attach(const struct generator *g, const struct use *use) {
            !piece_is_sparse(&g->program->regions[use->region].piece);
 }
 
-/* The runner cannot know a piece's home unless the program gave it, so it mostly names ranks. */
+/* The runner knows a piece's home only if the program chose it. Otherwise the attachment must name
+ * its ranks. */
 static int add_attach(struct generator *g, const struct use *use) {
     struct call *call = add_host_call(g, CALL_ATTACH, *use);
     bool has_homes = use->partition != NONE && g->program->partitions[use->partition].homes_salt;
@@ -137,8 +138,8 @@ void add_copy(struct generator *g, struct launch copy) {
     add_call(g, CALL_COPY, NONE)->launch = copy;
 }
 
-/* A region with as many elements as a sparse one, or with a dense one's shape: often elsewhere in
- * its own root, where the two may overlap. */
+/* Makes the other side of a copy. For a sparse region it has as many elements. For a dense region
+ * it has the same shape, and often lies in the same root, where the two may overlap. */
 static int add_counterpart(struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
     if (piece_is_sparse(&region->piece))

@@ -12,7 +12,8 @@ static bool is_real_fold(const struct generator *g, const struct use *use, int f
     return use->op == op && is_real(use_type(g->program, use, f).dtype);
 }
 
-/* Checks and replaces the values of a field that has no room for sums of the least terms. */
+/* If even `terms` terms of magnitude 1 could make a field's sums inexact, reads the field (which
+ * checks it) and then overwrites it with small values. */
 static void ensure_headroom(struct generator *g, const struct use *use, int f, int terms) {
     if (!is_real_fold(g, use, f, TSR_SUM) || headroom_of(g, use, f) >= terms) return;
     struct use whole = {g->program->regions[use->region].root, NONE,
@@ -101,7 +102,7 @@ static void draw_privileges(struct generator *g, struct launch *launch) {
     }
 }
 
-/* It is often a relative of the first, so that accesses come close to conflicting. */
+/* The next access often has the same root as the first, so that accesses nearly conflict. */
 static int next_region(struct generator *g, const struct launch *launch) {
     bool related = launch->use_count && chance(g, 30);
     return related ? pick_with_same_root(g, launch->uses[0].region) : pick_region(g, 0);
@@ -219,8 +220,9 @@ void add_many_overlapping_launches(struct generator *g) {
     }
 }
 
-/* Cuts a matrix along and across at so many places that nearly every element has a history of its
- * own. Only some launches write, so that the layers of copies overflow too. */
+/* Cuts a matrix into so many different strips of rows and columns that nearly every element has its
+ * own access history. Only some launches write, so the coherence directory's layers of replicas
+ * overflow too. */
 void add_fragmenting_launches(struct generator *g, int root) {
     for (int n = 0; n < 24; n++) {
         tsr_coords strips = TSR_SHAPE(1, 1);
@@ -238,7 +240,7 @@ void add_fragmenting_launches(struct generator *g, int root) {
     }
 }
 
-/* Goes over each root by one partition after another, on the GPU, which cannot hold them all. */
+/* Uses each root through one partition after another on the GPU, which cannot hold all of them. */
 void add_evicting_launches(struct generator *g, int roots) {
     struct launch launches[8];
     for (int n = 0; n < 8; n++) {

@@ -77,7 +77,7 @@ int add_blocks(struct generator *g, int region, tsr_coords blocks) {
     return add_with_halo(g, partition);
 }
 
-/* At most as many tiles as those blocks. */
+/* Makes at most as many tiles as there are `blocks`. */
 static int add_tiles(struct generator *g, int region, tsr_coords blocks) {
     struct partition partition = new_partition(g, BY_TILE, region, blocks);
     partition.cut = blocks;
@@ -98,7 +98,7 @@ static int add_cyclic(struct generator *g, int region, tsr_coords grid) {
     return add_with_halo(g, partition);
 }
 
-/* Often they keep to slabs of their own, or few could be written. */
+/* The boxes are often confined to disjoint slabs, because overlapping boxes cannot be written. */
 static int add_boxes(struct generator *g, int region, tsr_coords grid) {
     if (!g->program->regions[region].piece.count) region = g->program->regions[region].root;
     struct partition partition = new_partition(g, BY_BOXES, region, grid);
@@ -178,7 +178,8 @@ static void write_indices(struct generator *g, struct use use, int64_t index_lim
     add_launch(g, launch);
 }
 
-/* Indices for a region, or colours: all of their field, a part of it, or an old partition of it. */
+/* Writes the indices or colours from which `region` will be partitioned. Returns a use of their
+ * whole field, of a part of it, or of a partition of it. */
 static struct use add_source(struct generator *g, int region, tsr_dtype most, int64_t index_limit) {
     struct use source = find_field(g, region, TSR_I8, most);
     write_indices(g, source, index_limit);
@@ -226,13 +227,14 @@ static struct partition new_derived_partition(struct generator *g, enum partitio
     return partition;
 }
 
-/* Whether periodic pieces stay so on a part of a region is not promised. */
+/* The API does not specify whether periodic pieces stay periodic on a part of a region, so they are
+ * applied to the root. */
 int add_like(struct generator *g, int region, int base) {
     if (g->program->partitions[base].pieces->periodic) region = g->program->regions[region].root;
     return add_partition(g, new_derived_partition(g, BY_LIKE, region, base));
 }
 
-/* Indices into `region`, in the pieces of `model`. */
+/* Writes indices into `region`, and returns a use of them that is partitioned like `base`. */
 static struct use add_indices(struct generator *g, int region, int base, tsr_dtype least,
                               tsr_dtype most) {
     int domain = g->program->partitions[base].region;

@@ -24,7 +24,8 @@ static bool op_serves(int op, struct type first, struct type type) {
     return op <= TSR_MAX ? type.dtype <= TSR_I64 : !is_real(type.dtype) && type.size == first.size;
 }
 
-/* A reduction keeps those fields that the operator of its first one serves. */
+/* A reduction's operator is chosen for the first field. Fields that the operator does not support
+ * are dropped from the use. */
 void draw_privilege(struct generator *g, struct use *use) {
     use->privilege = (tsr_privilege)between(g, TSR_PRIVILEGE_READ, TSR_PRIVILEGE_REDUCE);
     use->op = 0;
@@ -74,7 +75,7 @@ static int swizzled_size(const struct generator *g, const struct use *use) {
     return shared;
 }
 
-/* It suits every order allowed, or is left out. */
+/* Chooses a tile that suits every order that the layout allows, or leaves the tile out. */
 static void draw_tile(struct generator *g, tsr_layout *layout, int dims, int size) {
     bool swizzled = layout->orders & TSR_SWIZZLED;
     if (swizzled && (!size || layout->orders & TSR_MORTON)) return;

@@ -1,30 +1,33 @@
-/* What the generator's files share. Each add_* function appends calls to the program.
+/* What the generator's files share. An add_* function appends calls to the program, a draw_*
+ * function makes up a description, and a pick_* function chooses a handle. See program.h.
  *
- * No two draws are made in one expression: their order would be the compiler's choice, and a seed
- * must give the same program under any. */
+ * Never make two draws in one expression. Their order would be the compiler's choice, and a seed
+ * must give the same program under every compiler. */
 #pragma once
 
 #include "program.h"
 
-/* The runtime treats each differently. */
+/* Sizes of a root region. Each size reaches different code in the runtime. */
 enum size {
     SMALL,
     LARGE,  /* its pieces are sent by rendezvous */
     WIDE,   /* its rows are padded */
-    SQUARE, /* it is shredded until the runtime tidies its maps */
+    SQUARE, /* it is fragmented until the runtime compacts its maps */
     VAST    /* over a megabyte in most types */
 };
 
 struct generator {
     struct program *program;
     uint64_t draws;
-    bool all_features; /* else it keeps to dense pieces of one field, which have paths of their own
-                        */
-    int usual_dims;    /* regions with as many dimensions can share a launch's grid */
+    /* If false, the program has only dense pieces of one field, for which the runtime has fast
+     * paths. */
+    bool all_features;
+    int usual_dims;      /* regions with as many dimensions can share a launch's grid */
     enum size next_size; /* of the next root; later ones are small */
     bool region_destroyed[MAX_HANDLES], partition_destroyed[MAX_HANDLES];
-    int attached_at[MAX_HANDLES][MAX_FIELDS]; /* for each root's fields: the call, or 0 */
-    /* For each that is real: no reduction, in any order, has met a greater magnitude. */
+    int attached_at[MAX_HANDLES][MAX_FIELDS]; /* by root and field: the attaching call, or 0 */
+    /* By root and field, for real types: a bound on the magnitude of any partial result of the
+     * reductions so far, in any order. The generator keeps it within exact_limit. */
     int64_t magnitude[MAX_HANDLES][MAX_FIELDS];
 };
 
@@ -61,9 +64,10 @@ bool same_shape(const struct program *program, int a, int b); /* of two regions'
 
 /* These give a live handle, or NONE. */
 int pick_region(struct generator *g, int dims); /* with any number of dimensions if it is 0 */
-int pick_with_same_root(struct generator *g, int region);        /* of the same root */
-int pick_with_same_shape(struct generator *g, int region);       /* of a root of the same shape */
-int pick_partition(struct generator *g, const tsr_coords *grid); /* that, and no mesh; or any */
+int pick_with_same_root(struct generator *g, int region);  /* of the same root */
+int pick_with_same_shape(struct generator *g, int region); /* of a root of the same shape */
+/* Picks a partition that has this grid and no mesh, or any partition if `grid` is NULL. */
+int pick_partition(struct generator *g, const tsr_coords *grid);
 
 int pick_mesh(struct generator *g);               /* makes one if need be */
 int add_mesh_like(struct generator *g, int mesh); /* with its axes, but mostly other ranks */
@@ -92,7 +96,7 @@ int add_with_grid(struct generator *g, int region, tsr_coords grid); /* or NONE 
 int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]);
 int add_any_shard(struct generator *g, int region, int mesh, unsigned axes);
 
-/* These have the grid of `model`, and its mesh. */
+/* These make a partition with the grid and the mesh of `base`. */
 int add_like(struct generator *g, int region, int base);
 int add_derived(struct generator *g, int region, int base);
 void add_packing(struct generator *g);
@@ -113,12 +117,13 @@ int64_t point_bytes(const struct program *program, const struct launch *launch);
 
 struct launch draw_launch(struct generator *g, bool index);
 
-/* Decides whether it is refused, and makes room for what it folds. If in doubt it adds nothing. */
+/* Appends a launch, marked with its error if it must be refused. First resets any field that the
+ * launch's sums would make inexact. Appends nothing if the outcome is unspecified. */
 void add_launch(struct generator *g, struct launch launch);
 void add_any_launch(struct generator *g);
 void add_many_overlapping_launches(struct generator *g);
 void add_fragmenting_launches(struct generator *g, int root);
-void add_evicting_launches(struct generator *g, int roots); /* over that many, the first handles */
+void add_evicting_launches(struct generator *g, int roots); /* on the first `roots` regions */
 
 /* ---- generate_collectives.c ---- */
 

@@ -8,7 +8,7 @@
 
 enum { DEVICE_BYTES = 128 << 20, JUNK = 0x5a };
 
-/* A read in flight, or an attachment, and this rank's arrays for it. */
+/* This rank's arrays for a pending read or an attachment. */
 struct host_buffers {
     tsr_future *future;
     tsr_attachment *attachment;
@@ -17,7 +17,7 @@ struct host_buffers {
         tsr_view view; /* in host memory */
         size_t size;
         int64_t piece;
-        void *on_device; /* the runtime has this instead, if it is not NULL */
+        void *on_device; /* if not NULL, the GPU copy that was attached */
     } arrays[MAX_POINTS];
 };
 
@@ -40,7 +40,7 @@ static void copy_with_device(const struct runner *runner, void *to, const void *
 
 /* ---- Arrays ---- */
 
-/* It is full of junk. The caller frees its data. */
+/* Returns an array that is filled with JUNK. The caller frees its data. */
 static struct array array_create(const struct runner *runner, const struct call *call,
                                  const struct box *box, int dims) {
     struct type type = use_type(runner->program, &call->use, 0);
@@ -80,7 +80,7 @@ static void set_values(const struct runner *runner, const struct call *call, con
                           host_value(runner->program, call, i));
 }
 
-/* The view must have what the field of call `c` held before call `when`. */
+/* Checks that the view holds the values that the field of call `c` had before call `when`. */
 static void expect_values(const struct runner *runner, int c, int when, const tsr_view *view,
                           const struct piece *piece) {
     const int64_t *want = history_before(runner->program, when, &runner->program->calls[c].use, 0);
@@ -154,7 +154,8 @@ static void finish_read(struct runner *runner, int c) {
 
 /* ---- Attached memory ---- */
 
-/* Sets the elements of an attached array, all but its halo; or, given `want`, checks them. */
+/* Sets the elements of an attached array, except for its halo. If `want` is given, checks them
+ * instead. */
 static void visit_interior(const struct runner *runner, int c, const struct array *array,
                            const int64_t *want) {
     const struct program *program = runner->program;

@@ -39,7 +39,7 @@ static bool parse_options(int argc, char **argv, struct options *options) {
     return argc > 1 && parse_seeds(argv[argc - 1], options);
 }
 
-/* The runner says whether a refusal was due. */
+/* Refusals are not printed here, because the runner reports those that it did not expect. */
 static void on_error(void *user, tsr_status status, const char *message) {
     (void)user;
     if (status != TSR_ERROR_CONFLICT && status != TSR_ERROR_ARGUMENT)

@@ -1,14 +1,15 @@
-/* The serial model: dense arrays, one call after another, one point after another.
+/* The serial model. It runs one call after another, and one point after another, on dense arrays.
  *
- * A task sums up all that it may read, and then goes through its accesses in order. What it writes
- * or folds depends on that sum, so one stale element spoils all that the task makes. */
+ * A task hashes all that it may read, and then goes through its accesses in order. All that it
+ * writes or reduces depends on that hash, so one stale element changes the task's whole output. */
 #include "program.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A call that changes a field does so in a new copy, so that the old ones can be looked up. */
+/* A call that changes a field makes a new version of it, so that earlier values can be looked
+ * up. */
 struct history {
     int call_count, version_count;
     struct version {
@@ -145,7 +146,8 @@ static int find_operands(struct program *program, int c, struct operand *operand
                                                             ? NULL
                                                             : writable_version(program, c, use, f)};
 
-    /* Only now, since a later access may change what an earlier one reads. */
+    /* Inputs are looked up after all new versions exist, because a later access may change what an
+     * earlier one reads. */
     for (const struct use *use = launch->uses; use < end; use++)
         for (int f = 0; f < use->fields.count; f++)
             (operands++)->in = history_before(program, c + 1, use, f);

@@ -9,10 +9,10 @@ struct pieces {
     const struct piece *of[MAX_USES][MAX_POINTS];
 };
 
-/* How the pieces of two uses meet. */
+/* How the pieces of two uses intersect. */
 struct intersection {
-    bool between, within; /* points */
-    int depth;            /* if they are one use */
+    bool between, within; /* at different points, and at the same point */
+    int depth;            /* of a use with itself: the most pieces that meet */
 };
 
 static bool boxes_overlap(const struct box *a, const struct box *b) {

@@ -1,5 +1,6 @@
-/* Which elements each piece of a partition has, by brute force. A partition that is not simply
- * boxes is first written down as members: for each element of the root, the set of its pieces. */
+/* Finds the elements of each piece of a partition, by brute force. Unless the pieces are plain
+ * boxes, they are first computed as `members`: for each element of the root, a bit set of the
+ * pieces that contain it. */
 #include "program.h"
 
 #include <assert.h>
@@ -43,7 +44,7 @@ bool piece_is_sparse(const struct piece *piece) {
 
 /* ---- Pieces made one element at a time ---- */
 
-/* Its runs have room enough. */
+/* The caller has allocated enough runs for the piece. */
 static void piece_append(struct piece *piece, const struct region *root, int64_t index) {
     int64_t rest = index;
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
@@ -72,7 +73,7 @@ static struct piece periodic_piece(struct program *program, int region, const st
     return piece;
 }
 
-/* Only what the partition's region has counts. */
+/* Turns members into pieces, leaving out the elements that are not in the partition's region. */
 static void gather_pieces(struct program *program, const struct partition *partition,
                           const uint64_t *members, struct piece *pieces) {
     const struct region *root = root_of(program, partition->region);
@@ -127,7 +128,7 @@ static struct box stated_box(const struct program *program, const struct partiti
     return partition->boxes ? partition->boxes[number] : cut_box(program, partition, number, true);
 }
 
-/* Boxes are dealt round the grid, which changes nothing unless it is cyclic. */
+/* Assigns boxes to pieces round-robin. Unless the partition is cyclic, each piece gets one box. */
 static uint64_t *box_members(const struct program *program, const struct partition *partition) {
     const struct region *root = root_of(program, partition->region);
     uint64_t *members = no_members(root);
@@ -144,7 +145,8 @@ static uint64_t *box_members(const struct program *program, const struct partiti
     return members;
 }
 
-/* Follows what each element of the source holds, as far as `limit`. */
+/* Adds the members that the source's colours or indices imply. Values outside [0, limit) are
+ * ignored. */
 static void follow(const struct program *program, const struct partition *partition,
                    const uint64_t *targets, int64_t limit, uint64_t *members) {
     const struct use *source = &partition->source;

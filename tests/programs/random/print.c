@@ -32,7 +32,7 @@ struct text fields_text(const struct fields *fields) {
     return text;
 }
 
-/* Backwards, since points are numbered in the mesh's order whichever is given. */
+/* Lists the axes in reverse, to check that points are numbered in the mesh's order regardless. */
 struct text axes_text(const struct mesh *mesh, unsigned axes) {
     struct text text = {""};
     for (int a = mesh->shape.count - 1; a >= 0; a--)

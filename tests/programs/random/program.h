@@ -1,8 +1,59 @@
-/* A random program as data: its handles, and the calls that make and use them.
+/* Differential testing of the runtime with random programs.
  *
- * generate.c makes one from a seed, geometry.c, pieces.c, overlaps.c and model.c say what it means,
- * and runner.c puts it to the runtime. A seed gives the same program on any number of ranks, but
- * for lists of ranks. */
+ * A seed gives a program of 80 or more API calls. A serial model computes what every call should
+ * find. The runner then makes the same calls on the real runtime, and stops at the first
+ * difference. A seed gives the same program on any number of ranks, except for its lists of ranks.
+ * To see and run one program:
+ *
+ *     tsr-launch -n 3 random-programs --print 17
+ *
+ * The program (this file) is plain data: tables of regions, partitions and meshes, and a list of
+ * calls. A handle is an index into one of the tables. A `use` describes an access: a region or a
+ * partition, some of its fields, and a privilege. A `salt` is a number from which pseudo-random
+ * values or ranks are derived, so that the program need not store them.
+ *
+ * The generator (generator.h, generate*.c) appends calls. It asks the model which launches
+ * conflict. It keeps some of those, marked with the error that they must return, and drops the
+ * ones whose outcome the API leaves unspecified.
+ *
+ * The model shares no code with the runtime. geometry.c and pieces.c find the elements of each
+ * piece by brute force, and overlaps.c finds conflicts. model.c holds each field as one int64_t for
+ * each element, and runs the calls in order, one point after another. It keeps every version of
+ * every field (the `history`), so that a task can look up what it should find, whenever it runs.
+ *
+ * All tasks have the same body (body.h; model_point is the model's version). The body hashes all
+ * the elements that it may read, with their positions, and derives all that it writes or reduces
+ * from the hash. One stale or misplaced element therefore changes the whole output. The arithmetic
+ * (arithmetic.h) is exact, so results are compared for equality under any order of reduction.
+ *
+ * The runner (runner.h) runs on every rank, and each rank has its own copy of the model. Tasks
+ * check their points, their views and, on a CPU, their input values (tasks.c, views.c). Reads,
+ * leases and attached buffers are checked on the host (host.c). A program ends by reading every
+ * root region that is left. test_random.c runs ranges of seeds under several settings.
+ *
+ * For example, take these calls on a region of 8 elements:
+ *
+ *     call 3: write r0                      version 3 of r0 gets values from the call's salt
+ *     call 4: index launch READ_WRITE(p0)   version 4 is version 3, changed by points 0 and 1
+ *     call 5: read r0                       the runner compares the result with version 4
+ *
+ * If p0 has two blocks, point 1 of call 4 compares its view with elements 4 to 7 of
+ * history_before(program, 4, ...), which is version 3.
+ *
+ * To add a feature:
+ *
+ * 1. Describe it here, as a member of `call`, `launch`, `use` or `partition`, or as a new kind.
+ *    Zero should mean "absent". The order of each enum of kinds matters, because the code tests
+ *    ranges of kinds, and print.c has their names in the same order.
+ * 2. Generate it in the generate*.c for its subject. A new kind of call also needs a share of the
+ *    draws in add_work or add_step. Any new draw changes the program of every seed, so check the
+ *    tests that name a seed (tests/check does).
+ * 3. Give it a meaning in the model, working from the public headers and not from the runtime's
+ *    code: in model_call for data, pieces.c for a partition, and overlaps.c for a refusal. A change
+ *    to what tasks compute goes into both model.c and body.h.
+ * 4. Make the API call in runner.c or host.c, and check what a task sees in tasks.c or views.c.
+ * 5. Print it in print.c, so that a failure can be read.
+ * 6. Count it with note() in test_coverage.c, which fails unless some seed has the feature. */
 #pragma once
 
 #include "arithmetic.h"
@@ -16,14 +67,15 @@ enum {
     MAX_POINTS = 64, /* a set of points or pieces is a uint64_t */
     MAX_RANKS = 128,
     MAX_EXTRA_ARGS = 200,
-    CROWDED_GPU = 512 << 10, /* bytes that hold any point of a crowded program, twice */
+    /* The GPU memory, in bytes, of a crowded program. Any one point needs at most half of it. */
+    CROWDED_GPU = 512 << 10,
     NONE = -1
 };
 
 /* Some elements of a root region, as runs of their indices in packed order. */
 struct piece {
     struct box box;  /* their bounds */
-    struct box view; /* the same, unless it is periodic */
+    struct box view; /* the bounds of a task's view, which differ only if it is periodic */
     bool periodic;
     int64_t count, run_count;
     tsr_range *runs;
@@ -34,7 +86,7 @@ struct piece {
          run_++)                                                                                   \
         for (int64_t index = run_->lo; index < run_->hi; index++)
 
-/* Of a root's, in the order chosen. */
+/* A selection of a root region's fields, by number, in the order in which they were selected. */
 struct fields {
     int count;
     int at[MAX_FIELDS];
@@ -70,15 +122,16 @@ struct projection {
 };
 
 struct use {
-    int region, partition; /* of a partition, `region` is the one that it divides */
+    /* `partition` is NONE for a whole region. Otherwise `region` is the region that it divides. */
+    int region, partition;
     struct fields fields;
     tsr_privilege privilege;
     int op;
     int64_t amplitude[MAX_FIELDS]; /* the largest term or factor that it folds into a real type */
-    int64_t index_limit;           /* it writes indices: see fresh_value */
+    int64_t index_limit;           /* if not 0, it writes indices: see fresh_value */
     bool packed;
     struct projection projection;
-    tsr_layout layout; /* stated if it has orders */
+    tsr_layout layout; /* the task asks for it if `orders` is not 0 */
 };
 
 enum partition_kind {
@@ -113,7 +166,7 @@ struct partition {
     struct use source;   /* the colours or indices */
     uint64_t homes_salt; /* picks `.ranks`; 0 if it is left out */
     const struct piece *pieces; /* for each point of the grid */
-    bool sparse;                /* some piece is */
+    bool sparse;                /* at least one piece is sparse */
 };
 
 /* Which variants a task has. Without a GPU, a CPU variant stands in for each CUDA one. */
@@ -124,7 +177,7 @@ struct launch {
     enum task_kind task;
     int use_count;
     struct use uses[MAX_USES];
-    int mesh;            /* one with the axes of its shards; else NONE */
+    int mesh;            /* the mesh of its shards, or NONE */
     unsigned axes;       /* `.axes`, a bit for each; 0 if it is left out */
     tsr_coords grid;     /* `.grid`; no axes if it is left out */
     uint64_t ranks_salt; /* picks `.ranks`; 0 if it is left out */
@@ -143,13 +196,13 @@ enum call_kind {
     CALL_DETACH,
     CALL_SAVE,
     CALL_LOAD,
-    CALL_FILL, /* loops repeat this and those below */
+    CALL_FILL, /* loops repeat this kind and the later ones */
     CALL_WRITE,
     CALL_READ,
     CALL_LEASE,
     CALL_WAIT,
     CALL_COPY, /* its launch's uses are the arguments */
-    CALL_PACK, /* likewise */
+    CALL_PACK, /* as for a copy */
     CALL_LAUNCH,
     CALL_KINDS
 };
@@ -157,8 +210,8 @@ enum call_kind {
 struct call {
     enum call_kind kind;
     int handle;          /* for a detach or a load, the call that attached or saved */
-    uint64_t salt;       /* of the values that it makes */
-    int iteration;       /* of the loop that repeats it, from 0 */
+    uint64_t salt;       /* the seed of the values that the call writes */
+    int iteration;       /* from 0, if a loop repeats the call */
     struct use use;      /* of a host call: one field */
     uint64_t ranks_salt; /* picks a host call's `.ranks`; 0 if it is left out */
     int delay;           /* of an asynchronous read: how many calls come before its wait */
@@ -195,9 +248,10 @@ static inline struct type use_type(const struct program *program, const struct u
 
 /* ---- generate.c ---- */
 
-/* A crowded program has more data than CROWDED_GPU, and goes over it by several partitions. */
+/* A crowded program has more data than CROWDED_GPU and uses several partitions of it, so the GPU
+ * must evict. */
 struct program *program_generate(int seed, bool crowded);
-void *program_alloc(struct program *program, size_t size); /* zeros, which last as it does */
+void *program_alloc(struct program *program, size_t size); /* zeroed; program_free frees it */
 void program_free(struct program *program);
 
 /* ---- geometry.c ---- */
@@ -208,7 +262,7 @@ bool same_coords(const tsr_coords *a, const tsr_coords *b);
 bool same_fields(const struct fields *a, const struct fields *b);
 tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims);
 
-/* A partition's blocks or tiles, before they are dealt, or clipped to a sparse region. */
+/* A partition's blocks or tiles, before a cyclic distribution or clipping to a sparse region. */
 tsr_coords cut_grid(const struct program *program, const struct partition *partition);
 struct box cut_box(const struct program *program, const struct partition *partition, int64_t number,
                    bool with_halo);
@@ -246,17 +300,18 @@ bool piece_is_sparse(const struct piece *piece);
 /* Finds a partition's pieces, from the data as it is after the last call. */
 void partition_find_pieces(struct program *program, struct partition *partition);
 
-/* For each element of the root, the set of the use's pieces that have it. The caller frees it. */
+/* Returns, for each element of the root, a bit set of the use's pieces that contain the element.
+ * The caller frees the array. */
 uint64_t *use_members(const struct program *program, const struct use *use);
 bool use_overlaps_itself(const struct program *program, const struct use *use);
 
 /* ---- overlaps.c ---- */
 
 struct overlaps {
-    bool conflict_between; /* two points, so that the launch must be refused */
-    bool conflict_within;  /* one point's accesses, likewise */
-    bool writes_periodic;  /* likewise */
-    bool unspecified;      /* the verdict depends on whether two handles have the very same piece */
+    bool conflict_between; /* two points conflict, so the launch must be refused */
+    bool conflict_within;  /* two accesses of one point conflict; also refused */
+    bool writes_periodic;  /* it writes periodic pieces; also refused */
+    bool unspecified;      /* the outcome depends on whether two handles share a piece */
     bool aliased;          /* two accesses of one point overlap, and one of them changes data */
     int depth[MAX_USES];   /* no element is in a REDUCE access's pieces more often than this */
 };
@@ -266,7 +321,7 @@ tsr_status overlaps_refusal(const struct overlaps *overlaps);
 
 /* ---- model.c ---- */
 
-/* Works out what the calls so far find, if they run one after another. */
+/* Runs the model on the calls that were added since the last update. */
 void history_update(struct program *program);
 
 /* The elements of a use's field number `f` before a call, by index. */

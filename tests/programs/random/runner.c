@@ -1,4 +1,5 @@
-/* Makes a program's calls through the public API. Every rank does, with a model of its own. */
+/* Makes a program's calls through the public API. Every rank does so, with its own copy of the
+ * model. */
 #include "runner.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Putting programs to the runtime, and comparing what it does with the model. */
+/* Runs programs on the runtime, and compares the results with the model. See program.h. */
 #pragma once
 
 #include "program.h"
@@ -15,7 +15,9 @@ struct runner {
     tsr_partition *partitions[MAX_HANDLES];
     tsr_mesh *meshes[MAX_HANDLES];
     struct host_buffers
-        *host_buffers[MAX_CALLS]; /* memory that a call gave to the runtime, until it is back */
+        /* For each call, the memory that it gave to the runtime, until the runtime has returned
+         * it. */
+        *host_buffers[MAX_CALLS];
     size_t device_used;
 };
 
@@ -27,23 +29,24 @@ void program_run(tsr_runtime *rt, const struct program *program, bool verbose);
 _Noreturn void fail_call(const struct runner *runner, int call, const char *why);
 tsr_target use_target(const struct runner *runner, const struct use *use);
 
-/* `.ranks`, kept in `ranks`; none if the salt is 0. */
+/* Returns a `.ranks` list whose items are stored in `ranks`, or an empty list if the salt is 0. */
 tsr_list rank_list(const struct runner *runner, uint64_t salt, int64_t count, int *ranks);
 
 /* ---- host.c ---- */
 
-/* Takes GPU memory for all programs' buffers, before there is work that this would wait for. */
+/* Allocates GPU memory for the buffers of all programs. Call it before any launch, because an
+ * allocation would wait for running kernels. */
 bool host_start(tsr_runtime *rt);
 
 void host_call(struct runner *runner, const struct call *call);
 
-/* Checks the reads and the buffers that the present call brings back, and removes files at the end.
- */
+/* Checks the reads and attachments that the current call completes. After the last call, removes
+ * the program's files. */
 void host_check_completed(struct runner *runner);
 
 /* ---- tasks.c ---- */
 
-/* Tasks check themselves against this program. Change it only while none runs. */
+/* Sets the program against which tasks check themselves. Call it only while no task runs. */
 void tasks_expect(const struct program *program, int rank_count);
 
 /* A launch's `.args` are ints that count up from the number of its call. */
@@ -61,7 +64,8 @@ const char *check_runs(const tsr_elements *elements, const struct piece *piece);
 const char *check_layout(const tsr_view *view, const tsr_layout *layout, bool is_first);
 const char *check_interleaving(const struct operand *operands, int count, bool interleaved);
 
-/* Whether an operand holds a piece's elements of `want`. The text is kept in `why`. */
+/* Checks that an operand holds the values that `want` has for a piece. A message is stored in
+ * `why`. */
 const char *check_values(const struct operand *operand, const struct piece *piece,
                          const int64_t *want, struct text *why);
 
@@ -69,6 +73,6 @@ const char *check_values(const struct operand *operand, const struct piece *piec
 
 extern const tsr_mapper scatter_mapper;
 
-/* Whether that mapper has started, and which of these orders it lets an access have. */
+/* Whether scatter_mapper is in use, and which of `orders` it allows for an access. */
 bool scatter_in_use(void);
 unsigned scatter_orders(uint64_t tag, int access, unsigned orders);

@@ -1,4 +1,5 @@
-/* A mapper with no sense: its answers look random, yet are pure functions of the query. */
+/* A mapper that makes arbitrary choices. They look random, but are pure functions of the query, so
+ * all ranks agree. */
 #include "runner.h"
 
 static uint64_t hash_text(uint64_t hash, const char *text) {
@@ -37,8 +38,8 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
     return count ? usable[mix(hash, (uint64_t)query->point_index) % count] : -1;
 }
 
-/* Each group that NCCL serves needs a communicator, which is slow to make, so few get the chance.
- */
+/* Each group that uses NCCL needs a communicator, which is slow to create, so only a few groups are
+ * allowed to. */
 static bool may_use_nccl(const tsr_collective_query *query) {
     int rank_count = query->machine->rank_count;
     bool leading = query->group[query->group_size - 1] == query->group_size - 1;

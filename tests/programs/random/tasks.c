@@ -1,5 +1,6 @@
-/* The random programs' tasks. Before it works, each checks its point and views against the model,
- * and on the CPU every element that it may read, so that a fault is named where it first shows. */
+/* The random programs' tasks and reduction operators. A task first checks its point and its views
+ * against the model and, on the CPU, every element that it may read. A bug is therefore reported at
+ * the first task that it affects. */
 #include "body.h"
 #include "runner.h"
 
@@ -57,7 +58,7 @@ struct variant {
     bool cuda, overwrites;
 };
 
-/* So that variants of one task differ, one has no layouts. */
+/* One variant of TASK_MIXED asks for no layouts, so that the variants of a task differ in them. */
 static bool states_layouts(const struct launch *launch, bool cuda, bool overwrites) {
     return launch->task != TASK_MIXED || cuda || !overwrites;
 }
@@ -69,7 +70,7 @@ struct access {
     int c, u;
     const struct use *use;
     const struct piece *piece;
-    tsr_layout layout; /* what it may have got */
+    tsr_layout layout; /* the layouts that its views may have */
     struct text why;
 };
 
@@ -173,8 +174,8 @@ static tsr_status cuda_overwrites(tsr_call *call) {
     return run_variant(call, (struct variant){.cuda = true, .overwrites = true});
 }
 
-/* The runtime batches the points of a task that it has seen to be short. Launches with little to
- * do have tasks of their own, or that would never happen. */
+/* The runtime batches the points of a task that it has measured to be short. Launches with few
+ * elements get separate tasks, because otherwise no task would count as short. */
 static bool is_short(const struct program *program, const struct launch *launch) {
     tsr_coords first = {0};
     int64_t elements = 0;

@@ -1,4 +1,5 @@
-/* The random programs hold everything that they are meant to test. No runtime runs here. */
+/* Checks that the random programs contain every feature that they are meant to test. No runtime
+ * runs here. */
 #include "program.h"
 
 #include "tests/support/command.h"
@@ -7,7 +8,7 @@
 
 enum { SEEDS = 500, RENDEZVOUS_BYTES = 16 * 1024 };
 
-/* Counts by name. A feature is known from the first time that it is asked about. */
+/* How often each feature occurs. A feature is registered by the first note() that names it. */
 static struct feature {
     const char *name;
     int count;
@@ -22,7 +23,8 @@ static void note(const char *name, bool present) {
     feature->count += present;
 }
 
-/* Accesses of launches that run. An operator is folded into the privilege. */
+/* Counts of the accesses of launches that are not refused. A mode is a privilege, with REDUCE
+ * counted separately for each operator. */
 enum { MODES = TSR_PRIVILEGE_REDUCE + OP_XNOR, PRIVILEGES = TSR_PRIVILEGE_REDUCE + 1 };
 enum target { WHOLE, BLOCKS, HALO, SHARD, TARGETS };
 static int by_type[MODES][TSR_OPAQUE + 1][TSR_MAX_DIMS + 1];

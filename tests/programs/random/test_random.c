@@ -24,7 +24,7 @@ struct run {
     bool scatter;
     int seeds;
     const char *setting;
-    bool crowded; /* its programs have more data than the GPU is let hold */
+    bool crowded; /* its programs have more data than TSR_GPU_MEMORY */
 };
 
 static const struct run cpu_runs[] = {
@@ -86,7 +86,7 @@ static long long number_before(const char *text, const char *word) {
     return strtoll(at, NULL, 10);
 }
 
-/* The runtime has tasks of its own too. */
+/* Counts the points of the programs' tasks, without the runtime's internal tasks. */
 static int64_t count_own_points(const json_t *stats) {
     int64_t points = 0;
     const char *name;

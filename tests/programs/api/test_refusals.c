@@ -109,9 +109,8 @@ static void refuse_meshes(void) {
 static void refuse_tasks(void) {
     REQUIRE(!tsr_task_create(rt, .name = "idle"));
     REFUSED("idle", "variant");
-    tsr_task_create(rt, .name = "torn",
-                    .variants =
-                        TSR_VARIANTS({.name = "both", .cpu = canary_fn, .cuda = canary_fn}));
+    tsr_variant both = {.name = "both", .cpu = canary_fn, .cuda = canary_fn};
+    tsr_task_create(rt, .name = "torn", .variants = TSR_VARIANTS(both));
     REFUSED("torn", "variant 0", ".cpu or .cuda");
     tsr_task_create(rt, .name = "blank", .variants = TSR_VARIANTS({.name = "neither"}));
     REFUSED("blank", "variant 0", ".cpu or .cuda");

@@ -61,7 +61,7 @@ static void test_tf32_fails(void **state) {
     tsr_region_read(a, bits, sizeof bits);
     for (int i = 0; i < M * K; i++)
         bits[i] = (bits[i] + 0x1000) & ~0x1fffU;
-    tsr_region_write(a, bits, sizeof bits);
+    tsr_region_write(a, (void *)bits, sizeof bits); /* untyped, since A holds floats */
     multiply();
     assert_false(product_passes());
 }

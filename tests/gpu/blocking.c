@@ -153,8 +153,6 @@ static void effects_that_meet_after_a_download(void) {
     require_value(sent, 19);
 }
 
-#define SCENARIO(name)                                                                             \
-    { #name, name }
 static const struct {
     const char *name;
     void (*run)(void);

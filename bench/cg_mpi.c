@@ -67,13 +67,13 @@ static struct matrix read_matrix(const char *path) {
 
     struct mtx_header header;
     mtx_parse_header(text, size, true, &header);
-    if (*header.tally.fault) give_up(header.tally.fault);
+    if (*header.scan.error) give_up(header.scan.error);
     int64_t most = (int64_t)size + 2; /* a line has 2 bytes or more, and gives 2 entries or 1 */
     struct mtx_entries entries = {NEW(int32_t, most), NEW(int32_t, most), NEW(double, most)};
-    struct mtx_tally tally =
+    struct mtx_scan scan =
         mtx_parse_range(&header, text, size, (size_t)header.size, size, 0, &entries);
-    if (*tally.fault) give_up(tally.fault);
-    return (struct matrix){header.rows, tally.entries, entries};
+    if (*scan.error) give_up(scan.error);
+    return (struct matrix){header.rows, scan.entries, entries};
 }
 
 static int64_t first_row(const struct matrix *matrix, int of_rank) {

@@ -8,12 +8,13 @@
 /* The format's own limit. Comments may be longer. */
 enum { MTX_MAX_LINE = 1024 };
 
-/* What a scan has met so far. If `fault` is not empty, it is about the last of the lines. */
-struct mtx_tally {
+/* What a scan has found so far. If `error` is not empty, it describes the last line that was
+ * counted. */
+struct mtx_scan {
     int64_t lines;
     int64_t listed;  /* entries, as the file has them */
     int64_t entries; /* with the mirror images that a symmetric file leaves out */
-    char fault[128];
+    char error[128];
 };
 
 struct mtx_header {
@@ -22,7 +23,7 @@ struct mtx_header {
     int64_t size;   /* in bytes, up to the end of the line of sizes */
     bool symmetric, pattern;
     bool dense; /* the format "array": values alone, column by column */
-    struct mtx_tally tally;
+    struct mtx_scan scan;
 };
 
 /* Indices count from 0. */
@@ -32,7 +33,7 @@ struct mtx_entries {
 };
 
 /* Parses the start of a file. Unless the text is the `whole` file, it may return false to ask for
- * more. Otherwise there is a header, or its tally has a fault. */
+ * more. After true, the header is complete, or `header->scan.error` says what is wrong. */
 bool mtx_parse_header(const char *text, size_t size, bool whole, struct mtx_header *header);
 
 /* Parses the lines that begin at offsets from `first` up to `last`, so that any split of the bytes
@@ -41,6 +42,6 @@ bool mtx_parse_header(const char *text, size_t size, bool whole, struct mtx_head
  *
  * In a dense file an entry's place follows from how many are listed `before` the range. Only the
  * count of `entries` and the output depend on that number. Its zeros are listed, but not stored. */
-struct mtx_tally mtx_parse_range(const struct mtx_header *header, const char *text, size_t size,
-                                 size_t first, size_t last, int64_t before,
-                                 const struct mtx_entries *out);
+struct mtx_scan mtx_parse_range(const struct mtx_header *header, const char *text, size_t size,
+                                size_t first, size_t last, int64_t before,
+                                const struct mtx_entries *out);

@@ -52,7 +52,7 @@ static tsr_status read_header(tsr_call *call) {
     struct file *file = tsr_call_view(call, 0).data;
     *file = (struct file){0};
     const char *why = find_header(call, tsr_call_args(call), file);
-    if (why) snprintf(file->header.tally.fault, sizeof file->header.tally.fault, "%s", why);
+    if (why) snprintf(file->header.scan.error, sizeof file->header.scan.error, "%s", why);
     return TSR_OK;
 }
 
@@ -65,9 +65,9 @@ static tsr_status read_text(tsr_call *call) {
     return why ? tsr_call_fail(call, "%s: %s", path, why) : TSR_OK;
 }
 
-static struct mtx_tally parse(tsr_call *call, const struct mtx_entries *out) {
+static struct mtx_scan parse(tsr_call *call, const struct mtx_entries *out) {
     tsr_view own = tsr_call_view(call, 0), wide = tsr_call_view(call, 1);
-    if (!own.data) return (struct mtx_tally){0};
+    if (!own.data) return (struct mtx_scan){0};
     const int64_t *before = tsr_call_view(call, 3).data;
     return mtx_parse_range(tsr_call_args(call), wide.data, (size_t)(wide.hi[0] - wide.lo[0]),
                            (size_t)(own.lo[0] - wide.lo[0]), (size_t)(own.hi[0] - wide.lo[0]),
@@ -75,7 +75,7 @@ static struct mtx_tally parse(tsr_call *call, const struct mtx_entries *out) {
 }
 
 static tsr_status count_entries(tsr_call *call) {
-    *(struct mtx_tally *)tsr_call_view(call, 2).data = parse(call, NULL);
+    *(struct mtx_scan *)tsr_call_view(call, 2).data = parse(call, NULL);
     return TSR_OK;
 }
 
@@ -89,20 +89,20 @@ static tsr_status store_entries(tsr_call *call) {
 /* ---- The program ---- */
 
 /* Finds the size of each piece. Fails if the file is malformed. */
-static bool add_up(tsr_runtime *rt, const struct mtx_header *header,
-                   const struct mtx_tally *tallies, int64_t *sizes, struct entries *entries) {
-    struct mtx_tally sum = header->tally;
+static bool add_up(tsr_runtime *rt, const struct mtx_header *header, const struct mtx_scan *scans,
+                   int64_t *sizes, struct entries *entries) {
+    struct mtx_scan sum = header->scan;
     for (int64_t p = 0; p < entries->piece_count; p++) {
-        sum.lines += tallies[p].lines;
-        sum.listed += tallies[p].listed;
-        entries->count += sizes[p] = tallies[p].entries;
-        if (*tallies[p].fault)
-            return REFUSE(rt, "%s:%" PRId64 ": %s", entries->path, sum.lines, tallies[p].fault);
+        sum.lines += scans[p].lines;
+        sum.listed += scans[p].listed;
+        entries->count += sizes[p] = scans[p].entries;
+        if (*scans[p].error)
+            return REFUSE(rt, "%s:%" PRId64 ": %s", entries->path, sum.lines, scans[p].error);
     }
     if (sum.listed != header->listed)
         return REFUSE(rt,
                       "%s:%" PRId64 ": the entry count is %" PRId64 ", but the file has %" PRId64,
-                      entries->path, header->tally.lines, header->listed, sum.listed);
+                      entries->path, header->scan.lines, header->listed, sum.listed);
     if (entries->count < entries->rows)
         return REFUSE(rt, "%s: the matrix is not positive definite: it has empty rows",
                       entries->path);
@@ -118,10 +118,10 @@ static tsr_partition *per_piece(tsr_runtime *rt, const char *name, tsr_field fie
 }
 
 /* Gives each piece the number of entries that are listed before its own. */
-static void write_starts(tsr_region *region, const struct mtx_tally *tallies, size_t count) {
+static void write_starts(tsr_region *region, const struct mtx_scan *scans, size_t count) {
     int64_t *starts = cg_allocate(count, sizeof *starts);
     for (size_t p = 0; p < count; p++)
-        starts[p] = p ? starts[p - 1] + tallies[p - 1].listed : 0;
+        starts[p] = p ? starts[p - 1] + scans[p - 1].listed : 0;
     tsr_region_write(region, starts, count * sizeof *starts);
     free(starts);
 }
@@ -132,23 +132,23 @@ static bool parse_text(tsr_runtime *rt, const struct mtx_header *header, tsr_par
                        tsr_partition *wide, struct entries *entries) {
     size_t count = (size_t)entries->piece_count;
     tsr_region *region, *starts;
-    tsr_partition *each = per_piece(rt, "tallies", TSR_STRUCT("tally", struct mtx_tally),
+    tsr_partition *each = per_piece(rt, "tallies", TSR_STRUCT("tally", struct mtx_scan),
                                     entries->piece_count, &region);
     tsr_partition *start =
         per_piece(rt, "starts", TSR_FIELD("start", TSR_I64), entries->piece_count, &starts);
-    struct mtx_tally *tallies = cg_allocate(count, sizeof *tallies);
+    struct mtx_scan *scans = cg_allocate(count, sizeof *scans);
     bool good = true;
     for (int pass = 0; good && pass <= header->dense; pass++) {
-        if (pass > 0) write_starts(starts, tallies, count);
+        if (pass > 0) write_starts(starts, scans, count);
         tsr_index_launch(
             rt, .task = tsr_task_create(rt, .name = "count_entries", .cpu = count_entries),
             .args = TSR_VALUE(*header),
             .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide), TSR_WRITE(each), TSR_READ(start)));
-        good = tsr_region_read(region, tallies, count * sizeof *tallies) == TSR_OK;
+        good = tsr_region_read(region, scans, count * sizeof *scans) == TSR_OK;
     }
 
     int64_t *sizes = cg_allocate(count, sizeof *sizes);
-    good = good && add_up(rt, header, tallies, sizes, entries);
+    good = good && add_up(rt, header, scans, sizes, entries);
     if (good) {
         entries->pieces =
             cg_entry_pieces(rt, "entries", sizes, entries->piece_count, &entries->region);
@@ -158,7 +158,7 @@ static bool parse_text(tsr_runtime *rt, const struct mtx_header *header, tsr_par
                          .access = TSR_ACCESS(TSR_READ(own), TSR_READ(wide),
                                               TSR_WRITE(entries->pieces), TSR_READ(start)));
     }
-    free(tallies);
+    free(scans);
     free(sizes);
     tsr_region_destroy(region);
     tsr_region_destroy(starts);
@@ -193,12 +193,12 @@ bool cg_read(tsr_runtime *rt, const char *path, int64_t piece_count, struct entr
         .args = TSR_BYTES(path, strlen(path) + 1), .access = TSR_ACCESS(TSR_WRITE(file_region)));
     if (tsr_region_read(file_region, &file, sizeof file) != TSR_OK) return false;
 
-    const struct mtx_tally *tally = &file.header.tally;
+    const struct mtx_scan *scan = &file.header.scan;
     *entries = (struct entries){.path = path, .rows = file.header.rows, .piece_count = piece_count};
-    if (*tally->fault && tally->lines == 0) complain(rt, "cannot read %s: %s", path, tally->fault);
-    if (*tally->fault && tally->lines > 0)
-        complain(rt, "%s:%" PRId64 ": %s", path, tally->lines, tally->fault);
-    bool good = !*tally->fault && read_entries(rt, file_region, &file, entries);
+    if (*scan->error && scan->lines == 0) complain(rt, "cannot read %s: %s", path, scan->error);
+    if (*scan->error && scan->lines > 0)
+        complain(rt, "%s:%" PRId64 ": %s", path, scan->lines, scan->error);
+    bool good = !*scan->error && read_entries(rt, file_region, &file, entries);
     tsr_region_destroy(file_region);
     return good;
 }

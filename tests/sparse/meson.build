@@ -1,7 +1,7 @@
 sanitized = get_option('b_sanitize') != 'none'
 sparse_support = declare_dependency(
   dependencies: [job_dep, libm],
-  link_with: static_library('sparse-support', 'jobs.c', 'samples.c', 'split.c', cg_parser,
+  link_with: static_library('sparse-support', 'jobs.c', 'mtx_files.c', 'split.c', cg_parser,
     c_args: ['-Wno-missing-field-initializers', '-DSANITIZED=@0@'.format(sanitized.to_int()),
       '-DHAVE_CUDA=@0@'.format(have_cuda.to_int())],
     dependencies: job_dep))

@@ -26,33 +26,33 @@ struct parsed parse_split(const char *text, size_t size, size_t step) {
     struct parsed all = {.entries = {calloc(most, sizeof(int32_t)), calloc(most, sizeof(int32_t)),
                                      calloc(most, sizeof(double))}};
     parse_header(text, size, step, &all.header);
-    all.tally = all.header.tally;
+    all.scan = all.header.scan;
 
     size_t body = (size_t)all.header.size;
-    for (size_t first = body; first < size && !*all.tally.fault; first += step) {
+    for (size_t first = body; first < size && !*all.scan.error; first += step) {
         size_t last = least(first + step, size);
         size_t lo = first - (first > body), hi = least(last + MTX_MAX_LINE, size);
-        int64_t at = all.tally.entries;
+        int64_t at = all.scan.entries;
         struct mtx_entries out = {all.entries.row + at, all.entries.column + at,
                                   all.entries.value + at};
         char *copy = copy_of(text + lo, hi - lo);
-        struct mtx_tally tally = mtx_parse_range(&all.header, copy, hi - lo, first - lo, last - lo,
-                                                 all.tally.listed, &out);
+        struct mtx_scan scan = mtx_parse_range(&all.header, copy, hi - lo, first - lo, last - lo,
+                                               all.scan.listed, &out);
         free(copy);
 
-        all.tally.lines += tally.lines;
-        all.tally.listed += tally.listed;
-        all.tally.entries += tally.entries;
-        memcpy(all.tally.fault, tally.fault, sizeof tally.fault);
+        all.scan.lines += scan.lines;
+        all.scan.listed += scan.listed;
+        all.scan.entries += scan.entries;
+        memcpy(all.scan.error, scan.error, sizeof scan.error);
     }
     return all;
 }
 
 bool parsed_alike(const struct parsed *a, const struct parsed *b) {
-    if (a->tally.lines != b->tally.lines || a->tally.listed != b->tally.listed ||
-        a->tally.entries != b->tally.entries || strcmp(a->tally.fault, b->tally.fault) != 0)
+    if (a->scan.lines != b->scan.lines || a->scan.listed != b->scan.listed ||
+        a->scan.entries != b->scan.entries || strcmp(a->scan.error, b->scan.error) != 0)
         return false;
-    for (int64_t e = 0; e < a->tally.entries; e++)
+    for (int64_t e = 0; e < a->scan.entries; e++)
         if (a->entries.row[e] != b->entries.row[e] ||
             a->entries.column[e] != b->entries.column[e] ||
             a->entries.value[e] != b->entries.value[e])

@@ -5,7 +5,7 @@
 
 struct parsed {
     struct mtx_header header;
-    struct mtx_tally tally; /* of the whole file, up to its first fault */
+    struct mtx_scan scan; /* of the whole file, up to its first error */
     struct mtx_entries entries;
 };
 

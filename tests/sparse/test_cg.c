@@ -1,6 +1,6 @@
 /* examples/cg as its users run it. Usage: test-cg CG SEVEN_POINT cpu|gpu|faults|shares */
 #include "tests/sparse/jobs.h"
-#include "tests/sparse/samples.h"
+#include "tests/sparse/mtx_files.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -18,8 +18,8 @@ static void write_file(const char *text) {
     assert_int_equal(fclose(file), 0);
 }
 
-static void write_sample(const struct flavour *flavour) {
-    char *text = sample_text(flavour);
+static void write_test_matrix(const struct flavour *flavour) {
+    char *text = test_matrix_text(flavour);
     write_file(text);
     free(text);
 }
@@ -44,12 +44,12 @@ static double dot(const double *a, const double *b) {
     return sum;
 }
 
-/* Conjugate gradients on the sample as a dense matrix. */
+/* Conjugate gradients on the test matrix, stored densely. */
 static struct answer solve_serially(int most) {
     double a[ORDER][ORDER], r[ORDER] = {0}, p[ORDER], q[ORDER];
     for (int i = 0; i < ORDER; i++)
         for (int j = 0; j < ORDER; j++)
-            p[i] = r[i] += a[i][j] = sample_entry(i, j);
+            p[i] = r[i] += a[i][j] = test_matrix_entry(i, j);
 
     struct answer answer = {sqrt(dot(r, r)), 0, 1};
     while (answer.residual > 1e-9 && answer.iterations < most) {
@@ -85,7 +85,7 @@ static void check_answer(const struct outcome *run, struct answer wanted) {
              wanted.iterations, wanted.residual, run->out);
 }
 
-static void check_sample(int ranks, const char *const *argv) {
+static void check_test_matrix(int ranks, const char *const *argv) {
     struct job_result result = run_example(ranks, argv);
     assert_status(&result.run, 0);
     assert_string_equal(result.run.err, "");
@@ -109,17 +109,17 @@ static void check_refusal(int ranks, const char *const *argv, const char *start,
 static void solves_every_flavour(void **state) {
     /* The parser does not run on a GPU, so one flavour is enough there. */
     for (int f = 0; flavours[f].name && (f == 0 || !on_gpu); f++) {
-        write_sample(&flavours[f]);
+        write_test_matrix(&flavours[f]);
         for (const int *ranks = rank_counts(f); *ranks; ranks++)
-            check_sample(*ranks, ARGS(cg, path));
+            check_test_matrix(*ranks, ARGS(cg, path));
     }
 }
 
 static void solves_with_any_number_of_pieces(void **state) {
-    write_sample(&flavours[1]);
-    check_sample(0, ARGS(cg, path, "--pieces", "5"));
-    check_sample(2, ARGS(cg, path, "--pieces", "1"));
-    check_sample(2, ARGS(cg, path, "--pieces", "60"));
+    write_test_matrix(&flavours[1]);
+    check_test_matrix(0, ARGS(cg, path, "--pieces", "5"));
+    check_test_matrix(2, ARGS(cg, path, "--pieces", "1"));
+    check_test_matrix(2, ARGS(cg, path, "--pieces", "60"));
 }
 
 /* The residual is then zero, which the iterations under way must not divide by. */
@@ -146,7 +146,7 @@ static void solves_a_permuted_grid_alike_everywhere(void **state) {
 }
 
 static void says_when_it_does_not_converge(void **state) {
-    write_sample(flavours);
+    write_test_matrix(flavours);
     struct job_result result = run_example(2, ARGS(cg, path, "--iterations", "5"));
     assert_status(&result.run, 1);
     assert_int_equal(count_occurrences(result.run.err, "did not converge to 1e-08 in 5 iterations"),
@@ -155,7 +155,7 @@ static void says_when_it_does_not_converge(void **state) {
     job_result_free(&result);
 }
 
-static void reports_each_fault_once(void **state) {
+static void reports_each_error_once(void **state) {
     for (int b = 0; bad_files[b].text; b++) {
         const struct bad_file *bad = &bad_files[b];
         char start[64];
@@ -217,7 +217,7 @@ static int run_group(const char *group) {
         cmocka_unit_test(says_when_it_does_not_converge),
     };
     const struct CMUnitTest faults[] = {
-        cmocka_unit_test(reports_each_fault_once),
+        cmocka_unit_test(reports_each_error_once),
         cmocka_unit_test(reports_what_it_cannot_read),
     };
     const struct CMUnitTest shares[] = {cmocka_unit_test(shares_shrink_with_more_ranks)};

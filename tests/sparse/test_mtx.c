@@ -1,5 +1,5 @@
 /* The Matrix Market parser, on every way of splitting a file. */
-#include "tests/sparse/samples.h"
+#include "tests/sparse/mtx_files.h"
 #include "tests/sparse/split.h"
 #include "tests/support/command.h"
 
@@ -21,32 +21,32 @@ static struct parsed parse(const char *text) {
 
 static void every_flavour_gives_the_matrix(void **state) {
     for (const struct flavour *flavour = flavours; flavour->name; flavour++) {
-        char *text = sample_text(flavour);
+        char *text = test_matrix_text(flavour);
         struct parsed parsed = parse(text);
-        assert_string_equal(parsed.tally.fault, "");
+        assert_string_equal(parsed.scan.error, "");
         assert_int_equal(parsed.header.rows, ORDER);
-        assert_int_equal(parsed.tally.listed, parsed.header.listed);
+        assert_int_equal(parsed.scan.listed, parsed.header.listed);
 
         double sums[ORDER][ORDER] = {{0}};
-        for (int64_t e = 0; e < parsed.tally.entries; e++)
+        for (int64_t e = 0; e < parsed.scan.entries; e++)
             sums[parsed.entries.row[e]][parsed.entries.column[e]] += parsed.entries.value[e];
         for (int i = 0; i < ORDER; i++)
             for (int j = 0; j < ORDER; j++)
-                if (sums[i][j] != sample_entry(i, j))
+                if (sums[i][j] != test_matrix_entry(i, j))
                     fail_msg("%s: (%d, %d) is %g", flavour->name, i, j, sums[i][j]);
         parsed_free(&parsed);
         free(text);
     }
 }
 
-static void faults_name_their_line(void **state) {
+static void errors_name_their_line(void **state) {
     for (const struct bad_file *bad = bad_files; bad->text; bad++) {
         struct parsed parsed = parse(bad->text);
         if (bad->parses) {
-            assert_string_equal(parsed.tally.fault, "");
+            assert_string_equal(parsed.scan.error, "");
         } else {
-            assert_contains(parsed.tally.fault, bad->message);
-            assert_int_equal(parsed.tally.lines, bad->line);
+            assert_contains(parsed.scan.error, bad->message);
+            assert_int_equal(parsed.scan.lines, bad->line);
         }
         parsed_free(&parsed);
     }
@@ -74,7 +74,7 @@ static void values_are_exact(void **state) {
                  {"0.30000000000000004", 0.30000000000000004}};
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
         struct parsed parsed = parse_value(cases[c].text, 0);
-        assert_int_equal(parsed.tally.entries, 1);
+        assert_int_equal(parsed.scan.entries, 1);
         assert_memory_equal(parsed.entries.value, &cases[c].value, sizeof(double));
         parsed_free(&parsed);
     }
@@ -86,14 +86,14 @@ static void lines_have_a_limit(void **state) {
     parsed_free(&longest);
 
     struct parsed too_long = parse_value("25", MTX_MAX_LINE - 3);
-    assert_contains(too_long.tally.fault, "longer than 1024 bytes");
+    assert_contains(too_long.scan.error, "longer than 1024 bytes");
     parsed_free(&too_long);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_flavour_gives_the_matrix),
-        cmocka_unit_test(faults_name_their_line),
+        cmocka_unit_test(errors_name_their_line),
         cmocka_unit_test(values_are_exact),
         cmocka_unit_test(lines_have_a_limit),
     };

@@ -1,5 +1,5 @@
 /* Matrix Market files for the tests. */
-#include "tests/sparse/samples.h"
+#include "tests/sparse/mtx_files.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,7 +84,7 @@ static int coupling(int i, int j) {
     return i != j && bits % 9 == 0 ? 1 + (int)(bits / 9 % 3) : 0;
 }
 
-double sample_entry(int row, int column) {
+double test_matrix_entry(int row, int column) {
     int diagonal = 1 + row % 5;
     for (int j = 0; j < ORDER; j++)
         diagonal += coupling(row, j);
@@ -101,7 +101,7 @@ static int list_entries(const struct flavour *flavour, struct entry *entries) {
     for (int i = 0; i < ORDER; i++)
         for (int j = 0; j < ORDER; j++) {
             if (!flavour->general && (flavour->upper ? j < i : j > i)) continue;
-            double value = sample_entry(i, j);
+            double value = test_matrix_entry(i, j);
             int parts = !flavour->value || value == 0 ? (int)value : 1 + flavour->duplicates;
             if (flavour->dense) parts = 1;
             for (int part = 0; part < parts; part++)
@@ -130,7 +130,7 @@ static void print_entry(FILE *out, const struct flavour *flavour, const struct e
     fprintf(out, " %s", value);
 }
 
-char *sample_text(const struct flavour *flavour) {
+char *test_matrix_text(const struct flavour *flavour) {
     static struct entry entries[8 * ORDER * ORDER];
     int count = list_entries(flavour, entries);
     const char *newline = flavour->newline ? flavour->newline : "\n";

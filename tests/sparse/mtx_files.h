@@ -8,7 +8,7 @@
 enum { ORDER = 53 };
 
 /* Symmetric and positive definite, with small whole numbers that are not negative. */
-double sample_entry(int row, int column);
+double test_matrix_entry(int row, int column);
 
 struct flavour {
     const char *name;
@@ -27,7 +27,7 @@ struct bad_file {
     const char *text;
     int line;            /* that the message names, or 0 */
     const char *message; /* a part of it */
-    bool parses;         /* the fault is not in any one line */
+    bool parses;         /* the error is not in any one line */
 };
 
 /* Both end with an item of zeros. */
@@ -35,4 +35,4 @@ extern const struct flavour flavours[];
 extern const struct bad_file bad_files[];
 
 /* The caller frees it. */
-char *sample_text(const struct flavour *flavour);
+char *test_matrix_text(const struct flavour *flavour);

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "device/block.h"
-#include "device/convert.h"
 
 struct addressing_axis {
     int64_t start;  /* of the box, counted from the view's `lo` */

@@ -1,7 +1,7 @@
-/* Copies, fills and folds on the host, a dense run at a time. */
-#include "device/block.h"
+/* Simplifies moves, and works out the addressing of conversions, for every back end. */
+#include "device/addressing.h"
 
-enum { LAST = TSR_MAX_DIMS - 1 };
+enum { LAST = TSR_MAX_DIMS - 1, CHUNK = 16 };
 
 struct block block_dense(void *data, const int64_t extent[TSR_MAX_DIMS], size_t element_size) {
     struct block block = {.data = data};
@@ -36,75 +36,97 @@ struct move move_simplify(const struct move *move) {
     return out;
 }
 
-/* Inlined into each caller, so that `run` is too. */
-static inline __attribute__((always_inline)) void
-each_run(const struct move *move, void (*run)(char *, const char *, int64_t, const void *),
-         const void *context) {
-    const int64_t *to = move->to.stride;
-    const int64_t *from = move->from.stride;
-    for (int64_t i = 0; i < move->extent[0]; i++)
-        for (int64_t j = 0; j < move->extent[1]; j++)
-            for (int64_t k = 0; k < move->extent[2]; k++)
-                run(move->to.data + i * to[0] + j * to[1] + k * to[2],
-                    move->from.data + i * from[0] + j * from[1] + k * from[2], move->extent[LAST],
-                    context);
-}
-
-static void copy_run(char *to, const char *from, int64_t count, const void *element_size) {
-    size_t bytes = (size_t)count * *(const size_t *)element_size;
-    /* A column of a matrix is many runs of one element, each too short to be worth a call. */
-    if (bytes == 8)
-        memcpy(to, from, 8);
-    else if (bytes == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, bytes);
-}
-
-void host_copy(const struct move *move) {
-    struct move simple = move_simplify(move);
-    size_t size = tsr_dtype_size(move->dtype);
-    each_run(&simple, copy_run, &size);
-}
-
-struct pattern {
-    unsigned char bytes[256];
-    size_t element_size;
-};
-
-static void fill_run(char *to, const char *from, int64_t count, const void *context) {
-    (void)from;
-    const struct pattern *pattern = context;
-    size_t left = (size_t)count * pattern->element_size;
-    for (; left >= sizeof pattern->bytes; left -= sizeof pattern->bytes) {
-        memcpy(to, pattern->bytes, sizeof pattern->bytes);
-        to += sizeof pattern->bytes;
+/* This must agree with tsr_view_offset. */
+static struct addressing_side side_of(const tsr_view *view, const int64_t lo[TSR_MAX_DIMS]) {
+    bool tiled = view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR;
+    bool morton = view->order == TSR_MORTON;
+    int64_t size = view->element_size;
+    struct addressing_side side = {
+        .data = view->data,
+        .spread = morton ? view->dims : 1,
+        .swizzle = view->order == TSR_SWIZZLED ? (view->swizzle - CHUNK) & -size : 0,
+    };
+    int64_t step = size;
+    for (int d = LAST; d >= 0; d--) {
+        side.axis[d].tile = 1;
+        if (d >= view->dims) continue;
+        int64_t tile = tiled ? view->tile[d] : 1;
+        side.axis[d] =
+            (struct addressing_axis){lo[d] - view->lo[d], tile, view->stride[d] * size, step};
+        step *= morton ? 2 : tile;
     }
-    memcpy(to, pattern->bytes, left);
+    return side;
 }
 
-void host_fill(const struct move *move) {
-    struct pattern pattern = {.element_size = tsr_dtype_size(move->dtype)};
-    for (size_t at = 0; at < sizeof pattern.bytes; at++)
-        pattern.bytes[at] = (unsigned char)move->from.data[at & (pattern.element_size - 1)];
-
-    struct move onto_itself = *move;
-    onto_itself.from = move->to;
-    struct move simple = move_simplify(&onto_itself);
-    each_run(&simple, fill_run, &pattern);
+static int64_t distance_along(const struct addressing *addressing,
+                              const struct addressing_side *side, int d) {
+    if (addressing->extent[d] == 1) return INT64_MAX;
+    return side->axis[d].tile > 1 ? side->axis[d].step : llabs(side->axis[d].stride);
 }
 
-struct folding {
-    fold_fn *fold;
-    int width;
-};
+/* Of the axes from `place` on, puts there the one along which `side` is densest. */
+static void bring_forward(struct addressing *addressing, const struct addressing_side *side,
+                          int place) {
+    int best = place;
+    for (int d = place + 1; d < TSR_MAX_DIMS; d++)
+        if (distance_along(addressing, side, d) < distance_along(addressing, side, best)) best = d;
 
-static void fold_run(char *to, const char *from, int64_t count, const void *context) {
-    const struct folding *folding = context;
-    folding->fold(to, from, folding->width == 1 ? count : count / folding->width);
+    struct addressing_axis to = addressing->to.axis[best];
+    struct addressing_axis from = addressing->from.axis[best];
+    int64_t extent = addressing->extent[best];
+    addressing->to.axis[best] = addressing->to.axis[place];
+    addressing->from.axis[best] = addressing->from.axis[place];
+    addressing->extent[best] = addressing->extent[place];
+    addressing->to.axis[place] = to;
+    addressing->from.axis[place] = from;
+    addressing->extent[place] = extent;
 }
 
-void host_fold(const struct move *move, fold_fn *fold, int width) {
-    struct move simple = move_simplify(move);
-    each_run(&simple, fold_run, &(struct folding){fold, width});
+struct addressing addressing_of(const struct conversion *conversion) {
+    struct addressing addressing = {
+        .to = side_of(&conversion->to, conversion->lo),
+        .from = side_of(&conversion->from, conversion->lo),
+        .size = conversion->to.element_size,
+    };
+    for (int d = 0; d < TSR_MAX_DIMS; d++)
+        addressing.extent[d] = d < conversion->to.dims ? conversion->hi[d] - conversion->lo[d] : 1;
+    for (int place = 0; place < LAST; place++)
+        bring_forward(&addressing, place == 1 ? &addressing.from : &addressing.to, place);
+
+    uint64_t bits = (uintptr_t)addressing.to.data | (uintptr_t)addressing.from.data |
+                    (uint64_t)addressing.size | CHUNK;
+    addressing.word = (int64_t)(bits & -bits);
+    return addressing;
+}
+
+bool addressing_is_strided(const struct addressing *addressing) {
+    for (int d = 0; d < TSR_MAX_DIMS; d++)
+        if (addressing->to.axis[d].tile > 1 || addressing->from.axis[d].tile > 1) return false;
+    return true;
+}
+
+static struct block block_of(const struct addressing_side *side, int64_t unit) {
+    struct block block = {.data = side->data};
+    for (int d = 0; d < TSR_MAX_DIMS; d++) {
+        block.data += side->axis[d].start * side->axis[d].stride;
+        block.stride[LAST - d] = d ? side->axis[d].stride : unit;
+    }
+    return block;
+}
+
+bool addressing_as_move(const struct addressing *addressing, struct move *move) {
+    static const tsr_dtype by_size[] = {[1] = TSR_U8, [2] = TSR_F16, [4] = TSR_I32, [8] = TSR_I64};
+    if (!addressing_is_strided(addressing) || addressing->to.axis[0].stride != addressing->size ||
+        addressing->from.axis[0].stride != addressing->size)
+        return false;
+
+    const int64_t *extent = addressing->extent;
+    int64_t unit = min64(addressing->word, 8);
+    *move = (struct move){
+        .to = block_of(&addressing->to, unit),
+        .from = block_of(&addressing->from, unit),
+        .extent = {extent[3], extent[2], extent[1], extent[0] * (addressing->size / unit)},
+        .dtype = by_size[unit],
+    };
+    return true;
 }

@@ -1,4 +1,5 @@
-/* Strided blocks of elements, and copying, filling and folding them on the host. */
+/* The arguments of copies, fills and folds: moves between strided blocks of elements, and
+ * conversions between any two layouts. */
 #pragma once
 
 #include "base/base.h"
@@ -19,13 +20,16 @@ struct move {
 /* A dense row-major block. */
 struct block block_dense(void *data, const int64_t extent[TSR_MAX_DIMS], size_t element_size);
 
-/* The same move with dimensions joined where both sides allow, and shifted to the end, so that the
- * last one is as long as can be and is dense on both sides. It needs a spare dimension, or a last
- * one that is dense already; every block of the runtime is row-major, and so has one. */
+/* Returns the same move with dimensions merged where both sides allow, and shifted to the end, so
+ * that the last dimension is as long as possible and dense on both sides. The move must have an
+ * unused dimension, or a dense last one. Every block of the runtime is row-major, and so qualifies.
+ */
 struct move move_simplify(const struct move *move);
 
-void host_copy(const struct move *move);
-void host_fill(const struct move *move);
-
-/* Each of the function's elements is `width` of the move's: 1, unless they are not numbers. */
-void host_fold(const struct move *move, fold_fn *fold, int width);
+/* A copy within one memory. The two views have the same dimensions and element size, do not
+ * overlap, and both cover the box from `lo` to `hi`, which is not empty. Their `data` is aligned
+ * only as far as the element size allows. A swizzled view's element size is a power of two. */
+struct conversion {
+    tsr_view to, from;
+    int64_t lo[TSR_MAX_DIMS], hi[TSR_MAX_DIMS];
+};

@@ -1,5 +1,18 @@
-library_sources += files('addressing.c', 'block.c', 'convert.c', 'described.c', 'numa.c', 'pages.c',
-  'pool.c', 'quota.c', 'topology.c')
+# The GPU back ends, in order of preference. Each has a folder of its name.
+gpu_backends = ['cuda']
+
+library_sources += files('block.c', 'described.c', 'device.c', 'numa.c', 'quota.c', 'topology.c')
+library_sources += files('host/backend.c', 'host/convert.c', 'host/moves.c', 'host/pages.c',
+  'host/pool.c')
 library_deps += [hwloc, libjansson]
-subdir('cuda')
 subdir('jit')
+
+locate_sources = [] # for tsr-launch
+backend_list = []
+foreach backend : gpu_backends
+  subdir(backend)
+  locate_sources += files(backend / 'locate.c')
+  backend_list += 'X(@0@)'.format(backend)
+endforeach
+configure_file(input: 'backends.h.in', output: 'backends.h',
+  configuration: {'GPU_BACKENDS': ' '.join(backend_list)})

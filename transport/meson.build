@@ -1,4 +1,4 @@
-library_sources += files('collectives/schedule.c', 'nccl.c', 'nccl_tuner.c')
+library_sources += files('collectives/schedule.c')
 library_sources += files('ucx/config.c', 'ucx/locality.c', 'ucx/messages.c', 'ucx/open.c',
   'ucx/receive.c', 'ucx/thread.c', 'ucx/trouble.c')
 library_deps += [ucx, libuv]

@@ -3,5 +3,4 @@
 
 #include "transport/collectives/schedule.h"
 #include "transport/job/job.h"
-#include "transport/nccl.h"
 #include "transport/network.h"

@@ -1,69 +1,62 @@
-/* Loading a program's kernels, and checking and making their launches. */
-#include "device/cuda/device.h"
+/* The program's kernels: loading them, checking and making their launches, and tensor maps. A
+ * module's image is a cubin or PTX. */
+#include "device/cuda/private.h"
 
 #include <inttypes.h>
 
 enum { FIRST_ARCH_WITH_CLUSTERS = 90 };
 
-struct gpu_kernel {
+struct device_kernel {
     struct CUfunc_st *function;
     char *name;
-    int most_threads, most_shared; /* of a block; the memory is beside its static part */
+    int most_threads, most_shared; /* for a block; the shared memory is the dynamic part */
     VEC(size_t) arg_sizes;
-    struct digest shape; /* the last for which these were found: */
+    struct digest shape; /* the last shape of launch for which resident_blocks was computed */
     int resident_blocks;
 };
 
-bool gpu_has_module(const struct gpu *gpu, struct digest module) {
-    return table_find(&gpu->modules, module) != NULL;
-}
-
-tsr_status gpu_load_module(struct gpu *gpu, struct digest module, const void *image,
-                           struct error *error) {
+static struct device_module *load_module(struct device *device, const void *image,
+                                         struct error *error) {
+    const struct cuda *cuda = cuda_of(device);
     char log[ERROR_TEXT / 2] = "";
     int options[] = {DRIVER_JIT_LOG, DRIVER_JIT_LOG_SIZE};
     void *values[] = {log, (void *)sizeof log};
-    struct CUmod_st *loaded;
-    int result = gpu->driver.cuModuleLoadDataEx(&loaded, image, COUNT_OF(options), options, values);
-    if (!result) table_insert(&gpu->modules, module, loaded);
-    if (result && *log)
-        return error_set(error, TSR_ERROR_GPU, "it does not compile for sm_%d:\n%s", gpu->info.arch,
-                         log);
-    return gpu_check(gpu, result, "load it", error);
+    struct CUmod_st *module;
+    int result =
+        cuda->driver.cuModuleLoadDataEx(&module, image, COUNT_OF(options), options, values);
+    if (!result) return (struct device_module *)module;
+    if (*log)
+        error_format(error, TSR_ERROR_GPU, "it does not compile for sm_%d:\n%s", device->info.arch,
+                     log);
+    else
+        cuda_check(cuda, result, "load it", error);
+    return NULL;
 }
 
-struct gpu_kernel *gpu_known_kernel(const struct gpu *gpu, struct digest module, const char *name) {
-    return table_find(&gpu->loaded_kernels, digest_string(module, name));
+static void unload_module(struct device *device, struct device_module *module) {
+    const struct cuda *cuda = cuda_of(device);
+    if (cuda_push_context(cuda)) return;
+    cuda->driver.cuModuleUnload((struct CUmod_st *)module);
+    cuda_pop_context(cuda);
 }
 
-static void drop_kernel(void *unused, void *value) {
-    (void)unused;
-    struct gpu_kernel *kernel = value;
+static void unload_kernel(struct device_kernel *kernel) {
     VEC_FREE(&kernel->arg_sizes);
     free(kernel->name);
     free(kernel);
 }
 
-static void drop_module(void *gpu, void *module) {
-    ((struct gpu *)gpu)->driver.cuModuleUnload(module);
-}
-
-void kernels_unload(struct gpu *gpu) {
-    table_clear(&gpu->loaded_kernels, drop_kernel, NULL);
-    table_clear(&gpu->modules, drop_module, gpu);
-}
-
-/* Also lifts the limits that the driver puts on a kernel by default. */
-static int inspect(const struct gpu *gpu, struct gpu_kernel *kernel) {
-    const struct recent_driver *cu = &gpu->recent;
+/* Reads the kernel's properties, and lifts the limits that the driver puts on it by default. */
+static int inspect(const struct cuda *cuda, struct device_kernel *kernel) {
+    const struct recent_driver *cu = &cuda->recent;
     struct CUfunc_st *function = kernel->function;
     int fixed = 0;
     int result = cu->cuFuncGetAttribute(&kernel->most_threads, DRIVER_KERNEL_THREADS, function);
     if (!result) result = cu->cuFuncGetAttribute(&fixed, DRIVER_KERNEL_STATIC_SHARED, function);
-    kernel->most_shared = gpu->info.limits.shared - fixed;
+    kernel->most_shared = cuda->base.info.limits.shared - fixed;
     if (!result)
         result = cu->cuFuncSetAttribute(function, DRIVER_KERNEL_MOST_SHARED, kernel->most_shared);
-    if (!result && gpu->info.arch >= FIRST_ARCH_WITH_CLUSTERS)
+    if (!result && cuda->base.info.arch >= FIRST_ARCH_WITH_CLUSTERS)
         result = cu->cuFuncSetAttribute(function, DRIVER_KERNEL_LARGE_CLUSTERS, 1);
     for (size_t offset, size;
          !result && !cu->cuFuncGetParamInfo(function, kernel->arg_sizes.count, &offset, &size);)
@@ -71,23 +64,21 @@ static int inspect(const struct gpu *gpu, struct gpu_kernel *kernel) {
     return result;
 }
 
-struct gpu_kernel *gpu_load_kernel(struct gpu *gpu, struct digest module, const char *name,
-                                   struct error *error) {
-    struct gpu_kernel *kernel = NEW(struct gpu_kernel);
+static struct device_kernel *load_kernel(struct device *device, struct device_module *module,
+                                         const char *name, struct error *error) {
+    struct cuda *cuda = cuda_of(device);
+    struct device_kernel *kernel = NEW(struct device_kernel);
     kernel->name = memory_string(name);
     int result =
-        gpu->driver.cuModuleGetFunction(&kernel->function, table_find(&gpu->modules, module), name);
-    if (!result) result = inspect(gpu, kernel);
-    if (!result) {
-        table_insert(&gpu->loaded_kernels, digest_string(module, name), kernel);
-        return kernel;
-    }
+        cuda->driver.cuModuleGetFunction(&kernel->function, (struct CUmod_st *)module, name);
+    if (!result) result = inspect(cuda, kernel);
+    if (!result) return kernel;
     if (result == DRIVER_NOT_FOUND)
         error_format(error, TSR_ERROR_ARGUMENT,
                      "it has no kernel \"%.255s\": name one that is extern \"C\" in .entry", name);
     else
-        gpu_check(gpu, result, "load it", error);
-    drop_kernel(NULL, kernel);
+        cuda_check(cuda, result, "load it", error);
+    unload_kernel(kernel);
     return NULL;
 }
 
@@ -96,7 +87,7 @@ static int64_t volume(const unsigned extents[3]) {
 }
 
 static tsr_status check_args(const struct kernel_launch *launch, struct error *error) {
-    const struct gpu_kernel *kernel = launch->kernel;
+    const struct device_kernel *kernel = launch->kernel;
     if (kernel->arg_sizes.count > launch->arg_count)
         return error_set(error, TSR_ERROR_ARGUMENT, "it takes %zu argument%s, and is given %zu",
                          kernel->arg_sizes.count, plural(kernel->arg_sizes.count),
@@ -109,9 +100,9 @@ static tsr_status check_args(const struct kernel_launch *launch, struct error *e
     return TSR_OK;
 }
 
-static tsr_status check_shape(const struct gpu *gpu, const struct kernel_launch *launch,
+static tsr_status check_shape(const struct cuda *cuda, const struct kernel_launch *launch,
                               struct error *error) {
-    const struct gpu_kernel *kernel = launch->kernel;
+    const struct device_kernel *kernel = launch->kernel;
     if (volume(launch->block) > kernel->most_threads)
         return error_set(error, TSR_ERROR_MEMORY,
                          "its block has %" PRId64 " threads, and can have at most %d",
@@ -120,8 +111,8 @@ static tsr_status check_shape(const struct gpu *gpu, const struct kernel_launch 
         return error_set(error, TSR_ERROR_MEMORY,
                          "it asks for %zu bytes of shared memory, and can have at most %d",
                          launch->shared, kernel->most_shared);
-    if (volume(launch->cluster) > 1 && gpu->info.arch < FIRST_ARCH_WITH_CLUSTERS)
-        return error_set(error, TSR_ERROR_MEMORY, "sm_%d has no clusters", gpu->info.arch);
+    if (volume(launch->cluster) > 1 && cuda->base.info.arch < FIRST_ARCH_WITH_CLUSTERS)
+        return error_set(error, TSR_ERROR_MEMORY, "sm_%d has no clusters", cuda->base.info.arch);
     for (int d = 0; d < 3; d++)
         if (launch->grid[d] % launch->cluster[d])
             return error_set(error, TSR_ERROR_ARGUMENT,
@@ -131,22 +122,23 @@ static tsr_status check_shape(const struct gpu *gpu, const struct kernel_launch 
     return TSR_OK;
 }
 
-static tsr_status cut_to_resident(const struct gpu *gpu, const struct kernel_launch *launch,
-                                  struct driver_launch *config, struct error *error) {
-    struct gpu_kernel *kernel = launch->kernel;
+static tsr_status limit_to_resident(const struct cuda *cuda, const struct kernel_launch *launch,
+                                    struct driver_launch *config, struct error *error) {
+    struct device_kernel *kernel = launch->kernel;
     int64_t cluster = volume(launch->cluster);
     struct digest shape = digest_add(DIGEST_EMPTY, (uint64_t)volume(launch->block));
     shape = digest_add(digest_add(shape, (uint64_t)cluster), launch->shared);
     if (!digest_equal(shape, kernel->shape)) {
         int count = 0;
         int result =
-            cluster > 1 ? gpu->recent.cuOccupancyMaxActiveClusters(&count, kernel->function, config)
-                        : gpu->recent.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                              &count, kernel->function, (int)volume(launch->block), launch->shared);
-        if (result) return gpu_check(gpu, result, "find how many of its blocks fit", error);
+            cluster > 1
+                ? cuda->recent.cuOccupancyMaxActiveClusters(&count, kernel->function, config)
+                : cuda->recent.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                      &count, kernel->function, (int)volume(launch->block), launch->shared);
+        if (result) return cuda_check(cuda, result, "find how many of its blocks fit", error);
         kernel->shape = shape;
         kernel->resident_blocks =
-            count * (cluster > 1 ? (int)cluster : gpu->info.limits.multiprocessors);
+            count * (cluster > 1 ? (int)cluster : cuda->base.info.limits.multiprocessors);
     }
     if (!kernel->resident_blocks)
         return error_set(error, TSR_ERROR_MEMORY, "the GPU has no room for one of its clusters");
@@ -156,7 +148,7 @@ static tsr_status cut_to_resident(const struct gpu *gpu, const struct kernel_lau
     return TSR_OK;
 }
 
-static tsr_status launch_checked(struct gpu *gpu, gpu_stream stream,
+static tsr_status launch_checked(struct cuda *cuda, struct CUstream_st *stream,
                                  const struct kernel_launch *launch, struct error *error) {
     struct driver_launch_attribute attributes[2] = {{.id = DRIVER_LAUNCH_CLUSTER}};
     struct driver_launch config = {.shared = (unsigned)launch->shared,
@@ -166,8 +158,8 @@ static tsr_status launch_checked(struct gpu *gpu, gpu_stream stream,
     memcpy(attributes->extents, launch->cluster, sizeof attributes->extents);
     memcpy(config.grid, launch->grid, sizeof config.grid);
     memcpy(config.block, launch->block, sizeof config.block);
-    if (launch->persistent && cut_to_resident(gpu, launch, &config, error)) return error->status;
-    if (launch->starts_early && gpu->info.arch >= FIRST_ARCH_WITH_CLUSTERS)
+    if (launch->persistent && limit_to_resident(cuda, launch, &config, error)) return error->status;
+    if (launch->starts_early && cuda->base.info.arch >= FIRST_ARCH_WITH_CLUSTERS)
         attributes[config.attribute_count++] =
             (struct driver_launch_attribute){.id = DRIVER_LAUNCH_EARLY, .extents = {true}};
 
@@ -175,15 +167,81 @@ static tsr_status launch_checked(struct gpu *gpu, gpu_stream stream,
     for (size_t i = 0; i < launch->kernel->arg_sizes.count; i++)
         args[i] = (void *)launch->args[i].data;
     struct CUfunc_st *function = launch->kernel->function;
-    int result = gpu->recording ? recording_launch(gpu, &config, function, args)
-                                : gpu->recent.cuLaunchKernelEx(&config, function, args, NULL);
-    return gpu_check(gpu, result, "launch it", error);
+    int result = cuda->capture ? cuda_capture_launch(cuda, &config, function, args)
+                               : cuda->recent.cuLaunchKernelEx(&config, function, args, NULL);
+    return cuda_check(cuda, result, "launch it", error);
 }
 
-tsr_status gpu_launch(struct gpu *gpu, gpu_stream stream, const struct kernel_launch *launch,
-                      struct error *error) {
-    if (check_args(launch, error) || check_shape(gpu, launch, error) ||
-        launch_checked(gpu, stream, launch, error))
+static tsr_status launch_kernel(struct queue *queue, const struct kernel_launch *launch,
+                                struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
+    if (check_args(launch, error) || check_shape(cuda, launch, error) ||
+        launch_checked(cuda, queue->native, launch, error))
         return error_prefix(error, "kernel \"%s\" cannot run: ", launch->kernel->name);
     return TSR_OK;
 }
+
+/* ---- Tensor maps, which describe views to TMA ---- */
+
+enum { FIRST_ARCH_WITH_TMA = 90, TMA_ALIGNMENT = 16, LARGEST_BOX = 256 };
+
+static const char *map_problem(const tsr_view *view, const tsr_coords *box, int swizzle) {
+    if (!view || !view->data || view->dims < 1 || view->dims > TSR_MAX_DIMS)
+        return "its .view is NULL or empty";
+    if (view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR)
+        return "its view is neither row-major nor column-major";
+    if (!dtype_is_number(view->dtype)) return "its view's elements are not numbers";
+    if (box->count != view->dims) return "its .box needs an extent for each dimension of its view";
+    if (swizzle && swizzle != 32 && swizzle != 64 && swizzle != 128)
+        return "its .swizzle is not 0, 32, 64 or 128";
+    int inner = view->order == TSR_ROW_MAJOR ? view->dims - 1 : 0;
+    if (view->stride[inner] != 1) return "its view's fields are interleaved";
+    if ((uintptr_t)view->data % TMA_ALIGNMENT) return "its view's data is not aligned to 16 bytes";
+    for (int d = 0; d < view->dims; d++) {
+        if (box->at[d] < 1 || box->at[d] > LARGEST_BOX) return "a box's extents are 1 to 256";
+        if (d != inner && view->hi[d] - view->lo[d] > 1 &&
+            view->stride[d] * view->element_size % TMA_ALIGNMENT)
+            return "its view's pitch is no multiple of 16 bytes";
+    }
+    int64_t row = box->at[inner] * view->element_size;
+    if (row % TMA_ALIGNMENT) return "its box's rows are no multiple of 16 bytes";
+    return swizzle && row > swizzle ? "its box's rows are longer than its .swizzle" : NULL;
+}
+
+static tsr_status tensor_map(struct device *device, tsr_tensor_map *map, const tsr_view *view,
+                             const tsr_coords *box, int swizzle, struct error *error) {
+    struct cuda *cuda = cuda_of(device);
+    const char *problem = cuda->base.info.arch < FIRST_ARCH_WITH_TMA
+                              ? "the GPU is older than sm_90"
+                              : map_problem(view, box, swizzle);
+    if (problem)
+        return error_set(error, TSR_ERROR_ARGUMENT, "a tensor map cannot be made: %s", problem);
+
+    uint64_t extents[TSR_MAX_DIMS];
+    uint64_t strides[TSR_MAX_DIMS];
+    uint32_t sides[TSR_MAX_DIMS];
+    for (int i = 0; i < view->dims; i++) {
+        int d = view->order == TSR_ROW_MAJOR ? view->dims - 1 - i : i;
+        extents[i] = (uint64_t)(view->hi[d] - view->lo[d]);
+        /* Rounding changes only the stride of a dimension with one element. */
+        strides[i] = round_up((size_t)(view->stride[d] * view->element_size), TMA_ALIGNMENT);
+        sides[i] = (uint32_t)box->at[d];
+    }
+    _Alignas(128) tsr_tensor_map made;
+    int result = cuda->recent.cuTensorMapEncodeTiled(
+        &made, driver_map_types[view->dtype], (uint32_t)view->dims, view->data, extents,
+        strides + 1, sides, (const uint32_t[TSR_MAX_DIMS]){1, 1, 1, 1}, DRIVER_MAP_PLAIN,
+        swizzle == 128 ? DRIVER_MAP_SWIZZLE_128 : swizzle / 32, DRIVER_MAP_FETCH_256,
+        DRIVER_MAP_PLAIN);
+    *map = made;
+    return cuda_check(cuda, result, "make a tensor map", error);
+}
+
+const struct kernel_ops cuda_kernels = {
+    .load_module = load_module,
+    .load_kernel = load_kernel,
+    .unload_module = unload_module,
+    .unload_kernel = unload_kernel,
+    .launch = launch_kernel,
+    .tensor_map = tensor_map,
+};

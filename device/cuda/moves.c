@@ -1,6 +1,6 @@
-/* Copies, fills, folds and conversions on a GPU. The driver copies what is dense or crosses to the
- * host, and the kernels of ptx.h do the rest, each in one launch. */
-#include "device/cuda/device.h"
+/* Copies, fills, folds and conversions on a GPU. The driver does dense copies, and those to or
+ * from the host. The kernels of ptx.h do the rest, each in one launch. */
+#include "device/cuda/private.h"
 
 enum {
     LAST = TSR_MAX_DIMS - 1,
@@ -37,29 +37,30 @@ static struct driver_copy_side copy_side(const struct block *block, const int64_
     };
 }
 
-static int copy_rows(struct gpu *gpu, gpu_stream stream, const struct driver_copy *copy) {
-    if (copy->height > 1) return gpu->driver.cuMemcpy2DAsync_v2(copy, stream);
-    return gpu->driver.cuMemcpyAsync((uintptr_t)copy->to.device, (uintptr_t)copy->from.device,
-                                     copy->width, stream);
+static int copy_rows(struct cuda *cuda, struct CUstream_st *stream,
+                     const struct driver_copy *copy) {
+    if (copy->height > 1) return cuda->driver.cuMemcpy2DAsync_v2(copy, stream);
+    return cuda->driver.cuMemcpyAsync((uintptr_t)copy->to.device, (uintptr_t)copy->from.device,
+                                      copy->width, stream);
 }
 
 /* How many rows along a dimension one call of the driver can take. */
-static int64_t rows_at_once(const struct gpu *gpu, const struct move *move, int d) {
+static int64_t rows_at_once(const struct cuda *cuda, const struct move *move, int d) {
     int64_t least = min64(move->to.stride[d], move->from.stride[d]);
     int64_t most = max64(move->to.stride[d], move->from.stride[d]);
-    return least >= row_bytes(move) && most <= gpu->max_pitch ? move->extent[d] : 1;
+    return least >= row_bytes(move) && most <= cuda->max_pitch ? move->extent[d] : 1;
 }
 
 /* The driver takes two dimensions a call: the rows, and the longest of the others. */
-static tsr_status cross(struct gpu *gpu, gpu_stream stream, const struct move *whole, bool to_host,
-                        struct error *error) {
+static tsr_status copy_with_host(struct cuda *cuda, struct CUstream_st *stream,
+                                 const struct move *whole, bool to_host, struct error *error) {
     if (is_empty(whole)) return TSR_OK;
     struct move move = move_simplify(whole);
     int along = 0;
     for (int d = 1; d < LAST; d++)
-        if (rows_at_once(gpu, &move, d) > rows_at_once(gpu, &move, along)) along = d;
+        if (rows_at_once(cuda, &move, d) > rows_at_once(cuda, &move, along)) along = d;
 
-    int64_t height = rows_at_once(gpu, &move, along);
+    int64_t height = rows_at_once(cuda, &move, along);
     struct driver_copy copy = {.width = (size_t)row_bytes(&move), .height = (size_t)height};
     move.extent[along] /= height;
 
@@ -69,19 +70,19 @@ static tsr_status cross(struct gpu *gpu, gpu_stream stream, const struct move *w
         int64_t at[LAST] = {plane / move.extent[1], plane % move.extent[1], n % move.extent[2]};
         copy.to = copy_side(&move.to, at, along, to_host);
         copy.from = copy_side(&move.from, at, along, !to_host);
-        result = copy_rows(gpu, stream, &copy);
+        result = copy_rows(cuda, stream, &copy);
     }
-    return gpu_check(gpu, result, to_host ? "copy to the host" : "copy to the GPU", error);
+    return cuda_check(cuda, result, to_host ? "copy to the host" : "copy to the GPU", error);
 }
 
-tsr_status gpu_upload(struct gpu *gpu, gpu_stream stream, const struct move *move,
-                      struct error *error) {
-    return cross(gpu, stream, move, false, error);
+tsr_status cuda_upload(struct queue *queue, const struct move *move, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
+    return copy_with_host(cuda, queue->native, move, false, error);
 }
 
-tsr_status gpu_download(struct gpu *gpu, gpu_stream stream, const struct move *move,
-                        struct error *error) {
-    return cross(gpu, stream, move, true, error);
+tsr_status cuda_download(struct queue *queue, const struct move *move, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
+    return copy_with_host(cuda, queue->native, move, true, error);
 }
 
 /* ---- By a kernel ---- */
@@ -108,8 +109,8 @@ static int64_t chunks_per_row(const struct move *move) {
 }
 
 /* The move is simplified and not empty. `element` is a fill's, and otherwise NULL. */
-static tsr_status launch(struct gpu *gpu, gpu_stream stream, int action, const struct move *move,
-                         const char *element, struct error *error) {
+static tsr_status launch(struct cuda *cuda, struct CUstream_st *stream, int action,
+                         const struct move *move, const char *element, struct error *error) {
     struct kernel_args args = {
         .rows = row_count(move),
         .row_bytes = row_bytes(move),
@@ -130,43 +131,45 @@ static tsr_status launch(struct gpu *gpu, gpu_stream stream, int action, const s
     unsigned grid_y = (unsigned)min64(divide_up(args.rows, block_y), MAX_GRID_Y);
 
     int result =
-        gpu->driver.cuLaunchKernel(gpu->kernels[action][move->dtype], grid_x, grid_y, 1, block_x,
-                                   block_y, 1, 0, stream, (void *[]){&args}, NULL);
-    return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
+        cuda->driver.cuLaunchKernel(cuda->kernels[action][move->dtype], grid_x, grid_y, 1, block_x,
+                                    block_y, 1, 0, stream, (void *[]){&args}, NULL);
+    return cuda_check(cuda, result, "launch one of the runtime's kernels", error);
 }
 
-tsr_status gpu_copy(struct gpu *gpu, gpu_stream stream, const struct move *move,
-                    struct error *error) {
+tsr_status cuda_copy(struct queue *queue, const struct move *move, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
     if (is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
-    if (row_count(&simple) > 1) return launch(gpu, stream, KERNEL_COPY, &simple, NULL, error);
+    if (row_count(&simple) > 1)
+        return launch(cuda, queue->native, KERNEL_COPY, &simple, NULL, error);
 
-    int result = gpu->driver.cuMemcpyAsync((uintptr_t)simple.to.data, (uintptr_t)simple.from.data,
-                                           (size_t)row_bytes(&simple), stream);
-    return gpu_check(gpu, result, "copy within the GPU", error);
+    int result = cuda->driver.cuMemcpyAsync((uintptr_t)simple.to.data, (uintptr_t)simple.from.data,
+                                            (size_t)row_bytes(&simple), queue->native);
+    return cuda_check(cuda, result, "copy within the GPU", error);
 }
 
-tsr_status gpu_fill(struct gpu *gpu, gpu_stream stream, const struct move *move,
-                    struct error *error) {
+tsr_status cuda_fill(struct queue *queue, const struct move *move, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
     if (is_empty(move)) return TSR_OK;
     struct move onto_itself = *move;
     onto_itself.from = move->to;
     struct move simple = move_simplify(&onto_itself);
-    return launch(gpu, stream, KERNEL_FILL, &simple, move->from.data, error);
+    return launch(cuda, queue->native, KERNEL_FILL, &simple, move->from.data, error);
 }
 
-tsr_status gpu_fold(struct gpu *gpu, gpu_stream stream, const struct move *move, tsr_op op,
-                    struct error *error) {
+tsr_status cuda_fold(struct queue *queue, const struct move *move, tsr_op op, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
     if (is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
-    return launch(gpu, stream, (int)op, &simple, NULL, error);
+    return launch(cuda, queue->native, (int)op, &simple, NULL, error);
 }
 
-tsr_status gpu_convert(struct gpu *gpu, gpu_stream stream, const struct conversion *conversion,
-                       struct error *error) {
+tsr_status cuda_convert(struct queue *queue, const struct conversion *conversion,
+                        struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
     struct addressing addressing = addressing_of(conversion);
     struct move move;
-    if (addressing_as_move(&addressing, &move)) return gpu_copy(gpu, stream, &move, error);
+    if (addressing_as_move(&addressing, &move)) return cuda_copy(queue, &move, error);
 
     /* A block spans both axes, so that it uses whole sectors of each side even if it transposes. */
     int64_t words = addressing.extent[0] * (addressing.size / addressing.word);
@@ -177,8 +180,8 @@ tsr_status gpu_convert(struct gpu *gpu, gpu_stream stream, const struct conversi
         divide_up(addressing.extent[1], (int64_t)block_y * ROWS_A_THREAD), MAX_GRID_Y);
     unsigned grid_z = (unsigned)min64(addressing.extent[2] * addressing.extent[3], MAX_GRID_Y);
 
-    int result =
-        gpu->driver.cuLaunchKernel(gpu->conversions[addressing.word], grid_x, grid_y, grid_z,
-                                   block_x, block_y, 1, 0, stream, (void *[]){&addressing}, NULL);
-    return gpu_check(gpu, result, "launch one of the runtime's kernels", error);
+    int result = cuda->driver.cuLaunchKernel(cuda->conversions[addressing.word], grid_x, grid_y,
+                                             grid_z, block_x, block_y, 1, 0, queue->native,
+                                             (void *[]){&addressing}, NULL);
+    return cuda_check(cuda, result, "launch one of the runtime's kernels", error);
 }

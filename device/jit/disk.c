@@ -25,8 +25,8 @@
 
 enum { FORMAT_VERSION = 1, LARGEST_ENTRY = 1 << 30 };
 
-/* Past this, whoever holds a claim or the total is taken to be stopped. */
-enum { CLAIM_PATIENCE_S = 120, USAGE_PATIENCE_S = 5, LONGEST_PAUSE_US = 50000 };
+/* Past this, whoever holds a lock or the total is taken to be stopped. */
+enum { LOCK_TIMEOUT_S = 120, USAGE_TIMEOUT_S = 5, LONGEST_PAUSE_US = 50000 };
 
 /* A file's time of change is that of its last use, to within an hour. Each takes whole blocks. */
 enum { FRESH_S = 3600, BLOCK = 4096 };
@@ -206,7 +206,7 @@ static int64_t count_and_evict(int64_t limit) {
 /* It comes after the entry's rename, so a listing meanwhile can only count the entry twice. */
 static void add_to_usage(int64_t bytes, int64_t limit) {
     int file = open_to_lock(path_in_cache(".usage"));
-    bool locked = file >= 0 && lock_within(file, USAGE_PATIENCE_S);
+    bool locked = file >= 0 && lock_within(file, USAGE_TIMEOUT_S);
     struct usage usage;
     int64_t now = calendar_ns();
     if (locked && pread(file, &usage, sizeof usage, 0) == (ssize_t)sizeof usage &&
@@ -248,26 +248,26 @@ void disk_write(struct digest key, const void *data, size_t size) {
     if (space <= limit && write_entry(&path, key, data, size)) add_to_usage(space, limit);
 }
 
-bool disk_read_or_claim(struct digest key, struct blob *blob, struct disk_claim *claim) {
+bool disk_read_or_lock(struct digest key, struct blob *blob, struct disk_lock *lock) {
     if (disk_read(key, blob)) return true;
     struct path path = path_of(key, ".lock");
     make_folders(path);
-    *claim = (struct disk_claim){key, open_to_lock(path)};
+    *lock = (struct disk_lock){key, open_to_lock(path)};
     struct stat about;
-    /* If its holder has given the claim up and left no entry, those who waited all make their own
-     * at once. */
-    if (claim->lock >= 0 && lock_within(claim->lock, CLAIM_PATIENCE_S) &&
-        (fstat(claim->lock, &about) || about.st_nlink == 0)) {
-        close(claim->lock);
-        claim->lock = -1;
+    /* If the holder has unlocked and left no entry, all the processes that waited make their own at
+     *  the same time. */
+    if (lock->file >= 0 && lock_within(lock->file, LOCK_TIMEOUT_S) &&
+        (fstat(lock->file, &about) || about.st_nlink == 0)) {
+        close(lock->file);
+        lock->file = -1;
     }
     if (!disk_read(key, blob)) return false;
-    disk_unclaim(claim);
+    disk_unlock(lock);
     return true;
 }
 
-void disk_unclaim(const struct disk_claim *claim) {
-    if (claim->lock < 0) return;
-    unlink(path_of(claim->key, ".lock").text);
-    close(claim->lock);
+void disk_unlock(const struct disk_lock *lock) {
+    if (lock->file < 0) return;
+    unlink(path_of(lock->key, ".lock").text);
+    close(lock->file);
 }

@@ -1,6 +1,6 @@
-/* The name by which NCCL finds a tuner. It has a file of its own so that the library exports only
- * tsr_*. transport/nccl_tuner.c puts in the real functions. A process that merely inherits
- * NCCL_TUNER_PLUGIN keeps these, which leave every choice to NCCL. */
+/* The symbol by which NCCL finds a tuner. It is in a file of its own so that the library exports
+ * only tsr_*. device/cuda/nccl_tuner.c stores the real functions here. A process that merely inherits
+ * NCCL_TUNER_PLUGIN keeps the ones below, which leave every choice to NCCL. */
 
 static int succeed(void) {
     return 0;

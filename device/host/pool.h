@@ -2,7 +2,7 @@
  * that a steady loop allocates nothing. All zeros is an empty pool. */
 #pragma once
 
-#include "device/pages.h"
+#include "device/host/pages.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -18,4 +18,4 @@ struct pool {
 
 void *pool_take(struct pool *pool, size_t size); /* uninitialised; NULL if there is no memory */
 void pool_give_back(struct pool *pool, void *data, size_t size);
-void pool_destroy(struct pool *pool);
+void pool_clear(struct pool *pool); /* frees the kept buffers; the pool stays usable */

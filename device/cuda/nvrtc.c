@@ -1,9 +1,8 @@
-/* CUDA source to cubins. */
-#include "device/jit/jit.h"
+/* Compiles CUDA source to cubins with NVRTC, which is loaded at run time and needs no GPU. */
+#include "device/cuda/nvrtc.h"
 
 #include "base/files.h"
-#include "base/text.h"
-#include "device/jit/nvrtc_abi.h"
+#include "device/cuda/nvrtc_abi.h"
 
 #include <stdio.h>
 
@@ -30,11 +29,7 @@ static struct {
     struct digest key; /* of the release and the headers */
 } nvrtc = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static struct digest add_include(struct digest key, const tsr_include *include) {
-    return digest_string(digest_string(key, include->name), include->text);
-}
-
-static void load(int driver_version, struct error *error) {
+static void load_library(int driver_version, struct error *error) {
     static const char *const names[] = {NVRTC_CALLS(LIBRARY_NAME) NULL};
     bool takes_13 = !driver_version || driver_version >= 13000;
     if ((!takes_13 || library_load("libnvrtc.so.13", names, &nvrtc.calls, &(struct error){0})) &&
@@ -46,14 +41,14 @@ static void load(int driver_version, struct error *error) {
     nvrtc.calls.nvrtcVersion(&release[0], &release[1]);
     nvrtc.key = digest_bytes(digest_string(DIGEST_EMPTY, "cubin"), release, sizeof release);
     for (const tsr_include *header = standard_headers; header->name; header++)
-        nvrtc.key = add_include(nvrtc.key, header);
+        nvrtc.key = jit_digest_include(nvrtc.key, header);
     for (const tsr_include *header = device_headers; header->name; header++)
-        nvrtc.key = add_include(nvrtc.key, header);
+        nvrtc.key = jit_digest_include(nvrtc.key, header);
 }
 
-tsr_status jit_load(int driver_version, struct error *error) {
+static tsr_status load(int driver_version, struct error *error) {
     pthread_mutex_lock(&nvrtc.lock);
-    if (!nvrtc.tried) load(driver_version, &nvrtc.failure);
+    if (!nvrtc.tried) load_library(driver_version, &nvrtc.failure);
     nvrtc.tried = true;
     pthread_mutex_unlock(&nvrtc.lock);
     if (nvrtc.failure.status) *error = nvrtc.failure;
@@ -64,11 +59,7 @@ struct headers {
     VEC(const char *) names, texts;
 };
 
-const char *jit_unmarked(const char *text) {
-    return text + text_mark_size(text);
-}
-
-/* The first of a name wins. */
+/* If two headers have the same name, the first is used. */
 static void add_header(struct headers *headers, const tsr_include *include) {
     VEC_EACH(name, &headers->names)
         if (!strcmp(*name, include->name)) return;
@@ -92,29 +83,7 @@ static int create_program(const struct jit_source *source, void **program) {
     return result;
 }
 
-/* True of an absolute path, and of whatever is not a plain name, since a macro may give a path. */
-static bool includes_by_path(const char *text) {
-    static const char blanks[] = " \t";
-    for (const char *at = text; (at = strchr(at, '#'));) {
-        at += 1 + strspn(at + 1, blanks);
-        if (strncmp(at, "include", strlen("include")) != 0) continue;
-        at += strlen("include");
-        at += strspn(at, blanks);
-        if ((*at != '"' && *at != '<') || at[1] == '/') return true;
-    }
-    return false;
-}
-
-/* The cache's key could not tell when those change. */
-static bool may_read_files(const struct jit_source *source) {
-    const char *options = source->options ? source->options : "";
-    for (size_t i = 0; i < source->include_count; i++)
-        if (includes_by_path(source->includes[i].text)) return true;
-    return strstr(options, "-I") || strstr(options, "-include") || includes_by_path(source->text);
-}
-
-/* Copies an option. If it ends with a relative path to search for headers, the copy's is absolute.
- */
+/* Copies an option. A relative path to search for headers becomes absolute in the copy. */
 static char *copy_option(const char *word, const char *previous, const char *directory) {
     static const char *const flags[] = {"-I", "--include-path"};
     const char *path = NULL;
@@ -133,7 +102,7 @@ static int compile_program(const struct jit_source *source, void *program) {
     VEC_PUSH(&options, memory_format("-arch=sm_%d%s", source->arch,
                                      source->arch >= FIRST_ARCH_WITH_OWN_FEATURES ? "a" : ""));
     /* Otherwise NVRTC looks for headers in the current folder too. */
-    if (!may_read_files(source)) VEC_PUSH(&options, memory_string("--no-source-include"));
+    if (!jit_may_read_files(source)) VEC_PUSH(&options, memory_string("--no-source-include"));
     char *words = memory_string(source->options ? source->options : "");
     for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));) {
         const char *previous = options.at[options.count - 1];
@@ -168,11 +137,11 @@ static const char *from_first_error(const char *log) {
     return at;
 }
 
-tsr_status jit_compile(const struct jit_source *source, struct blob *cubin, char **log,
-                       struct error *error) {
+static tsr_status compile(const struct jit_source *source, struct blob *cubin, char **log,
+                          struct error *error) {
     *cubin = (struct blob){0};
     if (log) *log = NULL;
-    tsr_status status = jit_load(0, error);
+    tsr_status status = load(0, error);
     if (status) return status;
 
     void *program = NULL;
@@ -203,27 +172,8 @@ tsr_status jit_compile(const struct jit_source *source, struct blob *cubin, char
     return status;
 }
 
-tsr_status jit_build(const struct jit_source *source, struct blob *cubin, bool *compiled,
-                     struct error *error) {
-    *cubin = (struct blob){0};
-    *compiled = false;
-    tsr_status status = jit_load(0, error);
-    if (status) return status;
-    if (may_read_files(source)) {
-        *compiled = true;
-        return jit_compile(source, cubin, NULL, error);
-    }
-
-    struct digest key = digest_add(digest_string(nvrtc.key, source->text), (uint64_t)source->arch);
-    key = digest_string(digest_string(key, source->options), source->name);
-    for (size_t i = 0; i < source->include_count; i++)
-        key = add_include(key, &source->includes[i]);
-    struct disk_claim claim;
-    if (disk_read_or_claim(key, cubin, &claim)) return TSR_OK;
-
-    *compiled = true;
-    status = jit_compile(source, cubin, NULL, error);
-    if (!status) disk_write(key, cubin->data, cubin->size);
-    disk_unclaim(&claim);
-    return status;
+static struct digest identity(void) {
+    return nvrtc.key;
 }
+
+const struct compiler_ops nvrtc_compiler = {.load = load, .identity = identity, .compile = compile};

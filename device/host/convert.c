@@ -1,6 +1,7 @@
 /* Conversions on the host. They go down the rows of a narrow strip at a time, so that a side whose
  * columns are dense keeps its lines in the cache until they are used up. */
 #include "device/addressing.h"
+#include "device/host/host.h"
 
 enum { STRIP = 32, CHUNK = 16 };
 

@@ -1,5 +1,5 @@
 /* Sizes are powers of two. Exchanging a slot hands its buffer from one thread to another. */
-#include "device/pool.h"
+#include "device/host/pool.h"
 
 #include "base/base.h"
 
@@ -49,9 +49,15 @@ void pool_give_back(struct pool *pool, void *data, size_t size) {
     release(pool, data, room);
 }
 
-void pool_destroy(struct pool *pool) {
+void pool_clear(struct pool *pool) {
     for (int kind = 0; kind < POOL_SIZES; kind++)
-        for (int k = 0; k < POOL_KEPT; k++)
-            release(pool, atomic_exchange(&pool->spare[kind][k], NULL), (size_t)LEAST << kind);
+        for (int k = 0; k < POOL_KEPT; k++) {
+            void *data = atomic_exchange(&pool->spare[kind][k], NULL);
+            if (!data) continue;
+            atomic_fetch_sub(&pool->kept, (size_t)LEAST << kind);
+            release(pool, data, (size_t)LEAST << kind);
+        }
+    pthread_mutex_lock(&pool->lock);
     pages_destroy(&pool->pages);
+    pthread_mutex_unlock(&pool->lock);
 }

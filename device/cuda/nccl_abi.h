@@ -3,8 +3,9 @@
 #pragma once
 
 #include "base/library.h"
-#include "transport/nccl.h"
+#include "device/backend.h"
 
+struct CUstream_st;
 struct ncclComm;
 
 enum { NCCL_ABI_REMOTE_ERROR = 6, NCCL_ABI_IN_PROGRESS = 7, NCCL_ABI_OLDEST = 21700 };
@@ -32,7 +33,7 @@ static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2,
 // clang-format off
 #define NCCL_CALLS(X) \
     X(int, ncclCommInitRankConfig, \
-      (struct ncclComm **, int size, struct nccl_id id, int member, struct nccl_config *config)) \
+      (struct ncclComm **, int size, struct ccl_id id, int member, struct nccl_config *config)) \
     NCCL_CALLS_BY_POINTER(X)
 
 /* Those that take no struct by value, and so can be compared with NCCL's by a cast. */
@@ -40,7 +41,7 @@ static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2,
     X(int, ncclGetVersion, (int *version)) \
     X(const char *, ncclGetErrorString, (int result)) \
     X(const char *, ncclGetLastError, (struct ncclComm *)) \
-    X(int, ncclGetUniqueId, (struct nccl_id *id)) \
+    X(int, ncclGetUniqueId, (struct ccl_id *id)) \
     X(int, ncclCommGetAsyncError, (struct ncclComm *, int *result)) \
     X(int, ncclCommFinalize, (struct ncclComm *)) \
     X(int, ncclCommDestroy, (struct ncclComm *)) \
@@ -48,16 +49,16 @@ static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2,
     X(int, ncclGroupStart, (void)) \
     X(int, ncclGroupEnd, (void)) \
     X(int, ncclAllReduce, \
-      (const void *, void *, size_t, int type, int op, struct ncclComm *, gpu_stream)) \
+      (const void *, void *, size_t, int type, int op, struct ncclComm *, struct CUstream_st *)) \
     X(int, ncclReduceScatter, \
-      (const void *, void *, size_t, int type, int op, struct ncclComm *, gpu_stream)) \
+      (const void *, void *, size_t, int type, int op, struct ncclComm *, struct CUstream_st *)) \
     X(int, ncclReduce, \
-      (const void *, void *, size_t, int type, int op, int root, struct ncclComm *, gpu_stream)) \
-    X(int, ncclAllGather, (const void *, void *, size_t, int type, struct ncclComm *, gpu_stream)) \
+      (const void *, void *, size_t, int type, int op, int root, struct ncclComm *, struct CUstream_st *)) \
+    X(int, ncclAllGather, (const void *, void *, size_t, int type, struct ncclComm *, struct CUstream_st *)) \
     X(int, ncclBroadcast, \
-      (const void *, void *, size_t, int type, int root, struct ncclComm *, gpu_stream)) \
-    X(int, ncclSend, (const void *, size_t, int type, int peer, struct ncclComm *, gpu_stream)) \
-    X(int, ncclRecv, (void *, size_t, int type, int peer, struct ncclComm *, gpu_stream))
+      (const void *, void *, size_t, int type, int root, struct ncclComm *, struct CUstream_st *)) \
+    X(int, ncclSend, (const void *, size_t, int type, int peer, struct ncclComm *, struct CUstream_st *)) \
+    X(int, ncclRecv, (void *, size_t, int type, int peer, struct ncclComm *, struct CUstream_st *))
 // clang-format on
 
 struct nccl_calls {

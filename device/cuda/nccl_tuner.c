@@ -1,6 +1,6 @@
 /* Version 4 of NCCL's tuner interface, which releases from 2.24 load. NCCL fills in a table of
  * costs by algorithm and protocol, and takes the cheapest that the tuner leaves. */
-#include "transport/nccl_tuner.h"
+#include "device/cuda/nccl_tuner.h"
 
 #include <dlfcn.h>
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* Each array has whole pages, with one to spare, which it unmaps by itself. */
-#include "device/pages.h"
+#include "device/host/pages.h"
 
 #include "base/memory.h"
 

@@ -1,0 +1,171 @@
+/* The logic that all back ends share: choosing one, keeping modules, and doing without the optional
+ * parts of a table. */
+#include "device/device.h"
+
+#include "device/backends.h"
+
+#define DECLARE(name) extern const struct backend name##_backend;
+#define ADDRESS(name) &name##_backend,
+GPU_BACKENDS(DECLARE)
+const struct backend *const gpu_backends[] = {GPU_BACKENDS(ADDRESS) NULL};
+
+struct device *device_open_gpu(int number, struct error *error) {
+    for (const struct backend *const *backend = gpu_backends; *backend; backend++) {
+        struct error why;
+        struct device *device = (*backend)->open(number, &why);
+        if (device) return device;
+        if (backend > gpu_backends) error_prefix(&why, "%s; ", error->text);
+        *error = why;
+    }
+    return NULL;
+}
+
+static void unload_kernel(void *device, void *kernel) {
+    ((struct device *)device)->backend->kernels->unload_kernel(kernel);
+}
+
+static void unload_module(void *device, void *module) {
+    ((struct device *)device)->backend->kernels->unload_module(device, module);
+}
+
+void device_close(struct device *device) {
+    if (!device) return;
+    if (device->backend->kernels) {
+        table_clear(&device->kernels, unload_kernel, device);
+        table_clear(&device->modules, unload_module, device);
+    }
+    device->backend->close(device);
+}
+
+tsr_status queue_create(struct device *device, struct queue *queue, struct error *error) {
+    *queue = (struct queue){.device = device};
+    return device->backend->create_queue(device, &queue->native, error);
+}
+
+void queue_destroy(struct queue *queue) {
+    if (queue->native) queue->device->backend->destroy_queue(queue);
+}
+
+/* ---- Timers ---- */
+
+tsr_status timer_start(struct timer *timer, int64_t delay_ns, struct error *error) {
+    struct queue *queue = timer->queue;
+    if (!queue->device->backend->elapsed) {
+        tsr_status status = queue_finish(queue, error);
+        timer->started_at = clock_ns();
+        return status;
+    }
+    for (size_t e = 0; e < COUNT_OF(timer->events); e++)
+        if (!timer->events[e] && device_create_event(queue->device, true, &timer->events[e], error))
+            return error->status;
+    return queue_delay(queue, delay_ns, error) ?: queue_record(queue, timer->events[0], error);
+}
+
+tsr_status timer_stop(struct timer *timer, int64_t *ns, struct error *error) {
+    struct queue *queue = timer->queue;
+    const struct backend *backend = queue->device->backend;
+    if (!backend->elapsed) {
+        tsr_status status = queue_finish(queue, error);
+        *ns = clock_ns() - timer->started_at;
+        return status;
+    }
+    if (queue_record(queue, timer->events[1], error) || queue_finish(queue, error))
+        return error->status;
+    return backend->elapsed(queue->device, timer->events[0], timer->events[1], ns, error);
+}
+
+void timer_destroy(struct timer *timer) {
+    for (size_t e = 0; e < COUNT_OF(timer->events); e++)
+        device_destroy_event(timer->queue->device, timer->events[e]);
+}
+
+/* ---- Modules and kernels ---- */
+
+bool device_has_module(const struct device *device, struct digest module) {
+    return table_find(&device->modules, module) != NULL;
+}
+
+tsr_status device_load_module(struct device *device, struct digest module, const void *image,
+                              struct error *error) {
+    struct device_module *loaded = device->backend->kernels->load_module(device, image, error);
+    if (!loaded) return error->status;
+    table_insert(&device->modules, module, loaded);
+    return TSR_OK;
+}
+
+struct device_kernel *device_find_kernel(const struct device *device, struct digest module,
+                                         const char *name) {
+    return table_find(&device->kernels, digest_string(module, name));
+}
+
+struct device_kernel *device_load_kernel(struct device *device, struct digest module,
+                                         const char *name, struct error *error) {
+    struct device_kernel *kernel = device->backend->kernels->load_kernel(
+        device, table_find(&device->modules, module), name, error);
+    if (kernel) table_insert(&device->kernels, digest_string(module, name), kernel);
+    return kernel;
+}
+
+/* ---- IPC ---- */
+
+void *device_ipc_allocate(struct device *device, size_t size, struct ipc_handle *handle) {
+    return device->backend->ipc ? device->backend->ipc->allocate(device, size, handle) : NULL;
+}
+
+void device_ipc_release(struct device *device, void *data) {
+    if (data) device->backend->ipc->release(device, data);
+}
+
+tsr_status device_ipc_map(struct device *device, const struct ipc_handle *handle, void **data,
+                          struct error *error) {
+    return device->backend->ipc->map(device, handle, data, error);
+}
+
+void device_ipc_unmap(struct device *device, void *data) {
+    if (data) device->backend->ipc->unmap(device, data);
+}
+
+/* ---- The collective communication library ---- */
+
+struct ccl *ccl_open(const struct backend *backend, const struct ccl_setup *setup,
+                     struct error *error) {
+    if (backend->ccl) return backend->ccl->open(setup, error);
+    error_format(error, TSR_ERROR_GPU, "%s has no collective library", backend->name);
+    return NULL;
+}
+
+void ccl_enable_algorithms(struct ccl *ccl, const char *plugin_directory) {
+    ccl->ops->enable_algorithms(plugin_directory);
+}
+
+void ccl_close(struct ccl *ccl) {
+    if (ccl) ccl->ops->close(ccl);
+}
+
+tsr_status ccl_create_id(struct ccl *ccl, struct ccl_id *id, struct error *error) {
+    return ccl->ops->create_id(ccl, id, error);
+}
+
+struct ccl_comm *ccl_create_comm(struct ccl *ccl, const struct ccl_id *id, int member, int size,
+                                 struct error *error) {
+    return ccl->ops->create_comm(ccl, id, member, size, error);
+}
+
+void ccl_destroy_comm(struct ccl_comm *comm) {
+    if (comm) comm->ccl->ops->destroy_comm(comm);
+}
+
+tsr_status ccl_poll(struct ccl *ccl, struct error *error) {
+    return ccl->ops->poll(ccl, error);
+}
+
+tsr_status ccl_collectives(struct ccl_comm *comm, struct queue *queue,
+                           const struct ccl_collective *calls, size_t count,
+                           tsr_algorithm algorithm, struct error *error) {
+    return comm->ccl->ops->collectives(comm, queue, calls, count, algorithm, error);
+}
+
+tsr_status ccl_exchange(struct ccl_comm *comm, struct queue *queue,
+                        const struct ccl_message *messages, size_t count, struct error *error) {
+    return comm->ccl->ops->exchange(comm, queue, messages, count, error);
+}

@@ -1,4 +1,4 @@
-/* Machine files, the built-in machines, and where a job's ranks would sit on them. */
+/* Machine files, the built-in machines, and where a job's ranks would run on them. */
 #include "device/described.h"
 
 #include "base/text.h"
@@ -231,7 +231,7 @@ char *described_text(const struct described_machine *machine) {
     return text;
 }
 
-/* ---- Seats ---- */
+/* ---- Placing ranks ---- */
 
 int64_t described_room(const struct described_machine *machine) {
     int64_t room = 0;
@@ -241,29 +241,32 @@ int64_t described_room(const struct described_machine *machine) {
 }
 
 int described_host_count(const struct described_machine *machine, int rank_count) {
-    return described_seat(machine, rank_count - 1, rank_count).host + 1;
+    return described_position(machine, rank_count - 1, rank_count).host + 1;
 }
 
-struct seat described_seat(const struct described_machine *machine, int rank, int rank_count) {
-    struct seat seat = {.kind = machine->kinds.at};
+struct rank_position described_position(const struct described_machine *machine, int rank,
+                                        int rank_count) {
+    struct rank_position position = {.kind = machine->kinds.at};
     const struct host_kind *last = machine->kinds.at + machine->kinds.count - 1;
     int within = rank; /* among the ranks of its kind of host */
-    for (; seat.kind < last && within / seat.kind->ranks >= seat.kind->count; seat.kind++) {
-        within -= seat.kind->count * seat.kind->ranks;
-        seat.host += seat.kind->count;
-        seat.clique += (seat.kind->count - 1) / seat.kind->per_clique + 1;
+    for (; position.kind < last && within / position.kind->ranks >= position.kind->count;
+         position.kind++) {
+        within -= position.kind->count * position.kind->ranks;
+        position.host += position.kind->count;
+        position.clique += (position.kind->count - 1) / position.kind->per_clique + 1;
     }
-    const struct host_kind *kind = seat.kind;
+    const struct host_kind *kind = position.kind;
     int per_host = machine->kinds.count == 1 && kind->count == 1 ? rank_count : kind->ranks;
-    seat.host += within / per_host;
-    seat.clique += within / per_host / kind->per_clique;
-    seat.local_rank = within % per_host;
-    seat.local_count = (int)min64(per_host, rank_count - (rank - seat.local_rank));
+    position.host += within / per_host;
+    position.clique += within / per_host / kind->per_clique;
+    position.local_rank = within % per_host;
+    position.local_count = (int)min64(per_host, rank_count - (rank - position.local_rank));
 
-    int64_t first = (int64_t)seat.local_rank * kind->cores / seat.local_count;
-    int64_t end = max64((seat.local_rank + INT64_C(1)) * kind->cores / seat.local_count, first + 1);
-    seat.cores = (int)(end - first);
-    seat.numa_node = (int)(first * kind->numa_nodes / kind->cores);
-    if ((end - 1) * kind->numa_nodes / kind->cores != seat.numa_node) seat.numa_node = -1;
-    return seat;
+    int64_t first = (int64_t)position.local_rank * kind->cores / position.local_count;
+    int64_t end =
+        max64((position.local_rank + INT64_C(1)) * kind->cores / position.local_count, first + 1);
+    position.cores = (int)(end - first);
+    position.numa_node = (int)(first * kind->numa_nodes / kind->cores);
+    if ((end - 1) * kind->numa_nodes / kind->cores != position.numa_node) position.numa_node = -1;
+    return position;
 }

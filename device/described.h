@@ -43,7 +43,8 @@ void described_free(struct described_machine *machine);
 int64_t described_room(const struct described_machine *machine);
 int described_host_count(const struct described_machine *machine, int rank_count); /* in use */
 
-struct seat {
+/* Where a rank would run. */
+struct rank_position {
     const struct host_kind *kind;
     int host, clique;
     int local_rank, local_count;
@@ -51,4 +52,5 @@ struct seat {
     int numa_node; /* -1 if its cores are on several */
 };
 
-struct seat described_seat(const struct described_machine *machine, int rank, int rank_count);
+struct rank_position described_position(const struct described_machine *machine, int rank,
+                                        int rank_count);

@@ -105,17 +105,18 @@ static void narrow_down(const struct lanes *lanes, suspect_list *suspects) {
 }
 
 bool blame_kernel(struct error *cause) {
-    const struct lanes *lanes = own_lanes;
+    struct lanes *lanes = own_lanes;
+    const struct fault_ops *faults = lanes ? lanes->gpu->backend->faults : NULL;
+    if (!faults) return false;
     int l = 0;
-    while (lanes && l < LANE_COUNT && !lanes->lane[l].stream)
+    while (l < LANE_COUNT && !lanes->lane[l].base.native)
         l++;
-    if (!lanes || l == LANE_COUNT || !gpu_has_faulted(lanes->gpu, lanes->lane[l].stream, cause))
-        return false;
+    if (l == LANE_COUNT || !faults->has_faulted(&lanes->lane[l].base, cause)) return false;
 
     suspect_list suspects = list_suspects(lanes);
     narrow_down(lanes, &suspects);
     const struct graph_setup *setup = &lanes->graph->setup;
-    setup->word_fault(setup->context, suspects.at, suspects.count, cause);
+    setup->describe_fault(setup->context, suspects.at, suspects.count, cause);
     free((void *)suspects.at);
     return true;
 }

@@ -17,10 +17,10 @@ static void *effects_main(void *argument) {
         pthread_mutex_lock(&effects->lock);
         while (!effects->queue.head && !effects->stopping)
             pthread_cond_wait(&effects->bell, &effects->lock);
-        struct node *node = queue_pop(&effects->queue);
+        struct node *node = node_queue_pop(&effects->queue);
         pthread_mutex_unlock(&effects->lock);
         if (!node) return NULL;
-        node->run(node, NULL);
+        node->run(node, &host_queue);
         node_finish(node);
     }
 }
@@ -36,7 +36,7 @@ struct effects *effects_start(void) {
 
 void effects_push(struct effects *effects, struct node *node) {
     pthread_mutex_lock(&effects->lock);
-    queue_push(&effects->queue, node);
+    node_queue_push(&effects->queue, node);
     pthread_cond_signal(&effects->bell);
     pthread_mutex_unlock(&effects->lock);
 }

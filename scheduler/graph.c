@@ -114,7 +114,7 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
         node->on_gpu =
             arena_take(&graph->arena, sizeof *node->on_gpu, sizeof(void *), graph->ids.next);
         *node->on_gpu = (struct gpu_node){.id = graph->ids.next};
-        if (kind == NODE_NCCL) node_may_await_peers(graph);
+        if (kind == NODE_CCL) node_may_await_peers(graph);
     }
     return node;
 }
@@ -130,7 +130,7 @@ void node_model(const struct graph *graph, struct node_model *model) {
     const struct node *node = graph->building;
     *model->node = (struct node){.kind = node->kind,
                                  .brief = node->brief,
-                                 .home = node->home,
+                                 .worker = node->worker,
                                  .priority = node->priority,
                                  .run = node->run};
     model->sign = node->on_gpu ? node->on_gpu->sign : NULL;
@@ -141,7 +141,7 @@ struct node *node_copy(struct graph *graph, const struct node_model *model) {
     const struct node *like = model->node;
     struct node *node = node_create(graph, like->kind, like->run, model->size);
     node->brief = like->brief;
-    node->home = like->home;
+    node->worker = like->worker;
     node->priority = like->priority;
     slot_of(graph, graph->ids.next)->tiny = model->tiny;
     if (node->on_gpu) node->on_gpu->sign = model->sign;
@@ -156,7 +156,7 @@ static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof(void *), graph->ids.next);
     struct node *node = graph->building;
     *edge =
-        (struct edge){node, head, node->kind == NODE_TASK && node->brief ? node->home : NO_HOME};
+        (struct edge){node, head, node->kind == NODE_TASK && node->brief ? node->worker : NO_HOME};
     if (!atomic_compare_exchange_strong(list, &head, edge)) return false;
     graph->edge_count++;
     return true;
@@ -173,7 +173,7 @@ static void await_end(struct graph *graph, node_id id, const struct slot *slot) 
  * unfinished work. */
 static bool follows_on_device(int earlier, int later) {
     if (later < NODE_KERNEL || is_staging(later)) return false;
-    return !(later == NODE_NCCL && is_staging(earlier));
+    return !(later == NODE_CCL && is_staging(earlier));
 }
 
 static void add_precedent(struct graph *graph, node_id id, struct node *earlier) {
@@ -202,7 +202,7 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
         await_end(graph, earlier, slot);
 }
 
-void node_allow_replay(struct graph *graph, sign_fn *sign) {
+void node_allow_capture(struct graph *graph, sign_fn *sign) {
     if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 

@@ -8,7 +8,7 @@ enum { MOST_UNFENCED = 32, FIRST_RING = 256 };
 
 struct fence {
     uint64_t ticket;
-    gpu_event event;
+    struct device_event *event;
     struct fence *next;
 };
 
@@ -25,10 +25,11 @@ void lanes_open(struct lanes *lanes, struct graph *graph) {
     lanes->gpu = graph->setup.gpu;
     lanes->ring = NEW_ARRAY(struct whereabouts, FIRST_RING);
     lanes->ring_mask = FIRST_RING - 1;
-    lanes_ok(lanes, gpu_enter(lanes->gpu, &lanes->error));
-    lanes_ok(lanes, gpu_event_create(lanes->gpu, &lanes->after_pause, &lanes->error));
-    lanes->marks = gpu_marks_create(lanes->gpu, LONER_MARK + 1);
-    if (graph->setup.recorder) lanes->stopwatch = stopwatch_open(lanes);
+    lanes_ok(lanes, device_enter(lanes->gpu, &lanes->error));
+    lanes_ok(lanes, device_create_event(lanes->gpu, false, &lanes->after_pause, &lanes->error));
+    const struct backend *backend = lanes->gpu->backend;
+    if (backend->faults) lanes->marks = backend->faults->create_markers(lanes->gpu, LONER_MARK + 1);
+    if (graph->setup.recorder && backend->elapsed) lanes->stopwatch = stopwatch_open(lanes);
     own_lanes = lanes;
 }
 
@@ -36,14 +37,14 @@ void lanes_close(struct lanes *lanes) {
     stopwatch_close(lanes->stopwatch);
     for (struct fence *fence; (fence = lanes->spare); free(fence)) {
         lanes->spare = fence->next;
-        gpu_event_destroy(lanes->gpu, fence->event);
+        device_destroy_event(lanes->gpu, fence->event);
     }
     EACH_LANE(lane, lanes) {
-        if (lane->alarmed) gpu_stream_finish(lanes->gpu, lane->stream, &lanes->error);
-        gpu_stream_destroy(lanes->gpu, lane->stream);
+        if (lane->alarmed) queue_finish(&lane->base, &lanes->error);
+        queue_destroy(&lane->base);
     }
-    gpu_event_destroy(lanes->gpu, lanes->after_pause);
-    gpu_marks_destroy(lanes->gpu, lanes->marks);
+    device_destroy_event(lanes->gpu, lanes->after_pause);
+    if (lanes->marks) lanes->gpu->backend->faults->destroy_markers(lanes->gpu, lanes->marks);
     free(lanes->ring);
 }
 
@@ -73,8 +74,9 @@ static void add_fence(struct lanes *lanes, struct lane *lane) {
     if (lanes->stopwatch) stopwatch_end_lap(lanes->stopwatch, (int)(lane - lanes->lane));
     struct fence *fence = lanes->spare ? lanes->spare : NEW(struct fence);
     lanes->spare = fence->next;
-    if (fence->event || lanes_ok(lanes, gpu_event_create(lanes->gpu, &fence->event, &lanes->error)))
-        lanes_ok(lanes, gpu_event_record(lanes->gpu, fence->event, lane->stream, &lanes->error));
+    if (fence->event ||
+        lanes_ok(lanes, device_create_event(lanes->gpu, false, &fence->event, &lanes->error)))
+        lanes_ok(lanes, queue_record(&lane->base, fence->event, &lanes->error));
     fence->ticket = lane->fenced = lane->issued;
     fence->next = NULL;
     *(lane->oldest ? &lane->newest->next : &lane->oldest) = fence;
@@ -93,7 +95,7 @@ static void find_predecessors(const struct lanes *lanes, const struct node *node
 
 /* A stream is made at its first use, since a GPU has few queues for all of a process's streams. */
 static void prepare(struct lanes *lanes, struct lane *lane, const uint64_t after[LANE_COUNT]) {
-    if (!lane->stream) lanes_ok(lanes, gpu_stream_create(lanes->gpu, &lane->stream, &lanes->error));
+    if (!lane->base.device) lanes_ok(lanes, queue_create(lanes->gpu, &lane->base, &lanes->error));
     for (int l = 0; l < LANE_COUNT; l++) {
         struct lane *other = &lanes->lane[l];
         if (other == lane || after[l] <= lane->waited[l]) continue;
@@ -103,8 +105,7 @@ static void prepare(struct lanes *lanes, struct lane *lane, const uint64_t after
             fence = fence->next;
         assert(fence); /* the ticket is fenced, and has not passed */
         if (lanes->stopwatch) stopwatch_end_lap(lanes->stopwatch, (int)(lane - lanes->lane));
-        if (fence->event)
-            lanes_ok(lanes, gpu_stream_wait(lanes->gpu, lane->stream, fence->event, &lanes->error));
+        if (fence->event) lanes_ok(lanes, queue_wait(&lane->base, fence->event, &lanes->error));
         lane->waited[l] = fence->ticket;
         lane->waited_at = lane->issued + 1;
     }
@@ -124,7 +125,7 @@ static int choose_lane(struct lanes *lanes, const struct node *node,
 
 static void enter(struct lanes *lanes, struct lane *lane, struct node *node) {
     note_whereabouts(lanes, node, (int)(lane - lanes->lane), ++lane->issued);
-    queue_push(&lane->running, node);
+    node_queue_push(&lane->running, node);
 }
 
 static bool follows(struct node *node, const struct node *earlier) {
@@ -146,23 +147,26 @@ static bool is_mid_chain(struct node *node) {
     return !edge || (!edge->next && edge->successor->kind == NODE_KERNEL);
 }
 
-static void run_probed(struct lanes *lanes, struct node *node, gpu_stream stream,
+static void run_probed(struct lanes *lanes, struct node *node, struct queue *queue,
                        struct probe *probe) {
-    struct gpu *gpu = lanes->gpu;
+    struct device *gpu = lanes->gpu;
     struct error *error = &lanes->error;
-    bool paused = probe->pause_ns &&
-                  lanes_ok(lanes, gpu_pause(gpu, stream, probe->pause_ns, error)) &&
-                  lanes_ok(lanes, gpu_event_record(gpu, lanes->after_pause, stream, error));
-    node->run(node, stream);
+    bool paused = probe->pause_ns && lanes_ok(lanes, queue_delay(queue, probe->pause_ns, error)) &&
+                  lanes_ok(lanes, queue_record(queue, lanes->after_pause, error));
+    node->run(node, queue);
     bool is_over = true;
-    if (paused) lanes_ok(lanes, gpu_event_query(gpu, lanes->after_pause, &is_over, error));
-    probe->has_shown = paused ? !is_over : gpu_stream_is_busy(gpu, stream);
+    if (paused) lanes_ok(lanes, device_query_event(gpu, lanes->after_pause, &is_over, error));
+    probe->has_shown = paused ? !is_over : queue_is_busy(queue);
 }
 
-static void trace(struct lanes *lanes, const struct lane *lane, struct node *node) {
-    node->on_gpu->is_traced =
-        lanes->marks && gpu_mark(lanes->gpu, lane->stream, &lanes->marks[lane - lanes->lane],
-                                 (uint32_t)lane->issued);
+/* Returns whether the marker will be written. */
+static bool write_marker(struct lanes *lanes, struct lane *lane, ptrdiff_t marker, uint64_t value) {
+    return lanes->marks && lanes->gpu->backend->faults->write_marker(
+                               &lane->base, &lanes->marks[marker], (uint32_t)value);
+}
+
+static void trace(struct lanes *lanes, struct lane *lane, struct node *node) {
+    node->on_gpu->is_traced = write_marker(lanes, lane, lane - lanes->lane, lane->issued);
 }
 
 static void follow(const struct lanes *lanes, int l, uint64_t ticket, uint64_t after[LANE_COUNT]) {
@@ -175,9 +179,7 @@ static void prepare_alone(struct lanes *lanes, struct lane *lane, struct node *n
     for (int l = 0; l <= GRAPH_LANE; l++)
         follow(lanes, l, lanes->lane[l].issued, after);
     prepare(lanes, lane, after);
-    node->on_gpu->is_alone =
-        lanes->marks &&
-        gpu_mark(lanes->gpu, lane->stream, &lanes->marks[LONER_MARK], (uint32_t)node->on_gpu->id);
+    node->on_gpu->is_alone = write_marker(lanes, lane, LONER_MARK, node->on_gpu->id);
     lanes->loner =
         (struct whereabouts){.ticket = lane->issued + 1, .lane = (int)(lane - lanes->lane)};
 }
@@ -196,9 +198,9 @@ void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     if (lanes->stopwatch) stopwatch_begin(lanes->stopwatch, l, &node, 1);
     lanes->in_hand = node;
     if (probe)
-        run_probed(lanes, node, lane->stream, probe);
+        run_probed(lanes, node, &lane->base, probe);
     else
-        node->run(node, lane->stream);
+        node->run(node, &lane->base);
     lanes->in_hand = NULL;
     enter(lanes, lane, node);
     if (lanes->stopwatch) stopwatch_end(lanes->stopwatch, l);
@@ -207,7 +209,7 @@ void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe) {
     lanes->misses += node->kind == NODE_KERNEL;
 }
 
-void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
+void lanes_issue_graph(struct lanes *lanes, const struct command_graph *graph,
                        struct node *const *nodes, int count) {
     struct lane *lane = &lanes->lane[GRAPH_LANE];
     uint64_t after[LANE_COUNT] = {0};
@@ -216,7 +218,7 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
     follow(lanes, lanes->loner.lane, lanes->loner.ticket, after);
     prepare(lanes, lane, after);
     if (lanes->stopwatch) stopwatch_begin(lanes->stopwatch, GRAPH_LANE, nodes, count);
-    lanes_ok(lanes, gpu_graph_launch(lanes->gpu, graph, lane->stream, &lanes->error));
+    lanes_ok(lanes, lanes->gpu->backend->command_graphs->launch(&lane->base, graph, &lanes->error));
     for (int n = 0; n < count; n++) {
         nodes[n]->on_gpu->is_traced = nodes[n]->on_gpu->is_alone = false;
         enter(lanes, lane, nodes[n]);
@@ -229,7 +231,7 @@ void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
 static bool has_passed(struct lanes *lanes, const struct fence *fence) {
     bool done = true;
     return !fence->event ||
-           !lanes_ok(lanes, gpu_event_query(lanes->gpu, fence->event, &done, &lanes->error)) ||
+           !lanes_ok(lanes, device_query_event(lanes->gpu, fence->event, &done, &lanes->error)) ||
            done;
 }
 
@@ -249,7 +251,7 @@ void lanes_reap(struct lanes *lanes, bool drained) {
             if (lanes->stopwatch)
                 stopwatch_read(lanes->stopwatch, (int)(lane - lanes->lane), fence->ticket);
             for (; lane->passed < fence->ticket; lane->passed++)
-                node_finish(queue_pop(&lane->running));
+                node_finish(node_queue_pop(&lane->running));
             lane->oldest = fence->next;
             fence->next = lanes->spare;
             lanes->spare = fence;
@@ -273,6 +275,6 @@ void lanes_set_alarms(struct lanes *lanes, void (*ring)(void *), void *context) 
     EACH_LANE(lane, lanes) {
         if (lane->passed == lane->issued || lane->alarmed == lane->issued) continue;
         lane->alarmed = lane->issued;
-        lanes_ok(lanes, gpu_stream_call(lanes->gpu, lane->stream, ring, context, &lanes->error));
+        lanes_ok(lanes, queue_notify(&lane->base, ring, context, &lanes->error));
     }
 }

@@ -41,13 +41,13 @@ struct node_queue {
     struct node *head, *tail;
 };
 
-static inline void queue_push(struct node_queue *queue, struct node *node) {
+static inline void node_queue_push(struct node_queue *queue, struct node *node) {
     node->next = NULL;
     *(queue->head ? &queue->tail->next : &queue->head) = node;
     queue->tail = node;
 }
 
-static inline struct node *queue_pop(struct node_queue *queue) {
+static inline struct node *node_queue_pop(struct node_queue *queue) {
     struct node *node = queue->head;
     if (node) queue->head = node->next;
     return node;

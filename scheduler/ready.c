@@ -67,7 +67,7 @@ void ready_push(struct ready *ready, struct node *node) {
     if (ready->line.head && goes_before(node, ready->line.tail))
         ready->heap = meld(ready->heap, node);
     else
-        queue_push(&ready->line, node);
+        node_queue_push(&ready->line, node);
     atomic_fetch_add(&ready->count, 1);
     unlock(ready);
 }
@@ -80,7 +80,7 @@ struct node *ready_pop(struct ready *ready, bool only_brief) {
         if (node == ready->heap)
             ready->heap = meld_siblings(node->child);
         else
-            queue_pop(&ready->line);
+            node_queue_pop(&ready->line);
         int left = atomic_load_explicit(&ready->count, memory_order_relaxed) - 1;
         atomic_store_explicit(&ready->count, left, memory_order_relaxed);
     }

@@ -59,7 +59,7 @@ void node_end(struct node *node, struct heir *heir) {
         node = ready;
         ready = node->next;
         if (node->kind == NODE_INLINE) {
-            if (node->run(node, NULL)) ready = close_node(graph, node, ready, NULL);
+            if (node->run(node, &host_queue)) ready = close_node(graph, node, ready, NULL);
         } else if (node->kind == NODE_TASK && heir) {
             inherit(graph, heir, node);
         } else {
@@ -83,7 +83,7 @@ void node_finish(struct node *node) {
 void node_start(struct node *node) {
     if (node->kind != NODE_INLINE)
         hand_over(node->graph, node);
-    else if (node->run(node, NULL))
+    else if (node->run(node, &host_queue))
         node_finish(node);
 }
 

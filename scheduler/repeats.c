@@ -22,7 +22,7 @@ enum state {
 
 void repeats_open(struct repeats *repeats, struct lanes *lanes) {
     repeats->lanes = lanes;
-    repeats->is_on = lanes->graph->setup.replay && gpu_describe(lanes->gpu)->is_recent;
+    repeats->is_on = lanes->graph->setup.capture && lanes->gpu->backend->command_graphs;
     replay_open(&repeats->replay, lanes);
 }
 
@@ -66,15 +66,15 @@ static enum state issue_probed(struct repeats *repeats, struct node *node, const
 /* A node that takes scratch memory cannot be captured. */
 static void issue_and_watch(struct repeats *repeats, struct node *node, struct note *note,
                             const struct signature *signature) {
-    struct gpu *gpu = repeats->lanes->gpu;
-    uint64_t allocations = gpu_allocation_count(gpu);
+    struct device *gpu = repeats->lanes->gpu;
+    uint64_t allocations = repeats->replay.ops->allocation_count(gpu);
     if (note->state == UNPROVEN) {
         note->state = (uint8_t)issue_probed(repeats, node, signature->foreign);
     } else {
         lanes_issue(repeats->lanes, node, NULL);
         if (note->state == UNSEEN) note->state = signature->foreign ? UNPROVEN : FIT;
     }
-    if (gpu_allocation_count(gpu) != allocations) note->state = UNFIT;
+    if (repeats->replay.ops->allocation_count(gpu) != allocations) note->state = UNFIT;
 }
 
 static bool is_stray(struct repeats *repeats, uint32_t distance) {

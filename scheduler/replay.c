@@ -14,7 +14,7 @@ enum { CAPTURE_COST = 64, LAUNCH_EARNS = 1, REPLAY_EARNS = 16, MOST_CREDIT = 819
 enum { NODES_KEPT = 16384, LEAST_PART = 4 };
 
 struct recorded {
-    struct gpu_graph *graph;
+    struct command_graph *graph;
     struct digest arguments[]; /* that each step has now; zeros if that is not known */
 };
 
@@ -40,15 +40,16 @@ struct note *memo_find(struct memo *memo, struct digest key, uint32_t now) {
     return oldest;
 }
 
-static void drop_recorded(void *gpu, void *recorded) {
-    gpu_graph_destroy(gpu, ((struct recorded *)recorded)->graph);
+static void drop_recorded(void *context, void *recorded) {
+    const struct replay *replay = context;
+    replay->ops->destroy(replay->lanes->gpu, ((struct recorded *)recorded)->graph);
     free(recorded);
 }
 
 void replay_open(struct replay *replay, struct lanes *lanes) {
     replay->lanes = lanes;
-    replay->graphs =
-        (struct cache){.limit = NODES_KEPT, .drop = drop_recorded, .context = lanes->gpu};
+    replay->ops = lanes->gpu->backend->command_graphs;
+    replay->graphs = (struct cache){.limit = NODES_KEPT, .drop = drop_recorded, .context = replay};
     replay->credit = MOST_CREDIT;
 }
 
@@ -68,12 +69,12 @@ static struct digest run_key(const struct run *run) {
 }
 
 /* A failure is not reported here. If it is real, it comes again when the node is issued alone. */
-static bool rehearse(void *context, int step, gpu_stream stream) {
+static bool rehearse(void *context, int step, struct queue *queue) {
     const struct run *run = context;
     struct node *node = run->held->nodes[run->first + step];
     bool failed = false;
     rehearsal_failed = &failed;
-    node->run(node, stream);
+    node->run(node, queue);
     rehearsal_failed = NULL;
     return !failed;
 }
@@ -96,8 +97,8 @@ static struct recorded *capture(struct replay *replay, struct run *run, struct d
     for (int n = 0; n < run->count; n++)
         after[n] = run->held->after[run->first + n] >> run->first;
     int culprit;
-    struct gpu_graph *graph =
-        gpu_graph_capture(replay->lanes->gpu, after, run->count, rehearse, run, &culprit);
+    struct command_graph *graph =
+        replay->ops->capture(replay->lanes->gpu, after, run->count, rehearse, run, &culprit);
     if (culprit >= 0) *unfit |= (step_set)1 << (run->first + culprit);
     if (!graph) return NULL;
 
@@ -116,7 +117,8 @@ static bool bring_up_to_date(struct replay *replay, struct run *run, struct reco
         struct digest arguments = run->held->signatures[run->first + n].arguments;
         if (digest_equal(recorded->arguments[n], arguments)) continue;
         recorded->arguments[n] = DIGEST_EMPTY;
-        if (!gpu_graph_revise(replay->lanes->gpu, recorded->graph, n, rehearse, run)) return false;
+        if (!replay->ops->update(replay->lanes->gpu, recorded->graph, n, rehearse, run))
+            return false;
         recorded->arguments[n] = arguments;
     }
     return true;

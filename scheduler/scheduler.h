@@ -30,13 +30,13 @@ enum node_kind {
     NODE_KERNEL,
     NODE_UPLOAD,
     NODE_DOWNLOAD,
-    NODE_NCCL /* see node_may_await_peers */
+    NODE_CCL /* see node_may_await_peers */
 };
 
 /* Does the node's work. An inline node that returns false has only begun, and sees to it that
  * node_finish is called. For tasks, see node_offer. `stream` is NULL on the CPU. Nodes are still
  * run after a failure, so that they can free what they hold. */
-typedef bool node_fn(struct node *node, gpu_stream stream);
+typedef bool node_fn(struct node *node, struct queue *queue);
 
 /* The first member of each kind of work's own struct. */
 struct node {
@@ -44,10 +44,13 @@ struct node {
     atomic_int blockers;
     uint8_t kind;
     /* Its maker may set these three, before its dependences. */
-    bool brief;    /* known to be short, so the thread that launches may run it while it waits */
-    uint16_t home; /* the worker that had best run it, counted from 0 */
-    int priority;  /* among ready tasks, the highest runs first */
-    uint32_t age;  /* the low bits of its id */
+    bool brief; /* known to be short, so the thread that launches may run it while it waits */
+    union {
+        uint16_t worker;        /* of a task: the worker that should run it, counted from 0 */
+        uint16_t peer_plus_one; /* of an inline node: see node_set_peer */
+    };
+    int priority; /* among ready tasks, the highest runs first */
+    uint32_t age; /* the low bits of its id */
     node_fn *run;
     struct graph *graph;
     struct node *next, *child; /* in whichever queue it is in */
@@ -56,11 +59,11 @@ struct node {
 
 /* Says whom an inline node exchanges a message with, for graph_inspect. It has no other home. */
 static inline void node_set_peer(struct node *node, int peer) {
-    node->home = peer < UINT16_MAX ? (uint16_t)(peer + 1) : 0;
+    node->peer_plus_one = peer < UINT16_MAX ? (uint16_t)(peer + 1) : 0;
 }
 
 static inline int node_peer(const struct node *node) { /* or -1 */
-    return node->kind == NODE_INLINE ? node->home - 1 : -1;
+    return node->kind == NODE_INLINE ? node->peer_plus_one - 1 : -1;
 }
 
 enum { BRIEF_NS = 50000 };
@@ -76,7 +79,7 @@ struct signature {
 typedef bool sign_fn(const struct node *node, struct signature *signature);
 
 /* On more bytes than this, a kernel outlasts its launch, and is better left to overlap freely. */
-enum { MOST_REPLAYED_BYTES = 48 << 20 };
+enum { MOST_CAPTURED_BYTES = 48 << 20 };
 
 struct graph_setup {
     int workers;
@@ -87,8 +90,8 @@ struct graph_setup {
     bool dry;            /* every node is inline, and skips its work */
     const struct topology *topology; /* or NULL */
     struct network *network;         /* or NULL */
-    struct gpu *gpu;                 /* or NULL */
-    bool replay;                     /* repeated kernel nodes become CUDA graphs */
+    struct device *gpu;              /* or NULL */
+    bool capture;                    /* repeated kernel nodes become CUDA graphs */
     struct counters *counters;
     struct recorder *recorder; /* or NULL */
     /* For that, fills in the record of a node on the GPU. Returns NULL if it is to have none. */
@@ -98,8 +101,8 @@ struct graph_setup {
     node_fn *run_task; /* of the kernel nodes that may fault */
     /* A kernel has faulted, for the reason in `error`, and it belongs to one of these tasks' nodes,
      * which are in program order. This rewords the error. */
-    void (*word_fault)(void *context, const struct node *const *suspects, size_t count,
-                       struct error *error);
+    void (*describe_fault)(void *context, const struct node *const *suspects, size_t count,
+                           struct error *error);
     void *context;
 };
 
@@ -133,7 +136,7 @@ void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
  * in program order, and only when those ranks need nothing earlier from the GPU's thread. */
 void node_may_await_peers(struct graph *graph);
 /* A kernel node may then be run any number of times, with its stream only recording, or never. */
-void node_allow_replay(struct graph *graph, sign_fn *sign);
+void node_allow_capture(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
  * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be
  * the cause. */

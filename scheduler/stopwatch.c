@@ -16,8 +16,8 @@ enum { LONGEST_SHARED_LAP_NS = 150000 };
 struct lap {
     uint64_t ticket;
     int64_t issued_at;
-    int64_t expected_ns;  /* 0 unless another task may join it */
-    gpu_event begin, end; /* the first may be NULL */
+    int64_t expected_ns;              /* 0 unless another task may join it */
+    struct device_event *begin, *end; /* the first may be NULL */
     VEC(struct lap_node {
         struct record *record;
         struct label *label;
@@ -35,8 +35,8 @@ struct stopwatch {
     struct lap *spare;
     struct stretch issuing; /* the range of the node in hand */
     const struct label *issuer;
-    VEC(gpu_event) events; /* spare */
-    gpu_event base;
+    VEC(struct device_event *) events; /* spare */
+    struct device_event *base;
     int64_t base_at;
 };
 
@@ -55,17 +55,18 @@ void stopwatch_close(struct stopwatch *watch) {
         VEC_FREE(&lap->nodes);
     }
     VEC_EACH(event, &watch->events)
-        gpu_event_destroy(watch->lanes->gpu, *event);
-    gpu_event_destroy(watch->lanes->gpu, watch->base);
+        device_destroy_event(watch->lanes->gpu, *event);
+    device_destroy_event(watch->lanes->gpu, watch->base);
     VEC_FREE(&watch->events);
     free(watch);
 }
 
-static gpu_event stamp(struct stopwatch *watch, int l) {
+static struct device_event *stamp(struct stopwatch *watch, int l) {
     struct lanes *lanes = watch->lanes;
-    gpu_event event = watch->events.count ? watch->events.at[--watch->events.count] : NULL;
-    if (event || lanes_ok(lanes, gpu_timed_event_create(lanes->gpu, &event, &lanes->error)))
-        lanes_ok(lanes, gpu_event_record(lanes->gpu, event, lanes->lane[l].stream, &lanes->error));
+    struct device_event *event =
+        watch->events.count ? watch->events.at[--watch->events.count] : NULL;
+    if (event || lanes_ok(lanes, device_create_event(lanes->gpu, true, &event, &lanes->error)))
+        lanes_ok(lanes, queue_record(&lanes->lane[l].base, event, &lanes->error));
     return event;
 }
 
@@ -102,8 +103,9 @@ static void begin_lap(struct stopwatch *watch, int l) {
 /* What a node is expected to take, if it may share a lap with others; or else 0. */
 static int64_t share_of(const struct stopwatch *watch, const struct record *record,
                         const struct label *label) {
-    return label && record->kind == RECORD_TASK && watch->lanes->graph->setup.replay ? label->gpu_ns
-                                                                                     : 0;
+    return label && record->kind == RECORD_TASK && watch->lanes->graph->setup.capture
+               ? label->gpu_ns
+               : 0;
 }
 
 void stopwatch_begin(struct stopwatch *watch, int l, struct node *const *nodes, int count) {
@@ -143,17 +145,17 @@ void stopwatch_end(struct stopwatch *watch, int l) {
 }
 
 /* On the host's clock. The event may become the base, and is then exchanged for the old one. */
-static bool time_of(struct stopwatch *watch, gpu_event *event, int64_t not_before, int64_t now,
-                    int64_t *at) {
+static bool time_of(struct stopwatch *watch, struct device_event **event, int64_t not_before,
+                    int64_t now, int64_t *at) {
+    struct device *gpu = watch->lanes->gpu;
     int64_t ns = 0;
     struct error ignored; /* after a fault, its record stays unfinished */
-    if (!*event ||
-        (watch->base && gpu_time_between(watch->lanes->gpu, watch->base, *event, &ns, &ignored)))
+    if (!*event || (watch->base && gpu->backend->elapsed(gpu, watch->base, *event, &ns, &ignored)))
         return false;
     *at = min64(max64(watch->base_at + ns, not_before), now);
     watch->base_at = *at - ns;
     if (watch->base && ns < BASE_LASTS_NS) return true;
-    gpu_event old = watch->base;
+    struct device_event *old = watch->base;
     watch->base = *event;
     watch->base_at = *at;
     *event = old;

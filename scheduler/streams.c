@@ -53,9 +53,8 @@ void streams_push(struct streams *streams, struct node *node) {
 
 void graph_drain_gpu(struct graph *graph) {
     struct lanes *lanes = &graph->streams->lanes;
-    for (const struct lane *lane = lanes->lane; lane < lanes->lane + LANE_COUNT; lane++)
-        if (lane->passed < lane->issued)
-            lanes_ok(lanes, gpu_stream_finish(lanes->gpu, lane->stream, &lanes->error));
+    for (struct lane *lane = lanes->lane; lane < lanes->lane + LANE_COUNT; lane++)
+        if (lane->passed < lane->issued) lanes_ok(lanes, queue_finish(&lane->base, &lanes->error));
 }
 
 static void collect(struct streams *streams) {

@@ -29,9 +29,9 @@ struct whereabouts {
 
 struct lanes {
     struct graph *graph;
-    struct gpu *gpu;
+    struct device *gpu;
     struct lane {
-        gpu_stream stream;
+        struct queue base;                        /* zeros until its first use */
         uint64_t issued, fenced, passed, alarmed; /* tickets */
         uint64_t waited[LANE_COUNT]; /* how much of each other lane it already follows */
         uint64_t waited_at;          /* the last of its own tickets before which it waited */
@@ -39,7 +39,7 @@ struct lanes {
         struct fence *oldest, *newest;
     } lane[LANE_COUNT];
     struct fence *spare;
-    gpu_event after_pause;
+    struct device_event *after_pause;
     /* For each lane its last traced ticket to end, and then at LONER_MARK the id of the last node
      * to start alone. It may be NULL. */
     uint32_t *marks;
@@ -79,7 +79,7 @@ struct probe {
 
 /* No predecessor of these may be held, except among a graph's own nodes. `probe` may be NULL. */
 void lanes_issue(struct lanes *lanes, struct node *node, struct probe *probe);
-void lanes_issue_graph(struct lanes *lanes, const struct gpu_graph *graph,
+void lanes_issue_graph(struct lanes *lanes, const struct command_graph *graph,
                        struct node *const *nodes, int count);
 
 /* Ends the nodes whose fences have passed. With `drained`, no more are about to be issued. */
@@ -130,6 +130,7 @@ struct held {
 
 struct replay {
     struct lanes *lanes;
+    const struct command_graph_ops *ops; /* NULL if the back end has none */
     struct memo runs;
     uint32_t clock;
     struct cache graphs;

@@ -35,7 +35,7 @@ static void call_worker(const struct core *near, bool brief) {
 }
 
 void workers_push(struct workers *workers, struct node *node) {
-    struct core *home = &workers->cores[node->home];
+    struct core *home = &workers->cores[node->worker];
     bool brief = node->brief;
     ready_push(&home->ready, node);
     call_worker(home, brief);
@@ -118,7 +118,7 @@ struct node *core_run(struct core *core, struct node *node) {
     struct workers *workers = core->all;
     struct heir heir = {.home = workers->spin && workers->count > 1 ? core->index : NO_HOME};
     __builtin_prefetch(atomic_load_explicit(&node->successors, memory_order_relaxed));
-    if (node->run(node, NULL)) node_end(node, &heir);
+    if (node->run(node, &host_queue)) node_end(node, &heir);
 
     if (heir.held) heir.ready = wait_for_held(core, heir.held);
     if (heir.ready && must_queue(core, heir.ready)) {

@@ -2,7 +2,6 @@
  * It only looks: it joins no job, and connects to nothing. */
 #include "device/device.h"
 #include "mapper/mapper.h"
-#include "transport/nccl.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -98,46 +97,45 @@ static void show_network(void) {
     }
 }
 
-/* Returns how many GPUs there are to use. */
-static int show_gpu(const struct settings *settings) {
+/* Returns the first GPU, or NULL if none is in use. */
+static struct device *show_gpu(const struct settings *settings) {
     printf("\nGPU\n");
     struct error why = {.text = "TSR_GPU is off"};
-    struct gpu *gpu = settings->gpu == GPU_OFF ? NULL : gpu_open(0, &why);
+    struct device *gpu = settings->gpu == GPU_OFF ? NULL : device_open_gpu(0, &why);
     if (!gpu) {
         row("not in use", "%s", why.text);
         if (settings->gpu == GPU_ON) row("note", "TSR_GPU is on, so tsr_init will fail");
-        return 0;
+        return NULL;
     }
-    const struct gpu_info *info = gpu_describe(gpu);
-    int count = info->count;
-    row("visible", "%d", count);
+    const struct device_info *info = &gpu->info;
+    row("visible", "%d", info->count);
     row("first", "%s", info->name);
     row("capability", "%d.%d", info->arch / 10, info->arch % 10);
     row("memory", "%.1f GiB", gibibytes(info->memory));
-    row("driver", "CUDA %d.%d", info->driver_version / 1000, info->driver_version % 1000 / 10);
-    gpu_close(gpu);
-    return count;
+    row("driver", "%s", info->driver_name);
+    return gpu;
 }
 
-static void show_nccl(const struct settings *settings, int gpu_count) {
+static void show_ccl(const struct settings *settings, const struct device *gpu) {
     printf("\nNCCL\n");
     struct error why = {.text = "no GPU is in use"};
-    struct nccl *nccl = NULL;
+    struct ccl *ccl = NULL;
     if (settings->nccl == NCCL_OFF)
         error_format(&why, TSR_OK, "TSR_NCCL is off");
-    else if (gpu_count)
-        nccl = nccl_open(&(struct nccl_setup){.one_host = true}, &why);
-    if (!nccl) {
+    else if (gpu)
+        ccl = ccl_open(gpu->backend, &(struct ccl_setup){.one_host = true}, &why);
+    if (!ccl) {
         row("not in use", "%s", why.text);
         return;
     }
-    int version = nccl_version(nccl);
+    int version = ccl->version;
     row("version", "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
     if (settings->nccl == NCCL_SHARED)
         row("in use", "between ranks, even those that share a GPU");
     else
-        row("in use", "if each rank has its own GPU (%d here), or with TSR_NCCL=shared", gpu_count);
-    nccl_close(nccl);
+        row("in use", "if each rank has its own GPU (%d here), or with TSR_NCCL=shared",
+            gpu->info.count);
+    ccl_close(ccl);
 }
 
 static void show_settings(void) {
@@ -175,7 +173,9 @@ static tsr_status show_all(struct error *error) {
         return error->status;
     }
     show_network();
-    show_nccl(&settings, show_gpu(&settings));
+    struct device *gpu = show_gpu(&settings);
+    show_ccl(&settings, gpu);
+    device_close(gpu);
     show_settings();
     show_mappers();
     return TSR_OK;
@@ -189,12 +189,12 @@ static tsr_status show_machine_file(struct error *error) {
     struct host_kind host = {.cores = info->usable, .numa_nodes = (int)max64(info->node_count, 1)};
     topology_close(topology);
 
-    struct gpu *gpu = settings.gpu == GPU_OFF ? NULL : gpu_open(0, error);
+    struct device *gpu = settings.gpu == GPU_OFF ? NULL : device_open_gpu(0, error);
     if (gpu) {
-        host.gpus = gpu_describe(gpu)->count;
-        host.gpu_arch = gpu_describe(gpu)->arch;
-        host.gpu_memory = (int64_t)gpu_describe(gpu)->memory;
-        gpu_close(gpu);
+        host.gpus = gpu->info.count;
+        host.gpu_arch = gpu->info.arch;
+        host.gpu_memory = (int64_t)gpu->info.memory;
+        device_close(gpu);
     }
     struct described_machine machine = described_host(host);
     char *text = described_text(&machine);

@@ -26,7 +26,7 @@ static struct conversion conversion_onto(const struct span *to) {
     return conversion;
 }
 
-static tsr_status fill(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+static tsr_status fill(const struct move_node *self, const struct pair *pair, struct queue *queue,
                        struct error *error) {
     static const char zeros[TSR_MAX_ELEMENT];
     const tsr_view *shape = &pair->to.instance->shape;
@@ -38,10 +38,9 @@ static tsr_status fill(const struct move_node *self, const struct pair *pair, gp
         tsr_view to = span_view(&pair->to);
         struct move move = move_between(&to, &to);
         move.from.data = (char *)value;
-        if (stream) return gpu_fill(self->memory->gpu, stream, &move, error);
-        host_fill(&move);
-        return TSR_OK;
+        return queue_fill(queue, &move, error);
     }
+    /* Any other fill is on the host. It converts from a view that repeats one element. */
     struct conversion conversion = conversion_onto(&pair->to);
     conversion.from = conversion.to;
     conversion.from.order = TSR_ROW_MAJOR;
@@ -59,32 +58,30 @@ static void pin_if_reused(const struct memory *memory, struct allocation *alloca
         return;
     }
     graph_drain_gpu(memory->graph);
-    allocation->is_pinned = gpu_pin(memory->gpu, allocation->raw, allocation->size);
+    allocation->is_pinned = device_pin(memory->gpu, allocation->raw, allocation->size);
     allocation->crossed = SIZE_MAX;
 }
 
-static tsr_status copy(const struct move_node *self, const struct pair *pair, gpu_stream stream,
+static tsr_status copy(const struct move_node *self, const struct pair *pair, struct queue *queue,
                        struct error *error) {
-    struct gpu *gpu = self->memory->gpu;
+
     const struct instance *source = pair->from.instance;
     if (!source->plain || !pair->to.instance->plain) {
         struct conversion conversion = conversion_onto(&pair->to);
         conversion.from = instance_view(source, &source->box);
-        if (stream) return gpu_convert(gpu, stream, &conversion, error);
-        host_convert(&conversion);
-        return TSR_OK;
+        return queue_convert(queue, &conversion, error);
     }
     struct side to = {pair->to.index_list, span_view(&pair->to)};
     struct side from = {pair->from.index_list, span_view(&pair->from)};
     if (source->place == pair->to.instance->place) {
-        move_sides(&(struct mover){self->memory, stream}, &to, &from, self->op);
+        move_sides(&(struct mover){self->memory, queue}, &to, &from, self->op);
         return TSR_OK;
     }
     const struct span *on_host = source->place == PLACE_HOST ? &pair->from : &pair->to;
     if (self->may_pin)
         pin_if_reused(self->memory, on_host->instance->allocation, span_size(on_host));
     struct move move = move_between(&to.view, &from.view);
-    return (source->place == PLACE_HOST ? gpu_upload : gpu_download)(gpu, stream, &move, error);
+    return (source->place == PLACE_HOST ? queue_upload : queue_download)(queue, &move, error);
 }
 
 static struct record record_of(const struct move_node *self) {
@@ -98,14 +95,15 @@ static struct record record_of(const struct move_node *self) {
                            .bytes = (int64_t)self->size};
 }
 
-static bool run_move(struct node *node, gpu_stream stream) {
+static bool run_move(struct node *node, struct queue *queue) {
     struct move_node *self = (struct move_node *)node;
-    const struct label *label = stream ? NULL : self->label;
+    /* The scheduler times the work of a GPU. */
+    const struct label *label = queue_is_host(queue) ? self->label : NULL;
     struct stretch stretch = label ? stretch_begin(label, record_of(self)) : (struct stretch){0};
     struct error error;
     for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
         if (!graph_failed(node->graph) &&
-            (pair->from.instance ? copy : fill)(self, pair, stream, &error))
+            (pair->from.instance ? copy : fill)(self, pair, queue, &error))
             graph_fail(node->graph, &error);
     if (label) stretch_end(label, stretch);
     return true;
@@ -153,8 +151,8 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         node->may_pin = host->may_pin = !host->attached && host->size >= MAPPED_FROM;
     }
     if (from && from != to && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
-    if (kind == NODE_KERNEL && size <= MOST_REPLAYED_BYTES)
-        node_allow_replay(memory->graph, sign_move);
+    if (kind == NODE_KERNEL && size <= MOST_CAPTURED_BYTES)
+        node_allow_capture(memory->graph, sign_move);
     node->count = count;
     for (size_t i = 0; i < count; i++)
         node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};

@@ -1,5 +1,5 @@
-/* Moving elements within one memory, at once or on a stream: copies, folds, and packing for
- * messages. */
+/* Moving elements within one device's memory, on a queue: copies, folds, and packing for messages.
+ */
 #include "data/instances/private.h"
 
 enum { LAST = TSR_MAX_DIMS - 1 };
@@ -58,16 +58,18 @@ bool spans_are_in_a_row(const struct span *spans, size_t count) {
     return true;
 }
 
+/* Only the host's buffers are counted. The GPU's budget leaves room for its own. */
+static void account(const struct mover *mover, int64_t bytes) {
+    if (queue_is_host(mover->queue)) memory_account(mover->memory, bytes);
+}
+
 void *mover_allocate(const struct mover *mover, size_t size, const char *purpose) {
     struct error error;
-    void *data = NULL;
-    if (mover->stream)
-        gpu_allocate(mover->memory->gpu, mover->stream, size, &data, &error);
-    else if ((data = pool_take(&mover->memory->buffers, size)))
-        memory_account(mover->memory, (int64_t)size);
-    else
-        error_format(&error, TSR_ERROR_MEMORY, "out of memory");
-    if (data) return data;
+    void *data;
+    if (!queue_allocate(mover->queue, size, &data, &error)) {
+        account(mover, (int64_t)size);
+        return data;
+    }
     error_prefix(&error, "rank %d cannot allocate %zu bytes for %s: ", mover->memory->rank, size,
                  purpose);
     graph_fail(mover->memory->graph, &error);
@@ -75,13 +77,10 @@ void *mover_allocate(const struct mover *mover, size_t size, const char *purpose
 }
 
 void mover_release(const struct mover *mover, void *data, size_t size) {
+    if (!data) return;
     struct error error;
-    if (data && !mover->stream) {
-        memory_account(mover->memory, -(int64_t)size);
-        pool_give_back(&mover->memory->buffers, data, size);
-    } else if (data && gpu_release(mover->memory->gpu, mover->stream, data, &error)) {
-        graph_fail(mover->memory->graph, &error);
-    }
+    account(mover, -(int64_t)size);
+    if (queue_release(mover->queue, data, size, &error)) graph_fail(mover->memory->graph, &error);
 }
 
 fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype) {
@@ -104,20 +103,13 @@ void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void
     free(error);
 }
 
-/* Copies, or with an operator folds, within one place. */
+/* Copies, or folds with a built-in operator, on the mover's device. */
 static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_view *from,
                        tsr_op op) {
-    struct memory *memory = mover->memory;
     struct move move = move_between(to, from);
     struct error error;
-    if (!mover->stream && op)
-        host_fold(&move, fold_for(memory, op, to->dtype),
-                  dtype_is_number(to->dtype) ? 1 : to->element_size);
-    else if (!mover->stream)
-        host_copy(&move);
-    else if (op ? gpu_fold(memory->gpu, mover->stream, &move, op, &error)
-                : gpu_copy(memory->gpu, mover->stream, &move, &error))
-        graph_fail(memory->graph, &error);
+    if (op ? queue_fold(mover->queue, &move, op, &error) : queue_copy(mover->queue, &move, &error))
+        graph_fail(mover->memory->graph, &error);
 }
 
 void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from) {
@@ -170,27 +162,32 @@ static bool pick_one_by_one(void *buffer, const struct side *from) {
     return size == 8 || size == 4;
 }
 
-struct moving {
-    const struct mover *mover;
+struct host_fold {
     const struct side *to, *from;
-    tsr_op op;
+    fold_fn *fold;
 };
 
-static void move_now(void *argument) {
-    const struct moving *it = argument;
-    if (it->to->index_list || it->from->index_list)
-        move_runs(it->to, it->from, fold_for(it->mover->memory, it->op, it->to->view.dtype));
-    else
-        mover_move(it->mover, &it->to->view, &it->from->view, it->op);
+static void fold_on_host(void *argument) {
+    const struct host_fold *work = argument;
+    if (work->to->index_list || work->from->index_list) {
+        move_runs(work->to, work->from, work->fold);
+        return;
+    }
+    const tsr_view *to = &work->to->view;
+    struct move move = move_between(to, &work->from->view);
+    host_fold(&move, work->fold, dtype_is_number(to->dtype) ? 1 : to->element_size);
 }
 
+/* Index lists and the program's own operators are used only with host memory. */
 void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
                 tsr_op op) {
-    struct moving moving = {mover, to, from, op};
-    if (op && !mover->stream)
-        fold_run(mover->memory, op, move_now, &moving);
+    if (!to->index_list && !from->index_list && op < FIRST_USER_OP)
+        mover_move(mover, &to->view, &from->view, op);
+    else if (op)
+        fold_run(mover->memory, op, fold_on_host,
+                 &(struct host_fold){to, from, fold_for(mover->memory, op, to->view.dtype)});
     else
-        move_now(&moving);
+        move_runs(to, from, NULL);
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {

@@ -8,11 +8,11 @@
 #include <cuda.h>
 #endif
 
-#include "kernels/lt_abi.h"
 #include "device/cuda/driver.h"
-#include "device/jit/nvrtc_abi.h"
+#include "device/cuda/nccl_abi.h"
+#include "device/cuda/nvrtc_abi.h"
+#include "kernels/lt_abi.h"
 #include "tests/gpu/support.h"
-#include "transport/nccl_abi.h"
 
 #pragma GCC diagnostic error "-Wcast-function-type"
 #define SAME_SIGNATURE(result, name, parameters) (void)sizeof((result(*) parameters)name);
@@ -34,7 +34,7 @@ static void driver_constants(void) {
     same(DRIVER_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
     same(DRIVER_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
     same(DRIVER_IPC_ENABLE_PEERS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    same(sizeof(struct gpu_handle), sizeof(CUipcMemHandle));
+    same(sizeof(struct ipc_handle), sizeof(CUipcMemHandle));
     same(DRIVER_JIT_LOG, CU_JIT_ERROR_LOG_BUFFER);
     same(DRIVER_JIT_LOG_SIZE, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
     same(DRIVER_MEMORY_HOST, CU_MEMORYTYPE_HOST);
@@ -108,7 +108,7 @@ static void driver_matches(void **state) {
     DRIVER_CALLS(SAME_SIGNATURE)
     LT_DRIVER_CALLS(SAME_SIGNATURE)
     driver_constants();
-    same(sizeof((struct gpu_info *)0)->uuid, sizeof(CUuuid));
+    same(sizeof((struct device_info *)0)->uuid, sizeof(CUuuid));
 
     same(sizeof(struct driver_pool_properties), sizeof(CUmemPoolProps));
     same_field(driver_pool_properties, allocation_type, CUmemPoolProps, allocType);
@@ -155,7 +155,7 @@ static void nvrtc_matches(void **state) {
 
 static void nccl_matches(void **state) {
     NCCL_CALLS_BY_POINTER(SAME_SIGNATURE)
-    same(sizeof(struct nccl_id), sizeof(ncclUniqueId));
+    same(sizeof(struct ccl_id), sizeof(ncclUniqueId));
     same(NCCL_ABI_REMOTE_ERROR, ncclRemoteError);
     same(NCCL_ABI_IN_PROGRESS, ncclInProgress);
     same(NCCL_ABI_OLDEST, NCCL_VERSION(2, 17, 0));

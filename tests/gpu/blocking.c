@@ -5,10 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "device/cuda/driver.h"
+#include "device/cuda/private.h"
 #include "tests/gpu/support.h"
 #include "tests/programs/job.h"
-#include "transport/nccl.h"
 
 enum { COUNT = 64, DELAY_US = 200000 };
 
@@ -190,10 +189,10 @@ static void it_ends(void **state) {
 
 int main(int argc, char **argv) {
     if (argc > 1) return run_scenario(argv[1]);
-    struct nccl *nccl = NULL;
-    if (!device_start(0) || !(nccl = nccl_open(&(struct nccl_setup){0}, &error)))
+    struct ccl *nccl = NULL;
+    if (!device_start(0) || !(nccl = ccl_open(&cuda_backend, &(struct ccl_setup){0}, &error)))
         return status_without(error.text);
-    nccl_close(nccl);
+    ccl_close(nccl);
     device_stop();
 
     struct CMUnitTest tests[COUNT_OF(scenarios)];

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <tsr_runtime.h>
 
+#include "device/cuda/nvrtc.h"
 #include "tests/gpu/support.h"
 
 enum { N = 1000 };
@@ -70,8 +71,8 @@ static void test_source_ptx_and_cubin(void **state) {
     assert_added(3);
 
     struct blob cubin;
-    struct jit_source source = {.name = "add", .text = ADD, .arch = gpu_describe(gpu)->arch};
-    assert_ok(jit_compile(&source, &cubin, NULL, &error));
+    struct jit_source source = {.name = "add", .text = ADD, .arch = gpu->info.arch};
+    assert_ok(nvrtc_compiler.compile(&source, &cubin, NULL, &error));
     tsr_task *task = TASK({.code = TSR_CODE(.cubin = TSR_BYTES(cubin.data, cubin.size))});
     assert_null(TASK({.code = TSR_CODE(.cubin = TSR_BYTES(cubin.data, cubin.size - 1))}));
     assert_contains(tsr_error_message(rt), "cut short");
@@ -90,7 +91,7 @@ static void test_architectures_and_declining(void **state) {
                                            TSR_AT(int, x, threadIdx.x) -= amount * threadIdx.x;
                                        }),
                                        .block = TSR_SHAPE(N));
-    int arch = gpu_describe(gpu)->arch;
+    int arch = gpu->info.arch;
     tsr_task *task =
         TASK({.code = negated, .min_arch = arch + 1}, {.code = negated, .max_arch = arch - 1},
              {.code = negated, .serves = is_even, .min_arch = arch, .max_arch = arch},
@@ -127,7 +128,7 @@ static bool steps_by_five(tsr_call *call) {
 }
 
 static void test_clusters_shared_memory_and_macros(void **state) {
-    if (gpu_describe(gpu)->arch != 90) skip();
+    if (gpu->info.arch != 90) skip();
     tsr_task *task = TASK({.cuda = run_persistent,
                            .code = TSR_CODE(.source = PERSISTENT),
                            .parameters = TSR_PARAMETERS({"STEP", TSR_CHOICES(3, 5, 7)}),
@@ -166,7 +167,7 @@ static tsr_status copy_box(tsr_call *call) {
 }
 
 static void test_a_tensor_map_fills_edges_with_zeros(void **state) {
-    if (gpu_describe(gpu)->arch < 90) skip();
+    if (gpu->info.arch < 90) skip();
     int values[N];
     for (int i = 0; i < N; i++)
         values[i] = i + 1;
@@ -221,7 +222,7 @@ static void test_mistakes_are_named(void **state) {
 #define WITH_RUNTIME(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void) {
-    if (!device_start(0) || jit_load(gpu_describe(gpu)->driver_version, &error))
+    if (!device_start(0) || nvrtc_compiler.load(gpu->info.driver_version, &error))
         return status_without(error.text);
     const struct CMUnitTest tests[] = {
         WITH_RUNTIME(test_source_ptx_and_cubin),

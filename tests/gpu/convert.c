@@ -96,8 +96,8 @@ static char *convert_a_copy(struct conversion conversion, struct array to, struc
         host_convert(&conversion);
         return result;
     }
-    assert_ok(gpu_convert(gpu, stream, &conversion, &error));
-    assert_ok(gpu_release(gpu, stream, source, &error));
+    assert_ok(queue_convert(queue, &conversion, &error));
+    assert_ok(queue_release(queue, source, 0, &error));
     device_take(result, target, to.size);
     return result;
 }

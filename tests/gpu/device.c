@@ -2,7 +2,7 @@
  * write outside a block shows too. */
 #include <math.h>
 
-#include "device/cuda/device.h"
+#include "device/cuda/private.h"
 #include "tests/gpu/support.h"
 
 enum { UPLOAD = KERNEL_ACTIONS, DOWNLOAD, LAST = TSR_MAX_DIMS - 1 };
@@ -56,11 +56,11 @@ static void run_on_host(int action, const struct move *move) {
 }
 
 static tsr_status enqueue(int action, const struct move *move) {
-    if (action == UPLOAD) return gpu_upload(gpu, stream, move, &error);
-    if (action == DOWNLOAD) return gpu_download(gpu, stream, move, &error);
-    if (action == KERNEL_COPY) return gpu_copy(gpu, stream, move, &error);
-    if (action == KERNEL_FILL) return gpu_fill(gpu, stream, move, &error);
-    return gpu_fold(gpu, stream, move, (tsr_op)action, &error);
+    if (action == UPLOAD) return queue_upload(queue, move, &error);
+    if (action == DOWNLOAD) return queue_download(queue, move, &error);
+    if (action == KERNEL_COPY) return queue_copy(queue, move, &error);
+    if (action == KERNEL_FILL) return queue_fill(queue, move, &error);
+    return queue_fold(queue, move, (tsr_op)action, &error);
 }
 
 /* Returns what becomes of `to`, which itself stays as it is. */
@@ -73,7 +73,7 @@ static char *run_on_device(int action, struct move move, struct array to, struct
     move.from.data = source + (from.block.data - from.data);
 
     assert_ok(enqueue(action, &move));
-    if (!from_host) assert_ok(gpu_release(gpu, stream, source, &error));
+    if (!from_host) assert_ok(queue_release(queue, source, 0, &error));
     if (target != result) device_take(result, target, to.size);
     device_wait();
     return result;
@@ -146,28 +146,28 @@ static struct move column(char *device, int64_t pitch, uint8_t *host, int64_t co
 static void extents_and_strides_may_pass_32_bits(void **state) {
     const int64_t pitch = (1LL << 32) + 5;
     char *data;
-    if (gpu_describe(gpu)->memory < 3 * (size_t)pitch) skip();
-    assert_ok(gpu_allocate(gpu, stream, 2 * (pitch + 1), (void **)&data, &error));
+    if (gpu->info.memory < 3 * (size_t)pitch) skip();
+    assert_ok(queue_allocate(queue, 2 * (pitch + 1), (void **)&data, &error));
 
     /* One long row of threes, and then one of fours that is added to it. */
     struct move run = {{data, {0, 0, 0, 1}}, {"\3", {0, 0, 0, 1}}, {1, 1, 1, pitch + 1}, TSR_U8};
-    assert_ok(gpu_fill(gpu, stream, &run, &error));
+    assert_ok(queue_fill(queue, &run, &error));
     run.to.data = data + pitch + 1;
     run.from.data = "\4";
-    assert_ok(gpu_fill(gpu, stream, &run, &error));
+    assert_ok(queue_fill(queue, &run, &error));
     run.from.data = run.to.data;
     run.to.data = data;
-    assert_ok(gpu_fold(gpu, stream, &run, TSR_SUM, &error));
+    assert_ok(queue_fold(queue, &run, TSR_SUM, &error));
 
     /* Its first and last bytes, times their neighbours: a seven, and the first four. */
     struct move ends = {
         {data, {0, 0, pitch, 1}}, {data + 1, {0, 0, pitch, 1}}, {1, 1, 2, 1}, TSR_U8};
-    assert_ok(gpu_fold(gpu, stream, &ends, TSR_PROD, &error));
+    assert_ok(queue_fold(queue, &ends, TSR_PROD, &error));
 
     uint8_t got[3] = {0};
     struct move back = column(data, pitch, got, 3);
-    assert_ok(gpu_download(gpu, stream, &back, &error));
-    assert_ok(gpu_release(gpu, stream, data, &error));
+    assert_ok(queue_download(queue, &back, &error));
+    assert_ok(queue_release(queue, data, 0, &error));
     device_wait();
     assert_memory_equal(got, ((uint8_t[]){49, 28, 4}), sizeof got);
 }
@@ -175,37 +175,37 @@ static void extents_and_strides_may_pass_32_bits(void **state) {
 static void a_lack_of_memory_is_named_and_harmless(void **state) {
     void *data;
     for (size_t factor = 1; factor <= 2; factor++) {
-        size_t size = factor * gpu_describe(gpu)->memory;
-        assert_int_equal(gpu_allocate(gpu, stream, size, &data, &error), TSR_ERROR_MEMORY);
+        size_t size = factor * gpu->info.memory;
+        assert_int_equal(queue_allocate(queue, size, &data, &error), TSR_ERROR_MEMORY);
         assert_contains(error.text, "has no room for");
     }
     for (size_t size = 0; size < 1000; size += 333) {
-        assert_ok(gpu_allocate(gpu, stream, size, &data, &error));
+        assert_ok(queue_allocate(queue, size, &data, &error));
         assert_true(data && (uintptr_t)data % 256 == 0);
     }
 }
 
 static void a_stream_waits_for_an_event(void **state) {
     enum { SIZE = 1 << 28, ROUNDS = 100 };
-    gpu_stream other;
-    gpu_event event;
+    struct queue other;
+    struct device_event *event;
     char *data;
-    assert_ok(gpu_stream_create(gpu, &other, &error));
-    assert_ok(gpu_event_create(gpu, &event, &error));
-    assert_ok(gpu_allocate(gpu, other, SIZE, (void **)&data, &error));
+    assert_ok(queue_create(gpu, &other, &error));
+    assert_ok(device_create_event(gpu, false, &event, &error));
+    assert_ok(queue_allocate(&other, SIZE, (void **)&data, &error));
     for (int round = 1; round <= ROUNDS; round++) {
         char value = (char)round;
         struct move fill = {{data, {0, 0, 0, 1}}, {&value, {0}}, {1, 1, 1, SIZE}, TSR_U8};
-        assert_ok(gpu_fill(gpu, other, &fill, &error));
+        assert_ok(queue_fill(&other, &fill, &error));
     }
-    assert_ok(gpu_event_record(gpu, event, other, &error));
-    assert_ok(gpu_stream_wait(gpu, stream, event, &error));
+    assert_ok(queue_record(&other, event, &error));
+    assert_ok(queue_wait(queue, event, &error));
 
     char first = 0;
     device_take(&first, data, 1);
     assert_int_equal(first, ROUNDS);
-    gpu_event_destroy(gpu, event);
-    gpu_stream_destroy(gpu, other);
+    device_destroy_event(gpu, event);
+    queue_destroy(&other);
 }
 
 static void it_knows_its_own_memory(void **state) {
@@ -213,17 +213,19 @@ static void it_knows_its_own_memory(void **state) {
     static char host[SIZE];
     char *data = device_clone(host, SIZE);
     device_wait();
-    assert_true(gpu_owns(gpu, data, SIZE));
-    assert_true(gpu_owns(gpu, data + 5, SIZE - 5));
-    assert_false(gpu_owns(gpu, data, (size_t)1 << 40));
-    assert_false(gpu_owns(gpu, host, SIZE));
-    assert_false(gpu_owns(gpu, NULL, 1));
-    assert_ok(gpu_release(gpu, stream, data, &error));
+    assert_true(device_owns(gpu, data, SIZE));
+    assert_true(device_owns(gpu, data + 5, SIZE - 5));
+    assert_false(device_owns(gpu, data, (size_t)1 << 40));
+    assert_false(device_owns(gpu, host, SIZE));
+    assert_false(device_owns(gpu, NULL, 1));
+    assert_ok(queue_release(queue, data, 0, &error));
 }
 
 static uint64_t pool_bytes(void) {
     uint64_t bytes = 0;
-    assert_int_equal(gpu->driver.cuMemPoolGetAttribute(gpu->pool, DRIVER_POOL_RESERVED, &bytes), 0);
+    assert_int_equal(cuda_of(gpu)->driver.cuMemPoolGetAttribute(cuda_of(gpu)->pool,
+                                                                DRIVER_POOL_RESERVED, &bytes),
+                     0);
     return bytes;
 }
 
@@ -232,25 +234,25 @@ static void a_surplus_goes_back_unless_a_loop_needs_it(void **state) {
     const size_t size = 1 << 30;
     for (int trip = 0; trip < 3; trip++) {
         void *data;
-        assert_ok(gpu_allocate(gpu, stream, size, &data, &error));
-        assert_ok(gpu_release(gpu, stream, data, &error));
+        assert_ok(queue_allocate(queue, size, &data, &error));
+        assert_ok(queue_release(queue, data, 0, &error));
         device_wait();
         assert_int_equal(pool_bytes() >= size, trip > 0);
     }
     size_t free_bytes = 0;
-    assert_ok(gpu_free_memory(gpu, &free_bytes, &error));
-    assert_in_range(free_bytes, 1, gpu_describe(gpu)->memory - size);
+    assert_ok(device_free_memory(gpu, &free_bytes, &error));
+    assert_in_range(free_bytes, 1, gpu->info.memory - size);
 }
 
 static void the_gpu_describes_itself(void **state) {
-    const struct gpu_info *info = gpu_describe(gpu);
+    const struct device_info *info = &gpu->info;
     print_message("%s, capability %d, driver %d\n", info->name, info->arch, info->driver_version);
     assert_true(*info->name && info->arch >= 60 && info->driver_version >= 11040);
 
-    struct gpu *again = gpu_open(info->count, &error);
+    struct device *again = device_open_gpu(info->count, &error);
     assert_non_null(again);
-    assert_memory_equal(gpu_describe(again), info, sizeof *info);
-    gpu_close(again);
+    assert_memory_equal(&again->info, info, sizeof *info);
+    device_close(again);
 }
 
 int main(void) {

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "device/cuda/nvrtc.h"
 #include "tests/gpu/support.h"
 
 enum { RANKS = 72 };
@@ -73,12 +74,12 @@ static void test_any_damage_makes_an_entry_missing(void **state) {
 /* Exits with 1 if it made the entry, and with 0 if it read it. */
 static _Noreturn void want_entry(struct digest key) {
     struct blob blob;
-    struct disk_claim claim;
-    if (disk_read_or_claim(key, &blob, &claim))
+    struct disk_lock claim;
+    if (disk_read_or_lock(key, &blob, &claim))
         _exit(blob.size == 4 && !memcmp(blob.data, "made", 4) ? 0 : RANKS);
     usleep(20000);
     disk_write(key, "made", 4);
-    disk_unclaim(&claim);
+    disk_unlock(&claim);
     _exit(1);
 }
 
@@ -97,10 +98,10 @@ static void test_one_of_72_makes_an_entry(void **state) {
 static void test_a_cache_that_cannot_be_written_is_done_without(void **state) {
     setenv("XDG_CACHE_HOME", "/dev/null/cache", 1);
     struct blob blob;
-    struct disk_claim claim;
-    assert_false(disk_read_or_claim((struct digest){5, 6}, &blob, &claim));
+    struct disk_lock claim;
+    assert_false(disk_read_or_lock((struct digest){5, 6}, &blob, &claim));
     disk_write(claim.key, "lost", 4);
-    disk_unclaim(&claim);
+    disk_unlock(&claim);
     assert_false(holds(claim.key, ""));
 }
 
@@ -200,9 +201,9 @@ static void test_a_relative_folder_is_ignored(void **state) {
 
 static void test_a_claim_takes_no_standard_descriptor(void **state) {
     if (!fork()) {
-        struct disk_claim claim;
+        struct disk_lock claim;
         close(STDOUT_FILENO);
-        _exit(disk_read_or_claim((struct digest){0, 1}, &(struct blob){0}, &claim) ||
+        _exit(disk_read_or_lock((struct digest){0, 1}, &(struct blob){0}, &claim) ||
               claim.lock <= STDERR_FILENO);
     }
     int status;
@@ -224,14 +225,14 @@ static const struct jit_source good = {
 static bool is_compiled(const struct jit_source *source) {
     struct blob cubin;
     bool compiled;
-    assert_ok(jit_build(source, &cubin, &compiled, &error));
+    assert_ok(jit_build(&nvrtc_compiler, source, &cubin, &compiled, &error));
     assert_non_null(memmem(cubin.data, cubin.size, ".text.scale", 11));
     free(cubin.data);
     return compiled;
 }
 
 static void test_a_source_is_compiled_once(void **state) {
-    if (jit_load(0, &error)) skip();
+    if (nvrtc_compiler.load(0, &error)) skip();
     assert_int_equal(sizeof(tsr_view), 152);
     assert_true(is_compiled(&good));
     assert_false(is_compiled(&good));
@@ -251,7 +252,7 @@ static void test_a_source_is_compiled_once(void **state) {
 }
 
 static void test_a_header_in_a_file_is_never_stale(void **state) {
-    if (jit_load(0, &error)) skip();
+    if (nvrtc_compiler.load(0, &error)) skip();
     char *before = getcwd(NULL, 0);
     assert_return_code(chdir(folder), 0);
     FILE *file = fopen("mine.h", "w");
@@ -260,7 +261,8 @@ static void test_a_header_in_a_file_is_never_stale(void **state) {
     struct blob cubin;
     struct jit_source source = good;
     source.include_count = 0;
-    assert_int_equal(jit_build(&source, &cubin, &(bool){0}, &error), TSR_ERROR_ARGUMENT);
+    assert_int_equal(jit_build(&nvrtc_compiler, &source, &cubin, &(bool){0}, &error),
+                     TSR_ERROR_ARGUMENT);
     assert_contains(error.text, "mine.h");
     source.options = "-DVIEW_SIZE=152 -I.";
     assert_true(is_compiled(&source) && is_compiled(&source));
@@ -280,7 +282,7 @@ static void test_a_header_in_a_file_is_never_stale(void **state) {
 }
 
 static void test_a_relative_search_path_starts_from_the_given_directory(void **state) {
-    if (jit_load(0, &error)) skip();
+    if (nvrtc_compiler.load(0, &error)) skip();
     assert_prints("mkdir -p 'a b/in'; echo '#define FACTOR 3' > 'a b/in/mine.h'", "");
     char directory[128];
     snprintf(directory, sizeof directory, "%s/a b", folder);
@@ -297,15 +299,15 @@ static void test_a_relative_search_path_starts_from_the_given_directory(void **s
 }
 
 static void test_mistakes_come_with_the_log(void **state) {
-    if (jit_load(0, &error)) skip();
+    if (nvrtc_compiler.load(0, &error)) skip();
     struct blob cubin;
     struct jit_source source = good;
     source.text = "\n\n__global__ void scale() { missing = 1; }";
-    assert_int_equal(jit_compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
+    assert_int_equal(nvrtc_compiler.compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
     assert_contains(error.text, "scale(3): error: identifier \"missing\" is undefined");
     source = good;
     source.options = "--no-such-option";
-    assert_int_equal(jit_compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
+    assert_int_equal(nvrtc_compiler.compile(&source, &cubin, NULL, &error), TSR_ERROR_ARGUMENT);
     assert_contains(error.text, "--no-such-option");
 }
 

@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/library.h"
+#include "device/cuda/nvrtc.h"
 #include "kernels/schedule.h"
-#include "device/jit/jit.h"
 #include "tests/gpu/support.h"
 
 extern const tsr_include tile_sources[];
@@ -15,7 +15,7 @@ static char **arguments;
 #define LINT(...) RUN(ARGS(arguments[1], __VA_ARGS__))
 
 static void need_nvrtc(void) {
-    if (jit_load(0, &error)) skip();
+    if (nvrtc_compiler.load(0, &error)) skip();
 }
 
 /* The first number after `label`, which comes after `section`. */
@@ -259,9 +259,9 @@ static void it_agrees_with_the_driver(void **state) {
         fail_msg("%s", error.text);
         return;
     }
-    struct jit_source source = {"tiles.cu", tile_sources->text, .arch = gpu_describe(gpu)->arch};
+    struct jit_source source = {"tiles.cu", tile_sources->text, .arch = gpu->info.arch};
     struct blob cubin;
-    assert_ok(jit_compile(&source, &cubin, NULL, &error));
+    assert_ok(nvrtc_compiler.compile(&source, &cubin, NULL, &error));
     void *module;
     assert_int_equal(cu.cuModuleLoadData(&module, cubin.data), 0);
     free(cubin.data);

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "device/cuda/device.h"
+#include "device/cuda/private.h"
 #include "runtime/runtime.h"
 #include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "device/cuda/device.h"
+#include "device/cuda/private.h"
 #include "tests/gpu/mix.h"
 
 tsr_runtime *rt;

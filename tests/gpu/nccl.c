@@ -2,29 +2,28 @@
  * All ranks draw the same random numbers, so each knows what the others hold. */
 #include <math.h>
 
+#include "device/cuda/private.h"
 #include "tests/gpu/support.h"
 #include "transport/job/job.h"
-#include "transport/nccl.h"
 
 enum { MOST_RANKS = 8 };
 
 static struct job *job;
-static struct nccl *nccl;
-static struct nccl_group *everyone;
+static struct ccl *nccl;
+static struct ccl_comm *everyone;
 static int rank, rank_count;
 
 /* The ranks from `first` on. Every rank calls it, and the others get NULL. */
-static struct nccl_group *group_from(int first) {
-    struct nccl_id id = {0};
-    if (rank == first) assert_ok(nccl_id_create(nccl, &id, &error));
+static struct ccl_comm *group_from(int first) {
+    struct ccl_id id = {0};
+    if (rank == first) assert_ok(ccl_create_id(nccl, &id, &error));
     struct job_part *parts = job_all_gather(job, &id, sizeof id, &error);
     assert_ok(!parts);
     memcpy(&id, parts[first].data, sizeof id);
     free(parts);
     if (rank < first) return NULL;
 
-    struct nccl_group *group =
-        nccl_group_create(nccl, &id, rank - first, rank_count - first, &error);
+    struct ccl_comm *group = ccl_create_comm(nccl, &id, rank - first, rank_count - first, &error);
     assert_ok(!group);
     return group;
 }
@@ -34,7 +33,7 @@ static bool reduces(tsr_collective kind) {
 }
 
 /* Small whole numbers, which fold exactly in any order. MIN and MAX also meet NaNs. */
-static char *make_input(const struct nccl_collective *call, int64_t count) {
+static char *make_input(const struct ccl_collective *call, int64_t count) {
     bool nans = call->dtype <= TSR_F64 && call->op >= TSR_MIN;
     char *data = memory_zeroed(count, tsr_dtype_size(call->dtype));
     for (int64_t i = 0; i < count; i++) {
@@ -45,7 +44,7 @@ static char *make_input(const struct nccl_collective *call, int64_t count) {
 }
 
 /* What the call gives those who get its result. It is made in one of the inputs. */
-static const char *expected(const struct nccl_collective *call, char **inputs, int members) {
+static const char *expected(const struct ccl_collective *call, char **inputs, int members) {
     size_t size = tsr_dtype_size(call->dtype);
     if (call->kind == TSR_BROADCAST) return inputs[call->root];
     for (int m = 1; m < members; m++) {
@@ -58,7 +57,7 @@ static const char *expected(const struct nccl_collective *call, char **inputs, i
     return inputs[0];
 }
 
-static void check_result(const struct nccl_collective *call, const char *got, const char *want,
+static void check_result(const struct ccl_collective *call, const char *got, const char *want,
                          int member, int members) {
     bool own_part = call->kind == TSR_REDUCE_SCATTER;
     if (call->kind == TSR_REDUCE_TO_ONE && member != call->root) return;
@@ -72,7 +71,7 @@ static void check_result(const struct nccl_collective *call, const char *got, co
     }
 }
 
-static void check(struct nccl_group *group, int first, struct nccl_collective call) {
+static void check(struct ccl_comm *group, int first, struct ccl_collective call) {
     int members = rank_count - first;
     size_t size = call.offsets[members] * tsr_dtype_size(call.dtype);
     char *inputs[MOST_RANKS] = {0};
@@ -83,7 +82,7 @@ static void check(struct nccl_group *group, int first, struct nccl_collective ca
     if (group) {
         char *got = memory_zeroed(size, 1);
         call.data = device_clone(inputs[rank - first], size);
-        assert_ok(nccl_collectives(group, stream, &call, 1, 0, &error));
+        assert_ok(ccl_collectives(group, queue, &call, 1, 0, &error));
         device_take(got, call.data, size);
         check_result(&call, got, expected(&call, inputs, members), rank - first, members);
         free(got);
@@ -93,8 +92,8 @@ static void check(struct nccl_group *group, int first, struct nccl_collective ca
 }
 
 /* Member m's part has `each + m * growth` elements. */
-static void check_kinds(struct nccl_group *group, int first, tsr_dtype dtype, tsr_op op,
-                        int64_t each, int64_t growth) {
+static void check_kinds(struct ccl_comm *group, int first, tsr_dtype dtype, tsr_op op, int64_t each,
+                        int64_t growth) {
     static const tsr_collective kinds[] = {TSR_ALL_REDUCE, TSR_REDUCE_SCATTER, TSR_REDUCE_TO_ONE,
                                            TSR_ALL_GATHER, TSR_BROADCAST};
     int64_t offsets[MOST_RANKS + 1] = {0};
@@ -102,7 +101,7 @@ static void check_kinds(struct nccl_group *group, int first, tsr_dtype dtype, ts
         offsets[m + 1] = offsets[m] + each + m * growth;
 
     for (size_t k = 0; k < COUNT_OF(kinds); k++) {
-        struct nccl_collective call = {.kind = kinds[k], .offsets = offsets, .dtype = dtype};
+        struct ccl_collective call = {.kind = kinds[k], .offsets = offsets, .dtype = dtype};
         if (reduces(call.kind)) call.op = op;
         if (reduces(call.kind) || op == TSR_SUM) check(group, first, call);
     }
@@ -122,10 +121,10 @@ static void parts_may_be_empty_or_long(void **state) {
 }
 
 static void a_group_may_be_some_ranks(void **state) {
-    struct nccl_group *group = group_from(1);
+    struct ccl_comm *group = group_from(1);
     check_kinds(group, 1, TSR_I32, TSR_SUM, 50, 1);
     check_kinds(everyone, 0, TSR_I32, TSR_SUM, 50, 0);
-    nccl_group_destroy(group);
+    ccl_destroy_comm(group);
 }
 
 /* Every rank sends first, and more than NCCL buffers, so the messages must advance together. */
@@ -139,13 +138,13 @@ static void messages_go_round_a_ring(void **state) {
         host[i] = (char)(i % 101 + rank);
     char *out = device_clone(host, SIZE);
 
-    struct nccl_message messages[] = {
+    struct ccl_message messages[] = {
         {out, 5, next, true},     {NULL, 0, next, true},      {out + 5, SIZE - 5, next, true},
         {in, 5, previous, false}, {NULL, 0, previous, false}, {in + 5, SIZE - 5, previous, false},
     };
-    assert_ok(nccl_exchange(everyone, stream, messages, COUNT_OF(messages), &error));
-    assert_ok(nccl_exchange(everyone, stream, NULL, 0, &error));
-    assert_ok(gpu_release(gpu, stream, out, &error));
+    assert_ok(ccl_exchange(everyone, queue, messages, COUNT_OF(messages), &error));
+    assert_ok(ccl_exchange(everyone, queue, NULL, 0, &error));
+    assert_ok(queue_release(queue, out, 0, &error));
     device_take(host, in, SIZE);
     for (int i = 0; i < SIZE; i++)
         if (host[i] != i % 101 + previous) fail_msg("byte %d is %d", i, host[i]);
@@ -153,11 +152,11 @@ static void messages_go_round_a_ring(void **state) {
 }
 
 static void a_failed_call_is_named_and_its_group_can_go(void **state) {
-    struct nccl_group *group = group_from(0);
-    struct nccl_message message = {device_clone("x", 1), 1, rank_count, true};
-    assert_int_equal(nccl_exchange(group, stream, &message, 1, &error), TSR_ERROR_GPU);
+    struct ccl_comm *group = group_from(0);
+    struct ccl_message message = {device_clone("x", 1), 1, rank_count, true};
+    assert_int_equal(ccl_exchange(group, queue, &message, 1, &error), TSR_ERROR_GPU);
     assert_contains(error.text, "invalid");
-    nccl_group_destroy(group);
+    ccl_destroy_comm(group);
 }
 
 static int test_this_rank(void) {
@@ -170,14 +169,14 @@ static int test_this_rank(void) {
     };
     /* A rank that went on after a failure would leave the others waiting. */
     setenv("CMOCKA_TEST_ABORT", "1", true);
-    struct nccl_setup setup = {.rank = rank, .one_host = true, .shared_gpu = true};
-    if (!device_start(rank) || !(nccl = nccl_open(&setup, &error)))
+    struct ccl_setup setup = {.rank = rank, .one_host = true, .shared_gpu = true};
+    if (!device_start(rank) || !(nccl = ccl_open(&cuda_backend, &setup, &error)))
         return status_without(error.text);
 
     everyone = group_from(0);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    nccl_group_destroy(everyone);
-    nccl_close(nccl);
+    ccl_destroy_comm(everyone);
+    ccl_close(nccl);
     device_stop();
     return failed != 0;
 }

@@ -1,6 +1,6 @@
 /* The NCCL_* variables that opening NCCL sets. It needs the library, but no GPU. */
+#include "device/cuda/private.h"
 #include "tests/gpu/support.h"
-#include "transport/nccl.h"
 
 static int unset_all(void **state) {
     for (const char *const *name =
@@ -10,15 +10,15 @@ static int unset_all(void **state) {
     return 0;
 }
 
-static void open_with(struct nccl_setup setup) {
-    struct nccl *nccl = nccl_open(&setup, &error);
+static void open_with(struct ccl_setup setup) {
+    struct ccl *nccl = ccl_open(&cuda_backend, &setup, &error);
     assert_ok(!nccl);
-    nccl_close(nccl);
+    ccl_close(nccl);
 }
 
 static void a_job_only_closes_the_diagnostics_port(void **state) {
-    open_with((struct nccl_setup){0});
-    open_with((struct nccl_setup){.one_host = true});
+    open_with((struct ccl_setup){0});
+    open_with((struct ccl_setup){.one_host = true});
     assert_null(getenv("NCCL_IB_DISABLE"));
     assert_string_equal(getenv("NCCL_RAS_ENABLE"), "0");
     assert_null(getenv("NCCL_SOCKET_IFNAME"));
@@ -26,7 +26,7 @@ static void a_job_only_closes_the_diagnostics_port(void **state) {
 }
 
 static void ranks_on_one_gpu_pose_as_hosts_on_loopback(void **state) {
-    open_with((struct nccl_setup){.rank = 7, .one_host = true, .shared_gpu = true});
+    open_with((struct ccl_setup){.rank = 7, .one_host = true, .shared_gpu = true});
     assert_string_equal(getenv("NCCL_SOCKET_IFNAME"), "lo");
     assert_string_equal(getenv("NCCL_HOSTID"), "tessera-rank-7");
 }
@@ -35,7 +35,7 @@ static void the_users_settings_stay(void **state) {
     const char *const *names = ARGS("NCCL_RAS_ENABLE", "NCCL_SOCKET_IFNAME", "NCCL_HOSTID");
     for (int i = 0; names[i]; i++)
         setenv(names[i], "mine", true);
-    open_with((struct nccl_setup){.one_host = true, .shared_gpu = true});
+    open_with((struct ccl_setup){.one_host = true, .shared_gpu = true});
     for (int i = 0; names[i]; i++)
         assert_string_equal(getenv(names[i]), "mine");
 }
@@ -46,8 +46,8 @@ int main(void) {
         cmocka_unit_test_setup(ranks_on_one_gpu_pose_as_hosts_on_loopback, unset_all),
         cmocka_unit_test(the_users_settings_stay),
     };
-    struct nccl *nccl = nccl_open(&(struct nccl_setup){0}, &error);
+    struct ccl *nccl = ccl_open(&cuda_backend, &(struct ccl_setup){0}, &error);
     if (!nccl) return status_without(error.text);
-    nccl_close(nccl);
+    ccl_close(nccl);
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -4,8 +4,9 @@
 #include <sched.h>
 #include <stdio.h>
 
-struct gpu *gpu;
-gpu_stream stream;
+struct device *gpu;
+static struct queue own_queue;
+struct queue *queue = &own_queue;
 struct error error;
 
 int status_without(const char *why) {
@@ -47,22 +48,22 @@ double element_get(const void *array, tsr_dtype dtype, int64_t index) {
 }
 
 bool device_start(int local_rank) {
-    gpu = gpu_open(local_rank, &error);
-    return gpu && !gpu_enter(gpu, &error) && !gpu_stream_create(gpu, &stream, &error);
+    gpu = device_open_gpu(local_rank, &error);
+    return gpu && !device_enter(gpu, &error) && !queue_create(gpu, queue, &error);
 }
 
 void device_stop(void) {
-    gpu_stream_destroy(gpu, stream);
-    gpu_close(gpu);
+    queue_destroy(queue);
+    device_close(gpu);
 }
 
 void device_wait(void) {
-    gpu_event event;
-    assert_ok(gpu_event_create(gpu, &event, &error));
-    assert_ok(gpu_event_record(gpu, event, stream, &error));
+    struct device_event *event;
+    assert_ok(device_create_event(gpu, false, &event, &error));
+    assert_ok(queue_record(queue, event, &error));
     for (bool done = false; !done; sched_yield())
-        assert_ok(gpu_event_query(gpu, event, &done, &error));
-    gpu_event_destroy(gpu, event);
+        assert_ok(device_query_event(gpu, event, &done, &error));
+    device_destroy_event(gpu, event);
 }
 
 static struct move move_of_bytes(void *to, const void *from, size_t size) {
@@ -74,15 +75,15 @@ static struct move move_of_bytes(void *to, const void *from, size_t size) {
 
 char *device_clone(const void *host, size_t size) {
     void *device;
-    assert_ok(gpu_allocate(gpu, stream, size, &device, &error));
+    assert_ok(queue_allocate(queue, size, &device, &error));
     struct move move = move_of_bytes(device, host, size);
-    assert_ok(gpu_upload(gpu, stream, &move, &error));
+    assert_ok(queue_upload(queue, &move, &error));
     return device;
 }
 
 void device_take(void *host, char *device, size_t size) {
     struct move move = move_of_bytes(host, device, size);
-    assert_ok(gpu_download(gpu, stream, &move, &error));
-    assert_ok(gpu_release(gpu, stream, device, &error));
+    assert_ok(queue_download(queue, &move, &error));
+    assert_ok(queue_release(queue, device, 0, &error));
     device_wait();
 }

@@ -16,8 +16,8 @@ int64_t random_below(int64_t limit);
 void element_set(void *array, tsr_dtype dtype, int64_t index, double value);
 double element_get(const void *array, tsr_dtype dtype, int64_t index);
 
-extern struct gpu *gpu;
-extern gpu_stream stream;
+extern struct device *gpu;
+extern struct queue *queue;
 extern struct error error;
 
 /* For calls that take `&error`. */

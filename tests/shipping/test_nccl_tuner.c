@@ -1,6 +1,6 @@
 /* Plays NCCL's part: loads the tuner that NCCL_TUNER_PLUGIN names, and asks it. */
+#include "device/cuda/nccl_tuner.h"
 #include "tests/support/command.h"
-#include "transport/nccl_tuner.h"
 
 #include <dlfcn.h>
 

@@ -1,5 +1,6 @@
 /* Host buffers, and the pages under large ones. */
-#include "device/device.h"
+#include "base/base.h"
+#include "device/host/pool.h"
 #include "tests/support/command.h"
 
 #include <sys/mman.h>
@@ -50,7 +51,7 @@ static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
         assert_ptr_equal(pool_take(&pool, size), first);
         pool_give_back(&pool, first, size);
     }
-    pool_destroy(&pool);
+    pool_clear(&pool);
 
     pool = (struct pool){.kept = 0};
     char *buffers[8];
@@ -62,7 +63,7 @@ static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
         kept += is_mapped(buffers[b]);
     }
     assert_int_equal(kept, 4);
-    pool_destroy(&pool);
+    pool_clear(&pool);
 }
 
 int main(void) {

@@ -57,7 +57,7 @@ static tsr_status compile_with(struct jit_source source, const char *extra, usag
     source.options = options;
     struct blob cubin;
     char *log;
-    tsr_status status = jit_compile(&source, &cubin, &log, error);
+    tsr_status status = nvrtc_compiler.compile(&source, &cubin, &log, error);
     if (!status) read_report(log, usages);
     free(cubin.data);
     free(log);

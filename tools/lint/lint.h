@@ -1,8 +1,8 @@
 /* tsr-lint: what a GEMM schedule or a CUDA source would need of a GPU. It needs none itself. */
 #pragma once
 
+#include "device/cuda/nvrtc.h"
 #include "kernels/schedule.h"
-#include "device/jit/jit.h"
 
 enum { EXIT_FINDINGS = 1, EXIT_MISTAKE = 2 };
 

@@ -69,7 +69,7 @@ static void lint_schedule(const struct request *request) {
     struct error error;
     usage_list usages = {0};
     bool fits = target_occupancy(target, demand).blocks;
-    if (fits && !jit_load(0, &error)) {
+    if (fits && !nvrtc_compiler.load(0, &error)) {
         if (compile_schedule(request, &usages, &error)) mistake("%s", error.text);
         report_usage(target, usages.at, demand.threads, demand.shared);
     } else {

@@ -46,13 +46,13 @@ static void wake(const struct connections *connections, int member) {
         syscall(SYS_futex, word, FUTEX_WAIT, seen, NULL, NULL, 0);                                 \
     }
 
-void connections_make_id(struct nccl_id *id) {
+void connections_make_id(struct ccl_id *id) {
     struct id made = {getpid(), memfd_create("stand-in", MFD_CLOEXEC)};
     memset(id, 0, sizeof *id);
     memcpy(id, &made, sizeof made);
 }
 
-struct connections *connections_open(const struct nccl_id *id, int member, int size) {
+struct connections *connections_open(const struct ccl_id *id, int member, int size) {
     struct id given;
     memcpy(&given, id, sizeof given);
     char path[64];

@@ -2,7 +2,7 @@
  * buffer for each ordered pair. */
 #pragma once
 
-#include "transport/nccl.h"
+#include "device/device.h"
 
 struct connections;
 
@@ -16,8 +16,8 @@ struct packet {
     size_t moved;       /* bytes, of which the signature is the first */
 };
 
-void connections_make_id(struct nccl_id *id);
-struct connections *connections_open(const struct nccl_id *id, int member,
+void connections_make_id(struct ccl_id *id);
+struct connections *connections_open(const struct ccl_id *id, int member,
                                      int size); /* waits for all */
 void connections_close(struct connections *connections);
 

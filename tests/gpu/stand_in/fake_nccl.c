@@ -11,9 +11,9 @@
 #include <stdio.h>
 
 #include "device/cuda/driver.h"
+#include "device/cuda/nccl_abi.h"
 #include "tests/gpu/stand_in/connections.h"
 #include "tests/gpu/stand_in/stand_in.h"
-#include "transport/nccl_abi.h"
 
 #define DECLARE(result, name, parameters) result name parameters;
 NCCL_CALLS(DECLARE)
@@ -42,7 +42,7 @@ struct call {
 /* The calls of one group. */
 struct kernel {
     struct ncclComm *comm;
-    gpu_stream stream;
+    struct CUstream_st *stream;
     VEC(struct call) calls;
     VEC(struct packet) packets;
     gpu_event start;
@@ -220,7 +220,8 @@ int ncclGroupEnd(void) {
     return 0;
 }
 
-static int add(struct call call, int type, int op, struct ncclComm *comm, gpu_stream stream) {
+static int add(struct call call, int type, int op, struct ncclComm *comm,
+               struct CUstream_st *stream) {
     if (call.peer < 0 || call.peer >= comm->size)
         return refuse(INVALID_ARGUMENT, "there is no such member");
     if (group.calls.count && (group.comm != comm || group.stream != stream))
@@ -255,13 +256,13 @@ int ncclGetVersion(int *version) {
     return 0;
 }
 
-int ncclGetUniqueId(struct nccl_id *id) {
+int ncclGetUniqueId(struct ccl_id *id) {
     pthread_once(&settled, settle_network);
     connections_make_id(id);
     return 0;
 }
 
-int ncclCommInitRankConfig(struct ncclComm **comm, int size, struct nccl_id id, int member,
+int ncclCommInitRankConfig(struct ncclComm **comm, int size, struct ccl_id id, int member,
                            struct nccl_config *config) {
     pthread_once(&settled, settle_network);
     const char *network = getenv("NCCL_NET") ?: config->network;
@@ -291,18 +292,18 @@ const char *ncclGetLastError(struct ncclComm *comm) { return last_error; }
 ANSWER(ncclCommGetAsyncError, (struct ncclComm *comm, int *result), *result = getenv("STAND_IN_NCCL_BROKEN") ? NCCL_ABI_REMOTE_ERROR : 0, 0)
 ANSWER(ncclCommFinalize, (struct ncclComm *comm), 0)
 ANSWER(ncclCommAbort, (struct ncclComm *comm), ncclCommDestroy(comm))
-ANSWER(ncclAllReduce, (const void *from, void *to, size_t count, int type, int op, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclAllReduce, (const void *from, void *to, size_t count, int type, int op, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){ALL_REDUCE, from, to, count}, type, op, comm, stream))
-ANSWER(ncclReduceScatter, (const void *from, void *to, size_t count, int type, int op, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclReduceScatter, (const void *from, void *to, size_t count, int type, int op, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){REDUCE_SCATTER, from, to, count}, type, op, comm, stream))
-ANSWER(ncclReduce, (const void *from, void *to, size_t count, int type, int op, int root, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclReduce, (const void *from, void *to, size_t count, int type, int op, int root, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){REDUCE, from, to, count, .peer = root}, type, op, comm, stream))
-ANSWER(ncclAllGather, (const void *from, void *to, size_t count, int type, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclAllGather, (const void *from, void *to, size_t count, int type, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){ALL_GATHER, from, to, count}, type, 0, comm, stream))
-ANSWER(ncclBroadcast, (const void *from, void *to, size_t count, int type, int root, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclBroadcast, (const void *from, void *to, size_t count, int type, int root, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){BROADCAST, from, to, count, .peer = root}, type, 0, comm, stream))
-ANSWER(ncclSend, (const void *from, size_t count, int type, int peer, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclSend, (const void *from, size_t count, int type, int peer, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){SEND, from, NULL, count, .peer = peer}, type, 0, comm, stream))
-ANSWER(ncclRecv, (void *to, size_t count, int type, int peer, struct ncclComm *comm, gpu_stream stream),
+ANSWER(ncclRecv, (void *to, size_t count, int type, int peer, struct ncclComm *comm, struct CUstream_st *stream),
        add((struct call){RECEIVE, NULL, to, count, .peer = peer}, type, 0, comm, stream))
 // clang-format on

@@ -183,7 +183,7 @@ static void add_node(void *context, const struct node *node) {
     } else if (node->kind == NODE_KERNEL && node->run == task_node_run) {
         struct sighting seen = sighting_of((const struct task_node *)node, 0);
         add_task(account, "\nhas given the GPU ", &seen);
-    } else if (node->kind == NODE_NCCL) {
+    } else if (node->kind == NODE_CCL) {
         account->is_in_nccl = true;
     } else if (node_peer(node) >= 0) {
         add_peer(account, node_peer(node));

@@ -20,7 +20,7 @@ struct flight **client_flight(tsr_runtime *rt) {
 }
 
 void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from) {
-    mover_copy(&(struct mover){.memory = &rt->memory}, to, from);
+    mover_copy(&(struct mover){&rt->memory, &host_queue}, to, from);
 }
 
 tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model) {
@@ -44,8 +44,8 @@ struct marker {
     void *context;
 };
 
-static bool run_marker(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_marker(struct node *node, struct queue *queue) {
+    (void)queue;
     const struct marker *marker = (struct marker *)node;
     marker->then(marker->context, graph_failed(node->graph));
     return true;
@@ -67,8 +67,8 @@ struct sleeper {
     void *context;
 };
 
-static bool run_sleeper(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_sleeper(struct node *node, struct queue *queue) {
+    (void)queue;
     const struct sleeper *sleeper = (struct sleeper *)node;
     return sleeper->is_over(sleeper->context, node);
 }

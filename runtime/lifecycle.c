@@ -35,13 +35,13 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
             rt->network && rt->workers == 1 && job->host_count == 1 && !job->oversubscribed,
         .network = rt->network,
         .gpu = rt->gpu,
-        .replay = rt->settings.reuse,
+        .capture = rt->settings.reuse,
         .counters = &rt->counters,
         .recorder = rt->recorder,
         .describe = profile_describe,
         .on_failure = runtime_fail,
         .run_task = task_node_run,
-        .word_fault = word_kernel_fault,
+        .describe_fault = word_kernel_fault,
         .context = rt,
     };
     rt->graph = graph_open(&setup, error);
@@ -131,9 +131,9 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     if (!(rt->mapper = mapper_open(rt->settings.mapper, rt->settings.mapper_args, desc->mapper,
                                    rt->machine, error)))
         return error->status;
-    if (rt->nccl && mapper_chooses_collectives(rt->mapper)) {
+    if (rt->ccl && mapper_chooses_collectives(rt->mapper)) {
         char *plugins = plugin_directory();
-        nccl_allow_steering(plugins);
+        ccl_enable_algorithms(rt->ccl, plugins);
         free(plugins);
     }
     rt->asks_priority = mapper_chooses_priorities(rt->mapper);
@@ -178,8 +178,8 @@ static void stop(tsr_runtime *rt) {
     if (rt->topology) topology_close(rt->topology);
     explainer_close(rt->explainer);
     if (rt->mapper) mapper_close(rt->mapper);
-    if (rt->nccl) nccl_close(rt->nccl);
-    if (rt->gpu) gpu_close(rt->gpu);
+    if (rt->ccl) ccl_close(rt->ccl);
+    if (rt->gpu) device_close(rt->gpu);
     machine_table_free(rt->machine_table);
     if (rt->job) job_leave(rt->job);
     pthread_mutex_destroy(&rt->failure_lock);

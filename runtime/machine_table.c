@@ -27,7 +27,7 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
         error_format(why, TSR_OK, "TSR_GPU is off");
         return;
     }
-    rt->gpu = gpu_open(adopts ? GPU_CURRENT : job_gpu_number(rt->job), why);
+    rt->gpu = device_open_gpu(adopts ? DEVICE_CURRENT : job_gpu_number(rt->job), why);
     if (!rt->gpu) {
         if (adopts)
             error_format(error, TSR_ERROR_GPU, "rank %d has no GPU to adopt: %s", rt->rank,
@@ -37,14 +37,14 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
                          rt->rank, why->text);
         return;
     }
-    const struct gpu_info *gpu = gpu_describe(rt->gpu);
+    const struct device_info *gpu = &rt->gpu->info;
     mine->gpu_arch = gpu->arch;
     mine->gpu_memory = (int64_t)gpu->memory;
     memcpy(mine->uuid, gpu->uuid, sizeof mine->uuid);
     memcpy(mine->fabric, gpu->fabric, sizeof mine->fabric);
 
     size_t free_bytes = 0;
-    if (gpu_free_memory(rt->gpu, &free_bytes, error)) return;
+    if (device_free_memory(rt->gpu, &free_bytes, error)) return;
     mine->gpu_free = (int64_t)free_bytes;
     mine->gpu_cap = rt->settings.gpu_memory;
 
@@ -52,10 +52,10 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
     mine->may_map = rt->settings.nccl != NCCL_OFF;
     if (!mine->may_map) error_format(why, TSR_OK, "TSR_NCCL is off");
     if (rt->rank_count == 1 || !mine->may_map) return;
-    rt->nccl =
-        nccl_open(&(struct nccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, why);
-    mine->has_nccl = rt->nccl != NULL;
-    if (!rt->nccl && mine->shares_gpus)
+    rt->ccl = ccl_open(rt->gpu->backend,
+                       &(struct ccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, why);
+    mine->has_nccl = rt->ccl != NULL;
+    if (!rt->ccl && mine->shares_gpus)
         error_format(error, TSR_ERROR_GPU, "TSR_NCCL is shared, but rank %d has no NCCL: %s",
                      rt->rank, why->text);
 }
@@ -140,7 +140,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->profiles = ((const struct entry *)parts[0].data)->profiles;
     rt->exchange.between_gpus =
         all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
-    if (rt->exchange.between_gpus) rt->exchange.nccl = rt->nccl;
+    if (rt->exchange.between_gpus) rt->exchange.nccl = rt->ccl;
     rt->exchange.shares_gpus =
         !rt->exchange.between_gpus && all_may_map && gpus.count < (size_t)rt->rank_count;
     share_out_memory(rt, parts, gpu_of);
@@ -167,9 +167,9 @@ static void say_why_not_nccl(const tsr_runtime *rt, const struct job_part *parts
     table_clear(&gpus, table_free_value, NULL);
     if (!is_wanted || all_use_ipc || rt->rank != (lacking >= 0 ? lacking : sharing)) return;
 
-    const char *cause = !rt->gpu    ? "has no GPU: "
-                        : !rt->nccl ? "cannot use it: "
-                                    : "shares its GPU with another rank";
+    const char *cause = !rt->gpu   ? "has no GPU: "
+                        : !rt->ccl ? "cannot use it: "
+                                   : "shares its GPU with another rank";
     fprintf(stderr, "tessera: the whole job runs without NCCL, since rank %d on %s %s%s\n",
             rt->rank, ((const struct entry *)parts[rt->rank].data)->terms.host, cause, why);
 }
@@ -177,17 +177,19 @@ static void say_why_not_nccl(const tsr_runtime *rt, const struct job_part *parts
 /* What a rank of a dry run would have found. Of the settings, it has the same as this one. */
 static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
     const struct settings *settings = &rt->settings;
-    struct seat seat = described_seat(job_describe(rt->job)->described, rank, rt->rank_count);
-    entry->host = seat.host;
-    entry->workers = settings->workers ? settings->workers : seat.cores;
-    entry->numa_node = seat.numa_node;
-    if (!seat.kind->gpus || settings->gpu == GPU_OFF) return;
+    struct rank_position position =
+        described_position(job_describe(rt->job)->described, rank, rt->rank_count);
+    entry->host = position.host;
+    entry->workers = settings->workers ? settings->workers : position.cores;
+    entry->numa_node = position.numa_node;
+    if (!position.kind->gpus || settings->gpu == GPU_OFF) return;
 
-    entry->gpu_arch = seat.kind->gpu_arch;
-    entry->gpu_memory = entry->gpu_free = seat.kind->gpu_memory;
+    entry->gpu_arch = position.kind->gpu_arch;
+    entry->gpu_memory = entry->gpu_free = position.kind->gpu_memory;
     entry->gpu_cap = settings->gpu_memory;
-    memcpy(entry->uuid, (int[]){seat.host + 1, seat.local_rank % seat.kind->gpus}, 2 * sizeof(int));
-    memcpy(entry->fabric, &(int){seat.clique + 1}, sizeof(int));
+    memcpy(entry->uuid, (int[]){position.host + 1, position.local_rank % position.kind->gpus},
+           2 * sizeof(int));
+    memcpy(entry->fabric, &(int){position.clique + 1}, sizeof(int));
     entry->has_nccl = settings->nccl != NCCL_OFF;
     entry->shares_gpus = settings->nccl == NCCL_SHARED;
 }

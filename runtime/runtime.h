@@ -50,8 +50,8 @@ struct tsr_runtime {
     struct topology *topology; /* NULL with one worker */
     struct network *network;   /* NULL with one rank, and in a dry run */
     struct call_log *call_log; /* likewise */
-    struct gpu *gpu;
-    struct nccl *nccl;
+    struct device *gpu;
+    struct ccl *ccl;
     struct graph *graph;
     struct mapper *mapper;
     bool asks_priority; /* of the mapper, for each launch */

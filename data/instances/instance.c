@@ -105,13 +105,13 @@ static void host_allocate(struct memory *memory, struct allocation *allocation) 
                                              : pages_take(&memory->pages, size, alignment);
 }
 
-static bool run_gpu_allocate(struct node *node, gpu_stream stream) {
+static bool run_gpu_allocate(struct node *node, struct queue *queue) {
     struct instance_node *self = (struct instance_node *)node;
     struct allocation *allocation = self->allocation;
     size_t slack = allocation->alignment - GPU_ALIGNMENT;
     struct error error;
     if (graph_failed(node->graph)) return true;
-    if (gpu_allocate(self->memory->gpu, stream, allocation->size + slack, &allocation->raw, &error))
+    if (queue_allocate(queue, allocation->size + slack, &allocation->raw, &error))
         fail_to_allocate(self->memory, allocation, self->info, self->site, &error);
     else
         allocation->data =
@@ -174,19 +174,19 @@ void instances_create(struct span *spans, int count, enum place place,
         enrol(spans[f].instance, allocator);
 }
 
-static bool run_free(struct node *node, gpu_stream stream) {
+static bool run_free(struct node *node, struct queue *queue) {
     struct instance_node *self = (struct instance_node *)node;
     struct allocation *allocation = self->allocation;
     free(self->instance);
     if (!allocation) return true;
 
     if (allocation->raw && allocation->place == PLACE_GPU) {
-        mover_release(&(struct mover){self->memory, stream}, allocation->raw, 0);
+        mover_release(&(struct mover){self->memory, queue}, allocation->raw, 0);
     } else if (allocation->raw) {
         memory_account(self->memory, -(int64_t)allocation->size);
         if (allocation->is_pinned) {
             graph_drain_gpu(node->graph);
-            gpu_unpin(self->memory->gpu, allocation->raw, allocation->size);
+            device_unpin(self->memory->gpu, allocation->raw, allocation->size);
         }
         if (allocation->size >= MAPPED_FROM)
             pages_give_back(&self->memory->pages, allocation->raw, allocation->size);

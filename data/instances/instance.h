@@ -82,7 +82,7 @@ typedef VEC(struct source) source_list;
 /* What all of a rank's stores share. */
 struct memory {
     struct graph *graph;
-    struct gpu *gpu;
+    struct device *gpu;
     struct counters *counters;
     struct recorder *recorder; /* or NULL */
     struct job *job;
@@ -113,7 +113,6 @@ struct memory {
 
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;
     _Atomic int64_t host_peak;
-    struct pool buffers; /* for what movers allocate on the host */
 };
 
 /* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
@@ -154,10 +153,10 @@ size_t span_size(const struct span *span);
 /* Whether they lie in memory densely, and one after another. */
 bool spans_are_in_a_row(const struct span *spans, size_t count);
 
-/* Does a node's work on the host, or with a stream, on the device. Failures go to the graph. */
+/* Does a node's work on a queue, of the host or of the GPU. Failures go to the graph. */
 struct mover {
     struct memory *memory;
-    gpu_stream stream;
+    struct queue *queue;
 };
 
 void *mover_allocate(const struct mover *mover, size_t size, const char *purpose); /* or NULL */

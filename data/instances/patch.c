@@ -101,9 +101,9 @@ void spans_use(const struct span *spans, size_t count, bool writes) {
     }
 }
 
-static bool run_nothing(struct node *node, gpu_stream stream) {
+static bool run_nothing(struct node *node, struct queue *queue) {
     (void)node;
-    (void)stream;
+    (void)queue;
     return true;
 }
 

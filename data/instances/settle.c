@@ -147,7 +147,7 @@ void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->cells);
     free(memory->patch);
     pages_destroy(&memory->pages);
-    pool_destroy(&memory->buffers);
+    device_close(&host_device);
     VEC_FREE(&memory->freeings);
     VEC_FREE(&memory->sources);
     VEC_FREE(&memory->spare_sources);

@@ -31,8 +31,8 @@ static void fail(struct graph *graph, tsr_site site, struct error *error) {
     graph_fail(graph, error);
 }
 
-static bool run_comparison(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_comparison(struct node *node, struct queue *queue) {
+    (void)queue;
     struct comparison *it = ((struct comparing_node *)node)->comparison;
     if (!graph_failed(node->graph) && it->ours != it->theirs) {
         struct error error;

@@ -4,7 +4,7 @@
 
 struct creating_node {
     struct node node;
-    struct nccl *nccl;
+    struct ccl *nccl;
     struct communicator *communicator;
 };
 
@@ -21,13 +21,13 @@ struct round_node {
     } posts[];         /* then a message for each, and then their spans */
 };
 
-static bool run_create(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_create(struct node *node, struct queue *queue) {
+    (void)queue;
     struct creating_node *self = (struct creating_node *)node;
     struct communicator *made = self->communicator;
     struct error error;
     if (graph_failed(node->graph)) return true;
-    made->group = nccl_group_create(self->nccl, &made->id, made->me, made->size, &error);
+    made->group = ccl_create_comm(self->nccl, &made->id, made->me, made->size, &error);
     if (!made->group) graph_fail(node->graph, &error);
     return true;
 }
@@ -47,12 +47,12 @@ struct communicator *communicator_for(struct exchange *exchange, const int_list 
     node_id told = 0;
     if (made->me)
         told = host_emit_bytes(exchange, STEP_RECEIVE, ranks->at[0], &made->id, sizeof made->id);
-    else if (exchange->nccl && nccl_id_create(exchange->nccl, &made->id, &error))
+    else if (exchange->nccl && ccl_create_id(exchange->nccl, &made->id, &error))
         graph_fail(graph, &error);
     for (int m = 1; made->me == 0 && m < made->size; m++)
         host_emit_bytes(exchange, STEP_SEND, ranks->at[m], &made->id, sizeof made->id);
 
-    struct creating_node *node = NODE_NEW(graph, struct creating_node, NODE_NCCL, run_create);
+    struct creating_node *node = NODE_NEW(graph, struct creating_node, NODE_CCL, run_create);
     node->nccl = exchange->nccl;
     node->communicator = made;
     node_depend(graph, told);
@@ -70,27 +70,27 @@ void device_join_world(struct exchange *exchange) {
     VEC_FREE(&all);
 }
 
-void device_close(struct exchange *exchange) {
+void device_close_communicators(struct exchange *exchange) {
     VEC_EACH(made, &exchange->communicators) {
-        if ((*made)->group) nccl_group_destroy((*made)->group);
+        if ((*made)->group) ccl_destroy_comm((*made)->group);
         free(*made);
     }
     VEC_FREE(&exchange->communicators);
     table_clear(&exchange->by_group, NULL, NULL);
 }
 
-static struct nccl_message *messages_of(struct round_node *node) {
-    return (struct nccl_message *)(node->posts + node->count);
+static struct ccl_message *messages_of(struct round_node *node) {
+    return (struct ccl_message *)(node->posts + node->count);
 }
 
 static struct span *spans_of(struct round_node *node) {
     return (struct span *)(messages_of(node) + node->count);
 }
 
-static bool run_round(struct node *node, gpu_stream stream) {
+static bool run_round(struct node *node, struct queue *queue) {
     struct round_node *self = (struct round_node *)node;
-    struct mover mover = {self->memory, stream};
-    struct nccl_message *messages = messages_of(self);
+    struct mover mover = {self->memory, queue};
+    struct ccl_message *messages = messages_of(self);
     if (graph_failed(node->graph)) return true;
 
     for (size_t p = 0; p < self->count; p++) {
@@ -100,11 +100,11 @@ static bool run_round(struct node *node, gpu_stream stream) {
         void *data = self->posts[p].in_place ? span_data(spans) : NULL;
         if (!data && (data = mover_allocate(&mover, peer_message->size, "a message")) && send)
             spans_pack(&mover, spans, peer_message->count, data);
-        messages[p] = (struct nccl_message){data, peer_message->size, peer_message->peer, send};
+        messages[p] = (struct ccl_message){data, peer_message->size, peer_message->peer, send};
     }
     struct error error;
     if (!graph_failed(node->graph) &&
-        nccl_exchange(self->world->group, stream, messages, self->count, &error))
+        ccl_exchange(self->world->group, queue, messages, self->count, &error))
         graph_fail(node->graph, &error);
 
     for (size_t p = 0; p < self->count; p++) {
@@ -143,8 +143,8 @@ void device_emit_round(struct exchange *exchange, tsr_op op) {
     size_t count = exchange->round.count;
     size_t size = sizeof(struct round_node) + count * sizeof(struct post);
     VEC_EACH(peer_message, &exchange->round)
-        size += sizeof(struct nccl_message) + peer_message->count * sizeof(struct span);
-    struct round_node *node = node_create(memory->graph, NODE_NCCL, run_round, size);
+        size += sizeof(struct ccl_message) + peer_message->count * sizeof(struct span);
+    struct round_node *node = node_create(memory->graph, NODE_CCL, run_round, size);
     node->memory = memory;
     node->world = exchange->world;
     node->cargo =

@@ -115,7 +115,7 @@ void exchange_barrier(struct exchange *exchange) {
 }
 
 void exchange_destroy(struct exchange *exchange) {
-    device_close(exchange);
+    device_close_communicators(exchange);
     cache_clear(&exchange->overlaps);
     table_clear(&exchange->notes, NULL, NULL);
     fusion_close(exchange);

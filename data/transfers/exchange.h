@@ -73,7 +73,7 @@ struct exchange {
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
     bool shares_gpus;            /* if not, some ranks may still reach each other's GPU memory */
-    struct nccl *nccl;           /* NULL if not, and in a dry run, like the network */
+    struct ccl *nccl;            /* NULL if not, and in a dry run, like the network */
     struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
     const tsr_site *site;        /* of the call in hand */
@@ -153,7 +153,7 @@ void agreement_close(struct exchange *exchange);
 
 /* Every rank calls these, in this order: the first blocks, and may leave the mailbox NULL; the
  * second comes when the graph has stopped; the third once every rank has made the second. */
-tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct device *gpu,
                          struct error *error);
 void ipc_ring_let_go(struct ipc_ring *ipc_ring);
 void ipc_ring_close(struct ipc_ring *ipc_ring);

@@ -34,7 +34,7 @@ static void wrap_up(struct message_node *self) {
                                                  (int64_t)self->message.size / self->info->size);
         return;
     }
-    struct mover mover = {.memory = self->memory};
+    struct mover mover = {self->memory, &host_queue};
     if (!self->message.send)
         spans_unpack(&mover, self->spans, self->span_count, self->message.data, self->op);
     if (self->message.size > BUFFER_IN_NODE)
@@ -51,7 +51,7 @@ static void on_done(struct message *message, const struct error *error) {
 
 static bool fill_buffer(struct message_node *self) {
     struct message *message = &self->message;
-    struct mover mover = {.memory = self->memory};
+    struct mover mover = {self->memory, &host_queue};
 
     message->data = self->spans + self->span_count;
     if (message->size > BUFFER_IN_NODE)
@@ -61,8 +61,8 @@ static bool fill_buffer(struct message_node *self) {
     return message->data != NULL;
 }
 
-static bool run_message(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_message(struct node *node, struct queue *queue) {
+    (void)queue;
     struct message_node *self = (struct message_node *)node;
     if (graph_failed(node->graph) || (self->span_count && !fill_buffer(self))) return true;
     if (self->cargo.label) self->stretch = message_stretch(node, &self->cargo, &self->message);

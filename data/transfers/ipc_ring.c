@@ -8,31 +8,31 @@
 enum { SLOTS = 8, SLOT_BYTES = 4 << 20 };
 
 struct ipc_ring {
-    struct gpu *gpu;
+    struct device *gpu;
     char *slots;
     int numbers[SLOTS]; /* for messages to point at */
     node_id replies[SLOTS];
     int turn;
     int_list ranks; /* that share this GPU */
     VEC(struct sharer {
-        struct gpu_handle handle;
+        struct ipc_handle handle;
         void *slots; /* the GPU's thread maps them at their first use */
     }) sharers;
 };
 
 struct address {
     unsigned char uuid[16];
-    struct gpu_handle handle;
+    struct ipc_handle handle;
     bool has_slots;
 };
 
-tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct gpu *gpu,
+tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct device *gpu,
                          struct error *error) {
     struct ipc_ring *ipc_ring = NEW(struct ipc_ring);
     struct address mine = {.has_slots = false};
-    memcpy(mine.uuid, gpu_describe(gpu)->uuid, sizeof mine.uuid);
+    memcpy(mine.uuid, gpu->info.uuid, sizeof mine.uuid);
     ipc_ring->gpu = gpu;
-    ipc_ring->slots = gpu_share(gpu, (size_t)SLOTS * SLOT_BYTES, &mine.handle);
+    ipc_ring->slots = device_ipc_allocate(gpu, (size_t)SLOTS * SLOT_BYTES, &mine.handle);
     mine.has_slots = ipc_ring->slots != NULL;
     for (int slot = 0; slot < SLOTS; slot++)
         ipc_ring->numbers[slot] = slot;
@@ -58,12 +58,12 @@ tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct gpu 
 void ipc_ring_let_go(struct ipc_ring *ipc_ring) {
     if (!ipc_ring) return;
     VEC_EACH(sharer, &ipc_ring->sharers)
-        gpu_unmap(ipc_ring->gpu, sharer->slots);
+        device_ipc_unmap(ipc_ring->gpu, sharer->slots);
 }
 
 void ipc_ring_close(struct ipc_ring *ipc_ring) {
     if (!ipc_ring) return;
-    gpu_unshare(ipc_ring->gpu, ipc_ring->slots);
+    device_ipc_release(ipc_ring->gpu, ipc_ring->slots);
     VEC_FREE(&ipc_ring->ranks);
     VEC_FREE(&ipc_ring->sharers);
     free(ipc_ring);
@@ -84,25 +84,25 @@ struct slot_node {
     struct span spans[];
 };
 
-static bool run_pack(struct node *node, gpu_stream stream) {
+static bool run_pack(struct node *node, struct queue *queue) {
     struct slot_node *self = (struct slot_node *)node;
     if (!graph_failed(node->graph))
-        spans_pack(&(struct mover){self->memory, stream}, self->spans, self->count, self->slot);
+        spans_pack(&(struct mover){self->memory, queue}, self->spans, self->count, self->slot);
     return true;
 }
 
-static bool run_unpack(struct node *node, gpu_stream stream) {
+static bool run_unpack(struct node *node, struct queue *queue) {
     struct slot_node *self = (struct slot_node *)node;
     struct sharer *sender = self->sender;
     struct error error;
     if (!graph_failed(node->graph) && !sender->slots &&
-        gpu_map(self->memory->gpu, &sender->handle, &sender->slots, &error)) {
+        device_ipc_map(self->memory->gpu, &sender->handle, &sender->slots, &error)) {
         error_prefix(&error,
                      "ranks that share a GPU cannot use CUDA IPC here, so set TSR_NCCL=off: ");
         graph_fail(node->graph, &error);
     }
     if (!graph_failed(node->graph))
-        spans_unpack(&(struct mover){self->memory, stream}, self->spans, self->count,
+        spans_unpack(&(struct mover){self->memory, queue}, self->spans, self->count,
                      (char *)sender->slots + (size_t)*self->number * SLOT_BYTES, self->op);
     free(self->number);
     return true;

@@ -27,7 +27,7 @@ struct nccl_calls_node {
     int next_rank;
     tsr_algorithm algorithm;
     size_t count;
-    struct nccl_collective calls[];
+    struct ccl_collective calls[];
 };
 
 static struct binding *bindings_of(struct nccl_calls_node *node) {
@@ -44,7 +44,7 @@ static struct slice *slices_of(struct nccl_calls_node *node) {
 }
 
 static void prepare(const struct mover *mover, const struct binding *binding,
-                    const struct slice *slices, struct nccl_collective *call) {
+                    const struct slice *slices, struct ccl_collective *call) {
     call->result = binding->result.instance ? span_data(&binding->result) : NULL;
     call->source = binding->source.instance ? span_data(&binding->source) : NULL;
     call->data = binding->slice_count ? mover_allocate(mover, binding->size, "a collective")
@@ -55,7 +55,7 @@ static void prepare(const struct mover *mover, const struct binding *binding,
 }
 
 static void wrap_up(const struct mover *mover, const struct binding *binding,
-                    const struct slice *slices, const struct nccl_collective *call) {
+                    const struct slice *slices, const struct ccl_collective *call) {
     tsr_op op = binding->adds_to_zero ? OP_ADD_TO_ZERO : 0;
     if (op && call->result) span_unpack(mover, &binding->result, call->result, op);
     if (!binding->slice_count || !call->data) return;
@@ -65,9 +65,9 @@ static void wrap_up(const struct mover *mover, const struct binding *binding,
     mover_release(mover, call->data, binding->size);
 }
 
-static bool run_nccl_calls(struct node *node, gpu_stream stream) {
+static bool run_nccl_calls(struct node *node, struct queue *queue) {
     struct nccl_calls_node *self = (struct nccl_calls_node *)node;
-    struct mover mover = {self->memory, stream};
+    struct mover mover = {self->memory, queue};
     const struct binding *bindings = bindings_of(self);
     if (graph_failed(node->graph)) return true;
 
@@ -77,9 +77,8 @@ static bool run_nccl_calls(struct node *node, gpu_stream stream) {
         prepare(&mover, &bindings[c], slices, &self->calls[c]);
     }
     struct error error;
-    if (!graph_failed(node->graph) &&
-        nccl_collectives(self->communicator->group, stream, self->calls, self->count,
-                         self->algorithm, &error))
+    if (!graph_failed(node->graph) && ccl_collectives(self->communicator->group, queue, self->calls,
+                                                      self->count, self->algorithm, &error))
         graph_fail(node->graph, &error);
 
     slices = slices_of(self);
@@ -176,7 +175,7 @@ static struct slice *describe(struct nccl_calls_node *node, size_t c,
                               tsr_op op, struct slice *slice) {
     tsr_dtype dtype = bound->all.at->instance->shape.dtype;
     if (!dtype_is_number(dtype)) dtype = TSR_U8;
-    node->calls[c] = (struct nccl_collective){
+    node->calls[c] = (struct ccl_collective){
         .kind = collective->kind, .root = collective->root, .dtype = dtype, .op = op};
     bindings_of(node)[c] = bound->binding;
 
@@ -226,12 +225,12 @@ void nccl_calls_emit(struct exchange *exchange, const struct nccl_call *nccl_cal
     size_t size = sizeof(struct nccl_calls_node);
     for (size_t e = 0; e < count; e++) {
         bind(&nccl_calls[e], &bounds[e], op);
-        size += sizeof(struct nccl_collective) + sizeof(struct binding) +
+        size += sizeof(struct ccl_collective) + sizeof(struct binding) +
                 (size_t)(communicator->size + 1) * sizeof(int64_t) +
                 bounds[e].binding.slice_count * sizeof(struct slice);
     }
     struct nccl_calls_node *node =
-        node_create(exchange->memory->graph, NODE_NCCL, run_nccl_calls, size);
+        node_create(exchange->memory->graph, NODE_CCL, run_nccl_calls, size);
     node->memory = exchange->memory;
     node->communicator = communicator;
     node->label = nccl_calls->store->info->label;

@@ -106,12 +106,12 @@ void device_join_world(struct exchange *exchange);
 void device_add_peer_message(struct exchange *exchange, const struct peer_message *peer_message);
 void device_emit_round(struct exchange *exchange, tsr_op op);
 
-void device_close(struct exchange *exchange);
+void device_close_communicators(struct exchange *exchange);
 struct label *device_describe(const struct node *node, struct record *record);
 
 struct communicator {
-    struct nccl_id id;
-    struct nccl_group *group; /* set by its node */
+    struct ccl_id id;
+    struct ccl_comm *group; /* set by its node */
     int me, size;
 };
 

@@ -32,7 +32,7 @@ static void fold_both(void *argument) {
 }
 
 static void add(struct sum_node *self) {
-    struct mover mover = {.memory = self->memory};
+    struct mover mover = {self->memory, &host_queue};
     char *first = self->theirs_first ? self->theirs.data : self->ours.data;
     fold_run(self->memory, self->op, fold_both, self);
     if (!self->total)
@@ -64,10 +64,10 @@ static bool post(struct sum_node *self, struct message *message) {
     return network_post(message);
 }
 
-static bool run_sum(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_sum(struct node *node, struct queue *queue) {
+    (void)queue;
     struct sum_node *self = (struct sum_node *)node;
-    struct mover mover = {.memory = self->memory};
+    struct mover mover = {self->memory, &host_queue};
     if (graph_failed(node->graph)) return true;
     char *buffer = self->room ? (char *)(self->spans + self->span_count) : self->total;
     if (self->room > BUFFER_IN_NODE && !(buffer = mover_allocate(&mover, self->room, "a message")))

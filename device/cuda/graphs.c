@@ -224,11 +224,11 @@ static bool update_step(struct device *device, struct command_graph *graph, int 
     return done && capture.next == capture.end;
 }
 
-static tsr_status launch_graph(struct device *device, const struct command_graph *graph,
-                               struct CUstream_st *stream, struct error *error) {
-    struct cuda *cuda = cuda_of(device);
-    return cuda_check(cuda, cuda->recent.cuGraphLaunch(graph->executable, stream), "replay a graph",
-                      error);
+static tsr_status launch_graph(struct queue *queue, const struct command_graph *graph,
+                               struct error *error) {
+    const struct cuda *cuda = cuda_of(queue->device);
+    int result = cuda->recent.cuGraphLaunch(graph->executable, queue->native);
+    return cuda_check(cuda, result, "replay a graph", error);
 }
 
 static bool is_capturing(const struct device *device) {

@@ -42,8 +42,8 @@ struct stand_in {
 
 struct stage {
     tsr_call *call;
-    struct gpu *gpu; /* NULL for a CPU variant */
-    gpu_stream stream;
+    struct device *gpu; /* NULL for a CPU variant */
+    struct queue *queue;
     int round; /* 0 or 1; their markers differ in every byte */
     int count;
     struct stand_in *uses;

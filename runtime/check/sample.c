@@ -11,14 +11,13 @@ enum { HOST_RANGE_BYTES = 64, GPU_RANGE_BYTES = 1024, GPU_RANGES = 16 };
 static bool read_range(const struct sample *sample, const struct sampled_range *range, char *to) {
     const struct mover *mover = &sample->mover;
     int64_t size = (int64_t)range->count * range->element_size;
-    if (!mover->stream) return memcpy(to, range->data, (size_t)size);
+    if (queue_is_host(mover->queue)) return memcpy(to, range->data, (size_t)size);
 
     struct move move = {.extent = {1, 1, 1, size}, .dtype = TSR_U8};
     move.to = block_dense(to, move.extent, 1);
     move.from = block_dense((char *)range->data, move.extent, 1);
     struct error error;
-    if (!gpu_download(mover->memory->gpu, mover->stream, &move, &error) &&
-        !gpu_stream_finish(mover->memory->gpu, mover->stream, &error))
+    if (!queue_download(mover->queue, &move, &error) && !queue_finish(mover->queue, &error))
         return true;
     graph_fail(mover->memory->graph, &error);
     return false;
@@ -38,7 +37,7 @@ void sample_add(struct sample *sample, const tsr_view *view, const struct box *b
                 uint64_t seed, int owner) {
     if (!view->data || box_empty(box)) return;
     int along = view->order == TSR_COLUMN_MAJOR ? 0 : view->dims - 1;
-    int bytes = sample->mover.stream ? GPU_RANGE_BYTES : HOST_RANGE_BYTES;
+    int bytes = queue_is_host(sample->mover.queue) ? HOST_RANGE_BYTES : GPU_RANGE_BYTES;
     bool is_contiguous = view_is_strided(view) && view->stride[along] == 1;
     int64_t length = is_contiguous ? max64(bytes / view->element_size, 1) : 1;
     int64_t width = box->hi[along] - box->lo[along];
@@ -108,7 +107,7 @@ static bool is_also_written(const tsr_call *call, int use) {
 static void add_use(struct sample *sample, const tsr_call *call, int use) {
     const struct operand *operand = &call->node->operands[use];
     tsr_view view = call_use_view(call, use);
-    int most = sample->mover.stream ? GPU_RANGES : SAMPLE_RANGES;
+    int most = queue_is_host(sample->mover.queue) ? SAMPLE_RANGES : GPU_RANGES;
     uint64_t seed = call->node->node.age;
     const run_list *runs = operand_sparse_runs(operand);
     if (!runs) {
@@ -124,9 +123,9 @@ static void add_use(struct sample *sample, const tsr_call *call, int use) {
     }
 }
 
-struct sample sample_before_task(const struct task_node *node, gpu_stream stream) {
+struct sample sample_before_task(const struct task_node *node, struct queue *queue) {
     const tsr_call call = {.node = node};
-    struct sample sample = {.mover = {&runtime_of_call(&call)->memory, stream}};
+    struct sample sample = {.mover = {&runtime_of_call(&call)->memory, queue}};
     for (int use = 0; use < node->use_count; use++)
         if (node->operands[use].privilege == TSR_PRIVILEGE_READ && !is_also_written(&call, use))
             add_use(&sample, &call, use);

@@ -7,7 +7,7 @@
 
 /* All zeros is an empty sample of host memory. */
 struct sample {
-    struct mover mover; /* it has a stream if the data is on the GPU; reading then blocks */
+    struct mover mover; /* if its queue is a GPU's, reading blocks */
     VEC(struct sampled_range {
         const char *data;
         int64_t at[TSR_MAX_DIMS]; /* its first element */
@@ -32,5 +32,5 @@ void sample_free(struct sample *sample);
 
 /* Around a node's run: samples what its first point may only read; and then fails the task if that
  * has changed, and frees the sample. */
-struct sample sample_before_task(const struct task_node *node, gpu_stream stream);
+struct sample sample_before_task(const struct task_node *node, struct queue *queue);
 void sample_after_task(struct sample *sample, const struct task_node *node);

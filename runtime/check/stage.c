@@ -21,9 +21,8 @@ static bool cross(const struct stage *stage, void *to, void *from, size_t size, 
     move.to = block_dense(to, move.extent, 1);
     move.from = block_dense(from, move.extent, 1);
     struct error error;
-    tsr_status status =
-        (upwards ? gpu_upload : gpu_download)(stage->gpu, stage->stream, &move, &error);
-    return succeeded(stage, status ?: gpu_stream_finish(stage->gpu, stage->stream, &error), &error);
+    tsr_status status = (upwards ? queue_upload : queue_download)(stage->queue, &move, &error);
+    return succeeded(stage, status ?: queue_finish(stage->queue, &error), &error);
 }
 
 static bool publish(const struct stage *stage, const struct plot *plot) {
@@ -39,11 +38,7 @@ static bool copy_view(const struct stage *stage, const tsr_view *to, const tsr_v
     memcpy(conversion.lo, from->lo, sizeof conversion.lo);
     memcpy(conversion.hi, from->hi, sizeof conversion.hi);
     struct error error;
-    if (stage->gpu)
-        return succeeded(stage, gpu_convert(stage->gpu, stage->stream, &conversion, &error),
-                         &error);
-    host_convert(&conversion);
-    return true;
+    return succeeded(stage, queue_convert(stage->queue, &conversion, &error), &error);
 }
 
 static bool allocate_on_host(struct stage *stage) {
@@ -67,8 +62,7 @@ static bool allocate_on_gpu(struct stage *stage) {
     struct error error;
     for (struct plot *plot = stage->plots; plot < stage->plots + stage->plot_count; plot++) {
         if (!(plot->image = malloc(plot->size)) || !(plot->before = malloc(plot->size)) ||
-            gpu_allocate(stage->gpu, stage->stream, plot->size + LAYOUT_MOST_ALIGNMENT,
-                         &plot->on_gpu, &error))
+            queue_allocate(stage->queue, plot->size + LAYOUT_MOST_ALIGNMENT, &plot->on_gpu, &error))
             return lacks_memory(stage, plot->size);
         plot->data = (char *)round_up((uintptr_t)plot->on_gpu, LAYOUT_MOST_ALIGNMENT);
     }
@@ -82,8 +76,8 @@ static size_t misuse_bytes(const struct stage *stage) {
 static bool give_misuses(struct stage *stage) {
     struct error error;
     size_t size = misuse_bytes(stage);
-    if (stage->gpu && gpu_allocate(stage->gpu, stage->stream, size + TSR_MAX_ELEMENT,
-                                   &stage->misuses_on_gpu, &error))
+    if (stage->gpu &&
+        queue_allocate(stage->queue, size + TSR_MAX_ELEMENT, &stage->misuses_on_gpu, &error))
         return lacks_memory(stage, size);
     tsr_misuse_ *theirs = stage->gpu ? stage->misuses_on_gpu : stage->misuses;
     for (int u = 0; u < stage->count; u++) {
@@ -145,8 +139,8 @@ bool stage_set(struct stage *stage, tsr_call *call, int round) {
     const struct mover *mover = call_mover(call);
     size_t count = (size_t)call_use_count(call);
     *stage = (struct stage){.call = call,
-                            .gpu = mover->stream ? mover->memory->gpu : NULL,
-                            .stream = mover->stream,
+                            .gpu = queue_is_host(mover->queue) ? NULL : mover->memory->gpu,
+                            .queue = mover->queue,
                             .round = round,
                             .count = (int)count,
                             .uses = NEW_ARRAY(struct stand_in, count),
@@ -182,9 +176,9 @@ void stage_strike(struct stage *stage) {
         free(plot->before);
         if (!stage->gpu) continue;
         free(plot->image);
-        gpu_release(stage->gpu, stage->stream, plot->on_gpu, &unread);
+        queue_release(stage->queue, plot->on_gpu, 0, &unread);
     }
-    if (stage->gpu) gpu_release(stage->gpu, stage->stream, stage->misuses_on_gpu, &unread);
+    if (stage->gpu) queue_release(stage->queue, stage->misuses_on_gpu, 0, &unread);
     if (stage->fence) fence_close(stage->fence);
     free(stage->uses);
     free(stage->views);

@@ -66,8 +66,8 @@ struct waiting_node {
     struct round *round;
 };
 
-static bool run_waiting(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_waiting(struct node *node, struct queue *queue) {
+    (void)queue;
     struct node *none = NULL;
     return !atomic_compare_exchange_strong(&((struct waiting_node *)node)->round->waiter, &none,
                                            node);

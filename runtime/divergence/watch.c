@@ -75,7 +75,7 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
 
 static void look_after_nccl(tsr_runtime *rt) {
     struct error error;
-    if (!rt->nccl || !nccl_poll(rt->nccl, &error)) return;
+    if (!rt->ccl || !ccl_poll(rt->ccl, &error)) return;
     error_prefix(&error, "on rank %d, ", rt->rank);
     runtime_fail(rt, &error);
 }

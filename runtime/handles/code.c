@@ -178,9 +178,15 @@ void code_free(struct variant *variant) {
 
 bool code_is_usable(const tsr_runtime *rt, const struct variant *variant) {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
-    const struct gpu_info *gpu = gpu_describe(rt->gpu);
-    struct error why = {.text = "the driver is older than CUDA 12.4"};
-    if (gpu->is_recent && (!variant->code->source || !jit_load(gpu->driver_version, &why)))
+    const struct backend *backend = rt->gpu->backend;
+    struct error why;
+    if (!backend->kernels)
+        error_format(&why, TSR_ERROR_GPU, "%s", rt->gpu->why_no_kernels);
+    else if (!variant->code->source)
+        return true;
+    else if (!backend->compiler)
+        error_format(&why, TSR_ERROR_GPU, "%s has no compiler", backend->name);
+    else if (!backend->compiler->load(rt->gpu->info.driver_version, &why))
         return true;
     if (!atomic_flag_test_and_set(&reported))
         fprintf(stderr, "tessera: rank %d cannot use variant \"%s\" of task \"%s\": %s\n", rt->rank,

@@ -126,6 +126,8 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     };
     variant->task = task;
     code_keep(variant, given);
+    if (!given->cpu && rt->gpu && rt->gpu->backend->processor != variant->info.processor)
+        variant->info.usable = false;
     if (variant->info.usable && given->code && !rt->dry)
         variant->info.usable = code_is_usable(rt, variant);
     if (variant->info.usable && !given->cpu && given->available && !rt->dry)

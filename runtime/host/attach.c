@@ -37,12 +37,12 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "its pitch is %" PRId64 ", and its width %" PRId64, pitch, width);
 
-    struct gpu *gpu = pieces->field->rt->gpu;
+    struct device *gpu = pieces->field->rt->gpu;
     size_t size = (size_t)(((box_volume(&box) / width - 1) * pitch + width) * info->size);
-    if (desc->on_gpu && !pieces->field->rt->dry && (!gpu || !gpu_owns(gpu, buffer->data, size)))
+    if (desc->on_gpu && !pieces->field->rt->dry && (!gpu || !device_owns(gpu, buffer->data, size)))
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "it is not %zu bytes of the memory of this rank's GPU", size);
-    if (!desc->on_gpu && gpu && gpu_owns(gpu, buffer->data, 1))
+    if (!desc->on_gpu && gpu && device_owns(gpu, buffer->data, 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "it is GPU memory: say .on_gpu = true");
 
     /* In a dry run, an address on the GPU may be made up. */

@@ -54,6 +54,7 @@ static void take_back(const tsr_runtime *rt, struct allocation *allocation) {
 
 /* Of very many pieces, each lease takes some others. */
 static void take_sample(tsr_lease *lease) {
+    lease->sample.mover.queue = &host_queue;
     size_t count = lease->points.count;
     size_t step = (count + SAMPLE_RANGES - 1) / SAMPLE_RANGES;
     uint64_t seed = lease->entry.a;

@@ -167,10 +167,10 @@ struct array_node {
     bool is_copy;
 };
 
-static bool run_write(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_write(struct node *node, struct queue *queue) {
+    (void)queue;
     struct array_node *self = (struct array_node *)node;
-    struct mover mover = {.memory = self->memory};
+    struct mover mover = {self->memory, &host_queue};
     if (!graph_failed(node->graph)) span_unpack(&mover, &self->span, self->data, 0);
     if (self->is_copy) mover_release(&mover, self->data, span_size(&self->span));
     return true;
@@ -187,7 +187,8 @@ static void emit_write(const struct host_call *call, tsr_value value) {
     /* If the instance is still in use, the values wait in a copy. */
     node->is_copy = node_blocked(graph);
     if (node->is_copy) {
-        node->data = mover_allocate(&(struct mover){.memory = node->memory}, value.size, "a write");
+        node->data =
+            mover_allocate(&(struct mover){node->memory, &host_queue}, value.size, "a write");
         if (node->data) memcpy(node->data, value.data, value.size);
         node_weigh(graph, value.size);
     }
@@ -211,11 +212,11 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     return call_end(call.rt);
 }
 
-static bool run_read(struct node *node, gpu_stream stream) {
-    (void)stream;
+static bool run_read(struct node *node, struct queue *queue) {
+    (void)queue;
     struct array_node *self = (struct array_node *)node;
     if (!graph_failed(node->graph))
-        span_pack(&(struct mover){.memory = self->memory}, &self->span, self->data);
+        span_pack(&(struct mover){self->memory, &host_queue}, &self->span, self->data);
     return true;
 }
 

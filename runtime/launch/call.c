@@ -97,7 +97,7 @@ static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
     move.to = block_dense(data, move.extent, sizeof(int64_t));
     move.from = block_dense(runs->at, move.extent, sizeof(int64_t));
     struct error error;
-    if (data && gpu_upload(call->mover.memory->gpu, call->mover.stream, &move, &error))
+    if (data && queue_upload(call->mover.queue, &move, &error))
         tsr_call_fail(call, "%s", error.text);
     return data;
 }
@@ -115,7 +115,8 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
         runs_add_box(&runs, &operand->info->frame, box_of(call, operand));
         VEC_PUSH(&call->scratch, (struct scratch){runs.at, true});
     }
-    elements.runs = call->mover.stream && runs.count ? upload_runs(call, &runs) : runs.at;
+    elements.runs =
+        !queue_is_host(call->mover.queue) && runs.count ? upload_runs(call, &runs) : runs.at;
     elements.run_count = elements.runs ? (int64_t)runs.count : 0;
     elements.count = elements.runs ? runs_count(&runs) : 0;
     return elements;
@@ -193,7 +194,7 @@ int tsr_call_rank(const tsr_call *call) {
 }
 
 struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
-    if (!current_choice || !current_choice->variant->code) return call->mover.stream;
+    if (!current_choice || !current_choice->variant->code) return call->mover.queue->native;
     tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");
     return NULL;
 }
@@ -201,12 +202,12 @@ struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
 void *tsr_call_scratch(tsr_call *call, size_t size) {
     struct error error;
     void *data = NULL;
-    if (call->mover.stream)
-        gpu_allocate(call->mover.memory->gpu, call->mover.stream, size ? size : 1, &data, &error);
+    if (!queue_is_host(call->mover.queue))
+        queue_allocate(call->mover.queue, size ? size : 1, &data, &error);
     else if (posix_memalign(&data, SCRATCH_ALIGNMENT, size ? size : 1))
         data = NULL;
     if (data)
-        VEC_PUSH(&call->scratch, (struct scratch){data, !call->mover.stream});
+        VEC_PUSH(&call->scratch, (struct scratch){data, queue_is_host(call->mover.queue)});
     else
         tsr_call_fail(call, "there is no memory for %zu bytes of scratch", size);
     return data;
@@ -224,7 +225,7 @@ static void release_scratch(tsr_call *call) {
 
 bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
                   void *context) {
-    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->memory, NULL}};
+    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->memory, &host_queue}};
     current_call = &call;
     bool answer = ask(&call, context) && !call.failure;
     current_call = NULL;
@@ -310,13 +311,13 @@ void call_until_end(void *call) {
     run_points(call, ((tsr_call *)call)->end);
 }
 
-int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
+int call_points(const struct task_node *node, struct queue *queue, int first, int end,
                 void (*walk)(void *call)) {
     tsr_call call; /* an initialiser would clear it with a slow string instruction */
     call.node = node;
     call.at = first;
     call.end = end;
-    call.mover = (struct mover){&runtime_of_node(node)->memory, stream};
+    call.mover = (struct mover){&runtime_of_node(node)->memory, queue};
     call.scratch = (__typeof__(call.scratch)){0};
     call.copies = NULL;
     call.failure = NULL;

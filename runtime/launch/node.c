@@ -46,13 +46,13 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     if (box_bytes) node->boxes = memcpy((char *)node + draft->args_at, draft->boxes, box_bytes);
     node->args_at = (uint16_t)args_at;
     node->node.brief = length != LENGTH_LONG;
-    node->node.home = (uint16_t)home;
+    node->node.worker = (uint16_t)home;
     node->node.priority = desc->priority;
     task_node_renew(node, desc);
     if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
     if (on_gpu && !task->effects && !node->sampled && node->count == 1 &&
-        node->point_bytes <= MOST_REPLAYED_BYTES)
-        node_allow_replay(graph, task_node_sign);
+        node->point_bytes <= MOST_CAPTURED_BYTES)
+        node_allow_capture(graph, task_node_sign);
     if (on_gpu) trace_if_new(node, task);
     return node;
 }

@@ -118,7 +118,7 @@ void task_node_skip(struct task_node *node, int points);
 
 /* ---- run.c ---- */
 
-bool task_node_run(struct node *header, gpu_stream stream);
+bool task_node_run(struct node *header, struct queue *queue);
 bool task_node_sign(const struct node *header, struct signature *signature); /* in tuning/ */
 
 struct record task_node_record(const struct task_node *node, int first, int end); /* of points */
@@ -129,7 +129,7 @@ int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
 /* ---- fault.c ---- */
 
-/* As graph_setup's `word_fault`. */
+/* As graph_setup's `describe_fault`. */
 void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
                        struct error *error);
 
@@ -151,7 +151,7 @@ struct tsr_call {
 
 /* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
  * Returns the first point that has not been run, or -1 if one has failed. */
-int call_points(const struct task_node *node, gpu_stream stream, int first, int end,
+int call_points(const struct task_node *node, struct queue *queue, int first, int end,
                 void (*walk)(void *call));
 bool call_until(tsr_call *call, int end); /* false if a point fails */
 void call_until_end(void *call);          /* the plain `walk` */

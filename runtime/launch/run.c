@@ -33,7 +33,7 @@ struct record task_node_record(const struct task_node *node, int first, int end)
 
 static inline int run_timed(const struct task_node *node) {
     int64_t start = node->timed ? clock_ns() : 0;
-    int done = call_points(node, NULL, 0, node->count,
+    int done = call_points(node, &host_queue, 0, node->count,
                            node->divisible ? call_while_short : call_until_end);
     if (done < 0) return node->count;
     if (node->timed || done < node->count)
@@ -59,7 +59,7 @@ static inline int run_on_host(const struct task_node *node) {
 
 /* The sample is no part of the time that is measured. */
 __attribute__((noinline)) static int run_sampled(const struct task_node *node) {
-    struct sample sample = sample_before_task(node, NULL);
+    struct sample sample = sample_before_task(node, &host_queue);
     int done = run_on_host(node);
     sample_after_task(&sample, node);
     return done;
@@ -70,17 +70,17 @@ int task_node_run_here(const struct task_node *node, const struct graph *graph) 
     return node->sampled ? run_sampled(node) : run_on_host(node);
 }
 
-static void run_on_gpu(const struct task_node *node, gpu_stream stream) {
+static void run_on_gpu(const struct task_node *node, struct queue *queue) {
     struct sample sample;
-    if (node->sampled) sample = sample_before_task(node, stream);
-    call_points(node, stream, 0, node->count, call_until_end);
+    if (node->sampled) sample = sample_before_task(node, queue);
+    call_points(node, queue, 0, node->count, call_until_end);
     if (node->sampled) sample_after_task(&sample, node);
 }
 
 static bool run_point(const struct task_node *node, int at) {
-    if (!node->label) return call_points(node, NULL, at, at + 1, call_until_end) >= 0;
+    if (!node->label) return call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
     struct stretch stretch = stretch_begin(node->label, task_node_record(node, at, at + 1));
-    bool went_well = call_points(node, NULL, at, at + 1, call_until_end) >= 0;
+    bool went_well = call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
     stretch_end(node->label, stretch);
     return went_well;
 }
@@ -99,11 +99,11 @@ static bool run_shared(struct task_node *node) {
     return atomic_fetch_sub(&node->sharers, 1) == 1;
 }
 
-bool task_node_run(struct node *header, gpu_stream stream) {
+bool task_node_run(struct node *header, struct queue *queue) {
     struct task_node *node = (struct task_node *)header;
     if (atomic_load_explicit(&node->sharers, memory_order_relaxed)) return run_shared(node);
-    if (stream) {
-        if (!graph_failed(header->graph)) run_on_gpu(node, stream);
+    if (!queue_is_host(queue)) {
+        if (!graph_failed(header->graph)) run_on_gpu(node, queue);
         return true;
     }
     int done = task_node_run_here(node, header->graph);

@@ -63,7 +63,7 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error) {
     head.origin = order.origin;
     gethostname(head.host, sizeof head.host - 1);
     snprintf(head.program, sizeof head.program, "%s", program_invocation_short_name);
-    if (rt->gpu) snprintf(head.gpu, sizeof head.gpu, "%s", gpu_describe(rt->gpu)->name);
+    if (rt->gpu) snprintf(head.gpu, sizeof head.gpu, "%s", rt->gpu->info.name);
 
     rt->profile = name_files(order.path, rt->rank);
     if (mkdir(rt->profile->folder, 0777) && errno != EEXIST)

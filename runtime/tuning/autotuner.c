@@ -20,9 +20,8 @@ struct entrant {
 
 struct autotuner {
     tsr_call *call;
-    struct gpu *gpu; /* NULL on the CPU */
-    gpu_stream stream;
-    gpu_event events[2];
+    struct device *gpu; /* NULL on the CPU */
+    struct timer timer;
     struct copies copies;
     struct trial trial;
     struct entrant *entrants;
@@ -114,8 +113,7 @@ static tsr_status time_on_cpu(struct autotuner *autotuner, struct entrant *entra
 }
 
 static tsr_status time_on_gpu(struct autotuner *autotuner, struct entrant *entrant, int64_t *ns) {
-    struct gpu *gpu = autotuner->gpu;
-    gpu_stream stream = autotuner->stream;
+
     struct error *error = &autotuner->error;
     int64_t runs = 1;
     if (entrant->count && !autotuner->copies.are_read)
@@ -123,14 +121,10 @@ static tsr_status time_on_gpu(struct autotuner *autotuner, struct entrant *entra
 
     tsr_status status = restore(autotuner);
     if (!status)
-        status =
-            check(autotuner, gpu_pause(gpu, stream, runs * ENQUEUE_NS, error)
-                                 ?: gpu_event_record(gpu, autotuner->events[0], stream, error));
+        status = check(autotuner, timer_start(&autotuner->timer, runs * ENQUEUE_NS, error));
     for (int64_t run = 0; !status && run < runs; run++)
         status = run_once(autotuner, entrant);
-    if (!status)
-        status = check(autotuner, gpu_event_record(gpu, autotuner->events[1], stream, error)
-                                      ?: gpu_timer_read(gpu, autotuner->events, ns, error));
+    if (!status) status = check(autotuner, timer_stop(&autotuner->timer, ns, error));
     *ns /= runs;
     return status;
 }
@@ -204,19 +198,17 @@ static tsr_status compile_ahead(struct autotuner *autotuner) {
 tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct choice *winner) {
     tsr_runtime *rt = runtime_of_call(call);
     struct autotuner autotuner = {.call = call,
-                                  .stream = call_mover(call)->stream,
+                                  .timer.queue = call_mover(call)->queue,
                                   .count = candidates->count,
                                   .reported = clock_ns()};
     if (!copies_make(&autotuner.copies, call)) return TSR_OK;
-    autotuner.gpu = autotuner.stream ? rt->gpu : NULL;
+    autotuner.gpu = queue_is_host(autotuner.timer.queue) ? NULL : rt->gpu;
     autotuner.entrants = NEW_ARRAY(struct entrant, autotuner.count);
     for (size_t at = 0; at < autotuner.count; at++)
         autotuner.entrants[at].choice = candidates->at[at];
 
     tsr_status status = TSR_OK;
-    if (autotuner.gpu)
-        status = check(&autotuner, gpu_timer_create(rt->gpu, autotuner.events, &autotuner.error))
-                     ?: compile_ahead(&autotuner);
+    if (autotuner.gpu) status = compile_ahead(&autotuner);
     if (!status) status = run_rounds(&autotuner);
     const struct entrant *leader = status ? NULL : leader_of(&autotuner);
     if (leader) {
@@ -224,8 +216,7 @@ tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct c
         report_winner(&autotuner, leader);
         counter_add(&rt->counters.tunings, 1);
     }
-    gpu_event_destroy(autotuner.gpu, autotuner.events[0]);
-    gpu_event_destroy(autotuner.gpu, autotuner.events[1]);
+    timer_destroy(&autotuner.timer);
     copies_free(&autotuner.copies, call);
     free(autotuner.entrants);
     return status;

@@ -140,8 +140,8 @@ static struct digest add_variants(struct digest key, const tsr_task *task) {
 }
 
 static struct digest add_processor(struct digest key, const tsr_call *call) {
-    if (call_mover(call)->stream) {
-        const struct gpu_info *gpu = gpu_describe(runtime_of_call(call)->gpu);
+    if (!queue_is_host(call_mover(call)->queue)) {
+        const struct device_info *gpu = &runtime_of_call(call)->gpu->info;
         key = digest_add(digest_string(key, gpu->name), (uint64_t)gpu->driver_version);
         return digest_bytes(key, &gpu->limits, sizeof gpu->limits);
     }
@@ -176,10 +176,10 @@ static struct verdict verdict_for(const struct choice *choice) {
 static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice_list *candidates,
                                struct choice *choice) {
     struct digest key = add_variants(add_processor(shape, call), call_node(call)->variant->task);
-    if (call_mover(call)->stream) graph_drain_gpu(runtime_of_call(call)->graph);
+    if (!queue_is_host(call_mover(call)->queue)) graph_drain_gpu(runtime_of_call(call)->graph);
     struct blob kept;
-    struct disk_claim claim;
-    if (disk_read_or_claim(key, &kept, &claim)) {
+    struct disk_lock claim;
+    if (disk_read_or_lock(key, &kept, &claim)) {
         if (kept.size == sizeof(struct verdict)) adopt(call, *(struct verdict *)kept.data, choice);
         free(kept.data);
         return TSR_OK;
@@ -187,7 +187,7 @@ static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice
     tsr_status status = autotuner_run(call, candidates, choice);
     struct verdict verdict = verdict_for(choice);
     if (choice->variant) disk_write(key, &verdict, sizeof verdict);
-    disk_unclaim(&claim);
+    disk_unlock(&claim);
     return status;
 }
 

@@ -48,8 +48,8 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
     const struct mover *mover = call_mover(call);
     void *block = NULL;
     size_t size = end - start + LAYOUT_MOST_ALIGNMENT;
-    if (mover->stream)
-        gpu_allocate(mover->memory->gpu, mover->stream, size, &block, &(struct error){0});
+    if (!queue_is_host(mover->queue))
+        queue_allocate(mover->queue, size, &block, &(struct error){0});
     else
         block = malloc(size);
     if (!block) return false;
@@ -84,10 +84,7 @@ tsr_status copies_restore(const struct copies *copies, tsr_call *call, struct er
         struct conversion conversion = {.to = copies->views[u], .from = call_use_view(call, u)};
         memcpy(conversion.lo, conversion.from.lo, sizeof conversion.lo);
         memcpy(conversion.hi, conversion.from.hi, sizeof conversion.hi);
-        if (!mover->stream)
-            host_convert(&conversion);
-        else if (gpu_convert(mover->memory->gpu, mover->stream, &conversion, error))
-            return error->status;
+        if (queue_convert(mover->queue, &conversion, error)) return error->status;
     }
     return TSR_OK;
 }

@@ -8,8 +8,8 @@
 enum { DEFAULT_BLOCK = 256, MOST_BUILDERS = 32 };
 
 const tsr_gpu_info *tsr_call_gpu(const tsr_call *call) {
-    const struct gpu *gpu = runtime_of_call(call)->gpu;
-    return gpu ? &gpu_describe(gpu)->limits : NULL;
+    const struct device *gpu = runtime_of_call(call)->gpu;
+    return gpu ? &gpu->info.limits : NULL;
 }
 
 static tsr_status read_desc(tsr_call *call, const tsr_header *given, void *desc, size_t size) {
@@ -28,13 +28,14 @@ tsr_status(tsr_call_tensor_map)(tsr_call *call, tsr_tensor_map *map,
                                 const tsr_tensor_map_desc *given) {
     tsr_tensor_map_desc desc;
     struct error error;
-    struct gpu *gpu = runtime_of_call(call)->gpu;
+    struct device *gpu = call_mover(call)->queue->device;
+    const struct kernel_ops *kernels = gpu->backend->kernels;
     tsr_status status = read_desc(call, (const tsr_header *)given, &desc, sizeof desc);
     if (status) return status;
-    if (!map || !call_mover(call)->stream || !gpu_describe(gpu)->is_recent)
+    if (!map || !kernels || !kernels->tensor_map)
         return tsr_call_fail(call, "a tensor map needs a place to go, a CUDA variant, and a driver "
                                    "for CUDA 12.4 or later");
-    if (!gpu_tensor_map(gpu, map, desc.view, &desc.box, desc.swizzle, &error)) return TSR_OK;
+    if (!kernels->tensor_map(gpu, map, desc.view, &desc.box, desc.swizzle, &error)) return TSR_OK;
     return tsr_call_fail(call, "%s", error.text);
 }
 
@@ -80,9 +81,9 @@ static tsr_status compile(const struct variant *variant, const char *options, st
                                 .include_count = code->includes.count,
                                 .options = options,
                                 .directory = variant->directory,
-                                .arch = gpu_describe(rt->gpu)->arch};
+                                .arch = rt->gpu->info.arch};
     bool compiled;
-    tsr_status status = jit_build(&source, cubin, &compiled, error);
+    tsr_status status = jit_build(rt->gpu->backend->compiler, &source, cubin, &compiled, error);
     if (compiled) counter_add(&rt->counters.compilations, 1);
     return status;
 }
@@ -90,16 +91,16 @@ static tsr_status compile(const struct variant *variant, const char *options, st
 static tsr_status load_module(const struct choice *choice, const tsr_list *defines,
                               struct digest module, struct error *error) {
     const tsr_code *code = choice->variant->code;
-    struct gpu *gpu = choice->variant->task->handle.rt->gpu;
-    if (code->ptx) return gpu_load_module(gpu, module, jit_unmarked(code->ptx), error);
-    if (!code->source) return gpu_load_module(gpu, module, code->cubin.data, error);
+    struct device *gpu = choice->variant->task->handle.rt->gpu;
+    if (code->ptx) return device_load_module(gpu, module, jit_unmarked(code->ptx), error);
+    if (!code->source) return device_load_module(gpu, module, code->cubin.data, error);
 
     char *options = options_for(choice, defines);
     if (!options) return error_set(error, TSR_ERROR_ARGUMENT, "one of its .defines has a bad name");
     struct blob cubin;
     tsr_status status = compile(choice->variant, options, &cubin, error);
     if (status && *options) error_prefix(error, "with%s%s, ", *options == ' ' ? "" : " ", options);
-    if (!status) status = gpu_load_module(gpu, module, cubin.data, error);
+    if (!status) status = device_load_module(gpu, module, cubin.data, error);
     free(cubin.data);
     free(options);
     return status;
@@ -107,7 +108,7 @@ static tsr_status load_module(const struct choice *choice, const tsr_list *defin
 
 static void list_if_missing(const struct choice *choice, const tsr_list *defines) {
     struct missing missing = {.variant = choice->variant, .module = module_key(choice, defines)};
-    if (gpu_has_module(choice->variant->task->handle.rt->gpu, missing.module)) return;
+    if (device_has_module(choice->variant->task->handle.rt->gpu, missing.module)) return;
     VEC_EACH(listed, &choice->trial->missing)
         if (digest_equal(listed->module, missing.module)) return;
     if ((missing.options = options_for(choice, defines)))
@@ -143,29 +144,29 @@ void kernel_build_missing(tsr_runtime *rt, struct trial *trial) {
         pthread_join(threads[started], NULL);
     VEC_EACH(missing, &trial->missing) {
         if (missing->cubin.data)
-            gpu_load_module(rt->gpu, missing->module, missing->cubin.data, &(struct error){0});
+            device_load_module(rt->gpu, missing->module, missing->cubin.data, &(struct error){0});
         free(missing->cubin.data);
         free(missing->options);
     }
     VEC_FREE(&trial->missing);
 }
 
-static struct gpu_kernel *find_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
-                                      struct error *error) {
+static struct device_kernel *find_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
+                                         struct error *error) {
     tsr_runtime *rt = choice->variant->task->handle.rt;
     const char *entry = desc->entry ? desc->entry : choice->variant->code->entry;
     struct digest module = module_key(choice, &desc->defines);
-    struct gpu_kernel *kernel = gpu_known_kernel(rt->gpu, module, entry);
+    struct device_kernel *kernel = device_find_kernel(rt->gpu, module, entry);
     if (kernel) return kernel;
 
-    if (gpu_is_recording(rt->gpu)) {
+    if (device_is_capturing(rt->gpu)) {
         error_format(error, TSR_ERROR_GPU, "a graph cannot load code");
         return NULL;
     }
     graph_drain_gpu(rt->graph);
-    if (!gpu_has_module(rt->gpu, module) && load_module(choice, &desc->defines, module, error))
+    if (!device_has_module(rt->gpu, module) && load_module(choice, &desc->defines, module, error))
         return NULL;
-    return gpu_load_kernel(rt->gpu, module, entry, error);
+    return device_load_kernel(rt->gpu, module, entry, error);
 }
 
 /* Returns false if they are no extents. */
@@ -239,7 +240,7 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
         launch.arg_count = (size_t)count + (args[count].size > 0);
     }
     const struct mover *mover = call_mover(call);
-    tsr_status status = gpu_launch(mover->memory->gpu, mover->stream, &launch, error);
+    tsr_status status = queue_launch(mover->queue, &launch, error);
     if (!trial || status != TSR_ERROR_MEMORY) return status;
     trial->does_not_fit = true;
     return TSR_OK;

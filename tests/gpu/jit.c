@@ -74,12 +74,12 @@ static void test_any_damage_makes_an_entry_missing(void **state) {
 /* Exits with 1 if it made the entry, and with 0 if it read it. */
 static _Noreturn void want_entry(struct digest key) {
     struct blob blob;
-    struct disk_lock claim;
-    if (disk_read_or_lock(key, &blob, &claim))
+    struct disk_lock lock;
+    if (disk_read_or_lock(key, &blob, &lock))
         _exit(blob.size == 4 && !memcmp(blob.data, "made", 4) ? 0 : RANKS);
     usleep(20000);
     disk_write(key, "made", 4);
-    disk_unlock(&claim);
+    disk_unlock(&lock);
     _exit(1);
 }
 
@@ -98,11 +98,11 @@ static void test_one_of_72_makes_an_entry(void **state) {
 static void test_a_cache_that_cannot_be_written_is_done_without(void **state) {
     setenv("XDG_CACHE_HOME", "/dev/null/cache", 1);
     struct blob blob;
-    struct disk_lock claim;
-    assert_false(disk_read_or_lock((struct digest){5, 6}, &blob, &claim));
-    disk_write(claim.key, "lost", 4);
-    disk_unlock(&claim);
-    assert_false(holds(claim.key, ""));
+    struct disk_lock lock;
+    assert_false(disk_read_or_lock((struct digest){5, 6}, &blob, &lock));
+    disk_write(lock.key, "lost", 4);
+    disk_unlock(&lock);
+    assert_false(holds(lock.key, ""));
 }
 
 /* Makes a sparse file in the cache, or with a size of 0 only ages one. */
@@ -201,10 +201,10 @@ static void test_a_relative_folder_is_ignored(void **state) {
 
 static void test_a_claim_takes_no_standard_descriptor(void **state) {
     if (!fork()) {
-        struct disk_lock claim;
+        struct disk_lock lock;
         close(STDOUT_FILENO);
-        _exit(disk_read_or_lock((struct digest){0, 1}, &(struct blob){0}, &claim) ||
-              claim.lock <= STDERR_FILENO);
+        _exit(disk_read_or_lock((struct digest){0, 1}, &(struct blob){0}, &lock) ||
+              lock.file <= STDERR_FILENO);
     }
     int status;
     assert_true(wait(&status) > 0 && status == 0);

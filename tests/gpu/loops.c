@@ -152,8 +152,9 @@ static void test_a_failure_in_a_replay_is_reported(void **state) {
 static tsr_status copy_one_element(tsr_call *call) {
     tsr_view to = tsr_call_view(call, 0);
     tsr_view from = tsr_call_view(call, 1);
-    return gpu->driver.cuMemcpyAsync((uintptr_t)&TSR_AT(int32_t, to, 700), (uintptr_t)from.data,
-                                     sizeof(int32_t), tsr_call_cuda_stream(call))
+    return cuda_of(gpu)->driver.cuMemcpyAsync((uintptr_t)&TSR_AT(int32_t, to, 700),
+                                              (uintptr_t)from.data, sizeof(int32_t),
+                                              tsr_call_cuda_stream(call))
                ? TSR_ERROR_GPU
                : TSR_OK;
 }

@@ -53,9 +53,9 @@ static tsr_status status_of(int result) {
 }
 
 static tsr_status enqueue(tsr_call *call, struct mix args) {
-    return status_of(gpu->driver.cuLaunchKernel(kernel, 1, 1, 1, length_of(call), 1, 1, 0,
-                                                tsr_call_cuda_stream(call), (void *[]){&args},
-                                                NULL));
+    return status_of(cuda_of(gpu)->driver.cuLaunchKernel(kernel, 1, 1, 1, length_of(call), 1, 1, 0,
+                                                         tsr_call_cuda_stream(call),
+                                                         (void *[]){&args}, NULL));
 }
 
 static tsr_status by_stream(tsr_call *call) {
@@ -63,7 +63,7 @@ static tsr_status by_stream(tsr_call *call) {
 }
 
 static tsr_status move(tsr_call *call, void *to, const void *from, size_t count) {
-    return status_of(gpu->driver.cuMemcpyAsync(
+    return status_of(cuda_of(gpu)->driver.cuMemcpyAsync(
         (uintptr_t)to, (uintptr_t)from, count * sizeof(uint32_t), tsr_call_cuda_stream(call)));
 }
 
@@ -77,7 +77,7 @@ static tsr_status through_scratch(tsr_call *call) {
 }
 
 static tsr_status wait_for_stream(tsr_call *call) {
-    return status_of(gpu->driver.cuStreamSynchronize(tsr_call_cuda_stream(call)));
+    return status_of(cuda_of(gpu)->driver.cuStreamSynchronize(tsr_call_cuda_stream(call)));
 }
 
 static tsr_status waits_at_end(tsr_call *call) {
@@ -117,8 +117,9 @@ static void say_nothing(void *user, tsr_status status, const char *message) {
 void mixers_start(void) {
     struct CUmod_st *module;
     if (!kernel) {
-        assert_int_equal(gpu->driver.cuModuleLoadDataEx(&module, MIX_PTX, 0, NULL, NULL), 0);
-        assert_int_equal(gpu->driver.cuModuleGetFunction(&kernel, module, "mix"), 0);
+        assert_int_equal(cuda_of(gpu)->driver.cuModuleLoadDataEx(&module, MIX_PTX, 0, NULL, NULL),
+                         0);
+        assert_int_equal(cuda_of(gpu)->driver.cuModuleGetFunction(&kernel, module, "mix"), 0);
     }
     rt = tsr_init(.on_error = say_nothing);
     const tsr_variant variants[MIXERS] = {

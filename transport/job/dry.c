@@ -45,16 +45,16 @@ struct job *dry_run_join(struct error *error) {
         job_leave(&dry->job);
         return NULL;
     }
-    struct seat seat = described_seat(&dry->described, rank, rank_count);
+    struct rank_position position = described_position(&dry->described, rank, rank_count);
     dry->reports = memory_string(getenv(WIRE_DRY_RUN_VARIABLE));
     dry->job.info = (struct job_info){
         .rank = rank,
         .rank_count = rank_count,
-        .local_rank = seat.local_rank,
-        .local_count = seat.local_count,
-        .host = seat.host,
+        .local_rank = position.local_rank,
+        .local_count = position.local_count,
+        .host = position.host,
         .host_count = described_host_count(&dry->described, rank_count),
-        .cores = seat.cores,
+        .cores = position.cores,
         .oversubscribed = true,
         .described = &dry->described,
     };

@@ -45,7 +45,7 @@ struct kernel {
     struct CUstream_st *stream;
     VEC(struct call) calls;
     VEC(struct packet) packets;
-    gpu_event start;
+    struct CUevent_st *start;
     struct kernel *next;
 };
 

@@ -2,6 +2,7 @@
 #include "tests/gpu/stand_in/kernels.h"
 
 #include "device/cuda/ptx.h"
+#include "device/host/host.h"
 #include "tests/gpu/mix.h"
 
 bool kernel_find(const char *name, struct CUfunc_st *kernel) {

@@ -3,7 +3,7 @@
 #include "tools/launch/agent/gpus.h"
 
 #include "base/base.h"
-#include "device/cuda/driver.h"
+#include "device/locate.h"
 
 #include <fcntl.h>
 #include <strings.h>
@@ -19,31 +19,13 @@ static struct {
     void (*done)(void *owner, const int *nodes);
 } query;
 
-#define DRIVER_FIELD(name) __typeof__(((struct driver *)NULL)->name) name
-
-static bool ask_driver(int count, int *nodes) {
-    static const char *const names[] = {"cuInit", "cuDeviceGet", "cuDeviceGetAttribute", NULL};
-    struct {
-        DRIVER_FIELD(cuInit);
-        DRIVER_FIELD(cuDeviceGet);
-        DRIVER_FIELD(cuDeviceGetAttribute);
-    } cu;
-    struct error ignored;
-    if (library_load("libcuda.so.1", names, &cu, &ignored) || cu.cuInit(0)) return false;
-    for (int index = 0, device; index < count; index++)
-        if (cu.cuDeviceGet(&device, index) ||
-            cu.cuDeviceGetAttribute(&nodes[index], DRIVER_DEVICE_HOST_NUMA_ID, device))
-            return false;
-    return true;
-}
-
 static _Noreturn void answer(int fd, int count) {
     sigset_t none;
     sigemptyset(&none);
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
     alarm(TIMEOUT_S);
-    _exit(!ask_driver(count, query.nodes) || write(fd, query.nodes, query.size) < 0);
+    _exit(!locate_gpus(count, query.nodes) || write(fd, query.nodes, query.size) < 0);
 }
 
 static void on_answer(uv_poll_t *poll, int status, int events) {

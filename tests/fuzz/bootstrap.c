@@ -12,23 +12,12 @@ static const struct token token = {"0123456789abcdef0123456789abcdef"};
 
 /* ---- The rest of the head, for the roster to call ---- */
 
-void head_fail(struct head *head, int status, enum restart restart, const char *format, ...) {
-    (void)restart;
-    FUZZ_CHECK(status > 0 && status < 256);
-    va_list args;
-    va_start(args, format);
-    char message[4096];
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    head->attempt.failure.status = status;
-}
-
 void head_stop(struct head *head) {
     head->attempt.stopped = true;
 }
 
 void signals_fail(struct head *head) {
-    head->attempt.failure.status = 128 + SIGTERM;
+    FAIL_JOB(head, 128 + SIGTERM, RESTART_NEVER, "signalled");
 }
 
 void head_broadcast(struct head *head, struct packet *packet) {
@@ -178,6 +167,8 @@ static uint64_t read_stream(const uint8_t *data, size_t size, size_t cut) {
     uv_close((uv_handle_t *)&head.linger, NULL);
     uv_close((uv_handle_t *)&head.query, NULL);
     uv_run(head.loop, UV_RUN_NOWAIT);
+    FUZZ_CHECK(head.attempt.coordinator.failure.status >= 0 &&
+               head.attempt.coordinator.failure.status < 256);
     ranks_close(&head);
     hosts_free(&options.hosts);
     return connection.unacknowledged;

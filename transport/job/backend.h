@@ -2,11 +2,11 @@
  * struct job. */
 #pragma once
 
-#include "transport/job/job.h"
-#include "transport/job/stopping.h"
+#include "transport/job/endpoint.h"
 
 struct job {
     const struct job_backend *backend;
+    struct endpoint *endpoint; /* NULL if the job has no coordinator */
     struct job_info info;
     int gpu_shift; /* from its local rank to its place among all the launcher's ranks on the host */
     struct stopping stopping;
@@ -21,11 +21,9 @@ struct job_backend {
                                    struct error *error);
     /* The path is absolute, or empty to forget those so far. */
     void (*guard_file)(struct job *job, const char *path);
-    void (*set_inspector)(struct job *job, const struct job_inspector *inspector);
-    /* Sends a frame, and waits for no answer. */
-    void (*notify)(struct job *job, enum frame_kind kind, const void *data, size_t size);
-    /* Returns whether the message will be shown. The process exits next. */
-    bool (*abort)(struct job *job, const char *message);
+    /* Runs once a FRAME_ABORT has been sent, and returns if the coordinator may not have printed
+     * it. If NULL, a message that was sent is sure to be printed. */
+    void (*await_abort)(void);
 };
 
 /* job.c: a line on stderr that takes no lock. */

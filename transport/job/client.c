@@ -3,7 +3,7 @@
 #include "transport/job/crash.h"
 #include "transport/job/exiting.h"
 #include "transport/job/group.h"
-#include "transport/job/parts.h"
+#include "transport/job/guarded.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -21,17 +21,12 @@ struct client {
     struct job job;
     struct client_setup setup;
     pid_t pid; /* so that forks keep out */
-    pthread_t listener;
-    pthread_mutex_t sending; /* keeps frames whole */
-    sem_t answered;          /* hands over the parts */
-    struct job_part *parts;
+    struct endpoint endpoint;
     sem_t guard_is_known;
     pthread_mutex_t guarding;
-    VEC(char *) guarded[2];            /* files to remove: its own, and for the hub */
+    guarded_files guarded[2];          /* files to remove: its own, and for the hub */
     struct wire_crash crash_of_server; /* which the deputy is told of */
     atomic_bool is_crashing, crash_is_noted;
-    struct job_inspector inspector;
-    atomic_bool has_inspector;
     _Atomic(struct client *) next;
 };
 
@@ -45,23 +40,9 @@ static void sleep_ms(int ms) {
     }
 }
 
-static bool send_frame(struct client *client, enum frame_kind kind, const void *data, size_t size) {
-    pthread_mutex_lock(&client->sending);
-    bool sent = wire_send(client->setup.fd, kind, data, size);
-    pthread_mutex_unlock(&client->sending);
-    return sent;
-}
-
 static void note_guarded(struct client *client, bool for_server, const char *path) {
-    __auto_type list = &client->guarded[for_server];
     pthread_mutex_lock(&client->guarding);
-    if (*path) {
-        VEC_PUSH(list, memory_string(path));
-    } else {
-        VEC_EACH(known, list)
-            free(*known);
-        VEC_FREE(list);
-    }
+    guarded_update(&client->guarded[for_server], path, strlen(path));
     pthread_mutex_unlock(&client->guarding);
 }
 
@@ -69,8 +50,7 @@ static void note_guarded(struct client *client, bool for_server, const char *pat
 
 static void unlink_guarded(const struct client *client) {
     for (size_t list = 0; list < COUNT_OF(client->guarded); list++)
-        VEC_EACH(path, &client->guarded[list])
-            unlink(*path);
+        guarded_unlink(&client->guarded[list]);
 }
 
 /* It keeps the lock, so that no more files are guarded, and so none are made after those. */
@@ -91,16 +71,17 @@ static _Noreturn void end_process(struct client *client, int status) {
 static _Noreturn void handle_stop(struct client *client, const struct wire_stop *stop) {
     remove_guarded(client);
     for (char unread[256];
-         client->setup.server && recv(client->setup.fd, unread, sizeof unread, 0) > 0;) {
+         client->setup.server && recv(client->endpoint.fd, unread, sizeof unread, 0) > 0;) {
     }
     end_process(client, stop->failed);
 }
 
 /* Should the hub come back, it finds that the message has been given. */
 static void report_silent_server(struct client *client) {
-    say_rank_is_silent(0, &client->setup.server_host, client->setup.heartbeat_s);
-    if (!pthread_mutex_trylock(&client->sending))
-        wire_send(client->setup.fd, FRAME_SILENT, &(int32_t){SILENCE_GONE}, sizeof(int32_t));
+    job_print("%s",
+              silent_rank_message(0, &client->setup.server_host, client->setup.heartbeat_s).text);
+    if (!pthread_mutex_trylock(&client->endpoint.send_lock))
+        wire_send(client->endpoint.fd, FRAME_SILENT, &(int32_t){SILENCE_GONE}, sizeof(int32_t));
 }
 
 /* The launcher may kill every rank as soon as one exits, so the deputy gets time to speak. */
@@ -112,32 +93,26 @@ static _Noreturn void handle_lost_server(struct client *client, bool is_silent) 
     else if (is_silent)
         report_silent_server(client);
     else
-        say_rank_is_gone(0, &setup->server_host, &client->crash_of_server);
+        job_print("%s", lost_rank_message(0, &setup->server_host, &client->crash_of_server).text);
     end_process(client, 1);
 }
 
 /* Returns false, with errno set, if the hub has gone. */
 static bool serve(struct client *client, const struct frame *frame) {
-    int fd = client->setup.fd;
-    if (frame->kind == FRAME_GATHERED) {
-        client->parts = parts_receive(fd, (size_t)client->setup.info.rank_count, frame->size);
-        return client->parts && !sem_post(&client->answered);
-    }
+    if (endpoint_serves_kind(frame->kind))
+        return endpoint_serve(&client->endpoint, &client->job, frame);
     union {
         char path[2 * PATH_MAX];
         struct wire_stop stop;
         struct wire_crash crash;
-        uint64_t calls;
     } payload = {""};
-    if (frame->size >= sizeof payload || !wire_receive(fd, &payload, frame->size)) return false;
+    if (frame->size >= sizeof payload || !wire_receive(client->endpoint.fd, &payload, frame->size))
+        return false;
     if (frame->kind == FRAME_STOP) handle_stop(client, &payload.stop);
     if (frame->kind == FRAME_GUARD) note_guarded(client, true, payload.path);
     if (frame->kind == FRAME_GUARDED) sem_post(&client->guard_is_known);
     if (frame->kind == FRAME_CRASH) client->crash_of_server = payload.crash;
     if (frame->kind == FRAME_WELCOME) atomic_store(&client->crash_is_noted, true);
-    if (stopping_has_kind(frame->kind))
-        stopping_handle_frame(&client->job, frame->kind, payload.calls);
-    if (frame->kind == FRAME_HEARTBEAT) send_frame(client, FRAME_HEARTBEAT, NULL, 0);
     return true;
 }
 
@@ -153,7 +128,7 @@ static void *listen_to_server(void *argument) {
     struct client *client = argument;
     set_timeout(&client->setup);
     struct frame frame;
-    while (wire_receive(client->setup.fd, &frame, sizeof frame) && serve(client, &frame))
+    while (wire_receive(client->endpoint.fd, &frame, sizeof frame) && serve(client, &frame))
         if (frame.kind == FRAME_LEFT) return NULL;
     handle_lost_server(client, errno == EAGAIN);
 }
@@ -172,13 +147,10 @@ static void report_crash(int number, bool fatal) {
     if (!client || client->pid != getpid()) return;
     struct wire_crash crash = {.signal = number, .fatal = fatal};
     for (struct client *any = client; any && !*crash.task; any = any->next)
-        if (atomic_load(&any->has_inspector) && any->inspector.name_task)
-            any->inspector.name_task(any->inspector.context, crash.task, sizeof crash.task);
+        endpoint_name_task(&any->endpoint, &crash);
 
     atomic_store(&client->is_crashing, fatal);
-    if (!crash_lock(&client->sending, CRASH_TIMEOUT_MS)) return;
-    wire_send(client->setup.fd, FRAME_CRASH, &crash, sizeof crash);
-    pthread_mutex_unlock(&client->sending);
+    if (!endpoint_send_crash(&client->endpoint, &crash, CRASH_TIMEOUT_MS)) return;
     for (int waited = 0; !atomic_load(&client->crash_is_noted) && waited < CRASH_TIMEOUT_MS;
          waited++)
         sleep_ms(1);
@@ -189,7 +161,7 @@ __attribute__((destructor)) static void report_exit(void) {
     if (!client || client->pid != getpid()) return;
     fflush(NULL);
     struct wire_exit ending = {.status = exiting_status() < 0 ? 1 : exiting_status()};
-    send_frame(client, FRAME_EXITED, &ending, sizeof ending);
+    endpoint_send(&client->endpoint, FRAME_EXITED, &ending, sizeof ending);
     sleep_ms(SERVER_TIMEOUT_MS);
     _exit(ending.status ? ending.status : 1);
 }
@@ -219,7 +191,7 @@ static void take_signals_from_ucx(void) {
 /* A rank's death is known by the end of its connections, so a fork must not keep them open. */
 static void close_in_child(void) {
     for (struct client *client = clients; client; client = client->next) {
-        close(client->setup.fd);
+        close(client->endpoint.fd);
         if (client->setup.server) server_close_in_child(client->setup.server);
     }
     clients = NULL;
@@ -258,14 +230,14 @@ static void unregister_client(struct client *client) {
 
 static void leave(struct job *job) {
     struct client *client = (struct client *)job;
-    send_frame(client, FRAME_LEAVE, NULL, 0);
-    pthread_join(client->listener, NULL);
+    endpoint_send(&client->endpoint, FRAME_LEAVE, NULL, 0);
+    pthread_join(client->endpoint.listener, NULL);
     unregister_client(client);
-    close(client->setup.fd);
+    close(client->endpoint.fd);
     if (client->setup.server) server_stop(client->setup.server, false);
     note_guarded(client, false, "");
     note_guarded(client, true, "");
-    sem_destroy(&client->answered);
+    sem_destroy(&client->endpoint.answered);
     sem_destroy(&client->guard_is_known);
 }
 
@@ -274,66 +246,55 @@ static struct job_part *all_gather(struct job *job, const void *data, size_t siz
                                    struct error *error) {
     (void)error;
     struct client *client = (struct client *)job;
-    send_frame(client, FRAME_GATHER, data, size);
-    while (sem_wait(&client->answered)) {
+    endpoint_send(&client->endpoint, FRAME_GATHER, data, size);
+    while (sem_wait(&client->endpoint.answered)) {
     }
-    return client->parts;
+    return client->endpoint.parts;
 }
 
 /* The hub dies with rank 0, so the file may be made only when that has passed the path on. */
 static void guard_file(struct job *job, const char *path) {
     struct client *client = (struct client *)job;
     note_guarded(client, false, path);
-    send_frame(client, FRAME_GUARD, path, strlen(path));
+    endpoint_send(&client->endpoint, FRAME_GUARD, path, strlen(path));
     while (*path && sem_wait(&client->guard_is_known)) {
     }
 }
 
-static void set_inspector(struct job *job, const struct job_inspector *inspector) {
-    struct client *client = (struct client *)job;
-    atomic_store(&client->has_inspector, false);
-    if (inspector) client->inspector = *inspector;
-    atomic_store(&client->has_inspector, inspector != NULL);
-}
-
-static void notify(struct job *job, enum frame_kind kind, const void *data, size_t size) {
-    if (kind != FRAME_MEMORY_REQUEST) send_frame((struct client *)job, kind, data, size);
-}
-
-/* The listener ends the process meanwhile, unless the hub does not answer. */
-static bool abort_job(struct job *job, const char *message) {
-    send_frame((struct client *)job, FRAME_ABORT, message, strnlen(message, ERROR_TEXT));
+/* The listener ends the process during this sleep, unless the server does not answer. */
+static void await_abort(void) {
     sleep_ms(SERVER_TIMEOUT_MS);
-    return false;
 }
 
 static const struct job_backend CLIENT_BACKEND = {
     .leave = leave,
     .all_gather = all_gather,
     .guard_file = guard_file,
-    .set_inspector = set_inspector,
-    .notify = notify,
-    .abort = abort_job,
+    .await_abort = await_abort,
 };
 
 struct job *client_start(const struct client_setup *setup) {
     struct client *client = NEW(struct client);
-    *client = (struct client){
-        .job = {.backend = &CLIENT_BACKEND, .info = setup->info, .stopping = STOPPING_INITIALIZER},
-        .setup = *setup,
-        .pid = getpid(),
-        .sending = PTHREAD_MUTEX_INITIALIZER,
-        .guarding = PTHREAD_MUTEX_INITIALIZER};
-    sem_init(&client->answered, 0, 0);
+    *client = (struct client){.job = {.backend = &CLIENT_BACKEND,
+                                      .endpoint = &client->endpoint,
+                                      .info = setup->info,
+                                      .stopping = STOPPING_INITIALIZER},
+                              .setup = *setup,
+                              .pid = getpid(),
+                              .endpoint = ENDPOINT_INITIALIZER,
+                              .guarding = PTHREAD_MUTEX_INITIALIZER};
+    client->endpoint.fd = setup->fd;
+    client->endpoint.rank_count = (size_t)setup->info.rank_count;
+    sem_init(&client->endpoint.answered, 0, 0);
     sem_init(&client->guard_is_known, 0, 0);
     register_client(client);
-    int code = thread_start(&client->listener, "tsr-client", listen_to_server, client);
+    int code = thread_start(&client->endpoint.listener, "tsr-client", listen_to_server, client);
     if (!code) return &client->job;
 
     struct error error;
     error_format(&error, TSR_ERROR_SYSTEM, "rank %d cannot start a thread: %s", setup->info.rank,
                  strerror(code));
-    send_frame(client, FRAME_ABORT, error.text, strlen(error.text));
+    endpoint_send(&client->endpoint, FRAME_ABORT, error.text, strlen(error.text));
     sleep_ms(BACKUP_LEAD_MS);
     _exit(1);
 }

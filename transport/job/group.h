@@ -64,10 +64,14 @@ void server_stop(struct server *server, bool at_once);
 /* In the child of a fork, which has no hub's thread: closes its copies of the connections. */
 void server_close_in_child(const struct server *server);
 
-/* The messages about a rank that the hub gives, or rank 1 about rank 0. `crash` may be all zeros.
- */
-void say_rank_is_gone(int rank, const struct host_name *host, const struct wire_crash *crash);
-void say_rank_is_silent(int rank, const struct host_name *host, int heartbeat_s);
+struct rank_message {
+    char text[768];
+};
+
+/* What the server prints about a rank, and the backup about rank 0. `crash` may be all zeros. */
+struct rank_message lost_rank_message(int rank, const struct host_name *host,
+                                      const struct wire_crash *crash);
+struct rank_message silent_rank_message(int rank, const struct host_name *host, int heartbeat_s);
 
 /* ---- client.c ---- */
 

@@ -20,7 +20,7 @@ void job_print(const char *format, ...) {
 
 /* Under a launcher output is a pipe, so stdio would hold lines back, and lose them at a failure. */
 static struct job *with_line_buffering(struct job *job) {
-    if (!job || !job->backend->abort) return job;
+    if (!job || !job->endpoint) return job;
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);
     return job;
@@ -138,8 +138,8 @@ void job_guard_file(struct job *job, const char *path) {
 }
 
 void job_note_error_printed(struct job *job, bool is_pending) {
-    if (job->backend->notify)
-        job->backend->notify(job, FRAME_ERROR_PRINTED, &(int32_t){is_pending}, sizeof(int32_t));
+    if (job->endpoint)
+        endpoint_send(job->endpoint, FRAME_ERROR_PRINTED, &(int32_t){is_pending}, sizeof(int32_t));
 }
 
 void job_note_permanent_error(bool is_permanent) {
@@ -147,14 +147,17 @@ void job_note_permanent_error(bool is_permanent) {
 }
 
 void job_note_memory_request(struct job *job, const char *text) {
-    if (job->backend->notify) job->backend->notify(job, FRAME_MEMORY_REQUEST, text, strlen(text));
+    if (job->info.launched) endpoint_send(job->endpoint, FRAME_MEMORY_REQUEST, text, strlen(text));
 }
 
 void job_set_inspector(struct job *job, const struct job_inspector *inspector) {
-    if (job->backend->set_inspector) job->backend->set_inspector(job, inspector);
+    if (job->endpoint) endpoint_set_inspector(job->endpoint, inspector);
 }
 
 void job_abort(struct job *job, const char *message) {
-    if (!job->backend->abort || !job->backend->abort(job, message)) job_print("%s", message);
+    bool sent = job->endpoint &&
+                endpoint_send(job->endpoint, FRAME_ABORT, message, strnlen(message, ERROR_TEXT));
+    if (job->backend->await_abort) job->backend->await_abort();
+    if (!sent || job->backend->await_abort) job_print("%s", message);
     _exit(1);
 }

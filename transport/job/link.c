@@ -161,6 +161,12 @@ void link_send_heartbeat(struct link *link) {
     if (link_is_flushed(link)) link_send(link, FRAME_HEARTBEAT, 0, NULL, 0);
 }
 
+int link_tick(struct link *link) {
+    link->silent_ticks = link->has_received ? 0 : link->silent_ticks + 1;
+    link->has_received = false;
+    return link->silent_ticks;
+}
+
 void link_raise_descriptor_limit(size_t wanted) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted) return;

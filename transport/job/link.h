@@ -25,7 +25,8 @@ struct link {
     uint64_t max_bytes; /* in one frame; more is garbled, as is another version */
     /* While this is not NULL it is given the stream, and returns how much of that is not frames. */
     size_t (*on_preamble)(struct link *link, const char *data, size_t size);
-    bool has_received; /* set whenever bytes of frames arrive */
+    bool has_received; /* frame bytes have arrived since the last link_tick */
+    int silent_ticks;
 
     uv_pipe_t pipe, second_pipe;
     uv_stream_t *writer; /* one of the two */
@@ -49,6 +50,10 @@ void link_send_packet(struct link *link, struct packet *packet);
 
 /* Only if the link is flushed, so that beats do not pile up for a peer that is stopped. */
 void link_send_heartbeat(struct link *link);
+
+/* Call it at each tick of a heartbeat timer. Returns `silent_ticks`, the number of ticks in a row
+ * in which nothing arrived. */
+int link_tick(struct link *link);
 
 /* Delivers now every frame that has arrived. */
 void link_drain(struct link *link);

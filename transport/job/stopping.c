@@ -76,9 +76,9 @@ static void send_count(struct job *job) {
     struct stopping *stopping = &job->stopping;
     if (stopping->phase >= STOP_COUNTED) return;
     stopping->stop_at = stopping->calls;
-    stopping->phase = job->backend->notify ? STOP_COUNTED : STOP_DECIDED;
-    if (job->backend->notify)
-        job->backend->notify(job, FRAME_CALLS, &stopping->calls, sizeof stopping->calls);
+    stopping->phase = job->endpoint ? STOP_COUNTED : STOP_DECIDED;
+    if (job->endpoint)
+        endpoint_send(job->endpoint, FRAME_CALLS, &stopping->calls, sizeof stopping->calls);
 }
 
 void stopping_handle_frame(struct job *job, enum frame_kind kind, uint64_t stop_at) {

@@ -37,21 +37,3 @@ static inline bool stopping_has_kind(enum frame_kind kind) {
 /* For a frame of those kinds, on the thread that listens. */
 void stopping_handle_frame(struct job *job, enum frame_kind kind, uint64_t stop_at);
 void stopping_end(struct job *job);
-
-/* The coordinator's part, which starts as zeros. */
-struct stop_tally {
-    int answers;
-    uint64_t max_calls;
-};
-
-/* Takes a rank's FRAME_CALLS. Returns whether all ranks must now be sent a frame, and which. Either
- * kind has `max_calls` as its payload. */
-static inline bool stop_tally_add(struct stop_tally *tally, uint64_t calls, int rank_count,
-                                  enum frame_kind *reply) {
-    bool is_first = !tally->answers++;
-    if (is_first || calls > tally->max_calls) tally->max_calls = calls;
-    bool is_last = tally->answers == rank_count;
-    if (is_last) tally->answers = 0;
-    *reply = is_last ? FRAME_STOP_AT : FRAME_COUNT_CALLS;
-    return is_first || is_last;
-}

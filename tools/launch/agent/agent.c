@@ -72,13 +72,7 @@ static void welcome(struct agent *agent, struct rank *rank, const char *payload)
 }
 
 static void guard(struct agent *agent, struct rank *rank, const char *path, size_t size) {
-    if (size) {
-        VEC_PUSH(&rank->guarded, memcpy(NEW_ARRAY(char, size + 1), path, size));
-    } else {
-        VEC_EACH(guarded, &rank->guarded)
-            free(*guarded);
-        VEC_FREE(&rank->guarded);
-    }
+    guarded_update(&rank->guarded, path, size);
     if (ftruncate(agent->guarded_list, 0) || lseek(agent->guarded_list, 0, SEEK_SET)) return;
     for (int r = 0; r < agent->started; r++)
         VEC_EACH(guarded, &agent->ranks[r].guarded)

@@ -6,6 +6,7 @@
 #include "tools/launch/agent/spawn.h"
 #include "tools/launch/agent/stalls.h"
 #include "tools/launch/agent/streams.h"
+#include "transport/job/guarded.h"
 
 struct rank {
     struct link link;
@@ -17,7 +18,7 @@ struct rank {
     bool outlives_wrapper; /* which was ended by a request to stop, and has this status: */
     int wrapper_status;
     int silent_ticks;
-    VEC(char *) guarded;
+    guarded_files guarded;
 };
 
 struct agent {
@@ -32,7 +33,6 @@ struct agent {
     uv_signal_t child_signal;
 
     uv_timer_t ticker;
-    int silent_ticks; /* of the head */
     bool suspended;
     bool asked_to_stop;
     bool is_in_grace; /* the ranks have had SIGTERM */

@@ -9,10 +9,9 @@
 enum { TICKS_BEFORE_GONE = 2, SCANS_PER_HEARTBEAT = 8 };
 
 static enum silence check_joined_rank(struct rank *rank) {
-    bool has_received = rank->link.has_received;
-    rank->link.has_received = false;
+
     link_send_heartbeat(&rank->link);
-    if (has_received || rank->crashed) return SILENCE_NONE;
+    if (!link_tick(&rank->link) || rank->crashed) return SILENCE_NONE;
     if (!rank->visible) return SILENCE_FROZEN;
 
     /* It may be waiting for a core on a loaded host, or be held by a debugger. */
@@ -64,18 +63,17 @@ static void on_tick(uv_timer_t *timer) {
     if (agent->suspended) return;
     shutdown_check_wrapped_ranks(agent);
     if (agent->phase != FINISHED) link_send_heartbeat(&agent->head);
-    agent->silent_ticks = agent->head.has_received ? 0 : agent->silent_ticks + 1;
-    agent->head.has_received = false;
+    int head_silent_ticks = link_tick(&agent->head);
     if (!job->heartbeat_ms) return;
 
     /* The two tick at the same pace, so now and then a beat comes just too late. */
     int max_ticks = heartbeat_ticks(job->heartbeat_ms);
-    bool counts = agent->phase == RUNNING && agent->silent_ticks <= 1;
+    bool counts = agent->phase == RUNNING && head_silent_ticks <= 1;
     if (counts) check_ranks(agent, max_ticks);
     if (counts && job->host_count > 1) check_stalls(agent, max_ticks);
 
     /* On its own host the head cannot be cut off, and its death ends the link. */
-    if (job->is_local || agent->silent_ticks != max_ticks) return;
+    if (job->is_local || head_silent_ticks != max_ticks) return;
     agent_report(agent, true, "nothing came from the launcher for %g s; it was cut off or stopped",
                  job->heartbeat_ms / 1000.0);
     shutdown_without_head(agent);

@@ -17,8 +17,7 @@ enum {
 static void remove_guarded(struct agent *agent) {
     for (int r = 0; agent->failed && r < agent->started; r++) {
         link_drain(&agent->ranks[r].link);
-        VEC_EACH(path, &agent->ranks[r].guarded)
-            unlink(*path);
+        guarded_unlink(&agent->ranks[r].guarded);
     }
 }
 

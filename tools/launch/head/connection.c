@@ -82,19 +82,18 @@ static void fail_for_lost_host(struct connection *connection) {
                  connection->local ? "its keeper" : command, status, *words ? ": " : "", words);
 
     if (connection->phase == CONNECTED)
-        head_fail(head, 1, RESTART_AFTER_PAUSE, "tsr-launch: lost host %s: %s\n", name, cause);
+        FAIL_JOB(head, 1, RESTART_AFTER_PAUSE, "lost host %s: %s", name, cause);
     else if (!connection->local && (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND) &&
              (strstr(words, "tsr-launch") || strstr(words, rsh_launcher_path(head->options))))
-        head_fail(head, status, RESTART_NEVER,
-                  "tsr-launch: host %s cannot run %s (install it there, or see --launcher-path): "
-                  "%s\n",
-                  name, rsh_launcher_path(head->options), cause);
+        FAIL_JOB(head, status, RESTART_NEVER,
+                 "host %s cannot run %s (install it there, or see --launcher-path): "
+                 "%s",
+                 name, rsh_launcher_path(head->options), cause);
     else
-        head_fail(head, 1, RESTART_AFTER_PAUSE, "tsr-launch: cannot reach host %s: %s%s\n", name,
-                  cause,
-                  head->options->in_allocation && allocation_is_slurms() && !head->options->rsh
-                      ? " (where Slurm's nodes take no ssh, give --rsh srun)"
-                      : "");
+        FAIL_JOB(head, 1, RESTART_AFTER_PAUSE, "cannot reach host %s: %s%s", name, cause,
+                 head->options->in_allocation && allocation_is_slurms() && !head->options->rsh
+                     ? " (where Slurm's nodes take no ssh, give --rsh srun)"
+                     : "");
     head_stop(head);
 }
 
@@ -152,10 +151,10 @@ static void give_up(struct connection *connection) {
 }
 
 static void fail_for_malformed_frame(struct connection *connection) {
-    head_fail(connection->head, 1, RESTART_NEVER,
-              "tsr-launch: what came from host %s is garbled; does its login leave something "
-              "running that prints?\n",
-              connection->host->name);
+    FAIL_JOB(connection->head, 1, RESTART_NEVER,
+             "what came from host %s is garbled; does its login leave something "
+             "running that prints?",
+             connection->host->name);
     give_up(connection);
 }
 
@@ -173,19 +172,18 @@ void connection_tick(struct connection *connection) {
     struct head *head = connection->head;
     int heartbeat_ms = head->options->heartbeat_ms;
     if (connection->phase == CONNECTED) link_send_heartbeat(&connection->link);
-    connection->silent_ticks = connection->link.has_received ? 0 : connection->silent_ticks + 1;
-    connection->link.has_received = false;
+    int silent_ticks = link_tick(&connection->link);
 
-    bool failed = head->attempt.stopped && head->attempt.failure.status;
-    if (connection->silent_ticks < heartbeat_ticks(heartbeat_ms) &&
-        !(failed && connection->silent_ticks > AFTER_FAILURE_MS / heartbeat_tick_ms(heartbeat_ms)))
+    bool failed = head->attempt.stopped && head->attempt.coordinator.failure.status;
+    if (silent_ticks < heartbeat_ticks(heartbeat_ms) &&
+        !(failed && silent_ticks > AFTER_FAILURE_MS / heartbeat_tick_ms(heartbeat_ms)))
         return;
     const char *words = connection->phase == CONNECTING ? last_error_line(connection) : "";
-    head_fail(head, 1, RESTART_AFTER_PAUSE, "tsr-launch: host %s %s for %g s (--heartbeat)%s%s\n",
-              connection->host->name,
-              connection->phase == CONNECTING ? "has not answered"
-                                              : "is cut off or frozen: it gave no sign of life",
-              heartbeat_ms / 1000.0, *words ? ": " : "", words);
+    FAIL_JOB(head, 1, RESTART_AFTER_PAUSE, "host %s %s for %g s (--heartbeat)%s%s",
+             connection->host->name,
+             connection->phase == CONNECTING ? "has not answered"
+                                             : "is cut off or frozen: it gave no sign of life",
+             heartbeat_ms / 1000.0, *words ? ": " : "", words);
     give_up(connection);
 }
 
@@ -202,10 +200,9 @@ void connection_acknowledge_output(struct connection *connection) {
 static void on_failed(struct connection *connection, const char *payload) {
     struct wire_failure failure;
     memcpy(&failure, payload, sizeof failure);
-    head_fail(connection->head, failure.status > 0 && failure.status < 256 ? failure.status : 1,
-              failure.is_transient ? RESTART_AFTER_PAUSE : RESTART_NEVER,
-              "tsr-launch: on %s, %.*s\n", connection->host->name, (int)sizeof failure.text,
-              failure.text);
+    FAIL_JOB(connection->head, failure.status > 0 && failure.status < 256 ? failure.status : 1,
+             failure.is_transient ? RESTART_AFTER_PAUSE : RESTART_NEVER, "on %s, %.*s",
+             connection->host->name, (int)sizeof failure.text, failure.text);
     head_stop(connection->head);
 }
 
@@ -265,7 +262,7 @@ static void send_setup(struct connection *connection) {
     if (!setup.numbers.relays_input ||
         !input_start(&head->input, head->loop, &connection->link, &error))
         return;
-    head_fail(head, 1, RESTART_NEVER, "tsr-launch: %s\n", error.text);
+    FAIL_JOB(head, 1, RESTART_NEVER, "%s", error.text);
     head_stop(head);
 }
 
@@ -275,13 +272,13 @@ static size_t on_preamble(struct link *link, const char *data, size_t size) {
     size_t taken = handshake_search(&connection->handshake, data, size);
     const char *version = connection->handshake.version;
     if (connection->handshake.echoed) {
-        head_fail(connection->head, 1, RESTART_NEVER,
-                  "tsr-launch: the way to host %s echoes its input; it must not use a terminal\n",
-                  connection->host->name);
+        FAIL_JOB(connection->head, 1, RESTART_NEVER,
+                 "the way to host %s echoes its input; it must not use a terminal",
+                 connection->host->name);
     } else if (version && strcmp(version, handshake_version().text) != 0) {
-        head_fail(connection->head, 1, RESTART_NEVER,
-                  "tsr-launch: host %s has version %s of tsr-launch, but this is %s\n",
-                  connection->host->name, version, handshake_version().text);
+        FAIL_JOB(connection->head, 1, RESTART_NEVER,
+                 "host %s has version %s of tsr-launch, but this is %s", connection->host->name,
+                 version, handshake_version().text);
     } else {
         if (!version) return taken;
         connection->phase = CONNECTED;

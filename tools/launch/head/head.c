@@ -15,23 +15,14 @@
 enum { PAUSE_MS = 2000 /* before a restart, if a host failed */, FINAL_MESSAGE_MS = 200 };
 enum { MESSAGE_DELAY_MS = 2500, SPARE_DESCRIPTORS = 64 };
 
-void head_fail(struct head *head, int status, enum restart restart, const char *format, ...) {
-    struct failure *failure = &head->attempt.failure;
-    if (failure->status) return;
-    *failure = (struct failure){.status = status, .restart = restart};
-    va_list args;
-    va_start(args, format);
-    if (vasprintf(&failure->message, format, args) < 0) failure->message = NULL;
-    va_end(args);
-}
-
 void head_stop(struct head *head) {
     struct attempt *attempt = &head->attempt;
     if (head->signal) {
         signals_fail(head);
         signals_start_output_timeout(head);
     }
-    struct wire_stop order = {.failed = attempt->failure.status != 0, .signal = head->signal};
+    struct wire_stop order = {.failed = attempt->coordinator.failure.status != 0,
+                              .signal = head->signal};
     attempt->stopped = true;
     uv_timer_stop(&head->linger);
     uv_timer_stop(&head->grace);
@@ -50,11 +41,11 @@ void head_broadcast(struct head *head, struct packet *packet) {
 static void on_output_error(void *owner, const char *name, size_t size, int code) {
     struct head *head = owner;
     if (code == EPIPE) /* a reader that has seen enough is no cause for a message */
-        head_fail(head, 128 + SIGPIPE, RESTART_NEVER, "%s", "");
+        FAIL_JOB(head, 128 + SIGPIPE, RESTART_NEVER, "%s", "");
     else
-        head_fail(head, 1, RESTART_NEVER, "tsr-launch: cannot write %zu more byte%s to %s: %s\n",
-                  size, plural(size), name, strerror(code));
-    head->attempt.failure.restart = RESTART_NEVER;
+        FAIL_JOB(head, 1, RESTART_NEVER, "cannot write %zu more byte%s to %s: %s", size,
+                 plural(size), name, strerror(code));
+    head->attempt.coordinator.failure.restart = RESTART_NEVER;
     head_stop(head);
 }
 
@@ -64,24 +55,28 @@ static void on_output_room(void *owner) {
         connection_acknowledge_output(&attempt->connections[c]);
 }
 
-/* Parts that were there before the attempt are of another job. */
+/* Parts of a profile that existed before this attempt belong to another job. */
 static void note_in_profile(const struct head *head, const char *message) {
-    const char *text = strchr(message, ' '); /* after the speaker */
-    int64_t job = head->profile && text ? parts_newest_job(head->profile) : 0;
-    if (job && job != head->attempt.earlier_job) parts_note_failure(head->profile, job, text + 1);
+    int64_t job = head->profile ? parts_newest_job(head->profile) : 0;
+    if (!job || job == head->attempt.earlier_job) return;
+    char *line = memory_format("%s\n", message);
+    parts_note_failure(head->profile, job, line);
+    free(line);
 }
 
+/* Prints the failure's message, at most once. */
 static void show_failure(struct head *head) {
-    struct failure *failure = &head->attempt.failure;
-    if (failure->message) note_in_profile(head, failure->message);
-    bool is_told = failure->is_only_status && head->attempt.told;
+    struct failure *failure = &head->attempt.coordinator.failure;
+    if (!*failure->message && !failure->is_abort) return;
+    note_in_profile(head, failure->message);
     const char *directory = head->options->output_dir;
-    if (failure->message && !is_told) output_print(head->output, "%s", failure->message);
-    if (failure->message && is_told && directory)
-        output_print(head->output, "%.*s; the error is in %s/rank-0.log\n",
-                     (int)strlen(failure->message) - 1, failure->message, directory);
-    free(failure->message);
-    failure->message = NULL;
+    if (!coordinator_failure_is_explained(&head->attempt.coordinator))
+        output_print(head->output, "%s: %s\n", failure->is_abort ? "tessera" : "tsr-launch",
+                     failure->message);
+    else if (directory)
+        output_print(head->output, "tsr-launch: %s; the error is in %s/rank-0.log\n",
+                     failure->message, directory);
+    *failure = (struct failure){.status = failure->status, .restart = failure->restart};
 }
 
 /* The verdict follows the ranks' last output, unless they are slow to die, as over a core file. */
@@ -105,7 +100,7 @@ static void start_hosts(struct head *head) {
         if (!status) status = connection_open(head, host, &error);
 
     if (!status) return;
-    head_fail(head, 1, RESTART_NEVER, "tsr-launch: %s\n", error.text);
+    FAIL_JOB(head, 1, RESTART_NEVER, "%s", error.text);
     head_stop(head);
 }
 
@@ -117,7 +112,6 @@ static void await_output(struct head *head) {
 
 static void run_attempt(struct head *head) {
     struct attempt *attempt = &head->attempt;
-    free(attempt->failure.message);
     *attempt = (struct attempt){.connections =
                                     NEW_ARRAY(struct connection, head->options->hosts.list.count)};
     if (head->profile) attempt->earlier_job = parts_newest_job(head->profile);
@@ -146,7 +140,7 @@ static void on_pause_ended(uv_timer_t *timer) {
 
 /* Shows the verdict, and returns whether to try again. */
 static bool conclude(struct head *head) {
-    struct failure *failure = &head->attempt.failure;
+    struct failure *failure = &head->attempt.coordinator.failure;
     int restarts = head->options->restarts;
     int32_t *count = &head->setup.numbers.restart_count;
     show_failure(head);
@@ -259,7 +253,7 @@ int head_run(const struct options *options) {
 
     /* A shell stops its script only if the command really died of the signal. SIGQUIT
      * would dump. */
-    int status = head.attempt.failure.status;
+    int status = head.attempt.coordinator.failure.status;
     if (status == 128 + head.signal && head.signal && head.signal != SIGQUIT) {
         signal(head.signal, SIG_DFL);
         raise(head.signal);

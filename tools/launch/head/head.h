@@ -5,16 +5,7 @@
 #include "tools/launch/head/input.h"
 #include "tools/launch/head/output.h"
 #include "tools/launch/setup.h"
-#include "transport/job/stopping.h"
-
-/* The first failure of an attempt. Later ones are taken to follow from it. */
-struct failure {
-    int status;
-    enum restart { RESTART_NOW, RESTART_AFTER_PAUSE, RESTART_NEVER } restart; /* for a restart */
-    char *message;                      /* a whole line, or empty */
-    bool is_only_status;                /* so an error that a rank has told says it better */
-    const struct rank_entry *unstarted; /* if it is that of a rank which exited before tsr_init */
-};
+#include "transport/job/coordinator.h"
 
 /* The head's end of one host. */
 struct connection {
@@ -26,7 +17,6 @@ struct connection {
     int exit_status;
     enum { CONNECTING, CONNECTED, DONE, DROPPED, CLOSED } phase;
     struct handshake_search handshake;
-    int silent_ticks;
     uv_timer_t timeout;
     uint64_t unacknowledged; /* bytes of output that the agent has not been told were taken */
 
@@ -36,19 +26,15 @@ struct connection {
     size_t error_size;
 };
 
+/* What the head knows about a rank, besides the coordinator's rank_state. */
 struct rank_entry {
     const struct host *host;
-    int joins, leaves;
-    bool exited;
     bool has_permanent_error; /* which a restart would meet again */
     struct wire_join join;
-    struct wire_crash *crash;
-    void *part; /* while it waits in a gather */
-    size_t part_size;
     struct wire_address *addresses; /* of its host, if it is the first there */
     size_t address_count;
     char *memory_request; /* its last FRAME_MEMORY_REQUEST, or NULL */
-    char *state;          /* its answer to the present question */
+    char *activity;       /* its answer to the present question */
     char *held;           /* lines of the dynamic loader, or NULL */
 };
 
@@ -57,16 +43,10 @@ struct attempt {
     struct connection *connections;
     size_t connection_count, open_connections;
     struct rank_entry *entries;
-    int exited, waiting;
-    int gather_joins; /* the fewest joins of any rank that waits */
-    int gather_ticks;
-    bool warned;
-    bool told; /* a rank has printed an error that stands */
-    int first_exited;
-    int furthest_left;  /* the rank with the most leaves */
-    uint64_t linger_ms; /* for the other ranks, once one has exited with an error */
-    struct stop_tally stop_tally;
-    struct failure failure;
+    struct coordinator coordinator;
+    int gather_ticks;   /* how long the current gather has waited */
+    bool warned;        /* about a rank that is late to call tsr_init */
+    uint64_t linger_ms; /* how long the other ranks may run on, once one has exited with an error */
     bool stopped;
     uint64_t stopped_ms; /* so far */
     int64_t earlier_job; /* that had left parts of a profile, or 0 */
@@ -100,12 +80,13 @@ static inline bool head_is_in_grace(const struct head *head) {
     return uv_is_active((const uv_handle_t *)&head->grace);
 }
 
+/* These record a failure, unless there was an earlier one. See coordinator_fail. */
+#define FAIL_JOB(head, ...) coordinator_fail(&(head)->attempt.coordinator, __VA_ARGS__)
+#define FAIL_RANK(head, ...) COORDINATOR_FAIL_RANK(&(head)->attempt.coordinator, __VA_ARGS__)
+
 /* head.c. Runs the job, and again as often as it may. Returns the exit status, unless a signal
  * ended the job and ends this process too. */
 int head_run(const struct options *options);
-/* Records a failure, unless there was an earlier one. */
-void head_fail(struct head *head, int status, enum restart restart, const char *format, ...)
-    __attribute__((format(printf, 4, 5)));
 /* Tells every host to end its ranks. */
 void head_stop(struct head *head);
 void head_broadcast(struct head *head, struct packet *packet); /* and releases it */

@@ -32,8 +32,8 @@ static void hold(struct rank_entry *entry, const char *line, size_t size) {
 void loader_filter(struct head *head, int rank, const char *data, size_t size) {
     struct rank_entry *entry = &head->attempt.entries[rank];
     const char *passed = data;
-    for (const char *line = data, *end;
-         !entry->joins && (end = memchr(line, '\n', (size_t)(data + size - line)));
+    for (const char *line = data, *end; !head->attempt.coordinator.ranks[rank].joins &&
+                                        (end = memchr(line, '\n', (size_t)(data + size - line)));
          line = end + 1) {
         size_t length = (size_t)(end + 1 - line);
         if (!is_loaders(line, length) || memchr(line, '\0', length) ||
@@ -50,19 +50,18 @@ void loader_filter(struct head *head, int rank, const char *data, size_t size) {
 
 void loader_conclude(struct head *head) {
     struct attempt *job = &head->attempt;
-    struct failure *failure = &job->failure;
-    const struct rank_entry *blamed = failure->unstarted;
-    failure->unstarted = NULL;
-    bool is_cause = blamed && blamed->held;
+    struct failure *failure = &job->coordinator.failure;
+    int failed = failure->rank;
+    const struct rank_entry *entry = &job->entries[failed];
+    bool is_cause = failure->is_before_init && entry->held;
+    failure->is_before_init = false;
     if (is_cause) {
-        free(failure->message);
-        failure->message = memory_format(
-            "tsr-launch: rank %d on %s cannot start: %.*s%s\n", (int)(blamed - job->entries),
-            blamed->host->name, (int)min64((int64_t)strcspn(blamed->held, "\n"), MAX_QUOTED),
-            blamed->held,
-            head_connection_of(head, blamed)->local ? "" : "; -x LD_LIBRARY_PATH passes yours on");
-        failure->restart = RESTART_NEVER;
-        failure->is_only_status = false;
+        int status = failure->status;
+        *failure = (struct failure){0};
+        FAIL_RANK(head, status, RESTART_NEVER, failed, "cannot start: %.*s%s",
+                  (int)min64((int64_t)strcspn(entry->held, "\n"), MAX_QUOTED), entry->held,
+                  head_connection_of(head, entry)->local ? ""
+                                                         : "; -x LD_LIBRARY_PATH passes yours on");
     }
     for (int rank = 0; !is_cause && rank < head->options->rank_count; rank++)
         loader_release(head, rank);

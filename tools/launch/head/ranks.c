@@ -4,8 +4,6 @@
  * of many, one of which has still to say why, so the others may linger for a moment. After SIGTERM
  * they have the whole grace period, whichever ranks exit or die of that signal. */
 #include "tools/launch/head/head.h"
-#include "transport/job/last_words.h"
-#include "transport/job/parts.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -13,10 +11,6 @@
 /* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
 enum { LINGER_MS = 2000, UNFINALIZED_LINGER_MS = 500 };
 enum { HEARTBEATS_BEFORE_WARNING = 2 };
-
-#define FAIL_RANK(head, status, restart, rank, format, ...)                                        \
-    head_fail(head, status, restart, "tsr-launch: rank %d on %s " format "\n", rank,               \
-              (head)->attempt.entries[rank].host->name, ##__VA_ARGS__)
 
 struct short_text signal_text(int number) {
     struct short_text out;
@@ -30,45 +24,44 @@ struct short_text signal_text(int number) {
 }
 
 void ranks_open(struct head *head) {
-    struct attempt *job = &head->attempt;
-    job->entries = NEW_ARRAY(struct rank_entry, (size_t)head->options->rank_count);
-    job->linger_ms = LINGER_MS;
-    VEC_EACH(host, &head->options->hosts.list)
-        for (int r = 0; r < host->rank_count; r++)
-            job->entries[host->first_rank + r].host = host;
+    struct attempt *attempt = &head->attempt;
+    coordinator_init(&attempt->coordinator, head->options->rank_count);
+    attempt->entries = NEW_ARRAY(struct rank_entry, (size_t)head->options->rank_count);
+    attempt->linger_ms = LINGER_MS;
+    VEC_EACH(host, &head->options->hosts.list) {
+        for (int rank = host->first_rank; rank < host->first_rank + host->rank_count; rank++) {
+            attempt->entries[rank].host = host;
+            attempt->coordinator.ranks[rank].host = host->name;
+        }
+    }
 }
 
 void ranks_close(struct head *head) {
     for (int r = 0; r < head->options->rank_count; r++) {
         struct rank_entry *entry = &head->attempt.entries[r];
-        if (entry->has_permanent_error) head->attempt.failure.restart = RESTART_NEVER;
-        free(entry->part);
-        free(entry->crash);
+        if (entry->has_permanent_error) head->attempt.coordinator.failure.restart = RESTART_NEVER;
+
         free(entry->addresses);
         free(entry->memory_request);
-        free(entry->state);
+        free(entry->activity);
     }
+    coordinator_free(&head->attempt.coordinator);
     free(head->attempt.entries);
     head->attempt.entries = NULL;
 }
 
-/* Whether some rank waits in a gather that a rank which has finalized will never enter. */
-static bool gather_was_left(const struct attempt *job) {
-    return job->waiting && job->entries[job->furthest_left].leaves >= job->gather_joins;
-}
-
 static void on_linger_ended(uv_timer_t *timer) {
     struct head *head = timer->data;
-    FAIL_RANK(head, 1, RESTART_NEVER, head->attempt.furthest_left,
+    FAIL_RANK(head, 1, RESTART_NEVER, head->attempt.coordinator.furthest_left,
               "finalized while other ranks wait for it");
     head_stop(head);
 }
 
 /* Looks at the job after each change. */
 static void check_progress(struct head *head, bool rank_exited) {
-    struct attempt *job = &head->attempt;
+    const struct coordinator *job = &head->attempt.coordinator;
     /* One that finalized may be about to exit with a status that explains more than we could. */
-    bool abandoned = gather_was_left(job);
+    bool abandoned = coordinator_gather_is_abandoned(job);
     bool settled = job->exited + job->waiting == head->options->rank_count;
     if (head_is_in_grace(head)) {
         if (settled) head_stop(head);
@@ -77,13 +70,13 @@ static void check_progress(struct head *head, bool rank_exited) {
     if (job->waiting && job->exited && (!abandoned || settled))
         FAIL_RANK(
             head, 1, RESTART_NEVER, job->first_exited, "exited %s while other ranks wait for it",
-            job->entries[job->first_exited].joins ? "with status 0" : "without calling tsr_init");
+            job->ranks[job->first_exited].joins ? "with status 0" : "without calling tsr_init");
 
     if (settled && (job->failure.status || !job->waiting))
         head_stop(head);
     else if ((job->failure.status || abandoned) &&
              (rank_exited || !uv_is_active((uv_handle_t *)&head->linger)))
-        uv_timer_start(&head->linger, on_linger_ended, job->linger_ms, 0);
+        uv_timer_start(&head->linger, on_linger_ended, head->attempt.linger_ms, 0);
 }
 
 static void on_join(struct head *head, int rank, const char *payload) {
@@ -91,28 +84,21 @@ static void on_join(struct head *head, int rank, const char *payload) {
     memcpy(&entry->join, payload, sizeof entry->join);
     loader_release(head, rank);
     entry->has_permanent_error = false;
-    if (rank == 0 && entry->joins) head->attempt.told = false;
-    if (entry->joins++ == entry->leaves) return;
+    if (coordinator_note_join(&head->attempt.coordinator, rank)) return;
     FAIL_RANK(head, 1, RESTART_NEVER, rank,
               "ran a second program before the first called tsr_finalize");
     head_stop(head);
 }
 
 static void on_leave(struct head *head, int rank) {
-    struct attempt *job = &head->attempt;
-    if (++job->entries[rank].leaves > job->entries[job->furthest_left].leaves)
-        job->furthest_left = rank;
+    coordinator_note_leave(&head->attempt.coordinator, rank);
     check_progress(head, false);
 }
 
 static void on_calls(struct head *head, const char *payload) {
-    struct stop_tally *tally = &head->attempt.stop_tally;
-    uint64_t calls;
-    memcpy(&calls, payload, sizeof calls);
     head->asked_to_stop = true;
-    enum frame_kind reply;
-    if (stop_tally_add(tally, calls, head->options->rank_count, &reply))
-        head_broadcast(head, packet_create(reply, 0, &tally->max_calls, sizeof calls));
+    struct packet *reply = coordinator_count_calls(&head->attempt.coordinator, payload);
+    if (reply) head_broadcast(head, reply);
 }
 
 /* ---- Gathers ---- */
@@ -131,57 +117,38 @@ static bool builds_match(struct head *head) {
         bool program = entries[r].host != entries[0].host &&
                        differ(&entries[0].join.program, &entries[r].join.program);
         if (!library && !program) continue;
-        head_fail(head, 1, RESTART_NEVER,
-                  "tsr-launch: rank %d on %s runs another build of %s than rank 0 on %s; copy "
-                  "the same to both, or give --mixed-builds\n",
-                  r, entries[r].host->name, library ? "libtessera" : "the program",
-                  entries[0].host->name);
+        FAIL_JOB(head, 1, RESTART_NEVER,
+                 "rank %d on %s runs another build of %s than rank 0 on %s; copy "
+                 "the same to both, or give --mixed-builds",
+                 r, entries[r].host->name, library ? "libtessera" : "the program",
+                 entries[0].host->name);
         return false;
     }
     return true;
 }
 
-static void complete_gather(struct head *head) {
-    struct attempt *job = &head->attempt;
-    int count = head->options->rank_count;
-    struct job_part *parts = NEW_ARRAY(struct job_part, (size_t)count);
-    for (int r = 0; r < count; r++)
-        parts[r] = (struct job_part){job->entries[r].part, job->entries[r].part_size};
-    struct packet *packet = parts_pack(parts, (size_t)count);
-    free(parts);
-    for (int r = 0; r < count; r++) {
-        free(job->entries[r].part);
-        job->entries[r].part = NULL;
-    }
-    job->waiting = job->gather_ticks = 0;
-    head_broadcast(head, packet);
-}
-
 static void on_gather(struct head *head, int rank, const char *part, size_t size) {
-    struct attempt *job = &head->attempt;
-    struct rank_entry *entry = &job->entries[rank];
-    if (entry->part || entry->exited) return;
-    entry->part = memory_clone(part, size);
-    entry->part_size = size;
-    if (!job->waiting++ || entry->joins < job->gather_joins) job->gather_joins = entry->joins;
-
-    if (job->waiting < head->options->rank_count || gather_was_left(job))
+    struct coordinator *job = &head->attempt.coordinator;
+    if (!coordinator_add_part(job, rank, part, size)) return;
+    if (!coordinator_gather_is_complete(job)) {
         check_progress(head, false);
-    else if (builds_match(head))
-        complete_gather(head);
-    else
+    } else if (builds_match(head)) {
+        head->attempt.gather_ticks = 0;
+        head_broadcast(head, coordinator_finish_gather(job));
+    } else {
         head_stop(head);
+    }
 }
 
 /* A rank may have good reason to come late, so this only warns. */
 void ranks_tick(struct head *head) {
     struct attempt *job = &head->attempt;
     int heartbeat_ms = head->options->heartbeat_ms;
-    if (!job->waiting || job->warned || job->stopped || !heartbeat_ms ||
+    if (!job->coordinator.waiting || job->warned || job->stopped || !heartbeat_ms ||
         ++job->gather_ticks < HEARTBEATS_BEFORE_WARNING * heartbeat_ticks(heartbeat_ms))
         return;
     for (int r = 0; r < head->options->rank_count && !job->warned; r++) {
-        job->warned = job->entries[r].joins < job->gather_joins;
+        job->warned = job->coordinator.ranks[r].joins < job->coordinator.gather_joins;
         if (job->warned)
             output_print(head->output,
                          "tsr-launch: warning: rank %d on %s has not called tsr_init, and others "
@@ -194,32 +161,32 @@ void ranks_tick(struct head *head) {
 /* ---- Ends ---- */
 
 static void fail_for_signal(struct head *head, int rank, int number, const char *hint) {
-    const struct wire_crash *crash = head->attempt.entries[rank].crash;
-    const char *task = crash && crash->signal == number ? crash->task : "";
+    const struct wire_crash *crash = &head->attempt.coordinator.ranks[rank].crash;
+    const char *task = crash->signal == number ? crash->task : "";
     FAIL_RANK(head, 128 + (number & 127), RESTART_NOW, rank, "was killed by %s%s%s%s",
               signal_text(number).text, *task ? " in " : "", task, hint);
 }
 
-/* A fatal one is not waited for: it may be behind a wrapper, or take minutes over its core file. */
+/* A fatal crash stops the job at once. The exit itself may be hidden by a wrapper, or come minutes
+ * later, after the core file is written. */
 static void on_crash(struct head *head, int rank, const char *payload) {
-    struct rank_entry *entry = &head->attempt.entries[rank];
-    free(entry->crash);
-    entry->crash = memory_clone(payload, sizeof *entry->crash);
-    entry->crash->task[sizeof entry->crash->task - 1] = '\0';
-    if (!entry->crash->fatal || (head->attempt.failure.status && !head_is_in_grace(head))) return;
-    fail_for_signal(head, rank, entry->crash->signal, "");
+    struct coordinator *job = &head->attempt.coordinator;
+    if (!coordinator_note_crash(job, rank, payload) ||
+        (job->failure.status && !head_is_in_grace(head)))
+        return;
+    fail_for_signal(head, rank, job->ranks[rank].crash.signal, "");
     head_stop(head);
 }
 
-static struct error hint_for(const struct head *head, const struct rank_entry *entry,
-                             const struct wire_exit *info) {
+static struct error hint_for(const struct head *head, int rank, const struct wire_exit *info) {
+    const struct rank_entry *entry = &head->attempt.entries[rank];
     struct error hint = {0};
     if (info->memory_ran_out)
         error_append(
             &hint, "; the kernel there has killed a process for lack of memory, probably this one");
     if (info->memory_ran_out && entry->memory_request)
         error_append(&hint, "; it had asked for %s", entry->memory_request);
-    if (info->status == STATUS_NOT_FOUND && !entry->joins &&
+    if (info->status == STATUS_NOT_FOUND && !head->attempt.coordinator.ranks[rank].joins &&
         !head_connection_of(head, entry)->local)
         error_append(
             &hint, "; if a library or a command is missing there, try -x LD_LIBRARY_PATH -x PATH");
@@ -233,47 +200,41 @@ static void on_memory_request(struct rank_entry *entry, const char *payload, siz
 
 /* A program that exits with 0 too early has a mistake, and one that is missing stays so. So does a
  * wrong command line, for which programs end in good order with status 2. */
-static enum restart restart_after_exit(const struct rank_entry *entry, int status) {
+static enum restart restart_after_exit(const struct rank_state *state, int status) {
     bool cannot_run = status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND;
-    bool has_finalized = entry->joins && entry->joins == entry->leaves;
-    if (!status || (cannot_run && !entry->joins)) return RESTART_NEVER;
+    bool has_finalized = state->joins && state->joins == state->leaves;
+    if (!status || (cannot_run && !state->joins)) return RESTART_NEVER;
     return status == STATUS_USAGE && has_finalized ? RESTART_NEVER : RESTART_NOW;
 }
 
 static void on_exited(struct head *head, int rank, const char *payload) {
-    struct attempt *job = &head->attempt;
-    struct rank_entry *entry = &job->entries[rank];
+    struct coordinator *job = &head->attempt.coordinator;
     struct wire_exit info;
     memcpy(&info, payload, sizeof info);
-    if (entry->exited) return;
-    entry->exited = true;
-    if (!job->exited++) job->first_exited = rank;
-    if (entry->part) job->waiting--;
-    free(entry->part);
-    entry->part = NULL;
+    if (!coordinator_note_exit(job, rank)) return;
 
-    bool unfinalized = entry->joins > entry->leaves;
+    bool unfinalized = rank_is_joined(&job->ranks[rank]);
     bool is_first = !job->failure.status;
     if (head_is_in_grace(head) && (!info.signal || info.signal == SIGTERM)) {
-        if (unfinalized) signals_fail(head); /* for whatever now goes wrong on its peers */
+        if (unfinalized)
+            signals_fail(head); /* the signal explains any later failure of its peers */
         check_progress(head, true);
         return;
     }
-    if (info.signal) fail_for_signal(head, rank, info.signal, hint_for(head, entry, &info).text);
-    /* A scheduler sends SIGTERM to every process, and the launcher's own may be yet to come. */
+    struct error hint = hint_for(head, rank, &info);
+    if (info.signal) fail_for_signal(head, rank, info.signal, hint.text);
+    /* A scheduler sends SIGTERM to every process, and the launcher's own may not have arrived yet.
+     */
     if (info.signal && info.signal != SIGTERM && (is_first || head_is_in_grace(head))) {
         head_stop(head);
         return;
     }
-    if ((unfinalized || info.signal) && is_first) job->linger_ms = UNFINALIZED_LINGER_MS;
+    if ((unfinalized || info.signal) && is_first) head->attempt.linger_ms = UNFINALIZED_LINGER_MS;
     if (unfinalized || info.status)
-        FAIL_RANK(head, info.status & 255 ? info.status & 255 : 1,
-                  restart_after_exit(entry, info.status), rank, "exited with status %d%s%s",
-                  info.status, unfinalized ? " without calling tsr_finalize" : "",
-                  hint_for(head, entry, &info).text);
-    /* A higher status is a wrapper's word for a signal. */
-    if (is_first) job->failure.is_only_status = info.status > 0 && info.status < 128;
-    if (is_first && info.status && !entry->joins) job->failure.unstarted = entry;
+        coordinator_fail_for_exit(job, rank, info.status,
+                                  restart_after_exit(&job->ranks[rank], info.status), hint.text);
+    /* With a status of 128 or more, a wrapper reports that a signal killed the program. */
+    if (is_first && info.status >= 128) job->failure.is_only_status = false;
     check_progress(head, true);
 }
 
@@ -291,10 +252,7 @@ static void on_silent(struct head *head, int rank, const char *payload) {
 }
 
 static void on_abort(struct head *head, int rank, const char *payload, size_t size) {
-    const char *host = head->attempt.entries[rank].host->name;
-    char *text = last_words_of(payload, size, head->options->hosts.list.count > 1 ? host : NULL);
-    head_fail(head, 1, RESTART_NOW, "tessera: %s\n", text);
-    free(text);
+    coordinator_fail_for_abort(&head->attempt.coordinator, rank, payload, size);
     head_stop(head);
 }
 
@@ -347,7 +305,7 @@ void ranks_handle_frame(struct head *head, const struct frame *frame, const char
         on_addresses(&head->attempt.entries[rank], payload, frame->size);
     if (frame->kind == FRAME_STALLED) on_stalled(head, rank, payload);
     if (frame->kind == FRAME_ERROR_PRINTED)
-        head->attempt.told = memcmp(payload, &(int32_t){0}, frame->size) != 0;
+        coordinator_note_error_printed(&head->attempt.coordinator, payload);
     if (frame->kind == FRAME_MEMORY_REQUEST)
         on_memory_request(&head->attempt.entries[rank], payload, frame->size);
     if (frame->kind == FRAME_STATE) states_take(head, rank, payload, frame->size);

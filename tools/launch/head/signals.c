@@ -23,8 +23,8 @@ void signals_start_output_timeout(struct head *head) {
 }
 
 static void fail_for_signal(struct head *head, const char *remark) {
-    head_fail(head, 128 + head->signal, RESTART_NEVER, "tsr-launch: the job was ended by %s%s\n",
-              signal_text(head->signal).text, remark);
+    FAIL_JOB(head, 128 + head->signal, RESTART_NEVER, "the job was ended by %s%s",
+             signal_text(head->signal).text, remark);
 }
 
 void signals_fail(struct head *head) {
@@ -32,10 +32,8 @@ void signals_fail(struct head *head) {
 }
 
 static void clear_signal_failure(struct head *head) {
-    struct failure *failure = &head->attempt.failure;
-    if (failure->status != 128 + head->signal) return;
-    free(failure->message);
-    *failure = (struct failure){0};
+    struct failure *failure = &head->attempt.coordinator.failure;
+    if (failure->status == 128 + head->signal) *failure = (struct failure){0};
 }
 
 static void pass_on(struct head *head, int32_t number) {

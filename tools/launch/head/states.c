@@ -5,21 +5,23 @@
 
 enum { TIMEOUT_MS = 2000 };
 
-static bool can_answer(const struct rank_entry *entry) {
-    return entry->joins > entry->leaves && !entry->exited;
+static bool can_answer(const struct head *head, int rank) {
+    const struct rank_state *state = &head->attempt.coordinator.ranks[rank];
+    return rank_is_joined(state) && !state->exited;
 }
 
 static const char *state_of(const struct head *head, int rank) {
     const struct rank_entry *entry = &head->attempt.entries[rank];
-    if (entry->exited) return "has exited";
+    const struct rank_state *state = &head->attempt.coordinator.ranks[rank];
+    if (state->exited) return "has exited";
     if (head_connection_of(head, entry)->phase == CONNECTING)
         return "has not started: its host has not answered";
-    if (!entry->joins) return "has not called tsr_init";
-    if (!can_answer(entry)) return "has called tsr_finalize";
-    if (!entry->state) return "does not answer";
-    if (entry->part)
+    if (!state->joins) return "has not called tsr_init";
+    if (!can_answer(head, rank)) return "has called tsr_finalize";
+    if (!entry->activity) return "does not answer";
+    if (state->part)
         return "waits for the other ranks, in tsr_init, tsr_finalize or a call on a file";
-    return *entry->state ? entry->state : "is starting or ending its runtime";
+    return *entry->activity ? entry->activity : "is starting or ending its runtime";
 }
 
 static void show_ranks(struct head *head, int first, int last) {
@@ -56,7 +58,7 @@ static void show(uv_timer_t *timer) {
 
 static void show_if_complete(struct head *head) {
     for (int r = head->options->rank_count; r--;)
-        if (can_answer(&head->attempt.entries[r]) && !head->attempt.entries[r].state) return;
+        if (can_answer(head, r) && !head->attempt.entries[r].activity) return;
     show(&head->query);
 }
 
@@ -64,8 +66,8 @@ void states_ask(struct head *head) {
     struct rank_entry *entries = head->attempt.entries;
     if (!entries || head->attempt.stopped || uv_is_active((uv_handle_t *)&head->query)) return;
     for (int r = 0; r < head->options->rank_count; r++) {
-        free(entries[r].state);
-        entries[r].state = NULL;
+        free(entries[r].activity);
+        entries[r].activity = NULL;
     }
     head_broadcast(head, packet_create(FRAME_GET_STATE, 0, NULL, 0));
     uv_timer_start(&head->query, show, TIMEOUT_MS, 0);
@@ -74,7 +76,7 @@ void states_ask(struct head *head) {
 
 void states_take(struct head *head, int rank, const char *text, size_t size) {
     struct rank_entry *entry = &head->attempt.entries[rank];
-    if (entry->state || !uv_is_active((uv_handle_t *)&head->query)) return;
-    entry->state = memcpy(NEW_ARRAY(char, size + 1), text, size);
+    if (entry->activity || !uv_is_active((uv_handle_t *)&head->query)) return;
+    entry->activity = memcpy(NEW_ARRAY(char, size + 1), text, size);
     show_if_complete(head);
 }

@@ -9,7 +9,7 @@
 #include "device/topology.h"
 #include "transport/job/backend.h"
 #include "transport/job/build.h"
-#include "transport/job/crash.h"
+#include "transport/job/termination.h"
 #include "transport/job/wire.h"
 
 #include <errno.h>

@@ -1,9 +1,8 @@
 /* A rank's end of its connection to the hub. One thread does all the reading, and ends the process
  * when the job fails, whatever the program's threads are blocked in. */
-#include "transport/job/crash.h"
-#include "transport/job/exiting.h"
 #include "transport/job/group.h"
 #include "transport/job/guarded.h"
+#include "transport/job/termination.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -22,11 +21,11 @@ struct client {
     struct client_setup setup;
     pid_t pid; /* so that forks keep out */
     struct endpoint endpoint;
-    sem_t guard_is_known;
-    pthread_mutex_t guarding;
+    sem_t guard_acknowledged;
+    pthread_mutex_t guarded_lock;
     guarded_files guarded[2];          /* files to remove: its own, and for the hub */
     struct wire_crash crash_of_server; /* which the deputy is told of */
-    atomic_bool is_crashing, crash_is_noted;
+    atomic_bool is_crashing, crash_is_acknowledged;
     _Atomic(struct client *) next;
 };
 
@@ -41,9 +40,9 @@ static void sleep_ms(int ms) {
 }
 
 static void note_guarded(struct client *client, bool for_server, const char *path) {
-    pthread_mutex_lock(&client->guarding);
+    pthread_mutex_lock(&client->guarded_lock);
     guarded_update(&client->guarded[for_server], path, strlen(path));
-    pthread_mutex_unlock(&client->guarding);
+    pthread_mutex_unlock(&client->guarded_lock);
 }
 
 /* ---- The listener ---- */
@@ -55,14 +54,14 @@ static void unlink_guarded(const struct client *client) {
 
 /* It keeps the lock, so that no more files are guarded, and so none are made after those. */
 static void remove_guarded(struct client *client) {
-    pthread_mutex_lock(&client->guarding);
+    pthread_mutex_lock(&client->guarded_lock);
     unlink_guarded(client);
 }
 
 /* A crash is left to take its course, and so to leave a core. A file that was guarded may have been
  * made only since remove_guarded. */
 static _Noreturn void end_process(struct client *client, int status) {
-    atomic_store(&client->crash_is_noted, true);
+    atomic_store(&client->crash_is_acknowledged, true);
     if (atomic_load(&client->is_crashing)) sleep_ms(CRASH_TIMEOUT_MS);
     unlink_guarded(client);
     _exit(status);
@@ -110,9 +109,9 @@ static bool serve(struct client *client, const struct frame *frame) {
         return false;
     if (frame->kind == FRAME_STOP) handle_stop(client, &payload.stop);
     if (frame->kind == FRAME_GUARD) note_guarded(client, true, payload.path);
-    if (frame->kind == FRAME_GUARDED) sem_post(&client->guard_is_known);
+    if (frame->kind == FRAME_GUARDED) sem_post(&client->guard_acknowledged);
     if (frame->kind == FRAME_CRASH) client->crash_of_server = payload.crash;
-    if (frame->kind == FRAME_WELCOME) atomic_store(&client->crash_is_noted, true);
+    if (frame->kind == FRAME_WELCOME) atomic_store(&client->crash_is_acknowledged, true);
     return true;
 }
 
@@ -138,7 +137,7 @@ static void *listen_to_server(void *argument) {
 /* All ranks get such a signal at once, so no survivor would clean up. */
 static void clean_up_for_signal(void) {
     for (struct client *client = clients; client; client = client->next)
-        if (client->pid == getpid() && crash_lock(&client->guarding, CRASH_TIMEOUT_MS))
+        if (client->pid == getpid() && crash_lock(&client->guarded_lock, CRASH_TIMEOUT_MS))
             unlink_guarded(client);
 }
 
@@ -151,7 +150,7 @@ static void report_crash(int number, bool fatal) {
 
     atomic_store(&client->is_crashing, fatal);
     if (!endpoint_send_crash(&client->endpoint, &crash, CRASH_TIMEOUT_MS)) return;
-    for (int waited = 0; !atomic_load(&client->crash_is_noted) && waited < CRASH_TIMEOUT_MS;
+    for (int waited = 0; !atomic_load(&client->crash_is_acknowledged) && waited < CRASH_TIMEOUT_MS;
          waited++)
         sleep_ms(1);
 }
@@ -160,7 +159,7 @@ __attribute__((destructor)) static void report_exit(void) {
     struct client *client = clients;
     if (!client || client->pid != getpid()) return;
     fflush(NULL);
-    struct wire_exit ending = {.status = exiting_status() < 0 ? 1 : exiting_status()};
+    struct wire_exit ending = {.status = exit_status_get() < 0 ? 1 : exit_status_get()};
     endpoint_send(&client->endpoint, FRAME_EXITED, &ending, sizeof ending);
     sleep_ms(SERVER_TIMEOUT_MS);
     _exit(ending.status ? ending.status : 1);
@@ -200,13 +199,13 @@ static void close_in_child(void) {
 
 static void register_client(struct client *client) {
     static bool watches_forks;
-    exiting_watch();
+    exit_status_watch();
     pthread_mutex_lock(&clients_lock);
     if (!watches_forks) watches_forks = !pthread_atfork(NULL, NULL, close_in_child);
     if (!clients) {
         take_signals_from_ucx();
         crash_watch(report_crash);
-        crash_watch_endings(clean_up_for_signal);
+        termination_watch(clean_up_for_signal);
     }
     client->next = clients;
     clients = client;
@@ -221,7 +220,7 @@ static void unregister_client(struct client *client) {
     *link = client->next;
     if (!clients) {
         crash_unwatch();
-        crash_unwatch_endings();
+        termination_unwatch();
     }
     pthread_mutex_unlock(&clients_lock);
 }
@@ -238,7 +237,7 @@ static void leave(struct job *job) {
     note_guarded(client, false, "");
     note_guarded(client, true, "");
     sem_destroy(&client->endpoint.answered);
-    sem_destroy(&client->guard_is_known);
+    sem_destroy(&client->guard_acknowledged);
 }
 
 /* It cannot fail: without the hub, the listener ends the process. */
@@ -257,7 +256,7 @@ static void guard_file(struct job *job, const char *path) {
     struct client *client = (struct client *)job;
     note_guarded(client, false, path);
     endpoint_send(&client->endpoint, FRAME_GUARD, path, strlen(path));
-    while (*path && sem_wait(&client->guard_is_known)) {
+    while (*path && sem_wait(&client->guard_acknowledged)) {
     }
 }
 
@@ -282,11 +281,11 @@ struct job *client_start(const struct client_setup *setup) {
                               .setup = *setup,
                               .pid = getpid(),
                               .endpoint = ENDPOINT_INITIALIZER,
-                              .guarding = PTHREAD_MUTEX_INITIALIZER};
+                              .guarded_lock = PTHREAD_MUTEX_INITIALIZER};
     client->endpoint.fd = setup->fd;
     client->endpoint.rank_count = (size_t)setup->info.rank_count;
     sem_init(&client->endpoint.answered, 0, 0);
-    sem_init(&client->guard_is_known, 0, 0);
+    sem_init(&client->guard_acknowledged, 0, 0);
     register_client(client);
     int code = thread_start(&client->endpoint.listener, "tsr-client", listen_to_server, client);
     if (!code) return &client->job;

@@ -1,8 +1,8 @@
 /* Sending frames from any thread of a rank, and serving the frames that every rank must answer. */
 #include "transport/job/endpoint.h"
 
-#include "transport/job/crash.h"
 #include "transport/job/parts.h"
+#include "transport/job/termination.h"
 
 #include <errno.h>
 

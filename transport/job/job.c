@@ -2,10 +2,12 @@
 #include "device/topology.h"
 #include "transport/job/backend.h"
 #include "transport/job/mpi_use.h"
+#include "transport/job/termination.h"
 #include "transport/job/wire.h"
 
 #include <limits.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -23,6 +25,34 @@ static struct job *with_line_buffering(struct job *job) {
     if (!job || !job->endpoint) return job;
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);
+    return job;
+}
+
+/* ---- A job of one rank. Nothing else would notice if it exited with unfinished work. ---- */
+
+static atomic_int unfinalized;
+static _Atomic pid_t owner; /* so that forks keep out */
+
+/* A program that exits with a status has its own reasons, and claims no success. */
+__attribute__((destructor)) static void warn_at_exit(void) {
+    if (owner == getpid() && unfinalized > 0 && exit_status_get() == 0)
+        job_print("warning: the program exits without calling tsr_finalize, so launched work and "
+                  "checkpoints may be unfinished");
+}
+
+static void leave_alone(struct job *job) {
+    (void)job;
+    unfinalized--;
+}
+
+struct job *job_alone(const struct job_info *info) {
+    static const struct job_backend ALONE = {.leave = leave_alone};
+    struct job *job = memory_clone(
+        &(struct job){.backend = &ALONE, .info = *info, .stopping = STOPPING_INITIALIZER},
+        sizeof *job);
+    exit_status_watch();
+    if (atomic_exchange(&owner, getpid()) != getpid()) unfinalized = 0;
+    unfinalized++;
     return job;
 }
 

@@ -1,6 +1,6 @@
 /* A rank's part in agreeing to stop, and the signals that ask for that. */
 #include "transport/job/backend.h"
-#include "transport/job/crash.h"
+#include "transport/job/termination.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -27,7 +27,7 @@ static void on_stop_signal(int number, siginfo_t *info, void *context) {
         errno = code;
         return;
     }
-    if (theirs.sa_handler == SIG_IGN || crash_is_fatal_action(&theirs)) return;
+    if (theirs.sa_handler == SIG_IGN || termination_is_fatal_action(&theirs)) return;
     if ((unsigned)theirs.sa_flags & SA_RESETHAND) kept->sa_handler = SIG_DFL;
     if (theirs.sa_flags & SA_SIGINFO)
         theirs.sa_sigaction(number, info, context);
@@ -39,7 +39,7 @@ static void on_stop_signal(int number, siginfo_t *info, void *context) {
 static void catch_signal(int number, struct sigaction *theirs) {
     sigaction(number, NULL, theirs);
     struct sigaction ours = {.sa_sigaction = on_stop_signal, .sa_mask = theirs->sa_mask};
-    bool has_handler = theirs->sa_handler != SIG_IGN && !crash_is_fatal_action(theirs);
+    bool has_handler = theirs->sa_handler != SIG_IGN && !termination_is_fatal_action(theirs);
     ours.sa_flags =
         SA_SIGINFO |
         (has_handler ? theirs->sa_flags & (SA_RESTART | SA_ONSTACK | SA_NODEFER) : SA_RESTART);

@@ -3,7 +3,6 @@
 #include "tools/launch/agent/agent.h"
 
 #include "tools/launch/agent/gpus.h"
-#include "tools/launch/agent/process.h"
 #include "transport/job/stopping.h"
 
 #include <stdio.h>

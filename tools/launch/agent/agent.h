@@ -2,7 +2,7 @@
  * ends them. It decides nothing about the job while it hears from the head. */
 #pragma once
 
-#include "tools/launch/agent/children.h"
+#include "tools/launch/agent/processes.h"
 #include "tools/launch/agent/spawn.h"
 #include "tools/launch/agent/stalls.h"
 #include "tools/launch/agent/streams.h"

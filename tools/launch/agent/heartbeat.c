@@ -4,7 +4,6 @@
  * counts against a rank only while the head is heard, since the head is in the ranks' process group
  * and is stopped whenever the whole job is. */
 #include "tools/launch/agent/agent.h"
-#include "tools/launch/agent/process.h"
 
 enum { TICKS_BEFORE_GONE = 2, SCANS_PER_HEARTBEAT = 8 };
 

@@ -2,7 +2,7 @@
  * it, and when many ranks are killed as they start, some are always between the two steps. */
 #pragma once
 
-#include "tools/launch/agent/children.h"
+#include "tools/launch/agent/processes.h"
 
 #include <time.h>
 

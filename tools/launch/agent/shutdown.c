@@ -1,7 +1,6 @@
 /* Ending a host's part of the job. Nothing here blocks, so heartbeats go on while a rank with much
  * memory takes its time to die. */
 #include "tools/launch/agent/agent.h"
-#include "tools/launch/agent/process.h"
 #include "tools/launch/agent/segments.h"
 
 #include <sys/wait.h>

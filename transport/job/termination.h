@@ -12,11 +12,17 @@ void crash_unwatch(void);
 
 /* Likewise for the signals that a launcher passes on, if they would end the process, which they
  * then do. SIGUSR1 only asks for a report, so it is made harmless instead. */
-void crash_watch_endings(void (*clean_up)(void));
-void crash_unwatch_endings(void);
+void termination_watch(void (*clean_up)(void));
+void termination_unwatch(void);
 
 /* Whether it is the default action of such a signal, or the handler that stands in for that. */
-bool crash_is_fatal_action(const struct sigaction *action);
+bool termination_is_fatal_action(const struct sigaction *action);
 
 /* For those handlers, which may run on the thread that has the lock. False if it gave up. */
 bool crash_lock(pthread_mutex_t *lock, int timeout_ms);
+
+/* Arranges for the next. */
+void exit_status_watch(void);
+
+/* In a destructor: the status that the process exits with, or -1 if it was not watched. */
+int exit_status_get(void);

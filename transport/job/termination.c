@@ -1,11 +1,13 @@
 /* Each handler runs once and puts back the one before it, so core files, debuggers, sanitizers and
  * the program's own handlers see the signal as it first came. */
-#include "transport/job/crash.h"
+#include "transport/job/termination.h"
 
 #include "base/base.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <time.h>
 
 static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
@@ -55,10 +57,10 @@ bool crash_lock(pthread_mutex_t *lock, int timeout_ms) {
 
 /* ---- Signals by which a launcher ends a job ---- */
 
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGXCPU};
+static const int termination_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR2, SIGXCPU};
 static void (*cleaner)(void);
 
-static void on_ending(int number) {
+static void on_termination(int number) {
     cleaner();
     signal(number, SIG_DFL);
     raise(number);
@@ -76,19 +78,41 @@ static void replace_handler(int number, sighandler_t old, sighandler_t new) {
         sigaction(number, &(struct sigaction){.sa_handler = new, .sa_flags = SA_RESTART}, NULL);
 }
 
-void crash_watch_endings(void (*clean_up)(void)) {
+void termination_watch(void (*clean_up)(void)) {
     cleaner = clean_up;
-    for (size_t s = 0; s < COUNT_OF(endings); s++)
-        replace_handler(endings[s], SIG_DFL, on_ending);
+    for (size_t s = 0; s < COUNT_OF(termination_signals); s++)
+        replace_handler(termination_signals[s], SIG_DFL, on_termination);
     replace_handler(SIGUSR1, SIG_DFL, do_nothing);
 }
 
-void crash_unwatch_endings(void) {
-    for (size_t s = 0; s < COUNT_OF(endings); s++)
-        replace_handler(endings[s], on_ending, SIG_DFL);
+void termination_unwatch(void) {
+    for (size_t s = 0; s < COUNT_OF(termination_signals); s++)
+        replace_handler(termination_signals[s], on_termination, SIG_DFL);
     replace_handler(SIGUSR1, do_nothing, SIG_DFL);
 }
 
-bool crash_is_fatal_action(const struct sigaction *action) {
-    return action->sa_handler == SIG_DFL || action->sa_handler == on_ending;
+bool termination_is_fatal_action(const struct sigaction *action) {
+    return action->sa_handler == SIG_DFL || action->sa_handler == on_termination;
+}
+
+/* ---- The exit status ---- */
+
+static int exit_status = -1;
+
+static void note_status(int status, void *unused) {
+    (void)unused;
+    exit_status = status & 0xff;
+}
+
+static void watch(void) {
+    on_exit(note_status, NULL);
+}
+
+void exit_status_watch(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch);
+}
+
+int exit_status_get(void) {
+    return exit_status;
 }

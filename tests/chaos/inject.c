@@ -1,5 +1,5 @@
-/* See inject.h. A rank is signalled through a descriptor, which stays with the process even if its
- * id is used again, and only after its environment has shown that it belongs to this board. */
+/* See inject.h. A rank is signalled through a pidfd, which is safe even if its id is reused, and
+ * only after its environment has shown that it belongs to this test. */
 #include "tests/chaos/inject.h"
 
 #include "base/clock.h"
@@ -27,7 +27,8 @@ static bool has_ended(int process) {
     return poll(&(struct pollfd){process, POLLIN, 0}, 1, 0) > 0;
 }
 
-/* -1 if it is gone. During an exec its environment reads as empty for a moment. */
+/* Returns a pidfd, or -1 if the process is gone. During an exec the environment reads as empty for
+ * a moment. */
 static int hold_process(pid_t pid, const char *state_path, int64_t deadline_ns) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/environ", pid);

@@ -1,5 +1,4 @@
-/* A file that test_chaos and the ranks of its job all map, on which the ranks say where they are.
- */
+/* A file that test_chaos and all ranks of its job map, in which each rank records its phase. */
 #pragma once
 
 #include <stdatomic.h>
@@ -16,7 +15,7 @@ enum phase {
     PHASE_RESTORING,
     PHASE_COMPUTING,
     PHASE_SAVING,
-    PHASE_WRITING, /* it has gone on from tsr_checkpoint, whose thread is still at work */
+    PHASE_WRITING, /* tsr_checkpoint has returned, and its thread is still writing */
     PHASE_ENDING,
     PHASE_ENDED,
     PHASE_COUNT
@@ -31,9 +30,9 @@ struct rank_slot {
 
 struct shared_state {
     struct rank_slot slots[MAX_RESTARTS + 1][MAX_RANKS];
-    /* A bit for each rank that a fault is still meant for. It waits for that before it exits. */
+    /* A bit for each rank that still has a fault to come. Such a rank does not exit until then. */
     atomic_int pending_ranks;
-    atomic_int on_disk; /* a step whose checkpoint some rank has been told is in place */
+    atomic_int on_disk; /* a step whose checkpoint some rank knows to be complete */
 };
 
 struct shared_state *shared_state_map(const char *path);

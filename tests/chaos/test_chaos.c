@@ -1,6 +1,6 @@
-/* Usage: test_chaos USHER QUARRY RSH FIRST_SEED JOBS
+/* Usage: test_chaos WRAPPER WORKLOAD RSH FIRST_SEED JOBS
  * Runs jobs under tsr-launch --restarts, and kills or stops their ranks at random moments. A seed
- * fixes a job's ranks and hosts, and what each of its faults aims at. */
+ * fixes a job's ranks, hosts and faults. */
 #include "base/clock.h"
 #include "tests/chaos/inject.h"
 #include "tests/files/fixtures.h"
@@ -117,7 +117,7 @@ static bool has_segments(const struct shared_state *shared) {
     return false;
 }
 
-/* The last rank may be struck after rank 0 has printed, so the result may come more than once. */
+/* A rank may be killed after rank 0 has printed, so the result may appear more than once. */
 static void check_result(const struct outcome *job) {
     char path[96];
     snprintf(path, sizeof path, "%s/" CHECKPOINT, directory);
@@ -136,8 +136,9 @@ static void check_result(const struct outcome *job) {
     CHECK(unlink(path) == 0 && rmdir(directory) == 0, job, "a file is left");
 }
 
-/* Each failed start has one line, and then that of the restart. A start that no fault struck may
- * fail only by the short heartbeat, on a busy machine; and that may also forestall a fault. */
+/* Each failed attempt prints one line, followed by the line for the restart. An attempt with no
+ * injected fault may fail only by the short heartbeat, on a busy machine. Such a failure may also
+ * come before an injected fault is noticed. */
 static void check_messages(const struct outcome *job, const struct scenario *scenario,
                            const struct injection *injections) {
     int restarts = count_occurrences(job->err, RESTARTING);
@@ -210,7 +211,7 @@ static void report(void) {
         hits += row[0] + row[1];
     }
     printf("%d jobs ended right, %d of them on two hosts\n", counts.jobs, counts.on_two_hosts);
-    printf("%d of %d faults struck a live rank, and were named\n", hits, counts.attempted);
+    printf("%d of %d faults hit a live rank, and were named\n", hits, counts.attempted);
     printf("%d other restarts, by the heartbeat of " HEARTBEAT " s\n", counts.late_heartbeats);
     printf("the slowest restart took %.2f s after a kill, and %.2f s after a stop\n",
            counts.slowest[0], counts.slowest[1]);

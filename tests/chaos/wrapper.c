@@ -1,5 +1,6 @@
-/* Usage: usher PROGRAM
- * Puts a rank on the board and becomes the program, so that a fault can strike even as it loads. */
+/* Usage: wrapper PROGRAM
+ * Records a rank in the shared state and executes the program, so that a fault can be injected even
+ * while the program loads. */
 #include "tests/chaos/shared_state.h"
 
 #include <err.h>

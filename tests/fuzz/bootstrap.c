@@ -1,5 +1,6 @@
-/* Fuzzes what the launcher's processes read from each other. The input is taken as a call, as a
- * set-up, and as a host's whole stream: chatter, the answer, and frames for the head's roster. */
+/* Fuzzes what the launcher's processes read from each other. The input is used as a handshake
+ * request, as a set-up, and as a host's whole stream: login output, the reply, and frames for
+ * ranks.c. */
 #include "tests/fuzz/fuzz.h"
 #include "tools/launch/head/head.h"
 
@@ -10,7 +11,7 @@
 enum { RANKS = 3, LONGEST_STREAM = 1 << 15 };
 static const struct token token = {"0123456789abcdef0123456789abcdef"};
 
-/* ---- The rest of the head, for the roster to call ---- */
+/* ---- Stubs for the rest of the head, which ranks.c calls ---- */
 
 void head_stop(struct head *head) {
     head->attempt.stopped = true;

@@ -1,5 +1,6 @@
-/* Fuzzes what the hub of a job under mpirun reads, and what it hands out. The input is taken as all
- * that a stranger sends, as the streams of both ranks, and as the parts of a gather. */
+/* Fuzzes what the server of a job under mpirun reads, and the gathers that it sends. The input is
+ * used as all that an unknown client sends, as the streams of both ranks, and as a gather's
+ * parts. */
 #include "tests/fuzz/fuzz.h"
 #include "transport/job/group.h"
 #include "transport/job/parts.h"
@@ -56,7 +57,7 @@ static void send_last(int fd, const uint8_t *data, size_t size) {
     shutdown(fd, SHUT_WR);
 }
 
-/* Until the hub hangs up. */
+/* Reads until the server disconnects. */
 static size_t count_bytes(int fd) {
     size_t total = 0;
     char bytes[4096];
@@ -71,7 +72,7 @@ static bool has_secret(const uint8_t *data, size_t size) {
            !memcmp(data + sizeof(struct frame), &server_info.secret, sizeof server_info.secret);
 }
 
-/* The door is a socket of this host alone, with a name that the kernel chooses. */
+/* The server listens on a Unix socket, whose name the kernel chooses. */
 static void connect_to_server(const uint8_t *data, size_t size) {
     struct sockaddr_un at = {.sun_family = AF_UNIX};
     socklen_t length = sizeof at;

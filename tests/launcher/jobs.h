@@ -7,8 +7,8 @@
 
 #define LAUNCH(ranks, ...) ARGS(TSR_LAUNCH, "-n", ranks, __VA_ARGS__)
 #define REMOTE(hosts, ...) ARGS(TSR_LAUNCH, "--rsh", RSH, "--hosts", hosts, __VA_ARGS__)
-/* In the script, $0 is the launcher, $1 the scripted_rank, and in a remote one $2 the stand-in for
- * ssh. */
+/* In the script, $0 is the launcher and $1 is scripted_rank. In a remote script, $2 is the stand-in
+ * for ssh. */
 #define SCRIPT(text) ARGS("sh", "-c", text, TSR_LAUNCH, SCRIPTED_RANK)
 #define REMOTE_SCRIPT(text) ARGS("sh", "-c", (text), TSR_LAUNCH, SCRIPTED_RANK, RSH)
 

@@ -1,4 +1,4 @@
-/* A Tessera program that plays the scene which its argument names. */
+/* A Tessera program that runs the scenario which its argument names. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <linux/filter.h>

@@ -120,7 +120,7 @@ static void copy_text(void *context, char *text, size_t size) {
     strncpy(text, context, size - 1);
 }
 
-/* What it claims to be running. */
+/* Sets the task that this rank reports to be running. */
 static void name_task(const char *text) {
     job_set_inspector(job, &(struct job_inspector){copy_text, copy_text, (void *)text});
 }
@@ -232,7 +232,7 @@ static void garble(const char *unused) {
 }
 
 /* Lines of one letter, written in pieces that end anywhere, to both outputs. */
-static void chatter(const char *line_count) {
+static void write_lines(const char *line_count) {
     char line[5000];
     memset(line, 'a' + number(getenv("TESSERA_RANK")), sizeof line);
     line[sizeof line - 1] = '\n';
@@ -276,7 +276,7 @@ static const struct {
     {"hang", hang},
     {"enter", enter},
     {"garble", garble},
-    {"chatter", chatter},
+    {"lines", write_lines},
     {"child", start_child},
     {"segments", half_make_segments},
     {"task", name_task},

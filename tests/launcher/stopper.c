@@ -27,7 +27,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     handled = info->si_signo == number;
 }
 
-/* In the scene "ahead", a step cannot end until the call after it has returned. */
+/* In the scenario "ahead", a step cannot end until the call after it has returned. */
 static tsr_status step(tsr_call *call) {
     const long *number = tsr_call_args(call);
     if (is("slow")) usleep(50000);

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* In the script, $0 is the launcher, $1 the scripted_rank and $2 a Tessera program. */
+/* In the script, $0 is the launcher, $1 is scripted_rank and $2 is a Tessera program. */
 #define ALLOCATED(script)                                                                          \
     ARGS("salloc", "--quiet", "--nodes=2", "--ntasks-per-node=2", "sh", "-c", (script),            \
          TSR_LAUNCH, SCRIPTED_RANK, PROGRAM)

@@ -183,11 +183,11 @@ TEST(a_cut_between_two_hosts_is_found) {
 /* The cut stays, so b must end its ranks by itself. Meanwhile, a host that never answers. */
 TEST(a_cut_link_ends_both_sides) {
     shell("ip neighbour add 10.7.0.9 lladdr 02:00:00:00:00:09 dev eth0");
-    struct running *vain = START(ON("absent", "true"));
+    struct running *unreachable = START(ON("absent", "true"));
     struct running *job = start_busy("2");
     shell("ip -n switch link set dev b nomaster");
     expect_failure(command_finish(job), 1, ARGS("host b is cut off", "2 s"));
-    expect_failure(command_finish(vain), 1, ARGS("cannot reach host absent:", "timed out"));
+    expect_failure(command_finish(unreachable), 1, ARGS("cannot reach host absent:", "timed out"));
     expect_nothing_left_in_cluster();
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 TEST(lines_stay_whole) {
-    struct outcome run = RUN(SCRIPT("\"$0\" -n 6 \"$1\" chatter=300 2>&1"));
+    struct outcome run = RUN(SCRIPT("\"$0\" -n 6 \"$1\" lines=300 2>&1"));
     assert_status(&run, 0);
     int counts[6] = {0};
     for (const char *line = run.out; *line; line += 5000) {
@@ -97,7 +97,7 @@ TEST(a_stuck_reader_does_not_hold_up_a_signal) {
 
 TEST(closed_standard_descriptors) {
     expect_output(RUN(SCRIPT("\"$0\" -n 2 \"$1\" join say=x gather leave <&- >&- 2>&-")), "");
-    /* The rank looks at its agent, the keeper and the launcher. */
+    /* The rank looks at its agent, the supervisor and the launcher. */
     const char *script =
         "\"$0\" -n 1 sh -c 'p=$$; for up in 1 2 3; do p=$(sed -n \"s/^PPid:.//p\" /proc/$p/status);"
         "readlink /proc/$p/fd/[012]; done | uniq -c >seen; [ ${TESSERA_CHANNEL%:*} -gt 2 ]'"

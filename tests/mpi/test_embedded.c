@@ -1,5 +1,4 @@
-/* Jobs on a communicator of the program's own, with no launcher to end them or to speak for them.
- */
+/* Jobs on the program's own communicator, with no launcher to end them or to report failures. */
 #include "tests/mpi/forks.h"
 #include "tests/mpi/work.h"
 #include "tests/support/command.h"
@@ -19,7 +18,7 @@ static bool is(const char *name) {
     return !strcmp(scenario, name);
 }
 
-/* ---- Strangers, whom rank 0 sends to its own door before it has invited the others ---- */
+/* ---- Stray connections, which rank 0 makes to its own server before the others connect ---- */
 
 static int strays_sent;
 
@@ -49,7 +48,7 @@ static bool find_listener(struct sockaddr_in *address) {
     return false;
 }
 
-static int gather_among_strangers(void *forks, const void *mine, void *all, size_t size) {
+static int gather_with_strays(void *forks, const void *mine, void *all, size_t size) {
     struct sockaddr_in address;
     if (!strays_sent && find_listener(&address)) {
         REQUIRE(address.sin_family == AF_INET && address.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
@@ -98,7 +97,7 @@ static tsr_runtime *start(struct forks *forks, int rank) {
     if (is("misnumber") && rank == victim) rank = 0;
     if (is("differ") && rank == victim) setenv("TSR_CHECK", "1", 1);
     return tsr_init(.rank = rank, .rank_count = RANKS, .communicator = forks,
-                    .all_gather = is("strangers") ? gather_among_strangers : forks_all_gather);
+                    .all_gather = is("strays") ? gather_with_strays : forks_all_gather);
 }
 
 static int rank_main(struct forks *forks, int rank) {
@@ -122,7 +121,7 @@ static int rank_main(struct forks *forks, int rank) {
         REQUIRE(tsr_finalize(rt) == TSR_OK);
         require_all_ranks(rt = second);
     }
-    REQUIRE(!is("strangers") || strays_sent == (rank ? 0 : 3));
+    REQUIRE(!is("strays") || strays_sent == (rank ? 0 : 3));
     REQUIRE(!find_listener(&(struct sockaddr_in){0}));
     return tsr_finalize(rt) != TSR_OK;
 }
@@ -158,8 +157,8 @@ static void a_process_may_be_in_two_jobs(void **state) {
     expect_success("two");
 }
 
-static void strangers_neither_join_nor_delay(void **state) {
-    expect_success("strangers");
+static void stray_connections_neither_join_nor_delay(void **state) {
+    expect_success("strays");
 }
 
 static void a_fault_ends_every_rank(void **state) {
@@ -181,7 +180,7 @@ static void a_draft_goes_however_soon_its_maker_dies(void **state) {
     assert_int_equal(rmdir(folder), 0);
 }
 
-/* Two processes take themselves for rank 0 here, and so both speak. */
+/* Two processes believe that they are rank 0 here, so both print the error. */
 static void wrong_numbers_are_refused(void **state) {
     struct outcome job = run("misnumber", "2");
     assert_status(&job, 1);
@@ -220,7 +219,7 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_process_may_be_in_two_jobs),
-        cmocka_unit_test(strangers_neither_join_nor_delay),
+        cmocka_unit_test(stray_connections_neither_join_nor_delay),
         cmocka_unit_test(a_fault_ends_every_rank),
         cmocka_unit_test(a_draft_goes_however_soon_its_maker_dies),
         cmocka_unit_test(wrong_numbers_are_refused),

@@ -106,10 +106,10 @@ static void blocked(void) {
     int64_t got = 0;
     tsr_future *read = tsr_region_read_async(x, &got, sizeof got, .ranks = TSR_RANKS(0));
     if (world_rank == 0) tsr_future_wait(read);
-    int64_t told = world_rank == 0 ? got : 0;
-    MPI_Bcast(&told, 1, MPI_INT64_T, 0, MPI_COMM_WORLD);
+    int64_t broadcast = world_rank == 0 ? got : 0;
+    MPI_Bcast(&broadcast, 1, MPI_INT64_T, 0, MPI_COMM_WORLD);
     if (world_rank != 0) tsr_future_wait(read);
-    REQUIRE(told == LINKS && tsr_finalize(rt) == TSR_OK);
+    REQUIRE(broadcast == LINKS && tsr_finalize(rt) == TSR_OK);
     MPI_Finalize();
 }
 

@@ -7,7 +7,7 @@
 
 /* srun reads each of these as an option. */
 static const char *const HIDDEN[] = {
-    /* With these it ignores or refuses --whole. */
+    /* With these, srun ignores or refuses --whole. */
     "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_TRES_PER_TASK",
     "SLURM_EXACT", "SLURM_EXCLUSIVE",
     /* These ask for the whole job's GPUs or tasks, or for one task's part. */
@@ -46,7 +46,7 @@ static tsr_status read_slurm_tasks(struct hosts *hosts, struct error *error) {
     return hosts_parse_slurm(hosts, nodes, getenv("SLURM_TASKS_PER_NODE"), error);
 }
 
-/* A total is taken to be spread evenly, since the variables do not say how it is. */
+/* A total is assumed to be divided evenly, since the variables do not say how it is divided. */
 static int gpus_of(const struct hosts *nodes, const struct host *node) {
     int per_node = count_in("SLURM_GPUS_PER_NODE", "");
     int per_task =
@@ -84,8 +84,8 @@ static tsr_status read_slurm(struct hosts *hosts, bool has_rank_count, struct er
     return TSR_OK;
 }
 
-/* A step that names no GPUs inherits the job's request. That is right only if it was by the node:
- * a total is too many for one node, and one task's are too few. */
+/* A step that names no GPUs inherits the job's request. That is right only if the request was per
+ * node: a total is too many for one node, and one task's GPUs are too few. */
 static void ask_for_gpus_by_node(const char *name) {
     bool needs_it = value_of("SLURM_GPUS") || value_of("SLURM_GPUS_PER_TASK") ||
                     value_of("SLURM_NTASKS_PER_GPU") || count_in("SLURM_TRES_PER_TASK", "gres/gpu");

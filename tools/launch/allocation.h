@@ -5,13 +5,14 @@
 
 bool allocation_is_slurms(void);
 
-/* Adds those of Slurm, LSF, Grid Engine or PBS, or none outside a job. A host's shares are its
- * ranks, or with `has_rank_count` only their proportion. */
+/* Adds the hosts allocated by Slurm, LSF, Grid Engine or PBS, if any. A host's shares are its
+ * number of ranks, or with `has_rank_count` only its proportion of them. */
 tsr_status allocation_read(struct hosts *hosts, bool has_rank_count, struct error *error);
 
-/* Changes this process's environment so that srun gives a step of one task on the node all that the
- * job has there. */
+/* Changes this process's environment so that a one-task srun step on the node gets all of the job's
+ * resources there. */
 void allocation_prepare_step(const char *node);
 
-/* Whether that takes this "NAME=value" away, so that the ranks must get it by another way. */
+/* Whether allocation_prepare_step removes this "NAME=value", which the set-up must then carry to
+ * the ranks. */
 bool allocation_hides(const char *variable);

@@ -1,5 +1,5 @@
-/* A dry run needs no job: each rank that is played is one run of the program, which is told by its
- * environment who it is. At tsr_finalize it adds a line of JSON to a file in our memory. */
+/* A dry run needs no job. Each rank that is played is one run of the program, which learns its rank
+ * from the environment. At tsr_finalize it appends a line of JSON to a memfd of this process. */
 #include "tools/launch/dry.h"
 
 #include "device/described.h"
@@ -60,9 +60,9 @@ static int choose_machine(struct play *play) {
                        play->rank_count, name, room);
 }
 
-/* The ends often do something of their own. Of the two between, one is at the middle of a square
- * grid of ranks, and the other at a golden section, which is on the edge of few grids. An
- * explanation has sums, so it is best with every rank. */
+/* The first and last ranks often differ from the rest, so both are played. Of the two others, one
+ * is at the middle of a square grid of ranks, and one at the golden section, which is on the edge
+ * of few grids. --explain prints sums, so it plays every rank if there are few enough. */
 static void choose_ranks(struct play *play) {
     const struct options *options = play->options;
     int count = play->rank_count;
@@ -88,7 +88,7 @@ static const char *stats_path(void) {
     return path && *path ? path : NULL;
 }
 
-/* The setting may be left over from a real run, whose counts are worth more than ours. */
+/* TSR_STATS may be left over from a real run, whose file a dry run must not overwrite. */
 static int check_stats_file(void) {
     struct stat file;
     const char *path = stats_path();
@@ -146,7 +146,8 @@ static void add_row(struct play *play, int rank, json_t *report) {
     json_array_append(play->rows, report);
 }
 
-/* A program that checks its results finds them wrong, so its status counts only if it had none. */
+/* A program that checks its results finds them wrong in a dry run, so its exit status counts only
+ * if it launched no task. */
 static int check_exit(int rank, int status, const json_t *report) {
     const char *error = json_string_value(json_object_get(report, "error"));
     if (!report && (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND)) return status;

@@ -1,4 +1,4 @@
-/* A job's list of hosts, and dealing its ranks out to them. */
+/* A job's list of hosts, and the assignment of ranks to them. */
 #include "tools/launch/hosts.h"
 
 static struct host *find_or_add(struct hosts *hosts, const char *name) {
@@ -52,7 +52,7 @@ tsr_status hosts_assign_ranks(struct hosts *hosts, int rank_count, struct error 
         return error_set(error, TSR_ERROR_ARGUMENT, "-n is %d, but the hosts have only %d slot%s",
                          rank_count, rank_count - left, plural(rank_count - left));
 
-    /* Whole parts first, and then one more for the first hosts, as in a partition's blocks. */
+    /* Each host gets its share rounded down, and the first hosts get one more each. */
     int odd = left;
     VEC_EACH(host, &hosts->list) {
         int part = shares ? (int)((int64_t)left * host->shares / shares) : 0;

@@ -6,12 +6,12 @@
 enum { MAX_HOSTS = 1 << 16, MAX_SLOTS = 1 << 16, LONGEST_HOST_NAME = 255 };
 enum { MAX_HOSTFILE_BYTES = 16 << 20 };
 
-/* A host that is named again adds up. */
+/* If a host is named more than once, its slots and shares add up. */
 struct host {
     char *name;
-    int slots;  /* the most ranks that it takes, unless it has shares */
-    int shares; /* of the ranks beyond all slots: one for each time it was named with no count */
-    bool is_excluded; /* it has neither, however often it is named */
+    int slots;        /* the most ranks that it takes, unless it has shares */
+    int shares;       /* its weight for ranks beyond all slots: 1 each time it has no count */
+    bool is_excluded; /* it gets no slots or shares, however often it is named */
     int first_rank, rank_count;
 };
 
@@ -28,16 +28,16 @@ void hosts_add(struct hosts *hosts, const char *name, int slots, int shares);
 void hosts_exclude(struct hosts *hosts, const char *name);
 void hosts_free(struct hosts *hosts);
 
-/* All slots and shares. */
+/* The sum of all slots and shares. */
 int64_t hosts_capacity(const struct hosts *hosts);
 
-/* Gives each host a run of ranks, and drops those that get none. Slots are filled in order. No host
- * may be added afterwards. */
+/* Gives each host a range of ranks, and drops hosts that get none. Slots are filled in order. No
+ * host may be added afterwards. */
 tsr_status hosts_assign_ranks(struct hosts *hosts, int rank_count, struct error *error);
 
 /* ---- hosts_parse.c ---- */
 
-/* Each adds to the hosts. As "a,b:4,gpu[01-04,09]". */
+/* Each of these adds to `hosts`. This one parses a list such as "a,b:4,gpu[01-04,09]". */
 tsr_status hosts_parse_list(struct hosts *hosts, const char *text, struct error *error);
 /* A hostfile's bytes. An error starts with the number of its line. */
 tsr_status hosts_parse_file(struct hosts *hosts, const char *bytes, size_t size,

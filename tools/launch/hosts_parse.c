@@ -86,7 +86,7 @@ static tsr_status read_slots(const char *text, int least, int *slots, struct err
                      text, least, MAX_SLOTS);
 }
 
-/* "host" or "host:4", with NO_COUNT for slots unless they were given apart. */
+/* Parses "host" or "host:4". `slots` is NO_COUNT unless a count was given separately. */
 static tsr_status add_entry(struct hosts *hosts, char *entry, int slots, struct error *error) {
     int ranges = 0;
     for (const char *at = entry; *at; at++)
@@ -205,8 +205,8 @@ static tsr_status refuse_word(const char *word, struct error *error) {
 
 enum keyword { KEY_UNKNOWN, KEY_SLOTS, KEY_MAX_SLOTS, KEY_USER, KEY_PORT, KEY_IGNORED };
 
-/* Open MPI's, in which - and _ are alike. The layout of a host is found out, and need not be told.
- */
+/* Open MPI's keywords, in which - and _ are equivalent. Those that describe a host's cores are
+ * ignored, because the agent detects the topology. */
 static enum keyword keyword_of(const char *word) {
     static const char *const names[] = {
         [KEY_SLOTS] = " slots cpu count ",
@@ -223,7 +223,7 @@ static enum keyword keyword_of(const char *word) {
     return KEY_UNKNOWN;
 }
 
-/* "host slots=4 max_slots=8 username=me". The most slots serve where slots are not given. */
+/* Parses "host slots=4 max_slots=8 username=me". max_slots is used if slots is not given. */
 static tsr_status parse_keywords(struct hosts *hosts, char **words, size_t count,
                                  struct error *error) {
     int slots = NO_COUNT;
@@ -313,8 +313,8 @@ static void blank_invisibles(char *text) {
                 memset(at, ' ', strlen(invisibles[i]));
 }
 
-/* Open MPI takes C's two kinds too. Line ends stay, so that lines keep their numbers. A comment
- * that is never closed stays as well, and is then refused. */
+/* Open MPI accepts both kinds of C comment as well as #. Line ends are kept, so that lines keep
+ * their numbers. An unterminated comment is kept too, and is refused later. */
 static void blank_comments(char *text) {
     for (char *at = text; *at;) {
         char *end = at;

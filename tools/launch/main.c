@@ -1,8 +1,11 @@
 /* tsr-launch: runs a program's ranks as one job.
  *
- * This process is the job's head. On each host it starts this program again as a keeper, whose
- * child is the host's agent, whose children are the ranks. Each ends what is below it if the one
- * above it dies. Nothing listens: every channel is inherited, or is the standard streams of ssh. */
+ *   head -- socket, or ssh --> supervisor --> agent --> ranks       one chain for each host
+ *
+ * This process is the head (head/head.h). On each host it starts this program again as a
+ * supervisor, which forks the host's agent (agent/agent.h), which starts the ranks. Each process
+ * ends its descendants if the process above it dies. Nothing listens on a port: every channel is an
+ * inherited descriptor, or the standard streams of ssh. */
 #include "tools/launch/agent/supervisor.h"
 #include "tools/launch/dry.h"
 #include "tools/launch/head/head.h"
@@ -10,7 +13,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Or the next descriptors to be opened would be taken for the standard ones. */
+/* Opens any closed standard descriptor, so that no later file or socket gets its number. */
 static void fill_standard_descriptors(void) {
     int fd;
     do
@@ -23,7 +26,7 @@ int main(int argc, char **argv) {
     fill_standard_descriptors();
     if (argc > 1 && !strcmp(argv[1], AGENT_OPTION)) return supervisor_run(argv[2]);
 
-    static struct options options; /* a refusal exits from the middle of filling them in */
+    static struct options options; /* static, because a usage error exits in mid-parse */
     options_parse(&options, argc, argv);
     if (options.explain) setenv("TSR_EXPLAIN", "on", 1);
     if (options.profile) setenv("TSR_PROFILE", options.profile, 1);

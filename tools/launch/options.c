@@ -179,7 +179,7 @@ static int parse_seconds_as_ms(const char *option, const char *text) {
     return (int)(seconds * 1000);
 }
 
-/* As the ranks will find it, and by their rule. */
+/* Reads a setting as the ranks will: -x NAME=value overrides the environment. */
 static int read_setting_as_ms(const struct options *options, const char *name, int default_s) {
     size_t length = strlen(name);
     const char *text = getenv(name);
@@ -222,7 +222,7 @@ static void place_ranks(struct options *options) {
     if (hosts_assign_ranks(hosts, options->rank_count, &error)) refuse("%s", error.text);
 }
 
-/* Those that depend on no other. */
+/* Handles the options that do not depend on other options. */
 static void take_option(struct options *options, int option, const char *value) {
     struct error error;
     if (option == 'x') VEC_PUSH(&options->exports, parse_export(value));

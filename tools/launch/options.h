@@ -12,7 +12,7 @@ struct options {
     bool bind;
     struct hosts hosts;        /* with their ranks; none in a dry run */
     bool in_allocation;        /* the hosts are a scheduler's */
-    const char *rsh;           /* NULL for ssh, and for nothing on this host */
+    const char *rsh;           /* NULL: ssh for other hosts, and a fork for this one */
     const char *launcher_path; /* on other hosts; NULL for the same as here */
     VEC(const char *) exports; /* "NAME" or "NAME=value" */
     bool tag_output;

@@ -1,4 +1,4 @@
-/* The call, its answer and the set-up, as bytes. */
+/* Encoding and decoding the handshake and the set-up. */
 #include "tools/launch/setup.h"
 
 #include <limits.h>
@@ -22,7 +22,7 @@ struct short_text handshake_request(const struct token *token) {
     return out;
 }
 
-/* What follows the start and a token, or NULL. */
+/* Returns the version that follows the prefix `start` and a token, or NULL. */
 static const char *version_in(const char *line, const char *start) {
     size_t length = strlen(start);
     if (strncmp(line, start, length) != 0) return NULL;
@@ -35,7 +35,7 @@ struct short_text handshake_reply(const char *request, bool *same_version) {
     struct short_text out = {""};
     const char *version = version_in(request, REQUEST);
     *same_version = version && !strcmp(version, handshake_version().text);
-    if (version) /* the chatter may have left a line open */
+    if (version) /* login output may have left a line unfinished */
         snprintf(out.text, sizeof out.text, "\n" REPLY "%.*s %.64s\n", TOKEN_DIGITS,
                  request + strlen(REQUEST), handshake_version().text);
     return out;
@@ -63,7 +63,7 @@ size_t handshake_search(struct handshake_search *search, const char *data, size_
     return taken;
 }
 
-/* Writes them at `to`, unless that is NULL, and returns their size. */
+/* Writes the strings at `to`, unless that is NULL, and returns their total size. */
 static size_t put_strings(char *to, char *const *strings, int32_t *count) {
     size_t size = 0;
     for (*count = 0; strings[*count]; ++*count) {

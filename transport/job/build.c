@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 struct search {
-    uintptr_t address; /* that the file holds; 0 for the program, which comes first */
+    uintptr_t address; /* an address in the wanted file; 0 for the program, which is first */
     int seen;
     struct wire_build build;
 };

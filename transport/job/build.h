@@ -1,8 +1,8 @@
-/* Which builds this process runs. */
+/* The build ids of this process, by which ranks check that they run the same code. */
 #pragma once
 
 #include "transport/job/wire.h"
 
 struct wire_build build_of_program(void);
-/* Of the file that holds Tessera. All zeros if that is the program itself. */
+/* The id of the file that contains Tessera. All zeros if that file is the program itself. */
 struct wire_build build_of_library(void);

@@ -1,11 +1,11 @@
-/* A rank's end of the control channel.
+/* A rank's end of the control channel to tsr-launch.
  *
- * The socket passes through wrappers such as sh and valgrind, and belongs to the first process that
- * loads this library. Programs which that one starts are jobs of their own. It stays open after
- * job_leave, for the next job_join.
+ * The socket is inherited through wrappers such as sh and valgrind, and belongs to the first
+ * process that loads this library. Programs that this process starts are separate jobs. The socket
+ * stays open after job_leave, for the next job_join.
  *
- * From joining to leaving, one thread does all the reading. It answers the launcher whatever the
- * rank's other threads do, so a slow task is never taken for a frozen rank. */
+ * From joining to leaving, the listener thread does all the reading. It answers the launcher
+ * whatever the other threads are doing, so a slow task is never mistaken for a frozen rank. */
 #include "device/topology.h"
 #include "transport/job/backend.h"
 #include "transport/job/build.h"
@@ -28,7 +28,7 @@ static struct {
     bool offered; /* by a launcher, to this process */
     struct endpoint endpoint;
     ino_t inode;
-    pid_t user; /* the process that has joined before, so that its forks do not */
+    pid_t user; /* the process that has joined, so that its forked children do not */
     atomic_bool joined;
 
     struct wire_join join;
@@ -75,7 +75,7 @@ static bool serve(struct job *job, const struct frame *frame) {
     return false;
 }
 
-/* The launcher checks the version, and never answers a stranger. */
+/* The launcher checks the protocol's version, and does not reply to a rank that has another. */
 static void *listen_to_launcher(void *job) {
     channel.join.thread = gettid();
     bool good = endpoint_send(&channel.endpoint, FRAME_JOIN, &channel.join, sizeof channel.join);
@@ -83,7 +83,7 @@ static void *listen_to_launcher(void *job) {
         if (frame.kind == FRAME_LEFT) return NULL;
         good = serve(job, &frame);
     }
-    /* Nobody is left to end this rank, if a wrapper stands between it and its dead agent. */
+    /* The agent has died. Behind a wrapper, this rank would not get the parent-death signal. */
     if (errno == ECONNRESET || errno == EPIPE) kill(getpid(), SIGKILL);
     atomic_store(&channel.lost, errno);
     sem_post(&channel.endpoint.answered);
@@ -111,7 +111,7 @@ static void report_crash(int number, bool fatal) {
     endpoint_send_crash(&channel.endpoint, &crash, CRASH_TIMEOUT_MS);
 }
 
-/* ---- The way ---- */
+/* ---- The back end ---- */
 
 static tsr_status start_listener(struct job *job, struct error *error) {
     channel.join = (struct wire_join){

@@ -1,5 +1,5 @@
-/* A rank's end of its connection to the hub. One thread does all the reading, and ends the process
- * when the job fails, whatever the program's threads are blocked in. */
+/* A rank's end of its connection to the server. The listener thread does all the reading. It ends
+ * the process when the job fails, even if the program's threads are blocked. */
 #include "transport/job/group.h"
 #include "transport/job/guarded.h"
 #include "transport/job/termination.h"
@@ -19,12 +19,12 @@ enum { CRASH_TIMEOUT_MS = 1000, SERVER_TIMEOUT_MS = 3000, BACKUP_LEAD_MS = 1000 
 struct client {
     struct job job;
     struct client_setup setup;
-    pid_t pid; /* so that forks keep out */
+    pid_t pid; /* tells a forked child that this client is not its own */
     struct endpoint endpoint;
     sem_t guard_acknowledged;
     pthread_mutex_t guarded_lock;
-    guarded_files guarded[2];          /* files to remove: its own, and for the hub */
-    struct wire_crash crash_of_server; /* which the deputy is told of */
+    guarded_files guarded[2];          /* this rank's own, and those that the server sent */
+    struct wire_crash crash_of_server; /* the server sends it to the backup rank */
     atomic_bool is_crashing, crash_is_acknowledged;
     _Atomic(struct client *) next;
 };
@@ -52,14 +52,15 @@ static void unlink_guarded(const struct client *client) {
         guarded_unlink(&client->guarded[list]);
 }
 
-/* It keeps the lock, so that no more files are guarded, and so none are made after those. */
+/* The lock is never released, so no more files can be guarded, and therefore none are created. */
 static void remove_guarded(struct client *client) {
     pthread_mutex_lock(&client->guarded_lock);
     unlink_guarded(client);
 }
 
-/* A crash is left to take its course, and so to leave a core. A file that was guarded may have been
- * made only since remove_guarded. */
+/* A thread that has crashed gets time to die of its signal and leave a core file. The files are
+ * removed again, because one that was guarded earlier may have been created since
+ * remove_guarded. */
 static _Noreturn void end_process(struct client *client, int status) {
     atomic_store(&client->crash_is_acknowledged, true);
     if (atomic_load(&client->is_crashing)) sleep_ms(CRASH_TIMEOUT_MS);
@@ -75,7 +76,7 @@ static _Noreturn void handle_stop(struct client *client, const struct wire_stop 
     end_process(client, stop->failed);
 }
 
-/* Should the hub come back, it finds that the message has been given. */
+/* If the server resumes, FRAME_SILENT tells it that the message has been printed. */
 static void report_silent_server(struct client *client) {
     job_print("%s",
               silent_rank_message(0, &client->setup.server_host, client->setup.heartbeat_s).text);
@@ -83,7 +84,8 @@ static void report_silent_server(struct client *client) {
         wire_send(client->endpoint.fd, FRAME_SILENT, &(int32_t){SILENCE_GONE}, sizeof(int32_t));
 }
 
-/* The launcher may kill every rank as soon as one exits, so the deputy gets time to speak. */
+/* The launcher may kill every rank as soon as one exits, so the others wait for the backup rank to
+ * print the message. */
 static _Noreturn void handle_lost_server(struct client *client, bool is_silent) {
     const struct client_setup *setup = &client->setup;
     remove_guarded(client);
@@ -96,7 +98,7 @@ static _Noreturn void handle_lost_server(struct client *client, bool is_silent) 
     end_process(client, 1);
 }
 
-/* Returns false, with errno set, if the hub has gone. */
+/* Returns false, with errno set, if the server has gone. */
 static bool serve(struct client *client, const struct frame *frame) {
     if (endpoint_serves_kind(frame->kind))
         return endpoint_serve(&client->endpoint, &client->job, frame);
@@ -115,7 +117,7 @@ static bool serve(struct client *client, const struct frame *frame) {
     return true;
 }
 
-/* The deputy is the first to give up. The time starts afresh when a suspended job goes on. */
+/* The backup rank times out first. The timeout restarts when a suspended job is continued. */
 static void set_timeout(const struct client_setup *setup) {
     if (setup->server || !setup->heartbeat_s) return;
     struct timeval timeout = {.tv_sec = setup->heartbeat_s + (setup->info.rank != BACKUP_RANK)};
@@ -172,7 +174,7 @@ void clients_abandon(void) {
     _exit(1);
 }
 
-/* UCX takes these before main, and would print a page for each crashing rank. */
+/* UCX installs handlers for these before main, and would print a backtrace for each rank. */
 static void take_signals_from_ucx(void) {
     static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
     Dl_info ucx, owner;
@@ -187,7 +189,8 @@ static void take_signals_from_ucx(void) {
     }
 }
 
-/* A rank's death is known by the end of its connections, so a fork must not keep them open. */
+/* A rank's death is detected by its connections closing, so a forked child must close its
+ * copies. */
 static void close_in_child(void) {
     for (struct client *client = clients; client; client = client->next) {
         close(client->endpoint.fd);
@@ -225,7 +228,7 @@ static void unregister_client(struct client *client) {
     pthread_mutex_unlock(&clients_lock);
 }
 
-/* ---- The way ---- */
+/* ---- The back end ---- */
 
 static void leave(struct job *job) {
     struct client *client = (struct client *)job;
@@ -240,7 +243,7 @@ static void leave(struct job *job) {
     sem_destroy(&client->guard_acknowledged);
 }
 
-/* It cannot fail: without the hub, the listener ends the process. */
+/* This cannot fail: if the server is lost, the listener ends the process. */
 static struct job_part *all_gather(struct job *job, const void *data, size_t size,
                                    struct error *error) {
     (void)error;
@@ -251,7 +254,8 @@ static struct job_part *all_gather(struct job *job, const void *data, size_t siz
     return client->endpoint.parts;
 }
 
-/* The hub dies with rank 0, so the file may be made only when that has passed the path on. */
+/* The server dies with rank 0, so the caller may create the file only after the server has
+ * forwarded the path to another rank. */
 static void guard_file(struct job *job, const char *path) {
     struct client *client = (struct client *)job;
     note_guarded(client, false, path);

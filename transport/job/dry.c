@@ -1,4 +1,5 @@
-/* A rank that a dry run plays alone. The launcher describes it in the environment. */
+/* The back end for a dry run, in which a rank runs alone. The launcher describes the rank and the
+ * machine in environment variables. */
 #include "transport/job/backend.h"
 #include "transport/job/wire.h"
 

@@ -1,5 +1,7 @@
-/* How a group's ranks meet. In three all-gathers they say where they are, rank 0 invites them to
- * the hub, and they say whether they got there. So all join, or all fail with the same error. */
+/* The rendezvous of a group's ranks, which takes three all-gathers. In the first, each rank
+ * describes its host and build. In the second, rank 0 publishes the server's address. In the third,
+ * each rank reports whether it has connected. So either all ranks join, or all fail with the same
+ * error. */
 #include "transport/job/group.h"
 
 #include "device/topology.h"
@@ -10,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Its size never changes, so that builds can tell that they differ. */
+/* The size of this struct must never change, so that different builds can detect each other. */
 struct rank_info {
     int32_t version, rank, rank_count, heartbeat_s;
     struct wire_build library;
@@ -42,7 +44,8 @@ static tsr_status gather(struct rendezvous *rendezvous, const void *mine, void *
                      group->rank, code);
 }
 
-/* Hosts may share a name, and containers a kernel. Ranks of one host share a loopback. */
+/* Identifies the host. Different hosts may share a name, and containers share a kernel, so the key
+ * also has the network namespace: ranks with equal keys share a loopback interface. */
 static struct digest host_key(const struct host_name *host) {
     char boot[64] = "";
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
@@ -63,7 +66,7 @@ static void describe_rank(const struct job_group *group, struct rank_info *mine)
     mine->host_key = host_key(&mine->host);
     sched_getaffinity(0, sizeof mine->cores, mine->cores);
 
-    /* A wrong setting is reported later, when that takes only one message. */
+    /* A wrong setting is reported after the rendezvous, when one message can serve all ranks. */
     struct settings settings;
     if (!settings_read(&settings, &(struct error){0})) mine->heartbeat_s = settings.heartbeat;
 }
@@ -85,8 +88,8 @@ static tsr_status compare(const struct rendezvous *rendezvous, struct error *err
     return TSR_OK;
 }
 
-/* A core counts for less the more ranks may run on it. Launchers bind to cores, to sockets or not
- * at all, and the host may have ranks of other groups, whose cores are not known. */
+/* Each core is divided among the ranks that may run on it. Launchers bind ranks to cores, to
+ * sockets or not at all, and the host may have ranks of other groups, whose cores are not known. */
 static void share_cores(const struct rendezvous *rendezvous, struct job_info *info) {
     const struct rank_info *mine = &rendezvous->all[info->rank];
     double share = 0;
@@ -144,7 +147,7 @@ static void start_server(struct rendezvous *rendezvous, struct server_info *serv
     free(hosts);
 }
 
-/* Gives every rank the invitation of rank 0, and the error of the first rank that has one. */
+/* Gives every rank the server_info of rank 0, and the error of the first rank that has one. */
 static tsr_status exchange_results(struct rendezvous *rendezvous, struct server_info *server_info,
                                    struct error *error) {
     const struct job_group *group = rendezvous->group;

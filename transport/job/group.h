@@ -1,10 +1,10 @@
-/* A job that tsr-launch did not start. Its ranks meet through an all-gather that is lent to them,
- * by PMIx or by the program, and never need that again: each has a connection to a hub, a thread of
- * rank 0 that does what tsr-launch would.
- *   group.c   the meeting, and who is where
- *   tcp.c    making the connections
- *   server.c     gathers, heartbeats, and the one message of a job that fails
- *   client.c  a rank's end */
+/* A job that tsr-launch did not start. Its ranks find each other through an all-gather that PMIx or
+ * the program provides, and do not use that again. Each rank then has a connection to the server, a
+ * thread of rank 0 that does what tsr-launch would.
+ *   group.c   the rendezvous, and each rank's host and cores
+ *   tcp.c     listening and connecting
+ *   server.c  gathers, heartbeats, and the one message of a job that fails
+ *   client.c  a rank's end of its connection */
 #pragma once
 
 #include "transport/job/backend.h"
@@ -13,7 +13,7 @@
 #include <netinet/in.h>
 
 enum { GROUP_MAX_RANKS = 4096 };
-enum { BACKUP_RANK = 1 }; /* the rank that speaks, and cleans up, if rank 0 cannot */
+enum { BACKUP_RANK = 1 }; /* prints the failure and cleans up if rank 0 cannot */
 
 struct host_name {
     char text[72];
@@ -27,13 +27,13 @@ struct token {
     unsigned char bytes[16];
 };
 
-/* What rank 0 tells the others. */
+/* What the other ranks need in order to connect to the server. */
 struct server_info {
-    struct token hello; /* the hub says it first, unlike whatever else may have its port */
+    struct token hello; /* the server sends it first, to prove that it is the server */
     struct token secret;
     int32_t heartbeat_s;
     uint16_t port, address_count;
-    struct in_addr addresses[MAX_ADDRESSES]; /* of its host, other than loopback */
+    struct in_addr addresses[MAX_ADDRESSES]; /* of rank 0's host, except loopback */
 };
 
 /* The payload of a rank's first frame, which is a FRAME_SETUP. */
@@ -42,26 +42,26 @@ struct credentials {
     int32_t rank;
 };
 
-/* Both return a descriptor, or -1. The first listens, and fills in all but the heartbeat. */
+/* These return a descriptor, or -1. tcp_listen fills in all of `server_info` but the heartbeat. */
 int tcp_listen(struct server_info *server_info, bool only_loopback, struct error *error);
 int tcp_connect(const struct server_info *server_info, int rank, bool by_loopback,
                 struct error *error);
 
-int tcp_accept(int listen_fd); /* -1 with errno set, if nobody is there */
+int tcp_accept(int listen_fd); /* -1 with errno set, if no connection is pending */
 
 /* ---- server.c ---- */
 
 struct server;
 
-/* Takes over the door, and gives rank 0 its end of a connection. */
+/* Takes over the listening socket. Stores rank 0's end of its own connection in `own_end`. */
 struct server *server_start(int listen_fd, const struct server_info *server_info,
                             const struct host_name *hosts, int rank_count, int *own_end,
                             struct error *error);
 
-/* Waits until every rank has hung up; or with `at_once`, hangs up on them. */
+/* Waits until every rank has disconnected, or with `at_once` disconnects them. Frees the server. */
 void server_stop(struct server *server, bool at_once);
 
-/* In the child of a fork, which has no hub's thread: closes its copies of the connections. */
+/* Closes the server's connections in a forked child, which has no server thread. */
 void server_close_in_child(const struct server *server);
 
 struct rank_message {
@@ -83,5 +83,5 @@ struct client_setup {
     int heartbeat_s;
 };
 
-/* Takes over the descriptor and the hub. If it cannot start, it ends the job. */
+/* Takes over the descriptor and the server. If the client cannot start, it ends the job. */
 struct job *client_start(const struct client_setup *setup);

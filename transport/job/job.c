@@ -1,4 +1,4 @@
-/* Choosing the way to join a job, and what all ways have in common. */
+/* Choosing a job's back end, and what all back ends have in common. */
 #include "device/topology.h"
 #include "transport/job/backend.h"
 #include "transport/job/mpi_use.h"
@@ -31,9 +31,9 @@ static struct job *with_line_buffering(struct job *job) {
 /* ---- A job of one rank. Nothing else would notice if it exited with unfinished work. ---- */
 
 static atomic_int unfinalized;
-static _Atomic pid_t owner; /* so that forks keep out */
+static _Atomic pid_t owner; /* so that a forked child does not warn */
 
-/* A program that exits with a status has its own reasons, and claims no success. */
+/* A program that exits with a nonzero status claims no success, and needs no warning. */
 __attribute__((destructor)) static void warn_at_exit(void) {
     if (owner == getpid() && unfinalized > 0 && exit_status_get() == 0)
         job_print("warning: the program exits without calling tsr_finalize, so launched work and "
@@ -58,7 +58,7 @@ struct job *job_alone(const struct job_info *info) {
 
 /* ---- MPI under tsr-launch ---- */
 
-static pid_t launched_rank_0; /* this process, if it has been that among several */
+static pid_t launched_rank_0; /* this process, if it has been rank 0 of several under tsr-launch */
 
 static void forbid_mpi(struct job *job) {
     struct error error;
@@ -97,7 +97,7 @@ static struct job *join_dry(struct error *error) {
     return NULL;
 }
 
-/* ---- Any way ---- */
+/* ---- Any back end ---- */
 
 struct job *job_join(struct error *error) {
     /* Whatever a dry run starts is dry too, so that nothing under it writes a file. */
@@ -115,7 +115,7 @@ struct job *job_join_group(const struct job_group *group, bool *rank_0_prints,
         return job_join(error);
     bool is_common;
     struct job *job = group_join(group, &is_common, error);
-    /* The program may abort next, and its launcher then kill rank 0 before that has spoken. */
+    /* If this rank aborted at once, its launcher might kill rank 0 before that has printed. */
     *rank_0_prints = !job && is_common && group->rank > 0;
     if (*rank_0_prints) sleep(1);
     return with_line_buffering(job);

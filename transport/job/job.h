@@ -1,5 +1,19 @@
-/* A rank's side of the job: who it is, and its control channel to the launcher.
- * The channel is for start-up, the end and failures. No launch ever uses it. */
+/* A rank's view of its job: which rank it is, and a control channel to the job's coordinator.
+ *
+ * The ranks must find each other before there is a network, and when one of them fails, the job
+ * must end with one message and leave nothing behind. The control channel does both. It carries
+ * all-gathers, heartbeats, failures and the paths of temporary files. No launch ever uses it.
+ *
+ * job_join picks a back end (backend.h) from the environment:
+ *   under tsr-launch      channel.c  an inherited socket, through the agent to the head
+ *   under mpirun or srun  client.c   a TCP connection to a server thread on rank 0 (group.h)
+ *   in a dry run          dry.c      no socket; the rank runs alone
+ *   with no launcher      job.c      a job of one rank
+ *
+ * In the first two, the rank's end is a struct endpoint and the far end has a struct coordinator,
+ * and they exchange the frames of wire.h. In job_all_gather, for example, each rank sends a
+ * FRAME_GATHER and sleeps. When the coordinator has every part it broadcasts a FRAME_GATHERED,
+ * which each rank's listener thread reads before it wakes the caller. */
 #pragma once
 
 #include "device/described.h"
@@ -13,7 +27,7 @@ struct job_info {
     int cores;                   /* this rank's share of the host, at least 1 */
     bool oversubscribed;         /* ranks share cores, so none may spin */
     bool launched;               /* by tsr-launch */
-    /* In a dry run, which plays this rank alone, the machine that it plays it on; else NULL. */
+    /* The machine that a dry run simulates; NULL in a real run. */
     const struct described_machine *described;
 };
 
@@ -21,15 +35,15 @@ struct job_info {
  * has left. */
 struct job *job_join(struct error *error);
 
-/* Ranks that can already reach each other. The function is as tsr_init's `.all_gather`. */
+/* Ranks that can already communicate. The function is like tsr_init's `.all_gather`. */
 struct job_group {
     int rank, rank_count;
     int (*all_gather)(void *context, const void *mine, void *all, size_t size);
     void *context;
 };
 
-/* Makes a job of them, whatever the launcher. The function is used only during this call.
- * `rank_0_prints` says that rank 0 has the same error, and is the one to print it. */
+/* Makes a job of the group, under any launcher. The all-gather is used only during this call. On
+ * failure, `rank_0_prints` says that rank 0 has the same error and will print it. */
 struct job *job_join_group(const struct job_group *group, bool *rank_0_prints, struct error *error);
 
 /* Which of the host's GPUs is this rank's, before it is taken modulo their count. */
@@ -40,42 +54,43 @@ void job_leave(struct job *job);
 
 const struct job_info *job_describe(const struct job *job);
 
-/* Every rank's bytes, in one allocation that the caller frees. Each part is aligned to 8. */
+/* One rank's data in an all-gather, aligned to 8 bytes. */
 struct job_part {
     const void *data;
     size_t size;
 };
 
-/* Blocks, asleep, until every rank has called it. Sizes may differ and be 0, up to 1 MiB. Returns
- * one part for each rank. In a dry run every part is this rank's own. */
+/* Sleeps until every rank has called it. Sizes may differ, from 0 to 1 MiB. Returns one part for
+ * each rank, in one allocation that the caller frees. In a dry run every part is this rank's
+ * own. */
 struct job_part *job_all_gather(struct job *job, const void *data, size_t size,
                                 struct error *error);
 
 /* Hands a dry run's report, which is one line, to the launcher. */
 tsr_status job_report(struct job *job, const char *line, struct error *error);
 
-/* Asks that a file be removed if the job fails, until it is called again with NULL. */
+/* Guards a file, so that it is removed if the job fails. A NULL path releases all guarded files. */
 void job_guard_file(struct job *job, const char *path);
 
-/* Says that this rank has printed an error, or that the program has cleared it. While it stands,
- * the launcher adds no message of its own for ranks that exit with a status. Any thread may call
- * it. */
+/* Reports that this rank has printed an error, or that the program has cleared that error. While
+ * the error is pending, the launcher prints no message of its own for ranks that exit with a
+ * nonzero status. Any thread may call it. */
 void job_note_error_printed(struct job *job, bool is_pending);
 
-/* Says that this process has an error which a restart would meet again, or that it no longer has.
- * It needs no job, since tsr_init may fail before there is one. Any thread may call it. */
+/* Reports whether this process has an error that would recur after a restart. It takes no job,
+ * because tsr_init may fail before there is one. Any thread may call it. */
 void job_note_permanent_error(bool is_permanent);
 
 /* Whether any rank has been asked to stop. The n-th call has the same answer on every rank, and
  * waits for no other rank's program. From the first call on, SIGTERM and SIGUSR2 are requests. */
 bool job_stop_requested(struct job *job);
 
-/* Says how much memory this rank has asked for, worded to follow "it had asked for ". That is shown
- * if the kernel kills the rank for lack of memory. */
+/* Reports how much memory this rank has requested, worded to follow "it had asked for ". The
+ * launcher shows the text if the kernel kills the rank for lack of memory. */
 void job_note_memory_request(struct job *job, const char *text);
 
-/* What the runtime can tell the launcher about this rank. Each function writes text of up to
- * `size` bytes, with its zero, into a buffer that starts empty. */
+/* Callbacks by which the runtime describes this rank to the launcher. Each writes up to `size`
+ * bytes of text, including the terminating zero, into a buffer that starts empty. */
 struct job_inspector {
     /* What the rank runs and waits for, in one or more lines, for SIGUSR1. It is called on the
      * thread that answers heartbeats, so it may wait for no task and no peer. */
@@ -86,7 +101,7 @@ struct job_inspector {
     void *context;
 };
 
-/* Copies the witness. After a call with NULL, the last one is no longer in use. */
+/* Copies the callbacks. After a call with NULL, the previous callbacks are no longer in use. */
 void job_set_inspector(struct job *job, const struct job_inspector *inspector);
 
 /* Ends the whole job with status 1. The first such message is printed, and no other. Any

@@ -1,7 +1,7 @@
-/* Launchers other than tsr-launch, as the environment shows them.
+/* Detecting launchers other than tsr-launch from the environment.
  *
- * Their rank is the first process that loads this library, even behind a wrapper. Programs which
- * that one starts inherit the variables, but are jobs of their own. */
+ * Such a launcher's rank is the first process that loads this library, even behind a wrapper.
+ * Programs that this process starts inherit the variables, but are separate jobs. */
 #include "transport/job/backend.h"
 #include "transport/job/wire.h"
 
@@ -9,10 +9,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* "digest:pid": which rank of which job it is, and who has claimed that. */
+/* "digest:pid": the digest identifies the job and rank, and the pid the process that owns it. */
 #define OWNER_VARIABLE "TESSERA_RANK_OWNER"
 
-/* One may run within another, as mpirun does within Slurm. The innermost comes first. */
+/* One launcher may run inside another, as mpirun does inside Slurm. The innermost comes first. */
 static const struct launcher {
     const char *name;
     const char *rank, *rank_count, *local_rank, *local_count; /* variables */
@@ -25,11 +25,11 @@ static const struct launcher {
      "use srun --mpi=pmix or tsr-launch"},
 };
 
-/* As things were before main: MPI_Init sets some of these variables in a program that is alone. */
+/* The environment before main. MPI_Init sets some of these variables even with no launcher. */
 static struct {
     pid_t owner; /* 0 unless this process is another launcher's rank */
     bool has_pmix;
-    const struct launcher *launcher; /* NULL if it is none of those */
+    const struct launcher *launcher; /* NULL if it is not in the table */
     int rank, rank_count, local_rank, local_count;
 } found = {.local_rank = -1};
 
@@ -39,7 +39,7 @@ static int number_in(const char *variable) {
 }
 
 static const struct launcher *find_launcher(void) {
-    /* srun --mpi=pmi2 sets the variables of mpiexec, but for the local ones. */
+    /* srun --mpi=pmi2 sets mpiexec's variables, except those for local ranks. */
     for (const struct launcher *one = launchers; one < launchers + COUNT_OF(launchers); one++)
         if (number_in(one->rank_count) > 0 &&
             (number_in(one->local_rank) >= 0 || !getenv("SLURM_STEP_NUM_TASKS")))
@@ -64,7 +64,7 @@ static bool take_ownership(void) {
 /* Runs before main, when the environment is still safe to change and no child has been started. */
 __attribute__((constructor)) static void look_for_launcher(void) {
     const struct launcher *launcher = find_launcher();
-    /* tsr-launch hides the others from its ranks, but leaves them Slurm's variables. */
+    /* tsr-launch removes other launchers' variables from its ranks, but not Slurm's. */
     if (launcher && !strcmp(launcher->name, "srun") && getenv(WIRE_RANK_VARIABLE)) launcher = NULL;
     bool has_pmix = getenv("PMIX_NAMESPACE") && getenv("PMIX_RANK");
     if ((!launcher && !has_pmix) || !take_ownership()) return;
@@ -91,9 +91,10 @@ int launcher_local_count(void) {
     return found.local_count;
 }
 
-/* Every rank has the same to say, as a rule, so rank 0 says it. The others wait, since the launcher
- * may kill it as soon as one of them exits. One that offers PMIx would then kill them, so a rank
- * that lives on there has some trouble of its own, and says so. */
+/* All ranks usually have the same error, so only rank 0 prints it. The others wait, because the
+ * launcher may kill rank 0 as soon as one of them exits. A launcher with PMIx kills the waiting
+ * ranks when rank 0 fails, so a rank that survives the wait has an error of its own, and returns to
+ * print it. */
 static void yield_to_rank_0(void) {
     if (found.rank <= 0) return;
     sleep(found.has_pmix ? 4 : 1);

@@ -36,7 +36,7 @@ static uv_buf_t make_room(struct link *link) {
     return (uv_buf_t){.base = link->received + link->size, .len = link->capacity - link->size};
 }
 
-/* So the owner may copy a payload into its struct with no further check. */
+/* Checking sizes here lets the owner copy a payload into its struct with no further check. */
 static bool has_valid_size(const struct frame *frame) {
     static const size_t sizes[] = {
         [FRAME_JOIN] = sizeof(struct wire_join),
@@ -131,7 +131,7 @@ bool link_is_flushed(const struct link *link) {
     return !link->open || !uv_stream_get_write_queue_size(link->writer);
 }
 
-/* A failure needs no answer here: the reading side sees the end of the stream. */
+/* A failed write needs no handling here, because the reading side sees the end of the stream. */
 static void on_sent(uv_write_t *request, int status) {
     (void)status;
     struct sending *sending = (struct sending *)request;

@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-/* A frame that may be on its way over many links at once. */
+/* A reference-counted frame, which can be queued on many links at once. */
 struct packet {
     size_t references;
     struct frame frame;
@@ -22,8 +22,9 @@ struct link {
     void (*on_frame)(struct link *link, const struct frame *frame, const char *payload);
     void (*on_end)(struct link *link, bool malformed);
     void *owner;
-    uint64_t max_bytes; /* in one frame; more is garbled, as is another version */
-    /* While this is not NULL it is given the stream, and returns how much of that is not frames. */
+    uint64_t max_bytes; /* a larger frame is malformed, as is one of another version */
+    /* While this is not NULL, it is given the incoming bytes, and returns how many of them precede
+     * the first frame. */
     size_t (*on_preamble)(struct link *link, const char *data, size_t size);
     bool has_received; /* frame bytes have arrived since the last link_tick */
     int silent_ticks;
@@ -38,7 +39,7 @@ struct link {
 
 /* Takes over the descriptors, which may be the same. */
 void link_open(struct link *link, uv_loop_t *loop, int from, int to);
-/* The link's memory is in use until the loop has turned. */
+/* The link's memory stays in use until the next iteration of the loop. */
 void link_close(struct link *link);
 
 /* Whether all that was sent has left this process. */
@@ -48,14 +49,14 @@ bool link_is_flushed(const struct link *link);
 void link_send(struct link *link, enum frame_kind kind, int rank, const void *data, size_t size);
 void link_send_packet(struct link *link, struct packet *packet);
 
-/* Only if the link is flushed, so that beats do not pile up for a peer that is stopped. */
+/* Sends only if the link is flushed, so that heartbeats do not pile up for a stopped peer. */
 void link_send_heartbeat(struct link *link);
 
 /* Call it at each tick of a heartbeat timer. Returns `silent_ticks`, the number of ticks in a row
  * in which nothing arrived. */
 int link_tick(struct link *link);
 
-/* Delivers now every frame that has arrived. */
+/* Delivers every frame that has arrived, without waiting for the loop. */
 void link_drain(struct link *link);
 
 /* Raises this process's limit on descriptors to `wanted`, or as near as it may go. */

@@ -1,4 +1,4 @@
-/* Whether a program uses MPI. tsr-launch has this file too. */
+/* Whether a program uses MPI. This file is also linked into tsr-launch. */
 #include "transport/job/mpi_use.h"
 
 #include <dlfcn.h>
@@ -84,7 +84,7 @@ static int find_library(struct dl_phdr_info *file, size_t size, void *path) {
     return snprintf(path, PATH_MAX, "%s", file->dlpi_name);
 }
 
-/* A plugin may have loaded MPI where no other code sees it. */
+/* A plugin may have loaded MPI with RTLD_LOCAL, which hides it from RTLD_DEFAULT. */
 tsr_status mpi_check_process(struct error *error) {
     char path[PATH_MAX];
     void *library =

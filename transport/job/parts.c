@@ -21,7 +21,7 @@ struct packet *parts_pack(const struct job_part *parts, size_t count) {
     return packet;
 }
 
-/* The payload follows the parts. Returns whether its sizes add up. */
+/* Fills in `parts` from the payload, which follows that array. Returns whether its sizes add up. */
 static bool find_parts(struct job_part *parts, size_t count, size_t size) {
     const uint64_t *sizes = (const uint64_t *)(parts + count);
     size_t offset = count * sizeof *sizes;

@@ -1,4 +1,4 @@
-/* The payload of FRAME_GATHERED, as tsr-launch or a hub makes it and a rank reads it. */
+/* The payload of FRAME_GATHERED, which a coordinator packs and a rank receives. */
 #pragma once
 
 #include "transport/job/job.h"

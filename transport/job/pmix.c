@@ -1,7 +1,7 @@
-/* Joining under mpirun or srun, with an all-gather made of PMIx's calls.
+/* Joining under mpirun or srun, with an all-gather built on PMIx.
  *
- * PMIx counts its starts and ends, and MPI may be using it too. A process that has ended it may not
- * be able to start it again, so it is kept until the process exits. */
+ * PMIx counts its initializations, and MPI may be using it too. A process that has finalized PMIx
+ * may be unable to initialize it again, so it stays initialized until the process exits. */
 #include "transport/job/backend.h"
 #include "transport/job/pmix_abi.h"
 
@@ -24,7 +24,7 @@ static tsr_status check(int code, const char *what, struct error *error) {
                      what, pmix.calls.PMIx_Error_string(code));
 }
 
-/* After a failure it is left unfinished, which tells the launcher to end the other ranks. */
+/* After a failure PMIx is not finalized, which tells the launcher to end the other ranks. */
 static void finish(void) {
     if (!pmix.has_failed && pmix.user == getpid()) pmix.calls.PMIx_Finalize(NULL, 0);
 }
@@ -43,7 +43,7 @@ static tsr_status start(struct error *error) {
         return error->status;
     pmix.rank_count = (int)size->number;
     free(size);
-    /* The ranks of a launcher that was killed would run on. */
+    /* Without this handler, the ranks would keep running after their launcher is killed. */
     int losses[] = {PMI_LOST_CONNECTION, PMI_LOST_SERVER};
     pmix.calls.PMIx_Register_event_handler(losses, COUNT_OF(losses), NULL, 0, clients_abandon, NULL,
                                            NULL);
@@ -80,7 +80,8 @@ static int all_gather(void *last_code, const void *mine, void *all, size_t size)
     return *(int *)last_code = code;
 }
 
-/* Nothing says who is missing. It may be rank 0, so rank 1 warns too, after twice as long. */
+/* PMIx does not say which rank is late. It may be rank 0, so rank 1 also warns, after twice as
+ * long. */
 static void *warn_if_late(void *joined) {
     struct settings settings;
     if (settings_read(&settings, &(struct error){0}) || !settings.wait_warning) return NULL;

@@ -1,5 +1,5 @@
-/* As much of PMIx as is used, which has been the same since its version 2. Its library is loaded at
- * run time. tests/mpi/test_abi.c compares this with its own header. */
+/* The part of PMIx's ABI that Tessera uses, which has not changed since PMIx 2. The library is
+ * loaded at run time. tests/mpi/test_abi.c compares these declarations with PMIx's own header. */
 #pragma once
 
 #include "base/library.h"

@@ -248,7 +248,7 @@ static void admit(struct peer *peer, int rank) {
     if (++server->connected == server->rank_count) stop_listening(server);
 }
 
-/* The comparison takes the same time whatever is wrong. */
+/* The secret is compared in constant time. */
 static void on_credentials(struct link *link, const struct frame *frame, const char *payload) {
     struct peer *peer = link->owner;
     struct server *server = peer->server;
@@ -280,7 +280,7 @@ static struct peer *add_peer(struct server *server, int fd) {
     return peer;
 }
 
-/* For lack of descriptors, the guest that has been longest without the secret is shown out. */
+/* If descriptors run out, the oldest connection that has not presented the secret is closed. */
 static void on_connection(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
     struct server *server = poll->loop->data;

@@ -1,4 +1,4 @@
-/* A rank's part in agreeing to stop, and the signals that ask for that. */
+/* A rank's side of the protocol in stopping.h, and the signals that request a stop. */
 #include "transport/job/backend.h"
 #include "transport/job/termination.h"
 
@@ -35,7 +35,7 @@ static void on_stop_signal(int number, siginfo_t *info, void *context) {
         theirs.sa_handler(number);
 }
 
-/* A handler of the program's keeps its mask, its stack, and whether it interrupts system calls. */
+/* The program's own handler keeps its mask, its stack, and whether it interrupts system calls. */
 static void catch_signal(int number, struct sigaction *theirs) {
     sigaction(number, NULL, theirs);
     struct sigaction ours = {.sa_sigaction = on_stop_signal, .sa_mask = theirs->sa_mask};
@@ -71,7 +71,7 @@ void stopping_end(struct job *job) {
 
 /* ---- Agreeing ---- */
 
-/* Under the lock. A rank that has no coordinator decides for itself. */
+/* The caller holds the lock. A rank that has no coordinator decides for itself. */
 static void send_count(struct job *job) {
     struct stopping *stopping = &job->stopping;
     if (stopping->phase >= STOP_COUNTED) return;

@@ -1,5 +1,5 @@
-/* Connections to the hub, over TCP and IPv4. Nothing says which of a host's addresses another host
- * can reach, so all are tried at once, and the first at which the hub answers is kept. */
+/* Connections to the server, over TCP and IPv4. A client cannot know which of rank 0's addresses it
+ * can reach, so it tries them all at once and keeps the first at which the server answers. */
 #include "transport/job/group.h"
 
 #include <arpa/inet.h>
@@ -69,7 +69,7 @@ struct attempts {
     struct pollfd polls[MAX_ADDRESSES];
     struct hello received[MAX_ADDRESSES];
     size_t sizes[MAX_ADDRESSES];
-    int code; /* why the last was given up */
+    int code; /* the errno of the latest attempt that failed */
 };
 
 static void give_up(struct attempts *attempts, int a, int code) {
@@ -100,7 +100,7 @@ static bool receive_hello(struct attempts *attempts, int a, const struct token *
     return false;
 }
 
-/* Returns the attempt that reached the hub, or -1. */
+/* Returns the attempt that reached the server, or -1. */
 static int await_hello(struct attempts *attempts, const struct token *expected) {
     for (int quiet_s = 0; attempts->open && quiet_s < TIMEOUT_S;) {
         int ready = poll(attempts->polls, (nfds_t)attempts->count, 1000);
@@ -128,7 +128,7 @@ int tcp_connect(const struct server_info *server_info, int rank, bool by_loopbac
         int fd = without_delay(attempts.polls[winner].fd);
         struct credentials credentials = {server_info->secret, rank};
         fcntl(fd, F_SETFL, 0);
-        /* Until the hub has answered, it may take this connection for a stray one. */
+        /* Until the server has replied, it may close this connection as unauthenticated. */
         struct frame answer;
         if (wire_send(fd, FRAME_SETUP, &credentials, sizeof credentials) &&
             wire_receive(fd, &answer, sizeof answer))

@@ -1,5 +1,5 @@
-/* Each handler runs once and puts back the one before it, so core files, debuggers, sanitizers and
- * the program's own handlers see the signal as it first came. */
+/* Each crash handler runs once and restores the previous handler. So core files, debuggers,
+ * sanitizers and the program's own handlers see the original signal. */
 #include "transport/job/termination.h"
 
 #include "base/base.h"
@@ -20,7 +20,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     int code = errno;
     reporter(number, before[number].sa_handler == SIG_DFL);
     sigaction(number, &before[number], NULL);
-    /* A fault comes again by itself, as its instruction is retried. */
+    /* A hardware fault recurs by itself when its instruction is retried. */
     if (info->si_code <= 0) raise(number);
     errno = code;
 }

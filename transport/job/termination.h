@@ -1,4 +1,5 @@
-/* Acting on a crash, or on a signal that ends the process, before it takes its course. */
+/* Hooks that run when the process ends abnormally: by a crash, by a termination signal, or by an
+ * exit without tsr_finalize. */
 #pragma once
 
 #include <pthread.h>
@@ -6,22 +7,24 @@
 #include <stdbool.h>
 
 /* Calls `report` in the handler of a fault or an abort, on the thread that caused it. The signal
- * then does what it would have done, which is `fatal` unless the program has a handler. */
+ * then has its usual effect. `fatal` is true unless the program has a handler of its own. */
 void crash_watch(void (*report)(int number, bool fatal));
 void crash_unwatch(void);
 
-/* Likewise for the signals that a launcher passes on, if they would end the process, which they
- * then do. SIGUSR1 only asks for a report, so it is made harmless instead. */
+/* Calls `clean_up` before the process dies of a signal that a launcher forwards, such as SIGTERM.
+ * SIGUSR1 only requests a report, so it gets a handler that does nothing. */
 void termination_watch(void (*clean_up)(void));
 void termination_unwatch(void);
 
-/* Whether it is the default action of such a signal, or the handler that stands in for that. */
+/* Whether the action is SIG_DFL, or the handler that termination_watch puts in its place. */
 bool termination_is_fatal_action(const struct sigaction *action);
 
-/* For those handlers, which may run on the thread that has the lock. False if it gave up. */
+/* Takes a lock from a signal handler, which may have interrupted the lock's holder. Returns false
+ * after the timeout. */
 bool crash_lock(pthread_mutex_t *lock, int timeout_ms);
 
-/* Arranges for the next. */
+/* Starts recording the exit status. Only the library's destructors can tell that tsr_finalize was
+ * never called, because the program's own exit handlers and destructors may still call it. */
 void exit_status_watch(void);
 
 /* In a destructor: the status that the process exits with, or -1 if it was not watched. */

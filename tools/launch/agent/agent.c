@@ -1,5 +1,5 @@
-/* Starting a host's ranks, and passing frames between them and the head. Every frame of a rank
- * reaches the head before news of its exit. */
+/* Starting a host's ranks, and forwarding frames between them and the head. All of a rank's frames
+ * reach the head before the report of its exit. */
 #include "tools/launch/agent/agent.h"
 
 #include "tools/launch/agent/gpus.h"
@@ -23,8 +23,8 @@ bool agent_rank_is_wrapped(const struct rank *rank) {
     return process_branch(rank->join.pid) && process_read(rank->join.pid, 0).state != 'Z';
 }
 
-/* Away from the head's terminal each rank leads a group, which gets a signal as a terminal's would.
- * A wrapper seldom passes signals on, so the program behind it gets its own. */
+/* On a remote host each rank leads a process group, and the whole group is signalled, as by a
+ * terminal. A wrapper seldom forwards signals, so the program behind it is signalled separately. */
 void agent_signal_ranks(struct agent *agent, int number) {
     for (const struct rank *rank = agent->ranks; rank < agent->ranks + agent->started; rank++) {
         pid_t pid = rank->pid;
@@ -174,8 +174,8 @@ static void broadcast(struct agent *agent, const struct frame *frame, const char
     packet_release(packet);
 }
 
-/* A request to stop is also sent as a frame. That reaches a rank which does not yet catch the
- * signal, or is in a container. */
+/* A request to stop is also sent as a frame, which reaches a rank that does not yet catch the
+ * signal or is in a container. */
 static void pass_on_signal(struct agent *agent, const char *payload) {
     int32_t number;
     memcpy(&number, payload, sizeof number);

@@ -1,5 +1,11 @@
-/* A host's agent: the process that starts the host's ranks, carries their frames and streams, and
- * ends them. It decides nothing about the job while it hears from the head. */
+/* A host's agent: the process that starts the host's ranks, forwards their frames and standard
+ * streams, and ends them. While it is connected to the head, it makes no decisions about the job.
+ *
+ * The agent is one libuv loop, with a link to the head and a link to each rank. Its phases are:
+ *   RUNNING   until FRAME_STOP arrives or the head is lost
+ *   STOPPING  processes have a second to exit by themselves; skipped after most failures
+ *   SWEEPING  every child is killed, repeatedly, as orphans are reparented to the agent
+ *   FINISHED  guarded files and shared memory are removed, and FRAME_DONE is sent */
 #pragma once
 
 #include "tools/launch/agent/processes.h"
@@ -10,12 +16,12 @@
 
 struct rank {
     struct link link;
-    pid_t pid;             /* 0 once it has been waited for */
+    pid_t pid;             /* 0 once it has been reaped */
     struct wire_join join; /* the latest; its process may be behind a wrapper */
     bool joined;
-    bool visible; /* the ids of the join mean the same here, which in a container they do not */
+    bool visible; /* the ids in `join` are valid here, which they are not for a container */
     bool crashed;
-    bool outlives_wrapper; /* which was ended by a request to stop, and has this status: */
+    bool outlives_wrapper; /* a stop request ended its wrapper, with `wrapper_status` */
     int wrapper_status;
     int silent_ticks;
     guarded_files guarded;
@@ -24,11 +30,11 @@ struct rank {
 struct agent {
     uv_loop_t *loop;
     struct link head;
-    struct spawner spawner; /* its set-up is NULL until that comes */
+    struct spawner spawner; /* `spawner.setup` is NULL until FRAME_SETUP arrives */
     struct streams *streams;
     struct rank *ranks;
     int started;
-    int guarded_list; /* a file of all guarded paths, each with a zero, for the keeper */
+    int guarded_list; /* a file of zero-terminated guarded paths, for the supervisor */
     uv_idle_t starter;
     uv_signal_t child_signal;
 
@@ -37,18 +43,19 @@ struct agent {
     bool asked_to_stop;
     bool is_in_grace; /* the ranks have had SIGTERM */
     stall_list stalls;
-    int ticks_since_scan; /* for stalls */
+    int ticks_since_scan; /* for stalled connections */
 
     enum { RUNNING, STOPPING, SWEEPING, FINISHED } phase;
     bool failed, interrupted, headless;
     uv_timer_t timeout;
     int sweeps, failed_sweeps;
     time_t start_time;
-    uint64_t memory_kills; /* by then */
-    pid_list processes;    /* of the job: those that joined, and those that we waited for */
+    uint64_t memory_kills; /* the kernel's count at `start_time` */
+    pid_list processes;    /* the job's processes that have joined or been reaped */
 };
 
-/* agent.c. Serves the head at the other end of these. Exits with 0 once no descendant is left. */
+/* agent.c. Serves the head over the descriptors `from` and `to`. Exits with 0 once no descendant is
+ * left. */
 _Noreturn void agent_run(int from, int to, int guarded_list);
 int agent_rank_number(const struct agent *agent, const struct rank *rank);
 /* Whether the process that joined is alive, and is not the one that was started. */

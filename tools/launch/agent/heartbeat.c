@@ -1,8 +1,8 @@
-/* Finding ranks that are stopped or frozen, and links that are cut.
+/* Detecting ranks that are stopped or frozen, and links that are cut.
  *
- * A rank that has joined must answer beats. Before and after, it only must not be stopped. A tick
- * counts against a rank only while the head is heard, since the head is in the ranks' process group
- * and is stopped whenever the whole job is. */
+ * A rank that has joined must answer heartbeats. Before it joins and after it leaves, it only must
+ * not be stopped. A tick counts against a rank only while the head's heartbeats arrive, because the
+ * head is in the ranks' process group and is stopped whenever the whole job is. */
 #include "tools/launch/agent/agent.h"
 
 enum { TICKS_BEFORE_GONE = 2, SCANS_PER_HEARTBEAT = 8 };
@@ -13,7 +13,7 @@ static enum silence check_joined_rank(struct rank *rank) {
     if (!link_tick(&rank->link) || rank->crashed) return SILENCE_NONE;
     if (!rank->visible) return SILENCE_FROZEN;
 
-    /* It may be waiting for a core on a loaded host, or be held by a debugger. */
+    /* The listener may be waiting for a core on a loaded host, or be held by a debugger. */
     char state = process_read(rank->join.pid, rank->join.thread).state;
     if (state == 'R' || state == 't') return SILENCE_NONE;
     if (state == 'T') return SILENCE_STOPPED;
@@ -39,7 +39,8 @@ static void check_ranks(struct agent *agent, int max_ticks) {
     VEC_FREE(&stopped);
 }
 
-/* This takes a look longer than a heartbeat, so a host that is wholly cut off is named as such. */
+/* A stall is reported one scan later than a missed heartbeat, so that a host which is wholly cut
+ * off is reported as such. */
 static void check_stalls(struct agent *agent, int max_ticks) {
     int ticks_per_scan = max_ticks / SCANS_PER_HEARTBEAT;
     if (++agent->ticks_since_scan < ticks_per_scan) return;
@@ -65,7 +66,7 @@ static void on_tick(uv_timer_t *timer) {
     int head_silent_ticks = link_tick(&agent->head);
     if (!job->heartbeat_ms) return;
 
-    /* The two tick at the same pace, so now and then a beat comes just too late. */
+    /* The head and the agent tick at the same rate, so a heartbeat is sometimes one tick late. */
     int max_ticks = heartbeat_ticks(job->heartbeat_ms);
     bool counts = agent->phase == RUNNING && head_silent_ticks <= 1;
     if (counts) check_ranks(agent, max_ticks);

@@ -1,5 +1,6 @@
-/* Only our own children are ever signalled: until we wait for one, its id cannot pass to another
- * process. Each generation that dies hands us the next. */
+/* Only direct children are ever killed, because a child's id cannot be reused until it is reaped.
+ * This process is a subreaper, so when a child dies, its children become direct children in
+ * turn. */
 #include "tools/launch/agent/processes.h"
 
 #include <dirent.h>
@@ -47,7 +48,7 @@ bool pid_list_holds(const pid_list *list, pid_t pid) {
     return false;
 }
 
-/* One that has become another user cannot be killed. */
+/* A child that has changed its user cannot be killed, and is not listed. */
 bool children_signal(const pid_list *spared, pid_list *killed) {
     pid_list children = children_list();
     bool spares_some = false;

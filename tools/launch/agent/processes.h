@@ -1,4 +1,4 @@
-/* Finding and ending all that this process has started, however deep and whatever its session. */
+/* Finding, inspecting and killing this process's descendants, at any depth and in any session. */
 #pragma once
 
 #include "base/base.h"
@@ -11,7 +11,7 @@ bool pid_list_holds(const pid_list *list, pid_t pid);
 /* From now on, orphans among this process's descendants become its children. */
 void children_adopt_orphans(void);
 
-/* Dead ones too, until they are waited for. The caller frees the list. */
+/* These lists include zombies. The caller frees them. */
 pid_list processes_list(void);
 pid_list children_list(void);
 
@@ -28,13 +28,13 @@ struct process {
     pid_t parent;
 };
 
-/* With a thread of 0, of the process as a whole. */
+/* Reads the state of one thread, or of the whole process if `thread` is 0. */
 struct process process_read(pid_t pid, pid_t thread);
 bool process_is_dumping(pid_t pid);
 /* How many processes of this host the kernel has killed for lack of memory. */
 uint64_t process_memory_kills(void);
 
-/* The child of ours that this process is, or descends from; or 0. */
+/* Returns the caller's child that is `pid` or an ancestor of `pid`, or 0 if there is none. */
 pid_t process_branch(pid_t pid);
-/* The branches in which some process is stopped. The caller frees the list. */
+/* Returns process_branch of every stopped descendant. The caller frees the list. */
 pid_list process_stopped_branches(void);

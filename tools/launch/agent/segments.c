@@ -1,4 +1,4 @@
-/* Only what is provably the job's own is removed. */
+/* Removing shared memory. Only what provably belongs to this job or to a dead one is removed. */
 #include "tools/launch/agent/segments.h"
 
 #include "transport/network.h"
@@ -42,7 +42,7 @@ static int lock_directory(const char *path) {
     return -1;
 }
 
-/* Of jobs whose processes were all killed at once, as by a scheduler. */
+/* Removes the directories of jobs whose processes were all killed at once, as by a scheduler. */
 static void remove_abandoned_directories(void) {
     glob_t found = {0};
     glob(PARENT PREFIX "??????", GLOB_NOSORT, NULL, &found);

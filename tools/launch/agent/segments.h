@@ -9,9 +9,9 @@
 /* Makes a directory for the job's POSIX segments, and names it in the environment. Removes
  * those that this user's dead jobs have left. Does nothing if there is no /dev/shm to write to. */
 void segments_make_directory(void);
-/* With what is in it. This process or one forked from it may call it, and more than once. */
+/* Removes the directory and its contents. This process or its forks may call it, more than once. */
 void segments_remove_directory(void);
 
-/* Removes the System V segments that these dead processes made since then, and that have no key
- * and no user. */
+/* Removes the System V segments that these dead processes created after `since`, and that are
+ * private and unattached. */
 void segments_remove_orphans(const pid_list *creators, time_t since);

@@ -1,5 +1,5 @@
-/* Ending a host's part of the job. Nothing here blocks, so heartbeats go on while a rank with much
- * memory takes its time to die. */
+/* Ending a host's part of the job. Nothing here blocks, so heartbeats continue while a rank with
+ * much memory is slow to die. */
 #include "tools/launch/agent/agent.h"
 #include "tools/launch/agent/segments.h"
 
@@ -9,7 +9,7 @@
 enum {
     TIMEOUT_MS = 1000, /* for processes to end by themselves */
     SWEEP_MS = 10,
-    SWEEPS_BEFORE_A_DUMP = 25, /* in which a rank that crashed begins its core file, if any */
+    SWEEPS_BEFORE_A_DUMP = 25, /* time for a crashed rank to begin its core file */
     MAX_FAILED_SWEEPS = 3000,  /* after which a process is taken to be stuck in the kernel */
 };
 
@@ -85,7 +85,7 @@ static pid_list list_dumping(const struct agent *agent) {
     return dumping;
 }
 
-/* Each generation that dies hands us the next. */
+/* Kills the current children. Their own children are reparented to the agent for the next sweep. */
 static void on_sweep(uv_timer_t *timer) {
     struct agent *agent = timer->data;
     pid_list spared = list_dumping(agent);
@@ -94,7 +94,7 @@ static void on_sweep(uv_timer_t *timer) {
     agent->sweeps++;
     agent->failed_sweeps += !spares_some;
 
-    /* The keeper may not wait for the last of them. */
+    /* The supervisor may kill this agent before the last process has died. */
     if (agent->headless && agent->sweeps == SWEEPS_BEFORE_A_DUMP) remove_guarded(agent);
     if (killed.count && agent->failed_sweeps > MAX_FAILED_SWEEPS)
         agent_report(agent, false, "process %d does not end, even by SIGKILL", killed.at[0]);
@@ -114,7 +114,8 @@ static void on_timeout(uv_timer_t *timer) {
     sweep(timer->data);
 }
 
-/* After a success the wait is for what ranks left behind, such as a filter on their output. */
+/* After a success, the wait is for what the ranks left running, such as a filter on their
+ * output. */
 void shutdown_start(struct agent *agent, const struct wire_stop *order) {
     agent->failed |= order->failed != 0;
     agent->interrupted |= order->signal != 0;

@@ -1,5 +1,5 @@
-/* From fork to exec. uv_spawn will not do: a rank must be bound, and tied to its parent's life,
- * before its program starts. */
+/* From fork to exec. uv_spawn cannot be used, because a rank needs its CPU binding and its
+ * parent-death signal before its program starts. */
 #include "tools/launch/agent/spawn.h"
 
 #include "transport/job/link.h"
@@ -62,14 +62,15 @@ tsr_status spawner_prepare(struct spawner *spawner, struct error *error) {
         return error_set(error, TSR_ERROR_SYSTEM, "cannot enter the job's directory \"%s\": %s",
                          setup->directory, strerror(errno));
     if (*setup->directory) setenv("PWD", setup->directory, 1);
-    umask((mode_t)setup->numbers.umask); /* a login's might leave the job's files open to others */
+    umask((mode_t)setup->numbers.umask); /* the login's umask might expose the job's files */
 
     forget_other_launchers();
     for (char **variable = setup->variables; *variable; variable++)
         putenv(*variable);
     spawn_set_number(WIRE_RANK_COUNT_VARIABLE, setup->numbers.rank_count);
     spawn_set_number(WIRE_RESTART_COUNT_VARIABLE, setup->numbers.restart_count);
-    /* Otherwise UCX takes SIGHUP as a call for debug logs, and each crashing rank prints a page. */
+    /* Otherwise UCX turns on debug logs at SIGHUP, and prints a backtrace for each crashing
+     * rank. */
     setenv("UCX_DEBUG_SIGNO", "0", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
 

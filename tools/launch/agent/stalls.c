@@ -27,7 +27,7 @@ static struct wire_address parse_address(const char *text) {
     return address_of(words, count * sizeof *words);
 }
 
-/* An answer sets the count of tries back. */
+/* Parses one connection. An acknowledgement resets the kernel's count of tries. */
 static void take_line(char *line, const stall_list *before, stall_list *now) {
     char *columns[COLUMNS];
     char *rest = NULL;

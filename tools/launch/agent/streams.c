@@ -1,4 +1,4 @@
-/* Pipes to frames, and frames to a pipe. */
+/* Turning the ranks' output pipes into frames, and input frames into rank 0's pipe. */
 #include "tools/launch/agent/streams.h"
 
 #include <errno.h>
@@ -7,7 +7,7 @@
 
 enum {
     LONGEST_LINE = 1 << 20,  /* a longer one is passed on in parts */
-    MAX_IN_FLIGHT = 1 << 18, /* beyond which the pipes are left to fill */
+    MAX_IN_FLIGHT = 1 << 18, /* with more unacknowledged, the pipes are not read */
     READ_SIZE = 1 << 16,
     REDRAW_MS = 50, /* the longest that a line with a carriage return is held */
 };

@@ -1,6 +1,6 @@
-/* The ranks' output on its way to the head, in whole lines, and rank 0's input on its way from it.
- * Only so much is under way at a time, so a slow reader holds up the ranks that print, and never
- * the frames that share the link. */
+/* Forwarding the ranks' output to the head in whole lines, and rank 0's input from the head. The
+ * unacknowledged output is limited, so a slow reader blocks the ranks that print, and never the
+ * other frames on the link. */
 #pragma once
 
 #include "transport/job/link.h"
@@ -13,7 +13,7 @@ struct streams *streams_create(uv_loop_t *loop, struct link *head, bool whole_li
 /* Takes over the two pipes. */
 void streams_add(struct streams *streams, int rank, int out, int err);
 void streams_make_room(struct streams *streams, uint64_t size);
-/* Once the writers are dead: sends all that the pipes still hold. */
+/* Sends all that the pipes still hold. Call it once the writers are dead. */
 void streams_finish(struct streams *streams);
 
 /* Gives the end of a pipe that rank 0 is to read. */

@@ -1,6 +1,6 @@
-/* The keeper answers the head's call, and forks the agent. It then only waits, to clean up in the
- * agent's place if that is killed or stuck. Neither is in the head's process group, so both are
- * still there when the head is killed. */
+/* The supervisor replies to the head's handshake and forks the agent. It then only waits, so that
+ * it can clean up if the agent is killed or stuck. Neither process is in the head's process group,
+ * so both survive when that group is killed. */
 #include "tools/launch/agent/supervisor.h"
 
 #include "tools/launch/agent/agent.h"
@@ -18,7 +18,7 @@
 
 enum { TIMEOUT_MS = 2000 }; /* for the agent, once the head has gone */
 
-/* Signals that are meant for the job are the head's to act on. */
+/* Blocks all signals, because only the head acts on signals that are meant for the job. */
 static void detach_from_job(void) {
     prctl(PR_SET_NAME, "tsr-supervisor");
     sigset_t all;
@@ -28,7 +28,7 @@ static void detach_from_job(void) {
     children_adopt_orphans();
 }
 
-/* Moves the channel out of reach of whatever prints, and of the ranks. */
+/* Moves the channel to descriptors that the ranks do not inherit and that nothing prints to. */
 static bool take_channel(const char *given, int *from, int *to) {
     if (given) {
         *from = *to = (int)strtol(given, NULL, 10);
@@ -75,7 +75,8 @@ static int await_agent(pid_t agent, int from) {
     return status;
 }
 
-/* Closes the list. A path that the agent had not finished writing may be another file's. */
+/* Closes the list. A last path with no terminating zero is skipped: the agent did not finish
+ * writing it, so it may name another file. */
 static void remove_guarded(int guarded_list) {
     FILE *list = fdopen(guarded_list, "r");
     if (!list) return;
@@ -92,7 +93,7 @@ int supervisor_run(const char *channel) {
     int from, to;
     if (!take_channel(channel, &from, &to) || !reply_to_handshake(from, to)) return 1;
     detach_from_job();
-    pid_list inherited = children_list(); /* of a shell that became this process */
+    pid_list inherited = children_list(); /* children of a shell that exec'd this program */
     time_t start_time = time(NULL);
     segments_make_directory();
     int guarded_list = memfd_create("tessera-guarded", MFD_CLOEXEC);

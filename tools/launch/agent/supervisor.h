@@ -1,4 +1,4 @@
-/* tsr-launch --agent: what the head starts on each host. */
+/* tsr-launch --agent: the supervisor, which is the process that the head starts on each host. */
 #pragma once
 
 /* Talks to the head over the descriptor that `channel` gives in digits, or if that is NULL over

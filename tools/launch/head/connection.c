@@ -1,4 +1,4 @@
-/* One host, from the call to its agent until the process that reached it has gone. */
+/* The connection to one host, from the handshake until its supervisor or ssh has exited. */
 #include "tools/launch/allocation.h"
 #include "tools/launch/head/head.h"
 #include "tools/launch/head/rsh.h"
@@ -14,11 +14,11 @@ enum {
     MAX_FRAME_BYTES = 4 << 20,
     ACKNOWLEDGE_BYTES = 1 << 16,
     RSH_EXIT_MS = 1000,      /* for ssh to exit, once its channel has ended */
-    SUPERVISOR_MS = 3000,    /* for a local keeper to clean up, once it is dropped */
+    SUPERVISOR_MS = 3000,    /* for a local supervisor to clean up, once it is dropped */
     AFTER_FAILURE_MS = 2000, /* the longest silence, once the job has failed anyway */
 };
 
-/* ---- What ssh says ---- */
+/* ---- The standard error of ssh ---- */
 
 static void read_errors(struct connection *connection, const char *data, size_t size) {
     for (size_t at = 0; at < size; at++) {
@@ -44,7 +44,7 @@ static void on_errors(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
     if (size > 0) read_errors(stream->data, buffer->base, (size_t)size);
 }
 
-/* The last line that is not blank, which may be empty. */
+/* Returns the last line that is not blank, or an empty string. */
 static const char *last_error_line(struct connection *connection) {
     char data[4096];
     for (int turns = 0; !connection->local && turns < 256; turns++) {
@@ -97,8 +97,8 @@ static void fail_for_lost_host(struct connection *connection) {
     head_stop(head);
 }
 
-/* On this host the link ends with the last of the job's processes. Behind ssh, whatever the login
- * left running may keep it open. */
+/* On this host, the link closes when the job's last process exits. Behind ssh, something that the
+ * login left running may keep the link open, so only the exit of ssh is awaited. */
 static void close_if_gone(struct connection *connection) {
     if (connection->phase == CLOSED || connection->pid ||
         (connection->local && connection->link.open))
@@ -114,7 +114,7 @@ static void close_if_gone(struct connection *connection) {
 
 static void on_timeout(uv_timer_t *timer) {
     struct connection *connection = timer->data;
-    /* It may not have made its group yet. */
+    /* The process may not have made its process group yet. */
     if (connection->pid && kill(-connection->pid, SIGKILL)) kill(connection->pid, SIGKILL);
     link_close(&connection->link);
     close_if_gone(connection);
@@ -124,7 +124,7 @@ static void wait_at_most(struct connection *connection, uint64_t ms) {
     uv_timer_start(&connection->timeout, on_timeout, ms, 0);
 }
 
-/* The host ends its ranks by itself, when it sees the link end or misses our beats. */
+/* The host ends its ranks by itself when it sees the link close or misses the heartbeats. */
 static void drop(struct connection *connection) {
     connection->phase = DROPPED;
     if (connection->local && connection->link.open) shutdown(connection->link.fd, SHUT_WR);
@@ -236,7 +236,7 @@ static void on_frame(struct link *link, const struct frame *frame, const char *p
 
 /* ---- Starting ---- */
 
-/* Nothing about the job is told to whatever has not answered the call. */
+/* Runs only after the handshake, so nothing about the job is sent to an unknown program. */
 static void send_setup(struct connection *connection) {
     struct head *head = connection->head;
     struct setup setup = head->setup;
@@ -284,7 +284,7 @@ static size_t on_preamble(struct link *link, const char *data, size_t size) {
         connection->phase = CONNECTED;
         link->on_preamble = NULL;
         last_error_line(connection);
-        connection->error_size = 0; /* that was the login's chatter */
+        connection->error_size = 0; /* discards the login's output */
         send_setup(connection);
         return taken;
     }

@@ -1,5 +1,5 @@
-/* A job's attempts, one after another. Each begins only when the last has left nothing behind on
- * any host that can still be reached. */
+/* Running a job's attempts in turn. An attempt starts only when nothing is left of the previous one
+ * on any host that can still be reached. */
 #include "tools/launch/head/head.h"
 
 #include "runtime/profile/trace.h"
@@ -40,7 +40,7 @@ void head_broadcast(struct head *head, struct packet *packet) {
 
 static void on_output_error(void *owner, const char *name, size_t size, int code) {
     struct head *head = owner;
-    if (code == EPIPE) /* a reader that has seen enough is no cause for a message */
+    if (code == EPIPE) /* a reader that closes early, as head(1) does, needs no message */
         FAIL_JOB(head, 128 + SIGPIPE, RESTART_NEVER, "%s", "");
     else
         FAIL_JOB(head, 1, RESTART_NEVER, "cannot write %zu more byte%s to %s: %s", size,
@@ -79,7 +79,8 @@ static void show_failure(struct head *head) {
     *failure = (struct failure){.status = failure->status, .restart = failure->restart};
 }
 
-/* The verdict follows the ranks' last output, unless they are slow to die, as over a core file. */
+/* The failure is printed after the ranks' last output, unless they are slow to die, as when they
+ * write core files. */
 static void on_tick(uv_timer_t *timer) {
     struct head *head = timer->data;
     for (size_t c = 0; c < head->attempt.connection_count; c++)
@@ -104,7 +105,7 @@ static void start_hosts(struct head *head) {
     head_stop(head);
 }
 
-/* Output waits for its reader as long as it takes, unless the user has asked for the end. */
+/* Waits for the output's reader as long as it takes, unless a signal has ended the job. */
 static void await_output(struct head *head) {
     while (!output_is_written(head->output) && !head->output_timed_out)
         uv_run(head->loop, UV_RUN_ONCE);
@@ -124,21 +125,21 @@ static void run_attempt(struct head *head) {
         uv_run(head->loop, UV_RUN_ONCE);
     uv_timer_stop(&head->ticker);
     input_stop(&head->input);
-    uv_run(head->loop, UV_RUN_NOWAIT); /* which finishes closing them */
+    uv_run(head->loop, UV_RUN_NOWAIT); /* finishes closing the connections */
 
     loader_conclude(head);
     free(attempt->connections);
     attempt->connections = NULL;
     attempt->connection_count = 0;
     ranks_close(head);
-    await_output(head); /* which may yet fail */
+    await_output(head); /* a write error can still fail the job */
 }
 
 static void on_pause_ended(uv_timer_t *timer) {
     uv_stop(timer->loop);
 }
 
-/* Shows the verdict, and returns whether to try again. */
+/* Prints the failure, and returns whether to try again. */
 static bool conclude(struct head *head) {
     struct failure *failure = &head->attempt.coordinator.failure;
     int restarts = head->options->restarts;
@@ -186,7 +187,7 @@ static char **list_variables(const struct options *options) {
     return variables.at;
 }
 
-/* If it cannot be raised, whatever runs short says so. */
+/* If the limit cannot be raised, the call that runs out of descriptors reports that. */
 static void raise_descriptor_limit(const struct options *options) {
     size_t files = options->output_dir ? (size_t)options->rank_count : 0;
     link_raise_descriptor_limit(SPARE_DESCRIPTORS + 2 * options->hosts.list.count + files);
@@ -243,7 +244,7 @@ int head_run(const struct options *options) {
     while (conclude(&head));
     input_close(&head.input);
 
-    /* The message gets its own time, if the hosts have used up the reader's. */
+    /* The final message gets a short timeout of its own, if the output's timeout has expired. */
     if (head.output_timed_out) uv_timer_start(&head.pause, on_pause_ended, FINAL_MESSAGE_MS, 0);
     while (!output_is_written(head.output) &&
            (!head.output_timed_out || uv_is_active((uv_handle_t *)&head.pause)))
@@ -251,8 +252,8 @@ int head_run(const struct options *options) {
 
     if (head.profile) trace_salvage("tsr-launch", head.profile, true);
 
-    /* A shell stops its script only if the command really died of the signal. SIGQUIT
-     * would dump. */
+    /* A shell stops its script only if the command really died of the signal. SIGQUIT is left out
+     * because it would dump core. */
     int status = head.attempt.coordinator.failure.status;
     if (status == 128 + head.signal && head.signal && head.signal != SIGQUIT) {
         signal(head.signal, SIG_DFL);

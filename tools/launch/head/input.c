@@ -1,5 +1,5 @@
-/* Standard input is shared with other programs and so must stay blocking. A child reads it, which
- * unlike a thread can be ended in the middle of a read. */
+/* Standard input is shared with other programs and so must stay blocking. A child process reads it,
+ * because a process, unlike a thread, can be killed in the middle of a read. */
 #include "tools/launch/head/input.h"
 
 #include <errno.h>
@@ -60,7 +60,7 @@ void input_send_next(struct input *input) {
     if (!input->agent) return;
     if (input->sent < input->copied) {
         ssize_t size = pread(fileno(input->copy), input->buffer, sizeof input->buffer, input->sent);
-        if (size <= 0) abort(); /* the file is this process's alone */
+        if (size <= 0) abort(); /* no other process can change the file */
         input->sent += size;
         link_send(input->agent, FRAME_INPUT, 0, input->buffer, (size_t)size);
     } else if (input->ended) {
@@ -120,7 +120,7 @@ tsr_status input_start(struct input *input, uv_loop_t *loop, struct link *agent,
     return TSR_OK;
 }
 
-/* A pipe's reader lives on, since it may hold bytes that are not in the copy yet. */
+/* The reader of a pipe keeps running, since it may hold bytes that are not in the copy yet. */
 void input_stop(struct input *input) {
     input->agent = NULL;
     if (input->reader) uv_read_stop((uv_stream_t *)&input->pipe);

@@ -1,6 +1,6 @@
-/* What the dynamic loader says when a program's library is missing or too old. Every rank of a host
- * would say the same, so such lines are held back, and one becomes the job's message. They are
- * passed on after all if the rank goes on, or the job ends for another reason. */
+/* The dynamic loader's errors for a library that is missing or too old. Every rank of a host would
+ * print the same lines, so they are held back, and one becomes the job's message. The held lines
+ * are printed after all if the rank continues, or if the job ends for another reason. */
 #include "tools/launch/head/head.h"
 
 #include <unistd.h>

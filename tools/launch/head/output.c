@@ -1,6 +1,6 @@
-/* Our own descriptors are shared with other programs and so must stay blocking: a pool thread
- * writes them. It writes one batch at a time, which keeps lines whole even when both lead to one
- * file. */
+/* The launcher's standard streams are shared with other programs and so must stay blocking. A
+ * thread of libuv's pool writes them, one batch at a time, which keeps lines whole even when both
+ * streams lead to one file. */
 #include "tools/launch/head/output.h"
 
 #include <errno.h>
@@ -12,10 +12,10 @@
 #include <unistd.h>
 
 enum { MAX_QUEUED = 1 << 20 };
-enum { LAUNCHER = -1 }; /* beside the ranks' streams, as a writer */
+enum { LAUNCHER = -1 }; /* the writer id of the launcher's own messages */
 enum { OUT, ERR, FIRST_FILE };
 
-/* How the output so far ends. */
+/* The last writer and the last byte of the output so far. */
 struct line {
     int writer;
     char last;
@@ -26,7 +26,7 @@ struct sink {
     char *name;
     struct line own_line, *line; /* two sinks that lead to one terminal or file share it */
     bool broken;
-    int error; /* this and the next are the pool thread's, while it is busy */
+    int error; /* the pool thread owns this and `unwritten` while it is busy */
     size_t unwritten;
 };
 
@@ -44,7 +44,7 @@ struct batch {
 struct output {
     struct output_setup setup;
     struct sink *sinks;
-    bool *was_ended; /* for each writer: its last line was ended for it */
+    bool *was_ended; /* for each writer: a newline was added to its unfinished line */
     struct batch queued;
     struct batch writing; /* the pool thread's, while it is busy */
     uv_work_t work;
@@ -98,7 +98,7 @@ static void start_writing(struct output *output) {
     uv_queue_work(output->setup.loop, &output->work, write_batch, on_batch_written);
 }
 
-/* As far as the next place where the cursor is at the start of a line. */
+/* The number of bytes until the cursor is next at the start of a line. */
 static size_t line_size(const char *data, size_t size) {
     size_t at = 0;
     while (at < size && data[at] != '\n' && data[at] != '\r')
@@ -121,7 +121,8 @@ static char *put_tagged(char *to, const char *tag, char previous, const char *da
     return to;
 }
 
-/* Another writer's unfinished line is ended first, and its own newline then left out. */
+/* If another writer has an unfinished line, a newline is added first. That writer's own newline is
+ * dropped when it arrives. */
 static void enqueue(struct output *output, struct sink *sink, int writer, const char *tag,
                     const char *data, size_t size) {
     if (size && writer >= 0 && output->was_ended[writer]) {
@@ -176,7 +177,7 @@ bool output_is_written(const struct output *output) {
     return !output->busy;
 }
 
-/* A failure shows when the first file is opened. */
+/* An error is reported when the first file is opened. */
 static void make_directories(const char *path) {
     char *copy = memory_string(path);
     for (char *slash = copy; (slash = strchr(slash + 1, '/')); *slash = '/') {

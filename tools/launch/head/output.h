@@ -1,5 +1,5 @@
-/* Writing the ranks' output, and the launcher's own words, so that no line is cut by another.
- * A slow reader never holds up the loop. */
+/* Writing the ranks' output and the launcher's own messages, so that lines are never interleaved. A
+ * slow reader never blocks the event loop. */
 #pragma once
 
 #include "tools/launch/options.h"
@@ -11,13 +11,13 @@ struct output;
 struct output_setup {
     uv_loop_t *loop;
     const struct options *options;
-    /* Once for each destination. The size is of what was left, and the code an errno. */
+    /* Called at most once for each destination, with the number of unwritten bytes and an errno. */
     void (*on_error)(void *owner, const char *name, size_t size, int code);
-    void (*on_room)(void *owner); /* it may no longer be full */
+    void (*on_room)(void *owner); /* the queue may no longer be full */
     void *owner;
 };
 
-/* Makes the ranks' files, if they are to have any. */
+/* Also creates the ranks' log files, with --output-dir. */
 struct output *output_create(const struct output_setup *setup, struct error *error);
 
 /* What a rank wrote to STDOUT_FILENO or STDERR_FILENO. */
@@ -26,6 +26,6 @@ void output_add(struct output *output, int rank, int fd, const char *data, size_
 void output_print(struct output *output, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* It still takes more, but the ranks should be held up. */
+/* A full queue still accepts output, but the agents should get no more credit. */
 bool output_is_full(const struct output *output);
 bool output_is_written(const struct output *output);

@@ -1,14 +1,16 @@
-/* Following the ranks: their joins, gathers and ends.
+/* The head's handling of the ranks' frames. The coordinator keeps their states, and this file
+ * decides when the job stops.
  *
- * A crash or an abort stops the job at once. A rank that exits with a status may only be the first
- * of many, one of which has still to say why, so the others may linger for a moment. After SIGTERM
- * they have the whole grace period, whichever ranks exit or die of that signal. */
+ * A crash or an abort stops the job at once. A rank that exits with a nonzero status may be only
+ * the first of many, and another may be about to print the reason, so the others may linger for a
+ * moment. After SIGTERM all ranks have the whole grace period, even if some exit or die of that
+ * signal. */
 #include "tools/launch/head/head.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
 
-/* Each counts from the latest exit. Peers of a rank that did not finalize are probably stuck. */
+/* Both count from the latest exit. The peers of a rank that did not finalize are probably stuck. */
 enum { LINGER_MS = 2000, UNFINALIZED_LINGER_MS = 500 };
 enum { HEARTBEATS_BEFORE_WARNING = 2 };
 
@@ -57,10 +59,10 @@ static void on_linger_ended(uv_timer_t *timer) {
     head_stop(head);
 }
 
-/* Looks at the job after each change. */
+/* After each change of a rank's state, decides whether to stop the job now or after a delay. */
 static void check_progress(struct head *head, bool rank_exited) {
     const struct coordinator *job = &head->attempt.coordinator;
-    /* One that finalized may be about to exit with a status that explains more than we could. */
+    /* A rank that finalized early may be about to exit with a status that explains more. */
     bool abandoned = coordinator_gather_is_abandoned(job);
     bool settled = job->exited + job->waiting == head->options->rank_count;
     if (head_is_in_grace(head)) {
@@ -109,7 +111,7 @@ static bool differ(const struct wire_build *a, const struct wire_build *b) {
            memcmp(b, &none, sizeof *b) != 0;
 }
 
-/* Ranks of one host that run different programs were told to. Between hosts it is a stale copy. */
+/* Different programs on one host are deliberate. Between hosts, a difference means a stale copy. */
 static bool builds_match(struct head *head) {
     const struct rank_entry *entries = head->attempt.entries;
     for (int r = 1; r < head->options->rank_count && !head->options->mixed_builds; r++) {
@@ -198,8 +200,8 @@ static void on_memory_request(struct rank_entry *entry, const char *payload, siz
     entry->memory_request = memcpy(NEW_ARRAY(char, size + 1), payload, size);
 }
 
-/* A program that exits with 0 too early has a mistake, and one that is missing stays so. So does a
- * wrong command line, for which programs end in good order with status 2. */
+/* Three kinds of exit would recur: an early exit with status 0, a program that cannot be run, and a
+ * wrong command line, after which programs finalize and exit with status 2. */
 static enum restart restart_after_exit(const struct rank_state *state, int status) {
     bool cannot_run = status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND;
     bool has_finalized = state->joins && state->joins == state->leaves;
@@ -262,7 +264,8 @@ static void on_addresses(struct rank_entry *entry, const char *payload, size_t s
     entry->address_count = size / sizeof *entry->addresses;
 }
 
-/* A connection to anywhere but the job's other hosts is the program's own affair. */
+/* Only a stalled connection to another host of the job is a failure. Others belong to the
+ * program. */
 static void on_stalled(struct head *head, int rank, const char *payload) {
     struct in6_addr peer;
     memcpy(&peer, payload, sizeof peer);
@@ -289,7 +292,7 @@ static void on_stalled(struct head *head, int rank, const char *payload) {
 
 void ranks_handle_frame(struct head *head, const struct frame *frame, const char *payload) {
     int rank = frame->rank;
-    /* It counts even if the news of another rank's end came first. */
+    /* This frame counts even if another rank's exit has already stopped the job. */
     if (frame->kind == FRAME_PERMANENT_ERROR)
         head->attempt.entries[rank].has_permanent_error =
             memcmp(payload, &(int32_t){0}, frame->size);

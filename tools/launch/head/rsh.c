@@ -1,5 +1,6 @@
-/* A command line holds only the host's name and the launcher's path. All else, the program's
- * arguments too, goes over the channel, where no shell reads it and ps does not show it. */
+/* The remote command line holds only the host's name and the launcher's path. Everything else,
+ * including the program's arguments, goes over the channel, where no shell parses it and ps does
+ * not show it. */
 #include "tools/launch/head/rsh.h"
 
 #include "tools/launch/allocation.h"
@@ -20,11 +21,11 @@
 /* A command that reaches a host, and the options that it needs for that. */
 struct rsh_kind {
     const char *name;
-    const char *before, *after; /* the user's own options */
-    bool is_step;               /* of Slurm: there is no shell at the far end */
+    const char *before, *after; /* placed before and after the user's own options */
+    bool is_step;               /* a Slurm step, which has no shell on the remote side */
 };
 
-/* ssh takes the first value of an option and srun the last, so ours yield to the user's. */
+/* ssh takes an option's first value and srun its last, so the user's options override these. */
 static const struct rsh_kind RSH_KINDS[] = {
     {"ssh", "", " -o BatchMode=yes -o ConnectTimeout=4 -o RequestTTY=no -o ForwardX11=no", false},
     {"srun",
@@ -33,9 +34,9 @@ static const struct rsh_kind RSH_KINDS[] = {
      " --nodelist", true},
 };
 
-/* How a host's keeper is started. */
+/* The command that starts a host's supervisor. */
 struct rsh_command {
-    char *script; /* for our own shell, which splits the user's command into words */
+    char *script; /* for a local shell, which splits the user's command into words */
     const char *host;
     char *path;
     bool is_step;
@@ -71,7 +72,8 @@ const char *rsh_launcher_path(const struct options *options) {
     return options->launcher_path ? options->launcher_path : own_path();
 }
 
-/* For the remote shell. A plain word stays so, for commands that have none. */
+/* Quotes a word for the remote shell. A plain word is left alone, for commands that use no
+ * shell. */
 static char *quote(const char *word) {
     if (!word[strspn(word, PLAIN)]) return memory_string(word);
     char *quoted = NEW_ARRAY(char, 4 * strlen(word) + 3);
@@ -112,7 +114,7 @@ static struct rsh_command rsh_command_for(const struct options *options, const s
                                 kind.is_step ? memory_string(path) : quote(path), kind.is_step};
 }
 
-/* Signals stay blocked: the keeper takes none. */
+/* Signals stay blocked, because the supervisor handles none. */
 static _Noreturn void become_supervisor(int channel, const char *number) {
     setpgid(0, 0);
     fcntl(channel, F_SETFD, 0);
@@ -120,9 +122,10 @@ static _Noreturn void become_supervisor(int channel, const char *number) {
     _exit(126);
 }
 
-/* With no terminal it gets no Ctrl-C, and cannot wait for a password. Its death, with ours, is how
- * the other host learns of that. But at srun's, Slurm would kill the keeper before it has cleaned
- * up; so srun lives on, and passes on the end of its input. */
+/* The command has no terminal, so it gets no Ctrl-C and cannot wait for a password. ssh dies with
+ * the head, which is how the remote host learns of the head's death. srun must not die, because
+ * Slurm would kill the supervisor before it has cleaned up; srun forwards the end of its input
+ * instead. */
 static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
                                  const struct rsh_command *command) {
     if (!command->is_step) prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -134,8 +137,8 @@ static _Noreturn void become_rsh(int channel, int errors, pid_t parent,
     dup2(errors, STDERR_FILENO);
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);
-    /* A scheduler sends these to every process of the job, and ssh must outlast the grace period.
-     */
+    /* A scheduler sends these to every process of the job, and ssh must outlast the grace
+     * period. */
     signal(SIGTERM, SIG_IGN);
     signal(SIGUSR1, SIG_IGN);
     signal(SIGUSR2, SIG_IGN);

@@ -1,4 +1,5 @@
-/* Starting a host's keeper: here as a child, and elsewhere through ssh or its stand-in. */
+/* Starting a host's supervisor: as a child on this host, or else through ssh or the --rsh
+ * command. */
 #pragma once
 
 #include "tools/launch/options.h"
@@ -10,8 +11,8 @@ bool host_is_local(const struct options *options, const struct host *host);
 /* Whether hosts are reached by srun. */
 bool rsh_is_srun(const struct options *options);
 
-/* The process leads a group. It has the other end of the socket `channel`, and unless it is local
- * writes its errors to the pipe `errors`, which else is -1. */
+/* The process that was started for a host. It leads a process group, and has the other end of the
+ * socket `channel`. `errors` is a pipe from its standard error, or -1 if the host is local. */
 struct host_process {
     pid_t pid;
     int channel, errors;

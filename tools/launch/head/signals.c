@@ -1,5 +1,5 @@
-/* Signals to the launcher. One that would end or stop it stays ignored if it was so, as
- * by nohup. */
+/* Signals to the launcher. A signal that would end or stop the launcher stays ignored if it was
+ * ignored at the start, as under nohup. */
 #include "tools/launch/head/head.h"
 
 #include <stdio.h>
@@ -55,7 +55,7 @@ static void on_grace_ended(uv_timer_t *timer) {
     end_grace(head, remark.text);
 }
 
-/* While a host has yet to answer, the job has not begun, and has nothing to save. */
+/* Until every host has replied, the job has not begun and has nothing to save. */
 static bool is_running(const struct attempt *attempt) {
     for (size_t c = 0; c < attempt->connection_count; c++)
         if (attempt->connections[c].phase != CONNECTED) return false;
@@ -74,7 +74,7 @@ static void on_ending(uv_signal_t *handle, int number) {
     head->signal = number;
     head->signalled_at_ms = now_ms;
     head->asked_to_stop = true;
-    /* A terminal signals the ranks too, and news of their death may have come first. */
+    /* A terminal signals the ranks too, and their deaths may have been reported first. */
     clear_signal_failure(head);
     if (number != SIGTERM || !is_running(&head->attempt)) {
         head_stop(head);
@@ -97,7 +97,7 @@ static void resume(struct head *head) {
     head_broadcast(head, packet_create(FRAME_RESUME, 0, NULL, 0));
 }
 
-/* Stops this process as the signal would have, once the word to the hosts has left it. */
+/* Stops this process as the signal would have, once FRAME_SUSPEND has been sent to every host. */
 static void try_to_suspend(uv_timer_t *timer) {
     struct head *head = timer->data;
     bool flushed = true;
@@ -121,7 +121,7 @@ static void on_suspend(uv_signal_t *handle, int number) {
     uv_timer_start(&head->suspender, try_to_suspend, 0, SUSPEND_TRY_MS);
 }
 
-/* It matters only if it overtakes our own stop. */
+/* SIGCONT matters only if it arrives before this process has stopped itself. */
 static void on_continue(uv_signal_t *handle, int number) {
     (void)number;
     struct head *head = handle->data;

@@ -1,4 +1,4 @@
-/* Showing what every rank runs and waits for. The job goes on meanwhile. */
+/* On SIGUSR1, shows what every rank runs and waits for. The job keeps running. */
 #include "tools/launch/head/head.h"
 
 #include <stdio.h>
@@ -41,7 +41,7 @@ static void show_ranks(struct head *head, int first, int last) {
     }
 }
 
-/* Neighbours that have the same to say share a line. */
+/* Consecutive ranks of one host that have the same state share a line. */
 static void show(uv_timer_t *timer) {
     struct head *head = timer->data;
     struct rank_entry *entries = head->attempt.entries;

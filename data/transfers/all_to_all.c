@@ -1,5 +1,5 @@
-/* Letters from every rank to every rank: first their lengths, then those that are not empty. They
- * wait only for each other, and not for launched work. */
+/* An all-to-all of the runtime's own records. Ranks first send the lengths of their buffers, and
+ * then the buffers that are not empty. These messages do not wait for launched work. */
 #include "data/transfers/private.h"
 
 peer_buffer *peer_buffers_new(const struct exchange *exchange) {
@@ -26,7 +26,7 @@ static size_t bytes_of(const peer_buffer *words) {
     return words->count * sizeof *words->at;
 }
 
-/* With other ranks, a failure does not return. */
+/* In a job of several ranks, graph_fail does not return. */
 static void end_dry_run(const struct exchange *exchange) {
     const tsr_site *site = exchange->site;
     struct error error;
@@ -37,8 +37,9 @@ static void end_dry_run(const struct exchange *exchange) {
     graph_fail(exchange->memory->graph, &error);
 }
 
-/* The letter for rank r is out[r * step]. The caller fills in its own. */
-static peer_buffer *swap(struct exchange *exchange, const peer_buffer *out, size_t step) {
+/* Sends out[r * step] to each rank r. The caller fills in this rank's entry of the result. */
+static peer_buffer *send_and_receive(struct exchange *exchange, const peer_buffer *out,
+                                     size_t step) {
     struct graph *graph = exchange->memory->graph;
     int size = exchange->rank_count;
     if (size > 1 && exchange->memory->dry) end_dry_run(exchange);
@@ -51,10 +52,10 @@ static peer_buffer *swap(struct exchange *exchange, const peer_buffer *out, size
         int to = (exchange->rank + gap) % size;
         int from = (exchange->rank - gap + size) % size;
         const peer_buffer *mine = &out[(size_t)to * step];
-        host_emit_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
-        if (mine->count) host_emit_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
+        control_post_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
+        if (mine->count) control_post_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
         lengths[from] =
-            host_emit_bytes(exchange, STEP_RECEIVE, from, &in[from].count, sizeof(size_t));
+            control_post_bytes(exchange, STEP_RECEIVE, from, &in[from].count, sizeof(size_t));
         held += step ? (int64_t)bytes_of(mine) : 0;
     }
     for (int gap = 1; gap < size; gap++) {
@@ -63,7 +64,7 @@ static peer_buffer *swap(struct exchange *exchange, const peer_buffer *out, size
         if (!in[from].count) continue;
         in[from].capacity = in[from].count;
         in[from].at = memory_resize(NULL, in[from].count, sizeof *in[from].at);
-        host_emit_bytes(exchange, STEP_RECEIVE, from, in[from].at, bytes_of(&in[from]));
+        control_post_bytes(exchange, STEP_RECEIVE, from, in[from].at, bytes_of(&in[from]));
         held += (int64_t)bytes_of(&in[from]);
     }
     memory_account(exchange->memory, held);
@@ -75,7 +76,7 @@ static peer_buffer *swap(struct exchange *exchange, const peer_buffer *out, size
 }
 
 peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each) {
-    peer_buffer *in = swap(exchange, to_each, 1);
+    peer_buffer *in = send_and_receive(exchange, to_each, 1);
     in[exchange->rank] = to_each[exchange->rank];
     to_each[exchange->rank] = (peer_buffer){0};
     peer_buffers_free(exchange, to_each);
@@ -83,7 +84,7 @@ peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each
 }
 
 peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all) {
-    peer_buffer *in = swap(exchange, to_all, 0);
+    peer_buffer *in = send_and_receive(exchange, to_all, 0);
     peer_buffer_append(&in[exchange->rank], to_all->at, bytes_of(to_all));
     return in;
 }

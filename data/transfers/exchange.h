@@ -1,140 +1,169 @@
-/* Carries out plans: turns their legs and collectives into nodes that send and receive.
- * A plan travels between hosts, over UCX, or between GPUs, over NCCL or by CUDA IPC. */
+/* Moves a field's data between ranks.
+ *
+ * regions/ makes a plan, which says which boxes this rank sends and receives, and in which
+ * collectives it takes part. This folder turns the plan into graph nodes, in four stages:
+ *
+ *   schedule.c   lists this rank's messages as a transfer schedule, with one step for each message.
+ *   fusion.c     defers small steps, so that several fields can share one message.
+ *   runner.c     finds the memory of each step's boxes, and posts the message on a channel.
+ *   channel_*.c  make the nodes that move the bytes, over UCX, NCCL or CUDA IPC (see channel.h).
+ *
+ * For example, rank 1 of 3 reads its rows of a grid with a halo. The plan has two sends and two
+ * receives of one row each, so the schedule has four steps. A row is contiguous, so the UCX channel
+ * makes four nodes that use the instance's own memory. The sends depend on the task that wrote the
+ * rows, and the next task depends on the receives. A halo of columns would be packed in buffers. */
 #pragma once
 
 #include "data/instances/store.h"
 #include "mapper/mapper.h"
 #include "runtime/report/explain.h"
 
-/* A collective of fewer bytes may be fused with others; and see `small` in schedule.h. */
+/* A collective of fewer bytes may be fused with others, and is `small` in struct method. */
 enum { SMALL_COLLECTIVE = 64 << 10 };
 
-/* What goes to or comes from one peer, as one message: some of the round's spans. */
-struct peer_message {
-    enum step_action action;
-    int peer;
-    size_t first, count;
-    size_t size;
-};
-
+/* The store that a plan is applied to, and how its data travels. */
 struct transfer {
     struct store *store;
     tsr_op op;            /* folds what arrives; 0 for a read */
     struct store *result; /* of a reduction: the totals are folded into this */
-    bool in_order;        /* it folds even into the identity */
+    bool in_order;        /* fold even where the store holds only the identity */
 
-    /* These are the same on every rank. */
-    enum place place;
-    bool by_ipc_ring;    /* to the ranks that share this one's GPU, and else on the host */
-    bool may_wait;       /* for exchange_flush */
-    bool result_is_zero; /* it is known to hold only zeros, on every rank */
+    /* These are the same on every rank. The first two select the channel. */
+    enum place place;    /* PLACE_GPU for NCCL */
+    bool by_ipc_ring;    /* CUDA IPC to the ranks that share this GPU, and UCX to the others */
+    bool may_wait;       /* small messages may be deferred until exchange_flush */
+    bool result_is_zero; /* the result holds only zeros, on every rank */
 
     /* For the mapper. */
     const char *task_name, *axes;
     uint64_t tag;
 };
 
-/* A plan's legs, or a collective's steps, as this rank's messages. */
-struct transfer_schedule {
-    VEC(struct transfer_step {
-        struct peer_message peer_message;
-        int round;
-        int step; /* hops of collectives that are fused become one if this is the same */
-    }) transfer_steps;
-    VEC(struct span) spans;
-    VEC(struct stop {
-        struct box home;      /* by which it is bound */
-        struct store *result; /* to which it may go at once, since that holds no data */
-        struct box result_home;
-        bool adds_to_zero; /* the result holds +0: see BASE_ZERO */
-        bool peers_add;    /* so does every peer's, so totals come already added to it */
-    }) stops;              /* one for each span */
+/* One message to or from one peer. It carries a range of the schedule's spans. */
+struct transfer_step {
+    enum step_action action;
+    int peer;
+    size_t first_span, span_count;
+    size_t size;
+    int round;      /* no step sends what another step of its round changes */
+    int fusion_key; /* deferred steps with the same key become one message */
 };
 
-/* A collective that NCCL does by itself. */
-struct nccl_call {
+/* How to find the memory of one span of a schedule. */
+struct span_binding {
+    struct box bounds;    /* the span lies in an instance that covers this box */
+    struct store *result; /* or NULL; a reduction's result that holds no data in the span yet */
+    struct box result_bounds;
+    bool adds_to_zero;   /* the result holds +0: see BASE_ZERO */
+    bool peers_add_zero; /* so do all peers' results, so totals arrive with +0 already added */
+};
+
+/* This rank's messages for a plan's sends and receives, or for one collective. */
+struct transfer_schedule {
+    VEC(struct transfer_step) steps;
+    VEC(struct span) spans;            /* they get their instances when the schedule is run */
+    VEC(struct span_binding) bindings; /* one for each span */
+    tsr_collective kind;               /* what the messages amount to, or 0 */
+};
+
+/* A message whose spans are bound in the channel's place, and are valid if it reads them. */
+struct bound_message {
+    enum step_action action;
+    int peer;
+    size_t size;
+    const struct span *spans; /* they last until the end of the round */
+    size_t span_count;
+    bool is_contiguous; /* the spans lie densely, one after another */
+    /* Folds what arrives into the spans. For STEP_RECEIVE it is 0 or OP_ADD_TO_ZERO. */
+    tsr_op op;
+    /* If not NULL, a fold of one contiguous span is written here, and leaves the span undefined. */
+    const struct span *total;
+    tsr_collective kind; /* the collective that the message is part of, or 0 */
+};
+
+/* A collective that the channel runs itself, without a schedule. */
+struct native_collective {
     struct collective collective;
     struct store *store, *result;
-    int64_t sent; /* by this rank, as if round a ring */
+    int64_t sent;  /* the bytes that this rank would send if the members formed a ring */
+    int next_rank; /* in that ring */
 };
 
-/* Transfers that wait to travel together. */
-struct bundle {
+/* Deferred transfers that will share their messages. */
+struct transfer_batch {
     struct digest key;
-    struct transfer transfer; /* the first */
-    tsr_collective kind;      /* or 0 */
+    struct transfer transfer; /* any one of them */
     tsr_algorithm algorithm;
-    struct transfer_schedule held;
-    VEC(struct nccl_call) nccl_calls;
+    struct transfer_schedule schedule;
+    VEC(struct native_collective) natives;
 };
 
+/* One rank's state for all its transfers. */
 struct exchange {
     struct memory *memory;
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
-    bool shares_gpus;            /* if not, some ranks may still reach each other's GPU memory */
-    struct ccl *nccl;            /* NULL if not, and in a dry run, like the network */
+    bool shares_gpus;            /* without NCCL, some ranks can map each other's GPU memory */
+    struct ccl *nccl;            /* NULL without `between_gpus`, and in a dry run */
     struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
-    const tsr_site *site;        /* of the call in hand */
+    const tsr_site *site;        /* of the current call */
     const struct mapper *mapper;
     const tsr_machine *machine;
     struct counters *counters;
     int rank, rank_count;
 
-    struct table by_group;                    /* the communicators */
-    VEC(struct communicator *) communicators; /* in the order of their making */
+    struct table by_group;                    /* the communicators, by their ranks */
+    VEC(struct communicator *) communicators; /* in order of creation */
     struct communicator *world;
 
     struct table answers; /* the mapper's, for each group; see agreement.c */
     node_id last_comparison;
-    struct table notes;    /* of the mapper's, that have been printed */
+    struct table notes;    /* the mapper's notes that have been printed */
     struct cache overlaps; /* between sparse pieces; the same on every rank */
 
-    struct transfer_schedule transfer_schedule; /* the one in hand */
-    tsr_collective kind;                        /* of which that is part, or 0 */
-    leg_list divided, legs;                     /* scratch */
+    struct transfer_schedule schedule; /* the one that is being built or run */
 
-    /* What waits for exchange_flush. The first bundle has the reads that go straight to a peer. */
-    VEC(struct bundle) bundles;
-    size_t bundle_count; /* the others are kept for their memory */
-    VEC(struct landing {
+    /* What waits for exchange_flush. The first batch has the reads that go straight to a peer. */
+    VEC(struct transfer_batch) batches;
+    size_t batch_count; /* in use; the others are kept for their memory */
+    VEC(struct deferred_fold {
         struct store *result;
         struct store *sum;
         struct box box;
         tsr_op op;
-    }) landings;
+    }) deferred_folds;
 
     /* Scratch. */
-    VEC(struct peer_message) round; /* that is being gathered on the device */
-    VEC(struct span) spans;
-    step_list steps;
+    step_list collective_steps;
+    leg_list even_parts, step_parts;
+    VEC(struct bound_message) nccl_round;
+    VEC(struct span) slot_spans;
 };
 
-/* Every rank calls it, even with an empty plan. */
+/* Submits the nodes that carry out a plan. Every rank calls it, even with an empty plan. */
 void exchange_run(struct exchange *exchange, const struct transfer *transfer,
                   const struct plan *plan);
 
-/* Carries out what has waited, with small transfers that are alike sharing their messages. It comes
- * before anything else uses those stores. */
+/* Submits the deferred transfers. Call it before anything else uses their stores. */
 void exchange_flush(struct exchange *exchange);
 
-/* One message, outside any plan. Every rank must have run a plan in that place before. */
+/* Posts one message outside any plan. Every rank must have run a plan on its channel before. */
 void exchange_box(struct exchange *exchange, const struct transfer *transfer,
                   enum step_action action, int peer, const struct box *box);
 
-/* One message on the host, of spans that the caller has bound and fetched. */
+/* Posts one message on the host, of spans that the caller has bound and fetched. */
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
                     const struct span *spans, size_t count, tsr_op op);
 
-/* The runtime's own bookkeeping, for the set-up of sparse pieces. */
+/* Records for one peer in an all-to-all of the runtime's own, which sets up sparse pieces. */
 typedef VEC(int64_t) peer_buffer;
 peer_buffer *peer_buffers_new(const struct exchange *exchange); /* an empty one for each rank */
 void peer_buffers_free(const struct exchange *exchange, peer_buffer *peer_buffers);
 void peer_buffer_append(peer_buffer *to, const void *record, size_t size);
 
-/* Each blocks until every rank has called it, and returns a letter from each. The first frees the
- * letters that it is given. */
+/* Each blocks until every rank has called it, and returns a buffer from each rank. The first frees
+ * the buffers that it is given. */
 peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each);
 peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all);
 
@@ -145,20 +174,19 @@ struct answer {
 };
 
 /* Fails the job if the ranks of the group, or with NULL all ranks, have different answers. Each of
- * them calls it for a new question, before it acts on the answer. It does not block. */
+ * those ranks calls this before it acts on the answer. It does not block. */
 void agreement_check(struct exchange *exchange, const int_list *group, const struct answer *answer);
-void agreement_check_collective(struct exchange *exchange, const int_list *group,
-                                const tsr_collective_query *query, struct digest choice);
 void agreement_close(struct exchange *exchange);
 
-/* Every rank calls these, in this order: the first blocks, and may leave the mailbox NULL; the
- * second comes when the graph has stopped; the third once every rank has made the second. */
+/* Every rank calls these, in this order. The first blocks, and may leave `ipc_ring` NULL. The
+ * second is called when the graph has stopped, and the third once every rank has called the second.
+ */
 tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct device *gpu,
                          struct error *error);
 void ipc_ring_let_go(struct ipc_ring *ipc_ring);
 void ipc_ring_close(struct ipc_ring *ipc_ring);
 
-/* One message of the runtime's own. It blocks until that has ended. */
+/* Sends or receives one message of the runtime's own, and blocks until the message has ended. */
 void exchange_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                     size_t size);
 
@@ -168,5 +196,5 @@ struct label *exchange_describe(const struct node *node, struct record *record);
 /* Blocks until every rank has called it. */
 void exchange_barrier(struct exchange *exchange);
 
-/* After the graph has stopped. */
+/* Call it after the graph has stopped. */
 void exchange_destroy(struct exchange *exchange);

@@ -1,2 +1,3 @@
-library_sources += files('agreement.c', 'choice.c', 'device.c', 'nccl_calls.c', 'exchange.c',
-  'fusion.c', 'steps.c', 'host.c', 'schedule.c', 'all_to_all.c', 'ipc_ring.c', 'sum.c')
+library_sources += files('agreement.c', 'all_to_all.c', 'channel.c', 'channel_ipc.c',
+  'channel_nccl.c', 'channel_ucx.c', 'exchange.c', 'fusion.c', 'nccl_collectives.c', 'runner.c',
+  'schedule.c')

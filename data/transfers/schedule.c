@@ -1,26 +1,20 @@
-/* From a plan to this rank's hops. The two ends of a hop list it at the same point of their
- * sequences, with the same boxes, so its message needs no header. */
+/* Builds this rank's transfer schedule from a plan. The two ends of a step builder it at the same
+ * point of their schedules, with the same boxes, so its message need not describe its contents. */
 #include "data/transfers/private.h"
 
 enum { MOST_CHUNKS = 256 };
 
-struct listing_of_transfer_steps {
+struct builder {
     struct exchange *exchange;
     const struct transfer *transfer;
-    const struct collective *collective; /* NULL for legs */
-    tsr_collective kind;                 /* that the hops belong to, or 0 */
-    int round, step;                     /* of the hop in hand */
+    const struct collective *collective; /* NULL for a plan's sends and receives */
+    int round, fusion_key;               /* of the next step */
 };
 
-void transfer_schedule_empty(struct transfer_schedule *transfer_schedule) {
-    transfer_schedule->transfer_steps.count = transfer_schedule->spans.count =
-        transfer_schedule->stops.count = 0;
-}
-
-void transfer_schedule_free(struct transfer_schedule *transfer_schedule) {
-    VEC_FREE(&transfer_schedule->transfer_steps);
-    VEC_FREE(&transfer_schedule->spans);
-    VEC_FREE(&transfer_schedule->stops);
+void transfer_schedule_free(struct transfer_schedule *schedule) {
+    VEC_FREE(&schedule->steps);
+    VEC_FREE(&schedule->spans);
+    VEC_FREE(&schedule->bindings);
 }
 
 /* How many of the parts belong to members before this one. */
@@ -50,67 +44,72 @@ static const struct box *collective_total(const struct collective *collective,
     return NULL;
 }
 
-/* Hops of one round may fold into the same elements, which must then be the same memory. So a box
- * is bound by way of the home that it lies in, if it has one. */
-static struct stop stop_for(const struct listing_of_transfer_steps *list, const box_list *homes,
-                            const struct box *box) {
-    const struct transfer *transfer = list->transfer;
-    struct stop stop = {.home = *box};
-    VEC_EACH(home, homes)
-        if (box_contains(home, box)) stop.home = *home;
-    if (!list->collective || !transfer_is_on_host(transfer)) return stop;
+/* Steps of one round may fold into the same elements, which must then be the same memory. So a box
+ * that lies in one of the `enclosing` boxes is bound in an instance that covers all of that box. */
+static struct span_binding binding_for(const struct builder *builder, const box_list *enclosing,
+                                       const struct box *box) {
+    const struct transfer *transfer = builder->transfer;
+    struct span_binding binding = {.bounds = *box};
+    VEC_EACH(bounds, enclosing)
+        if (box_contains(bounds, box)) binding.bounds = *bounds;
+    if (!builder->collective || !channel_of(transfer)->has_fused_folds) return binding;
 
-    const struct box *total = collective_total(list->collective, box);
+    const struct box *total = collective_total(builder->collective, box);
     enum fold_base base = total ? store_fold_base(transfer->result, box, transfer->op) : BASE_DATA;
-    if (base == BASE_DATA) return stop;
-    stop.result = transfer->result;
-    stop.result_home = *total;
-    stop.adds_to_zero = base == BASE_ZERO;
-    stop.peers_add = transfer->result_is_zero && list->collective->kind == TSR_ALL_REDUCE;
-    return stop;
+    if (base == BASE_DATA) return binding;
+    binding.result = transfer->result;
+    binding.result_bounds = *total;
+    binding.adds_to_zero = base == BASE_ZERO;
+    binding.peers_add_zero =
+        transfer->result_is_zero && builder->collective->kind == TSR_ALL_REDUCE;
+    return binding;
 }
 
-static void add_transfer_step(struct listing_of_transfer_steps *list, const box_list *homes,
-                              enum step_action action, int peer, const struct leg *legs,
-                              size_t count) {
-    struct transfer_schedule *transfer_schedule = &list->exchange->transfer_schedule;
-    struct store *store = list->transfer->store;
+static void add_step(struct builder *builder, const box_list *enclosing, enum step_action action,
+                     int peer, const struct leg *parts, size_t count) {
+    struct exchange *exchange = builder->exchange;
+    struct transfer_schedule *schedule = &exchange->schedule;
+    struct store *store = builder->transfer->store;
     if (!count) return;
-    struct transfer_step transfer_step = {
-        {action, peer, transfer_schedule->spans.count, count, 0}, list->round, list->step};
-    for (const struct leg *leg = legs; leg < legs + count; leg++) {
-        VEC_PUSH(&transfer_schedule->spans, (struct span){store, NULL, leg->box, NULL});
-        VEC_PUSH(&transfer_schedule->stops, stop_for(list, homes, &leg->box));
-        transfer_step.peer_message.size += (size_t)(box_volume(&leg->box) * store->info->size);
+    struct transfer_step step = {.action = action,
+                                 .peer = peer,
+                                 .first_span = schedule->spans.count,
+                                 .span_count = count,
+                                 .round = builder->round,
+                                 .fusion_key = builder->fusion_key};
+    for (const struct leg *part = parts; part < parts + count; part++) {
+        VEC_PUSH(&schedule->spans, (struct span){store, NULL, part->box, NULL});
+        VEC_PUSH(&schedule->bindings, binding_for(builder, enclosing, &part->box));
+        step.size += (size_t)(box_volume(&part->box) * store->info->size);
     }
-    VEC_PUSH(&transfer_schedule->transfer_steps, transfer_step);
-    if (!peer_message_is_sent(&transfer_step.peer_message)) return;
-    list->exchange->counters->collective_bytes[list->kind] +=
-        (int64_t)transfer_step.peer_message.size;
-    if (list->exchange->explainer)
-        explain_send(list->exchange->explainer, peer, (int64_t)transfer_step.peer_message.size,
-                     list->transfer->place == PLACE_GPU);
+    VEC_PUSH(&schedule->steps, step);
+    if (!action_sends(action)) return;
+    exchange->counters->collective_bytes[schedule->kind] += (int64_t)step.size;
+    if (exchange->explainer)
+        explain_send(exchange->explainer, peer, (int64_t)step.size,
+                     builder->transfer->place == PLACE_GPU);
 }
 
-static void add_legs(struct listing_of_transfer_steps *list, const box_list *homes,
-                     enum step_action action, const leg_list *legs) {
-    for (size_t first = 0, end = 0; first < legs->count; first = end) {
-        int peer = legs->at[first].rank;
-        while (end < legs->count && legs->at[end].rank == peer)
+static void add_step_for_each_peer(struct builder *builder, const box_list *enclosing,
+                                   enum step_action action, const leg_list *boxes) {
+    for (size_t first = 0, end = 0; first < boxes->count; first = end) {
+        int peer = boxes->at[first].rank;
+        while (end < boxes->count && boxes->at[end].rank == peer)
             end++;
-        add_transfer_step(list, homes, action, peer, &legs->at[first], end - first);
+        add_step(builder, enclosing, action, peer, &boxes->at[first], end - first);
     }
 }
 
-void transfer_schedule_of_legs(struct exchange *exchange, const struct transfer *transfer,
-                               const struct plan *plan) {
-    struct listing_of_transfer_steps list = {exchange, transfer, .kind = plan->pattern};
+void transfer_schedule_direct(struct exchange *exchange, const struct transfer *transfer,
+                              const struct plan *plan) {
+    struct builder builder = {.exchange = exchange, .transfer = transfer};
+    exchange->schedule.kind = plan->pattern;
     const box_list none = {0};
-    bool folds_together = transfer->op && transfer->place == PLACE_GPU;
-    transfer_schedule_empty(&exchange->transfer_schedule);
-    add_legs(&list, &none, STEP_SEND, &plan->sends);
-    add_legs(&list, folds_together ? &plan->landings : &none,
-             transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
+    bool folds_together = transfer->op && channel_of(transfer)->end_round;
+    transfer_schedule_clear(&exchange->schedule);
+    add_step_for_each_peer(&builder, &none, STEP_SEND, &plan->sends);
+    add_step_for_each_peer(&builder, folds_together ? &plan->landings : &none,
+                           transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
 }
 
 static void divide(const struct box *whole, int members, leg_list *parts) {
@@ -120,29 +119,29 @@ static void divide(const struct box *whole, int members, leg_list *parts) {
 }
 
 /* Consecutive steps of a round with one peer are one message. */
-static void add_chunk(struct listing_of_transfer_steps *list, const struct collective *collective,
+static void add_chunk(struct builder *builder, const struct collective *collective,
                       const leg_list *parts) {
     struct box whole = collective->whole;
-    box_list home = {&whole, 1, 1};
-    const step_list *steps = &list->exchange->steps;
-    leg_list *legs = &list->exchange->legs;
+    box_list enclosing = {&whole, 1, 1};
+    const step_list *steps = &builder->exchange->collective_steps;
+    leg_list *boxes = &builder->exchange->step_parts;
     VEC_EACH(step, steps) {
         size_t end = parts_before(parts, step->end);
         for (size_t p = parts_before(parts, step->first); p < end; p++)
-            VEC_PUSH(legs, parts->at[p]);
+            VEC_PUSH(boxes, parts->at[p]);
 
         bool ends_round = step + 1 == steps->at + steps->count || step[1].round != step->round;
         if (!ends_round && step[1].peer == step->peer && step[1].action == step->action) continue;
-        list->step = (int)(step - steps->at);
-        add_transfer_step(list, &home, step->action, collective->group.at[step->peer], legs->at,
-                          legs->count);
-        legs->count = 0;
-        list->round += ends_round;
+        builder->fusion_key = (int)(step - steps->at);
+        add_step(builder, &enclosing, step->action, collective->group.at[step->peer], boxes->at,
+                 boxes->count);
+        boxes->count = 0;
+        builder->round += ends_round;
     }
 }
 
-/* Chunks share no element, so their nodes do not wait for each other: that is the pipeline. */
-static void add_chunks(struct listing_of_transfer_steps *list, const struct collective *collective,
+/* Chunks share no element, so their nodes do not wait for each other, and form a pipeline. */
+static void add_chunks(struct builder *builder, const struct collective *collective,
                        const leg_list *parts, int count) {
     leg_list chunk = {0};
     for (int c = 0; c < count; c++) {
@@ -152,7 +151,7 @@ static void add_chunks(struct listing_of_transfer_steps *list, const struct coll
             struct leg slice = {tiling_tile(&tiling, c), part->rank};
             if (!box_empty(&slice.box)) VEC_PUSH(&chunk, slice);
         }
-        add_chunk(list, collective, &chunk);
+        add_chunk(builder, collective, &chunk);
     }
     VEC_FREE(&chunk);
 }
@@ -166,16 +165,17 @@ static void make_steps(struct exchange *exchange, const struct collective *colle
     }
     struct membership group = {(int)collective->group.count, collective->me, collective->root,
                                hosts.at};
-    schedule_make(method, group, &exchange->steps);
+    schedule_make(method, group, &exchange->collective_steps);
     VEC_FREE(&hosts);
 }
 
-bool transfer_schedule_of_steps(struct exchange *exchange, const struct transfer *transfer,
-                                const struct collective *collective, tsr_collective_choice choice) {
+bool transfer_schedule_collective(struct exchange *exchange, const struct transfer *transfer,
+                                  const struct collective *collective,
+                                  tsr_collective_choice choice) {
     int64_t bytes = collective_bytes(collective, transfer->store);
     int members = (int)collective->group.count;
     struct method method = {collective->kind, choice.algorithm,
-                            bytes < SMALL_COLLECTIVE && transfer_is_on_host(transfer)};
+                            bytes < SMALL_COLLECTIVE && channel_of(transfer)->has_fused_folds};
     make_steps(exchange, collective, method);
 
     struct leg whole = {collective->whole, 0};
@@ -184,19 +184,19 @@ bool transfer_schedule_of_steps(struct exchange *exchange, const struct transfer
         parts = (leg_list){&whole, 1, 1};
         members = 1;
     } else if (collective->kind == TSR_ALL_REDUCE) {
-        leg_list *divided = &exchange->divided;
+        leg_list *divided = &exchange->even_parts;
         divided->count = 0;
         divide(&collective->whole, members, divided);
         parts = *divided;
     }
     int64_t chunks = choice.chunk_bytes ? (bytes / members - 1) / choice.chunk_bytes + 1 : 1;
-    if (transfer->by_ipc_ring) chunks = 1; /* it cuts parcels to its own size */
-    struct listing_of_transfer_steps list = {exchange, transfer, collective,
-                                             .kind = collective->kind};
-    transfer_schedule_empty(&exchange->transfer_schedule);
+    if (channel_of(transfer)->splits_messages) chunks = 1;
+    struct builder builder = {.exchange = exchange, .transfer = transfer, .collective = collective};
+    exchange->schedule.kind = collective->kind;
+    transfer_schedule_clear(&exchange->schedule);
     if (chunks > 1)
-        add_chunks(&list, collective, &parts, (int)min64(chunks, MOST_CHUNKS));
+        add_chunks(&builder, collective, &parts, (int)min64(chunks, MOST_CHUNKS));
     else
-        add_chunk(&list, collective, &parts);
+        add_chunk(&builder, collective, &parts);
     return chunks > 1;
 }

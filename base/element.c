@@ -1,28 +1,33 @@
-/* Element types, their conversions, and a vectorisable loop for each operator on each. */
+/* The table of element types. Each row of DTYPES expands twice: first into the type's loops for
+ * conversion and folding, and then into its entry in dtype_table. */
 #include "base/element.h"
 
+#include <float.h>
 #include <math.h>
-#include <string.h>
 
-enum { DTYPE_END = TSR_OPAQUE + 1, OP_END = TSR_MAX + 1 };
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an identity is a word's first bytes");
 
-static const struct {
-    const char *name;
-    size_t size;
-} types[DTYPE_END] = {
-    [TSR_F16] = {"f16", 2},       [TSR_BF16] = {"bf16", 2}, [TSR_F32] = {"f32", 4},
-    [TSR_F64] = {"f64", 8},       [TSR_I8] = {"i8", 1},     [TSR_U8] = {"u8", 1},
-    [TSR_I32] = {"i32", 4},       [TSR_I64] = {"i64", 8},   [TSR_RANGE] = {"range", 16},
-    [TSR_OPAQUE] = {"opaque", 0},
-};
-
-size_t tsr_dtype_size(tsr_dtype dtype) {
-    return (unsigned)dtype < DTYPE_END ? types[dtype].size : 0;
-}
-
-const char *tsr_dtype_name(tsr_dtype dtype) {
-    return (unsigned)dtype < DTYPE_END ? types[dtype].name : NULL;
-}
+/* The columns are the type, its name, the C type that stores it, its .npy and safetensors names,
+ * and then for each kind of row:
+ *   REAL       the precision, and functions from the bits to a value, from a result of arithmetic
+ *              to bits, and from a double to bits
+ *   INTEGER    the unsigned type in which sums and products wrap, and the least and greatest value
+ *   FILE_ONLY  the kind, the precision, and the type of region into which it loads by default */
+// clang-format off
+#define DTYPES(REAL, INTEGER, FILE_ONLY) \
+    REAL(TSR_F16,  f16,  uint16_t, "f2", "F16",  11, tsr_f16_to_float,  tsr_f16_from_float,  f16_from_double) \
+    REAL(TSR_BF16, bf16, uint16_t, NULL, "BF16",  8, tsr_bf16_to_float, tsr_bf16_from_float, bf16_from_double) \
+    REAL(TSR_F32,  f32,  uint32_t, "f4", "F32",  24, float_of,          bits_of,             f32_from_double) \
+    REAL(TSR_F64,  f64,  uint64_t, "f8", "F64",  53, double_of,         bits_of_double,      bits_of_double) \
+    INTEGER(TSR_I8,  i8,  int8_t,  "i1", "I8",  uint8_t,  INT8_MIN,  INT8_MAX) \
+    INTEGER(TSR_U8,  u8,  uint8_t, "u1", "U8",  uint8_t,  0,         UINT8_MAX) \
+    INTEGER(TSR_I32, i32, int32_t, "i4", "I32", uint32_t, INT32_MIN, INT32_MAX) \
+    INTEGER(TSR_I64, i64, int64_t, "i8", "I64", uint64_t, INT64_MIN, INT64_MAX) \
+    FILE_ONLY(DTYPE_BOOL, bool, uint8_t,  "b1", "BOOL", KIND_BOOL,      1, TSR_U8) \
+    FILE_ONLY(DTYPE_I16,  i16,  int16_t,  "i2", "I16",  KIND_SIGNED,   15, TSR_I32) \
+    FILE_ONLY(DTYPE_U16,  u16,  uint16_t, "u2", "U16",  KIND_UNSIGNED, 16, TSR_I32) \
+    FILE_ONLY(DTYPE_U32,  u32,  uint32_t, "u4", "U32",  KIND_UNSIGNED, 32, TSR_I64)
+// clang-format on
 
 struct element element_from_bytes(const void *value, size_t size) {
     const char *bytes = value;
@@ -35,9 +40,11 @@ struct element element_from_bytes(const void *value, size_t size) {
 }
 
 const char *op_name(tsr_op op) {
-    static const char *const names[OP_END] = {NULL, "sum", "prod", "min", "max"};
-    return (unsigned)op < OP_END ? names[op] : NULL;
+    static const char *const names[] = {NULL, "sum", "prod", "min", "max"};
+    return (unsigned)op <= TSR_MAX ? names[op] : NULL;
 }
+
+/* ---- Floating-point formats ---- */
 
 static float float_of(uint32_t bits) {
     float value;
@@ -47,6 +54,18 @@ static float float_of(uint32_t bits) {
 
 static uint32_t bits_of(float value) {
     uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static double double_of(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static uint64_t bits_of_double(double value) {
+    uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
@@ -86,36 +105,30 @@ uint16_t tsr_f16_from_float(float value) {
     return (uint16_t)(sign | round_off(bits_of(size) - ((127U - 15) << 23), 13));
 }
 
-struct element op_identity(tsr_op op, tsr_dtype dtype) {
-    static const float reals[OP_END] = {0, -0.0F, 1, INFINITY, -INFINITY};
-    static const int64_t limits[DTYPE_END][2] = {
-        [TSR_I8] = {INT8_MAX, INT8_MIN},
-        [TSR_U8] = {UINT8_MAX, 0},
-        [TSR_I32] = {INT32_MAX, INT32_MIN},
-        [TSR_I64] = {INT64_MAX, INT64_MIN},
-    };
-    int64_t whole = op == TSR_MIN || op == TSR_MAX ? limits[dtype][op == TSR_MAX] : op == TSR_PROD;
-    union {
-        struct element element;
-        uint8_t u8;
-        uint16_t u16;
-        int32_t i32;
-        int64_t i64;
-        float f32;
-        double f64;
-    } value = {.i64 = 0};
-
-    if (dtype == TSR_F16) value.u16 = tsr_f16_from_float(reals[op]);
-    if (dtype == TSR_BF16) value.u16 = tsr_bf16_from_float(reals[op]);
-    if (dtype == TSR_F32) value.f32 = reals[op];
-    if (dtype == TSR_F64) value.f64 = reals[op];
-    if (dtype == TSR_I8 || dtype == TSR_U8) value.u8 = (uint8_t)whole;
-    if (dtype == TSR_I32) value.i32 = (int32_t)whole;
-    if (dtype == TSR_I64) value.i64 = whole;
-    return value.element;
+/* Returns whichever float next to `value` has its last bit set, unless `value` is a float. The
+ * result is never a tie of a narrower type, so to round it again is to round `value` once. */
+static float round_to_odd(double value) {
+    float nearest = (float)value;
+    if (nearest == value || isnan(value) || (bits_of(nearest) & 1)) return nearest;
+    return nextafterf(nearest, value > nearest ? INFINITY : -INFINITY);
 }
 
-/* The loader picks the widest. It does so before a sanitizer has started. */
+static uint16_t f16_from_double(double value) {
+    return tsr_f16_from_float(round_to_odd(value));
+}
+
+static uint16_t bf16_from_double(double value) {
+    return tsr_bf16_from_float(round_to_odd(value));
+}
+
+static uint32_t f32_from_double(double value) {
+    return bits_of((float)value);
+}
+
+/* ---- Each type's loops ---- */
+
+/* The dynamic loader picks the widest vectors that the CPU has. It does so before a sanitizer has
+ * started, so sanitized builds have one version. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&                \
     !defined(__SANITIZE_THREAD__)
 #define FOR_EACH_WIDTH __attribute__((target_clones("avx2", "default")))
@@ -123,20 +136,8 @@ struct element op_identity(tsr_op op, tsr_dtype dtype) {
 #define FOR_EACH_WIDTH
 #endif
 
-static double double_of(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static uint64_t bits_of_double(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-/* In these, x and y are the operands' values, and a and b are their bits. Every case is worked out
- * before one is chosen, since a branch would keep the loops from being vectorised. */
+/* In these macros, x and y are the operands' values, and a and b are their bits. Every case is
+ * computed before one is chosen, since a branch would keep the loops from being vectorised. */
 #define ARITHMETIC(bits)                                                                           \
     ({                                                                                             \
         __auto_type number = (bits);                                                               \
@@ -163,7 +164,7 @@ static uint64_t bits_of_double(double value) {
         }                                                                                          \
     }
 
-/* The two loops are alike, but the compiler must know which it has to vectorise it. */
+/* The two loops do the same, but the compiler vectorises only if it knows how the arrays alias. */
 #define ADD_TO_ZERO(name, stored)                                                                  \
     static inline stored name##_plus_zero(stored bits) {                                           \
         return bits == (stored)1 << (8 * sizeof bits - 1) ? 0 : bits;                              \
@@ -180,7 +181,27 @@ static uint64_t bits_of_double(double value) {
                 to[i] = name##_plus_zero(from[i]);                                                 \
     }
 
-#define REAL_FOLDS(name, stored, load, store)                                                      \
+/* A caller may have written the elements as another type of the same size. */
+#define TO_DOUBLES(function, stored, value)                                                        \
+    static void function(double *restrict to, const void *from, int64_t count) {                   \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            stored a;                                                                              \
+            memcpy(&a, (const stored *)from + i, sizeof a);                                        \
+            to[i] = (double)(value);                                                               \
+        }                                                                                          \
+    }
+
+#define FROM_DOUBLES(function, stored, store)                                                      \
+    static void function(void *to, const double *restrict from, int64_t count) {                   \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            stored a = store(from[i]);                                                             \
+            memcpy((stored *)to + i, &a, sizeof a);                                                \
+        }                                                                                          \
+    }
+
+#define REAL_LOOPS(dtype, name, stored, npy, safetensors, precision, load, store, from_double)     \
+    TO_DOUBLES(name##_to_doubles, stored, load(a))                                                 \
+    FROM_DOUBLES(name##_from_doubles, stored, from_double)                                         \
     ADD_TO_ZERO(name, stored)                                                                      \
     FOLD(name##_sum, stored, load, ARITHMETIC(store(x + y)))                                       \
     FOLD(name##_sum_to_zero, stored, load, ARITHMETIC(store(x + y + 0)))                           \
@@ -188,30 +209,102 @@ static uint64_t bits_of_double(double value) {
     FOLD(name##_min, stored, load, CHOICE(isless(y, INFINITY), isless(x, y), a | b))               \
     FOLD(name##_max, stored, load, CHOICE(isgreater(y, -INFINITY), isgreater(x, y), a &b))
 
-#define WHOLE_FOLDS(name, stored, wrapping)                                                        \
+#define INTEGER_LOOPS(dtype, name, stored, npy, safetensors, wrapping, least, most)                \
+    TO_DOUBLES(name##_to_doubles, stored, a)                                                       \
+    FROM_DOUBLES(name##_from_doubles, stored, (stored))                                            \
     FOLD(name##_sum, wrapping, (wrapping), x + y)                                                  \
     FOLD(name##_prod, wrapping, (wrapping), (x * y))                                               \
     FOLD(name##_min, stored, (stored), y < x ? y : x)                                              \
     FOLD(name##_max, stored, (stored), y > x ? y : x)
+
+/* Any byte but 0 is true. */
+#define FILE_ONLY_LOOPS(dtype, name, stored, npy, safetensors, kind, precision, region_dtype)      \
+    TO_DOUBLES(name##_to_doubles, stored, kind == KIND_BOOL ? a != 0 : a)
+
+DTYPES(REAL_LOOPS, INTEGER_LOOPS, FILE_ONLY_LOOPS)
+
+/* ---- The table ---- */
+
+/* The bits of -0, infinity and 1 in an IEEE 754 format. */
+#define SIGN_BITS(stored) (UINT64_C(1) << (8 * sizeof(stored) - 1))
+#define INFINITY_BITS(stored, precision) (SIGN_BITS(stored) - (UINT64_C(1) << (precision - 1)))
+#define ONE_BITS(stored, precision) (SIGN_BITS(stored) / 2 - (UINT64_C(1) << (precision - 1)))
+
+// clang-format off
+#define REAL_ROW(dtype, name, stored, npy, safetensors, precision, load, store, from_double) \
+    [dtype] = {#name, sizeof(stored), KIND_REAL, precision, dtype, npy, safetensors, \
+               name##_to_doubles, name##_from_doubles, \
+               {0, SIGN_BITS(stored), ONE_BITS(stored, precision), INFINITY_BITS(stored, precision), \
+                SIGN_BITS(stored) | INFINITY_BITS(stored, precision)}, \
+               {NULL, name##_sum, name##_prod, name##_min, name##_max, name##_add_to_zero, \
+                name##_sum_to_zero}},
+
+#define INTEGER_ROW(dtype, name, stored, npy, safetensors, wrapping, least, most) \
+    [dtype] = {#name, sizeof(stored), least ? KIND_SIGNED : KIND_UNSIGNED, \
+               8 * sizeof(stored) - (least != 0), dtype, npy, safetensors, \
+               name##_to_doubles, name##_from_doubles, {0, 0, 1, most, (wrapping)least}, \
+               {NULL, name##_sum, name##_prod, name##_min, name##_max}},
+
+#define FILE_ONLY_ROW(dtype, name, stored, npy, safetensors, kind, precision, region_dtype) \
+    [dtype] = {#name, sizeof(stored), kind, precision, region_dtype, npy, safetensors, \
+               .to_doubles = name##_to_doubles},
+
+const struct dtype_info dtype_table[DTYPE_COUNT] = {
+    DTYPES(REAL_ROW, INTEGER_ROW, FILE_ONLY_ROW)
+    [TSR_RANGE] = {"range", sizeof(tsr_range), .region_dtype = TSR_RANGE},
+    [TSR_OPAQUE] = {"opaque", .region_dtype = TSR_OPAQUE},
+};
+// clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 
-REAL_FOLDS(f16, uint16_t, tsr_f16_to_float, tsr_f16_from_float)
-REAL_FOLDS(bf16, uint16_t, tsr_bf16_to_float, tsr_bf16_from_float)
-REAL_FOLDS(f32, uint32_t, float_of, bits_of)
-REAL_FOLDS(f64, uint64_t, double_of, bits_of_double)
-WHOLE_FOLDS(i8, int8_t, uint8_t)
-WHOLE_FOLDS(u8, uint8_t, uint8_t)
-WHOLE_FOLDS(i32, int32_t, uint32_t)
-WHOLE_FOLDS(i64, int64_t, uint64_t)
+static bool is_public(tsr_dtype dtype) {
+    return (unsigned)dtype < DTYPE_COUNT && dtype_table[dtype].region_dtype == dtype;
+}
 
-#define FOLDS(name) NULL, name##_sum, name##_prod, name##_min, name##_max
-#define ALL_FOLDS(name) FOLDS(name), name##_add_to_zero, name##_sum_to_zero
+size_t tsr_dtype_size(tsr_dtype dtype) {
+    return is_public(dtype) ? dtype_table[dtype].size : 0;
+}
 
-fold_fn *op_fold(tsr_op op, tsr_dtype dtype) {
-    static fold_fn *const folds[DTYPE_END][OP_SUM_TO_ZERO + 1] = {
-        [TSR_F16] = {ALL_FOLDS(f16)}, [TSR_BF16] = {ALL_FOLDS(bf16)}, [TSR_F32] = {ALL_FOLDS(f32)},
-        [TSR_F64] = {ALL_FOLDS(f64)}, [TSR_I8] = {FOLDS(i8)},         [TSR_U8] = {FOLDS(u8)},
-        [TSR_I32] = {FOLDS(i32)},     [TSR_I64] = {FOLDS(i64)},
-    };
-    return folds[dtype][op];
+const char *tsr_dtype_name(tsr_dtype dtype) {
+    return is_public(dtype) ? dtype_table[dtype].name : NULL;
+}
+
+tsr_dtype dtype_next_number(tsr_dtype dtype) {
+    while ((unsigned)++dtype < DTYPE_COUNT)
+        if (dtype_is_number(dtype)) return dtype;
+    return DTYPE_NONE;
+}
+
+/* ---- Conversion ---- */
+
+bool dtype_converts(tsr_dtype to_dtype, tsr_dtype from_dtype) {
+    const struct dtype_info *to = &dtype_table[to_dtype], *from = &dtype_table[from_dtype];
+    if (!to->from_doubles || !from->to_doubles) return false;
+    if (to->kind == KIND_REAL) return true;
+    if (from->kind == KIND_REAL || (from->kind == KIND_SIGNED && to->kind != KIND_SIGNED))
+        return false;
+    return from->precision <= to->precision;
+}
+
+/* Like round_to_odd, for an integer that may be too long for a double: if any of the low bits that
+ * a double may lack is set, they are cleared and the next bit is set. */
+static double integer_round_to_odd(int64_t value) {
+    enum { LOW_BITS = (1 << 11) - 1 };
+    bool fits = value > -(INT64_C(1) << DBL_MANT_DIG) && value < INT64_C(1) << DBL_MANT_DIG;
+    if (!fits && (value & LOW_BITS)) value = (value & ~(int64_t)LOW_BITS) | (LOW_BITS + 1);
+    return (double)value;
+}
+
+/* The way through double is exact, except from a 64-bit integer. */
+void dtype_convert(void *to, tsr_dtype to_dtype, const void *from, tsr_dtype from_dtype,
+                   int64_t count) {
+    double wide[CONVERT_BATCH];
+    if (dtype_table[from_dtype].precision > DBL_MANT_DIG &&
+        dtype_table[to_dtype].precision < DBL_MANT_DIG) {
+        for (int64_t i = 0; i < count; i++)
+            wide[i] = integer_round_to_odd(((const int64_t *)from)[i]);
+    } else {
+        dtype_table[from_dtype].to_doubles(wide, from, count);
+    }
+    dtype_table[to_dtype].from_doubles(to, wide, count);
 }

@@ -1,49 +1,146 @@
 /* Element types, and the operators that fold them.
  *
+ * Every property of a type is in its row of dtype_table. Code elsewhere asks the table, and never
+ * compares a tsr_dtype with a range of the enum. To add a type, add a row to DTYPES in element.c,
+ * and add the type's code to each back end that has codes of its own, such as NCCL.
+ *
  * 16-bit floats fold in float and round once. Integers wrap. Folding in an identity changes no bit
  * of any element:
  *   - A floating-point sum's identity is -0, since -0 + +0 is +0.
- *   - A sum or product hands on the first of its operands that is a NaN, bit for bit.
+ *   - If an operand of a sum or product is a NaN, the result is the first such, bit for bit.
  *   - MIN's identity is +infinity and not NaN, so that tasks can fold by comparing. MIN therefore
- *     ignores a contribution of +infinity, as it does a NaN. Any other replaces a NaN, and -0 is
- *     less than +0. MAX is its mirror image. */
+ *     ignores a contribution of +infinity, as it ignores a NaN. Any other contribution replaces a
+ *     NaN, and -0 is less than +0. MAX is symmetric. */
 #pragma once
 
+#include <stdbool.h>
+#include <string.h>
 #include <tsr_runtime.h>
+
+/* ---- Elements and operators ---- */
 
 /* One element of any type. Unused bytes are zero, so equal elements are equal structs. */
 struct element {
     union {
         _Alignas(8) unsigned char bytes[8];
-        const void *large; /* if it is longer: its one, interned copy, or NULL for zeros */
+        const void *large; /* for more than 8 bytes: the interned copy, or NULL for zeros */
     };
 };
 
-/* A long one that is not all zeros points at `value` itself; the caller interns it. */
+/* A large element that is not all zeros points at `value` itself, which the caller must intern. */
 struct element element_from_bytes(const void *value, size_t size);
 
-/* Whether the built-in operators, and the GPU's kernels, know the type. */
-static inline bool dtype_is_number(tsr_dtype dtype) {
-    return dtype >= TSR_F16 && dtype <= TSR_I64;
-}
-
-static inline bool dtype_is_real(tsr_dtype dtype) {
-    return dtype >= TSR_F16 && dtype <= TSR_F64;
-}
-
-/* Two operators of the runtime's own, for real types. They let a sum go straight into a field that
- * holds +0, which is the identity but for the fact that it turns -0 into +0.
+/* Two internal operators, for floating-point types. They let a sum go straight into a field that
+ * holds +0. That value would be the sum's identity, except that it turns -0 into +0.
  *   OP_ADD_TO_ZERO  to = +0 + from. It does not read `to`, which may be the same memory as `from`.
- *   OP_SUM_TO_ZERO  to = +0 + (to + from). Only the host has it. */
+ *   OP_SUM_TO_ZERO  to = +0 + (to + from). Only the host implements it. */
 #define OP_ADD_TO_ZERO ((tsr_op)(TSR_MAX + 1))
 #define OP_SUM_TO_ZERO ((tsr_op)(TSR_MAX + 2))
 
-/* "sum", "prod", "min" or "max"; NULL for a value that is no operator. */
+/* Returns "sum", "prod", "min" or "max", or NULL if `op` is not one of those. */
 const char *op_name(tsr_op op);
 
-/* The value that folding with `op` leaves everything unchanged by. */
-struct element op_identity(tsr_op op, tsr_dtype dtype);
-
-/* to[i] = op(to[i], from[i]), for dense runs that do not overlap. */
+/* to[i] = op(to[i], from[i]), for dense arrays that do not overlap. */
 typedef void fold_fn(void *to, const void *from, int64_t count);
-fold_fn *op_fold(tsr_op op, tsr_dtype dtype);
+
+/* ---- The table ---- */
+
+/* These types occur in files, but no region can have them. */
+#define DTYPE_BOOL ((tsr_dtype)(TSR_OPAQUE + 1))
+#define DTYPE_I16 ((tsr_dtype)(TSR_OPAQUE + 2))
+#define DTYPE_U16 ((tsr_dtype)(TSR_OPAQUE + 3))
+#define DTYPE_U32 ((tsr_dtype)(TSR_OPAQUE + 4))
+
+#define DTYPE_NONE ((tsr_dtype)0)
+enum { DTYPE_COUNT = DTYPE_U32 + 1 };
+
+enum dtype_kind { KIND_NOT_A_NUMBER, KIND_BOOL, KIND_UNSIGNED, KIND_SIGNED, KIND_REAL };
+
+struct dtype_info {
+    const char *name;
+    size_t size; /* 0 for TSR_OPAQUE, whose fields each have their own size */
+    enum dtype_kind kind;
+    int precision; /* the type holds every natural number of this many bits exactly */
+
+    /* The narrowest type that holds every value and that a region can have. For a public type,
+     * this is the type itself. */
+    tsr_dtype region_dtype;
+    const char *npy_name;         /* without the byte order, as "f4"; NULL if NumPy has none */
+    const char *safetensors_name; /* NULL if the format has none */
+
+    /* Convert dense, aligned arrays to and from double, rounding to nearest. A value given to an
+     * integer type's from_doubles must be in that type's range. */
+    void (*to_doubles)(double *to, const void *from, int64_t count);
+    void (*from_doubles)(void *to, const double *from, int64_t count);
+
+    /* These are indexed by operator. Only the numbers that a region can hold have them. */
+    uint64_t identities[OP_SUM_TO_ZERO + 1];
+    fold_fn *folds[OP_SUM_TO_ZERO + 1];
+};
+
+__attribute__((visibility("hidden"))) extern const struct dtype_info dtype_table[DTYPE_COUNT];
+
+/* Whether a region can have the type, and the built-in operators and device kernels support it. */
+static inline bool dtype_is_number(tsr_dtype dtype) {
+    return (unsigned)dtype < DTYPE_COUNT && dtype_table[dtype].folds[TSR_SUM];
+}
+
+static inline bool dtype_is_real(tsr_dtype dtype) {
+    return dtype_table[dtype].kind == KIND_REAL;
+}
+
+static inline bool dtype_is_integer(tsr_dtype dtype) {
+    return dtype_table[dtype].kind == KIND_SIGNED || dtype_table[dtype].kind == KIND_UNSIGNED;
+}
+
+/* Whether C code holds the type in a float or a double. It holds narrower floats in integers. */
+static inline bool dtype_is_c_floating(tsr_dtype dtype) {
+    return dtype_is_real(dtype) && dtype_table[dtype].size >= sizeof(float);
+}
+
+/* Returns the first type after `dtype` for which dtype_is_number holds, or DTYPE_NONE. */
+tsr_dtype dtype_next_number(tsr_dtype dtype);
+
+#define EACH_NUMBER_DTYPE(dtype)                                                                   \
+    for (tsr_dtype dtype = dtype_next_number(DTYPE_NONE); dtype; dtype = dtype_next_number(dtype))
+
+/* The type that stands for all types of 1, 2, 4 or 8 bytes where elements are only copied. */
+static inline tsr_dtype dtype_for_copying(size_t size) {
+    static const tsr_dtype by_size[] = {[1] = TSR_U8, [2] = TSR_F16, [4] = TSR_I32, [8] = TSR_I64};
+    return by_size[size];
+}
+
+/* The value whose folding with `op` leaves every element unchanged. */
+static inline struct element op_identity(tsr_op op, tsr_dtype dtype) {
+    struct element identity;
+    memcpy(&identity, &dtype_table[dtype].identities[op], sizeof identity);
+    return identity;
+}
+
+static inline fold_fn *op_fold(tsr_op op, tsr_dtype dtype) {
+    return dtype_table[dtype].folds[op];
+}
+
+/* ---- Conversion ---- */
+
+/* Reads one aligned element of an integer type. */
+static inline int64_t dtype_read_integer(tsr_dtype dtype, const void *data) {
+    size_t size = dtype_table[dtype].size;
+    bool is_signed = dtype_table[dtype].kind == KIND_SIGNED;
+    if (size == 8) return *(const int64_t *)data;
+    if (size == 4) return is_signed ? (int64_t) * (const int32_t *)data : *(const uint32_t *)data;
+    if (size == 2) return is_signed ? *(const int16_t *)data : *(const uint16_t *)data;
+    return is_signed ? *(const int8_t *)data : *(const uint8_t *)data;
+}
+
+/* A number converts to any floating-point type, which may round, and to any other type that holds
+ * every one of its values. */
+bool dtype_converts(tsr_dtype to_dtype, tsr_dtype from_dtype);
+
+enum { CONVERT_BATCH = 256 };
+
+/* Converts up to CONVERT_BATCH dense, aligned elements between two different types that
+ * dtype_converts allows, rounding only once. `to` may be `from`. The thread must have the default
+ * floating-point environment. */
+void dtype_convert(void *to, tsr_dtype to_dtype, const void *from, tsr_dtype from_dtype,
+                   int64_t count);

@@ -115,7 +115,6 @@ static struct block block_of(const struct addressing_side *side, int64_t unit) {
 }
 
 bool addressing_as_move(const struct addressing *addressing, struct move *move) {
-    static const tsr_dtype by_size[] = {[1] = TSR_U8, [2] = TSR_F16, [4] = TSR_I32, [8] = TSR_I64};
     if (!addressing_is_strided(addressing) || addressing->to.axis[0].stride != addressing->size ||
         addressing->from.axis[0].stride != addressing->size)
         return false;
@@ -126,7 +125,7 @@ bool addressing_as_move(const struct addressing *addressing, struct move *move) 
         .to = block_of(&addressing->to, unit),
         .from = block_of(&addressing->from, unit),
         .extent = {extent[3], extent[2], extent[1], extent[0] * (addressing->size / unit)},
-        .dtype = by_size[unit],
+        .dtype = dtype_for_copying((size_t)unit),
     };
     return true;
 }

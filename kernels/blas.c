@@ -105,7 +105,7 @@ static void take_seat(void) {
 }
 
 static bool is_narrow(tsr_dtype dtype) {
-    return dtype == TSR_F16 || dtype == TSR_BF16;
+    return dtype_table[dtype].size < sizeof(float);
 }
 
 /* A pitch that is too long for an int is got round by taking one row at a time. */

@@ -127,8 +127,7 @@ const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_read) {
     size_t kind = padding >> 28 & 15;
     size_t size = padding >> 24 & 15;
     if (!kind || !dtype_is_number(dtype) || (is_read && kind == TSR_UNSIGNED_NUMBERS_)) return NULL;
-    /* C has no type for the 16-bit floats, so their bits are kept in integers. */
-    bool wants_floating = dtype == TSR_F32 || dtype == TSR_F64;
+    bool wants_floating = dtype_is_c_floating(dtype);
     if (size == tsr_dtype_size(dtype) && (kind == TSR_REAL_NUMBERS_) == wants_floating) return NULL;
     if (kind == TSR_REAL_NUMBERS_) return size == sizeof(float) ? "float" : "double";
     return size == 2 ? "a 16-bit integer" : size == 4 ? "a 32-bit integer" : "a 64-bit integer";

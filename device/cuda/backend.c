@@ -114,9 +114,11 @@ static tsr_status compile_kernels(struct cuda *cuda, struct error *error) {
 static tsr_status load_kernels(struct cuda *cuda, struct error *error) {
     int result = 0;
     for (int action = 0; action < KERNEL_ACTIONS; action++)
-        for (tsr_dtype dtype = TSR_F16; !result && dtype_is_number(dtype); dtype++)
-            result = cuda->driver.cuModuleGetFunction(&cuda->kernels[action][dtype], cuda->module,
-                                                      ptx_kernel_name(action, dtype).text);
+        EACH_NUMBER_DTYPE(dtype)
+            if (!result)
+                result =
+                    cuda->driver.cuModuleGetFunction(&cuda->kernels[action][dtype], cuda->module,
+                                                     ptx_kernel_name(action, dtype).text);
     for (int word = 1; !result && word <= KERNEL_CHUNK; word *= 2)
         result = cuda->driver.cuModuleGetFunction(&cuda->conversions[word], cuda->module,
                                                   ptx_conversion_name(word).text);

@@ -24,7 +24,7 @@ struct cuda {
 
     /* The runtime's own kernels. */
     struct CUmod_st *module;
-    struct CUfunc_st *kernels[KERNEL_ACTIONS][KERNEL_DTYPES];
+    struct CUfunc_st *kernels[KERNEL_ACTIONS][DTYPE_COUNT];
     struct CUfunc_st *conversions[KERNEL_CHUNK + 1]; /* by the size of their word */
     struct CUfunc_st *pause;
 

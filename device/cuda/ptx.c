@@ -257,8 +257,8 @@ static void put_kernel(struct writer *out) {
 
 /* The type whose kernel does this action for `dtype`. */
 static tsr_dtype stand_in(int action, tsr_dtype dtype) {
-    static const tsr_dtype by_size[] = {[1] = TSR_U8, [2] = TSR_F16, [4] = TSR_I32, [8] = TSR_I64};
-    return action == KERNEL_COPY || action == KERNEL_FILL ? by_size[tsr_dtype_size(dtype)] : dtype;
+    return action == KERNEL_COPY || action == KERNEL_FILL ? dtype_for_copying(tsr_dtype_size(dtype))
+                                                          : dtype;
 }
 
 /* Integers have only one zero, so to add them to it is to copy them. */
@@ -288,10 +288,11 @@ char *ptx_generate(void) {
     struct writer out = {0};
     put(&out, ".version 6.0\n.target sm_60\n.address_size 64");
     for (out.action = 0; out.action < KERNEL_ACTIONS; out.action++)
-        for (out.dtype = TSR_F16; dtype_is_number(out.dtype); out.dtype++) {
+        EACH_NUMBER_DTYPE(dtype) {
+            out.dtype = dtype;
             out.bits = 8 * (int)tsr_dtype_size(out.dtype);
             out.word_bits = out.bits == 64 ? 64 : 32;
-            out.sign = dtype_is_real(out.dtype) || out.dtype == TSR_U8 ? 'u' : 's';
+            out.sign = dtype_table[dtype].kind == KIND_SIGNED ? 's' : 'u';
             if (action_for(out.action, out.dtype) == out.action &&
                 stand_in(out.action, out.dtype) == out.dtype)
                 put_kernel(&out);

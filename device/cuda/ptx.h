@@ -9,7 +9,7 @@
 
 /* An action is one of these two, OP_ADD_TO_ZERO, or a built-in operator to fold with. */
 enum { KERNEL_COPY = 0, KERNEL_FILL = OP_ADD_TO_ZERO + 1, KERNEL_ACTIONS };
-enum { KERNEL_DTYPES = TSR_I64 + 1, KERNEL_CHUNK = 16 };
+enum { KERNEL_CHUNK = 16 };
 
 /* The one parameter of a kernel that does an action. */
 struct kernel_args {

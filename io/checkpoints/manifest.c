@@ -129,7 +129,7 @@ static tsr_status read_tensor_sums(struct manifest *manifest, struct error *erro
     VEC_EACH(item, &catalog->metadata) {
         if (!starts_with(item->key, TENSOR_KEY)) continue;
         const struct entry *entry = catalog_entry(catalog, item->key + strlen(TENSOR_KEY));
-        known += entry && entry->layout.type != STORED_COUNT && strlen(item->value) == DIGITS &&
+        known += entry && entry->layout.type != DTYPE_NONE && strlen(item->value) == DIGITS &&
                  read_sum(item->value, &manifest->sums[entry - catalog->entries.at]);
     }
     if (known == catalog->entries.count) return TSR_OK;

@@ -60,8 +60,8 @@ static tsr_status place_tensor(const struct catalog *catalog, const struct file_
         memcmp(saved->shape.at, wanted.shape.at, dims * sizeof *wanted.shape.at) != 0)
         return file_error(error, "its tensor %s is %s of %s, but region \"%s\" needs %s of %s",
                           quoted(tensor->name).text, coords_text(&saved->shape).text,
-                          stored_types[saved->type].name, target->region_name,
-                          coords_text(&wanted.shape).text, stored_types[wanted.type].name);
+                          dtype_table[saved->type].name, target->region_name,
+                          coords_text(&wanted.shape).text, dtype_table[wanted.type].name);
     tensor->layout.offset = saved->offset;
     tensor->layout.end = saved->end;
     return TSR_OK;

@@ -36,7 +36,7 @@ static tsr_status make_catalog(const struct file_call *request, tsr_value state,
             VEC_PUSH(&catalog->entries,
                      (struct entry){tensor->name, .layout = layout_in_header(&tensor->layout)});
     }
-    struct file_layout layout = {STORED_U8, .shape = TSR_SHAPE((int64_t)state.size)};
+    struct file_layout layout = {TSR_U8, .shape = TSR_SHAPE((int64_t)state.size)};
     VEC_PUSH(&catalog->entries, (struct entry){MANIFEST_STATE, .layout = layout});
     return file_call_list_metadata(request, catalog, error);
 }

@@ -11,14 +11,14 @@ enum { SPLIT_FROM = 16 << 10 /* elements */ };
 struct file_layout layout_in_header(const struct file_layout *layout) {
     struct file_layout flat = {.type = layout->type, .shape = layout->shape};
     if (layout->record)
-        flat.shape.at[flat.shape.count++] = layout->record / (int64_t)stored_types[flat.type].size;
+        flat.shape.at[flat.shape.count++] = layout->record / (int64_t)dtype_table[flat.type].size;
     return flat;
 }
 
 static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape) {
-    if (dtype == TSR_RANGE) return (struct file_layout){STORED_I64, .record = size, .shape = shape};
-    if (dtype == TSR_OPAQUE) return (struct file_layout){STORED_U8, .record = size, .shape = shape};
-    return (struct file_layout){stored_from_dtype(dtype), .shape = shape};
+    if (dtype == TSR_RANGE) return (struct file_layout){TSR_I64, .record = size, .shape = shape};
+    if (dtype == TSR_OPAQUE) return (struct file_layout){TSR_U8, .record = size, .shape = shape};
+    return (struct file_layout){dtype, .shape = shape};
 }
 
 /* It does not depend on which fields the handle has, so a restore may choose others. */

@@ -63,7 +63,7 @@ static tsr_status parse_npy(struct catalog *catalog, const void *bytes, size_t c
     if (file_size < layout.end)
         return file_error(
             error, "it is truncated: it has %" PRId64 " bytes, and %s of %s needs %" PRId64,
-            file_size, coords_text(&layout.shape).text, stored_types[layout.type].name, layout.end);
+            file_size, coords_text(&layout.shape).text, dtype_table[layout.type].name, layout.end);
     VEC_PUSH(&catalog->entries,
              (struct entry){.name = "", .dims = (size_t)layout.shape.count, .layout = layout});
     return TSR_OK;
@@ -119,8 +119,8 @@ tsr_file_contents *catalog_contents(const struct catalog *catalog) {
         tsr_tensor_info *tensor = &tensors[contents->tensor_count];
         pointers[contents->tensor_count++] = tensor;
         if (catalog->named) tensor->name = append(&texts, entry->name);
-        if (entry->layout.type == STORED_COUNT || entry->dims > TSR_MAX_DIMS) continue;
-        tensor->dtype = stored_types[entry->layout.type].dtype;
+        if (entry->layout.type == DTYPE_NONE || entry->dims > TSR_MAX_DIMS) continue;
+        tensor->dtype = dtype_table[entry->layout.type].region_dtype;
         tensor->shape = entry->layout.shape;
     }
     VEC_EACH(item, &catalog->metadata) {
@@ -204,7 +204,7 @@ tsr_status catalog_find(const struct catalog *catalog, const char *name, struct 
     const struct entry *entry = name ? catalog_entry(catalog, name) : only;
     if (!entry) return refuse_name(catalog, name, error);
 
-    if (entry->layout.type == STORED_COUNT)
+    if (entry->layout.type == DTYPE_NONE)
         return file_error(error, "tensor %s has the type %s, which no region can hold",
                           quoted(entry->name).text, quoted(entry->type).text);
     if (entry->dims > TSR_MAX_DIMS)

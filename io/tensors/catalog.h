@@ -7,7 +7,7 @@ enum { CATALOG_PREFIX = 64 }; /* the bytes that tell a file's format, and its he
 
 struct entry {
     const char *name;          /* "" in a .npy file */
-    const char *type;          /* as the file has it, where `layout.type` is STORED_COUNT */
+    const char *type;          /* as the file has it, where `layout.type` is DTYPE_NONE */
     size_t dims;               /* may be more than the layout has room for */
     struct file_layout layout; /* its offset and end are always set */
 };

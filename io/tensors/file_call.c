@@ -121,7 +121,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
     for (int f = 0; f < info->field_count; f++) {
         const char *field = info->fields[f].name;
         tsr_dtype dtype = info->fields[f].dtype;
-        if (stored_from_dtype(dtype) == STORED_COUNT)
+        if (!dtype_is_number(dtype))
             return refuse_argument(request,
                                    "field \"%s\" of region \"%s\" is %s, and a tensor holds only "
                                    "numbers; choose fields with tsr_fields",

@@ -35,7 +35,7 @@ tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *sha
     if (status == TSR_OK) status = inspect(&request, &catalog);
     if (status == TSR_OK && catalog_find(&catalog, request.desc.tensor, &layout, &error) != TSR_OK)
         status = file_call_refuse(&request, &error);
-    if (dtype) *dtype = status == TSR_OK ? stored_types[layout.type].dtype : 0;
+    if (dtype) *dtype = status == TSR_OK ? dtype_table[layout.type].region_dtype : 0;
     if (shape) *shape = layout.shape;
     catalog_free(&catalog);
     file_call_end(&request);
@@ -62,10 +62,10 @@ static tsr_status check_fit(const struct file_target *target, const struct file_
         memcmp(layout->shape.at, shape->at, (size_t)shape->count * sizeof *shape->at) != 0)
         return file_error(error, "its shape is %s, but that of region \"%s\" is %s",
                           coords_text(&layout->shape).text, name, coords_text(shape).text);
-    if (!stored_converts(layout->type, tensor->dtype))
+    if (!dtype_converts(tensor->dtype, layout->type))
         return file_error(error,
                           "region \"%s\" is %s, which cannot hold every %s; convert the file", name,
-                          tsr_dtype_name(tensor->dtype), stored_types[layout->type].name);
+                          tsr_dtype_name(tensor->dtype), dtype_table[layout->type].name);
     return TSR_OK;
 }
 

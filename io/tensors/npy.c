@@ -128,9 +128,9 @@ static tsr_status parse_type(struct text *text, struct file_layout *layout, stru
     if (next_is_one_of(&code, "<>|=")) code.at++;
     if (code.at == code.end) return damaged(error, "a type after 'descr'");
 
-    for (layout->type = 0; layout->type < STORED_BF16; layout->type++) {
-        const struct stored_type *type = &stored_types[layout->type];
-        if (text_is(code, (char[]){type->kind, (char)('0' + type->size), 0})) return TSR_OK;
+    for (layout->type = 0; (unsigned)layout->type < DTYPE_COUNT; layout->type++) {
+        const char *name = dtype_table[layout->type].npy_name;
+        if (name && text_is(code, name)) return TSR_OK;
     }
     return refuse_type(descr, *code.at, error);
 }
@@ -205,15 +205,15 @@ tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout
     return TSR_OK;
 }
 
-struct npy_header npy_format(enum stored type, const tsr_coords *shape) {
+struct npy_header npy_format(tsr_dtype type, const tsr_coords *shape) {
     enum { START = NPY_PREFIX - 2 };
-    const struct stored_type *stored = &stored_types[type];
+    const struct dtype_info *stored = &dtype_table[type];
     struct short_text tuple = coords_text(shape);
     struct npy_header header = {.bytes = MAGIC "\1"};
 
     int length = snprintf(header.bytes + START, sizeof header.bytes - START,
-                          "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': %.*s%s), }",
-                          stored->size == 1 ? '|' : native_order, stored->kind, stored->size,
+                          "{'descr': '%c%s', 'fortran_order': False, 'shape': %.*s%s), }",
+                          stored->size == 1 ? '|' : native_order, stored->npy_name,
                           (int)strlen(tuple.text) - 1, tuple.text, shape->count == 1 ? "," : "");
     size_t used = START + (size_t)length;
     header.size = round_up(used + 1, ALIGNMENT);

@@ -24,4 +24,4 @@ struct npy_header {
 };
 
 /* The header for a row-major array in this machine's byte order, of any type but bf16. */
-struct npy_header npy_format(enum stored type, const tsr_coords *shape);
+struct npy_header npy_format(tsr_dtype type, const tsr_coords *shape);

@@ -35,7 +35,7 @@ static struct piece piece_of_run(const struct mover *mover, tsr_range run, char 
 /* The bytes of a row-major file that a run takes. */
 static tsr_range bytes_of_run(const struct mover *mover, tsr_range run) {
     const struct file_layout *layout = mover->piece.layout;
-    int64_t size = (int64_t)stored_types[layout->type].size;
+    int64_t size = (int64_t)dtype_table[layout->type].size;
     int64_t index = 0;
     for (int d = 0; d < layout->shape.count; d++)
         index = index * layout->shape.at[d] + tsr_coordinate(&mover->elements, run.lo, d) -
@@ -82,7 +82,7 @@ static tsr_status move_runs(const struct mover *mover, struct error *error) {
             return error->status;
         for (; count > 0; count--, r++) {
             struct line stored = {whole->buffer + (bytes_of_run(mover, runs[r]).lo - span.lo),
-                                  (int64_t)stored_types[whole->layout->type].size};
+                                  (int64_t)dtype_table[whole->layout->type].size};
             line_convert(data, whole->view.dtype, stored, whole->layout, length_of(runs[r]));
             data.at += length_of(runs[r]) * data.step;
         }

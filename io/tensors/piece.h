@@ -17,7 +17,7 @@ struct piece {
     char *buffer;          /* of PIECE_BUFFER bytes */
 };
 
-/* Converts as it reads; stored_converts must allow it. */
+/* Converts as it reads; dtype_converts must allow it. */
 tsr_status piece_read(const struct piece *piece, struct error *error);
 
 /* Writes no byte of any other piece. The file must have the view's type and its full size.

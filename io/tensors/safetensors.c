@@ -14,12 +14,6 @@ enum { LENGTH_BYTES = 8, ALIGNMENT = 8 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a save does not swap bytes");
 
-static const char *const type_names[STORED_COUNT] = {
-    [STORED_BOOL] = "BOOL", [STORED_I8] = "I8",   [STORED_U8] = "U8",   [STORED_I16] = "I16",
-    [STORED_U16] = "U16",   [STORED_I32] = "I32", [STORED_U32] = "U32", [STORED_I64] = "I64",
-    [STORED_F16] = "F16",   [STORED_F32] = "F32", [STORED_F64] = "F64", [STORED_BF16] = "BF16",
-};
-
 /* Jansson often reports a lack of memory as a fault of the text, or not at all; errno tells. */
 static tsr_status no_memory(struct error *error) {
     return error_set(error, TSR_ERROR_MEMORY, "there is no memory for its header");
@@ -87,11 +81,12 @@ static int64_t parse_shape(const json_t *shape, struct entry *entry) {
     return count > INT64_MAX / 8 ? -1 : empty ? 0 : count;
 }
 
-static enum stored type_named(const char *name) {
-    enum stored type = 0;
-    while (type < STORED_COUNT && strcmp(name, type_names[type]) != 0)
-        type++;
-    return type;
+static tsr_dtype type_named(const char *name) {
+    for (tsr_dtype type = 0; (unsigned)type < DTYPE_COUNT; type++) {
+        const char *known = dtype_table[type].safetensors_name;
+        if (known && !strcmp(name, known)) return type;
+    }
+    return DTYPE_NONE;
 }
 
 /* The error's text follows the tensor's name. */
@@ -113,8 +108,8 @@ static tsr_status parse_tensor(const json_t *object, int64_t start, struct entry
     layout->offset = start + first;
     layout->end = start + last;
 
-    if (layout->type == STORED_COUNT) return TSR_OK;
-    int64_t needed = count * (int64_t)stored_types[layout->type].size;
+    if (layout->type == DTYPE_NONE) return TSR_OK;
+    int64_t needed = count * (int64_t)dtype_table[layout->type].size;
     if (needed == last - first) return TSR_OK;
     return file_error(error, "has %" PRId64 " bytes, but its shape and type need %" PRId64,
                       last - first, needed);
@@ -221,8 +216,9 @@ static tsr_status add_tensor(json_t *root, struct entry *entry, int64_t *end, st
         json_decref(shape);
         return no_memory(error);
     }
-    json_t *tensor = json_pack("{s:s, s:o, s:[I,I]}", "dtype", type_names[layout->type], "shape",
-                               shape, "data_offsets", (json_int_t)layout->offset, (json_int_t)*end);
+    json_t *tensor =
+        json_pack("{s:s, s:o, s:[I,I]}", "dtype", dtype_table[layout->type].safetensors_name,
+                  "shape", shape, "data_offsets", (json_int_t)layout->offset, (json_int_t)*end);
     return add_member(root, "the tensor name", entry->name, tensor, error);
 }
 
@@ -231,7 +227,7 @@ static tsr_status add_tensors(json_t *root, struct catalog *catalog, struct erro
     int64_t end = 0;
     for (size_t size = ALIGNMENT; size; size /= 2)
         VEC_EACH(entry, &catalog->entries) {
-            if (stored_types[entry->layout.type].size != size) continue;
+            if (dtype_table[entry->layout.type].size != size) continue;
             if (add_tensor(root, entry, &end, error) != TSR_OK) return error->status;
         }
     return TSR_OK;

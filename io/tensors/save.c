@@ -56,7 +56,8 @@ static tsr_status plan_npy(struct file_call *request, struct file_plan *plan, st
     if (target->named) return needs_safetensors("a tensor's name", error);
     if (request->desc.metadata.count) return needs_safetensors("metadata", error);
     if (target->tensors.count > 1) return needs_safetensors("several fields", error);
-    if (tensor->dtype == TSR_BF16) return needs_safetensors("bf16", error);
+    if (!dtype_table[tensor->dtype].npy_name)
+        return needs_safetensors(tsr_dtype_name(tensor->dtype), error);
 
     struct file_layout *layout = &tensor->layout;
     struct npy_header header = npy_format(layout->type, &layout->shape);
@@ -111,8 +112,7 @@ static tsr_status plan_file(struct file_call *request, struct file_plan *plan,
                              "the pieces do not cover region \"%s\", so the file would have holes",
                              target->region_name);
         VEC_EACH(tensor, &target->tensors)
-            tensor->layout = (struct file_layout){.type = stored_from_dtype(tensor->dtype),
-                                                  .shape = target->shape};
+            tensor->layout = (struct file_layout){.type = tensor->dtype, .shape = target->shape};
     }
     const char *extension = strrchr(request->desc.path, '.');
     bool named = extension && !strcasecmp(extension, ".safetensors");

@@ -132,7 +132,7 @@ static struct trace trace_in_float(const struct stage *stage, const char *elemen
 }
 
 static bool is_floating(const tsr_view *view) {
-    return view->dtype == TSR_F32 || view->dtype == TSR_F64;
+    return dtype_is_c_floating(view->dtype);
 }
 
 static struct trace trace_at(const struct stage *stage, int u, size_t offset) {

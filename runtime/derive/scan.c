@@ -29,10 +29,7 @@ tsr_range cursor_range(const struct cursor *cursor) {
     const void *data = cursor->data;
     tsr_dtype dtype = cursor->view.dtype;
     if (dtype == TSR_RANGE) return *(const tsr_range *)data;
-    int64_t value = *(const uint8_t *)data;
-    if (dtype == TSR_I8 && value > INT8_MAX) value -= 256;
-    if (dtype == TSR_I32) value = *(const int32_t *)data;
-    if (dtype == TSR_I64) value = min64(*(const int64_t *)data, INT64_MAX - 1);
+    int64_t value = min64(dtype_read_integer(dtype, data), INT64_MAX - 1);
     return (tsr_range){value, value + 1};
 }
 
@@ -51,8 +48,7 @@ static tsr_status check_source(const struct scan *scan, tsr_target source, tsr_s
     tsr_status status = fields_check_one(region, fields, site);
     if (status) return status;
     tsr_dtype dtype = fields->at[0]->info->dtype;
-    if ((dtype >= TSR_I8 && dtype <= TSR_I64) || (dtype == TSR_RANGE && scan->takes_ranges))
-        return TSR_OK;
+    if (dtype_is_integer(dtype) || (dtype == TSR_RANGE && scan->takes_ranges)) return TSR_OK;
     return REFUSE(region->handle.rt, site, "a partition is made from integers%s, but %s holds %s",
                   scan->takes_ranges ? " or ranges" : "", field_label(region, fields->at[0]).text,
                   tsr_dtype_name(dtype));

@@ -183,25 +183,12 @@ static void show_values(struct details *details, tsr_dtype dtype, tsr_value valu
     details->value_kind = VALUE_DIGEST;
     details->value.digest = key;
     if (!dtype_is_number(dtype) || value.size != tsr_dtype_size(dtype)) return;
-    union {
-        uint16_t half;
-        float f32;
-        double f64;
-        int8_t i8;
-        uint8_t u8;
-        int32_t i32;
-        int64_t i64;
-    } one;
-    memcpy(&one, value.data, value.size);
-    details->value_kind = dtype <= TSR_F64 ? VALUE_REAL : VALUE_INTEGER;
-    if (dtype == TSR_F16) details->value.real = tsr_f16_to_float(one.half);
-    if (dtype == TSR_BF16) details->value.real = tsr_bf16_to_float(one.half);
-    if (dtype == TSR_F32) details->value.real = one.f32;
-    if (dtype == TSR_F64) details->value.real = one.f64;
-    if (dtype == TSR_I8) details->value.integer = (int64_t)one.i8;
-    if (dtype == TSR_U8) details->value.integer = one.u8;
-    if (dtype == TSR_I32) details->value.integer = one.i32;
-    if (dtype == TSR_I64) details->value.integer = one.i64;
+    struct element one = element_from_bytes(value.data, value.size);
+    details->value_kind = dtype_is_real(dtype) ? VALUE_REAL : VALUE_INTEGER;
+    if (dtype_is_real(dtype))
+        dtype_table[dtype].to_doubles(&details->value.real, one.bytes, 1);
+    else
+        details->value.integer = dtype_read_integer(dtype, one.bytes);
 }
 
 void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,

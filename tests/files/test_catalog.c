@@ -41,7 +41,7 @@ static tsr_status find(const char *name) {
     return catalog_find(&catalog, name, &(struct file_layout){0}, &error);
 }
 
-static void assert_tensor(const char *name, enum stored type, const char *shape, int64_t offset) {
+static void assert_tensor(const char *name, tsr_dtype type, const char *shape, int64_t offset) {
     struct file_layout layout;
     assert_int_equal(catalog_find(&catalog, name, &layout, &error), TSR_OK);
     assert_int_equal(layout.type, type);
@@ -59,10 +59,10 @@ static void test_any_order_and_spacing(void **state) {
         "'none':{'dtype':'I16','shape':[5000000000,0],'data_offsets':[1,1]}}  \n";
     int64_t start = 8 + sizeof header - 1;
     assert_int_equal(parse(header, 21), TSR_OK);
-    assert_tensor("z", STORED_BF16, "(2, 3)", start + 9);
-    assert_tensor("é", STORED_F64, "(1)", start + 1);
-    assert_tensor("", STORED_BOOL, "(1)", start);
-    assert_tensor("none", STORED_I16, "(5000000000, 0)", start + 1);
+    assert_tensor("z", TSR_BF16, "(2, 3)", start + 9);
+    assert_tensor("é", TSR_F64, "(1)", start + 1);
+    assert_tensor("", DTYPE_BOOL, "(1)", start);
+    assert_tensor("none", DTYPE_I16, "(5000000000, 0)", start + 1);
     assert_int_equal(catalog.metadata.count, 1);
     assert_string_equal(catalog.metadata.at->value, "v");
     assert_int_equal(parse("{'__metadata__':null}", 0), TSR_OK);

@@ -48,7 +48,7 @@ static void test_spellings(void **state) {
         for (int version = 1; version <= 3; version++)
             for (int alignment = 1; alignment <= 4096; alignment *= 4) {
                 struct file_layout layout = accepted(version, alignment, spellings[s]);
-                assert_int_equal(layout.type, STORED_F32);
+                assert_int_equal(layout.type, TSR_F32);
                 assert_false(layout.column_major);
                 assert_string_equal(coords_text(&layout.shape).text, "(3, 4)");
                 assert_int_equal(layout.end - layout.offset, 48);
@@ -69,7 +69,7 @@ static void test_types(void **state) {
         for (const char *order = "<>|="; *order; order++) {
             sprintf(dictionary, DICTIONARY("'%c%s'", "True", "(5,)"), *order, types[t].code);
             struct file_layout layout = accepted(1, 64, dictionary);
-            assert_int_equal(stored_types[layout.type].dtype, types[t].dtype);
+            assert_int_equal(dtype_table[layout.type].region_dtype, types[t].dtype);
             assert_int_equal(layout.swapped, *order == foreign);
             assert_true(layout.column_major);
             assert_int_equal(layout.end - layout.offset, 5 * (types[t].code[1] - '0'));
@@ -167,12 +167,12 @@ static void test_noise(void **state) {
 static void test_format(void **state) {
     (void)state;
     struct bytes want = npy_bytes(1, 64, DICTIONARY("'|i1'", "False", "(12,)"), NULL, 0);
-    struct npy_header got = npy_format(STORED_I8, &TSR_SHAPE(12));
+    struct npy_header got = npy_format(TSR_I8, &TSR_SHAPE(12));
     assert_int_equal(got.size, want.size);
     assert_memory_equal(got.bytes, want.at, want.size);
     free(want.at);
 
-    got = npy_format(STORED_F64, &TSR_SHAPE(INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX));
+    got = npy_format(TSR_F64, &TSR_SHAPE(INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX));
     refused(got.bytes, got.size, "too large"); /* and so the longest header is whole */
 }
 

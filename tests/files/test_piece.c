@@ -21,7 +21,7 @@ struct trial {
 };
 
 static void trial_start(struct trial *t, tsr_coords shape, tsr_coords lo, tsr_coords hi) {
-    t->layout.type = STORED_I32;
+    t->layout.type = TSR_I32;
     t->layout.shape = shape;
     t->layout.offset = OFFSET;
     assert_true(file_layout_measure(&t->layout));
@@ -146,9 +146,9 @@ static void test_short_file(void **state) {
     trial_end(&t);
 }
 
-static struct element convert(tsr_dtype dtype, enum stored type, const void *value) {
+static struct element convert(tsr_dtype dtype, tsr_dtype type, const void *value) {
     struct element out = {.large = NULL};
-    assert_true(stored_converts(type, dtype));
+    assert_true(dtype_converts(dtype, type));
     line_convert((struct line){(char *)out.bytes, 0}, dtype, (struct line){(char *)value, 0},
                  &(struct file_layout){.type = type}, 1);
     return out;
@@ -162,50 +162,50 @@ static struct element convert(tsr_dtype dtype, enum stored type, const void *val
 
 static void test_whole_numbers_keep_their_values(void **state) {
     (void)state;
-    assert_converts(STORED_BOOL, uint8_t, 7, TSR_U8, uint8_t, 1);
-    assert_converts(STORED_BOOL, uint8_t, 1, TSR_I8, int8_t, 1);
-    assert_converts(STORED_I8, int8_t, -128, TSR_BF16, uint16_t, 0xc300);
-    assert_converts(STORED_U8, uint8_t, 255, TSR_F16, uint16_t, 0x5bf8);
-    assert_converts(STORED_I16, int16_t, INT16_MIN, TSR_I32, int32_t, INT16_MIN);
-    assert_converts(STORED_U16, uint16_t, UINT16_MAX, TSR_F32, float, UINT16_MAX);
-    assert_converts(STORED_I32, int32_t, -INT32_MAX, TSR_F64, double, -INT32_MAX);
-    assert_converts(STORED_U32, uint32_t, UINT32_MAX, TSR_I64, int64_t, UINT32_MAX);
-    assert_converts(STORED_I64, int64_t, INT64_MAX, TSR_I64, int64_t, INT64_MAX);
+    assert_converts(DTYPE_BOOL, uint8_t, 7, TSR_U8, uint8_t, 1);
+    assert_converts(DTYPE_BOOL, uint8_t, 1, TSR_I8, int8_t, 1);
+    assert_converts(TSR_I8, int8_t, -128, TSR_BF16, uint16_t, 0xc300);
+    assert_converts(TSR_U8, uint8_t, 255, TSR_F16, uint16_t, 0x5bf8);
+    assert_converts(DTYPE_I16, int16_t, INT16_MIN, TSR_I32, int32_t, INT16_MIN);
+    assert_converts(DTYPE_U16, uint16_t, UINT16_MAX, TSR_F32, float, UINT16_MAX);
+    assert_converts(TSR_I32, int32_t, -INT32_MAX, TSR_F64, double, -INT32_MAX);
+    assert_converts(DTYPE_U32, uint32_t, UINT32_MAX, TSR_I64, int64_t, UINT32_MAX);
+    assert_converts(TSR_I64, int64_t, INT64_MAX, TSR_I64, int64_t, INT64_MAX);
 
-    assert_false(stored_converts(STORED_U8, TSR_I8));
-    assert_false(stored_converts(STORED_I8, TSR_U8));
-    assert_false(stored_converts(STORED_U32, TSR_I32));
-    assert_false(stored_converts(STORED_I64, TSR_I32));
-    assert_false(stored_converts(STORED_F16, TSR_I64));
+    assert_false(dtype_converts(TSR_I8, TSR_U8));
+    assert_false(dtype_converts(TSR_U8, TSR_I8));
+    assert_false(dtype_converts(TSR_I32, DTYPE_U32));
+    assert_false(dtype_converts(TSR_I32, TSR_I64));
+    assert_false(dtype_converts(TSR_I64, TSR_F16));
 }
 
 static void test_floats_round_once(void **state) {
     (void)state;
-    assert_converts(STORED_F16, uint16_t, 0x8001, TSR_F64, double, -0x1p-24);
-    assert_converts(STORED_F64, double, 0.1, TSR_F32, float, 0.1F);
-    assert_converts(STORED_F32, float, 1 + 0x1p-11F, TSR_F16, uint16_t, 0x3c00);
+    assert_converts(TSR_F16, uint16_t, 0x8001, TSR_F64, double, -0x1p-24);
+    assert_converts(TSR_F64, double, 0.1, TSR_F32, float, 0.1F);
+    assert_converts(TSR_F32, float, 1 + 0x1p-11F, TSR_F16, uint16_t, 0x3c00);
     /* Each of these is a tie once it is a float. */
-    assert_converts(STORED_F64, double, 1 + 0x1p-11 + 0x1p-40, TSR_F16, uint16_t, 0x3c01);
-    assert_converts(STORED_F64, double, -1 - 0x3p-8 + 0x1p-40, TSR_BF16, uint16_t, 0xbf81);
-    assert_converts(STORED_F64, double, 1e300, TSR_BF16, uint16_t, 0x7f80);
-    assert_converts(STORED_F64, double, -1e-300, TSR_F16, uint16_t, 0x8000);
-    assert_converts(STORED_F64, double, NAN, TSR_F16, uint16_t, 0x7e00);
+    assert_converts(TSR_F64, double, 1 + 0x1p-11 + 0x1p-40, TSR_F16, uint16_t, 0x3c01);
+    assert_converts(TSR_F64, double, -1 - 0x3p-8 + 0x1p-40, TSR_BF16, uint16_t, 0xbf81);
+    assert_converts(TSR_F64, double, 1e300, TSR_BF16, uint16_t, 0x7f80);
+    assert_converts(TSR_F64, double, -1e-300, TSR_F16, uint16_t, 0x8000);
+    assert_converts(TSR_F64, double, NAN, TSR_F16, uint16_t, 0x7e00);
 }
 
 static void test_whole_numbers_round_once(void **state) {
     (void)state;
-    assert_converts(STORED_I16, int16_t, 2051, TSR_F16, uint16_t, 0x6802);
-    assert_converts(STORED_I32, int32_t, (1 << 24) + 1, TSR_F32, float, 0x1p24F);
-    assert_converts(STORED_I64, int64_t, -3, TSR_BF16, uint16_t, 0xc040);
-    assert_converts(STORED_I64, int64_t, (1L << 53) + 2, TSR_F64, double, 0x1p53 + 2);
-    assert_converts(STORED_I64, int64_t, INT64_MIN, TSR_F32, float, -0x1p63F);
-    assert_converts(STORED_I64, int64_t, INT64_MAX, TSR_F32, float, 0x1p63F);
+    assert_converts(DTYPE_I16, int16_t, 2051, TSR_F16, uint16_t, 0x6802);
+    assert_converts(TSR_I32, int32_t, (1 << 24) + 1, TSR_F32, float, 0x1p24F);
+    assert_converts(TSR_I64, int64_t, -3, TSR_BF16, uint16_t, 0xc040);
+    assert_converts(TSR_I64, int64_t, (1L << 53) + 2, TSR_F64, double, 0x1p53 + 2);
+    assert_converts(TSR_I64, int64_t, INT64_MIN, TSR_F32, float, -0x1p63F);
+    assert_converts(TSR_I64, int64_t, INT64_MAX, TSR_F32, float, 0x1p63F);
     /* Each of these is a tie once it is a double. */
     const int64_t tie = (1L << 60) + (1L << 36);
-    assert_converts(STORED_I64, int64_t, tie + 1, TSR_F32, float, 0x1p60F + 0x1p37F);
-    assert_converts(STORED_I64, int64_t, -tie - 1, TSR_F32, float, -0x1p60F - 0x1p37F);
-    assert_converts(STORED_I64, int64_t, tie + (1L << 37) - 1, TSR_F32, float, 0x1p60F + 0x1p37F);
-    assert_converts(STORED_I64, int64_t, (1L << 60) + (1L << 52) + 1, TSR_BF16, uint16_t, 0x5d81);
+    assert_converts(TSR_I64, int64_t, tie + 1, TSR_F32, float, 0x1p60F + 0x1p37F);
+    assert_converts(TSR_I64, int64_t, -tie - 1, TSR_F32, float, -0x1p60F - 0x1p37F);
+    assert_converts(TSR_I64, int64_t, tie + (1L << 37) - 1, TSR_F32, float, 0x1p60F + 0x1p37F);
+    assert_converts(TSR_I64, int64_t, (1L << 60) + (1L << 52) + 1, TSR_BF16, uint16_t, 0x5d81);
 }
 
 int main(void) {

@@ -1,7 +1,7 @@
 /* Fuzzes the parser of checkpoints' headers, and the reading of what it accepts. */
 #include "io/checkpoints/checksum.h"
 #include "io/checkpoints/manifest.h"
-#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/tensor_file.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -40,7 +40,7 @@ static tsr_status read_checkpoint(const uint8_t *data, size_t size) {
     if (status == TSR_OK) {
         FUZZ_CHECK(!strcmp(manifest.state->name, MANIFEST_STATE));
         VEC_EACH(entry, &manifest.catalog.entries)
-            FUZZ_CHECK(entry->layout.type < STORED_COUNT);
+            FUZZ_CHECK(entry->layout.type != DTYPE_NONE);
         check_shares(&manifest.catalog, data, size);
     } else {
         FUZZ_CHECK(error.status == TSR_ERROR_FILE && *error.text && !strchr(error.text, '\n'));
@@ -54,7 +54,7 @@ void fuzz_make_seeds(void) {
     for (int count = 1; count <= (int)COUNT_OF(names); count++) {
         struct catalog catalog = {0};
         for (int i = 0; i < count; i++) {
-            struct file_layout layout = {(2 + i * count) % STORED_COUNT,
+            struct file_layout layout = {seed_dtype(2 + i * count),
                                          .shape = {1 + i, {3, i % 3, 2, 1, 2}}};
             VEC_PUSH(&catalog.entries, (struct entry){names[i], .layout = layout});
         }

@@ -4,7 +4,8 @@
 #include "tests/fuzz/tensor_file.h"
 
 void fuzz_make_seeds(void) {
-    for (enum stored type = 0; type < STORED_BF16; type++) {
+    for (tsr_dtype type = 0; (unsigned)type < DTYPE_COUNT; type++) {
+        if (!dtype_table[type].npy_name) continue;
         struct file_layout layout = {.type = type,
                                      .shape = {1 + (int)type % 4, {3, type % 3, 2, 1}}};
         struct npy_header header = npy_format(type, &layout.shape);

@@ -3,13 +3,15 @@
 
 #include "tests/fuzz/tensor_file.h"
 
+enum { MOST_TENSORS = 12 };
+
 static void add_file_of(int count) {
-    static const char *const names[STORED_COUNT] = {
+    static const char *const names[MOST_TENSORS] = {
         "a", "", "layer.0.weight", "é\n", "b", "c", "d", "e", "f", "g", "h", "i"};
     struct catalog catalog = {0};
     if (count % 2) VEC_PUSH(&catalog.metadata, (tsr_metadata){"format", "pt"});
     for (int i = 0; i < count; i++) {
-        struct file_layout layout = {.type = (i + count) % STORED_COUNT,
+        struct file_layout layout = {.type = seed_dtype(i + count),
                                      .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
         VEC_PUSH(&catalog.entries, (struct entry){.name = names[i], .layout = layout});
     }
@@ -26,7 +28,7 @@ static void add_file_of(int count) {
 }
 
 void fuzz_make_seeds(void) {
-    for (int count = 0; count <= STORED_COUNT; count++)
+    for (int count = 0; count <= MOST_TENSORS; count++)
         add_file_of(count);
 }
 

@@ -14,11 +14,11 @@ static void read_tensor(const uint8_t *data, size_t size, const struct file_layo
     FUZZ_CHECK(file_layout_measure(&measured) && measured.end == layout->end);
     FUZZ_CHECK(layout->offset > 0 && layout->offset <= layout->end && (size_t)layout->end <= size);
 
-    int64_t step = (int64_t)stored_types[layout->type].size;
+    int64_t step = (int64_t)dtype_table[layout->type].size;
     int64_t count = (layout->end - layout->offset) / step;
     char *values = NEW_ARRAY(char, 8 * count + 1);
-    for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
-        if (stored_converts(layout->type, dtype))
+    EACH_NUMBER_DTYPE(dtype)
+        if (dtype_converts(dtype, layout->type))
             line_convert((struct line){values, (int64_t)tsr_dtype_size(dtype)}, dtype,
                          (struct line){(char *)data + layout->offset, step}, layout, count);
     free(values);

@@ -9,3 +9,10 @@ void add_tensor_file(const void *header, size_t size, int64_t end);
 
 /* Reads the bytes as a load would: the header, and then each tensor into each type that it fits. */
 tsr_status read_tensor_file(const uint8_t *data, size_t size);
+
+/* Cycles through the types that a safetensors file can hold. */
+static inline tsr_dtype seed_dtype(int number) {
+    while (!dtype_table[number % DTYPE_COUNT].safetensors_name)
+        number++;
+    return (tsr_dtype)(number % DTYPE_COUNT);
+}

@@ -108,7 +108,7 @@ static void check_kinds(struct ccl_comm *group, int first, tsr_dtype dtype, tsr_
 }
 
 static void every_type_and_operator(void **state) {
-    for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
+    EACH_NUMBER_DTYPE(dtype)
         for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
             check_kinds(everyone, 0, dtype, op, 101, (dtype + op) % 2 * 7);
 }

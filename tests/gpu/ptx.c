@@ -15,7 +15,7 @@ static void every_kernel_assembles_without_spills(void **state) {
                                  .input = text);
         assert_status(&run, 0);
         for (int action = 0; action < KERNEL_ACTIONS; action++)
-            for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
+            EACH_NUMBER_DTYPE(dtype)
                 assert_contains(run.err, ptx_kernel_name(action, dtype).text);
         for (int word = 1; word <= KERNEL_CHUNK; word *= 2)
             assert_contains(run.err, ptx_conversion_name(word).text);

@@ -1,4 +1,5 @@
-/* Every 16-bit float, and every point at which rounding to one changes, against the definition. */
+/* Checks the table of element types and the folds. Every 16-bit float, and every value at which
+ * rounding to one changes, is checked against the format's definition. */
 #include "base/base.h"
 #include "tests/support/command.h"
 
@@ -85,7 +86,7 @@ static uint64_t identity_bits(tsr_op op, tsr_dtype dtype) {
 
 /* Every value of the top 16 bits, with and without the lowest bit, covers signalling NaNs too. */
 static void test_identities_change_nothing(void **state) {
-    for (tsr_dtype dtype = TSR_F16; dtype_is_number(dtype); dtype++) {
+    EACH_NUMBER_DTYPE(dtype) {
         int width = 8 * (int)tsr_dtype_size(dtype), top = width < 16 ? width : 16;
         for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
             for (uint64_t n = 0; n < 2U << top; n++) {
@@ -96,7 +97,8 @@ static void test_identities_change_nothing(void **state) {
 }
 
 static void test_special_values(void **state) {
-    for (tsr_dtype dtype = TSR_F16; dtype_is_real(dtype); dtype++) {
+    EACH_NUMBER_DTYPE(dtype) {
+        if (!dtype_is_real(dtype)) continue;
         uint64_t minus = identity_bits(TSR_SUM, dtype), one = identity_bits(TSR_PROD, dtype);
         uint64_t infinity = identity_bits(TSR_MIN, dtype), nan = infinity + 1, tiny = 1;
         const uint64_t rising[] = {minus | infinity, minus | one, minus | tiny, minus, 0, tiny, one,
@@ -123,12 +125,51 @@ static void test_special_values(void **state) {
     }
 }
 
+/* 2^precision - 1 survives a round trip. In a floating-point type, 2^precision + 1 does not. */
+static void test_precisions_and_identities_match_the_conversions(void **state) {
+    EACH_NUMBER_DTYPE(dtype) {
+        const struct dtype_info *type = &dtype_table[dtype];
+        double limit = ldexp(1, (int)min64(type->precision, DBL_MANT_DIG));
+        double values[] = {limit - 1, limit + 1}, back[2];
+        uint64_t stored[2];
+        type->from_doubles(stored, values, 1 + dtype_is_real(dtype));
+        type->to_doubles(back, stored, 1 + dtype_is_real(dtype));
+        assert_true(back[0] == limit - 1);
+        if (dtype_is_real(dtype)) assert_true(back[1] == limit);
+
+        type->to_doubles(back, op_identity(TSR_PROD, dtype).bytes, 1);
+        assert_true(back[0] == 1);
+        if (!dtype_is_integer(dtype)) continue;
+        int64_t most = dtype_read_integer(dtype, op_identity(TSR_MIN, dtype).bytes);
+        assert_int_equal(most, (UINT64_C(1) << type->precision) - 1);
+        assert_int_equal(dtype_read_integer(dtype, op_identity(TSR_MAX, dtype).bytes),
+                         type->kind == KIND_SIGNED ? -most - 1 : 0);
+    }
+}
+
+static void test_every_row_is_filled_and_only_public_types_show(void **state) {
+    for (tsr_dtype dtype = 1; (unsigned)dtype < DTYPE_COUNT; dtype++) {
+        const struct dtype_info *type = &dtype_table[dtype];
+        bool is_public = dtype <= TSR_OPAQUE;
+        assert_non_null(type->name);
+        assert_ptr_equal(tsr_dtype_name(dtype), is_public ? type->name : NULL);
+        assert_int_equal(tsr_dtype_size(dtype), is_public ? type->size : 0);
+        assert_int_equal(dtype_converts(type->region_dtype, dtype),
+                         type->kind != KIND_NOT_A_NUMBER);
+        if (type->npy_name) assert_int_equal(strtol(type->npy_name + 1, NULL, 10), type->size);
+    }
+    assert_null(tsr_dtype_name(DTYPE_NONE));
+    assert_null(tsr_dtype_name((tsr_dtype)DTYPE_COUNT));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_bf16),
         cmocka_unit_test(test_identities_change_nothing),
         cmocka_unit_test(test_special_values),
+        cmocka_unit_test(test_precisions_and_identities_match_the_conversions),
+        cmocka_unit_test(test_every_row_is_filled_and_only_public_types_show),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,7 @@ bool kernel_find(const char *name, struct CUfunc_st *kernel) {
     for (int word = 1; word <= KERNEL_CHUNK; word *= 2)
         if (!strcmp(name, ptx_conversion_name(word).text)) return true;
     for (int action = 0; action < KERNEL_ACTIONS; action++)
-        for (tsr_dtype dtype = TSR_F16; dtype_is_number(dtype); dtype++) {
+        EACH_NUMBER_DTYPE(dtype) {
             *kernel = (struct CUfunc_st){KIND_ACTION, sizeof(struct kernel_args), action, dtype};
             if (!strcmp(name, ptx_kernel_name(action, dtype).text)) return true;
         }

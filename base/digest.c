@@ -1,4 +1,4 @@
-/* Digests of bytes. */
+/* Digests of bytes and strings. */
 #include "base/digest.h"
 
 #include <string.h>
@@ -11,6 +11,15 @@ uint64_t hash_bytes(const void *data, size_t size) {
 }
 
 struct digest digest_bytes(struct digest digest, const void *data, size_t size) {
+    XXH128_hash_t hash = XXH3_128bits(data, size);
+    return digest_join(digest, (struct digest){hash.low64, hash.high64});
+}
+
+struct digest digest_string(struct digest digest, const char *text) {
+    return digest_bytes(digest, text, text ? strlen(text) : 0);
+}
+
+struct digest disk_digest_bytes(struct digest digest, const void *data, size_t size) {
     digest = digest_add(digest, size);
     uint64_t word;
     size_t at = 0;
@@ -23,6 +32,6 @@ struct digest digest_bytes(struct digest digest, const void *data, size_t size) 
     return digest_add(digest, word);
 }
 
-struct digest digest_string(struct digest digest, const char *text) {
-    return digest_bytes(digest, text, text ? strlen(text) : 0);
+struct digest disk_digest_string(struct digest digest, const char *text) {
+    return disk_digest_bytes(digest, text, text ? strlen(text) : 0);
 }

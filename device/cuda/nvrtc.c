@@ -39,7 +39,8 @@ static void load_library(int driver_version, struct error *error) {
     }
     int release[2] = {0};
     nvrtc.calls.nvrtcVersion(&release[0], &release[1]);
-    nvrtc.key = digest_bytes(digest_string(DIGEST_EMPTY, "cubin"), release, sizeof release);
+    nvrtc.key =
+        disk_digest_bytes(disk_digest_string(DIGEST_EMPTY, "cubin"), release, sizeof release);
     for (const tsr_include *header = standard_headers; header->name; header++)
         nvrtc.key = jit_digest_include(nvrtc.key, header);
     for (const tsr_include *header = device_headers; header->name; header++)

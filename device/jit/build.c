@@ -8,7 +8,7 @@ const char *jit_unmarked(const char *text) {
 }
 
 struct digest jit_digest_include(struct digest key, const tsr_include *include) {
-    return digest_string(digest_string(key, include->name), include->text);
+    return disk_digest_string(disk_digest_string(key, include->name), include->text);
 }
 
 /* Whether an #include has an absolute path, or a macro, which may expand to one. */
@@ -42,9 +42,9 @@ tsr_status jit_build(const struct compiler_ops *compiler, const struct jit_sourc
         return compiler->compile(source, image, NULL, error);
     }
 
-    struct digest key = digest_string(compiler->identity(), source->text);
+    struct digest key = disk_digest_string(compiler->identity(), source->text);
     key = digest_add(key, (uint64_t)source->arch);
-    key = digest_string(digest_string(key, source->options), source->name);
+    key = disk_digest_string(disk_digest_string(key, source->options), source->name);
     for (size_t i = 0; i < source->include_count; i++)
         key = jit_digest_include(key, &source->includes[i]);
     struct disk_lock lock;

@@ -96,7 +96,7 @@ static bool lock_within(int file, int seconds) {
 
 static struct entry_header header_of(struct digest key, const void *data, size_t size) {
     return (struct entry_header){"tessera", FORMAT_VERSION, key,
-                                 digest_bytes(DIGEST_EMPTY, data, size)};
+                                 disk_digest_bytes(DIGEST_EMPTY, data, size)};
 }
 
 bool disk_read(struct digest key, struct blob *blob) {

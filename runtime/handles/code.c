@@ -93,18 +93,20 @@ tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
 }
 
 static struct digest image_key(const tsr_code *code) {
-    struct digest key = digest_string(digest_string(DIGEST_EMPTY, code->source), code->ptx);
-    key = digest_bytes(key, code->cubin.data, code->cubin.data ? code->cubin.size : 0);
+    struct digest key =
+        disk_digest_string(disk_digest_string(DIGEST_EMPTY, code->source), code->ptx);
+    key = disk_digest_bytes(key, code->cubin.data, code->cubin.data ? code->cubin.size : 0);
     for (size_t i = 0; i < code->includes.count; i++) {
         tsr_include include;
         list_item(&code->includes, i, &include, sizeof include);
-        key = digest_string(digest_string(key, include.name), include.text);
+        key = disk_digest_string(disk_digest_string(key, include.name), include.text);
     }
-    return digest_string(key, code->options);
+    return disk_digest_string(key, code->options);
 }
 
 static struct digest add_extents(struct digest key, const tsr_coords *extents) {
-    return digest_bytes(digest_add(key, (uint64_t)extents->count), extents->at, sizeof extents->at);
+    return disk_digest_bytes(digest_add(key, (uint64_t)extents->count), extents->at,
+                             sizeof extents->at);
 }
 
 struct digest code_key(const tsr_variant *variant) {
@@ -112,12 +114,13 @@ struct digest code_key(const tsr_variant *variant) {
     for (size_t p = 0; p < variant->parameters.count; p++) {
         tsr_parameter parameter;
         list_item(&variant->parameters, p, &parameter, sizeof parameter);
-        key = digest_bytes(digest_string(key, parameter.name), parameter.values.items,
-                           parameter.values.count * sizeof(int));
+        key = disk_digest_bytes(disk_digest_string(key, parameter.name), parameter.values.items,
+                                parameter.values.count * sizeof(int));
     }
     if (!variant->code) return key;
     tsr_code code = code_read(variant->code);
-    key = digest_add(digest_string(digest_join(key, image_key(&code)), code.entry), code.shared);
+    key =
+        digest_add(disk_digest_string(digest_join(key, image_key(&code)), code.entry), code.shared);
     return add_extents(add_extents(add_extents(key, &code.grid), &code.block), &code.cluster);
 }
 

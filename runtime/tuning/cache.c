@@ -116,7 +116,7 @@ static int add_segment(struct dl_phdr_info *file, size_t size, void *context) {
         uintptr_t offset = search->function - (uintptr_t)start;
         if (segment->p_type != PT_LOAD || offset >= segment->p_filesz) continue;
         if (start != search->digested && segment->p_flags & PF_R)
-            search->key = digest_bytes(search->key, start, segment->p_filesz);
+            search->key = disk_digest_bytes(search->key, start, segment->p_filesz);
         search->digested = start;
         search->key = digest_add(search->key, offset);
         return 1;
@@ -127,11 +127,12 @@ static int add_segment(struct dl_phdr_info *file, size_t size, void *context) {
 /* A function's source is not at hand, so the machine code round it stands for that. */
 static struct digest add_variants(struct digest key, const tsr_task *task) {
     key = digest_add(key, task->is_checked); /* TSR_AT is slower then */
-    struct search search = {.key =
-                                digest_add(digest_string(key, task->name), task->tunes_variants)};
+    struct search search = {
+        .key = digest_add(disk_digest_string(key, task->name), task->tunes_variants)};
     for (const struct variant *variant = task->variants;
          variant < task->variants + task->variant_count; variant++) {
-        search.key = digest_join(digest_string(search.key, variant->info.name), variant->code_key);
+        search.key =
+            digest_join(disk_digest_string(search.key, variant->info.name), variant->code_key);
         search.key = digest_add(search.key, variant->info.usable);
         search.function = (uintptr_t)variant->body;
         dl_iterate_phdr(add_segment, &search);
@@ -142,14 +143,15 @@ static struct digest add_variants(struct digest key, const tsr_task *task) {
 static struct digest add_processor(struct digest key, const tsr_call *call) {
     if (!queue_is_host(call_mover(call)->queue)) {
         const struct device_info *gpu = &runtime_of_call(call)->gpu->info;
-        key = digest_add(digest_string(key, gpu->name), (uint64_t)gpu->driver_version);
-        return digest_bytes(key, &gpu->limits, sizeof gpu->limits);
+        key = digest_add(disk_digest_string(key, gpu->name), (uint64_t)gpu->driver_version);
+        return disk_digest_bytes(key, &gpu->limits, sizeof gpu->limits);
     }
     hold_standard_descriptors();
     FILE *file = fopen("/proc/cpuinfo", "re");
     char line[256];
     while (file && fgets(line, sizeof line, file) && *line != '\n')
-        if (!strncmp(line, "model", 5) || !strncmp(line, "CPU ", 4)) key = digest_string(key, line);
+        if (!strncmp(line, "model", 5) || !strncmp(line, "CPU ", 4))
+            key = disk_digest_string(key, line);
     if (file) fclose(file);
     return key;
 }

@@ -1,9 +1,9 @@
-/* Tables, caches, arenas and the sort, against plain arrays. */
+/* Checks tables, caches, arenas and the sort against plain arrays, and checks digests. */
 #include "tests/unit/draw.h"
 
 enum { KEYS = 200 };
 
-/* They have few homes, some at a table's end, so that probes are long and wrap round. */
+/* The keys hash to few slots, some at a table's end, so that probes are long and wrap round. */
 static struct digest key_of(int64_t k) {
     return (struct digest){(uint64_t)(k % 7 - 3), (uint64_t)k};
 }
@@ -105,12 +105,41 @@ static void test_the_sort_is_stable(void **state) {
     }
 }
 
+/* The values are those of release 0.1.0, whose cached kernels and tunings must still be found. */
+static void test_the_disk_digest_never_changes(void **state) {
+    static const struct {
+        const char *text;
+        struct digest digest;
+    } known[] = {
+        {"", {0xb8379cba7c813239, 0x2a573a2b46174b3a}},
+        {"gemm", {0xe6e3caadea45b8f0, 0xce01ad48a54dcb1d}},
+        {"12345678", {0xb504fa5dcf84f8b1, 0x25fc44f9b2c14bd5}},
+        {"model name\t: é 0123456789", {0xca6b877c6db5855f, 0x36a5ad98f82e1913}},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        assert_true(digest_equal(disk_digest_string(digest_add(DIGEST_EMPTY, 7), known[i].text),
+                                 known[i].digest));
+}
+
+static void test_a_digest_depends_on_order_and_boundaries(void **state) {
+    static const char *const pairs[][2] = {
+        {"ab", "c"}, {"a", "bc"}, {"c", "ab"}, {"abc", ""}, {NULL, "abc"}};
+    struct digest digests[COUNT_OF(pairs)];
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        digests[i] = digest_string(digest_string(DIGEST_EMPTY, pairs[i][0]), pairs[i][1]);
+        for (size_t j = 0; j < i; j++)
+            assert_false(digest_equal(digests[i], digests[j]));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_table_holds_what_was_put_in),
         cmocka_unit_test(test_a_cache_is_bounded_and_keeps_what_was_just_used),
         cmocka_unit_test(test_an_arena_keeps_what_is_not_released),
         cmocka_unit_test(test_the_sort_is_stable),
+        cmocka_unit_test(test_the_disk_digest_never_changes),
+        cmocka_unit_test(test_a_digest_depends_on_order_and_boundaries),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

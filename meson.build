@@ -15,6 +15,7 @@ strict_args = cc.get_supported_arguments(
 
 threads = dependency('threads')
 libm = cc.find_library('m')
+libunistring = cc.find_library('unistring', has_headers: 'unistr.h')
 libdl = dependency('dl')
 libuv = dependency('libuv')
 hwloc = dependency('hwloc')
@@ -49,7 +50,7 @@ endforeach
 
 # Each folder adds its sources, and what they need.
 library_sources = []
-library_deps = [threads, libm, libdl, xxhash]
+library_deps = [threads, libm, libdl, libunistring, xxhash]
 subdir('include')
 subdir('base')
 subdir('device')

@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
+#include <locale.h>
 #include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
@@ -79,23 +80,18 @@ static tsr_status parse_number(const struct setting *row, const char *text, int 
 static tsr_status parse_bytes(const struct setting *row, const char *text, int64_t *value,
                               struct error *error) {
     static const char units[] = "KMGT";
-    const char *end = text;
-    double number = 0;
-    for (; isdigit((unsigned char)*end); end++)
-        number = 10 * number + (*end - '0');
-    bool has_digits = end > text;
-    double place = 1;
-    for (end += *end == '.'; isdigit((unsigned char)*end); end++) {
-        place /= 10;
-        number += place * (*end - '0');
-    }
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    char *end;
+    double number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    bool is_decimal = isdigit((unsigned char)*text) && end <= text + strspn(text, "0123456789.");
     end += strspn(end, " ");
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit) number *= (double)(INT64_C(1) << 10 * (unit - units + 1));
     end += unit != NULL;
 
     bool ends = !*end || !strcasecmp(end, "B") || (unit && !strcasecmp(end, "iB"));
-    if (!has_digits || !ends || number > 0x1p60 || (number > 0 && number < 1))
+    if (!is_decimal || !ends || number > 0x1p60 || (number > 0 && number < 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "%s is \"%s\", not a size such as 512M or 8G",
                          row->name, text);
     *value = (int64_t)number;

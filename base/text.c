@@ -2,18 +2,11 @@
 #include "base/text.h"
 
 #include <string.h>
+#include <unistr.h>
 
 int text_character_size(const char *text) {
-    static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *at = (const unsigned char *)text;
-    if (*at < 0x80) return 1;
-    int size = *at < 0xc0 ? 0 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : *at < 0xf8 ? 4 : 0;
-    unsigned code = *at & 0x7fU >> size;
-    for (int i = 1; i < size; i++) {
-        if ((at[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-    return code < least[size] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : size;
+    int size = u8_strmblen((const uint8_t *)text);
+    return size < 0 ? 0 : size;
 }
 
 size_t text_mark_size(const char *text) {

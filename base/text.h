@@ -1,13 +1,14 @@
-/* Users' names and files as UTF-8, which they need not be. */
+/* Treats users' names and files as UTF-8, although they may hold any bytes. */
 #pragma once
 
 #include <stdio.h>
 
-/* Of the well-formed character that starts here, or 0. */
+/* Returns the size of the character at `text`, or 0 if it is malformed or the string has ended. */
 int text_character_size(const char *text);
 
-/* The bytes to skip of the byte order mark with which some editors start a file: 3, or 0. */
+/* Returns the size of the byte order mark with which some editors start a file: 3, or 0 for none.
+ */
 size_t text_mark_size(const char *text);
 
-/* What goes between the quotes of a JSON string. Each stray byte becomes a question mark. */
+/* Writes the inside of a JSON string. Each byte that is not UTF-8 becomes a question mark. */
 void text_put_json(FILE *out, const char *text);

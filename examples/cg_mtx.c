@@ -2,6 +2,7 @@
  * lines and comments anywhere, a byte order mark, any line ending, and Fortran's exponents. */
 #include "cg_mtx.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -83,16 +84,14 @@ static bool is(struct word word, const char *name) {
 
 static bool parse_whole(struct word word, const char *what, int64_t least, int64_t most,
                         int64_t *number, struct mtx_scan *scan) {
-    bool negative = word.at[0] == '-';
-    bool overflows = false;
-    *number = 0;
-    for (int i = word.length > 1 && (negative || word.at[0] == '+'); i < word.length; i++) {
-        if (word.at[i] < '0' || word.at[i] > '9')
-            return PARSE_ERROR(scan, "the %s \"%.*s\" is not a whole number", what, QUOTED(word));
-        overflows |= *number >= INT64_MAX / 10;
-        if (!overflows) *number = *number * 10 + (word.at[i] - '0');
-    }
-    if (!negative && !overflows && *number >= least && *number <= most) return true;
+    char text[MTX_MAX_LINE + 2], *end;
+    memcpy(text, word.at, (size_t)word.length);
+    text[word.length] = '\0';
+    errno = 0;
+    *number = strtoll(text, &end, 10);
+    if (end != text + word.length)
+        return PARSE_ERROR(scan, "the %s \"%.*s\" is not a whole number", what, QUOTED(word));
+    if (!errno && *text != '-' && *number >= least && *number <= most) return true;
     return PARSE_ERROR(scan, "the %s %.*s is out of range: it must be from %" PRId64 " to %" PRId64,
                        what, QUOTED(word), least, most);
 }

@@ -4,7 +4,8 @@
 # To build and test. NumPy is the tests' reference; nothing needs Python at run time.
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
-    libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libxxhash-dev zlib1g-dev
+    libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libunistring-dev libxxhash-dev
+    zlib1g-dev
     python3-numpy)
 
 # What bench/ compares Tessera with. Only scripts/bench and CI install these.

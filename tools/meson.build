@@ -17,7 +17,7 @@ tsr_launch = executable('tsr-launch',
   '../transport/job/link.c', '../transport/job/mpi_use.c', '../transport/job/parts.c',
   c_args: strict_args,
   include_directories: private_include,
-  dependencies: [libuv, hwloc, libjansson, libdl],
+  dependencies: [libuv, hwloc, libjansson, libunistring, libdl],
   install: true)
 
 tsr_info = executable('tsr-info', 'info.c',
@@ -36,5 +36,5 @@ tsr_report = executable('tsr-report', report_sources, trace_sources,
   '../base/table.c', '../base/text.c', '../kernels/target.c',
   c_args: strict_args,
   include_directories: private_include,
-  dependencies: libm,
+  dependencies: [libm, libunistring],
   install: true)

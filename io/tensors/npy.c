@@ -90,11 +90,11 @@ static bool take_string(struct text *text, struct text *string) {
 
 /* A number that is too large becomes INT64_MAX, which no file can hold. */
 static bool take_number(struct text *text, int64_t *number) {
-    static const char digits[] = "0123456789";
     skip_space(text);
-    if (!next_is_one_of(text, digits)) return false;
-    for (*number = 0; next_is_one_of(text, digits); text->at++)
-        *number = *number >= INT64_MAX / 10 ? INT64_MAX : *number * 10 + (*text->at - '0');
+    if (!next_is_one_of(text, "0123456789")) return false;
+    char *end;
+    *number = strtoll(text->at, &end, 10);
+    text->at = end;
     take(text, "L"); /* Python 2 */
     return true;
 }
@@ -197,9 +197,12 @@ tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout
     if (npy_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
     if (count < size) return file_error(error, "it is truncated inside its header");
 
-    struct text text = {(const char *)bytes + prefix_size(bytes), (const char *)bytes + size};
+    char *header = memcpy(NEW_ARRAY(char, size + 1), bytes, size); /* strtoll needs an end */
+    struct text text = {header + prefix_size(bytes), header + size};
     *layout = (struct file_layout){.offset = (int64_t)size};
-    if (parse_dictionary(&text, layout, error) != TSR_OK) return error->status;
+    tsr_status status = parse_dictionary(&text, layout, error);
+    free(header);
+    if (status) return status;
     if (!file_layout_measure(layout))
         return file_error(error, "its header is damaged: the shape is too large for any file");
     return TSR_OK;

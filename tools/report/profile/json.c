@@ -1,13 +1,17 @@
 /* A profile is hundreds of megabytes, which jansson would hold as gigabytes. */
 #include "tools/report/profile/json.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
+#include <unistr.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
-enum { DEEPEST = 64, LONGEST_NUMBER = 63, REPLACEMENT = 0xfffd };
+enum { DEEPEST = 64, LONGEST_NUMBER = 63, LONGEST_CHARACTER = 4 };
+
+#define REPLACEMENT "\ufffd"
 
 void json_open(struct json *json, FILE *file, const char *head, size_t size, struct error *error) {
     *json = (struct json){.file = file, .line = 1, .error = error};
@@ -66,18 +70,14 @@ static void expected(struct json *json, const char *what) {
 /* ---- Strings ---- */
 
 static unsigned read_hex(struct json *json) {
-    unsigned code = 0;
-    for (int i = 0; i < 4; i++) {
-        int c = look(json);
-        bool is_digit = c >= '0' && c <= '9';
-        if (!is_digit && ((c | 0x20) < 'a' || (c | 0x20) > 'f')) {
+    char digits[5] = "";
+    for (int i = 0; i < 4 && !json->state; i++) {
+        if (isxdigit(look(json)))
+            digits[i] = (char)*json->at++;
+        else
             expected(json, "a hexadecimal digit");
-            break;
-        }
-        code = code * 16 + (unsigned)(is_digit ? c - '0' : (c | 0x20) - 'a' + 10);
-        json->at++;
     }
-    return code;
+    return (unsigned)strtoul(digits, NULL, 16);
 }
 
 static unsigned read_escape(struct json *json) {
@@ -91,32 +91,26 @@ static unsigned read_escape(struct json *json) {
     return c >= 'b' ? ' ' : (unsigned)c;
 }
 
-static size_t encode(unsigned char *to, unsigned code) {
-    static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    size_t length = code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-    for (size_t i = length - 1; i > 0; i--, code >>= 6)
-        to[i] = (unsigned char)(0x80 | (code & 0x3f));
-    to[0] = (unsigned char)(leads[length] | code);
-    return length;
-}
-
-/* Adds an escaped character. The second half of a surrogate pair takes the first half's place. */
+/* Adds an escaped UTF-16 unit. The first half of a surrogate pair was added as a replacement
+ * character, which the whole pair now overwrites. */
 static size_t add_escape(unsigned char *raw, size_t size, unsigned code, unsigned before) {
-    if (code >> 10 == 0xdc00 >> 10 && before >> 10 == 0xd800 >> 10) {
-        size -= 3;
-        code = 0x10000 + ((before & 0x3ff) << 10) + (code & 0x3ff);
-    }
-    return size + encode(raw + size, code >> 11 == 0xd800 >> 11 ? REPLACEMENT : code ? code : ' ');
+    const uint16_t units[] = {(uint16_t)before, (uint16_t)(code ? code : ' ')};
+    ucs4_t character;
+    if (u16_mbtoucr(&character, units, 2) == 2)
+        size -= strlen(REPLACEMENT);
+    else
+        u16_mbtouc(&character, units + 1, 1);
+    return size + (size_t)u8_uctomb(raw + size, character, LONGEST_CHARACTER);
 }
 
 /* A control character could steer the terminal on which the name is printed. */
 static void clean(char *text, const unsigned char *raw) {
     unsigned char *to = (unsigned char *)text;
-    const unsigned char *last = to + JSON_TEXT - sizeof "…" - 4;
+    const unsigned char *last = to + JSON_TEXT - sizeof "…" - LONGEST_CHARACTER;
     while (*raw && to <= last) {
         int length = text_character_size((const char *)raw);
         if (!length)
-            to += encode(to, REPLACEMENT);
+            to = mempcpy(to, REPLACEMENT, strlen(REPLACEMENT));
         else if (*raw < ' ' || *raw == 0x7f || (*raw == 0xc2 && raw[1] < 0xa0))
             *to++ = ' ';
         else

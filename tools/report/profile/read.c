@@ -2,6 +2,7 @@
  * events, which a tool that saved the file again may have changed. */
 #include <math.h>
 
+#include "base/text.h"
 #include "tools/report/profile/event.h"
 #include "tools/report/profile/run.h"
 
@@ -257,7 +258,7 @@ tsr_status run_read(struct run *run, FILE *file, const char *head, size_t size,
     struct reader *reader = NEW(struct reader);
     reader->run = run;
     reader->event.json = &reader->json;
-    size_t mark = size >= 3 && !memcmp(head, "\xef\xbb\xbf", 3) ? 3 : 0;
+    size_t mark = size >= 3 ? text_mark_size(head) : 0;
     json_open(&reader->json, file, head + mark, size - mark, error);
     tsr_status status = read_file(reader, error);
     table_clear(&reader->tracks, NULL, NULL);

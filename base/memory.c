@@ -44,40 +44,41 @@ void memory_unlisten(struct memory_listener *listener) {
     free(listener->reserve);
 }
 
-enum way { ZEROED, ON_LINES, RESIZED };
+enum method { ZEROED, ON_LINES, RESIZED };
 
-static inline void *attempt(enum way way, void *old, size_t count, size_t size) {
-    if (way == ZEROED) return calloc(count, size);
-    return way == ON_LINES ? aligned_alloc(CACHE_LINE, size) : reallocarray(old, count, size);
+static inline void *try_allocate(enum method method, void *old, size_t count, size_t size) {
+    if (method == ZEROED) return calloc(count, size);
+    return method == ON_LINES ? aligned_alloc(CACHE_LINE, size) : reallocarray(old, count, size);
 }
 
-__attribute__((cold)) static void *try_again(enum way way, void *old, size_t count, size_t size) {
+__attribute__((cold)) static void *try_again(enum method method, void *old, size_t count,
+                                             size_t size) {
     size_t bytes = count > SIZE_MAX / size ? SIZE_MAX : count * size;
     bool told = memory_give_up_reserves(bytes);
-    void *data = attempt(way, old, count, size);
+    void *data = try_allocate(method, old, count, size);
     if (data) return data;
     if (!told) fprintf(stderr, "tessera: cannot allocate %zu bytes: out of memory\n", bytes);
     _exit(1);
 }
 
-static inline void *take(enum way way, void *old, size_t count, size_t size) {
+static inline void *allocate(enum method method, void *old, size_t count, size_t size) {
     count += !count;
     size += !size;
-    void *data = attempt(way, old, count, size);
-    return data ? data : try_again(way, old, count, size);
+    void *data = try_allocate(method, old, count, size);
+    return data ? data : try_again(method, old, count, size);
 }
 
 void *memory_zeroed(size_t count, size_t size) {
-    return take(ZEROED, NULL, count, size);
+    return allocate(ZEROED, NULL, count, size);
 }
 
 void *memory_lines(size_t size) {
     size = round_up(size ? size : 1, CACHE_LINE);
-    return memset(take(ON_LINES, NULL, 1, size), 0, size);
+    return memset(allocate(ON_LINES, NULL, 1, size), 0, size);
 }
 
 void *memory_resize(void *old, size_t count, size_t size) {
-    return take(RESIZED, old, count, size);
+    return allocate(RESIZED, old, count, size);
 }
 
 void *memory_clone(const void *data, size_t size) {

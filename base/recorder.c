@@ -65,7 +65,7 @@ void recorder_close(struct recorder *recorder) {
     free(recorder);
 }
 
-static void spell_out(const struct label *label) {
+static void write_label_text(const struct label *label) {
     for (size_t at = 0, length = strlen(label->text); at <= length; at += TEXT_A_RECORD) {
         struct record record = {.kind = RECORD_TEXT, .label = label->id};
         memcpy(record.text, label->text + at, strnlen(label->text + at, TEXT_A_RECORD));
@@ -91,7 +91,7 @@ tsr_status recorder_start(struct recorder *recorder, const char *path, const str
     recorder->reserved = recorder->used = PART_HEAD_SIZE;
     atomic_store(&recorder->is_on, true);
     VEC_EACH(label, &recorder->labels_in_order)
-        spell_out(*label);
+        write_label_text(*label);
     return TSR_OK;
 }
 
@@ -160,7 +160,7 @@ struct label *recorder_label(struct recorder *recorder, const char *text) {
     table_insert(&recorder->labels, key, label);
     label->id = (uint32_t)recorder->labels.count;
     VEC_PUSH(&recorder->labels_in_order, label);
-    spell_out(label);
+    write_label_text(label);
     return label;
 }
 

@@ -40,7 +40,7 @@ static bool is_power_of_two(int n) {
     return n > 0 && !(n & (n - 1));
 }
 
-static const char *wgmma_objection(const struct schedule *s) {
+static const char *wgmma_why_invalid(const struct schedule *s) {
     if (s->tile_k != 64 || s->swizzle != 128)
         return "WGMMA needs a step of 64 along K, and a swizzle of 128";
     if (s->tile_n % 64 || s->tile_n > 256) return "a WGMMA tile has 64, 128, 192 or 256 columns";
@@ -57,7 +57,7 @@ static const char *wgmma_objection(const struct schedule *s) {
                : NULL;
 }
 
-static const char *warps_objection(const struct schedule *s, const struct product *p) {
+static const char *warps_why_invalid(const struct schedule *s, const struct product *p) {
     if (s->teams != 1 || s->cluster != 1 || s->split != 1)
         return "only WGMMA has teams, clusters and splits";
     if (s->path == PATH_WMMA && s->swizzle) return "WMMA cannot read swizzled tiles: pad them";
@@ -72,7 +72,7 @@ static const char *warps_objection(const struct schedule *s, const struct produc
     return NULL;
 }
 
-const char *schedule_objection(const struct schedule *s, const struct product *p, int arch) {
+const char *schedule_why_invalid(const struct schedule *s, const struct product *p, int arch) {
     if (p->input != TSR_F16 && p->input != TSR_BF16) return "A and B must be f16 or bf16";
     if (s->path == PATH_WGMMA && arch != HOPPER) return "WGMMA exists only on sm_90";
     if (arch < 70) return "tensor cores came with sm_70";
@@ -83,7 +83,7 @@ const char *schedule_objection(const struct schedule *s, const struct product *p
         return "a swizzle is 0, 32, 64 or 128";
     if (s->padding % CHUNK || (s->padding && s->swizzle))
         return "padding is a multiple of 16, and goes without a swizzle";
-    return s->path == PATH_WGMMA ? wgmma_objection(s) : warps_objection(s, p);
+    return s->path == PATH_WGMMA ? wgmma_why_invalid(s) : warps_why_invalid(s, p);
 }
 
 static int result_boxes(const struct schedule *s, const struct product *p) {
@@ -120,21 +120,22 @@ int schedule_held_boxes(const struct schedule *s, const struct product *p) {
     return (int)min64(spare / of_box, result_boxes(s, p));
 }
 
-struct demand schedule_demand(const struct schedule *s, const struct product *p) {
-    struct demand demand = {threads_of(s), sums_of_thread(s) + 16, s->stages * stage_bytes(s, p),
-                            1};
-    if (s->path == PATH_WMMA) demand.shared = (int)max64(demand.shared, 32 * demand.threads);
-    if (s->path != PATH_WGMMA) return demand;
+struct resources schedule_resources(const struct schedule *s, const struct product *p) {
+    struct resources resources = {threads_of(s), sums_of_thread(s) + 16,
+                                  s->stages * stage_bytes(s, p), 1};
+    if (s->path == PATH_WMMA)
+        resources.shared = (int)max64(resources.shared, 32 * resources.threads);
+    if (s->path != PATH_WGMMA) return resources;
 
     int warps = s->warps_m * s->teams;
-    demand.shared += warps * schedule_store_boxes(s, p) * BOX_BYTES + PIPELINE_BYTES;
+    resources.shared += warps * schedule_store_boxes(s, p) * BOX_BYTES + PIPELINE_BYTES;
     /* Eight warps start with all the registers that there are, and pass them round. */
-    if (warps == 8 && demand.registers <= MULTIPLIER_REGISTERS) demand.registers = 168;
-    return demand;
+    if (warps == 8 && resources.registers <= MULTIPLIER_REGISTERS) resources.registers = 168;
+    return resources;
 }
 
 /* Accesses of 16 bytes are served eight at a time. These take `across` from each row. */
-static int turns(const struct tile *tile, int top, int left, int across) {
+static int conflict_ways(const struct tile *tile, int top, int left, int across) {
     int wanted[BANK_BYTES / CHUNK] = {0};
     int most = 0;
     for (int lane = 0; lane < 8; lane++) {
@@ -148,11 +149,11 @@ static int turns(const struct tile *tile, int top, int left, int across) {
 }
 
 /* Every layout repeats after eight rows. */
-static int worst_turns(const struct tile *tile, int across) {
+static int worst_conflict_ways(const struct tile *tile, int across) {
     int worst = 1;
     for (int top = 0; top < 8; top += 8 / across)
         for (int left = 0; left < tile->row_bytes; left += across * CHUNK)
-            worst = (int)max64(worst, turns(tile, top, left, across));
+            worst = (int)max64(worst, conflict_ways(tile, top, left, across));
     return worst;
 }
 
@@ -160,8 +161,8 @@ static int worst_turns(const struct tile *tile, int across) {
 struct conflicts schedule_conflicts(const struct schedule *s, const struct product *p,
                                     int operand) {
     struct tile tile = operand_tile(s, p, operand);
-    return (struct conflicts){worst_turns(&tile, (int)min64(tile.row_bytes / CHUNK, 8)),
-                              worst_turns(&tile, 1)};
+    return (struct conflicts){worst_conflict_ways(&tile, (int)min64(tile.row_bytes / CHUNK, 8)),
+                              worst_conflict_ways(&tile, 1)};
 }
 
 int schedule_worst_conflict(const struct schedule *s, const struct product *p) {

@@ -26,7 +26,7 @@ static struct {
     pthread_once_t once;
     struct error failure;
     struct blas_calls calls;
-    sem_t seats; /* one for each thread that may be inside at once */
+    sem_t slots; /* one for each thread that may be inside at once */
 } blas = {.once = PTHREAD_ONCE_INIT};
 
 /* Debian's build for threads has the first name. On Fedora and RHEL that is the serial build, and
@@ -75,7 +75,7 @@ static tsr_status load_on_one_core(struct error *error) {
 /* OpenBLAS has two buffers for each thread that it was built for, and may end the process if they
  * run out. A serial build is safe for two callers only if it was made with USE_LOCKING, and does
  * not say whether it was. */
-static unsigned seat_count(void) {
+static unsigned slot_count(void) {
     static const char key[] = "MAX_THREADS=";
     const char *most = strstr(blas.calls.openblas_get_config(), key);
     if (!most) return 1;
@@ -89,18 +89,18 @@ static void load(void) {
                                     "Fedora and RHEL) cannot be loaded: ");
         return;
     }
-    sem_init(&blas.seats, 0, seat_count());
+    sem_init(&blas.slots, 0, slot_count());
     blas.calls.openblas_set_num_threads(1); /* in case the program had loaded it already */
 }
 
-static void take_seat(void) {
+static void take_slot(void) {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
-    if (!sem_trywait(&blas.seats)) return;
+    if (!sem_trywait(&blas.slots)) return;
     if (blas.calls.openblas_get_parallel() == BLAS_SERIAL && !atomic_flag_test_and_set(&reported))
         fputs("tessera: matrix products run one at a time, since OpenBLAS is a serial build; "
               "install libopenblas0-pthread or openblas-threads, and link with no other\n",
               stderr);
-    while (sem_wait(&blas.seats) && errno == EINTR)
+    while (sem_wait(&blas.slots) && errno == EINTR)
         continue;
 }
 
@@ -202,7 +202,7 @@ static void scale(const struct product *p) {
 }
 
 /* All but the bias and the activation, for a C that is not narrow. */
-static void add_up(const struct product *p, float *scratch) {
+static void accumulate(const struct product *p, float *scratch) {
     struct tile tile = tile_of(p);
     if (p->k == 0) scale(p);
     for (int64_t j = 0; j < p->n; j += tile.n)
@@ -253,13 +253,13 @@ static void multiply_narrow(const struct product *p, struct tile tile, int64_t i
     wide.output = TSR_F32;
     wide.c = p->beta == 0 ? (struct matrix){(char *)scratch, t.n, false}
                           : widen(t.c, p->output, t.m, t.n, scratch);
-    add_up(&wide, scratch + tile.m * tile.n);
+    accumulate(&wide, scratch + tile.m * tile.n);
     finish(&t, wide.c);
 }
 
 static void multiply(const struct product *p, float *scratch) {
     if (!is_narrow(p->output)) {
-        add_up(p, scratch);
+        accumulate(p, scratch);
         if (p->bias || p->activation) finish(p, p->c);
         return;
     }
@@ -273,11 +273,11 @@ tsr_status blas_multiply(const struct product *product, void *scratch, struct er
     pthread_once(&blas.once, load);
     if (blas.failure.status) return error_set(error, blas.failure.status, "%s", blas.failure.text);
 
-    take_seat();
+    take_slot();
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);
     multiply(product, scratch);
-    sem_post(&blas.seats);
+    sem_post(&blas.slots);
     return TSR_OK;
 }

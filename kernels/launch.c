@@ -36,7 +36,7 @@ void schedule_defines(const struct schedule *s, const struct product *p,
         {"BAND", max64(BAND_ROWS / (s->tile_m * s->cluster), 1)},
         {"STORE_BOXES", hopper ? schedule_store_boxes(s, p) : 0},
         {"HELD_BOXES", hopper ? schedule_held_boxes(s, p) : 0},
-        {"SHARED_BYTES", schedule_demand(s, p).shared},
+        {"SHARED_BYTES", schedule_resources(s, p).shared},
         {"INPUT_DTYPE", p->input},
         {"OUTPUT_DTYPE", p->output},
         {"TRANSPOSE_A", p->a.transposed},
@@ -109,11 +109,11 @@ static tsr_status launch_columns(const struct schedule *s, struct product p, int
                         TSR_VALUE(maps[C])};
     tsr_define defines[SCHEDULE_DEFINES];
     schedule_defines(s, &p, defines);
-    struct demand demand = schedule_demand(s, &p);
+    struct resources resources = schedule_resources(s, &p);
     /* A strip has a block for each tile, which starts wherever a multiprocessor falls idle. */
     return tsr_call_kernel(
-        call, .grid = TSR_SHAPE(schedule_blocks(s, &p)), .block = TSR_SHAPE(demand.threads),
-        .cluster = TSR_SHAPE(s->cluster * s->split), .shared = (size_t)demand.shared,
+        call, .grid = TSR_SHAPE(schedule_blocks(s, &p)), .block = TSR_SHAPE(resources.threads),
+        .cluster = TSR_SHAPE(s->cluster * s->split), .shared = (size_t)resources.shared,
         .persistent = hopper && s->split == 1 && !problem.is_strip,
         .defines = TSR_ARRAY(defines, SCHEDULE_DEFINES),
         .args = TSR_ARRAY(args, hopper ? COUNT_OF(args) : 1), .starts_early = hopper);

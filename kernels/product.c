@@ -6,7 +6,7 @@
 
 enum { A, B, C, BIAS };
 
-#define MISTAKE(error, ...) error_set(error, TSR_ERROR_ARGUMENT, __VA_ARGS__)
+#define ARGUMENT_ERROR(error, ...) error_set(error, TSR_ERROR_ARGUMENT, __VA_ARGS__)
 
 static bool has_side(const tsr_view *view, int dim) {
     return view->hi[dim] > view->lo[dim];
@@ -53,14 +53,14 @@ static struct short_text bounds_text(const tsr_view *view) {
 static tsr_status check_accesses(tsr_call *call, struct error *error) {
     int count = tsr_call_access_count(call);
     if (count < BIAS || count > BIAS + 1)
-        return MISTAKE(error, "it takes 3 accesses, A, B and C, or 4 with a bias, and was given %d",
-                       count);
+        return ARGUMENT_ERROR(
+            error, "it takes 3 accesses, A, B and C, or 4 with a bias, and was given %d", count);
     if (tsr_call_privilege(call, A) != TSR_PRIVILEGE_READ ||
         tsr_call_privilege(call, B) != TSR_PRIVILEGE_READ ||
         tsr_call_privilege(call, C) == TSR_PRIVILEGE_READ)
-        return MISTAKE(error, "A and B must be READ, and C REDUCE, READ_WRITE or WRITE");
+        return ARGUMENT_ERROR(error, "A and B must be READ, and C REDUCE, READ_WRITE or WRITE");
     if (tsr_call_op(call, C) && tsr_call_op(call, C) != TSR_SUM)
-        return MISTAKE(error, "it can reduce into C only with TSR_SUM");
+        return ARGUMENT_ERROR(error, "it can reduce into C only with TSR_SUM");
     return TSR_OK;
 }
 
@@ -68,35 +68,40 @@ static tsr_status read_args(tsr_call *call, tsr_gemm_args *args, struct error *e
     tsr_privilege privilege = tsr_call_privilege(call, C);
     *args = (tsr_gemm_args){.alpha = 1, .beta = privilege != TSR_PRIVILEGE_WRITE};
     size_t size = tsr_call_args_size(call);
-    if (size && size != sizeof *args) return MISTAKE(error, "its .args must come from TSR_GEMM");
+    if (size && size != sizeof *args)
+        return ARGUMENT_ERROR(error, "its .args must come from TSR_GEMM");
     if (size) memcpy(args, tsr_call_args(call), size);
 
     if ((unsigned)args->activation > TSR_GELU)
-        return MISTAKE(error, "its .activation is neither TSR_RELU nor TSR_GELU");
+        return ARGUMENT_ERROR(error, "its .activation is neither TSR_RELU nor TSR_GELU");
     if (privilege == TSR_PRIVILEGE_WRITE && args->beta != 0)
-        return MISTAKE(error, "beta is %g, but a WRITE cannot read C: use READ_WRITE", args->beta);
+        return ARGUMENT_ERROR(error, "beta is %g, but a WRITE cannot read C: use READ_WRITE",
+                              args->beta);
     if (privilege == TSR_PRIVILEGE_REDUCE && args->beta != 1)
-        return MISTAKE(error, "beta is %g, but a REDUCE can only add to C: give 1", args->beta);
+        return ARGUMENT_ERROR(error, "beta is %g, but a REDUCE can only add to C: give 1",
+                              args->beta);
     return TSR_OK;
 }
 
 static tsr_status check_views(const tsr_view *v, const tsr_gemm_args *args, struct error *error) {
     for (int i = A; i <= C; i++)
         if (v[i].dims != 2)
-            return MISTAKE(error, "%c must have 2 dimensions, and has %d", 'A' + i, v[i].dims);
+            return ARGUMENT_ERROR(error, "%c must have 2 dimensions, and has %d", 'A' + i,
+                                  v[i].dims);
     if (!types_agree(v))
-        return MISTAKE(error,
-                       "A is %s, B is %s and C is %s, but all must be one of f16, bf16, f32 and "
-                       "f64, except that C may be f32 if the others have 16 bits",
-                       tsr_dtype_name(v[A].dtype), tsr_dtype_name(v[B].dtype),
-                       tsr_dtype_name(v[C].dtype));
+        return ARGUMENT_ERROR(
+            error,
+            "A is %s, B is %s and C is %s, but all must be one of f16, bf16, f32 and "
+            "f64, except that C may be f32 if the others have 16 bits",
+            tsr_dtype_name(v[A].dtype), tsr_dtype_name(v[B].dtype), tsr_dtype_name(v[C].dtype));
     if (!bounds_agree(v, args))
-        return MISTAKE(error,
-                       "the pieces A%s%s, B%s%s and C%s do not fit: A's columns must be B's rows, "
-                       "and C must have A's rows and B's columns",
-                       bounds_text(&v[A]).text, args->transpose_a ? " transposed" : "",
-                       bounds_text(&v[B]).text, args->transpose_b ? " transposed" : "",
-                       bounds_text(&v[C]).text);
+        return ARGUMENT_ERROR(
+            error,
+            "the pieces A%s%s, B%s%s and C%s do not fit: A's columns must be B's rows, "
+            "and C must have A's rows and B's columns",
+            bounds_text(&v[A]).text, args->transpose_a ? " transposed" : "",
+            bounds_text(&v[B]).text, args->transpose_b ? " transposed" : "",
+            bounds_text(&v[C]).text);
     return TSR_OK;
 }
 
@@ -105,19 +110,21 @@ static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, struct produc
     bool has_bias = tsr_call_access_count(call) > BIAS;
     if (!has_bias && !product->activation) return TSR_OK;
     if (tsr_call_op(call, C))
-        return MISTAKE(error, "a REDUCE makes only a part of each sum, so it takes no bias or "
+        return ARGUMENT_ERROR(error,
+                              "a REDUCE makes only a part of each sum, so it takes no bias or "
                               "activation: apply them in a later launch");
-    if (c->dtype == TSR_F64) return MISTAKE(error, "in f64 it takes no bias or activation");
+    if (c->dtype == TSR_F64) return ARGUMENT_ERROR(error, "in f64 it takes no bias or activation");
     if (!has_bias) return TSR_OK;
 
     tsr_view bias = tsr_call_view(call, BIAS);
     if (tsr_call_privilege(call, BIAS) != TSR_PRIVILEGE_READ || bias.dims != 1 ||
         bias.dtype != c->dtype)
-        return MISTAKE(error, "the bias must be READ, and have 1 dimension and C's type, %s",
-                       tsr_dtype_name(c->dtype));
+        return ARGUMENT_ERROR(error, "the bias must be READ, and have 1 dimension and C's type, %s",
+                              tsr_dtype_name(c->dtype));
     if (!is_empty(c) && !same_range(&bias, 0, c, 1))
-        return MISTAKE(error, "the bias[%" PRId64 ":%" PRId64 "] does not have the columns of C%s",
-                       bias.lo[0], bias.hi[0], bounds_text(c).text);
+        return ARGUMENT_ERROR(error,
+                              "the bias[%" PRId64 ":%" PRId64 "] does not have the columns of C%s",
+                              bias.lo[0], bias.hi[0], bounds_text(c).text);
     product->bias = bias.data;
     return TSR_OK;
 }

@@ -105,12 +105,13 @@ static double round_cycles(const struct schedule *s, const struct product *p,
 }
 
 static bool can_run(const struct schedule *s, const struct product *p, const tsr_gpu_info *gpu) {
-    if (schedule_objection(s, p, gpu->arch)) return false;
+    if (schedule_why_invalid(s, p, gpu->arch)) return false;
     /* The kernels count in ints, up to some tiles past the end. */
     if (!p->k || max64(max64(p->m, p->n), p->k) > 1 << 30 || schedule_blocks(s, p) > 1 << 30)
         return false;
-    struct demand demand = schedule_demand(s, p);
-    return demand.shared <= gpu->shared && target_occupancy(target_near(gpu->arch), demand).blocks;
+    struct resources resources = schedule_resources(s, p);
+    return resources.shared <= gpu->shared &&
+           target_occupancy(target_near(gpu->arch), resources).blocks;
 }
 
 /* From the end of a kernel to that of its strip. The `idle` multiprocessors start on that one round

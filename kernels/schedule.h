@@ -1,7 +1,7 @@
 /* A schedule: how one of our GEMM kernels cuts up a product. tsr-lint uses this too. */
 #pragma once
 
-#include "kernels/device/problem.h"
+#include "kernels/cuda/problem.h"
 #include "kernels/product.h"
 #include "kernels/target.h"
 
@@ -45,11 +45,11 @@ bool schedule_beats_library(const struct product *product, const tsr_gpu_info *g
 /* ---- analysis.c: what follows from a schedule, with no compiler or GPU ---- */
 
 /* Why the kernels cannot be built with it, or NULL. The others need one that they can. */
-const char *schedule_objection(const struct schedule *schedule, const struct product *product,
-                               int arch);
+const char *schedule_why_invalid(const struct schedule *schedule, const struct product *product,
+                                 int arch);
 
 /* Its threads and shared memory, and the fewest registers with which it could do. */
-struct demand schedule_demand(const struct schedule *schedule, const struct product *product);
+struct resources schedule_resources(const struct schedule *schedule, const struct product *product);
 
 /* For WGMMA: whether TMA cannot apply beta, and whether it cannot store the ends of C's rows. */
 bool schedule_reads_c(const struct product *product);

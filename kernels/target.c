@@ -37,21 +37,21 @@ static void limit(struct occupancy *occupancy, int blocks, const char *what) {
     if (blocks < occupancy->blocks) *occupancy = (struct occupancy){blocks, what};
 }
 
-struct occupancy target_occupancy(const struct target *target, struct demand demand) {
+struct occupancy target_occupancy(const struct target *target, struct resources resources) {
     struct occupancy occupancy = {target->blocks, "places for blocks"};
-    int warps = (demand.threads + 31) / 32;
-    limit(&occupancy, demand.threads > MOST_THREADS ? 0 : target->warps / warps, "threads");
+    int warps = (resources.threads + 31) / 32;
+    limit(&occupancy, resources.threads > MOST_THREADS ? 0 : target->warps / warps, "threads");
 
-    int of_warp = (int)round_up((size_t)max64(demand.registers, 1) * 32, REGISTER_UNIT);
+    int of_warp = (int)round_up((size_t)max64(resources.registers, 1) * 32, REGISTER_UNIT);
     int with_registers = PARTITION_REGISTERS / of_warp * PARTITIONS / warps;
-    limit(&occupancy, demand.registers > MOST_REGISTERS ? 0 : with_registers, "registers");
+    limit(&occupancy, resources.registers > MOST_REGISTERS ? 0 : with_registers, "registers");
 
     size_t unit = target->arch >= 80 ? 128 : 256;
-    int shared = (int)round_up((size_t)demand.shared + (size_t)reserved_shared(target), unit);
+    int shared = (int)round_up((size_t)resources.shared + (size_t)reserved_shared(target), unit);
     if (shared) limit(&occupancy, target->shared / shared, "shared memory");
 
     int barriers = target->blocks * (target->arch >= 120 ? 1 : 2);
-    if (target->arch >= 90 && demand.barriers)
-        limit(&occupancy, barriers / demand.barriers, "barriers");
+    if (target->arch >= 90 && resources.barriers)
+        limit(&occupancy, barriers / resources.barriers, "barriers");
     return occupancy;
 }

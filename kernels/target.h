@@ -23,7 +23,7 @@ const struct target *target_near(int arch);
 int target_block_shared(const struct target *target);
 
 /* What one block takes. */
-struct demand {
+struct resources {
     int threads, registers /* of each */, shared, barriers;
 };
 
@@ -32,4 +32,4 @@ struct occupancy {
     const char *limit; /* what there is too little of for one more */
 };
 
-struct occupancy target_occupancy(const struct target *target, struct demand demand);
+struct occupancy target_occupancy(const struct target *target, struct resources resources);

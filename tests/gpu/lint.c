@@ -53,7 +53,7 @@ static void it_agrees_with_nvcc(void **state) {
 #ifdef HAVE_OCCUPANCY
 #include <cuda_occupancy.h>
 
-static int calculated_blocks(const struct target *target, struct demand demand) {
+static int calculated_blocks(const struct target *target, struct resources resources) {
     size_t most = (size_t)target_block_shared(target);
     cudaOccDeviceProp device = {.computeMajor = target->arch / 10,
                                 .computeMinor = target->arch % 10,
@@ -68,19 +68,19 @@ static int calculated_blocks(const struct target *target, struct demand demand) 
                                 .sharedMemPerBlockOptin = most,
                                 .reservedSharedMemPerBlock = target->shared - most};
     cudaOccFuncAttributes kernel = {.maxThreadsPerBlock = 1024,
-                                    .numRegs = demand.registers,
+                                    .numRegs = resources.registers,
                                     .shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN,
                                     .maxDynamicSharedSizeBytes = most,
-                                    .numBlockBarriers = demand.barriers};
+                                    .numBlockBarriers = resources.barriers};
     cudaOccDeviceState settings = {.carveoutConfig = SHAREDMEM_CARVEOUT_MAX_SHARED};
     cudaOccResult result = {0};
     assert_int_equal(cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &kernel, &settings,
-                                                             demand.threads, demand.shared),
+                                                             resources.threads, resources.shared),
                      CUDA_OCC_SUCCESS);
     return result.activeBlocksPerMultiprocessor;
 }
 #else
-static int calculated_blocks(const struct target *target, struct demand demand) {
+static int calculated_blocks(const struct target *target, struct resources resources) {
     skip();
     return 0;
 }
@@ -89,9 +89,9 @@ static int calculated_blocks(const struct target *target, struct demand demand) 
 static void occupancy_agrees_with_the_calculator(void **state) {
     for (const struct target *target = targets; target->arch; target++)
         for (int i = 0; i < 5000; i++) {
-            struct demand d = {1 + random_below(32 << i % 6), 1 + random_below(255 >> i % 4),
-                               random_below(target_block_shared(target) >> i % 7),
-                               random_below(17)};
+            struct resources d = {1 + random_below(32 << i % 6), 1 + random_below(255 >> i % 4),
+                                  random_below(target_block_shared(target) >> i % 7),
+                                  random_below(17)};
             int ours = target_occupancy(target, d).blocks;
             if (ours != calculated_blocks(target, d))
                 fail_msg(

@@ -112,8 +112,8 @@ static void chains_of_products_keep_their_order(void **state) {
 static tsr_status inspect(tsr_call *call) {
     const tsr_gpu_info *info = tsr_call_gpu(call);
     struct product product = {.input = TSR_BF16, .output = TSR_F32};
-    refused = schedule_objection(schedule, &product, info->arch) ||
-              schedule_demand(schedule, &product).shared > info->shared;
+    refused = schedule_why_invalid(schedule, &product, info->arch) ||
+              schedule_resources(schedule, &product).shared > info->shared;
     return TSR_OK;
 }
 

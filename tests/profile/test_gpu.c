@@ -5,7 +5,7 @@
 #include <string.h>
 #include <tsr_runtime.h>
 
-enum { SHORT_US = 30, LONG_US = 90, TRIPS = 200, COUNT = 1 << 18, SKIPPED = 77 };
+enum { SHORT_US = 30, LONG_US = 90, ITERATIONS = 200, COUNT = 1 << 18, SKIPPED = 77 };
 
 static const char SOURCE[] =
     "#include <tsr_view.h>\n"
@@ -31,7 +31,7 @@ static int run_chain(void) {
     tsr_task *brief = spinner(rt, "short"), *lasting = spinner(rt, "long");
     tsr_list access = TSR_ACCESS(TSR_READ_WRITE(x));
     tsr_region_write(x, values, sizeof values);
-    for (int trip = 0; trip < TRIPS; trip++) {
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
         tsr_launch(rt, .task = brief, .args = TSR_VALUE((int){SHORT_US}), .access = access);
         tsr_launch(rt, .task = lasting, .args = TSR_VALUE((int){LONG_US}), .access = access);
     }
@@ -59,10 +59,10 @@ static void expect_chain(const char *reuse, bool shares) {
     assert_status(&job.run, 0);
     json_t *events = trace_load();
     assert_string_not_equal(event_text(events_rank(events, 0), "gpu"), "");
-    assert_int_equal(events_count(events, "task", NULL), 2 * TRIPS);
+    assert_int_equal(events_count(events, "task", NULL), 2 * ITERATIONS);
     assert_int_equal(events_sum(events, "task", NULL, "estimated") > 0, shares);
 
-    double launched[2 * TRIPS + 1] = {0}, last_end = 0, download = 0;
+    double launched[2 * ITERATIONS + 1] = {0}, last_end = 0, download = 0;
     int near = 0;
     EACH_EVENT(event, events) {
         int launch = (int)event_number(event, "launch");
@@ -76,9 +76,9 @@ static void expect_chain(const char *reuse, bool shares) {
         last_end = event_end(event);
     }
     print_message("%d of %d near; means %.1f and %.1f us; the download began %.1f us after\n", near,
-                  2 * TRIPS, events_sum(events, "task", "short", "dur") / TRIPS,
-                  events_sum(events, "task", "long", "dur") / TRIPS, download - last_end);
-    assert_in_range(near, 2 * TRIPS * 8 / 10, 2 * TRIPS);
+                  2 * ITERATIONS, events_sum(events, "task", "short", "dur") / ITERATIONS,
+                  events_sum(events, "task", "long", "dur") / ITERATIONS, download - last_end);
+    assert_in_range(near, 2 * ITERATIONS * 8 / 10, 2 * ITERATIONS);
     assert_true(download >= last_end - 20);
     json_decref(events);
     job_result_free(&job);
@@ -89,7 +89,7 @@ static void test_kernels_have_the_devices_times(void **state) {
     expect_chain("TSR_REUSE=off", false);
 }
 
-static void test_a_laps_time_is_shared_out(void **state) {
+static void test_a_timed_batch_is_divided_among_its_kernels(void **state) {
     (void)state;
     expect_chain("TSR_REUSE=on", true);
     expect_chain("NO_GRAPHS=1", true);
@@ -123,7 +123,7 @@ int main(int argc, char **argv) {
     if (!has_gpu) return SKIPPED;
     const struct CMUnitTest tests[] = {
         TRACE_TEST(test_kernels_have_the_devices_times),
-        TRACE_TEST(test_a_laps_time_is_shared_out),
+        TRACE_TEST(test_a_timed_batch_is_divided_among_its_kernels),
         TRACE_TEST(test_nccl_has_a_track),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,7 +24,7 @@ static int run_calls(void) {
     tsr_region_fill(x, TSR_VALUE(value));                                     /* 1 */
     tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ_WRITE(left))); /* 2 */
     tsr_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(right)));      /* 3 */
-    for (int trip = 0; trip < 2; trip++)                                      /* 4 and 5 */
+    for (int iteration = 0; iteration < 2; iteration++)                       /* 4 and 5 */
         tsr_index_launch(rt, .task = task,
                          .access = TSR_ACCESS(TSR_READ(halves), TSR_REDUCE(sum, TSR_SUM)));
     tsr_region_read(sum, &value, sizeof value);                               /* 6 */

@@ -48,7 +48,7 @@ static void small_tasks_are_named(void **state) {
           ARGS("\"crumb\" (planted.c:", "80,000 points"));
 }
 
-static void points_that_pile_up_are_a_bad_placement(void **state) {
+static void an_overloaded_rank_is_a_bad_placement(void **state) {
     check("piled-up", "\nA bad placement. Rank 1 runs 75%", ARGS("\"step\" (planted.c:", "25%"));
 }
 
@@ -92,7 +92,7 @@ static void the_rank_that_failed_is_named(void **state) {
     expect_failure("was killed by signal 9");
 }
 
-static void a_failure_is_not_laid_on_an_earlier_job(void **state) {
+static void a_failure_is_not_attributed_to_an_earlier_job(void **state) {
     a_job_that_was_killed_is_reported_from_its_parts(state);
     launch_to_fail("false");
     expect_failure(NULL);
@@ -114,11 +114,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_slow_rank_is_named),
         cmocka_unit_test(a_serial_chain_is_followed_across_ranks),
         cmocka_unit_test(small_tasks_are_named),
-        cmocka_unit_test(points_that_pile_up_are_a_bad_placement),
+        cmocka_unit_test(an_overloaded_rank_is_a_bad_placement),
         cmocka_unit_test(points_far_from_their_data_are_a_bad_placement),
         cmocka_unit_test(a_job_that_was_killed_is_reported_from_its_parts),
         cmocka_unit_test(the_rank_that_failed_is_named),
-        cmocka_unit_test(a_failure_is_not_laid_on_an_earlier_job),
+        cmocka_unit_test(a_failure_is_not_attributed_to_an_earlier_job),
     };
     reporter = argv[1];
     planted = argv[2];

@@ -4,7 +4,7 @@
 #include "device/cuda/nvrtc.h"
 #include "kernels/schedule.h"
 
-enum { EXIT_FINDINGS = 1, EXIT_MISTAKE = 2 };
+enum { EXIT_FINDINGS = 1, EXIT_USAGE = 2 };
 
 /* ---- options.c ---- */
 
@@ -19,7 +19,7 @@ struct request {
 
 /* Ends the process after --help or a mistake. */
 void options_read(struct request *request, int argc, char **argv);
-__attribute__((noreturn, format(printf, 1, 2))) void mistake(const char *format, ...);
+__attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
 
 /* ---- compile.c ---- */
 

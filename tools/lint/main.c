@@ -9,12 +9,12 @@ static int findings;
 #define LINE(label, ...) (printf("  %-16s", label), printf(__VA_ARGS__), putchar('\n'))
 #define WARN(...) (findings++, LINE("warning", __VA_ARGS__))
 
-static void report_occupancy(const struct target *target, struct demand demand) {
-    struct occupancy occupancy = target_occupancy(target, demand);
-    int warps = occupancy.blocks * ((demand.threads + 31) / 32);
-    LINE("shared memory", "%d bytes, of at most %d", demand.shared, target_block_shared(target));
+static void report_occupancy(const struct target *target, struct resources resources) {
+    struct occupancy occupancy = target_occupancy(target, resources);
+    int warps = occupancy.blocks * ((resources.threads + 31) / 32);
+    LINE("shared memory", "%d bytes, of at most %d", resources.shared, target_block_shared(target));
     LINE("occupancy", "%d block%s of %d threads, %d of %d warps, limited by %s", occupancy.blocks,
-         plural(occupancy.blocks), demand.threads, warps, target->warps, occupancy.limit);
+         plural(occupancy.blocks), resources.threads, warps, target->warps, occupancy.limit);
     if (!occupancy.blocks) WARN("it cannot run: one block needs more %s", occupancy.limit);
 }
 
@@ -23,8 +23,8 @@ static void report_usage(const struct target *target, const struct usage *usage,
     LINE("registers", "%d for each thread", usage->registers);
     LINE("spills", "%d bytes stored and %d loaded, with a stack of %d", usage->spill_stores,
          usage->spill_loads, usage->stack);
-    report_occupancy(target, (struct demand){threads, usage->registers, usage->shared + dynamic,
-                                             usage->barriers});
+    report_occupancy(target, (struct resources){threads, usage->registers, usage->shared + dynamic,
+                                                usage->barriers});
     if (usage->spill_stores) WARN("registers spill to memory: give each thread less to keep");
     if (usage->serialised) WARN("the compiler has made WGMMAs of this source wait for one another");
 }
@@ -36,7 +36,7 @@ static void suggest_layout(const struct request *request) {
         struct schedule s = request->schedule;
         s.swizzle = layouts[i][0];
         s.padding = layouts[i][1];
-        if (schedule_objection(&s, &request->product, request->target->arch) ||
+        if (schedule_why_invalid(&s, &request->product, request->target->arch) ||
             schedule_worst_conflict(&s, &request->product) > 1)
             continue;
         WARN("banks conflict, and with --%s %d they do not", s.swizzle ? "swizzle" : "padding",
@@ -58,24 +58,24 @@ static void report_conflicts(const struct request *request) {
 static void lint_schedule(const struct request *request) {
     const struct schedule *s = &request->schedule;
     const struct target *target = request->target;
-    const char *objection = schedule_objection(s, &request->product, target->arch);
-    if (objection) mistake("there is no such schedule: %s", objection);
+    const char *reason = schedule_why_invalid(s, &request->product, target->arch);
+    if (reason) fail("there is no such schedule: %s", reason);
     printf("%s for sm_%d: tile %dx%dx%d, %d stages, warps %dx%d, swizzle %d, padding %d, teams %d, "
            "cluster %d, split %d\n",
            path_names[s->path], target->arch, s->tile_m, s->tile_n, s->tile_k, s->stages,
            s->warps_m, s->warps_n, s->swizzle, s->padding, s->teams, s->cluster, s->split);
 
-    struct demand demand = schedule_demand(s, &request->product);
+    struct resources resources = schedule_resources(s, &request->product);
     struct error error;
     usage_list usages = {0};
-    bool fits = target_occupancy(target, demand).blocks;
+    bool fits = target_occupancy(target, resources).blocks;
     if (fits && !nvrtc_compiler.load(0, &error)) {
-        if (compile_schedule(request, &usages, &error)) mistake("%s", error.text);
-        report_usage(target, usages.at, demand.threads, demand.shared);
+        if (compile_schedule(request, &usages, &error)) fail("%s", error.text);
+        report_usage(target, usages.at, resources.threads, resources.shared);
     } else {
-        LINE("registers", "at least %d for each thread", demand.registers);
+        LINE("registers", "at least %d for each thread", resources.registers);
         LINE("spills", "not known, as %s", fits ? error.text : "it was not compiled");
-        report_occupancy(target, demand);
+        report_occupancy(target, resources);
     }
     VEC_FREE(&usages);
     report_conflicts(request);
@@ -84,7 +84,7 @@ static void lint_schedule(const struct request *request) {
 static void lint_file(const struct request *request) {
     struct error error;
     usage_list usages = {0};
-    if (compile_file(request, &usages, &error)) mistake("%s: %s", request->file, error.text);
+    if (compile_file(request, &usages, &error)) fail("%s: %s", request->file, error.text);
     VEC_EACH(usage, &usages) {
         printf("%s for sm_%d\n", usage->name, request->target->arch);
         report_usage(request->target, usage, request->threads, request->shared);

@@ -55,14 +55,14 @@ static const char *const names[OPTIONS] = {
 
 static const char *given[OPTIONS];
 
-void mistake(const char *format, ...) {
+void fail(const char *format, ...) {
     va_list args;
     va_start(args, format);
     fputs("tsr-lint: ", stderr);
     vfprintf(stderr, format, args);
     fputs("\n", stderr);
     va_end(args);
-    exit(EXIT_MISTAKE);
+    exit(EXIT_USAGE);
 }
 
 /* Reads `count` numbers with an x between them, if the option is given. */
@@ -73,11 +73,11 @@ static void read_numbers(int option, int least, int most, int count, int *const 
         long number = strtol(at, &end, 10);
         if (!isdigit((unsigned char)*at) || number < least || number > most ||
             *end != (i + 1 < count ? 'x' : '\0'))
-            mistake("--%s takes %s from %d to %d, not \"%s\"", names[option],
-                    count == 1   ? "a number"
-                    : count == 2 ? "MxN, with each"
-                                 : "MxNxK, with each",
-                    least, most, given[option]);
+            fail("--%s takes %s from %d to %d, not \"%s\"", names[option],
+                 count == 1   ? "a number"
+                 : count == 2 ? "MxN, with each"
+                              : "MxNxK, with each",
+                 least, most, given[option]);
         *numbers[i] = (int)number;
         at = end + 1;
     }
@@ -92,8 +92,8 @@ static int read_word(int option, const char *first, const char *second, const ch
     const char *words[] = {first, second, third};
     for (int i = 0; i < 3; i++)
         if (words[i] && !strcmp(words[i], given[option])) return i;
-    mistake("--%s takes %s%s%s or %s, not \"%s\"", names[option], first, third ? ", " : "",
-            third ? second : "", third ? third : second, given[option]);
+    fail("--%s takes %s%s%s or %s, not \"%s\"", names[option], first, third ? ", " : "",
+         third ? second : "", third ? third : second, given[option]);
 }
 
 static const struct target *read_target(void) {
@@ -103,7 +103,7 @@ static const struct target *read_target(void) {
     char known[128] = "";
     for (const struct target *target = targets; target->arch; target++)
         snprintf(known + strlen(known), sizeof known - strlen(known), " %d", target->arch);
-    mistake("--arch %d is not among those that it knows:%s", arch, known);
+    fail("--arch %d is not among those that it knows:%s", arch, known);
 }
 
 static struct product read_product(void) {
@@ -125,7 +125,7 @@ static struct product read_product(void) {
 
 static struct schedule read_schedule(void) {
     int path = read_word(PATH, path_names[0], path_names[1], path_names[2]);
-    if (path < 0) mistake("give a CUDA source, or a schedule's --path; see --help");
+    if (path < 0) fail("give a CUDA source, or a schedule's --path; see --help");
     struct schedule s = *schedule_at((enum path)path, 0);
     if (given[SWIZZLE] || given[PADDING]) s.swizzle = s.padding = 0;
     if (given[SPLIT] && strcmp(given[SPLIT], "1") != 0) s.cluster = 1;
@@ -143,16 +143,16 @@ static struct schedule read_schedule(void) {
 static void add_option(struct request *request, char letter, const char *value) {
     size_t used = strlen(request->options);
     if (!*value || strpbrk(value, " \t\r\n"))
-        mistake("-%c takes a value with no spaces, not \"%s\"", letter, value);
+        fail("-%c takes a value with no spaces, not \"%s\"", letter, value);
     if (used + strlen(value) + 4 > sizeof request->options)
-        mistake("the macros and folders have over %zu bytes", sizeof request->options);
+        fail("the macros and folders have over %zu bytes", sizeof request->options);
     sprintf(request->options + used, " -%c%s", letter, value);
 }
 
 /* By its whole path, as the source is compiled from its own folder. */
 static void add_folder(struct request *request, const char *folder) {
     char path[PATH_MAX];
-    if (!realpath(folder, path)) mistake("-I %s: %s", folder, strerror(errno));
+    if (!realpath(folder, path)) fail("-I %s: %s", folder, strerror(errno));
     add_option(request, 'I', path);
 }
 
@@ -163,7 +163,7 @@ void options_read(struct request *request, int argc, char **argv) {
     for (int i = 0; i < OPTIONS; i++)
         options[i] = (struct option){names[i], required_argument, NULL, i};
     for (int option; (option = getopt_long(argc, argv, "hD:I:", options, NULL)) >= 0;) {
-        if (option == '?') mistake("see --help");
+        if (option == '?') fail("see --help");
         if (option == 'h') exit(fputs(usage, stdout) < 0);
         if (option == 'V') exit(puts("tsr-lint " TESSERA_VERSION) < 0);
         if (option == 'D')
@@ -173,7 +173,7 @@ void options_read(struct request *request, int argc, char **argv) {
         else
             given[option] = optarg;
     }
-    if (argc - optind > 1) mistake("it takes one file, and was given %d", argc - optind);
+    if (argc - optind > 1) fail("it takes one file, and was given %d", argc - optind);
     request->file = argv[optind];
     request->target = read_target();
     request->product = read_product();
@@ -181,9 +181,9 @@ void options_read(struct request *request, int argc, char **argv) {
     READ_NUMBERS(SHARED, 0, 1 << 30, &request->shared);
 
     for (int i = PATH; request->file && i <= FUSE; i++)
-        if (given[i]) mistake("--%s is for a schedule, and not for a file", names[i]);
+        if (given[i]) fail("--%s is for a schedule, and not for a file", names[i]);
     if (request->file) return;
     request->schedule = read_schedule();
     if (given[THREADS] || given[SHARED] || *request->options)
-        mistake("--threads, --shared, -D and -I are for a file, and not for a schedule");
+        fail("--threads, --shared, -D and -I are for a file, and not for a schedule");
 }

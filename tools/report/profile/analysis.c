@@ -137,7 +137,7 @@ static void count_processors(struct analysis *analysis) {
     analysis->capacity = (double)(run->end - run->start) * analysis->processors;
 }
 
-static bool crosses_the_bus(const struct run *run, const struct slice *slice) {
+static bool is_host_device_copy(const struct run *run, const struct slice *slice) {
     const char *what = run->labels.at[slice->label]->detail;
     return slice->category == COPY && (!strcmp(what, "upload") || !strcmp(what, "download"));
 }
@@ -150,7 +150,7 @@ static void gather_moves(span_list *moves, const struct run *run, const struct t
         if (slice->category == RECEIVE || slice->category == NCCL) {
             move.start = max64(move.start, transfer_start(run, span->slice, &last));
             if (move.start < move.end && !is_control(run, slice)) VEC_PUSH(moves, move);
-        } else if (crosses_the_bus(run, slice)) {
+        } else if (is_host_device_copy(run, slice)) {
             VEC_PUSH(moves, move);
         }
     }
@@ -162,13 +162,13 @@ static void list_arrivals(const struct run *run, const struct rank *rank, span_l
     size_t kept = 0;
     VEC_EACH(span, arrivals)
         if (run->slices.at[span->slice].bytes >= LARGE_MESSAGE &&
-            run->ties[span->slice].partner != NONE)
+            run->predecessors[span->slice].partner != NONE)
             arrivals->at[kept++] = *span;
     arrivals->count = kept;
     spans_unite(arrivals);
 }
 
-static void measure_hiding(const struct run *run, const struct rank *rank, struct load *load) {
+static void measure_overlap(const struct run *run, const struct rank *rank, struct load *load) {
     span_list moves = {0};
     span_list tasks = {0};
     VEC_EACH(track, &rank->tracks) {
@@ -217,7 +217,7 @@ void analysis_make(struct analysis *analysis, const struct run *run) {
     count_processors(analysis);
     idle_charge(analysis);
     for (int r = 0; r < run->rank_count; r++)
-        measure_hiding(run, &run->ranks[r], &analysis->loads[r]);
+        measure_overlap(run, &run->ranks[r], &analysis->loads[r]);
     findings_make(analysis);
     caveats_make(analysis);
 }

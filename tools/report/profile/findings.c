@@ -12,55 +12,55 @@ static const double far_share = 0.45; /* of a task's bytes: no halo is so large 
 
 enum { MOST_FINDINGS = 3 };
 
-struct inquiry {
+struct attribution {
     const struct analysis *analysis;
     const struct run *run;
     struct site *sites; /* by the launch's label, and then one for no label */
-    VEC(struct evidence) evidence[LIMITS];
+    VEC(struct contribution) contributions[LIMITS];
 };
 
-static struct site *site_of(const struct inquiry *inquiry, const struct account *account) {
-    const struct run *run = inquiry->run;
-    return &inquiry->sites[account->label == NONE ? run->labels.count
-                                                  : run->labels.at[account->label]->origin];
+static struct site *site_of(const struct attribution *attribution, const struct account *account) {
+    const struct run *run = attribution->run;
+    return &attribution->sites[account->label == NONE ? run->labels.count
+                                                      : run->labels.at[account->label]->origin];
 }
 
-static void count_launches(struct inquiry *inquiry) {
-    const struct run *run = inquiry->run;
+static void count_launches(struct attribution *attribution) {
+    const struct run *run = attribution->run;
     int ranks = 0;
     for (int r = 0; r < run->rank_count; r++)
-        ranks += inquiry->analysis->loads[r].processors > 0;
+        ranks += attribution->analysis->loads[r].processors > 0;
     VEC_EACH(slice, &run->slices)
         if (slice->category == LAUNCH && slice->start < run->end &&
-            inquiry->analysis->loads[slice_rank(run, slice)].processors)
-            inquiry->sites[slice->label].launches += 1.0 / ranks;
+            attribution->analysis->loads[slice_rank(run, slice)].processors)
+            attribution->sites[slice->label].launches += 1.0 / ranks;
 }
 
 /* Handing data to the network, and waking a worker when it has come, are costs of moving it. */
-static bool is_moving(const struct inquiry *inquiry, const struct account *account) {
+static bool is_moving(const struct attribution *attribution, const struct account *account) {
     return account->cause == BY_TRANSFER ||
            (account->cause == BY_DELAY && !account->is_stall &&
-            is_transfer(inquiry->run->labels.at[account->label]->category));
+            is_transfer(attribution->run->labels.at[account->label]->category));
 }
 
-static bool is_overhead(const struct inquiry *inquiry, const struct account *account) {
+static bool is_overhead(const struct attribution *attribution, const struct account *account) {
     return account->cause != BY_TASK && account->cause != BY_COPY && account->cause != BY_PROGRAM &&
-           !account->is_stall && !is_moving(inquiry, account);
+           !account->is_stall && !is_moving(attribution, account);
 }
 
-static void gather_sites(struct inquiry *inquiry) {
-    count_launches(inquiry);
-    VEC_EACH(each, &inquiry->analysis->accounts) {
+static void gather_sites(struct attribution *attribution) {
+    count_launches(attribution);
+    VEC_EACH(each, &attribution->analysis->accounts) {
         const struct account *account = *each;
-        struct site *site = site_of(inquiry, account);
-        if (is_overhead(inquiry, account)) site->overhead += account->lost;
-        if (!inquiry->analysis->loads[account->rank].processors) continue;
+        struct site *site = site_of(attribution, account);
+        if (is_overhead(attribution, account)) site->overhead += account->lost;
+        if (!attribution->analysis->loads[account->rank].processors) continue;
         if (account->cause == BY_TRANSFER) site->received += account->bytes;
         if (account->cause != BY_TASK || account->points == 0) continue;
         site->points += account->points;
         site->bytes += account->bytes;
         VEC_PUSH(&site->tasks, account);
-        const struct label_total *total = &inquiry->analysis->totals[account->label];
+        const struct label_total *total = &attribution->analysis->totals[account->label];
         if (total->slices <= site->commonest) continue;
         site->commonest = total->slices;
         site->median = total->median;
@@ -72,8 +72,9 @@ static bool is_small(const struct site *site) {
            site->overhead >= site->median * site->commonest / 4;
 }
 
-static void blame(struct inquiry *inquiry, enum limit limit, struct evidence evidence) {
-    if (evidence.lost > 0) VEC_PUSH(&inquiry->evidence[limit], evidence);
+static void attribute(struct attribution *attribution, enum limit limit,
+                      struct contribution contribution) {
+    if (contribution.lost > 0) VEC_PUSH(&attribution->contributions[limit], contribution);
 }
 
 static int by_value(const void *first, const void *second) {
@@ -83,48 +84,50 @@ static int by_value(const void *first, const void *second) {
 }
 
 /* The lower median, so that a slow half of the ranks still stands out. */
-static void find_usual(const struct run *run, struct evidence *evidence) {
-    const struct site *site = evidence->site;
+static void find_usual(const struct run *run, struct contribution *contribution) {
+    const struct site *site = contribution->site;
     double *times = NEW_ARRAY(double, site->tasks.count);
     double *bytes = NEW_ARRAY(double, site->tasks.count);
     size_t count = 0;
     VEC_EACH(other, &site->tasks) {
-        if ((*other)->rank == evidence->account->rank) continue;
+        if ((*other)->rank == contribution->account->rank) continue;
         times[count] = point_time(run, *other);
         bytes[count++] = (*other)->bytes / (*other)->points;
     }
     if (count) {
         qsort(times, count, sizeof *times, by_value);
         qsort(bytes, count, sizeof *bytes, by_value);
-        evidence->usual_time = times[(count - 1) / 2];
-        evidence->usual_bytes = bytes[(count - 1) / 2];
+        contribution->usual_time = times[(count - 1) / 2];
+        contribution->usual_bytes = bytes[(count - 1) / 2];
     }
     free(times);
     free(bytes);
 }
 
 /* Takes from `evidence` what would be gained if the rank were as quick as the others. */
-static void blame_slowness(struct inquiry *inquiry, struct evidence *evidence) {
-    const struct account *account = evidence->account;
-    find_usual(inquiry->run, evidence);
-    if (evidence->usual_time == 0 || account->points == 0) return;
-    double slower = point_time(inquiry->run, account) / evidence->usual_time;
+static void attribute_slowness(struct attribution *attribution, struct contribution *contribution) {
+    const struct account *account = contribution->account;
+    find_usual(attribution->run, contribution);
+    if (contribution->usual_time == 0 || account->points == 0) return;
+    double slower = point_time(attribution->run, account) / contribution->usual_time;
     if (slower < unusual) return;
-    double larger =
-        evidence->usual_bytes > 0 ? account->bytes / account->points / evidence->usual_bytes : 1;
-    struct evidence part = *evidence;
+    double larger = contribution->usual_bytes > 0
+                        ? account->bytes / account->points / contribution->usual_bytes
+                        : 1;
+    struct contribution part = *contribution;
     part.lost =
-        fmin(part.lost, account->on_path * (1 - 1 / slower) * inquiry->analysis->processors);
-    evidence->lost -= part.lost;
+        fmin(part.lost, account->on_path * (1 - 1 / slower) * attribution->analysis->processors);
+    contribution->lost -= part.lost;
     /* Work may grow faster than bytes, as a product's does. */
-    blame(inquiry, larger >= sqrt(slower) ? UNEVEN_PIECES : SLOW_RANK, part);
+    attribute(attribution, larger >= sqrt(slower) ? UNEVEN_PIECES : SLOW_RANK, part);
 }
 
 /* Why the other processors had nothing to do while these tasks ran. */
-static enum limit explain_tasks(const struct inquiry *inquiry, const struct evidence *evidence) {
-    const struct analysis *analysis = inquiry->analysis;
-    const struct account *account = evidence->account;
-    const struct site *site = evidence->site;
+static enum limit explain_tasks(const struct attribution *attribution,
+                                const struct contribution *contribution) {
+    const struct analysis *analysis = attribution->analysis;
+    const struct account *account = contribution->account;
+    const struct site *site = contribution->site;
     const struct load *load = &analysis->loads[account->rank];
     double width = site->points / fmax(site->launches, 1);
     bool queues = account->queued >= account->on_path / 4 ||
@@ -132,145 +135,148 @@ static enum limit explain_tasks(const struct inquiry *inquiry, const struct evid
     double fair = (double)load->processors / analysis->processors;
     if (queues && account->points >= unusual * fair * site->points &&
         load->busy >= unusual * fair * analysis->busy)
-        return PILED_UP;
+        return OVERLOADED_RANK;
     if (queues || width >= analysis->processors - 0.01) return UNEVEN_TASKS;
     return width < 1.5 ? SERIAL_CHAIN : FEW_POINTS;
 }
 
-static void blame_tasks(struct inquiry *inquiry, struct evidence evidence) {
-    const struct account *account = evidence.account;
-    const char *where = inquiry->run->labels.at[account->label]->detail;
+static void attribute_tasks(struct attribution *attribution, struct contribution contribution) {
+    const struct account *account = contribution.account;
+    const char *where = attribution->run->labels.at[account->label]->detail;
     if (!strcmp(where, "effects")) {
-        blame(inquiry, EFFECTS_TASK, evidence);
-    } else if (inquiry->analysis->loads[account->rank].on_gpu && strcmp(where, "GPU") != 0) {
-        blame(inquiry, CPU_TASK, evidence);
+        attribute(attribution, EFFECTS_TASK, contribution);
+    } else if (attribution->analysis->loads[account->rank].on_gpu && strcmp(where, "GPU") != 0) {
+        attribute(attribution, CPU_TASK, contribution);
     } else {
-        blame_slowness(inquiry, &evidence);
-        blame(inquiry, explain_tasks(inquiry, &evidence), evidence);
+        attribute_slowness(attribution, &contribution);
+        attribute(attribution, explain_tasks(attribution, &contribution), contribution);
     }
 }
 
-static bool is_far(const struct inquiry *inquiry, struct evidence evidence) {
-    const struct label *label = inquiry->run->labels.at[evidence.account->label];
-    const struct label_total *total = &inquiry->analysis->totals[label->index];
+static bool is_far(const struct attribution *attribution, struct contribution contribution) {
+    const struct label *label = attribution->run->labels.at[contribution.account->label];
+    const struct label_total *total = &attribution->analysis->totals[label->index];
     return !*label->detail && total->bytes >= LARGE_MESSAGE * total->slices &&
-           evidence.site->bytes > 0 && evidence.site->launches > 1.5 &&
-           evidence.site->received >= far_share * evidence.site->bytes;
+           contribution.site->bytes > 0 && contribution.site->launches > 1.5 &&
+           contribution.site->received >= far_share * contribution.site->bytes;
 }
 
 /* In a tight loop of launches, a thread that loses its core does so between two as readily as
  * within one. So a few gaps, which cost less than the launches, prove nothing about the program's
  * code. */
-static bool may_be_descheduled(struct evidence evidence) {
-    const struct account *account = evidence.account;
-    return account->cause == BY_PROGRAM && !account->is_stall && is_small(evidence.site) &&
-           account->steps < evidence.site->launches / 20 && account->lost < evidence.site->overhead;
+static bool may_be_descheduled(struct contribution contribution) {
+    const struct account *account = contribution.account;
+    return account->cause == BY_PROGRAM && !account->is_stall && is_small(contribution.site) &&
+           account->steps < contribution.site->launches / 20 &&
+           account->lost < contribution.site->overhead;
 }
 
-static void blame_account(struct inquiry *inquiry, const struct account *account) {
+static void attribute_account(struct attribution *attribution, const struct account *account) {
     static const enum limit plain[CAUSES] = {[BY_COPY] = COPIES,
                                              [BY_LAUNCH] = LAUNCHES,
                                              [BY_DELAY] = LATE_STARTS,
                                              [BY_PROGRAM] = OWN_CODE,
                                              [BY_WAIT] = UNSEEN_WAIT};
-    struct evidence evidence = {account, site_of(inquiry, account), account->lost, 0, 0};
+    struct contribution contribution = {account, site_of(attribution, account), account->lost, 0,
+                                        0};
     enum cause cause = account->cause;
 
-    if (account->lost == 0 || may_be_descheduled(evidence)) return;
-    if (is_small(evidence.site) && (is_overhead(inquiry, account) || cause == BY_TASK))
-        blame(inquiry, SMALL_TASKS, evidence);
+    if (account->lost == 0 || may_be_descheduled(contribution)) return;
+    if (is_small(contribution.site) && (is_overhead(attribution, account) || cause == BY_TASK))
+        attribute(attribution, SMALL_TASKS, contribution);
     else if (cause == BY_DELAY && account->is_stall)
-        blame(inquiry, LONG_DELAY, evidence);
+        attribute(attribution, LONG_DELAY, contribution);
     else if (cause == BY_TASK)
-        blame_tasks(inquiry, evidence);
-    else if (is_moving(inquiry, account))
-        blame(inquiry, is_far(inquiry, evidence) ? FAR_DATA : TRANSFERS, evidence);
+        attribute_tasks(attribution, contribution);
+    else if (is_moving(attribution, account))
+        attribute(attribution, is_far(attribution, contribution) ? FAR_DATA : TRANSFERS,
+                  contribution);
     else
-        blame(inquiry, plain[cause], evidence);
+        attribute(attribution, plain[cause], contribution);
 }
 
 /* Waiting for tasks may cost much though no one way of it does. The work is then just uneven. */
-static void pool_unevenness(struct inquiry *inquiry) {
+static void merge_uneven_limits(struct attribution *attribution) {
     for (enum limit limit = SLOW_RANK; limit <= FEW_POINTS; limit++) {
         double lost = 0;
-        VEC_EACH(evidence, &inquiry->evidence[limit])
-            lost += evidence->lost;
-        if (lost >= least_share * inquiry->analysis->capacity) return;
+        VEC_EACH(contribution, &attribution->contributions[limit])
+            lost += contribution->lost;
+        if (lost >= least_share * attribution->analysis->capacity) return;
     }
     for (enum limit limit = SLOW_RANK; limit <= FEW_POINTS; limit++) {
         if (limit == UNEVEN_TASKS) continue;
-        VEC_EACH(evidence, &inquiry->evidence[limit])
-            blame(inquiry, UNEVEN_TASKS, *evidence);
-        inquiry->evidence[limit].count = 0;
+        VEC_EACH(contribution, &attribution->contributions[limit])
+            attribute(attribution, UNEVEN_TASKS, *contribution);
+        attribution->contributions[limit].count = 0;
     }
 }
 
 /* The example is the costliest account of the costliest site. */
-static struct verdict weigh(const struct inquiry *inquiry, enum limit limit) {
-    struct verdict verdict = {0};
-    double *of_site = NEW_ARRAY(double, inquiry->run->labels.count + 1);
-    const struct site *worst = inquiry->sites;
-    VEC_EACH(evidence, &inquiry->evidence[limit]) {
-        verdict.lost += evidence->lost;
-        of_site[evidence->site - inquiry->sites] += evidence->lost;
-        if (of_site[evidence->site - inquiry->sites] > of_site[worst - inquiry->sites])
-            worst = evidence->site;
+static struct limit_cost total_cost(const struct attribution *attribution, enum limit limit) {
+    struct limit_cost cost = {0};
+    double *of_site = NEW_ARRAY(double, attribution->run->labels.count + 1);
+    const struct site *worst = attribution->sites;
+    VEC_EACH(contribution, &attribution->contributions[limit]) {
+        cost.lost += contribution->lost;
+        of_site[contribution->site - attribution->sites] += contribution->lost;
+        if (of_site[contribution->site - attribution->sites] > of_site[worst - attribution->sites])
+            worst = contribution->site;
     }
-    verdict.site_lost = of_site[worst - inquiry->sites];
+    cost.site_lost = of_site[worst - attribution->sites];
     free(of_site);
-    VEC_EACH(evidence, &inquiry->evidence[limit])
-        if (evidence->site == worst && evidence->lost > verdict.example.lost)
-            verdict.example = *evidence;
-    const struct account *example = verdict.example.account;
-    if (!example) return verdict;
-    double *of_rank = NEW_ARRAY(double, (size_t)inquiry->run->rank_count);
-    VEC_EACH(evidence, &inquiry->evidence[limit]) {
-        if (evidence->site != worst) continue;
-        verdict.on_path += evidence->account->on_path;
-        verdict.steps += evidence->account->steps;
-        verdict.ranks += of_rank[evidence->account->rank] == 0;
-        of_rank[evidence->account->rank] += evidence->lost;
+    VEC_EACH(contribution, &attribution->contributions[limit])
+        if (contribution->site == worst && contribution->lost > cost.example.lost)
+            cost.example = *contribution;
+    const struct account *example = cost.example.account;
+    if (!example) return cost;
+    double *of_rank = NEW_ARRAY(double, (size_t)attribution->run->rank_count);
+    VEC_EACH(contribution, &attribution->contributions[limit]) {
+        if (contribution->site != worst) continue;
+        cost.on_path += contribution->account->on_path;
+        cost.steps += contribution->account->steps;
+        cost.ranks += of_rank[contribution->account->rank] == 0;
+        of_rank[contribution->account->rank] += contribution->lost;
     }
-    verdict.rank_lost = of_rank[example->rank];
+    cost.rank_lost = of_rank[example->rank];
     free(of_rank);
-    return verdict;
+    return cost;
 }
 
-static void name_limits(struct analysis *analysis, struct verdict *verdicts) {
+static void report_limits(struct analysis *analysis, struct limit_cost *costs) {
     double least = least_share * analysis->capacity;
     while (analysis->findings.count < MOST_FINDINGS) {
         enum limit worst = 0;
         for (enum limit limit = 0; limit < LIMITS; limit++)
-            if (verdicts[limit].lost > verdicts[worst].lost) worst = limit;
+            if (costs[limit].lost > costs[worst].lost) worst = limit;
         /* Where much is lost in many ways, the worst of them is still worth knowing. */
         bool poor = !analysis->findings.count && analysis->busy < 0.6 * analysis->capacity;
-        if (verdicts[worst].lost <= 0 || (verdicts[worst].lost < least && !poor)) break;
-        VEC_PUSH(&analysis->findings, word_finding(analysis, worst, &verdicts[worst]));
-        least = fmax(least, least_of_worst * verdicts[worst].lost);
-        verdicts[worst].lost = 0;
+        if (costs[worst].lost <= 0 || (costs[worst].lost < least && !poor)) break;
+        VEC_PUSH(&analysis->findings, describe_finding(analysis, worst, &costs[worst]));
+        least = fmax(least, least_of_worst * costs[worst].lost);
+        costs[worst].lost = 0;
     }
 }
 
 void findings_make(struct analysis *analysis) {
     const struct run *run = analysis->run;
-    struct inquiry inquiry = {analysis, run,
-                              .sites = NEW_ARRAY(struct site, run->labels.count + 1)};
-    gather_sites(&inquiry);
+    struct attribution attribution = {analysis, run,
+                                      .sites = NEW_ARRAY(struct site, run->labels.count + 1)};
+    gather_sites(&attribution);
     VEC_EACH(account, &analysis->accounts)
-        blame_account(&inquiry, *account);
-    pool_unevenness(&inquiry);
-    struct verdict verdicts[LIMITS];
+        attribute_account(&attribution, *account);
+    merge_uneven_limits(&attribution);
+    struct limit_cost costs[LIMITS];
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        verdicts[limit] = weigh(&inquiry, limit);
+        costs[limit] = total_cost(&attribution, limit);
 
-    analysis->summary = word_summary(analysis);
-    if (run->slices.count) name_limits(analysis, verdicts);
+    analysis->summary = describe_run(analysis);
+    if (run->slices.count) report_limits(analysis, costs);
     if (!analysis->findings.count && analysis->busy > 0)
-        VEC_PUSH(&analysis->findings, word_health(analysis));
+        VEC_PUSH(&analysis->findings, describe_healthy_run(analysis));
 
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        VEC_FREE(&inquiry.evidence[limit]);
+        VEC_FREE(&attribution.contributions[limit]);
     for (size_t s = 0; s <= run->labels.count; s++)
-        VEC_FREE(&inquiry.sites[s].tasks);
-    free(inquiry.sites);
+        VEC_FREE(&attribution.sites[s].tasks);
+    free(attribution.sites);
 }

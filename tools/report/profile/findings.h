@@ -6,7 +6,7 @@
 enum limit {
     SLOW_RANK, /* From here to FEW_POINTS, the ways of waiting for tasks. */
     UNEVEN_PIECES,
-    PILED_UP,
+    OVERLOADED_RANK,
     UNEVEN_TASKS,
     SERIAL_CHAIN,
     FEW_POINTS,
@@ -36,7 +36,7 @@ struct site {
 };
 
 /* One account's part in a limit. */
-struct evidence {
+struct contribution {
     const struct account *account;
     const struct site *site;
     double lost;
@@ -44,20 +44,20 @@ struct evidence {
 };
 
 /* `example` cost the most; the rest is of the accounts of its site. */
-struct verdict {
+struct limit_cost {
     double lost;
-    struct evidence example;
+    struct contribution example;
     double site_lost, rank_lost, on_path, steps;
     int ranks;
 };
 
 /* ---- wording.c ---- */
 
-struct finding word_finding(const struct analysis *analysis, enum limit limit,
-                            const struct verdict *verdict);
+struct finding describe_finding(const struct analysis *analysis, enum limit limit,
+                                const struct limit_cost *cost);
 /* For a run with no finding. */
-struct finding word_health(const struct analysis *analysis);
-char *word_summary(const struct analysis *analysis);
+struct finding describe_healthy_run(const struct analysis *analysis);
+char *describe_run(const struct analysis *analysis);
 
 /* ---- phrases.c: parts of sentences, as in sentence("after %s", in_time(5e6).text) ---- */
 

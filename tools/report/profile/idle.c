@@ -73,19 +73,20 @@ static void charge_delay(struct sweep *sweep, int64_t start, int64_t end, uint32
 /* `next` is the task that the processor ran next, or NONE. */
 static void charge_waiting(struct sweep *sweep, int64_t start, int64_t end, uint32_t next) {
     const struct run *run = sweep->run;
-    if (next == NONE || run->ties[next].launch == NONE) {
+    if (next == NONE || run->predecessors[next].launch == NONE) {
         charge_to_path(sweep, start, end);
         return;
     }
-    uint32_t dependence = run->ties[next].dependence;
-    int64_t launched = clamp(run->slices.at[run->ties[next].launch].end, start, end);
+    uint32_t dependence = run->predecessors[next].dependence;
+    int64_t launched = clamp(run->slices.at[run->predecessors[next].launch].end, start, end);
     int64_t ready = launched;
     if (dependence != NONE) ready = clamp(run->slices.at[dependence].end, launched, end);
     int64_t sent = ready;
     uint32_t last;
-    bool came_last = dependence != NONE && is_transfer(run->slices.at[dependence].category) &&
-                     run->slices.at[dependence].end >= run->slices.at[run->ties[next].launch].end;
-    if (came_last && run->ties[dependence].partner != NONE)
+    bool came_last =
+        dependence != NONE && is_transfer(run->slices.at[dependence].category) &&
+        run->slices.at[dependence].end >= run->slices.at[run->predecessors[next].launch].end;
+    if (came_last && run->predecessors[dependence].partner != NONE)
         sent = clamp(transfer_start(run, dependence, &last), launched, ready);
     charge_to_path(sweep, start, sent);
     charge(sweep, sent, ready, BY_TRANSFER, dependence);
@@ -105,11 +106,11 @@ static void charge_idle(struct sweep *sweep, int64_t start, int64_t end, uint32_
 }
 
 /* `*chore` is the first of them that may still matter. */
-static void charge_gap(struct sweep *sweep, struct span gap, const span_list *chores,
-                       size_t *chore) {
+static void charge_gap(struct sweep *sweep, struct span gap, const span_list *overheads,
+                       size_t *overhead) {
     int64_t now = gap.start;
-    for (; *chore < chores->count && chores->at[*chore].start < gap.end; ++*chore) {
-        struct span span = chores->at[*chore];
+    for (; *overhead < overheads->count && overheads->at[*overhead].start < gap.end; ++*overhead) {
+        struct span span = overheads->at[*overhead];
         if (span.end <= now) continue;
         bool launches = sweep->run->slices.at[span.slice].category == LAUNCH;
         if (span.start <= now || (launches && span.start - now < CALL_NS))
@@ -130,23 +131,23 @@ static void charge_gap(struct sweep *sweep, struct span gap, const span_list *ch
 static void sweep_processor(struct sweep *sweep, struct track *const *tracks, size_t count) {
     const struct run *run = sweep->run;
     span_list tasks = {0};
-    span_list chores = {0};
+    span_list overheads = {0};
     for (size_t t = 0; t < count; t++) {
         spans_gather(&tasks, run, tracks[t], 1 << TASK);
-        spans_gather(&chores, run, tracks[t], 1 << COPY | 1 << LAUNCH);
+        spans_gather(&overheads, run, tracks[t], 1 << COPY | 1 << LAUNCH);
     }
     spans_unite(&tasks);
-    spans_unite(&chores);
+    spans_unite(&overheads);
     int64_t now = run->start;
-    size_t chore = 0;
+    size_t overhead = 0;
     VEC_EACH(task, &tasks) {
-        charge_gap(sweep, (struct span){now, task->start, task->slice}, &chores, &chore);
+        charge_gap(sweep, (struct span){now, task->start, task->slice}, &overheads, &overhead);
         sweep->load->busy += (double)(task->end - task->start);
         now = task->end;
     }
-    charge_gap(sweep, (struct span){now, run->end, NONE}, &chores, &chore);
+    charge_gap(sweep, (struct span){now, run->end, NONE}, &overheads, &overhead);
     VEC_FREE(&tasks);
-    VEC_FREE(&chores);
+    VEC_FREE(&overheads);
 }
 
 static void sweep_rank(struct sweep *sweep) {
@@ -165,7 +166,7 @@ static void sweep_rank(struct sweep *sweep) {
 }
 
 /* Leaves `partly` and `wholly` clear for the next rank. */
-static void settle_path(struct sweep *sweep) {
+static void add_path_losses(struct sweep *sweep) {
     int waiting = 0;
     for (size_t s = 0; s < sweep->analysis->path.count; s++) {
         const struct step *step = &sweep->analysis->path.at[s];
@@ -191,7 +192,7 @@ void idle_charge(struct analysis *analysis) {
         sweep.load = &analysis->loads[sweep.rank];
         if (!sweep.load->processors) continue;
         sweep_rank(&sweep);
-        settle_path(&sweep);
+        add_path_losses(&sweep);
         analysis->busy += sweep.load->busy;
     }
     for (size_t s = 0; s < steps; s++) {

@@ -54,7 +54,7 @@ static void join_launches(struct run *run) {
     VEC_EACH(slice, &run->slices) {
         if (is_call(slice->category)) continue;
         uint32_t launch = index_find(&launches, key_of(slice_rank(run, slice), 0, slice->launch));
-        run->ties[slice - run->slices.at].launch = launch;
+        run->predecessors[slice - run->slices.at].launch = launch;
         uint32_t origin = launch == NONE ? NONE : run->slices.at[launch].label;
         const struct label *label = run->labels.at[slice->label];
         const char *detail = label->detail;
@@ -102,7 +102,7 @@ static void join_nodes(struct run *run) {
 
     uint32_t edge = 0;
     VEC_EACH(slice, &run->slices) {
-        uint32_t *last = &run->ties[slice - run->slices.at].dependence;
+        uint32_t *last = &run->predecessors[slice - run->slices.at].dependence;
         for (int rank = slice_rank(run, slice); edge < slice->after; edge++)
             if (run->after.at[edge] != slice->node)
                 *last = ends_later(run, *last,
@@ -112,9 +112,9 @@ static void join_nodes(struct run *run) {
         end = equals_end(&nodes, first);
         uint32_t last = NONE;
         for (size_t i = first; i < end; i++)
-            last = ends_later(run, last, run->ties[nodes.at[i].slice].dependence);
+            last = ends_later(run, last, run->predecessors[nodes.at[i].slice].dependence);
         for (size_t i = first; i < end; i++)
-            run->ties[nodes.at[i].slice].dependence = last;
+            run->predecessors[nodes.at[i].slice].dependence = last;
     }
     VEC_FREE(&nodes);
     VEC_FREE(&run->after);
@@ -133,8 +133,8 @@ static void join_messages(struct run *run) {
         uint32_t receive = (uint32_t)(slice - run->slices.at);
         uint32_t send =
             index_find(&sends, key_of(slice->peer, slice_rank(run, slice), slice->number));
-        run->ties[receive].partner = send;
-        if (send != NONE) run->ties[send].partner = receive;
+        run->predecessors[receive].partner = send;
+        if (send != NONE) run->predecessors[send].partner = receive;
     }
     VEC_FREE(&sends);
 }
@@ -161,7 +161,7 @@ static void join_nccl(struct run *run) {
             uint32_t last = group.at[spans_before(&group, call->end) - 1].slice;
             if (slice_rank(run, &run->slices.at[last]) !=
                 slice_rank(run, &run->slices.at[call->slice]))
-                run->ties[call->slice].partner = last;
+                run->predecessors[call->slice].partner = last;
         }
     }
     VEC_FREE(&group);
@@ -222,8 +222,8 @@ static void find_bounds(struct run *run) {
 }
 
 void run_join(struct run *run) {
-    run->ties = memory_resize(NULL, run->slices.count, sizeof *run->ties);
-    memset(run->ties, 0xff, run->slices.count * sizeof *run->ties);
+    run->predecessors = memory_resize(NULL, run->slices.count, sizeof *run->predecessors);
+    memset(run->predecessors, 0xff, run->slices.count * sizeof *run->predecessors);
     join_launches(run);
     join_waits(run);
     join_nodes(run);

@@ -65,14 +65,14 @@ static void list_moments(struct walk *walk) {
 }
 
 /* What may have let something begin, and when. */
-struct gate {
+struct trigger {
     int64_t time;
     uint32_t slice;
 };
 
-static const struct gate no_gate = {INT64_MIN, NONE};
+static const struct trigger no_trigger = {INT64_MIN, NONE};
 
-static struct gate last_moment(const struct walk *walk, const moment_list *moments) {
+static struct trigger last_moment(const struct walk *walk, const moment_list *moments) {
     const struct run *run = walk->run;
     size_t low = 0;
     for (size_t high = moments->count; low < high;) {
@@ -84,16 +84,16 @@ static struct gate last_moment(const struct walk *walk, const moment_list *momen
     }
     for (; low; low--) {
         struct moment moment = moments->at[low - 1];
-        struct gate gate = {moment.since_start + run->start, (uint32_t)moment.slice};
-        const struct slice *slice = &run->slices.at[gate.slice];
-        if ((is_call(slice->category) ? gate.time : slice->start) < walk->now) return gate;
+        struct trigger trigger = {moment.since_start + run->start, (uint32_t)moment.slice};
+        const struct slice *slice = &run->slices.at[trigger.slice];
+        if ((is_call(slice->category) ? trigger.time : slice->start) < walk->now) return trigger;
     }
-    return no_gate;
+    return no_trigger;
 }
 
 /* Of this rank if that is recent. Else the wait may well have been for the whole job. */
-static struct gate what_ended_wait(const struct walk *walk) {
-    struct gate near = last_moment(walk, &walk->moments_of_rank[walk->rank]);
+static struct trigger what_ended_wait(const struct walk *walk) {
+    struct trigger near = last_moment(walk, &walk->moments_of_rank[walk->rank]);
     return near.time >= walk->now - WAKING_NS ? near : last_moment(walk, &walk->moments);
 }
 
@@ -109,10 +109,10 @@ static uint32_t follow_program(struct walk *walk) {
         step_back(walk, span->end, walk->now - span->end < CALL_NS ? BY_LAUNCH : BY_PROGRAM, next);
         next = span->slice;
         if (!is_call(slice->category)) return span->slice;
-        struct gate gate = slice->category == WAIT ? what_ended_wait(walk) : no_gate;
-        if (gate.time > span->start) {
-            step_back(walk, gate.time, BY_WAIT, span->slice);
-            return gate.slice;
+        struct trigger trigger = slice->category == WAIT ? what_ended_wait(walk) : no_trigger;
+        if (trigger.time > span->start) {
+            step_back(walk, trigger.time, BY_WAIT, span->slice);
+            return trigger.slice;
         }
         step_back(walk, span->start, slice->category == WAIT ? BY_WAIT : BY_LAUNCH, span->slice);
     }
@@ -121,47 +121,51 @@ static uint32_t follow_program(struct walk *walk) {
 }
 
 /* The work that the track did last, or the launch that the thread was in. */
-static struct gate last_on_track(const struct walk *walk, const struct track *track, bool own) {
+static struct trigger last_on_track(const struct walk *walk, const struct track *track, bool own) {
     size_t count = track ? spans_before(&track->spans, walk->now) : 0;
     for (int tries = 0; count && tries < 3; count--, tries++) {
         const struct span *span = &track->spans.at[count - 1];
         enum category category = walk->run->slices.at[span->slice].category;
         if (span->end <= walk->now && category != WAIT && (own || category != LAUNCH))
-            return (struct gate){span->end, span->slice};
+            return (struct trigger){span->end, span->slice};
     }
-    return no_gate;
+    return no_trigger;
 }
 
-static struct gate later(struct gate first, struct gate second) {
+static struct trigger later(struct trigger first, struct trigger second) {
     return second.time > first.time ? second : first;
 }
 
-static struct gate thread_gate(const struct walk *walk, const struct slice *slice) {
+static struct trigger thread_trigger(const struct walk *walk, const struct slice *slice) {
     const struct track *track = walk->run->tracks.at[slice->track];
     const struct rank *rank = &walk->run->ranks[walk->rank];
-    if (slice->category == SEND || slice->category == RECEIVE) return no_gate;
-    struct gate gate = last_on_track(walk, track, true);
-    if (track == rank->program) return later(gate, last_on_track(walk, rank->first_worker, false));
-    if (track == rank->first_worker) return later(gate, last_on_track(walk, rank->program, false));
-    return gate;
+    if (slice->category == SEND || slice->category == RECEIVE) return no_trigger;
+    struct trigger trigger = last_on_track(walk, track, true);
+    if (track == rank->program)
+        return later(trigger, last_on_track(walk, rank->first_worker, false));
+    if (track == rank->first_worker)
+        return later(trigger, last_on_track(walk, rank->program, false));
+    return trigger;
 }
 
-static struct gate readiness(const struct walk *walk, uint32_t index) {
+static struct trigger readiness(const struct walk *walk, uint32_t index) {
     const struct run *run = walk->run;
-    struct ties ties = run->ties[index];
-    struct gate gate = no_gate;
-    if (ties.dependence != NONE && run->slices.at[ties.dependence].start < walk->now)
-        gate =
-            (struct gate){min64(run->slices.at[ties.dependence].end, walk->now), ties.dependence};
-    if (ties.launch == NONE || run->slices.at[ties.launch].start >= walk->now) return gate;
+    struct predecessors predecessors = run->predecessors[index];
+    struct trigger trigger = no_trigger;
+    if (predecessors.dependence != NONE &&
+        run->slices.at[predecessors.dependence].start < walk->now)
+        trigger = (struct trigger){min64(run->slices.at[predecessors.dependence].end, walk->now),
+                                   predecessors.dependence};
+    if (predecessors.launch == NONE || run->slices.at[predecessors.launch].start >= walk->now)
+        return trigger;
     /* A launch that was still going on had made this node at some time since its start. */
-    const struct slice *launch = &run->slices.at[ties.launch];
-    return later(
-        gate, (struct gate){launch->end <= walk->now ? launch->end : launch->start, ties.launch});
+    const struct slice *launch = &run->slices.at[predecessors.launch];
+    return later(trigger, (struct trigger){launch->end <= walk->now ? launch->end : launch->start,
+                                           predecessors.launch});
 }
 
 /* Returns the end of the transfer that was ready last. */
-static uint32_t cross(struct walk *walk, uint32_t index) {
+static uint32_t follow_transfer(struct walk *walk, uint32_t index) {
     const struct slice *slice = &walk->run->slices.at[index];
     uint32_t last;
     int64_t start = transfer_start(walk->run, index, &last);
@@ -169,7 +173,8 @@ static uint32_t cross(struct walk *walk, uint32_t index) {
         start = slice->posted;
         last = index;
     }
-    bool sender_unknown = slice->category == RECEIVE && walk->run->ties[index].partner == NONE;
+    bool sender_unknown =
+        slice->category == RECEIVE && walk->run->predecessors[index].partner == NONE;
     step_back(walk, start, sender_unknown ? BY_WAIT : BY_TRANSFER, index);
     walk->rank = slice_rank(walk->run, &walk->run->slices.at[last]);
     return last;
@@ -182,23 +187,23 @@ static uint32_t follow_work(struct walk *walk, uint32_t index) {
     enum category category = run->slices.at[index].category;
     size_t own_step = walk->analysis->path.count;
     if (is_transfer(category))
-        index = cross(walk, index);
+        index = follow_transfer(walk, index);
     else
         step_back(walk, run->slices.at[index].start, category == TASK ? BY_TASK : BY_COPY, index);
 
-    struct gate ready = readiness(walk, index);
-    struct gate gate = later(ready, thread_gate(walk, &run->slices.at[index]));
-    if (ready.slice == NONE && gate.time < walk->now - WAKING_NS) return NONE;
-    const struct slice *before = &run->slices.at[gate.slice];
+    struct trigger ready = readiness(walk, index);
+    struct trigger trigger = later(ready, thread_trigger(walk, &run->slices.at[index]));
+    if (ready.slice == NONE && trigger.time < walk->now - WAKING_NS) return NONE;
+    const struct slice *before = &run->slices.at[trigger.slice];
     if (before->category == LAUNCH) {
         step_over_delay(walk, before->end, index);
         return NONE;
     }
-    if (gate.slice != ready.slice && own_step < walk->analysis->path.count)
+    if (trigger.slice != ready.slice && own_step < walk->analysis->path.count)
         walk->analysis->path.at[own_step].queued = category == TASK;
-    bool after_transfer = is_transfer(before->category) && !is_stall(run, walk->now - gate.time);
-    step_over_delay(walk, gate.time, after_transfer ? gate.slice : index);
-    return gate.slice;
+    bool after_transfer = is_transfer(before->category) && !is_stall(run, walk->now - trigger.time);
+    step_over_delay(walk, trigger.time, after_transfer ? trigger.slice : index);
+    return trigger.slice;
 }
 
 /* Work, where that lasts as long as any wait. */

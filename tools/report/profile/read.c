@@ -126,7 +126,7 @@ static void add_deliveries(struct reader *reader) {
     }
 }
 
-static void read_particulars(struct event *event, struct slice *slice) {
+static void read_details(struct event *event, struct slice *slice) {
     if (slice->category == TASK) {
         slice->number = read_serial(event, F_POINT);
         slice->points = (uint32_t)event_number(event, F_POINTS, 0, INT32_MAX);
@@ -170,7 +170,7 @@ static void add_slice(struct reader *reader) {
         .estimated = event_flag(event, F_ESTIMATED)};
     slice.end = slice.start + max64(read_time(event, F_DUR, 0), 1);
     if (!slice.launch) slice.launch = NONE;
-    read_particulars(event, &slice);
+    read_details(event, &slice);
     if (category == NCCL) add_deliveries(reader);
     if (event_has(event, F_AFTER, V_LIST)) {
         VEC_EACH(node, &event->after)

@@ -54,7 +54,7 @@ void run_free(struct run *run) {
     VEC_FREE(&run->after);
     VEC_FREE(&run->deliveries);
     free(run->ranks);
-    free(run->ties);
+    free(run->predecessors);
     free(run->program);
     free(run->failure);
 }
@@ -113,7 +113,7 @@ bool is_control(const struct run *run, const struct slice *slice) {
 
 int64_t transfer_start(const struct run *run, uint32_t slice, uint32_t *last) {
     const struct slice *own = &run->slices.at[slice];
-    uint32_t partner = run->ties[slice].partner;
+    uint32_t partner = run->predecessors[slice].partner;
     int64_t other = partner == NONE ? own->posted : run->slices.at[partner].posted;
     /* A small send ends before its receive is posted. A receive cannot, but for the clocks. */
     bool waited = other > own->posted && (other < own->end || own->category == RECEIVE);

@@ -51,7 +51,7 @@ struct slice {
 };
 
 /* The slices that a slice had to follow. Each may be NONE. */
-struct ties {
+struct predecessors {
     uint32_t dependence; /* the last to end of those that it came after */
     uint32_t launch;
     uint32_t partner; /* a message's other end, or the last rank's part of a NCCL call */
@@ -119,7 +119,7 @@ struct run {
 
     /* From run_join. The run ends where the first rank's room for records did. */
     int64_t start, end;
-    struct ties *ties;
+    struct predecessors *predecessors;
 };
 
 /* ---- read.c ---- */

@@ -12,7 +12,7 @@ enum {
 };
 
 /* As the script gets it. */
-struct piece {
+struct packed_span {
     int64_t start, end, busy;
     uint32_t label; /* plus 1, or 0 for none */
     uint32_t slice, count;
@@ -24,9 +24,9 @@ struct packer {
     FILE *page; /* NULL while pieces are only counted */
     bool detailed;
     int64_t tick, grain;
-    size_t pieces;
+    size_t packed_count;
     int64_t reached; /* in ticks */
-    struct piece block;
+    struct packed_span block;
     int64_t votes; /* for the block's label */
 };
 
@@ -39,7 +39,7 @@ static void put_number(struct packer *packer, uint64_t number) {
     putc_unlocked(digits[number], packer->page);
 }
 
-static void put_particulars(struct packer *packer, const struct slice *slice) {
+static void put_details(struct packer *packer, const struct slice *slice) {
     put_number(packer, slice->launch + 1U);
     put_number(packer, (uint64_t)slice->bytes);
     put_number(packer, slice->category == TASK ? slice->number + 1U : 0);
@@ -49,60 +49,62 @@ static void put_particulars(struct packer *packer, const struct slice *slice) {
 
 static void flush(struct packer *packer, bool of_path) {
     const struct run *run = packer->analysis->run;
-    struct piece piece = packer->block;
+    struct packed_span packed = packer->block;
     packer->block.count = 0;
-    packer->pieces += piece.count > 0;
-    if (!piece.count || !packer->page) return;
-    int64_t start = (piece.start - run->start + packer->tick / 2) / packer->tick;
-    int64_t end = (piece.end - run->start + packer->tick / 2) / packer->tick;
+    packer->packed_count += packed.count > 0;
+    if (!packed.count || !packer->page) return;
+    int64_t start = (packed.start - run->start + packer->tick / 2) / packer->tick;
+    int64_t end = (packed.end - run->start + packer->tick / 2) / packer->tick;
     put_number(packer, (uint64_t)(start - packer->reached));
     put_number(packer, (uint64_t)(end - start));
-    put_number(packer, (uint64_t)piece.label << 1 | (piece.count > 1));
+    put_number(packer, (uint64_t)packed.label << 1 | (packed.count > 1));
     packer->reached = end;
-    if (piece.count > 1) {
-        put_number(packer, piece.count);
-        put_number(packer,
-                   (uint64_t)(31.0 * (double)piece.busy / (double)(piece.end - piece.start) + 0.5));
+    if (packed.count > 1) {
+        put_number(packer, packed.count);
+        put_number(
+            packer,
+            (uint64_t)(31.0 * (double)packed.busy / (double)(packed.end - packed.start) + 0.5));
     }
     if (of_path)
-        put_number(packer, piece.extra);
+        put_number(packer, packed.extra);
     else if (packer->detailed)
-        put_particulars(packer, &run->slices.at[piece.slice]);
+        put_details(packer, &run->slices.at[packed.slice]);
 }
 
 /* A block takes the label of most of its time, if one has most. */
-static void add(struct packer *packer, struct piece piece, bool of_path) {
-    struct piece *block = &packer->block;
-    int64_t length = piece.end - piece.start;
-    if (!block->count || piece.end - block->start > packer->grain) {
+static void add(struct packer *packer, struct packed_span packed, bool of_path) {
+    struct packed_span *block = &packer->block;
+    int64_t length = packed.end - packed.start;
+    if (!block->count || packed.end - block->start > packer->grain) {
         flush(packer, of_path);
-        *block = piece;
+        *block = packed;
         block->count = 1;
         block->busy = packer->votes = length;
         return;
     }
-    block->end = piece.end;
+    block->end = packed.end;
     block->busy += length;
     block->count++;
-    packer->votes += piece.label == block->label && piece.extra == block->extra ? length : -length;
+    packer->votes +=
+        packed.label == block->label && packed.extra == block->extra ? length : -length;
     if (packer->votes >= 0) return;
     packer->votes = -packer->votes;
-    block->label = piece.label;
-    block->extra = piece.extra;
+    block->label = packed.label;
+    block->extra = packed.extra;
 }
 
 static void pack_track(struct packer *packer, const struct track *track) {
     const struct run *run = packer->analysis->run;
     packer->reached = 0;
     VEC_EACH(span, &track->spans) {
-        struct piece piece = {span->start, span->end, .slice = span->slice,
-                              .label = run->slices.at[span->slice].label + 1};
+        struct packed_span packed = {span->start, span->end, .slice = span->slice,
+                                     .label = run->slices.at[span->slice].label + 1};
         /* Only the time in which the data was on its way. */
         uint32_t last;
         if (run->slices.at[span->slice].category == RECEIVE)
-            piece.start =
-                max64(piece.start, min64(transfer_start(run, span->slice, &last), piece.end - 1));
-        add(packer, piece, false);
+            packed.start =
+                max64(packed.start, min64(transfer_start(run, span->slice, &last), packed.end - 1));
+        add(packer, packed, false);
     }
     flush(packer, false);
 }
@@ -112,18 +114,19 @@ static void pack_path(struct packer *packer) {
     packer->reached = 0;
     VEC_EACH(step, &packer->analysis->path)
         add(packer,
-            (struct piece){step->start, step->end,
-                           .label = step->slice == NONE ? 0 : run->slices.at[step->slice].label + 1,
-                           .extra = (uint32_t)step->rank * CAUSES + step->cause},
+            (struct packed_span){
+                step->start, step->end,
+                .label = step->slice == NONE ? 0 : run->slices.at[step->slice].label + 1,
+                .extra = (uint32_t)step->rank * CAUSES + step->cause},
             true);
     flush(packer, true);
 }
 
-static size_t count_pieces(struct packer packer) {
+static size_t count_packed_spans(struct packer packer) {
     VEC_EACH(track, &packer.analysis->run->tracks)
         pack_track(&packer, *track);
     pack_path(&packer);
-    return packer.pieces;
+    return packer.packed_count;
 }
 
 /* A power of two, below which a quarter of the spans are. */
@@ -140,11 +143,12 @@ static int64_t short_length(const struct run *run, size_t spans) {
 
 static void choose_detail(struct packer *packer) {
     const struct run *run = packer->analysis->run;
-    size_t spans = count_pieces(*packer);
+    size_t spans = count_packed_spans(*packer);
     packer->detailed = spans <= MOST_DETAILED;
     if (packer->detailed) return;
     int64_t length = short_length(run, spans);
-    for (; spans > (packer->grain ? MOST_SPANS / 2 : MOST_SPANS); spans = count_pieces(*packer))
+    for (; spans > (packer->grain ? MOST_SPANS / 2 : MOST_SPANS);
+         spans = count_packed_spans(*packer))
         packer->grain = length *= 2;
     packer->tick = max64(1, length / TICKS_IN_SPAN);
 }

@@ -6,7 +6,7 @@
 /* What most of the sentences are made of. */
 struct facts {
     const struct analysis *analysis;
-    const struct verdict *verdict;
+    const struct limit_cost *cost;
     const struct account *account;
     const struct site *site;
     const struct label *label; /* NULL only for the program's code or a wait */
@@ -31,7 +31,7 @@ static struct finding finding(const char *title, char *text, const char *advice)
 
 static struct finding slow_rank(const struct facts *f) {
     double own = point_time(f->analysis->run, f->account);
-    double usual = f->verdict->example.usual_time;
+    double usual = f->cost->example.usual_time;
     int more = -1;
     VEC_EACH(other, &f->site->tasks)
         more += point_time(f->analysis->run, *other) >= (own + usual) / 2;
@@ -46,7 +46,7 @@ static struct finding slow_rank(const struct facts *f) {
 }
 
 static struct finding uneven_pieces(const struct facts *f) {
-    const struct evidence *example = &f->verdict->example;
+    const struct contribution *example = &f->cost->example;
     return finding("Uneven pieces",
                    sentence("The pieces of task %s have %s on %s and %s on the other ranks, so a "
                             "point takes %.1f times as long there.",
@@ -56,7 +56,7 @@ static struct finding uneven_pieces(const struct facts *f) {
                    "Cut the data more evenly, or into more pieces.");
 }
 
-static struct finding piled_up(const struct facts *f) {
+static struct finding overloaded_rank(const struct facts *f) {
     double fair = (double)f->analysis->loads[f->account->rank].processors / f->analysis->processors;
     return finding("A bad placement",
                    sentence("%s runs %s of the points of task %s, where its fair share is %s. They "
@@ -81,8 +81,7 @@ static struct finding serial_chain(const struct facts *f) {
     return finding(
         "A serial chain",
         sentence("Task %s runs one call at a time, %s: %s on the critical path, for %s of the run.",
-                 f->task.text, f->where.text, counted(f->verdict->steps, "call").text,
-                 f->of_run.text),
+                 f->task.text, f->where.text, counted(f->cost->steps, "call").text, f->of_run.text),
         "Launch it over several pieces at once, or drop a dependence: TSR_REDUCE in place of "
         "TSR_READ_WRITE lets calls run together. TSR_GRAPH shows each edge.");
 }
@@ -231,8 +230,7 @@ static struct finding own_code(const struct facts *f) {
     return finding("The program's own code",
                    sentence("The program of %s spends %s outside launches and waits, %s, while %ss "
                             "have nothing to do.",
-                            f->rank.text, in_time(f->verdict->on_path).text, where.text,
-                            f->processor),
+                            f->rank.text, in_time(f->cost->on_path).text, where.text, f->processor),
                    "Move that code into tasks, or launch work before it. If it is only the set-up, "
                    "profile more steps.");
 }
@@ -243,57 +241,65 @@ static struct finding unseen_wait(const struct facts *f) {
     return finding(
         "A wait for something else",
         sentence("%s waits%s for %s, and not for a task or a transfer that the profile has.",
-                 f->rank.text, where.text, in_time(f->verdict->on_path).text),
+                 f->rank.text, where.text, in_time(f->cost->on_path).text),
         "That may be a file, a checkpoint, or a rank that has no core.");
 }
 
-static struct phrase where_of(const struct run *run, const struct verdict *verdict) {
-    struct phrase rank = rank_name(run, verdict->example.account->rank);
-    if (verdict->ranks == 1) return phrase("on %s", rank.text);
-    if (verdict->rank_lost > 0.6 * verdict->site_lost) return phrase("mostly on %s", rank.text);
-    return phrase("on %d ranks", verdict->ranks);
+static struct phrase where_of(const struct run *run, const struct limit_cost *cost) {
+    struct phrase rank = rank_name(run, cost->example.account->rank);
+    if (cost->ranks == 1) return phrase("on %s", rank.text);
+    if (cost->rank_lost > 0.6 * cost->site_lost) return phrase("mostly on %s", rank.text);
+    return phrase("on %d ranks", cost->ranks);
 }
 
-struct finding word_finding(const struct analysis *analysis, enum limit limit,
-                            const struct verdict *verdict) {
+struct finding describe_finding(const struct analysis *analysis, enum limit limit,
+                                const struct limit_cost *cost) {
     static struct finding (*const words[LIMITS])(const struct facts *) = {
-        [SLOW_RANK] = slow_rank,       [UNEVEN_PIECES] = uneven_pieces,
-        [PILED_UP] = piled_up,         [UNEVEN_TASKS] = uneven_tasks,
-        [SERIAL_CHAIN] = serial_chain, [FEW_POINTS] = few_points,
-        [SMALL_TASKS] = small_tasks,   [FAR_DATA] = far_data,
-        [TRANSFERS] = transfers,       [COPIES] = copies,
-        [EFFECTS_TASK] = effects_task, [CPU_TASK] = cpu_task,
-        [LAUNCHES] = launches,         [LATE_STARTS] = late_starts,
-        [LONG_DELAY] = long_delay,     [OWN_CODE] = own_code,
+        [SLOW_RANK] = slow_rank,
+        [UNEVEN_PIECES] = uneven_pieces,
+        [OVERLOADED_RANK] = overloaded_rank,
+        [UNEVEN_TASKS] = uneven_tasks,
+        [SERIAL_CHAIN] = serial_chain,
+        [FEW_POINTS] = few_points,
+        [SMALL_TASKS] = small_tasks,
+        [FAR_DATA] = far_data,
+        [TRANSFERS] = transfers,
+        [COPIES] = copies,
+        [EFFECTS_TASK] = effects_task,
+        [CPU_TASK] = cpu_task,
+        [LAUNCHES] = launches,
+        [LATE_STARTS] = late_starts,
+        [LONG_DELAY] = long_delay,
+        [OWN_CODE] = own_code,
         [UNSEEN_WAIT] = unseen_wait};
     const struct run *run = analysis->run;
-    const struct account *account = verdict->example.account;
+    const struct account *account = cost->example.account;
     const struct label *label = account->label == NONE ? NULL : run->labels.at[account->label];
     struct facts facts = {analysis,
-                          verdict,
+                          cost,
                           account,
-                          verdict->example.site,
+                          cost->example.site,
                           label,
                           label ? label_name(run, label->origin) : phrase("a task"),
                           rank_name(run, account->rank),
-                          where_of(run, verdict),
-                          in_percent(verdict->on_path / run_length(analysis)),
+                          where_of(run, cost),
+                          in_percent(cost->on_path / run_length(analysis)),
                           processor_name(analysis)};
     struct finding out = words[limit](&facts);
     char *seen = out.text;
-    out.share = verdict->lost / analysis->capacity;
+    out.share = cost->lost / analysis->capacity;
     /* The sentence tells of the worst case, and the share is of all of its kind. */
-    out.text = sentence(
-        "%s %s %s of the %ss' time.", seen,
-        verdict->site_lost > 0.9 * verdict->lost ? "That costs" : "With others like it, that costs",
-        in_percent(out.share).text, facts.processor);
+    out.text = sentence("%s %s %s of the %ss' time.", seen,
+                        cost->site_lost > 0.9 * cost->lost ? "That costs"
+                                                           : "With others like it, that costs",
+                        in_percent(out.share).text, facts.processor);
     free(seen);
     out.start = account->longest_start;
     out.end = account->longest_end;
     return out;
 }
 
-struct finding word_health(const struct analysis *analysis) {
+struct finding describe_healthy_run(const struct analysis *analysis) {
     const struct run *run = analysis->run;
     uint32_t most = NONE;
     double all = 0;
@@ -311,7 +317,7 @@ struct finding word_health(const struct analysis *analysis) {
                    "Make that task faster. More ranks will help if there are points for them all.");
 }
 
-char *word_summary(const struct analysis *analysis) {
+char *describe_run(const struct analysis *analysis) {
     const struct run *run = analysis->run;
     if (!run->slices.count) return sentence("Nothing was launched.");
     struct phrase processors = counted(analysis->processors, processor_name(analysis));

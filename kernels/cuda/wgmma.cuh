@@ -2,8 +2,8 @@
  * of its first warpgroup loads, and that gives its registers to the others, which multiply.
  *
  * Their lanes never part ways in the main loop, so that its state stays out of their registers. */
-#include "inlet.cuh"
-#include "outlet.cuh"
+#include "epilogue.cuh"
+#include "mainloop.cuh"
 #include "split.cuh"
 
 constexpr int WARPS = WARPS_M * TEAMS;
@@ -32,7 +32,7 @@ INLINE void multiply(const problem &p, const tsr_tensor_map *map, shared &s, int
     int steps = steps_of_tile(p), gap = max(steps / (HELD_BOXES + 1), 1);
     bool staggered = WARPS_M == 8 && SPLIT == 1 && steps >= STAGES, first = team == 0;
     accumulator sums;
-    outlet out = {p, map, s.boxes[warp]};
+    epilogue out = {p, map, s.boxes[warp]};
     reader in = {s.stages, s.ring};
     in.at.skip(team * steps);
 

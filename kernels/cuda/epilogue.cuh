@@ -33,10 +33,10 @@ struct bias_row {
 
 /* A lane's share of a box: for each eight rows and eight columns, a pair of sums, or once they are
  * activated and rounded, a pair of elements. */
-template <typename Pair> struct share { Pair pairs[2][PAIRS]; };
+template <typename Pair> struct fragment { Pair pairs[2][PAIRS]; };
 
 #if OUTPUT_DTYPE == INPUT_DTYPE
-using elements = share<uint32_t>;
+using elements = fragment<uint32_t>;
 
 INLINE uint32_t round_pair(float first, float second) {
     return tsr_pack<output>(first, second);
@@ -53,7 +53,7 @@ INLINE void put(store_box &box, const elements &x) {
     }
 }
 #else
-using elements = share<float2>;
+using elements = fragment<float2>;
 
 INLINE float2 round_pair(float first, float second) {
     return {first, second};
@@ -73,7 +73,7 @@ INLINE void put(store_box &box, const elements &x) {
 }
 #endif
 
-INLINE elements finish(const share<float2> &sums) {
+INLINE elements finish(const fragment<float2> &sums) {
     elements x;
 #pragma unroll
     for (int i = 0; i < 2 * PAIRS; i++) {
@@ -86,8 +86,8 @@ INLINE elements finish(const share<float2> &sums) {
 /* A box that waits in registers. GELU takes so long that it waits too. */
 struct held_box {
 #if ACTIVATION == 2
-    share<float2> sums;
-    INLINE void set(const share<float2> &given) {
+    fragment<float2> sums;
+    INLINE void set(const fragment<float2> &given) {
         sums = given;
     }
     INLINE elements get() const {
@@ -95,7 +95,7 @@ struct held_box {
     }
 #else
     elements finished;
-    INLINE void set(const share<float2> &given) {
+    INLINE void set(const fragment<float2> &given) {
         finished = finish(given);
     }
     INLINE elements get() const {
@@ -141,7 +141,7 @@ INLINE void send(const problem &p, const tsr_tensor_map *map, store_box &box, in
  *
  * All blocks end their tiles at about the same time, and memory cannot take so much at once. So a
  * tile's last HELD_BOXES stay in spare registers, and leave during the next product. */
-struct outlet {
+struct epilogue {
     static constexpr int ACROSS = TILE_N / STORE_COLUMNS, COUNT = GROUP_ROWS / 64 * ACROSS;
     static constexpr int FIRST_HELD = COUNT - HELD_BOXES;
     static_assert(COUNT % STORE_BOXES == 0, "each tile goes round the ring from its start");
@@ -175,7 +175,7 @@ struct outlet {
         float alpha = PRESCALE * (READS_C ? 1 : p.alpha);
 #pragma unroll
         for (int number = 0; number < COUNT; number++) {
-            share<float2> scaled;
+            fragment<float2> scaled;
 #pragma unroll
             for (int j = 0; j < PAIRS; j++) {
                 int eight_columns = number % ACROSS * PAIRS + j;

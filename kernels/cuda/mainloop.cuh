@@ -5,7 +5,7 @@
  * same tile, and only that one, and each takes a part of K. */
 #pragma once
 
-#include "outlet.cuh"
+#include "epilogue.cuh"
 
 using pipeline = tsr_tma_pipeline<STAGES, CLUSTER>;
 

@@ -3,27 +3,27 @@
  * by then. There are only two terms, so the result never depends on timing. */
 #pragma once
 
-#include "outlet.cuh"
+#include "epilogue.cuh"
 
 constexpr int QUADS = GROUP_ROWS * TILE_N / 512; /* of sums, in a lane */
-using parcel = float4[QUADS][32];
-static_assert(SPLIT == 1 || WARPS_M / 2 * sizeof(parcel) <= STAGES * sizeof(stage),
+using partial_sums = float4[QUADS][32];
+static_assert(SPLIT == 1 || WARPS_M / 2 * sizeof(partial_sums) <= STAGES * sizeof(stage),
               "they must fit");
 
-INLINE uint32_t twin_of(const void *mine) {
-    uint32_t twin;
+INLINE uint32_t peer_address(const void *mine) {
+    uint32_t peer;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(twin)
+        : "=r"(peer)
         : "r"(tsr_shared_address(mine)), "r"(~blockIdx.x % 2));
-    return twin;
+    return peer;
 }
 
 INLINE float *quad_of(accumulator &sums, int quad) {
     return sums.pair(quad / (TILE_N / 8), 0, quad % (TILE_N / 8));
 }
 
-INLINE void send_sums(accumulator &sums, parcel &to, tsr_barrier &arrived) {
-    uint32_t start = twin_of(&to[0][tsr_lane()]), barrier = twin_of(&arrived);
+INLINE void send_sums(accumulator &sums, partial_sums &to, tsr_barrier &arrived) {
+    uint32_t start = peer_address(&to[0][tsr_lane()]), barrier = peer_address(&arrived);
 #pragma unroll
     for (int quad = 0; quad < QUADS; quad++) {
         float *x = quad_of(sums, quad);
@@ -34,7 +34,7 @@ INLINE void send_sums(accumulator &sums, parcel &to, tsr_barrier &arrived) {
     }
 }
 
-INLINE void add_sums(accumulator &sums, parcel &from, tsr_barrier &arrived) {
+INLINE void add_sums(accumulator &sums, partial_sums &from, tsr_barrier &arrived) {
     if (tsr_warp_elect()) arrived.arrive_expecting(sizeof from);
     arrived.wait(0);
 #pragma unroll
@@ -47,7 +47,7 @@ INLINE void add_sums(accumulator &sums, parcel &from, tsr_barrier &arrived) {
 
 /* Once both blocks have met. Returns whether this warp now has the whole sums of its rows. */
 INLINE bool join_halves(accumulator &sums, stage *stages, tsr_barrier *arrived, int warp) {
-    parcel &place = ((parcel *)stages)[warp / 2];
+    partial_sums &place = ((partial_sums *)stages)[warp / 2];
     bool owns = warp % 2 == blockIdx.x % 2;
     if (owns)
         add_sums(sums, place, arrived[warp / 2]);

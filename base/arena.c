@@ -1,12 +1,12 @@
-/* A queue of chunks. Those of the usual size are kept for reuse, so a steady loop allocates
- * nothing. */
+/* An arena is a queue of chunks. Released chunks of the usual size are reused, so a loop in a
+ * steady state does not call malloc. */
 #include "base/arena.h"
 
 enum { CHUNK_SIZE = 32 << 10 };
 
 struct arena_chunk {
     struct arena_chunk *next;
-    uint64_t last_stamp; /* no lower than any in it; known once it is full */
+    uint64_t last_stamp; /* at least every stamp in the chunk; set when it is full */
     size_t size;
     _Alignas(CACHE_LINE) char data[];
 };

@@ -1,4 +1,4 @@
-/* Time, for pacing and for estimates. No result ever depends on it. */
+/* The monotonic clock, for pacing and estimates. No result of a program ever depends on it. */
 #pragma once
 
 #include <stdint.h>
@@ -16,7 +16,7 @@ static inline struct timespec clock_deadline(int64_t ns) {
     return (struct timespec){.tv_sec = then / 1000000000, .tv_nsec = then % 1000000000};
 }
 
-/* One turn of a spin loop. */
+/* Tells the CPU that the caller is in a spin loop. */
 static inline void clock_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

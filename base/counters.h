@@ -1,4 +1,4 @@
-/* What a rank counts for TSR_STATS. Only the launching thread writes these. */
+/* A rank's counts for TSR_STATS. Only the launching thread writes them, except where noted. */
 #pragma once
 
 #include "base/names.h"
@@ -6,7 +6,7 @@
 struct counters {
     int64_t tasks; /* points, on any processor */
     int64_t gpu_tasks;
-    int64_t messages;   /* that carried regions' data; a call of NCCL's own collective is one */
+    int64_t messages;   /* with regions' data; each NCCL collective counts as one */
     int64_t bytes_sent; /* their payload */
     int64_t nccl_calls;
     int64_t ipc_messages; /* the part of `messages` that CUDA IPC carried */
@@ -20,9 +20,9 @@ struct counters {
     int64_t collective_bytes[COLLECTIVE_KINDS]; /* their part of bytes_sent */
     int64_t algorithms[ALGORITHM_KINDS];
 
-    /* These are the exception: running nodes raise them, by counter_add. */
+    /* Nodes increase these as they run, on any thread, with counter_add. */
     int64_t compilations, tunings;
-    int64_t graph_hits, graph_misses; /* the GPU's operations that were replayed, and the others */
+    int64_t graph_hits, graph_misses; /* GPU operations that were replayed, and were not */
     int64_t graphs;
 };
 

@@ -1,4 +1,4 @@
-/* Making the text of errors. */
+/* Formats the text of errors. */
 #include "base/error.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
-/* An error on its way to the user: a status, and a sentence made where the cause was first known.
- * A function that can fail takes one as its last argument, and returns its status or NULL. */
+/* An error is a status and a message, which is written where the cause is first known. A function
+ * that can fail takes a struct error as its last argument, and returns the status or NULL. */
 #pragma once
 
 #include <stdarg.h>
@@ -10,7 +10,7 @@ enum { ERROR_TEXT = 2048 };
 
 struct error {
     tsr_status status;
-    char text[ERROR_TEXT]; /* starts in lower case, with no full stop; cut short if need be */
+    char text[ERROR_TEXT]; /* starts in lower case, has no full stop, and may be truncated */
 };
 
 void error_format(struct error *error, tsr_status status, const char *format, ...)
@@ -18,7 +18,8 @@ void error_format(struct error *error, tsr_status status, const char *format, ..
 void error_vformat(struct error *error, tsr_status status, const char *format, va_list args)
     __attribute__((format(printf, 3, 0)));
 
-/* Fills in the error and yields its status. A macro, so that analysers see which. */
+/* Fills in the error and evaluates to its status. It is a macro so that static analysers can see
+ * which status that is. */
 #define error_set(error, status, ...) (error_format(error, status, __VA_ARGS__), (status))
 
 /* Puts context in front of the text, and returns the status. */
@@ -31,7 +32,7 @@ void error_locate(struct error *error, tsr_site site);
 void error_append(struct error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* The ending of a noun that is counted: "%d item%s". */
+/* The suffix of a counted noun, as in "%d item%s". */
 #define plural(count) ((count) == 1 ? "" : "s")
 
 /* Coordinates as "(2, 1)", for a message: error_set(..., "%s", coords_text(&point).text). */
@@ -40,5 +41,6 @@ struct short_text {
 };
 struct short_text coords_text(const tsr_coords *coords);
 
-/* " at heat.c:21", with as much of a long path's end as fits; or nothing if it is not known. */
+/* Returns " at heat.c:21", keeping the end of a path that is too long, or "" if the site is
+ * unknown. */
 struct short_text site_text(tsr_site site);

@@ -1,12 +1,12 @@
-/* Reads an exception by the Itanium C++ ABI, which libstdc++ and libc++abi both follow. Their
- * symbols are weak here, since only a program that has one of them can throw. */
+/* Reads a C++ exception according to the Itanium C++ ABI, which libstdc++ and libc++abi both
+ * follow. Their symbols are weak here, since only a program that links one of them can throw. */
 #include "base/exception.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
 
-/* std::type_info. Its fifth virtual function says whether a handler for this type catches another,
- * and if so moves `object` to that base class. */
+/* The layout of std::type_info. Its fifth virtual function says whether a handler for this type
+ * catches the thrown type, and if so points `object` at that base class. */
 struct type_info {
     const struct {
         void *others[4];
@@ -29,13 +29,13 @@ WEAK void *__cxa_begin_catch(void *exception);
 WEAK void __cxa_end_catch(void);
 WEAK char *__cxa_demangle(const char *name, char *buffer, size_t *size, int *status);
 
-/* An exception's class is one of these, plus 1 if std::rethrow_exception threw it: then it only
- * refers to the original. */
+/* An exception's class is one of these values. It is 1 greater if std::rethrow_exception threw the
+ * exception, which then only points to the original object. */
 #define LIBSTDCXX_CLASS UINT64_C(0x474e5543432b2b00) /* "GNUCC++" */
 #define LIBCXX_CLASS UINT64_C(0x434c4e47432b2b00)    /* "CLNGC++" */
 
-/* The object follows the unwinder's header. These say how many words before that header are the
- * object's type, or else the address of the original object. */
+/* The thrown object follows the unwinder's header. These constants say how many words before the
+ * header to find the object's type, or the address of the original object. */
 enum { TYPE_AT = 10, LIBSTDCXX_ORIGINAL_AT = 10, LIBCXX_ORIGINAL_AT = 11 };
 
 static void *word_before(const struct _Unwind_Exception *header, int words) {
@@ -59,7 +59,7 @@ void exception_handle(struct _Unwind_Exception *exception, struct error *error) 
     uint64_t runtime = exception->exception_class & ~UINT64_C(1);
     int original_at = runtime == LIBCXX_CLASS ? LIBCXX_ORIGINAL_AT : LIBSTDCXX_ORIGINAL_AT;
     error_format(error, TSR_ERROR_TASK, "it threw an exception");
-    /* Another language's is left alone: Rust, for one, aborts if its panic is destroyed. */
+    /* An exception from another language is not destroyed. Rust, for example, would abort. */
     if (runtime != LIBSTDCXX_CLASS && runtime != LIBCXX_CLASS) return;
 
     describe(exception->exception_class & 1 ? word_before(exception, original_at) : exception + 1,

@@ -1,9 +1,9 @@
-/* What a C++ handler does with an exception, in C. */
+/* Handles a caught C++ exception without linking a C++ runtime. */
 #pragma once
 
 #include "base/error.h"
 
 #include <unwind.h>
 
-/* Words an exception that has been caught as "it threw TYPE: WHAT", and destroys it. */
+/* Describes a caught exception as "it threw an exception of type TYPE: WHAT", and destroys it. */
 void exception_handle(struct _Unwind_Exception *exception, struct error *error);

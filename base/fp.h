@@ -1,14 +1,15 @@
 /* A thread's floating-point environment: its modes (rounding, flush-to-zero and traps), and the
  * flags of the exceptions that have occurred.
  *
- * This is on the path of every task, where fegetenv and fesetenv would cost many times what an
- * empty task does. So it uses the registers, and avoids whichever access to them is slow. */
+ * Every task saves and restores the environment, and fegetenv and fesetenv would cost many times as
+ * much as an empty task. So this code accesses the registers directly, and skips slow accesses
+ * where it can. */
 #pragma once
 
 #include <stdint.h>
 
-/* A fresh environment has no flag but that for inexact results. Nearly all arithmetic sets that
- * one, so nearly all tasks leave a fresh environment as they found it. */
+/* In a fresh environment, only the flag for inexact results is set. Nearly all arithmetic sets that
+ * flag, so nearly all tasks leave a fresh environment unchanged. */
 
 #if defined(__x86_64__)
 

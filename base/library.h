@@ -1,8 +1,8 @@
-/* Shared libraries that are loaded at run time, so that one build works with and without them.
+/* Loads optional shared libraries at run time, so that one build works with and without them.
  *
- * A library's functions are listed once, as `#define CALLS(X) X(int, name, (parameters)) ...`, and
- * that list makes both a struct of pointers and the names to fill it from. A library stays loaded:
- * these ones leave threads and exit handlers behind. */
+ * A library's functions are listed once, as `#define CALLS(X) X(int, name, (parameters)) ...`. That
+ * list expands to both a struct of pointers and an array of names. A library is never unloaded,
+ * since those that we load leave threads and exit handlers behind. */
 #pragma once
 
 #include <dlfcn.h>
@@ -14,7 +14,7 @@
 #define LIBRARY_FIELD(result, name, parameters) result(*name) parameters;
 #define LIBRARY_NAME(result, name, parameters) #name,
 
-/* Fills `calls`, a struct of one pointer for each of `names`, which ends with NULL. */
+/* `names` ends with NULL, and `calls` is a struct with one function pointer for each name. */
 static inline tsr_status library_load(const char *file, const char *const *names, void *calls,
                                       struct error *error) {
     hold_standard_descriptors();

@@ -1,4 +1,4 @@
-/* Allocation that succeeds, if need be from a reserve, or else ends the process with a message. */
+/* An allocation succeeds, if necessary by freeing a reserve, or ends the process with a message. */
 #include "base/memory.h"
 
 #include <pthread.h>
@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* It is never touched, so it takes only address space. */
+/* A reserve is never touched, so it takes only address space. */
 enum { RESERVE = 4 << 20 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct memory_listener *listeners;
 
-/* Nothing shows whose request it was, so all are told. */
+/* The runtime that made the failed request is not known, so every listener is notified. */
 bool memory_give_up_reserves(size_t size) {
     pthread_mutex_lock(&lock);
     for (struct memory_listener *each = listeners; each; each = each->next) {

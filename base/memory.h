@@ -1,9 +1,12 @@
-/* Memory for the runtime's own records, growable arrays, and a little arithmetic on sizes.
+/* Memory for the runtime's own structures, growable arrays, and a little arithmetic on sizes.
  *
- * These never return NULL, so no caller unwinds. If one fails, the listeners hear of it, and it is
- * tried again with a reserve given up, which lets the call in hand finish and return their error.
- * If that fails too, the process ends.
- * Memory whose size a user chose, such as a region's, is taken elsewhere and its lack reported. */
+ * These functions never return NULL, so callers need no error path. When an allocation fails, the
+ * listeners are notified, their reserves are freed, and the allocation is tried again. That lets
+ * the current public call finish and return the listener's error. If the second attempt fails too,
+ * the process ends.
+ *
+ * Memory whose size a user chose, such as a region's, is allocated elsewhere, and its failure is an
+ * ordinary error. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,15 +31,15 @@ static inline size_t round_up(size_t size, size_t unit) {
     return (size + unit - 1) / unit * unit;
 }
 
-/* All of it is given back with free. */
+/* The caller releases each result with free. */
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t count, size_t size);
-__attribute__((returns_nonnull)) void *memory_lines(size_t size); /* zeroed, on a cache line */
+__attribute__((returns_nonnull)) void *memory_lines(size_t size); /* zeroed and cache-aligned */
 __attribute__((returns_nonnull)) void *memory_resize(void *old, size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_clone(const void *data, size_t size);
 __attribute__((returns_nonnull)) char *memory_string(const char *text);
 __attribute__((returns_nonnull, format(printf, 1, 2))) char *memory_format(const char *format, ...);
 
-/* The function may be called on any thread, and must not allocate. */
+/* `on_exhaustion` may be called on any thread, and must not allocate. */
 struct memory_listener {
     void (*on_exhaustion)(void *context, size_t size);
     void *context;
@@ -47,13 +50,14 @@ struct memory_listener {
 void memory_listen(struct memory_listener *listener);
 void memory_unlisten(struct memory_listener *listener);
 
-/* For an allocation made elsewhere, before it is tried again. Returns whether anybody listens. */
+/* Notifies the listeners and frees their reserves, so that a failed allocation can be tried again.
+ * Returns whether there are any listeners. */
 bool memory_give_up_reserves(size_t size);
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
 
-/* A growable array. All zeros is an empty one. */
+/* A growable array. A zeroed one is empty. */
 #define VEC(type)                                                                                  \
     struct {                                                                                       \
         type *at;                                                                                  \
@@ -75,7 +79,7 @@ bool memory_give_up_reserves(size_t size);
 #define VEC_EACH(item, vec)                                                                        \
     for (__auto_type item = (vec)->at; item && item < (vec)->at + (vec)->count; item++)
 
-/* Gives a bytewise copy of an array its own elements. */
+/* After an array's struct has been copied, gives the copy its own elements. */
 #define VEC_UNSHARE(vec)                                                                           \
     ((vec)->capacity = (vec)->count,                                                               \
      (vec)->at = (vec)->count ? memory_clone((vec)->at, (vec)->count * sizeof *(vec)->at) : NULL)

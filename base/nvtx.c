@@ -1,5 +1,5 @@
-/* The library finds the tool by the same variable as is read here. It is never unloaded, since the
- * tool keeps pointers into it. */
+/* The NVTX library finds the profiler through NVTX_INJECTION64_PATH, which this file also reads.
+ * The library is never unloaded, since the profiler keeps pointers into it. */
 #include "base/nvtx.h"
 
 #include "base/memory.h"

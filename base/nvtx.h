@@ -7,11 +7,13 @@
 
 struct nvtx;
 
-bool nvtx_is_wanted(void); /* the process runs under such a tool */
+bool nvtx_is_wanted(void); /* whether the process runs under a profiler that reads NVTX */
 
-/* NULL if it is not wanted; or, with a warning, not there. The caller frees it. */
+/* Returns NULL if NVTX is not wanted, or, with a warning, if its library is missing. The caller
+ * frees the result. */
 struct nvtx *nvtx_open(void);
 
-/* A message's range may end on any thread. Others nest, on the thread that began them. */
+/* A message's range may end on any thread. Other ranges nest, and end on the thread that began
+ * them. */
 uint64_t nvtx_begin(const struct nvtx *nvtx, const char *name, const struct record *record);
 void nvtx_end(const struct nvtx *nvtx, uint64_t range);

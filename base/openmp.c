@@ -1,5 +1,5 @@
-/* Asks each OpenMP library that the process has loaded for its places. There may be several, out of
- * reach of the global symbols, as in Python's packages. */
+/* Asks each loaded OpenMP library for its places. A process may have several whose symbols are not
+ * global, as with Python packages. */
 #include "base/openmp.h"
 
 #include "base/memory.h"
@@ -17,7 +17,7 @@ struct binding {
 typedef VEC(char *) path_list;
 typedef VEC(struct binding) place_list;
 
-/* A question would start LLVM's library, so none is asked without need. */
+/* Any query would start LLVM's OpenMP library, so queries are made only if binding is requested. */
 static bool binding_is_requested(void) {
     return getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") || getenv("GOMP_CPU_AFFINITY") ||
            getenv("KMP_AFFINITY");

@@ -1,6 +1,6 @@
-/* Under OMP_PROC_BIND and its like, OpenMP binds the program's first thread to one of its places,
- * often a single core, before main begins. That says nothing about which cores the process may use,
- * but the runtime would take it for that, and every new thread would inherit it. */
+/* With OMP_PROC_BIND or a similar variable, OpenMP binds the program's first thread to one place,
+ * often a single core, before main begins. The runtime would mistake that binding for the cores
+ * that the process may use, and every new thread would inherit it. */
 #pragma once
 
 struct binding;
@@ -10,5 +10,5 @@ struct binding;
  * that the process started with, unless GOMP_CPU_AFFINITY names other cores. */
 struct binding *openmp_unbind(void);
 
-/* Puts that binding back, unless it is NULL, and frees it. */
+/* Restores a binding from openmp_unbind, and frees it. It does nothing with NULL. */
 void openmp_rebind(struct binding *binding);

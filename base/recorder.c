@@ -1,5 +1,5 @@
-/* The whole file is mapped at once, so a record never moves. The disk's blocks are reserved before
- * they are written, since a full disk would otherwise be a SIGBUS. */
+/* The whole file is mapped at once, so a record never moves. Disk blocks are reserved before they
+ * are written, since a full disk would otherwise cause a SIGBUS. */
 #include "base/recorder.h"
 
 #include "base/clock.h"
@@ -17,7 +17,7 @@
 enum { BLOCK = 256 /* records */, GROWTH = 1 << 20, RESIDENT = 4 * GROWTH };
 
 struct recorder {
-    uint64_t serial; /* no two have the same, and none 0 */
+    uint64_t serial; /* unique, and never 0 */
     atomic_bool is_on;
     struct nvtx *nvtx; /* or NULL */
 
@@ -26,7 +26,7 @@ struct recorder {
     struct part_head *head;
     size_t size, reserved, used;
 
-    /* The launching thread's. */
+    /* Only the launching thread uses these. */
     const tsr_site *site;
     struct table labels;
     VEC(struct label *) labels_in_order;
@@ -106,7 +106,7 @@ size_t recorder_stop(struct recorder *recorder, struct part_head **head) {
     return recorder->used;
 }
 
-/* Old pages are left to the system, and come back if a record in them ends. */
+/* Old pages are dropped from memory. One is read back if a record in it gets its end time later. */
 static bool reserve_more(struct recorder *recorder) {
     size_t end =
         (size_t)min64((int64_t)(recorder->reserved / GROWTH + 1) * GROWTH, (int64_t)recorder->size);

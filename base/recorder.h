@@ -1,8 +1,8 @@
-/* Notes what a rank does, for a profile and as NVTX ranges.
+/* Records what a rank does, for a profile and as NVTX ranges.
  *
- * Records go into a mapped file, so they outlive a crash and take little of the process's memory.
- * Whatever may be recorded carries a label, which is NULL when nothing is: that test is all that
- * this costs when it is off. */
+ * Records go into a mapped file, so they survive a crash and take little of the process's memory.
+ * Every object that may be recorded has a label, which is NULL when profiling is off. Testing that
+ * pointer is then the only cost. */
 #pragma once
 
 #include "base/error.h"
@@ -14,20 +14,20 @@ struct recorder;
 struct label {
     struct recorder *recorder;
     uint32_t id;
-    int64_t gpu_ns; /* that its last kernel took; the GPU's thread's own */
+    int64_t gpu_ns; /* the duration of its last kernel; only the GPU's thread uses it */
     char text[];
 };
 
-/* The track of the calling thread, which each of the runtime's sets as it starts. */
+/* The calling thread's track. Each of the runtime's threads sets it when it starts. */
 extern _Thread_local uint16_t recorder_track __attribute__((tls_model("initial-exec")));
 
-/* `site` is kept, and always has the program's call in hand. */
+/* The recorder keeps `site`, which must always hold the source line of the current public call. */
 struct recorder *recorder_open(const tsr_site *site);
 void recorder_close(struct recorder *recorder);
 
-/* Records are kept between these two. The first makes the file, which grows up to `size`. The
- * second comes when no node is running, and returns the size of the part, which follows
- * its head. */
+/* Records are kept from recorder_start to recorder_stop. recorder_start creates the file, which
+ * grows up to `size`. recorder_stop must be called while no node is running. It sets `*head` to the
+ * start of the rank's part, and returns the part's size. */
 tsr_status recorder_start(struct recorder *recorder, const char *path, const struct part_head *head,
                           size_t size, struct error *error);
 size_t recorder_stop(struct recorder *recorder, struct part_head **head);
@@ -40,10 +40,10 @@ void recorder_site(struct recorder *recorder, tsr_site site, struct record *reco
 
 /* ---- For any thread ---- */
 
-/* Returns the copy, which may be changed until recorder_stop; or NULL if it was not kept. */
+/* Returns the stored copy, which may be changed until recorder_stop, or NULL if none was stored. */
 struct record *recorder_add(struct recorder *recorder, const struct record *record);
 
-/* A stretch of time that has begun. Only a message's may end on another thread. */
+/* An interval of time that has begun. Only a message's interval may end on another thread. */
 struct stretch {
     struct record *record;
     uint64_t range;
@@ -52,4 +52,5 @@ struct stretch {
 struct stretch stretch_begin(const struct label *label, struct record record);
 void stretch_end(const struct label *label, struct stretch stretch);
 
-struct stretch stretch_begin_wait(const struct label *label); /* of the program, in its call */
+struct stretch
+stretch_begin_wait(const struct label *label); /* the program waits in a public call */

@@ -1,8 +1,8 @@
-/* A rank's part of a profile, as it lies on disk while the job runs: a head, and then records.
+/* The format of a rank's part of a profile, while the job runs: a header, and then records.
  *
- * Threads take blocks of records for themselves, so there are gaps, and only one thread's records
- * are in order. A part is read only by the build that wrote it, and only until the trace is made.
- * It may be cut off anywhere. */
+ * Each thread reserves a block of records at a time, so the file has gaps, and records are in order
+ * only within one thread. A part is read only by the build that wrote it, and only until the trace
+ * has been written. It may be truncated anywhere. */
 #pragma once
 
 #include <stdint.h>
@@ -12,7 +12,7 @@ enum { PART_HEAD_SIZE = 4096 };
 
 enum part_end { PART_CUT, PART_FULL, PART_WHOLE };
 
-/* At this time on the rank's clock, rank 0's was ahead by `lead`, give or take `error`. */
+/* At time `at` on this rank's clock, rank 0's clock was ahead by `lead`, plus or minus `error`. */
 struct clock_fix {
     int64_t at, lead, error;
 };
@@ -24,8 +24,8 @@ struct part_head {
     int32_t end;                  /* enum part_end */
     int32_t has_failed;           /* rank 0 has tried to write the trace, and said why it cannot */
     int64_t origin;               /* on rank 0's clock */
-    int64_t until;                /* or 0, if it was cut */
-    struct clock_fix first, last; /* the second is zeros until the job ends */
+    int64_t until;                /* when recording stopped; 0 if the part was cut short */
+    struct clock_fix first, last; /* `last` is zeros until the job ends */
     char host[256], gpu[256], program[256];
 };
 
@@ -38,14 +38,14 @@ enum record_kind {
     RECORD_SEND,
     RECORD_RECEIVE,
     RECORD_NCCL,
-    /* The rest are no slices of time. */
-    RECORD_SHARE,  /* the `bytes` that a node of NCCL's sends to a `peer` */
+    /* The remaining kinds are not intervals of time. */
+    RECORD_SHARE,  /* the `bytes` that a NCCL call sends to a `peer` */
     RECORD_MEMORY, /* `bytes` are in use from `start` on; the detail is 1 for the GPU */
     RECORD_EDGES,  /* `node` follows those in `earlier` */
     RECORD_TEXT    /* the next bytes of a `label` */
 };
 
-/* Details. That of a message or of a call of NCCL is its collective, or 0. */
+/* The values of `detail`. For a message or a NCCL call, it is the kind of collective, or 0. */
 enum copy_detail { COPY_PLAIN, COPY_FOLD, COPY_FILL, COPY_UPLOAD, COPY_DOWNLOAD, COPY_DETAILS };
 enum { DETAIL_ESTIMATED = 0x80 };
 
@@ -54,12 +54,12 @@ enum track {
     TRACK_EFFECTS,
     TRACK_NETWORK,
     TRACK_GPU_THREAD,
-    TRACK_KERNELS, /* and the next three */
+    TRACK_KERNELS, /* the first of four, one for each stream */
     TRACK_GRAPHS = TRACK_KERNELS + 4,
     TRACK_UPLOADS,
     TRACK_DOWNLOADS,
     TRACK_NCCL,
-    TRACK_WORKERS /* and all after it */
+    TRACK_WORKERS /* the first of any number, one for each worker */
 };
 
 enum { EDGES_A_RECORD = 9, TEXT_A_RECORD = 36 };
@@ -67,7 +67,7 @@ enum { EDGES_A_RECORD = 9, TEXT_A_RECORD = 36 };
 struct record {
     union {
         struct __attribute__((packed, aligned(4))) {
-            int64_t start, end; /* the end is 0 until it comes */
+            int64_t start, end; /* `end` is 0 until the interval ends */
             union {
                 int64_t bytes;
                 double flops; /* of each of a launch's points */
@@ -80,8 +80,8 @@ struct record {
                     uint32_t peer, message;
                 };
                 struct {
-                    uint32_t file, line; /* a label, and a line of it */
-                    uint32_t end_node;   /* a launch makes those from `node` up to this */
+                    uint32_t file, line; /* the label of a file's name, and a line number */
+                    uint32_t end_node;   /* a launch's nodes are from `node` up to this */
                 };
             };
         };
@@ -96,7 +96,7 @@ struct record {
 
 _Static_assert(sizeof(struct record) == 48, "blocks of records are whole pages");
 
-/* As in docs/trace-format.md; NULL for a detail that is none. */
+/* Returns the name in docs/trace-format.md, or NULL for an invalid detail. */
 static inline const char *copy_name(int detail) {
     static const char *const names[COPY_DETAILS] = {"copy", "fold", "fill", "upload", "download"};
     return detail < COPY_DETAILS ? names[detail] : 0;

@@ -1,4 +1,4 @@
-/* The table of settings, reading it from the environment, and warning of names that it lacks. */
+/* The table of settings, its parser, and the warning about misspelt variables. */
 #include "base/settings.h"
 
 #include "base/files.h"
@@ -126,7 +126,7 @@ tsr_status settings_read(struct settings *settings, struct error *error) {
     return TSR_OK;
 }
 
-/* As the library was loaded. */
+/* The working directory and the variables' values when the library was loaded. */
 static char first_directory[PATH_MAX];
 static const char *first_values[COUNT_OF(setting_table)];
 
@@ -144,7 +144,8 @@ char *setting_path(const char *text) {
 
 enum { LONGEST_NAME = 63 };
 
-/* How many letters must be added, dropped, changed or swapped with the next. Case is ignored. */
+/* The edit distance: how many letters must be added, dropped, changed or swapped with the next. It
+ * ignores case. */
 static int64_t distance(const char *a, const char *b) {
     int64_t cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
     int rows = (int)strnlen(a, LONGEST_NAME);
@@ -161,7 +162,8 @@ static int64_t distance(const char *a, const char *b) {
     return cost[rows][columns];
 }
 
-/* One is near if a third of its letters or fewer differ, or if either name holds the other. */
+/* A setting is near `name` if at most a third of its letters differ, or if either name contains the
+ * other. */
 static const char *nearest_setting(const char *name) {
     const char *word = name + strlen("TSR_");
     const char *nearest = NULL;

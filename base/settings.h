@@ -7,7 +7,7 @@ enum gpu_mode { GPU_AUTO, GPU_OFF, GPU_ON };
 enum tune_mode { TUNE_AUTO, TUNE_OFF, TUNE_ON };
 enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
 
-/* Texts point into the environment, and are NULL where the variable is unset or empty. */
+/* Strings point into the environment, and are NULL if the variable is unset or empty. */
 struct settings {
     const char *mapper;
     const char *mapper_args;
@@ -47,10 +47,10 @@ extern const struct setting setting_table[];
 
 tsr_status settings_read(struct settings *settings, struct error *error);
 
-/* The file that a setting names, as a path that chdir does not move; the caller frees it. A
- * relative one starts from where the process started, unless the program has set the variable
+/* Returns the absolute path of the file that a setting names, which the caller frees. A relative
+ * path starts from the directory in which the process started, unless the program set the variable
  * itself. */
 char *setting_path(const char *text);
 
-/* Prints a line to stderr for each TSR_* variable that is no setting, with the nearest that is. */
+/* Prints a line to stderr for each unknown TSR_* variable, and suggests the nearest setting. */
 void settings_warn_of_strangers(const char *speaker);

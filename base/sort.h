@@ -3,5 +3,5 @@
 
 #include <stddef.h>
 
-/* Items are whole int64_t's, and are sorted by their first, which is not negative. */
+/* Each item is an array of int64_t. The first is its key, which must not be negative. */
 void sort_by_first_word(void *items, size_t count, size_t item_size);

@@ -26,7 +26,7 @@ void *table_remove(struct table *table, struct digest key) {
     void *value = slots[hole].value;
     if (!value) return NULL;
 
-    /* Close the hole with each later entry that probed past it. */
+    /* Fill the hole with the next entry whose probe passed it, and repeat for that entry's slot. */
     for (size_t at = (hole + 1) & mask; slots[at].value; at = (at + 1) & mask) {
         if (((at - slots[at].key.a) & mask) < ((at - hole) & mask)) continue;
         slots[hole] = slots[at];

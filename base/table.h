@@ -1,5 +1,4 @@
-/* Maps from digests to pointers: a plain table, and a bounded cache. All zeros is an
- * empty table. */
+/* Two maps from digests to pointers: a hash table, and a bounded cache. A zeroed table is empty. */
 #pragma once
 
 #include "base/digest.h"
@@ -12,7 +11,7 @@ struct table {
     size_t count, capacity;
 };
 
-/* The slot that has the key, or the free one where it would go. */
+/* Returns the slot that has the key, or else the free slot where the key would go. */
 static inline struct table_slot *table_probe(const struct table *table, struct digest key) {
     size_t at = key.a & (table->capacity - 1);
     while (table->slots[at].value && !digest_equal(table->slots[at].key, key))
@@ -31,8 +30,9 @@ void table_clear(struct table *table, void (*drop)(void *context, void *value), 
 
 void table_free_value(void *unused, void *value); /* a `drop` that calls free */
 
-/* Keeps what was used lately, in two generations. When the young one is full the old one is
- * dropped, so a value outlives at least the next insertion after it was found or inserted. */
+/* A cache of recently used values, in two generations. When the young generation is full, the old
+ * one is dropped and the young one becomes old. So a value survives at least one insertion after it
+ * was last found or inserted. */
 struct cache {
     struct table young, old;
     size_t weight, limit; /* of what was inserted in the young generation */

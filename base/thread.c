@@ -13,7 +13,7 @@
 enum {
     LEAST_STACK = 8 << 20,
     UNLIMITED_STACK = 256 << 20,
-    OWN_FRAMES = 64 << 10, /* the runtime's, below those of a task */
+    OWN_FRAMES = 64 << 10, /* for the runtime's frames, under a task's */
     MUCH_LOCAL_DATA = 64 << 10,
 };
 
@@ -41,8 +41,8 @@ static int add_local_data(struct dl_phdr_info *object, size_t size, void *contex
     return 0;
 }
 
-/* Linux would not map a stack as large as the host's memory, so such a limit counts as none. With
- * none, the stacks must still leave most of a limited address space to the data. */
+/* Linux would refuse a stack as large as the host's memory, so such a limit counts as unlimited.
+ * Unlimited stacks must still leave most of a limited address space for data. */
 static void find_sizes(void) {
     enum { SHARE_OF_ADDRESS_SPACE = 256 };
     size_t page = (size_t)getpagesize();
@@ -91,7 +91,7 @@ void thread_withdraw_signal_stack(const void *stack) {
         sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
 }
 
-/* The base of the thread's own stack is still there when the rest has overflowed. */
+/* The signal stack is at the base of the thread's own stack, which an overflow leaves intact. */
 static void *run(void *given) {
     struct start start = *(struct start *)given;
     free(given);

@@ -1,8 +1,8 @@
-/* The runtime's threads have stacks of the right size. A thread of the program's may have any
- * amount left, so it gets a second stack, and switches to that for each call.
+/* The runtime's threads have stacks of the promised size. A program's thread may have any amount
+ * left, so it gets a second stack, and switches to that stack for each call.
  *
- * The frame that switches also catches exceptions. Its unwinding table names a personality routine,
- * as that of a C++ function with a handler does, so the library needs no C++ runtime. */
+ * The frame that switches stacks also catches exceptions. Like a C++ function with a handler, it
+ * names a personality routine in its unwinding table, so the library needs no C++ runtime. */
 #include "base/user_code.h"
 
 #include "base/exception.h"
@@ -28,7 +28,7 @@ _Unwind_Reason_Code user_code_personality(int version, _Unwind_Action actions, u
                                           struct _Unwind_Exception *exception,
                                           struct _Unwind_Context *context);
 
-/* It sets no landing pad, so the frame resumes as if its call had returned. */
+/* This routine sets no landing pad, so the frame resumes as if its call had returned. */
 __attribute__((used)) _Unwind_Reason_Code user_code_personality(int version, _Unwind_Action actions,
                                                                 uint64_t kind,
                                                                 struct _Unwind_Exception *exception,
@@ -85,7 +85,7 @@ __asm__(".pushsection .text\n"
 
 /* ---- The second stack ---- */
 
-/* Its mapping has a guard, then the stack, and then a stack for signals. */
+/* The mapping holds a guard, then the stack, and then a signal stack. */
 static size_t mapping_size(void) {
     return STACK_GUARD_SIZE + thread_stack_size() + SIGNAL_STACK_SIZE;
 }

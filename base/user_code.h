@@ -1,9 +1,9 @@
 /* Calls the program's task and fold functions in the same conditions on every thread.
  *
- * Which thread runs such a function depends on timing, and it may be one of the program's own. So
- * the function always gets the same floating-point environment, the global locale, an errno of 0,
- * and a stack of thread_stack_size. What it changes of those is undone, and an exception that it
- * throws goes no further. */
+ * Which thread runs such a function depends on timing, and it may be one of the program's own
+ * threads. So the function always gets the same floating-point environment, the global locale, an
+ * errno of 0, and a stack of thread_stack_size bytes. Its changes to that state are undone, and any
+ * exception that it throws is caught. */
 #pragma once
 
 #include "base/error.h"
@@ -18,16 +18,16 @@ struct user_code {
     bool resets_locale;
 };
 
-/* Calls `body`. Returns NULL, or an error for the caller to free if the body threw an exception or
- * could not be called. The text starts with "it". The body may call this again. */
+/* Calls `body`, and returns NULL. If the body threw an exception or could not be called, returns an
+ * error for the caller to free, whose text starts with "it". Calls may nest. */
 struct error *user_code_run(struct user_code *code, void (*body)(void *), void *argument);
 
-/* Frees the calling thread's second stack, if it has one. The end of a thread does so too. */
+/* Frees the calling thread's second stack, if it has one. This also happens when a thread exits. */
 void user_code_free_stack(void);
 
-/* For a body that calls several functions: undoes what one has changed, before the next. Even to
- * ask for the locale would slow an empty point by a tenth, so that waits until some body has been
- * seen to leave it changed. */
+/* A body that calls several user functions calls this between them, to undo each one's changes.
+ * Even reading the locale would slow an empty point by a tenth, so the locale is reset only once
+ * some body has been seen to leave it changed. */
 static inline void user_code_reset(const struct user_code *code) {
     fp_env_set(code->fp);
     if (__builtin_expect(code->resets_locale, 0)) uselocale(LC_GLOBAL_LOCALE);

@@ -13,7 +13,8 @@ typedef struct tsr_projection {
     size_t size;                /* of this struct, which grows at its end */
     tsr_coords shift TSR_ZERO_; /* by default zeros */
     tsr_coords axes TSR_ZERO_;  /* by default 0, 1, ...; with TSR_FIXED the shift alone counts */
-    /* In place of those two: a pure function, called during the launch's call or never. */
+    /* An alternative to `shift` and `axes`: a pure function. It is called, if at all, only during
+     * the launch call. */
     tsr_coords (*function)(tsr_coords point, const void *args) TSR_ZERO_;
     tsr_value args TSR_ZERO_;
     bool wrap TSR_ZERO_; /* coordinates wrap round the grid */

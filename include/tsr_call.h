@@ -24,16 +24,16 @@ struct CUstream_st;
  * A task cannot rely on the thread's identity, its thread-local variables or its signal mask.
  * The runtime's threads block the program's signals, so none interrupts a task with `.effects`. */
 
-/* A task's function. Anything but TSR_OK is a failure, which ends the job. */
+/* A task's function. Any result but TSR_OK is a failure, which ends the job. */
 typedef tsr_status (*tsr_task_fn)(tsr_call *call);
 
-/* The view of the launch's access number `access`, counted from 0: of its first field, or by name.
- */
+/* Return a view of the launch's access number `access`, counted from 0. tsr_call_view gives the
+ * access's first field, and tsr_call_field gives the named field. */
 TSR_API_ tsr_view tsr_call_view(tsr_call *call, int access);
 TSR_API_ tsr_view tsr_call_field(tsr_call *call, int access, const char *name);
 
-/* The elements of its piece. In a CUDA variant the runs are in device memory. They last as scratch
- * does. */
+/* Returns the elements of the access's piece. In a CUDA variant the runs are in device memory. They
+ * stay valid as long as memory from tsr_call_scratch does. */
 TSR_API_ tsr_elements tsr_call_elements(tsr_call *call, int access);
 
 TSR_API_ int tsr_call_access_count(const tsr_call *call);
@@ -59,8 +59,9 @@ TSR_API_ int tsr_call_rank(const tsr_call *call);
  * Never true for a floating-point TSR_MIN or TSR_MAX. */
 TSR_API_ bool tsr_call_overwrites(tsr_call *call, int access);
 
-/* The stream on which a CUDA variant enqueues its work, which it must not wait for. It is both a
- * cudaStream_t and a CUstream, of the current, primary context. NULL in a CPU variant. */
+/* The stream on which a CUDA variant enqueues its work. The variant must not wait for that work.
+ * The stream is both a cudaStream_t and a CUstream, of the current, primary context. NULL in a CPU
+ * variant. */
 TSR_API_ struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
 
 /* Uninitialised memory that lasts until this call's work has ended, aligned to 256 bytes: on the

@@ -48,7 +48,7 @@ typedef struct tsr_code {
 
 #define TSR_CODE(...) TSR_DESC_(tsr_code, __VA_ARGS__)
 
-/* A macro for one kernel's source. Each distinct set of them is compiled once. */
+/* A macro for one kernel's source. The source is compiled once for each distinct set of macros. */
 typedef struct tsr_define {
     const char *name;
     int64_t value;
@@ -68,8 +68,8 @@ typedef struct tsr_kernel_desc {
     size_t shared TSR_ZERO_;      /* bytes of dynamic shared memory, up to all that the GPU has */
     /* The grid's x is cut down to as many blocks, in whole clusters, as the GPU runs at once. */
     bool persistent TSR_ZERO_;
-    /* From sm_90 on, it may start before the kernel ahead of it has ended, which hides its set-up.
-     * It must then use tsr_await_earlier_kernels, of tsr_device.h. */
+    /* From sm_90 on, the kernel may start before the preceding kernel has ended, which hides its
+     * set-up. It must then call tsr_await_earlier_kernels, of tsr_device.h. */
     bool starts_early TSR_ZERO_;
     tsr_list defines TSR_ZERO_; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
     /* TSR_KERNEL_ARGS(TSR_VALUE(map), TSR_VALUE(n)). By default, a tsr_view for each field of each
@@ -99,7 +99,7 @@ TSR_API_ tsr_status tsr_call_tensor_map(tsr_call *call, tsr_tensor_map *map,
 #define tsr_call_tensor_map(call, map, ...)                                                        \
     tsr_call_tensor_map(call, map, TSR_DESC_(tsr_tensor_map_desc, __VA_ARGS__))
 
-/* It grows at its end. */
+/* This struct grows at its end. */
 typedef struct tsr_gpu_info {
     int arch; /* 90 for compute capability 9.0 */
     int multiprocessors;

@@ -1,9 +1,9 @@
 /* Collectives by name. Include tsr_runtime.h, whose rules apply, rather than this file.
  *
- * No program needs these: a launch that reads a partition implies the same transfer. Each is such a
- * launch with no work in it, so it starts the transfer early, and changes no value. It names where
- * the data is to be. What travels follows from where it is, and is nothing if it is there. Small
- * ones that follow each other are fused, and start at the next other call. */
+ * No program needs these calls, since a launch that reads a partition implies the same transfer.
+ * Each call acts as such a launch with no work, so it starts the transfer early and changes no
+ * value. A call names only the data's destination. The runtime sends what is not there already.
+ * Consecutive small collectives are fused, and start at the next call of another kind. */
 #ifndef TSR_COLLECTIVES_H
 #define TSR_COLLECTIVES_H
 
@@ -35,7 +35,8 @@ TSR_API_ tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const ch
 #define tsr_all_to_all(to) tsr_collect(to, TSR_ALL_TO_ALL, NULL, TSR_SITE)
 #define tsr_scatter(to) tsr_collect(to, TSR_SCATTER, NULL, TSR_SITE)
 
-/* Likewise. Along the axes that a shard is not split along, that is the first point. */
+/* Each piece goes to one point. Along the axes that a shard is not split along, that is the first
+ * point. */
 #define tsr_reduce(to) tsr_collect(to, TSR_REDUCE_TO_ONE, NULL, TSR_SITE)
 #define tsr_gather(to) tsr_collect(to, TSR_GATHER, NULL, TSR_SITE)
 

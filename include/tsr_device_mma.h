@@ -240,7 +240,8 @@ template <int Rows, int Columns> struct tsr_wgmma_accumulator {
         TSR_WGMMA_OF_(256, "%131, %132");
     }
 
-    /* Only starts the work. Without `keep`, the product replaces the sums. */
+    /* Starts the product, and does not wait for it. Without `keep`, the product replaces the
+     * sums. */
     template <bool TransposeA = false, bool TransposeB = false, typename TileA, typename TileB>
     TSR_DEVICE_ void multiply_add(TileA &a, TileB &b, int top, int left, bool keep = true) {
         pin_();
@@ -255,14 +256,15 @@ template <int Rows, int Columns> struct tsr_wgmma_accumulator {
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     }
 
-    /* Until all but the last Pending products are done with their tiles. With none pending, the
-     * sums may be read. */
+    /* Waits until all but the last Pending products have finished reading their tiles. With none
+     * pending, the sums may be read. */
     template <int Pending = 0> TSR_DEVICE_ void wait() {
         asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
         pin_();
     }
 
-    /* A warp has 16 of each 64 rows. This lane's pair in one of 8 x 8 sums among those. */
+    /* A warp has 16 of every 64 rows. Returns this lane's pair of sums in one 8 x 8 block of those
+     * rows. */
     TSR_DEVICE_ float *pair(int sixty_four_rows, int eight_rows, int eight_columns) {
         return &sums_[sixty_four_rows][4 * eight_columns + 2 * eight_rows];
     }

@@ -6,8 +6,8 @@
 
 #ifdef __CUDACC__
 
-/* In a kernel that `.starts_early`, a thread calls this before it touches global memory, unless it
- * first waits for one that has. It then lets the next such kernel start. */
+/* In a kernel with `.starts_early`, each thread calls this before it touches global memory, unless
+ * it first waits for a thread that has called it. The call also lets the next such kernel start. */
 TSR_DEVICE_ void tsr_await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
@@ -43,15 +43,15 @@ TSR_DEVICE_ void tsr_async_pipeline(int steps, Load load, Use use) {
 
 /* ---- By TMA, from sm_90 on: one thread loads, and some warps compute ---- */
 
-/* By a whole warp: true in one lane, and always the same. Unlike a test of tsr_lane, it lets the
- * compiler keep TMA's operands in the registers that a warp shares. */
+/* A whole warp calls this, and it returns true in one lane, which is always the same. Unlike a test
+ * of tsr_lane, it lets the compiler keep TMA's operands in uniform registers. */
 TSR_DEVICE_ bool tsr_warp_elect() {
     uint32_t elected;
     asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
     return elected;
 }
 
-/* By all threads of a cluster's blocks, which wait for each other. It orders no memory. */
+/* A barrier for all threads of a cluster's blocks. It does not order memory accesses. */
 TSR_DEVICE_ void tsr_cluster_meet() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -71,7 +71,7 @@ struct tsr_barrier {
                      : "memory");
     }
 
-    /* At its twin in a block of the cluster. */
+    /* Arrives at the barrier with the same address in the given block of the cluster. */
     TSR_DEVICE_ void arrive_at(int block) {
         asm volatile(
             "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
@@ -80,7 +80,7 @@ struct tsr_barrier {
             : "memory");
     }
 
-    /* The phase then also waits for TMA to bring this many bytes. */
+    /* Arrives, and makes the phase also wait until TMA has loaded this many bytes. */
     TSR_DEVICE_ void arrive_expecting(int bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
                          tsr_shared_address(this)),
@@ -88,8 +88,8 @@ struct tsr_barrier {
                      : "memory");
     }
 
-    /* Until the phase of this parity has ended. While writing a kernel, define TSR_WAIT_SECONDS: a
-     * longer wait then fails the kernel, and does not hang the GPU. */
+    /* Waits until the phase of this parity has ended. While you develop a kernel, define
+     * TSR_WAIT_SECONDS: a longer wait then fails the kernel instead of hanging the GPU. */
     TSR_DEVICE_ void wait(int parity) {
 #ifndef TSR_WAIT_SECONDS
         /* With this loop in C, the compiler would no longer know that a warp stays together. */
@@ -131,7 +131,8 @@ template <int Stages> struct tsr_stage {
 template <int Stages, int Cluster = 1> struct tsr_tma_pipeline {
     tsr_barrier full[Stages], empty[Stages];
 
-    /* By all threads, first. `warps` of each block use each stage. */
+    /* All threads call this first. `warps` is the number of warps of each block that use each
+     * stage. */
     TSR_DEVICE_ void begin(int warps) {
         if (threadIdx.x < Stages) {
             full[threadIdx.x].init(1);
@@ -142,22 +143,22 @@ template <int Stages, int Cluster = 1> struct tsr_tma_pipeline {
         if (Cluster > 1) tsr_cluster_meet();
     }
 
-    /* By the loading thread, last, with the stage that it would fill next: a block must not leave
-     * while another may signal it. */
+    /* The loading thread calls this last, with the stage that it would fill next. A block must not
+     * exit while another block may still signal it. */
     TSR_DEVICE_ void end(tsr_stage<Stages> stage) {
         for (int i = 0; Cluster > 1 && i < Stages; i++, stage.advance())
             empty[stage.index].wait(stage.lap ^ 1);
     }
 
-    /* By the loading thread: waits for the stage to be free. Loads of `bytes` in all then fill it,
-     * each given the barrier that this returns. */
+    /* The loading thread calls this to wait until the stage is free. It then fills the stage with
+     * loads that total `bytes`, and gives each load the barrier that this returns. */
     TSR_DEVICE_ tsr_barrier &acquire(tsr_stage<Stages> stage, int bytes) {
         empty[stage.index].wait(stage.lap ^ 1);
         full[stage.index].arrive_expecting(bytes);
         return full[stage.index];
     }
 
-    /* By whole computing warps, before and after they use a stage. */
+    /* Whole computing warps call `wait` before they use a stage, and `release` afterwards. */
     TSR_DEVICE_ void wait(tsr_stage<Stages> stage) {
         full[stage.index].wait(stage.lap);
     }
@@ -218,8 +219,8 @@ TSR_DEVICE_ void tsr_tma_store(const tsr_tensor_map *map, int row, int column, c
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-/* Until all but this thread's last Pending stores have read their boxes. It must wait for all
- * before it ends. */
+/* Waits until all but this thread's last Pending stores have read their boxes. A thread must wait
+ * for all of its stores before it exits. */
 template <int Pending = 0> TSR_DEVICE_ void tsr_tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }

@@ -113,12 +113,12 @@ template <typename Type> TSR_DEVICE_ Type &tsr_shared() {
     return *(Type *)tsr_shared_;
 }
 
-/* As PTX takes it. */
+/* Returns an address in the shared state space, as PTX instructions take it. */
 TSR_DEVICE_ uint32_t tsr_shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* The first `size` of 16 bytes, and zeros for the rest. Before sm_80 it is not asynchronous. */
+/* Copies the first `size` of 16 bytes, and zeroes the rest. Before sm_80 it is not asynchronous. */
 TSR_DEVICE_ void tsr_copy_chunk_(uint32_t to, const void *from, int size) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size)
@@ -167,7 +167,7 @@ struct alignas(Swizzle ? 8 * Swizzle : 32) tsr_tile {
         return tsr_shared_address(this) + (within ^ flip) + (across - flip) + top * pitch;
     }
 
-    /* From a view of any layout. */
+    /* `load` and `store` take a view of any layout. */
     TSR_DEVICE_ void load(const tsr_view &view, int64_t top, int64_t left) {
         each_(view, top, left,
               [](Type &mine, const Type *theirs) { mine = theirs ? *theirs : Type{}; });

@@ -56,13 +56,13 @@ TSR_API_ tsr_status tsr_region_write(tsr_region *region, const tsr_write_desc *d
 TSR_API_ tsr_status tsr_region_read(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read(region, ...) tsr_region_read(region, TSR_READ_DESC_(__VA_ARGS__, ))
 
-/* The same, but returns at once. The array is the runtime's until the future has been waited for,
- * and gets the values as they are at this call. */
+/* Like tsr_region_read, but returns at once. The array gets the values as they are at this call,
+ * and belongs to the runtime until the future has been waited for. */
 TSR_API_ tsr_future *tsr_region_read_async(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read_async(region, ...)                                                         \
     tsr_region_read_async(region, TSR_READ_DESC_(__VA_ARGS__, ))
 
-/* Blocks until the read has ended, even if an error stands, and gives up the handle. */
+/* Blocks until the read has ended, even if an error stands, and frees the future. */
 TSR_API_ tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
 #define tsr_future_wait(future) tsr_future_wait(future, TSR_SITE)
 
@@ -79,7 +79,8 @@ typedef struct tsr_buffer {
 
 typedef struct tsr_attach_desc {
     tsr_header header;
-    /* TSR_RANKS(...), the same on every rank: who has each piece. That becomes its home. */
+    /* TSR_RANKS(...), the same on every rank: the rank that has each piece's buffer. That rank
+     * becomes the piece's home. */
     tsr_list ranks TSR_ZERO_;
     tsr_list
         buffers TSR_ZERO_;     /* this rank's alone: one for each of its pieces that is not empty */
@@ -87,18 +88,18 @@ typedef struct tsr_attach_desc {
     bool on_gpu TSR_ZERO_; /* they are memory of the rank's GPU, with no work on it outstanding */
 } tsr_attach_desc;
 
-/* Makes the program's buffers the storage of dense pieces, with no copy. The region takes their
- * values. Pieces may overlap only by a halo, which is room and has no values. Tasks that run on a
- * buffer's rank use it in place; any others get copies. It blocks until every rank has called it.
- * The buffers are the runtime's until they are detached. Buffers that share a byte, with each other
- * or with one that is still attached, are refused. */
+/* Makes the program's buffers the storage of dense pieces, with no copy. The region takes the
+ * buffers' values. Pieces may overlap only by a halo, for which a buffer provides space but no
+ * values. Tasks that run on a buffer's rank use it in place, and other tasks get copies. The call
+ * blocks until every rank has made it. The buffers belong to the runtime until they are detached.
+ * Buffers that share a byte, with each other or with one that is still attached, are refused. */
 TSR_API_ tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
 
-/* Blocks until the buffers hold the final values, and gives them back. The region keeps a copy.
- * Destroying the region, or tsr_finalize, detaches likewise, and makes none. All three give the
- * buffers back even if an error stands. */
+/* Blocks until the buffers hold the final values, and returns them to the program. The region keeps
+ * a copy. tsr_region_destroy and tsr_finalize also detach buffers, but keep no copy. All three
+ * calls return the buffers even if an error stands. */
 TSR_API_ tsr_status tsr_detach(tsr_attachment *attachment, tsr_site site);
 #define tsr_detach(attachment) tsr_detach(attachment, TSR_SITE)
 
@@ -117,13 +118,13 @@ typedef struct tsr_lease_desc {
 TSR_API_ tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
 #define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_LEASE_DESC_(__VA_ARGS__, ))
 
-/* Local. The lease's pieces are in ascending order; past the last, the view is empty and the number
- * -1. NULL has none. */
+/* Local. The lease's pieces are in ascending order. Past the last piece, the view is empty and the
+ * piece's number is -1. A NULL lease has no pieces. */
 TSR_API_ int64_t tsr_lease_count(const tsr_lease *lease);
 TSR_API_ tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
 TSR_API_ int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
 
-/* Gives up the lease, even if an error stands. */
+/* Ends the lease, even if an error stands. */
 TSR_API_ tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 #define tsr_release(lease) tsr_release(lease, TSR_SITE)
 
@@ -159,7 +160,7 @@ typedef struct tsr_file_desc {
     tsr_list metadata TSR_ZERO_; /* TSR_METADATA({"format", "pt"}, ...), for a save */
 } tsr_file_desc;
 
-/* Reads a tensor's element type and shape. Blocks until every rank has. */
+/* Reads a tensor's element type and shape. Blocks until every rank has read them. */
 TSR_API_ tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
                                       const tsr_file_desc *desc);
 #define tsr_file_describe(rt, dtype, shape, ...)                                                   \
@@ -171,7 +172,7 @@ typedef struct tsr_tensor_info {
     tsr_coords shape;
 } tsr_tensor_info;
 
-/* It grows at its end, and so does a tsr_tensor_info. */
+/* This struct and tsr_tensor_info both grow at their end. */
 typedef struct tsr_file_contents {
     const tsr_tensor_info *const *tensors; /* in order of name */
     int64_t tensor_count;
@@ -179,7 +180,8 @@ typedef struct tsr_file_contents {
     int64_t metadata_count;
 } tsr_file_contents;
 
-/* Likewise for all that a file holds. The result is one block, for the program to free(). */
+/* Like tsr_file_describe, for everything in a file. The result is one block, which the program
+ * passes to free(). */
 TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *desc);
 #define tsr_file_list(rt, ...) tsr_file_list(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
@@ -221,14 +223,15 @@ TSR_API_ tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
  * the group cannot be kept, the new group gains no access. A read-only file, a device or a pipe
  * is refused. */
 
-/* Writes a region to a file, likewise by pieces, which must cover it and may have halos. Blocks
- * until the file is whole. If it fails, a file that was at the path stays as it was. */
+/* Writes a region to a file. Given a partition, the rank of each piece writes that piece. The
+ * pieces must cover the region, and may have halos. Blocks until the file is complete. If the call
+ * fails, a file that was at the path is unchanged. */
 TSR_API_ tsr_status tsr_save(tsr_target target, const tsr_file_desc *desc);
 #define tsr_save(handle, ...) tsr_save(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
 /* tsr_load_tensors reads the header once, and checks every tensor before it loads any. */
 
-/* The same for all of `.tensors`, in one file. */
+/* Like tsr_load and tsr_save, for all of `.tensors` in one file. */
 TSR_API_ tsr_status tsr_load_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
 TSR_API_ tsr_status tsr_save_tensors(tsr_runtime *rt, const tsr_file_desc *desc);
 #define tsr_load_tensors(rt, ...) tsr_load_tensors(rt, TSR_DESC_(tsr_file_desc, __VA_ARGS__))

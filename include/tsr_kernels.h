@@ -44,10 +44,10 @@ typedef enum tsr_activation {
     TSR_GELU = 2 /* by tanh, as in GPT-2 */
 } tsr_activation;
 
-/* Its optional `.args`, for C = activation(alpha AB + beta C + bias).
+/* The GEMM's optional `.args`, for C = activation(alpha AB + beta C + bias).
  *
- * If beta is 0, C is not read; for a WRITE it must be. A REDUCE needs a beta of 1. Neither a REDUCE
- * nor f64 goes with a bias or an activation. It grows at its end. */
+ * If beta is 0, C is not read. A WRITE needs a beta of 0, and a REDUCE needs a beta of 1. A bias or
+ * an activation cannot be used with a REDUCE or with f64. This struct grows at its end. */
 typedef struct tsr_gemm_args {
     double alpha, beta;
     bool transpose_a TSR_ZERO_; /* the first access is K x M */

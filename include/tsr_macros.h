@@ -1,5 +1,5 @@
-/* What the keyword calls of tsr_runtime.h are made of, in C and in C++. Include that file rather
- * than this one. Names that end in an underscore are private. */
+/* The types and macros behind the keyword calls of tsr_runtime.h, in C and in C++. Include that
+ * file rather than this one. Names that end in an underscore are private. */
 #ifndef TSR_MACROS_H
 #define TSR_MACROS_H
 
@@ -103,10 +103,10 @@ inline tsr_target tsr_target_(tsr_partition *partition) { return tsr_partition_t
 #endif
 #define TSR_BYTES(data, size) TSR_MAKE_(tsr_value, (data), (size_t)(size), TSR_PADDING_AT_(data))
 
-/* Ranks compare a value's bytes, other than padding, wherever the compiler says where that is. The
- * first says that the value has none, so that it is compared under any compiler, and from other
- * languages. The second says that it may differ by rank: `.args = tsr_per_rank(TSR_VALUE(file))`.
- * Both may be called anywhere, and cannot fail. */
+/* Ranks compare a value's bytes, apart from padding, if the compiler can say where the padding is.
+ * tsr_unpadded declares that the value has no padding, so that it is compared under any compiler
+ * and from other languages. tsr_per_rank declares that the value may differ between ranks: `.args =
+ * tsr_per_rank(TSR_VALUE(file))`. Both may be called anywhere, and cannot fail. */
 #if defined(__clang__) && defined(__cplusplus)
 #pragma clang diagnostic push /* a member's default value changes nothing in how it is returned */
 #pragma clang diagnostic ignored "-Wreturn-type-c-linkage"

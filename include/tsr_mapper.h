@@ -25,7 +25,8 @@ typedef struct tsr_rank_info {
     int64_t gpu_memory; /* in bytes, of the whole GPU, which ranks may share */
 } tsr_rank_info;
 
-/* For one rank, one way. The figures are nominal, or a described machine's: none is measured. */
+/* A link's speed, for one rank in one direction. The figures are nominal, or come from a machine
+ * description. None is measured. */
 typedef struct tsr_link {
     double bytes_per_second;
     double latency_seconds;
@@ -69,8 +70,8 @@ typedef struct tsr_launch_info {
     /* The mesh that the grid is part of; without one, the grid itself. A slice's is the whole. */
     tsr_coords mesh_shape;
     const char *const *mesh_axis_names;
-    /* The ranks that the mesh is spread over, or else those that can run the task. NULL if that is
-     * all of them, in order. */
+    /* The ranks that the mesh is distributed over, or else the ranks that can run the task. NULL
+     * means all ranks, in order. */
     const int *mesh_ranks;
     int mesh_rank_count;
 } tsr_launch_info;
@@ -88,9 +89,9 @@ typedef struct tsr_place_query {
     int64_t point_count;
     int rank_count;
     int default_rank;
-    /* The ranks that last wrote this point's piece of an access: for n = 0 the one that has most of
-     * it, then the next, and -1 past the last. What the program itself wrote, and what nobody has,
-     * is on every rank, and counts for none. */
+    /* Returns a rank that last wrote part of this point's piece of an access: for n = 0 the rank
+     * that has most of the piece, for n = 1 the next, and -1 past the last. Data that the program
+     * itself wrote, or that was never written, is on every rank and is not counted. */
     int (*holder)(const struct tsr_place_query *query, int access, int n);
 } tsr_place_query;
 
@@ -100,7 +101,7 @@ typedef enum tsr_scope {
     TSR_SCOPE_LOCAL_SWITCH = 3 /* an NVLink clique */
 } tsr_scope;
 
-/* The pieces of a partition that name one host or clique are dealt evenly to its ranks. */
+/* The pieces of a partition that name one host or clique are distributed evenly over its ranks. */
 typedef struct tsr_home {
     tsr_scope scope;
     int number; /* of the rank, host or clique */
@@ -161,7 +162,7 @@ typedef enum tsr_algorithm {
     TSR_ALGORITHM_NVLS = 7  /* NCCL's NVLink SHARP where the group has it, or else its ring */
 } tsr_algorithm;
 
-/* It holds the default answer, for the mapper to adjust. It grows at its end. */
+/* On entry this holds the default answer, which the mapper may change. It grows at its end. */
 typedef struct tsr_collective_choice {
     tsr_algorithm algorithm;
     /* Each rank's share, or the whole data if it travels whole, is cut into up to 256 chunks of
@@ -173,8 +174,8 @@ typedef struct tsr_collective_choice {
     const char *note;
 } tsr_collective_choice;
 
-/* Asked of every rank of the group, for all but all_to_all, scatter and gather, which are always
- * direct. It names no point: a collective belongs to the group. */
+/* This query is made on every rank of the group. It is not made for all_to_all, scatter and gather,
+ * which are always direct. It names no point, since a collective belongs to the whole group. */
 typedef struct tsr_collective_query {
     const tsr_machine *machine;
     const char *task_name; /* of the launch that needs the data; "" for a host call */

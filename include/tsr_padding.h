@@ -9,16 +9,17 @@
 /* The low 24 bits of a value's `padding_`. Any greater number stands for a mask. */
 enum { TSR_PADDING_UNKNOWN_ = 0, TSR_PADDING_NONE_ = 1 };
 
-/* For numbers, the next 4 bits have the size of one, and the 4 after those have one of these. */
+/* For numbers, bits 24 to 27 hold the size of one number, and bits 28 to 31 hold one of these
+ * kinds. */
 enum { TSR_SIGNED_NUMBERS_ = 1, TSR_UNSIGNED_NUMBERS_ = 2, TSR_REAL_NUMBERS_ = 3 };
 #define TSR_NUMBERS_(kind, type) ((size_t)(kind) << 28 | sizeof(type) << 24 | TSR_PADDING_NONE_)
 
 /* Set when a job of several ranks starts. Until then no mask is made. */
 TSR_API_ int tsr_padding_wanted_;
 
-/* A mask is bytes of all ones, in which the compiler has cleared the padding. The first returns a
- * mask's number. For a type too large for the stack, the second gives the ones, and the third takes
- * them back. */
+/* A mask starts as bytes of all ones, in which the compiler then clears the padding.
+ * tsr_padding_find_ returns a mask's number. For a type that is too large for the stack,
+ * tsr_padding_begin_ allocates the mask, and tsr_padding_end_ frees it and returns its number. */
 TSR_API_ size_t tsr_padding_find_(const void *mask, size_t size);
 TSR_API_ void *tsr_padding_begin_(size_t size);
 TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
@@ -79,7 +80,7 @@ size_t tsr_padding_of_(const T *) {
 }
 inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOWN_; }
 
-/* Neither evaluates its argument. */
+/* Neither macro evaluates its argument. */
 #define TSR_PADDING_AT_(data) decltype(tsr_padding_at_(data))::value
 #define TSR_PADDING_OF_(variable) tsr_padding_of_(true ? nullptr : &(variable))
 #else

@@ -17,7 +17,7 @@ typedef struct tsr_partition_desc {
     tsr_header header;
     tsr_coords blocks TSR_ZERO_; /* along each dimension; of n in p, the first n % p are longer */
     tsr_coords tile TSR_ZERO_;   /* the size of a piece; the last ones may be shorter */
-    tsr_coords cyclic TSR_ZERO_; /* deals those blocks or tiles round a grid of this many pieces */
+    tsr_coords cyclic TSR_ZERO_; /* assigns them cyclically to a grid of this many pieces */
     tsr_coords halo TSR_ZERO_;   /* widens each block or tile that is not empty */
     /* Halos wrap round the region's edges, and are not clipped. A view's bounds then reach past
      * them. Such pieces cannot be written. */
@@ -29,14 +29,15 @@ typedef struct tsr_partition_desc {
     tsr_list ranks TSR_ZERO_;
 } tsr_partition_desc;
 
-/* A grid of pieces of a region; at most 2^31 - 1. Of a sparse region, each piece is what it has of
- * a block of its bounds, and there, as with `cyclic`, the call blocks until every rank has made it.
- * Each call makes a new handle, so in a loop make it once, or destroy it. */
+/* Creates a grid of at most 2^31 - 1 pieces of a region. For a sparse region, each piece has the
+ * region's elements within one block of its bounds. For a sparse region, or with `cyclic`, the call
+ * blocks until every rank has made it. Each call makes a new handle, so create a partition outside
+ * a loop, or destroy it in each iteration. */
 TSR_API_ tsr_partition *tsr_partition_create(tsr_region *region, const tsr_partition_desc *desc);
 #define tsr_partition_create(region, ...)                                                          \
     tsr_partition_create(region, TSR_DESC_(tsr_partition_desc, __VA_ARGS__))
 
-/* Gives up the handle and its pieces. The data stays. */
+/* Frees the handle and its pieces. The data stays. */
 TSR_API_ tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site site);
 #define tsr_partition_destroy(partition) tsr_partition_destroy(partition, TSR_SITE)
 
@@ -44,7 +45,7 @@ TSR_API_ tsr_status tsr_partition_destroy(tsr_partition *partition, tsr_site sit
 TSR_API_ tsr_region *tsr_piece(tsr_partition *partition, tsr_coords point, tsr_site site);
 #define tsr_piece(partition, ...) tsr_piece(partition, __VA_ARGS__, TSR_SITE)
 
-/* Local. A shard's is the whole mesh. With NULL it returns zeros. */
+/* Local. Returns the partition's grid, which for a shard is the whole mesh, or zeros for NULL. */
 TSR_API_ tsr_coords tsr_partition_grid(const tsr_partition *partition);
 
 /* ---- Partitions made from data ----
@@ -82,9 +83,10 @@ TSR_API_ tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b
 #define tsr_partition_intersection(a, b) tsr_partition_combine(a, b, TSR_INTERSECTION, TSR_SITE)
 #define tsr_partition_difference(a, b) tsr_partition_combine(a, b, TSR_DIFFERENCE, TSR_SITE)
 
-/* A launch, which blocks only as those do. For each index in piece p of `indices`, it sets the same
- * element of `positions` to where that index is in packed piece p of `pieces`, or to -1 if it is
- * not there. Both are TSR_I32 or TSR_I64, with the same pieces, and may be one and the same. */
+/* This call is a launch, and blocks only as a launch does. For each index in piece p of `indices`,
+ * it sets the same element of `positions` to that index's position in packed piece p of `pieces`,
+ * or to -1 if the index is not there. `positions` and `indices` are TSR_I32 or TSR_I64, have the
+ * same pieces, and may be the same partition. */
 TSR_API_ tsr_status tsr_pack_indices(tsr_partition *positions, tsr_partition *indices,
                                      tsr_partition *pieces, tsr_site site);
 #define tsr_pack_indices(positions, indices, pieces)                                               \
@@ -102,11 +104,11 @@ typedef struct tsr_axis {
 typedef struct tsr_mesh_desc {
     tsr_header header;
     tsr_list axes TSR_ZERO_;  /* TSR_AXES({"dp", 8}, {"tp", 9}) */
-    tsr_list ranks TSR_ZERO_; /* TSR_RANKS(...) to spread it over; by default all */
+    tsr_list ranks TSR_ZERO_; /* TSR_RANKS(...) to distribute it over; by default all */
 } tsr_mesh_desc;
 
-/* Named axes. Any mesh runs on any number of ranks. It lives as long as the runtime, and the same
- * arguments give the same handle. */
+/* Creates a grid with named axes. Any mesh runs on any number of ranks. It lives as long as the
+ * runtime, and the same arguments give the same handle. */
 TSR_API_ tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
 #define tsr_mesh_create(rt, ...) tsr_mesh_create(rt, TSR_DESC_(tsr_mesh_desc, __VA_ARGS__))
 

@@ -33,11 +33,12 @@ struct tsr_mapper;
 typedef struct tsr_init_desc {
     tsr_header header;
     const struct tsr_mapper *mapper TSR_ZERO_; /* see tsr_mapper.h; TSR_MAPPER overrides it */
-    /* Gets each error in place of stderr, on any rank and any thread. */
+    /* Receives each error in place of stderr. It may be called on any rank and any thread. */
     void (*on_error)(void *user, tsr_status status, const char *message) TSR_ZERO_;
     void *user TSR_ZERO_;
-    /* To make a job of some processes that can already talk, such as an MPI communicator's,
-     * whatever started them. A count of 1 needs no function. */
+    /* These fields make a job from processes that can already communicate, such as those of an MPI
+     * communicator, however they were started. With a `rank_count` of 1, `all_gather` is not
+     * needed. */
     int rank TSR_ZERO_;
     int rank_count TSR_ZERO_;
     /* Puts each rank's `size` bytes into `all`, in order of rank, and returns 0 if it could. It is
@@ -58,8 +59,8 @@ TSR_API_ tsr_runtime *tsr_init(const tsr_init_desc *desc);
 TSR_API_ tsr_status tsr_wait(tsr_runtime *rt, tsr_site site);
 #define tsr_wait(rt) tsr_wait(rt, TSR_SITE)
 
-/* Waits likewise, then frees the runtime and every handle, even if an error stands. Returns that
- * error, or TSR_OK; for the NULL of a tsr_init that failed, an error. */
+/* Waits as tsr_wait does, then frees the runtime and every handle, even if an error stands. Returns
+ * that error, or TSR_OK. Given the NULL from a failed tsr_init, it returns an error. */
 TSR_API_ tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
 #define tsr_finalize(rt) tsr_finalize(rt, TSR_SITE)
 
@@ -70,8 +71,8 @@ TSR_API_ int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this ran
 TSR_API_ bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
 
 /* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
- * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value.
- * It may be called where those above may. */
+ * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value. It
+ * may be called wherever tsr_rank may. */
 TSR_API_ bool tsr_is_dry_run(const tsr_runtime *rt);
 
 /* The standing error and its text, which is "" if there is none and lasts until it is cleared.
@@ -79,8 +80,8 @@ TSR_API_ bool tsr_is_dry_run(const tsr_runtime *rt);
 TSR_API_ tsr_status tsr_error(tsr_runtime *rt);
 TSR_API_ const char *tsr_error_message(tsr_runtime *rt);
 
-/* Forgets a refusal; every rank must, or none. A failure, such as a failed task, cannot be cleared
- * and is returned. */
+/* Clears the error of a refused call. Either every rank must call it, or none. A failure, such as a
+ * failed task, cannot be cleared, and is returned. */
 TSR_API_ tsr_status tsr_error_clear(tsr_runtime *rt);
 
 /* ---- Regions ---- */
@@ -109,13 +110,14 @@ TSR_API_ tsr_region *tsr_region_create(tsr_runtime *rt, const tsr_region_desc *d
 #define tsr_region_create(rt, ...) tsr_region_create(rt, TSR_DESC_(tsr_region_desc, __VA_ARGS__))
 
 /* The part of a dense region from `lo` up to but not including `hi`, in global coordinates. The
- * same bounds give the same handle, which lasts until it is destroyed as often as it was given. */
+ * same bounds give the same handle, which lasts until it has been destroyed as many times as it was
+ * returned. */
 TSR_API_ tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords hi, tsr_site site);
 #define tsr_subregion(region, ...) tsr_subregion(region, __VA_ARGS__, TSR_SITE)
 
-/* Gives up the handle, and the partitions and subregions made from it. Launched work still runs,
- * and memory returns when it has. A piece goes with its partition and cannot be destroyed alone.
- * It blocks only to detach buffers. */
+/* Frees the handle, and the partitions and subregions made from it. Launched work still runs, and
+ * the memory is freed when that work has ended. A piece is freed with its partition, and cannot be
+ * destroyed alone. The call blocks only to detach buffers. */
 TSR_API_ tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
 #define tsr_region_destroy(region) tsr_region_destroy(region, TSR_SITE)
 
@@ -126,8 +128,9 @@ TSR_API_ tsr_coords tsr_region_hi(const tsr_region *region);
 TSR_API_ int64_t tsr_region_count(const tsr_region *region); /* of its elements */
 
 /* tsr_fields(handle, "x,v") is the same region or partition with only those fields, in that order.
- * What is made from it has them too. It lives as long as the handle, and the same arguments give
- * the same one. A name may be of any field of the region. */
+ * Partitions and subregions that are made from the result have those fields too. The result lives
+ * as long as `handle`, and the same arguments give the same result. Any field of the region may be
+ * named. */
 TSR_API_ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site);
 TSR_API_ tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names,
                                              tsr_site site);
@@ -164,7 +167,8 @@ TSR_API_ tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
 
 /* ---- Tasks ---- */
 
-/* How a variant needs one of its accesses laid out. The runtime converts only if no copy is so. */
+/* The layout that a variant needs for one of its accesses. The runtime converts the data only if no
+ * existing copy has that layout. */
 typedef struct tsr_layout {
     int access;
     /* A tsr_order, or several joined by |, among which the mapper chooses. By default it takes one
@@ -199,10 +203,10 @@ typedef struct tsr_variant {
     const tsr_code *code TSR_ZERO_; /* TSR_CODE(.source = text, ...); see tsr_code.h */
     int max_arch TSR_ZERO_;         /* the greatest compute capability it runs on */
     tsr_list parameters TSR_ZERO_;  /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
-    /* Whether it can run this call, with these parameters. It may look at anything but the views'
-     * elements, and does no work. A call that it declines goes to the first variant that serves it,
-     * has the same processor, and suits the views as they are laid out. With none, the task fails.
-     */
+    /* Returns whether the variant can run this call with these parameters. The function may look at
+     * anything but the views' elements, and must do no work. A declined call goes to the first
+     * variant that serves it, has the same processor, and accepts the views' layouts. If there is
+     * none, the task fails. */
     bool (*serves)(tsr_call *call) TSR_ZERO_;
     bool never_replay TSR_ZERO_; /* its `cuda` function is never captured in a CUDA graph */
     void *user TSR_ZERO_;        /* for tsr_call_user; by default the task's */
@@ -216,21 +220,22 @@ typedef struct tsr_task_desc {
     tsr_task_fn cpu TSR_ZERO_;   /* short for a variant named "cpu" */
     tsr_task_fn cuda TSR_ZERO_;  /* short for a variant named "cuda" */
     tsr_list variants TSR_ZERO_; /* TSR_VARIANTS({.name = "tiled", .cpu = f}, ...), after those */
-    /* Without this, a task's result depends only on its views, point and arguments, and it may run
-     * on any thread, even within the call that launches it. With it, the task is called once a
-     * point, in order with the rank's other such tasks, and may block. */
+    /* If this is false, a task's result depends only on its views, point and arguments, and the
+     * task may run on any thread, even within the call that launches it. If it is true, the task is
+     * called once for each point, in order with the rank's other such tasks, and may block. */
     bool effects TSR_ZERO_;
-    /* Each new shape of call is timed, on copies, under the variants that could take over from the
-     * default one (see `serves`), and the fastest is kept. Parameters are tuned even without this.
-     */
+    /* If this is true, each new shape of call is timed, on copies of its data, with each variant
+     * that could replace the default one (see `serves`), and the fastest is kept. A variant's
+     * parameters are tuned even if this is false. */
     bool tune TSR_ZERO_;
-    /* Calls are tuned apart if their views differ in type, extents or layout, or in this number:
-     * whatever in the arguments bears on speed. It may look at what `serves` may. */
+    /* Calls are tuned separately if their views differ in type, extents or layout, or if this
+     * function returns different numbers. It should return whatever in the arguments affects speed.
+     * It may look at the same things as `serves`. */
     uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO_;
     void *user TSR_ZERO_; /* for tsr_call_user. It is this rank's own, and is never compared. */
 } tsr_task_desc;
 
-/* It lives as long as the runtime, and the same arguments give the same handle. */
+/* A task lives as long as the runtime, and the same arguments give the same handle. */
 TSR_API_ tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 #define tsr_task_create(rt, ...) tsr_task_create(rt, TSR_DESC_(tsr_task_desc, __VA_ARGS__))
 
@@ -271,8 +276,8 @@ TSR_API_ tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
 
 /* ---- Elements: local, on any thread, in tasks too, and with no runtime ---- */
 
-TSR_API_ size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE, or what is no type */
-TSR_API_ const char *tsr_dtype_name(tsr_dtype dtype); /* such as "bf16"; NULL for no type */
+TSR_API_ size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE or an invalid type */
+TSR_API_ const char *tsr_dtype_name(tsr_dtype dtype); /* such as "bf16"; NULL if invalid */
 
 /* Conversions of the 16-bit types. They round to nearest, ties to even. */
 TSR_API_ float tsr_f16_to_float(uint16_t bits);

@@ -1,5 +1,5 @@
-/* The vocabulary that programs, mappers and kernels share. Include tsr_runtime.h or tsr_mapper.h
- * rather than this file. Names that end in an underscore are private. */
+/* The types that programs, mappers and kernels share. Include tsr_runtime.h or tsr_mapper.h rather
+ * than this file. Names that end in an underscore are private. */
 #ifndef TSR_TYPES_H
 #define TSR_TYPES_H
 

@@ -6,7 +6,8 @@
 #include "tsr_types.h"
 
 #ifdef __CUDACC__
-/* To nvcc's host compiler a header is part of the source, where clang minds unused functions. */
+/* nvcc passes headers to its host compiler as part of the source, where clang would warn of unused
+ * functions. */
 #define TSR_INLINE_ static inline __host__ __device__ __attribute__((unused))
 #else
 #define TSR_INLINE_ static inline
@@ -59,7 +60,7 @@ typedef struct tsr_tensor_map {
 #ifndef TSR_CHECK
 #define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
 
-/* The same in a view of any layout. It is slower. */
+/* Like TSR_AT, for a view of any layout. It is slower. */
 #define TSR_ELEMENT(type, view, ...)                                                               \
     (((type *)(view).data)[tsr_view_offset(&(view), TSR_FOUR_(__VA_ARGS__, 0, 0, 0, 0))])
 #else

@@ -1,4 +1,4 @@
-/* What TSR_AT and TSR_ELEMENT are made of under -DTSR_CHECK. Everything here is private. */
+/* The implementation of TSR_AT and TSR_ELEMENT under -DTSR_CHECK. Everything here is private. */
 #include "tsr_view.h"
 
 #ifndef TSR_VIEW_CHECK_H

@@ -1,5 +1,5 @@
-/* What a schedule needs, and how it uses the banks of shared memory. This mirrors device/, whose
- * static assertions hold it to the same sizes. */
+/* Computes a schedule's resource needs and its bank conflicts in shared memory. This mirrors the
+ * kernels in cuda/, whose static assertions check that the sizes agree. */
 #include <tsr_device_tile.h>
 
 #include "kernels/schedule.h"
@@ -90,7 +90,7 @@ static int result_boxes(const struct schedule *s, const struct product *p) {
     return s->tile_m * s->tile_n * (int)tsr_dtype_size(p->output) / s->warps_m / BOX_BYTES;
 }
 
-/* The barriers, rounded up as the struct that ends with them is. */
+/* The size of the barriers, with the padding at the end of their struct. */
 enum { PIPELINE_BYTES = 1024 };
 
 bool schedule_reads_c(const struct product *p) {
@@ -110,7 +110,8 @@ int schedule_store_boxes(const struct schedule *s, const struct product *p) {
     return boxes;
 }
 
-/* Teams hide each other's stores as it is, and a split has no next tile. */
+/* No boxes are held with two teams, which already hide each other's stores, or with a split, which
+ * has no next tile. */
 int schedule_held_boxes(const struct schedule *s, const struct product *p) {
     if (s->teams > 1 || s->split > 1 || sums_of_thread(s) > 128) return 0;
     bool is_wide = p->output == TSR_F32;
@@ -129,12 +130,13 @@ struct resources schedule_resources(const struct schedule *s, const struct produ
 
     int warps = s->warps_m * s->teams;
     resources.shared += warps * schedule_store_boxes(s, p) * BOX_BYTES + PIPELINE_BYTES;
-    /* Eight warps start with all the registers that there are, and pass them round. */
+    /* With eight warps, the block starts with the whole register file, and redistributes it. */
     if (warps == 8 && resources.registers <= MULTIPLIER_REGISTERS) resources.registers = 168;
     return resources;
 }
 
-/* Accesses of 16 bytes are served eight at a time. These take `across` from each row. */
+/* Returns how many ways eight accesses of 16 bytes conflict; the hardware serves eight at a time.
+ * The accesses start at (top, left), and take `across` chunks from each row. */
 static int conflict_ways(const struct tile *tile, int top, int left, int across) {
     int wanted[BANK_BYTES / CHUNK] = {0};
     int most = 0;
@@ -157,7 +159,8 @@ static int worst_conflict_ways(const struct tile *tile, int across) {
     return worst;
 }
 
-/* cp.async's lanes go along rows. All three paths read eight rows of 16 bytes at a time. */
+/* When a stage is filled, cp.async's lanes go along rows. When it is read, all three paths take 16
+ * bytes from each of eight rows. */
 struct conflicts schedule_conflicts(const struct schedule *s, const struct product *p,
                                     int operand) {
     struct tile tile = operand_tile(s, p, operand);

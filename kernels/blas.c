@@ -1,7 +1,8 @@
-/* The product on a CPU, by OpenBLAS, which is loaded at first use and kept to one thread a call.
+/* The product on a CPU, by OpenBLAS, which is loaded at first use and limited to one thread for
+ * each call.
  *
- * It goes a tile at a time. Tiles keep sizes within BLAS's ints, and bound the memory in which
- * 16-bit matrices are widened. */
+ * The product is computed a tile at a time. Tiles keep sizes within BLAS's ints, and bound the
+ * memory in which 16-bit matrices are widened to f32. */
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
@@ -26,15 +27,15 @@ static struct {
     pthread_once_t once;
     struct error failure;
     struct blas_calls calls;
-    sem_t slots; /* one for each thread that may be inside at once */
+    sem_t slots; /* one for each thread that may be in OpenBLAS at once */
 } blas = {.once = PTHREAD_ONCE_INIT};
 
 /* Debian's build for threads has the first name. On Fedora and RHEL that is the serial build, and
  * the others are the builds on pthreads and on OpenMP. */
 static const char *const files[] = {"libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0"};
 
-/* The build that the program is linked with, or NULL. No other can be loaded beside it, since the
- * other's calls to its own functions would reach this one's. */
+/* Returns the build that the program is linked with, or NULL. A second build cannot be loaded
+ * beside it, since the second's internal calls would resolve to the first's functions. */
 static const char *linked_build(void) {
     if (!dlsym(RTLD_DEFAULT, "openblas_get_config")) return NULL;
     for (size_t f = 0; f < COUNT_OF(files); f++)
@@ -57,8 +58,9 @@ static tsr_status load_best_build(struct error *error) {
     return status;
 }
 
-/* As it loads, OpenBLAS starts a spinning thread for each further core that the loading thread may
- * use. Its variables would stop that too, but setting one is not safe once threads run. */
+/* When OpenBLAS loads, it starts a spinning thread for each further core that the loading thread
+ * may use. Its environment variables would also prevent that, but setenv is not safe once threads
+ * are running. */
 static tsr_status load_on_one_core(struct error *error) {
     cpu_set_t usual;
     cpu_set_t one;
@@ -73,8 +75,8 @@ static tsr_status load_on_one_core(struct error *error) {
 }
 
 /* OpenBLAS has two buffers for each thread that it was built for, and may end the process if they
- * run out. A serial build is safe for two callers only if it was made with USE_LOCKING, and does
- * not say whether it was. */
+ * run out. A serial build is safe for concurrent callers only if it was built with USE_LOCKING,
+ * which it does not report. */
 static unsigned slot_count(void) {
     static const char key[] = "MAX_THREADS=";
     const char *most = strstr(blas.calls.openblas_get_config(), key);
@@ -108,7 +110,7 @@ static bool is_narrow(tsr_dtype dtype) {
     return dtype_table[dtype].size < sizeof(float);
 }
 
-/* A pitch that is too long for an int is got round by taking one row at a time. */
+/* If a matrix's pitch does not fit in an int, its tiles have one row. */
 static struct tile tile_of(const struct product *p) {
     bool widens = is_narrow(p->input);
     struct tile most = {LONGEST_SIDE, LONGEST_SIDE, LONGEST_SIDE};
@@ -125,7 +127,7 @@ size_t blas_scratch_size(const struct product *p) {
     return (size_t)(inputs + (is_narrow(p->output) ? tile.m * tile.n : 0)) * sizeof(float);
 }
 
-/* This and the next take the operand's rows and columns, however it is stored. */
+/* corner and widen take rows and columns of the operand, whether or not it is stored transposed. */
 static struct matrix corner(struct matrix whole, tsr_dtype dtype, int64_t row, int64_t column) {
     int64_t offset = whole.transposed ? column * whole.pitch + row : row * whole.pitch + column;
     if (offset) whole.data += offset * (int64_t)tsr_dtype_size(dtype);
@@ -169,7 +171,7 @@ static void multiply_tile(const struct product *t) {
                                (float)t->beta, t->c.data, c_pitch);
 }
 
-/* All that the tile of B at (l, j) adds to C. */
+/* Adds to C every product with the tile of B at (l, j). */
 static void multiply_strip(const struct product *p, struct tile tile, int64_t l, int64_t j,
                            float *scratch) {
     struct product t = *p;
@@ -188,7 +190,7 @@ static void multiply_strip(const struct product *p, struct tile tile, int64_t l,
     }
 }
 
-/* A product with no terms. */
+/* With k = 0, the product only scales C by beta. */
 static void scale(const struct product *p) {
     for (int64_t i = 0; i < p->m; i++) {
         void *row = corner(p->c, p->output, i, 0).data;
@@ -201,7 +203,7 @@ static void scale(const struct product *p) {
     }
 }
 
-/* All but the bias and the activation, for a C that is not narrow. */
+/* Computes alpha AB + beta C, for a C of f32 or f64. */
 static void accumulate(const struct product *p, float *scratch) {
     struct tile tile = tile_of(p);
     if (p->k == 0) scale(p);
@@ -222,7 +224,7 @@ static float activate(tsr_activation activation, float x) {
     return activation == TSR_RELU && x < 0 ? 0 : x;
 }
 
-/* Makes C from sums in f32, which may be C itself. */
+/* Applies the bias and the activation to f32 sums, and stores them in C. `sums` may be C itself. */
 static void finish(const struct product *p, struct matrix sums) {
     uint16_t (*narrow)(float) = p->output == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float;
     for (int64_t i = 0; i < p->m; i++) {

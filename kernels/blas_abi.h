@@ -1,5 +1,5 @@
-/* As much of OpenBLAS's binary interface as the GEMM uses. The builds that it loads take
- * 32-bit sizes. */
+/* The part of OpenBLAS's binary interface that the GEMM uses. The builds that it loads take 32-bit
+ * sizes. */
 #pragma once
 
 #include "base/library.h"

@@ -1,6 +1,7 @@
 /* The built-in GEMM task: its variants, and which calls each of them serves.
  *
- * A call that is wrong, or has nothing to do, is served by any variant, which then says so. */
+ * Every variant serves a call that is invalid or has nothing to do, and reports the error if there
+ * is one. */
 #include "kernels/schedule.h"
 
 static tsr_status finish(tsr_call *call, tsr_status status, const struct error *error) {
@@ -42,7 +43,7 @@ static bool cublaslt_serves(tsr_call *call) {
     return !choice || (has_work(call, &product, &error) && choice < lt_choice_count(&product));
 }
 
-/* The default on Hopper. What it declines goes to the next variant, which is "wgmma". */
+/* The default variant on Hopper. A call that it declines goes to the next variant, "wgmma". */
 static tsr_status run_auto(tsr_call *call) {
     return run_choice(call, 0);
 }
@@ -88,7 +89,8 @@ static uint64_t tuning_key(tsr_call *call) {
 static const tsr_layout aligned[] = {
     {.access = 0, .alignment = 16}, {.access = 1, .alignment = 16}, {.access = 2, .alignment = 16}};
 
-/* They leave f32, f64 and empty sums to cuBLASLt, so they are of no use without it. */
+/* Our kernels leave f32, f64 and products with k = 0 to cuBLASLt, so they are available only when
+ * cuBLASLt is. */
 #define OWN_VARIANT(path, ...)                                                                     \
     {                                                                                              \
         .name = path_names[path], .cuda = run_own, .serves = own_serves, .code = &code,            \
@@ -119,8 +121,8 @@ tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
          .parameters = TSR_PARAMETERS({"HEURISTIC", TSR_ARRAY(numbers, LT_CHOICES)}),
          .overwrites = true,
          .available = lt_available},
-        /* These decline on GPUs that are too old. With a min_arch, a mapper that looks for the
-         * newest variant would prefer them to cuBLASLt, which is far faster. */
+        /* These two decline calls on GPUs that are too old. If they had a min_arch, a mapper that
+         * looks for the newest variant would prefer them to cuBLASLt, which is far faster. */
         OWN_VARIANT(PATH_MMA),
         OWN_VARIANT(PATH_WMMA),
     };

@@ -1,9 +1,9 @@
-/* Runs a schedule: the macros, arguments and launch shape of its kernel. */
+/* Launches a schedule's kernel, with its macros, arguments and grid. */
 #include "kernels/schedule.h"
 
 enum { A, B, C };
 
-/* The files of device/, up to one with no name. */
+/* The files of cuda/, which the build embeds. The last entry has no name. */
 extern const tsr_include gemm_sources[];
 
 /* Blocks that run at one time should cover about a square of C. */
@@ -55,14 +55,16 @@ int64_t schedule_blocks(const struct schedule *s, const struct product *p) {
     return rows * s->cluster * s->split * ((p->n - 1) / s->tile_n + 1);
 }
 
-/* TMA is slow to make rows of zeros, and the sums of those would never be stored. */
+/* A box is no taller than its matrix. TMA is slow to fill rows with zeros, and the sums of those
+ * rows would never be stored. */
 static int box_rows(int64_t side, bool rows_are_k) {
     return rows_are_k ? LOAD_SIDE : (int)min64(side, LOAD_SIDE);
 }
 
 static tsr_status make_maps(tsr_call *call, const struct schedule *s, const struct product *p,
                             struct problem *problem, tsr_tensor_map *maps) {
-    /* The kernel stores what is past the last whole 16 bytes of a row by itself. */
+    /* The map covers only whole 16-byte chunks of each row. The kernel stores the rest without
+     * TMA. */
     tsr_view c = problem->c;
     int chunk = 16 / c.element_size;
     if (problem->n > chunk) c.hi[1] -= problem->n % chunk;
@@ -84,7 +86,8 @@ static tsr_view slice(tsr_view view, int dim, int64_t start, int64_t count) {
     return view;
 }
 
-/* Those of C from `left` on. Unless that is 0, they are a strip. */
+/* Launches the kernel for `columns` columns of C, starting at `left`. They are a strip unless
+ * `left` is 0. */
 static tsr_status launch_columns(const struct schedule *s, struct product p, int64_t left,
                                  int64_t columns, tsr_call *call) {
     p.n = columns;

@@ -12,7 +12,7 @@
 enum { MOST_WORKSPACE = 32 << 20, MOST_ALIGNMENT = 256, BIAS_ALIGNMENT = 16, PLANS_KEPT = 256 };
 enum { FIRST, SECOND, RESULT, OPERANDS };
 
-/* All that a plan depends on. It is hashed as bytes, so it has no padding. */
+/* Everything that a plan depends on. It is hashed as bytes, so it must have no padding. */
 struct lt_problem {
     struct lt_operand {
         int64_t rows, columns, pitch;
@@ -29,8 +29,8 @@ struct lt_plan {
     int choice_count;
 };
 
-/* Kept to the end: taking one anew would cost as much as a small product. Its owner is a stream, or
- * for the first few small ones, a result. */
+/* Workspaces are never freed, since allocating one costs as much as a small product. A workspace
+ * belongs to a stream, except that the first few small ones each belong to a result matrix. */
 enum { MOST_FOR_A_RESULT = 1 << 20, MOST_WORKSPACES = 64 };
 struct workspace {
     const void *owner;
@@ -46,7 +46,7 @@ static struct {
     struct lt_calls calls;
     struct lt_driver_calls driver;
 
-    pthread_mutex_t lock; /* of the rest */
+    pthread_mutex_t lock; /* protects the fields below */
     void *handle;
     struct cache plans;
     VEC(struct workspace) workspaces;
@@ -56,7 +56,8 @@ static struct {
     .plans = {.limit = PLANS_KEPT, .drop = drop_plan},
 };
 
-/* Release 13 loads under a driver for 12, and then fails, so the driver says which to try. */
+/* cuBLASLt 13 loads under a driver for CUDA 12 and fails later, so the driver's version decides
+ * which release to try. */
 static tsr_status load_libraries(struct error *error) {
     static const char *const driver_names[] = {LT_DRIVER_CALLS(LIBRARY_NAME) NULL};
     static const char *const names[] = {LT_CALLS(LIBRARY_NAME) NULL};
@@ -102,7 +103,7 @@ static struct lt_operand operand_of(struct matrix matrix, tsr_dtype dtype, int64
                                (uint32_t)(address & -address)};
 }
 
-/* For f32, only the pedantic kind is proof against settings that let cuBLASLt round its inputs. */
+/* For f32, only the pedantic compute type ignores settings that let cuBLASLt round its inputs. */
 static int compute_kind(tsr_dtype input) {
     if (input == TSR_F64) return LT_COMPUTE_F64;
     return input == TSR_F32 ? LT_COMPUTE_F32_PEDANTIC : LT_COMPUTE_F32;
@@ -128,7 +129,8 @@ static int describe(struct lt_plan *plan, const struct lt_problem *problem) {
     int scale = lt_types[problem->compute == LT_COMPUTE_F64 ? TSR_F64 : TSR_F32];
     int result = lt.calls.cublasLtMatmulDescCreate(&plan->operation, problem->compute, scale);
     if (!result) result = SET(plan, LT_SET_EPILOGUE, problem->epilogue);
-    /* The heuristic goes by the bias's alignment, so it is shown the least that one will have. */
+    /* The heuristic depends on the bias's alignment, so it gets the least that any bias will
+     * have. */
     uintptr_t bias = BIAS_ALIGNMENT;
     if (!result && problem->epilogue & LT_EPILOGUE_BIAS) result = SET(plan, LT_SET_BIAS, bias);
     for (int i = 0; !result && i < RESULT; i++)
@@ -149,13 +151,14 @@ static int choose(struct lt_plan *plan, const struct lt_problem *problem) {
     uint64_t workspace = MOST_WORKSPACE;
     result = lt.calls.cublasLtMatmulPreferenceSetAttribute(preference, LT_PREFER_WORKSPACE,
                                                            &workspace, sizeof workspace);
-    /* Where it splits K, it would otherwise be free to add the parts up in 16 bits. */
+    /* Otherwise, cuBLASLt could add the partial sums of a split K in 16 bits. */
     uint32_t reductions = LT_REDUCE_IN_COMPUTE_TYPE;
     int type = problem->operands[RESULT].type;
     if (!result && (type == lt_types[TSR_F16] || type == lt_types[TSR_BF16]))
         result = lt.calls.cublasLtMatmulPreferenceSetAttribute(preference, LT_PREFER_REDUCTIONS,
                                                                &reductions, sizeof reductions);
-    /* There is one more than there are operands, as the result is both read and written. */
+    /* There is one more alignment than there are operands, since the result is both read and
+     * written. */
     for (int i = 0; !result && i <= OPERANDS; i++)
         result = lt.calls.cublasLtMatmulPreferenceSetAttribute(
             preference, LT_PREFER_ALIGNMENT + i, &problem->operands[min64(i, RESULT)].alignment,
@@ -224,9 +227,10 @@ static struct workspace *workspace_of(const void *owner) {
     return NULL;
 }
 
-/* A graph may run beside its stream's later work, so it cannot have the stream's workspace. It can
- * have its result's, since products into one result never run together; so that one never moves.
- * Otherwise the capture is refused, and the runtime runs the task in the usual way. */
+/* A CUDA graph may run at the same time as its stream's later work, so it cannot use the stream's
+ * workspace. It can use its result's workspace, which is never reallocated, since products into one
+ * result never run together. If there is no such workspace, the capture fails, and the runtime runs
+ * the task without a graph. */
 static void *workspace_for(struct CUstream_st *stream, const void *result, size_t size) {
     bool is_small = size <= MOST_FOR_A_RESULT;
     struct workspace *kept = is_small ? workspace_of(result) : NULL;
@@ -265,7 +269,7 @@ static tsr_status enqueue(const struct lt_plan *plan, const struct lt_choice *ch
     return check(result, "multiply", error);
 }
 
-/* Scratch memory that holds a copy of `from`, or else zeros. */
+/* Returns scratch memory that holds a copy of `from`, or zeros if `from` is NULL. */
 static char *prepare(tsr_call *call, const char *from, size_t size, struct error *error) {
     char *to = tsr_call_scratch(call, size);
     struct CUstream_st *stream = tsr_call_cuda_stream(call);
@@ -283,7 +287,7 @@ tsr_status lt_multiply(const struct product *product, int choice, tsr_call *call
         p.bias = prepare(call, p.bias, (size_t)p.n * tsr_dtype_size(p.output), error);
         if (!p.bias) return error->status;
     }
-    /* A sum of no terms is made as one of a single zero. */
+    /* A product with k = 0 is computed as one with k = 1 and operands of zeros. */
     if (p.k == 0) {
         char *zeros = prepare(call, NULL, (size_t)max64(p.m, p.n) * tsr_dtype_size(p.input), error);
         if (!zeros) return error->status;

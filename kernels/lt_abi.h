@@ -1,5 +1,5 @@
-/* As much of cuBLASLt's binary interface as the GEMM uses; releases 12 and 13 agree on it.
- * tests/gpu/abi.c checks it against the toolkit's headers. */
+/* The part of cuBLASLt's binary interface that the GEMM uses, which is the same in releases 12 and
+ * 13. tests/gpu/abi.c checks it against the toolkit's headers. */
 #pragma once
 
 #include <tsr_runtime.h>
@@ -17,7 +17,7 @@ enum {
 
     LT_EPILOGUE_NONE = 1,
     LT_EPILOGUE_RELU = 2,
-    LT_EPILOGUE_BIAS = 4, /* may be joined with either of these two */
+    LT_EPILOGUE_BIAS = 4, /* may be combined with RELU or GELU */
     LT_EPILOGUE_GELU = 32,
 
     LT_PREFER_WORKSPACE = 1,
@@ -60,7 +60,8 @@ struct lt_choice {
        void *d_layout, const void *algorithm, void *workspace, size_t workspace_size, \
        struct CUstream_st *stream))
 
-/* From the driver: which release suits it, workspaces, and operands that are made on the way. */
+/* Driver functions, to choose cuBLASLt's release, allocate workspaces and fill temporary
+ * operands. */
 #define LT_DRIVER_CALLS(X) \
     X(int, cuDriverGetVersion, (int *version)) \
     X(int, cuStreamIsCapturing, (struct CUstream_st *stream, int *state)) \

@@ -20,14 +20,15 @@ static bool same_range(const tsr_view *x, int x_dim, const tsr_view *y, int y_di
     return x->lo[x_dim] == y->lo[y_dim] && x->hi[x_dim] == y->hi[y_dim];
 }
 
-/* A piece with no rows says nothing by its bounds: a point past the edge of a partition's grid gets
- * one that has all the region's columns. */
+/* The bounds of a piece with no rows mean nothing: a point past the edge of a partition's grid gets
+ * an empty piece with all of the region's columns. */
 static bool sides_agree(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
     return same_range(x, x_dim, y, y_dim) || (!has_side(x, x_dim) && !has_side(y, y_dim)) ||
            !has_side(x, 0) || !has_side(y, 0);
 }
 
-/* Each of M, N and K is a side of two pieces, so one alone cannot be empty. */
+/* Each of M, N and K is a side of two pieces, so it is impossible for exactly one piece to be
+ * empty. */
 static bool bounds_agree(const tsr_view *v, const tsr_gemm_args *args) {
     int a_rows = args->transpose_a;
     int b_rows = args->transpose_b;

@@ -1,11 +1,24 @@
-/* One matrix product, as the GEMM's variants take it, and the libraries that can make it. */
+/* kernels/ implements the built-in GEMM task. It uses only the public headers and base/, as a
+ * user's library could.
+ *
+ * Every variant starts by checking its call and reading it into a struct product, which describes
+ * one point's C = activation(alpha AB + beta C + bias). It then passes the product to one of:
+ *
+ *   blas.c       OpenBLAS, on a CPU.
+ *   lt.c         cuBLASLt, on a GPU.
+ *   launch.c     Our own kernels, whose source is in cuda/ and is compiled at run time.
+ *
+ * One of our kernels is defined by a struct schedule (schedule.h): its tile size, pipeline depth
+ * and so on. schedule.c ranks the built-in schedules with a cost model, analysis.c computes the
+ * resources that a schedule needs, and target.c says what each GPU has. gemm.c lists the variants,
+ * and says which calls each one serves. */
 #pragma once
 
 #include <tsr_kernels.h>
 
 #include "base/base.h"
 
-/* Row-major, and aligned only to its elements unless the variant asks for more. */
+/* A row-major matrix. It is aligned only to its elements, unless the variant asks for more. */
 struct matrix {
     char *data;
     int64_t pitch;   /* in elements, and at least a row's length */
@@ -24,7 +37,8 @@ struct product {
 
 /* ---- product.c ---- */
 
-/* Checks a call's accesses and arguments. If C is empty, so that there is nothing to do, m is 0. */
+/* Checks a call's accesses and arguments. Sets `m` to 0 if C is empty, which leaves nothing to
+ * do. */
 tsr_status product_read(tsr_call *call, struct product *product, struct error *error);
 
 /* ---- blas.c: on the host, in the calling thread. Several threads may call it at once ---- */
@@ -34,10 +48,11 @@ tsr_status blas_multiply(const struct product *product, void *scratch, struct er
 
 /* ---- lt.c: on the call's stream, once lt_available has been true ---- */
 
-/* Loads cuBLASLt, or says on stderr, once, why it cannot. */
+/* Loads cuBLASLt. If that fails, it prints the reason to stderr, once. */
 bool lt_available(void);
 
-/* How many algorithms its heuristic offers, best first, up to LT_CHOICES. */
+/* The number of algorithms that cuBLASLt's heuristic offers, best first. It is at most
+ * LT_CHOICES. */
 enum { LT_CHOICES = 8 };
 int lt_choice_count(const struct product *product);
 

@@ -1,4 +1,4 @@
-/* The built-in schedules, and a model of their time that ranks them. It was fitted on an H100. */
+/* The built-in schedules, and a cost model that ranks them. The model was fitted on an H100. */
 #include "kernels/schedule.h"
 
 const char *const path_names[PATHS] = {"wmma", "mma", "wgmma"};
@@ -30,13 +30,15 @@ static const struct schedule schedules[PATHS][MOST_SCHEDULES] = {
     },
 };
 
-/* In each cycle of one multiprocessor. It loads less while all are busy, as they share L2. */
+/* Rates for one multiprocessor, in each cycle. It loads fewer bytes while all multiprocessors are
+ * busy, since they share the L2 cache. */
 static const double products_per_cycle[PATHS] = {1000, 1000, 2048};
 static const double loaded_by_one = 96;
 static const double loaded_by_each = 60;
 static const double stored_per_cycle = 16;
 
-/* What it takes to start a block, and beyond that a cluster, and to join a split's halves. */
+/* The cycles to start a block, the extra cycles for a cluster, and those to add a split's
+ * halves. */
 static const double start_cycles = 3000;
 static const double cluster_cycles = 100;
 static const double split_cycles = 500;
@@ -71,7 +73,7 @@ static int64_t rounds_of(const struct schedule *s, const struct product *p,
     return (schedule_blocks(s, p) - 1) / gpu->multiprocessors + 1;
 }
 
-/* Of one block's tile. Only WGMMA loads while it multiplies at no cost to either. */
+/* The cycles to multiply one block's tile. Only WGMMA fully overlaps loading with multiplying. */
 static double multiply_cycles(const struct schedule *s, const struct product *p,
                               const tsr_gpu_info *gpu) {
     double busy = smaller((double)schedule_blocks(s, p) / gpu->multiprocessors, 1);
@@ -87,15 +89,15 @@ static double store_cycles(const struct schedule *s, const struct product *p) {
     return (double)elements * (double)tsr_dtype_size(p->output) / stored_per_cycle;
 }
 
-/* Of a block with one tile. */
+/* The cycles of a block that has only one tile. */
 static double lone_cycles(const struct schedule *s, const struct product *p,
                           const tsr_gpu_info *gpu) {
     return start_cycles + (s->cluster > 1) * cluster_cycles + (s->split > 1) * split_cycles +
            multiply_cycles(s, p, gpu) + store_cycles(s, p);
 }
 
-/* For each further tile. Its store hides behind the next product, less well with one team. Loads
- * also draw power, for which the GPU lowers its clock. */
+/* The cycles of each further tile of a block. A tile's store overlaps the next tile's product,
+ * though less well with one team. Loads also draw power, which makes the GPU lower its clock. */
 static double round_cycles(const struct schedule *s, const struct product *p,
                            const tsr_gpu_info *gpu) {
     if (s->split > 1) return lone_cycles(s, p, gpu);
@@ -114,8 +116,8 @@ static bool can_run(const struct schedule *s, const struct product *p, const tsr
            target_occupancy(target_near(gpu->arch), resources).blocks;
 }
 
-/* From the end of a kernel to that of its strip. The `idle` multiprocessors start on that one round
- * earlier than the others. */
+/* The cycles from the end of the main kernel to the end of its strip. The `idle` multiprocessors
+ * start on the strip one round earlier than the others. */
 static double strip_cycles(const struct schedule *s, const struct product *p,
                            const tsr_gpu_info *gpu, int64_t idle, double round) {
     int64_t blocks = schedule_blocks(s, p);
@@ -128,7 +130,8 @@ static double strip_cycles(const struct schedule *s, const struct product *p,
     return smaller(by_all, larger((double)each_late * tile, (double)each_early * tile - round));
 }
 
-/* Also finds the best strip: the widest tiles keep as many columns as fit in one round less. */
+/* Estimates the cycles of the whole product, and finds the best strip. With a strip, the widest
+ * tiles keep as many columns as fit in one round fewer. */
 static double cycles(const struct schedule *s, const struct product *p, const tsr_gpu_info *gpu,
                      struct strip *strip) {
     int64_t rounds = rounds_of(s, p, gpu);
@@ -194,8 +197,9 @@ const struct schedule *schedule_choose(enum path path, int number, const struct 
     return promising && schedule_worst_conflict(s, p) == 1 ? s : NULL;
 }
 
-/* cuBLASLt has many more tiles, so it may win where ours leave much of the GPU idle. But it gives
- * up its fast kernels if a row is no multiple of 16 bytes, however the rows are padded. */
+/* cuBLASLt has many more tile sizes, so it may win where ours leave much of the GPU idle. But it
+ * cannot use its fast kernels if a row is not a multiple of 16 bytes, however the rows are
+ * padded. */
 bool schedule_beats_library(const struct product *p, const tsr_gpu_info *gpu) {
     const struct schedule *s = fastest(PATH_WGMMA, p, gpu);
     if (!s) return false;

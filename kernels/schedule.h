@@ -1,4 +1,8 @@
-/* A schedule: how one of our GEMM kernels cuts up a product. tsr-lint uses this too. */
+/* A schedule says how one of our GEMM kernels divides a product among blocks and warps. tsr-lint
+ * uses this header too.
+ *
+ * Each block computes tiles of C. A round (or wave) is one tile on every multiprocessor. A box is
+ * the part of a matrix that one TMA copy moves. */
 #pragma once
 
 #include "kernels/cuda/problem.h"
@@ -24,13 +28,15 @@ extern const char *const path_names[PATHS];
 int schedule_count(enum path path);
 const struct schedule *schedule_at(enum path path, int index);
 
-/* Number 0 is the one that should be fastest. Number i is that at index i - 1, if it is another and
- * is worth timing. Returns NULL if there is none. */
+/* For `number` 0, returns the schedule that should be fastest. For any other number, returns the
+ * schedule at index `number` - 1, if that is a different one and is worth timing. Otherwise returns
+ * NULL. */
 const struct schedule *schedule_choose(enum path path, int number, const struct product *product,
                                        const tsr_gpu_info *gpu);
 
-/* C's last columns may go to a second kernel with narrower tiles, where the first would leave much
- * of the GPU idle in its last round. The sums are the same. */
+/* If the main kernel would leave much of the GPU idle in its last round, a second kernel with
+ * narrower tiles computes C's last columns. Those columns are the strip. The results are the
+ * same. */
 struct strip {
     const struct schedule *schedule; /* NULL if there is none */
     int64_t columns;
@@ -39,27 +45,29 @@ struct strip {
 struct strip schedule_strip(const struct schedule *schedule, const struct product *product,
                             const tsr_gpu_info *gpu);
 
-/* Whether, untuned, WGMMA should be chosen over cuBLASLt. */
+/* Whether to choose WGMMA over cuBLASLt when the call is not tuned. */
 bool schedule_beats_library(const struct product *product, const tsr_gpu_info *gpu);
 
 /* ---- analysis.c: what follows from a schedule, with no compiler or GPU ---- */
 
-/* Why the kernels cannot be built with it, or NULL. The others need one that they can. */
+/* Returns why the kernels cannot be built with this schedule, or NULL if they can. The functions
+ * below need a valid schedule. */
 const char *schedule_why_invalid(const struct schedule *schedule, const struct product *product,
                                  int arch);
 
-/* Its threads and shared memory, and the fewest registers with which it could do. */
+/* Returns a block's threads and shared memory, and a lower bound on its registers. */
 struct resources schedule_resources(const struct schedule *schedule, const struct product *product);
 
-/* For WGMMA: whether TMA cannot apply beta, and whether it cannot store the ends of C's rows. */
+/* For WGMMA: whether the kernel must read C because TMA cannot apply beta, and whether C's rows end
+ * in a partial chunk that TMA cannot store. */
 bool schedule_reads_c(const struct product *product);
 bool schedule_is_ragged(const struct product *product);
 
-/* For WGMMA: each warp's boxes of results, in shared memory and in spare registers. */
+/* For WGMMA: how many boxes of results each warp keeps in shared memory, and in spare registers. */
 int schedule_store_boxes(const struct schedule *schedule, const struct product *product);
 int schedule_held_boxes(const struct schedule *schedule, const struct product *product);
 
-/* How many turns the worst access to one operand's stages takes where one would do. */
+/* The worst bank conflict in one operand's stages: n for an n-way conflict, and 1 for none. */
 struct conflicts {
     int fill, read;
 };
@@ -72,12 +80,12 @@ int schedule_worst_conflict(const struct schedule *schedule, const struct produc
 
 enum { SCHEDULE_DEFINES = 23 };
 
-/* The source of all the kernels, and the macros beside PATH that make it one of them. */
+/* The source of all the kernels, and the macros that, together with PATH, select one kernel. */
 tsr_code schedule_code(void);
 void schedule_defines(const struct schedule *schedule, const struct product *product,
                       tsr_define defines[SCHEDULE_DEFINES]);
 
-/* One for each tile, or each part of a split one, in whole clusters. */
+/* The number of blocks: one for each tile or part of a split tile, rounded up to whole clusters. */
 int64_t schedule_blocks(const struct schedule *schedule, const struct product *product);
 
 tsr_status schedule_launch(const struct schedule *schedule, const struct product *product,

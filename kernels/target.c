@@ -24,7 +24,7 @@ const struct target *target_near(int arch) {
     return target;
 }
 
-/* The driver's own share of each block's. */
+/* The shared memory that the driver reserves in each block. */
 static int reserved_shared(const struct target *target) {
     return target->arch >= 80 ? KIB : 0;
 }

@@ -1,4 +1,4 @@
-/* What each architecture of GPU can hold and do. */
+/* The limits and peak rates of each GPU architecture. */
 #pragma once
 
 #include <stdint.h>
@@ -7,29 +7,29 @@ enum { MOST_THREADS = 1024, MOST_REGISTERS = 255 };
 
 struct target {
     int arch;
-    int warps, blocks, shared; /* the most that a multiprocessor holds; the last in bytes */
-    const char *card;          /* a typical one, whose data sheet gives these: */
+    int warps, blocks, shared; /* the most on a multiprocessor; `shared` is in bytes */
+    const char *card;          /* a typical card, whose data sheet gives the fields below */
     int multiprocessors;
-    double tflops, terabytes; /* a second: of dense 16-bit products with f32 sums, and of memory */
+    double tflops, terabytes; /* per second: 16-bit products with f32 sums, and memory traffic */
 };
 
-/* In ascending order, up to one whose `arch` is 0. */
+/* Sorted by `arch`. The last entry's `arch` is 0. */
 extern const struct target targets[];
 
-/* The newest that is not newer than `arch`, or else the oldest. */
+/* Returns the newest target that is not newer than `arch`, or else the oldest target. */
 const struct target *target_near(int arch);
 
 /* The most shared memory that one block may have. */
 int target_block_shared(const struct target *target);
 
-/* What one block takes. */
+/* The resources that one block needs. */
 struct resources {
     int threads, registers /* of each */, shared, barriers;
 };
 
 struct occupancy {
     int blocks;        /* on a multiprocessor at once; 0 if it cannot run */
-    const char *limit; /* what there is too little of for one more */
+    const char *limit; /* the resource that prevents one more block */
 };
 
 struct occupancy target_occupancy(const struct target *target, struct resources resources);

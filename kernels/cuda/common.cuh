@@ -31,18 +31,21 @@ INLINE int divide_up(int x, int unit) {
     return ((unsigned)x + unit - 1) / unit;
 }
 
-/* Tiles are numbered down bands of BAND rows of them, so that those in work at one time share their
- * operands in L2. Every other band runs backwards, and so starts with what the last one left. */
+/* Tiles are numbered column by column within bands of BAND rows of tiles, so that tiles that are
+ * computed at the same time share operands in L2. Every other band runs backwards, and so starts
+ * with the operands that the previous band left in L2. */
 INLINE int2 tile_at(unsigned number, unsigned rows, unsigned columns) {
     unsigned band = number / (BAND * columns), within = number % (BAND * columns);
     unsigned height = min(rows - band * BAND, (unsigned)BAND), column = within / height;
     return {int(band * BAND + within % height), int(band % 2 ? columns - 1 - column : column)};
 }
 
-/* What is to be activated is first scaled by this, with alpha, which saves GELU a step. */
+/* The activation's input is first scaled by this, together with alpha, which saves GELU a
+ * multiplication. */
 constexpr float PRESCALE = ACTIVATION == GELU ? 0.5f : 1;
 
-/* Of twice `half`, by tanh, as in GPT-2. The hardware's tanh has 11 bits, too few for f32. */
+/* Returns GELU(2 * half), in GPT-2's tanh form. The hardware's tanh has 11 bits, which is too few
+ * for an f32 result. */
 INLINE float gelu(float half) {
     constexpr float linear = 2 * 0.7978845608f, cubic = 4 * 0.044715f * linear;
     constexpr float to_exp2 = -2.8853900818f;

@@ -1,4 +1,5 @@
-/* How the sums of a warp of the Hopper kernel become elements of C. They leave by TMA, in boxes. */
+/* The epilogue of the Hopper kernel, which turns a warp's sums into elements of C, and stores them
+ * by TMA in boxes. */
 #pragma once
 
 #include "common.cuh"
@@ -21,7 +22,7 @@ struct bias_row {
         }
     }
 
-    /* For this lane's pair among some eight columns. */
+    /* Returns the bias for this lane's pair in the given group of eight columns. */
     INLINE float2 at(int eight_columns) const {
         if (!BIAS) return {-0.f, -0.f};
         float2 pair = pairs[eight_columns / 8];
@@ -83,7 +84,8 @@ INLINE elements finish(const fragment<float2> &sums) {
     return x;
 }
 
-/* A box that waits in registers. GELU takes so long that it waits too. */
+/* A box that is held in registers until the next product. GELU is so slow that it is deferred
+ * too. */
 struct held_box {
 #if ACTIVATION == 2
     fragment<float2> sums;
@@ -104,7 +106,7 @@ struct held_box {
 #endif
 };
 
-/* For a beta that TMA cannot apply. */
+/* Scales the sums by alpha and adds beta C, for a beta that TMA cannot apply. */
 INLINE void add_old(const problem &p, accumulator &sums, int top, int left) {
     top += tsr_lane() / 4;
     left += tsr_lane() % 4 * 2;
@@ -137,10 +139,11 @@ INLINE void send(const problem &p, const tsr_tensor_map *map, store_box &box, in
     }
 }
 
-/* A warp's results on their way out, through its own ring of boxes, so it waits for no other warp.
+/* Stores a warp's results through the warp's own ring of boxes, so it never waits for another warp.
  *
- * All blocks end their tiles at about the same time, and memory cannot take so much at once. So a
- * tile's last HELD_BOXES stay in spare registers, and leave during the next product. */
+ * All blocks finish their tiles at about the same time, and memory cannot take so many stores at
+ * once. So a tile's last HELD_BOXES stay in spare registers, and are stored during the next
+ * product. */
 struct epilogue {
     static constexpr int ACROSS = TILE_N / STORE_COLUMNS, COUNT = GROUP_ROWS / 64 * ACROSS;
     static constexpr int FIRST_HELD = COUNT - HELD_BOXES;
@@ -164,7 +167,7 @@ struct epilogue {
         send(p, map, box, top + number / ACROSS * 64, left + number % ACROSS * STORE_COLUMNS);
     }
 
-    /* For each in turn, before the next tile is taken. */
+    /* Call this for each held box in order, before `take` gets the next tile. */
     INLINE void store_held(int i) {
         if (holding) store(held[i].get(), FIRST_HELD + i);
     }

@@ -1,8 +1,8 @@
-/* Which tiles a block of the Hopper kernel has, and how their operands reach its multiplying warps:
- * one thread fills a ring of stages by TMA.
+/* The main loop of the Hopper kernel: which tiles a block computes, and how their operands reach
+ * its multiplying warps. One thread fills a ring of stages by TMA.
  *
- * The blocks of a CLUSTER have tiles one above the other, and share B. Those of a SPLIT have the
- * same tile, and only that one, and each takes a part of K. */
+ * The blocks of a CLUSTER have vertically adjacent tiles, and share their loads of B. The blocks of
+ * a SPLIT share one single tile, and each takes a part of K. */
 #pragma once
 
 #include "epilogue.cuh"
@@ -27,12 +27,13 @@ INLINE int steps_of_tile(const problem &p) {
     return divide_up(p.k, TILE_K * SPLIT);
 }
 
-/* A strip needs nothing from the kernel ahead of it, which has already waited for all before it. */
+/* A strip does not depend on the preceding kernel, and that kernel has already waited for all
+ * earlier ones. */
 INLINE void await_operands(const problem &p) {
     if (!p.is_strip) tsr_await_earlier_kernels();
 }
 
-/* The boxes of one operand, of which each of BLOCKS blocks loads its share for all. */
+/* Loads the boxes of one operand. Each of BLOCKS blocks loads its share and multicasts it. */
 template <bool ROWS_ARE_K, int BLOCKS, typename Tile>
 INLINE void load_operand(Tile &tile, const tsr_tensor_map *map, int side, int k,
                          tsr_barrier &full) {
@@ -63,12 +64,14 @@ INLINE void load(const problem &p, const tsr_tensor_map *a, const tsr_tensor_map
             load_operand<!TRANSPOSE_B, CLUSTER>(stages[at.index].b, b, left, k, full);
         }
     });
-    /* Whatever waits for a strip must also get the rest of its product. */
+    /* The end of a strip must imply the end of the main kernel, which has the rest of the
+     * product. */
     if (p.is_strip && blockIdx.x == gridDim.x - 1) tsr_await_earlier_kernels();
     ring.end(at);
 }
 
-/* A warp's way through the stages. Each is released one step late, when its product has ended. */
+/* A warp's position in the ring. It releases each stage one step late, when that stage's product
+ * has finished. */
 struct reader {
     stage *stages;
     pipeline &ring;

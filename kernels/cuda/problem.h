@@ -1,4 +1,4 @@
-/* What the host and the GEMM's kernels agree on. It is both C and CUDA C++. */
+/* Definitions that the host and the GEMM's kernels share. This file is both C and CUDA C++. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,6 +15,6 @@ struct problem {
     const void *bias;
     int m, n, k;
     float alpha, beta;
-    int stage_bytes; /* that TMA brings, which are fewer if A or B is thinner than a box */
-    bool is_strip;   /* so the kernel ahead of it has the rest of the same product */
+    int stage_bytes; /* that TMA loads; fewer if A or B is thinner than a box */
+    bool is_strip;   /* the preceding kernel computes the rest of the product */
 };

@@ -1,6 +1,6 @@
-/* How two blocks of the Hopper kernel that each took half of K add up their sums. They own the
- * warps' rows in turn. The other block's warp sends its sums to the owner's stages, which are free
- * by then. There are only two terms, so the result never depends on timing. */
+/* Adds the sums of two blocks of the Hopper kernel that each took half of K. The blocks own
+ * alternate warps' rows. The other block's warp sends its sums into the owner's stages, which are
+ * free by then. Each sum has only two terms, so the result never depends on timing. */
 #pragma once
 
 #include "epilogue.cuh"
@@ -45,7 +45,7 @@ INLINE void add_sums(accumulator &sums, partial_sums &from, tsr_barrier &arrived
     }
 }
 
-/* Once both blocks have met. Returns whether this warp now has the whole sums of its rows. */
+/* Call this after the cluster's barrier. Returns whether this warp now has its rows' full sums. */
 INLINE bool join_halves(accumulator &sums, stage *stages, tsr_barrier *arrived, int warp) {
     partial_sums &place = ((partial_sums *)stages)[warp / 2];
     bool owns = warp % 2 == blockIdx.x % 2;

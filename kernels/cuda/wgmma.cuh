@@ -1,7 +1,9 @@
-/* The GEMM for Hopper. Each block stays on its multiprocessor and takes tile after tile. One thread
- * of its first warpgroup loads, and that gives its registers to the others, which multiply.
+/* The GEMM for Hopper. Each block is persistent: it stays on its multiprocessor and computes tile
+ * after tile. One thread of the first warpgroup loads the operands, and that warpgroup gives its
+ * registers to the others, which multiply.
  *
- * Their lanes never part ways in the main loop, so that its state stays out of their registers. */
+ * The multiplying warps never diverge in the main loop, so the loop's state stays in uniform
+ * registers. */
 #include "epilogue.cuh"
 #include "mainloop.cuh"
 #include "split.cuh"
@@ -24,9 +26,10 @@ INLINE void signal(int barrier) {
     asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
 }
 
-/* Two teams take turns: one may start only when the other has taken its last stage, or it could
- * mistake the stage's phase. In one team of two warpgroups, the lower leaves the tensor cores to
- * the upper for a tile's last steps. Either way, one stores while the other multiplies. */
+/* Two teams alternate. A team may start only when the other has taken its last stage, or it could
+ * misread the stage's phase. In one team of two warpgroups, the lower warpgroup leaves the tensor
+ * cores to the upper one for a tile's last steps. Either way, one warpgroup stores while the other
+ * multiplies. */
 INLINE void multiply(const problem &p, const tsr_tensor_map *map, shared &s, int warp) {
     int team = TEAMS > 1 ? warp / WARPS_M : 0, row = warp % WARPS_M / 4 * GROUP_ROWS;
     int steps = steps_of_tile(p), gap = max(steps / (HELD_BOXES + 1), 1);

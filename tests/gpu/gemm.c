@@ -63,14 +63,14 @@ static void sides_may_be_longer_than_a_panel(void **state) {
             check_product(tsr_gemm_task(rt), fused_kinds[i], shapes[s], (struct shape){0});
 }
 
-/* More than cuBLASLt's variant keeps plans for. */
+/* There are more shapes than the cuBLASLt variant keeps plans for. */
 static void shapes_may_be_many(void **state) {
     for (int64_t s = 0; s < 600; s++)
         check_product(tsr_gemm_task(rt), plain_kind(TSR_BF16, TSR_PRIVILEGE_WRITE),
                       (struct shape){1 + s % 25, 1 + s / 25, 8}, (struct shape){0});
 }
 
-/* Many candidates run before the real call, and none may leave its mark on C. */
+/* The autotuner runs many candidates before the real call, and none may change C. */
 static void tuning_leaves_results_alone(void **state) {
     for (int i = 0; i < 2; i++) {
         check_product(tsr_gemm_task(rt), fused_kinds[i], (struct shape){300, 520, 264},
@@ -80,7 +80,7 @@ static void tuning_leaves_results_alone(void **state) {
     }
 }
 
-/* cuBLASLt splits so long a K, and needs a workspace, which no graph may keep. */
+/* cuBLASLt splits such a long K, which needs a workspace that a CUDA graph may not keep. */
 static void a_loop_of_thin_products_adds_up(void **state) {
     enum { TRIPS = 128 };
     struct kind kind = {TSR_F16, TSR_F32, TSR_PRIVILEGE_READ_WRITE, .args = {1, 1}};

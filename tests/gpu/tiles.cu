@@ -1,5 +1,5 @@
-/* Kernels that use what the GEMM leaves of tsr_device.h, for tiles.c to run and lint.c to measure.
- */
+/* Kernels that use the parts of tsr_device.h that the GEMM does not. tiles.c runs them, and lint.c
+ * measures them. */
 #include <tsr_device.h>
 
 /* A block for each 32 x 32 elements. */

@@ -49,5 +49,5 @@ struct trial trial_create(struct kind kind, struct shape size, struct shape marg
 /* Checks C, and that its margin is as it was, and frees the trial. */
 void trial_finish(struct trial *trial);
 
-/* Both of those, with a launch of the task between them. */
+/* Prepares a trial, launches the task, and checks the result. */
 void check_product(tsr_task *task, struct kind kind, struct shape size, struct shape margin);

@@ -126,7 +126,8 @@ static void assert_arrows_point_forwards(const json_t *events, double slack) {
     json_decref(reached);
 }
 
-/* Each is followed from its end. No task may start before its message was sent, give or take. */
+/* Follows each arrow from its end. No task may start before its message was sent, within a
+ * tolerance. */
 static void assert_arrows_lead_to_tasks(const json_t *events, double slack) {
     size_t fed = 0;
     EACH_EVENT(end, events) {
@@ -238,7 +239,7 @@ static void test_its_size_is_bounded(void **state) {
     job_result_free(&job);
 }
 
-/* These records take 29 MB. A sanitizer's shadow of them would stay. */
+/* These records take 29 MB. A sanitizer's shadow memory for them would stay resident. */
 static void test_its_memory_is_bounded(void **state) {
     (void)state;
     if (SANITIZED) skip();

@@ -12,7 +12,7 @@ static const char *reporter, *planted;
 static char folder[] = "/tmp/tessera-report-XXXXXX";
 static char profile[64];
 
-/* `parts` are to be found in what it says. */
+/* The report's text must contain each of `parts`. */
 static void check(const char *fault, const char *title, const char *const *parts) {
 
     struct outcome job = RUN(ARGS(TSR_LAUNCH, "-n", "4", "--profile", profile, planted, fault),
@@ -56,7 +56,7 @@ static void points_far_from_their_data_are_a_bad_placement(void **state) {
     check("far-data", "\nA bad placement. ", ARGS("\"visit\" (planted.c:", "95% of", "\"load\""));
 }
 
-/* With no launcher to put them together, it leaves only the parts of its profile. */
+/* With no launcher to merge them, a killed job leaves only the parts of its profile. */
 static void a_job_that_was_killed_is_reported_from_its_parts(void **state) {
     char setting[96];
     snprintf(setting, sizeof setting, "TSR_PROFILE=%s", profile);

@@ -64,7 +64,8 @@ static tsr_status compile_with(struct jit_source source, const char *extra, usag
     return status;
 }
 
-/* Beside a driver, later releases of NVRTC keep a cache, and what comes from that has no report. */
+/* If a driver is installed, later releases of NVRTC keep a cache, and a cached result has no
+ * report. */
 static tsr_status compile(struct jit_source source, usage_list *usages, struct error *error) {
     tsr_status status = compile_with(source, "", usages, error);
     if (!status && !usages->count) compile_with(source, "--no-cache", usages, error);

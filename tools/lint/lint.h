@@ -1,4 +1,9 @@
-/* tsr-lint: what a GEMM schedule or a CUDA source would need of a GPU. It needs none itself. */
+/* tsr-lint reports the GPU resources that a GEMM schedule or a CUDA source would need. It runs
+ * without a GPU.
+ *
+ * options.c reads the command line into a struct request. compile.c compiles the kernels with
+ * NVRTC, and reads the assembler's report into a struct usage for each. main.c prints those figures
+ * with the occupancy and bank conflicts that kernels/ computes. */
 #pragma once
 
 #include "device/cuda/nvrtc.h"
@@ -17,7 +22,7 @@ struct request {
     char options[4096];     /* NVRTC's, from -D and -I */
 };
 
-/* Ends the process after --help or a mistake. */
+/* Ends the process after --help or a usage error. */
 void options_read(struct request *request, int argc, char **argv);
 __attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ...);
 
@@ -26,12 +31,12 @@ __attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ..
 struct usage {
     char name[256];
     int registers, barriers;
-    int shared, stack, spill_stores, spill_loads; /* in bytes; the first is the static part */
+    int shared, stack, spill_stores, spill_loads; /* in bytes; `shared` is the static part */
     bool serialised;                              /* its WGMMAs wait for one another */
 };
 
 typedef VEC(struct usage) usage_list;
 
-/* One for each kernel, as the compiler reports it. */
+/* These add one usage for each kernel, as the compiler reports it. */
 tsr_status compile_schedule(const struct request *request, usage_list *usages, struct error *error);
 tsr_status compile_file(const struct request *request, usage_list *usages, struct error *error);

@@ -29,7 +29,7 @@ static void report_usage(const struct target *target, const struct usage *usage,
     if (usage->serialised) WARN("the compiler has made WGMMAs of this source wait for one another");
 }
 
-/* A swizzle costs no memory, so the narrowest that will do comes before any padding. */
+/* A swizzle costs no memory, so the narrowest swizzle without conflicts is preferred to padding. */
 static void suggest_layout(const struct request *request) {
     static const int layouts[][2] = {{32, 0}, {64, 0}, {128, 0}, {0, 16}, {0, 32}, {0, 48}};
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {

@@ -86,7 +86,7 @@ static void read_numbers(int option, int least, int most, int count, int *const 
 #define READ_NUMBERS(option, least, most, ...)                                                     \
     read_numbers(option, least, most, COUNT_OF(((int *[]){__VA_ARGS__})), (int *[]){__VA_ARGS__})
 
-/* Which of three words it is, or -1 if it is not given. */
+/* Returns the index of the option's value among the words, or -1 if the option is not given. */
 static int read_word(int option, const char *first, const char *second, const char *third) {
     if (!given[option]) return -1;
     const char *words[] = {first, second, third};
@@ -149,7 +149,7 @@ static void add_option(struct request *request, char letter, const char *value) 
     sprintf(request->options + used, " -%c%s", letter, value);
 }
 
-/* By its whole path, as the source is compiled from its own folder. */
+/* The folder's path is made absolute, since the source is compiled from its own folder. */
 static void add_folder(struct request *request, const char *folder) {
     char path[PATH_MAX];
     if (!realpath(folder, path)) fail("-I %s: %s", folder, strerror(errno));

@@ -1,5 +1,5 @@
-/* The command line of tsr-report. The page is made in memory, so a bad input leaves no half
- * of one. */
+/* The command line of tsr-report. The page is built in memory, so a bad input never leaves a
+ * partial page. */
 #include <errno.h>
 #include <getopt.h>
 #include <strings.h>
@@ -181,7 +181,7 @@ static int make_page(struct request *request, const char *output) {
     for (int i = 0; good && i < request->count; i++)
         good = add_file(request, i);
     if (fclose(request->page)) good = !refuse("there is no memory for the page");
-    /* Whoever wants only the sentences would not want megabytes of script after them. */
+    /* On a terminal, print only the findings, and not megabytes of script. */
     if (good && !output && isatty(STDOUT_FILENO))
         fputs("\nFor the page, add -o PAGE.html.\n", stderr);
     else

@@ -10,7 +10,8 @@ enum { WIDTH = 960, LEFT = 180, BARS = 560, TOP = 40, ROW = 18, LONGEST_NAME = 1
 /* The files of web/, which the build has put into the program. */
 extern const tsr_include web_files[];
 
-/* A browser takes the number of a stray byte as Windows-1252, which is what it most likely was. */
+/* A byte that is not UTF-8 is written as a character reference. Browsers read that as Windows-1252,
+ * which is its most likely encoding. */
 static void write_characters(FILE *page, const char *text, size_t most) {
     const unsigned char *at = (const unsigned char *)text;
     for (; *at && most; most--) {
@@ -51,7 +52,8 @@ void page_end(FILE *page) {
     fputs("</body>\n</html>\n", page);
 }
 
-/* 1, 2 or 5 times a power of ten, of which 4 to 10 cover `most`. */
+/* Returns a tick spacing of 1, 2 or 5 times a power of ten, such that 4 to 10 ticks cover
+ * `most`. */
 static double tick_for(double most) {
     double power = pow(10, floor(log10(most)));
     return most <= 2 * power ? power / 5 : most <= 5 * power ? power / 2 : power;

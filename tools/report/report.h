@@ -1,7 +1,12 @@
-/* tsr-report: measurements as one HTML page, with nothing to fetch.
+/* tsr-report turns measurements into one self-contained HTML page. It reads two kinds of input.
  *
- * A profile has a page of its own, from profile/ and the scripts of web/. Files of timings are each
- * read whole, and become the sections of a page with no script. */
+ * A profile gets a page of its own, in four steps:
+ *   1. profile/read.c streams the trace's JSON into a struct run (profile/run.h).
+ *   2. profile/join.c links each slice of the run to the slices that it had to wait for.
+ *   3. profile/analysis.c finds the critical path, and a cause for all idle time.
+ *   4. profile/profile.c writes the findings as HTML, and the data that the scripts of web/ draw.
+ *
+ * CSV files of timings are each read whole, and become the sections of a page with no script. */
 #pragma once
 
 #include <stdio.h>
@@ -11,15 +16,16 @@
 
 /* ---- page.c ---- */
 
-/* `style` and `name` are of files in web/. */
+/* `style` and `name` are the names of files in web/. */
 void page_begin(FILE *page, const char *title, const char *style);
 void page_include(FILE *page, const char *name);
 void page_end(FILE *page);
 
-/* Anything from an input goes through this, and is then only text, also within an attribute. */
+/* Escapes text for HTML, in an element or an attribute. All text from an input must go through
+ * it. */
 void page_text(FILE *page, const char *text);
 
-/* `rows` bars that go from left to right, on an axis from 0 to `most` or more. */
+/* A chart of `rows` horizontal bars, on an axis from 0 to at least `most`. */
 struct chart {
     FILE *page;
     double end; /* of the axis */
@@ -38,15 +44,15 @@ enum { COLOURS = 8 };
 struct csv {
     char *rest;
     char separator;
-    int line, next_line; /* on which the last record started, and the next will */
+    int line, next_line; /* where the last record started, and where the next starts */
     VEC(char *) fields;  /* of the last record; they point into the text */
 };
 
-/* It rewrites the text as it goes. Fields are set apart by commas, semicolons or tabs. It starts
- * at the first line that has all the titles, if one has. */
+/* The reader modifies `text` in place. Fields are separated by commas, semicolons or tabs. Reading
+ * starts at the first line that contains all the titles, if there is one. */
 struct csv csv_open(char *text, const char *const *titles, int count);
 
-/* Skips empty records, and leaves no fields at the end. */
+/* Reads the next record that is not empty. At the end of the text, `fields` is empty. */
 tsr_status csv_next(struct csv *csv, struct error *error);
 
 /* ---- timings.c: what bench/gemm writes ---- */
@@ -55,14 +61,14 @@ tsr_status timings_section(FILE *page, char *text, struct error *error);
 
 /* ---- profile/profile.c: what tsr-launch --profile writes ---- */
 
-/* A file, and what has been read of it to learn its kind. */
+/* An open file, and the first bytes, which were read to learn its kind. */
 struct input {
     FILE *file;
     size_t size;
     char head[4096];
 };
 
-/* What one processor can do in a second, in operations and in bytes. All zeros if not known. */
+/* One processor's peak operations and bytes per second, or zeros if they are not known. */
 struct roof {
     double flops, bytes;
     const char *card; /* whose data sheet gave them, or NULL */

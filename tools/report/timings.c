@@ -38,7 +38,8 @@ static tsr_status find_columns(const struct csv *csv, size_t *places, struct err
     return TSR_OK;
 }
 
-/* Where commas do not set fields apart, one may be a decimal point. 32.000 may be 32 or 32000. */
+/* If the separator is not a comma, a comma may be a decimal point. A size such as 32.000 is
+ * refused, since it may mean 32 or 32000. */
 static bool read_number(const struct csv *csv, int column, const char *field, double *number) {
     char copy[64];
     if (strlen(field) >= sizeof copy || field[strspn(field, "0123456789.,eE+-")]) return false;
@@ -106,7 +107,7 @@ static bool is_peer(const struct timing *timing) {
     return !strcasecmp(timing->text[PATH], peer);
 }
 
-/* Of a shape's timings, the peer's come first. */
+/* Among the timings of one shape, the peer's come first. */
 static int by_place(const void *first, const void *second) {
     const struct timing *x = first;
     const struct timing *y = second;
@@ -124,7 +125,8 @@ static const struct timing *run_end(const struct timing *first, const struct tim
     return at;
 }
 
-/* Paths take colours as they are met, and share the last. The first is the peer's. */
+/* Paths get colours in order of appearance, and any extra paths share the last colour. Colour 0 is
+ * the peer's. */
 static int colour_of(const struct timing *timing, const char **palette) {
     if (is_peer(timing)) return 0;
     int colour = 1;
@@ -135,7 +137,7 @@ static int colour_of(const struct timing *timing, const char **palette) {
     return colour;
 }
 
-/* `first` is of the same shape. Without a peer the text is empty. */
+/* `first` is the first timing of the same shape. The text is empty unless that is the peer's. */
 static struct short_text ratio_text(const struct timing *timing, const struct timing *first) {
     struct short_text out = {""};
     if (!is_peer(timing) && is_peer(first) && first->number[TFLOPS] > 0)

@@ -1,4 +1,5 @@
-/* The order of the analysis, its accounts, and the sums that need no path. */
+/* Runs the steps of the analysis, keeps its accounts, and computes the totals that do not depend on
+ * the critical path. */
 #include "tools/report/profile/analysis.h"
 
 #include "base/sort.h"
@@ -103,7 +104,8 @@ static void add_up(struct analysis *analysis) {
     VEC_FREE(&lengths);
 }
 
-/* Whether it is the GPUs that should be kept busy: they ran most points, or much of the path. */
+/* Whether the GPUs are the processors to keep busy: they ran most points, or much of the critical
+ * path. */
 static bool depends_on_gpus(const struct analysis *analysis) {
     const struct run *run = analysis->run;
     double on_path = 0;

@@ -1,7 +1,10 @@
-/* Where a run's time went. docs/report.md says what each figure means.
+/* Works out where a run's time went. docs/report.md says what each figure means.
  *
- * The critical path covers the run with no gap. Each moment of each processor is either a task's
- * or lost, and what is lost is charged to one account. Findings are then read from the accounts. */
+ * The critical path is a list of steps that covers the run with no gap. At each moment, each
+ * processor either runs a task or is idle. Idle time is "lost", and is charged to one account,
+ * which is a combination of a label, a rank and a cause. For example, if rank 1 idles for 2 ms
+ * until a message with region "u" arrives, the account ("u", 1, BY_TRANSFER) is charged 2 ms. The
+ * findings are derived from the accounts. */
 #pragma once
 
 #include "tools/report/profile/run.h"
@@ -13,34 +16,35 @@ enum cause {
     BY_COPY,
     BY_LAUNCH,
     BY_DELAY,   /* something was ready, and had not been started */
-    BY_PROGRAM, /* its own code, between calls */
+    BY_PROGRAM, /* the program's own code, between calls */
     BY_WAIT,    /* for something that the trace does not show */
     CAUSES
 };
 
-/* Time between two calls that is shorter than this is put down to making them. */
+/* A gap between two public calls that is shorter than this counts as part of making the calls. */
 enum { CALL_NS = 2000 };
 
-/* A core of the rank that gets a message of this size may have to copy it in, and so be late for
- * other work. Smaller ones cost latency. */
+/* A rank's core may have to copy in a message of at least this size, which delays its other work.
+ * Smaller messages cost only latency. */
 enum { LARGE_MESSAGE = 64 << 10 };
 
-/* A part of the critical path. A delay's slice is the transfer that it came before or after, or
- * else what was delayed. The program's is the call that came next. */
+/* One step of the critical path. For BY_DELAY, `slice` is the transfer just before or after the
+ * delay, or else the work that was delayed. For BY_PROGRAM, it is the call that came next. */
 struct step {
     int64_t start, end;
     uint32_t slice; /* may be NONE */
     uint16_t rank;
     uint8_t cause;
-    bool queued;   /* a task that had been ready, and had waited for the one before it */
-    bool is_stall; /* no task, and by itself a large part of the run */
+    bool queued;   /* a task that was ready, but waited for the task before it */
+    bool is_stall; /* not a task, and by itself a large part of the run */
 };
 
 static inline bool is_stall(const struct run *run, int64_t length) {
     return length > 1000000 && length >= (run->end - run->start) / 5;
 }
 
-/* Of one label on one rank, for one cause. Times are in nanoseconds. A stall has its own. */
+/* The totals of one label on one rank, for one cause. Times are in nanoseconds. Stalls have
+ * separate accounts. */
 struct account {
     uint32_t label; /* may be NONE */
     int rank;
@@ -55,19 +59,19 @@ struct account {
 
 /* A rank's processors are its GPU, if the run depends on GPUs, and else its workers. */
 struct load {
-    int processors; /* 0 if the rank is left out, since its records are not all there */
+    int processors; /* 0 if the rank is left out because its records are incomplete */
     bool on_gpu;
     double busy;
-    double lost[CAUSES]; /* BY_TASK is only to this rank's tasks */
+    double lost[CAUSES]; /* BY_TASK counts only this rank's tasks */
     double lost_to_others;
-    double moving, hidden; /* with data on its way here; and of that, with a task running */
+    double moving, hidden; /* time with data in transit here; and its part with a task running */
     span_list arrivals;    /* when large messages were on their way here */
 };
 
 struct label_total {
     double time, slices, points, bytes, flops;
     double median, longest; /* of tasks' slices */
-    double timed;           /* the time of those that state FLOPs; and their */
+    double timed;           /* the time of the slices that state FLOPs */
     double timed_bytes;
     bool estimated;
 };
@@ -100,10 +104,11 @@ struct analysis {
 void analysis_make(struct analysis *analysis, const struct run *run);
 void analysis_free(struct analysis *analysis);
 
-/* It is made if need be. The step's slice may be NONE. */
+/* Finds or creates the step's account. The step's slice may be NONE. */
 struct account *account_for(struct analysis *analysis, struct step step);
 
-/* Of one point of the account's tasks, leaving out one slice that may have met a mishap. */
+/* The mean time of one point of the account's tasks. With enough slices it leaves out the longest,
+ * which may be an outlier. */
 double point_time(const struct run *run, const struct account *account);
 
 /* ---- path.c, idle.c, findings.c, caveats.c: in the order in which they run ---- */

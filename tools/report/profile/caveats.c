@@ -1,4 +1,4 @@
-/* What the reader must know before trusting the rest: what the profile lacks, and how it ended. */
+/* Notes that qualify the findings: what the profile lacks, and how the job ended. */
 #include "tools/report/profile/findings.h"
 
 enum { MOST_NAMED = 4 }; /* ranks or tasks in a sentence */
@@ -19,7 +19,7 @@ static struct phrase rank_list(const struct run *run, const bool *chosen) {
     return phrase("%s and %s", list.text, counted(count - named, "other").text);
 }
 
-/* Returns the first such rank, or -1. */
+/* Lists in `who` the ranks that ended in this way. Returns the first of them, or -1. */
 static int ranks_that_ended(const struct run *run, enum ending ending, struct phrase *who) {
     int first = -1;
     bool *chosen = NEW_ARRAY(bool, (size_t)run->rank_count);
@@ -46,7 +46,7 @@ static struct phrase still_running(const struct run *run, uint32_t label) {
     return phrase("Task %s was still running on %s.", label_name(run, label).text, who.text);
 }
 
-/* Any of them may be the one that failed, so none is singled out. */
+/* Any unfinished task may be the one that failed, so none is singled out. */
 static char *note_cut(const struct run *run, const char *who) {
     char *note = sentence("The job ended before %s finalized.", who);
     bool *is_named = NEW_ARRAY(bool, run->labels.count + 1);

@@ -8,7 +8,7 @@
 
 enum { TRAFFIC_SIDE = 128, MEMORY_BINS = 600, MEMORY_POINTS = 100000, MOST_SHARES = 50000 };
 
-/* With no "<", it cannot end the element that it is in. */
+/* Writes a JSON string. "<" is escaped, so the text cannot close the script element around it. */
 void data_text(FILE *page, const char *text) {
     fputc('"', page);
     for (; text && *text; text++)
@@ -66,7 +66,7 @@ static void write_ranks(FILE *page, const struct analysis *analysis) {
     }
 }
 
-/* If there are very many, only those that can be seen in a chart. */
+/* If there are very many accounts, writes only those that are large enough to see in a chart. */
 static void write_accounts(FILE *page, const struct analysis *analysis) {
     const struct run *run = analysis->run;
     double length = (double)(run->end - run->start);
@@ -118,7 +118,7 @@ static void write_traffic(FILE *page, const struct run *run) {
     free(flows);
 }
 
-/* Pairs of a bin and the most that was in use during it, wherever that changes. */
+/* Writes pairs of a bin and the peak memory during it, for each bin in which the peak changes. */
 static void write_samples(FILE *page, const struct run *run, const struct sample *samples,
                           size_t count, int bins) {
     if (!count) return;

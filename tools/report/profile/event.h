@@ -26,7 +26,7 @@ struct event {
     VEC(double) after, to; /* their numbers, with no regard to inner brackets */
 };
 
-/* Reads the next element of the array. Returns whether it was whole. */
+/* Reads the array's next element. Returns false if it is truncated or invalid. */
 bool event_read(struct event *event);
 void event_free(struct event *event);
 
@@ -34,6 +34,6 @@ void event_free(struct event *event);
 bool event_has(struct event *event, enum field field, enum value_type type);
 void event_require(struct event *event, enum field field);
 const char *event_text(struct event *event, enum field field); /* "" if absent */
-/* If it is absent, 0, or `least` if that is more. */
+/* For an absent field, returns 0, or `least` if that is greater. */
 double event_number(struct event *event, enum field field, double least, double most);
 bool event_flag(struct event *event, enum field field);

@@ -1,5 +1,6 @@
-/* From accounts to what limits the run. Each account's lost time goes to the limit that explains
- * it, and a limit is named only if it costs enough that mending it would show. */
+/* Derives the run's bottlenecks from the accounts. Each account's lost time is attributed to the
+ * limit that explains it. A limit is reported only if it costs enough that a fix would be
+ * noticeable. */
 #include "tools/report/profile/findings.h"
 
 #include <math.h>
@@ -104,7 +105,8 @@ static void find_usual(const struct run *run, struct contribution *contribution)
     free(bytes);
 }
 
-/* Takes from `evidence` what would be gained if the rank were as quick as the others. */
+/* Moves to SLOW_RANK or UNEVEN_PIECES the time that would be gained if the rank were as fast as the
+ * others. */
 static void attribute_slowness(struct attribution *attribution, struct contribution *contribution) {
     const struct account *account = contribution->account;
     find_usual(attribution->run, contribution);
@@ -161,8 +163,8 @@ static bool is_far(const struct attribution *attribution, struct contribution co
            contribution.site->received >= far_share * contribution.site->bytes;
 }
 
-/* In a tight loop of launches, a thread that loses its core does so between two as readily as
- * within one. So a few gaps, which cost less than the launches, prove nothing about the program's
+/* In a tight loop of launches, a thread is as likely to be descheduled between two launches as
+ * within one. So a few gaps that cost less than the launches say nothing about the program's own
  * code. */
 static bool may_be_descheduled(struct contribution contribution) {
     const struct account *account = contribution.account;
@@ -195,7 +197,8 @@ static void attribute_account(struct attribution *attribution, const struct acco
         attribute(attribution, plain[cause], contribution);
 }
 
-/* Waiting for tasks may cost much though no one way of it does. The work is then just uneven. */
+/* Waiting for tasks may be costly in total although no single kind of wait is. All kinds are then
+ * reported together as uneven work. */
 static void merge_uneven_limits(struct attribution *attribution) {
     for (enum limit limit = SLOW_RANK; limit <= FEW_POINTS; limit++) {
         double lost = 0;
@@ -248,7 +251,7 @@ static void report_limits(struct analysis *analysis, struct limit_cost *costs) {
         enum limit worst = 0;
         for (enum limit limit = 0; limit < LIMITS; limit++)
             if (costs[limit].lost > costs[worst].lost) worst = limit;
-        /* Where much is lost in many ways, the worst of them is still worth knowing. */
+        /* If much time is lost to many small causes, the worst of them is still reported. */
         bool poor = !analysis->findings.count && analysis->busy < 0.6 * analysis->capacity;
         if (costs[worst].lost <= 0 || (costs[worst].lost < least && !poor)) break;
         VEC_PUSH(&analysis->findings, describe_finding(analysis, worst, &costs[worst]));

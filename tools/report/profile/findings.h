@@ -4,7 +4,7 @@
 #include "tools/report/profile/analysis.h"
 
 enum limit {
-    SLOW_RANK, /* From here to FEW_POINTS, the ways of waiting for tasks. */
+    SLOW_RANK, /* From here to FEW_POINTS are the kinds of wait for tasks. */
     UNEVEN_PIECES,
     OVERLOADED_RANK,
     UNEVEN_TASKS,
@@ -24,12 +24,12 @@ enum limit {
     LIMITS
 };
 
-/* All that came of the launches of one task at one source line. */
+/* The totals of all launches of one task at one source line. */
 struct site {
     double launches;      /* of each rank */
     double points, bytes; /* of its tasks */
     double median;        /* of its commonest kind of slice */
-    double commonest;     /* how many those are */
+    double commonest;     /* the number of slices of that kind */
     double received;      /* bytes */
     double overhead;      /* lost to launching its tasks and getting them started */
     VEC(const struct account *) tasks;
@@ -43,7 +43,8 @@ struct contribution {
     double usual_time, usual_bytes; /* of a point, on the other ranks */
 };
 
-/* `example` cost the most; the rest is of the accounts of its site. */
+/* The total cost of one limit. `example` is the costliest contribution, and the fields after it
+ * cover only the accounts of the example's site. */
 struct limit_cost {
     double lost;
     struct contribution example;

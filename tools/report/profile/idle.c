@@ -9,8 +9,9 @@ struct sweep {
     const struct run *run;
     int rank;
     struct load *load;
-    /* Of this rank's processors, by step of the path: the time that they waited for part of it, and
-     * how many more than in the step before waited for all of it. */
+    /* These are indexed by step of the critical path. `partly` is the time for which this rank's
+     * processors waited during only part of the step. `wholly` is the change, from the step before,
+     * in the number of processors that waited for the whole step. */
     double *partly;
     int *wholly;
     double *lost; /* by step, of all ranks */
@@ -105,7 +106,7 @@ static void charge_idle(struct sweep *sweep, int64_t start, int64_t end, uint32_
     charge_waiting(sweep, start, end, next);
 }
 
-/* `*chore` is the first of them that may still matter. */
+/* `*overhead` is the index of the first overhead that may overlap this gap or a later one. */
 static void charge_gap(struct sweep *sweep, struct span gap, const span_list *overheads,
                        size_t *overhead) {
     int64_t now = gap.start;
@@ -127,7 +128,7 @@ static void charge_gap(struct sweep *sweep, struct span gap, const span_list *ov
     charge_idle(sweep, now, gap.end, gap.slice);
 }
 
-/* A processor does the work of all these tracks, any of which may be NULL. */
+/* The processor does the work of all these tracks, any of which may be NULL. */
 static void sweep_processor(struct sweep *sweep, struct track *const *tracks, size_t count) {
     const struct run *run = sweep->run;
     span_list tasks = {0};

@@ -1,5 +1,5 @@
-/* Makes sense of a trace that has been read: which slice each number stands for, and what was
- * innermost on each track at each time. */
+/* Links up a trace that has been read: finds the slice that each launch, node and message number
+ * refers to, and the innermost slice of each track at each time. */
 #include "base/sort.h"
 #include "tools/report/profile/run.h"
 
@@ -68,7 +68,8 @@ static void join_launches(struct run *run) {
     VEC_FREE(&launches);
 }
 
-/* A wait at a launch's line is that launch being held back, for its own rank or for the others. */
+/* A wait at a launch's source line means that the launch was blocked, by its own rank or by
+ * others. */
 static void join_waits(struct run *run) {
     struct table launches = {0};
     VEC_EACH(label, &run->labels) {
@@ -84,7 +85,7 @@ static void join_waits(struct run *run) {
     table_clear(&launches, NULL, NULL);
 }
 
-/* A node ends with the last of its slices, and they all follow what any of them does. */
+/* A node ends with its last slice, and each of its slices has the dependences of them all. */
 static void join_nodes(struct run *run) {
     int_list nodes = {0};
     VEC_EACH(slice, &run->slices)
@@ -139,8 +140,8 @@ static void join_messages(struct run *run) {
     VEC_FREE(&sends);
 }
 
-/* NCCL's calls have no numbers. One is taken to wait for the last call of the same launch and
- * region that starts, on another rank, before it ends. */
+/* NCCL calls have no message numbers. Each is assumed to wait for the last call, of the same launch
+ * and region, that starts on another rank before it ends. */
 static void join_nccl(struct run *run) {
     int_list calls = {0};
     VEC_EACH(slice, &run->slices)
@@ -168,7 +169,7 @@ static void join_nccl(struct run *run) {
     VEC_FREE(&calls);
 }
 
-/* From slices that may nest to spans that do not. */
+/* Turns slices that may nest into disjoint spans. */
 static void flatten(span_list *spans) {
     spans_sort(spans);
     span_list flat = {0};

@@ -1,4 +1,5 @@
-/* A profile is hundreds of megabytes, which jansson would hold as gigabytes. */
+/* This reader streams, since a profile has hundreds of megabytes, which Jansson would hold as
+ * gigabytes. */
 #include "tools/report/profile/json.h"
 
 #include <ctype.h>
@@ -103,7 +104,8 @@ static size_t add_escape(unsigned char *raw, size_t size, unsigned code, unsigne
     return size + (size_t)u8_uctomb(raw + size, character, LONGEST_CHARACTER);
 }
 
-/* A control character could steer the terminal on which the name is printed. */
+/* Replaces bytes that are not UTF-8, and control characters, which could act as commands to the
+ * terminal on which the name is printed. */
 static void clean(char *text, const unsigned char *raw) {
     unsigned char *to = (unsigned char *)text;
     const unsigned char *last = to + JSON_TEXT - sizeof "…" - LONGEST_CHARACTER;
@@ -155,7 +157,8 @@ static void read_string(struct json *json) {
 
 /* ---- Numbers and words ---- */
 
-/* A plain decimal of up to 15 digits is the quotient of two exact doubles. */
+/* A plain decimal of up to 15 digits is the quotient of two exact doubles. Nearly every number in a
+ * profile is one, and strtod takes several times as long. */
 static bool plain_decimal(const char *text, double *number) {
     int64_t whole = 0;
     int64_t scale = 0;

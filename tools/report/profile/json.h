@@ -1,7 +1,7 @@
 /* Reads JSON of any length, one value at a time, in a fixed amount of memory.
  *
- * The first fault sticks: after it every loop ends and every value is empty, so a caller need
- * look at `state` only before it keeps something. */
+ * The first error is sticky: after it, every loop ends and every value is empty. So a caller need
+ * check `state` only before it keeps a result. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +17,7 @@ struct json {
     long line;
     enum { JSON_GOOD, JSON_CUT_SHORT, JSON_BAD } state;
     bool just_entered;
-    struct error *error; /* says why it is bad */
+    struct error *error; /* the reason for JSON_BAD */
     /* The last key or string: valid UTF-8 with no control character, ending in "…" if it was
      * longer. */
     char text[JSON_TEXT];

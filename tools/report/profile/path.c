@@ -1,12 +1,14 @@
-/* The critical path: from the run's end back to its start, always to whatever let the thing in hand
- * begin. That is the last of: what it depends on, its launch, and the task before it on its thread.
+/* Finds the critical path by walking from the run's end back to its start. From each slice, the
+ * walk goes to the trigger that let the slice begin. The trigger is whichever ended last of the
+ * slice's dependences, its launch, and the task before it on its thread.
  *
  * The walk goes only to work that starts before `now`, or to a program at an earlier time. So it
- * ends on any trace, even one whose clocks or dependences are wrong. */
+ * terminates on any trace, even one whose clocks or dependences are wrong. */
 #include "base/sort.h"
 #include "tools/report/profile/analysis.h"
 
-/* A thread that goes on within this time of something's end is taken to have waited for it. */
+/* A thread that resumes within this time of a slice's end is assumed to have waited for that
+ * slice. */
 enum { WAKING_NS = 50000 };
 
 /* When work or a launch ended, or a wait began. The trace does not say what ends a wait. */
@@ -34,7 +36,7 @@ static void step_back(struct walk *walk, int64_t start, enum cause cause, uint32
     walk->now = start;
 }
 
-/* The part of a delay in which a large message was arriving is put down to that. */
+/* The part of a delay in which a large message was arriving is attributed to that message. */
 static void step_over_delay(struct walk *walk, int64_t start, uint32_t slice) {
     const struct run *run = walk->run;
     const span_list *arrivals = &walk->analysis->loads[walk->rank].arrivals;
@@ -64,7 +66,7 @@ static void list_moments(struct walk *walk) {
     }
 }
 
-/* What may have let something begin, and when. */
+/* A slice that may have let another begin, and the time at which it did. */
 struct trigger {
     int64_t time;
     uint32_t slice;
@@ -91,7 +93,8 @@ static struct trigger last_moment(const struct walk *walk, const moment_list *mo
     return no_trigger;
 }
 
-/* Of this rank if that is recent. Else the wait may well have been for the whole job. */
+/* Returns this rank's last event, if it is recent. Otherwise the wait was probably for the whole
+ * job, so it returns the last event of any rank. */
 static struct trigger what_ended_wait(const struct walk *walk) {
     struct trigger near = last_moment(walk, &walk->moments_of_rank[walk->rank]);
     return near.time >= walk->now - WAKING_NS ? near : last_moment(walk, &walk->moments);
@@ -158,13 +161,13 @@ static struct trigger readiness(const struct walk *walk, uint32_t index) {
                                    predecessors.dependence};
     if (predecessors.launch == NONE || run->slices.at[predecessors.launch].start >= walk->now)
         return trigger;
-    /* A launch that was still going on had made this node at some time since its start. */
+    /* If the launch was still running, it created this node at some time since its start. */
     const struct slice *launch = &run->slices.at[predecessors.launch];
     return later(trigger, (struct trigger){launch->end <= walk->now ? launch->end : launch->start,
                                            predecessors.launch});
 }
 
-/* Returns the end of the transfer that was ready last. */
+/* Steps back over a transfer. Returns the slice of whichever side was ready last. */
 static uint32_t follow_transfer(struct walk *walk, uint32_t index) {
     const struct slice *slice = &walk->run->slices.at[index];
     uint32_t last;
@@ -206,7 +209,7 @@ static uint32_t follow_work(struct walk *walk, uint32_t index) {
     return trigger.slice;
 }
 
-/* Work, where that lasts as long as any wait. */
+/* Returns the slice that ends last, and prefers a task if there is a tie. */
 static uint32_t last_slice(const struct run *run) {
     const struct span *last = NULL;
     VEC_EACH(track, &run->tracks) {

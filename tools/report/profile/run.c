@@ -115,7 +115,8 @@ int64_t transfer_start(const struct run *run, uint32_t slice, uint32_t *last) {
     const struct slice *own = &run->slices.at[slice];
     uint32_t partner = run->predecessors[slice].partner;
     int64_t other = partner == NONE ? own->posted : run->slices.at[partner].posted;
-    /* A small send ends before its receive is posted. A receive cannot, but for the clocks. */
+    /* A small send may end before its receive is posted. A receive can seem to end before its send
+     * is posted only if the clocks disagree. */
     bool waited = other > own->posted && (other < own->end || own->category == RECEIVE);
     *last = waited ? partner : slice;
     return waited ? min64(other, own->end - 1) : own->posted;

@@ -1,6 +1,9 @@
-/* A profile in memory: docs/trace-format.md, with each slice joined to those that it followed.
+/* A profile in memory; docs/trace-format.md describes the file. A slice is an interval of work or
+ * waiting, and lies on a track, which is one thread, stream or peer of a rank. Each slice is linked
+ * to the slices that it had to follow.
  *
- * Times are in nanoseconds. Slices, labels and tracks are named by their places in the arrays. */
+ * Times are in nanoseconds. Slices, labels and tracks are identified by their indices in the
+ * arrays. */
 #pragma once
 
 #include <stdio.h>
@@ -92,8 +95,8 @@ struct rank {
     bool crowded;
     int64_t until, clock_error;
     VEC(struct track *) tracks; /* by kind */
-    struct track *program;      /* NULL if it has none; so is */
-    struct track *first_worker; /* the one that shares the program's core */
+    struct track *program;      /* NULL if there is none */
+    struct track *first_worker; /* shares the program's core; NULL if there is none */
     VEC(struct sample) samples[MEMORIES];
 };
 
@@ -117,14 +120,16 @@ struct run {
     VEC(struct delivery) deliveries;
     long cut_at_line; /* 0 unless the file stops too soon */
 
-    /* From run_join. The run ends where the first rank's room for records did. */
+    /* run_join sets these. If a rank ran out of room for records, the run ends at the first time
+     * that happened. */
     int64_t start, end;
     struct predecessors *predecessors;
 };
 
 /* ---- read.c ---- */
 
-/* `head` is what has already been read from the file. The run is to be freed in any case. */
+/* `head` is what has already been read from the file. The caller frees the run even after an
+ * error. */
 tsr_status run_read(struct run *run, FILE *file, const char *head, size_t size,
                     struct error *error);
 
@@ -139,7 +144,7 @@ uint32_t run_label(struct run *run, enum category category, const char *name, co
                    const char *detail, uint32_t origin);
 void run_free(struct run *run);
 
-/* How many of the spans start before the time. */
+/* Returns how many of the spans start before `time`. */
 size_t spans_before(const span_list *spans, int64_t time);
 void spans_sort(span_list *spans);
 
@@ -165,5 +170,6 @@ static inline bool is_call(enum category category) {
 /* Whether it is a message of the runtime's own, with no region's data. */
 bool is_control(const struct run *run, const struct slice *slice);
 
-/* When both ends of a transfer were ready, and `*last` the one that was ready last. */
+/* Returns the time at which both sides of a transfer were ready, and sets `*last` to the side that
+ * was ready last. */
 int64_t transfer_start(const struct run *run, uint32_t slice, uint32_t *last);

@@ -1,8 +1,8 @@
-/* The timeline's spans, packed for the page's script: see web/spans.js for the other side.
+/* Packs the timeline's spans for the page's script. web/spans.js unpacks them.
  *
- * A small run has every span and its particulars. A larger one loses the particulars, and has its
- * times rounded. In a still larger one, neighbours that are shorter than a grain become one block.
- * So the page's size is bounded. */
+ * A small run keeps every span with its details. A larger run loses the details, and its times are
+ * rounded. In a still larger run, neighbouring spans that together are shorter than `grain` merge
+ * into one block. So the page's size is bounded. */
 #include "tools/report/profile/analysis.h"
 
 enum {
@@ -11,7 +11,7 @@ enum {
     TICKS_IN_SPAN = 16, /* of a short one */
 };
 
-/* As the script gets it. */
+/* A span, or a block of merged spans, as the script receives it. */
 struct packed_span {
     int64_t start, end, busy;
     uint32_t label; /* plus 1, or 0 for none */
@@ -21,7 +21,7 @@ struct packed_span {
 
 struct packer {
     const struct analysis *analysis;
-    FILE *page; /* NULL while pieces are only counted */
+    FILE *page; /* NULL while spans are only counted */
     bool detailed;
     int64_t tick, grain;
     size_t packed_count;
@@ -30,8 +30,8 @@ struct packer {
     int64_t votes; /* for the block's label */
 };
 
-/* A number is base-32 digits, lowest first. Each is one of base64's, with 32 added if
- * more follow. */
+/* Writes a number in base 32, lowest digit first. Each digit is a base64 character, with 32 added
+ * to its value if more digits follow. */
 static void put_number(struct packer *packer, uint64_t number) {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     for (; number >= 32; number >>= 5)
@@ -71,7 +71,7 @@ static void flush(struct packer *packer, bool of_path) {
         put_details(packer, &run->slices.at[packed.slice]);
 }
 
-/* A block takes the label of most of its time, if one has most. */
+/* A block gets the label that has the majority of its time, if one has (Boyer-Moore voting). */
 static void add(struct packer *packer, struct packed_span packed, bool of_path) {
     struct packed_span *block = &packer->block;
     int64_t length = packed.end - packed.start;
@@ -129,7 +129,7 @@ static size_t count_packed_spans(struct packer packer) {
     return packer.packed_count;
 }
 
-/* A power of two, below which a quarter of the spans are. */
+/* Returns a power of two near the length below which a quarter of the spans fall. */
 static int64_t short_length(const struct run *run, size_t spans) {
     size_t counts[64] = {0};
     VEC_EACH(track, &run->tracks)

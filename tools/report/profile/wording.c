@@ -3,7 +3,7 @@
 
 #include "tools/report/profile/findings.h"
 
-/* What most of the sentences are made of. */
+/* The facts that most of the sentences use. */
 struct facts {
     const struct analysis *analysis;
     const struct limit_cost *cost;
@@ -13,7 +13,7 @@ struct facts {
     struct phrase task;        /* or whatever else was launched */
     struct phrase rank;
     struct phrase where;  /* as in "mostly on rank 2" or "on 8 ranks" */
-    struct phrase of_run; /* the share of it that the example's site is on the critical path */
+    struct phrase of_run; /* the part of the run for which this site is on the critical path */
     const char *processor;
 };
 
@@ -288,7 +288,7 @@ struct finding describe_finding(const struct analysis *analysis, enum limit limi
     struct finding out = words[limit](&facts);
     char *seen = out.text;
     out.share = cost->lost / analysis->capacity;
-    /* The sentence tells of the worst case, and the share is of all of its kind. */
+    /* The sentence describes the worst case, but the share covers all cases of its kind. */
     out.text = sentence("%s %s %s of the %ss' time.", seen,
                         cost->site_lost > 0.9 * cost->lost ? "That costs"
                                                            : "With others like it, that costs",

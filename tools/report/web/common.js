@@ -28,7 +28,7 @@ function inPercent(share) {
     return `${(100 * share).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
 }
 
-// 1, 2 or 5 times a power of ten, and at least `least`.
+// Returns 1, 2 or 5 times a power of ten that is at least `least`.
 function roundStep(least) {
     const power = 10 ** Math.floor(Math.log10(least));
     return power * [1, 2, 5, 10].find(factor => factor * power >= least);
@@ -45,7 +45,7 @@ function inClock(time, step) {
 
 // ---- Colours ----
 
-// In the order in which they are stacked. The first are for the tasks that take most time.
+// The colours, in stacking order. The first are for the tasks that take most time.
 const PALETTE = [
     "#3d7fd0", "#2fa67e", "#8d6bd6", "#3cb4cf", "#94b33c", "#d977b5", "#4753a8", "#a98058",
     "#86a0b8", "#e8c545", "#e0605a", "#f29a3f", "#f0b8b0", "#69707d", "#c3c8d2"
@@ -80,7 +80,8 @@ const taskParts = tasks.slice(0, OTHER_TASKS + 1).map(({name, site, colour}, _, 
 function describe(label) {
     if (label.category === "task") return label.name;
     if (label.category === "wait") return label.name === "window" ? "wait for the window" : "wait";
-    if (label.category !== "launch" && label.name === "tsr_control") return "the runtime's own message";
+    if (label.category !== "launch" && label.name === "tsr_control")
+        return "the runtime's own message";
     if (label.category === "launch") return `launch of ${label.name}`;
     return `${label.detail || (label.category === "copy" ? "copy" : "transfer")} of ${label.name}`;
 }
@@ -88,7 +89,7 @@ function describe(label) {
 const placeOf =
     label => [label.site, label.category === "task" && label.detail].filter(Boolean).join(", ");
 
-// A step of the critical path, or an account of them.
+// Describes a step of the critical path, or an account of such steps.
 function describeStep(cause, label) {
     const colour = CAUSES[cause].colour;
     if (colour === PROGRAM)
@@ -169,7 +170,7 @@ function table(titles, items, cellsOf) {
     ];
 }
 
-// ---- The tip: an element's `tip` function gives its lines ----
+// ---- The tooltip, whose lines come from an element's `tip` function ----
 
 const tip = document.body.appendChild(html("div", {id: "tip", hidden: ""}));
 

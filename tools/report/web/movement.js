@@ -1,4 +1,4 @@
-// Where the data went: between which ranks, behind how much work, and in how much memory.
+// Charts of data movement: traffic between ranks, overlap with computation, and memory in use.
 
 // From pale yellow through orange to dark red.
 function heatOf(share) {
@@ -70,7 +70,7 @@ function hidingCard() {
             "Uploads and downloads count too."));
 }
 
-// One line for each rank and memory, of the most that was in use in each bin.
+// Draws one line for each rank and kind of memory, with the peak use in each bin.
 function memoryCard() {
     const title = "Memory";
     const kinds = [

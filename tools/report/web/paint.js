@@ -1,5 +1,5 @@
-// One frame of the timeline. A row with room for its spans shows each; any other shows, in each
-// column of pixels, how its time is shared.
+// Draws one frame of the timeline. A row that has room for its spans shows each one. Any other row
+// shows, in each column of pixels, the share of time that each colour has.
 
 const [GUTTER, AXIS, PATH_ROW] = [124, 20, 18];
 const HEAD = AXIS + PATH_ROW + 8;
@@ -12,8 +12,8 @@ function setPixel(bytes, at, red, green, blue, used) {
     bytes[at + 3] = 255 * used;
 }
 
-// Upwards, with each pixel a blend of the colours that reach into it. What does not fit is lost, so
-// a transfer shows only where it is not hidden.
+// Stacks a column's colours from the bottom, and blends those that share a pixel. Whatever does not
+// fit is dropped, so a transfer shows only where computation does not hide it.
 function stackColumn(bytes, width, height, x, shares) {
     let y = height - 1, used = 0, red = 0, green = 0, blue = 0;
     for (let colour = 0; colour < PALETTE.length; colour++)
@@ -60,7 +60,7 @@ class Painter {
         this.pen.fillRect(x, y, width, height);
     }
 
-    // As much of the text as fits.
+    // Draws as much of the text as fits.
     text(text, x, y, room, paint) {
         const width = this.pen.measureText(text).width;
         const fitting = Math.floor([...text].length * room / width);
@@ -127,7 +127,8 @@ class Painter {
                 this.theme(row.indent ? "faint" : "text"));
     }
 
-    // A line through the rows that the path takes, if its steps can be told apart.
+    // Draws the critical path as a line through its rows, if its steps are wide enough to tell
+    // apart.
     path(path, yOf) {
         const [first, end] = path.within(this.view.from, this.view.to);
         if (end - first > (this.width - GUTTER) / 3) return;

@@ -1,6 +1,6 @@
 // The roofline: the speed of each task that states its FLOPs, against its FLOPs for each byte.
 
-// With no peaks to go by, the best that any task reached stands in for them.
+// If the peak rates are not known, the best rates that any task reached are used instead.
 function roofFor(dots, onGpu) {
     const own = dots.filter(dot => dot.onGpu === onGpu);
     if (!own.length) return [];

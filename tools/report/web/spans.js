@@ -1,11 +1,12 @@
-// The timeline's data: spans as profile/timeline.c packs them, and how much of each stretch of time
+// The timeline's data: the spans that profile/timeline.c packs, and the share of each interval that
 // each colour covers. Levels of detail keep the cost of a frame from growing with the run.
 
 const DIGITS = new Uint8Array(128);
 [..."ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"].forEach(
     (digit, value) => DIGITS[digit.charCodeAt(0)] = value);
 
-// Disjoint spans in order of time. One with a `count` is a block of so many, `filled` in part.
+// Disjoint spans in order of time. A span with a `count` is a block of that many merged spans, and
+// `filled` says how much of the block they cover.
 class Spans {
     constructor(text, ofPath) {
         let at = 0;
@@ -49,7 +50,7 @@ class Spans {
         }
     }
 
-    // The first that ends after the time.
+    // Returns the first span that ends after the time.
     after(time) {
         let low = 0;
         for (let high = this.length; low < high;) {
@@ -62,12 +63,12 @@ class Spans {
         return low;
     }
 
-    // The range of those that may be seen between two times.
+    // Returns the range of the spans that may be visible between two times.
     within(from, to) {
         return [this.after(from), Math.min(this.after(to) + 1, this.length)];
     }
 
-    // The one at the time, or else the nearest within `slack`, or else -1.
+    // Returns the span at the time, or else the nearest within `slack`, or else -1.
     near(time, slack) {
         const next = this.after(time);
         const ahead = next < this.length ? this.start[next] - time : Infinity;
@@ -113,8 +114,8 @@ class Layers {
         return cover;
     }
 
-    // From the spans if there are few to a bin. Else from a level: a cover of the whole run, with a
-    // power of two of bins, that is made when it is first needed.
+    // Computes the cover from the spans if each bin has few. Otherwise it uses a level of detail: a
+    // cover of the whole run with a power of two of bins, which is built when first needed.
     cover(from, to, bins) {
         const fine = 2 ** Math.ceil(Math.log2(bins * data.length / (to - from)));
         if (this.countWithin(from, to) < 6 * bins || 3 * fine > this.countWithin(0, data.length))

@@ -57,7 +57,7 @@ function tasksCard() {
             footnote("Times within a CUDA graph are estimates: it was timed as a whole."));
 }
 
-// A rank's `lost` has one for each cause, and then one for other ranks' tasks.
+// A rank's `lost` has an entry for each cause, and then one for other ranks' tasks.
 const IDLE_CAUSES = [
     {name: "Waiting for this rank's tasks", colour: "#8fb4e6"},
     ...CAUSES.slice(1),

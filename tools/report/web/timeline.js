@@ -1,11 +1,11 @@
-// The timeline: its rows, what the pointer is on, and moving about in it.
+// The timeline: its rows, its tooltips, and zooming and panning.
 
 const [TALLEST, SHORTEST_VIEW] = [640, 20];
 
 const tracksOfRank = data.ranks.map(() => []);
 for (const track of data.timeline.tracks) tracksOfRank[track.rank].push(track);
 
-// Nothing is unpacked before it is seen.
+// A track's spans are unpacked only when they are first drawn.
 function once(make) {
     let value;
     return () => value ??= make();
@@ -25,7 +25,7 @@ const trackRow = track => track.row ??= {
     layers: once(() => new Layers([{spans: spansOf(track), weight: 1}])),
 };
 
-// A rank at a glance: its processors, and behind them the data that is on its way there.
+// One row that sums up a rank: its processors, and behind them its incoming transfers.
 function rankRow(rank) {
     const {onGpu, workers} = data.ranks[rank];
     const lanes = onGpu ? 1 : workers;
@@ -139,7 +139,7 @@ class Timeline {
         return describeStep(this.path.more[i].cause, data.labels[this.path.label[i]]);
     }
 
-    // The row of a step's track if that is shown, or else of its rank.
+    // Returns the row of a step's track if that is shown, or else the row of its rank.
     rowOfStep(i) {
         const {rank} = this.path.more[i];
         const middle = (this.path.start[i] + this.path.end[i]) / 2;
@@ -147,7 +147,7 @@ class Timeline {
         const tracks = this.open.has(rank) ? tracksOfRank[rank] : [];
         const track = tracks.find(each => holds(spansOf(each)));
         if (track) return trackRow(track);
-        // A delay has no span, and keeps to the row that the path was in.
+        // A delay has no span, so it stays in the row of the step before it.
         if (this.path.colour[i] === DELAY && i > 0 && this.path.colour[i - 1] !== DELAY)
             return this.rowOfStep(i - 1);
         return tracks.length ? trackRow(tracks[0]) : this.rankRows[rank];
@@ -182,7 +182,7 @@ class Timeline {
         Object.assign(this.canvas.dataset, {from, to});
     }
 
-    // ---- Moving about ----
+    // ---- Zooming and panning ----
 
     show(from, to) {
         const length = Math.min(Math.max(to - from, SHORTEST_VIEW), data.length);
@@ -191,7 +191,7 @@ class Timeline {
         this.redraw();
     }
 
-    // Brings a stretch of time into sight, with some of what is round it.
+    // Brings an interval into view, with a margin on each side.
     reveal(start, end) {
         this.show(start - 2 * (end - start), end + 2 * (end - start));
         const rank = this.path.more[this.path.after(start)]?.rank ?? 0;

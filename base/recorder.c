@@ -183,23 +183,23 @@ void recorder_site(struct recorder *recorder, tsr_site site, struct record *reco
     record->line = (uint32_t)site.line;
 }
 
-struct stretch stretch_begin(const struct label *label, struct record record) {
+struct interval interval_begin(const struct label *label, struct record record) {
     struct recorder *recorder = label->recorder;
-    struct stretch stretch = {0};
-    if (recorder->nvtx) stretch.range = nvtx_begin(recorder->nvtx, label->text, &record);
+    struct interval interval = {0};
+    if (recorder->nvtx) interval.range = nvtx_begin(recorder->nvtx, label->text, &record);
     record.label = label->id;
     record.track = recorder_track;
-    if ((stretch.record = recorder_add(recorder, &record))) stretch.record->start = clock_ns();
-    return stretch;
+    if ((interval.record = recorder_add(recorder, &record))) interval.record->start = clock_ns();
+    return interval;
 }
 
-void stretch_end(const struct label *label, struct stretch stretch) {
-    if (stretch.record) stretch.record->end = clock_ns();
-    if (label->recorder->nvtx) nvtx_end(label->recorder->nvtx, stretch.range);
+void interval_end(const struct label *label, struct interval interval) {
+    if (interval.record) interval.record->end = clock_ns();
+    if (label->recorder->nvtx) nvtx_end(label->recorder->nvtx, interval.range);
 }
 
-struct stretch stretch_begin_wait(const struct label *label) {
+struct interval interval_begin_wait(const struct label *label) {
     struct record record = {.kind = RECORD_WAIT};
     recorder_site(label->recorder, *label->recorder->site, &record);
-    return stretch_begin(label, record);
+    return interval_begin(label, record);
 }

@@ -44,13 +44,13 @@ void recorder_site(struct recorder *recorder, tsr_site site, struct record *reco
 struct record *recorder_add(struct recorder *recorder, const struct record *record);
 
 /* An interval of time that has begun. Only a message's interval may end on another thread. */
-struct stretch {
+struct interval {
     struct record *record;
     uint64_t range;
 };
 
-struct stretch stretch_begin(const struct label *label, struct record record);
-void stretch_end(const struct label *label, struct stretch stretch);
+struct interval interval_begin(const struct label *label, struct record record);
+void interval_end(const struct label *label, struct interval interval);
 
-struct stretch
-stretch_begin_wait(const struct label *label); /* the program waits in a public call */
+struct interval
+interval_begin_wait(const struct label *label); /* the program waits in a public call */

@@ -13,7 +13,7 @@ enum { PART_HEAD_SIZE = 4096 };
 enum part_end { PART_CUT, PART_FULL, PART_WHOLE };
 
 /* At time `at` on this rank's clock, rank 0's clock was ahead by `lead`, plus or minus `error`. */
-struct clock_fix {
+struct clock_offset {
     int64_t at, lead, error;
 };
 
@@ -21,11 +21,11 @@ struct part_head {
     char magic[16];
     int64_t job; /* the time of day at which rank 0 began */
     int32_t rank, rank_count, workers, is_crowded;
-    int32_t end;                  /* enum part_end */
-    int32_t has_failed;           /* rank 0 has tried to write the trace, and said why it cannot */
-    int64_t origin;               /* on rank 0's clock */
-    int64_t until;                /* when recording stopped; 0 if the part was cut short */
-    struct clock_fix first, last; /* `last` is zeros until the job ends */
+    int32_t end;        /* enum part_end */
+    int32_t has_failed; /* rank 0 has tried to write the trace, and said why it cannot */
+    int64_t origin;     /* on rank 0's clock */
+    int64_t until;      /* when recording stopped; 0 if the part was cut short */
+    struct clock_offset first, last; /* `last` is zeros until the job ends */
     char host[256], gpu[256], program[256];
 };
 

@@ -180,17 +180,17 @@ static const char *nearest_setting(const char *name) {
     return nearest;
 }
 
-void settings_warn_of_strangers(const char *speaker) {
+void settings_warn_of_unknown(const char *program) {
     for (char **entry = environ; entry && *entry; entry++) {
         if (strncasecmp(*entry, "TSR_", strlen("TSR_")) != 0) continue;
         char name[LONGEST_NAME + 1];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
         const char *meant = nearest_setting(name);
         if (!meant)
-            fprintf(stderr, "%s: %s is no setting, and is ignored; tsr-info lists them\n", speaker,
+            fprintf(stderr, "%s: %s is no setting, and is ignored; tsr-info lists them\n", program,
                     name);
         else if (strcmp(name, meant) != 0)
-            fprintf(stderr, "%s: %s is no setting, and is ignored; did you mean %s?\n", speaker,
+            fprintf(stderr, "%s: %s is no setting, and is ignored; did you mean %s?\n", program,
                     name, meant);
     }
 }

@@ -53,4 +53,4 @@ tsr_status settings_read(struct settings *settings, struct error *error);
 char *setting_path(const char *text);
 
 /* Prints a line to stderr for each unknown TSR_* variable, and suggests the nearest setting. */
-void settings_warn_of_strangers(const char *speaker);
+void settings_warn_of_unknown(const char *program);

@@ -116,7 +116,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     rt->rank = job->rank;
     rt->rank_count = job->rank_count;
     rt->dry = job->described != NULL;
-    if (rt->rank == 0) settings_warn_of_strangers("tessera");
+    if (rt->rank == 0) settings_warn_of_unknown("tessera");
     if (settings_read(&rt->settings, error)) return error->status;
     resolve_paths(rt);
     if (rt->rank_count > 1) value_want_padding();

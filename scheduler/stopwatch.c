@@ -33,7 +33,7 @@ struct stopwatch {
         int64_t ended_at; /* of the last that was read */
     } courses[LANE_COUNT];
     struct lap *spare;
-    struct stretch issuing; /* the range of the node in hand */
+    struct interval issuing; /* the range of the node in hand */
     const struct label *issuer;
     VEC(struct device_event *) events; /* spare */
     struct device_event *base;
@@ -121,24 +121,24 @@ void stopwatch_begin(struct stopwatch *watch, int l, struct node *const *nodes, 
         if (!label) continue;
 
         /* A graph has one range, by the name of its first node. */
-        struct stretch stretch = stretch_begin(label, record), range = {.range = stretch.range};
+        struct interval interval = interval_begin(label, record), range = {.range = interval.range};
         if (watch->issuer) {
-            stretch_end(label, range);
+            interval_end(label, range);
         } else {
             watch->issuer = label;
             watch->issuing = range;
         }
-        if (!stretch.record) continue;
-        stretch.record->track = (uint16_t)(TRACK_KERNELS + l);
+        if (!interval.record) continue;
+        interval.record->track = (uint16_t)(TRACK_KERNELS + l);
         if (!course->open) begin_lap(watch, l);
         course->open->expected_ns += share;
-        VEC_PUSH(&course->open->nodes, (struct lap_node){stretch.record, label});
+        VEC_PUSH(&course->open->nodes, (struct lap_node){interval.record, label});
     }
 }
 
 void stopwatch_end(struct stopwatch *watch, int l) {
     struct lap *lap = watch->courses[l].open;
-    if (watch->issuer) stretch_end(watch->issuer, watch->issuing);
+    if (watch->issuer) interval_end(watch->issuer, watch->issuing);
     if (!lap) return;
     lap->ticket = watch->lanes->lane[l].issued;
     if (!lap->expected_ns || lap->expected_ns > LONGEST_SHARED_LAP_NS) stopwatch_end_lap(watch, l);

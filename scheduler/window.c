@@ -41,17 +41,17 @@ void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
 /* The program's thread is held up until the end of the scope. */
 struct hold_up {
     const struct label *label; /* NULL unless that is recorded */
-    struct stretch stretch;
+    struct interval interval;
 };
 
 static struct hold_up hold_up_begin(const struct graph *graph, const char *why) {
     if (!graph->setup.recorder) return (struct hold_up){0};
     const struct label *label = recorder_label(graph->setup.recorder, why);
-    return (struct hold_up){label, stretch_begin_wait(label)};
+    return (struct hold_up){label, interval_begin_wait(label)};
 }
 
 static void hold_up_end(const struct hold_up *hold_up) {
-    if (hold_up->label) stretch_end(hold_up->label, hold_up->stretch);
+    if (hold_up->label) interval_end(hold_up->label, hold_up->interval);
 }
 
 #define HELD_UP(graph, why)                                                                        \

@@ -167,7 +167,7 @@ static void show_mappers(void) {
 static tsr_status show_all(struct error *error) {
     puts("Tessera " TESSERA_VERSION);
     struct settings settings;
-    settings_warn_of_strangers("tsr-info");
+    settings_warn_of_unknown("tsr-info");
     if (settings_read(&settings, error) || show_host(&settings, error)) {
         show_settings();
         return error->status;

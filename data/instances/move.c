@@ -99,13 +99,14 @@ static bool run_move(struct node *node, struct queue *queue) {
     struct move_node *self = (struct move_node *)node;
     /* The scheduler times the work of a GPU. */
     const struct label *label = queue_is_host(queue) ? self->label : NULL;
-    struct stretch stretch = label ? stretch_begin(label, record_of(self)) : (struct stretch){0};
+    struct interval interval =
+        label ? interval_begin(label, record_of(self)) : (struct interval){0};
     struct error error;
     for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
         if (!graph_failed(node->graph) &&
             (pair->from.instance ? copy : fill)(self, pair, queue, &error))
             graph_fail(node->graph, &error);
-    if (label) stretch_end(label, stretch);
+    if (label) interval_end(label, interval);
     return true;
 }
 

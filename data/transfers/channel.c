@@ -22,15 +22,15 @@ void *payload_take_buffer(const struct mover *mover, struct payload *payload) {
     return buffer;
 }
 
-struct stretch profile_message(const struct node *node, const struct profile_tag *tag,
-                               const struct message *message) {
+struct interval profile_message(const struct node *node, const struct profile_tag *tag,
+                                const struct message *message) {
     struct record record = {.kind = message->send ? RECORD_SEND : RECORD_RECEIVE,
                             .detail = (uint8_t)tag->kind,
                             .node = node->age,
                             .bytes = (int64_t)message->size,
                             .peer = (uint32_t)message->peer,
                             .message = network_serial(message)};
-    return stretch_begin(tag->label, record);
+    return interval_begin(tag->label, record);
 }
 
 void profile_nccl_node(const struct node *node, const struct profile_tag *tag,

@@ -174,8 +174,8 @@ static inline struct profile_tag profile_tag_of(const struct bound_message *mess
 }
 
 /* Starts to time a message on the host. */
-struct stretch profile_message(const struct node *node, const struct profile_tag *tag,
-                               const struct message *message);
+struct interval profile_message(const struct node *node, const struct profile_tag *tag,
+                                const struct message *message);
 
 /* Fills in the record of a node that calls NCCL, which the scheduler times. The second function
  * adds the bytes that the node sends to one peer. */

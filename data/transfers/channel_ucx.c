@@ -12,12 +12,12 @@ struct message_node {
     struct message message;
     struct memory *memory;
     struct profile_tag tag;
-    struct stretch stretch;
+    struct interval interval;
     struct payload payload; /* must be last */
 };
 
 static inline void finish_message(struct message_node *self) {
-    if (self->tag.label) stretch_end(self->tag.label, self->stretch);
+    if (self->tag.label) interval_end(self->tag.label, self->interval);
     payload_finish(&(struct mover){self->memory, &host_queue}, &self->payload, self->message.data);
 }
 
@@ -38,7 +38,7 @@ static bool run_message(struct node *node, struct queue *queue) {
             payload_take_buffer(&(struct mover){self->memory, &host_queue}, &self->payload);
         if (!self->message.data) return true;
     }
-    if (self->tag.label) self->stretch = profile_message(node, &self->tag, &self->message);
+    if (self->tag.label) self->interval = profile_message(node, &self->tag, &self->message);
     if (!network_post(&self->message)) return false;
     finish_message(self);
     return true;
@@ -104,8 +104,8 @@ struct fold_node {
     struct node node;
     struct message ours, theirs; /* the first is sent only in a swap */
     struct profile_tag tag;
-    struct stretch stretches[2]; /* indexed by whether the message is sent */
-    atomic_int unfinished;       /* how many of the two messages have not ended */
+    struct interval intervals[2]; /* indexed by whether the message is sent */
+    atomic_int unfinished;        /* how many of the two messages have not ended */
     bool theirs_first;
     tsr_op op;
     struct memory *memory;
@@ -139,7 +139,7 @@ static void finish_fold(struct fold_node *self) {
 
 /* Returns whether that was the node's last message, in which case the fold has been done. */
 static bool end_fold_message(struct fold_node *self, bool is_sent) {
-    if (self->tag.label) stretch_end(self->tag.label, self->stretches[is_sent]);
+    if (self->tag.label) interval_end(self->tag.label, self->intervals[is_sent]);
     if (self->payload.is_sent && atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
     finish_fold(self);
     return true;
@@ -155,7 +155,7 @@ static void on_fold_message_done(struct message *message, const struct error *er
 
 static bool start_fold_message(struct fold_node *self, struct message *message) {
     if (self->tag.label)
-        self->stretches[message->send] = profile_message(&self->node, &self->tag, message);
+        self->intervals[message->send] = profile_message(&self->node, &self->tag, message);
     return network_post(message);
 }
 
@@ -174,7 +174,7 @@ static bool run_fold(struct node *node, struct queue *queue) {
     atomic_init(&self->unfinished, payload->is_sent + 1);
     if (payload->is_sent && start_fold_message(self, &self->ours)) {
         atomic_init(&self->unfinished, 1);
-        if (self->tag.label) stretch_end(self->tag.label, self->stretches[true]);
+        if (self->tag.label) interval_end(self->tag.label, self->intervals[true]);
     }
     return start_fold_message(self, &self->theirs) && end_fold_message(self, false);
 }

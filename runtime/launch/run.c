@@ -43,13 +43,13 @@ static inline int run_timed(const struct task_node *node) {
 }
 
 __attribute__((noinline)) static int run_recorded(const struct task_node *node) {
-    struct stretch stretch = stretch_begin(node->label, task_node_record(node, 0, node->count));
+    struct interval interval = interval_begin(node->label, task_node_record(node, 0, node->count));
     int done = run_timed(node);
-    if (stretch.record && done < node->count) {
-        stretch.record->points = (uint32_t)done;
-        stretch.record->bytes = task_node_record(node, 0, done).bytes;
+    if (interval.record && done < node->count) {
+        interval.record->points = (uint32_t)done;
+        interval.record->bytes = task_node_record(node, 0, done).bytes;
     }
-    stretch_end(node->label, stretch);
+    interval_end(node->label, interval);
     return done;
 }
 
@@ -79,9 +79,9 @@ static void run_on_gpu(const struct task_node *node, struct queue *queue) {
 
 static bool run_point(const struct task_node *node, int at) {
     if (!node->label) return call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
-    struct stretch stretch = stretch_begin(node->label, task_node_record(node, at, at + 1));
+    struct interval interval = interval_begin(node->label, task_node_record(node, at, at + 1));
     bool went_well = call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
-    stretch_end(node->label, stretch);
+    interval_end(node->label, interval);
     return went_well;
 }
 

@@ -4,14 +4,15 @@
 
 enum { QUESTIONS = 24 };
 
-static struct clock_fix ask(struct exchange *exchange) {
-    struct clock_fix best = {.error = INT64_MAX};
+static struct clock_offset ask(struct exchange *exchange) {
+    struct clock_offset best = {.error = INT64_MAX};
     for (int question = 0; question < QUESTIONS; question++) {
         int64_t theirs = 0, asked = clock_ns();
         exchange_bytes(exchange, STEP_SEND, 0, NULL, 0);
         exchange_bytes(exchange, STEP_RECEIVE, 0, &theirs, sizeof theirs);
         int64_t half = (clock_ns() - asked) / 2;
-        if (half < best.error) best = (struct clock_fix){asked + half, theirs - asked - half, half};
+        if (half < best.error)
+            best = (struct clock_offset){asked + half, theirs - asked - half, half};
     }
     return best;
 }
@@ -24,9 +25,9 @@ static void answer(struct exchange *exchange, int peer) {
     }
 }
 
-tsr_status clocks_compare(tsr_runtime *rt, struct clock_fix *fix, struct error *error) {
+tsr_status clocks_compare(tsr_runtime *rt, struct clock_offset *fix, struct error *error) {
     const tsr_rank_info *const *ranks = rt->machine->ranks;
-    *fix = (struct clock_fix){.at = clock_ns()};
+    *fix = (struct clock_offset){.at = clock_ns()};
     if (rt->machine->host_count == 1) return TSR_OK;
 
     int first_here = 0;

@@ -22,7 +22,7 @@ bool part_is_sound(const void *data, size_t size) {
 /* Clocks drift, so the lead goes from the first to the last that was found. Over a short job, the
  * difference between those may be all error. */
 int64_t part_time(const struct part *part, int64_t own) {
-    const struct clock_fix *first = &part->head->first, *last = &part->head->last;
+    const struct clock_offset *first = &part->head->first, *last = &part->head->last;
     int64_t span = tame(last->at) - tame(first->at), drift = tame(last->lead) - tame(first->lead);
     int64_t time = tame(own) + tame(first->lead) - tame(part->head->origin);
     if (last->at && span > 0 && llabs(drift) < span / 2)

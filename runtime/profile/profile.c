@@ -142,10 +142,10 @@ tsr_status profile_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
         record.flops = desc->flops;
     recorder_site(rt->recorder, desc->header.site, &record);
 
-    struct stretch stretch = stretch_begin(label, record);
+    struct interval interval = interval_begin(label, record);
     tsr_status status = launch(rt, desc);
-    if (stretch.record) stretch.record->end_node = (uint32_t)node_current(rt->graph);
-    stretch_end(label, stretch);
+    if (interval.record) interval.record->end_node = (uint32_t)node_current(rt->graph);
+    interval_end(label, interval);
     return status;
 }
 

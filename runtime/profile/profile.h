@@ -21,4 +21,4 @@ struct label *profile_describe(const struct node *node, struct record *record);
 /* ---- clocks.c ---- */
 
 /* Compares this host's clock with rank 0's. It blocks until every rank has called it. */
-tsr_status clocks_compare(tsr_runtime *rt, struct clock_fix *fix, struct error *error);
+tsr_status clocks_compare(tsr_runtime *rt, struct clock_offset *fix, struct error *error);

@@ -94,12 +94,12 @@ const json_t *events_slice_at(const json_t *events, const json_t *arrow) {
     return found;
 }
 
-struct interval {
+struct time_range {
     double tid, start, end;
 };
 
 static int outer_first(const void *first, const void *second) {
-    const struct interval *a = first, *b = second;
+    const struct time_range *a = first, *b = second;
     double order = a->tid != b->tid       ? a->tid - b->tid
                    : a->start != b->start ? a->start - b->start
                                           : b->end - a->end;
@@ -107,20 +107,20 @@ static int outer_first(const void *first, const void *second) {
 }
 
 static void assert_nested(const json_t *events) {
-    struct interval *all = calloc(json_array_size(events) + 1, sizeof *all);
+    struct time_range *all = calloc(json_array_size(events) + 1, sizeof *all);
     assert_non_null(all);
     size_t count = 0;
     EACH_EVENT(event, events) {
         if (*event_text(event, "ph") != 'X') continue;
-        struct interval it = {event_number(event, "tid"), event_number(event, "ts"),
-                              event_end(event)};
+        struct time_range it = {event_number(event, "tid"), event_number(event, "ts"),
+                                event_end(event)};
         if (!count || all[count - 1].tid != it.tid) assert_non_null(events_track(events, event));
         assert_true(it.start >= 0 && it.end >= it.start);
         all[count++] = it;
     }
     qsort(all, count, sizeof *all, outer_first);
     for (size_t at = 0, depth = 0; at < count; at++) {
-        struct interval it = all[at];
+        struct time_range it = all[at];
         while (depth && (all[depth - 1].tid != it.tid || all[depth - 1].end <= it.start + ROUNDING))
             depth--;
         if (depth && it.end > all[depth - 1].end + ROUNDING)

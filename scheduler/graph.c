@@ -21,8 +21,8 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     graph->ring_mask = FIRST_RING - 1;
     graph->workers = workers_create(setup);
     tsr_status status = workers_start(graph->workers, error);
-    if (!status && setup->gpu) graph->streams = streams_start(graph, error);
-    if (!status && (graph->streams || !setup->gpu)) return graph;
+    if (!status && setup->gpu) graph->gpu_thread = gpu_thread_start(graph, error);
+    if (!status && (graph->gpu_thread || !setup->gpu)) return graph;
     graph_stop(graph);
     graph_free(graph);
     return NULL;
@@ -31,14 +31,14 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
 void graph_stop(struct graph *graph) {
     graph_wait_all(graph);
     if (graph->effects) effects_stop(graph->effects);
-    if (graph->streams) streams_stop(graph->streams);
+    if (graph->gpu_thread) gpu_thread_stop(graph->gpu_thread);
     workers_stop(graph->workers);
 }
 
 void graph_free(struct graph *graph) {
     user_code_free_stack();
     workers_free(graph->workers);
-    streams_free(graph->streams);
+    gpu_thread_free(graph->gpu_thread);
     arena_destroy(&graph->arena);
     VEC_FREE(&graph->awaited_by_host);
     VEC_FREE(&graph->deferred);
@@ -155,8 +155,8 @@ static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     if (head == &closed_list) return false;
     struct edge *edge = arena_take(&graph->arena, sizeof *edge, sizeof(void *), graph->ids.next);
     struct node *node = graph->building;
-    *edge =
-        (struct edge){node, head, node->kind == NODE_TASK && node->brief ? node->worker : NO_HOME};
+    *edge = (struct edge){node, head,
+                          node->kind == NODE_TASK && node->brief ? node->worker : NO_WORKER};
     if (!atomic_compare_exchange_strong(list, &head, edge)) return false;
     graph->edge_count++;
     return true;
@@ -176,12 +176,12 @@ static bool follows_on_device(int earlier, int later) {
     return !(later == NODE_CCL && is_staging(earlier));
 }
 
-static void add_precedent(struct graph *graph, node_id id, struct node *earlier) {
+static void add_predecessor(struct graph *graph, node_id id, struct node *earlier) {
     struct gpu_node *later = graph->building->on_gpu;
-    struct precedent *link =
+    struct predecessor *link =
         arena_take(&graph->arena, sizeof *link, sizeof(void *), graph->ids.next);
-    *link = (struct precedent){id, later->precedents};
-    later->precedents = link;
+    *link = (struct predecessor){id, later->predecessors};
+    later->predecessors = link;
     add_edge(graph, &earlier->on_gpu->followers);
 }
 
@@ -197,7 +197,7 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
     if (slot->kind < NODE_KERNEL)
         add_edge(graph, &slot->node->successors);
     else if (follows_on_device(slot->kind, slot_of(graph, graph->ids.next)->kind))
-        add_precedent(graph, earlier, slot->node);
+        add_predecessor(graph, earlier, slot->node);
     else
         await_end(graph, earlier, slot);
 }
@@ -206,10 +206,10 @@ void node_allow_capture(struct graph *graph, sign_fn *sign) {
     if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
 }
 
-void node_trace(struct graph *graph, bool alone) {
+void node_trace(struct graph *graph, bool isolated) {
     if (graph->setup.dry) return;
     graph->building->on_gpu->is_traced = true;
-    graph->building->on_gpu->is_alone = alone;
+    graph->building->on_gpu->is_isolated = isolated;
 }
 
 void node_await(struct graph *graph, node_id earlier) {
@@ -234,12 +234,12 @@ node_id node_submit(struct graph *graph) {
     struct node *node = graph->building;
     node_id id = graph->ids.next++;
     graph->weight += slot_of(graph, id)->weight;
-    if (!slot_of(graph, id)->tiny) graph->last_lasting = id;
+    if (!slot_of(graph, id)->tiny) graph->last_not_tiny = id;
     if (node->brief) graph->last_brief = id;
-    if (node->priority) workers_heed_priorities(graph->workers);
+    if (node->priority) workers_enable_priorities(graph->workers);
     if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
     if (id % RETIRE_EVERY == 0) {
-        workers_take_seat(graph->workers);
+        workers_note_program_active(graph->workers);
         graph_retire(graph);
     }
     return id;

@@ -1,2 +1,3 @@
-library_sources += files('blame.c', 'effects.c', 'graph.c', 'inspect.c', 'lanes.c', 'ready.c', 'release.c', 'repeats.c',
-  'replay.c', 'seat.c', 'stopwatch.c', 'streams.c', 'window.c', 'workers.c')
+library_sources += files('batch.c', 'capture.c', 'dispatch.c', 'effects.c', 'faults.c',
+  'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'standby.c', 'timing.c', 'window.c',
+  'workers.c')

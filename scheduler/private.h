@@ -8,10 +8,10 @@
 struct edge {
     struct node *successor;
     struct edge *next;
-    int home; /* the core that may hold the successor, which is a brief task; or NO_HOME */
+    int worker; /* the core that may hold the successor, which is a brief task; or NO_WORKER */
 };
 
-enum { NO_HOME = -1 };
+enum { NO_WORKER = -1 };
 
 /* Takes the place of a list whose edges have been followed. Exchanging it in (release) pairs with
  * the builder's load (acquire), so a node that skips the edge still sees its predecessor's work. */
@@ -61,17 +61,17 @@ void workers_stop(struct workers *workers); /* those that did start */
 void workers_free(struct workers *workers);
 
 void workers_push(struct workers *workers, struct node *node); /* a ready task, from any thread */
-void workers_heed_priorities(struct workers *workers);
+void workers_enable_priorities(struct workers *workers);
 bool workers_any_idle(struct workers *workers);
 
 /* How long to look for work, in turns of a spin, before giving up. */
-enum patience { FOR_A_GLANCE = 1, FOR_A_MOMENT = 256, FOR_EVER = 0 };
+enum spin_limit { SPIN_ONCE = 1, SPIN_BRIEFLY = 256, SPIN_THEN_SLEEP = 0 };
 
 /* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
  * ready; and to say that it is using its core. */
 void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
-                  enum patience patience);
-void workers_take_seat(struct workers *workers);
+                  enum spin_limit spin_limit);
+void workers_note_program_active(struct workers *workers);
 
 /* Wakes that thread if it sleeps for this node, which is only compared. */
 void workers_note_end(struct workers *workers, const struct node *node);
@@ -88,30 +88,31 @@ pthread_t effects_thread(const struct effects *effects);
 struct gpu_node {
     _Atomic(struct edge *) followers; /* freed when the GPU's thread has taken it */
     node_id id;
-    struct precedent {
+    struct predecessor {
         node_id id;
-        const struct precedent *next;
-    } const *precedents; /* that it follows on the device */
-    sign_fn *sign;       /* or NULL */
-    int held_followers;  /* those held back with it that follow it directly */
-    bool is_traced;      /* once it has been issued: a mark follows it */
-    bool is_alone;       /* likewise: one also comes before it, and no other task runs beside it */
+        const struct predecessor *next;
+    } const *predecessors; /* that it follows on the device */
+    sign_fn *sign;         /* or NULL */
+    int batched_followers; /* those held back with it that follow it directly */
+    bool is_traced;        /* once it has been issued: a mark follows it */
+    bool is_isolated; /* likewise: one also comes before it, and no other task runs beside it */
 };
 
-struct streams;
+struct gpu_thread;
 
-struct streams *streams_start(struct graph *graph, struct error *error);
-void streams_stop(struct streams *streams);
-void streams_free(struct streams *streams); /* once no thread can still be leaving streams_push */
-pthread_t streams_thread(const struct streams *streams);
-void streams_push(struct streams *streams, struct node *node);
+struct gpu_thread *gpu_thread_start(struct graph *graph, struct error *error);
+void gpu_thread_stop(struct gpu_thread *gpu_thread);
+void gpu_thread_free(
+    struct gpu_thread *gpu_thread); /* once no thread can still be leaving gpu_thread_push */
+pthread_t gpu_thread_thread(const struct gpu_thread *gpu_thread);
+void gpu_thread_push(struct gpu_thread *gpu_thread, struct node *node);
 
 /* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
-extern _Thread_local bool *rehearsal_failed;
+extern _Thread_local bool *capture_failed;
 
 /* On the GPU's thread, whichever call fails first after a kernel's fault may have nothing to do
  * with it. This then gives the real cause, and returns true. See blame.c. */
-bool blame_kernel(struct error *cause);
+bool diagnose_fault(struct error *cause);
 
 /* ---- graph.c, window.c and release.c ---- */
 
@@ -130,9 +131,9 @@ struct graph {
     struct node *building;
     size_t building_size;
     int edge_count;
-    node_id last_lasting; /* the last node that was not tiny */
-    node_id last_brief;   /* and the last that was brief */
-    node_id stuck;        /* an oldest node that was in no hurry to end */
+    node_id last_not_tiny; /* the last node that was not tiny */
+    node_id last_brief;    /* and the last that was brief */
+    node_id stuck;         /* an oldest node that was in no hurry to end */
     struct arena arena;
     node_id last_to_await_peers;
     node_list awaited_by_host; /* nodes on the GPU for which one on the host has waited since */
@@ -146,7 +147,7 @@ struct graph {
     _Alignas(CACHE_LINE) struct graph_setup setup;
     struct fp_env fp_env;
     struct workers *workers;
-    struct streams *streams;
+    struct gpu_thread *gpu_thread;
     _Atomic(struct effects *) effects; /* started for the first node that needs it */
     atomic_bool failed;
 };
@@ -162,11 +163,11 @@ void graph_retire(struct graph *graph);
 void node_start(struct node *node);
 
 /* The task that a worker inherits from the one that it ends. At most one of the two is set. */
-struct heir {
-    int home;           /* the worker's core, or NO_HOME if it may not hold a task */
-    struct node *ready; /* to run next on the same core */
-    struct node *held;  /* it is not ready, and still counts the ended node among its blockers */
+struct continuation {
+    int worker;            /* the worker's core, or NO_WORKER if it may not hold a task */
+    struct node *ready;    /* to run next on the same core */
+    struct node *reserved; /* it is not ready, and still counts the ended node among its blockers */
 };
 
 /* Ends a node, and starts those that it frees. `heir` is NULL on a thread that is no worker. */
-void node_end(struct node *node, struct heir *heir);
+void node_end(struct node *node, struct continuation *continuation);

@@ -51,7 +51,7 @@ static struct node *meld_siblings(struct node *first) {
 }
 
 static struct node *first_of(const struct ready *ready) {
-    struct node *head = ready->line.head;
+    struct node *head = ready->fifo.head;
     return !head || (ready->heap && goes_before(ready->heap, head)) ? ready->heap : head;
 }
 
@@ -64,10 +64,10 @@ static void unlock(struct ready *ready) {
 void ready_push(struct ready *ready, struct node *node) {
     node->child = NULL;
     lock(ready);
-    if (ready->line.head && goes_before(node, ready->line.tail))
+    if (ready->fifo.head && goes_before(node, ready->fifo.tail))
         ready->heap = meld(ready->heap, node);
     else
-        node_queue_push(&ready->line, node);
+        node_queue_push(&ready->fifo, node);
     atomic_fetch_add(&ready->count, 1);
     unlock(ready);
 }
@@ -80,7 +80,7 @@ struct node *ready_pop(struct ready *ready, bool only_brief) {
         if (node == ready->heap)
             ready->heap = meld_siblings(node->child);
         else
-            node_queue_pop(&ready->line);
+            node_queue_pop(&ready->fifo);
         int left = atomic_load_explicit(&ready->count, memory_order_relaxed) - 1;
         atomic_store_explicit(&ready->count, left, memory_order_relaxed);
     }

@@ -12,16 +12,17 @@ static void node_prefetch(const struct node *node) {
 /* Puts the freed successors in front of `ready`. The edges are newest first, so that leaves them in
  * program order. The node's memory may be reused from the exchange on. */
 static struct node *close_node(struct graph *graph, struct node *node, struct node *ready,
-                               struct heir *heir) {
+                               struct continuation *continuation) {
     struct edge *edge = atomic_exchange(&node->successors, &closed_list);
     while (edge) {
         struct node *successor = edge->successor;
-        bool is_home = heir && edge->home != NO_HOME && edge->home == heir->home;
+        bool is_own =
+            continuation && edge->worker != NO_WORKER && edge->worker == continuation->worker;
         edge = edge->next;
-        if (is_home) {
+        if (is_own) {
             /* The oldest is held, so a newer one is let go after all. */
-            struct node *newer = heir->held;
-            heir->held = successor;
+            struct node *newer = continuation->reserved;
+            continuation->reserved = successor;
             node_prefetch(successor);
             successor = newer;
         }
@@ -33,37 +34,39 @@ static struct node *close_node(struct graph *graph, struct node *node, struct no
     return ready;
 }
 
-static void hand_over(struct graph *graph, struct node *node) {
+static void enqueue_ready(struct graph *graph, struct node *node) {
     if (node->kind == NODE_TASK)
         workers_push(graph->workers, node);
     else if (node->kind == NODE_EFFECT)
         effects_push(graph->effects, node);
     else
-        streams_push(graph->streams, node);
+        gpu_thread_push(graph->gpu_thread, node);
 }
 
 /* A worker does not wait for the task that it holds if it can have another at once. */
-static void inherit(struct graph *graph, struct heir *heir, struct node *freed) {
-    struct node *held = heir->held;
-    heir->held = NULL;
-    if (held && (node_has_one_blocker(held) || node_unblock(held, 1))) heir->ready = held;
-    if (heir->ready)
-        hand_over(graph, freed);
+static void offer_continuation(struct graph *graph, struct continuation *continuation,
+                               struct node *freed) {
+    struct node *reserved = continuation->reserved;
+    continuation->reserved = NULL;
+    if (reserved && (node_has_one_blocker(reserved) || node_unblock(reserved, 1)))
+        continuation->ready = reserved;
+    if (continuation->ready)
+        enqueue_ready(graph, freed);
     else
-        heir->ready = freed;
+        continuation->ready = freed;
 }
 
-void node_end(struct node *node, struct heir *heir) {
+void node_end(struct node *node, struct continuation *continuation) {
     struct graph *graph = node->graph;
-    for (struct node *ready = close_node(graph, node, NULL, heir); ready;) {
+    for (struct node *ready = close_node(graph, node, NULL, continuation); ready;) {
         node = ready;
         ready = node->next;
         if (node->kind == NODE_INLINE) {
             if (node->run(node, &host_queue)) ready = close_node(graph, node, ready, NULL);
-        } else if (node->kind == NODE_TASK && heir) {
-            inherit(graph, heir, node);
+        } else if (node->kind == NODE_TASK && continuation) {
+            offer_continuation(graph, continuation, node);
         } else {
-            hand_over(graph, node);
+            enqueue_ready(graph, node);
         }
     }
 }
@@ -82,18 +85,18 @@ void node_finish(struct node *node) {
 
 void node_start(struct node *node) {
     if (node->kind != NODE_INLINE)
-        hand_over(node->graph, node);
+        enqueue_ready(node->graph, node);
     else if (node->run(node, &host_queue))
         node_finish(node);
 }
 
 void graph_fail(struct graph *graph, const struct error *error) {
-    if (rehearsal_failed) {
-        *rehearsal_failed = true;
+    if (capture_failed) {
+        *capture_failed = true;
         return;
     }
     struct error cause;
-    if (!graph_failed(graph) && blame_kernel(&cause)) error = &cause;
+    if (!graph_failed(graph) && diagnose_fault(&cause)) error = &cause;
     /* The owner hears first, so whoever sees the flag can ask it why. */
     graph->setup.on_failure(graph->setup.context, error);
     atomic_store(&graph->failed, true);

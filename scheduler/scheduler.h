@@ -140,7 +140,7 @@ void node_allow_capture(struct graph *graph, sign_fn *sign);
 /* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
  * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be
  * the cause. */
-void node_trace(struct graph *graph, bool alone);
+void node_trace(struct graph *graph, bool isolated);
 node_id node_submit(struct graph *graph);
 
 /* The node that is being built, but for its edges. */

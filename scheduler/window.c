@@ -39,23 +39,23 @@ void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
 }
 
 /* The program's thread is held up until the end of the scope. */
-struct hold_up {
+struct stall {
     const struct label *label; /* NULL unless that is recorded */
-    struct interval interval;
+    struct stretch stretch;
 };
 
-static struct hold_up hold_up_begin(const struct graph *graph, const char *why) {
-    if (!graph->setup.recorder) return (struct hold_up){0};
+static struct stall stall_begin(const struct graph *graph, const char *why) {
+    if (!graph->setup.recorder) return (struct stall){0};
     const struct label *label = recorder_label(graph->setup.recorder, why);
-    return (struct hold_up){label, interval_begin_wait(label)};
+    return (struct stall){label, stretch_begin_wait(label)};
 }
 
-static void hold_up_end(const struct hold_up *hold_up) {
-    if (hold_up->label) interval_end(hold_up->label, hold_up->interval);
+static void stall_end(const struct stall *stall) {
+    if (stall->label) stretch_end(stall->label, stall->stretch);
 }
 
-#define HELD_UP(graph, why)                                                                        \
-    __attribute__((cleanup(hold_up_end), unused)) struct hold_up held_up = hold_up_begin(graph, why)
+#define STALL_SCOPE(graph, why)                                                                    \
+    __attribute__((cleanup(stall_end), unused)) struct stall stall = stall_begin(graph, why)
 
 static node_id in_flight(const struct graph *graph) {
     return graph->ids.next - graph->ids.oldest;
@@ -63,12 +63,12 @@ static node_id in_flight(const struct graph *graph) {
 
 static void help_until_ended(struct graph *graph, node_id id) {
     struct node *node = slot_of(graph, id)->node;
-    workers_help(graph->workers, node, node, FOR_EVER);
+    workers_help(graph->workers, node, node, SPIN_THEN_SLEEP);
 }
 
 void graph_wait(struct graph *graph, node_id id) {
     if (node_ended(graph, id)) return;
-    HELD_UP(graph, "wait");
+    STALL_SCOPE(graph, "wait");
     help_until_ended(graph, id);
 }
 
@@ -76,7 +76,7 @@ void graph_wait(struct graph *graph, node_id id) {
 void graph_wait_all(struct graph *graph) {
     graph_retire(graph);
     if (!in_flight(graph)) return;
-    HELD_UP(graph, "wait");
+    STALL_SCOPE(graph, "wait");
     help_until_ended(graph, graph->ids.next - 1);
     for (graph_retire(graph); in_flight(graph); graph_retire(graph))
         help_until_ended(graph, graph->ids.oldest);
@@ -84,24 +84,24 @@ void graph_wait_all(struct graph *graph) {
 
 /* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
  * whenever it has nothing to run, as while a message is on its way. */
-static void make_way(struct graph *graph, node_id last, enum patience patience) {
+static void make_room(struct graph *graph, node_id last, enum spin_limit spin_limit) {
     struct node *awaited = slot_of(graph, last)->node;
     struct node *oldest = slot_of(graph, graph->ids.oldest)->node;
     bool in_bursts = graph->setup.workers > 1;
     if (!node_has_ended(awaited))
-        workers_help(graph->workers, in_bursts ? awaited : oldest, awaited, patience);
-    if (!node_has_ended(oldest)) workers_help(graph->workers, oldest, oldest, patience);
+        workers_help(graph->workers, in_bursts ? awaited : oldest, awaited, spin_limit);
+    if (!node_has_ended(oldest)) workers_help(graph->workers, oldest, oldest, spin_limit);
     graph_retire(graph);
 }
 
 /* Works until only `few` nodes are in flight, for as long as they keep ending. When they do not,
  * something later may well be ready, so it is better to go on launching. */
-static void thin_out(struct graph *graph, node_id few) {
+static void reduce_in_flight(struct graph *graph, node_id few) {
     if (in_flight(graph) <= few) return;
-    HELD_UP(graph, "window");
+    STALL_SCOPE(graph, "window");
     while (in_flight(graph) > few) {
         node_id oldest = graph->ids.oldest;
-        make_way(graph, oldest + few / 2, graph->stuck == oldest ? FOR_A_GLANCE : FOR_A_MOMENT);
+        make_room(graph, oldest + few / 2, graph->stuck == oldest ? SPIN_ONCE : SPIN_BRIEFLY);
         if (graph->ids.oldest != oldest) continue;
         graph->stuck = oldest;
         return;
@@ -112,8 +112,8 @@ bool graph_catch_up(struct graph *graph) {
     if (!in_flight(graph)) return true;
     graph_retire(graph);
     if (graph->setup.peers_are_near)
-        thin_out(graph, 0);
-    else if (graph->last_lasting < graph->ids.oldest)
+        reduce_in_flight(graph, 0);
+    else if (graph->last_not_tiny < graph->ids.oldest)
         graph_wait_all(graph);
     return !in_flight(graph);
 }
@@ -125,11 +125,11 @@ static bool window_full(const struct graph *graph) {
 __attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {
     node_id workers = (node_id)graph->setup.workers;
     if (graph->last_brief + 1 == graph->ids.next)
-        thin_out(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
+        reduce_in_flight(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
     if (!window_full(graph)) return;
-    HELD_UP(graph, "window");
+    STALL_SCOPE(graph, "window");
     for (graph_retire(graph); window_full(graph);)
-        make_way(graph, graph->ids.oldest + in_flight(graph) / 8, FOR_EVER);
+        make_room(graph, graph->ids.oldest + in_flight(graph) / 8, SPIN_THEN_SLEEP);
 }
 
 /* After a tiny task, which never enters the graph, this is only the test. */

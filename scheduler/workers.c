@@ -4,7 +4,7 @@
 
 /* The seat waits longer for other ranks. They are often a little behind, and a message that finds
  * all asleep must wake two threads in turn. */
-enum { SPIN_NS = 50000, SPIN_FOR_PEERS_NS = 3000000, TURNS_A_CLOCK = 32, HOLD_TURNS = 128 };
+enum { SPIN_NS = 50000, SPIN_FOR_PEERS_NS = 3000000, TURNS_A_CLOCK = 32, RESERVE_TURNS = 128 };
 
 /* All the cores in turn: itself, the rest of its NUMA node, and then the others. */
 static struct core *neighbour(const struct core *core, int turn) {
@@ -19,14 +19,14 @@ static bool wake_sleeper(const struct core *near) {
         struct core *core = neighbour(near, turn);
         if (!atomic_load(&core->asleep) || !atomic_exchange(&core->asleep, false)) continue;
         atomic_fetch_sub(&near->all->sleepers, 1);
-        sem_post(&core->bell);
+        sem_post(&core->wakeup);
         return true;
     }
     return false;
 }
 
 /* Sees to it that someone will take a queued task. A spinner will, and passes on the duty. */
-static void call_worker(const struct core *near, bool brief) {
+static void wake_worker(const struct core *near, bool brief) {
     struct workers *workers = near->all;
     if (atomic_load(&workers->spinners)) return;
     if (atomic_load(&workers->sleepers) > 0 && wake_sleeper(near)) return;
@@ -35,13 +35,13 @@ static void call_worker(const struct core *near, bool brief) {
 }
 
 void workers_push(struct workers *workers, struct node *node) {
-    struct core *home = &workers->cores[node->worker];
+    struct core *core = &workers->cores[node->worker];
     bool brief = node->brief;
-    ready_push(&home->ready, node);
-    call_worker(home, brief);
+    ready_push(&core->ready, node);
+    wake_worker(core, brief);
 }
 
-void workers_heed_priorities(struct workers *workers) {
+void workers_enable_priorities(struct workers *workers) {
     if (!atomic_load_explicit(&workers->prioritised, memory_order_relaxed))
         atomic_store(&workers->prioritised, true);
 }
@@ -90,25 +90,25 @@ struct node *core_take(struct core *core, bool only_brief) {
 
 /* A worker that has nothing else to do keeps its count in a successor whose home it is, and watches
  * for the other counts to go. Then the successor is its own, and never passes through a queue. */
-static struct node *wait_for_held(struct core *core, struct node *held) {
+static struct node *wait_for_reserved(struct core *core, struct node *reserved) {
     struct workers *workers = core->all;
-    for (int turn = 0; turn < HOLD_TURNS && !workers_any_queued(workers); turn++) {
-        if (node_has_one_blocker(held)) return held;
+    for (int turn = 0; turn < RESERVE_TURNS && !workers_any_queued(workers); turn++) {
+        if (node_has_one_blocker(reserved)) return reserved;
         if (workers->network) network_poll(workers->network);
         clock_relax();
     }
-    return node_unblock(held, 1) ? held : NULL;
+    return node_unblock(reserved, 1) ? reserved : NULL;
 }
 
 /* A task that a worker has freed goes ahead of its queue, since its data is in the cache. But a
  * chain of those would hold back older tasks for a whole window, and other ranks may wait for them.
  */
 static bool must_queue(struct core *core, const struct node *freed) {
-    enum { JUMPS_A_TURN = 16 };
+    enum { BYPASSES_A_TURN = 16 };
     if (atomic_load_explicit(&core->ready.count, memory_order_relaxed)) {
-        unsigned jumps = atomic_load_explicit(&core->jumps, memory_order_relaxed) + 1;
-        atomic_store_explicit(&core->jumps, jumps, memory_order_relaxed);
-        if (jumps % JUMPS_A_TURN == 0) return true;
+        unsigned bypasses = atomic_load_explicit(&core->bypasses, memory_order_relaxed) + 1;
+        atomic_store_explicit(&core->bypasses, bypasses, memory_order_relaxed);
+        if (bypasses % BYPASSES_A_TURN == 0) return true;
     }
     const struct ready *urgent = is_prioritised(core) ? most_urgent(core) : NULL;
     return urgent && atomic_load(&urgent->top) > freed->priority;
@@ -116,18 +116,19 @@ static bool must_queue(struct core *core, const struct node *freed) {
 
 struct node *core_run(struct core *core, struct node *node) {
     struct workers *workers = core->all;
-    struct heir heir = {.home = workers->spin && workers->count > 1 ? core->index : NO_HOME};
+    struct continuation continuation = {.worker = workers->spin && workers->count > 1 ? core->index
+                                                                                      : NO_WORKER};
     __builtin_prefetch(atomic_load_explicit(&node->successors, memory_order_relaxed));
-    if (node->run(node, &host_queue)) node_end(node, &heir);
+    if (node->run(node, &host_queue)) node_end(node, &continuation);
 
-    if (heir.held) heir.ready = wait_for_held(core, heir.held);
-    if (heir.ready && must_queue(core, heir.ready)) {
-        workers_push(workers, heir.ready);
-        heir.ready = NULL;
+    if (continuation.reserved) continuation.ready = wait_for_reserved(core, continuation.reserved);
+    if (continuation.ready && must_queue(core, continuation.ready)) {
+        workers_push(workers, continuation.ready);
+        continuation.ready = NULL;
     }
-    if (workers->network && (heir.ready || workers_any_queued(workers)))
+    if (workers->network && (continuation.ready || workers_any_queued(workers)))
         network_poll(workers->network);
-    return heir.ready;
+    return continuation.ready;
 }
 
 bool core_spin(struct core *core, struct spin *spin) {
@@ -155,11 +156,11 @@ struct node *core_spin_for_task(struct core *core) {
     atomic_fetch_sub(&workers->spinners, 1);
     /* What was pushed since the last look woke nobody, and may be more than one task. */
     if (!node) node = core_take(core, false);
-    if (node && workers_any_queued(workers)) call_worker(core, node->brief);
+    if (node && workers_any_queued(workers)) wake_worker(core, node->brief);
     return node;
 }
 
-static void sleep_until_called(struct core *core) {
+static void sleep_until_woken(struct core *core) {
     struct workers *workers = core->all;
     if (workers->network) network_unattended(workers->network);
     atomic_store(&core->asleep, true);
@@ -169,7 +170,7 @@ static void sleep_until_called(struct core *core) {
         atomic_fetch_sub(&workers->sleepers, 1);
         return;
     }
-    while (sem_wait(&core->bell)) {
+    while (sem_wait(&core->wakeup)) {
     }
 }
 
@@ -190,9 +191,9 @@ static void *worker_main(void *argument) {
     core_enter(core);
     while (!atomic_load(&core->all->stopping)) {
         struct node *node = core_spin_for_task(core);
-        if (!node) sleep_until_called(core);
+        if (!node) sleep_until_woken(core);
         for (bool woken = !node; node || (node = core_take(core, false)); woken = false) {
-            if (woken && workers_any_queued(core->all)) call_worker(core, node->brief);
+            if (woken && workers_any_queued(core->all)) wake_worker(core, node->brief);
             node = core_run(core, node);
         }
     }
@@ -207,9 +208,9 @@ struct workers *workers_create(const struct graph_setup *setup) {
     workers->network = setup->spin ? setup->network : NULL;
     if (setup->topology && topology_describe(setup->topology)->node_count > 1)
         workers->topology = setup->topology;
-    thread_lock_init(&workers->seat_lock);
-    pthread_cond_init(&workers->standby_bell, NULL);
-    pthread_cond_init(&workers->program_bell, NULL);
+    thread_lock_init(&workers->standby_lock);
+    pthread_cond_init(&workers->standby_wakeup, NULL);
+    pthread_cond_init(&workers->program_wakeup, NULL);
 
     for (int first = 0, end = 0; first < workers->count; first = end) {
         while (end < workers->count && node_of(workers, end).first == node_of(workers, first).first)
@@ -219,7 +220,7 @@ struct workers *workers_create(const struct graph_setup *setup) {
             core->index = (int)(core - workers->cores);
             core->near_first = first;
             core->near_count = end - first;
-            sem_init(&core->bell, false, 0);
+            sem_init(&core->wakeup, false, 0);
         }
     }
     return workers;
@@ -241,7 +242,7 @@ void workers_stop(struct workers *workers) {
     atomic_store(&workers->stopping, true);
     standby_wake(workers);
     for (int c = 0; c < workers->started; c++)
-        sem_post(&workers->cores[c].bell);
+        sem_post(&workers->cores[c].wakeup);
     for (int c = 0; c < workers->started; c++)
         pthread_join(workers->cores[c].thread, NULL);
 }

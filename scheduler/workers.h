@@ -17,7 +17,7 @@ struct ready {
     atomic_bool locked;
     atomic_int count;
     atomic_int top; /* the priority of its first task, if it has one */
-    struct node_queue line;
+    struct node_queue fifo;
     struct node *heap;
 };
 
@@ -34,10 +34,10 @@ struct core {
     int index;
     int near_first, near_count; /* the cores of its NUMA node */
     atomic_bool asleep;
-    sem_t bell;
+    sem_t wakeup;
     pthread_t thread;
 
-    _Alignas(CACHE_LINE) atomic_uint jumps; /* of its queue, by tasks that it freed itself */
+    _Alignas(CACHE_LINE) atomic_uint bypasses; /* of its queue, by tasks that it freed itself */
 };
 
 enum standby_state { STANDBY_WORKING, STANDBY_RESTING /* until the tick */, STANDBY_ASLEEP };
@@ -57,11 +57,11 @@ struct workers {
 
     _Alignas(CACHE_LINE) atomic_int spinners;
 
-    _Alignas(CACHE_LINE) atomic_bool seat_taken;
+    _Alignas(CACHE_LINE) atomic_bool program_is_active;
     atomic_bool standby_is_busy; /* with a long task, on the core that a spin would take from it */
-    pthread_mutex_t seat_lock;
+    pthread_mutex_t standby_lock;
     bool program_sleeps; /* under that lock */
-    pthread_cond_t standby_bell, program_bell;
+    pthread_cond_t standby_wakeup, program_wakeup;
 };
 
 bool workers_any_queued(struct workers *workers);

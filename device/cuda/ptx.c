@@ -256,7 +256,7 @@ static void put_kernel(struct writer *out) {
 }
 
 /* The type whose kernel does this action for `dtype`. */
-static tsr_dtype stand_in(int action, tsr_dtype dtype) {
+static tsr_dtype kernel_dtype(int action, tsr_dtype dtype) {
     return action == KERNEL_COPY || action == KERNEL_FILL ? dtype_for_copying(tsr_dtype_size(dtype))
                                                           : dtype;
 }
@@ -272,7 +272,7 @@ struct short_text ptx_kernel_name(int action, tsr_dtype dtype) {
     if (!verb) verb = action == KERNEL_COPY ? "copy" : "fill";
     struct short_text name;
     snprintf(name.text, sizeof name.text, "tsr_%s_%s", verb,
-             tsr_dtype_name(stand_in(action, dtype)));
+             tsr_dtype_name(kernel_dtype(action, dtype)));
     return name;
 }
 
@@ -294,7 +294,7 @@ char *ptx_generate(void) {
             out.word_bits = out.bits == 64 ? 64 : 32;
             out.sign = dtype_table[dtype].kind == KIND_SIGNED ? 's' : 'u';
             if (action_for(out.action, out.dtype) == out.action &&
-                stand_in(out.action, out.dtype) == out.dtype)
+                kernel_dtype(out.action, out.dtype) == out.dtype)
                 put_kernel(&out);
         }
     put_conversions(&out);

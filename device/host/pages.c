@@ -9,7 +9,7 @@
 /* Arrays start at different places in 4 KiB. Otherwise a loop over several of them would use the
  * same sets of the cache for all, and its loads would seem to depend on its stores. */
 enum { STAGGER = 5 * CACHE_LINE, STAGGER_WITHIN = 4096 };
-enum { HUGE_PAGE = 2 << 20, STRETCH = 64 << 20 };
+enum { HUGE_PAGE = 2 << 20, MAPPING_BYTES = 64 << 20 };
 
 static size_t page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -26,17 +26,17 @@ static char *map(size_t size) {
     return start;
 }
 
-static void end_stretch(struct pages *pages) {
+static void end_mapping(struct pages *pages) {
     if (pages->next != pages->end) munmap(pages->next, (size_t)(pages->end - pages->next));
     pages->next = pages->end = NULL;
 }
 
-static void start_stretch(struct pages *pages) {
-    end_stretch(pages);
-    char *start = map(STRETCH);
+static void start_mapping(struct pages *pages) {
+    end_mapping(pages);
+    char *start = map(MAPPING_BYTES);
     if (!start) return;
     pages->next = start + (-(uintptr_t)start & (HUGE_PAGE - 1));
-    pages->end = start + STRETCH;
+    pages->end = start + MAPPING_BYTES;
     if (pages->next > start) munmap(start, (size_t)(pages->next - start));
 }
 
@@ -56,7 +56,8 @@ static char *take_spare(struct pages *pages, size_t extent) {
 }
 
 static char *take_new(struct pages *pages, size_t extent) {
-    if (extent < STRETCH / 2 && extent > (size_t)(pages->end - pages->next)) start_stretch(pages);
+    if (extent < MAPPING_BYTES / 2 && extent > (size_t)(pages->end - pages->next))
+        start_mapping(pages);
     if (extent > (size_t)(pages->end - pages->next)) return map(extent);
     pages->next += extent;
     return pages->next - extent;
@@ -79,7 +80,7 @@ void pages_give_back(struct pages *pages, void *data, size_t size) {
 }
 
 void pages_destroy(struct pages *pages) {
-    end_stretch(pages);
+    end_mapping(pages);
     for (size_t slot = 0; slot < COUNT_OF(pages->spare); slot++)
         replace_spare(pages, slot, NULL);
 }

@@ -232,12 +232,12 @@ static uint64_t pool_bytes(void) {
 /* It runs before any test that releases much, so the pool has been quiet. */
 static void a_surplus_goes_back_unless_a_loop_needs_it(void **state) {
     const size_t size = 1 << 30;
-    for (int trip = 0; trip < 3; trip++) {
+    for (int iteration = 0; iteration < 3; iteration++) {
         void *data;
         assert_ok(queue_allocate(queue, size, &data, &error));
         assert_ok(queue_release(queue, data, 0, &error));
         device_wait();
-        assert_int_equal(pool_bytes() >= size, trip > 0);
+        assert_int_equal(pool_bytes() >= size, iteration > 0);
     }
     size_t free_bytes = 0;
     assert_ok(device_free_memory(gpu, &free_bytes, &error));

@@ -199,7 +199,7 @@ static void test_a_relative_folder_is_ignored(void **state) {
     assert_prints("ls -A", ".cache\n");
 }
 
-static void test_a_claim_takes_no_standard_descriptor(void **state) {
+static void test_a_lock_takes_no_standard_descriptor(void **state) {
     if (!fork()) {
         struct disk_lock lock;
         close(STDOUT_FILENO);
@@ -322,7 +322,7 @@ int main(void) {
         WITH_CACHE(test_many_writers_keep_to_the_limit),
         WITH_CACHE(test_an_entry_larger_than_the_limit_is_not_kept),
         WITH_CACHE(test_a_relative_folder_is_ignored),
-        WITH_CACHE(test_a_claim_takes_no_standard_descriptor),
+        WITH_CACHE(test_a_lock_takes_no_standard_descriptor),
         WITH_CACHE(test_a_source_is_compiled_once),
         WITH_CACHE(test_a_header_in_a_file_is_never_stale),
         WITH_CACHE(test_a_relative_search_path_starts_from_the_given_directory),

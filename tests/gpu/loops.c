@@ -10,7 +10,7 @@
 #include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"
 
-enum { TRIPS = 1500 };
+enum { ITERATIONS = 1500 };
 
 static int start(void **state) {
     setenv("TSR_WINDOW", "16384", 1);
@@ -34,12 +34,12 @@ static int64_t finish(void) {
 
 static void test_alternating_buffers(void **state) {
     gate_close();
-    for (int trip = 0; trip < TRIPS; trip++) {
-        mix(BY_STREAM, trip % 2, 1 - trip % 2, 7, 0);
-        mix(BY_CODE, 2, trip % 2, 8, 3);
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        mix(BY_STREAM, iteration % 2, 1 - iteration % 2, 7, 0);
+        mix(BY_CODE, 2, iteration % 2, 8, 3);
     }
     assert_in_range(finish(), 80, 100);
-    assert_in_range(function_calls, 1, TRIPS);
+    assert_in_range(function_calls, 1, ITERATIONS);
     assert_in_range(rt->counters.graphs, 1, 40);
 }
 
@@ -52,41 +52,41 @@ static void test_a_long_loop(void **state) {
 
 static void test_new_arguments_are_put_in_graphs(void **state) {
     gate_close();
-    for (uint32_t trip = 0; trip < 2 * TRIPS; trip++)
-        mix(trip % 3 ? BY_CODE : BY_CODE_IN_PARTS, trip % 2, 1 - trip % 2,
-            16 * trip + 1 + trip % 15, 0);
+    for (uint32_t iteration = 0; iteration < 2 * ITERATIONS; iteration++)
+        mix(iteration % 3 ? BY_CODE : BY_CODE_IN_PARTS, iteration % 2, 1 - iteration % 2,
+            16 * iteration + 1 + iteration % 15, 0);
     assert_in_range(finish(), 80, 100);
 }
 
 static void test_new_arguments_may_ask_for_other_kernels(void **state) {
     gate_close();
-    for (uint32_t trip = 0; trip < 2 * TRIPS; trip++)
-        mix(BY_CODE_IN_PARTS, trip % 2, 1 - trip % 2, trip % 700 == 699 ? 16 : 1, 0);
+    for (uint32_t iteration = 0; iteration < 2 * ITERATIONS; iteration++)
+        mix(BY_CODE_IN_PARTS, iteration % 2, 1 - iteration % 2, iteration % 700 == 699 ? 16 : 1, 0);
     assert_in_range(finish(), 50, 95);
 }
 
 static void test_a_stream_variant_needs_the_same_arguments(void **state) {
     gate_close();
-    for (uint32_t trip = 0; trip < TRIPS; trip++)
-        mix(BY_STREAM, trip % 2, 1 - trip % 2, trip, 0);
+    for (uint32_t iteration = 0; iteration < ITERATIONS; iteration++)
+        mix(BY_STREAM, iteration % 2, 1 - iteration % 2, iteration, 0);
     finish();
     assert_int_equal(rt->counters.graph_hits, 0);
-    assert_int_equal(function_calls, TRIPS);
+    assert_int_equal(function_calls, ITERATIONS);
 }
 
-static void test_strays(void **state) {
+static void test_outliers(void **state) {
     gate_close();
-    for (uint32_t trip = 0; trip < 4 * TRIPS; trip++) {
-        mix(BY_STREAM, trip % 3, (trip + 1) % 3, 1, 0);
-        if (!random_below(100)) mix(BY_STREAM, 4, 0, random_below(2) ? trip : 0, 0);
+    for (uint32_t iteration = 0; iteration < 4 * ITERATIONS; iteration++) {
+        mix(BY_STREAM, iteration % 3, (iteration + 1) % 3, 1, 0);
+        if (!random_below(100)) mix(BY_STREAM, 4, 0, random_below(2) ? iteration : 0, 0);
     }
     assert_in_range(finish(), 75, 99);
 }
 
 static void test_the_runtimes_fills_and_copies(void **state) {
     gate_close();
-    for (int trip = 0; trip < TRIPS; trip++) {
-        fill(1, trip < TRIPS / 2 ? 5 : 6);
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        fill(1, iteration < ITERATIONS / 2 ? 5 : 6);
         mix(BY_CODE, 1, 0, 1, 0);
         copy(2, 1);
         mix(BY_CODE, 0, 2, 2, 0);
@@ -97,7 +97,7 @@ static void test_the_runtimes_fills_and_copies(void **state) {
 
 static void test_what_cannot_be_captured_still_runs(void **state) {
     for (enum mixer mixer = SCRATCH; mixer < ON_CPU; mixer++) {
-        for (int trip = 0; trip < 30; trip++) {
+        for (int iteration = 0; iteration < 30; iteration++) {
             if (mixer != WITH_EFFECTS) gate_close();
             for (int step = 0; step < 20; step++)
                 mix(step == 10 ? mixer : BY_STREAM, step % 2, 1 - step % 2, 3, 0);
@@ -108,8 +108,8 @@ static void test_what_cannot_be_captured_still_runs(void **state) {
         start(state);
 
         if (mixer != WITH_EFFECTS) gate_close();
-        for (int trip = 0; trip < 500; trip++)
-            mix(mixer, trip % 2, 1 - trip % 2, trip < 20 ? 2 : 3, 0);
+        for (int iteration = 0; iteration < 500; iteration++)
+            mix(mixer, iteration % 2, 1 - iteration % 2, iteration < 20 ? 2 : 3, 0);
         finish();
         assert_int_equal(rt->counters.graph_hits, 0);
         if (mixer != COPIES_FROM_HOST) assert_int_equal(function_calls, 500);
@@ -122,27 +122,27 @@ static void test_a_graph_does_not_outlive_its_memory(void **state) {
     for (int life = 0; life < 3; life++) {
         remake(life % 2);
         gate_close();
-        for (int trip = 0; trip < TRIPS; trip++)
-            mix(BY_STREAM, trip % 2, 1 - trip % 2, 1, 0);
+        for (int iteration = 0; iteration < ITERATIONS; iteration++)
+            mix(BY_STREAM, iteration % 2, 1 - iteration % 2, 1, 0);
         int64_t before = rt->counters.graphs;
         assert_in_range(finish(), 60, 100);
         assert_true(rt->counters.graphs > before);
     }
 }
 
-static void test_what_is_held_back_goes_by_itself(void **state) {
+static void test_a_batch_is_issued_with_no_further_call(void **state) {
     for (int length = 1; length < 200; length += 11) {
-        for (int trip = 0; trip < length; trip++)
-            mix(BY_CODE, trip % 2, 1 - trip % 2, 1, 0);
+        for (int iteration = 0; iteration < length; iteration++)
+            mix(BY_CODE, iteration % 2, 1 - iteration % 2, 1, 0);
         await_by_polling(0);
         check(1);
     }
 }
 
-static void test_a_failure_in_a_replay_is_reported(void **state) {
+static void test_a_failure_in_a_graph_is_reported(void **state) {
     gate_close();
-    for (uint32_t trip = 0; trip < TRIPS; trip++)
-        mix(BY_CODE, trip % 2, 1 - trip % 2, trip == 1000 ? BAD_SALT : trip, 0);
+    for (uint32_t iteration = 0; iteration < ITERATIONS; iteration++)
+        mix(BY_CODE, iteration % 2, 1 - iteration % 2, iteration == 1000 ? BAD_SALT : iteration, 0);
     gate_open();
     assert_int_equal(tsr_error(rt), TSR_ERROR_TASK);
     assert_contains(tsr_error_message(rt), "the salt is bad");
@@ -203,29 +203,30 @@ static struct action random_step(bool is_stray) {
     return step;
 }
 
-static void take_step(const struct action *step, int trip) {
-    int shift = step->rotates ? trip % 2 : 0;
+static void take_step(const struct action *step, int iteration) {
+    int shift = step->rotates ? iteration % 2 : 0;
     int to = (step->to + shift) % REGIONS;
     int from = (step->from + shift) % REGIONS;
     if (step->kind == MIX)
-        mix(step->mixer, to, from, step->new_salts ? 16 * (uint32_t)trip + 3 : 5, step->pieces);
+        mix(step->mixer, to, from, step->new_salts ? 16 * (uint32_t)iteration + 3 : 5,
+            step->pieces);
     if (step->kind == FILL) fill(to, (uint32_t)step->pieces);
     if (step->kind == COPY) copy(to, from);
     if (step->kind == READ) check(to);
     if (step->kind == REMAKE) remake(to);
 }
 
-static void run_random_loop(int trips) {
+static void run_random_loop(int iterations) {
     struct action body[12];
     int length = 1 + (int)random_below(COUNT_OF(body));
     for (int s = 0; s < length; s++)
         body[s] = random_step(!random_below(20));
-    int64_t stray_every = 20 << random_below(6);
-    for (int trip = 0; trip < trips; trip++)
+    int64_t outlier_every = 20 << random_below(6);
+    for (int iteration = 0; iteration < iterations; iteration++)
         for (int s = 0; s < length; s++) {
-            take_step(&body[s], trip);
-            struct action stray = random_step(true);
-            if (!random_below(stray_every)) take_step(&stray, trip);
+            take_step(&body[s], iteration);
+            struct action outlier = random_step(true);
+            if (!random_below(outlier_every)) take_step(&outlier, iteration);
         }
     for (int r = 0; r < REGIONS; r++)
         check(r);
@@ -251,9 +252,9 @@ static void test_random_loops(void **state) {
 /* Independent kernels come before and after the one that faults, which is of six points. */
 static const char *fault_in(enum mixer mixer) {
     gate_close();
-    for (int trip = 0; trip < 8; trip++) {
+    for (int iteration = 0; iteration < 8; iteration++) {
         mix(NEVER_REPLAYED, 0, 1, 1, 4);
-        if (trip == 4) mix(mixer, 2, 3, FAULTING_SALT, 6);
+        if (iteration == 4) mix(mixer, 2, 3, FAULTING_SALT, 6);
         mix(NEVER_REPLAYED, 4, 5, 1, 0);
     }
     gate_open();
@@ -285,12 +286,12 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_new_arguments_are_put_in_graphs),
         WITH_RUNTIME(test_new_arguments_may_ask_for_other_kernels),
         WITH_RUNTIME(test_a_stream_variant_needs_the_same_arguments),
-        WITH_RUNTIME(test_strays),
+        WITH_RUNTIME(test_outliers),
         WITH_RUNTIME(test_the_runtimes_fills_and_copies),
         WITH_RUNTIME(test_what_cannot_be_captured_still_runs),
         WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
-        WITH_RUNTIME(test_what_is_held_back_goes_by_itself),
-        WITH_RUNTIME(test_a_failure_in_a_replay_is_reported),
+        WITH_RUNTIME(test_a_batch_is_issued_with_no_further_call),
+        WITH_RUNTIME(test_a_failure_in_a_graph_is_reported),
         WITH_RUNTIME(test_a_first_call_that_writes_what_it_may_only_read),
         WITH_RUNTIME(test_ready_tasks_go_by_priority),
     };

@@ -14,7 +14,7 @@ static struct ccl_comm *everyone;
 static int rank, rank_count;
 
 /* The ranks from `first` on. Every rank calls it, and the others get NULL. */
-static struct ccl_comm *group_from(int first) {
+static struct ccl_comm *comm_from(int first) {
     struct ccl_id id = {0};
     if (rank == first) assert_ok(ccl_create_id(nccl, &id, &error));
     struct job_part *parts = job_all_gather(job, &id, sizeof id, &error);
@@ -23,9 +23,9 @@ static struct ccl_comm *group_from(int first) {
     free(parts);
     if (rank < first) return NULL;
 
-    struct ccl_comm *group = ccl_create_comm(nccl, &id, rank - first, rank_count - first, &error);
-    assert_ok(!group);
-    return group;
+    struct ccl_comm *comm = ccl_create_comm(nccl, &id, rank - first, rank_count - first, &error);
+    assert_ok(!comm);
+    return comm;
 }
 
 static bool reduces(tsr_collective kind) {
@@ -71,7 +71,7 @@ static void check_result(const struct ccl_collective *call, const char *got, con
     }
 }
 
-static void check(struct ccl_comm *group, int first, struct ccl_collective call) {
+static void check(struct ccl_comm *comm, int first, struct ccl_collective call) {
     int members = rank_count - first;
     size_t size = call.offsets[members] * tsr_dtype_size(call.dtype);
     char *inputs[MOST_RANKS] = {0};
@@ -79,10 +79,10 @@ static void check(struct ccl_comm *group, int first, struct ccl_collective call)
         inputs[m] = make_input(&call, call.offsets[members]);
     call.root = (int)random_below(members);
 
-    if (group) {
+    if (comm) {
         char *got = memory_zeroed(size, 1);
         call.data = device_clone(inputs[rank - first], size);
-        assert_ok(ccl_collectives(group, queue, &call, 1, 0, &error));
+        assert_ok(ccl_collectives(comm, queue, &call, 1, 0, &error));
         device_take(got, call.data, size);
         check_result(&call, got, expected(&call, inputs, members), rank - first, members);
         free(got);
@@ -92,7 +92,7 @@ static void check(struct ccl_comm *group, int first, struct ccl_collective call)
 }
 
 /* Member m's part has `each + m * growth` elements. */
-static void check_kinds(struct ccl_comm *group, int first, tsr_dtype dtype, tsr_op op, int64_t each,
+static void check_kinds(struct ccl_comm *comm, int first, tsr_dtype dtype, tsr_op op, int64_t each,
                         int64_t growth) {
     static const tsr_collective kinds[] = {TSR_ALL_REDUCE, TSR_REDUCE_SCATTER, TSR_REDUCE_TO_ONE,
                                            TSR_ALL_GATHER, TSR_BROADCAST};
@@ -103,7 +103,7 @@ static void check_kinds(struct ccl_comm *group, int first, tsr_dtype dtype, tsr_
     for (size_t k = 0; k < COUNT_OF(kinds); k++) {
         struct ccl_collective call = {.kind = kinds[k], .offsets = offsets, .dtype = dtype};
         if (reduces(call.kind)) call.op = op;
-        if (reduces(call.kind) || op == TSR_SUM) check(group, first, call);
+        if (reduces(call.kind) || op == TSR_SUM) check(comm, first, call);
     }
 }
 
@@ -120,11 +120,11 @@ static void parts_may_be_empty_or_long(void **state) {
     check_kinds(everyone, 0, TSR_BF16, TSR_SUM, 300001, 1);
 }
 
-static void a_group_may_be_some_ranks(void **state) {
-    struct ccl_comm *group = group_from(1);
-    check_kinds(group, 1, TSR_I32, TSR_SUM, 50, 1);
+static void a_communicator_may_have_some_ranks(void **state) {
+    struct ccl_comm *comm = comm_from(1);
+    check_kinds(comm, 1, TSR_I32, TSR_SUM, 50, 1);
     check_kinds(everyone, 0, TSR_I32, TSR_SUM, 50, 0);
-    ccl_destroy_comm(group);
+    ccl_destroy_comm(comm);
 }
 
 /* Every rank sends first, and more than NCCL buffers, so the messages must advance together. */
@@ -151,21 +151,21 @@ static void messages_go_round_a_ring(void **state) {
     free(host);
 }
 
-static void a_failed_call_is_named_and_its_group_can_go(void **state) {
-    struct ccl_comm *group = group_from(0);
+static void a_failed_call_is_named_and_its_communicator_can_go(void **state) {
+    struct ccl_comm *comm = comm_from(0);
     struct ccl_message message = {device_clone("x", 1), 1, rank_count, true};
-    assert_int_equal(ccl_exchange(group, queue, &message, 1, &error), TSR_ERROR_GPU);
+    assert_int_equal(ccl_exchange(comm, queue, &message, 1, &error), TSR_ERROR_GPU);
     assert_contains(error.text, "invalid");
-    ccl_destroy_comm(group);
+    ccl_destroy_comm(comm);
 }
 
 static int test_this_rank(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_and_operator),
         cmocka_unit_test(parts_may_be_empty_or_long),
-        cmocka_unit_test(a_group_may_be_some_ranks),
+        cmocka_unit_test(a_communicator_may_have_some_ranks),
         cmocka_unit_test(messages_go_round_a_ring),
-        cmocka_unit_test(a_failed_call_is_named_and_its_group_can_go),
+        cmocka_unit_test(a_failed_call_is_named_and_its_communicator_can_go),
     };
     /* A rank that went on after a failure would leave the others waiting. */
     setenv("CMOCKA_TEST_ABORT", "1", true);
@@ -173,7 +173,7 @@ static int test_this_rank(void) {
     if (!device_start(rank) || !(nccl = ccl_open(&cuda_backend, &setup, &error)))
         return status_without(error.text);
 
-    everyone = group_from(0);
+    everyone = comm_from(0);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     ccl_destroy_comm(everyone);
     ccl_close(nccl);

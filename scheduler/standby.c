@@ -8,10 +8,10 @@
 enum { FIRST_TICK_NS = 1000000, LONGEST_TICK_NS = 8000000 };
 
 void standby_wake(struct workers *workers) {
-    pthread_mutex_lock(&workers->seat_lock);
+    pthread_mutex_lock(&workers->standby_lock);
     atomic_store(&workers->standby, STANDBY_WORKING);
-    pthread_mutex_unlock(&workers->seat_lock);
-    pthread_cond_signal(&workers->standby_bell);
+    pthread_mutex_unlock(&workers->standby_lock);
+    pthread_cond_signal(&workers->standby_wakeup);
 }
 
 static bool standby_stays(struct workers *workers, enum standby_state state) {
@@ -20,38 +20,39 @@ static bool standby_stays(struct workers *workers, enum standby_state state) {
 
 /* Rests for as long as the seat is taken anew in each tick; sleeps if there is nothing to do. */
 static void stand_by(struct workers *workers) {
-    pthread_mutex_lock(&workers->seat_lock);
+    pthread_mutex_lock(&workers->standby_lock);
     atomic_store(&workers->standby, STANDBY_RESTING);
     int64_t tick_ns = FIRST_TICK_NS;
     while (standby_stays(workers, STANDBY_RESTING) &&
-           atomic_exchange(&workers->seat_taken, false)) {
+           atomic_exchange(&workers->program_is_active, false)) {
         struct timespec tick = clock_deadline(tick_ns);
         tick_ns = min64(2 * tick_ns, LONGEST_TICK_NS);
-        pthread_cond_clockwait(&workers->standby_bell, &workers->seat_lock, CLOCK_MONOTONIC, &tick);
+        pthread_cond_clockwait(&workers->standby_wakeup, &workers->standby_lock, CLOCK_MONOTONIC,
+                               &tick);
     }
     if (standby_stays(workers, STANDBY_RESTING)) {
         atomic_store(&workers->standby, STANDBY_ASLEEP);
         bool idle = !workers_any_queued(workers);
         while (idle && standby_stays(workers, STANDBY_ASLEEP))
-            pthread_cond_wait(&workers->standby_bell, &workers->seat_lock);
+            pthread_cond_wait(&workers->standby_wakeup, &workers->standby_lock);
     }
     atomic_store(&workers->standby, STANDBY_WORKING);
-    pthread_mutex_unlock(&workers->seat_lock);
+    pthread_mutex_unlock(&workers->standby_lock);
 }
 
 void *standby_main(void *core) {
-    struct core *seat = core;
-    struct workers *workers = seat->all;
+    struct core *core_zero = core;
+    struct workers *workers = core_zero->all;
     struct node *node = NULL;
-    core_enter(seat);
+    core_enter(core_zero);
     while (!atomic_load(&workers->stopping)) {
-        if (!node) node = core_take(seat, false);
+        if (!node) node = core_take(core_zero, false);
         if (!node && atomic_load(&workers->awaited)) {
-            node = core_spin_for_task(seat);
+            node = core_spin_for_task(core_zero);
             if (!node && workers->network && atomic_load(&workers->awaited))
                 network_unattended(workers->network);
         }
-        if (node && node->brief && atomic_load(&workers->seat_taken)) {
+        if (node && node->brief && atomic_load(&workers->program_is_active)) {
             workers_push(workers, node);
             node = NULL;
         }
@@ -61,43 +62,43 @@ void *standby_main(void *core) {
         }
         bool is_long = !node->brief;
         if (is_long) atomic_store(&workers->standby_is_busy, true);
-        node = core_run(seat, node);
+        node = core_run(core_zero, node);
         if (is_long) atomic_store(&workers->standby_is_busy, false);
     }
     return NULL;
 }
 
-void workers_take_seat(struct workers *workers) {
-    if (!atomic_load_explicit(&workers->seat_taken, memory_order_relaxed))
-        atomic_store_explicit(&workers->seat_taken, true, memory_order_relaxed);
+void workers_note_program_active(struct workers *workers) {
+    if (!atomic_load_explicit(&workers->program_is_active, memory_order_relaxed))
+        atomic_store_explicit(&workers->program_is_active, true, memory_order_relaxed);
 }
 
 /* Storing `awaited` and then reading the node pairs with closing it and then reading `awaited`. */
 static void sleep_until_ended(struct workers *workers, struct node *awaited) {
     atomic_store(&workers->awaited, awaited);
-    atomic_store(&workers->seat_taken, false);
+    atomic_store(&workers->program_is_active, false);
     if (atomic_load(&workers->standby) == STANDBY_RESTING) standby_wake(workers);
     if (workers->network && atomic_load(&workers->standby) == STANDBY_ASLEEP)
         network_unattended(workers->network);
 
-    pthread_mutex_lock(&workers->seat_lock);
+    pthread_mutex_lock(&workers->standby_lock);
     workers->program_sleeps = true;
     while (!node_has_ended(awaited))
-        pthread_cond_wait(&workers->program_bell, &workers->seat_lock);
+        pthread_cond_wait(&workers->program_wakeup, &workers->standby_lock);
     workers->program_sleeps = false;
-    pthread_mutex_unlock(&workers->seat_lock);
+    pthread_mutex_unlock(&workers->standby_lock);
     atomic_store(&workers->awaited, NULL);
 }
 
 void workers_note_end(struct workers *workers, const struct node *node) {
     if (atomic_load(&workers->awaited) != node) return;
-    pthread_mutex_lock(&workers->seat_lock);
-    pthread_mutex_unlock(&workers->seat_lock);
-    pthread_cond_signal(&workers->program_bell);
+    pthread_mutex_lock(&workers->standby_lock);
+    pthread_mutex_unlock(&workers->standby_lock);
+    pthread_cond_signal(&workers->program_wakeup);
 }
 
 /* It may only be on its way to rest, and need the core for a moment to get there. */
-static bool standby_needs_seat(struct workers *workers) {
+static bool standby_needs_core(struct workers *workers) {
     if (atomic_load(&workers->standby) != STANDBY_WORKING) return false;
     if (atomic_load(&workers->standby_is_busy)) return true;
     sched_yield();
@@ -105,26 +106,64 @@ static bool standby_needs_seat(struct workers *workers) {
 }
 
 void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
-                  enum patience patience) {
-    struct core *seat = workers->cores;
+                  enum spin_limit spin_limit) {
+    struct core *core_zero = workers->cores;
     struct node *node = NULL;
     struct spin spin = {0};
     while (!node_has_ended(awaited)) {
-        workers_take_seat(workers);
+        workers_note_program_active(workers);
         if (node && !node->brief) {
             workers_push(workers, node);
             node = NULL;
         }
-        if (node || (node = core_take(seat, true))) {
-            node = core_run(seat, node);
+        if (node || (node = core_take(core_zero, true))) {
+            node = core_run(core_zero, node);
             spin = (struct spin){0};
         } else if (node_has_ended(enough)) {
             return;
-        } else if (patience != FOR_EVER) {
-            if (spin.turns == patience || !core_spin(seat, &spin)) return;
-        } else if (standby_needs_seat(workers) || !core_spin(seat, &spin)) {
+        } else if (spin_limit != SPIN_THEN_SLEEP) {
+            if (spin.turns == spin_limit || !core_spin(core_zero, &spin)) return;
+        } else if (standby_needs_core(workers) || !core_spin(core_zero, &spin)) {
             sleep_until_ended(workers, awaited);
         }
     }
     if (node) workers_push(workers, node);
+}
+
+/* ---- Inspection, from a thread that has no part in the graph ---- */
+
+bool graph_is_awaited(const struct graph *graph) {
+    return atomic_load(&graph->workers->awaited) != NULL;
+}
+
+/* For one that has been submitted. With no edges, it keeps the count that it was built with. */
+static bool has_started(struct node *node) {
+    int blockers = atomic_load(&node->blockers);
+    return blockers == 0 || blockers == BUILDING;
+}
+
+/* Only the thread that launches changes the ring or frees a node, and it wakes under this lock. */
+bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struct node *node),
+                   void *context) {
+    struct workers *workers = graph->workers;
+    pthread_mutex_lock(&workers->standby_lock);
+    bool sleeps = workers->program_sleeps;
+    if (sleeps) {
+        visit(context, NULL);
+        for (node_id id = graph->ids.oldest; id < graph->ids.next; id++) {
+            struct node *node = slot_of(graph, id)->node;
+            if (has_started(node) && !node_has_ended(node)) visit(context, node);
+        }
+    }
+    pthread_mutex_unlock(&workers->standby_lock);
+    return sleeps;
+}
+
+void graph_each_thread(const struct graph *graph, void (*visit)(void *context, pthread_t thread),
+                       void *context) {
+    for (int c = 0; c < graph->workers->count; c++)
+        visit(context, graph->workers->cores[c].thread);
+    const struct effects *effects = atomic_load(&graph->effects);
+    if (effects) visit(context, effects_thread(effects));
+    if (graph->gpu_thread) visit(context, gpu_thread_thread(graph->gpu_thread));
 }

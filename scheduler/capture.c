@@ -1,0 +1,172 @@
+/* Runs of nodes as CUDA graphs. A graph is known by the digest of its nodes' signatures and of the
+ * dependences among them, so it is used only for the very same work on the very same memory. One
+ * whose instances have moved is never found again, and ages out of the cache. */
+#include "scheduler/gpu_thread.h"
+
+/* A run is captured once it has come this many times, and with this many nodes in all. */
+enum { LEAST_OCCURRENCES = 3, LEAST_NODES_SEEN = 64 };
+
+/* Capturing a node costs as much as two or three launches. So that work which only seems to repeat
+ * loses little, captures are paid for with credit, which launches earn slowly and
+ * replays faster. */
+enum {
+    CAPTURE_COST = 64,
+    LAUNCH_EARNS = 1,
+    GRAPH_LAUNCH_EARNS = 16,
+    MOST_CREDIT = 8192 * CAPTURE_COST
+};
+
+enum { NODES_KEPT = 16384, LEAST_PART = 4 };
+
+struct captured {
+    struct command_graph *graph;
+    struct digest arguments[]; /* that each step has now; zeros if that is not known */
+};
+
+/* Part of what is held. */
+struct slice {
+    const struct batch *batch;
+    int first, count;
+};
+
+_Thread_local bool *capture_failed;
+
+struct history_entry *history_find(struct history *history, struct digest key, uint32_t now) {
+    if (!history->sets) history->sets = memory_zeroed(HISTORY_SETS, sizeof *history->sets);
+    struct history_entry *set = history->sets[key.a % HISTORY_SETS];
+    uint32_t tag = (uint32_t)(key.b >> 32) | 1;
+    struct history_entry *oldest = set;
+    for (struct history_entry *entry = set; entry < set + HISTORY_WAYS; entry++) {
+        if (entry->tag == tag) return entry;
+        if (!entry->tag || (oldest->tag && now - entry->seen_at > now - oldest->seen_at))
+            oldest = entry;
+    }
+    *oldest = (struct history_entry){.tag = tag};
+    return oldest;
+}
+
+static void drop_captured(void *context, void *captured) {
+    const struct capturer *capturer = context;
+    capturer->ops->destroy(capturer->dispatcher->gpu, ((struct captured *)captured)->graph);
+    free(captured);
+}
+
+void capturer_open(struct capturer *capturer, struct dispatcher *dispatcher) {
+    capturer->dispatcher = dispatcher;
+    capturer->ops = dispatcher->gpu->backend->command_graphs;
+    capturer->graphs =
+        (struct cache){.limit = NODES_KEPT, .drop = drop_captured, .context = capturer};
+    capturer->credit = MOST_CREDIT;
+}
+
+void capturer_close(struct capturer *capturer) {
+    cache_clear(&capturer->graphs);
+    free(capturer->slices.sets);
+}
+
+static struct digest slice_key(const struct slice *slice) {
+    struct digest key = DIGEST_EMPTY;
+    for (int n = slice->first; n < slice->first + slice->count; n++) {
+        step_set after = slice->batch->after[n] >> slice->first;
+        key = digest_add(digest_join(key, slice->batch->signatures[n].work), (uint64_t)after);
+        if (n - slice->first >= 64) key = digest_add(key, (uint64_t)(after >> 64));
+    }
+    return key;
+}
+
+/* A failure is not reported here. If it is real, it comes again when the node is issued alone. */
+static bool capture_step(void *context, int step, struct queue *queue) {
+    const struct slice *slice = context;
+    struct node *node = slice->batch->nodes[slice->first + step];
+    bool failed = false;
+    capture_failed = &failed;
+    node->run(node, queue);
+    capture_failed = NULL;
+    return !failed;
+}
+
+static bool is_due(struct capturer *capturer, struct digest key, int count) {
+    struct history_entry *entry = history_find(&capturer->slices, key, ++capturer->clock);
+    entry->seen_at = capturer->clock;
+    if (entry->count < UINT8_MAX) entry->count++;
+    if (entry->count < LEAST_OCCURRENCES || entry->count * count < LEAST_NODES_SEEN ||
+        capturer->credit < count * CAPTURE_COST)
+        return false;
+    entry->count = 0;
+    capturer->credit -= count * CAPTURE_COST;
+    return true;
+}
+
+static struct captured *capture_slice(struct capturer *capturer, struct slice *slice,
+                                      struct digest key, step_set *uncapturable) {
+    step_set after[MOST_STEPS];
+    for (int n = 0; n < slice->count; n++)
+        after[n] = slice->batch->after[slice->first + n] >> slice->first;
+    int failed_step;
+    struct command_graph *graph = capturer->ops->capture(
+        capturer->dispatcher->gpu, after, slice->count, capture_step, slice, &failed_step);
+    if (failed_step >= 0) *uncapturable |= (step_set)1 << (slice->first + failed_step);
+    if (!graph) return NULL;
+
+    struct captured *captured =
+        memory_zeroed(1, sizeof *captured + (size_t)slice->count * sizeof *captured->arguments);
+    captured->graph = graph;
+    for (int n = 0; n < slice->count; n++)
+        captured->arguments[n] = slice->batch->signatures[slice->first + n].arguments;
+    cache_insert(&capturer->graphs, key, captured, (size_t)slice->count);
+    counter_add(&capturer->dispatcher->graph->setup.counters->graphs, 1);
+    return captured;
+}
+
+static bool update_arguments(struct capturer *capturer, struct slice *slice,
+                             struct captured *captured) {
+    for (int n = 0; n < slice->count; n++) {
+        struct digest arguments = slice->batch->signatures[slice->first + n].arguments;
+        if (digest_equal(captured->arguments[n], arguments)) continue;
+        captured->arguments[n] = DIGEST_EMPTY;
+        if (!capturer->ops->update(capturer->dispatcher->gpu, captured->graph, n, capture_step,
+                                   slice))
+            return false;
+        captured->arguments[n] = arguments;
+    }
+    return true;
+}
+
+static void earn(struct capturer *capturer, int amount) {
+    capturer->credit = min64(capturer->credit + amount, MOST_CREDIT);
+}
+
+static bool issue_as_graph(struct capturer *capturer, struct slice slice, step_set *uncapturable) {
+    if (slice.count < 2 || *uncapturable) return false;
+    struct digest key = slice_key(&slice);
+    struct captured *captured = cache_find(&capturer->graphs, key);
+    if (!captured && is_due(capturer, key, slice.count))
+        captured = capture_slice(capturer, &slice, key, uncapturable);
+    /* After a failure nodes do nothing, so what has just been recorded may be wrong. */
+    if (!captured || !update_arguments(capturer, &slice, captured) ||
+        graph_failed(capturer->dispatcher->graph))
+        return false;
+    dispatcher_issue_graph(capturer->dispatcher, captured->graph, slice.batch->nodes + slice.first,
+                           slice.count);
+    earn(capturer, slice.count * GRAPH_LAUNCH_EARNS);
+    capturer->since_graph = 0;
+    return true;
+}
+
+/* A loop may be broken off anywhere, and what is left of it then has any length. Its parts, if
+ * their lengths are powers of two, come again far sooner than it does. */
+step_set capturer_issue(struct capturer *capturer, const struct batch *batch) {
+    step_set uncapturable = 0;
+    for (int first = 0, part; first < batch->count; first += part) {
+        int left = batch->count - first;
+        if (issue_as_graph(capturer, (struct slice){batch, first, left}, &uncapturable)) break;
+        part = left < LEAST_PART ? left : 1 << (31 - __builtin_clz((unsigned)left));
+        if (part < left &&
+            issue_as_graph(capturer, (struct slice){batch, first, part}, &uncapturable))
+            continue;
+        for (int n = first; n < first + part; n++)
+            dispatcher_issue(capturer->dispatcher, batch->nodes[n], NULL);
+        earn(capturer, part * LAUNCH_EARNS);
+    }
+    return uncapturable;
+}

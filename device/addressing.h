@@ -1,8 +1,8 @@
-/* A conversion in the form that the host and the GPU both work from.
+/* A conversion, in the form from which every back end works.
  *
- * In every layout an element's place is two sums with a term for each dimension: of where its tile
- * is, and of where it is in the tile. A swizzle then changes the second sum. So a term is worked
- * out once for a whole row or column. */
+ * In every layout, an element's offset is made of two sums: the offset of its tile, and its offset
+ * within the tile. Each sum has a term for each dimension, and a swizzle then changes the second
+ * sum. So a term is computed only once for a whole row or column. */
 #pragma once
 
 #include "device/block.h"
@@ -17,11 +17,11 @@ struct addressing_axis {
 struct addressing_side {
     char *data;
     int64_t spread;  /* bit n of a coordinate within a tile counts as bit n * spread */
-    int64_t swizzle; /* the bits of a byte's place in its tile that take those three higher */
+    int64_t swizzle; /* the bits of an offset in a tile that are XORed with those 3 places higher */
     struct addressing_axis axis[TSR_MAX_DIMS];
 };
 
-/* Axis 0 is the one along which `to` is densest, and axis 1 is, of the rest, that for `from`. */
+/* Axis 0 is the one along which `to` is densest. Of the rest, axis 1 is where `from` is densest. */
 struct addressing {
     struct addressing_side to, from;
     int64_t extent[TSR_MAX_DIMS];

@@ -64,7 +64,7 @@ static int64_t distance_along(const struct addressing *addressing,
     return side->axis[d].tile > 1 ? side->axis[d].step : llabs(side->axis[d].stride);
 }
 
-/* Of the axes from `place` on, puts there the one along which `side` is densest. */
+/* Among the axes from `place` on, moves the one along which `side` is densest to `place`. */
 static void bring_forward(struct addressing *addressing, const struct addressing_side *side,
                           int place) {
     int best = place;

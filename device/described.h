@@ -1,4 +1,4 @@
-/* Machines that are described and not present, for dry runs to plan on. */
+/* Descriptions of machines that are not present, on which dry runs plan. */
 #pragma once
 
 #include "base/base.h"
@@ -23,13 +23,13 @@ struct described_machine {
     struct links links;
 };
 
-/* What such hardware is sold as, or usually reaches. Nothing is measured. */
+/* The advertised or usual speeds of such hardware. Nothing is measured. */
 struct links links_nominal(int gpu_arch);
 
 /* A machine of one host. */
 struct described_machine described_host(struct host_kind host);
 
-/* Takes the name of a built-in machine, or else a path. An error's text does not repeat it. */
+/* Takes the name of a built-in machine, or a path. An error's text does not repeat the name. */
 tsr_status described_find(struct described_machine *machine, const char *name, struct error *error);
 
 /* To and from the text of a machine file. The caller frees the text. */
@@ -38,7 +38,7 @@ tsr_status described_parse(struct described_machine *machine, const char *text,
 char *described_text(const struct described_machine *machine);
 void described_free(struct described_machine *machine);
 
-/* Ranks fill the hosts in order. A machine of one host takes more than it has room for, as
+/* How many ranks fit. Ranks fill the hosts in order. A machine of one host takes any number, as
  * tsr-launch does. */
 int64_t described_room(const struct described_machine *machine);
 int described_host_count(const struct described_machine *machine, int rank_count); /* in use */

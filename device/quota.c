@@ -56,7 +56,7 @@ static int64_t read_keyed(const char *directory, const char *name, const char *k
     return number;
 }
 
-/* Cached files give way, so only the processes' own memory counts as used. */
+/* The page cache can be reclaimed, so only the processes' own memory counts as used. */
 static int64_t bytes_allowed(const char *directory, bool unified) {
     int64_t limit[2];
     read_numbers(directory, unified ? "memory.max" : "memory.limit_in_bytes", limit);

@@ -88,7 +88,7 @@ const struct topology_info *topology_describe(const struct topology *topology) {
     return &topology->info;
 }
 
-/* Where part `index` starts, when `total` things are dealt into `parts` even runs. */
+/* Where part `index` starts, when `total` things are split evenly into `parts`. */
 static int run_start(int total, int parts, int index) {
     return (int)((int64_t)total * index / parts);
 }

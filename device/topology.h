@@ -4,7 +4,7 @@
 
 #include "base/base.h"
 
-/* That Linux can be built for. The ranks of a group exchange masks of this size, so it is fixed. */
+/* The most that Linux can be built for. It is fixed, because ranks exchange masks of this size. */
 enum { MOST_CORES = 8192 };
 
 /* How many workers this process can keep busy: the cores in its affinity mask, or its cgroup's CPU
@@ -18,7 +18,7 @@ int topology_own_node(void);
  * there is none. /proc and the cgroup mounts are looked for under `root`, which is usually "". */
 int topology_quota(const char *root);
 
-/* Likewise the bytes that the host and those cgroups can still give; 0 if that is not known. */
+/* The bytes that the host and those cgroups can still give, or 0 if that is not known. */
 int64_t topology_spare_memory(const char *root);
 
 /* The part of the host that is in this process's affinity mask. */
@@ -52,13 +52,14 @@ struct core_share {
 struct core_share topology_share(const struct topology *topology, int local_rank, int local_count);
 
 /* The same, but each rank's part is in the NUMA node that `nodes` gives for it, by the system's
- * number. That is dropped for all if `nodes` is NULL, or some node has too few cores to use. */
+ * number. If `nodes` is NULL, or some node has too few cores, all ranks get their usual shares. */
 struct core_share topology_share_near(const struct topology *topology, const int *nodes,
                                       int local_rank, int local_count);
 
 /* The cores of the NUMA node for one of `count` ranks or workers that are spread over the cores. */
 struct core_share topology_node_share(const struct topology *topology, int index, int count);
 
-/* Binds the calling thread, and so all that it starts. Does nothing on a synthetic topology. */
+/* Binds the calling thread, and so every thread that it starts. Does nothing on a synthetic
+ * topology. */
 tsr_status topology_bind(const struct topology *topology, const struct core_share *share,
                          struct error *error);

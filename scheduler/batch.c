@@ -1,21 +1,22 @@
-/* Finding loops. A node whose signature has come before is held back, and what is held is cut into
- * runs in a way that depends only on the sequence, so that a loop gives the same runs each time.
+/* Finds loops in the GPU's work. A node whose signature has come before is added to a batch. Where
+ * a batch ends depends only on the sequence of nodes, so a loop gives the same batches each time.
  *
- * Runs start at anchors: signatures at which an earlier run was cut. After anything else has broken
- * in, the next anchor puts the runs back in step. Nothing here bears on results. */
+ * Batches start at anchors, which are the signatures at which an earlier batch was cut. After other
+ * work has interrupted a loop, the next anchor restores the same cuts. Nothing here affects
+ * results. */
 #include "scheduler/gpu_thread.h"
 
-/* A stray is much longer in coming again than the nodes round it. */
+/* An outlier is a node that recurs at a much greater distance than the nodes around it. */
 enum { OUTLIER_FACTOR = 4, OUTLIER_MARGIN = 8 };
 
-enum { PERIOD_NODES = 2048, LOOK_EVERY = 4 /* spells */ };
+enum { PERIOD_NODES = 2048, LOOK_EVERY = 4 /* periods */ };
 
-/* The pause doubles with each try, in case the function was only slow. */
+/* A probe's pause doubles with each try, in case the function was only slow. */
 enum { FIRST_PAUSE_NS = 32000, MOST_PAUSES = 6 };
 
 enum state {
     UNSEEN,
-    UNPROVEN, /* it may wait for its stream, which is looked into only if it comes again */
+    UNPROVEN, /* it may wait for its queue, which is probed only if it comes again */
     CAPTURABLE,
     UNCAPTURABLE
 };
@@ -45,8 +46,8 @@ void batcher_flush(struct batcher *batcher) {
     memset(batcher->awaited, 0, sizeof batcher->awaited);
 }
 
-/* A capture would make a wait fail, and the program's libraries may abort on that, or report it
- * later. So each function is watched closely once, and then each of its signatures more cheaply. */
+/* A wait fails during a capture, and the program's libraries may then abort, or report it later. So
+ * each function is probed once with a pause, and then each of its signatures without one. */
 static enum state issue_probed(struct batcher *batcher, struct node *node, const void *foreign) {
     struct digest key = digest_add(DIGEST_EMPTY, (uintptr_t)foreign);
     struct history_entry *function = history_find(&batcher->nodes, key, batcher->clock);
@@ -83,8 +84,8 @@ static bool is_outlier(struct batcher *batcher, uint32_t distance) {
     return distance > (uint64_t)usual * OUTLIER_FACTOR + OUTLIER_MARGIN;
 }
 
-/* A graph starts only when all that it follows has ended. So what is held must not be kept waiting
- * for a transfer or a large kernel that only a later node needs. */
+/* A command graph starts only when all its predecessors have ended. So the batch must not be made
+ * to wait for a transfer or a large kernel that only this later node needs. */
 static bool would_delay(struct batcher *batcher, const struct node *node) {
     bool delays = false;
     for (const struct predecessor *earlier = node->on_gpu->predecessors; earlier;
@@ -95,7 +96,7 @@ static bool would_delay(struct batcher *batcher, const struct node *node) {
     return delays;
 }
 
-/* A run has as many whole trips as fit. `distance` is how long ago the signature last came. */
+/* A batch has as many whole iterations as fit. The signature last came `distance` nodes ago. */
 static bool starts_batch(struct batcher *batcher, struct history_entry *entry,
                          const struct signature *signature, uint32_t distance) {
     const struct batch *batch = &batcher->batch;
@@ -136,7 +137,8 @@ static void add_to_batch(struct batcher *batcher, struct node *node,
     dispatcher_note_batched(batcher->dispatcher, node, batch->count++);
 }
 
-/* Looking costs a tenth of a launch. So while it finds nothing, it is done only in spells. */
+/* Looking for loops costs a tenth of a launch. While it finds none, it is done in only one period
+ * of every LOOK_EVERY. */
 static bool is_looking(struct batcher *batcher) {
     uint64_t periods = batcher->capturer.since_graph++ / PERIOD_NODES;
     return batcher->is_on && (periods < 2 || periods % LOOK_EVERY == 0);

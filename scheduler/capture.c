@@ -1,14 +1,14 @@
-/* Runs of nodes as CUDA graphs. A graph is known by the digest of its nodes' signatures and of the
- * dependences among them, so it is used only for the very same work on the very same memory. One
- * whose instances have moved is never found again, and ages out of the cache. */
+/* Issues batches of nodes as command graphs. A command graph's key is the digest of its nodes'
+ * signatures and of the dependences among them, so it is used only for the same work on the same
+ * memory. If its instances move, it is never found again, and the cache evicts it in time. */
 #include "scheduler/gpu_thread.h"
 
-/* A run is captured once it has come this many times, and with this many nodes in all. */
+/* A slice is captured once it has come this many times, and with this many nodes in all. */
 enum { LEAST_OCCURRENCES = 3, LEAST_NODES_SEEN = 64 };
 
-/* Capturing a node costs as much as two or three launches. So that work which only seems to repeat
- * loses little, captures are paid for with credit, which launches earn slowly and
- * replays faster. */
+/* Capturing a node costs as much as two or three launches. Captures are paid for with credit, so
+ * that work which only seems to repeat loses little. A node earns a little credit when it is
+ * launched by itself, and more within a command graph. */
 enum {
     CAPTURE_COST = 64,
     LAUNCH_EARNS = 1,
@@ -20,10 +20,10 @@ enum { NODES_KEPT = 16384, LEAST_PART = 4 };
 
 struct captured {
     struct command_graph *graph;
-    struct digest arguments[]; /* that each step has now; zeros if that is not known */
+    struct digest arguments[]; /* that each step has in the graph; zeros if not known */
 };
 
-/* Part of what is held. */
+/* Consecutive nodes of a batch. */
 struct slice {
     const struct batch *batch;
     int first, count;
@@ -74,7 +74,7 @@ static struct digest slice_key(const struct slice *slice) {
     return key;
 }
 
-/* A failure is not reported here. If it is real, it comes again when the node is issued alone. */
+/* A failure is not reported here. A real one comes again when the node is issued by itself. */
 static bool capture_step(void *context, int step, struct queue *queue) {
     const struct slice *slice = context;
     struct node *node = slice->batch->nodes[slice->first + step];
@@ -142,7 +142,7 @@ static bool issue_as_graph(struct capturer *capturer, struct slice slice, step_s
     struct captured *captured = cache_find(&capturer->graphs, key);
     if (!captured && is_due(capturer, key, slice.count))
         captured = capture_slice(capturer, &slice, key, uncapturable);
-    /* After a failure nodes do nothing, so what has just been recorded may be wrong. */
+    /* After a failure nodes skip their work, so what has just been captured may be wrong. */
     if (!captured || !update_arguments(capturer, &slice, captured) ||
         graph_failed(capturer->dispatcher->graph))
         return false;
@@ -153,8 +153,9 @@ static bool issue_as_graph(struct capturer *capturer, struct slice slice, step_s
     return true;
 }
 
-/* A loop may be broken off anywhere, and what is left of it then has any length. Its parts, if
- * their lengths are powers of two, come again far sooner than it does. */
+/* A loop may be interrupted anywhere, which leaves a batch of any length. So a batch with no
+ * command graph is cut into slices whose lengths are powers of two, since those recur far
+ * sooner. */
 step_set capturer_issue(struct capturer *capturer, const struct batch *batch) {
     step_set uncapturable = 0;
     for (int first = 0, part; first < batch->count; first += part) {

@@ -1,5 +1,8 @@
-/* A lane is a stream. Its nodes have rising tickets, and a fence is an event after one of them.
- * Since events cost the device time, a chain of kernels gets only one now and then. */
+/* Issues nodes to the GPU's queues, and ends them when their work has ended.
+ *
+ * The nodes of a queue have rising sequence numbers. A fence is an event that is recorded after one
+ * of them, and once it has happened, all nodes up to that number have ended. Events cost the GPU
+ * time, so a chain of kernels gets a fence only now and then. */
 #include "scheduler/gpu_thread.h"
 
 #include <assert.h>
@@ -76,7 +79,7 @@ void dispatcher_note_batched(struct dispatcher *dispatcher, const struct node *n
 static void add_fence(struct dispatcher *dispatcher, struct gpu_queue *queue) {
     if (queue->fenced == queue->issued) return;
     if (dispatcher->timing)
-        timing_end_interval(dispatcher->timing, (int)(queue - dispatcher->queues));
+        timing_end_measurement(dispatcher->timing, (int)(queue - dispatcher->queues));
     struct fence *fence = dispatcher->spare ? dispatcher->spare : NEW(struct fence);
     dispatcher->spare = fence->next;
     if (fence->event ||
@@ -89,7 +92,7 @@ static void add_fence(struct dispatcher *dispatcher, struct gpu_queue *queue) {
     queue->newest = fence;
 }
 
-/* Raises each lane's ticket to the last that the node must follow. */
+/* Raises after[q] to the last sequence number in queue q that the node must follow. */
 static void find_predecessors(const struct dispatcher *dispatcher, const struct node *node,
                               uint64_t after[QUEUE_COUNT]) {
     for (const struct predecessor *earlier = node->on_gpu->predecessors; earlier;
@@ -100,7 +103,8 @@ static void find_predecessors(const struct dispatcher *dispatcher, const struct 
     }
 }
 
-/* A stream is made at its first use, since a GPU has few queues for all of a process's streams. */
+/* Makes the queue wait for `after`. A queue is created at its first use, because all the queues of
+ * a process share a few hardware queues. */
 static void prepare(struct dispatcher *dispatcher, struct gpu_queue *queue,
                     const uint64_t after[QUEUE_COUNT]) {
     if (!queue->base.device)
@@ -112,9 +116,9 @@ static void prepare(struct dispatcher *dispatcher, struct gpu_queue *queue,
         struct fence *fence = after[q] == other->fenced ? other->newest : other->oldest;
         while (fence && fence->sequence < after[q])
             fence = fence->next;
-        assert(fence); /* the ticket is fenced, and has not passed */
+        assert(fence); /* that node is fenced, and has not passed */
         if (dispatcher->timing)
-            timing_end_interval(dispatcher->timing, (int)(queue - dispatcher->queues));
+            timing_end_measurement(dispatcher->timing, (int)(queue - dispatcher->queues));
         if (fence->event)
             dispatcher_ok(dispatcher, queue_wait(&queue->base, fence->event, &dispatcher->error));
         queue->waited[q] = fence->sequence;
@@ -122,7 +126,7 @@ static void prepare(struct dispatcher *dispatcher, struct gpu_queue *queue,
     }
 }
 
-/* A kernel goes straight behind a predecessor if it can, and else where it delays nothing. */
+/* A kernel goes directly behind a predecessor if it can, and otherwise to an idle queue. */
 static int choose_queue(struct dispatcher *dispatcher, const struct node *node,
                         const uint64_t after[QUEUE_COUNT]) {
     if (node->kind != NODE_KERNEL) return GRAPH_QUEUE + node->kind - NODE_KERNEL;
@@ -147,8 +151,8 @@ static bool follows(struct node *node, const struct node *earlier) {
     return each != NULL;
 }
 
-/* Whether nothing is known to wait for it but the next kernel of its lane, and what
- * follows that. */
+/* Whether the only known successors of the node are the next kernel in its queue, and the
+ * successors of that kernel. Such a node needs no fence. */
 static bool is_mid_chain(struct node *node) {
     const struct edge *edge = atomic_load(&node->on_gpu->followers);
     if (node->kind != NODE_KERNEL || atomic_load(&node->successors)) return false;
@@ -190,7 +194,7 @@ static void follow(const struct dispatcher *dispatcher, int q, uint64_t sequence
     if (sequence > dispatcher->queues[q].passed && sequence > after[q]) after[q] = sequence;
 }
 
-/* Copies, NCCL and the runtime's later kernels still run beside it. */
+/* Copies, collectives and the runtime's later kernels may still run beside an isolated node. */
 static void prepare_isolated(struct dispatcher *dispatcher, struct gpu_queue *queue,
                              struct node *node, uint64_t after[QUEUE_COUNT]) {
     for (int q = 0; q <= GRAPH_QUEUE; q++)
@@ -255,7 +259,7 @@ static bool has_passed(struct dispatcher *dispatcher, const struct fence *fence)
            done;
 }
 
-/* Before any node ends, so that whoever has waited for it reads counts that include it. */
+/* Called before any node ends, so that a thread that has waited for the node sees it counted. */
 static void count_issued(struct dispatcher *dispatcher) {
     struct counters *counters = dispatcher->graph->setup.counters;
     if (dispatcher->hits) counter_add(&counters->graph_hits, dispatcher->hits);

@@ -1,12 +1,12 @@
-/* The driver says that some kernel has faulted, but not which, and no event can be asked any more.
- * So every node that has been issued is a suspect, unless a fence or a mark shows that it ended, or
- * it follows one that is known not to have. One that has started alone and not ended is
- * the cause. */
+/* Finds the task whose kernel has faulted. The driver does not say which kernel it was, and events
+ * can no longer be queried. So every issued node is a suspect, unless a fence or a marker shows
+ * that it ended, or it follows a node that is known not to have ended. An isolated node that has
+ * started and not ended is the cause. */
 #include "scheduler/gpu_thread.h"
 
 _Thread_local struct dispatcher *own_dispatcher;
 
-/* In tickets of one lane. */
+/* What is known about one queue, in sequence numbers. */
 struct progress {
     uint64_t ended;     /* up to here */
     uint64_t unended;   /* from here */
@@ -50,7 +50,7 @@ static bool is_held_up(const struct dispatcher *dispatcher, const struct progres
     return false;
 }
 
-/* Returns whether it has learnt anything. */
+/* A node whose predecessor has not ended has not started. Returns whether that was news. */
 static bool follow_dependences(const struct dispatcher *dispatcher, struct progress *progress) {
     bool has_learnt = false;
     for (int q = 0; q < QUEUE_COUNT; q++) {
@@ -87,7 +87,8 @@ static suspect_list list_suspects(const struct dispatcher *dispatcher) {
             if (sequence > progress[q].ended && sequence < progress[q].unstarted)
                 VEC_PUSH(&suspects, node);
     }
-    /* A fault takes a while to show, so it is this node's only if that has waited for its work. */
+    /* A fault takes a while to show, so the current node can be its cause only by having waited for
+     * its own work. */
     if (dispatcher->current && !any_unended) VEC_PUSH(&suspects, dispatcher->current);
     return suspects;
 }

@@ -1,6 +1,6 @@
-/* The GPU's thread. It takes a node as soon as its predecessors have been taken: by priority, and
- * then in program order, so that a loop's nodes come alike on each trip. Between tasks it never
- * waits for the device. */
+/* The GPU's thread. It takes a node as soon as the node's predecessors have been taken. It takes
+ * nodes by priority and then in program order, so that every iteration of a loop gives the same
+ * sequence. Between nodes it never waits for the GPU. */
 #include "scheduler/gpu_thread.h"
 #include "scheduler/workers.h"
 
@@ -8,12 +8,13 @@
 
 enum { TAKEN_A_TURN = 32, LINES_OF_A_NODE = 8, SPIN_NS = 100000 };
 
-/* What is held back goes when no node has come for a moment. While the device has other graphs to
- * run first it stays, but never past the limit. */
+/* A batch is issued when no node has come for PAUSE_NS. While the GPU has other command graphs to
+ * run first, the batch may go on growing, but not for longer than LONGEST_BATCHING_NS. */
 enum { PAUSE_NS = 5000, LONGEST_BATCHING_NS = 1000000, BATCHING_SLEEP_NS = 20000 };
 
-/* While work runs, a nap lasts a share of the time since the last node came. From some time on,
- * alarms wake the thread at the end of each lane, and it need look far less often. */
+/* While work runs, the thread sleeps for a fraction of the time since the last node came. After
+ * WAKEUPS_FROM_NS, each queue wakes the thread at the end of its work, so it can poll far less
+ * often. */
 enum { WAKEUPS_FROM_NS = 8000000, LONGEST_SLEEP_NS = 100000000 };
 enum { SLEEP_SHARE = 64, NOTIFIED_SLEEP_SHARE = 16, LAST_NODES_SLEEP_SHARE = 2 };
 
@@ -73,15 +74,16 @@ static void collect(struct gpu_thread *gpu_thread) {
     }
 }
 
-/* Another core has just built it, and it is likely to be next. A launch gives time to fetch it. */
+/* Another core has just built the follower, which is likely to be next. The cache can fetch it
+ * during this node's launch. */
 static void prefetch_follower(struct node *node) {
     const struct edge *edge = atomic_load(&node->on_gpu->followers);
     for (int line = 0; edge && line < LINES_OF_A_NODE; line++)
         __builtin_prefetch((const char *)edge->successor + line * CACHE_LINE);
 }
 
-/* A node that was pushed before a follower was built must not be overtaken by it. So pushes are
- * collected after followers are freed, unless all is plainly in order. */
+/* A follower must not overtake a node that was pushed before the follower was built. So pushed
+ * nodes are collected after followers are unblocked, unless each follower is the very next node. */
 static void take(struct gpu_thread *gpu_thread, struct node *node) {
     prefetch_follower(node);
     batcher_take(&gpu_thread->batcher, node);
@@ -96,7 +98,7 @@ static void take(struct gpu_thread *gpu_thread, struct node *node) {
     if (skips) collect(gpu_thread);
 }
 
-/* Returns whether there were any. */
+/* Returns whether it took any nodes. */
 static bool take_some(struct gpu_thread *gpu_thread) {
     collect(gpu_thread);
     int taken = 0;
@@ -141,7 +143,7 @@ static void *gpu_thread_main(void *argument) {
     struct gpu_thread *gpu_thread = argument;
     struct dispatcher *dispatcher = &gpu_thread->dispatcher;
     struct batcher *batcher = &gpu_thread->batcher;
-    prctl(PR_SET_TIMERSLACK, 1000); /* or each nap would be 50 us longer */
+    prctl(PR_SET_TIMERSLACK, 1000); /* or each sleep would be 50 us longer */
     recorder_track = TRACK_GPU_THREAD;
     dispatcher_open(dispatcher, gpu_thread->graph);
     batcher_open(batcher, dispatcher);

@@ -1,30 +1,30 @@
-/* What the files of the GPU's thread share:
- *   streams.c    takes ready nodes in order, and sleeps when there are none
- *   repeats.c    holds back those that it has seen before, and cuts them into runs
- *   replay.c     issues a run as a CUDA graph, if that has come often enough
- *   lanes.c      issues nodes to streams, orders them with events, and ends them as those pass
- *   blame.c      finds the nodes to which a kernel's fault may belong
- *   stopwatch.c  times them, for a profile */
+/* What the files of the GPU's thread share. A ready node passes through the first four in turn:
+ *   gpu_thread.c  takes ready nodes in order, and sleeps when there are none
+ *   batch.c       collects nodes that it has seen before into batches
+ *   capture.c     issues a batch as a command graph, once the batch has come often enough
+ *   dispatch.c    issues nodes to queues, orders them with events, and ends them as events happen
+ *   faults.c      finds the nodes to which a kernel's fault may belong
+ *   timing.c      times nodes, for a profile */
 #pragma once
 
 #include "scheduler/private.h"
 
-/* ---- lanes.c ---- */
+/* ---- dispatch.c ---- */
 
 enum {
     KERNEL_QUEUES = 4,
-    GRAPH_QUEUE = KERNEL_QUEUES, /* then one each for uploads, downloads and NCCL */
+    GRAPH_QUEUE = KERNEL_QUEUES, /* then one each for uploads, downloads and collectives */
     QUEUE_COUNT = GRAPH_QUEUE + 4,
-    BATCHED = QUEUE_COUNT, /* in no lane yet */
+    BATCHED = QUEUE_COUNT, /* in no queue yet */
     ISOLATED_MARKER = QUEUE_COUNT
 };
 
-/* Where a node went. The ticket of one that is held is its place among those. */
+/* Where a node is. For a batched node, the sequence number is its index in the batch. */
 struct location {
     node_id id;
     uint64_t sequence;
     int queue;
-    bool is_small; /* it could have been replayed */
+    bool is_small; /* it is small enough for a command graph */
 };
 
 struct dispatcher {
@@ -32,24 +32,24 @@ struct dispatcher {
     struct device *gpu;
     struct gpu_queue {
         struct queue base;                         /* zeros until its first use */
-        uint64_t issued, fenced, passed, notified; /* tickets */
-        uint64_t waited[QUEUE_COUNT]; /* how much of each other lane it already follows */
-        uint64_t waited_at;           /* the last of its own tickets before which it waited */
+        uint64_t issued, fenced, passed, notified; /* sequence numbers */
+        uint64_t waited[QUEUE_COUNT]; /* how much of each other queue it already follows */
+        uint64_t waited_at;           /* the last of its own nodes before which it waited */
         struct node_queue running;
         struct fence *oldest, *newest;
     } queues[QUEUE_COUNT];
     struct fence *spare;
     struct device_event *after_pause;
-    /* For each lane its last traced ticket to end, and then at ISOLATED_MARKER the id of the last
-     * node to start alone. It may be NULL. */
+    /* For each queue, the sequence number of the last traced node to end. Then, at ISOLATED_MARKER,
+     * the id of the last isolated node to start. NULL if the back end has no markers. */
     uint32_t *markers;
-    struct location isolated;   /* the last node to be issued alone */
-    const struct node *current; /* that is being run, or NULL */
+    struct location isolated;   /* the last isolated node to be issued */
+    const struct node *current; /* the node whose function is running, or NULL */
     struct timing *timing;      /* or NULL */
     int turn;
-    struct location *ring; /* by id, of at least the nodes that have not ended */
+    struct location *ring; /* by id; it holds at least the nodes that have not ended */
     size_t ring_mask;
-    int64_t hits, misses; /* not yet counted */
+    int64_t hits, misses; /* nodes issued in and outside command graphs, not yet counted */
     struct error error;
 };
 
@@ -58,12 +58,13 @@ extern _Thread_local struct dispatcher *own_dispatcher; /* set on the GPU's thre
 void dispatcher_open(struct dispatcher *dispatcher, struct graph *graph);
 void dispatcher_close(struct dispatcher *dispatcher);
 
-/* Reports a failure that is in `error`. Nodes still pass through, so nothing waits for ever. */
+/* Returns whether the status is TSR_OK, and otherwise reports `error`. After a failure, nodes still
+ * pass through the queues, so that nothing waits for ever. */
 bool dispatcher_ok(struct dispatcher *dispatcher, tsr_status status);
 
 void dispatcher_note_batched(struct dispatcher *dispatcher, const struct node *node, int place);
 
-/* Of a node that has been held or issued; NULL if it has ended. */
+/* For a node that has been batched or issued. Returns NULL if it has ended. */
 static inline const struct location *dispatcher_find(const struct dispatcher *dispatcher,
                                                      node_id id) {
     const struct location *at = &dispatcher->ring[id & dispatcher->ring_mask];
@@ -73,44 +74,45 @@ static inline const struct location *dispatcher_find(const struct dispatcher *di
                : NULL;
 }
 
-/* Shows that a node's function has not waited for its stream: not at all, if a pause that was put
- * before it has outlasted it; and with no pause, not at its end, if the stream is still busy. */
+/* Tests whether a node's function waits for its queue. With a pause enqueued before the function,
+ * it did not wait at all if the pause outlasts it. With no pause, it did not wait at its end if the
+ * queue is still busy afterwards. */
 struct probe {
     int64_t pause_ns;
     bool did_not_wait;
 };
 
-/* No predecessor of these may be held, except among a graph's own nodes. `probe` may be NULL. */
+/* No predecessor may still be batched, except among the command graph's own nodes. `probe` may be
+ * NULL. */
 void dispatcher_issue(struct dispatcher *dispatcher, struct node *node, struct probe *probe);
 void dispatcher_issue_graph(struct dispatcher *dispatcher, const struct command_graph *graph,
                             struct node *const *nodes, int count);
 
-/* Ends the nodes whose fences have passed. With `drained`, no more are about to be issued. */
+/* Ends the nodes whose fences have passed. `drained` says that no more are about to be issued. */
 void dispatcher_reap(struct dispatcher *dispatcher, bool drained);
-bool dispatcher_has_graphs_queued(
-    const struct dispatcher *dispatcher); /* behind the one that may be running */
+/* Whether a command graph is waiting behind the one that may be running. */
+bool dispatcher_has_graphs_queued(const struct dispatcher *dispatcher);
 
-/* Has a thread of the driver's call `ring` as each lane comes to the end of its present work. */
+/* Has some thread call `wake` as each queue reaches the end of its present work. */
 void dispatcher_request_wakeups(struct dispatcher *dispatcher, void (*wake)(void *), void *context);
-int64_t dispatcher_busiest(
-    const struct dispatcher *dispatcher); /* the most nodes that one has yet to end */
+int64_t dispatcher_busiest(const struct dispatcher *dispatcher); /* most unended nodes in a queue */
 
-/* ---- stopwatch.c ---- */
+/* ---- timing.c ---- */
 
 struct timing *timing_open(struct dispatcher *dispatcher);
-void timing_close(struct timing *watch);
+void timing_close(struct timing *timing);
 
-/* Around the issuing of one node, or of a graph of several, which have entered the lane by
- * the end. */
-void timing_begin(struct timing *watch, int queue, struct node *const *nodes, int count);
-void timing_end(struct timing *watch, int queue);
-void timing_end_interval(struct timing *watch, int queue); /* before a fence, or a wait */
-void timing_read(struct timing *watch, int queue, uint64_t sequence); /* which has passed */
+/* Called before and after issuing a node or a command graph. By the second call, the nodes have
+ * their sequence numbers. */
+void timing_begin(struct timing *timing, int queue, struct node *const *nodes, int count);
+void timing_end(struct timing *timing, int queue);
+void timing_end_measurement(struct timing *timing, int queue); /* before a fence, or a wait */
+void timing_read(struct timing *timing, int queue, uint64_t sequence); /* which has passed */
 
-/* ---- replay.c ---- */
+/* ---- capture.c ---- */
 
-/* A few bits about each of the digests that came lately. It forgets, and may rarely confuse two, so
- * only speed may depend on it. */
+/* A set-associative table of recently seen digests. It forgets entries, and may rarely confuse two,
+ * so only speed may depend on it. */
 enum { HISTORY_SETS = 1 << 13, HISTORY_WAYS = 4 };
 
 struct history {
@@ -122,10 +124,10 @@ struct history {
     } (*sets)[HISTORY_WAYS];
 };
 
-/* A new note is all zeros but its tag, and takes the place of the one seen longest ago. */
+/* A new entry is all zeros but for its tag, and replaces the least recently seen one. */
 struct history_entry *history_find(struct history *history, struct digest key, uint32_t now);
 
-/* Nodes that are held back, in order. */
+/* Nodes that have been taken and not yet issued, in order. */
 struct batch {
     int count;
     struct node *nodes[MOST_STEPS];
@@ -140,16 +142,16 @@ struct capturer {
     uint32_t clock;
     struct cache graphs;
     int64_t credit;
-    uint64_t since_graph; /* nodes taken since one was last issued */
+    uint64_t since_graph; /* nodes taken since a command graph was last issued */
 };
 
 void capturer_open(struct capturer *capturer, struct dispatcher *dispatcher);
 void capturer_close(struct capturer *capturer);
 
-/* Issues them all. Returns those that have proved impossible to capture. */
+/* Issues the whole batch. Returns the nodes that have proved impossible to capture. */
 step_set capturer_issue(struct capturer *capturer, const struct batch *batch);
 
-/* ---- repeats.c ---- */
+/* ---- batch.c ---- */
 
 struct batcher {
     struct dispatcher *dispatcher;
@@ -158,12 +160,13 @@ struct batcher {
     struct history nodes;
     uint32_t clock, usual_distance; /* in nodes */
     struct batch batch;
-    bool is_anchored;              /* the first that is held is an anchor */
-    uint64_t awaited[QUEUE_COUNT]; /* the last large node of each lane that those follow */
+    bool is_anchored;              /* the batch starts with an anchor */
+    uint64_t awaited[QUEUE_COUNT]; /* the last large node of each queue that the batch follows */
     int64_t started_at;
 };
 
 void batcher_open(struct batcher *batcher, struct dispatcher *dispatcher);
 void batcher_close(struct batcher *batcher);
-void batcher_take(struct batcher *batcher, struct node *node); /* to hold or to issue */
-void batcher_flush(struct batcher *batcher);                   /* all that is held */
+/* Adds the node to the batch, or issues it. */
+void batcher_take(struct batcher *batcher, struct node *node);
+void batcher_flush(struct batcher *batcher); /* issues the batch */

@@ -1,7 +1,7 @@
-/* Building the graph, in program order and on one thread.
+/* Building the graph, in program order, on the program's thread.
  *
- * Only this thread frees nodes, so an id needs no reference count: below `oldest` it has ended, and
- * otherwise its node is there to ask. Nodes and their edges come from one arena. */
+ * Only this thread frees nodes, so an id needs no reference count. A node below `oldest` has ended,
+ * and any other is still in memory. Nodes and their edges come from one arena. */
 #include "scheduler/private.h"
 
 enum {
@@ -64,10 +64,11 @@ static bool is_staging(int kind) {
     return kind == NODE_UPLOAD || kind == NODE_DOWNLOAD;
 }
 
-/* The peers of such a node may need any earlier message of this rank's before they arrive, and the
- * GPU's thread cannot issue or end other nodes meanwhile. Even once NCCL's kernel is on its stream,
- * any call of the driver may block behind it. Only nodes on the host send such messages, so this
- * node waits for the end of all that those await from the GPU. */
+/* While such a node waits for its peers, the GPU's thread cannot issue or end other nodes. Even
+ * once a collective's kernel is on its queue, any call of the driver may block behind it. But the
+ * peers may need an earlier message of this rank before they arrive. Only host nodes send those
+ * messages, so this node first waits for the end of every GPU node that a host node is waiting
+ * for. */
 void node_may_await_peers(struct graph *graph) {
     if (graph->setup.dry) return;
     node_depend(graph, graph->last_to_await_peers);
@@ -126,7 +127,7 @@ size_t node_model_size(const struct graph *graph) {
 void node_model(const struct graph *graph, struct node_model *model) {
     model->size = graph->building_size;
     model->tiny = slot_of(graph, graph->ids.next)->tiny;
-    /* Not the header whole: its predecessors may be counting down its blockers. */
+    /* The header is not copied whole, because predecessors may be counting down its blockers. */
     const struct node *node = graph->building;
     *model->node = (struct node){.kind = node->kind,
                                  .brief = node->brief,
@@ -149,7 +150,7 @@ struct node *node_copy(struct graph *graph, const struct node_model *model) {
     return node;
 }
 
-/* Returns false if the list is closed. Only its closer races with this thread. */
+/* Returns false if the list is closed. Only the thread that closes it races with this one. */
 static bool add_edge(struct graph *graph, _Atomic(struct edge *) *list) {
     struct edge *head = atomic_load_explicit(list, memory_order_acquire);
     if (head == &closed_list) return false;
@@ -168,8 +169,8 @@ static void await_end(struct graph *graph, node_id id, const struct slot *slot) 
         note_awaited_by_host(graph, id);
 }
 
-/* Whether the later node need only wait for an earlier one on the GPU to be issued, and leave the
- * rest to streams. A copy with pageable memory blocks its thread, so it is never issued behind
+/* Whether the later node need only wait until an earlier GPU node is issued, and can leave the rest
+ * to the queues. A copy with pageable memory blocks the GPU's thread, so it is never issued behind
  * unfinished work. */
 static bool follows_on_device(int earlier, int later) {
     if (later < NODE_KERNEL || is_staging(later)) return false;
@@ -221,7 +222,7 @@ bool node_blocked(const struct graph *graph) {
 }
 
 void node_weigh(struct graph *graph, size_t bytes) {
-    /* However heavy they are, a few may be in flight. */
+    /* However heavy nodes are, a few may be in flight. */
     int64_t weight = min64((int64_t)(bytes / BYTES_A_WEIGHT), graph->setup.window / 4);
     slot_of(graph, graph->ids.next)->weight += (int)weight;
 }

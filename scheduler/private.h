@@ -3,18 +3,18 @@
 
 #include "scheduler/scheduler.h"
 
-/* It lies in its successor's memory, so it is not touched once the successor may have
- * been freed. */
+/* An edge lies in its successor's memory, so it must not be touched once the successor may have
+ * been unblocked. */
 struct edge {
     struct node *successor;
     struct edge *next;
-    int worker; /* the core that may hold the successor, which is a brief task; or NO_WORKER */
+    int worker; /* the core that may reserve the successor, a brief task; or NO_WORKER */
 };
 
 enum { NO_WORKER = -1 };
 
-/* Takes the place of a list whose edges have been followed. Exchanging it in (release) pairs with
- * the builder's load (acquire), so a node that skips the edge still sees its predecessor's work. */
+/* Replaces a list whose edges have been followed. The exchange that stores it (release) pairs with
+ * the builder's load (acquire), so a node that adds no edge still sees its predecessor's work. */
 extern struct edge closed_list;
 
 static inline bool node_has_ended(struct node *node) {
@@ -23,7 +23,8 @@ static inline bool node_has_ended(struct node *node) {
 
 enum { BUILDING = 1 << 30 }; /* blocks a node until it is submitted, whatever ends meanwhile */
 
-/* For a node that has an edge. If so, all that its builder wrote is seen. */
+/* Only for a node that has an edge. If it is submitted, the caller sees all that its builder
+ * wrote. */
 static inline bool node_is_submitted(struct node *node) {
     return atomic_load_explicit(&node->blockers, memory_order_acquire) < BUILDING / 2;
 }
@@ -53,7 +54,7 @@ static inline struct node *node_queue_pop(struct node_queue *queue) {
     return node;
 }
 
-/* ---- workers.c and seat.c ---- */
+/* ---- workers.c and standby.c ---- */
 
 struct workers *workers_create(const struct graph_setup *setup);
 tsr_status workers_start(struct workers *workers, struct error *error);
@@ -64,38 +65,38 @@ void workers_push(struct workers *workers, struct node *node); /* a ready task, 
 void workers_enable_priorities(struct workers *workers);
 bool workers_any_idle(struct workers *workers);
 
-/* How long to look for work, in turns of a spin, before giving up. */
+/* How many turns to spin for work before giving up. */
 enum spin_limit { SPIN_ONCE = 1, SPIN_BRIEFLY = 256, SPIN_THEN_SLEEP = 0 };
 
-/* For the thread that launches: to work until `awaited` ends, or until `enough` has and nothing is
- * ready; and to say that it is using its core. */
+/* For the program's thread. The first runs brief tasks until `awaited` ends, or until `enough` has
+ * ended and nothing is ready. The second tells the standby worker that core 0 is in use. */
 void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
                   enum spin_limit spin_limit);
 void workers_note_program_active(struct workers *workers);
 
-/* Wakes that thread if it sleeps for this node, which is only compared. */
+/* Wakes the program's thread if it sleeps for this node. The pointer is only compared. */
 void workers_note_end(struct workers *workers, const struct node *node);
 
 /* ---- effects.c ---- */
 
-struct effects *effects_start(void); /* NULL if there is no thread to be had */
+struct effects *effects_start(void); /* NULL if the thread cannot be started */
 void effects_push(struct effects *effects, struct node *node);
 void effects_stop(struct effects *effects);
 pthread_t effects_thread(const struct effects *effects);
 
-/* ---- streams.c ---- */
+/* ---- The GPU's thread: see gpu_thread.h ---- */
 
 struct gpu_node {
-    _Atomic(struct edge *) followers; /* freed when the GPU's thread has taken it */
+    _Atomic(struct edge *) followers; /* unblocked when the GPU's thread has taken it */
     node_id id;
     struct predecessor {
         node_id id;
         const struct predecessor *next;
-    } const *predecessors; /* that it follows on the device */
+    } const *predecessors; /* that it follows on the GPU */
     sign_fn *sign;         /* or NULL */
-    int batched_followers; /* those held back with it that follow it directly */
-    bool is_traced;        /* once it has been issued: a mark follows it */
-    bool is_isolated; /* likewise: one also comes before it, and no other task runs beside it */
+    int batched_followers; /* its direct successors in the same batch */
+    bool is_traced;        /* a marker follows it */
+    bool is_isolated;      /* a marker also precedes it, and no other task runs beside it */
 };
 
 struct gpu_thread;
@@ -107,17 +108,18 @@ void gpu_thread_free(
 pthread_t gpu_thread_thread(const struct gpu_thread *gpu_thread);
 void gpu_thread_push(struct gpu_thread *gpu_thread, struct node *node);
 
-/* Set on the GPU's thread while a node is only being recorded. Its failure then goes here. */
+/* Set on the GPU's thread while a node is being captured. The node's failure is then stored here,
+ * and not reported. */
 extern _Thread_local bool *capture_failed;
 
-/* On the GPU's thread, whichever call fails first after a kernel's fault may have nothing to do
- * with it. This then gives the real cause, and returns true. See blame.c. */
+/* After a kernel's fault, the first call to fail on the GPU's thread may have nothing to do with
+ * it. In that case this gives the real cause, and returns true. See faults.c. */
 bool diagnose_fault(struct error *cause);
 
 /* ---- graph.c, window.c and release.c ---- */
 
 struct graph {
-    /* The builder's alone. The nodes in flight are in the ring, by their ids. */
+    /* Only the program's thread uses these. The ring holds the nodes in flight, by their ids. */
     struct graph_ids ids;
     struct slot {
         struct node *node;
@@ -133,10 +135,10 @@ struct graph {
     int edge_count;
     node_id last_not_tiny; /* the last node that was not tiny */
     node_id last_brief;    /* and the last that was brief */
-    node_id stuck;         /* an oldest node that was in no hurry to end */
+    node_id stuck;         /* a node that was the oldest, and did not end within a short wait */
     struct arena arena;
     node_id last_to_await_peers;
-    node_list awaited_by_host; /* nodes on the GPU for which one on the host has waited since */
+    node_list awaited_by_host; /* GPU nodes with a host successor, since last_to_await_peers */
     VEC(struct deferred {
         node_id after;
         void (*release)(void *);
@@ -162,12 +164,13 @@ void graph_retire(struct graph *graph);
 /* Starts a node that nothing blocks. */
 void node_start(struct node *node);
 
-/* The task that a worker inherits from the one that it ends. At most one of the two is set. */
+/* The successor that a worker keeps for itself when it ends a task. At most one of the two nodes is
+ * set. */
 struct continuation {
-    int worker;            /* the worker's core, or NO_WORKER if it may not hold a task */
+    int worker;            /* the worker's core, or NO_WORKER if it may not reserve a task */
     struct node *ready;    /* to run next on the same core */
     struct node *reserved; /* it is not ready, and still counts the ended node among its blockers */
 };
 
-/* Ends a node, and starts those that it frees. `heir` is NULL on a thread that is no worker. */
+/* Ends a node, and starts those that it unblocks. `continuation` is NULL except on a worker. */
 void node_end(struct node *node, struct continuation *continuation);

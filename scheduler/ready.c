@@ -1,12 +1,12 @@
 /* A core's ready tasks: the highest priority first, and among equals the oldest.
  *
- * Tasks mostly become ready in that order, and then join a plain line. The others go to a pairing
- * heap. Both are linked through the nodes, so nothing is allocated. */
+ * Most tasks become ready in that order, and join a FIFO list. The others go to a pairing heap.
+ * Both are linked through the nodes, so nothing is allocated. */
 #include "scheduler/workers.h"
 
 enum { SPINS_A_YIELD = 64 };
 
-/* It lies on the queue's own cache line, where a mutex would not fit. */
+/* A spin lock, because it must share the queue's cache line, where a mutex would not fit. */
 static void lock(struct ready *ready) {
     for (int spins = 1; atomic_exchange_explicit(&ready->locked, true, memory_order_acquire);) {
         while (atomic_load_explicit(&ready->locked, memory_order_relaxed)) {
@@ -30,7 +30,8 @@ static struct node *meld(struct node *a, struct node *b) {
     return parent;
 }
 
-/* In pairs, and then the pairs from the last: that keeps a pop's average cost logarithmic. */
+/* Melds them in pairs, and then the pairs from the last. That keeps the amortised cost of a pop
+ * logarithmic. */
 static struct node *meld_siblings(struct node *first) {
     struct node *pairs = NULL;
     while (first) {

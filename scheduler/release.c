@@ -1,16 +1,17 @@
-/* What follows when a node ends: its successors are freed, each to where it runs. Any thread. */
+/* Ending a node: its successors are unblocked, and passed to the threads that run them. Any thread
+ * may call these functions. */
 #include "scheduler/private.h"
 
 struct edge closed_list;
 
-/* Its header, and as much of the work behind it as a task usually has. */
+/* Fetches the header, and as much of the struct behind it as a task usually has. */
 static void node_prefetch(const struct node *node) {
     for (int line = 0; line < 4; line++)
         __builtin_prefetch(&node[line]);
 }
 
-/* Puts the freed successors in front of `ready`. The edges are newest first, so that leaves them in
- * program order. The node's memory may be reused from the exchange on. */
+/* Puts the unblocked successors in front of `ready`. The edges are newest first, so the successors
+ * end up in program order. After the exchange, the node's memory may be reused. */
 static struct node *close_node(struct graph *graph, struct node *node, struct node *ready,
                                struct continuation *continuation) {
     struct edge *edge = atomic_exchange(&node->successors, &closed_list);
@@ -20,7 +21,7 @@ static struct node *close_node(struct graph *graph, struct node *node, struct no
             continuation && edge->worker != NO_WORKER && edge->worker == continuation->worker;
         edge = edge->next;
         if (is_own) {
-            /* The oldest is held, so a newer one is let go after all. */
+            /* Only the oldest is reserved, so a newer one is unblocked after all. */
             struct node *newer = continuation->reserved;
             continuation->reserved = successor;
             node_prefetch(successor);
@@ -43,7 +44,7 @@ static void enqueue_ready(struct graph *graph, struct node *node) {
         gpu_thread_push(graph->gpu_thread, node);
 }
 
-/* A worker does not wait for the task that it holds if it can have another at once. */
+/* A worker gives up its reserved task if it can run another at once. */
 static void offer_continuation(struct graph *graph, struct continuation *continuation,
                                struct node *freed) {
     struct node *reserved = continuation->reserved;
@@ -97,7 +98,7 @@ void graph_fail(struct graph *graph, const struct error *error) {
     }
     struct error cause;
     if (!graph_failed(graph) && diagnose_fault(&cause)) error = &cause;
-    /* The owner hears first, so whoever sees the flag can ask it why. */
+    /* The callback comes first, so that a thread that sees the flag can find the cause. */
     graph->setup.on_failure(graph->setup.context, error);
     atomic_store(&graph->failed, true);
 }

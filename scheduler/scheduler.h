@@ -1,8 +1,22 @@
-/* The one header of scheduler/: this rank's dependence graph, and the threads that run it.
+/* The main header of scheduler/: this rank's dependence graph, and the threads that run it.
  *
- * One thread builds the graph, a node at a time and in program order: create, depend, submit. Nodes
- * are known afterwards by their ids, which stay safe to use for ever. Unless a comment says
- * otherwise, only that thread calls these functions. */
+ * The runtime turns each call of the program into nodes: tasks, copies, messages and so on. A node
+ * may run once its predecessors have ended. The scheduler knows nothing of what nodes do.
+ *
+ * The program's thread builds the graph one node at a time, in program order. For example:
+ *
+ *     struct my_node *b = NODE_NEW(graph, struct my_node, NODE_TASK, run_b);
+ *     node_depend(graph, a_id);
+ *     node_id b_id = node_submit(graph);
+ *
+ * Each node has a list of edges to its successors, and a count of the predecessors that block it.
+ * Whichever thread ends node a lowers the count of b, and if that reaches zero, passes b to the
+ * thread that runs its kind. Work on a GPU is the exception: a successor on the GPU is issued as
+ * soon as its predecessor has been issued, and the GPU's queues and events keep the two in order.
+ *
+ * After submission a node is known by its id, which stays safe to use for ever. "Graph" alone
+ * always means the dependence graph; a piece of captured GPU work is a "command graph". Unless a
+ * comment says otherwise, only the program's thread calls these functions. */
 #pragma once
 
 #include "base/user_code.h"
@@ -16,35 +30,36 @@ struct node;
 typedef uint64_t node_id; /* 0 is none */
 typedef VEC(node_id) node_list;
 
-/* A graph's first member. Nodes from `oldest` up to `next` are in flight. */
+/* The first member of a graph. Nodes from `oldest` up to `next` are in flight. */
 struct graph_ids {
     node_id oldest, next;
-    node_id last_followed; /* by the node that is being built */
+    node_id last_followed; /* the last predecessor given to the node that is being built */
 };
 
 enum node_kind {
     NODE_TASK,   /* on a CPU worker */
     NODE_EFFECT, /* on a thread of its own, since it may block */
-    NODE_INLINE, /* at once, on whichever thread frees it; it never waits for a worker */
-    /* These enqueue on a stream, from the GPU's thread, and end when that work has. */
+    NODE_INLINE, /* at once, on the thread that unblocks it; it never waits for a worker */
+    /* The GPU's thread runs these. They enqueue work on the GPU, and end when that work has
+     * ended. */
     NODE_KERNEL,
     NODE_UPLOAD,
     NODE_DOWNLOAD,
-    NODE_CCL /* see node_may_await_peers */
+    NODE_CCL /* a call of the collective library; see node_may_await_peers */
 };
 
-/* Does the node's work. An inline node that returns false has only begun, and sees to it that
- * node_finish is called. For tasks, see node_offer. `stream` is NULL on the CPU. Nodes are still
- * run after a failure, so that they can free what they hold. */
+/* Does the node's work on `queue`, which is host_queue unless the node is on the GPU. An inline
+ * node that returns false has only begun, and must arrange for a call of node_finish. For tasks,
+ * see node_offer. Nodes still run after a failure, so that they can free what they hold. */
 typedef bool node_fn(struct node *node, struct queue *queue);
 
-/* The first member of each kind of work's own struct. */
+/* The first member of the struct for each kind of work. */
 struct node {
-    _Atomic(struct edge *) successors; /* freed when it ends */
+    _Atomic(struct edge *) successors; /* unblocked when it ends */
     atomic_int blockers;
     uint8_t kind;
-    /* Its maker may set these three, before its dependences. */
-    bool brief; /* known to be short, so the thread that launches may run it while it waits */
+    /* The node's creator may set `brief`, `worker` and `priority` before it adds dependences. */
+    bool brief; /* known to be short, so the program's thread may run it while it waits */
     union {
         uint16_t worker;        /* of a task: the worker that should run it, counted from 0 */
         uint16_t peer_plus_one; /* of an inline node: see node_set_peer */
@@ -57,7 +72,7 @@ struct node {
     struct gpu_node *on_gpu;
 };
 
-/* Says whom an inline node exchanges a message with, for graph_inspect. It has no other home. */
+/* Records, for graph_inspect, the rank with which an inline node exchanges a message. */
 static inline void node_set_peer(struct node *node, int peer) {
     node->peer_plus_one = peer < UINT16_MAX ? (uint16_t)(peer + 1) : 0;
 }
@@ -68,39 +83,41 @@ static inline int node_peer(const struct node *node) { /* or -1 */
 
 enum { BRIEF_NS = 50000 };
 
-/* All that a kernel node's work depends on. Nodes with equal signatures enqueue the same. */
+/* Identifies a kernel node's work. Nodes with equal signatures enqueue the same work. */
 struct signature {
     struct digest work;
-    struct digest arguments; /* zeros, unless all its work goes through gpu_launch */
-    const void *foreign;     /* stands for the program's function, if that is given the stream */
+    struct digest arguments; /* zeros, unless all its work goes through queue_launch */
+    const void *foreign;     /* identifies the program's function, if that enqueues by itself */
 };
 
-/* Called on the GPU's thread, before the node is run. Returns false if it must really be run. */
+/* Called on the GPU's thread before the node runs. Returns false if the node must not be
+ * captured. */
 typedef bool sign_fn(const struct node *node, struct signature *signature);
 
-/* On more bytes than this, a kernel outlasts its launch, and is better left to overlap freely. */
+/* A kernel on more bytes than this takes longer than its launch, and does better outside a command
+ * graph, where it can overlap freely with other work. */
 enum { MOST_CAPTURED_BYTES = 48 << 20 };
 
 struct graph_setup {
     int workers;
     int window;          /* the weight of nodes that may be in flight; most weigh 1 */
     bool spin;           /* idle threads have cores of their own */
-    bool peers_are_near; /* a lone worker gets a message sooner than it could make nodes to wait for
-                            it */
+    bool peers_are_near; /* a message arrives sooner than a lone worker could build nodes to wait
+                            for it */
     bool dry;            /* every node is inline, and skips its work */
     const struct topology *topology; /* or NULL */
     struct network *network;         /* or NULL */
     struct device *gpu;              /* or NULL */
-    bool capture;                    /* repeated kernel nodes become CUDA graphs */
+    bool capture;                    /* repeated kernel nodes become command graphs */
     struct counters *counters;
     struct recorder *recorder; /* or NULL */
-    /* For that, fills in the record of a node on the GPU. Returns NULL if it is to have none. */
+    /* Fills in the recorder's record of a node on the GPU. Returns NULL if the node has none. */
     struct label *(*describe)(const struct node *node, struct record *record);
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
-    node_fn *run_task; /* of the kernel nodes that may fault */
-    /* A kernel has faulted, for the reason in `error`, and it belongs to one of these tasks' nodes,
-     * which are in program order. This rewords the error. */
+    node_fn *run_task; /* the function of those kernel nodes that may fault */
+    /* Called when a kernel has faulted, with the reason in `error`. The kernel belongs to one of
+     * these task nodes, which are in program order. It rewrites the error to name them. */
     void (*describe_fault)(void *context, const struct node *const *suspects, size_t count,
                            struct error *error);
     void *context;
@@ -109,7 +126,7 @@ struct graph_setup {
 struct graph *graph_open(const struct graph_setup *setup, struct error *error);
 
 /* Waits for all nodes, and ends the threads. The network is closed between this and graph_free,
- * since its thread may still be leaving the last node. */
+ * because the network's thread may still be returning from the last node. */
 void graph_stop(struct graph *graph);
 void graph_free(struct graph *graph);
 
@@ -132,18 +149,19 @@ void node_await(struct graph *graph, node_id earlier); /* until it has ended, ev
 bool node_blocked(const struct graph *graph); /* if not, an inline node runs within node_submit */
 void node_weigh(struct graph *graph, size_t bytes); /* memory that it holds until it ends */
 void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
-/* Says that a node on the GPU may wait for other ranks, as all of NCCL's do. Such nodes are issued
- * in program order, and only when those ranks need nothing earlier from the GPU's thread. */
+/* Says that a node on the GPU may wait for other ranks, as every NODE_CCL does. Such nodes are
+ * issued in program order, and only once other ranks need no earlier work from the GPU's thread. */
 void node_may_await_peers(struct graph *graph);
-/* A kernel node may then be run any number of times, with its stream only recording, or never. */
+/* Lets a kernel node become part of a command graph. Its function may then be called any number of
+ * times, on a queue that only captures, or not at all. */
 void node_allow_capture(struct graph *graph, sign_fn *sign);
-/* Spends a microsecond or two on a task's kernel node, so that after a fault it is known to have
- * ended or not. A fault stops all kernels, so only one that ran `alone` is known to be
- * the cause. */
+/* Adds a marker to a task's kernel node, at a cost of a microsecond or two, so that after a fault
+ * it is known whether the node had ended. A fault stops all kernels, so only a node that ran
+ * `isolated` from other tasks can be known to be the cause. */
 void node_trace(struct graph *graph, bool isolated);
 node_id node_submit(struct graph *graph);
 
-/* The node that is being built, but for its edges. */
+/* A copy of the node that is being built, without its edges, from which more can be made. */
 struct node_model {
     size_t size;
     bool tiny;
@@ -160,41 +178,41 @@ void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
 bool graph_failed(const struct graph *graph); /* nodes must then skip their work; always, if dry */
 
-/* Queues a task that is running once more, so that another worker joins in. It may be in a queue
- * only once at a time. Its function returns true to just one of its workers, the last. */
+/* Queues a running task once more, so that another worker joins in. The task may be in a queue only
+ * once at a time. Its function must return true only to the last of its workers. */
 void node_offer(struct node *node);
 bool graph_has_idle_worker(const struct graph *graph);
-/* For a node on the GPU's thread: blocks until all that has been issued has ended. Loading code
- * behind a NCCL call could keep NCCL's own threads from the driver, and so wait for ever. */
+/* For a node on the GPU's thread: blocks until all issued work has ended. Loading code while a
+ * collective runs could lock the library's own threads out of the driver, and so deadlock. */
 void graph_drain_gpu(struct graph *graph);
 
 bool node_ended(const struct graph *graph, node_id id);
-/* Cheaper: all below this have ended. */
+/* A cheaper test: every node with a lower id has ended. */
 static inline node_id graph_oldest(const struct graph *graph) {
     return ((const struct graph_ids *)graph)->oldest;
 }
 
-/* Returns whether all nodes have ended. If only tiny ones have not, it first runs them; and with
- * near peers it gives messages a moment. */
+/* Returns whether all nodes have ended. If only tiny nodes remain, it first runs them. With
+ * `peers_are_near`, it also waits a moment for messages. */
 bool graph_catch_up(struct graph *graph);
 
-/* Calls `release` once all nodes so far have ended, and after what was deferred before. */
+/* Calls `release` once all nodes so far have ended. Deferred calls are made in order. */
 void graph_defer(struct graph *graph, void (*release)(void *), void *object);
 
-/* These three are for another thread, which wants to say what this rank is doing. */
-bool graph_is_awaited(const struct graph *graph); /* by the thread that launches, asleep */
+/* These three are for another thread, which reports what this rank is doing. */
+bool graph_is_awaited(const struct graph *graph); /* the program's thread sleeps for a node */
 
-/* If so, that thread is kept asleep while `visit` gets NULL, and then each node that has started
- * and not ended, oldest first. Returns whether it was. */
+/* Returns whether the program's thread is asleep. If it is, it is kept asleep while `visit` is
+ * called, first with NULL, and then with each node that has started and not ended, oldest first. */
 bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struct node *node),
                    void *context);
 
-/* Gives each thread that may run tasks, but for the one that launches. */
+/* Visits each thread that may run tasks, except the program's. */
 void graph_each_thread(const struct graph *graph, void (*visit)(void *context, pthread_t thread),
                        void *context);
 
-/* Each of these may block, and runs brief nodes meanwhile. They are called only between the
- * program's calls, when every message that this rank owes for those is in the graph. */
+/* These may block, and run brief nodes meanwhile. They are called only between the program's calls,
+ * when every message that this rank owes for earlier calls is in the graph. */
 void graph_wait(struct graph *graph, node_id id);
 void graph_wait_all(struct graph *graph);
 void graph_pace(struct graph *graph); /* waits if the window is full */

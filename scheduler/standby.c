@@ -1,10 +1,12 @@
-/* Core 0, which two threads share. The thread that launches has it while it launches fast, or waits
- * and finds brief tasks. The standby has it otherwise: it is woken for a long task, and looks every
- * tick whether the seat has been left. So launched work ends with no further call, even on one
- * core, and brief tasks cost no switch. */
+/* Core 0, which two threads share. The program's thread uses it while it launches quickly, and runs
+ * brief tasks there while it waits. At other times the standby worker uses it. The standby is woken
+ * for a long task, and checks on every tick whether the program's thread is still active. So
+ * launched work ends with no further call, even on one core, and brief tasks cost no context
+ * switch. */
 #include "scheduler/workers.h"
 
-/* Each tick takes the core from the other thread, so they get rarer while that keeps the seat. */
+/* Each tick takes the core from the program's thread, so ticks get rarer while that stays
+ * active. */
 enum { FIRST_TICK_NS = 1000000, LONGEST_TICK_NS = 8000000 };
 
 void standby_wake(struct workers *workers) {
@@ -18,7 +20,7 @@ static bool standby_stays(struct workers *workers, enum standby_state state) {
     return atomic_load(&workers->standby) == (int)state && !atomic_load(&workers->stopping);
 }
 
-/* Rests for as long as the seat is taken anew in each tick; sleeps if there is nothing to do. */
+/* Rests while the program's thread is active in each tick, and then sleeps if nothing is queued. */
 static void stand_by(struct workers *workers) {
     pthread_mutex_lock(&workers->standby_lock);
     atomic_store(&workers->standby, STANDBY_RESTING);
@@ -97,7 +99,7 @@ void workers_note_end(struct workers *workers, const struct node *node) {
     pthread_cond_signal(&workers->program_wakeup);
 }
 
-/* It may only be on its way to rest, and need the core for a moment to get there. */
+/* A standby that is not busy may be about to rest, and need the core for a moment to do so. */
 static bool standby_needs_core(struct workers *workers) {
     if (atomic_load(&workers->standby) != STANDBY_WORKING) return false;
     if (atomic_load(&workers->standby_is_busy)) return true;
@@ -136,13 +138,13 @@ bool graph_is_awaited(const struct graph *graph) {
     return atomic_load(&graph->workers->awaited) != NULL;
 }
 
-/* For one that has been submitted. With no edges, it keeps the count that it was built with. */
+/* For a submitted node. A node with no edges keeps the count that it was created with. */
 static bool has_started(struct node *node) {
     int blockers = atomic_load(&node->blockers);
     return blockers == 0 || blockers == BUILDING;
 }
 
-/* Only the thread that launches changes the ring or frees a node, and it wakes under this lock. */
+/* Only the program's thread changes the ring or frees a node, and it needs this lock to wake. */
 bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struct node *node),
                    void *context) {
     struct workers *workers = graph->workers;

@@ -1,8 +1,8 @@
-/* The nodes in flight: retiring them in program order, waiting for them, and keeping them few. All
- * on the thread that launches. */
+/* The nodes in flight: retiring them in program order, waiting for them, and limiting their number.
+ * All of it runs on the program's thread. */
 #include "scheduler/private.h"
 
-/* Brief nodes in flight, beyond which they would not stay in the cache. */
+/* With more brief nodes in flight than this, they would not stay in the cache. */
 enum { FEW_ALONE = 48, FEW_A_WORKER = 128 };
 
 static void run_deferred(struct graph *graph) {
@@ -38,20 +38,20 @@ void graph_defer(struct graph *graph, void (*release)(void *), void *object) {
         VEC_PUSH(&graph->deferred, (struct deferred){graph->ids.next, release, object});
 }
 
-/* The program's thread is held up until the end of the scope. */
+/* Records that the program's thread is stalled until the end of the scope. */
 struct stall {
     const struct label *label; /* NULL unless that is recorded */
-    struct stretch stretch;
+    struct interval interval;
 };
 
 static struct stall stall_begin(const struct graph *graph, const char *why) {
     if (!graph->setup.recorder) return (struct stall){0};
     const struct label *label = recorder_label(graph->setup.recorder, why);
-    return (struct stall){label, stretch_begin_wait(label)};
+    return (struct stall){label, interval_begin_wait(label)};
 }
 
 static void stall_end(const struct stall *stall) {
-    if (stall->label) stretch_end(stall->label, stall->stretch);
+    if (stall->label) interval_end(stall->label, stall->interval);
 }
 
 #define STALL_SCOPE(graph, why)                                                                    \
@@ -94,8 +94,8 @@ static void make_room(struct graph *graph, node_id last, enum spin_limit spin_li
     graph_retire(graph);
 }
 
-/* Works until only `few` nodes are in flight, for as long as they keep ending. When they do not,
- * something later may well be ready, so it is better to go on launching. */
+/* Runs tasks until only `few` nodes are in flight, as long as nodes keep ending. If they stop, a
+ * later node may well be ready, so it is better to go on launching. */
 static void reduce_in_flight(struct graph *graph, node_id few) {
     if (in_flight(graph) <= few) return;
     STALL_SCOPE(graph, "window");
@@ -132,7 +132,7 @@ __attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {
         make_room(graph, graph->ids.oldest + in_flight(graph) / 8, SPIN_THEN_SLEEP);
 }
 
-/* After a tiny task, which never enters the graph, this is only the test. */
+/* A tiny task never enters the graph, so after one this costs only the test. */
 void graph_pace(struct graph *graph) {
     if (in_flight(graph) || graph->deferred.count) keep_few_in_flight(graph);
 }

@@ -1,12 +1,12 @@
 /* The workers that have a core to themselves, and what all workers do: take, steal, run and idle.
- * No lock is shared by more than two threads, other than by those that steal from one queue. */
+ * Only workers that steal from the same queue make more than two threads share a lock. */
 #include "scheduler/workers.h"
 
-/* The seat waits longer for other ranks. They are often a little behind, and a message that finds
- * all asleep must wake two threads in turn. */
+/* Core 0 spins longer if there are other ranks. They are often a little behind, and a message that
+ * finds every worker asleep must wake two threads in turn. */
 enum { SPIN_NS = 50000, SPIN_FOR_PEERS_NS = 3000000, TURNS_A_CLOCK = 32, RESERVE_TURNS = 128 };
 
-/* All the cores in turn: itself, the rest of its NUMA node, and then the others. */
+/* The cores in order of nearness: this one, the rest of its NUMA node, and then the others. */
 static struct core *neighbour(const struct core *core, int turn) {
     int near_end = core->near_first + core->near_count;
     int at = (turn < core->near_count ? core->index : core->near_first) + turn;
@@ -25,7 +25,8 @@ static bool wake_sleeper(const struct core *near) {
     return false;
 }
 
-/* Sees to it that someone will take a queued task. A spinner will, and passes on the duty. */
+/* Ensures that some worker will take a queued task. If one is spinning, it will take the task, and
+ * wake another if more are queued. */
 static void wake_worker(const struct core *near, bool brief) {
     struct workers *workers = near->all;
     if (atomic_load(&workers->spinners)) return;
@@ -88,8 +89,9 @@ struct node *core_take(struct core *core, bool only_brief) {
     return node;
 }
 
-/* A worker that has nothing else to do keeps its count in a successor whose home it is, and watches
- * for the other counts to go. Then the successor is its own, and never passes through a queue. */
+/* A worker with nothing else to do reserves a successor that is meant for its core: it keeps its
+ * own count among the blockers, and spins until the others have gone. The successor then runs here,
+ * and never passes through a queue. */
 static struct node *wait_for_reserved(struct core *core, struct node *reserved) {
     struct workers *workers = core->all;
     for (int turn = 0; turn < RESERVE_TURNS && !workers_any_queued(workers); turn++) {
@@ -100,9 +102,9 @@ static struct node *wait_for_reserved(struct core *core, struct node *reserved) 
     return node_unblock(reserved, 1) ? reserved : NULL;
 }
 
-/* A task that a worker has freed goes ahead of its queue, since its data is in the cache. But a
- * chain of those would hold back older tasks for a whole window, and other ranks may wait for them.
- */
+/* A task that a worker has unblocked goes ahead of its queue, because its data is in the cache. But
+ * a chain of such tasks would delay older ones for a whole window, and other ranks may be waiting
+ * for the older ones. */
 static bool must_queue(struct core *core, const struct node *freed) {
     enum { BYPASSES_A_TURN = 16 };
     if (atomic_load_explicit(&core->ready.count, memory_order_relaxed)) {
@@ -150,7 +152,7 @@ struct node *core_spin_for_task(struct core *core) {
     struct node *node = NULL;
     struct spin spin = {0};
     atomic_fetch_add(&workers->spinners, 1);
-    /* The standby has its core only while the thread that launches sleeps. */
+    /* The standby has its core only while the program's thread sleeps. */
     while (!node && (core->index || atomic_load(&workers->awaited)) && core_spin(core, &spin))
         node = core_take(core, false);
     atomic_fetch_sub(&workers->spinners, 1);

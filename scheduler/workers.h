@@ -1,10 +1,10 @@
 /* What the files that run tasks on the CPU share.
  *
- * Each core has a queue and a worker. Core 0 is a seat that two workers share: the thread that
- * launches, and a standby (see seat.c).
+ * Each core has a queue of ready tasks and a worker. Core 0 has two threads that take turns: the
+ * program's thread, and a standby worker (see standby.c).
  *
- * No wake-up is lost: a pusher raises a queue's count and then reads who is idle; an idler says so
- * and then reads the counts. Both are sequentially consistent. */
+ * No wake-up is lost. A thread that pushes raises a queue's count, and then reads which workers are
+ * idle. A worker marks itself idle, and then reads the counts. Both are sequentially consistent. */
 #pragma once
 
 #include "scheduler/private.h"
@@ -22,7 +22,7 @@ struct ready {
 };
 
 void ready_push(struct ready *ready, struct node *node);
-/* NULL if it is empty, or if with `only_brief` its first task is not. */
+/* NULL if the queue is empty, or if `only_brief` is set and the first task is not brief. */
 struct node *ready_pop(struct ready *ready, bool only_brief);
 
 /* ---- workers.c ---- */
@@ -37,7 +37,8 @@ struct core {
     sem_t wakeup;
     pthread_t thread;
 
-    _Alignas(CACHE_LINE) atomic_uint bypasses; /* of its queue, by tasks that it freed itself */
+    _Alignas(CACHE_LINE)
+        atomic_uint bypasses; /* times that a continuation went ahead of the queue */
 };
 
 enum standby_state { STANDBY_WORKING, STANDBY_RESTING /* until the tick */, STANDBY_ASLEEP };
@@ -50,7 +51,7 @@ struct workers {
     struct network *network;         /* to poll, or NULL */
     atomic_bool prioritised;         /* some task has had a priority */
     atomic_bool stopping;
-    _Atomic(const struct node *) awaited; /* by the thread that launches, if it sleeps */
+    _Atomic(const struct node *) awaited; /* by the program's thread, if it sleeps */
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
     atomic_int standby; /* it changes under the lock */
@@ -58,7 +59,7 @@ struct workers {
     _Alignas(CACHE_LINE) atomic_int spinners;
 
     _Alignas(CACHE_LINE) atomic_bool program_is_active;
-    atomic_bool standby_is_busy; /* with a long task, on the core that a spin would take from it */
+    atomic_bool standby_is_busy; /* with a long task, which a spin on core 0 would slow */
     pthread_mutex_t standby_lock;
     bool program_sleeps; /* under that lock */
     pthread_cond_t standby_wakeup, program_wakeup;
@@ -69,10 +70,11 @@ bool workers_any_queued(struct workers *workers);
 /* The best task of the core's own queue, or else of the nearest that has one. */
 struct node *core_take(struct core *core, bool only_brief);
 
-/* Runs a task, and returns the one to run next on this core, if it has freed one. */
+/* Runs a task. Returns a successor to run next on this core, or NULL. */
 struct node *core_run(struct core *core, struct node *node);
 
-/* Waiting awake. A turn returns false when it is time to sleep. */
+/* The state of a busy wait. core_spin makes one turn, and returns false when it is time to
+ * sleep. */
 struct spin {
     unsigned turns;
     int64_t until;
@@ -83,7 +85,7 @@ struct node *core_spin_for_task(struct core *core);
 /* Keeps the calling thread to the core's NUMA node. */
 void core_enter(const struct core *core);
 
-/* ---- seat.c ---- */
+/* ---- standby.c ---- */
 
 void *standby_main(void *core);
 void standby_wake(struct workers *workers);

@@ -18,7 +18,7 @@ struct move_node {
     } pairs[];
 };
 
-/* Whole instances, since a tiled one is seen only from its corner. */
+/* It uses whole instances, because a view of a tiled instance must start at its corner. */
 static struct conversion conversion_onto(const struct span *to) {
     struct conversion conversion = {.to = instance_view(to->instance, &to->instance->box)};
     memcpy(conversion.lo, to->box.lo, sizeof conversion.lo);
@@ -50,7 +50,8 @@ static tsr_status fill(const struct move_node *self, const struct pair *pair, st
     return TSR_OK;
 }
 
-/* Pinning costs about as much as a copy, so it is done once all of the memory has crossed. */
+/* Pinning costs about as much as a copy, so it waits until most of the memory has been copied
+ * once. */
 static void pin_if_reused(const struct memory *memory, struct allocation *allocation, size_t size) {
     if (allocation->crossed == SIZE_MAX) return;
     if (allocation->crossed < allocation->size / 4 * 3) {

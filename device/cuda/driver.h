@@ -140,7 +140,7 @@ struct driver_kernel_node {
     void *reserved[3];
 };
 
-/* It is passed by value, so where the toolkit's own is at hand it must be that very type. */
+/* The handle is passed by value, so if the toolkit's header is included, its type must be used. */
 #ifndef CU_IPC_HANDLE_SIZE
 struct CUipcMemHandle_st {
     char reserved[64];

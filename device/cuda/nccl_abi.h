@@ -10,8 +10,8 @@ struct ncclComm;
 
 enum { NCCL_ABI_REMOTE_ERROR = 6, NCCL_ABI_IN_PROGRESS = 7, NCCL_ABI_OLDEST = 21700 };
 
-/* The settings of a communicator as release 2.17 had them. Later ones go by its size
- * and version. */
+/* The settings of a communicator, as release 2.17 had them. Later releases read the size and the
+ * version to know that. */
 struct nccl_config {
     size_t size;
     unsigned magic, version;

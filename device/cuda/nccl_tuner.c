@@ -21,7 +21,7 @@ static int begin(size_t ranks, size_t hosts, void *logger, void **context) {
     return 0;
 }
 
-/* Strikes out all other rows, unless nothing would be left. */
+/* Marks all other rows as unavailable, unless no choice would be left. */
 static bool keep_only(unsigned rows, float *costs, int algorithms, int protocols) {
     bool available = false;
     for (int at = 0; at < algorithms * protocols; at++)

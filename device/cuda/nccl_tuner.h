@@ -1,18 +1,18 @@
-/* The way by which an algorithm reaches NCCL: a tuner, which NCCL asks at each call.
- * It steers only the communicators that were made here. */
+/* Passes the mapper's choice of algorithm to NCCL, through a tuner plugin that NCCL asks at each
+ * call. The tuner steers only the runtime's own communicators. */
 #pragma once
 
 #include "base/base.h"
 
-/* One for each communicator. NCCL uses it, perhaps on another thread, only until a call settles. */
+/* One for each communicator. NCCL may use it on another thread, but only until a call returns. */
 struct steering {
     tsr_algorithm wanted; /* ring, tree or NVLS; anything else leaves the choice to NCCL */
     enum { STEERING_UNASKED, STEERING_FOLLOWED, STEERING_FELL_BACK /* to the ring */ } outcome;
 };
 
 /* Fills in the plugin nccl/tuner.so, which stays loaded, and names it to NCCL unless the
- * environment names a tuner. Before threads start. */
+ * environment already names a tuner. Call it before threads start. */
 void tuner_offer(const char *plugin_directory);
 
-/* The communicator that is made next is steered by this. NULL ends that. */
+/* The next communicator to be created will use this steering. NULL cancels that. */
 void tuner_expect(struct steering *steering);

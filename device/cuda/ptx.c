@@ -162,7 +162,7 @@ static void put_chunk_source(struct writer *out) {
     put(out, "loaded:");
 }
 
-/* In place, few chunks change. To store only those halves the traffic. */
+/* When the fold is in place, few chunks change. Storing only those halves the traffic. */
 static void put_skip_if_unchanged(struct writer *out) {
     put(out, "setp.eq.u64 $p, $to, $from;");
     for (int word = 0; word < word_count(out); word++)
@@ -261,7 +261,7 @@ static tsr_dtype kernel_dtype(int action, tsr_dtype dtype) {
                                                           : dtype;
 }
 
-/* Integers have only one zero, so to add them to it is to copy them. */
+/* Integers have only one zero, so adding them to zero is a copy. */
 static int action_for(int action, tsr_dtype dtype) {
     return action == OP_ADD_TO_ZERO && !dtype_is_real(dtype) ? KERNEL_COPY : action;
 }

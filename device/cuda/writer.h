@@ -1,4 +1,4 @@
-/* How the files that write PTX put down its text. */
+/* The text buffer that the generators of PTX write to. */
 #pragma once
 
 #include "base/base.h"

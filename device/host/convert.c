@@ -1,5 +1,5 @@
-/* Conversions on the host. They go down the rows of a narrow strip at a time, so that a side whose
- * columns are dense keeps its lines in the cache until they are used up. */
+/* Conversions on the host. They work on a narrow strip at a time, row by row. So if one side has
+ * dense columns, its cache lines stay in the cache until they are used up. */
 #include "device/addressing.h"
 #include "device/host/host.h"
 

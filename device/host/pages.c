@@ -1,4 +1,5 @@
-/* Each array has whole pages, with one to spare, which it unmaps by itself. */
+/* Each array has whole pages of its own, with room to stagger its start, and is unmapped by
+ * itself. */
 #include "device/host/pages.h"
 
 #include "base/memory.h"
@@ -40,7 +41,7 @@ static void start_mapping(struct pages *pages) {
     if (pages->next > start) munmap(start, (size_t)(pages->next - start));
 }
 
-/* A spare starts with its extent. Exchanging a slot hands it from one thread to another. */
+/* The first word of a spare array is its extent. An atomic exchange passes it between threads. */
 static void replace_spare(struct pages *pages, size_t slot, size_t *spare) {
     size_t *old = atomic_exchange(&pages->spare[slot], spare);
     if (old) munmap(old, *old);

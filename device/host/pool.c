@@ -1,4 +1,5 @@
-/* Sizes are powers of two. Exchanging a slot hands its buffer from one thread to another. */
+/* Size classes are powers of two. An atomic exchange of a slot passes its buffer between
+ * threads. */
 #include "device/host/pool.h"
 
 #include "base/base.h"

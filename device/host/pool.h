@@ -1,5 +1,5 @@
-/* Host buffers that come and go on any thread. A few of each size are kept, up to 16 MiB in all, so
- * that a steady loop allocates nothing. All zeros is an empty pool. */
+/* Host buffers that any thread allocates and frees. A few of each size are kept, up to 16 MiB in
+ * all, so that a steady loop allocates nothing. A struct of zeros is an empty pool. */
 #pragma once
 
 #include "device/host/pages.h"

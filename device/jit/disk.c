@@ -25,14 +25,16 @@
 
 enum { FORMAT_VERSION = 1, LARGEST_ENTRY = 1 << 30 };
 
-/* Past this, whoever holds a lock or the total is taken to be stopped. */
+/* After this long, the holder of an entry's lock or of the total is taken to have stopped. */
 enum { LOCK_TIMEOUT_S = 120, USAGE_TIMEOUT_S = 5, LONGEST_PAUSE_US = 50000 };
 
-/* A file's time of change is that of its last use, to within an hour. Each takes whole blocks. */
+/* A file's modification time is the time of its last use, to within an hour. A file takes whole
+ * blocks. */
 enum { FRESH_S = 3600, BLOCK = 4096 };
 
-/* The total misses what others copy into the folder, so it is checked against a listing as often as
- * takes one part in CHECK_RATIO of the time. Eviction frees one part in SLACK of the limit. */
+/* The total misses files that others copy into the folder, so it is checked against a listing.
+ * Checks take one part in CHECK_RATIO of the time. Eviction frees one part in SLACK of the
+ * limit. */
 enum { CHECK_RATIO = 1000, SLACK = 8, KEY_DIGITS = 32 };
 
 struct usage {
@@ -162,8 +164,8 @@ static int newest_first(const void *x, const void *y) {
     return (first < second) - (first > second);
 }
 
-/* Entries, and the drafts and locks that killed processes leave. A recent draft or lock may be in
- * use, and other files are not ours. */
+/* Accepts entries, and the drafts and locks that killed processes leave. A recent draft or lock may
+ * be in use, and other files are not the cache's. */
 static bool read_kept(DIR *folder, const char *name, struct kept_file *file) {
     struct stat about;
     if (strspn(name, "0123456789abcdef") != KEY_DIGITS || strlen(name) >= sizeof file->name ||
@@ -203,7 +205,7 @@ static int64_t count_and_evict(int64_t limit) {
     return total;
 }
 
-/* It comes after the entry's rename, so a listing meanwhile can only count the entry twice. */
+/* Called after the entry's rename, so a concurrent listing can at worst count the entry twice. */
 static void add_to_usage(int64_t bytes, int64_t limit) {
     int file = open_to_lock(path_in_cache(".usage"));
     bool locked = file >= 0 && lock_within(file, USAGE_TIMEOUT_S);

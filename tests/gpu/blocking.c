@@ -1,5 +1,5 @@
-/* The GPU's thread may block in NCCL, or in a task with effects, until the other rank gets there.
- * In each of these jobs of two ranks, the other rank first needs something of that very thread. */
+/* The GPU's thread may block in NCCL, or in a task with effects, until the other rank arrives. In
+ * each of these jobs of two ranks, the other rank first needs work from that same thread. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>

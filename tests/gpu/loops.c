@@ -24,7 +24,7 @@ static int stop(void **state) {
     return 0;
 }
 
-/* Checks all results, and returns the percentage of GPU tasks that were replayed. */
+/* Checks all results, and returns the percentage of GPU tasks that ran in CUDA graphs. */
 static int64_t finish(void) {
     gate_open();
     for (int r = 0; r < REGIONS; r++)
@@ -244,7 +244,7 @@ static void test_random_loops(void **state) {
     if (!rt->settings.reuse) assert_int_equal(rt->counters.graph_hits, 0);
     if (rt->settings.reuse && alone) assert_true(rt->counters.graph_hits > 0);
     assert_int_equal(rt->counters.evictions > 0, rt->settings.gpu_memory > 0);
-    print_message("%ld operations were replayed, and %ld were not\n", rt->counters.graph_hits,
+    print_message("%ld operations ran in graphs, and %ld did not\n", rt->counters.graph_hits,
                   rt->counters.graph_misses);
     mixers_stop();
 }

@@ -7,7 +7,7 @@
 
 enum { REGIONS = 6, LENGTH = 240, BAD_SALT = 999999 /* fails the task */ };
 
-/* The ways to run the kernel. Those from SCRATCH on cannot be replayed. */
+/* The ways to run the kernel. Those from SCRATCH on cannot be captured. */
 enum mixer {
     BY_CODE,
     BY_STREAM,
@@ -15,7 +15,7 @@ enum mixer {
     SCRATCH,
     WAITS_AT_END,
     WAITS_FIRST,
-    WAITS_IF_ODD, /* its salt */
+    WAITS_IF_ODD, /* waits if its salt is odd */
     COPIES_FROM_HOST,
     NEVER_REPLAYED,
     WITH_EFFECTS,
@@ -36,7 +36,8 @@ void copy(int to, int from);
 void remake(int region); /* destroys it, and starts again from zeros */
 void check(int region);
 
-/* Nothing that is launched between these starts, so the runtime sees all of it with no pause. */
+/* No launch between these two calls starts, so the GPU's thread then gets them all with no
+ * pause. */
 void gate_close(void);
 void gate_open(void);
 

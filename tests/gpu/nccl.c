@@ -1,5 +1,5 @@
-/* The NCCL wrapper, as each rank of a job under tsr-launch. The ranks may share one GPU.
- * All ranks draw the same random numbers, so each knows what the others hold. */
+/* The CUDA back end's collective part, run as each rank of a job under tsr-launch. The ranks may
+ * share one GPU. All ranks draw the same random numbers, so each knows what the others hold. */
 #include <math.h>
 
 #include "device/cuda/private.h"
@@ -43,7 +43,7 @@ static char *make_input(const struct ccl_collective *call, int64_t count) {
     return data;
 }
 
-/* What the call gives those who get its result. It is made in one of the inputs. */
+/* The result that the call should give. It is computed in one of the inputs. */
 static const char *expected(const struct ccl_collective *call, char **inputs, int members) {
     size_t size = tsr_dtype_size(call->dtype);
     if (call->kind == TSR_BROADCAST) return inputs[call->root];

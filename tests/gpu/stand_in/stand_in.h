@@ -27,8 +27,8 @@ void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *ar
  * reached the value. */
 int cuStreamWaitValue32_v2(struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags);
 
-/* What NCCL has settled for the whole process, from the environment and NCCL_CONF_FILE, when it
- * first made an id or a communicator. */
+/* The settings that NCCL fixed for the whole process, from the environment and NCCL_CONF_FILE, when
+ * it first made an id or a communicator. */
 extern struct stand_in_network {
     const char *interface; /* "any" unless NCCL_SOCKET_IFNAME names one */
     bool has_infiniband;

@@ -2,8 +2,6 @@
  * compared, so a write outside the box shows too. */
 #include "tests/gpu/support.h"
 
-static bool on_gpu;
-
 /* A view inside a larger array of the host. */
 struct array {
     char *data;
@@ -88,16 +86,13 @@ static void convert_by_definition(const struct conversion *c) {
 /* Returns what becomes of `to`, which itself stays as it is. */
 static char *convert_a_copy(struct conversion conversion, struct array to, struct array from) {
     char *result = memory_clone(to.data, to.size);
-    char *target = on_gpu ? device_clone(to.data, to.size) : result;
-    char *source = on_gpu ? device_clone(from.data, from.size) : from.data;
+    char *target = device_clone(to.data, to.size);
+    char *source = device_clone(from.data, from.size);
     conversion.to.data = target + ((char *)to.view.data - to.data);
     conversion.from.data = source + ((char *)from.view.data - from.data);
-    if (!on_gpu) {
-        host_convert(&conversion);
-        return result;
-    }
+
     assert_ok(queue_convert(queue, &conversion, &error));
-    assert_ok(queue_release(queue, source, 0, &error));
+    assert_ok(queue_release(queue, source, from.size, &error));
     device_take(result, target, to.size);
     return result;
 }
@@ -155,12 +150,11 @@ static void rows_and_planes_may_outnumber_the_grid(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest anywhere[] = {cmocka_unit_test(every_pair_of_orders_converts)};
     const struct CMUnitTest large[] = {cmocka_unit_test(rows_and_planes_may_outnumber_the_grid)};
-    on_gpu = argc > 1 && !strcmp(argv[1], "gpu");
-    if (on_gpu && !device_start(0)) return status_without(error.text);
+    bool on_gpu = argc > 1 && !strcmp(argv[1], "gpu");
+    if (!(on_gpu ? device_start(0) : device_start_with(&host_backend)))
+        return status_without(error.text);
     int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
-    if (on_gpu) {
-        failed += cmocka_run_group_tests(large, NULL, NULL);
-        device_stop();
-    }
+    if (on_gpu) failed += cmocka_run_group_tests(large, NULL, NULL);
+    device_stop();
     return failed != 0;
 }

@@ -1,137 +1,7 @@
-/* The device layer against the host's copies, fills and folds. Whole arrays are compared, so a
- * write outside a block shows too. */
-#include <math.h>
-
+/* The CUDA back end on a real GPU, at sizes that fill it: its pool, its limits and long work.
+ * backend.c has the checks that every back end must pass. */
 #include "device/cuda/private.h"
 #include "tests/gpu/support.h"
-
-enum { UPLOAD = KERNEL_ACTIONS, DOWNLOAD, LAST = TSR_MAX_DIMS - 1 };
-
-#define EACH_DTYPE(dtype) for (tsr_dtype dtype = TSR_F16; dtype <= TSR_I64; dtype++)
-
-/* A block inside a larger array of the host. */
-struct array {
-    char *data;
-    size_t size;
-    struct block block;
-};
-
-/* Random bits, which rarely make the values that folds treat apart, so those are mixed in. */
-static void scatter_values(void *data, tsr_dtype dtype, int64_t count) {
-    static const double special[] = {0, -0.0, 1, -1, 0.3, INFINITY, -INFINITY, NAN, -NAN, 65504};
-    size_t size = tsr_dtype_size(dtype);
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = random_bits();
-        memcpy((char *)data + (size_t)i * size, &bits, size);
-        if (dtype <= TSR_F64 && random_below(4) == 0)
-            element_set(data, dtype, i, special[random_below(COUNT_OF(special))]);
-    }
-}
-
-static struct array array_around(const int64_t extent[TSR_MAX_DIMS], tsr_dtype dtype, bool padded) {
-    int64_t outer[TSR_MAX_DIMS];
-    int64_t count = 1;
-    for (int d = 0; d < TSR_MAX_DIMS; d++) {
-        bool pads = padded && (d == LAST || extent[d] > 1) && random_below(2);
-        outer[d] = extent[d] + (pads ? random_below(d == LAST ? 20 : 3) : 0);
-        count *= outer[d];
-    }
-    int64_t lead = padded ? random_below(2) * random_below(17) : 0;
-    count += lead + KERNEL_CHUNK;
-
-    size_t size = tsr_dtype_size(dtype);
-    struct array array = {memory_zeroed(count, size), count * size, {0}};
-    scatter_values(array.data, dtype, count);
-    array.block = block_dense(array.data + lead * size, outer, size);
-    return array;
-}
-
-static void run_on_host(int action, const struct move *move) {
-    if (action == KERNEL_FILL)
-        host_fill(move);
-    else if (op_name((tsr_op)action) || (action == OP_ADD_TO_ZERO && dtype_is_real(move->dtype)))
-        host_fold(move, op_fold((tsr_op)action, move->dtype), 1);
-    else
-        host_copy(move);
-}
-
-static tsr_status enqueue(int action, const struct move *move) {
-    if (action == UPLOAD) return queue_upload(queue, move, &error);
-    if (action == DOWNLOAD) return queue_download(queue, move, &error);
-    if (action == KERNEL_COPY) return queue_copy(queue, move, &error);
-    if (action == KERNEL_FILL) return queue_fill(queue, move, &error);
-    return queue_fold(queue, move, (tsr_op)action, &error);
-}
-
-/* Returns what becomes of `to`, which itself stays as it is. */
-static char *run_on_device(int action, struct move move, struct array to, struct array from) {
-    char *result = memory_clone(to.data, to.size);
-    bool from_host = action == UPLOAD || action == KERNEL_FILL;
-    char *target = action == DOWNLOAD ? result : device_clone(to.data, to.size);
-    char *source = from_host ? from.data : device_clone(from.data, from.size);
-    move.to.data = target + (to.block.data - to.data);
-    move.from.data = source + (from.block.data - from.data);
-
-    assert_ok(enqueue(action, &move));
-    if (!from_host) assert_ok(queue_release(queue, source, 0, &error));
-    if (target != result) device_take(result, target, to.size);
-    device_wait();
-    return result;
-}
-
-static void compare(int action, tsr_dtype dtype, const int64_t extent[TSR_MAX_DIMS], bool padded) {
-    struct array to = array_around(extent, dtype, padded);
-    struct array from = array_around(extent, dtype, padded);
-    struct move move = {.to = to.block, .from = from.block, .dtype = dtype};
-    memcpy(move.extent, extent, sizeof move.extent);
-
-    char *got = run_on_device(action, move, to, from);
-    run_on_host(action, &move);
-    for (size_t at = 0; at < to.size; at++)
-        if (got[at] != to.data[at])
-            fail_msg("action %d on %s, %ld x %ld x %ld x %ld: byte %zu is %#hhx, not %#hhx", action,
-                     tsr_dtype_name(dtype), extent[0], extent[1], extent[2], extent[3], at, got[at],
-                     to.data[at]);
-    free(got);
-    free(to.data);
-    free(from.data);
-}
-
-static void compare_shapes(int action) {
-    static const int64_t shapes[][TSR_MAX_DIMS] = {
-        {1, 1, 1, 1},    {1, 1, 1, 0},    {1, 0, 3, 5},    {1, 1, 1, 70001},
-        {1, 1, 9, 5000}, {1, 1, 1000, 1}, {1, 1, 64, 128}, {300, 2, 2, 3},
-    };
-    EACH_DTYPE(dtype) {
-        for (size_t s = 0; s < 3 * COUNT_OF(shapes); s++)
-            compare(action, dtype, shapes[s / 3], s % 3);
-        for (int trial = 0; trial < 30; trial++) {
-            int64_t extent[] = {1 + random_below(3), 1 + random_below(4), 1 + random_below(6),
-                                1 + random_below(70)};
-            compare(action, dtype, extent, true);
-        }
-    }
-}
-
-static void copies_match_the_host(void **state) {
-    compare_shapes(KERNEL_COPY);
-    compare_shapes(UPLOAD);
-    compare_shapes(DOWNLOAD);
-}
-
-static void fills_match_the_host(void **state) {
-    compare_shapes(KERNEL_FILL);
-}
-
-static void folds_match_the_host(void **state) {
-    for (tsr_op op = TSR_SUM; op <= OP_ADD_TO_ZERO; op++)
-        compare_shapes(op);
-}
-
-static void rows_may_outnumber_the_grid(void **state) {
-    for (int trial = 0; trial < 2; trial++)
-        compare(TSR_SUM, TSR_I64, (int64_t[]){1, 1, 66000, 260}, true);
-}
 
 /* Every `pitch`th byte, as a column. */
 static struct move column(char *device, int64_t pitch, uint8_t *host, int64_t count) {
@@ -185,7 +55,7 @@ static void a_lack_of_memory_is_named_and_harmless(void **state) {
     }
 }
 
-static void a_stream_waits_for_an_event(void **state) {
+static void a_queue_waits_for_long_work(void **state) {
     enum { SIZE = 1 << 28, ROUNDS = 100 };
     struct queue other;
     struct device_event *event;
@@ -260,12 +130,9 @@ int main(void) {
         cmocka_unit_test(the_gpu_describes_itself),
         cmocka_unit_test(a_surplus_goes_back_unless_a_loop_needs_it),
         cmocka_unit_test(it_knows_its_own_memory),
-        cmocka_unit_test(copies_match_the_host),
-        cmocka_unit_test(fills_match_the_host),
-        cmocka_unit_test(folds_match_the_host),
-        cmocka_unit_test(rows_may_outnumber_the_grid),
+
         cmocka_unit_test(extents_and_strides_may_pass_32_bits),
-        cmocka_unit_test(a_stream_waits_for_an_event),
+        cmocka_unit_test(a_queue_waits_for_long_work),
         cmocka_unit_test(a_lack_of_memory_is_named_and_harmless),
     };
     if (!device_start(0)) return status_without(error.text);

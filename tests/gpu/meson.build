@@ -1,6 +1,6 @@
 gpu_test_args = ['-Wno-unused-parameter', '-Wno-missing-field-initializers']
 gpu_test_deps = [internals_dep, test_support_dep]
-gpu_test_support = static_library('gpu-test-support', 'support.c', 'trial.c',
+gpu_test_support = static_library('gpu-test-support', 'minimal_backend.c', 'support.c', 'trial.c',
   c_args: gpu_test_args,
   dependencies: gpu_test_deps)
 
@@ -16,8 +16,8 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit', 'nccl',
-  'nccl_settings', 'ptx', 'schedules']
+foreach name : ['abi', 'backend', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit',
+  'nccl', 'nccl_settings', 'ptx', 'schedules']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -33,11 +33,18 @@ test('fabric', gpu_tests['fabric'], args: fake_nvml, suite: 'kernels', timeout: 
 test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
 test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
   timeout: 60)
+foreach backend : ['host', 'minimal']
+  test('backend-' + backend, gpu_tests['backend'], args: backend, suite: 'kernels', timeout: 120)
+endforeach
 test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
 test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
 subdir('openblas')
 
+foreach backend : gpu_backends
+  test('backend-' + backend, gpu_tests['backend'], args: [backend, 'large'], suite: 'gpu',
+    timeout: 180)
+endforeach
 # It takes all of the GPU's memory.
 test('device', gpu_tests['device'], suite: 'gpu', timeout: 180, is_parallel: false, priority: -1)
 test('code', gpu_tests['code'], suite: 'gpu', timeout: 120,
@@ -67,6 +74,8 @@ endforeach
 # The stand-ins have a folder of their own, where no other test can come upon them.
 subdir('stand_in')
 on_stand_ins = {'depends': [tsr_launch, stand_ins], 'suite': 'kernels', 'timeout': 120}
+test('backend-cuda-stand-in', gpu_tests['backend'], args: 'cuda', env: stand_in_env,
+  kwargs: on_stand_ins)
 test('nccl-settings-stand-in', gpu_tests['nccl_settings'], env: stand_in_env, kwargs: on_stand_ins)
 foreach ranks : ['2', '3']
   test('nccl-@0@-stand-in'.format(ranks), tsr_launch, args: ['-n', ranks, gpu_tests['nccl']],

@@ -47,9 +47,17 @@ double element_get(const void *array, tsr_dtype dtype, int64_t index) {
     return (double)((const int64_t *)array)[index];
 }
 
-bool device_start(int local_rank) {
-    gpu = device_open_gpu(local_rank, &error);
+static bool start_on(struct device *device) {
+    gpu = device;
     return gpu && !device_enter(gpu, &error) && !queue_create(gpu, queue, &error);
+}
+
+bool device_start(int local_rank) {
+    return start_on(device_open_gpu(local_rank, &error));
+}
+
+bool device_start_with(const struct backend *backend) {
+    return start_on(backend->open(0, &error));
 }
 
 void device_stop(void) {
@@ -84,6 +92,6 @@ char *device_clone(const void *host, size_t size) {
 void device_take(void *host, char *device, size_t size) {
     struct move move = move_of_bytes(host, device, size);
     assert_ok(queue_download(queue, &move, &error));
-    assert_ok(queue_release(queue, device, 0, &error));
+    assert_ok(queue_release(queue, device, size, &error));
     device_wait();
 }

@@ -1,4 +1,4 @@
-/* What the GPU tests share: skipping, seeded data, and a GPU with one stream. */
+/* What the GPU tests share: skipping, seeded data, and a device with one queue. */
 #pragma once
 
 #include "device/device.h"
@@ -20,14 +20,17 @@ extern struct device *gpu;
 extern struct queue *queue;
 extern struct error error;
 
+extern struct backend minimal_backend; /* see minimal_backend.c */
+
 /* For calls that take `&error`. */
 #define assert_ok(call)                                                                            \
     do {                                                                                           \
         if (call) fail_msg("%s", error.text);                                                      \
     } while (0)
 
-/* Sets `gpu` and `stream`, or returns false and leaves the reason in `error`. */
+/* These set `gpu` and `queue`, or return false and leave the reason in `error`. */
 bool device_start(int local_rank);
+bool device_start_with(const struct backend *backend);
 void device_stop(void);
 void device_wait(void);
 

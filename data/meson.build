@@ -1,3 +1,4 @@
+subdir('explain')
 subdir('instances')
 subdir('transfers')
 subdir('sparse')

@@ -1,2 +1,3 @@
 subdir('tensors')
 subdir('checkpoints')
+subdir('api')

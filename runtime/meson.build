@@ -1,13 +1,16 @@
-library_sources += files(
-  'machine_table.c', 'client.c', 'descriptors.c', 'errors.c', 'exhaustion.c', 'forks.c', 'lifecycle.c', 'stats.c',
-  'stop.c', 'terms.c', 'values.c', 'activity.c')
-
-subdir('check')
-subdir('derive')
-subdir('host')
-subdir('divergence')
-subdir('launch')
+# From the bottom up; see context/context.h.
+subdir('context')
 subdir('handles')
+subdir('divergence')
+subdir('refusals')
+subdir('call')
+subdir('check')
+subdir('tuning')
+subdir('nodes')
+subdir('launch')
+subdir('replay')
 subdir('profile')
 subdir('report')
-subdir('tuning')
+subdir('api')
+subdir('partitions')
+subdir('lifecycle')

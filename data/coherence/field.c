@@ -1,6 +1,6 @@
 /* A field, and the reads and writes of its dense data. Plans are remembered by the state that they
  * start from, so a loop's second trip only looks them up. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 enum { MOST_VALUES = 16 };
 
@@ -10,22 +10,22 @@ struct remains {
     struct table values;
 };
 
-struct field *field_create(tsr_runtime *rt, const struct field_info *info) {
+struct field *field_create(struct data *data, const struct field_info *info) {
     struct remains *remains = NEW(struct remains);
     remains->info = *info;
     remains->info.region_name = memory_string(info->region_name);
-    remains->info.label = recorder_label(rt->recorder, info->region_name);
+    remains->info.label = recorder_label(data->memory.recorder, info->region_name);
     remains->info.name = memory_string(info->name);
 
     struct field *field = NEW(struct field);
-    *field = (struct field){.rt = rt, .info = &remains->info, .values = &remains->values};
+    *field = (struct field){.data = data, .info = &remains->info, .values = &remains->values};
     /* With room for periodic halos. */
     struct frame wide = info->frame;
     for (int d = 0; d < wide.dims; d++) {
         wide.box.lo[d] -= info->frame.box.hi[d];
         wide.box.hi[d] += info->frame.box.hi[d];
     }
-    field->store = store_create(&rt->memory, field->info, &wide, (struct element){.large = NULL});
+    field->store = store_create(&data->memory, field->info, &wide, (struct element){.large = NULL});
     directory_init(&field->directory, info->frame.dims, &info->frame.box);
     field_note_fill(field, (struct element){.large = NULL});
     return field;
@@ -46,7 +46,7 @@ static void values_free(void *values) {
 
 struct element field_element(struct field *field, const void *value, bool replaces_all) {
     if (replaces_all && field->values->count >= MOST_VALUES) {
-        graph_defer(field->rt->graph, values_free,
+        graph_defer(field->data->memory.graph, values_free,
                     memory_clone(field->values, sizeof *field->values));
         *field->values = (struct table){0};
     }
@@ -72,23 +72,17 @@ void field_destroy(struct field *field) {
     store_destroy(field->store);
     directory_destroy(&field->directory);
     VEC_FREE(&field->ghost_copies);
-    graph_defer(field->rt->graph, remains_free, field->info);
+    graph_defer(field->data->memory.graph, remains_free, field->info);
     free(field);
 }
 
-void transfer_plan_drop(void *context, void *plan) {
-    (void)context;
-    plan_destroy(plan);
-    free(plan);
-}
-
 bool fits_on_gpus(const struct field *field, const struct distribution *distribution) {
-    return bytes_for_a_rank(field, distribution) <= (double)field->rt->least_gpu_budget / 3;
+    return bytes_for_a_rank(field, distribution) <= (double)field->data->least_gpu_budget / 3;
 }
 
 struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu) {
-    const struct exchange *exchange = &field->rt->exchange;
+    const struct exchange *exchange = &field->data->exchange;
     on_gpu = on_gpu && fits_on_gpus(field, distribution);
     return (struct transfer){
         .store = field->store,
@@ -103,39 +97,39 @@ struct transfer transfer_for(const struct field *field, const struct distributio
 
 static const struct plan *plan_for_read(struct field *field,
                                         const struct distribution *distribution) {
-    tsr_runtime *rt = field->rt;
+    struct data *data = field->data;
     struct digest key = digest_join(directory_key(&field->directory), distribution->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
+    struct plan *plan = plan_find(data, &data->transfer_plans, &key);
     if (plan) return plan;
-    plan_read(plan = NEW(struct plan), &field->directory, distribution, rt->rank);
-    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    plan_read(plan = NEW(struct plan), &field->directory, distribution, data->rank);
+    cache_insert(&data->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }
 
 void field_fetch(struct field *field, const struct distribution *distribution,
                  const struct purpose *purpose, bool keep) {
-    tsr_runtime *rt = field->rt;
-    if (rt->rank_count == 1 || directory_have(&field->directory, distribution)) return;
+    struct data *data = field->data;
+    if (data->rank_count == 1 || directory_have(&field->directory, distribution)) return;
 
     struct transfer transfer =
         transfer_for(field, distribution, purpose, field->on_gpu && purpose->on_gpu);
-    const struct plan *plan = &rt->passing_plan;
+    const struct plan *plan = &data->passing_plan;
     /* Single tasks change the map itself, so that state will not come back. */
     if (field->directory.map.root && !distribution->point_map)
-        plan_read(&rt->passing_plan, &field->directory, distribution, rt->rank);
+        plan_read(&data->passing_plan, &field->directory, distribution, data->rank);
     else
         plan = plan_for_read(field, distribution);
 
-    exchange_run(&rt->exchange, &transfer, plan);
+    exchange_run(&data->exchange, &transfer, plan);
     if (keep) directory_copy(&field->directory, distribution);
 }
 
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu) {
-    if (field->rt->rank_count > 1) directory_write(&field->directory, distribution);
+    if (field->data->rank_count > 1) directory_write(&field->directory, distribution);
     field->on_gpu = on_gpu;
     field->is_zero = false;
 }
 
 void field_note_fill(struct field *field, struct element value) {
-    field->is_zero = field->rt->rank_count > 1 && !value.large;
+    field->is_zero = field->data->rank_count > 1 && !value.large;
 }

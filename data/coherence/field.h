@@ -3,6 +3,7 @@
  * coherence meet. */
 #pragma once
 
+#include "data/coherence/data.h"
 #include "data/sparse/sparse.h"
 
 /* Contributions that the ranks of a spread are gathering. Reductions of different operators never
@@ -14,7 +15,7 @@ struct reduction {
     VEC(struct store *) lanes;
     uint64_t serial;    /* a new one whenever it gains or loses a lane */
     bool repeats;       /* the one before it was the same */
-    int64_t kept_bytes; /* its part of the runtime's spent_bytes */
+    int64_t kept_bytes; /* its part of the context's spent_bytes */
     unsigned turn;      /* of single tasks */
 };
 
@@ -31,7 +32,7 @@ struct ghost_copy {
 };
 
 struct field {
-    tsr_runtime *rt;
+    struct data *data;
     struct field_info *info;
     struct store *store;
     struct reduction *spent; /* the last one, emptied, since a loop is likely to want it again */
@@ -93,7 +94,7 @@ void requirement_resolve_pending(const struct requirement *requirement,
 
 /* ---- field.c: dense data ---- */
 
-struct field *field_create(tsr_runtime *rt, const struct field_info *info);
+struct field *field_create(struct data *data, const struct field_info *info);
 void field_destroy(struct field *field);
 
 /* For a fill. One that replaces all of the field lets earlier values be forgotten. */
@@ -117,8 +118,6 @@ bool fits_on_gpus(const struct field *field, const struct distribution *distribu
 struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu);
 
-void transfer_plan_drop(void *context, void *plan); /* for the runtime's cache of them */
-
 /* ---- reduction.c ---- */
 
 /* The pending reduction that the spread's points fold into, and its store for a lane. */
@@ -137,8 +136,8 @@ struct reduction *field_begin_sum(struct field *field, const struct distribution
                                   const struct purpose *purpose);
 void reduction_spend(struct field *field, struct reduction *reduction);
 
-/* The plan stays in the runtime's cache. See plan_reduce. */
-const struct plan *plan_for_reduction(tsr_runtime *rt, const struct distribution *pending,
+/* The plan stays in the context's cache. See plan_reduce. */
+const struct plan *plan_for_reduction(struct data *data, const struct distribution *pending,
                                       const struct distribution *wanted);
 
 void reductions_destroy(struct field *field); /* without adding them up */
@@ -177,8 +176,6 @@ bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
 void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
 
 /* ---- ghost_copy.c ---- */
-
-void home_drop(void *context, void *home); /* for the runtime's cache of them */
 
 void ghost_copies_write_back(const struct requirement *requirement);
 void ghost_copies_outdate(const struct requirement *requirement);

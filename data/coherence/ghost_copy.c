@@ -1,7 +1,7 @@
 /* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in
  * the same states. Two shadows are compared exactly; a shadow and a dense access, by
  * their bounds. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 enum { MOST_GHOST_COPIES = 32 };
 
@@ -18,40 +18,35 @@ static bool is_in_the_way(const struct ghost_copy *ghost_copy,
     if (!requirement->footprint)
         return box_overlaps(&distribution->bounds, &requirement->distribution->bounds);
     if (belongs_to_requirement(ghost_copy, requirement)) return false;
-    return overlap_find(&requirement->field->rt->exchange, &requirement->field->info->frame,
+    return overlap_find(&requirement->field->data->exchange, &requirement->field->info->frame,
                         (const struct distribution *[]){distribution, requirement->distribution},
                         (const struct footprint *[]){ghost_copy->footprint, requirement->footprint})
         .any;
 }
 
-static const struct distribution *keep_home(tsr_runtime *rt, struct digest key,
+static const struct distribution *keep_home(struct data *data, struct digest key,
                                             struct distribution home) {
     struct distribution *kept = memory_clone(&home, sizeof home);
-    cache_insert(&rt->homes, key, kept, 16 + 4 * (size_t)distribution_tile_count(kept));
+    cache_insert(&data->homes, key, kept, 16 + 4 * (size_t)distribution_tile_count(kept));
     return kept;
-}
-
-void home_drop(void *context, void *home) {
-    (void)context;
-    distribution_release(home);
-    free(home);
 }
 
 /* Where the dense data under a shadow is to be had, with nothing moved. */
 static struct distribution find_home(struct field *field, const struct ghost_copy *ghost_copy,
                                      bool to_write) {
-    tsr_runtime *rt = field->rt;
+    struct data *data = field->data;
     const struct box *bounds = &ghost_copy->footprint->distribution.bounds;
-    struct distribution everywhere = distribution_of_box(bounds, EVERY_RANK, rt->rank_count);
-    if (rt->rank_count == 1 || (!to_write && directory_have(&field->directory, &everywhere)))
+    struct distribution everywhere = distribution_of_box(bounds, EVERY_RANK, data->rank_count);
+    if (data->rank_count == 1 || (!to_write && directory_have(&field->directory, &everywhere)))
         return everywhere;
     const struct distribution *last = directory_last_home(&field->directory, bounds);
     if (last) return distribution_retain(last);
 
     struct digest key =
         digest_bytes(directory_key(&field->directory), &field->directory.bounds, sizeof *bounds);
-    const struct distribution *home = cache_find(&rt->homes, key);
-    if (!home) home = keep_home(rt, key, directory_make_home(&field->directory, rt->rank_count));
+    const struct distribution *home = cache_find(&data->homes, key);
+    if (!home)
+        home = keep_home(data, key, directory_make_home(&field->directory, data->rank_count));
     return distribution_retain(home);
 }
 
@@ -61,8 +56,8 @@ static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_c
     int tiles = distribution_tile_count(home);
     if (tiles > home->rank_count && tiles <= MAX_LISTED &&
         box_volume(&home->bounds) / tiles < SMALL_PIECE) {
-        const struct distribution *joined = cache_find(&field->rt->homes, home->key);
-        home = joined ? joined : keep_home(field->rt, home->key, home_joined(home));
+        const struct distribution *joined = cache_find(&field->data->homes, home->key);
+        home = joined ? joined : keep_home(field->data, home->key, home_joined(home));
     }
     return (struct shuffle){
         ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, home,
@@ -99,7 +94,7 @@ static struct packed_buffer packed_buffer_create(const struct requirement *requi
         frame.box.hi[0] = next.box.hi[0];
     }
     struct store *store =
-        store_create(&requirement->field->rt->memory, requirement->field->info, &frame, value);
+        store_create(&requirement->field->data->memory, requirement->field->info, &frame, value);
     if (end > first + 1) store_bind(store, &frame.box, PLACE_HOST); /* and one instance */
     return (struct packed_buffer){first, end, store};
 }
@@ -107,7 +102,7 @@ static struct packed_buffer packed_buffer_create(const struct requirement *requi
 static struct ghost_copy *ghost_copy_create(const struct requirement *requirement) {
     struct footprint *footprint = requirement->footprint;
     struct field *field = requirement->field;
-    struct memory *memory = &field->rt->memory;
+    struct memory *memory = &field->data->memory;
     struct element value = {.large = NULL};
     if (requirement->op) value = operator_identity(memory, requirement->op, field->info->dtype);
 

@@ -1,2 +1,2 @@
 library_sources += files(
-  'requirement.c', 'field.c', 'ordered.c', 'reduction.c', 'ghost_copy.c', 'snapshot.c')
+  'data.c', 'field.c', 'ghost_copy.c', 'ordered.c', 'reduction.c', 'requirement.c', 'snapshot.c')

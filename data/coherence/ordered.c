@@ -6,7 +6,7 @@
  * pending. Ranks decide only where a fold happens: never whether, nor which operand comes first.
  *
  * Every rank takes its steps in that one order, which is what matches the messages. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 struct contributions {
     int_list points; /* this rank's, but for those with empty pieces */
@@ -38,7 +38,7 @@ struct store *contribution_store(const struct requirement *requirement, int poin
         int slot = index_list_find(&requirement->footprint->tiles, tile);
         frame = footprint_view(requirement->footprint, (size_t)slot, requirement->packed);
     }
-    struct memory *memory = &requirement->field->rt->memory;
+    struct memory *memory = &requirement->field->data->memory;
     struct store *store =
         store_create(memory, info, &frame, operator_identity(memory, requirement->op, info->dtype));
     VEC_PUSH(&requirement->contributions->points, point);
@@ -68,18 +68,18 @@ static struct transfer transfer_of(const struct requirement *requirement, struct
  * if a program's own operator had an identity that is not exact. */
 static void fold(const struct requirement *requirement, struct total to, struct total from,
                  const struct box *box) {
-    tsr_runtime *rt = requirement->field->rt;
-    memory_unprotect(&rt->memory);
-    if (to.rank == rt->rank && from.rank == rt->rank) {
+    struct data *data = requirement->field->data;
+    memory_unprotect(&data->memory);
+    if (to.rank == data->rank && from.rank == data->rank) {
         struct span sum = fetched(requirement, to.store, box);
         struct span part = fetched(requirement, from.store, box);
         spans_move(&sum, &part, 1, requirement->op);
-    } else if (to.rank == rt->rank) {
+    } else if (to.rank == data->rank) {
         struct transfer transfer = transfer_of(requirement, to.store);
-        exchange_box(&rt->exchange, &transfer, STEP_FOLD, from.rank, box);
-    } else if (from.rank == rt->rank) {
+        exchange_box(&data->exchange, &transfer, STEP_FOLD, from.rank, box);
+    } else if (from.rank == data->rank) {
         struct transfer transfer = transfer_of(requirement, from.store);
-        exchange_box(&rt->exchange, &transfer, STEP_SEND, to.rank, box);
+        exchange_box(&data->exchange, &transfer, STEP_SEND, to.rank, box);
     }
 }
 
@@ -111,17 +111,17 @@ static struct total tile_total(const struct requirement *requirement, int tile) 
 
 static void add_up_dense(const struct requirement *requirement) {
     struct field *field = requirement->field;
-    const struct plan *plan = plan_for_reduction(field->rt, requirement->distribution, NULL);
+    const struct plan *plan = plan_for_reduction(field->data, requirement->distribution, NULL);
     struct distribution home = distribution_retain(&plan->target);
     int_list tiles = {0};
-    distribution_tiles(requirement->distribution, field->rt->rank, &tiles);
+    distribution_tiles(requirement->distribution, field->data->rank, &tiles);
     VEC_EACH(landing, &plan->landings)
         tiles_over(requirement->distribution, landing, &tiles);
     index_list_normalise(&tiles);
 
     const struct purpose *purpose = &requirement->contributions->purpose;
     struct transfer transfer = transfer_of(requirement, field->store);
-    exchange_run(&field->rt->exchange, &transfer, &(struct plan){0});
+    exchange_run(&field->data->exchange, &transfer, &(struct plan){0});
     field_fetch(field, &home, purpose, false);
     VEC_EACH(tile, &tiles) {
         struct total total = tile_total(requirement, *tile);

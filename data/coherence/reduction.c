@@ -1,6 +1,6 @@
 /* A field's pending reductions: the lanes that points fold into, adding those up when an access
  * needs the result, and keeping their memory for a loop's next trip. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 enum { MOST_PENDING = 32 };
 
@@ -9,7 +9,7 @@ enum { ALWAYS_KEPT = 256, ALL_LANES_KEPT = 1 << 20, SPENT_BUDGET = 64 << 20 };
 
 static void keep_lanes(struct field *field, struct reduction *reduction, size_t count) {
     if (reduction->lanes.count <= count) return;
-    reduction->serial = ++field->rt->memory.serial;
+    reduction->serial = ++field->data->memory.serial;
     while (reduction->lanes.count > count)
         store_destroy(reduction->lanes.at[--reduction->lanes.count]);
 }
@@ -17,8 +17,8 @@ static void keep_lanes(struct field *field, struct reduction *reduction, size_t 
 static void reduction_destroy(struct field *field, struct reduction *reduction) {
     if (!reduction) return;
     keep_lanes(field, reduction, 0);
-    field->rt->memory.serial++;
-    field->rt->spent_bytes -= reduction->kept_bytes;
+    field->data->memory.serial++;
+    field->data->spent_bytes -= reduction->kept_bytes;
     VEC_FREE(&reduction->lanes);
     distribution_release(&reduction->distribution);
     free(reduction);
@@ -31,18 +31,18 @@ void reductions_destroy(struct field *field) {
     VEC_FREE(&field->pending);
 }
 
-/* Memory is kept only for a reduction that has come twice, and then within the runtime's budget. */
+/* Memory is kept only for a reduction that has come twice, and then within the context's budget. */
 static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
-    tsr_runtime *rt = field->rt;
+    struct data *data = field->data;
     double lane = bytes_for_a_rank(field, &reduction->distribution);
     size_t count =
         lane * (double)reduction->lanes.count <= ALL_LANES_KEPT ? reduction->lanes.count : 1;
-    rt->spent_bytes -= reduction->kept_bytes;
-    if (!reduction->repeats || !rt->settings.reuse ||
-        (lane > ALWAYS_KEPT && (double)rt->spent_bytes + lane * (double)count > SPENT_BUDGET))
+    data->spent_bytes -= reduction->kept_bytes;
+    if (!reduction->repeats || !data->reuse ||
+        (lane > ALWAYS_KEPT && (double)data->spent_bytes + lane * (double)count > SPENT_BUDGET))
         count = 0;
     reduction->kept_bytes = lane > ALWAYS_KEPT ? (int64_t)(lane * (double)count) : 0;
-    rt->spent_bytes += reduction->kept_bytes;
+    data->spent_bytes += reduction->kept_bytes;
     return count;
 }
 
@@ -51,13 +51,13 @@ void reduction_spend(struct field *field, struct reduction *reduction) {
     field->spent = reduction;
     keep_lanes(field, reduction, lanes_to_keep(field, reduction));
     struct element identity =
-        operator_identity(&field->rt->memory, reduction->op, field->info->dtype);
+        operator_identity(&field->data->memory, reduction->op, field->info->dtype);
     VEC_EACH(lane, &reduction->lanes)
         store_fill(*lane, &reduction->distribution.bounds, identity);
 }
 
 struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
-    struct memory *memory = &field->rt->memory;
+    struct memory *memory = &field->data->memory;
     while (reduction->lanes.count <= lane) {
         struct frame frame = {field->info->frame.dims, reduction->distribution.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
@@ -67,14 +67,14 @@ struct store *reduction_lane(struct field *field, struct reduction *reduction, s
     return reduction->lanes.at[lane];
 }
 
-const struct plan *plan_for_reduction(tsr_runtime *rt, const struct distribution *pending,
+const struct plan *plan_for_reduction(struct data *data, const struct distribution *pending,
                                       const struct distribution *wanted) {
     struct digest key = digest_add(pending->key, wanted != NULL);
     if (wanted) key = digest_join(key, wanted->key);
-    struct plan *plan = plan_find(rt, &rt->transfer_plans, &key);
+    struct plan *plan = plan_find(data, &data->transfer_plans, &key);
     if (plan) return plan;
-    plan_reduce(plan = NEW(struct plan), pending, wanted, rt->rank);
-    cache_insert(&rt->transfer_plans, key, plan, plan_weight(plan));
+    plan_reduce(plan = NEW(struct plan), pending, wanted, data->rank);
+    cache_insert(&data->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }
 
@@ -89,7 +89,7 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
     struct transfer transfer =
         transfer_for(field, &reduction->distribution, purpose, reduction->on_gpu);
     /* The plan outlives the one insertion that the fetch may make. */
-    const struct plan *plan = plan_for_reduction(field->rt, &reduction->distribution, wanted);
+    const struct plan *plan = plan_for_reduction(field->data, &reduction->distribution, wanted);
     struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
     field_fetch(field, &plan->target, &base, false);
 
@@ -97,13 +97,13 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
     transfer.op = reduction->op;
     transfer.result = field->store;
     transfer.result_is_zero = field->is_zero;
-    exchange_run(&field->rt->exchange, &transfer, plan);
+    exchange_run(&field->data->exchange, &transfer, plan);
     field_note_write(field, &plan->target, reduction->on_gpu);
 }
 
 static void add_up(struct field *field, struct reduction *reduction,
                    const struct distribution *wanted, const struct purpose *purpose) {
-    if (field->rt->rank_count > 1) {
+    if (field->data->rank_count > 1) {
         add_up_across_ranks(field, reduction, wanted, purpose);
         return;
     }
@@ -159,13 +159,13 @@ struct reduction *field_reduction(struct field *field, const struct distribution
         !strcmp(distribution_repeat_axes(&reduction->distribution),
                 distribution_repeat_axes(distribution))) {
         field->spent = NULL;
-        if (!reduction->repeats) reduction->serial = ++field->rt->memory.serial;
+        if (!reduction->repeats) reduction->serial = ++field->data->memory.serial;
         reduction->repeats = true;
     } else {
         *(reduction = NEW(struct reduction)) =
             (struct reduction){.distribution = distribution_retain(distribution),
                                .op = op,
-                               .serial = ++field->rt->memory.serial};
+                               .serial = ++field->data->memory.serial};
     }
     reduction->on_gpu = on_gpu;
     reduction->turn = 0;

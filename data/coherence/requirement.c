@@ -1,6 +1,6 @@
 /* Grants a call's accesses together: all that is read is on its way before anything is noted as
  * written. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 void requirement_resolve_pending(const struct requirement *requirement,
                                  const struct purpose *purpose) {
@@ -30,7 +30,7 @@ static bool has_field(const struct requirement *first, const struct requirement 
 /* What different fields send to one peer goes as one message. */
 static void fetch_dense(const struct requirement *requirements, const struct requirement *end,
                         const struct purpose *purpose) {
-    struct exchange *exchange = &requirements->field->rt->exchange;
+    struct exchange *exchange = &requirements->field->data->exchange;
     struct purpose together = *purpose;
     int count = 0;
     for (const struct requirement *requirement = requirements; requirement < end; requirement++)
@@ -72,7 +72,7 @@ static void add_up_together(const struct requirement *requirements, int count,
             awaits_one_sum(&requirements[c])
                 ? field_begin_sum(requirements[c].field, requirements[c].distribution, &together)
                 : NULL;
-    exchange_flush(&requirements->field->rt->exchange);
+    exchange_flush(&requirements->field->data->exchange);
     for (int c = 0; c < count; c++)
         if (begun[c]) reduction_spend(requirements[c].field, begun[c]);
 }
@@ -93,7 +93,7 @@ static void note_write(struct requirement *requirement, const struct purpose *pu
 void requirements_acquire(struct requirement *requirements, int count,
                           const struct purpose *purpose) {
     struct requirement *end = requirements + count;
-    bool has_peers = count && requirements->field->rt->rank_count > 1;
+    bool has_peers = count && requirements->field->data->rank_count > 1;
     if (has_peers) add_up_together(requirements, count, purpose);
     /* A WRITE comes last, since it drops reductions that the others may need. */
     for (int writes = 0; writes < 2; writes++)

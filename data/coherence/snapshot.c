@@ -1,6 +1,6 @@
 /* Snapshots of a field's replicated state, for launches that are replayed. Putting one back has the
  * effect of the claims that led to it, so it makes no difference which ranks replay. */
-#include "runtime/runtime.h"
+#include "data/coherence/field.h"
 
 static struct reduction_note note_of(struct reduction *reduction) {
     if (!reduction) return (struct reduction_note){0};

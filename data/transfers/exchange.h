@@ -14,9 +14,9 @@
  * rows, and the next task depends on the receives. A halo of columns would be packed in buffers. */
 #pragma once
 
+#include "data/explain/explain.h"
 #include "data/instances/store.h"
 #include "mapper/mapper.h"
-#include "runtime/report/explain.h"
 
 /* A collective of fewer bytes may be fused with others, and is `small` in struct method. */
 enum { SMALL_COLLECTIVE = 64 << 10 };

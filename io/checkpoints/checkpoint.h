@@ -1,8 +1,8 @@
-/* What the rest of the runtime needs of checkpoints. */
+/* What the calls that read files need of checkpoints. */
 #pragma once
 
 #include <tsr_runtime.h>
 
-/* Blocks until the checkpoint that is being written, if any, is in place or has failed. Given a
- * path, it does not wait if that is another file. It needs no call on any other rank. */
+/* Blocks until the checkpoint that is being written, if any, is in place or has failed. It does not
+ * wait if `path` is another file. It needs no call on any other rank. */
 void checkpoint_await(tsr_runtime *rt, const char *path);

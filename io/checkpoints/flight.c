@@ -5,7 +5,6 @@
 #include "device/topology.h"
 #include "io/checkpoints/checksum.h"
 #include "io/checkpoints/manifest.h"
-#include "runtime/client.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -187,8 +186,13 @@ static void *fly(void *argument) {
 
 /* ---- For the program's thread ---- */
 
+static void finish(struct background_work *work) {
+    flight_free((struct flight *)work);
+}
+
 struct flight *flight_new(void) {
     struct flight *flight = NEW(struct flight);
+    flight->background.finish = finish;
     flight->fd = -1;
     pthread_mutex_init(&flight->lock, NULL);
     pthread_cond_init(&flight->bell, NULL);

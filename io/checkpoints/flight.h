@@ -8,6 +8,7 @@
 #include "io/checkpoints/tally.h"
 #include "io/tensors/draft.h"
 #include "io/tensors/piece.h"
+#include "runtime/api/client.h"
 
 #include <pthread.h>
 
@@ -21,6 +22,8 @@ struct copy {
 };
 
 struct flight {
+    struct background_work background;
+
     /* The call sets these. The pointers are the flight's to free. */
     tsr_runtime *rt;
     tsr_site site;

@@ -4,14 +4,19 @@
 #include "io/checkpoints/flight.h"
 #include "io/checkpoints/manifest.h"
 #include "io/checkpoints/targets.h"
-#include "runtime/values.h"
+#include "runtime/context/values.h"
 
 enum { MOST_STATE = 1 << 30 };
+
+/* A checkpoint is the only kind of background work. */
+static struct flight *flight_of(tsr_runtime *rt) {
+    return (struct flight *)background_get(rt);
+}
 
 /* It has no `.effects`, so that pieces are copied in parallel. */
 static tsr_status checkpoint_task(tsr_call *call) {
     const struct part *part = tsr_call_args(call);
-    struct flight *flight = *client_flight(runtime_of_call(call));
+    struct flight *flight = flight_of(client_runtime(call));
     if (part_is_empty(call)) return TSR_OK;
     for (int f = 0; f < part->field_count; f++) {
         const struct part_field *field = &part->fields[f];
@@ -107,13 +112,13 @@ static tsr_status compare_states(const struct file_call *request, tsr_value stat
 /* Once there is a draft, the flight is the runtime's. */
 static tsr_status take_off(struct flight *flight, const struct file_call *request) {
     tsr_runtime *rt = request->rt;
-    checkpoint_await(rt, NULL);
+    background_await(rt);
     tsr_status status = tsr_error(rt);
     if (status == TSR_OK) status = make_draft(flight, request);
     if (status != TSR_OK) return status;
 
     struct error error = {.status = TSR_OK};
-    *client_flight(rt) = flight;
+    background_set(rt, &flight->background);
     if (flight_start(flight, &error) == TSR_OK)
         draft_resolve(flight->destination, flight->path, &error);
     status = file_call_agree(request, &error, DIGEST_EMPTY);
@@ -137,10 +142,10 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
     if (status == TSR_OK)
         status = tsr_is_dry_run(rt) ? launch_tasks(&targets.call) : take_off(flight, &targets.call);
     targets_end(&targets);
-    if (*client_flight(rt) != flight)
+    if (flight_of(rt) != flight)
         flight_free(flight);
     else if (status != TSR_OK)
-        checkpoint_await(rt, NULL);
+        background_await(rt);
     return status;
 }
 
@@ -153,8 +158,6 @@ static bool is_other_file(const char *destination, const char *path) {
 }
 
 void checkpoint_await(tsr_runtime *rt, const char *path) {
-    struct flight *flight = *client_flight(rt);
-    if (!flight || (path && is_other_file(flight->destination, path))) return;
-    flight_free(flight);
-    *client_flight(rt) = NULL;
+    struct flight *flight = flight_of(rt);
+    if (flight && !is_other_file(flight->destination, path)) background_await(rt);
 }

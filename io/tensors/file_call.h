@@ -1,10 +1,10 @@
 /* What the public file calls have in common: their checks, their errors and their launches. */
 #pragma once
 
-#include "runtime/client.h"
 #include "io/tensors/catalog.h"
 #include "io/tensors/draft.h"
 #include "io/tensors/part.h"
+#include "runtime/api/client.h"
 
 /* One field of a target, and its tensor. */
 struct file_tensor {

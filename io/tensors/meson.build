@@ -1,2 +1,3 @@
-library_sources += files('catalog.c', 'draft.c', 'file_call.c', 'layout.c', 'load.c', 'npy.c',
-  'part.c', 'piece.c', 'safetensors.c', 'save.c', 'source.c')
+library_sources += files(
+  'catalog.c', 'draft.c', 'file_call.c', 'layout.c', 'npy.c', 'part.c', 'piece.c',
+  'safetensors.c', 'source.c')

@@ -1,2 +1,2 @@
-library_sources += files('fence.c', 'misuse.c', 'plots.c', 'run.c', 'sample.c', 'stage.c',
- 'verdict.c')
+library_sources += files(
+  'fence.c', 'misuse.c', 'plots.c', 'sample.c', 'stage.c', 'verdict.c')

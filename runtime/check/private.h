@@ -1,8 +1,8 @@
 /* The stand-ins of a checked call. */
 #pragma once
 
+#include "runtime/call/call.h"
 #include "runtime/check/check.h"
-#include "runtime/launch/node.h"
 #include <tsr_view_check.h>
 
 /* ---- fence.c ---- */

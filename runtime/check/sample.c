@@ -125,7 +125,7 @@ static void add_use(struct sample *sample, const tsr_call *call, int use) {
 
 struct sample sample_before_task(const struct task_node *node, struct queue *queue) {
     const tsr_call call = {.node = node};
-    struct sample sample = {.mover = {&runtime_of_call(&call)->memory, queue}};
+    struct sample sample = {.mover = {&runtime_of_call(&call)->data->memory, queue}};
     for (int use = 0; use < node->use_count; use++)
         if (node->operands[use].privilege == TSR_PRIVILEGE_READ && !is_also_written(&call, use))
             add_use(&sample, &call, use);

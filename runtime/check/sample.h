@@ -3,7 +3,7 @@
  * whole. It never writes or protects the data, so other readers are not disturbed. */
 #pragma once
 
-#include "runtime/launch/node.h"
+#include "runtime/call/call.h"
 
 /* All zeros is an empty sample of host memory. */
 struct sample {

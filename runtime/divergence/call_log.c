@@ -85,7 +85,7 @@ void call_log_end_epoch(struct call_log *call_log) {
 uint64_t call_log_start_comparison(tsr_runtime *rt) {
     struct call_log *call_log = rt->call_log;
     if (!call_log) return 0;
-    bool is_unstamped = rt->exchange.world != NULL; /* NCCL's messages carry none */
+    bool is_unstamped = rt->data->exchange.world != NULL; /* NCCL's messages carry none */
     return call_log->has_news || is_unstamped ? round_start(call_log) : call_log->rounds_started;
 }
 

@@ -9,15 +9,13 @@
  *   watch.c    a thread that sends and handles notices
  *   survey.c   on that thread: finds the first difference, and ranks that keep others waiting
  *
- * A job of one rank, or a dry run, has no journal, and all of this then does nothing. Unless a
+ * A job of one rank, or a dry run, has no call log, and all of this then does nothing. Unless a
  * comment says otherwise, only the program's thread calls it. */
 #pragma once
 
 #include "runtime/handles/handles.h"
 
 struct call_log;
-struct launch_plan;
-struct request;
 
 /* In this order, round the network's opening and closing. Stopping follows a barrier. */
 struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *listener);
@@ -45,6 +43,7 @@ void call_log_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
 void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
 void call_log_new_region(tsr_runtime *rt, tsr_region *region);
 void call_log_forget_region(tsr_runtime *rt, const struct root *root);
+void call_log_forget_regions(tsr_runtime *rt); /* all that are left at the end */
 void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
                         const tsr_partition *draft, uint64_t key);
 void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
@@ -53,20 +52,9 @@ void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
 /* Blocks until every rank is known to have been refused too. */
 void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error);
 
-/* The rest of this part is on the hot path, so the caller tests rt->journal. */
-void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index);
-
-/* Once an index launch has its plan: the pieces that projections' functions have picked. */
-void call_log_picks(struct call_log *call_log, const struct request *request,
-                    const struct launch_plan *plan);
-
-/* What those two noted for the last launch, so that a replay need not work it out again. */
-struct noted_launch {
-    uint64_t key, picks;
-};
-struct noted_launch call_log_last_launch(const struct call_log *call_log);
-void call_log_launch_again(struct call_log *call_log, const tsr_launch_desc *desc,
-                           const struct noted_launch *noted);
+/* This is on the hot path, so the caller tests rt->call_log. See launch/key.h for the key. */
+void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
+                     uint64_t key);
 
 /* ---- Comparing ---- */
 

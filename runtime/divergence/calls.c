@@ -3,9 +3,8 @@
  * A key holds nothing that may rightly differ between ranks: no address, no source line, no
  * priority, and no bytes that may be a struct's padding. Handles are told apart by their structure
  * and by the order in which they were made. */
+#include "runtime/context/values.h"
 #include "runtime/divergence/private.h"
-#include "runtime/launch/launch.h"
-#include "runtime/values.h"
 
 #include <inttypes.h>
 
@@ -157,13 +156,21 @@ void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
         note.details->targets->form = SHOWN_SHAPE;
         note.details->targets->box = region->box;
         note.details->name =
-            region->fields->count == 1 ? tsr_dtype_name(tsr_region_dtype(region)) : NULL;
+            region->fields->count == 1 ? tsr_dtype_name(region_dtype(region)) : NULL;
     }
     call_log_append(rt->call_log, note.key, note.index);
 }
 
 void call_log_forget_region(tsr_runtime *rt, const struct root *root) {
     if (rt->call_log) caption_retire(rt->call_log, root->caption);
+}
+
+void call_log_forget_regions(tsr_runtime *rt) {
+    const struct table *regions = &rt->objects->regions;
+    for (size_t i = 0; i < regions->capacity; i++) {
+        const tsr_region *region = regions->slots[i].value;
+        if (region) call_log_forget_region(rt, region->root);
+    }
 }
 
 void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
@@ -194,7 +201,7 @@ static void show_values(struct details *details, tsr_dtype dtype, tsr_value valu
 void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
                     const tsr_write_desc *desc) {
     if (!rt->call_log) return;
-    tsr_dtype dtype = tsr_region_dtype(region);
+    tsr_dtype dtype = region_dtype(region);
     tsr_value value = dtype == TSR_OPAQUE ? desc->value : tsr_unpadded(desc->value);
     bool is_compared = !desc->ranks.count && value_is_comparable(&value);
     uint64_t key = is_compared ? value_hash(&value) : 0;
@@ -209,26 +216,6 @@ static const tsr_access *access_at(const tsr_launch_desc *desc, size_t a) {
     return (const tsr_access *)((const char *)desc->access.items + a * desc->access.item_size);
 }
 
-static struct digest add_projection(struct digest key, const tsr_projection *projection) {
-    key = digest_add(key, (uint64_t)!projection->function << 1 | projection->wrap);
-    return grid_digest(grid_digest(key, &projection->shift), &projection->axes);
-}
-
-static uint64_t key_of_launch(const tsr_launch_desc *desc, bool is_index) {
-    struct digest key = {desc->task->serial << 32 | desc->args.size << 1 | is_index, 0};
-    key = add_ranks(digest_add(key, desc->tag), &desc->ranks);
-    if (desc->grid.count) key = grid_digest(key, &desc->grid);
-    if (desc->axes) key = digest_string(key, desc->axes);
-    for (size_t a = 0; a < desc->access.count; a++) {
-        const tsr_access *access = access_at(desc, a);
-        uint64_t op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
-        uint64_t how = op << 8 | (uint64_t)access->privilege << 1 | access->packed;
-        key = digest_add(key, call_log_key_of(target_from_program(access->target)) + (how << 40));
-        if (access->projection) key = add_projection(key, access->projection);
-    }
-    return key_from(key);
-}
-
 static void show_launch(struct details *details, const tsr_launch_desc *desc, bool is_index) {
     details->call = is_index ? "tsr_index_launch" : "tsr_launch";
     details->task = desc->task->name;
@@ -239,35 +226,10 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, bo
         show(details, access_at(desc, a));
 }
 
-static inline void note_launch(struct call_log *call_log, const tsr_launch_desc *desc,
-                               bool is_index, uint64_t key) {
+void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
+                     uint64_t key) {
     uint32_t index;
     struct details *details = details_for(call_log, key, &index);
     if (details) show_launch(details, desc, is_index);
     call_log_append_with(call_log, key, index, desc->args.size ? value_hash(&desc->args) : 0);
-}
-
-void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index) {
-    call_log->last_launch = (struct noted_launch){key_of_launch(desc, is_index), 0};
-    note_launch(call_log, desc, is_index, call_log->last_launch.key);
-}
-
-void call_log_picks(struct call_log *call_log, const struct request *request,
-                    const struct launch_plan *plan) {
-    uint64_t *picks = &call_log->last_launch.picks;
-    for (int u = 0; u < request->use_count; u++)
-        if (request->uses[u].projection && request->uses[u].projection->function)
-            *picks = key_from(
-                digest_add(plan->distributions[u].key, *picks + call_log->last_launch.key));
-    if (*picks) note_launch(call_log, &request->desc, true, *picks);
-}
-
-struct noted_launch call_log_last_launch(const struct call_log *call_log) {
-    return call_log ? call_log->last_launch : (struct noted_launch){0};
-}
-
-void call_log_launch_again(struct call_log *call_log, const tsr_launch_desc *desc,
-                           const struct noted_launch *noted) {
-    note_launch(call_log, desc, true, noted->key);
-    if (noted->picks) note_launch(call_log, desc, true, noted->picks);
 }

@@ -1,1 +1,2 @@
-library_sources += files('calls.c', 'call_log.c', 'rounds.c', 'survey.c', 'watch.c', 'wording.c')
+library_sources += files(
+  'call_log.c', 'calls.c', 'rounds.c', 'survey.c', 'watch.c', 'wording.c')

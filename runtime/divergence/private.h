@@ -1,7 +1,8 @@
-/* What the files of journal/ share. */
+/* What the files of divergence/ share. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "runtime/context/context.h"
+#include "runtime/divergence/call_log.h"
 
 /* Ranks compare at the end of each epoch, and a rank waits there for the comparison before. So it
  * is at most two epochs past a call on which all agree. */
@@ -81,7 +82,6 @@ struct call_log {
     _Atomic uint64_t count;
     bool has_news; /* since the last round, some call has not been a repetition */
     uint32_t details_made;
-    struct noted_launch last_launch;
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
     struct digest last_use_key;

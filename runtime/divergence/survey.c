@@ -170,7 +170,7 @@ static void note_own_stay(struct survey *survey, struct report *report) {
     tsr_runtime *rt = survey->call_log->rt;
     int64_t now = clock_ns();
     int64_t patience = (int64_t)rt->settings.wait_warning * 1000000000;
-    bool is_inside = activity_is_inside_call(rt);
+    bool is_inside = program_is_inside_call(rt);
     if (survey->count != report->leader.count) survey->moved_at = survey->inside_at = now;
     if (is_inside) survey->inside_at = now;
     survey->count = report->leader.count;

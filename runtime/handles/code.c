@@ -1,10 +1,9 @@
-/* A variant's device code and its parameters: checking them, and keeping copies. */
-#include "runtime/runtime.h"
-
-#include "base/files.h"
+/* A variant's device code and its parameters: their keys, and the runtime's own copies of them. */
+#include "runtime/context/context.h"
+#include "runtime/context/values.h"
+#include "runtime/handles/handles.h"
 
 #include <ctype.h>
-#include <elf.h>
 #include <stdio.h>
 
 static tsr_code code_read(const tsr_code *given) {
@@ -16,80 +15,6 @@ static tsr_code code_read(const tsr_code *given) {
 bool is_macro_name(const char *name) {
     size_t length = name ? identifier_length(name) : 0;
     return length && length <= TSR_MAX_NAME && !name[length] && !isdigit((unsigned char)*name);
-}
-
-static bool lies_within(uint64_t offset, uint64_t length, size_t size) {
-    return offset <= size && length <= size - offset;
-}
-
-/* The driver is not told an image's size, and would read past the end of one that is cut short. */
-static bool is_whole_cubin(const tsr_value *cubin) {
-    Elf64_Ehdr file;
-    if (cubin->size < sizeof file) return false;
-    memcpy(&file, cubin->data, sizeof file);
-    return !memcmp(file.e_ident, ELFMAG, SELFMAG) && file.e_machine == EM_CUDA &&
-           lies_within(file.e_phoff, file.e_phnum * sizeof(Elf64_Phdr), cubin->size) &&
-           lies_within(file.e_shoff, file.e_shnum * sizeof(Elf64_Shdr), cubin->size);
-}
-
-static const char *code_problem(const tsr_code *code) {
-    if ((code->source != NULL) + (code->ptx != NULL) + (code->cubin.data != NULL) != 1)
-        return "needs one of .source, .ptx and .cubin";
-    if (!code->source && (code->includes.count || code->options))
-        return "has .includes or .options, which are for a .source";
-    if (code->cubin.data && !is_whole_cubin(&code->cubin))
-        return "has a .cubin that is cut short, or is something else";
-    for (size_t i = 0; i < code->includes.count; i++) {
-        tsr_include include;
-        list_item(&code->includes, i, &include, sizeof include);
-        if (!include.name || !*include.name || !include.text)
-            return "has an include with no name or no text";
-    }
-    return NULL;
-}
-
-static tsr_status check_parameters(tsr_runtime *rt, tsr_site site, const char *task,
-                                   const tsr_variant *variant) {
-    struct owner owner = {"task", task};
-    tsr_status status = list_check(rt, site, owner, &variant->parameters, ".parameters",
-                                   sizeof(tsr_parameter), TSR_MAX_PARAMETERS);
-    tsr_parameter read[TSR_MAX_PARAMETERS];
-    size_t combinations = 1;
-    for (size_t p = 0; !status && p < variant->parameters.count; p++) {
-        list_item(&variant->parameters, p, &read[p], sizeof *read);
-        const tsr_list *values = &read[p].values;
-        status = list_check(rt, site, owner, values, ".values", sizeof(int), TSR_MAX_CANDIDATES);
-        if (status) break;
-        const char *problem = NULL;
-        combinations *= values->count;
-        if (!is_macro_name(read[p].name))
-            problem = "needs a name that a macro could have";
-        else if (!values->count || values->item_size != sizeof(int))
-            problem = "needs values, as in TSR_CHOICES(64, 128)";
-        else if (combinations > TSR_MAX_CANDIDATES)
-            problem = "makes more than 4096 combinations";
-        for (size_t earlier = 0; !problem && earlier < p; earlier++)
-            if (!strcmp(read[earlier].name, read[p].name)) problem = "has an earlier one's name";
-        if (problem)
-            return REFUSE(rt, site, "parameter %zu of variant \"%s\" of task \"%s\" %s", p,
-                          variant->name, task, problem);
-    }
-    return status;
-}
-
-tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
-                      const tsr_variant *variant) {
-    tsr_status status = check_parameters(rt, site, task, variant);
-    if (status || !variant->code) return status;
-    tsr_code code;
-    if ((status = CALL_BEGIN(rt, variant->code, &code)) ||
-        (status = list_check(rt, site, (struct owner){"task", task}, &code.includes, ".includes",
-                             sizeof(tsr_include), INT16_MAX)))
-        return status;
-    const char *problem = code_problem(&code);
-    if (!problem) return TSR_OK;
-    return REFUSE(rt, site, "the .code of variant \"%s\" of task \"%s\" %s", variant->name, task,
-                  problem);
 }
 
 static struct digest image_key(const tsr_code *code) {

@@ -1,36 +1,10 @@
-/* Making and checking handles, and catching the use of destroyed ones. */
-#include "runtime/runtime.h"
+/* Making and destroying handles, and catching the use of destroyed ones. */
+#include "runtime/context/context.h"
+#include "runtime/handles/handles.h"
 
 enum { MOST_REMEMBERED = 4096, LARGEST_HANDLE = 1024 };
 _Static_assert(sizeof(tsr_region) <= LARGEST_HANDLE && sizeof(tsr_partition) <= LARGEST_HANDLE,
                "the stale handle must be able to stand for any");
-
-void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what) {
-    tsr_status status = TSR_ERROR_ARGUMENT;
-    if (!handle)
-        refuse(rt, site, status, "the %s is NULL", what);
-    else if (handle->rt != rt)
-        refuse(rt, site, status, "the %s belongs to another runtime", what);
-    else if (!handle->destroyed_at.file)
-        refuse(rt, site, status, "the %s has been destroyed", what);
-    else
-        refuse(rt, site, status, "the %s was destroyed at %s:%d", what, handle->destroyed_at.file,
-               handle->destroyed_at.line);
-}
-
-tsr_status handle_begin(const void *object, tsr_site site, const char *what) {
-    tsr_runtime *rt = runtime_of(object);
-    tsr_status status = call_begin(rt, site);
-    return status ? status : handle_check(rt, site, object, what);
-}
-
-tsr_status handle_begin_return(const void *object, tsr_site site, const char *what) {
-    tsr_runtime *rt = runtime_of(object);
-    if (current_call || !handle_usable(rt, object) || rt->is_inherited)
-        return handle_begin(object, site, what);
-    named_end(rt, site);
-    return TSR_OK;
-}
 
 /* The list of destroyed handles of that size. */
 static struct handle **reusable(struct objects *objects, size_t size) {
@@ -41,7 +15,7 @@ static struct handle **reusable(struct objects *objects, size_t size) {
 }
 
 void *handle_create(tsr_runtime *rt, const void *initial, size_t size) {
-    struct handle **list = reusable(&rt->objects, size);
+    struct handle **list = reusable(rt->objects, size);
     struct handle *handle = *list;
     uint16_t generation = handle ? handle->generation + 1 : 1;
     if (handle)
@@ -54,7 +28,7 @@ void *handle_create(tsr_runtime *rt, const void *initial, size_t size) {
 }
 
 struct handle *handle_stale(const struct handle *successor) {
-    return successor->rt->objects.stale;
+    return successor->rt->objects->stale;
 }
 
 static void forget_oldest(struct objects *objects) {
@@ -72,7 +46,7 @@ static void forget_oldest(struct objects *objects) {
 }
 
 void handle_destroy(struct handle *handle, tsr_site site) {
-    struct objects *objects = &handle->rt->objects;
+    struct objects *objects = handle->rt->objects;
     handle->destroyed = true;
     handle->destroyed_at = site;
     handle->next = NULL;
@@ -95,17 +69,9 @@ static void free_list(void *unused, void *list) {
     free(list);
 }
 
-tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what) {
-    if (!name || strnlen(name, TSR_MAX_NAME + 1) <= TSR_MAX_NAME) return TSR_OK;
-    return REFUSE(rt, site, "the name of %s \"%.40s...\" is longer than %d bytes", what, name,
-                  TSR_MAX_NAME);
-}
-
 void objects_destroy(tsr_runtime *rt) {
-    struct objects *objects = &rt->objects;
+    struct objects *objects = rt->objects;
     tsr_site nowhere = {0};
-    table_clear(&objects->futures, table_free_value, NULL);
-    VEC_FREE(&objects->attachments);
     table_clear(&objects->regions, region_drop, &nowhere);
     table_clear(&objects->meshes, mesh_drop, &nowhere);
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);

@@ -1,5 +1,12 @@
-/* The things that a program holds handles to. Each has a key: a digest of its structure, never of
- * its address, so what is made again in a loop finds the plans that were made for it before. */
+/* The objects that a program holds handles to: regions, partitions, meshes and tasks. This folder
+ * makes, finds and frees them. It checks no arguments and notes no calls; api/ does both.
+ *
+ * All handles to one region share a `root`, which has the fields and so the data. A subregion, a
+ * piece of a partition and a choice of fields are each a tsr_region with the same root and another
+ * box or set of fields. An object owns those that were made from it, and they end with it.
+ *
+ * Each object has a key, which is a digest of its structure. A region that is made again in a loop
+ * has the key of the last one, and so finds the plans that were made for that. */
 #pragma once
 
 #include "data/coherence/field.h"
@@ -21,9 +28,7 @@ struct objects {
     struct table regions; /* those made by tsr_region_create, by serial number */
     struct table meshes, tasks_by_key;
     struct table task_families; /* the first task of each, by its key without user pointers */
-    struct table futures, leases;
-    VEC(tsr_attachment *) attachments;
-    VEC(tsr_task *) tasks; /* the first of each family, by serial number */
+    VEC(tsr_task *) tasks;      /* the first of each family, by serial number */
     uint64_t serial;
     struct handle *oldest_destroyed, *newest_destroyed;
     size_t destroyed_count;
@@ -42,7 +47,7 @@ struct field_set {
 struct root {
     const char *name;
     uint64_t serial;         /* the same on every rank, as a task's is */
-    struct caption *caption; /* the journal's */
+    struct caption *caption; /* the call log's */
     struct frame frame;
     const struct field_set *all;
     struct table field_sets;
@@ -162,6 +167,7 @@ struct tsr_task {
     struct variant *variants;
     const tsr_variant_info **infos;
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
+    unsigned brief_nodes;                /* see cost_is_due */
 };
 
 enum { GENERATION_SHIFT = 48 };
@@ -175,7 +181,8 @@ static inline void *handle_to_program(const void *object) {
 
 struct handle *handle_stale(const struct handle *successor);
 
-/* The object behind what a public call is given. The runtime's own pointers stay as they are. */
+/* The object behind what a public call is given. The runtime's own pointers stay as they are.
+ * Public calls leave this to HANDLE_BEGIN and HANDLE_ACCEPT, which also check the object. */
 static inline void *handle_from_program(const void *given) {
     uintptr_t generation = (uintptr_t)given >> GENERATION_SHIFT;
     struct handle *handle = (struct handle *)((uintptr_t)given ^ generation << GENERATION_SHIFT);
@@ -204,8 +211,19 @@ static inline bool target_is_sparse(tsr_target target) {
     return (target.region ? target.region->sets : target.partition->sets) != NULL;
 }
 
-static inline tsr_runtime *runtime_of(const void *object) {
-    return object ? ((const struct handle *)object)->rt : NULL;
+/* For a call that only asks about a handle: its object, or NULL if that has been destroyed. */
+static inline void *handle_if_live(const void *given) {
+    struct handle *handle = handle_from_program(given);
+    return handle && !handle->destroyed ? handle : NULL;
+}
+
+/* These two take the program's handles as well as objects, and NULL. */
+static inline tsr_runtime *runtime_of(const void *given) {
+    return given ? ((const struct handle *)handle_from_program(given))->rt : NULL;
+}
+
+static inline tsr_runtime *runtime_of_target(tsr_target given) {
+    return runtime_of(target_handle(given));
 }
 
 static inline bool handle_usable(const tsr_runtime *rt, const struct handle *handle) {
@@ -214,28 +232,10 @@ static inline bool handle_usable(const tsr_runtime *rt, const struct handle *han
 
 /* ---- handle.c ---- */
 
-void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, const char *what);
-
-/* Refuses the call unless the handle is usable. `what` names it, as in "the mesh is NULL". */
-static inline tsr_status handle_check(tsr_runtime *rt, tsr_site site, const struct handle *handle,
-                                      const char *what) {
-    if (handle && handle_usable(rt, handle)) return TSR_OK;
-    handle_refuse(rt, site, handle, what);
-    return TSR_ERROR_ARGUMENT;
-}
-
-/* call_begin and handle_check in one, for a call whose runtime is the handle's. */
-tsr_status handle_begin(const void *object, tsr_site site, const char *what);
-
-/* Likewise for a call that gives memory back to the program, which goes ahead even if an error
- * stands: the program may free that memory next, without looking. */
-tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
-
 /* A handle that can be destroyed, as a copy of `initial` but for its first member. */
 void *handle_create(tsr_runtime *rt, const void *initial, size_t size);
 #define HANDLE_CREATE(rt, type, ...) ((type *)handle_create(rt, &(type){__VA_ARGS__}, sizeof(type)))
 void handle_destroy(struct handle *handle, tsr_site site);
-tsr_status name_check(tsr_runtime *rt, tsr_site site, const char *name, const char *what);
 void objects_destroy(tsr_runtime *rt);
 
 /* These suit table_clear, and take a site as their context. */
@@ -243,30 +243,19 @@ void region_drop(void *site, void *object);
 void partition_drop(void *site, void *object);
 void mesh_drop(void *site, void *object);
 void task_drop(void *site, void *object);
-void lease_drop(void *site, void *object);
 
 /* ---- root.c ---- */
 
 size_t identifier_length(const char *text); /* its leading letters, digits and underscores */
 
-/* Returns their count, or -1 after refusing the call. */
-int root_read_fields(tsr_runtime *rt, const tsr_region_desc *desc, const char *name,
-                     tsr_field fields[TSR_MAX_FIELDS]);
 struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
                          const tsr_field *fields, int count);
 void root_destroy(struct root *root);
 void root_drop_ghost_copies(const struct root *root,
                             const struct sets *sets); /* as ghost_copies_drop */
 
-/* NULL after refusing the call. */
-const struct field_set *root_choose(tsr_runtime *rt, struct root *root, const char *names,
-                                    tsr_site site);
-
-/* Refuse the call if a field is acquired; or also if there is not just one. */
-tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
-                             tsr_site site);
-tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
-                            tsr_site site);
+/* The fields that a list such as "x, y" names; or NULL, and then the error says why. */
+const struct field_set *root_choose(struct root *root, const char *names, struct error *error);
 
 /* For messages: 'region "x"', with the field if it has several. */
 struct field_label {
@@ -276,40 +265,68 @@ struct field_label field_label(const tsr_region *region, const struct field *fie
 
 /* ---- region.c and partition.c ---- */
 
+tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *shape,
+                          const tsr_field *fields, int count);
 tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
                           int home);
 
-/* Refuses the call unless the corners make a box within the region. */
-tsr_status region_read_box(const tsr_region *region, const tsr_coords *lo, const tsr_coords *hi,
-                           tsr_site site, const char *what, struct box *box);
+/* Each of these makes its object when it is first asked for. A choice fails as root_choose does. */
+tsr_region *region_part(tsr_region *region, const struct box *box); /* and takes a reference */
+tsr_region *region_choice(tsr_region *region, const char *names, struct error *error);
+tsr_partition *partition_choice(tsr_partition *partition, const char *names, struct error *error);
+tsr_region *partition_piece(tsr_partition *partition, int64_t index);
+
+static inline int64_t region_count(const tsr_region *region) {
+    return region->sets ? region->sets->counts[region->piece] : region->volume;
+}
+
+static inline tsr_dtype region_dtype(const tsr_region *region) { /* of its first field */
+    return region->fields->at[0]->info->dtype;
+}
 
 /* The pieces as sets, even if they are dense. */
 struct sets *region_sets(const tsr_region *region, int *piece);
 struct sets *partition_sets(const tsr_partition *partition);
 
-/* Takes the geometry, grid and homes from a draft, and its entry if that is not zero. */
+/* Takes the geometry, grid and homes from a draft, and its entry if that is not zero. The mapper is
+ * not asked where the pieces live; partition_create does that. */
 tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft);
 tsr_partition partition_draft_like(const tsr_partition *model);
 
-/* A block of a dense region for each rank, for the runtime's own launches. */
-tsr_partition *partition_evenly(tsr_region *region);
-void partition_discard(tsr_partition *partition, tsr_site site); /* destroys it, with no checks */
-
-/* For new ones, these ask the mapper, if it places pieces. A wrong answer is a failure. */
-void region_ask_home(tsr_region *region);
-void partition_ask_homes(tsr_partition *partition);
+/* These destroy an object, and all that was made from it. */
+void region_discard(tsr_region *region, tsr_site site);
+void partition_discard(tsr_partition *partition, tsr_site site);
 
 void partition_move_homes(const tsr_partition *partition, struct placement *homes);
 int partition_home(const tsr_partition *partition, int64_t index); /* of a point of its grid */
 
 /* Its whole grid, on the given ranks or else on its homes. */
 struct distribution partition_distribution(const tsr_partition *partition, const int *ranks);
-tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);
+
+/* ---- task.c ---- */
+
+/* A task's name and variants, as read from its descriptor and checked. */
+struct task_spec {
+    const char *name;
+    tsr_variant variants[TSR_MAX_VARIANTS];
+    int count;
+};
+
+/* A new task cannot be launched until tuning_prepare_task has seen it. */
+tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
+                              const tsr_task_desc *desc, bool *is_new);
+bool task_is_first_in_family(const tsr_task *task);
+
+/* Reads item i of a variant's .layouts, and sets `problem` to what is wrong with it, or NULL. */
+struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const char **problem);
+const struct access_layout *variant_layout(const struct variant *variant, int access); /* or NULL */
+
+const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL for what is none */
+bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info);
 
 /* ---- code.c: a variant's code and parameters ---- */
 
 bool is_macro_name(const char *name);
-tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task, const tsr_variant *variant);
 struct digest code_key(const tsr_variant *variant);
 void code_keep(struct variant *variant, const tsr_variant *given);
 void code_free(struct variant *variant);
@@ -317,13 +334,12 @@ void code_free(struct variant *variant);
 /* Whether this rank, which has a GPU, can compile and load it. If not, it says why, once. */
 bool code_is_usable(const tsr_runtime *rt, const struct variant *variant);
 
-/* ---- operator.c ---- */
-
-const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL for what is none */
-bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info);
-void user_ops_free(struct memory *memory);
-
 /* ---- mesh.c ---- */
+
+/* The draft has its names, shape and keys. `ranks` is a TSR_RANKS list, which may be empty. */
+tsr_mesh *mesh_create(tsr_runtime *rt, const tsr_mesh *draft, const tsr_list *ranks);
+tsr_mesh *mesh_slice(tsr_mesh *mesh, int axis, int64_t index); /* found, or else made */
+struct digest mesh_axes_key(const tsr_mesh *mesh);
 
 /* The default rank of a point, by its number in the whole mesh. */
 int mesh_rank(const tsr_mesh *mesh, int64_t index);

@@ -1,11 +1,12 @@
 /* What all partitions have: pieces, homes, choices of fields, and an end. */
-#include "runtime/runtime.h"
+#include "runtime/context/context.h"
+#include "runtime/handles/handles.h"
 
 tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     tsr_runtime *rt = region->handle.rt;
     tsr_partition *partition = HANDLE_CREATE(
         rt, tsr_partition, .region = region, .fields = region->fields,
-        .entry = draft->entry.a ? draft->entry : digest_add(DIGEST_EMPTY, ++rt->objects.serial),
+        .entry = draft->entry.a ? draft->entry : digest_add(DIGEST_EMPTY, ++rt->objects->serial),
         .tiling = tiling_retain(draft->sets ? &draft->sets->tiling : &draft->tiling),
         .sets = sets_retain(draft->sets), .grid = draft->grid, .mesh = draft->mesh,
         .split_axes = draft->split_axes,
@@ -23,7 +24,6 @@ tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     if (draft->mesh) key = digest_add(digest_join(key, draft->mesh->key), draft->split_axes);
     partition->key = draft->homes ? digest_join(key, draft->homes->key) : key;
     table_insert(&region->partitions, partition->entry, partition);
-    partition_ask_homes(partition);
     return partition;
 }
 
@@ -33,14 +33,12 @@ tsr_partition partition_draft_like(const tsr_partition *model) {
     return draft;
 }
 
-tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names, tsr_site site) {
-    partition = handle_from_program(partition);
-    if (handle_begin(partition, site, "partition")) return NULL;
+tsr_partition *partition_choice(tsr_partition *partition, const char *names, struct error *error) {
     struct digest entry = digest_string(DIGEST_EMPTY, names);
     tsr_partition *choice = table_find(&partition->choices, entry);
-    if (choice) return handle_to_program(choice);
+    if (choice) return choice;
     const struct field_set *fields =
-        root_choose(partition->handle.rt, partition->region->root, names ? names : "", site);
+        root_choose(partition->region->root, names ? names : "", error);
     if (!fields) return NULL;
 
     /* It borrows all that its partition holds. */
@@ -50,7 +48,7 @@ tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names,
     choice->key = digest_join(partition->key, fields->key);
     choice->pieces = choice->choices = (struct table){0};
     table_insert(&partition->choices, entry, choice);
-    return handle_to_program(choice);
+    return choice;
 }
 
 struct sets *partition_sets(const tsr_partition *partition) {
@@ -58,8 +56,9 @@ struct sets *partition_sets(const tsr_partition *partition) {
     while (partition->chosen_from)
         partition = partition->chosen_from;
     if (!partition->packing)
-        ((tsr_partition *)partition)->packing = sets_of_tiling(
-            &partition->handle.rt->exchange, &partition->region->root->frame, &partition->tiling);
+        ((tsr_partition *)partition)->packing =
+            sets_of_tiling(&partition->handle.rt->data->exchange, &partition->region->root->frame,
+                           &partition->tiling);
     return partition->packing;
 }
 
@@ -116,26 +115,6 @@ struct distribution partition_distribution(const tsr_partition *partition, const
     return distribution;
 }
 
-tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site) {
-    bool same = a->grid.count == b->grid.count;
-    for (int axis = 0; same && axis < a->grid.count; axis++)
-        same = a->grid.at[axis] == b->grid.at[axis] &&
-               (a->grid.at[axis] == 1 || a->stride[axis] == b->stride[axis]);
-    if (same) return TSR_OK;
-    return REFUSE(
-        a->handle.rt, site,
-        "the partitions of regions \"%s\" and \"%s\" must have one grid, and be cut along the "
-        "same axes of it; their grids are %s and %s",
-        a->region->root->name, b->region->root->name, coords_text(&a->grid).text,
-        coords_text(&b->grid).text);
-}
-
-tsr_partition *partition_evenly(tsr_region *region) {
-    struct tiling tiling = tiling_even(&region->box, region->handle.rt->rank_count);
-    return partition_new(region,
-                         &(tsr_partition){.tiling = tiling, .grid = {1, {tiling.tile_count}}});
-}
-
 static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
     int tile = (int)grid_project(&partition->grid, partition->stride, index);
     struct box box = tiling_tile(&partition->tiling, tile);
@@ -152,32 +131,11 @@ static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
     return piece;
 }
 
-tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site site) {
-    partition = handle_from_program(partition);
-    if (handle_begin(partition, site, "partition")) return NULL;
-    const tsr_coords *grid = &partition->grid;
-    bool fits = point.count == grid->count;
-    int64_t index = 0;
-    for (int a = 0; fits && a < grid->count; a++) {
-        fits = point.at[a] >= 0 && point.at[a] < grid->at[a];
-        if (fits) index = index * grid->at[a] + point.at[a];
-    }
-    if (!fits) {
-        refuse(partition->handle.rt, site, TSR_ERROR_ARGUMENT,
-               "there is no piece %s in a partition of region \"%s\" whose grid is %s",
-               coords_text(&point).text, partition->region->root->name, coords_text(grid).text);
-        return NULL;
-    }
-
+tsr_region *partition_piece(tsr_partition *partition, int64_t index) {
     struct digest entry = digest_add(DIGEST_EMPTY, (uint64_t)index);
     tsr_region *piece = table_find(&partition->pieces, entry);
     if (!piece) table_insert(&partition->pieces, entry, piece = piece_new(partition, index));
-    return handle_to_program(piece);
-}
-
-tsr_coords tsr_partition_grid(const tsr_partition *partition) {
-    partition = handle_from_program(partition);
-    return partition && !partition->handle.destroyed ? partition->grid : (tsr_coords){0};
+    return piece;
 }
 
 static void let_go(tsr_partition *partition) {
@@ -205,20 +163,4 @@ void partition_drop(void *site, void *object) {
 void partition_discard(tsr_partition *partition, tsr_site site) {
     table_remove(&partition->region->partitions, partition->entry);
     partition_drop(&site, partition);
-}
-
-tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
-    partition = handle_from_program(partition);
-    tsr_status status = handle_begin(partition, site, "partition");
-    if (status) return status;
-    tsr_region *region = partition->region;
-    if ((status = fields_check_free(region, region->root->all, site))) return status;
-    if (partition->chosen_from)
-        return REFUSE(
-            region->handle.rt, site,
-            "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
-            region->root->name);
-    call_log_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
-    partition_discard(partition, site);
-    return call_end(region->handle.rt);
 }

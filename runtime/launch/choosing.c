@@ -75,7 +75,7 @@ bool choose_orders(const struct request *request, const struct shape *shape,
                               &description.launch,  &variant->info,      .access = 0};
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
-        const struct access_layout *stated = layout_of(variant, use);
+        const struct access_layout *stated = variant_layout(variant, use->access);
         unsigned chosen = stated ? stated->layout.orders : 0;
         struct error error;
         query.access = use->access;

@@ -16,7 +16,7 @@ static bool may_share(const struct use *a, const struct use *b) {
 
 static bool has_layout(const tsr_task *task, const struct use *use) {
     for (int v = 0; task->has_layouts && v < task->variant_count; v++)
-        if (layout_of(&task->variants[v], use)) return true;
+        if (variant_layout(&task->variants[v], use->access)) return true;
     return false;
 }
 
@@ -157,7 +157,7 @@ tsr_status conflicts_check_sparse(const struct request *request,
 
             const struct frame *frame = &a->field->info->frame;
             struct overlap found = overlap_find(
-                &request->rt->exchange, frame,
+                &request->rt->data->exchange, frame,
                 (const struct distribution *[]){requirements[i].distribution,
                                                 requirements[j].distribution},
                 (const struct footprint *[]){requirements[i].footprint, requirements[j].footprint});

@@ -3,7 +3,7 @@
 
 /* The first tile has the largest core, and the halo may widen another on both sides. */
 int64_t largest_piece(const struct use *use) {
-    if (!use->partition) return tsr_region_count(use->region);
+    if (!use->partition) return region_count(use->region);
     const struct tiling *tiling = &use->partition->tiling;
     const struct sets *sets = use->partition->sets;
     int64_t largest = 0;

@@ -3,6 +3,7 @@
 #include "runtime/launch/launch.h"
 
 #include "data/instances/tape.h"
+#include "runtime/launch/drawing.h"
 
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
     const tsr_value *args = &launch->request.desc.args;
@@ -44,9 +45,9 @@ static void describe(struct task_node *draft, const struct request *request,
                        work->boxes);
     draft->args = work->shared_args;
     if (!plan) return;
-    draft->plan = plan;
+    draft->domain = &plan->domain;
     draft->count = work->batch.count;
-    draft->points = plan->points + work->batch.first;
+    draft->points = plan->domain.points + work->batch.first;
     draft->boxes = plan->boxes + plan_at(plan, work->batch.first, 0);
     draft->divisible = draft->count > 2 && !request->reduces && request->rt->workers > 1;
 }
@@ -55,7 +56,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     tsr_runtime *rt = request->rt;
     enum place place = variant_place(work->variant);
     union task_draft draft;
-    memory_unprotect(&rt->memory);
+    memory_unprotect(&rt->data->memory);
     uint64_t zeros;
     if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
 
@@ -69,12 +70,62 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         VEC_PUSH(work->common->readers, node_current(rt->graph));
     }
     if (request->task->effects) {
-        node_depend(rt->graph, rt->last_effect);
-        rt->last_effect = node_current(rt->graph);
+        node_depend(rt->graph, rt->launches->last_effect);
+        rt->launches->last_effect = node_current(rt->graph);
         if (place == PLACE_GPU && rt->rank_count > 1) node_may_await_peers(rt->graph);
     }
-    memory_submit(&rt->memory, NULL);
+    memory_submit(&rt->data->memory, NULL);
     for (; zeros; zeros &= zeros - 1)
         span_add_to_zero(&spans[__builtin_ctzll(zeros)]);
     count_points(rt, request->task, place, work->batch.count);
+}
+
+/* ---- Region requirements ----
+ *
+ * Claims a launch's data from coherence/, for single tasks and index launches alike. Nothing
+ * changes until a launch is known not to be refused. */
+
+tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
+                          const int *lanes) {
+    const struct request *request = &launch->request;
+    launch->requirement_count = 0;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        /* With one rank and one lane there is nothing to add up later. */
+        bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets &&
+                        op_folds_anywhere(use->op, use->field->info->dtype);
+        bool in_order = use->op && request->rt->settings.reproducible;
+        launch->requirements[u] = (struct requirement){.field = use->field,
+                                                       .distribution = &distributions[u],
+                                                       .privilege = use->privilege,
+                                                       .op = use->op,
+                                                       .packed = use->packed,
+                                                       .in_place = in_place && !in_order,
+                                                       .in_order = in_order};
+        launch->requirement_count += use->privilege != PRIVILEGE_OUTLINE;
+        launch->footprints[u] = NULL;
+        if (use->sets) sets_trim(use->sets);
+    }
+    if (!request->is_sparse) return TSR_OK;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        if (use->sets)
+            launch->footprints[u] = launch->requirements[u].footprint =
+                footprint_get(use->sets, &distributions[u], use->piece);
+    }
+    return conflicts_check_sparse(request, launch->requirements);
+}
+
+void launch_acquire(struct launch *launch, int64_t points) {
+    const struct request *request = &launch->request;
+    const tsr_task *task = request->task;
+    struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
+    if (request->rt->launches->drawing)
+        drawing_add(request->rt->launches->drawing, task->name, points, request->site,
+                    launch->requirements, launch->requirement_count);
+    requirements_acquire(launch->requirements, launch->requirement_count, &purpose);
+}
+
+void launch_finish(struct launch *launch) {
+    requirements_finish(launch->requirements, launch->requirement_count);
 }

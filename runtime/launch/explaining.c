@@ -69,7 +69,7 @@ static void explain_grid(const struct request *request, const struct shape *shap
 /* A plan keeps only this rank's points, so the whole placement is found again. */
 void explain_index_launch(const struct request *request, const struct launch_plan *plan) {
     struct explainer *explainer = request->rt->explainer;
-    if (explain_launch(explainer, request->task->name, launch_key(request))) {
+    if (explain_launch(explainer, request->task->name, launch_plan_key(request))) {
         struct shape shape;
         struct placement *placement =
             shape_find(request, &shape) ? NULL : place_points(request, &shape);

@@ -67,7 +67,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     if (error.status)
         fail_at(rt, rt->site, &error);
     else
-        agreement_check(&rt->exchange, NULL, &answer);
+        agreement_check(&rt->data->exchange, NULL, &answer);
     if (!error.status && !is_default) return rank_of;
     free(rank_of);
     return NULL;

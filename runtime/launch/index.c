@@ -1,5 +1,6 @@
-/* tsr_index_launch. Unless it can be replayed, it takes the steps of `analyse`; see launch.h. */
-#include "runtime/launch/routine.h"
+/* The analysis of an index launch. See launch.h for its steps. */
+#include "runtime/divergence/call_log.h"
+#include "runtime/launch/launch.h"
 
 /* A batch's pieces share plain instances, so those that need their own run alone. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
@@ -28,7 +29,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
         for (size_t u = 0; u < uses; u++) {
             int lanes = plan->lanes[u];
             int lane = lanes == 1 ? 0 : plan->turns[first * uses + u] / plan->batch_limit % lanes;
-            work_find_store(launch, (int)u, plan->points[first], (size_t)lane);
+            work_find_store(launch, (int)u, plan->domain.points[first], (size_t)lane);
         }
         emit_work(request, work, spans);
     }
@@ -39,7 +40,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
 /* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU,
  * only what can stay there is joined. */
 static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
-    struct memory *memory = &request->rt->memory;
+    struct memory *memory = &request->rt->data->memory;
     VEC_EACH(cluster, &plan->clusters) {
         const struct field *field = request->uses[cluster->use].field;
         bool too_large =
@@ -59,52 +60,46 @@ static void fill_margins(const struct request *request, const struct launch_plan
                          plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
 }
 
-__attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                                    struct trip *trip) {
-    struct launch launch;
-    const struct request *request = &launch.request;
-    tsr_status status = request_read(&launch.request, rt, desc, true);
-    if (status || grid_is_empty(&request->desc.grid)) return status;
-    struct launch_plan *plan = launch_plan_get(request);
-    if (!plan) return tsr_error(rt);
-    if (rt->call_log) call_log_picks(rt->call_log, request, plan);
+/* A projection's function cannot be compared between ranks, so the pieces that it picks are. */
+static void log_picks(struct request *request, const struct launch_plan *plan) {
+    struct logged_launch *logged = &request->logged;
+    for (int u = 0; u < request->use_count; u++) {
+        if (!request->uses[u].projection || !request->uses[u].projection->function) continue;
+        struct digest picks =
+            digest_add(plan->domain.distributions[u].key, logged->picks + logged->key);
+        logged->picks = digest_add(picks, picks.b).a;
+    }
+    if (logged->picks) call_log_launch(request->rt->call_log, &request->desc, true, logged->picks);
+}
 
-    if ((status = launch_prepare(&launch, plan->distributions, plan->lanes))) return status;
+tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,
+                                const tsr_launch_desc *desc) {
+    struct launch *launch = &index->launch;
+    struct request *request = &launch->request;
+    index->plan = NULL;
+    tsr_status status = request_read(request, rt, desc, true);
+    if (status || grid_is_empty(&request->desc.grid)) return status;
+    struct launch_plan *plan = index->plan = launch_plan_get(request);
+    if (!plan) return tsr_error(rt);
+    if (rt->call_log) log_picks(request, plan);
+    if ((status = launch_prepare(launch, plan->domain.distributions, plan->lanes))) return status;
     if (rt->explainer) explain_index_launch(request, plan);
     for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
         if (!plan->sources[u].point_map) continue;
-        launch.requirements[u].distribution = &plan->sources[u];
-        launch.requirements[u].footprint = NULL;
+        launch->requirements[u].distribution = &plan->sources[u];
+        launch->requirements[u].footprint = NULL;
     }
+    index->pacing = cost_pace_plan(request->task, plan);
+    return TSR_OK;
+}
 
-    struct pacing pacing = cost_pace_plan(request->task, plan);
-    trip_begin(trip, request, plan, pacing);
+void index_launch_emit(struct index_launch *index) {
+    struct launch *launch = &index->launch;
+    const struct request *request = &launch->request;
+    struct launch_plan *plan = index->plan;
     bind_clusters(request, plan);
-    launch_acquire(&launch, grid_size(&plan->grid));
+    launch_acquire(launch, grid_size(&plan->domain.grid));
     if (request->is_sparse) fill_margins(request, plan);
-    if (plan->point_count) emit_points(&launch, plan, pacing);
-    trip_end(trip, request);
-    return launch_finish(&launch);
-}
-
-static tsr_status make(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    struct trip trip;
-    trip.key = DIGEST_EMPTY;
-    trip.routine = NULL;
-    if (launch_may_be_quick(rt, desc) && routine_replay(rt, desc, &trip)) return call_end(rt);
-    return analyse(rt, desc, &trip);
-}
-
-tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    return launch_enter(rt, desc, make);
-}
-
-tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
-                      const tsr_access *accesses, size_t count) {
-    task.header = (tsr_header){sizeof task, site};
-    tsr_launch_desc desc = {.header = {sizeof desc, site},
-                            .task = (tsr_task_create)(rt, &task),
-                            .args = tsr_per_rank(args),
-                            .access = TSR_ARRAY(accesses, count)};
-    return accesses->target.partition ? (tsr_index_launch)(rt, &desc) : (tsr_launch)(rt, &desc);
+    if (plan->point_count) emit_points(launch, plan, index->pacing);
+    launch_finish(launch);
 }

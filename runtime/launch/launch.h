@@ -1,28 +1,37 @@
-/* A launch's way through. It starts in index.c (tsr_index_launch) or single.c (tsr_launch), and
- * then goes through this header from top to bottom:
+/* The analysis of a launch: from the program's descriptor to nodes of the graph.
+ *
+ * A launch is first prepared, which may refuse it and changes no data. It is then emitted, which
+ * cannot be refused. index.c and single.c lead through the steps, which this header declares in
+ * order:
  *   request.c     checks the call                                   the same on every rank
  *   shape.c       finds the grid, and each point's pieces
- *   describing.c  puts it as mappers see it
+ *   describing.c  puts the launch as mappers see it
  *   placing.c     asks the mapper for ranks
  *   conflicts.c   refuses points that would race
  *   choosing.c    asks the mapper for variants and layouts          private to the rank
- *   points.c      lists this rank's points
+ *   points.c      lists this rank's points, and batches short ones
  *   plan.c        does those six once for each distinct index launch
- *   requirements.c      claims the data, from coherence/                  the same on every rank
- *   batches.c     puts short points together                        private to the rank
- *   emit.c        submits a node for each batch
- *   operands.c    binds the node's pieces to instances
- * node.h has the rest of the way:
- *   cost.c        says from past runs how many points should share a node
- *   node.c        makes the node
- *   run.c         runs its points                                   on a worker
- *   call.c        calls the task's function
- * A launch that has come before may go straight to those: see routine.h and shortcut.c. */
+ *   emit.c        acquires the data, and submits a node for each batch
+ *   operands.c    binds a node's pieces to instances
+ * nodes/ and call/ then run the points. A launch that has come before may skip all of this; see
+ * replay/replay.h. */
 #pragma once
 
-#include "data/instances/patch.h"
-#include "runtime/launch/node.h"
-#include "runtime/profile/profile.h"
+#include "runtime/nodes/node.h"
+#include "runtime/refusals/handle_checks.h"
+
+/* What this layer keeps from one launch to the next. */
+struct launch_state {
+    struct cache plans;
+    bool asks_priority;       /* of the mapper, for each launch */
+    node_id last_effect;      /* the last task with .effects, which the next one follows */
+    node_list common_readers; /* scratch */
+    struct drawing *drawing;  /* NULL but on rank 0, under TSR_GRAPH */
+};
+
+/* These need the graph and the mapper. They leave the drawing alone. */
+void launches_open(tsr_runtime *rt);
+void launches_close(tsr_runtime *rt);
 
 /* ---- request.c ---- */
 
@@ -44,11 +53,18 @@ struct use {
     bool packed;
 };
 
+/* The keys under which a launch is in the call log. A replay notes them again. */
+struct logged_launch {
+    uint64_t key;
+    uint64_t picks; /* of the pieces that projections' functions have picked; or 0 */
+};
+
 struct request {
     tsr_runtime *rt;
     tsr_launch_desc desc;
     tsr_site site;
     tsr_task *task;
+    struct logged_launch logged;
     int use_count;
     bool shares_fields; /* two of its uses are of one field */
     bool is_sparse;     /* some use has sets */
@@ -73,11 +89,8 @@ static inline bool request_reduces_in_order(const struct request *request) {
     return request->reduces && request->rt->settings.reproducible;
 }
 
-/* ---- layouts.c ---- */
-
+/* Checks that the layouts which the task's variants state can serve the accesses. */
 tsr_status layouts_check(const struct request *request);
-const struct access_layout *layout_of(const struct variant *variant,
-                                      const struct use *use); /* or NULL */
 
 /* ---- shape.c ---- */
 
@@ -162,11 +175,9 @@ struct batch {
 /* What a rank needs to repeat an index launch. It holds no handle, and nodes point into it. */
 struct launch_plan {
     int references; /* by the cache, and by routines */
-    tsr_coords grid;
-    int use_count, point_count;         /* the points of this rank */
-    struct distribution *distributions; /* for each use */
-    struct distribution *sources;       /* for each use with margins: all the boxes that it reads */
-    int *points;
+    struct launch_domain domain;
+    int use_count, point_count;   /* the points of this rank */
+    struct distribution *sources; /* for each use with margins: all the boxes that it reads */
     uint8_t *variants;
     uint8_t *orders;     /* for each variant, for each use */
     struct box *boxes;   /* of the views: for each point, for each use; likewise the next */
@@ -206,10 +217,8 @@ static inline const tsr_partition *use_with_halo(const struct use *use) {
 }
 
 struct launch_plan *launch_plan_get(const struct request *request); /* NULL if refused or failed */
-struct digest launch_key(const struct request *request);
-struct digest projection_digest(struct digest key, const tsr_projection *projection);
+struct digest launch_plan_key(const struct request *request);
 void launch_plan_drop(void *graph, void *plan);
-void routine_drop(void *graph, void *object); /* see routine.h */
 
 /* ---- margins.c ---- */
 
@@ -217,7 +226,7 @@ bool use_has_margins(const struct use *use);
 struct distribution margins_sources(const struct use *use, const struct distribution *distribution);
 void margins_fill(const struct use *use, const struct box *piece, enum place place);
 
-/* ---- common_reads.c ---- */
+/* ---- operands.c: regions that all points read ---- */
 
 struct common_reads {
     uint64_t uses; /* a mask */
@@ -232,7 +241,7 @@ void common_reads_open(struct common_reads *common, const struct request *reques
 struct instance *common_read_instance(const struct common_reads *common, int use);
 void common_reads_close(struct common_reads *common, struct graph *graph);
 
-/* ---- requirements.c ---- */
+/* ---- emit.c: region requirements ---- */
 
 /* What one task node is to do. */
 struct work {
@@ -265,9 +274,9 @@ struct launch {
 tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
                           const int *lanes);
 void launch_acquire(struct launch *launch, int64_t points);
-tsr_status launch_finish(struct launch *launch);
+void launch_finish(struct launch *launch);
 
-/* ---- batches.c ---- */
+/* ---- points.c: batches ---- */
 
 void batches_make(struct launch_plan *plan, int limit);
 
@@ -291,54 +300,46 @@ void emit_work(const struct request *request, const struct work *work, struct sp
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands, uint64_t *zeros);
 
-static inline void count_points(tsr_runtime *rt, tsr_task *task, enum place place, int count) {
-    task->points += count;
-    rt->counters.tasks += count;
-    rt->counters.gpu_tasks += place == PLACE_GPU ? count : 0;
-}
-
 /* ---- explaining.c ---- */
 
 /* These are called only if there is an explainer, before the data is claimed. */
 void explain_index_launch(const struct request *request, const struct launch_plan *plan);
 void explain_single(const struct request *request, int rank, const struct variant *variant);
 
-/* ---- index.c, single.c and shortcut.c ---- */
+/* ---- homes.c ---- */
 
-/* Launches a task of the runtime's own, from the program's line: over a grid if its first target
- * has one. */
-tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
-                      const tsr_access *accesses, size_t count);
+/* For a new region or partition, these ask the mapper where its pieces live, if the mapper places
+ * pieces. A wrong answer is a failure. */
+void region_ask_home(tsr_region *region);
+void partition_ask_homes(tsr_partition *partition);
 
-/* Calls `make`, and records that if there is a profile. */
-static inline tsr_status launch_enter(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                      tsr_status (*make)(tsr_runtime *, const tsr_launch_desc *)) {
-    if (!rt) return call_refused(rt, desc ? desc->header.site : (tsr_site){0});
-    return rt->recorder ? profile_launch(rt, desc, make) : make(rt, desc);
-}
+/* ---- index.c and single.c ---- */
 
-/* Whether a call may be looked at by the quick ways, replay.c and shortcut.c, which come before the
- * checks and refuse nothing. */
-static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc *desc) {
-    const tsr_list *list = &desc->access;
-    return handle_usable(rt, (const struct handle *)desc->task) &&
-           desc->args.size <= ARGS_IN_NODE && (desc->args.data || !desc->args.size) &&
-           list->count <= TSR_MAX_ACCESSES &&
-           (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
-}
+struct index_launch {
+    struct launch launch;
+    struct launch_plan *plan; /* NULL if the grid is empty, and then there is nothing to emit */
+    struct pacing pacing;
+};
 
-static inline bool launch_may_be_quick(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    return rt->is_quick && desc && desc->header.size == sizeof *desc && !current_call &&
-           call_begin(rt, desc->header.site) == TSR_OK;
-}
+tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,
+                                const tsr_launch_desc *desc);
+void index_launch_emit(struct index_launch *index);
 
-/* It returns false, having changed nothing, unless it has made the launch. */
-bool single_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc);
+struct single_launch {
+    struct launch launch;
+    bool is_here; /* this rank runs it */
+    struct variant *variant;
+    struct distribution distributions[TSR_MAX_ACCESSES];
+    struct box boxes[TSR_MAX_ACCESSES];
+    int lanes[TSR_MAX_ACCESSES];
+    uint8_t orders[TSR_MAX_ACCESSES];
+    bool has_stable_spans; /* it has bound these here, with no change to any instance or cell */
+    struct span spans[TSR_MAX_ACCESSES];
+};
 
-static inline bool single_has_shortcut(const tsr_runtime *rt, const tsr_task *task) {
-    return rt->singles_are_quick && !task->effects && !task->has_layouts &&
-           task->default_variant >= 0;
-}
+tsr_status single_launch_prepare(struct single_launch *single, tsr_runtime *rt,
+                                 const tsr_launch_desc *desc);
+void single_launch_emit(struct single_launch *single);
 
 /* Single tasks that write the same piece keep to one core. */
 static inline int worker_for_key(const tsr_runtime *rt, uint64_t key) {

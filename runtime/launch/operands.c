@@ -71,7 +71,7 @@ static uint64_t bind_uses(const struct request *request, const struct work *work
     for (int u = 0; u < request->use_count; u++) {
         const struct use *use = &request->uses[u];
         const struct access_layout *stated =
-            work->variant->layout_count ? layout_of(work->variant, use) : NULL;
+            work->variant->layout_count ? variant_layout(work->variant, use->access) : NULL;
         struct span *span = &spans[u];
         bool has_data = span->store && !box_empty(&span->box) && !is_common(work, u);
         if (has_data && stated)
@@ -134,7 +134,7 @@ static void fail_to_fit(const struct request *request, const struct work *work, 
     error_prefix(&error,
                  "task \"%s\" can never fit on the GPU of rank %d, which has room for %" PRId64
                  " bytes. One point needs %" PRId64 ": ",
-                 request->task->name, rt->rank, rt->memory.gpu_budget, needed);
+                 request->task->name, rt->rank, rt->data->memory.gpu_budget, needed);
     fail_at(rt, request->site, &error);
 }
 
@@ -149,7 +149,7 @@ static int64_t excess(const struct request *request, const struct work *work, in
 
 /* A piece may lie in a larger instance. If together those would overdraw the budget, they go. */
 static bool make_fit(const struct request *request, const struct work *work) {
-    int64_t budget = request->rt->memory.gpu_budget;
+    int64_t budget = request->rt->data->memory.gpu_budget;
     int64_t needed = 0;
     int64_t spare = 0;
     struct instance *found;
@@ -174,4 +174,48 @@ bool operands_bind(const struct request *request, const struct work *work, enum 
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
     *zeros = bind_uses(request, work, place, spans, operands);
     return true;
+}
+
+/* ---- Common reads ----
+ *
+ * Regions that all of a launch's points read whole. If p points each followed its p writers, that
+ * would be p^2 edges. So one node before them follows the writers, and one after them stands for
+ * their reads. This is for the host only, whose instances stay put during a launch. */
+
+enum { FROM_NODES = 8, FROM_CELLS = 16 };
+
+void common_reads_open(struct common_reads *common, const struct request *request,
+                       const struct launch_plan *plan) {
+    common->count = 0;
+    common->uses = 0;
+    if (plan->batches.count < FROM_NODES || plan->any_on_gpu || request->shares_fields ||
+        request->task->has_layouts)
+        return;
+    for (int u = 0; u < request->use_count; u++) {
+        const struct use *use = &request->uses[u];
+        const struct distribution *distribution = &plan->domain.distributions[u];
+        struct store *store = use->field->store;
+        if (use->privilege != TSR_PRIVILEGE_READ || use->sets ||
+            distribution_tile_count(distribution) > 1 || box_empty(&distribution->bounds) ||
+            store->map.cell_count < FROM_CELLS)
+            continue;
+        struct span *span = &common->spans[common->count++];
+        *span = store_bind(store, &distribution->bounds, PLACE_HOST);
+        span_fetch(span);
+        common->uses |= UINT64_C(1) << u;
+    }
+    if (!common->count) return;
+    common->gate = spans_mark(request->rt->graph, common->spans, common->count, false, NULL, 0);
+    common->readers = &request->rt->launches->common_readers;
+    common->readers->count = 0;
+}
+
+struct instance *common_read_instance(const struct common_reads *common, int use) {
+    return common->spans[__builtin_popcountll(common->uses & ((UINT64_C(1) << use) - 1))].instance;
+}
+
+void common_reads_close(struct common_reads *common, struct graph *graph) {
+    if (!common->count) return;
+    spans_mark(graph, common->spans, common->count, false, common->readers->at,
+               common->readers->count);
 }

@@ -15,7 +15,7 @@ static void check_agreement(const struct asking *asking, struct digest answer) {
     int home = asking->shape ? EVERY_RANK : asking->query.default_rank;
     struct digest question = digest_add(question_key(asking), (uint64_t)home);
     agreement_check(
-        &request->rt->exchange, NULL,
+        &request->rt->data->exchange, NULL,
         &(struct answer){question, answer, "the placement of task", request->task->name});
 }
 

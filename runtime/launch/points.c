@@ -18,10 +18,10 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
     for (int p = 0; p < plan->point_count; p++) {
         int64_t bytes = 0;
         for (int u = 0; u < plan->use_count; u++) {
-            const struct distribution *distribution = &plan->distributions[u];
+            const struct distribution *distribution = &plan->domain.distributions[u];
             struct box *box = &plan->boxes[plan_at(plan, p, u)];
             *box = use_box(&request->uses[u], distribution,
-                           distribution_tile_of_point(distribution, plan->points[p]));
+                           distribution_tile_of_point(distribution, plan->domain.points[p]));
             bytes += box_volume(box) * request->uses[u].field->info->size;
             bytes = min64(bytes, INT64_MAX / 2);
         }
@@ -33,7 +33,7 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
 /* Each lane of a reduction costs its memory again, so there are only as many as keep the workers
  * busy. One kernel fills a GPU, so there the points just take turns. */
 static void assign_lanes(const struct request *request, struct launch_plan *plan, int u) {
-    const struct distribution *distribution = &plan->distributions[u];
+    const struct distribution *distribution = &plan->domain.distributions[u];
     int workers = request->rt->workers;
     plan->lanes[u] = 1;
     if (!request->uses[u].op || request->uses[u].sets || plan->any_on_gpu) return;
@@ -48,8 +48,8 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
     distribution_tiles(distribution, request->rt->rank, &tiles);
     int *seen = NEW_ARRAY(int, tiles.count);
     for (int p = 0; p < plan->point_count; p++) {
-        int tile =
-            index_list_find(&tiles, distribution_tile_of_point(distribution, plan->points[p]));
+        int tile = index_list_find(
+            &tiles, distribution_tile_of_point(distribution, plan->domain.points[p]));
         if (tile < 0) continue;
         plan->turns[plan_at(plan, p, u)] = seen[tile]++;
         int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
@@ -69,15 +69,17 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
     const tsr_partition *wide = use_with_halo(use);
     bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
-    if ((distribution_disjoint(&plan->distributions[u]) && !wide && !many_and_small) || use->op ||
-        (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
+    if ((distribution_disjoint(&plan->domain.distributions[u]) && !wide && !many_and_small) ||
+        use->op || (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
         struct box box = plan->boxes[plan_at(plan, p, u)];
-        if (box_empty(&box) || layout_of(&request->task->variants[plan->variants[p]], use))
+        if (box_empty(&box) ||
+            variant_layout(&request->task->variants[plan->variants[p]], use->access))
             continue;
-        int tile = distribution_tile_of_point(&plan->distributions[u], plan->points[p]);
+        int tile =
+            distribution_tile_of_point(&plan->domain.distributions[u], plan->domain.points[p]);
         if (wide) box = (wide->sets ? tiling_wide_block : tiling_tile)(&wide->tiling, tile);
         VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
@@ -91,11 +93,11 @@ bool points_plan(const struct request *request, const struct shape *shape,
                  const struct placement *placement, struct launch_plan *plan) {
     struct point_range range = placement_points(placement, request->rt->rank);
     plan->point_count = range.end - range.first;
-    plan->points = NEW_ARRAY(int, (size_t)plan->point_count);
+    plan->domain.points = NEW_ARRAY(int, (size_t)plan->point_count);
     plan->variants = NEW_ARRAY(uint8_t, (size_t)plan->point_count);
     for (int p = 0; p < plan->point_count; p++)
-        plan->points[p] = placement_point(placement, range.first + p);
-    if (!choose_variants(request, shape, plan->points, plan->point_count, plan->variants))
+        plan->domain.points[p] = placement_point(placement, range.first + p);
+    if (!choose_variants(request, shape, plan->domain.points, plan->point_count, plan->variants))
         return false;
 
     uint64_t asked = 0;
@@ -117,4 +119,45 @@ bool points_plan(const struct request *request, const struct shape *shape,
         find_clusters(request, plan, u);
     }
     return true;
+}
+
+/* ---- Batches ----
+ *
+ * Puts a plan's points in batches. */
+
+/* A batch's pieces share an instance, which is not worth copying much for. */
+enum { MOST_BATCH_BYTES = 1 << 20 };
+
+/* Adds a point to the last batch, if each of its pieces leaves the batch's a box. */
+static bool extend_batch(struct launch_plan *plan, int point) {
+    struct batch *batch = &plan->batches.at[plan->batches.count - 1];
+    if (batch->count == plan->batch_limit || plan->variants[point] != plan->variants[batch->first])
+        return false;
+    size_t first = plan->batch_boxes.count - (size_t)plan->use_count;
+    struct box grown[TSR_MAX_ACCESSES];
+    int64_t growth = 0;
+    for (int u = 0; u < plan->use_count; u++) {
+        grown[u] = plan->batch_boxes.at[first + (size_t)u];
+        if (!box_absorb(&grown[u], &plan->boxes[plan_at(plan, point, u)])) return false;
+        growth = max64(growth, box_volume(&grown[u]) -
+                                   box_volume(&plan->boxes[plan_at(plan, batch->first, u)]));
+    }
+    if (growth > MOST_BATCH_BYTES / 8) return false;
+    for (int u = 0; u < plan->use_count; u++)
+        plan->batch_boxes.at[first + (size_t)u] = grown[u];
+    batch->count++;
+    return true;
+}
+
+void batches_make(struct launch_plan *plan, int limit) {
+    if (plan->batch_limit == limit) return;
+
+    plan->batch_limit = limit;
+    plan->batches.count = plan->batch_boxes.count = 0;
+    for (int p = 0; p < plan->point_count; p++) {
+        if (p && extend_batch(plan, p)) continue;
+        VEC_PUSH(&plan->batches, (struct batch){p, 1});
+        for (int u = 0; u < plan->use_count; u++)
+            VEC_PUSH(&plan->batch_boxes, plan->boxes[plan_at(plan, p, u)]);
+    }
 }

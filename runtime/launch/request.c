@@ -1,5 +1,8 @@
 /* Checks what a launch was given, as far as that needs no geometry. */
+#include "runtime/divergence/call_log.h"
+#include "runtime/launch/key.h"
 #include "runtime/launch/launch.h"
+#include "runtime/refusals/descriptors.h"
 
 #include <stdio.h>
 
@@ -139,10 +142,17 @@ static tsr_status check_options(const struct request *request, bool is_index) {
                : TSR_OK;
 }
 
+static void log_launch(struct request *request, bool is_index) {
+    struct digest key;
+    launch_key(request->rt, &request->desc, KEY_OF_CALL_LOG, &key);
+    request->logged.key = digest_add(key, key.b + is_index).a;
+    call_log_launch(request->rt->call_log, &request->desc, is_index, request->logged.key);
+}
+
 tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_launch_desc *given,
                         bool is_index) {
     tsr_launch_desc *desc = &request->desc;
-    tsr_status status = CALL_BEGIN(rt, given, desc);
+    tsr_status status = descriptor_read(rt, (const tsr_header *)given, desc, sizeof *desc);
     if (status) return status;
     request->rt = rt;
     request->site = desc->header.site;
@@ -157,6 +167,57 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
     if (!status) status = check_options(request, is_index);
-    if (!status && rt->call_log) call_log_launch(rt->call_log, desc, is_index);
-    return status || !rt->asks_priority ? status : choose_priority(request, is_index);
+    request->logged = (struct logged_launch){0};
+    if (!status && rt->call_log) log_launch(request, is_index);
+    return status || !rt->launches->asks_priority ? status : choose_priority(request, is_index);
+}
+
+/* ---- Layouts ----
+ *
+ * Checks that the layouts which a task's variants state can serve a launch's accesses. */
+
+static const char *objection(const struct request *request, const struct access_layout *stated) {
+    int sizes[TSR_MAX_FIELDS];
+    int offsets[TSR_MAX_FIELDS];
+    int count = 0;
+    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+        if (use->access != stated->access) continue;
+        const struct field_info *info = use->field->info;
+        const char *why =
+            layout_objection(&stated->layout, use->packed ? 1 : info->frame.dims, info->size);
+        if (why) return why;
+        sizes[count++] = info->size;
+    }
+    if (stated->interleaved && !layout_interleave(sizes, count, offsets))
+        return "its fields' sizes have no common multiple under 1 MiB";
+    return NULL;
+}
+
+static tsr_status check_access_count(const struct request *request, const struct variant *variant) {
+    int last = -1;
+    for (int i = 0; i < variant->layout_count; i++)
+        last = (int)max64(last, variant->layouts[i].access);
+    int given = (int)request->desc.access.count;
+    if (last < given) return TSR_OK;
+    return request_refuse(request, TSR_ERROR_ARGUMENT,
+                          "it takes at least %d access%s, and was given %d: variant \"%s\" has a "
+                          "layout for access %d",
+                          last + 1, last ? "es" : "", given, variant->info.name, last);
+}
+
+/* Of every variant, so that all ranks reach the same verdict. */
+tsr_status layouts_check(const struct request *request) {
+    const tsr_task *task = request->task;
+    for (const struct variant *variant = task->variants;
+         variant < task->variants + task->variant_count; variant++) {
+        if (check_access_count(request, variant)) return TSR_ERROR_ARGUMENT;
+        for (int i = 0; i < variant->layout_count; i++) {
+            const char *why = objection(request, &variant->layouts[i]);
+            if (why)
+                return request_refuse(request, TSR_ERROR_ARGUMENT,
+                                      "variant \"%s\" cannot have its layout for access %d: %s",
+                                      variant->info.name, variant->layouts[i].access, why);
+        }
+    }
+    return TSR_OK;
 }

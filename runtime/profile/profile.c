@@ -3,7 +3,7 @@
 #include "runtime/profile/profile.h"
 
 #include "base/nvtx.h"
-#include "runtime/launch/node.h"
+#include "runtime/nodes/node.h"
 #include "runtime/profile/trace.h"
 
 #include <errno.h>
@@ -22,6 +22,56 @@ struct order {
 struct profile {
     char *path, *folder, *part;
 };
+
+/* ---- Clocks ----
+ *
+ * The ranks of a host have one clock. The first of them asks rank 0 the time, and believes the
+ * answer that came back soonest. */
+
+enum { QUESTIONS = 24 };
+
+static struct clock_offset ask(struct exchange *exchange) {
+    struct clock_offset best = {.error = INT64_MAX};
+    for (int question = 0; question < QUESTIONS; question++) {
+        int64_t theirs = 0, asked = clock_ns();
+        exchange_bytes(exchange, STEP_SEND, 0, NULL, 0);
+        exchange_bytes(exchange, STEP_RECEIVE, 0, &theirs, sizeof theirs);
+        int64_t half = (clock_ns() - asked) / 2;
+        if (half < best.error)
+            best = (struct clock_offset){asked + half, theirs - asked - half, half};
+    }
+    return best;
+}
+
+static void answer(struct exchange *exchange, int peer) {
+    for (int question = 0; question < QUESTIONS; question++) {
+        exchange_bytes(exchange, STEP_RECEIVE, peer, NULL, 0);
+        int64_t now = clock_ns();
+        exchange_bytes(exchange, STEP_SEND, peer, &now, sizeof now);
+    }
+}
+
+/* Blocks until every rank has called it. */
+static tsr_status clocks_compare(tsr_runtime *rt, struct clock_offset *fix, struct error *error) {
+    const tsr_rank_info *const *ranks = rt->machine->ranks;
+    *fix = (struct clock_offset){.at = clock_ns()};
+    if (rt->machine->host_count == 1) return TSR_OK;
+
+    int first_here = 0;
+    for (int rank = 1, next_host = 1; rank < rt->rank_count; rank++) {
+        if (ranks[rank]->host != next_host) continue;
+        if (next_host++ == ranks[rt->rank]->host) first_here = rank;
+        if (rt->rank == 0) answer(&rt->data->exchange, rank);
+        if (rt->rank == rank) *fix = ask(&rt->data->exchange);
+    }
+    struct job_part *parts = job_all_gather(rt->job, fix, sizeof *fix, error);
+    if (!parts) return error->status;
+    memcpy(fix, parts[first_here].data, sizeof *fix);
+    free(parts);
+    return TSR_OK;
+}
+
+/* ---- The profile ---- */
 
 void profile_open(tsr_runtime *rt) {
     if (!rt->dry && (rt->profiles || nvtx_is_wanted())) rt->recorder = recorder_open(&rt->site);
@@ -74,17 +124,18 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error) {
 }
 
 static void send_part(tsr_runtime *rt, void *part, size_t size) {
-    exchange_bytes(&rt->exchange, STEP_RECEIVE, 0, NULL, 0); /* so that they come one at a time */
-    exchange_bytes(&rt->exchange, STEP_SEND, 0, &size, sizeof size);
-    exchange_bytes(&rt->exchange, STEP_SEND, 0, part, size);
+    exchange_bytes(&rt->data->exchange, STEP_RECEIVE, 0, NULL,
+                   0); /* so that they come one at a time */
+    exchange_bytes(&rt->data->exchange, STEP_SEND, 0, &size, sizeof size);
+    exchange_bytes(&rt->data->exchange, STEP_SEND, 0, part, size);
 }
 
 static void add_part_of(tsr_runtime *rt, int rank, struct trace *trace) {
     size_t size = 0;
-    exchange_bytes(&rt->exchange, STEP_SEND, rank, NULL, 0);
-    exchange_bytes(&rt->exchange, STEP_RECEIVE, rank, &size, sizeof size);
+    exchange_bytes(&rt->data->exchange, STEP_SEND, rank, NULL, 0);
+    exchange_bytes(&rt->data->exchange, STEP_RECEIVE, rank, &size, sizeof size);
     void *part = memory_zeroed(1, size);
-    exchange_bytes(&rt->exchange, STEP_RECEIVE, rank, part, size);
+    exchange_bytes(&rt->data->exchange, STEP_RECEIVE, rank, part, size);
     trace_add(trace, part, size);
     free(part);
 }
@@ -130,23 +181,24 @@ void profile_close(tsr_runtime *rt) {
     free(rt->profile);
 }
 
-tsr_status profile_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
-                          tsr_status (*launch)(tsr_runtime *, const tsr_launch_desc *)) {
+struct profiled_launch profile_launch_begin(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (current_call || !desc || desc->header.size < offsetof(tsr_launch_desc, args) ||
         !handle_usable(rt, (const struct handle *)desc->task))
-        return launch(rt, desc);
+        return (struct profiled_launch){0};
     const struct label *label = desc->task->label;
     struct record record = {.kind = RECORD_LAUNCH, .node = (uint32_t)node_current(rt->graph)};
     record.end_node = UINT32_MAX;
     if (desc->header.size >= offsetof(tsr_launch_desc, flops) + sizeof desc->flops)
         record.flops = desc->flops;
     recorder_site(rt->recorder, desc->header.site, &record);
+    return (struct profiled_launch){label, interval_begin(label, record)};
+}
 
-    struct interval interval = interval_begin(label, record);
-    tsr_status status = launch(rt, desc);
-    if (interval.record) interval.record->end_node = (uint32_t)node_current(rt->graph);
-    interval_end(label, interval);
-    return status;
+void profile_launch_end(tsr_runtime *rt, struct profiled_launch launch) {
+    if (!launch.label) return;
+    if (launch.interval.record)
+        launch.interval.record->end_node = (uint32_t)node_current(rt->graph);
+    interval_end(launch.label, launch.interval);
 }
 
 struct label *profile_describe(const struct node *node, struct record *record) {

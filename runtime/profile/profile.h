@@ -2,7 +2,8 @@
  * records. Each call does nothing if there is no recorder. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "runtime/context/context.h"
+#include "scheduler/scheduler.h"
 
 /* In this order, on every rank: before the graph opens; once messages can travel; when all nodes
  * have ended; and after the graph has stopped. The second and third block. */
@@ -11,14 +12,13 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error);
 tsr_status profile_finish(tsr_runtime *rt, struct error *error);
 void profile_close(tsr_runtime *rt);
 
-/* Makes a launch, and records it. Only with a recorder. */
-tsr_status profile_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
-                          tsr_status (*launch)(tsr_runtime *, const tsr_launch_desc *));
+/* These go around a launch, and only if there is a recorder. */
+struct profiled_launch {
+    const struct label *label; /* NULL if the launch names no task, and so is not recorded */
+    struct interval interval;
+};
+struct profiled_launch profile_launch_begin(tsr_runtime *rt, const tsr_launch_desc *desc);
+void profile_launch_end(tsr_runtime *rt, struct profiled_launch launch);
 
 /* For graph_setup. */
 struct label *profile_describe(const struct node *node, struct record *record);
-
-/* ---- clocks.c ---- */
-
-/* Compares this host's clock with rank 0's. It blocks until every rank has called it. */
-tsr_status clocks_compare(tsr_runtime *rt, struct clock_offset *fix, struct error *error);

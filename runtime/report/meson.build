@@ -1,2 +1,2 @@
 library_sources += files(
-  'drawing.c', 'explain.c', 'merge.c', 'print.c', 'save.c')
+  'print.c', 'save.c', 'stats.c')

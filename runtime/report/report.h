@@ -1,24 +1,13 @@
-/* What ranks report at their end, as JSON: merging it, and printing it for people.
- * tsr-launch has this code too, since the ranks of a dry run never meet. */
+/* What a job reports at its end: the file of TSR_STATS, the text of TSR_EXPLAIN, and a dry run's
+ * counts. A report is a JSON object. Each rank makes its own from its counters and its explainer,
+ * and rank 0 merges them. tsr-launch uses the functions of this header too, since the ranks of a
+ * dry run never meet. The runtime's own entry points are in stats.h. */
 #pragma once
 
 #include "base/error.h"
+#include "data/explain/merge.h"
 
-#include <jansson.h>
 #include <stdio.h>
-
-/* ---- merge.c ---- */
-
-/* Adds one rank's report to that of others. Integers are summed, of reals the greater stays, lists
- * are joined, objects are merged by key, and anything else stays as it first was. */
-void report_merge(json_t *total, json_t *part);
-
-/* The object under a key, which is made if need be. */
-json_t *report_member(json_t *object, const char *key);
-void report_add(json_t *object, const char *key, json_int_t count);
-
-/* Makes text fit for JSON, which takes only UTF-8, while a name may be any bytes. */
-void report_clean(char *text);
 
 /* ---- save.c ---- */
 

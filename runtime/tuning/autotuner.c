@@ -1,5 +1,6 @@
 /* Timing a call's candidates. They take turns, so that a drifting clock rate treats all alike, and
  * those that are clearly slower drop out. */
+#include "runtime/call/copies.h"
 #include "runtime/tuning/tuning.h"
 
 #include <inttypes.h>

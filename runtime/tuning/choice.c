@@ -4,8 +4,6 @@
 
 #include "runtime/check/check.h"
 
-_Thread_local const struct choice *current_choice;
-
 int choice_value(const struct choice *choice, int parameter) {
     const tsr_parameter *parameters = choice->variant->parameters;
     size_t rest = (size_t)choice->combination;
@@ -35,9 +33,8 @@ static bool suits_operand(const struct variant *variant, const tsr_call *call, i
     if (operand->op && operand->overwrites && !variant->overwrites) return false;
     if (!instance || box_empty(call_box(call, use))) return true;
 
-    struct use access = {.access = operand->access};
-    const struct access_layout *wanted = layout_of(variant, &access);
-    const struct access_layout *bound = layout_of(node->variant, &access);
+    const struct access_layout *wanted = variant_layout(variant, operand->access);
+    const struct access_layout *bound = variant_layout(node->variant, operand->access);
     if (!wanted) return instance->plain;
     return wanted->interleaved == (bound && bound->interleaved) &&
            layout_accepts(&wanted->layout, &instance->shape, call_box(call, use),
@@ -113,4 +110,68 @@ tsr_status choice_run(tsr_call *call) {
     status = choice.variant->task->is_checked ? check_run(call, body) : body(call);
     current_choice = NULL;
     return status;
+}
+
+/* A variant with nothing to settle is called directly. */
+void tuning_prepare_task(tsr_task *task, const tsr_task_desc *desc) {
+    const struct settings *settings = &task->handle.rt->settings;
+    bool may_tune = !task->effects && !settings->reproducible && settings->tune != TUNE_OFF;
+    task->tunes_variants = may_tune && (desc->tune || settings->tune == TUNE_ON);
+    task->tuning_key = desc->tuning_key;
+    struct variant *end = task->variants + task->variant_count;
+    for (struct variant *variant = task->variants; variant < end; variant++) {
+        if (!variant->body) variant->body = kernel_run_as_declared;
+        bool is_tuned = may_tune && variant->combinations > 1;
+        for (const struct variant *other = task->variants; other < end; other++)
+            is_tuned |= task->tunes_variants && other != variant && other->info.usable &&
+                        other->info.processor == variant->info.processor;
+        if (is_tuned && !task->tuning_cache) task->tuning_cache = tuning_cache_create();
+        variant->has_rivals = is_tuned || variant->serves;
+        bool is_plain = !variant->has_rivals && !variant->code && !variant->parameter_count;
+        variant->function = is_plain && !task->is_checked ? variant->body : choice_run;
+    }
+}
+
+void tuning_close(tsr_runtime *rt) {
+    VEC_EACH(first, &rt->objects->tasks)
+        for (const tsr_task *task = *first; task; task = task->next_in_family)
+            tuning_cache_free(task->tuning_cache);
+}
+
+/* ---- Signatures ----
+ *
+ * What a GPU task's work depends on, by which the scheduler finds it in a CUDA graph. */
+
+static bool foresee(tsr_call *call, void *choice) {
+    return choice_foresee(call, choice);
+}
+
+bool task_node_sign(const struct node *header, struct signature *signature) {
+    const struct task_node *node = (const struct task_node *)header;
+    struct choice choice = {.variant = node->variant};
+    if (node->variant->has_rivals && !call_consult(node, foresee, &choice)) return false;
+    const struct variant *variant = choice.variant;
+    if (variant->never_replay) return false;
+
+    uint64_t overwritten = 0;
+    struct digest work = digest_add(DIGEST_EMPTY, (uintptr_t)variant);
+    for (int u = 0; u < node->use_count; u++) {
+        const struct operand *operand = &node->operands[u];
+        overwritten |= (uint64_t)operand->overwrites << u;
+        uint64_t role = (uint64_t)operand->info->size << 40 | (uint64_t)operand->info->dtype << 32 |
+                        (uint64_t)operand->access << 24 | (uint64_t)operand->privilege << 16 |
+                        (uint64_t)operand->op << 8 | operand->packed;
+        work = instance_sign(digest_add(work, role), operand->instance, &node->boxes[u]);
+    }
+    work = digest_add(digest_add(work, overwritten), (uint64_t)choice.combination);
+    if (node->domain)
+        work = grid_digest(digest_add(work, (uint64_t)*node->points), &node->domain->grid);
+
+    /* A kernel of the variant's code can be given new arguments in place. */
+    *signature = (struct signature){.work = work, .foreign = variant->code ? NULL : variant};
+    if (variant->code)
+        signature->arguments = digest_bytes(DIGEST_EMPTY, node->args, node->args_size);
+    else
+        signature->work = digest_bytes(work, node->args, node->args_size);
+    return true;
 }

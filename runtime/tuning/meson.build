@@ -1,1 +1,2 @@
-library_sources += files('choice.c', 'autotuner.c', 'copies.c', 'kernel.c', 'signature.c', 'cache.c')
+library_sources += files(
+  'autotuner.c', 'cache.c', 'choice.c', 'kernel.c')

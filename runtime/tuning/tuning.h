@@ -3,22 +3,20 @@
  *   cache.c    which of those was fastest for calls like it, in this run or an earlier one
  *   autotuner.c    timing them, on the copies of copies.c
  *   kernel.c     compiling, loading and launching a variant's device code
- *   signature.c  whether a CUDA graph already has its work
  * All of it is private to a rank, and changes neither the processor nor the layouts. */
 #pragma once
 
-#include "runtime/launch/launch.h"
+#include "runtime/call/call.h"
 
 /* ---- choice.c ---- */
 
-struct choice {
-    const struct variant *variant;
-    int combination;     /* of its parameters, numbered row-major */
-    struct trial *trial; /* NULL unless it is being timed */
-};
+/* Decides what a new task's calls will have to choose. The second frees what that has made for all
+ * tasks, at the end. */
+void tuning_prepare_task(tsr_task *task, const tsr_task_desc *desc);
+void tuning_close(tsr_runtime *rt);
 
-/* Set while a function of that variant runs. */
-extern _Thread_local const struct choice *current_choice __attribute__((tls_model("initial-exec")));
+/* The `sign_fn` of a task's node on the GPU. */
+bool task_node_sign(const struct node *header, struct signature *signature);
 
 /* The `function` of a variant that has anything to settle. */
 tsr_status choice_run(tsr_call *call);
@@ -48,20 +46,6 @@ typedef VEC(struct choice) choice_list;
 
 /* Leaves `winner` alone if there is no memory for copies, or no candidate fits the GPU. */
 tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct choice *winner);
-
-/* ---- copies.c ---- */
-
-/* Stand-ins for what a call writes, laid out and aligned as that is. */
-struct copies {
-    tsr_view views[TSR_MAX_ACCESSES];
-    uint64_t copied; /* the uses whose views are not the call's own, as a mask */
-    VEC(void *) blocks;
-    bool are_read; /* so they must be restored before each run */
-};
-
-bool copies_make(struct copies *copies, tsr_call *call); /* false if there is no memory */
-tsr_status copies_restore(const struct copies *copies, tsr_call *call, struct error *error);
-void copies_free(struct copies *copies, tsr_call *call);
 
 /* ---- kernel.c ---- */
 

@@ -21,15 +21,15 @@ expect() {
 }
 
 expect accepted io/tensors/a.c '#include "base/base.h"'
-expect accepted io/tensors/a.c '#include "runtime/runtime.h"'
+expect accepted io/tensors/a.c '#include "runtime/context/context.h"'
 expect accepted base/a.c '#include <sys/stat.h>'
 expect accepted examples/a.c '#include <tsr_runtime.h>'
 expect accepted examples/a.c '#include "options.h"'
 expect accepted tools/a.c '#include "transport/job/job.h"'
-expect refused base/a.c '#include "runtime/runtime.h"'
+expect refused base/a.c '#include "runtime/context/context.h"'
 expect refused device/cuda/a.cu '#  include <regions/regions.h>'
 expect refused include/a.h '#include "base/base.h"'
-expect refused base/a.c '#include "../runtime/runtime.h"'
+expect refused base/a.c '#include "../runtime/context/context.h"'
 expect refused examples/a.c '#include "base/base.h"'
 expect refused plugins/a.c '#include "mapper/mapper.h"'
 expect refused bench/a.c '#include "examples/options.h"'

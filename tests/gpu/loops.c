@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "device/cuda/private.h"
-#include "runtime/runtime.h"
+#include "runtime/context/context.h"
 #include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"
 

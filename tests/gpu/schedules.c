@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "kernels/schedule.h"
-#include "runtime/runtime.h"
+#include "runtime/context/context.h"
 #include "tests/gpu/trial.h"
 
 static const struct schedule *schedule;

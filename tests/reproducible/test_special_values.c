@@ -3,8 +3,8 @@
  * Usage: test-special-values [--gpu]
  * Each column of a region gets another combination of three contributions. Each row starts as
  * another value, unless the region is filled. */
-#include "runtime/launch/launch.h"
 #include "data/instances/private.h"
+#include "runtime/call/call.h"
 #include "tests/programs/job.h"
 
 #include <inttypes.h>

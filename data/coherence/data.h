@@ -1,0 +1,58 @@
+/* The context of data/: all that this rank keeps about regions' elements, across fields.
+ *
+ * data/ has five folders, and each uses only those before it:
+ *   explain/    the record of transfers that TSR_EXPLAIN prints
+ *   instances/  this rank's copies of a field, in host and GPU memory
+ *   transfers/  the messages and collectives that carry elements between ranks
+ *   sparse/     pieces that are lists of indices, and how their elements are gathered
+ *   coherence/  what an access must fetch, add up or write back
+ * None of them knows of tasks, handles or the runtime. */
+#pragma once
+
+#include "data/transfers/exchange.h"
+
+struct data {
+    int rank, rank_count;
+    bool reuse;               /* TSR_REUSE: plans and reduction buffers are kept */
+    int64_t least_gpu_budget; /* of all ranks, for choices on which they must agree */
+    int64_t spent_bytes;      /* that reductions keep from one iteration of a loop to the next */
+    struct cache transfer_plans;
+    struct cache homes;       /* distributions of the ranks that own fields' elements */
+    struct plan passing_plan; /* a transfer plan that is not worth keeping */
+    struct memory memory;
+    struct exchange exchange;
+};
+
+/* A cache of plans holds up to twice this many boxes and points. */
+enum { PLAN_CACHE_WEIGHT = 1 << 16 };
+
+/* What data/ uses, but does not own. */
+struct data_setup {
+    int rank, rank_count;
+    bool dry, reuse;
+    const tsr_site *site; /* where the runtime keeps the line of the current public call */
+    const tsr_machine *machine;
+    struct counters *counters;
+    struct job *job;
+    struct graph *graph;
+    const struct mapper *mapper;
+    /* These may be NULL. */
+    struct network *network;
+    struct device *gpu;
+    struct recorder *recorder;
+    struct explainer *explainer;
+};
+
+/* The context starts as zeros, but for what the ranks have agreed about their GPUs. It is closed
+ * after the graph has stopped. */
+void data_open(struct data *data, const struct data_setup *setup);
+void data_close(struct data *data);
+
+/* Looks in a cache of plans, and counts. With TSR_REUSE off it changes the key to a new one. */
+static inline void *plan_find(const struct data *data, struct cache *cache, struct digest *key) {
+    struct counters *counters = data->memory.counters;
+    if (!data->reuse) *key = digest_add(*key, (uint64_t)counters->plan_misses);
+    void *plan = cache_find(cache, *key);
+    ++*(plan ? &counters->plan_hits : &counters->plan_misses);
+    return plan;
+}

@@ -1,0 +1,2 @@
+library_sources += files(
+  'explain.c', 'merge.c')

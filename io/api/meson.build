@@ -1,0 +1,2 @@
+library_sources += files(
+  'load.c', 'save.c')

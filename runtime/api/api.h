@@ -1,0 +1,110 @@
+/* The public calls. This header has what each of them does first and last.
+ *
+ * A call begins by testing that it may go ahead, and by launching any collectives that were
+ * deferred. It then checks its arguments, notes itself in the call log, and has the lower layers do
+ * the work. If it may have made nodes, it ends by letting data/ tidy up, and by waiting if too much
+ * work is in flight. */
+#pragma once
+
+#include "runtime/api/client.h"
+#include "runtime/context/context.h"
+#include "runtime/divergence/call_log.h"
+#include "runtime/refusals/handle_checks.h"
+
+/* Small collectives by name that came one after another. They become one launch, and so are fused,
+ * when any other call than tsr_shard comes. */
+struct named {
+    bool is_due;
+    tsr_collective kind;
+    bool on_gpu;
+    char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)]; /* of the launch, if the kind takes any */
+    tsr_site site;
+    int count, field_count;
+    int64_t bytes; /* of their largest pieces */
+    tsr_partition *shards[TSR_MAX_ACCESSES];
+};
+
+/* How tsr_stop_requested keeps launched work short; see stop.c. */
+struct backlog {
+    node_id older_mark, newer_mark;
+    int64_t marked_at, stride, calls;
+};
+
+/* What the public calls keep from one to the next. */
+struct api_state {
+    struct named named;
+    struct backlog backlog;
+    struct table futures, leases;
+    VEC(tsr_attachment *) attachments;
+    struct background_work *background; /* or NULL */
+};
+
+/* ---- entry.c and collectives.c ---- */
+
+/* Returns the status of a call that may not go ahead. If the program keeps making such calls, it
+ * ends the job. */
+tsr_status call_refused(tsr_runtime *rt, tsr_site site);
+
+/* Starts that count again, once this thread's error no longer stands. */
+void ignored_calls_reset(void);
+
+tsr_status named_launch(tsr_runtime *rt, tsr_site next_call);
+
+/* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. This
+ * form leaves the deferred collectives alone. */
+static inline tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site) {
+    if (!rt || current_call || rt->errors.refusal.status ||
+        atomic_load_explicit(&rt->errors.failed, memory_order_relaxed))
+        return call_refused(rt, site);
+    rt->site = site;
+    return TSR_OK;
+}
+
+/* Most calls begin with this, which also launches those collectives. */
+static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
+    tsr_status status = call_begin_between_named(rt, site);
+    return !status && rt && rt->api->named.is_due ? named_launch(rt, site) : status;
+}
+
+/* For a call that goes ahead even if an error stands: launches them, or else forgets them. */
+static inline void named_end(tsr_runtime *rt, tsr_site site) {
+    if (rt->api->named.is_due) call_begin(rt, site);
+    rt->api->named.is_due = false;
+}
+
+/* call_begin and HANDLE_ACCEPT in one, for a call whose runtime is the handle's. */
+#define HANDLE_BEGIN(variable, site, what)                                                         \
+    handle_begin((variable) = handle_from_program(variable), site, what)
+tsr_status handle_begin(const void *object, tsr_site site, const char *what);
+
+/* Likewise for a call that gives memory back to the program, which goes ahead even if an error
+ * stands: the program may free that memory next, without looking. */
+#define HANDLE_BEGIN_RETURN(variable, site, what)                                                  \
+    handle_begin_return((variable) = handle_from_program(variable), site, what)
+tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
+
+/* Ends a call that may have made nodes, and returns its status. */
+static inline tsr_status call_end(tsr_runtime *rt) {
+    if (rt->data->memory.unsettled.count) memory_settle(&rt->data->memory);
+    graph_pace(rt->graph);
+    return standing_error(rt)->status;
+}
+
+/* ---- launches.c ---- */
+
+/* Launches a task of the runtime's own, from the program's line: over a grid if its first target
+ * has one. */
+tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
+                      const tsr_access *accesses, size_t count);
+
+/* ---- regions.c ---- */
+
+/* As partition_new, and then asks the mapper where the pieces live. */
+tsr_partition *partition_create(tsr_region *region, const tsr_partition *draft);
+
+/* A block of a dense region for each rank, for the runtime's own launches. */
+tsr_partition *partition_evenly(tsr_region *region);
+
+/* ---- client.c ---- */
+
+bool node_awaits_checkpoint(const struct node *node); /* it is a sleeper of client_sleep */

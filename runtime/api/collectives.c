@@ -1,0 +1,126 @@
+/* The collectives by name: each is a launch of a task that reads a partition and does nothing. */
+#include "runtime/api/api.h"
+#include "runtime/launch/launch.h"
+
+static tsr_status arrive(tsr_call *call) {
+    (void)call;
+    return TSR_OK;
+}
+
+static bool is_on_gpus(const struct field_set *fields) {
+    for (int f = 0; f < fields->count; f++) {
+        const struct field *field = fields->at[f];
+        if (!field->pending.count && !field->on_gpu) return false;
+        VEC_EACH(reduction, &field->pending)
+            if (!(*reduction)->on_gpu) return false;
+    }
+    return true;
+}
+
+/* Writes the launch's axes: those that are named, and those that split the shard. */
+static tsr_status list_axes(const tsr_partition *to, const char *named, char *list,
+                            struct error *error) {
+    const tsr_mesh *mesh = to->mesh;
+    unsigned axes = to->split_axes;
+    if (!mesh || !named)
+        return error_set(error, TSR_ERROR_ARGUMENT, "it takes a tsr_shard, and axes of its mesh");
+    do {
+        int axis = mesh_read_axis(mesh, &named, error);
+        if (axis < 0) return error->status;
+        if (to->split_axes & 1U << axis)
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "the shard is split along \"%s\": give the shard that the result is "
+                             "to have, which does not name that axis",
+                             mesh->names[axis]);
+        if (*named && *named != ',')
+            return error_set(error, TSR_ERROR_ARGUMENT, "expected a comma at \"%.40s\"", named);
+        axes |= 1U << axis;
+    } while (*named++);
+
+    for (int a = 0; a < mesh->shape.count; a++)
+        if (axes & 1U << a) list = stpcpy(stpcpy(list, mesh->names[a]), axes >> a > 1 ? "," : "");
+    return TSR_OK;
+}
+
+static bool takes_axes(tsr_collective kind) {
+    return kind == TSR_ALL_REDUCE || kind == TSR_ALL_GATHER || kind == TSR_BROADCAST;
+}
+
+tsr_status named_launch(tsr_runtime *rt, tsr_site next_call) {
+    struct named *named = &rt->api->named;
+    named->is_due = false;
+    char name[32];
+    stpcpy(stpcpy(name, "tsr_"), collective_name(named->kind));
+    tsr_access accesses[TSR_MAX_ACCESSES];
+    for (int s = 0; s < named->count; s++)
+        accesses[s] = TSR_READ(named->shards[s]);
+    tsr_task_desc task = {.header = {sizeof task, named->site},
+                          .name = name,
+                          .cpu = arrive,
+                          .cuda = named->on_gpu ? arrive : NULL};
+    tsr_launch_desc desc = {.header = {sizeof desc, named->site},
+                            .task = (tsr_task_create)(rt, &task),
+                            .access = TSR_ARRAY(accesses, (size_t)named->count),
+                            .axes = takes_axes(named->kind) ? named->axes : NULL};
+    tsr_status status = (tsr_index_launch)(rt, &desc);
+    rt->site = next_call;
+    return status;
+}
+
+/* Only what no launch could refuse, since that would be said at a later call. */
+static bool may_wait(const tsr_partition *to, int64_t bytes) {
+    for (int f = 0; f < to->fields->count; f++)
+        if (to->fields->at[f]->leased) return false;
+    return to->handle.rt->rank_count > 1 && to->mesh && bytes < SMALL_COLLECTIVE;
+}
+
+static bool same_homes(const tsr_partition *a, const tsr_partition *b) {
+    return a->homes && b->homes ? digest_equal(a->homes->key, b->homes->key) : a->homes == b->homes;
+}
+
+/* A piece that the GPU could never hold is better left on the host. */
+static bool suits_gpus(const tsr_runtime *rt, int64_t bytes) {
+    return bytes < rt->data->least_gpu_budget / 3;
+}
+
+/* One point of the launch then holds a piece of each. */
+static bool may_join(const struct named *named, const tsr_partition *to, int64_t bytes) {
+    const tsr_partition *first = named->shards[0];
+    return to->mesh == first->mesh && to->split_axes == first->split_axes &&
+           same_homes(to, first) && named->field_count + to->fields->count <= TSR_MAX_ACCESSES &&
+           (!named->on_gpu || suits_gpus(to->handle.rt, named->bytes + bytes));
+}
+
+tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes, tsr_site site) {
+    tsr_runtime *rt = runtime_of(to);
+    tsr_status status = call_begin_between_named(rt, site);
+    if (status || (status = HANDLE_ACCEPT(rt, site, to, "partition"))) return status;
+    if (!collective_name(kind)) return REFUSE(rt, site, "there is no collective %d", (int)kind);
+
+    struct named *named = &rt->api->named;
+    char list[sizeof named->axes] = "";
+    struct error error;
+    if (takes_axes(kind) && list_axes(to, axes, list, &error))
+        return REFUSE(rt, site, "tsr_%s of region \"%s\": %s", collective_name(kind),
+                      to->region->root->name, error.text);
+
+    int64_t bytes = to->sets ? 0 : largest_piece_bytes(TSR_TARGET(to));
+    bool on_gpu = !to->sets && is_on_gpus(to->fields) && suits_gpus(rt, bytes);
+    bool waits = may_wait(to, bytes);
+    bool joins = waits && named->is_due && kind == named->kind && on_gpu == named->on_gpu &&
+                 !strcmp(list, named->axes) && may_join(named, to, bytes);
+    if (named->is_due && !joins && (status = named_launch(rt, site))) return status;
+    if (!joins) {
+        named->kind = kind;
+        named->on_gpu = on_gpu;
+        named->site = site;
+        named->count = named->field_count = 0;
+        named->bytes = 0;
+        memcpy(named->axes, list, sizeof list);
+    }
+    named->shards[named->count++] = to;
+    named->field_count += to->fields->count;
+    named->bytes += bytes;
+    named->is_due = true;
+    return waits ? TSR_OK : named_launch(rt, site);
+}

@@ -1,0 +1,174 @@
+/* Lends this rank's pieces to the program, in place. While it has them no call may use the field,
+ * so nothing needs to wait for their release. */
+#include "runtime/api/host.h"
+
+#include "runtime/check/sample.h"
+#include "runtime/launch/drawing.h"
+#include "runtime/launch/launch.h"
+
+#include <sys/mman.h>
+
+struct tsr_lease {
+    struct handle handle;
+    struct digest entry;
+    struct field *field;
+    int_list points;
+    struct span *spans;
+    tsr_site site;
+    struct sample sample; /* empty unless it may only be read */
+};
+
+static tsr_status check_access(const struct local_pieces *pieces, const tsr_access *access,
+                               tsr_site site) {
+    const char *problem = NULL;
+    if (access->privilege < TSR_PRIVILEGE_READ || access->privilege > TSR_PRIVILEGE_READ_WRITE)
+        problem = "use TSR_READ, TSR_WRITE or TSR_READ_WRITE";
+    else if (access->projection || access->packed)
+        problem = "projections and .packed are for launches";
+    else if (access->privilege != TSR_PRIVILEGE_READ && !box_empty(&pieces->distribution.bounds) &&
+             (!distribution_disjoint(&pieces->distribution) ||
+              distribution_repeats(&pieces->distribution)))
+        problem = "pieces that overlap or repeat can only be read";
+    if (!problem) return TSR_OK;
+    return REFUSE(pieces->region->handle.rt, site, "cannot acquire region \"%s\": %s",
+                  pieces->region->root->name, problem);
+}
+
+/* A dry run's instances have no memory, so they get zeros for as long as they are lent. Only the
+ * pages that the program touches cost anything. */
+static void lend_zeros(tsr_runtime *rt, struct allocation *allocation) {
+    if (allocation->data) return;
+    void *zeros = mmap(NULL, allocation->size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (zeros == MAP_FAILED)
+        fail_at(rt, rt->site,
+                &(struct error){TSR_ERROR_MEMORY, "there is no room for what a dry run acquires"});
+    else
+        allocation->data = zeros;
+}
+
+static void take_back(const tsr_runtime *rt, struct allocation *allocation) {
+    allocation->leased = false;
+    if (!rt->dry || allocation->attached || !allocation->data) return;
+    munmap(allocation->data, allocation->size);
+    allocation->data = NULL;
+}
+
+/* Of very many pieces, each lease takes some others. */
+static void take_sample(tsr_lease *lease) {
+    lease->sample.mover.queue = &host_queue;
+    size_t count = lease->points.count;
+    size_t step = (count + SAMPLE_RANGES - 1) / SAMPLE_RANGES;
+    uint64_t seed = lease->entry.a;
+    for (size_t at = count ? seed % step : 0; at < count; at += step) {
+        tsr_view view = tsr_lease_view(lease, (int64_t)at);
+        sample_add(&lease->sample, &view, &lease->spans[at].box,
+                   (int)max64(SAMPLE_RANGES / (int64_t)count, 1), seed, 0);
+    }
+}
+
+/* Only this rank knows, and its copy is spoilt, so this is a failure rather than a refusal. */
+static void check_sample(const tsr_lease *lease, tsr_site end) {
+    struct short_text element;
+    if (sample_compare(&lease->sample, &element) < 0) return;
+    struct error error;
+    error_format(&error, TSR_ERROR_ARGUMENT,
+                 "rank %d acquired region \"%s\" with TSR_READ, but changed its element %s before "
+                 "the lease ended%s; to write, acquire it with TSR_READ_WRITE",
+                 lease->handle.rt->rank, lease->field->info->region_name, element.text,
+                 site_text(end).text);
+    fail_at(lease->handle.rt, lease->site, &error);
+}
+
+static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
+    struct field *field = pieces->field;
+    tsr_runtime *rt = pieces->region->handle.rt;
+    struct requirement requirement = {field, &pieces->distribution, .privilege = privilege};
+    drawing_add(rt->launches->drawing, "tsr_acquire", 0, rt->site, &requirement, 1);
+    requirements_acquire(&requirement, 1, HOST_CALL);
+
+    tsr_lease *lease =
+        HANDLE_CREATE(rt, tsr_lease, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial),
+                      .field = field, .points = pieces->points,
+                      .spans = NEW_ARRAY(struct span, pieces->points.count), .site = rt->site);
+    pieces->points = (int_list){0};
+    for (size_t at = 0; at < lease->points.count; at++) {
+        struct box box = point_box(&pieces->distribution, lease->points.at[at]);
+        memory_unprotect(&rt->data->memory);
+        lease->spans[at] = store_bind(field->store, &box, PLACE_HOST);
+        lease->spans[at].instance->allocation->leased = true;
+        if (rt->dry) lend_zeros(rt, lease->spans[at].instance->allocation);
+        if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
+    }
+    graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
+                                     privilege != TSR_PRIVILEGE_READ, NULL, 0));
+    if (privilege == TSR_PRIVILEGE_READ && !graph_failed(rt->graph)) take_sample(lease);
+    field->leased = true;
+    table_insert(&rt->api->leases, lease->entry, lease);
+    return lease;
+}
+
+static tsr_status read_access(tsr_runtime *rt, const tsr_lease_desc *desc, tsr_access *access) {
+    tsr_status status = list_check(rt, desc->header.site, (struct owner){"lease", NULL},
+                                   &desc->access, ".access", sizeof *access, 1);
+    *access = (tsr_access){0};
+    if (!status && desc->access.count) list_item(&desc->access, 0, access, sizeof *access);
+    return status;
+}
+
+tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
+    tsr_lease_desc desc;
+    struct local_pieces pieces;
+    tsr_access access;
+    if (CALL_BEGIN(rt, given, &desc) || read_access(rt, &desc, &access) ||
+        local_pieces_find(&pieces, rt, &access.target, &desc.ranks, desc.header.site, "acquire"))
+        return NULL;
+    tsr_lease *lease = NULL;
+    if (!check_access(&pieces, &access, desc.header.site)) {
+        call_log_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
+        uint64_t comparison = call_log_start_comparison(rt);
+        lease = lend(&pieces, access.privilege);
+        if (lease->points.count) call_log_await(rt, comparison);
+    }
+    local_pieces_free(&pieces);
+    return call_end(rt) ? NULL : handle_to_program(lease);
+}
+
+int64_t tsr_lease_count(const tsr_lease *lease) {
+    lease = handle_if_live(lease);
+    return lease ? (int64_t)lease->points.count : 0;
+}
+
+tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i) {
+    lease = handle_if_live(lease);
+    if (i < 0 || i >= tsr_lease_count(lease)) return (tsr_view){0};
+    return instance_view(lease->spans[i].instance, &lease->spans[i].box);
+}
+
+int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i) {
+    lease = handle_if_live(lease);
+    return i < 0 || i >= tsr_lease_count(lease) ? -1 : lease->points.at[i];
+}
+
+void lease_drop(void *site, void *object) {
+    tsr_lease *lease = object;
+    check_sample(lease, *(tsr_site *)site);
+    sample_free(&lease->sample);
+    for (size_t at = 0; at < lease->points.count; at++)
+        take_back(lease->handle.rt, lease->spans[at].instance->allocation);
+    lease->field->leased = false;
+    VEC_FREE(&lease->points);
+    free(lease->spans);
+    handle_destroy(&lease->handle, *(tsr_site *)site);
+}
+
+tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
+    tsr_status status = HANDLE_BEGIN_RETURN(lease, site, "lease");
+    if (status) return status;
+    tsr_runtime *rt = lease->handle.rt;
+    rt->site = site;
+    call_log_call(rt, "tsr_release", NULL, lease->entry.a);
+    table_remove(&rt->api->leases, lease->entry);
+    lease_drop(&site, lease);
+    return tsr_error(rt);
+}

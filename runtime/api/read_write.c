@@ -1,0 +1,314 @@
+/* The program's own fills, writes and reads. Each is an access by every rank, or by one that it
+ * names. */
+#include "runtime/api/host.h"
+#include "runtime/context/values.h"
+#include "runtime/launch/drawing.h"
+#include "runtime/launch/launch.h"
+
+#include <inttypes.h>
+
+enum { SMALL_REGION = 512 /* bytes */ };
+
+/* What a read waits for. */
+struct read_end {
+    node_id node;
+    uint64_t comparison;
+};
+
+struct tsr_future {
+    struct handle handle;
+    struct digest entry;
+    struct read_end end;
+};
+
+struct host_call {
+    tsr_runtime *rt;
+    tsr_region *region;
+    tsr_site site;
+    struct distribution distribution;
+    bool here; /* this rank's array is used */
+    struct requirement requirement;
+    struct store *store; /* these two once it is granted, and only here */
+    struct box box;
+};
+
+static tsr_status check_array(const struct host_call *call, const char *verb, tsr_value array,
+                              bool is_fill) {
+    if (!call->here) return TSR_OK;
+    const struct field *field = call->requirement.field;
+    const struct field_info *info = field->info;
+    int64_t elements = is_fill ? 1 : region_count(call->region);
+    size_t wanted = (size_t)elements * (size_t)info->size;
+    const char *other_type = value_type_mismatch(array.padding_, info->dtype,
+                                                 call->requirement.privilege == TSR_PRIVILEGE_READ);
+    /* Zero has the same bits in every type. */
+    if (other_type && is_fill && array.size == wanted && array.data &&
+        !element_from_bytes(array.data, wanted).large)
+        other_type = NULL;
+    if (array.size == wanted && (array.data || !wanted) && !other_type) return TSR_OK;
+
+    struct error error;
+    struct field_label label = field_label(call->region, field);
+    if (array.size != wanted)
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "to %s %s %s takes %zu bytes (%" PRId64 " of %s), not %zu", verb, label.text,
+                     box_text(&call->region->box, info->frame.dims).text, wanted, elements,
+                     tsr_dtype_name(info->dtype), array.size);
+    else if (other_type)
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "cannot %s %s: its elements are %s, but the C type that was given is %s, and "
+                     "nothing is converted",
+                     verb, label.text, tsr_dtype_name(info->dtype), other_type);
+    else
+        error_format(&error, TSR_ERROR_ARGUMENT, "the buffer to %s %s is NULL", verb, label.text);
+    if (call->distribution.rank == EVERY_RANK || call->rt->rank_count == 1)
+        return refuse_with(call->rt, call->site, &error);
+    fail_at(call->rt, call->site, &error); /* the other ranks cannot know */
+    return error.status;
+}
+
+static tsr_status begin(struct host_call *call, tsr_region *region, tsr_site site,
+                        const tsr_list *ranks, tsr_privilege privilege) {
+    tsr_status status = HANDLE_BEGIN(region, site, "region");
+    if (!status) status = fields_check_one(region, region->fields, site);
+    if (!status)
+        status = ranks_check(region->handle.rt, site, (struct owner){"region", region->root->name},
+                             ranks);
+    if (status) return status;
+    tsr_runtime *rt = region->handle.rt;
+    if (ranks->count > 1)
+        return REFUSE(rt, site,
+                      "to read or write region \"%s\", .ranks names one rank, or none for all",
+                      region->root->name);
+    if (privilege == TSR_PRIVILEGE_WRITE && region->sets && region->sets->wrapped)
+        return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written",
+                      region->root->name);
+
+    int rank = ranks->count ? *(const int *)ranks->items : EVERY_RANK;
+    *call = (struct host_call){rt,
+                               region,
+                               site,
+                               distribution_moved(&region->distribution, rank),
+                               rank == EVERY_RANK || rank == rt->rank,
+                               .store = NULL};
+    call->requirement = (struct requirement){region->fields->at[0], &call->distribution,
+                                             .privilege = privilege, .packed = true};
+    return TSR_OK;
+}
+
+/* Returns whether this rank has anything to do. A dense read fetches later, into the program's
+ * array. */
+static bool acquire(struct host_call *call, const char *name) {
+    const tsr_region *region = call->region;
+    struct requirement *requirement = &call->requirement;
+    struct field *field = requirement->field;
+    bool reads = requirement->privilege == TSR_PRIVILEGE_READ;
+    if (box_empty(&region->box)) return false;
+    if (region->sets) {
+        /* A written sparse piece has one copy. Any rank's values will do, as they are the same. */
+        if (!reads && call->distribution.rank == EVERY_RANK)
+            call->distribution = region->distribution;
+        call->here = distribution_holds(&call->distribution, 0, call->rt->rank);
+        sets_trim(region->sets);
+        requirement->footprint = footprint_get(region->sets, &call->distribution, region->piece);
+    }
+    if (call->rt->launches->drawing)
+        drawing_add(call->rt->launches->drawing, name, 0, call->rt->site, requirement, 1);
+    if (reads && !region->sets)
+        requirement_resolve_pending(requirement, HOST_CALL);
+    else if (!region->sets && !field->pending.count && !field->ghost_copies.count)
+        field_note_write(field, &call->distribution, field->on_gpu); /* nothing can be in its way */
+    else
+        requirements_acquire(requirement, 1,
+                             &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
+    if (!call->here) return false;
+    call->store = requirement->ghost_copy ? requirement->ghost_copy->slots[0] : field->store;
+    call->box = requirement->ghost_copy ? call->store->map.bounds : region->box;
+    return true;
+}
+
+/* Whether every rank gives structs that might differ without the ranks' comparison noticing. */
+static bool might_differ(const struct host_call *call, const tsr_value *value) {
+    return call->rt->rank_count > 1 && call->distribution.rank == EVERY_RANK &&
+           call->requirement.field->info->dtype == TSR_OPAQUE && !value_is_comparable(value);
+}
+
+/* Passes rank 0's bytes down a binary tree. */
+static void broadcast(tsr_runtime *rt, void *data, size_t size) {
+    if (rt->rank) exchange_bytes(&rt->data->exchange, STEP_RECEIVE, (rt->rank - 1) / 2, data, size);
+    for (int child = 2 * rt->rank + 1; child <= 2 * rt->rank + 2 && child < rt->rank_count; child++)
+        exchange_bytes(&rt->data->exchange, STEP_SEND, child, data, size);
+}
+
+tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
+    tsr_write_desc desc;
+    struct host_call call;
+    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
+    if (!status) status = check_array(&call, "fill", desc.value, true);
+    if (status) return status;
+    region = call.region;
+    call_log_write(call.rt, "tsr_region_fill", region, &desc);
+    unsigned char value[TSR_MAX_ELEMENT];
+    if (call.here) value_copy(value, &desc.value);
+    if (might_differ(&call, &desc.value) && !call.rt->dry)
+        broadcast(call.rt, value, desc.value.size);
+    if (acquire(&call, "tsr_region_fill")) {
+        bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
+        struct element element = field_element(call.requirement.field, value, whole);
+        store_fill(call.store, &call.box, element);
+        if (whole && !desc.ranks.count) field_note_fill(call.requirement.field, element);
+    }
+    return call_end(call.rt);
+}
+
+struct array_node {
+    struct node node;
+    struct memory *memory;
+    struct span span;
+    void *data;
+    bool is_copy;
+};
+
+static bool run_write(struct node *node, struct queue *queue) {
+    (void)queue;
+    struct array_node *self = (struct array_node *)node;
+    struct mover mover = {self->memory, &host_queue};
+    if (!graph_failed(node->graph)) span_unpack(&mover, &self->span, self->data, 0);
+    if (self->is_copy) mover_release(&mover, self->data, span_size(&self->span));
+    return true;
+}
+
+static void emit_write(const struct host_call *call, tsr_value value) {
+    struct graph *graph = call->rt->graph;
+    struct span span = store_bind(call->store, &call->box, PLACE_HOST);
+    struct array_node *node = NODE_NEW(graph, struct array_node, NODE_INLINE, run_write);
+    node->memory = &call->rt->data->memory;
+    node->span = span;
+    node->data = (void *)value.data;
+    span_write(&span);
+    /* If the instance is still in use, the values wait in a copy. */
+    node->is_copy = node_blocked(graph);
+    if (node->is_copy) {
+        node->data =
+            mover_allocate(&(struct mover){node->memory, &host_queue}, value.size, "a write");
+        if (node->data) memcpy(node->data, value.data, value.size);
+        node_weigh(graph, value.size);
+    }
+    node_submit(graph);
+}
+
+tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
+    tsr_write_desc desc;
+    struct host_call call;
+    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
+    if (!status) status = check_array(&call, "write", desc.value, false);
+    if (status) return status;
+    region = call.region;
+    call_log_write(call.rt, "tsr_region_write", region, &desc);
+    if (might_differ(&call, &desc.value)) {
+        call.distribution = region->distribution;
+        call.here = call.distribution.rank == call.rt->rank;
+    }
+    if (acquire(&call, "tsr_region_write")) emit_write(&call, desc.value);
+    return call_end(call.rt);
+}
+
+static bool run_read(struct node *node, struct queue *queue) {
+    (void)queue;
+    struct array_node *self = (struct array_node *)node;
+    if (!graph_failed(node->graph))
+        span_pack(&(struct mover){self->memory, &host_queue}, &self->span, self->data);
+    return true;
+}
+
+/* By way of an ordinary instance, so that a loop's scalars stay as its recordings expect. */
+static node_id emit_small_read(const struct host_call *call, void *data) {
+    struct graph *graph = call->rt->graph;
+    struct span span = store_bind(call->store, &call->box, PLACE_HOST);
+    span_fetch(&span);
+    struct array_node *node = NODE_NEW(graph, struct array_node, NODE_INLINE, run_read);
+    node->memory = &call->rt->data->memory;
+    node->span = span;
+    node->data = data;
+    span_read(&span);
+    return node_submit(graph);
+}
+
+/* A few elements of a large region count only if they need no new instance. */
+static bool is_small_read(const struct host_call *call) {
+    const struct field_info *info = call->requirement.field->info;
+    if (box_volume(&info->frame.box) * info->size <= SMALL_REGION) return true;
+    return box_volume(&call->box) * info->size <= SMALL_REGION &&
+           store_find(call->store, &call->box, PLACE_HOST);
+}
+
+/* Unless the read is small, what arrives goes straight into the program's array, and leaves no copy
+ * behind. */
+static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, const char *name,
+                             struct read_end *end) {
+    tsr_read_desc desc;
+    struct host_call call;
+    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_READ);
+    if (!status)
+        status =
+            check_array(&call, "read", (tsr_value){desc.data, desc.size, desc.padding_}, false);
+    if (status) return status;
+    region = call.region;
+
+    call_log_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
+    uint64_t comparison = call_log_start_comparison(call.rt);
+    end->comparison = call.here ? comparison : 0;
+    bool here = acquire(&call, name);
+    if (here && call.rt->dry) memset(desc.data, 0, desc.size);
+    memory_unprotect(&call.rt->data->memory);
+    bool is_small = here && is_small_read(&call);
+    if (here && !is_small)
+        call.store->landing = store_attach(
+            call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
+    if (!region->sets) field_fetch(call.requirement.field, &call.distribution, HOST_CALL, false);
+    end->node = is_small ? emit_small_read(&call, desc.data) : 0;
+    if (!here || is_small) return TSR_OK;
+    span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
+    end->node = store_detach(call.store, call.store->landing, false);
+    return TSR_OK;
+}
+
+static void await_read(tsr_runtime *rt, struct read_end end) {
+    graph_wait(rt->graph, end.node);
+    call_log_await(rt, end.comparison);
+}
+
+tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
+    struct read_end end;
+    tsr_status status = start_read(region, desc, "tsr_region_read", &end);
+    if (status) return status;
+    tsr_runtime *rt = runtime_of(region);
+    await_read(rt, end);
+    return call_end(rt);
+}
+
+tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
+    struct read_end end;
+    if (start_read(region, desc, "tsr_region_read_async", &end)) return NULL;
+    tsr_runtime *rt = runtime_of(region);
+    tsr_future *future = HANDLE_CREATE(
+        rt, tsr_future, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial), .end = end);
+    table_insert(&rt->api->futures, future->entry, future);
+    call_end(rt);
+    return handle_to_program(future);
+}
+
+tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
+    if (!handle_if_live(future) || current_call || runtime_of(future)->errors.is_inherited)
+        return HANDLE_BEGIN(future, site, "future");
+    future = handle_if_live(future);
+    tsr_runtime *rt = future->handle.rt;
+    rt->site = site;
+    await_read(rt, future->end);
+    table_remove(&rt->api->futures, future->entry);
+    handle_destroy(&future->handle, site);
+    return tsr_error(rt);
+}

@@ -1,0 +1,203 @@
+/* The public calls that make tasks and reduction operators, with the checks of their descriptors.
+ */
+#include "runtime/api/api.h"
+#include "runtime/tuning/tuning.h"
+
+#include <elf.h>
+
+static bool lies_within(uint64_t offset, uint64_t length, size_t size) {
+    return offset <= size && length <= size - offset;
+}
+
+/* The driver is not told an image's size, and would read past the end of one that is cut short. */
+static bool is_whole_cubin(const tsr_value *cubin) {
+    Elf64_Ehdr file;
+    if (cubin->size < sizeof file) return false;
+    memcpy(&file, cubin->data, sizeof file);
+    return !memcmp(file.e_ident, ELFMAG, SELFMAG) && file.e_machine == EM_CUDA &&
+           lies_within(file.e_phoff, file.e_phnum * sizeof(Elf64_Phdr), cubin->size) &&
+           lies_within(file.e_shoff, file.e_shnum * sizeof(Elf64_Shdr), cubin->size);
+}
+
+static const char *code_problem(const tsr_code *code) {
+    if ((code->source != NULL) + (code->ptx != NULL) + (code->cubin.data != NULL) != 1)
+        return "needs one of .source, .ptx and .cubin";
+    if (!code->source && (code->includes.count || code->options))
+        return "has .includes or .options, which are for a .source";
+    if (code->cubin.data && !is_whole_cubin(&code->cubin))
+        return "has a .cubin that is cut short, or is something else";
+    for (size_t i = 0; i < code->includes.count; i++) {
+        tsr_include include;
+        list_item(&code->includes, i, &include, sizeof include);
+        if (!include.name || !*include.name || !include.text)
+            return "has an include with no name or no text";
+    }
+    return NULL;
+}
+
+static tsr_status check_parameters(tsr_runtime *rt, tsr_site site, const char *task,
+                                   const tsr_variant *variant) {
+    struct owner owner = {"task", task};
+    tsr_status status = list_check(rt, site, owner, &variant->parameters, ".parameters",
+                                   sizeof(tsr_parameter), TSR_MAX_PARAMETERS);
+    tsr_parameter read[TSR_MAX_PARAMETERS];
+    size_t combinations = 1;
+    for (size_t p = 0; !status && p < variant->parameters.count; p++) {
+        list_item(&variant->parameters, p, &read[p], sizeof *read);
+        const tsr_list *values = &read[p].values;
+        status = list_check(rt, site, owner, values, ".values", sizeof(int), TSR_MAX_CANDIDATES);
+        if (status) break;
+        const char *problem = NULL;
+        combinations *= values->count;
+        if (!is_macro_name(read[p].name))
+            problem = "needs a name that a macro could have";
+        else if (!values->count || values->item_size != sizeof(int))
+            problem = "needs values, as in TSR_CHOICES(64, 128)";
+        else if (combinations > TSR_MAX_CANDIDATES)
+            problem = "makes more than 4096 combinations";
+        for (size_t earlier = 0; !problem && earlier < p; earlier++)
+            if (!strcmp(read[earlier].name, read[p].name)) problem = "has an earlier one's name";
+        if (problem)
+            return REFUSE(rt, site, "parameter %zu of variant \"%s\" of task \"%s\" %s", p,
+                          variant->name, task, problem);
+    }
+    return status;
+}
+
+static tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
+                             const tsr_variant *variant) {
+    tsr_status status = check_parameters(rt, site, task, variant);
+    if (status || !variant->code) return status;
+    tsr_code code;
+    if ((status = CALL_BEGIN(rt, variant->code, &code)) ||
+        (status = list_check(rt, site, (struct owner){"task", task}, &code.includes, ".includes",
+                             sizeof(tsr_include), INT16_MAX)))
+        return status;
+    const char *problem = code_problem(&code);
+    if (!problem) return TSR_OK;
+    return REFUSE(rt, site, "the .code of variant \"%s\" of task \"%s\" %s", variant->name, task,
+                  problem);
+}
+
+static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task,
+                                const tsr_variant *variant) {
+    tsr_status status = list_check(rt, site, (struct owner){"task", task}, &variant->layouts,
+                                   ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
+    uint64_t seen = 0;
+    for (size_t i = 0; !status && i < variant->layouts.count; i++) {
+        const char *problem;
+        int access = access_layout_read(&variant->layouts, i, &problem).access;
+        if (!problem && seen >> access & 1) problem = "its access has a layout already";
+        if (problem)
+            return REFUSE(rt, site, "layout %zu of variant \"%s\" of task \"%s\" is wrong: %s", i,
+                          variant->name, task, problem);
+        seen |= UINT64_C(1) << access;
+    }
+    return status;
+}
+
+static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
+                                struct task_spec *spec) {
+    tsr_site site = desc->header.site;
+    if (desc->cpu) spec->variants[spec->count++] = (tsr_variant){.cpu = desc->cpu};
+    if (desc->cuda) spec->variants[spec->count++] = (tsr_variant){.cuda = desc->cuda};
+    size_t item_size =
+        item_size_within(&desc->variants, offsetof(tsr_variant, user), sizeof(tsr_variant));
+    tsr_status status =
+        list_check(rt, site, (struct owner){"task", spec->name}, &desc->variants, ".variants",
+                   item_size, (size_t)(TSR_MAX_VARIANTS - spec->count));
+    if (status) return status;
+    for (size_t v = 0; v < desc->variants.count; v++)
+        list_item(&desc->variants, v, &spec->variants[spec->count++], sizeof(tsr_variant));
+    if (!spec->count)
+        return REFUSE(rt, site, "task \"%s\" needs a function: give .cpu, .cuda or .variants",
+                      spec->name);
+
+    for (int v = 0; v < spec->count; v++) {
+        tsr_variant *variant = &spec->variants[v];
+        if (!variant->cpu == !(variant->cuda || variant->code))
+            return REFUSE(rt, site, "variant %d of task \"%s\" needs either .cpu or .cuda or .code",
+                          v, spec->name);
+        if ((status = name_check(rt, site, variant->name, "variant"))) return status;
+        if (!variant->name) variant->name = variant->cpu ? "cpu" : "cuda";
+        if (!variant->user) variant->user = desc->user;
+        if ((status = check_layouts(rt, site, spec->name, variant))) return status;
+        if ((status = code_check(rt, site, spec->name, variant))) return status;
+    }
+    return TSR_OK;
+}
+
+/* What ranks must agree on. Their functions lie at different addresses. */
+static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *desc) {
+    struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
+    for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)
+        key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
+                         (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);
+    return key.a;
+}
+
+tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
+    tsr_task_desc desc;
+    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
+        return NULL;
+    struct task_spec spec;
+    spec.name = desc.name ? desc.name : "unnamed";
+    spec.count = 0;
+    if (read_variants(rt, &desc, &spec)) return NULL;
+    if (desc.effects && desc.tune) {
+        refuse(rt, desc.header.site, TSR_ERROR_ARGUMENT,
+               "task \"%s\" cannot be tuned, since it has .effects", spec.name);
+        return NULL;
+    }
+    bool is_new;
+    tsr_task *task = task_find_or_create(rt, &spec, &desc, &is_new);
+    if (!is_new) return task;
+    if (task_is_first_in_family(task)) call_log_new_task(rt, task, shared_key(&spec, &desc));
+    tuning_prepare_task(task, &desc);
+    return task;
+}
+
+/* ---- Reduction operators ---- */
+
+static tsr_status check_operator(tsr_runtime *rt, const tsr_op_desc *desc) {
+    tsr_site site = desc->header.site;
+    if (!desc->fold) return REFUSE(rt, site, "operator \"%s\" needs a .fold function", desc->name);
+    if (desc->identity.data && desc->identity.size && desc->identity.size <= TSR_MAX_ELEMENT)
+        return TSR_OK;
+    return REFUSE(rt, site, "operator \"%s\" needs an .identity, of 1 to %d bytes", desc->name,
+                  TSR_MAX_ELEMENT);
+}
+
+static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
+    size_t size = desc->identity.size;
+    struct user_op *op = memory_zeroed(1, sizeof *op + size);
+    const void *identity = memcpy(op + 1, desc->identity.data, size);
+    *op = (struct user_op){key, memory_string(desc->name), desc->fold,
+                           element_from_bytes(identity, size), (int)size};
+    return op;
+}
+
+/* Operators are told apart by name, function and size. An operator has but one identity, and the
+ * padding in that may differ from rank to rank. */
+tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
+    tsr_op_desc desc;
+    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator"))
+        return 0;
+    if (!desc.name) desc.name = "unnamed";
+    if (check_operator(rt, &desc)) return 0;
+
+    struct digest key = digest_add(digest_string(DIGEST_EMPTY, desc.name), (uintptr_t)desc.fold);
+    key = digest_add(key, desc.identity.size);
+    for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
+        struct user_op **slot = &rt->data->memory.user_ops[op];
+        if (!*slot) {
+            call_log_call(rt, "tsr_op_create", desc.name,
+                          digest_string(DIGEST_EMPTY, desc.name).a + desc.identity.size);
+            *slot = user_op_new(&desc, key);
+        }
+        if (digest_equal((*slot)->key, key)) return (tsr_op)op;
+    }
+    refuse(rt, desc.header.site, TSR_ERROR_ARGUMENT, "cannot make operator \"%s\": the limit is %d",
+           desc.name, TSR_LAST_OP_ + 1 - (int)FIRST_USER_OP);
+    return 0;
+}

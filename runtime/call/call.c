@@ -1,0 +1,336 @@
+/* Calls a task's function, and answers its tsr_call_* questions. Views are made only when asked
+ * for, from what the node and its plan hold. */
+#include "runtime/call/call.h"
+
+_Thread_local const struct choice *current_choice;
+
+enum { SCRATCH_ALIGNMENT = 256 };
+
+static tsr_runtime *runtime_of_node(const struct task_node *node) {
+    return node->variant->task->handle.rt;
+}
+
+tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) {
+    if (call->failure) return TSR_ERROR_TASK;
+    va_list args;
+    va_start(args, format);
+    error_vformat(call->failure = NEW(struct error), TSR_ERROR_TASK, format, args);
+    va_end(args);
+    return TSR_ERROR_TASK;
+}
+
+/* The first operand of an access. */
+static inline const struct operand *operand_of(tsr_call *call, int access) {
+    const struct task_node *node = call->node;
+    for (int u = access; u >= 0 && u < node->use_count; u++)
+        if (node->operands[u].access == access) return &node->operands[u];
+    tsr_call_fail(call, "it asks about access %d, but its launch has %d", access,
+                  node->access_count);
+    return NULL;
+}
+
+static const struct box *box_of(const tsr_call *call, const struct operand *operand) {
+    const struct task_node *node = call->node;
+    return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
+}
+
+static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
+    const struct box *box = box_of(call, operand);
+    tsr_view view;
+    if (call->copies) return call->copies[operand - call->node->operands];
+    if (operand->instance && !box_empty(box)) {
+        view = instance_view(operand->instance, box);
+    } else {
+        view = (tsr_view){.stride = {1, 1, 1, 1},
+                          .tile = {1, 1, 1, 1},
+                          .element_size = operand->info->size,
+                          .dims = operand->packed ? 1 : operand->info->frame.dims,
+                          .dtype = operand->info->dtype,
+                          .order = TSR_ROW_MAJOR};
+        memcpy(view.lo, box->lo, sizeof view.lo);
+        memcpy(view.hi, box->hi, sizeof view.hi);
+    }
+    if (operand->packed) {
+        view.hi[0] -= view.lo[0];
+        view.lo[0] = 0;
+    }
+    return view;
+}
+
+__attribute__((noinline)) static tsr_view first_view(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? view_of(call, operand) : (tsr_view){0};
+}
+
+/* The usual case on its own, since GCC then builds the view where it is returned. */
+__attribute__((noinline)) static tsr_view usual_view(const struct instance *instance,
+                                                     const struct box *box) {
+    return instance_view(instance, box);
+}
+
+tsr_view tsr_call_view(tsr_call *call, int access) {
+    const struct task_node *node = call->node;
+    if ((unsigned)access < node->use_count && node->use_count == node->access_count) {
+        const struct operand *operand = &node->operands[access];
+        const struct box *box = &node->boxes[(size_t)call->at * node->use_count + (size_t)access];
+        if (operand->instance && !operand->packed && !call->copies && !box_empty(box))
+            return usual_view(operand->instance, box);
+    }
+    return first_view(call, access);
+}
+
+tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {
+    const struct operand *first = operand_of(call, access);
+    const struct operand *end = call->node->operands + call->node->use_count;
+    if (!first) return (tsr_view){0};
+    for (const struct operand *operand = first; name && operand < end && operand->access == access;
+         operand++)
+        if (!strcmp(operand->info->name, name)) return view_of(call, operand);
+    tsr_call_fail(call,
+                  "it asks for field \"%.255s\" of region \"%s\", which access %d does not have",
+                  name ? name : "", first->info->region_name, access);
+    return (tsr_view){0};
+}
+
+static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
+    int64_t words = 2 * (int64_t)runs->count;
+    void *data = tsr_call_scratch(call, runs->count * sizeof *runs->at);
+    struct move move = {.extent = {1, 1, 1, words}, .dtype = TSR_I64};
+    move.to = block_dense(data, move.extent, sizeof(int64_t));
+    move.from = block_dense(runs->at, move.extent, sizeof(int64_t));
+    struct error error;
+    if (data && queue_upload(call->mover.queue, &move, &error))
+        tsr_call_fail(call, "%s", error.text);
+    return data;
+}
+
+tsr_elements tsr_call_elements(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    tsr_elements elements = {.shape = {1, 1, 1, 1}};
+    if (!operand) return elements;
+    memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
+
+    run_list runs = {0};
+    if (operand->runs) {
+        runs = *operand->runs;
+    } else {
+        runs_add_box(&runs, &operand->info->frame, box_of(call, operand));
+        VEC_PUSH(&call->scratch, (struct scratch){runs.at, true});
+    }
+    elements.runs =
+        !queue_is_host(call->mover.queue) && runs.count ? upload_runs(call, &runs) : runs.at;
+    elements.run_count = elements.runs ? (int64_t)runs.count : 0;
+    elements.count = elements.runs ? runs_count(&runs) : 0;
+    return elements;
+}
+
+tsr_runtime *runtime_of_call(const tsr_call *call) {
+    return runtime_of_node(call->node);
+}
+
+int call_use_count(const tsr_call *call) {
+    return call->node->use_count;
+}
+
+tsr_view call_use_view(const tsr_call *call, int use) {
+    return view_of(call, &call->node->operands[use]);
+}
+
+int call_tile(const tsr_call *call, int use) {
+    const struct task_node *node = call->node;
+    return node->domain ? distribution_tile_of_point(&node->domain->distributions[use],
+                                                     node->points[call->at])
+                        : 0;
+}
+
+const struct mover *call_mover(const tsr_call *call) {
+    return &call->mover;
+}
+
+const struct task_node *call_node(const tsr_call *call) {
+    return call->node;
+}
+
+const struct box *call_box(const tsr_call *call, int use) {
+    return box_of(call, &call->node->operands[use]);
+}
+
+int tsr_call_access_count(const tsr_call *call) {
+    return call->node->access_count;
+}
+
+tsr_privilege tsr_call_privilege(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? operand->privilege : 0;
+}
+
+tsr_op tsr_call_op(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand ? operand->op : 0;
+}
+
+bool tsr_call_overwrites(tsr_call *call, int access) {
+    const struct operand *operand = operand_of(call, access);
+    return operand && operand->overwrites;
+}
+
+const void *tsr_call_args(const tsr_call *call) {
+    return call->node->args;
+}
+
+size_t tsr_call_args_size(const tsr_call *call) {
+    return call->node->args_size;
+}
+
+int64_t tsr_call_point_index(const tsr_call *call) {
+    return call->node->points ? call->node->points[call->at] : 0;
+}
+
+tsr_coords tsr_call_point(const tsr_call *call) {
+    const struct launch_domain *domain = call->node->domain;
+    return domain ? grid_point(&domain->grid, tsr_call_point_index(call)) : (tsr_coords){0};
+}
+
+int tsr_call_rank(const tsr_call *call) {
+    return runtime_of_node(call->node)->rank;
+}
+
+struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
+    if (!current_choice || !current_choice->variant->code) return call->mover.queue->native;
+    tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");
+    return NULL;
+}
+
+void *tsr_call_scratch(tsr_call *call, size_t size) {
+    struct error error;
+    void *data = NULL;
+    if (!queue_is_host(call->mover.queue))
+        queue_allocate(call->mover.queue, size ? size : 1, &data, &error);
+    else if (posix_memalign(&data, SCRATCH_ALIGNMENT, size ? size : 1))
+        data = NULL;
+    if (data)
+        VEC_PUSH(&call->scratch, (struct scratch){data, queue_is_host(call->mover.queue)});
+    else
+        tsr_call_fail(call, "there is no memory for %zu bytes of scratch", size);
+    return data;
+}
+
+static void release_scratch(tsr_call *call) {
+    VEC_EACH(scratch, &call->scratch) {
+        if (scratch->on_host)
+            free(scratch->data);
+        else
+            mover_release(&call->mover, scratch->data, 0);
+    }
+    call->scratch.count = 0;
+}
+
+bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
+                  void *context) {
+    tsr_call call = {.node = node, .mover = {&runtime_of_node(node)->data->memory, &host_queue}};
+    current_call = &call;
+    bool answer = ask(&call, context) && !call.failure;
+    current_call = NULL;
+    release_scratch(&call);
+    free(call.scratch.at);
+    free(call.failure);
+    return answer;
+}
+
+/* Runs a body that calls the program's functions. An exception fails the call. */
+static inline void run_user_code(tsr_call *call, void (*body)(void *), void *argument) {
+    call->code.fp = graph_fp_env(runtime_of_call(call)->graph);
+    struct error *thrown = user_code_run(&call->code, body, argument);
+    if (!thrown) return;
+    tsr_call_fail(call, "%s", thrown->text);
+    free(thrown);
+    current_choice = NULL;
+}
+
+/* One function within a call, whose caller has to clean up even after an exception. */
+struct inner_call {
+    tsr_call *call;
+    tsr_task_fn function; /* or else: */
+    bool (*question)(tsr_call *call);
+    int result;
+};
+
+static void run_inner_call(void *argument) {
+    struct inner_call *inner = argument;
+    inner->result =
+        inner->function ? (int)inner->function(inner->call) : inner->question(inner->call);
+}
+
+bool call_ask(tsr_call *call, bool (*question)(tsr_call *call)) {
+    struct inner_call inner = {call, .question = question};
+    run_user_code(call, run_inner_call, &inner);
+    return inner.result;
+}
+
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies) {
+    struct inner_call inner = {call, .function = function};
+    call->copies = copies;
+    run_user_code(call, run_inner_call, &inner);
+    call->copies = NULL;
+    release_scratch(call);
+    return call->failure ? TSR_ERROR_TASK : (tsr_status)inner.result;
+}
+
+void call_report_failure(tsr_call *call) {
+    const struct task_node *node = call->node;
+    tsr_coords point = tsr_call_point(call);
+    error_prefix(call->failure,
+                 "task \"%s\" failed at point %s on rank %d: ", node->variant->task->name,
+                 point.count ? coords_text(&point).text : "(0)", tsr_call_rank(call));
+    fail_at(runtime_of_node(node), node->site, call->failure);
+    free(call->failure);
+}
+
+__attribute__((noinline)) static bool end_unusual_point(tsr_call *call, tsr_status status) {
+    if (status) tsr_call_fail(call, "it returned status %d", (int)status);
+    release_scratch(call);
+    return !call->failure;
+}
+
+static inline bool run_points(tsr_call *call, int end) {
+    tsr_task_fn function = call->node->variant->function;
+    for (int at = call->at; at < end;) {
+        tsr_status status = function(call);
+        if ((status | (uintptr_t)call->failure | call->scratch.count) &&
+            !end_unusual_point(call, status))
+            return false;
+        call->at = ++at;
+        if (at < call->end) user_code_reset(&call->code);
+    }
+    return true;
+}
+
+bool call_until(tsr_call *call, int end) {
+    return run_points(call, end);
+}
+
+void call_until_end(void *call) {
+    run_points(call, ((tsr_call *)call)->end);
+}
+
+int call_points(const struct task_node *node, struct queue *queue, int first, int end,
+                void (*walk)(void *call)) {
+    tsr_call call; /* an initialiser would clear it with a slow string instruction */
+    call.node = node;
+    call.at = first;
+    call.end = end;
+    call.mover = (struct mover){&runtime_of_node(node)->data->memory, queue};
+    call.scratch = (__typeof__(call.scratch)){0};
+    call.copies = NULL;
+    call.failure = NULL;
+    current_call = &call;
+    run_user_code(&call, walk, &call);
+    current_call = NULL;
+    if (call.scratch.at) {
+        release_scratch(&call);
+        free(call.scratch.at);
+    }
+    if (!call.failure) return call.at;
+    call_report_failure(&call);
+    return -1;
+}

@@ -1,0 +1,105 @@
+/* A call is a task's function running at one point. This folder calls that function, and answers
+ * the tsr_call_* questions that it asks.
+ *
+ * A `task_node` is the graph's node for some points of one launch. It has an operand for each field
+ * of each access, and a box for each operand at each point. A `tsr_call` lives on the stack of the
+ * thread that runs the node, and says which of its points is running. A view is made from the
+ * operand's instance and that point's box, only when the task asks for it. */
+#pragma once
+
+#include "runtime/context/context.h"
+#include "runtime/handles/handles.h"
+
+/* The points of an index launch that this rank runs. It is part of the launch's plan. */
+struct launch_domain {
+    tsr_coords grid;
+    int *points;                        /* by their numbers in the grid */
+    struct distribution *distributions; /* for each use: the piece of every point of the grid */
+};
+
+/* What a task sees of one use. */
+struct operand {
+    struct instance *instance; /* NULL if all its pieces are empty */
+    const struct field_info *info;
+    const run_list *runs;
+    uint8_t access, privilege, op;
+    bool overwrites, packed;
+    bool is_periodic;
+};
+
+struct task_node {
+    struct node node;
+    struct variant *variant;
+    struct label *label; /* its task's */
+    int count;           /* of points */
+    uint8_t use_count, access_count;
+    bool timed;
+    bool sampled;                       /* see check/sample.h */
+    bool divisible;                     /* its points may run side by side */
+    atomic_int next_point, sharers;     /* 0 until it is shared among workers */
+    const struct launch_domain *domain; /* NULL for a single task */
+    const int *points;                  /* likewise; or else a part of the domain's */
+    const struct box *boxes;            /* for each point, for each use */
+    const void *args;
+    uint32_t args_size;
+    uint16_t args_at; /* within the node, if they are small */
+    int64_t point_bytes;
+    tsr_site site;
+    _Alignas(max_align_t) struct operand operands[];
+};
+
+/* The variant and parameters that run a call, if tuning/ has had to choose them. */
+struct choice {
+    const struct variant *variant;
+    int combination;     /* of its parameters, numbered row-major */
+    struct trial *trial; /* NULL unless it is being timed */
+};
+
+/* Set while a function of that variant runs. */
+extern _Thread_local const struct choice *current_choice __attribute__((tls_model("initial-exec")));
+
+/* ---- call.c ---- */
+
+struct tsr_call {
+    const struct task_node *node;
+    int at; /* among the node's points */
+    struct mover mover;
+    VEC(struct scratch {
+        void *data;
+        bool on_host;
+    }) scratch;
+    const tsr_view *copies; /* see call_on_copies */
+    struct error *failure;  /* made when the point fails */
+    struct user_code code;
+    int end; /* of the points that call_points was given */
+};
+
+/* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
+ * Returns the first point that has not been run, or -1 if one has failed. */
+int call_points(const struct task_node *node, struct queue *queue, int first, int end,
+                void (*walk)(void *call));
+bool call_until(tsr_call *call, int end); /* false if a point fails */
+void call_until_end(void *call);          /* the plain `walk` */
+
+/* Fails the job with the call's failure, which it frees. */
+void call_report_failure(tsr_call *call);
+
+/* Asks a function of the program's about the call. If it throws, that fails the call. */
+bool call_ask(tsr_call *call, bool (*question)(tsr_call *call));
+
+/* Lets a function look at the node's first point. A failure there only makes the answer false. */
+bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
+                  void *context);
+
+/* Runs a function within the call, with another view for each use. */
+tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies);
+
+/* For the runtime's own tasks. */
+int call_use_count(const tsr_call *call);
+tsr_view call_use_view(const tsr_call *call, int use);
+int call_tile(const tsr_call *call, int use);
+const struct mover *call_mover(const tsr_call *call);
+const struct task_node *call_node(const tsr_call *call);
+const struct box *call_box(const tsr_call *call, int use);
+
+tsr_runtime *runtime_of_call(const tsr_call *call);

@@ -1,0 +1,2 @@
+library_sources += files(
+  'call.c', 'copies.c')

@@ -1,0 +1,2 @@
+library_sources += files(
+  'context.c', 'values.c')

@@ -1,2 +1,0 @@
-library_sources += files(
-  'assemble.c', 'create.c', 'from_data.c', 'pack.c', 'scan.c')

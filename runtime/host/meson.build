@@ -1,2 +1,0 @@
-library_sources += files(
-  'attach.c', 'lease.c', 'pieces.c', 'values.c')

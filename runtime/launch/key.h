@@ -1,0 +1,104 @@
+/* The keys of a launch. Three things must tell launches apart, and each needs a different part of
+ * what the program said:
+ *
+ *                                        plan   recording   call log
+ *   tag, grid, axes and ranks             x         x          x
+ *   each access's structure               x         x          x
+ *   which regions, by serial number                 x          x
+ *   the size of the arguments                       x          x
+ *   addresses of functions and of .user   x         x
+ *   priority                                        x
+ *
+ * A plan serves any regions of the same structure. The call log compares ranks, whose addresses and
+ * priorities may differ. No key has the launch's line or the values of its arguments. A new keyword
+ * of tsr_launch_desc or tsr_access is added to the keys here, and nowhere else. */
+#pragma once
+
+#include "runtime/nodes/node.h"
+
+enum key_purpose { KEY_OF_PLAN, KEY_OF_RECORDING, KEY_OF_CALL_LOG };
+
+/* Whether the fast paths of replay/ may look at a descriptor that has not been checked. */
+static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc *desc) {
+    const tsr_list *list = &desc->access;
+    return handle_usable(rt, (const struct handle *)desc->task) &&
+           desc->args.size <= ARGS_IN_NODE && (desc->args.data || !desc->args.size) &&
+           list->count <= TSR_MAX_ACCESSES &&
+           (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
+}
+
+static inline bool projection_is_readable(const tsr_projection *projection) {
+    return projection->size == sizeof *projection &&
+           (unsigned)projection->shift.count <= TSR_MAX_AXES &&
+           (unsigned)projection->axes.count <= TSR_MAX_AXES &&
+           (projection->args.data || !projection->args.size);
+}
+
+static inline bool ranks_are_readable(const tsr_list *ranks) {
+    return ranks->items && ranks->item_size == sizeof(int) && ranks->count <= MAX_LISTED;
+}
+
+static inline struct digest digest_add_coords(struct digest key, const tsr_coords *coords) {
+    for (int a = 0; a < coords->count; a++)
+        key = digest_add(key, (uint64_t)coords->at[a]);
+    return key;
+}
+
+static inline struct digest projection_digest(struct digest key, const tsr_projection *projection,
+                                              enum key_purpose purpose) {
+    key = digest_add(key, (uint64_t)projection->shift.count << 16 |
+                              (uint64_t)projection->axes.count << 8 | projection->wrap);
+    key = digest_add_coords(digest_add_coords(key, &projection->shift), &projection->axes);
+    if (!projection->function) return key;
+    key = digest_add(key, purpose == KEY_OF_CALL_LOG ? 1 : (uintptr_t)projection->function);
+    if (purpose == KEY_OF_CALL_LOG) return key;
+    return digest_bytes(key, projection->args.data, projection->args.size);
+}
+
+/* A recording's key is taken before the launch is checked, and this returns false if the descriptor
+ * cannot be read safely. The other keys are of launches that have been checked. It is always
+ * inlined, so each caller pays only for its own column of the table. */
+__attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *rt,
+                                                             const tsr_launch_desc *desc,
+                                                             enum key_purpose purpose,
+                                                             struct digest *out) {
+    const tsr_list *list = &desc->access;
+    bool is_unchecked = purpose == KEY_OF_RECORDING;
+    if (is_unchecked && (!launch_is_usual(rt, desc) || (unsigned)desc->grid.count > TSR_MAX_AXES))
+        return false;
+
+    uint64_t sizes = list->count;
+    if (purpose != KEY_OF_PLAN) sizes |= desc->args.size << 8;
+    if (purpose == KEY_OF_RECORDING) sizes |= (uint64_t)(unsigned)desc->priority << 32;
+    struct digest key = purpose == KEY_OF_CALL_LOG
+                            ? (struct digest){desc->task->serial << 40 | sizes, 0}
+                            : digest_add(desc->task->key, sizes);
+    key = digest_add(key, desc->tag);
+    if (desc->grid.count) key = grid_digest(key, &desc->grid);
+    if (desc->axes) key = digest_string(digest_add(key, 1), desc->axes);
+    if (desc->ranks.count) {
+        if (is_unchecked && !ranks_are_readable(&desc->ranks)) return false;
+        key = digest_bytes(digest_add(key, 2), desc->ranks.items, desc->ranks.count * sizeof(int));
+    }
+
+    const char *item = list->items;
+    for (size_t a = 0; a < list->count; a++, item += list->item_size) {
+        const tsr_access *access = (const tsr_access *)item;
+        tsr_target target = target_from_program(access->target);
+        if (is_unchecked && !handle_usable(rt, target_handle(target))) return false;
+        /* Only a reduction heeds its operator, but a recording can do without that test. */
+        bool has_op = purpose == KEY_OF_RECORDING || access->privilege == TSR_PRIVILEGE_REDUCE;
+        uint64_t how = (uint64_t)(has_op ? access->op : 0) << 32 ^
+                       (uint64_t)access->privilege << 3 ^ (uint64_t)!target.region << 2 ^
+                       (uint64_t)!access->projection << 1 ^ access->packed;
+        /* A handle's key is random, so the small numbers may share a round with it. */
+        struct digest handle = target.region ? target.region->key : target.partition->key;
+        uint64_t serial = purpose == KEY_OF_PLAN ? 0 : target_region(target)->root->serial;
+        key = digest_add(digest_add(key, handle.a + serial), handle.b + how);
+        if (!access->projection) continue;
+        if (is_unchecked && !projection_is_readable(access->projection)) return false;
+        key = projection_digest(key, access->projection, purpose);
+    }
+    *out = key;
+    return true;
+}

@@ -1,0 +1,2 @@
+library_sources += files(
+  'cost.c', 'fault.c', 'node.c', 'run.c')

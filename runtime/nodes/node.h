@@ -1,0 +1,112 @@
+/* The graph's nodes that run tasks. A node runs some points of one launch; call/call.h has its
+ * struct.
+ *
+ * A launch first fills in a draft on its stack. If the work is very short and has nothing to wait
+ * for, the launching thread runs the draft at once. Otherwise the draft is copied into a node of
+ * the graph. The times of past runs decide which, and how many points share a node. */
+#pragma once
+
+#include "runtime/call/call.h"
+
+/* ---- cost.c ---- */
+
+/* A tiny node is over sooner than another core could have it. If it has nothing to wait for, the
+ * thread that launches runs it at once, and it never enters the graph. */
+enum length { LENGTH_LONG /* or not known */, LENGTH_BRIEF, LENGTH_TINY };
+
+struct pacing {
+    int batch; /* the points that should share a node */
+    enum length length;
+};
+
+struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points);
+void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
+
+/* The clock costs as much as a brief node may, so few are timed: by a sequence with no period, so
+ * that each launch of a loop has its turn. */
+static inline bool cost_is_due(tsr_task *task, bool brief) {
+    return !brief || ++task->brief_nodes * 0x9e3779b9U < UINT32_MAX / 16;
+}
+
+/* ---- node.c ---- */
+
+enum { ARGS_IN_NODE = 256 };
+
+/* A node that is in no graph. */
+union task_draft {
+    struct task_node node;
+    char room[sizeof(struct task_node) + TSR_MAX_ACCESSES * sizeof(struct operand) + ARGS_IN_NODE];
+};
+
+/* Fills in a draft as a single task, but for its header and operands. */
+static inline void task_node_describe(struct task_node *draft, struct variant *variant,
+                                      int use_count, const tsr_launch_desc *desc,
+                                      int64_t point_bytes, const struct box *boxes) {
+    draft->variant = variant;
+    draft->label = desc->task->label;
+    draft->count = 1;
+    draft->use_count = (uint8_t)use_count;
+    draft->access_count = (uint8_t)desc->access.count;
+    draft->timed = draft->divisible = false;
+    atomic_init(&draft->next_point, 0);
+    atomic_init(&draft->sharers, 0);
+    draft->domain = NULL;
+    draft->points = NULL;
+    draft->boxes = boxes;
+    draft->args = NULL;
+    draft->args_size = (uint32_t)desc->args.size;
+    draft->args_at = (uint16_t)(sizeof *draft + (size_t)use_count * sizeof(struct operand));
+    draft->point_bytes = point_bytes;
+}
+
+/* Points a node at its own copy of small arguments, and returns that; or NULL if it has none. */
+static inline void *task_node_find_args(struct task_node *node) {
+    if (!node->args_size || node->args_size > ARGS_IN_NODE) return NULL;
+    void *args = (char *)node + node->args_at;
+    node->args = args;
+    return args;
+}
+
+/* Decides whether the node's read-only data is sampled, until its launch has its bit. */
+bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit);
+
+/* Gives a node what differs from one trip of a loop to the next. */
+static inline void task_node_renew(struct task_node *node, const tsr_launch_desc *desc) {
+    void *args = task_node_find_args(node);
+    if (args) memcpy(args, desc->args.data, desc->args.size);
+    node->site = desc->header.site;
+    node->timed = cost_is_due(desc->task, node->node.brief);
+    uint64_t line_bit = UINT64_C(1) << (node->site.line & 63);
+    node->sampled =
+        !(node->variant->sampled_lines & line_bit) && task_node_plan_sample(node, line_bit);
+}
+
+/* Begins a node of the graph, like a draft. */
+struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
+                                   enum length length, int home);
+
+/* For the node that is being built: its first points have been run, and were not short. */
+void task_node_skip(struct task_node *node, int points);
+
+/* Counts points that this rank has been given, however they were launched. */
+static inline void count_points(tsr_runtime *rt, tsr_task *task, enum place place, int count) {
+    task->points += count;
+    rt->counters.tasks += count;
+    rt->counters.gpu_tasks += place == PLACE_GPU ? count : 0;
+}
+
+/* ---- run.c ---- */
+
+bool task_node_run(struct node *header, struct queue *queue);
+
+struct record task_node_record(const struct task_node *node, int first, int end); /* of points */
+
+/* Runs its points on this thread, and returns how many: fewer than all if they prove long while
+ * workers are idle. After a failure it skips them all. */
+int task_node_run_here(const struct task_node *node, const struct graph *graph);
+
+/* ---- fault.c ---- */
+
+/* As graph_setup's `describe_fault`. */
+void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
+                       struct error *error);

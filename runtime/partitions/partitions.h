@@ -1,0 +1,58 @@
+/* Making partitions: by arithmetic, and from data. */
+#pragma once
+
+#include "runtime/api/api.h"
+#include "runtime/launch/launch.h"
+
+/* Indices that are in a piece, on their way to its keeper. */
+struct member {
+    int64_t piece, lo, hi;
+};
+
+/* ---- assemble.c ---- */
+
+/* Sets for a new partition, to whose kept runs the caller adds, in any order. */
+struct sets *assembly_begin(const tsr_region *region, int count);
+
+/* Sends members to their keepers, which add them. It frees the lists. */
+void assembly_add(struct sets *sets, peer_buffer *lists, size_t list_count);
+
+/* Clips the sets to the region, and makes the partition. The draft gives its grid and homes. */
+tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition draft);
+
+/* Appends a piece's runs, on its keeper. */
+void piece_runs(const tsr_partition *partition, int piece, run_list *runs);
+
+tsr_status check_same_shape(const tsr_region *a, const tsr_region *b, tsr_site site);
+
+/* ---- scan.c ---- */
+
+/* Steps through the elements of an access, in a task. */
+struct cursor {
+    tsr_view view;
+    tsr_elements elements;
+    bool packed;
+    int64_t run, position; /* of the next run */
+    int64_t index, end;    /* of the current element, and of its run */
+    char *data;
+    struct box last_box; /* for the visitor: where it last found an index */
+    int last_tile;
+};
+
+struct cursor cursor_start(tsr_call *call, int access, bool packed);
+bool cursor_next(struct cursor *cursor);
+tsr_range cursor_range(const struct cursor *cursor); /* an integer is a range of one */
+
+/* Calls `visit` for each element of a field of integers or ranges, on the ranks that have it, and
+ * waits. Its calls for one piece of the source add to one list. */
+struct scan {
+    void (*visit)(const struct scan *scan, struct cursor *cursor, int piece, peer_buffer *found);
+    void (*finish)(const struct scan *scan, int piece, peer_buffer *found); /* may be NULL */
+    const void *context;
+    bool takes_ranges;
+    peer_buffer *found; /* for each piece */
+    size_t piece_count;
+    bool packed;
+};
+
+tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site);

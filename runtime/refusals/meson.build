@@ -1,0 +1,2 @@
+library_sources += files(
+  'descriptors.c', 'refusals.c')

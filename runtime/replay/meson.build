@@ -1,0 +1,2 @@
+library_sources += files(
+  'recording.c', 'replay.c', 'shortcut.c')

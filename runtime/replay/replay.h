@@ -1,0 +1,32 @@
+/* The two fast paths, which make a launch with no analysis. They come before the checks and refuse
+ * nothing: whatever is unusual or wrong goes on to launch/.
+ *
+ * An index launch that repeats on the same regions is recorded as it is analysed. A later iteration
+ * that finds the fields and their cells as the recording found them copies the recorded nodes, and
+ * adds only their edges. See recording.h.
+ *
+ * A single task in a job of one rank takes the shortcut in shortcut.c. There each region's handle
+ * remembers the instance and cells that the last task found for it. */
+#pragma once
+
+#include "runtime/context/context.h"
+
+struct replay_state {
+    bool is_enabled;
+    bool has_shortcut;
+    struct cache routines;        /* by the key of their recordings */
+    uint32_t launches_seen[1024]; /* marks of recent launches, by their keys */
+};
+
+/* These come after launches_open, and before launches_close. */
+void fast_paths_open(tsr_runtime *rt);
+void fast_paths_close(tsr_runtime *rt);
+
+/* Each makes a launch, by its fast path or else by analysis. The public call has begun. */
+tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc);
+tsr_status launch_single(tsr_runtime *rt, const tsr_launch_desc *desc);
+
+/* The fast paths read the program's own descriptor, so it must be of this version. */
+static inline bool descriptor_is_current(const tsr_launch_desc *desc) {
+    return desc && desc->header.size == sizeof *desc;
+}

@@ -9,10 +9,10 @@ static void transfer_plan_drop(void *context, void *plan) {
     free(plan);
 }
 
-static void home_drop(void *context, void *home) {
+static void owners_drop(void *context, void *owners) {
     (void)context;
-    distribution_release(home);
-    free(home);
+    distribution_release(owners);
+    free(owners);
 }
 
 void data_open(struct data *data, const struct data_setup *setup) {
@@ -20,7 +20,7 @@ void data_open(struct data *data, const struct data_setup *setup) {
     data->rank_count = setup->rank_count;
     data->reuse = setup->reuse;
     data->transfer_plans = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = transfer_plan_drop};
-    data->homes = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = home_drop};
+    data->owner_distributions = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = owners_drop};
 
     struct memory *memory = &data->memory;
     memory->graph = setup->graph;
@@ -55,7 +55,7 @@ static void user_ops_free(struct memory *memory) {
 void data_close(struct data *data) {
     cache_clear(&data->transfer_plans);
     plan_destroy(&data->passing_plan);
-    cache_clear(&data->homes);
+    cache_clear(&data->owner_distributions);
     user_ops_free(&data->memory);
     agreement_close(&data->exchange);
     exchange_destroy(&data->exchange);

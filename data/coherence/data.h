@@ -15,10 +15,10 @@ struct data {
     int rank, rank_count;
     bool reuse;               /* TSR_REUSE: plans and reduction buffers are kept */
     int64_t least_gpu_budget; /* of all ranks, for choices on which they must agree */
-    int64_t spent_bytes;      /* that reductions keep from one iteration of a loop to the next */
+    int64_t spare_bytes;      /* that reductions keep from one iteration of a loop to the next */
     struct cache transfer_plans;
-    struct cache homes;       /* distributions of the ranks that own fields' elements */
-    struct plan passing_plan; /* a transfer plan that is not worth keeping */
+    struct cache owner_distributions; /* distributions of the ranks that own fields' elements */
+    struct plan passing_plan;         /* a transfer plan that is not worth keeping */
     struct memory memory;
     struct exchange exchange;
 };

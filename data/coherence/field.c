@@ -1,5 +1,5 @@
 /* A field, and the reads and writes of its dense data. Plans are remembered by the state that they
- * start from, so a loop's second trip only looks them up. */
+ * start from, so a loop's second iteration only looks them up. */
 #include "data/coherence/field.h"
 
 enum { MOST_VALUES = 16 };

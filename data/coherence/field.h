@@ -7,15 +7,15 @@
 #include "data/sparse/sparse.h"
 
 /* Contributions that the ranks of a spread are gathering. Reductions of different operators never
- * overlap. Points that may run at once on the same elements fold into different lanes. */
+ * overlap. Points that may run at once on the same elements fold into different buffers. */
 struct reduction {
     struct distribution distribution;
     tsr_op op;
     bool on_gpu; /* like the field's */
-    VEC(struct store *) lanes;
-    uint64_t serial;    /* a new one whenever it gains or loses a lane */
+    VEC(struct store *) buffers;
+    uint64_t serial;    /* a new one whenever it gains or loses a buffer */
     bool repeats;       /* the one before it was the same */
-    int64_t kept_bytes; /* its part of the context's spent_bytes */
+    int64_t kept_bytes; /* its part of the context's spare_bytes */
     unsigned turn;      /* of single tasks */
 };
 
@@ -35,7 +35,7 @@ struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
-    struct reduction *spent; /* the last one, emptied, since a loop is likely to want it again */
+    struct reduction *spare; /* the last one, emptied, since a loop is likely to want it again */
     struct table *values;    /* the large elements that it has been filled with */
 
     /* These are the same on every rank. */
@@ -120,10 +120,10 @@ struct transfer transfer_for(const struct field *field, const struct distributio
 
 /* ---- reduction.c ---- */
 
-/* The pending reduction that the spread's points fold into, and its store for a lane. */
+/* The pending reduction that the spread's points fold into, and its store for a buffer. */
 struct reduction *field_reduction(struct field *field, const struct distribution *distribution,
                                   tsr_op op, bool on_gpu);
-struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane);
+struct store *reduction_buffer(struct field *field, struct reduction *reduction, size_t buffer);
 
 /* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
  * that reads, the totals go to the spread; a WRITE drops what it covers. */
@@ -134,7 +134,7 @@ void field_add_up(struct field *field, const struct distribution *distribution,
  * combines. The reduction that it returns is to be spent after exchange_flush. */
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
                                   const struct purpose *purpose);
-void reduction_spend(struct field *field, struct reduction *reduction);
+void reduction_recycle(struct field *field, struct reduction *reduction);
 
 /* The plan stays in the context's cache. See plan_reduce. */
 const struct plan *plan_for_reduction(struct data *data, const struct distribution *pending,
@@ -163,7 +163,7 @@ struct snapshot {
     struct digest map_key;
     VEC(struct layer) layers;
     VEC(struct reduction_note) pending;
-    struct reduction_note spent;
+    struct reduction_note spare;
     bool on_gpu, is_zero;
 };
 

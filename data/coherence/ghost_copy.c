@@ -24,16 +24,17 @@ static bool is_in_the_way(const struct ghost_copy *ghost_copy,
         .any;
 }
 
-static const struct distribution *keep_home(struct data *data, struct digest key,
-                                            struct distribution home) {
-    struct distribution *kept = memory_clone(&home, sizeof home);
-    cache_insert(&data->homes, key, kept, 16 + 4 * (size_t)distribution_tile_count(kept));
+static const struct distribution *keep_owners(struct data *data, struct digest key,
+                                              struct distribution owners) {
+    struct distribution *kept = memory_clone(&owners, sizeof owners);
+    cache_insert(&data->owner_distributions, key, kept,
+                 16 + 4 * (size_t)distribution_tile_count(kept));
     return kept;
 }
 
 /* Where the dense data under a shadow is to be had, with nothing moved. */
-static struct distribution find_home(struct field *field, const struct ghost_copy *ghost_copy,
-                                     bool to_write) {
+static struct distribution find_owners(struct field *field, const struct ghost_copy *ghost_copy,
+                                       bool to_write) {
     struct data *data = field->data;
     const struct box *bounds = &ghost_copy->footprint->distribution.bounds;
     struct distribution everywhere = distribution_of_box(bounds, EVERY_RANK, data->rank_count);
@@ -44,42 +45,43 @@ static struct distribution find_home(struct field *field, const struct ghost_cop
 
     struct digest key =
         digest_bytes(directory_key(&field->directory), &field->directory.bounds, sizeof *bounds);
-    const struct distribution *home = cache_find(&data->homes, key);
-    if (!home)
-        home = keep_home(data, key, directory_make_home(&field->directory, data->rank_count));
-    return distribution_retain(home);
+    const struct distribution *owners = cache_find(&data->owner_distributions, key);
+    if (!owners)
+        owners = keep_owners(data, key, directory_make_home(&field->directory, data->rank_count));
+    return distribution_retain(owners);
 }
 
 /* A route has a segment for each tile, so it goes to small tiles by way of their unions. */
 static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_copy,
-                                 const struct distribution *home) {
-    int tiles = distribution_tile_count(home);
-    if (tiles > home->rank_count && tiles <= MAX_LISTED &&
-        box_volume(&home->bounds) / tiles < SMALL_PIECE) {
-        const struct distribution *joined = cache_find(&field->data->homes, home->key);
-        home = joined ? joined : keep_home(field->data, home->key, home_joined(home));
+                                 const struct distribution *owners) {
+    int tiles = distribution_tile_count(owners);
+    if (tiles > owners->rank_count && tiles <= MAX_LISTED &&
+        box_volume(&owners->bounds) / tiles < SMALL_PIECE) {
+        const struct distribution *joined =
+            cache_find(&field->data->owner_distributions, owners->key);
+        owners = joined ? joined : keep_owners(field->data, owners->key, home_joined(owners));
     }
     return (struct shuffle){
-        ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, home,
+        ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, owners,
         field->store,          ghost_copy->in_order};
 }
 
 static void gather(struct field *field, struct ghost_copy *ghost_copy) {
-    struct distribution home = find_home(field, ghost_copy, false);
-    struct shuffle shuffle = shuffle_of(field, ghost_copy, &home);
+    struct distribution owners = find_owners(field, ghost_copy, false);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners);
     shuffle_gather(&shuffle);
-    distribution_release(&home);
+    distribution_release(&owners);
     ghost_copy->state = GHOST_COPY_CLEAN;
 }
 
 static void scatter(struct field *field, struct ghost_copy *ghost_copy, tsr_op op) {
     ghost_copy->state = GHOST_COPY_CLEAN;
     if (box_empty(&ghost_copy->footprint->distribution.bounds)) return;
-    struct distribution home = find_home(field, ghost_copy, true);
-    struct shuffle shuffle = shuffle_of(field, ghost_copy, &home);
+    struct distribution owners = find_owners(field, ghost_copy, true);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners);
     shuffle_scatter(&shuffle, op);
-    field_note_write(field, &home, false);
-    distribution_release(&home);
+    field_note_write(field, &owners, false);
+    distribution_release(&owners);
 }
 
 /* One store for this slot, and for those after it whose packed views follow on. */

@@ -112,7 +112,7 @@ static struct total tile_total(const struct requirement *requirement, int tile) 
 static void add_up_dense(const struct requirement *requirement) {
     struct field *field = requirement->field;
     const struct plan *plan = plan_for_reduction(field->data, requirement->distribution, NULL);
-    struct distribution home = distribution_retain(&plan->target);
+    struct distribution owners = distribution_retain(&plan->target);
     int_list tiles = {0};
     distribution_tiles(requirement->distribution, field->data->rank, &tiles);
     VEC_EACH(landing, &plan->landings)
@@ -122,17 +122,17 @@ static void add_up_dense(const struct requirement *requirement) {
     const struct purpose *purpose = &requirement->contributions->purpose;
     struct transfer transfer = transfer_of(requirement, field->store);
     exchange_run(&field->data->exchange, &transfer, &(struct plan){0});
-    field_fetch(field, &home, purpose, false);
+    field_fetch(field, &owners, purpose, false);
     VEC_EACH(tile, &tiles) {
         struct total total = tile_total(requirement, *tile);
         struct box box = distribution_tile(requirement->distribution, *tile);
-        for (struct tile_walk walk = distribution_walk(&home, &box); tile_walk_next(&walk);)
-            fold(requirement, (struct total){distribution_owner(&home, walk.tile), field->store},
+        for (struct tile_walk walk = distribution_walk(&owners, &box); tile_walk_next(&walk);)
+            fold(requirement, (struct total){distribution_owner(&owners, walk.tile), field->store},
                  total, &walk.part);
         if (total.store) store_destroy(total.store);
     }
-    field_note_write(field, &home, purpose->on_gpu);
-    distribution_release(&home);
+    field_note_write(field, &owners, purpose->on_gpu);
+    distribution_release(&owners);
     VEC_FREE(&tiles);
 }
 

@@ -1,70 +1,71 @@
-/* A field's pending reductions: the lanes that points fold into, adding those up when an access
- * needs the result, and keeping their memory for a loop's next trip. */
+/* A field's pending reductions: the buffers that points fold into, adding those up when an access
+ * needs the result, and keeping their memory for a loop's next iteration. */
 #include "data/coherence/field.h"
 
 enum { MOST_PENDING = 32 };
 
-/* In bytes: a lane that is always kept, lanes that are all kept, and all that a rank keeps. */
-enum { ALWAYS_KEPT = 256, ALL_LANES_KEPT = 1 << 20, SPENT_BUDGET = 64 << 20 };
+/* In bytes: a buffer that is always kept, buffers that are all kept, and all that a rank keeps. */
+enum { ALWAYS_KEPT = 256, ALL_BUFFERS_KEPT = 1 << 20, SPARE_BUDGET = 64 << 20 };
 
-static void keep_lanes(struct field *field, struct reduction *reduction, size_t count) {
-    if (reduction->lanes.count <= count) return;
+static void keep_buffers(struct field *field, struct reduction *reduction, size_t count) {
+    if (reduction->buffers.count <= count) return;
     reduction->serial = ++field->data->memory.serial;
-    while (reduction->lanes.count > count)
-        store_destroy(reduction->lanes.at[--reduction->lanes.count]);
+    while (reduction->buffers.count > count)
+        store_destroy(reduction->buffers.at[--reduction->buffers.count]);
 }
 
 static void reduction_destroy(struct field *field, struct reduction *reduction) {
     if (!reduction) return;
-    keep_lanes(field, reduction, 0);
+    keep_buffers(field, reduction, 0);
     field->data->memory.serial++;
-    field->data->spent_bytes -= reduction->kept_bytes;
-    VEC_FREE(&reduction->lanes);
+    field->data->spare_bytes -= reduction->kept_bytes;
+    VEC_FREE(&reduction->buffers);
     distribution_release(&reduction->distribution);
     free(reduction);
 }
 
 void reductions_destroy(struct field *field) {
-    reduction_destroy(field, field->spent);
+    reduction_destroy(field, field->spare);
     VEC_EACH(reduction, &field->pending)
         reduction_destroy(field, *reduction);
     VEC_FREE(&field->pending);
 }
 
 /* Memory is kept only for a reduction that has come twice, and then within the context's budget. */
-static size_t lanes_to_keep(struct field *field, struct reduction *reduction) {
+static size_t buffers_to_keep(struct field *field, struct reduction *reduction) {
     struct data *data = field->data;
-    double lane = bytes_for_a_rank(field, &reduction->distribution);
-    size_t count =
-        lane * (double)reduction->lanes.count <= ALL_LANES_KEPT ? reduction->lanes.count : 1;
-    data->spent_bytes -= reduction->kept_bytes;
+    double buffer = bytes_for_a_rank(field, &reduction->distribution);
+    size_t count = buffer * (double)reduction->buffers.count <= ALL_BUFFERS_KEPT
+                       ? reduction->buffers.count
+                       : 1;
+    data->spare_bytes -= reduction->kept_bytes;
     if (!reduction->repeats || !data->reuse ||
-        (lane > ALWAYS_KEPT && (double)data->spent_bytes + lane * (double)count > SPENT_BUDGET))
+        (buffer > ALWAYS_KEPT && (double)data->spare_bytes + buffer * (double)count > SPARE_BUDGET))
         count = 0;
-    reduction->kept_bytes = lane > ALWAYS_KEPT ? (int64_t)(lane * (double)count) : 0;
-    data->spent_bytes += reduction->kept_bytes;
+    reduction->kept_bytes = buffer > ALWAYS_KEPT ? (int64_t)(buffer * (double)count) : 0;
+    data->spare_bytes += reduction->kept_bytes;
     return count;
 }
 
-void reduction_spend(struct field *field, struct reduction *reduction) {
-    reduction_destroy(field, field->spent);
-    field->spent = reduction;
-    keep_lanes(field, reduction, lanes_to_keep(field, reduction));
+void reduction_recycle(struct field *field, struct reduction *reduction) {
+    reduction_destroy(field, field->spare);
+    field->spare = reduction;
+    keep_buffers(field, reduction, buffers_to_keep(field, reduction));
     struct element identity =
         operator_identity(&field->data->memory, reduction->op, field->info->dtype);
-    VEC_EACH(lane, &reduction->lanes)
-        store_fill(*lane, &reduction->distribution.bounds, identity);
+    VEC_EACH(buffer, &reduction->buffers)
+        store_fill(*buffer, &reduction->distribution.bounds, identity);
 }
 
-struct store *reduction_lane(struct field *field, struct reduction *reduction, size_t lane) {
+struct store *reduction_buffer(struct field *field, struct reduction *reduction, size_t buffer) {
     struct memory *memory = &field->data->memory;
-    while (reduction->lanes.count <= lane) {
+    while (reduction->buffers.count <= buffer) {
         struct frame frame = {field->info->frame.dims, reduction->distribution.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
-        VEC_PUSH(&reduction->lanes, store_create(memory, field->info, &frame, identity));
+        VEC_PUSH(&reduction->buffers, store_create(memory, field->info, &frame, identity));
         reduction->serial = ++memory->serial;
     }
-    return reduction->lanes.at[lane];
+    return reduction->buffers.at[buffer];
 }
 
 const struct plan *plan_for_reduction(struct data *data, const struct distribution *pending,
@@ -78,13 +79,14 @@ const struct plan *plan_for_reduction(struct data *data, const struct distributi
     return plan;
 }
 
-/* The totals are made in lane 0 of the target's ranks, and each then folds them into the old
+/* The totals are made in buffer 0 of the target's ranks, and each then folds them into the old
  * values. Ranks that share a tile fold the same bits into the same bits. */
 static void add_up_across_ranks(struct field *field, struct reduction *reduction,
                                 const struct distribution *wanted, const struct purpose *purpose) {
-    struct store *sum = reduction_lane(field, reduction, 0);
-    for (size_t lane = 1; lane < reduction->lanes.count; lane++)
-        store_fold(sum, reduction->lanes.at[lane], &reduction->distribution.bounds, reduction->op);
+    struct store *sum = reduction_buffer(field, reduction, 0);
+    for (size_t buffer = 1; buffer < reduction->buffers.count; buffer++)
+        store_fold(sum, reduction->buffers.at[buffer], &reduction->distribution.bounds,
+                   reduction->op);
 
     struct transfer transfer =
         transfer_for(field, &reduction->distribution, purpose, reduction->on_gpu);
@@ -107,8 +109,8 @@ static void add_up(struct field *field, struct reduction *reduction,
         add_up_across_ranks(field, reduction, wanted, purpose);
         return;
     }
-    VEC_EACH(lane, &reduction->lanes)
-        store_fold(field->store, *lane, &reduction->distribution.bounds, reduction->op);
+    VEC_EACH(buffer, &reduction->buffers)
+        store_fold(field->store, *buffer, &reduction->distribution.bounds, reduction->op);
 }
 
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
@@ -135,7 +137,7 @@ void field_add_up(struct field *field, const struct distribution *distribution,
             distribution_complete(distribution) && box_contains(&distribution->bounds, bounds);
         if (privilege != TSR_PRIVILEGE_WRITE || !covered)
             add_up(field, reduction, in_the_way && reads ? distribution : NULL, purpose);
-        reduction_spend(field, reduction);
+        reduction_recycle(field, reduction);
     }
     field->pending.count = kept;
 }
@@ -154,11 +156,11 @@ struct reduction *field_reduction(struct field *field, const struct distribution
         (*known)->on_gpu &= on_gpu;
         return *known;
     }
-    struct reduction *reduction = field->spent;
+    struct reduction *reduction = field->spare;
     if (is_like(reduction, distribution, op) &&
         !strcmp(distribution_repeat_axes(&reduction->distribution),
                 distribution_repeat_axes(distribution))) {
-        field->spent = NULL;
+        field->spare = NULL;
         if (!reduction->repeats) reduction->serial = ++field->data->memory.serial;
         reduction->repeats = true;
     } else {

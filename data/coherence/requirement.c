@@ -74,7 +74,7 @@ static void add_up_together(const struct requirement *requirements, int count,
                 : NULL;
     exchange_flush(&requirements->field->data->exchange);
     for (int c = 0; c < count; c++)
-        if (begun[c]) reduction_spend(requirements[c].field, begun[c]);
+        if (begun[c]) reduction_recycle(requirements[c].field, begun[c]);
 }
 
 static void note_write(struct requirement *requirement, const struct purpose *purpose) {

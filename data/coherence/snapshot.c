@@ -21,7 +21,7 @@ static void snapshot_empty(struct snapshot *snapshot) {
 bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot_empty(snapshot);
     snapshot->map_key = field->directory.map_key;
-    snapshot->spent = note_of(field->spent);
+    snapshot->spare = note_of(field->spare);
     snapshot->on_gpu = field->on_gpu;
     snapshot->is_zero = field->is_zero;
     VEC_EACH(layer, &field->directory.layers)
@@ -47,7 +47,7 @@ bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
     if (snapshot->layers.count != directory->layers.count ||
         snapshot->pending.count != field->pending.count || snapshot->on_gpu != field->on_gpu ||
         snapshot->is_zero != field->is_zero || field->ghost_copies.count || field->leased ||
-        !note_fits(&snapshot->spent, field->spent) ||
+        !note_fits(&snapshot->spare, field->spare) ||
         !digest_equal(snapshot->map_key, directory->map_key))
         return false;
     for (size_t i = 0; i < directory->layers.count; i++)
@@ -75,8 +75,8 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
         VEC_PUSH(&field->pending, note->reduction);
         note->reduction->on_gpu = note->on_gpu;
     }
-    field->spent = snapshot->spent.reduction;
-    if (field->spent) field->spent->on_gpu = snapshot->spent.on_gpu;
+    field->spare = snapshot->spare.reduction;
+    if (field->spare) field->spare->on_gpu = snapshot->spare.on_gpu;
     field->on_gpu = snapshot->on_gpu;
     field->is_zero = snapshot->is_zero;
 }

@@ -1,5 +1,5 @@
 /* The record is kept as the JSON that is reported, keyed by the text that will be printed, so a
- * loop's trips fall together and ranks' records can be merged:
+ * loop's iterations fall together and ranks' records can be merged:
  *
  *     {LINE AND TASK: {"times", "placements": {SUMMARY: DETAIL}, "variants": {NAME: POINTS},
  *                      "transfers": {WHAT: {"how", "estimated_seconds",

@@ -136,7 +136,7 @@ void sources_bring_to(struct instance *instance) {
     sources_give_back(memory, &sources);
 }
 
-/* An instance that has a cell that is not blank: in the given place if possible, and plain if
+/* An instance that has a cell that is not constant: in the given place if possible, and plain if
  * possible. */
 static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
     struct instance *best = NULL;
@@ -152,18 +152,19 @@ static struct instance *valid_instance(const struct store_cell *cell, enum place
 
 void span_fetch(const struct span *span) {
     struct memory *memory = span->store->memory;
-    const struct patch *patch = span_patch(span);
+    const struct cell_lookup *lookup = span_lookup(span);
     memory->sources.count = 0;
-    PATCH_EACH(part, patch) {
+    LOOKUP_EACH(part, lookup) {
         const struct store_cell *cell = part->cell;
         if (part->replica->valid) continue;
-        sources_add(memory, cell, cell->blank ? NULL : valid_instance(cell, span->instance->place));
+        sources_add(memory, cell,
+                    cell->is_constant ? NULL : valid_instance(cell, span->instance->place));
     }
     sources_bring_to(span->instance);
 }
 
 bool valid_only_in(const struct store_cell *cell, const struct instance *instance) {
-    if (cell->blank) return false;
+    if (cell->is_constant) return false;
     VEC_EACH(replica, &cell->replicas) {
         if (replica->instance == instance->store->landing) continue; /* it is about to go */
         if (replica->valid != (replica->instance == instance)) return false;
@@ -210,12 +211,12 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
     memory->sources.count = 0;
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (!cell->blank) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
+        if (!cell->is_constant) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
     leg_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
     parts->count = 0;
     VEC_EACH(source, &memory->sources) {
-        assert(source->instance); /* a cell that is not blank has a valid holding */
+        assert(source->instance); /* a cell that is not constant has a valid holding */
         VEC_PUSH(parts, (struct leg){source->box, (int)source->instance->place});
     }
     VEC_EACH(part, parts)

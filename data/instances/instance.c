@@ -73,7 +73,7 @@ static void enrol(struct instance *instance, node_id allocator) {
     store_changed(store);
     VEC_PUSH(&store->fresh, instance);
     instance->fresh_at = store->fresh.count;
-    store_unsettle(store);
+    store_consolidate_later(store);
 }
 
 static void fail_to_allocate(const struct memory *memory, const struct allocation *allocation,
@@ -211,11 +211,11 @@ static void drop_replicas(struct instance *instance) {
 
         /* If that was its last copy, the rank no longer counts as holding it, and any value will
          * do. */
-        bool kept = cell->blank;
+        bool kept = cell->is_constant;
         VEC_EACH(other, &cell->replicas)
             kept |= other->valid;
         if (!kept) cell->value = (struct element){.large = NULL};
-        cell->blank |= !kept;
+        cell->is_constant |= !kept;
     }
 }
 

@@ -74,7 +74,7 @@ struct user_op {
 /* Where a box's values are to be had. */
 struct source {
     struct box box;
-    struct instance *instance; /* NULL if it is blank */
+    struct instance *instance; /* NULL if it is constant */
     struct element value;
 };
 typedef VEC(struct source) source_list;
@@ -90,10 +90,10 @@ struct memory {
     const tsr_site *site; /* of the call in hand */
     bool dry;             /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
-    uint64_t serial; /* raised by all that a tape could not repeat */
+    uint64_t serial; /* raised by all that a recording could not repeat */
     struct pages pages;
-    int64_t host_noted; /* the demand that the launcher last heard of */
-    struct tape *tape;  /* that is being recorded, or NULL */
+    int64_t host_noted;                /* the demand that the launcher last heard of */
+    struct store_recording *recording; /* that is being recorded, or NULL */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */
     uint64_t epoch;
@@ -106,10 +106,10 @@ struct memory {
     node_id last_to_wait; /* the last allocation that had to wait for those */
 
     cell_list cells; /* scratch, like those that follow */
-    struct patch *patch;
+    struct cell_lookup *lookup;
     source_list sources, spare_sources;
     leg_list parts;
-    VEC(struct store *) unsettled;
+    VEC(struct store *) to_consolidate;
 
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;
     _Atomic int64_t host_peak;

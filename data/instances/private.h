@@ -1,7 +1,7 @@
 /* What the files of memory/ share. */
 #pragma once
 
-#include "data/instances/tape.h"
+#include "data/instances/recording.h"
 
 static inline struct replica *cell_replica(const struct cell *cell,
                                            const struct instance *instance) {
@@ -19,16 +19,16 @@ static inline bool elements_equal(struct element a, struct element b) {
 
 /* The box's cells, in the memory's scratch list. */
 cell_list *store_carve(struct store *store, const struct box *box);
-void store_unsettle(struct store *store);
+void store_consolidate_later(struct store *store);
 
-/* Its cells or their holdings have moved, so its patches no longer stand. */
+/* Its cells or their holdings have moved, so its lookups no longer stand. */
 static inline void store_changed(struct store *store) {
     store->version = ++store->memory->serial;
 }
 
-/* ---- patch.c ---- */
+/* ---- lookup.c ---- */
 
-const struct patch *span_patch(const struct span *span); /* in the memory's scratch */
+const struct cell_lookup *span_lookup(const struct span *span); /* in the memory's scratch */
 
 /* ---- bind.c ---- */
 

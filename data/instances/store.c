@@ -24,8 +24,8 @@ static bool same_users(const struct replica *a, const struct replica *b) {
 static bool cell_same(void *graph, struct cell *first, struct cell *second) {
     const struct store_cell *a = (struct store_cell *)first;
     const struct store_cell *b = (struct store_cell *)second;
-    if (a->blank != b->blank || a->replicas.count != b->replicas.count) return false;
-    if (a->blank && !elements_equal(a->value, b->value)) return false;
+    if (a->is_constant != b->is_constant || a->replicas.count != b->replicas.count) return false;
+    if (a->is_constant && !elements_equal(a->value, b->value)) return false;
     for (size_t h = 0; h < a->replicas.count; h++) {
         const struct replica *x = &a->replicas.at[h];
         const struct replica *y = &b->replicas.at[h];
@@ -46,7 +46,7 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
     store_changed(store);
     struct store_cell *cell =
         (struct store_cell *)cellmap_init(&store->map, &store_cell_type, frame->dims, &frame->box);
-    cell->blank = true;
+    cell->is_constant = true;
     cell->value = value;
     return store;
 }
@@ -62,25 +62,26 @@ void store_destroy(struct store *store) {
     }
     VEC_FREE(&cells);
 
-    if (store->unsettled_at) memory->unsettled.at[store->unsettled_at - 1] = NULL;
+    if (store->to_consolidate_at) memory->to_consolidate.at[store->to_consolidate_at - 1] = NULL;
     cellmap_destroy(&store->map);
 
     VEC_FREE(&store->fresh);
     free(store);
 }
 
-void store_unsettle(struct store *store) {
-    if (store->unsettled_at) return;
-    VEC_PUSH(&store->memory->unsettled, store);
-    store->unsettled_at = store->memory->unsettled.count;
+void store_consolidate_later(struct store *store) {
+    if (store->to_consolidate_at) return;
+    VEC_PUSH(&store->memory->to_consolidate, store);
+    store->to_consolidate_at = store->memory->to_consolidate.count;
 }
 
 cell_list *store_carve(struct store *store, const struct box *box) {
     size_t before = store->map.cell_count;
     cellmap_carve(&store->map, box, &store->memory->cells);
     if (store->map.cell_count != before) store_changed(store);
-    if (store->memory->tape) tape_see(store->memory->tape, store, &store->memory->cells);
-    if (cellmap_is_untidy(&store->map)) store_unsettle(store);
+    if (store->memory->recording)
+        record_cells(store->memory->recording, store, &store->memory->cells);
+    if (cellmap_is_untidy(&store->map)) store_consolidate_later(store);
     return &store->memory->cells;
 }
 
@@ -88,28 +89,28 @@ void store_fill(struct store *store, const struct box *box, struct element value
     cell_list *cells = store_carve(store, box);
     VEC_EACH(found, cells) {
         struct store_cell *cell = (struct store_cell *)*found;
-        cell->blank = true;
+        cell->is_constant = true;
         cell->value = value;
         VEC_EACH(replica, &cell->replicas)
             replica->valid = false;
     }
 }
 
-bool store_find_blank(struct store *store, const struct box *box, struct element *value) {
+bool store_is_constant(struct store *store, const struct box *box, struct element *value) {
     cell_list *cells = &store->memory->cells;
     cellmap_find(&store->map, box, cells);
-    if (store->memory->tape) tape_see(store->memory->tape, store, cells);
+    if (store->memory->recording) record_cells(store->memory->recording, store, cells);
     *value = ((const struct store_cell *)cells->at[0])->value;
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (!cell->blank || !elements_equal(cell->value, *value)) return false;
+        if (!cell->is_constant || !elements_equal(cell->value, *value)) return false;
     }
     return true;
 }
 
 enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_op op) {
     struct element value;
-    if (!store_find_blank(store, box, &value)) return BASE_DATA;
+    if (!store_is_constant(store, box, &value)) return BASE_DATA;
     tsr_dtype dtype = store->info->dtype;
     if (op == TSR_SUM && dtype_is_real(dtype) && !value.large) return BASE_ZERO;
     return elements_equal(value, operator_identity(store->memory, op, dtype)) ? BASE_IDENTITY

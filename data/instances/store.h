@@ -23,20 +23,20 @@ struct store {
     const struct field_info *info;
     uint64_t serial;
     struct cellmap map;
-    uint64_t version;         /* see patch.h; no two stores ever have the same */
+    uint64_t version;         /* see lookup.h; no two stores ever have the same */
     struct instance *landing; /* a read's array, in which all host spans within it lie for now */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
-    VEC(struct instance *) fresh; /* made since it was last settled */
-    size_t unsettled_at;          /* 1 more than its position among the unsettled, or 0 */
+    VEC(struct instance *) fresh; /* made since it was last consolidated */
+    size_t to_consolidate_at; /* 1 more than its position among the stores to consolidate, or 0 */
 };
 
-/* A store takes no memory for what is blank: filled, and not written since. */
+/* A store takes no memory for what is constant: filled, and not written since. */
 struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value);
 void store_destroy(struct store *store); /* its memory returns when its last user ends */
 void store_fill(struct store *store, const struct box *box, struct element value);
-/* Whether all of the box, which is not empty, is blank with one value. */
-bool store_find_blank(struct store *store, const struct box *box, struct element *value);
+/* Whether all of the box, which is not empty, is constant with one value. */
+bool store_is_constant(struct store *store, const struct box *box, struct element *value);
 
 /* What a box holds before a fold. Unless that is data, the fold need not read it: the first values
  * may be copied or written there instead. With BASE_ZERO, they must then be added to zero. */
@@ -74,7 +74,7 @@ void span_refresh(const struct span *span);
 node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
                    const node_id *after, size_t after_count);
 
-/* Folds what is not blank in `from` into `to`, where `from` has it if that can be done. */
+/* Folds what is not constant in `from` into `to`, where `from` has it if that can be done. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
 /* Submits a node that copies, or with an operator folds, between pairs of plain spans in one place.
@@ -112,7 +112,7 @@ void budget_protect(struct memory *memory, struct allocation *allocation);
 void instance_evict(struct instance *instance);
 
 /* Between the program's calls: frees instances that newer ones have made needless. */
-void memory_settle(struct memory *memory);
+void memory_consolidate(struct memory *memory);
 void memory_destroy(struct memory *memory);
 
 /* As graph_setup's `describe`, for the nodes that copy, fold and fill. */

@@ -40,7 +40,7 @@ typedef VEC(struct strand) strand_list;
 static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
                          const struct frame *packed_buffer, strand_list *strands) {
     const struct sets *sets = shuffle->footprint->sets;
-    const struct distribution *home = shuffle->home;
+    const struct distribution *owners = shuffle->owners;
     bool by_position = shuffle->packed || sets->wrapped;
     int last = sets->frame.dims - 1;
     struct tile_walk walk = {0}; /* neighbouring runs are mostly in the same tile */
@@ -52,11 +52,11 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
         for (int64_t at = run->lo, length; at < run->hi; at += length, position += length) {
             struct box first = frame_run_box(&sets->frame, (tsr_range){at, at + 1});
             if (!box_contains(&walk.box, &first)) {
-                walk = distribution_walk(home, &first);
+                walk = distribution_walk(owners, &first);
                 tile_walk_next(&walk);
-                int owner = home_is_local(home) ? sets->exchange->rank
-                                                : distribution_owner(home, walk.tile);
-                order = (int64_t)owner * distribution_tile_count(home) + walk.tile;
+                int owner = owners_are_local(owners) ? sets->exchange->rank
+                                                     : distribution_owner(owners, walk.tile);
+                order = (int64_t)owner * distribution_tile_count(owners) + walk.tile;
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
             int64_t near = by_position ? position : frame_index(packed_buffer, first.lo);
@@ -101,7 +101,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     const struct footprint *footprint = shuffle->footprint;
     const struct packed_buffer *packed_buffer = &shuffle->packed_buffers->at[s];
     struct frame view = {packed_buffer->store->map.dims, packed_buffer->store->map.bounds};
-    int tile_count = distribution_tile_count(shuffle->home);
+    int tile_count = distribution_tile_count(shuffle->owners);
     strand_list strands = {0};
     for (size_t slot = packed_buffer->first; slot < packed_buffer->end; slot++)
         cut_at_tiles(shuffle, slot, &view, &strands);
@@ -214,7 +214,8 @@ static struct route *route_make(const struct shuffle *shuffle) {
     peer_buffer *peer_buffers = peer_buffers_new(exchange);
     for (size_t s = 0; s < shuffle->packed_buffers->count; s++)
         add_near(route, shuffle, s, peer_buffers);
-    if (!home_is_local(shuffle->home)) peer_buffers = exchange_all_to_all(exchange, peer_buffers);
+    if (!owners_are_local(shuffle->owners))
+        peer_buffers = exchange_all_to_all(exchange, peer_buffers);
 
     for (int peer = 0; peer < exchange->rank_count; peer++) {
         add_far(route, &sets->frame, peer, &peer_buffers[peer]);
@@ -229,9 +230,9 @@ static struct route *route_make(const struct shuffle *shuffle) {
 
 struct route *route_for(const struct shuffle *shuffle) {
     struct footprint *footprint = shuffle->footprint;
-    struct digest key = digest_add(shuffle->home->key, 2U * shuffle->in_order + shuffle->packed);
+    struct digest key = digest_add(shuffle->owners->key, 2U * shuffle->in_order + shuffle->packed);
     struct table *routes =
-        home_is_local(shuffle->home) ? &footprint->local_routes : &footprint->routes;
+        owners_are_local(shuffle->owners) ? &footprint->local_routes : &footprint->routes;
     struct route *route = table_find(routes, key);
     if (!route) {
         if (routes->count == MOST_ROUTES)

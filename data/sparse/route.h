@@ -24,8 +24,8 @@ struct route {
     span_list packed_buffers, near_spans, far_spans; /* scratch */
 };
 
-static inline bool home_is_local(const struct distribution *home) {
-    return !home->point_map && home->rank == EVERY_RANK;
+static inline bool owners_are_local(const struct distribution *owners) {
+    return !owners->point_map && owners->rank == EVERY_RANK;
 }
 
 /* Unless the home is local, every rank calls it, and the first time it blocks. */

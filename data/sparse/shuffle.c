@@ -70,7 +70,7 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
 
     span_list *on_packed_buffers = &pass->route->near_spans;
-    span_list *at_home = &pass->route->far_spans;
+    span_list *at_owner = &pass->route->far_spans;
     const struct segment *far = pass->route->far.at;
     int64_t taken = 0;
     VEC_EACH(near, &pass->route->near) {
@@ -78,22 +78,22 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
         while (far->peer != me)
             far++;
         add_span(on_packed_buffers, pass, near, true);
-        add_span(at_home, pass, far++, false);
+        add_span(at_owner, pass, far++, false);
         taken += near->index_list.count;
         if (taken < share && taken < left) continue;
-        spans_move(gathers ? on_packed_buffers->at : at_home->at,
-                   gathers ? at_home->at : on_packed_buffers->at, on_packed_buffers->count, op);
+        spans_move(gathers ? on_packed_buffers->at : at_owner->at,
+                   gathers ? at_owner->at : on_packed_buffers->at, on_packed_buffers->count, op);
         left -= taken;
         taken = 0;
-        on_packed_buffers->count = at_home->count = 0;
+        on_packed_buffers->count = at_owner->count = 0;
     }
 }
 
 /* Every rank holds what was only filled. To gather that, each would spell out all of its bounds. */
-static bool gather_blank(const struct shuffle *shuffle) {
+static bool gather_constant(const struct shuffle *shuffle) {
     struct element value;
-    if (!home_is_local(shuffle->home) ||
-        !store_find_blank(shuffle->dense, &shuffle->home->bounds, &value))
+    if (!owners_are_local(shuffle->owners) ||
+        !store_is_constant(shuffle->dense, &shuffle->owners->bounds, &value))
         return false;
     VEC_EACH(packed_buffer, shuffle->packed_buffers)
         store_fill(packed_buffer->store, &packed_buffer->store->map.bounds, value);
@@ -101,7 +101,7 @@ static bool gather_blank(const struct shuffle *shuffle) {
 }
 
 void shuffle_gather(const struct shuffle *shuffle) {
-    if (gather_blank(shuffle)) return;
+    if (gather_constant(shuffle)) return;
     struct pass pass = pass_begin(shuffle, true);
     post(&pass, &pass.route->far, false, STEP_SEND, 0);
     move_own(&pass, true, 0);

@@ -126,7 +126,7 @@ struct shuffle {
     struct footprint *footprint;
     bool packed;
     const packed_buffer_list *packed_buffers;
-    const struct distribution *home;
+    const struct distribution *owners;
     struct store *dense;
     bool in_order; /* each shelf is one tile's only slot, and they are folded by their numbers */
 };

@@ -3,7 +3,7 @@
  * code for packing, unpacking and folding (struct payload), for counting and for profiling. */
 #pragma once
 
-#include "data/instances/tape.h"
+#include "data/instances/recording.h"
 #include "data/transfers/exchange.h"
 
 struct channel {

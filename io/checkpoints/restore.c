@@ -124,7 +124,7 @@ tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
 
     struct restore restore = {.file.fd = -1};
     const tsr_restore_desc *desc = &restore.desc;
-    tsr_status status = CALL_BEGIN(rt, given, &restore.desc);
+    tsr_status status = API_BEGIN(rt, given, &restore.desc);
     if (status != TSR_OK) return status;
 
     status = targets_begin(&restore.targets, "restore", rt,

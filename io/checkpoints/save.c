@@ -129,7 +129,7 @@ static tsr_status take_off(struct flight *flight, const struct file_call *reques
 
 tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
     tsr_checkpoint_desc desc;
-    tsr_status status = CALL_BEGIN(rt, given, &desc);
+    tsr_status status = API_BEGIN(rt, given, &desc);
     if (status != TSR_OK) return status;
 
     struct targets targets;

@@ -139,7 +139,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
 static tsr_status begin(struct file_call *request, const char *verb, tsr_runtime *rt,
                         const tsr_file_desc *desc, bool takes_list) {
     *request = (struct file_call){.verb = verb, .rt = rt};
-    tsr_status status = CALL_BEGIN(rt, desc, &request->desc);
+    tsr_status status = API_BEGIN(rt, desc, &request->desc);
     return status != TSR_OK ? status : check_keywords(request, takes_list);
 }
 

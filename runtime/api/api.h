@@ -13,7 +13,7 @@
 
 /* Small collectives by name that came one after another. They become one launch, and so are fused,
  * when any other call than tsr_shard comes. */
-struct named {
+struct deferred_collectives {
     bool is_due;
     tsr_collective kind;
     bool on_gpu;
@@ -32,7 +32,7 @@ struct backlog {
 
 /* What the public calls keep from one to the next. */
 struct api_state {
-    struct named named;
+    struct deferred_collectives collectives;
     struct backlog backlog;
     struct table futures, leases;
     VEC(tsr_attachment *) attachments;
@@ -43,36 +43,36 @@ struct api_state {
 
 /* Returns the status of a call that may not go ahead. If the program keeps making such calls, it
  * ends the job. */
-tsr_status call_refused(tsr_runtime *rt, tsr_site site);
+tsr_status api_refused(tsr_runtime *rt, tsr_site site);
 
 /* Starts that count again, once this thread's error no longer stands. */
 void ignored_calls_reset(void);
 
-tsr_status named_launch(tsr_runtime *rt, tsr_site next_call);
+tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call);
 
 /* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. This
  * form leaves the deferred collectives alone. */
-static inline tsr_status call_begin_between_named(tsr_runtime *rt, tsr_site site) {
+static inline tsr_status api_begin_deferring(tsr_runtime *rt, tsr_site site) {
     if (!rt || current_call || rt->errors.refusal.status ||
         atomic_load_explicit(&rt->errors.failed, memory_order_relaxed))
-        return call_refused(rt, site);
+        return api_refused(rt, site);
     rt->site = site;
     return TSR_OK;
 }
 
 /* Most calls begin with this, which also launches those collectives. */
-static inline tsr_status call_begin(tsr_runtime *rt, tsr_site site) {
-    tsr_status status = call_begin_between_named(rt, site);
-    return !status && rt && rt->api->named.is_due ? named_launch(rt, site) : status;
+static inline tsr_status api_begin(tsr_runtime *rt, tsr_site site) {
+    tsr_status status = api_begin_deferring(rt, site);
+    return !status && rt && rt->api->collectives.is_due ? collectives_flush(rt, site) : status;
 }
 
 /* For a call that goes ahead even if an error stands: launches them, or else forgets them. */
-static inline void named_end(tsr_runtime *rt, tsr_site site) {
-    if (rt->api->named.is_due) call_begin(rt, site);
-    rt->api->named.is_due = false;
+static inline void collectives_flush_or_drop(tsr_runtime *rt, tsr_site site) {
+    if (rt->api->collectives.is_due) api_begin(rt, site);
+    rt->api->collectives.is_due = false;
 }
 
-/* call_begin and HANDLE_ACCEPT in one, for a call whose runtime is the handle's. */
+/* api_begin and HANDLE_ACCEPT in one, for a call whose runtime is the handle's. */
 #define HANDLE_BEGIN(variable, site, what)                                                         \
     handle_begin((variable) = handle_from_program(variable), site, what)
 tsr_status handle_begin(const void *object, tsr_site site, const char *what);
@@ -84,8 +84,8 @@ tsr_status handle_begin(const void *object, tsr_site site, const char *what);
 tsr_status handle_begin_return(const void *object, tsr_site site, const char *what);
 
 /* Ends a call that may have made nodes, and returns its status. */
-static inline tsr_status call_end(tsr_runtime *rt) {
-    if (rt->data->memory.unsettled.count) memory_settle(&rt->data->memory);
+static inline tsr_status api_end(tsr_runtime *rt) {
+    if (rt->data->memory.to_consolidate.count) memory_consolidate(&rt->data->memory);
     graph_pace(rt->graph);
     return standing_error(rt)->status;
 }

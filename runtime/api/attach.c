@@ -245,7 +245,7 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     tsr_runtime *rt = runtime_of_target(target);
     tsr_attach_desc desc;
     struct local_pieces pieces;
-    if (CALL_BEGIN(rt, given, &desc) ||
+    if (API_BEGIN(rt, given, &desc) ||
         local_pieces_find(&pieces, rt, &target, &desc.ranks, desc.header.site, "attach"))
         return NULL;
     call_log_use(rt, "tsr_attach", target, NULL, 0);
@@ -261,7 +261,7 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     free(buffers);
     VEC_FREE(&extents);
     local_pieces_free(&pieces);
-    return call_end(rt) ? NULL : handle_to_program(attachment);
+    return api_end(rt) ? NULL : handle_to_program(attachment);
 }
 
 /* Without `keep` the field is about to go, but other attachments to it may first need
@@ -329,5 +329,5 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
     call_log_call(rt, "tsr_detach", attachment->root->name,
                   attachment->core.key.a + attachment->root->serial);
     end_some(rt, NULL, attachment, site);
-    return call_end(rt);
+    return api_end(rt);
 }

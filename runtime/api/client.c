@@ -150,7 +150,7 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info) {
     tsr_runtime *rt = runtime_of_target(target);
-    tsr_status status = call_begin_with(rt, given, desc, size);
+    tsr_status status = api_begin_with(rt, given, desc, size);
     if (!status)
         status = target_accept(rt, given->site, &target, target.region ? "region" : "partition");
     if (status) return status;
@@ -177,7 +177,7 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
     return TSR_OK;
 }
 
-struct verdict {
+struct rank_outcome {
     struct digest digest;
     struct error error; /* sent only as far as the end of its text */
 };
@@ -185,9 +185,9 @@ struct verdict {
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch) {
     call_log_compare(rt); /* or the gather might meet one of another call */
-    struct verdict mine = {.digest = digest};
+    struct rank_outcome mine = {.digest = digest};
     if (error->status) mine.error = *error;
-    size_t size = offsetof(struct verdict, error.text) + strlen(mine.error.text) + 1;
+    size_t size = offsetof(struct rank_outcome, error.text) + strlen(mine.error.text) + 1;
     struct error outcome = {0};
     struct job_part *parts = job_all_gather(rt->job, &mine, size, &outcome);
     if (!parts) {
@@ -197,7 +197,7 @@ tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *erro
 
     bool same = true;
     for (int rank = 0; rank < rt->rank_count && !outcome.status; rank++) {
-        struct verdict theirs = {0};
+        struct rank_outcome theirs = {0};
         memcpy(&theirs, parts[rank].data,
                (size_t)min64((int64_t)parts[rank].size, sizeof theirs - 1));
         outcome = theirs.error;

@@ -7,9 +7,9 @@
 
 /* Starts a public call on a runtime, and copies the caller's descriptor, of whatever version, over
  * `desc`. Anything but TSR_OK is already reported, and is for the call to return. */
-tsr_status call_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size);
-#define CALL_BEGIN(rt, given, desc)                                                                \
-    call_begin_with(rt, (const tsr_header *)(given), desc, sizeof *(desc))
+tsr_status api_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size);
+#define API_BEGIN(rt, given, desc)                                                                 \
+    api_begin_with(rt, (const tsr_header *)(given), desc, sizeof *(desc))
 
 /* What a file call's region or partition is. */
 struct target_info {
@@ -30,7 +30,7 @@ struct target_info {
     bool complete;           /* the pieces cover the region */
 };
 
-/* As call_begin_with, for a call on a target, whose handle it checks. */
+/* As api_begin_with, for a call on a target, whose handle it checks. */
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info);
 

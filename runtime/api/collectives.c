@@ -46,22 +46,22 @@ static bool takes_axes(tsr_collective kind) {
     return kind == TSR_ALL_REDUCE || kind == TSR_ALL_GATHER || kind == TSR_BROADCAST;
 }
 
-tsr_status named_launch(tsr_runtime *rt, tsr_site next_call) {
-    struct named *named = &rt->api->named;
-    named->is_due = false;
+tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call) {
+    struct deferred_collectives *deferred = &rt->api->collectives;
+    deferred->is_due = false;
     char name[32];
-    stpcpy(stpcpy(name, "tsr_"), collective_name(named->kind));
+    stpcpy(stpcpy(name, "tsr_"), collective_name(deferred->kind));
     tsr_access accesses[TSR_MAX_ACCESSES];
-    for (int s = 0; s < named->count; s++)
-        accesses[s] = TSR_READ(named->shards[s]);
-    tsr_task_desc task = {.header = {sizeof task, named->site},
+    for (int s = 0; s < deferred->count; s++)
+        accesses[s] = TSR_READ(deferred->shards[s]);
+    tsr_task_desc task = {.header = {sizeof task, deferred->site},
                           .name = name,
                           .cpu = arrive,
-                          .cuda = named->on_gpu ? arrive : NULL};
-    tsr_launch_desc desc = {.header = {sizeof desc, named->site},
+                          .cuda = deferred->on_gpu ? arrive : NULL};
+    tsr_launch_desc desc = {.header = {sizeof desc, deferred->site},
                             .task = (tsr_task_create)(rt, &task),
-                            .access = TSR_ARRAY(accesses, (size_t)named->count),
-                            .axes = takes_axes(named->kind) ? named->axes : NULL};
+                            .access = TSR_ARRAY(accesses, (size_t)deferred->count),
+                            .axes = takes_axes(deferred->kind) ? deferred->axes : NULL};
     tsr_status status = (tsr_index_launch)(rt, &desc);
     rt->site = next_call;
     return status;
@@ -84,21 +84,22 @@ static bool suits_gpus(const tsr_runtime *rt, int64_t bytes) {
 }
 
 /* One point of the launch then holds a piece of each. */
-static bool may_join(const struct named *named, const tsr_partition *to, int64_t bytes) {
-    const tsr_partition *first = named->shards[0];
+static bool may_join(const struct deferred_collectives *deferred, const tsr_partition *to,
+                     int64_t bytes) {
+    const tsr_partition *first = deferred->shards[0];
     return to->mesh == first->mesh && to->split_axes == first->split_axes &&
-           same_homes(to, first) && named->field_count + to->fields->count <= TSR_MAX_ACCESSES &&
-           (!named->on_gpu || suits_gpus(to->handle.rt, named->bytes + bytes));
+           same_homes(to, first) && deferred->field_count + to->fields->count <= TSR_MAX_ACCESSES &&
+           (!deferred->on_gpu || suits_gpus(to->handle.rt, deferred->bytes + bytes));
 }
 
 tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes, tsr_site site) {
     tsr_runtime *rt = runtime_of(to);
-    tsr_status status = call_begin_between_named(rt, site);
+    tsr_status status = api_begin_deferring(rt, site);
     if (status || (status = HANDLE_ACCEPT(rt, site, to, "partition"))) return status;
     if (!collective_name(kind)) return REFUSE(rt, site, "there is no collective %d", (int)kind);
 
-    struct named *named = &rt->api->named;
-    char list[sizeof named->axes] = "";
+    struct deferred_collectives *deferred = &rt->api->collectives;
+    char list[sizeof deferred->axes] = "";
     struct error error;
     if (takes_axes(kind) && list_axes(to, axes, list, &error))
         return REFUSE(rt, site, "tsr_%s of region \"%s\": %s", collective_name(kind),
@@ -107,20 +108,21 @@ tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
     int64_t bytes = to->sets ? 0 : largest_piece_bytes(TSR_TARGET(to));
     bool on_gpu = !to->sets && is_on_gpus(to->fields) && suits_gpus(rt, bytes);
     bool waits = may_wait(to, bytes);
-    bool joins = waits && named->is_due && kind == named->kind && on_gpu == named->on_gpu &&
-                 !strcmp(list, named->axes) && may_join(named, to, bytes);
-    if (named->is_due && !joins && (status = named_launch(rt, site))) return status;
+    bool joins = waits && deferred->is_due && kind == deferred->kind &&
+                 on_gpu == deferred->on_gpu && !strcmp(list, deferred->axes) &&
+                 may_join(deferred, to, bytes);
+    if (deferred->is_due && !joins && (status = collectives_flush(rt, site))) return status;
     if (!joins) {
-        named->kind = kind;
-        named->on_gpu = on_gpu;
-        named->site = site;
-        named->count = named->field_count = 0;
-        named->bytes = 0;
-        memcpy(named->axes, list, sizeof list);
+        deferred->kind = kind;
+        deferred->on_gpu = on_gpu;
+        deferred->site = site;
+        deferred->count = deferred->field_count = 0;
+        deferred->bytes = 0;
+        memcpy(deferred->axes, list, sizeof list);
     }
-    named->shards[named->count++] = to;
-    named->field_count += to->fields->count;
-    named->bytes += bytes;
-    named->is_due = true;
-    return waits ? TSR_OK : named_launch(rt, site);
+    deferred->shards[deferred->count++] = to;
+    deferred->field_count += to->fields->count;
+    deferred->bytes += bytes;
+    deferred->is_due = true;
+    return waits ? TSR_OK : collectives_flush(rt, site);
 }

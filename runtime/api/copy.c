@@ -8,10 +8,10 @@ enum { SPLIT_FROM = 64 << 10 };
 static tsr_status copy_task(tsr_call *call) {
     bool may_alias = *(const bool *)tsr_call_args(call);
     const struct mover *mover = call_mover(call);
-    int count = call_use_count(call) / 2;
+    int count = call_operand_count(call) / 2;
     tsr_view from[TSR_MAX_FIELDS];
     for (int f = 0; f < count; f++) {
-        from[f] = call_use_view(call, count + f);
+        from[f] = call_operand_view(call, count + f);
         if (!from[f].data || !may_alias) continue;
         tsr_view aside = from[f];
         size_t size = layout_arrange(&PLAIN_LAYOUT, &aside);
@@ -20,7 +20,7 @@ static tsr_status copy_task(tsr_call *call) {
         from[f] = aside;
     }
     for (int f = 0; f < count; f++) {
-        tsr_view to = call_use_view(call, f);
+        tsr_view to = call_operand_view(call, f);
         if (to.data) mover_copy(mover, &to, &from[f]);
     }
     return TSR_OK;
@@ -94,7 +94,7 @@ static bool share_a_field(const struct field_set *a, const struct field_set *b) 
 
 tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
     tsr_runtime *rt = runtime_of(target_handle(to) ? target_handle(to) : target_handle(from));
-    tsr_status status = call_begin(rt, site);
+    tsr_status status = api_begin(rt, site);
     if (!status) status = target_accept(rt, site, &to, "destination");
     if (!status) status = target_accept(rt, site, &from, "source");
     if (!status) status = check_types(to, from, site);

@@ -57,7 +57,7 @@ static void tell_child(tsr_runtime *rt, tsr_site site) {
         fprintf(stderr, "tessera: %s\n", error.text);
 }
 
-tsr_status call_refused(tsr_runtime *rt, tsr_site site) {
+tsr_status api_refused(tsr_runtime *rt, tsr_site site) {
     if (current_call)
         return tsr_call_fail(current_call, "it calls the runtime at %s:%d, which a task may not do",
                              site.file ? site.file : "?", site.line);
@@ -73,19 +73,19 @@ tsr_status call_refused(tsr_runtime *rt, tsr_site site) {
     return tsr_error(rt);
 }
 
-tsr_status call_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size) {
-    return call_begin(rt, descriptor_site(given)) ?: descriptor_read(rt, given, desc, size);
+tsr_status api_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size) {
+    return api_begin(rt, descriptor_site(given)) ?: descriptor_read(rt, given, desc, size);
 }
 
 tsr_status handle_begin(const void *object, tsr_site site, const char *what) {
     tsr_runtime *rt = runtime_of(object);
-    return call_begin(rt, site) ?: handle_check(rt, site, object, what);
+    return api_begin(rt, site) ?: handle_check(rt, site, object, what);
 }
 
 tsr_status handle_begin_return(const void *object, tsr_site site, const char *what) {
     tsr_runtime *rt = runtime_of(object);
     if (current_call || !handle_usable(rt, object) || rt->errors.is_inherited)
         return handle_begin(object, site, what);
-    named_end(rt, site);
+    collectives_flush_or_drop(rt, site);
     return TSR_OK;
 }

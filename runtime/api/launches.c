@@ -4,9 +4,9 @@
 #include "runtime/replay/replay.h"
 
 static inline tsr_status launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index) {
-    tsr_status status = call_begin(rt, descriptor_site((const tsr_header *)desc));
+    tsr_status status = api_begin(rt, descriptor_site((const tsr_header *)desc));
     if (!status) status = is_index ? launch_index(rt, desc) : launch_single(rt, desc);
-    return status ? status : call_end(rt);
+    return status ? status : api_end(rt);
 }
 
 __attribute__((noinline)) static tsr_status

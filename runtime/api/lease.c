@@ -120,7 +120,7 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
     tsr_lease_desc desc;
     struct local_pieces pieces;
     tsr_access access;
-    if (CALL_BEGIN(rt, given, &desc) || read_access(rt, &desc, &access) ||
+    if (API_BEGIN(rt, given, &desc) || read_access(rt, &desc, &access) ||
         local_pieces_find(&pieces, rt, &access.target, &desc.ranks, desc.header.site, "acquire"))
         return NULL;
     tsr_lease *lease = NULL;
@@ -131,7 +131,7 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
         if (lease->points.count) call_log_await(rt, comparison);
     }
     local_pieces_free(&pieces);
-    return call_end(rt) ? NULL : handle_to_program(lease);
+    return api_end(rt) ? NULL : handle_to_program(lease);
 }
 
 int64_t tsr_lease_count(const tsr_lease *lease) {

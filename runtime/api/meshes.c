@@ -36,7 +36,7 @@ static tsr_status read_axes(tsr_runtime *rt, const tsr_mesh_desc *desc, tsr_mesh
 tsr_mesh *(tsr_mesh_create)(tsr_runtime *rt, const tsr_mesh_desc *given) {
     tsr_mesh_desc desc;
     tsr_mesh draft = {.handle.rt = rt};
-    if (CALL_BEGIN(rt, given, &desc) || read_axes(rt, &desc, &draft) ||
+    if (API_BEGIN(rt, given, &desc) || read_axes(rt, &desc, &draft) ||
         ranks_check(rt, desc.header.site, (struct owner){"mesh", NULL}, &desc.ranks))
         return NULL;
     size_t rank_bytes = desc.ranks.count * sizeof(int);

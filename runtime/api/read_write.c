@@ -143,7 +143,7 @@ static void broadcast(tsr_runtime *rt, void *data, size_t size) {
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
     struct host_call call;
-    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "fill", desc.value, true);
     if (status) return status;
@@ -159,7 +159,7 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
         store_fill(call.store, &call.box, element);
         if (whole && !desc.ranks.count) field_note_fill(call.requirement.field, element);
     }
-    return call_end(call.rt);
+    return api_end(call.rt);
 }
 
 struct array_node {
@@ -201,7 +201,7 @@ static void emit_write(const struct host_call *call, tsr_value value) {
 tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
     struct host_call call;
-    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
     if (!status) status = check_array(&call, "write", desc.value, false);
     if (status) return status;
@@ -212,7 +212,7 @@ tsr_status(tsr_region_write)(tsr_region *region, const tsr_write_desc *given) {
         call.here = call.distribution.rank == call.rt->rank;
     }
     if (acquire(&call, "tsr_region_write")) emit_write(&call, desc.value);
-    return call_end(call.rt);
+    return api_end(call.rt);
 }
 
 static bool run_read(struct node *node, struct queue *queue) {
@@ -250,7 +250,7 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
                              struct read_end *end) {
     tsr_read_desc desc;
     struct host_call call;
-    tsr_status status = CALL_BEGIN(runtime_of(region), given, &desc);
+    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
     if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_READ);
     if (!status)
         status =
@@ -287,7 +287,7 @@ tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
     if (status) return status;
     tsr_runtime *rt = runtime_of(region);
     await_read(rt, end);
-    return call_end(rt);
+    return api_end(rt);
 }
 
 tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
@@ -297,7 +297,7 @@ tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *des
     tsr_future *future = HANDLE_CREATE(
         rt, tsr_future, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial), .end = end);
     table_insert(&rt->api->futures, future->entry, future);
-    call_end(rt);
+    api_end(rt);
     return handle_to_program(future);
 }
 

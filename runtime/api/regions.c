@@ -77,7 +77,7 @@ static tsr_status check_shape(tsr_runtime *rt, const tsr_region_desc *desc, cons
 
 tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
     tsr_region_desc desc;
-    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "region"))
+    if (API_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "region"))
         return NULL;
     const char *name = desc.name ? desc.name : "unnamed";
     tsr_field fields[TSR_MAX_FIELDS];
@@ -137,7 +137,7 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
         call_log_forget_region(rt, region->root);
     }
     region_discard(region, site);
-    return call_end(rt);
+    return api_end(rt);
 }
 
 tsr_dtype tsr_region_dtype(const tsr_region *region) {

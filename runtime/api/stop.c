@@ -30,7 +30,7 @@ static void limit_backlog(struct graph *graph, struct backlog *backlog) {
 }
 
 bool(tsr_stop_requested)(tsr_runtime *rt, tsr_site site) {
-    if (call_begin(rt, site) || rt->dry) return false;
+    if (api_begin(rt, site) || rt->dry) return false;
     call_log_call(rt, "tsr_stop_requested", NULL, 0);
     limit_backlog(rt->graph, &rt->api->backlog);
     return job_stop_requested(rt->job);

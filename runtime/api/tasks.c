@@ -69,7 +69,7 @@ static tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
     tsr_status status = check_parameters(rt, site, task, variant);
     if (status || !variant->code) return status;
     tsr_code code;
-    if ((status = CALL_BEGIN(rt, variant->code, &code)) ||
+    if ((status = API_BEGIN(rt, variant->code, &code)) ||
         (status = list_check(rt, site, (struct owner){"task", task}, &code.includes, ".includes",
                              sizeof(tsr_include), INT16_MAX)))
         return status;
@@ -138,7 +138,7 @@ static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *de
 
 tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     tsr_task_desc desc;
-    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
+    if (API_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "task"))
         return NULL;
     struct task_spec spec;
     spec.name = desc.name ? desc.name : "unnamed";
@@ -181,7 +181,7 @@ static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
  * padding in that may differ from rank to rank. */
 tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     tsr_op_desc desc;
-    if (CALL_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator"))
+    if (API_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator"))
         return 0;
     if (!desc.name) desc.name = "unnamed";
     if (check_operator(rt, &desc)) return 0;

@@ -22,8 +22,8 @@ tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) {
 /* The first operand of an access. */
 static inline const struct operand *operand_of(tsr_call *call, int access) {
     const struct task_node *node = call->node;
-    for (int u = access; u >= 0 && u < node->use_count; u++)
-        if (node->operands[u].access == access) return &node->operands[u];
+    for (int o = access; o >= 0 && o < node->operand_count; o++)
+        if (node->operands[o].access == access) return &node->operands[o];
     tsr_call_fail(call, "it asks about access %d, but its launch has %d", access,
                   node->access_count);
     return NULL;
@@ -31,7 +31,8 @@ static inline const struct operand *operand_of(tsr_call *call, int access) {
 
 static const struct box *box_of(const tsr_call *call, const struct operand *operand) {
     const struct task_node *node = call->node;
-    return &node->boxes[(size_t)call->at * node->use_count + (size_t)(operand - node->operands)];
+    return &node->boxes[(size_t)call->at * node->operand_count +
+                        (size_t)(operand - node->operands)];
 }
 
 static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
@@ -70,9 +71,10 @@ __attribute__((noinline)) static tsr_view usual_view(const struct instance *inst
 
 tsr_view tsr_call_view(tsr_call *call, int access) {
     const struct task_node *node = call->node;
-    if ((unsigned)access < node->use_count && node->use_count == node->access_count) {
+    if ((unsigned)access < node->operand_count && node->operand_count == node->access_count) {
         const struct operand *operand = &node->operands[access];
-        const struct box *box = &node->boxes[(size_t)call->at * node->use_count + (size_t)access];
+        const struct box *box =
+            &node->boxes[(size_t)call->at * node->operand_count + (size_t)access];
         if (operand->instance && !operand->packed && !call->copies && !box_empty(box))
             return usual_view(operand->instance, box);
     }
@@ -81,7 +83,7 @@ tsr_view tsr_call_view(tsr_call *call, int access) {
 
 tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {
     const struct operand *first = operand_of(call, access);
-    const struct operand *end = call->node->operands + call->node->use_count;
+    const struct operand *end = call->node->operands + call->node->operand_count;
     if (!first) return (tsr_view){0};
     for (const struct operand *operand = first; name && operand < end && operand->access == access;
          operand++)
@@ -128,17 +130,17 @@ tsr_runtime *runtime_of_call(const tsr_call *call) {
     return runtime_of_node(call->node);
 }
 
-int call_use_count(const tsr_call *call) {
-    return call->node->use_count;
+int call_operand_count(const tsr_call *call) {
+    return call->node->operand_count;
 }
 
-tsr_view call_use_view(const tsr_call *call, int use) {
-    return view_of(call, &call->node->operands[use]);
+tsr_view call_operand_view(const tsr_call *call, int index) {
+    return view_of(call, &call->node->operands[index]);
 }
 
-int call_tile(const tsr_call *call, int use) {
+int call_tile(const tsr_call *call, int index) {
     const struct task_node *node = call->node;
-    return node->domain ? distribution_tile_of_point(&node->domain->distributions[use],
+    return node->domain ? distribution_tile_of_point(&node->domain->distributions[index],
                                                      node->points[call->at])
                         : 0;
 }
@@ -151,8 +153,8 @@ const struct task_node *call_node(const tsr_call *call) {
     return call->node;
 }
 
-const struct box *call_box(const tsr_call *call, int use) {
-    return box_of(call, &call->node->operands[use]);
+const struct box *call_box(const tsr_call *call, int index) {
+    return box_of(call, &call->node->operands[index]);
 }
 
 int tsr_call_access_count(const tsr_call *call) {

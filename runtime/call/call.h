@@ -14,10 +14,10 @@
 struct launch_domain {
     tsr_coords grid;
     int *points;                        /* by their numbers in the grid */
-    struct distribution *distributions; /* for each use: the piece of every point of the grid */
+    struct distribution *distributions; /* for each operand: the piece of every point of the grid */
 };
 
-/* What a task sees of one use. */
+/* What a task sees of one operand. */
 struct operand {
     struct instance *instance; /* NULL if all its pieces are empty */
     const struct field_info *info;
@@ -32,14 +32,14 @@ struct task_node {
     struct variant *variant;
     struct label *label; /* its task's */
     int count;           /* of points */
-    uint8_t use_count, access_count;
+    uint8_t operand_count, access_count;
     bool timed;
     bool sampled;                       /* see check/sample.h */
     bool divisible;                     /* its points may run side by side */
     atomic_int next_point, sharers;     /* 0 until it is shared among workers */
     const struct launch_domain *domain; /* NULL for a single task */
     const int *points;                  /* likewise; or else a part of the domain's */
-    const struct box *boxes;            /* for each point, for each use */
+    const struct box *boxes;            /* for each point, for each operand */
     const void *args;
     uint32_t args_size;
     uint16_t args_at; /* within the node, if they are small */
@@ -91,15 +91,15 @@ bool call_ask(tsr_call *call, bool (*question)(tsr_call *call));
 bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void *context),
                   void *context);
 
-/* Runs a function within the call, with another view for each use. */
+/* Runs a function within the call, with another view for each operand. */
 tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies);
 
 /* For the runtime's own tasks. */
-int call_use_count(const tsr_call *call);
-tsr_view call_use_view(const tsr_call *call, int use);
-int call_tile(const tsr_call *call, int use);
+int call_operand_count(const tsr_call *call);
+tsr_view call_operand_view(const tsr_call *call, int index);
+int call_tile(const tsr_call *call, int index);
 const struct mover *call_mover(const tsr_call *call);
 const struct task_node *call_node(const tsr_call *call);
-const struct box *call_box(const tsr_call *call, int use);
+const struct box *call_box(const tsr_call *call, int index);
 
 tsr_runtime *runtime_of_call(const tsr_call *call);

@@ -2,23 +2,23 @@
  * memory, as those that overlap or are interleaved do, share it in their copies too. */
 #include "runtime/call/copies.h"
 
-/* NULL if the use has no elements. */
-static const struct allocation *allocation_of(const tsr_call *call, int use) {
-    const struct instance *instance = call_node(call)->operands[use].instance;
-    return instance && !box_empty(call_box(call, use)) ? instance->allocation : NULL;
+/* NULL if the operand has no elements. */
+static const struct allocation *allocation_of(const tsr_call *call, int index) {
+    const struct instance *instance = call_node(call)->operands[index].instance;
+    return instance && !box_empty(call_box(call, index)) ? instance->allocation : NULL;
 }
 
 static bool is_written(const struct operand *operand) {
     return operand->privilege != TSR_PRIVILEGE_READ;
 }
 
-/* A use that is only read needs a copy if it may see what another writes. */
-static bool needs_copy(const tsr_call *call, int use) {
+/* An operand that is only read needs a copy if it may see what another writes. */
+static bool needs_copy(const tsr_call *call, int index) {
     const struct task_node *node = call_node(call);
-    for (int other = 0; allocation_of(call, use) && other < node->use_count; other++)
+    for (int other = 0; allocation_of(call, index) && other < node->operand_count; other++)
         if (is_written(&node->operands[other]) &&
-            node->operands[other].instance == node->operands[use].instance &&
-            box_overlaps(call_box(call, other), call_box(call, use)))
+            node->operands[other].instance == node->operands[index].instance &&
+            box_overlaps(call_box(call, other), call_box(call, index)))
             return true;
     return false;
 }
@@ -31,16 +31,16 @@ static char *end_of(const tsr_view *view, const struct allocation *allocation) {
     return (char *)view->data + (last + 1) * view->element_size;
 }
 
-/* For the uses from `first` on that lie in its allocation. */
+/* For the operands from `first` on that lie in its allocation. */
 static bool make_block(struct copies *copies, tsr_call *call, int first) {
     const struct allocation *allocation = allocation_of(call, first);
     uint64_t members = 0;
     uintptr_t start = UINTPTR_MAX;
     uintptr_t end = 0;
-    for (int u = first; u < call_use_count(call); u++) {
-        if (allocation_of(call, u) != allocation || !needs_copy(call, u)) continue;
-        tsr_view view = call_use_view(call, u);
-        members |= UINT64_C(1) << u;
+    for (int o = first; o < call_operand_count(call); o++) {
+        if (allocation_of(call, o) != allocation || !needs_copy(call, o)) continue;
+        tsr_view view = call_operand_view(call, o);
+        members |= UINT64_C(1) << o;
         if ((uintptr_t)view.data < start) start = (uintptr_t)view.data;
         if ((uintptr_t)end_of(&view, allocation) > end) end = (uintptr_t)end_of(&view, allocation);
     }
@@ -56,20 +56,20 @@ static bool make_block(struct copies *copies, tsr_call *call, int first) {
     VEC_PUSH(&copies->blocks, block);
     copies->copied |= members;
     char *base = (char *)block + (start - (uintptr_t)block) % LAYOUT_MOST_ALIGNMENT;
-    for (int u = first; u < call_use_count(call); u++) {
-        if (!(members >> u & 1)) continue;
-        copies->views[u].data = base + ((uintptr_t)copies->views[u].data - start);
-        copies->are_read |= !call_node(call)->operands[u].overwrites;
+    for (int o = first; o < call_operand_count(call); o++) {
+        if (!(members >> o & 1)) continue;
+        copies->views[o].data = base + ((uintptr_t)copies->views[o].data - start);
+        copies->are_read |= !call_node(call)->operands[o].overwrites;
     }
     return true;
 }
 
 bool copies_make(struct copies *copies, tsr_call *call) {
     *copies = (struct copies){.are_read = false};
-    for (int u = 0; u < call_use_count(call); u++)
-        copies->views[u] = call_use_view(call, u);
-    for (int u = 0; u < call_use_count(call); u++) {
-        if (copies->copied >> u & 1 || !needs_copy(call, u) || make_block(copies, call, u))
+    for (int o = 0; o < call_operand_count(call); o++)
+        copies->views[o] = call_operand_view(call, o);
+    for (int o = 0; o < call_operand_count(call); o++) {
+        if (copies->copied >> o & 1 || !needs_copy(call, o) || make_block(copies, call, o))
             continue;
         copies_free(copies, call);
         return false;
@@ -79,9 +79,9 @@ bool copies_make(struct copies *copies, tsr_call *call) {
 
 tsr_status copies_restore(const struct copies *copies, tsr_call *call, struct error *error) {
     const struct mover *mover = call_mover(call);
-    for (int u = 0; u < call_use_count(call); u++) {
-        if (!(copies->copied >> u & 1) || call_node(call)->operands[u].overwrites) continue;
-        struct conversion conversion = {.to = copies->views[u], .from = call_use_view(call, u)};
+    for (int o = 0; o < call_operand_count(call); o++) {
+        if (!(copies->copied >> o & 1) || call_node(call)->operands[o].overwrites) continue;
+        struct conversion conversion = {.to = copies->views[o], .from = call_operand_view(call, o)};
         memcpy(conversion.lo, conversion.from.lo, sizeof conversion.lo);
         memcpy(conversion.hi, conversion.from.hi, sizeof conversion.hi);
         if (queue_convert(mover->queue, &conversion, error)) return error->status;

@@ -6,7 +6,7 @@
 /* Stand-ins for what a call writes, laid out and aligned as that is. */
 struct copies {
     tsr_view views[TSR_MAX_ACCESSES];
-    uint64_t copied; /* the uses whose views are not the call's own, as a mask */
+    uint64_t copied; /* the operands whose views are not the call's own, as a mask */
     VEC(void *) blocks;
     bool are_read; /* so they must be restored before each run */
 };

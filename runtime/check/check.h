@@ -1,10 +1,10 @@
-/* TSR_CHECK; see docs/checking.md. A checked call runs on stand-ins for its pieces, which are then
+/* TSR_CHECK; see docs/checking.md. A checked call runs on copies for its pieces, which are then
  * searched for its mistakes, and copied back if there are none.
  *   run.c      does that
- *   plots.c    lays the stand-ins out
- *   stage.c    allocates and fills them, and copies them back
- *   fence.c    their memory on the host, which notices an access that it does not allow
- *   verdict.c  finds the mistakes, and words them
+ *   buffers.c    lays the copies out
+ *   sandbox.c    allocates and fills them, and copies them back
+ *   guard.c    their memory on the host, which notices an access that it does not allow
+ *   mistakes.c  finds the mistakes, and words them
  *   misuse.c   words those that TSR_AT finds */
 #pragma once
 

@@ -1,2 +1,2 @@
 library_sources += files(
-  'fence.c', 'misuse.c', 'plots.c', 'sample.c', 'stage.c', 'verdict.c')
+  'buffers.c', 'guard.c', 'mistakes.c', 'misuse.c', 'sample.c', 'sandbox.c')

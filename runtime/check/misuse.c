@@ -58,11 +58,11 @@ void misuse_fail(tsr_call *call, const struct operand *operand, const tsr_view *
 }
 
 static const struct operand *operand_with(const tsr_call *call, const tsr_view *view) {
-    for (int u = 0; u < call_use_count(call); u++) {
-        tsr_view own = call_use_view(call, u);
+    for (int o = 0; o < call_operand_count(call); o++) {
+        tsr_view own = call_operand_view(call, o);
         if (own.data == view->data && own.dtype == view->dtype &&
             !memcmp(own.lo, view->lo, sizeof own.lo) && !memcmp(own.hi, view->hi, sizeof own.hi))
-            return &call_node(call)->operands[u];
+            return &call_node(call)->operands[o];
     }
     return NULL;
 }

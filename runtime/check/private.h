@@ -1,74 +1,76 @@
-/* The stand-ins of a checked call. */
+/* The copies of a checked call. */
 #pragma once
 
 #include "runtime/call/call.h"
 #include "runtime/check/check.h"
 #include <tsr_view_check.h>
 
-/* ---- fence.c ---- */
+/* ---- guard.c ---- */
 
 /* Address space that starts with no access allowed. The first access that is not allowed, by any
  * thread, is noted and goes ahead. */
-struct fence;
+struct guard;
 
-struct fence *fence_open(size_t size); /* NULL if the system refuses */
-char *fence_start(const struct fence *fence);
-char *fence_breach(const struct fence *fence); /* the address, or NULL */
-void fence_close(struct fence *fence);
+struct guard *guard_open(size_t size); /* NULL if the system refuses */
+char *guard_start(const struct guard *guard);
+char *guard_violation(const struct guard *guard); /* the address, or NULL */
+void guard_close(struct guard *guard);
 
-/* ---- A stage: all the stand-ins of one run of a task ---- */
+/* ---- A sandbox: all the copies of one run of a task ---- */
 
-/* The memory of one stand-in, or of several that the task must see to share it. All of it that is
+/* The memory of one copy, or of several that the task must see to share it. All of it that is
  * no element holds a marker. */
-struct plot {
-    int leader; /* its first use */
+struct guarded_buffer {
+    int leader; /* its first operand */
     bool is_written;
     size_t size;
-    size_t guard; /* the bytes on either side that belong to it, and may not be touched at all */
-    char *data;   /* where the task finds it */
-    char *image;  /* the same on the host; for a CUDA variant, a copy */
-    char *before; /* the image before the task ran; NULL if the fence lets nothing write to it */
-    void *on_gpu; /* to release */
+    size_t
+        guard_size; /* the bytes on either side that belong to it, and may not be touched at all */
+    char *data;     /* where the task finds it */
+    char *image;    /* the same on the host; for a CUDA variant, a copy */
+    char *before;   /* the image before the task ran; NULL if the guard lets nothing write to it */
+    void *on_gpu;   /* to release */
 };
 
-struct stand_in {
+struct operand_copy {
     const struct operand *operand;
     const tsr_view *view;
     tsr_view real;
-    struct plot *plot;    /* NULL if the piece is empty */
-    size_t offset;        /* of the view's data, in that */
-    const run_list *runs; /* NULL if the piece is all of its view */
+    struct guarded_buffer *buffer; /* NULL if the piece is empty */
+    size_t offset;                 /* of the view's data, in that */
+    const run_list *runs;          /* NULL if the piece is all of its view */
 };
 
-struct stage {
+struct sandbox {
     tsr_call *call;
     struct device *gpu; /* NULL for a CPU variant */
     struct queue *queue;
     int round; /* 0 or 1; their markers differ in every byte */
     int count;
-    struct stand_in *uses;
+    struct operand_copy *copies;
     tsr_view *views;
-    int plot_count;
-    struct plot *plots;
-    struct fence *fence;
-    tsr_misuse_ *misuses; /* one for each use */
+    int buffer_count;
+    struct guarded_buffer *buffers;
+    struct guard *guard;
+    tsr_misuse_ *misuses; /* one for each operand */
     void *misuses_on_gpu;
 };
 
-/* ---- stage.c ---- */
+/* ---- sandbox.c ---- */
 
 /* These fail the call, and return false, for lack of memory or an error of the GPU. */
-bool stage_set(struct stage *stage, tsr_call *call, int round);
-bool stage_collect(struct stage *stage); /* after the task, brings images and misuses up to date */
-bool stage_commit(const struct stage *stage);
-void stage_strike(struct stage *stage); /* even after a failure */
+bool sandbox_create(struct sandbox *sandbox, tsr_call *call, int round);
+bool sandbox_collect(
+    struct sandbox *sandbox); /* after the task, brings images and misuses up to date */
+bool sandbox_commit(const struct sandbox *sandbox);
+void sandbox_free(struct sandbox *sandbox); /* even after a failure */
 
-/* A marker is four bytes, repeated from the start of a plot. It reads as a NaN, both as f32 and as
- * f64, and its lowest byte tells the use. */
+/* A marker is four bytes, repeated from the start of a buffer. It reads as a NaN, both as f32 and
+ * as f64, and its lowest byte tells the operand. */
 enum marker_kind { MARKER_OUTSIDE = 0xa5, MARKER_UNWRITTEN = 0xb6 };
 
-static inline uint32_t marker(int round, enum marker_kind kind, int use) {
-    uint32_t low = (uint32_t)kind << 8 | 0x80 | (uint32_t)use;
+static inline uint32_t marker(int round, enum marker_kind kind, int copy) {
+    uint32_t low = (uint32_t)kind << 8 | 0x80 | (uint32_t)copy;
     return round ? 0xfff90000 | (low ^ 0xffff) : 0x7ffa0000 | low;
 }
 
@@ -76,8 +78,8 @@ static inline char marker_byte(uint32_t word, size_t offset) {
     return ((const char *)&word)[offset % sizeof word];
 }
 
-static inline bool stand_in_is_written(const struct stand_in *use) {
-    return use->operand->privilege != TSR_PRIVILEGE_READ;
+static inline bool copy_is_written(const struct operand_copy *copy) {
+    return copy->operand->privilege != TSR_PRIVILEGE_READ;
 }
 
 static inline bool view_is_strided(const tsr_view *view) {
@@ -96,16 +98,16 @@ static inline const run_list *operand_sparse_runs(const struct operand *operand)
     return operand->packed || operand->is_periodic ? NULL : operand->runs;
 }
 
-/* ---- plots.c ---- */
+/* ---- buffers.c ---- */
 
-/* Fills in the uses, views and plots, but for their memory. */
-void plots_lay_out(struct stage *stage);
+/* Fills in the operands, views and buffers, but for their memory. */
+void buffers_lay_out(struct sandbox *sandbox);
 
 /* Goes through a piece by stretches of a row that are contiguous: `while (walk_next(&walk))`. */
 struct walk {
-    const struct stand_in *use; /* the rest starts as zeros */
-    int64_t at[TSR_MAX_DIMS];   /* its first element */
-    size_t offset, size;        /* in bytes, within the plot */
+    const struct operand_copy *copy; /* the rest starts as zeros */
+    int64_t at[TSR_MAX_DIMS];        /* its first element */
+    size_t offset, size;             /* in bytes, within the buffer */
 
     size_t next_part;
     struct box part;
@@ -113,17 +115,17 @@ struct walk {
 
 bool walk_next(struct walk *walk);
 
-/* ---- verdict.c ---- */
+/* ---- mistakes.c ---- */
 
 /* These return true if they have failed the call. The first is for what was noted as the task ran,
  * and the second for what it changed. */
-bool verdict_on_reports(const struct stage *stage);
-bool verdict_on_changes(const struct stage *stage);
+bool report_noted_mistakes(const struct sandbox *sandbox);
+bool report_stray_writes(const struct sandbox *sandbox);
 
-/* A marker in a result may be chance. Whether there is any, and the verdict on those that are in
+/* A marker in a result may be chance. Whether there is any, and the report on those that are in
  * the same place in a second round. With no second, it is on those that cannot be chance. */
-bool markers_are_left(const struct stage *stage);
-bool verdict_on_markers(const struct stage *stage, const struct stage *second);
+bool markers_are_left(const struct sandbox *sandbox);
+bool report_markers(const struct sandbox *sandbox, const struct sandbox *second);
 
 /* ---- misuse.c ---- */
 

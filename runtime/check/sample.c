@@ -93,42 +93,42 @@ void sample_free(struct sample *sample) {
 
 /* ---- Tasks ---- */
 
-/* Whether the task may write some of the same memory through another use. */
-static bool is_also_written(const tsr_call *call, int use) {
+/* Whether the task may write some of the same memory through another operand. */
+static bool is_also_written(const tsr_call *call, int index) {
     const struct operand *operands = call->node->operands;
-    for (int other = 0; other < call_use_count(call); other++)
+    for (int other = 0; other < call_operand_count(call); other++)
         if (operands[other].privilege != TSR_PRIVILEGE_READ &&
-            operands[other].instance == operands[use].instance &&
-            box_overlaps(call_box(call, other), call_box(call, use)))
+            operands[other].instance == operands[index].instance &&
+            box_overlaps(call_box(call, other), call_box(call, index)))
             return true;
     return false;
 }
 
-static void add_use(struct sample *sample, const tsr_call *call, int use) {
-    const struct operand *operand = &call->node->operands[use];
-    tsr_view view = call_use_view(call, use);
+static void add_operand(struct sample *sample, const tsr_call *call, int index) {
+    const struct operand *operand = &call->node->operands[index];
+    tsr_view view = call_operand_view(call, index);
     int most = queue_is_host(sample->mover.queue) ? SAMPLE_RANGES : GPU_RANGES;
     uint64_t seed = call->node->node.age;
     const run_list *runs = operand_sparse_runs(operand);
     if (!runs) {
         struct box box = box_of_view(&view);
-        sample_add(sample, &view, &box, most, seed, use);
+        sample_add(sample, &view, &box, most, seed, index);
         return;
     }
     int64_t count = min64((int64_t)runs->count, most);
     for (int64_t r = 0; r < count; r++) {
         tsr_range run = runs->at[pick((int64_t)runs->count, count, r, seed)];
         struct box box = frame_run_box(&operand->info->frame, run);
-        sample_add(sample, &view, &box, (int)(most / count), seed, use);
+        sample_add(sample, &view, &box, (int)(most / count), seed, index);
     }
 }
 
 struct sample sample_before_task(const struct task_node *node, struct queue *queue) {
     const tsr_call call = {.node = node};
     struct sample sample = {.mover = {&runtime_of_call(&call)->data->memory, queue}};
-    for (int use = 0; use < node->use_count; use++)
-        if (node->operands[use].privilege == TSR_PRIVILEGE_READ && !is_also_written(&call, use))
-            add_use(&sample, &call, use);
+    for (int index = 0; index < node->operand_count; index++)
+        if (node->operands[index].privilege == TSR_PRIVILEGE_READ && !is_also_written(&call, index))
+            add_operand(&sample, &call, index);
     return sample;
 }
 
@@ -136,10 +136,10 @@ struct sample sample_before_task(const struct task_node *node, struct queue *que
  * certain. */
 void sample_after_task(struct sample *sample, const struct task_node *node) {
     struct short_text element;
-    int use = graph_failed(sample->mover.memory->graph) ? -1 : sample_compare(sample, &element);
+    int index = graph_failed(sample->mover.memory->graph) ? -1 : sample_compare(sample, &element);
     sample_free(sample);
-    if (use < 0) return;
-    const struct operand *operand = &node->operands[use];
+    if (index < 0) return;
+    const struct operand *operand = &node->operands[index];
     tsr_call call = {.node = node};
     tsr_call_fail(&call, "%s %s of %s changed while it ran, but access %d may only read it",
                   operand->packed ? "packed element" : "element", element.text,

@@ -172,7 +172,7 @@ enum notice_kind {
     NOTICE_CHECK,      /* to a rank that is further on: is this how your calls began? */
     NOTICE_HISTORY,    /* they did not, and here are my digests */
     NOTICE_DIFFERENCE, /* this is the first of my calls that differs */
-    NOTICE_VERDICT     /* to rank 0: the message for both */
+    NOTICE_DIAGNOSIS   /* to rank 0: the message for both */
 };
 
 struct notice {

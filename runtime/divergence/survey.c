@@ -38,7 +38,7 @@ struct difference {
     struct wording wording;
 };
 
-struct verdict {
+struct diagnosis {
     uint64_t call;
     int ranks[2];
     struct error error;
@@ -53,8 +53,8 @@ struct survey {
 
     /* Rank 0's. */
     bool has_warned;
-    struct verdict verdict;
-    int ticks_since_verdict;
+    struct diagnosis diagnosis;
+    int ticks_since_diagnosis;
 };
 
 struct survey *survey_create(struct call_log *call_log) {
@@ -114,24 +114,24 @@ static const char *hidden_difference(const struct wording *a, const struct wordi
            "fields, a projection or a keyword";
 }
 
-static void give_verdict(struct call_log *call_log, int peer, const struct difference *theirs) {
+static void give_diagnosis(struct call_log *call_log, int peer, const struct difference *theirs) {
     struct wording ours;
     if (!call_log_describe(call_log, theirs->call, &ours)) return;
     int rank = call_log->rt->rank;
     const struct wording *lower = rank < peer ? &ours : &theirs->wording;
     const struct wording *upper = rank < peer ? &theirs->wording : &ours;
 
-    struct verdict verdict = {theirs->call,
-                              {rank < peer ? rank : peer, rank < peer ? peer : rank},
-                              .error.status = TSR_OK};
-    error_format(&verdict.error, TSR_ERROR_DIVERGENCE,
-                 "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s", verdict.ranks[0],
-                 verb_for(lower), wording_text(lower).text, verdict.ranks[1], verb_for(upper),
-                 wording_text(upper).text, hidden_difference(lower, upper));
-    watch_tell(call_log->watch, 0, NOTICE_VERDICT, &verdict, sizeof verdict);
+    struct diagnosis diagnosis = {theirs->call,
+                                  {rank < peer ? rank : peer, rank < peer ? peer : rank},
+                                  .error.status = TSR_OK};
+    error_format(&diagnosis.error, TSR_ERROR_DIVERGENCE,
+                 "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s",
+                 diagnosis.ranks[0], verb_for(lower), wording_text(lower).text, diagnosis.ranks[1],
+                 verb_for(upper), wording_text(upper).text, hidden_difference(lower, upper));
+    watch_tell(call_log->watch, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
 }
 
-static bool goes_before(const struct verdict *a, const struct verdict *b) {
+static bool goes_before(const struct diagnosis *a, const struct diagnosis *b) {
     if (a->call != b->call) return a->call < b->call;
     return a->ranks[0] != b->ranks[0] ? a->ranks[0] < b->ranks[0] : a->ranks[1] < b->ranks[1];
 }
@@ -150,9 +150,9 @@ void survey_take(struct survey *survey, const struct notice *notice) {
     } else if (notice->kind == NOTICE_HISTORY) {
         find_difference(call_log, notice->from, body);
     } else if (notice->kind == NOTICE_DIFFERENCE) {
-        give_verdict(call_log, notice->from, body);
-    } else if (!survey->verdict.error.status || goes_before(body, &survey->verdict)) {
-        memcpy(&survey->verdict, body, sizeof survey->verdict);
+        give_diagnosis(call_log, notice->from, body);
+    } else if (!survey->diagnosis.error.status || goes_before(body, &survey->diagnosis)) {
+        memcpy(&survey->diagnosis, body, sizeof survey->diagnosis);
     }
 }
 
@@ -226,8 +226,8 @@ static void warn_of_absence(struct survey *survey, const struct report *all) {
 void survey_tick(struct survey *survey) {
     struct call_log *call_log = survey->call_log;
     /* The delay lets an earlier difference come in, or a failure, which may be the cause. */
-    if (survey->verdict.error.status && survey->ticks_since_verdict++)
-        runtime_fail(call_log->rt, &survey->verdict.error);
+    if (survey->diagnosis.error.status && survey->ticks_since_diagnosis++)
+        runtime_fail(call_log->rt, &survey->diagnosis.error);
 
     struct standing own = own_standing(call_log);
     bool has_news = survey->has_heard || own.count != survey->count;

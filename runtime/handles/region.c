@@ -74,9 +74,9 @@ void region_drop(void *site, void *object) {
     table_clear(&region->parts, region_drop, site);
     if (region->packing) root_drop_ghost_copies(region->root, region->packing);
     sets_release(region->packing);
-    for (int f = 0; region->patches && f < region->fields->count; f++)
-        free(region->patches[f]);
-    free((void *)region->patches);
+    for (int f = 0; region->lookups && f < region->fields->count; f++)
+        free(region->lookups[f]);
+    free((void *)region->lookups);
     if (region->kind == REGION_WHOLE) root_destroy(region->root);
     handle_destroy(&region->handle, *(tsr_site *)site);
 }

@@ -73,21 +73,21 @@ bool choose_orders(const struct request *request, const struct shape *shape,
     launch_describe(request, shape, &description);
     tsr_layout_query query = {request->rt->machine, request->task->name, request->desc.tag,
                               &description.launch,  &variant->info,      .access = 0};
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        const struct access_layout *stated = variant_layout(variant, use->access);
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        const struct access_layout *stated = variant_layout(variant, operand->access);
         unsigned chosen = stated ? stated->layout.orders : 0;
         struct error error;
-        query.access = use->access;
+        query.access = operand->access;
         query.orders = query.default_orders = chosen;
-        if (use->first < u) {
-            chosen = orders[use->first];
+        if (operand->first < o) {
+            chosen = orders[operand->first];
         } else if (chosen & (chosen - 1) &&
                    mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
             fail_at(request->rt, request->site, &error);
             return false;
         }
-        orders[u] = (uint8_t)chosen;
+        orders[o] = (uint8_t)chosen;
     }
     return true;
 }

@@ -8,21 +8,21 @@
 
 #include <stdio.h>
 
-static bool may_share(const struct use *a, const struct use *b) {
+static bool may_share(const struct operand_request *a, const struct operand_request *b) {
     if (a->privilege == PRIVILEGE_OUTLINE || b->privilege == PRIVILEGE_OUTLINE) return true;
     return a->field != b->field || (a->privilege == b->privilege && a->op == b->op &&
                                     (a->privilege == TSR_PRIVILEGE_READ || a->op));
 }
 
-static bool has_layout(const tsr_task *task, const struct use *use) {
+static bool has_layout(const tsr_task *task, const struct operand_request *operand) {
     for (int v = 0; task->has_layouts && v < task->variant_count; v++)
-        if (variant_layout(&task->variants[v], use->access)) return true;
+        if (variant_layout(&task->variants[v], operand->access)) return true;
     return false;
 }
 
-/* Why two different uses may not overlap even within a point; or NULL if they may. */
-static const char *bar_to_aliasing(const struct request *request, const struct use *a,
-                                   const struct use *b) {
+/* Why two different operands may not overlap even within a point; or NULL if they may. */
+static const char *bar_to_aliasing(const struct request *request, const struct operand_request *a,
+                                   const struct operand_request *b) {
     if (a == b) return NULL;
     if (a->op != b->op) return "a reduction may overlap only another with its operator";
     if (has_layout(request->task, a) || has_layout(request->task, b))
@@ -33,29 +33,30 @@ static const char *bar_to_aliasing(const struct request *request, const struct u
     return "a sparse or packed access may overlap only the very same piece, unless both read";
 }
 
-static struct short_text verb(const struct request *request, const struct use *use) {
+static struct short_text verb(const struct request *request,
+                              const struct operand_request *operand) {
     struct short_text out;
-    if (use->op)
+    if (operand->op)
         snprintf(out.text, sizeof out.text, "reduces (%.100s)",
-                 operator_name(request->rt, use->op));
+                 operator_name(request->rt, operand->op));
     else
-        snprintf(out.text, sizeof out.text, "%s", use_writes(use) ? "writes" : "reads");
+        snprintf(out.text, sizeof out.text, "%s", operand_writes(operand) ? "writes" : "reads");
     return out;
 }
 
 struct clash {
-    const struct use *use[2];
+    const struct operand_request *operand[2];
     int point[2];
     struct box where;
 };
 
 /* For an access that clashes with itself, where the program shows no overlap. */
 static const char *cause_of(const struct clash *clash, const struct distribution *distribution) {
-    const struct use *use = clash->use[0];
-    if (use != clash->use[1]) return "";
-    if (!use->partition)
+    const struct operand_request *operand = clash->operand[0];
+    if (operand != clash->operand[1]) return "";
+    if (!operand->partition)
         return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
-    if (use->partition->mesh && !use->projection && distribution_repeats(distribution))
+    if (operand->partition->mesh && !operand->projection && distribution_repeats(distribution))
         return ": a shard's pieces repeat along the axes that it does not name";
     if (!distribution_disjoint(distribution) && !distribution->point_map->tiling.listing)
         return ": halos overlap, so write through the same partition without its .halo";
@@ -64,8 +65,8 @@ static const char *cause_of(const struct clash *clash, const struct distribution
 
 static tsr_status refuse_clash(const struct request *request,
                                const struct distribution *distribution, const struct clash *clash) {
-    const struct use *a = clash->use[0];
-    const struct use *b = clash->use[1];
+    const struct operand_request *a = clash->operand[0];
+    const struct operand_request *b = clash->operand[1];
     struct short_text where = box_text(&clash->where, a->field->info->frame.dims);
     struct field_label label = field_label(a->region, a->field);
     if (clash->point[0] == clash->point[1])
@@ -111,8 +112,9 @@ static bool find_clash(const struct distribution *a, const struct distribution *
 /* Two dense reductions of one point fold into one buffer, which cannot have two layouts. */
 static bool find_shared_buffer(const struct request *request, const struct distribution *a,
                                const struct distribution *b, struct clash *clash) {
-    const struct use *const *use = clash->use;
-    if (use[0] == use[1] || !use[0]->op || !use[1]->op || !bar_to_aliasing(request, use[0], use[1]))
+    const struct operand_request *const *operand = clash->operand;
+    if (operand[0] == operand[1] || !operand[0]->op || !operand[1]->op ||
+        !bar_to_aliasing(request, operand[0], operand[1]))
         return false;
     int point_count = a->point_map ? a->point_map->placement->point_count : 1;
     for (int point = 0; point < point_count; point++) {
@@ -127,13 +129,13 @@ static bool find_shared_buffer(const struct request *request, const struct distr
 
 tsr_status conflicts_check(const struct request *request,
                            const struct distribution *distributions) {
-    for (int i = 0; i < request->use_count; i++) {
-        for (int j = i; j < request->use_count; j++) {
-            const struct use *a = &request->uses[i];
-            const struct use *b = &request->uses[j];
+    for (int i = 0; i < request->operand_count; i++) {
+        for (int j = i; j < request->operand_count; j++) {
+            const struct operand_request *a = &request->operands[i];
+            const struct operand_request *b = &request->operands[j];
             if (a->sets || b->sets || a->field != b->field) continue;
             if (!box_overlaps(&distributions[i].bounds, &distributions[j].bounds)) continue;
-            struct clash clash = {.use = {a, b}};
+            struct clash clash = {.operand = {a, b}};
             if (may_share(a, b)
                     ? find_shared_buffer(request, &distributions[i], &distributions[j], &clash)
                     : find_clash(&distributions[i], &distributions[j],
@@ -146,10 +148,10 @@ tsr_status conflicts_check(const struct request *request,
 
 tsr_status conflicts_check_sparse(const struct request *request,
                                   const struct requirement *requirements) {
-    for (int i = 0; i < request->use_count; i++) {
-        for (int j = i; j < request->use_count; j++) {
-            const struct use *a = &request->uses[i];
-            const struct use *b = &request->uses[j];
+    for (int i = 0; i < request->operand_count; i++) {
+        for (int j = i; j < request->operand_count; j++) {
+            const struct operand_request *a = &request->operands[i];
+            const struct operand_request *b = &request->operands[j];
             if ((!a->sets && !b->sets) || may_share(a, b)) continue;
             bool barred = bar_to_aliasing(request, a, b);
             if (!barred && is_one_each(requirements[i].distribution, requirements[j].distribution))

@@ -2,10 +2,10 @@
 #include "runtime/launch/launch.h"
 
 /* The first tile has the largest core, and the halo may widen another on both sides. */
-int64_t largest_piece(const struct use *use) {
-    if (!use->partition) return region_count(use->region);
-    const struct tiling *tiling = &use->partition->tiling;
-    const struct sets *sets = use->partition->sets;
+int64_t largest_piece(const struct operand_request *operand) {
+    if (!operand->partition) return region_count(operand->region);
+    const struct tiling *tiling = &operand->partition->tiling;
+    const struct sets *sets = operand->partition->sets;
     int64_t largest = 0;
     bool irregular = sets || tiling->listing;
     for (int t = 0; irregular && t < tiling->tile_count; t++)
@@ -25,8 +25,8 @@ int64_t largest_piece_bytes(tsr_target target) {
     int64_t size = 0;
     for (int f = 0; f < fields->count; f++)
         size += fields->at[f]->info->size;
-    return size *
-           largest_piece(&(struct use){.region = target.region, .partition = target.partition});
+    return size * largest_piece(&(struct operand_request){.region = target.region,
+                                                          .partition = target.partition});
 }
 
 void launch_describe(const struct request *request, const struct shape *shape,
@@ -51,24 +51,25 @@ void launch_describe(const struct request *request, const struct shape *shape,
     launch->mesh_shape = mesh ? mesh->whole->shape : launch->grid;
     launch->mesh_axis_names = mesh ? mesh->whole->names : launch->axis_names;
 
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        tsr_access_info *access = &out->accesses[use->access];
-        if (use->first == u)
-            *access = (tsr_access_info){.region_name = use->region->root->name,
-                                        .privilege =
-                                            use_writes(use) ? use->privilege : TSR_PRIVILEGE_READ,
-                                        .dtype = use->field->info->dtype,
-                                        .split_axes = shape ? shape->split_axes[u] : 0};
-        access->bytes += largest_piece(use) * use->field->info->size;
-        out->pointers[use->access] = access;
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        tsr_access_info *access = &out->accesses[operand->access];
+        if (operand->first == o)
+            *access = (tsr_access_info){.region_name = operand->region->root->name,
+                                        .privilege = operand_writes(operand) ? operand->privilege
+                                                                             : TSR_PRIVILEGE_READ,
+                                        .dtype = operand->field->info->dtype,
+                                        .split_axes = shape ? shape->split_axes[o] : 0};
+        access->bytes += largest_piece(operand) * operand->field->info->size;
+        out->pointers[operand->access] = access;
     }
 }
 
 struct digest inputs_key(const struct request *request) {
     struct digest key = DIGEST_EMPTY;
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++)
-        key = digest_join(key, directory_key(&use->field->directory));
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++)
+        key = digest_join(key, directory_key(&operand->field->directory));
     return key;
 }
 
@@ -83,28 +84,28 @@ struct digest question_key(const struct asking *asking) {
     if (shape)
         key = digest_bytes(grid_digest(key, &shape->grid), &shape->embedding,
                            sizeof shape->embedding);
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        key = digest_join(key, use->partition ? use->partition->key : use->region->key);
-        key = digest_add(key, (uint64_t)use->access << 8 | use->privilege);
-        if (shape) key = digest_add(key, shape->split_axes[u]);
-        if (shape && shape->picks[u])
-            key = digest_bytes(key, shape->picks[u], (size_t)grid_size(&shape->grid) * sizeof(int));
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        key = digest_join(key, operand->partition ? operand->partition->key : operand->region->key);
+        key = digest_add(key, (uint64_t)operand->access << 8 | operand->privilege);
+        if (shape) key = digest_add(key, shape->split_axes[o]);
+        if (shape && shape->picks[o])
+            key = digest_bytes(key, shape->picks[o], (size_t)grid_size(&shape->grid) * sizeof(int));
     }
     return key;
 }
 
 /* Of a sparse piece, its bounds. */
-static struct box piece_in_question(const struct asking *asking, int u) {
-    const struct use *use = &asking->request->uses[u];
-    const tsr_partition *partition = use->partition;
+static struct box piece_in_question(const struct asking *asking, int o) {
+    const struct operand_request *operand = &asking->request->operands[o];
+    const tsr_partition *partition = operand->partition;
     const struct shape *shape = asking->shape;
     int64_t point = asking->query.point_index;
-    if (!partition) return use->region->box;
-    if (shape->picks[u] && shape->picks[u][point] < 0) return box_emptied(&use->region->box);
-    int64_t tile = shape->picks[u]
-                       ? grid_project(&partition->grid, partition->stride, shape->picks[u][point])
-                       : grid_project(&shape->grid, shape->stride[u], point);
+    if (!partition) return operand->region->box;
+    if (shape->picks[o] && shape->picks[o][point] < 0) return box_emptied(&operand->region->box);
+    int64_t tile = shape->picks[o]
+                       ? grid_project(&partition->grid, partition->stride, shape->picks[o][point])
+                       : grid_project(&shape->grid, shape->stride[o], point);
     return tiling_tile(&partition->tiling, (int)tile);
 }
 
@@ -138,15 +139,15 @@ static int nth_owner(const leg_list *parts, int n) {
 static int find_holder(const tsr_place_query *query, int access, int n) {
     struct asking *asking = (struct asking *)query;
     const struct request *request = asking->request;
-    int u = 0;
-    while (u < request->use_count && request->uses[u].access != access)
-        u++;
-    if (u == request->use_count) return -1;
+    int o = 0;
+    while (o < request->operand_count && request->operands[o].access != access)
+        o++;
+    if (o == request->operand_count) return -1;
     asking->asked_holder = true;
     if (request->task) request->task->follows_data = true;
 
-    struct directory *directory = &request->uses[u].field->directory;
-    struct box piece = piece_in_question(asking, u);
+    struct directory *directory = &request->operands[o].field->directory;
+    struct box piece = piece_in_question(asking, o);
     piece = box_intersection(&piece, &directory->bounds);
     leg_list parts = {0};
     if (!box_empty(&piece)) directory_sources(directory, &piece, NO_RANK, &parts);

@@ -2,7 +2,7 @@
  * submits the node behind the last users of the same elements. */
 #include "runtime/launch/launch.h"
 
-#include "data/instances/tape.h"
+#include "data/instances/recording.h"
 #include "runtime/launch/drawing.h"
 
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
@@ -19,30 +19,30 @@ void work_end(const struct launch *launch) {
         graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
 }
 
-void work_find_store(struct launch *launch, int u, int point, size_t lane) {
-    const struct requirement *requirement = &launch->requirements[u];
+void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
+    const struct requirement *requirement = &launch->requirements[o];
     struct work *work = &launch->work;
-    work->runs[u] = NULL;
-    work->stores[u] = u < launch->requirement_count ? requirement->field->store : NULL;
+    work->runs[o] = NULL;
+    work->stores[o] = o < launch->requirement_count ? requirement->field->store : NULL;
     if (requirement->reduction)
-        work->stores[u] = reduction_lane(requirement->field, requirement->reduction, lane);
-    if (requirement->in_order) work->stores[u] = contribution_store(requirement, point);
+        work->stores[o] = reduction_buffer(requirement->field, requirement->reduction, buffer);
+    if (requirement->in_order) work->stores[o] = contribution_store(requirement, point);
 
-    const struct footprint *footprint = launch->footprints[u];
+    const struct footprint *footprint = launch->footprints[o];
     if (!footprint) return;
     int slot = index_list_find(&footprint->tiles,
                                distribution_tile_of_point(&footprint->distribution, point));
-    if (slot >= 0) work->runs[u] = footprint->runs[slot];
+    if (slot >= 0) work->runs[o] = footprint->runs[slot];
     if (requirement->footprint && !requirement->in_order)
-        work->stores[u] =
+        work->stores[o] =
             slot >= 0 && requirement->ghost_copy ? requirement->ghost_copy->slots[slot] : NULL;
 }
 
 static void describe(struct task_node *draft, const struct request *request,
                      const struct work *work) {
     const struct launch_plan *plan = work->plan;
-    task_node_describe(draft, work->variant, request->use_count, &request->desc, work->point_bytes,
-                       work->boxes);
+    task_node_describe(draft, work->variant, request->operand_count, &request->desc,
+                       work->point_bytes, work->boxes);
     draft->args = work->shared_args;
     if (!plan) return;
     draft->domain = &plan->domain;
@@ -61,10 +61,11 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
 
     describe(&draft.node, request, work);
-    task_node_create(&draft.node, &request->desc, work->length, work->home);
+    task_node_create(&draft.node, &request->desc, work->length, work->worker);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, request->desc.args.size);
-    for (int u = 0; u < request->use_count; u++)
-        if (spans[u].instance) (use_writes(&request->uses[u]) ? span_write : span_read)(&spans[u]);
+    for (int o = 0; o < request->operand_count; o++)
+        if (spans[o].instance)
+            (operand_writes(&request->operands[o]) ? span_write : span_read)(&spans[o]);
     if (work->common) {
         node_depend(rt->graph, work->common->gate);
         VEC_PUSH(work->common->readers, node_current(rt->graph));
@@ -86,32 +87,32 @@ void emit_work(const struct request *request, const struct work *work, struct sp
  * changes until a launch is known not to be refused. */
 
 tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
-                          const int *lanes) {
+                          const int *buffer_counts) {
     const struct request *request = &launch->request;
     launch->requirement_count = 0;
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        /* With one rank and one lane there is nothing to add up later. */
-        bool in_place = request->rt->rank_count == 1 && lanes[u] == 1 && !use->sets &&
-                        op_folds_anywhere(use->op, use->field->info->dtype);
-        bool in_order = use->op && request->rt->settings.reproducible;
-        launch->requirements[u] = (struct requirement){.field = use->field,
-                                                       .distribution = &distributions[u],
-                                                       .privilege = use->privilege,
-                                                       .op = use->op,
-                                                       .packed = use->packed,
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        /* With one rank and one buffer there is nothing to add up later. */
+        bool in_place = request->rt->rank_count == 1 && buffer_counts[o] == 1 && !operand->sets &&
+                        op_folds_anywhere(operand->op, operand->field->info->dtype);
+        bool in_order = operand->op && request->rt->settings.reproducible;
+        launch->requirements[o] = (struct requirement){.field = operand->field,
+                                                       .distribution = &distributions[o],
+                                                       .privilege = operand->privilege,
+                                                       .op = operand->op,
+                                                       .packed = operand->packed,
                                                        .in_place = in_place && !in_order,
                                                        .in_order = in_order};
-        launch->requirement_count += use->privilege != PRIVILEGE_OUTLINE;
-        launch->footprints[u] = NULL;
-        if (use->sets) sets_trim(use->sets);
+        launch->requirement_count += operand->privilege != PRIVILEGE_OUTLINE;
+        launch->footprints[o] = NULL;
+        if (operand->sets) sets_trim(operand->sets);
     }
     if (!request->is_sparse) return TSR_OK;
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        if (use->sets)
-            launch->footprints[u] = launch->requirements[u].footprint =
-                footprint_get(use->sets, &distributions[u], use->piece);
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (operand->sets)
+            launch->footprints[o] = launch->requirements[o].footprint =
+                footprint_get(operand->sets, &distributions[o], operand->piece);
     }
     return conflicts_check_sparse(request, launch->requirements);
 }

@@ -37,7 +37,7 @@ static void point_map_out(const tsr_machine *machine, tsr_scope scope, const tsr
 /* Returns each piece's rank; or NULL if all have their default, or after a failure. */
 static int *ask_homes(const struct request *request, const struct shape *shape) {
     tsr_runtime *rt = request->rt;
-    const struct use *use = request->uses;
+    const struct operand_request *operand = request->operands;
     struct asking asking;
     asking_begin(&asking, request, shape);
     int count = (int)asking.query.point_count;
@@ -48,8 +48,8 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     bool is_default = true;
     for (int piece = 0; piece < count && !error.status; piece++) {
         asking_turn_to(&asking, piece);
-        asking.query.default_rank =
-            use->partition ? partition_home(use->partition, piece) : use->region->distribution.rank;
+        asking.query.default_rank = operand->partition ? partition_home(operand->partition, piece)
+                                                       : operand->region->distribution.rank;
         if (mapper_place_piece(rt->mapper, &asking.query, &homes[piece], &error)) break;
         rank_of[piece] = homes[piece].number;
         scopes |= 1U << homes[piece].scope;
@@ -63,7 +63,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
 
     struct answer answer = {question_key(&asking),
                             digest_bytes(DIGEST_EMPTY, rank_of, (size_t)count * sizeof *rank_of),
-                            "the homes of region", use->region->root->name};
+                            "the homes of region", operand->region->root->name};
     if (error.status)
         fail_at(rt, rt->site, &error);
     else
@@ -76,11 +76,12 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
 static void pose_as_launch(struct request *request, const tsr_region *region,
                            const tsr_partition *partition) {
     *request = (struct request){.rt = region->handle.rt, .desc.access.count = 1};
-    struct use use = {.region = region, .partition = partition, .privilege = TSR_PRIVILEGE_WRITE};
+    struct operand_request operand = {
+        .region = region, .partition = partition, .privilege = TSR_PRIVILEGE_WRITE};
     do {
-        use.field = region->fields->at[request->use_count];
-        request->uses[request->use_count++] = use;
-    } while (request->use_count < region->fields->count);
+        operand.field = region->fields->at[request->operand_count];
+        request->operands[request->operand_count++] = operand;
+    } while (request->operand_count < region->fields->count);
 }
 
 void region_ask_home(tsr_region *region) {

@@ -13,7 +13,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     struct work *work = &launch->work;
     struct span spans[TSR_MAX_ACCESSES];
     batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
-    size_t uses = (size_t)plan->use_count;
+    size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
 
     common_reads_open(&launch->common, request, plan);
@@ -22,14 +22,15 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
         size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
         work->variant = &request->task->variants[plan->variants[first]];
-        work->home = (int)(first * (size_t)request->rt->workers / (size_t)plan->point_count);
+        work->worker = (int)(first * (size_t)request->rt->workers / (size_t)plan->point_count);
         work->length = plan->variants[first] == plan->variants[0] ? pacing.length : LENGTH_LONG;
-        work->orders = plan->orders + plan->variants[first] * uses;
-        work->boxes = uses ? plan->batch_boxes.at + b * uses : NULL;
-        for (size_t u = 0; u < uses; u++) {
-            int lanes = plan->lanes[u];
-            int lane = lanes == 1 ? 0 : plan->turns[first * uses + u] / plan->batch_limit % lanes;
-            work_find_store(launch, (int)u, plan->domain.points[first], (size_t)lane);
+        work->orders = plan->orders + plan->variants[first] * count;
+        work->boxes = count ? plan->batch_boxes.at + b * count : NULL;
+        for (size_t o = 0; o < count; o++) {
+            int buffers = plan->buffer_counts[o];
+            int buffer =
+                buffers == 1 ? 0 : plan->turns[first * count + o] / plan->batch_limit % buffers;
+            work_find_store(launch, (int)o, plan->domain.points[first], (size_t)buffer);
         }
         emit_work(request, work, spans);
     }
@@ -42,10 +43,10 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
 static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
     struct memory *memory = &request->rt->data->memory;
     VEC_EACH(cluster, &plan->clusters) {
-        const struct field *field = request->uses[cluster->use].field;
+        const struct field *field = request->operands[cluster->index].field;
         bool too_large =
             cluster->place == PLACE_GPU && box_volume(&cluster->box) * field->info->size >
-                                               memory->gpu_budget / 2 / plan->use_count;
+                                               memory->gpu_budget / 2 / plan->operand_count;
         memory_unprotect(memory);
         if (!too_large && !field->attachments)
             store_bind(field->store, &cluster->box, cluster->place);
@@ -54,19 +55,20 @@ static void bind_clusters(const struct request *request, const struct launch_pla
 
 /* All before any point, since neighbours share the corners of their margins. */
 static void fill_margins(const struct request *request, const struct launch_plan *plan) {
-    for (int u = 0; u < plan->use_count; u++)
-        for (int p = 0; plan->sources[u].point_map && p < plan->point_count; p++)
-            margins_fill(&request->uses[u], &plan->boxes[plan_at(plan, p, u)],
+    for (int o = 0; o < plan->operand_count; o++)
+        for (int p = 0; plan->sources[o].point_map && p < plan->point_count; p++)
+            margins_fill(&request->operands[o], &plan->boxes[plan_at(plan, p, o)],
                          plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
 }
 
 /* A projection's function cannot be compared between ranks, so the pieces that it picks are. */
 static void log_picks(struct request *request, const struct launch_plan *plan) {
     struct logged_launch *logged = &request->logged;
-    for (int u = 0; u < request->use_count; u++) {
-        if (!request->uses[u].projection || !request->uses[u].projection->function) continue;
+    for (int o = 0; o < request->operand_count; o++) {
+        if (!request->operands[o].projection || !request->operands[o].projection->function)
+            continue;
         struct digest picks =
-            digest_add(plan->domain.distributions[u].key, logged->picks + logged->key);
+            digest_add(plan->domain.distributions[o].key, logged->picks + logged->key);
         logged->picks = digest_add(picks, picks.b).a;
     }
     if (logged->picks) call_log_launch(request->rt->call_log, &request->desc, true, logged->picks);
@@ -82,12 +84,13 @@ tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,
     struct launch_plan *plan = index->plan = launch_plan_get(request);
     if (!plan) return tsr_error(rt);
     if (rt->call_log) log_picks(request, plan);
-    if ((status = launch_prepare(launch, plan->domain.distributions, plan->lanes))) return status;
+    if ((status = launch_prepare(launch, plan->domain.distributions, plan->buffer_counts)))
+        return status;
     if (rt->explainer) explain_index_launch(request, plan);
-    for (int u = 0; request->is_sparse && u < plan->use_count; u++) {
-        if (!plan->sources[u].point_map) continue;
-        launch->requirements[u].distribution = &plan->sources[u];
-        launch->requirements[u].footprint = NULL;
+    for (int o = 0; request->is_sparse && o < plan->operand_count; o++) {
+        if (!plan->sources[o].point_map) continue;
+        launch->requirements[o].distribution = &plan->sources[o];
+        launch->requirements[o].footprint = NULL;
     }
     index->pacing = cost_pace_plan(request->task, plan);
     return TSR_OK;

@@ -39,7 +39,7 @@ void launches_close(tsr_runtime *rt);
 #define PRIVILEGE_OUTLINE ((tsr_privilege)7)
 
 /* One field of one access, with its handle looked into. */
-struct use {
+struct operand_request {
     struct field *field;
     const tsr_region *region;
     const tsr_partition *partition; /* or NULL */
@@ -47,7 +47,7 @@ struct use {
     struct sets *sets; /* if it is sparse, or is to be packed as if it were */
     int piece;         /* of those, if it is a region; else -1 */
     int access;
-    int first; /* the first use of its access */
+    int first; /* the first operand of its access */
     tsr_privilege privilege;
     tsr_op op;
     bool packed;
@@ -65,12 +65,12 @@ struct request {
     tsr_site site;
     tsr_task *task;
     struct logged_launch logged;
-    int use_count;
-    bool shares_fields; /* two of its uses are of one field */
-    bool is_sparse;     /* some use has sets */
+    int operand_count;
+    bool shares_fields; /* two of its operands are of one field */
+    bool is_sparse;     /* some operand has sets */
     bool is_attached;   /* some field has attachments */
-    bool reduces;       /* some use has an operator */
-    struct use uses[TSR_MAX_ACCESSES];
+    bool reduces;       /* some operand has an operator */
+    struct operand_request operands[TSR_MAX_ACCESSES];
 };
 
 tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_launch_desc *given,
@@ -80,8 +80,8 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
 tsr_status request_refuse(const struct request *request, tsr_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-static inline bool use_writes(const struct use *use) {
-    return use->privilege != TSR_PRIVILEGE_READ && use->privilege != PRIVILEGE_OUTLINE;
+static inline bool operand_writes(const struct operand_request *operand) {
+    return operand->privilege != TSR_PRIVILEGE_READ && operand->privilege != PRIVILEGE_OUTLINE;
 }
 
 /* Whether each point needs stores of its own; see coherence/ordered.c. */
@@ -94,7 +94,7 @@ tsr_status layouts_check(const struct request *request);
 
 /* ---- shape.c ---- */
 
-/* The grid of a launch, and how its points relate to the mesh and to each use's tiles. */
+/* The grid of a launch, and how its points relate to the mesh and to each operand's tiles. */
 struct shape {
     tsr_coords grid; /* no axes for a single task */
     const char *names[TSR_MAX_AXES];
@@ -102,7 +102,7 @@ struct shape {
     struct embedding embedding;
     int64_t stride[TSR_MAX_ACCESSES][TSR_MAX_AXES];
     unsigned split_axes[TSR_MAX_ACCESSES];
-    /* For a projected access's first use: each point's place in the partition's grid, or -1. */
+    /* For a projected access's first operand: each point's place in the partition's grid, or -1. */
     int *picks[TSR_MAX_ACCESSES];
 };
 
@@ -118,8 +118,8 @@ struct description {
     const tsr_access_info *pointers[TSR_MAX_ACCESSES];
 };
 
-int64_t largest_piece(const struct use *use);   /* in elements */
-int64_t largest_piece_bytes(tsr_target target); /* with all its fields */
+int64_t largest_piece(const struct operand_request *operand); /* in elements */
+int64_t largest_piece_bytes(tsr_target target);               /* with all its fields */
 void launch_describe(const struct request *request, const struct shape *shape,
                      struct description *out);
 
@@ -148,7 +148,7 @@ int place_single(const struct request *request);
 
 /* ---- conflicts.c ---- */
 
-/* The first is for pairs of dense uses, and needs no exchange; the second is for the others. */
+/* The first is for pairs of dense operands, and needs no exchange; the second is for the others. */
 tsr_status conflicts_check(const struct request *request, const struct distribution *distributions);
 tsr_status conflicts_check_sparse(const struct request *request,
                                   const struct requirement *requirements);
@@ -159,7 +159,8 @@ tsr_status conflicts_check_sparse(const struct request *request,
 tsr_status choose_priority(struct request *request, bool is_index);
 
 /* For points on this rank. An error is a failure, since other ranks do not see it, and then they
- * return false. The second gives the orders that each use may have under a variant with layouts. */
+ * return false. The second gives the orders that each operand may have under a variant with
+ * layouts. */
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
                      int count, uint8_t *variants);
 bool choose_orders(const struct request *request, const struct shape *shape,
@@ -174,44 +175,45 @@ struct batch {
 
 /* What a rank needs to repeat an index launch. It holds no handle, and nodes point into it. */
 struct launch_plan {
-    int references; /* by the cache, and by routines */
+    int references; /* by the cache, and by repeated launches */
     struct launch_domain domain;
-    int use_count, point_count;   /* the points of this rank */
-    struct distribution *sources; /* for each use with margins: all the boxes that it reads */
+    int operand_count, point_count; /* the points of this rank */
+    struct distribution *sources;   /* for each operand with margins: all the boxes that it reads */
     uint8_t *variants;
-    uint8_t *orders;     /* for each variant, for each use */
-    struct box *boxes;   /* of the views: for each point, for each use; likewise the next */
+    uint8_t *orders;     /* for each variant, for each operand */
+    struct box *boxes;   /* of the views: for each point, for each operand; likewise the next */
     int *turns;          /* how many earlier points may fold into the same elements */
-    int *lanes;          /* for each use: how many of those could usefully run at once */
+    int *buffer_counts;  /* for each operand: how many of those could usefully run at once */
     int64_t point_bytes; /* of the largest point */
     bool any_on_gpu;
     VEC(struct cluster {
-        int use;
+        int index;
         enum place place;
         struct box box; /* overlapping pieces, which are to share an instance */
     }) clusters;
 
     int batch_limit; /* for which these were made: */
     VEC(struct batch) batches;
-    box_list batch_boxes; /* for each batch, for each use */
+    box_list batch_boxes; /* for each batch, for each operand */
 };
 
-static inline size_t plan_at(const struct launch_plan *plan, int point, int use) {
-    return (size_t)point * (size_t)plan->use_count + (size_t)use;
+static inline size_t plan_at(const struct launch_plan *plan, int point, int index) {
+    return (size_t)point * (size_t)plan->operand_count + (size_t)index;
 }
 
 /* Fills in this rank's part of a plan that has its spreads. Returns false after a failure. */
 bool points_plan(const struct request *request, const struct shape *shape,
                  const struct placement *placement, struct launch_plan *plan);
 
-/* The box of a use's view of a tile of its spread. */
-struct box use_box(const struct use *use, const struct distribution *distribution, int tile);
+/* The box of an operand's view of a tile of its spread. */
+struct box operand_box(const struct operand_request *operand,
+                       const struct distribution *distribution, int tile);
 
 /* A partition of the region that has the same pieces with halos, or NULL. */
-static inline const tsr_partition *use_with_halo(const struct use *use) {
-    if (!use->partition || use->projection) return NULL;
-    VEC_EACH(hint, &use->region->root->with_halos) {
-        if (digest_equal(hint->core, use->partition->tiling.key)) return hint->partition;
+static inline const tsr_partition *operand_with_halo(const struct operand_request *operand) {
+    if (!operand->partition || operand->projection) return NULL;
+    VEC_EACH(hint, &operand->region->root->with_halos) {
+        if (digest_equal(hint->core, operand->partition->tiling.key)) return hint->partition;
     }
     return NULL;
 }
@@ -222,14 +224,15 @@ void launch_plan_drop(void *graph, void *plan);
 
 /* ---- margins.c ---- */
 
-bool use_has_margins(const struct use *use);
-struct distribution margins_sources(const struct use *use, const struct distribution *distribution);
-void margins_fill(const struct use *use, const struct box *piece, enum place place);
+bool operand_has_margins(const struct operand_request *operand);
+struct distribution margins_sources(const struct operand_request *operand,
+                                    const struct distribution *distribution);
+void margins_fill(const struct operand_request *operand, const struct box *piece, enum place place);
 
 /* ---- operands.c: regions that all points read ---- */
 
 struct common_reads {
-    uint64_t uses; /* a mask */
+    uint64_t operands; /* a mask */
     size_t count;
     struct span spans[TSR_MAX_ACCESSES];
     node_id gate;
@@ -238,7 +241,7 @@ struct common_reads {
 
 void common_reads_open(struct common_reads *common, const struct request *request,
                        const struct launch_plan *plan);
-struct instance *common_read_instance(const struct common_reads *common, int use);
+struct instance *common_read_instance(const struct common_reads *common, int index);
 void common_reads_close(struct common_reads *common, struct graph *graph);
 
 /* ---- emit.c: region requirements ---- */
@@ -247,12 +250,12 @@ void common_reads_close(struct common_reads *common, struct graph *graph);
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
     struct batch batch;
-    int home; /* a worker */
+    int worker; /* that had best run it */
     enum length length;
     struct variant *variant;
     struct common_reads *common; /* or NULL */
     const uint8_t *orders;
-    const struct box *boxes; /* for each use: the hull of the batch's pieces */
+    const struct box *boxes; /* for each operand: the hull of the batch's pieces */
     const void *shared_args; /* if they are too large to copy into each node */
     int64_t point_bytes;
     struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
@@ -272,7 +275,7 @@ struct launch {
 
 /* In this order. Only the first can refuse. */
 tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,
-                          const int *lanes);
+                          const int *buffer_counts);
 void launch_acquire(struct launch *launch, int64_t points);
 void launch_finish(struct launch *launch);
 
@@ -288,14 +291,14 @@ static inline struct pacing cost_pace_plan(const tsr_task *task, const struct la
 
 /* ---- emit.c and operands.c ---- */
 
-/* Around the work of a launch's nodes. Between them, each use's data is found for the point in
- * hand: in the field, a reduction's lane or a shadow. */
+/* Around the work of a launch's nodes. Between them, each operand's data is found for the point in
+ * hand: in the field, a reduction's buffer or a shadow. */
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes);
-void work_find_store(struct launch *launch, int u, int point, size_t lane);
+void work_find_store(struct launch *launch, int o, int point, size_t buffer);
 void work_end(const struct launch *launch);
 
-/* Each fills in a span for each use. The second returns false after a failure. It sets `zeros` to
- * the mask of the sums that the task is to overwrite, and that must then be added to zero. */
+/* Each fills in a span for each operand. The second returns false after a failure. It sets `zeros`
+ * to the mask of the sums that the task is to overwrite, and that must then be added to zero. */
 void emit_work(const struct request *request, const struct work *work, struct span *spans);
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands, uint64_t *zeros);
@@ -331,7 +334,7 @@ struct single_launch {
     struct variant *variant;
     struct distribution distributions[TSR_MAX_ACCESSES];
     struct box boxes[TSR_MAX_ACCESSES];
-    int lanes[TSR_MAX_ACCESSES];
+    int buffer_counts[TSR_MAX_ACCESSES];
     uint8_t orders[TSR_MAX_ACCESSES];
     bool has_stable_spans; /* it has bound these here, with no change to any instance or cell */
     struct span spans[TSR_MAX_ACCESSES];

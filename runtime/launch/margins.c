@@ -3,10 +3,11 @@
  * margins. */
 #include "runtime/launch/launch.h"
 
-bool use_has_margins(const struct use *use) {
-    return use->sets && use->sets->wrapped && use->partition && !use->projection && !use->packed &&
-           use->privilege == TSR_PRIVILEGE_READ && !box_empty(&use->region->box) &&
-           box_contains(&use->sets->tiling.bounds, &use->sets->frame.box);
+bool operand_has_margins(const struct operand_request *operand) {
+    return operand->sets && operand->sets->wrapped && operand->partition && !operand->projection &&
+           !operand->packed && operand->privilege == TSR_PRIVILEGE_READ &&
+           !box_empty(&operand->region->box) &&
+           box_contains(&operand->sets->tiling.bounds, &operand->sets->frame.box);
 }
 
 /* Each point stands for as many as its piece has possible parts, along one more axis. */
@@ -28,10 +29,10 @@ static struct distribution sources_by_arithmetic(const struct tiling *hulls,
     return sources;
 }
 
-struct distribution margins_sources(const struct use *use,
+struct distribution margins_sources(const struct operand_request *operand,
                                     const struct distribution *distribution) {
     const struct placement *placement = distribution->point_map->placement;
-    const struct tiling *hulls = &use->sets->tiling;
+    const struct tiling *hulls = &operand->sets->tiling;
     int parts = tiling_part_count(hulls);
     if (!placement->rank_of && placement->grid.count < TSR_MAX_AXES)
         return sources_by_arithmetic(hulls, distribution->point_map);
@@ -51,16 +52,17 @@ struct distribution margins_sources(const struct use *use,
     return distribution_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
 }
 
-void margins_fill(const struct use *use, const struct box *piece, enum place place) {
-    struct store *store = use->field->store;
-    const struct box *region = &use->sets->frame.box;
+void margins_fill(const struct operand_request *operand, const struct box *piece,
+                  enum place place) {
+    struct store *store = operand->field->store;
+    const struct box *region = &operand->sets->frame.box;
     if (box_empty(piece) || box_contains(region, piece)) return;
     memory_unprotect(store->memory);
     if (box_volume(piece) * store->info->size > store->memory->gpu_budget / 4) place = PLACE_HOST;
     struct span to = store_bind(store, piece, place);
-    int parts = tiling_part_count(&use->sets->tiling);
+    int parts = tiling_part_count(&operand->sets->tiling);
     for (int part = 0; part < parts; part++) {
-        struct box copy = tiling_part_bounds(&use->sets->tiling, part);
+        struct box copy = tiling_part_bounds(&operand->sets->tiling, part);
         to.box = box_intersection(piece, &copy);
         if (part == parts / 2 || box_empty(&to.box)) continue; /* the middle is the region itself */
         struct box source = box_carried(&to.box, &copy, region);

@@ -30,14 +30,15 @@ static int able_rank(const struct request *request, int rank) {
  * largest region or part that it uses, since that would cost most to move. A whole region that is
  * only read may be anywhere, so it has no say. */
 static int default_for_single(const struct request *request) {
-    int home = request->use_count ? request->uses[0].region->distribution.rank : 0;
+    int home = request->operand_count ? request->operands[0].region->distribution.rank : 0;
     int64_t largest = -1;
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
-        const tsr_region *region = use->region;
-        bool writes = use_writes(use) && !use->op;
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++) {
+        const tsr_region *region = operand->region;
+        bool writes = operand_writes(operand) && !operand->op;
         bool is_part = region->in_piece || !box_contains(&region->box, &region->root->frame.box);
         if (writes && is_part) return region->distribution.rank;
-        int64_t bytes = box_volume(&region->box) * use->field->info->size;
+        int64_t bytes = box_volume(&region->box) * operand->field->info->size;
         if ((!writes && !is_part) || bytes + writes <= largest) continue;
         home = region->distribution.rank;
         largest = bytes + writes;
@@ -58,7 +59,7 @@ int place_single(const struct request *request) {
     return rank;
 }
 
-static struct placement *place_by_pins(const struct request *request, const struct shape *shape) {
+static struct placement *place_by_ranks(const struct request *request, const struct shape *shape) {
     const tsr_list *ranks = &request->desc.ranks;
     if (ranks->count == (size_t)grid_size(&shape->grid))
         return placement_table(&shape->grid, memory_clone(ranks->items, ranks->count * sizeof(int)),
@@ -69,32 +70,33 @@ static struct placement *place_by_pins(const struct request *request, const stru
     return NULL;
 }
 
-/* The use whose pieces' homes the points follow, if those are not simply the default for the grid:
- * the first partition that is written, or else the one with the largest pieces. Returns -1 if there
- * is none. */
+/* The operand whose pieces' homes the points follow, if those are not simply the default for the
+ * grid: the first partition that is written, or else the one with the largest pieces. Returns -1 if
+ * there is none. */
 static int find_leader(const struct request *request, const struct shape *shape) {
     int leader = -1;
     int64_t best = -1;
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        if (!use->partition || use->first < u) continue;
-        int64_t weight =
-            use_writes(use) && !use->op ? INT64_MAX : largest_piece(use) * use->field->info->size;
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (!operand->partition || operand->first < o) continue;
+        int64_t weight = operand_writes(operand) && !operand->op
+                             ? INT64_MAX
+                             : largest_piece(operand) * operand->field->info->size;
         if (weight <= best) continue;
-        leader = u;
+        leader = o;
         best = weight;
     }
     if (leader < 0) return -1;
-    const tsr_partition *partition = request->uses[leader].partition;
+    const tsr_partition *partition = request->operands[leader].partition;
     if (shape->mesh && !partition->homes) return -1;
-    return request->uses[leader].projection || partition->homes ? leader : -1;
+    return request->operands[leader].projection || partition->homes ? leader : -1;
 }
 
 /* A point's piece, by its number in the leader's grid; or -1. A shard's grid is all of its mesh, of
  * which the launch may leave axes out. */
 static int64_t leading_piece(const struct request *request, const struct shape *shape, int leader,
                              int64_t point) {
-    const tsr_mesh *mesh = request->uses[leader].partition->mesh;
+    const tsr_mesh *mesh = request->operands[leader].partition->mesh;
     if (shape->picks[leader]) return shape->picks[leader][point];
     if (!mesh) return point;
     tsr_coords at = grid_point(&shape->grid, point);
@@ -113,7 +115,7 @@ static int default_rank(const struct request *request, const struct shape *shape
     int64_t piece = leader < 0 ? -1 : leading_piece(request, shape, leader, point);
     int64_t index = in->base + grid_project(&shape->grid, in->stride, point);
     if (piece >= 0)
-        return able_rank(request, partition_home(request->uses[leader].partition, piece));
+        return able_rank(request, partition_home(request->operands[leader].partition, piece));
     if (shape->mesh && shape->mesh->ranks) return mesh_rank(shape->mesh, index);
     if (able->count) return able->at[default_slot(index, in->mesh_size, (int)able->count)];
     return default_slot(index, in->mesh_size, request->rt->rank_count);
@@ -137,7 +139,7 @@ static int *list_ranks(struct asking *asking, int leader) {
 
 struct placement *place_points(const struct request *request, const struct shape *shape) {
     tsr_runtime *rt = request->rt;
-    if (request->desc.ranks.count) return place_by_pins(request, shape);
+    if (request->desc.ranks.count) return place_by_ranks(request, shape);
     int leader = rt->rank_count > 1 ? find_leader(request, shape) : -1;
     bool is_listed =
         leader >= 0 || (shape->mesh && shape->mesh->ranks) || request->task->able.count;

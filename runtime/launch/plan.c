@@ -7,9 +7,9 @@
 
 static void launch_plan_free(void *object) {
     struct launch_plan *plan = object;
-    for (int u = 0; u < plan->use_count; u++) {
-        distribution_release(&plan->domain.distributions[u]);
-        distribution_release(&plan->sources[u]);
+    for (int o = 0; o < plan->operand_count; o++) {
+        distribution_release(&plan->domain.distributions[o]);
+        distribution_release(&plan->sources[o]);
     }
 
     free(plan->sources);
@@ -19,7 +19,7 @@ static void launch_plan_free(void *object) {
     free(plan->orders);
     free(plan->boxes);
     free(plan->turns);
-    free(plan->lanes);
+    free(plan->buffer_counts);
     VEC_FREE(&plan->clusters);
     VEC_FREE(&plan->batches);
     VEC_FREE(&plan->batch_boxes);
@@ -42,21 +42,22 @@ static struct distribution distribution_of_projection(const tsr_partition *parti
     return distribution;
 }
 
-static struct distribution distribution_of_use(const struct request *request,
-                                               const struct shape *shape,
-                                               struct placement *placement, int u) {
-    if (shape->picks[u])
-        return distribution_of_projection(request->uses[u].partition, shape->picks[u], placement);
+static struct distribution distribution_of_operand(const struct request *request,
+                                                   const struct shape *shape,
+                                                   struct placement *placement, int o) {
+    if (shape->picks[o])
+        return distribution_of_projection(request->operands[o].partition, shape->picks[o],
+                                          placement);
     char axes[TSR_MAX_AXES * (TSR_MAX_NAME + 1)] = "";
     for (int a = 0, used = 0; shape->mesh && a < shape->grid.count; a++)
-        if (!(shape->split_axes[u] & 1U << a))
+        if (!(shape->split_axes[o] & 1U << a))
             used += snprintf(axes + used, sizeof axes - (size_t)used, "%s%s", used ? "," : "",
                              shape->names[a]);
 
-    const struct use *use = &request->uses[u];
-    struct tiling tiling =
-        use->partition ? use->partition->tiling : tiling_make(&use->region->box, NULL, 0, NULL);
-    return distribution_of_point_map(&tiling, placement, shape->stride[u], axes);
+    const struct operand_request *operand = &request->operands[o];
+    struct tiling tiling = operand->partition ? operand->partition->tiling
+                                              : tiling_make(&operand->region->box, NULL, 0, NULL);
+    return distribution_of_point_map(&tiling, placement, shape->stride[o], axes);
 }
 
 static struct launch_plan *launch_plan_make(const struct request *request,
@@ -67,26 +68,27 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     struct launch_plan *plan = NEW(struct launch_plan);
     plan->references = 1;
     plan->domain.grid = shape->grid;
-    plan->use_count = request->use_count;
-    plan->sources = NEW_ARRAY(struct distribution, (size_t)plan->use_count);
-    plan->domain.distributions = NEW_ARRAY(struct distribution, (size_t)plan->use_count);
-    for (int u = 0; u < plan->use_count; u++) {
-        int first = request->uses[u].first;
-        plan->domain.distributions[u] =
-            first < u ? distribution_retain(&plan->domain.distributions[first])
-                      : distribution_of_use(request, shape, placement, u);
-        if (use_has_margins(&request->uses[u]))
-            plan->sources[u] = margins_sources(&request->uses[u], &plan->domain.distributions[u]);
+    plan->operand_count = request->operand_count;
+    plan->sources = NEW_ARRAY(struct distribution, (size_t)plan->operand_count);
+    plan->domain.distributions = NEW_ARRAY(struct distribution, (size_t)plan->operand_count);
+    for (int o = 0; o < plan->operand_count; o++) {
+        int first = request->operands[o].first;
+        plan->domain.distributions[o] =
+            first < o ? distribution_retain(&plan->domain.distributions[first])
+                      : distribution_of_operand(request, shape, placement, o);
+        if (operand_has_margins(&request->operands[o]))
+            plan->sources[o] =
+                margins_sources(&request->operands[o], &plan->domain.distributions[o]);
     }
     bool made = !conflicts_check(request, plan->domain.distributions) &&
                 points_plan(request, shape, placement, plan);
 
     /* However large they are, the plans of a short loop fit. */
-    size_t size = 16 * (size_t)(plan->use_count + 1) + plan_at(plan, plan->point_count, 0) +
+    size_t size = 16 * (size_t)(plan->operand_count + 1) + plan_at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
-    for (int u = 0; u < plan->use_count; u++)
-        if (plan->domain.distributions[u].point_map->tiling.listing)
-            size += 2 * (size_t)distribution_tile_count(&plan->domain.distributions[u]);
+    for (int o = 0; o < plan->operand_count; o++)
+        if (plan->domain.distributions[o].point_map->tiling.listing)
+            size += 2 * (size_t)distribution_tile_count(&plan->domain.distributions[o]);
     *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launches->plans.limit / 32);
     placement_release(placement);
     if (made) return plan;
@@ -100,12 +102,13 @@ struct digest launch_plan_key(const struct request *request) {
     struct digest key;
     launch_key(request->rt, &request->desc, KEY_OF_PLAN, &key);
     if (request->task->follows_data) key = digest_join(key, inputs_key(request));
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++) {
         uint64_t first_of_field = 0;
-        while (request->uses[first_of_field].field != use->field)
+        while (request->operands[first_of_field].field != operand->field)
             first_of_field++;
         key = digest_add(key, first_of_field);
-        const tsr_partition *wide = use_with_halo(use);
+        const tsr_partition *wide = operand_with_halo(operand);
         if (wide) key = digest_join(key, wide->sets ? wide->sets->key : wide->tiling.key);
     }
     return key;

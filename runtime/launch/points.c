@@ -1,5 +1,5 @@
 /* The part of a plan that is private to a rank: its own points, with their variants, their pieces,
- * their lanes of each reduction, and the clusters of pieces that are to share an instance. */
+ * their buffers of each reduction, and the clusters of pieces that are to share an instance. */
 #include "runtime/launch/launch.h"
 
 static enum place place_of(const struct request *request, const struct launch_plan *plan,
@@ -7,9 +7,11 @@ static enum place place_of(const struct request *request, const struct launch_pl
     return variant_place(&request->task->variants[plan->variants[point]]);
 }
 
-struct box use_box(const struct use *use, const struct distribution *distribution, int tile) {
-    if (!use->sets) return distribution_tile(distribution, tile);
-    return sets_view(use->sets, distribution_piece(distribution, use->piece, tile), use->packed)
+struct box operand_box(const struct operand_request *operand,
+                       const struct distribution *distribution, int tile) {
+    if (!operand->sets) return distribution_tile(distribution, tile);
+    return sets_view(operand->sets, distribution_piece(distribution, operand->piece, tile),
+                     operand->packed)
         .box;
 }
 
@@ -17,12 +19,12 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
     plan->boxes = NEW_ARRAY(struct box, plan_at(plan, plan->point_count, 0));
     for (int p = 0; p < plan->point_count; p++) {
         int64_t bytes = 0;
-        for (int u = 0; u < plan->use_count; u++) {
-            const struct distribution *distribution = &plan->domain.distributions[u];
-            struct box *box = &plan->boxes[plan_at(plan, p, u)];
-            *box = use_box(&request->uses[u], distribution,
-                           distribution_tile_of_point(distribution, plan->domain.points[p]));
-            bytes += box_volume(box) * request->uses[u].field->info->size;
+        for (int o = 0; o < plan->operand_count; o++) {
+            const struct distribution *distribution = &plan->domain.distributions[o];
+            struct box *box = &plan->boxes[plan_at(plan, p, o)];
+            *box = operand_box(&request->operands[o], distribution,
+                               distribution_tile_of_point(distribution, plan->domain.points[p]));
+            bytes += box_volume(box) * request->operands[o].field->info->size;
             bytes = min64(bytes, INT64_MAX / 2);
         }
         plan->point_bytes = max64(plan->point_bytes, bytes);
@@ -30,17 +32,18 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
     }
 }
 
-/* Each lane of a reduction costs its memory again, so there are only as many as keep the workers
+/* Each buffer of a reduction costs its memory again, so there are only as many as keep the workers
  * busy. One kernel fills a GPU, so there the points just take turns. */
-static void assign_lanes(const struct request *request, struct launch_plan *plan, int u) {
-    const struct distribution *distribution = &plan->domain.distributions[u];
+static void assign_reduction_buffers(const struct request *request, struct launch_plan *plan,
+                                     int o) {
+    const struct distribution *distribution = &plan->domain.distributions[o];
     int workers = request->rt->workers;
-    plan->lanes[u] = 1;
-    if (!request->uses[u].op || request->uses[u].sets || plan->any_on_gpu) return;
+    plan->buffer_counts[o] = 1;
+    if (!request->operands[o].op || request->operands[o].sets || plan->any_on_gpu) return;
     if (!distribution_disjoint(distribution)) {
-        plan->lanes[u] = (int)min64(workers, max64(plan->point_count, 1));
+        plan->buffer_counts[o] = (int)min64(workers, max64(plan->point_count, 1));
         for (int p = 0; p < plan->point_count; p++)
-            plan->turns[plan_at(plan, p, u)] = p;
+            plan->turns[plan_at(plan, p, o)] = p;
         return;
     }
 
@@ -51,9 +54,9 @@ static void assign_lanes(const struct request *request, struct launch_plan *plan
         int tile = index_list_find(
             &tiles, distribution_tile_of_point(distribution, plan->domain.points[p]));
         if (tile < 0) continue;
-        plan->turns[plan_at(plan, p, u)] = seen[tile]++;
+        plan->turns[plan_at(plan, p, o)] = seen[tile]++;
         int useful = (workers + (int)tiles.count - 1) / (int)tiles.count;
-        plan->lanes[u] = (int)max64(plan->lanes[u], min64(seen[tile], useful));
+        plan->buffer_counts[o] = (int)max64(plan->buffer_counts[o], min64(seen[tile], useful));
     }
     free(seen);
     VEC_FREE(&tiles);
@@ -64,24 +67,25 @@ enum { MANY_PIECES = 128 };
 /* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. So do many
  * small ones, whose instances would cost more than their data. Points come in row-major order, so
  * joining each to the last makes rows, and then joins the rows. */
-static void find_clusters(const struct request *request, struct launch_plan *plan, int u) {
-    const struct use *use = &request->uses[u];
-    const tsr_partition *wide = use_with_halo(use);
+static void find_clusters(const struct request *request, struct launch_plan *plan, int o) {
+    const struct operand_request *operand = &request->operands[o];
+    const tsr_partition *wide = operand_with_halo(operand);
     bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
-    if ((distribution_disjoint(&plan->domain.distributions[u]) && !wide && !many_and_small) ||
-        use->op || (use->sets && !use_has_margins(use)) || use->privilege == PRIVILEGE_OUTLINE)
+    if ((distribution_disjoint(&plan->domain.distributions[o]) && !wide && !many_and_small) ||
+        operand->op || (operand->sets && !operand_has_margins(operand)) ||
+        operand->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
-        struct box box = plan->boxes[plan_at(plan, p, u)];
+        struct box box = plan->boxes[plan_at(plan, p, o)];
         if (box_empty(&box) ||
-            variant_layout(&request->task->variants[plan->variants[p]], use->access))
+            variant_layout(&request->task->variants[plan->variants[p]], operand->access))
             continue;
         int tile =
-            distribution_tile_of_point(&plan->domain.distributions[u], plan->domain.points[p]);
+            distribution_tile_of_point(&plan->domain.distributions[o], plan->domain.points[p]);
         if (wide) box = (wide->sets ? tiling_wide_block : tiling_tile)(&wide->tiling, tile);
-        VEC_PUSH(&plan->clusters, (struct cluster){u, place_of(request, plan, p), box});
+        VEC_PUSH(&plan->clusters, (struct cluster){o, place_of(request, plan, p), box});
         for (; plan->clusters.count > first + 1; plan->clusters.count--) {
             struct cluster *last = &plan->clusters.at[plan->clusters.count - 1];
             if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
@@ -113,10 +117,10 @@ bool points_plan(const struct request *request, const struct shape *shape,
 
     list_pieces(request, plan);
     plan->turns = NEW_ARRAY(int, plan_at(plan, plan->point_count, 0));
-    plan->lanes = NEW_ARRAY(int, (size_t)plan->use_count);
-    for (int u = 0; u < plan->use_count; u++) {
-        assign_lanes(request, plan, u);
-        find_clusters(request, plan, u);
+    plan->buffer_counts = NEW_ARRAY(int, (size_t)plan->operand_count);
+    for (int o = 0; o < plan->operand_count; o++) {
+        assign_reduction_buffers(request, plan, o);
+        find_clusters(request, plan, o);
     }
     return true;
 }
@@ -133,18 +137,18 @@ static bool extend_batch(struct launch_plan *plan, int point) {
     struct batch *batch = &plan->batches.at[plan->batches.count - 1];
     if (batch->count == plan->batch_limit || plan->variants[point] != plan->variants[batch->first])
         return false;
-    size_t first = plan->batch_boxes.count - (size_t)plan->use_count;
+    size_t first = plan->batch_boxes.count - (size_t)plan->operand_count;
     struct box grown[TSR_MAX_ACCESSES];
     int64_t growth = 0;
-    for (int u = 0; u < plan->use_count; u++) {
-        grown[u] = plan->batch_boxes.at[first + (size_t)u];
-        if (!box_absorb(&grown[u], &plan->boxes[plan_at(plan, point, u)])) return false;
-        growth = max64(growth, box_volume(&grown[u]) -
-                                   box_volume(&plan->boxes[plan_at(plan, batch->first, u)]));
+    for (int o = 0; o < plan->operand_count; o++) {
+        grown[o] = plan->batch_boxes.at[first + (size_t)o];
+        if (!box_absorb(&grown[o], &plan->boxes[plan_at(plan, point, o)])) return false;
+        growth = max64(growth, box_volume(&grown[o]) -
+                                   box_volume(&plan->boxes[plan_at(plan, batch->first, o)]));
     }
     if (growth > MOST_BATCH_BYTES / 8) return false;
-    for (int u = 0; u < plan->use_count; u++)
-        plan->batch_boxes.at[first + (size_t)u] = grown[u];
+    for (int o = 0; o < plan->operand_count; o++)
+        plan->batch_boxes.at[first + (size_t)o] = grown[o];
     batch->count++;
     return true;
 }
@@ -157,7 +161,7 @@ void batches_make(struct launch_plan *plan, int limit) {
     for (int p = 0; p < plan->point_count; p++) {
         if (p && extend_batch(plan, p)) continue;
         VEC_PUSH(&plan->batches, (struct batch){p, 1});
-        for (int u = 0; u < plan->use_count; u++)
-            VEC_PUSH(&plan->batch_boxes, plan->boxes[plan_at(plan, p, u)]);
+        for (int o = 0; o < plan->operand_count; o++)
+            VEC_PUSH(&plan->batch_boxes, plan->boxes[plan_at(plan, p, o)]);
     }
 }

@@ -44,36 +44,36 @@ static const char *projection_problem(const tsr_projection *projection,
                                                            : NULL;
 }
 
-static const char *use_problem(const struct request *request, const struct use *use,
-                               bool is_index) {
-    const struct sets *sets = use->partition ? use->partition->sets : use->region->sets;
-    if ((use->privilege < TSR_PRIVILEGE_READ || use->privilege > TSR_PRIVILEGE_REDUCE) &&
-        use->privilege != PRIVILEGE_OUTLINE)
+static const char *operand_problem(const struct request *request,
+                                   const struct operand_request *operand, bool is_index) {
+    const struct sets *sets = operand->partition ? operand->partition->sets : operand->region->sets;
+    if ((operand->privilege < TSR_PRIVILEGE_READ || operand->privilege > TSR_PRIVILEGE_REDUCE) &&
+        operand->privilege != PRIVILEGE_OUTLINE)
         return "has no privilege: use TSR_READ, TSR_WRITE, TSR_READ_WRITE or TSR_REDUCE";
-    if (use->privilege == TSR_PRIVILEGE_REDUCE && !operator_name(request->rt, use->op))
+    if (operand->privilege == TSR_PRIVILEGE_REDUCE && !operator_name(request->rt, operand->op))
         return "has no operator: use TSR_SUM, TSR_PROD, TSR_MIN, TSR_MAX or tsr_op_create";
-    if (use->op && !operator_serves(request->rt, use->op, use->field->info))
+    if (operand->op && !operator_serves(request->rt, operand->op, operand->field->info))
         return "has an operator that is not for its type: built-in ones take numbers, and others "
                "elements of their identity's size";
-    if (use->partition && !is_index)
+    if (operand->partition && !is_index)
         return "is a partition: use tsr_index_launch, or pick one tsr_piece";
-    if (use->field->leased) return "is acquired: call tsr_release first";
-    if (sets && sets->wrapped && use_writes(use) && !use->op)
+    if (operand->field->leased) return "is acquired: call tsr_release first";
+    if (sets && sets->wrapped && operand_writes(operand) && !operand->op)
         return "writes periodic pieces, which overlap";
-    if (use->packed && use->partition && use->partition->tiling.tile_count > MAX_LISTED)
+    if (operand->packed && operand->partition && operand->partition->tiling.tile_count > MAX_LISTED)
         return "has too many pieces to pack";
-    return use->projection ? projection_problem(use->projection, use->partition) : NULL;
+    return operand->projection ? projection_problem(operand->projection, operand->partition) : NULL;
 }
 
 /* A dense piece of one dimension is packed already; its view is only renumbered. */
-static void find_sets(struct use *use) {
-    bool repacks = use->packed && use->field->info->frame.dims > 1;
-    use->piece = -1;
-    use->sets = NULL;
-    if (use->partition && (use->partition->sets || repacks))
-        use->sets = partition_sets(use->partition);
-    else if (!use->partition && (use->region->sets || repacks))
-        use->sets = region_sets(use->region, &use->piece);
+static void find_sets(struct operand_request *operand) {
+    bool repacks = operand->packed && operand->field->info->frame.dims > 1;
+    operand->piece = -1;
+    operand->sets = NULL;
+    if (operand->partition && (operand->partition->sets || repacks))
+        operand->sets = partition_sets(operand->partition);
+    else if (!operand->partition && (operand->region->sets || repacks))
+        operand->sets = region_sets(operand->region, &operand->piece);
 }
 
 static tsr_status read_access(struct request *request, int index, bool is_index) {
@@ -84,32 +84,32 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
     if (!handle_usable(request->rt, target_handle(target)))
         return refuse_target(request, index, target);
     const struct field_set *fields = target_fields(target);
-    int first = request->use_count;
+    int first = request->operand_count;
     if (first + fields->count > TSR_MAX_ACCESSES)
         return request_refuse(request, TSR_ERROR_ARGUMENT,
                               "its accesses have more than %d fields in all", TSR_MAX_ACCESSES);
 
     for (int f = 0; f < fields->count; f++) {
-        struct use *use = &request->uses[request->use_count++];
-        use->field = fields->at[f];
-        use->region = target_region(target);
-        use->partition = target.region ? NULL : target.partition;
-        use->projection = access->projection;
-        use->access = index;
-        use->first = first;
-        use->privilege = access->privilege;
-        use->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
-        use->packed = access->packed;
-        const char *problem = use_problem(request, use, is_index);
+        struct operand_request *operand = &request->operands[request->operand_count++];
+        operand->field = fields->at[f];
+        operand->region = target_region(target);
+        operand->partition = target.region ? NULL : target.partition;
+        operand->projection = access->projection;
+        operand->access = index;
+        operand->first = first;
+        operand->privilege = access->privilege;
+        operand->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
+        operand->packed = access->packed;
+        const char *problem = operand_problem(request, operand, is_index);
         if (problem)
             return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", index,
-                                  field_label(use->region, use->field).text, problem);
-        find_sets(use);
-        request->reduces |= use->op != 0;
-        request->is_sparse |= use->sets != NULL;
-        request->is_attached |= use->field->attachments > 0;
+                                  field_label(operand->region, operand->field).text, problem);
+        find_sets(operand);
+        request->reduces |= operand->op != 0;
+        request->is_sparse |= operand->sets != NULL;
+        request->is_attached |= operand->field->attachments > 0;
         for (int earlier = 0; earlier < first; earlier++)
-            request->shares_fields |= request->uses[earlier].field == use->field;
+            request->shares_fields |= request->operands[earlier].field == operand->field;
     }
     return TSR_OK;
 }
@@ -157,7 +157,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->rt = rt;
     request->site = desc->header.site;
     request->task = desc->task;
-    request->use_count = 0;
+    request->operand_count = 0;
     request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
@@ -180,11 +180,12 @@ static const char *objection(const struct request *request, const struct access_
     int sizes[TSR_MAX_FIELDS];
     int offsets[TSR_MAX_FIELDS];
     int count = 0;
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
-        if (use->access != stated->access) continue;
-        const struct field_info *info = use->field->info;
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++) {
+        if (operand->access != stated->access) continue;
+        const struct field_info *info = operand->field->info;
         const char *why =
-            layout_objection(&stated->layout, use->packed ? 1 : info->frame.dims, info->size);
+            layout_objection(&stated->layout, operand->packed ? 1 : info->frame.dims, info->size);
         if (why) return why;
         sizes[count++] = info->size;
     }

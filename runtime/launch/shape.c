@@ -1,23 +1,24 @@
 /* Finds an index launch's grid, from its shards, its other partitions or its .grid. */
 #include "runtime/launch/launch.h"
 
-static const tsr_mesh *mesh_of(const struct use *use) {
-    return use->partition && !use->projection ? use->partition->mesh : NULL;
+static const tsr_mesh *mesh_of(const struct operand_request *operand) {
+    return operand->partition && !operand->projection ? operand->partition->mesh : NULL;
 }
 
 /* Shards of different meshes with the same axes may meet, as two stages of a pipeline do. The
  * points then run where the first written one lies. */
 static tsr_status find_mesh(const struct request *request, struct shape *shape, unsigned *axes) {
-    const struct use *leader = NULL;
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
-        if (!mesh_of(use)) continue;
-        if (leader && !digest_equal(mesh_of(leader)->axes_key, mesh_of(use)->axes_key))
+    const struct operand_request *leader = NULL;
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++) {
+        if (!mesh_of(operand)) continue;
+        if (leader && !digest_equal(mesh_of(leader)->axes_key, mesh_of(operand)->axes_key))
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "regions \"%s\" and \"%s\" are sharded on meshes with different axes",
-                leader->region->root->name, use->region->root->name);
-        if (!leader || (use_writes(use) && !use_writes(leader))) leader = use;
-        *axes |= use->partition->split_axes;
+                leader->region->root->name, operand->region->root->name);
+        if (!leader || (operand_writes(operand) && !operand_writes(leader))) leader = operand;
+        *axes |= operand->partition->split_axes;
     }
     shape->mesh = leader ? mesh_of(leader) : NULL;
     return TSR_OK;
@@ -46,16 +47,16 @@ static tsr_status grid_from_mesh(const struct request *request, struct shape *sh
     for (int m = 0; m < mesh->shape.count; m++) {
         bool included = axes & 1U << m;
         int a = shape->grid.count;
-        for (int u = 0; u < request->use_count; u++) {
-            const struct use *use = &request->uses[u];
-            if (!mesh_of(use) || !(use->partition->split_axes & 1U << m)) continue;
+        for (int o = 0; o < request->operand_count; o++) {
+            const struct operand_request *operand = &request->operands[o];
+            if (!mesh_of(operand) || !(operand->partition->split_axes & 1U << m)) continue;
             if (!included)
                 return request_refuse(
                     request, TSR_ERROR_ARGUMENT,
                     "region \"%s\" is sharded on axis \"%s\", which .axes leaves out",
-                    use->region->root->name, mesh->names[m]);
-            shape->stride[u][a] = use->partition->stride[m];
-            shape->split_axes[u] |= 1U << a;
+                    operand->region->root->name, mesh->names[m]);
+            shape->stride[o][a] = operand->partition->stride[m];
+            shape->split_axes[o] |= 1U << a;
         }
         if (!included) continue;
         shape->names[a] = mesh->names[m];
@@ -68,9 +69,10 @@ static tsr_status grid_from_mesh(const struct request *request, struct shape *sh
 static tsr_status grid_without_mesh(const struct request *request, struct shape *shape) {
     shape->grid = request->desc.grid;
     for (int projected = 0; projected < 2; projected++) {
-        for (const struct use *use = request->uses; use < request->uses + request->use_count; use++)
-            if (!shape->grid.count && use->partition && (projected || !use->projection))
-                shape->grid = use->partition->grid;
+        for (const struct operand_request *operand = request->operands;
+             operand < request->operands + request->operand_count; operand++)
+            if (!shape->grid.count && operand->partition && (projected || !operand->projection))
+                shape->grid = operand->partition->grid;
     }
     if (!shape->grid.count)
         return request_refuse(
@@ -113,10 +115,10 @@ static int pick(const tsr_projection *projection, const tsr_coords *pieces, cons
     return (int)index;
 }
 
-static tsr_status project(const struct request *request, struct shape *shape, int u) {
-    const struct use *use = &request->uses[u];
-    const tsr_projection *projection = use->projection;
-    const tsr_coords *pieces = &use->partition->grid;
+static tsr_status project(const struct request *request, struct shape *shape, int o) {
+    const struct operand_request *operand = &request->operands[o];
+    const tsr_projection *projection = operand->projection;
+    const tsr_coords *pieces = &operand->partition->grid;
     int64_t count = grid_size(&shape->grid);
     if (count > MAX_LISTED)
         return request_refuse(request, TSR_ERROR_ARGUMENT,
@@ -128,31 +130,31 @@ static tsr_status project(const struct request *request, struct shape *shape, in
                 request, TSR_ERROR_ARGUMENT,
                 "access %d, to region \"%s\", is projected along axis %lld, but the "
                 "launch's grid is %s",
-                use->access, use->region->root->name, (long long)axis,
+                operand->access, operand->region->root->name, (long long)axis,
                 coords_text(&shape->grid).text);
-        if (axis != TSR_FIXED) shape->split_axes[u] |= 1U << axis;
+        if (axis != TSR_FIXED) shape->split_axes[o] |= 1U << axis;
     }
-    if (projection->function) shape->split_axes[u] = (1U << shape->grid.count) - 1;
+    if (projection->function) shape->split_axes[o] = (1U << shape->grid.count) - 1;
 
-    shape->picks[u] = NEW_ARRAY(int, (size_t)count);
+    shape->picks[o] = NEW_ARRAY(int, (size_t)count);
     for (int64_t p = 0; p < count; p++) {
         tsr_coords point = grid_point(&shape->grid, p);
         tsr_coords piece;
-        shape->picks[u][p] = pick(projection, pieces, &point, &piece);
+        shape->picks[o][p] = pick(projection, pieces, &point, &piece);
         if (piece.count != pieces->count)
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "the projection of access %d gave %d coordinate%s, but the grid of its "
                 "partition of region \"%s\" is %s",
-                use->access, piece.count, plural(piece.count), use->region->root->name,
+                operand->access, piece.count, plural(piece.count), operand->region->root->name,
                 coords_text(pieces).text);
     }
     return TSR_OK;
 }
 
 void shape_free(struct shape *shape) {
-    for (int u = 0; u < TSR_MAX_ACCESSES; u++)
-        free(shape->picks[u]);
+    for (int o = 0; o < TSR_MAX_ACCESSES; o++)
+        free(shape->picks[o]);
 }
 
 static tsr_status fit_partitions(const struct request *request, struct shape *shape) {
@@ -160,22 +162,22 @@ static tsr_status fit_partitions(const struct request *request, struct shape *sh
     if (asked->count && !grids_agree(asked, &shape->grid))
         return request_refuse(request, TSR_ERROR_ARGUMENT, "its .grid is %s, but its shards' is %s",
                               coords_text(asked).text, coords_text(&shape->grid).text);
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
         tsr_status status =
-            use->projection && use->first == u ? project(request, shape, u) : TSR_OK;
+            operand->projection && operand->first == o ? project(request, shape, o) : TSR_OK;
         if (status) return status;
-        if (!use->partition || mesh_of(use) || use->projection) continue;
-        if (!grids_agree(&use->partition->grid, &shape->grid))
+        if (!operand->partition || mesh_of(operand) || operand->projection) continue;
+        if (!grids_agree(&operand->partition->grid, &shape->grid))
             return request_refuse(
                 request, TSR_ERROR_ARGUMENT,
                 "access %d cuts region \"%s\" into a grid of %s, but the launch's "
                 "grid is %s: cut it alike, or pick its pieces with TSR_PROJECT",
-                use->access, use->region->root->name, coords_text(&use->partition->grid).text,
-                coords_text(&shape->grid).text);
-        grid_strides(&shape->grid, shape->stride[u]);
+                operand->access, operand->region->root->name,
+                coords_text(&operand->partition->grid).text, coords_text(&shape->grid).text);
+        grid_strides(&shape->grid, shape->stride[o]);
         for (int a = 0; a < shape->grid.count; a++)
-            shape->split_axes[u] |= (unsigned)(shape->grid.at[a] > 1) << a;
+            shape->split_axes[o] |= (unsigned)(shape->grid.at[a] > 1) << a;
     }
     return TSR_OK;
 }

@@ -7,16 +7,17 @@ static void emit_single(struct single_launch *single) {
     struct work *work = &launch->work;
     uint64_t bytes = 0;
     uint64_t written = 0;
-    for (int u = 0; u < request->use_count; u++) {
-        const struct use *use = &request->uses[u];
-        single->boxes[u] =
-            use->sets ? use_box(use, &single->distributions[u], 0) : use->region->box;
-        bytes += (uint64_t)(use->sets ? box_volume(&single->boxes[u]) : use->region->volume) *
-                 (uint64_t)use->field->info->size;
-        if (use_writes(use)) written = use->region->distribution.key.b;
-        struct reduction *reduction = launch->requirements[u].reduction;
-        work_find_store(launch, u, 0,
-                        reduction ? reduction->turn++ % (unsigned)single->lanes[u] : 0);
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        single->boxes[o] = operand->sets ? operand_box(operand, &single->distributions[o], 0)
+                                         : operand->region->box;
+        bytes +=
+            (uint64_t)(operand->sets ? box_volume(&single->boxes[o]) : operand->region->volume) *
+            (uint64_t)operand->field->info->size;
+        if (operand_writes(operand)) written = operand->region->distribution.key.b;
+        struct reduction *reduction = launch->requirements[o].reduction;
+        work_find_store(launch, o, 0,
+                        reduction ? reduction->turn++ % (unsigned)single->buffer_counts[o] : 0);
     }
 
     work_begin(launch, NULL, (int64_t)(bytes % INT64_MAX));
@@ -25,7 +26,7 @@ static void emit_single(struct single_launch *single) {
     work->orders = single->orders;
     work->boxes = single->boxes;
     work->length = cost_pace(work->variant, work->point_bytes, 1).length;
-    work->home = worker_for_key(request->rt, written);
+    work->worker = worker_for_key(request->rt, written);
     uint64_t serial = request->rt->data->memory.serial;
     emit_work(request, work, single->spans);
     single->has_stable_spans =
@@ -46,14 +47,16 @@ static bool choose_variant(struct single_launch *single, bool here) {
 static tsr_status prepare(struct single_launch *single, int rank) {
     const struct request *request = &single->launch.request;
     bool on_cpu = single->variant->info.processor == TSR_PROCESSOR_CPU;
-    for (int u = 0; u < request->use_count; u++) {
-        single->distributions[u] = distribution_moved(&request->uses[u].region->distribution, rank);
-        single->lanes[u] = on_cpu ? request->rt->workers : 1;
+    for (int o = 0; o < request->operand_count; o++) {
+        single->distributions[o] =
+            distribution_moved(&request->operands[o].region->distribution, rank);
+        single->buffer_counts[o] = on_cpu ? request->rt->workers : 1;
     }
     tsr_status status = TSR_OK;
     if ((request->reduces || request->task->has_layouts) && request->shares_fields)
         status = conflicts_check(request, single->distributions);
-    if (!status) status = launch_prepare(&single->launch, single->distributions, single->lanes);
+    if (!status)
+        status = launch_prepare(&single->launch, single->distributions, single->buffer_counts);
     return status;
 }
 

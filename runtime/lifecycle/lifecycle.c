@@ -206,7 +206,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
     forks_watch(rt);
     ignored_calls_reset();
     tsr_init_desc desc = {0};
-    if (!given || CALL_BEGIN(rt, given, &desc) == TSR_OK) {
+    if (!given || API_BEGIN(rt, given, &desc) == TSR_OK) {
         struct error error;
         rt->errors.on_error = desc.on_error;
         rt->errors.user = desc.user;
@@ -228,7 +228,7 @@ static void wait_for_job(tsr_runtime *rt) {
 }
 
 tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
-    tsr_status status = call_begin(rt, site);
+    tsr_status status = api_begin(rt, site);
     if (status) return status;
     call_log_call(rt, "tsr_wait", NULL, 0);
     wait_for_job(rt);
@@ -237,8 +237,8 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
 
 tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     if (rt && rt->errors.is_inherited) return TSR_OK;
-    if (!rt || current_call) return call_refused(rt, site);
-    named_end(rt, site);
+    if (!rt || current_call) return api_refused(rt, site);
+    collectives_flush_or_drop(rt, site);
     rt->site = site;
     hold_standard_descriptors();
     call_log_call(rt, "tsr_finalize", NULL, 0);

@@ -79,7 +79,7 @@ static void in_child(void) {
         rt->errors.is_inherited = true;
         rt->errors.has_told_child = false;
         rt->recorder = NULL; /* its pages are shared with the parent */
-        rt->api->named.is_due = false;
+        rt->api->collectives.is_due = false;
         rt->errors.failure.status = TSR_ERROR_ARGUMENT;
         memcpy(rt->errors.failure.text, reason, sizeof reason);
         atomic_store(&rt->errors.failed, true);

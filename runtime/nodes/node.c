@@ -19,8 +19,8 @@ static void trace_if_new(const struct task_node *node, const tsr_task *task) {
 bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit) {
     struct variant *variant = node->variant;
     bool reads = false;
-    for (int u = 0; u < node->use_count; u++)
-        reads |= node->operands[u].privilege == TSR_PRIVILEGE_READ;
+    for (int o = 0; o < node->operand_count; o++)
+        reads |= node->operands[o].privilege == TSR_PRIVILEGE_READ;
     bool is_sampled = reads && !variant->task->is_checked &&
                       strncmp(variant->task->name, "tsr_", strlen("tsr_")) != 0;
     if (is_sampled && variant_place(variant) == PLACE_GPU)
@@ -31,11 +31,11 @@ bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit) {
 }
 
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
-                                   enum length length, int home) {
+                                   enum length length, int worker) {
     const tsr_task *task = draft->variant->task;
     struct graph *graph = task->handle.rt->graph;
     bool on_gpu = variant_place(draft->variant) == PLACE_GPU;
-    size_t box_bytes = draft->domain ? 0 : draft->use_count * sizeof(struct box);
+    size_t box_bytes = draft->domain ? 0 : draft->operand_count * sizeof(struct box);
     size_t args_at = draft->args_at + box_bytes;
     struct task_node *node = node_create(
         graph,
@@ -47,7 +47,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     if (box_bytes) node->boxes = memcpy((char *)node + draft->args_at, draft->boxes, box_bytes);
     node->args_at = (uint16_t)args_at;
     node->node.brief = length != LENGTH_LONG;
-    node->node.worker = (uint16_t)home;
+    node->node.worker = (uint16_t)worker;
     node->node.priority = desc->priority;
     task_node_renew(node, desc);
     if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
@@ -62,6 +62,6 @@ void task_node_skip(struct task_node *node, int points) {
     node->node.brief = false;
     node_set_tiny(node->node.graph, false);
     node->points += points;
-    node->boxes += (size_t)points * node->use_count;
+    node->boxes += (size_t)points * node->operand_count;
     node->count -= points;
 }

@@ -40,12 +40,12 @@ union task_draft {
 
 /* Fills in a draft as a single task, but for its header and operands. */
 static inline void task_node_describe(struct task_node *draft, struct variant *variant,
-                                      int use_count, const tsr_launch_desc *desc,
+                                      int operand_count, const tsr_launch_desc *desc,
                                       int64_t point_bytes, const struct box *boxes) {
     draft->variant = variant;
     draft->label = desc->task->label;
     draft->count = 1;
-    draft->use_count = (uint8_t)use_count;
+    draft->operand_count = (uint8_t)operand_count;
     draft->access_count = (uint8_t)desc->access.count;
     draft->timed = draft->divisible = false;
     atomic_init(&draft->next_point, 0);
@@ -55,7 +55,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->boxes = boxes;
     draft->args = NULL;
     draft->args_size = (uint32_t)desc->args.size;
-    draft->args_at = (uint16_t)(sizeof *draft + (size_t)use_count * sizeof(struct operand));
+    draft->args_at = (uint16_t)(sizeof *draft + (size_t)operand_count * sizeof(struct operand));
     draft->point_bytes = point_bytes;
 }
 
@@ -70,7 +70,7 @@ static inline void *task_node_find_args(struct task_node *node) {
 /* Decides whether the node's read-only data is sampled, until its launch has its bit. */
 bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit);
 
-/* Gives a node what differs from one trip of a loop to the next. */
+/* Gives a node what differs from one iteration of a loop to the next. */
 static inline void task_node_renew(struct task_node *node, const tsr_launch_desc *desc) {
     void *args = task_node_find_args(node);
     if (args) memcpy(args, desc->args.data, desc->args.size);
@@ -83,7 +83,7 @@ static inline void task_node_renew(struct task_node *node, const tsr_launch_desc
 
 /* Begins a node of the graph, like a draft. */
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
-                                   enum length length, int home);
+                                   enum length length, int worker);
 
 /* For the node that is being built: its first points have been run, and were not short. */
 void task_node_skip(struct task_node *node, int points);

@@ -54,7 +54,7 @@ tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition
     draft.tiling = sets->tiling;
     tsr_partition *partition = partition_create(region, &draft);
     sets_release(sets);
-    return call_end(region->handle.rt) ? NULL : partition;
+    return api_end(region->handle.rt) ? NULL : partition;
 }
 
 void piece_runs(const tsr_partition *partition, int piece, run_list *runs) {

@@ -176,7 +176,7 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     tsr_runtime *rt = runtime_of(region);
     struct making making = {0};
     const tsr_partition_desc *desc = &making.desc;
-    if (CALL_BEGIN(rt, given, &making.desc)) return NULL;
+    if (API_BEGIN(rt, given, &making.desc)) return NULL;
     making.site = desc->header.site;
     if (HANDLE_ACCEPT(rt, making.site, region, "region")) return NULL;
     making.region = region;

@@ -19,7 +19,7 @@ static tsr_range within(const struct frame *frame, tsr_range range) {
 /* Begins a call that partitions a region by the data of a source, and accepts both handles. */
 static tsr_status begin(tsr_region **region, tsr_target *source, const char *what, tsr_site site) {
     tsr_runtime *rt = runtime_of(*region) ?: runtime_of_target(*source);
-    tsr_status status = call_begin(rt, site);
+    tsr_status status = api_begin(rt, site);
     if (!status) status = HANDLE_ACCEPT(rt, site, *region, "region");
     return status ? status : target_accept(rt, site, source, what);
 }
@@ -184,7 +184,7 @@ tsr_partition *(tsr_partition_preimage)(tsr_region *region, tsr_target indices,
 tsr_partition *tsr_partition_combine(tsr_partition *a, tsr_partition *b, tsr_set_op op,
                                      tsr_site site) {
     tsr_runtime *rt = runtime_of(a) ?: runtime_of(b);
-    if (call_begin(rt, site) || HANDLE_ACCEPT(rt, site, a, "first partition") ||
+    if (api_begin(rt, site) || HANDLE_ACCEPT(rt, site, a, "first partition") ||
         HANDLE_ACCEPT(rt, site, b, "second partition") ||
         check_same_shape(a->region, b->region, site) || check_same_grid(a, b, site) ||
         check_count(a->region, a->tiling.tile_count, site))

@@ -54,7 +54,7 @@ static tsr_status check_integers(const tsr_partition *partition, tsr_site site) 
 tsr_status(tsr_pack_indices)(tsr_partition *positions, tsr_partition *indices,
                              tsr_partition *pieces, tsr_site site) {
     tsr_runtime *rt = runtime_of(positions ? positions : indices ? indices : pieces);
-    tsr_status status = call_begin(rt, site);
+    tsr_status status = api_begin(rt, site);
     if (!status) status = HANDLE_ACCEPT(rt, site, positions, "partition of positions");
     if (!status) status = HANDLE_ACCEPT(rt, site, indices, "partition of indices");
     if (!status) status = HANDLE_ACCEPT(rt, site, pieces, "partition to pack");

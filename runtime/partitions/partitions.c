@@ -45,5 +45,5 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             region->root->name);
     call_log_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
     partition_discard(partition, site);
-    return call_end(region->handle.rt);
+    return api_end(region->handle.rt);
 }

@@ -45,7 +45,7 @@ static tsr_status parse_spec(const tsr_mesh *mesh, const char *text, int dims, s
 
 tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec, tsr_site site) {
     tsr_runtime *rt = runtime_of(region) ?: runtime_of(mesh);
-    if (call_begin_between_named(rt, site) || HANDLE_ACCEPT(rt, site, region, "region") ||
+    if (api_begin_deferring(rt, site) || HANDLE_ACCEPT(rt, site, region, "region") ||
         HANDLE_ACCEPT(rt, site, mesh, "mesh"))
         return NULL;
     if (!spec) {

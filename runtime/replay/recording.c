@@ -1,26 +1,26 @@
-/* Records the trips of an index launch that has come before, for replay.c to play. */
+/* Records the iterations of an index launch that has come before, for replay.c to play. */
 #include "runtime/replay/recording.h"
 
-enum { LONGEST_PAUSE = 1024 };
+enum { LONGEST_BACKOFF = 1024 };
 
-static void recording_free(const struct routine *routine, struct recording *recording) {
+static void recording_free(const struct repeated_launch *repeated, struct recording *recording) {
     if (!recording->fields) return;
-    for (int f = 0; f < routine->field_count; f++) {
+    for (int f = 0; f < repeated->field_count; f++) {
         snapshot_free(&recording->fields[f].before);
         snapshot_free(&recording->fields[f].after);
     }
-    tape_free(&recording->tape);
+    store_recording_free(&recording->stores);
     VEC_FREE(&recording->counts);
     free(recording->fields);
 }
 
-static void routine_drop(void *graph, void *object) {
-    struct routine *routine = object;
+static void repeated_launch_drop(void *graph, void *object) {
+    struct repeated_launch *repeated = object;
     for (int r = 0; r < RECORDINGS; r++)
-        recording_free(routine, &routine->recordings[r]);
-    launch_plan_drop(graph, routine->plan);
-    free((void *)routine->fields);
-    free(routine);
+        recording_free(repeated, &repeated->recordings[r]);
+    launch_plan_drop(graph, repeated->plan);
+    free((void *)repeated->fields);
+    free(repeated);
 }
 
 void fast_paths_open(tsr_runtime *rt) {
@@ -30,30 +30,32 @@ void fast_paths_open(tsr_runtime *rt) {
         rt->settings.reuse && !rt->explainer && !launches->drawing && !rt->settings.check;
     replay->has_shortcut = replay->is_enabled && rt->rank_count == 1 && !launches->asks_priority &&
                            !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
-    replay->routines =
-        (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = routine_drop, .context = rt->graph};
+    replay->repeated_launches = (struct cache){
+        .limit = PLAN_CACHE_WEIGHT, .drop = repeated_launch_drop, .context = rt->graph};
 }
 
 void fast_paths_close(tsr_runtime *rt) {
-    cache_clear(&rt->replay->routines);
+    cache_clear(&rt->replay->repeated_launches);
 }
 
-static struct routine *routine_new(const struct request *request, struct launch_plan *plan) {
-    struct routine *routine = NEW(struct routine);
-    routine->plan = plan;
+static struct repeated_launch *repeated_launch_new(const struct request *request,
+                                                   struct launch_plan *plan) {
+    struct repeated_launch *repeated = NEW(struct repeated_launch);
+    repeated->plan = plan;
     plan->references++;
-    routine->logged = request->logged;
-    routine->fields = NEW_ARRAY(struct field *, (size_t)request->use_count);
-    for (const struct use *use = request->uses; use < request->uses + request->use_count; use++) {
+    repeated->logged = request->logged;
+    repeated->fields = NEW_ARRAY(struct field *, (size_t)request->operand_count);
+    for (const struct operand_request *operand = request->operands;
+         operand < request->operands + request->operand_count; operand++) {
         int f = 0;
-        while (f < routine->field_count && routine->fields[f] != use->field)
+        while (f < repeated->field_count && repeated->fields[f] != operand->field)
             f++;
-        if (f == routine->field_count) routine->fields[routine->field_count++] = use->field;
+        if (f == repeated->field_count) repeated->fields[repeated->field_count++] = operand->field;
     }
-    return routine;
+    return repeated;
 }
 
-/* A launch that comes only once, as on a region made in a loop, should cost no routine. */
+/* A launch that comes only once, as on a region made in a loop, should cost no repeated launch. */
 static bool has_come_before(tsr_runtime *rt, struct digest key) {
     uint32_t *mark = &rt->replay->launches_seen[key.a % COUNT_OF(rt->replay->launches_seen)];
     uint32_t before = *mark;
@@ -61,40 +63,43 @@ static bool has_come_before(tsr_runtime *rt, struct digest key) {
     return before == *mark;
 }
 
-void trip_begin(struct trip *trip, const struct request *request, struct launch_plan *plan,
-                struct pacing pacing) {
+void iteration_begin(struct iteration *iteration, const struct request *request,
+                     struct launch_plan *plan, struct pacing pacing) {
     tsr_runtime *rt = request->rt;
-    trip->recording = NULL;
+    iteration->recording = NULL;
     /* Sparse pieces' caches must see the same calls on every rank. */
-    if (digest_equal(trip->key, DIGEST_EMPTY) || request->is_sparse || request->task->effects ||
-        request_reduces_in_order(request))
+    if (digest_equal(iteration->key, DIGEST_EMPTY) || request->is_sparse ||
+        request->task->effects || request_reduces_in_order(request))
         return;
-    if (!trip->routine) {
-        if (!has_come_before(rt, trip->key)) return;
+    if (!iteration->repeated) {
+        if (!has_come_before(rt, iteration->key)) return;
         size_t weight = 16 + plan_at(plan, plan->point_count, 0) + (size_t)plan->point_count;
-        cache_insert(&rt->replay->routines, trip->key, trip->routine = routine_new(request, plan),
-                     (size_t)min64((int64_t)weight, (int64_t)rt->replay->routines.limit / 32));
+        cache_insert(
+            &rt->replay->repeated_launches, iteration->key,
+            iteration->repeated = repeated_launch_new(request, plan),
+            (size_t)min64((int64_t)weight, (int64_t)rt->replay->repeated_launches.limit / 32));
     }
-    struct routine *routine = trip->routine;
-    if (routine->patience && routine->patience--) return;
-    if (routine->plan != plan) { /* the cache has let its own go, and made it again */
+    struct repeated_launch *repeated = iteration->repeated;
+    if (repeated->skips_left && repeated->skips_left--) return;
+    if (repeated->plan != plan) { /* the cache has let its own go, and made it again */
         for (int r = 0; r < RECORDINGS; r++)
-            routine->recordings[r].is_whole = false;
-        launch_plan_drop(rt->graph, routine->plan);
-        (routine->plan = plan)->references++;
+            repeated->recordings[r].is_complete = false;
+        launch_plan_drop(rt->graph, repeated->plan);
+        (repeated->plan = plan)->references++;
     }
 
-    struct recording *recording = trip->recording = &routine->recordings[routine->turn];
-    recording->is_whole = false;
+    struct recording *recording = iteration->recording =
+        &repeated->recordings[repeated->next_recording];
+    recording->is_complete = false;
     recording->counts.count = 0;
     recording->pacing = pacing;
     if (!recording->fields)
-        recording->fields = NEW_ARRAY(struct field_change, (size_t)routine->field_count);
-    tape_start(&recording->tape, &rt->data->memory);
-    for (int f = 0; f < routine->field_count; f++)
-        if (!snapshot_take(&recording->fields[f].before, routine->fields[f]))
-            recording->tape.spoilt = true;
-    memcpy(&trip->counters, &rt->counters, COUNTED_BY_LAUNCHES);
+        recording->fields = NEW_ARRAY(struct field_change, (size_t)repeated->field_count);
+    store_recording_start(&recording->stores, &rt->data->memory);
+    for (int f = 0; f < repeated->field_count; f++)
+        if (!snapshot_take(&recording->fields[f].before, repeated->fields[f]))
+            recording->stores.is_invalid = true;
+    memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
 }
 
 static void note_counts(struct recording *recording, tsr_runtime *rt, struct counters *before) {
@@ -108,23 +113,24 @@ static void note_counts(struct recording *recording, tsr_runtime *rt, struct cou
     }
 }
 
-void trip_end(struct trip *trip, const struct request *request) {
-    struct routine *routine = trip->routine;
-    struct recording *recording = trip->recording;
+void iteration_end(struct iteration *iteration, const struct request *request) {
+    struct repeated_launch *repeated = iteration->repeated;
+    struct recording *recording = iteration->recording;
     if (!recording) return;
     /* A replay ends the pause. Until then, recording has been in vain. */
-    routine->patience = routine->pause / 4;
-    routine->pause = (int)min64(2 * routine->pause + 1, LONGEST_PAUSE);
+    repeated->skips_left = repeated->backoff / 4;
+    repeated->backoff = (int)min64(2 * repeated->backoff + 1, LONGEST_BACKOFF);
 
-    for (int f = 0; f < routine->field_count; f++) {
+    for (int f = 0; f < repeated->field_count; f++) {
         struct field_change *change = &recording->fields[f];
-        snapshot_take(&change->after, routine->fields[f]);
-        change->changes = !snapshot_fits(&change->before, routine->fields[f]);
-        recording->tape.spoilt |= !digest_equal(change->before.map_key, change->after.map_key);
+        snapshot_take(&change->after, repeated->fields[f]);
+        change->changes = !snapshot_fits(&change->before, repeated->fields[f]);
+        recording->stores.is_invalid |=
+            !digest_equal(change->before.map_key, change->after.map_key);
     }
-    if (!(recording->is_whole = tape_stop(&recording->tape))) return;
-    note_counts(recording, request->rt, &trip->counters);
+    if (!(recording->is_complete = store_recording_stop(&recording->stores))) return;
+    note_counts(recording, request->rt, &iteration->counters);
     VEC_PUSH(&recording->counts,
-             (struct count){&request->task->points, routine->plan->point_count});
-    routine->turn = (routine->turn + 1) % RECORDINGS;
+             (struct count){&request->task->points, repeated->plan->point_count});
+    repeated->next_recording = (repeated->next_recording + 1) % RECORDINGS;
 }

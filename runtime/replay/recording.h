@@ -1,14 +1,15 @@
-/* An index launch that has come before, on the same fields. Its trips are recorded, and a trip that
- * finds all as a recording did is replayed: no analysis, only copies of nodes and their edges. */
+/* An index launch that has come before, on the same fields. Its iterations are recorded, and an
+ * iteration that finds all as a recording did is replayed: no analysis, only copies of nodes and
+ * their edges. */
 #pragma once
 
-#include "data/instances/tape.h"
+#include "data/instances/recording.h"
 #include "runtime/launch/launch.h"
 #include "runtime/replay/replay.h"
 
 struct recording {
-    bool is_whole;
-    struct tape tape;
+    bool is_complete;
+    struct store_recording stores;
     struct pacing pacing;
     struct field_change {
         struct snapshot before, after;
@@ -24,25 +25,26 @@ struct recording {
  * few paces. */
 enum { RECORDINGS = 4 };
 
-struct routine {
+struct repeated_launch {
     struct launch_plan *plan;
     struct logged_launch logged;
     int field_count;
     struct field **fields; /* they exist whenever its key is met */
     struct recording recordings[RECORDINGS];
-    int turn;            /* the next to be replaced */
-    int patience, pause; /* trips to let pass unrecorded, and how many after the next in vain */
+    int next_recording; /* the next to be replaced */
+    int skips_left,
+        backoff; /* iterations to let pass unrecorded, and how many after the next in vain */
 };
 
 /* What is known of a call between its failed replay and its end. */
-struct trip {
+struct iteration {
     struct digest key; /* empty if it can never be replayed */
-    struct routine *routine;
+    struct repeated_launch *repeated;
     struct recording *recording; /* or NULL */
     struct counters counters;    /* at its start */
 };
 
 /* Around the claims and nodes of a launch that has not been replayed. */
-void trip_begin(struct trip *trip, const struct request *request, struct launch_plan *plan,
-                struct pacing pacing);
-void trip_end(struct trip *trip, const struct request *request);
+void iteration_begin(struct iteration *iteration, const struct request *request,
+                     struct launch_plan *plan, struct pacing pacing);
+void iteration_end(struct iteration *iteration, const struct request *request);

@@ -3,55 +3,60 @@
 #include "runtime/launch/key.h"
 #include "runtime/replay/recording.h"
 
-static const struct recording *cue(const struct routine *routine, struct pacing pacing) {
+static const struct recording *apply_recording(const struct repeated_launch *repeated,
+                                               struct pacing pacing) {
     for (int r = 0; r < RECORDINGS; r++) {
-        const struct recording *recording = &routine->recordings[r];
-        if (!recording->is_whole || recording->pacing.batch != pacing.batch ||
+        const struct recording *recording = &repeated->recordings[r];
+        if (!recording->is_complete || recording->pacing.batch != pacing.batch ||
             recording->pacing.length != pacing.length)
             continue;
         int f = 0;
-        while (f < routine->field_count &&
-               snapshot_fits(&recording->fields[f].before, routine->fields[f]))
+        while (f < repeated->field_count &&
+               snapshot_fits(&recording->fields[f].before, repeated->fields[f]))
             f++;
         /* Only now is it known that the reductions' stores are still there. */
-        if (f == routine->field_count && tape_cue(&recording->tape)) return recording;
+        if (f == repeated->field_count && store_recording_apply(&recording->stores))
+            return recording;
     }
     return NULL;
 }
 
-static void play_task(const struct tape *tape, const struct take *take,
-                      const tsr_launch_desc *desc) {
-    struct graph *graph = tape->memory->graph;
-    struct task_node *model = (struct task_node *)take_model(tape, take)->node;
+static void replay_task(const struct store_recording *stores, const struct recorded_node *recorded,
+                        const tsr_launch_desc *desc) {
+    struct graph *graph = stores->memory->graph;
+    struct task_node *model = (struct task_node *)recorded_node_model(stores, recorded)->node;
     task_node_renew(model, desc);
 
     int done = 0;
-    if (take_model(tape, take)->tiny && (graph_catch_up(graph) || take_is_free(tape, take)))
+    if (recorded_node_model(stores, recorded)->tiny &&
+        (graph_catch_up(graph) || recorded_node_is_ready(stores, recorded)))
         done = task_node_run_here(model, graph);
     if (done == model->count) return;
-    struct task_node *node = (struct task_node *)node_copy(graph, take_model(tape, take));
+    struct task_node *node =
+        (struct task_node *)node_copy(graph, recorded_node_model(stores, recorded));
     task_node_find_args(node);
     if (done) task_node_skip(node, done);
-    take_submit(tape, take);
+    recorded_node_submit(stores, recorded);
 }
 
-static void play_other(const struct tape *tape, const struct take *take) {
-    struct node *node = node_copy(tape->memory->graph, take_model(tape, take));
-    if (take->renew) take->renew(node);
-    take_submit(tape, take);
+static void replay_other(const struct store_recording *stores,
+                         const struct recorded_node *recorded) {
+    struct node *node = node_copy(stores->memory->graph, recorded_node_model(stores, recorded));
+    if (recorded->renew) recorded->renew(node);
+    recorded_node_submit(stores, recorded);
 }
 
-static bool is_task(const struct tape *tape, const struct take *take) {
-    return take_model(tape, take)->node->run == task_node_run;
+static bool is_task(const struct store_recording *stores, const struct recorded_node *recorded) {
+    return recorded_node_model(stores, recorded)->node->run == task_node_run;
 }
 
-static void keep_books(tsr_runtime *rt, struct routine *routine,
-                       const struct recording *recording) {
-    routine->patience = routine->pause = 0;
+static void apply_to_fields(tsr_runtime *rt, struct repeated_launch *repeated,
+                            const struct recording *recording) {
+    repeated->skips_left = repeated->backoff = 0;
     rt->counters.replays++;
-    for (int f = 0; f < routine->field_count; f++)
+    for (int f = 0; f < repeated->field_count; f++)
         if (recording->fields[f].changes)
-            snapshot_put_back(&recording->fields[f].after, routine->fields[f]);
+            snapshot_put_back(&recording->fields[f].after, repeated->fields[f]);
     VEC_EACH(count, &recording->counts)
         *count->counter += count->amount;
 }
@@ -62,47 +67,50 @@ static void log_again(struct call_log *call_log, const tsr_launch_desc *desc,
     if (logged->picks) call_log_launch(call_log, desc, true, logged->picks);
 }
 
-/* Unless it has made the launch, it returns false and has set only the key and the routine. */
-static inline bool routine_replay(tsr_runtime *rt, const tsr_launch_desc *desc, struct trip *trip) {
-    if (!launch_key(rt, desc, KEY_OF_RECORDING, &trip->key)) return false;
-    struct routine *routine = trip->routine = cache_find(&rt->replay->routines, trip->key);
+/* Unless it has made the launch, it returns false and has set only the key and the repeated launch.
+ */
+static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
+                              struct iteration *iteration) {
+    if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
+    struct repeated_launch *repeated = iteration->repeated =
+        cache_find(&rt->replay->repeated_launches, iteration->key);
     const struct recording *recording =
-        routine ? cue(routine, cost_pace_plan(desc->task, routine->plan)) : NULL;
+        repeated ? apply_recording(repeated, cost_pace_plan(desc->task, repeated->plan)) : NULL;
     if (!recording) return false;
-    if (rt->call_log) log_again(rt->call_log, desc, &routine->logged);
+    if (rt->call_log) log_again(rt->call_log, desc, &repeated->logged);
 
     /* The books are kept while the messages travel. */
-    const struct tape *tape = &recording->tape;
+    const struct store_recording *stores = &recording->stores;
     size_t t = 0;
-    for (; t < tape->takes.count && !is_task(tape, &tape->takes.at[t]); t++)
-        play_other(tape, &tape->takes.at[t]);
-    keep_books(rt, routine, recording);
-    for (; t < tape->takes.count; t++) {
-        if (is_task(tape, &tape->takes.at[t]))
-            play_task(tape, &tape->takes.at[t], desc);
+    for (; t < stores->nodes.count && !is_task(stores, &stores->nodes.at[t]); t++)
+        replay_other(stores, &stores->nodes.at[t]);
+    apply_to_fields(rt, repeated, recording);
+    for (; t < stores->nodes.count; t++) {
+        if (is_task(stores, &stores->nodes.at[t]))
+            replay_task(stores, &stores->nodes.at[t], desc);
         else
-            play_other(tape, &tape->takes.at[t]);
+            replay_other(stores, &stores->nodes.at[t]);
     }
     return true;
 }
 
 /* It is not inlined, so that a replay does without its large frame. */
 __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                                    struct trip *trip) {
+                                                    struct iteration *iteration) {
     struct index_launch index;
     tsr_status status = index_launch_prepare(&index, rt, desc);
     if (status || !index.plan) return status;
-    trip_begin(trip, &index.launch.request, index.plan, index.pacing);
+    iteration_begin(iteration, &index.launch.request, index.plan, index.pacing);
     index_launch_emit(&index);
-    trip_end(trip, &index.launch.request);
+    iteration_end(iteration, &index.launch.request);
     return TSR_OK;
 }
 
 tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    struct trip trip;
-    trip.key = DIGEST_EMPTY;
-    trip.routine = NULL;
-    if (rt->replay->is_enabled && descriptor_is_current(desc) && routine_replay(rt, desc, &trip))
+    struct iteration iteration;
+    iteration.key = DIGEST_EMPTY;
+    iteration.repeated = NULL;
+    if (rt->replay->is_enabled && descriptor_is_current(desc) && try_replay(rt, desc, &iteration))
         return TSR_OK;
-    return analyse(rt, desc, &trip);
+    return analyse(rt, desc, &iteration);
 }

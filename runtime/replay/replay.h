@@ -14,8 +14,8 @@
 struct replay_state {
     bool is_enabled;
     bool has_shortcut;
-    struct cache routines;        /* by the key of their recordings */
-    uint32_t launches_seen[1024]; /* marks of recent launches, by their keys */
+    struct cache repeated_launches; /* by the key of their recordings */
+    uint32_t launches_seen[1024];   /* marks of recent launches, by their keys */
 };
 
 /* These come after launches_open, and before launches_close. */

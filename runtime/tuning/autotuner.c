@@ -48,9 +48,9 @@ __attribute__((format(printf, 2, 3))) static void say(struct line *line, const c
 static struct line subject(const struct autotuner *autotuner) {
     struct line line = {.length = 0};
     say(&line, "\"%s\"", call_node(autotuner->call)->variant->task->name);
-    for (int u = 0; u < call_use_count(autotuner->call); u++) {
-        tsr_view view = call_use_view(autotuner->call, u);
-        say(&line, "%s %s", u ? "," : " on", tsr_dtype_name(view.dtype));
+    for (int o = 0; o < call_operand_count(autotuner->call); o++) {
+        tsr_view view = call_operand_view(autotuner->call, o);
+        say(&line, "%s %s", o ? "," : " on", tsr_dtype_name(view.dtype));
         for (int d = 0; d < view.dims; d++)
             say(&line, "%c%" PRId64, d ? 'x' : ' ', view.hi[d] - view.lo[d]);
     }

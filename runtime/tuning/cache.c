@@ -11,13 +11,14 @@
 enum { BUCKETS = 256, MOST_SHAPES = 1024, ALIGNMENT_THAT_MATTERS = 16 };
 
 /* As it lies on disk. */
-struct verdict {
+struct cached_choice {
     int32_t variant, combination;
 };
 
 struct winner {
     struct digest shape;
-    struct verdict verdict; /* written before `is_known` is set (release); its variant may be -1 */
+    struct cached_choice
+        cached_choice; /* written before `is_known` is set (release); its variant may be -1 */
     atomic_bool is_known;
     struct winner *next;
 };
@@ -45,11 +46,11 @@ static struct digest shape_of(tsr_call *call) {
     const tsr_task *task = node->variant->task;
     struct digest key = digest_add(DIGEST_EMPTY, (uint64_t)(node->variant - task->variants));
     if (task->tuning_key) key = digest_add(key, task->tuning_key(call));
-    for (int u = 0; u < node->use_count; u++) {
-        tsr_view view = call_use_view(call, u);
+    for (int o = 0; o < node->operand_count; o++) {
+        tsr_view view = call_operand_view(call, o);
         uint64_t is_aligned = (uintptr_t)view.data % ALIGNMENT_THAT_MATTERS == 0;
-        uint64_t role = (uint64_t)node->operands[u].privilege << 2 |
-                        (uint64_t)node->operands[u].overwrites << 1 | is_aligned;
+        uint64_t role = (uint64_t)node->operands[o].privilege << 2 |
+                        (uint64_t)node->operands[o].overwrites << 1 | is_aligned;
         key = digest_add(key, role << 48 | (uint64_t)view.element_size << 24 | view.dtype << 16 |
                                   view.order << 8 | (unsigned)view.dims);
         for (int d = 0; d < view.dims; d++)
@@ -66,10 +67,10 @@ static struct winner *find_from(struct winner *winner, struct digest shape) {
 }
 
 /* Calls of one shape may still differ in what serves them. */
-static bool adopt(tsr_call *call, struct verdict verdict, struct choice *choice) {
+static bool adopt(tsr_call *call, struct cached_choice cached_choice, struct choice *choice) {
     const tsr_task *task = call_node(call)->variant->task;
-    if (verdict.variant < 0 || verdict.variant >= task->variant_count) return false;
-    struct choice won = {&task->variants[verdict.variant], verdict.combination, NULL};
+    if (cached_choice.variant < 0 || cached_choice.variant >= task->variant_count) return false;
+    struct choice won = {&task->variants[cached_choice.variant], cached_choice.combination, NULL};
     if (won.combination < 0 || won.combination >= won.variant->combinations ||
         !choice_serves(call, &won))
         return false;
@@ -82,7 +83,7 @@ bool tuning_cache_find(tsr_call *call, struct choice *choice) {
     struct digest shape = shape_of(call);
     struct winner *winner =
         find_from(atomic_load(&tuning_cache->buckets[shape.a % BUCKETS]), shape);
-    if (winner && atomic_load(&winner->is_known)) adopt(call, winner->verdict, choice);
+    if (winner && atomic_load(&winner->is_known)) adopt(call, winner->cached_choice, choice);
     return winner || atomic_load(&tuning_cache->count) >= MOST_SHAPES;
 }
 
@@ -167,10 +168,10 @@ static void list_candidates(tsr_call *call, choice_list *candidates) {
     }
 }
 
-static struct verdict verdict_for(const struct choice *choice) {
-    if (!choice->variant) return (struct verdict){-1, 0};
-    return (struct verdict){(int32_t)(choice->variant - choice->variant->task->variants),
-                            choice->combination};
+static struct cached_choice cached_choice_of(const struct choice *choice) {
+    if (!choice->variant) return (struct cached_choice){-1, 0};
+    return (struct cached_choice){(int32_t)(choice->variant - choice->variant->task->variants),
+                                  choice->combination};
 }
 
 /* Whoever holds a claim on the disk must need nothing from other ranks, who may be waiting for it.
@@ -182,13 +183,14 @@ static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice
     struct blob kept;
     struct disk_lock claim;
     if (disk_read_or_lock(key, &kept, &claim)) {
-        if (kept.size == sizeof(struct verdict)) adopt(call, *(struct verdict *)kept.data, choice);
+        if (kept.size == sizeof(struct cached_choice))
+            adopt(call, *(struct cached_choice *)kept.data, choice);
         free(kept.data);
         return TSR_OK;
     }
     tsr_status status = autotuner_run(call, candidates, choice);
-    struct verdict verdict = verdict_for(choice);
-    if (choice->variant) disk_write(key, &verdict, sizeof verdict);
+    struct cached_choice cached_choice = cached_choice_of(choice);
+    if (choice->variant) disk_write(key, &cached_choice, sizeof cached_choice);
     disk_unlock(&claim);
     return status;
 }
@@ -201,7 +203,7 @@ tsr_status tuning_cache_decide(tsr_call *call, struct choice *choice) {
     tsr_status status =
         candidates.count > 1 ? read_or_tune(call, winner->shape, &candidates, choice) : TSR_OK;
     VEC_FREE(&candidates);
-    winner->verdict = verdict_for(choice);
+    winner->cached_choice = cached_choice_of(choice);
     atomic_store(&winner->is_known, true);
     return status;
 }

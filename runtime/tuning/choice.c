@@ -26,18 +26,18 @@ void *tsr_call_user(const tsr_call *call) {
     return (current_choice ? current_choice->variant : call_node(call)->variant)->user;
 }
 
-static bool suits_operand(const struct variant *variant, const tsr_call *call, int use) {
+static bool suits_operand(const struct variant *variant, const tsr_call *call, int index) {
     const struct task_node *node = call_node(call);
-    const struct operand *operand = &node->operands[use];
+    const struct operand *operand = &node->operands[index];
     const struct instance *instance = operand->instance;
     if (operand->op && operand->overwrites && !variant->overwrites) return false;
-    if (!instance || box_empty(call_box(call, use))) return true;
+    if (!instance || box_empty(call_box(call, index))) return true;
 
     const struct access_layout *wanted = variant_layout(variant, operand->access);
     const struct access_layout *bound = variant_layout(node->variant, operand->access);
     if (!wanted) return instance->plain;
     return wanted->interleaved == (bound && bound->interleaved) &&
-           layout_accepts(&wanted->layout, &instance->shape, call_box(call, use),
+           layout_accepts(&wanted->layout, &instance->shape, call_box(call, index),
                           instance->allocation->alignment, 0);
 }
 
@@ -45,8 +45,8 @@ static bool may_take_over(const struct variant *variant, const tsr_call *call) {
     const struct task_node *node = call_node(call);
     if (!variant->info.usable || variant->info.processor != node->variant->info.processor)
         return false;
-    for (int use = 0; use < node->use_count; use++)
-        if (!suits_operand(variant, call, use)) return false;
+    for (int index = 0; index < node->operand_count; index++)
+        if (!suits_operand(variant, call, index)) return false;
     return true;
 }
 
@@ -155,13 +155,13 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
 
     uint64_t overwritten = 0;
     struct digest work = digest_add(DIGEST_EMPTY, (uintptr_t)variant);
-    for (int u = 0; u < node->use_count; u++) {
-        const struct operand *operand = &node->operands[u];
-        overwritten |= (uint64_t)operand->overwrites << u;
+    for (int o = 0; o < node->operand_count; o++) {
+        const struct operand *operand = &node->operands[o];
+        overwritten |= (uint64_t)operand->overwrites << o;
         uint64_t role = (uint64_t)operand->info->size << 40 | (uint64_t)operand->info->dtype << 32 |
                         (uint64_t)operand->access << 24 | (uint64_t)operand->privilege << 16 |
                         (uint64_t)operand->op << 8 | operand->packed;
-        work = instance_sign(digest_add(work, role), operand->instance, &node->boxes[u]);
+        work = instance_sign(digest_add(work, role), operand->instance, &node->boxes[o]);
     }
     work = digest_add(digest_add(work, overwritten), (uint64_t)choice.combination);
     if (node->domain)

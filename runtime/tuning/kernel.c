@@ -1,5 +1,5 @@
-/* Running a variant's device code, on the GPU's thread. A module is made at its first use, for each
- * combination of the variant's parameters and each set of a kernel's own macros. */
+/* Running a variant's device code, on the GPU's thread. A module is made at its first operand, for
+ * each combination of the variant's parameters and each set of a kernel's own macros. */
 #include "runtime/tuning/tuning.h"
 
 #include <inttypes.h>
@@ -189,7 +189,7 @@ static const char *read_shape(const tsr_call *call, const tsr_code *code,
     if (!read_extents(&desc->cluster, &code->cluster, 1, 1, launch->cluster))
         return "its .cluster needs up to 3 extents, from 1 on";
     int64_t blocks = 1;
-    if (!desc->grid.count && !code->grid.count && call_use_count(call)) {
+    if (!desc->grid.count && !code->grid.count && call_operand_count(call)) {
         const unsigned *block = launch->block;
         int64_t threads = min64((int64_t)block[0] * block[1], INT32_MAX) * block[2];
         blocks = (box_volume(call_box(call, 0)) + threads - 1) / threads;
@@ -230,10 +230,10 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
     tsr_view views[TSR_MAX_ACCESSES];
     tsr_value args[TSR_MAX_ACCESSES + 1];
     if (!desc->args.count) {
-        int count = call_use_count(call);
-        for (int use = 0; use < count; use++) {
-            views[use] = call_use_view(call, use);
-            args[use] = TSR_VALUE(views[use]);
+        int count = call_operand_count(call);
+        for (int index = 0; index < count; index++) {
+            views[index] = call_operand_view(call, index);
+            args[index] = TSR_VALUE(views[index]);
         }
         args[count] = TSR_BYTES(tsr_call_args(call), tsr_call_args_size(call));
         launch.args = args;

@@ -1,4 +1,4 @@
-/* Where a checked call's stand-ins lie. Each has the layout and the alignment of its piece, so that
+/* Where a checked call's copies lie. Each has the layout and the alignment of its piece, so that
  * whatever variant suits the piece suits it too. */
 #include "runtime/check/private.h"
 
@@ -14,24 +14,24 @@ enum {
 };
 
 /* They are interleaved, or one may see what the other writes. */
-static bool must_share(const struct stage *stage, int a, int b) {
-    const struct stand_in *x = &stage->uses[a];
-    const struct stand_in *y = &stage->uses[b];
+static bool must_share(const struct sandbox *sandbox, int a, int b) {
+    const struct operand_copy *x = &sandbox->copies[a];
+    const struct operand_copy *y = &sandbox->copies[b];
     if (!x->real.data || !y->real.data ||
         x->operand->instance->allocation != y->operand->instance->allocation)
         return false;
-    return box_overlaps(call_box(stage->call, a), call_box(stage->call, b)) &&
-           (x->operand->instance != y->operand->instance || stand_in_is_written(x) ||
-            stand_in_is_written(y));
+    return box_overlaps(call_box(sandbox->call, a), call_box(sandbox->call, b)) &&
+           (x->operand->instance != y->operand->instance || copy_is_written(x) ||
+            copy_is_written(y));
 }
 
-static uint64_t find_sharers(const struct stage *stage, int leader) {
+static uint64_t find_sharers(const struct sandbox *sandbox, int leader) {
     uint64_t members = UINT64_C(1) << leader;
     for (uint64_t known = 0; known != members;) {
         int next = __builtin_ctzll(members & ~known);
         known |= UINT64_C(1) << next;
-        for (int u = leader; u < stage->count; u++)
-            if (must_share(stage, next, u)) members |= UINT64_C(1) << u;
+        for (int o = leader; o < sandbox->count; o++)
+            if (must_share(sandbox, next, o)) members |= UINT64_C(1) << o;
     }
     return members;
 }
@@ -69,57 +69,59 @@ static size_t gpu_margin(const tsr_view *view) {
     return (size_t)min64(LEAST_GUARD + SPARE_ROWS * widest, MOST_GPU_MARGIN);
 }
 
-static void add_plot(struct stage *stage, int leader) {
-    uint64_t members = find_sharers(stage, leader);
-    tsr_view *first = &stage->views[leader];
-    if (members == UINT64_C(1) << leader && !call_node(stage->call)->variant->task->has_layouts)
+static void add_buffer(struct sandbox *sandbox, int leader) {
+    uint64_t members = find_sharers(sandbox, leader);
+    tsr_view *first = &sandbox->views[leader];
+    if (members == UINT64_C(1) << leader && !call_node(sandbox->call)->variant->task->has_layouts)
         close_gaps(first);
 
     uintptr_t start = UINTPTR_MAX;
     uintptr_t end = 0;
-    for (int u = leader; u < stage->count; u++) {
-        if (!(members >> u & 1)) continue;
-        uintptr_t data = (uintptr_t)stage->views[u].data;
+    for (int o = leader; o < sandbox->count; o++) {
+        if (!(members >> o & 1)) continue;
+        uintptr_t data = (uintptr_t)sandbox->views[o].data;
         if (data < start) start = data;
-        if (data + reach_of(&stage->views[u]) > end) end = data + reach_of(&stage->views[u]);
+        if (data + reach_of(&sandbox->views[o]) > end) end = data + reach_of(&sandbox->views[o]);
     }
-    size_t margin = stage->gpu ? gpu_margin(first) : HOST_MARGIN;
+    size_t margin = sandbox->gpu ? gpu_margin(first) : HOST_MARGIN;
     size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
 
     /* A global index that is taken for a local one lands within the region's size of the piece. */
-    const struct field_info *info = stage->uses[leader].operand->info;
+    const struct field_info *info = sandbox->copies[leader].operand->info;
     int64_t whole = min64(box_volume(&info->frame.box), MOST_GUARD) * info->size;
     size_t page = (size_t)getpagesize();
-    struct plot *plot = &stage->plots[stage->plot_count++];
-    *plot = (struct plot){.leader = leader, .size = round_up(lead + (end - start) + margin, page)};
-    if (!stage->gpu) plot->guard = round_up((size_t)min64(whole, MOST_GUARD) + LEAST_GUARD, page);
-    for (int u = leader; u < stage->count; u++) {
-        if (!(members >> u & 1)) continue;
-        stage->uses[u].plot = plot;
-        stage->uses[u].offset = lead + ((uintptr_t)stage->views[u].data - start);
-        plot->is_written |= stand_in_is_written(&stage->uses[u]);
+    struct guarded_buffer *buffer = &sandbox->buffers[sandbox->buffer_count++];
+    *buffer = (struct guarded_buffer){.leader = leader,
+                                      .size = round_up(lead + (end - start) + margin, page)};
+    if (!sandbox->gpu)
+        buffer->guard_size = round_up((size_t)min64(whole, MOST_GUARD) + LEAST_GUARD, page);
+    for (int o = leader; o < sandbox->count; o++) {
+        if (!(members >> o & 1)) continue;
+        sandbox->copies[o].buffer = buffer;
+        sandbox->copies[o].offset = lead + ((uintptr_t)sandbox->views[o].data - start);
+        buffer->is_written |= copy_is_written(&sandbox->copies[o]);
     }
 }
 
-void plots_lay_out(struct stage *stage) {
-    for (int u = 0; u < stage->count; u++) {
-        struct stand_in *use = &stage->uses[u];
-        use->operand = &call_node(stage->call)->operands[u];
-        use->real = stage->views[u] = call_use_view(stage->call, u);
-        use->view = &stage->views[u];
-        use->runs = operand_sparse_runs(use->operand);
+void buffers_lay_out(struct sandbox *sandbox) {
+    for (int o = 0; o < sandbox->count; o++) {
+        struct operand_copy *copy = &sandbox->copies[o];
+        copy->operand = &call_node(sandbox->call)->operands[o];
+        copy->real = sandbox->views[o] = call_operand_view(sandbox->call, o);
+        copy->view = &sandbox->views[o];
+        copy->runs = operand_sparse_runs(copy->operand);
     }
-    for (int u = 0; u < stage->count; u++)
-        if (stage->uses[u].real.data && !stage->uses[u].plot) add_plot(stage, u);
+    for (int o = 0; o < sandbox->count; o++)
+        if (sandbox->copies[o].real.data && !sandbox->copies[o].buffer) add_buffer(sandbox, o);
 }
 
 static bool next_part(struct walk *walk) {
-    const struct stand_in *use = walk->use;
-    size_t parts = !use->plot ? 0 : use->runs ? use->runs->count : 1;
+    const struct operand_copy *copy = walk->copy;
+    size_t parts = !copy->buffer ? 0 : copy->runs ? copy->runs->count : 1;
     if (walk->next_part == parts) return false;
-    walk->part = use->runs
-                     ? frame_run_box(&use->operand->info->frame, use->runs->at[walk->next_part])
-                     : box_of_view(use->view);
+    walk->part = copy->runs
+                     ? frame_run_box(&copy->operand->info->frame, copy->runs->at[walk->next_part])
+                     : box_of_view(copy->view);
     walk->next_part++;
     memcpy(walk->at, walk->part.lo, sizeof walk->at);
     return true;
@@ -134,14 +136,14 @@ static bool step_within_part(struct walk *walk, int from) {
 }
 
 bool walk_next(struct walk *walk) {
-    const tsr_view *view = walk->use->view;
+    const tsr_view *view = walk->copy->view;
     int last = view->dims - 1;
     bool by_rows = view_is_strided(view) && view->stride[last] == 1;
     if (!step_within_part(walk, by_rows ? last - 1 : last) && !next_part(walk)) return false;
 
     const int64_t *at = walk->at;
     int64_t count = by_rows ? walk->part.hi[last] - at[last] : 1;
-    walk->offset = walk->use->offset +
+    walk->offset = walk->copy->offset +
                    (size_t)(tsr_view_offset(view, at[0], at[1], at[2], at[3]) * view->element_size);
     walk->size = (size_t)(count * view->element_size);
     return true;

@@ -1,8 +1,8 @@
 /* Validity and dependences, a cell at a time.
  *
- * A patch is a span with its cells looked up. Whatever is likely to be repeated keeps its patches,
- * which stand until their store's cells or instances change. So a loop's later trips search for
- * nothing, and what they do instead is short enough to be inlined here. */
+ * A lookup is a span with its cells looked up. Whatever is likely to be repeated keeps its lookups,
+ * which stand until their store's cells or instances change. So a loop's later iterations search
+ * for nothing, and what they do instead is short enough to be inlined here. */
 #pragma once
 
 #include "data/instances/store.h"
@@ -15,44 +15,45 @@ struct replica {
     VEC(node_id) readers; /* since the writer */
 };
 
-/* A cell is blank, or has a valid holding, or both. */
+/* A cell is constant, or has a valid holding, or both. */
 struct store_cell {
     struct cell cell;
     VEC(struct replica) replicas;
-    bool blank;
-    struct element value; /* if blank */
-    uint64_t seen_by;     /* a tape */
+    bool is_constant;
+    struct element value; /* if constant */
+    uint64_t seen_by;     /* a recording */
 };
 
-struct patch {
+struct cell_lookup {
     uint64_t version; /* of its store */
     struct instance *instance;
     enum place place;
     size_t count, capacity;
-    struct patch_cell {
+    struct found_cell {
         struct store_cell *cell;
         struct replica *replica;
     } at[];
 };
 
-#define PATCH_EACH(part, patch)                                                                    \
-    for (const struct patch_cell *part = (patch)->at; part < (patch)->at + (patch)->count; part++)
+#define LOOKUP_EACH(part, lookup)                                                                  \
+    for (const struct found_cell *part = (lookup)->at; part < (lookup)->at + (lookup)->count;      \
+         part++)
 
 /* A wider box is looked up each time, which lets the map see what it costs. */
-enum { MOST_PATCH_CELLS = 127 };
+enum { MOST_LOOKUP_CELLS = 127 };
 
-/* Puts the span's patch in a slot, which holds NULL or memory to be freed. Returns false, and
+/* Puts the span's lookup in a slot, which holds NULL or memory to be freed. Returns false, and
  * leaves it empty, if the span has too many cells. */
-bool patch_keep(struct patch **slot, const struct span *span);
+bool lookup_keep(struct cell_lookup **slot, const struct span *span);
 
-static inline bool patch_stands(const struct patch *patch, const struct store *store,
-                                enum place place) {
-    return patch && patch->version == store->version && patch->place == place;
+static inline bool lookup_is_current(const struct cell_lookup *lookup, const struct store *store,
+                                     enum place place) {
+    return lookup && lookup->version == store->version && lookup->place == place;
 }
 
-static inline bool patch_is_valid(const struct patch *patch) {
-    PATCH_EACH(part, patch)
-        if (!part->replica->valid) return false;
+static inline bool lookup_is_valid(const struct cell_lookup *lookup) {
+    LOOKUP_EACH(part, lookup)
+    if (!part->replica->valid) return false;
     return true;
 }
 
@@ -78,20 +79,20 @@ static inline void replica_write(struct replica *replica, struct graph *graph) {
 }
 
 /* For the node that is being built, as span_read and span_write. */
-void patch_read(const struct patch *patch, struct graph *graph);
-void patch_write(const struct patch *patch, struct graph *graph);
+void lookup_read(const struct cell_lookup *lookup, struct graph *graph);
+void lookup_write(const struct cell_lookup *lookup, struct graph *graph);
 
 /* For work that the launching thread does at once, with no node: whether every node that it would
  * have to follow has ended, and noting that it has written. */
 bool replica_is_free(const struct replica *replica, const struct graph *graph, bool to_write);
 
-static inline void patch_cell_change(const struct patch_cell *part) {
-    part->cell->blank = false;
+static inline void found_cell_written(const struct found_cell *part) {
+    part->cell->is_constant = false;
     VEC_EACH(other, &part->cell->replicas)
         other->valid = other == part->replica;
 }
 
-static inline void patch_written(const struct patch *patch) {
-    PATCH_EACH(part, patch)
-        patch_cell_change(part);
+static inline void lookup_written(const struct cell_lookup *lookup) {
+    LOOKUP_EACH(part, lookup)
+    found_cell_written(part);
 }

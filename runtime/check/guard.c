@@ -1,6 +1,6 @@
 /* Memory that notes a forbidden access, and lets it go ahead, so that the task ends in order.
  *
- * The handler of SIGSEGV is in place only while some fence is open. It leaves any other fault to
+ * The handler of SIGSEGV is in place only while some guard is open. It leaves any other fault to
  * the handler that it displaced. */
 #include "runtime/check/private.h"
 
@@ -9,26 +9,26 @@
 #include <sys/mman.h>
 
 /* Two for each worker that a rank may have, and some for its other threads. */
-enum { MOST_FENCES = 2 * (4096 + 64) };
+enum { MOST_GUARDS = 2 * (4096 + 64) };
 
 /* The handler looks at all of them, with no lock. `size` is set last and cleared first. */
-struct fence {
+struct guard {
     _Atomic(char *) start;
     atomic_size_t size;
-    _Atomic(char *) breach;
+    _Atomic(char *) violation;
 };
 
-static struct fence fences[MOST_FENCES];
+static struct guard guards[MOST_GUARDS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int open_count;
 static struct sigaction displaced;
 
 static bool let_through(char *address) {
-    for (struct fence *fence = fences; fence < fences + MOST_FENCES; fence++) {
-        size_t size = fence->size;
-        char *start = fence->start;
+    for (struct guard *guard = guards; guard < guards + MOST_GUARDS; guard++) {
+        size_t size = guard->size;
+        char *start = guard->start;
         if (!start || (uintptr_t)address - (uintptr_t)start >= size) continue;
-        atomic_compare_exchange_strong(&fence->breach, &(char *){NULL}, address);
+        atomic_compare_exchange_strong(&guard->violation, &(char *){NULL}, address);
         return !mprotect(start, size, PROT_READ | PROT_WRITE);
     }
     return false;
@@ -44,41 +44,41 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     errno = saved;
 }
 
-struct fence *fence_open(size_t size) {
+struct guard *guard_open(size_t size) {
     char *start = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) return NULL;
 
     pthread_mutex_lock(&lock);
-    struct fence *fence = fences;
-    while (fence < fences + MOST_FENCES && fence->start)
-        fence++;
-    if (fence < fences + MOST_FENCES) {
-        fence->breach = NULL;
-        fence->start = start;
-        fence->size = size;
+    struct guard *guard = guards;
+    while (guard < guards + MOST_GUARDS && guard->start)
+        guard++;
+    if (guard < guards + MOST_GUARDS) {
+        guard->violation = NULL;
+        guard->start = start;
+        guard->size = size;
         struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
         if (!open_count++) sigaction(SIGSEGV, &action, &displaced);
     } else {
         munmap(start, size);
-        fence = NULL;
+        guard = NULL;
     }
     pthread_mutex_unlock(&lock);
-    return fence;
+    return guard;
 }
 
-char *fence_start(const struct fence *fence) {
-    return fence->start;
+char *guard_start(const struct guard *guard) {
+    return guard->start;
 }
 
-char *fence_breach(const struct fence *fence) {
-    return fence->breach;
+char *guard_violation(const struct guard *guard) {
+    return guard->violation;
 }
 
-void fence_close(struct fence *fence) {
-    char *start = fence->start;
-    size_t size = atomic_exchange(&fence->size, 0);
+void guard_close(struct guard *guard) {
+    char *start = guard->start;
+    size_t size = atomic_exchange(&guard->size, 0);
     pthread_mutex_lock(&lock);
-    fence->start = NULL;
+    guard->start = NULL;
     struct sigaction now;
     if (!--open_count && !sigaction(SIGSEGV, NULL, &now) && now.sa_sigaction == on_fault)
         sigaction(SIGSEGV, &displaced, NULL);

@@ -18,7 +18,7 @@ static void take_over(struct store *store, struct instance *heir, struct instanc
     store->memory->sources.count = 0;
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell->blank || cell_replica(*found, heir)->valid) continue;
+        if (cell->is_constant || cell_replica(*found, heir)->valid) continue;
         if (cell_replica(*found, old)->valid) sources_add(store->memory, cell, old);
     }
     sources_bring_to(heir);
@@ -95,7 +95,7 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
 
 /* Whether it was only the way to or from instances of another layout, which have all that
  * it has. */
-static bool was_only_a_way(struct store *store, const struct instance *instance) {
+static bool was_only_staging(struct store *store, const struct instance *instance) {
     if (!instance->plain || instance->had_task || !may_go(instance)) return false;
     bool has_any = false;
     cell_list *cells = store_carve(store, &instance->box);
@@ -112,7 +112,7 @@ static bool was_only_a_way(struct store *store, const struct instance *instance)
     return has_any;
 }
 
-static void settle(struct store *store) {
+static void consolidate(struct store *store) {
     instance_list covered = {0};
     instance_list crowd = {0};
     while (store->fresh.count) {
@@ -120,7 +120,7 @@ static void settle(struct store *store) {
         if (!fresh) continue;
         fresh->fresh_at = 0;
         if (fresh->allocation->attached) continue; /* it is only lent, so it inherits nothing */
-        if (was_only_a_way(store, fresh)) {
+        if (was_only_staging(store, fresh)) {
             instance_retire(fresh);
             continue;
         }
@@ -134,23 +134,23 @@ static void settle(struct store *store) {
     VEC_FREE(&crowd);
     if (cellmap_is_untidy(&store->map)) store_changed(store);
     cellmap_tidy(&store->map, store->memory->graph);
-    store->unsettled_at = 0;
+    store->to_consolidate_at = 0;
 }
 
-void memory_settle(struct memory *memory) {
-    for (size_t i = 0; i < memory->unsettled.count; i++)
-        if (memory->unsettled.at[i]) settle(memory->unsettled.at[i]);
-    memory->unsettled.count = 0;
+void memory_consolidate(struct memory *memory) {
+    for (size_t i = 0; i < memory->to_consolidate.count; i++)
+        if (memory->to_consolidate.at[i]) consolidate(memory->to_consolidate.at[i]);
+    memory->to_consolidate.count = 0;
 }
 
 void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->cells);
-    free(memory->patch);
+    free(memory->lookup);
     pages_destroy(&memory->pages);
     device_close(&host_device);
     VEC_FREE(&memory->freeings);
     VEC_FREE(&memory->sources);
     VEC_FREE(&memory->spare_sources);
     VEC_FREE(&memory->parts);
-    VEC_FREE(&memory->unsettled);
+    VEC_FREE(&memory->to_consolidate);
 }

@@ -1,25 +1,26 @@
-/* Looking up patches, and ordering nodes by them. */
+/* Looking up lookups, and ordering nodes by them. */
 #include "data/instances/private.h"
 
-/* Fills in a patch, which may be NULL, and may move. */
-static struct patch *look_up(struct patch *patch, const struct span *span, const cell_list *cells) {
-    if (!patch || patch->capacity < cells->count) {
-        patch = memory_resize(patch, 1, sizeof *patch + cells->count * sizeof *patch->at);
-        patch->capacity = cells->count;
+/* Fills in a lookup, which may be NULL, and may move. */
+static struct cell_lookup *look_up(struct cell_lookup *lookup, const struct span *span,
+                                   const cell_list *cells) {
+    if (!lookup || lookup->capacity < cells->count) {
+        lookup = memory_resize(lookup, 1, sizeof *lookup + cells->count * sizeof *lookup->at);
+        lookup->capacity = cells->count;
     }
-    patch->place = span->instance->place;
-    patch->instance = span->instance;
-    patch->version = span->store->version;
-    patch->count = cells->count;
+    lookup->place = span->instance->place;
+    lookup->instance = span->instance;
+    lookup->version = span->store->version;
+    lookup->count = cells->count;
     for (size_t c = 0; c < cells->count; c++)
-        patch->at[c] = (struct patch_cell){(struct store_cell *)cells->at[c],
-                                           cell_replica(cells->at[c], span->instance)};
-    return patch;
+        lookup->at[c] = (struct found_cell){(struct store_cell *)cells->at[c],
+                                            cell_replica(cells->at[c], span->instance)};
+    return lookup;
 }
 
-bool patch_keep(struct patch **slot, const struct span *span) {
+bool lookup_keep(struct cell_lookup **slot, const struct span *span) {
     const cell_list *cells = store_carve(span->store, &span->box);
-    if (cells->count > MOST_PATCH_CELLS) {
+    if (cells->count > MOST_LOOKUP_CELLS) {
         free(*slot);
         *slot = NULL;
         return false;
@@ -28,9 +29,9 @@ bool patch_keep(struct patch **slot, const struct span *span) {
     return true;
 }
 
-const struct patch *span_patch(const struct span *span) {
+const struct cell_lookup *span_lookup(const struct span *span) {
     struct memory *memory = span->store->memory;
-    return memory->patch = look_up(memory->patch, span, store_carve(span->store, &span->box));
+    return memory->lookup = look_up(memory->lookup, span, store_carve(span->store, &span->box));
 }
 
 void replica_make_room(struct replica *replica, const struct graph *graph) {
@@ -46,14 +47,14 @@ void replica_make_room(struct replica *replica, const struct graph *graph) {
     }
 }
 
-void patch_read(const struct patch *patch, struct graph *graph) {
-    PATCH_EACH(part, patch)
-        replica_read(part->replica, graph);
+void lookup_read(const struct cell_lookup *lookup, struct graph *graph) {
+    LOOKUP_EACH(part, lookup)
+    replica_read(part->replica, graph);
 }
 
-void patch_write(const struct patch *patch, struct graph *graph) {
-    PATCH_EACH(part, patch) {
-        patch_cell_change(part);
+void lookup_write(const struct cell_lookup *lookup, struct graph *graph) {
+    LOOKUP_EACH(part, lookup) {
+        found_cell_written(part);
         replica_write(part->replica, graph);
     }
 }
@@ -66,23 +67,24 @@ bool replica_is_free(const struct replica *replica, const struct graph *graph, b
     return node_ended(graph, replica->writer);
 }
 
-static const struct patch *touch(const struct span *span, bool writes) {
-    const struct patch *patch = span_patch(span);
-    if (span->store->memory->tape) tape_touch(span->store->memory->tape, patch, writes);
-    return patch;
+static const struct cell_lookup *touch(const struct span *span, bool writes) {
+    const struct cell_lookup *lookup = span_lookup(span);
+    if (span->store->memory->recording)
+        record_access(span->store->memory->recording, lookup, writes);
+    return lookup;
 }
 
 void span_read(const struct span *span) {
-    patch_read(touch(span, false), span->store->memory->graph);
+    lookup_read(touch(span, false), span->store->memory->graph);
 }
 
 void span_write(const struct span *span) {
-    patch_write(touch(span, true), span->store->memory->graph);
+    lookup_write(touch(span, true), span->store->memory->graph);
 }
 
 void span_refresh(const struct span *span) {
-    const struct patch *patch = touch(span, true);
-    PATCH_EACH(part, patch) {
+    const struct cell_lookup *lookup = touch(span, true);
+    LOOKUP_EACH(part, lookup) {
         part->replica->valid = true;
         replica_write(part->replica, span->store->memory->graph);
     }

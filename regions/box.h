@@ -64,14 +64,14 @@ static inline struct box box_hull(const struct box *a, const struct box *b) {
 }
 
 /* The box, moved as far as `to` is from `from`. */
-static inline struct box box_carried(const struct box *box, const struct box *from,
-                                     const struct box *to) {
-    struct box carried;
+static inline struct box box_translated(const struct box *box, const struct box *from,
+                                        const struct box *to) {
+    struct box translated;
     EACH_DIM(d) {
-        carried.lo[d] = box->lo[d] + to->lo[d] - from->lo[d];
-        carried.hi[d] = box->hi[d] + to->lo[d] - from->lo[d];
+        translated.lo[d] = box->lo[d] + to->lo[d] - from->lo[d];
+        translated.hi[d] = box->hi[d] + to->lo[d] - from->lo[d];
     }
-    return carried;
+    return translated;
 }
 
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */

@@ -2,7 +2,7 @@
 #include "regions/cellmap.h"
 
 /* Below this, a map is too small for tidying to repay the splits that would follow it. */
-enum { TIDY_LEAST = 1 << 14 };
+enum { COALESCE_FROM = 1 << 14 };
 enum { WIDE_FROM = 128 /* cells */ };
 
 enum { PAGE = 256 /* slabs, when it is made; it may grow to twice that */ };
@@ -59,7 +59,7 @@ static void undo_pages(struct slabs *slabs) {
 
 struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
                           const struct box *bounds) {
-    *map = (struct cellmap){type, dims, *bounds, slabs_new(1), 1, TIDY_LEAST, 0};
+    *map = (struct cellmap){type, dims, *bounds, slabs_new(1), 1, COALESCE_FROM, 0};
     struct slab *slab = map->root->at;
     for (int d = 0; d < dims - 1; d++) {
         slab->hi = bounds->hi[d];
@@ -138,35 +138,35 @@ static void halve_page(struct slabs *pages, size_t i) {
 }
 
 static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
-                    bool carve, cell_list *cells);
+                    bool splits, cell_list *cells);
 
 /* The slabs are not paged, and begin at `start`. */
 static inline void collect_flat(struct cellmap *map, struct slabs *slabs, int dim, int64_t start,
-                                const struct box *box, bool carve, cell_list *cells) {
+                                const struct box *box, bool splits, cell_list *cells) {
     int64_t lo = box->lo[dim];
     int64_t hi = box->hi[dim];
     size_t i = slab_at(slabs, lo);
-    if (carve && lo > (i ? slabs->at[i - 1].hi : start)) split(map, slabs, dim, i++, lo);
+    if (splits && lo > (i ? slabs->at[i - 1].hi : start)) split(map, slabs, dim, i++, lo);
     for (; i < slabs->count; i++) {
-        if (carve && slabs->at[i].hi > hi) split(map, slabs, dim, i, hi);
+        if (splits && slabs->at[i].hi > hi) split(map, slabs, dim, i, hi);
         if (dim == map->dims - 1)
             VEC_PUSH(cells, slabs->at[i].cell);
         else
-            collect(map, slabs->at[i].inner, dim + 1, box, carve, cells);
+            collect(map, slabs->at[i].inner, dim + 1, box, splits, cells);
         if (slabs->at[i].hi >= hi) return;
     }
 }
 
 static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
-                    bool carve, cell_list *cells) {
+                    bool splits, cell_list *cells) {
     if (!slabs->paged) {
-        collect_flat(map, slabs, dim, map->bounds.lo[dim], box, carve, cells);
+        collect_flat(map, slabs, dim, map->bounds.lo[dim], box, splits, cells);
         if (slabs->count > 2 * (size_t)PAGE) make_pages(slabs);
         return;
     }
     for (size_t i = slab_at(slabs, box->lo[dim]);; i++) {
         struct slabs *page = slabs->at[i].inner;
-        collect_flat(map, page, dim, i ? slabs->at[i - 1].hi : map->bounds.lo[dim], box, carve,
+        collect_flat(map, page, dim, i ? slabs->at[i - 1].hi : map->bounds.lo[dim], box, splits,
                      cells);
         if (page->count > 2 * (size_t)PAGE) halve_page(slabs, i++);
         if (slabs->at[i].hi >= box->hi[dim]) return;
@@ -178,7 +178,7 @@ void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells) 
     collect(map, map->root, 0, box, false, cells);
 }
 
-void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells) {
+void cellmap_split(struct cellmap *map, const struct box *box, cell_list *cells) {
     cells->count = 0;
     collect(map, map->root, 0, box, true, cells);
     if (cells->count >= WIDE_FROM) map->wide_visits += cells->count;
@@ -226,15 +226,15 @@ static void join(struct cellmap *map, struct slabs *slabs, int dim, void *contex
     if (kept > 2 * (size_t)PAGE) make_pages(slabs);
 }
 
-void cellmap_tidy(struct cellmap *map, void *context) {
-    if (!cellmap_is_untidy(map)) return;
+void cellmap_coalesce(struct cellmap *map, void *context) {
+    if (!cellmap_is_fragmented(map)) return;
     map->wide_visits = 0;
     /* One launch that needs many cells overshoots the limit by far: then leave it room to repeat.
      * Cells that merely pile up reach the limit a few at a time, and do not raise it. */
     size_t before = map->cell_count;
-    size_t overshoot = before > map->tidy_at ? before - map->tidy_at : 0;
+    size_t overshoot = before > map->coalesce_at ? before - map->coalesce_at : 0;
     join(map, map->root, 0, context);
-    map->tidy_at =
-        (size_t)max64((int64_t)(map->tidy_at + 4 * overshoot * (overshoot > before / 16)),
+    map->coalesce_at =
+        (size_t)max64((int64_t)(map->coalesce_at + 4 * overshoot * (overshoot > before / 16)),
                       (int64_t)(2 * map->cell_count));
 }

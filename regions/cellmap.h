@@ -36,7 +36,7 @@ struct cellmap {
     int dims;
     struct box bounds;
     struct slabs *root;
-    size_t cell_count, tidy_at;
+    size_t cell_count, coalesce_at;
     size_t wide_visits; /* to cells, by boxes that had many, since it was last tidied */
 };
 
@@ -51,15 +51,15 @@ void cellmap_destroy(struct cellmap *map);
  * `find` gives the cells that overlap the box; `carve` first splits them, so that they are
  * the box. */
 void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells);
-void cellmap_carve(struct cellmap *map, const struct box *box, cell_list *cells);
+void cellmap_split(struct cellmap *map, const struct box *box, cell_list *cells);
 
 /* The cell that has an element. */
 struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]);
 
 /* Whether it has grown a lot, or wide boxes have cost far more than splitting it again would. */
-static inline bool cellmap_is_untidy(const struct cellmap *map) {
-    return map->cell_count >= map->tidy_at || map->wide_visits > 256 * map->cell_count;
+static inline bool cellmap_is_fragmented(const struct cellmap *map) {
+    return map->cell_count >= map->coalesce_at || map->wide_visits > 256 * map->cell_count;
 }
 
 /* If so, joins neighbours that are the same. */
-void cellmap_tidy(struct cellmap *map, void *context);
+void cellmap_coalesce(struct cellmap *map, void *context);

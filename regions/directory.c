@@ -74,7 +74,7 @@ void directory_destroy(struct directory *directory) {
     VEC_FREE(&directory->room.readers);
     VEC_FREE(&directory->room.owners);
     VEC_FREE(&directory->room.sources);
-    VEC_FREE(&directory->room.share);
+    VEC_FREE(&directory->room.boxes);
 }
 
 static struct digest add_layer_key(struct digest key, const struct layer *layer) {
@@ -90,7 +90,7 @@ struct digest directory_key(const struct directory *directory) {
 
 static void paint_box(struct directory *directory, const struct box *box, enum layer_kind kind,
                       int rank) {
-    cellmap_carve(&directory->map, box, &directory->cells);
+    cellmap_split(&directory->map, box, &directory->cells);
     VEC_EACH(found, &directory->cells) {
         struct held_cell *cell = (struct held_cell *)*found;
         if (kind == LAYER_COPIED) {
@@ -131,7 +131,7 @@ static void flatten(struct directory *directory) {
         distribution_release(&layer->distribution);
     }
     directory->layers.count = 0;
-    cellmap_tidy(&directory->map, NULL);
+    cellmap_coalesce(&directory->map, NULL);
 }
 
 /* A layer says all that an earlier one like it did. Dropping that lets a loop's state
@@ -205,11 +205,11 @@ static bool any_overlaps(const box_list *boxes, const struct box *other) {
 }
 
 static void list_owners(const struct distribution *written, const box_list *boxes, int rank,
-                        leg_list *sources) {
+                        rank_box_list *sources) {
     VEC_EACH(box, boxes) {
         for (struct tile_walk walk = distribution_walk(written, box); tile_walk_next(&walk);) {
             int owner = distribution_owner(written, walk.tile);
-            if (owner != rank) VEC_PUSH(sources, (struct leg){walk.part, owner});
+            if (owner != rank) VEC_PUSH(sources, (struct rank_box){walk.part, owner});
         }
     }
 }
@@ -230,20 +230,20 @@ static void subtract_layer(struct directory *directory, const struct distributio
 }
 
 static bool list_cell_owners(struct directory *directory, const struct box *box, int rank,
-                             leg_list *sources) {
+                             rank_box_list *sources) {
     bool alone = true;
     cellmap_find(&directory->map, box, &directory->cells);
     VEC_EACH(found, &directory->cells) {
         const struct held_cell *cell = (struct held_cell *)*found;
         alone &= cell->owned && !cell->copies.count;
         if (held_by(cell, rank)) continue;
-        VEC_PUSH(sources, (struct leg){box_intersection(box, &cell->cell.box), cell->owner});
+        VEC_PUSH(sources, (struct rank_box){box_intersection(box, &cell->cell.box), cell->owner});
     }
     return alone;
 }
 
 bool directory_sources(struct directory *directory, const struct box *box, int rank,
-                       leg_list *sources) {
+                       rank_box_list *sources) {
     box_list *rest = &directory->rest;
     bool alone = true;
     sources->count = rest->count = 0;

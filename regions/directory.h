@@ -19,11 +19,11 @@ struct layer {
 };
 
 /* A box and a rank: where it comes from, or goes to. */
-struct leg {
+struct rank_box {
     struct box box;
     int rank;
 };
-typedef VEC(struct leg) leg_list;
+typedef VEC(struct rank_box) rank_box_list;
 
 struct directory {
     int dims;
@@ -36,8 +36,8 @@ struct directory {
     struct reading_room { /* plan_read's */
         int_list tiles;
         int_list readers, owners; /* of the tile in hand */
-        leg_list sources;
-        box_list share;
+        rank_box_list sources;
+        box_list boxes;
     } room;
 };
 
@@ -60,16 +60,16 @@ enum { NO_RANK = -2 };
 /* Lists the parts of a box that `rank` lacks, each with its owner. NO_RANK lacks all that is not
  * held everywhere. Returns whether the box is sure to be held by its owners alone. */
 bool directory_sources(struct directory *directory, const struct box *box, int rank,
-                       leg_list *sources);
+                       rank_box_list *sources);
 
 /* Disjoint tiles that cover the bounds, each on a rank that holds it. The first is quick, and
  * returns NULL unless the last write was such. The second covers the whole field. */
-const struct distribution *directory_last_home(const struct directory *directory,
-                                               const struct box *bounds);
-struct distribution directory_make_home(struct directory *directory, int rank_count);
+const struct distribution *directory_last_owner_map(const struct directory *directory,
+                                                    const struct box *bounds);
+struct distribution directory_make_owner_map(struct directory *directory, int rank_count);
 
 /* The same elements on the same ranks, with neighbouring tiles joined. */
-struct distribution home_joined(const struct distribution *home);
+struct distribution owner_map_coalesce(const struct distribution *owner_map);
 
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
 void directory_owned(struct directory *directory, const struct box *bounds, int rank,

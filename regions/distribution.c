@@ -148,12 +148,12 @@ void distribution_subtract(const struct distribution *distribution, const struct
         box_list_subtract(rest, first, &holes[h]);
 }
 
-void distribution_share(const struct distribution *distribution, int tile, int rank,
-                        box_list *share) {
+void distribution_unique_part(const struct distribution *distribution, int tile, int rank,
+                              box_list *boxes) {
     struct box box = distribution_tile(distribution, tile);
-    share->count = 0;
+    boxes->count = 0;
     if (distribution_disjoint(distribution))
-        VEC_PUSH(share, box);
+        VEC_PUSH(boxes, box);
     else
-        distribution_subtract(distribution, &box, rank, tile, share);
+        distribution_subtract(distribution, &box, rank, tile, boxes);
 }

@@ -101,5 +101,5 @@ void distribution_subtract(const struct distribution *distribution, const struct
                            int end, box_list *rest);
 
 /* The part of a tile that no earlier tile on the same rank has. A rank's shares are disjoint. */
-void distribution_share(const struct distribution *distribution, int tile, int rank,
-                        box_list *share);
+void distribution_unique_part(const struct distribution *distribution, int tile, int rank,
+                              box_list *boxes);

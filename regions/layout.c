@@ -23,7 +23,7 @@ static int swizzle_of(const struct layout *layout) {
     return layout->swizzle ? layout->swizzle : SWIZZLE_BYTES;
 }
 
-const char *layout_objection(const struct layout *layout, int dims, int element_size) {
+const char *layout_mismatch(const struct layout *layout, int dims, int element_size) {
     const int32_t *tile = layout->tile;
     if (tile[0] && (!tile[dims - 1] || (dims < TSR_MAX_DIMS && tile[dims])))
         return "its .tile needs an extent for each dimension of the view";

@@ -16,7 +16,7 @@ enum { LAYOUT_MOST_ALIGNMENT = 4096 };
 #define PLAIN_LAYOUT ((struct layout){.orders = TSR_ROW_MAJOR})
 
 /* Why the layout cannot serve such elements, or NULL if it can. */
-const char *layout_objection(const struct layout *layout, int dims, int element_size);
+const char *layout_mismatch(const struct layout *layout, int dims, int element_size);
 
 /* Given a view's bounds, dimensions and element size, fills in the rest of its shape for the
  * layout's first order. Returns the bytes that it takes, or SIZE_MAX if that overflows. */

@@ -1,3 +1,3 @@
-library_sources += files('box.c', 'cellmap.c', 'point_map.c', 'directory.c', 'home.c', 'layout.c',
-  'listing.c',
-  'placement.c', 'plan.c', 'plan_read.c', 'plan_reduce.c', 'runs.c', 'distribution.c', 'tiling.c')
+library_sources += files('box.c', 'box_tree.c', 'cellmap.c', 'directory.c', 'distribution.c',
+  'layout.c', 'owner_map.c', 'placement.c', 'plan.c', 'plan_read.c', 'plan_reduce.c', 'point_map.c',
+  'runs.c', 'tiling.c')

@@ -3,23 +3,23 @@
 
 /* Within one rank the order is by position, which both ends agree on since the boxes
  * are disjoint. */
-static int compare_legs(const void *first, const void *second) {
-    const struct leg *a = first;
-    const struct leg *b = second;
+static int compare_rank_boxes(const void *first, const void *second) {
+    const struct rank_box *a = first;
+    const struct rank_box *b = second;
     if (a->rank != b->rank) return a->rank < b->rank ? -1 : 1;
     EACH_DIM(d)
         if (a->box.lo[d] != b->box.lo[d]) return a->box.lo[d] < b->box.lo[d] ? -1 : 1;
     return 0;
 }
 
-static void legs_sort(leg_list *legs) {
-    if (legs->count > 1) qsort(legs->at, legs->count, sizeof *legs->at, compare_legs);
+static void sort_rank_boxes(rank_box_list *parts) {
+    if (parts->count > 1) qsort(parts->at, parts->count, sizeof *parts->at, compare_rank_boxes);
 }
 
-void legs_ranks(const leg_list *legs, int_list *ranks) {
+void ranks_of_boxes(const rank_box_list *parts, int_list *ranks) {
     ranks->count = 0;
-    VEC_EACH(leg, legs)
-        VEC_PUSH(ranks, leg->rank);
+    VEC_EACH(part, parts)
+        VEC_PUSH(ranks, part->rank);
     index_list_normalise(ranks);
 }
 
@@ -34,14 +34,14 @@ void tiles_over(const struct distribution *distribution, const struct box *box, 
         VEC_PUSH(tiles, walk.tile);
 }
 
-void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, int me) {
+void plan_add_direct(struct plan *plan, const struct box *box, int from, int to, int me) {
     if (from == to || box_empty(box)) return;
-    if (from == me) VEC_PUSH(&plan->sends, (struct leg){*box, to});
-    if (to == me) VEC_PUSH(&plan->receives, (struct leg){*box, from});
+    if (from == me) VEC_PUSH(&plan->sends, (struct rank_box){*box, to});
+    if (to == me) VEC_PUSH(&plan->receives, (struct rank_box){*box, from});
 }
 
 void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
-                         const int_list *group, const leg_list *parts, int me) {
+                         const int_list *group, const rank_box_list *parts, int me) {
     struct collective collective = {.kind = kind, .whole = *whole};
     bool rooted = kind == TSR_BROADCAST || kind == TSR_REDUCE_TO_ONE;
     VEC_EACH(rank, group)
@@ -59,20 +59,20 @@ void plan_add_collective(struct plan *plan, tsr_collective kind, const struct bo
     if (kind == TSR_ALL_GATHER || kind == TSR_REDUCE_SCATTER) {
         VEC_EACH(part, parts) {
             int member = index_list_find(&collective.group, part->rank);
-            VEC_PUSH(&collective.parts, (struct leg){part->box, member});
+            VEC_PUSH(&collective.parts, (struct rank_box){part->box, member});
         }
-        legs_sort(&collective.parts);
+        sort_rank_boxes(&collective.parts);
     }
     VEC_PUSH(&plan->collectives, collective);
 }
 
 void plan_finish(struct plan *plan) {
-    legs_sort(&plan->sends);
-    legs_sort(&plan->receives);
+    sort_rank_boxes(&plan->sends);
+    sort_rank_boxes(&plan->receives);
 }
 
 size_t plan_weight(const struct plan *plan) {
-    size_t weight = 16 + plan->sends.count + plan->receives.count + plan->landings.count;
+    size_t weight = 16 + plan->sends.count + plan->receives.count + plan->destinations.count;
     VEC_EACH(each, &plan->collectives)
         weight += 2 + each->parts.count + each->group.count / 16;
     return weight;
@@ -83,7 +83,8 @@ void plan_empty(struct plan *plan) {
         VEC_FREE(&collective->group);
         VEC_FREE(&collective->parts);
     }
-    plan->collectives.count = plan->sends.count = plan->receives.count = plan->landings.count = 0;
+    plan->collectives.count = plan->sends.count = plan->receives.count = plan->destinations.count =
+        0;
     plan->pattern = 0;
 }
 
@@ -92,6 +93,6 @@ void plan_destroy(struct plan *plan) {
     VEC_FREE(&plan->collectives);
     VEC_FREE(&plan->sends);
     VEC_FREE(&plan->receives);
-    VEC_FREE(&plan->landings);
+    VEC_FREE(&plan->destinations);
     distribution_release(&plan->target);
 }

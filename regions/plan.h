@@ -13,14 +13,14 @@ struct collective {
     int me, root;   /* members */
     struct box whole;
     /* For an all_gather or a reduce_scatter: whose each part is, by member, in order of member. */
-    leg_list parts;
+    rank_box_list parts;
 };
 
 struct plan {
-    leg_list sends, receives; /* by peer, ascending */
-    tsr_collective pattern;   /* what they amount to: all_to_all, scatter, gather, or 0 */
+    rank_box_list sends, receives; /* by peer, ascending */
+    tsr_collective pattern;        /* what they amount to: all_to_all, scatter, gather, or 0 */
     VEC(struct collective) collectives;
-    box_list landings; /* this rank's tiles that it adds to, or that get a reduction's totals */
+    box_list destinations; /* this rank's tiles that it adds to, or that get a reduction's totals */
     struct distribution
         target; /* a reduction's plan folds what it receives; then these have the totals */
 };
@@ -38,11 +38,11 @@ void plan_destroy(struct plan *plan);
 size_t plan_weight(const struct plan *plan); /* roughly, its boxes and ranks */
 
 /* For the two planners. */
-void plan_add_leg(struct plan *plan, const struct box *box, int from, int to, int me);
+void plan_add_direct(struct plan *plan, const struct box *box, int from, int to, int me);
 void plan_add_collective(struct plan *plan, tsr_collective kind, const struct box *whole,
-                         const int_list *group, const leg_list *parts, int me);
+                         const int_list *group, const rank_box_list *parts, int me);
 void plan_empty(struct plan *plan);
 void plan_finish(struct plan *plan);
-void legs_ranks(const leg_list *legs, int_list *ranks);
+void ranks_of_boxes(const rank_box_list *parts, int_list *ranks);
 bool ranks_within(const int_list *some, const int_list *all);
 void tiles_over(const struct distribution *distribution, const struct box *box, int_list *tiles);

@@ -22,8 +22,8 @@ static void find_tiles(struct reading *reading, int_list *tiles) {
         return;
     }
     distribution_tiles(distribution, reading->me, tiles);
-    directory_owned(reading->directory, &distribution->bounds, reading->me, &reading->room->share);
-    VEC_EACH(owned, &reading->room->share)
+    directory_owned(reading->directory, &distribution->bounds, reading->me, &reading->room->boxes);
+    VEC_EACH(owned, &reading->room->boxes)
         tiles_over(distribution, owned, tiles);
     index_list_normalise(tiles);
 }
@@ -35,18 +35,18 @@ static tsr_collective collective_for(const struct reading *reading) {
 }
 
 static void plan_reader(struct reading *reading, int tile, int reader) {
-    distribution_share(reading->distribution, tile, reader, &reading->room->share);
-    VEC_EACH(box, &reading->room->share) {
+    distribution_unique_part(reading->distribution, tile, reader, &reading->room->boxes);
+    VEC_EACH(box, &reading->room->boxes) {
         directory_sources(reading->directory, box, reader, &reading->room->sources);
         VEC_EACH(source, &reading->room->sources)
-            plan_add_leg(reading->plan, &source->box, source->rank, reader, reading->me);
+            plan_add_direct(reading->plan, &source->box, source->rank, reader, reading->me);
     }
 }
 
 static void plan_tile(struct reading *reading, int tile) {
     struct box box = distribution_tile(reading->distribution, tile);
     bool alone = directory_sources(reading->directory, &box, NO_RANK, &reading->room->sources);
-    legs_ranks(&reading->room->sources, &reading->room->owners);
+    ranks_of_boxes(&reading->room->sources, &reading->room->owners);
     distribution_ranks(reading->distribution, tile, &reading->room->readers);
 
     tsr_collective kind = alone ? collective_for(reading) : 0;
@@ -63,7 +63,7 @@ static void plan_tile(struct reading *reading, int tile) {
     int64_t arriving = 0;
     for (; receives < reading->plan->receives.count; receives++)
         arriving += box_volume(&reading->plan->receives.at[receives].box);
-    if (arriving > box_volume(&box) / TRIFLE) VEC_PUSH(&reading->plan->landings, box);
+    if (arriving > box_volume(&box) / TRIFLE) VEC_PUSH(&reading->plan->destinations, box);
 }
 
 /* Names a change from one disjoint tiling to another. */
@@ -79,7 +79,7 @@ static tsr_collective pattern_of(const struct directory *directory, const struct
         return box_contains(&to->bounds, &from->bounds) ? TSR_GATHER : 0;
 
     /* Listed tiles, as of a projection, have no count along each dimension. */
-    if (from->point_map->tiling.listing || to->point_map->tiling.listing) return 0;
+    if (from->point_map->tiling.box_tree || to->point_map->tiling.box_tree) return 0;
     bool finer = false;
     bool coarser = false;
     EACH_DIM(d) {

@@ -8,8 +8,8 @@ struct reducing {
     const struct distribution *pending;
     int me;
     int_list givers, takers; /* of the tile in hand */
-    leg_list parts;
-    box_list share;
+    rank_box_list parts;
+    box_list boxes;
 };
 
 /* Whether every tile is wanted by exactly the ranks that contributed to it. */
@@ -57,11 +57,11 @@ static tsr_collective collective_for(const struct reducing *reducing) {
 }
 
 static void plan_giver(struct reducing *reducing, int tile, int giver) {
-    distribution_share(reducing->pending, tile, giver, &reducing->share);
-    VEC_EACH(box, &reducing->share) {
+    distribution_unique_part(reducing->pending, tile, giver, &reducing->boxes);
+    VEC_EACH(box, &reducing->boxes) {
         VEC_EACH(part, &reducing->parts) {
             struct box both = box_intersection(box, &part->box);
-            plan_add_leg(reducing->plan, &both, giver, part->rank, reducing->me);
+            plan_add_direct(reducing->plan, &both, giver, part->rank, reducing->me);
         }
     }
 }
@@ -71,8 +71,9 @@ static void plan_tile(struct reducing *reducing, int tile) {
     struct box box = distribution_tile(reducing->pending, tile);
     reducing->parts.count = 0;
     for (struct tile_walk walk = distribution_walk(target, &box); tile_walk_next(&walk);)
-        VEC_PUSH(&reducing->parts, (struct leg){walk.part, distribution_owner(target, walk.tile)});
-    legs_ranks(&reducing->parts, &reducing->takers);
+        VEC_PUSH(&reducing->parts,
+                 (struct rank_box){walk.part, distribution_owner(target, walk.tile)});
+    ranks_of_boxes(&reducing->parts, &reducing->takers);
     distribution_ranks(reducing->pending, tile, &reducing->givers);
 
     tsr_collective kind = collective_for(reducing);
@@ -98,10 +99,10 @@ void plan_reduce(struct plan *plan, const struct distribution *pending,
     VEC_EACH(tile, &tiles) {
         struct box box = distribution_tile(&plan->target, *tile);
         box = box_intersection(&box, &pending->bounds);
-        if (!box_empty(&box)) VEC_PUSH(&plan->landings, box);
+        if (!box_empty(&box)) VEC_PUSH(&plan->destinations, box);
     }
     distribution_tiles(pending, me, &tiles);
-    VEC_EACH(total, &plan->landings)
+    VEC_EACH(total, &plan->destinations)
         tiles_over(pending, total, &tiles);
     index_list_normalise(&tiles);
     VEC_EACH(tile, &tiles)
@@ -112,5 +113,5 @@ void plan_reduce(struct plan *plan, const struct distribution *pending,
     VEC_FREE(&reducing.givers);
     VEC_FREE(&reducing.takers);
     VEC_FREE(&reducing.parts);
-    VEC_FREE(&reducing.share);
+    VEC_FREE(&reducing.boxes);
 }

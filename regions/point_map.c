@@ -122,7 +122,7 @@ static struct distribution first_requirements(const struct distribution *distrib
 struct distribution distribution_core(const struct distribution *distribution) {
     if (distribution_disjoint(distribution)) return distribution_retain(distribution);
     struct point_map draft = *distribution->point_map;
-    if (draft.tiling.listing) return first_requirements(distribution);
+    if (draft.tiling.box_tree) return first_requirements(distribution);
     draft.tiling = tiling_without_halo(&draft.tiling);
     return make(&draft);
 }

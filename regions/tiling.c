@@ -107,25 +107,25 @@ struct box tiling_part_bounds(const struct tiling *wrapped, int part) {
     return box;
 }
 
-static bool meets_another(const struct listing *listing, int box) {
+static bool meets_another(const struct box_tree *box_tree, int box) {
     int64_t cursor = 0;
-    for (int other; (other = listing_next(listing, &listing->boxes[box], &cursor)) >= 0;)
+    for (int other; (other = box_tree_next(box_tree, &box_tree->boxes[box], &cursor)) >= 0;)
         if (other != box) return true;
     return false;
 }
 
 struct tiling tiling_of_boxes(struct box *boxes, int count) {
-    struct listing *listing = listing_create(boxes, count);
+    struct box_tree *box_tree = box_tree_create(boxes, count);
     struct tiling tiling = {
         .key = digest_bytes(digest_add(DIGEST_EMPTY, 1), boxes, (size_t)count * sizeof *boxes),
-        .bounds = listing->branch_count ? listing->branches->hull : boxes[0],
+        .bounds = box_tree->branch_count ? box_tree->branches->hull : boxes[0],
         .tile_count = count,
         .disjoint = true,
-        .listing = listing,
+        .box_tree = box_tree,
     };
     int64_t covered = 0;
     for (int b = 0; b < count && tiling.disjoint; b++) {
-        tiling.disjoint = !meets_another(listing, b);
+        tiling.disjoint = !meets_another(box_tree, b);
         covered += box_volume(&boxes[b]);
     }
     tiling.complete = tiling.disjoint && covered == box_volume(&tiling.bounds);
@@ -133,13 +133,13 @@ struct tiling tiling_of_boxes(struct box *boxes, int count) {
 }
 
 struct tiling tiling_retain(const struct tiling *tiling) {
-    if (tiling->listing) tiling->listing->references++;
+    if (tiling->box_tree) tiling->box_tree->references++;
     return *tiling;
 }
 
 void tiling_release(struct tiling *tiling) {
-    listing_release(tiling->listing);
-    tiling->listing = NULL;
+    box_tree_release(tiling->box_tree);
+    tiling->box_tree = NULL;
 }
 
 struct box tiling_wide_block(const struct tiling *tiling, int block) {
@@ -174,11 +174,11 @@ static struct box part_of(const struct tiling *tiling, int tile) {
     struct box copy = tiling_part_bounds(tiling, tile % parts);
     struct box part = box_intersection(&wide, &copy);
     if (box_empty(&part)) return box_emptied(&tiling->bounds);
-    return box_carried(&part, &copy, &tiling->bounds);
+    return box_translated(&part, &copy, &tiling->bounds);
 }
 
 struct box tiling_tile(const struct tiling *tiling, int tile) {
-    if (tiling->listing) return tiling->listing->boxes[tile];
+    if (tiling->box_tree) return tiling->box_tree->boxes[tile];
     if (tiling->wrapping) return (tiling->wrapping == WRAP_HULLS ? hull_of : part_of)(tiling, tile);
     struct box box = tiling_wide_block(tiling, tile);
     return box_empty(&box) ? box : box_intersection(&box, &tiling->bounds);
@@ -207,7 +207,7 @@ static bool aim_at_next_image(struct tile_walk *walk) {
     if (!tiling || tiling->wrapping != WRAP_PARTS || box_empty(&walk->query)) return false;
     while (walk->next == walk->end && walk->image + 1 < tiling_part_count(tiling)) {
         struct box copy = tiling_part_bounds(tiling, ++walk->image);
-        struct box image = box_carried(&walk->query, &tiling->bounds, &copy);
+        struct box image = box_translated(&walk->query, &tiling->bounds, &copy);
         aim(walk, &image);
     }
     return walk->next < walk->end;
@@ -216,7 +216,7 @@ static bool aim_at_next_image(struct tile_walk *walk) {
 struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query) {
     struct tile_walk walk = {
         .tiling = tiling, .query = box_intersection(query, &tiling->bounds), .image = -1};
-    if (!box_empty(&walk.query) && !tiling->listing && tiling->wrapping != WRAP_PARTS)
+    if (!box_empty(&walk.query) && !tiling->box_tree && tiling->wrapping != WRAP_PARTS)
         aim(&walk, &walk.query);
     return walk;
 }
@@ -240,9 +240,9 @@ static int tile_at(const struct tile_walk *walk, int64_t position) {
 }
 
 bool tile_walk_next(struct tile_walk *walk) {
-    const struct listing *listing = walk->tiling ? walk->tiling->listing : NULL;
-    if (listing && (walk->tile = listing_next(listing, &walk->query, &walk->next)) >= 0) {
-        walk->box = listing->boxes[walk->tile];
+    const struct box_tree *box_tree = walk->tiling ? walk->tiling->box_tree : NULL;
+    if (box_tree && (walk->tile = box_tree_next(box_tree, &walk->query, &walk->next)) >= 0) {
+        walk->box = box_tree->boxes[walk->tile];
         walk->part = box_intersection(&walk->box, &walk->query);
         return true;
     }

@@ -2,7 +2,7 @@
  * arithmetic, or they are listed. A tiling is a value, which shares its listing. */
 #pragma once
 
-#include "regions/listing.h"
+#include "regions/box_tree.h"
 
 struct tiling {
     struct digest key;
@@ -10,7 +10,7 @@ struct tiling {
     int tile_count;
     bool disjoint;
     bool complete; /* the tiles are sure to cover the bounds */
-    struct listing *listing;
+    struct box_tree *box_tree;
 
     int64_t halo[TSR_MAX_DIMS];  /* 0 wherever it would change nothing */
     int64_t count[TSR_MAX_DIMS]; /* tiles along each dimension; they are numbered row-major */

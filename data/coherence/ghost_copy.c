@@ -40,14 +40,15 @@ static struct distribution find_owners(struct field *field, const struct ghost_c
     struct distribution everywhere = distribution_of_box(bounds, EVERY_RANK, data->rank_count);
     if (data->rank_count == 1 || (!to_write && directory_have(&field->directory, &everywhere)))
         return everywhere;
-    const struct distribution *last = directory_last_home(&field->directory, bounds);
+    const struct distribution *last = directory_last_owner_map(&field->directory, bounds);
     if (last) return distribution_retain(last);
 
     struct digest key =
         digest_bytes(directory_key(&field->directory), &field->directory.bounds, sizeof *bounds);
     const struct distribution *owners = cache_find(&data->owner_distributions, key);
     if (!owners)
-        owners = keep_owners(data, key, directory_make_home(&field->directory, data->rank_count));
+        owners =
+            keep_owners(data, key, directory_make_owner_map(&field->directory, data->rank_count));
     return distribution_retain(owners);
 }
 
@@ -59,7 +60,8 @@ static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_c
         box_volume(&owners->bounds) / tiles < SMALL_PIECE) {
         const struct distribution *joined =
             cache_find(&field->data->owner_distributions, owners->key);
-        owners = joined ? joined : keep_owners(field->data, owners->key, home_joined(owners));
+        owners =
+            joined ? joined : keep_owners(field->data, owners->key, owner_map_coalesce(owners));
     }
     return (struct shuffle){
         ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, owners,

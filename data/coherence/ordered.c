@@ -115,7 +115,7 @@ static void add_up_dense(const struct requirement *requirement) {
     struct distribution owners = distribution_retain(&plan->target);
     int_list tiles = {0};
     distribution_tiles(requirement->distribution, field->data->rank, &tiles);
-    VEC_EACH(landing, &plan->landings)
+    VEC_EACH(landing, &plan->destinations)
         tiles_over(requirement->distribution, landing, &tiles);
     index_list_normalise(&tiles);
 

@@ -213,11 +213,11 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
         const struct store_cell *cell = (struct store_cell *)*found;
         if (!cell->is_constant) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
-    leg_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
+    rank_box_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
     parts->count = 0;
     VEC_EACH(source, &memory->sources) {
         assert(source->instance); /* a cell that is not constant has a valid holding */
-        VEC_PUSH(parts, (struct leg){source->box, (int)source->instance->place});
+        VEC_PUSH(parts, (struct rank_box){source->box, (int)source->instance->place});
     }
     VEC_EACH(part, parts)
         fold_part(to, from, &part->box, (enum place)part->rank, op);

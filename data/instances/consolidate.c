@@ -132,8 +132,8 @@ static void consolidate(struct store *store) {
     }
     VEC_FREE(&covered);
     VEC_FREE(&crowd);
-    if (cellmap_is_untidy(&store->map)) store_changed(store);
-    cellmap_tidy(&store->map, store->memory->graph);
+    if (cellmap_is_fragmented(&store->map)) store_changed(store);
+    cellmap_coalesce(&store->map, store->memory->graph);
     store->to_consolidate_at = 0;
 }
 

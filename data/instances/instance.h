@@ -108,7 +108,7 @@ struct memory {
     cell_list cells; /* scratch, like those that follow */
     struct cell_lookup *lookup;
     source_list sources, spare_sources;
-    leg_list parts;
+    rank_box_list parts;
     VEC(struct store *) to_consolidate;
 
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;

@@ -77,11 +77,11 @@ void store_consolidate_later(struct store *store) {
 
 cell_list *store_carve(struct store *store, const struct box *box) {
     size_t before = store->map.cell_count;
-    cellmap_carve(&store->map, box, &store->memory->cells);
+    cellmap_split(&store->map, box, &store->memory->cells);
     if (store->map.cell_count != before) store_changed(store);
     if (store->memory->recording)
         record_cells(store->memory->recording, store, &store->memory->cells);
-    if (cellmap_is_untidy(&store->map)) store_consolidate_later(store);
+    if (cellmap_is_fragmented(&store->map)) store_consolidate_later(store);
     return &store->memory->cells;
 }
 

@@ -55,7 +55,7 @@ tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct devi
     return status;
 }
 
-void ipc_ring_let_go(struct ipc_ring *ipc_ring) {
+void ipc_ring_unmap_peers(struct ipc_ring *ipc_ring) {
     if (!ipc_ring) return;
     VEC_EACH(ipc_peer, &ipc_ring->peers)
         device_ipc_unmap(ipc_ring->gpu, ipc_peer->slots);

@@ -21,9 +21,9 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
 
 void exchange_box(struct exchange *exchange, const struct transfer *transfer,
                   enum step_action action, int peer, const struct box *box) {
-    struct leg leg = {*box, peer};
+    struct rank_box part = {*box, peer};
     struct plan plan = {0};
-    *(action == STEP_SEND ? &plan.sends : &plan.receives) = (leg_list){&leg, 1, 1};
+    *(action == STEP_SEND ? &plan.sends : &plan.receives) = (rank_box_list){&part, 1, 1};
     exchange_run(exchange, transfer, &plan);
 }
 
@@ -39,7 +39,7 @@ static void run_direct(struct exchange *exchange, const struct transfer *transfe
     }
     /* Binding the whole tiles first makes the data arrive in the instances that tasks will use. */
     if (plan->receives.count) {
-        VEC_EACH(tile, &plan->landings)
+        VEC_EACH(tile, &plan->destinations)
             store_bind(transfer->store, tile, channel_of(transfer)->place);
     }
 
@@ -117,7 +117,7 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
             run_collective(exchange, transfer, collective);
     }
     if (!transfer->result) return;
-    VEC_EACH(box, &plan->landings) {
+    VEC_EACH(box, &plan->destinations) {
         if (transfer->may_wait)
             VEC_PUSH(&exchange->deferred_folds,
                      (struct deferred_fold){transfer->result, transfer->store, *box, transfer->op});

@@ -136,7 +136,7 @@ struct exchange {
 
     /* Scratch. */
     step_list collective_steps;
-    leg_list even_parts, step_parts;
+    rank_box_list even_parts, step_parts;
     VEC(struct bound_message) nccl_round;
     VEC(struct span) slot_spans;
 };
@@ -183,7 +183,7 @@ void agreement_close(struct exchange *exchange);
  */
 tsr_status ipc_ring_open(struct exchange *exchange, struct job *job, struct device *gpu,
                          struct error *error);
-void ipc_ring_let_go(struct ipc_ring *ipc_ring);
+void ipc_ring_unmap_peers(struct ipc_ring *ipc_ring);
 void ipc_ring_close(struct ipc_ring *ipc_ring);
 
 /* Sends or receives one message of the runtime's own, and blocks until the message has ended. */

@@ -104,17 +104,17 @@ struct bound_call {
     struct call_memory memory;
 };
 
-static leg_list parts_of(const struct collective *collective, struct leg *whole) {
-    *whole = (struct leg){collective->whole, 0};
-    return collective->parts.count ? collective->parts : (leg_list){whole, 1, 1};
+static rank_box_list parts_of(const struct collective *collective, struct rank_box *whole) {
+    *whole = (struct rank_box){collective->whole, 0};
+    return collective->parts.count ? collective->parts : (rank_box_list){whole, 1, 1};
 }
 
-static bool is_input(const struct collective *collective, const struct leg *part) {
+static bool is_input(const struct collective *collective, const struct rank_box *part) {
     if (collective->kind == TSR_ALL_GATHER) return part->rank == collective->me;
     return collective->kind != TSR_BROADCAST || collective->me == collective->root;
 }
 
-static bool is_output(const struct collective *collective, const struct leg *part) {
+static bool is_output(const struct collective *collective, const struct rank_box *part) {
     if (collective->kind == TSR_REDUCE_SCATTER) return part->rank == collective->me;
     if (collective->kind == TSR_REDUCE_TO_ONE) return collective->me == collective->root;
     return collective->kind == TSR_ALL_REDUCE || !is_input(collective, part);
@@ -151,8 +151,8 @@ static void bind_call(const struct native_collective *native, struct bound_call 
     const struct collective *collective = &native->collective;
     struct span whole = store_bind(native->store, &collective->whole, PLACE_GPU);
     struct call_memory *memory = &bound->memory;
-    struct leg only_part;
-    leg_list parts = parts_of(collective, &only_part);
+    struct rank_box only_part;
+    rank_box_list parts = parts_of(collective, &only_part);
     VEC_EACH(part, &parts) {
         struct span span = {whole.store, whole.instance, part->box, NULL};
         if (is_input(collective, part)) {
@@ -204,8 +204,8 @@ static void set_arguments(struct collectives_node *node, size_t c,
         .kind = collective->kind, .root = collective->root, .dtype = dtype, .op = op};
     memories_of(node)[c] = bound->memory;
 
-    struct leg only_part;
-    leg_list parts = parts_of(collective, &only_part);
+    struct rank_box only_part;
+    rank_box_list parts = parts_of(collective, &only_part);
     int64_t *offsets = offsets_of(node, c);
     size_t p = 0, bytes = 0;
     for (int member = 0; member <= node->communicator->size; member++) {

@@ -18,7 +18,7 @@ void transfer_schedule_free(struct transfer_schedule *schedule) {
 }
 
 /* How many of the parts belong to members before this one. */
-static size_t parts_before(const leg_list *parts, int member) {
+static size_t parts_before(const rank_box_list *parts, int member) {
     size_t lo = 0;
     for (size_t hi = parts->count; lo < hi;) {
         size_t middle = lo + (hi - lo) / 2;
@@ -37,7 +37,7 @@ static const struct box *collective_total(const struct collective *collective,
         (collective->kind == TSR_REDUCE_TO_ONE && collective->me == collective->root))
         return &collective->whole;
     if (collective->kind != TSR_REDUCE_SCATTER) return NULL;
-    const leg_list *parts = &collective->parts;
+    const rank_box_list *parts = &collective->parts;
     size_t end = parts_before(parts, collective->me + 1);
     for (size_t p = parts_before(parts, collective->me); p < end; p++)
         if (box_contains(&parts->at[p].box, box)) return &parts->at[p].box;
@@ -66,7 +66,7 @@ static struct span_binding binding_for(const struct builder *builder, const box_
 }
 
 static void add_step(struct builder *builder, const box_list *enclosing, enum step_action action,
-                     int peer, const struct leg *parts, size_t count) {
+                     int peer, const struct rank_box *parts, size_t count) {
     struct exchange *exchange = builder->exchange;
     struct transfer_schedule *schedule = &exchange->schedule;
     struct store *store = builder->transfer->store;
@@ -77,7 +77,7 @@ static void add_step(struct builder *builder, const box_list *enclosing, enum st
                                  .span_count = count,
                                  .round = builder->round,
                                  .fusion_key = builder->fusion_key};
-    for (const struct leg *part = parts; part < parts + count; part++) {
+    for (const struct rank_box *part = parts; part < parts + count; part++) {
         VEC_PUSH(&schedule->spans, (struct span){store, NULL, part->box, NULL});
         VEC_PUSH(&schedule->bindings, binding_for(builder, enclosing, &part->box));
         step.size += (size_t)(box_volume(&part->box) * store->info->size);
@@ -91,7 +91,7 @@ static void add_step(struct builder *builder, const box_list *enclosing, enum st
 }
 
 static void add_step_for_each_peer(struct builder *builder, const box_list *enclosing,
-                                   enum step_action action, const leg_list *boxes) {
+                                   enum step_action action, const rank_box_list *boxes) {
     for (size_t first = 0, end = 0; first < boxes->count; first = end) {
         int peer = boxes->at[first].rank;
         while (end < boxes->count && boxes->at[end].rank == peer)
@@ -108,23 +108,23 @@ void transfer_schedule_direct(struct exchange *exchange, const struct transfer *
     bool folds_together = transfer->op && channel_of(transfer)->end_round;
     transfer_schedule_clear(&exchange->schedule);
     add_step_for_each_peer(&builder, &none, STEP_SEND, &plan->sends);
-    add_step_for_each_peer(&builder, folds_together ? &plan->landings : &none,
+    add_step_for_each_peer(&builder, folds_together ? &plan->destinations : &none,
                            transfer->op ? STEP_FOLD : STEP_RECEIVE, &plan->receives);
 }
 
-static void divide(const struct box *whole, int members, leg_list *parts) {
+static void divide(const struct box *whole, int members, rank_box_list *parts) {
     struct tiling tiling = tiling_even(whole, members);
     for (struct tile_walk walk = tiling_walk(&tiling, whole); tile_walk_next(&walk);)
-        VEC_PUSH(parts, (struct leg){walk.box, walk.tile});
+        VEC_PUSH(parts, (struct rank_box){walk.box, walk.tile});
 }
 
 /* Consecutive steps of a round with one peer are one message. */
 static void add_chunk(struct builder *builder, const struct collective *collective,
-                      const leg_list *parts) {
+                      const rank_box_list *parts) {
     struct box whole = collective->whole;
     box_list enclosing = {&whole, 1, 1};
     const step_list *steps = &builder->exchange->collective_steps;
-    leg_list *boxes = &builder->exchange->step_parts;
+    rank_box_list *boxes = &builder->exchange->step_parts;
     VEC_EACH(step, steps) {
         size_t end = parts_before(parts, step->end);
         for (size_t p = parts_before(parts, step->first); p < end; p++)
@@ -142,13 +142,13 @@ static void add_chunk(struct builder *builder, const struct collective *collecti
 
 /* Chunks share no element, so their nodes do not wait for each other, and form a pipeline. */
 static void add_chunks(struct builder *builder, const struct collective *collective,
-                       const leg_list *parts, int count) {
-    leg_list chunk = {0};
+                       const rank_box_list *parts, int count) {
+    rank_box_list chunk = {0};
     for (int c = 0; c < count; c++) {
         chunk.count = 0;
         VEC_EACH(part, parts) {
             struct tiling tiling = tiling_even(&part->box, count);
-            struct leg slice = {tiling_tile(&tiling, c), part->rank};
+            struct rank_box slice = {tiling_tile(&tiling, c), part->rank};
             if (!box_empty(&slice.box)) VEC_PUSH(&chunk, slice);
         }
         add_chunk(builder, collective, &chunk);
@@ -178,13 +178,13 @@ bool transfer_schedule_collective(struct exchange *exchange, const struct transf
                             bytes < SMALL_COLLECTIVE && channel_of(transfer)->has_fused_folds};
     make_steps(exchange, collective, method);
 
-    struct leg whole = {collective->whole, 0};
-    leg_list parts = collective->parts;
+    struct rank_box whole = {collective->whole, 0};
+    rank_box_list parts = collective->parts;
     if (!schedule_divides(method)) {
-        parts = (leg_list){&whole, 1, 1};
+        parts = (rank_box_list){&whole, 1, 1};
         members = 1;
     } else if (collective->kind == TSR_ALL_REDUCE) {
-        leg_list *divided = &exchange->even_parts;
+        rank_box_list *divided = &exchange->even_parts;
         divided->count = 0;
         divide(&collective->whole, members, divided);
         parts = *divided;

@@ -202,7 +202,7 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
         return REFUSE(rt, site,
                       "cannot attach region \"%s\": buffers are row-major or column-major", name);
     if (!distribution_disjoint(&pieces->distribution) &&
-        pieces->distribution.point_map->tiling.listing)
+        pieces->distribution.point_map->tiling.box_tree)
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
 
     struct error error = {0};

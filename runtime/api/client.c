@@ -42,7 +42,7 @@ void client_copy_view(tsr_runtime *rt, const tsr_view *to, const tsr_view *from)
 tsr_partition *client_blocks(tsr_region *region, const tsr_partition *model) {
     region = handle_if_live(region);
     model = handle_if_live(model);
-    if (!model || model->sets || model->tiling.listing ||
+    if (!model || model->sets || model->tiling.box_tree ||
         !box_contains(&model->tiling.bounds, &region->box))
         return partition_evenly(region);
     tsr_partition draft = partition_draft_like(model);
@@ -116,7 +116,7 @@ void client_note(tsr_runtime *rt, const char *verb, const char *path) {
 static void describe_pieces(const tsr_partition *partition, struct target_info *info) {
     const struct tiling *tiling = &partition->tiling;
     info->disjoint = tiling->disjoint;
-    if (!tiling->listing && !partition->sets) {
+    if (!tiling->box_tree && !partition->sets) {
         info->complete = box_contains(&tiling->bounds, &partition->region->box);
         return;
     }

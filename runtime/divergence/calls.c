@@ -29,7 +29,7 @@ uint64_t call_log_key_of(tsr_target target) {
 
 static void show_pieces(struct shown_target *shown, const tsr_partition *partition) {
     const tsr_coords *grid = &partition->grid;
-    bool has_halos = !partition->tiling.listing && !partition->tiling.disjoint;
+    bool has_halos = !partition->tiling.box_tree && !partition->tiling.disjoint;
     shown->form = has_halos ? SHOWN_HALOS : SHOWN_PIECES;
     shown->grid.count = grid->count;
     for (int a = 0; a < grid->count; a++)

@@ -58,7 +58,7 @@ static const char *cause_of(const struct clash *clash, const struct distribution
         return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
     if (operand->partition->mesh && !operand->projection && distribution_repeats(distribution))
         return ": a shard's pieces repeat along the axes that it does not name";
-    if (!distribution_disjoint(distribution) && !distribution->point_map->tiling.listing)
+    if (!distribution_disjoint(distribution) && !distribution->point_map->tiling.box_tree)
         return ": halos overlap, so write through the same partition without its .halo";
     return "";
 }

@@ -7,9 +7,9 @@ int64_t largest_piece(const struct operand_request *operand) {
     const struct tiling *tiling = &operand->partition->tiling;
     const struct sets *sets = operand->partition->sets;
     int64_t largest = 0;
-    bool irregular = sets || tiling->listing;
+    bool irregular = sets || tiling->box_tree;
     for (int t = 0; irregular && t < tiling->tile_count; t++)
-        largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->listing->boxes[t]));
+        largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->box_tree->boxes[t]));
     if (irregular) return largest;
 
     struct box box = tiling_tile(tiling, 0);
@@ -120,9 +120,9 @@ static int compare_shares(const void *first, const void *second) {
     return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
-static int nth_owner(const leg_list *parts, int n) {
+static int nth_owner(const rank_box_list *parts, int n) {
     int_list ranks = {0};
-    legs_ranks(parts, &ranks);
+    ranks_of_boxes(parts, &ranks);
     struct share *shares = NEW_ARRAY(struct share, ranks.count);
     VEC_EACH(part, parts) {
         struct share *share = &shares[index_list_find(&ranks, part->rank)];
@@ -149,7 +149,7 @@ static int find_holder(const tsr_place_query *query, int access, int n) {
     struct directory *directory = &request->operands[o].field->directory;
     struct box piece = piece_in_question(asking, o);
     piece = box_intersection(&piece, &directory->bounds);
-    leg_list parts = {0};
+    rank_box_list parts = {0};
     if (!box_empty(&piece)) directory_sources(directory, &piece, NO_RANK, &parts);
     int rank = nth_owner(&parts, n);
     VEC_FREE(&parts);

@@ -65,7 +65,7 @@ void margins_fill(const struct operand_request *operand, const struct box *piece
         struct box copy = tiling_part_bounds(&operand->sets->tiling, part);
         to.box = box_intersection(piece, &copy);
         if (part == parts / 2 || box_empty(&to.box)) continue; /* the middle is the region itself */
-        struct box source = box_carried(&to.box, &copy, region);
+        struct box source = box_translated(&to.box, &copy, region);
         struct span from = store_bind(store, &source, place);
         span_fetch(&from);
         spans_move(&to, &from, 1, 0);

@@ -87,7 +87,7 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     size_t size = 16 * (size_t)(plan->operand_count + 1) + plan_at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
     for (int o = 0; o < plan->operand_count; o++)
-        if (plan->domain.distributions[o].point_map->tiling.listing)
+        if (plan->domain.distributions[o].point_map->tiling.box_tree)
             size += 2 * (size_t)distribution_tile_count(&plan->domain.distributions[o]);
     *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launches->plans.limit / 32);
     placement_release(placement);

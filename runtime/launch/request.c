@@ -185,7 +185,7 @@ static const char *objection(const struct request *request, const struct access_
         if (operand->access != stated->access) continue;
         const struct field_info *info = operand->field->info;
         const char *why =
-            layout_objection(&stated->layout, operand->packed ? 1 : info->frame.dims, info->size);
+            layout_mismatch(&stated->layout, operand->packed ? 1 : info->frame.dims, info->size);
         if (why) return why;
         sizes[count++] = info->size;
     }

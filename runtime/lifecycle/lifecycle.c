@@ -157,7 +157,7 @@ static void stop(tsr_runtime *rt) {
         job_set_inspector(rt->job, NULL);
         close_layers(rt);
     }
-    ipc_ring_let_go(rt->data->exchange.ipc_ring);
+    ipc_ring_unmap_peers(rt->data->exchange.ipc_ring);
     if (rt->network) network_close(rt->network);
     ipc_ring_close(rt->data->exchange.ipc_ring);
     call_log_free(rt->call_log);

@@ -167,7 +167,7 @@ static tsr_partition *finish(struct making *making) {
     tsr_partition *partition = partition_create(region, draft);
     if (wraps) sets_release(draft->sets);
     bool has_margins = wraps && box_contains(&region->box, &region->root->frame.box);
-    if (has_margins || (!draft->sets && !draft->tiling.listing && !draft->tiling.disjoint))
+    if (has_margins || (!draft->sets && !draft->tiling.box_tree && !draft->tiling.disjoint))
         note_halo(partition, &draft->tiling);
     return partition;
 }

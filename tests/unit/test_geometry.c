@@ -190,7 +190,7 @@ static const struct cell_type painted = {sizeof(struct painted), unshare_colour,
 static void paint(struct cellmap *map, const struct box *box, int colour, int *colours) {
     cell_list cells = {0};
     int64_t volume = 0;
-    cellmap_carve(map, box, &cells);
+    cellmap_split(map, box, &cells);
     VEC_EACH(cell, &cells) {
         assert_true(box_contains(box, &(*cell)->box));
         volume += box_volume(&(*cell)->box);
@@ -225,8 +225,8 @@ static void assert_colours(struct cellmap *map, const int *colours) {
 }
 
 static void tidy_now(struct cellmap *map) {
-    map->tidy_at = map->cell_count;
-    cellmap_tidy(map, NULL);
+    map->coalesce_at = map->cell_count;
+    cellmap_coalesce(map, NULL);
 }
 
 static void test_a_cell_map_is_an_array(void **state) {

@@ -58,7 +58,7 @@ static void test_elements_have_places_of_their_own(void **state) {
         struct frame frame = draw_frame();
         tsr_view view = view_of(&frame, sizes[draw(0, COUNT_OF(sizes) - 1)]);
         struct layout layout = draw_layout(frame.dims, view.element_size);
-        if (layout_objection(&layout, frame.dims, view.element_size)) continue;
+        if (layout_mismatch(&layout, frame.dims, view.element_size)) continue;
         size_t size = layout_arrange(&layout, &view);
         assert_int_equal(view.order, layout.orders);
         assert_injective(&view, &frame.box, size);

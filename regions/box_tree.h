@@ -7,7 +7,7 @@
 /* Their lists, and sparse partitions' books, cost memory on every rank for each piece. */
 enum { MAX_LISTED = 1 << 24 };
 
-struct listing {
+struct box_tree {
     int references;
     struct box *boxes;
     /* A tree of hulls in preorder, whose leaves are the boxes that are not empty. */
@@ -19,8 +19,8 @@ struct listing {
     } * branches;
 };
 
-struct listing *listing_create(struct box *boxes, int count); /* takes over the array */
-void listing_release(struct listing *listing);
+struct box_tree *box_tree_create(struct box *boxes, int count); /* takes over the array */
+void box_tree_release(struct box_tree *box_tree);
 
 /* The next box that overlaps the query, or -1. *cursor starts at 0. */
-int listing_next(const struct listing *listing, const struct box *query, int64_t *cursor);
+int box_tree_next(const struct box_tree *box_tree, const struct box *query, int64_t *cursor);

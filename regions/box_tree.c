@@ -1,5 +1,5 @@
 /* The index halves its boxes again and again, along the dimension in which they are most spread. */
-#include "regions/listing.h"
+#include "regions/box_tree.h"
 
 struct sorting {
     const struct box *boxes;
@@ -16,22 +16,22 @@ static int compare_centres(const void *first, const void *second, void *context)
     return x != y ? (x > y) - (x < y) : (a > b) - (a < b);
 }
 
-static void sort_members(const struct listing *listing, int *members, int count, int dim) {
-    struct sorting by = {listing->boxes, dim};
+static void sort_members(const struct box_tree *box_tree, int *members, int count, int dim) {
+    struct sorting by = {box_tree->boxes, dim};
     int sorted = 1;
     while (sorted < count && compare_centres(&members[sorted - 1], &members[sorted], &by) < 0)
         sorted++;
     if (sorted < count) qsort_r(members, (size_t)count, sizeof *members, compare_centres, &by);
 }
 
-static void build(struct listing *listing, int *members, int count) {
-    struct branch *branch = &listing->branches[listing->branch_count++];
-    struct box hull = listing->boxes[members[0]];
+static void build(struct box_tree *box_tree, int *members, int count) {
+    struct branch *branch = &box_tree->branches[box_tree->branch_count++];
+    struct box hull = box_tree->boxes[members[0]];
     int64_t last_start[TSR_MAX_DIMS] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN};
     for (int m = 0; m < count; m++) {
-        hull = box_hull(&hull, &listing->boxes[members[m]]);
+        hull = box_hull(&hull, &box_tree->boxes[members[m]]);
         EACH_DIM(d)
-            last_start[d] = max64(last_start[d], listing->boxes[members[m]].lo[d]);
+            last_start[d] = max64(last_start[d], box_tree->boxes[members[m]].lo[d]);
     }
     branch->hull = hull;
     branch->box = count == 1 ? members[0] : -1;
@@ -39,35 +39,35 @@ static void build(struct listing *listing, int *members, int count) {
         int dim = 0;
         EACH_DIM(d)
             if (last_start[d] - hull.lo[d] > last_start[dim] - hull.lo[dim]) dim = d;
-        sort_members(listing, members, count, dim);
-        build(listing, members, count / 2);
-        build(listing, members + count / 2, count - count / 2);
+        sort_members(box_tree, members, count, dim);
+        build(box_tree, members, count / 2);
+        build(box_tree, members + count / 2, count - count / 2);
     }
-    branch->past = listing->branch_count;
+    branch->past = box_tree->branch_count;
 }
 
-struct listing *listing_create(struct box *boxes, int count) {
-    struct listing *listing = NEW(struct listing);
-    *listing = (struct listing){.references = 1, .boxes = boxes};
+struct box_tree *box_tree_create(struct box *boxes, int count) {
+    struct box_tree *box_tree = NEW(struct box_tree);
+    *box_tree = (struct box_tree){.references = 1, .boxes = boxes};
     int_list members = {0};
     for (int b = 0; b < count; b++)
         if (!box_empty(&boxes[b])) VEC_PUSH(&members, b);
-    listing->branches = NEW_ARRAY(struct branch, 2 * members.count);
-    if (members.count) build(listing, members.at, (int)members.count);
+    box_tree->branches = NEW_ARRAY(struct branch, 2 * members.count);
+    if (members.count) build(box_tree, members.at, (int)members.count);
     VEC_FREE(&members);
-    return listing;
+    return box_tree;
 }
 
-void listing_release(struct listing *listing) {
-    if (!listing || --listing->references) return;
-    free(listing->boxes);
-    free(listing->branches);
-    free(listing);
+void box_tree_release(struct box_tree *box_tree) {
+    if (!box_tree || --box_tree->references) return;
+    free(box_tree->boxes);
+    free(box_tree->branches);
+    free(box_tree);
 }
 
-int listing_next(const struct listing *listing, const struct box *query, int64_t *cursor) {
-    while (*cursor < listing->branch_count) {
-        const struct branch *branch = &listing->branches[*cursor];
+int box_tree_next(const struct box_tree *box_tree, const struct box *query, int64_t *cursor) {
+    while (*cursor < box_tree->branch_count) {
+        const struct branch *branch = &box_tree->branches[*cursor];
         bool meets = box_overlaps(&branch->hull, query);
         *cursor = meets ? *cursor + 1 : branch->past;
         if (meets && branch->box >= 0) return branch->box;

@@ -9,7 +9,7 @@
 enum { LONGEST_MAPPER = 4096 };
 
 struct mapper {
-    tsr_mapper calls;
+    tsr_mapper callbacks;
     struct plugin plugin;
     struct mapper_options options;
     char title[ERROR_TEXT / 2];
@@ -17,7 +17,7 @@ struct mapper {
 };
 
 static void set_label(struct mapper *mapper, const char *setting) {
-    const char *name = mapper->calls.name ? mapper->calls.name : setting;
+    const char *name = mapper->callbacks.name ? mapper->callbacks.name : setting;
     if (name)
         snprintf(mapper->title, sizeof mapper->title, "mapper \"%.1000s\"", name);
     else
@@ -29,7 +29,8 @@ static void set_label(struct mapper *mapper, const char *setting) {
 }
 
 /* Copies a struct from any version of the header. Fields that it lacks stay zero. */
-static tsr_status copy_calls(tsr_mapper *calls, const tsr_mapper *given, struct error *error) {
+static tsr_status copy_callbacks(tsr_mapper *callbacks, const tsr_mapper *given,
+                                 struct error *error) {
     bool sized = given->size >= offsetof(tsr_mapper, name) && given->size <= LONGEST_MAPPER &&
                  given->size % sizeof(void *) == 0;
     if (given->abi != TSR_MAPPER_ABI)
@@ -42,8 +43,8 @@ static tsr_status copy_calls(tsr_mapper *calls, const tsr_mapper *given, struct 
                          "its size is %zu, which no tsr_mapper has; use TSR_MAPPER_INIT",
                          given->size);
 
-    memcpy(calls, given, given->size < sizeof *calls ? given->size : sizeof *calls);
-    for (size_t at = sizeof *calls; at < given->size; at++)
+    memcpy(callbacks, given, given->size < sizeof *callbacks ? given->size : sizeof *callbacks);
+    for (size_t at = sizeof *callbacks; at < given->size; at++)
         if (((const char *)given)[at])
             return error_set(error, TSR_ERROR_MAPPER,
                              "it sets fields that are newer than this runtime, Tessera %s",
@@ -51,25 +52,27 @@ static tsr_status copy_calls(tsr_mapper *calls, const tsr_mapper *given, struct 
     return TSR_OK;
 }
 
-struct starting {
+struct start_context {
     tsr_start_query query;
     struct mapper_options *options;
 };
 
 static const char *find_option(const tsr_start_query *query, const char *name) {
-    return name ? mapper_options_find(((const struct starting *)query)->options, name) : NULL;
+    return name ? mapper_options_find(((const struct start_context *)query)->options, name) : NULL;
 }
 
 static tsr_status start(struct mapper *mapper, const tsr_machine *machine, struct error *error) {
-    tsr_mapper *calls = &mapper->calls;
+    tsr_mapper *callbacks = &mapper->callbacks;
     char why[ERROR_TEXT / 4] = "";
-    struct starting starting = {{machine, find_option, why, sizeof why - 1}, &mapper->options};
-    tsr_status status = calls->start ? calls->start(&calls->state, &starting.query) : TSR_OK;
+    struct start_context start_context = {{machine, find_option, why, sizeof why - 1},
+                                          &mapper->options};
+    tsr_status status =
+        callbacks->start ? callbacks->start(&callbacks->state, &start_context.query) : TSR_OK;
     if (status && *why) return error_set(error, TSR_ERROR_MAPPER, "%s", why);
     if (status)
         return error_set(error, TSR_ERROR_MAPPER, "its start failed with status %d", (int)status);
     if (!mapper_options_check_asked(&mapper->options, error)) return TSR_OK;
-    if (calls->stop) calls->stop(calls->state);
+    if (callbacks->stop) callbacks->stop(callbacks->state);
     return error->status;
 }
 
@@ -92,7 +95,7 @@ struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapp
         status = plugin_load(&mapper->plugin, setting, error);
         given = mapper->plugin.exported;
     }
-    if (given) status = copy_calls(&mapper->calls, given, error);
+    if (given) status = copy_callbacks(&mapper->callbacks, given, error);
     set_label(mapper, setting);
     if (!status) status = mapper_options_read(&mapper->options, args, error);
     if (!status) status = start(mapper, machine, error);
@@ -105,28 +108,28 @@ struct mapper *mapper_open(const char *setting, const char *args, const tsr_mapp
 
 void mapper_close(struct mapper *mapper) {
     if (!mapper) return;
-    if (mapper->calls.stop) mapper->calls.stop(mapper->calls.state);
+    if (mapper->callbacks.stop) mapper->callbacks.stop(mapper->callbacks.state);
     mapper_free(mapper);
 }
 
 bool mapper_places_pieces(const struct mapper *mapper) {
-    return mapper->calls.place_piece != NULL;
+    return mapper->callbacks.place_piece != NULL;
 }
 
 bool mapper_chooses_priorities(const struct mapper *mapper) {
-    return mapper->calls.choose_priority != NULL;
+    return mapper->callbacks.choose_priority != NULL;
 }
 
 bool mapper_places(const struct mapper *mapper) {
-    return mapper->calls.place != NULL;
+    return mapper->callbacks.place != NULL;
 }
 
 bool mapper_chooses_variants(const struct mapper *mapper) {
-    return mapper->calls.choose_variant != NULL;
+    return mapper->callbacks.choose_variant != NULL;
 }
 
 bool mapper_chooses_collectives(const struct mapper *mapper) {
-    return mapper->calls.choose_collective != NULL;
+    return mapper->callbacks.choose_collective != NULL;
 }
 
 const char *mapper_title(const struct mapper *mapper) {
@@ -143,8 +146,8 @@ static struct short_text point_of(const tsr_coords *point) {
 
 tsr_status mapper_place(const struct mapper *mapper, const tsr_place_query *query, int *rank,
                         struct error *error) {
-    const tsr_mapper *calls = &mapper->calls;
-    int answer = calls->place ? calls->place(calls->state, query) : query->default_rank;
+    const tsr_mapper *callbacks = &mapper->callbacks;
+    int answer = callbacks->place ? callbacks->place(callbacks->state, query) : query->default_rank;
     if (answer < 0 || answer >= query->rank_count)
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s placed %stask \"%s\" on rank %d, but the ranks are 0 to %d",
@@ -160,7 +163,7 @@ tsr_status mapper_place_piece(const struct mapper *mapper, const tsr_place_query
     const tsr_machine *machine = query->machine;
     const int counts[] = {0, machine->rank_count, machine->host_count, machine->clique_count};
     const char *region = query->launch->accesses[0]->region_name;
-    *home = mapper->calls.place_piece(mapper->calls.state, query);
+    *home = mapper->callbacks.place_piece(mapper->callbacks.state, query);
     if (home->scope < TSR_SCOPE_RANK || home->scope > TSR_SCOPE_LOCAL_SWITCH)
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s gave %sregion \"%s\" scope %d, but there is no such tsr_scope",
@@ -173,14 +176,14 @@ tsr_status mapper_place_piece(const struct mapper *mapper, const tsr_place_query
 }
 
 int mapper_choose_priority(const struct mapper *mapper, const tsr_priority_query *query) {
-    return mapper->calls.choose_priority(mapper->calls.state, query);
+    return mapper->callbacks.choose_priority(mapper->callbacks.state, query);
 }
 
 tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_query *query,
                                  int *variant, struct error *error) {
-    const tsr_mapper *calls = &mapper->calls;
-    int answer =
-        calls->choose_variant ? calls->choose_variant(calls->state, query) : query->default_variant;
+    const tsr_mapper *callbacks = &mapper->callbacks;
+    int answer = callbacks->choose_variant ? callbacks->choose_variant(callbacks->state, query)
+                                           : query->default_variant;
     if (answer < 0 || answer >= query->variant_count)
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s chose variant %d for %stask \"%s\", but its variants are 0 to %d",
@@ -197,9 +200,9 @@ tsr_status mapper_choose_variant(const struct mapper *mapper, const tsr_variant_
 
 tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_query *query,
                                 unsigned *orders, struct error *error) {
-    const tsr_mapper *calls = &mapper->calls;
-    *orders =
-        calls->choose_layout ? calls->choose_layout(calls->state, query) : query->default_orders;
+    const tsr_mapper *callbacks = &mapper->callbacks;
+    *orders = callbacks->choose_layout ? callbacks->choose_layout(callbacks->state, query)
+                                       : query->default_orders;
     if (*orders && !(*orders & ~query->orders)) return TSR_OK;
     return error_set(
         error, TSR_ERROR_MAPPER,
@@ -210,13 +213,13 @@ tsr_status mapper_choose_layout(const struct mapper *mapper, const tsr_layout_qu
 
 tsr_status mapper_choose_collective(const struct mapper *mapper, const tsr_collective_query *query,
                                     tsr_collective_choice *choice, struct error *error) {
-    const tsr_mapper *calls = &mapper->calls;
+    const tsr_mapper *callbacks = &mapper->callbacks;
     const char *kind = collective_name(query->kind);
     *choice = default_collective(query);
-    if (!calls->choose_collective) return TSR_OK;
+    if (!callbacks->choose_collective) return TSR_OK;
 
     tsr_collective_choice answer = *choice;
-    calls->choose_collective(calls->state, query, &answer);
+    callbacks->choose_collective(callbacks->state, query, &answer);
     if (!algorithm_name(answer.algorithm))
         return error_set(error, TSR_ERROR_MAPPER,
                          "%s chose algorithm %d for the %s of region \"%s\", but there is no such "

@@ -99,7 +99,7 @@ static char *plugin_find(const char *name, struct error *error) {
 }
 
 /* The loader maps segments without checking that the file holds them, and then dies of SIGBUS. */
-static bool is_cut_short(const char *path) {
+static bool is_truncated(const char *path) {
     FILE *file = fopen(path, "rbe");
     if (!file) return false;
 
@@ -118,7 +118,7 @@ static bool is_cut_short(const char *path) {
 }
 
 static tsr_status load_file(struct plugin *plugin, const char *path, struct error *error) {
-    if (is_cut_short(path)) return error_set(error, TSR_ERROR_MAPPER, "%s is cut short", path);
+    if (is_truncated(path)) return error_set(error, TSR_ERROR_MAPPER, "%s is cut short", path);
 
     plugin->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!plugin->library)

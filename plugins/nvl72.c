@@ -42,7 +42,7 @@ struct line {
     int64_t group; /* the size of the busiest axis; its groups are runs of the line */
 };
 
-static struct line line_up(const tsr_launch_info *launch, const tsr_coords *point) {
+static struct line linearise(const tsr_launch_info *launch, const tsr_coords *point) {
     struct line line = {.length = 1, .group = 1};
     enum traffic traffic[TSR_MAX_AXES];
     for (int a = 0; a < launch->mesh_shape.count; a++)
@@ -63,61 +63,61 @@ static struct line line_up(const tsr_launch_info *launch, const tsr_coords *poin
 
 /* On an NVL72 the outer unit is the clique and the inner one the host. Where a host has several
  * cliques, it is the other way round. */
-struct seat {
+struct slot {
     int outer, inner;
     int order; /* in the mesh's list of ranks */
     int rank;
     /* For the first of an outer unit: its seats, and how many units just like it come next. */
-    int size, twins;
+    int size, identical_after;
 };
 
-static int compare_seats(const void *left, const void *right) {
-    const struct seat *a = left;
-    const struct seat *b = right;
+static int compare_slots(const void *left, const void *right) {
+    const struct slot *a = left;
+    const struct slot *b = right;
     if (a->outer != b->outer) return a->outer - b->outer;
     if (a->inner != b->inner) return a->inner - b->inner;
     return a->order - b->order;
 }
 
-static bool are_twins(const struct seat *a, const struct seat *b) {
+static bool have_same_shape(const struct slot *a, const struct slot *b) {
     bool same = a->size == b->size;
     for (int s = 1; same && s < a->size; s++)
         same = (a[s].inner == a[s - 1].inner) == (b[s].inner == b[s - 1].inner);
     return same;
 }
 
-static void measure_units(struct seat *seats, int count) {
+static void measure_units(struct slot *slots, int count) {
     for (int end = count, from = count - 1; from >= 0; from--) {
-        if (from && seats[from - 1].outer == seats[from].outer) continue;
-        seats[from].size = end - from;
-        if (end < count && are_twins(&seats[from], &seats[end]))
-            seats[from].twins = seats[end].twins + 1;
+        if (from && slots[from - 1].outer == slots[from].outer) continue;
+        slots[from].size = end - from;
+        if (end < count && have_same_shape(&slots[from], &slots[end]))
+            slots[from].identical_after = slots[end].identical_after + 1;
         end = from;
     }
 }
 
 /* The given ranks, or all if that is NULL, with near ones adjacent. NULL if memory is out. */
-static struct seat *seats_create(const tsr_machine *machine, const int *ranks, int count) {
-    struct seat *seats = calloc((size_t)count, sizeof *seats);
-    if (!seats) return NULL;
+static struct slot *slots_create(const tsr_machine *machine, const int *ranks, int count) {
+    struct slot *slots = calloc((size_t)count, sizeof *slots);
+    if (!slots) return NULL;
 
     bool cliques_span_hosts = machine->clique_count <= machine->host_count;
     for (int s = 0; s < count; s++) {
         int rank = ranks ? ranks[s] : s;
         const tsr_rank_info *info = machine->ranks[rank];
-        seats[s] = cliques_span_hosts ? (struct seat){info->clique, info->host, s, .rank = rank}
-                                      : (struct seat){info->host, info->clique, s, .rank = rank};
+        slots[s] = cliques_span_hosts ? (struct slot){info->clique, info->host, s, .rank = rank}
+                                      : (struct slot){info->host, info->clique, s, .rank = rank};
     }
-    qsort(seats, (size_t)count, sizeof *seats, compare_seats);
-    measure_units(seats, count);
-    return seats;
+    qsort(slots, (size_t)count, sizeof *slots, compare_slots);
+    measure_units(slots, count);
+    return slots;
 }
 
 /* Where the run of seats that share an inner unit with seats[from] ends. */
-static int inner_end(const struct seat *seats, int count, int from) {
+static int inner_end(const struct slot *slots, int count, int from) {
     int end = from;
-    while (end < count && seats[end].outer == seats[from].outer &&
-           seats[end].inner == seats[from].inner)
+    while (end < count && slots[end].outer == slots[from].outer &&
+           slots[end].inner == slots[from].inner)
         end++;
     return end;
 }
@@ -125,82 +125,84 @@ static int inner_end(const struct seat *seats, int count, int from) {
 /* Seats are handed out in an order in which as many groups as possible stay within a unit. For each
  * outer unit come the whole groups of each of its inner units, and then whole groups made of what
  * those left. Last comes what every outer unit left. */
-struct seating {
+struct slot_search {
     int group;  /* seats for each group */
     int wanted; /* how many seats are yet to be passed over */
     int rank;   /* the answer, or -1 so far */
 };
 
-static void hand_out(struct seating *seating, const struct seat *seat) {
-    if (seating->wanted-- == 0) seating->rank = seat->rank;
+static void visit_slot(struct slot_search *slot_search, const struct slot *slot) {
+    if (slot_search->wanted-- == 0) slot_search->rank = slot->rank;
 }
 
 /* Of one outer unit, hands out the seats of whole groups, or else the rest. */
-static void seat_outer(struct seating *seating, const struct seat *seats, int count, bool whole) {
+static void visit_outer_unit(struct slot_search *slot_search, const struct slot *slots, int count,
+                             bool whole) {
     int spare = count;
     for (int from = 0, end; from < count; from = end) {
-        end = inner_end(seats, count, from);
-        int fitting = (end - from) / seating->group * seating->group;
+        end = inner_end(slots, count, from);
+        int fitting = (end - from) / slot_search->group * slot_search->group;
         for (int s = from; whole && s < from + fitting; s++)
-            hand_out(seating, &seats[s]);
+            visit_slot(slot_search, &slots[s]);
         spare -= fitting;
     }
 
-    int grouped = spare / seating->group * seating->group;
+    int grouped = spare / slot_search->group * slot_search->group;
     for (int from = 0, end; from < count; from = end) {
-        end = inner_end(seats, count, from);
-        for (int s = end - (end - from) % seating->group; s < end; s++)
-            if ((grouped-- > 0) == whole) hand_out(seating, &seats[s]);
+        end = inner_end(slots, count, from);
+        for (int s = end - (end - from) % slot_search->group; s < end; s++)
+            if ((grouped-- > 0) == whole) visit_slot(slot_search, &slots[s]);
     }
 }
 
-static int rank_at(const struct seat *seats, int count, struct line line) {
+static int rank_at(const struct slot *slots, int count, struct line line) {
     /* A mesh with fewer points than ranks is kept together; a larger one is shared evenly. */
     int64_t used = line.length < count ? line.length : count;
     int64_t share = line.group * used;
-    struct seating seating = {
+    struct slot_search slot_search = {
         .group = share % line.length ? 1 : (int)(share / line.length),
         .wanted = (int)(line.position * used / line.length),
         .rank = -1,
     };
-    if (seating.group == 1) return seats[seating.wanted].rank;
+    if (slot_search.group == 1) return slots[slot_search.wanted].rank;
 
     for (int pass = 0; pass < 2; pass++)
-        for (int from = 0; from < count && seating.rank < 0;) {
-            const struct seat *unit = &seats[from];
-            int before = seating.wanted;
-            seat_outer(&seating, unit, unit->size, pass == 0);
-            if (seating.rank >= 0) break;
+        for (int from = 0; from < count && slot_search.rank < 0;) {
+            const struct slot *unit = &slots[from];
+            int before = slot_search.wanted;
+            visit_outer_unit(&slot_search, unit, unit->size, pass == 0);
+            if (slot_search.rank >= 0) break;
             /* Twins hand out as many seats each, so they are passed over together. */
-            int each = before - seating.wanted;
-            int passed =
-                each && seating.wanted / each < unit->twins ? seating.wanted / each : unit->twins;
-            seating.wanted -= passed * each;
+            int each = before - slot_search.wanted;
+            int passed = each && slot_search.wanted / each < unit->identical_after
+                             ? slot_search.wanted / each
+                             : unit->identical_after;
+            slot_search.wanted -= passed * each;
             from += (1 + passed) * unit->size;
         }
-    return seating.rank;
+    return slot_search.rank;
 }
 
 /* What a set of ranks has in common. NULL stands for all of them. */
-struct span {
+struct extent {
     bool one_host, one_clique;
 };
 
-static struct span span_of(const tsr_machine *machine, const int *ranks, int count) {
-    if (!ranks) return (struct span){machine->host_count == 1, machine->clique_count == 1};
+static struct extent extent_of(const tsr_machine *machine, const int *ranks, int count) {
+    if (!ranks) return (struct extent){machine->host_count == 1, machine->clique_count == 1};
 
-    struct span span = {true, true};
-    for (int r = count - 1; r > 0 && (span.one_host || span.one_clique); r--) {
-        span.one_host &= machine->ranks[ranks[r]]->host == machine->ranks[ranks[0]]->host;
-        span.one_clique &= machine->ranks[ranks[r]]->clique == machine->ranks[ranks[0]]->clique;
+    struct extent extent = {true, true};
+    for (int r = count - 1; r > 0 && (extent.one_host || extent.one_clique); r--) {
+        extent.one_host &= machine->ranks[ranks[r]]->host == machine->ranks[ranks[0]]->host;
+        extent.one_clique &= machine->ranks[ranks[r]]->clique == machine->ranks[ranks[0]]->clique;
     }
-    return span;
+    return extent;
 }
 
 /* ---- The callbacks ---- */
 
 struct state {
-    struct seat *seats;   /* of all ranks */
+    struct slot *slots;   /* of all ranks */
     tsr_algorithm wanted; /* by the options; 0 to choose by size */
 };
 
@@ -235,36 +237,36 @@ static tsr_status start(void **state, const tsr_start_query *query) {
     tsr_algorithm wanted;
     tsr_status status = read_options(query, &wanted);
     if (status) return status;
-    struct seat *seats = seats_create(query->machine, NULL, query->machine->rank_count);
-    struct state *made = seats ? malloc(sizeof *made) : NULL;
+    struct slot *slots = slots_create(query->machine, NULL, query->machine->rank_count);
+    struct state *made = slots ? malloc(sizeof *made) : NULL;
     if (!made) {
-        free(seats);
+        free(slots);
         return TSR_ERROR_MEMORY;
     }
-    *made = (struct state){seats, wanted};
+    *made = (struct state){slots, wanted};
     *state = made;
     return TSR_OK;
 }
 
 static void stop(void *state) {
-    free(((struct state *)state)->seats);
+    free(((struct state *)state)->slots);
     free(state);
 }
 
 static int place(void *state, const tsr_place_query *query) {
     const tsr_launch_info *launch = query->launch;
     bool on_mesh = launch->mesh_shape.count > 0 && launch->mesh_axis_names[0][0];
-    if (!on_mesh || span_of(query->machine, launch->mesh_ranks, launch->mesh_rank_count).one_host)
+    if (!on_mesh || extent_of(query->machine, launch->mesh_ranks, launch->mesh_rank_count).one_host)
         return query->default_rank;
 
-    struct line line = line_up(launch, &query->mesh_point);
+    struct line line = linearise(launch, &query->mesh_point);
     if (!launch->mesh_ranks)
-        return rank_at(((const struct state *)state)->seats, query->rank_count, line);
+        return rank_at(((const struct state *)state)->slots, query->rank_count, line);
 
     /* With no memory, an error is better than an answer that other ranks do not share. */
-    struct seat *seats = seats_create(query->machine, launch->mesh_ranks, launch->mesh_rank_count);
-    int rank = seats ? rank_at(seats, launch->mesh_rank_count, line) : -1;
-    free(seats);
+    struct slot *slots = slots_create(query->machine, launch->mesh_ranks, launch->mesh_rank_count);
+    int rank = slots ? rank_at(slots, launch->mesh_rank_count, line) : -1;
+    free(slots);
     return rank;
 }
 
@@ -309,7 +311,7 @@ static bool is_rooted(const tsr_collective_query *query) {
  * algorithms the network has: NVLS_TREE, trees, PAT or InfiniBand SHARP. For broadcast and reduce
  * it has only the ring, so small ones go by a tree of messages. */
 static tsr_algorithm choose_by_size(const tsr_collective_query *query) {
-    bool one_clique = span_of(query->machine, query->group, query->group_size).one_clique;
+    bool one_clique = extent_of(query->machine, query->group, query->group_size).one_clique;
     bool small = query->bytes < LATENCY_BOUND;
     /* In a clique every pair of GPUs is one hop apart. */
     if (small && one_clique && query->group_size <= FEW_PEERS && query->kind != TSR_ALL_REDUCE)
@@ -323,7 +325,7 @@ static void choose_sharp_or_ring(const tsr_collective_query *query, tsr_collecti
     if (is_rooted(query)) return;
     if (!has_sharp_gpus(query))
         choice->note = "falling back from NVLS, which needs compute capability 9.0";
-    else if (!span_of(query->machine, query->group, query->group_size).one_clique)
+    else if (!extent_of(query->machine, query->group, query->group_size).one_clique)
         choice->note = "falling back from NVLS, since the group spans several NVLink cliques";
     else
         choice->algorithm = TSR_ALGORITHM_NVLS;
@@ -341,7 +343,7 @@ static void choose_collective(void *state, const tsr_collective_query *query,
     else if (query->on_gpu)
         choice->algorithm = choose_by_size(query);
     else if (by_shares && query->group_size <= FEW_PEERS &&
-             span_of(query->machine, query->group, query->group_size).one_host)
+             extent_of(query->machine, query->group, query->group_size).one_host)
         choice->algorithm = TSR_ALGORITHM_DIRECT; /* there is no link for a ring to spare */
 }
 

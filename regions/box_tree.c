@@ -25,7 +25,7 @@ static void sort_members(const struct box_tree *box_tree, int *members, int coun
 }
 
 static void build(struct box_tree *box_tree, int *members, int count) {
-    struct branch *branch = &box_tree->branches[box_tree->branch_count++];
+    struct tree_node *tree_node = &box_tree->nodes[box_tree->node_count++];
     struct box hull = box_tree->boxes[members[0]];
     int64_t last_start[TSR_MAX_DIMS] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN};
     for (int m = 0; m < count; m++) {
@@ -33,8 +33,8 @@ static void build(struct box_tree *box_tree, int *members, int count) {
         EACH_DIM(d)
             last_start[d] = max64(last_start[d], box_tree->boxes[members[m]].lo[d]);
     }
-    branch->hull = hull;
-    branch->box = count == 1 ? members[0] : -1;
+    tree_node->hull = hull;
+    tree_node->box = count == 1 ? members[0] : -1;
     if (count > 1) {
         int dim = 0;
         EACH_DIM(d)
@@ -43,7 +43,7 @@ static void build(struct box_tree *box_tree, int *members, int count) {
         build(box_tree, members, count / 2);
         build(box_tree, members + count / 2, count - count / 2);
     }
-    branch->past = box_tree->branch_count;
+    tree_node->skip = box_tree->node_count;
 }
 
 struct box_tree *box_tree_create(struct box *boxes, int count) {
@@ -52,7 +52,7 @@ struct box_tree *box_tree_create(struct box *boxes, int count) {
     int_list members = {0};
     for (int b = 0; b < count; b++)
         if (!box_empty(&boxes[b])) VEC_PUSH(&members, b);
-    box_tree->branches = NEW_ARRAY(struct branch, 2 * members.count);
+    box_tree->nodes = NEW_ARRAY(struct tree_node, 2 * members.count);
     if (members.count) build(box_tree, members.at, (int)members.count);
     VEC_FREE(&members);
     return box_tree;
@@ -61,16 +61,16 @@ struct box_tree *box_tree_create(struct box *boxes, int count) {
 void box_tree_release(struct box_tree *box_tree) {
     if (!box_tree || --box_tree->references) return;
     free(box_tree->boxes);
-    free(box_tree->branches);
+    free(box_tree->nodes);
     free(box_tree);
 }
 
 int box_tree_next(const struct box_tree *box_tree, const struct box *query, int64_t *cursor) {
-    while (*cursor < box_tree->branch_count) {
-        const struct branch *branch = &box_tree->branches[*cursor];
-        bool meets = box_overlaps(&branch->hull, query);
-        *cursor = meets ? *cursor + 1 : branch->past;
-        if (meets && branch->box >= 0) return branch->box;
+    while (*cursor < box_tree->node_count) {
+        const struct tree_node *tree_node = &box_tree->nodes[*cursor];
+        bool overlaps = box_overlaps(&tree_node->hull, query);
+        *cursor = overlaps ? *cursor + 1 : tree_node->skip;
+        if (overlaps && tree_node->box >= 0) return tree_node->box;
     }
     return -1;
 }

@@ -11,12 +11,12 @@ struct box_tree {
     int references;
     struct box *boxes;
     /* A tree of hulls in preorder, whose leaves are the boxes that are not empty. */
-    int branch_count;
-    struct branch {
+    int node_count;
+    struct tree_node {
         struct box hull;
-        int past; /* the first branch that is not below this one */
+        int skip; /* the first branch that is not below this one */
         int box;  /* of a leaf; else -1 */
-    } * branches;
+    } * nodes;
 };
 
 struct box_tree *box_tree_create(struct box *boxes, int count); /* takes over the array */

@@ -197,13 +197,13 @@ static bool slabs_same(struct cellmap *map, struct slab *a, struct slab *b, int 
     return true;
 }
 
-static void stretch(struct slab *slab, int level, int dim, int64_t hi) {
+static void extend_slab(struct slab *slab, int level, int dim, int64_t hi) {
     if (!level) {
         slab->cell->box.hi[dim] = hi;
         return;
     }
     VEC_EACH(inner, slab->inner)
-        stretch(inner, level_in(slab->inner, level), dim, hi);
+        extend_slab(inner, level_in(slab->inner, level), dim, hi);
 }
 
 /* It makes the pages anew, so that equal slabs have equal pages. */
@@ -216,7 +216,7 @@ static void join(struct cellmap *map, struct slabs *slabs, int dim, void *contex
     VEC_EACH(slab, slabs) {
         if (kept && slabs_same(map, &slabs->at[kept - 1], slab, level, context)) {
             slabs->at[kept - 1].hi = slab->hi;
-            stretch(&slabs->at[kept - 1], level, dim, slab->hi);
+            extend_slab(&slabs->at[kept - 1], level, dim, slab->hi);
             slab_destroy(map, slab, level);
         } else {
             slabs->at[kept++] = *slab;

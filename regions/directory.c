@@ -3,39 +3,39 @@
 
 enum { MAX_LAYERS = 16 };
 
-struct held_cell {
+struct directory_cell {
     struct cell cell;
     bool owned; /* if not, it is held everywhere */
     int owner;
     int_list copies; /* normal, and without the owner */
 };
 
-static void held_unshare(struct cell *clone) {
-    VEC_UNSHARE(&((struct held_cell *)clone)->copies);
+static void cell_unshare(struct cell *clone) {
+    VEC_UNSHARE(&((struct directory_cell *)clone)->copies);
 }
 
-static void held_destroy(struct cell *cell) {
-    free(((struct held_cell *)cell)->copies.at);
+static void cell_destroy(struct cell *cell) {
+    free(((struct directory_cell *)cell)->copies.at);
 }
 
-static bool held_same(void *context, struct cell *first, struct cell *second) {
+static bool cells_match(void *context, struct cell *first, struct cell *second) {
     (void)context;
-    const struct held_cell *a = (struct held_cell *)first;
-    const struct held_cell *b = (struct held_cell *)second;
+    const struct directory_cell *a = (struct directory_cell *)first;
+    const struct directory_cell *b = (struct directory_cell *)second;
     if (!a->owned || !b->owned) return a->owned == b->owned;
     if (a->owner != b->owner || a->copies.count != b->copies.count) return false;
     return !a->copies.count || !memcmp(a->copies.at, b->copies.at, a->copies.count * sizeof(int));
 }
 
-static const struct cell_type held_type = {sizeof(struct held_cell), held_unshare, held_destroy,
-                                           held_same};
+static const struct cell_type directory_cell_type = {sizeof(struct directory_cell), cell_unshare,
+                                                     cell_destroy, cells_match};
 
-static bool held_by(const struct held_cell *cell, int rank) {
+static bool is_valid_on(const struct directory_cell *cell, int rank) {
     return !cell->owned || cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
 }
 
-static void held_add(struct held_cell *cell, int rank) {
-    if (held_by(cell, rank)) return;
+static void add_replica(struct directory_cell *cell, int rank) {
+    if (is_valid_on(cell, rank)) return;
     VEC_PUSH(&cell->copies, rank);
     int *ranks = cell->copies.at;
     for (size_t i = cell->copies.count - 1; i > 0 && ranks[i - 1] > rank; i--) {
@@ -69,12 +69,12 @@ void directory_destroy(struct directory *directory) {
     VEC_FREE(&directory->layers);
     VEC_FREE(&directory->cells);
     VEC_FREE(&directory->rest);
-    VEC_FREE(&directory->less);
-    VEC_FREE(&directory->room.tiles);
-    VEC_FREE(&directory->room.readers);
-    VEC_FREE(&directory->room.owners);
-    VEC_FREE(&directory->room.sources);
-    VEC_FREE(&directory->room.boxes);
+    VEC_FREE(&directory->next_rest);
+    VEC_FREE(&directory->scratch.tiles);
+    VEC_FREE(&directory->scratch.readers);
+    VEC_FREE(&directory->scratch.owners);
+    VEC_FREE(&directory->scratch.sources);
+    VEC_FREE(&directory->scratch.boxes);
 }
 
 static struct digest add_layer_key(struct digest key, const struct layer *layer) {
@@ -88,13 +88,13 @@ struct digest directory_key(const struct directory *directory) {
     return key;
 }
 
-static void paint_box(struct directory *directory, const struct box *box, enum layer_kind kind,
-                      int rank) {
+static void record_box(struct directory *directory, const struct box *box, enum layer_kind kind,
+                       int rank) {
     cellmap_split(&directory->map, box, &directory->cells);
     VEC_EACH(found, &directory->cells) {
-        struct held_cell *cell = (struct held_cell *)*found;
+        struct directory_cell *cell = (struct directory_cell *)*found;
         if (kind == LAYER_COPIED) {
-            held_add(cell, rank);
+            add_replica(cell, rank);
             continue;
         }
         cell->owned = kind == LAYER_WRITTEN;
@@ -103,11 +103,11 @@ static void paint_box(struct directory *directory, const struct box *box, enum l
     }
 }
 
-static void paint(struct directory *directory, const struct layer *layer) {
+static void flatten_layer(struct directory *directory, const struct layer *layer) {
     const struct distribution *distribution = &layer->distribution;
     directory->map_key = add_layer_key(directory->map_key, layer);
     if (!distribution->point_map) {
-        paint_box(directory, &distribution->bounds, layer->kind, distribution->rank);
+        record_box(directory, &distribution->bounds, layer->kind, distribution->rank);
         return;
     }
     int_list ranks = {0};
@@ -115,19 +115,19 @@ static void paint(struct directory *directory, const struct layer *layer) {
          tile_walk_next(&walk);) {
         distribution_ranks(distribution, walk.tile, &ranks);
         VEC_EACH(rank, &ranks)
-            paint_box(directory, &walk.box, layer->kind, *rank);
+            record_box(directory, &walk.box, layer->kind, *rank);
     }
     VEC_FREE(&ranks);
 }
 
 static void flatten(struct directory *directory) {
     if (!directory->map.root) {
-        cellmap_init(&directory->map, &held_type, directory->dims, &directory->bounds);
+        cellmap_init(&directory->map, &directory_cell_type, directory->dims, &directory->bounds);
         directory->map_key = digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)directory->dims),
                                           &directory->bounds, sizeof directory->bounds);
     }
     VEC_EACH(layer, &directory->layers) {
-        paint(directory, layer);
+        flatten_layer(directory, layer);
         distribution_release(&layer->distribution);
     }
     directory->layers.count = 0;
@@ -136,12 +136,12 @@ static void flatten(struct directory *directory) {
 
 /* A layer says all that an earlier one like it did. Dropping that lets a loop's state
  * come round. */
-static void drop_like(struct directory *directory, enum layer_kind kind,
-                      const struct distribution *distribution) {
+static void drop_repeated(struct directory *directory, enum layer_kind kind,
+                          const struct distribution *distribution) {
     size_t kept = 0;
     VEC_EACH(layer, &directory->layers) {
-        bool says_less = kind != LAYER_COPIED || layer->kind == LAYER_COPIED;
-        if (says_less && digest_equal(layer->distribution.key, distribution->key))
+        bool is_redundant = kind != LAYER_COPIED || layer->kind == LAYER_COPIED;
+        if (is_redundant && digest_equal(layer->distribution.key, distribution->key))
             distribution_release(&layer->distribution);
         else
             directory->layers.at[kept++] = *layer;
@@ -154,7 +154,7 @@ static void add_layer(struct directory *directory, enum layer_kind kind,
     if (kind != LAYER_COPIED && distribution_complete(distribution))
         drop_hidden(directory, &distribution->bounds);
     else
-        drop_like(directory, kind, distribution);
+        drop_repeated(directory, kind, distribution);
     bool bare = !directory->layers.count;
     if (kind == LAYER_EVERYWHERE && bare && !directory->map.root) return;
 
@@ -221,12 +221,12 @@ static void subtract_layer(struct directory *directory, const struct distributio
         box_list_subtract(&directory->rest, 0, &distribution->bounds);
         return;
     }
-    box_list less = directory->less;
-    less.count = 0;
+    box_list next_rest = directory->next_rest;
+    next_rest.count = 0;
     VEC_EACH(box, &directory->rest)
-        distribution_subtract(distribution, box, rank, MAX_POINTS, &less);
-    directory->less = directory->rest;
-    directory->rest = less;
+        distribution_subtract(distribution, box, rank, MAX_POINTS, &next_rest);
+    directory->next_rest = directory->rest;
+    directory->rest = next_rest;
 }
 
 static bool list_cell_owners(struct directory *directory, const struct box *box, int rank,
@@ -234,9 +234,9 @@ static bool list_cell_owners(struct directory *directory, const struct box *box,
     bool alone = true;
     cellmap_find(&directory->map, box, &directory->cells);
     VEC_EACH(found, &directory->cells) {
-        const struct held_cell *cell = (struct held_cell *)*found;
+        const struct directory_cell *cell = (struct directory_cell *)*found;
         alone &= cell->owned && !cell->copies.count;
-        if (held_by(cell, rank)) continue;
+        if (is_valid_on(cell, rank)) continue;
         VEC_PUSH(sources, (struct rank_box){box_intersection(box, &cell->cell.box), cell->owner});
     }
     return alone;
@@ -281,7 +281,7 @@ void directory_owned(struct directory *directory, const struct box *bounds, int 
 
     cellmap_find(&directory->map, bounds, &directory->cells);
     VEC_EACH(found, &directory->cells) {
-        const struct held_cell *cell = (struct held_cell *)*found;
+        const struct directory_cell *cell = (struct directory_cell *)*found;
         if (cell->owned && cell->owner == rank) VEC_PUSH(owned, cell->cell.box);
     }
 }

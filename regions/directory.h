@@ -31,14 +31,14 @@ struct directory {
     VEC(struct layer) layers;
     struct cellmap map; /* with no root, what no layer covers is held everywhere */
     struct digest map_key;
-    cell_list cells;      /* scratch */
-    box_list rest, less;  /* scratch */
-    struct reading_room { /* plan_read's */
+    cell_list cells;          /* scratch */
+    box_list rest, next_rest; /* scratch */
+    struct read_scratch {     /* plan_read's */
         int_list tiles;
         int_list readers, owners; /* of the tile in hand */
         rank_box_list sources;
         box_list boxes;
-    } room;
+    } scratch;
 };
 
 /* At first, every rank holds everything. */

@@ -7,9 +7,10 @@ const struct distribution *directory_last_owner_map(const struct directory *dire
     for (size_t i = directory->layers.count; i-- > 0;) {
         const struct distribution *distribution = &directory->layers.at[i].distribution;
         if (directory->layers.at[i].kind != LAYER_WRITTEN) continue;
-        bool will_do = distribution_disjoint(distribution) && distribution_complete(distribution) &&
-                       box_contains(&distribution->bounds, bounds);
-        return will_do ? distribution : NULL;
+        bool qualifies = distribution_disjoint(distribution) &&
+                         distribution_complete(distribution) &&
+                         box_contains(&distribution->bounds, bounds);
+        return qualifies ? distribution : NULL;
     }
     return NULL;
 }

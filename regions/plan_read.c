@@ -4,66 +4,68 @@
 
 /* A tile gets memory ahead of what arrives for it, to save a copy, unless that is under this part
  * of it. The rest may never be used, as under a few sparse elements of a vast region. */
-enum { TRIFLE = 1 << 12 };
+enum { SPARSE_ARRIVAL = 1 << 12 };
 
-struct reading {
+struct planner {
     struct plan *plan;
     struct directory *directory;
     const struct distribution *distribution;
     int me;
-    struct reading_room *room;
+    struct read_scratch *scratch;
 };
 
 /* The tiles that this rank wants, or may have to serve. */
-static void find_tiles(struct reading *reading, int_list *tiles) {
-    const struct distribution *distribution = reading->distribution;
+static void find_tiles(struct planner *planner, int_list *tiles) {
+    const struct distribution *distribution = planner->distribution;
     if (!distribution->point_map) {
         VEC_PUSH(tiles, 0);
         return;
     }
-    distribution_tiles(distribution, reading->me, tiles);
-    directory_owned(reading->directory, &distribution->bounds, reading->me, &reading->room->boxes);
-    VEC_EACH(owned, &reading->room->boxes)
+    distribution_tiles(distribution, planner->me, tiles);
+    directory_owned(planner->directory, &distribution->bounds, planner->me,
+                    &planner->scratch->boxes);
+    VEC_EACH(owned, &planner->scratch->boxes)
         tiles_over(distribution, owned, tiles);
     index_list_normalise(tiles);
 }
 
-static tsr_collective collective_for(const struct reading *reading) {
-    if (!distribution_disjoint(reading->distribution) || reading->room->readers.count < 2) return 0;
-    if (reading->room->owners.count == 1) return TSR_BROADCAST;
-    return ranks_within(&reading->room->owners, &reading->room->readers) ? TSR_ALL_GATHER : 0;
+static tsr_collective collective_for(const struct planner *planner) {
+    if (!distribution_disjoint(planner->distribution) || planner->scratch->readers.count < 2)
+        return 0;
+    if (planner->scratch->owners.count == 1) return TSR_BROADCAST;
+    return ranks_within(&planner->scratch->owners, &planner->scratch->readers) ? TSR_ALL_GATHER : 0;
 }
 
-static void plan_reader(struct reading *reading, int tile, int reader) {
-    distribution_unique_part(reading->distribution, tile, reader, &reading->room->boxes);
-    VEC_EACH(box, &reading->room->boxes) {
-        directory_sources(reading->directory, box, reader, &reading->room->sources);
-        VEC_EACH(source, &reading->room->sources)
-            plan_add_direct(reading->plan, &source->box, source->rank, reader, reading->me);
+static void plan_reader(struct planner *planner, int tile, int reader) {
+    distribution_unique_part(planner->distribution, tile, reader, &planner->scratch->boxes);
+    VEC_EACH(box, &planner->scratch->boxes) {
+        directory_sources(planner->directory, box, reader, &planner->scratch->sources);
+        VEC_EACH(source, &planner->scratch->sources)
+            plan_add_direct(planner->plan, &source->box, source->rank, reader, planner->me);
     }
 }
 
-static void plan_tile(struct reading *reading, int tile) {
-    struct box box = distribution_tile(reading->distribution, tile);
-    bool alone = directory_sources(reading->directory, &box, NO_RANK, &reading->room->sources);
-    ranks_of_boxes(&reading->room->sources, &reading->room->owners);
-    distribution_ranks(reading->distribution, tile, &reading->room->readers);
+static void plan_tile(struct planner *planner, int tile) {
+    struct box box = distribution_tile(planner->distribution, tile);
+    bool alone = directory_sources(planner->directory, &box, NO_RANK, &planner->scratch->sources);
+    ranks_of_boxes(&planner->scratch->sources, &planner->scratch->owners);
+    distribution_ranks(planner->distribution, tile, &planner->scratch->readers);
 
-    tsr_collective kind = alone ? collective_for(reading) : 0;
+    tsr_collective kind = alone ? collective_for(planner) : 0;
     if (kind) {
-        plan_add_collective(reading->plan, kind, &box, &reading->room->readers,
-                            &reading->room->sources, reading->me);
+        plan_add_collective(planner->plan, kind, &box, &planner->scratch->readers,
+                            &planner->scratch->sources, planner->me);
         return;
     }
-    bool serves = index_list_find(&reading->room->owners, reading->me) >= 0;
-    size_t receives = reading->plan->receives.count;
-    VEC_EACH(reader, &reading->room->readers) {
-        if (serves || *reader == reading->me) plan_reader(reading, tile, *reader);
+    bool serves = index_list_find(&planner->scratch->owners, planner->me) >= 0;
+    size_t receives = planner->plan->receives.count;
+    VEC_EACH(reader, &planner->scratch->readers) {
+        if (serves || *reader == planner->me) plan_reader(planner, tile, *reader);
     }
     int64_t arriving = 0;
-    for (; receives < reading->plan->receives.count; receives++)
-        arriving += box_volume(&reading->plan->receives.at[receives].box);
-    if (arriving > box_volume(&box) / TRIFLE) VEC_PUSH(&reading->plan->destinations, box);
+    for (; receives < planner->plan->receives.count; receives++)
+        arriving += box_volume(&planner->plan->receives.at[receives].box);
+    if (arriving > box_volume(&box) / SPARSE_ARRIVAL) VEC_PUSH(&planner->plan->destinations, box);
 }
 
 /* Names a change from one disjoint tiling to another. */
@@ -92,13 +94,13 @@ static tsr_collective pattern_of(const struct directory *directory, const struct
 
 void plan_read(struct plan *plan, struct directory *directory,
                const struct distribution *distribution, int me) {
-    struct reading reading = {plan, directory, distribution, me, &directory->room};
-    int_list *tiles = &directory->room.tiles;
+    struct planner planner = {plan, directory, distribution, me, &directory->scratch};
+    int_list *tiles = &directory->scratch.tiles;
     tiles->count = 0;
     plan_empty(plan);
-    find_tiles(&reading, tiles);
+    find_tiles(&planner, tiles);
     VEC_EACH(tile, tiles)
-        plan_tile(&reading, *tile);
+        plan_tile(&planner, *tile);
     plan_finish(plan);
     if (plan->sends.count || plan->receives.count)
         plan->pattern = pattern_of(directory, distribution);

@@ -3,29 +3,28 @@
  * reduce. Otherwise each contribution goes straight to the rank that wants it. */
 #include "regions/plan.h"
 
-struct reducing {
+struct planner {
     struct plan *plan;
     const struct distribution *pending;
     int me;
-    int_list givers, takers; /* of the tile in hand */
+    int_list contributors, receivers; /* of the tile in hand */
     rank_box_list parts;
     box_list boxes;
 };
 
 /* Whether every tile is wanted by exactly the ranks that contributed to it. */
-static bool is_all_reduce(struct reducing *reducing, const struct distribution *wanted) {
-    const struct distribution *pending = reducing->pending;
+static bool is_all_reduce(struct planner *planner, const struct distribution *wanted) {
+    const struct distribution *pending = planner->pending;
     if (!distribution_disjoint(pending)) return false;
     if (digest_equal(pending->key, wanted->key)) return true;
 
-    for (struct tile_walk given = distribution_walk(pending, &pending->bounds);
-         tile_walk_next(&given);) {
-        distribution_ranks(pending, given.tile, &reducing->givers);
-        for (struct tile_walk taken = distribution_walk(wanted, &given.box);
-             tile_walk_next(&taken);) {
-            distribution_ranks(wanted, taken.tile, &reducing->takers);
-            if (reducing->takers.count != reducing->givers.count ||
-                !ranks_within(&reducing->takers, &reducing->givers))
+    for (struct tile_walk from = distribution_walk(pending, &pending->bounds);
+         tile_walk_next(&from);) {
+        distribution_ranks(pending, from.tile, &planner->contributors);
+        for (struct tile_walk to = distribution_walk(wanted, &from.box); tile_walk_next(&to);) {
+            distribution_ranks(wanted, to.tile, &planner->receivers);
+            if (planner->receivers.count != planner->contributors.count ||
+                !ranks_within(&planner->receivers, &planner->contributors))
                 return false;
         }
     }
@@ -33,13 +32,13 @@ static bool is_all_reduce(struct reducing *reducing, const struct distribution *
 }
 
 /* The target's tiles are disjoint, cover the contributions, and repeat only for an all_reduce. */
-static struct distribution choose_target(struct reducing *reducing,
+static struct distribution choose_target(struct planner *planner,
                                          const struct distribution *wanted) {
-    const struct distribution *pending = reducing->pending;
+    const struct distribution *pending = planner->pending;
     if (wanted && distribution_complete(wanted) &&
         box_contains(&wanted->bounds, &pending->bounds)) {
         struct distribution core = distribution_core(wanted);
-        if (!distribution_repeats(&core) || is_all_reduce(reducing, &core)) return core;
+        if (!distribution_repeats(&core) || is_all_reduce(planner, &core)) return core;
         distribution_release(&core);
         if (distribution_tile_count(wanted) > distribution_tile_count(pending)) pending = wanted;
     }
@@ -49,50 +48,50 @@ static struct distribution choose_target(struct reducing *reducing,
     return owners;
 }
 
-static tsr_collective collective_for(const struct reducing *reducing) {
-    if (!distribution_disjoint(reducing->pending) || reducing->givers.count < 2) return 0;
-    if (distribution_repeats(&reducing->plan->target)) return TSR_ALL_REDUCE;
-    if (reducing->takers.count == 1) return TSR_REDUCE_TO_ONE;
-    return ranks_within(&reducing->takers, &reducing->givers) ? TSR_REDUCE_SCATTER : 0;
+static tsr_collective collective_for(const struct planner *planner) {
+    if (!distribution_disjoint(planner->pending) || planner->contributors.count < 2) return 0;
+    if (distribution_repeats(&planner->plan->target)) return TSR_ALL_REDUCE;
+    if (planner->receivers.count == 1) return TSR_REDUCE_TO_ONE;
+    return ranks_within(&planner->receivers, &planner->contributors) ? TSR_REDUCE_SCATTER : 0;
 }
 
-static void plan_giver(struct reducing *reducing, int tile, int giver) {
-    distribution_unique_part(reducing->pending, tile, giver, &reducing->boxes);
-    VEC_EACH(box, &reducing->boxes) {
-        VEC_EACH(part, &reducing->parts) {
+static void plan_contributor(struct planner *planner, int tile, int contributor) {
+    distribution_unique_part(planner->pending, tile, contributor, &planner->boxes);
+    VEC_EACH(box, &planner->boxes) {
+        VEC_EACH(part, &planner->parts) {
             struct box both = box_intersection(box, &part->box);
-            plan_add_direct(reducing->plan, &both, giver, part->rank, reducing->me);
+            plan_add_direct(planner->plan, &both, contributor, part->rank, planner->me);
         }
     }
 }
 
-static void plan_tile(struct reducing *reducing, int tile) {
-    const struct distribution *target = &reducing->plan->target;
-    struct box box = distribution_tile(reducing->pending, tile);
-    reducing->parts.count = 0;
+static void plan_tile(struct planner *planner, int tile) {
+    const struct distribution *target = &planner->plan->target;
+    struct box box = distribution_tile(planner->pending, tile);
+    planner->parts.count = 0;
     for (struct tile_walk walk = distribution_walk(target, &box); tile_walk_next(&walk);)
-        VEC_PUSH(&reducing->parts,
+        VEC_PUSH(&planner->parts,
                  (struct rank_box){walk.part, distribution_owner(target, walk.tile)});
-    ranks_of_boxes(&reducing->parts, &reducing->takers);
-    distribution_ranks(reducing->pending, tile, &reducing->givers);
+    ranks_of_boxes(&planner->parts, &planner->receivers);
+    distribution_ranks(planner->pending, tile, &planner->contributors);
 
-    tsr_collective kind = collective_for(reducing);
+    tsr_collective kind = collective_for(planner);
     if (kind) {
-        plan_add_collective(reducing->plan, kind, &box, &reducing->givers, &reducing->parts,
-                            reducing->me);
+        plan_add_collective(planner->plan, kind, &box, &planner->contributors, &planner->parts,
+                            planner->me);
         return;
     }
-    bool takes = index_list_find(&reducing->takers, reducing->me) >= 0;
-    VEC_EACH(giver, &reducing->givers) {
-        if (takes || *giver == reducing->me) plan_giver(reducing, tile, *giver);
+    bool receives = index_list_find(&planner->receivers, planner->me) >= 0;
+    VEC_EACH(contributor, &planner->contributors) {
+        if (receives || *contributor == planner->me) plan_contributor(planner, tile, *contributor);
     }
 }
 
 void plan_reduce(struct plan *plan, const struct distribution *pending,
                  const struct distribution *wanted, int me) {
     *plan = (struct plan){0};
-    struct reducing reducing = {.plan = plan, .pending = pending, .me = me};
-    plan->target = choose_target(&reducing, wanted);
+    struct planner planner = {.plan = plan, .pending = pending, .me = me};
+    plan->target = choose_target(&planner, wanted);
 
     int_list tiles = {0};
     distribution_tiles(&plan->target, me, &tiles);
@@ -106,12 +105,12 @@ void plan_reduce(struct plan *plan, const struct distribution *pending,
         tiles_over(pending, total, &tiles);
     index_list_normalise(&tiles);
     VEC_EACH(tile, &tiles)
-        plan_tile(&reducing, *tile);
+        plan_tile(&planner, *tile);
     plan_finish(plan);
 
     VEC_FREE(&tiles);
-    VEC_FREE(&reducing.givers);
-    VEC_FREE(&reducing.takers);
-    VEC_FREE(&reducing.parts);
-    VEC_FREE(&reducing.boxes);
+    VEC_FREE(&planner.contributors);
+    VEC_FREE(&planner.receivers);
+    VEC_FREE(&planner.parts);
+    VEC_FREE(&planner.boxes);
 }

@@ -7,12 +7,12 @@ struct distribution distribution_of_box(const struct box *box, int rank, int ran
 }
 
 /* Makes a deal like the draft, which shares all that the draft points to. */
-static struct distribution make(const struct point_map *draft) {
-    struct point_map *point_map = memory_clone(draft, sizeof *draft);
+static struct distribution make(const struct point_map *model) {
+    struct point_map *point_map = memory_clone(model, sizeof *model);
     point_map->references = 1;
     point_map->owners = NULL;
-    point_map->tiling = tiling_retain(&draft->tiling);
-    point_map->repeat_axes = memory_string(draft->repeat_axes ? draft->repeat_axes : "");
+    point_map->tiling = tiling_retain(&model->tiling);
+    point_map->repeat_axes = memory_string(model->repeat_axes ? model->repeat_axes : "");
     placement_retain(point_map->placement);
     if (point_map->table) point_map->table->references++;
 
@@ -28,13 +28,13 @@ struct distribution distribution_of_point_map(const struct tiling *tiling,
                                               struct placement *placement,
                                               const int64_t stride[TSR_MAX_AXES],
                                               const char *repeat_axes) {
-    struct point_map draft = {.tiling = *tiling,
+    struct point_map model = {.tiling = *tiling,
                               .placement = placement,
                               .repeats = placement->point_count / tiling->tile_count,
                               .repeat_axes = (char *)repeat_axes};
     for (int a = 0; a < placement->grid.count; a++)
-        draft.stride[a] = placement->grid.at[a] > 1 ? stride[a] : 0;
-    return make(&draft);
+        model.stride[a] = placement->grid.at[a] > 1 ? stride[a] : 0;
+    return make(&model);
 }
 
 /* Returns the number of distinct picks. */
@@ -65,19 +65,19 @@ static int tabulate(struct point_table *table, const int *picks, size_t count) {
 
 struct distribution distribution_of_picks(const struct tiling *tiling, struct placement *placement,
                                           const int *picks) {
-    struct point_map draft = {
+    struct point_map model = {
         .placement = placement, .repeats = 1, .table = NEW(struct point_table)};
-    int count = tabulate(draft.table, picks, (size_t)placement->point_count);
+    int count = tabulate(model.table, picks, (size_t)placement->point_count);
     struct box *boxes = NEW_ARRAY(struct box, (size_t)count);
     for (int t = 0; t < count; t++) {
-        int origin = draft.table->origin[t];
+        int origin = model.table->origin[t];
         boxes[t] = origin < 0 ? box_emptied(&tiling->bounds) : tiling_tile(tiling, origin);
         if (!box_empty(&boxes[t]))
-            draft.repeats = (int)max64(draft.repeats, point_map_repeats(&draft, t));
+            model.repeats = (int)max64(model.repeats, point_map_repeats(&model, t));
     }
-    draft.tiling = tiling_of_boxes(boxes, count);
-    struct distribution distribution = make(&draft);
-    tiling_release(&draft.tiling);
+    model.tiling = tiling_of_boxes(boxes, count);
+    struct distribution distribution = make(&model);
+    tiling_release(&model.tiling);
     return distribution;
 }
 
@@ -98,16 +98,16 @@ struct distribution distribution_owners(const struct distribution *distribution)
     if (!distribution->point_map) return distribution_moved(distribution, 0);
     struct point_map *point_map = distribution->point_map;
     if (!point_map->owners) {
-        struct point_map draft = *point_map;
-        draft.owners_only = true;
-        draft.repeats = 1;
-        *(point_map->owners = NEW(struct distribution)) = make(&draft);
+        struct point_map model = *point_map;
+        model.owners_only = true;
+        model.repeats = 1;
+        *(point_map->owners = NEW(struct distribution)) = make(&model);
     }
     return distribution_retain(point_map->owners);
 }
 
 /* Each element goes to the owner of the first tile that has it. */
-static struct distribution first_requirements(const struct distribution *distribution) {
+static struct distribution assign_to_first_tiles(const struct distribution *distribution) {
     box_list boxes = {0};
     int_list ranks = {0};
     for (int tile = 0; tile < distribution_tile_count(distribution); tile++) {
@@ -121,10 +121,10 @@ static struct distribution first_requirements(const struct distribution *distrib
 
 struct distribution distribution_core(const struct distribution *distribution) {
     if (distribution_disjoint(distribution)) return distribution_retain(distribution);
-    struct point_map draft = *distribution->point_map;
-    if (draft.tiling.box_tree) return first_requirements(distribution);
-    draft.tiling = tiling_without_halo(&draft.tiling);
-    return make(&draft);
+    struct point_map model = *distribution->point_map;
+    if (model.tiling.box_tree) return assign_to_first_tiles(distribution);
+    model.tiling = tiling_without_halo(&model.tiling);
+    return make(&model);
 }
 
 struct distribution distribution_retain(const struct distribution *distribution) {

@@ -107,7 +107,7 @@ struct box tiling_part_bounds(const struct tiling *wrapped, int part) {
     return box;
 }
 
-static bool meets_another(const struct box_tree *box_tree, int box) {
+static bool overlaps_another(const struct box_tree *box_tree, int box) {
     int64_t cursor = 0;
     for (int other; (other = box_tree_next(box_tree, &box_tree->boxes[box], &cursor)) >= 0;)
         if (other != box) return true;
@@ -118,14 +118,14 @@ struct tiling tiling_of_boxes(struct box *boxes, int count) {
     struct box_tree *box_tree = box_tree_create(boxes, count);
     struct tiling tiling = {
         .key = digest_bytes(digest_add(DIGEST_EMPTY, 1), boxes, (size_t)count * sizeof *boxes),
-        .bounds = box_tree->branch_count ? box_tree->branches->hull : boxes[0],
+        .bounds = box_tree->node_count ? box_tree->nodes->hull : boxes[0],
         .tile_count = count,
         .disjoint = true,
         .box_tree = box_tree,
     };
     int64_t covered = 0;
     for (int b = 0; b < count && tiling.disjoint; b++) {
-        tiling.disjoint = !meets_another(box_tree, b);
+        tiling.disjoint = !overlaps_another(box_tree, b);
         covered += box_volume(&boxes[b]);
     }
     tiling.complete = tiling.disjoint && covered == box_volume(&tiling.bounds);
@@ -185,7 +185,7 @@ struct box tiling_tile(const struct tiling *tiling, int tile) {
 }
 
 /* Sets the walk to the blocks whose halos may reach a box, which may lie outside the bounds. */
-static void aim(struct tile_walk *walk, const struct box *box) {
+static void set_walk_range(struct tile_walk *walk, const struct box *box) {
     const struct tiling *tiling = walk->tiling;
     const struct box *bounds = &tiling->bounds;
     walk->next = walk->end = 0;
@@ -202,13 +202,13 @@ static void aim(struct tile_walk *walk, const struct box *box) {
 }
 
 /* Returns false if there are no more blocks that might have a part in the query. */
-static bool aim_at_next_image(struct tile_walk *walk) {
+static bool start_next_image(struct tile_walk *walk) {
     const struct tiling *tiling = walk->tiling;
     if (!tiling || tiling->wrapping != WRAP_PARTS || box_empty(&walk->query)) return false;
     while (walk->next == walk->end && walk->image + 1 < tiling_part_count(tiling)) {
         struct box copy = tiling_part_bounds(tiling, ++walk->image);
         struct box image = box_translated(&walk->query, &tiling->bounds, &copy);
-        aim(walk, &image);
+        set_walk_range(walk, &image);
     }
     return walk->next < walk->end;
 }
@@ -217,7 +217,7 @@ struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *quer
     struct tile_walk walk = {
         .tiling = tiling, .query = box_intersection(query, &tiling->bounds), .image = -1};
     if (!box_empty(&walk.query) && !tiling->box_tree && tiling->wrapping != WRAP_PARTS)
-        aim(&walk, &walk.query);
+        set_walk_range(&walk, &walk.query);
     return walk;
 }
 
@@ -246,7 +246,7 @@ bool tile_walk_next(struct tile_walk *walk) {
         walk->part = box_intersection(&walk->box, &walk->query);
         return true;
     }
-    while (walk->next < walk->end || aim_at_next_image(walk)) {
+    while (walk->next < walk->end || start_next_image(walk)) {
         if (walk->tiling) {
             walk->tile = tile_at(walk, walk->next);
             walk->box = tiling_tile(walk->tiling, walk->tile);

@@ -28,23 +28,24 @@ static tsr_runtime *rt;
 static tsr_task *giver, *checker;
 
 /* The argument of both tasks is how many points contribute, or 0 if the data is written. */
-static tsr_status give(tsr_call *call) {
-    int givers = *(const int *)tsr_call_args(call);
+static tsr_status contribute(tsr_call *call) {
+    int contributors = *(const int *)tsr_call_args(call);
     tsr_view x = tsr_call_view(call, 0);
-    int64_t place = givers ? tsr_call_view(call, 1).lo[0] : 0;
+    int64_t place = contributors ? tsr_call_view(call, 1).lo[0] : 0;
     for (int64_t i = x.lo[0]; i < x.hi[0]; i++)
         for (int64_t j = x.lo[1]; j < x.hi[1]; j++)
-            TSR_AT(int32_t, x, i, j) = (givers ? TSR_AT(int32_t, x, i, j) : 0) + VALUE(i, j, place);
+            TSR_AT(int32_t, x, i, j) =
+                (contributors ? TSR_AT(int32_t, x, i, j) : 0) + VALUE(i, j, place);
     return TSR_OK;
 }
 
 static tsr_status check(tsr_call *call) {
-    int givers = *(const int *)tsr_call_args(call);
+    int contributors = *(const int *)tsr_call_args(call);
     tsr_view x = tsr_call_view(call, 0);
     for (int64_t i = x.lo[0]; i < x.hi[0]; i++) {
         for (int64_t j = x.lo[1]; j < x.hi[1]; j++) {
             int32_t expected = VALUE(i, j, 0);
-            for (int64_t place = 1; place < givers; place++)
+            for (int64_t place = 1; place < contributors; place++)
                 expected += VALUE(i, j, place);
             if (TSR_AT(int32_t, x, i, j) != expected)
                 return tsr_call_fail(call, "(%lld, %lld) is %d, not %d", (long long)i, (long long)j,
@@ -77,7 +78,7 @@ static void start(bool on_gpu) {
     rt = tsr_init(.mapper = &mapper);
     giver = on_gpu ? tsr_task_create(rt, .name = "give",
                                      .variants = TSR_VARIANTS({.code = TSR_CODE(.source = SOURCE)}))
-                   : tsr_task_create(rt, .name = "give", .cpu = give);
+                   : tsr_task_create(rt, .name = "give", .cpu = contribute);
     checker = tsr_task_create(rt, .name = "check", .cpu = check);
 }
 
@@ -98,23 +99,24 @@ struct setting {
 
 enum { MOST_NEIGHBOURS = 2 };
 
-static int givers_in(const struct setting *s, tsr_collective kind) {
+static int contributors_in(const struct setting *s, tsr_collective kind) {
     bool reduces =
         kind == TSR_ALL_REDUCE || kind == TSR_REDUCE_SCATTER || kind == TSR_REDUCE_TO_ONE;
     return reduces ? (int)(s->direction ? s->a : s->b) : 0;
 }
 
-static void give_to(tsr_region *x, tsr_mesh *mesh, const struct setting *s, tsr_collective kind) {
+static void contribute_to(tsr_region *x, tsr_mesh *mesh, const struct setting *s,
+                          tsr_collective kind) {
     const struct direction *d = &directions[s->direction];
     tsr_region *places =
         tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(s->direction ? s->a : s->b));
     tsr_partition *whole = tsr_shard(x, mesh, d->whole);
     bool from_one = kind == TSR_BROADCAST || kind == TSR_SCATTER;
-    int givers = givers_in(s, kind);
-    tsr_access given = givers ? TSR_REDUCE(whole, TSR_SUM)
-                              : TSR_WRITE(from_one ? whole : tsr_shard(x, mesh, d->columns));
+    int contributors = contributors_in(s, kind);
+    tsr_access given = contributors ? TSR_REDUCE(whole, TSR_SUM)
+                                    : TSR_WRITE(from_one ? whole : tsr_shard(x, mesh, d->columns));
     tsr_index_launch(
-        rt, .task = giver, .args = TSR_VALUE(givers),
+        rt, .task = giver, .args = TSR_VALUE(contributors),
         .access = TSR_ACCESS(given, TSR_READ(tsr_shard(places, mesh, from_one ? "*" : d->along))));
     tsr_region_destroy(places);
 }
@@ -147,16 +149,16 @@ static void run_case(const struct setting *s, tsr_collective kind) {
     for (int n = 0; n <= s->neighbours; n++) {
         x[n] = tsr_region_create(rt, .name = name, .dtype = TSR_I32,
                                  .shape = TSR_SHAPE(s->rows + n, s->columns));
-        give_to(x[n], mesh, s, kind);
+        contribute_to(x[n], mesh, s, kind);
     }
     for (int n = 0; n <= s->neighbours; n++)
         to[n] = call_by_name(x[n], mesh, d, kind);
 
     bool to_one = kind == TSR_REDUCE_TO_ONE || kind == TSR_GATHER;
-    int givers = givers_in(s, kind);
+    int contributors = contributors_in(s, kind);
     for (int n = 0; n <= s->neighbours; n++) {
         if (!getenv("UNCHECKED"))
-            tsr_index_launch(rt, .task = checker, .args = TSR_VALUE(givers),
+            tsr_index_launch(rt, .task = checker, .args = TSR_VALUE(contributors),
                              .access = TSR_ACCESS(TSR_READ(to[n])),
                              .axes = to_one ? d->across : "a,b");
         tsr_region_destroy(x[n]);
@@ -317,7 +319,7 @@ static int lopsided(void) {
 }
 
 /* Sums that round differently in each order, and zeros whose least depends on it. */
-static tsr_status give_floats(tsr_call *call) {
+static tsr_status contribute_floats(tsr_call *call) {
     int64_t point = tsr_call_point_index(call);
     for (int64_t i = 0; i < 8; i++) {
         TSR_AT(float, tsr_call_view(call, 0), i) += 1.0F / (float)(3 + point * 7 + i);
@@ -340,7 +342,7 @@ static int same_bits(void) {
     tsr_region *sum = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(8));
     tsr_region *least = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(8));
     tsr_region_fill(least, TSR_VALUE((float){1}));
-    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = give_floats),
+    tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = contribute_floats),
                      .grid = TSR_SHAPE(tsr_rank_count(rt)),
                      .access = TSR_ACCESS(TSR_REDUCE(sum, TSR_SUM), TSR_REDUCE(least, TSR_MIN)));
     tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = show_floats, .effects = true),

@@ -20,10 +20,10 @@ static const char *no_option(const tsr_start_query *query, const char *name) {
 }
 
 /* With `dealt`, ranks go to the hosts in turn, as some launchers have it. */
-static void use_machine(int rank_count, int per_host, int per_clique, bool dealt) {
+static void use_machine(int rank_count, int per_host, int per_clique, bool round_robin) {
     int host_count = rank_count / per_host;
     for (int r = 0; r < rank_count; r++) {
-        int slot = dealt ? r % host_count * per_host + r / host_count : r;
+        int slot = round_robin ? r % host_count * per_host + r / host_count : r;
         infos[r] = (tsr_rank_info){slot / per_host, slot / per_clique, 100, .workers = 1};
         info_list[r] = &infos[r];
     }
@@ -104,8 +104,8 @@ static void assert_balanced(const tsr_launch_info *launch) {
 
 static void test_busiest_axis_stays_in_a_host_in_any_order(void **state) {
     (void)state;
-    for (int dealt = 0; dealt < 2; dealt++) {
-        use_machine(MOST, 4, RACK, dealt);
+    for (int round_robin = 0; round_robin < 2; round_robin++) {
+        use_machine(MOST, 4, RACK, round_robin);
         tsr_launch_info first = on_mesh(ARGS("tp", "dp", "pp"), TSR_SHAPE(4, 18, 4));
         tsr_launch_info last = on_mesh(ARGS("pp", "dp", "tp"), TSR_SHAPE(4, 18, 4));
         assert_balanced(&first);

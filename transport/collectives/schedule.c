@@ -41,7 +41,7 @@ static void broadcast_by_tree(const int *members, int count, int me, int root, i
 struct levels {
     VEC(int) members, starts;
     int host_count;
-    int my_host, my_seat; /* a seat is a position among a host's members */
+    int my_host, my_local_index; /* a seat is a position among a host's members */
 };
 
 static struct levels levels_of(struct membership group, int first) {
@@ -51,16 +51,16 @@ static struct levels levels_of(struct membership group, int first) {
         int leader = (first + i) % group.size;
         if (listed[leader]) continue;
         VEC_PUSH(&levels.starts, (int)levels.members.count);
-        for (int j = i, seat = 0; j < group.size; j++) {
+        for (int j = i, local_index = 0; j < group.size; j++) {
             int member = (first + j) % group.size;
             if (group.hosts[member] != group.hosts[leader]) continue;
             if (member == group.me) {
                 levels.my_host = levels.host_count;
-                levels.my_seat = seat;
+                levels.my_local_index = local_index;
             }
             listed[member] = true;
             VEC_PUSH(&levels.members, member);
-            seat++;
+            local_index++;
         }
         levels.host_count++;
     }
@@ -75,13 +75,13 @@ static void levels_free(struct levels *levels) {
     VEC_FREE(&levels->starts);
 }
 
-static int seats_of(const struct levels *levels, int host) {
+static int size_of_host(const struct levels *levels, int host) {
     return levels->starts.at[host + 1] - levels->starts.at[host];
 }
 
 /* Seats past a host's last go round again. */
-static int member_at(const struct levels *levels, int host, int seat) {
-    return levels->members.at[levels->starts.at[host] + seat % seats_of(levels, host)];
+static int member_at(const struct levels *levels, int host, int local_index) {
+    return levels->members.at[levels->starts.at[host] + local_index % size_of_host(levels, host)];
 }
 
 /* A tree over the hosts' first members, and then one within each host. */
@@ -90,23 +90,23 @@ static void broadcast_in_two_levels(struct membership group, int round, step_lis
     int *leaders = NEW_ARRAY(int, (size_t)group.size);
     for (int host = 0; host < levels.host_count; host++)
         leaders[host] = member_at(&levels, host, 0);
-    if (!levels.my_seat)
+    if (!levels.my_local_index)
         broadcast_by_tree(leaders, levels.host_count, levels.my_host, 0, group.size, round, steps);
     broadcast_by_tree(levels.members.at + levels.starts.at[levels.my_host],
-                      seats_of(&levels, levels.my_host), levels.my_seat, 0, group.size, round + 2,
-                      steps);
+                      size_of_host(&levels, levels.my_host), levels.my_local_index, 0, group.size,
+                      round + 2, steps);
     free(leaders);
     levels_free(&levels);
 }
 
 /* A step for each part that comes to this host by way of a seat: its own, and other hosts'. With no
  * `peer`, only the others', and with their owners. */
-static void add_seat(const struct levels *levels, int seat, int round, enum step_action action,
-                     const int *peer, step_list *steps) {
-    int stride = seats_of(levels, levels->my_host);
+static void add_parts_via(const struct levels *levels, int local_index, int round,
+                          enum step_action action, const int *peer, step_list *steps) {
+    int stride = size_of_host(levels, levels->my_host);
     for (int host = 0; host < levels->host_count; host++) {
         if (!peer && host == levels->my_host) continue;
-        for (int theirs = seat; theirs < seats_of(levels, host); theirs += stride) {
+        for (int theirs = local_index; theirs < size_of_host(levels, host); theirs += stride) {
             int owner = member_at(levels, host, theirs);
             add(steps, round, action, peer ? *peer : owner, owner, owner + 1);
         }
@@ -117,17 +117,18 @@ static void add_seat(const struct levels *levels, int seat, int round, enum step
 static void all_gather_in_two_levels(struct membership group, int round, step_list *steps) {
     struct levels levels = levels_of(group, 0);
     for (int gap = 1; gap < levels.host_count; gap++) {
-        int peer = member_at(&levels, (levels.my_host + gap) % levels.host_count, levels.my_seat);
+        int peer =
+            member_at(&levels, (levels.my_host + gap) % levels.host_count, levels.my_local_index);
         add(steps, round, STEP_SEND, peer, group.me, group.me + 1);
     }
-    add_seat(&levels, levels.my_seat, round, STEP_RECEIVE, NULL, steps);
+    add_parts_via(&levels, levels.my_local_index, round, STEP_RECEIVE, NULL, steps);
 
-    int seats = seats_of(&levels, levels.my_host);
-    for (int gap = 1; gap < seats; gap++) {
-        int seat = (levels.my_seat + gap) % seats;
-        int mate = member_at(&levels, levels.my_host, seat);
-        add_seat(&levels, levels.my_seat, round + 1, STEP_SEND, &mate, steps);
-        add_seat(&levels, seat, round + 1, STEP_RECEIVE, &mate, steps);
+    int host_size = size_of_host(&levels, levels.my_host);
+    for (int gap = 1; gap < host_size; gap++) {
+        int local_index = (levels.my_local_index + gap) % host_size;
+        int neighbour = member_at(&levels, levels.my_host, local_index);
+        add_parts_via(&levels, levels.my_local_index, round + 1, STEP_SEND, &neighbour, steps);
+        add_parts_via(&levels, local_index, round + 1, STEP_RECEIVE, &neighbour, steps);
     }
     levels_free(&levels);
 }
@@ -227,7 +228,7 @@ static void all_gather(tsr_algorithm algorithm, struct membership group, int rou
 }
 
 /* Leaves the rounds at or below 0. */
-static void play_backwards(step_list *steps) {
+static void reverse_steps(step_list *steps) {
     for (size_t i = 0; i < steps->count / 2; i++) {
         struct step early = steps->at[i];
         steps->at[i] = steps->at[steps->count - 1 - i];
@@ -257,6 +258,6 @@ void schedule_make(struct method method, struct membership group, step_list *ste
     __auto_type copying = divides ? all_gather : broadcast;
     copying(method.algorithm, group, 0, steps);
     if (method.kind == TSR_ALL_GATHER || method.kind == TSR_BROADCAST) return;
-    play_backwards(steps);
+    reverse_steps(steps);
     if (method.kind == TSR_ALL_REDUCE) copying(method.algorithm, group, 1, steps);
 }

@@ -148,7 +148,7 @@ static void set_transports(ucp_config_t *config, struct transports transports, u
 /* ---- Tuning ---- */
 
 /* Some versions of UCX want the name with its transport, as in TCP_PUT_ENABLE, and some without.
- * They warn of the one that they do not use, which trouble.c keeps to itself. */
+ * They warn of the one that they do not use, which errors.c keeps to itself. */
 static void set_for_transport(ucp_config_t *config, const char *name, const char *value) {
     ucp_config_modify(config, strchr(name, '_') + 1, value);
     ucp_config_modify(config, name, value);
@@ -173,7 +173,7 @@ static void tune_tcp(ucp_config_t *config) {
 }
 
 /* Such a job needs no network, and should not listen on any. */
-static struct ucx_choices keep_to_memory(ucp_config_t *config, unsigned memory) {
+static struct ucx_choices use_only_shared_memory(ucp_config_t *config, unsigned memory) {
     set_transports(config, (struct transports){.memory = memory}, memory);
     ucp_config_modify(config, "NET_DEVICES", "all"); /* or UCX warns that those named are unused */
     if (ucx_is_set("UCX_RNDV_THRESH")) return (struct ucx_choices){0};
@@ -194,7 +194,7 @@ struct ucx_choices ucx_configure(ucp_config_t *config, const struct reach *reach
     /* A list such as "rc" is meant for jobs of several hosts. */
     bool has_memory = transports.memory & CARRIES_MESSAGES;
     if (reach->all_by_memory && (has_memory || (!transports.denies && !transports.allows_tcp)))
-        return keep_to_memory(config, has_memory ? transports.memory : usable);
+        return use_only_shared_memory(config, has_memory ? transports.memory : usable);
 
     set_transports(config, transports, present);
     if (transports.allows_tcp && reach->all_by_loopback && !ucx_is_set("UCX_NET_DEVICES"))

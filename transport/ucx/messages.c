@@ -1,7 +1,7 @@
 /* Numbers messages, sends them as UCX's active messages, and reports their ends. */
 #include "transport/ucx/private.h"
 
-enum { ARM_TRIES = 8, PACE_EVERY = 1024 };
+enum { ARM_TRIES = 8, RENDEZVOUS_EVERY = 1024 };
 
 static const struct rank_name *rank_name_of(const struct network *network, int rank) {
     return network->addresses[rank].data;
@@ -14,8 +14,8 @@ static void report(struct message *message) {
     }
     struct network *network = message->network;
     struct error error;
-    trouble_word(rank_name_of(network, network->rank), rank_name_of(network, message->peer),
-                 message->outcome, NULL, &error);
+    error_from_transfer(rank_name_of(network, network->rank), rank_name_of(network, message->peer),
+                        message->outcome, NULL, &error);
     message->done(message, &error);
 }
 
@@ -26,19 +26,19 @@ static void on_peer_lost(void *lost, ucp_ep_h endpoint, ucs_status_t status) {
     struct network *network = peer->network;
     if (atomic_load(&network->stopping)) return;
     struct error error;
-    trouble_word(rank_name_of(network, network->rank),
-                 rank_name_of(network, (int)(peer - network->peers)), status, &network->complaint,
-                 &error);
+    error_from_transfer(rank_name_of(network, network->rank),
+                        rank_name_of(network, (int)(peer - network->peers)), status,
+                        &network->captured, &error);
     network->listener.on_failure(network->listener.owner, &error);
 }
 
 /* Under the lock. Returns whether anything has advanced. */
 static bool progress(struct network *network) {
-    trouble_heard = &network->complaint;
+    log_capture = &network->captured;
     bool advanced = ucp_worker_progress(network->worker) != 0;
-    trouble_heard = NULL;
-    if (*network->complaint.text)
-        trouble_mention(rank_name_of(network, network->rank), &network->complaint);
+    log_capture = NULL;
+    if (*network->captured.text)
+        log_print_error(rank_name_of(network, network->rank), &network->captured);
     return advanced;
 }
 
@@ -46,7 +46,7 @@ static bool progress(struct network *network) {
 static void disarm(struct network *network) {
     if (atomic_load_explicit(&network->armed, memory_order_relaxed) &&
         atomic_exchange(&network->armed, false))
-        uv_async_send(&network->nudge);
+        uv_async_send(&network->wake_up);
 }
 
 void network_number(struct message *message) {
@@ -69,8 +69,8 @@ uint32_t network_serial(const struct message *message) {
 /* A small send ends at once, and waits in its receiver's memory. So that a rank cannot run ahead
  * without bound, now and then a send is a rendezvous, which ends only after its receive is posted.
  */
-static bool sets_pace(const struct message *message) {
-    uint64_t every = message->size > 8 << 10 ? PACE_EVERY / 8 : PACE_EVERY;
+static bool is_flow_control(const struct message *message) {
+    uint64_t every = message->size > 8 << 10 ? RENDEZVOUS_EVERY / 8 : RENDEZVOUS_EVERY;
     return (message->number & (every - 1)) == every - 1;
 }
 
@@ -146,7 +146,7 @@ static void begin_send(struct network *network, struct message *message) {
         }
     }
     message->key = network->key;
-    uint32_t flags = sets_pace(message) ? UCP_AM_SEND_FLAG_RNDV : 0;
+    uint32_t flags = is_flow_control(message) ? UCP_AM_SEND_FLAG_RNDV : 0;
     if (message->number == NETWORK_NOTICE) flags = UCP_AM_SEND_FLAG_EAGER;
     if (message->size > FRAGMENT_SIZE && message->size < network->fragments_below && !flags) {
         message->whole_size = (uint32_t)message->size;
@@ -165,13 +165,13 @@ static bool try_lock(struct network *network) {
 
 /* Under the lock. Returns whether it has ended well at once, and so is not in `ended`. */
 static bool begin(struct network *network, struct message *message) {
-    trouble_heard = &network->complaint;
+    log_capture = &network->captured;
     message->passed = 0;
     if (message->send)
         begin_send(network, message);
     else
         receive_begin(network, message);
-    trouble_heard = NULL;
+    log_capture = NULL;
     if (network->ended != message || message->outcome != UCS_OK) return false;
     network->ended = message->next;
     return true;
@@ -210,7 +210,7 @@ bool network_post(struct message *message) {
         if (!atomic_exchange(&network->locked, true)) unlock_and_report(network);
         return false;
     }
-    bool owes_reply = sets_pace(message); /* which UCX may have to queue */
+    bool owes_reply = is_flow_control(message); /* which UCX may have to queue */
     bool ended = begin(network, message);
     unlock_and_report(network);
     if (!ended || owes_reply) disarm(network);

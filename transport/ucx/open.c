@@ -6,14 +6,15 @@
 #include <unistd.h>
 
 /* What the ranks tell each other before they start UCX. */
-struct introduction {
+struct rank_info {
     uint64_t key; /* rank 0's becomes the job's */
     struct locality locality;
 };
 
-static tsr_status introduce(struct network *network, struct reach *reach, struct error *error) {
+static tsr_status share_rank_info(struct network *network, struct reach *reach,
+                                  struct error *error) {
     const struct job_info *job = job_describe(network->job);
-    struct introduction mine = {0};
+    struct rank_info mine = {0};
     if (job->rank == 0 && getrandom(&mine.key, sizeof mine.key, 0) != sizeof mine.key)
         return error_set(error, TSR_ERROR_SYSTEM, "cannot make a random key for the job: %s",
                          strerror(errno));
@@ -25,7 +26,7 @@ static tsr_status introduce(struct network *network, struct reach *reach, struct
     *reach = (struct reach){
         .all_by_memory = one_host, .all_by_loopback = one_host, .memory_is_usable = true};
     for (int rank = 0; rank < job->rank_count; rank++) {
-        const struct introduction *theirs = parts[rank].data;
+        const struct rank_info *theirs = parts[rank].data;
         if (rank == 0) network->key = theirs->key;
         if (rank != job->rank) locality_compare(&mine.locality, &theirs->locality, reach);
     }
@@ -55,22 +56,22 @@ static ucs_status_t start_ucx(struct network *network, const struct reach *reach
     return status == UCS_OK ? receive_start(network, choices.has_port) : status;
 }
 
-static tsr_status meet_peers(struct network *network, struct error *error) {
+static tsr_status start_and_share_addresses(struct network *network, struct error *error) {
     struct reach reach;
-    if (introduce(network, &reach, error)) return error->status;
+    if (share_rank_info(network, &reach, error)) return error->status;
 
     ucp_address_t *address = NULL;
     size_t size = 0;
     struct rank_name self = {.rank = network->rank};
     gethostname(self.host, sizeof self.host - 1);
 
-    struct complaint complaint = {.is_starting = true};
-    trouble_heard = &complaint;
+    struct captured_log captured = {.is_starting = true};
+    log_capture = &captured;
     ucs_status_t status = start_ucx(network, &reach);
     if (status == UCS_OK) status = ucp_worker_get_address(network->worker, &address, &size);
-    trouble_heard = NULL;
-    if (status != UCS_OK) return trouble_starting(&self, status, &complaint, error);
-    trouble_started(&self, &complaint);
+    log_capture = NULL;
+    if (status != UCS_OK) return error_from_startup(&self, status, &captured, error);
+    log_print_startup(&self, &captured);
 
     struct rank_name *mine = memory_zeroed(1, sizeof *mine + size);
     *mine = self;
@@ -85,7 +86,7 @@ static void network_free(struct network *network) {
     receive_stop(network);
     if (network->worker) ucp_worker_destroy(network->worker); /* with its endpoints */
     if (network->context) ucp_cleanup(network->context);
-    trouble_stop_listening();
+    log_handler_remove();
 
     free(network->addresses);
     free(network->peers);
@@ -99,12 +100,12 @@ struct network *network_open(struct job *job, const struct network_listener *lis
     network->listener = *listener;
     network->stamp_mask =
         UINT64_MAX << (NUMBER_BITS + 32 - __builtin_clz((unsigned)job_describe(job)->rank_count));
-    network->look_ms = 1;
+    network->check_ms = 1;
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
 
-    trouble_listen();
-    if (meet_peers(network, error) || network_start_thread(network, error)) {
+    log_handler_install();
+    if (start_and_share_addresses(network, error) || network_start_thread(network, error)) {
         network_free(network);
         return NULL;
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "transport/network.h"
-#include "transport/ucx/trouble.h"
+#include "transport/ucx/errors.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -58,17 +58,17 @@ struct network {
     ucp_worker_h worker;
     struct message *ended; /* UCX's callbacks only list them, to be reported unlocked */
     struct unmatched unmatched;
-    struct complaint complaint;
+    struct captured_log captured;
 
     atomic_bool polled; /* by another thread, since the last look */
     atomic_bool armed;  /* the thread sleeps until the fd, or a nudge, wakes it */
     atomic_bool stopping;
-    uint64_t look_ms;
+    uint64_t check_ms;
     pthread_t thread;
     uv_loop_t loop;
     uv_poll_t events;
     uv_timer_t timer;
-    uv_async_t nudge;
+    uv_async_t wake_up;
 };
 
 /* Under the lock. The message is reported when the lock is given up. */

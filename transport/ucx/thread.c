@@ -5,11 +5,11 @@
  * and less often the longer they have, since each look takes a core from a task. */
 #include "transport/ucx/private.h"
 
-enum { LONGEST_LOOK_MS = 8 };
+enum { LONGEST_CHECK_MS = 8 };
 
 void network_unattended(struct network *network) {
     atomic_store(&network->polled, false);
-    if (!atomic_load(&network->armed)) uv_async_send(&network->nudge);
+    if (!atomic_load(&network->armed)) uv_async_send(&network->wake_up);
 }
 
 static void serve(struct network *network);
@@ -24,7 +24,7 @@ static void on_timer(uv_timer_t *handle) {
     serve(handle->loop->data);
 }
 
-static void on_nudge(uv_async_t *handle) {
+static void on_wake_up(uv_async_t *handle) {
     serve(handle->loop->data);
 }
 
@@ -35,10 +35,11 @@ static void serve(struct network *network) {
     }
     atomic_store(&network->armed, false);
     bool polled = atomic_exchange(&network->polled, false);
-    network->look_ms = polled ? (uint64_t)min64(2 * (int64_t)network->look_ms, LONGEST_LOOK_MS) : 1;
+    network->check_ms =
+        polled ? (uint64_t)min64(2 * (int64_t)network->check_ms, LONGEST_CHECK_MS) : 1;
     if (polled || !network_drain_and_arm(network)) {
         uv_poll_stop(&network->events);
-        uv_timer_start(&network->timer, on_timer, network->look_ms, 0);
+        uv_timer_start(&network->timer, on_timer, network->check_ms, 0);
         return;
     }
     uv_timer_stop(&network->timer);
@@ -74,7 +75,7 @@ tsr_status network_start_thread(struct network *network, struct error *error) {
     if (!code) {
         network->loop.data = network;
         uv_timer_init(&network->loop, &network->timer);
-        code = uv_async_init(&network->loop, &network->nudge, on_nudge);
+        code = uv_async_init(&network->loop, &network->wake_up, on_wake_up);
         if (!code) code = uv_poll_init(&network->loop, &network->events, fd);
         if (!code) code = -thread_start(&network->thread, "tsr-network", run_loop, network);
         if (code) close_loop(network);
@@ -86,7 +87,7 @@ tsr_status network_start_thread(struct network *network, struct error *error) {
 
 void network_stop_thread(struct network *network) {
     atomic_store(&network->stopping, true);
-    uv_async_send(&network->nudge);
+    uv_async_send(&network->wake_up);
     pthread_join(network->thread, NULL);
     close_loop(network);
 }

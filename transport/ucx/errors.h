@@ -10,29 +10,29 @@ struct rank_name {
 
 /* The first error that UCX logs in a call of ours. It is held back, to become part of the job's one
  * message. */
-struct complaint {
+struct captured_log {
     char text[512];
     bool is_starting;
     char warning[512]; /* the first, and only while UCX starts */
 };
 
 /* Set around such a call. */
-extern _Thread_local struct complaint *trouble_heard __attribute__((tls_model("initial-exec")));
+extern _Thread_local struct captured_log *log_capture __attribute__((tls_model("initial-exec")));
 
 /* UCX's log passes through here from the one until the other. */
-void trouble_listen(void);
-void trouble_stop_listening(void);
+void log_handler_install(void);
+void log_handler_remove(void);
 
 /* For a complaint that no failure has followed: shows it, and empties it. */
-void trouble_mention(const struct rank_name *self, struct complaint *complaint);
+void log_print_error(const struct rank_name *self, struct captured_log *captured);
 
 /* Shows what was held back while UCX started, if that went well. */
-void trouble_started(const struct rank_name *self, struct complaint *complaint);
+void log_print_startup(const struct rank_name *self, struct captured_log *captured);
 
 /* The status is UCX's, and the result ours. */
-tsr_status trouble_starting(const struct rank_name *self, int status,
-                            const struct complaint *complaint, struct error *error);
+tsr_status error_from_startup(const struct rank_name *self, int status,
+                              const struct captured_log *captured, struct error *error);
 
 /* The status is UCX's. The first call waits a moment, for the launcher to tell a better cause. */
-void trouble_word(const struct rank_name *self, const struct rank_name *peer, int status,
-                  const struct complaint *complaint, struct error *error);
+void error_from_transfer(const struct rank_name *self, const struct rank_name *peer, int status,
+                         const struct captured_log *captured, struct error *error);

@@ -1,4 +1,4 @@
-/* A mapper's life, and the checking of its answers. Nothing here changes after mapper_open. */
+/* Opens and closes a mapper, and checks its answers. Nothing here changes after mapper_open. */
 #include "mapper/mapper.h"
 
 #include "mapper/options.h"

@@ -1,4 +1,10 @@
-/* The one header of mapper/: loading a mapper, the default policy, and checking answers. */
+/* The one header of mapper/. A mapper is a table of callbacks (tsr_mapper.h) that decides where
+ * points run, and which variant, layout and collective algorithm they use. It comes from a plugin
+ * or from the program, and any callback may be missing.
+ *
+ * The runtime fills in a query, with the default policy's answer, and calls a function here. That
+ * function calls the callback if there is one, and checks the answer. For example, mapper_place
+ * returns an error that names the mapper if it answers rank 9 in a job of 4 ranks. */
 #pragma once
 
 #include "base/base.h"
@@ -17,7 +23,7 @@ void mapper_close(struct mapper *mapper);
  * frees it. */
 char *plugin_directory(void);
 
-/* The mappers among them. */
+/* The mappers in that directory. */
 struct plugin_list {
     char *directory;   /* it need not exist */
     VEC(char *) names; /* such as "nvl72.so", sorted */
@@ -26,7 +32,7 @@ struct plugin_list {
 struct plugin_list plugin_list_read(void);
 void plugin_list_free(struct plugin_list *list);
 
-/* Whether it has the callback. Without it, the default stands and no query need be made. */
+/* Whether the mapper has a callback. If not, the default applies, and no query need be built. */
 bool mapper_places(const struct mapper *mapper);
 bool mapper_places_pieces(const struct mapper *mapper);
 bool mapper_chooses_priorities(const struct mapper *mapper);

@@ -24,7 +24,7 @@ static bool is_file(const char *path) {
     return !stat(path, &status) && S_ISREG(status.st_mode);
 }
 
-/* The caller frees it. An absolute name stands alone. */
+/* The caller frees the result. An absolute name ignores the directory. */
 static char *path_join(const char *directory, const char *name, const char *ending) {
     if (name[0] == '/') directory = "";
     size_t size = strlen(directory) + strlen(name) + strlen(ending) + 2;
@@ -59,16 +59,16 @@ static char *own_directory(struct link_map *library) {
 
 char *plugin_directory(void) {
     struct link_map *library = own_library();
-    char *home = own_directory(library);
-    char *installed = path_join(home, library ? "tessera" : PLUGINS_FROM_BINDIR, "");
-    char *built = path_join(home, library ? "plugins" : "../plugins", "");
+    char *base = own_directory(library);
+    char *installed = path_join(base, library ? "tessera" : PLUGINS_FROM_BINDIR, "");
+    char *built = path_join(base, library ? "plugins" : "../plugins", "");
 
     char *found = realpath(installed, NULL);
     if (!found) found = realpath(built, NULL);
     if (!found) found = memory_string(installed);
     free(built);
     free(installed);
-    free(home);
+    free(base);
     return found;
 }
 
@@ -82,7 +82,7 @@ static char *find_in(const char *directory, const char *name) {
     return NULL;
 }
 
-/* What it returns has a slash, so that dlopen does no search of its own. */
+/* The returned path has a slash, so that dlopen does no search of its own. */
 static char *plugin_find(const char *name, struct error *error) {
     char *directory = strchr(name, '/') ? NULL : plugin_directory();
     char *own = setting_path(name);

@@ -61,13 +61,14 @@ static struct line linearise(const tsr_launch_info *launch, const tsr_coords *po
 
 /* ---- Which ranks are near each other ---- */
 
-/* On an NVL72 the outer unit is the clique and the inner one the host. Where a host has several
+/* A slot is a rank and its position in the machine's two levels of units.
+ * On an NVL72 the outer unit is the clique and the inner one the host. Where a host has several
  * cliques, it is the other way round. */
 struct slot {
     int outer, inner;
     int order; /* in the mesh's list of ranks */
     int rank;
-    /* For the first of an outer unit: its seats, and how many units just like it come next. */
+    /* For the first of an outer unit: its slots, and how many units just like it come next. */
     int size, identical_after;
 };
 
@@ -96,7 +97,7 @@ static void measure_units(struct slot *slots, int count) {
     }
 }
 
-/* The given ranks, or all if that is NULL, with near ones adjacent. NULL if memory is out. */
+/* The given ranks, or all if that is NULL, with near ones adjacent. NULL if there is no memory. */
 static struct slot *slots_create(const tsr_machine *machine, const int *ranks, int count) {
     struct slot *slots = calloc((size_t)count, sizeof *slots);
     if (!slots) return NULL;
@@ -113,7 +114,7 @@ static struct slot *slots_create(const tsr_machine *machine, const int *ranks, i
     return slots;
 }
 
-/* Where the run of seats that share an inner unit with seats[from] ends. */
+/* Where the run of slots that share an inner unit with slots[from] ends. */
 static int inner_end(const struct slot *slots, int count, int from) {
     int end = from;
     while (end < count && slots[end].outer == slots[from].outer &&
@@ -122,12 +123,12 @@ static int inner_end(const struct slot *slots, int count, int from) {
     return end;
 }
 
-/* Seats are handed out in an order in which as many groups as possible stay within a unit. For each
+/* Slots are visited in an order in which as many groups as possible stay within a unit. For each
  * outer unit come the whole groups of each of its inner units, and then whole groups made of what
  * those left. Last comes what every outer unit left. */
 struct slot_search {
-    int group;  /* seats for each group */
-    int wanted; /* how many seats are yet to be passed over */
+    int group;  /* slots for each group */
+    int wanted; /* how many slots remain to be skipped */
     int rank;   /* the answer, or -1 so far */
 };
 
@@ -135,7 +136,7 @@ static void visit_slot(struct slot_search *slot_search, const struct slot *slot)
     if (slot_search->wanted-- == 0) slot_search->rank = slot->rank;
 }
 
-/* Of one outer unit, hands out the seats of whole groups, or else the rest. */
+/* Visits one outer unit's slots: those in whole groups, or else the remaining ones. */
 static void visit_outer_unit(struct slot_search *slot_search, const struct slot *slots, int count,
                              bool whole) {
     int spare = count;
@@ -172,7 +173,7 @@ static int rank_at(const struct slot *slots, int count, struct line line) {
             int before = slot_search.wanted;
             visit_outer_unit(&slot_search, unit, unit->size, pass == 0);
             if (slot_search.rank >= 0) break;
-            /* Twins hand out as many seats each, so they are passed over together. */
+            /* Identical units yield the same number of slots, so they are skipped together. */
             int each = before - slot_search.wanted;
             int passed = each && slot_search.wanted / each < unit->identical_after
                              ? slot_search.wanted / each

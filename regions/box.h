@@ -63,7 +63,7 @@ static inline struct box box_hull(const struct box *a, const struct box *b) {
     return hull;
 }
 
-/* The box, moved as far as `to` is from `from`. */
+/* The box, moved by the offset from `from`'s corner to `to`'s corner. */
 static inline struct box box_translated(const struct box *box, const struct box *from,
                                         const struct box *to) {
     struct box translated;
@@ -77,15 +77,14 @@ static inline struct box box_translated(const struct box *box, const struct box 
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 
-/* Takes `hole` out of each box of the list, from `first` on. What is left stays disjoint if
- * it was. */
+/* Takes `hole` out of each box of the list, from `first` on. A disjoint list stays disjoint. */
 void box_list_subtract(box_list *list, size_t first, const struct box *hole);
 
 /* "[0:4, 2:8]", for messages. */
 struct short_text box_text(const struct box *box, int dims);
 
-/* Where block `index` starts, of `length` in `count` blocks. The first length % count
- * are longer. */
+/* Where block `index` starts when `length` is cut into `count` blocks. The first length % count
+ * blocks are longer by one. */
 static inline int64_t block_start(int64_t length, int64_t count, int64_t index) {
     return index * (length / count) + min64(index, length % count);
 }
@@ -104,4 +103,4 @@ struct digest grid_digest(struct digest digest, const tsr_coords *grid);
 /* Ranks, tiles or points. */
 typedef VEC(int) int_list;
 void index_list_normalise(int_list *list);            /* ascending, with no repeats */
-int index_list_find(const int_list *list, int value); /* in a normal list; -1 if absent */
+int index_list_find(const int_list *list, int value); /* in a normalised list; or -1 */

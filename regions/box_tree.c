@@ -1,4 +1,4 @@
-/* The index halves its boxes again and again, along the dimension in which they are most spread. */
+/* Each node splits its boxes in half, along the dimension in which they lie furthest apart. */
 #include "regions/box_tree.h"
 
 struct sorting {

@@ -1,20 +1,20 @@
-/* A list of boxes, which may overlap, leave gaps or be empty, with a spatial index. It is shared by
- * counting references, and never changes. */
+/* A list of boxes with a bounding volume hierarchy over it. The boxes may overlap, leave gaps or be
+ * empty. A tree is shared by counting references, and never changes. */
 #pragma once
 
 #include "regions/box.h"
 
-/* Their lists, and sparse partitions' books, cost memory on every rank for each piece. */
+/* The most pieces of a listed or sparse partition. Each piece costs memory on every rank. */
 enum { MAX_LISTED = 1 << 24 };
 
 struct box_tree {
     int references;
     struct box *boxes;
-    /* A tree of hulls in preorder, whose leaves are the boxes that are not empty. */
+    /* The nodes are in preorder. The leaves are the boxes that are not empty. */
     int node_count;
     struct tree_node {
         struct box hull;
-        int skip; /* the first branch that is not below this one */
+        int skip; /* the first node after this one's subtree */
         int box;  /* of a leaf; else -1 */
     } * nodes;
 };

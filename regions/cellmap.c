@@ -1,7 +1,7 @@
 /* Nested, sorted slabs. Recursion is by dimension and page, so at most eight deep. */
 #include "regions/cellmap.h"
 
-/* Below this, a map is too small for tidying to repay the splits that would follow it. */
+/* Below this, a map is too small for coalescing to repay the splits that would follow it. */
 enum { COALESCE_FROM = 1 << 14 };
 enum { WIDE_FROM = 128 /* cells */ };
 
@@ -206,7 +206,7 @@ static void extend_slab(struct slab *slab, int level, int dim, int64_t hi) {
         extend_slab(inner, level_in(slab->inner, level), dim, hi);
 }
 
-/* It makes the pages anew, so that equal slabs have equal pages. */
+/* Joins equal neighbours. The pages are rebuilt, so that equal slabs have equal pages. */
 static void join(struct cellmap *map, struct slabs *slabs, int dim, void *context) {
     int level = map->dims - 1 - dim;
     size_t kept = 0;
@@ -229,8 +229,8 @@ static void join(struct cellmap *map, struct slabs *slabs, int dim, void *contex
 void cellmap_coalesce(struct cellmap *map, void *context) {
     if (!cellmap_is_fragmented(map)) return;
     map->wide_visits = 0;
-    /* One launch that needs many cells overshoots the limit by far: then leave it room to repeat.
-     * Cells that merely pile up reach the limit a few at a time, and do not raise it. */
+    /* One launch that needs many cells overshoots the limit by far, so the limit rises to let it
+     * repeat. Cells that merely pile up reach the limit a few at a time, and do not raise it. */
     size_t before = map->cell_count;
     size_t overshoot = before > map->coalesce_at ? before - map->coalesce_at : 0;
     join(map, map->root, 0, context);

@@ -1,8 +1,8 @@
-/* A box divided into disjoint cells, each with a state of its user's.
+/* A box divided into disjoint cells, each of which has a state that the caller defines.
  *
  * Dimension 0 is cut into sorted slabs, each slab is cut along dimension 1, and so on, so a lookup
- * is one bisection a dimension, or two where there are many slabs. Cells are listed in row-major
- * order, and stay where they are in memory until the map is tidied. */
+ * is one binary search for each dimension, or two where there are many slabs. Cells are listed in
+ * row-major order, and stay where they are in memory until the map is coalesced. */
 #pragma once
 
 #include "regions/box.h"
@@ -16,7 +16,7 @@ struct cell_type {
     size_t size;
     void (*unshare)(struct cell *clone); /* gives a bytewise clone its own copy of what it owns */
     void (*destroy)(struct cell *cell);
-    bool (*same)(void *context, struct cell *a, struct cell *b); /* may they become one? */
+    bool (*same)(void *context, struct cell *a, struct cell *b); /* whether they may be joined */
 };
 
 struct slabs {
@@ -37,7 +37,7 @@ struct cellmap {
     struct box bounds;
     struct slabs *root;
     size_t cell_count, coalesce_at;
-    size_t wide_visits; /* to cells, by boxes that had many, since it was last tidied */
+    size_t wide_visits; /* cells visited by boxes that had many, since the last coalescing */
 };
 
 typedef VEC(struct cell *) cell_list;
@@ -48,18 +48,19 @@ struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int
 void cellmap_destroy(struct cellmap *map);
 
 /* Each replaces the list's contents. The box is within the bounds, and not empty.
- * `find` gives the cells that overlap the box; `carve` first splits them, so that they are
- * the box. */
+ * `find` gives the cells that overlap the box; `split` first splits those cells, so
+ * that together they are exactly the box. */
 void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells);
 void cellmap_split(struct cellmap *map, const struct box *box, cell_list *cells);
 
 /* The cell that has an element. */
 struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]);
 
-/* Whether it has grown a lot, or wide boxes have cost far more than splitting it again would. */
+/* Whether the map has grown a lot, or visiting its cells has cost far more than splitting them
+ * again would. */
 static inline bool cellmap_is_fragmented(const struct cellmap *map) {
     return map->cell_count >= map->coalesce_at || map->wide_visits > 256 * map->cell_count;
 }
 
-/* If so, joins neighbours that are the same. */
+/* If the map is fragmented, joins neighbouring cells whose states are the same. */
 void cellmap_coalesce(struct cellmap *map, void *context);

@@ -1,4 +1,4 @@
-/* Layers over a map of cells. */
+/* Updates and queries a coherence directory's layers and its map of cells. */
 #include "regions/directory.h"
 
 enum { MAX_LAYERS = 16 };
@@ -7,7 +7,7 @@ struct directory_cell {
     struct cell cell;
     bool owned; /* if not, it is held everywhere */
     int owner;
-    int_list copies; /* normal, and without the owner */
+    int_list copies; /* the other ranks that hold it, ascending */
 };
 
 static void cell_unshare(struct cell *clone) {
@@ -134,8 +134,8 @@ static void flatten(struct directory *directory) {
     cellmap_coalesce(&directory->map, NULL);
 }
 
-/* A layer says all that an earlier one like it did. Dropping that lets a loop's state
- * come round. */
+/* A new layer makes an earlier one with the same distribution redundant. Dropping the earlier one
+ * lets a loop return to the same state. */
 static void drop_repeated(struct directory *directory, enum layer_kind kind,
                           const struct distribution *distribution) {
     size_t kept = 0;
@@ -214,7 +214,7 @@ static void list_owners(const struct distribution *written, const box_list *boxe
     }
 }
 
-/* Takes from the rest what a layer gives `rank`, or with EVERY_RANK, all that it covers. */
+/* Subtracts a layer's tiles on `rank` from `rest`. With EVERY_RANK, it subtracts all the tiles. */
 static void subtract_layer(struct directory *directory, const struct distribution *distribution,
                            int rank) {
     if (rank == EVERY_RANK && distribution_complete(distribution)) {

@@ -1,9 +1,12 @@
-/* Which ranks hold valid data of a field. Every rank keeps the same state, by the same calls.
+/* A field's coherence directory: which ranks hold valid data of which elements. Every rank keeps
+ * the same directory, because every rank makes the same calls.
  *
- * The state is a short list of layers, newest last, over a map of cells. Loops of index launches
- * stay in the layers, at a cost that does not grow with the job, and come back to the same key.
- * When the list overflows it is flattened into the map, where single tasks then work directly.
- * Every element is either held everywhere, or has one owner, which is who sends it. */
+ * The state is a short list of layers, newest last, over a map of cells. A layer records one write
+ * or one copy as a distribution, so its cost does not grow with the job. A loop of index launches
+ * uses only layers, and returns to the same key on each iteration. When the list overflows, it is
+ * flattened into the map, and single tasks then update the map directly.
+ *
+ * Every element is either valid on all ranks, or has one owner, which sends it to the others. */
 #pragma once
 
 #include "regions/cellmap.h"
@@ -18,7 +21,7 @@ struct layer {
     struct distribution distribution;
 };
 
-/* A box and a rank: where it comes from, or goes to. */
+/* A box, and the rank that it comes from or goes to. */
 struct rank_box {
     struct box box;
     int rank;
@@ -33,9 +36,9 @@ struct directory {
     struct digest map_key;
     cell_list cells;          /* scratch */
     box_list rest, next_rest; /* scratch */
-    struct read_scratch {     /* plan_read's */
+    struct read_scratch {     /* for plan_read */
         int_list tiles;
-        int_list readers, owners; /* of the tile in hand */
+        int_list readers, owners; /* of the current tile */
         rank_box_list sources;
         box_list boxes;
     } scratch;
@@ -48,11 +51,12 @@ void directory_destroy(struct directory *directory);
 /* Equal keys mean equal states, even of different fields. */
 struct digest directory_key(const struct directory *directory);
 
-/* Records a write by the spread's ranks, which all hold the same values, or a copy to them. */
+/* Records a write by the distribution's ranks, which all hold the same values, or a copy to them.
+ */
 void directory_write(struct directory *directory, const struct distribution *distribution);
 void directory_copy(struct directory *directory, const struct distribution *distribution);
 
-/* A quick test that each of the spread's ranks holds its tiles. False means "perhaps not". */
+/* A quick test that each rank of the distribution holds its tiles. False means "perhaps not". */
 bool directory_have(const struct directory *directory, const struct distribution *distribution);
 
 enum { NO_RANK = -2 };
@@ -62,8 +66,9 @@ enum { NO_RANK = -2 };
 bool directory_sources(struct directory *directory, const struct box *box, int rank,
                        rank_box_list *sources);
 
-/* Disjoint tiles that cover the bounds, each on a rank that holds it. The first is quick, and
- * returns NULL unless the last write was such. The second covers the whole field. */
+/* An owner map is a distribution of disjoint tiles, each on a rank that holds it. The first
+ * function returns the last write's distribution if that is an owner map over `bounds`, and
+ * otherwise NULL. The second builds an owner map of the whole field. */
 const struct distribution *directory_last_owner_map(const struct directory *directory,
                                                     const struct box *bounds);
 struct distribution directory_make_owner_map(struct directory *directory, int rank_count);

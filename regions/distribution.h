@@ -1,14 +1,14 @@
-/* Tiles on ranks: what one access of a launch asks for, and what one layer of a field's state
- * holds.
+/* A distribution says which ranks have which tiles. It describes what one access of a launch needs,
+ * and what one layer of a coherence directory records.
  *
- * A tile may be on several ranks; the rank of its first point is its owner. A spread is a value,
- * which shares its `deal` by counting references. */
+ * A tile may be on several ranks, and is then said to repeat. The rank of its first point is its
+ * owner. A distribution is a value, which shares its point map by counting references. */
 #pragma once
 
 #include "regions/placement.h"
 #include "regions/tiling.h"
 
-/* How a grid's points get tiles. Every tile has at least one. */
+/* Maps a grid's points to tiles. Every tile has at least one point. */
 struct point_map {
     int references;
     struct tiling tiling;
@@ -16,7 +16,7 @@ struct point_map {
     int repeats;       /* the most points of any tile that is not empty */
     bool owners_only;  /* only each tile's first point counts */
     char *repeat_axes; /* the names of the mesh axes along which tiles repeat, for mappers */
-    struct distribution *owners; /* distribution_owners' answer, once it has been asked */
+    struct distribution *owners; /* the cached result of distribution_owners */
 
     /* A point's tile is its coordinates . stride, unless there is a table. */
     int64_t stride[TSR_MAX_AXES];
@@ -72,15 +72,15 @@ struct distribution distribution_of_boxes(struct box *boxes, int *ranks, size_t 
 struct distribution distribution_owners(const struct distribution *distribution);
 
 /* Disjoint tiles that cover the same elements, on ranks that have them. They may repeat only if the
- * spread is disjoint or has halos. */
+ * distribution is disjoint or has halos. */
 struct distribution distribution_core(const struct distribution *distribution);
 
 struct distribution distribution_retain(const struct distribution *distribution);
 void distribution_release(struct distribution *distribution);
 
 bool distribution_disjoint(const struct distribution *distribution);
-bool distribution_complete(
-    const struct distribution *distribution); /* its tiles are sure to cover its bounds */
+/* Whether the tiles are sure to cover the bounds. */
+bool distribution_complete(const struct distribution *distribution);
 bool distribution_repeats(const struct distribution *distribution);
 int distribution_tile_count(const struct distribution *distribution);
 int distribution_tile_of_point(const struct distribution *distribution, int point);
@@ -91,15 +91,16 @@ struct tile_walk distribution_walk(const struct distribution *distribution,
 int distribution_owner(const struct distribution *distribution, int tile);
 bool distribution_holds(const struct distribution *distribution, int tile, int rank);
 
-/* Each replaces the list's contents, and leaves it normal. Empty tiles are on no rank's list. */
+/* Each replaces the list's contents, and leaves it normalised. Empty tiles are on no rank's list.
+ */
 void distribution_ranks(const struct distribution *distribution, int tile, int_list *ranks);
 void distribution_tiles(const struct distribution *distribution, int rank, int_list *tiles);
 
-/* Appends what is left of a box without the tiles below `end` that are on `rank`; for EVERY_RANK,
- * without them all. */
+/* Subtracts the tiles on `rank` whose numbers are below `end` from a box, and appends what is left.
+ * With EVERY_RANK, it subtracts such tiles on any rank. */
 void distribution_subtract(const struct distribution *distribution, const struct box *box, int rank,
                            int end, box_list *rest);
 
-/* The part of a tile that no earlier tile on the same rank has. A rank's shares are disjoint. */
+/* The part of a tile that no earlier tile on the same rank has. These parts are disjoint. */
 void distribution_unique_part(const struct distribution *distribution, int tile, int rank,
                               box_list *boxes);

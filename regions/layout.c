@@ -10,7 +10,7 @@ static bool is_power_of_two(int64_t n) {
     return n > 0 && !(n & (n - 1));
 }
 
-/* The least common one, of two positive numbers. */
+/* The least common multiple of two positive numbers. */
 static int64_t least_multiple(int64_t a, int64_t b) {
     int64_t x = a;
     for (int64_t y = b, rest; y; x = y, y = rest)
@@ -43,7 +43,8 @@ static int dimension_at(const tsr_view *view, int rank) {
     return view->order == TSR_ROW_MAJOR ? view->dims - 1 - rank : rank;
 }
 
-/* Unless told more, it aligns rows for vector loads and TMA where that wastes under a tenth. */
+/* Rows are aligned for vector loads and TMA if that wastes under a tenth, and always as the layout
+ * asks. */
 static int64_t pitch_for(const struct layout *layout, int64_t width, int64_t step) {
     int64_t bytes = width * step;
     int64_t unit = bytes >= 2048 ? 128 : 16;

@@ -1,9 +1,9 @@
-/* Layouts: where in an instance's memory each element goes. tsr_view_offset is the other half. */
+/* Layouts: where in an instance's memory each element goes. tsr_view_offset reads the result. */
 #pragma once
 
 #include "regions/box.h"
 
-/* What is asked of an instance. All zeros but TSR_ROW_MAJOR is the runtime's own, plain layout. */
+/* What is asked of an instance. PLAIN_LAYOUT is the runtime's default. */
 struct layout {
     unsigned orders;
     int32_t tile[TSR_MAX_DIMS]; /* zeros for the default */
@@ -22,10 +22,10 @@ const char *layout_mismatch(const struct layout *layout, int dims, int element_s
  * layout's first order. Returns the bytes that it takes, or SIZE_MAX if that overflows. */
 size_t layout_arrange(const struct layout *layout, tsr_view *view);
 
-/* Whether part of an arranged view will do. Its first element's address is known to be `offset`
- * past a multiple of `aligned`. Interleaving is the caller's to compare. */
+/* Whether part of an arranged view satisfies the layout. The view's first element's address is
+ * known to be `offset` past a multiple of `aligned`. The caller checks interleaving. */
 bool layout_accepts(const struct layout *layout, const tsr_view *view, const struct box *part,
                     size_t aligned, size_t offset);
 
-/* Interleaves elements of these sizes. Returns the record's size, or 0 if it would be absurd. */
+/* Interleaves elements of these sizes. Returns the record's size, or 0 if it would be too large. */
 int layout_interleave(const int *sizes, int count, int *offsets);

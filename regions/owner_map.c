@@ -1,5 +1,5 @@
-/* A home for a field: one rank for each element, which has it already. Sparse pieces are gathered
- * from there, and scattered back. */
+/* An owner map gives each element of a field one rank that already holds it. Sparse pieces are
+ * gathered from those ranks, and scattered back to them. */
 #include "regions/directory.h"
 
 const struct distribution *directory_last_owner_map(const struct directory *directory,
@@ -25,7 +25,7 @@ static struct distribution distribution_of_rank_boxes(const rank_box_list *parts
     return distribution_of_boxes(boxes, ranks, parts->count, rank_count);
 }
 
-/* What has an owner stays with it. What every rank holds goes in even blocks. */
+/* Elements that have an owner keep it. Those that every rank holds are divided in even blocks. */
 struct distribution directory_make_owner_map(struct directory *directory, int rank_count) {
     rank_box_list parts = {0};
     directory_sources(directory, &directory->bounds, NO_RANK, &parts);

@@ -4,8 +4,8 @@
 
 #include "regions/box.h"
 
-/* Where a grid lies in its mesh: a point is the mesh's number base + coordinates . stride. The
- * strides descend, so that number rises with the point's own. */
+/* Where a grid lies in its mesh: a point's number in the mesh is base + coordinates . stride.
+ * The strides descend, so the grid and the mesh order their points alike. */
 struct embedding {
     int64_t base, stride[TSR_MAX_AXES];
     int64_t mesh_size;

@@ -12,7 +12,7 @@ struct collective {
     int_list group; /* ranks; a member is a position in this list */
     int me, root;   /* members */
     struct box whole;
-    /* For an all_gather or a reduce_scatter: whose each part is, by member, in order of member. */
+    /* For an all_gather or a reduce_scatter: each part with its member, in order of member. */
     rank_box_list parts;
 };
 
@@ -20,17 +20,18 @@ struct plan {
     rank_box_list sends, receives; /* by peer, ascending */
     tsr_collective pattern;        /* what they amount to: all_to_all, scatter, gather, or 0 */
     VEC(struct collective) collectives;
-    box_list destinations; /* this rank's tiles that it adds to, or that get a reduction's totals */
-    struct distribution
-        target; /* a reduction's plan folds what it receives; then these have the totals */
+    box_list destinations; /* this rank's tiles that get received data, or a reduction's totals */
+    /* A reduction's plan folds what it receives. Afterwards, this distribution has the totals. */
+    struct distribution target;
 };
 
-/* Makes the spread's ranks hold their tiles. The plan is zeros, or one whose memory is reused. */
+/* Plans the transfers after which the distribution's ranks hold their tiles. `plan` is all zeros,
+ * or an earlier plan whose memory is reused. */
 void plan_read(struct plan *plan, struct directory *directory,
                const struct distribution *distribution, int me);
 
-/* Adds up the contributions that the ranks of `pending` hold. The target is `wanted`, or as near to
- * it as suits; `wanted` may be NULL. */
+/* Plans the sum of the contributions that the ranks of `pending` hold. The target is `wanted` if
+ * that is possible, and otherwise follows from it or from `pending`. `wanted` may be NULL. */
 void plan_reduce(struct plan *plan, const struct distribution *pending,
                  const struct distribution *wanted, int me);
 

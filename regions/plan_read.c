@@ -1,9 +1,10 @@
-/* Planning a read, a wanted tile at a time. A tile that several ranks want, and only its owners
- * hold, is a broadcast or an all_gather. All else goes straight from its owner. */
+/* Plans a read, one tile at a time. A tile that several ranks read, and that only its owners hold,
+ * becomes a broadcast or an all_gather. Everything else goes straight from its owner. */
 #include "regions/plan.h"
 
-/* A tile gets memory ahead of what arrives for it, to save a copy, unless that is under this part
- * of it. The rest may never be used, as under a few sparse elements of a vast region. */
+/* A whole tile gets its memory before data arrives, which saves a copy, unless the tile is this
+ * many times larger than the data. The rest of such a tile may never be used, as when a task reads
+ * a few sparse elements of a vast region. */
 enum { SPARSE_ARRIVAL = 1 << 12 };
 
 struct planner {
@@ -14,7 +15,7 @@ struct planner {
     struct read_scratch *scratch;
 };
 
-/* The tiles that this rank wants, or may have to serve. */
+/* The tiles that this rank reads, or may have to send parts of. */
 static void find_tiles(struct planner *planner, int_list *tiles) {
     const struct distribution *distribution = planner->distribution;
     if (!distribution->point_map) {

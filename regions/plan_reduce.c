@@ -1,4 +1,4 @@
-/* Planning the end of a reduction, a contributed tile at a time. If its contributors all want all
+/* Plans the end of a reduction, one contributed tile at a time. If its contributors all want all
  * of it, that is an all_reduce; if they want a part each, a reduce_scatter; if one rank wants it, a
  * reduce. Otherwise each contribution goes straight to the rank that wants it. */
 #include "regions/plan.h"
@@ -7,7 +7,7 @@ struct planner {
     struct plan *plan;
     const struct distribution *pending;
     int me;
-    int_list contributors, receivers; /* of the tile in hand */
+    int_list contributors, receivers; /* of the current tile */
     rank_box_list parts;
     box_list boxes;
 };

@@ -1,4 +1,4 @@
-/* Making spreads, and deriving them from one another. */
+/* Creates distributions, and derives them from one another. */
 #include "regions/distribution.h"
 
 struct distribution distribution_of_box(const struct box *box, int rank, int rank_count) {
@@ -6,7 +6,7 @@ struct distribution distribution_of_box(const struct box *box, int rank, int ran
     return distribution_moved(&(struct distribution){key, *box, NULL, 0, rank_count}, rank);
 }
 
-/* Makes a deal like the draft, which shares all that the draft points to. */
+/* Copies a point map into a new distribution, and retains all that the map points to. */
 static struct distribution make(const struct point_map *model) {
     struct point_map *point_map = memory_clone(model, sizeof *model);
     point_map->references = 1;

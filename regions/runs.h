@@ -18,8 +18,8 @@ int64_t frame_index(const struct frame *frame, const int64_t at[TSR_MAX_DIMS]);
 /* The box of a run that stays within a row. */
 struct box frame_run_box(const struct frame *frame, tsr_range run);
 
-/* Appends a range, of any length, cut at the ends of rows, and joined to the last run if it
- * follows. */
+/* Appends a range of any length. It is cut at the ends of rows, and extends the last run if it
+ * starts where that run ends. */
 void runs_add(run_list *runs, const struct frame *frame, tsr_range range);
 
 /* Appends a box's elements in row-major order. */

@@ -1,5 +1,5 @@
 /* The geometry of a partition, as numbered boxes. Either a box is cut into a grid of tiles, all by
- * arithmetic, or they are listed. A tiling is a value, which shares its listing. */
+ * arithmetic, or they are listed. A tiling is a value, which shares its box tree. */
 #pragma once
 
 #include "regions/box_tree.h"
@@ -30,8 +30,8 @@ struct tiling {
 /* The product of the cuts is at most MAX_POINTS. `halo` may be NULL. */
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo);
-struct tiling tiling_even(const struct box *bounds,
-                          int count); /* along the first dimension that is long enough */
+/* Even blocks along the first dimension that is long enough. */
+struct tiling tiling_even(const struct box *bounds, int count);
 struct tiling tiling_without_halo(const struct tiling *tiling);
 
 /* Periodic halos, no wider than the bounds, on the blocks of a tiling that has none. The tiles of
@@ -41,11 +41,12 @@ struct tiling tiling_wrapped(const struct tiling *blocks, const int64_t halo[TSR
 struct box tiling_wide_block(const struct tiling *tiling, int block); /* it may pass the bounds */
 
 /* A block and its halo lie in the bounds, or in the copies of them on either side along each
- * dimension that has a halo. These count those places, and give one of them. */
+ * dimension that has a halo. The first function counts those copies, with the bounds themselves,
+ * and the second returns one of them. */
 int tiling_part_count(const struct tiling *wrapped);
 struct box tiling_part_bounds(const struct tiling *wrapped, int part);
 
-struct tiling tiling_of_boxes(struct box *boxes, int count); /* takes over at least one */
+struct tiling tiling_of_boxes(struct box *boxes, int count); /* takes over the array; count > 0 */
 struct tiling tiling_retain(const struct tiling *tiling);
 void tiling_release(struct tiling *tiling);
 

@@ -1,20 +1,23 @@
 /* Messages between ranks' host memories, over UCX. The code is in ucx/.
  *
- * The n-th message that one rank numbers for a peer meets the n-th that the peer numbers from it,
- * in whatever order they are posted, if both were numbered under the same stamp. Messages advance
- * by themselves, on a thread that sleeps when it can; threads that poll only make them faster.
+ * A sender and a receiver each number their messages in program order, and may post them in any
+ * order. The n-th send to a peer matches that peer's n-th receive from the sender, if both were
+ * numbered under the same stamp. The stamp is a hash of the program's calls so far, so ranks that
+ * have diverged do not receive each other's data.
  *
- * Each message carries a random key of the job's, and one that arrives without it is dropped. */
+ * A progress thread advances the messages, and sleeps when it can. Other threads may poll, which
+ * only lowers the latency. Each message carries the job's random key, and a message that arrives
+ * without the key is dropped. */
 #pragma once
 
 #include "transport/job/job.h"
 
 struct network;
 
-/* By this, tsr-launch names a directory for the job's shared memory. */
+/* In this variable, tsr-launch names a directory for the job's shared memory. */
 #define NETWORK_SEGMENTS_VARIABLE "TESSERA_SEGMENTS"
 
-/* It and its data belong to the network from when it is posted until `done` is called. */
+/* A message and its data belong to the network from network_post until `done` is called. */
 struct message {
     struct network *network;
     void *data;
@@ -33,16 +36,16 @@ struct message {
     int outcome;
 };
 
-/* In place of a send's number: it meets no receive, and goes to the peer's listener. */
+/* A send with this number matches no receive, and goes to the peer's listener. */
 #define NETWORK_NOTICE (UINT64_MAX << 16)
 
-/* What ties messages to the history of a rank's calls. It outlives the network. */
+/* The network's links to the rest of the runtime. What they point to outlives the network. */
 struct network_listener {
     const uint64_t *stamp; /* read as each message is numbered */
     /* Gets each notice, on any thread that polls, and must not call the network. */
     void (*on_notice)(void *context, const void *data, size_t size);
     void *context;
-    /* Told of a connection that cannot be made or has broken, under the same terms. */
+    /* Called, with the same rules, when a connection cannot be made or has broken. */
     void (*on_failure)(void *owner, const struct error *error);
     void *owner;
 };
@@ -55,7 +58,7 @@ void network_close(struct network *network);
 /* Gives the message its number. One thread at a time calls this, in program order. */
 void network_number(struct message *message);
 
-/* The part of that number which counts, and is the same at both ends. */
+/* The sequence number within the message's number. It is the same at both ends. */
 uint32_t network_serial(const struct message *message);
 
 /* Any thread may call these. If the first returns true, the message has ended and `done` is not

@@ -212,7 +212,7 @@ static int on_gpus(void) {
     run_kinds((struct setting){1, n, 0, 1, 0, TSR_ALGORITHM_RING, 1, 0});
     run_kinds((struct setting){1, n, 0, 3, 65537, TSR_ALGORITHM_RING, 1, 0});
     run_kinds((struct setting){1, n, 0, 1, 4 * n, TSR_ALGORITHM_RING, 1, MOST_NEIGHBOURS});
-    /* More than all of a mailbox's slots. */
+    /* More than all of an IPC ring's slots. */
     if (!has_nccl) run_kinds((struct setting){1, n, 0, 3, 3000001, TSR_ALGORITHM_TREE, 1, 0});
     return tsr_finalize(rt) != TSR_OK;
 }

@@ -19,7 +19,7 @@ static const char *no_option(const tsr_start_query *query, const char *name) {
     return NULL;
 }
 
-/* With `dealt`, ranks go to the hosts in turn, as some launchers have it. */
+/* With `round_robin`, ranks go to the hosts in turn, as some launchers have it. */
 static void use_machine(int rank_count, int per_host, int per_clique, bool round_robin) {
     int host_count = rank_count / per_host;
     for (int r = 0; r < rank_count; r++) {

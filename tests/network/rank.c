@@ -120,8 +120,8 @@ static void flush_ring(void) {
     await(&noticed, network_post(&notice) ? 1 : 2);
 }
 
-/* Each rank sends to the next. There are enough messages that some set the pace, and the receives
- * are posted in reverse. */
+/* Each rank sends to the next. There are enough messages that some are a rendezvous, and the
+ * receives are posted in reverse. */
 static void exchange(const size_t *sizes, int size_count, bool receives_first) {
     enum { COUNT = 1100 };
     struct message *sends[COUNT], *receives[COUNT];

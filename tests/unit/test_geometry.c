@@ -1,4 +1,5 @@
-/* Tilings, listings, subtraction and cell maps, against looking at every tile or element. */
+/* Tilings, box trees, subtraction and cell maps, compared with a search of every tile or element.
+ */
 #include "tests/unit/draw.h"
 
 enum { ROUNDS = 300, MOST_TILES = 625, RANKS = 3 };
@@ -224,7 +225,7 @@ static void assert_colours(struct cellmap *map, const int *colours) {
     VEC_FREE(&cells);
 }
 
-static void tidy_now(struct cellmap *map) {
+static void coalesce_now(struct cellmap *map) {
     map->coalesce_at = map->cell_count;
     cellmap_coalesce(map, NULL);
 }
@@ -238,11 +239,11 @@ static void test_a_cell_map_is_an_array(void **state) {
         for (int step = 0; step < 20; step++) {
             struct box box = draw_within(&frame.box);
             paint(&map, &box, (int)draw(0, 2), colours);
-            if (!draw(0, 3)) tidy_now(&map);
+            if (!draw(0, 3)) coalesce_now(&map);
             assert_colours(&map, colours);
         }
         paint(&map, &frame.box, 1, colours);
-        tidy_now(&map);
+        coalesce_now(&map);
         assert_int_equal(map.cell_count, 1);
         assert_colours(&map, colours);
         cellmap_destroy(&map);
@@ -262,12 +263,12 @@ static void test_a_cell_map_takes_thousands_of_cuts_in_any_order(void **state) {
             struct box box = draw_within(&bounds);
             box.lo[along] = max64(box.lo[along], box.hi[along] - (step % 500 ? 2 : 700));
             paint(&map, &box, (int)draw(0, 9), colours);
-            if (step % 2000 == 0) tidy_now(&map);
+            if (step % 2000 == 0) coalesce_now(&map);
             if (step % 400 == 0) assert_colours(&map, colours);
         }
         assert_true((along ? map.root->at[0].inner : map.root)->paged);
         paint(&map, &bounds, 1, colours);
-        tidy_now(&map);
+        coalesce_now(&map);
         assert_int_equal(map.cell_count, 1);
         cellmap_destroy(&map);
     }

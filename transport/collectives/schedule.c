@@ -1,6 +1,6 @@
-/* Only broadcasts and all_gathers are written out. Played backwards, with each copy become a fold
- * the other way, they are reduces and reduce_scatters; and an all_reduce is one of each,
- * unless it is a small one by halving. */
+/* Only broadcasts and all_gathers are written out. Reversing their steps, and turning each copy
+ * into a fold in the other direction, gives reduces and reduce_scatters. An all_reduce is a
+ * reversed collective followed by a forward one, except that a small one by halving uses swaps. */
 #include "transport/collectives/schedule.h"
 
 #include <assert.h>
@@ -41,7 +41,7 @@ static void broadcast_by_tree(const int *members, int count, int me, int root, i
 struct levels {
     VEC(int) members, starts;
     int host_count;
-    int my_host, my_local_index; /* a seat is a position among a host's members */
+    int my_host, my_local_index; /* a local index is a position among a host's members */
 };
 
 static struct levels levels_of(struct membership group, int first) {
@@ -79,7 +79,7 @@ static int size_of_host(const struct levels *levels, int host) {
     return levels->starts.at[host + 1] - levels->starts.at[host];
 }
 
-/* Seats past a host's last go round again. */
+/* A local index past the host's last member wraps round. */
 static int member_at(const struct levels *levels, int host, int local_index) {
     return levels->members.at[levels->starts.at[host] + local_index % size_of_host(levels, host)];
 }
@@ -99,8 +99,9 @@ static void broadcast_in_two_levels(struct membership group, int round, step_lis
     levels_free(&levels);
 }
 
-/* A step for each part that comes to this host by way of a seat: its own, and other hosts'. With no
- * `peer`, only the others', and with their owners. */
+/* Adds a step with `peer` for each part that this host gets through the member at a local index:
+ * that member's own part, and parts of other hosts. If `peer` is NULL, adds only the other hosts'
+ * parts, each as a step with its owner. */
 static void add_parts_via(const struct levels *levels, int local_index, int round,
                           enum step_action action, const int *peer, step_list *steps) {
     int stride = size_of_host(levels, levels->my_host);
@@ -113,7 +114,8 @@ static void add_parts_via(const struct levels *levels, int local_index, int roun
     }
 }
 
-/* A part crosses once to each other host, to the member in its owner's seat, who passes it on. */
+/* A part crosses once to each other host, to the member with its owner's local index, which then
+ * forwards it within that host. */
 static void all_gather_in_two_levels(struct membership group, int round, step_list *steps) {
     struct levels levels = levels_of(group, 0);
     for (int gap = 1; gap < levels.host_count; gap++) {
@@ -135,8 +137,9 @@ static void all_gather_in_two_levels(struct membership group, int round, step_li
 
 /* ---- Halving and doubling ---- */
 
-/* Each half of the members from `lo` up to `hi` does its own, and then they pair off. If the lower
- * half has one more, the last of the upper half serves that one too. With `swaps` this is a whole
+/* Each half of the members from `lo` up to `hi` runs the collective by itself, and then the
+ * halves pair off. If the lower half has an extra member, the upper half's last sends to it too.
+ * With `swaps` this is a whole
  * all_reduce, and else an all_gather. Returns the next round. */
 // NOLINTNEXTLINE(misc-no-recursion)
 static int join_halves(struct membership group, int lo, int hi, bool swaps, int round,
@@ -227,7 +230,7 @@ static void all_gather(tsr_algorithm algorithm, struct membership group, int rou
         all_gather_by_gaps(algorithm == TSR_ALGORITHM_DIRECT, group.size, group.me, round, steps);
 }
 
-/* Leaves the rounds at or below 0. */
+/* Negates the rounds, so that a forward collective from round 1 can follow. */
 static void reverse_steps(step_list *steps) {
     for (size_t i = 0; i < steps->count / 2; i++) {
         struct step early = steps->at[i];

@@ -15,7 +15,7 @@ enum step_action {
 };
 
 struct step {
-    int round; /* never falls along the list */
+    int round; /* never decreases along the list */
     enum step_action action;
     int peer;       /* a member */
     int first, end; /* the parts; perhaps none */
@@ -31,7 +31,7 @@ struct membership {
 struct method {
     tsr_collective kind;
     tsr_algorithm algorithm; /* not one of NCCL's */
-    bool small; /* rounds cost more than bytes, so an all_reduce may move its data whole */
+    bool small; /* latency costs more than bytes, so an all_reduce may move its data whole */
 };
 
 /* Replaces the list's contents. */

@@ -1,6 +1,6 @@
 /* Where our choices differ from UCX's defaults, under any launcher. What a user or a site has set,
- * in the environment or in a ucx.conf, outranks them. The list of transports is the exception: it
- * loses those that are not private or cannot work, and a job on one host always keeps one. */
+ * in the environment or in a ucx.conf, takes precedence. The list of transports is the exception:
+ * it loses those that are not private or cannot work, and a job on one host always keeps one. */
 #include "transport/ucx/private.h"
 
 #include <dlfcn.h>
@@ -148,7 +148,7 @@ static void set_transports(ucp_config_t *config, struct transports transports, u
 /* ---- Tuning ---- */
 
 /* Some versions of UCX want the name with its transport, as in TCP_PUT_ENABLE, and some without.
- * They warn of the one that they do not use, which errors.c keeps to itself. */
+ * They warn of the one that they do not use, and errors.c drops that warning. */
 static void set_for_transport(ucp_config_t *config, const char *name, const char *value) {
     ucp_config_modify(config, strchr(name, '_') + 1, value);
     ucp_config_modify(config, name, value);
@@ -172,7 +172,7 @@ static void tune_tcp(ucp_config_t *config) {
     set_for_transport(config, "TCP_RX_SEG_SIZE", "512k");
 }
 
-/* Such a job needs no network, and should not listen on any. */
+/* A job whose ranks all share memory needs no network, and should not listen on any. */
 static struct ucx_choices use_only_shared_memory(ucp_config_t *config, unsigned memory) {
     set_transports(config, (struct transports){.memory = memory}, memory);
     ucp_config_modify(config, "NET_DEVICES", "all"); /* or UCX warns that those named are unused */

@@ -1,5 +1,5 @@
-/* UCX's log is the whole process's, and an MPI may use it too. So only what it says within our own
- * calls is held back. */
+/* UCX has one log for the whole process, and an MPI library may use it too. So only what UCX logs
+ * during the runtime's own calls is captured. */
 #include "transport/ucx/errors.h"
 
 #include <pthread.h>
@@ -15,7 +15,7 @@ static void sleep_one_second(void) {
 }
 
 /* An error is most likely a peer's death. The launcher is then about to end this rank too, and has
- * the one message that names the cause. So the first error waits a moment before it is told. */
+ * the one message that names the cause. So the first error waits a moment before it is reported. */
 static void wait_for_launcher(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, sleep_one_second);
@@ -40,7 +40,7 @@ on_log(const char *file, unsigned line, const char *function, ucs_log_level_t le
     if (level == UCS_LOG_LEVEL_WARN && captured && is_about_stray_message(function))
         return UCS_LOG_FUNC_RC_STOP;
     if (level == UCS_LOG_LEVEL_WARN && captured && captured->is_starting) {
-        /* This is of what ucx_configure has set, never of the user's variables. */
+        /* This warning is about what ucx_configure has set, never about the user's variables. */
         if (strstr(format, "invalid configuration")) return UCS_LOG_FUNC_RC_STOP;
         if (*captured->warning) return UCS_LOG_FUNC_RC_CONTINUE;
         vsnprintf(captured->warning, sizeof captured->warning, format, args);

@@ -1,4 +1,4 @@
-/* What goes wrong in UCX, as one sentence that names both ranks and their hosts. */
+/* Turns a failure in UCX into one sentence that names both ranks and their hosts. */
 #pragma once
 
 #include "base/base.h"
@@ -16,23 +16,24 @@ struct captured_log {
     char warning[512]; /* the first, and only while UCX starts */
 };
 
-/* Set around such a call. */
+/* Each call into UCX sets this to where the log is captured, and clears it afterwards. */
 extern _Thread_local struct captured_log *log_capture __attribute__((tls_model("initial-exec")));
 
-/* UCX's log passes through here from the one until the other. */
+/* Between these two calls, UCX's log passes through this module. */
 void log_handler_install(void);
 void log_handler_remove(void);
 
-/* For a complaint that no failure has followed: shows it, and empties it. */
+/* Prints and clears a captured error that no failure has followed. */
 void log_print_error(const struct rank_name *self, struct captured_log *captured);
 
-/* Shows what was held back while UCX started, if that went well. */
+/* After UCX has started successfully, prints what was captured meanwhile. */
 void log_print_startup(const struct rank_name *self, struct captured_log *captured);
 
-/* The status is UCX's, and the result ours. */
+/* `status` is a ucs_status_t. */
 tsr_status error_from_startup(const struct rank_name *self, int status,
                               const struct captured_log *captured, struct error *error);
 
-/* The status is UCX's. The first call waits a moment, for the launcher to tell a better cause. */
+/* `status` is a ucs_status_t. The first call waits a second, so that the launcher can report the
+ * real cause first. */
 void error_from_transfer(const struct rank_name *self, const struct rank_name *peer, int status,
                          const struct captured_log *captured, struct error *error);

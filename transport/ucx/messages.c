@@ -42,7 +42,8 @@ static bool progress(struct network *network) {
     return advanced;
 }
 
-/* What is begun after arming need not ever raise the fd, so the thread must look again. */
+/* A message that is started after arming may never make the fd readable, so this wakes the progress
+ * thread. */
 static void disarm(struct network *network) {
     if (atomic_load_explicit(&network->armed, memory_order_relaxed) &&
         atomic_exchange(&network->armed, false))
@@ -126,7 +127,7 @@ static void on_fragment_sent(void *request, ucs_status_t status, void *message) 
         message_end(message, status);
 }
 
-/* Goes on until a fragment has to wait. */
+/* Sends fragments until one has to wait. */
 static void send_fragments(struct message *message) {
     ucs_status_ptr_t request = NULL;
     while (!request && message->passed < message->whole_size) {

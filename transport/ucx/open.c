@@ -113,7 +113,8 @@ struct network *network_open(struct job *job, const struct network_listener *lis
 }
 
 void network_close(struct network *network) {
-    /* First all ranks have all their messages; then none touches another's memory any more. */
+    /* After the first barrier, all ranks have all their messages. After the second, no rank touches
+     * another's memory. */
     struct error ignored;
     network_unattended(network);
     free(job_all_gather(network->job, NULL, 0, &ignored));

@@ -49,9 +49,9 @@ struct network {
     size_t fragments_below;
     uint64_t key; /* random, and known only to the job's ranks */
 
-    /* Nobody waits for this lock, which is over the fields of this group and the endpoints. A
-     * message that finds it taken is left in `unposted`, and its poster tries once more; whoever
-     * unlocks then looks there. All four steps are sequentially consistent. */
+    /* This lock protects the fields of this group and the endpoints, and no thread waits for it. A
+     * poster that finds it taken pushes its message on `unposted`, and tries the lock once more. A
+     * thread that unlocks then checks `unposted`. All four steps are sequentially consistent. */
     atomic_bool locked;
     _Atomic(struct message *) unposted;
     ucp_context_h context;
@@ -60,8 +60,8 @@ struct network {
     struct unmatched unmatched;
     struct captured_log captured;
 
-    atomic_bool polled; /* by another thread, since the last look */
-    atomic_bool armed;  /* the thread sleeps until the fd, or a nudge, wakes it */
+    atomic_bool polled; /* by another thread, since the progress thread's last check */
+    atomic_bool armed;  /* the thread sleeps until the fd, or `wake_up`, wakes it */
     atomic_bool stopping;
     uint64_t check_ms;
     pthread_t thread;
@@ -85,7 +85,7 @@ bool network_drain_and_arm(struct network *network);
 
 /* ---- receive.c ---- */
 
-/* Both come while the worker exists. */
+/* Both are called while the worker exists. */
 ucs_status_t receive_start(struct network *network, bool has_port);
 void receive_stop(struct network *network);
 

@@ -10,11 +10,11 @@
 /* Up to this size an early message is copied. It would otherwise hold one of UCX's buffers, and the
  * pool of those would grow in /dev/shm. */
 enum { LARGEST_COPY = 16 << 10 };
-/* The records of messages up to this size are used again. */
+/* The records of messages up to this size are reused. */
 enum { SMALL = 64 };
 enum { FIRST_BUCKET_BITS = 8 };
 
-/* Where an early message's data is. From HELD on, it is UCX's. */
+/* Where an early message's data is. From HELD on, UCX owns it. */
 enum storage {
     COPIED,
     FRAGMENTED, /* copied, as far as its fragments have come */
@@ -208,7 +208,7 @@ void receive_begin(struct network *network, struct message *receive) {
     release(network, arrival, ucx_has_data);
 }
 
-/* UCX 1.13 looks up a message's handler without checking its id, and crashes on a stranger's. So a
+/* UCX 1.13 looks up a message's handler without checking its id, and crashes on an unknown id. So a
  * rank that has a port registers every id, which takes 1.5 MiB. */
 ucs_status_t receive_start(struct network *network, bool has_port) {
     network->unmatched = (struct unmatched){

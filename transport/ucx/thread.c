@@ -1,8 +1,8 @@
-/* The network's thread: a libuv loop that sleeps on UCX's event fd.
+/* The progress thread: a libuv loop that sleeps on UCX's event fd.
  *
- * While the fd is armed, each message costs its sender a system call. So while others poll, the
- * thread leaves it unarmed, and only looks now and then whether they still do: after a millisecond,
- * and less often the longer they have, since each look takes a core from a task. */
+ * While the fd is armed, each message costs its sender a system call. So while other threads poll,
+ * this thread leaves the fd unarmed, and only checks now and then that they still poll. The
+ * interval starts at a millisecond and grows, since each check takes a core from a task. */
 #include "transport/ucx/private.h"
 
 enum { LONGEST_CHECK_MS = 8 };

@@ -13,6 +13,8 @@ enum { LARGEST_COPY = 16 << 10 };
 /* The records of messages up to this size are reused. */
 enum { SMALL = 64 };
 enum { FIRST_BUCKET_BITS = 8 };
+/* So many bytes of a message are prefetched. The processor's own prefetcher does the rest. */
+enum { PREFETCHED = 1024 };
 
 /* Where an early message's data is. From HELD on, UCX owns it. */
 enum storage {
@@ -150,6 +152,13 @@ static struct message **destination_of(struct unmatched *table, uint64_t number,
     return find(table, number, true);
 }
 
+/* UCX puts the header after the data. In shared memory both are still in the sender's cache, so
+ * without this the cache misses on the data would start only after the miss on the header. */
+static inline __attribute__((always_inline)) void prefetch_data(const char *data, size_t size) {
+    for (size_t at = CACHE_LINE; at < size && at < PREFETCHED; at += CACHE_LINE)
+        __builtin_prefetch(data + at);
+}
+
 /* Returning UCS_OK gives the data back to UCX, and declines a rendezvous that has not started. */
 static ucs_status_t on_message(void *argument, const void *header_bytes, size_t header_size,
                                void *data, size_t size, const ucp_am_recv_param_t *params) {
@@ -157,6 +166,8 @@ static ucs_status_t on_message(void *argument, const void *header_bytes, size_t 
     struct unmatched *table = &network->unmatched;
     struct header header;
     if (header_size < sizeof header) return UCS_OK;
+    bool is_at_sender = params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV;
+    if (!is_at_sender) prefetch_data(data, size);
     memcpy(&header, header_bytes, sizeof header); /* it is not aligned */
     if (header.key != network->key) return UCS_OK;
 
@@ -171,7 +182,6 @@ static ucs_status_t on_message(void *argument, const void *header_bytes, size_t 
                      size);
         return UCS_OK;
     }
-    bool is_at_sender = params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV;
     struct message **link = find(table, header.number, false);
     if (*link) {
         deliver(take(table, link), data, size, is_at_sender);

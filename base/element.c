@@ -151,17 +151,46 @@ static uint32_t f32_from_double(double value) {
     })
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names
+#define FOLD_ELEMENT(i, stored, load, result)                                                      \
+    ({                                                                                             \
+        stored a = to[i];                                                                          \
+        stored b = from[i];                                                                        \
+        __auto_type x = load(a);                                                                   \
+        __auto_type y = load(b);                                                                   \
+        to[i] = (stored)(result);                                                                  \
+    })
+
 #define FOLD(name, stored, load, result)                                                           \
     FOR_EACH_WIDTH static void name(void *to_bytes, const void *from_bytes, int64_t count) {       \
         stored *restrict to = to_bytes;                                                            \
         const stored *restrict from = from_bytes;                                                  \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            stored a = to[i];                                                                      \
-            stored b = from[i];                                                                    \
-            __auto_type x = load(a);                                                               \
-            __auto_type y = load(b);                                                               \
-            to[i] = (stored)(result);                                                              \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            FOLD_ELEMENT(i, stored, load, result);                                                 \
+    }
+
+/* Choosing between NaNs costs more than the arithmetic, and more than looking for NaNs first. So
+ * blocks take a plain loop until one has a NaN. The 16-bit types do not, since they would have to
+ * convert each element twice. */
+enum { FOLD_BLOCK = 64 };
+#define EACH_OF_BLOCK(i) _Pragma("GCC unroll 16") for (int i = 0; i < FOLD_BLOCK; i++)
+#define ARITHMETIC_FOLD(name, stored, load, bits)                                                  \
+    FOR_EACH_WIDTH static void name(void *to_bytes, const void *from_bytes, int64_t count) {       \
+        stored *restrict to = to_bytes;                                                            \
+        const stored *restrict from = from_bytes;                                                  \
+        for (; sizeof(stored) > 2 && count >= FOLD_BLOCK; count -= FOLD_BLOCK) {                   \
+            stored nans = 0;                                                                       \
+            EACH_OF_BLOCK(i) {                                                                     \
+                nans |= isunordered(load(to[i]), load(from[i])) ? (stored)-1 : 0;                  \
+            }                                                                                      \
+            if (nans) break;                                                                       \
+            EACH_OF_BLOCK(i) {                                                                     \
+                FOLD_ELEMENT(i, stored, load, bits);                                               \
+            }                                                                                      \
+            to += FOLD_BLOCK;                                                                      \
+            from += FOLD_BLOCK;                                                                    \
         }                                                                                          \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            FOLD_ELEMENT(i, stored, load, ARITHMETIC(bits));                                       \
     }
 
 /* The two loops do the same, but the compiler vectorises only if it knows how the arrays alias. */
@@ -203,9 +232,9 @@ static uint32_t f32_from_double(double value) {
     TO_DOUBLES(name##_to_doubles, stored, load(a))                                                 \
     FROM_DOUBLES(name##_from_doubles, stored, from_double)                                         \
     ADD_TO_ZERO(name, stored)                                                                      \
-    FOLD(name##_sum, stored, load, ARITHMETIC(store(x + y)))                                       \
-    FOLD(name##_sum_to_zero, stored, load, ARITHMETIC(store(x + y + 0)))                           \
-    FOLD(name##_prod, stored, load, ARITHMETIC(store((x * y))))                                    \
+    ARITHMETIC_FOLD(name##_sum, stored, load, store(x + y))                                        \
+    ARITHMETIC_FOLD(name##_sum_to_zero, stored, load, store(x + y + 0))                            \
+    ARITHMETIC_FOLD(name##_prod, stored, load, store((x * y)))                                     \
     FOLD(name##_min, stored, load, CHOICE(isless(y, INFINITY), isless(x, y), a | b))               \
     FOLD(name##_max, stored, load, CHOICE(isgreater(y, -INFINITY), isgreater(x, y), a &b))
 

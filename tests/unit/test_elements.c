@@ -125,6 +125,26 @@ static void test_special_values(void **state) {
     }
 }
 
+/* Blocks that have no NaN take another loop, so one NaN is tried at every position. */
+static void test_a_lone_nan_keeps_its_bits(void **state) {
+    enum { COUNT = 200 };
+    EACH_NUMBER_DTYPE(dtype) {
+        if (!dtype_is_real(dtype)) continue;
+        size_t size = tsr_dtype_size(dtype);
+        uint64_t one = identity_bits(TSR_PROD, dtype), two = folded(TSR_SUM, dtype, one, one);
+        uint64_t signalling = identity_bits(TSR_MIN, dtype) + 1;
+        for (size_t at = 0; at < 2 * COUNT; at++) {
+            _Alignas(8) char operands[2 * COUNT * 8];
+            for (size_t i = 0; i < 2 * COUNT; i++)
+                memcpy(operands + i * size, i == at ? &signalling : &one, size);
+            op_fold(TSR_SUM, dtype)(operands, operands + COUNT * size, COUNT);
+            for (size_t i = 0; i < COUNT; i++)
+                assert_memory_equal(operands + i * size, i == at % COUNT ? &signalling : &two,
+                                    size);
+        }
+    }
+}
+
 /* 2^precision - 1 survives a round trip. In a floating-point type, 2^precision + 1 does not. */
 static void test_precisions_and_identities_match_the_conversions(void **state) {
     EACH_NUMBER_DTYPE(dtype) {
@@ -168,6 +188,7 @@ int main(void) {
         cmocka_unit_test(test_bf16),
         cmocka_unit_test(test_identities_change_nothing),
         cmocka_unit_test(test_special_values),
+        cmocka_unit_test(test_a_lone_nan_keeps_its_bits),
         cmocka_unit_test(test_precisions_and_identities_match_the_conversions),
         cmocka_unit_test(test_every_row_is_filled_and_only_public_types_show),
     };

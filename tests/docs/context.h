@@ -10,9 +10,9 @@ extern unsigned blocks;
 extern tsr_runtime *rt;
 extern tsr_call *call;
 extern tsr_mesh *mesh;
-extern tsr_region *a, *b, *c, *v, *w, *y, *bias, *weights, *particles, *tile;
+extern tsr_region *a, *b, *c, *w, *y, *bias, *weights, *particles;
 extern tsr_partition *blocks, *pieces, *tiles, *near[2], *own[2];
-extern tsr_task *stepper, *solve, *factor, *multiply;
+extern tsr_task *stepper, *solve, *multiply;
 extern int n, k, count, now, steps, rank, local_rank;
 extern double far, mine[];
 extern const char TRANSPOSE[];
@@ -27,9 +27,8 @@ extern tsr_view x;
 extern tsr_region *x;
 #endif
 
-tsr_status step_on_cpu(tsr_call *), step_on_gpu(tsr_call *), scale_on_cpu(tsr_call *);
+tsr_status step_on_cpu(tsr_call *), step_on_gpu(tsr_call *);
 tsr_status factor_by_columns(tsr_call *);
-int place(void *state, const tsr_place_query *query);
 void keep_nearer(void *to, const void *from, int64_t count);
 void set_up(tsr_partition *, tsr_region *), advance(tsr_partition *, tsr_region *);
 int cudaSetDevice(int device);

@@ -4,7 +4,7 @@ if get_option('b_sanitize') != 'none'
 endif
 
 # The last two are skipped without MPI's headers, or nvcc.
-foreach name, group : {'programs': 'Programs', 'mappers': 'Mappers', 'api': 'Api',
+foreach name, group : {'programs': 'Programs', 'mappers': 'Mappers', 'api': 'Api', 'links': 'Links',
   'fragments': 'Fragments', 'mpi': 'Fragments.with_mpi', 'cuda': 'Fragments.with_nvcc'}
   test('docs-' + name, python,
     args: [files('test_docs.py'), meson.project_build_root(),

@@ -8,6 +8,7 @@ A block of C is one of these:
 
 A first line such as /* name.c */ names the file. The tutorial's lines that start with $ are run
 too, and must print what follows them, where ... stands for anything. Nothing runs on a GPU.
+Links, anchors and the source's mentions of pages are checked as well.
 
 Usage: test_docs.py BUILD_DIR NVCC [UNITTEST_ARGUMENT...], where NVCC may be empty.
 """
@@ -140,7 +141,7 @@ class Programs(InScratch):
 
 
 class Mappers(InScratch):
-    """Those of docs/mapper-tutorial.md do what it says."""
+    """Those of docs/mappers.md do what it says."""
 
     heat = shlex.quote(f"{BUILD}/examples/heat") + " --size 64 --steps 4"
 
@@ -229,9 +230,10 @@ class Fragments(InScratch):
 
 
 class Api(InScratch):
-    """docs/api.md names every public call, and nothing that the headers lack."""
+    """docs/reference.md names every public call, and nothing that the headers lack."""
 
-    named = set(re.findall(r"`((?:tsr|TSR)_\w+)[`(]", (ROOT / "docs/api.md").read_text()))
+    calls = (ROOT / "docs/reference.md").read_text().split("\n## Settings")[0]
+    named = set(re.findall(r"`((?:tsr|TSR)_\w+)[`(]", calls))
     headers = "".join(header.read_text() for header in ROOT.glob("include/*.h"))
 
     def test_no_call_is_missing(self):
@@ -244,6 +246,47 @@ class Api(InScratch):
 
     def test_no_name_is_made_up(self):
         self.assertEqual(self.named - set(re.findall(r"\w+", self.headers)), set())
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors_of(page):
+    """The anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+class Links(unittest.TestCase):
+    def links(self, page):
+        """Yields the file and the anchor of each link within the tree."""
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose_of(page)):
+            path, _, anchor = link.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+    def test_each_link_has_a_target(self):
+        for page in {*PAGES, *ROOT.glob("*.md")}:
+            for target, anchor in self.links(page):
+                with self.subTest(f"{page.name} links to {target.name}#{anchor}"):
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors_of(target))
+
+    def test_the_readme_links_to_each_page(self):
+        linked = {target for target, _ in self.links(PAGES[0])}
+        self.assertEqual(set(PAGES[1:]) - linked, set())
+
+    def test_the_source_names_only_pages_that_exist(self):
+        missing = []
+        for folder, subfolders, files in os.walk(ROOT):
+            if Path(folder, "build.ninja").exists() or Path(folder).name in (".git", "__pycache__"):
+                subfolders.clear()
+                continue
+            for path in (Path(folder, name) for name in files):
+                names = re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes()) if path.is_file() else []
+                missing += [(path, name) for name in names if not (ROOT / name.decode()).exists()]
+        self.assertEqual(missing, [])
 
 
 if __name__ == "__main__":

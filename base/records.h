@@ -96,7 +96,7 @@ struct record {
 
 _Static_assert(sizeof(struct record) == 48, "blocks of records are whole pages");
 
-/* Returns the name in docs/trace-format.md, or NULL for an invalid detail. */
+/* Returns the name in docs/profiling.md, or NULL for an invalid detail. */
 static inline const char *copy_name(int detail) {
     static const char *const names[COPY_DETAILS] = {"copy", "fold", "fill", "upload", "download"};
     return detail < COPY_DETAILS ? names[detail] : 0;

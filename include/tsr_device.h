@@ -1,5 +1,5 @@
 /* Building blocks for CUDA kernels, under NVRTC or nvcc, in C++17. It needs no header of the
- * toolkit. docs/device.md has examples. Names that end in an underscore are private. Template
+ * toolkit. docs/gpus.md has examples. Names that end in an underscore are private. Template
  * parameters are never in capitals, which are left to a variant's defines.
  *
  *   tsr_device_tile.h       16-bit numbers, warp reductions, tiles in shared memory

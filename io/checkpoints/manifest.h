@@ -1,5 +1,5 @@
 /* A checkpoint's header: that of safetensors, whose metadata begins with the format's version and
- * the checksums. docs/checkpoints.md defines it. These work on bytes, and touch no file. */
+ * the checksums. docs/files.md defines it. These work on bytes, and touch no file. */
 #pragma once
 
 #include "io/tensors/catalog.h"

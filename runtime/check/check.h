@@ -1,4 +1,4 @@
-/* TSR_CHECK; see docs/checking.md. A checked call runs on copies for its pieces, which are then
+/* TSR_CHECK; see docs/errors.md. A checked call runs on copies for its pieces, which are then
  * searched for its mistakes, and copied back if there are none.
  *   run.c      does that
  *   buffers.c    lays the copies out

@@ -1,4 +1,4 @@
-/* Making the trace, which docs/trace-format.md describes, from the ranks' parts. This needs nothing
+/* Making the trace, which docs/profiling.md describes, from the ranks' parts. This needs nothing
  * of the runtime, and trusts nothing in a part. */
 #pragma once
 

@@ -1,6 +1,6 @@
 """Usage: test_python.py TSR_LAUNCH HEAT SAVER VERSION_1_FILE CLASS
 
-Reads checkpoints as docs/checkpoints.md defines them: the class Plain with the standard library
+Reads checkpoints as docs/files.md defines them: the class Plain with the standard library
 alone, and Package with the safetensors package. Exits with 77 if that is not installed.
 """
 

@@ -88,7 +88,7 @@ static void store_start(const struct trial *trial, int64_t row, void *element) {
     if (isnan(value)) *(unsigned char *)element |= 5;
 }
 
-/* The operators as docs/model.md defines them. */
+/* The operators as docs/collectives.md defines them. */
 static double fold(tsr_op op, double old, double given) {
     if (op == TSR_SUM) return old + given;
     if (op == TSR_PROD) return old * given;

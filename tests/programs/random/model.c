@@ -87,7 +87,7 @@ static uint64_t hash_operand(const struct operand *operand, uint64_t salt) {
     return sum;
 }
 
-/* The operators as docs/model.md defines them. */
+/* The operators as docs/collectives.md defines them. */
 static double fold_real(int op, double old, double given) {
     if (op == TSR_SUM) return old + given;
     if (op == TSR_PROD) return old * given;

@@ -1,4 +1,4 @@
-/* Works out where a run's time went. docs/report.md says what each figure means.
+/* Works out where a run's time went. tsr-report --help says what each figure means.
  *
  * The critical path is a list of steps that covers the run with no gap. At each moment, each
  * processor either runs a task or is idle. Idle time is "lost", and is charged to one account,

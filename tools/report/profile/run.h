@@ -1,4 +1,4 @@
-/* A profile in memory; docs/trace-format.md describes the file. A slice is an interval of work or
+/* A profile in memory; docs/profiling.md describes the file. A slice is an interval of work or
  * waiting, and lies on a track, which is one thread, stream or peer of a rank. Each slice is linked
  * to the slices that it had to follow.
  *

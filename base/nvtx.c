@@ -59,7 +59,7 @@ uint64_t nvtx_begin(const struct nvtx *nvtx, const char *name, const struct reco
     }
     const char *what = record->kind == RECORD_LAUNCH ? "launch"
                        : record->kind == RECORD_COPY ? copy_name(record->detail)
-                       : record->kind == RECORD_NCCL ? (collective ? collective : "transfer")
+                       : record->kind == RECORD_CCL  ? (collective ? collective : "transfer")
                                                      : NULL;
     if (what) snprintf(text, sizeof text, "%s of %s", what, name);
     nvtx->push(what ? text : name);

@@ -37,7 +37,7 @@ enum record_kind {
     RECORD_COPY,
     RECORD_SEND,
     RECORD_RECEIVE,
-    RECORD_NCCL,
+    RECORD_CCL,
     /* The remaining kinds are not intervals of time. */
     RECORD_SHARE,  /* the `bytes` that a NCCL call sends to a `peer` */
     RECORD_MEMORY, /* `bytes` are in use from `start` on; the detail is 1 for the GPU */
@@ -58,7 +58,7 @@ enum track {
     TRACK_GRAPHS = TRACK_KERNELS + 4,
     TRACK_UPLOADS,
     TRACK_DOWNLOADS,
-    TRACK_NCCL,
+    TRACK_CCL,
     TRACK_WORKERS /* the first of any number, one for each worker */
 };
 

@@ -33,13 +33,13 @@ struct interval profile_message(const struct node *node, const struct profile_ta
     return interval_begin(tag->label, record);
 }
 
-void profile_nccl_node(const struct node *node, const struct profile_tag *tag,
-                       struct record *record) {
-    *record = (struct record){.kind = RECORD_NCCL, .detail = (uint8_t)tag->kind, .node = node->age};
+void profile_ccl_node(const struct node *node, const struct profile_tag *tag,
+                      struct record *record) {
+    *record = (struct record){.kind = RECORD_CCL, .detail = (uint8_t)tag->kind, .node = node->age};
 }
 
-void profile_nccl_send(const struct profile_tag *tag, int peer, int64_t bytes,
-                       struct record *record) {
+void profile_ccl_send(const struct profile_tag *tag, int peer, int64_t bytes,
+                      struct record *record) {
     struct record share = {
         .kind = RECORD_SHARE, .node = record->node, .bytes = bytes, .peer = (uint32_t)peer};
     recorder_add(tag->label->recorder, &share);

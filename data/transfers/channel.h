@@ -30,12 +30,12 @@ struct channel {
                              size_t count, tsr_op op, tsr_algorithm algorithm);
 };
 
-extern const struct channel ucx_channel, nccl_channel, ipc_channel;
+extern const struct channel ucx_channel, ccl_channel, ipc_channel;
 
 /* The channel of a transfer. It is the same on every rank. */
 static inline const struct channel *channel_of(const struct transfer *transfer) {
     if (transfer->by_ipc_ring) return &ipc_channel;
-    return transfer->place == PLACE_GPU ? &nccl_channel : &ucx_channel;
+    return transfer->place == PLACE_GPU ? &ccl_channel : &ucx_channel;
 }
 
 static inline const struct channel *channel_to_peer(const struct exchange *exchange,
@@ -179,7 +179,7 @@ struct interval profile_message(const struct node *node, const struct profile_ta
 
 /* Fills in the record of a node that calls NCCL, which the scheduler times. The second function
  * adds the bytes that the node sends to one peer. */
-void profile_nccl_node(const struct node *node, const struct profile_tag *tag,
-                       struct record *record);
-void profile_nccl_send(const struct profile_tag *tag, int peer, int64_t bytes,
-                       struct record *record);
+void profile_ccl_node(const struct node *node, const struct profile_tag *tag,
+                      struct record *record);
+void profile_ccl_send(const struct profile_tag *tag, int peer, int64_t bytes,
+                      struct record *record);

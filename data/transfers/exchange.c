@@ -132,7 +132,7 @@ void exchange_bytes(struct exchange *exchange, enum step_action action, int peer
 }
 
 struct label *exchange_describe(const struct node *node, struct record *record) {
-    return nccl_describe_collectives(node, record) ?: nccl_describe_round(node, record);
+    return ccl_describe_collectives(node, record) ?: ccl_describe_round(node, record);
 }
 
 /* A dissemination barrier: after the round with gap g, a rank has heard from the 2g - 1 ranks
@@ -154,7 +154,7 @@ void exchange_destroy(struct exchange *exchange) {
     transfer_schedule_free(&exchange->schedule);
     VEC_FREE(&exchange->even_parts);
     VEC_FREE(&exchange->step_parts);
-    VEC_FREE(&exchange->nccl_round);
+    VEC_FREE(&exchange->ccl_round);
     VEC_FREE(&exchange->slot_spans);
     VEC_FREE(&exchange->collective_steps);
 }

@@ -104,7 +104,7 @@ struct exchange {
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
     bool shares_gpus;            /* without NCCL, some ranks can map each other's GPU memory */
-    struct ccl *nccl;            /* NULL without `between_gpus`, and in a dry run */
+    struct ccl *ccl;             /* NULL without `between_gpus`, and in a dry run */
     struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
     const tsr_site *site;        /* of the current call */
@@ -137,7 +137,7 @@ struct exchange {
     /* Scratch. */
     step_list collective_steps;
     rank_box_list even_parts, step_parts;
-    VEC(struct bound_message) nccl_round;
+    VEC(struct bound_message) ccl_round;
     VEC(struct span) slot_spans;
 };
 

@@ -65,7 +65,7 @@ node_id control_post(struct exchange *exchange, const struct control_message *co
 node_id control_post_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                            size_t size);
 
-/* ---- channel_nccl.c ---- */
+/* ---- channel_ccl.c ---- */
 
 struct communicator {
     struct ccl_id id;
@@ -76,11 +76,11 @@ struct communicator {
 struct communicator *communicator_for(struct exchange *exchange, const int_list *ranks);
 void communicators_destroy(struct exchange *exchange);
 
-/* ---- nccl_collectives.c ---- */
+/* ---- ccl_collectives.c ---- */
 
-void nccl_post_collectives(struct exchange *exchange, const struct native_collective *natives,
-                           size_t count, tsr_op op, tsr_algorithm algorithm);
+void ccl_post_collectives(struct exchange *exchange, const struct native_collective *natives,
+                          size_t count, tsr_op op, tsr_algorithm algorithm);
 
 /* Each is exchange_describe for one kind of node, and returns NULL for any other kind. */
-struct label *nccl_describe_collectives(const struct node *node, struct record *record);
-struct label *nccl_describe_round(const struct node *node, struct record *record);
+struct label *ccl_describe_collectives(const struct node *node, struct record *record);
+struct label *ccl_describe_round(const struct node *node, struct record *record);

@@ -73,7 +73,7 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
     if (network_post(&envelope->message)) on_sent(&envelope->message, NULL);
 }
 
-static void look_after_nccl(tsr_runtime *rt) {
+static void look_after_ccl(tsr_runtime *rt) {
     struct error error;
     if (!rt->ccl || !ccl_poll(rt->ccl, &error)) return;
     error_prefix(&error, "on rank %d, ", rt->rank);
@@ -97,7 +97,7 @@ static void *watch_main(void *argument) {
         if (stopping) return NULL;
         if (clock_ns() < next_tick) continue;
         survey_tick(watch->survey);
-        look_after_nccl(watch->call_log->rt);
+        look_after_ccl(watch->call_log->rt);
         next_tick = clock_ns() + TICK_NS;
     }
 }

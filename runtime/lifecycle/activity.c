@@ -113,7 +113,7 @@ struct account {
     struct writer out;
     int lines; /* that name tasks */
     int peers[MOST_PEERS], peer_count;
-    bool has_more_peers, is_in_nccl;
+    bool has_more_peers, is_in_ccl;
 };
 
 static void add_task(struct account *account, const char *verb, const struct sighting *seen) {
@@ -171,7 +171,7 @@ static void add_node(void *context, const struct node *node) {
         struct sighting seen = sighting_of((const struct task_node *)node, 0);
         add_task(account, "\nhas given the GPU ", &seen);
     } else if (node->kind == NODE_CCL) {
-        account->is_in_nccl = true;
+        account->is_in_ccl = true;
     } else if (node_peer(node) >= 0) {
         add_peer(account, node_peer(node));
     } else if (node_awaits_checkpoint(node)) {
@@ -203,7 +203,7 @@ static void describe(void *runtime, char *text, size_t size) {
         put_number(out, account.peers[p]);
     }
     put(out, account.has_more_peers ? ", and others" : "");
-    put(out, account.is_in_nccl ? "\nwaits for a call of NCCL" : "");
+    put(out, account.is_in_ccl ? "\nwaits for a call of NCCL" : "");
 }
 
 void activity_open(tsr_runtime *rt) {

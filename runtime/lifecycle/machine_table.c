@@ -99,7 +99,7 @@ struct entry {
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
-    bool has_nccl, shares_gpus, may_map, reports, explains, profiles;
+    bool has_ccl, shares_gpus, may_map, reports, explains, profiles;
 };
 
 /* `why` gets the reason if this rank has no GPU, or has one but no NCCL. */
@@ -137,7 +137,7 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
     if (rt->rank_count == 1 || !mine->may_map) return;
     rt->ccl = ccl_open(rt->gpu->backend,
                        &(struct ccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, why);
-    mine->has_nccl = rt->ccl != NULL;
+    mine->has_ccl = rt->ccl != NULL;
     if (!rt->ccl && mine->shares_gpus)
         error_format(error, TSR_ERROR_GPU, "TSR_NCCL is shared, but rank %d has no NCCL: %s",
                      rt->rank, why->text);
@@ -194,7 +194,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     struct table cliques = {0};
     struct table gpus = {0};
     int *gpu_of = NEW_ARRAY(int, (size_t)rt->rank_count);
-    bool all_have_nccl = true;
+    bool all_have_ccl = true;
     bool all_may_share = true;
     bool all_may_map = true;
     rt->least_arch = INT32_MAX;
@@ -207,7 +207,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
                             entry->workers, entry->numa_node, entry->gpu_memory};
         machine_table->pointers[rank] = &machine_table->ranks[rank];
         gpu_of[rank] = number_of(&gpus, gpu_key(entry));
-        all_have_nccl &= entry->has_nccl;
+        all_have_ccl &= entry->has_ccl;
         all_may_share &= entry->shares_gpus;
         all_may_map &= entry->may_map;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
@@ -222,8 +222,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->explains = ((const struct entry *)parts[0].data)->explains;
     rt->profiles = ((const struct entry *)parts[0].data)->profiles;
     rt->data->exchange.between_gpus =
-        all_have_nccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
-    if (rt->data->exchange.between_gpus) rt->data->exchange.nccl = rt->ccl;
+        all_have_ccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
+    if (rt->data->exchange.between_gpus) rt->data->exchange.ccl = rt->ccl;
     rt->data->exchange.shares_gpus =
         !rt->data->exchange.between_gpus && all_may_map && gpus.count < (size_t)rt->rank_count;
     share_out_memory(rt, parts, gpu_of);
@@ -234,7 +234,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
 
 /* If the job does without NCCL, the first rank that is a cause says so. Nothing is lost where no
  * rank would have used it, or where CUDA IPC connects them all. */
-static void say_why_not_nccl(const tsr_runtime *rt, const struct job_part *parts, const char *why) {
+static void say_why_not_ccl(const tsr_runtime *rt, const struct job_part *parts, const char *why) {
     struct table gpus = {0};
     bool is_wanted = false;
     int lacking = -1;
@@ -243,7 +243,7 @@ static void say_why_not_nccl(const tsr_runtime *rt, const struct job_part *parts
         const struct entry *entry = parts[rank].data;
         size_t known = gpus.count;
         if ((size_t)number_of(&gpus, gpu_key(entry)) < known) sharing = rank;
-        if (!entry->has_nccl) lacking = rank;
+        if (!entry->has_ccl) lacking = rank;
         is_wanted |= entry->may_map;
     }
     bool all_use_ipc = gpus.count == 1 && rt->data->exchange.shares_gpus;
@@ -273,7 +273,7 @@ static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
     memcpy(entry->uuid, (int[]){position.host + 1, position.local_rank % position.kind->gpus},
            2 * sizeof(int));
     memcpy(entry->fabric, &(int){position.clique + 1}, sizeof(int));
-    entry->has_nccl = settings->nccl != NCCL_OFF;
+    entry->has_ccl = settings->nccl != NCCL_OFF;
     entry->shares_gpus = settings->nccl == NCCL_SHARED;
 }
 
@@ -313,7 +313,7 @@ tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct
     if (parts && !terms_compare(parts, rt->rank_count, error)) {
         tabulate(rt, parts);
         if (rt->rank_count > 1 && !rt->data->exchange.between_gpus)
-            say_why_not_nccl(rt, parts, why.text);
+            say_why_not_ccl(rt, parts, why.text);
     }
     free(parts);
     return error->status;

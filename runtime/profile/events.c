@@ -127,7 +127,7 @@ static void put_work(struct writer *writer, const struct slice *slice) {
     } else if (collective_name((tsr_collective)detail)) {
         put_text(out, "collective", collective_name((tsr_collective)detail));
     }
-    if (record->kind == RECORD_NCCL) put_shares(writer, record->node);
+    if (record->kind == RECORD_CCL) put_shares(writer, record->node);
     if (slice->track < 0) {
         fprintf(out, ",\"peer\":%u,\"message\":%u", record->peer, record->message);
         put_time(out, "posted", part_time(&writer->part, record->start));

@@ -121,7 +121,7 @@ void part_sort(struct part *part, const void *data, size_t size) {
         if (record->kind == RECORD_EDGES) VEC_PUSH(&part->edges, record);
         if (record->kind == RECORD_SHARE) VEC_PUSH(&part->shares, record);
         if (record->kind == RECORD_MEMORY) VEC_PUSH(&part->amounts, record);
-        if (record->kind && record->kind <= RECORD_NCCL && record->start) add_slice(part, record);
+        if (record->kind && record->kind <= RECORD_CCL && record->start) add_slice(part, record);
     }
     if (part->head->until) part->until = max64(part->until, part_time(part, part->head->until));
     end_by(part->slices.at, part->slices.count, part->until);

@@ -71,7 +71,7 @@ static char *options_for(const struct choice *choice, const tsr_list *defines) {
     return options;
 }
 
-static tsr_status compile(const struct variant *variant, const char *options, struct blob *cubin,
+static tsr_status compile(const struct variant *variant, const char *options, struct blob *image,
                           struct error *error) {
     tsr_runtime *rt = variant->task->handle.rt;
     const tsr_code *code = variant->code;
@@ -83,7 +83,7 @@ static tsr_status compile(const struct variant *variant, const char *options, st
                                 .directory = variant->directory,
                                 .arch = rt->gpu->info.arch};
     bool compiled;
-    tsr_status status = jit_build(rt->gpu->backend->compiler, &source, cubin, &compiled, error);
+    tsr_status status = jit_build(rt->gpu->backend->compiler, &source, image, &compiled, error);
     if (compiled) counter_add(&rt->counters.compilations, 1);
     return status;
 }
@@ -97,11 +97,11 @@ static tsr_status load_module(const struct choice *choice, const tsr_list *defin
 
     char *options = options_for(choice, defines);
     if (!options) return error_set(error, TSR_ERROR_ARGUMENT, "one of its .defines has a bad name");
-    struct blob cubin;
-    tsr_status status = compile(choice->variant, options, &cubin, error);
+    struct blob image;
+    tsr_status status = compile(choice->variant, options, &image, error);
     if (status && *options) error_prefix(error, "with%s%s, ", *options == ' ' ? "" : " ", options);
-    if (!status) status = device_load_module(gpu, module, cubin.data, error);
-    free(cubin.data);
+    if (!status) status = device_load_module(gpu, module, image.data, error);
+    free(image.data);
     free(options);
     return status;
 }
@@ -126,7 +126,7 @@ static void *build_some(void *argument) {
     struct error unread;
     for (size_t at; (at = atomic_fetch_add(&builders->next, 1)) < builders->trial->missing.count;) {
         struct missing *missing = &builders->trial->missing.at[at];
-        compile(missing->variant, missing->options, &missing->cubin, &unread);
+        compile(missing->variant, missing->options, &missing->image, &unread);
     }
     return NULL;
 }
@@ -143,9 +143,9 @@ void kernel_build_missing(tsr_runtime *rt, struct trial *trial) {
     while (started--)
         pthread_join(threads[started], NULL);
     VEC_EACH(missing, &trial->missing) {
-        if (missing->cubin.data)
-            device_load_module(rt->gpu, missing->module, missing->cubin.data, &(struct error){0});
-        free(missing->cubin.data);
+        if (missing->image.data)
+            device_load_module(rt->gpu, missing->module, missing->image.data, &(struct error){0});
+        free(missing->image.data);
         free(missing->options);
     }
     VEC_FREE(&trial->missing);

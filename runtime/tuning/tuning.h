@@ -56,7 +56,7 @@ struct trial {
         const struct variant *variant;
         struct digest module;
         char *options;
-        struct blob cubin;
+        struct blob image;
     }) missing;
     bool does_not_fit; /* a block is too large for the GPU, which is then no failure */
 };

@@ -39,7 +39,7 @@ void fuzz_make_seeds(void) {
          .points = 1,
          .track = TRACK_WORKERS},
         {.kind = RECORD_SHARE, .node = 4, .peer = 1, .bytes = 8},
-        {.kind = RECORD_NCCL, .label = 1, .start = 33, .node = 4, .track = TRACK_NCCL},
+        {.kind = RECORD_CCL, .label = 1, .start = 33, .node = 4, .track = TRACK_CCL},
         {.kind = RECORD_MEMORY, .start = 11, .bytes = 64},
     };
     char seed[NUMBERS + sizeof records];

@@ -86,12 +86,12 @@ static bool run_collectives(struct node *node, struct queue *queue) {
     return true;
 }
 
-struct label *nccl_describe_collectives(const struct node *node, struct record *record) {
+struct label *ccl_describe_collectives(const struct node *node, struct record *record) {
     const struct collectives_node *self = (const struct collectives_node *)node;
     if (node->run != run_collectives) return NULL;
-    profile_nccl_node(node, &self->tag, record);
+    profile_ccl_node(node, &self->tag, record);
     record->peer = (uint32_t)self->next_rank;
-    if (self->sent) profile_nccl_send(&self->tag, self->next_rank, self->sent, record);
+    if (self->sent) profile_ccl_send(&self->tag, self->next_rank, self->sent, record);
     return self->tag.label;
 }
 
@@ -230,8 +230,8 @@ static struct payload *attach_call(struct exchange *exchange, struct payload *pa
     return payload;
 }
 
-void nccl_post_collectives(struct exchange *exchange, const struct native_collective *natives,
-                           size_t count, tsr_op op, tsr_algorithm algorithm) {
+void ccl_post_collectives(struct exchange *exchange, const struct native_collective *natives,
+                          size_t count, tsr_op op, tsr_algorithm algorithm) {
     struct communicator *communicator = communicator_for(exchange, &natives->collective.group);
     struct bound_call *calls = NEW_ARRAY(struct bound_call, count);
     size_t call_size = sizeof(struct ccl_collective) + sizeof(struct call_memory) +

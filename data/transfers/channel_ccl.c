@@ -5,7 +5,7 @@
 
 struct creating_node {
     struct node node;
-    struct ccl *nccl;
+    struct ccl *ccl;
     struct communicator *communicator;
 };
 
@@ -15,8 +15,8 @@ static bool run_create(struct node *node, struct queue *queue) {
     struct communicator *communicator = self->communicator;
     struct error error;
     if (graph_failed(node->graph)) return true;
-    communicator->group = ccl_create_comm(self->nccl, &communicator->id, communicator->me,
-                                          communicator->size, &error);
+    communicator->group =
+        ccl_create_comm(self->ccl, &communicator->id, communicator->me, communicator->size, &error);
     if (!communicator->group) graph_fail(node->graph, &error);
     return true;
 }
@@ -37,14 +37,14 @@ struct communicator *communicator_for(struct exchange *exchange, const int_list 
     if (communicator->me)
         id_received = control_post_bytes(exchange, STEP_RECEIVE, ranks->at[0], &communicator->id,
                                          sizeof communicator->id);
-    else if (exchange->nccl && ccl_create_id(exchange->nccl, &communicator->id, &error))
+    else if (exchange->ccl && ccl_create_id(exchange->ccl, &communicator->id, &error))
         graph_fail(graph, &error);
     for (int m = 1; communicator->me == 0 && m < communicator->size; m++)
         control_post_bytes(exchange, STEP_SEND, ranks->at[m], &communicator->id,
                            sizeof communicator->id);
 
     struct creating_node *node = NODE_NEW(graph, struct creating_node, NODE_CCL, run_create);
-    node->nccl = exchange->nccl;
+    node->ccl = exchange->ccl;
     node->communicator = communicator;
     node_depend(graph, id_received);
     node_submit(graph);
@@ -108,44 +108,44 @@ static bool run_round(struct node *node, struct queue *queue) {
     return true;
 }
 
-struct label *nccl_describe_round(const struct node *node, struct record *record) {
+struct label *ccl_describe_round(const struct node *node, struct record *record) {
     const struct round_node *self = (const struct round_node *)node;
     if (node->run != run_round) return NULL;
-    profile_nccl_node(node, &self->tag, record);
+    profile_ccl_node(node, &self->tag, record);
     for (size_t m = 0; m < self->count; m++) {
         const struct ccl_message *message = &self->messages[m];
         if (message->send)
-            profile_nccl_send(&self->tag, message->peer, (int64_t)message->size, record);
+            profile_ccl_send(&self->tag, message->peer, (int64_t)message->size, record);
     }
     return self->tag.label;
 }
 
 static void post(struct exchange *exchange, const struct bound_message *message) {
-    VEC_PUSH(&exchange->nccl_round, *message);
+    VEC_PUSH(&exchange->ccl_round, *message);
 }
 
 static void end_round(struct exchange *exchange) {
     struct memory *memory = exchange->memory;
-    size_t size = payloads_start(exchange->nccl_round.count);
-    VEC_EACH(message, &exchange->nccl_round) {
+    size_t size = payloads_start(exchange->ccl_round.count);
+    VEC_EACH(message, &exchange->ccl_round) {
         struct payload payload = payload_for(message, PLACE_GPU);
         size += sizeof payload + payload_tail_size(&payload);
     }
     struct round_node *node = node_create(memory->graph, NODE_CCL, run_round, size);
     node->memory = memory;
     node->world = exchange->world;
-    node->tag = profile_tag_of(exchange->nccl_round.at);
-    node->count = exchange->nccl_round.count;
+    node->tag = profile_tag_of(exchange->ccl_round.at);
+    node->count = exchange->ccl_round.count;
 
     struct payload *payload = payloads_of(node);
     for (size_t m = 0; m < node->count; m++, payload = payload_next(payload)) {
-        const struct bound_message *message = &exchange->nccl_round.at[m];
+        const struct bound_message *message = &exchange->ccl_round.at[m];
         node->messages[m] =
             (struct ccl_message){NULL, message->size, message->peer, message->action == STEP_SEND};
         *payload = payload_for(message, PLACE_GPU);
         payload_attach(exchange, payload, message);
     }
-    exchange->nccl_round.count = 0;
+    exchange->ccl_round.count = 0;
     exchange->counters->nccl_calls++;
     memory_submit(memory, NULL);
 }
@@ -156,9 +156,9 @@ static bool has_collective(tsr_collective kind, tsr_algorithm algorithm) {
     return algorithm == TSR_ALGORITHM_RING || algorithm >= TSR_ALGORITHM_NCCL;
 }
 
-const struct channel nccl_channel = {.place = PLACE_GPU,
-                                     .post = post,
-                                     .join = join_world,
-                                     .end_round = end_round,
-                                     .has_collective = has_collective,
-                                     .post_collectives = nccl_post_collectives};
+const struct channel ccl_channel = {.place = PLACE_GPU,
+                                    .post = post,
+                                    .join = join_world,
+                                    .end_round = end_round,
+                                    .has_collective = has_collective,
+                                    .post_collectives = ccl_post_collectives};

@@ -6,33 +6,36 @@
 
 #include <stdio.h>
 
-enum { WARM_UP_HOPS = 4, STAMPS = 16 };
+enum { WARM_UP_TRANSFERS = 4, STAMPS = 16 };
 
-struct trip {
+struct ping_pong {
     int64_t words;
-    int64_t hops; /* that are timed */
+    int64_t transfers; /* that are timed */
 };
 
 /* Returns as options_parse does. */
-static inline int trip_parse(struct trip *trip, int argc, char **argv, int rank, int ranks) {
+static inline int ping_pong_parse(struct ping_pong *ping_pong, int argc, char **argv, int rank,
+                                  int ranks) {
     static const char usage[] = "usage, on two ranks: bandwidth [--mebibytes N]\n";
     int64_t mebibytes = 1;
     const struct number_option options[] = {{"--mebibytes", &mebibytes, 1, 1024}, {0}};
     int status = options_parse(argc, argv, options, usage, rank == 0);
-    *trip = (struct trip){mebibytes << 17, 2 * (2 + 128 / mebibytes)};
+    *ping_pong = (struct ping_pong){mebibytes << 17, 2 * (2 + 128 / mebibytes)};
     if (status >= 0 || ranks == 2) return status;
     if (rank == 0) fputs(usage, stderr);
     return 2;
 }
 
-/* The holder's work: some words, up to the last, must have the hop's number, and get the next. */
-static inline bool trip_stamp(int64_t *piece, int64_t words, int64_t hop) {
+/* The holder's work: some words, up to the last, must have the transfer's number, and get the next.
+ */
+static inline bool ping_pong_stamp(int64_t *piece, int64_t words, int64_t transfer) {
     for (int64_t w = words - 1; w >= 0; w -= words / STAMPS)
-        if (piece[w]++ != hop) return false;
+        if (piece[w]++ != transfer) return false;
     return true;
 }
 
-static inline void trip_print(const struct trip *trip, double seconds) {
-    seconds /= (double)trip->hops;
-    printf("%.2f GB/s: a hop in %.9f seconds\n", (double)trip->words * 8e-9 / seconds, seconds);
+static inline void ping_pong_print(const struct ping_pong *ping_pong, double seconds) {
+    seconds /= (double)ping_pong->transfers;
+    printf("%.2f GB/s: a transfer in %.9f seconds\n", (double)ping_pong->words * 8e-9 / seconds,
+           seconds);
 }

@@ -17,13 +17,13 @@ static void require(bool holds, const char *otherwise) {
 
 static double run(int rank, int64_t *piece, int words, int64_t first, int64_t count) {
     double start = seconds_now();
-    for (int64_t hop = first; hop < first + count; hop++) {
-        if (hop % 2 != rank) {
+    for (int64_t transfer = first; transfer < first + count; transfer++) {
+        if (transfer % 2 != rank) {
             MPI_Send(piece, words, MPI_INT64_T, !rank, 0, MPI_COMM_WORLD);
             continue;
         }
         MPI_Recv(piece, words, MPI_INT64_T, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        require(trip_stamp(piece, words, hop), "the piece is stale");
+        require(ping_pong_stamp(piece, words, transfer), "the piece is stale");
     }
     MPI_Barrier(MPI_COMM_WORLD);
     return seconds_now() - start;
@@ -34,19 +34,20 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    struct trip trip;
-    int status = trip_parse(&trip, argc, argv, rank, ranks);
+    struct ping_pong ping_pong;
+    int status = ping_pong_parse(&ping_pong, argc, argv, rank, ranks);
     if (status >= 0) return MPI_Finalize() ? 1 : status;
 
-    size_t size = ((size_t)trip.words * sizeof(int64_t) + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    size_t size =
+        ((size_t)ping_pong.words * sizeof(int64_t) + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
     int64_t *piece = aligned_alloc(HUGE_PAGE, size);
     require(piece, "there is not enough memory");
     madvise(piece, size, MADV_HUGEPAGE);
     memset(piece, 0, size);
 
-    run(rank, piece, (int)trip.words, 0, WARM_UP_HOPS);
-    double seconds = run(rank, piece, (int)trip.words, WARM_UP_HOPS, trip.hops);
-    if (rank == 0) trip_print(&trip, seconds);
+    run(rank, piece, (int)ping_pong.words, 0, WARM_UP_TRANSFERS);
+    double seconds = run(rank, piece, (int)ping_pong.words, WARM_UP_TRANSFERS, ping_pong.transfers);
+    if (rank == 0) ping_pong_print(&ping_pong, seconds);
     free(piece);
     return MPI_Finalize();
 }

@@ -47,7 +47,7 @@ struct race {
     tsr_region *a, *b, *c, *bias;
 };
 
-static void run_ours(const struct race *race, int who, int trips) {
+static void run_ours(const struct race *race, int who, int iterations) {
     const struct gemm_case *what = race->what;
     tsr_task *gemm = tsr_gemm_task(rt);
     tsr_task *record =
@@ -56,7 +56,8 @@ static void run_ours(const struct race *race, int who, int trips) {
     tsr_access access[] = {TSR_READ(race->a), TSR_READ(race->b), TSR_WRITE(race->c),
                            TSR_READ(race->bias)};
     for (int which = 0; which < 2; which++) {
-        for (int trip = 0; trip < (which ? trips : lead_in(trips)); trip++)
+        for (int iteration = 0; iteration < (which ? iterations : warm_up_count(iterations));
+             iteration++)
             tsr_launch(rt, .task = gemm, .access = TSR_ARRAY(access, 3 + what->fused),
                        .args = TSR_GEMM(1, 0, .transpose_b = what->transpose_b,
                                         .activation = what->fused ? TSR_GELU : 0),
@@ -68,17 +69,17 @@ static void run_ours(const struct race *race, int who, int trips) {
 }
 
 /* In milliseconds for each product. */
-static double time_turn(const struct race *race, int who, int trips) {
+static double time_turn(const struct race *race, int who, int iterations) {
     if (who < DEFAULT)
-        direct_run(race->direct, race->choice, who == PEER_GRAPH, trips, events);
+        direct_run(race->direct, race->choice, who == PEER_GRAPH, iterations, events);
     else
-        run_ours(race, who, trips);
+        run_ours(race, who, iterations);
     float ms;
     MUST(cudaEventElapsedTime(&ms, events[0], events[1]));
-    return ms / (float)trips;
+    return ms / (float)iterations;
 }
 
-static int trips_for(const struct race *race, int who) {
+static int iterations_for(const struct race *race, int who) {
     return (int)fmin(ceil(TURN_MS / time_turn(race, who, 1)), MOST_TRIPS);
 }
 
@@ -97,12 +98,12 @@ static void choose_for_peer(struct race *race) {
     double shares[MOST_CHOICES][TRIAL_ROUNDS];
     int count = direct_choice_count(race->direct);
     time_turn(race, PEER, 1);
-    int trips = (trips_for(race, PEER) + 5) / 6;
+    int iterations = (iterations_for(race, PEER) + 5) / 6;
     for (int round = 0; round < TRIAL_ROUNDS; round++) {
         double total = 0;
         for (int turn = 0; turn < count; turn++) {
             race->choice = (round + turn) % count;
-            total += shares[race->choice][round] = time_turn(race, PEER, trips);
+            total += shares[race->choice][round] = time_turn(race, PEER, iterations);
         }
         for (int choice = 0; choice < count; choice++)
             shares[choice][round] /= total;
@@ -166,13 +167,13 @@ static void report(const struct gemm_case *what, const int *entrants, int count,
 static void run_race(struct race *race) {
     int entrants[CONTENDERS];
     int order[CONTENDERS];
-    int trips[CONTENDERS];
+    int iterations[CONTENDERS];
     int count = 0;
     choose_for_peer(race);
     for (int who = 0; who < (strcmp(race->what->group, "square") ? MMA : CONTENDERS); who++) {
         if (!usable[who]) continue;
         if (who >= DEFAULT) check_result(race, who);
-        trips[who] = trips_for(race, who);
+        iterations[who] = iterations_for(race, who);
         order[count] = entrants[count] = who;
         count++;
     }
@@ -183,7 +184,7 @@ static void run_race(struct race *race) {
             int who = order[pick];
             order[pick] = order[left - 1];
             order[left - 1] = who;
-            ms[who][round] = time_turn(race, who, trips[who]);
+            ms[who][round] = time_turn(race, who, iterations[who]);
         }
     report(race->what, entrants, count, ms);
 }

@@ -15,8 +15,8 @@ static inline void must(int result, const char *call) {
 }
 
 /* Products that go untimed before a turn, so that the host is ahead when the clock starts. */
-static inline int lead_in(int trips) {
-    return 1 + trips / 8;
+static inline int warm_up_count(int iterations) {
+    return 1 + iterations / 8;
 }
 
 /* A and B are bf16. */
@@ -42,8 +42,9 @@ void direct_destroy(struct direct *direct);
 
 int direct_choice_count(const struct direct *direct);
 
-/* Runs one of the heuristic's choices for a lead-in, and then `trips` times between the events. */
-void direct_run(const struct direct *direct, int choice, bool as_graph, int trips,
+/* Runs one of the heuristic's choices for a lead-in, and then `iterations` times between the
+ * events. */
+void direct_run(const struct direct *direct, int choice, bool as_graph, int iterations,
                 const cudaEvent_t events[2]);
 
 void direct_read_row(const struct direct *direct, int64_t row, void *to);

@@ -88,20 +88,20 @@ int direct_choice_count(const struct direct *d) {
     return d->choice_count;
 }
 
-static void enqueue(const struct direct *d, int choice, int trips) {
+static void enqueue(const struct direct *d, int choice, int iterations) {
     float one = 1;
     float zero = 0;
-    for (int trip = 0; trip < trips; trip++)
+    for (int iteration = 0; iteration < iterations; iteration++)
         MUST(cublasLtMatmul(handle, d->operation, &one, d->b.data, d->b.layout, d->a.data,
                             d->a.layout, &zero, d->c.data, d->c.layout, d->c.data, d->c.layout,
                             &d->choices[choice].algo, workspace, WORKSPACE, stream));
 }
 
-static cudaGraphExec_t capture(const struct direct *d, int choice, int trips) {
+static cudaGraphExec_t capture(const struct direct *d, int choice, int iterations) {
     cudaGraph_t graph;
     cudaGraphExec_t ready;
     MUST(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-    enqueue(d, choice, trips);
+    enqueue(d, choice, iterations);
     MUST(cudaStreamEndCapture(stream, &graph));
     MUST(cudaGraphInstantiate(&ready, graph, 0));
     MUST(cudaGraphDestroy(graph));
@@ -109,15 +109,15 @@ static cudaGraphExec_t capture(const struct direct *d, int choice, int trips) {
     return ready;
 }
 
-void direct_run(const struct direct *d, int choice, bool as_graph, int trips,
+void direct_run(const struct direct *d, int choice, bool as_graph, int iterations,
                 const cudaEvent_t events[2]) {
-    cudaGraphExec_t graph = as_graph ? capture(d, choice, trips) : NULL;
-    enqueue(d, choice, lead_in(trips));
+    cudaGraphExec_t graph = as_graph ? capture(d, choice, iterations) : NULL;
+    enqueue(d, choice, warm_up_count(iterations));
     MUST(cudaEventRecord(events[0], stream));
     if (graph)
         MUST(cudaGraphLaunch(graph, stream));
     else
-        enqueue(d, choice, trips);
+        enqueue(d, choice, iterations);
     MUST(cudaEventRecord(events[1], stream));
     MUST(cudaStreamSynchronize(stream));
     if (graph) MUST(cudaGraphExecDestroy(graph));

@@ -77,7 +77,7 @@ static const struct row {
     const char *name;
     bool is_ptx, has_new_args, has_new_views, is_loop;
     int width;       /* of independent chains */
-    int stray_every; /* on average */
+    int extra_every; /* on average */
     int64_t ns;
 } rows[] = {
     {"never repeats: stream variant, new arguments", .has_new_args = true, .width = 1},
@@ -85,7 +85,7 @@ static const struct row {
     {"loop: stream variant", .is_loop = true, .width = 1},
     {"loop: PTX", .is_ptx = true, .is_loop = true, .width = 1},
     {"loop: PTX, new arguments", .is_ptx = true, .has_new_args = true, .is_loop = true, .width = 1},
-    {"loop: a stray in about 200", .is_loop = true, .width = 1, .stray_every = 200},
+    {"loop: an extra launch in 200", .is_loop = true, .width = 1, .extra_every = 200},
     {"loop: 4 chains", .is_loop = true, .width = WIDTH},
     {"loop: 4 chains of 2 us kernels", .is_loop = true, .width = WIDTH, .ns = 2000},
     {"loop: 4 chains of 200 us kernels", .is_loop = true, .width = WIDTH, .ns = 200000},
@@ -188,7 +188,7 @@ static int random_below(struct program *p, int limit) {
 /* Each step writes one of two buffers, and reads the other. */
 static void take_step(struct program *p, const struct row *row) {
     int to = (int)(p->steps++ % 2);
-    bool is_stray = row->stray_every && !random_below(p, row->stray_every);
+    bool is_stray = row->extra_every && !random_below(p, row->extra_every);
     struct args args = {row->ns, row->has_new_args || is_stray ? p->steps : 0};
     if (row->has_new_views)
         tsr_launch(p->rt, .task = p->task, .args = TSR_VALUE(args),

@@ -22,13 +22,13 @@ STYLES = {
 }
 
 
-class Spread(NamedTuple):
+class Summary(NamedTuple):
     median: float
     least: float
     most: float
 
 
-Curve = list[tuple[float, Spread]]
+Curve = list[tuple[float, Summary]]
 
 
 def save(figure: Any, path: Path, title: str) -> None:
@@ -47,7 +47,7 @@ def save(figure: Any, path: Path, title: str) -> None:
     pyplot.close(figure)
 
 
-def draw_times(path: Path, title: str, times: dict[str, dict[str, Spread]]) -> None:
+def draw_times(path: Path, title: str, times: dict[str, dict[str, Summary]]) -> None:
     figure, panel = pyplot.subplots(figsize=(7.5, 1.9 + 0.45 * len(times)))
     # A range that has no end runs past all the others.
     ends = [end for systems in times.values() for time in systems.values() for end in time]

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import plots
-from plots import Curve, Spread
+from plots import Curve, Summary
 
 TASK_PEERS = ("GCC OpenMP", "GCC OpenMP, one thread", "LLVM OpenMP", "StarPU")
 GCC, STARPU, MPI = TASK_PEERS[:2], ("StarPU",), ("Open MPI",)
@@ -78,9 +78,9 @@ def parse_race(log: str) -> Race:
     return race
 
 
-def spread(values: Iterable[float]) -> Spread:
+def summarise(values: Iterable[float]) -> Summary:
     ordered = sorted(values)
-    return Spread(median(ordered), ordered[0], ordered[-1])
+    return Summary(median(ordered), ordered[0], ordered[-1])
 
 
 def efficiency_curve(runs: list[Run]) -> Curve:
@@ -90,7 +90,7 @@ def efficiency_curve(runs: list[Run]) -> Curve:
     for length in sorted({point[0] for point in points}):
         same = [point for point in points if point[0] == length]
         if 2 * len(same) > len(runs):
-            curve.append((median(p[1] for p in same), spread(100 * p[2] for p in same)))
+            curve.append((median(p[1] for p in same), summarise(100 * p[2] for p in same)))
     return curve
 
 
@@ -99,7 +99,7 @@ def write_csv(path: Path, heading: str, rows: Sequence[Sequence[object]]) -> Non
         csv.writer(file).writerows([heading.split(), *rows])
 
 
-def show(time: Spread) -> str:
+def show(time: Summary) -> str:
     units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")]
     scale, unit = next((pair for pair in units if time.median >= pair[0]), units[-1])
     middle, least, most = (f"{float(f'{seconds / scale:.3g}'):g}" for seconds in time)
@@ -116,11 +116,11 @@ def print_heading(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def verdict(met: bool) -> str:
+def met_or_short(met: bool) -> str:
     return "met" if met else "SHORT"
 
 
-def judge(title: str, case: str, times: dict[str, Spread], targets: list[Target]) -> None:
+def print_ratios(title: str, case: str, times: dict[str, Summary], targets: list[Target]) -> None:
     for prefix, peers, most in targets:
         present = [peer for peer in peers if peer in times]
         if not case.startswith(prefix) or not present:
@@ -129,7 +129,7 @@ def judge(title: str, case: str, times: dict[str, Spread], targets: list[Target]
         ours, theirs = times["Tessera"], times[best]
         ratio = ours.median / theirs.median
         cells = (show(ours), f"{best}: {show(theirs)}", f"{ratio:.{3 if ratio < 0.1 else 2}f}")
-        target = ("", "") if most is None else (f"{most:.2f}", verdict(ratio <= most))
+        target = ("", "") if most is None else (f"{most:.2f}", met_or_short(ratio <= most))
         print_row(f"{title}: {case}", *cells, *target)
 
 
@@ -145,8 +145,8 @@ def report_races(results: Path) -> None:
         times = {}
         for case, log in read_logs(results, row).items():
             race = parse_race(log)
-            times[case] = {system: spread(run.seconds for run in race[system]) for system in race}
-            judge(title, case, times[case], targets)
+            times[case] = {system: summarise(run.seconds for run in race[system]) for system in race}
+            print_ratios(title, case, times[case], targets)
             for system, runs in race.items():
                 medians.append((row, case, system, *times[case][system], runs[0].runner))
                 for turn, run in enumerate(runs):
@@ -184,7 +184,7 @@ def report_steady(results: Path) -> None:
             memory[f"{case}, rank {rank}"] = [(n / 1e6, kib / 1024) for n, kib, _ in own]
         met = growth <= FLAT_KIB and allocations == 0
         cells = (f"{int(marks[-1][1]):,}", f"{most / 1024:.1f} MiB", f"{growth} KiB")
-        print_row(case, *cells, f"{allocations:,}", verdict(met))
+        print_row(case, *cells, f"{allocations:,}", met_or_short(met))
     if memory:
         write_csv(results / "steady.csv", "case rank launches seconds kib allocations", rows)
         plots.draw_memory(results / "steady.svg", memory)
@@ -202,7 +202,7 @@ def report_idle(results: Path) -> None:
     print_heading("A rank with nothing to do", "Of a core", "Under", "")
     for case, wait, percent in rows:
         met = percent < IDLE_PERCENT
-        print_row(f"{case}: {wait}", f"{percent:.2f}%", f"{IDLE_PERCENT}%", verdict(met))
+        print_row(f"{case}: {wait}", f"{percent:.2f}%", f"{IDLE_PERCENT}%", met_or_short(met))
 
 
 def main() -> None:

@@ -10,7 +10,7 @@
 #include <sys/resource.h>
 
 static const char usage[] =
-    "usage: scale KIND [--trips N]\n"
+    "usage: scale KIND [--iterations N]\n"
     "  stencil   2-D, with four blocks for each rank\n"
     "  periodic  the same on a torus\n"
     "  summed    the stencil, and a sum over all ranks that each step reads\n"
@@ -88,16 +88,16 @@ static void make_square(struct program *p) {
     make_matrices(p, root(p));
 }
 
-/* Each makes one trip of its loop, and returns how many launches that was. */
+/* Each makes one iteration of its loop, and returns how many launches that was. */
 
-static int trip_stencil(const struct program *p) {
+static int iterate_stencil(const struct program *p) {
     for (int k = 0; k < 2; k++)
         tsr_index_launch(p->rt, .task = p->task,
                          .access = TSR_ACCESS(TSR_READ(p->near[k]), TSR_WRITE(p->own[!k])));
     return 2;
 }
 
-static int trip_summed(const struct program *p) {
+static int iterate_summed(const struct program *p) {
     for (int k = 0; k < 2; k++)
         tsr_index_launch(p->rt, .task = p->task,
                          .access =
@@ -106,7 +106,7 @@ static int trip_summed(const struct program *p) {
     return 2;
 }
 
-static int trip_gemm(const struct program *p) {
+static int iterate_gemm(const struct program *p) {
     tsr_index_launch(p->rt, .task = p->task,
                      .access = TSR_ACCESS(TSR_READ(tsr_shard(p->a, p->mesh, "dp,tp")),
                                           TSR_READ(tsr_shard(p->b, p->mesh, "tp,*")),
@@ -122,31 +122,31 @@ static int trip_gemm(const struct program *p) {
 static const struct kind {
     const char *name;
     void (*make)(struct program *program);
-    int (*trip)(const struct program *program);
-} kinds[] = {{"stencil", make_plate, trip_stencil},
-             {"periodic", make_torus, trip_stencil},
-             {"summed", make_plate, trip_summed},
-             {"gemm", make_tall, trip_gemm},
-             {"square", make_square, trip_gemm},
+    int (*iterate)(const struct program *program);
+} kinds[] = {{"stencil", make_plate, iterate_stencil},
+             {"periodic", make_torus, iterate_stencil},
+             {"summed", make_plate, iterate_summed},
+             {"gemm", make_tall, iterate_gemm},
+             {"square", make_square, iterate_gemm},
              {"none", NULL, NULL},
              {0}};
 
-/* The first trips make the plans. Of the later rounds the fastest counts, since the work of each is
- * the same and a shared machine only ever adds to it. */
-static void run(tsr_runtime *rt, const struct kind *kind, int64_t trips) {
+/* The first iterations make the plans. Of the later rounds the fastest counts, since the work of
+ * each is the same and a shared machine only ever adds to it. */
+static void run(tsr_runtime *rt, const struct kind *kind, int64_t iterations) {
     struct program program = {rt, .task = tsr_task_create(rt, .name = "nothing", .cpu = nothing)};
     double start = seconds_now();
     if (kind->make) kind->make(&program);
-    for (int trip = 0; kind->trip && trip < 3; trip++)
-        kind->trip(&program);
+    for (int iteration = 0; kind->iterate && iteration < 3; iteration++)
+        kind->iterate(&program);
     double first = seconds_now() - start;
 
-    double repeated = kind->trip ? INFINITY : 0;
-    for (int round = 0; kind->trip && round < ROUNDS; round++) {
+    double repeated = kind->iterate ? INFINITY : 0;
+    for (int round = 0; kind->iterate && round < ROUNDS; round++) {
         int64_t launches = 0;
         start = seconds_now();
-        for (int64_t trip = 0; trip < trips; trip++)
-            launches += kind->trip(&program);
+        for (int64_t iteration = 0; iteration < iterations; iteration++)
+            launches += kind->iterate(&program);
         repeated = fmin(repeated, (seconds_now() - start) / (double)launches);
     }
 
@@ -163,8 +163,8 @@ int main(int argc, char **argv) {
     const struct kind *kind = kinds;
     while (kind->name && (argc < 2 || strcmp(argv[1], kind->name) != 0))
         kind++;
-    int64_t trips = 100;
-    const struct number_option options[] = {{"--trips", &trips, 1, 1 << 30}, {0}};
+    int64_t iterations = 100;
+    const struct number_option options[] = {{"--iterations", &iterations, 1, 1 << 30}, {0}};
     if (!kind->name) {
         fputs(usage, stderr);
         return 2;
@@ -174,6 +174,6 @@ int main(int argc, char **argv) {
     if (status >= 0) return status;
 
     tsr_runtime *rt = tsr_init();
-    if (rt) run(rt, kind, trips);
+    if (rt) run(rt, kind, iterations);
     return tsr_finalize(rt) != TSR_OK;
 }

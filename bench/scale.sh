@@ -8,7 +8,7 @@ need bench/scale
 export TSR_GPU=off TSR_WORKERS=1
 few=72 many=${2:-16384}
 
-# Prints the most that any rank had of: first trips, a repeated launch, heap, peak resident memory.
+# Prints the most that any rank had of: first iterations, a repeated launch, heap, peak resident memory.
 busiest() {
     tools/tsr-launch "$@" | awk '/^rank [0-9]+: first/ {
         for (i = 0; i < 4; i++) if ($(4 + 3 * i) > most[i]) most[i] = $(4 + 3 * i); seen = 1 }
@@ -21,7 +21,7 @@ median() {
         printf range ? "%.3g (%.3g to %.3g)" : "%.0f", v[int(NR / 2) + 1], v[1], v[NR] }'
 }
 
-echo "| Loop | A repeated launch at $few ranks, µs | At $many | Ratio | First trips at $few, µs" \
+echo "| Loop | A repeated launch at $few ranks, µs | At $many | Ratio | First iterations at $few, µs" \
     "| At $many | Heap for each added rank, B | Peak resident, B |"
 echo '|---|---|---|---|---|---|---|---|'
 for kind in ${1:-stencil gemm summed periodic square}; do

@@ -13,7 +13,7 @@ static inline void nothing(void) {
     __asm__ volatile("");
 }
 
-static inline void pace(int made, int window) {
+static inline void wait_if_window_full(int made, int window) {
     if (made & (window - 1)) return;
 #pragma omp taskwait
 }
@@ -25,7 +25,7 @@ static void run_stencil(int count, int window) {
         for (int p = 1; p <= WIDTH; p++) {
 #pragma omp task depend(in : from[p - 1], from[p], from[p + 1]) depend(out : to[p])
             nothing();
-            pace(step * WIDTH + p, window);
+            wait_if_window_full(step * WIDTH + p, window);
         }
     }
 }
@@ -35,7 +35,7 @@ static void run_random(const struct pieces *pieces, int count, int window) {
     for (const struct pieces *use = pieces; use < pieces + count; use++) {
 #pragma omp task depend(in : array[use->in[0]], array[use->in[1]]) depend(inout : array[use->out])
         nothing();
-        pace((int)(use - pieces) + 1, window);
+        wait_if_window_full((int)(use - pieces) + 1, window);
     }
 }
 

@@ -31,7 +31,7 @@ void *allocate(int64_t count, uint64_t size) {
     return memset(memory, 0, bytes);
 }
 
-static bool toss(uint64_t *state) {
+static bool random_bit(uint64_t *state) {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
     return *state >> 63;
 }
@@ -63,7 +63,7 @@ static int list_candidates(const struct graph *graph, int phase, int p, uint64_t
         break;
     case RANDOM:
         for (int q = p - RANDOM_REACH; q <= p + RANDOM_REACH; q++)
-            if (toss(state)) out[count++] = q;
+            if (random_bit(state)) out[count++] = q;
         break;
     default:
         break;

@@ -1,4 +1,4 @@
-/* A piece that goes to and fro between two ranks, in Tessera and in MPI alike. */
+/* A ping-pong of one piece between two ranks: what the Tessera and MPI versions share. */
 #pragma once
 
 #include "options.h"
@@ -26,8 +26,8 @@ static inline int ping_pong_parse(struct ping_pong *ping_pong, int argc, char **
     return 2;
 }
 
-/* The holder's work: some words, up to the last, must have the transfer's number, and get the next.
- */
+/* The work of the rank that has the piece. It checks that a sample of the words, including the
+ * last, equal the transfer's number, and increments them. */
 static inline bool ping_pong_stamp(int64_t *piece, int64_t words, int64_t transfer) {
     for (int64_t w = words - 1; w >= 0; w -= words / STAMPS)
         if (piece[w]++ != transfer) return false;

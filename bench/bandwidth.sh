@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: bench/bandwidth.sh [MEBIBYTES...]
-# A piece that goes to and fro between two ranks, against Open MPI with the faster of its two ways:
+# Times a ping-pong of one piece between two ranks. Open MPI uses the faster of its two methods:
 # one copy by the kernel, or two through shared memory.
 # shellcheck source=bench/race.sh
 source "$(dirname "$0")/race.sh"

@@ -85,7 +85,7 @@ static bool has(const struct block *block, int64_t index) {
     return index >= block->lo && index < block->lo + block->rows;
 }
 
-/* Finds the ghosts, and who sends which. Returns each one's position, by its column. */
+/* Finds the ghosts, and which rank sends each. Returns the ghosts' positions, indexed by column. */
 static int32_t *plan_exchange(struct block *block, const struct matrix *matrix) {
     const struct mtx_entries *all = &matrix->entries;
     int32_t *position = NEW(int32_t, matrix->rows);
@@ -119,7 +119,8 @@ static int32_t *plan_exchange(struct block *block, const struct matrix *matrix) 
     return position;
 }
 
-/* The block's inner entries by row or, given the ghosts' positions, its outer ones. */
+/* Sorts the block's inner entries by row. Given the ghosts' positions, it sorts the outer
+ * entries instead. */
 static struct mtx_entries sort_by_row(const struct block *block, const struct matrix *matrix,
                                       const int32_t *position, int64_t *end) {
     const struct mtx_entries *all = &matrix->entries;

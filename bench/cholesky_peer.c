@@ -46,7 +46,7 @@ static int extent(const struct tiles *a, int i) {
     return (int)(i + 1 < a->side ? a->tile : a->n - i * a->tile);
 }
 
-/* Each tile is contiguous, and they lie in one block, which the first one starts. */
+/* Each tile is contiguous. All tiles lie in one allocation, which starts with the first tile. */
 static struct tiles tiles_create(int64_t n, int64_t tile) {
     struct tiles a = {n, tile, (int)((n + tile - 1) / tile), NULL};
     int pitch = (int)(tile + LINE_CELLS - 1) / LINE_CELLS * LINE_CELLS;

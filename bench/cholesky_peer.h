@@ -13,11 +13,11 @@ static inline struct tile *tile_at(const struct tiles *a, int i, int j) {
     return &a->at[i * a->side + j];
 }
 
-/* Each changes its first tile. A failed potrf is left for the check to find. */
+/* Each kernel updates its first tile. If potrf fails, the final check finds the wrong result. */
 void tile_potrf(const struct tile *a);
 void tile_trsm(const struct tile *b, const struct tile *l);
 void tile_syrk(const struct tile *c, const struct tile *a);
 void tile_gemm(const struct tile *c, const struct tile *a, const struct tile *b);
 
-/* The peer's own. It returns the seconds that it took, without its start-up. */
+/* Each peer defines this function. It returns the seconds taken, without the peer's start-up. */
 double peer_factorise(const struct tiles *a);

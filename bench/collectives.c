@@ -1,4 +1,5 @@
-/* A chain of steps, each of which needs a collective of the one before. None is named. */
+/* A chain of steps, each of which needs a collective of the previous step's output. The program
+ * names no collective, so the runtime has to find them. */
 #include "collectives.h"
 
 #include <tsr_runtime.h>

@@ -1,5 +1,5 @@
-/* What the two sides of bench/collectives.sh share. A step looks at the last step's result, writes
- * this rank's whole input for the next, and so is followed by one collective of doubles. */
+/* What the Tessera and MPI versions share. A step checks the previous step's result, and writes
+ * this rank's whole input for the next step. One collective of doubles follows each step. */
 #pragma once
 
 #include "support.h"

@@ -1,5 +1,5 @@
-/* bench/collectives by hand in MPI, in memory that asks for huge pages. It works in place, but for
- * reduce_scatter, where that would cost a copy. */
+/* bench/collectives written in MPI, in memory that asks for huge pages. The collectives work in
+ * place, except for reduce_scatter, where that would cost a copy. */
 #include "collectives.h"
 
 #include <mpi.h>

@@ -14,10 +14,10 @@
 
 enum { ROUNDS = 45, TRIAL_ROUNDS = 25, TURN_MS = 6, MOST_TRIPS = 500, MOST_CHOICES = 8 };
 
-/* The peer has the fastest of its heuristic's choices, and runs in a stream as the runtime's large
- * kernels do. The next is the same as one CUDA graph. The default is what a plain launch gets. The
- * rest are variants, which a mapper chooses by the launch's tag; the last two run only on squares.
- */
+/* The contenders. The peer uses the fastest of its heuristic's choices, and runs in a stream as
+ * the runtime's large kernels do. The second contender is the peer as one CUDA graph. The
+ * default is what a plain launch gets. The rest are variants, which a mapper chooses by the
+ * launch's tag. The last two variants run only on square matrices. */
 enum { PEER, PEER_GRAPH, DEFAULT, WGMMA, MMA, WMMA, CONTENDERS };
 static const char *const paths[] = {"cublaslt", "cublaslt-graph", "default", "wgmma", "mma",
                                     "wmma"};
@@ -68,7 +68,7 @@ static void run_ours(const struct race *race, int who, int iterations) {
     MUST(tsr_wait(rt));
 }
 
-/* In milliseconds for each product. */
+/* Returns the milliseconds for each product. */
 static double time_turn(const struct race *race, int who, int iterations) {
     if (who < DEFAULT)
         direct_run(race->direct, race->choice, who == PEER_GRAPH, iterations, events);
@@ -92,8 +92,8 @@ static double median(double *values, size_t count) {
     return values[count / 2];
 }
 
-/* Each choice's time is taken as a share of its round's, which is too short for the clock to change
- * much. A mistake here would flatter us. */
+/* Finds the peer's fastest algorithm. Each time counts as a share of its round's total, because
+ * a round is too short for the GPU's clock to change much. A wrong choice would flatter Tessera. */
 static void choose_for_peer(struct race *race) {
     double shares[MOST_CHOICES][TRIAL_ROUNDS];
     int count = direct_choice_count(race->direct);
@@ -118,7 +118,7 @@ static double element_at(const void *array, tsr_dtype dtype, int64_t i) {
     return tsr_bf16_to_float(((const uint16_t *)array)[i]);
 }
 
-/* Of the last row, which is first cleared. */
+/* Checks the last row of the result, which is cleared first. */
 static void check_result(const struct race *race, int who) {
     const struct gemm_case *what = race->what;
     size_t size = tsr_dtype_size(what->output);

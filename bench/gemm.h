@@ -14,7 +14,8 @@ static inline void must(int result, const char *call) {
     exit(1);
 }
 
-/* Products that go untimed before a turn, so that the host is ahead when the clock starts. */
+/* The number of untimed products before a turn, which put the host ahead of the GPU when the
+ * clock starts. */
 static inline int warm_up_count(int iterations) {
     return 1 + iterations / 8;
 }
@@ -28,7 +29,7 @@ struct gemm_case {
     bool fused; /* with a bias and GELU */
 };
 
-/* Up to one with no group. */
+/* The array ends with a case that has no group. */
 extern const struct gemm_case gemm_cases[];
 
 /* ---- The peer: cuBLASLt, called directly, with padded rows and a workspace ---- */
@@ -42,7 +43,7 @@ void direct_destroy(struct direct *direct);
 
 int direct_choice_count(const struct direct *direct);
 
-/* Runs one of the heuristic's choices for a lead-in, and then `iterations` times between the
+/* Runs one of the heuristic's choices to warm up, and then `iterations` times between the
  * events. */
 void direct_run(const struct direct *direct, int choice, bool as_graph, int iterations,
                 const cudaEvent_t events[2]);

@@ -14,7 +14,7 @@
 
 enum { REPEATS = 7, WIDTH = 4, PIECES = 64, GRAPH_NODES = 1000, EXIT_SKIP = 77 };
 
-/* It is given a view of its count, and then does nothing for as long as it is told. */
+/* The kernel gets a view of its counter, and then idles for the time that it is given. */
 static const char PTX[] =
     ".version 7.0\n.target sm_70\n.address_size 64\n"
     ".visible .entry work(.param .align 8 .b8 view[152], .param .align 8 .b8 args[16]) {\n"
@@ -109,7 +109,7 @@ static double time_launches(int tasks) {
     return seconds(CLOCK_MONOTONIC) - start;
 }
 
-/* One long graph, which is what replays fastest. It has no strays to run. */
+/* The peer is one long graph, because that replays fastest. It omits the extra launches. */
 static double time_graph(const struct row *row, int tasks) {
     CUgraph graph;
     CUgraphExec executable;

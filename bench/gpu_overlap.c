@@ -12,7 +12,8 @@ struct order {
     uint64_t mark;
 };
 
-/* It reads the whole piece, counts what is stale, and keeps the whole GPU until its time is up. */
+/* The kernel reads the whole piece, counts the stale elements, and occupies the whole GPU until
+ * its time is up. */
 static const char WORK[] =
     "#include <tsr_view.h>\n"
     "typedef unsigned long long word;\n"

@@ -11,7 +11,8 @@
 
 enum { HUGE_PAGE = 2 << 20, LINE_CELLS = 8 };
 
-/* Rows 1 to `rows` of each array are the plate's from `first` on. Two more are the halo. */
+/* Rows 1 to `rows` of each array hold the plate's rows from `first` on. The other two rows are
+ * the halo. */
 struct strip {
     int64_t n, first, rows, pitch;
     int above, below;

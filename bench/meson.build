@@ -18,7 +18,7 @@ if cc.check_header('nccl.h', dependencies: cuda_headers)
     dependencies: [tessera_dep, example_dep, libdl, cuda_headers])
 endif
 
-# The peers. What needs a missing one is not built.
+# The peers' libraries. A benchmark is not built if its peer is missing.
 mpi = dependency('ompi-c', include_type: 'system', required: false)
 starpu = dependency('starpu-1.4', 'starpu-1.3', include_type: 'system', required: false)
 openmp = dependency('openmp', required: false)

@@ -19,7 +19,8 @@ static tsr_status make(tsr_call *call) {
     return TSR_OK;
 }
 
-/* The thread's own time, so that whatever the transfer takes from its core counts as lost. */
+/* Returns the thread's CPU time. Work is measured in it, so that any time that the transfer
+ * takes from the core lengthens the run. */
 static double thread_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);

@@ -7,7 +7,7 @@ source "$(dirname "$0")/race.sh"
 need bench/overlap
 export PATH=$PATH:/usr/sbin
 
-# In namespaces of its own. ip keeps its names in /run.
+# This function runs in namespaces of its own. ip keeps its names in /run.
 run_on_link() {
     mount -t tmpfs none /run
     ip netns add rank0
@@ -19,7 +19,7 @@ run_on_link() {
         ip -n "rank$rank" link set wire up
         tc -n "rank$rank" qdisc add dev wire root tbf rate "$1" burst 128kb latency 50ms
     done
-    sleep 1.5 # UCX passes over a link until the kernel, once a second, has noticed its carrier
+    sleep 1.5 # UCX ignores a link until the kernel, once a second, has noticed its carrier
     # shellcheck disable=SC2016
     TSR_GPU=off TSR_WORKERS=1 UCX_TLS=tcp,self UCX_NET_DEVICES=wire tools/tsr-launch -n 2 \
         sh -c 'exec ip netns exec "rank$TESSERA_RANK" bench/overlap'

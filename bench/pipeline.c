@@ -23,7 +23,8 @@ static const char usage[] =
     for (int64_t i = (view).lo[0]; (i) < (view).hi[0]; (i)++)                                      \
         for (int64_t j = (view).lo[1]; (j) < (view).hi[1]; (j)++)
 
-/* Sleeps could overlap where work could not, and would then beat the ideal. */
+/* Tasks must sleep one at a time. Otherwise they would overlap where real work could not, and
+ * the pipeline would beat the ideal. */
 static bool work_alone(int64_t microseconds) {
     static atomic_int working;
     bool alone = atomic_fetch_add(&working, 1) == 0;

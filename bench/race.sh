@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Races programs against each other. For the benchmarks to source.
+# Functions that time programs against each other. The benchmarks source this file.
 #
 # A runner is a command line, split at blanks, that checks its own result and prints "in S seconds".
-# If it does so several times, the last counts. BUILD names the build folder, and REPEATS the runs.
+# If it prints several times, the last counts. BUILD names the build folder, and REPEATS the runs.
 # RESULTS names the folder for logs, which is otherwise results/ in the build folder.
 set -euo pipefail
 export LC_ALL=C
@@ -60,8 +60,9 @@ seconds_of() {
     fi
 }
 
-# fastest TEMPLATE CHOICE... prints the choice which, in place of the runner's @, has the best places
-# in TRIALS rounds. Times are compared only within a round, because a machine's speed may drift.
+# fastest TEMPLATE CHOICE... runs the template with each choice in place of its @, and prints the choice
+# that ranks best over TRIALS rounds.
+# Times are compared only within a round, because a machine's speed may drift.
 fastest() {
     local round choice seconds trials places=
     for ((round = 0; round < ${TRIALS:-3}; round++)); do
@@ -76,9 +77,10 @@ fastest() {
         sort -g | sed -n '1s/^[^\t]*\t//p'
 }
 
-# race NAME RUNNER [NAME RUNNER...] runs them in turns, which start with each in turn. Tessera is
-# the first. It prints each one's median and range, and Tessera's speed as a share of each other's:
-# the median and quartiles of that share in each turn, which a machine that drifts disturbs least.
+# race NAME RUNNER [NAME RUNNER...] runs each runner once in every round, and rotates their order.
+# The first runner is Tessera. It prints each runner's median and range. It also prints Tessera's speed
+# as a share of each peer's. That share is computed within each round, so that drift in the machine's
+# speed disturbs it least, and is given as a median and quartiles.
 race() {
     local names=() runners=() times=() sorted turn side
     while (($#)); do

@@ -88,7 +88,7 @@ static void make_square(struct program *p) {
     make_matrices(p, root(p));
 }
 
-/* Each makes one iteration of its loop, and returns how many launches that was. */
+/* Each of these functions makes one iteration of its loop, and returns the number of launches. */
 
 static int iterate_stencil(const struct program *p) {
     for (int k = 0; k < 2; k++)
@@ -131,8 +131,8 @@ static const struct kind {
              {"none", NULL, NULL},
              {0}};
 
-/* The first iterations make the plans. Of the later rounds the fastest counts, since the work of
- * each is the same and a shared machine only ever adds to it. */
+/* The first iterations make the plans. The fastest of the later rounds counts, because all
+ * rounds do the same work and a shared machine can only slow them down. */
 static void run(tsr_runtime *rt, const struct kind *kind, int64_t iterations) {
     struct program program = {rt, .task = tsr_task_create(rt, .name = "nothing", .cpu = nothing)};
     double start = seconds_now();

@@ -8,7 +8,8 @@ need bench/scale
 export TSR_GPU=off TSR_WORKERS=1
 few=72 many=${2:-16384}
 
-# Prints the most that any rank had of: first iterations, a repeated launch, heap, peak resident memory.
+# Prints four maxima over the ranks: the times of the first iterations and of a repeated launch, the heap,
+# and the peak resident memory.
 busiest() {
     tools/tsr-launch "$@" | awk '/^rank [0-9]+: first/ {
         for (i = 0; i < 4; i++) if ($(4 + 3 * i) > most[i]) most[i] = $(4 + 3 * i); seen = 1 }
@@ -40,7 +41,7 @@ for kind in ${1:-stencil gemm summed periodic square}; do
     echo ' |'
 done
 
-# The least of any rank's, since some have already connected to others for their last barrier.
+# Prints the smallest heap of any rank, because some ranks have already connected to others for their last barrier.
 real_heap() {
     tools/tsr-launch -n "$1" bench/scale none | awk '{ print $10 }' | sort -g | sed -n 1p
 }

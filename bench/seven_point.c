@@ -19,7 +19,8 @@ static void shuffle(int32_t *numbers, int64_t count, uint64_t state) {
     }
 }
 
-/* The lower triangle, in the order of the grid: in a permuted matrix, that is no order at all. */
+/* Prints the lower triangle in the order of the grid. In a permuted matrix, the entries are
+ * therefore unsorted. */
 static void print_matrix(int64_t side, int64_t depth, const int32_t *number) {
     int64_t rows = side * side * depth;
     int64_t strides[3] = {1, side, side * side};

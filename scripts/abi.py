@@ -27,7 +27,7 @@ MAY_GROW = re.compile(
     r"|file_contents|machine)"
 )
 
-ABIDIFF_CHANGED = (4, 12)  # its statuses that are a verdict, and no failure
+ABIDIFF_CHANGED = (4, 12)  # exit statuses that mean a change, not an error
 
 
 def run(
@@ -43,7 +43,7 @@ def run(
 
 
 def exports_of(library: Path, declarations: str) -> list[str]:
-    """They must be what the headers declare, all named tsr_*."""
+    """The exports must be what the headers declare, and must all be named tsr_*."""
     exported = set(run("nm", "-D", "--defined-only", "-j", library).stdout.split())
     declared = set(re.findall(r'visibility\("default"\)\)\)[^;(]*?(\w+)\s*[(;]', declarations))
     faults = [f"{name} is exported, and not tsr_*" for name in exported if name[:4] != "tsr_"]

@@ -21,8 +21,8 @@ struct batch {
     int window;                  /* tasks between OpenMP's taskwaits; a power of two */
 };
 
-/* What each system defines. The first and the last return whether all went well, and the second the
- * seconds that it took to submit and run the tasks. */
+/* Each system defines these functions. system_start and system_finish return whether they
+ * succeeded. system_run returns the seconds that it took to submit and run the tasks. */
 bool system_start(void);
 double system_run(const struct batch *batch);
 bool system_finish(void);

@@ -11,7 +11,7 @@ static const char usage[] = "usage: empty_tasks_SYSTEM stencil|random [OPTION...
                             "  --window N   tasks between OpenMP's taskwaits; a power of two\n"
                             "  --samples N  to take, for a profiler\n";
 
-/* A sample has MOST_TASKS, or as many times WARM_UP as take about this long. */
+/* A sample has a multiple of WARM_UP tasks that takes about SAMPLE_S, up to MOST_TASKS. */
 enum { WARM_UP = 8 * 1024, MOST_TIMES = 32, MOST_TASKS = MOST_TIMES * WARM_UP };
 static const double SAMPLE_S = 0.03;
 

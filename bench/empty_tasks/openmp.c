@@ -5,10 +5,11 @@
  * that name its addresses. So an expert bounds them with a taskwait now and then. */
 #include "empty_tasks.h"
 
-/* Only their addresses are used. A cell at each end spares the stencil a test for the edge. */
+/* Only the elements' addresses are used. An extra element at each end saves the stencil a test
+ * for the edge. */
 static int64_t arrays[2][WIDTH + 2];
 
-/* A body that the compiler cannot drop, with the task around it. */
+/* An empty body that keeps the compiler from dropping the task. */
 static inline void nothing(void) {
     __asm__ volatile("");
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* In RANDOM, each point within this reach is an input or not by the toss of a coin. */
+/* In RANDOM, each point within this distance is an input with a probability of one half. */
 enum { RANDOM_REACH = 2, RANDOM_PERIOD = 7 };
 
 const char *const pattern_names[PATTERNS] = {"trivial", "stencil", "periodic", "sweep",
@@ -36,7 +36,7 @@ static bool random_bit(uint64_t *state) {
     return *state >> 63;
 }
 
-/* Writes the points in order, some perhaps outside the graph, and returns their number. */
+/* Writes the candidate inputs in order, and returns their number. Some may be outside the graph. */
 static int list_candidates(const struct graph *graph, int phase, int p, uint64_t *state, int *out) {
     int width = graph->width;
     int count = 0;

@@ -52,7 +52,8 @@ static double run_steps(struct sweep *sweep, int64_t steps) {
     return system_run(&sweep->graph, sweep->next_step - steps, sweep->next_step);
 }
 
-/* Also warms the system up. It takes two runs to settle, so that one stall does not. */
+/* This also warms the system up. A long run is repeated to confirm it, so that one stall does
+ * not shorten the samples. */
 static int64_t steps_in_a_sample(struct sweep *sweep) {
     double wanted = (double)sweep->milliseconds * 1e-3;
     for (int64_t steps = 4;; steps *= 2) {
@@ -78,8 +79,8 @@ static struct length measure(struct sweep *sweep, int64_t iterations) {
     return length;
 }
 
-/* Where the line between two lengths has an efficiency of a half. It is exact if each task has a
- * fixed overhead. */
+/* Interpolates between two lengths to find the task time with an efficiency of a half. The
+ * result is exact if each task has a fixed overhead. */
 static double interpolate(struct length efficient, struct length shorter) {
     double above = 2 * efficient.kernel - efficient.task;
     double below = shorter.task - 2 * shorter.kernel;
@@ -90,8 +91,9 @@ static bool is_efficient(struct length length) {
     return 2 * length.kernel >= length.task;
 }
 
-/* Infinite if no length reaches half of the peak. Ranks may differ in the peak that they measured,
- * so when to stop goes by the times alone, with the longest kernel's rate in the peak's place. */
+/* Returns infinity if no length reaches half of the peak. Ranks may have measured different
+ * peaks, but must stop together. So the test for stopping uses the best rate of this sweep, not
+ * the peak. */
 static double find_metg(struct sweep *sweep) {
     struct length longer = measure(sweep, LONGEST_KERNEL);
     double iteration = longer.task / LONGEST_KERNEL;

@@ -6,10 +6,9 @@
 
 typedef double pair __attribute__((vector_size(2 * sizeof(double))));
 
-/* Eight chains of multiply-adds. Their latency sets the rate, so it holds when another guest shares
- * the core. Each call goes on from the thread's last, or short ones would overlap and pass the
- * peak.
- */
+/* Runs eight chains of multiply-adds. Their latency sets the rate, so the rate holds even when
+ * another virtual machine shares the core. Each call continues the chains of the thread's last
+ * call. Otherwise short calls would overlap in the processor, and exceed the peak. */
 __attribute__((noinline, aligned(CACHE_LINE))) double kernel_run(int64_t iterations) {
     static _Thread_local pair chains[4] = {{1, 2}, {3, 4}, {5, 6}, {7, 8}};
     for (int64_t i = 0; i < iterations; i++)

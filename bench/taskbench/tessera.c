@@ -34,7 +34,8 @@ static tsr_status run_point(tsr_call *call) {
     return TSR_OK;
 }
 
-/* A point's inputs fall into runs that lie side by side. Past the last, a run is empty. */
+/* A point's inputs form runs of neighbouring points. Returns one such run, which is empty if the
+ * point has fewer runs. */
 static tsr_box run_of(const struct inputs *inputs, int run) {
     int start = 0;
     for (int end = 1; end <= inputs->count; end++) {
@@ -47,7 +48,7 @@ static tsr_box run_of(const struct inputs *inputs, int run) {
     return (tsr_box){TSR_POINT(0), TSR_POINT(0)};
 }
 
-/* The partition that gives each point that run, or NULL if none has so many. */
+/* Returns the partition that gives each point that run, or NULL if no point has that many runs. */
 static tsr_partition *partition_runs(tsr_region *row, int phase, int run) {
     int width = the_graph->width;
     tsr_box *boxes = allocate(width, sizeof *boxes);

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <tsr_mapper.h>
 
-enum { ROUNDS = 45, TRIAL_ROUNDS = 25, TURN_MS = 6, MOST_TRIPS = 500, MOST_CHOICES = 8 };
+enum { ROUNDS = 45, TRIAL_ROUNDS = 25, TURN_MS = 6, MOST_ITERATIONS = 500, MOST_CHOICES = 8 };
 
 /* The contenders. The peer uses the fastest of its heuristic's choices, and runs in a stream as
  * the runtime's large kernels do. The second contender is the peer as one CUDA graph. The
@@ -80,7 +80,7 @@ static double time_turn(const struct race *race, int who, int iterations) {
 }
 
 static int iterations_for(const struct race *race, int who) {
-    return (int)fmin(ceil(TURN_MS / time_turn(race, who, 1)), MOST_TRIPS);
+    return (int)fmin(ceil(TURN_MS / time_turn(race, who, 1)), MOST_ITERATIONS);
 }
 
 static int by_value(const void *x, const void *y) {

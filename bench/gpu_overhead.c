@@ -188,8 +188,8 @@ static int random_below(struct program *p, int limit) {
 /* Each step writes one of two buffers, and reads the other. */
 static void take_step(struct program *p, const struct row *row) {
     int to = (int)(p->steps++ % 2);
-    bool is_stray = row->extra_every && !random_below(p, row->extra_every);
-    struct args args = {row->ns, row->has_new_args || is_stray ? p->steps : 0};
+    bool is_extra = row->extra_every && !random_below(p, row->extra_every);
+    struct args args = {row->ns, row->has_new_args || is_extra ? p->steps : 0};
     if (row->has_new_views)
         tsr_launch(p->rt, .task = p->task, .args = TSR_VALUE(args),
                    .access = TSR_ACCESS(

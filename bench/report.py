@@ -145,7 +145,9 @@ def report_races(results: Path) -> None:
         times = {}
         for case, log in read_logs(results, row).items():
             race = parse_race(log)
-            times[case] = {system: summarise(run.seconds for run in race[system]) for system in race}
+            times[case] = {
+                system: summarise(run.seconds for run in runs) for system, runs in race.items()
+            }
             print_ratios(title, case, times[case], targets)
             for system, runs in race.items():
                 medians.append((row, case, system, *times[case][system], runs[0].runner))

@@ -133,11 +133,10 @@ static tsr_status give_on_gpu(tsr_call *call) {
     tsr_view to = tsr_call_view(call, 0), from = tsr_call_view(call, 1);
     struct move move = move_between(&to, &from);
     const struct mover *mover = call_mover(call);
-    struct gpu *gpu = mover->memory->gpu;
     struct error error;
     tsr_status status = tsr_call_overwrites(call, 0)
-                            ? gpu_copy(gpu, mover->stream, &move, &error)
-                            : gpu_fold(gpu, mover->stream, &move, tsr_call_op(call, 0), &error);
+                            ? queue_copy(mover->queue, &move, &error)
+                            : queue_fold(mover->queue, &move, tsr_call_op(call, 0), &error);
     return status ? tsr_call_fail(call, "%s", error.text) : TSR_OK;
 }
 

@@ -112,7 +112,7 @@ void exchange_run(struct exchange *exchange, const struct transfer *transfer,
         if (exchange->explainer)
             explain_transfer(exchange->explainer, transfer->task_name,
                              transfer->store->info->region_name, plan->pattern);
-        run_direct(exchange, transfer, plan);
+        if (plan->sends.count || plan->receives.count) run_direct(exchange, transfer, plan);
         VEC_EACH(collective, &plan->collectives)
             run_collective(exchange, transfer, collective);
     }

@@ -50,7 +50,7 @@ static int place_with_input(void *state, const tsr_place_query *query) {
 }
 
 /* The same launch comes twice, and its input has moved in between. */
-static int run_holders(void) {
+static int run_follow_input(void) {
     tsr_mapper mapper = TSR_MAPPER_INIT(.place = place_with_input);
     rt = tsr_init(.mapper = &mapper);
     tsr_region *input = array("input", 300);
@@ -256,7 +256,12 @@ static int run_machine(void) {
     return finish();
 }
 
-const struct scenario steering_scenarios[] = {
-    {"holders", run_holders},   {"homes", run_homes},     {"whole_home", run_whole_home},
-    {"uneven", run_uneven},     {"default", run_default}, {"priorities", run_priorities},
-    {"gpu_only", run_gpu_only}, {"machine", run_machine}, {0}};
+const struct scenario steering_scenarios[] = {{"follow_input", run_follow_input},
+                                              {"homes", run_homes},
+                                              {"whole_home", run_whole_home},
+                                              {"uneven", run_uneven},
+                                              {"default", run_default},
+                                              {"priorities", run_priorities},
+                                              {"gpu_only", run_gpu_only},
+                                              {"machine", run_machine},
+                                              {0}};

@@ -24,7 +24,7 @@ static void expect_error(struct job_result job, const char *const *words) {
 
 TEST(placement_follows_the_holders_of_its_inputs) {
     for (const char *const *reuse = ARGS("TSR_REUSE=on", "TSR_REUSE=off"); *reuse; reuse++) {
-        struct job_result job = JOB(.ranks = 4, .scenario = "holders", .env = ARGS(*reuse));
+        struct job_result job = JOB(.ranks = 4, .scenario = "follow_input", .env = ARGS(*reuse));
         expect_points(&job, "follow", "0396");
         expect_points(&job, "whole", "0001");
         assert_int_equal(stats_count(job.stats, "bytes_sent"), 100 * sizeof(int32_t));

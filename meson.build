@@ -61,6 +61,7 @@ subdir('mapper')
 subdir('data')
 subdir('runtime')
 subdir('io')
+subdir('compiler')
 subdir('kernels')
 
 # The tools and the unit tests link this archive, and so reach names that the library hides.

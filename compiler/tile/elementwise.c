@@ -1,0 +1,339 @@
+/* NumPy's rules: type promotion (NEP 50), broadcasting, and the types and definitions of the
+ * elementwise functions. */
+#include "compiler/tile/build.h"
+
+#include <math.h>
+
+/* ---- Promotion ---- */
+
+/* Bools come before integers, and integers before floats. */
+static int category(tsr_dtype dtype) {
+    return dtype_is_real(dtype) ? 2 : dtype_is_integer(dtype);
+}
+
+static tsr_dtype promote(tsr_dtype a, tsr_dtype b) {
+    if (category(a) < category(b)) return promote(b, a);
+    const struct dtype_info *x = &dtype_table[a], *y = &dtype_table[b];
+    if (a == b || b == DTYPE_BOOL) return a;
+    if (x->kind == y->kind) return x->size == y->size ? TSR_F32 : x->size > y->size ? a : b;
+    if (x->kind == KIND_REAL) {
+        if (x->precision >= y->precision) return a;
+        return x->size < 4 && y->size < 4 ? TSR_F32 : TSR_F64;
+    }
+    if (x->kind == KIND_UNSIGNED) return promote(b, a);
+    if (x->size > y->size) return a;
+    return y->size < 8 ? tile_dtype_find(KIND_SIGNED, 2 * y->size) : TSR_F64;
+}
+
+static tsr_tile_type promote_types(tsr_tile_type a, tsr_tile_type b) {
+    if (a.weak && !b.weak) return promote_types(b, a);
+    tsr_tile_type type = {promote(a.dtype, b.dtype), .weak = a.weak};
+    if (b.weak) type.dtype = category(b.dtype) > category(a.dtype) ? b.dtype : a.dtype;
+    return type;
+}
+
+static bool join_shapes(tsr_coords *shape, tsr_coords other) {
+    tsr_coords longer = other.count > shape->count ? other : *shape;
+    tsr_coords shorter = other.count > shape->count ? *shape : other;
+    for (int d = 0; d < shorter.count; d++) {
+        int64_t *extent = &longer.at[longer.count - shorter.count + d];
+        if (*extent == 1) *extent = shorter.at[d];
+        if (shorter.at[d] != 1 && shorter.at[d] != *extent) return false;
+    }
+    *shape = longer;
+    return true;
+}
+
+tsr_tile_type tsr_tile_common_type(tsr_tile_type a, tsr_tile_type b) {
+    if (!tile_dtype_is_valid(a.dtype) || !tile_dtype_is_valid(b.dtype) ||
+        (unsigned)a.shape.count > TSR_TILE_MAX_DIMS ||
+        (unsigned)b.shape.count > TSR_TILE_MAX_DIMS || !join_shapes(&a.shape, b.shape))
+        return (tsr_tile_type){0};
+    tsr_tile_type type = promote_types(a, b);
+    type.shape = a.shape;
+    return type;
+}
+
+tsr_tile_type type_of(value x) {
+    return (tsr_tile_type){x->type.dtype, x->type.shape, x->weak};
+}
+
+/* ---- Conversions ---- */
+
+static value build_constant(struct builder *b, tsr_dtype dtype, int64_t integer, double real) {
+    struct tile_node node = {.op = TILE_CONSTANT,
+                             .type = {TYPE_VALUE, .dtype = dtype},
+                             .integer = integer,
+                             .real = real};
+    return build_node(b, node, NULL, 0);
+}
+
+value build_integer(struct builder *b, int64_t integer) {
+    value constant = build_constant(b, TSR_I64, integer, 0);
+    constant->weak = true;
+    return constant;
+}
+
+value build_real(struct builder *b, double real) {
+    value constant = build_constant(b, TSR_F64, 0, real);
+    constant->weak = true;
+    return constant;
+}
+
+/* As in NumPy, a weak integer that does not fit is a mistake, which the verifier reports. */
+static value convert_constant(struct builder *b, value x, tsr_dtype dtype) {
+    bool from_real = dtype_is_real(x->type.dtype);
+    if (!from_real && x->integer < 0 && kind_of(x->type.dtype) == KIND_UNSIGNED) return NULL;
+    if (dtype == DTYPE_BOOL) return build_constant(b, dtype, x->integer || x->real != 0, 0);
+    if (dtype_is_real(dtype))
+        return build_constant(b, dtype, 0,
+                              tile_dtype_round(dtype, from_real ? x->real : (double)x->integer));
+    if (from_real || !(x->weak || tile_dtype_holds(dtype, x->integer))) return NULL;
+    return build_constant(b, dtype, x->integer, 0);
+}
+
+value build_convert(struct builder *b, value x, tsr_dtype dtype) {
+    if (x->type.dtype == dtype) return x;
+    value constant = x->op == TILE_CONSTANT ? convert_constant(b, x, dtype) : NULL;
+    return constant ? constant : build_unary(b, TILE_CONVERT, x, dtype, x->type.shape);
+}
+
+value build_reshape(struct builder *b, value x, tsr_coords shape) {
+    if (shape_equal(&x->type.shape, &shape)) return x;
+    return build_unary(b, TILE_RESHAPE, x, x->type.dtype, shape);
+}
+
+value build_broadcast(struct builder *b, value x, tsr_coords shape) {
+    tsr_coords joined = x->type.shape;
+    if (!join_shapes(&joined, shape) || !shape_equal(&joined, &shape)) {
+        BUILD_FAIL(b, VALUE, "%s cannot be broadcast to %s", tile_type_text(&x->type).text,
+                   coords_text(&shape).text);
+        return x;
+    }
+    if (tile_dims(x)) {
+        for (int d = 0, added = shape.count - tile_dims(x); d < shape.count; d++)
+            joined.at[d] = d < added ? 1 : x->type.shape.at[d - added];
+        x = build_reshape(b, x, joined);
+    }
+    if (shape_equal(&x->type.shape, &shape)) return x;
+    return build_unary(b, TILE_BROADCAST, x, x->type.dtype, shape);
+}
+
+tsr_coords broadcast_shape(struct builder *b, const value *values, size_t count) {
+    tsr_coords shape = {0};
+    for (size_t v = 0; v < count; v++)
+        if (!join_shapes(&shape, values[v]->type.shape))
+            BUILD_FAIL(b, VALUE, "%s cannot broadcast shapes %s and %s together", b->desc.name,
+                       coords_text(&shape).text, coords_text(&values[v]->type.shape).text);
+    return shape;
+}
+
+value build_fit(struct builder *b, value x, tsr_coords shape) {
+    return tile_dims(x) ? build_broadcast(b, x, shape) : x;
+}
+
+/* ---- Functions ---- */
+
+enum tile_function function_on(enum tile_function function, tsr_dtype dtype) {
+    if (!dtype_is_real(dtype) && function == FN_FMAX) function = FN_MAXIMUM;
+    if (!dtype_is_real(dtype) && function == FN_FMIN) function = FN_MINIMUM;
+    if (dtype != DTYPE_BOOL) return function;
+    if (function == FN_ADD || function == FN_MAXIMUM) return FN_OR;
+    return function == FN_MULTIPLY || function == FN_MINIMUM ? FN_AND : function;
+}
+
+/* A weak integer is compared by its value, even with a type that cannot hold it. */
+static bool overflows_comparison(value x, tsr_dtype dtype) {
+    return x->weak && dtype_is_integer(x->type.dtype) && dtype_is_integer(dtype) &&
+           !(x->op == TILE_CONSTANT && tile_dtype_holds(dtype, x->integer));
+}
+
+/* The type in which a function is computed, given the promoted type of its operands. */
+static tsr_dtype working_type(enum tile_function function, tsr_tile_type type) {
+    unsigned flags = tile_functions[function].flags;
+    if (type.dtype == DTYPE_BOOL && type.weak && flags & FOR_INTEGERS && !(flags & FOR_BOOLS))
+        return TSR_I64;
+    if (tile_functions[function_on(function, type.dtype)].flags >> kind_of(type.dtype) & 1)
+        return type.dtype;
+    if (function == FN_DIVIDE) return TSR_F64;
+    if (!(flags & FOR_BITS)) return promote(type.dtype, TSR_F16);
+    bool is_refused =
+        type.dtype != DTYPE_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
+    return is_refused ? type.dtype : TSR_I8;
+}
+
+static bool is_zeros(value x) {
+    if (x->op == TILE_BROADCAST) x = x->operands.at[0];
+    return x->op == TILE_CONSTANT && !x->integer && x->real == 0;
+}
+
+/* `total += mma(a, b)` accumulates in `total`, which is what tensor cores do. */
+static value accumulate(struct builder *b, value product, value total) {
+    if (product->op != TILE_MMA || product->body != b->kernel->open ||
+        !is_zeros(product->operands.at[2]) || !tile_type_equal(&product->type, &total->type))
+        return NULL;
+    value operands[] = {product->operands.at[0], product->operands.at[1], total};
+    return build_node(b, (struct tile_node){.op = TILE_MMA, .type = product->type}, operands, 3);
+}
+
+static value simplify(struct builder *b, enum tile_function function, value x, value y) {
+    if (function == FN_ADD) {
+        value sum = accumulate(b, y, x);
+        return sum ? sum : accumulate(b, x, y);
+    }
+    if (function != FN_POW || y->op != TILE_CONSTANT) return NULL;
+    if (y->real == 2 || y->integer == 2) return MAP2(MULTIPLY, x, x);
+    bool is_cube = y->real == 3 && dtype_is_c_floating(x->type.dtype);
+    return is_cube ? MAP2(MULTIPLY, MAP2(MULTIPLY, x, x), x) : NULL;
+}
+
+value build_map(struct builder *b, enum tile_function function, value x, value y, value z) {
+    if (b->kernel->error.kind) return x;
+    value operands[] = {x, y, z};
+    size_t count = z ? 3 : y ? 2 : 1, first = function == FN_WHERE;
+    bool gives_bool = tile_functions[function].flags & GIVES_BOOL;
+    tsr_tile_type type = type_of(operands[first]);
+    for (size_t o = first + 1; o < count; o++)
+        type = promote_types(type, type_of(operands[o]));
+    bool is_rounding =
+        function == FN_ROUND || function == FN_FLOOR || function == FN_CEIL || function == FN_TRUNC;
+    if (is_rounding && !dtype_is_real(type.dtype)) return x;
+    if (function == FN_ABS && (type.dtype == DTYPE_BOOL || kind_of(type.dtype) == KIND_UNSIGNED))
+        return x;
+
+    tsr_dtype dtype = working_type(function, type);
+    for (size_t o = 0; gives_bool && o < count; o++)
+        if (overflows_comparison(operands[o], dtype)) dtype = promote(dtype, TSR_I64);
+    tsr_coords shape = broadcast_shape(b, operands, count);
+    bool weak = type.weak && x->weak;
+    for (size_t o = 0; o < count; o++)
+        operands[o] =
+            build_fit(b, build_convert(b, operands[o], o < first ? DTYPE_BOOL : dtype), shape);
+    if (b->kernel->error.kind) return x;
+
+    value result = count == 2 ? simplify(b, function, operands[0], operands[1]) : NULL;
+    struct tile_node node = {.op = TILE_MAP,
+                             .type = {TYPE_VALUE, gives_bool ? DTYPE_BOOL : dtype, shape},
+                             .function = function_on(function, dtype)};
+    if (!result) result = build_node(b, node, operands, count);
+    result->weak = weak;
+    return result;
+}
+
+/* ---- Functions that are composed of others ---- */
+
+static value truth(struct builder *b, value x) {
+    return x->type.dtype == DTYPE_BOOL ? x : MAP2(NOT_EQUAL, x, build_integer(b, 0));
+}
+
+static value negation(struct builder *b, value x) {
+    value no = build_constant(b, DTYPE_BOOL, 0, 0);
+    no->weak = true;
+    return MAP2(EQUAL, truth(b, x), no);
+}
+
+static value to_real(struct builder *b, value x, value y) {
+    tsr_tile_type type = promote_types(type_of(x), type_of(y));
+    return build_convert(b, x, working_type(FN_EXP, type));
+}
+
+static value invert(struct builder *b, value x) {
+    if (x->type.dtype == DTYPE_BOOL) return negation(b, x);
+    if (dtype_is_real(x->type.dtype)) BUILD_FAIL(b, TYPE, "bitwise_invert cannot take floats");
+    return MAP2(SUBTRACT, MAP1(NEGATIVE, x), build_integer(b, 1));
+}
+
+static value sign(struct builder *b, value x) {
+    value zero = build_integer(b, 0), one = build_integer(b, 1);
+    value below = kind_of(x->type.dtype) == KIND_UNSIGNED
+                      ? x
+                      : WHERE(MAP2(LESS, x, zero), build_integer(b, -1), MAP1(ABS, x));
+    return WHERE(MAP2(LESS, zero, x), one, below);
+}
+
+static value sign_bit(struct builder *b, value x) {
+    return MAP2(LESS, MAP2(COPYSIGN, build_real(b, 1), to_real(b, x, x)), build_real(b, 0));
+}
+
+static value log_add_exp(struct builder *b, value x, value y) {
+    x = to_real(b, x, y);
+    value gap = WHERE(MAP2(EQUAL, x, y), build_real(b, 0), MAP1(ABS, MAP2(SUBTRACT, x, y)));
+    return MAP2(ADD, MAP2(MAXIMUM, x, y), MAP1(LOG1P, MAP1(EXP, MAP1(NEGATIVE, gap))));
+}
+
+/* The bits of floats of one sign are in the order of their magnitudes. */
+static value next_after(struct builder *b, value x, value y) {
+    x = to_real(b, x, y);
+    y = build_convert(b, y, x->type.dtype);
+    tsr_dtype real = x->type.dtype, whole = tile_dtype_find(KIND_SIGNED, dtype_table[real].size);
+    value zero = build_real(b, 0), one = build_convert(b, build_integer(b, 1), whole);
+    value is_zero = MAP2(EQUAL, x, zero);
+    value start = WHERE(is_zero, MAP2(COPYSIGN, zero, y), x);
+    value bits = build_unary(b, TILE_BITCAST, start, whole, start->type.shape);
+    value grows = MAP2(OR, is_zero, MAP2(EQUAL, MAP2(LESS, x, y), MAP2(LESS, zero, x)));
+    bits = WHERE(grows, MAP2(ADD, bits, one), MAP2(SUBTRACT, bits, one));
+    value next = build_unary(b, TILE_BITCAST, bits, real, bits->type.shape);
+    value differ = MAP2(OR, MAP2(LESS, x, y), MAP2(LESS, y, x));
+    return WHERE(differ, next, WHERE(MAP2(EQUAL, x, y), y, MAP2(ADD, x, y)));
+}
+
+// clang-format off
+#define COMPOSITES(X) \
+    X(bitwise_invert, 1, invert(b, x)) \
+    X(clip,           3, MAP2(MINIMUM, MAP2(MAXIMUM, x, y), z)) \
+    X(greater,        2, MAP2(LESS, y, x)) \
+    X(greater_equal,  2, MAP2(LESS_EQUAL, y, x)) \
+    X(isfinite,       1, MAP2(LESS, MAP1(ABS, to_real(b, x, x)), build_real(b, INFINITY))) \
+    X(isinf,          1, MAP2(EQUAL, MAP1(ABS, to_real(b, x, x)), build_real(b, INFINITY))) \
+    X(isnan,          1, MAP2(NOT_EQUAL, x, x)) \
+    X(logaddexp,      2, log_add_exp(b, x, y)) \
+    X(logical_and,    2, MAP2(AND, truth(b, x), truth(b, y))) \
+    X(logical_not,    1, negation(b, x)) \
+    X(logical_or,     2, MAP2(OR, truth(b, x), truth(b, y))) \
+    X(logical_xor,    2, MAP2(XOR, truth(b, x), truth(b, y))) \
+    X(nextafter,      2, next_after(b, x, y)) \
+    X(positive,       1, x) \
+    X(reciprocal,     1, MAP2(DIVIDE, build_integer(b, 1), x)) \
+    X(sign,           1, sign(b, x)) \
+    X(signbit,        1, sign_bit(b, x)) \
+    X(square,         1, MAP2(POW, x, build_integer(b, 2)))
+// clang-format on
+
+#define DEFINE_COMPOSITE(name, arity, definition)                                                  \
+    static value compose_##name(struct builder *b, value x, value y, value z) {                    \
+        (void)b, (void)y, (void)z;                                                                 \
+        return definition;                                                                         \
+    }
+COMPOSITES(DEFINE_COMPOSITE)
+
+#define COMPOSITE_ROW(name, arity, definition) {#name, arity, compose_##name},
+static const struct composite {
+    const char *name;
+    int arity;
+    value (*compose)(struct builder *b, value x, value y, value z);
+} composites[] = {COMPOSITES(COMPOSITE_ROW)};
+
+static const struct composite *find_composite(const char *name) {
+    for (size_t c = 0; c < COUNT_OF(composites); c++)
+        if (!strcmp(composites[c].name, name)) return &composites[c];
+    return NULL;
+}
+
+static enum tile_function find_function(const char *name) {
+    enum tile_function function = FN_COUNT - 1;
+    while (function && strcmp(tile_functions[function].name, name) != 0)
+        function--;
+    return function;
+}
+
+int elementwise_arity(const char *name) {
+    const struct composite *composite = find_composite(name);
+    return composite ? composite->arity : tile_functions[find_function(name)].arity;
+}
+
+value build_elementwise(struct builder *b) {
+    const struct composite *composite = find_composite(b->desc.name);
+    const value *x = b->operands;
+    return composite ? composite->compose(b, x[0], x[1], x[2])
+                     : build_map(b, find_function(b->desc.name), x[0], x[1], x[2]);
+}

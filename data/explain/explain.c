@@ -10,7 +10,8 @@
 
 #include "data/explain/merge.h"
 
-/* A rank's record must fit in a control message. What does not fit is counted together. */
+/* A rank's record must fit in a control message. Entries beyond these limits are added up under
+ * one key, such as "others". */
 enum { MOST_LINES = 256, MOST_ITEMS = 8, TEXT = 256 };
 
 struct explainer {
@@ -21,7 +22,8 @@ struct explainer {
     json_t *launches;
     struct table placed; /* the keys of launches whose placement is known */
 
-    /* What is being sent for. It is recorded only if something is. */
+    /* The line and the transfer that the next sends belong to. They enter the record only if
+     * something is sent. */
     char line[TEXT], what[TEXT];
     json_t *transfer;
 };

@@ -7,13 +7,14 @@
 struct explainer;
 struct json_t;
 
-/* `site` is where the runtime keeps the line of the call in hand. */
+/* `site` points to where the runtime keeps the source line of the current call. */
 struct explainer *explainer_open(const tsr_machine *machine, int rank, const struct mapper *mapper,
                                  const tsr_site *site);
 void explainer_close(struct explainer *explainer);
-struct json_t *explainer_launches(const struct explainer *explainer); /* it keeps them */
+struct json_t *explainer_launches(const struct explainer *explainer); /* owned by the explainer */
 
-/* Counts a launch. Returns whether the key is new for its line; its placement is then wanted. */
+/* Counts a launch. Returns true if the key is new for this source line, and the caller should
+ * then call explain_placement. */
 bool explain_launch(struct explainer *explainer, const char *task_name, struct digest key);
 void explain_placement(struct explainer *explainer, const char *summary, const char *detail);
 void explain_variant(struct explainer *explainer, const tsr_variant_info *variant, int points);

@@ -1,4 +1,4 @@
-/* Building reports up, and adding them together. */
+/* Builds JSON reports, and merges those of several ranks. */
 #include "data/explain/merge.h"
 
 #include "base/text.h"

@@ -1,4 +1,4 @@
-/* Bringing the runs of sparse pieces from their keepers to the ranks that use them. */
+/* Sends the runs of sparse pieces from the ranks that store them to the ranks that use them. */
 #include "data/sparse/sparse.h"
 
 enum { MOST_FOOTPRINTS = 256 };
@@ -19,7 +19,8 @@ static const run_list *kept_runs(const struct sets *sets, int piece) {
     return k >= 0 && k < sets->kept_count ? &sets->kept[k] : NULL;
 }
 
-/* Returns whether any rank needs a piece that another keeps. A letter is: tile, count, runs; ... */
+/* Appends each piece that this rank stores to the buffers of the other ranks that use it, as
+ * records of (tile, count, runs). Returns whether any rank needs a piece that another stores. */
 static bool address_runs(const struct footprint *footprint, peer_buffer *peer_buffers) {
     const struct sets *sets = footprint->sets;
     const struct distribution *distribution = &footprint->distribution;
@@ -96,7 +97,7 @@ void sets_trim(struct sets *sets) {
     if (sets->footprints.count > MOST_FOOTPRINTS) sets_drop_footprints(sets);
 }
 
-/* It runs before its sets are freed, as it is deferred first. */
+/* The footprint's sets are still valid here, because this function is deferred before sets_free. */
 static void footprint_free(void *object) {
     struct footprint *footprint = object;
     struct memory *memory = footprint->sets->exchange->memory;

@@ -1,8 +1,10 @@
-/* Whether two accesses share elements, if either is sparse. Both post their runs to a directory.
- * Each rank sweeps over its share of those, and all take the worst that any has found. */
+/* Finds whether two accesses share elements, when at least one is sparse. Both post their runs
+ * to an index table. Each rank sweeps its share of the table, and all ranks then adopt the most
+ * serious overlap that any of them found. */
 #include "data/sparse/sparse.h"
 
-/* Each tile's owner speaks for it. A tile on several points is marked for two of them. */
+/* Posts the runs of one access. Each tile is posted by its owner. A tile that several points use
+ * is posted for two of them, which is enough to reveal an overlap between points. */
 static void post_side(struct index_table *index_table, const struct frame *frame,
                       const struct distribution *distribution, const struct footprint *footprint,
                       const struct box *within, int side) {
@@ -37,7 +39,8 @@ struct finding {
     int64_t point[2], index;
 };
 
-/* For each side it is enough to know the two marks, of different points, that reach furthest. */
+/* Sweeps the marks in order of their starts. For each side, it is enough to remember the two
+ * marks of different points that reach furthest. */
 static struct finding sweep(const mark_list *marks) {
     struct finding found = {0};
     struct mark furthest[2][2] = {{{.label = -1}, {.label = -1}}, {{.label = -1}, {.label = -1}}};

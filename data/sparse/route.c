@@ -1,10 +1,12 @@
-/* Routes between sparse pieces and their elements' homes. The ranks of the pieces tell the homes
- * what they need, once. After that both ends know each message, and data is only pushed. */
+/* Builds the routes between sparse pieces and the ranks that own their elements. The ranks that
+ * use the pieces tell the owners once which elements they need. After that both ends know every
+ * message, so data is sent without being requested. */
 #include "data/sparse/route.h"
 
 enum { MOST_ROUTES = 16, SHORT_RUN = 16 };
 
-/* The home needs memory for the bounds of what is used, except across gaps of so many elements. */
+/* An owner allocates the bounding box of the elements that are used. The box is split at gaps of
+ * at least this many elements. */
 enum { WIDE_GAP = 1 << 22 };
 
 static void route_free(void *object) {
@@ -30,9 +32,9 @@ void route_drop(void *memory, void *route) {
     graph_defer(((struct memory *)memory)->graph, route_free, route);
 }
 
-/* Part of a run, within one of the home's tiles. */
+/* The part of a run that lies within one of the owners' tiles. */
 struct strand {
-    int64_t order; /* its owner, and then its tile */
+    int64_t order; /* the sort key: the owning rank, and then the tile */
     int64_t near, far, length;
 };
 typedef VEC(struct strand) strand_list;
@@ -65,14 +67,15 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
     }
 }
 
-/* Gaps are along the first dimension, so that the bounds of the two sides are disjoint. */
+/* Only gaps along the first dimension count, so that the bounds of the two sides are disjoint. */
 static bool is_wide_gap(const struct frame *frame, const struct box *before,
                         const struct box *after) {
     int64_t slab = box_volume(&frame->box) / (frame->box.hi[0] - frame->box.lo[0]);
     return (after->lo[0] - before->hi[0]) * slab >= WIDE_GAP;
 }
 
-/* The step may be backwards, from the end of one slot to the start of the next. */
+/* Whether a new segment starts here. The index may go backwards, between the end of one slot and
+ * the start of the next. */
 static bool starts_segment(const struct frame *frame, const struct strand *strand) {
     if (strand->order != strand[-1].order) return true;
     int64_t from = strand[-1].far + strand[-1].length - 1;
@@ -83,7 +86,8 @@ static bool starts_segment(const struct frame *frame, const struct strand *stran
     return is_wide_gap(frame, &before, &after);
 }
 
-/* What a packed piece has of another rank's tile is often all in a row. */
+/* Merges adjacent runs. The elements that a packed piece takes from another rank's tile are
+ * often contiguous in the piece. */
 static void join_runs(run_list *runs) {
     size_t kept = 0;
     VEC_EACH(run, runs) {
@@ -95,7 +99,8 @@ static void join_runs(run_list *runs) {
     runs->count = kept;
 }
 
-/* A letter is: tile, source, count, runs; ... */
+/* Adds the segments of packed buffer `s`. Each is described to its owner by a record of (tile,
+ * source, count, runs) in that rank's peer buffer. */
 static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
                      peer_buffer *peer_buffers) {
     const struct footprint *footprint = shuffle->footprint;
@@ -178,8 +183,8 @@ static void segments_sort(segment_list *segments, int (*compare)(const void *, c
     if (segments->count) qsort(segments->at, segments->count, sizeof *segments->at, compare);
 }
 
-/* Segments of one tile overlap by their bounds. With one box they share an instance, and a node
- * that has many of them looks at its cells only once. */
+/* Gives the segments of one tile a common bounding box, since their own boxes overlap. They then
+ * share an instance, and a node with many segments visits the instance's cells only once. */
 static void widen_to_hulls(segment_list *far, const struct frame *frame) {
     segments_sort(far, compare_starts);
     for (size_t first = 0, end = 0; first < far->count;) {

@@ -1,5 +1,5 @@
-/* The pieces of a sparse partition: every one's bounds and size, and the runs that this rank keeps.
- */
+/* The pieces of a sparse partition: the bounds and size of every piece, and the runs of the
+ * pieces that this rank stores. */
 #include "data/sparse/sparse.h"
 
 int sets_keeper(int piece, int piece_count, int rank_count) {
@@ -38,7 +38,7 @@ struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int 
     return sets;
 }
 
-/* For each piece in turn. */
+/* Must be called for the pieces in order, since a small piece starts where the last one ends. */
 static void set_count(struct sets *sets, int piece, int64_t count) {
     sets->counts[piece] = count;
     if (piece && count < SMALL_PIECE && sets->counts[piece - 1] < SMALL_PIECE)

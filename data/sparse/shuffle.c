@@ -9,8 +9,8 @@ struct pass {
     struct route *route;
 };
 
-/* Shelves are bound once, since segments visit them many times. A gather replaces all that a shelf
- * has, so it need not fetch them. */
+/* Binds each packed buffer once, since many segments refer to it. A gather overwrites the whole
+ * buffer, so it does not fetch the old values. */
 static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
     struct route *route = route_for(shuffle);
     route->packed_buffers.count = 0;
@@ -38,14 +38,15 @@ static void add_span(span_list *spans, const struct pass *pass, const struct seg
     VEC_PUSH(spans, span);
 }
 
-/* One run is a box, which a message can use in place, and without waiting for its neighbours. */
+/* Turns a span of one run into a plain box. A message can use a box in place, and need not wait
+ * for work on the neighbouring elements. */
 static void narrow(struct span *span) {
     if (span->index_list->runs.count > 1) return;
     span->box = frame_run_box(&span->index_list->frame, span->index_list->runs.at[0]);
     span->index_list = NULL;
 }
 
-/* One message for each peer. */
+/* Posts one message for each peer. */
 static void post(const struct pass *pass, const segment_list *segments, bool near,
                  enum step_action action, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
@@ -61,7 +62,7 @@ static void post(const struct pass *pass, const segment_list *segments, bool nea
     }
 }
 
-/* In a few nodes, so that workers can share it. */
+/* Moves the elements whose two ends are on this rank, in a few nodes that workers can share. */
 static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     int me = pass->shuffle->footprint->sets->exchange->rank;
     int64_t left = 0;
@@ -89,7 +90,8 @@ static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     }
 }
 
-/* Every rank holds what was only filled. To gather that, each would spell out all of its bounds. */
+/* Fills the packed buffers directly if the field is a constant. Every rank holds a field that
+ * was only filled, so an ordinary gather would make each rank allocate its whole bounds. */
 static bool gather_constant(const struct shuffle *shuffle) {
     struct element value;
     if (!owners_are_local(shuffle->owners) ||
@@ -114,7 +116,7 @@ static struct span span_of(const struct pass *pass, const struct segment *segmen
     return scratch->at[--scratch->count];
 }
 
-/* A node for each segment, since those of different ranks may have to take turns. */
+/* Makes a node for each segment, since the order may alternate between ranks. */
 static void fold_in_order(const struct pass *pass, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
     VEC_EACH(near, &pass->route->near) {

@@ -1,13 +1,23 @@
-/* Sparse pieces: who knows their elements, and moving those to and from where dense data lives.
+/* Sparse pieces: which rank knows their elements, and how their data moves to and from a field's
+ * dense store.
  *
- * Every rank knows each piece's bounds and size. Its runs stay with one rank, its keeper, and go to
- * others only when their points use it. What has to be exchanged for that is remembered, alike on
- * all ranks, so all of these calls are made by every rank, and block only the first time. */
+ * A sparse piece is a list of runs, which are ranges of row-major indices. A `struct sets` has
+ * all the pieces of a partition. Every rank knows each piece's bounds and size, but only one
+ * rank, the piece's keeper, stores its runs. A `struct footprint` brings the runs to the ranks
+ * whose points use them. A `struct shuffle` then gathers the elements into packed buffers, or
+ * scatters them back.
+ *
+ * For example, let a piece be {2, 3, 9}, of a field in which rank 0 owns [0, 8) and rank 1 owns
+ * the rest. Its runs are [2, 4) and [9, 10). To gather it, rank 0 copies two elements itself and
+ * receives the third from rank 1.
+ *
+ * All ranks cache the results of these exchanges alike. So every rank makes each call here, and
+ * a call blocks only the first time. */
 #pragma once
 
 #include "data/transfers/exchange.h"
 
-/* Below so many elements, the records of a piece cost more than moving its data does. */
+/* Below this many elements, a piece's bookkeeping costs more than moving its data. */
 enum { SMALL_PIECE = 1024 };
 
 /* ---- sets.c ---- */
@@ -20,7 +30,7 @@ struct sets {
     struct tiling tiling; /* each piece's bounds */
     int64_t *counts;
     int64_t *starts; /* of the packed views; see sets_view */
-    bool wrapped;    /* its pieces are periodic, and their runs in the order of the wide blocks */
+    bool wrapped; /* the pieces are periodic, with runs in the order of their blocks with halos */
     int first_kept, kept_count;
     run_list *kept;
     struct table footprints;
@@ -28,7 +38,7 @@ struct sets {
 
 int sets_keeper(int piece, int piece_count, int rank_count);
 
-/* These three need no exchange. The first has no runs yet; see sets_announce. */
+/* These three need no communication. The sets from sets_new have no runs yet; see sets_announce. */
 struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int count,
                       struct digest key);
 struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame,
@@ -36,8 +46,8 @@ struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame
 struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
                            const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]);
 
-/* Once the kept runs are normal, tells all ranks their bounds. Returns whether every piece is a
- * box. */
+/* Tells all ranks the bounds and sizes of this rank's pieces, whose runs must be normalised.
+ * Returns whether every piece is a box. */
 bool sets_announce(struct sets *sets, const struct box *region);
 struct sets *sets_retain(struct sets *sets);
 void sets_release(struct sets *sets);
@@ -46,27 +56,29 @@ void sets_release(struct sets *sets);
  * a store; tasks see each from 0. */
 struct frame sets_view(const struct sets *sets, int piece, bool packed);
 
-/* Counts a finished list's memory, and frees it. */
+/* runs_keep trims a finished list and accounts for its memory. runs_drop frees such a list. */
 void runs_keep(struct memory *memory, run_list *runs);
 void runs_drop(struct memory *memory, run_list *runs);
 
 /* ---- footprint.c ---- */
 
-/* Sparse pieces on ranks: a spread of their bounds, and the runs of this rank's tiles. */
+/* Sparse pieces placed on ranks: a distribution of their bounds, and the runs of this rank's
+ * tiles. */
 struct footprint {
     int references;
     struct digest key;
     struct sets *sets;
     struct distribution distribution;
-    int piece; /* that of the only tile; or -1, if tiles are pieces or are picked from them */
+    int piece; /* the only tile's piece; or -1, if each tile stands for its own piece */
     int_list tiles;
-    const run_list **runs; /* for each of those, a slot; kept, or among the next */
+    const run_list **runs; /* by slot (an index of `tiles`); in the sets or in `received` */
     run_list *received;
     struct table routes;
-    struct table local_routes; /* these need no exchange, and so are private */
+    struct table local_routes; /* these need no communication, so ranks may differ in them */
 };
 
-/* The sets hold it. Between calls, sets_trim lets them all go if there are very many. */
+/* The sets own and cache their footprints. sets_trim, which is called between operations, drops
+ * them all if there are very many. */
 void sets_trim(struct sets *sets);
 void sets_drop_footprints(struct sets *sets);
 struct footprint *footprint_get(struct sets *sets, const struct distribution *distribution,
@@ -76,9 +88,9 @@ struct frame footprint_view(const struct footprint *footprint, size_t slot, bool
 int distribution_piece(const struct distribution *distribution, int piece,
                        int tile); /* -1 for none */
 
-/* ---- index_table.c: questions about elements, answered by the rank of their index ---- */
+/* ---- overlap.c: the index table, which divides a range of indices among the ranks ---- */
 
-/* A range of indices that is on one of two sides of a question. */
+/* A range of indices, with a label, from one of the two sides that are being compared. */
 struct mark {
     int64_t lo, hi, label, side;
 };
@@ -90,7 +102,8 @@ struct index_table {
     peer_buffer *peer_buffers;
 };
 
-/* Marks outside the range are dropped. Closing returns those for this rank, by their starts. */
+/* Marks outside the box's range of indices are dropped. Closing the table exchanges the marks,
+ * and returns those in this rank's share, sorted by their starts. */
 struct index_table index_table_open(struct exchange *exchange, const struct frame *frame,
                                     const struct box *box);
 void index_table_post(struct index_table *index_table, struct mark mark);
@@ -100,7 +113,7 @@ mark_list index_table_close(struct index_table *index_table);
 
 struct overlap {
     bool any;
-    bool across;  /* between different points; then the example is of that */
+    bool across;  /* different points overlap; the example below is then such a case */
     int point[2]; /* an example */
     int64_t index;
 };
@@ -119,16 +132,16 @@ struct packed_buffer {
 };
 typedef VEC(struct packed_buffer) packed_buffer_list;
 
-/* Moves elements between the shelves of a footprint's slots and a field's store, on the owners of a
- * disjoint `home` that covers them. A home on every rank means each rank's own copy. Scattering
- * folds if it is given an operator. */
+/* Moves elements between the packed buffers of a footprint's slots and a field's store. `owners`
+ * is a disjoint distribution that covers the elements. If it is on every rank, each rank uses
+ * its own copy. A scatter reduces if it is given an operator. */
 struct shuffle {
     struct footprint *footprint;
     bool packed;
     const packed_buffer_list *packed_buffers;
     const struct distribution *owners;
     struct store *dense;
-    bool in_order; /* each shelf is one tile's only slot, and they are folded by their numbers */
+    bool in_order; /* each packed buffer has one tile, and they are reduced in tile order */
 };
 
 void shuffle_gather(const struct shuffle *shuffle);

@@ -11,8 +11,8 @@
 #include "runtime/divergence/call_log.h"
 #include "runtime/refusals/handle_checks.h"
 
-/* Small collectives by name that came one after another. They become one launch, and so are fused,
- * when any other call than tsr_shard comes. */
+/* Consecutive small calls such as tsr_all_reduce. They are fused into one launch, which is made
+ * at the next call other than tsr_shard. */
 struct deferred_collectives {
     bool is_due;
     tsr_collective kind;
@@ -45,7 +45,7 @@ struct api_state {
  * ends the job. */
 tsr_status api_refused(tsr_runtime *rt, tsr_site site);
 
-/* Starts that count again, once this thread's error no longer stands. */
+/* Resets the count of such calls, once this thread's error has been cleared. */
 void ignored_calls_reset(void);
 
 tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call);
@@ -60,13 +60,14 @@ static inline tsr_status api_begin_deferring(tsr_runtime *rt, tsr_site site) {
     return TSR_OK;
 }
 
-/* Most calls begin with this, which also launches those collectives. */
+/* Most calls begin with this, which also launches the deferred collectives. */
 static inline tsr_status api_begin(tsr_runtime *rt, tsr_site site) {
     tsr_status status = api_begin_deferring(rt, site);
     return !status && rt && rt->api->collectives.is_due ? collectives_flush(rt, site) : status;
 }
 
-/* For a call that goes ahead even if an error stands: launches them, or else forgets them. */
+/* For a call that goes ahead even after an error. Launches the deferred collectives, or drops
+ * them if there is an error. */
 static inline void collectives_flush_or_drop(tsr_runtime *rt, tsr_site site) {
     if (rt->api->collectives.is_due) api_begin(rt, site);
     rt->api->collectives.is_due = false;
@@ -107,4 +108,4 @@ tsr_partition *partition_evenly(tsr_region *region);
 
 /* ---- client.c ---- */
 
-bool node_awaits_checkpoint(const struct node *node); /* it is a sleeper of client_sleep */
+bool node_awaits_checkpoint(const struct node *node); /* a node of client_sleep */

@@ -103,9 +103,9 @@ static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_atta
     return TSR_OK;
 }
 
-/* Buffers may be interleaved, as the columns of one array are, so this goes through the rows of the
- * later one. Their offsets within the other's pitch come round again, with equal pitches at once.
- */
+/* Buffers may be interleaved, as the columns of one array are, so this tests each row of the
+ * later buffer. The rows' offsets within the first buffer's pitch are periodic, so the loop
+ * stops when the first offset repeats. With equal pitches that is at the second row. */
 static bool extents_overlap(const struct extent *first, const struct extent *later) {
     int64_t first_offset = (later->start - first->start) % first->pitch;
     for (int64_t row = later->start; row < min64(later->end, first->end); row += later->pitch) {
@@ -264,8 +264,8 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     return api_end(rt) ? NULL : handle_to_program(attachment);
 }
 
-/* Without `keep` the field is about to go, but other attachments to it may first need
- * these values. */
+/* `keep` is false if the field is about to be destroyed. The values are kept even then if the
+ * field has other attachments, which may need them. */
 static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     tsr_runtime *rt = attachment->handle.rt;
     struct field *field = attachment->field;

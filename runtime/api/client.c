@@ -28,7 +28,7 @@ void background_set(tsr_runtime *rt, struct background_work *work) {
     rt->api->background = work;
 }
 
-/* Its tasks may look for it until it has finished. */
+/* The work stays registered until it has finished, because its tasks may look it up. */
 void background_await(tsr_runtime *rt) {
     struct background_work *work = rt->api->background;
     if (work) work->finish(work);
@@ -184,7 +184,7 @@ struct rank_outcome {
 
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch) {
-    call_log_compare(rt); /* or the gather might meet one of another call */
+    call_log_compare(rt); /* or the all-gather might match that of a different call */
     struct rank_outcome mine = {.digest = digest};
     if (error->status) mine.error = *error;
     size_t size = offsetof(struct rank_outcome, error.text) + strlen(mine.error.text) + 1;

@@ -23,7 +23,7 @@ struct target_info {
         int size;
         bool has_default_name;
     } fields[TSR_MAX_FIELDS];
-    bool has_several_fields; /* the region has, whichever of them the target chooses */
+    bool has_several_fields; /* in the region, whichever fields the target chooses */
     bool periodic;           /* the region is a piece that wraps round */
     bool sparse;             /* some piece is not a box within the region */
     bool disjoint;           /* different pieces do not overlap */
@@ -34,8 +34,7 @@ struct target_info {
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
                                struct target_info *info);
 
-/* Enters a call among those that ranks compare, before its first client_agree. Only the verb must
- * be the same. */
+/* Adds a call to the call log, before its first client_agree. Ranks must agree only on the verb. */
 void client_note(tsr_runtime *rt, const char *verb, const char *path);
 
 /* Blocks until every rank has called it, but not for launched work. If any rank passes an error,
@@ -71,9 +70,9 @@ void client_blocks_discard(tsr_partition *blocks, tsr_site site);
  * Nothing later waits for that. Returns the node that calls it. */
 uint64_t client_after_all(tsr_runtime *rt, void (*then)(void *context, bool failed), void *context);
 
-/* Blocks until that node has ended, and then until a checkpoint's thread has. `is_over` says
- * whether it already has; if not, it sees to it that the thread gives the sleeper
- * to client_wake. */
+/* Blocks until the node `after_all` has ended, and then until a checkpoint's thread has.
+ * `is_over` returns whether the thread has already ended. If not, `is_over` must arrange for the
+ * thread to pass `sleeper` to client_wake. */
 struct node;
 void client_sleep(tsr_runtime *rt, uint64_t after_all,
                   bool (*is_over)(void *context, struct node *sleeper), void *context);

@@ -67,7 +67,8 @@ tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call) {
     return status;
 }
 
-/* Only what no launch could refuse, since that would be said at a later call. */
+/* Whether the collective may be deferred. Its launch must be one that cannot be refused, since
+ * the error would be reported at a later call. */
 static bool may_wait(const tsr_partition *to, int64_t bytes) {
     for (int f = 0; f < to->fields->count; f++)
         if (to->fields->at[f]->leased) return false;
@@ -83,7 +84,8 @@ static bool suits_gpus(const tsr_runtime *rt, int64_t bytes) {
     return bytes < rt->data->least_gpu_budget / 3;
 }
 
-/* One point of the launch then holds a piece of each. */
+/* Whether the shard can join the deferred launch, each of whose points holds a piece of every
+ * shard. */
 static bool may_join(const struct deferred_collectives *deferred, const tsr_partition *to,
                      int64_t bytes) {
     const tsr_partition *first = deferred->shards[0];

@@ -1,12 +1,12 @@
-/* The calls that meet the program's own memory. */
+/* The calls that share memory with the program: attaching and acquiring. */
 #pragma once
 
 #include "runtime/api/api.h"
 
-/* Detaches all that is attached to a region that is about to go; or with NULL, to any. */
+/* Ends all attachments to a region that is about to be destroyed; or to any, if `root` is NULL. */
 void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site);
 
-/* Detaches as tsr_detach would, from a region that stays only because an error stands. */
+/* Detaches as tsr_detach would, from a region whose destruction an earlier error has prevented. */
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site);
 
 void lease_drop(void *site, void *object); /* it suits table_clear */

@@ -1,5 +1,5 @@
-/* Lends this rank's pieces to the program, in place. While it has them no call may use the field,
- * so nothing needs to wait for their release. */
+/* tsr_acquire and tsr_release, which lend this rank's pieces to the program in place. No call
+ * may use the field during a lease, so no node has to wait for the release. */
 #include "runtime/api/host.h"
 
 #include "runtime/check/sample.h"
@@ -54,7 +54,8 @@ static void take_back(const tsr_runtime *rt, struct allocation *allocation) {
     allocation->data = NULL;
 }
 
-/* Of very many pieces, each lease takes some others. */
+/* Samples a read-only lease, to detect writes. If there are very many pieces, each lease samples
+ * a different subset. */
 static void take_sample(tsr_lease *lease) {
     lease->sample.mover.queue = &host_queue;
     size_t count = lease->points.count;
@@ -67,7 +68,8 @@ static void take_sample(tsr_lease *lease) {
     }
 }
 
-/* Only this rank knows, and its copy is spoilt, so this is a failure rather than a refusal. */
+/* A write is a failure rather than a refusal: only this rank knows of it, and its copy is
+ * corrupt. */
 static void check_sample(const tsr_lease *lease, tsr_site end) {
     struct short_text element;
     if (sample_compare(&lease->sample, &element) < 0) return;

@@ -28,7 +28,7 @@ struct host_call {
     struct distribution distribution;
     bool here; /* this rank's array is used */
     struct requirement requirement;
-    struct store *store; /* these two once it is granted, and only here */
+    struct store *store; /* `store` and `box` are set by acquire, and only if `here` */
     struct box box;
 };
 
@@ -117,7 +117,8 @@ static bool acquire(struct host_call *call, const char *name) {
     if (reads && !region->sets)
         requirement_resolve_pending(requirement, HOST_CALL);
     else if (!region->sets && !field->pending.count && !field->ghost_copies.count)
-        field_note_write(field, &call->distribution, field->on_gpu); /* nothing can be in its way */
+        field_note_write(field, &call->distribution,
+                         field->on_gpu); /* no reductions or ghost copies */
     else
         requirements_acquire(requirement, 1,
                              &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
@@ -127,7 +128,7 @@ static bool acquire(struct host_call *call, const char *name) {
     return true;
 }
 
-/* Whether every rank gives structs that might differ without the ranks' comparison noticing. */
+/* Whether all ranks pass structs that could differ without the call log detecting it. */
 static bool might_differ(const struct host_call *call, const tsr_value *value) {
     return call->rt->rank_count > 1 && call->distribution.rank == EVERY_RANK &&
            call->requirement.field->info->dtype == TSR_OPAQUE && !value_is_comparable(value);
@@ -223,7 +224,7 @@ static bool run_read(struct node *node, struct queue *queue) {
     return true;
 }
 
-/* By way of an ordinary instance, so that a loop's scalars stay as its recordings expect. */
+/* Reads through an ordinary instance, so that a loop's scalars stay where its recordings expect. */
 static node_id emit_small_read(const struct host_call *call, void *data) {
     struct graph *graph = call->rt->graph;
     struct span span = store_bind(call->store, &call->box, PLACE_HOST);
@@ -236,7 +237,7 @@ static node_id emit_small_read(const struct host_call *call, void *data) {
     return node_submit(graph);
 }
 
-/* A few elements of a large region count only if they need no new instance. */
+/* A read of a few elements of a large region counts as small only if it needs no new instance. */
 static bool is_small_read(const struct host_call *call) {
     const struct field_info *info = call->requirement.field->info;
     if (box_volume(&info->frame.box) * info->size <= SMALL_REGION) return true;

@@ -16,7 +16,8 @@ static void adapt_stride(struct backlog *backlog) {
     backlog->marked_at = now;
 }
 
-/* Until there are two marks nothing is waited for, so the time says nothing about the steps. */
+/* The stride adapts only once there are two marks. Before that nothing is waited for, so the
+ * elapsed time says nothing about the length of a step. */
 static void limit_backlog(struct graph *graph, struct backlog *backlog) {
     node_id next = node_current(graph);
     if (++backlog->calls < backlog->stride || next == backlog->newer_mark) return;

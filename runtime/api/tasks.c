@@ -127,7 +127,7 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
     return TSR_OK;
 }
 
-/* What ranks must agree on. Their functions lie at different addresses. */
+/* The key that ranks compare. It omits the functions, whose addresses differ between ranks. */
 static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *desc) {
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
     for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)

@@ -1,4 +1,4 @@
-/* Failures, the error that stands, and what other threads may ask about the program's thread. */
+/* Failures, the current error, and what other threads may ask about the program's thread. */
 #include "runtime/context/context.h"
 #include "scheduler/scheduler.h"
 #include "transport/job/job.h"

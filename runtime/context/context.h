@@ -29,7 +29,7 @@ struct tsr_runtime {
     /* These do not change once the runtime has started. */
     int rank, rank_count;
     int workers;
-    bool dry; /* it plays this rank alone, with no data; see docs/mappers.md */
+    bool dry; /* this rank is simulated alone, with no data; see docs/mappers.md */
     struct settings settings;
     const tsr_machine *machine;
     int least_arch;                   /* of all ranks' GPUs; 0 if some rank has none */

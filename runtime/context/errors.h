@@ -10,7 +10,8 @@
 #include <stdbool.h>
 #include <tsr_runtime.h>
 
-/* A refusal belongs to the program's thread. A failure may come from any, and outranks it. */
+/* Only the program's thread makes refusals. Any thread may report a failure, which takes
+ * precedence. */
 struct errors {
     struct error refusal;
     pthread_mutex_t failure_lock;
@@ -22,8 +23,8 @@ struct errors {
     void *user;
 };
 
-/* This thread has met an error that it has not cleared. Its calls on NULL handles have no runtime
- * to tell them so. */
+/* This thread has met an error that it has not cleared. It is kept by thread because a call on a
+ * NULL handle has no runtime in which to look. */
 extern _Thread_local bool thread_has_error;
 
 void error_print(tsr_runtime *rt, const struct error *error);

@@ -1,4 +1,4 @@
-/* Comparing values but for their padding, and checking their types. The program's compiler clears
+/* Compares values, ignoring their padding, and checks their types. The program's compiler clears
  * the padding in bytes of all ones, which makes a mask; see tsr_padding.h. A value belongs to no
  * runtime, so each distinct mask is kept for as long as the process lasts. */
 #include "runtime/context/values.h"
@@ -31,8 +31,8 @@ void value_want_padding(void) {
     __atomic_store_n(&tsr_padding_wanted_, 1, __ATOMIC_RELAXED);
 }
 
-/* The compiler takes it to be aligned as the value's type is, which divides its size. The address
- * to free is kept before it. */
+/* Returns `size` bytes of all ones. The compiler assumes that they are aligned for the value's
+ * type, and that alignment divides the size. The address to free is stored just before them. */
 void *tsr_padding_begin_(size_t size) {
     size_t alignment =
         (size_t)max64(min64((int64_t)(size & -size), MOST_ALIGNMENT), sizeof(void *));

@@ -10,7 +10,7 @@ void value_want_padding(void);
 /* Whether ranks can compare it: its padding is known, and it is not one of tsr_per_rank. */
 bool value_is_comparable(const tsr_value *value);
 
-/* Of its bytes other than padding; 0 if it cannot be compared. */
+/* Hashes the value's bytes, without its padding. Returns 0 if the value cannot be compared. */
 uint64_t value_hash(const tsr_value *value);
 
 /* Copies its bytes, with zeros for whatever is known to be padding. */

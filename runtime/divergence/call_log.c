@@ -61,7 +61,8 @@ void caption_retire(struct call_log *call_log, struct caption *caption) {
 struct details *details_take(struct call_log *call_log, uint32_t *index) {
     *index = call_log->details_made++;
     struct details *details = &call_log->details[*index % DETAILS];
-    /* The ring is too large to stay in the cache, and calls that are all different go round it. */
+    /* Prefetches the next entry. The ring is too large to stay in the cache, and a program whose
+     * calls all differ cycles through it. */
     const char *next = (const char *)&call_log->details[call_log->details_made % DETAILS];
     for (size_t at = 0; at < sizeof *details / 2; at += CACHE_LINE)
         __builtin_prefetch(next + at, 1);
@@ -85,7 +86,7 @@ void call_log_end_epoch(struct call_log *call_log) {
 uint64_t call_log_start_comparison(tsr_runtime *rt) {
     struct call_log *call_log = rt->call_log;
     if (!call_log) return 0;
-    bool is_unstamped = rt->data->exchange.world != NULL; /* NCCL's messages carry none */
+    bool is_unstamped = rt->data->exchange.world != NULL; /* NCCL's messages carry no digest */
     return call_log->has_news || is_unstamped ? round_start(call_log) : call_log->rounds_started;
 }
 

@@ -17,7 +17,8 @@
 
 struct call_log;
 
-/* In this order, round the network's opening and closing. Stopping follows a barrier. */
+/* Called in this order, around the opening and closing of the network. A barrier must come
+ * before call_log_stop. */
 struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *listener);
 tsr_status call_log_start(struct call_log *call_log, struct error *error);
 void call_log_stop(struct call_log *call_log);
@@ -37,7 +38,8 @@ void call_log_use(tsr_runtime *rt, const char *call, tsr_target target, const ts
                   uint64_t key);
 uint64_t call_log_key_of(tsr_target target); /* for a second target */
 
-/* The first call. Mappers of one name may still differ in what they are asked. */
+/* Logs tsr_init, with the callbacks that the mapper has. Two mappers of one name may differ in
+ * these. */
 void call_log_init(tsr_runtime *rt);
 void call_log_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
 void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
@@ -58,9 +60,10 @@ void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, boo
 
 /* ---- Comparing ---- */
 
-/* For a call that hands results to the program, after noting it. The ticket stands for a comparison
- * of the calls so far. If they have only repeated earlier ones, and NCCL is not in use, the stamps
- * on messages are proof enough, and no new one is started. Every rank asks; any may wait. */
+/* For a call that returns results to the program, once it is logged. Returns a ticket for a
+ * comparison of the calls so far. If those calls only repeated earlier ones, and NCCL is not in
+ * use, the digests on messages are proof enough, and no new comparison starts. Every rank must
+ * call this; any rank may then wait for the ticket. */
 uint64_t call_log_start_comparison(tsr_runtime *rt);
 void call_log_await(tsr_runtime *rt, uint64_t ticket);
 
@@ -69,7 +72,7 @@ void call_log_compare(tsr_runtime *rt);
 
 /* ---- On any thread ---- */
 
-bool call_log_is_comparing(const struct node *node); /* it ends when all ranks have got as far */
+bool call_log_is_comparing(const struct node *node); /* a node that waits for a comparison */
 
 /* As in: tsr_wait at heat.c:30. */
 void call_log_describe_last_call(struct call_log *call_log, char *text, size_t size);

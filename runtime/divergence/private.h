@@ -4,11 +4,11 @@
 #include "runtime/context/context.h"
 #include "runtime/divergence/call_log.h"
 
-/* Ranks compare at the end of each epoch, and a rank waits there for the comparison before. So it
- * is at most two epochs past a call on which all agree. */
+/* Ranks start a comparison at the end of each epoch, and wait there for the previous one. So a
+ * rank is at most two epochs past a call on which all ranks agree. */
 enum { EPOCH = 1024, ENTRIES = 2 * EPOCH };
 
-/* A call that has come before shares its details, unless an epoch's worth have been made since. */
+/* A repeated call shares the earlier call's details, unless EPOCH details have been made since. */
 enum { DETAILS = 4 * EPOCH, MOST_SHOWN = 6 };
 
 /* Ranks form a tree, so that each has few neighbours however large the job is. */
@@ -16,7 +16,7 @@ enum { CHILDREN = 4, NEIGHBOURS = CHILDREN + 1 };
 
 enum { ROUNDS = 64 /* in flight */ };
 
-/* A name that outlives its owner, for as long as an entry may show it. */
+/* A name that outlives the object that it names, for as long as a log entry may refer to it. */
 struct caption {
     struct caption *next;
     uint64_t last_call;
@@ -37,7 +37,7 @@ struct shown_target {
     };
 };
 
-/* What a message may have to say of a call. */
+/* The parts of a call that an error message may show. */
 struct details {
     const char *call; /* NULL for a refusal */
     const char *task;
@@ -85,7 +85,7 @@ struct call_log {
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
     struct digest last_use_key;
-    struct caption *oldest_caption, *newest_caption; /* that have no owner */
+    struct caption *oldest_caption, *newest_caption; /* retired, and not yet freed */
 
     int neighbours[NEIGHBOURS]; /* the children, and then any parent */
     int child_count, neighbour_count;
@@ -109,8 +109,9 @@ struct call_log {
 struct caption *caption_new(const char *text, int dims);
 void caption_retire(struct call_log *call_log, struct caption *caption); /* after the next call */
 
-/* A call is noted in two steps. The first gives blank details to fill in, or NULL if the same call
- * has left some lately; either way it sets `index`, for the second. */
+/* A call is logged in two steps. details_for returns blank details to fill in, or NULL if a
+ * recent identical call has left some. Either way it sets `index`, which call_log_append then
+ * takes. */
 struct details *details_take(struct call_log *call_log, uint32_t *index);
 
 static inline struct details *details_for(struct call_log *call_log, uint64_t key,
@@ -130,7 +131,7 @@ static inline void call_log_append_with(struct call_log *call_log, uint64_t key,
                                         uint64_t args) {
     uint64_t count = atomic_load_explicit(&call_log->count, memory_order_relaxed) + 1;
     tsr_site site = call_log->rt->site;
-    /* Each step is one-to-one, so digests that have parted stay apart. */
+    /* Each step is one-to-one, so digests that once differ keep differing over the same calls. */
     uint64_t mixed = (call_log->digest ^ (key + args)) * 0x9e3779b97f4a7c15U;
     call_log->digest = mixed << 32 | mixed >> 32;
     call_log->entries[count % ENTRIES] =
@@ -145,7 +146,7 @@ static inline void call_log_append(struct call_log *call_log, uint64_t key, uint
 
 /* ---- wording.c ---- */
 
-/* It goes from rank to rank as it is. */
+/* A call as text. Ranks send this struct to each other as plain bytes. */
 struct wording {
     char call[TSR_MAX_NAME + 64], details[640];
     struct short_text site;
@@ -168,11 +169,11 @@ void round_await(struct call_log *call_log, uint64_t ticket);
 /* ---- watch.c ---- */
 
 enum notice_kind {
-    NOTICE_REPORT,     /* to a parent: how its child's subtree stands */
-    NOTICE_CHECK,      /* to a rank that is further on: is this how your calls began? */
-    NOTICE_HISTORY,    /* they did not, and here are my digests */
-    NOTICE_DIFFERENCE, /* this is the first of my calls that differs */
-    NOTICE_DIAGNOSIS   /* to rank 0: the message for both */
+    NOTICE_REPORT,     /* to a parent: the progress of the sender's subtree */
+    NOTICE_CHECK,      /* to a rank that is further on: compare this digest with yours */
+    NOTICE_HISTORY,    /* the reply to a mismatch: the sender's digests */
+    NOTICE_DIFFERENCE, /* the reply to those: the sender's first call that differs */
+    NOTICE_DIAGNOSIS   /* to rank 0: the error message about the two ranks */
 };
 
 struct notice {
@@ -192,6 +193,6 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
 
 /* ---- survey.c ---- */
 
-struct survey *survey_create(struct call_log *call_log); /* given back with free */
+struct survey *survey_create(struct call_log *call_log); /* the caller frees it */
 void survey_tick(struct survey *survey);
 void survey_take(struct survey *survey, const struct notice *notice);

@@ -5,9 +5,10 @@
  * Rounds stay out of the graph, where one that waits for a slow rank would hold up the window. */
 #include "runtime/divergence/private.h"
 
-static struct node has_ended; /* in place of a waiter */
+static struct node has_ended; /* stands in `waiter` once a round has ended */
 
-/* The round may be reused from the exchange on. */
+/* The round may be reused as soon as the atomic exchange is done, so it is not touched after
+ * that. */
 static void count_down(struct round *round) {
     if (atomic_fetch_sub(&round->unfinished, 1) > 1) return;
     struct node *waiter = atomic_exchange(&round->waiter, &has_ended);

@@ -1,9 +1,10 @@
-/* Finds where ranks part, without asking any of them to have got anywhere.
+/* Finds the first call at which ranks diverge, without requiring any rank to reach a given call.
  *
- * At each tick a rank reports to its parent the furthest call in its subtree, if that has changed.
- * Every other report is checked against a rank that has got at least as far. So all ranks' calls
- * are shown to be the beginnings of one sequence, and a rank that is only slow is never suspected.
- * After a mismatch the two ranks find their first difference, and rank 0 tells the earliest. */
+ * At each tick, a rank reports the furthest call in its subtree to its parent, if that has
+ * changed. Each report but the furthest is checked against a rank that has got at least as far.
+ * This shows that all ranks' calls are prefixes of one sequence, so a rank that is only slow is
+ * never suspected. After a mismatch, the two ranks find their first difference, and rank 0
+ * reports the earliest such difference. */
 #include "runtime/divergence/private.h"
 
 #include <stdio.h>
@@ -24,8 +25,8 @@ struct stay {
 
 struct report {
     struct standing leader;
-    struct stay waiter;   /* the furthest that waits inside Tessera */
-    struct stay absentee; /* the least far that is outside it */
+    struct stay waiter;   /* the furthest rank that waits inside Tessera */
+    struct stay absentee; /* the least advanced rank that is outside Tessera */
 };
 
 struct history {
@@ -70,7 +71,8 @@ static uint64_t digest_at(const struct call_log *call_log, uint64_t call) {
     return call_log->entries[call % ENTRIES].digest;
 }
 
-/* This rank has got at least as far. */
+/* Compares another rank's digest with this rank's at the same call, which this rank must have
+ * reached. If they differ, sends this rank's digests to the other. */
 static void check(struct call_log *call_log, const struct standing *standing) {
     struct history history;
     pthread_mutex_lock(&call_log->lock);
@@ -225,7 +227,8 @@ static void warn_of_absence(struct survey *survey, const struct report *all) {
 
 void survey_tick(struct survey *survey) {
     struct call_log *call_log = survey->call_log;
-    /* The delay lets an earlier difference come in, or a failure, which may be the cause. */
+    /* Failing one tick late leaves time for news of an earlier difference, or of a failure that
+     * caused this one. */
     if (survey->diagnosis.error.status && survey->ticks_since_diagnosis++)
         runtime_fail(call_log->rt, &survey->diagnosis.error);
 

@@ -1,5 +1,5 @@
-/* The thread that handles notices, and gives the survey and NCCL their ticks. It needs neither the
- * graph nor the program's thread, so it works whatever those are stuck in. */
+/* The thread that handles notices, and periodically runs the survey and polls NCCL. It needs
+ * neither the graph nor the program's thread, so it keeps working when those are stuck. */
 #include "runtime/divergence/private.h"
 
 #include <unistd.h>

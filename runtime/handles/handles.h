@@ -12,9 +12,10 @@
 #include "data/coherence/field.h"
 #include <tsr_mapper.h>
 
-/* The first member of each. A destroyed one is kept for a while, so that a later use can be told
- * where it was destroyed. Then its memory serves a new handle of the next generation. The pointer
- * that the program holds has the generation in its top bits, so an old one is always recognised. */
+/* The first member of every object. A destroyed object is kept for a while, so that a later use
+ * can be told where it was destroyed. Its memory is then reused for a handle of the next
+ * generation. The program's pointer has the generation in its top bits, so a stale pointer is
+ * always recognised. */
 struct handle {
     tsr_runtime *rt;
     bool destroyed;
@@ -67,7 +68,7 @@ struct tsr_region {
     struct box box;
     struct distribution
         distribution;  /* on its home: the rank of a single task that writes it, by default */
-    struct sets *sets; /* if it is sparse, it is one of these, which its partition holds */
+    struct sets *sets; /* if it is sparse, it is piece `piece` of these; its partition owns them */
     int piece;
     struct sets *packing;         /* made if it is dense and is used packed */
     int64_t volume;               /* of the box */
@@ -76,7 +77,7 @@ struct tsr_region {
     struct digest key;
     struct digest entry; /* in its parent's table, or the runtime's */
     tsr_region *parent;  /* of a subregion */
-    uint64_t references; /* how often it was asked for, less how often destroyed */
+    uint64_t references; /* times it was asked for, minus times it was destroyed */
     struct table parts;  /* subregions and choices */
     struct table partitions;
 };
@@ -88,7 +89,7 @@ struct tsr_partition {
     struct digest key, entry;
     struct tiling tiling; /* of sparse pieces, their bounds */
     struct sets *sets;    /* NULL if the pieces are dense */
-    struct sets *packing; /* made if they are, and are used packed */
+    struct sets *packing; /* made when dense pieces are used packed */
     tsr_coords grid;
     int64_t stride[TSR_MAX_AXES]; /* from the grid's points to tiles */
     const tsr_mesh *mesh;         /* of a shard */
@@ -112,7 +113,7 @@ struct tsr_mesh {
 
 struct variant {
     tsr_variant_info info;
-    tsr_task_fn function; /* its body, or else choice_run, which comes to that */
+    tsr_task_fn function; /* `body`, or choice_run, which leads to it */
     tsr_task_fn body;
     bool (*serves)(tsr_call *call);
     void *user;
@@ -122,7 +123,8 @@ struct variant {
     char *directory; /* the current one when its code was given */
     tsr_parameter *parameters;
     int parameter_count, combinations;
-    struct digest image_key, code_key; /* of what is compiled; and with its shape and parameters */
+    struct digest image_key,
+        code_key; /* of what is compiled; and of that with shape and parameters */
     bool overwrites;
     const tsr_task *task;
     int layout_count;
@@ -134,7 +136,7 @@ struct variant {
     /* Which launches have had their read-only data sampled; see task_node_plan_sample. */
     uint64_t sampled_lines;
     int sampled_nodes;
-    /* What a point last took, and on how many bytes. Workers write them now and then. */
+    /* A point's latest running time, and its size in bytes. Workers update them occasionally. */
     _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
     _Atomic int64_t cost_bytes;
     atomic_int steady_runs; /* since it last took far longer than expected */
@@ -321,7 +323,7 @@ bool task_is_first_in_family(const tsr_task *task);
 struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const char **problem);
 const struct access_layout *variant_layout(const struct variant *variant, int access); /* or NULL */
 
-const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL for what is none */
+const char *operator_name(const tsr_runtime *rt, tsr_op op); /* NULL if there is none */
 bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info);
 
 /* ---- code.c: a variant's code and parameters ---- */
@@ -331,7 +333,8 @@ struct digest code_key(const tsr_variant *variant);
 void code_keep(struct variant *variant, const tsr_variant *given);
 void code_free(struct variant *variant);
 
-/* Whether this rank, which has a GPU, can compile and load it. If not, it says why, once. */
+/* Whether this rank, which has a GPU, can compile and load the variant's code. If not, prints
+ * the reason, once for the process. */
 bool code_is_usable(const tsr_runtime *rt, const struct variant *variant);
 
 /* ---- mesh.c ---- */

@@ -1,4 +1,4 @@
-/* What all partitions have: pieces, homes, choices of fields, and an end. */
+/* What all partitions share: their pieces, homes, choices of fields, and destruction. */
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
@@ -41,7 +41,7 @@ tsr_partition *partition_choice(tsr_partition *partition, const char *names, str
         root_choose(partition->region->root, names ? names : "", error);
     if (!fields) return NULL;
 
-    /* It borrows all that its partition holds. */
+    /* A choice borrows everything that its partition owns. */
     choice = handle_create(partition->handle.rt, partition, sizeof *partition);
     choice->chosen_from = partition;
     choice->fields = fields;

@@ -29,7 +29,8 @@ tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const
     return region;
 }
 
-/* Part of a piece stays with it. Other parts lie as blocks of the first dimension would. */
+/* A subregion of a piece has the piece's home. Any other subregion has the home that it would
+ * have if the first dimension were cut into one block for each rank. */
 static int home_of(const tsr_region *parent, const struct box *box) {
     int64_t rows = parent->root->frame.box.hi[0];
     if (parent->in_piece) return parent->distribution.rank;
@@ -68,7 +69,7 @@ tsr_region *region_choice(tsr_region *region, const char *names, struct error *e
 
 void region_drop(void *site, void *object) {
     tsr_region *region = object;
-    /* Of the whole, so that nothing is written back as its partitions go. */
+    /* Drop the ghost copies first, so that destroying the partitions writes nothing back. */
     if (region->kind == REGION_WHOLE) root_drop_ghost_copies(region->root, NULL);
     table_clear(&region->partitions, partition_drop, site);
     table_clear(&region->parts, region_drop, site);

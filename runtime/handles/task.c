@@ -39,7 +39,8 @@ struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const
     return read;
 }
 
-/* It has addresses in it, so it differs between ranks. It keys only what is private to one. */
+/* This key includes addresses, so it differs between ranks and is used only for a rank's own
+ * tables. */
 static struct digest family_key(const struct task_spec *spec, const tsr_task_desc *desc) {
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
     key = digest_add(digest_add(key, desc->tune), (uintptr_t)desc->tuning_key);

@@ -1,8 +1,8 @@
-/* Says what this rank is doing, in the program's own names and lines.
+/* Reports what this rank is doing, in the program's own names and source lines.
  *
- * Tasks pay nothing for that. Another thread follows a worker's `current_call` while it may be
- * changing, so it has the kernel read that memory, which cannot fault, and keeps what it has found
- * only if the call is still the same afterwards. */
+ * Tasks pay nothing for this. The reporting thread follows a worker's `current_call` while the
+ * worker may be changing it. It therefore reads through `peek`, which cannot fault, and keeps
+ * the result only if the call is still the same afterwards. */
 #include "runtime/lifecycle/lifecycle.h"
 
 enum { MOST_LINES = 8, MOST_PEERS = 8 };
@@ -127,7 +127,7 @@ static void add_thread_at(struct account *account, tsr_call *const *slot) {
     if (glimpse_task(slot, &glimpse)) add_task(account, "\nruns ", &glimpse.seen);
 }
 
-/* In the initial-exec model, a variable is as far from its thread's descriptor in every thread. */
+/* In the initial-exec TLS model, a variable has the same offset from every thread's descriptor. */
 static void add_thread(void *account, pthread_t thread) {
     uintptr_t slot = (uintptr_t)&current_call - (uintptr_t)pthread_self() + (uintptr_t)thread;
     add_thread_at(account, (tsr_call *const *)slot); // NOLINT(performance-no-int-to-ptr)
@@ -144,7 +144,7 @@ static void add_peer(struct account *account, int peer) {
         account->has_more_peers = true;
 }
 
-/* Only a job of several ranks keeps its calls. */
+/* Only a job of several ranks has a call log. */
 static void add_last_call(struct account *account) {
     char call[ERROR_TEXT] = "";
     if (account->rt->call_log)

@@ -177,7 +177,8 @@ static void stop(tsr_runtime *rt) {
     free(rt);
 }
 
-/* The one allocation that comes before there is a reserve. */
+/* This is the only allocation made before the memory reserve exists, so it handles its own
+ * failure. */
 static tsr_runtime *runtime_new(const tsr_init_desc *given) {
     struct runtime_parts *parts = aligned_alloc(CACHE_LINE, sizeof *parts);
     if (parts) {

@@ -37,7 +37,8 @@ void machine_table_free(struct machine_table *machine_table);
 
 /* ---- process.c: what a runtime asks of the whole process ---- */
 
-/* Between these, a lack of memory for the runtime's own records is a failure. */
+/* Between these two calls, running out of memory for the runtime's own records fails the
+ * runtime. */
 void exhaustion_heed(tsr_runtime *rt);
 void exhaustion_forget(tsr_runtime *rt);
 

@@ -8,7 +8,8 @@
 /* ---- The build and the settings that all ranks must share ---- */
 
 struct terms {
-    /* These two stay first in every version, so that any two can name each other. */
+    /* These two stay first in every version, so that ranks of different versions can name each
+     * other. */
     char host[64], version[32];
     char mapper[128];       /* as much as fits */
     struct short_text site; /* of tsr_init */
@@ -165,8 +166,9 @@ static struct digest clique_key(const struct entry *entry) {
     return digest_add(DIGEST_EMPTY, (uint64_t)entry->host);
 }
 
-/* Ranks that share a GPU share what was free on it when the last had started. A tenth is left for
- * scratch memory and libraries. A budget that the user sets is limited only by the GPU's size. */
+/* Sets each rank's GPU budget. Ranks that share a GPU divide the memory that was free when the
+ * last of them had started. A tenth is left for scratch memory and libraries. A budget that the
+ * user sets is limited only by the GPU's size. */
 static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, const int *gpu_of) {
     struct {
         int64_t free, ranks;
@@ -232,8 +234,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     table_clear(&gpus, table_free_value, NULL);
 }
 
-/* If the job does without NCCL, the first rank that is a cause says so. Nothing is lost where no
- * rank would have used it, or where CUDA IPC connects them all. */
+/* If the job runs without NCCL, the first rank that causes this prints why. Nothing is printed
+ * if no rank would have used NCCL, or if CUDA IPC connects all ranks. */
 static void say_why_not_ccl(const tsr_runtime *rt, const struct job_part *parts, const char *why) {
     struct table gpus = {0};
     bool is_wanted = false;
@@ -257,7 +259,7 @@ static void say_why_not_ccl(const tsr_runtime *rt, const struct job_part *parts,
             rt->rank, ((const struct entry *)parts[rt->rank].data)->terms.host, cause, why);
 }
 
-/* What a rank of a dry run would have found. Of the settings, it has the same as this one. */
+/* Fills in what `rank` would have found in a dry run, assuming that it has this rank's settings. */
 static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
     const struct settings *settings = &rt->settings;
     struct rank_position position =

@@ -1,4 +1,4 @@
-/* What a runtime asks of the whole process: to hear of a lack of memory, and of a fork. */
+/* Process-wide hooks, which tell a runtime of a lack of memory and of a fork. */
 #include "runtime/lifecycle/lifecycle.h"
 
 #include <jansson.h>

@@ -1,17 +1,18 @@
-/* What a variant's points have lately taken, and what follows: how many share a node, and which
- * thread may run it. It is all private to the rank, and only ever changes speed. */
+/* Estimates a variant's running time from its recent points. The estimate decides how many
+ * points share a node, and which thread may run the node. It is private to the rank, and affects
+ * only speed. */
 #include "runtime/nodes/node.h"
 
 enum {
-    BATCH_NS = 8000, /* points are batched until a node lasts this long, which dwarfs its cost */
-    TINY_NS = 120,   /* a point, which another core would take as long to hear of */
+    BATCH_NS = 8000, /* points are batched until a node lasts this long, far above its overhead */
+    TINY_NS = 120,   /* handing a point to another core would take this long */
     TINY_LAUNCH_NS = 600,
-    ALONE_TINY_NS = 5000, /* with no other worker, it only has to keep no message waiting */
+    ALONE_TINY_NS = 5000, /* with one worker, tiny work only has to avoid delaying messages */
     SURPRISE_NS = 20 * BRIEF_NS,
     STEADY_RUNS = 8, /* measured, before work is trusted to be tiny */
 };
 
-/* Of a point; 0 if that is not known. */
+/* The expected time of one point, in nanoseconds; or 0 if it is not known. */
 static int64_t expected(struct variant *variant, int64_t point_bytes) {
     if (variant->task->effects || variant->info.processor != TSR_PROCESSOR_CPU ||
         point_bytes / 2 > atomic_load_explicit(&variant->cost_bytes, memory_order_relaxed))
@@ -26,8 +27,8 @@ static bool is_tiny(const tsr_runtime *rt, struct variant *variant, int64_t cost
     return cost < TINY_NS && cost * points < TINY_LAUNCH_NS;
 }
 
-/* A batch is small enough that every worker gets one; or else a power of two, so that it seldom
- * changes. */
+/* A batch is either an equal share for each worker, or, if that would last too long, a power of
+ * two, so that its size seldom changes. */
 struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points) {
     const tsr_runtime *rt = variant->task->handle.rt;
     int64_t cost = expected(variant, point_bytes);
@@ -39,8 +40,8 @@ struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points
     return (struct pacing){share, LENGTH_BRIEF};
 }
 
-/* One slow run, as when the thread was descheduled, raises the estimate only fourfold, unless it
- * was very slow. Writing only real changes keeps the line shared. */
+/* One slow run, as when the thread was descheduled, raises the estimate at most fourfold, unless
+ * the run was very slow. Only real changes are stored, so that the cache line stays shared. */
 void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns) {
     int64_t before = atomic_load_explicit(&variant->cost_ns, memory_order_relaxed);
     int64_t bytes = atomic_load_explicit(&variant->cost_bytes, memory_order_relaxed);

@@ -1,10 +1,10 @@
-/* Names the task whose kernel has faulted, or those among which it is. */
+/* Names the task whose kernel has faulted, or lists the candidates. */
 #include "runtime/nodes/node.h"
 
 enum { MOST_LAUNCHES = 8, MOST_POINTS = 8 };
 
-/* A loop has the same point of the same launch in flight many times. Each count is one more than
- * are named, if there are others. */
+/* The distinct suspects: a loop has the same point of the same launch in flight many times. A
+ * count is one above its limit if there are more than can be named. */
 struct lineup {
     int count;
     struct suspected_launch {

@@ -13,9 +13,9 @@ static void trace_if_new(const struct task_node *node, const tsr_task *task) {
     if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
 }
 
-/* A task may be launched with the right privileges in one place and the wrong ones in another, so
- * each source line has its first nodes sampled. On the GPU a sample is waited for, so there a
- * variant gets just one. */
+/* A task may be launched with the right privileges in one place and the wrong ones in another,
+ * so the first nodes of each source line are sampled. A sample on the GPU has to be waited for,
+ * so a GPU variant is sampled only once. */
 bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit) {
     struct variant *variant = node->variant;
     bool reads = false;

@@ -10,8 +10,8 @@
 
 /* ---- cost.c ---- */
 
-/* A tiny node is over sooner than another core could have it. If it has nothing to wait for, the
- * thread that launches runs it at once, and it never enters the graph. */
+/* A tiny node ends sooner than it could be handed to another core. If it has nothing to wait
+ * for, the launching thread runs it at once, and it never enters the graph. */
 enum length { LENGTH_LONG /* or not known */, LENGTH_BRIEF, LENGTH_TINY };
 
 struct pacing {
@@ -22,8 +22,9 @@ struct pacing {
 struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points);
 void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
 
-/* The clock costs as much as a brief node may, so few are timed: by a sequence with no period, so
- * that each launch of a loop has its turn. */
+/* Whether to time this node. Reading the clock can cost as much as a brief node, so only one in
+ * 16 of those is timed. They are picked by a sequence with no short period, so that every launch
+ * of a loop is timed eventually. */
 static inline bool cost_is_due(tsr_task *task, bool brief) {
     return !brief || ++task->brief_nodes * 0x9e3779b9U < UINT32_MAX / 16;
 }
@@ -38,7 +39,7 @@ union task_draft {
     char room[sizeof(struct task_node) + TSR_MAX_ACCESSES * sizeof(struct operand) + ARGS_IN_NODE];
 };
 
-/* Fills in a draft as a single task, but for its header and operands. */
+/* Fills in a draft as a single task, except for its header and operands. */
 static inline void task_node_describe(struct task_node *draft, struct variant *variant,
                                       int operand_count, const tsr_launch_desc *desc,
                                       int64_t point_bytes, const struct box *boxes) {
@@ -67,7 +68,8 @@ static inline void *task_node_find_args(struct task_node *node) {
     return args;
 }
 
-/* Decides whether the node's read-only data is sampled, until its launch has its bit. */
+/* Decides whether to sample the node's read-only data. It is called until the variant's
+ * `sampled_lines` has the bit of the launch's source line. */
 bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit);
 
 /* Gives a node what differs from one iteration of a loop to the next. */
@@ -81,11 +83,12 @@ static inline void task_node_renew(struct task_node *node, const tsr_launch_desc
         !(node->variant->sampled_lines & line_bit) && task_node_plan_sample(node, line_bit);
 }
 
-/* Begins a node of the graph, like a draft. */
+/* Begins a node of the graph, as a copy of the draft. */
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,
                                    enum length length, int worker);
 
-/* For the node that is being built: its first points have been run, and were not short. */
+/* Removes the first points from the node that is being built. They have already run, and took
+ * longer than expected. */
 void task_node_skip(struct task_node *node, int points);
 
 /* Counts points that this rank has been given, however they were launched. */
@@ -101,8 +104,8 @@ bool task_node_run(struct node *header, struct queue *queue);
 
 struct record task_node_record(const struct task_node *node, int first, int end); /* of points */
 
-/* Runs its points on this thread, and returns how many: fewer than all if they prove long while
- * workers are idle. After a failure it skips them all. */
+/* Runs the node's points on this thread, and returns how many ran. It stops early if they prove
+ * long while workers are idle. After a failure it skips them all. */
 int task_node_run_here(const struct task_node *node, const struct graph *graph);
 
 /* ---- fault.c ---- */

@@ -86,7 +86,9 @@ static bool run_point(const struct task_node *node, int at) {
     return went_well;
 }
 
-/* The caller is counted among the sharers. Each calls in one more, while there is work for it. */
+/* Runs points one at a time, alongside other workers. The caller is already counted in
+ * `sharers`. Each sharer offers the node to one more worker, if points remain. Returns true for
+ * the last to finish. */
 static bool run_shared(struct task_node *node) {
     bool offered = false;
     for (int at; (at = atomic_fetch_add(&node->next_point, 1)) < node->count;) {

@@ -140,8 +140,9 @@ static tsr_partition *make_by_keepers(struct making *making) {
     return assembly_end(sets, making->region, *draft);
 }
 
-/* Blocks are given room for their halos from the start, or the first stencil step would hold the
- * data twice while it moved. */
+/* Records a partition's halo, so that blocks are allocated with room for it from the start.
+ * Otherwise the first stencil step would hold the data twice while moving it to larger
+ * instances. */
 static void note_halo(tsr_partition *partition, const struct tiling *regular) {
     struct root *root = partition->region->root;
     struct tiling core = tiling_without_halo(regular);

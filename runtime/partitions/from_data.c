@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-/* Joins it to the list's last member if it follows that. */
+/* Appends a member, or merges it into the last one if it continues that range. */
 static void add_member(peer_buffer *found, struct member member) {
     struct member *last = found->count ? (struct member *)(found->at + found->count) - 1 : NULL;
     if (last && last->piece == member.piece && member.lo >= last->lo && member.lo <= last->hi)
@@ -58,7 +58,7 @@ tsr_partition *(tsr_partition_by_colour)(tsr_region *region, tsr_target colours,
 
 /* ---- Image ---- */
 
-/* The list has bare ranges until it is finished. */
+/* Until finish_image runs, the list holds plain ranges rather than members. */
 static void visit_image(const struct scan *scan, struct cursor *cursor, int piece,
                         peer_buffer *found) {
     (void)piece;
@@ -113,7 +113,7 @@ static void visit_dense(const struct scan *scan, struct cursor *cursor, int piec
     }
 }
 
-/* For sparse ones, the list has marks for the directory. */
+/* For sparse pieces, the list collects marks for the index table. */
 static void visit_sparse(const struct scan *scan, struct cursor *cursor, int piece,
                          peer_buffer *found) {
     (void)scan;

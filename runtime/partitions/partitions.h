@@ -4,7 +4,7 @@
 #include "runtime/api/api.h"
 #include "runtime/launch/launch.h"
 
-/* Indices that are in a piece, on their way to its keeper. */
+/* A range of indices in a piece, on its way to the rank that stores the piece's runs. */
 struct member {
     int64_t piece, lo, hi;
 };

@@ -85,7 +85,7 @@ static int tid_of(struct writer *writer, int track) {
     return *tid;
 }
 
-/* Viewers list them by their ids. */
+/* Assigns the tracks' ids up front, because viewers list tracks in that order. */
 static void name_tracks(struct writer *writer) {
     tid_of(writer, TRACK_PROGRAM);
     for (int worker = 0; worker < writer->part.head->workers; worker++)
@@ -161,7 +161,7 @@ static void put_slice(struct writer *writer, const struct slice *slice) {
     fputs(record->end ? "}}" : ",\"unfinished\":true}}", out);
 }
 
-/* A message's own arrow is known at both ends by its ranks and number. */
+/* The id of a message's arrow. Both ends compute it from the two ranks and the message's number. */
 static uint64_t arrow_of(const struct writer *writer, const struct record *record) {
     uint64_t own = (uint64_t)writer->part.head->rank;
     uint64_t from = record->kind == RECORD_SEND ? own : record->peer;
@@ -176,8 +176,9 @@ static int64_t arrow_time(const struct writer *writer, const struct slice *slice
     return slice->start;
 }
 
-/* Perfetto points an arrow at whichever of its slices starts later, and a receive mostly starts
- * before its send. So unless a message's slice starts where arrows meet it, they get their own. */
+/* Perfetto points an arrow at whichever of its slices starts later, and a receive usually starts
+ * before its send. So if a message's slice does not start where arrows meet it, this adds a
+ * short slice at that time for the arrows to attach to. */
 static void put_anchor(struct writer *writer, const struct slice *slice) {
     const struct record *record = slice->record;
     if (arrow_time(writer, slice) == slice->start) return;
@@ -190,7 +191,8 @@ static void put_anchor(struct writer *writer, const struct slice *slice) {
     fprintf(writer->out, ",\"args\":{\"message\":%u}}", record->message);
 }
 
-/* It is tied to the innermost slice that is open at its time, which must come before it. */
+/* A viewer binds an arrow to the innermost slice that is open at the arrow's time. That slice
+ * must be written first. */
 static void put_arrow(struct writer *writer, char phase, uint64_t id, const struct slice *slice) {
     int tid = tid_of(writer, slice->track);
     begin_event(writer, phase);
@@ -226,8 +228,9 @@ static void feed_by_edges(struct writer *writer, const struct slice *task) {
     }
 }
 
-/* A task has no edge to a message that had come before it was made. So one that is left over feeds
- * the first task of its launch, if that began after it. */
+/* A task has no edge to a message that arrived before the task was made. So a receive that is
+ * left without an arrow points to the first task of its launch, if that task began after the
+ * receive ended. */
 static void put_arrows(struct writer *writer) {
     struct part *part = &writer->part;
     const struct slice **firsts = NEW_ARRAY(const struct slice *, part->launches.count + 1);

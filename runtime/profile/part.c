@@ -5,7 +5,7 @@
 
 enum { MOST_RANKS = 1 << 20, MOST_WORKERS = 4096, LONGEST_LABEL = 4096, DEEPEST = 4 };
 
-/* Far enough from overflow that a few may be added. */
+/* Clamps a time far enough from overflow that a few such times can be added. */
 static int64_t tame(int64_t time) {
     return min64(max64(time, -(INT64_C(1) << 59)), INT64_C(1) << 59);
 }
@@ -19,8 +19,9 @@ bool part_is_sound(const void *data, size_t size) {
            memchr(head->gpu, 0, sizeof head->gpu) && memchr(head->program, 0, sizeof head->program);
 }
 
-/* Clocks drift, so the lead goes from the first to the last that was found. Over a short job, the
- * difference between those may be all error. */
+/* Converts a rank's time to the trace's clock. Clocks drift, so the offset is interpolated
+ * between the first and the last measurement. Over a short job, their difference may be all
+ * measurement error, so an implausibly large drift is ignored. */
 int64_t part_time(const struct part *part, int64_t own) {
     const struct clock_offset *first = &part->head->first, *last = &part->head->last;
     int64_t span = tame(last->at) - tame(first->at), drift = tame(last->lead) - tame(first->lead);
@@ -85,7 +86,8 @@ static int record_by_node(const void *first, const void *second) {
 #define SORT(vec, order)                                                                           \
     ((vec)->count ? qsort((void *)(vec)->at, (vec)->count, sizeof *(vec)->at, order) : (void)0)
 
-/* Messages are posted long before their turn, and so is a stream's work that never ended. */
+/* Starts each slice of a link or stream no earlier than the end of the one before. Messages are
+ * posted long before their turn, and so is a stream's work that never ended. */
 static void take_turns(struct part *part) {
     SORT(&part->slices, by_track_and_end);
     VEC_EACH(slice, &part->slices) {
@@ -101,7 +103,8 @@ static void end_by(struct slice *slices, size_t count, int64_t until) {
         if (slice->end == INT64_MAX) slice->end = max64(until, slice->start);
 }
 
-/* A launch may make another first, whose nodes are then its own. */
+/* Finds each slice's launch. A launch may make another launch first, and the inner one then owns
+ * the nodes that it made. */
 static void find_launches(struct part *part) {
     size_t next = 0;
     VEC_EACH(slice, &part->slices) {

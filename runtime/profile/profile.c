@@ -1,5 +1,6 @@
-/* Each rank keeps its part in a folder beside the trace. At the end they go to rank 0 in turn, so
- * hosts need share no files. If the job fails, the parts stay for salvage.c. */
+/* Each rank writes its records to a file, its "part", in a folder beside the trace. At the end
+ * the ranks send their parts to rank 0 in turn, so hosts need no shared file system. If the job
+ * fails, the parts stay for salvage.c. */
 #include "runtime/profile/profile.h"
 
 #include "base/nvtx.h"

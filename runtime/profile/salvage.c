@@ -9,14 +9,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A file beside the parts, so that it lasts as long as they do. Its name ends in the job's. */
+/* The file with a job's failure. It is beside the parts, so that it lasts as long as they do.
+ * The job's id follows this prefix. */
 #define FAILURE_PREFIX "failure-"
 
 static int is_part(const struct dirent *entry) {
     return entry->d_name[strspn(entry->d_name, "0123456789")] == '\0';
 }
 
-/* A copy, since its rank may still be writing. NULL if it is no part. */
+/* Returns a copy of a part, since its rank may still be writing; or NULL if the file is not a
+ * part. */
 static struct part_head *load(const char *folder, const char *name, size_t most, size_t *size) {
     char *path = memory_format("%s/%s", folder, name);
     FILE *file = fopen(path, "re");

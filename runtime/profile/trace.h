@@ -7,7 +7,8 @@
 
 #include <stdio.h>
 
-/* The folder of parts has the trace's name and this. Each part is named by its rank. */
+/* The folder of parts is named as the trace is, with this suffix. Each part is named by its
+ * rank. */
 #define PARTS_SUFFIX ".parts"
 
 /* ---- part.c: a part's records, sorted so that they can be looked up ---- */
@@ -71,8 +72,9 @@ int trace_close(struct trace *trace);
 
 /* ---- salvage.c ---- */
 
-/* Makes the trace of a job that did not, if there are parts beside `path`, and says so on stderr.
- * With `is_over`, the parts are then removed if all were there. */
+/* Makes the trace of a job that did not write its own, if there are parts beside `path`.
+ * Problems are printed on stderr. With `is_over`, the parts are then removed if none was
+ * missing. */
 void trace_salvage(const char *speaker, const char *path, bool is_over);
 void parts_remove(const char *folder);
 

@@ -8,47 +8,49 @@
 
 /* Blocks until every rank has read the same header. Either way, the file is to be closed and the
  * catalog freed. */
-static tsr_status open_on_all_ranks(const struct file_call *request, struct opened *file,
-                                    struct catalog *catalog) {
+static tsr_status open_on_all_ranks(const struct file_call *request, struct input_file *file,
+                                    struct tensor_table *table) {
     struct error error = {.status = TSR_OK};
     checkpoint_await(request->rt, request->desc.path);
-    if (source_open(file, request->desc.path, &error) == TSR_OK)
-        catalog_parse(catalog, file->header, file->header_size, file->source.stamp.size, &error);
+    if (input_file_open(file, request->desc.path, &error) == TSR_OK)
+        tensor_table_parse(table, file->header, file->header_size, file->identity.version.size,
+                           &error);
     return file_call_agree(request, &error,
                            digest_bytes(DIGEST_EMPTY, file->header, file->header_size));
 }
 
-static tsr_status inspect(const struct file_call *request, struct catalog *catalog) {
-    struct opened file;
-    tsr_status status = open_on_all_ranks(request, &file, catalog);
-    source_close(&file);
+static tsr_status inspect(const struct file_call *request, struct tensor_table *table) {
+    struct input_file file;
+    tsr_status status = open_on_all_ranks(request, &file, table);
+    input_file_close(&file);
     return status;
 }
 
 tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
                               const tsr_file_desc *desc) {
     struct file_call request;
-    struct catalog catalog = {0};
+    struct tensor_table table = {0};
     struct file_layout layout = {0};
     struct error error;
     tsr_status status = file_call_begin(&request, "read", rt, desc);
-    if (status == TSR_OK) status = inspect(&request, &catalog);
-    if (status == TSR_OK && catalog_find(&catalog, request.desc.tensor, &layout, &error) != TSR_OK)
+    if (status == TSR_OK) status = inspect(&request, &table);
+    if (status == TSR_OK &&
+        tensor_table_find(&table, request.desc.tensor, &layout, &error) != TSR_OK)
         status = file_call_refuse(&request, &error);
     if (dtype) *dtype = status == TSR_OK ? dtype_table[layout.type].region_dtype : 0;
     if (shape) *shape = layout.shape;
-    catalog_free(&catalog);
+    tensor_table_free(&table);
     file_call_end(&request);
     return status;
 }
 
 tsr_file_contents *(tsr_file_list)(tsr_runtime *rt, const tsr_file_desc *desc) {
     struct file_call request;
-    struct catalog catalog = {0};
+    struct tensor_table table = {0};
     tsr_status status = file_call_begin(&request, "read", rt, desc);
-    if (status == TSR_OK) status = inspect(&request, &catalog);
-    tsr_file_contents *contents = status == TSR_OK ? catalog_contents(&catalog) : NULL;
-    catalog_free(&catalog);
+    if (status == TSR_OK) status = inspect(&request, &table);
+    tsr_file_contents *contents = status == TSR_OK ? tensor_table_contents(&table) : NULL;
+    tensor_table_free(&table);
     file_call_end(&request);
     return contents;
 }
@@ -70,22 +72,22 @@ static tsr_status check_fit(const struct file_target *target, const struct file_
 }
 
 /* Sets the layout of each of the target's tensors. */
-static tsr_status find_tensors(const struct catalog *catalog, struct file_target *target,
+static tsr_status find_tensors(const struct tensor_table *table, struct file_target *target,
                                struct error *error) {
     if (!target->disjoint)
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "the pieces of region \"%s\" overlap; use a partition with no halo",
                          target->region_name);
-    if (!catalog->named && target->tensors.count > 1)
+    if (!table->named && target->tensors.count > 1)
         return file_error(error,
                           "it is a .npy file, of one array, and region \"%s\" has %zu fields; "
                           "choose one with tsr_fields",
                           target->region_name, target->tensors.count);
     VEC_EACH(tensor, &target->tensors) {
         const char *name = tensor->name;
-        if (catalog->named ? tensor->anonymous && !catalog_entry(catalog, name) : !target->named)
+        if (table->named ? tensor->anonymous && !tensor_table_lookup(table, name) : !target->named)
             name = NULL;
-        if (catalog_find(catalog, name, &tensor->layout, error) != TSR_OK) return error->status;
+        if (tensor_table_find(table, name, &tensor->layout, error) != TSR_OK) return error->status;
         if (check_fit(target, tensor, error) == TSR_OK) continue;
         return name ? error_prefix(error, "tensor %s: ", quoted(name).text) : error->status;
     }
@@ -94,18 +96,18 @@ static tsr_status find_tensors(const struct catalog *catalog, struct file_target
 
 /* Ends the call, whose beginning returned `status`. */
 static tsr_status load(struct file_call *request, tsr_status status) {
-    struct opened file = {.fd = -1};
-    struct catalog catalog = {0};
+    struct input_file file = {.fd = -1};
+    struct tensor_table table = {0};
     struct error error;
-    if (status == TSR_OK) status = open_on_all_ranks(request, &file, &catalog);
+    if (status == TSR_OK) status = open_on_all_ranks(request, &file, &table);
     VEC_EACH(target, &request->targets) {
-        if (status == TSR_OK && find_tensors(&catalog, target, &error) != TSR_OK)
+        if (status == TSR_OK && find_tensors(&table, target, &error) != TSR_OK)
             status = file_call_refuse(request, &error);
     }
     if (status == TSR_OK) status = verify_if_checkpoint(request, &file);
-    if (status == TSR_OK) status = source_load(&file.source, request, "tsr_load");
-    source_close(&file);
-    catalog_free(&catalog);
+    if (status == TSR_OK) status = input_file_load(&file.identity, request, "tsr_load");
+    input_file_close(&file);
+    tensor_table_free(&table);
     file_call_end(request);
     return status;
 }

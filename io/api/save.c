@@ -6,33 +6,35 @@
  * it has just loaded. */
 #include "io/tensors/file_call.h"
 #include "io/tensors/npy.h"
-#include "io/tensors/piece.h"
+#include "io/tensors/piece_io.h"
 #include "io/tensors/safetensors.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
 /* The start of the task's arguments. */
-struct sink {
-    _Alignas(struct part) struct draft_address draft;
+struct save_args {
+    _Alignas(struct piece_args) struct temp_file_address temp;
     char path[PATH_MAX]; /* for messages */
 };
 
-static tsr_status write_piece(tsr_call *call, const struct sink *sink, struct error *error) {
-    int fd = draft_open(&sink->draft, client_job(client_runtime(call)), error);
+static tsr_status write_piece(tsr_call *call, const struct save_args *save_args,
+                              struct error *error) {
+    int fd = temp_file_open(&save_args->temp, client_job(client_runtime(call)), error);
     if (fd < 0) return error->status;
-    bool may_map = sink->draft.may_map;
-    tsr_status status = part_write(call, (const struct part *)(sink + 1), fd, may_map, error);
+    bool may_map = save_args->temp.may_map;
+    tsr_status status =
+        piece_task_write(call, (const struct piece_args *)(save_args + 1), fd, may_map, error);
     /* A network file system sends the data now, and may only now find the disk full. */
     if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
     return status;
 }
 
 static tsr_status save_task(tsr_call *call) {
-    const struct sink *sink = tsr_call_args(call);
+    const struct save_args *save_args = tsr_call_args(call);
     struct error error;
-    if (part_is_empty(call) || write_piece(call, sink, &error) == TSR_OK) return TSR_OK;
-    return tsr_call_fail(call, "cannot save %s: %s", sink->path, error.text);
+    if (piece_task_is_empty(call) || write_piece(call, save_args, &error) == TSR_OK) return TSR_OK;
+    return tsr_call_fail(call, "cannot save %s: %s", save_args->path, error.text);
 }
 
 /* ---- The header ---- */
@@ -67,33 +69,33 @@ static tsr_status plan_npy(struct file_call *request, struct file_plan *plan, st
     return TSR_OK;
 }
 
-static tsr_status make_catalog(const struct file_call *request, struct catalog *catalog,
+static tsr_status list_tensors(const struct file_call *request, struct tensor_table *table,
                                struct error *error) {
-    if (file_call_list_metadata(request, catalog, error) != TSR_OK) return error->status;
+    if (file_call_list_metadata(request, table, error) != TSR_OK) return error->status;
     VEC_EACH(target, &request->targets) {
         VEC_EACH(tensor, &target->tensors)
-            VEC_PUSH(&catalog->entries,
-                     (struct entry){.name = tensor->name, .layout = tensor->layout});
+            VEC_PUSH(&table->entries,
+                     (struct tensor_entry){.name = tensor->name, .layout = tensor->layout});
     }
     return TSR_OK;
 }
 
 static tsr_status plan_safetensors(struct file_call *request, struct file_plan *plan,
                                    struct error *error) {
-    struct catalog catalog = {0};
-    tsr_status status = make_catalog(request, &catalog, error);
+    struct tensor_table table = {0};
+    tsr_status status = list_tensors(request, &table, error);
     if (status == TSR_OK)
-        status = safetensors_format(&catalog, &plan->header, &plan->header_size, error);
+        status = safetensors_format(&table, &plan->header, &plan->header_size, error);
     plan->file_size = (int64_t)plan->header_size;
 
-    const struct entry *entry = status == TSR_OK ? catalog.entries.at : NULL;
+    const struct tensor_entry *entry = status == TSR_OK ? table.entries.at : NULL;
     VEC_EACH(target, &request->targets) {
         for (size_t t = 0; entry && t < target->tensors.count; t++, entry++) {
             target->tensors.at[t].layout = entry->layout;
             plan->file_size = max64(plan->file_size, entry->layout.end);
         }
     }
-    catalog_free(&catalog);
+    tensor_table_free(&table);
     return status;
 }
 
@@ -120,52 +122,53 @@ static tsr_status plan_file(struct file_call *request, struct file_plan *plan,
 
 /* ---- The file ---- */
 
-static tsr_status start_draft(const struct file_call *request, const struct file_plan *plan,
-                              struct draft *draft, struct error *error) {
+static tsr_status start_temp_file(const struct file_call *request, const struct file_plan *plan,
+                                  struct temp_file *temp, struct error *error) {
     struct job *job = client_job(request->rt);
-    if (draft_create(draft, job, request->desc.path, plan->file_size, error) != TSR_OK)
+    if (temp_file_create(temp, job, request->desc.path, plan->file_size, error) != TSR_OK)
         return error->status;
-    if (bytes_write(draft->fd, plan->header, plan->header_size, 0, error) == TSR_OK) return TSR_OK;
-    draft_discard(draft);
+    if (bytes_write(temp->fd, plan->header, plan->header_size, 0, error) == TSR_OK) return TSR_OK;
+    temp_file_discard(temp);
     return error->status;
 }
 
-static tsr_status write_pieces(const struct file_call *request, struct sink *sink) {
+static tsr_status write_pieces(const struct file_call *request, struct save_args *save_args) {
     tsr_task_desc task = {.name = "tsr_save", .cpu = save_task, .effects = true};
-    snprintf(sink->path, sizeof sink->path, "%s", request->desc.path);
+    snprintf(save_args->path, sizeof save_args->path, "%s", request->desc.path);
 
-    tsr_status status = file_call_share(request, &sink->draft);
+    tsr_status status = file_call_share(request, &save_args->temp);
     if (status == TSR_OK)
-        status = file_call_launch(request, task, TSR_PRIVILEGE_READ, TSR_VALUE(*sink));
+        status = file_call_launch(request, task, TSR_PRIVILEGE_READ, TSR_VALUE(*save_args));
     return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
 }
 
-static tsr_status sync_hosts(const struct file_call *request, const struct draft_address *draft) {
+static tsr_status sync_hosts(const struct file_call *request,
+                             const struct temp_file_address *temp) {
     struct error error = {.status = TSR_OK};
     if (job_describe(client_job(request->rt))->host_count == 1 || tsr_is_dry_run(request->rt))
         return TSR_OK;
-    draft_sync(draft, &error);
+    temp_file_sync(temp, &error);
     return file_call_agree(request, &error, DIGEST_EMPTY);
 }
 
 static tsr_status write_file(const struct file_call *request, const struct file_plan *plan) {
     struct error error = {.status = TSR_OK};
-    struct sink sink = {0};
-    struct draft draft;
+    struct save_args save_args = {0};
+    struct temp_file temp;
     background_await(request->rt); /* the launcher guards one draft at a time */
     bool owner = tsr_rank(request->rt) == 0 && !tsr_is_dry_run(request->rt) &&
-                 start_draft(request, plan, &draft, &error) == TSR_OK;
-    if (owner) sink.draft = draft.address;
+                 start_temp_file(request, plan, &temp, &error) == TSR_OK;
+    if (owner) save_args.temp = temp.address;
     tsr_status status = file_call_agree(
         request, &error, digest_bytes(DIGEST_EMPTY, plan->header, plan->header_size));
-    if (status == TSR_OK) status = write_pieces(request, &sink);
-    if (status == TSR_OK) status = sync_hosts(request, &sink.draft);
+    if (status == TSR_OK) status = write_pieces(request, &save_args);
+    if (status == TSR_OK) status = sync_hosts(request, &save_args.temp);
     if (status != TSR_OK) {
-        if (owner) draft_discard(&draft);
+        if (owner) temp_file_discard(&temp);
         return status;
     }
 
-    if (owner) draft_commit(&draft, &error);
+    if (owner) temp_file_commit(&temp, &error);
     return file_call_agree(request, &error, DIGEST_EMPTY);
 }
 

@@ -8,29 +8,30 @@ uint32_t checksum_bytes(const void *data, size_t size) {
 }
 
 /* The term of the bytes that have been added, as if the tensor ended with the last of them. */
-struct term {
+struct partial_crc {
     uLong sum;
     int64_t end;  /* of those bytes, in the file */
     int64_t gap;  /* the last that was skipped, since most are alike */
     uLong across; /* what multiplies the sum to skip it */
 };
 
-static void term_skip_to(struct term *term, int64_t offset) {
-    int64_t gap = offset - term->end;
+static void partial_skip_to(struct partial_crc *partial, int64_t offset) {
+    int64_t gap = offset - partial->end;
     if (!gap) return;
-    if (gap != term->gap) term->across = crc32_combine_gen(gap);
-    term->sum = crc32_combine_op(term->sum, 0, term->across);
-    term->gap = gap;
-    term->end = offset;
+    if (gap != partial->gap) partial->across = crc32_combine_gen(gap);
+    partial->sum = crc32_combine_op(partial->sum, 0, partial->across);
+    partial->gap = gap;
+    partial->end = offset;
 }
 
-static void term_add(struct term *term, int64_t offset, const void *data, int64_t size) {
-    term_skip_to(term, offset);
-    term->sum = crc32_z(term->sum, data, (size_t)size);
-    term->end += size;
+static void partial_add(struct partial_crc *partial, int64_t offset, const void *data,
+                        int64_t size) {
+    partial_skip_to(partial, offset);
+    partial->sum = crc32_z(partial->sum, data, (size_t)size);
+    partial->end += size;
 }
 
-uint32_t checksum_piece(const struct piece *piece) {
+uint32_t checksum_piece(const struct piece_io *piece) {
     const struct file_layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
     int64_t size = file_layout_element_size(layout);
@@ -38,32 +39,33 @@ uint32_t checksum_piece(const struct piece *piece) {
     int64_t at[TSR_MAX_DIMS];
     memcpy(at, view->lo, sizeof at);
 
-    struct term term = {.end = layout->offset};
+    struct partial_crc partial = {.end = layout->offset};
     for (int carry = 0; carry >= 0;) {
         int64_t index = 0, place = 0;
         for (int d = 0; d <= last; d++) {
             index = index * layout->shape.at[d] + at[d] - piece->origin[d];
             place += (at[d] - view->lo[d]) * view->stride[d];
         }
-        term_add(&term, layout->offset + index * size, (char *)view->data + place * size,
-                 (view->hi[last] - view->lo[last]) * size);
+        partial_add(&partial, layout->offset + index * size, (char *)view->data + place * size,
+                    (view->hi[last] - view->lo[last]) * size);
         for (carry = last - 1; carry >= 0 && ++at[carry] == view->hi[carry]; carry--)
             at[carry] = view->lo[carry];
     }
-    term_skip_to(&term, layout->end);
-    return (uint32_t)term.sum;
+    partial_skip_to(&partial, layout->end);
+    return (uint32_t)partial.sum;
 }
 
-static tsr_status add_stretch(int fd, tsr_range stretch, int64_t tensor_end, char *buffer,
-                              uint32_t *sum, struct error *error) {
-    struct term term = {.end = stretch.lo};
-    while (term.end < stretch.hi) {
-        int64_t size = min64(stretch.hi - term.end, PIECE_BUFFER);
-        if (bytes_read(fd, buffer, (size_t)size, term.end, error) != TSR_OK) return error->status;
-        term_add(&term, term.end, buffer, size);
+static tsr_status add_range(int fd, tsr_range range, int64_t tensor_end, char *buffer,
+                            uint32_t *sum, struct error *error) {
+    struct partial_crc partial = {.end = range.lo};
+    while (partial.end < range.hi) {
+        int64_t size = min64(range.hi - partial.end, PIECE_BUFFER);
+        if (bytes_read(fd, buffer, (size_t)size, partial.end, error) != TSR_OK)
+            return error->status;
+        partial_add(&partial, partial.end, buffer, size);
     }
-    term_skip_to(&term, tensor_end);
-    *sum ^= (uint32_t)term.sum;
+    partial_skip_to(&partial, tensor_end);
+    *sum ^= (uint32_t)partial.sum;
     return TSR_OK;
 }
 
@@ -80,9 +82,9 @@ tsr_status checksum_share(int fd, const tsr_range *extents, size_t count, int sh
     char *buffer = memory_resize(NULL, PIECE_BUFFER, 1);
     tsr_status status = TSR_OK;
     for (size_t t = 0; t < count && status == TSR_OK; t++) {
-        tsr_range stretch = {max64(lo, extents[t].lo), min64(hi, extents[t].hi)};
-        if (stretch.lo < stretch.hi)
-            status = add_stretch(fd, stretch, extents[t].hi, buffer, &sums[t], error);
+        tsr_range range = {max64(lo, extents[t].lo), min64(hi, extents[t].hi)};
+        if (range.lo < range.hi)
+            status = add_range(fd, range, extents[t].hi, buffer, &sums[t], error);
     }
     free(buffer);
     return status;

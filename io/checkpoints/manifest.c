@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <zlib.h>
 
-#define OURS "tessera."
-#define VERSION_KEY OURS "checkpoint"
-#define HEADER_KEY OURS "header_crc32"
-#define TENSOR_KEY OURS "crc32." /* and the tensor's name */
+#define KEY_PREFIX "tessera."
+#define VERSION_KEY KEY_PREFIX "checkpoint"
+#define HEADER_KEY KEY_PREFIX "header_crc32"
+#define TENSOR_KEY KEY_PREFIX "crc32." /* and the tensor's name */
 #define BLANK "00000000"
 
 enum { DIGITS = sizeof BLANK - 1 };
@@ -35,28 +35,29 @@ static uint32_t header_sum(const char *bytes, size_t size, const char *digits) {
 
 /* ---- Writing ---- */
 
-tsr_status manifest_format(struct catalog *catalog, char **bytes, size_t *size,
+tsr_status manifest_format(struct tensor_table *table, char **bytes, size_t *size,
                            struct error *error) {
-    VEC_EACH(item, &catalog->metadata) {
-        if (starts_with(item->key, OURS))
+    VEC_EACH(item, &table->metadata) {
+        if (starts_with(item->key, KEY_PREFIX))
             return error_set(error, TSR_ERROR_ARGUMENT,
-                             "metadata %s starts with \"" OURS "\", which is the format's own",
+                             "metadata %s starts with \"" KEY_PREFIX
+                             "\", which is the format's own",
                              quoted(item->key).text);
     }
     /* On its own first, so that a fault in a name is not reported as one in a key. */
-    if (safetensors_format(catalog, bytes, size, error) != TSR_OK) return error->status;
+    if (safetensors_format(table, bytes, size, error) != TSR_OK) return error->status;
     free(*bytes);
     *bytes = NULL;
 
     char version[16];
     snprintf(version, sizeof version, "%d", MANIFEST_VERSION);
-    struct catalog full = {.entries = {catalog->entries.at, catalog->entries.count, 0}};
+    struct tensor_table full = {.entries = {table->entries.at, table->entries.count, 0}};
     VEC_PUSH(&full.metadata, (tsr_metadata){VERSION_KEY, version});
     VEC_PUSH(&full.metadata, (tsr_metadata){HEADER_KEY, BLANK});
-    VEC_EACH(entry, &catalog->entries)
+    VEC_EACH(entry, &table->entries)
         VEC_PUSH(&full.metadata,
                  (tsr_metadata){memory_format(TENSOR_KEY "%s", entry->name), BLANK});
-    VEC_EACH(item, &catalog->metadata)
+    VEC_EACH(item, &table->metadata)
         VEC_PUSH(&full.metadata, *item);
     tsr_status status = safetensors_format(&full, bytes, size, error);
     VEC_EACH(item, &full.metadata) {
@@ -74,7 +75,7 @@ static void put_sum(char *at, uint32_t sum) {
 
 /* The tensors' blanks follow the header's own. No name can look like one: its quotes
  * are escaped. */
-void manifest_seal(char *bytes, size_t size, const uint32_t *sums, size_t count) {
+void manifest_set_checksums(char *bytes, size_t size, const uint32_t *sums, size_t count) {
     static const char blank[] = ":\"" BLANK "\"";
     char *own = find_header_sum(bytes, size);
     char *at = own;
@@ -94,16 +95,16 @@ static bool read_sum(const char *digits, uint32_t *sum) {
     return strspn(text, "0123456789abcdef") == DIGITS;
 }
 
-bool manifest_is_sealed(const char *bytes, size_t size) {
+bool manifest_checksum_matches(const char *bytes, size_t size) {
     const char *digits = find_header_sum(bytes, size);
     uint32_t stated;
     return digits && read_sum(digits, &stated) && stated == header_sum(bytes, size, digits);
 }
 
-static tsr_status check_version(const struct catalog *catalog, const char *header_digits,
+static tsr_status check_version(const struct tensor_table *table, const char *header_digits,
                                 struct error *error) {
     const char *version = NULL;
-    VEC_EACH(item, &catalog->metadata) {
+    VEC_EACH(item, &table->metadata) {
         if (!strcmp(item->key, VERSION_KEY)) version = item->value;
     }
     if (!version && !header_digits)
@@ -120,40 +121,41 @@ static tsr_status check_version(const struct catalog *catalog, const char *heade
 }
 
 static tsr_status read_tensor_sums(struct manifest *manifest, struct error *error) {
-    const struct catalog *catalog = &manifest->catalog;
-    if (catalog->entries.count > MANIFEST_MOST_TENSORS)
-        return file_error(error, "it has %zu tensors, and the limit is %d", catalog->entries.count,
-                          MANIFEST_MOST_TENSORS);
-    manifest->sums = NEW_ARRAY(uint32_t, catalog->entries.count);
+    const struct tensor_table *table = &manifest->table;
+    if (table->entries.count > MANIFEST_MAX_TENSORS)
+        return file_error(error, "it has %zu tensors, and the limit is %d", table->entries.count,
+                          MANIFEST_MAX_TENSORS);
+    manifest->sums = NEW_ARRAY(uint32_t, table->entries.count);
     size_t known = 0; /* the parser has refused keys that repeat */
-    VEC_EACH(item, &catalog->metadata) {
+    VEC_EACH(item, &table->metadata) {
         if (!starts_with(item->key, TENSOR_KEY)) continue;
-        const struct entry *entry = catalog_entry(catalog, item->key + strlen(TENSOR_KEY));
+        const struct tensor_entry *entry =
+            tensor_table_lookup(table, item->key + strlen(TENSOR_KEY));
         known += entry && entry->layout.type != DTYPE_NONE && strlen(item->value) == DIGITS &&
-                 read_sum(item->value, &manifest->sums[entry - catalog->entries.at]);
+                 read_sum(item->value, &manifest->sums[entry - table->entries.at]);
     }
-    if (known == catalog->entries.count) return TSR_OK;
+    if (known == table->entries.count) return TSR_OK;
     return file_error(error, "its header is damaged: a tensor has no checksum, or no known type");
 }
 
 tsr_status manifest_parse(struct manifest *manifest, const char *bytes, size_t size,
                           int64_t file_size, struct error *error) {
     *manifest = (struct manifest){0};
-    struct catalog *catalog = &manifest->catalog;
+    struct tensor_table *table = &manifest->table;
     const char *digits = find_header_sum(bytes, size);
-    if (catalog_parse(catalog, bytes, size, file_size, error) != TSR_OK ||
-        check_version(catalog, digits, error) != TSR_OK)
+    if (tensor_table_parse(table, bytes, size, file_size, error) != TSR_OK ||
+        check_version(table, digits, error) != TSR_OK)
         return error->status;
 
-    if (!manifest_is_sealed(bytes, size))
+    if (!manifest_checksum_matches(bytes, size))
         return file_error(error, "its header is damaged: it does not match its checksum");
     if (read_tensor_sums(manifest, error) != TSR_OK) return error->status;
-    manifest->state = catalog_entry(catalog, MANIFEST_STATE);
+    manifest->state = tensor_table_lookup(table, MANIFEST_STATE);
     if (manifest->state) return TSR_OK;
     return file_error(error, "its header is damaged: it has no tensor " MANIFEST_STATE);
 }
 
 void manifest_free(struct manifest *manifest) {
-    catalog_free(&manifest->catalog);
+    tensor_table_free(&manifest->table);
     free(manifest->sums);
 }

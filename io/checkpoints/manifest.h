@@ -2,26 +2,26 @@
  * the checksums. docs/files.md defines it. These work on bytes, and touch no file. */
 #pragma once
 
-#include "io/tensors/catalog.h"
+#include "io/tensors/tensor_table.h"
 
 #define MANIFEST_STATE "__state__" /* the tensor of the program's own state */
 
-enum { MANIFEST_VERSION = 1, MANIFEST_MOST_TENSORS = 100000 + 1 };
+enum { MANIFEST_VERSION = 1, MANIFEST_MAX_TENSORS = 100000 + 1 };
 
 /* As safetensors_format, with blanks for the checksums. The catalog's metadata is the program's. */
-tsr_status manifest_format(struct catalog *catalog, char **bytes, size_t *size,
+tsr_status manifest_format(struct tensor_table *table, char **bytes, size_t *size,
                            struct error *error);
 
 /* Fills the blanks, given a checksum for each of the catalog's entries. */
-void manifest_seal(char *bytes, size_t size, const uint32_t *sums, size_t count);
+void manifest_set_checksums(char *bytes, size_t size, const uint32_t *sums, size_t count);
 
 /* Whether a header has a checksum of its own, and matches it. */
-bool manifest_is_sealed(const char *bytes, size_t size);
+bool manifest_checksum_matches(const char *bytes, size_t size);
 
 struct manifest {
-    struct catalog catalog;
+    struct tensor_table table;
     uint32_t *sums; /* for each of its entries */
-    const struct entry *state;
+    const struct tensor_entry *state;
 };
 
 /* Parses a header, which has `size` bytes unless the file is shorter. If it succeeds the header is

@@ -1,3 +1,4 @@
-library_sources += files('checksum.c', 'flight.c', 'manifest.c', 'restore.c', 'save.c', 'tally.c',
-  'targets.c', 'verify.c')
+library_sources += files(
+  'checkpoint_call.c', 'checksum.c', 'checksum_tree.c', 'manifest.c', 'restore.c', 'save.c',
+  'verify.c', 'writer.c')
 library_deps += dependency('zlib', version: '>= 1.2.12')

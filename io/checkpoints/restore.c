@@ -1,16 +1,16 @@
 /* tsr_restore. The ranks first read an even share of the file each, and add up its checksums. Only
  * a file that passes is loaded, by the tasks of tsr_load, which fail if it has changed since. */
 #include "io/checkpoints/checkpoint.h"
+#include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/checksum.h"
-#include "io/checkpoints/targets.h"
 #include "io/checkpoints/verify.h"
 
 #include <inttypes.h>
 
 struct restore {
     tsr_restore_desc desc;
-    struct targets targets;
-    struct opened file;
+    struct checkpoint_call checkpoint;
+    struct input_file file;
     struct manifest manifest;
     void *state; /* until it is known to be good */
 };
@@ -25,22 +25,22 @@ static tsr_status agree_on_presence(const struct file_call *request, bool missin
     int other = 1;
     while (other < tsr_rank_count(request->rt) && parts[other].size == parts[0].size)
         other++;
-    int blind = parts[0].size ? 0 : other;
+    int missing_on = parts[0].size ? 0 : other;
     free(parts);
     if (other == tsr_rank_count(request->rt)) return TSR_OK;
     (void)file_error(&error,
                      "rank %d sees it and rank %d does not; all ranks must share the directory",
-                     other - blind, blind);
+                     other - missing_on, missing_on);
     return file_call_refuse(request, &error);
 }
 
 static tsr_status read_manifest(struct restore *restore) {
-    const struct file_call *request = &restore->targets.call;
-    struct opened *file = &restore->file;
+    const struct file_call *request = &restore->checkpoint.call;
+    struct input_file *file = &restore->file;
     struct error error = {.status = TSR_OK};
-    if (source_open(file, restore->desc.path, &error) == TSR_OK)
-        manifest_parse(&restore->manifest, file->header, file->header_size, file->source.stamp.size,
-                       &error);
+    if (input_file_open(file, restore->desc.path, &error) == TSR_OK)
+        manifest_parse(&restore->manifest, file->header, file->header_size,
+                       file->identity.version.size, &error);
     tsr_status status =
         file_call_agree(request, file->missing ? &(struct error){0} : &error, DIGEST_EMPTY);
     if (status == TSR_OK) status = agree_on_presence(request, file->missing);
@@ -49,10 +49,10 @@ static tsr_status read_manifest(struct restore *restore) {
                            digest_bytes(DIGEST_EMPTY, file->header, file->header_size));
 }
 
-static tsr_status place_tensor(const struct catalog *catalog, const struct file_target *target,
+static tsr_status place_tensor(const struct tensor_table *table, const struct file_target *target,
                                struct file_tensor *tensor, struct error *error) {
-    const struct entry *entry = catalog_entry(catalog, tensor->name);
-    if (!entry) return catalog_find(catalog, tensor->name, &(struct file_layout){0}, error);
+    const struct tensor_entry *entry = tensor_table_lookup(table, tensor->name);
+    if (!entry) return tensor_table_find(table, tensor->name, &(struct file_layout){0}, error);
     const struct file_layout *saved = &entry->layout;
     struct file_layout wanted = layout_in_header(&tensor->layout);
     size_t dims = (size_t)wanted.shape.count;
@@ -68,9 +68,9 @@ static tsr_status place_tensor(const struct catalog *catalog, const struct file_
 }
 
 static tsr_status check_fit(struct restore *restore, struct error *error) {
-    VEC_EACH(target, &restore->targets.call.targets) {
+    VEC_EACH(target, &restore->checkpoint.call.targets) {
         VEC_EACH(tensor, &target->tensors) {
-            if (place_tensor(&restore->manifest.catalog, target, tensor, error) != TSR_OK)
+            if (place_tensor(&restore->manifest.table, target, tensor, error) != TSR_OK)
                 return error->status;
         }
     }
@@ -84,7 +84,7 @@ static tsr_status check_fit(struct restore *restore, struct error *error) {
 /* ---- The data ---- */
 
 static tsr_status read_state(struct restore *restore, struct error *error) {
-    const struct entry *entry = restore->manifest.state;
+    const struct tensor_entry *entry = restore->manifest.state;
     size_t size = restore->desc.state_size;
     if (!restore->desc.state || !size) return TSR_OK;
     restore->state = memory_resize(NULL, size, 1);
@@ -95,7 +95,7 @@ static tsr_status read_state(struct restore *restore, struct error *error) {
 
 /* A dry run reads only the state, on which the program's course depends. */
 static tsr_status verify(struct restore *restore) {
-    const struct file_call *request = &restore->targets.call;
+    const struct file_call *request = &restore->checkpoint.call;
     struct error error = {.status = TSR_OK};
     if (check_fit(restore, &error) == TSR_OK) read_state(restore, &error);
     tsr_status status = file_call_agree(request, &error, DIGEST_EMPTY);
@@ -103,13 +103,13 @@ static tsr_status verify(struct restore *restore) {
 }
 
 static tsr_status load(struct restore *restore) {
-    const struct file_call *request = &restore->targets.call;
+    const struct file_call *request = &restore->checkpoint.call;
     const tsr_restore_desc *desc = &restore->desc;
     tsr_status status = read_manifest(restore);
     if (status != TSR_OK || restore->file.missing) return status;
 
     status = verify(restore);
-    if (status == TSR_OK) status = source_load(&restore->file.source, request, "tsr_restore");
+    if (status == TSR_OK) status = input_file_load(&restore->file.identity, request, "tsr_restore");
     if (status == TSR_OK) status = (tsr_wait)(request->rt, desc->header.site);
     if (status != TSR_OK) return status;
     if (restore->state) memcpy(desc->state, restore->state, desc->state_size);
@@ -127,12 +127,13 @@ tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
     tsr_status status = API_BEGIN(rt, given, &restore.desc);
     if (status != TSR_OK) return status;
 
-    status = targets_begin(&restore.targets, "restore", rt,
-                           (tsr_file_desc){desc->header, desc->path, .tensors = desc->tensors});
+    status =
+        checkpoint_call_begin(&restore.checkpoint, "restore", rt,
+                              (tsr_file_desc){desc->header, desc->path, .tensors = desc->tensors});
     if (status == TSR_OK && desc->state_size && !desc->state) {
         struct error error;
         error_format(&error, TSR_ERROR_ARGUMENT, ".state is NULL, but .state_size is not 0");
-        status = file_call_refuse(&restore.targets.call, &error);
+        status = file_call_refuse(&restore.checkpoint.call, &error);
     }
     if (status == TSR_OK) {
         checkpoint_await(rt, desc->path);
@@ -140,7 +141,7 @@ tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
     }
     free(restore.state);
     manifest_free(&restore.manifest);
-    source_close(&restore.file);
-    targets_end(&restore.targets);
+    input_file_close(&restore.file);
+    checkpoint_call_end(&restore.checkpoint);
     return status;
 }

@@ -1,60 +1,61 @@
 /* tsr_checkpoint. During the call rank 0 makes a draft of the full size and every rank opens it, so
  * that whatever can be known by then is a refusal. The rest is left to a flight. */
 #include "io/checkpoints/checkpoint.h"
-#include "io/checkpoints/flight.h"
+#include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/manifest.h"
-#include "io/checkpoints/targets.h"
+#include "io/checkpoints/writer.h"
 #include "runtime/context/values.h"
 
-enum { MOST_STATE = 1 << 30 };
+enum { MAX_STATE = 1 << 30 };
 
 /* A checkpoint is the only kind of background work. */
-static struct flight *flight_of(tsr_runtime *rt) {
-    return (struct flight *)background_get(rt);
+static struct checkpoint_writer *writer_of(tsr_runtime *rt) {
+    return (struct checkpoint_writer *)background_get(rt);
 }
 
 /* It has no `.effects`, so that pieces are copied in parallel. */
 static tsr_status checkpoint_task(tsr_call *call) {
-    const struct part *part = tsr_call_args(call);
-    struct flight *flight = flight_of(client_runtime(call));
-    if (part_is_empty(call)) return TSR_OK;
-    for (int f = 0; f < part->field_count; f++) {
-        const struct part_field *field = &part->fields[f];
-        struct piece piece = {.layout = &field->layout,
-                              .origin = part->origin.at,
-                              .view = tsr_call_field(call, 0, field->name)};
+    const struct piece_args *args = tsr_call_args(call);
+    struct checkpoint_writer *writer = writer_of(client_runtime(call));
+    if (piece_task_is_empty(call)) return TSR_OK;
+    for (int f = 0; f < args->field_count; f++) {
+        const struct field_args *field = &args->fields[f];
+        struct piece_io piece = {.layout = &field->layout,
+                                 .origin = args->origin.at,
+                                 .view = tsr_call_field(call, 0, field->name)};
         struct error error;
-        if (flight_take(flight, &piece, field->number, &error) != TSR_OK)
+        if (writer_add_piece(writer, &piece, field->number, &error) != TSR_OK)
             return tsr_call_fail(call, "%s", error.text);
     }
     return TSR_OK;
 }
 
-static tsr_status make_catalog(const struct file_call *request, tsr_value state,
-                               struct catalog *catalog, struct error *error) {
-    if (state.size > MOST_STATE)
+static tsr_status list_tensors(const struct file_call *request, tsr_value state,
+                               struct tensor_table *table, struct error *error) {
+    if (state.size > MAX_STATE)
         return error_set(error, TSR_ERROR_ARGUMENT, ".state has %zu bytes, and the limit is %d",
-                         state.size, MOST_STATE);
+                         state.size, MAX_STATE);
     if (state.size && !state.data) return error_set(error, TSR_ERROR_ARGUMENT, ".state is NULL");
     VEC_EACH(target, &request->targets) {
         VEC_EACH(tensor, &target->tensors)
-            VEC_PUSH(&catalog->entries,
-                     (struct entry){tensor->name, .layout = layout_in_header(&tensor->layout)});
+            VEC_PUSH(
+                &table->entries,
+                (struct tensor_entry){tensor->name, .layout = layout_in_header(&tensor->layout)});
     }
     struct file_layout layout = {TSR_U8, .shape = TSR_SHAPE((int64_t)state.size)};
-    VEC_PUSH(&catalog->entries, (struct entry){MANIFEST_STATE, .layout = layout});
-    return file_call_list_metadata(request, catalog, error);
+    VEC_PUSH(&table->entries, (struct tensor_entry){MANIFEST_STATE, .layout = layout});
+    return file_call_list_metadata(request, table, error);
 }
 
-static void place_tensors(struct flight *flight, struct file_call *request,
-                          const struct catalog *catalog) {
-    flight->extents = NEW_ARRAY(tsr_range, catalog->entries.count);
-    VEC_EACH(entry, &catalog->entries) {
-        flight->extents[flight->tensor_count++] =
+static void place_tensors(struct checkpoint_writer *writer, struct file_call *request,
+                          const struct tensor_table *table) {
+    writer->extents = NEW_ARRAY(tsr_range, table->entries.count);
+    VEC_EACH(entry, &table->entries) {
+        writer->extents[writer->tensor_count++] =
             (tsr_range){entry->layout.offset, entry->layout.end};
-        flight->file_size = max64(flight->file_size, entry->layout.end);
+        writer->file_size = max64(writer->file_size, entry->layout.end);
     }
-    const tsr_range *extent = flight->extents;
+    const tsr_range *extent = writer->extents;
     VEC_EACH(target, &request->targets) {
         VEC_EACH(tensor, &target->tensors) {
             tensor->layout.offset = extent->lo;
@@ -63,32 +64,34 @@ static void place_tensors(struct flight *flight, struct file_call *request,
     }
 }
 
-static tsr_status plan(struct flight *flight, struct file_call *request, tsr_value state) {
-    struct catalog catalog = {0};
+static tsr_status plan(struct checkpoint_writer *writer, struct file_call *request,
+                       tsr_value state) {
+    struct tensor_table table = {0};
     struct error error;
-    flight->rt = request->rt;
-    flight->site = request->desc.header.site;
-    flight->path = memory_string(request->desc.path);
-    tsr_status status = make_catalog(request, state, &catalog, &error);
+    writer->rt = request->rt;
+    writer->site = request->desc.header.site;
+    writer->path = memory_string(request->desc.path);
+    tsr_status status = list_tensors(request, state, &table, &error);
     if (status == TSR_OK)
-        status = manifest_format(&catalog, &flight->header, &flight->header_size, &error);
-    if (status == TSR_OK) place_tensors(flight, request, &catalog);
+        status = manifest_format(&table, &writer->header, &writer->header_size, &error);
+    if (status == TSR_OK) place_tensors(writer, request, &table);
     if (status == TSR_OK && state.size && tsr_rank(request->rt) == 0)
-        flight->state = memory_clone(state.data, state.size);
-    catalog_free(&catalog);
+        writer->state = memory_clone(state.data, state.size);
+    tensor_table_free(&table);
     return status == TSR_OK ? TSR_OK : file_call_refuse(request, &error);
 }
 
-static tsr_status make_draft(struct flight *flight, const struct file_call *request) {
+static tsr_status make_temp_file(struct checkpoint_writer *writer,
+                                 const struct file_call *request) {
     struct error error = {.status = TSR_OK};
     if (tsr_rank(request->rt) == 0) {
-        flight->owns_draft = draft_create(&flight->draft, client_job(request->rt), flight->path,
-                                          flight->file_size, &error) == TSR_OK;
-        if (flight->owns_draft) flight->address = flight->draft.address;
+        writer->owns_temp = temp_file_create(&writer->temp, client_job(request->rt), writer->path,
+                                             writer->file_size, &error) == TSR_OK;
+        if (writer->owns_temp) writer->address = writer->temp.address;
     }
     tsr_status status = file_call_agree(
-        request, &error, digest_bytes(DIGEST_EMPTY, flight->header, flight->header_size));
-    return status != TSR_OK ? status : file_call_share(request, &flight->address);
+        request, &error, digest_bytes(DIGEST_EMPTY, writer->header, writer->header_size));
+    return status != TSR_OK ? status : file_call_share(request, &writer->address);
 }
 
 static tsr_status launch_tasks(const struct file_call *request) {
@@ -110,20 +113,20 @@ static tsr_status compare_states(const struct file_call *request, tsr_value stat
 }
 
 /* Once there is a draft, the flight is the runtime's. */
-static tsr_status take_off(struct flight *flight, const struct file_call *request) {
+static tsr_status start_writer(struct checkpoint_writer *writer, const struct file_call *request) {
     tsr_runtime *rt = request->rt;
     background_await(rt);
     tsr_status status = tsr_error(rt);
-    if (status == TSR_OK) status = make_draft(flight, request);
+    if (status == TSR_OK) status = make_temp_file(writer, request);
     if (status != TSR_OK) return status;
 
     struct error error = {.status = TSR_OK};
-    background_set(rt, &flight->background);
-    if (flight_start(flight, &error) == TSR_OK)
-        draft_resolve(flight->destination, flight->path, &error);
+    background_set(rt, &writer->background);
+    if (writer_start(writer, &error) == TSR_OK)
+        resolve_destination(writer->destination, writer->path, &error);
     status = file_call_agree(request, &error, DIGEST_EMPTY);
     if (status == TSR_OK) status = launch_tasks(request);
-    flight_let_go(flight, status != TSR_OK);
+    writer_end_input(writer, status != TSR_OK);
     return status;
 }
 
@@ -132,18 +135,19 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
     tsr_status status = API_BEGIN(rt, given, &desc);
     if (status != TSR_OK) return status;
 
-    struct targets targets;
-    struct flight *flight = flight_new();
-    status = targets_begin(&targets, "save", rt,
-                           (tsr_file_desc){desc.header, desc.path, .tensors = desc.tensors,
-                                           .metadata = desc.metadata});
-    if (status == TSR_OK) status = plan(flight, &targets.call, desc.state);
-    if (status == TSR_OK) status = compare_states(&targets.call, desc.state);
+    struct checkpoint_call checkpoint;
+    struct checkpoint_writer *writer = writer_new();
+    status = checkpoint_call_begin(&checkpoint, "save", rt,
+                                   (tsr_file_desc){desc.header, desc.path, .tensors = desc.tensors,
+                                                   .metadata = desc.metadata});
+    if (status == TSR_OK) status = plan(writer, &checkpoint.call, desc.state);
+    if (status == TSR_OK) status = compare_states(&checkpoint.call, desc.state);
     if (status == TSR_OK)
-        status = tsr_is_dry_run(rt) ? launch_tasks(&targets.call) : take_off(flight, &targets.call);
-    targets_end(&targets);
-    if (flight_of(rt) != flight)
-        flight_free(flight);
+        status = tsr_is_dry_run(rt) ? launch_tasks(&checkpoint.call)
+                                    : start_writer(writer, &checkpoint.call);
+    checkpoint_call_end(&checkpoint);
+    if (writer_of(rt) != writer)
+        writer_free(writer);
     else if (status != TSR_OK)
         background_await(rt);
     return status;
@@ -158,6 +162,6 @@ static bool is_other_file(const char *destination, const char *path) {
 }
 
 void checkpoint_await(tsr_runtime *rt, const char *path) {
-    struct flight *flight = flight_of(rt);
-    if (flight && !is_other_file(flight->destination, path)) background_await(rt);
+    struct checkpoint_writer *writer = writer_of(rt);
+    if (writer && !is_other_file(writer->destination, path)) background_await(rt);
 }

@@ -23,9 +23,9 @@ tsr_status file_call_agree(const struct file_call *request, struct error *error,
                         digest_string(digest, request->desc.path), mismatch.text);
 }
 
-tsr_status file_call_share(const struct file_call *request, struct draft_address *address) {
+tsr_status file_call_share(const struct file_call *request, struct temp_file_address *address) {
     tsr_runtime *rt = request->rt;
-    size_t used = offsetof(struct draft_address, path) + strlen(address->path) + 1;
+    size_t used = offsetof(struct temp_file_address, path) + strlen(address->path) + 1;
     struct error error;
     struct job_part *parts =
         job_all_gather(client_job(rt), address, tsr_rank(rt) == 0 ? used : 0, &error);
@@ -160,8 +160,8 @@ tsr_status file_call_begin_target(struct file_call *request, const char *verb, t
     return status != TSR_OK ? status : add_target(request, target, request->desc.tensor, &info);
 }
 
-tsr_status file_call_begin_bare(struct file_call *request, const char *verb, tsr_runtime *rt,
-                                const tsr_file_desc *desc) {
+tsr_status file_call_begin_empty(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                 const tsr_file_desc *desc) {
     return begin(request, verb, rt, desc, true);
 }
 
@@ -189,14 +189,14 @@ tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr
     return status;
 }
 
-tsr_status file_call_list_metadata(const struct file_call *request, struct catalog *catalog,
+tsr_status file_call_list_metadata(const struct file_call *request, struct tensor_table *table,
                                    struct error *error) {
     for (size_t i = 0; i < request->desc.metadata.count; i++) {
         const tsr_metadata *item = file_list_item(request->desc.metadata, i);
         if (!item->key || !item->value)
             return error_set(error, TSR_ERROR_ARGUMENT, "item %zu of .metadata has no %s", i,
                              item->key ? "value" : "key");
-        VEC_PUSH(&catalog->metadata, *item);
+        VEC_PUSH(&table->metadata, *item);
     }
     return TSR_OK;
 }
@@ -215,15 +215,15 @@ void file_call_end(struct file_call *request) {
 /* The caller frees the data. */
 static tsr_value arguments_for(const struct file_target *target, tsr_value file, int first) {
     size_t count = target->tensors.count;
-    size_t size = file.size + sizeof(struct part) + count * sizeof(struct part_field);
+    size_t size = file.size + sizeof(struct piece_args) + count * sizeof(struct field_args);
     char *bytes = NEW_ARRAY(char, size);
     if (file.size) memcpy(bytes, file.data, file.size);
-    struct part *part = (struct part *)(bytes + file.size);
-    part->origin = target->origin;
-    part->by_runs = target->by_runs;
+    struct piece_args *args = (struct piece_args *)(bytes + file.size);
+    args->origin = target->origin;
+    args->by_runs = target->by_runs;
     VEC_EACH(tensor, &target->tensors) {
-        struct part_field *field = &part->fields[part->field_count];
-        field->number = first + part->field_count++;
+        struct field_args *field = &args->fields[args->field_count];
+        field->number = first + args->field_count++;
         field->layout = tensor->layout;
         snprintf(field->name, sizeof field->name, "%s", tensor->field);
     }

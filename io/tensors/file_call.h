@@ -1,9 +1,9 @@
 /* What the public file calls have in common: their checks, their errors and their launches. */
 #pragma once
 
-#include "io/tensors/catalog.h"
-#include "io/tensors/draft.h"
-#include "io/tensors/part.h"
+#include "io/tensors/piece_task.h"
+#include "io/tensors/temp_file.h"
+#include "io/tensors/tensor_table.h"
 #include "runtime/api/client.h"
 
 /* One field of a target, and its tensor. */
@@ -19,7 +19,7 @@ struct file_target {
     tsr_target target;
     const char *region_name;
     tsr_coords origin, shape; /* of its tensors */
-    bool packed, by_runs;     /* see struct part */
+    bool packed, by_runs;     /* see struct piece_args */
     bool disjoint, complete;
     bool named; /* by the program */
     VEC(struct file_tensor) tensors;
@@ -43,12 +43,12 @@ tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr
 void file_call_end(struct file_call *request);
 
 /* file_call_begin_list in parts, for a caller that makes its own targets of the items. */
-tsr_status file_call_begin_bare(struct file_call *request, const char *verb, tsr_runtime *rt,
-                                const tsr_file_desc *desc);
+tsr_status file_call_begin_empty(struct file_call *request, const char *verb, tsr_runtime *rt,
+                                 const tsr_file_desc *desc);
 tsr_status file_call_describe_item(const struct file_call *request, size_t index,
                                    struct target_info *info);
 
-tsr_status file_call_list_metadata(const struct file_call *request, struct catalog *catalog,
+tsr_status file_call_list_metadata(const struct file_call *request, struct tensor_table *table,
                                    struct error *error);
 
 /* Sets the geometry, given `.target`. A sparse region is a tensor of its packed elements, as it is
@@ -65,10 +65,10 @@ tsr_status file_call_agree(const struct file_call *request, struct error *error,
                            struct digest digest);
 
 /* Gives every rank the address that rank 0 has. */
-tsr_status file_call_share(const struct file_call *request, struct draft_address *address);
+tsr_status file_call_share(const struct file_call *request, struct temp_file_address *address);
 
 /* Launches a task on each piece of each target, from the user's line. Its arguments are `file`,
- * whose size is a multiple of 8, and then a struct part. They may differ from rank to rank, since a
- * point gets those of the rank that runs it. */
+ * whose size is a multiple of 8, and then a struct piece_args. They may differ from rank to rank,
+ * since a point gets those of the rank that runs it. */
 tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,
                             tsr_privilege privilege, tsr_value file);

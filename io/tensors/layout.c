@@ -16,12 +16,12 @@ bool file_layout_measure(struct file_layout *layout) {
     return true;
 }
 
-static inline void copy_each(struct line to, struct line from, int64_t count, size_t size) {
+static inline void copy_each(struct strided to, struct strided from, int64_t count, size_t size) {
     for (int64_t i = 0; i < count; i++)
         memcpy(to.at + i * to.step, from.at + i * from.step, size);
 }
 
-void line_copy(struct line to, struct line from, int64_t count, size_t size) {
+void strided_copy(struct strided to, struct strided from, int64_t count, size_t size) {
     if (to.step == (int64_t)size && from.step == (int64_t)size) {
         memcpy(to.at, from.at, (size_t)count * size);
         return;
@@ -55,16 +55,16 @@ static void swap_bytes(union batch *batch, size_t size, int64_t count) {
     if (size == 8) SET_EACH(batch->u64, __builtin_bswap64(batch->u64[i]));
 }
 
-static struct line line_from(struct line line, int64_t index) {
-    return (struct line){line.at + index * line.step, line.step};
+static struct strided strided_from(struct strided line, int64_t index) {
+    return (struct strided){line.at + index * line.step, line.step};
 }
 
-void line_convert(struct line to, tsr_dtype dtype, struct line from,
-                  const struct file_layout *layout, int64_t count) {
+void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
+                     const struct file_layout *layout, int64_t count) {
     size_t from_size = dtype_table[layout->type].size, to_size = tsr_dtype_size(dtype);
     bool same = layout->type == dtype;
     if (layout->record || (same && !layout->swapped)) {
-        line_copy(to, from, count, (size_t)file_layout_element_size(layout));
+        strided_copy(to, from, count, (size_t)file_layout_element_size(layout));
         return;
     }
 
@@ -72,10 +72,11 @@ void line_convert(struct line to, tsr_dtype dtype, struct line from,
     union batch batch;
     for (int64_t done = 0; done < count; done += CONVERT_BATCH) {
         int64_t n = min64(count - done, CONVERT_BATCH);
-        line_copy((struct line){(char *)&batch, (int64_t)from_size}, line_from(from, done), n,
-                  from_size);
+        strided_copy((struct strided){(char *)&batch, (int64_t)from_size}, strided_from(from, done),
+                     n, from_size);
         if (layout->swapped) swap_bytes(&batch, from_size, n);
         if (!same) dtype_convert(&batch, dtype, &batch, layout->type, n);
-        line_copy(line_from(to, done), (struct line){(char *)&batch, (int64_t)to_size}, n, to_size);
+        strided_copy(strided_from(to, done), (struct strided){(char *)&batch, (int64_t)to_size}, n,
+                     to_size);
     }
 }

@@ -28,13 +28,13 @@ static inline int64_t file_layout_element_size(const struct file_layout *layout)
 bool file_layout_measure(struct file_layout *layout);
 
 /* Elements that lie `step` bytes apart, at any alignment. */
-struct line {
+struct strided {
     char *at;
     int64_t step;
 };
 
-void line_copy(struct line to, struct line from, int64_t count, size_t size);
+void strided_copy(struct strided to, struct strided from, int64_t count, size_t size);
 
 /* Turns a file's elements into `dtype`, which dtype_converts must allow. */
-void line_convert(struct line to, tsr_dtype dtype, struct line from,
-                  const struct file_layout *layout, int64_t count);
+void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
+                     const struct file_layout *layout, int64_t count);

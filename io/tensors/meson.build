@@ -1,3 +1,3 @@
 library_sources += files(
-  'catalog.c', 'draft.c', 'file_call.c', 'layout.c', 'npy.c', 'part.c', 'piece.c',
-  'safetensors.c', 'source.c')
+  'file_call.c', 'input_file.c', 'layout.c', 'npy.c', 'piece_io.c', 'piece_task.c', 'safetensors.c',
+  'temp_file.c', 'tensor_table.c')

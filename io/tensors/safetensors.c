@@ -44,7 +44,7 @@ tsr_status safetensors_header_size(const void *bytes, size_t *size, struct error
     return TSR_OK;
 }
 
-static tsr_status parse_metadata(struct catalog *catalog, json_t *object, struct error *error) {
+static tsr_status parse_metadata(struct tensor_table *table, json_t *object, struct error *error) {
     if (json_is_null(object)) return TSR_OK;
     if (!json_is_object(object)) return damaged(error, METADATA " is not an object");
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
@@ -52,7 +52,7 @@ static tsr_status parse_metadata(struct catalog *catalog, json_t *object, struct
                              json_string_value(json_object_iter_value(at))};
         if (!item.value)
             return damaged(error, "%s of " METADATA " is not a string", quoted(item.key).text);
-        VEC_PUSH(&catalog->metadata, item);
+        VEC_PUSH(&table->metadata, item);
     }
     return TSR_OK;
 }
@@ -64,7 +64,7 @@ static int64_t size_at(const json_t *array, size_t index) {
 }
 
 /* Returns the count of elements, or -1 if it is no shape. Past the eighth, extents only count. */
-static int64_t parse_shape(const json_t *shape, struct entry *entry) {
+static int64_t parse_shape(const json_t *shape, struct tensor_entry *entry) {
     if (!json_is_array(shape)) return -1;
     entry->dims = json_array_size(shape);
     entry->layout.shape = TSR_SHAPE(1);
@@ -90,7 +90,7 @@ static tsr_dtype type_named(const char *name) {
 }
 
 /* The error's text follows the tensor's name. */
-static tsr_status parse_tensor(const json_t *object, int64_t start, struct entry *entry,
+static tsr_status parse_tensor(const json_t *object, int64_t start, struct tensor_entry *entry,
                                struct error *error) {
     struct file_layout *layout = &entry->layout;
     entry->type = json_string_value(json_object_get(object, "dtype"));
@@ -116,19 +116,19 @@ static tsr_status parse_tensor(const json_t *object, int64_t start, struct entry
 }
 
 static int by_place(const void *a, const void *b) {
-    const struct file_layout *x = &((const struct entry *)a)->layout;
-    const struct file_layout *y = &((const struct entry *)b)->layout;
+    const struct file_layout *x = &((const struct tensor_entry *)a)->layout;
+    const struct file_layout *y = &((const struct tensor_entry *)b)->layout;
     if (x->offset != y->offset) return x->offset < y->offset ? -1 : 1;
     return (x->end > y->end) - (x->end < y->end);
 }
 
-static tsr_status check_places(struct catalog *catalog, int64_t start, int64_t file_size,
+static tsr_status check_places(struct tensor_table *table, int64_t start, int64_t file_size,
                                struct error *error) {
-    if (catalog->entries.count)
-        qsort(catalog->entries.at, catalog->entries.count, sizeof(struct entry), by_place);
+    if (table->entries.count)
+        qsort(table->entries.at, table->entries.count, sizeof(struct tensor_entry), by_place);
     int64_t end = start;
     const char *previous = "";
-    VEC_EACH(entry, &catalog->entries) {
+    VEC_EACH(entry, &table->entries) {
         if (entry->layout.offset < end)
             return damaged(error, "tensors %s and %s overlap", quoted(previous).text,
                            quoted(entry->name).text);
@@ -143,13 +143,13 @@ static tsr_status check_places(struct catalog *catalog, int64_t start, int64_t f
                       file_size < end ? "truncated" : "too long", file_size, end);
 }
 
-tsr_status safetensors_parse(struct catalog *catalog, const void *bytes, size_t size,
+tsr_status safetensors_parse(struct tensor_table *table, const void *bytes, size_t size,
                              int64_t file_size, struct error *error) {
     json_error_t why;
     errno = 0;
     json_t *root = json_loadb((const char *)bytes + LENGTH_BYTES, size - LENGTH_BYTES,
                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why);
-    catalog->json = root;
+    table->json = root;
     if (!root && errno == ENOMEM) return no_memory(error);
     if (!root)
         return damaged(error, "the JSON parser says %s at byte %d", quoted(why.text).text,
@@ -157,18 +157,18 @@ tsr_status safetensors_parse(struct catalog *catalog, const void *bytes, size_t 
     if (!json_is_object(root)) return damaged(error, "it is not a JSON object");
 
     for (void *at = json_object_iter(root); at; at = json_object_iter_next(root, at)) {
-        struct entry entry = {.name = json_object_iter_key(at)};
+        struct tensor_entry entry = {.name = json_object_iter_key(at)};
         json_t *value = json_object_iter_value(at);
         if (!strcmp(entry.name, METADATA)) {
-            if (parse_metadata(catalog, value, error) != TSR_OK) return error->status;
+            if (parse_metadata(table, value, error) != TSR_OK) return error->status;
             continue;
         }
         if (parse_tensor(value, (int64_t)size, &entry, error) != TSR_OK)
             return error_prefix(error, "its header is damaged: tensor %s ",
                                 quoted(entry.name).text);
-        VEC_PUSH(&catalog->entries, entry);
+        VEC_PUSH(&table->entries, entry);
     }
-    return check_places(catalog, (int64_t)size, file_size, error);
+    return check_places(table, (int64_t)size, file_size, error);
 }
 
 /* ---- Writing ---- */
@@ -188,11 +188,12 @@ static tsr_status add_member(json_t *object, const char *what, const char *key, 
     return error_set(error, TSR_ERROR_ARGUMENT, "%s %s %s", what, quoted(key).text, fault);
 }
 
-static tsr_status add_metadata(json_t *root, const struct catalog *catalog, struct error *error) {
-    if (!catalog->metadata.count) return TSR_OK;
+static tsr_status add_metadata(json_t *root, const struct tensor_table *table,
+                               struct error *error) {
+    if (!table->metadata.count) return TSR_OK;
     json_t *object = json_object();
     tsr_status status = add_member(root, "the key", METADATA, object, error);
-    VEC_EACH(item, &catalog->metadata) {
+    VEC_EACH(item, &table->metadata) {
         if (status == TSR_OK)
             status = add_member(object, "metadata", item->key, json_string(item->value), error);
     }
@@ -200,7 +201,8 @@ static tsr_status add_metadata(json_t *root, const struct catalog *catalog, stru
 }
 
 /* Puts the tensor at `end`, which it advances. Both count from the start of the data. */
-static tsr_status add_tensor(json_t *root, struct entry *entry, int64_t *end, struct error *error) {
+static tsr_status add_tensor(json_t *root, struct tensor_entry *entry, int64_t *end,
+                             struct error *error) {
     struct file_layout *layout = &entry->layout;
     if (!strcmp(entry->name, METADATA))
         return error_set(error, TSR_ERROR_ARGUMENT, "no tensor can be named " METADATA);
@@ -223,10 +225,10 @@ static tsr_status add_tensor(json_t *root, struct entry *entry, int64_t *end, st
 }
 
 /* The widest types go first, so that each tensor is aligned for a reader that maps the file. */
-static tsr_status add_tensors(json_t *root, struct catalog *catalog, struct error *error) {
+static tsr_status add_tensors(json_t *root, struct tensor_table *table, struct error *error) {
     int64_t end = 0;
     for (size_t size = ALIGNMENT; size; size /= 2)
-        VEC_EACH(entry, &catalog->entries) {
+        VEC_EACH(entry, &table->entries) {
             if (dtype_table[entry->layout.type].size != size) continue;
             if (add_tensor(root, entry, &end, error) != TSR_OK) return error->status;
         }
@@ -250,17 +252,17 @@ static tsr_status dump(const json_t *root, char **bytes, size_t *size, struct er
     return no_memory(error);
 }
 
-tsr_status safetensors_format(struct catalog *catalog, char **bytes, size_t *size,
+tsr_status safetensors_format(struct tensor_table *table, char **bytes, size_t *size,
                               struct error *error) {
     errno = 0;
     json_t *root = json_object();
-    tsr_status status = add_metadata(root, catalog, error);
-    if (status == TSR_OK) status = add_tensors(root, catalog, error);
+    tsr_status status = add_metadata(root, table, error);
+    if (status == TSR_OK) status = add_tensors(root, table, error);
     if (status == TSR_OK) status = dump(root, bytes, size, error);
     json_decref(root);
     if (status != TSR_OK) return status;
 
-    VEC_EACH(entry, &catalog->entries) {
+    VEC_EACH(entry, &table->entries) {
         entry->layout.offset += (int64_t)*size;
         entry->layout.end += (int64_t)*size;
     }

@@ -8,8 +8,8 @@ file_fixtures = declare_dependency(dependencies: test_support_dep,
   link_with: static_library('file-fixtures', 'fixtures.c', '../../base/memory.c',
     dependencies: test_support_dep))
 
-foreach name : ['catalog', 'npy', 'piece']
-  test(name,
+foreach name : ['npy', 'piece_io', 'tensor_table']
+  test(name.replace('_', '-'),
     executable('test_' + name, 'test_@0@.c'.format(name),
       dependencies: [internals_dep, file_fixtures]),
     suite: 'files', timeout: 60)

@@ -8,23 +8,23 @@ enum { MOST_TENSORS = 12 };
 static void add_file_of(int count) {
     static const char *const names[MOST_TENSORS] = {
         "a", "", "layer.0.weight", "é\n", "b", "c", "d", "e", "f", "g", "h", "i"};
-    struct catalog catalog = {0};
-    if (count % 2) VEC_PUSH(&catalog.metadata, (tsr_metadata){"format", "pt"});
+    struct tensor_table table = {0};
+    if (count % 2) VEC_PUSH(&table.metadata, (tsr_metadata){"format", "pt"});
     for (int i = 0; i < count; i++) {
         struct file_layout layout = {.type = seed_dtype(i + count),
                                      .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
-        VEC_PUSH(&catalog.entries, (struct entry){.name = names[i], .layout = layout});
+        VEC_PUSH(&table.entries, (struct tensor_entry){.name = names[i], .layout = layout});
     }
     char *header;
     size_t size;
     struct error error;
-    FUZZ_CHECK(safetensors_format(&catalog, &header, &size, &error) == TSR_OK);
+    FUZZ_CHECK(safetensors_format(&table, &header, &size, &error) == TSR_OK);
     int64_t end = (int64_t)size;
-    VEC_EACH(entry, &catalog.entries)
+    VEC_EACH(entry, &table.entries)
         end = max64(end, entry->layout.end);
     add_tensor_file(header, size, end);
     free(header);
-    catalog_free(&catalog);
+    tensor_table_free(&table);
 }
 
 void fuzz_make_seeds(void) {

@@ -19,16 +19,16 @@ static void read_tensor(const uint8_t *data, size_t size, const struct file_layo
     char *values = NEW_ARRAY(char, 8 * count + 1);
     EACH_NUMBER_DTYPE(dtype)
         if (dtype_converts(dtype, layout->type))
-            line_convert((struct line){values, (int64_t)tsr_dtype_size(dtype)}, dtype,
-                         (struct line){(char *)data + layout->offset, step}, layout, count);
+            strided_convert((struct strided){values, (int64_t)tsr_dtype_size(dtype)}, dtype,
+                            (struct strided){(char *)data + layout->offset, step}, layout, count);
     free(values);
 }
 
-static void read_named(const struct catalog *catalog, const char *name, const uint8_t *data,
+static void read_named(const struct tensor_table *table, const char *name, const uint8_t *data,
                        size_t size) {
     struct error error;
     struct file_layout layout;
-    if (catalog_find(catalog, name, &layout, &error) == TSR_OK)
+    if (tensor_table_find(table, name, &layout, &error) == TSR_OK)
         read_tensor(data, size, &layout);
     else
         check_error(&error);
@@ -36,24 +36,24 @@ static void read_named(const struct catalog *catalog, const char *name, const ui
 
 tsr_status read_tensor_file(const uint8_t *data, size_t size) {
     struct error error;
-    struct catalog catalog = {0};
+    struct tensor_table table = {0};
     size_t header;
-    tsr_status status = catalog_header_size(data, min64(size, CATALOG_PREFIX), &header, &error);
+    tsr_status status = tensor_table_header_size(data, min64(size, FILE_PREFIX), &header, &error);
     if (status == TSR_OK) {
         size_t count = min64(size, header);
         void *exact = memory_clone(data, count);
-        status = catalog_parse(&catalog, exact, count, (int64_t)size, &error);
+        status = tensor_table_parse(&table, exact, count, (int64_t)size, &error);
         free(exact);
     }
     if (status == TSR_OK) {
-        read_named(&catalog, NULL, data, size);
-        read_named(&catalog, "layer.0.weigth", data, size);
-        VEC_EACH(entry, &catalog.entries)
-            read_named(&catalog, entry->name, data, size);
+        read_named(&table, NULL, data, size);
+        read_named(&table, "layer.0.weigth", data, size);
+        VEC_EACH(entry, &table.entries)
+            read_named(&table, entry->name, data, size);
     } else {
         check_error(&error);
     }
-    catalog_free(&catalog);
+    tensor_table_free(&table);
     return status;
 }
 

@@ -1,7 +1,7 @@
 /* What the targets for .npy and safetensors share. */
 #pragma once
 
-#include "io/tensors/catalog.h"
+#include "io/tensors/tensor_table.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Adds a seed of this header and then data up to `end`, which must be a file that loads. */

@@ -8,7 +8,7 @@
  * end. A free lock proves nothing while the draft is empty. Nor does it prove anything on another
  * host, since some shared file systems keep locks for each host. Such drafts are removed only once
  * they have not changed for a long time. */
-#include "io/tensors/draft.h"
+#include "io/tensors/temp_file.h"
 
 #include "base/files.h"
 
@@ -50,7 +50,7 @@ static tsr_status resolve_directory(char out[PATH_MAX], const char *path, struct
 }
 
 /* A link stays, and the file that it leads to is replaced, or made if there is none. */
-tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct error *error) {
+tsr_status resolve_destination(char destination[PATH_MAX], const char *path, struct error *error) {
     char target[PATH_MAX], next[PATH_MAX];
     for (int links = 0; links <= MAX_LINKS; links++) {
         if (resolve_directory(destination, links ? next : path, error) != TSR_OK)
@@ -63,36 +63,36 @@ tsr_status draft_resolve(char destination[PATH_MAX], const char *path, struct er
     return file_error(error, "%s", strerror(ELOOP));
 }
 
-static tsr_status find_destination(struct draft *draft, const char *path, struct error *error) {
-    draft->replaces = stat(path, &draft->old) == 0;
-    if (!draft->replaces && errno != ENOENT) return file_errno(error);
-    if (path[strlen(path) - 1] == '/' || (draft->replaces && S_ISDIR(draft->old.st_mode)))
+static tsr_status find_destination(struct temp_file *temp, const char *path, struct error *error) {
+    temp->replaces = stat(path, &temp->old) == 0;
+    if (!temp->replaces && errno != ENOENT) return file_errno(error);
+    if (path[strlen(path) - 1] == '/' || (temp->replaces && S_ISDIR(temp->old.st_mode)))
         return file_error(error, "it is a directory");
-    if (draft->replaces && !S_ISREG(draft->old.st_mode))
+    if (temp->replaces && !S_ISREG(temp->old.st_mode))
         return file_error(error, "it is not a regular file");
     /* A rename would pass over the file's own protection. */
-    if (draft->replaces && access(path, W_OK) != 0) return file_errno(error);
+    if (temp->replaces && access(path, W_OK) != 0) return file_errno(error);
 
-    return draft_resolve(draft->destination, path, error);
+    return resolve_destination(temp->destination, path, error);
 }
 
 /* A draft is named .tsr-DESTINATION-HOST-RANDOM.tmp, and each part has 16 hexadecimal digits. */
 enum { DESTINATION_PREFIX = sizeof ".tsr--" - 1 + 16, HOST_PREFIX = DESTINATION_PREFIX + 16 };
 
-static tsr_status choose_name(struct draft *draft, struct error *error) {
+static tsr_status choose_name(struct temp_file *temp, struct error *error) {
     uint64_t random;
     char name[NAME_MAX], host[HOST_NAME_MAX + 1] = "";
     if (getrandom(&random, sizeof random, 0) != sizeof random) return file_errno(error);
     gethostname(host, sizeof host - 1);
     snprintf(name, sizeof name, ".tsr-%016" PRIx64 "-%016" PRIx64 "-%016" PRIx64 ".tmp",
-             digest_string(DIGEST_EMPTY, strrchr(draft->destination, '/') + 1).a,
+             digest_string(DIGEST_EMPTY, strrchr(temp->destination, '/') + 1).a,
              digest_string(DIGEST_EMPTY, host).a, random);
-    return path_beside(draft->name, draft->destination, name, error);
+    return path_beside(temp->name, temp->destination, name, error);
 }
 
-static int open_directory(const struct draft *draft, int flags, mode_t mode) {
+static int open_directory(const struct temp_file *temp, int flags, mode_t mode) {
     char copy[PATH_MAX];
-    memcpy(copy, draft->name, sizeof copy);
+    memcpy(copy, temp->name, sizeof copy);
     hold_standard_descriptors();
     return open(dirname(copy), flags | O_CLOEXEC, mode);
 }
@@ -106,9 +106,9 @@ static bool is_abandoned(int fd, bool is_from_this_host) {
            flock(fd, LOCK_EX | LOCK_NB) == 0;
 }
 
-static void remove_abandoned(const struct draft *draft) {
-    const char *own = strrchr(draft->name, '/') + 1;
-    int parent = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
+static void remove_abandoned(const struct temp_file *temp) {
+    const char *own = strrchr(temp->name, '/') + 1;
+    int parent = open_directory(temp, O_RDONLY | O_DIRECTORY, 0);
     if (parent < 0) return;
     DIR *directory = fdopendir(parent);
     if (!directory) {
@@ -126,26 +126,26 @@ static void remove_abandoned(const struct draft *draft) {
     closedir(directory);
 }
 
-static bool open_unnamed(struct draft *draft, mode_t mode) {
-    draft->fd = open_directory(draft, O_TMPFILE | O_WRONLY, mode);
-    if (draft->fd < 0) return false;
-    snprintf(draft->address.path, sizeof draft->address.path, "/proc/self/fd/%d", draft->fd);
-    if (access(draft->address.path, W_OK) == 0) return true;
-    close(draft->fd);
+static bool open_unnamed(struct temp_file *temp, mode_t mode) {
+    temp->fd = open_directory(temp, O_TMPFILE | O_WRONLY, mode);
+    if (temp->fd < 0) return false;
+    snprintf(temp->address.path, sizeof temp->address.path, "/proc/self/fd/%d", temp->fd);
+    if (access(temp->address.path, W_OK) == 0) return true;
+    close(temp->fd);
     return false;
 }
 
-/* It is only for writing, for the reason in draft_open. */
-static tsr_status open_draft(struct draft *draft, struct error *error) {
-    mode_t mode = draft->replaces ? 0600 : 0666; /* the old file may be private */
-    if (job_describe(draft->job)->rank_count == 1 && open_unnamed(draft, mode)) return TSR_OK;
+/* It is only for writing, for the reason in temp_file_open. */
+static tsr_status open_temp_file(struct temp_file *temp, struct error *error) {
+    mode_t mode = temp->replaces ? 0600 : 0666; /* the old file may be private */
+    if (job_describe(temp->job)->rank_count == 1 && open_unnamed(temp, mode)) return TSR_OK;
 
     hold_standard_descriptors();
-    draft->fd = open(draft->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
-    if (draft->fd < 0)
+    temp->fd = open(temp->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    if (temp->fd < 0)
         return file_error(error, "cannot make a file in its directory: %s", strerror(errno));
-    draft->named = true;
-    memcpy(draft->address.path, draft->name, sizeof draft->name);
+    temp->named = true;
+    memcpy(temp->address.path, temp->name, sizeof temp->name);
     return TSR_OK;
 }
 
@@ -153,45 +153,44 @@ static tsr_status cannot_reserve(int64_t size, const char *why, struct error *er
     return file_error(error, "it needs %" PRId64 " bytes: %s", size, why);
 }
 
-static tsr_status reserve(struct draft *draft, int64_t size, struct error *error) {
+static tsr_status reserve(struct temp_file *temp, int64_t size, struct error *error) {
     /* Passing this limit would raise a fatal signal. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)size > limit.rlim_cur)
         return cannot_reserve(size, "more than `ulimit -f` allows", error);
     /* A hopeless fallocate would first fill the disk, for everyone. */
     struct statvfs disk;
-    if (fstatvfs(draft->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_frsize > 0 &&
+    if (fstatvfs(temp->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_frsize > 0 &&
         (uint64_t)size / disk.f_frsize > disk.f_bfree)
         return cannot_reserve(size, strerror(ENOSPC), error);
 
     int result;
     do {
-        result = fallocate(draft->fd, 0, 0, size);
+        result = fallocate(temp->fd, 0, 0, size);
     } while (result != 0 && errno == EINTR);
-    draft->address.may_map = result == 0 && job_describe(draft->job)->host_count == 1;
-    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
-        result = ftruncate(draft->fd, size);
+    temp->address.may_map = result == 0 && job_describe(temp->job)->host_count == 1;
+    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS)) result = ftruncate(temp->fd, size);
     if (result != 0) return cannot_reserve(size, strerror(errno), error);
     return TSR_OK;
 }
 
-tsr_status draft_create(struct draft *draft, struct job *job, const char *path, int64_t size,
-                        struct error *error) {
-    *draft = (struct draft){.job = job, .fd = -1};
-    if (find_destination(draft, path, error) != TSR_OK || choose_name(draft, error) != TSR_OK)
+tsr_status temp_file_create(struct temp_file *temp, struct job *job, const char *path, int64_t size,
+                            struct error *error) {
+    *temp = (struct temp_file){.job = job, .fd = -1};
+    if (find_destination(temp, path, error) != TSR_OK || choose_name(temp, error) != TSR_OK)
         return error->status;
 
-    remove_abandoned(draft); /* first, so that their space can be used */
-    job_guard_file(job, draft->name);
-    if (open_draft(draft, error) == TSR_OK) {
-        flock(draft->fd, LOCK_EX | LOCK_NB); /* where there are no locks, none is removed */
-        if (reserve(draft, size, error) == TSR_OK) return TSR_OK;
+    remove_abandoned(temp); /* first, so that their space can be used */
+    job_guard_file(job, temp->name);
+    if (open_temp_file(temp, error) == TSR_OK) {
+        flock(temp->fd, LOCK_EX | LOCK_NB); /* where there are no locks, none is removed */
+        if (reserve(temp, size, error) == TSR_OK) return TSR_OK;
     }
-    draft_discard(draft);
+    temp_file_discard(temp);
     return error->status;
 }
 
-int draft_open(const struct draft_address *address, struct job *job, struct error *error) {
+int temp_file_open(const struct temp_file_address *address, struct job *job, struct error *error) {
     hold_standard_descriptors();
     /* Given leave to read, a network file system may fetch a page and write all of it back, over
      * what another host has put there since. */
@@ -206,7 +205,7 @@ int draft_open(const struct draft_address *address, struct job *job, struct erro
     return -1;
 }
 
-tsr_status draft_sync(const struct draft_address *address, struct error *error) {
+tsr_status temp_file_sync(const struct temp_file_address *address, struct error *error) {
     hold_standard_descriptors();
     int fd = open(address->path, O_WRONLY | O_CLOEXEC);
     if (fd < 0) return errno == ENOENT ? TSR_OK : file_errno(error);
@@ -217,61 +216,61 @@ tsr_status draft_sync(const struct draft_address *address, struct error *error) 
 
 /* Gives the draft the old file's access control list of one kind. Returns 0 or an errno, which is
  * ENODATA if there is no such list. */
-static int copy_acl(const struct draft *draft, const char *kind, bool has_same_group) {
+static int copy_acl(const struct temp_file *temp, const char *kind, bool has_same_group) {
     char *list = memory_resize(NULL, XATTR_SIZE_MAX, 1);
-    ssize_t size = getxattr(draft->destination, kind, list, XATTR_SIZE_MAX);
+    ssize_t size = getxattr(temp->destination, kind, list, XATTR_SIZE_MAX);
     int code = size < 0 ? errno : has_same_group ? 0 : EPERM;
-    if (!code && fsetxattr(draft->fd, kind, list, (size_t)size, 0) != 0) code = errno;
+    if (!code && fsetxattr(temp->fd, kind, list, (size_t)size, 0) != 0) code = errno;
     free(list);
     return code == ENOTSUP && size < 0 ? ENODATA : code;
 }
 
 /* As far as this user and this file system allow. Failing that, the draft stays private. */
-static void inherit_permissions(const struct draft *draft) {
+static void inherit_permissions(const struct temp_file *temp) {
     static const char posix_acl[] = "system.posix_acl_access";
-    bool has_same_group = fchown(draft->fd, draft->old.st_uid, draft->old.st_gid) == 0 ||
-                          fchown(draft->fd, (uid_t)-1, draft->old.st_gid) == 0;
+    bool has_same_group = fchown(temp->fd, temp->old.st_uid, temp->old.st_gid) == 0 ||
+                          fchown(temp->fd, (uid_t)-1, temp->old.st_gid) == 0;
     /* With a POSIX list, the mode's group bits are a mask and not what the group may do. */
-    if (copy_acl(draft, posix_acl, has_same_group) != ENODATA) return;
-    fremovexattr(draft->fd, posix_acl); /* the directory's default */
+    if (copy_acl(temp, posix_acl, has_same_group) != ENODATA) return;
+    fremovexattr(temp->fd, posix_acl); /* the directory's default */
 
-    mode_t mode = draft->old.st_mode & 0777;
+    mode_t mode = temp->old.st_mode & 0777;
     /* Another group gets what any other user had. */
-    fchmod(draft->fd, has_same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
-    copy_acl(draft, "system.nfs4_acl", has_same_group);
+    fchmod(temp->fd, has_same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
+    copy_acl(temp, "system.nfs4_acl", has_same_group);
 }
 
 /* Makes a rename outlast a crash of the host. Not every file system can, and either way the name
  * leads to a whole file. */
-static void sync_directory(const struct draft *draft) {
-    int fd = open_directory(draft, O_RDONLY | O_DIRECTORY, 0);
+static void sync_directory(const struct temp_file *temp) {
+    int fd = open_directory(temp, O_RDONLY | O_DIRECTORY, 0);
     if (fd < 0) return;
     fsync(fd);
     close(fd);
 }
 
-static tsr_status put_in_place(struct draft *draft, struct error *error) {
-    if (draft->replaces) inherit_permissions(draft);
+static tsr_status put_in_place(struct temp_file *temp, struct error *error) {
+    if (temp->replaces) inherit_permissions(temp);
     /* Otherwise a crash of the host could leave the new name on data that never reached
      * the disk. */
-    if (fsync(draft->fd) != 0) return file_errno(error);
-    if (!draft->named &&
-        linkat(AT_FDCWD, draft->address.path, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) != 0)
+    if (fsync(temp->fd) != 0) return file_errno(error);
+    if (!temp->named &&
+        linkat(AT_FDCWD, temp->address.path, AT_FDCWD, temp->name, AT_SYMLINK_FOLLOW) != 0)
         return file_errno(error);
-    draft->named = rename(draft->name, draft->destination) != 0;
-    if (draft->named) return file_errno(error);
-    sync_directory(draft);
+    temp->named = rename(temp->name, temp->destination) != 0;
+    if (temp->named) return file_errno(error);
+    sync_directory(temp);
     return TSR_OK;
 }
 
-tsr_status draft_commit(struct draft *draft, struct error *error) {
-    tsr_status status = put_in_place(draft, error);
-    draft_discard(draft);
+tsr_status temp_file_commit(struct temp_file *temp, struct error *error) {
+    tsr_status status = put_in_place(temp, error);
+    temp_file_discard(temp);
     return status;
 }
 
-void draft_discard(struct draft *draft) {
-    if (draft->fd >= 0) close(draft->fd);
-    if (draft->named) unlink(draft->name);
-    job_guard_file(draft->job, NULL);
+void temp_file_discard(struct temp_file *temp) {
+    if (temp->fd >= 0) close(temp->fd);
+    if (temp->named) unlink(temp->name);
+    job_guard_file(temp->job, NULL);
 }

@@ -4,21 +4,22 @@
 #include "io/tensors/layout.h"
 
 /* The end of the task's arguments. */
-struct part {
+struct piece_args {
     tsr_coords origin; /* the coordinates of the tensors' first element */
     bool by_runs;      /* the piece is packed, and its elements lie apart in the tensors */
     int field_count;
-    struct part_field {
+    struct field_args {
         struct file_layout layout;
         int number; /* of its tensor, among all of the call's */
         char name[TSR_MAX_NAME + 1];
     } fields[];
 };
 
-bool part_is_empty(tsr_call *call);
+bool piece_task_is_empty(tsr_call *call);
 
-tsr_status part_read(tsr_call *call, const struct part *part, int fd, struct error *error);
+tsr_status piece_task_read(tsr_call *call, const struct piece_args *args, int fd,
+                           struct error *error);
 
 /* `may_map` is as for piece_write. */
-tsr_status part_write(tsr_call *call, const struct part *part, int fd, bool may_map,
-                      struct error *error);
+tsr_status piece_task_write(tsr_call *call, const struct piece_args *args, int fd, bool may_map,
+                            struct error *error);

@@ -1,5 +1,5 @@
 /* Pieces between a file and memory, against a model that moves one element at a time. */
-#include "io/tensors/piece.h"
+#include "io/tensors/piece_io.h"
 #include "tests/files/fixtures.h"
 
 #include <math.h>
@@ -14,7 +14,7 @@ static const int64_t origin[TSR_MAX_DIMS] = {5, 0, 7, 1};
 /* A file of i32 in which each element is its own place, and a piece of it with padded rows. */
 struct trial {
     struct file_layout layout;
-    struct piece piece;
+    struct piece_io piece;
     int64_t count;  /* of the piece's elements */
     int32_t *whole; /* the file's data */
     size_t bytes;
@@ -41,7 +41,7 @@ static void trial_start(struct trial *t, tsr_coords shape, tsr_coords lo, tsr_co
         t->count *= hi.at[d] - lo.at[d];
     }
     view.data = NEW_ARRAY(int32_t, stride);
-    t->piece = (struct piece){memfd_create("piece", 0), &t->layout, origin, view, buffer};
+    t->piece = (struct piece_io){memfd_create("piece", 0), &t->layout, origin, view, buffer};
     assert_int_equal(pwrite(t->piece.fd, t->whole, t->bytes, OFFSET), t->bytes);
 }
 
@@ -149,8 +149,8 @@ static void test_short_file(void **state) {
 static struct element convert(tsr_dtype dtype, tsr_dtype type, const void *value) {
     struct element out = {.large = NULL};
     assert_true(dtype_converts(dtype, type));
-    line_convert((struct line){(char *)out.bytes, 0}, dtype, (struct line){(char *)value, 0},
-                 &(struct file_layout){.type = type}, 1);
+    strided_convert((struct strided){(char *)out.bytes, 0}, dtype,
+                    (struct strided){(char *)value, 0}, &(struct file_layout){.type = type}, 1);
     return out;
 }
 

@@ -5,8 +5,8 @@
 
 #include "transport/network.h"
 
-struct tally {
-    struct tally_link {
+struct checksum_tree {
+    struct tree_link {
         struct message up, down;
     } links[3]; /* to its children, and last to its parent */
     int child_count;
@@ -14,9 +14,11 @@ struct tally {
 };
 
 /* Numbers the messages, so every rank calls it at the same point of the program. */
-void tally_prepare(struct tally *tally, struct network *network, const struct job_info *job);
+void checksum_tree_prepare(struct checksum_tree *tree, struct network *network,
+                           const struct job_info *job);
 
 /* These two block, on any thread, and every rank calls them in this order. After the first, rank 0
  * has the XOR of all ranks' sums. The second returns once rank 0 has called it. */
-tsr_status tally_gather(struct tally *tally, uint32_t *sums, size_t count, struct error *error);
-tsr_status tally_release(struct tally *tally, struct error *error);
+tsr_status checksum_tree_reduce(struct checksum_tree *tree, uint32_t *sums, size_t count,
+                                struct error *error);
+tsr_status checksum_tree_notify(struct checksum_tree *tree, struct error *error);

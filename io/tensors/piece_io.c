@@ -3,7 +3,7 @@
  * Here a box always has four axes, in the file's order with the fastest last. A tile's inner axes
  * are "joined": they lie in the buffer as they do in the file, gaps and all, and one system call
  * moves them. Its outer axes are packed, and take a call for each of their indices. */
-#include "io/tensors/piece.h"
+#include "io/tensors/piece_io.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@ enum {
     LAST = AXES - 1,
     MAP_WINDOW = 8 << 20,
     MAP_PITCH = 1024, /* mapping pays when there is a write in about every so many bytes */
-    LINE_LEAST = 16   /* elements that make a line worth a call */
+    MIN_LINE = 16     /* elements that make a line worth a call */
 };
 
 /* Something for each axis. Steps are in bytes. */
@@ -36,7 +36,7 @@ struct file_tiling {
     int joined; /* the first joined axis */
 };
 
-typedef tsr_status tile_fn(const struct piece *piece, const struct file_box *tile,
+typedef tsr_status tile_fn(const struct piece_io *piece, const struct file_box *tile,
                            const struct file_tiling *tiling, struct error *error);
 
 static const struct axes ones = {{1, 1, 1, 1}};
@@ -79,7 +79,7 @@ static bool advance(struct axes *index, struct axes extent, struct axes by) {
     return false;
 }
 
-static struct file_box box_of(const struct piece *piece) {
+static struct file_box box_of(const struct piece_io *piece) {
     const struct file_layout *layout = piece->layout;
     const tsr_view *view = &piece->view;
     struct file_box box = {.extent = ones, .offset = layout->offset, .data = view->data};
@@ -119,8 +119,8 @@ static struct axes box_outer(const struct file_box *box, int first) {
 static int line_axis(const struct file_box *box) {
     int best = LAST;
     for (int a = 0; a < LAST; a++) {
-        int64_t length = min64(box->extent.at[a], LINE_LEAST);
-        int64_t best_length = min64(box->extent.at[best], LINE_LEAST);
+        int64_t length = min64(box->extent.at[a], MIN_LINE);
+        int64_t best_length = min64(box->extent.at[best], MIN_LINE);
         bool denser = box->data_step.at[a] < box->data_step.at[best];
         if (length > best_length || (length == best_length && denser)) best = a;
     }
@@ -137,7 +137,7 @@ static struct file_tiling plan_tiles(const struct file_box *box, int64_t room, i
         if (tiling.joined == a + 1 && box->file_step.at[a] - used <= gap) tiling.joined = a;
         int64_t step = tiling.joined == a ? box->file_step.at[a] : used;
         /* Against the grain of memory, leave room for several lines, so as to fill cache lines. */
-        int64_t limit = a == LAST && line_axis(box) != LAST ? room / LINE_LEAST : room;
+        int64_t limit = a == LAST && line_axis(box) != LAST ? room / MIN_LINE : room;
         tiling.extent.at[a] = min64(box->extent.at[a], (limit - used) / step + 1);
         tiling.buffer_step.at[a] = step;
         used += (tiling.extent.at[a] - 1) * step;
@@ -145,7 +145,7 @@ static struct file_tiling plan_tiles(const struct file_box *box, int64_t room, i
     return tiling;
 }
 
-static tsr_status each_tile(const struct piece *piece, const struct file_box *box,
+static tsr_status each_tile(const struct piece_io *piece, const struct file_box *box,
                             struct file_tiling tiling, tile_fn *move, struct error *error) {
     struct axes corner = {{0}};
     do {
@@ -162,24 +162,24 @@ static tsr_status each_tile(const struct piece *piece, const struct file_box *bo
 enum direction { FROM_FILE, TO_FILE };
 
 /* Between the buffer and memory. */
-static void copy_tile(const struct piece *piece, const struct file_box *tile, char *buffer,
+static void copy_tile(const struct piece_io *piece, const struct file_box *tile, char *buffer,
                       struct axes buffer_step, enum direction direction) {
     int axis = line_axis(tile);
     int64_t count = tile->extent.at[axis];
     struct axes index = {{0}}, lines = tile->extent;
     lines.at[axis] = 1;
     do {
-        struct line data = {tile->data + dot(index, tile->data_step), tile->data_step.at[axis]};
-        struct line stored = {buffer + dot(index, buffer_step), buffer_step.at[axis]};
+        struct strided data = {tile->data + dot(index, tile->data_step), tile->data_step.at[axis]};
+        struct strided stored = {buffer + dot(index, buffer_step), buffer_step.at[axis]};
         if (direction == FROM_FILE)
-            line_convert(data, piece->view.dtype, stored, piece->layout, count);
+            strided_convert(data, piece->view.dtype, stored, piece->layout, count);
         else
-            line_copy(stored, data, count, (size_t)tile->size);
+            strided_copy(stored, data, count, (size_t)tile->size);
     } while (advance(&index, lines, ones));
 }
 
 /* Between the buffer and the file. */
-static tsr_status transfer_tile(const struct piece *piece, const struct file_box *tile,
+static tsr_status transfer_tile(const struct piece_io *piece, const struct file_box *tile,
                                 const struct file_tiling *tiling, enum direction direction,
                                 struct error *error) {
     size_t span = (size_t)box_span(tile, tiling->joined);
@@ -195,21 +195,21 @@ static tsr_status transfer_tile(const struct piece *piece, const struct file_box
     return TSR_OK;
 }
 
-static tsr_status read_tile(const struct piece *piece, const struct file_box *tile,
+static tsr_status read_tile(const struct piece_io *piece, const struct file_box *tile,
                             const struct file_tiling *tiling, struct error *error) {
     if (transfer_tile(piece, tile, tiling, FROM_FILE, error) != TSR_OK) return error->status;
     copy_tile(piece, tile, piece->buffer, tiling->buffer_step, FROM_FILE);
     return TSR_OK;
 }
 
-static tsr_status write_tile(const struct piece *piece, const struct file_box *tile,
+static tsr_status write_tile(const struct piece_io *piece, const struct file_box *tile,
                              const struct file_tiling *tiling, struct error *error) {
     copy_tile(piece, tile, piece->buffer, tiling->buffer_step, TO_FILE);
     return transfer_tile(piece, tile, tiling, TO_FILE, error);
 }
 
 /* Every axis must be joined: the file itself stands in for the buffer. */
-static tsr_status map_tile(const struct piece *piece, const struct file_box *tile,
+static tsr_status map_tile(const struct piece_io *piece, const struct file_box *tile,
                            const struct file_tiling *tiling, struct error *error) {
     int64_t lead = tile->offset % sysconf(_SC_PAGESIZE);
     size_t size = (size_t)(lead + box_span(tile, 0));
@@ -221,7 +221,7 @@ static tsr_status map_tile(const struct piece *piece, const struct file_box *til
     return TSR_OK;
 }
 
-tsr_status piece_read(const struct piece *piece, struct error *error) {
+tsr_status piece_read(const struct piece_io *piece, struct error *error) {
     struct file_box box = box_of(piece);
     return each_tile(piece, &box, plan_tiles(&box, PIECE_BUFFER, PIECE_GAP), read_tile, error);
 }
@@ -229,10 +229,10 @@ tsr_status piece_read(const struct piece *piece, struct error *error) {
 static bool mapping_pays(const struct file_box *box, const struct file_tiling *writes) {
     struct axes outer = box_outer(box, writes->joined);
     int64_t calls = outer.at[0] * outer.at[1] * outer.at[2] * outer.at[3];
-    return calls >= LINE_LEAST && box_span(box, 0) / calls <= MAP_PITCH;
+    return calls >= MIN_LINE && box_span(box, 0) / calls <= MAP_PITCH;
 }
 
-tsr_status piece_write(const struct piece *piece, bool may_map, struct error *error) {
+tsr_status piece_write(const struct piece_io *piece, bool may_map, struct error *error) {
     struct file_box box = box_of(piece);
     struct file_tiling writes = plan_tiles(&box, PIECE_BUFFER, 0);
     /* Not every file system can map. Those that cannot get the plain writes. */

@@ -1,5 +1,5 @@
 /* Checks a checkpoint's `.tensors`, and finds pieces that hold each element once. */
-#include "io/checkpoints/targets.h"
+#include "io/checkpoints/checkpoint_call.h"
 
 #include "io/checkpoints/manifest.h"
 
@@ -37,22 +37,22 @@ static tsr_region *whole_of(const struct target_info *info, tsr_site site) {
 }
 
 /* The program's own pieces if they will do, since the data probably lies there. */
-static tsr_target choose_pieces(struct targets *targets, tsr_target given,
+static tsr_target choose_pieces(struct checkpoint_call *checkpoint, tsr_target given,
                                 const struct target_info *info, bool packed) {
     if (given.partition && !info->sparse && info->disjoint && info->complete) return given;
     tsr_region *whole =
-        given.region ? given.region : whole_of(info, targets->call.desc.header.site);
+        given.region ? given.region : whole_of(info, checkpoint->call.desc.header.site);
     if (!whole || packed || tsr_region_count(whole) < SPLIT_FROM) return TSR_TARGET(whole);
     tsr_partition *blocks = client_blocks(whole, given.partition);
-    VEC_PUSH(&targets->made, blocks);
+    VEC_PUSH(&checkpoint->made, blocks);
     return TSR_TARGET(blocks);
 }
 
-static void add_target(struct targets *targets, const tsr_tensor *item,
+static void add_target(struct checkpoint_call *checkpoint, const tsr_tensor *item,
                        const struct target_info *info) {
     struct file_target target = {.region_name = info->name};
     file_target_measure(&target, info);
-    target.target = choose_pieces(targets, item->target, info, target.packed);
+    target.target = choose_pieces(checkpoint, item->target, info, target.packed);
     for (int f = 0; f < info->field_count; f++)
         VEC_PUSH(
             &target.tensors,
@@ -61,42 +61,42 @@ static void add_target(struct targets *targets, const tsr_tensor *item,
                 .field = info->fields[f].name,
                 .dtype = info->fields[f].dtype,
                 .layout = layout_of(info->fields[f].dtype, info->fields[f].size, target.shape)});
-    VEC_PUSH(&targets->call.targets, target);
-    targets->tensor_count += target.tensors.count;
+    VEC_PUSH(&checkpoint->call.targets, target);
+    checkpoint->tensor_count += target.tensors.count;
 }
 
-static tsr_status add_item(struct targets *targets, size_t index) {
+static tsr_status add_item(struct checkpoint_call *checkpoint, size_t index) {
     struct target_info info;
     struct error error;
-    tsr_status status = file_call_describe_item(&targets->call, index, &info);
+    tsr_status status = file_call_describe_item(&checkpoint->call, index, &info);
     if (status != TSR_OK) return status;
     if (info.periodic) {
         error_format(&error, TSR_ERROR_ARGUMENT,
                      "a periodic piece of region \"%s\" cannot be restored; give the region",
                      info.name);
-    } else if (targets->tensor_count + (size_t)info.field_count >= MANIFEST_MOST_TENSORS) {
+    } else if (checkpoint->tensor_count + (size_t)info.field_count >= MANIFEST_MAX_TENSORS) {
         error_format(&error, TSR_ERROR_ARGUMENT, "a checkpoint has at most %d fields",
-                     MANIFEST_MOST_TENSORS - 1);
+                     MANIFEST_MAX_TENSORS - 1);
     } else {
-        add_target(targets, file_list_item(targets->call.desc.tensors, index), &info);
-        return tsr_error(targets->call.rt);
+        add_target(checkpoint, file_list_item(checkpoint->call.desc.tensors, index), &info);
+        return tsr_error(checkpoint->call.rt);
     }
-    return file_call_refuse(&targets->call, &error);
+    return file_call_refuse(&checkpoint->call, &error);
 }
 
-tsr_status targets_begin(struct targets *targets, const char *verb, tsr_runtime *rt,
-                         tsr_file_desc desc) {
-    *targets = (struct targets){0};
+tsr_status checkpoint_call_begin(struct checkpoint_call *checkpoint, const char *verb,
+                                 tsr_runtime *rt, tsr_file_desc desc) {
+    *checkpoint = (struct checkpoint_call){0};
     desc.header.size = sizeof desc;
-    tsr_status status = file_call_begin_bare(&targets->call, verb, rt, &desc);
+    tsr_status status = file_call_begin_empty(&checkpoint->call, verb, rt, &desc);
     for (size_t i = 0; status == TSR_OK && i < desc.tensors.count; i++)
-        status = add_item(targets, i);
+        status = add_item(checkpoint, i);
     return status;
 }
 
-void targets_end(struct targets *targets) {
-    VEC_EACH(blocks, &targets->made)
-        client_blocks_discard(*blocks, targets->call.desc.header.site);
-    VEC_FREE(&targets->made);
-    file_call_end(&targets->call);
+void checkpoint_call_end(struct checkpoint_call *checkpoint) {
+    VEC_EACH(blocks, &checkpoint->made)
+        client_blocks_discard(*blocks, checkpoint->call.desc.header.site);
+    VEC_FREE(&checkpoint->made);
+    file_call_end(&checkpoint->call);
 }

@@ -9,7 +9,7 @@ enum {
     PIECE_GAP = 512
 };
 
-struct piece {
+struct piece_io {
     int fd;
     const struct file_layout *layout;
     const int64_t *origin; /* the coordinates that the view gives the file's first element */
@@ -18,12 +18,12 @@ struct piece {
 };
 
 /* Converts as it reads; dtype_converts must allow it. */
-tsr_status piece_read(const struct piece *piece, struct error *error);
+tsr_status piece_read(const struct piece_io *piece, struct error *error);
 
 /* Writes no byte of any other piece. The file must have the view's type and its full size.
  * `may_map` says that its space is reserved and that all its writers share one page cache, so that
  * narrow columns can be stored through a mapping rather than with a call for each row. */
-tsr_status piece_write(const struct piece *piece, bool may_map, struct error *error);
+tsr_status piece_write(const struct piece_io *piece, bool may_map, struct error *error);
 
 /* pread and pwrite of exactly `size` bytes. */
 tsr_status bytes_read(int fd, void *to, size_t size, int64_t offset, struct error *error);

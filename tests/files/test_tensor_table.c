@@ -7,20 +7,20 @@
 #define BYTE(offsets) TENSOR("U8", "[1]", offsets)
 #define NOTHING TENSOR("U8", "[0]", "[0,0]")
 
-static struct catalog catalog;
+static struct tensor_table table;
 static struct error error;
 
 static int forget(void **state) {
     (void)state;
-    catalog_free(&catalog);
+    tensor_table_free(&table);
     return 0;
 }
 
 /* From a block of exactly that size, so that a sanitizer sees a read past the end. */
 static tsr_status parse_bytes(const void *bytes, size_t size) {
     void *exact = memory_clone(bytes, size);
-    catalog_free(&catalog);
-    tsr_status status = catalog_parse(&catalog, exact, size, (int64_t)size, &error);
+    tensor_table_free(&table);
+    tsr_status status = tensor_table_parse(&table, exact, size, (int64_t)size, &error);
     free(exact);
     return status;
 }
@@ -38,12 +38,12 @@ static void assert_fails(tsr_status status, const char *reason) {
 }
 
 static tsr_status find(const char *name) {
-    return catalog_find(&catalog, name, &(struct file_layout){0}, &error);
+    return tensor_table_find(&table, name, &(struct file_layout){0}, &error);
 }
 
 static void assert_tensor(const char *name, tsr_dtype type, const char *shape, int64_t offset) {
     struct file_layout layout;
-    assert_int_equal(catalog_find(&catalog, name, &layout, &error), TSR_OK);
+    assert_int_equal(tensor_table_find(&table, name, &layout, &error), TSR_OK);
     assert_int_equal(layout.type, type);
     assert_string_equal(coords_text(&layout.shape).text, shape);
     assert_int_equal(layout.offset, offset);
@@ -63,8 +63,8 @@ static void test_any_order_and_spacing(void **state) {
     assert_tensor("é", TSR_F64, "(1)", start + 1);
     assert_tensor("", DTYPE_BOOL, "(1)", start);
     assert_tensor("none", DTYPE_I16, "(5000000000, 0)", start + 1);
-    assert_int_equal(catalog.metadata.count, 1);
-    assert_string_equal(catalog.metadata.at->value, "v");
+    assert_int_equal(table.metadata.count, 1);
+    assert_string_equal(table.metadata.at->value, "v");
     assert_int_equal(parse("{'__metadata__':null}", 0), TSR_OK);
 }
 
@@ -79,7 +79,7 @@ static void test_foreign_tensors_spoil_no_others(void **state) {
     assert_fails(find("q"), "\"F8_E4M3\", which no region can hold");
     assert_fails(find("deep"), "has 5 dimensions");
 
-    tsr_file_contents *contents = catalog_contents(&catalog);
+    tsr_file_contents *contents = tensor_table_contents(&table);
     assert_int_equal(contents->tensor_count, 3);
     for (int i = 0; i < 3; i++)
         assert_int_equal(contents->tensors[i]->dtype, i ? 0 : TSR_U8);

@@ -1,5 +1,5 @@
 /* Telling the formats apart, and finding a tensor or saying why there is none. */
-#include "io/tensors/catalog.h"
+#include "io/tensors/tensor_table.h"
 
 #include "io/tensors/npy.h"
 #include "io/tensors/safetensors.h"
@@ -49,14 +49,15 @@ static const char *describe_other_file(const unsigned char *bytes, size_t count)
     return "it is not a .npy file, nor a safetensors file";
 }
 
-tsr_status catalog_header_size(const void *bytes, size_t count, size_t *size, struct error *error) {
+tsr_status tensor_table_header_size(const void *bytes, size_t count, size_t *size,
+                                    struct error *error) {
     /* First, since its length can spell the start of any other file. */
     if (safetensors_starts(bytes, count)) return safetensors_header_size(bytes, size, error);
     if (npy_starts(bytes, count)) return npy_header_size(bytes, count, size, error);
     return file_error(error, "%s", describe_other_file(bytes, count));
 }
 
-static tsr_status parse_npy(struct catalog *catalog, const void *bytes, size_t count,
+static tsr_status parse_npy(struct tensor_table *table, const void *bytes, size_t count,
                             int64_t file_size, struct error *error) {
     struct file_layout layout;
     if (npy_parse(bytes, count, &layout, error) != TSR_OK) return error->status;
@@ -64,34 +65,35 @@ static tsr_status parse_npy(struct catalog *catalog, const void *bytes, size_t c
         return file_error(
             error, "it is truncated: it has %" PRId64 " bytes, and %s of %s needs %" PRId64,
             file_size, coords_text(&layout.shape).text, dtype_table[layout.type].name, layout.end);
-    VEC_PUSH(&catalog->entries,
-             (struct entry){.name = "", .dims = (size_t)layout.shape.count, .layout = layout});
+    VEC_PUSH(
+        &table->entries,
+        (struct tensor_entry){.name = "", .dims = (size_t)layout.shape.count, .layout = layout});
     return TSR_OK;
 }
 
 static int by_name(const void *a, const void *b) {
-    return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
+    return strcmp(((const struct tensor_entry *)a)->name, ((const struct tensor_entry *)b)->name);
 }
 
-tsr_status catalog_parse(struct catalog *catalog, const void *bytes, size_t count,
-                         int64_t file_size, struct error *error) {
+tsr_status tensor_table_parse(struct tensor_table *table, const void *bytes, size_t count,
+                              int64_t file_size, struct error *error) {
     size_t size;
-    *catalog = (struct catalog){.named = safetensors_starts(bytes, count)};
-    if (catalog_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
+    *table = (struct tensor_table){.named = safetensors_starts(bytes, count)};
+    if (tensor_table_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
     if (count < size) return file_error(error, "it is truncated inside its header");
-    if (!catalog->named) return parse_npy(catalog, bytes, size, file_size, error);
+    if (!table->named) return parse_npy(table, bytes, size, file_size, error);
 
-    if (safetensors_parse(catalog, bytes, size, file_size, error) != TSR_OK) return error->status;
-    if (catalog->entries.count)
-        qsort(catalog->entries.at, catalog->entries.count, sizeof(struct entry), by_name);
+    if (safetensors_parse(table, bytes, size, file_size, error) != TSR_OK) return error->status;
+    if (table->entries.count)
+        qsort(table->entries.at, table->entries.count, sizeof(struct tensor_entry), by_name);
     return TSR_OK;
 }
 
-void catalog_free(struct catalog *catalog) {
-    VEC_FREE(&catalog->entries);
-    VEC_FREE(&catalog->metadata);
-    json_decref(catalog->json);
-    catalog->json = NULL;
+void tensor_table_free(struct tensor_table *table) {
+    VEC_FREE(&table->entries);
+    VEC_FREE(&table->metadata);
+    json_decref(table->json);
+    table->json = NULL;
 }
 
 /* ---- Contents ---- */
@@ -102,28 +104,28 @@ static const char *append(char **end, const char *text) {
     return copy;
 }
 
-tsr_file_contents *catalog_contents(const struct catalog *catalog) {
+tsr_file_contents *tensor_table_contents(const struct tensor_table *table) {
     size_t size = sizeof(tsr_file_contents);
-    VEC_EACH(entry, &catalog->entries)
+    VEC_EACH(entry, &table->entries)
         size += sizeof(void *) + sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
-    VEC_EACH(item, &catalog->metadata)
+    VEC_EACH(item, &table->metadata)
         size += sizeof *item + strlen(item->key) + strlen(item->value) + 2;
 
     tsr_file_contents *contents = memory_zeroed(1, size);
     const tsr_tensor_info **pointers = (const tsr_tensor_info **)(contents + 1);
-    tsr_tensor_info *tensors = (tsr_tensor_info *)(pointers + catalog->entries.count);
-    tsr_metadata *metadata = (tsr_metadata *)(tensors + catalog->entries.count);
-    char *texts = (char *)(metadata + catalog->metadata.count);
+    tsr_tensor_info *tensors = (tsr_tensor_info *)(pointers + table->entries.count);
+    tsr_metadata *metadata = (tsr_metadata *)(tensors + table->entries.count);
+    char *texts = (char *)(metadata + table->metadata.count);
     *contents = (tsr_file_contents){.tensors = pointers, .metadata = metadata};
-    VEC_EACH(entry, &catalog->entries) {
+    VEC_EACH(entry, &table->entries) {
         tsr_tensor_info *tensor = &tensors[contents->tensor_count];
         pointers[contents->tensor_count++] = tensor;
-        if (catalog->named) tensor->name = append(&texts, entry->name);
+        if (table->named) tensor->name = append(&texts, entry->name);
         if (entry->layout.type == DTYPE_NONE || entry->dims > TSR_MAX_DIMS) continue;
         tensor->dtype = dtype_table[entry->layout.type].region_dtype;
         tensor->shape = entry->layout.shape;
     }
-    VEC_EACH(item, &catalog->metadata) {
+    VEC_EACH(item, &table->metadata) {
         tsr_metadata *copy = &metadata[contents->metadata_count++];
         copy->key = append(&texts, item->key);
         copy->value = append(&texts, item->value);
@@ -160,10 +162,10 @@ static bool ends_with(const char *text, const char *end) {
 }
 
 /* Checkpoints of one model often differ by a prefix, which therefore counts as one edit. */
-static const char *nearest_name(const struct catalog *catalog, const char *name) {
+static const char *nearest_name(const struct tensor_table *table, const char *name) {
     const char *nearest = "";
     int64_t fewest = INT64_MAX;
-    VEC_EACH(entry, &catalog->entries) {
+    VEC_EACH(entry, &table->entries) {
         bool prefixed = ends_with(entry->name, name) || ends_with(name, entry->name);
         int64_t edits = prefixed ? 1 : edits_between(entry->name, name, fewest);
         if (edits < fewest) nearest = entry->name;
@@ -172,37 +174,37 @@ static const char *nearest_name(const struct catalog *catalog, const char *name)
     return nearest;
 }
 
-static tsr_status refuse_name(const struct catalog *catalog, const char *name,
+static tsr_status refuse_name(const struct tensor_table *table, const char *name,
                               struct error *error) {
-    size_t count = catalog->entries.count;
-    if (!catalog->entries.at) return file_error(error, "it has no tensors");
+    size_t count = table->entries.count;
+    if (!table->entries.at) return file_error(error, "it has no tensors");
     char some[FEW_NAMES * (sizeof(struct short_text) + 2)] = "";
     for (size_t i = 0, used = 0; i < count && i < FEW_NAMES; i++)
         used += (size_t)snprintf(some + used, sizeof some - used, "%s%s", i ? ", " : "",
-                                 quoted(catalog->entries.at[i].name).text);
+                                 quoted(table->entries.at[i].name).text);
     if (!name)
         return file_error(error, "it has %zu tensors, so name one with .tensor: %s%s", count, some,
                           count > FEW_NAMES ? ", ..." : "");
     if (count <= FEW_NAMES)
         return file_error(error, "it has no tensor %s, only %s", quoted(name).text, some);
     return file_error(error, "it has no tensor %s; the nearest of its %zu is %s", quoted(name).text,
-                      count, quoted(nearest_name(catalog, name)).text);
+                      count, quoted(nearest_name(table, name)).text);
 }
 
-const struct entry *catalog_entry(const struct catalog *catalog, const char *name) {
-    if (!catalog->entries.count) return NULL;
-    return bsearch(&(struct entry){.name = name}, catalog->entries.at, catalog->entries.count,
-                   sizeof(struct entry), by_name);
+const struct tensor_entry *tensor_table_lookup(const struct tensor_table *table, const char *name) {
+    if (!table->entries.count) return NULL;
+    return bsearch(&(struct tensor_entry){.name = name}, table->entries.at, table->entries.count,
+                   sizeof(struct tensor_entry), by_name);
 }
 
-tsr_status catalog_find(const struct catalog *catalog, const char *name, struct file_layout *layout,
-                        struct error *error) {
-    if (name && !catalog->named)
+tsr_status tensor_table_find(const struct tensor_table *table, const char *name,
+                             struct file_layout *layout, struct error *error) {
+    if (name && !table->named)
         return file_error(error, "it is a .npy file, of one array with no name, so it has no %s",
                           quoted(name).text);
-    const struct entry *only = catalog->entries.count == 1 ? catalog->entries.at : NULL;
-    const struct entry *entry = name ? catalog_entry(catalog, name) : only;
-    if (!entry) return refuse_name(catalog, name, error);
+    const struct tensor_entry *only = table->entries.count == 1 ? table->entries.at : NULL;
+    const struct tensor_entry *entry = name ? tensor_table_lookup(table, name) : only;
+    if (!entry) return refuse_name(table, name, error);
 
     if (entry->layout.type == DTYPE_NONE)
         return file_error(error, "tensor %s has the type %s, which no region can hold",

@@ -4,28 +4,28 @@
 #include "io/tensors/file_call.h"
 
 /* Tells one state of a file from another, on one host. */
-struct stamp {
+struct file_version {
     int64_t inode, size, seconds, nanoseconds;
 };
 
 /* The start of the task's arguments. */
-struct source {
-    struct stamp stamp;
+struct file_identity {
+    struct file_version version;
     char path[PATH_MAX]; /* absolute, in case the program changes directory */
 };
 
-struct opened {
-    struct source source;
+struct input_file {
+    struct file_identity identity;
     int fd;
     bool missing; /* its directory exists, and has no such file */
     char *header; /* cut short if the file is */
     size_t header_size;
 };
 
-/* Reads the header's bytes. Either way source_close must follow. */
-tsr_status source_open(struct opened *file, const char *path, struct error *error);
-void source_close(struct opened *file);
+/* Reads the header's bytes. Either way input_file_close must follow. */
+tsr_status input_file_open(struct input_file *file, const char *path, struct error *error);
+void input_file_close(struct input_file *file);
 
 /* Launches the tasks that set the call's targets. They fail if the file has changed. */
-tsr_status source_load(const struct source *source, const struct file_call *request,
-                       const char *task_name);
+tsr_status input_file_load(const struct file_identity *identity, const struct file_call *request,
+                           const char *task_name);

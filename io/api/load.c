@@ -1,13 +1,13 @@
 /* The calls that read tensor files.
  *
- * Every rank reads the header during the call, and they agree on it. The data is read later, by a
- * task for each piece, which refuses a file that is no longer the one whose header was read. A
- * checkpoint's tensors are also read during the call, to check them. */
+ * Every rank reads the header during the call, and the ranks check that they read the same one.
+ * Tasks read the data later, one for each piece, and fail if the file has changed since. A
+ * checkpoint's tensors are also read during the call, to verify their checksums. */
 #include "io/checkpoints/checkpoint.h"
 #include "io/checkpoints/verify.h"
 
-/* Blocks until every rank has read the same header. Either way, the file is to be closed and the
- * catalog freed. */
+/* Blocks until every rank has read the same header. The caller closes the file and frees the table,
+ * even after an error. */
 static tsr_status open_on_all_ranks(const struct file_call *request, struct input_file *file,
                                     struct tensor_table *table) {
     struct error error = {.status = TSR_OK};
@@ -94,7 +94,7 @@ static tsr_status find_tensors(const struct tensor_table *table, struct file_tar
     return TSR_OK;
 }
 
-/* Ends the call, whose beginning returned `status`. */
+/* Runs and ends a call. `status` is the result of beginning it. */
 static tsr_status load(struct file_call *request, tsr_status status) {
     struct input_file file = {.fd = -1};
     struct tensor_table table = {0};

@@ -1,9 +1,9 @@
 /* The calls that write tensor files.
  *
- * Rank 0 makes a draft and writes the header, a task for each piece writes that piece, and rank 0
- * puts the draft in place once all launched work has ended well on every rank, and every host has
- * synced its part. By then every earlier load has ended too, so a program may save over a file that
- * it has just loaded. */
+ * Rank 0 creates a temporary file and writes the header, and then one task writes each piece. Rank
+ * 0 renames the file once all launched work has succeeded on every rank and every host has flushed
+ * its writes. Every earlier load has ended by then, so a program may save over a file that it has
+ * just loaded. */
 #include "io/tensors/file_call.h"
 #include "io/tensors/npy.h"
 #include "io/tensors/piece_io.h"
@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* The start of the task's arguments. */
+/* The first part of the task's arguments. */
 struct save_args {
     _Alignas(struct piece_args) struct temp_file_address temp;
     char path[PATH_MAX]; /* for messages */
@@ -25,7 +25,7 @@ static tsr_status write_piece(tsr_call *call, const struct save_args *save_args,
     bool may_map = save_args->temp.may_map;
     tsr_status status =
         piece_task_write(call, (const struct piece_args *)(save_args + 1), fd, may_map, error);
-    /* A network file system sends the data now, and may only now find the disk full. */
+    /* A network file system sends the data on close, and may only then find the disk full. */
     if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
     return status;
 }
@@ -99,7 +99,7 @@ static tsr_status plan_safetensors(struct file_call *request, struct file_plan *
     return status;
 }
 
-/* Also sets the layout of each tensor. */
+/* Builds the header, and sets the layout of each tensor. */
 static tsr_status plan_file(struct file_call *request, struct file_plan *plan,
                             struct error *error) {
     VEC_EACH(target, &request->targets) {
@@ -155,7 +155,7 @@ static tsr_status write_file(const struct file_call *request, const struct file_
     struct error error = {.status = TSR_OK};
     struct save_args save_args = {0};
     struct temp_file temp;
-    background_await(request->rt); /* the launcher guards one draft at a time */
+    background_await(request->rt); /* the launcher tracks one temporary file at a time */
     bool owner = tsr_rank(request->rt) == 0 && !tsr_is_dry_run(request->rt) &&
                  start_temp_file(request, plan, &temp, &error) == TSR_OK;
     if (owner) save_args.temp = temp.address;
@@ -172,7 +172,7 @@ static tsr_status write_file(const struct file_call *request, const struct file_
     return file_call_agree(request, &error, DIGEST_EMPTY);
 }
 
-/* Ends the call, whose beginning returned `status`. */
+/* Runs and ends a call. `status` is the result of beginning it. */
 static tsr_status save(struct file_call *request, tsr_status status) {
     struct file_plan plan = {0};
     struct error error;

@@ -21,13 +21,13 @@ static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape)
     return (struct file_layout){dtype, .shape = shape};
 }
 
-/* It does not depend on which fields the handle has, so a restore may choose others. */
+/* The name does not depend on which fields the handle selects, so a restore may select others. */
 static char *tensor_name(const char *name, const struct target_info *info, int f) {
     if (!info->has_several_fields) return memory_string(name);
     return memory_format("%s.%s", name, info->fields[f].name);
 }
 
-/* The region that a partition is of, with the partition's fields. */
+/* Returns the partition's region, restricted to the partition's fields. */
 static tsr_region *whole_of(const struct target_info *info, tsr_site site) {
     char names[TSR_MAX_FIELDS * (TSR_MAX_NAME + 1)];
     char *end = names;
@@ -36,7 +36,7 @@ static tsr_region *whole_of(const struct target_info *info, tsr_site site) {
     return tsr_region_fields(info->region, names, site);
 }
 
-/* The program's own pieces if they will do, since the data probably lies there. */
+/* Prefers the program's own partition, because the data is probably distributed that way. */
 static tsr_target choose_pieces(struct checkpoint_call *checkpoint, tsr_target given,
                                 const struct target_info *info, bool packed) {
     if (given.partition && !info->sparse && info->disjoint && info->complete) return given;

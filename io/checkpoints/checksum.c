@@ -1,4 +1,4 @@
-/* The terms of a tensor's checksum: of a piece in memory, and of a share of a file. */
+/* Partial checksums of a piece in memory, and of a byte range of a file. */
 #include "io/checkpoints/checksum.h"
 
 #include <zlib.h>
@@ -7,12 +7,12 @@ uint32_t checksum_bytes(const void *data, size_t size) {
     return (uint32_t)crc32_z(0, data, size);
 }
 
-/* The term of the bytes that have been added, as if the tensor ended with the last of them. */
+/* The partial checksum of the bytes added so far, as if the tensor ended after them. */
 struct partial_crc {
     uLong sum;
     int64_t end;  /* of those bytes, in the file */
-    int64_t gap;  /* the last that was skipped, since most are alike */
-    uLong across; /* what multiplies the sum to skip it */
+    int64_t gap;  /* the size of the last gap, which usually repeats */
+    uLong across; /* zlib's operator that skips a gap of that size */
 };
 
 static void partial_skip_to(struct partial_crc *partial, int64_t offset) {

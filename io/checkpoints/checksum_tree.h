@@ -1,6 +1,6 @@
-/* Adding up every rank's terms of the checksums on rank 0, and hearing back from it. The messages
- * go up and down a binary tree. They are no nodes of the graph, so however long they take, they
- * never hold up its window. */
+/* Reduces the ranks' partial checksums to rank 0, and broadcasts its acknowledgement, over a binary
+ * tree. The messages are not nodes of the dependence graph, so a slow checkpoint never fills the
+ * graph's window. */
 #pragma once
 
 #include "transport/network.h"
@@ -13,12 +13,14 @@ struct checksum_tree {
     bool has_parent;
 };
 
-/* Numbers the messages, so every rank calls it at the same point of the program. */
+/* Assigns the messages' sequence numbers, so every rank must call it at the same point of the
+ * program. */
 void checksum_tree_prepare(struct checksum_tree *tree, struct network *network,
                            const struct job_info *job);
 
-/* These two block, on any thread, and every rank calls them in this order. After the first, rank 0
- * has the XOR of all ranks' sums. The second returns once rank 0 has called it. */
+/* These block, and may be called on any thread. Every rank calls both, in this order. After
+ * checksum_tree_reduce, rank 0 has the XOR of all ranks' sums. checksum_tree_notify returns once
+ * rank 0 has called it. */
 tsr_status checksum_tree_reduce(struct checksum_tree *tree, uint32_t *sums, size_t count,
                                 struct error *error);
 tsr_status checksum_tree_notify(struct checksum_tree *tree, struct error *error);

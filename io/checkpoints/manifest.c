@@ -19,7 +19,8 @@ static bool starts_with(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
 
-/* Where the header's own checksum is, which counts as blank in that checksum; or NULL. */
+/* Finds the digits of the header's own checksum, or returns NULL. They count as BLANK when that
+ * checksum is computed. */
 static char *find_header_sum(const char *bytes, size_t size) {
     static const char key[] = "\"" HEADER_KEY "\":\"";
     char *at = memmem(bytes, size, key, strlen(key));
@@ -44,7 +45,8 @@ tsr_status manifest_format(struct tensor_table *table, char **bytes, size_t *siz
                              "\", which is the format's own",
                              quoted(item->key).text);
     }
-    /* On its own first, so that a fault in a name is not reported as one in a key. */
+    /* Format the program's entries alone first, so that a bad tensor name is not reported as a bad
+     * key. */
     if (safetensors_format(table, bytes, size, error) != TSR_OK) return error->status;
     free(*bytes);
     *bytes = NULL;
@@ -73,8 +75,8 @@ static void put_sum(char *at, uint32_t sum) {
     memcpy(at, digits, DIGITS);
 }
 
-/* The tensors' blanks follow the header's own. No name can look like one: its quotes
- * are escaped. */
+/* The tensors' placeholders follow that of the header's checksum. A name cannot be mistaken for a
+ * placeholder, because quotes in names are escaped. */
 void manifest_set_checksums(char *bytes, size_t size, const uint32_t *sums, size_t count) {
     static const char blank[] = ":\"" BLANK "\"";
     char *own = find_header_sum(bytes, size);

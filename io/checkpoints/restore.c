@@ -1,5 +1,6 @@
-/* tsr_restore. The ranks first read an even share of the file each, and add up its checksums. Only
- * a file that passes is loaded, by the tasks of tsr_load, which fail if it has changed since. */
+/* tsr_restore. Each rank first reads an equal share of the file, and the ranks verify its
+ * checksums. The file is then loaded by the same tasks as in tsr_load, which fail if it has changed
+ * since. */
 #include "io/checkpoints/checkpoint.h"
 #include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/checksum.h"
@@ -12,12 +13,12 @@ struct restore {
     struct checkpoint_call checkpoint;
     struct input_file file;
     struct manifest manifest;
-    void *state; /* until it is known to be good */
+    void *state; /* a private copy, until the restore succeeds */
 };
 
 /* ---- The header ---- */
 
-/* A file that only some ranks see is neither there nor missing. */
+/* Refuses a file that some ranks can see and others cannot. */
 static tsr_status agree_on_presence(const struct file_call *request, bool missing) {
     struct error error;
     struct job_part *parts = job_all_gather(client_job(request->rt), "", missing, &error);
@@ -93,7 +94,7 @@ static tsr_status read_state(struct restore *restore, struct error *error) {
     return verify_sum(&restore->manifest, entry, checksum_bytes(restore->state, size), error);
 }
 
-/* A dry run reads only the state, on which the program's course depends. */
+/* A dry run reads only the state, because the program's control flow depends on it. */
 static tsr_status verify(struct restore *restore) {
     const struct file_call *request = &restore->checkpoint.call;
     struct error error = {.status = TSR_OK};
@@ -118,7 +119,7 @@ static tsr_status load(struct restore *restore) {
 }
 
 tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
-    /* First, so that a program which goes on after an error finds it set. */
+    /* This is set first, so that it is defined even if the call fails. */
     size_t reach = offsetof(tsr_restore_desc, found) + sizeof given->found;
     if (given && given->header.size >= reach && given->found) *given->found = false;
 

@@ -1,5 +1,6 @@
-/* tsr_checkpoint. During the call rank 0 makes a draft of the full size and every rank opens it, so
- * that whatever can be known by then is a refusal. The rest is left to a flight. */
+/* tsr_checkpoint. During the call, rank 0 creates a temporary file of the full size and every rank
+ * opens it. Most failures are therefore reported as refusals. A checkpoint_writer does the rest in
+ * the background. */
 #include "io/checkpoints/checkpoint.h"
 #include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/manifest.h"
@@ -13,7 +14,7 @@ static struct checkpoint_writer *writer_of(tsr_runtime *rt) {
     return (struct checkpoint_writer *)background_get(rt);
 }
 
-/* It has no `.effects`, so that pieces are copied in parallel. */
+/* The task has no `.effects`, so that pieces are copied in parallel. */
 static tsr_status checkpoint_task(tsr_call *call) {
     const struct piece_args *args = tsr_call_args(call);
     struct checkpoint_writer *writer = writer_of(client_runtime(call));
@@ -112,7 +113,7 @@ static tsr_status compare_states(const struct file_call *request, tsr_value stat
                         mismatch.text);
 }
 
-/* Once there is a draft, the flight is the runtime's. */
+/* The runtime owns the writer once the temporary file exists. */
 static tsr_status start_writer(struct checkpoint_writer *writer, const struct file_call *request) {
     tsr_runtime *rt = request->rt;
     background_await(rt);
@@ -153,7 +154,8 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
     return status;
 }
 
-/* A commit between the two looks makes them differ, and by then there is nothing to wait for. */
+/* A commit between the two calls of stat makes the files differ. That is harmless, because there is
+ * then nothing to wait for. */
 static bool is_other_file(const char *destination, const char *path) {
     struct stat ours, theirs;
     bool replaces = stat(destination, &ours) == 0;

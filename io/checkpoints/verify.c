@@ -1,4 +1,4 @@
-/* See verify.h. */
+/* Reads each rank's share of a checkpoint, and combines the partial checksums. */
 #include "io/checkpoints/verify.h"
 
 #include "io/checkpoints/checksum.h"

@@ -1,4 +1,4 @@
-/* The copies of a checkpoint's pieces, and the thread that writes and commits them. */
+/* Stages a checkpoint's pieces, and runs the thread that writes and commits them. */
 #include "io/checkpoints/writer.h"
 
 #include "base/files.h"
@@ -28,7 +28,8 @@ static tsr_status write_piece(struct checkpoint_writer *writer, struct piece_io 
     return status;
 }
 
-/* Large copies are mapped, so that they fault less, and surely go back to the system. */
+/* Large copies are mapped, so that they take fewer page faults and their memory returns to the
+ * system. */
 static void *staging_allocate(size_t size) {
     if (size < HUGE_PAGE) return malloc(size);
     void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -90,7 +91,7 @@ tsr_status writer_add_piece(struct checkpoint_writer *writer, const struct piece
     return TSR_OK;
 }
 
-/* Returns false when there will be no more. */
+/* Waits for a staged piece. Returns false when no more will come. */
 static bool next_staged(struct checkpoint_writer *writer, struct staged_piece *copy) {
     pthread_mutex_lock(&writer->lock);
     while (!writer->staged.count && !writer->complete)
@@ -114,7 +115,7 @@ static tsr_status write_staged(struct checkpoint_writer *writer, struct error *e
 
 /* ---- The commit ---- */
 
-/* One host has one cache, which rank 0's commit flushes. */
+/* On a single host there is one page cache, and rank 0's commit flushes it. */
 static tsr_status flush(const struct checkpoint_writer *writer, struct error *error) {
     return writer->reads_back && fdatasync(writer->fd) != 0 ? file_errno(error) : TSR_OK;
 }
@@ -130,9 +131,9 @@ static tsr_status write_header_and_state(struct checkpoint_writer *writer, struc
     return flush(writer, error);
 }
 
-/* Not every shared file system keeps all that several hosts write to one file. Rank 0 starts from
- * the checksums and the others from zeros, so all is well if the terms that are read
- * cancel them. */
+/* Some shared file systems lose data when several hosts write to one file, so each rank reads part
+ * of it back. Rank 0 starts from the expected checksums and the other ranks from zero. The file is
+ * intact if the reduction gives zero for every tensor. */
 static tsr_status read_back(struct checkpoint_writer *writer, struct error *error) {
     const struct job_info *job = job_describe(client_job(writer->rt));
     if (checksum_tree_notify(&writer->written, error) != TSR_OK) return error->status;
@@ -159,7 +160,7 @@ static tsr_status commit(struct checkpoint_writer *writer, struct error *error) 
             TSR_OK ||
         (writer->owns_temp && write_header_and_state(writer, error) != TSR_OK))
         return error->status;
-    /* A network file system lets others see all that was written only after this. */
+    /* On a network file system, other hosts are sure to see the writes only after the close. */
     int closed = close(writer->fd);
     writer->fd = -1;
     if (closed != 0) return file_errno(error);

@@ -1,8 +1,10 @@
-/* A checkpoint on its way to the disk, on one rank. There is at most one at a time.
+/* Writes one rank's part of a checkpoint in the background. A rank has at most one writer at a
+ * time.
  *
- * Tasks hand it their pieces. It copies them, so that later tasks may overwrite the regions at
- * once, and a thread of its own writes the copies. A rank joins the tally only when all of its
- * earlier work has ended well and its pieces are written, and only then does rank 0 commit. */
+ * Tasks give their pieces to the writer, which copies them so that later tasks may overwrite the
+ * regions at once. The writer's thread then writes the copies. A rank sends its checksums only when
+ * all of its earlier work has succeeded and its pieces are written. Rank 0 commits the file only
+ * when it has every rank's checksums. */
 #pragma once
 
 #include "io/checkpoints/checksum_tree.h"
@@ -12,7 +14,7 @@
 
 #include <pthread.h>
 
-/* A piece of one tensor, with its own dense elements. */
+/* A dense copy of one piece of one tensor, waiting to be written. */
 struct staged_piece {
     struct file_layout layout;
     tsr_coords origin;
@@ -24,18 +26,18 @@ struct staged_piece {
 struct checkpoint_writer {
     struct background_work background;
 
-    /* The call sets these. The pointers are the flight's to free. */
+    /* The call sets these fields. The writer frees what they point to. */
     tsr_runtime *rt;
     tsr_site site;
     char *path; /* as it was given */
     char destination[PATH_MAX];
-    char *header; /* with blanks */
+    char *header; /* with placeholders for the checksums */
     size_t header_size;
     int64_t file_size;
     tsr_range *extents; /* of each tensor in the file; the last is the state */
     size_t tensor_count;
     void *state;    /* on rank 0 */
-    bool owns_temp; /* rank 0 does */
+    bool owns_temp; /* true on rank 0, until the commit */
     struct temp_file temp;
     struct temp_file_address address;
 
@@ -43,31 +45,32 @@ struct checkpoint_writer {
     bool running;
     pthread_t thread;
     uint64_t fence;
-    bool reads_back; /* before the commit, since its writers are on several hosts */
+    bool reads_back; /* verify before the commit, because several hosts write */
     struct checksum_tree written, read_back;
 
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* protects the fields below */
     pthread_cond_t has_work;
     VEC(struct staged_piece) staged;
-    int64_t room; /* for more of them */
+    int64_t room; /* bytes left for staged pieces */
     uint32_t *sums;
     bool complete;        /* no more pieces will come */
-    bool abandoned;       /* so it is not to be committed */
-    bool finished;        /* its thread has nothing more to do */
-    struct node *sleeper; /* that waits for that */
+    bool abandoned;       /* the file must not be committed */
+    bool finished;        /* the thread has nothing more to do */
+    struct node *sleeper; /* the node that waits for `finished` */
 };
 
 struct checkpoint_writer *writer_new(void);
 
-/* Opens the draft and starts the thread. */
+/* Opens the temporary file and starts the thread. */
 tsr_status writer_start(struct checkpoint_writer *writer, struct error *error);
 
-/* For a task. With no room for a copy, it writes the piece itself. */
+/* Called by a task. If there is no room for a copy, it writes the piece before it returns. */
 tsr_status writer_add_piece(struct checkpoint_writer *writer, const struct piece_io *piece,
                             int number, struct error *error);
 
-/* Says that its tasks are all launched, or that the call is refused. Ranks agree on which. */
+/* Tells the writer that all of its tasks are launched, or that the call was refused. All ranks must
+ * pass the same `refused`. */
 void writer_end_input(struct checkpoint_writer *writer, bool refused);
 
-/* Blocks until its thread has ended. A draft that was not committed is removed. */
+/* Blocks until the thread has ended. A temporary file that was not committed is removed. */
 void writer_free(struct checkpoint_writer *writer);

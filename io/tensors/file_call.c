@@ -212,7 +212,8 @@ void file_call_end(struct file_call *request) {
 
 /* ---- Launches ---- */
 
-/* The caller frees the data. */
+/* Builds the task's arguments, which the caller frees. `first` is the number of the target's first
+ * tensor. */
 static tsr_value arguments_for(const struct file_target *target, tsr_value file, int first) {
     size_t count = target->tensors.count;
     size_t size = file.size + sizeof(struct piece_args) + count * sizeof(struct field_args);
@@ -227,7 +228,7 @@ static tsr_value arguments_for(const struct file_target *target, tsr_value file,
         field->layout = tensor->layout;
         snprintf(field->name, sizeof field->name, "%s", tensor->field);
     }
-    /* With no word on its padding, TSR_CHECK does not compare it across ranks. */
+    /* The padding is left unknown, so TSR_CHECK does not compare these bytes across ranks. */
     return (tsr_value){.data = bytes, .size = size};
 }
 

@@ -18,7 +18,7 @@ static tsr_status read_version(int fd, struct file_version *version, struct erro
     return TSR_OK;
 }
 
-/* Does not wait for a writer if it is a pipe. */
+/* O_NONBLOCK keeps a named pipe from waiting for a writer. */
 static int open_to_read(const char *path) {
     hold_standard_descriptors();
     return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -72,13 +72,14 @@ static tsr_status read_piece(tsr_call *call, const struct file_identity *identit
     int fd = open_to_read(identity->path);
     if (fd < 0) return file_errno(error);
     tsr_status status = piece_task_read(call, (const struct piece_args *)(identity + 1), fd, error);
-    /* Afterwards, so as to see a change during the reads too. */
+    /* The check comes last, so that it also detects a change during the reads. */
     if (status == TSR_OK) status = check_unchanged(fd, identity, error);
     close(fd);
     return status;
 }
 
-/* It has no `.effects`, so that pieces load in parallel: the stamp fixes its result. */
+/* The task has no `.effects`, so that pieces load in parallel. That is safe because the file's
+ * version determines the result. */
 static tsr_status load_task(tsr_call *call) {
     const struct file_identity *identity = tsr_call_args(call);
     struct error error;

@@ -1,4 +1,4 @@
-/* How an array lies in a file, in any format, and how its elements become a region's. */
+/* How an array is stored in a file of any format, and how its elements convert to a region's. */
 #pragma once
 
 #include "base/base.h"
@@ -13,18 +13,18 @@ struct file_layout {
     tsr_dtype type;
     bool swapped; /* its byte order is not this machine's */
     bool column_major;
-    int record;       /* if not 0, an element is this many bytes, which are moved as they are */
+    int record;       /* if not 0, the size of a range or struct, which is not converted */
     tsr_coords shape; /* 1 to TSR_MAX_DIMS extents */
     int64_t offset;   /* of the first element */
-    int64_t end;      /* the size of the smallest file that holds them all */
+    int64_t end;      /* the offset just past the last element */
 };
 
 static inline int64_t file_layout_element_size(const struct file_layout *layout) {
     return layout->record ? layout->record : (int64_t)dtype_table[layout->type].size;
 }
 
-/* Sets `end` from the rest. Returns false if the extents that are not 0 are too large for
- * a file. */
+/* Computes `end` from the other fields. Returns false if the product of the nonzero extents is too
+ * large for a file. */
 bool file_layout_measure(struct file_layout *layout);
 
 /* Elements that lie `step` bytes apart, at any alignment. */
@@ -35,6 +35,6 @@ struct strided {
 
 void strided_copy(struct strided to, struct strided from, int64_t count, size_t size);
 
-/* Turns a file's elements into `dtype`, which dtype_converts must allow. */
+/* Converts a file's elements to `dtype`. dtype_converts must allow the conversion. */
 void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
                      const struct file_layout *layout, int64_t count);

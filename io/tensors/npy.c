@@ -76,7 +76,7 @@ static bool take(struct text *text, const char *word) {
     return true;
 }
 
-/* Only short, printable strings are taken, so that they can be shown in a message. */
+/* Accepts only short, printable strings, so that they can be shown in a message. */
 static bool take_string(struct text *text, struct text *string) {
     take(text, "u"); /* Python 2 */
     if (!next_is_one_of(text, "'\"")) return false;
@@ -197,7 +197,7 @@ tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout
     if (npy_header_size(bytes, count, &size, error) != TSR_OK) return error->status;
     if (count < size) return file_error(error, "it is truncated inside its header");
 
-    char *header = memcpy(NEW_ARRAY(char, size + 1), bytes, size); /* strtoll needs an end */
+    char *header = memcpy(NEW_ARRAY(char, size + 1), bytes, size); /* for strtoll's terminator */
     struct text text = {header + prefix_size(bytes), header + size};
     *layout = (struct file_layout){.offset = (int64_t)size};
     tsr_status status = parse_dictionary(&text, layout, error);

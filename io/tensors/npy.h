@@ -1,17 +1,17 @@
-/* The header of NumPy's .npy format, versions 1 to 3. These work on bytes, and touch no file. */
+/* The header of NumPy's .npy format, versions 1 to 3. These functions do no I/O. */
 #pragma once
 
 #include "io/tensors/layout.h"
 
 enum {
-    NPY_PREFIX = 12,         /* the bytes that tell a header's size */
+    NPY_PREFIX = 12,         /* enough bytes to know a header's size */
     NPY_MAX_HEADER = 1 << 20 /* NumPy's own limit is 10000 */
 };
 
-/* Whether the bytes, however few, begin as such a file does. */
+/* Whether the bytes match the magic string, as far as they go. */
 bool npy_starts(const void *bytes, size_t count);
 
-/* The size of the header, from the first NPY_PREFIX bytes of a file, or all of a shorter one. */
+/* Finds the header's size from the first NPY_PREFIX bytes of a file, or all of a shorter file. */
 tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
 
 /* Parses the header at the start of `bytes`. An array of no dimensions gets the shape (1). */

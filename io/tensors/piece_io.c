@@ -1,8 +1,9 @@
-/* A piece moves in tiles: boxes that are small enough for the buffer.
+/* A piece moves in tiles, which are boxes small enough for the buffer.
  *
- * Here a box always has four axes, in the file's order with the fastest last. A tile's inner axes
- * are "joined": they lie in the buffer as they do in the file, gaps and all, and one system call
- * moves them. Its outer axes are packed, and take a call for each of their indices. */
+ * In this file a box always has four axes, in the file's order with the fastest last. A tile's
+ * inner axes are contiguous or nearly so, and are called joined: the buffer holds them exactly as
+ * the file does, including gaps, and one system call moves them. The outer axes are packed in the
+ * buffer, and need one system call for each of their indices. */
 #include "io/tensors/piece_io.h"
 
 #include <sys/mman.h>
@@ -12,11 +13,11 @@ enum {
     AXES = TSR_MAX_DIMS,
     LAST = AXES - 1,
     MAP_WINDOW = 8 << 20,
-    MAP_PITCH = 1024, /* mapping pays when there is a write in about every so many bytes */
-    MIN_LINE = 16     /* elements that make a line worth a call */
+    MAP_PITCH = 1024, /* mapping is faster if writes are at most this many bytes apart */
+    MIN_LINE = 16     /* the fewest elements that are worth one strided copy */
 };
 
-/* Something for each axis. Steps are in bytes. */
+/* One number for each axis. Steps are in bytes. */
 struct axes {
     int64_t at[AXES];
 };
@@ -25,7 +26,7 @@ struct file_box {
     struct axes extent;
     int64_t offset; /* of its first element in the file */
     struct axes file_step;
-    char *data; /* and in memory */
+    char *data; /* its first element in memory */
     struct axes data_step;
     int64_t size; /* of an element in the file */
 };
@@ -98,7 +99,8 @@ static struct file_box box_of(const struct piece_io *piece) {
     return box;
 }
 
-/* The bytes of the file from the first element to the last, along the axes from `first` on. */
+/* Returns the distance in the file from the start of the first element to the end of the last,
+ * counting only the axes from `first` on. */
 static int64_t box_span(const struct file_box *box, int first) {
     int64_t span = box->size;
     for (int a = first; a < AXES; a++)
@@ -114,8 +116,8 @@ static struct axes box_outer(const struct file_box *box, int first) {
     return outer;
 }
 
-/* The axis along which to copy: the densest in memory of those that are long, or else
- * the longest. */
+/* Chooses the axis along which to copy. Among the axes of at least MIN_LINE elements it is the one
+ * with the smallest step in memory. If no axis is that long, it is the longest. */
 static int line_axis(const struct file_box *box) {
     int best = LAST;
     for (int a = 0; a < LAST; a++) {
@@ -136,7 +138,7 @@ static struct file_tiling plan_tiles(const struct file_box *box, int64_t room, i
     for (int a = LAST; a >= 0; a--) {
         if (tiling.joined == a + 1 && box->file_step.at[a] - used <= gap) tiling.joined = a;
         int64_t step = tiling.joined == a ? box->file_step.at[a] : used;
-        /* Against the grain of memory, leave room for several lines, so as to fill cache lines. */
+        /* When transposing, leave room for several rows, so that whole cache lines are used. */
         int64_t limit = a == LAST && line_axis(box) != LAST ? room / MIN_LINE : room;
         tiling.extent.at[a] = min64(box->extent.at[a], (limit - used) / step + 1);
         tiling.buffer_step.at[a] = step;
@@ -161,7 +163,7 @@ static tsr_status each_tile(const struct piece_io *piece, const struct file_box 
 
 enum direction { FROM_FILE, TO_FILE };
 
-/* Between the buffer and memory. */
+/* Copies a tile between the buffer and the region's memory. */
 static void copy_tile(const struct piece_io *piece, const struct file_box *tile, char *buffer,
                       struct axes buffer_step, enum direction direction) {
     int axis = line_axis(tile);
@@ -178,7 +180,7 @@ static void copy_tile(const struct piece_io *piece, const struct file_box *tile,
     } while (advance(&index, lines, ones));
 }
 
-/* Between the buffer and the file. */
+/* Reads a tile into the buffer, or writes it from there. */
 static tsr_status transfer_tile(const struct piece_io *piece, const struct file_box *tile,
                                 const struct file_tiling *tiling, enum direction direction,
                                 struct error *error) {
@@ -208,7 +210,7 @@ static tsr_status write_tile(const struct piece_io *piece, const struct file_box
     return transfer_tile(piece, tile, tiling, TO_FILE, error);
 }
 
-/* Every axis must be joined: the file itself stands in for the buffer. */
+/* Every axis must be joined, because a mapping of the file takes the place of the buffer. */
 static tsr_status map_tile(const struct piece_io *piece, const struct file_box *tile,
                            const struct file_tiling *tiling, struct error *error) {
     int64_t lead = tile->offset % sysconf(_SC_PAGESIZE);
@@ -235,7 +237,7 @@ static bool mapping_pays(const struct file_box *box, const struct file_tiling *w
 tsr_status piece_write(const struct piece_io *piece, bool may_map, struct error *error) {
     struct file_box box = box_of(piece);
     struct file_tiling writes = plan_tiles(&box, PIECE_BUFFER, 0);
-    /* Not every file system can map. Those that cannot get the plain writes. */
+    /* If the file system does not support mapping, fall back to ordinary writes. */
     if (may_map && mapping_pays(&box, &writes) &&
         each_tile(piece, &box, plan_tiles(&box, MAP_WINDOW, INT64_MAX), map_tile, error) == TSR_OK)
         return TSR_OK;

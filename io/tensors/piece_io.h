@@ -1,11 +1,12 @@
-/* Moving one piece of an array between a file and memory. */
+/* Reads or writes one box of an array in a file. */
 #pragma once
 
 #include "io/tensors/layout.h"
 
 enum {
     PIECE_BUFFER = 512 * 1024,
-    /* A read runs on through a gap of up to this many bytes, which costs less than another call. */
+    /* A read continues through a gap of up to this many bytes, which is cheaper than another system
+     * call. */
     PIECE_GAP = 512
 };
 
@@ -17,12 +18,13 @@ struct piece_io {
     char *buffer;          /* of PIECE_BUFFER bytes */
 };
 
-/* Converts as it reads; dtype_converts must allow it. */
+/* Converts elements as it reads them. dtype_converts must allow the conversion. */
 tsr_status piece_read(const struct piece_io *piece, struct error *error);
 
-/* Writes no byte of any other piece. The file must have the view's type and its full size.
- * `may_map` says that its space is reserved and that all its writers share one page cache, so that
- * narrow columns can be stored through a mapping rather than with a call for each row. */
+/* Writes no byte of any other piece. The file must already have its full size, and the view's type.
+ * `may_map` says that the file's space is reserved and that all of its writers share one page
+ * cache. Narrow columns are then stored through a mapping, instead of with one system call for each
+ * row. */
 tsr_status piece_write(const struct piece_io *piece, bool may_map, struct error *error);
 
 /* pread and pwrite of exactly `size` bytes. */

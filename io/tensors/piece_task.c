@@ -18,7 +18,7 @@ static int64_t length_of(tsr_range run) {
     return run.hi - run.lo;
 }
 
-/* The box of a run, whose packed elements are at `data`. */
+/* Describes one run, whose packed elements are at `data`, as a box. */
 static struct piece_io piece_of_run(const struct piece_transfer *transfer, tsr_range run,
                                     char *data) {
     struct piece_io piece = transfer->piece;
@@ -33,7 +33,7 @@ static struct piece_io piece_of_run(const struct piece_transfer *transfer, tsr_r
     return piece;
 }
 
-/* The bytes of a row-major file that a run takes. */
+/* Returns the byte range of a run in a row-major file. */
 static tsr_range bytes_of_run(const struct piece_transfer *transfer, tsr_range run) {
     const struct file_layout *layout = transfer->piece.layout;
     int64_t size = (int64_t)dtype_table[layout->type].size;
@@ -45,7 +45,8 @@ static tsr_range bytes_of_run(const struct piece_transfer *transfer, tsr_range r
     return (tsr_range){first, first + length_of(run) * size};
 }
 
-/* How many runs, from number `first` on, are near enough for one read, and the bytes they span. */
+/* Returns how many runs, starting at `first`, are close enough together for one read. `span` gets
+ * their byte range. */
 static int64_t gather_runs(const struct piece_transfer *transfer, int64_t first, tsr_range *span) {
     if (transfer->writes || transfer->piece.layout->column_major) return 1;
     const tsr_range *runs = transfer->elements.runs;

@@ -1,12 +1,12 @@
-/* What a file call's task does with its piece: each of its fields goes to or from one tensor. */
+/* The body of a file call's tasks. Each field of the task's piece moves to or from one tensor. */
 #pragma once
 
 #include "io/tensors/layout.h"
 
-/* The end of the task's arguments. */
+/* The last part of the task's arguments. */
 struct piece_args {
     tsr_coords origin; /* the coordinates of the tensors' first element */
-    bool by_runs;      /* the piece is packed, and its elements lie apart in the tensors */
+    bool by_runs;      /* the piece is packed, but its elements are scattered in the tensors */
     int field_count;
     struct field_args {
         struct file_layout layout;

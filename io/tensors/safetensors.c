@@ -14,7 +14,8 @@ enum { LENGTH_BYTES = 8, ALIGNMENT = 8 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a save does not swap bytes");
 
-/* Jansson often reports a lack of memory as a fault of the text, or not at all; errno tells. */
+/* Jansson often reports a lack of memory as a syntax error, or not at all, so callers check
+ * errno. */
 static tsr_status no_memory(struct error *error) {
     return error_set(error, TSR_ERROR_MEMORY, "there is no memory for its header");
 }
@@ -27,7 +28,8 @@ static uint64_t stated_length(const void *bytes) {
     return length;
 }
 
-/* The format has no magic string. No text has the zeros that end a believable length. */
+/* The format has no magic string. However, a plausible length ends in zero bytes, which text never
+ * has. */
 bool safetensors_starts(const void *bytes, size_t count) {
     if (count < SAFETENSORS_PREFIX || stated_length(bytes) >> 40) return false;
     char first = ((const char *)bytes)[LENGTH_BYTES];
@@ -57,13 +59,14 @@ static tsr_status parse_metadata(struct tensor_table *table, json_t *object, str
     return TSR_OK;
 }
 
-/* -1 for anything but a whole number that is not negative. */
+/* Returns -1 unless the item is an integer that is not negative. */
 static int64_t size_at(const json_t *array, size_t index) {
     const json_t *item = json_array_get(array, index);
     return json_is_integer(item) ? max64(json_integer_value(item), -1) : -1;
 }
 
-/* Returns the count of elements, or -1 if it is no shape. Past the eighth, extents only count. */
+/* Returns the number of elements, or -1 if the shape is invalid. Only the first TSR_MAX_AXES
+ * extents are stored. */
 static int64_t parse_shape(const json_t *shape, struct tensor_entry *entry) {
     if (!json_is_array(shape)) return -1;
     entry->dims = json_array_size(shape);
@@ -173,7 +176,7 @@ tsr_status safetensors_parse(struct tensor_table *table, const void *bytes, size
 
 /* ---- Writing ---- */
 
-/* Takes over the value, which is NULL if it was text that JSON cannot hold. */
+/* Takes ownership of `value`, which is NULL if it was a string that is not UTF-8. */
 static tsr_status add_member(json_t *object, const char *what, const char *key, json_t *value,
                              struct error *error) {
     const char *fault = "is not UTF-8";
@@ -200,7 +203,7 @@ static tsr_status add_metadata(json_t *root, const struct tensor_table *table,
     return status;
 }
 
-/* Puts the tensor at `end`, which it advances. Both count from the start of the data. */
+/* Places the tensor at the offset `*end` from the start of the data, and advances `*end`. */
 static tsr_status add_tensor(json_t *root, struct tensor_entry *entry, int64_t *end,
                              struct error *error) {
     struct file_layout *layout = &entry->layout;

@@ -1,13 +1,13 @@
-/* Replacing a file in one step. The destination is touched only by the final rename.
+/* Creates, commits and cleans up temporary files. Only the final rename touches the destination.
  *
- * A job of one rank may have no launcher to clean up after a kill. Its draft therefore has no name
- * until it is whole, where the file system allows that.
+ * A job of one rank may have no launcher to clean up after a kill. Its temporary file therefore has
+ * no name until it is complete, where the file system supports O_TMPFILE.
  *
- * A job may still leave a draft behind, which the next draft for that destination removes. To show
- * that a draft is in use, its maker locks it before giving it a size, and holds the lock to the
- * end. A free lock proves nothing while the draft is empty. Nor does it prove anything on another
- * host, since some shared file systems keep locks for each host. Such drafts are removed only once
- * they have not changed for a long time. */
+ * A job may still leave a temporary file behind, which the next save to that destination removes.
+ * To show that a file is in use, its creator locks it before giving it a size, and holds the lock
+ * to the end. So an unlocked file may still be in use if it is empty. It may also be in use if
+ * another host made it, because some shared file systems keep separate locks on each host. In those
+ * two cases a file is removed only after it has not changed for LONGEST_IDLE_S. */
 #include "io/tensors/temp_file.h"
 
 #include "base/files.h"
@@ -29,7 +29,7 @@
 enum { MAX_LINKS = 40 }; /* as in Linux */
 enum { LONGEST_IDLE_S = 3600 };
 
-/* Sets `out` to `name`, taken from the directory of the absolute `path`. */
+/* Sets `out` to `name`, resolved against the directory of the absolute `path`. */
 static tsr_status path_beside(char out[PATH_MAX], const char *path, const char *name,
                               struct error *error) {
     int length = name[0] == '/' ? 0 : (int)(strrchr(path, '/') + 1 - path);
@@ -49,7 +49,7 @@ static tsr_status resolve_directory(char out[PATH_MAX], const char *path, struct
     return file_error(error, "%s", strerror(ENAMETOOLONG));
 }
 
-/* A link stays, and the file that it leads to is replaced, or made if there is none. */
+/* A symbolic link is kept. The file that it points to is replaced, or created if it is missing. */
 tsr_status resolve_destination(char destination[PATH_MAX], const char *path, struct error *error) {
     char target[PATH_MAX], next[PATH_MAX];
     for (int links = 0; links <= MAX_LINKS; links++) {
@@ -70,13 +70,13 @@ static tsr_status find_destination(struct temp_file *temp, const char *path, str
         return file_error(error, "it is a directory");
     if (temp->replaces && !S_ISREG(temp->old.st_mode))
         return file_error(error, "it is not a regular file");
-    /* A rename would pass over the file's own protection. */
+    /* A rename would bypass the file's own permissions. */
     if (temp->replaces && access(path, W_OK) != 0) return file_errno(error);
 
     return resolve_destination(temp->destination, path, error);
 }
 
-/* A draft is named .tsr-DESTINATION-HOST-RANDOM.tmp, and each part has 16 hexadecimal digits. */
+/* The name is .tsr-DESTINATION-HOST-RANDOM.tmp, and each part has 16 hexadecimal digits. */
 enum { DESTINATION_PREFIX = sizeof ".tsr--" - 1 + 16, HOST_PREFIX = DESTINATION_PREFIX + 16 };
 
 static tsr_status choose_name(struct temp_file *temp, struct error *error) {
@@ -97,7 +97,8 @@ static int open_directory(const struct temp_file *temp, int flags, mode_t mode) 
     return open(dirname(copy), flags | O_CLOEXEC, mode);
 }
 
-/* It looks before it locks, so as never to take the lock that a new draft's maker is about to. */
+/* The size and the age are checked before the lock is tried. Otherwise this could take the lock of
+ * a new file just before its creator does. */
 static bool is_abandoned(int fd, bool is_from_this_host) {
     struct stat file;
     if (fstat(fd, &file) != 0) return false;
@@ -135,7 +136,7 @@ static bool open_unnamed(struct temp_file *temp, mode_t mode) {
     return false;
 }
 
-/* It is only for writing, for the reason in temp_file_open. */
+/* The file is opened only for writing, for the reason given in temp_file_open. */
 static tsr_status open_temp_file(struct temp_file *temp, struct error *error) {
     mode_t mode = temp->replaces ? 0600 : 0666; /* the old file may be private */
     if (job_describe(temp->job)->rank_count == 1 && open_unnamed(temp, mode)) return TSR_OK;
@@ -154,11 +155,11 @@ static tsr_status cannot_reserve(int64_t size, const char *why, struct error *er
 }
 
 static tsr_status reserve(struct temp_file *temp, int64_t size, struct error *error) {
-    /* Passing this limit would raise a fatal signal. */
+    /* Exceeding this limit would raise SIGXFSZ. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)size > limit.rlim_cur)
         return cannot_reserve(size, "more than `ulimit -f` allows", error);
-    /* A hopeless fallocate would first fill the disk, for everyone. */
+    /* An fallocate that cannot succeed would first fill the disk, for every user. */
     struct statvfs disk;
     if (fstatvfs(temp->fd, &disk) == 0 && disk.f_blocks > 0 && disk.f_frsize > 0 &&
         (uint64_t)size / disk.f_frsize > disk.f_bfree)
@@ -183,7 +184,7 @@ tsr_status temp_file_create(struct temp_file *temp, struct job *job, const char 
     remove_abandoned(temp); /* first, so that their space can be used */
     job_guard_file(job, temp->name);
     if (open_temp_file(temp, error) == TSR_OK) {
-        flock(temp->fd, LOCK_EX | LOCK_NB); /* where there are no locks, none is removed */
+        flock(temp->fd, LOCK_EX | LOCK_NB); /* without lock support, no file counts as abandoned */
         if (reserve(temp, size, error) == TSR_OK) return TSR_OK;
     }
     temp_file_discard(temp);
@@ -192,8 +193,8 @@ tsr_status temp_file_create(struct temp_file *temp, struct job *job, const char 
 
 int temp_file_open(const struct temp_file_address *address, struct job *job, struct error *error) {
     hold_standard_descriptors();
-    /* Given leave to read, a network file system may fetch a page and write all of it back, over
-     * what another host has put there since. */
+    /* If the descriptor allows reading, a network file system may fetch a page and write all of it
+     * back, over what another host has written there since. */
     int fd = open(address->path, (address->may_map ? O_RDWR : O_WRONLY) | O_CLOEXEC);
     if (fd >= 0) return fd;
     int code = errno;
@@ -214,8 +215,8 @@ tsr_status temp_file_sync(const struct temp_file_address *address, struct error 
     return status;
 }
 
-/* Gives the draft the old file's access control list of one kind. Returns 0 or an errno, which is
- * ENODATA if there is no such list. */
+/* Copies one kind of access control list from the old file. Returns 0 or an errno, which is ENODATA
+ * if the old file has no such list. */
 static int copy_acl(const struct temp_file *temp, const char *kind, bool has_same_group) {
     char *list = memory_resize(NULL, XATTR_SIZE_MAX, 1);
     ssize_t size = getxattr(temp->destination, kind, list, XATTR_SIZE_MAX);
@@ -225,7 +226,8 @@ static int copy_acl(const struct temp_file *temp, const char *kind, bool has_sam
     return code == ENOTSUP && size < 0 ? ENODATA : code;
 }
 
-/* As far as this user and this file system allow. Failing that, the draft stays private. */
+/* Copies the old file's owner and permissions, as far as this user and this file system allow. If
+ * they cannot be copied, the new file stays private. */
 static void inherit_permissions(const struct temp_file *temp) {
     static const char posix_acl[] = "system.posix_acl_access";
     bool has_same_group = fchown(temp->fd, temp->old.st_uid, temp->old.st_gid) == 0 ||
@@ -235,13 +237,13 @@ static void inherit_permissions(const struct temp_file *temp) {
     fremovexattr(temp->fd, posix_acl); /* the directory's default */
 
     mode_t mode = temp->old.st_mode & 0777;
-    /* Another group gets what any other user had. */
+    /* A different group gets only the access that all other users had. */
     fchmod(temp->fd, has_same_group ? mode : (mode & 0707) | (mode & 0007) << 3);
     copy_acl(temp, "system.nfs4_acl", has_same_group);
 }
 
-/* Makes a rename outlast a crash of the host. Not every file system can, and either way the name
- * leads to a whole file. */
+/* Makes the rename survive a crash of the host. Not every file system supports this, but the name
+ * refers to a complete file in any case. */
 static void sync_directory(const struct temp_file *temp) {
     int fd = open_directory(temp, O_RDONLY | O_DIRECTORY, 0);
     if (fd < 0) return;
@@ -251,8 +253,8 @@ static void sync_directory(const struct temp_file *temp) {
 
 static tsr_status put_in_place(struct temp_file *temp, struct error *error) {
     if (temp->replaces) inherit_permissions(temp);
-    /* Otherwise a crash of the host could leave the new name on data that never reached
-     * the disk. */
+    /* Without this, a crash of the host could leave the new name on data that never reached the
+     * disk. */
     if (fsync(temp->fd) != 0) return file_errno(error);
     if (!temp->named &&
         linkat(AT_FDCWD, temp->address.path, AT_FDCWD, temp->name, AT_SYMLINK_FOLLOW) != 0)

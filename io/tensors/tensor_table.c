@@ -1,4 +1,4 @@
-/* Telling the formats apart, and finding a tensor or saying why there is none. */
+/* Detects a file's format, looks up tensors, and explains why a lookup failed. */
 #include "io/tensors/tensor_table.h"
 
 #include "io/tensors/npy.h"
@@ -14,7 +14,7 @@ struct short_text quoted(const char *name) {
     struct short_text out;
     size_t length = strnlen(name, sizeof out.text - sizeof "\"...\"");
     while (length && (name[length] & 0xc0) == 0x80)
-        length--; /* not within a character */
+        length--; /* do not cut a UTF-8 sequence */
     snprintf(out.text, sizeof out.text, "\"%.*s%s\"", (int)length, name, name[length] ? "..." : "");
     for (char *at = out.text; *at; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f) *at = '?';
@@ -51,7 +51,7 @@ static const char *describe_other_file(const unsigned char *bytes, size_t count)
 
 tsr_status tensor_table_header_size(const void *bytes, size_t count, size_t *size,
                                     struct error *error) {
-    /* First, since its length can spell the start of any other file. */
+    /* Safetensors is tested first, because its length field could spell any other magic string. */
     if (safetensors_starts(bytes, count)) return safetensors_header_size(bytes, size, error);
     if (npy_starts(bytes, count)) return npy_header_size(bytes, count, size, error);
     return file_error(error, "%s", describe_other_file(bytes, count));
@@ -135,7 +135,8 @@ tsr_file_contents *tensor_table_contents(const struct tensor_table *table) {
 
 /* ---- Names ---- */
 
-/* The edits that turn one name's last bytes into the other's, or `limit` if that is fewer. */
+/* Returns the edit distance between the last COMPARED_BYTES bytes of two names, or `limit` if that
+ * is smaller. */
 static int64_t edits_between(const char *a, const char *b, int64_t limit) {
     a += max64(0, (int64_t)strlen(a) - COMPARED_BYTES);
     b += max64(0, (int64_t)strlen(b) - COMPARED_BYTES);

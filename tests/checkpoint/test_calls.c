@@ -338,7 +338,7 @@ static void test_odd_names_and_a_change_of_directory(void **state) {
 }
 
 /* The checkpoint cannot end before the gate opens, so its descriptors are open meanwhile. */
-static void test_closed_streams_and_a_chdir_while_in_flight(void **state) {
+static void test_closed_streams_and_a_chdir_while_it_is_written(void **state) {
     (void)state;
     tsr_region *x = line("x", TSR_I64, 1), *y = line("y", TSR_I64, 1);
     ONCE(mkdir("aside", 0700));
@@ -383,7 +383,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_refused_checkpoints_make_no_file),
         cmocka_unit_test(test_states_are_compared),
         cmocka_unit_test(test_odd_names_and_a_change_of_directory),
-        cmocka_unit_test(test_closed_streams_and_a_chdir_while_in_flight),
+        cmocka_unit_test(test_closed_streams_and_a_chdir_while_it_is_written),
     };
     rt = tsr_init(.on_error = ignore_error);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -197,8 +197,8 @@ static void test_a_stale_temporary_file_is_removed(void **state) {
     (void)state;
     expect(shell("$1 -n 2 sh -c '\"$0\" save 1 0 kill -3 || true; for f in .tsr-*; do ln $f "
                  "left$f; done' $2"
-                 " >/dev/null 2>&1 || true; draft=$(ls -d left.tsr-*); mv $draft ${draft#left};"
-                 "flock ${draft#left} $2 save 1 0; ls -A | wc -l; $2 save 1 0; ls -A"),
+                 " >/dev/null 2>&1 || true; temp=$(ls -d left.tsr-*); mv $temp ${temp#left};"
+                 "flock ${temp#left} $2 save 1 0; ls -A | wc -l; $2 save 1 0; ls -A"),
            0, "2\nsaved.safetensors\n", NULL);
 }
 

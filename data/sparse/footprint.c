@@ -29,12 +29,13 @@ static bool address_runs(const struct footprint *footprint, peer_buffer *peer_bu
     for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
          tile_walk_next(&walk);) {
         int piece = distribution_piece(distribution, footprint->piece, walk.tile);
-        int keeper = sets_keeper(piece, sets->tiling.tile_count, distribution->rank_count);
+        int storing_rank =
+            sets_storing_rank(piece, sets->tiling.tile_count, distribution->rank_count);
         const run_list *runs = kept_runs(sets, piece);
         distribution_ranks(distribution, walk.tile, &ranks);
         VEC_EACH(rank, &ranks) {
-            any |= *rank != keeper;
-            if (*rank == keeper || !runs) continue;
+            any |= *rank != storing_rank;
+            if (*rank == storing_rank || !runs) continue;
             peer_buffer_append(&peer_buffers[*rank], (int64_t[]){walk.tile, (int64_t)runs->count},
                                16);
             peer_buffer_append(&peer_buffers[*rank], runs->at, runs->count * sizeof *runs->at);

@@ -76,12 +76,12 @@ static struct overlap ask_all(struct exchange *exchange, const struct frame *fra
     VEC_FREE(&marks);
 
     size_t words = sizeof found / sizeof(int64_t);
-    peer_buffer *news =
+    peer_buffer *gathered =
         exchange_all_gather(exchange, &(peer_buffer){(int64_t *)&found, words, words});
     found.level = 0;
     for (int rank = 0; rank < exchange->rank_count; rank++)
-        if (news[rank].at[0] > found.level) memcpy(&found, news[rank].at, sizeof found);
-    peer_buffers_free(exchange, news);
+        if (gathered[rank].at[0] > found.level) memcpy(&found, gathered[rank].at, sizeof found);
+    peer_buffers_free(exchange, gathered);
     return (struct overlap){
         found.level > 0, found.level > 1, {(int)found.point[0], (int)found.point[1]}, found.index};
 }

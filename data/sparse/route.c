@@ -33,14 +33,14 @@ void route_drop(void *memory, void *route) {
 }
 
 /* The part of a run that lies within one of the owners' tiles. */
-struct strand {
+struct run_part {
     int64_t order; /* the sort key: the owning rank, and then the tile */
     int64_t near, far, length;
 };
-typedef VEC(struct strand) strand_list;
+typedef VEC(struct run_part) run_part_list;
 
 static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
-                         const struct frame *packed_buffer, strand_list *strands) {
+                         const struct frame *packed_buffer, run_part_list *run_parts) {
     const struct sets *sets = shuffle->footprint->sets;
     const struct distribution *owners = shuffle->owners;
     bool by_position = shuffle->packed || sets->wrapped;
@@ -62,7 +62,7 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
             int64_t near = by_position ? position : frame_index(packed_buffer, first.lo);
-            VEC_PUSH(strands, (struct strand){order, near, at, length});
+            VEC_PUSH(run_parts, (struct run_part){order, near, at, length});
         }
     }
 }
@@ -76,10 +76,10 @@ static bool is_wide_gap(const struct frame *frame, const struct box *before,
 
 /* Whether a new segment starts here. The index may go backwards, between the end of one slot and
  * the start of the next. */
-static bool starts_segment(const struct frame *frame, const struct strand *strand) {
-    if (strand->order != strand[-1].order) return true;
-    int64_t from = strand[-1].far + strand[-1].length - 1;
-    int64_t lo = min64(from, strand->far), hi = max64(from, strand->far);
+static bool starts_segment(const struct frame *frame, const struct run_part *run_part) {
+    if (run_part->order != run_part[-1].order) return true;
+    int64_t from = run_part[-1].far + run_part[-1].length - 1;
+    int64_t lo = min64(from, run_part->far), hi = max64(from, run_part->far);
     if (hi - lo <= WIDE_GAP) return false;
     struct box before = frame_run_box(frame, (tsr_range){lo, lo + 1});
     struct box after = frame_run_box(frame, (tsr_range){hi, hi + 1});
@@ -107,15 +107,16 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
     const struct packed_buffer *packed_buffer = &shuffle->packed_buffers->at[s];
     struct frame view = {packed_buffer->store->map.dims, packed_buffer->store->map.bounds};
     int tile_count = distribution_tile_count(shuffle->owners);
-    strand_list strands = {0};
+    run_part_list run_parts = {0};
     for (size_t slot = packed_buffer->first; slot < packed_buffer->end; slot++)
-        cut_at_tiles(shuffle, slot, &view, &strands);
-    sort_by_first_word(strands.at, strands.count, sizeof *strands.at);
+        cut_at_tiles(shuffle, slot, &view, &run_parts);
+    sort_by_first_word(run_parts.at, run_parts.count, sizeof *run_parts.at);
 
-    for (size_t first = 0, end = 0; first < strands.count; first = end) {
-        int64_t order = strands.at[first].order;
+    for (size_t first = 0, end = 0; first < run_parts.count; first = end) {
+        int64_t order = run_parts.at[first].order;
         end++;
-        while (end < strands.count && !starts_segment(&footprint->sets->frame, &strands.at[end]))
+        while (end < run_parts.count &&
+               !starts_segment(&footprint->sets->frame, &run_parts.at[end]))
             end++;
         struct segment segment = {(int)(order / tile_count),
                                   (int)(order % tile_count),
@@ -127,7 +128,8 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
         peer_buffer *out = &peer_buffers[segment.peer];
         peer_buffer_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)},
                            24);
-        for (const struct strand *part = strands.at + first; part < strands.at + end; part++) {
+        for (const struct run_part *part = run_parts.at + first; part < run_parts.at + end;
+             part++) {
             VEC_PUSH(&segment.index_list.runs, (tsr_range){part->near, part->near + part->length});
             peer_buffer_append(out, &(tsr_range){part->far, part->far + part->length},
                                sizeof(tsr_range));
@@ -138,10 +140,10 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
         runs_keep(route->memory, &segment.index_list.runs);
         VEC_PUSH(&route->near, segment);
     }
-    VEC_FREE(&strands);
+    VEC_FREE(&run_parts);
 }
 
-static void spell_out(struct memory *memory, struct index_list *index_list) {
+static void expand_to_indices(struct memory *memory, struct index_list *index_list) {
     if (index_list->frame.dims > 1 || index_list->frame.box.hi[0] > UINT32_MAX ||
         index_list->count > SHORT_RUN * (int64_t)index_list->runs.count)
         return;
@@ -166,7 +168,7 @@ static void add_far(struct route *route, const struct frame *frame, int peer,
                                   {*frame, runs, runs_count(&runs), NULL},
                                   (int)in->at[at + 1]};
         runs_keep(route->memory, &segment.index_list.runs);
-        if (peer != route->memory->rank) spell_out(route->memory, &segment.index_list);
+        if (peer != route->memory->rank) expand_to_indices(route->memory, &segment.index_list);
         VEC_PUSH(&route->far, segment);
         at += 3 + 2 * count;
     }

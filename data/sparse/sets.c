@@ -2,7 +2,7 @@
  * pieces that this rank stores. */
 #include "data/sparse/sparse.h"
 
-int sets_keeper(int piece, int piece_count, int rank_count) {
+int sets_storing_rank(int piece, int piece_count, int rank_count) {
     return default_slot(piece, piece_count, rank_count);
 }
 
@@ -92,21 +92,21 @@ bool sets_announce(struct sets *sets, const struct box *region) {
         peer_buffer_append(&mine, &summary, sizeof summary);
         runs_keep(exchange->memory, runs);
     }
-    peer_buffer *news = exchange_all_gather(exchange, &mine);
+    peer_buffer *gathered = exchange_all_gather(exchange, &mine);
     VEC_FREE(&mine);
 
     int count = sets->tiling.tile_count;
     struct box *bounds = NEW_ARRAY(struct box, (size_t)count);
     bool all_boxes = true;
     for (int piece = 0; piece < count; piece++) {
-        int keeper = sets_keeper(piece, count, exchange->rank_count);
-        const struct summary *summary = (struct summary *)news[keeper].at + piece -
-                                        first_kept_by(keeper, count, exchange->rank_count);
+        int storing_rank = sets_storing_rank(piece, count, exchange->rank_count);
+        const struct summary *summary = (struct summary *)gathered[storing_rank].at + piece -
+                                        first_kept_by(storing_rank, count, exchange->rank_count);
         bounds[piece] = summary->bounds;
         set_count(sets, piece, summary->count);
         all_boxes &= summary->count == box_volume(&summary->bounds);
     }
-    peer_buffers_free(exchange, news);
+    peer_buffers_free(exchange, gathered);
     sets->tiling = tiling_of_boxes(bounds, count);
     return all_boxes;
 }

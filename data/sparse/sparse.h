@@ -3,7 +3,7 @@
  *
  * A sparse piece is a list of runs, which are ranges of row-major indices. A `struct sets` has
  * all the pieces of a partition. Every rank knows each piece's bounds and size, but only one
- * rank, the piece's keeper, stores its runs. A `struct footprint` brings the runs to the ranks
+ * rank stores its runs. A `struct footprint` brings the runs to the ranks
  * whose points use them. A `struct shuffle` then gathers the elements into packed buffers, or
  * scatters them back.
  *
@@ -36,7 +36,7 @@ struct sets {
     struct table footprints;
 };
 
-int sets_keeper(int piece, int piece_count, int rank_count);
+int sets_storing_rank(int piece, int piece_count, int rank_count);
 
 /* These three need no communication. The sets from sets_new have no runs yet; see sets_announce. */
 struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int count,

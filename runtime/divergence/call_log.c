@@ -68,7 +68,7 @@ struct details *details_take(struct call_log *call_log, uint32_t *index) {
         __builtin_prefetch(next + at, 1);
     memset(details, 0, offsetof(struct details, targets));
     details->rank = -1;
-    call_log->has_news = true;
+    call_log->has_changes = true;
     return details;
 }
 
@@ -87,7 +87,7 @@ uint64_t call_log_start_comparison(tsr_runtime *rt) {
     struct call_log *call_log = rt->call_log;
     if (!call_log) return 0;
     bool is_unstamped = rt->data->exchange.world != NULL; /* NCCL's messages carry no digest */
-    return call_log->has_news || is_unstamped ? round_start(call_log) : call_log->rounds_started;
+    return call_log->has_changes || is_unstamped ? round_start(call_log) : call_log->rounds_started;
 }
 
 void call_log_await(tsr_runtime *rt, uint64_t ticket) {

@@ -80,7 +80,7 @@ struct call_log {
     uint64_t digest;
     /* Calls count from 1. Storing it (release) publishes the entry and its details. */
     _Atomic uint64_t count;
-    bool has_news; /* since the last round, some call has not been a repetition */
+    bool has_changes; /* since the last round, some call has not been a repetition */
     uint32_t details_made;
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
@@ -188,7 +188,7 @@ void watch_stop(struct watch *watch);
 void watch_free(struct watch *watch);
 
 /* On the watch's thread. The body is copied, and the peer may be this rank. */
-void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void *body,
+void watch_send(struct watch *watch, int peer, enum notice_kind kind, const void *body,
                 size_t size);
 
 /* ---- survey.c ---- */

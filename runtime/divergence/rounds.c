@@ -39,7 +39,7 @@ static void on_heard(struct message *message, const struct error *error) {
 uint64_t round_start(struct call_log *call_log) {
     uint64_t ticket = ++call_log->rounds_started;
     if (ticket > ROUNDS) round_await(call_log, ticket - ROUNDS);
-    call_log->has_news = false;
+    call_log->has_changes = false;
 
     struct round *round = &call_log->rounds[ticket % ROUNDS];
     int count = round->neighbour_count = call_log->neighbour_count;

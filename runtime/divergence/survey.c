@@ -10,13 +10,13 @@
 #include <stdio.h>
 
 /* How far a rank has got. */
-struct standing {
+struct progress {
     int rank;
     uint64_t count, digest;
 };
 
 /* A rank that has stayed at one call for a long time. */
-struct stay {
+struct stall {
     bool exists;
     int rank;
     uint64_t count;
@@ -24,9 +24,9 @@ struct stay {
 };
 
 struct report {
-    struct standing leader;
-    struct stay waiter;   /* the furthest rank that waits inside Tessera */
-    struct stay absentee; /* the least advanced rank that is outside Tessera */
+    struct progress leader;
+    struct stall waiter;   /* the furthest rank that waits inside Tessera */
+    struct stall absentee; /* the least advanced rank that is outside Tessera */
 };
 
 struct history {
@@ -73,17 +73,17 @@ static uint64_t digest_at(const struct call_log *call_log, uint64_t call) {
 
 /* Compares another rank's digest with this rank's at the same call, which this rank must have
  * reached. If they differ, sends this rank's digests to the other. */
-static void check(struct call_log *call_log, const struct standing *standing) {
+static void check(struct call_log *call_log, const struct progress *progress) {
     struct history history;
     pthread_mutex_lock(&call_log->lock);
-    bool differs = standing->count > call_log->agreed &&
-                   digest_at(call_log, standing->count) != standing->digest;
+    bool differs = progress->count > call_log->agreed &&
+                   digest_at(call_log, progress->count) != progress->digest;
     history.first = history.end = call_log->agreed + 1;
-    for (; differs && history.end <= standing->count; history.end++)
+    for (; differs && history.end <= progress->count; history.end++)
         history.digests[history.end - history.first] = digest_at(call_log, history.end);
     pthread_mutex_unlock(&call_log->lock);
     if (differs)
-        watch_tell(call_log->watch, standing->rank, NOTICE_HISTORY, &history,
+        watch_send(call_log->watch, progress->rank, NOTICE_HISTORY, &history,
                    offsetof(struct history, digests) +
                        (history.end - history.first) * sizeof *history.digests);
 }
@@ -97,7 +97,7 @@ static void find_difference(struct call_log *call_log, int peer, const struct hi
 
     struct difference difference = {.call = call};
     if (call < theirs->end && call_log_describe(call_log, call, &difference.wording))
-        watch_tell(call_log->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
+        watch_send(call_log->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
 }
 
 static const char *verb_for(const struct wording *wording) {
@@ -130,7 +130,7 @@ static void give_diagnosis(struct call_log *call_log, int peer, const struct dif
                  "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s",
                  diagnosis.ranks[0], verb_for(lower), wording_text(lower).text, diagnosis.ranks[1],
                  verb_for(upper), wording_text(upper).text, hidden_difference(lower, upper));
-    watch_tell(call_log->watch, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
+    watch_send(call_log->watch, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
 }
 
 static bool goes_before(const struct diagnosis *a, const struct diagnosis *b) {
@@ -160,15 +160,15 @@ void survey_take(struct survey *survey, const struct notice *notice) {
 
 /* ---- Ticks ---- */
 
-static struct standing own_standing(struct call_log *call_log) {
+static struct progress own_progress(struct call_log *call_log) {
     pthread_mutex_lock(&call_log->lock);
     uint64_t count = atomic_load(&call_log->count);
-    struct standing standing = {call_log->rt->rank, count, digest_at(call_log, count)};
+    struct progress progress = {call_log->rt->rank, count, digest_at(call_log, count)};
     pthread_mutex_unlock(&call_log->lock);
-    return standing;
+    return progress;
 }
 
-static void note_own_stay(struct survey *survey, struct report *report) {
+static void note_own_stall(struct survey *survey, struct report *report) {
     tsr_runtime *rt = survey->call_log->rt;
     int64_t now = clock_ns();
     int64_t patience = (int64_t)rt->settings.wait_warning * 1000000000;
@@ -178,11 +178,11 @@ static void note_own_stay(struct survey *survey, struct report *report) {
     survey->count = report->leader.count;
     if (!patience || now - (is_inside ? survey->moved_at : survey->inside_at) < patience) return;
 
-    struct stay *stay = is_inside ? &report->waiter : &report->absentee;
-    stay->exists = true;
-    stay->rank = rt->rank;
-    stay->count = survey->count;
-    call_log_describe(survey->call_log, survey->count, &stay->call);
+    struct stall *stall = is_inside ? &report->waiter : &report->absentee;
+    stall->exists = true;
+    stall->rank = rt->rank;
+    stall->count = survey->count;
+    call_log_describe(survey->call_log, survey->count, &stall->call);
 }
 
 static void merge(struct report *all, const struct report *part) {
@@ -194,26 +194,26 @@ static void merge(struct report *all, const struct report *part) {
         all->absentee = part->absentee;
 }
 
-static bool is_same_stay(const struct stay *a, const struct stay *b) {
+static bool is_same_stall(const struct stall *a, const struct stall *b) {
     return a->exists == b->exists && a->rank == b->rank && a->count == b->count;
 }
 
 static bool is_same_report(const struct report *a, const struct report *b) {
-    return a->leader.count == b->leader.count && is_same_stay(&a->waiter, &b->waiter) &&
-           is_same_stay(&a->absentee, &b->absentee);
+    return a->leader.count == b->leader.count && is_same_stall(&a->waiter, &b->waiter) &&
+           is_same_stall(&a->absentee, &b->absentee);
 }
 
-static void have_checked(struct call_log *call_log, const struct standing *standing,
-                         const struct standing *own, const struct standing *leader) {
-    if (standing != own && standing->count <= own->count)
-        check(call_log, standing);
-    else if (standing->rank != leader->rank)
-        watch_tell(call_log->watch, leader->rank, NOTICE_CHECK, standing, sizeof *standing);
+static void have_checked(struct call_log *call_log, const struct progress *progress,
+                         const struct progress *own, const struct progress *leader) {
+    if (progress != own && progress->count <= own->count)
+        check(call_log, progress);
+    else if (progress->rank != leader->rank)
+        watch_send(call_log->watch, leader->rank, NOTICE_CHECK, progress, sizeof *progress);
 }
 
 static void warn_of_absence(struct survey *survey, const struct report *all) {
-    const struct stay *waiter = &all->waiter;
-    const struct stay *absentee = &all->absentee;
+    const struct stall *waiter = &all->waiter;
+    const struct stall *absentee = &all->absentee;
     if (survey->has_warned || !waiter->exists || !absentee->exists ||
         absentee->count >= waiter->count)
         return;
@@ -232,21 +232,21 @@ void survey_tick(struct survey *survey) {
     if (survey->diagnosis.error.status && survey->ticks_since_diagnosis++)
         runtime_fail(call_log->rt, &survey->diagnosis.error);
 
-    struct standing own = own_standing(call_log);
-    bool has_news = survey->has_heard || own.count != survey->count;
+    struct progress own = own_progress(call_log);
+    bool has_changes = survey->has_heard || own.count != survey->count;
     survey->has_heard = false;
     struct report all = {.leader = own};
-    note_own_stay(survey, &all);
+    note_own_stall(survey, &all);
     for (int c = 0; c < call_log->child_count; c++)
         merge(&all, &survey->children[c]);
-    for (int c = 0; has_news && c <= call_log->child_count; c++)
+    for (int c = 0; has_changes && c <= call_log->child_count; c++)
         have_checked(call_log, c < call_log->child_count ? &survey->children[c].leader : &own, &own,
                      &all.leader);
 
     if (call_log->rt->rank == 0)
         warn_of_absence(survey, &all);
     else if (!is_same_report(&all, &survey->last))
-        watch_tell(call_log->watch, call_log->neighbours[call_log->child_count], NOTICE_REPORT,
+        watch_send(call_log->watch, call_log->neighbours[call_log->child_count], NOTICE_REPORT,
                    &all, sizeof all);
     survey->last = all;
 }

@@ -22,7 +22,7 @@ struct watch {
     atomic_int unsent;
 
     pthread_mutex_t lock;
-    pthread_cond_t bell;
+    pthread_cond_t wakeup;
     struct envelope *oldest, *newest;
     bool stopping;
 };
@@ -32,7 +32,7 @@ static void deliver(struct watch *watch, struct envelope *envelope) {
     pthread_mutex_lock(&watch->lock);
     *(watch->oldest ? &watch->newest->next : &watch->oldest) = envelope;
     watch->newest = envelope;
-    pthread_cond_signal(&watch->bell);
+    pthread_cond_signal(&watch->wakeup);
     pthread_mutex_unlock(&watch->lock);
 }
 
@@ -51,7 +51,7 @@ static void on_sent(struct message *message, const struct error *error) {
     atomic_fetch_sub(&watch->unsent, 1);
 }
 
-void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void *body,
+void watch_send(struct watch *watch, int peer, enum notice_kind kind, const void *body,
                 size_t size) {
     const tsr_runtime *rt = watch->call_log->rt;
     struct envelope *envelope = memory_zeroed(1, sizeof *envelope + size);
@@ -73,7 +73,7 @@ void watch_tell(struct watch *watch, int peer, enum notice_kind kind, const void
     if (network_post(&envelope->message)) on_sent(&envelope->message, NULL);
 }
 
-static void look_after_ccl(tsr_runtime *rt) {
+static void poll_ccl(tsr_runtime *rt) {
     struct error error;
     if (!rt->ccl || !ccl_poll(rt->ccl, &error)) return;
     error_prefix(&error, "on rank %d, ", rt->rank);
@@ -86,7 +86,7 @@ static void *watch_main(void *argument) {
         struct timespec until = clock_deadline(next_tick - clock_ns());
         pthread_mutex_lock(&watch->lock);
         if (!watch->oldest && !watch->stopping)
-            pthread_cond_clockwait(&watch->bell, &watch->lock, CLOCK_MONOTONIC, &until);
+            pthread_cond_clockwait(&watch->wakeup, &watch->lock, CLOCK_MONOTONIC, &until);
         bool stopping = watch->stopping;
         struct envelope *envelope = watch->oldest;
         if (envelope) watch->oldest = envelope->next;
@@ -97,7 +97,7 @@ static void *watch_main(void *argument) {
         if (stopping) return NULL;
         if (clock_ns() < next_tick) continue;
         survey_tick(watch->survey);
-        look_after_ccl(watch->call_log->rt);
+        poll_ccl(watch->call_log->rt);
         next_tick = clock_ns() + TICK_NS;
     }
 }
@@ -107,7 +107,7 @@ struct watch *watch_create(struct call_log *call_log, struct network_listener *l
     watch->call_log = call_log;
     watch->survey = survey_create(call_log);
     pthread_mutex_init(&watch->lock, NULL);
-    pthread_cond_init(&watch->bell, NULL);
+    pthread_cond_init(&watch->wakeup, NULL);
     listener->on_notice = on_notice;
     listener->context = watch;
     return watch;
@@ -125,7 +125,7 @@ void watch_stop(struct watch *watch) {
     if (!watch->is_running) return;
     pthread_mutex_lock(&watch->lock);
     watch->stopping = true;
-    pthread_cond_signal(&watch->bell);
+    pthread_cond_signal(&watch->wakeup);
     pthread_mutex_unlock(&watch->lock);
     pthread_join(watch->thread, NULL);
     watch->is_running = false;
@@ -138,7 +138,7 @@ void watch_free(struct watch *watch) {
     for (struct envelope *envelope; (envelope = watch->oldest); free(envelope))
         watch->oldest = envelope->next;
     free(watch->survey);
-    pthread_cond_destroy(&watch->bell);
+    pthread_cond_destroy(&watch->wakeup);
     pthread_mutex_destroy(&watch->lock);
     free(watch);
 }

@@ -138,7 +138,7 @@ tsr_region *partition_piece(tsr_partition *partition, int64_t index) {
     return piece;
 }
 
-static void let_go(tsr_partition *partition) {
+static void release_owned(tsr_partition *partition) {
     struct root *root = partition->region->root;
     size_t kept = 0;
     VEC_EACH(halo, &root->with_halos)
@@ -156,7 +156,7 @@ void partition_drop(void *site, void *object) {
     tsr_partition *partition = object;
     table_clear(&partition->pieces, region_drop, site);
     table_clear(&partition->choices, partition_drop, site);
-    if (!partition->chosen_from) let_go(partition);
+    if (!partition->chosen_from) release_owned(partition);
     handle_destroy(&partition->handle, *(tsr_site *)site);
 }
 

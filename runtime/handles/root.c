@@ -60,7 +60,7 @@ static struct field *field_named(const struct root *root, const char *name, size
     return NULL;
 }
 
-static void word_unknown_field(const struct root *root, const char *name, struct error *error) {
+static void describe_unknown_field(const struct root *root, const char *name, struct error *error) {
     error_format(error, TSR_ERROR_ARGUMENT, "%s", root->all->at[root->all->count - 1]->info->name);
     for (int f = root->all->count - 2; f >= 0; f--)
         error_prefix(error, "%s, ", root->all->at[f]->info->name);
@@ -77,7 +77,7 @@ const struct field_set *root_choose(struct root *root, const char *names, struct
         const char *end = name + length + strspn(name + length, " ");
         struct field *field = !*end || *end == ',' ? field_named(root, name, length) : NULL;
         if (!field) {
-            word_unknown_field(root, name, error);
+            describe_unknown_field(root, name, error);
             return NULL;
         }
         for (int f = 0; f < count; f++) {

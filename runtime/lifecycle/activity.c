@@ -33,13 +33,13 @@ static void put_site(struct writer *out, tsr_site site) {
     put_number(out, site.line);
 }
 
-struct sighting {
+struct task_location {
     const char *task;
     tsr_coords point;
     tsr_site site;
 };
 
-static void put_task(struct writer *out, const struct sighting *seen) {
+static void put_task(struct writer *out, const struct task_location *seen) {
     put(out, "task \"");
     put(out, seen->task);
     put(out, "\" at point (");
@@ -51,24 +51,24 @@ static void put_task(struct writer *out, const struct sighting *seen) {
     put_site(out, seen->site);
 }
 
-static struct sighting sighting_of(const struct task_node *node, int at) {
+static struct task_location location_of(const struct task_node *node, int at) {
     tsr_coords point =
         node->domain ? grid_point(&node->domain->grid, node->points[at]) : (tsr_coords){0};
-    return (struct sighting){node->variant->task->name, point, node->site};
+    return (struct task_location){node->variant->task->name, point, node->site};
 }
 
 static void name_task(void *runtime, char *text, size_t size) {
     (void)runtime;
     if (!current_call) return;
-    struct sighting seen = sighting_of(current_call->node, current_call->at);
+    struct task_location seen = location_of(current_call->node, current_call->at);
     put_task(&(struct writer){text, text + size - 1}, &seen);
 }
 
 /* ---- Other threads' tasks ---- */
 
-/* A copy of what a sighting points to. */
-struct glimpse {
-    struct sighting seen;
+/* A task's location, with copies of the strings that it points to. */
+struct location_copy {
+    struct task_location seen;
     char task[TSR_MAX_NAME + 1], file[512];
 };
 
@@ -80,7 +80,7 @@ static bool peek_text(char *to, const char *from, size_t size) {
     return true;
 }
 
-static bool glimpse_task(tsr_call *const *slot, struct glimpse *out) {
+static bool peek_task(tsr_call *const *slot, struct location_copy *out) {
     const tsr_call *where = peek_call(slot);
     tsr_call call;
     struct task_node node;
@@ -103,12 +103,12 @@ static bool glimpse_task(tsr_call *const *slot, struct glimpse *out) {
     if (peek_call(slot) != where || !peek(&again, where, sizeof again) || again.node != call.node ||
         (unsigned)grid.count > TSR_MAX_AXES || index < 0 || index >= grid_size(&grid))
         return false;
-    out->seen = (struct sighting){
+    out->seen = (struct task_location){
         out->task, grid_point(&grid, index), {has_file ? out->file : NULL, node.site.line}};
     return true;
 }
 
-struct account {
+struct activity {
     tsr_runtime *rt;
     struct writer out;
     int lines; /* that name tasks */
@@ -116,94 +116,95 @@ struct account {
     bool has_more_peers, is_in_ccl;
 };
 
-static void add_task(struct account *account, const char *verb, const struct sighting *seen) {
-    if (account->lines++ >= MOST_LINES) return;
-    put(&account->out, verb);
-    put_task(&account->out, seen);
+static void add_task(struct activity *activity, const char *verb,
+                     const struct task_location *seen) {
+    if (activity->lines++ >= MOST_LINES) return;
+    put(&activity->out, verb);
+    put_task(&activity->out, seen);
 }
 
-static void add_thread_at(struct account *account, tsr_call *const *slot) {
-    struct glimpse glimpse;
-    if (glimpse_task(slot, &glimpse)) add_task(account, "\nruns ", &glimpse.seen);
+static void add_thread_at(struct activity *activity, tsr_call *const *slot) {
+    struct location_copy location_copy;
+    if (peek_task(slot, &location_copy)) add_task(activity, "\nruns ", &location_copy.seen);
 }
 
 /* In the initial-exec TLS model, a variable has the same offset from every thread's descriptor. */
-static void add_thread(void *account, pthread_t thread) {
+static void add_thread(void *activity, pthread_t thread) {
     uintptr_t slot = (uintptr_t)&current_call - (uintptr_t)pthread_self() + (uintptr_t)thread;
-    add_thread_at(account, (tsr_call *const *)slot); // NOLINT(performance-no-int-to-ptr)
+    add_thread_at(activity, (tsr_call *const *)slot); // NOLINT(performance-no-int-to-ptr)
 }
 
 /* ---- What the program waits for ---- */
 
-static void add_peer(struct account *account, int peer) {
-    for (int p = 0; p < account->peer_count; p++)
-        if (account->peers[p] == peer) return;
-    if (account->peer_count < MOST_PEERS)
-        account->peers[account->peer_count++] = peer;
+static void add_peer(struct activity *activity, int peer) {
+    for (int p = 0; p < activity->peer_count; p++)
+        if (activity->peers[p] == peer) return;
+    if (activity->peer_count < MOST_PEERS)
+        activity->peers[activity->peer_count++] = peer;
     else
-        account->has_more_peers = true;
+        activity->has_more_peers = true;
 }
 
 /* Only a job of several ranks has a call log. */
-static void add_last_call(struct account *account) {
+static void add_last_call(struct activity *activity) {
     char call[ERROR_TEXT] = "";
-    if (account->rt->call_log)
-        call_log_describe_last_call(account->rt->call_log, call, sizeof call);
-    put(&account->out, *call ? "; its last call was " : "");
-    put(&account->out, call);
+    if (activity->rt->call_log)
+        call_log_describe_last_call(activity->rt->call_log, call, sizeof call);
+    put(&activity->out, *call ? "; its last call was " : "");
+    put(&activity->out, call);
 }
 
-static void add_wait(struct account *account) {
-    tsr_runtime *rt = account->rt;
+static void add_wait(struct activity *activity) {
+    tsr_runtime *rt = activity->rt;
     char call[ERROR_TEXT] = "";
     char site[ERROR_TEXT];
     put_site(&(struct writer){site, site + sizeof site - 1}, rt->site);
     if (rt->call_log) call_log_describe_last_call(rt->call_log, call, sizeof call);
-    put(&account->out, strstr(call, site) ? "waits in " : "waits at ");
-    put(&account->out, strstr(call, site) ? call : site);
+    put(&activity->out, strstr(call, site) ? "waits in " : "waits at ");
+    put(&activity->out, strstr(call, site) ? call : site);
 }
 
 static void add_node(void *context, const struct node *node) {
-    struct account *account = context;
+    struct activity *activity = context;
     if (!node) {
-        add_wait(account);
+        add_wait(activity);
     } else if (node->kind == NODE_KERNEL && node->run == task_node_run) {
-        struct sighting seen = sighting_of((const struct task_node *)node, 0);
-        add_task(account, "\nhas given the GPU ", &seen);
+        struct task_location seen = location_of((const struct task_node *)node, 0);
+        add_task(activity, "\nhas given the GPU ", &seen);
     } else if (node->kind == NODE_CCL) {
-        account->is_in_ccl = true;
+        activity->is_in_ccl = true;
     } else if (node_peer(node) >= 0) {
-        add_peer(account, node_peer(node));
+        add_peer(activity, node_peer(node));
     } else if (node_awaits_checkpoint(node)) {
-        put(&account->out, "\nwaits for a checkpoint to reach the disk");
+        put(&activity->out, "\nwaits for a checkpoint to reach the disk");
     } else if (call_log_is_comparing(node)) {
-        put(&account->out, "\nwaits for the other ranks to get as far");
+        put(&activity->out, "\nwaits for the other ranks to get as far");
     }
 }
 
 static void describe(void *runtime, char *text, size_t size) {
     tsr_runtime *rt = runtime;
-    struct account account = {rt, {text, text + size - 1}, .lines = 0};
-    struct writer *out = &account.out;
-    if (!graph_inspect(rt->graph, add_node, &account)) {
+    struct activity activity = {rt, {text, text + size - 1}, .lines = 0};
+    struct writer *out = &activity.out;
+    if (!graph_inspect(rt->graph, add_node, &activity)) {
         put(out, peek_call(rt->program_call) ? "is running a task within a call"
                                              : "is not waiting in Tessera");
-        add_last_call(&account);
+        add_last_call(&activity);
     }
-    add_thread_at(&account, rt->program_call);
-    graph_each_thread(rt->graph, add_thread, &account);
-    if (account.lines > MOST_LINES) {
+    add_thread_at(&activity, rt->program_call);
+    graph_each_thread(rt->graph, add_thread, &activity);
+    if (activity.lines > MOST_LINES) {
         put(out, "\nand ");
-        put_number(out, account.lines - MOST_LINES);
+        put_number(out, activity.lines - MOST_LINES);
         put(out, " more");
     }
 
-    for (int p = 0; p < account.peer_count; p++) {
+    for (int p = 0; p < activity.peer_count; p++) {
         put(out, p ? ", rank " : "\nwaits for messages with rank ");
-        put_number(out, account.peers[p]);
+        put_number(out, activity.peers[p]);
     }
-    put(out, account.has_more_peers ? ", and others" : "");
-    put(out, account.is_in_ccl ? "\nwaits for a call of NCCL" : "");
+    put(out, activity.has_more_peers ? ", and others" : "");
+    put(out, activity.is_in_ccl ? "\nwaits for a call of NCCL" : "");
 }
 
 void activity_open(tsr_runtime *rt) {

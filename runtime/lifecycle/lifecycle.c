@@ -39,7 +39,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .describe = profile_describe,
         .on_failure = runtime_fail,
         .run_task = task_node_run,
-        .describe_fault = word_kernel_fault,
+        .describe_fault = describe_kernel_fault,
         .context = rt,
     };
     rt->graph = graph_open(&setup, error);
@@ -152,7 +152,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
 /* Unwinds as much as has been started. */
 static void stop(tsr_runtime *rt) {
     forks_unwatch(rt);
-    exhaustion_forget(rt);
+    exhaustion_unwatch(rt);
     if (rt->graph) {
         job_set_inspector(rt->job, NULL);
         close_layers(rt);
@@ -211,7 +211,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
         struct error error;
         rt->errors.on_error = desc.on_error;
         rt->errors.user = desc.user;
-        exhaustion_heed(rt);
+        exhaustion_watch(rt);
         thread_enlarge_default_stack();
         struct binding *binding = openmp_unbind();
         if (start(rt, &desc, &error)) runtime_fail(rt, &error);

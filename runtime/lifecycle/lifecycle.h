@@ -39,8 +39,8 @@ void machine_table_free(struct machine_table *machine_table);
 
 /* Between these two calls, running out of memory for the runtime's own records fails the
  * runtime. */
-void exhaustion_heed(tsr_runtime *rt);
-void exhaustion_forget(tsr_runtime *rt);
+void exhaustion_watch(tsr_runtime *rt);
+void exhaustion_unwatch(tsr_runtime *rt);
 
 /* Between these, a forked child's calls are refused. */
 void forks_watch(tsr_runtime *rt);

@@ -7,7 +7,7 @@
 
 /* ---- The build and the settings that all ranks must share ---- */
 
-struct terms {
+struct shared_settings {
     /* These two stay first in every version, so that ranks of different versions can name each
      * other. */
     char host[64], version[32];
@@ -17,8 +17,8 @@ struct terms {
     int reproducible, check;
 };
 
-static void word_mapper(const struct settings *settings, const tsr_mapper *given, char *text,
-                        size_t size) {
+static void describe_mapper(const struct settings *settings, const tsr_mapper *given, char *text,
+                            size_t size) {
     bool is_named = given && given->size >= offsetof(tsr_mapper, place) && given->name;
     const char *args = settings->mapper_args;
     if (settings->mapper)
@@ -31,21 +31,23 @@ static void word_mapper(const struct settings *settings, const tsr_mapper *given
     if (args) snprintf(text + used, size - used, " with TSR_MAPPER_ARGS=%s", args);
 }
 
-/* Fills in terms that are all zeros. */
-static void terms_state(struct terms *terms, const struct settings *settings,
-                        const tsr_init_desc *desc) {
-    gethostname(terms->host, sizeof terms->host - 1);
-    snprintf(terms->version, sizeof terms->version, "%s", TESSERA_VERSION);
-    terms->site = site_text(desc->header.site);
-    word_mapper(settings, desc->mapper, terms->mapper, sizeof terms->mapper);
-    struct digest key = digest_string(DIGEST_EMPTY, terms->mapper);
-    terms->mapper_key = digest_string(digest_string(key, settings->mapper), settings->mapper_args);
-    terms->reproducible = settings->reproducible;
-    terms->check = settings->check;
+/* Fills in a zeroed struct with this rank's settings. */
+static void shared_settings_fill(struct shared_settings *shared_settings,
+                                 const struct settings *settings, const tsr_init_desc *desc) {
+    gethostname(shared_settings->host, sizeof shared_settings->host - 1);
+    snprintf(shared_settings->version, sizeof shared_settings->version, "%s", TESSERA_VERSION);
+    shared_settings->site = site_text(desc->header.site);
+    describe_mapper(settings, desc->mapper, shared_settings->mapper,
+                    sizeof shared_settings->mapper);
+    struct digest key = digest_string(DIGEST_EMPTY, shared_settings->mapper);
+    shared_settings->mapper_key =
+        digest_string(digest_string(key, settings->mapper), settings->mapper_args);
+    shared_settings->reproducible = settings->reproducible;
+    shared_settings->check = settings->check;
 }
 
 struct pair {
-    const struct terms *first, *other;
+    const struct shared_settings *first, *other;
     int rank;
 };
 
@@ -62,11 +64,12 @@ static tsr_status compare_flag(const struct pair *pair, const char *name, int fi
     return differ(pair, TSR_ERROR_ARGUMENT, name, first ? "1" : "0", other ? "1" : "0", error);
 }
 
-/* Each part starts with a rank's terms. Every rank gets the same error. */
-static tsr_status terms_compare(const struct job_part *parts, int count, struct error *error) {
-    const struct terms *first = parts[0].data;
+/* Each part starts with a rank's shared settings. Every rank gets the same error. */
+static tsr_status shared_settings_compare(const struct job_part *parts, int count,
+                                          struct error *error) {
+    const struct shared_settings *first = parts[0].data;
     for (int rank = 1; rank < count; rank++) {
-        const struct terms *other = parts[rank].data;
+        const struct shared_settings *other = parts[rank].data;
         struct pair pair = {first, other, rank};
         if (parts[rank].size != parts[0].size || strcmp(first->version, other->version) != 0)
             return differ(&pair, TSR_ERROR_SYSTEM, "the build of Tessera", first->version,
@@ -96,7 +99,7 @@ struct machine_table {
 };
 
 struct entry {
-    struct terms terms;
+    struct shared_settings shared_settings;
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap;
     unsigned char uuid[16], fabric[20];
@@ -256,11 +259,12 @@ static void say_why_not_ccl(const tsr_runtime *rt, const struct job_part *parts,
                         : !rt->ccl ? "cannot use it: "
                                    : "shares its GPU with another rank";
     fprintf(stderr, "tessera: the whole job runs without NCCL, since rank %d on %s %s%s\n",
-            rt->rank, ((const struct entry *)parts[rt->rank].data)->terms.host, cause, why);
+            rt->rank, ((const struct entry *)parts[rt->rank].data)->shared_settings.host, cause,
+            why);
 }
 
 /* Fills in what `rank` would have found in a dry run, assuming that it has this rank's settings. */
-static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
+static void simulate_entry(const tsr_runtime *rt, int rank, struct entry *entry) {
     const struct settings *settings = &rt->settings;
     struct rank_position position =
         described_position(job_describe(rt->job)->described, rank, rt->rank_count);
@@ -279,12 +283,12 @@ static void imagine(const tsr_runtime *rt, int rank, struct entry *entry) {
     entry->shares_gpus = settings->nccl == NCCL_SHARED;
 }
 
-static void take_imagined(tsr_runtime *rt, const struct entry *common) {
+static void take_simulated(tsr_runtime *rt, const struct entry *common) {
     struct entry *entries = NEW_ARRAY(struct entry, (size_t)rt->rank_count);
     struct job_part *parts = NEW_ARRAY(struct job_part, (size_t)rt->rank_count);
     for (int rank = 0; rank < rt->rank_count; rank++) {
         entries[rank] = *common;
-        imagine(rt, rank, &entries[rank]);
+        simulate_entry(rt, rank, &entries[rank]);
         parts[rank] = (struct job_part){&entries[rank], sizeof *entries};
     }
     tabulate(rt, parts);
@@ -300,9 +304,9 @@ tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct
     mine.reports = rt->settings.stats != NULL;
     mine.profiles = rt->settings.profile != NULL;
     mine.explains = rt->settings.explain;
-    terms_state(&mine.terms, &rt->settings, desc);
+    shared_settings_fill(&mine.shared_settings, &rt->settings, desc);
     if (rt->dry) {
-        take_imagined(rt, &mine);
+        take_simulated(rt, &mine);
         return TSR_OK;
     }
     mine.numa_node = topology_own_node();
@@ -312,7 +316,7 @@ tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct
     if (error->status) return error->status;
 
     struct job_part *parts = job_all_gather(rt->job, &mine, sizeof mine, error);
-    if (parts && !terms_compare(parts, rt->rank_count, error)) {
+    if (parts && !shared_settings_compare(parts, rt->rank_count, error)) {
         tabulate(rt, parts);
         if (rt->rank_count > 1 && !rt->data->exchange.between_gpus)
             say_why_not_ccl(rt, parts, why.text);

@@ -32,7 +32,7 @@ static void on_exhaustion(void *runtime, size_t size) {
     runtime_fail(rt, &error);
 }
 
-void exhaustion_heed(tsr_runtime *rt) {
+void exhaustion_watch(tsr_runtime *rt) {
     parts_of(rt)->memory_listener =
         (struct memory_listener){.on_exhaustion = on_exhaustion, .context = rt};
     memory_listen(&parts_of(rt)->memory_listener);
@@ -44,7 +44,7 @@ void exhaustion_heed(tsr_runtime *rt) {
     pthread_mutex_unlock(&lock);
 }
 
-void exhaustion_forget(tsr_runtime *rt) {
+void exhaustion_unwatch(tsr_runtime *rt) {
     if (!parts_of(rt)->memory_listener.context) return;
     memory_unlisten(&parts_of(rt)->memory_listener);
     pthread_mutex_lock(&lock);

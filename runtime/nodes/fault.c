@@ -5,7 +5,7 @@ enum { MOST_LAUNCHES = 8, MOST_POINTS = 8 };
 
 /* The distinct suspects: a loop has the same point of the same launch in flight many times. A
  * count is one above its limit if there are more than can be named. */
-struct lineup {
+struct suspect_list {
     int count;
     struct suspected_launch {
         const tsr_task *task;
@@ -25,15 +25,15 @@ static void add_point(struct suspected_launch *launch, const struct task_node *n
     launch->count++;
 }
 
-static void line_up(struct lineup *lineup, const struct task_node *node) {
+static void add_suspect(struct suspect_list *suspect_list, const struct task_node *node) {
     const tsr_task *task = node->variant->task;
-    struct suspected_launch *launch = lineup->launches;
-    const struct suspected_launch *end = launch + min64(lineup->count, MOST_LAUNCHES);
+    struct suspected_launch *launch = suspect_list->launches;
+    const struct suspected_launch *end = launch + min64(suspect_list->count, MOST_LAUNCHES);
     while (launch < end && (launch->task != task || launch->site.file != node->site.file ||
                             launch->site.line != node->site.line))
         launch++;
-    if (launch == end) lineup->count = (int)(launch - lineup->launches) + 1;
-    if (launch == lineup->launches + MOST_LAUNCHES) return;
+    if (launch == end) suspect_list->count = (int)(launch - suspect_list->launches) + 1;
+    if (launch == suspect_list->launches + MOST_LAUNCHES) return;
     launch->task = task;
     launch->site = node->site;
     add_point(launch, node);
@@ -47,26 +47,26 @@ static void add_launch(struct error *error, const struct suspected_launch *launc
     error_append(error, ", launched%s", site_text(launch->site).text);
 }
 
-void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
-                       struct error *error) {
+void describe_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
+                           struct error *error) {
     const tsr_runtime *rt = runtime;
-    struct lineup lineup = {0};
+    struct suspect_list suspect_list = {0};
     for (size_t s = 0; s < count; s++)
-        line_up(&lineup, (const struct task_node *)suspects[s]);
+        add_suspect(&suspect_list, (const struct task_node *)suspects[s]);
 
-    if (lineup.count == 0) {
+    if (suspect_list.count == 0) {
         error_prefix(error, "a kernel that is no task's faulted on rank %d: ", rt->rank);
-    } else if (lineup.count == 1 && lineup.launches->count == 1) {
+    } else if (suspect_list.count == 1 && suspect_list.launches->count == 1) {
         struct error culprit = {0};
-        add_launch(&culprit, lineup.launches);
+        add_launch(&culprit, suspect_list.launches);
         error_prefix(error, "a kernel faulted on rank %d, in %s: ", rt->rank, culprit.text);
     } else {
         error_prefix(error, "a kernel faulted on rank %d: ", rt->rank);
         error_append(error, ". TSR_CHECK=1 would show which of these it was in: ");
-        for (int l = 0; l < lineup.count && l < MOST_LAUNCHES; l++) {
+        for (int l = 0; l < suspect_list.count && l < MOST_LAUNCHES; l++) {
             if (l) error_append(error, "; ");
-            add_launch(error, &lineup.launches[l]);
+            add_launch(error, &suspect_list.launches[l]);
         }
-        if (lineup.count > MOST_LAUNCHES) error_append(error, "; and others");
+        if (suspect_list.count > MOST_LAUNCHES) error_append(error, "; and others");
     }
 }

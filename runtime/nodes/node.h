@@ -111,5 +111,5 @@ int task_node_run_here(const struct task_node *node, const struct graph *graph);
 /* ---- fault.c ---- */
 
 /* As graph_setup's `describe_fault`. */
-void word_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
-                       struct error *error);
+void describe_kernel_fault(void *runtime, const struct node *const *suspects, size_t count,
+                           struct error *error);

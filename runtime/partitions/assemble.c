@@ -12,9 +12,9 @@ void assembly_add(struct sets *sets, peer_buffer *lists, size_t list_count) {
     peer_buffer *peer_buffers = peer_buffers_new(exchange);
     for (peer_buffer *list = lists; list < lists + list_count; list++) {
         for (size_t at = 0; at < list->count; at += 3) {
-            int keeper =
-                sets_keeper((int)list->at[at], sets->tiling.tile_count, exchange->rank_count);
-            peer_buffer_append(&peer_buffers[keeper], list->at + at, sizeof(struct member));
+            int storing_rank =
+                sets_storing_rank((int)list->at[at], sets->tiling.tile_count, exchange->rank_count);
+            peer_buffer_append(&peer_buffers[storing_rank], list->at + at, sizeof(struct member));
         }
         VEC_FREE(list);
     }

@@ -97,7 +97,7 @@ static tsr_status list_boxes(struct making *making) {
     return TSR_OK;
 }
 
-static tsr_status take_after(struct making *making) {
+static tsr_status copy_model(struct making *making) {
     const tsr_partition *model = making->desc.like;
     tsr_status status = HANDLE_ACCEPT(making->region->handle.rt, making->site, model, ".like");
     if (!status) status = check_same_shape(making->region, model->region, making->site);
@@ -125,7 +125,7 @@ static void cyclic_tiles(const struct making *making, int piece, run_list *runs)
     }
 }
 
-static tsr_partition *make_by_keepers(struct making *making) {
+static tsr_partition *make_on_storing_ranks(struct making *making) {
     tsr_partition *draft = &making->draft;
     bool cyclic = making->desc.cyclic.count;
     struct sets *sets = assembly_begin(making->region, cyclic ? (int)grid_size(&draft->grid)
@@ -158,7 +158,8 @@ static tsr_partition *finish(struct making *making) {
     tsr_partition *draft = &making->draft;
     bool sticks_out =
         !box_empty(&draft->tiling.bounds) && !box_contains(&region->box, &draft->tiling.bounds);
-    if (making->desc.cyclic.count || region->sets || sticks_out) return make_by_keepers(making);
+    if (making->desc.cyclic.count || region->sets || sticks_out)
+        return make_on_storing_ranks(making);
 
     bool wraps = making->desc.periodic &&
                  memcmp(making->halo, (int64_t[TSR_MAX_DIMS]){0}, sizeof making->halo);
@@ -182,7 +183,7 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     if (HANDLE_ACCEPT(rt, making.site, region, "region")) return NULL;
     making.region = region;
     if (check_keywords(&making)) return NULL;
-    if ((desc->like ? take_after : desc->boxes.count ? list_boxes : cut_regularly)(&making))
+    if ((desc->like ? copy_model : desc->boxes.count ? list_boxes : cut_regularly)(&making))
         return NULL;
 
     tsr_partition *partition = NULL;

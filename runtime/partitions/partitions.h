@@ -14,13 +14,13 @@ struct member {
 /* Sets for a new partition, to whose kept runs the caller adds, in any order. */
 struct sets *assembly_begin(const tsr_region *region, int count);
 
-/* Sends members to their keepers, which add them. It frees the lists. */
+/* Sends members to the ranks that store their pieces, which add them. Frees the lists. */
 void assembly_add(struct sets *sets, peer_buffer *lists, size_t list_count);
 
 /* Clips the sets to the region, and makes the partition. The draft gives its grid and homes. */
 tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition draft);
 
-/* Appends a piece's runs, on its keeper. */
+/* Appends a piece's runs. Only the rank that stores them may call this. */
 void piece_runs(const tsr_partition *partition, int piece, run_list *runs);
 
 tsr_status check_same_shape(const tsr_region *a, const tsr_region *b, tsr_site site);

@@ -6,7 +6,7 @@
 enum { MOST_RANKS = 1 << 20, MOST_WORKERS = 4096, LONGEST_LABEL = 4096, DEEPEST = 4 };
 
 /* Clamps a time far enough from overflow that a few such times can be added. */
-static int64_t tame(int64_t time) {
+static int64_t clamp_time(int64_t time) {
     return min64(max64(time, -(INT64_C(1) << 59)), INT64_C(1) << 59);
 }
 
@@ -24,10 +24,12 @@ bool part_is_sound(const void *data, size_t size) {
  * measurement error, so an implausibly large drift is ignored. */
 int64_t part_time(const struct part *part, int64_t own) {
     const struct clock_offset *first = &part->head->first, *last = &part->head->last;
-    int64_t span = tame(last->at) - tame(first->at), drift = tame(last->lead) - tame(first->lead);
-    int64_t time = tame(own) + tame(first->lead) - tame(part->head->origin);
+    int64_t span = clamp_time(last->at) - clamp_time(first->at),
+            drift = clamp_time(last->lead) - clamp_time(first->lead);
+    int64_t time = clamp_time(own) + clamp_time(first->lead) - clamp_time(part->head->origin);
     if (last->at && span > 0 && llabs(drift) < span / 2)
-        time += (int64_t)((double)drift * (double)(tame(own) - tame(first->at)) / (double)span);
+        time += (int64_t)((double)drift * (double)(clamp_time(own) - clamp_time(first->at)) /
+                          (double)span);
     return max64(time, 0);
 }
 

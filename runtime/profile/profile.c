@@ -15,7 +15,7 @@
 enum { LEAST_PART = 64 << 10 };
 
 /* What rank 0 tells the others. */
-struct order {
+struct setup {
     int64_t job, origin, size;
     char path[PATH_MAX];
 };
@@ -78,17 +78,17 @@ void profile_open(tsr_runtime *rt) {
     if (!rt->dry && (rt->profiles || nvtx_is_wanted())) rt->recorder = recorder_open(&rt->site);
 }
 
-static tsr_status hear_order(tsr_runtime *rt, struct order *order, struct error *error) {
+static tsr_status share_setup(tsr_runtime *rt, struct setup *setup, struct error *error) {
     if (rt->rank == 0) {
         struct timespec day;
         clock_gettime(CLOCK_REALTIME, &day);
-        *order = (struct order){day.tv_sec * 1000000000 + day.tv_nsec, clock_ns(),
+        *setup = (struct setup){day.tv_sec * 1000000000 + day.tv_nsec, clock_ns(),
                                 rt->settings.profile_size, ""};
-        snprintf(order->path, sizeof order->path, "%s", rt->settings.profile);
+        snprintf(setup->path, sizeof setup->path, "%s", rt->settings.profile);
     }
-    struct job_part *parts = job_all_gather(rt->job, order, rt->rank ? 0 : sizeof *order, error);
+    struct job_part *parts = job_all_gather(rt->job, setup, rt->rank ? 0 : sizeof *setup, error);
     if (!parts) return error->status;
-    memcpy(order, parts[0].data, sizeof *order);
+    memcpy(setup, parts[0].data, sizeof *setup);
     free(parts);
     return TSR_OK;
 }
@@ -105,22 +105,22 @@ tsr_status profile_start(tsr_runtime *rt, struct error *error) {
     if (!rt->recorder || !rt->profiles) return TSR_OK;
     struct part_head head = {PART_MAGIC, .rank = rt->rank, .rank_count = rt->rank_count,
                              .workers = rt->workers};
-    struct order order = {0};
-    if (clocks_compare(rt, &head.first, error) || hear_order(rt, &order, error))
+    struct setup setup = {0};
+    if (clocks_compare(rt, &head.first, error) || share_setup(rt, &setup, error))
         return error->status;
     const struct job_info *job = job_describe(rt->job);
     head.is_crowded = job->oversubscribed || rt->workers > job->cores;
-    head.job = order.job;
-    head.origin = order.origin;
+    head.job = setup.job;
+    head.origin = setup.origin;
     gethostname(head.host, sizeof head.host - 1);
     snprintf(head.program, sizeof head.program, "%s", program_invocation_short_name);
     if (rt->gpu) snprintf(head.gpu, sizeof head.gpu, "%s", rt->gpu->info.name);
 
-    rt->profile = name_files(order.path, rt->rank);
+    rt->profile = name_files(setup.path, rt->rank);
     if (mkdir(rt->profile->folder, 0777) && errno != EEXIST)
         return error_set(error, TSR_ERROR_FILE, "cannot make \"%s\" on %s for TSR_PROFILE: %s",
                          rt->profile->folder, head.host, strerror(errno));
-    size_t size = (size_t)max64(order.size / rt->rank_count, LEAST_PART);
+    size_t size = (size_t)max64(setup.size / rt->rank_count, LEAST_PART);
     return recorder_start(rt->recorder, rt->profile->part, &head, size, error);
 }
 

@@ -112,7 +112,7 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     if (data->rank_count == 1 || directory_have(&field->directory, distribution)) return;
 
     struct transfer transfer =
-        transfer_for(field, distribution, purpose, field->on_gpu && purpose->on_gpu);
+        transfer_for(field, distribution, purpose, field->state.on_gpu && purpose->on_gpu);
     const struct plan *plan = &data->passing_plan;
     /* Single tasks change the map itself, so that state will not come back. */
     if (field->directory.map.root && !distribution->point_map)
@@ -126,10 +126,9 @@ void field_fetch(struct field *field, const struct distribution *distribution,
 
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu) {
     if (field->data->rank_count > 1) directory_write(&field->directory, distribution);
-    field->on_gpu = on_gpu;
-    field->is_zero = false;
+    field_note_local_write(field, on_gpu);
 }
 
 void field_note_fill(struct field *field, struct element value) {
-    field->is_zero = field->data->rank_count > 1 && !value.large;
+    field->state.is_zero = field->data->rank_count > 1 && !value.large;
 }

@@ -1,22 +1,36 @@
-/* A field's data across the job: who holds it, what this rank has of it, the reductions into it
- * that are not yet added up, and its sparse pieces' copies. This is where the two levels of
- * coherence meet. */
+/* Coherence: what must happen before an access can use a field, so that it sees the serial result.
+ *
+ * A `field` is one field of one region, across the job. The current value of an element is made of
+ * up to three things. The dense data is held by the ranks that the coherence directory lists, and
+ * on each of them by the instances of the field's store. Pending reductions have contributions that
+ * are not yet added to the dense data. Ghost copies have the elements of sparse pieces, which may
+ * be newer than the dense data.
+ *
+ * An access is a `requirement`. To acquire one, this folder adds up the reductions and writes back
+ * the ghost copies that overlap it, has the missing elements sent to the ranks that read them, and
+ * notes what is written. For example, after rank 0 has written all of a field, a read of the second
+ * half by rank 1 makes a send on rank 0 and a receive on rank 1. The directory then lists both
+ * ranks for that half. Every rank takes the same steps, so none has to ask another what to send. */
 #pragma once
 
 #include "data/coherence/data.h"
 #include "data/sparse/sparse.h"
 
-/* Contributions that the ranks of a spread are gathering. Reductions of different operators never
- * overlap. Points that may run at once on the same elements fold into different buffers. */
+/* Contributions that the ranks of a distribution are gathering. Reductions of different operators
+ * never overlap. Points that may run at once on the same elements fold into different buffers. */
 struct reduction {
     struct distribution distribution;
     tsr_op op;
-    bool on_gpu; /* like the field's */
-    VEC(struct store *) buffers;
-    uint64_t serial;    /* a new one whenever it gains or loses a buffer */
-    bool repeats;       /* the one before it was the same */
-    int64_t kept_bytes; /* its part of the context's spare_bytes */
-    unsigned turn;      /* of single tasks */
+    uint64_t serial;
+    VEC(struct store *) buffers; /* they are added and removed only at the end */
+    unsigned turn;               /* which buffer the next single task gets */
+    /* Snapshots copy and compare this as a whole. */
+    struct reduction_state {
+        int32_t kept_bytes; /* its part of the context's spare_bytes */
+        bool on_gpu;        /* like the field's */
+        bool repeats;       /* the one before it was the same */
+        bool unused[2];     /* in place of padding */
+    } state;
 };
 
 /* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
@@ -42,12 +56,28 @@ struct field {
     struct directory directory; /* unused with one rank */
     VEC(struct reduction *) pending;
     VEC(struct ghost_copy *) ghost_copies; /* the least recently used first */
-    bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
-    bool is_zero; /* each of several ranks has filled all of it with zeros, and none has written */
-
-    int attachments;
-    bool leased;
+    /* Snapshots copy and compare this as a whole. */
+    struct field_state {
+        int attachments;
+        bool leased;
+        bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
+        bool is_zero; /* each of several ranks has filled it with zeros, and none has written */
+        bool unused;  /* in place of padding */
+    } state;
 };
+
+/* Whether the dense data is all that there is, so that no access has anything to add up or to write
+ * back. With one rank, acquiring a dense access is then no more than field_note_local_write if the
+ * access writes, and nothing if it reads. */
+static inline bool field_is_resolved(const struct field *field) {
+    return !field->pending.count && !field->ghost_copies.count;
+}
+
+/* The part of field_note_write that does not concern other ranks. */
+static inline void field_note_local_write(struct field *field, bool on_gpu) {
+    field->state.on_gpu = on_gpu;
+    field->state.is_zero = false;
+}
 
 /* Who asks for data. */
 struct purpose {
@@ -156,7 +186,8 @@ void contributions_add_up(const struct requirement *requirement);
 struct reduction_note {
     struct reduction *reduction; /* it exists if the serial is met */
     uint64_t serial;
-    bool on_gpu;
+    uint64_t last_buffer; /* the serial of that store, which stands for all the buffers; or 0 */
+    struct reduction_state state;
 };
 
 struct snapshot {
@@ -164,7 +195,7 @@ struct snapshot {
     VEC(struct layer) layers;
     VEC(struct reduction_note) pending;
     struct reduction_note spare;
-    bool on_gpu, is_zero;
+    struct field_state state;
 };
 
 /* Over zeros, or an earlier one. Returns false if the field has more than a snapshot can hold. */
@@ -172,7 +203,11 @@ bool snapshot_take(struct snapshot *snapshot, const struct field *field);
 void snapshot_free(struct snapshot *snapshot);
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
 
-/* For a field that differs from it neither in its map nor in which reductions it has. */
+/* Whether putting `after` back on a field that fits `before` would make it fit `after`. It would
+ * not if a reduction, a buffer or the directory's map has come or gone between the two. */
+bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *after);
+
+/* For a field that fits a snapshot which this one can follow. */
 void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
 
 /* ---- ghost_copy.c ---- */

@@ -7,18 +7,15 @@ enum { MOST_PENDING = 32 };
 /* In bytes: a buffer that is always kept, buffers that are all kept, and all that a rank keeps. */
 enum { ALWAYS_KEPT = 256, ALL_BUFFERS_KEPT = 1 << 20, SPARE_BUDGET = 64 << 20 };
 
-static void keep_buffers(struct field *field, struct reduction *reduction, size_t count) {
-    if (reduction->buffers.count <= count) return;
-    reduction->serial = ++field->data->memory.serial;
+static void keep_buffers(struct reduction *reduction, size_t count) {
     while (reduction->buffers.count > count)
         store_destroy(reduction->buffers.at[--reduction->buffers.count]);
 }
 
 static void reduction_destroy(struct field *field, struct reduction *reduction) {
     if (!reduction) return;
-    keep_buffers(field, reduction, 0);
-    field->data->memory.serial++;
-    field->data->spare_bytes -= reduction->kept_bytes;
+    keep_buffers(reduction, 0);
+    field->data->spare_bytes -= reduction->state.kept_bytes;
     VEC_FREE(&reduction->buffers);
     distribution_release(&reduction->distribution);
     free(reduction);
@@ -38,19 +35,19 @@ static size_t buffers_to_keep(struct field *field, struct reduction *reduction) 
     size_t count = buffer * (double)reduction->buffers.count <= ALL_BUFFERS_KEPT
                        ? reduction->buffers.count
                        : 1;
-    data->spare_bytes -= reduction->kept_bytes;
-    if (!reduction->repeats || !data->reuse ||
+    data->spare_bytes -= reduction->state.kept_bytes;
+    if (!reduction->state.repeats || !data->reuse ||
         (buffer > ALWAYS_KEPT && (double)data->spare_bytes + buffer * (double)count > SPARE_BUDGET))
         count = 0;
-    reduction->kept_bytes = buffer > ALWAYS_KEPT ? (int64_t)(buffer * (double)count) : 0;
-    data->spare_bytes += reduction->kept_bytes;
+    reduction->state.kept_bytes = buffer > ALWAYS_KEPT ? (int32_t)(buffer * (double)count) : 0;
+    data->spare_bytes += reduction->state.kept_bytes;
     return count;
 }
 
 void reduction_recycle(struct field *field, struct reduction *reduction) {
     reduction_destroy(field, field->spare);
     field->spare = reduction;
-    keep_buffers(field, reduction, buffers_to_keep(field, reduction));
+    keep_buffers(reduction, buffers_to_keep(field, reduction));
     struct element identity =
         operator_identity(&field->data->memory, reduction->op, field->info->dtype);
     VEC_EACH(buffer, &reduction->buffers)
@@ -63,7 +60,6 @@ struct store *reduction_buffer(struct field *field, struct reduction *reduction,
         struct frame frame = {field->info->frame.dims, reduction->distribution.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
         VEC_PUSH(&reduction->buffers, store_create(memory, field->info, &frame, identity));
-        reduction->serial = ++memory->serial;
     }
     return reduction->buffers.at[buffer];
 }
@@ -89,18 +85,18 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
                    reduction->op);
 
     struct transfer transfer =
-        transfer_for(field, &reduction->distribution, purpose, reduction->on_gpu);
+        transfer_for(field, &reduction->distribution, purpose, reduction->state.on_gpu);
     /* The plan outlives the one insertion that the fetch may make. */
     const struct plan *plan = plan_for_reduction(field->data, &reduction->distribution, wanted);
-    struct purpose base = {purpose->task_name, purpose->tag, reduction->on_gpu, false};
+    struct purpose base = {purpose->task_name, purpose->tag, reduction->state.on_gpu, false};
     field_fetch(field, &plan->target, &base, false);
 
     transfer.store = sum;
     transfer.op = reduction->op;
     transfer.result = field->store;
-    transfer.result_is_zero = field->is_zero;
+    transfer.result_is_zero = field->state.is_zero;
     exchange_run(&field->data->exchange, &transfer, plan);
-    field_note_write(field, &plan->target, reduction->on_gpu);
+    field_note_write(field, &plan->target, reduction->state.on_gpu);
 }
 
 static void add_up(struct field *field, struct reduction *reduction,
@@ -153,7 +149,7 @@ struct reduction *field_reduction(struct field *field, const struct distribution
     on_gpu &= op < FIRST_USER_OP;
     VEC_EACH(known, &field->pending) {
         if (!is_like(*known, distribution, op)) continue;
-        (*known)->on_gpu &= on_gpu;
+        (*known)->state.on_gpu &= on_gpu;
         return *known;
     }
     struct reduction *reduction = field->spare;
@@ -161,15 +157,14 @@ struct reduction *field_reduction(struct field *field, const struct distribution
         !strcmp(distribution_repeat_axes(&reduction->distribution),
                 distribution_repeat_axes(distribution))) {
         field->spare = NULL;
-        if (!reduction->repeats) reduction->serial = ++field->data->memory.serial;
-        reduction->repeats = true;
+        reduction->state.repeats = true;
     } else {
         *(reduction = NEW(struct reduction)) =
             (struct reduction){.distribution = distribution_retain(distribution),
                                .op = op,
-                               .serial = ++field->data->memory.serial};
+                               .serial = memory_new_serial(&field->data->memory)};
     }
-    reduction->on_gpu = on_gpu;
+    reduction->state.on_gpu = on_gpu;
     reduction->turn = 0;
     VEC_PUSH(&field->pending, reduction);
     return reduction;

@@ -5,6 +5,7 @@
 void requirement_resolve_pending(const struct requirement *requirement,
                                  const struct purpose *purpose) {
     struct field *field = requirement->field;
+    if (field_is_resolved(field)) return;
     if (field->ghost_copies.count) ghost_copies_write_back(requirement);
     if (!field->pending.count) return;
     /* A sparse claim's spread is only its bounds, so it neither takes totals nor

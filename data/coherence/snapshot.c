@@ -1,15 +1,46 @@
-/* Snapshots of a field's replicated state, for launches that are replayed. Putting one back has the
- * effect of the claims that led to it, so it makes no difference which ranks replay. */
+/* Snapshots of a field's state, for launches that are replayed. Putting one back has the effect of
+ * the acquisitions that led to it, so it makes no difference which ranks replay. */
 #include "data/coherence/field.h"
+
+/* A replay must check and restore all that a launch reads or changes. These lists say how that is
+ * done for each member, and they do not compile if a member is added and not listed. A plain value
+ * is best added to `state`, which needs nothing more. */
+#pragma GCC diagnostic error "-Wmissing-field-initializers"
+__attribute__((unused)) static const struct field FIELD_MEMBERS = {
+    NULL, /* data: it never changes */
+    NULL, /* info: it never changes */
+    NULL, /* store: see data/instances/recording.c */
+    NULL, /* spare: in the snapshot */
+    NULL, /* values: only fills change it, and they are not replayed */
+    {},   /* directory: its layers are in the snapshot, and its map is compared by its key */
+    {},   /* pending: in the snapshot */
+    {},   /* ghost_copies: a field that has any is neither recorded nor replayed */
+    {},   /* state: in the snapshot */
+};
+__attribute__((unused)) static const struct reduction REDUCTION_MEMBERS = {
+    {}, /* distribution: it never changes */
+    0,  /* op: it never changes */
+    0,  /* serial: compared */
+    {}, /* buffers: compared by the serial of the last */
+    0,  /* turn: any value is right */
+    {}, /* state: in the snapshot */
+};
+
+static inline uint64_t last_buffer(const struct reduction *reduction) {
+    size_t count = reduction->buffers.count;
+    return count ? reduction->buffers.at[count - 1]->serial : 0;
+}
 
 static struct reduction_note note_of(struct reduction *reduction) {
     if (!reduction) return (struct reduction_note){0};
-    return (struct reduction_note){reduction, reduction->serial, reduction->on_gpu};
+    return (struct reduction_note){reduction, reduction->serial, last_buffer(reduction),
+                                   reduction->state};
 }
 
-static bool note_fits(const struct reduction_note *note, const struct reduction *reduction) {
+static inline bool note_fits(const struct reduction_note *note, const struct reduction *reduction) {
     if (!reduction) return !note->reduction;
-    return reduction->serial == note->serial && reduction->on_gpu == note->on_gpu;
+    return reduction->serial == note->serial && last_buffer(reduction) == note->last_buffer &&
+           !memcmp(&reduction->state, &note->state, sizeof note->state);
 }
 
 static void snapshot_empty(struct snapshot *snapshot) {
@@ -22,8 +53,7 @@ bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot_empty(snapshot);
     snapshot->map_key = field->directory.map_key;
     snapshot->spare = note_of(field->spare);
-    snapshot->on_gpu = field->on_gpu;
-    snapshot->is_zero = field->is_zero;
+    snapshot->state = field->state;
     VEC_EACH(layer, &field->directory.layers)
         VEC_PUSH(&snapshot->layers,
                  (struct layer){layer->kind, distribution_retain(&layer->distribution)});
@@ -45,9 +75,9 @@ static bool same_layer(const struct layer *a, const struct layer *b) {
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
     const struct directory *directory = &field->directory;
     if (snapshot->layers.count != directory->layers.count ||
-        snapshot->pending.count != field->pending.count || snapshot->on_gpu != field->on_gpu ||
-        snapshot->is_zero != field->is_zero || field->ghost_copies.count || field->leased ||
-        !note_fits(&snapshot->spare, field->spare) ||
+        snapshot->pending.count != field->pending.count ||
+        memcmp(&snapshot->state, &field->state, sizeof field->state) != 0 ||
+        field->ghost_copies.count || !note_fits(&snapshot->spare, field->spare) ||
         !digest_equal(snapshot->map_key, directory->map_key))
         return false;
     for (size_t i = 0; i < directory->layers.count; i++)
@@ -55,6 +85,30 @@ bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
     for (size_t i = 0; i < field->pending.count; i++)
         if (!note_fits(&snapshot->pending.at[i], field->pending.at[i])) return false;
     return true;
+}
+
+/* The memory that a reduction keeps is counted outside the field, so that must not differ either.
+ */
+static bool same_memory(const struct reduction_note *a, const struct reduction_note *b) {
+    return a->serial == b->serial && a->last_buffer == b->last_buffer &&
+           a->state.kept_bytes == b->state.kept_bytes;
+}
+
+static bool has_reduction(const struct snapshot *snapshot, const struct reduction_note *note) {
+    VEC_EACH(pending, &snapshot->pending)
+        if (same_memory(pending, note)) return true;
+    return !note->reduction || same_memory(&snapshot->spare, note);
+}
+
+static bool has_reductions_of(const struct snapshot *snapshot, const struct snapshot *other) {
+    VEC_EACH(note, &other->pending)
+        if (!has_reduction(snapshot, note)) return false;
+    return has_reduction(snapshot, &other->spare);
+}
+
+bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *after) {
+    return digest_equal(before->map_key, after->map_key) && has_reductions_of(before, after) &&
+           has_reductions_of(after, before);
 }
 
 void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
@@ -73,10 +127,9 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
     field->pending.count = 0;
     VEC_EACH(note, &snapshot->pending) {
         VEC_PUSH(&field->pending, note->reduction);
-        note->reduction->on_gpu = note->on_gpu;
+        note->reduction->state = note->state;
     }
     field->spare = snapshot->spare.reduction;
-    if (field->spare) field->spare->on_gpu = snapshot->spare.on_gpu;
-    field->on_gpu = snapshot->on_gpu;
-    field->is_zero = snapshot->is_zero;
+    if (field->spare) field->spare->state = snapshot->spare.state;
+    field->state = snapshot->state;
 }

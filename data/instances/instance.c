@@ -46,7 +46,7 @@ static struct instance *add_member(struct allocation *allocation, struct store *
     struct instance *instance = NEW(struct instance);
     instance->box = *box;
     instance->allocation = allocation;
-    instance->serial = ++store->memory->serial;
+    instance->serial = memory_new_serial(store->memory);
     instance->place = allocation->place;
     instance->store = store;
     instance->next_member = allocation->members;

@@ -90,7 +90,7 @@ struct memory {
     const tsr_site *site; /* of the call in hand */
     bool dry;             /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
-    uint64_t serial; /* raised by all that a recording could not repeat */
+    uint64_t last_serial; /* see memory_new_serial */
     struct pages pages;
     int64_t host_noted;                /* the demand that the launcher last heard of */
     struct store_recording *recording; /* that is being recorded, or NULL */
@@ -114,6 +114,13 @@ struct memory {
     _Alignas(CACHE_LINE) _Atomic int64_t host_in_use;
     _Atomic int64_t host_peak;
 };
+
+/* A number that nothing else has had. Stores, instances, reductions and the versions of a store's
+ * cells all get their identity here. A replay cannot make any of those, so a recording is invalid
+ * if a number was drawn while it was made. */
+static inline uint64_t memory_new_serial(struct memory *memory) {
+    return ++memory->last_serial;
+}
 
 /* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
 void memory_account(struct memory *memory, int64_t bytes);

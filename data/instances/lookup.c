@@ -49,7 +49,7 @@ void replica_make_room(struct replica *replica, const struct graph *graph) {
 
 void lookup_read(const struct cell_lookup *lookup, struct graph *graph) {
     LOOKUP_EACH(part, lookup)
-    replica_read(part->replica, graph);
+        replica_read(part->replica, graph);
 }
 
 void lookup_write(const struct cell_lookup *lookup, struct graph *graph) {

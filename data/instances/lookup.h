@@ -46,14 +46,14 @@ enum { MOST_LOOKUP_CELLS = 127 };
  * leaves it empty, if the span has too many cells. */
 bool lookup_keep(struct cell_lookup **slot, const struct span *span);
 
-static inline bool lookup_is_current(const struct cell_lookup *lookup, const struct store *store,
-                                     enum place place) {
-    return lookup && lookup->version == store->version && lookup->place == place;
-}
-
-static inline bool lookup_is_valid(const struct cell_lookup *lookup) {
+/* Whether the lookup, which may be NULL, can stand in for binding its span in this place, and with
+ * `reads` for fetching it too. */
+static inline bool lookup_serves(const struct cell_lookup *lookup, const struct store *store,
+                                 enum place place, bool reads) {
+    if (!lookup || lookup->version != store->version || lookup->place != place) return false;
+    if (!reads) return true;
     LOOKUP_EACH(part, lookup)
-    if (!part->replica->valid) return false;
+        if (!part->replica->valid) return false;
     return true;
 }
 
@@ -82,9 +82,23 @@ static inline void replica_write(struct replica *replica, struct graph *graph) {
 void lookup_read(const struct cell_lookup *lookup, struct graph *graph);
 void lookup_write(const struct cell_lookup *lookup, struct graph *graph);
 
+/* Likewise for a lookup that serves in place of binding, and so must protect its instance too. */
+static inline void lookup_use(const struct cell_lookup *lookup, struct memory *memory,
+                              bool writes) {
+    if (lookup->place == PLACE_GPU) budget_protect(memory, lookup->instance->allocation);
+    (writes ? lookup_write : lookup_read)(lookup, memory->graph);
+}
+
 /* For work that the launching thread does at once, with no node: whether every node that it would
  * have to follow has ended, and noting that it has written. */
 bool replica_is_free(const struct replica *replica, const struct graph *graph, bool to_write);
+
+static inline bool lookup_is_free(const struct cell_lookup *lookup, const struct graph *graph,
+                                  bool to_write) {
+    LOOKUP_EACH(part, lookup)
+        if (!replica_is_free(part->replica, graph, to_write)) return false;
+    return true;
+}
 
 static inline void found_cell_written(const struct found_cell *part) {
     part->cell->is_constant = false;
@@ -94,5 +108,5 @@ static inline void found_cell_written(const struct found_cell *part) {
 
 static inline void lookup_written(const struct cell_lookup *lookup) {
     LOOKUP_EACH(part, lookup)
-    found_cell_written(part);
+        found_cell_written(part);
 }

@@ -23,7 +23,7 @@ void store_consolidate_later(struct store *store);
 
 /* Its cells or their holdings have moved, so its lookups no longer stand. */
 static inline void store_changed(struct store *store) {
-    store->version = ++store->memory->serial;
+    store->version = memory_new_serial(store->memory);
 }
 
 /* ---- lookup.c ---- */

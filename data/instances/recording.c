@@ -4,13 +4,41 @@
 
 enum { MOST_NODES = 1024, MOST_SEEN = 4096 /* cells */ };
 
+/* A replay must check and restore all that a launch reads or changes. These lists say how that is
+ * done for each member, and they do not compile if a member is added and not listed. */
+#pragma GCC diagnostic error "-Wmissing-field-initializers"
+__attribute__((unused)) static const struct store STORE_MEMBERS = {
+    NULL, /* memory: it never changes */
+    NULL, /* info: it never changes */
+    0,    /* serial: it never changes */
+    {},   /* map: any change to its cells gives the store a new version */
+    0,    /* version: compared */
+    NULL, /* landing: NULL in every launch */
+    NULL, /* leaving: NULL except while an instance is being freed */
+    {},   /* fresh: it grows only with a new instance, which draws a serial */
+    0,    /* to_consolidate_at: 0 between calls */
+};
+__attribute__((unused)) static const struct store_cell CELL_MEMBERS = {
+    {},    /* cell: part of the map */
+    {},    /* replicas: any change to the list gives the store a new version */
+    false, /* is_constant: compared and restored */
+    {},    /* value: compared and restored */
+    0,     /* seen_by: used only while recording */
+};
+__attribute__((unused)) static const struct replica REPLICA_MEMBERS = {
+    NULL,  /* instance: it never changes */
+    false, /* valid: compared and restored */
+    0,     /* writer: set again as each node is replayed */
+    {},    /* readers: likewise */
+};
+
 void store_recording_start(struct store_recording *recording, struct memory *memory) {
     recording->stores.count = recording->flags_before.count = recording->flags_after.count = 0;
     recording->values_before.count = recording->values_after.count = recording->nodes.count = 0;
     recording->models.count = recording->replicas.count = recording->on_gpu.count = 0;
     recording->written.count = recording->cells.count = 0;
     recording->memory = memory;
-    recording->serial = ++memory->serial;
+    recording->serial = memory_new_serial(memory);
     recording->first_node = node_current(memory->graph);
     recording->is_invalid = false;
     memory->recording = recording;
@@ -72,7 +100,7 @@ void record_node(struct store_recording *recording, void (*renew)(struct node *n
 bool store_recording_stop(struct store_recording *recording) {
     struct memory *memory = recording->memory;
     memory->recording = NULL;
-    if (recording->is_invalid || memory->serial != recording->serial ||
+    if (recording->is_invalid || memory->last_serial != recording->serial ||
         node_current(memory->graph) - recording->first_node != recording->nodes.count)
         return false;
     VEC_EACH(flag, &recording->flags_before)

@@ -42,7 +42,7 @@ static const struct cell_type store_cell_type = {sizeof(struct store_cell), cell
 struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value) {
     struct store *store = NEW(struct store);
-    *store = (struct store){.memory = memory, .info = info, .serial = ++memory->serial};
+    *store = (struct store){.memory = memory, .info = info, .serial = memory_new_serial(memory)};
     store_changed(store);
     struct store_cell *cell =
         (struct store_cell *)cellmap_init(&store->map, &store_cell_type, frame->dims, &frame->box);
@@ -53,6 +53,7 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
 
 void store_destroy(struct store *store) {
     struct memory *memory = store->memory;
+    store_changed(store);
     cell_list cells = {0};
     if (!box_empty(&store->map.bounds)) cellmap_find(&store->map, &store->map.bounds, &cells);
     VEC_EACH(found, &cells) {

@@ -236,7 +236,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
                                point_box(&attachment->core, pieces->points.at[at]), NULL});
     }
     spans_mark(rt->graph, attachment->spans.at, attachment->spans.count, true, NULL, 0);
-    field->attachments++;
+    field->state.attachments++;
     VEC_PUSH(&rt->api->attachments, attachment);
     return attachment;
 }
@@ -274,7 +274,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     uint64_t comparison = call_log_start_comparison(rt);
     drawing_add(rt->launches->drawing, "tsr_detach", 0, site, &requirement, 1);
     requirements_acquire(&requirement, 1, HOST_CALL);
-    keep |= --field->attachments > 0;
+    keep |= --field->state.attachments > 0;
 
     VEC(node_id) ends = {0};
     VEC_EACH(span, &attachment->spans) {
@@ -312,7 +312,7 @@ void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site) {
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site) {
     for (size_t at = rt->api->attachments.count; at-- > 0;) {
         const tsr_attachment *attachment = rt->api->attachments.at[at];
-        if (attachment->root == root && !attachment->field->leased)
+        if (attachment->root == root && !attachment->field->state.leased)
             end_some(rt, NULL, attachment, site);
     }
 }
@@ -321,8 +321,8 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
     tsr_status status = HANDLE_BEGIN_RETURN(attachment, site, "attachment");
     if (status) return status;
     tsr_runtime *rt = attachment->handle.rt;
-    if (attachment->field->leased && tsr_error(rt)) return tsr_error(rt);
-    if (attachment->field->leased)
+    if (attachment->field->state.leased && tsr_error(rt)) return tsr_error(rt);
+    if (attachment->field->state.leased)
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);
     rt->site = site;

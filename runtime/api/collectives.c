@@ -10,9 +10,9 @@ static tsr_status arrive(tsr_call *call) {
 static bool is_on_gpus(const struct field_set *fields) {
     for (int f = 0; f < fields->count; f++) {
         const struct field *field = fields->at[f];
-        if (!field->pending.count && !field->on_gpu) return false;
+        if (!field->pending.count && !field->state.on_gpu) return false;
         VEC_EACH(reduction, &field->pending)
-            if (!(*reduction)->on_gpu) return false;
+            if (!(*reduction)->state.on_gpu) return false;
     }
     return true;
 }
@@ -71,7 +71,7 @@ tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call) {
  * the error would be reported at a later call. */
 static bool may_wait(const tsr_partition *to, int64_t bytes) {
     for (int f = 0; f < to->fields->count; f++)
-        if (to->fields->at[f]->leased) return false;
+        if (to->fields->at[f]->state.leased) return false;
     return to->handle.rt->rank_count > 1 && to->mesh && bytes < SMALL_COLLECTIVE;
 }
 

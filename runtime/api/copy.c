@@ -113,7 +113,7 @@ tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
         accesses[a].target = TSR_TARGET(partition_evenly(accesses[a].target.region));
 
     /* A piece that the GPU could never hold is better copied on the host. */
-    bool on_gpu = source->on_gpu && !packed &&
+    bool on_gpu = source->state.on_gpu && !packed &&
                   largest_piece_bytes(accesses[0].target) < rt->data->least_gpu_budget / 8;
     tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task, .cuda = on_gpu ? copy_task : NULL};
     status = launch_own(rt, site, task, TSR_VALUE(may_alias), accesses, 2);

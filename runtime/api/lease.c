@@ -105,7 +105,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
                                      privilege != TSR_PRIVILEGE_READ, NULL, 0));
     if (privilege == TSR_PRIVILEGE_READ && !graph_failed(rt->graph)) take_sample(lease);
-    field->leased = true;
+    field->state.leased = true;
     table_insert(&rt->api->leases, lease->entry, lease);
     return lease;
 }
@@ -158,7 +158,7 @@ void lease_drop(void *site, void *object) {
     sample_free(&lease->sample);
     for (size_t at = 0; at < lease->points.count; at++)
         take_back(lease->handle.rt, lease->spans[at].instance->allocation);
-    lease->field->leased = false;
+    lease->field->state.leased = false;
     VEC_FREE(&lease->points);
     free(lease->spans);
     handle_destroy(&lease->handle, *(tsr_site *)site);

@@ -116,12 +116,11 @@ static bool acquire(struct host_call *call, const char *name) {
         drawing_add(call->rt->launches->drawing, name, 0, call->rt->site, requirement, 1);
     if (reads && !region->sets)
         requirement_resolve_pending(requirement, HOST_CALL);
-    else if (!region->sets && !field->pending.count && !field->ghost_copies.count)
-        field_note_write(field, &call->distribution,
-                         field->on_gpu); /* no reductions or ghost copies */
+    else if (!region->sets && field_is_resolved(field))
+        field_note_write(field, &call->distribution, field->state.on_gpu);
     else
         requirements_acquire(requirement, 1,
-                             &(struct purpose){.task_name = "", .on_gpu = field->on_gpu});
+                             &(struct purpose){.task_name = "", .on_gpu = field->state.on_gpu});
     if (!call->here) return false;
     call->store = requirement->ghost_copy ? requirement->ghost_copy->slots[0] : field->store;
     call->box = requirement->ghost_copy ? call->store->map.bounds : region->box;

@@ -48,7 +48,7 @@ static void bind_clusters(const struct request *request, const struct launch_pla
             cluster->place == PLACE_GPU && box_volume(&cluster->box) * field->info->size >
                                                memory->gpu_budget / 2 / plan->operand_count;
         memory_unprotect(memory);
-        if (!too_large && !field->attachments)
+        if (!too_large && !field->state.attachments)
             store_bind(field->store, &cluster->box, cluster->place);
     }
 }

@@ -57,7 +57,7 @@ static const char *operand_problem(const struct request *request,
                "elements of their identity's size";
     if (operand->partition && !is_index)
         return "is a partition: use tsr_index_launch, or pick one tsr_piece";
-    if (operand->field->leased) return "is acquired: call tsr_release first";
+    if (operand->field->state.leased) return "is acquired: call tsr_release first";
     if (sets && sets->wrapped && operand_writes(operand) && !operand->op)
         return "writes periodic pieces, which overlap";
     if (operand->packed && operand->partition && operand->partition->tiling.tile_count > MAX_LISTED)
@@ -107,7 +107,7 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
         find_sets(operand);
         request->reduces |= operand->op != 0;
         request->is_sparse |= operand->sets != NULL;
-        request->is_attached |= operand->field->attachments > 0;
+        request->is_attached |= operand->field->state.attachments > 0;
         for (int earlier = 0; earlier < first; earlier++)
             request->shares_fields |= request->operands[earlier].field == operand->field;
     }

@@ -27,10 +27,10 @@ static void emit_single(struct single_launch *single) {
     work->boxes = single->boxes;
     work->length = cost_pace(work->variant, work->point_bytes, 1).length;
     work->worker = worker_for_key(request->rt, written);
-    uint64_t serial = request->rt->data->memory.serial;
+    uint64_t serial = request->rt->data->memory.last_serial;
     emit_work(request, work, single->spans);
     single->has_stable_spans =
-        !graph_failed(request->rt->graph) && request->rt->data->memory.serial == serial;
+        !graph_failed(request->rt->graph) && request->rt->data->memory.last_serial == serial;
     work_end(launch);
 }
 

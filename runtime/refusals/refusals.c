@@ -45,7 +45,7 @@ void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, 
 tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
                              tsr_site site) {
     for (int f = 0; f < fields->count; f++)
-        if (fields->at[f]->leased)
+        if (fields->at[f]->state.leased)
             return REFUSE(region->handle.rt, site, "%s is acquired: call tsr_release first",
                           field_label(region, fields->at[f]).text);
     return TSR_OK;

@@ -55,7 +55,7 @@ static struct repeated_launch *repeated_launch_new(const struct request *request
     return repeated;
 }
 
-/* A launch that comes only once, as on a region made in a loop, should cost no repeated launch. */
+/* A launch that comes only once, as on a region made in a loop, should cost no memory here. */
 static bool has_come_before(tsr_runtime *rt, struct digest key) {
     uint32_t *mark = &rt->replay->launches_seen[key.a % COUNT_OF(rt->replay->launches_seen)];
     uint32_t before = *mark;
@@ -100,37 +100,41 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
         if (!snapshot_take(&recording->fields[f].before, repeated->fields[f]))
             recording->stores.is_invalid = true;
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
+    iteration->task_points = request->task->points;
+}
+
+static void note_count(struct recording *recording, int64_t *counter, int64_t before) {
+    if (*counter != before)
+        VEC_PUSH(&recording->counts, (struct count){counter, *counter - before});
 }
 
 static void note_counts(struct recording *recording, tsr_runtime *rt, struct counters *before) {
     /* To play a recording is to find all of its plans. */
     before->plan_hits -= rt->counters.plan_misses - before->plan_misses + 1;
     before->plan_misses = rt->counters.plan_misses;
-    for (size_t at = 0; at < COUNTED_BY_LAUNCHES; at += sizeof(int64_t)) {
-        int64_t *counter = (int64_t *)((char *)&rt->counters + at);
-        int64_t amount = *counter - *(int64_t *)((char *)before + at);
-        if (amount) VEC_PUSH(&recording->counts, (struct count){counter, amount});
-    }
+    for (size_t at = 0; at < COUNTED_BY_LAUNCHES; at += sizeof(int64_t))
+        note_count(recording, (int64_t *)((char *)&rt->counters + at),
+                   *(int64_t *)((char *)before + at));
 }
 
 void iteration_end(struct iteration *iteration, const struct request *request) {
     struct repeated_launch *repeated = iteration->repeated;
     struct recording *recording = iteration->recording;
     if (!recording) return;
-    /* A replay ends the pause. Until then, recording has been in vain. */
+    /* Recording backs off after recordings that were never replayed. A replay resets the back-off.
+     */
     repeated->skips_left = repeated->backoff / 4;
     repeated->backoff = (int)min64(2 * repeated->backoff + 1, LONGEST_BACKOFF);
 
     for (int f = 0; f < repeated->field_count; f++) {
         struct field_change *change = &recording->fields[f];
-        snapshot_take(&change->after, repeated->fields[f]);
+        if (!snapshot_take(&change->after, repeated->fields[f]) ||
+            !snapshot_can_follow(&change->before, &change->after))
+            recording->stores.is_invalid = true;
         change->changes = !snapshot_fits(&change->before, repeated->fields[f]);
-        recording->stores.is_invalid |=
-            !digest_equal(change->before.map_key, change->after.map_key);
     }
     if (!(recording->is_complete = store_recording_stop(&recording->stores))) return;
     note_counts(recording, request->rt, &iteration->counters);
-    VEC_PUSH(&recording->counts,
-             (struct count){&request->task->points, repeated->plan->point_count});
+    note_count(recording, &request->task->points, iteration->task_points);
     repeated->next_recording = (repeated->next_recording + 1) % RECORDINGS;
 }

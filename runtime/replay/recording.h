@@ -1,6 +1,15 @@
-/* An index launch that has come before, on the same fields. Its iterations are recorded, and an
- * iteration that finds all as a recording did is replayed: no analysis, only copies of nodes and
- * their edges. */
+/* An index launch that has come before, on the same fields. Its iterations are recorded, and one
+ * that finds everything as a recording found it is replayed.
+ *
+ * A replay must have exactly the effect of the launch. No code has to tell a recording what it has
+ * changed, because the recording compares the state before and after:
+ *   - A snapshot has each field's state. See data/coherence/snapshot.c.
+ *   - A store recording has each cell that the launch looked up, and each node that it submitted.
+ *     See data/instances/recording.c.
+ *   - The counters are recorded as differences.
+ * The recording is dropped if the launch did anything that cannot be repeated: if it drew a serial
+ * number for a new store, instance, cell or reduction, if a reduction or buffer went away, or if
+ * the graph has a node that was not recorded. */
 #pragma once
 
 #include "data/instances/recording.h"
@@ -42,6 +51,7 @@ struct iteration {
     struct repeated_launch *repeated;
     struct recording *recording; /* or NULL */
     struct counters counters;    /* at its start */
+    int64_t task_points;         /* likewise */
 };
 
 /* Around the claims and nodes of a launch that has not been replayed. */

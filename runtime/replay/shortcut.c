@@ -1,5 +1,6 @@
-/* The way for a plain single task in a job of one rank, when each of its regions' handles has kept
- * a lookup that still stands. Whatever is unusual or wrong is left to single.c. */
+/* The fast path of a plain single task in a job of one rank. It applies when coherence has nothing
+ * to do for any of the task's fields, and each region's handle has kept a lookup that still serves.
+ * Both of those tests belong to data/. Anything else is analysed by launch/single.c. */
 #include "data/instances/lookup.h"
 #include "runtime/launch/key.h"
 #include "runtime/launch/launch.h"
@@ -29,8 +30,8 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
         struct field *field = region->fields->at[f];
         const struct cell_lookup *lookup = region->lookups[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
-        if (!lookup_is_current(lookup, field->store, place) || field->pending.count ||
-            field->ghost_copies.count || field->leased || (!sets_all && !lookup_is_valid(lookup)))
+        if (!lookup_serves(lookup, field->store, place, !sets_all) || !field_is_resolved(field) ||
+            field->state.leased)
             return false;
         int o = shortcut->count++;
         shortcut->lookups[o] = lookup;
@@ -65,21 +66,17 @@ static bool has_two_copies(const struct shortcut *shortcut) {
 static bool is_free(const struct shortcut *shortcut, struct graph *graph) {
     if (graph_catch_up(graph)) return true;
     for (int o = 0; o < shortcut->count; o++)
-        LOOKUP_EACH(part, shortcut->lookups[o])
-    if (!replica_is_free(part->replica, graph, shortcut->writes >> o & 1)) return false;
+        if (!lookup_is_free(shortcut->lookups[o], graph, shortcut->writes >> o & 1)) return false;
     return true;
 }
 
 static void submit(tsr_runtime *rt, const struct shortcut *shortcut, const tsr_launch_desc *desc,
                    enum length length) {
+    struct memory *memory = &rt->data->memory;
     task_node_create(&shortcut->draft.node, desc, length,
                      worker_for_key(rt, shortcut->written_key));
-    for (int o = 0; o < shortcut->count; o++) {
-        const struct cell_lookup *lookup = shortcut->lookups[o];
-        if (lookup->place == PLACE_GPU)
-            budget_protect(&rt->data->memory, lookup->instance->allocation);
-        (shortcut->writes >> o & 1 ? lookup_write : lookup_read)(lookup, rt->graph);
-    }
+    for (int o = 0; o < shortcut->count; o++)
+        lookup_use(shortcut->lookups[o], memory, shortcut->writes >> o & 1);
     node_submit(rt->graph);
 }
 
@@ -110,7 +107,7 @@ static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     enum length length = cost_pace(variant, node->point_bytes, 1).length;
     bool here = length == LENGTH_TINY && desc->priority >= 0 && is_free(&shortcut, rt->graph);
     for (uint64_t left = shortcut.writes; left; left &= left - 1) {
-        shortcut.fields[__builtin_ctzll(left)]->on_gpu = task->on_gpu;
+        field_note_local_write(shortcut.fields[__builtin_ctzll(left)], task->on_gpu);
         if (here) lookup_written(shortcut.lookups[__builtin_ctzll(left)]);
     }
     if (here) {

@@ -25,4 +25,8 @@ test('api-gpu-memory',
   is_parallel: false, priority: -1,
   timeout: 180)
 
+test('recording',
+  executable('test-recording', 'test_recording.c', dependencies: [internals_dep, job_dep]),
+  timeout: 60)
+
 subdir('random')

@@ -48,6 +48,12 @@ struct data_setup {
 void data_open(struct data *data, const struct data_setup *setup);
 void data_close(struct data *data);
 
+/* Whether a transfer of which a rank has this many bytes goes between GPUs. It needs room for the
+ * data, and for a buffer to send or receive it in. */
+static inline bool transfer_fits_on_gpus(const struct data *data, double bytes) {
+    return fits_on_gpu(bytes, 2, data->least_gpu_budget);
+}
+
 /* Looks in a cache of plans, and counts. With TSR_REUSE off it changes the key to a new one. */
 static inline void *plan_find(const struct data *data, struct cache *cache, struct digest *key) {
     struct counters *counters = data->memory.counters;

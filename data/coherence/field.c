@@ -76,14 +76,10 @@ void field_destroy(struct field *field) {
     free(field);
 }
 
-bool fits_on_gpus(const struct field *field, const struct distribution *distribution) {
-    return bytes_for_a_rank(field, distribution) <= (double)field->data->least_gpu_budget / 3;
-}
-
 struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu) {
     const struct exchange *exchange = &field->data->exchange;
-    on_gpu = on_gpu && fits_on_gpus(field, distribution);
+    on_gpu = on_gpu && transfer_fits_on_gpus(field->data, bytes_for_a_rank(field, distribution));
     return (struct transfer){
         .store = field->store,
         .place = on_gpu && exchange->between_gpus ? PLACE_GPU : PLACE_HOST,

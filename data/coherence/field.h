@@ -143,8 +143,6 @@ void field_note_fill(struct field *field, struct element value);
 double bytes_for_a_rank(const struct field *field,
                         const struct distribution *distribution); /* roughly */
 
-/* Data goes between GPUs only if a rank's part of it is well within the smallest budget. */
-bool fits_on_gpus(const struct field *field, const struct distribution *distribution);
 struct transfer transfer_for(const struct field *field, const struct distribution *distribution,
                              const struct purpose *purpose, bool on_gpu);
 

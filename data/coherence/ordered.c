@@ -24,8 +24,10 @@ struct contributions *contributions_new(const struct requirement *requirement,
                                         const struct purpose *purpose) {
     struct contributions *contributions = NEW(struct contributions);
     contributions->purpose = *purpose;
-    contributions->purpose.on_gpu &= requirement->op < FIRST_USER_OP && !requirement->footprint &&
-                                     fits_on_gpus(requirement->field, requirement->distribution);
+    contributions->purpose.on_gpu &=
+        requirement->op < FIRST_USER_OP && !requirement->footprint &&
+        transfer_fits_on_gpus(requirement->field->data,
+                              bytes_for_a_rank(requirement->field, requirement->distribution));
     return contributions;
 }
 

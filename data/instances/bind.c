@@ -194,7 +194,7 @@ void instance_save(struct instance *instance, enum place place) {
 static void fold_part(struct store *to, struct store *from, const struct box *box, enum place place,
                       tsr_op op) {
     struct memory *memory = from->memory;
-    if (op >= FIRST_USER_OP || box_volume(box) * from->info->size > memory->gpu_budget / 4)
+    if (op >= FIRST_USER_OP || !fits_on_gpu(store_bytes(from, box), 2, memory->gpu_budget))
         place = PLACE_HOST;
     memory_unprotect(memory);
     struct span part = store_bind(from, box, place);

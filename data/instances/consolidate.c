@@ -86,7 +86,7 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
     struct memory *memory = store->memory;
     int64_t room = memory->gpu_budget - memory->gpu_in_use;
-    if (fresh->place == PLACE_GPU && box_volume(&hull) * store->info->size > room / 2) return;
+    if (fresh->place == PLACE_GPU && !fits_on_gpu(store_bytes(store, &hull), 1, room)) return;
     struct span merged = {store, NULL, hull, NULL};
     instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
     VEC_EACH(other, crowd)

@@ -100,6 +100,20 @@ struct instance *store_attach(struct store *store, const struct box *box,
  * after which the memory is the program's again. */
 node_id store_detach(struct store *store, struct instance *instance, bool keep);
 
+/* The one rule for work that the runtime may do either on the GPU or on the host: it goes to the
+ * GPU if the `count` buffers of `bytes` that it needs at once take at most half of the budget. The
+ * other half is left for the data of the tasks around it, and for instances that are larger than
+ * their pieces. A choice on which ranks must agree passes the least budget of any rank.
+ *
+ * A task has no such choice, so its own pieces may take the whole budget. */
+static inline bool fits_on_gpu(double bytes, int count, int64_t budget) {
+    return bytes * count <= (double)budget / 2;
+}
+
+static inline double store_bytes(const struct store *store, const struct box *box) {
+    return (double)box_volume(box) * store->info->size;
+}
+
 /* Lets all that has been bound so far be evicted. */
 static inline void memory_unprotect(struct memory *memory) {
     memory->epoch++;

@@ -79,11 +79,6 @@ static bool same_homes(const tsr_partition *a, const tsr_partition *b) {
     return a->homes && b->homes ? digest_equal(a->homes->key, b->homes->key) : a->homes == b->homes;
 }
 
-/* A piece that the GPU could never hold is better left on the host. */
-static bool suits_gpus(const tsr_runtime *rt, int64_t bytes) {
-    return bytes < rt->data->least_gpu_budget / 3;
-}
-
 /* Whether the shard can join the deferred launch, each of whose points holds a piece of every
  * shard. */
 static bool may_join(const struct deferred_collectives *deferred, const tsr_partition *to,
@@ -91,7 +86,8 @@ static bool may_join(const struct deferred_collectives *deferred, const tsr_part
     const tsr_partition *first = deferred->shards[0];
     return to->mesh == first->mesh && to->split_axes == first->split_axes &&
            same_homes(to, first) && deferred->field_count + to->fields->count <= TSR_MAX_ACCESSES &&
-           (!deferred->on_gpu || suits_gpus(to->handle.rt, deferred->bytes + bytes));
+           (!deferred->on_gpu ||
+            transfer_fits_on_gpus(to->handle.rt->data, (double)(deferred->bytes + bytes)));
 }
 
 tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes, tsr_site site) {
@@ -108,7 +104,8 @@ tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
                       to->region->root->name, error.text);
 
     int64_t bytes = to->sets ? 0 : largest_piece_bytes(TSR_TARGET(to));
-    bool on_gpu = !to->sets && is_on_gpus(to->fields) && suits_gpus(rt, bytes);
+    bool on_gpu =
+        !to->sets && is_on_gpus(to->fields) && transfer_fits_on_gpus(rt->data, (double)bytes);
     bool waits = may_wait(to, bytes);
     bool joins = waits && deferred->is_due && kind == deferred->kind &&
                  on_gpu == deferred->on_gpu && !strcmp(list, deferred->axes) &&

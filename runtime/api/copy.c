@@ -112,9 +112,10 @@ tsr_status(tsr_copy)(tsr_target to, tsr_target from, tsr_site site) {
     for (int a = 0; splits && a < 2; a++)
         accesses[a].target = TSR_TARGET(partition_evenly(accesses[a].target.region));
 
-    /* A piece that the GPU could never hold is better copied on the host. */
-    bool on_gpu = source->state.on_gpu && !packed &&
-                  largest_piece_bytes(accesses[0].target) < rt->data->least_gpu_budget / 8;
+    /* A point needs its source, its destination, and a temporary if those may overlap. */
+    bool on_gpu =
+        source->state.on_gpu && !packed &&
+        fits_on_gpu((double)largest_piece_bytes(accesses[0].target), 3, rt->data->least_gpu_budget);
     tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task, .cuda = on_gpu ? copy_task : NULL};
     status = launch_own(rt, site, task, TSR_VALUE(may_alias), accesses, 2);
     for (int a = 0; splits && a < 2; a++)

@@ -45,8 +45,8 @@ static void bind_clusters(const struct request *request, const struct launch_pla
     VEC_EACH(cluster, &plan->clusters) {
         const struct field *field = request->operands[cluster->index].field;
         bool too_large =
-            cluster->place == PLACE_GPU && box_volume(&cluster->box) * field->info->size >
-                                               memory->gpu_budget / 2 / plan->operand_count;
+            cluster->place == PLACE_GPU && !fits_on_gpu(store_bytes(field->store, &cluster->box),
+                                                        plan->operand_count, memory->gpu_budget);
         memory_unprotect(memory);
         if (!too_large && !field->state.attachments)
             store_bind(field->store, &cluster->box, cluster->place);

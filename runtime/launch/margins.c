@@ -58,7 +58,7 @@ void margins_fill(const struct operand_request *operand, const struct box *piece
     const struct box *region = &operand->sets->frame.box;
     if (box_empty(piece) || box_contains(region, piece)) return;
     memory_unprotect(store->memory);
-    if (box_volume(piece) * store->info->size > store->memory->gpu_budget / 4) place = PLACE_HOST;
+    if (!fits_on_gpu(store_bytes(store, piece), 2, store->memory->gpu_budget)) place = PLACE_HOST;
     struct span to = store_bind(store, piece, place);
     int parts = tiling_part_count(&operand->sets->tiling);
     for (int part = 0; part < parts; part++) {

@@ -1,96 +1,90 @@
-/* Copies of what a call writes, so that it can be run for timing without effect. Views that share
- * memory, as those that overlap or are interleaved do, share it in their copies too. */
+/* See copies.h. */
 #include "runtime/call/copies.h"
 
-/* NULL if the operand has no elements. */
-static const struct allocation *allocation_of(const tsr_call *call, int index) {
-    const struct instance *instance = call_node(call)->operands[index].instance;
-    return instance && !box_empty(call_box(call, index)) ? instance->allocation : NULL;
+static bool overlap_in_one_allocation(const tsr_call *call, int a, int b) {
+    const struct instance *x = call->node->operands[a].instance;
+    const struct instance *y = call->node->operands[b].instance;
+    return x && y && x->allocation == y->allocation &&
+           box_overlaps(call_box(call, a), call_box(call, b));
 }
 
-static bool is_written(const struct operand *operand) {
-    return operand->privilege != TSR_PRIVILEGE_READ;
+bool operands_alias(const tsr_call *call, int a, int b) {
+    const struct operand *operands = call->node->operands;
+    return operands[a].instance == operands[b].instance && overlap_in_one_allocation(call, a, b);
 }
 
-/* An operand that is only read needs a copy if it may see what another writes. */
-static bool needs_copy(const tsr_call *call, int index) {
-    const struct task_node *node = call_node(call);
-    for (int other = 0; allocation_of(call, index) && other < node->operand_count; other++)
-        if (is_written(&node->operands[other]) &&
-            node->operands[other].instance == node->operands[index].instance &&
-            box_overlaps(call_box(call, other), call_box(call, index)))
-            return true;
-    return false;
+/* They are interleaved fields, or one may see what the other writes. */
+static bool must_share(const tsr_call *call, int a, int b) {
+    const struct operand *x = &call->node->operands[a];
+    const struct operand *y = &call->node->operands[b];
+    return overlap_in_one_allocation(call, a, b) &&
+           (x->instance != y->instance || operand_is_written(x) || operand_is_written(y));
 }
 
-static char *end_of(const tsr_view *view, const struct allocation *allocation) {
-    if (view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR)
-        return allocation->data + allocation->size;
-    const int64_t *hi = view->hi;
-    int64_t last = tsr_view_offset(view, hi[0] - 1, hi[1] - 1, hi[2] - 1, hi[3] - 1);
-    return (char *)view->data + (last + 1) * view->element_size;
+struct copy_group copy_group_of(const tsr_call *call, int index) {
+    struct copy_group group = {.members = UINT64_C(1) << index};
+    for (uint64_t known = 0; known != group.members;) {
+        int next = __builtin_ctzll(group.members & ~known);
+        known |= UINT64_C(1) << next;
+        group.is_written |= operand_is_written(&call->node->operands[next]);
+        for (int o = 0; o < call_operand_count(call); o++)
+            if (must_share(call, next, o)) group.members |= UINT64_C(1) << o;
+    }
+    return group;
 }
 
-/* For the operands from `first` on that lie in its allocation. */
-static bool make_block(struct copies *copies, tsr_call *call, int first) {
-    const struct allocation *allocation = allocation_of(call, first);
-    uint64_t members = 0;
+/* The bytes from a view's first element to the end of its last record or tile. */
+static size_t reach_of(const tsr_view *view) {
+    bool strided = view_is_strided(view);
+    int64_t last = 0;
+    int64_t unit = strided ? view->stride[view->order == TSR_ROW_MAJOR ? view->dims - 1 : 0] : 1;
+    for (int d = 0; d < view->dims; d++) {
+        last += (view->hi[d] - 1 - view->lo[d]) / (strided ? 1 : view->tile[d]) * view->stride[d];
+        if (!strided) unit *= view->tile[d];
+    }
+    return (size_t)((last + unit) * view->element_size);
+}
+
+size_t copy_group_lay_out(struct copy_group group, const tsr_view *views, size_t margin,
+                          size_t offsets[TSR_MAX_ACCESSES]) {
     uintptr_t start = UINTPTR_MAX;
     uintptr_t end = 0;
-    for (int o = first; o < call_operand_count(call); o++) {
-        if (allocation_of(call, o) != allocation || !needs_copy(call, o)) continue;
-        tsr_view view = call_operand_view(call, o);
-        members |= UINT64_C(1) << o;
-        if ((uintptr_t)view.data < start) start = (uintptr_t)view.data;
-        if ((uintptr_t)end_of(&view, allocation) > end) end = (uintptr_t)end_of(&view, allocation);
+    for (uint64_t left = group.members; left; left &= left - 1) {
+        const tsr_view *view = &views[__builtin_ctzll(left)];
+        uintptr_t data = (uintptr_t)view->data;
+        if (data < start) start = data;
+        if (data + reach_of(view) > end) end = data + reach_of(view);
     }
-
-    const struct mover *mover = call_mover(call);
-    void *block = NULL;
-    size_t size = end - start + LAYOUT_MOST_ALIGNMENT;
-    if (!queue_is_host(mover->queue))
-        queue_allocate(mover->queue, size, &block, &(struct error){0});
-    else
-        block = malloc(size);
-    if (!block) return false;
-    VEC_PUSH(&copies->blocks, block);
-    copies->copied |= members;
-    char *base = (char *)block + (start - (uintptr_t)block) % LAYOUT_MOST_ALIGNMENT;
-    for (int o = first; o < call_operand_count(call); o++) {
-        if (!(members >> o & 1)) continue;
-        copies->views[o].data = base + ((uintptr_t)copies->views[o].data - start);
-        copies->are_read |= !call_node(call)->operands[o].overwrites;
+    size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
+    for (uint64_t left = group.members; left; left &= left - 1) {
+        int o = __builtin_ctzll(left);
+        offsets[o] = lead + ((uintptr_t)views[o].data - start);
     }
-    return true;
+    return lead + (end - start) + margin;
 }
 
-bool copies_make(struct copies *copies, tsr_call *call) {
-    *copies = (struct copies){.are_read = false};
-    for (int o = 0; o < call_operand_count(call); o++)
-        copies->views[o] = call_operand_view(call, o);
-    for (int o = 0; o < call_operand_count(call); o++) {
-        if (copies->copied >> o & 1 || !needs_copy(call, o) || make_block(copies, call, o))
-            continue;
-        copies_free(copies, call);
+bool copy_buffer_allocate(struct copy_buffer *buffer, const tsr_call *call, size_t size) {
+    struct error unread;
+    void *allocation;
+    if (queue_allocate(call->mover.queue, size + LAYOUT_MOST_ALIGNMENT, &allocation, &unread))
         return false;
-    }
+    char *data = (char *)allocation + -(uintptr_t)allocation % LAYOUT_MOST_ALIGNMENT;
+    *buffer = (struct copy_buffer){data, allocation, size + LAYOUT_MOST_ALIGNMENT};
     return true;
 }
 
-tsr_status copies_restore(const struct copies *copies, tsr_call *call, struct error *error) {
-    const struct mover *mover = call_mover(call);
-    for (int o = 0; o < call_operand_count(call); o++) {
-        if (!(copies->copied >> o & 1) || call_node(call)->operands[o].overwrites) continue;
-        struct conversion conversion = {.to = copies->views[o], .from = call_operand_view(call, o)};
-        memcpy(conversion.lo, conversion.from.lo, sizeof conversion.lo);
-        memcpy(conversion.hi, conversion.from.hi, sizeof conversion.hi);
-        if (queue_convert(mover->queue, &conversion, error)) return error->status;
-    }
-    return TSR_OK;
+void copy_buffer_free(struct copy_buffer *buffer, const tsr_call *call) {
+    struct error error;
+    if (buffer->allocation &&
+        queue_release(call->mover.queue, buffer->allocation, buffer->size, &error))
+        graph_fail(call->mover.memory->graph, &error);
 }
 
-void copies_free(struct copies *copies, tsr_call *call) {
-    VEC_EACH(block, &copies->blocks)
-        mover_release(call_mover(call), *block, 0);
-    VEC_FREE(&copies->blocks);
+tsr_status copy_elements(tsr_call *call, const tsr_view *to, const tsr_view *from) {
+    struct conversion conversion = {.to = *to, .from = *from};
+    memcpy(conversion.lo, from->lo, sizeof conversion.lo);
+    memcpy(conversion.hi, from->hi, sizeof conversion.hi);
+    struct error error;
+    if (!queue_convert(call->mover.queue, &conversion, &error)) return TSR_OK;
+    return tsr_call_fail(call, "%s", error.text);
 }

@@ -1,5 +1,5 @@
-/* Where a checked call's copies lie. Each has the layout and the alignment of its piece, so that
- * whatever variant suits the piece suits it too. */
+/* Where a checked call's copies lie: the margins and guards around them, and a walk over their
+ * elements. */
 #include "runtime/check/private.h"
 
 #include <unistd.h>
@@ -12,29 +12,6 @@ enum {
     MOST_GUARD = 1 << 30,
     MOST_GPU_MARGIN = 1 << 24,
 };
-
-/* They are interleaved, or one may see what the other writes. */
-static bool must_share(const struct sandbox *sandbox, int a, int b) {
-    const struct operand_copy *x = &sandbox->copies[a];
-    const struct operand_copy *y = &sandbox->copies[b];
-    if (!x->real.data || !y->real.data ||
-        x->operand->instance->allocation != y->operand->instance->allocation)
-        return false;
-    return box_overlaps(call_box(sandbox->call, a), call_box(sandbox->call, b)) &&
-           (x->operand->instance != y->operand->instance || copy_is_written(x) ||
-            copy_is_written(y));
-}
-
-static uint64_t find_sharers(const struct sandbox *sandbox, int leader) {
-    uint64_t members = UINT64_C(1) << leader;
-    for (uint64_t known = 0; known != members;) {
-        int next = __builtin_ctzll(members & ~known);
-        known |= UINT64_C(1) << next;
-        for (int o = leader; o < sandbox->count; o++)
-            if (must_share(sandbox, next, o)) members |= UINT64_C(1) << o;
-    }
-    return members;
-}
 
 /* A small piece of a large instance leaves out most of the gaps between its rows. */
 static void close_gaps(tsr_view *view) {
@@ -49,18 +26,6 @@ static void close_gaps(tsr_view *view) {
     }
 }
 
-/* The bytes from a view's first element to the end of its last record or tile. */
-static size_t reach_of(const tsr_view *view) {
-    bool strided = view_is_strided(view);
-    int64_t last = 0;
-    int64_t unit = strided ? view->stride[view->order == TSR_ROW_MAJOR ? view->dims - 1 : 0] : 1;
-    for (int d = 0; d < view->dims; d++) {
-        last += (view->hi[d] - 1 - view->lo[d]) / (strided ? 1 : view->tile[d]) * view->stride[d];
-        if (!strided) unit *= view->tile[d];
-    }
-    return (size_t)((last + unit) * view->element_size);
-}
-
 /* Enough for a step or two past any edge. */
 static size_t gpu_margin(const tsr_view *view) {
     int64_t widest = 0;
@@ -70,36 +35,29 @@ static size_t gpu_margin(const tsr_view *view) {
 }
 
 static void add_buffer(struct sandbox *sandbox, int leader) {
-    uint64_t members = find_sharers(sandbox, leader);
+    struct copy_group group = copy_group_of(sandbox->call, leader);
     tsr_view *first = &sandbox->views[leader];
-    if (members == UINT64_C(1) << leader && !call_node(sandbox->call)->variant->task->has_layouts)
+    if (group.members == UINT64_C(1) << leader &&
+        !call_node(sandbox->call)->variant->task->has_layouts)
         close_gaps(first);
 
-    uintptr_t start = UINTPTR_MAX;
-    uintptr_t end = 0;
-    for (int o = leader; o < sandbox->count; o++) {
-        if (!(members >> o & 1)) continue;
-        uintptr_t data = (uintptr_t)sandbox->views[o].data;
-        if (data < start) start = data;
-        if (data + reach_of(&sandbox->views[o]) > end) end = data + reach_of(&sandbox->views[o]);
-    }
-    size_t margin = sandbox->gpu ? gpu_margin(first) : HOST_MARGIN;
-    size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
+    size_t offsets[TSR_MAX_ACCESSES];
+    size_t size = copy_group_lay_out(group, sandbox->views,
+                                     sandbox->gpu ? gpu_margin(first) : HOST_MARGIN, offsets);
 
     /* A global index that is taken for a local one lands within the region's size of the piece. */
     const struct field_info *info = sandbox->copies[leader].operand->info;
     int64_t whole = min64(box_volume(&info->frame.box), MOST_GUARD) * info->size;
     size_t page = (size_t)getpagesize();
     struct guarded_buffer *buffer = &sandbox->buffers[sandbox->buffer_count++];
-    *buffer = (struct guarded_buffer){.leader = leader,
-                                      .size = round_up(lead + (end - start) + margin, page)};
+    *buffer = (struct guarded_buffer){
+        .leader = leader, .is_written = group.is_written, .size = round_up(size, page)};
     if (!sandbox->gpu)
         buffer->guard_size = round_up((size_t)min64(whole, MOST_GUARD) + LEAST_GUARD, page);
     for (int o = leader; o < sandbox->count; o++) {
-        if (!(members >> o & 1)) continue;
+        if (!(group.members >> o & 1)) continue;
         sandbox->copies[o].buffer = buffer;
-        sandbox->copies[o].offset = lead + ((uintptr_t)sandbox->views[o].data - start);
-        buffer->is_written |= copy_is_written(&sandbox->copies[o]);
+        sandbox->copies[o].offset = offsets[o];
     }
 }
 

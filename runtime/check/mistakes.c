@@ -51,8 +51,11 @@ static void fail_for_touching(const struct sandbox *sandbox, const struct guarde
     for (const struct operand_copy *copy = &sandbox->copies[buffer->leader];
          copy < sandbox->copies + sandbox->count; copy++) {
         if (copy->buffer != buffer) continue;
-        if (!copy_is_written(copy) && fail_for_reader(sandbox, copy, (size_t)offset)) return;
-        if (!nearest || (copy_is_written(copy) && !copy_is_written(nearest))) nearest = copy;
+        if (!operand_is_written(copy->operand) && fail_for_reader(sandbox, copy, (size_t)offset))
+            return;
+        if (!nearest ||
+            (operand_is_written(copy->operand) && !operand_is_written(nearest->operand)))
+            nearest = copy;
     }
     if (!nearest) return;
     bool is_placed = view_is_strided(nearest->view);
@@ -91,7 +94,7 @@ static size_t record_padding(const struct operand_copy *copy) {
 bool report_stray_writes(const struct sandbox *sandbox) {
     for (const struct operand_copy *copy = sandbox->copies; copy < sandbox->copies + sandbox->count;
          copy++) {
-        if (!copy->buffer || !copy_is_written(copy)) continue;
+        if (!copy->buffer || !operand_is_written(copy->operand)) continue;
         size_t padding = record_padding(copy);
         for (struct walk walk = {.copy = copy}; walk_next(&walk);)
             memcpy(copy->buffer->before + walk.offset, copy->buffer->image + walk.offset,
@@ -168,7 +171,7 @@ static struct finding search(const struct sandbox *sandbox, int o, const struct 
                              bool only_certain) {
     struct finding found = {0};
     struct walk walk = {.copy = &sandbox->copies[o]};
-    if (!copy_is_written(walk.copy) ||
+    if (!operand_is_written(walk.copy->operand) ||
         (!walk.copy->operand->overwrites && !is_floating(walk.copy->view)))
         return found;
     size_t step = (size_t)walk.copy->view->element_size;

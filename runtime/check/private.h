@@ -1,7 +1,7 @@
 /* The copies of a checked call. */
 #pragma once
 
-#include "runtime/call/call.h"
+#include "runtime/call/copies.h"
 #include "runtime/check/check.h"
 #include <tsr_view_check.h>
 
@@ -29,7 +29,7 @@ struct guarded_buffer {
     char *data;     /* where the task finds it */
     char *image;    /* the same on the host; for a CUDA variant, a copy */
     char *before;   /* the image before the task ran; NULL if the guard lets nothing write to it */
-    void *on_gpu;   /* to release */
+    struct copy_buffer on_gpu;
 };
 
 struct operand_copy {
@@ -76,14 +76,6 @@ static inline uint32_t marker(int round, enum marker_kind kind, int copy) {
 
 static inline char marker_byte(uint32_t word, size_t offset) {
     return ((const char *)&word)[offset % sizeof word];
-}
-
-static inline bool copy_is_written(const struct operand_copy *copy) {
-    return copy->operand->privilege != TSR_PRIVILEGE_READ;
-}
-
-static inline bool view_is_strided(const tsr_view *view) {
-    return view->order == TSR_ROW_MAJOR || view->order == TSR_COLUMN_MAJOR;
 }
 
 static inline struct box box_of_view(const tsr_view *view) {

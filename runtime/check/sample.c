@@ -97,10 +97,7 @@ void sample_free(struct sample *sample) {
 static bool is_also_written(const tsr_call *call, int index) {
     const struct operand *operands = call->node->operands;
     for (int other = 0; other < call_operand_count(call); other++)
-        if (operands[other].privilege != TSR_PRIVILEGE_READ &&
-            operands[other].instance == operands[index].instance &&
-            box_overlaps(call_box(call, other), call_box(call, index)))
-            return true;
+        if (operand_is_written(&operands[other]) && operands_alias(call, other, index)) return true;
     return false;
 }
 

@@ -33,14 +33,6 @@ static bool refresh(const struct sandbox *sandbox, const struct guarded_buffer *
     return !sandbox->gpu || cross(sandbox, buffer->image, buffer->data, buffer->size, false);
 }
 
-static bool copy_view(const struct sandbox *sandbox, const tsr_view *to, const tsr_view *from) {
-    struct conversion conversion = {.to = *to, .from = *from};
-    memcpy(conversion.lo, from->lo, sizeof conversion.lo);
-    memcpy(conversion.hi, from->hi, sizeof conversion.hi);
-    struct error error;
-    return succeeded(sandbox, queue_convert(sandbox->queue, &conversion, &error), &error);
-}
-
 static bool allocate_on_host(struct sandbox *sandbox) {
     size_t total = 0;
     for (int p = 0; p < sandbox->buffer_count; p++)
@@ -60,14 +52,12 @@ static bool allocate_on_host(struct sandbox *sandbox) {
 }
 
 static bool allocate_on_gpu(struct sandbox *sandbox) {
-    struct error error;
     for (struct guarded_buffer *buffer = sandbox->buffers;
          buffer < sandbox->buffers + sandbox->buffer_count; buffer++) {
         if (!(buffer->image = malloc(buffer->size)) || !(buffer->before = malloc(buffer->size)) ||
-            queue_allocate(sandbox->queue, buffer->size + LAYOUT_MOST_ALIGNMENT, &buffer->on_gpu,
-                           &error))
+            !copy_buffer_allocate(&buffer->on_gpu, sandbox->call, buffer->size))
             return lacks_memory(sandbox, buffer->size);
-        buffer->data = (char *)round_up((uintptr_t)buffer->on_gpu, LAYOUT_MOST_ALIGNMENT);
+        buffer->data = buffer->on_gpu.data;
     }
     return true;
 }
@@ -128,7 +118,7 @@ static bool fill(struct sandbox *sandbox, const struct guarded_buffer *buffer) {
         const struct operand_copy *copy = &sandbox->copies[o];
         if (copy->buffer != buffer) continue;
         sandbox->views[o].data = buffer->data + copy->offset;
-        if (!copy_view(sandbox, copy->view, &copy->real)) return false;
+        if (copy_elements(sandbox->call, copy->view, &copy->real)) return false;
     }
     if (!buffer->before)
         return !mprotect(buffer->data, buffer->size, PROT_READ) ||
@@ -172,7 +162,8 @@ bool sandbox_collect(struct sandbox *sandbox) {
 bool sandbox_commit(const struct sandbox *sandbox) {
     for (const struct operand_copy *copy = sandbox->copies; copy < sandbox->copies + sandbox->count;
          copy++)
-        if (copy->buffer && copy_is_written(copy) && !copy_view(sandbox, &copy->real, copy->view))
+        if (copy->buffer && operand_is_written(copy->operand) &&
+            copy_elements(sandbox->call, &copy->real, copy->view))
             return false;
     return true;
 }
@@ -184,7 +175,7 @@ void sandbox_free(struct sandbox *sandbox) {
         free(buffer->before);
         if (!sandbox->gpu) continue;
         free(buffer->image);
-        queue_release(sandbox->queue, buffer->on_gpu, 0, &unread);
+        copy_buffer_free(&buffer->on_gpu, sandbox->call);
     }
     if (sandbox->gpu) queue_release(sandbox->queue, sandbox->misuses_on_gpu, 0, &unread);
     if (sandbox->guard) guard_close(sandbox->guard);

@@ -19,6 +19,48 @@ struct entrant {
     int64_t samples[MOST_ROUNDS]; /* ascending */
 };
 
+/* Copies of what the call writes. What it only reads needs none, unless that shares their memory.
+ */
+struct copies {
+    tsr_view views[TSR_MAX_ACCESSES];
+    uint64_t copied;   /* the operands whose views are not the call's own, as a mask */
+    uint64_t are_read; /* those of them that must be restored before each run */
+    VEC(struct copy_buffer) buffers;
+};
+
+static void copies_free(struct copies *copies, const tsr_call *call) {
+    VEC_EACH(buffer, &copies->buffers)
+        copy_buffer_free(buffer, call);
+    VEC_FREE(&copies->buffers);
+}
+
+/* Returns false if there is no memory. */
+static bool copies_make(struct copies *copies, const tsr_call *call) {
+    int count = call_operand_count(call);
+    for (int o = 0; o < count; o++)
+        copies->views[o] = call_operand_view(call, o);
+    for (int first = 0; first < count; first++) {
+        if (copies->copied >> first & 1 || !copies->views[first].data) continue;
+        struct copy_group group = copy_group_of(call, first);
+        if (!group.is_written) continue;
+        size_t offsets[TSR_MAX_ACCESSES];
+        struct copy_buffer buffer;
+        if (!copy_buffer_allocate(&buffer, call,
+                                  copy_group_lay_out(group, copies->views, 0, offsets))) {
+            copies_free(copies, call);
+            return false;
+        }
+        VEC_PUSH(&copies->buffers, buffer);
+        copies->copied |= group.members;
+        for (int o = first; o < count; o++) {
+            if (!(group.members >> o & 1)) continue;
+            copies->views[o].data = buffer.data + offsets[o];
+            if (!call_node(call)->operands[o].overwrites) copies->are_read |= UINT64_C(1) << o;
+        }
+    }
+    return true;
+}
+
 struct autotuner {
     tsr_call *call;
     struct device *gpu; /* NULL on the CPU */
@@ -102,7 +144,13 @@ static tsr_status check(struct autotuner *autotuner, tsr_status status) {
 }
 
 static tsr_status restore(struct autotuner *autotuner) {
-    return check(autotuner, copies_restore(&autotuner->copies, autotuner->call, &autotuner->error));
+    tsr_status status = TSR_OK;
+    for (uint64_t left = autotuner->copies.are_read; left && !status; left &= left - 1) {
+        int o = __builtin_ctzll(left);
+        tsr_view real = call_operand_view(autotuner->call, o);
+        status = copy_elements(autotuner->call, &autotuner->copies.views[o], &real);
+    }
+    return status;
 }
 
 static tsr_status time_on_cpu(struct autotuner *autotuner, struct entrant *entrant, int64_t *ns) {

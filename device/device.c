@@ -1,24 +1,6 @@
-/* The logic that all back ends share: choosing one, keeping modules, and doing without the optional
+/* The logic that all back ends share: keeping modules, and doing without the optional
  * parts of a table. */
 #include "device/device.h"
-
-#include "device/backends.h"
-
-#define DECLARE(name) extern const struct backend name##_backend;
-#define ADDRESS(name) &name##_backend,
-GPU_BACKENDS(DECLARE)
-const struct backend *const gpu_backends[] = {GPU_BACKENDS(ADDRESS) NULL};
-
-struct device *device_open_gpu(int number, struct error *error) {
-    for (const struct backend *const *backend = gpu_backends; *backend; backend++) {
-        struct error why;
-        struct device *device = (*backend)->open(number, &why);
-        if (device) return device;
-        if (backend > gpu_backends) error_prefix(&why, "%s; ", error->text);
-        *error = why;
-    }
-    return NULL;
-}
 
 static void unload_kernel(void *device, void *kernel) {
     ((struct device *)device)->backend->kernels->unload_kernel(kernel);

@@ -15,7 +15,7 @@ struct data {
     int rank, rank_count;
     bool reuse;               /* TSR_REUSE: plans and reduction buffers are kept */
     int64_t least_gpu_budget; /* of all ranks, for choices on which they must agree */
-    int64_t spare_bytes;      /* that reductions keep from one iteration of a loop to the next */
+    int64_t spare_bytes;      /* kept in reduction buffers between a loop's iterations */
     struct cache transfer_plans;
     struct cache owner_distributions; /* distributions of the ranks that own fields' elements */
     struct plan passing_plan;         /* a transfer plan that is not worth keeping */
@@ -43,8 +43,8 @@ struct data_setup {
     struct explainer *explainer;
 };
 
-/* The context starts as zeros, but for what the ranks have agreed about their GPUs. It is closed
- * after the graph has stopped. */
+/* The context must start zeroed, except for what the ranks have agreed about their GPUs. It is
+ * closed after the graph has stopped. */
 void data_open(struct data *data, const struct data_setup *setup);
 void data_close(struct data *data);
 
@@ -54,7 +54,8 @@ static inline bool transfer_fits_on_gpus(const struct data *data, double bytes) 
     return fits_on_gpu(bytes, 2, data->least_gpu_budget);
 }
 
-/* Looks in a cache of plans, and counts. With TSR_REUSE off it changes the key to a new one. */
+/* Looks in a cache of plans, and counts the hit or miss. With TSR_REUSE off, it first changes
+ * the key to a new one, so that the lookup misses. */
 static inline void *plan_find(const struct data *data, struct cache *cache, struct digest *key) {
     struct counters *counters = data->memory.counters;
     if (!data->reuse) *key = digest_add(*key, (uint64_t)counters->plan_misses);

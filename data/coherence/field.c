@@ -1,10 +1,10 @@
-/* A field, and the reads and writes of its dense data. Plans are remembered by the state that they
- * start from, so a loop's second iteration only looks them up. */
+/* A field, and the reads and writes of its dense data. Transfer plans are cached by the
+ * directory state that they start from, so a loop's second iteration only looks them up. */
 #include "data/coherence/field.h"
 
 enum { MOST_VALUES = 16 };
 
-/* What nodes may look at after the field has gone. */
+/* The parts of a field that nodes may still read after the field is destroyed. */
 struct remains {
     struct field_info info;
     struct table values;
@@ -19,7 +19,7 @@ struct field *field_create(struct data *data, const struct field_info *info) {
 
     struct field *field = NEW(struct field);
     *field = (struct field){.data = data, .info = &remains->info, .values = &remains->values};
-    /* With room for periodic halos. */
+    /* The store's frame has room for periodic halos. */
     struct frame wide = info->frame;
     for (int d = 0; d < wide.dims; d++) {
         wide.box.lo[d] -= info->frame.box.hi[d];
@@ -110,7 +110,8 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     struct transfer transfer =
         transfer_for(field, distribution, purpose, field->state.on_gpu && purpose->on_gpu);
     const struct plan *plan = &data->passing_plan;
-    /* Single tasks change the map itself, so that state will not come back. */
+    /* Single tasks change the directory's map itself, so this state will not recur, and its plan
+     * is not cached. */
     if (field->directory.map.root && !distribution->point_map)
         plan_read(&data->passing_plan, &field->directory, distribution, data->rank);
     else

@@ -26,16 +26,16 @@ struct reduction {
     unsigned turn;               /* which buffer the next single task gets */
     /* Snapshots copy and compare this as a whole. */
     struct reduction_state {
-        int32_t kept_bytes; /* its part of the context's spare_bytes */
+        int32_t kept_bytes; /* its share of data->spare_bytes */
         bool on_gpu;        /* like the field's */
         bool repeats;       /* the one before it was the same */
         bool unused[2];     /* in place of padding */
     } state;
 };
 
-/* The elements of sparse pieces, in stores of their own, on the ranks that use them. It is gathered
- * from the dense data when it is stale. Once written it is the only valid copy, and is scattered
- * back only when another access may need it. */
+/* The elements of sparse pieces, in stores of their own, on the ranks that use them. A stale
+ * ghost copy is gathered from the dense data. Once written, it is the only valid copy, and it is
+ * scattered back only when another access may need its elements. */
 struct ghost_copy {
     struct footprint *footprint;
     bool packed;
@@ -49,7 +49,7 @@ struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
-    struct reduction *spare; /* the last one, emptied, since a loop is likely to want it again */
+    struct reduction *spare; /* the last one, emptied, for a loop to reuse */
     struct table *values;    /* the large elements that it has been filled with */
 
     /* These are the same on every rank. */
@@ -60,7 +60,7 @@ struct field {
     struct field_state {
         int attachments;
         bool leased;
-        bool on_gpu;  /* its last writer can run on every rank's GPU, so it probably lies there */
+        bool on_gpu;  /* its last writer can run on every GPU, so the data is probably there */
         bool is_zero; /* each of several ranks has filled it with zeros, and none has written */
         bool unused;  /* in place of padding */
     } state;
@@ -84,14 +84,14 @@ struct purpose {
     const char *task_name;
     uint64_t tag;
     bool on_gpu;
-    bool combines; /* it moves several fields, and then calls exchange_flush */
+    bool combines; /* the caller moves several fields, and then calls exchange_flush */
 };
 
 #define HOST_CALL (&(const struct purpose){.task_name = ""})
 
 /* ---- requirement.c: what launches and host calls use ---- */
 
-/* One access to one field. */
+/* A region requirement: one access to one field. */
 struct requirement {
     struct field *field;
     const struct distribution *distribution;
@@ -101,7 +101,7 @@ struct requirement {
     bool packed;
     bool in_place; /* a dense reduction that folds straight into the field */
     bool in_order; /* a reduction under TSR_REPRODUCIBLE */
-    /* Where it is granted, if not in the field's own store. */
+    /* Set by requirements_acquire, if the data is not in the field's own store. */
     struct reduction *reduction;
     struct ghost_copy *ghost_copy;
     struct contributions *contributions;
@@ -113,12 +113,14 @@ static inline bool op_folds_anywhere(tsr_op op, tsr_dtype dtype) {
     return (op != TSR_MIN && op != TSR_MAX) || !dtype_is_real(dtype);
 }
 
-/* Brings the data that the claims read, and notes what they write. Their nodes come next. */
+/* Fetches the data that the requirements read, and records what they write. The caller then
+ * makes the nodes, and calls requirements_finish. */
 void requirements_acquire(struct requirement *requirements, int count,
                           const struct purpose *purpose);
 void requirements_finish(struct requirement *requirements, int count);
 
-/* The first step of that alone: settles the reductions and shadows that are in a claim's way. */
+/* Only the first step of requirements_acquire: applies the pending reductions, and writes back
+ * the ghost copies, that conflict with a requirement. */
 void requirement_resolve_pending(const struct requirement *requirement,
                                  const struct purpose *purpose);
 
@@ -127,17 +129,18 @@ void requirement_resolve_pending(const struct requirement *requirement,
 struct field *field_create(struct data *data, const struct field_info *info);
 void field_destroy(struct field *field);
 
-/* For a fill. One that replaces all of the field lets earlier values be forgotten. */
+/* Returns the element for a fill. If the fill replaces the whole field, earlier fill values may
+ * be freed. */
 struct element field_element(struct field *field, const void *value, bool replaces_all);
 
-/* Makes the spread's ranks hold their tiles. With `keep` false they are not counted on to hold them
- * afterwards. */
+/* Brings each tile of the distribution to its ranks. With `keep` false, the directory does not
+ * record the new copies. */
 void field_fetch(struct field *field, const struct distribution *distribution,
                  const struct purpose *purpose, bool keep);
 
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu);
 
-/* Follows that, if every rank has filled the whole field. */
+/* Call this after field_note_write, if every rank has filled the whole field. */
 void field_note_fill(struct field *field, struct element value);
 
 double bytes_for_a_rank(const struct field *field,
@@ -148,18 +151,20 @@ struct transfer transfer_for(const struct field *field, const struct distributio
 
 /* ---- reduction.c ---- */
 
-/* The pending reduction that the spread's points fold into, and its store for a buffer. */
+/* The first finds or makes the pending reduction that the distribution's points fold into. The
+ * second returns the store of one of its buffers. */
 struct reduction *field_reduction(struct field *field, const struct distribution *distribution,
                                   tsr_op op, bool on_gpu);
 struct store *reduction_buffer(struct field *field, struct reduction *reduction, size_t buffer);
 
-/* Adds up the pending reductions that overlap the spread, but for those of `op`. With a privilege
- * that reads, the totals go to the spread; a WRITE drops what it covers. */
+/* Applies the pending reductions that overlap the distribution, except those with operator `op`.
+ * If the privilege reads, the totals go to the distribution's ranks. A WRITE discards the
+ * reductions that it covers. */
 void field_add_up(struct field *field, const struct distribution *distribution,
                   tsr_privilege privilege, tsr_op op, const struct purpose *purpose);
 
-/* The same for a read of a field with one pending reduction, which is in its way, when the purpose
- * combines. The reduction that it returns is to be spent after exchange_flush. */
+/* Like field_add_up, for a read that overlaps the field's only pending reduction, when the
+ * purpose `combines`. Pass the result to reduction_recycle after exchange_flush. */
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
                                   const struct purpose *purpose);
 void reduction_recycle(struct field *field, struct reduction *reduction);
@@ -172,8 +177,8 @@ void reductions_destroy(struct field *field); /* without adding them up */
 
 /* ---- ordered.c: reductions under TSR_REPRODUCIBLE ---- */
 
-/* In this order. Each of this rank's points asks once for its store, in ascending order, and gets
- * NULL for an empty piece. The last frees the contributions. */
+/* Called in this order. Each of this rank's points, in ascending order, asks once for its store,
+ * and gets NULL if its piece is empty. contributions_add_up frees the contributions. */
 struct contributions *contributions_new(const struct requirement *requirement,
                                         const struct purpose *purpose);
 struct store *contribution_store(const struct requirement *requirement, int point);
@@ -182,7 +187,7 @@ void contributions_add_up(const struct requirement *requirement);
 /* ---- snapshot.c ---- */
 
 struct reduction_note {
-    struct reduction *reduction; /* it exists if the serial is met */
+    struct reduction *reduction; /* valid only if the field has a reduction with this serial */
     uint64_t serial;
     uint64_t last_buffer; /* the serial of that store, which stands for all the buffers; or 0 */
     struct reduction_state state;
@@ -196,7 +201,8 @@ struct snapshot {
     struct field_state state;
 };
 
-/* Over zeros, or an earlier one. Returns false if the field has more than a snapshot can hold. */
+/* The snapshot must be zeroed, or hold an earlier one. Returns false if the field has ghost
+ * copies, which a snapshot cannot describe. */
 bool snapshot_take(struct snapshot *snapshot, const struct field *field);
 void snapshot_free(struct snapshot *snapshot);
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
@@ -216,5 +222,6 @@ struct ghost_copy *ghost_copy_open(const struct requirement *requirement);
 void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy,
                           tsr_op op); /* and frees it */
 
-/* Writes back and frees those of some sets; or with NULL, just frees them all. */
+/* Writes back and frees the ghost copies of `sets`. If `sets` is NULL, frees all ghost copies
+ * without writing them back. */
 void ghost_copies_drop(struct field *field, const struct sets *sets);

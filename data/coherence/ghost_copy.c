@@ -1,6 +1,6 @@
-/* Keeps a field's shadows true to its dense data, and the reverse. Every rank has the same list, in
- * the same states. Two shadows are compared exactly; a shadow and a dense access, by
- * their bounds. */
+/* Keeps a field's ghost copies coherent with its dense data. Every rank has the same list of
+ * ghost copies, in the same states. Two ghost copies are tested for overlap exactly; a ghost
+ * copy and a dense access, by their bounds. */
 #include "data/coherence/field.h"
 
 enum { MOST_GHOST_COPIES = 32 };
@@ -32,7 +32,7 @@ static const struct distribution *keep_owners(struct data *data, struct digest k
     return kept;
 }
 
-/* Where the dense data under a shadow is to be had, with nothing moved. */
+/* Returns a distribution of the ranks that already hold the dense data under a ghost copy. */
 static struct distribution find_owners(struct field *field, const struct ghost_copy *ghost_copy,
                                        bool to_write) {
     struct data *data = field->data;
@@ -52,7 +52,7 @@ static struct distribution find_owners(struct field *field, const struct ghost_c
     return distribution_retain(owners);
 }
 
-/* A route has a segment for each tile, so it goes to small tiles by way of their unions. */
+/* A route has a segment for each tile, so many small tiles are first merged into larger ones. */
 static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_copy,
                                  const struct distribution *owners) {
     int tiles = distribution_tile_count(owners);
@@ -86,7 +86,7 @@ static void scatter(struct field *field, struct ghost_copy *ghost_copy, tsr_op o
     distribution_release(&owners);
 }
 
-/* One store for this slot, and for those after it whose packed views follow on. */
+/* Makes one store for slot `first`, and for the following slots whose packed views continue it. */
 static struct packed_buffer packed_buffer_create(const struct requirement *requirement,
                                                  size_t first, struct element value) {
     const struct footprint *footprint = requirement->footprint;

@@ -11,10 +11,10 @@
 struct contributions {
     int_list points; /* this rank's, but for those with empty pieces */
     VEC(struct store *) stores;
-    struct purpose purpose; /* on the GPU, if they are to be added up there */
+    struct purpose purpose; /* its `on_gpu` says whether they are added up on the GPU */
 };
 
-/* A store, which only that rank has. */
+/* A partial sum. `store` is NULL except on `rank`. */
 struct total {
     int rank;
     struct store *store;
@@ -66,8 +66,9 @@ static struct transfer transfer_of(const struct requirement *requirement, struct
     return transfer;
 }
 
-/* Unlike store_fold, it folds even into what is blank. That differs between ranks, and would show
- * if a program's own operator had an identity that is not exact. */
+/* Unlike store_fold, this folds even into elements that still hold the identity. Which elements
+ * those are differs between ranks, and skipping them would change the result if a program's own
+ * operator had an inexact identity. */
 static void fold(const struct requirement *requirement, struct total to, struct total from,
                  const struct box *box) {
     struct data *data = requirement->field->data;
@@ -94,7 +95,7 @@ static struct total leaf(const struct requirement *requirement, int tile, int re
     return (struct total){rank, at < 0 ? NULL : requirement->contributions->stores.at[at]};
 }
 
-/* Of a tile's points from `first` up to `end`. */
+/* Adds up a tile's points from `first` up to `end`. */
 static struct total subtree(const struct requirement *requirement, int tile, int first, int end) {
     if (end - first == 1) return leaf(requirement, tile, first);
     int middle = end - (end - first) / 2;
@@ -138,7 +139,8 @@ static void add_up_dense(const struct requirement *requirement) {
     VEC_FREE(&tiles);
 }
 
-/* The totals make a shadow on the tiles' owners, with a shelf for each. */
+/* The tiles' totals become a ghost copy on the tiles' owners, with a packed buffer for each
+ * tile. */
 static void add_up_sparse(const struct requirement *requirement) {
     const struct footprint *all = requirement->footprint;
     struct distribution owners = distribution_owners(requirement->distribution);

@@ -4,7 +4,9 @@
 
 enum { MOST_PENDING = 32 };
 
-/* In bytes: a buffer that is always kept, buffers that are all kept, and all that a rank keeps. */
+/* In bytes: a buffer up to ALWAYS_KEPT is exempt from the budget; a reduction keeps all its
+ * buffers, and not just one, if they total at most ALL_BUFFERS_KEPT; and a rank keeps at most
+ * SPARE_BUDGET. */
 enum { ALWAYS_KEPT = 256, ALL_BUFFERS_KEPT = 1 << 20, SPARE_BUDGET = 64 << 20 };
 
 static void keep_buffers(struct reduction *reduction, size_t count) {

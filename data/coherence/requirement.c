@@ -1,5 +1,5 @@
-/* Grants a call's accesses together: all that is read is on its way before anything is noted as
- * written. */
+/* Acquires all of a call's region requirements together. Every read is started before any write
+ * is recorded. */
 #include "data/coherence/field.h"
 
 void requirement_resolve_pending(const struct requirement *requirement,
@@ -8,8 +8,8 @@ void requirement_resolve_pending(const struct requirement *requirement,
     if (field_is_resolved(field)) return;
     if (field->ghost_copies.count) ghost_copies_write_back(requirement);
     if (!field->pending.count) return;
-    /* A sparse claim's spread is only its bounds, so it neither takes totals nor
-     * covers anything. */
+    /* A sparse requirement's distribution has only its bounds. So it is treated as a reduction,
+     * which neither receives the totals nor discards what it covers. */
     tsr_privilege privilege =
         requirement->footprint ? TSR_PRIVILEGE_REDUCE : requirement->privilege;
     field_add_up(field, requirement->distribution, privilege,
@@ -57,7 +57,8 @@ static bool awaits_one_sum(const struct requirement *requirement) {
                         &requirement->distribution->bounds);
 }
 
-/* So that the small collectives of different fields can be fused. */
+/* Starts the pending reductions of several fields together, so that their small collectives can
+ * be fused. */
 static void add_up_together(const struct requirement *requirements, int count,
                             const struct purpose *purpose) {
     int awaiting = 0;

@@ -12,9 +12,9 @@ static bool is_better(const struct replica *replica, const struct replica *best)
     return ours->size > theirs->size;
 }
 
-/* The first cell knows every instance that could cover the box. The program's own memory comes
- * first; then one that is valid there needs the least copying; and the largest is the likeliest to
- * stay. */
+/* Any instance that covers the box has a replica in the box's first cell, so only that cell is
+ * searched. Attached memory is preferred; then an instance that is valid in that cell, which
+ * needs the least copying; and then the largest, which is the likeliest to stay. */
 struct instance *store_find(struct store *store, const struct box *box, enum place place) {
     struct instance *landing = store->landing;
     if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box))
@@ -80,7 +80,8 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
 
 void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance) {
     VEC_PUSH(&memory->sources, (struct source){cell->cell.box, instance, cell->value});
-    /* Cells come in row-major order, so this joins them into rows, and the rows in turn. */
+    /* Cells come in row-major order, so this merges cells into rows, and then rows into larger
+     * boxes. */
     for (; memory->sources.count > 1; memory->sources.count--) {
         struct source *last = &memory->sources.at[memory->sources.count - 1];
         struct source *before = last - 1;
@@ -90,8 +91,8 @@ void sources_add(struct memory *memory, const struct store_cell *cell, struct in
     }
 }
 
-/* Takes the scratch list's sources, since whatever is done with them will reuse the list. They stay
- * where they are meanwhile. */
+/* Takes the scratch list of sources, since the work that is done with them reuses that list.
+ * Sources on the GPU are protected from eviction meanwhile. */
 static source_list sources_take(struct memory *memory) {
     source_list taken = memory->sources;
     memory->sources = memory->spare_sources;
@@ -108,8 +109,9 @@ static void sources_give_back(struct memory *memory, source_list *taken) {
     memory->spare_sources = *taken;
 }
 
-/* Only plain instances cross between host and GPU, and the GPU fills only those, with numbers or
- * zeros. Anything else goes by way of a plain instance. */
+/* Copies or fills a span from a source. Only plain instances are copied between host and GPU.
+ * The GPU fills only plain instances, and only with numbers or zeros. Any other case is staged
+ * through a plain instance. */
 static void bring(const struct span *to, const struct source *source) {
     const struct instance *from = source->instance;
     const struct instance *instance = to->instance;
@@ -136,8 +138,8 @@ void sources_bring_to(struct instance *instance) {
     sources_give_back(memory, &sources);
 }
 
-/* An instance that has a cell that is not constant: in the given place if possible, and plain if
- * possible. */
+/* Returns an instance in which a cell that is not constant is valid. It prefers the given place,
+ * and then a plain instance. */
 static struct instance *valid_instance(const struct store_cell *cell, enum place place) {
     struct instance *best = NULL;
     int best_score = -1;
@@ -213,10 +215,10 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
         const struct store_cell *cell = (struct store_cell *)*found;
         if (!cell->is_constant) sources_add(memory, cell, valid_instance(cell, PLACE_GPU));
     }
-    rank_box_list *parts = &memory->parts; /* with places for ranks: the instances may be evicted */
+    rank_box_list *parts = &memory->parts; /* `rank` holds a place, as instances may be evicted */
     parts->count = 0;
     VEC_EACH(source, &memory->sources) {
-        assert(source->instance); /* a cell that is not constant has a valid holding */
+        assert(source->instance); /* a cell that is not constant has a valid replica */
         VEC_PUSH(parts, (struct rank_box){source->box, (int)source->instance->place});
     }
     VEC_EACH(part, parts)

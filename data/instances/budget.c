@@ -1,8 +1,9 @@
-/* Keeps the GPU's instances within a budget, by evicting those unused for longest.
+/* Keeps the GPU's instances within a budget, by evicting the least recently used.
  *
- * The books are kept in program order, and nothing here waits: the node that allocates is made to
- * follow the nodes that free its room. What the current node has pinned is never evicted, even if
- * that overdraws the budget; whether a task fits at all is checked before its pieces are bound. */
+ * Memory is accounted for in program order, and nothing here blocks: the node that allocates is
+ * made to follow the nodes that free room for it. Allocations that are protected for the current
+ * node are never evicted, even if the budget is then exceeded. Whether a task fits at all is
+ * checked before its pieces are bound. */
 #include "data/instances/private.h"
 
 static void unlist(struct memory *memory, struct allocation *allocation) {
@@ -27,7 +28,7 @@ void budget_protect(struct memory *memory, struct allocation *allocation) {
 void instance_evict(struct instance *instance) {
     struct allocation *allocation = instance->allocation;
     instance->store->memory->counters->evictions++;
-    /* Saving may convert on the GPU, and so make room in turn, but not at this one's expense. */
+    /* Saving may convert on the GPU, which may evict in turn. It must not evict this allocation. */
     budget_protect(instance->store->memory, allocation);
     for (struct instance *member = allocation->members, *next; member; member = next) {
         next = member->next_member;

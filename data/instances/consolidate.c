@@ -1,10 +1,10 @@
-/* Keeps a store's instances few. A new instance takes over from those that it covers. Where
- * instances still pile up, as under a sliding window, those with nothing of their own go, and the
- * rest are merged. This waits until a call has ended, so that no span that the call has bound goes
- * stale. */
+/* Keeps a store's instances few. A new instance replaces the instances that it covers. Where
+ * instances still pile up, as under a sliding window, those with no unique data are freed, and
+ * the rest are merged. This runs only after a public call has ended, so that no span that the
+ * call has bound becomes stale. */
 #include "data/instances/private.h"
 
-/* Instances in one place over one cell. A block's halo alone meets four. */
+/* This many instances over one cell, in one place, are thinned out. Halos alone can make four. */
 enum { CROWD = 6 };
 
 typedef VEC(struct instance *) instance_list;
@@ -71,19 +71,21 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     if (needed < CROWD) return;
 
     const struct box needed_hull = hull;
-    /* Room to grow, or a window that slides on would copy all of it every few steps. */
+    /* Leave room to grow. Otherwise a sliding window would copy the whole hull every few steps. */
     EACH_DIM(d) {
         int64_t extent = hull.hi[d] - hull.lo[d];
         if (extent == fresh->box.hi[d] - fresh->box.lo[d]) continue;
         hull.lo[d] -= extent / 4;
         hull.hi[d] += extent / 4;
     }
-    /* The store's bounds may have room for periodic margins, which only those should take. */
+    /* The store's bounds may include room for periodic margins. The hull extends into that room
+     * only if the instances that it replaces did. */
     const struct frame *region = &store->info->frame;
     bool within = store->map.dims == region->dims && box_contains(&region->box, &needed_hull) &&
                   box_contains(&store->map.bounds, &region->box);
     hull = box_intersection(&hull, within ? &region->box : &store->map.bounds);
-    /* On the GPU the budget bounds them anyway, and making room could evict those in hand. */
+    /* On the GPU the budget limits the instances anyway, and making room could evict the ones
+     * that are being merged. */
     struct memory *memory = store->memory;
     int64_t room = memory->gpu_budget - memory->gpu_in_use;
     if (fresh->place == PLACE_GPU && !fits_on_gpu(store_bytes(store, &hull), 1, room)) return;
@@ -93,8 +95,8 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
         take_over(store, merged.instance, *other);
 }
 
-/* Whether it was only the way to or from instances of another layout, which have all that
- * it has. */
+/* Whether the instance only staged data to or from instances of another layout, which now have
+ * all of its valid data. */
 static bool was_only_staging(struct store *store, const struct instance *instance) {
     if (!instance->plain || instance->had_task || !may_go(instance)) return false;
     bool has_any = false;
@@ -119,7 +121,7 @@ static void consolidate(struct store *store) {
         struct instance *fresh = store->fresh.at[--store->fresh.count];
         if (!fresh) continue;
         fresh->fresh_at = 0;
-        if (fresh->allocation->attached) continue; /* it is only lent, so it inherits nothing */
+        if (fresh->allocation->attached) continue; /* the program's memory replaces no instance */
         if (was_only_staging(store, fresh)) {
             instance_retire(fresh);
             continue;

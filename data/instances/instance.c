@@ -85,7 +85,8 @@ static void fail_to_allocate(const struct memory *memory, const struct allocatio
     graph_fail(memory->graph, cause);
 }
 
-/* Linux grants more memory than it has, and later kills a process that uses it. */
+/* Tells the launcher how much memory this rank has asked for. Linux overcommits memory, and may
+ * later kill the process that uses it. */
 static void note_demand(struct memory *memory, size_t size, const struct field_info *info) {
     enum { WORTH_NOTING = 16 << 20 };
     int64_t demand = atomic_load_explicit(&memory->host_in_use, memory_order_relaxed);
@@ -119,8 +120,8 @@ static bool run_gpu_allocate(struct node *node, struct queue *queue) {
     return true;
 }
 
-/* Returns the node that its users must follow. After a failure nodes skip their work, so nothing
- * touches the missing memory. */
+/* Returns the node that the allocation's users must follow. If allocating fails, later nodes
+ * skip their work, so nothing touches the missing memory. */
 static node_id allocate(struct memory *memory, struct allocation *allocation,
                         const struct field_info *info) {
     bool absurd = allocation->size == SIZE_MAX;
@@ -209,8 +210,8 @@ static void drop_replicas(struct instance *instance) {
         memmove(replica, replica + 1,
                 (size_t)(cell->replicas.at + cell->replicas.count - replica) * sizeof *replica);
 
-        /* If that was its last copy, the rank no longer counts as holding it, and any value will
-         * do. */
+        /* If that was the cell's last valid replica, this rank no longer holds the cell, and any
+         * value will do. */
         bool kept = cell->is_constant;
         VEC_EACH(other, &cell->replicas)
             kept |= other->valid;

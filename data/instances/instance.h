@@ -18,11 +18,11 @@ struct allocation {
     bool attached;  /* it is the program's */
     bool leased;    /* the program is using it */
     bool may_pin;   /* it is large, on the host, and has been copied to or from the GPU */
-    bool is_pinned; /* this and the next are the GPU's thread's */
-    size_t crossed; /* bytes, until it has been pinned or refused */
+    bool is_pinned; /* only the GPU's thread uses this and `crossed` */
+    size_t crossed; /* bytes copied so far; SIZE_MAX once pinning has been tried */
     struct instance *members;
     node_id last_leaver;
-    uint64_t used_at; /* an epoch; in the current one it is pinned */
+    uint64_t used_at; /* an epoch; in the current one it is protected from eviction */
     struct allocation *older, *newer;
 };
 
@@ -34,11 +34,10 @@ struct instance {
     uint64_t serial; /* no other instance ever has it */
     enum place place;
     bool plain;    /* row-major, with dense rows. Only such instances are sent, folded or staged. */
-    bool had_task; /* some task was given it */
+    bool had_task; /* it has been given to some task */
     tsr_view shape;         /* with no data */
     struct digest siblings; /* of the stores that it is interleaved with */
-    node_id used_whole_by;  /* the last node that spans_use gave all of it; twice that, plus 1 if
-                               written */
+    node_id used_whole_by;  /* 2 * the last node to use all of it (spans_use), + 1 for a write */
     struct store *store;
     struct instance *next_member;
     size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */
@@ -71,7 +70,7 @@ struct user_op {
     int size;
 };
 
-/* Where a box's values are to be had. */
+/* Where a box's values can be copied from. */
 struct source {
     struct box box;
     struct instance *instance; /* NULL if it is constant */
@@ -87,13 +86,13 @@ struct memory {
     struct recorder *recorder; /* or NULL */
     struct job *job;
     int rank;
-    const tsr_site *site; /* of the call in hand */
+    const tsr_site *site; /* of the current public call */
     bool dry;             /* instances are only counted, and have no memory */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t last_serial; /* see memory_new_serial */
     struct pages pages;
     int64_t host_noted;                /* the demand that the launcher last heard of */
-    struct store_recording *recording; /* that is being recorded, or NULL */
+    struct store_recording *recording; /* the one in progress, or NULL */
 
     /* The GPU's allocations, by their last use. Those being freed still take room. */
     uint64_t epoch;
@@ -103,7 +102,7 @@ struct memory {
         node_id node;
         int64_t size;
     }) freeings;
-    node_id last_to_wait; /* the last allocation that had to wait for those */
+    node_id last_to_wait; /* the last allocating node that had to wait for `freeings` */
 
     cell_list cells; /* scratch, like those that follow */
     struct cell_lookup *lookup;
@@ -157,7 +156,7 @@ struct digest instance_sign(struct digest key, const struct instance *instance,
                             const struct box *box);
 size_t span_size(const struct span *span);
 
-/* Whether they lie in memory densely, and one after another. */
+/* Whether the spans are dense and adjacent in memory. */
 bool spans_are_in_a_row(const struct span *spans, size_t count);
 
 /* Does a node's work on a queue, of the host or of the GPU. Failures go to the graph. */

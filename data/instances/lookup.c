@@ -1,7 +1,7 @@
-/* Looking up lookups, and ordering nodes by them. */
+/* Makes cell lookups, and derives the dependences of nodes from them. */
 #include "data/instances/private.h"
 
-/* Fills in a lookup, which may be NULL, and may move. */
+/* Fills in a lookup, allocating or growing it as needed, and returns its new address. */
 static struct cell_lookup *look_up(struct cell_lookup *lookup, const struct span *span,
                                    const cell_list *cells) {
     if (!lookup || lookup->capacity < cells->count) {
@@ -36,7 +36,8 @@ const struct cell_lookup *span_lookup(const struct span *span) {
 
 void replica_make_room(struct replica *replica, const struct graph *graph) {
     __auto_type readers = &replica->readers;
-    /* Ids ascend. Dropping half or nothing keeps the cost of a read constant. */
+    /* Readers are in ascending order. Dropping either half of them or none keeps the amortised
+     * cost of a read constant. */
     size_t half = (readers->count + 1) / 2;
     if (half && readers->at[half - 1] < graph_oldest(graph)) {
         readers->count -= half;

@@ -1,13 +1,13 @@
 /* Validity and dependences, a cell at a time.
  *
- * A lookup is a span with its cells looked up. Whatever is likely to be repeated keeps its lookups,
- * which stand until their store's cells or instances change. So a loop's later iterations search
- * for nothing, and what they do instead is short enough to be inlined here. */
+ * A lookup is a span together with its cells. Code that is likely to be repeated keeps its
+ * lookups, which stay current until their store's cells or instances change. So a loop's later
+ * iterations search for nothing, and what remains is short enough to be inlined here. */
 #pragma once
 
 #include "data/instances/store.h"
 
-/* One instance's copy of one cell. An instance has a holding in every cell of its box. */
+/* One instance's copy of one cell. An instance has a replica in every cell of its box. */
 struct replica {
     struct instance *instance;
     bool valid;
@@ -15,13 +15,13 @@ struct replica {
     VEC(node_id) readers; /* since the writer */
 };
 
-/* A cell is constant, or has a valid holding, or both. */
+/* A cell is constant, or has a valid replica, or both. */
 struct store_cell {
     struct cell cell;
     VEC(struct replica) replicas;
     bool is_constant;
     struct element value; /* if constant */
-    uint64_t seen_by;     /* a recording */
+    uint64_t seen_by;     /* the serial of the last recording that saw it */
 };
 
 struct cell_lookup {
@@ -39,11 +39,11 @@ struct cell_lookup {
     for (const struct found_cell *part = (lookup)->at; part < (lookup)->at + (lookup)->count;      \
          part++)
 
-/* A wider box is looked up each time, which lets the map see what it costs. */
+/* A box with more cells is looked up each time, so that the cell map sees what it costs. */
 enum { MOST_LOOKUP_CELLS = 127 };
 
-/* Puts the span's lookup in a slot, which holds NULL or memory to be freed. Returns false, and
- * leaves it empty, if the span has too many cells. */
+/* Stores the span's lookup in `slot`, which holds NULL or an earlier lookup. If the span has too
+ * many cells, empties the slot and returns false. */
 bool lookup_keep(struct cell_lookup **slot, const struct span *span);
 
 /* Whether the lookup, which may be NULL, can stand in for binding its span in this place, and with
@@ -59,7 +59,7 @@ static inline bool lookup_serves(const struct cell_lookup *lookup, const struct 
 
 void replica_make_room(struct replica *replica, const struct graph *graph); /* for a reader */
 
-/* These two order the node that is being built after the holding's other users. */
+/* These two order the node that is being built after the replica's other users. */
 static inline void replica_read(struct replica *replica, struct graph *graph) {
     __auto_type readers = &replica->readers;
     node_id reader = node_current(graph);
@@ -89,8 +89,9 @@ static inline void lookup_use(const struct cell_lookup *lookup, struct memory *m
     (writes ? lookup_write : lookup_read)(lookup, memory->graph);
 }
 
-/* For work that the launching thread does at once, with no node: whether every node that it would
- * have to follow has ended, and noting that it has written. */
+/* For work that the launching thread does at once, with no node. replica_is_free says whether
+ * every node that the work would have to follow has ended. The next two record that the work has
+ * written. */
 bool replica_is_free(const struct replica *replica, const struct graph *graph, bool to_write);
 
 static inline bool lookup_is_free(const struct cell_lookup *lookup, const struct graph *graph,

@@ -50,8 +50,8 @@ static tsr_status fill(const struct move_node *self, const struct pair *pair, st
     return TSR_OK;
 }
 
-/* Pinning costs about as much as a copy, so it waits until most of the memory has been copied
- * once. */
+/* Pinning (page-locking) costs about as much as a copy, so it is put off until most of the
+ * allocation has been copied once. */
 static void pin_if_reused(const struct memory *memory, struct allocation *allocation, size_t size) {
     if (allocation->crossed == SIZE_MAX) return;
     if (allocation->crossed < allocation->size / 4 * 3) {

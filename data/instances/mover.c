@@ -146,8 +146,8 @@ static void move_runs(const struct side *to, const struct side *from, fold_fn *f
     }
 }
 
-/* Runs of an element or two cost a mispredicted branch each. Returns false if the size has no such
- * loop. */
+/* Packs by single indices, since runs of an element or two cost a mispredicted branch each.
+ * Returns false unless the elements have 4 or 8 bytes. */
 static bool pick_one_by_one(void *buffer, const struct side *from) {
     const struct index_list *index_list = from->index_list;
     int64_t size = from->view.element_size;

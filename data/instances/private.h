@@ -1,4 +1,4 @@
-/* What the files of memory/ share. */
+/* What the files of instances/ share. */
 #pragma once
 
 #include "data/instances/recording.h"
@@ -21,7 +21,7 @@ static inline bool elements_equal(struct element a, struct element b) {
 cell_list *store_carve(struct store *store, const struct box *box);
 void store_consolidate_later(struct store *store);
 
-/* Its cells or their holdings have moved, so its lookups no longer stand. */
+/* Call this when a store's cells or replicas have moved. It invalidates the store's lookups. */
 static inline void store_changed(struct store *store) {
     store->version = memory_new_serial(store->memory);
 }
@@ -38,7 +38,7 @@ void sources_bring_to(struct instance *instance);
 
 bool valid_only_in(const struct store_cell *cell, const struct instance *instance);
 
-/* Copies what is valid only in the instance to plain ones in a place. */
+/* Copies the data that is valid only in this instance to plain instances in `place`. */
 void instance_save(struct instance *instance, enum place place);
 struct digest siblings_key(const struct span *spans, int count);
 
@@ -47,7 +47,8 @@ struct digest siblings_key(const struct span *spans, int count);
 /* Gives the spans new instances, in one allocation. */
 void instances_create(struct span *spans, int count, enum place place, const struct layout *layout);
 
-/* Takes it out of its store now, and frees it after its last user. Returns the node that does. */
+/* Removes the instance from its store now, and frees it after its last user. Returns the node
+ * that frees it. */
 node_id instance_retire(struct instance *instance);
 
 void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */
@@ -56,7 +57,7 @@ void memory_record(const struct memory *memory, enum place place, int64_t bytes)
 
 void budget_make_room(struct memory *memory, const struct allocation *allocation);
 
-/* While the node that allocates it, or frees it, is being built. */
+/* Called while the node that allocates, or frees, the allocation is being built. */
 void budget_enter(struct memory *memory, struct allocation *allocation);
 void budget_leave(struct memory *memory, struct allocation *allocation);
 
@@ -66,7 +67,7 @@ static inline tsr_view span_view(const struct span *span) {
     return instance_view(span->instance, &span->box);
 }
 
-/* One side of a move by runs: an excerpt of a view, or with none, a dense buffer. */
+/* One side of a move by runs: an index list within a view; or, with no list, a dense buffer. */
 struct side {
     const struct index_list *index_list;
     tsr_view view;

@@ -1,4 +1,4 @@
-/* Recording recordings, and playing them. */
+/* Records what a call does to this rank's stores, and replays it. */
 
 #include "data/instances/private.h"
 

@@ -1,8 +1,9 @@
 /* A recording of what one call did to this rank's stores, and of the nodes that it made.
  *
- * Those follow from the call, from the replicated state, and from the cells that the call looks at.
- * So a recording notes each cell as it was first seen. If the cells are found so again, in stores
- * that have not changed, then playing it has the effect of the call. */
+ * Those effects depend only on the call, the replicated state, and the cells that the call looks
+ * at. So a recording keeps each cell's state as it was first seen. If the cells are later in the
+ * same states, and their stores have not changed, then replaying the recording has the effect of
+ * the call. */
 #pragma once
 
 #include "data/instances/lookup.h"
@@ -10,7 +11,7 @@
 struct recorded_node {
     size_t model;                     /* its position among the models */
     void (*renew)(struct node *node); /* finishes a copy of it; or NULL */
-    size_t first, reads, end;         /* its holdings: those that it reads, then those it writes */
+    size_t first, reads, end; /* in `replicas`: reads from `first`, then writes from `reads` */
 };
 
 struct store_recording {
@@ -38,13 +39,13 @@ struct store_recording {
     uint64_t serial;
     node_id first_node;
     bool is_invalid;
-    VEC(struct replica *) written; /* by the node in hand */
+    VEC(struct replica *) written; /* by the node that is being built */
     VEC(struct store_cell *) cells;
 };
 
-/* Only a call that makes or frees no instance or cell can be recorded, and only if record_node was
- * called for each of its nodes; the second returns whether it was. A recording starts as zeros, and
- * recording over it reuses its memory. */
+/* A call can be recorded only if it makes and frees no instance or cell, and record_node is
+ * called for each of its nodes. store_recording_stop returns whether that was so. A recording
+ * starts zeroed, and recording over an old one reuses its memory. */
 void store_recording_start(struct store_recording *recording, struct memory *memory);
 bool store_recording_stop(struct store_recording *recording);
 void store_recording_free(struct store_recording *recording);
@@ -64,16 +65,17 @@ static inline node_id memory_submit(struct memory *memory, void (*renew)(struct 
     return node_submit(memory->graph);
 }
 
-/* For memory/ itself. */
+/* For instances/ itself. */
 void record_cells(struct store_recording *recording, const struct store *store,
                   const cell_list *cells);
 void record_access(struct store_recording *recording, const struct cell_lookup *lookup,
                    bool writes);
 
-/* The recording's stores must all still exist. If it fits, its cells are left as it leaves them,
- * and then each take is to be played, or its work done at once. */
+/* Returns false unless the cells are as the recording found them. Otherwise sets them to the
+ * recording's final state, and the caller must then submit each recorded node, or do its work at
+ * once. The recording's stores must all still exist. */
 bool store_recording_apply(const struct store_recording *recording);
 bool recorded_node_is_ready(const struct store_recording *recording,
-                            const struct recorded_node *recorded); /* of nodes to wait for */
+                            const struct recorded_node *recorded); /* it has no node to wait for */
 void recorded_node_submit(const struct store_recording *recording,
                           const struct recorded_node *recorded); /* after node_copy */

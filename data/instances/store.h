@@ -1,8 +1,9 @@
 /* What this rank has of a field: instances in host and device memory, which of them is valid where,
  * and which nodes use them. All of it is private to the rank, and kept by the thread that launches.
  *
- * To give a node data: unpin, bind a span, fetch it if the node reads, create the node, and note
- * each span as read or written. Dependences follow from the overlap, within one instance. */
+ * To give a node data: call memory_unprotect, bind a span, fetch it if the node reads, create the
+ * node, and note each span as read or written. Dependences follow from the overlap, within one
+ * instance. */
 #pragma once
 
 #include "data/instances/instance.h"
@@ -23,8 +24,8 @@ struct store {
     const struct field_info *info;
     uint64_t serial;
     struct cellmap map;
-    uint64_t version;         /* see lookup.h; no two stores ever have the same */
-    struct instance *landing; /* a read's array, in which all host spans within it lie for now */
+    uint64_t version;         /* see lookup.h; unique among all stores */
+    struct instance *landing; /* the array of a read in progress; host spans within it bind to it */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last consolidated */
     size_t to_consolidate_at; /* 1 more than its position among the stores to consolidate, or 0 */
@@ -33,7 +34,7 @@ struct store {
 /* A store takes no memory for what is constant: filled, and not written since. */
 struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value);
-void store_destroy(struct store *store); /* its memory returns when its last user ends */
+void store_destroy(struct store *store); /* its memory is freed after its last user */
 void store_fill(struct store *store, const struct box *box, struct element value);
 /* Whether all of the box, which is not empty, is constant with one value. */
 bool store_is_constant(struct store *store, const struct box *box, struct element *value);
@@ -50,8 +51,8 @@ fold_fn *fold_for(const struct memory *memory, tsr_op op, tsr_dtype dtype); /* N
  * operator gets the default floating-point modes, and one of the program's is run as a task is. */
 void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void *argument);
 
-/* Finds a plain instance that covers the box, or NULL. Binding makes one if need be, and
- * pins it. */
+/* store_find returns a plain instance that covers the box, or NULL. store_bind makes one if need
+ * be, and protects it from eviction. */
 struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
@@ -74,11 +75,12 @@ void span_refresh(const struct span *span);
 node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
                    const node_id *after, size_t after_count);
 
-/* Folds what is not constant in `from` into `to`, where `from` has it if that can be done. */
+/* Folds the elements of `from` that are not constant into `to`. The fold runs where `from` has
+ * them, on the host or the GPU, if possible. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
-/* Submits a node that copies, or with an operator folds, between pairs of plain spans in one place.
- * A pair has one shape, or is of excerpts with runs of the same lengths. */
+/* Submits a node that copies, or with an operator folds, between pairs of plain spans in one
+ * place. A pair has one shape, or has index lists with runs of the same lengths. */
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);
 
 /* Submits a node that turns each -0 of a plain span, which has been written, into +0. */
@@ -96,8 +98,8 @@ struct buffer {
 struct instance *store_attach(struct store *store, const struct box *box,
                               const struct buffer *buffer);
 
-/* With `keep`, what is valid only there is first copied; without, it is forgotten. Returns the node
- * after which the memory is the program's again. */
+/* With `keep`, data that is valid only in this instance is first copied; otherwise it is
+ * discarded. Returns the node after which the memory is the program's again. */
 node_id store_detach(struct store *store, struct instance *instance, bool keep);
 
 /* The one rule for work that the runtime may do either on the GPU or on the host: it goes to the
@@ -114,15 +116,15 @@ static inline double store_bytes(const struct store *store, const struct box *bo
     return (double)box_volume(box) * store->info->size;
 }
 
-/* Lets all that has been bound so far be evicted. */
+/* Ends the protection from eviction of everything that has been bound so far. */
 static inline void memory_unprotect(struct memory *memory) {
     memory->epoch++;
 }
 
-/* Keeps an allocation on the GPU until then. */
+/* Protects a GPU allocation from eviction until the next memory_unprotect. */
 void budget_protect(struct memory *memory, struct allocation *allocation);
 
-/* Moves what only a GPU's instance has to the host, and frees it. */
+/* Frees a GPU instance, after copying to the host the data that only it has. */
 void instance_evict(struct instance *instance);
 
 /* Between the program's calls: frees instances that newer ones have made needless. */

@@ -63,7 +63,8 @@ __attribute__((noinline)) static tsr_view first_view(tsr_call *call, int access)
     return operand ? view_of(call, operand) : (tsr_view){0};
 }
 
-/* The usual case on its own, since GCC then builds the view where it is returned. */
+/* The usual case is a function of its own, since GCC then builds the view directly in the return
+ * slot. */
 __attribute__((noinline)) static tsr_view usual_view(const struct instance *instance,
                                                      const struct box *box) {
     return instance_view(instance, box);

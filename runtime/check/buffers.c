@@ -45,7 +45,8 @@ static void add_buffer(struct sandbox *sandbox, int leader) {
     size_t size = copy_group_lay_out(group, sandbox->views,
                                      sandbox->gpu ? gpu_margin(first) : HOST_MARGIN, offsets);
 
-    /* A global index that is taken for a local one lands within the region's size of the piece. */
+    /* A global index that is mistaken for a local one lands at most the region's size away from
+     * the piece. */
     const struct field_info *info = sandbox->copies[leader].operand->info;
     int64_t whole = min64(box_volume(&info->frame.box), MOST_GUARD) * info->size;
     size_t page = (size_t)getpagesize();

@@ -15,7 +15,8 @@ static int64_t divide_down(int64_t n, int64_t unit) {
     return (n - (n < 0 ? unit - 1 : 0)) / unit;
 }
 
-/* The element that would lie there, if the view went on. The gap between two rows is shared. */
+/* The element that would lie at `byte` if the view went on. Half of the gap between two rows
+ * goes to each. */
 static struct short_text element_near(const tsr_view *view, int64_t byte) {
     int64_t rest = divide_down(byte, view->element_size);
     int64_t at[TSR_MAX_DIMS] = {0};

@@ -18,8 +18,8 @@ void guard_close(struct guard *guard);
 
 /* ---- A sandbox: all the copies of one run of a task ---- */
 
-/* The memory of one copy, or of several that the task must see to share it. All of it that is
- * no element holds a marker. */
+/* The memory of one copy, or of several that must share memory as their pieces do. Every byte
+ * that is not part of an element holds a marker. */
 struct guarded_buffer {
     int leader; /* its first operand */
     bool is_written;
@@ -109,13 +109,14 @@ bool walk_next(struct walk *walk);
 
 /* ---- mistakes.c ---- */
 
-/* These return true if they have failed the call. The first is for what was noted as the task ran,
- * and the second for what it changed. */
+/* These return true if they have failed the call. The first reports mistakes that were noted
+ * while the task ran, and the second reports writes outside the pieces that it may write. */
 bool report_noted_mistakes(const struct sandbox *sandbox);
 bool report_stray_writes(const struct sandbox *sandbox);
 
-/* A marker in a result may be chance. Whether there is any, and the report on those that are in
- * the same place in a second round. With no second, it is on those that cannot be chance. */
+/* A result may equal a marker by chance. markers_are_left says whether any result does.
+ * report_markers reports the markers that a second run left in the same places; or, if `second`
+ * is NULL, those that cannot be chance. */
 bool markers_are_left(const struct sandbox *sandbox);
 bool report_markers(const struct sandbox *sandbox, const struct sandbox *second);
 

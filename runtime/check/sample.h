@@ -30,7 +30,7 @@ void sample_add(struct sample *sample, const tsr_view *view, const struct box *b
 int sample_compare(const struct sample *sample, struct short_text *element);
 void sample_free(struct sample *sample);
 
-/* Around a node's run: samples what its first point may only read; and then fails the task if that
- * has changed, and frees the sample. */
+/* The first samples the read-only operands of a node's first point, before the node runs. The
+ * second, afterwards, fails the task if they have changed, and frees the sample. */
 struct sample sample_before_task(const struct task_node *node, struct queue *queue);
 void sample_after_task(struct sample *sample, const struct task_node *node);

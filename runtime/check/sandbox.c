@@ -92,7 +92,7 @@ static void mark(char *image, size_t offset, size_t size, uint32_t word) {
     }
 }
 
-/* What the task must set is marked, unless another of its operands may read it. */
+/* Marks the elements that the task must set, unless it may read them through another operand. */
 static void mark_unwritten(const struct sandbox *sandbox, const struct guarded_buffer *buffer) {
     bool any = false;
     for (int o = buffer->leader; o < sandbox->count; o++) {
@@ -195,7 +195,7 @@ static tsr_status perform(struct sandbox *sandbox, tsr_call *call, tsr_task_fn b
     return report_stray_writes(sandbox) ? TSR_ERROR_TASK : TSR_OK;
 }
 
-/* A task with no effects may be run again, here among other markers. */
+/* A task with no effects may be run again, with different markers, to rule out chance. */
 static tsr_status account_for_markers(const struct sandbox *first, tsr_task_fn body) {
     if (call_node(first->call)->variant->task->effects)
         return report_markers(first, NULL) ? TSR_ERROR_TASK : TSR_OK;

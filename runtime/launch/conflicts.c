@@ -20,7 +20,7 @@ static bool has_layout(const tsr_task *task, const struct operand_request *opera
     return false;
 }
 
-/* Why two different operands may not overlap even within a point; or NULL if they may. */
+/* Returns why two different operands may not overlap even within one point; or NULL if they may. */
 static const char *bar_to_aliasing(const struct request *request, const struct operand_request *a,
                                    const struct operand_request *b) {
     if (a == b) return NULL;

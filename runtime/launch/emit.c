@@ -1,5 +1,5 @@
-/* From a batch of points to a node of the graph: finds the stores of its data, has them bound, and
- * submits the node behind the last users of the same elements. */
+/* Turns a batch of points into a node of the graph. It finds the stores of the batch's data,
+ * binds them to instances, and submits the node after the last users of the same elements. */
 #include "runtime/launch/launch.h"
 
 #include "data/instances/recording.h"
@@ -83,7 +83,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
 
 /* ---- Region requirements ----
  *
- * Claims a launch's data from coherence/, for single tasks and index launches alike. Nothing
+ * Acquires a launch's data from coherence/, for single tasks and index launches alike. Nothing
  * changes until a launch is known not to be refused. */
 
 tsr_status launch_prepare(struct launch *launch, const struct distribution *distributions,

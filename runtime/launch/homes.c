@@ -6,8 +6,8 @@ static int unit_of(const tsr_rank_info *rank, tsr_scope scope) {
     return scope == TSR_SCOPE_HOST ? rank->host : rank->clique;
 }
 
-/* The pieces that name one host, or one clique, go to its ranks in even runs. Both the pieces and
- * the ranks are sorted by unit as a placement sorts points by rank. */
+/* Divides the pieces that name a host, or a clique, evenly among its ranks, in consecutive runs.
+ * Placements are used to sort both the pieces and the ranks by host or clique. */
 static void point_map_out(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes,
                           int count, int *rank_of) {
     int units = scope == TSR_SCOPE_HOST ? machine->host_count : machine->clique_count;

@@ -2,7 +2,8 @@
 #include "runtime/divergence/call_log.h"
 #include "runtime/launch/launch.h"
 
-/* A batch's pieces share plain instances, so those that need their own run alone. */
+/* A batch's pieces share plain instances, so points that need instances of their own are not
+ * batched. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
     return !plan->any_on_gpu && !request->is_sparse && !request->is_attached &&
            !request->task->has_layouts && !request_reduces_in_order(request);
@@ -38,8 +39,8 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     work_end(launch);
 }
 
-/* Before anything is fetched, so that halos arrive in the instances that will use them. On the GPU,
- * only what can stay there is joined. */
+/* This comes before any fetch, so that halos arrive in the instances that will use them. On the
+ * GPU, a cluster gets one instance only if it is small enough to stay there. */
 static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
     struct memory *memory = &request->rt->data->memory;
     VEC_EACH(cluster, &plan->clusters) {
@@ -53,7 +54,8 @@ static void bind_clusters(const struct request *request, const struct launch_pla
     }
 }
 
-/* All before any point, since neighbours share the corners of their margins. */
+/* All margins are filled before any point runs, since neighbours share the corners of their
+ * margins. */
 static void fill_margins(const struct request *request, const struct launch_plan *plan) {
     for (int o = 0; o < plan->operand_count; o++)
         for (int p = 0; plan->sources[o].point_map && p < plan->point_count; p++)

@@ -26,7 +26,7 @@ struct launch_state {
     bool asks_priority;       /* of the mapper, for each launch */
     node_id last_effect;      /* the last task with .effects, which the next one follows */
     node_list common_readers; /* scratch */
-    struct drawing *drawing;  /* NULL but on rank 0, under TSR_GRAPH */
+    struct drawing *drawing;  /* NULL except on rank 0, under TSR_GRAPH */
 };
 
 /* These need the graph and the mapper. They leave the drawing alone. */
@@ -38,7 +38,7 @@ void launches_close(tsr_runtime *rt);
 /* For the runtime's own tasks: an access that gives a piece's elements, but none of its data. */
 #define PRIVILEGE_OUTLINE ((tsr_privilege)7)
 
-/* One field of one access, with its handle looked into. */
+/* One field of one access, with its handle resolved. */
 struct operand_request {
     struct field *field;
     const tsr_region *region;
@@ -136,8 +136,8 @@ void asking_begin(struct asking *asking, const struct request *request, const st
 void asking_turn_to(struct asking *asking, int64_t point);
 struct digest inputs_key(const struct request *request); /* of who holds its fields */
 
-/* Of all that the mapper has seen in its queries. Unlike a plan's key, it is the same on every
- * rank. */
+/* A digest of everything that the mapper has seen in its queries. Unlike a plan's key, it is the
+ * same on every rank. */
 struct digest question_key(const struct asking *asking);
 
 /* ---- placing.c ---- */
@@ -158,9 +158,9 @@ tsr_status conflicts_check_sparse(const struct request *request,
 /* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
 tsr_status choose_priority(struct request *request, bool is_index);
 
-/* For points on this rank. An error is a failure, since other ranks do not see it, and then they
- * return false. The second gives the orders that each operand may have under a variant with
- * layouts. */
+/* These choose for points on this rank. Other ranks would not see an error, so an error is a
+ * failure, and these then return false. choose_orders gives the orders that each operand may
+ * have, for a variant with layouts. */
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
                      int count, uint8_t *variants);
 bool choose_orders(const struct request *request, const struct shape *shape,
@@ -201,11 +201,12 @@ static inline size_t plan_at(const struct launch_plan *plan, int point, int inde
     return (size_t)point * (size_t)plan->operand_count + (size_t)index;
 }
 
-/* Fills in this rank's part of a plan that has its spreads. Returns false after a failure. */
+/* Fills in this rank's part of a plan whose distributions are set. Returns false after a
+ * failure. */
 bool points_plan(const struct request *request, const struct shape *shape,
                  const struct placement *placement, struct launch_plan *plan);
 
-/* The box of an operand's view of a tile of its spread. */
+/* The box of an operand's view of a tile of its distribution. */
 struct box operand_box(const struct operand_request *operand,
                        const struct distribution *distribution, int tile);
 
@@ -250,7 +251,7 @@ void common_reads_close(struct common_reads *common, struct graph *graph);
 struct work {
     const struct launch_plan *plan; /* NULL for a single task */
     struct batch batch;
-    int worker; /* that had best run it */
+    int worker; /* the preferred one */
     enum length length;
     struct variant *variant;
     struct common_reads *common; /* or NULL */
@@ -262,13 +263,15 @@ struct work {
     const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
 };
 
-/* All that is known of the launch in hand. */
+/* The state of the launch that is being analysed. */
 struct launch {
     struct request request;
-    /* An outline, which only the runtime asks for, comes last and claims nothing. */
+    /* An operand with PRIVILEGE_OUTLINE, which only the runtime uses, comes last and has no
+     * requirement. */
     int requirement_count;
     struct requirement requirements[TSR_MAX_ACCESSES];
-    const struct footprint *footprints[TSR_MAX_ACCESSES]; /* even of claims that became dense */
+    const struct footprint
+        *footprints[TSR_MAX_ACCESSES]; /* even of requirements that became dense */
     struct work work;
     struct common_reads common;
 };
@@ -291,8 +294,9 @@ static inline struct pacing cost_pace_plan(const tsr_task *task, const struct la
 
 /* ---- emit.c and operands.c ---- */
 
-/* Around the work of a launch's nodes. Between them, each operand's data is found for the point in
- * hand: in the field, a reduction's buffer or a shadow. */
+/* work_begin and work_end go around the making of a launch's nodes. Between them,
+ * work_find_store finds an operand's store for one point: the field's own, a reduction buffer or
+ * a ghost copy. */
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes);
 void work_find_store(struct launch *launch, int o, int point, size_t buffer);
 void work_end(const struct launch *launch);
@@ -305,7 +309,7 @@ bool operands_bind(const struct request *request, const struct work *work, enum 
 
 /* ---- explaining.c ---- */
 
-/* These are called only if there is an explainer, before the data is claimed. */
+/* These are called only if there is an explainer, before the data is acquired. */
 void explain_index_launch(const struct request *request, const struct launch_plan *plan);
 void explain_single(const struct request *request, int rank, const struct variant *variant);
 
@@ -336,7 +340,7 @@ struct single_launch {
     struct box boxes[TSR_MAX_ACCESSES];
     int buffer_counts[TSR_MAX_ACCESSES];
     uint8_t orders[TSR_MAX_ACCESSES];
-    bool has_stable_spans; /* it has bound these here, with no change to any instance or cell */
+    bool has_stable_spans; /* `spans` were bound here without changing any instance or cell */
     struct span spans[TSR_MAX_ACCESSES];
 };
 

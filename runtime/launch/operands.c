@@ -1,4 +1,4 @@
-/* Binds a node's pieces to instances, and makes those valid that it reads. */
+/* Binds a node's pieces to instances, and fetches the pieces that the node reads. */
 #include "runtime/launch/launch.h"
 
 #include <inttypes.h>
@@ -96,7 +96,8 @@ static uint64_t bind_operands(const struct request *request, const struct work *
         if (base == BASE_ZERO) zeros |= UINT64_C(1) << o;
     }
 
-    /* Only now, since binding may evict, and so may fetching, but nothing that is pinned. */
+    /* Fetch only after everything is bound. Binding and fetching may both evict, but never an
+     * instance that is already bound, and so protected. */
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         struct instance *instance =
@@ -151,7 +152,8 @@ static int64_t excess(const struct request *request, const struct work *work, in
     return (*found)->allocation->attached ? -1 : (int64_t)(*found)->allocation->size - bytes;
 }
 
-/* A piece may lie in a larger instance. If together those would overdraw the budget, they go. */
+/* A piece may lie in a larger instance. If those instances together would exceed the budget,
+ * they are evicted. */
 static bool make_fit(const struct request *request, const struct work *work) {
     int64_t budget = request->rt->data->memory.gpu_budget;
     int64_t needed = 0;

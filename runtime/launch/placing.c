@@ -19,7 +19,7 @@ static void check_agreement(const struct asking *asking, struct digest answer) {
         &(struct answer){question, answer, "the placement of task", request->task->name});
 }
 
-/* A rank that cannot run the task passes it to one that can, so that those get even shares. */
+/* If `rank` cannot run the task, picks one that can, so that such ranks get even shares. */
 static int able_rank(const struct request *request, int rank) {
     const int_list *able = &request->task->able;
     if (!able->count || index_list_find(able, rank) >= 0) return rank;

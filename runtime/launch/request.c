@@ -206,7 +206,7 @@ static tsr_status check_access_count(const struct request *request, const struct
                           last + 1, last ? "es" : "", given, variant->info.name, last);
 }
 
-/* Of every variant, so that all ranks reach the same verdict. */
+/* Checks every variant, so that all ranks reach the same result. */
 tsr_status layouts_check(const struct request *request) {
     const tsr_task *task = request->task;
     for (const struct variant *variant = task->variants;

@@ -81,7 +81,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
     }
     struct repeated_launch *repeated = iteration->repeated;
     if (repeated->skips_left && repeated->skips_left--) return;
-    if (repeated->plan != plan) { /* the cache has let its own go, and made it again */
+    if (repeated->plan != plan) { /* the cache has dropped the plan, and made it again */
         for (int r = 0; r < RECORDINGS; r++)
             repeated->recordings[r].is_complete = false;
         launch_plan_drop(rt->graph, repeated->plan);
@@ -109,7 +109,7 @@ static void note_count(struct recording *recording, int64_t *counter, int64_t be
 }
 
 static void note_counts(struct recording *recording, tsr_runtime *rt, struct counters *before) {
-    /* To play a recording is to find all of its plans. */
+    /* A replay counts as a hit for each plan that the launch looked up. */
     before->plan_hits -= rt->counters.plan_misses - before->plan_misses + 1;
     before->plan_misses = rt->counters.plan_misses;
     for (size_t at = 0; at < COUNTED_BY_LAUNCHES; at += sizeof(int64_t))

@@ -30,19 +30,18 @@ struct recording {
     }) counts;
 };
 
-/* A launch within a loop may find a few states, as when a stray launch comes now and then, and a
- * few paces. */
+/* A launch in a loop may meet a few different states, as when another launch comes between now
+ * and then, and a few different pacings. */
 enum { RECORDINGS = 4 };
 
 struct repeated_launch {
     struct launch_plan *plan;
     struct logged_launch logged;
     int field_count;
-    struct field **fields; /* they exist whenever its key is met */
+    struct field **fields; /* they exist whenever a launch has this key */
     struct recording recordings[RECORDINGS];
-    int next_recording; /* the next to be replaced */
-    int skips_left,
-        backoff; /* iterations to let pass unrecorded, and how many after the next in vain */
+    int next_recording;      /* the next to be replaced */
+    int skips_left, backoff; /* iterations to leave unrecorded, and the current back-off */
 };
 
 /* What is known of a call between its failed replay and its end. */
@@ -54,7 +53,8 @@ struct iteration {
     int64_t task_points;         /* likewise */
 };
 
-/* Around the claims and nodes of a launch that has not been replayed. */
+/* These go around the acquiring of data and the making of nodes, for a launch that was not
+ * replayed. */
 void iteration_begin(struct iteration *iteration, const struct request *request,
                      struct launch_plan *plan, struct pacing pacing);
 void iteration_end(struct iteration *iteration, const struct request *request);

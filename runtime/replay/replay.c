@@ -67,8 +67,8 @@ static void log_again(struct call_log *call_log, const tsr_launch_desc *desc,
     if (logged->picks) call_log_launch(call_log, desc, true, logged->picks);
 }
 
-/* Unless it has made the launch, it returns false and has set only the key and the repeated launch.
- */
+/* Returns true if it has replayed the launch. Otherwise it has changed only the iteration's
+ * `key` and `repeated`. */
 static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
                               struct iteration *iteration) {
     if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
@@ -79,7 +79,8 @@ static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
     if (!recording) return false;
     if (rt->call_log) log_again(rt->call_log, desc, &repeated->logged);
 
-    /* The books are kept while the messages travel. */
+    /* Submit the leading transfers first, so that the fields are updated while the messages
+     * travel. */
     const struct store_recording *stores = &recording->stores;
     size_t t = 0;
     for (; t < stores->nodes.count && !is_task(stores, &stores->nodes.at[t]); t++)

@@ -50,7 +50,7 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
     return true;
 }
 
-/* Whether two operands must be one memory, and are not. */
+/* Whether two operands overlap, and one is written, but they lie in different instances. */
 static bool has_two_copies(const struct shortcut *shortcut) {
     for (uint64_t left = shortcut->writes; left; left &= left - 1) {
         int w = __builtin_ctzll(left);
@@ -84,7 +84,7 @@ static inline bool task_has_shortcut(const tsr_task *task) {
     return !task->effects && !task->has_layouts && task->default_variant >= 0;
 }
 
-/* It returns false, having changed nothing, unless it has made the launch. */
+/* Returns true if it has made the launch. Otherwise it has changed nothing. */
 static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (!launch_is_usual(rt, desc) || desc->grid.count || desc->axes || desc->ranks.count ||
         !task_has_shortcut(desc->task))
@@ -122,7 +122,7 @@ static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     return true;
 }
 
-/* A lookup of a store that this launch has changed would not stand for long. */
+/* Keeps no lookups if this launch has changed a store, since they would soon be out of date. */
 static void keep_lookups(const struct single_launch *single) {
     const struct request *request = &single->launch.request;
     const struct span *spans = single->spans;

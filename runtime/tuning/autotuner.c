@@ -8,8 +8,8 @@
 
 enum { MOST_ROUNDS = 9, ENOUGH_NS = 2000000000, REPORT_EVERY_NS = 1000000000 };
 
-/* A sample on the GPU has several short runs. The stream is first held up for as long as the host
- * may take to enqueue them, or that would be what is timed. */
+/* A sample on the GPU times several short runs. The stream is first delayed for as long as the
+ * host may take to enqueue them. Otherwise the sample would time the enqueueing. */
 enum { SAMPLE_NS = 200000, MOST_RUNS = 8, ENQUEUE_NS = 40000 };
 
 struct entrant {
@@ -188,7 +188,7 @@ static tsr_status sample(struct autotuner *autotuner, struct entrant *entrant) {
     return status;
 }
 
-/* Of those within a hundredth of each other, the earlier. */
+/* The fastest candidate. Of two that are within 1% of each other, the earlier wins. */
 static struct entrant *leader_of(const struct autotuner *autotuner) {
     struct entrant *leader = NULL;
     for (struct entrant *e = autotuner->entrants; e < autotuner->entrants + autotuner->count; e++)
@@ -197,7 +197,7 @@ static struct entrant *leader_of(const struct autotuner *autotuner) {
     return leader;
 }
 
-/* Only if even its best sample is well behind. Returns how many are left. */
+/* Drops the candidates whose best sample is well behind the leader. Returns how many are left. */
 static int drop_the_slow(struct autotuner *autotuner, int round) {
     const struct entrant *leader = leader_of(autotuner);
     if (!leader) return 0;

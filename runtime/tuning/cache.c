@@ -87,7 +87,8 @@ bool tuning_cache_find(tsr_call *call, struct choice *choice) {
     return winner || atomic_load(&tuning_cache->count) >= MOST_SHAPES;
 }
 
-/* Returns NULL if another thread has come first. Its calls go on untuned meanwhile. */
+/* Adds an entry for this thread to tune. Returns NULL if another thread added it first; the
+ * caller's calls then run untuned until that thread has finished. */
 static struct winner *claim(struct tuning_cache *tuning_cache, struct digest shape) {
     _Atomic(struct winner *) *bucket = &tuning_cache->buckets[shape.a % BUCKETS];
     struct winner *winner = NEW(struct winner);
@@ -125,7 +126,8 @@ static int add_segment(struct dl_phdr_info *file, size_t size, void *context) {
     return 0;
 }
 
-/* A function's source is not at hand, so the machine code round it stands for that. */
+/* A function's source is not available, so the key has the machine code of the segment that
+ * contains the function. */
 static struct digest add_variants(struct digest key, const tsr_task *task) {
     key = digest_add(key, task->is_checked); /* TSR_AT is slower then */
     struct search search = {
@@ -174,8 +176,8 @@ static struct cached_choice cached_choice_of(const struct choice *choice) {
                                   choice->combination};
 }
 
-/* Whoever holds a claim on the disk must need nothing from other ranks, who may be waiting for it.
- * So the GPU's earlier work, with its NCCL calls, is finished first. */
+/* A rank that holds a lock in the disk cache must need nothing from other ranks, which may be
+ * waiting for that lock. So the GPU's earlier work, with its NCCL calls, is finished first. */
 static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice_list *candidates,
                                struct choice *choice) {
     struct digest key = add_variants(add_processor(shape, call), call_node(call)->variant->task);

@@ -1,4 +1,4 @@
-/* Running a variant's device code, on the GPU's thread. A module is made at its first operand, for
+/* Running a variant's device code, on the GPU's thread. A module is made at its first use, for
  * each combination of the variant's parameters and each set of a kernel's own macros. */
 #include "runtime/tuning/tuning.h"
 
@@ -50,7 +50,7 @@ static struct digest module_key(const struct choice *choice, const tsr_list *def
     return key;
 }
 
-/* The caller frees them. Returns NULL if a macro's name is no name. */
+/* Returns the compiler's options, which the caller frees; or NULL if a macro's name is invalid. */
 static char *options_for(const struct choice *choice, const tsr_list *defines) {
     const struct variant *variant = choice->variant;
     const char *own = variant->code->options ? variant->code->options : "";
@@ -169,7 +169,7 @@ static struct device_kernel *find_kernel(const struct choice *choice, const tsr_
     return device_load_kernel(rt->gpu, module, entry, error);
 }
 
-/* Returns false if they are no extents. */
+/* Returns false if the extents are invalid. */
 static bool read_extents(const tsr_coords *given, const tsr_coords *declared, int64_t fallback,
                          int64_t least, unsigned out[3]) {
     if (!given->count) given = declared;

@@ -1,4 +1,4 @@
-/* What is settled only as a call runs, on its own thread, with its views in hand:
+/* What is settled only as a call runs, on its own thread, once its views exist:
  *   choice.c     which variant serves it, and with which parameters
  *   cache.c    which of those was fastest for calls like it, in this run or an earlier one
  *   autotuner.c    timing them, on the copies of copies.c
@@ -21,7 +21,7 @@ bool task_node_sign(const struct node *header, struct signature *signature);
 /* The `function` of a variant that has anything to settle. */
 tsr_status choice_run(tsr_call *call);
 
-/* What that would choose. Returns false if it would first tune, or fail. */
+/* What choice_run would choose. Returns false if it would first tune, or would fail. */
 bool choice_foresee(tsr_call *call, struct choice *choice);
 
 /* Steps to the next choice that serves the call: the bound variant's come first, then the others'
@@ -49,7 +49,7 @@ tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct c
 
 /* ---- kernel.c ---- */
 
-/* What tsr_call_kernel does otherwise in a contest. */
+/* Changes what tsr_call_kernel does while the autotuner runs a candidate. */
 struct trial {
     bool only_listing; /* it runs nothing, and lists the modules that are missing */
     VEC(struct missing {
@@ -61,7 +61,7 @@ struct trial {
     bool does_not_fit; /* a block is too large for the GPU, which is then no failure */
 };
 
-/* Compiles them side by side, loads those that have no mistake, and empties the list. */
+/* Compiles the missing modules in parallel, loads those that compiled, and empties the list. */
 void kernel_build_missing(tsr_runtime *rt, struct trial *trial);
 
 /* The `body` of a variant that has code and no function. */

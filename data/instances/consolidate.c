@@ -13,15 +13,15 @@ static bool may_go(const struct instance *instance) {
     return !instance->allocation->attached && !instance->allocation->leased;
 }
 
-static void take_over(struct store *store, struct instance *heir, struct instance *old) {
+static void take_over(struct store *store, struct instance *successor, struct instance *old) {
     cell_list *cells = store_carve(store, &old->box);
     store->memory->sources.count = 0;
     VEC_EACH(found, cells) {
         const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell->is_constant || cell_replica(*found, heir)->valid) continue;
+        if (cell->is_constant || cell_replica(*found, successor)->valid) continue;
         if (cell_replica(*found, old)->valid) sources_add(store->memory, cell, old);
     }
-    sources_bring_to(heir);
+    sources_bring_to(successor);
     instance_retire(old);
 }
 

@@ -8,8 +8,8 @@ static int unit_of(const tsr_rank_info *rank, tsr_scope scope) {
 
 /* Divides the pieces that name a host, or a clique, evenly among its ranks, in consecutive runs.
  * Placements are used to sort both the pieces and the ranks by host or clique. */
-static void point_map_out(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes,
-                          int count, int *rank_of) {
+static void divide_among_ranks(const tsr_machine *machine, tsr_scope scope, const tsr_home *homes,
+                               int count, int *rank_of) {
     int units = scope == TSR_SCOPE_HOST ? machine->host_count : machine->clique_count;
     int *of_piece = NEW_ARRAY(int, (size_t)count);
     int *of_rank = NEW_ARRAY(int, (size_t)machine->rank_count);
@@ -22,12 +22,12 @@ static void point_map_out(const tsr_machine *machine, tsr_scope scope, const tsr
         placement_table(&(tsr_coords){1, {machine->rank_count}}, of_rank, units);
 
     for (int unit = 0; unit < units; unit++) {
-        struct point_range guests = placement_points(pieces, unit);
-        struct point_range seats = placement_points(ranks, unit);
-        for (int i = guests.first; i < guests.end; i++) {
-            int seat =
-                default_slot(i - guests.first, guests.end - guests.first, seats.end - seats.first);
-            rank_of[placement_point(pieces, i)] = placement_point(ranks, seats.first + seat);
+        struct point_range unit_pieces = placement_points(pieces, unit);
+        struct point_range unit_ranks = placement_points(ranks, unit);
+        for (int i = unit_pieces.first; i < unit_pieces.end; i++) {
+            int slot = default_slot(i - unit_pieces.first, unit_pieces.end - unit_pieces.first,
+                                    unit_ranks.end - unit_ranks.first);
+            rank_of[placement_point(pieces, i)] = placement_point(ranks, unit_ranks.first + slot);
         }
     }
     placement_release(pieces);
@@ -58,7 +58,7 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
     }
     for (tsr_scope scope = TSR_SCOPE_HOST; !error.status && scope <= TSR_SCOPE_LOCAL_SWITCH;
          scope++)
-        if (scopes & 1U << scope) point_map_out(rt->machine, scope, homes, count, rank_of);
+        if (scopes & 1U << scope) divide_among_ranks(rt->machine, scope, homes, count, rank_of);
     free(homes);
 
     struct answer answer = {question_key(&asking),

@@ -12,7 +12,7 @@ enum { MOST_ROUNDS = 9, ENOUGH_NS = 2000000000, REPORT_EVERY_NS = 1000000000 };
  * host may take to enqueue them. Otherwise the sample would time the enqueueing. */
 enum { SAMPLE_NS = 200000, MOST_RUNS = 8, ENQUEUE_NS = 40000 };
 
-struct entrant {
+struct candidate {
     struct choice choice;
     bool is_out;
     int count;
@@ -67,7 +67,7 @@ struct autotuner {
     struct timer timer;
     struct copies copies;
     struct trial trial;
-    struct entrant *entrants;
+    struct candidate *timed;
     size_t count;
     int64_t reported;
     struct error error;
@@ -106,11 +106,11 @@ static void report_progress(struct autotuner *autotuner, int round, size_t at) {
             round + 1, at + 1, autotuner->count);
 }
 
-static int64_t median(const struct entrant *entrant) {
-    return entrant->samples[(entrant->count - 1) / 2];
+static int64_t median(const struct candidate *candidate) {
+    return candidate->samples[(candidate->count - 1) / 2];
 }
 
-static struct line candidate(const struct autotuner *autotuner, const struct choice *choice) {
+static struct line candidate_text(const struct autotuner *autotuner, const struct choice *choice) {
     const struct variant *variant = choice->variant;
     struct line line = subject(autotuner);
     say(&line, ": \"%s\"", variant->info.name);
@@ -119,22 +119,23 @@ static struct line candidate(const struct autotuner *autotuner, const struct cho
     return line;
 }
 
-static void report_winner(const struct autotuner *autotuner, const struct entrant *winner) {
+static void report_winner(const struct autotuner *autotuner, const struct candidate *winner) {
     fprintf(stderr, "tessera: tuned %s is the fastest of %zu, at %.1f us\n",
-            candidate(autotuner, &winner->choice).text, autotuner->count,
+            candidate_text(autotuner, &winner->choice).text, autotuner->count,
             (double)median(winner) / 1000);
 }
 
-static tsr_status run_once(struct autotuner *autotuner, struct entrant *entrant) {
-    struct choice choice = entrant->choice;
+static tsr_status run_once(struct autotuner *autotuner, struct candidate *candidate) {
+    struct choice choice = candidate->choice;
     choice.trial = &autotuner->trial;
     autotuner->trial.does_not_fit = false;
     current_choice = &choice;
     tsr_status status =
         call_on_copies(autotuner->call, choice.variant->body, autotuner->copies.views);
     current_choice = NULL;
-    if (status) fprintf(stderr, "tessera: tuning %s fails\n", candidate(autotuner, &choice).text);
-    entrant->is_out |= autotuner->trial.does_not_fit;
+    if (status)
+        fprintf(stderr, "tessera: tuning %s fails\n", candidate_text(autotuner, &choice).text);
+    candidate->is_out |= autotuner->trial.does_not_fit;
     return status;
 }
 
@@ -153,45 +154,47 @@ static tsr_status restore(struct autotuner *autotuner) {
     return status;
 }
 
-static tsr_status time_on_cpu(struct autotuner *autotuner, struct entrant *entrant, int64_t *ns) {
+static tsr_status time_on_cpu(struct autotuner *autotuner, struct candidate *candidate,
+                              int64_t *ns) {
     tsr_status status = restore(autotuner);
     int64_t start = clock_ns();
-    if (!status) status = run_once(autotuner, entrant);
+    if (!status) status = run_once(autotuner, candidate);
     *ns = clock_ns() - start;
     return status;
 }
 
-static tsr_status time_on_gpu(struct autotuner *autotuner, struct entrant *entrant, int64_t *ns) {
+static tsr_status time_on_gpu(struct autotuner *autotuner, struct candidate *candidate,
+                              int64_t *ns) {
 
     struct error *error = &autotuner->error;
     int64_t runs = 1;
-    if (entrant->count && !autotuner->copies.are_read)
-        runs = min64(SAMPLE_NS / (entrant->samples[0] + 1) + 1, MOST_RUNS);
+    if (candidate->count && !autotuner->copies.are_read)
+        runs = min64(SAMPLE_NS / (candidate->samples[0] + 1) + 1, MOST_RUNS);
 
     tsr_status status = restore(autotuner);
     if (!status)
         status = check(autotuner, timer_start(&autotuner->timer, runs * ENQUEUE_NS, error));
     for (int64_t run = 0; !status && run < runs; run++)
-        status = run_once(autotuner, entrant);
+        status = run_once(autotuner, candidate);
     if (!status) status = check(autotuner, timer_stop(&autotuner->timer, ns, error));
     *ns /= runs;
     return status;
 }
 
-static tsr_status sample(struct autotuner *autotuner, struct entrant *entrant) {
+static tsr_status sample(struct autotuner *autotuner, struct candidate *candidate) {
     int64_t ns = 0;
-    tsr_status status = (autotuner->gpu ? time_on_gpu : time_on_cpu)(autotuner, entrant, &ns);
-    int at = entrant->count++;
-    for (; at && entrant->samples[at - 1] > ns; at--)
-        entrant->samples[at] = entrant->samples[at - 1];
-    entrant->samples[at] = ns;
+    tsr_status status = (autotuner->gpu ? time_on_gpu : time_on_cpu)(autotuner, candidate, &ns);
+    int at = candidate->count++;
+    for (; at && candidate->samples[at - 1] > ns; at--)
+        candidate->samples[at] = candidate->samples[at - 1];
+    candidate->samples[at] = ns;
     return status;
 }
 
 /* The fastest candidate. Of two that are within 1% of each other, the earlier wins. */
-static struct entrant *leader_of(const struct autotuner *autotuner) {
-    struct entrant *leader = NULL;
-    for (struct entrant *e = autotuner->entrants; e < autotuner->entrants + autotuner->count; e++)
+static struct candidate *leader_of(const struct autotuner *autotuner) {
+    struct candidate *leader = NULL;
+    for (struct candidate *e = autotuner->timed; e < autotuner->timed + autotuner->count; e++)
         if (!e->is_out && (!leader || median(e) < median(leader) - median(leader) / 100))
             leader = e;
     return leader;
@@ -199,11 +202,11 @@ static struct entrant *leader_of(const struct autotuner *autotuner) {
 
 /* Drops the candidates whose best sample is well behind the leader. Returns how many are left. */
 static int drop_the_slow(struct autotuner *autotuner, int round) {
-    const struct entrant *leader = leader_of(autotuner);
+    const struct candidate *leader = leader_of(autotuner);
     if (!leader) return 0;
     int64_t limit = median(leader) + (round < 3 ? median(leader) : median(leader) / 8);
     int left = 0;
-    for (struct entrant *e = autotuner->entrants; e < autotuner->entrants + autotuner->count; e++) {
+    for (struct candidate *e = autotuner->timed; e < autotuner->timed + autotuner->count; e++) {
         e->is_out |= e->samples[0] > limit;
         left += !e->is_out;
     }
@@ -215,9 +218,9 @@ static tsr_status run_rounds(struct autotuner *autotuner) {
     int64_t started = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         for (size_t at = 0; at < autotuner->count; at++) {
-            if (autotuner->entrants[at].is_out) continue;
+            if (autotuner->timed[at].is_out) continue;
             report_progress(autotuner, round, at);
-            tsr_status status = sample(autotuner, &autotuner->entrants[at]);
+            tsr_status status = sample(autotuner, &autotuner->timed[at]);
             if (status) return status;
         }
         if (!round)
@@ -231,8 +234,8 @@ static tsr_status run_rounds(struct autotuner *autotuner) {
 static tsr_status compile_ahead(struct autotuner *autotuner) {
     tsr_status status = TSR_OK;
     autotuner->trial.only_listing = true;
-    for (struct entrant *e = autotuner->entrants;
-         !status && e < autotuner->entrants + autotuner->count; e++)
+    for (struct candidate *e = autotuner->timed; !status && e < autotuner->timed + autotuner->count;
+         e++)
         if (e->choice.variant->code && e->choice.variant->code->source)
             status = run_once(autotuner, e);
     autotuner->trial.only_listing = false;
@@ -252,14 +255,14 @@ tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct c
                                   .reported = clock_ns()};
     if (!copies_make(&autotuner.copies, call)) return TSR_OK;
     autotuner.gpu = queue_is_host(autotuner.timer.queue) ? NULL : rt->gpu;
-    autotuner.entrants = NEW_ARRAY(struct entrant, autotuner.count);
+    autotuner.timed = NEW_ARRAY(struct candidate, autotuner.count);
     for (size_t at = 0; at < autotuner.count; at++)
-        autotuner.entrants[at].choice = candidates->at[at];
+        autotuner.timed[at].choice = candidates->at[at];
 
     tsr_status status = TSR_OK;
     if (autotuner.gpu) status = compile_ahead(&autotuner);
     if (!status) status = run_rounds(&autotuner);
-    const struct entrant *leader = status ? NULL : leader_of(&autotuner);
+    const struct candidate *leader = status ? NULL : leader_of(&autotuner);
     if (leader) {
         *winner = leader->choice;
         report_winner(&autotuner, leader);
@@ -267,6 +270,6 @@ tsr_status autotuner_run(tsr_call *call, const choice_list *candidates, struct c
     }
     timer_destroy(&autotuner.timer);
     copies_free(&autotuner.copies, call);
-    free(autotuner.entrants);
+    free(autotuner.timed);
     return status;
 }

@@ -89,7 +89,7 @@ bool tuning_cache_find(tsr_call *call, struct choice *choice) {
 
 /* Adds an entry for this thread to tune. Returns NULL if another thread added it first; the
  * caller's calls then run untuned until that thread has finished. */
-static struct winner *claim(struct tuning_cache *tuning_cache, struct digest shape) {
+static struct winner *add_entry(struct tuning_cache *tuning_cache, struct digest shape) {
     _Atomic(struct winner *) *bucket = &tuning_cache->buckets[shape.a % BUCKETS];
     struct winner *winner = NEW(struct winner);
     winner->shape = shape;
@@ -183,8 +183,8 @@ static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice
     struct digest key = add_variants(add_processor(shape, call), call_node(call)->variant->task);
     if (!queue_is_host(call_mover(call)->queue)) graph_drain_gpu(runtime_of_call(call)->graph);
     struct blob kept;
-    struct disk_lock claim;
-    if (disk_read_or_lock(key, &kept, &claim)) {
+    struct disk_lock lock;
+    if (disk_read_or_lock(key, &kept, &lock)) {
         if (kept.size == sizeof(struct cached_choice))
             adopt(call, *(struct cached_choice *)kept.data, choice);
         free(kept.data);
@@ -193,12 +193,12 @@ static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice
     tsr_status status = autotuner_run(call, candidates, choice);
     struct cached_choice cached_choice = cached_choice_of(choice);
     if (choice->variant) disk_write(key, &cached_choice, sizeof cached_choice);
-    disk_unlock(&claim);
+    disk_unlock(&lock);
     return status;
 }
 
 tsr_status tuning_cache_decide(tsr_call *call, struct choice *choice) {
-    struct winner *winner = claim(call_node(call)->variant->task->tuning_cache, shape_of(call));
+    struct winner *winner = add_entry(call_node(call)->variant->task->tuning_cache, shape_of(call));
     if (!winner) return TSR_OK;
     choice_list candidates = {0};
     list_candidates(call, &candidates);

@@ -1,6 +1,5 @@
 /* TSR_CHECK; see docs/errors.md. A checked call runs on copies for its pieces, which are then
  * searched for its mistakes, and copied back if there are none.
- *   sandbox.c runs it
  *   buffers.c    lays the copies out
  *   sandbox.c    allocates and fills them, and copies them back
  *   guard.c    their memory on the host, which notices an access that it does not allow

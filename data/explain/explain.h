@@ -1,4 +1,10 @@
 /* TSR_EXPLAIN: a record of what each of the program's lines led to on this rank.
+ *
+ * The explainer keeps one JSON object for each line and task, with its placements, its variants and
+ * its transfers, so all iterations of a loop are counted together. A launch first names its line.
+ * Each transfer then says what it is for, and each send adds its bytes to that transfer. At the
+ * end, rank 0 merges the ranks' records (see merge.h) and prints them.
+ *
  * Callers test that there is an explainer; without one, none of this costs anything. */
 #pragma once
 

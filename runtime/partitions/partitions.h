@@ -1,4 +1,10 @@
-/* Making partitions: by arithmetic, and from data. */
+/* The public calls that make partitions.
+ *
+ * Blocks, tiles, boxes and shards are dense. Every rank computes them by arithmetic, with no
+ * message. Other partitions are sparse: each piece is a list of runs of indices, which only one
+ * rank stores (see data/sparse/sparse.h). To make one from data, a scan first reads that data with
+ * an ordinary launch, and lists the members of each piece that it finds. An assembly then sends
+ * those to the ranks that store the pieces, and tells all ranks each piece's bounds and size. */
 #pragma once
 
 #include "runtime/api/api.h"

@@ -1,5 +1,11 @@
-/* TSR_PROFILE, and NVTX ranges: when a rank's recorder starts and stops, and what becomes of its
- * records. Each call does nothing if there is no recorder. */
+/* TSR_PROFILE, and NVTX ranges.
+ *
+ * While the job runs, each rank's recorder (base/recorder.h) appends records of its launches,
+ * tasks, copies and messages to a file, which is called the rank's part. At the end, rank 0
+ * receives the parts, corrects for the hosts' clocks, and writes one trace. If the job fails, the
+ * parts stay on disk, and the tools make the trace from them; trace.h has the code that they share.
+ *
+ * This header starts and stops the recorder. Its calls do nothing if there is none. */
 #pragma once
 
 #include "runtime/context/context.h"

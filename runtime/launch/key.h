@@ -82,7 +82,8 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
     }
 
     const char *item = list->items;
-    for (size_t a = 0; a < list->count; a++, item += list->item_size) {
+    size_t item_size = is_unchecked ? sizeof(tsr_access) : list->item_size;
+    for (size_t a = 0; a < list->count; a++, item += item_size) {
         const tsr_access *access = (const tsr_access *)item;
         tsr_target target = target_from_program(access->target);
         if (is_unchecked && !handle_usable(rt, target_handle(target))) return false;

@@ -1,9 +1,18 @@
-/* What this rank has of a field: instances in host and device memory, which of them is valid where,
- * and which nodes use them. All of it is private to the rank, and kept by the thread that launches.
+/* This rank's copies of a field: which memory has which elements, and which nodes use it. All of
+ * this is private to the rank, and is kept by the thread that launches.
  *
- * To give a node data: call memory_unprotect, bind a span, fetch it if the node reads, create the
- * node, and note each span as read or written. Dependences follow from the overlap, within one
- * instance. */
+ * An instance is memory for one box of a field, on the host or the GPU, in one layout. A store has
+ * all of a field's instances on this rank. It cuts the field into disjoint boxes, called cells. For
+ * each instance that covers it, a cell has a replica, which says whether that instance's copy is
+ * valid, and which nodes last wrote and read it. A cell that has only been filled is constant, and
+ * needs no instance. A span is a box within one instance.
+ *
+ * To give a node its data: call memory_unprotect, bind a span, fetch it if the node reads, create
+ * the node, and note the span as read or written. For example, a CPU task has written [0, 100), and
+ * a GPU task reads [0, 50). Binding makes an instance on the GPU and cuts the cell in two. Fetching
+ * submits an upload that follows the CPU task, and noting the read makes the GPU task follow that.
+ *
+ * When the GPU's budget is full, binding evicts the instances that were used longest ago. */
 #pragma once
 
 #include "data/instances/instance.h"

@@ -1,9 +1,13 @@
-/* What is settled only as a call runs, on its own thread, once its views exist:
- *   choice.c     which variant serves it, and with which parameters
- *   cache.c    which of those was fastest for calls like it, in this run or an earlier one
- *   autotuner.c    timing them, on the copies of copies.c
- *   kernel.c     compiling, loading and launching a variant's device code
- * All of it is private to a rank, and changes neither the processor nor the layouts. */
+/* What is decided only as a call runs, on its own thread, once its views are known.
+ *
+ * A launch binds its data for one variant, but that variant may decline the call, or have
+ * parameters, or be slower than another. A `choice` is a variant with one combination of its
+ * parameters. The first call of each shape times the candidates on private copies of its operands,
+ * and the task's tuning cache keeps the fastest, in memory and on disk. choice.c     finds the
+ * choices that serve a call, and signs a node for CUDA graphs cache.c      the tuning cache
+ *   autotuner.c  times the candidates
+ *   kernel.c     compiles, loads and launches a variant's device code
+ * All of this is private to a rank, and changes neither the processor nor the layouts. */
 #pragma once
 
 #include "runtime/call/call.h"

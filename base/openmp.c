@@ -3,6 +3,7 @@
 #include "base/openmp.h"
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -32,7 +33,8 @@ static int note_if_openmp(struct dl_phdr_info *object, size_t size, void *paths)
     return 0;
 }
 
-static void add_places(place_list *places, void *library) {
+static void add_places(void *context, void *library) {
+    place_list *places = context;
     int (*count_places)(void) = dlsym(library, "omp_get_num_places");
     int (*count_cores)(int) = dlsym(library, "omp_get_place_num_procs");
     void (*list_cores)(int, int *) = dlsym(library, "omp_get_place_proc_ids");
@@ -49,24 +51,23 @@ static void add_places(place_list *places, void *library) {
     }
 }
 
-static place_list find_places(void) {
+static void each_library(void (*visit)(void *context, void *library), void *context) {
     path_list paths = {0};
-    place_list places = {0};
     dl_iterate_phdr(note_if_openmp, &paths);
     VEC_EACH(path, &paths) {
-        void *library = dlopen(*path, RTLD_LAZY | RTLD_NOLOAD);
+        void *library = dlopen(*path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
         free(*path);
         if (!library) continue;
-        add_places(&places, library);
+        visit(context, library);
         dlclose(library);
     }
     free((void *)paths.at);
-    return places;
 }
 
 struct binding *openmp_unbind(void) {
     if (!binding_is_requested()) return NULL;
-    place_list places = find_places(); /* first, since LLVM's library binds a thread that asks */
+    place_list places = {0};
+    each_library(add_places, &places); /* first, since LLVM's library binds a thread that asks */
     struct binding now = {0};
     struct binding all = {0};
     bool is_on_a_place = false;
@@ -83,4 +84,57 @@ struct binding *openmp_unbind(void) {
 void openmp_rebind(struct binding *binding) {
     if (binding) sched_setaffinity(0, sizeof *binding, binding->cores);
     free(binding);
+}
+
+/* ---- The number of threads ---- */
+
+static struct library {
+    int (*get_threads)(void);
+    void (*set_threads)(int);
+    int default_threads;
+} libraries[MOST_OPENMP_LIBRARIES];
+
+int openmp_library_count;
+
+static void add_library(void *unused, void *library) {
+    (void)unused;
+    struct library found = {dlsym(library, "omp_get_max_threads"),
+                            dlsym(library, "omp_set_num_threads"), 0};
+    if (found.get_threads && found.set_threads && openmp_library_count < MOST_OPENMP_LIBRARIES)
+        libraries[openmp_library_count++] = found;
+}
+
+static void *read_defaults(void *unused) {
+    for (int l = 0; l < openmp_library_count; l++)
+        libraries[l].default_threads = libraries[l].get_threads();
+    return unused;
+}
+
+static void find_defaults(void) {
+    each_library(add_library, NULL);
+    for (int l = 0; l < openmp_library_count; l++)
+        libraries[l]
+            .get_threads(); /* LLVM's library takes the first thread that asks as its main */
+    pthread_t thread;
+    if (openmp_library_count && !thread_start(&thread, "tsr-openmp", read_defaults, NULL))
+        pthread_join(thread, NULL);
+    else
+        openmp_library_count = 0;
+}
+
+void openmp_find_defaults(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_defaults);
+}
+
+void openmp_use_defaults(struct openmp_threads *saved) {
+    for (int l = 0; l < openmp_library_count; l++) {
+        saved->counts[l] = libraries[l].get_threads();
+        libraries[l].set_threads(libraries[l].default_threads);
+    }
+}
+
+void openmp_restore(const struct openmp_threads *saved) {
+    for (int l = 0; l < openmp_library_count; l++)
+        libraries[l].set_threads(saved->counts[l]);
 }

@@ -7,6 +7,7 @@
 
 #include "base/exception.h"
 #include "base/memory.h"
+#include "base/openmp.h"
 #include "base/thread.h"
 
 #include <errno.h>
@@ -175,11 +176,15 @@ struct error *user_code_run(struct user_code *code, void (*body)(void *), void *
 
     char *top = own.top;
     own.top = NULL;
+    struct openmp_threads threads;
+    bool has_openmp = top && openmp_library_count;
+    if (has_openmp) openmp_use_defaults(&threads);
     if (__sanitizer_start_switch_fiber && top)
         call_sanitized(argument, body, top);
     else
         user_code_call(argument, body, top);
     own.top = top;
+    if (has_openmp) openmp_restore(&threads);
     if (own.caught) error = take_exception();
 
     locale_t left = uselocale(NULL);

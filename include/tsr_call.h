@@ -19,7 +19,7 @@ struct CUstream_st;
  *    double arithmetic before you test them.
  *  - The stack has the size of `ulimit -s`, but at least 8 MiB, and thread-local data takes none
  *    of it. "unlimited" gives 256 MiB, or a 256th of `ulimit -v` if that is less.
- *  - The locale is the global one, and errno is 0.
+ *  - The locale is the global one, and errno is 0. The program's omp_set_num_threads has no effect.
  *  - A C++ exception unwinds only the task, and is reported as the task's failure.
  * A task cannot rely on the thread's identity, its thread-local variables or its signal mask.
  * The runtime's threads block the program's signals, so none interrupts a task with `.effects`. */

@@ -1,6 +1,7 @@
 /* The public calls that make tasks and reduction operators, with the checks of their descriptors.
  */
 #include "runtime/api/api.h"
+#include "runtime/context/values.h"
 #include "runtime/tuning/tuning.h"
 
 #include <elf.h>
@@ -187,12 +188,13 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     if (check_operator(rt, &desc)) return 0;
 
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, desc.name), (uintptr_t)desc.fold);
-    key = digest_add(key, desc.identity.size);
+    uint64_t identity = value_hash(&desc.identity) + desc.identity.size;
+    key = digest_add(key, identity);
     for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
         struct user_op **slot = &rt->data->memory.user_ops[op];
         if (!*slot) {
             call_log_call(rt, "tsr_op_create", desc.name,
-                          digest_string(DIGEST_EMPTY, desc.name).a + desc.identity.size);
+                          digest_string(DIGEST_EMPTY, desc.name).a + identity);
             *slot = user_op_new(&desc, key);
         }
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;

@@ -141,5 +141,6 @@ void sample_after_task(struct sample *sample, const struct task_node *node) {
     tsr_call_fail(&call, "%s %s of %s changed while it ran, but access %d may only read it",
                   operand->packed ? "packed element" : "element", element.text,
                   operand_label(operand).text, operand->access);
+    job_note_permanent_error(true);
     call_report_failure(&call);
 }

@@ -187,21 +187,28 @@ void sandbox_free(struct sandbox *sandbox) {
 
 /* ---- A checked call ---- */
 
+/* A mistake in a task would recur, so the job is not to be restarted. */
+static tsr_status status_of_check(bool found_mistake) {
+    if (found_mistake) job_note_permanent_error(true);
+    return found_mistake ? TSR_ERROR_TASK : TSR_OK;
+}
+
 static tsr_status perform(struct sandbox *sandbox, tsr_call *call, tsr_task_fn body, int round) {
     if (!sandbox_create(sandbox, call, round)) return TSR_ERROR_TASK;
     tsr_status status = call_on_copies(call, body, sandbox->views);
-    if (!sandbox_collect(sandbox) || report_noted_mistakes(sandbox)) return TSR_ERROR_TASK;
-    if (status) return status;
-    return report_stray_writes(sandbox) ? TSR_ERROR_TASK : TSR_OK;
+    if (!sandbox_collect(sandbox)) return TSR_ERROR_TASK;
+    return status_of_check(report_noted_mistakes(sandbox) ||
+                           (!status && report_stray_writes(sandbox)))
+               ?: status;
 }
 
 /* A task with no effects may be run again, with different markers, to rule out chance. */
 static tsr_status account_for_markers(const struct sandbox *first, tsr_task_fn body) {
     if (call_node(first->call)->variant->task->effects)
-        return report_markers(first, NULL) ? TSR_ERROR_TASK : TSR_OK;
+        return status_of_check(report_markers(first, NULL));
     struct sandbox second;
     tsr_status status = perform(&second, first->call, body, 1);
-    if (!status && report_markers(first, &second)) status = TSR_ERROR_TASK;
+    if (!status) status = status_of_check(report_markers(first, &second));
     sandbox_free(&second);
     return status;
 }

@@ -134,8 +134,8 @@ struct variant {
         struct layout layout;
     } * layouts;
     /* Which launches have had their read-only data sampled; see task_node_plan_sample. */
-    uint64_t sampled_lines;
-    int sampled_nodes;
+    struct table sample_counts;
+    uint64_t sampled_keys[8]; /* a cache of those that need no more samples */
     /* A point's latest running time, and its size in bytes. Workers update them occasionally. */
     _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
     _Atomic int64_t cost_bytes;

@@ -168,6 +168,7 @@ void task_drop(void *site, void *object) {
     for (int v = 0; v < task->variant_count; v++) {
         free((void *)task->variants[v].info.name);
         free(task->variants[v].layouts);
+        table_clear(&task->variants[v].sample_counts, table_free_value, NULL);
         code_free(&task->variants[v]);
     }
     VEC_FREE(&task->able);

@@ -214,6 +214,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
         exhaustion_watch(rt);
         thread_enlarge_default_stack();
         struct binding *binding = openmp_unbind();
+        openmp_find_defaults();
         if (start(rt, &desc, &error)) runtime_fail(rt, &error);
         openmp_rebind(binding);
         if (!tsr_error(rt)) return rt;

@@ -3,7 +3,7 @@
 #include "runtime/nodes/node.h"
 #include "runtime/tuning/tuning.h"
 
-enum { TRACED_POINTS = 256, SAMPLED_NODES = 8 };
+enum { TRACED_POINTS = 256, SAMPLED_NODES = 8, MOST_SAMPLED_KEYS = 4096 };
 
 /* Most faults come in a task's first runs, and most of those in its first launch. */
 static void trace_if_new(const struct task_node *node, const tsr_task *task) {
@@ -13,21 +13,21 @@ static void trace_if_new(const struct task_node *node, const tsr_task *task) {
     if (is_new || rt->settings.check) node_trace(rt->graph, is_new && is_first_launch);
 }
 
-/* A task may be launched with the right privileges in one place and the wrong ones in another,
- * so the first nodes of each source line are sampled. A sample on the GPU has to be waited for,
- * so a GPU variant is sampled only once. */
-bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit) {
+/* A sample on the GPU has to be waited for, so there each set of operands is sampled only once. */
+bool task_node_plan_sample(const struct task_node *node, uint64_t reads, uint64_t key) {
     struct variant *variant = node->variant;
-    bool reads = false;
-    for (int o = 0; o < node->operand_count; o++)
-        reads |= node->operands[o].privilege == TSR_PRIVILEGE_READ;
-    bool is_sampled = reads && !variant->task->is_checked &&
-                      strncmp(variant->task->name, "tsr_", strlen("tsr_")) != 0;
-    if (is_sampled && variant_place(variant) == PLACE_GPU)
-        variant->sampled_lines = UINT64_MAX;
-    else if (!is_sampled || ++variant->sampled_nodes % SAMPLED_NODES == 0)
-        variant->sampled_lines |= line_bit;
-    return is_sampled;
+    bool on_gpu = variant_place(variant) == PLACE_GPU;
+    struct digest entry = digest_add(DIGEST_EMPTY, on_gpu ? reads : key);
+    int *count = table_find(&variant->sample_counts, entry);
+    if (!count && !variant->task->is_checked && variant->sample_counts.count < MOST_SAMPLED_KEYS &&
+        strncmp(variant->task->name, "tsr_", strlen("tsr_")) != 0)
+        table_insert(&variant->sample_counts, entry, count = NEW(int));
+    if (count && *count < (on_gpu ? 1 : SAMPLED_NODES)) {
+        ++*count;
+        return true;
+    }
+    *sampled_key_slot(variant, key) = key;
+    return false;
 }
 
 struct task_node *task_node_create(const struct task_node *draft, const tsr_launch_desc *desc,

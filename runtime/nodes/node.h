@@ -69,8 +69,25 @@ static inline void *task_node_find_args(struct task_node *node) {
 }
 
 /* Decides whether to sample the node's read-only data. It is called until the variant's
- * `sampled_lines` has the bit of the launch's source line. */
-bool task_node_plan_sample(const struct task_node *node, uint64_t line_bit);
+ * `sampled_keys` has the key. */
+bool task_node_plan_sample(const struct task_node *node, uint64_t reads, uint64_t key);
+
+static inline uint64_t *sampled_key_slot(struct variant *variant, uint64_t key) {
+    return &variant->sampled_keys[(key >> 32) % COUNT_OF(variant->sampled_keys)];
+}
+
+/* A task may be launched with the right privileges in one place and the wrong ones in another. So
+ * it is sampled for each source line and each set of operands that it only reads. */
+static inline bool task_node_needs_sample(const struct task_node *node) {
+    uint64_t reads = 0;
+    for (int o = 0; o < node->operand_count; o++)
+        reads = 2 * reads + (node->operands[o].privilege == TSR_PRIVILEGE_READ);
+    if (!reads) return false;
+    uint64_t key =
+        (reads * 0x9e3779b97f4a7c15U + (uintptr_t)node->site.file) * 0x2545f4914f6cdd1dU +
+        (uint64_t)node->site.line * 0x100000001U;
+    return *sampled_key_slot(node->variant, key) != key && task_node_plan_sample(node, reads, key);
+}
 
 /* Gives a node what differs from one iteration of a loop to the next. */
 static inline void task_node_renew(struct task_node *node, const tsr_launch_desc *desc) {
@@ -78,9 +95,7 @@ static inline void task_node_renew(struct task_node *node, const tsr_launch_desc
     if (args) memcpy(args, desc->args.data, desc->args.size);
     node->site = desc->header.site;
     node->timed = cost_is_due(desc->task, node->node.brief);
-    uint64_t line_bit = UINT64_C(1) << (node->site.line & 63);
-    node->sampled =
-        !(node->variant->sampled_lines & line_bit) && task_node_plan_sample(node, line_bit);
+    node->sampled = task_node_needs_sample(node);
 }
 
 /* Begins a node of the graph, as a copy of the draft. */

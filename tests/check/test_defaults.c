@@ -72,6 +72,19 @@ static void a_few_rows_of_a_large_piece(void **state) {
     expect_error("element (15");
 }
 
+static void a_wrong_launch_from_the_line_of_right_ones(void **state) {
+    struct rectangle rectangle = {0, 0, 1, 1};
+    tsr_region *x = matrix("x", 2, 2);
+    tsr_region *y = matrix("y", 2, 2);
+    tsr_task *task = tsr_task_create(rt, .name = "paint", .cpu = paint);
+    for (int iteration = 0; iteration <= 1000; iteration++) {
+        tsr_access first = iteration < 1000 ? TSR_READ_WRITE(x) : TSR_READ(x);
+        tsr_launch(rt, .task = task, .args = TSR_VALUE(rectangle),
+                   .access = TSR_ACCESS(first, TSR_READ(y)));
+    }
+    expect_error("access 0 may only read it");
+}
+
 static void a_wrong_launch_after_many_right_ones(void **state) {
     struct rectangle rectangle = {0, 0, 1, 1};
     tsr_region *x = matrix("x", 2, 2);
@@ -220,6 +233,7 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(any_element_of_a_small_piece),
         WITH_RUNTIME(a_few_rows_of_a_large_piece),
         WITH_RUNTIME(a_wrong_launch_after_many_right_ones),
+        WITH_RUNTIME(a_wrong_launch_from_the_line_of_right_ones),
         WITH_RUNTIME(a_sparse_piece),
         WITH_RUNTIME(right_tasks_raise_no_alarm),
         WITH_RUNTIME(a_write_through_a_lease),

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <unistd.h>
 
 void job_print(const char *format, ...) {
@@ -22,7 +23,8 @@ void job_print(const char *format, ...) {
 
 /* Under a launcher output is a pipe, so stdio would hold lines back, and lose them at a failure. */
 static struct job *with_line_buffering(struct job *job) {
-    if (!job || !job->endpoint) return job;
+    /* MPICH makes it unbuffered. It would then keep its buffer of one byte, and split lines. */
+    if (!job || !job->endpoint || __fbufsize(stdout) == 1) return job;
     fflush(stdout);
     setvbuf(stdout, NULL, _IOLBF, 0);
     return job;

@@ -73,13 +73,13 @@ static void fail_for_lost_host(struct connection *connection) {
         snprintf(cause, sizeof cause, "%s", words);
     else if (status < 0)
         snprintf(cause, sizeof cause, "%s was killed by %s",
-                 connection->local ? "its keeper" : command,
+                 connection->local ? "its supervisor" : command,
                  signal_text(WTERMSIG(connection->exit_status)).text);
     else if (connection->phase == CONNECTED && status > 128 && status < 255)
         snprintf(cause, sizeof cause, "its agent was killed by %s", signal_text(status - 128).text);
     else
         snprintf(cause, sizeof cause, "%s exited with status %d%s%.800s",
-                 connection->local ? "its keeper" : command, status, *words ? ": " : "", words);
+                 connection->local ? "its supervisor" : command, status, *words ? ": " : "", words);
 
     if (connection->phase == CONNECTED)
         FAIL_JOB(head, 1, RESTART_AFTER_PAUSE, "lost host %s: %s", name, cause);

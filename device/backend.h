@@ -207,6 +207,15 @@ struct ccl_collective {
     tsr_op op;
 };
 
+/* The type as which a collective library reduces `dtype` with `op`, or moves it if `op` is 0. This
+ * is DTYPE_NONE if the libraries cannot: they have no 16-bit integers and no complex product, and
+ * they reduce 8-bit floats only on some GPUs, and with saturation. */
+static inline tsr_dtype ccl_dtype(tsr_dtype dtype, tsr_op op) {
+    if (!op || dtype == TSR_BOOL) return TSR_U8;
+    if (dtype_is_complex(dtype)) return op == TSR_SUM ? dtype_table[dtype].part : DTYPE_NONE;
+    return tsr_dtype_size(dtype) == (dtype_is_real(dtype) ? 1 : 2) ? DTYPE_NONE : dtype;
+}
+
 struct ccl_message {
     void *data;
     size_t size; /* in bytes */

@@ -10,7 +10,8 @@ struct block {
 };
 
 /* Two blocks of one shape, which do not overlap. Unused dimensions have an extent of 1. Elements
- * are aligned to their size. In a fill, `from.data` is one element in host memory. */
+ * are aligned to their size, up to 8 bytes. In a fill, `from.data` is one element in host memory.
+ */
 struct move {
     struct block to, from;
     int64_t extent[TSR_MAX_DIMS];

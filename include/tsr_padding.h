@@ -9,9 +9,14 @@
 /* The low 24 bits of a value's `padding_`. Any greater number stands for a mask. */
 enum { TSR_PADDING_UNKNOWN_ = 0, TSR_PADDING_NONE_ = 1 };
 
-/* For numbers, bits 24 to 27 hold the size of one number, and bits 28 to 31 hold one of these
- * kinds. */
-enum { TSR_SIGNED_NUMBERS_ = 1, TSR_UNSIGNED_NUMBERS_ = 2, TSR_REAL_NUMBERS_ = 3 };
+/* For numbers, bits 24 to 27 hold the size of one number, or of one part of a complex number, and
+ * bits 28 to 31 hold one of these kinds. */
+enum {
+    TSR_SIGNED_NUMBERS_ = 1,
+    TSR_UNSIGNED_NUMBERS_ = 2,
+    TSR_REAL_NUMBERS_ = 3,
+    TSR_COMPLEX_NUMBERS_ = 4
+};
 #define TSR_NUMBERS_(kind, type) ((size_t)(kind) << 28 | sizeof(type) << 24 | TSR_PADDING_NONE_)
 
 /* Set when a job of several ranks starts. Until then no mask is made. */
@@ -51,15 +56,24 @@ TSR_API_ size_t tsr_padding_end_(void *mask, size_t size);
 
 #define TSR_CAST_(type, pointer) static_cast<type>(pointer)
 
+/* Recognises std::complex by its members, which saves including <complex>. */
+template <class T, class Part = typename T::value_type, class = decltype(static_cast<const T *>(nullptr)->imag())>
+constexpr size_t tsr_padding_of_complex_(int) {
+    return std::is_floating_point<Part>::value && sizeof(Part) <= 8 && sizeof(T) == 2 * sizeof(Part)
+           ? TSR_NUMBERS_(TSR_COMPLEX_NUMBERS_, Part) : size_t{TSR_PADDING_UNKNOWN_};
+}
+template <class T> constexpr size_t tsr_padding_of_complex_(long) { return TSR_PADDING_UNKNOWN_; }
+
 /* Characters may stand for anything. */
 template <class T> constexpr size_t tsr_padding_of_numbers_() {
-    return !std::is_arithmetic<T>::value || sizeof(T) == 1 || sizeof(T) > 8 ? size_t{TSR_PADDING_UNKNOWN_}
+    return tsr_padding_of_complex_<T>(0) ? tsr_padding_of_complex_<T>(0)
+           : !std::is_arithmetic<T>::value || sizeof(T) == 1 || sizeof(T) > 8 ? size_t{TSR_PADDING_UNKNOWN_}
            : std::is_floating_point<T>::value ? TSR_NUMBERS_(TSR_REAL_NUMBERS_, T)
            : std::is_signed<T>::value         ? TSR_NUMBERS_(TSR_SIGNED_NUMBERS_, T)
                                               : TSR_NUMBERS_(TSR_UNSIGNED_NUMBERS_, T);
 }
 
-template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>
+template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value || tsr_padding_of_complex_<T>(0) != 0>::type>
 std::integral_constant<size_t, tsr_padding_of_numbers_<T>()> tsr_padding_at_(const T *);
 std::integral_constant<size_t, 0> tsr_padding_at_(const volatile void *);
 
@@ -88,8 +102,14 @@ inline size_t tsr_padding_of_(const volatile void *) { return TSR_PADDING_UNKNOW
 
 #define TSR_CASE_(kind, type) type *: TSR_NUMBERS_(kind, type), const type *: TSR_NUMBERS_(kind, type)
 #define TSR_INTEGER_CASE_(type) TSR_CASE_(TSR_SIGNED_NUMBERS_, type), TSR_CASE_(TSR_UNSIGNED_NUMBERS_, unsigned type)
+#ifdef __STDC_NO_COMPLEX__
+#define TSR_FLOATING_CASE_(type) TSR_CASE_(TSR_REAL_NUMBERS_, type)
+#else
+#define TSR_FLOATING_CASE_(type) TSR_CASE_(TSR_REAL_NUMBERS_, type), \
+    type _Complex *: TSR_NUMBERS_(TSR_COMPLEX_NUMBERS_, type), const type _Complex *: TSR_NUMBERS_(TSR_COMPLEX_NUMBERS_, type)
+#endif
 #define TSR_PADDING_AT_(data) \
-    _Generic((data), TSR_CASE_(TSR_REAL_NUMBERS_, float), TSR_CASE_(TSR_REAL_NUMBERS_, double), \
+    _Generic((data), TSR_FLOATING_CASE_(float), TSR_FLOATING_CASE_(double), \
              TSR_INTEGER_CASE_(short), TSR_INTEGER_CASE_(int), TSR_INTEGER_CASE_(long), \
              TSR_INTEGER_CASE_(long long), default: (size_t)TSR_PADDING_UNKNOWN_)
 

@@ -285,4 +285,11 @@ TSR_API_ float tsr_bf16_to_float(uint16_t bits);
 TSR_API_ uint16_t tsr_f16_from_float(float value);
 TSR_API_ uint16_t tsr_bf16_from_float(float value);
 
+/* The same for the 8-bit floats. A value that rounds to more than the largest finite one becomes an
+ * infinity in e5m2, and a NaN in e4m3. To saturate instead, clamp it first. */
+TSR_API_ float tsr_f8_e4m3_to_float(uint8_t bits);
+TSR_API_ float tsr_f8_e5m2_to_float(uint8_t bits);
+TSR_API_ uint8_t tsr_f8_e4m3_from_float(float value);
+TSR_API_ uint8_t tsr_f8_e5m2_from_float(float value);
+
 #endif

@@ -46,7 +46,9 @@ typedef enum tsr_status {
     TSR_ERROR_DIVERGENCE = 9 /* the ranks do not make the same calls */
 } tsr_status;
 
-/* The element types. TSR_F16 and TSR_BF16 elements are uint16_t on the host. */
+/* The element types. On the host, the 16-bit floats are uint16_t and the 8-bit floats are uint8_t.
+ * A TSR_BOOL is one byte that holds 0 or 1. A complex number is its real part followed by its
+ * imaginary part, as in C, C++ and NumPy. */
 typedef enum tsr_dtype {
     TSR_F16 = 1,
     TSR_BF16 = 2,
@@ -56,8 +58,17 @@ typedef enum tsr_dtype {
     TSR_U8 = 6,
     TSR_I32 = 7,
     TSR_I64 = 8,
-    TSR_RANGE = 9,  /* a tsr_range; like the next, it has no built-in operators */
-    TSR_OPAQUE = 10 /* a struct with no pointers into a rank's memory; see TSR_STRUCT */
+    TSR_RANGE = 9,   /* a tsr_range; like the next, it has no built-in operators */
+    TSR_OPAQUE = 10, /* a struct with no pointers into a rank's memory; see TSR_STRUCT */
+    TSR_BOOL = 11,
+    TSR_I16 = 12,
+    TSR_U16 = 13,
+    TSR_U32 = 14,
+    TSR_U64 = 15,
+    TSR_COMPLEX64 = 16,  /* two floats */
+    TSR_COMPLEX128 = 17, /* two doubles */
+    TSR_F8_E4M3 = 18,    /* up to 448, with NaN but no infinities; also known as e4m3fn */
+    TSR_F8_E5M2 = 19     /* up to 57344, with infinities */
 } tsr_dtype;
 
 /* The indices from `lo` up to but not including `hi`. */
@@ -76,7 +87,8 @@ typedef enum tsr_order {
     TSR_SWIZZLED = 16
 } tsr_order;
 
-/* The reduction operators. Integer sums and products wrap round. */
+/* The reduction operators. Integer sums and products wrap round. Complex numbers have only TSR_SUM
+ * and TSR_PROD. TSR_BOOL has only TSR_MIN, which is "and", and TSR_MAX, which is "or". */
 typedef enum tsr_op {
     TSR_SUM = 1,
     TSR_PROD = 2,

@@ -4,7 +4,7 @@
 #ifndef TSR_VIEW_CHECK_H
 #define TSR_VIEW_CHECK_H
 
-enum { TSR_OTHER_KIND_, TSR_FLOATING_, TSR_INTEGER_ };
+enum { TSR_OTHER_KIND_, TSR_FLOATING_, TSR_INTEGER_, TSR_COMPLEX_ };
 enum { TSR_WRONG_TYPE_ = 1, TSR_WRONG_ORDER_, TSR_OUTSIDE_ };
 
 /* The first mistake that was made with a view. Under TSR_CHECK=1 a task's views each point to one,
@@ -41,8 +41,13 @@ TSR_BOTH_(int) TSR_BOTH_(long) TSR_BOTH_(long long)
 #define TSR_KIND_(type) tsr_kind_<type>::value
 #else
 #define TSR_BOTH_(type) signed type: TSR_INTEGER_, unsigned type: TSR_INTEGER_
+#ifdef __STDC_NO_COMPLEX__
+#define TSR_REAL_(type) type: TSR_FLOATING_
+#else
+#define TSR_REAL_(type) type: TSR_FLOATING_, type _Complex: TSR_COMPLEX_
+#endif
 #define TSR_KIND_(type) \
-    _Generic(*(type *)0, float: TSR_FLOATING_, double: TSR_FLOATING_, TSR_BOTH_(int), \
+    _Generic(*(type *)0, TSR_REAL_(float), TSR_REAL_(double), TSR_BOTH_(int), \
              TSR_BOTH_(long), TSR_BOTH_(long long), default: TSR_OTHER_KIND_)
 #endif
 
@@ -71,11 +76,13 @@ TSR_BOTH_(int) TSR_BOTH_(long) TSR_BOTH_(long long)
 #endif
 }
 
-/* Sizes must match. Beyond that, only numbers of the other kind are known to be wrong. */
+/* Sizes must match. Beyond that, only numbers of another kind are known to be wrong. */
 TSR_INLINE_ bool tsr_type_suits_(const tsr_view *view, int size, int kind) {
     if (size != view->element_size) return false;
     if (view->dtype == TSR_OPAQUE || kind == TSR_OTHER_KIND_) return true;
-    return (kind == TSR_FLOATING_) == (view->dtype == TSR_F32 || view->dtype == TSR_F64);
+    if (view->dtype == TSR_COMPLEX64 || view->dtype == TSR_COMPLEX128) return kind == TSR_COMPLEX_;
+    return kind ==
+           (view->dtype == TSR_F32 || view->dtype == TSR_F64 ? TSR_FLOATING_ : TSR_INTEGER_);
 }
 
 TSR_INLINE_ void *tsr_checked_element_(tsr_view view, int count, int size, int kind,

@@ -26,13 +26,17 @@ static struct conversion conversion_onto(const struct span *to) {
     return conversion;
 }
 
+static const char zeros[TSR_MAX_ELEMENT];
+
+static const void *fill_value(const struct move_node *self, const tsr_view *shape) {
+    if (!self->value.large) return zeros;
+    return (size_t)shape->element_size > sizeof self->value ? self->value.large : self->value.bytes;
+}
+
 static tsr_status fill(const struct move_node *self, const struct pair *pair, struct queue *queue,
                        struct error *error) {
-    static const char zeros[TSR_MAX_ELEMENT];
     const tsr_view *shape = &pair->to.instance->shape;
-    const void *value = self->value.bytes;
-    if ((size_t)shape->element_size > sizeof self->value) value = self->value.large;
-    if (!self->value.large) value = zeros;
+    const void *value = fill_value(self, shape);
 
     if (pair->to.instance->plain && (dtype_is_number(shape->dtype) || value == zeros)) {
         tsr_view to = span_view(&pair->to);
@@ -121,9 +125,11 @@ static bool sign_move(const struct node *node, struct signature *signature) {
     const struct move_node *self = (const struct move_node *)node;
     struct digest work = digest_add(DIGEST_EMPTY, self->op);
     for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++) {
+        const tsr_view *shape = &pair->to.instance->shape;
         work = instance_sign(work, pair->to.instance, &pair->to.box);
-        work = pair->from.instance ? instance_sign(work, pair->from.instance, &pair->from.box)
-                                   : digest_bytes(work, &self->value, sizeof self->value);
+        work = pair->from.instance
+                   ? instance_sign(work, pair->from.instance, &pair->from.box)
+                   : digest_bytes(work, fill_value(self, shape), (size_t)shape->element_size);
     }
     *signature = (struct signature){.work = work};
     return true;

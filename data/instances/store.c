@@ -113,7 +113,7 @@ enum fold_base store_fold_base(struct store *store, const struct box *box, tsr_o
     struct element value;
     if (!store_is_constant(store, box, &value)) return BASE_DATA;
     tsr_dtype dtype = store->info->dtype;
-    if (op == TSR_SUM && dtype_is_real(dtype) && !value.large) return BASE_ZERO;
+    if (op == TSR_SUM && op_fold(OP_ADD_TO_ZERO, dtype) && !value.large) return BASE_ZERO;
     return elements_equal(value, operator_identity(store->memory, op, dtype)) ? BASE_IDENTITY
                                                                               : BASE_DATA;
 }

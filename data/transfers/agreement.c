@@ -143,6 +143,9 @@ tsr_collective_choice collective_choose(struct exchange *exchange, const struct 
         check_collective(
             exchange, &collective->group, &query,
             digest_add(digest_add(DIGEST_EMPTY, choice.algorithm), (uint64_t)choice.chunk_bytes));
+    if (choice.algorithm >= TSR_ALGORITHM_NCCL &&
+        !ccl_dtype(transfer->store->info->dtype, transfer->op))
+        choice.algorithm = TSR_ALGORITHM_RING;
     if (exchange->explainer) explain_collective(exchange->explainer, &query, &choice);
     if (choice.note && collective->me == 0) print_note(exchange, &query, choice.note);
     exchange->counters->collectives[collective->kind]++;

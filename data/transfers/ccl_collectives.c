@@ -198,8 +198,7 @@ static struct payload payload_of(const struct bound_call *bound, int which,
 static void set_arguments(struct collectives_node *node, size_t c,
                           const struct collective *collective, const struct bound_call *bound,
                           tsr_op op) {
-    tsr_dtype dtype = bound->all.at->instance->shape.dtype;
-    if (!dtype_is_number(dtype)) dtype = TSR_U8;
+    tsr_dtype dtype = ccl_dtype(bound->all.at->instance->shape.dtype, op);
     node->calls[c] = (struct ccl_collective){
         .kind = collective->kind, .root = collective->root, .dtype = dtype, .op = op};
     memories_of(node)[c] = bound->memory;

@@ -24,7 +24,8 @@ struct channel {
     /* Submits one node for all the messages of a round. Only then are their writes noted. */
     void (*end_round)(struct exchange *exchange);
     /* Whether the channel runs such a collective itself, in place of a schedule of messages. */
-    bool (*has_collective)(tsr_collective kind, tsr_algorithm algorithm);
+    bool (*has_collective)(const struct transfer *transfer, tsr_collective kind,
+                           tsr_algorithm algorithm);
     /* Submits one node for such collectives, which have the same group. */
     void (*post_collectives)(struct exchange *exchange, const struct native_collective *collectives,
                              size_t count, tsr_op op, tsr_algorithm algorithm);

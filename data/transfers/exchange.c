@@ -87,7 +87,8 @@ static void run_collective(struct exchange *exchange, const struct transfer *tra
     bool may_fuse =
         transfer->may_wait && collective_bytes(collective, transfer->store) < SMALL_COLLECTIVE;
     const struct channel *channel = channel_of(transfer);
-    if (channel->has_collective && channel->has_collective(collective->kind, choice.algorithm)) {
+    if (channel->has_collective &&
+        channel->has_collective(transfer, collective->kind, choice.algorithm)) {
         struct native_collective native = count_native(exchange, transfer, collective);
         if (may_fuse)
             fusion_defer_native(exchange, transfer, &native, choice.algorithm);

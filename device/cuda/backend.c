@@ -115,7 +115,7 @@ static tsr_status load_kernels(struct cuda *cuda, struct error *error) {
     int result = 0;
     for (int action = 0; action < KERNEL_ACTIONS; action++)
         EACH_NUMBER_DTYPE(dtype)
-            if (!result)
+            if (!result && ptx_has_kernel(action, dtype))
                 result =
                     cuda->driver.cuModuleGetFunction(&cuda->kernels[action][dtype], cuda->module,
                                                      ptx_kernel_name(action, dtype).text);

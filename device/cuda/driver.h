@@ -82,9 +82,12 @@ enum {
     DRIVER_MAP_FETCH_256 = 3,
 };
 
+/* A type that the driver lacks moves as unsigned integers of its size. */
 static const int driver_map_types[] = {
-    [TSR_I8] = 0,  [TSR_U8] = 0,  [TSR_I32] = 3, [TSR_I64] = 5,
-    [TSR_F16] = 6, [TSR_F32] = 7, [TSR_F64] = 8, [TSR_BF16] = 9,
+    [TSR_I8] = 0,   [TSR_U8] = 0,        [TSR_I32] = 3,     [TSR_I64] = 5,
+    [TSR_F16] = 6,  [TSR_F32] = 7,       [TSR_F64] = 8,     [TSR_BF16] = 9,
+    [TSR_BOOL] = 0, [TSR_I16] = 1,       [TSR_U16] = 1,     [TSR_U32] = 2,
+    [TSR_U64] = 4,  [TSR_COMPLEX64] = 4, [TSR_F8_E4M3] = 0, [TSR_F8_E5M2] = 0,
 };
 
 struct driver_launch_attribute {

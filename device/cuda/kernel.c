@@ -191,6 +191,8 @@ static const char *map_problem(const tsr_view *view, const tsr_coords *box, int 
     if (view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR)
         return "its view is neither row-major nor column-major";
     if (!dtype_is_number(view->dtype)) return "its view's elements are not numbers";
+    if (view->dtype == TSR_COMPLEX128)
+        return "its view is complex128, and a map's elements have at most 8 bytes";
     if (box->count != view->dims) return "its .box needs an extent for each dimension of its view";
     if (swizzle && swizzle != 32 && swizzle != 64 && swizzle != 128)
         return "its .swizzle is not 0, 32, 64 or 128";

@@ -24,8 +24,8 @@ struct nccl_config {
 #define NCCL_ABI_UNSET INT32_MIN
 
 static const int nccl_abi_types[] = {
-    [TSR_I8] = 0,  [TSR_U8] = 1,  [TSR_I32] = 2, [TSR_I64] = 4,
-    [TSR_F16] = 6, [TSR_F32] = 7, [TSR_F64] = 8, [TSR_BF16] = 9,
+    [TSR_I8] = 0,  [TSR_U8] = 1,  [TSR_I32] = 2,  [TSR_I64] = 4, [TSR_F16] = 6,
+    [TSR_F32] = 7, [TSR_F64] = 8, [TSR_BF16] = 9, [TSR_U32] = 3, [TSR_U64] = 5,
 };
 
 static const int nccl_abi_ops[] = {[TSR_SUM] = 0, [TSR_PROD] = 1, [TSR_MAX] = 2, [TSR_MIN] = 3};

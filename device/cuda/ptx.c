@@ -1,12 +1,14 @@
 /* Writes the kernels of ptx.h. Folds mirror base/element.c bit for bit, NaNs included.
  *
  * A whole chunk moves as one vector of words: 32 bits each, or 64 for 64-bit elements. A chunk that
- * sticks out of its row goes an element at a time. The registers are:
+ * sticks out of its row goes an element at a time. So do all chunks in the kernels that are rarely
+ * used and long, which keeps the module quick to compile. The registers are:
  *   $to, $from   the chunk's addresses        $x0.., $y0..   its words there
  *   $a, $b       an element of each           $fa, $fb, $fr  their values, and the result's */
 #include "device/cuda/ptx.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "device/cuda/writer.h"
@@ -45,16 +47,48 @@ static uint64_t fresh_nan(tsr_dtype dtype) {
     return bits_of(sum);
 }
 
+/* An 8-bit float goes by way of f16. An e5m2 is the upper half of one, and the bits of an e4m3,
+ * moved into place, give 1/256 of its value. */
 static void put_widen(struct writer *out, char name) {
     if (out->dtype == TSR_F16)
         put(out, "cvt.f32.f16 $f%c, $%c;", name, name);
+    else if (out->dtype == TSR_F8_E5M2)
+        put(out, "shl.b32 $r0, $%c, 8; cvt.f32.f16 $f%c, $r0;", name, name);
+    else if (out->dtype == TSR_F8_E4M3)
+        put(out,
+            "and.b32 $r0, $%c, 0x80; add.u32 $r0, $r0, $%c; shl.b32 $r0, $r0, 7;"
+            "cvt.f32.f16 $r1, $r0; mul.rn.f32 $r1, $r1, 256.0;"
+            "and.b32 $r0, $%c, 0x7f; setp.eq.u32 $p, $r0, 0x7f;"
+            "selp.b32 $f%c, 0x7fffffff, $r1, $p;",
+            name, name, name, name);
     else
         put(out, "shl.b# $f%c, $%c, %d;", name, name, out->word_bits - out->bits);
 }
 
+/* A normal result is rounded in integers. A subnormal one is rounded by adding a float whose last
+ * bit is worth the smallest subnormal. */
+static void put_narrow_to_8_bits(struct writer *out) {
+    int fraction_bits = dtype_table[out->dtype].precision - 1, shift = 23 - fraction_bits;
+    int bias = (1 << (6 - fraction_bits)) - 1;
+    int rounder = (128 - bias + shift) << 23;
+    put(out,
+        "and.b32 $r0, $fr, 0x7fffffff; bfe.u32 $a, $r0, %d, 1; add.u32 $a, $a, $r0;"
+        "sub.u32 $a, $a, %d; shr.u32 $a, $a, %d; min.u32 $a, $a, %d;",
+        shift, ((127 - bias) << 23) - (1 << (shift - 1)) + 1, shift,
+        out->dtype == TSR_F8_E4M3 ? tsr_f8_e4m3_from_float(INFINITY)
+                                  : tsr_f8_e5m2_from_float(INFINITY));
+    put(out,
+        "mov.b32 $r1, %d; add.rn.f32 $r1, $r1, $r0; sub.u32 $r1, $r1, %d;"
+        "setp.lt.u32 $p, $r0, %d; selp.b32 $a, $r1, $a, $p;",
+        rounder, rounder, (128 - bias) << 23);
+    put(out, "shr.u32 $r0, $fr, 31; bfi.b32 $a, $r0, $a, 7, 1;");
+}
+
 /* $a = $fr, rounded to nearest and ties to even. */
 static void put_narrow(struct writer *out) {
-    if (out->dtype == TSR_F16)
+    if (out->bits == 8)
+        put_narrow_to_8_bits(out);
+    else if (out->dtype == TSR_F16)
         put(out, "cvt.rn.f16.f32 $a, $fr;");
     else if (out->dtype == TSR_BF16) /* by hand, because GPUs before 8.0 cannot */
         put(out, "bfe.u32 $a, $fr, 16, 1; add.u32 $a, $a, $fr; add.u32 $a, $a, 0x7fff;"
@@ -77,8 +111,11 @@ static void put_real_arithmetic(struct writer *out) {
  * differ at most in the sign of a zero. */
 static void put_real_choice(struct writer *out) {
     bool least = out->action == TSR_MIN;
-    struct element identity =
-        op_identity((tsr_op)out->action, out->word_bits == 64 ? TSR_F64 : TSR_F32);
+    struct element identity = op_identity((tsr_op)out->action, out->dtype);
+    if (out->bits < 32) {
+        struct element narrow = identity;
+        dtype_convert(identity.bytes, TSR_F32, narrow.bytes, out->dtype, 1);
+    }
     put(out, "mov.b# $fr, 0x%" PRIx64 "; setp.%s.f# $p, $fb, $fr;", bits_of(identity),
         least ? "lt" : "gt");
     put(out, "setp.%s.and.f# $p, $fb, $fa, $p; selp.b# $a, $b, $a, $p;", least ? "ltu" : "gtu");
@@ -103,6 +140,44 @@ static void put_fold(struct writer *out) {
         put_real_arithmetic(out);
     else
         put_real_choice(out);
+}
+
+/* ---- One complex element, from $y0 and $y1 to $x0 and $x1 ---- */
+
+/* $p = whether the number is exactly 1 + 0i. */
+static void put_is_one(struct writer *out, char name) {
+    put(out, "setp.eq.b# $p, $%c0, 0x%" PRIx64 "; setp.eq.and.b# $p, $%c1, 0, $p;", name,
+        bits_of(op_identity(TSR_PROD, dtype_table[out->dtype].part)), name);
+}
+
+static void put_complex_product(struct writer *out) {
+    struct element nan = {.large = NULL};
+    dtype_table[dtype_table[out->dtype].part].from_doubles(nan.bytes, &(double){NAN}, 1);
+    put(out, "mul.rn.f# $z0, $x0, $y0; mul.rn.f# $z1, $x1, $y1; sub.rn.f# $z0, $z0, $z1;"
+             "mul.rn.f# $z1, $x0, $y1; mul.rn.f# $z2, $x1, $y0; add.rn.f# $z1, $z1, $z2;");
+    for (int part = 0; part < 2; part++)
+        put(out, "setp.nan.f# $p, $z%d, $z%d; selp.b# $z%d, 0x%" PRIx64 ", $z%d, $p;", part, part,
+            part, bits_of(nan), part);
+    put_is_one(out, 'x');
+    put(out, "selp.b# $z0, $y0, $z0, $p; selp.b# $z1, $y1, $z1, $p;");
+    put_is_one(out, 'y');
+    put(out, "selp.b# $x0, $x0, $z0, $p; selp.b# $x1, $x1, $z1, $p;");
+}
+
+/* Fills or multiplies. The kernels of the parts' type do everything else. */
+static void put_complex_element(struct writer *out) {
+    int second = out->word_bits / 8;
+    if (out->action == KERNEL_FILL) {
+        put(out, "mov.b# $x0, $b; ld.param.b# $x1, [args + %zu];",
+            offsetof(struct kernel_args, pattern) + (size_t)second);
+    } else {
+        put(out,
+            "ld.global.b# $x0, [$to]; ld.global.b# $x1, [$to + %d];"
+            "ld.global.b# $y0, [$from]; ld.global.b# $y1, [$from + %d];",
+            second, second);
+        put_complex_product(out);
+    }
+    put(out, "st.global.b# [$to], $x0; st.global.b# [$to + %d], $x1;", second);
 }
 
 /* ---- One chunk ---- */
@@ -185,16 +260,20 @@ static void put_whole_chunk(struct writer *out) {
         vector_of(out, folds(out) ? 'z' : 'y').text);
 }
 
+static void put_element(struct writer *out) {
+    if (out->action != KERNEL_FILL) put(out, "ld.global.%c%d $b, [$from];", out->sign, out->bits);
+    if (reads_target(out)) put(out, "ld.global.%c%d $a, [$to];", out->sign, out->bits);
+    if (folds(out)) put_fold(out);
+    put(out, "st.global.u%d [$to], $%c;", out->bits, folds(out) ? 'a' : 'b');
+}
+
 /* The chunk is from byte $at up to $end of its row, and only part of that is in the row. */
 static void put_partial_chunk(struct writer *out) {
     int size = out->bits / 8;
     put(out, "min.s64 $end, $end, $bytes; min.s64 $t, $at, 0;"
              "sub.s64 $at, $at, $t; sub.s64 $to, $to, $t; sub.s64 $from, $from, $t;");
     put(out, "element: .pragma \"nounroll\"; setp.ge.s64 $p, $at, $end; @$p bra next;");
-    if (out->action != KERNEL_FILL) put(out, "ld.global.%c%d $b, [$from];", out->sign, out->bits);
-    if (reads_target(out)) put(out, "ld.global.%c%d $a, [$to];", out->sign, out->bits);
-    if (folds(out)) put_fold(out);
-    put(out, "st.global.u%d [$to], $%c;", out->bits, folds(out) ? 'a' : 'b');
+    (dtype_is_complex(out->dtype) ? put_complex_element : put_element)(out);
     put(out, "add.s64 $at, $at, %d; add.s64 $to, $to, %d; add.s64 $from, $from, %d; bra element;",
         size, size, size);
 }
@@ -244,11 +323,18 @@ static void put_kernel(struct writer *out) {
     put_row_indices(out);
     put_row_address(out, "to", ARG(to));
     put_row_address(out, "from", ARG(from));
+    /* A complex128 may straddle a multiple of the chunk's size, so such chunks start with the row.
+     */
+    bool is_complex = dtype_is_complex(out->dtype);
     put(out, "and.b64 $t, $to, %d; sub.s64 $at, $first, $t; add.s64 $end, $at, %d;",
-        KERNEL_CHUNK - 1, KERNEL_CHUNK);
-    put(out, "add.s64 $to, $to, $at; add.s64 $from, $from, $at;"
-             "setp.lt.s64 $p, $at, 0; setp.gt.or.s64 $p, $end, $bytes, $p; @$p bra partial;");
-    put_whole_chunk(out);
+        is_complex ? 0 : KERNEL_CHUNK - 1, KERNEL_CHUNK);
+    put(out, "add.s64 $to, $to, $at; add.s64 $from, $from, $at;");
+    if (is_complex || (dtype_is_real(out->dtype) && out->bits == 8)) {
+        put(out, "bra partial;");
+    } else {
+        put(out, "setp.lt.s64 $p, $at, 0; setp.gt.or.s64 $p, $end, $bytes, $p; @$p bra partial;");
+        put_whole_chunk(out);
+    }
     put(out, "next: add.u64 $row, $row, $step; bra row;");
     put(out, "partial:");
     put_partial_chunk(out);
@@ -257,17 +343,20 @@ static void put_kernel(struct writer *out) {
 
 /* The type whose kernel does this action for `dtype`. */
 static tsr_dtype kernel_dtype(int action, tsr_dtype dtype) {
-    return action == KERNEL_COPY || action == KERNEL_FILL ? dtype_for_copying(tsr_dtype_size(dtype))
-                                                          : dtype;
+    size_t size = tsr_dtype_size(dtype);
+    if (action == KERNEL_FILL) return size > 8 ? dtype : dtype_for_copying(size);
+    if (action == KERNEL_COPY) return dtype_for_copying(size > 8 ? 8 : size);
+    if (dtype_is_complex(dtype)) return action == TSR_PROD ? dtype : dtype_table[dtype].part;
+    bool ignores_sign = action == TSR_SUM || action == TSR_PROD;
+    if (dtype == TSR_BOOL) return TSR_U8;
+    return dtype_is_integer(dtype) && ignores_sign ? dtype_for_copying(size) : dtype;
 }
 
-/* Integers have only one zero, so adding them to zero is a copy. */
-static int action_for(int action, tsr_dtype dtype) {
-    return action == OP_ADD_TO_ZERO && !dtype_is_real(dtype) ? KERNEL_COPY : action;
+bool ptx_has_kernel(int action, tsr_dtype dtype) {
+    return action == KERNEL_COPY || action == KERNEL_FILL || op_fold((tsr_op)action, dtype);
 }
 
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype) {
-    action = action_for(action, dtype);
     const char *verb = action == OP_ADD_TO_ZERO ? "addtozero" : op_name((tsr_op)action);
     if (!verb) verb = action == KERNEL_COPY ? "copy" : "fill";
     struct short_text name;
@@ -291,9 +380,9 @@ char *ptx_generate(void) {
         EACH_NUMBER_DTYPE(dtype) {
             out.dtype = dtype;
             out.bits = 8 * (int)tsr_dtype_size(out.dtype);
-            out.word_bits = out.bits == 64 ? 64 : 32;
+            out.word_bits = tsr_dtype_size(dtype_table[dtype].part) == 8 ? 64 : 32;
             out.sign = dtype_table[dtype].kind == KIND_SIGNED ? 's' : 'u';
-            if (action_for(out.action, out.dtype) == out.action &&
+            if (ptx_has_kernel(out.action, dtype) &&
                 kernel_dtype(out.action, out.dtype) == out.dtype)
                 put_kernel(&out);
         }

@@ -19,7 +19,7 @@ struct kernel_args {
         const char *data;
         int64_t stride[TSR_MAX_DIMS - 1];
     } to, from;
-    unsigned char pattern[8]; /* of a fill: its element, repeated */
+    unsigned char pattern[16]; /* of a fill: its element, repeated */
 };
 
 /* Its one parameter is the nanoseconds for which it does nothing, in 64 bits. */
@@ -28,7 +28,10 @@ struct kernel_args {
 /* The module of all kernels. The caller frees it. */
 char *ptx_generate(void);
 
-/* Types of one size share their copy and their fill. */
+/* False if the action is an operator that the type does not have. */
+bool ptx_has_kernel(int action, tsr_dtype dtype);
+
+/* Types share a kernel wherever it would do the same to their bits. */
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype);
 
 /* There is one for each size of word. Its one parameter is a struct addressing. */

@@ -37,7 +37,7 @@ tsr_status(tsr_file_describe)(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *sha
     if (status == TSR_OK &&
         tensor_table_find(&table, request.desc.tensor, &layout, &error) != TSR_OK)
         status = file_call_refuse(&request, &error);
-    if (dtype) *dtype = status == TSR_OK ? dtype_table[layout.type].region_dtype : 0;
+    if (dtype) *dtype = status == TSR_OK ? described_dtype(layout.type) : 0;
     if (shape) *shape = layout.shape;
     tensor_table_free(&table);
     file_call_end(&request);

@@ -17,6 +17,8 @@ struct file_layout layout_in_header(const struct file_layout *layout) {
 
 static struct file_layout layout_of(tsr_dtype dtype, int size, tsr_coords shape) {
     if (dtype == TSR_RANGE) return (struct file_layout){TSR_I64, .record = size, .shape = shape};
+    if (dtype == TSR_COMPLEX128)
+        return (struct file_layout){TSR_F64, .record = size, .shape = shape};
     if (dtype == TSR_OPAQUE) return (struct file_layout){TSR_U8, .record = size, .shape = shape};
     return (struct file_layout){dtype, .shape = shape};
 }

@@ -17,5 +17,6 @@ tsr_status checkpoint_call_begin(struct checkpoint_call *checkpoint, const char 
                                  tsr_runtime *rt, tsr_file_desc desc);
 void checkpoint_call_end(struct checkpoint_call *checkpoint);
 
-/* Returns the layout that the header lists, in which a range or a struct has one more dimension. */
+/* Returns the layout that the header lists. Safetensors has no ranges, structs or complex128, so
+ * those have one more dimension. */
 struct file_layout layout_in_header(const struct file_layout *layout);

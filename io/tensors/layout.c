@@ -41,8 +41,8 @@ void strided_copy(struct strided to, struct strided from, int64_t count, size_t 
 
 union batch {
     uint16_t u16[CONVERT_BATCH];
-    uint32_t u32[CONVERT_BATCH];
-    uint64_t u64[CONVERT_BATCH];
+    uint32_t u32[2 * CONVERT_BATCH];
+    uint64_t u64[2 * CONVERT_BATCH];
 };
 
 #define SET_EACH(array, value)                                                                     \
@@ -62,7 +62,8 @@ static struct strided strided_from(struct strided line, int64_t index) {
 void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
                      const struct file_layout *layout, int64_t count) {
     size_t from_size = dtype_table[layout->type].size, to_size = tsr_dtype_size(dtype);
-    bool same = layout->type == dtype;
+    size_t part_size = tsr_dtype_size(dtype_table[layout->type].part);
+    bool same = layout->type == dtype && dtype != TSR_BOOL; /* a file's "true" need not be 1 */
     if (layout->record || (same && !layout->swapped)) {
         strided_copy(to, from, count, (size_t)file_layout_element_size(layout));
         return;
@@ -74,7 +75,7 @@ void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
         int64_t n = min64(count - done, CONVERT_BATCH);
         strided_copy((struct strided){(char *)&batch, (int64_t)from_size}, strided_from(from, done),
                      n, from_size);
-        if (layout->swapped) swap_bytes(&batch, from_size, n);
+        if (layout->swapped) swap_bytes(&batch, part_size, n * (int64_t)(from_size / part_size));
         if (!same) dtype_convert(&batch, dtype, &batch, layout->type, n);
         strided_copy(strided_from(to, done), (struct strided){(char *)&batch, (int64_t)to_size}, n,
                      to_size);

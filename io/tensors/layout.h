@@ -13,7 +13,8 @@ struct file_layout {
     tsr_dtype type;
     bool swapped; /* its byte order is not this machine's */
     bool column_major;
-    int record;       /* if not 0, the size of a range or struct, which is not converted */
+    int record; /* if not 0, the size of an element that is several of `type`, and is not converted
+                 */
     tsr_coords shape; /* 1 to TSR_MAX_DIMS extents */
     int64_t offset;   /* of the first element */
     int64_t end;      /* the offset just past the last element */

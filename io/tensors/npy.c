@@ -108,10 +108,9 @@ static tsr_status damaged(struct error *error, const char *expected) {
 static tsr_status refuse_type(struct text descr, char kind, struct error *error) {
     const char *what = "numbers of a type that no region can hold";
     if (kind == 'O') what = "pickled Python objects";
-    if (kind == 'c') what = "complex numbers";
     if (kind == 'S' || kind == 'U') what = "strings";
     if (kind == 'M' || kind == 'm') what = "dates or times";
-    if (kind == 'V') what = "raw bytes, which is how NumPy saves bfloat16";
+    if (kind == 'V') what = "raw bytes of an unknown type";
     return file_error(error, "it holds %s ('%.*s'); convert the array, as with astype('float32')",
                       what, (int)text_size(descr), descr.at);
 }

@@ -209,6 +209,10 @@ static tsr_status add_tensor(json_t *root, struct tensor_entry *entry, int64_t *
     struct file_layout *layout = &entry->layout;
     if (!strcmp(entry->name, METADATA))
         return error_set(error, TSR_ERROR_ARGUMENT, "no tensor can be named " METADATA);
+    if (!dtype_table[layout->type].safetensors_name)
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "tensor %s is %s, which safetensors cannot hold; save it as .npy",
+                         quoted(entry->name).text, dtype_table[layout->type].name);
     layout->offset = *end;
     if (!file_layout_measure(layout) || layout->end > INT64_MAX / 2)
         return file_error(error, "tensor %s is too large for any file", quoted(entry->name).text);
@@ -230,7 +234,7 @@ static tsr_status add_tensor(json_t *root, struct tensor_entry *entry, int64_t *
 /* The widest types go first, so that each tensor is aligned for a reader that maps the file. */
 static tsr_status add_tensors(json_t *root, struct tensor_table *table, struct error *error) {
     int64_t end = 0;
-    for (size_t size = ALIGNMENT; size; size /= 2)
+    for (size_t size = 2 * ALIGNMENT; size; size /= 2)
         VEC_EACH(entry, &table->entries) {
             if (dtype_table[entry->layout.type].size != size) continue;
             if (add_tensor(root, entry, &end, error) != TSR_OK) return error->status;

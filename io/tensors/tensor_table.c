@@ -98,6 +98,11 @@ void tensor_table_free(struct tensor_table *table) {
 
 /* ---- Contents ---- */
 
+tsr_dtype described_dtype(tsr_dtype stored) {
+    if (stored == TSR_I16 || stored == TSR_U16) return TSR_I32;
+    return stored == TSR_BOOL ? TSR_U8 : stored == TSR_U32 ? TSR_I64 : stored;
+}
+
 static const char *append(char **end, const char *text) {
     char *copy = *end;
     *end = stpcpy(copy, text) + 1;
@@ -122,7 +127,7 @@ tsr_file_contents *tensor_table_contents(const struct tensor_table *table) {
         pointers[contents->tensor_count++] = tensor;
         if (table->named) tensor->name = append(&texts, entry->name);
         if (entry->layout.type == DTYPE_NONE || entry->dims > TSR_MAX_DIMS) continue;
-        tensor->dtype = dtype_table[entry->layout.type].region_dtype;
+        tensor->dtype = described_dtype(entry->layout.type);
         tensor->shape = entry->layout.shape;
     }
     VEC_EACH(item, &table->metadata) {

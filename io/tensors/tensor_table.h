@@ -32,6 +32,9 @@ tsr_status tensor_table_parse(struct tensor_table *table, const void *bytes, siz
                               int64_t file_size, struct error *error);
 void tensor_table_free(struct tensor_table *table);
 
+/* The type that tsr_file_describe gives for a tensor. */
+tsr_dtype described_dtype(tsr_dtype stored);
+
 /* Returns a copy for the program, in one allocation. */
 tsr_file_contents *tensor_table_contents(const struct tensor_table *table);
 

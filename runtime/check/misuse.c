@@ -33,7 +33,8 @@ static void describe(const char *label, const tsr_view *view, const tsr_misuse_ 
                      struct error *error) {
     static const char *const kinds[] = {[TSR_OTHER_KIND_] = "a type",
                                         [TSR_FLOATING_] = "a floating type",
-                                        [TSR_INTEGER_] = "an integer type"};
+                                        [TSR_INTEGER_] = "an integer type",
+                                        [TSR_COMPLEX_] = "a complex type"};
     int dims = (int)max64(view->dims, misuse->count);
     if (misuse->mistake == TSR_WRONG_TYPE_)
         error_format(

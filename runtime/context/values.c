@@ -127,8 +127,13 @@ const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_read) {
     size_t kind = padding >> 28 & 15;
     size_t size = padding >> 24 & 15;
     if (!kind || !dtype_is_number(dtype) || (is_read && kind == TSR_UNSIGNED_NUMBERS_)) return NULL;
-    bool wants_floating = dtype_is_c_floating(dtype);
-    if (size == tsr_dtype_size(dtype) && (kind == TSR_REAL_NUMBERS_) == wants_floating) return NULL;
+    /* Complex numbers and pairs of their parts are interchangeable, as they are in C. */
+    bool is_floating = kind == TSR_REAL_NUMBERS_ || kind == TSR_COMPLEX_NUMBERS_;
+    if (size == tsr_dtype_size(dtype_table[dtype].part) &&
+        is_floating == dtype_is_c_floating(dtype))
+        return NULL;
+    if (kind == TSR_COMPLEX_NUMBERS_)
+        return size == sizeof(float) ? "float complex" : "double complex";
     if (kind == TSR_REAL_NUMBERS_) return size == sizeof(float) ? "float" : "double";
     return size == 2 ? "a 16-bit integer" : size == 4 ? "a 32-bit integer" : "a 64-bit integer";
 }

@@ -189,8 +189,10 @@ void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
 static void show_values(struct details *details, tsr_dtype dtype, tsr_value value, uint64_t key) {
     details->value_kind = VALUE_DIGEST;
     details->value.digest = key;
-    if (!dtype_is_number(dtype) || value.size != tsr_dtype_size(dtype)) return;
+    if (!dtype_is_number(dtype) || dtype_is_complex(dtype) || value.size != tsr_dtype_size(dtype))
+        return;
     struct element one = element_from_bytes(value.data, value.size);
+    if (dtype == TSR_U64 && dtype_read_integer(dtype, one.bytes) < 0) return;
     details->value_kind = dtype_is_real(dtype) ? VALUE_REAL : VALUE_INTEGER;
     if (dtype_is_real(dtype))
         dtype_table[dtype].to_doubles(&details->value.real, one.bytes, 1);

@@ -187,5 +187,5 @@ const char *operator_name(const tsr_runtime *rt, tsr_op op) {
 
 bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *info) {
     const struct user_op *own = rt->data->memory.user_ops[op];
-    return own ? own->size == info->size : dtype_is_number(info->dtype);
+    return own ? own->size == info->size : op_fold(op, info->dtype) != NULL;
 }

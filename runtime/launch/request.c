@@ -44,6 +44,16 @@ static const char *projection_problem(const tsr_projection *projection,
                                                            : NULL;
 }
 
+static const char *operator_mismatch(tsr_op op, tsr_dtype dtype) {
+    if (op_name(op) && dtype == TSR_BOOL)
+        return "is bool, which has no sum or product: use TSR_MAX for \"or\" and TSR_MIN for "
+               "\"and\"";
+    if (op_name(op) && dtype_is_complex(dtype))
+        return "is complex, which has no minimum or maximum";
+    return "has an operator that is not for its type: built-in ones take numbers, and others "
+           "elements of their identity's size";
+}
+
 static const char *operand_problem(const struct request *request,
                                    const struct operand_request *operand, bool is_index) {
     const struct sets *sets = operand->partition ? operand->partition->sets : operand->region->sets;
@@ -53,8 +63,7 @@ static const char *operand_problem(const struct request *request,
     if (operand->privilege == TSR_PRIVILEGE_REDUCE && !operator_name(request->rt, operand->op))
         return "has no operator: use TSR_SUM, TSR_PROD, TSR_MIN, TSR_MAX or tsr_op_create";
     if (operand->op && !operator_serves(request->rt, operand->op, operand->field->info))
-        return "has an operator that is not for its type: built-in ones take numbers, and others "
-               "elements of their identity's size";
+        return operator_mismatch(operand->op, operand->field->info->dtype);
     if (operand->partition && !is_index)
         return "is a partition: use tsr_index_launch, or pick one tsr_piece";
     if (operand->field->state.leased) return "is acquired: call tsr_release first";

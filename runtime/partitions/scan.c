@@ -48,7 +48,8 @@ static tsr_status check_source(const struct scan *scan, tsr_target source, tsr_s
     tsr_status status = fields_check_one(region, fields, site);
     if (status) return status;
     tsr_dtype dtype = fields->at[0]->info->dtype;
-    if (dtype_is_integer(dtype) || (dtype == TSR_RANGE && scan->takes_ranges)) return TSR_OK;
+    if (dtype_is_integer(dtype) || dtype == TSR_BOOL || (dtype == TSR_RANGE && scan->takes_ranges))
+        return TSR_OK;
     return REFUSE(region->handle.rt, site, "a partition is made from integers%s, but %s holds %s",
                   scan->takes_ranges ? " or ranges" : "", field_label(region, fields->at[0]).text,
                   tsr_dtype_name(dtype));

@@ -162,7 +162,7 @@ static void test_refused_saves_keep_the_old_file(void **state) {
     ONCE(write_file("old", "old", 3); assert_int_equal(mkfifo("sink", 0600), 0);
          assert_int_equal(symlink("loop", "loop"), 0));
 
-    assert_refused(tsr_save(grid(TSR_BF16), .path = "old"), TSR_ERROR_ARGUMENT, "bf16");
+    assert_refused(tsr_save(grid(TSR_F8_E5M2), .path = "old"), TSR_ERROR_ARGUMENT, "f8_e5m2");
     assert_refused(tsr_save(vast, .path = "old"), TSR_ERROR_FILE, "No space left");
     assert_refused(tsr_save(x, .path = "absent/x.npy"), TSR_ERROR_FILE, "directory absent");
     assert_refused(tsr_save(x, .path = "old/x.npy"), TSR_ERROR_FILE, "Not a directory");

@@ -61,18 +61,19 @@ static void test_types(void **state) {
     static const struct {
         const char *code;
         tsr_dtype dtype;
-    } types[] = {{"b1", TSR_U8},  {"i1", TSR_I8},  {"u1", TSR_U8},  {"i2", TSR_I32},
-                 {"u2", TSR_I32}, {"i4", TSR_I32}, {"u4", TSR_I64}, {"i8", TSR_I64},
-                 {"f2", TSR_F16}, {"f4", TSR_F32}, {"f8", TSR_F64}};
+    } types[] = {{"b1", TSR_BOOL}, {"i1", TSR_I8},        {"u1", TSR_U8},         {"i2", TSR_I16},
+                 {"u2", TSR_U16},  {"i4", TSR_I32},       {"u4", TSR_U32},        {"i8", TSR_I64},
+                 {"u8", TSR_U64},  {"f2", TSR_F16},       {"V2", TSR_BF16},       {"f4", TSR_F32},
+                 {"f8", TSR_F64},  {"c8", TSR_COMPLEX64}, {"c16", TSR_COMPLEX128}};
     char foreign = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '<' : '>', dictionary[128];
     for (size_t t = 0; t < COUNT_OF(types); t++)
         for (const char *order = "<>|="; *order; order++) {
             sprintf(dictionary, DICTIONARY("'%c%s'", "True", "(5,)"), *order, types[t].code);
             struct file_layout layout = accepted(1, 64, dictionary);
-            assert_int_equal(dtype_table[layout.type].region_dtype, types[t].dtype);
+            assert_int_equal(layout.type, types[t].dtype);
             assert_int_equal(layout.swapped, *order == foreign);
             assert_true(layout.column_major);
-            assert_int_equal(layout.end - layout.offset, 5 * (types[t].code[1] - '0'));
+            assert_int_equal(layout.end - layout.offset, 5 * strtol(types[t].code + 1, NULL, 10));
         }
 }
 
@@ -93,11 +94,10 @@ static void test_bad_dictionaries(void **state) {
     static const char *const cases[][2] = {
         {DICTIONARY("'|O'", "False", "(3,)"), "pickled"},
         {DICTIONARY("[('x', '<f4')]", "False", "(3,)"), "structured"},
-        {DICTIONARY("'<c8'", "False", "(3,)"), "complex"},
+        {DICTIONARY("'<c32'", "False", "(3,)"), "'<c32'"},
         {DICTIONARY("'<U5'", "False", "(3,)"), "strings"},
         {DICTIONARY("'<M8[ns]'", "False", "(3,)"), "dates"},
-        {DICTIONARY("'<V2'", "False", "(3,)"), "bfloat16"},
-        {DICTIONARY("'<u8'", "False", "(3,)"), "'<u8'"},
+        {DICTIONARY("'|V1'", "False", "(3,)"), "raw bytes"},
         {DICTIONARY("'<f16'", "False", "(3,)"), "'<f16'"},
         {DICTIONARY("'<'", "False", "(3,)"), "a type"},
         {DICTIONARY("'\033[2J'", "False", "(3,)"), "a type"},

@@ -162,19 +162,19 @@ static struct element convert(tsr_dtype dtype, tsr_dtype type, const void *value
 
 static void test_whole_numbers_keep_their_values(void **state) {
     (void)state;
-    assert_converts(DTYPE_BOOL, uint8_t, 7, TSR_U8, uint8_t, 1);
-    assert_converts(DTYPE_BOOL, uint8_t, 1, TSR_I8, int8_t, 1);
+    assert_converts(TSR_BOOL, uint8_t, 7, TSR_U8, uint8_t, 1);
+    assert_converts(TSR_BOOL, uint8_t, 1, TSR_I8, int8_t, 1);
     assert_converts(TSR_I8, int8_t, -128, TSR_BF16, uint16_t, 0xc300);
     assert_converts(TSR_U8, uint8_t, 255, TSR_F16, uint16_t, 0x5bf8);
-    assert_converts(DTYPE_I16, int16_t, INT16_MIN, TSR_I32, int32_t, INT16_MIN);
-    assert_converts(DTYPE_U16, uint16_t, UINT16_MAX, TSR_F32, float, UINT16_MAX);
+    assert_converts(TSR_I16, int16_t, INT16_MIN, TSR_I32, int32_t, INT16_MIN);
+    assert_converts(TSR_U16, uint16_t, UINT16_MAX, TSR_F32, float, UINT16_MAX);
     assert_converts(TSR_I32, int32_t, -INT32_MAX, TSR_F64, double, -INT32_MAX);
-    assert_converts(DTYPE_U32, uint32_t, UINT32_MAX, TSR_I64, int64_t, UINT32_MAX);
+    assert_converts(TSR_U32, uint32_t, UINT32_MAX, TSR_I64, int64_t, UINT32_MAX);
     assert_converts(TSR_I64, int64_t, INT64_MAX, TSR_I64, int64_t, INT64_MAX);
 
     assert_false(dtype_converts(TSR_I8, TSR_U8));
     assert_false(dtype_converts(TSR_U8, TSR_I8));
-    assert_false(dtype_converts(TSR_I32, DTYPE_U32));
+    assert_false(dtype_converts(TSR_I32, TSR_U32));
     assert_false(dtype_converts(TSR_I32, TSR_I64));
     assert_false(dtype_converts(TSR_I64, TSR_F16));
 }
@@ -194,7 +194,7 @@ static void test_floats_round_once(void **state) {
 
 static void test_whole_numbers_round_once(void **state) {
     (void)state;
-    assert_converts(DTYPE_I16, int16_t, 2051, TSR_F16, uint16_t, 0x6802);
+    assert_converts(TSR_I16, int16_t, 2051, TSR_F16, uint16_t, 0x6802);
     assert_converts(TSR_I32, int32_t, (1 << 24) + 1, TSR_F32, float, 0x1p24F);
     assert_converts(TSR_I64, int64_t, -3, TSR_BF16, uint16_t, 0xc040);
     assert_converts(TSR_I64, int64_t, (1L << 53) + 2, TSR_F64, double, 0x1p53 + 2);

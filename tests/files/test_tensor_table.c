@@ -61,8 +61,8 @@ static void test_any_order_and_spacing(void **state) {
     assert_int_equal(parse(header, 21), TSR_OK);
     assert_tensor("z", TSR_BF16, "(2, 3)", start + 9);
     assert_tensor("é", TSR_F64, "(1)", start + 1);
-    assert_tensor("", DTYPE_BOOL, "(1)", start);
-    assert_tensor("none", DTYPE_I16, "(5000000000, 0)", start + 1);
+    assert_tensor("", TSR_BOOL, "(1)", start);
+    assert_tensor("none", TSR_I16, "(5000000000, 0)", start + 1);
     assert_int_equal(table.metadata.count, 1);
     assert_string_equal(table.metadata.at->value, "v");
     assert_int_equal(parse("{'__metadata__':null}", 0), TSR_OK);
@@ -70,13 +70,13 @@ static void test_any_order_and_spacing(void **state) {
 
 static void test_foreign_tensors_spoil_no_others(void **state) {
     (void)state;
-    assert_int_equal(parse("{'q':{'dtype':'F8_E4M3','shape':[2],'data_offsets':[0,2]},"
+    assert_int_equal(parse("{'q':{'dtype':'F8_E8M0','shape':[2],'data_offsets':[0,2]},"
                            "'deep':{'dtype':'U8','shape':[1,1,1,1,2],'data_offsets':[2,4]},"
                            "'a':{'dtype':'U8','shape':[1],'data_offsets':[4,5]}}",
                            5),
                      TSR_OK);
     assert_int_equal(find("a"), TSR_OK);
-    assert_fails(find("q"), "\"F8_E4M3\", which no region can hold");
+    assert_fails(find("q"), "\"F8_E8M0\", which no region can hold");
     assert_fails(find("deep"), "has 5 dimensions");
 
     tsr_file_contents *contents = tensor_table_contents(&table);

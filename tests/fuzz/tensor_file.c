@@ -16,7 +16,7 @@ static void read_tensor(const uint8_t *data, size_t size, const struct file_layo
 
     int64_t step = (int64_t)dtype_table[layout->type].size;
     int64_t count = (layout->end - layout->offset) / step;
-    char *values = NEW_ARRAY(char, 8 * count + 1);
+    char *values = NEW_ARRAY(char, 16 * count + 1);
     EACH_NUMBER_DTYPE(dtype)
         if (dtype_converts(dtype, layout->type))
             strided_convert((struct strided){values, (int64_t)tsr_dtype_size(dtype)}, dtype,

@@ -96,10 +96,22 @@ static void kernels_match(void **state) {
     same(DRIVER_MAP_SWIZZLE_128, CU_TENSOR_MAP_SWIZZLE_128B);
     same(DRIVER_MAP_FETCH_256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
     const int types[] = {
-        [TSR_F16] = CU_TENSOR_MAP_DATA_TYPE_FLOAT16, [TSR_BF16] = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        [TSR_F32] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32, [TSR_F64] = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-        [TSR_I8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,    [TSR_U8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        [TSR_I32] = CU_TENSOR_MAP_DATA_TYPE_INT32,   [TSR_I64] = CU_TENSOR_MAP_DATA_TYPE_INT64,
+        [TSR_F16] = CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        [TSR_BF16] = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        [TSR_F32] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        [TSR_F64] = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        [TSR_I8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        [TSR_U8] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        [TSR_I32] = CU_TENSOR_MAP_DATA_TYPE_INT32,
+        [TSR_I64] = CU_TENSOR_MAP_DATA_TYPE_INT64,
+        [TSR_BOOL] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        [TSR_I16] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        [TSR_U16] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        [TSR_U32] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        [TSR_U64] = CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        [TSR_COMPLEX64] = CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        [TSR_F8_E4M3] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        [TSR_F8_E5M2] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
     };
     assert_memory_equal(driver_map_types, types, sizeof types);
 }
@@ -169,7 +181,8 @@ static void nccl_matches(void **state) {
     const int types[] = {
         [TSR_F16] = ncclFloat16, [TSR_BF16] = ncclBfloat16, [TSR_F32] = ncclFloat32,
         [TSR_F64] = ncclFloat64, [TSR_I8] = ncclInt8,       [TSR_U8] = ncclUint8,
-        [TSR_I32] = ncclInt32,   [TSR_I64] = ncclInt64,
+        [TSR_I32] = ncclInt32,   [TSR_I64] = ncclInt64,     [TSR_U32] = ncclUint32,
+        [TSR_U64] = ncclUint64,
     };
     const int ops[] = {
         [TSR_SUM] = ncclSum, [TSR_PROD] = ncclProd, [TSR_MIN] = ncclMin, [TSR_MAX] = ncclMax};

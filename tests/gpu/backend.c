@@ -25,6 +25,8 @@ struct array {
 /* Random bits, which rarely make the values that folds treat apart, so those are mixed in. */
 static void scatter_values(void *data, tsr_dtype dtype, int64_t count) {
     static const double special[] = {0, -0.0, 1, -1, 0.3, INFINITY, -INFINITY, NAN, -NAN, 65504};
+    if (dtype_is_complex(dtype)) count *= 2;
+    dtype = dtype_table[dtype].part;
     size_t size = tsr_dtype_size(dtype);
     for (int64_t i = 0; i < count; i++) {
         uint64_t bits = random_bits();
@@ -119,7 +121,7 @@ static void compare_shapes(int action) {
         {1, 1, 9, 5000}, {1, 1, 1000, 1}, {1, 1, 64, 128}, {300, 2, 2, 3},
     };
     EACH_NUMBER_DTYPE(dtype) {
-        if (action == OP_ADD_TO_ZERO && !dtype_is_real(dtype)) continue;
+        if (action > 0 && !op_fold((tsr_op)action, dtype)) continue;
         for (size_t s = 0; s < 3 * COUNT_OF(shapes); s++)
             compare(action, dtype, shapes[s / 3], s % 3);
         for (int trial = 0; trial < 30; trial++) {

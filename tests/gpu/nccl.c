@@ -110,7 +110,8 @@ static void check_kinds(struct ccl_comm *comm, int first, tsr_dtype dtype, tsr_o
 static void every_type_and_operator(void **state) {
     EACH_NUMBER_DTYPE(dtype)
         for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
-            check_kinds(everyone, 0, dtype, op, 101, (dtype + op) % 2 * 7);
+            if (ccl_dtype(dtype, op) == dtype)
+                check_kinds(everyone, 0, dtype, op, 101, (dtype + op) % 2 * 7);
 }
 
 static void parts_may_be_empty_or_long(void **state) {

@@ -16,7 +16,8 @@ static void every_kernel_assembles_without_spills(void **state) {
         assert_status(&run, 0);
         for (int action = 0; action < KERNEL_ACTIONS; action++)
             EACH_NUMBER_DTYPE(dtype)
-                assert_contains(run.err, ptx_kernel_name(action, dtype).text);
+                if (ptx_has_kernel(action, dtype))
+                    assert_contains(run.err, ptx_kernel_name(action, dtype).text);
         for (int word = 1; word <= KERNEL_CHUNK; word *= 2)
             assert_contains(run.err, ptx_conversion_name(word).text);
         outcome_free(&run);

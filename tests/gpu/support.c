@@ -27,24 +27,18 @@ int64_t random_below(int64_t limit) {
 }
 
 void element_set(void *array, tsr_dtype dtype, int64_t index, double value) {
-    if (dtype == TSR_F16) ((uint16_t *)array)[index] = tsr_f16_from_float((float)value);
-    if (dtype == TSR_BF16) ((uint16_t *)array)[index] = tsr_bf16_from_float((float)value);
-    if (dtype == TSR_F32) ((float *)array)[index] = (float)value;
-    if (dtype == TSR_F64) ((double *)array)[index] = value;
-    if (dtype == TSR_I8 || dtype == TSR_U8) ((uint8_t *)array)[index] = (uint8_t)(int)value;
-    if (dtype == TSR_I32) ((int32_t *)array)[index] = (int32_t)value;
-    if (dtype == TSR_I64) ((int64_t *)array)[index] = (int64_t)value;
+    char *element = (char *)array + index * (int64_t)tsr_dtype_size(dtype);
+    if (dtype_is_integer(dtype))
+        memcpy(element, &(int64_t){(int64_t)value}, tsr_dtype_size(dtype));
+    else
+        dtype_table[dtype].from_doubles(element, &value, 1);
 }
 
 double element_get(const void *array, tsr_dtype dtype, int64_t index) {
-    if (dtype == TSR_F16) return tsr_f16_to_float(((const uint16_t *)array)[index]);
-    if (dtype == TSR_BF16) return tsr_bf16_to_float(((const uint16_t *)array)[index]);
-    if (dtype == TSR_F32) return ((const float *)array)[index];
-    if (dtype == TSR_F64) return ((const double *)array)[index];
-    if (dtype == TSR_I8) return ((const int8_t *)array)[index];
-    if (dtype == TSR_U8) return ((const uint8_t *)array)[index];
-    if (dtype == TSR_I32) return ((const int32_t *)array)[index];
-    return (double)((const int64_t *)array)[index];
+    double value;
+    dtype_table[dtype].to_doubles(&value,
+                                  (const char *)array + index * (int64_t)tsr_dtype_size(dtype), 1);
+    return value;
 }
 
 static bool start_on(struct device *device) {

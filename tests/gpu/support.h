@@ -12,7 +12,7 @@ int status_without(const char *why);
 uint64_t random_bits(void);
 int64_t random_below(int64_t limit);
 
-/* Numbers as elements of any type, and back. A value must fit its type. */
+/* Numbers as elements of any type but a complex one, and back. Integers wrap. */
 void element_set(void *array, tsr_dtype dtype, int64_t index, double value);
 double element_get(const void *array, tsr_dtype dtype, int64_t index);
 

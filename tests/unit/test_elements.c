@@ -1,15 +1,15 @@
-/* Checks the table of element types and the folds. Every 16-bit float, and every value at which
- * rounding to one changes, is checked against the format's definition. */
+/* Checks the table of element types and the folds. Every 8-bit and 16-bit float, and every value at
+ * which rounding to one changes, is checked against the format's definition. */
 #include "base/base.h"
 #include "tests/support/command.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { SIGN = 0x8000 };
-
 struct format {
-    int fraction_bits, bias, infinity;
+    int fraction_bits, bias;
+    int infinity; /* the first pattern that is not finite */
+    int sign;
     float (*to_float)(uint16_t bits);
     uint16_t (*from_float)(float value);
 };
@@ -23,13 +23,13 @@ static double value_of(const struct format *format, int bits) {
 
 static void assert_rounds(const struct format *format, float value, int bits) {
     assert_int_equal(format->from_float(value), bits);
-    assert_int_equal(format->from_float(-value), bits | SIGN);
+    assert_int_equal(format->from_float(-value), bits | format->sign);
 }
 
 static void check_format(const struct format *format) {
     for (int bits = 0; bits < format->infinity; bits++) {
         float value = (float)value_of(format, bits);
-        float negative = format->to_float((uint16_t)(bits | SIGN));
+        float negative = format->to_float((uint16_t)(bits | format->sign));
         assert_true(format->to_float((uint16_t)bits) == value);
         assert_true(negative == -value && signbit(negative));
 
@@ -39,12 +39,13 @@ static void check_format(const struct format *format) {
         assert_rounds(format, tie, bits + bits % 2);
         assert_rounds(format, nextafterf(tie, INFINITY), bits + 1);
     }
-    assert_true(format->to_float((uint16_t)format->infinity) == INFINITY);
+    float beyond = format->to_float((uint16_t)format->infinity);
+    assert_true(format->infinity == format->sign - 1 ? isnan(beyond) : beyond == INFINITY);
     assert_rounds(format, INFINITY, format->infinity);
     assert_rounds(format, FLT_MAX, format->infinity);
     assert_rounds(format, FLT_TRUE_MIN, 0);
 
-    for (int bits = format->infinity + 1; bits < SIGN; bits++)
+    for (int bits = format->infinity + 1; bits < format->sign; bits++)
         assert_true(isnan(format->to_float((uint16_t)bits)));
     for (int bit = 0; bit < FLT_MANT_DIG - 1; bit++) {
         float nan;
@@ -54,11 +55,32 @@ static void check_format(const struct format *format) {
 }
 
 static void test_f16(void **state) {
-    check_format(&(struct format){10, 15, 0x7c00, tsr_f16_to_float, tsr_f16_from_float});
+    check_format(&(struct format){10, 15, 0x7c00, 0x8000, tsr_f16_to_float, tsr_f16_from_float});
 }
 
 static void test_bf16(void **state) {
-    check_format(&(struct format){7, 127, 0x7f80, tsr_bf16_to_float, tsr_bf16_from_float});
+    check_format(&(struct format){7, 127, 0x7f80, 0x8000, tsr_bf16_to_float, tsr_bf16_from_float});
+}
+
+static float e4m3_to_float(uint16_t bits) {
+    return tsr_f8_e4m3_to_float((uint8_t)bits);
+}
+
+static uint16_t e4m3_from_float(float value) {
+    return tsr_f8_e4m3_from_float(value);
+}
+
+static float e5m2_to_float(uint16_t bits) {
+    return tsr_f8_e5m2_to_float((uint8_t)bits);
+}
+
+static uint16_t e5m2_from_float(float value) {
+    return tsr_f8_e5m2_from_float(value);
+}
+
+static void test_f8(void **state) {
+    check_format(&(struct format){3, 7, 0x7f, 0x80, e4m3_to_float, e4m3_from_float});
+    check_format(&(struct format){2, 15, 0x7c, 0x80, e5m2_to_float, e5m2_from_float});
 }
 
 enum { LENGTH = 67 /* elements, which take a fold's vector loop and its tail */ };
@@ -88,6 +110,7 @@ static uint64_t identity_bits(tsr_op op, tsr_dtype dtype) {
 static void test_identities_change_nothing(void **state) {
     EACH_NUMBER_DTYPE(dtype) {
         int width = 8 * (int)tsr_dtype_size(dtype), top = width < 16 ? width : 16;
+        if (dtype_is_complex(dtype) || dtype == TSR_BOOL) continue;
         for (tsr_op op = TSR_SUM; op <= TSR_MAX; op++)
             for (uint64_t n = 0; n < 2U << top; n++) {
                 uint64_t bits = n / 2 << (width - top) | n % 2;
@@ -120,8 +143,8 @@ static void test_special_values(void **state) {
         }
         assert_int_equal(folded(TSR_SUM, dtype, minus, 0), 0);
         assert_int_equal(folded(TSR_SUM, dtype, tiny, tiny), 2 * tiny);
-        assert_int_equal(folded(TSR_SUM, dtype, nan, nan + 1), nan);
-        assert_int_equal(folded(TSR_PROD, dtype, nan + 1, nan), nan + 1);
+        assert_int_equal(folded(TSR_SUM, dtype, nan, minus | nan), nan);
+        assert_int_equal(folded(TSR_PROD, dtype, minus | nan, nan), minus | nan);
     }
 }
 
@@ -148,6 +171,7 @@ static void test_a_lone_nan_keeps_its_bits(void **state) {
 /* 2^precision - 1 survives a round trip. In a floating-point type, 2^precision + 1 does not. */
 static void test_precisions_and_identities_match_the_conversions(void **state) {
     EACH_NUMBER_DTYPE(dtype) {
+        if (dtype_is_complex(dtype) || dtype == TSR_BOOL) continue;
         const struct dtype_info *type = &dtype_table[dtype];
         double limit = ldexp(1, (int)min64(type->precision, DBL_MANT_DIG));
         double values[] = {limit - 1, limit + 1}, back[2];
@@ -161,21 +185,83 @@ static void test_precisions_and_identities_match_the_conversions(void **state) {
         assert_true(back[0] == 1);
         if (!dtype_is_integer(dtype)) continue;
         int64_t most = dtype_read_integer(dtype, op_identity(TSR_MIN, dtype).bytes);
-        assert_int_equal(most, (UINT64_C(1) << type->precision) - 1);
+        assert_int_equal(most, UINT64_MAX >> (64 - type->precision));
         assert_int_equal(dtype_read_integer(dtype, op_identity(TSR_MAX, dtype).bytes),
                          type->kind == KIND_SIGNED ? -most - 1 : 0);
     }
 }
 
-static void test_every_row_is_filled_and_only_public_types_show(void **state) {
+static void test_bool_has_and_and_or(void **state) {
+    assert_null(op_fold(TSR_SUM, TSR_BOOL));
+    assert_null(op_fold(TSR_PROD, TSR_BOOL));
+    assert_int_equal(identity_bits(TSR_MIN, TSR_BOOL), 1);
+    assert_int_equal(identity_bits(TSR_MAX, TSR_BOOL), 0);
+    for (uint64_t n = 0; n < 4; n++) {
+        assert_int_equal(folded(TSR_MIN, TSR_BOOL, n / 2, n % 2), n == 3);
+        assert_int_equal(folded(TSR_MAX, TSR_BOOL, n / 2, n % 2), n != 0);
+    }
+}
+
+/* Folds b into a as `dtype`, and compares the result's bits with those of `expected`. */
+static void assert_complex_fold(tsr_op op, tsr_dtype dtype, const double *a, const double *b,
+                                const double *expected) {
+    double to[2], from[2], wanted[2];
+    const struct dtype_info *part = &dtype_table[dtype_table[dtype].part];
+    part->from_doubles(to, a, 2);
+    part->from_doubles(from, b, 2);
+    part->from_doubles(wanted, expected, 2);
+    op_fold(op, dtype)(to, from, 1);
+    assert_memory_equal(to, wanted, tsr_dtype_size(dtype));
+}
+
+static void test_complex_folds(void **state) {
+    static const double parts[] = {0, -0.0, 1, -2.5, INFINITY, -INFINITY, NAN, -NAN};
+    for (tsr_dtype dtype = TSR_COMPLEX64; dtype <= TSR_COMPLEX128; dtype++) {
+        assert_null(op_fold(TSR_MIN, dtype));
+        assert_null(op_fold(TSR_MAX, dtype));
+        const double a[] = {1, 2}, b[] = {3, -5};
+        assert_complex_fold(TSR_SUM, dtype, a, b, (double[]){4, -3});
+        assert_complex_fold(TSR_PROD, dtype, a, b, (double[]){13, 1});
+        assert_complex_fold(OP_ADD_TO_ZERO, dtype, a, (double[]){7, -0.0}, (double[]){7, 0});
+        for (tsr_op op = TSR_SUM; op <= TSR_PROD; op++) {
+            struct element element = op_identity(op, dtype);
+            double identity[2];
+            dtype_table[dtype_table[dtype].part].to_doubles(
+                identity, dtype == TSR_COMPLEX64 ? element.bytes : element.large, 2);
+            for (size_t n = 0; n < COUNT_OF(parts) * COUNT_OF(parts); n++) {
+                double x[] = {parts[n / COUNT_OF(parts)], parts[n % COUNT_OF(parts)]};
+                assert_complex_fold(op, dtype, x, identity, x);
+                assert_complex_fold(op, dtype, identity, x, x);
+            }
+        }
+    }
+}
+
+static void test_conversions_of_wide_types(void **state) {
+    union {
+        uint64_t whole;
+        float floats[4];
+        double doubles[4];
+    } x;
+    /* Just above a tie between two floats. A plain conversion to double would make it a tie. */
+    x.whole = (UINT64_C(1) << 63) + (UINT64_C(1) << 39) + 1;
+    dtype_convert(&x, TSR_F32, &x, TSR_U64, 1);
+    assert_true(x.floats[0] == 0x1.000002p63F);
+
+    dtype_convert(&x, TSR_COMPLEX64, (int16_t[]){-3, 4}, TSR_I16, 2);
+    dtype_convert(&x, TSR_COMPLEX128, &x, TSR_COMPLEX64, 2);
+    assert_memory_equal(x.doubles, ((double[]){-3, 0, 4, 0}), sizeof x.doubles);
+    assert_false(dtype_converts(TSR_F64, TSR_COMPLEX64));
+    assert_false(dtype_converts(TSR_I64, TSR_U64));
+    assert_false(dtype_converts(TSR_U64, TSR_I8));
+    assert_false(dtype_converts(TSR_BOOL, TSR_U8));
+}
+
+static void test_every_row_is_filled(void **state) {
     for (tsr_dtype dtype = 1; (unsigned)dtype < DTYPE_COUNT; dtype++) {
         const struct dtype_info *type = &dtype_table[dtype];
-        bool is_public = dtype <= TSR_OPAQUE;
-        assert_non_null(type->name);
-        assert_ptr_equal(tsr_dtype_name(dtype), is_public ? type->name : NULL);
-        assert_int_equal(tsr_dtype_size(dtype), is_public ? type->size : 0);
-        assert_int_equal(dtype_converts(type->region_dtype, dtype),
-                         type->kind != KIND_NOT_A_NUMBER);
+        assert_non_null(tsr_dtype_name(dtype));
+        assert_int_equal(dtype_converts(dtype, dtype), dtype != TSR_RANGE && dtype != TSR_OPAQUE);
         if (type->npy_name) assert_int_equal(strtol(type->npy_name + 1, NULL, 10), type->size);
     }
     assert_null(tsr_dtype_name(DTYPE_NONE));
@@ -190,7 +276,11 @@ int main(void) {
         cmocka_unit_test(test_special_values),
         cmocka_unit_test(test_a_lone_nan_keeps_its_bits),
         cmocka_unit_test(test_precisions_and_identities_match_the_conversions),
-        cmocka_unit_test(test_every_row_is_filled_and_only_public_types_show),
+        cmocka_unit_test(test_f8),
+        cmocka_unit_test(test_bool_has_and_and_or),
+        cmocka_unit_test(test_complex_folds),
+        cmocka_unit_test(test_conversions_of_wide_types),
+        cmocka_unit_test(test_every_row_is_filled),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -227,7 +227,7 @@ static int add(struct call call, int type, int op, struct ncclComm *comm,
     if (group.calls.count && (group.comm != comm || group.stream != stream))
         return refuse(INVALID_USAGE, "the stand-in takes one communicator and stream in a group");
     for (call.dtype = TSR_F16; nccl_abi_types[call.dtype] != type; call.dtype++)
-        if (call.dtype == TSR_I64) return refuse(INVALID_ARGUMENT, "there is no such type");
+        if (call.dtype == TSR_U64) return refuse(INVALID_ARGUMENT, "there is no such type");
     for (call.op = TSR_SUM; nccl_abi_ops[call.op] != op; call.op++)
         if (call.op == TSR_MAX) return refuse(INVALID_ARGUMENT, "there is no such operator");
     ncclGroupStart();

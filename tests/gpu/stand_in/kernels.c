@@ -16,7 +16,8 @@ bool kernel_find(const char *name, struct CUfunc_st *kernel) {
     for (int action = 0; action < KERNEL_ACTIONS; action++)
         EACH_NUMBER_DTYPE(dtype) {
             *kernel = (struct CUfunc_st){KIND_ACTION, sizeof(struct kernel_args), action, dtype};
-            if (!strcmp(name, ptx_kernel_name(action, dtype).text)) return true;
+            if (ptx_has_kernel(action, dtype) && !strcmp(name, ptx_kernel_name(action, dtype).text))
+                return true;
         }
     return false;
 }

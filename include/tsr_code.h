@@ -149,4 +149,13 @@ typedef struct tsr_parameter {
 /* The value that one of the variant's parameters has in this call. */
 TSR_API_ int tsr_call_parameter(tsr_call *call, const char *name);
 
+/* ---- The cache on disk ---- */
+
+/* Returns the entry for a key, which is any text, and sets `size`. The caller frees the result. If
+ * there is no entry, it keeps and returns what `make` gives: at least one byte from malloc, or NULL
+ * after a failure, which is not kept. Of the threads and processes that share a cache and want one
+ * entry, one makes it while the others block. It may be called anywhere, and with no runtime. */
+TSR_API_ void *tsr_cache_get(const char *key, void *(*make)(void *user, size_t *size), void *user,
+                             size_t *size);
+
 #endif

@@ -84,6 +84,13 @@ TSR_API_ const char *tsr_error_message(tsr_runtime *rt);
  * failed task, cannot be cleared, and is returned. */
 TSR_API_ tsr_status tsr_error_clear(tsr_runtime *rt);
 
+/* Lets a library refuse one of its own calls as the runtime does: the message is reported once, and
+ * the error stands. Every rank must give the same status, which is not TSR_OK, and the same
+ * message. Returns the error that then stands. */
+TSR_API_ tsr_status tsr_refuse(tsr_runtime *rt, tsr_status status, const char *message,
+                               tsr_site site);
+#define tsr_refuse(rt, status, message) tsr_refuse(rt, status, message, TSR_SITE)
+
 /* ---- Regions ---- */
 
 typedef struct tsr_field {

@@ -273,3 +273,18 @@ void disk_unlock(const struct disk_lock *lock) {
     unlink(path_of(lock->key, ".lock").text);
     close(lock->file);
 }
+
+void *tsr_cache_get(const char *key, void *(*make)(void *user, size_t *size), void *user,
+                    size_t *size) {
+    struct digest digest =
+        disk_digest_string(disk_digest_string(DIGEST_EMPTY, "tsr_cache_get"), key);
+    struct blob blob;
+    struct disk_lock lock;
+    if (!disk_read_or_lock(digest, &blob, &lock)) {
+        blob.data = make(user, &blob.size);
+        if (blob.data) disk_write(digest, blob.data, blob.size);
+        disk_unlock(&lock);
+    }
+    *size = blob.data ? blob.size : 0;
+    return blob.data;
+}

@@ -89,3 +89,8 @@ tsr_status handle_begin_return(const void *object, tsr_site site, const char *wh
     collectives_flush_or_drop(rt, site);
     return TSR_OK;
 }
+
+tsr_status(tsr_refuse)(tsr_runtime *rt, tsr_status status, const char *message, tsr_site site) {
+    return api_begin(rt, site)
+               ?: refuse(rt, site, status ?: TSR_ERROR_ARGUMENT, "%s", message ?: "it is refused");
+}

@@ -1,2 +1,8 @@
 library_sources += files('tile/build.c', 'tile/elementwise.c', 'tile/finish.c', 'tile/frame.c',
   'tile/ir.c', 'tile/parse.c', 'tile/text.c', 'tile/verify.c')
+library_sources += files('backends/cc.c', 'backends/cpu.c', 'backends/printer.c', 'backends/task.c')
+library_sources += custom_target('tile-preludes',
+  input: files('backends/prelude/cpu.h', 'backends/prelude/scalar.h'),
+  output: 'tile_preludes.c',
+  command: [embed, 'tile_preludes', '@INPUT@'],
+  capture: true)

@@ -14,6 +14,10 @@ mlp_infer = executable('mlp_infer', 'mlp_infer.c', 'mlp_infer_job.c',
   c_args: strict_args,
   dependencies: [tessera_dep, libm])
 
+tile_softmax = executable('tile_softmax', 'tile_softmax.c',
+  c_args: strict_args,
+  dependencies: [tessera_dep, libm])
+
 example_include = include_directories('.')
 # A short loop that straddles two cache lines can take 40% longer, as cg's product does on Zen 3.
 # Without this flag that depends on where the linker puts it, here and in the benchmarks' peers.

@@ -186,13 +186,9 @@ static value inline_ptx(struct builder *b, int unused) {
 
 /* ---- Reductions and products ---- */
 
-static tsr_dtype accumulator_of(tsr_dtype dtype) {
-    return dtype_is_real(dtype) && !dtype_is_c_floating(dtype) ? TSR_F32 : dtype;
-}
-
 /* As in NumPy, sums and products of integers are of 64 bits. */
 static tsr_dtype result_of_fold(enum tile_function function, tsr_dtype dtype) {
-    if (function == FN_AND || function == FN_OR) return DTYPE_BOOL;
+    if (function == FN_AND || function == FN_OR) return TSR_BOOL;
     if (dtype_is_real(dtype) || (function != FN_ADD && function != FN_MULTIPLY)) return dtype;
     tsr_dtype wide = tile_dtype_find(kind_of(dtype), 8);
     return wide ? wide : TSR_I64;
@@ -201,11 +197,11 @@ static tsr_dtype result_of_fold(enum tile_function function, tsr_dtype dtype) {
 /* The result keeps its dimensions, and has the accumulator's type. */
 static value fold(struct builder *b, enum tile_op op, enum tile_function function, value x,
                   tsr_coords axes) {
-    x = build_convert(b, x, accumulator_of(x->type.dtype));
+    x = build_convert(b, x, widened(x->type.dtype));
     for (int a = 0; a < axes.count; a++) {
         struct tile_node node = {.op = op,
                                  .type = x->type,
-                                 .function = function_on(function, x->type.dtype),
+                                 .function = tile_function_on(function, x->type.dtype),
                                  .axes = TSR_POINT(axes.at[a])};
         if (op == TILE_REDUCE) node.type.shape.at[axes.at[a]] = 1;
         x = build_node(b, node, &x, 1);
@@ -285,7 +281,7 @@ static value mma(struct builder *b, int unused) {
                        .dtype;
     tsr_dtype wide = dtype_table[in].size >= 4 ? in : dtype_is_real(in) ? TSR_F32 : TSR_I32;
     tsr_dtype out = dtype_or(b, sum && !sum->weak ? sum->type.dtype : wide);
-    tsr_dtype accumulator = accumulator_of(out);
+    tsr_dtype accumulator = widened(out);
     if (dtype_is_real(out) && !dtype_is_real(in)) in = accumulator;
     tsr_coords shape = TSR_SHAPE(x->type.shape.at[0], y->type.shape.at[1]);
     sum = build_broadcast(b, sum ? build_convert(b, sum, accumulator) : build_zero(b, accumulator),
@@ -321,11 +317,9 @@ static value shared(struct builder *b, int unused) {
 }
 
 static enum tile_function function_of_op(struct builder *b, tsr_op op, tsr_dtype dtype) {
-    static const enum tile_function functions[] = {
-        [TSR_SUM] = FN_ADD, [TSR_PROD] = FN_MULTIPLY, [TSR_MIN] = FN_FMIN, [TSR_MAX] = FN_FMAX};
-    if ((unsigned)op < COUNT_OF(functions)) return function_on(functions[op], dtype);
-    BUILD_FAIL(b, VALUE, "a kernel can use only the built-in operators");
-    return FN_NONE;
+    enum tile_function function = tile_function_of_op(op, dtype);
+    if (op && !function) BUILD_FAIL(b, VALUE, "a kernel can use only the built-in operators");
+    return function;
 }
 
 /* Leaves (m, i..., x) in the builder's operands, where x is the value to store or the value
@@ -355,7 +349,7 @@ static size_t prepare_access(struct builder *b, bool stores) {
 
 static value mask_of(struct builder *b) {
     value mask = optional(b, b->desc.mask);
-    return mask ? build_convert(b, mask, DTYPE_BOOL) : NULL;
+    return mask ? build_convert(b, mask, TSR_BOOL) : NULL;
 }
 
 /* Broadcasts the operands from 1 up to `end` together with the mask, and returns their shape. */
@@ -450,7 +444,7 @@ static value open_body(struct builder *b, int op) {
     for (size_t o = 0; o < indices; o++)
         operands[o] = as_index(b, operands[o]);
     if (op == TILE_IF && shape_elements(&operands[0]->type.shape) == 1)
-        operands[0] = build_convert(b, build_reshape(b, operands[0], (tsr_coords){0}), DTYPE_BOOL);
+        operands[0] = build_convert(b, build_reshape(b, operands[0], (tsr_coords){0}), TSR_BOOL);
     struct tile_node prototype = {.op = (enum tile_op)op,
                                   .steps = b->desc.steps,
                                   .stages = b->desc.stages,
@@ -698,7 +692,7 @@ static tsr_tile_value declare(tsr_tile_kernel *kernel, const tsr_tile_argument_d
     if (!tile_verify_type(kernel, &node.type, b.site)) return 0;
     node.function = function_of_op(&b, desc.op, desc.dtype);
     if (desc.weak && (op == TILE_TENSOR ||
-                      (desc.dtype != TSR_I64 && desc.dtype != TSR_F64 && desc.dtype != DTYPE_BOOL)))
+                      (desc.dtype != TSR_I64 && desc.dtype != TSR_F64 && desc.dtype != TSR_BOOL)))
         BUILD_FAIL(&b, TYPE, "only a scalar of i64, f64 or bool can be weak");
     for (const char *at = desc.extents && *desc.extents ? desc.extents : NULL; at;) {
         if (node.extents.count == TSR_TILE_MAX_DIMS)

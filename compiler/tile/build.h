@@ -50,9 +50,6 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
 #define MAP2(function, x, y) build_map(b, FN_##function, x, y, NULL)
 #define WHERE(condition, x, y) build_map(b, FN_WHERE, condition, x, y)
 
-/* The function that stands for another on a type, as "or" does for the sum of bools. */
-enum tile_function function_on(enum tile_function function, tsr_dtype dtype);
-
 /* The arity of the elementwise function of this name, or 0 if there is none. */
 int elementwise_arity(const char *name);
 value build_elementwise(struct builder *b); /* of the call's name and operands */

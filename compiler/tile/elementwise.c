@@ -14,7 +14,7 @@ static int category(tsr_dtype dtype) {
 static tsr_dtype promote(tsr_dtype a, tsr_dtype b) {
     if (category(a) < category(b)) return promote(b, a);
     const struct dtype_info *x = &dtype_table[a], *y = &dtype_table[b];
-    if (a == b || b == DTYPE_BOOL) return a;
+    if (a == b || b == TSR_BOOL) return a;
     if (x->kind == y->kind) return x->size == y->size ? TSR_F32 : x->size > y->size ? a : b;
     if (x->kind == KIND_REAL) {
         if (x->precision >= y->precision) return a;
@@ -84,7 +84,7 @@ value build_real(struct builder *b, double real) {
 static value convert_constant(struct builder *b, value x, tsr_dtype dtype) {
     bool from_real = dtype_is_real(x->type.dtype);
     if (!from_real && x->integer < 0 && kind_of(x->type.dtype) == KIND_UNSIGNED) return NULL;
-    if (dtype == DTYPE_BOOL) return build_constant(b, dtype, x->integer || x->real != 0, 0);
+    if (dtype == TSR_BOOL) return build_constant(b, dtype, x->integer || x->real != 0, 0);
     if (dtype_is_real(dtype))
         return build_constant(b, dtype, 0,
                               tile_dtype_round(dtype, from_real ? x->real : (double)x->integer));
@@ -134,14 +134,6 @@ value build_fit(struct builder *b, value x, tsr_coords shape) {
 
 /* ---- Functions ---- */
 
-enum tile_function function_on(enum tile_function function, tsr_dtype dtype) {
-    if (!dtype_is_real(dtype) && function == FN_FMAX) function = FN_MAXIMUM;
-    if (!dtype_is_real(dtype) && function == FN_FMIN) function = FN_MINIMUM;
-    if (dtype != DTYPE_BOOL) return function;
-    if (function == FN_ADD || function == FN_MAXIMUM) return FN_OR;
-    return function == FN_MULTIPLY || function == FN_MINIMUM ? FN_AND : function;
-}
-
 /* A weak integer is compared by its value, even with a type that cannot hold it. */
 static bool overflows_comparison(value x, tsr_dtype dtype) {
     return x->weak && dtype_is_integer(x->type.dtype) && dtype_is_integer(dtype) &&
@@ -151,14 +143,14 @@ static bool overflows_comparison(value x, tsr_dtype dtype) {
 /* The type in which a function is computed, given the promoted type of its operands. */
 static tsr_dtype working_type(enum tile_function function, tsr_tile_type type) {
     unsigned flags = tile_functions[function].flags;
-    if (type.dtype == DTYPE_BOOL && type.weak && flags & FOR_INTEGERS && !(flags & FOR_BOOLS))
+    if (type.dtype == TSR_BOOL && type.weak && flags & FOR_INTEGERS && !(flags & FOR_BOOLS))
         return TSR_I64;
-    if (tile_functions[function_on(function, type.dtype)].flags >> kind_of(type.dtype) & 1)
+    if (tile_functions[tile_function_on(function, type.dtype)].flags >> kind_of(type.dtype) & 1)
         return type.dtype;
     if (function == FN_DIVIDE) return TSR_F64;
     if (!(flags & FOR_BITS)) return promote(type.dtype, TSR_F16);
     bool is_refused =
-        type.dtype != DTYPE_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
+        type.dtype != TSR_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
     return is_refused ? type.dtype : TSR_I8;
 }
 
@@ -198,7 +190,7 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
     bool is_rounding =
         function == FN_ROUND || function == FN_FLOOR || function == FN_CEIL || function == FN_TRUNC;
     if (is_rounding && !dtype_is_real(type.dtype)) return x;
-    if (function == FN_ABS && (type.dtype == DTYPE_BOOL || kind_of(type.dtype) == KIND_UNSIGNED))
+    if (function == FN_ABS && (type.dtype == TSR_BOOL || kind_of(type.dtype) == KIND_UNSIGNED))
         return x;
 
     tsr_dtype dtype = working_type(function, type);
@@ -208,13 +200,13 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
     bool weak = type.weak && x->weak;
     for (size_t o = 0; o < count; o++)
         operands[o] =
-            build_fit(b, build_convert(b, operands[o], o < first ? DTYPE_BOOL : dtype), shape);
+            build_fit(b, build_convert(b, operands[o], o < first ? TSR_BOOL : dtype), shape);
     if (b->kernel->error.kind) return x;
 
     value result = count == 2 ? simplify(b, function, operands[0], operands[1]) : NULL;
     struct tile_node node = {.op = TILE_MAP,
-                             .type = {TYPE_VALUE, gives_bool ? DTYPE_BOOL : dtype, shape},
-                             .function = function_on(function, dtype)};
+                             .type = {TYPE_VALUE, gives_bool ? TSR_BOOL : dtype, shape},
+                             .function = tile_function_on(function, dtype)};
     if (!result) result = build_node(b, node, operands, count);
     result->weak = weak;
     return result;
@@ -223,11 +215,11 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
 /* ---- Functions that are composed of others ---- */
 
 static value truth(struct builder *b, value x) {
-    return x->type.dtype == DTYPE_BOOL ? x : MAP2(NOT_EQUAL, x, build_integer(b, 0));
+    return x->type.dtype == TSR_BOOL ? x : MAP2(NOT_EQUAL, x, build_integer(b, 0));
 }
 
 static value negation(struct builder *b, value x) {
-    value no = build_constant(b, DTYPE_BOOL, 0, 0);
+    value no = build_constant(b, TSR_BOOL, 0, 0);
     no->weak = true;
     return MAP2(EQUAL, truth(b, x), no);
 }
@@ -238,7 +230,7 @@ static value to_real(struct builder *b, value x, value y) {
 }
 
 static value invert(struct builder *b, value x) {
-    if (x->type.dtype == DTYPE_BOOL) return negation(b, x);
+    if (x->type.dtype == TSR_BOOL) return negation(b, x);
     if (dtype_is_real(x->type.dtype)) BUILD_FAIL(b, TYPE, "bitwise_invert cannot take floats");
     return MAP2(SUBTRACT, MAP1(NEGATIVE, x), build_integer(b, 1));
 }

@@ -82,7 +82,12 @@ static void check_outside_grids(struct tile_node *node, void *context) {
     if (tile_nesting(node->body) >= TSR_TILE_MAX_NESTING - 1 && tile_ops[node->op].body_count)
         FAIL(node, LIMIT, "grids, loops and branches are nested at most %d deep",
              TSR_TILE_MAX_NESTING);
-    if (!kernel->grids.count || !(tile_ops[node->op].flags & OP_INDEXES)) return;
+    if (!kernel->grids.count) return;
+    bool is_last = top->handle > kernel->grids.at[kernel->grids.count - 1]->handle;
+    if (is_last && (node->op == TILE_ASSERT || node->op == TILE_PTX))
+        FAIL(node, STRUCTURE, "no block would run this %s, which follows the last grid",
+             tile_ops[node->op].name);
+    if (!(tile_ops[node->op].flags & OP_INDEXES)) return;
     const struct tile_node *memory = tile_memory(node);
     if (memory->op == TILE_TENSOR && memory->privilege != TSR_PRIVILEGE_READ)
         FAIL(node, STRUCTURE, "%s may be written, so it can be used only inside a grid",

@@ -49,6 +49,20 @@ const struct tile_op_info tile_ops[TILE_OP_COUNT] = {
 #define FUNCTION_ROW(NAME, ...) [FN_##NAME] = {__VA_ARGS__},
 const struct tile_function_info tile_functions[FN_COUNT] = {TILE_FUNCTIONS(FUNCTION_ROW)};
 
+enum tile_function tile_function_on(enum tile_function function, tsr_dtype dtype) {
+    if (!dtype_is_real(dtype) && function == FN_FMAX) function = FN_MAXIMUM;
+    if (!dtype_is_real(dtype) && function == FN_FMIN) function = FN_MINIMUM;
+    if (dtype != TSR_BOOL) return function;
+    if (function == FN_ADD || function == FN_MAXIMUM) return FN_OR;
+    return function == FN_MULTIPLY || function == FN_MINIMUM ? FN_AND : function;
+}
+
+enum tile_function tile_function_of_op(tsr_op op, tsr_dtype dtype) {
+    static const enum tile_function functions[] = {
+        [TSR_SUM] = FN_ADD, [TSR_PROD] = FN_MULTIPLY, [TSR_MIN] = FN_FMIN, [TSR_MAX] = FN_FMAX};
+    return (unsigned)op < COUNT_OF(functions) ? tile_function_on(functions[op], dtype) : FN_NONE;
+}
+
 static const char *function_choice(int64_t function) {
     return tile_functions[function].name;
 }

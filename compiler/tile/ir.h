@@ -46,6 +46,15 @@ static inline enum dtype_kind kind_of(tsr_dtype dtype) {
     return dtype_table[dtype].kind;
 }
 
+/* Floats narrower than f32 are computed and accumulated in f32. */
+static inline bool is_narrow(tsr_dtype dtype) {
+    return dtype_is_real(dtype) && !dtype_is_c_floating(dtype);
+}
+
+static inline tsr_dtype widened(tsr_dtype dtype) {
+    return is_narrow(dtype) ? TSR_F32 : dtype;
+}
+
 bool tile_dtype_is_valid(tsr_dtype dtype);
 tsr_dtype tile_dtype_find(enum dtype_kind kind, size_t size); /* DTYPE_NONE if there is none */
 bool tile_dtype_holds(tsr_dtype dtype, int64_t value);        /* of an integer type or bool */
@@ -151,7 +160,8 @@ enum {
     FOR_ALL = FOR_BOOLS | FOR_NUMBERS,
     GIVES_BOOL = 1 << 8,
     FOLDS = 1 << 9,   /* reductions, scans and stores may use it */
-    ON_HOST = 1 << 10 /* the extent of a grid may use it */
+    EXACT = 1 << 10,  /* its result never needs rounding */
+    ON_HOST = 1 << 11 /* the extent of a grid may use it */
 };
 
 // clang-format off
@@ -164,12 +174,12 @@ enum {
     X(FLOOR_DIVIDE, "floor_divide", 2, FOR_NUMBERS | ON_HOST, "floor_divide_$T($0, $1)", "floor_divide_$T($0, $1)") \
     X(REMAINDER, "remainder", 2, FOR_NUMBERS | ON_HOST, "remainder_$T($0, $1)", "remainder_$T($0, $1)") \
     X(POW, "pow", 2, FOR_NUMBERS, "pow_$T($0, $1)", "pow_$T($0, $1)") \
-    X(MAXIMUM, "maximum", 2, FOR_NUMBERS | FOLDS | ON_HOST, "($0 > $1) | ($0 != $0) ? $0 : $1", "$0 > $1 ? $0 : $1") \
-    X(MINIMUM, "minimum", 2, FOR_NUMBERS | FOLDS | ON_HOST, "($0 < $1) | ($0 != $0) ? $0 : $1", "$0 < $1 ? $0 : $1") \
-    X(FMAX, "fmax", 2, FOR_REALS | FOLDS, "($0 > $1) | ($1 != $1) ? $0 : $1", NULL) \
-    X(FMIN, "fmin", 2, FOR_REALS | FOLDS, "($0 < $1) | ($1 != $1) ? $0 : $1", NULL) \
-    X(NEGATIVE, "negative", 1, FOR_NUMBERS | ON_HOST, "-$0", "0 - ($U)$0") \
-    X(ABS, "abs", 1, FOR_NUMBERS, "fabs_$T($0)", "$0 > 0 ? ($U)$0 : 0 - ($U)$0") \
+    X(MAXIMUM, "maximum", 2, FOR_NUMBERS | FOLDS | ON_HOST | EXACT, "($0 > $1) | ($0 != $0) ? $0 : $1", "$0 > $1 ? $0 : $1") \
+    X(MINIMUM, "minimum", 2, FOR_NUMBERS | FOLDS | ON_HOST | EXACT, "($0 < $1) | ($0 != $0) ? $0 : $1", "$0 < $1 ? $0 : $1") \
+    X(FMAX, "fmax", 2, FOR_REALS | FOLDS | EXACT, "($0 > $1) | ($1 != $1) ? $0 : $1", NULL) \
+    X(FMIN, "fmin", 2, FOR_REALS | FOLDS | EXACT, "($0 < $1) | ($1 != $1) ? $0 : $1", NULL) \
+    X(NEGATIVE, "negative", 1, FOR_NUMBERS | ON_HOST | EXACT, "-$0", "0 - ($U)$0") \
+    X(ABS, "abs", 1, FOR_NUMBERS | EXACT, "fabs_$T($0)", "$0 > 0 ? ($U)$0 : 0 - ($U)$0") \
     X(AND, "bitwise_and", 2, FOR_BITS | FOLDS, NULL, "$0 & $1") \
     X(OR, "bitwise_or", 2, FOR_BITS | FOLDS, NULL, "$0 | $1") \
     X(XOR, "bitwise_xor", 2, FOR_BITS, NULL, "$0 ^ $1") \
@@ -179,8 +189,8 @@ enum {
     X(NOT_EQUAL, "not_equal", 2, FOR_ALL | GIVES_BOOL | ON_HOST, "$0 != $1", "$0 != $1") \
     X(LESS, "less", 2, FOR_ALL | GIVES_BOOL | ON_HOST, "$0 < $1", "$0 < $1") \
     X(LESS_EQUAL, "less_equal", 2, FOR_ALL | GIVES_BOOL | ON_HOST, "$0 <= $1", "$0 <= $1") \
-    X(WHERE, "where", 3, FOR_ALL | ON_HOST, "$0 ? $1 : $2", "$0 ? $1 : $2") \
-    X(COPYSIGN, "copysign", 2, FOR_REALS, "copysign_$T($0, $1)", NULL) \
+    X(WHERE, "where", 3, FOR_ALL | ON_HOST | EXACT, "$0 ? $1 : $2", "$0 ? $1 : $2") \
+    X(COPYSIGN, "copysign", 2, FOR_REALS | EXACT, "copysign_$T($0, $1)", NULL) \
     X(ATAN2, "atan2", 2, FOR_REALS, "atan2_$T($0, $1)", NULL) \
     X(HYPOT, "hypot", 2, FOR_REALS, "hypot_$T($0, $1)", NULL) \
     X(ROUND, "round", 1, FOR_REALS, "rint_$T($0)", NULL) \
@@ -206,6 +216,12 @@ struct tile_function_info {
 };
 
 extern const struct tile_function_info tile_functions[FN_COUNT];
+
+/* The function that stands for another on a type, as "or" does for the sum of bools. */
+enum tile_function tile_function_on(enum tile_function function, tsr_dtype dtype);
+
+/* FN_NONE unless the operator is built in. */
+enum tile_function tile_function_of_op(tsr_op op, tsr_dtype dtype);
 
 /* ---- Nodes ---- */
 

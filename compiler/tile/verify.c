@@ -188,19 +188,19 @@ static bool verify_map(tsr_tile_kernel *kernel, const struct tile_node *node) {
     for (int o = 0; o < function->arity; o++) {
         const struct tile_node *operand = node->operands.at[o];
         if (!shape.count) shape = operand->type.shape;
-        tsr_dtype wanted = node->function == FN_WHERE && !o ? DTYPE_BOOL : dtype;
+        tsr_dtype wanted = node->function == FN_WHERE && !o ? TSR_BOOL : dtype;
         REQUIRE(operand->type.dtype == wanted && fits(operand, &shape), TYPE,
                 "operand %d of %s is %s, which does not match the others", o, function->name,
                 TEXT(operand));
     }
-    return has_type(kernel, node, function->flags & GIVES_BOOL ? DTYPE_BOOL : dtype, shape);
+    return has_type(kernel, node, function->flags & GIVES_BOOL ? TSR_BOOL : dtype, shape);
 }
 
 static bool verify_conversion(tsr_tile_kernel *kernel, const struct tile_node *node) {
     const struct tile_node *x = node->operands.at[0];
     tsr_dtype from = x->type.dtype, to = node->type.dtype;
     REQUIRE(node->op == TILE_CONVERT || (dtype_table[from].size == dtype_table[to].size &&
-                                         from != DTYPE_BOOL && to != DTYPE_BOOL),
+                                         from != TSR_BOOL && to != TSR_BOOL),
             TYPE, "bitcast needs numbers of one size, and not %s and %s", dtype_table[from].name,
             dtype_table[to].name);
     return has_type(kernel, node, to, x->type.shape);
@@ -247,8 +247,8 @@ static bool verify_view(tsr_tile_kernel *kernel, const struct tile_node *node) {
 static bool verify_reduction(tsr_tile_kernel *kernel, const struct tile_node *node) {
     struct tile_type type = node->operands.at[0]->type;
     if (!verify_one_axis(kernel, node) || !verify_fold(kernel, node, type.dtype)) return false;
-    REQUIRE(!dtype_is_real(type.dtype) || dtype_is_c_floating(type.dtype), TYPE,
-            "%s needs %s converted to f32", name_of(node), dtype_table[type.dtype].name);
+    REQUIRE(!is_narrow(type.dtype), TYPE, "%s needs %s converted to f32", name_of(node),
+            dtype_table[type.dtype].name);
     if (node->op == TILE_REDUCE) type.shape.at[node->axes.at[0]] = 1;
     return has_type(kernel, node, type.dtype, type.shape);
 }
@@ -348,7 +348,7 @@ static bool verify_access(tsr_tile_kernel *kernel, const struct tile_node *node)
         return true;
     }
     if (!stores) return has_type(kernel, node, dtype, *shape);
-    REQUIRE(!extra || (extra->type.dtype == DTYPE_BOOL && fits(extra, shape)), TYPE,
+    REQUIRE(!extra || (extra->type.dtype == TSR_BOOL && fits(extra, shape)), TYPE,
             "%s cannot be the mask of %s", TEXT(extra), TEXT(payload));
     return !node->function || verify_fold(kernel, node, dtype);
 }
@@ -371,7 +371,7 @@ static bool verify_opener(tsr_tile_kernel *kernel, const struct tile_node *node)
             "grids, loops and branches are nested at most %d deep", TSR_TILE_MAX_NESTING);
     if (node->op == TILE_GRID && !verify_grid(kernel, node)) return false;
     size_t controls = node->op == TILE_FOR ? FOR_CARRIED : node->operands.count;
-    tsr_dtype dtype = node->op == TILE_IF ? DTYPE_BOOL : TSR_I64;
+    tsr_dtype dtype = node->op == TILE_IF ? TSR_BOOL : TSR_I64;
     for (size_t o = 0; o < controls; o++)
         REQUIRE(is_scalar(node->operands.at[o], dtype), TYPE, "%s needs a scalar %s, and not %s",
                 name_of(node), dtype_table[dtype].name, TEXT(node->operands.at[o]));
@@ -451,7 +451,7 @@ bool tile_verify(tsr_tile_kernel *kernel, const struct tile_node *node) {
                 "a shared buffer cannot be both padded and swizzled");
         return true;
     case TILE_ASSERT:
-        REQUIRE(is_scalar(node->operands.at[0], DTYPE_BOOL), TYPE, "assert needs a scalar bool");
+        REQUIRE(is_scalar(node->operands.at[0], TSR_BOOL), TYPE, "assert needs a scalar bool");
         return true;
     case TILE_PTX:
         return verify_ptx(kernel, node);

@@ -1,0 +1,437 @@
+/* The CPU target: C for `cc` to vectorise, in which one thread runs each block.
+ *
+ * A stored tile is a dense array in the block's scratch memory. A load or a store has no masks in
+ * its loop. Instead it has a *window*, which is a pointer and strides. If the tile lies inside the
+ * memory, the window is that memory itself. Otherwise it is an array in scratch memory, and
+ * move_window copies the part that exists. */
+#include "compiler/backends/printer.h"
+#include "compiler/backends/target.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+
+/* ---- Storage and loops ---- */
+
+struct cpu_printer {
+    struct printer printer;
+    size_t scratch_size;
+};
+
+/* The extra line keeps arrays whose sizes are powers of two from sharing the cache's sets. */
+static const char *allocate(struct printer *p, const char *type, const tsr_coords *shape,
+                            tsr_dtype dtype) {
+    size_t *used = &((struct cpu_printer *)p)->scratch_size, offset = *used;
+    size_t size = dtype_table[widened(dtype)].size;
+    *used += round_up((size_t)shape_elements(shape) * size, CACHE_LINE) + CACHE_LINE;
+    return printer_format(p, "(%s *)(scratch + %zu)", type, offset);
+}
+
+static void declare(struct printer *p, const struct tile_node *node) {
+    const char *type = printer_value_type(node->type.dtype);
+    printer_line(p, "%s *v%d = %s;", type, node->id,
+                 allocate(p, type, &node->type.shape, node->type.dtype));
+}
+
+static void swap(struct printer *p, const struct tile_node *to, const struct tile_node *from) {
+    printer_line(p, "{ void *old = v%d; v%d = v%d; v%d = old; }", to->id, to->id, from->id,
+                 from->id);
+}
+
+static const char *number(struct printer *p, int64_t value) {
+    return printer_format(p, "%" PRId64, value);
+}
+
+/* The last dimension whose extent is not 1, or else -1. */
+static int innermost(const tsr_coords *shape) {
+    int dim = shape->count - 1;
+    while (dim >= 0 && shape->at[dim] == 1)
+        dim--;
+    return dim;
+}
+
+static int open_shape(struct printer *p, const tsr_coords *shape, bool vectorise,
+                      struct position *at) {
+    int loops = 0;
+    for (int d = 0; d < shape->count; d++) {
+        if (vectorise && d == innermost(shape)) printer_line(p, "SIMD");
+        at->at[d] = shape->at[d] > 1 ? printer_loop(p, number(p, shape->at[d])) : "0";
+        loops += shape->at[d] > 1;
+    }
+    printer_next_element(p);
+    return loops;
+}
+
+static int open_loops(struct printer *p, const struct tile_node *node, struct position *at) {
+    const tsr_coords *shape = tile_written(node) ? tile_moved_shape(node) : &node->type.shape;
+    return open_shape(p, shape, node->op != TILE_SCATTER, at);
+}
+
+/* ---- Windows ---- */
+
+static bool is_contiguous(const struct tile_node *node, int axis) {
+    return axis == node->axes.count - 1 && node->axes.at[axis] == tile_dims(tile_memory(node)) - 1;
+}
+
+static const char *window_element(struct printer *p, const struct tile_node *node,
+                                  const struct position *at) {
+    const char *offset = "0";
+    for (int a = 0; a < node->axes.count; a++)
+        offset = is_contiguous(node, a)
+                     ? printer_format(p, "%s + %s", offset, at->at[a])
+                     : printer_format(p, "%s + %s * v%d_s%d", offset, at->at[a], node->id, a);
+    return printer_format(p, "v%d[%s]", node->id, offset);
+}
+
+static const char *element(struct printer *p, const struct tile_node *node,
+                           const struct position *at) {
+    if (node->op == TILE_LOAD)
+        return printer_decode(p, tile_memory(node), window_element(p, node, at));
+    return printer_format(p, "v%d[%s]", node->id, printer_offset(p, &node->type.shape, at));
+}
+
+static int64_t reach_along(const struct tile_node *node, int dim) {
+    for (int a = 0; a < node->axes.count; a++)
+        if (node->axes.at[a] == dim) return tile_moved_shape(node)->at[a];
+    return 1;
+}
+
+/* Generated code has one of these for each dimension of the memory. */
+struct window_dim {
+    int64_t start, reach, extent, stride;
+};
+
+/* Copies between a dense tile and the part of it that lies inside the memory. */
+static void move_window(char *tile, char *memory, const struct window_dim *dim, int dims, int size,
+                        int writes) {
+    if (dim->start >= dim->extent || dim->start <= -dim->reach) return;
+    int64_t first = max64(-dim->start, 0),
+            count = min64(dim->reach - first, dim->extent - (dim->start + first));
+    int64_t pitch = size;
+    for (int d = 1; d < dims; d++) {
+        if (!dim[d].extent) return;
+        pitch *= dim[d].reach;
+    }
+    if (count <= 0) return;
+    tile += first * pitch;
+    memory += (dim->start + first) * dim->stride * size;
+    if (dims == 1) memcpy(writes ? memory : tile, writes ? tile : memory, (size_t)(count * size));
+    for (int64_t i = 0; dims > 1 && i < count; i++)
+        move_window(tile + i * pitch, memory + i * dim->stride * size, dim + 1, dims - 1, size,
+                    writes);
+}
+
+static void call_move_window(struct printer *p, const struct tile_node *node, bool writes) {
+    const struct tile_node *memory = tile_memory(node);
+    const char *dims = "";
+    for (int d = 0; d < tile_dims(memory); d++)
+        dims = printer_format(p, "%sv%d, %" PRId64 ", %s, %s, ", dims, tile_index(node, d)->id,
+                              reach_along(node, d), printer_extent(p, memory, d),
+                              printer_stride(p, memory, d));
+    printer_line(p, "move_window(v%d, v%d, (const i64[]){%s}, %d, sizeof *v%d, %d);", node->id,
+                 memory->id, dims, tile_dims(memory), node->id, writes);
+}
+
+static void open_window(struct printer *p, const struct tile_node *node) {
+    const struct tile_node *memory = tile_memory(node);
+    const tsr_coords *shape = tile_moved_shape(node);
+    const char *type = printer_memory_type(p, memory), *inside = "1", *offset = "";
+    for (int d = 0; d < tile_dims(memory); d++) {
+        int index = tile_index(node, d)->id;
+        inside = printer_format(p, "%s && v%d >= 0 && v%d <= %s - %" PRId64, inside, index, index,
+                                printer_extent(p, memory, d), reach_along(node, d));
+        offset = printer_format(p, "%s + v%d * %s", offset, index, printer_stride(p, memory, d));
+    }
+    int id = node->id;
+    bool is_store = node->op == TILE_STORE;
+    printer_line(p, "const bool v%d_inside = %s;", id, inside);
+    printer_line(p, "const bool v%d_direct = v%d_inside && %d;", id, id, !node->is_overwritten);
+    printer_line(p, "%s *const v%d = v%d_direct ? v%d%s : %s;", type, id, id, memory->id, offset,
+                 allocate(p, type, shape, memory->type.dtype));
+    int64_t dense = 1;
+    for (int a = shape->count - 1; a >= 0; dense *= shape->at[a--])
+        printer_line(p, "const i64 v%d_s%d = v%d_direct ? %s : %" PRId64 ";", id, a, id,
+                     printer_stride(p, memory, (int)node->axes.at[a]), dense);
+    if (is_store && !node->function && !tile_extra(node)) return;
+
+    const char *outside = is_store ? "0" : printer_format(p, "v%d", tile_payload(node)->id);
+    printer_open(p, "if (!v%d_inside)", id);
+    printer_line(p, "SIMD");
+    const char *i = printer_loop(p, number(p, dense));
+    printer_line(p, "v%d[%s] = %s;", id, i, printer_encode(p, memory, outside));
+    printer_close(p, 2);
+    printer_open(p, "if (!v%d_direct)", id);
+    call_move_window(p, node, false);
+    printer_close(p, 1);
+}
+
+static void print_store(struct printer *p, const struct tile_node *node) {
+    struct position at;
+    open_window(p, node);
+    int loops = open_loops(p, node, &at);
+    printer_update(p, node, &at, window_element(p, node, &at));
+    printer_close(p, loops);
+    printer_open(p, "if (!v%d_direct)", node->id);
+    call_move_window(p, node, true);
+    printer_close(p, 1);
+}
+
+static void print_copy(struct printer *p, const struct tile_node *node) {
+    struct position at;
+    bool is_tile = node->axes.count;
+    if (is_tile) open_window(p, node);
+    int loops = open_loops(p, node, &at);
+    const char *x = is_tile ? printer_decode(p, tile_memory(node), window_element(p, node, &at))
+                            : printer_read(p, node, &at);
+    printer_line(p, "%s = %s;", element(p, tile_extra(node), &at), x);
+    printer_close(p, loops);
+}
+
+/* ---- Reductions, scans and products ---- */
+
+static void fold_into(struct printer *p, const struct tile_node *node, const char *total,
+                      const char *x) {
+    printer_line(p, "%s = %s;", total,
+                 printer_apply(p, (enum tile_function)node->function, node->type.dtype,
+                               (const char *[]){total, x}));
+}
+
+/* Each row is folded into a number of partial results that depends only on its length, and those
+ * are folded pairwise. So the bits do not depend on the width of the processor's vectors. */
+static void reduce_rows(struct printer *p, const struct tile_node *node, const char *identity) {
+    const struct tile_node *x = node->operands.at[0];
+    int64_t axis = node->axes.at[0], length = x->type.shape.at[axis];
+    int64_t lanes = length >= 256 ? 64 : length >= 16 ? 16 : 1;
+    struct position row;
+    int loops = open_shape(p, &node->type.shape, false, &row);
+    const char *partial = printer_format(p, "v%d_partial", node->id);
+    printer_line(p, "%s %s[%" PRId64 "];", printer_value_type(node->type.dtype), partial, lanes);
+    printer_line(p, "for (int l = 0; l < %" PRId64 "; l++) %s[l] = %s;", lanes, partial, identity);
+
+    const char *chunk = printer_loop(p, number(p, (length + lanes - 1) / lanes));
+    const char *count = number(p, lanes);
+    if (length % lanes)
+        count = printer_variable(p, "i64",
+                                 printer_format(p, "%s < %" PRId64 " ? %s : %" PRId64, chunk,
+                                                length / lanes, count, length % lanes));
+    printer_line(p, "SIMD");
+    const char *lane = printer_loop(p, count);
+    struct position at = row;
+    at.at[axis] =
+        printer_variable(p, "i64", printer_format(p, "%s * %" PRId64 " + %s", chunk, lanes, lane));
+    fold_into(p, node, printer_format(p, "%s[%s]", partial, lane), printer_element(p, x, &at));
+    printer_close(p, 2);
+
+    for (int64_t half = lanes / 2; half; half /= 2) {
+        printer_line(p, "SIMD");
+        lane = printer_loop(p, number(p, half));
+        fold_into(p, node, printer_format(p, "%s[%s]", partial, lane),
+                  printer_format(p, "%s[%s + %" PRId64 "]", partial, lane, half));
+        printer_close(p, 1);
+    }
+    printer_line(p, "%s = %s[0];", element(p, node, &row), partial);
+    printer_close(p, loops);
+}
+
+static void fill_with(struct printer *p, const struct tile_node *node, const char *value) {
+    struct position at;
+    int loops = open_loops(p, node, &at);
+    printer_line(p, "%s = %s;", element(p, node, &at), value);
+    printer_close(p, loops);
+}
+
+static void print_reduce(struct printer *p, const struct tile_node *node) {
+    const struct tile_node *x = node->operands.at[0];
+    const char *identity =
+        printer_identity(p, (enum tile_function)node->function, node->type.dtype);
+    declare(p, node);
+    if (node->axes.at[0] == innermost(&x->type.shape)) {
+        reduce_rows(p, node, identity);
+        return;
+    }
+    fill_with(p, node, identity);
+    struct position at;
+    int loops = open_shape(p, &x->type.shape, true, &at);
+    fold_into(p, node, element(p, node, &at), printer_element(p, x, &at));
+    printer_close(p, loops);
+}
+
+static void print_scan(struct printer *p, const struct tile_node *node) {
+    int64_t axis = node->axes.at[0];
+    struct position at;
+    declare(p, node);
+    int loops = open_shape(p, &node->type.shape, axis != innermost(&node->type.shape), &at);
+    struct position before = at;
+    before.at[axis] = printer_format(p, "(%s - 1)", at.at[axis]);
+    const char *x = printer_element(p, node->operands.at[0], &at);
+    printer_line(p, "%s = %s ? %s : %s;", element(p, node, &at), at.at[axis],
+                 printer_apply(p, (enum tile_function)node->function, node->type.dtype,
+                               (const char *[]){element(p, node, &before), x}),
+                 x);
+    printer_close(p, loops);
+}
+
+/* Returns the arguments "pointer, pitch" for an operand, which is copied unless it already lies in
+ * rows of the accumulator's type. A tensor's rows are far apart, so an operand that is read many
+ * times is copied from there too. */
+static const char *mma_operand(struct printer *p, const struct tile_node *node, int which) {
+    const struct tile_node *x = node->operands.at[which];
+    const char *type = printer_value_type(node->type.dtype);
+    int64_t width = x->type.shape.at[1];
+    if (x->op == TILE_LOAD) {
+        bool is_read_once = which ? node->type.shape.at[0] <= 6 : node->type.shape.at[1] <= 64;
+        if (is_contiguous(x, 1) && !strcmp(printer_memory_type(p, tile_memory(x)), type) &&
+            (is_read_once || tile_memory(x)->op == TILE_SHARED))
+            return printer_format(p, "v%d, v%d_s0", x->id, x->id);
+    } else if (!p->placements[x->id].is_inlined &&
+               !strcmp(printer_value_type(x->type.dtype), type)) {
+        return printer_format(p, "v%d, %" PRId64, x->id, width);
+    }
+    const char *copy = allocate(p, type, &x->type.shape, node->type.dtype);
+    struct position at;
+    int loops = open_shape(p, &x->type.shape, true, &at);
+    const char *value = printer_element(p, x, &at);
+    printer_line(p, "(%s)[%s] = %s;", copy, printer_offset(p, &x->type.shape, &at), value);
+    printer_close(p, loops);
+    return printer_format(p, "%s, %" PRId64, copy, width);
+}
+
+static void print_mma(struct printer *p, const struct tile_node *node) {
+    const struct tile_node *sum = node->operands.at[2];
+    if (sum->op == TILE_ARGUMENT && sum->body == node->body && sum->users.count == 1) {
+        p->placements[node->id].alias = sum;
+        printer_line(p, "%s *v%d = v%d;", printer_value_type(node->type.dtype), node->id, sum->id);
+    } else {
+        declare(p, node);
+        printer_assign(p, node, sum);
+    }
+    const char *a = mma_operand(p, node, 0), *b = mma_operand(p, node, 1);
+    printer_line(p, "mma%d(v%d, %s, %s);", node->id, node->id, a, b);
+}
+
+static void define_mma(struct tile_node *node, void *p) {
+    if (node->op != TILE_MMA) return;
+    printer_line(p, "MMA(mma%d, %s, %" PRId64 ", %" PRId64 ", %" PRId64 ")", node->id,
+                 printer_value_type(node->type.dtype), node->type.shape.at[0],
+                 node->type.shape.at[1], node->operands.at[0]->type.shape.at[1]);
+}
+
+/* ---- The source ---- */
+
+static bool statement(struct printer *p, const struct tile_node *node) {
+    switch (node->op) {
+    case TILE_LOAD:
+    case TILE_STORE:
+        if (node->axes.count) (node->op == TILE_LOAD ? open_window : print_store)(p, node);
+        return node->axes.count;
+    case TILE_SHARED:
+        declare(p, node);
+        if (node->needs_zeros) fill_with(p, node, "0");
+        return true;
+    case TILE_COPY:
+        print_copy(p, node);
+        return true;
+    case TILE_REDUCE:
+        print_reduce(p, node);
+        return true;
+    case TILE_SCAN:
+        print_scan(p, node);
+        return true;
+    case TILE_MMA:
+        print_mma(p, node);
+        return true;
+    case TILE_ASSERT:
+        printer_line(p, "if (!v%d) return %d;", node->operands.at[0]->id, node->id);
+        return true;
+    default:
+        return node->op == TILE_BARRIER;
+    }
+}
+
+static const struct dialect dialect = {"", true, declare, element, open_loops, swap, statement};
+
+/* Runs blocks `first` up to `last` of a grid. Returns 0, or the id of an assert that failed. */
+typedef int grid_fn(const frame_word *frame, char *scratch, int64_t first, int64_t last,
+                    __typeof__(move_window) *mover);
+
+/* The source defines `grids`, an array of these. */
+struct cpu_grid {
+    grid_fn *run;
+    size_t scratch_size;
+};
+
+static char *print(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                   int stage, int arch, tsr_tile_error *error) {
+    (void)stage, (void)arch;
+    struct cpu_printer state;
+    struct printer *p = &state.printer;
+    printer_start(p, &dialect, kernel, specialization, error);
+    printer_prelude(p, "cpu.h");
+    printer_prelude(p, "scalar.h");
+    tile_walk(&kernel->body, define_mma, p);
+    const char *table = "";
+    for (size_t g = 0; g < kernel->grids.count; g++) {
+        state.scratch_size = 0;
+        printer_open(p,
+                     "static int grid%zu(const word *frame, char *scratch, i64 first, i64 last, "
+                     "window_fn *move_window)",
+                     g);
+        printer_arguments(p);
+        printer_open(p, "for (i64 block = first; block < last; block++)");
+        printer_block(p, kernel->grids.at[g], "block");
+        printer_close(p, 1);
+        printer_line(p, "return 0;");
+        printer_close(p, 1);
+        table = printer_format(p, "%s{grid%zu, %zu}, ", table, g, state.scratch_size);
+    }
+    printer_line(p, "const struct { void *run; u64 scratch_size; } grids[] = {%s};", table);
+    return printer_finish(p);
+}
+
+/* ---- Running ---- */
+
+static void *compile(tsr_call *call, const tsr_tile_kernel *kernel,
+                     const struct specialization *specialization, tsr_tile_error *error) {
+    (void)call;
+    char *source = print(kernel, specialization, 0, 0, error);
+    void *library = source ? cc_load(source, kernel->site, error) : NULL;
+    free(source);
+    return library ? dlsym(library, "grids") : NULL;
+}
+
+/* A task has at least 8 MiB of stack. */
+enum { MOST_STACK_SCRATCH = 2 << 20 };
+
+/* Runs a range of a grid's blocks on this thread. Ranges of one grid may run at the same time,
+ * unless the grid is_contended. */
+static bool run_blocks(tsr_call *call, const tsr_tile_kernel *kernel, const struct cpu_grid *grid,
+                       const frame_word *frame, tsr_range blocks, tsr_tile_error *error) {
+    bool is_small = grid->scratch_size <= MOST_STACK_SCRATCH;
+    char *scratch =
+        __builtin_alloca_with_align(is_small ? grid->scratch_size + 1 : 1, 8 * CACHE_LINE);
+    if (!is_small && !(scratch = tsr_call_scratch(call, grid->scratch_size)))
+        return tile_fail(error, TSR_TILE_ERROR_LIMIT, kernel->site,
+                         "there is no room for the %zu bytes of a block's tiles",
+                         grid->scratch_size);
+    FP_DEFAULT_SCOPE;
+    int failed = grid->run(frame, scratch, blocks.lo, blocks.hi, move_window);
+    for (size_t n = 0; failed && n < kernel->nodes.count; n++) {
+        const struct tile_node *node = kernel->nodes.at[n];
+        if (node->id == failed)
+            tile_fail(error, TSR_TILE_ERROR_VALUE, node->site, "%s",
+                      node->text ? node->text : "an assertion failed");
+    }
+    return !failed;
+}
+
+static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
+                const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
+    const struct cpu_grid *grids = code;
+    return run_blocks(call, kernel, &grids[grid], frame, (tsr_range){0, block_count}, error);
+}
+
+static void describe(tsr_variant *variant, tsr_task_fn function) {
+    variant->name = "cpu";
+    variant->cpu = function;
+}
+
+const struct target cpu_target = {{"c"}, false, describe, print, compile, run};

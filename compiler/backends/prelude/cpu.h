@@ -1,0 +1,224 @@
+/* The start of all generated C. It includes nothing, so that it compiles quickly. */
+#define INLINE static inline __attribute__((always_inline, unused))
+#define BITCAST(to, from, x)                                                                       \
+    (((union {                                                                                     \
+         from given;                                                                               \
+         to bits;                                                                                  \
+     }){x})                                                                                        \
+         .bits)
+#define UNROLL _Pragma("GCC unroll 16")
+#define SIMD _Pragma("omp simd")
+typedef unsigned char bool;
+
+/* As in backends/cpu.c. */
+typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size,
+                       int writes);
+
+/* ---- Functions of libm ---- */
+
+#if defined __x86_64__ && !defined __clang__
+#define VECTORISED __attribute__((simd("notinbranch"))) /* by glibc's libmvec */
+#else
+#define VECTORISED
+#endif
+
+#define UNARY(name, attribute)                                                                     \
+    float name##_f32(float) __asm__(#name "f") __attribute__((const, nothrow)) attribute;          \
+    double name##_f64(double) __asm__(#name) __attribute__((const, nothrow)) attribute;
+#define BINARY(name, attribute)                                                                    \
+    float name##_f32(float, float) __asm__(#name "f") __attribute__((const, nothrow)) attribute;   \
+    double name##_f64(double, double) __asm__(#name) __attribute__((const, nothrow)) attribute;
+#define BUILTIN(name)                                                                              \
+    INLINE float name##_f32(float x) {                                                             \
+        return __builtin_##name##f(x);                                                             \
+    }                                                                                              \
+    INLINE double name##_f64(double x) {                                                           \
+        return __builtin_##name(x);                                                                \
+    }
+
+// clang-format off
+UNARY(sin, VECTORISED) UNARY(cos, VECTORISED) BINARY(pow, VECTORISED)
+UNARY(tan, ) UNARY(asin, ) UNARY(acos, ) UNARY(atan, ) UNARY(sinh, ) UNARY(cosh, ) UNARY(asinh, )
+UNARY(acosh, ) UNARY(atanh, ) UNARY(log10, ) BINARY(atan2, ) BINARY(hypot, ) BINARY(fmod, )
+BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(trunc)
+
+#define copysign_f32 __builtin_copysignf
+#define copysign_f64 __builtin_copysign
+#define erf_f64 __builtin_erf
+
+#if defined __FMA__ || defined __aarch64__
+#define FMA(a, b, c) _Generic((a) * (b), float: __builtin_fmaf, double: __builtin_fma)(a, b, c)
+#else
+#define FMA(a, b, c) ((a) * (b) + (c))
+#endif
+// clang-format on
+
+/* ---- Functions without branches or calls, which are within 4 units in the last place ---- */
+
+/* Evaluates a polynomial whose coefficients start with the constant term. */
+#define POLYNOMIAL(T, x, count, ...)                                                               \
+    ({                                                                                             \
+        static const T terms_[] = {__VA_ARGS__};                                                   \
+        T sum_ = terms_[count - 1];                                                                \
+        UNROLL for (int t_ = count - 2; t_ >= 0; t_--) sum_ = FMA(sum_, x, terms_[t_]);            \
+        sum_;                                                                                      \
+    })
+
+/* `T` has BITS bits of fraction and an exponent bias of BIAS, and `I` is an integer of its size.
+ * exp_small is the Taylor series of e^r - 1, for |r| up to ln(2) / 2. log_small is that of
+ * 2 atanh(s) for s = (m - 1) / (m + 1), which is ln(m). The first part of ln(2) is short, so its
+ * products with exponents are exact. */
+#define TRANSCENDENTALS(name, T, I, BITS, BIAS, EXP_TERMS, LOG_TERMS)                              \
+    INLINE T exp_small_##name(T r) {                                                               \
+        return FMA(r * r,                                                                          \
+                   POLYNOMIAL(T, r, EXP_TERMS, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720,        \
+                              1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800,     \
+                              1. / 479001600, 1. / 6227020800),                                    \
+                   r);                                                                             \
+    }                                                                                              \
+    /* Rounds to a whole number, by adding so much that no fraction is left. */                    \
+    INLINE T nearest_##name(T x, I *whole) {                                                       \
+        const T large = (T)(3L << (BITS - 1));                                                     \
+        *whole = BITCAST(I, T, x + large) - BITCAST(I, T, large);                                  \
+        return x + large - large;                                                                  \
+    }                                                                                              \
+    INLINE T two_to_##name(I n) {                                                                  \
+        return BITCAST(T, I, (n + BIAS) << BITS);                                                  \
+    }                                                                                              \
+    /* Returns e^r - 1, where x = n ln(2) + r. */                                                  \
+    INLINE T exp_split_##name(T x, I *n) {                                                         \
+        T whole = nearest_##name(x * (T)1.4426950408889634, n);                                    \
+        T r = FMA(whole, (T)-0.693145751953125, x);                                                \
+        return exp_small_##name(FMA(whole, (T)-1.4286068203094173e-6, r));                         \
+    }                                                                                              \
+    /* Arguments whose result is 0 are replaced first, since underflow is slow. */                 \
+    INLINE T exp_##name(T x) {                                                                     \
+        const T least = (T)(-0.6932 * (BIAS + BITS + 1)), most = (T)(0.6932 * (BIAS + 1));         \
+        I n;                                                                                       \
+        T q = exp_split_##name(x < least ? 0 : x > most ? most : x, &n);                           \
+        return (1 + q) * two_to_##name(n >> 1) * (x < least ? 0 : two_to_##name(n - (n >> 1)));    \
+    }                                                                                              \
+    INLINE T exp2_##name(T x) {                                                                    \
+        const T least = -(BIAS + BITS + 1), y = x < least ? 0 : x > BIAS + 1 ? BIAS + 1 : x;       \
+        I n;                                                                                       \
+        T q = exp_small_##name((y - nearest_##name(y, &n)) * (T)0.6931471805599453);               \
+        return (1 + q) * two_to_##name(n >> 1) * (x < least ? 0 : two_to_##name(n - (n >> 1)));    \
+    }                                                                                              \
+    INLINE T expm1_##name(T x) {                                                                   \
+        const T most = (T)(0.6932 * (BIAS + 1));                                                   \
+        I n;                                                                                       \
+        T q = exp_split_##name(x < -BITS ? -BITS : x > most ? most : x, &n);                       \
+        T half = two_to_##name(n - 1);                                                             \
+        return n ? 2 * FMA(half, q, half - (T)0.5) : copysign_##name(q, x);                        \
+    }                                                                                              \
+    INLINE T tanh_##name(T x) {                                                                    \
+        T e = expm1_##name(fabs_##name(x) > 20 ? 40 : 2 * fabs_##name(x));                         \
+        return copysign_##name(e / (e + 2), x);                                                    \
+    }                                                                                              \
+    /* Returns ln(m), where x = 2^n m, and m is within a factor of sqrt(2) of 1. */                \
+    INLINE T log_split_##name(T x, T *n) {                                                         \
+        T normal = x < two_to_##name(1 - BIAS) ? x * two_to_##name(BITS) : x;                      \
+        I power = (BITCAST(I, T, normal) - BITCAST(I, T, (T)0.7071067811865476)) >> BITS;          \
+        T f = BITCAST(T, I, BITCAST(I, T, normal) - (power << BITS)) - 1, s = f / (2 + f);         \
+        T z = s * s;                                                                               \
+        T rest = z * POLYNOMIAL(T, z, LOG_TERMS, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, \
+                                2. / 15, 2. / 17, 2. / 19, 2. / 21);                               \
+        T special = x == 0 ? (T)-__builtin_inf() : x < 0 ? (T)__builtin_nan("") : x;               \
+        *n = (x > 0) & (x < (T)__builtin_inf()) ? (T)(int)power - (normal != x ? BITS : 0)         \
+                                                : special;                                         \
+        return (x > 0) & (x < (T)__builtin_inf()) ? FMA(s, rest - f, f) : 0;                       \
+    }                                                                                              \
+    INLINE T log_##name(T x) {                                                                     \
+        T n, small = log_split_##name(x, &n);                                                      \
+        return FMA(n, (T)0.693145751953125, FMA(n, (T)1.4286068203094173e-6, small));              \
+    }                                                                                              \
+    INLINE T log2_##name(T x) {                                                                    \
+        T n, small = log_split_##name(x, &n);                                                      \
+        return FMA(small, (T)1.4426950408889634, n);                                               \
+    }                                                                                              \
+    INLINE T log1p_##name(T x) {                                                                   \
+        T u = 1 + x, lost = (x - (u - 1)) / u;                                                     \
+        return u == 1 ? x : log_##name(u) + (lost == lost ? lost : 0);                             \
+    }                                                                                              \
+    INLINE T rsqrt_##name(T x) {                                                                   \
+        return 1 / sqrt_##name(x);                                                                 \
+    }
+
+                TRANSCENDENTALS(f32, float, int, 23, 127, 6, 4)
+                    TRANSCENDENTALS(f64, double, long, 52, 1023, 12, 10)
+
+    /* These are least-squares fits: of erf(x) / x below 1, and of ln(erfc(x)) from 1 to 4. */
+    INLINE float erf_f32(float x) {
+    float size = fabs_f32(x), square = x * x, past = size > 4 ? 3 : size - 1;
+    float small =
+        size * POLYNOMIAL(float, square, 7, 1.128379166e+00f, -3.761262681e-01f, 1.128359661e-01f,
+                          -2.685429667e-02f, 5.189253708e-03f, -8.018351672e-04f, 7.880833281e-05f);
+    float tail = exp_f32(POLYNOMIAL(float, past, 7, -1.849605570e+00f, -2.638962529e+00f,
+                                    -8.431700913e-01f, -4.129430544e-02f, 9.553740160e-03f,
+                                    -1.595500912e-03f, 1.318493679e-04f));
+    return copysign_f32(size < 1 ? small : 1 - tail, x);
+}
+
+/* ---- Matrix products ----
+ *
+ * A block of the result, 6 rows by PANEL vectors, stays in registers while it is summed. The blocks
+ * of one panel of columns follow each other, so that panel of b stays in the first-level cache. */
+
+#if defined __AVX512F__
+enum { VECTOR_BYTES = 64, PANEL = 4 };
+#elif defined __AVX__
+enum { VECTOR_BYTES = 32, PANEL = 2 };
+#elif defined __aarch64__
+enum { VECTOR_BYTES = 16, PANEL = 4 };
+#else
+enum { VECTOR_BYTES = 16, PANEL = 2 };
+#endif
+
+/* Only here may a product and a sum be fused. Elsewhere each operation rounds, as in NumPy. */
+#ifdef __clang__
+#define FUSED_FUNCTION
+#define FUSED_BODY _Pragma("clang fp contract(fast)")
+#else
+#define FUSED_FUNCTION __attribute__((optimize("fp-contract=fast")))
+#define FUSED_BODY
+#endif
+
+#define MMA_BLOCK(N, K, ROWS, VECTORS)                                                             \
+    {                                                                                              \
+        vector sum[6][PANEL], row[PANEL];                                                          \
+        UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = \
+            ((vector *)(c + (i + r) * N + j))[v];                                                  \
+        _Pragma("GCC unroll 1") for (long k = 0; k < K; k++) {                                     \
+            UNROLL for (int v = 0; v < VECTORS; v++) row[v] = ((vector *)(b + k * ldb + j))[v];    \
+            UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++)         \
+                sum[r][v] += a[(i + r) * lda + k] * row[v];                                        \
+        }                                                                                          \
+        UNROLL for (int r = 0; r < ROWS; r++)                                                      \
+            UNROLL for (int v = 0; v < VECTORS; v++)((vector *)(c + (i + r) * N + j))[v] =         \
+                sum[r][v];                                                                         \
+    }
+
+#define MMA_PANEL(M, N, K, VECTORS)                                                                \
+    {                                                                                              \
+        long i = 0;                                                                                \
+        _Pragma("GCC unroll 1") for (; i + 6 <= M; i += 6) MMA_BLOCK(N, K, 6, VECTORS) if (M % 6)  \
+            MMA_BLOCK(N, K, M % 6, VECTORS) j += VECTORS * LANES;                                  \
+    }
+
+/* Defines a function for c += a b, where c is dense. */
+#define MMA(name, T, M, N, K)                                                                      \
+    FUSED_FUNCTION __attribute__((noinline, unused)) static void name(T *c, const T *a, long lda,  \
+                                                                      const T *b, long ldb) {      \
+        FUSED_BODY                                                                                 \
+        typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));           \
+        enum { LANES = VECTOR_BYTES / sizeof(T), LAST = N / LANES % PANEL };                       \
+        long j = 0;                                                                                \
+        _Pragma("GCC unroll 1") while (j + PANEL * LANES <= N)                                     \
+            MMA_PANEL(M, N, K, PANEL) if (LAST != 0)                                               \
+                MMA_PANEL(M, N, K, LAST) for (; j < N; j++) for (long i = 0; i < M; i++) {         \
+            T dot = 0;                                                                             \
+            _Pragma("omp simd reduction(+ : dot)") for (long k = 0; k < K; k++) dot +=             \
+                a[i * lda + k] * b[k * ldb + j];                                                   \
+            c[i * N + j] += dot;                                                                   \
+        }                                                                                          \
+    }

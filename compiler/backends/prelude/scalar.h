@@ -1,0 +1,117 @@
+/* The types and helpers of generated code on every target. It follows the target's own prelude,
+ * which defines INLINE, BITCAST(to, from, x), and each function of libm as in exp_f32 and exp_f64.
+ */
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned u32;
+typedef long i64;
+typedef unsigned long u64;
+typedef float f32;
+typedef double f64;
+
+typedef union {
+    i64 integer;
+    f64 real;
+    void *data;
+} word;
+
+/* How often Python's range(start, stop, step) runs; never if the step is 0. */
+INLINE u64 trip_count(i64 start, i64 stop, i64 step) {
+    if (step > 0 && start < stop) return ((u64)stop - (u64)start - 1) / (u64)step + 1;
+    if (step < 0 && start > stop) return ((u64)start - (u64)stop - 1) / (0 - (u64)step) + 1;
+    return 0;
+}
+
+/* ---- Division and powers, as in NumPy ---- */
+
+#define INTEGER_POWER(T)                                                                           \
+    INLINE T pow_##T(T base, T exponent) {                                                         \
+        u64 result = 1, square = (u64)base;                                                        \
+        if (!(exponent > 0) && exponent && square + 1 > 2) return 0;                               \
+        for (u64 bits = (u64)exponent; bits; bits >>= 1, square *= square)                         \
+            result *= bits & 1 ? square : 1;                                                       \
+        return (T)result;                                                                          \
+    }
+
+#define SIGNED_HELPERS(T)                                                                          \
+    INTEGER_POWER(T)                                                                               \
+    INLINE T floor_divide_##T(T a, T b) {                                                          \
+        if (b == 0 || b == -1) return (T)((u64)a * (u64)b);                                        \
+        return (T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));                                    \
+    }                                                                                              \
+    INLINE T remainder_##T(T a, T b) {                                                             \
+        T rest = b == 0 || b == -1 ? 0 : (T)(a % b);                                               \
+        return rest != 0 && (rest < 0) != (b < 0) ? (T)(rest + b) : rest;                          \
+    }
+
+#define UNSIGNED_HELPERS(T)                                                                        \
+    INTEGER_POWER(T)                                                                               \
+    INLINE T floor_divide_##T(T a, T b) {                                                          \
+        return b ? (T)(a / b) : 0;                                                                 \
+    }                                                                                              \
+    INLINE T remainder_##T(T a, T b) {                                                             \
+        return b ? (T)(a % b) : 0;                                                                 \
+    }
+
+#define REAL_HELPERS(T)                                                                            \
+    INLINE T remainder_##T(T a, T b) {                                                             \
+        T rest = fmod_##T(a, b);                                                                   \
+        return rest == 0 ? copysign_##T(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;           \
+    }                                                                                              \
+    INLINE T floor_divide_##T(T a, T b) {                                                          \
+        T rest = fmod_##T(a, b);                                                                   \
+        T quotient = rint_##T((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));              \
+        return b == 0 ? a / b : quotient == 0 ? copysign_##T(0, a / b) : quotient;                 \
+    }
+
+// clang-format off
+SIGNED_HELPERS(i8) SIGNED_HELPERS(i16) SIGNED_HELPERS(i32) SIGNED_HELPERS(i64)
+UNSIGNED_HELPERS(u8) UNSIGNED_HELPERS(u16) UNSIGNED_HELPERS(u32) UNSIGNED_HELPERS(u64)
+REAL_HELPERS(f32) REAL_HELPERS(f64)
+
+/* ---- Floats narrower than f32 ----
+ *
+ * They are unsigned integers in memory, and f32 everywhere else. These conversions have no
+ * branches, so that loops stay vectorised. A target that has instructions for them defines
+ * HAS_NARROW_FLOATS and its own NAME_decode and NAME_encode. */
+
+#ifndef HAS_NARROW_FLOATS
+    // clang-format on
+    INLINE f32 bf16_decode(u16 bits) {
+    return BITCAST(f32, u32, (u32)bits << 16);
+}
+
+INLINE u16 bf16_encode(f32 x) {
+    u32 bits = BITCAST(u32, f32, x);
+    return (u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+/* A subnormal is read as if it had the least normal exponent, and that value is then taken away. */
+INLINE f32 f16_decode(u16 bits) {
+    i32 size = bits & 0x7fff;
+    u32 bias = size >= 0x7c00 ? 224U << 23 : size < 0x400 ? 113U << 23 : 112U << 23;
+    f32 x = BITCAST(f32, u32, ((u32)size << 13) + bias) - (size < 0x400 ? 0x1p-14f : 0);
+    return BITCAST(f32, u32, BITCAST(u32, f32, x) | (u32)(bits & 0x8000) << 16);
+}
+
+/* Adding 0.5 rounds a small value to a multiple of 2^-24, which is f16's least subnormal. */
+INLINE u16 f16_encode(f32 x) {
+    i32 size = BITCAST(i32, f32, x) & 0x7fffffff;
+    i32 small = BITCAST(i32, f32, fabs_f32(x) + 0.5f) - 0x3f000000;
+    i32 normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    i32 bits = size < 113 << 23 ? small : normal < 0x7c00 ? normal : 0x7c00;
+    bits = size > 0x7f800000 ? 0x7e00 | (size >> 13 & 0x3ff) : bits;
+    return (u16)((u32)bits | (BITCAST(u32, f32, x) >> 16 & 0x8000));
+}
+#endif
+
+/* Rounds towards zero, and sets the last bit if that was inexact. Rounding the result again, to a
+ * narrower type, gives what one rounding would have. */
+INLINE f32 round_to_odd(f64 x) {
+    f32 near = (f32)x;
+    u32 bits = BITCAST(u32, f32, near) - (fabs_f64(near) > fabs_f64(x));
+    return BITCAST(f32, u32, bits | (near != x));
+}

@@ -1,0 +1,35 @@
+/* A target is one way to compile and run Tile IR, and gives each task that is made of a kernel one
+ * variant. task.c lists the targets, binds each call to a frame, and keeps the compiled code. */
+#pragma once
+
+#include "compiler/tile/frame.h"
+
+/* In each function, `error` starts with a kind of 0. */
+struct target {
+    const char *stages[4]; /* for tsr_tile_code; the rest are NULL */
+    bool uses_alignment;   /* see specialization_for */
+
+    /* Gives the variant its name, puts `run` in its .cpu or .cuda, and sets what else it needs. */
+    void (*describe)(tsr_variant *variant, tsr_task_fn run);
+
+    /* The code of one of its stages, which the caller frees; or NULL. */
+    char *(*print)(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                   int stage, int arch, tsr_tile_error *error);
+
+    /* Returns what `run` needs, which lasts as long as the process; or NULL. */
+    void *(*compile)(tsr_call *call, const tsr_tile_kernel *kernel,
+                     const struct specialization *specialization, tsr_tile_error *error);
+
+    /* Runs grid number `grid`, which has at least one block. Several threads may call it at once.
+     */
+    bool (*run)(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
+                const frame_word *frame, int64_t block_count, tsr_tile_error *error);
+};
+
+extern const struct target cpu_target;
+
+/* ---- cc.c ---- */
+
+/* Compiles C for this host's processor, through the cache on disk, and loads it for good. Returns a
+ * handle for dlsym. Equal sources give the same handle. `site` is for the error. */
+void *cc_load(const char *source, tsr_site site, tsr_tile_error *error);

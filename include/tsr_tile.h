@@ -89,7 +89,7 @@ TSR_API_ char *tsr_tile_print(const tsr_tile_kernel *kernel);
 typedef struct tsr_tile_argument_desc {
     tsr_header header;
     const char *name TSR_ZERO_;
-    tsr_dtype dtype TSR_ZERO_;
+    tsr_dtype dtype TSR_ZERO_; /* bool, an integer or a real number */
     /* A tensor's extents, as in "M, K/tp, 64, ?". Each is a number, a name or "?". Extents with one
      * name must be equal in each call, and equal to the integer scalar of that name if there is
      * one. "" is a tensor of no dimensions, whose region has one element. */
@@ -145,8 +145,8 @@ TSR_API_ tsr_tile_value tsr_tile_real(tsr_tile_kernel *kernel, double value, tsr
 /* ---- Operations ----
  *
  * Broadcasting, type promotion and negative axes are as in NumPy 2. Integers wrap, and an integer
- * division by zero gives 0. 16-bit floats are computed in f32, and each result is rounded. A shared
- * buffer serves wherever a tile does. Operands in brackets are optional.
+ * division by zero gives 0. Narrower floats are computed in f32, and each result is rounded. A
+ * shared buffer serves wherever a tile does. Operands in brackets are optional.
  *
  * Elementwise
  *   abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift

@@ -190,8 +190,7 @@ static value inline_ptx(struct builder *b, int unused) {
 static tsr_dtype result_of_fold(enum tile_function function, tsr_dtype dtype) {
     if (function == FN_AND || function == FN_OR) return TSR_BOOL;
     if (dtype_is_real(dtype) || (function != FN_ADD && function != FN_MULTIPLY)) return dtype;
-    tsr_dtype wide = tile_dtype_find(kind_of(dtype), 8);
-    return wide ? wide : TSR_I64;
+    return kind_of(dtype) == KIND_UNSIGNED ? TSR_U64 : TSR_I64;
 }
 
 /* The result keeps its dimensions, and has the accumulator's type. */

@@ -149,8 +149,7 @@ static tsr_dtype working_type(enum tile_function function, tsr_tile_type type) {
         return type.dtype;
     if (function == FN_DIVIDE) return TSR_F64;
     if (!(flags & FOR_BITS)) return promote(type.dtype, TSR_F16);
-    bool is_refused =
-        type.dtype != TSR_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
+    bool is_refused = type.dtype != TSR_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
     return is_refused ? type.dtype : TSR_I8;
 }
 
@@ -229,6 +228,12 @@ static value to_real(struct builder *b, value x, value y) {
     return build_convert(b, x, working_type(FN_EXP, type));
 }
 
+/* It is widened, since not every narrow float has an infinity to compare it with. */
+static value magnitude(struct builder *b, value x) {
+    x = to_real(b, x, x);
+    return MAP1(ABS, build_convert(b, x, widened(x->type.dtype)));
+}
+
 static value invert(struct builder *b, value x) {
     if (x->type.dtype == TSR_BOOL) return negation(b, x);
     if (dtype_is_real(x->type.dtype)) BUILD_FAIL(b, TYPE, "bitwise_invert cannot take floats");
@@ -275,8 +280,8 @@ static value next_after(struct builder *b, value x, value y) {
     X(clip,           3, MAP2(MINIMUM, MAP2(MAXIMUM, x, y), z)) \
     X(greater,        2, MAP2(LESS, y, x)) \
     X(greater_equal,  2, MAP2(LESS_EQUAL, y, x)) \
-    X(isfinite,       1, MAP2(LESS, MAP1(ABS, to_real(b, x, x)), build_real(b, INFINITY))) \
-    X(isinf,          1, MAP2(EQUAL, MAP1(ABS, to_real(b, x, x)), build_real(b, INFINITY))) \
+    X(isfinite,       1, MAP2(LESS, magnitude(b, x), build_real(b, INFINITY))) \
+    X(isinf,          1, MAP2(EQUAL, magnitude(b, x), build_real(b, INFINITY))) \
     X(isnan,          1, MAP2(NOT_EQUAL, x, x)) \
     X(logaddexp,      2, log_add_exp(b, x, y)) \
     X(logical_and,    2, MAP2(AND, truth(b, x), truth(b, y))) \

@@ -17,6 +17,8 @@
 struct short_text tile_dtype_spelling(tsr_dtype dtype) {
     struct short_text out;
     enum dtype_kind kind = kind_of(dtype);
+    if (dtype == TSR_F8_E4M3) return (struct short_text){"f8E4M3FN"};
+    if (dtype == TSR_F8_E5M2) return (struct short_text){"f8E5M2"};
     if (kind == KIND_REAL)
         snprintf(out.text, sizeof out.text, "%s", dtype_table[dtype].name);
     else

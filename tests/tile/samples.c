@@ -100,7 +100,7 @@ tsr_tile_kernel *sample_of_everything(void) {
         (tsr_tile_create)("a \"name\" */\n\xff\\ é", (tsr_site){"a\nfile */.py", 7});
     val x =
         tsr_tile_tensor(k, "x\"", TSR_U8, "?, 3, n, 2, ?", TSR_PRIVILEGE_READ, .folded = 1 << 2);
-    val y = OUTPUT("y", TSR_F64, "n"), z = OUTPUT("z", TSR_BF16, "");
+    val y = OUTPUT("y", TSR_F64, "n"), z = OUTPUT("z", TSR_F8_E4M3, "");
     val n = tsr_tile_scalar(k, "n", TSR_I32);
     val places =
         DO("add", OP("arange", .shape = TSR_SHAPE(8)), OP("origin", OF(x), .axes = TSR_POINT(0)));

@@ -140,18 +140,27 @@ static void functions_of_integers(void **state) {
     check_integers(TSR_I32, INT32_MIN, INT32_MAX);
     check_integers(TSR_I8, INT8_MIN, INT8_MAX);
     check_integers(TSR_U8, 0, UINT8_MAX);
+    check_integers(TSR_U32, 0, UINT32_MAX);
+}
+
+static double decode(tsr_dtype dtype, int bits) {
+    double value;
+    dtype_table[dtype].to_doubles(&value, &bits, 1);
+    return value;
 }
 
 /* The inputs are every value of the type, and the points halfway to the next with their neighbours.
  * Those neighbours would be rounded wrongly by way of f32. */
-static void check_narrow(tsr_dtype dtype, float (*decode)(uint16_t)) {
-    struct array *in = ZEROS(TSR_F64, 4 << 16), *out = ZEROS(dtype, 4 << 16),
-                 *back = ZEROS(TSR_F32, 4 << 16);
-    for (int bits = 0; bits < 1 << 16; bits++) {
-        double value = decode((uint16_t)bits), middle = (value + decode((uint16_t)(bits + 1))) / 2;
-        memcpy(&in->at[4 * bits],
-               (double[]){value, middle, nextafter(middle, 0), nextafter(middle, 2 * middle)},
-               4 * sizeof value);
+static void check_narrow(tsr_dtype dtype) {
+    int count = 1 << 8 * dtype_table[dtype].size;
+    struct array *in = ZEROS(TSR_F64, 4 * count), *out = ZEROS(dtype, 4 * count);
+    struct array *back = ZEROS(TSR_F32, 4 * count);
+    for (int bits = 0; bits < count; bits++) {
+        double value = decode(dtype, bits), next = decode(dtype, bits + 1);
+        double middle =
+            isfinite(next) ? (value + next) / 2 : value + (value - decode(dtype, bits - 1)) / 2;
+        double four[] = {value, middle, nextafter(middle, 0), nextafter(middle, 2 * middle)};
+        memcpy(&in->at[4 * bits], four, sizeof four);
     }
     array_write(in);
     tsr_tile_kernel *k = tsr_tile_create("narrow");
@@ -164,16 +173,18 @@ static void check_narrow(tsr_dtype dtype, float (*decode)(uint16_t)) {
     LAUNCH(task_of(k), NO_ARGS, in, out, back);
     for (int64_t n = 0; n < in->count; n++)
         SAME(out->at[n], rounded(dtype, in->at[n]));
-    for (int bits = 0; bits < 1 << 16; bits++) {
-        double value = decode((uint16_t)bits);
-        SAME(back->at[4 * bits], isnan(value) || value == 0 ? value : decode((uint16_t)(bits - 1)));
+    for (int bits = 0; bits < count; bits++) {
+        double value = decode(dtype, bits);
+        SAME(back->at[4 * bits], isnan(value) || value == 0 ? value : decode(dtype, bits - 1));
     }
 }
 
 static void narrow_floats_round_once(void **state) {
     (void)state;
-    check_narrow(TSR_F16, tsr_f16_to_float);
-    check_narrow(TSR_BF16, tsr_bf16_to_float);
+    check_narrow(TSR_F16);
+    check_narrow(TSR_BF16);
+    check_narrow(TSR_F8_E4M3);
+    check_narrow(TSR_F8_E5M2);
 }
 
 int main(void) {

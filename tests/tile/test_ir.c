@@ -21,26 +21,17 @@ static void types_are_promoted_as_in_numpy(void **state) {
         const char *function;
         tsr_dtype a, b, result;
     } rows[] = {
-        {"add", TSR_I8, TSR_U8, TSR_I16},
-        {"add", TSR_I32, TSR_U32, TSR_I64},
-        {"add", TSR_I8, TSR_F16, TSR_F16},
-        {"add", TSR_I16, TSR_F16, TSR_F32},
-        {"add", TSR_I32, TSR_F32, TSR_F64},
-        {"add", TSR_F16, TSR_BF16, TSR_F32},
-        {"add", TSR_BOOL, TSR_U8, TSR_U8},
-        {"add", TSR_BOOL, TSR_BOOL, TSR_BOOL},
-        {"divide", TSR_I8, TSR_I8, TSR_F64},
-        {"less", TSR_F32, TSR_I64, TSR_BOOL},
-        {"pow", TSR_BOOL, TSR_BOOL, TSR_I8},
-        {"subtract", TSR_BOOL, TSR_BOOL, 0},
-        {"bitwise_and", TSR_F32, TSR_F32, 0},
-        {"exp", TSR_U8, 0, TSR_F16},
-        {"exp", TSR_I32, 0, TSR_F64},
-        {"floor", TSR_I32, 0, TSR_I32},
-        {"sum", TSR_I8, 0, TSR_I64},
-        {"sum", TSR_F16, 0, TSR_F16},
-        {"mean", TSR_I32, 0, TSR_F64},
-        {"max", TSR_U8, 0, TSR_U8},
+        {"add", TSR_I8, TSR_U8, TSR_I16},     {"add", TSR_I32, TSR_U32, TSR_I64},
+        {"add", TSR_I8, TSR_F16, TSR_F16},    {"add", TSR_I16, TSR_F16, TSR_F32},
+        {"add", TSR_I32, TSR_F32, TSR_F64},   {"add", TSR_F16, TSR_BF16, TSR_F32},
+        {"add", TSR_BOOL, TSR_U8, TSR_U8},    {"add", TSR_BOOL, TSR_BOOL, TSR_BOOL},
+        {"divide", TSR_I8, TSR_I8, TSR_F64},  {"less", TSR_F32, TSR_I64, TSR_BOOL},
+        {"pow", TSR_BOOL, TSR_BOOL, TSR_I8},  {"subtract", TSR_BOOL, TSR_BOOL, 0},
+        {"bitwise_and", TSR_F32, TSR_F32, 0}, {"exp", TSR_U8, 0, TSR_F16},
+        {"exp", TSR_I32, 0, TSR_F64},         {"floor", TSR_I32, 0, TSR_I32},
+        {"sum", TSR_I8, 0, TSR_I64},          {"sum", TSR_U8, 0, TSR_U64},
+        {"add", TSR_U64, TSR_I8, TSR_F64},    {"sum", TSR_F16, 0, TSR_F16},
+        {"mean", TSR_I32, 0, TSR_F64},        {"max", TSR_U8, 0, TSR_U8},
     };
     for (size_t r = 0; r < COUNT_OF(rows); r++)
         if (result_of(rows[r].function, rows[r].a, rows[r].b) != rows[r].result)
@@ -116,6 +107,7 @@ static void mistakes_name_their_lines(void **state) {
     WRONG(VALUE, "stages is 17", OP("for", OF(zero, zero, INT(1)), .stages = 17));
     WRONG(VALUE, "declared already", INPUT("y", TSR_F32, "N"));
     WRONG(VALUE, "must fold some", INPUT("z", TSR_F32, "1, 2, 3, 4, 5"));
+    WRONG(TYPE, "or a real number", INPUT("z", TSR_COMPLEX64, "N"));
     WRONG(TYPE, "whole tensor", DO("exp", x));
     WRONG(TYPE, "needs an integer", DO("load", x, zero, REAL(1)));
     WRONG(TYPE, "exp takes no axes", OP("exp", OF(zero), .axes = TSR_POINT(0)));
@@ -131,6 +123,7 @@ static void mistakes_name_their_lines(void **state) {
     WRONG(STRUCTURE, "no grid, loop or branch", OP("yield"));
     WRONG(STRUCTURE, "cannot be inside", OP("grid"); OP("grid"));
     WRONG(STRUCTURE, "only inside a grid", USE(); OP("grid"); OP("yield"));
+    WRONG(STRUCTURE, "follows the last grid", OP("grid"); OP("yield"); DO("assert", zero));
     WRONG(STRUCTURE, "uses the load", DO("grid", DO("load", INPUT("n", TSR_I64, ""))); OP("yield"));
     WRONG(LIMIT, "at most 1048576 elements", LOAD(x, 1 << 11, 1 << 10));
     WRONG(LIMIT, "at most 1048576 elements", LOAD(x, INT64_MAX, INT64_MAX));

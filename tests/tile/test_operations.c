@@ -219,6 +219,20 @@ static void reductions_and_scans(void **state) {
     check_folds(RANDOM(TSR_I8, -2, 1, 3, 19), 3, 19);
 }
 
+static void masks_are_stored_and_reduced(void **state) {
+    (void)state;
+    tsr_tile_kernel *k = tsr_tile_create("masks");
+    val x = INPUT("x", TSR_BOOL, "?, ?"), y = OUTPUT("y", TSR_BOOL, "?"), tile = WHOLE(x, 40, 3);
+    val some = OP("max", OF(DO("bitwise_invert", tile)), .axes = TSR_POINT(1));
+    OP("store", OF(y, INT(0), some), .combine = TSR_SUM);
+    struct array *in = RANDOM(TSR_BOOL, 0.3, 1, 37, 3), *out = RANDOM(TSR_BOOL, 0, 0.6, 37);
+    double old[37];
+    memcpy(old, out->at, sizeof old);
+    LAUNCH(task_of(k), NO_ARGS, in, out);
+    EACH_INDEX(r, 37)
+        SAME(out->at[r], old[r] || fold(0, in->at + 3 * r, 3, 1) < 3);
+}
+
 static void narrow_sums_are_made_in_f32(void **state) {
     (void)state;
     tsr_tile_kernel *k = tsr_tile_create("many_ones");
@@ -373,6 +387,7 @@ int main(void) {
         cmocka_unit_test(tensors_of_eight_dimensions_and_of_none),
         cmocka_unit_test(views_compose),
         cmocka_unit_test(reductions_and_scans),
+        cmocka_unit_test(masks_are_stored_and_reduced),
         cmocka_unit_test(narrow_sums_are_made_in_f32),
         cmocka_unit_test(loops_carry_values_and_branches_join_them),
         cmocka_unit_test(grids_follow_each_other),

@@ -71,40 +71,60 @@ INLINE u64 trip_count(i64 start, i64 stop, i64 step) {
 SIGNED_HELPERS(i8) SIGNED_HELPERS(i16) SIGNED_HELPERS(i32) SIGNED_HELPERS(i64)
 UNSIGNED_HELPERS(u8) UNSIGNED_HELPERS(u16) UNSIGNED_HELPERS(u32) UNSIGNED_HELPERS(u64)
 REAL_HELPERS(f32) REAL_HELPERS(f64)
-
-/* ---- Floats narrower than f32 ----
- *
- * They are unsigned integers in memory, and f32 everywhere else. These conversions have no
- * branches, so that loops stay vectorised. A target that has instructions for them defines
- * HAS_NARROW_FLOATS and its own NAME_decode and NAME_encode. */
-
-#ifndef HAS_NARROW_FLOATS
     // clang-format on
-    INLINE f32 bf16_decode(u16 bits) {
+
+    /* ---- Floats narrower than f32 ----
+     *
+     * They are unsigned integers in memory, and f32 everywhere else. These conversions have no
+     * branches, so that loops stay vectorised. A target that has instructions for those of 16 or 8
+     * bits defines HAS_16_BIT_FLOATS or HAS_8_BIT_FLOATS, and its own NAME_decode and NAME_encode.
+     */
+
+    INLINE i32 select_bits(i32 condition, i32 yes, i32 no) {
+    return no ^ ((yes ^ no) & -condition);
+}
+
+/* The format has FRACTION bits of fraction and an exponent bias of BIAS. OVERFLOW is the magnitude
+ * after its greatest number, and QUIET is that of a NaN.
+ *
+ * A subnormal is decoded as if it had the least normal exponent, and the implied 1 is then taken
+ * away. It is encoded by adding a power of two whose last place is the least subnormal. */
+#define SMALL_FLOAT(name, T, FRACTION, BIAS, OVERFLOW, QUIET)                                      \
+    INLINE f32 name##_decode(T bits) {                                                             \
+        const i32 top = 8 * sizeof(T) - 1, least = (128 - BIAS) << 23;                             \
+        i32 size = bits & ((1 << top) - 1), moved = size << (23 - FRACTION);                       \
+        f32 small = BITCAST(f32, i32, moved + least) - BITCAST(f32, i32, least);                   \
+        i32 wide = select_bits(size < 1 << FRACTION, BITCAST(i32, f32, small),                     \
+                               moved + ((127 - BIAS) << 23));                                      \
+        wide |= select_bits(size >= OVERFLOW, 0x7f800000, 0);                                      \
+        return BITCAST(f32, u32, (u32)wide | (u32)bits >> top << 31);                              \
+    }                                                                                              \
+    INLINE T name##_encode(f32 x) {                                                                \
+        const i32 shift = 23 - FRACTION, large = (128 - BIAS + shift) << 23;                       \
+        i32 size = BITCAST(i32, f32, x) & 0x7fffffff;                                              \
+        i32 small = BITCAST(i32, f32, fabs_f32(x) + BITCAST(f32, i32, large)) - large;             \
+        i32 bits =                                                                                 \
+            (size - ((127 - BIAS) << 23) + (1 << (shift - 1)) - 1 + (size >> shift & 1)) >> shift; \
+        bits = select_bits(size < (128 - BIAS) << 23, small, bits < OVERFLOW ? bits : OVERFLOW);   \
+        bits |= select_bits(size > 0x7f800000, QUIET, 0);                                          \
+        return (T)((u32)bits | BITCAST(u32, f32, x) >> 31 << (8 * sizeof(T) - 1));                 \
+    }
+
+#ifndef HAS_8_BIT_FLOATS
+SMALL_FLOAT(f8_e4m3, u8, 3, 7, 0x7f, 0x7f)
+SMALL_FLOAT(f8_e5m2, u8, 2, 15, 0x7c, 0x7e)
+#endif
+
+#ifndef HAS_16_BIT_FLOATS
+SMALL_FLOAT(f16, u16, 10, 15, 0x7c00, 0x7e00)
+
+INLINE f32 bf16_decode(u16 bits) {
     return BITCAST(f32, u32, (u32)bits << 16);
 }
 
 INLINE u16 bf16_encode(f32 x) {
     u32 bits = BITCAST(u32, f32, x);
     return (u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
-/* A subnormal is read as if it had the least normal exponent, and that value is then taken away. */
-INLINE f32 f16_decode(u16 bits) {
-    i32 size = bits & 0x7fff;
-    u32 bias = size >= 0x7c00 ? 224U << 23 : size < 0x400 ? 113U << 23 : 112U << 23;
-    f32 x = BITCAST(f32, u32, ((u32)size << 13) + bias) - (size < 0x400 ? 0x1p-14f : 0);
-    return BITCAST(f32, u32, BITCAST(u32, f32, x) | (u32)(bits & 0x8000) << 16);
-}
-
-/* Adding 0.5 rounds a small value to a multiple of 2^-24, which is f16's least subnormal. */
-INLINE u16 f16_encode(f32 x) {
-    i32 size = BITCAST(i32, f32, x) & 0x7fffffff;
-    i32 small = BITCAST(i32, f32, fabs_f32(x) + 0.5f) - 0x3f000000;
-    i32 normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-    i32 bits = size < 113 << 23 ? small : normal < 0x7c00 ? normal : 0x7c00;
-    bits = size > 0x7f800000 ? 0x7e00 | (size >> 13 & 0x3ff) : bits;
-    return (u16)((u32)bits | (BITCAST(u32, f32, x) >> 16 & 0x8000));
 }
 #endif
 

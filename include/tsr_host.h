@@ -66,6 +66,29 @@ TSR_API_ tsr_future *tsr_region_read_async(tsr_region *region, const tsr_read_de
 TSR_API_ tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
 #define tsr_future_wait(future) tsr_future_wait(future, TSR_SITE)
 
+/* ---- Reading on one rank alone ----
+ *
+ *     tsr_region_replicate(loss);
+ *     if (tsr_rank(rt) == 0) tsr_region_read_local(loss, &value, sizeof value);
+ *
+ * A dense region is *replicated* if every rank holds its values, or is due to receive them. It is
+ * so after tsr_region_replicate, after a fill or write by all ranks, and after launches in which
+ * every rank has read all of it or has computed a replica of it. That lasts until it is changed. */
+
+/* Starts to send all of the region's fields to the ranks that lack them. Every rank calls it. */
+TSR_API_ tsr_status tsr_region_replicate(tsr_region *region, tsr_site site);
+#define tsr_region_replicate(region) tsr_region_replicate(region, TSR_SITE)
+
+/* Local, and the same on every rank at the same place in the program. False for NULL. */
+TSR_API_ bool tsr_region_is_replicated(const tsr_region *region);
+
+/* Like tsr_region_read with no `.ranks`, but any ranks may call it, and the others do nothing. It
+ * blocks until the work behind the values has ended on this rank. If the region is not replicated,
+ * the job fails, with a message that says what to write instead. */
+TSR_API_ tsr_status tsr_region_read_local(tsr_region *region, const tsr_read_desc *desc);
+#define tsr_region_read_local(region, ...)                                                         \
+    tsr_region_read_local(region, TSR_READ_DESC_(__VA_ARGS__, ))
+
 /* ---- Attached memory ---- */
 
 typedef struct tsr_buffer {

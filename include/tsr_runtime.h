@@ -265,6 +265,13 @@ typedef struct tsr_launch_desc {
     uint64_t tag TSR_ZERO_;   /* for the mapper */
     int priority TSR_ZERO_;   /* of the tasks that are ready on a rank, the highest starts first */
     double flops TSR_ZERO_;   /* that each point does, for the roofline of a profile */
+    /* Points that have the same piece in every access are replicas of the first such point, and so
+     * may write the same elements. Each rank that has a replica computes that first point once, and
+     * then holds the result with no transfer. A single task has a replica on every rank, and `axes`
+     * are by default all of the mesh's. Where replicas could differ in their bits, only the first
+     * runs; see docs/collectives.md. A task's first such launch blocks until every rank is there.
+     */
+    bool replicated TSR_ZERO_;
 } tsr_launch_desc;
 
 /* Calls the task once, on regions. */

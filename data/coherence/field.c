@@ -121,6 +121,26 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     if (keep) directory_copy(&field->directory, distribution);
 }
 
+bool field_is_replicated(struct field *field, const struct box *box) {
+    int rank_count = field->data->rank_count;
+    if (rank_count == 1) return true;
+    VEC_EACH(reduction, &field->pending)
+        if (box_overlaps(&(*reduction)->distribution.bounds, box)) return false;
+    VEC_EACH(ghost_copy, &field->ghost_copies)
+        if ((*ghost_copy)->state == GHOST_COPY_WRITTEN &&
+            box_overlaps(&(*ghost_copy)->footprint->distribution.bounds, box))
+            return false;
+    struct distribution everywhere = distribution_of_box(box, EVERY_RANK, rank_count);
+    if (directory_have(&field->directory, &everywhere)) return true;
+
+    rank_box_list lacking = {0};
+    for (int rank = 0; rank < rank_count && !lacking.count; rank++)
+        directory_sources(&field->directory, box, rank, &lacking);
+    bool is_replicated = !lacking.count;
+    VEC_FREE(&lacking);
+    return is_replicated;
+}
+
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu) {
     if (field->data->rank_count > 1) directory_write(&field->directory, distribution);
     field_note_local_write(field, on_gpu);

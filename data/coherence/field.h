@@ -138,6 +138,9 @@ struct element field_element(struct field *field, const void *value, bool replac
 void field_fetch(struct field *field, const struct distribution *distribution,
                  const struct purpose *purpose, bool keep);
 
+/* Whether every rank has the current values of a box, or will have without another call. */
+bool field_is_replicated(struct field *field, const struct box *box);
+
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu);
 
 /* Call this after field_note_write, if every rank has filled the whole field. */

@@ -147,6 +147,23 @@ void exchange_barrier(struct exchange *exchange) {
     }
 }
 
+/* The same pattern, in which each rank passes on the least and the greatest value that it knows. */
+bool exchange_all_equal(struct exchange *exchange, uint64_t value) {
+    int size = exchange->rank_count;
+    uint64_t ours[2] = {value, value};
+    for (int gap = 1; gap < size; gap *= 2) {
+        uint64_t theirs[2] = {value, value};
+        node_id sent = control_post_bytes(exchange, STEP_SEND, (exchange->rank + gap) % size, ours,
+                                          sizeof ours);
+        exchange_bytes(exchange, STEP_RECEIVE, (exchange->rank - gap + size) % size, theirs,
+                       sizeof theirs);
+        graph_wait(exchange->memory->graph, sent);
+        if (theirs[0] < ours[0]) ours[0] = theirs[0];
+        if (theirs[1] > ours[1]) ours[1] = theirs[1];
+    }
+    return ours[0] == ours[1];
+}
+
 void exchange_destroy(struct exchange *exchange) {
     communicators_destroy(exchange);
     cache_clear(&exchange->overlaps);

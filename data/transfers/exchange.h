@@ -167,6 +167,15 @@ void peer_buffer_append(peer_buffer *to, const void *record, size_t size);
 peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each);
 peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all);
 
+/* Blocks until every rank has called it, and returns whether all gave the same value. */
+bool exchange_all_equal(struct exchange *exchange, uint64_t value);
+
+/* Fails the job if the ranks that have a tile hold different bits of it. It does not block. `label`
+ * names the field in the message. */
+void exchange_compare_replicas(struct exchange *exchange, struct store *store,
+                               const struct distribution *distribution, const char *task,
+                               const char *label);
+
 /* What the mapper said to a question on which ranks must agree. */
 struct answer {
     struct digest question, digest;

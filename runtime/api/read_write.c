@@ -30,6 +30,7 @@ struct host_call {
     struct requirement requirement;
     struct store *store; /* `store` and `box` are set by acquire, and only if `here` */
     struct box box;
+    bool is_local; /* no other rank makes the call */
 };
 
 static tsr_status check_array(const struct host_call *call, const char *verb, tsr_value array,
@@ -245,7 +246,22 @@ static bool is_small_read(const struct host_call *call) {
 }
 
 /* Unless the read is small, what arrives goes straight into the program's array, and leaves no copy
- * behind. */
+ * behind. Returns the node to wait for. */
+static node_id emit_read(const struct host_call *call, const tsr_read_desc *desc, bool here) {
+    if (here && call->rt->dry) memset(desc->data, 0, desc->size);
+    memory_unprotect(&call->rt->data->memory);
+    bool is_small = here && is_small_read(call);
+    if (here && !is_small)
+        call->store->landing = store_attach(
+            call->store, &call->box, &(struct buffer){desc->data, PLACE_HOST, TSR_ROW_MAJOR, 0});
+    if (!call->region->sets && !call->is_local)
+        field_fetch(call->requirement.field, &call->distribution, HOST_CALL, false);
+    if (!here) return 0;
+    if (is_small) return emit_small_read(call, desc->data);
+    span_fetch(&(struct span){call->store, call->store->landing, call->box, NULL});
+    return store_detach(call->store, call->store->landing, false);
+}
+
 static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, const char *name,
                              struct read_end *end) {
     tsr_read_desc desc;
@@ -261,18 +277,7 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
     call_log_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
     uint64_t comparison = call_log_start_comparison(call.rt);
     end->comparison = call.here ? comparison : 0;
-    bool here = acquire(&call, name);
-    if (here && call.rt->dry) memset(desc.data, 0, desc.size);
-    memory_unprotect(&call.rt->data->memory);
-    bool is_small = here && is_small_read(&call);
-    if (here && !is_small)
-        call.store->landing = store_attach(
-            call.store, &call.box, &(struct buffer){desc.data, PLACE_HOST, TSR_ROW_MAJOR, 0});
-    if (!region->sets) field_fetch(call.requirement.field, &call.distribution, HOST_CALL, false);
-    end->node = is_small ? emit_small_read(&call, desc.data) : 0;
-    if (!here || is_small) return TSR_OK;
-    span_fetch(&(struct span){call.store, call.store->landing, call.box, NULL});
-    end->node = store_detach(call.store, call.store->landing, false);
+    end->node = emit_read(&call, &desc, acquire(&call, name));
     return TSR_OK;
 }
 
@@ -311,4 +316,76 @@ tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
     table_remove(&rt->api->futures, future->entry);
     handle_destroy(&future->handle, site);
     return tsr_error(rt);
+}
+
+/* ---- Replicated regions ---- */
+
+tsr_status(tsr_region_replicate)(tsr_region *region, tsr_site site) {
+    tsr_status status = HANDLE_BEGIN(region, site, "region");
+    if (status || (status = fields_check_free(region, region->fields, site))) return status;
+    tsr_runtime *rt = region->handle.rt;
+    if (region->sets)
+        return REFUSE(rt, site, "a sparse piece of region \"%s\" cannot be replicated",
+                      region->root->name);
+    call_log_use(rt, "tsr_region_replicate", TSR_TARGET(region), NULL, 0);
+    if (box_empty(&region->box)) return TSR_OK;
+    struct distribution everywhere = distribution_moved(&region->distribution, EVERY_RANK);
+    struct requirement requirements[TSR_MAX_FIELDS];
+    for (int f = 0; f < region->fields->count; f++)
+        requirements[f] = (struct requirement){region->fields->at[f], &everywhere,
+                                               .privilege = TSR_PRIVILEGE_READ};
+    requirements_acquire(requirements, region->fields->count, HOST_CALL);
+    return api_end(rt);
+}
+
+bool tsr_region_is_replicated(const tsr_region *given) {
+    const tsr_region *region = handle_if_live(given);
+    if (!region || region->sets) return false;
+    for (int f = 0; f < region->fields->count; f++)
+        if (!field_is_replicated(region->fields->at[f], &region->box)) return false;
+    return true;
+}
+
+static tsr_status fail_local_read(const struct host_call *call) {
+    struct error error;
+    error_format(&error, TSR_ERROR_ARGUMENT,
+                 "rank %d cannot read %s alone, because not every rank holds it: call "
+                 "tsr_region_replicate on every rank first, or call tsr_region_read on every rank",
+                 call->rt->rank, field_label(call->region, call->requirement.field).text);
+    fail_at(call->rt, call->site, &error);
+    return error.status;
+}
+
+/* It must change nothing that ranks share, so it leaves even the deferred collectives alone. */
+tsr_status(tsr_region_read_local)(tsr_region *region, const tsr_read_desc *given) {
+    tsr_runtime *rt = runtime_of(region);
+    tsr_site site = descriptor_site((const tsr_header *)given);
+    tsr_read_desc desc;
+    tsr_status status = api_begin_deferring(rt, site);
+    if (!status) status = descriptor_read(rt, (const tsr_header *)given, &desc, sizeof desc);
+    if (!status) status = HANDLE_ACCEPT(rt, site, region, "region");
+    if (!status) status = fields_check_one(region, region->fields, site);
+    if (status) return status;
+    if (region->sets || desc.ranks.count)
+        return REFUSE(rt, site,
+                      "tsr_region_read_local of region \"%s\" takes no sparse piece and no .ranks",
+                      region->root->name);
+
+    struct field *field = region->fields->at[0];
+    struct host_call call = {rt,
+                             region,
+                             site,
+                             distribution_moved(&region->distribution, rt->rank),
+                             .here = true,
+                             .store = field->store,
+                             .box = region->box,
+                             .is_local = true};
+    call.requirement =
+        (struct requirement){field, &call.distribution, .privilege = TSR_PRIVILEGE_READ};
+    status = check_array(&call, "read", (tsr_value){desc.data, desc.size, desc.padding_}, false);
+    if (status || box_empty(&region->box)) return status;
+    if (!field_is_replicated(field, &region->box)) return fail_local_read(&call);
+    if (rt->rank_count == 1) requirement_resolve_pending(&call.requirement, HOST_CALL);
+    graph_wait(rt->graph, emit_read(&call, &desc, true));
+    return api_end(rt);
 }

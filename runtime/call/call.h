@@ -34,8 +34,9 @@ struct task_node {
     int count;           /* of points */
     uint8_t operand_count, access_count;
     bool timed;
-    bool sampled;                       /* see check/sample.h */
-    bool divisible;                     /* its points may run side by side */
+    bool untuned;   /* it takes the first choice that serves it, whatever tuning has found */
+    bool sampled;   /* see check/sample.h */
+    bool divisible; /* its points may run side by side */
     atomic_int next_point, sharers;     /* 0 until it is shared among workers */
     const struct launch_domain *domain; /* NULL for a single task */
     const int *points;                  /* likewise; or else a part of the domain's */

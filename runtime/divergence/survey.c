@@ -104,8 +104,11 @@ static const char *verb_for(const struct wording *wording) {
     return strncmp(wording->call, "a ", 2) ? "calls" : "makes";
 }
 
-/* What to add if two calls that differ read the same. */
-static const char *hidden_difference(const struct wording *a, const struct wording *b) {
+/* What to add if only one of two calls is a read, or if two calls that differ read the same. */
+static const char *advice_for(const struct wording *a, const struct wording *b) {
+    if (!strcmp(a->call, "tsr_region_read") != !strcmp(b->call, "tsr_region_read"))
+        return "; to read on some ranks only, call tsr_region_replicate on every rank, and then "
+               "tsr_region_read_local on those";
     if (strcmp(a->call, b->call) != 0 || strcmp(a->details, b->details) != 0) return "";
     if (a->args != b->args)
         return "; their .args differ. Give a pointer as the task's .user, clear a struct with "
@@ -129,7 +132,7 @@ static void give_diagnosis(struct call_log *call_log, int peer, const struct dif
     error_format(&diagnosis.error, TSR_ERROR_DIVERGENCE,
                  "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s",
                  diagnosis.ranks[0], verb_for(lower), wording_text(lower).text, diagnosis.ranks[1],
-                 verb_for(upper), wording_text(upper).text, hidden_difference(lower, upper));
+                 verb_for(upper), wording_text(upper).text, advice_for(lower, upper));
     watch_send(call_log->watch, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
 }
 

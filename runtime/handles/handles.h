@@ -163,7 +163,8 @@ struct tsr_task {
     int_list able;     /* the ranks that can run it, if only some can */
     bool follows_data; /* the mapper has asked who holds its inputs, so plans depend on that */
     bool tunes_variants;
-    struct tuning_cache *tuning_cache; /* NULL unless something is tuned */
+    bool ranks_are_compared, ranks_are_alike; /* of a family's first task; see launch/replicas.c */
+    struct tuning_cache *tuning_cache;        /* NULL unless something is tuned */
     uint64_t (*tuning_key)(tsr_call *call);
     int default_variant, variant_count;
     struct variant *variants;

@@ -17,7 +17,7 @@ tsr_status choose_priority(struct request *request, bool is_index) {
 }
 
 static tsr_status ask_variants(const struct request *request, const struct shape *shape,
-                               const int *points, int count, uint8_t *variants,
+                               const int *points, int count, int rank, uint8_t *variants,
                                struct error *error) {
     const tsr_task *task = request->task;
     struct description description;
@@ -28,7 +28,7 @@ static tsr_status ask_variants(const struct request *request, const struct shape
         .tag = request->desc.tag,
         .launch = &description.launch,
         .point_count = grid_size(&description.launch.grid),
-        .rank = request->rt->rank,
+        .rank = rank,
         .variant_count = task->variant_count,
         .variants = task->infos,
         .default_variant = task->default_variant,
@@ -45,7 +45,7 @@ static tsr_status ask_variants(const struct request *request, const struct shape
 }
 
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
-                     int count, uint8_t *variants) {
+                     int count, int rank, uint8_t *variants) {
     tsr_runtime *rt = request->rt;
     const tsr_task *task = request->task;
     struct error error;
@@ -60,7 +60,7 @@ bool choose_variants(const struct request *request, const struct shape *shape, c
         for (int p = 0; p < count; p++)
             variants[p] = (uint8_t)task->default_variant;
         return true;
-    } else if (!ask_variants(request, shape, points, count, variants, &error)) {
+    } else if (!ask_variants(request, shape, points, count, rank, variants, &error)) {
         return true;
     }
     fail_at(rt, request->site, &error);
@@ -82,6 +82,8 @@ bool choose_orders(const struct request *request, const struct shape *shape,
         query.orders = query.default_orders = chosen;
         if (operand->first < o) {
             chosen = orders[operand->first];
+        } else if (request->desc.replicated) {
+            chosen &= -chosen; /* replicas must not take whichever order their rank's data is in */
         } else if (chosen & (chosen - 1) &&
                    mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
             fail_at(request->rt, request->site, &error);

@@ -51,13 +51,17 @@ struct clash {
 };
 
 /* For an access that clashes with itself, where the program shows no overlap. */
-static const char *cause_of(const struct clash *clash, const struct distribution *distribution) {
+static const char *cause_of(const struct request *request, const struct clash *clash,
+                            const struct distribution *distribution) {
     const struct operand_request *operand = clash->operand[0];
     if (operand != clash->operand[1]) return "";
+    if (request->desc.replicated && distribution_disjoint(distribution))
+        return ": they are not replicas, because their pieces differ in another access";
     if (!operand->partition)
         return ": a region goes whole to every point, so give a partition of it, or use TSR_REDUCE";
     if (operand->partition->mesh && !operand->projection && distribution_repeats(distribution))
-        return ": a shard's pieces repeat along the axes that it does not name";
+        return ": a shard's pieces repeat along the axes that it does not name, so leave those out "
+               "of .axes, or set .replicated";
     if (!distribution_disjoint(distribution) && !distribution->point_map->tiling.box_tree)
         return ": halos overlap, so write through the same partition without its .halo";
     return "";
@@ -82,7 +86,8 @@ static tsr_status refuse_clash(const struct request *request,
         "its points conflict: point %s %s %s of %s (access %d), which point %s %s "
         "(access %d)%s",
         coords_text(&first).text, verb(request, a).text, where.text, label.text, a->access,
-        coords_text(&second).text, verb(request, b).text, b->access, cause_of(clash, distribution));
+        coords_text(&second).text, verb(request, b).text, b->access,
+        cause_of(request, clash, distribution));
 }
 
 static bool is_one_each(const struct distribution *a, const struct distribution *b) {

@@ -44,6 +44,7 @@ static void describe(struct task_node *draft, const struct request *request,
     task_node_describe(draft, work->variant, request->operand_count, &request->desc,
                        work->point_bytes, work->boxes);
     draft->args = work->shared_args;
+    draft->untuned = request->desc.replicated && request->rt->rank_count > 1;
     if (!plan) return;
     draft->domain = &plan->domain;
     draft->count = work->batch.count;
@@ -129,4 +130,6 @@ void launch_acquire(struct launch *launch, int64_t points) {
 
 void launch_finish(struct launch *launch) {
     requirements_finish(launch->requirements, launch->requirement_count);
+    if (launch->request.desc.replicated && launch->request.rt->settings.check)
+        replicas_compare(launch);
 }

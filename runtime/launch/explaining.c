@@ -90,7 +90,8 @@ void explain_single(const struct request *request, int rank, const struct varian
         char summary[256];
         snprintf(summary, sizeof summary, "a single task on rank %d, by %.200s", rank,
                  placer_of(request));
-        explain_placement(explainer, summary, "");
+        explain_placement(explainer, rank == EVERY_RANK ? "a replica on every rank" : summary, "");
     }
-    if (rank == request->rt->rank) explain_variant(explainer, &variant->info, 1);
+    if (rank == request->rt->rank || rank == EVERY_RANK)
+        explain_variant(explainer, &variant->info, 1);
 }

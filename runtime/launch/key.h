@@ -2,7 +2,7 @@
  * what the program said:
  *
  *                                        plan   recording   call log
- *   tag, grid, axes and ranks             x         x          x
+ *   tag, grid, axes, ranks, replicated    x         x          x
  *   each access's structure               x         x          x
  *   which regions, by serial number                 x          x
  *   the size of the arguments                       x          x
@@ -74,6 +74,7 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
                             ? (struct digest){desc->task->serial << 40 | sizes, 0}
                             : digest_add(desc->task->key, sizes);
     key = digest_add(key, desc->tag);
+    if (desc->replicated) key = digest_add(key, 3);
     if (desc->grid.count) key = grid_digest(key, &desc->grid);
     if (desc->axes) key = digest_string(digest_add(key, 1), desc->axes);
     if (desc->ranks.count) {

@@ -9,8 +9,9 @@
  *   placing.c     asks the mapper for ranks
  *   conflicts.c   refuses points that would race
  *   choosing.c    asks the mapper for variants and layouts          private to the rank
+ *   replicas.c    finds the points that repeat others, in a launch with .replicated
  *   points.c      lists this rank's points, and batches short ones
- *   plan.c        does those six once for each distinct index launch
+ *   plan.c        does all of those once for each distinct index launch
  *   emit.c        acquires the data, and submits a node for each batch
  *   operands.c    binds a node's pieces to instances
  * nodes/ and call/ then run the points. A launch that has come before may skip all of this; see
@@ -158,11 +159,11 @@ tsr_status conflicts_check_sparse(const struct request *request,
 /* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
 tsr_status choose_priority(struct request *request, bool is_index);
 
-/* These choose for points on this rank. Other ranks would not see an error, so an error is a
- * failure, and these then return false. choose_orders gives the orders that each operand may
- * have, for a variant with layouts. */
+/* These choose for points that run here, as if on `rank`. Other ranks would not see an error, so an
+ * error is a failure, and these then return false. choose_orders gives the orders that each operand
+ * may have, for a variant with layouts. */
 bool choose_variants(const struct request *request, const struct shape *shape, const int *points,
-                     int count, uint8_t *variants);
+                     int count, int rank, uint8_t *variants);
 bool choose_orders(const struct request *request, const struct shape *shape,
                    const struct variant *variant, uint8_t *orders);
 
@@ -201,10 +202,14 @@ static inline size_t plan_at(const struct launch_plan *plan, int point, int inde
     return (size_t)point * (size_t)plan->operand_count + (size_t)index;
 }
 
-/* Fills in this rank's part of a plan whose distributions are set. Returns false after a
- * failure. */
+/* Refuses conflicts, and chooses the variants of the plan's points, none of which is a replica. */
+bool plan_distinct_points(const struct request *request, const struct shape *shape,
+                          struct launch_plan *plan);
+
+/* Fills in the rest of a plan that has its distributions, points and variants. Returns false after
+ * a failure. */
 bool points_plan(const struct request *request, const struct shape *shape,
-                 const struct placement *placement, struct launch_plan *plan);
+                 struct launch_plan *plan);
 
 /* The box of an operand's view of a tile of its distribution. */
 struct box operand_box(const struct operand_request *operand,
@@ -281,6 +286,24 @@ tsr_status launch_prepare(struct launch *launch, const struct distribution *dist
                           const int *buffer_counts);
 void launch_acquire(struct launch *launch, int64_t points);
 void launch_finish(struct launch *launch);
+
+/* ---- replicas.c ---- */
+
+/* Whether every rank that has a replica computes it. The answer is the same on every rank. */
+bool replicas_all_compute(const struct request *request);
+
+/* Like plan_distinct_points, for a launch with .replicated. It may also change the plan's points
+ * and distributions. */
+bool replicas_plan(const struct request *request, const struct shape *shape,
+                   const struct placement *placement, struct launch_plan *plan);
+
+/* Fails the job if the mapper has chosen other variants on another rank. `ranks` is a digest of
+ * where the first replicas are. */
+void replicas_check_variants(const struct request *request, const struct shape *shape,
+                             struct digest ranks, const uint8_t *variants, int count);
+
+/* For TSR_CHECK, after the launch's nodes: fails the job if two ranks wrote different bits. */
+void replicas_compare(const struct launch *launch);
 
 /* ---- points.c: batches ---- */
 

@@ -60,6 +60,22 @@ static struct distribution distribution_of_operand(const struct request *request
     return distribution_of_point_map(&tiling, placement, shape->stride[o], axes);
 }
 
+static void list_points(const struct placement *placement, int rank, struct launch_plan *plan) {
+    struct point_range range = placement_points(placement, rank);
+    plan->point_count = range.end - range.first;
+    plan->domain.points = NEW_ARRAY(int, (size_t)plan->point_count);
+    plan->variants = NEW_ARRAY(uint8_t, (size_t)plan->point_count);
+    for (int p = 0; p < plan->point_count; p++)
+        plan->domain.points[p] = placement_point(placement, range.first + p);
+}
+
+bool plan_distinct_points(const struct request *request, const struct shape *shape,
+                          struct launch_plan *plan) {
+    return !conflicts_check(request, plan->domain.distributions) &&
+           choose_variants(request, shape, plan->domain.points, plan->point_count,
+                           request->rt->rank, plan->variants);
+}
+
 static struct launch_plan *launch_plan_make(const struct request *request,
                                             const struct shape *shape, size_t *weight) {
     struct placement *placement = place_points(request, shape);
@@ -80,8 +96,10 @@ static struct launch_plan *launch_plan_make(const struct request *request,
             plan->sources[o] =
                 margins_sources(&request->operands[o], &plan->domain.distributions[o]);
     }
-    bool made = !conflicts_check(request, plan->domain.distributions) &&
-                points_plan(request, shape, placement, plan);
+    list_points(placement, request->rt->rank, plan);
+    bool made = (request->desc.replicated ? replicas_plan(request, shape, placement, plan)
+                                          : plan_distinct_points(request, shape, plan)) &&
+                points_plan(request, shape, plan);
 
     /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->operand_count + 1) + plan_at(plan, plan->point_count, 0) +

@@ -69,7 +69,8 @@ enum { MANY_PIECES = 128 };
  * joining each to the last makes rows, and then joins the rows. */
 static void find_clusters(const struct request *request, struct launch_plan *plan, int o) {
     const struct operand_request *operand = &request->operands[o];
-    const tsr_partition *wide = operand_with_halo(operand);
+    const tsr_partition *wide =
+        plan->domain.distributions[o].point_map->table ? NULL : operand_with_halo(operand);
     bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
     if ((distribution_disjoint(&plan->domain.distributions[o]) && !wide && !many_and_small) ||
@@ -94,16 +95,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
 }
 
 bool points_plan(const struct request *request, const struct shape *shape,
-                 const struct placement *placement, struct launch_plan *plan) {
-    struct point_range range = placement_points(placement, request->rt->rank);
-    plan->point_count = range.end - range.first;
-    plan->domain.points = NEW_ARRAY(int, (size_t)plan->point_count);
-    plan->variants = NEW_ARRAY(uint8_t, (size_t)plan->point_count);
-    for (int p = 0; p < plan->point_count; p++)
-        plan->domain.points[p] = placement_point(placement, range.first + p);
-    if (!choose_variants(request, shape, plan->domain.points, plan->point_count, plan->variants))
-        return false;
-
+                 struct launch_plan *plan) {
     uint64_t asked = 0;
     plan->orders = NEW_ARRAY(uint8_t, plan_at(plan, request->task->variant_count, 0));
     for (int p = 0; p < plan->point_count; p++) {

@@ -189,6 +189,7 @@ tsr_status shape_find(const struct request *request, struct shape *shape) {
     tsr_status status = find_mesh(request, shape, &axes);
     if (status) return status;
 
+    if (desc->replicated && shape->mesh) axes = (1U << shape->mesh->shape.count) - 1;
     struct error error;
     if (desc->axes && parse_axes(shape->mesh, desc->axes, &axes, &error))
         return request_refuse(request, error.status, "its .axes are \"%.200s\", but %s", desc->axes,

@@ -35,10 +35,14 @@ static void emit_single(struct single_launch *single) {
 }
 
 /* Returns false after a failure. On other ranks the answer means nothing. */
-static bool choose_variant(struct single_launch *single, bool here) {
+static bool choose_variant(struct single_launch *single, int rank, bool is_everywhere) {
     const struct request *request = &single->launch.request;
+    bool here = single->is_here;
     uint8_t chosen = 0;
-    if (here && !choose_variants(request, NULL, &(int){0}, 1, &chosen)) return false;
+    if (here && !choose_variants(request, NULL, &(int){0}, 1, rank, &chosen)) return false;
+    if (is_everywhere)
+        replicas_check_variants(request, NULL, digest_add(DIGEST_EMPTY, (uint64_t)rank), &chosen,
+                                1);
     single->variant = &request->task->variants[chosen];
     return !here || !single->variant->layout_count ||
            choose_orders(request, NULL, single->variant, single->orders);
@@ -67,8 +71,11 @@ tsr_status single_launch_prepare(struct single_launch *single, tsr_runtime *rt,
     if (!status && request->task->has_layouts) status = layouts_check(request);
     if (status) return status;
     int rank = place_single(request);
-    single->is_here = rank == rt->rank;
-    if (rank < 0 || !choose_variant(single, single->is_here)) return tsr_error(rt);
+    if (rank < 0) return tsr_error(rt);
+    bool is_everywhere = request->desc.replicated && replicas_all_compute(request);
+    single->is_here = is_everywhere || rank == rt->rank;
+    if (!choose_variant(single, rank, is_everywhere)) return tsr_error(rt);
+    if (is_everywhere) rank = EVERY_RANK;
     if ((status = prepare(single, rank))) return status;
     if (rt->explainer) explain_single(request, rank, single->variant);
     return TSR_OK;

@@ -48,7 +48,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->count = 1;
     draft->operand_count = (uint8_t)operand_count;
     draft->access_count = (uint8_t)desc->access.count;
-    draft->timed = draft->divisible = false;
+    draft->timed = draft->untuned = draft->divisible = false;
     atomic_init(&draft->next_point, 0);
     atomic_init(&draft->sharers, 0);
     draft->domain = NULL;

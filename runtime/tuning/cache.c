@@ -143,9 +143,9 @@ static struct digest add_variants(struct digest key, const tsr_task *task) {
     return search.key;
 }
 
-static struct digest add_processor(struct digest key, const tsr_call *call) {
-    if (!queue_is_host(call_mover(call)->queue)) {
-        const struct device_info *gpu = &runtime_of_call(call)->gpu->info;
+struct digest processor_digest(struct digest key, const struct device *device) {
+    if (device) {
+        const struct device_info *gpu = &device->info;
         key = digest_add(disk_digest_string(key, gpu->name), (uint64_t)gpu->driver_version);
         return disk_digest_bytes(key, &gpu->limits, sizeof gpu->limits);
     }
@@ -180,7 +180,10 @@ static struct cached_choice cached_choice_of(const struct choice *choice) {
  * waiting for that lock. So the GPU's earlier work, with its NCCL calls, is finished first. */
 static tsr_status read_or_tune(tsr_call *call, struct digest shape, const choice_list *candidates,
                                struct choice *choice) {
-    struct digest key = add_variants(add_processor(shape, call), call_node(call)->variant->task);
+    struct digest key = add_variants(processor_digest(shape, queue_is_host(call_mover(call)->queue)
+                                                                 ? NULL
+                                                                 : runtime_of_call(call)->gpu),
+                                     call_node(call)->variant->task);
     if (!queue_is_host(call_mover(call)->queue)) graph_drain_gpu(runtime_of_call(call)->graph);
     struct blob kept;
     struct disk_lock lock;

@@ -80,17 +80,20 @@ bool choice_next(tsr_call *call, struct choice *choice) {
     }
 }
 
+static bool is_tuned_call(const tsr_call *call) {
+    return call_node(call)->variant->task->tuning_cache && !call_node(call)->untuned;
+}
+
 bool choice_foresee(tsr_call *call, struct choice *choice) {
     *choice = (struct choice){0};
-    if (call_node(call)->variant->task->tuning_cache && !tuning_cache_find(call, choice))
-        return false;
+    if (is_tuned_call(call) && !tuning_cache_find(call, choice)) return false;
     return choice->variant || choice_next(call, choice);
 }
 
 static tsr_status choose(tsr_call *call, struct choice *choice) {
     const struct variant *bound = call_node(call)->variant;
     *choice = (struct choice){.variant = bound->has_rivals ? NULL : bound};
-    if (bound->has_rivals && bound->task->tuning_cache && !tuning_cache_find(call, choice)) {
+    if (bound->has_rivals && is_tuned_call(call) && !tuning_cache_find(call, choice)) {
         tsr_status status = tuning_cache_decide(call, choice);
         if (status) return status;
     }

@@ -38,6 +38,9 @@ int choice_value(const struct choice *choice, int parameter);
 
 struct tuning_cache *tuning_cache_create(void);
 
+/* Adds the model of a GPU, or with NULL of the CPU, to a key. */
+struct digest processor_digest(struct digest key, const struct device *device);
+
 /* These leave `choice` alone if calls like this have no winner. The first returns false if they
  * have yet to be tuned; the second then tunes them, and fails only if the task does. */
 bool tuning_cache_find(tsr_call *call, struct choice *choice);

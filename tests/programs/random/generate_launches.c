@@ -189,6 +189,7 @@ void add_any_launch(struct generator *g) {
     int count = counts[between(g, 0, 9)];
     int roll = between(g, 0, 99);
     struct launch launch = draw_launch(g, roll >= 20);
+    launch.replicated = feature_chance(g, 15);
     if (roll < 26)
         use_regions(g, &launch, chance(g, 4) ? 0 : count);
     else if (roll < 68)

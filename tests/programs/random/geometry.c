@@ -158,6 +158,8 @@ static tsr_coords project(const struct program *program, const struct use *use,
 
 unsigned launch_axes(const struct program *program, const struct launch *launch) {
     if (launch->axes) return launch->axes;
+    if (launch->replicated && launch->mesh != NONE)
+        return (1U << program->meshes[launch->mesh].shape.count) - 1;
     unsigned axes = 0;
     for (int u = 0; u < launch->use_count; u++) {
         if (launch->uses[u].partition == NONE || launch->uses[u].projection.kind) continue;
@@ -206,6 +208,38 @@ int64_t launch_piece_number(const struct program *program, const struct launch *
 const struct piece *launch_piece(const struct program *program, const struct launch *launch, int u,
                                  const tsr_coords *point) {
     return use_piece(program, &launch->uses[u], launch_piece_number(program, launch, u, point));
+}
+
+/* The first number of a point's piece, which a shard repeats along the axes that do not split it.
+ */
+static int64_t first_piece_number(const struct program *program, const struct launch *launch, int u,
+                                  const tsr_coords *point) {
+    int64_t number = launch_piece_number(program, launch, u, point);
+    if (launch->uses[u].partition == NONE || number == NONE) return number;
+    const struct partition *partition = &program->partitions[launch->uses[u].partition];
+    if (partition->mesh == NONE) return number;
+    tsr_coords all = grid_point(&partition->grid, number);
+    tsr_coords first = {.count = all.count};
+    for (const struct split *split = partition->splits; split < partition->splits + TSR_MAX_DIMS;
+         split++)
+        for (int s = 0; s < split->count; s++)
+            first.at[split->axes[s]] = all.at[split->axes[s]];
+    return grid_number(&partition->grid, &first);
+}
+
+bool is_later_replica(const struct program *program, const struct launch *launch, int64_t point) {
+    if (!launch->replicated) return false;
+    tsr_coords grid = launch_grid(program, launch);
+    tsr_coords ours = grid_point(&grid, point);
+    for (int64_t earlier = 0; earlier < point; earlier++) {
+        tsr_coords theirs = grid_point(&grid, earlier);
+        int u = 0;
+        while (u < launch->use_count && first_piece_number(program, launch, u, &ours) ==
+                                            first_piece_number(program, launch, u, &theirs))
+            u++;
+        if (u == launch->use_count) return true;
+    }
+    return false;
 }
 
 int pick_rank(uint64_t salt, int64_t point, int rank_count) {

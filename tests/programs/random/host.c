@@ -139,8 +139,11 @@ static void start_read(struct runner *runner, const struct call *call, tsr_list 
     if (call->delay)
         host_buffers->future =
             tsr_region_read_async(region, array->view.data, array->size, .ranks = ranks);
-    else
+    else if (call->salt % 2 || use_is_sparse(runner->program, &call->use))
         tsr_region_read(region, array->view.data, array->size, .ranks = ranks);
+    else if ((tsr_region_is_replicated(region) || !tsr_region_replicate(region)) &&
+             host_buffers->count)
+        tsr_region_read_local(region, array->view.data, array->size);
 }
 
 static void finish_read(struct runner *runner, int c) {

@@ -160,6 +160,7 @@ static void model_launch(struct program *program, int c) {
     int count = find_operands(program, c, operands);
     tsr_coords grid = launch_grid(program, launch);
     for (int64_t p = 0; p < grid_volume(&grid); p++) {
+        if (is_later_replica(program, launch, p)) continue;
         tsr_coords point = grid_point(&grid, p);
         for (int o = 0; o < count; o++)
             operands[o].piece =

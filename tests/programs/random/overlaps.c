@@ -112,11 +112,13 @@ static void compare_uses(struct overlaps *overlaps, const struct program *progra
 struct overlaps launch_overlaps(const struct program *program, const struct launch *launch) {
     tsr_coords grid = launch_grid(program, launch);
     struct pieces pieces;
-    pieces.point_count = grid_volume(&grid);
-    for (int64_t p = 0; p < pieces.point_count; p++) {
+    pieces.point_count = 0;
+    for (int64_t p = 0; p < grid_volume(&grid); p++) {
+        if (is_later_replica(program, launch, p)) continue;
         tsr_coords point = grid_point(&grid, p);
         for (int u = 0; u < launch->use_count; u++)
-            pieces.of[u][p] = launch_piece(program, launch, u, &point);
+            pieces.of[u][pieces.point_count] = launch_piece(program, launch, u, &point);
+        pieces.point_count++;
     }
 
     struct overlaps overlaps = {0};

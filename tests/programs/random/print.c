@@ -147,6 +147,7 @@ static void append_launch(struct text *text, const struct program *program,
     append_coords(text, "grid", &launch->grid);
     if (launch->axes)
         append(text, " axes \"%s\"", axes_text(&program->meshes[launch->mesh], launch->axes).chars);
+    if (launch->replicated) append(text, " replicated");
     if (launch->tag) append(text, " tag %" PRIu64, launch->tag);
 
     tsr_coords grid = launch_grid(program, launch);

@@ -183,6 +183,7 @@ struct launch {
     uint64_t ranks_salt; /* picks `.ranks`; 0 if it is left out */
     uint64_t tag;
     int extra_args; /* how many ints its `.args` have after the first */
+    bool replicated;
     tsr_status refusal;
 };
 
@@ -289,6 +290,8 @@ int64_t launch_piece_number(const struct program *program, const struct launch *
                             const tsr_coords *point); /* NONE if it is outside the grid */
 const struct piece *launch_piece(const struct program *program, const struct launch *launch,
                                  int use, const tsr_coords *point);
+/* Whether an earlier point of a replicated launch has the same pieces, so that this one is void. */
+bool is_later_replica(const struct program *program, const struct launch *launch, int64_t point);
 int pick_rank(uint64_t salt, int64_t point, int rank_count);
 int mesh_ranks(const struct mesh *mesh, int rank_count, int ranks[MAX_RANKS]); /* gives the count */
 

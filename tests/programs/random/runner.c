@@ -172,6 +172,7 @@ static void make_launch(const struct runner *runner, const struct launch *launch
         .access = TSR_ARRAY(accesses, launch->use_count),
         .grid = launch->grid,
         .tag = launch->tag,
+        .replicated = launch->replicated,
     };
 
     struct text axes;

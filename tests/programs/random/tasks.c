@@ -42,7 +42,8 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     tsr_coords got = tsr_call_point(call);
     if (index >= grid_volume(&grid) || memcmp(got.at, want.at, sizeof *got.at * (size_t)want.count))
         return "its point does not match its number";
-    int rank = expected_rank(launch, index);
+    if (is_later_replica(expected.program, launch, index)) return "it is not the first replica";
+    int rank = launch->replicated ? NONE : expected_rank(launch, index);
     if (rank != NONE && tsr_call_rank(call) != rank)
         return "it is not on the rank that .ranks or its piece's home names";
     if (tsr_call_access_count(call) != launch->use_count) return "it has other accesses";
@@ -143,7 +144,9 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
         access.piece = launch_piece(expected.program, launch, access.u, &point);
         if (states_layouts(launch, variant.cuda, variant.overwrites))
             access.layout = access.use->layout;
-        if (scatter_in_use())
+        if (launch->replicated)
+            access.layout.orders &= -access.layout.orders;
+        else if (scatter_in_use())
             access.layout.orders = scatter_orders(launch->tag, access.u, access.layout.orders);
         problem = open_access(&access, work.operands + work.count);
         work.count += access.use->fields.count;

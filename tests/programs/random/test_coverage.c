@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 500, RENDEZVOUS_BYTES = 16 * 1024 };
+enum { SEEDS = 800, RENDEZVOUS_BYTES = 16 * 1024 };
 
 /* How often each feature occurs. A feature is registered by the first note() that names it. */
 static struct feature {
@@ -195,6 +195,10 @@ static void note_launch(const struct program *program, const struct call *call) 
     note("a launch with .grid", launch->grid.count);
     note("a launch with .axes", launch->axes);
     note("a launch with no access", !launch->use_count);
+    tsr_coords grid = launch_grid(program, launch);
+    note("a replicated single task", launch->replicated && !launch->index);
+    note("replicas of a point",
+         launch->index && is_later_replica(program, launch, grid_volume(&grid) - 1));
     note("long arguments", launch->extra_args > MAX_EXTRA_ARGS / 2);
     note("a task with effects", launch->task == TASK_EFFECTS);
     note("a loop's fourth iteration", call->iteration == 3);

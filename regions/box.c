@@ -17,20 +17,32 @@ bool box_absorb(struct box *box, const struct box *other) {
     return true;
 }
 
+int box_difference(const struct box *box, const struct box *hole,
+                   struct box parts[MOST_DIFFERENCE_BOXES]) {
+    struct box rest = *box;
+    int count = 0;
+    EACH_DIM(d) {
+        if (rest.lo[d] < hole->lo[d]) {
+            parts[count] = rest;
+            parts[count++].hi[d] = rest.lo[d] = hole->lo[d];
+        }
+        if (rest.hi[d] > hole->hi[d]) {
+            parts[count] = rest;
+            parts[count++].lo[d] = rest.hi[d] = hole->hi[d];
+        }
+    }
+    return count;
+}
+
 void box_list_subtract(box_list *list, size_t first, const struct box *hole) {
     /* Backwards, so that what is appended, and what fills a gap, is already clear of the hole. */
     for (size_t i = list->count; i-- > first;) {
-        struct box rest = list->at[i];
-        if (!box_overlaps(&rest, hole)) continue;
+        if (!box_overlaps(&list->at[i], hole)) continue;
+        struct box parts[MOST_DIFFERENCE_BOXES];
+        int count = box_difference(&list->at[i], hole, parts);
         list->at[i] = list->at[--list->count];
-        EACH_DIM(d) {
-            struct box below = rest;
-            struct box above = rest;
-            below.hi[d] = rest.lo[d] = max64(rest.lo[d], hole->lo[d]);
-            above.lo[d] = rest.hi[d] = min64(rest.hi[d], hole->hi[d]);
-            if (!box_empty(&below)) VEC_PUSH(list, below);
-            if (!box_empty(&above)) VEC_PUSH(list, above);
-        }
+        for (int p = 0; p < count; p++)
+            VEC_PUSH(list, parts[p]);
     }
 }
 

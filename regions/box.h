@@ -77,6 +77,11 @@ static inline struct box box_translated(const struct box *box, const struct box 
 /* Grows `box` by `other` if together they are exactly a box. Either may be empty. */
 bool box_absorb(struct box *box, const struct box *other);
 
+/* Lists the parts of a box outside a hole that overlaps it, and returns how many there are. */
+enum { MOST_DIFFERENCE_BOXES = 2 * TSR_MAX_DIMS };
+int box_difference(const struct box *box, const struct box *hole,
+                   struct box parts[MOST_DIFFERENCE_BOXES]);
+
 /* Takes `hole` out of each box of the list, from `first` on. A disjoint list stays disjoint. */
 void box_list_subtract(box_list *list, size_t first, const struct box *hole);
 

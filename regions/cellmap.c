@@ -1,240 +1,113 @@
-/* Nested, sorted slabs. Recursion is by dimension and page, so at most eight deep. */
+/* Cuts and merges cells, and covers a box with them. */
 #include "regions/cellmap.h"
 
-/* Below this, a map is too small for coalescing to repay the splits that would follow it. */
-enum { COALESCE_FROM = 1 << 14 };
-enum { WIDE_FROM = 128 /* cells */ };
-
-enum { PAGE = 256 /* slabs, when it is made; it may grow to twice that */ };
-
-/* A slab's level is how many more dimensions it is cut along. At level 0 it is a cell. */
-static int level_in(const struct slabs *slabs, int level) {
-    return slabs->paged ? level : level - 1;
+static struct box_entry *insert_clone(struct cellmap *map, const void *like,
+                                      const struct box *box) {
+    struct box_entry *cell = memory_clone(like, map->type->size);
+    if (map->type->unshare) map->type->unshare(cell);
+    cell->box = *box;
+    box_index_insert(&map->index, cell);
+    return cell;
 }
 
-static struct slabs *slabs_new(size_t count) {
-    struct slabs *slabs = NEW(struct slabs);
-    *slabs = (struct slabs){count, count, false, NEW_ARRAY(struct slab, count)};
-    return slabs;
-}
-
-static void slabs_free(struct slabs *slabs) {
-    free(slabs->at);
-    free(slabs);
-}
-
-static void slabs_insert(struct slabs *slabs, size_t i, struct slab slab) {
-    VEC_PUSH(slabs, slab);
-    memmove(&slabs->at[i + 1], &slabs->at[i], (slabs->count - i - 1) * sizeof slab);
-    slabs->at[i] = slab;
-}
-
-static struct slab page_of(const struct slab *first, size_t count) {
-    struct slab page = {first[count - 1].hi, .inner = slabs_new(count)};
-    memcpy(page.inner->at, first, count * sizeof *first);
-    return page;
-}
-
-static void make_pages(struct slabs *slabs) {
-    struct slabs pages = {.paged = true};
-    for (size_t i = 0; i < slabs->count; i += PAGE)
-        VEC_PUSH(&pages, page_of(slabs->at + i, (size_t)min64((int64_t)(slabs->count - i), PAGE)));
-    free(slabs->at);
-    *slabs = pages;
-}
-
-static void undo_pages(struct slabs *slabs) {
-    struct slab *pages = slabs->at;
-    size_t count = slabs->count;
-    slabs->at = NULL;
-    slabs->count = slabs->capacity = 0;
-    slabs->paged = false;
-    for (size_t p = 0; p < count; p++) {
-        VEC_EACH(slab, pages[p].inner)
-            VEC_PUSH(slabs, *slab);
-        slabs_free(pages[p].inner);
-    }
-    free(pages);
-}
-
-struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
-                          const struct box *bounds) {
-    *map = (struct cellmap){type, dims, *bounds, slabs_new(1), 1, COALESCE_FROM, 0};
-    struct slab *slab = map->root->at;
-    for (int d = 0; d < dims - 1; d++) {
-        slab->hi = bounds->hi[d];
-        slab->inner = slabs_new(1);
-        slab = slab->inner->at;
-    }
-    slab->hi = bounds->hi[dims - 1];
-    slab->cell = memory_zeroed(1, type->size);
-    slab->cell->box = *bounds;
-    return slab->cell;
-}
-
-static void slab_destroy(struct cellmap *map, struct slab *slab, int level) {
-    if (!level) {
-        map->type->destroy(slab->cell);
-        free(slab->cell);
-        map->cell_count--;
-        return;
-    }
-    VEC_EACH(inner, slab->inner)
-        slab_destroy(map, inner, level_in(slab->inner, level));
-    slabs_free(slab->inner);
-}
-
-void cellmap_destroy(struct cellmap *map) {
-    slab_destroy(map, &(struct slab){.inner = map->root}, map->dims);
-    map->root = NULL;
-}
-
-/* Cuts everything in a slab at `x` along `dim`, and returns the upper part. */
-static struct slab slab_cut(struct cellmap *map, const struct slab *slab, int level, int dim,
-                            int64_t x) {
-    struct slab upper = {.hi = slab->hi};
-    if (!level) {
-        upper.cell = memory_clone(slab->cell, map->type->size);
-        map->type->unshare(upper.cell);
-        upper.cell->box.lo[dim] = slab->cell->box.hi[dim] = x;
-        map->cell_count++;
-        return upper;
-    }
-    const struct slabs *inner = slab->inner;
-    upper.inner = slabs_new(inner->count);
-    upper.inner->paged = inner->paged;
-    for (size_t i = 0; i < inner->count; i++)
-        upper.inner->at[i] = slab_cut(map, &inner->at[i], level_in(inner, level), dim, x);
-    return upper;
-}
-
-static void split(struct cellmap *map, struct slabs *slabs, int dim, size_t i, int64_t x) {
-    slabs_insert(slabs, i + 1, slab_cut(map, &slabs->at[i], map->dims - 1 - dim, dim, x));
-    slabs->at[i].hi = x;
-}
-
-/* The slab that has coordinate `x`. It has no branch to mispredict on random lookups. */
-static size_t slab_at(const struct slabs *slabs, int64_t x) {
-    size_t first = 0;
-    for (size_t count = slabs->count; count > 1; count -= count / 2)
-        first += slabs->at[first + count / 2 - 1].hi <= x ? count / 2 : 0;
-    return first;
-}
-
-struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]) {
-    const struct slabs *slabs = map->root;
-    for (int d = 0;;) {
-        const struct slab *slab = &slabs->at[slab_at(slabs, element[d])];
-        if (!slabs->paged && ++d == map->dims) return slab->cell;
-        slabs = slab->inner;
-    }
-}
-
-static void halve_page(struct slabs *pages, size_t i) {
-    struct slabs *page = pages->at[i].inner;
-    slabs_insert(pages, i + 1, page_of(page->at + PAGE, page->count - PAGE));
-    page->count = PAGE;
-    pages->at[i].hi = page->at[PAGE - 1].hi;
-}
-
-static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
-                    bool splits, cell_list *cells);
-
-/* The slabs are not paged, and begin at `start`. */
-static inline void collect_flat(struct cellmap *map, struct slabs *slabs, int dim, int64_t start,
-                                const struct box *box, bool splits, cell_list *cells) {
-    int64_t lo = box->lo[dim];
-    int64_t hi = box->hi[dim];
-    size_t i = slab_at(slabs, lo);
-    if (splits && lo > (i ? slabs->at[i - 1].hi : start)) split(map, slabs, dim, i++, lo);
-    for (; i < slabs->count; i++) {
-        if (splits && slabs->at[i].hi > hi) split(map, slabs, dim, i, hi);
-        if (dim == map->dims - 1)
-            VEC_PUSH(cells, slabs->at[i].cell);
-        else
-            collect(map, slabs->at[i].inner, dim + 1, box, splits, cells);
-        if (slabs->at[i].hi >= hi) return;
-    }
-}
-
-static void collect(struct cellmap *map, struct slabs *slabs, int dim, const struct box *box,
-                    bool splits, cell_list *cells) {
-    if (!slabs->paged) {
-        collect_flat(map, slabs, dim, map->bounds.lo[dim], box, splits, cells);
-        if (slabs->count > 2 * (size_t)PAGE) make_pages(slabs);
-        return;
-    }
-    for (size_t i = slab_at(slabs, box->lo[dim]);; i++) {
-        struct slabs *page = slabs->at[i].inner;
-        collect_flat(map, page, dim, i ? slabs->at[i - 1].hi : map->bounds.lo[dim], box, splits,
-                     cells);
-        if (page->count > 2 * (size_t)PAGE) halve_page(slabs, i++);
-        if (slabs->at[i].hi >= box->hi[dim]) return;
-    }
-}
-
-void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells) {
-    cells->count = 0;
-    collect(map, map->root, 0, box, false, cells);
-}
-
-void cellmap_split(struct cellmap *map, const struct box *box, cell_list *cells) {
-    cells->count = 0;
-    collect(map, map->root, 0, box, true, cells);
-    if (cells->count >= WIDE_FROM) map->wide_visits += cells->count;
-}
-
-static bool slabs_same(struct cellmap *map, struct slab *a, struct slab *b, int level,
-                       void *context) {
-    if (!level) return map->type->same(context, a->cell, b->cell);
-    if (a->inner->count != b->inner->count || a->inner->paged != b->inner->paged) return false;
-    for (size_t i = 0; i < a->inner->count; i++) {
-        struct slab *x = &a->inner->at[i];
-        struct slab *y = &b->inner->at[i];
-        if (x->hi != y->hi || !slabs_same(map, x, y, level_in(a->inner, level), context))
-            return false;
+/* Whether two disjoint boxes share a whole face. */
+static bool share_face(const struct box *a, const struct box *b) {
+    int differing = 0;
+    EACH_DIM(d) {
+        if (a->lo[d] == b->lo[d] && a->hi[d] == b->hi[d]) continue;
+        if (differing++ || (a->hi[d] != b->lo[d] && b->hi[d] != a->lo[d])) return false;
     }
     return true;
 }
 
-static void extend_slab(struct slab *slab, int level, int dim, int64_t hi) {
-    if (!level) {
-        slab->cell->box.hi[dim] = hi;
-        return;
-    }
-    VEC_EACH(inner, slab->inner)
-        extend_slab(inner, level_in(slab->inner, level), dim, hi);
-}
-
-/* Joins equal neighbours. The pages are rebuilt, so that equal slabs have equal pages. */
-static void join(struct cellmap *map, struct slabs *slabs, int dim, void *context) {
-    int level = map->dims - 1 - dim;
-    size_t kept = 0;
-    if (slabs->paged) undo_pages(slabs);
-    for (size_t i = 0; level && i < slabs->count; i++)
-        join(map, slabs->at[i].inner, dim + 1, context);
-    VEC_EACH(slab, slabs) {
-        if (kept && slabs_same(map, &slabs->at[kept - 1], slab, level, context)) {
-            slabs->at[kept - 1].hi = slab->hi;
-            extend_slab(&slabs->at[kept - 1], level, dim, slab->hi);
-            slab_destroy(map, slab, level);
-        } else {
-            slabs->at[kept++] = *slab;
+/* Such a neighbour touches the box's first or last corner, so only those are searched, however
+ * large the box is. */
+static struct box_entry *find_mergeable(const struct cellmap *map, const void *like,
+                                        const struct box *box, entry_list *found) {
+    for (int side = 0; side < 2; side++) {
+        const int64_t *corner = side ? box->hi : box->lo;
+        struct box around;
+        EACH_DIM(d) {
+            around.lo[d] = corner[d] - 1;
+            around.hi[d] = corner[d] + 1;
+        }
+        found->count = 0;
+        box_index_find(&map->index, &around, found);
+        VEC_EACH(each, found) {
+            struct box_entry *other = *each;
+            if (map->type->same(like, other) && share_face(box, &other->box)) return other;
         }
     }
-    slabs->count = kept;
-    if (kept > 2 * (size_t)PAGE) make_pages(slabs);
+    return NULL;
 }
 
-void cellmap_coalesce(struct cellmap *map, void *context) {
-    if (!cellmap_is_fragmented(map)) return;
-    map->wide_visits = 0;
-    /* One launch that needs many cells overshoots the limit by far, so the limit rises to let it
-     * repeat. Cells that merely pile up reach the limit a few at a time, and do not raise it. */
-    size_t before = map->cell_count;
-    size_t overshoot = before > map->coalesce_at ? before - map->coalesce_at : 0;
-    join(map, map->root, 0, context);
-    map->coalesce_at =
-        (size_t)max64((int64_t)(map->coalesce_at + 4 * overshoot * (overshoot > before / 16)),
-                      (int64_t)(2 * map->cell_count));
+void *cellmap_add(struct cellmap *map, const void *like, entry_list *scratch) {
+    struct box box = ((const struct box_entry *)like)->box;
+    for (struct box_entry *other; (other = find_mergeable(map, like, &box, scratch));) {
+        box = box_hull(&box, &other->box);
+        box_index_remove(&map->index, other);
+        map->type->destroy(other);
+    }
+    return insert_clone(map, like, &box);
+}
+
+void cellmap_cut(struct cellmap *map, void *cell, const struct box *hole) {
+    struct box rest[MOST_DIFFERENCE_BOXES];
+    int count = box_difference(&((struct box_entry *)cell)->box, hole, rest);
+    box_index_remove(&map->index, cell);
+    for (int r = 0; r < count; r++)
+        insert_clone(map, cell, &rest[r]);
+    map->type->destroy(cell);
+}
+
+/* ---- Covers ---- */
+
+/* Among a few, the largest leaves the fewest parts. Among many, which come in order of position,
+ * one from the middle divides the others evenly. */
+static const struct box_entry *choose(const struct cover_candidate *candidates, size_t count,
+                                      const struct box *box) {
+    enum { FEW = 32 };
+    const struct cover_candidate *best = NULL;
+    int64_t best_score = 0;
+    for (size_t c = 0; c < count; c++) {
+        if (best && candidates[c].preference < best->preference) continue;
+        struct box part = box_intersection(box, &candidates[c].entry->box);
+        int64_t score = count <= FEW ? box_volume(&part) : min64((int64_t)c, (int64_t)(count - c));
+        if (best && candidates[c].preference == best->preference && score <= best_score) continue;
+        best = &candidates[c];
+        best_score = score;
+    }
+    return best ? best->entry : NULL;
+}
+
+/* The list of candidates is a stack, and the box's are those from `first` on. */
+static void divide(struct cover *cover, const struct box *box, size_t first) {
+    size_t end = cover->candidates.count;
+    const struct box_entry *chosen =
+        first < end ? choose(cover->candidates.at + first, end - first, box) : NULL;
+    if (!chosen) {
+        VEC_PUSH(&cover->parts, (struct cover_part){*box, NULL});
+        return;
+    }
+    VEC_PUSH(&cover->parts, (struct cover_part){box_intersection(box, &chosen->box), chosen});
+    struct box rest[MOST_DIFFERENCE_BOXES];
+    int count = box_difference(box, &chosen->box, rest);
+    for (int r = 0; r < count; r++) {
+        for (size_t c = first; c < end; c++)
+            if (box_overlaps(&cover->candidates.at[c].entry->box, &rest[r]))
+                VEC_PUSH(&cover->candidates, cover->candidates.at[c]);
+        divide(cover, &rest[r], end);
+        cover->candidates.count = end;
+    }
+}
+
+void cover_divide(struct cover *cover, const struct box *box) {
+    cover->parts.count = 0;
+    divide(cover, box, 0);
+    cover->candidates.count = 0;
+}
+
+void cover_free(struct cover *cover) {
+    VEC_FREE(&cover->candidates);
+    VEC_FREE(&cover->parts);
 }

@@ -1,66 +1,55 @@
-/* A box divided into disjoint cells, each of which has a state that the caller defines.
+/* Boxes with states that the caller defines, called cells, from which any box can be cut out.
  *
- * Dimension 0 is cut into sorted slabs, each slab is cut along dimension 1, and so on, so a lookup
- * is one binary search for each dimension, or two where there are many slabs. Cells are listed in
- * row-major order, and stay where they are in memory until the map is coalesced. */
+ * A cut changes only the cells that it overlaps, and a new cell is merged with its neighbours where
+ * they have the same state and together make a box. So the number of cells follows the present
+ * states, and not their history. Cells may leave gaps. Those with different states may overlap. */
 #pragma once
 
-#include "regions/box.h"
+#include "regions/box_index.h"
 
-/* The first member of the user's struct. */
-struct cell {
-    struct box box;
-};
-
+/* A cell is a struct that starts with a box_entry. */
 struct cell_type {
     size_t size;
-    void (*unshare)(struct cell *clone); /* gives a bytewise clone its own copy of what it owns */
-    void (*destroy)(struct cell *cell);
-    bool (*same)(void *context, struct cell *a, struct cell *b); /* whether they may be joined */
-};
-
-struct slabs {
-    size_t count, capacity;
-    bool paged; /* each slab is cut further along the same dimension, so that a split moves few */
-    struct slab {
-        int64_t hi; /* it starts where the one before ends */
-        union {
-            struct slabs *inner;
-            struct cell *cell; /* in the last dimension */
-        };
-    } * at;
+    bool (*same)(const void *a, const void *b);
+    void (*unshare)(void *clone); /* gives a bytewise clone its own copy of what it owns; or NULL */
+    void (*destroy)(void *cell);  /* frees the cell and what it owns */
 };
 
 struct cellmap {
     const struct cell_type *type;
-    int dims;
-    struct box bounds;
-    struct slabs *root;
-    size_t cell_count, coalesce_at;
-    size_t wide_visits; /* cells visited by boxes that had many, since the last coalescing */
+    struct box_index index;
 };
 
-typedef VEC(struct cell *) cell_list;
+/* Adds a copy of a cell, which must overlap none that has the same state. Returns the cell that
+ * then covers its box. Other cells with its state may be freed, and `scratch` is overwritten. */
+void *cellmap_add(struct cellmap *map, const void *like, entry_list *scratch);
 
-/* Starts with one cell, whose state is all zeros, and returns it. */
-struct cell *cellmap_init(struct cellmap *map, const struct cell_type *type, int dims,
-                          const struct box *bounds);
-void cellmap_destroy(struct cellmap *map);
+/* Replaces a cell by its parts that lie outside a box, which overlaps it. No other cell changes. */
+void cellmap_cut(struct cellmap *map, void *cell, const struct box *hole);
 
-/* Each replaces the list's contents. The box is within the bounds, and not empty.
- * `find` gives the cells that overlap the box; `split` first splits those cells, so
- * that together they are exactly the box. */
-void cellmap_find(struct cellmap *map, const struct box *box, cell_list *cells);
-void cellmap_split(struct cellmap *map, const struct box *box, cell_list *cells);
-
-/* The cell that has an element. */
-struct cell *cellmap_at(const struct cellmap *map, const int64_t element[TSR_MAX_DIMS]);
-
-/* Whether the map has grown a lot, or visiting its cells has cost far more than splitting them
- * again would. */
-static inline bool cellmap_is_fragmented(const struct cellmap *map) {
-    return map->cell_count >= map->coalesce_at || map->wide_visits > 256 * map->cell_count;
+static inline void cellmap_clear(struct cellmap *map) {
+    box_index_clear(&map->index, map->type->destroy);
 }
 
-/* If the map is fragmented, joins neighbouring cells whose states are the same. */
-void cellmap_coalesce(struct cellmap *map, void *context);
+/* ---- Covering a box with entries that may overlap ---- */
+
+/* It starts zeroed, and can be used again and again. */
+struct cover {
+    VEC(struct cover_candidate {
+        const struct box_entry *entry;
+        int preference;
+    }) candidates;
+    VEC(struct cover_part {
+        struct box box;
+        const void *entry; /* NULL in a gap */
+    }) parts;
+};
+
+static inline void cover_offer(struct cover *cover, const void *entry, int preference) {
+    VEC_PUSH(&cover->candidates, (struct cover_candidate){entry, preference});
+}
+
+/* Divides a box into parts, each with an entry of the highest preference among those that have been
+ * offered there. The entries must all overlap the box. They are then no longer on offer. */
+void cover_divide(struct cover *cover, const struct box *box);
+void cover_free(struct cover *cover);

@@ -4,38 +4,42 @@
 enum { MAX_LAYERS = 16 };
 
 struct directory_cell {
-    struct cell cell;
-    bool owned; /* if not, it is held everywhere */
+    struct box_entry entry;
     int owner;
     int_list copies; /* the other ranks that hold it, ascending */
 };
 
-static void cell_unshare(struct cell *clone) {
+static void cell_unshare(void *clone) {
     VEC_UNSHARE(&((struct directory_cell *)clone)->copies);
 }
 
-static void cell_destroy(struct cell *cell) {
+static void cell_destroy(void *cell) {
     free(((struct directory_cell *)cell)->copies.at);
+    free(cell);
 }
 
-static bool cells_match(void *context, struct cell *first, struct cell *second) {
-    (void)context;
-    const struct directory_cell *a = (struct directory_cell *)first;
-    const struct directory_cell *b = (struct directory_cell *)second;
-    if (!a->owned || !b->owned) return a->owned == b->owned;
+static bool cells_match(const void *first, const void *second) {
+    const struct directory_cell *a = first;
+    const struct directory_cell *b = second;
     if (a->owner != b->owner || a->copies.count != b->copies.count) return false;
     return !a->copies.count || !memcmp(a->copies.at, b->copies.at, a->copies.count * sizeof(int));
 }
 
-static const struct cell_type directory_cell_type = {sizeof(struct directory_cell), cell_unshare,
-                                                     cell_destroy, cells_match};
+static const struct cell_type directory_cell_type = {sizeof(struct directory_cell), cells_match,
+                                                     cell_unshare, cell_destroy};
 
 static bool is_valid_on(const struct directory_cell *cell, int rank) {
-    return !cell->owned || cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
+    return cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
+}
+
+/* Returns the directory's scratch list. */
+static entry_list *find_cells(struct directory *directory, const struct box *box) {
+    directory->cells.count = 0;
+    box_index_find(&directory->map.index, box, &directory->cells);
+    return &directory->cells;
 }
 
 static void add_replica(struct directory_cell *cell, int rank) {
-    if (is_valid_on(cell, rank)) return;
     VEC_PUSH(&cell->copies, rank);
     int *ranks = cell->copies.at;
     for (size_t i = cell->copies.count - 1; i > 0 && ranks[i - 1] > rank; i--) {
@@ -46,6 +50,8 @@ static void add_replica(struct directory_cell *cell, int rank) {
 
 void directory_init(struct directory *directory, int dims, const struct box *bounds) {
     *directory = (struct directory){.dims = dims, .bounds = *bounds};
+    directory->map =
+        (struct cellmap){&directory_cell_type, box_index_empty(dims, &directory->counts)};
 }
 
 /* Forgets all that lies within a box, which a new layer is about to hide. */
@@ -58,8 +64,9 @@ static void drop_hidden(struct directory *directory, const struct box *box) {
             directory->layers.at[kept++] = *layer;
     }
     directory->layers.count = kept;
-    if (directory->map.root && box_contains(box, &directory->bounds)) {
-        cellmap_destroy(&directory->map);
+    if (directory->has_map && box_contains(box, &directory->bounds)) {
+        cellmap_clear(&directory->map);
+        directory->has_map = false;
         directory->map_key = DIGEST_EMPTY;
     }
 }
@@ -68,6 +75,7 @@ void directory_destroy(struct directory *directory) {
     drop_hidden(directory, &directory->bounds);
     VEC_FREE(&directory->layers);
     VEC_FREE(&directory->cells);
+    VEC_FREE(&directory->neighbours);
     VEC_FREE(&directory->rest);
     VEC_FREE(&directory->next_rest);
     VEC_FREE(&directory->scratch.tiles);
@@ -88,19 +96,41 @@ struct digest directory_key(const struct directory *directory) {
     return key;
 }
 
+/* All cuts come before any new cell, since that may be merged with others that have been found. */
+static void record_copy(struct directory *directory, const struct box *box, int rank) {
+    entry_list *cells = find_cells(directory, box);
+    size_t count = 0;
+    for (size_t c = 0; c < cells->count; c++) {
+        struct directory_cell *cell = cells->at[c];
+        if (is_valid_on(cell, rank)) continue;
+        struct directory_cell *part = cells->at[count++] = memory_clone(cell, sizeof *cell);
+        cell_unshare(part);
+        part->entry.box = box_intersection(&cell->entry.box, box);
+        add_replica(part, rank);
+        cellmap_cut(&directory->map, cell, box);
+    }
+    for (size_t c = 0; c < count; c++) {
+        cellmap_add(&directory->map, cells->at[c], &directory->neighbours);
+        cell_destroy(cells->at[c]);
+    }
+}
+
 static void record_box(struct directory *directory, const struct box *box, enum layer_kind kind,
                        int rank) {
-    cellmap_split(&directory->map, box, &directory->cells);
-    VEC_EACH(found, &directory->cells) {
-        struct directory_cell *cell = (struct directory_cell *)*found;
-        if (kind == LAYER_COPIED) {
-            add_replica(cell, rank);
-            continue;
-        }
-        cell->owned = kind == LAYER_WRITTEN;
-        cell->owner = rank;
-        cell->copies.count = 0;
+    if (kind == LAYER_COPIED) {
+        record_copy(directory, box, rank);
+        return;
     }
+    struct directory_cell written = {{.box = *box}, .owner = rank};
+    const entry_list *cells = find_cells(directory, box);
+    VEC_EACH(each, cells) {
+        struct directory_cell *cell = *each;
+        if (kind == LAYER_WRITTEN && cells_match(cell, &written) &&
+            box_contains(&cell->entry.box, box))
+            return;
+        cellmap_cut(&directory->map, cell, box);
+    }
+    if (kind == LAYER_WRITTEN) cellmap_add(&directory->map, &written, &directory->neighbours);
 }
 
 static void flatten_layer(struct directory *directory, const struct layer *layer) {
@@ -121,8 +151,8 @@ static void flatten_layer(struct directory *directory, const struct layer *layer
 }
 
 static void flatten(struct directory *directory) {
-    if (!directory->map.root) {
-        cellmap_init(&directory->map, &directory_cell_type, directory->dims, &directory->bounds);
+    if (!directory->has_map) {
+        directory->has_map = true;
         directory->map_key = digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)directory->dims),
                                           &directory->bounds, sizeof directory->bounds);
     }
@@ -131,7 +161,6 @@ static void flatten(struct directory *directory) {
         distribution_release(&layer->distribution);
     }
     directory->layers.count = 0;
-    cellmap_coalesce(&directory->map, NULL);
 }
 
 /* A new layer makes an earlier one with the same distribution redundant. Dropping the earlier one
@@ -156,10 +185,10 @@ static void add_layer(struct directory *directory, enum layer_kind kind,
     else
         drop_repeated(directory, kind, distribution);
     bool bare = !directory->layers.count;
-    if (kind == LAYER_EVERYWHERE && bare && !directory->map.root) return;
+    if (kind == LAYER_EVERYWHERE && bare && !directory->has_map) return;
 
     VEC_PUSH(&directory->layers, (struct layer){kind, distribution_retain(distribution)});
-    bool single_on_map = bare && directory->map.root && !distribution->point_map;
+    bool single_on_map = bare && directory->has_map && !distribution->point_map;
     if (single_on_map || directory->layers.count > MAX_LAYERS) flatten(directory);
 }
 
@@ -195,7 +224,7 @@ bool directory_have(const struct directory *directory, const struct distribution
         if (layer->kind == LAYER_WRITTEN && box_overlaps(bounds, &distribution->bounds))
             return false;
     }
-    return !directory->map.root;
+    return !directory->has_map;
 }
 
 static bool any_overlaps(const box_list *boxes, const struct box *other) {
@@ -231,15 +260,15 @@ static void subtract_layer(struct directory *directory, const struct distributio
 
 static bool list_cell_owners(struct directory *directory, const struct box *box, int rank,
                              rank_box_list *sources) {
-    bool alone = true;
-    cellmap_find(&directory->map, box, &directory->cells);
-    VEC_EACH(found, &directory->cells) {
-        const struct directory_cell *cell = (struct directory_cell *)*found;
-        alone &= cell->owned && !cell->copies.count;
-        if (is_valid_on(cell, rank)) continue;
-        VEC_PUSH(sources, (struct rank_box){box_intersection(box, &cell->cell.box), cell->owner});
+    int64_t shared = box_volume(box);
+    const entry_list *cells = find_cells(directory, box);
+    VEC_EACH(each, cells) {
+        const struct directory_cell *cell = *each;
+        struct box part = box_intersection(box, &cell->entry.box);
+        if (!cell->copies.count) shared -= box_volume(&part);
+        if (!is_valid_on(cell, rank)) VEC_PUSH(sources, (struct rank_box){part, cell->owner});
     }
-    return alone;
+    return !shared;
 }
 
 bool directory_sources(struct directory *directory, const struct box *box, int rank,
@@ -259,7 +288,7 @@ bool directory_sources(struct directory *directory, const struct box *box, int r
         else if (rank != NO_RANK)
             subtract_layer(directory, &layer->distribution, rank);
     }
-    if (!directory->map.root) return alone && !rest->count;
+    if (!directory->has_map) return alone && !rest->count;
     VEC_EACH(part, rest)
         alone &= list_cell_owners(directory, part, rank, sources);
     return alone;
@@ -277,11 +306,10 @@ void directory_owned(struct directory *directory, const struct box *bounds, int 
             VEC_PUSH(owned, distribution_tile(&layer->distribution, *tile));
     }
     VEC_FREE(&tiles);
-    if (!directory->map.root) return;
 
-    cellmap_find(&directory->map, bounds, &directory->cells);
-    VEC_EACH(found, &directory->cells) {
-        const struct directory_cell *cell = (struct directory_cell *)*found;
-        if (cell->owned && cell->owner == rank) VEC_PUSH(owned, cell->cell.box);
+    const entry_list *cells = find_cells(directory, bounds);
+    VEC_EACH(each, cells) {
+        const struct directory_cell *cell = *each;
+        if (cell->owner == rank) VEC_PUSH(owned, cell->entry.box);
     }
 }

@@ -32,11 +32,13 @@ struct directory {
     int dims;
     struct box bounds;
     VEC(struct layer) layers;
-    struct cellmap map; /* with no root, what no layer covers is held everywhere */
+    bool has_map;       /* layers have been flattened into it */
+    struct cellmap map; /* what neither it nor a layer covers is held everywhere */
     struct digest map_key;
-    cell_list cells;          /* scratch */
-    box_list rest, next_rest; /* scratch */
-    struct read_scratch {     /* for plan_read */
+    struct index_counts counts;
+    entry_list cells, neighbours; /* scratch */
+    box_list rest, next_rest;     /* scratch */
+    struct read_scratch {         /* for plan_read */
         int_list tiles;
         int_list readers, owners; /* of the current tile */
         rank_box_list sources;

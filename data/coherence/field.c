@@ -112,7 +112,7 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     const struct plan *plan = &data->passing_plan;
     /* Single tasks change the directory's map itself, so this state will not recur, and its plan
      * is not cached. */
-    if (field->directory.map.root && !distribution->point_map)
+    if (field->directory.has_map && !distribution->point_map)
         plan_read(&data->passing_plan, &field->directory, distribution, data->rank);
     else
         plan = plan_for_read(field, distribution);

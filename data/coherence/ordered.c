@@ -102,7 +102,7 @@ static struct total subtree(const struct requirement *requirement, int tile, int
     struct total left = subtree(requirement, tile, first, middle);
     struct total right = subtree(requirement, tile, middle, end);
     const struct store *either = left.store ? left.store : right.store;
-    if (either) fold(requirement, left, right, &either->map.bounds);
+    if (either) fold(requirement, left, right, &either->frame.box);
     if (right.store) store_destroy(right.store);
     return left;
 }

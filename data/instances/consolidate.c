@@ -4,63 +4,51 @@
  * call has bound becomes stale. */
 #include "data/instances/private.h"
 
-/* This many instances over one cell, in one place, are thinned out. Halos alone can make four. */
+/* This many instances over one element, in one place, are thinned out. Halos alone can make four.
+ */
 enum { CROWD = 6 };
-
-typedef VEC(struct instance *) instance_list;
 
 static bool may_go(const struct instance *instance) {
     return !instance->allocation->attached && !instance->allocation->leased;
 }
 
-static void take_over(struct store *store, struct instance *successor, struct instance *old) {
-    cell_list *cells = store_carve(store, &old->box);
-    store->memory->sources.count = 0;
-    VEC_EACH(found, cells) {
-        const struct store_cell *cell = (struct store_cell *)*found;
-        if (cell->is_constant || cell_replica(*found, successor)->valid) continue;
-        if (cell_replica(*found, old)->valid) sources_add(store->memory, cell, old);
-    }
-    sources_bring_to(successor);
+static void take_over(struct instance *successor, struct instance *old) {
+    source_list parts = {0};
+    instance_written_parts(old, &parts);
+    VEC_EACH(part, &parts)
+        span_fetch(&(struct span){old->store, successor, part->box, NULL});
+    VEC_FREE(&parts);
     instance_retire(old);
 }
 
-/* Lists the instances that `fresh` covers, and the others in its most crowded cell. */
+/* Lists the instances that `fresh` covers, and some others that all share an element with it. */
 static void survey(struct store *store, const struct instance *fresh, instance_list *covered,
                    instance_list *crowd) {
-    instance_list here = {0};
-    cell_list *cells = store_carve(store, &fresh->box);
-    VEC_EACH(found, cells) {
-        const struct store_cell *cell = (struct store_cell *)*found;
-        here.count = 0;
-        VEC_EACH(replica, &cell->replicas) {
-            struct instance *other = replica->instance;
-            if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
-            if (!fresh->plain || !other->plain || !box_contains(&fresh->box, &other->box))
-                VEC_PUSH(&here, other);
-            else if (!memcmp(other->box.lo, cell->cell.box.lo, sizeof other->box.lo))
-                VEC_PUSH(covered, other); /* once, at its first cell */
+    struct box shared = fresh->box;
+    store_instances(store, &fresh->box, &store->memory->instances);
+    VEC_EACH(each, &store->memory->instances) {
+        struct instance *other = *each;
+        if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
+        if (fresh->plain && other->plain && box_contains(&fresh->box, &other->box)) {
+            VEC_PUSH(covered, other);
+        } else if (box_overlaps(&shared, &other->box)) {
+            shared = box_intersection(&shared, &other->box);
+            VEC_PUSH(crowd, other);
         }
-        if (here.count <= crowd->count) continue;
-        instance_list larger = here;
-        here = *crowd;
-        *crowd = larger;
     }
-    VEC_FREE(&here);
 }
 
-static bool is_needed(struct store *store, const struct instance *instance) {
-    cell_list *cells = store_carve(store, &instance->box);
-    VEC_EACH(cell, cells)
-        if (valid_only_in((struct store_cell *)*cell, instance)) return true;
-    return false;
+static bool is_needed(struct instance *instance) {
+    source_list *parts = &instance->store->memory->spare_sources;
+    instance_sole_parts(instance, parts);
+    return parts->count;
 }
 
 static void thin_out(struct store *store, const struct instance *fresh, instance_list *crowd) {
     struct box hull = fresh->box;
     size_t needed = 0;
     VEC_EACH(other, crowd) {
-        if (is_needed(store, *other)) {
+        if (is_needed(*other)) {
             hull = box_hull(&hull, &(*other)->box);
             crowd->at[needed++] = *other;
         } else {
@@ -81,9 +69,9 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     /* The store's bounds may include room for periodic margins. The hull extends into that room
      * only if the instances that it replaces did. */
     const struct frame *region = &store->info->frame;
-    bool within = store->map.dims == region->dims && box_contains(&region->box, &needed_hull) &&
-                  box_contains(&store->map.bounds, &region->box);
-    hull = box_intersection(&hull, within ? &region->box : &store->map.bounds);
+    bool within = store->frame.dims == region->dims && box_contains(&region->box, &needed_hull) &&
+                  box_contains(&store->frame.box, &region->box);
+    hull = box_intersection(&hull, within ? &region->box : &store->frame.box);
     /* On the GPU the budget limits the instances anyway, and making room could evict the ones
      * that are being merged. */
     struct memory *memory = store->memory;
@@ -92,26 +80,18 @@ static void thin_out(struct store *store, const struct instance *fresh, instance
     struct span merged = {store, NULL, hull, NULL};
     instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
     VEC_EACH(other, crowd)
-        take_over(store, merged.instance, *other);
+        take_over(merged.instance, *other);
 }
 
 /* Whether the instance only staged data to or from instances of another layout, which now have
  * all of its valid data. */
-static bool was_only_staging(struct store *store, const struct instance *instance) {
+static bool was_only_staging(struct store *store, struct instance *instance) {
     if (!instance->plain || instance->had_task || !may_go(instance)) return false;
-    bool has_any = false;
-    cell_list *cells = store_carve(store, &instance->box);
-    VEC_EACH(found, cells) {
-        if (!cell_replica(*found, instance)->valid) continue;
-        bool laid_out = false;
-        VEC_EACH(other, &((struct store_cell *)*found)->replicas) {
-            laid_out |= other->valid && !other->instance->plain &&
-                        other->instance->place == instance->place;
-        }
-        if (!laid_out) return false;
-        has_any = true;
-    }
-    return has_any;
+    bool is_laid_out = false;
+    store_instances(store, &instance->box, &store->memory->instances);
+    VEC_EACH(other, &store->memory->instances)
+        is_laid_out |= !(*other)->plain && (*other)->place == instance->place;
+    return is_laid_out && instance_valid_count(instance) && !is_needed(instance);
 }
 
 static void consolidate(struct store *store) {
@@ -129,13 +109,11 @@ static void consolidate(struct store *store) {
         covered.count = crowd.count = 0;
         survey(store, fresh, &covered, &crowd);
         VEC_EACH(old, &covered)
-            take_over(store, fresh, *old);
+            take_over(fresh, *old);
         if (crowd.count >= CROWD) thin_out(store, fresh, &crowd);
     }
     VEC_FREE(&covered);
     VEC_FREE(&crowd);
-    if (cellmap_is_fragmented(&store->map)) store_changed(store);
-    cellmap_coalesce(&store->map, store->memory->graph);
     store->to_consolidate_at = 0;
 }
 
@@ -146,12 +124,13 @@ void memory_consolidate(struct memory *memory) {
 }
 
 void memory_destroy(struct memory *memory) {
-    VEC_FREE(&memory->cells);
-    free(memory->lookup);
+    VEC_FREE(&memory->found);
+    cover_free(&memory->covers[0]);
+    cover_free(&memory->covers[1]);
     pages_destroy(&memory->pages);
     device_close(&host_device);
     VEC_FREE(&memory->freeings);
-    VEC_FREE(&memory->sources);
+    VEC_FREE(&memory->instances);
     VEC_FREE(&memory->spare_sources);
     VEC_FREE(&memory->parts);
     VEC_FREE(&memory->to_consolidate);

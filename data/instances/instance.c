@@ -55,7 +55,7 @@ static struct instance *add_member(struct allocation *allocation, struct store *
     tsr_view *shape = &instance->shape;
     memcpy(shape->lo, box->lo, sizeof shape->lo);
     memcpy(shape->hi, box->hi, sizeof shape->hi);
-    shape->dims = store->map.dims;
+    shape->dims = store->frame.dims;
     shape->dtype = store->info->dtype;
     shape->element_size = store->info->size;
     allocation->size = layout_arrange(layout, shape);
@@ -65,12 +65,7 @@ static struct instance *add_member(struct allocation *allocation, struct store *
 
 static void enrol(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
-    cell_list *cells = store_carve(store, &instance->box);
-    VEC_EACH(cell, cells) {
-        VEC_PUSH(&((struct store_cell *)*cell)->replicas,
-                 (struct replica){.instance = instance, .writer = allocator});
-    }
-    store_changed(store);
+    store_add_instance(instance, allocator);
     VEC_PUSH(&store->fresh, instance);
     instance->fresh_at = store->fresh.count;
     store_consolidate_later(store);
@@ -162,7 +157,7 @@ void instances_create(struct span *spans, int count, enum place place,
     for (int f = 0; f < count; f++)
         sizes[f] = spans[f].store->info->size;
     if (count > 1) chosen.record = layout_interleave(sizes, count, offsets);
-    if (spans->store->map.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR)
+    if (spans->store->frame.dims == 1 && chosen.orders & TSR_COLUMN_MAJOR)
         chosen.orders = TSR_ROW_MAJOR;
     for (int f = 0; f < count; f++) {
         spans[f].instance = add_member(allocation, spans[f].store, &spans->box, &chosen);
@@ -200,26 +195,6 @@ static bool run_free(struct node *node, struct queue *queue) {
     return true;
 }
 
-static void drop_replicas(struct instance *instance) {
-    cell_list *cells = store_carve(instance->store, &instance->box);
-    VEC_EACH(found, cells) {
-        struct store_cell *cell = (struct store_cell *)*found;
-        struct replica *replica = cell_replica(*found, instance);
-        free(replica->readers.at);
-        cell->replicas.count--;
-        memmove(replica, replica + 1,
-                (size_t)(cell->replicas.at + cell->replicas.count - replica) * sizeof *replica);
-
-        /* If that was the cell's last valid replica, this rank no longer holds the cell, and any
-         * value will do. */
-        bool kept = cell->is_constant;
-        VEC_EACH(other, &cell->replicas)
-            kept |= other->valid;
-        if (!kept) cell->value = (struct element){.large = NULL};
-        cell->is_constant |= !kept;
-    }
-}
-
 node_id instance_retire(struct instance *instance) {
     struct store *store = instance->store;
     struct memory *memory = store->memory;
@@ -237,11 +212,9 @@ node_id instance_retire(struct instance *instance) {
     node->memory = memory;
     node->instance = instance;
     node->allocation = allocation->members ? NULL : allocation;
-    span_refresh(&(struct span){store, instance, instance->box, NULL}); /* follows all its users */
+    store_remove_instance(instance);
     node_depend(memory->graph, allocation->last_leaver);
     allocation->last_leaver = node_current(memory->graph);
-    drop_replicas(instance);
-    store_changed(store);
 
     if (node->allocation && !allocation->attached) {
         node_weigh(memory->graph, allocation->size);
@@ -258,7 +231,7 @@ struct instance *store_attach(struct store *store, const struct box *box,
                                       .alignment = address & -address,
                                       .place = buffer->place,
                                       .attached = true};
-    int dims = store->map.dims;
+    int dims = store->frame.dims;
     bool by_columns = buffer->order == TSR_COLUMN_MAJOR && dims > 1;
     struct layout layout = {.orders = by_columns ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR};
     struct instance *instance = add_member(allocation, store, box, &layout);

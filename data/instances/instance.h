@@ -1,6 +1,8 @@
 /* Instances, and what nodes do with them while they run. */
 #pragma once
 
+#include "data/instances/dependences.h"
+#include "data/instances/validity.h"
 #include "regions/regions.h"
 #include "scheduler/scheduler.h"
 #include "transport/job/job.h"
@@ -28,7 +30,10 @@ struct allocation {
 
 /* A box of one field, in one layout. */
 struct instance {
-    struct box box;
+    union {
+        struct box box;
+        struct box_entry entry; /* in its store's index */
+    };
     struct allocation *allocation;
     size_t offset;
     uint64_t serial; /* no other instance ever has it */
@@ -41,7 +46,14 @@ struct instance {
     struct store *store;
     struct instance *next_member;
     size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */
+    struct dependences dependences;
+
+    /* These belong to validity.c. */
+    int64_t valid_counts[2]; /* of elements that are constant, and of those that are not */
+    struct box known_valid;  /* the last box that was found valid, if it still is */
 };
+
+typedef VEC(struct instance *) instance_list;
 
 /* Some elements of a box, in the order in which they are packed. Only for host memory. */
 struct index_list {
@@ -70,14 +82,6 @@ struct user_op {
     int size;
 };
 
-/* Where a box's values can be copied from. */
-struct source {
-    struct box box;
-    struct instance *instance; /* NULL if it is constant */
-    struct element value;
-};
-typedef VEC(struct source) source_list;
-
 /* What all of a rank's stores share. */
 struct memory {
     struct graph *graph;
@@ -104,9 +108,12 @@ struct memory {
     }) freeings;
     node_id last_to_wait; /* the last allocating node that had to wait for `freeings` */
 
-    cell_list cells; /* scratch, like those that follow */
-    struct cell_lookup *lookup;
-    source_list sources, spare_sources;
+    struct index_counts index_counts;
+
+    entry_list found; /* scratch, like those that follow */
+    struct cover covers[2];
+    instance_list instances;
+    source_list spare_sources;
     rank_box_list parts;
     VEC(struct store *) to_consolidate;
 
@@ -115,8 +122,8 @@ struct memory {
 };
 
 /* A number that nothing else has had. Stores, instances, reductions and the versions of a store's
- * cells all get their identity here. A replay cannot make any of those, so a recording is invalid
- * if a number was drawn while it was made. */
+ * instances all get their identity here. A replay cannot make any of those, so a recording is
+ * invalid if a number was drawn while it was made. */
 static inline uint64_t memory_new_serial(struct memory *memory) {
     return ++memory->last_serial;
 }

@@ -1,3 +1,3 @@
 library_sources += files(
-  'bind.c', 'budget.c', 'consolidate.c', 'instance.c', 'lookup.c', 'move.c', 'mover.c',
-  'recording.c', 'store.c')
+  'bind.c', 'budget.c', 'consolidate.c', 'dependences.c', 'instance.c', 'lookup.c', 'move.c', 'mover.c',
+  'recording.c', 'store.c', 'validity.c')

@@ -3,40 +3,31 @@
 
 #include "data/instances/recording.h"
 
-static inline struct replica *cell_replica(const struct cell *cell,
-                                           const struct instance *instance) {
-    struct replica *replica = ((const struct store_cell *)cell)->replicas.at;
-    while (replica->instance != instance)
-        replica++;
-    return replica;
-}
-
 static inline bool elements_equal(struct element a, struct element b) {
     return !memcmp(a.bytes, b.bytes, sizeof a.bytes);
 }
 
 /* ---- store.c ---- */
 
-/* The box's cells, in the memory's scratch list. */
-cell_list *store_carve(struct store *store, const struct box *box);
+/* Replaces the list's contents with the instances that overlap a box. */
+void store_instances(const struct store *store, const struct box *box, instance_list *instances);
+
+/* The users of a new instance follow `allocator`, if it is not 0. Removing an instance forgets what
+ * is valid in it, and makes the node that is being built follow all its users. */
+void store_add_instance(struct instance *instance, node_id allocator);
+void store_remove_instance(struct instance *instance);
+
 void store_consolidate_later(struct store *store);
 
-/* Call this when a store's cells or replicas have moved. It invalidates the store's lookups. */
+/* Call this when a store's instances have changed. It invalidates lookups and recordings. */
 static inline void store_changed(struct store *store) {
     store->version = memory_new_serial(store->memory);
 }
 
-/* ---- lookup.c ---- */
-
-const struct cell_lookup *span_lookup(const struct span *span); /* in the memory's scratch */
-
 /* ---- bind.c ---- */
 
-/* Adds a cell to the memory's scratch list of sources, joined to its neighbours if it can be. */
-void sources_add(struct memory *memory, const struct store_cell *cell, struct instance *instance);
-void sources_bring_to(struct instance *instance);
-
-bool valid_only_in(const struct store_cell *cell, const struct instance *instance);
+/* Submits the copies and fills that make the parts valid in an instance. */
+void sources_bring_to(struct instance *instance, const source_list *parts);
 
 /* Copies the data that is valid only in this instance to plain instances in `place`. */
 void instance_save(struct instance *instance, enum place place);

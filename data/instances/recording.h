@@ -1,49 +1,44 @@
 /* A recording of what one call did to this rank's stores, and of the nodes that it made.
  *
- * Those effects depend only on the call, the replicated state, and the cells that the call looks
- * at. So a recording keeps each cell's state as it was first seen. If the cells are later in the
- * same states, and their stores have not changed, then replaying the recording has the effect of
- * the call. */
+ * Those effects depend only on the call, the replicated state, the stores' instances, and what is
+ * valid in the boxes that the call looks at. If those are later as the recording found them, then
+ * replaying it has the effect of the call. Dependences and joins are not recorded, but are found
+ * again from the boxes that each node uses. */
 #pragma once
 
-#include "data/instances/lookup.h"
+#include "data/instances/store.h"
 
 struct recorded_node {
     size_t model;                     /* its position among the models */
     void (*renew)(struct node *node); /* finishes a copy of it; or NULL */
-    size_t first, reads, end; /* in `replicas`: reads from `first`, then writes from `reads` */
+    size_t first, end;                /* in `uses` */
 };
 
 struct store_recording {
     VEC(struct seen_store {
-        const struct store *store;
+        struct store *store;
         uint64_t version;
+        validity_key key;            /* the last of the whole store that was found to fit */
+        validity_key difference;     /* that the changes make */
+        struct change_list *changes; /* or NULL */
+        struct box hull;             /* of all that the call looked at */
+        validity_key hull_key;
+        validity_key unfit_key; /* the last that was found not to fit */
     }) stores;
-    VEC(struct flag {
-        bool *at;
-        bool is;
-    }) flags_before,
-        flags_after;
-    VEC(struct value {
-        struct element *at;
-        struct element is;
-    }) values_before,
-        values_after;
     VEC(struct recorded_node) nodes;
     VEC(max_align_t) models;
-    VEC(struct replica *) replicas;
+    VEC(struct box_use *) uses;
     VEC(struct allocation *) on_gpu;
 
     /* While it is being recorded. */
     struct memory *memory;
     uint64_t serial;
     node_id first_node;
+    size_t joins;
     bool is_invalid;
-    VEC(struct replica *) written; /* by the node that is being built */
-    VEC(struct store_cell *) cells;
 };
 
-/* A call can be recorded only if it makes and frees no instance or cell, and record_node is
+/* A call can be recorded only if it makes and frees no instance, and record_node is
  * called for each of its nodes. store_recording_stop returns whether that was so. A recording
  * starts zeroed, and recording over an old one reuses its memory. */
 void store_recording_start(struct store_recording *recording, struct memory *memory);
@@ -66,16 +61,24 @@ static inline node_id memory_submit(struct memory *memory, void (*renew)(struct 
 }
 
 /* For instances/ itself. */
-void record_cells(struct store_recording *recording, const struct store *store,
-                  const cell_list *cells);
-void record_access(struct store_recording *recording, const struct cell_lookup *lookup,
-                   bool writes);
+void record_box(struct store_recording *recording, struct store *store, const struct box *box);
+void record_change(struct store_recording *recording, struct store *store,
+                   const struct validity_change *change);
+void record_use(struct store_recording *recording, const struct span *span, struct box_use *use);
 
-/* Returns false unless the cells are as the recording found them. Otherwise sets them to the
+/* Returns false unless the stores are as the recording found them. Otherwise sets them to the
  * recording's final state, and the caller must then submit each recorded node, or do its work at
  * once. The recording's stores must all still exist. */
 bool store_recording_apply(const struct store_recording *recording);
 bool recorded_node_is_ready(const struct store_recording *recording,
                             const struct recorded_node *recorded); /* it has no node to wait for */
+
+/* For a task, before node_copy. */
+static inline void recorded_node_prepare(const struct store_recording *recording,
+                                         const struct recorded_node *recorded) {
+    for (size_t u = recorded->first; u < recorded->end; u++)
+        use_prepare(recording->uses.at[u]);
+}
+
 void recorded_node_submit(const struct store_recording *recording,
                           const struct recorded_node *recorded); /* after node_copy */

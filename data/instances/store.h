@@ -2,14 +2,13 @@
  * this is private to the rank, and is kept by the thread that launches.
  *
  * An instance is memory for one box of a field, on the host or the GPU, in one layout. A store has
- * all of a field's instances on this rank. It cuts the field into disjoint boxes, called cells. For
- * each instance that covers it, a cell has a replica, which says whether that instance's copy is
- * valid, and which nodes last wrote and read it. A cell that has only been filled is constant, and
- * needs no instance. A span is a box within one instance.
+ * all of a field's instances on this rank, in a spatial index. A span is a box within one instance.
+ * The store knows which boxes are valid in which instances, or have only been filled and need no
+ * instance; see validity.h. Each instance knows which nodes use it; see dependences.h.
  *
  * To give a node its data: call memory_unprotect, bind a span, fetch it if the node reads, create
  * the node, and note the span as read or written. For example, a CPU task has written [0, 100), and
- * a GPU task reads [0, 50). Binding makes an instance on the GPU and cuts the cell in two. Fetching
+ * a GPU task reads [0, 50). Binding makes an instance on the GPU. Fetching
  * submits an upload that follows the CPU task, and noting the read makes the GPU task follow that.
  *
  * When the GPU's budget is full, binding evicts the instances that were used longest ago. */
@@ -32,8 +31,10 @@ struct store {
     struct memory *memory;
     const struct field_info *info;
     uint64_t serial;
-    struct cellmap map;
-    uint64_t version;         /* see lookup.h; unique among all stores */
+    struct frame frame;
+    struct box_index instances;
+    uint64_t version; /* new whenever an instance is made or retired; unique among all stores */
+    struct validity validity;
     struct instance *landing; /* the array of a read in progress; host spans within it bind to it */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last consolidated */
@@ -76,13 +77,17 @@ void span_read(const struct span *span);
 void span_write(const struct span *span);
 void spans_use(const struct span *spans, size_t count, bool writes);
 
+/* The same for a task, in two steps. The first comes before the node is created, and may submit a
+ * join for it to follow. */
+struct box_use *span_prepare(const struct span *span, bool writes);
+void span_use(const struct span *span, struct box_use *use);
+
 /* Like span_write, for a node that copies in what other instances hold, and so leaves
  * them valid. */
 void span_refresh(const struct span *span);
 
-/* Submits a node that does nothing but stand for a use of the spans, and follow some others. */
-node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes,
-                   const node_id *after, size_t after_count);
+/* Submits a node that does nothing but stand for a use of the spans. */
+node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, bool writes);
 
 /* Folds the elements of `from` that are not constant into `to`. The fold runs where `from` has
  * them, on the host or the GPU, if possible. */

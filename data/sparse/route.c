@@ -105,7 +105,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                      peer_buffer *peer_buffers) {
     const struct footprint *footprint = shuffle->footprint;
     const struct packed_buffer *packed_buffer = &shuffle->packed_buffers->at[s];
-    struct frame view = {packed_buffer->store->map.dims, packed_buffer->store->map.bounds};
+    struct frame view = packed_buffer->store->frame;
     int tile_count = distribution_tile_count(shuffle->owners);
     run_part_list run_parts = {0};
     for (size_t slot = packed_buffer->first; slot < packed_buffer->end; slot++)

@@ -16,7 +16,7 @@ static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
     route->packed_buffers.count = 0;
     VEC_EACH(packed_buffer, shuffle->packed_buffers) {
         struct span span =
-            store_bind(packed_buffer->store, &packed_buffer->store->map.bounds, PLACE_HOST);
+            store_bind(packed_buffer->store, &packed_buffer->store->frame.box, PLACE_HOST);
         if (!gathers) span_fetch(&span);
         VEC_PUSH(&route->packed_buffers, span);
     }
@@ -98,7 +98,7 @@ static bool gather_constant(const struct shuffle *shuffle) {
         !store_is_constant(shuffle->dense, &shuffle->owners->bounds, &value))
         return false;
     VEC_EACH(packed_buffer, shuffle->packed_buffers)
-        store_fill(packed_buffer->store, &packed_buffer->store->map.bounds, value);
+        store_fill(packed_buffer->store, &packed_buffer->store->frame.box, value);
     return true;
 }
 

@@ -235,7 +235,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
                  (struct span){field->store, store_attach(field->store, &box, &buffer),
                                point_box(&attachment->core, pieces->points.at[at]), NULL});
     }
-    spans_mark(rt->graph, attachment->spans.at, attachment->spans.count, true, NULL, 0);
+    spans_mark(rt->graph, attachment->spans.at, attachment->spans.count, true);
     field->state.attachments++;
     VEC_PUSH(&rt->api->attachments, attachment);
     return attachment;

@@ -103,7 +103,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
         if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
     }
     graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
-                                     privilege != TSR_PRIVILEGE_READ, NULL, 0));
+                                     privilege != TSR_PRIVILEGE_READ));
     if (privilege == TSR_PRIVILEGE_READ && !graph_failed(rt->graph)) take_sample(lease);
     field->state.leased = true;
     table_insert(&rt->api->leases, lease->entry, lease);

@@ -124,7 +124,7 @@ static bool acquire(struct host_call *call, const char *name) {
                              &(struct purpose){.task_name = "", .on_gpu = field->state.on_gpu});
     if (!call->here) return false;
     call->store = requirement->ghost_copy ? requirement->ghost_copy->slots[0] : field->store;
-    call->box = requirement->ghost_copy ? call->store->map.bounds : region->box;
+    call->box = requirement->ghost_copy ? call->store->frame.box : region->box;
     return true;
 }
 

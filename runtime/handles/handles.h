@@ -70,9 +70,9 @@ struct tsr_region {
         distribution;  /* on its home: the rank of a single task that writes it, by default */
     struct sets *sets; /* if it is sparse, it is piece `piece` of these; its partition owns them */
     int piece;
-    struct sets *packing;         /* made if it is dense and is used packed */
-    int64_t volume;               /* of the box */
-    struct cell_lookup **lookups; /* for each field: where single tasks last found it; or NULL */
+    struct sets *packing;    /* made if it is dense and is used packed */
+    int64_t volume;          /* of the box */
+    struct lookup **lookups; /* for each field: where single tasks last found it; or NULL */
     bool in_piece;
     struct digest key;
     struct digest entry; /* in its parent's table, or the runtime's */

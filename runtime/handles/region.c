@@ -1,4 +1,5 @@
 /* Regions and subregions. */
+#include "data/instances/lookup.h"
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
@@ -76,7 +77,7 @@ void region_drop(void *site, void *object) {
     if (region->packing) root_drop_ghost_copies(region->root, region->packing);
     sets_release(region->packing);
     for (int f = 0; region->lookups && f < region->fields->count; f++)
-        free(region->lookups[f]);
+        lookup_free(region->lookups[f]);
     free((void *)region->lookups);
     if (region->kind == REGION_WHOLE) root_destroy(region->root);
     handle_destroy(&region->handle, *(tsr_site *)site);

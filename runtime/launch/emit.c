@@ -10,7 +10,6 @@ void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t p
     launch->work.plan = plan;
     launch->work.point_bytes = point_bytes;
     launch->work.shared_args = NULL;
-    launch->work.common = NULL;
     if (args->size > ARGS_IN_NODE) launch->work.shared_args = memory_clone(args->data, args->size);
 }
 
@@ -61,16 +60,16 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     uint64_t zeros;
     if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
 
+    struct box_use *uses[TSR_MAX_ACCESSES];
+    for (int o = 0; o < request->operand_count; o++)
+        uses[o] = spans[o].instance ? span_prepare(&spans[o], operand_writes(&request->operands[o]))
+                                    : NULL;
+
     describe(&draft.node, request, work);
     task_node_create(&draft.node, &request->desc, work->length, work->worker);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, request->desc.args.size);
     for (int o = 0; o < request->operand_count; o++)
-        if (spans[o].instance)
-            (operand_writes(&request->operands[o]) ? span_write : span_read)(&spans[o]);
-    if (work->common) {
-        node_depend(rt->graph, work->common->gate);
-        VEC_PUSH(work->common->readers, node_current(rt->graph));
-    }
+        if (uses[o]) span_use(&spans[o], uses[o]);
     if (request->task->effects) {
         node_depend(rt->graph, rt->launches->last_effect);
         rt->launches->last_effect = node_current(rt->graph);

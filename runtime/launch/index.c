@@ -17,8 +17,6 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
 
-    common_reads_open(&launch->common, request, plan);
-    if (launch->common.count) work->common = &launch->common;
     for (size_t b = 0; b < plan->batches.count; b++) {
         size_t first = (size_t)plan->batches.at[b].first;
         work->batch = plan->batches.at[b];
@@ -35,7 +33,6 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
         }
         emit_work(request, work, spans);
     }
-    common_reads_close(&launch->common, request->rt->graph);
     work_end(launch);
 }
 

@@ -24,10 +24,9 @@
 /* What this layer keeps from one launch to the next. */
 struct launch_state {
     struct cache plans;
-    bool asks_priority;       /* of the mapper, for each launch */
-    node_id last_effect;      /* the last task with .effects, which the next one follows */
-    node_list common_readers; /* scratch */
-    struct drawing *drawing;  /* NULL except on rank 0, under TSR_GRAPH */
+    bool asks_priority;      /* of the mapper, for each launch */
+    node_id last_effect;     /* the last task with .effects, which the next one follows */
+    struct drawing *drawing; /* NULL except on rank 0, under TSR_GRAPH */
 };
 
 /* These need the graph and the mapper. They leave the drawing alone. */
@@ -235,21 +234,6 @@ struct distribution margins_sources(const struct operand_request *operand,
                                     const struct distribution *distribution);
 void margins_fill(const struct operand_request *operand, const struct box *piece, enum place place);
 
-/* ---- operands.c: regions that all points read ---- */
-
-struct common_reads {
-    uint64_t operands; /* a mask */
-    size_t count;
-    struct span spans[TSR_MAX_ACCESSES];
-    node_id gate;
-    node_list *readers; /* the runtime's, for reuse */
-};
-
-void common_reads_open(struct common_reads *common, const struct request *request,
-                       const struct launch_plan *plan);
-struct instance *common_read_instance(const struct common_reads *common, int index);
-void common_reads_close(struct common_reads *common, struct graph *graph);
-
 /* ---- emit.c: region requirements ---- */
 
 /* What one task node is to do. */
@@ -259,7 +243,6 @@ struct work {
     int worker; /* the preferred one */
     enum length length;
     struct variant *variant;
-    struct common_reads *common; /* or NULL */
     const uint8_t *orders;
     const struct box *boxes; /* for each operand: the hull of the batch's pieces */
     const void *shared_args; /* if they are too large to copy into each node */
@@ -278,7 +261,6 @@ struct launch {
     const struct footprint
         *footprints[TSR_MAX_ACCESSES]; /* even of requirements that became dense */
     struct work work;
-    struct common_reads common;
 };
 
 /* In this order. Only the first can refuse. */

@@ -59,10 +59,6 @@ static void bind_laid_out(const struct request *request, const struct work *work
     spans_bind(spans + o, count, place, &layout);
 }
 
-static bool is_common(const struct work *work, int index) {
-    return work->common && work->common->operands >> index & 1;
-}
-
 static uint64_t bind_operands(const struct request *request, const struct work *work,
                               enum place place, struct span *spans, struct operand *operands) {
     int group[TSR_MAX_ACCESSES];
@@ -75,7 +71,7 @@ static uint64_t bind_operands(const struct request *request, const struct work *
         const struct access_layout *stated =
             work->variant->layout_count ? variant_layout(work->variant, operand->access) : NULL;
         struct span *span = &spans[o];
-        bool has_data = span->store && !box_empty(&span->box) && !is_common(work, o);
+        bool has_data = span->store && !box_empty(&span->box);
         if (has_data && stated)
             bind_laid_out(request, work, o, stated, place, spans);
         else if (aliased >> o & 1)
@@ -100,8 +96,7 @@ static uint64_t bind_operands(const struct request *request, const struct work *
      * instance that is already bound, and so protected. */
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
-        struct instance *instance =
-            is_common(work, o) ? common_read_instance(work->common, o) : spans[o].instance;
+        struct instance *instance = spans[o].instance;
         if (instance && !instance->had_task) instance->had_task = true;
         operands[o] = (struct operand){.instance = instance,
                                        .info = operand->field->info,
@@ -180,49 +175,4 @@ bool operands_bind(const struct request *request, const struct work *work, enum 
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
     *zeros = bind_operands(request, work, place, spans, operands);
     return true;
-}
-
-/* ---- Common reads ----
- *
- * Regions that all of a launch's points read whole. If p points each followed its p writers, that
- * would be p^2 edges. So one node before them follows the writers, and one after them stands for
- * their reads. This is for the host only, whose instances stay put during a launch. */
-
-enum { FROM_NODES = 8, FROM_CELLS = 16 };
-
-void common_reads_open(struct common_reads *common, const struct request *request,
-                       const struct launch_plan *plan) {
-    common->count = 0;
-    common->operands = 0;
-    if (plan->batches.count < FROM_NODES || plan->any_on_gpu || request->shares_fields ||
-        request->task->has_layouts)
-        return;
-    for (int o = 0; o < request->operand_count; o++) {
-        const struct operand_request *operand = &request->operands[o];
-        const struct distribution *distribution = &plan->domain.distributions[o];
-        struct store *store = operand->field->store;
-        if (operand->privilege != TSR_PRIVILEGE_READ || operand->sets ||
-            distribution_tile_count(distribution) > 1 || box_empty(&distribution->bounds) ||
-            store->map.cell_count < FROM_CELLS)
-            continue;
-        struct span *span = &common->spans[common->count++];
-        *span = store_bind(store, &distribution->bounds, PLACE_HOST);
-        span_fetch(span);
-        common->operands |= UINT64_C(1) << o;
-    }
-    if (!common->count) return;
-    common->gate = spans_mark(request->rt->graph, common->spans, common->count, false, NULL, 0);
-    common->readers = &request->rt->launches->common_readers;
-    common->readers->count = 0;
-}
-
-struct instance *common_read_instance(const struct common_reads *common, int index) {
-    return common->spans[__builtin_popcountll(common->operands & ((UINT64_C(1) << index) - 1))]
-        .instance;
-}
-
-void common_reads_close(struct common_reads *common, struct graph *graph) {
-    if (!common->count) return;
-    spans_mark(graph, common->spans, common->count, false, common->readers->at,
-               common->readers->count);
 }

@@ -159,5 +159,4 @@ void launches_open(tsr_runtime *rt) {
 
 void launches_close(tsr_runtime *rt) {
     cache_clear(&rt->launches->plans);
-    VEC_FREE(&rt->launches->common_readers);
 }

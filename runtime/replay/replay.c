@@ -32,6 +32,7 @@ static void replay_task(const struct store_recording *stores, const struct recor
         (graph_catch_up(graph) || recorded_node_is_ready(stores, recorded)))
         done = task_node_run_here(model, graph);
     if (done == model->count) return;
+    recorded_node_prepare(stores, recorded);
     struct task_node *node =
         (struct task_node *)node_copy(graph, recorded_node_model(stores, recorded));
     task_node_find_args(node);

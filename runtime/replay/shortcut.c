@@ -7,7 +7,7 @@
 #include "runtime/replay/replay.h"
 
 struct shortcut {
-    const struct cell_lookup *lookups[TSR_MAX_ACCESSES];
+    struct lookup *lookups[TSR_MAX_ACCESSES];
     struct field *fields[TSR_MAX_ACCESSES];
     struct box boxes[TSR_MAX_ACCESSES];
     uint64_t writes; /* a mask of operands */
@@ -28,7 +28,7 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
 
     for (int f = 0; f < region->fields->count; f++) {
         struct field *field = region->fields->at[f];
-        const struct cell_lookup *lookup = region->lookups[f];
+        struct lookup *lookup = region->lookups[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
         if (!lookup_serves(lookup, field->store, place, !sets_all) || !field_is_resolved(field) ||
             field->state.leased)
@@ -37,7 +37,7 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
         shortcut->lookups[o] = lookup;
         shortcut->fields[o] = field;
         shortcut->boxes[o] = region->box;
-        shortcut->draft.node.operands[o] = (struct operand){.instance = lookup->instance,
+        shortcut->draft.node.operands[o] = (struct operand){.instance = lookup->span.instance,
                                                             .info = field->info,
                                                             .access = (uint8_t)index,
                                                             .privilege = (uint8_t)privilege,
@@ -57,7 +57,7 @@ static bool has_two_copies(const struct shortcut *shortcut) {
         for (int o = 0; o < shortcut->count; o++)
             if (shortcut->fields[o] == shortcut->fields[w] &&
                 box_overlaps(&shortcut->boxes[o], &shortcut->boxes[w]) &&
-                shortcut->lookups[o]->instance != shortcut->lookups[w]->instance)
+                shortcut->lookups[o]->span.instance != shortcut->lookups[w]->span.instance)
                 return true;
     }
     return false;
@@ -66,17 +66,22 @@ static bool has_two_copies(const struct shortcut *shortcut) {
 static bool is_free(const struct shortcut *shortcut, struct graph *graph) {
     if (graph_catch_up(graph)) return true;
     for (int o = 0; o < shortcut->count; o++)
-        if (!lookup_is_free(shortcut->lookups[o], graph, shortcut->writes >> o & 1)) return false;
+        if (!use_is_free(lookup_use(shortcut->lookups[o], shortcut->writes >> o & 1))) return false;
     return true;
 }
 
 static void submit(tsr_runtime *rt, const struct shortcut *shortcut, const tsr_launch_desc *desc,
                    enum length length) {
-    struct memory *memory = &rt->data->memory;
+    for (int o = 0; o < shortcut->count; o++) {
+        struct lookup *lookup = shortcut->lookups[o];
+        if (lookup->place == PLACE_GPU)
+            budget_protect(&rt->data->memory, lookup->span.instance->allocation);
+        use_prepare(lookup_use(lookup, shortcut->writes >> o & 1));
+    }
     task_node_create(&shortcut->draft.node, desc, length,
                      worker_for_key(rt, shortcut->written_key));
     for (int o = 0; o < shortcut->count; o++)
-        lookup_use(shortcut->lookups[o], memory, shortcut->writes >> o & 1);
+        use_add_node(shortcut->lookups[o]->uses[shortcut->writes >> o & 1], rt->graph);
     node_submit(rt->graph);
 }
 
@@ -108,7 +113,7 @@ static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     bool here = length == LENGTH_TINY && desc->priority >= 0 && is_free(&shortcut, rt->graph);
     for (uint64_t left = shortcut.writes; left; left &= left - 1) {
         field_note_local_write(shortcut.fields[__builtin_ctzll(left)], task->on_gpu);
-        if (here) lookup_written(shortcut.lookups[__builtin_ctzll(left)]);
+        lookup_note_write(shortcut.lookups[__builtin_ctzll(left)]);
     }
     if (here) {
         node->node.brief = true;
@@ -134,7 +139,7 @@ static void keep_lookups(const struct single_launch *single) {
         tsr_region *region = (tsr_region *)operand->region;
         if (!spans[o].instance) continue;
         if (!region->lookups)
-            region->lookups = NEW_ARRAY(struct cell_lookup *, (size_t)region->fields->count);
+            region->lookups = NEW_ARRAY(struct lookup *, (size_t)region->fields->count);
         lookup_keep(&region->lookups[o - operand->first], &spans[o]);
     }
 }

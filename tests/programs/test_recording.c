@@ -26,7 +26,7 @@ static struct reduction *reduce(struct field *field, tsr_op op) {
     return field_reduction(field, &whole, op, false);
 }
 
-static void fill_cells(struct field *field) {
+static void fill_whole(struct field *field) {
     store_fill(field->store, &WHOLE, element_from_bytes(&(double){3}, sizeof(double)));
 }
 
@@ -38,8 +38,9 @@ static void resume_reduction(struct field *field) {
     reduce(field, TSR_MAX);
 }
 
-static void split_cell(struct field *field) {
-    store_fill(field->store, &(struct box){{0, 0, 0, 0}, {SIZE / 2, 1, 1, 1}}, (struct element){0});
+static void fill_half(struct field *field) {
+    store_fill(field->store, &(struct box){{0, 0, 0, 0}, {SIZE / 2, 1, 1, 1}},
+               element_from_bytes(&(double){3}, sizeof(double)));
 }
 
 static void make_instance(struct field *field) {
@@ -60,7 +61,7 @@ static void drop_reductions(struct field *field) {
 }
 
 static void submit_other_node(struct field *field) {
-    spans_mark(field->store->memory->graph, NULL, 0, false, NULL, 0);
+    spans_mark(field->store->memory->graph, NULL, 0, false);
 }
 
 /* Records the change as a launch's would be. Returns whether the recording may be replayed. */
@@ -71,7 +72,6 @@ static bool can_be_replayed(void (*change)(struct field *field)) {
     struct reduction *spare = reduce(field, TSR_MAX);
     field->pending.count = 0;
     reduction_recycle(field, spare);
-    store_fill(field->store, &WHOLE, (struct element){0}); /* cuts off the room for margins */
 
     struct snapshot before = {0}, after = {0};
     struct store_recording stores = {0};
@@ -92,10 +92,10 @@ static bool can_be_replayed(void (*change)(struct field *field)) {
 
 static void test_each_change_is_recorded_or_drops_the_recording(void **state) {
     (void)state;
-    assert_true(can_be_replayed(fill_cells));
+    assert_true(can_be_replayed(fill_whole));
     assert_true(can_be_replayed(move_to_gpu));
     assert_true(can_be_replayed(resume_reduction));
-    assert_false(can_be_replayed(split_cell));
+    assert_true(can_be_replayed(fill_half));
     assert_false(can_be_replayed(make_instance));
     assert_false(can_be_replayed(make_reduction));
     assert_false(can_be_replayed(add_buffer));
@@ -174,7 +174,7 @@ static void program_step(const struct program *program, unsigned choice) {
     assert_int_equal(tsr_error(rt), TSR_OK);
 }
 
-/* Instances and cells depend on how points were batched, and so on timing. This does not. */
+/* Instances depend on how points were batched, and so on timing. This does not. */
 static void assert_same_state(const struct field *a, const struct field *b) {
     assert_memory_equal(&a->state, &b->state, sizeof a->state);
     assert_int_equal(!a->spare, !b->spare);
@@ -182,9 +182,9 @@ static void assert_same_state(const struct field *a, const struct field *b) {
     for (size_t p = 0; p < a->pending.count; p++)
         assert_memory_equal(&a->pending.at[p]->state, &b->pending.at[p]->state,
                             sizeof a->pending.at[p]->state);
-    for (int64_t at[TSR_MAX_DIMS] = {0}; at[0] < SIZE; at[0]++)
-        assert_int_equal(((struct store_cell *)cellmap_at(&a->store->map, at))->is_constant,
-                         ((struct store_cell *)cellmap_at(&b->store->map, at))->is_constant);
+    for (struct box at = {.hi = {1, 1, 1, 1}}; at.lo[0] < SIZE; at.lo[0]++, at.hi[0]++)
+        assert_int_equal(store_is_constant(a->store, &at, &(struct element){0}),
+                         store_is_constant(b->store, &at, &(struct element){0}));
 }
 
 static void test_fast_paths_leave_the_state_that_analysis_does(void **state) {

@@ -167,111 +167,157 @@ static void test_subtraction_leaves_what_no_tile_covers(void **state) {
 /* ---- Cell maps. A colour is on the heap, so that sanitizers see any mistake in owning it. ---- */
 
 struct painted {
-    struct cell cell;
+    struct box_entry entry;
     int *colour;
 };
 
 #define COLOUR(cell) (((struct painted *)(cell))->colour)
 
-static void unshare_colour(struct cell *clone) {
+static void unshare_colour(void *clone) {
     COLOUR(clone) = memory_clone(COLOUR(clone), sizeof(int));
 }
 
-static void free_colour(struct cell *cell) {
+static void free_painted(void *cell) {
     free(COLOUR(cell));
+    free(cell);
 }
 
-static bool same_colour(void *context, struct cell *a, struct cell *b) {
+static bool same_colour(const void *a, const void *b) {
     return *COLOUR(a) == *COLOUR(b);
 }
 
-static const struct cell_type painted = {sizeof(struct painted), unshare_colour, free_colour,
-                                         same_colour};
+static const struct cell_type painted = {sizeof(struct painted), same_colour, unshare_colour,
+                                         free_painted};
 
-static void paint(struct cellmap *map, const struct box *box, int colour, int *colours) {
-    cell_list cells = {0};
-    int64_t volume = 0;
-    cellmap_split(map, box, &cells);
-    VEC_EACH(cell, &cells) {
-        assert_true(box_contains(box, &(*cell)->box));
-        volume += box_volume(&(*cell)->box);
-        *COLOUR(*cell) = colour;
-    }
-    assert_int_equal(volume, box_volume(box));
-    VEC_FREE(&cells);
-    for (int64_t e = 0; e < volume; e++)
-        colours[frame_index(&(struct frame){map->dims, map->bounds}, element_of(box, e).lo)] =
-            colour;
-}
-
-static void assert_colours(struct cellmap *map, const int *colours) {
-    for (int64_t e = 0; e < box_volume(&map->bounds); e++) {
-        struct box element = element_of(&map->bounds, e);
-        struct cell *cell = cellmap_at(map, element.lo);
-        assert_true(box_contains(&cell->box, &element) && *COLOUR(cell) == colours[e]);
-    }
-    cell_list cells = {0};
-    struct box query = draw_within(&map->bounds);
-    int64_t volume = 0;
-    cellmap_find(map, &query, &cells);
-    VEC_EACH(cell, &cells) {
-        struct box part = box_intersection(&(*cell)->box, &query);
-        assert_false(box_empty(&part));
-        volume += box_volume(&part);
-    }
-    assert_int_equal(volume, box_volume(&query));
-    cellmap_find(map, &map->bounds, &cells);
-    assert_int_equal(cells.count, map->cell_count);
+/* Colour 0 is a gap. */
+static void paint(struct cellmap *map, const struct box *box, int colour) {
+    entry_list cells = {0};
+    box_index_find(&map->index, box, &cells);
+    VEC_EACH(cell, &cells)
+        cellmap_cut(map, *cell, box);
+    if (colour) cellmap_add(map, &(struct painted){{.box = *box}, &colour}, &cells);
     VEC_FREE(&cells);
 }
 
-static void coalesce_now(struct cellmap *map) {
-    map->coalesce_at = map->cell_count;
-    cellmap_coalesce(map, NULL);
+static void assert_colours(const struct cellmap *map, const struct frame *frame,
+                           const int *colours) {
+    entry_list cells = {0};
+    for (int64_t e = 0; e < box_volume(&frame->box); e++) {
+        struct box element = element_of(&frame->box, e);
+        cells.count = 0;
+        box_index_find(&map->index, &element, &cells);
+        assert_int_equal(cells.count, colours[e] != 0);
+        VEC_EACH(cell, &cells)
+            assert_int_equal(*COLOUR(*cell), colours[e]);
+    }
+    VEC_FREE(&cells);
 }
 
 static void test_a_cell_map_is_an_array(void **state) {
     for (int round = 0; round < ROUNDS; round++) {
         struct frame frame = draw_frame();
-        struct cellmap map;
+        struct index_counts counts = {0};
+        struct cellmap map = {&painted, box_index_empty(frame.dims, &counts)};
         int colours[MOST_ELEMENTS] = {0};
-        COLOUR(cellmap_init(&map, &painted, frame.dims, &frame.box)) = NEW(int);
         for (int step = 0; step < 20; step++) {
             struct box box = draw_within(&frame.box);
-            paint(&map, &box, (int)draw(0, 2), colours);
-            if (!draw(0, 3)) coalesce_now(&map);
-            assert_colours(&map, colours);
+            int colour = (int)draw(0, 3);
+            paint(&map, &box, colour);
+            for (int64_t e = 0; e < box_volume(&box); e++)
+                colours[frame_index(&frame, element_of(&box, e).lo)] = colour;
+            assert_colours(&map, &frame, colours);
         }
-        paint(&map, &frame.box, 1, colours);
-        coalesce_now(&map);
-        assert_int_equal(map.cell_count, 1);
-        assert_colours(&map, colours);
-        cellmap_destroy(&map);
+        paint(&map, &frame.box, 1);
+        assert_int_equal(counts.entries, 1);
+        cellmap_clear(&map);
+        assert_int_equal(counts.entries, 0);
     }
 }
 
-static void test_a_cell_map_takes_thousands_of_cuts_in_any_order(void **state) {
-    enum { LONG = 6000, SHORT = 3 };
-    static int colours[LONG * SHORT];
-    for (int along = 0; along < 2; along++) {
-        struct box bounds = {{5, 5}, {5 + SHORT, 5 + SHORT, 1, 1}};
-        bounds.hi[along] = 5 + LONG;
-        struct cellmap map;
-        memset(colours, 0, sizeof colours);
-        COLOUR(cellmap_init(&map, &painted, 2, &bounds)) = NEW(int);
-        for (int step = 1; step <= 6000; step++) {
-            struct box box = draw_within(&bounds);
-            box.lo[along] = max64(box.lo[along], box.hi[along] - (step % 500 ? 2 : 700));
-            paint(&map, &box, (int)draw(0, 9), colours);
-            if (step % 2000 == 0) coalesce_now(&map);
-            if (step % 400 == 0) assert_colours(&map, colours);
+static void test_rows_and_columns_of_one_colour_merge(void **state) {
+    enum { SIDE = 1000 };
+    struct index_counts counts = {0};
+    struct cellmap map = {&painted, box_index_empty(2, &counts)};
+    for (int pass = 0; pass < 4; pass++) {
+        for (int i = 0; i < SIDE; i++) {
+            struct box line = {.hi = {SIDE, SIDE, 1, 1}};
+            line.lo[pass % 2] = i * 7 % SIDE;
+            line.hi[pass % 2] = line.lo[pass % 2] + 1;
+            paint(&map, &line, 1 + pass);
         }
-        assert_true((along ? map.root->at[0].inner : map.root)->paged);
-        paint(&map, &bounds, 1, colours);
-        coalesce_now(&map);
-        assert_int_equal(map.cell_count, 1);
-        cellmap_destroy(&map);
+        assert_int_equal(counts.entries, 1);
     }
+    assert_true(counts.visits < 4 * SIDE * 300);
+    cellmap_clear(&map);
+}
+
+static struct box draw_small_within(const struct frame *frame) {
+    struct box box = draw_within(&frame->box);
+    EACH_DIM(d)
+        box.hi[d] = min64(box.hi[d], box.lo[d] + 3);
+    return box;
+}
+
+static void test_an_index_finds_what_overlaps(void **state) {
+    enum { ENTRIES = 600 };
+    static struct box_entry entries[ENTRIES];
+    entry_list found = {0};
+    for (int round = 0; round < 20; round++) {
+        struct frame frame = draw_frame();
+        struct index_counts counts = {0};
+        struct box_index index = box_index_empty(frame.dims, &counts);
+        bool is_in[ENTRIES] = {false};
+        for (int step = 0; step < 3 * ENTRIES; step++) {
+            int64_t e = step < 2 * ENTRIES ? draw(0, ENTRIES - 1) : step % ENTRIES;
+            if (is_in[e]) box_index_remove(&index, &entries[e]);
+            if ((is_in[e] = step < 2 * ENTRIES)) {
+                entries[e].box = draw_small_within(&frame);
+                box_index_insert(&index, &entries[e]);
+            }
+            struct box query = draw_small_within(&frame);
+            bool is_found[ENTRIES] = {false};
+            found.count = 0;
+            box_index_find(&index, &query, &found);
+            VEC_EACH(entry, &found) {
+                assert_false(is_found[(struct box_entry *)*entry - entries]);
+                is_found[(struct box_entry *)*entry - entries] = true;
+            }
+            for (e = 0; e < ENTRIES; e++)
+                assert_true(is_found[e] == (is_in[e] && box_overlaps(&entries[e].box, &query)));
+        }
+        assert_null(index.root);
+    }
+    VEC_FREE(&found);
+}
+
+static void test_a_cover_takes_the_preferred_entry_everywhere(void **state) {
+    enum { MOST_ENTRIES = 60 };
+    struct cover cover = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        struct frame frame = draw_frame();
+        struct box_entry entries[MOST_ENTRIES];
+        int count = (int)draw(0, MOST_ENTRIES);
+        for (int e = 0; e < count; e++) {
+            entries[e].box = draw_small_within(&frame);
+            cover_offer(&cover, &entries[e], e % 3);
+        }
+        cover_divide(&cover, &frame.box);
+        for (int64_t at = 0; at < box_volume(&frame.box); at++) {
+            int best = -1, parts = 0;
+            struct box element = element_of(&frame.box, at);
+            for (int e = 0; e < count; e++)
+                if (box_contains(&entries[e].box, &element)) best = (int)max64(best, e % 3);
+            VEC_EACH(part, &cover.parts) {
+                if (!box_contains(&part->box, &element)) continue;
+                const struct box_entry *entry = part->entry;
+                assert_int_equal(entry ? (entry - entries) % 3 : -1, best);
+                assert_true(!entry || box_contains(&entry->box, &element));
+                parts++;
+            }
+            assert_int_equal(parts, 1);
+        }
+    }
+    cover_free(&cover);
 }
 
 int main(void) {
@@ -281,7 +327,9 @@ int main(void) {
         cmocka_unit_test(test_tilings_are_as_disjoint_and_complete_as_they_say),
         cmocka_unit_test(test_subtraction_leaves_what_no_tile_covers),
         cmocka_unit_test(test_a_cell_map_is_an_array),
-        cmocka_unit_test(test_a_cell_map_takes_thousands_of_cuts_in_any_order),
+        cmocka_unit_test(test_rows_and_columns_of_one_colour_merge),
+        cmocka_unit_test(test_an_index_finds_what_overlaps),
+        cmocka_unit_test(test_a_cover_takes_the_preferred_entry_everywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -157,7 +157,7 @@ const char *printer_decode(struct printer *p, const struct tile_node *memory, co
 }
 
 static const char *rounded(struct printer *p, tsr_dtype dtype, const char *x) {
-    return recode(p, dtype, "decode", recode(p, dtype, "encode", x));
+    return recode(p, dtype, "round", x);
 }
 
 const char *printer_encode(struct printer *p, const struct tile_node *memory, const char *value) {

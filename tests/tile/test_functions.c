@@ -154,7 +154,7 @@ static double decode(tsr_dtype dtype, int bits) {
 static void check_narrow(tsr_dtype dtype) {
     int count = 1 << 8 * dtype_table[dtype].size;
     struct array *in = ZEROS(TSR_F64, 4 * count), *out = ZEROS(dtype, 4 * count);
-    struct array *back = ZEROS(TSR_F32, 4 * count);
+    struct array *back = ZEROS(TSR_F32, 2, 4 * count);
     for (int bits = 0; bits < count; bits++) {
         double value = decode(dtype, bits), next = decode(dtype, bits + 1);
         double middle =
@@ -165,14 +165,19 @@ static void check_narrow(tsr_dtype dtype) {
     array_write(in);
     tsr_tile_kernel *k = tsr_tile_create("narrow");
     val x = INPUT("in", TSR_F64, "N"), y = OUTPUT("out", dtype, "N"),
-        z = OUTPUT("back", TSR_F32, "N");
+        z = OUTPUT("back", TSR_F32, "2, N");
     val i = ARGUMENT(OP("grid", OF(EXTENT(x, 0)), .steps = TSR_SHAPE(100)), 0);
     DO("store", y, i, OP("load", OF(x, i), .shape = TSR_SHAPE(100)));
-    DO("store", z, i, DO("nextafter", OP("load", OF(y, i), .shape = TSR_SHAPE(100)), REAL(0)));
+    DO("store", z, INT(1), i,
+       OP("convert", OF(OP("load", OF(x, i), .shape = TSR_SHAPE(100))), .dtype = dtype));
+    DO("store", z, INT(0), i,
+       DO("nextafter", OP("load", OF(y, i), .shape = TSR_SHAPE(100)), REAL(0)));
     OP("yield");
     LAUNCH(task_of(k), NO_ARGS, in, out, back);
-    for (int64_t n = 0; n < in->count; n++)
+    for (int64_t n = 0; n < in->count; n++) {
         SAME(out->at[n], rounded(dtype, in->at[n]));
+        SAME(back->at[in->count + n], out->at[n]);
+    }
     for (int bits = 0; bits < count; bits++) {
         double value = decode(dtype, bits);
         SAME(back->at[4 * bits], isnan(value) || value == 0 ? value : decode(dtype, bits - 1));

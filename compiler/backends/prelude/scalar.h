@@ -88,7 +88,8 @@ REAL_HELPERS(f32) REAL_HELPERS(f64)
  * after its greatest number, and QUIET is that of a NaN.
  *
  * A subnormal is decoded as if it had the least normal exponent, and the implied 1 is then taken
- * away. It is encoded by adding a power of two whose last place is the least subnormal. */
+ * away. It is encoded by adding a power of two whose last place is the least subnormal.
+ * NAME_round gives the value that encoding would, likewise by adding a power of two. */
 #define SMALL_FLOAT(name, T, FRACTION, BIAS, OVERFLOW, QUIET)                                      \
     INLINE f32 name##_decode(T bits) {                                                             \
         const i32 top = 8 * sizeof(T) - 1, least = (128 - BIAS) << 23;                             \
@@ -98,6 +99,15 @@ REAL_HELPERS(f32) REAL_HELPERS(f64)
                                moved + ((127 - BIAS) << 23));                                      \
         wide |= select_bits(size >= OVERFLOW, 0x7f800000, 0);                                      \
         return BITCAST(f32, u32, (u32)wide | (u32)bits >> top << 31);                              \
+    }                                                                                              \
+    INLINE f32 name##_round(f32 x) {                                                               \
+        const i32 shift = 23 - FRACTION, least = (128 - BIAS) << 23, most = (129 + BIAS) << 23;    \
+        i32 power = BITCAST(i32, f32, x) & 0x7f800000;                                             \
+        power = power < least ? least : power;                                                     \
+        f32 large = BITCAST(f32, i32, (power > most ? most : power) + (shift << 23));              \
+        f32 size = fabs_f32(x) + large - large;                                                    \
+        return copysign_f32(size > name##_decode(OVERFLOW - 1) ? name##_decode(OVERFLOW) : size,   \
+                            x);                                                                    \
     }                                                                                              \
     INLINE T name##_encode(f32 x) {                                                                \
         const i32 shift = 23 - FRACTION, large = (128 - BIAS + shift) << 23;                       \
@@ -113,6 +123,9 @@ REAL_HELPERS(f32) REAL_HELPERS(f64)
 #ifndef HAS_8_BIT_FLOATS
 SMALL_FLOAT(f8_e4m3, u8, 3, 7, 0x7f, 0x7f)
 SMALL_FLOAT(f8_e5m2, u8, 2, 15, 0x7c, 0x7e)
+#else
+#define f8_e4m3_round(x) f8_e4m3_decode(f8_e4m3_encode(x))
+#define f8_e5m2_round(x) f8_e5m2_decode(f8_e5m2_encode(x))
 #endif
 
 #ifndef HAS_16_BIT_FLOATS
@@ -126,7 +139,10 @@ INLINE u16 bf16_encode(f32 x) {
     u32 bits = BITCAST(u32, f32, x);
     return (u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
+#else
+#define f16_round(x) f16_decode(f16_encode(x))
 #endif
+#define bf16_round(x) bf16_decode(bf16_encode(x))
 
 /* Rounds towards zero, and sets the last bit if that was inexact. Rounding the result again, to a
  * narrower type, gives what one rounding would have. */

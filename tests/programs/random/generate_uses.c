@@ -94,6 +94,8 @@ static void draw_layout(struct generator *g, struct use *use) {
     int most = layout->interleaved ? 1 : size == NONE ? 3 : 4;
     for (int n = chance(g, 70) ? 1 : 3; n > 0; n--)
         layout->orders |= 1U << between(g, 0, most);
+    /* Few uses can be swizzled, and few are sparse, so the two would seldom meet by chance. */
+    if (most == 4 && use_is_sparse(g->program, use) && chance(g, 25)) layout->orders = TSR_SWIZZLED;
 
     if (layout->orders & TSR_SWIZZLED && chance(g, 70)) layout->swizzle = 32 << between(g, 0, 2);
     if (layout->orders & ~STRIDED && chance(g, dims > 2 ? 90 : 50))

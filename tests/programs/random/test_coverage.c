@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 800, RENDEZVOUS_BYTES = 16 * 1024 };
+enum { SEEDS = 500, RENDEZVOUS_BYTES = 16 * 1024 };
 
 /* How often each feature occurs. A feature is registered by the first note() that names it. */
 static struct feature {

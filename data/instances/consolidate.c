@@ -124,6 +124,7 @@ void memory_consolidate(struct memory *memory) {
 }
 
 void memory_destroy(struct memory *memory) {
+    use_pool_destroy(&memory->uses);
     VEC_FREE(&memory->found);
     cover_free(&memory->covers[0]);
     cover_free(&memory->covers[1]);

@@ -3,8 +3,8 @@
 
 enum {
     FIRST_PATIENCE = 2,
-    LEAST_SWEPT = 256, /* uses that are made between two sweeps */
-    LONGER = 8,        /* times, for a box to count as lying across another */
+    LEAST_SWEPT = 1024, /* uses that are made between two sweeps */
+    LONGER = 8,         /* times, for a box to count as lying across another */
     JOIN_REREADS = 3,
 };
 
@@ -36,7 +36,7 @@ static struct box_use *use_new(struct dependences *owner, const struct box *box,
     use->writes = writes;
     use->references = 1;
     use->patience = FIRST_PATIENCE;
-    VEC_PUSH(&owner->uses, use);
+    VEC_PUSH(&owner->pool->uses, use);
     return use;
 }
 
@@ -56,13 +56,15 @@ void use_release(struct box_use *use) {
     free(use);
 }
 
-void dependences_init(struct dependences *dependences, struct graph *graph, bool on_gpu,
-                      struct box_index empty, const struct box *box, node_id allocator) {
-    *dependences = (struct dependences){.versions = {1, 1},
-                                        .indexes = {empty, empty},
-                                        .graph = graph,
-                                        .on_gpu = on_gpu,
-                                        .sweep_at = LEAST_SWEPT};
+void use_pool_destroy(struct use_pool *pool) {
+    table_clear(&pool->by_key, NULL, NULL);
+    VEC_EACH(use, &pool->uses)
+        use_release(*use);
+    VEC_FREE(&pool->uses);
+}
+
+void dependences_start(struct dependences *dependences, const struct box *box, node_id allocator) {
+    dependences->versions[false] = dependences->versions[true] = 1;
     if (allocator) add_anonymous(dependences, box, true, allocator);
 }
 
@@ -72,15 +74,15 @@ static void follow_all(const struct box_use *use, struct graph *graph) {
     node_depend(graph, use->newest);
 }
 
+static void finish_use(void *entry) {
+    struct box_use *use = entry;
+    follow_all(use, use->owner->graph);
+    use->is_indexed = use->is_recent = false;
+}
+
 void dependences_finish(struct dependences *dependences) {
-    box_index_clear(&dependences->indexes[false], NULL);
-    box_index_clear(&dependences->indexes[true], NULL);
-    table_clear(&dependences->by_box, NULL, NULL);
-    VEC_EACH(use, &dependences->uses) {
-        follow_all(*use, dependences->graph);
-        use_release(*use);
-    }
-    VEC_FREE(&dependences->uses);
+    box_index_clear(&dependences->indexes[false], finish_use);
+    box_index_clear(&dependences->indexes[true], finish_use);
 }
 
 /* Whether the use's nodes that came after `since` have all ended. */
@@ -99,35 +101,42 @@ static bool has_ended(const struct box_use *use, node_id since) {
 /* ---- Looking up ---- */
 
 static struct digest key_of(const struct dependences *owner, const struct box *box, bool writes) {
-    struct digest key = DIGEST_EMPTY;
+    struct digest key = digest_add(DIGEST_EMPTY, owner->serial);
     for (int d = 0; d < owner->indexes->dims; d++)
         key = digest_add(digest_add(key, (uint64_t)box->lo[d]), (uint64_t)box->hi[d]);
     return digest_add(key, writes);
 }
 
-static void sweep(struct dependences *owner) {
-    size_t kept = 0;
-    VEC_EACH(each, &owner->uses) {
+/* The owner of a use that is in no index may be gone. */
+static void sweep(struct use_pool *pool) {
+    pool->kept = 0;
+    VEC_EACH(each, &pool->uses) {
         struct box_use *use = *each;
-        if (use->is_recent || use->references > 1 || !has_ended(use, 0)) {
+        if (use->is_recent || use->references > 1 || (use->is_indexed && !has_ended(use, 0))) {
             use->is_recent = false;
-            owner->uses.at[kept++] = use;
+            pool->uses.at[pool->kept++] = use;
             continue;
         }
         if (use->is_indexed) leave_index(use);
-        if (!use->is_anonymous)
-            table_remove(&owner->by_box, key_of(owner, &use->entry.box, use->writes));
+        if (!use->is_anonymous) table_remove(&pool->by_key, use->key);
         use_release(use);
     }
-    owner->uses.count = kept;
-    owner->sweep_at = kept + kept / 2 + LEAST_SWEPT;
+    pool->uses.count = pool->kept;
+}
+
+static void sweep_if_due(struct use_pool *pool) {
+    if (pool->uses.count >= pool->kept + pool->kept / 2 + LEAST_SWEPT) sweep(pool);
 }
 
 struct box_use *use_for_box(struct dependences *dependences, const struct box *box, bool writes) {
-    if (dependences->uses.count >= dependences->sweep_at) sweep(dependences);
+    struct use_pool *pool = dependences->pool;
     struct digest key = key_of(dependences, box, writes);
-    struct box_use *use = table_find(&dependences->by_box, key);
-    if (!use) table_insert(&dependences->by_box, key, use = use_new(dependences, box, writes));
+    struct box_use *use = table_find(&pool->by_key, key);
+    if (!use) {
+        sweep_if_due(pool);
+        use = use_new(dependences, box, writes);
+        table_insert(&pool->by_key, use->key = key, use);
+    }
     use->is_recent = true;
     return use;
 }
@@ -302,5 +311,6 @@ int use_submit_joins(struct box_use *use) {
         join(use->owner, &use->conflicts.at[c], 1);
         joins++;
     }
+    if (joins) sweep_if_due(use->owner->pool); /* a loop that is replayed makes no other uses */
     return joins;
 }

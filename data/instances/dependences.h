@@ -20,14 +20,21 @@
 /* With this many predecessors in common, tasks follow a join. */
 enum { JOIN_FROM = 12 };
 
+/* The uses of all of a rank's instances, even those that have left their index. */
+struct use_pool {
+    struct table by_key;
+    VEC(struct box_use *) uses; /* each holds a reference */
+    size_t kept;                /* by the last sweep, which freed those that were idle */
+};
+
+/* Of one instance. */
 struct dependences {
     uint64_t versions[2];        /* of the conflicts of uses that read, and of those that write */
     struct box_index indexes[2]; /* of the uses that read, and of those that write */
     struct graph *graph;
+    struct use_pool *pool;
+    uint64_t serial;
     bool on_gpu;
-    struct table by_box;
-    VEC(struct box_use *) uses; /* even those that have left the index; each holds a reference */
-    size_t sweep_at;            /* with so many, those that are idle are freed */
 };
 
 struct box_use {
@@ -46,11 +53,12 @@ struct box_use {
     float covered;     /* how many times over, by new uses, since its newest node */
     float patience;    /* how much of that it stays in the index for */
     uint64_t found_at; /* the version at which its conflicts were found */
+    struct digest key;
 };
 
-/* All users of the box are to follow the allocator, if it is not 0. */
-void dependences_init(struct dependences *dependences, struct graph *graph, bool on_gpu,
-                      struct box_index empty, const struct box *box, node_id allocator);
+/* The caller has set all members but the versions. All users of the box are to follow the
+ * allocator, if it is not 0. */
+void dependences_start(struct dependences *dependences, const struct box *box, node_id allocator);
 
 /* Makes the node that is being built follow every user. Uses that are still retained may only be
  * released afterwards. */
@@ -65,6 +73,7 @@ static inline struct box_use *use_retain(struct box_use *use) {
 }
 
 void use_release(struct box_use *use); /* or NULL */
+void use_pool_destroy(struct use_pool *pool);
 
 /* The slow parts of the inline functions below. */
 int use_submit_joins(struct box_use *use);

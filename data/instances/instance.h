@@ -108,6 +108,7 @@ struct memory {
     }) freeings;
     node_id last_to_wait; /* the last allocating node that had to wait for `freeings` */
 
+    struct use_pool uses;
     struct index_counts index_counts;
 
     entry_list found; /* scratch, like those that follow */

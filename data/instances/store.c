@@ -41,8 +41,13 @@ void store_instances(const struct store *store, const struct box *box, instance_
 void store_add_instance(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
     box_index_insert(&store->instances, &instance->entry);
-    dependences_init(&instance->dependences, store->memory->graph, instance->place == PLACE_GPU,
-                     empty_index(store), &instance->box, allocator);
+    instance->dependences =
+        (struct dependences){.indexes = {empty_index(store), empty_index(store)},
+                             .graph = store->memory->graph,
+                             .pool = &store->memory->uses,
+                             .serial = instance->serial,
+                             .on_gpu = instance->place == PLACE_GPU};
+    dependences_start(&instance->dependences, &instance->box, allocator);
     store_changed(store);
 }
 

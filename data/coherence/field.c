@@ -2,7 +2,7 @@
  * directory state that they start from, so a loop's second iteration only looks them up. */
 #include "data/coherence/field.h"
 
-enum { MOST_VALUES = 16 };
+enum { LEAST_VALUES_SWEPT = 16 };
 
 /* The parts of a field that nodes may still read after the field is destroyed. */
 struct remains {
@@ -44,18 +44,44 @@ static void values_free(void *values) {
     free(values);
 }
 
-struct element field_element(struct field *field, const void *value, bool replaces_all) {
-    if (replaces_all && field->values->count >= MOST_VALUES) {
-        graph_defer(field->data->memory.graph, values_free,
-                    memory_clone(field->values, sizeof *field->values));
-        *field->values = (struct table){0};
+struct value_sweep {
+    struct table *from, *to;
+    size_t size;
+};
+
+static void keep_value(void *context, struct element value) {
+    const struct value_sweep *sweep = context;
+    if (!value.large) return;
+    struct digest key = digest_bytes(DIGEST_EMPTY, value.large, sweep->size);
+    void *interned = table_remove(sweep->from, key);
+    if (interned) table_insert(sweep->to, key, interned);
+}
+
+/* Frees the values that no store has any more, once the nodes that may fill with them have ended.
+ * The next sweep waits until new values have paid for it. */
+static void sweep_values(struct field *field) {
+    struct value_sweep sweep = {memory_clone(field->values, sizeof *field->values), field->values,
+                                (size_t)field->info->size};
+    *field->values = (struct table){0};
+    size_t visited = store_each_constant(field->store, keep_value, &sweep);
+    VEC_EACH(ghost_copy, &field->ghost_copies) {
+        VEC_EACH(buffer, &(*ghost_copy)->packed_buffers)
+            visited += store_each_constant(buffer->store, keep_value, &sweep);
     }
+    field->fills_until_sweep = visited + LEAST_VALUES_SWEPT;
+    graph_defer(field->data->memory.graph, values_free, sweep.from);
+}
+
+struct element field_element(struct field *field, const void *value) {
     size_t size = (size_t)field->info->size;
     struct element element = element_from_bytes(value, size);
     if (size <= sizeof element || !element.large) return element;
     struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
     void *interned = table_find(field->values, key);
-    if (!interned) table_insert(field->values, key, interned = memory_clone(value, size));
+    if (!interned) {
+        if (!field->fills_until_sweep--) sweep_values(field);
+        table_insert(field->values, key, interned = memory_clone(value, size));
+    }
     return (struct element){.large = interned};
 }
 

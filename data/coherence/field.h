@@ -49,8 +49,9 @@ struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
-    struct reduction *spare; /* the last one, emptied, for a loop to reuse */
-    struct table *values;    /* the large elements that it has been filled with */
+    struct reduction *spare;  /* the last one, emptied, for a loop to reuse */
+    struct table *values;     /* the large elements that it has been filled with */
+    size_t fills_until_sweep; /* of those */
 
     /* These are the same on every rank. */
     struct directory directory; /* unused with one rank */
@@ -129,9 +130,8 @@ void requirement_resolve_pending(const struct requirement *requirement,
 struct field *field_create(struct data *data, const struct field_info *info);
 void field_destroy(struct field *field);
 
-/* Returns the element for a fill. If the fill replaces the whole field, earlier fill values may
- * be freed. */
-struct element field_element(struct field *field, const void *value, bool replaces_all);
+/* Returns the element for a fill. Earlier values that no store has any more may be freed. */
+struct element field_element(struct field *field, const void *value);
 
 /* Brings each tile of the distribution to its ranks. With `keep` false, the directory does not
  * record the new copies. */

@@ -12,6 +12,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* store: see data/instances/recording.c */
     NULL, /* spare: in the snapshot */
     NULL, /* values: only fills change it, and they are not replayed */
+    0,    /* fills_until_sweep: likewise */
     {},   /* directory: its layers are in the snapshot, and its map is compared by its key */
     {},   /* pending: in the snapshot */
     {},   /* ghost_copies: a field that has any is neither recorded nor replayed */

@@ -425,11 +425,12 @@ bool store_is_constant(struct store *store, const struct box *box, struct elemen
     return !found->count || !gaps;
 }
 
-void store_each_constant(struct store *store, void (*visit)(void *context, struct element value),
-                         void *context) {
+size_t store_each_constant(struct store *store, void (*visit)(void *context, struct element value),
+                           void *context) {
     look_at(store, &store->frame.box);
     visit(context, store->validity.initial);
     const entry_list *found = find(store, &store->validity.constants, &store->frame.box);
     VEC_EACH(constant, found)
         visit(context, ((const struct constant *)*constant)->value);
+    return 1 + found->count;
 }

@@ -78,9 +78,9 @@ void instance_sole_parts(struct instance *instance, source_list *parts);
 void store_written_parts(struct store *store, const struct box *box, bool prefers_gpu,
                          source_list *parts);
 
-/* Visits the value of each fill that is still in force. */
-void store_each_constant(struct store *store, void (*visit)(void *context, struct element value),
-                         void *context);
+/* Visits the value of each fill that is still in force, and returns how many there are. */
+size_t store_each_constant(struct store *store, void (*visit)(void *context, struct element value),
+                           void *context);
 
 /* ---- For recordings ---- */
 

@@ -156,7 +156,7 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
         broadcast(call.rt, value, desc.value.size);
     if (acquire(&call, "tsr_region_fill")) {
         bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
-        struct element element = field_element(call.requirement.field, value, whole);
+        struct element element = field_element(call.requirement.field, value);
         store_fill(call.store, &call.box, element);
         if (whole && !desc.ranks.count) field_note_fill(call.requirement.field, element);
     }

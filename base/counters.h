@@ -22,6 +22,7 @@ struct counters {
 
     /* Nodes increase these as they run, on any thread, with counter_add. */
     int64_t compilations, tunings;
+    int64_t child_tasks;              /* points that tasks have launched */
     int64_t graph_hits, graph_misses; /* GPU operations that were replayed, and were not */
     int64_t graphs;
 };

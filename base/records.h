@@ -47,7 +47,7 @@ enum record_kind {
 
 /* The values of `detail`. For a message or a NCCL call, it is the kind of collective, or 0. */
 enum copy_detail { COPY_PLAIN, COPY_FOLD, COPY_FILL, COPY_UPLOAD, COPY_DOWNLOAD, COPY_DETAILS };
-enum { DETAIL_ESTIMATED = 0x80 };
+enum { DETAIL_CHILD = 1 /* of a task */, DETAIL_ESTIMATED = 0x80 };
 
 enum track {
     TRACK_PROGRAM,

@@ -39,6 +39,7 @@ llvm_openmp_object = generator(clang.found() ? clang : find_program('false'),
     '-I', meson.project_source_root() / 'examples'])
 
 subdir('empty_tasks')
+subdir('nested')
 subdir('taskbench')
 
 foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady']

@@ -81,6 +81,10 @@ mlp_train = executable('mlp_train', 'mlp_train.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep])
 
+mergesort = executable('mergesort', 'mergesort.c',
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep])
+
 any_mpi = dependency('ompi-c', include_type: 'system', required: false)
 if not any_mpi.found()
   any_mpi = dependency('mpich', include_type: 'system', required: false, disabler: true)

@@ -2,7 +2,7 @@
  *
  * The tsr_call_* functions may be called only inside a task, on that task's `call`, and never
  * block. Misusing one fails the task, whatever that returns, and gives zeros or NULL. Of the rest
- * of the runtime, a task may call only what says so. */
+ * of the runtime, a task may call only tsr_nested.h, and what says so. */
 #ifndef TSR_CALL_H
 #define TSR_CALL_H
 

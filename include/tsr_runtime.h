@@ -23,9 +23,9 @@
 #include "tsr_code.h"
 #include "tsr_collectives.h"
 #include "tsr_host.h"
+#include "tsr_nested.h"
 #include "tsr_partitions.h"
 
-typedef struct tsr_task tsr_task;
 struct tsr_mapper;
 
 /* ---- The runtime ---- */

@@ -13,6 +13,7 @@ struct effects {
 static void *effects_main(void *argument) {
     struct effects *effects = argument;
     recorder_track = TRACK_EFFECTS;
+    deque_adopt(NO_WORKER);
     for (;;) {
         pthread_mutex_lock(&effects->lock);
         while (!effects->queue.head && !effects->stopping)

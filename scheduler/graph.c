@@ -19,6 +19,7 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     graph->ids.oldest = graph->ids.next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
     graph->ring_mask = FIRST_RING - 1;
+    deques_create(graph);
     graph->workers = workers_create(setup);
     tsr_status status = workers_start(graph->workers, error);
     if (!status && setup->gpu) graph->gpu_thread = gpu_thread_start(graph, error);
@@ -38,6 +39,7 @@ void graph_stop(struct graph *graph) {
 void graph_free(struct graph *graph) {
     user_code_free_stack();
     workers_free(graph->workers);
+    free(graph->deques);
     gpu_thread_free(graph->gpu_thread);
     arena_destroy(&graph->arena);
     VEC_FREE(&graph->awaited_by_host);

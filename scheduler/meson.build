@@ -1,3 +1,3 @@
-library_sources += files('batch.c', 'capture.c', 'dispatch.c', 'effects.c', 'faults.c',
+library_sources += files('batch.c', 'capture.c', 'children.c', 'dispatch.c', 'effects.c', 'faults.c',
   'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'standby.c', 'timing.c', 'window.c',
   'workers.c')

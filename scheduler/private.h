@@ -77,6 +77,12 @@ void workers_note_program_active(struct workers *workers);
 /* Wakes the program's thread if it sleeps for this node. The pointer is only compared. */
 void workers_note_end(struct workers *workers, const struct node *node);
 
+/* ---- children.c ---- */
+
+void deques_create(struct graph *graph); /* they are one allocation */
+/* Gives the calling thread a worker's deque, or with NO_WORKER that of the effects' thread. */
+void deque_adopt(int worker);
+
 /* ---- effects.c ---- */
 
 struct effects *effects_start(void); /* NULL if the thread cannot be started */
@@ -149,6 +155,7 @@ struct graph {
     _Alignas(CACHE_LINE) struct graph_setup setup;
     struct fp_env fp_env;
     struct workers *workers;
+    struct deque *deques; /* see children.h */
     struct gpu_thread *gpu_thread;
     _Atomic(struct effects *) effects; /* started for the first node that needs it */
     atomic_bool failed;

@@ -4,18 +4,6 @@
  * Both are linked through the nodes, so nothing is allocated. */
 #include "scheduler/workers.h"
 
-enum { SPINS_A_YIELD = 64 };
-
-/* A spin lock, because it must share the queue's cache line, where a mutex would not fit. */
-static void lock(struct ready *ready) {
-    for (int spins = 1; atomic_exchange_explicit(&ready->locked, true, memory_order_acquire);) {
-        while (atomic_load_explicit(&ready->locked, memory_order_relaxed)) {
-            clock_relax();
-            if (spins++ % SPINS_A_YIELD == 0) sched_yield(); /* its holder may need this core */
-        }
-    }
-}
-
 static bool goes_before(const struct node *a, const struct node *b) {
     if (a->priority != b->priority) return a->priority > b->priority;
     return (int32_t)(a->age - b->age) < 0;
@@ -59,12 +47,12 @@ static struct node *first_of(const struct ready *ready) {
 static void unlock(struct ready *ready) {
     const struct node *first = first_of(ready);
     if (first) atomic_store_explicit(&ready->top, first->priority, memory_order_relaxed);
-    atomic_store_explicit(&ready->locked, false, memory_order_release);
+    spin_unlock(&ready->locked);
 }
 
 void ready_push(struct ready *ready, struct node *node) {
     node->child = NULL;
-    lock(ready);
+    spin_lock(&ready->locked);
     if (ready->fifo.head && goes_before(node, ready->fifo.tail))
         ready->heap = meld(ready->heap, node);
     else
@@ -74,7 +62,7 @@ void ready_push(struct ready *ready, struct node *node) {
 }
 
 struct node *ready_pop(struct ready *ready, bool only_brief) {
-    lock(ready);
+    spin_lock(&ready->locked);
     struct node *node = first_of(ready);
     if (node && only_brief && !node->brief) node = NULL;
     if (node) {

@@ -103,6 +103,10 @@ void graph_fail(struct graph *graph, const struct error *error) {
     atomic_store(&graph->failed, true);
 }
 
+bool graph_is_capturing(void) {
+    return capture_failed != NULL;
+}
+
 bool graph_failed(const struct graph *graph) {
     return atomic_load_explicit(&graph->failed, memory_order_acquire);
 }

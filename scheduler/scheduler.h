@@ -178,6 +178,10 @@ void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
 bool graph_failed(const struct graph *graph); /* nodes must then skip their work; always, if dry */
 
+/* Whether this thread is capturing a node. A failure then only keeps the node out of the capture.
+ */
+bool graph_is_capturing(void);
+
 /* Queues a running task once more, so that another worker joins in. The task may be in a queue only
  * once at a time. Its function must return true only to the last of its workers. */
 void node_offer(struct node *node);

@@ -183,6 +183,7 @@ static struct core_share node_of(const struct workers *workers, int core) {
 
 void core_enter(const struct core *core) {
     recorder_track = (uint16_t)(TRACK_WORKERS + core->index);
+    deque_adopt(core->index);
     struct core_share share = node_of(core->all, core->index);
     struct error ignored; /* an unbound worker is only slower */
     if (share.count) topology_bind(core->all->topology, &share, &ignored);

@@ -11,6 +11,21 @@
 
 #include <semaphore.h>
 
+/* A queue's lock must share its cache line, where a mutex would not fit. */
+static inline void spin_lock(atomic_bool *locked) {
+    enum { SPINS_A_YIELD = 64 };
+    for (int spins = 1; atomic_exchange_explicit(locked, true, memory_order_acquire);) {
+        while (atomic_load_explicit(locked, memory_order_relaxed)) {
+            clock_relax();
+            if (spins++ % SPINS_A_YIELD == 0) sched_yield(); /* its holder may need this core */
+        }
+    }
+}
+
+static inline void spin_unlock(atomic_bool *locked) {
+    atomic_store_explicit(locked, false, memory_order_release);
+}
+
 /* ---- ready.c ---- */
 
 struct ready {

@@ -179,6 +179,12 @@ void mover_release(const struct mover *mover, void *data, size_t size);
 /* Copies between row-major views with dense rows and one shape, in the mover's place. */
 void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from);
 
+void mover_fold(const struct mover *mover, const tsr_view *to, const tsr_view *from, tsr_op op);
+
+/* The same elements as another view has, packed at `data`; and filling such a view. */
+tsr_view dense_view(const tsr_view *like, void *data);
+void mover_set_identity(const struct mover *mover, const tsr_view *view, tsr_op op);
+
 /* Between a plain span and a dense buffer in the same place. With an operator, unpacking folds. */
 void span_pack(const struct mover *mover, const struct span *span, void *buffer);
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op);

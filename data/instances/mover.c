@@ -9,8 +9,7 @@ size_t span_size(const struct span *span) {
     return (size_t)(count * span->instance->shape.element_size);
 }
 
-/* The same elements, packed at `data`. */
-static tsr_view dense_view(const tsr_view *like, void *data) {
+tsr_view dense_view(const tsr_view *like, void *data) {
     tsr_view view = *like;
     int64_t stride = 1;
     view.data = data;
@@ -188,6 +187,27 @@ void move_sides(const struct mover *mover, const struct side *to, const struct s
                  &(struct host_fold){to, from, fold_for(mover->memory, op, to->view.dtype)});
     else
         move_runs(to, from, NULL);
+}
+
+void mover_fold(const struct mover *mover, const tsr_view *to, const tsr_view *from, tsr_op op) {
+    move_sides(mover, &(struct side){NULL, *to}, &(struct side){NULL, *from}, op);
+}
+
+void mover_set_identity(const struct mover *mover, const tsr_view *view, tsr_op op) {
+    struct element identity = operator_identity(mover->memory, op, view->dtype);
+    size_t size = (size_t)view->element_size;
+    const void *value = size > sizeof identity ? identity.large : identity.bytes;
+    struct move move = move_between(view, view);
+    move.from.data = (char *)value;
+    struct error error;
+    if (!queue_is_host(mover->queue) || (size <= sizeof identity && dtype_is_number(view->dtype))) {
+        if (queue_fill(mover->queue, &move, &error)) graph_fail(mover->memory->graph, &error);
+        return;
+    }
+    size_t total = (size_t)((view->hi[0] - view->lo[0]) * view->stride[0]) * size;
+    if (!value) memset(view->data, 0, total);
+    for (size_t at = 0; value && at < total; at += size)
+        memcpy((char *)view->data + at, value, size);
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {

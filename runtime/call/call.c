@@ -12,6 +12,7 @@ static tsr_runtime *runtime_of_node(const struct task_node *node) {
 
 tsr_status tsr_call_fail(tsr_call *call, const char *format, ...) {
     if (call->failure) return TSR_ERROR_TASK;
+    call->has_childs_failure = false;
     va_list args;
     va_start(args, format);
     error_vformat(call->failure = NEW(struct error), TSR_ERROR_TASK, format, args);
@@ -110,7 +111,9 @@ static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
 tsr_elements tsr_call_elements(tsr_call *call, int access) {
     const struct operand *operand = operand_of(call, access);
     tsr_elements elements = {.shape = {1, 1, 1, 1}};
-    if (!operand) return elements;
+    if (operand && operand->lacks_runs)
+        tsr_call_fail(call, "it asks for the elements of a part of a packed or periodic piece");
+    if (!operand || operand->lacks_runs) return elements;
     memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
 
     run_list runs = {0};
@@ -125,10 +128,6 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
     elements.run_count = elements.runs ? (int64_t)runs.count : 0;
     elements.count = elements.runs ? runs_count(&runs) : 0;
     return elements;
-}
-
-tsr_runtime *runtime_of_call(const tsr_call *call) {
-    return runtime_of_node(call->node);
 }
 
 int call_operand_count(const tsr_call *call) {
@@ -218,7 +217,26 @@ void *tsr_call_scratch(tsr_call *call, size_t size) {
     return data;
 }
 
+struct children *call_open_children(tsr_call *call, const struct child_group *outer) {
+    struct children *children = call->children = memory_resize(NULL, 1, sizeof *children);
+    *children = (struct children){.fold_lock = PTHREAD_MUTEX_INITIALIZER};
+    child_group_open(&children->group, runtime_of_call(call)->graph, outer);
+    VEC_PUSH(&call->scratch, (struct scratch){children, true});
+    return children;
+}
+
+void call_await_children(tsr_call *call) {
+    struct children *children = call->children;
+    child_group_wait(&children->group, 0);
+    for (struct child_entry *entry; (entry = children->newest); free(entry))
+        children->newest = entry->older;
+    if (children->failure) call_adopt_failure(call, atomic_exchange(&children->failure, NULL));
+}
+
+/* Children may use the scratch memory, so they end first. */
 static void release_scratch(tsr_call *call) {
+    if (call->children) call_await_children(call);
+    call->children = NULL;
     VEC_EACH(scratch, &call->scratch) {
         if (scratch->on_host)
             free(scratch->data);
@@ -272,9 +290,10 @@ bool call_ask(tsr_call *call, bool (*question)(tsr_call *call)) {
 
 tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies) {
     struct inner_call inner = {call, .function = function};
+    const tsr_view *outer = call->copies;
     call->copies = copies;
     run_user_code(call, run_inner_call, &inner);
-    call->copies = NULL;
+    call->copies = outer;
     release_scratch(call);
     return call->failure ? TSR_ERROR_TASK : (tsr_status)inner.result;
 }
@@ -290,8 +309,8 @@ void call_report_failure(tsr_call *call) {
 }
 
 __attribute__((noinline)) static bool end_unusual_point(tsr_call *call, tsr_status status) {
-    if (status) tsr_call_fail(call, "it returned status %d", (int)status);
     release_scratch(call);
+    if (status) tsr_call_fail(call, "it returned status %d", (int)status);
     return !call->failure;
 }
 
@@ -318,14 +337,9 @@ void call_until_end(void *call) {
 
 int call_points(const struct task_node *node, struct queue *queue, int first, int end,
                 void (*walk)(void *call)) {
-    tsr_call call; /* an initialiser would clear it with a slow string instruction */
-    call.node = node;
-    call.at = first;
-    call.end = end;
-    call.mover = (struct mover){&runtime_of_node(node)->data->memory, queue};
-    call.scratch = (__typeof__(call.scratch)){0};
-    call.copies = NULL;
-    call.failure = NULL;
+    tsr_call call;
+    call_prepare(&call, node, (struct mover){&runtime_of_node(node)->data->memory, queue}, first,
+                 end);
     current_call = &call;
     run_user_code(&call, walk, &call);
     current_call = NULL;

@@ -9,6 +9,7 @@
 
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
+#include "scheduler/children.h"
 
 /* The points of an index launch that this rank runs. It is part of the launch's plan. */
 struct launch_domain {
@@ -25,6 +26,7 @@ struct operand {
     uint8_t access, privilege, op;
     bool overwrites, packed;
     bool is_periodic;
+    bool lacks_runs; /* it is a child's part of a packed or periodic piece */
 };
 
 struct task_node {
@@ -61,6 +63,17 @@ extern _Thread_local const struct choice *current_choice __attribute__((tls_mode
 
 /* ---- call.c ---- */
 
+/* The children that a call has submitted; see nested/. It is part of the call's scratch memory. */
+struct children {
+    struct child_group group;
+    _Atomic(struct error *) failure; /* the first */
+    pthread_mutex_t fold_lock;       /* held to fold a child's buffer into the call's views */
+    struct child_entry {             /* the start of a child's allocation */
+        struct child child;
+        struct child_entry *older;
+    } * newest;
+};
+
 struct tsr_call {
     const struct task_node *node;
     int at; /* among the node's points */
@@ -72,8 +85,40 @@ struct tsr_call {
     const tsr_view *copies; /* see call_on_copies */
     struct error *failure;  /* made when the point fails */
     struct user_code code;
-    int end; /* of the points that call_points was given */
+    int end;                           /* of the points that call_points was given */
+    bool has_childs_failure;           /* set along with `failure` */
+    struct children *children;         /* or NULL */
+    const struct child_launch *launch; /* NULL unless it is a child */
 };
+
+/* An initialiser would clear the call with a slow string instruction. */
+static inline void call_prepare(tsr_call *call, const struct task_node *node, struct mover mover,
+                                int first, int end) {
+    call->node = node;
+    call->at = first;
+    call->end = end;
+    call->mover = mover;
+    call->scratch = (__typeof__(call->scratch)){0};
+    call->copies = NULL;
+    call->failure = NULL;
+    call->children = NULL;
+    call->launch = NULL;
+}
+
+/* The call waits for these children when its function returns. */
+struct children *call_open_children(tsr_call *call, const struct child_group *outer);
+void call_await_children(tsr_call *call);
+
+/* Takes over a child's failure, which may be NULL. */
+static inline void call_adopt_failure(tsr_call *call, struct error *failure) {
+    if (!failure) return;
+    if (call->failure) {
+        free(failure);
+        return;
+    }
+    call->failure = failure;
+    call->has_childs_failure = true;
+}
 
 /* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
  * Returns the first point that has not been run, or -1 if one has failed. */
@@ -103,4 +148,6 @@ const struct mover *call_mover(const tsr_call *call);
 const struct task_node *call_node(const tsr_call *call);
 const struct box *call_box(const tsr_call *call, int index);
 
-tsr_runtime *runtime_of_call(const tsr_call *call);
+static inline tsr_runtime *runtime_of_call(const tsr_call *call) {
+    return call->node->variant->task->handle.rt;
+}

@@ -10,6 +10,7 @@
  *   call/        a task's function running at one point: tsr_call
  *   check/       finding a task's mistakes
  *   tuning/      choosing a call's variant and parameters, and compiling its kernels
+ *   nested/      the launches that tasks make
  *   nodes/       the graph's nodes that run tasks
  *   launch/      analysing a launch, and making its nodes
  *   replay/      repeating a launch with no analysis

@@ -170,6 +170,7 @@ struct tsr_task {
     struct variant *variants;
     const tsr_variant_info **infos;
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
+    int64_t child_points;                /* that tasks have launched; counted only for TSR_STATS */
     unsigned brief_nodes;                /* see cost_is_due */
 };
 

@@ -121,7 +121,8 @@ static void put_work(struct writer *writer, const struct slice *slice) {
         double flops =
             slice->launch ? writer->part.launches.at[slice->launch - 1].record->flops : 0;
         flops *= record->points;
-        if (flops > 0 && isfinite(flops)) fprintf(out, ",\"flops\":%.0f", flops);
+        if (flops > 0 && isfinite(flops) && detail != DETAIL_CHILD)
+            fprintf(out, ",\"flops\":%.0f", flops);
     } else if (record->kind == RECORD_COPY) {
         put_text(out, "what", copy_name(detail) ?: "copy");
     } else if (collective_name((tsr_collective)detail)) {

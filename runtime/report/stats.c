@@ -54,6 +54,7 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     const struct counters *counters = &report->counters;
     report_add(object, "tasks", counters->tasks);
     report_add(object, "gpu_tasks", counters->gpu_tasks);
+    report_add(object, "child_tasks", counters->child_tasks);
     report_add(object, "messages", counters->messages);
     report_add(object, "bytes_sent", counters->bytes_sent);
     report_add(object, "nccl_calls", counters->nccl_calls);
@@ -95,7 +96,7 @@ static struct job_part own_report(tsr_runtime *rt) {
     mine->counters.peak_memory = atomic_load(&rt->data->memory.host_peak);
     for (size_t t = 0; t < count; t++)
         for (const tsr_task *task = rt->objects->tasks.at[t]; task; task = task->next_in_family)
-            mine->points[t] += task->points;
+            mine->points[t] += task->points + task->child_points;
     return (struct job_part){mine, size};
 }
 

@@ -1,0 +1,1 @@
+library_sources += files('launch.c', 'parts.c', 'run.c')

@@ -1,0 +1,90 @@
+/* Nested launches; see tsr_nested.h.
+ *
+ * A child uses its parent's memory, so it needs no coherence, no instance and no node of the graph.
+ * A `child_launch` has a `part` for each field that it uses, which is a box of the parent's view. A
+ * point gets a block of each part, and runs as a tsr_call whose views are those blocks.
+ *
+ * For example, a task holds rows 0:100, and launches a child that writes rows 0:50, another that
+ * writes 50:100, and a grid that reads 25:75. The first two are ready at once. The third overlaps
+ * both, so it follows both.
+ *
+ *   parts.c   checks a launch's parts against the parent's accesses, and against each other
+ *   launch.c  finds the siblings that a child must follow, and runs it at once or submits it
+ *   run.c     runs points, with buffers for their reductions
+ * scheduler/children.h spreads the submitted children over the workers. */
+#pragma once
+
+#include "runtime/call/call.h"
+
+/* Arrays of the greatest size would take too much of the stack in a deep recursion. */
+#define STACK_ARRAY(type, count) ((type *)__builtin_alloca(((size_t)(count) + 1) * sizeof(type)))
+
+struct part {
+    struct operand operand; /* as the child sees it */
+    tsr_view view;          /* the parent's */
+    int64_t shift;          /* from that view's first coordinate to the instance's, if packed */
+    struct box box;         /* that is cut into blocks, in the view's coordinates */
+    struct box hull;        /* of the blocks with their halos, in the instance's coordinates */
+    bool is_cut;            /* if not, every point gets `box`, and the arrays below are unset */
+    bool is_disjoint;       /* no two points get the same element */
+    bool is_buffered;       /* points reduce into a buffer, which is then folded into the view */
+    int8_t axis[TSR_MAX_DIMS];
+    int64_t tile[TSR_MAX_DIMS], halo[TSR_MAX_DIMS];
+};
+
+struct child_launch {
+    struct child_entry entry;        /* unset unless it is submitted */
+    const struct child_group *outer; /* of the nearest ancestor that has one; or NULL */
+    int count;                       /* of points */
+    const char *parent_name;
+    int depth;
+    uint32_t root_node; /* the graph's node that it descends from, for a profile */
+    tsr_site site;
+    struct choice choice; /* with a `function`, the parent's choice; otherwise only the variant */
+    tsr_task_fn function; /* NULL if the child is a task of its own */
+    bool inherits;
+    bool has_cuts;  /* some part is cut */
+    bool is_serial; /* its points must run one after another */
+    struct launch_domain domain;
+    const void *args;
+    uint32_t args_size;
+    int access_count, part_count;
+    struct part *parts;
+};
+
+/* ---- parts.c ---- */
+
+/* Fills in the launch's parts, or fails the call with a message that continues "it launches X". */
+bool parts_read(struct child_launch *launch, tsr_call *call, const tsr_child_desc *desc);
+
+/* Whether two parts of different launches must not be used at the same time. */
+static inline bool parts_interfere(const struct part *a, const struct part *b) {
+    if (a->operand.instance != b->operand.instance || !box_overlaps(&a->hull, &b->hull))
+        return false;
+    if (a->is_buffered && b->is_buffered) return a->operand.op != b->operand.op;
+    return a->operand.privilege != TSR_PRIVILEGE_READ || b->operand.privilege != TSR_PRIVILEGE_READ;
+}
+
+/* A point's block, in the view's coordinates. */
+struct box part_block(const struct part *part, const tsr_coords *grid, int point);
+
+/* Whether points could reduce into a row-major buffer in place of the view. */
+bool part_allows_buffer(const struct child_launch *launch, const struct part *part);
+
+/* The view of a box within another view. It is all of that view unless the order is strided. */
+tsr_view view_within(const tsr_view *view, const struct box *box);
+
+/* ---- launch.c ---- */
+
+/* Fails the parent, with: it launches task "x" at file:line, and then the text. Returns false. */
+__attribute__((cold, format(printf, 3, 4))) bool
+launch_refuse(const struct child_launch *launch, tsr_call *call, const char *format, ...);
+
+/* ---- run.c ---- */
+
+/* Runs all of a child's points on this thread. Returns the failure of a point, for the caller to
+ * free, or NULL. */
+struct error *child_run_here(const struct child_launch *launch, const tsr_call *parent);
+
+/* The `run` of a child that is submitted. */
+void child_run_shared(struct child *child);

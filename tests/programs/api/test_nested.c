@@ -183,6 +183,7 @@ static int trees(void) {
 }
 
 static void children_keep_serial_meaning(void **state) {
+    (void)state;
     const struct job jobs[] = {
         {.env = ARGS("TSR_WORKERS=1")},
         {.env = ARGS("TSR_WORKERS=2")},
@@ -261,6 +262,7 @@ static tsr_status make_a_mistake(tsr_call *call) {
 }
 
 static void a_mistake_names_both_tasks(void **state) {
+    (void)state;
     for (int m = 0; m < (int)(sizeof mistakes / sizeof *mistakes); m++) {
         tsr_runtime *rt = start("2");
         tsr_task *child = tsr_task_create(rt, .name = "child", .cpu = nothing);
@@ -284,6 +286,7 @@ static tsr_status recurse(tsr_call *call) {
 }
 
 static void recursion_has_a_limit_and_keeps_the_cause_of_a_failure(void **state) {
+    (void)state;
     for (const char *const *workers = ARGS("1", "3"); *workers; workers++) {
         double y[8];
         tsr_runtime *rt = start(*workers);
@@ -320,6 +323,7 @@ static tsr_status launch_four(tsr_call *call) {
 }
 
 static void one_point_uses_every_worker(void **state) {
+    (void)state;
     tsr_runtime *rt = start("4");
     for (int as_grid = 0; as_grid < 2; as_grid++)
         assert_int_equal(run_parent(rt, launch_four, NULL, as_grid, (double[8]){0}), TSR_OK);
@@ -343,6 +347,7 @@ static tsr_status find_minima(tsr_call *call) {
 }
 
 static void a_minimum_over_halos_replaces_nans(void **state) {
+    (void)state;
     for (const char *const *workers = ARGS("1", "3"); *workers; workers++) {
         double y[8];
         tsr_runtime *rt = start(*workers);
@@ -363,6 +368,7 @@ static tsr_status launch_on_half(tsr_call *call) {
 }
 
 static void the_check_holds_a_child_to_its_part(void **state) {
+    (void)state;
     settings_reset();
     setenv("TSR_CHECK", "1", true);
     tsr_runtime *rt = tsr_init(.on_error = ignore_error);
@@ -374,6 +380,7 @@ static void the_check_holds_a_child_to_its_part(void **state) {
 }
 
 static void a_child_needs_a_variant_that_suits(void **state) {
+    (void)state;
     const char *messages[] = {"accepts these views' layouts", "has .effects"};
     for (int c = 0; c < 2; c++) {
         tsr_runtime *rt = start("2");
@@ -388,6 +395,7 @@ static void a_child_needs_a_variant_that_suits(void **state) {
 }
 
 static void the_example_sorts(void **state) {
+    (void)state;
     if (!mergesort) skip();
     for (int ranks = 1; ranks <= 3; ranks += 2) {
         struct job_result result = JOB(ranks, .argv = ARGS(mergesort, "--rows=4", "--size=20001"),

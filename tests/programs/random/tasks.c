@@ -129,6 +129,32 @@ static const char *open_access(struct access *access, struct operand *operands) 
                    : check_interleaving(operands, use->fields.count, access->layout.interleaved);
 }
 
+static tsr_status perform(tsr_call *call, const struct work *work) {
+#ifdef WITH_CUDA
+    if (tsr_call_cuda_stream(call)) return work_enqueue(call, work);
+#endif
+    (void)call;
+    work_run(work);
+    return TSR_OK;
+}
+
+/* Every fifth launch leaves its work to a child, which uses its own views. */
+struct handover {
+    const struct launch *launch;
+    struct work work;
+};
+
+static tsr_status perform_as_child(tsr_call *call) {
+    struct handover given = *(const struct handover *)tsr_call_args(call);
+    struct operand *operand = given.work.operands;
+    for (int u = 0; u < given.launch->use_count; u++) {
+        const struct fields *fields = &given.launch->uses[u].fields;
+        for (int f = 0; f < fields->count; f++)
+            operand++->view = tsr_call_field(call, u, field_name(fields->at[f]));
+    }
+    return perform(call, &given.work);
+}
+
 static tsr_status run_variant(tsr_call *call, struct variant variant) {
     int c = *(const int *)tsr_call_args(call);
     const struct launch *launch = &expected.program->calls[c].launch;
@@ -154,11 +180,10 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
     if (problem)
         return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, problem,
                              call_text(expected.program, c, expected.rank_count).chars);
-#ifdef WITH_CUDA
-    if (variant.cuda) return work_enqueue(call, &work);
-#endif
-    work_run(&work);
-    return TSR_OK;
+    if (c % 5) return perform(call, &work);
+    return tsr_call_launch(
+        call, .function = perform_as_child, .inherit = true,
+        .args = TSR_BYTES(&((struct handover){launch, work}), sizeof(struct handover)));
 }
 
 static tsr_status cpu_folds(tsr_call *call) {

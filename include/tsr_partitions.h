@@ -12,21 +12,41 @@ typedef struct tsr_box {
 
 #define TSR_BOXES(...) TSR_LIST_(tsr_box, __VA_ARGS__)
 
+#define TSR_WEIGHTS(...) TSR_LIST_(double, __VA_ARGS__)
+
 /* Give one of `blocks`, `tile`, `boxes` and `like`. */
 typedef struct tsr_partition_desc {
     tsr_header header;
     tsr_coords blocks TSR_ZERO_; /* along each dimension; of n in p, the first n % p are longer */
     tsr_coords tile TSR_ZERO_;   /* the size of a piece; the last ones may be shorter */
     tsr_coords cyclic TSR_ZERO_; /* assigns them cyclically to a grid of this many pieces */
-    tsr_coords halo TSR_ZERO_;   /* widens each block or tile that is not empty */
+    tsr_coords halo TSR_ZERO_;   /* widens each block, tile or box that is not empty */
     /* Halos wrap round the region's edges, and are not clipped. A view's bounds then reach past
-     * them. Such pieces cannot be written. */
+     * them. Such pieces cannot be written. A halo may be as wide as the region or as 1024,
+     * whichever is more, and wraps as often as it needs to. */
     bool periodic TSR_ZERO_;
-    tsr_list boxes TSR_ZERO_; /* TSR_BOXES({TSR_POINT(0), TSR_POINT(5)}, ...); a grid of one axis */
-    tsr_partition *like TSR_ZERO_; /* the pieces of a partition of a region of the same shape */
+    /* TSR_BOXES({TSR_POINT(0), TSR_POINT(5)}, ...); a grid of one axis. With TSR_ARRAY(boxes, 0)
+     * there are no pieces, and a launch over them has no points. */
+    tsr_list boxes TSR_ZERO_;
+    /* The pieces and homes of a partition of a region of the same shape. With `halo`, `refine` or
+     * `coarsen`, its pieces must be dense or periodic, and are taken without their own halos. */
+    tsr_partition *like TSR_ZERO_;
     /* TSR_RANKS(...): each piece's home. Points that write it run there, unless a mapper moves
      * them. */
     tsr_list ranks TSR_ZERO_;
+    /* Either goes with `like`, whose region may then have another shape. They multiply or divide
+     * the bounds of its pieces, which are then clipped to this region, and given any `halo`.
+     * Coarse pieces are rounded outwards, so they overlap where a bound is not a multiple. */
+    tsr_coords refine TSR_ZERO_;
+    tsr_coords coarsen TSR_ZERO_;
+    /* `blocks` are cut only at multiples of this from the region's corner. The last granule along
+     * a dimension may be short. */
+    tsr_coords granule TSR_ZERO_;
+    /* Doubles that are not negative, and are the same on every rank. With `blocks`, give one for
+     * each granule, which by default is an element, in row-major order. The first dimension is cut
+     * into slabs of nearly equal weight, then each slab along the second, and so on. With `boxes`,
+     * give one for each box. Consecutive boxes of nearly equal weight then share a home. */
+    tsr_list weights TSR_ZERO_;
 } tsr_partition_desc;
 
 /* Creates a grid of at most 2^31 - 1 pieces of a region. For a sparse region, each piece has the
@@ -120,7 +140,8 @@ TSR_API_ tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t inde
 
 /* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
  * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
- * not name. The same arguments give the same handle. */
+ * not name. "dp,tp:64" cuts the second dimension only at multiples of 64, as `granule` does. The
+ * same arguments give the same handle. */
 TSR_API_ tsr_partition *tsr_shard(tsr_region *region, tsr_mesh *mesh, const char *spec,
                                   tsr_site site);
 #define tsr_shard(region, mesh, spec) tsr_shard(region, mesh, spec, TSR_SITE)

@@ -1,76 +1,122 @@
-/* Each node splits its boxes in half, along the dimension in which they lie furthest apart. */
+/* Each node splits its boxes at the middle of the dimension in which their centres lie furthest
+ * apart. That needs no sorting, so a tree takes a few passes over its boxes for each level. */
 #include "regions/box_tree.h"
 
-struct sorting {
-    const struct box *boxes;
-    int dim;
-};
-
-/* A total order, so that every rank builds the same tree. */
-static int compare_centres(const void *first, const void *second, void *context) {
-    const struct sorting *by = context;
-    int a = *(const int *)first;
-    int b = *(const int *)second;
-    int64_t x = by->boxes[a].lo[by->dim] + by->boxes[a].hi[by->dim];
-    int64_t y = by->boxes[b].lo[by->dim] + by->boxes[b].hi[by->dim];
-    return x != y ? (x > y) - (x < y) : (a > b) - (a < b);
+/* Twice the centre, which is a whole number. */
+static inline int64_t centre(const struct box *box, int dim) {
+    return box->lo[dim] + box->hi[dim];
 }
 
-static void sort_members(const struct box_tree *box_tree, int *members, int count, int dim) {
-    struct sorting by = {box_tree->boxes, dim};
-    int sorted = 1;
-    while (sorted < count && compare_centres(&members[sorted - 1], &members[sorted], &by) < 0)
-        sorted++;
-    if (sorted < count) qsort_r(members, (size_t)count, sizeof *members, compare_centres, &by);
+static struct box bounds_of_centres(const struct box *boxes, const int *members, int count) {
+    struct box bounds;
+    EACH_DIM(d) {
+        int64_t least = INT64_MAX, most = INT64_MIN;
+        for (int m = 0; m < count; m++) {
+            least = min64(least, centre(&boxes[members[m]], d));
+            most = max64(most, centre(&boxes[members[m]], d));
+        }
+        bounds.lo[d] = least;
+        bounds.hi[d] = most + 1;
+    }
+    return bounds;
 }
 
-static void build(struct box_tree *box_tree, int *members, int count) {
-    struct tree_node *tree_node = &box_tree->nodes[box_tree->node_count++];
-    struct box hull = box_tree->boxes[members[0]];
-    int64_t last_start[TSR_MAX_DIMS] = {INT64_MIN, INT64_MIN, INT64_MIN, INT64_MIN};
+/* Halves `lower`, which contains the members' centres, and sets `upper` to the other half. Moves
+ * the members of the lower half to the front, and returns their number. */
+static int split(const struct box *boxes, int *members, int count, struct box *lower,
+                 struct box *upper) {
+    int dim = 0;
+    EACH_DIM(d)
+        if (lower->hi[d] - lower->lo[d] > lower->hi[dim] - lower->lo[dim]) dim = d;
+    *upper = *lower;
+    int64_t middle = lower->lo[dim] + (lower->hi[dim] - lower->lo[dim]) / 2;
+    if (middle == lower->lo[dim]) return count / 2; /* all the centres are equal */
+    lower->hi[dim] = upper->lo[dim] = middle;
+    int below = 0;
     for (int m = 0; m < count; m++) {
-        hull = box_hull(&hull, &box_tree->boxes[members[m]]);
-        EACH_DIM(d)
-            last_start[d] = max64(last_start[d], box_tree->boxes[members[m]].lo[d]);
+        int member = members[m];
+        members[m] = members[below];
+        members[below] = member;
+        below += centre(&boxes[member], dim) < middle;
     }
-    tree_node->hull = hull;
-    tree_node->box = count == 1 ? members[0] : -1;
-    if (count > 1) {
-        int dim = 0;
-        EACH_DIM(d)
-            if (last_start[d] - hull.lo[d] > last_start[dim] - hull.lo[dim]) dim = d;
-        sort_members(box_tree, members, count, dim);
-        build(box_tree, members, count / 2);
-        build(box_tree, members + count / 2, count - count / 2);
+    return below;
+}
+
+/* The members' centres lie within `centres`, which need not be tight. */
+static void build(struct box_tree *tree, int *members, int count, const struct box *centres) {
+    struct tree_node *node = &tree->nodes[tree->node_count++];
+    if (count == 1) {
+        *node = (struct tree_node){tree->boxes[*members], tree->node_count, *members};
+        return;
     }
-    tree_node->skip = box_tree->node_count;
+    struct box lower = *centres, upper;
+    int below = split(tree->boxes, members, count, &lower, &upper);
+    if (!below || below == count) {
+        lower = bounds_of_centres(tree->boxes, members, count);
+        below = split(tree->boxes, members, count, &lower, &upper);
+    }
+    build(tree, members, below, &lower);
+    build(tree, members + below, count - below, &upper);
+    *node = (struct tree_node){box_hull(&node[1].hull, &tree->nodes[node[1].skip].hull),
+                               tree->node_count, -1};
+}
+
+/* Whether a box under one node overlaps a box under another. */
+static bool subtrees_overlap(const struct tree_node *nodes, int a, int b) {
+    if (!box_overlaps(&nodes[a].hull, &nodes[b].hull)) return false;
+    int larger = nodes[a].skip - a > nodes[b].skip - b ? a : b;
+    int other = a + b - larger;
+    return nodes[larger].box >= 0 || subtrees_overlap(nodes, larger + 1, other) ||
+           subtrees_overlap(nodes, nodes[larger + 1].skip, other);
+}
+
+static void measure(struct box_tree *tree) {
+    tree->hull = tree->node_count ? tree->nodes->hull : tree->boxes[0];
+    tree->disjoint = true;
+    for (int n = 0; n < tree->node_count && tree->disjoint; n++)
+        if (tree->nodes[n].box < 0)
+            tree->disjoint = !subtrees_overlap(tree->nodes, n + 1, tree->nodes[n + 1].skip);
+
+    int64_t covered = 0;
+    for (int b = 0; b < tree->count && tree->disjoint; b++)
+        covered += box_volume(&tree->boxes[b]);
+    tree->complete = tree->disjoint && covered == box_volume(&tree->hull);
 }
 
 struct box_tree *box_tree_create(struct box *boxes, int count) {
-    struct box_tree *box_tree = NEW(struct box_tree);
-    *box_tree = (struct box_tree){.references = 1, .boxes = boxes};
-    int_list members = {0};
+    struct box_tree *tree = NEW(struct box_tree);
+    *tree = (struct box_tree){
+        .references = 1,
+        .key = digest_bytes(digest_add(DIGEST_EMPTY, 1), boxes, (size_t)count * sizeof *boxes),
+        .boxes = boxes,
+        .count = count};
+    int *members = memory_resize(NULL, (size_t)count, sizeof *members);
+    int leaves = 0;
     for (int b = 0; b < count; b++)
-        if (!box_empty(&boxes[b])) VEC_PUSH(&members, b);
-    box_tree->nodes = NEW_ARRAY(struct tree_node, 2 * members.count);
-    if (members.count) build(box_tree, members.at, (int)members.count);
-    VEC_FREE(&members);
-    return box_tree;
+        if (!box_empty(&boxes[b])) members[leaves++] = b;
+    if (leaves) {
+        tree->nodes = memory_resize(NULL, 2 * (size_t)leaves, sizeof *tree->nodes);
+        struct box centres = bounds_of_centres(boxes, members, leaves);
+        build(tree, members, leaves, &centres);
+    }
+    free(members);
+    measure(tree);
+    return tree;
 }
 
-void box_tree_release(struct box_tree *box_tree) {
-    if (!box_tree || --box_tree->references) return;
-    free(box_tree->boxes);
-    free(box_tree->nodes);
-    free(box_tree);
+void box_tree_release(struct box_tree *tree) {
+    if (!tree || --tree->references) return;
+    free(tree->boxes);
+    free(tree->nodes);
+    free(tree);
 }
 
-int box_tree_next(const struct box_tree *box_tree, const struct box *query, int64_t *cursor) {
-    while (*cursor < box_tree->node_count) {
-        const struct tree_node *tree_node = &box_tree->nodes[*cursor];
-        bool overlaps = box_overlaps(&tree_node->hull, query);
-        *cursor = overlaps ? *cursor + 1 : tree_node->skip;
-        if (overlaps && tree_node->box >= 0) return tree_node->box;
+int box_tree_next(const struct box_tree *tree, const struct box *query, int64_t *cursor) {
+    while (*cursor < tree->node_count) {
+        const struct tree_node *node = &tree->nodes[*cursor];
+        bool overlaps = box_overlaps(&node->hull, query);
+        *cursor = overlaps ? *cursor + 1 : node->skip;
+        if (overlaps && node->box >= 0) return node->box;
     }
     return -1;
 }

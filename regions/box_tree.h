@@ -9,7 +9,12 @@ enum { MAX_LISTED = 1 << 24 };
 
 struct box_tree {
     int references;
+    struct digest key;
     struct box *boxes;
+    int count;
+    struct box hull; /* of the boxes that are not empty; or else the first box */
+    bool disjoint;
+    bool complete; /* the boxes are disjoint, and fill their hull */
     /* The nodes are in preorder. The leaves are the boxes that are not empty. */
     int node_count;
     struct tree_node {
@@ -19,8 +24,9 @@ struct box_tree {
     } * nodes;
 };
 
-struct box_tree *box_tree_create(struct box *boxes, int count); /* takes over the array */
-void box_tree_release(struct box_tree *box_tree);
+struct box_tree *box_tree_create(struct box *boxes,
+                                 int count); /* takes over the array; count > 0 */
+void box_tree_release(struct box_tree *tree);
 
 /* The next box that overlaps the query, or -1. *cursor starts at 0. */
-int box_tree_next(const struct box_tree *box_tree, const struct box *query, int64_t *cursor);
+int box_tree_next(const struct box_tree *tree, const struct box *query, int64_t *cursor);

@@ -1,11 +1,25 @@
 /* From a tile to its box, and from a box to its tiles. */
 #include "regions/tiling.h"
 
-/* The range of tile `index` along a dimension, without its halo. */
-static void core_range(const struct tiling *tiling, int dim, int64_t index, int64_t *lo,
-                       int64_t *hi) {
-    int64_t start = tiling->bounds.lo[dim];
-    int64_t length = tiling->bounds.hi[dim] - start;
+/* ---- Regular blocks along one dimension ---- */
+
+static int64_t divide_up(int64_t n, int64_t unit) {
+    return n / unit + (n % unit > 0);
+}
+
+/* How many granules the bounds span along a dimension. The last may be short. */
+static int64_t granule_count(const struct tiling *tiling, int dim, int64_t *granule) {
+    int64_t length = tiling->bounds.hi[dim] - tiling->bounds.lo[dim];
+    *granule = 1;
+    for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++)
+        if (cut->dim == dim && cut->granule) return divide_up(length, *granule = cut->granule);
+    return length;
+}
+
+/* Narrows a box, along one dimension, to the block with that coordinate. */
+static void take_block(const struct tiling *tiling, int dim, int64_t index, struct box *box) {
+    int64_t granule, start = 0;
+    int64_t length = granule_count(tiling, dim, &granule);
     int64_t inner = tiling->count[dim];
     for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++) {
         if (cut->dim != dim) continue;
@@ -15,15 +29,17 @@ static void core_range(const struct tiling *tiling, int dim, int64_t index, int6
         length = cut->size ? min64(cut->size, length - block * cut->size)
                            : length / cut->blocks + (block < length % cut->blocks);
     }
-    *lo = start;
-    *hi = start + length;
+    const struct box *bounds = &tiling->bounds;
+    box->lo[dim] = min64(bounds->lo[dim] + start * granule, bounds->hi[dim]);
+    box->hi[dim] = min64(box->lo[dim] + length * granule, bounds->hi[dim]);
 }
 
-/* The tile along a dimension whose core has coordinate `x`, which is within the bounds. */
+/* The block along a dimension that has coordinate `x`, which is within the bounds. */
 static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
-    int64_t length = tiling->bounds.hi[dim] - tiling->bounds.lo[dim];
-    int64_t index = 0;
-    x -= tiling->bounds.lo[dim];
+    if (tiling->count[dim] == 1) return 0;
+    int64_t granule, index = 0;
+    int64_t length = granule_count(tiling, dim, &granule);
+    x = (x - tiling->bounds.lo[dim]) / granule;
     for (const struct cut *cut = tiling->cuts; cut < tiling->cuts + tiling->cut_count; cut++) {
         if (cut->dim != dim) continue;
         if (cut->size) return x / cut->size; /* such a cut is its dimension's only one */
@@ -37,6 +53,14 @@ static int64_t locate(const struct tiling *tiling, int dim, int64_t x) {
     return index;
 }
 
+/* ---- Making tilings ---- */
+
+/* A granule that changes nothing is left out, so that equal blocks have equal keys. */
+static int64_t effective_granule(int64_t granule, int64_t length, int64_t blocks) {
+    if (granule <= 1 || (length % granule == 0 && length / granule % blocks == 0)) return 0;
+    return min64(granule, length);
+}
+
 struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int cut_count,
                           const int64_t *halo) {
     struct tiling tiling = {.bounds = *bounds,
@@ -44,16 +68,19 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
                             .tile_count = 1,
                             .disjoint = true,
                             .complete = true};
+    for (int c = 0; c < cut_count; c++)
+        tiling.count[cuts[c].dim] *= cuts[c].blocks;
     struct digest key = digest_bytes(DIGEST_EMPTY, bounds, sizeof *bounds);
     EACH_DIM(d) {
+        int64_t length = bounds->hi[d] - bounds->lo[d];
         for (int c = 0; c < cut_count; c++) {
             if (cuts[c].dim != d || cuts[c].blocks == 1) continue;
-            tiling.cuts[tiling.cut_count++] = cuts[c];
-            tiling.count[d] *= cuts[c].blocks;
-            tiling.tile_count *= cuts[c].blocks;
-            key = digest_bytes(key, &cuts[c], sizeof cuts[c]);
+            struct cut *cut = &tiling.cuts[tiling.cut_count++];
+            *cut = cuts[c];
+            cut->granule = effective_granule(cut->granule, length, tiling.count[d]);
+            tiling.tile_count *= cut->blocks;
+            key = digest_bytes(key, cut, sizeof *cut);
         }
-        int64_t length = bounds->hi[d] - bounds->lo[d];
         if (halo && tiling.count[d] > 1 && !box_empty(bounds))
             tiling.halo[d] = min64(halo[d], length - 1);
         tiling.disjoint &= !tiling.halo[d];
@@ -63,7 +90,7 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
 }
 
 struct tiling tiling_even(const struct box *bounds, int count) {
-    struct cut cut = {0, count, 0};
+    struct cut cut = {.blocks = count};
     EACH_DIM(d) {
         int64_t best = bounds->hi[cut.dim] - bounds->lo[cut.dim];
         if (best < count && bounds->hi[d] - bounds->lo[d] > best) cut.dim = d;
@@ -71,65 +98,17 @@ struct tiling tiling_even(const struct box *bounds, int count) {
     return tiling_make(bounds, &cut, 1, NULL);
 }
 
-struct tiling tiling_without_halo(const struct tiling *tiling) {
-    return tiling_make(&tiling->bounds, tiling->cuts, tiling->cut_count, NULL);
-}
-
-struct tiling tiling_wrapped(const struct tiling *blocks, const int64_t halo[TSR_MAX_DIMS],
-                             enum wrapping wrapping) {
-    struct tiling tiling = tiling_without_halo(blocks);
-    tiling.wrapping = wrapping;
-    memcpy(tiling.halo, halo, sizeof tiling.halo);
-    tiling.key = digest_bytes(digest_add(tiling.key, wrapping), halo, sizeof tiling.halo);
-    EACH_DIM(d)
-        tiling.disjoint &= !halo[d] || (wrapping == WRAP_HULLS && tiling.count[d] == 1);
-    tiling.complete = tiling.disjoint;
-    if (wrapping == WRAP_PARTS) tiling.tile_count *= tiling_part_count(&tiling);
-    return tiling;
-}
-
-int tiling_part_count(const struct tiling *wrapped) {
-    int count = 1;
-    EACH_DIM(d)
-        count *= wrapped->halo[d] ? 3 : 1;
-    return count;
-}
-
-struct box tiling_part_bounds(const struct tiling *wrapped, int part) {
-    struct box box = wrapped->bounds;
-    EACH_DIM(d) {
-        if (!wrapped->halo[d]) continue;
-        int64_t shift = (part % 3 - 1) * (box.hi[d] - box.lo[d]);
-        part /= 3;
-        box.lo[d] += shift;
-        box.hi[d] += shift;
-    }
-    return box;
-}
-
-static bool overlaps_another(const struct box_tree *box_tree, int box) {
-    int64_t cursor = 0;
-    for (int other; (other = box_tree_next(box_tree, &box_tree->boxes[box], &cursor)) >= 0;)
-        if (other != box) return true;
-    return false;
+static struct tiling tiling_of_tree(struct box_tree *tree) {
+    return (struct tiling){.key = tree->key,
+                           .bounds = tree->hull,
+                           .tile_count = tree->count,
+                           .disjoint = tree->disjoint,
+                           .complete = tree->complete,
+                           .box_tree = tree};
 }
 
 struct tiling tiling_of_boxes(struct box *boxes, int count) {
-    struct box_tree *box_tree = box_tree_create(boxes, count);
-    struct tiling tiling = {
-        .key = digest_bytes(digest_add(DIGEST_EMPTY, 1), boxes, (size_t)count * sizeof *boxes),
-        .bounds = box_tree->node_count ? box_tree->nodes->hull : boxes[0],
-        .tile_count = count,
-        .disjoint = true,
-        .box_tree = box_tree,
-    };
-    int64_t covered = 0;
-    for (int b = 0; b < count && tiling.disjoint; b++) {
-        tiling.disjoint = !overlaps_another(box_tree, b);
-        covered += box_volume(&boxes[b]);
-    }
-    tiling.complete = tiling.disjoint && covered == box_volume(&tiling.bounds);
-    return tiling;
+    return tiling_of_tree(box_tree_create(boxes, count));
 }
 
 struct tiling tiling_retain(const struct tiling *tiling) {
@@ -142,18 +121,167 @@ void tiling_release(struct tiling *tiling) {
     tiling->box_tree = NULL;
 }
 
+/* ---- Tilings made from others ---- */
+
+struct tiling tiling_without_halo(const struct tiling *tiling) {
+    if (tiling->box_tree) return tiling_of_tree(tiling->box_tree);
+    return tiling_make(&tiling->bounds, tiling->cuts, tiling->cut_count, NULL);
+}
+
+static struct box widened(const struct box *box, const int64_t halo[TSR_MAX_DIMS]) {
+    struct box wide = *box;
+    if (box_empty(box)) return wide;
+    EACH_DIM(d) {
+        wide.lo[d] -= halo[d];
+        wide.hi[d] += halo[d];
+    }
+    return wide;
+}
+
+static bool tiles_overlap(const struct tiling *tiling) {
+    for (int tile = 0; tile < tiling->tile_count; tile++) {
+        struct box box = tiling_tile(tiling, tile);
+        for (struct tile_walk walk = tiling_walk(tiling, &box); tile_walk_next(&walk);)
+            if (walk.tile != tile) return true;
+    }
+    return false;
+}
+
+static void clip_listed_halos(struct tiling *tiling, const struct box *bounds,
+                              const int64_t halo[TSR_MAX_DIMS]) {
+    EACH_DIM(d)
+        tiling->halo[d] = min64(halo[d], bounds->hi[d] - bounds->lo[d]);
+    struct box reach = widened(&tiling->bounds, tiling->halo);
+    tiling->bounds = box_intersection(&reach, bounds);
+    tiling->disjoint = tiling->disjoint && !tiles_overlap(tiling);
+}
+
+static void wrap_halos(struct tiling *tiling, const struct box *bounds,
+                       const int64_t halo[TSR_MAX_DIMS], enum wrapping wrapping) {
+    tiling->wrapping = wrapping;
+    tiling->bounds = *bounds;
+    EACH_DIM(d) {
+        /* Parts only say which elements are needed, and a halo needs none more than once. */
+        int64_t useful = tiling->count[d] == 1 ? 0 : bounds->hi[d] - bounds->lo[d];
+        tiling->halo[d] = wrapping == WRAP_PARTS ? min64(halo[d], useful) : halo[d];
+        tiling->disjoint &= !halo[d] || tiling->count[d] == 1;
+    }
+    tiling->complete = tiling->disjoint && !tiling->box_tree;
+    if (wrapping == WRAP_PARTS) tiling->tile_count *= tiling_part_count(tiling);
+}
+
+struct tiling tiling_with_halo(const struct tiling *blocks, const struct box *bounds,
+                               const int64_t halo[TSR_MAX_DIMS], enum wrapping wrapping) {
+    if (!blocks->box_tree && !wrapping)
+        return tiling_make(bounds, blocks->cuts, blocks->cut_count, halo);
+    struct tiling tiling = tiling_without_halo(blocks);
+    if (!memcmp(halo, tiling.halo, sizeof tiling.halo)) return tiling;
+    if (wrapping)
+        wrap_halos(&tiling, bounds, halo, wrapping);
+    else if (!box_empty(&tiling.bounds))
+        clip_listed_halos(&tiling, bounds, halo);
+    tiling.key = digest_bytes(digest_add(tiling.key, wrapping), tiling.halo, sizeof tiling.halo);
+    tiling.key = digest_bytes(tiling.key, &tiling.bounds, sizeof tiling.bounds);
+    return tiling;
+}
+
+struct scaling {
+    const struct box *bounds;
+    const int64_t *times, *over;
+};
+
+/* An empty range stays empty. */
+static void scale_range(const struct scaling *by, int d, struct box *box) {
+    int64_t lo = box->lo[d] * by->times[d] / by->over[d];
+    int64_t hi = box->hi[d] > box->lo[d] ? divide_up(box->hi[d] * by->times[d], by->over[d]) : lo;
+    box->lo[d] = min64(max64(lo, by->bounds->lo[d]), by->bounds->hi[d]);
+    box->hi[d] = min64(max64(hi, by->bounds->lo[d]), by->bounds->hi[d]);
+}
+
+/* Returns whether the scaled blocks are a regular tiling of the bounds, and if so sets `scaled`. */
+static bool scale_regularly(const struct tiling *blocks, const struct scaling *by,
+                            struct tiling *scaled) {
+    struct cut cuts[TSR_MAX_AXES];
+    for (int c = 0; c < blocks->cut_count; c++) {
+        struct cut *cut = &cuts[c];
+        *cut = blocks->cuts[c];
+        int64_t *unit = cut->size ? &cut->size : &cut->granule;
+        *unit = max64(max64(*unit, 1) * by->times[cut->dim] / by->over[cut->dim], 1);
+        int64_t length = by->bounds->hi[cut->dim] - by->bounds->lo[cut->dim];
+        if (cut->size && divide_up(length, cut->size) != cut->blocks) return false;
+    }
+    *scaled = tiling_make(by->bounds, cuts, blocks->cut_count, NULL);
+    EACH_DIM(d) {
+        for (int64_t index = 0; index < blocks->count[d]; index++) {
+            struct box wanted, found;
+            take_block(blocks, d, index, &wanted);
+            scale_range(by, d, &wanted);
+            take_block(scaled, d, index, &found);
+            if (wanted.lo[d] != found.lo[d] || wanted.hi[d] != found.hi[d]) return false;
+        }
+    }
+    return true;
+}
+
+struct tiling tiling_scaled(const struct tiling *blocks, const struct box *bounds,
+                            const int64_t times[TSR_MAX_DIMS], const int64_t over[TSR_MAX_DIMS]) {
+    struct scaling by = {bounds, times, over};
+    struct tiling plain = tiling_without_halo(blocks), scaled;
+    if (!plain.box_tree && scale_regularly(&plain, &by, &scaled)) return scaled;
+
+    struct box *boxes = memory_resize(NULL, (size_t)plain.tile_count, sizeof *boxes);
+    for (int b = 0; b < plain.tile_count; b++) {
+        boxes[b] = tiling_tile(&plain, b);
+        EACH_DIM(d)
+            scale_range(&by, d, &boxes[b]);
+    }
+    return tiling_of_boxes(boxes, plain.tile_count);
+}
+
+struct tiling tiling_clipped(const struct tiling *blocks, const struct box *bounds) {
+    static const int64_t ones[TSR_MAX_DIMS] = {1, 1, 1, 1};
+    struct tiling plain = tiling_without_halo(blocks);
+    bool fits = plain.box_tree ? box_contains(bounds, &plain.bounds)
+                               : !memcmp(bounds, &plain.bounds, sizeof *bounds);
+    return fits ? tiling_retain(&plain) : tiling_scaled(&plain, bounds, ones, ones);
+}
+
+/* ---- From a tile to its box ---- */
+
+bool tiling_blocks_cover_bounds(const struct tiling *tiling) {
+    const struct box_tree *tree = tiling->box_tree;
+    return !tree || (tree->complete && box_contains(&tree->hull, &tiling->bounds));
+}
+
 struct box tiling_wide_block(const struct tiling *tiling, int block) {
+    if (tiling->box_tree) return widened(&tiling->box_tree->boxes[block], tiling->halo);
     struct box box = tiling->bounds;
     int64_t rest = block;
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
         if (tiling->count[d] == 1) continue;
-        core_range(tiling, d, rest % tiling->count[d], &box.lo[d], &box.hi[d]);
+        take_block(tiling, d, rest % tiling->count[d], &box);
         rest /= tiling->count[d];
     }
-    if (box_empty(&box)) return box;
+    return widened(&box, tiling->halo);
+}
+
+/* A wide block lies in the bounds, or in the copies of them on either side along each dimension
+ * that has a halo. It has a possible part in each. */
+int tiling_part_count(const struct tiling *parts) {
+    int count = 1;
+    EACH_DIM(d)
+        count *= parts->halo[d] ? 3 : 1;
+    return count;
+}
+
+static struct box copy_of_bounds(const struct tiling *parts, int part) {
+    struct box box = parts->bounds;
     EACH_DIM(d) {
-        box.lo[d] -= tiling->halo[d];
-        box.hi[d] += tiling->halo[d];
+        if (!parts->halo[d]) continue;
+        int64_t shift = (part % 3 - 1) * (box.hi[d] - box.lo[d]);
+        part /= 3;
+        box.lo[d] += shift;
+        box.hi[d] += shift;
     }
     return box;
 }
@@ -171,18 +299,19 @@ static struct box hull_of(const struct tiling *tiling, int block) {
 static struct box part_of(const struct tiling *tiling, int tile) {
     int parts = tiling_part_count(tiling);
     struct box wide = tiling_wide_block(tiling, tile / parts);
-    struct box copy = tiling_part_bounds(tiling, tile % parts);
+    struct box copy = copy_of_bounds(tiling, tile % parts);
     struct box part = box_intersection(&wide, &copy);
     if (box_empty(&part)) return box_emptied(&tiling->bounds);
     return box_translated(&part, &copy, &tiling->bounds);
 }
 
 struct box tiling_tile(const struct tiling *tiling, int tile) {
-    if (tiling->box_tree) return tiling->box_tree->boxes[tile];
     if (tiling->wrapping) return (tiling->wrapping == WRAP_HULLS ? hull_of : part_of)(tiling, tile);
     struct box box = tiling_wide_block(tiling, tile);
     return box_empty(&box) ? box : box_intersection(&box, &tiling->bounds);
 }
+
+/* ---- From a box to its tiles ---- */
 
 /* Sets the walk to the blocks whose halos may reach a box, which may lie outside the bounds. */
 static void set_walk_range(struct tile_walk *walk, const struct box *box) {
@@ -206,7 +335,7 @@ static bool start_next_image(struct tile_walk *walk) {
     const struct tiling *tiling = walk->tiling;
     if (!tiling || tiling->wrapping != WRAP_PARTS || box_empty(&walk->query)) return false;
     while (walk->next == walk->end && walk->image + 1 < tiling_part_count(tiling)) {
-        struct box copy = tiling_part_bounds(tiling, ++walk->image);
+        struct box copy = copy_of_bounds(tiling, ++walk->image);
         struct box image = box_translated(&walk->query, &tiling->bounds, &copy);
         set_walk_range(walk, &image);
     }
@@ -216,7 +345,9 @@ static bool start_next_image(struct tile_walk *walk) {
 struct tile_walk tiling_walk(const struct tiling *tiling, const struct box *query) {
     struct tile_walk walk = {
         .tiling = tiling, .query = box_intersection(query, &tiling->bounds), .image = -1};
-    if (!box_empty(&walk.query) && !tiling->box_tree && tiling->wrapping != WRAP_PARTS)
+    if (tiling->box_tree)
+        walk.range = tiling->wrapping ? tiling->bounds : widened(&walk.query, tiling->halo);
+    else if (!box_empty(&walk.query) && tiling->wrapping != WRAP_PARTS)
         set_walk_range(&walk, &walk.query);
     return walk;
 }
@@ -239,13 +370,18 @@ static int tile_at(const struct tile_walk *walk, int64_t position) {
     return (int)tile;
 }
 
-bool tile_walk_next(struct tile_walk *walk) {
-    const struct box_tree *box_tree = walk->tiling ? walk->tiling->box_tree : NULL;
-    if (box_tree && (walk->tile = box_tree_next(box_tree, &walk->query, &walk->next)) >= 0) {
-        walk->box = box_tree->boxes[walk->tile];
+static bool next_listed(struct tile_walk *walk) {
+    const struct tiling *tiling = walk->tiling;
+    while ((walk->tile = box_tree_next(tiling->box_tree, &walk->range, &walk->next)) >= 0) {
+        walk->box = tiling_tile(tiling, walk->tile);
         walk->part = box_intersection(&walk->box, &walk->query);
-        return true;
+        if (!box_empty(&walk->part)) return true;
     }
+    return false;
+}
+
+bool tile_walk_next(struct tile_walk *walk) {
+    if (walk->tiling && walk->tiling->box_tree) return next_listed(walk);
     while (walk->next < walk->end || start_next_image(walk)) {
         if (walk->tiling) {
             walk->tile = tile_at(walk, walk->next);

@@ -22,8 +22,8 @@ struct field *field_create(struct data *data, const struct field_info *info) {
     /* The store's frame has room for periodic halos. */
     struct frame wide = info->frame;
     for (int d = 0; d < wide.dims; d++) {
-        wide.box.lo[d] -= info->frame.box.hi[d];
-        wide.box.hi[d] += info->frame.box.hi[d];
+        wide.box.lo[d] -= widest_periodic_halo(info->frame.box.hi[d]);
+        wide.box.hi[d] += widest_periodic_halo(info->frame.box.hi[d]);
     }
     field->store = store_create(&data->memory, field->info, &wide, (struct element){.large = NULL});
     directory_init(&field->directory, info->frame.dims, &info->frame.box);

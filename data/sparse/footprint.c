@@ -71,6 +71,7 @@ struct footprint *footprint_get(struct sets *sets, const struct distribution *di
     struct footprint *footprint = table_find(&sets->footprints, key);
     if (footprint) return footprint;
 
+    sets_list_runs(sets);
     footprint = NEW(struct footprint);
     *footprint =
         (struct footprint){1, key, sets, distribution_retain(distribution), piece, .runs = NULL};

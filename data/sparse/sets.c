@@ -61,21 +61,24 @@ struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame
 }
 
 struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
-                           const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]) {
-    int count = core->tile_count;
-    struct sets *sets = sets_new(exchange, frame, count,
-                                 digest_bytes(core->key, halo, TSR_MAX_DIMS * sizeof *halo));
-    sets->wrapped = true;
-    sets->tiling = tiling_wrapped(core, halo, WRAP_HULLS);
-    for (int piece = 0; piece < count; piece++) {
-        struct box wide = tiling_wide_block(&sets->tiling, piece);
-        int k = piece - sets->first_kept;
+                           const struct tiling *hulls) {
+    struct sets *sets = sets_new(exchange, frame, hulls->tile_count, hulls->key);
+    sets->wrapped = sets->lacks_runs = true;
+    sets->tiling = tiling_retain(hulls);
+    for (int piece = 0; piece < hulls->tile_count; piece++) {
+        struct box wide = tiling_wide_block(hulls, piece);
         set_count(sets, piece, box_volume(&wide));
-        if (k < 0 || k >= sets->kept_count || box_empty(&wide)) continue;
-        runs_add_wrapped(&sets->kept[k], frame, &wide, &core->bounds);
-        runs_keep(exchange->memory, &sets->kept[k]);
     }
     return sets;
+}
+
+void sets_list_runs(struct sets *sets) {
+    for (int k = 0; sets->lacks_runs && k < sets->kept_count; k++) {
+        struct box wide = tiling_wide_block(&sets->tiling, sets->first_kept + k);
+        runs_add_wrapped(&sets->kept[k], &sets->frame, &wide, &sets->tiling.bounds);
+        runs_keep(sets->exchange->memory, &sets->kept[k]);
+    }
+    sets->lacks_runs = false;
 }
 
 struct summary {

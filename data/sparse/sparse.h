@@ -31,6 +31,7 @@ struct sets {
     int64_t *counts;
     int64_t *starts; /* of the packed views; see sets_view */
     bool wrapped; /* the pieces are periodic, with runs in the order of their blocks with halos */
+    bool lacks_runs; /* see sets_list_runs */
     int first_kept, kept_count;
     run_list *kept;
     struct table footprints;
@@ -44,7 +45,11 @@ struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int 
 struct sets *sets_of_tiling(struct exchange *exchange, const struct frame *frame,
                             const struct tiling *tiling);
 struct sets *sets_of_torus(struct exchange *exchange, const struct frame *frame,
-                           const struct tiling *core, const int64_t halo[TSR_MAX_DIMS]);
+                           const struct tiling *hulls);
+
+/* Call this before reading `kept`. Most periodic pieces are only read as boxes, so their runs are
+ * not listed until they are needed. */
+void sets_list_runs(struct sets *sets);
 
 /* Tells all ranks the bounds and sizes of this rank's pieces, whose runs must be normalised.
  * Returns whether every piece is a box. */

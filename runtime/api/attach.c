@@ -19,7 +19,7 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     *pieces =
         (struct local_pieces){target_region(target), target_fields(target)->at[0], .points = {0}};
     const char *name = pieces->region->root->name;
-    size_t count = target.partition ? (size_t)grid_size(&target.partition->grid) : 1;
+    size_t count = target.partition ? (size_t)max64(grid_size(&target.partition->grid), 0) : 1;
     if (target_is_sparse(target))
         return REFUSE(rt, site, "cannot %s pieces of region \"%s\" that are sparse", verb, name);
     if (ranks->count && ranks->count != count)

@@ -135,7 +135,8 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
         for (int piece = 0; info->disjoint && piece < tiling->tile_count; piece++)
             count += sets->counts[piece];
         info->complete =
-            !partition->region->sets && (sets->wrapped || count == region_count(partition->region));
+            !partition->region->sets && (sets->wrapped ? tiling_blocks_cover_bounds(tiling)
+                                                       : count == region_count(partition->region));
     } else {
         box_list gaps = {0};
         if (!box_empty(&partition->region->box))

@@ -120,7 +120,11 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
     if (operand->runs) {
         runs = *operand->runs;
     } else {
-        runs_add_box(&runs, &operand->info->frame, box_of(call, operand));
+        const struct frame *frame = &operand->info->frame;
+        if (operand->is_periodic)
+            runs_add_wrapped(&runs, frame, box_of(call, operand), &frame->box);
+        else
+            runs_add_box(&runs, frame, box_of(call, operand));
         VEC_PUSH(&call->scratch, (struct scratch){runs.at, true});
     }
     elements.runs =

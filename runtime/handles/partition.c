@@ -94,10 +94,13 @@ void partition_move_homes(const tsr_partition *partition, struct placement *home
 }
 
 struct distribution partition_distribution(const tsr_partition *partition, const int *ranks) {
-    size_t count = (size_t)grid_size(&partition->grid);
+    /* A partition with no pieces has one empty tile, which needs a point. */
+    const tsr_coords *grid =
+        grid_is_empty(&partition->grid) ? &(tsr_coords){1, {1}} : &partition->grid;
+    size_t count = (size_t)grid_size(grid);
     int rank_count = partition->handle.rt->rank_count;
     struct embedding embedding = {.mesh_size = (int64_t)count};
-    grid_strides(&partition->grid, embedding.stride);
+    grid_strides(grid, embedding.stride);
     if (partition->mesh) embedding = partition->mesh->embedding;
 
     struct placement *placement;
@@ -105,9 +108,9 @@ struct distribution partition_distribution(const tsr_partition *partition, const
         int *rank_of = NEW_ARRAY(int, count);
         for (size_t p = 0; p < count; p++)
             rank_of[p] = ranks ? ranks[p] : partition_home(partition, (int64_t)p);
-        placement = placement_table(&partition->grid, rank_of, rank_count);
+        placement = placement_table(grid, rank_of, rank_count);
     } else {
-        placement = placement_default(&partition->grid, &embedding, rank_count);
+        placement = placement_default(grid, &embedding, rank_count);
     }
     struct distribution distribution =
         distribution_of_point_map(&partition->tiling, placement, partition->stride, "");

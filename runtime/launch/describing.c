@@ -8,8 +8,10 @@ int64_t largest_piece(const struct operand_request *operand) {
     const struct sets *sets = operand->partition->sets;
     int64_t largest = 0;
     bool irregular = sets || tiling->box_tree;
-    for (int t = 0; irregular && t < tiling->tile_count; t++)
-        largest = max64(largest, sets ? sets->counts[t] : box_volume(&tiling->box_tree->boxes[t]));
+    for (int t = 0; irregular && t < tiling->tile_count; t++) {
+        struct box box = tiling_tile(tiling, t);
+        largest = max64(largest, sets ? sets->counts[t] : box_volume(&box));
+    }
     if (irregular) return largest;
 
     struct box box = tiling_tile(tiling, 0);

@@ -95,7 +95,8 @@ void region_ask_home(tsr_region *region) {
 
 void partition_ask_homes(tsr_partition *partition) {
     tsr_runtime *rt = partition->handle.rt;
-    if (partition->homes || !mapper_places_pieces(rt->mapper)) return;
+    if (partition->homes || !mapper_places_pieces(rt->mapper) || grid_is_empty(&partition->grid))
+        return;
     struct request request;
     pose_as_launch(&request, partition->region, partition);
 

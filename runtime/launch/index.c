@@ -14,6 +14,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     struct work *work = &launch->work;
     struct span spans[TSR_MAX_ACCESSES];
     batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
+    if (plan->margins) margins_fill(request, plan);
     size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
 
@@ -51,15 +52,6 @@ static void bind_clusters(const struct request *request, const struct launch_pla
     }
 }
 
-/* All margins are filled before any point runs, since neighbours share the corners of their
- * margins. */
-static void fill_margins(const struct request *request, const struct launch_plan *plan) {
-    for (int o = 0; o < plan->operand_count; o++)
-        for (int p = 0; plan->sources[o].point_map && p < plan->point_count; p++)
-            margins_fill(&request->operands[o], &plan->boxes[plan_at(plan, p, o)],
-                         plan->any_on_gpu ? PLACE_GPU : PLACE_HOST);
-}
-
 /* A projection's function cannot be compared between ranks, so the pieces that it picks are. */
 static void log_picks(struct request *request, const struct launch_plan *plan) {
     struct logged_launch *logged = &request->logged;
@@ -86,11 +78,7 @@ tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,
     if ((status = launch_prepare(launch, plan->domain.distributions, plan->buffer_counts)))
         return status;
     if (rt->explainer) explain_index_launch(request, plan);
-    for (int o = 0; request->is_sparse && o < plan->operand_count; o++) {
-        if (!plan->sources[o].point_map) continue;
-        launch->requirements[o].distribution = &plan->sources[o];
-        launch->requirements[o].footprint = NULL;
-    }
+    if (plan->margins) margins_require(launch, plan);
     index->pacing = cost_pace_plan(request->task, plan);
     return TSR_OK;
 }
@@ -101,7 +89,6 @@ void index_launch_emit(struct index_launch *index) {
     struct launch_plan *plan = index->plan;
     bind_clusters(request, plan);
     launch_acquire(launch, grid_size(&plan->domain.grid));
-    if (request->is_sparse) fill_margins(request, plan);
     if (plan->point_count) emit_points(launch, plan, index->pacing);
     launch_finish(launch);
 }

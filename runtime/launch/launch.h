@@ -51,6 +51,7 @@ struct operand_request {
     tsr_privilege privilege;
     tsr_op op;
     bool packed;
+    bool has_margins; /* it reads periodic pieces as dense boxes, and has no sets; see margins.c */
 };
 
 /* The keys under which a launch is in the call log. A replay notes them again. */
@@ -172,13 +173,14 @@ bool choose_orders(const struct request *request, const struct shape *shape,
 struct batch {
     int first, count;
 };
+typedef VEC(struct batch) batch_list;
 
 /* What a rank needs to repeat an index launch. It holds no handle, and nodes point into it. */
 struct launch_plan {
     int references; /* by the cache, and by repeated launches */
     struct launch_domain domain;
     int operand_count, point_count; /* the points of this rank */
-    struct distribution *sources;   /* for each operand with margins: all the boxes that it reads */
+    struct margins *margins;        /* for each operand, if any has margins; else NULL */
     uint8_t *variants;
     uint8_t *orders;     /* for each variant, for each operand */
     struct box *boxes;   /* of the views: for each point, for each operand; likewise the next */
@@ -193,7 +195,7 @@ struct launch_plan {
     }) clusters;
 
     int batch_limit; /* for which these were made: */
-    VEC(struct batch) batches;
+    batch_list batches;
     box_list batch_boxes; /* for each batch, for each operand */
 };
 
@@ -229,10 +231,21 @@ void launch_plan_drop(void *graph, void *plan);
 
 /* ---- margins.c ---- */
 
-bool operand_has_margins(const struct operand_request *operand);
-struct distribution margins_sources(const struct operand_request *operand,
-                                    const struct distribution *distribution);
-void margins_fill(const struct operand_request *operand, const struct box *piece, enum place place);
+/* Whether its pieces are periodic, and wrap round the whole of their root region. */
+bool partition_has_margins(const tsr_partition *partition);
+
+/* Makes a request's reads of periodic pieces dense, where they can be. */
+void margins_choose(struct request *request);
+
+/* The first is for a plan that has its distributions. */
+void margins_plan(const struct request *request, struct launch_plan *plan);
+void margins_free(struct launch_plan *plan);
+
+/* These are for a plan with margins. The first makes the launch's requirements ask for the elements
+ * that the halos wrap round to. The second comes after they are acquired and the points batched. */
+struct launch;
+void margins_require(struct launch *launch, const struct launch_plan *plan);
+void margins_fill(const struct request *request, struct launch_plan *plan);
 
 /* ---- emit.c: region requirements ---- */
 
@@ -290,6 +303,16 @@ void replicas_compare(const struct launch *launch);
 /* ---- points.c: batches ---- */
 
 void batches_make(struct launch_plan *plan, int limit);
+
+/* Joins consecutive points that have one variant, and whose pieces together are a box for each of
+ * some operands. It replaces the lists' contents, with a box for each batch and such operand. */
+struct batching {
+    int first_operand, operand_count;
+    int most_points;
+    int64_t most_growth; /* in elements, beyond a batch's first piece */
+};
+void batches_find(const struct launch_plan *plan, struct batching how, batch_list *batches,
+                  box_list *boxes);
 
 /* As the points' past runs suggest. */
 static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {

@@ -1,19 +1,108 @@
-/* Reads of periodic halos, without a copy of each piece. Instances may reach past the region's
- * edges. The launch fetches the wrapped elements like any others, and copies them into those
- * margins. */
+/* Reads periodic pieces as dense boxes.
+ *
+ * A field's instances may reach past the region's edges. What lies outside is called the margins.
+ * A launch fetches the elements that its halos wrap round to, as it would any others, and copies
+ * them into the margins. Its points then read their wide blocks in place. So the launch is batched
+ * and replayed like one with clipped halos.
+ *
+ * For example, a rank reads [-1:5, -1:9] of a region of 8 x 8. It fetches row 7 and copies that to
+ * row -1. The box has whole rows, so two more copies within the instance finish it: column 7 to -1,
+ * and column 0 to 8. Those take the corners along.
+ *
+ * One node makes all the copies for a group of neighbouring points. Other uses of periodic pieces,
+ * such as reductions, treat them as sparse. */
 #include "runtime/launch/launch.h"
 
-bool operand_has_margins(const struct operand_request *operand) {
-    return operand->sets && operand->sets->wrapped && operand->partition && !operand->projection &&
-           !operand->packed && operand->privilege == TSR_PRIVILEGE_READ &&
-           !box_empty(&operand->region->box) &&
-           box_contains(&operand->sets->tiling.bounds, &operand->sets->frame.box);
+/* A GPU's points are not batched, but each copy there is a kernel, so they are grouped anyway. */
+enum { GPU_GROUP = 16 };
+
+/* One operand's part of a plan. */
+struct margins {
+    struct distribution sources; /* the elements that each rank needs; unused on one rank */
+    int batch_limit;             /* for which the rest was made, or 0 */
+    VEC(struct margin_group {
+        struct box box; /* the hull of its points' wide blocks */
+        bool on_gpu;
+        size_t end; /* of its copies */
+    }) groups;
+    VEC(struct margin_copy {
+        struct box to;
+        struct box from;
+        bool is_internal; /* it reads the group's own instance, after the copies before it */
+    }) copies;
+};
+
+bool partition_has_margins(const tsr_partition *partition) {
+    const struct sets *sets = partition->sets;
+    return sets && sets->wrapped && !box_empty(&sets->frame.box) &&
+           box_contains(&sets->tiling.bounds, &sets->frame.box);
 }
 
+/* If the launch also writes the field, only the pieces' runs can show whether that conflicts. */
+static bool is_written(const struct request *request, const struct field *field) {
+    for (int o = 0; o < request->operand_count; o++)
+        if (request->operands[o].field == field && operand_writes(&request->operands[o]))
+            return true;
+    return false;
+}
+
+void margins_choose(struct request *request) {
+    request->is_sparse = false;
+    for (int o = 0; o < request->operand_count; o++) {
+        struct operand_request *operand = &request->operands[o];
+        operand->has_margins = operand->partition && partition_has_margins(operand->partition) &&
+                               operand->privilege == TSR_PRIVILEGE_READ && !operand->packed &&
+                               !is_written(request, operand->field);
+        if (operand->has_margins) operand->sets = NULL;
+        request->is_sparse |= operand->sets != NULL;
+    }
+}
+
+/* ---- Wrapping a box ---- */
+
+/* Clips a box to the region along each dimension in which it spans all of the region. Along those,
+ * the rest of the box only repeats what is left. */
+static struct box without_repeats(const struct box *box, const struct box *region) {
+    struct box seed = *box;
+    EACH_DIM(d) {
+        if (box->lo[d] > region->lo[d] || box->hi[d] < region->hi[d]) continue;
+        seed.lo[d] = region->lo[d];
+        seed.hi[d] = region->hi[d];
+    }
+    return seed;
+}
+
+/* Cuts a box where it crosses from one copy of the region into the next. The region starts at 0. */
+static void cut_at_edges(struct box box, const struct box *region, box_list *parts) {
+    EACH_DIM(d) {
+        int64_t length = region->hi[d];
+        for (;;) {
+            struct box first = box;
+            first.hi[d] = box.lo[d] - (box.lo[d] % length + length) % length + length;
+            if (first.hi[d] >= box.hi[d]) break;
+            box.lo[d] = first.hi[d];
+            cut_at_edges(first, region, parts);
+        }
+    }
+    VEC_PUSH(parts, box);
+}
+
+/* Moves a part that crosses no edge into the region. */
+static struct box wrapped(const struct box *part, const struct box *region) {
+    struct box source;
+    EACH_DIM(d) {
+        source.lo[d] = (part->lo[d] % region->hi[d] + region->hi[d]) % region->hi[d];
+        source.hi[d] = source.lo[d] + part->hi[d] - part->lo[d];
+    }
+    return source;
+}
+
+/* ---- What each rank must fetch ---- */
+
 /* Each point stands for as many as its piece has possible parts, along one more axis. */
-static struct distribution sources_by_arithmetic(const struct tiling *hulls,
+static struct distribution sources_by_arithmetic(const struct tiling *tiling,
                                                  const struct point_map *point_map) {
-    int parts = tiling_part_count(hulls);
+    int parts = tiling_part_count(tiling);
     tsr_coords grid = point_map->placement->grid;
     int64_t stride[TSR_MAX_AXES] = {0};
     for (int a = 0; a < grid.count; a++)
@@ -21,53 +110,197 @@ static struct distribution sources_by_arithmetic(const struct tiling *hulls,
     stride[grid.count] = 1;
     grid.at[grid.count++] = parts;
 
-    struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
     struct placement *placement = placement_default(&grid, &point_map->placement->embedding,
                                                     point_map->placement->rank_count);
-    struct distribution sources = distribution_of_point_map(&tiling, placement, stride, "");
+    struct distribution sources = distribution_of_point_map(tiling, placement, stride, "");
     placement_release(placement);
     return sources;
 }
 
-struct distribution margins_sources(const struct operand_request *operand,
-                                    const struct distribution *distribution) {
+static struct distribution sources_by_listing(const struct operand_request *operand,
+                                              const struct distribution *distribution) {
     const struct placement *placement = distribution->point_map->placement;
-    const struct tiling *hulls = &operand->sets->tiling;
-    int parts = tiling_part_count(hulls);
-    if (!placement->rank_of && placement->grid.count < TSR_MAX_AXES)
-        return sources_by_arithmetic(hulls, distribution->point_map);
-
-    struct tiling tiling = tiling_wrapped(hulls, hulls->halo, WRAP_PARTS);
+    const struct box *region = &operand->field->info->frame.box;
     box_list boxes = {0};
     int_list ranks = {0};
     for (int point = 0; point < placement->point_count; point++) {
-        int first = distribution_tile_of_point(distribution, point) * parts;
-        for (int tile = first; tile < first + parts; tile++) {
-            struct box source = tiling_tile(&tiling, tile);
-            if (box_empty(&source)) continue;
-            VEC_PUSH(&boxes, source);
+        struct box wide =
+            operand_box(operand, distribution, distribution_tile_of_point(distribution, point));
+        if (!box_empty(&wide)) cut_at_edges(without_repeats(&wide, region), region, &boxes);
+        while (ranks.count < boxes.count) {
+            boxes.at[ranks.count] = wrapped(&boxes.at[ranks.count], region);
             VEC_PUSH(&ranks, placement_rank(placement, point));
         }
     }
-    return distribution_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
+    if (boxes.count)
+        return distribution_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
+    struct box nothing = box_emptied(region);
+    return distribution_of_box(&nothing, 0, placement->rank_count);
 }
 
-void margins_fill(const struct operand_request *operand, const struct box *piece,
-                  enum place place) {
-    struct store *store = operand->field->store;
-    const struct box *region = &operand->sets->frame.box;
-    if (box_empty(piece) || box_contains(region, piece)) return;
+static struct distribution find_sources(const struct operand_request *operand,
+                                        const struct distribution *distribution) {
+    const struct point_map *point_map = distribution->point_map;
+    const struct placement *placement = point_map->placement;
+    const struct tiling *hulls = &point_map->tiling;
+    enum { MOST_PARTS = 81 };
+    if (hulls->box_tree || placement->rank_of || placement->grid.count == TSR_MAX_AXES ||
+        placement->point_count > MAX_POINTS / MOST_PARTS)
+        return sources_by_listing(operand, distribution);
+    struct tiling parts = tiling_with_halo(hulls, &hulls->bounds, hulls->halo, WRAP_PARTS);
+    return sources_by_arithmetic(&parts, point_map);
+}
+
+void margins_plan(const struct request *request, struct launch_plan *plan) {
+    for (int o = 0; o < plan->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (!operand->has_margins) continue;
+        if (!plan->margins) plan->margins = NEW_ARRAY(struct margins, (size_t)plan->operand_count);
+        if (request->rt->rank_count == 1) continue;
+        bool is_shared = operand->first < o && request->operands[o - 1].has_margins;
+        plan->margins[o].sources = is_shared
+                                       ? distribution_retain(&plan->margins[o - 1].sources)
+                                       : find_sources(operand, &plan->domain.distributions[o]);
+    }
+}
+
+void margins_free(struct launch_plan *plan) {
+    for (int o = 0; plan->margins && o < plan->operand_count; o++) {
+        distribution_release(&plan->margins[o].sources);
+        VEC_FREE(&plan->margins[o].groups);
+        VEC_FREE(&plan->margins[o].copies);
+    }
+    free(plan->margins);
+}
+
+void margins_require(struct launch *launch, const struct launch_plan *plan) {
+    for (int o = 0; launch->request.rt->rank_count > 1 && o < plan->operand_count; o++)
+        if (launch->request.operands[o].has_margins)
+            launch->requirements[o].distribution = &plan->margins[o].sources;
+}
+
+/* ---- The copies into the margins ---- */
+
+/* Extends what has been filled, which spans the region along `d`, to one end of `box`. Each copy
+ * repeats as many whole periods as there are, so a halo that wraps n times takes log n copies. */
+static void list_repeats(struct margins *margins, struct box *filled, const struct box *box, int d,
+                         int64_t period) {
+    while (filled->lo[d] > box->lo[d] || filled->hi[d] < box->hi[d]) {
+        int64_t shift = (filled->hi[d] - filled->lo[d]) / period * period;
+        struct margin_copy copy = {*filled, .is_internal = true};
+        if (filled->lo[d] > box->lo[d]) {
+            copy.to.hi[d] = filled->lo[d];
+            copy.to.lo[d] = filled->lo[d] = max64(box->lo[d], filled->lo[d] - shift);
+        } else {
+            copy.to.lo[d] = filled->hi[d];
+            copy.to.hi[d] = filled->hi[d] = min64(box->hi[d], filled->hi[d] + shift);
+            shift = -shift;
+        }
+        copy.from = copy.to;
+        copy.from.lo[d] += shift;
+        copy.from.hi[d] += shift;
+        VEC_PUSH(&margins->copies, copy);
+    }
+}
+
+static void list_copies(struct margins *margins, const struct box *box, const struct box *region) {
+    struct box filled = without_repeats(box, region);
+    box_list parts = {0};
+    cut_at_edges(filled, region, &parts);
+    VEC_EACH(part, &parts) {
+        if (!box_contains(region, part))
+            VEC_PUSH(&margins->copies, (struct margin_copy){*part, wrapped(part, region), false});
+    }
+    VEC_FREE(&parts);
+    /* The last dimension has the shortest runs, so it goes first, while they are fewest. */
+    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--)
+        list_repeats(margins, &filled, box, d, region->hi[d]);
+}
+
+static void add_group(struct margins *margins, const struct box *box, const struct box *region,
+                      bool on_gpu) {
+    if (!box_empty(box) && !box_contains(region, box))
+        VEC_PUSH(&margins->groups, (struct margin_group){*box, on_gpu, 0});
+}
+
+/* On the host a group is a batch, so that its points wait only for the data that they need. */
+static void find_groups(const struct request *request, const struct launch_plan *plan, int o) {
+    const struct field_info *info = request->operands[o].field->info;
+    batch_list batches = {0};
+    box_list boxes = {0};
+    if (plan->any_on_gpu) {
+        int64_t room = request->rt->data->memory.gpu_budget / 8 / info->size;
+        batches_find(plan, (struct batching){o, 1, GPU_GROUP, room}, &batches, &boxes);
+    }
+    const batch_list *groups = plan->any_on_gpu ? &batches : &plan->batches;
+    for (size_t b = 0; b < groups->count; b++) {
+        const struct variant *variant =
+            &request->task->variants[plan->variants[groups->at[b].first]];
+        add_group(&plan->margins[o],
+                  plan->any_on_gpu ? &boxes.at[b] : &plan->batch_boxes.at[plan_at(plan, (int)b, o)],
+                  &info->frame.box, variant_place(variant) == PLACE_GPU);
+    }
+    VEC_FREE(&batches);
+    VEC_FREE(&boxes);
+}
+
+/* Neighbouring groups share some of their margins, which only the first one fills. Otherwise the
+ * groups' nodes would form a chain. */
+static void list_groups(const struct request *request, const struct launch_plan *plan, int o) {
+    struct margins *margins = &plan->margins[o];
+    margins->batch_limit = plan->batch_limit;
+    margins->groups.count = margins->copies.count = 0;
+    find_groups(request, plan, o);
+    size_t count = margins->groups.count;
+    if (!count) return;
+
+    struct box *boxes = NEW_ARRAY(struct box, count);
+    for (size_t g = 0; g < count; g++)
+        boxes[g] = margins->groups.at[g].box;
+    struct distribution all = distribution_of_boxes(boxes, NEW_ARRAY(int, count), count, 1);
+    box_list own = {0};
+    for (size_t g = 0; g < count; g++) {
+        distribution_unique_part(&all, (int)g, EVERY_RANK, &own);
+        VEC_EACH(box, &own)
+            list_copies(margins, box, &request->operands[o].field->info->frame.box);
+        margins->groups.at[g].end = margins->copies.count;
+    }
+    VEC_FREE(&own);
+    distribution_release(&all);
+}
+
+static void fill_group(struct store *store, const struct margin_group *group,
+                       const struct margin_copy *copies, size_t count) {
     memory_unprotect(store->memory);
-    if (!fits_on_gpu(store_bytes(store, piece), 2, store->memory->gpu_budget)) place = PLACE_HOST;
-    struct span to = store_bind(store, piece, place);
-    int parts = tiling_part_count(&operand->sets->tiling);
-    for (int part = 0; part < parts; part++) {
-        struct box copy = tiling_part_bounds(&operand->sets->tiling, part);
-        to.box = box_intersection(piece, &copy);
-        if (part == parts / 2 || box_empty(&to.box)) continue; /* the middle is the region itself */
-        struct box source = box_translated(&to.box, &copy, region);
-        struct span from = store_bind(store, &source, place);
-        span_fetch(&from);
-        spans_move(&to, &from, 1, 0);
+    bool on_gpu =
+        group->on_gpu && fits_on_gpu(store_bytes(store, &group->box), 2, store->memory->gpu_budget);
+    enum place place = on_gpu ? PLACE_GPU : PLACE_HOST;
+    struct instance *instance = store_bind(store, &group->box, place).instance;
+    struct span *to = NEW_ARRAY(struct span, 2 * count);
+    struct span *from = to + count;
+    for (size_t c = 0; c < count; c++) {
+        to[c] = (struct span){store, instance, copies[c].to, NULL};
+        from[c] = copies[c].is_internal ? (struct span){store, instance, copies[c].from, NULL}
+                                        : store_bind(store, &copies[c].from, place);
+        struct span inside = from[c];
+        inside.box = box_intersection(&inside.box, &store->info->frame.box);
+        if (!box_empty(&inside.box)) span_fetch(&inside);
+    }
+    spans_move(to, from, count, 0);
+    free(to);
+}
+
+void margins_fill(const struct request *request, struct launch_plan *plan) {
+    for (int o = 0; o < plan->operand_count; o++) {
+        if (!request->operands[o].has_margins) continue;
+        const struct margins *margins = &plan->margins[o];
+        if (margins->batch_limit != plan->batch_limit) list_groups(request, plan, o);
+        size_t first = 0;
+        VEC_EACH(group, &margins->groups) {
+            if (group->end > first)
+                fill_group(request->operands[o].field->store, group, margins->copies.at + first,
+                           group->end - first);
+            first = group->end;
+        }
     }
 }

@@ -106,7 +106,8 @@ static uint64_t bind_operands(const struct request *request, const struct work *
                                        .op = (uint8_t)operand->op,
                                        .overwrites = !(kept >> operand->access & 1),
                                        .packed = operand->packed,
-                                       .is_periodic = operand->sets && operand->sets->wrapped};
+                                       .is_periodic = operand->has_margins ||
+                                                      (operand->sets && operand->sets->wrapped)};
         if (spans[o].instance && !operands[o].overwrites) span_fetch(&spans[o]);
         if (!operands[o].overwrites) zeros &= ~(UINT64_C(1) << o);
     }

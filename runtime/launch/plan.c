@@ -7,12 +7,9 @@
 
 static void launch_plan_free(void *object) {
     struct launch_plan *plan = object;
-    for (int o = 0; o < plan->operand_count; o++) {
+    for (int o = 0; o < plan->operand_count; o++)
         distribution_release(&plan->domain.distributions[o]);
-        distribution_release(&plan->sources[o]);
-    }
-
-    free(plan->sources);
+    margins_free(plan);
     free(plan->domain.distributions);
     free(plan->domain.points);
     free(plan->variants);
@@ -85,21 +82,18 @@ static struct launch_plan *launch_plan_make(const struct request *request,
     plan->references = 1;
     plan->domain.grid = shape->grid;
     plan->operand_count = request->operand_count;
-    plan->sources = NEW_ARRAY(struct distribution, (size_t)plan->operand_count);
     plan->domain.distributions = NEW_ARRAY(struct distribution, (size_t)plan->operand_count);
     for (int o = 0; o < plan->operand_count; o++) {
         int first = request->operands[o].first;
         plan->domain.distributions[o] =
             first < o ? distribution_retain(&plan->domain.distributions[first])
                       : distribution_of_operand(request, shape, placement, o);
-        if (operand_has_margins(&request->operands[o]))
-            plan->sources[o] =
-                margins_sources(&request->operands[o], &plan->domain.distributions[o]);
     }
     list_points(placement, request->rt->rank, plan);
     bool made = (request->desc.replicated ? replicas_plan(request, shape, placement, plan)
                                           : plan_distinct_points(request, shape, plan)) &&
                 points_plan(request, shape, plan);
+    if (made) margins_plan(request, plan);
 
     /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->operand_count + 1) + plan_at(plan, plan->point_count, 0) +
@@ -127,7 +121,7 @@ struct digest launch_plan_key(const struct request *request) {
             first_of_field++;
         key = digest_add(key, first_of_field);
         const tsr_partition *wide = operand_with_halo(operand);
-        if (wide) key = digest_join(key, wide->sets ? wide->sets->key : wide->tiling.key);
+        if (wide) key = digest_join(key, wide->tiling.key);
     }
     return key;
 }
@@ -142,7 +136,8 @@ struct launch_plan *launch_plan_get(const struct request *request) {
     struct shape shape;
     size_t weight;
     bool followed_data = request->task->follows_data;
-    if (!shape_find(request, &shape) && (plan = launch_plan_make(request, &shape, &weight))) {
+    if (!shape_find(request, &shape) && !grid_is_empty(&shape.grid) &&
+        (plan = launch_plan_make(request, &shape, &weight))) {
         /* The mapper may only now have asked who holds the inputs, which then belong in the key. */
         if (request->task->follows_data != followed_data) key = launch_plan_key(request);
         cache_insert(cache, key, plan, weight);

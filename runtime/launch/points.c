@@ -9,9 +9,9 @@ static enum place place_of(const struct request *request, const struct launch_pl
 
 struct box operand_box(const struct operand_request *operand,
                        const struct distribution *distribution, int tile) {
-    if (!operand->sets) return distribution_tile(distribution, tile);
-    return sets_view(operand->sets, distribution_piece(distribution, operand->piece, tile),
-                     operand->packed)
+    const struct sets *sets = operand->has_margins ? operand->partition->sets : operand->sets;
+    if (!sets) return distribution_tile(distribution, tile);
+    return sets_view(sets, distribution_piece(distribution, operand->piece, tile), operand->packed)
         .box;
 }
 
@@ -73,9 +73,9 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
         plan->domain.distributions[o].point_map->table ? NULL : operand_with_halo(operand);
     bool many_and_small = plan->point_count >= MANY_PIECES && !plan->any_on_gpu &&
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
-    if ((distribution_disjoint(&plan->domain.distributions[o]) && !wide && !many_and_small) ||
-        operand->op || (operand->sets && !operand_has_margins(operand)) ||
-        operand->privilege == PRIVILEGE_OUTLINE)
+    if ((distribution_disjoint(&plan->domain.distributions[o]) && !wide && !many_and_small &&
+         !operand->has_margins) ||
+        operand->op || operand->sets || operand->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {
@@ -124,36 +124,48 @@ bool points_plan(const struct request *request, const struct shape *shape,
 /* A batch's pieces share an instance, which is not worth copying much for. */
 enum { MOST_BATCH_BYTES = 1 << 20 };
 
-/* Adds a point to the last batch, if each of its pieces leaves the batch's a box. */
-static bool extend_batch(struct launch_plan *plan, int point) {
-    struct batch *batch = &plan->batches.at[plan->batches.count - 1];
-    if (batch->count == plan->batch_limit || plan->variants[point] != plan->variants[batch->first])
+/* Joins the last two batches, if they may be. */
+static bool join_batches(const struct launch_plan *plan, const struct batching *how,
+                         batch_list *batches, box_list *boxes) {
+    struct batch *last = &batches->at[batches->count - 1];
+    struct batch *before = last - 1;
+    if (before->count + last->count > how->most_points ||
+        plan->variants[before->first] != plan->variants[last->first])
         return false;
-    size_t first = plan->batch_boxes.count - (size_t)plan->operand_count;
+    size_t count = (size_t)how->operand_count;
+    size_t at = boxes->count - 2 * count;
+    const struct box *first = &plan->boxes[plan_at(plan, before->first, how->first_operand)];
     struct box grown[TSR_MAX_ACCESSES];
-    int64_t growth = 0;
-    for (int o = 0; o < plan->operand_count; o++) {
-        grown[o] = plan->batch_boxes.at[first + (size_t)o];
-        if (!box_absorb(&grown[o], &plan->boxes[plan_at(plan, point, o)])) return false;
-        growth = max64(growth, box_volume(&grown[o]) -
-                                   box_volume(&plan->boxes[plan_at(plan, batch->first, o)]));
+    for (size_t o = 0; o < count; o++) {
+        grown[o] = boxes->at[at + o];
+        if (!box_absorb(&grown[o], &boxes->at[at + count + o]) ||
+            box_volume(&grown[o]) - box_volume(&first[o]) > how->most_growth)
+            return false;
     }
-    if (growth > MOST_BATCH_BYTES / 8) return false;
-    for (int o = 0; o < plan->operand_count; o++)
-        plan->batch_boxes.at[first + (size_t)o] = grown[o];
-    batch->count++;
+    for (size_t o = 0; o < count; o++)
+        boxes->at[at + o] = grown[o];
+    boxes->count -= count;
+    before->count += last->count;
+    batches->count--;
     return true;
+}
+
+/* Points come in row-major order, so this joins them into rows, and the rows in turn. */
+void batches_find(const struct launch_plan *plan, struct batching how, batch_list *batches,
+                  box_list *boxes) {
+    batches->count = boxes->count = 0;
+    for (int p = 0; p < plan->point_count; p++) {
+        VEC_PUSH(batches, (struct batch){p, 1});
+        for (int o = 0; o < how.operand_count; o++)
+            VEC_PUSH(boxes, plan->boxes[plan_at(plan, p, how.first_operand + o)]);
+        while (batches->count > 1 && join_batches(plan, &how, batches, boxes)) {
+        }
+    }
 }
 
 void batches_make(struct launch_plan *plan, int limit) {
     if (plan->batch_limit == limit) return;
-
     plan->batch_limit = limit;
-    plan->batches.count = plan->batch_boxes.count = 0;
-    for (int p = 0; p < plan->point_count; p++) {
-        if (p && extend_batch(plan, p)) continue;
-        VEC_PUSH(&plan->batches, (struct batch){p, 1});
-        for (int o = 0; o < plan->operand_count; o++)
-            VEC_PUSH(&plan->batch_boxes, plan->boxes[plan_at(plan, p, o)]);
-    }
+    batches_find(plan, (struct batching){0, plan->operand_count, limit, MOST_BATCH_BYTES / 8},
+                 &plan->batches, &plan->batch_boxes);
 }

@@ -79,6 +79,7 @@ static void find_sets(struct operand_request *operand) {
     bool repacks = operand->packed && operand->field->info->frame.dims > 1;
     operand->piece = -1;
     operand->sets = NULL;
+    operand->has_margins = false;
     if (operand->partition && (operand->partition->sets || repacks))
         operand->sets = partition_sets(operand->partition);
     else if (!operand->partition && (operand->region->sets || repacks))
@@ -175,6 +176,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
                             &desc->access, ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
+    if (!status && request->is_sparse) margins_choose(request);
     if (!status) status = check_options(request, is_index);
     request->logged = (struct logged_launch){0};
     if (!status && rt->call_log) log_launch(request, is_index);

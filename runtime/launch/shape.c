@@ -102,6 +102,7 @@ static int pick(const tsr_projection *projection, const tsr_coords *pieces, cons
                 tsr_coords *piece) {
     *piece = (tsr_coords){.count = pieces->count};
     if (projection->function) *piece = projection->function(*point, projection->args.data);
+    if (grid_is_empty(pieces)) return -1;
     int64_t index = 0;
     for (int d = 0; d < pieces->count; d++) {
         int64_t axis = projection->axes.count ? projection->axes.at[d] : d;
@@ -119,7 +120,7 @@ static tsr_status project(const struct request *request, struct shape *shape, in
     const struct operand_request *operand = &request->operands[o];
     const tsr_projection *projection = operand->projection;
     const tsr_coords *pieces = &operand->partition->grid;
-    int64_t count = grid_size(&shape->grid);
+    int64_t count = max64(grid_size(&shape->grid), 0);
     if (count > MAX_LISTED)
         return request_refuse(request, TSR_ERROR_ARGUMENT,
                               "with a projection it may have up to %d points", MAX_LISTED);

@@ -58,8 +58,9 @@ tsr_partition *assembly_end(struct sets *sets, tsr_region *region, tsr_partition
 }
 
 void piece_runs(const tsr_partition *partition, int piece, run_list *runs) {
-    const struct sets *sets = partition->sets;
+    struct sets *sets = partition->sets;
     if (sets) {
+        sets_list_runs(sets);
         VEC_EACH(run, &sets->kept[piece - sets->first_kept])
             VEC_PUSH(runs, *run);
         return;

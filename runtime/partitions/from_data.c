@@ -143,7 +143,8 @@ static void join(const mark_list *marks, peer_buffer *found) {
     VEC_FREE(&open[1]);
 }
 
-static void look_up_in_index_table(struct scan *scan, const struct sets *pieces) {
+static void look_up_in_index_table(struct scan *scan, struct sets *pieces) {
+    sets_list_runs(pieces);
     struct index_table index_table =
         index_table_open(pieces->exchange, &pieces->frame, &pieces->tiling.bounds);
     for (peer_buffer *list = scan->found; list < scan->found + scan->piece_count; list++) {

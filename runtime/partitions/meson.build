@@ -1,2 +1,2 @@
 library_sources += files(
-  'assemble.c', 'create.c', 'from_data.c', 'pack.c', 'partitions.c', 'scan.c', 'shard.c')
+  'assemble.c', 'create.c', 'from_data.c', 'pack.c', 'partitions.c', 'scan.c', 'shard.c', 'weights.c')

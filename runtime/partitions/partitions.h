@@ -15,6 +15,25 @@ struct member {
     int64_t piece, lo, hi;
 };
 
+/* ---- weights.c ---- */
+
+/* The first weight that is negative or makes the sum infinite or NaN; or else `count`. */
+size_t weights_find_bad(const double *weights, size_t count);
+
+/* A new array with each item's share. The shares are consecutive, and of nearly equal weight. */
+int *weights_assign(const double *weights, size_t count, int shares);
+
+/* A box that is not empty, with a weight for each of its granules, in row-major order. */
+struct weighted_box {
+    struct box box;
+    int64_t granule[TSR_MAX_DIMS];
+    int64_t granules[TSR_MAX_DIMS]; /* how many there are along each dimension */
+    const double *weights;
+};
+
+/* Lists a grid of blocks of nearly equal weight. */
+struct tiling weights_cut(const struct weighted_box *whole, const tsr_coords *grid);
+
 /* ---- assemble.c ---- */
 
 /* Sets for a new partition, to whose kept runs the caller adds, in any order. */

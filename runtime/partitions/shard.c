@@ -1,6 +1,8 @@
 /* Shards: partitions whose grid is a mesh. */
 #include "runtime/api/api.h"
 
+enum { MOST_DIGITS = 18 };
+
 /* The cuts that a shard's spec asks for, in the order of the tiles' numbering. */
 struct sharding {
     struct cut cuts[TSR_MAX_AXES];
@@ -9,6 +11,23 @@ struct sharding {
     unsigned used;
 };
 
+/* Reads ":64" after a dimension's axes, whose cuts start at `first`. */
+static tsr_status parse_granule(const char **text, int first, struct sharding *out,
+                                struct error *error) {
+    if (**text != ':') return TSR_OK;
+    *text += 1 + strspn(*text + 1, " ");
+    size_t digits = strspn(*text, "0123456789");
+    int64_t granule = digits && digits <= MOST_DIGITS ? strtoll(*text, NULL, 10) : 0;
+    if (!granule)
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "expected a granule, from 1 to below 10^%d, at \"%.200s\"", MOST_DIGITS,
+                         *text);
+    *text += digits + strspn(*text + digits, " ");
+    for (int c = first; c < out->count; c++)
+        out->cuts[c].granule = granule;
+    return TSR_OK;
+}
+
 static tsr_status parse_dimension(const tsr_mesh *mesh, const char **text, int dim,
                                   struct sharding *out, struct error *error) {
     *text += strspn(*text, " ");
@@ -16,7 +35,7 @@ static tsr_status parse_dimension(const tsr_mesh *mesh, const char **text, int d
         *text += 1 + strspn(*text + 1, " ");
         return TSR_OK;
     }
-    for (;; ++*text) {
+    for (int first = out->count;; ++*text) {
         int axis = mesh_read_axis(mesh, text, error);
         if (axis < 0) return error->status;
         if (out->used & 1U << axis)
@@ -24,8 +43,8 @@ static tsr_status parse_dimension(const tsr_mesh *mesh, const char **text, int d
                              mesh->names[axis]);
         out->used |= 1U << axis;
         out->axes[out->count] = axis;
-        out->cuts[out->count++] = (struct cut){dim, (int)mesh->shape.at[axis], 0};
-        if (**text != '+') return TSR_OK;
+        out->cuts[out->count++] = (struct cut){.dim = dim, .blocks = (int)mesh->shape.at[axis]};
+        if (**text != '+') return parse_granule(text, first, out, error);
     }
 }
 

@@ -71,7 +71,7 @@ static tsr_status check_shapes(tsr_target to, tsr_target from, bool packed, tsr_
         tsr_status status = check_same_grid(to.partition, from.partition, site);
         if (status) return status;
         bool alike = !packed && digest_equal(to.partition->tiling.key, from.partition->tiling.key);
-        count = alike ? 1 : grid_size(&to.partition->grid);
+        count = min64(alike ? 1 : MAX_POINTS, grid_size(&to.partition->grid));
     }
     for (int64_t point = 0; point < count; point++) {
         tsr_coords ours = piece_shape(to, point, packed);

@@ -11,10 +11,11 @@ static struct tiling draw_cuts(const struct frame *frame) {
     for (int d = 0; d < frame->dims; d++) {
         int64_t length = frame->box.hi[d] - frame->box.lo[d];
         int64_t size = draw(0, 2) ? 0 : draw(1, length);
+        int64_t granule = size || draw(0, 1) ? 0 : draw(1, 4);
         cuts[count++] =
-            (struct cut){d, (int)(size ? (length + size - 1) / size : draw(1, 5)), size};
+            (struct cut){d, (int)(size ? (length + size - 1) / size : draw(1, 5)), size, granule};
         if (!size && frame->dims <= 2 && draw(0, 1))
-            cuts[count++] = (struct cut){d, (int)draw(1, 4), 0};
+            cuts[count++] = (struct cut){d, (int)draw(1, 4), 0, granule};
         halo[d] = draw(0, 3);
     }
     return tiling_make(&frame->box, cuts, count, draw(0, 1) ? halo : NULL);
@@ -28,7 +29,11 @@ static struct tiling draw_tiling(const struct frame *frame) {
         struct box outer = draw_within(&frame->box);
         boxes[b] = draw(0, 9) ? draw_within(&outer) : box_emptied(&outer);
     }
-    return tiling_of_boxes(boxes, count);
+    struct tiling blocks = tiling_of_boxes(boxes, count);
+    int64_t halo[TSR_MAX_DIMS] = {0};
+    for (int d = 0; d < frame->dims; d++)
+        halo[d] = draw(0, 2) ? 0 : draw(1, 3);
+    return tiling_with_halo(&blocks, &frame->box, halo, draw(0, 3) ? WRAP_NONE : WRAP_HULLS);
 }
 
 static void assert_walk_finds_overlaps(const struct tiling *tiling, const struct box *query) {
@@ -61,7 +66,7 @@ static void test_a_walk_visits_each_overlapping_tile_once(void **state) {
     }
 }
 
-/* A block's parts hold each element of its halo once, wrapped round, and its hull holds them all.
+/* A block's parts hold each element of its halo, wrapped round, and its hull holds them all.
  */
 static void assert_parts_wrap(const struct tiling *hulls, const struct tiling *parts, int block) {
     const struct box *torus = &hulls->bounds;
@@ -73,13 +78,13 @@ static void assert_parts_wrap(const struct tiling *hulls, const struct tiling *p
         volume += box_volume(&part);
         assert_true(box_empty(&part) || (box_contains(&hull, &part) && box_contains(torus, &hull)));
     }
-    assert_int_equal(volume, box_volume(&wide));
+    assert_in_range(volume, !box_empty(&wide), box_volume(&wide));
     if (!volume) return;
 
     struct box element = element_of(&wide, draw(0, volume - 1));
     EACH_DIM(d) {
         int64_t length = torus->hi[d] - torus->lo[d];
-        element.lo[d] = torus->lo[d] + (element.lo[d] - torus->lo[d] + length) % length;
+        element.lo[d] = torus->lo[d] + ((element.lo[d] - torus->lo[d]) % length + length) % length;
         element.hi[d] = element.lo[d] + 1;
     }
     bool found = false;
@@ -94,9 +99,10 @@ static void test_periodic_halos(void **state) {
         struct tiling blocks = draw_cuts(&frame);
         int64_t halo[TSR_MAX_DIMS] = {0};
         for (int d = 0; d < frame.dims; d++)
-            halo[d] = draw(0, 2) ? draw(0, frame.box.hi[d] - frame.box.lo[d]) : 0;
-        struct tiling hulls = tiling_wrapped(&blocks, halo, WRAP_HULLS);
-        struct tiling parts = tiling_wrapped(&blocks, halo, WRAP_PARTS);
+            halo[d] = draw(0, 2) ? draw(0, 2 * (frame.box.hi[d] - frame.box.lo[d])) : 0;
+        halo[0] += !halo[0];
+        struct tiling hulls = tiling_with_halo(&blocks, &frame.box, halo, WRAP_HULLS);
+        struct tiling parts = tiling_with_halo(&blocks, &frame.box, halo, WRAP_PARTS);
         assert_parts_wrap(&hulls, &parts, (int)draw(0, blocks.tile_count - 1));
         struct box query = draw_within(&frame.box);
         assert_walk_finds_overlaps(&hulls, &query);

@@ -13,8 +13,9 @@ static struct partition new_partition(struct generator *g, enum partition_kind k
 static bool is_same(const struct partition *a, const struct partition *b) {
     return a->kind <= BY_SHARD && a->kind == b->kind && a->region == b->region &&
            a->mesh == b->mesh && same_coords(&a->grid, &b->grid) && same_coords(&a->cut, &b->cut) &&
-           same_coords(&a->halo, &b->halo) && a->cyclic == b->cyclic &&
-           a->periodic == b->periodic && !memcmp(a->splits, b->splits, sizeof a->splits);
+           same_coords(&a->halo, &b->halo) && same_coords(&a->granule, &b->granule) &&
+           a->cyclic == b->cyclic && a->periodic == b->periodic &&
+           !memcmp(a->splits, b->splits, sizeof a->splits);
 }
 
 static int add_partition(struct generator *g, struct partition wanted) {
@@ -53,16 +54,26 @@ static int64_t length_of(const struct generator *g, int region, int d) {
 
 static int add_with_halo(struct generator *g, struct partition partition) {
     const struct piece *whole = &g->program->regions[partition.region].piece;
-    if (chance(g, partition.cyclic ? 15 : 35)) partition.halo.count = partition.cut.count;
+    if (chance(g, partition.cyclic ? 15 : 35))
+        partition.halo.count = g->program->regions[partition.region].dims;
     bool wraps =
         whole->count && !piece_is_sparse(whole) && !partition.cyclic && feature_chance(g, 30);
     for (int d = 0; d < partition.halo.count; d++) {
         int64_t *halo = &partition.halo.at[d];
         *halo = chance(g, 60) ? 1 : between(g, 0, 3);
-        if (wraps && *halo > length_of(g, partition.region, d)) *halo = 1;
+        /* Halos that wrap more than once make large pieces, so only the last dimension has them. */
+        bool is_last = d + 1 == partition.halo.count;
+        if (wraps && !is_last && *halo > length_of(g, partition.region, d)) *halo = 1;
         partition.periodic |= wraps && *halo;
     }
     return add_partition(g, partition);
+}
+
+static tsr_coords draw_factors(struct generator *g, int region, int most) {
+    tsr_coords factors = {.count = g->program->regions[region].dims};
+    for (int d = 0; d < factors.count; d++)
+        factors.at[d] = between(g, 1, most);
+    return factors;
 }
 
 int add_plain_blocks(struct generator *g, int region, tsr_coords blocks) {
@@ -74,6 +85,7 @@ int add_plain_blocks(struct generator *g, int region, tsr_coords blocks) {
 int add_blocks(struct generator *g, int region, tsr_coords blocks) {
     struct partition partition = new_partition(g, BY_BLOCKS, region, blocks);
     partition.cut = blocks;
+    if (feature_chance(g, 10)) partition.granule = draw_factors(g, region, 5);
     return add_with_halo(g, partition);
 }
 
@@ -113,7 +125,7 @@ static int add_boxes(struct generator *g, int region, tsr_coords grid) {
         boxes[b].hi[slabbed] = lo + length_of(g, region, slabbed) * (slab + 1) / grid.at[0];
     }
     partition.boxes = boxes;
-    return add_partition(g, partition);
+    return add_with_halo(g, partition);
 }
 
 int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]) {
@@ -122,6 +134,7 @@ int add_shard(struct generator *g, int region, int mesh, const struct split spli
     struct partition shard = new_partition(g, BY_SHARD, region, g->program->meshes[mesh].shape);
     shard.mesh = mesh;
     memcpy(shard.splits, splits, sizeof shard.splits);
+    if (feature_chance(g, 10)) shard.granule = draw_factors(g, region, 5);
     return add_partition(g, shard);
 }
 
@@ -234,6 +247,29 @@ int add_like(struct generator *g, int region, int base) {
     return add_partition(g, new_derived_partition(g, BY_LIKE, region, base));
 }
 
+static bool has_boxes(const struct program *program, const struct partition *partition) {
+    return (partition->kind <= BY_BOXES || partition->boxes) && !partition->cyclic &&
+           !piece_is_sparse(&program->regions[partition->region].piece);
+}
+
+/* Refines or coarsens the boxes of `base`, or gives them a halo, or both. */
+static int add_reshaped(struct generator *g, int region, int base) {
+    const struct region *regions = g->program->regions;
+    int other = g->program->partitions[base].region;
+    bool scales = chance(g, 70);
+    if (!scales || regions[region].dims != regions[other].dims)
+        region = pick_with_same_shape(g, other);
+    if (piece_is_sparse(&regions[region].piece)) region = regions[region].root;
+    struct partition partition = new_derived_partition(g, BY_LIKE, region, base);
+    partition.scale = draw_factors(g, region, scales ? 3 : 1);
+    partition.coarsens = chance(g, 50);
+    derive_boxes(g->program, &partition);
+    if (scales) return add_with_halo(g, partition);
+    partition.halo = partition.scale;
+    partition.scale.count = 0;
+    return add_with_halo(g, partition);
+}
+
 /* Writes indices into `region`, and returns a use of them that is partitioned like `base`. */
 static struct use add_indices(struct generator *g, int region, int base, tsr_dtype least,
                               tsr_dtype most) {
@@ -269,6 +305,8 @@ static int add_combination(struct generator *g, int first) {
 }
 
 int add_derived(struct generator *g, int region, int base) {
+    if (has_boxes(g->program, &g->program->partitions[base]) && chance(g, 25))
+        return add_reshaped(g, region, base);
     int roll = between(g, 0, 99);
     if (roll < 20)
         return add_like(g, pick_with_same_shape(g, g->program->partitions[base].region), base);

@@ -45,13 +45,16 @@ tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims) {
 
 /* ---- Blocks and tiles ---- */
 
-/* Narrows one dimension to block `which` of `count`. */
-static void take_block(struct box *box, int d, int64_t which, int64_t count) {
-    int64_t length = box->hi[d] - box->lo[d];
+/* Narrows one dimension to block `which` of `count`, in whole granules. */
+static void take_block(struct box *box, int d, int64_t which, int64_t count, int64_t granule) {
+    int64_t end = box->hi[d];
+    int64_t length = (end - box->lo[d] + granule - 1) / granule;
     int64_t shortest = length / count;
     int64_t longer = length % count;
-    box->lo[d] += which * shortest + (which < longer ? which : longer);
-    box->hi[d] = box->lo[d] + shortest + (which < longer);
+    box->lo[d] += (which * shortest + (which < longer ? which : longer)) * granule;
+    box->hi[d] = box->lo[d] + (shortest + (which < longer)) * granule;
+    if (box->lo[d] > end) box->lo[d] = end;
+    if (box->hi[d] > end) box->hi[d] = end;
 }
 
 static void take_tile(struct box *box, int d, int64_t which, int64_t size) {
@@ -80,18 +83,42 @@ tsr_coords cut_grid(const struct program *program, const struct partition *parti
 struct box cut_box(const struct program *program, const struct partition *partition, int64_t number,
                    bool with_halo) {
     const struct region *region = &program->regions[partition->region];
+    struct box box = partition->boxes ? partition->boxes[number] : region->piece.box;
     tsr_coords grid = cut_grid(program, partition);
     tsr_coords point = grid_point(&grid, number);
-    struct box box = region->piece.box;
-    for (int d = 0; d < region->dims; d++) {
+    for (int d = 0; !partition->boxes && d < region->dims; d++) {
         const struct split *split = &partition->splits[d];
-        if (partition->kind == BY_BLOCKS) take_block(&box, d, point.at[d], grid.at[d]);
+        int64_t granule = partition->granule.count ? partition->granule.at[d] : 1;
+        if (partition->kind == BY_BLOCKS) take_block(&box, d, point.at[d], grid.at[d], granule);
         if (partition->kind == BY_TILE) take_tile(&box, d, point.at[d], partition->cut.at[d]);
         for (int s = 0; s < split->count; s++)
-            take_block(&box, d, point.at[split->axes[s]], grid.at[split->axes[s]]);
+            take_block(&box, d, point.at[split->axes[s]], grid.at[split->axes[s]], granule);
     }
     if (with_halo && box_volume(&box)) widen(&box, partition, &region->piece.box);
     return box;
+}
+
+static int64_t clamp(int64_t x, int64_t least, int64_t most) {
+    return x < least ? least : x > most ? most : x;
+}
+
+void derive_boxes(struct program *program, struct partition *partition) {
+    const struct region *region = &program->regions[partition->region];
+    const struct box *whole = &region->piece.box;
+    int64_t count = grid_volume(&partition->grid);
+    struct box *boxes = program_alloc(program, (size_t)count * sizeof *boxes);
+    for (int64_t p = 0; p < count; p++) {
+        struct box box = cut_box(program, &program->partitions[partition->base], p, false);
+        for (int d = 0; d < region->dims; d++) {
+            int64_t by = partition->scale.count ? partition->scale.at[d] : 1;
+            int64_t lo = partition->coarsens ? box.lo[d] / by : box.lo[d] * by;
+            int64_t hi = partition->coarsens ? (box.hi[d] + by - 1) / by : box.hi[d] * by;
+            box.hi[d] = clamp(box.hi[d] > box.lo[d] ? hi : lo, whole->lo[d], whole->hi[d]);
+            box.lo[d] = clamp(lo, whole->lo[d], whole->hi[d]);
+        }
+        boxes[p] = box;
+    }
+    partition->boxes = boxes;
 }
 
 /* ---- Uses ---- */

@@ -66,7 +66,7 @@ static struct piece periodic_piece(struct program *program, int region, const st
     EACH_ROW(at, view, NONE) {
         for (int d = 0; d < TSR_MAX_DIMS; d++) {
             int64_t length = torus->hi[d] - torus->lo[d];
-            at[d] = torus->lo[d] + (at[d] - torus->lo[d] + length) % length;
+            at[d] = torus->lo[d] + ((at[d] - torus->lo[d]) % length + length) % length;
         }
         piece_append(&piece, root, index_of(root, at));
     }
@@ -123,11 +123,6 @@ static uint64_t *partition_members(const struct program *program, int handle) {
     return use_members(program, &(struct use){program->partitions[handle].region, handle, .op = 0});
 }
 
-static struct box stated_box(const struct program *program, const struct partition *partition,
-                             int64_t number) {
-    return partition->boxes ? partition->boxes[number] : cut_box(program, partition, number, true);
-}
-
 /* Assigns boxes to pieces round-robin. Unless the partition is cyclic, each piece gets one box. */
 static uint64_t *box_members(const struct program *program, const struct partition *partition) {
     const struct region *root = root_of(program, partition->region);
@@ -138,7 +133,7 @@ static uint64_t *box_members(const struct program *program, const struct partiti
         int64_t p = 0;
         for (int a = 0; a < point.count; a++)
             p = p * partition->grid.at[a] + point.at[a] % partition->grid.at[a];
-        struct box box = stated_box(program, partition, b);
+        struct box box = cut_box(program, partition, b, true);
         EACH_ROW(at, &box, NONE)
             members[index_of(root, at)] |= UINT64_C(1) << p;
     }
@@ -202,15 +197,17 @@ void partition_find_pieces(struct program *program, struct partition *partition)
     struct piece *pieces = program_alloc(program, (size_t)count * sizeof *pieces);
     partition->pieces = pieces;
 
-    if (partition->kind == BY_LIKE && program->partitions[partition->base].pieces->periodic) {
+    bool is_stated = partition->kind <= BY_BOXES || partition->boxes;
+    if (partition->kind == BY_LIKE && !is_stated &&
+        program->partitions[partition->base].pieces->periodic) {
         partition->pieces = program->partitions[partition->base].pieces;
-    } else if (partition->kind > BY_BOXES || partition->cyclic || piece_is_sparse(&region->piece)) {
+    } else if (!is_stated || partition->cyclic || piece_is_sparse(&region->piece)) {
         uint64_t *members = find_members(program, partition);
         gather_pieces(program, partition, members, pieces);
         free(members);
     } else {
         for (int64_t p = 0; p < count; p++) {
-            struct box box = stated_box(program, partition, p);
+            struct box box = cut_box(program, partition, p, true);
             pieces[p] = partition->periodic ? periodic_piece(program, partition->region, &box)
                                             : box_piece(program, region->root, &box);
         }

@@ -21,6 +21,7 @@ struct text shard_spec(const struct program *program, const struct partition *sh
         append(&text, "%s%s", d ? "," : "", split->count ? "" : "*");
         for (int s = 0; s < split->count; s++)
             append(&text, "%s%s", s ? "+" : "", program->meshes[shard->mesh].names[split->axes[s]]);
+        if (split->count && shard->granule.count) append(&text, ":%" PRId64, shard->granule.at[d]);
     }
     return text;
 }
@@ -112,6 +113,8 @@ static void append_partition(struct text *text, const struct program *program, i
            fields_text(&partition->fields).chars, partition->cyclic ? "cyclic " : "",
            partition->periodic ? "periodic " : "", kinds[kind]);
     append_coords(text, "of", &partition->cut);
+    append_coords(text, "in granules of", &partition->granule);
+    append_coords(text, partition->coarsens ? "coarsened by" : "refined by", &partition->scale);
     append_coords(text, "with halo", &partition->halo);
     if (kind == BY_SHARD)
         append(text, " over m%d as \"%s\"", partition->mesh, shard_spec(program, partition).chars);
@@ -120,7 +123,7 @@ static void append_partition(struct text *text, const struct program *program, i
     if (partition->source.fields.count) append_use(text, &partition->source);
     append_coords(text, partition->sparse ? "sparse, grid" : "dense, grid", &partition->grid);
     append_ranks(text, partition->homes_salt, grid_volume(&partition->grid), rank_count);
-    for (int64_t b = 0; partition->boxes && b < partition->grid.at[0]; b++)
+    for (int64_t b = 0; kind == BY_BOXES && b < partition->grid.at[0]; b++)
         append_box(text, &partition->boxes[b], program->regions[partition->region].dims);
 }
 

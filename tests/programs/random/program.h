@@ -161,7 +161,10 @@ struct partition {
     } splits[TSR_MAX_DIMS]; /* that shard's spec */
     tsr_coords cut, halo;   /* the blocks or the tile */
     bool cyclic, periodic;
-    const struct box *boxes;
+    tsr_coords granule; /* of blocks or a shard; no axes if it is left out */
+    tsr_coords scale;   /* `.refine` or `.coarsen`; likewise */
+    bool coarsens;
+    const struct box *boxes; /* also of a partition that scales its base, or gives it a halo */
     int base, other;     /* `.like`, the pieces of a preimage, or the operands of a set operation */
     struct use source;   /* the colours or indices */
     uint64_t homes_salt; /* picks `.ranks`; 0 if it is left out */
@@ -267,6 +270,9 @@ tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims);
 tsr_coords cut_grid(const struct program *program, const struct partition *partition);
 struct box cut_box(const struct program *program, const struct partition *partition, int64_t number,
                    bool with_halo);
+
+/* Sets the boxes of a partition that scales its base, or gives it a halo. */
+void derive_boxes(struct program *program, struct partition *partition);
 
 /* How many pieces a host call's use has, and one of them. */
 int64_t use_piece_count(const struct program *program, const struct use *use);

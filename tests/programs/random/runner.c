@@ -85,6 +85,8 @@ static tsr_partition *create_partition(const struct runner *runner, tsr_region *
         .ranks = rank_list(runner, partition->homes_salt, count, homes),
     };
     *(partition->kind == BY_TILE ? &desc.tile : &desc.blocks) = partition->cut;
+    *(partition->coarsens ? &desc.coarsen : &desc.refine) = partition->scale;
+    desc.granule = partition->granule;
     if (partition->cyclic) desc.cyclic = partition->grid;
 
     tsr_box boxes[MAX_POINTS];
@@ -92,7 +94,7 @@ static tsr_partition *create_partition(const struct runner *runner, tsr_region *
     for (int64_t b = 0; partition->boxes && b < count; b++)
         boxes[b] = (tsr_box){box_corner(partition->boxes[b].lo, dims),
                              box_corner(partition->boxes[b].hi, dims)};
-    if (partition->boxes) desc.boxes = TSR_ARRAY(boxes, count);
+    if (partition->kind == BY_BOXES) desc.boxes = TSR_ARRAY(boxes, count);
     return (tsr_partition_create)(region, &desc);
 }
 

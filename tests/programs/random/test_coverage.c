@@ -93,6 +93,17 @@ static void note_partition(const struct program *program, const struct use *use)
     note("tiles with halos", partition->kind == BY_TILE && partition->halo.count);
     note("cyclic tiles", partition->kind == BY_TILE && partition->cyclic && partition->sparse);
     note("cyclic blocks", partition->kind == BY_BLOCKS && partition->cyclic && partition->sparse);
+    note("boxes with halos", partition->kind == BY_BOXES && partition->halo.count);
+    note("boxes with periodic halos", partition->kind == BY_BOXES && partition->periodic);
+    note("halos on another's pieces", partition->kind == BY_LIKE && partition->halo.count);
+    note("refined pieces", partition->scale.count && !partition->coarsens);
+    note("coarsened pieces", partition->scale.count && partition->coarsens);
+    note("blocks in granules", partition->kind == BY_BLOCKS && partition->granule.count);
+    note("a shard in granules", partition->kind == BY_SHARD && partition->granule.count);
+    int last = region->dims - 1;
+    note("a halo that wraps twice",
+         partition->periodic &&
+             partition->halo.at[last] > region->piece.box.hi[last] - region->piece.box.lo[last]);
     note("periodic pieces read", partition->periodic && !use->op);
     note("periodic pieces reduced", partition->periodic && use->op);
     note("a write at its homes", partition->homes_salt && use->privilege == TSR_PRIVILEGE_WRITE);

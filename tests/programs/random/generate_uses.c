@@ -95,7 +95,7 @@ static void draw_layout(struct generator *g, struct use *use) {
     for (int n = chance(g, 70) ? 1 : 3; n > 0; n--)
         layout->orders |= 1U << between(g, 0, most);
     /* Few uses can be swizzled, and few are sparse, so the two would seldom meet by chance. */
-    if (most == 4 && use_is_sparse(g->program, use) && chance(g, 25)) layout->orders = TSR_SWIZZLED;
+    if (most == 4 && use_is_sparse(g->program, use) && chance(g, 35)) layout->orders = TSR_SWIZZLED;
 
     if (layout->orders & TSR_SWIZZLED && chance(g, 70)) layout->swizzle = 32 << between(g, 0, 2);
     if (layout->orders & ~STRIDED && chance(g, dims > 2 ? 90 : 50))
@@ -106,7 +106,7 @@ static void draw_layout(struct generator *g, struct use *use) {
 
 void draw_storage(struct generator *g, struct use *use) {
     use->packed = feature_chance(g, use_is_sparse(g->program, use) ? 50 : 10);
-    if (feature_chance(g, 25)) draw_layout(g, use);
+    if (feature_chance(g, use_is_sparse(g->program, use) ? 40 : 25)) draw_layout(g, use);
 }
 
 /* ---- Sizes ---- */

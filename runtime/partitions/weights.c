@@ -60,7 +60,7 @@ static struct box in_elements(const struct weighted_box *whole, const struct box
 /* Appends the blocks of a part that has been cut along the dimensions before `dim`. */
 static void cut_part(const struct weighted_box *whole, const tsr_coords *grid, struct box part,
                      int dim, box_list *blocks) {
-    if (dim == grid->count) {
+    if (dim >= TSR_MAX_DIMS || dim == grid->count) {
         VEC_PUSH(blocks, in_elements(whole, &part));
         return;
     }

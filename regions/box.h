@@ -46,6 +46,18 @@ static inline bool box_overlaps(const struct box *a, const struct box *b) {
     return true;
 }
 
+/* Whether a box that overlaps another is several times as long, along one dimension or along any.
+ * It then overlaps several more boxes like the other, as a row does columns. */
+static inline bool box_is_much_longer(const struct box *box, const struct box *other, int dim) {
+    return (box->hi[dim] - box->lo[dim]) / 8 >= other->hi[dim] - other->lo[dim];
+}
+
+static inline bool box_lies_across(const struct box *box, const struct box *other) {
+    EACH_DIM(d)
+        if (box_is_much_longer(box, other, d)) return true;
+    return false;
+}
+
 /* An empty box at the corner of another. */
 static inline struct box box_emptied(const struct box *box) {
     struct box empty = *box;

@@ -75,8 +75,8 @@ const struct distribution *directory_last_owner_map(const struct directory *dire
                                                     const struct box *bounds);
 struct distribution directory_make_owner_map(struct directory *directory, int rank_count);
 
-/* The same elements on the same ranks, with neighbouring tiles joined. */
-struct distribution owner_map_coalesce(const struct distribution *owner_map);
+/* The same elements on the same ranks, with neighbouring tiles joined. No tile may repeat. */
+struct distribution distribution_coalesce(const struct distribution *distribution);
 
 /* Lists boxes that cover all that `rank` owns within `bounds`, and perhaps more. */
 void directory_owned(struct directory *directory, const struct box *bounds, int rank,

@@ -148,6 +148,28 @@ void distribution_subtract(const struct distribution *distribution, const struct
         box_list_subtract(rest, first, &holes[h]);
 }
 
+/* Counts the tiles that lie across a box, up to CROSSING_FROM, and keeps the last of them. */
+static int count_crossing(const struct distribution *distribution, const struct box *box,
+                          struct box *last) {
+    int count = 0;
+    for (struct tile_walk walk = distribution_walk(distribution, box);
+         count < CROSSING_FROM && tile_walk_next(&walk);) {
+        if (!box_lies_across(&walk.box, box)) continue;
+        *last = walk.box;
+        count++;
+    }
+    return count;
+}
+
+bool distributions_cross(const struct distribution *a, const struct distribution *b) {
+    if (distribution_tile_count(a) < CROSSING_FROM || distribution_tile_count(b) < CROSSING_FROM)
+        return false;
+    struct box sample = distribution_tile(a, distribution_tile_count(a) / 2);
+    struct box other;
+    return count_crossing(b, &sample, &other) == CROSSING_FROM &&
+           count_crossing(a, &other, &sample) == CROSSING_FROM;
+}
+
 void distribution_unique_part(const struct distribution *distribution, int tile, int rank,
                               box_list *boxes) {
     struct box box = distribution_tile(distribution, tile);

@@ -101,6 +101,11 @@ void distribution_tiles(const struct distribution *distribution, int rank, int_l
 void distribution_subtract(const struct distribution *distribution, const struct box *box, int rank,
                            int end, box_list *rest);
 
+/* Whether the tiles of two distributions seem to lie across each other, as rows and columns do, so
+ * that there are far more pairs that overlap than tiles. It looks at one tile of each. */
+enum { CROSSING_FROM = 8 /* tiles that each overlaps */ };
+bool distributions_cross(const struct distribution *a, const struct distribution *b);
+
 /* The part of a tile that no earlier tile on the same rank has. These parts are disjoint. */
 void distribution_unique_part(const struct distribution *distribution, int tile, int rank,
                               box_list *boxes);

@@ -48,11 +48,11 @@ struct distribution directory_make_owner_map(struct directory *directory, int ra
     return owner_map;
 }
 
-struct distribution owner_map_coalesce(const struct distribution *owner_map) {
+struct distribution distribution_coalesce(const struct distribution *distribution) {
     rank_box_list parts = {0};
-    for (struct tile_walk walk = distribution_walk(owner_map, &owner_map->bounds);
+    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
          tile_walk_next(&walk);) {
-        VEC_PUSH(&parts, (struct rank_box){walk.box, distribution_owner(owner_map, walk.tile)});
+        VEC_PUSH(&parts, (struct rank_box){walk.box, distribution_owner(distribution, walk.tile)});
         /* Tiles mostly come in row-major order, so this joins them into rows, and the rows
          * in turn. */
         for (; parts.count > 1; parts.count--) {
@@ -60,7 +60,7 @@ struct distribution owner_map_coalesce(const struct distribution *owner_map) {
             if (last[-1].rank != last->rank || !box_absorb(&last[-1].box, &last->box)) break;
         }
     }
-    struct distribution joined = distribution_of_rank_boxes(&parts, owner_map->rank_count);
+    struct distribution joined = distribution_of_rank_boxes(&parts, distribution->rank_count);
     VEC_FREE(&parts);
     return joined;
 }

@@ -93,9 +93,24 @@ static tsr_collective pattern_of(const struct directory *directory, const struct
     return finer ? TSR_SCATTER : coarser ? TSR_GATHER : 0; /* in several groups at once */
 }
 
+/* If columns were planned one by one after rows, each would list a box from every row. */
+static bool crosses_a_write(const struct directory *directory,
+                            const struct distribution *distribution) {
+    if (distribution_repeats(distribution)) return false;
+    VEC_EACH(layer, &directory->layers) {
+        if (layer->kind == LAYER_WRITTEN && distributions_cross(distribution, &layer->distribution))
+            return true;
+    }
+    return false;
+}
+
 void plan_read(struct plan *plan, struct directory *directory,
                const struct distribution *distribution, int me) {
-    struct planner planner = {plan, directory, distribution, me, &directory->scratch};
+    bool crosses = crosses_a_write(directory, distribution);
+    struct distribution joined =
+        crosses ? distribution_coalesce(distribution) : (struct distribution){0};
+    struct planner planner = {plan, directory, crosses ? &joined : distribution, me,
+                              &directory->scratch};
     int_list *tiles = &directory->scratch.tiles;
     tiles->count = 0;
     plan_empty(plan);
@@ -103,6 +118,7 @@ void plan_read(struct plan *plan, struct directory *directory,
     VEC_EACH(tile, tiles)
         plan_tile(&planner, *tile);
     plan_finish(plan);
+    distribution_release(&joined);
     if (plan->sends.count || plan->receives.count)
         plan->pattern = pattern_of(directory, distribution);
 }

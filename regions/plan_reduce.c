@@ -92,6 +92,11 @@ void plan_reduce(struct plan *plan, const struct distribution *pending,
     *plan = (struct plan){0};
     struct planner planner = {.plan = plan, .pending = pending, .me = me};
     plan->target = choose_target(&planner, wanted);
+    if (!distribution_repeats(&plan->target) && distributions_cross(&plan->target, pending)) {
+        struct distribution joined = distribution_coalesce(&plan->target);
+        distribution_release(&plan->target);
+        plan->target = joined;
+    }
 
     int_list tiles = {0};
     distribution_tiles(&plan->target, me, &tiles);

@@ -61,7 +61,7 @@ static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_c
         const struct distribution *joined =
             cache_find(&field->data->owner_distributions, owners->key);
         owners =
-            joined ? joined : keep_owners(field->data, owners->key, owner_map_coalesce(owners));
+            joined ? joined : keep_owners(field->data, owners->key, distribution_coalesce(owners));
     }
     return (struct shuffle){
         ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, owners,

@@ -4,7 +4,6 @@
 enum {
     FIRST_PATIENCE = 2,
     LEAST_SWEPT = 1024, /* uses that are made between two sweeps */
-    LONGER = 8,         /* times, for a box to count as lying across another */
     JOIN_REREADS = 3,
 };
 
@@ -24,7 +23,7 @@ static void leave_index(struct box_use *use) {
     box_index_remove(&use->owner->indexes[use->writes], &use->entry);
     use->is_indexed = false;
     use->settled_at = use->found_at = use->newest = 0;
-    use->earlier.count = 0;
+    use->earlier.count = use->conflicts.count = 0;
     use->covered = 0;
     note_change(use);
 }
@@ -268,14 +267,11 @@ static void join(struct dependences *owner, void *const *uses, size_t count) {
 /* Conflicts that reach far beyond the use along one dimension also conflict with the boxes that lie
  * beside it there. */
 static bool join_crossing(struct box_use *use, int dim) {
-    const struct box *box = &use->entry.box;
     void **conflicts = use->conflicts.at;
     size_t count = 0;
     for (size_t c = 0; c < use->conflicts.count; c++) {
         struct box_use *other = conflicts[c];
-        if ((other->entry.box.hi[dim] - other->entry.box.lo[dim]) / LONGER <
-            box->hi[dim] - box->lo[dim])
-            continue;
+        if (!box_is_much_longer(&other->entry.box, &use->entry.box, dim)) continue;
         conflicts[c] = conflicts[count];
         conflicts[count++] = other;
     }

@@ -86,8 +86,8 @@ static inline bool use_is_settled(const struct box_use *use) {
 }
 
 /* Submits any joins that the use's next node should follow, and returns how many. It is called
- * before a task's node is created. Messages do without, since a join may add dependences, and a
- * send must not come to wait for a receive of the same exchange. */
+ * before the node of a task, or of a copy for one, is created. Transfers do without, since a join
+ * may add dependences, and a send must not come to wait for a receive of the same exchange. */
 static inline int use_prepare(struct box_use *use) {
     return use_is_settled(use) && use->conflicts.count < JOIN_FROM ? 0 : use_submit_joins(use);
 }

@@ -108,6 +108,7 @@ struct memory {
     }) freeings;
     node_id last_to_wait; /* the last allocating node that had to wait for `freeings` */
 
+    bool may_join; /* points are being emitted, and no message; see use_prepare */
     struct use_pool uses;
     struct index_counts index_counts;
 

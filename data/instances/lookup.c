@@ -57,16 +57,18 @@ void span_refresh(const struct span *span) {
     instance_note_copy(span->instance, &span->box);
 }
 
+/* Neighbouring spans that make a box are noted as one, so that a message of many rows does not meet
+ * each column once for every row. */
 void spans_use(const struct span *spans, size_t count, bool writes) {
     node_id mark = count ? 2 * node_current(spans->store->memory->graph) + writes : 0;
-    for (const struct span *span = spans; span < spans + count; span++) {
-        struct instance *instance = span->instance;
+    for (size_t s = 0; s < count;) {
+        struct span run = spans[s++];
+        struct instance *instance = run.instance;
         if (instance->used_whole_by == mark) continue;
-        if (span > spans && span[-1].instance == instance &&
-            box_contains(&span[-1].box, &span->box))
-            continue;
-        if (box_contains(&span->box, &instance->box)) instance->used_whole_by = mark;
-        (writes ? span_write : span_read)(span);
+        while (s < count && spans[s].instance == instance && box_absorb(&run.box, &spans[s].box))
+            s++;
+        if (box_contains(&run.box, &instance->box)) instance->used_whole_by = mark;
+        (writes ? span_write : span_read)(&run);
     }
 }
 

@@ -176,7 +176,12 @@ void emit_fill(const struct span *to, struct element value) {
 
 void emit_refresh(const struct span *to, struct instance *from) {
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
-    move_node_new(to, &(struct span){to->store, from, to->box, NULL}, 1);
+    struct span source = {to->store, from, to->box, NULL};
+    if (to->store->memory->may_join) {
+        span_prepare(&source, false);
+        span_prepare(to, true);
+    }
+    move_node_new(to, &source, 1);
     span_refresh(to);
     memory_submit(to->store->memory, NULL);
 }

@@ -74,7 +74,8 @@ void record_use(struct store_recording *recording, const struct span *span, stru
 
 void record_node(struct store_recording *recording, void (*renew)(struct node *node)) {
     struct graph *graph = recording->memory->graph;
-    struct recorded_node recorded = {recording->models.count, renew, .end = recording->uses.count};
+    struct recorded_node recorded = {recording->models.count, renew, .end = recording->uses.count,
+                                     recording->memory->may_join};
     for (size_t size = 0; size < node_model_size(graph); size += sizeof(max_align_t))
         VEC_PUSH(&recording->models, (max_align_t){0});
     node_model(graph, recorded_node_model(recording, &recorded));

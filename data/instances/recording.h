@@ -12,6 +12,7 @@ struct recorded_node {
     size_t model;                     /* its position among the models */
     void (*renew)(struct node *node); /* finishes a copy of it; or NULL */
     size_t first, end;                /* in `uses` */
+    bool may_join;
 };
 
 struct store_recording {
@@ -73,9 +74,10 @@ bool store_recording_apply(const struct store_recording *recording);
 bool recorded_node_is_ready(const struct store_recording *recording,
                             const struct recorded_node *recorded); /* it has no node to wait for */
 
-/* For a task, before node_copy. */
+/* This comes before node_copy. */
 static inline void recorded_node_prepare(const struct store_recording *recording,
                                          const struct recorded_node *recorded) {
+    if (!recorded->may_join) return;
     for (size_t u = recorded->first; u < recorded->end; u++)
         use_prepare(recording->uses.at[u]);
 }

@@ -38,6 +38,14 @@ void store_instances(const struct store *store, const struct box *box, instance_
         VEC_PUSH(instances, *instance);
 }
 
+bool store_lies_across(const struct store *store, const struct box *box) {
+    int count = 0;
+    store_instances(store, box, &store->memory->instances);
+    VEC_EACH(instance, &store->memory->instances)
+        count += box_lies_across(&(*instance)->box, box);
+    return count >= CROSSING_FROM;
+}
+
 void store_add_instance(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
     box_index_insert(&store->instances, &instance->entry);

@@ -7,6 +7,7 @@
 
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
     const tsr_value *args = &launch->request.desc.args;
+    launch->request.rt->data->memory.may_join = true;
     launch->work.plan = plan;
     launch->work.point_bytes = point_bytes;
     launch->work.shared_args = NULL;
@@ -14,6 +15,7 @@ void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t p
 }
 
 void work_end(const struct launch *launch) {
+    launch->request.rt->data->memory.may_join = false;
     if (launch->work.shared_args)
         graph_defer(launch->request.rt->graph, free, (void *)launch->work.shared_args);
 }
@@ -36,6 +38,50 @@ void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
         work->stores[o] =
             slot >= 0 && requirement->ghost_copy ? requirement->ghost_copy->slots[slot] : NULL;
 }
+
+/* ---- Pieces that lie across instances ----
+ *
+ * If each row has an instance, then each column would need a copy from every one of them. So
+ * neighbouring columns are given one instance, which takes only one copy from each row. */
+
+static void gather(const struct request *request, const struct operand_request *operand,
+                   const struct box *box, enum place place) {
+    struct store *store = operand->field->store;
+    if (box_empty(box) ||
+        (place == PLACE_GPU &&
+         !fits_on_gpu(store_bytes(store, box), request->operand_count, store->memory->gpu_budget)))
+        return;
+    memory_unprotect(store->memory);
+    struct span span = store_bind(store, box, place);
+    if (operand->privilege != TSR_PRIVILEGE_WRITE || request->shares_fields) span_fetch(&span);
+    /* The other copies go at once, and are not cut away one column at a time. */
+    if (operand_writes(operand)) instance_note_write(span.instance, box);
+}
+
+void gather_crossing_pieces(const struct request *request, const struct launch_plan *plan) {
+    if (plan->point_count < CROSSING_FROM || request->task->has_layouts) return;
+    int sample = plan->point_count / 2;
+    enum place place = variant_place(&request->task->variants[plan->variants[sample]]);
+    for (int o = 0; o < plan->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (operand->sets || operand->op || operand->privilege == PRIVILEGE_OUTLINE ||
+            operand->field->state.attachments ||
+            !store_lies_across(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]))
+            continue;
+        box_list runs = {0};
+        for (int p = 0; p < plan->point_count; p++) {
+            if (plan->variants[p] != plan->variants[sample]) continue;
+            VEC_PUSH(&runs, plan->boxes[plan_at(plan, p, o)]);
+            while (runs.count > 1 && box_absorb(&runs.at[runs.count - 2], &runs.at[runs.count - 1]))
+                runs.count--;
+        }
+        VEC_EACH(run, &runs)
+            gather(request, operand, run, place);
+        VEC_FREE(&runs);
+    }
+}
+
+/* ---- Nodes ---- */
 
 static void describe(struct task_node *draft, const struct request *request,
                      const struct work *work) {

@@ -17,6 +17,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     if (plan->margins) margins_fill(request, plan);
     size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
+    gather_crossing_pieces(request, plan);
 
     for (size_t b = 0; b < plan->batches.count; b++) {
         size_t first = (size_t)plan->batches.at[b].first;

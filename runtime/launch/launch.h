@@ -329,6 +329,9 @@ void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t p
 void work_find_store(struct launch *launch, int o, int point, size_t buffer);
 void work_end(const struct launch *launch);
 
+/* Before an index launch's nodes, and after its data has been acquired. */
+void gather_crossing_pieces(const struct request *request, const struct launch_plan *plan);
+
 /* Each fills in a span for each operand. The second returns false after a failure. It sets `zeros`
  * to the mask of the sums that the task is to overwrite, and that must then be added to zero. */
 void emit_work(const struct request *request, const struct work *work, struct span *spans);

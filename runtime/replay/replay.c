@@ -42,6 +42,7 @@ static void replay_task(const struct store_recording *stores, const struct recor
 
 static void replay_other(const struct store_recording *stores,
                          const struct recorded_node *recorded) {
+    recorded_node_prepare(stores, recorded);
     struct node *node = node_copy(stores->memory->graph, recorded_node_model(stores, recorded));
     if (recorded->renew) recorded->renew(node);
     recorded_node_submit(stores, recorded);

@@ -58,12 +58,35 @@ void *cache_find(struct cache *cache, struct digest key) {
     return value;
 }
 
+/* Keys are sampled in proportion to their weights, so the samples reach equally far back in any
+ * cache: about four times as far as it can grow. */
+enum { SAMPLES_A_LIMIT = 16, SAMPLES = 4 * SAMPLES_A_LIMIT * CACHE_MOST_GROWTH };
+
+static void grow_if_seen(struct cache *cache, struct digest key, size_t weight) {
+    size_t interval = cache->limit / SAMPLES_A_LIMIT + 1;
+    uint64_t hash = digest_add(key, key.b).a;
+    if ((hash >> 32) % interval >= weight) return;
+    if (!cache->sampled) cache->sampled = NEW_ARRAY(uint32_t, SAMPLES);
+    uint32_t *sample = &cache->sampled[hash % SAMPLES];
+    uint32_t tag = (uint32_t)(key.a >> 32) | 1;
+    if (*sample == tag) {
+        /* Grow by twice the weight that the sample stands for, to stay ahead of the loop. */
+        int64_t growth = (int64_t)cache->growth + 2 * max64((int64_t)weight, (int64_t)interval);
+        cache->growth = (size_t)min64(growth, (int64_t)cache->limit * (CACHE_MOST_GROWTH - 1));
+        cache->has_grown = true;
+    }
+    *sample = tag;
+}
+
 void cache_insert(struct cache *cache, struct digest key, void *value, size_t weight) {
-    if (cache->weight >= cache->limit) {
+    grow_if_seen(cache, key, weight);
+    if (cache->weight >= cache->limit + cache->growth) {
         table_clear(&cache->old, cache->drop, cache->context);
         cache->old = cache->young;
         cache->young = (struct table){0};
         cache->weight = 0;
+        if (!cache->has_grown) cache->growth /= 2;
+        cache->has_grown = false;
     }
     table_insert(&cache->young, key, value);
     cache->weight += weight;
@@ -72,5 +95,6 @@ void cache_insert(struct cache *cache, struct digest key, void *value, size_t we
 void cache_clear(struct cache *cache) {
     table_clear(&cache->young, cache->drop, cache->context);
     table_clear(&cache->old, cache->drop, cache->context);
-    cache->weight = 0;
+    free(cache->sampled);
+    *cache = (struct cache){.limit = cache->limit, .drop = cache->drop, .context = cache->context};
 }

@@ -32,12 +32,21 @@ void table_free_value(void *unused, void *value); /* a `drop` that calls free */
 
 /* A cache of recently used values, in two generations. When the young generation is full, the old
  * one is dropped and the young one becomes old. So a value survives at least one insertion after it
- * was last found or inserted. */
+ * was last found or inserted.
+ *
+ * The cache grows to fit a loop that is too long for it. It remembers a sample of the keys that
+ * were inserted, and when one of those is inserted again, it was dropped too soon. Keys that never
+ * return leave the cache at its `limit`. The size follows only from the calls and their keys. */
+enum { CACHE_MOST_GROWTH = 64 /* times the limit */ };
+
 struct cache {
     struct table young, old;
     size_t weight, limit; /* of what was inserted in the young generation */
     void (*drop)(void *context, void *value);
     void *context;
+    size_t growth;     /* what the young generation may take beyond its limit */
+    bool has_grown;    /* in this generation */
+    uint32_t *sampled; /* tags of keys; NULL until there is one */
 };
 
 void *cache_find(struct cache *cache, struct digest key);

@@ -11,6 +11,10 @@ enum { OUTLIER_FACTOR = 4, OUTLIER_MARGIN = 8 };
 
 enum { PERIOD_NODES = 2048, LOOK_EVERY = 4 /* periods */ };
 
+/* This many nodes in a row that recur at one distance show a loop of that length. Its first command
+ * graphs take a few iterations to come. */
+enum { LOOP_STREAK = 32, ITERATIONS_LOOKED_AT = 4 };
+
 /* A probe's pause doubles with each try, in case the function was only slow. */
 enum { FIRST_PAUSE_NS = 32000, MOST_PAUSES = 6 };
 
@@ -141,7 +145,30 @@ static void add_to_batch(struct batcher *batcher, struct node *node,
  * of every LOOK_EVERY. */
 static bool is_looking(struct batcher *batcher) {
     uint64_t periods = batcher->capturer.since_graph++ / PERIOD_NODES;
-    return batcher->is_on && (periods < 2 || periods % LOOK_EVERY == 0);
+    if (batcher->looks_left) {
+        batcher->looks_left--;
+        return true;
+    }
+    if (batcher->is_on && (periods < 2 || periods % LOOK_EVERY == 0)) return true;
+    batcher->clock++; /* so that distances count the nodes that were passed over */
+    return false;
+}
+
+/* A loop that is not much shorter than a period is first seen only in parts. The search then makes
+ * room for all of the loop, and looks at all of it. */
+static void fit_long_loop(struct batcher *batcher) {
+    if (batcher->streak < LOOP_STREAK) return;
+    batcher->streak = 0;
+    batcher->looks_left = (uint64_t)batcher->last_distance * ITERATIONS_LOOKED_AT;
+    history_reserve(&batcher->nodes, batcher->last_distance);
+}
+
+static void note_distance(struct batcher *batcher, const struct history_entry *entry,
+                          uint32_t distance) {
+    bool goes_on = entry->state != UNSEEN && entry->state != UNCAPTURABLE &&
+                   distance == batcher->last_distance && distance > PERIOD_NODES / LOOK_EVERY;
+    batcher->streak = goes_on ? batcher->streak + 1 : 0;
+    batcher->last_distance = distance;
 }
 
 void batcher_take(struct batcher *batcher, struct node *node) {
@@ -152,9 +179,11 @@ void batcher_take(struct batcher *batcher, struct node *node) {
         return;
     }
     batcher->clock++;
+    fit_long_loop(batcher);
     struct history_entry *entry = entry_of(batcher, &signature);
     uint32_t distance = batcher->clock - entry->seen_at;
     entry->seen_at = batcher->clock;
+    note_distance(batcher, entry, distance);
     if (entry->state != CAPTURABLE || is_outlier(batcher, distance)) {
         batcher_flush(batcher);
         issue_and_watch(batcher, node, entry, &signature);

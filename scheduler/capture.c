@@ -31,10 +31,30 @@ struct slice {
 
 _Thread_local bool *capture_failed;
 
+/* With a set for each digest and three to spare, one digest in 7,000 finds its set full. */
+enum { LEAST_SETS = 1 << 13, MOST_SETS = 1 << 19, SETS_A_DIGEST = 4 };
+
+static struct history_entry *set_of(const struct history *history, uint64_t tag) {
+    return history->sets[(tag >> 1) & (history->set_count - 1)];
+}
+
+void history_reserve(struct history *history, size_t count) {
+    struct history old = *history;
+    if (!history->set_count) history->set_count = LEAST_SETS;
+    while (history->set_count < count * SETS_A_DIGEST && history->set_count < MOST_SETS)
+        history->set_count *= 2;
+    if (history->set_count == old.set_count) return;
+    history->sets = memory_zeroed(history->set_count, sizeof *history->sets);
+    for (size_t s = 0; s < old.set_count; s++)
+        for (int way = 0; way < HISTORY_WAYS; way++)
+            if (old.sets[s][way].tag) set_of(history, old.sets[s][way].tag)[way] = old.sets[s][way];
+    free(old.sets);
+}
+
 struct history_entry *history_find(struct history *history, struct digest key, uint32_t now) {
-    if (!history->sets) history->sets = memory_zeroed(HISTORY_SETS, sizeof *history->sets);
-    struct history_entry *set = history->sets[key.a % HISTORY_SETS];
-    uint32_t tag = (uint32_t)(key.b >> 32) | 1;
+    if (!history->sets) history_reserve(history, 0);
+    uint64_t tag = digest_add(key, key.b).a | 1;
+    struct history_entry *set = set_of(history, tag);
     struct history_entry *oldest = set;
     for (struct history_entry *entry = set; entry < set + HISTORY_WAYS; entry++) {
         if (entry->tag == tag) return entry;

@@ -111,21 +111,26 @@ void timing_read(struct timing *timing, int queue, uint64_t sequence); /* which 
 
 /* ---- capture.c ---- */
 
-/* A set-associative table of recently seen digests. It forgets entries, and may rarely confuse two,
- * so only speed may depend on it. */
-enum { HISTORY_SETS = 1 << 13, HISTORY_WAYS = 4 };
+/* A set-associative table of recently seen digests. It forgets entries, so only speed may depend on
+ * it. A zeroed one is empty. */
+enum { HISTORY_WAYS = 4 };
 
 struct history {
     struct history_entry {
-        uint32_t tag;
+        uint64_t tag;
         uint32_t seen_at; /* on the caller's clock */
         uint8_t state, count;
         bool is_anchor;
     } (*sets)[HISTORY_WAYS];
+    size_t set_count; /* a power of two */
 };
 
 /* A new entry is all zeros but for its tag, and replaces the least recently seen one. */
 struct history_entry *history_find(struct history *history, struct digest key, uint32_t now);
+
+/* Grows the table, within a limit, until it rarely forgets one of this many digests. That moves its
+ * entries. */
+void history_reserve(struct history *history, size_t count);
 
 /* Nodes that have been taken and not yet issued, in order. */
 struct batch {
@@ -159,6 +164,8 @@ struct batcher {
     bool is_on;
     struct history nodes;
     uint32_t clock, usual_distance; /* in nodes */
+    uint32_t last_distance, streak; /* how many nodes in a row have recurred at that distance */
+    uint64_t looks_left;            /* nodes to look at, even if no command graph comes of them */
     struct batch batch;
     bool is_anchored;              /* the batch starts with an anchor */
     uint64_t awaited[QUEUE_COUNT]; /* the last large node of each queue that the batch follows */

@@ -50,11 +50,33 @@ static void test_a_cache_is_bounded_and_keeps_what_was_just_used(void **state) {
             insertions++;
         }
         assert_true(present[k] && (last < 0 || present[last]));
-        assert_in_range(insertions - drops, 1, 3 * LIMIT);
+        assert_in_range(insertions - drops, 1, 3 * LIMIT * CACHE_MOST_GROWTH);
         last = k;
     }
     cache_clear(&cache);
     assert_int_equal(drops, insertions);
+}
+
+static bool cache_hits(struct cache *cache, uint64_t number) {
+    struct digest key = digest_bytes(DIGEST_EMPTY, &number, sizeof number);
+    if (cache_find(cache, key)) return true;
+    cache_insert(cache, key, cache, 4);
+    return false;
+}
+
+static void test_a_cache_grows_only_for_a_loop(void **state) {
+    enum { ENTRIES = 256, LOOP = 30 * ENTRIES };
+    struct cache cache = {.limit = 4 * ENTRIES};
+    int misses = 0;
+    for (int iteration = 0; iteration < 5; iteration++)
+        for (uint64_t k = 0; k < LOOP; k++)
+            misses += !cache_hits(&cache, k);
+    assert_in_range(misses, LOOP, 3 * LOOP);
+
+    for (uint64_t k = LOOP; k < 20 * LOOP; k++)
+        assert_false(cache_hits(&cache, k));
+    assert_in_range(cache.young.count + cache.old.count, 1, 3 * ENTRIES);
+    cache_clear(&cache);
 }
 
 static void test_an_arena_keeps_what_is_not_released(void **state) {
@@ -136,6 +158,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_table_holds_what_was_put_in),
         cmocka_unit_test(test_a_cache_is_bounded_and_keeps_what_was_just_used),
+        cmocka_unit_test(test_a_cache_grows_only_for_a_loop),
         cmocka_unit_test(test_an_arena_keeps_what_is_not_released),
         cmocka_unit_test(test_the_sort_is_stable),
         cmocka_unit_test(test_the_disk_digest_never_changes),

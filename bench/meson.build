@@ -42,7 +42,8 @@ subdir('empty_tasks')
 subdir('nested')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady']
+foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady',
+  'temporaries']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 

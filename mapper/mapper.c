@@ -112,6 +112,12 @@ void mapper_close(struct mapper *mapper) {
     mapper_free(mapper);
 }
 
+bool mapper_sees_regions(const struct mapper *mapper) {
+    const tsr_mapper *has = &mapper->callbacks;
+    return has->place || has->place_piece || has->choose_priority || has->choose_variant ||
+           has->choose_collective || has->choose_layout;
+}
+
 bool mapper_places_pieces(const struct mapper *mapper) {
     return mapper->callbacks.place_piece != NULL;
 }

@@ -33,6 +33,7 @@ struct plugin_list plugin_list_read(void);
 void plugin_list_free(struct plugin_list *list);
 
 /* Whether the mapper has a callback. If not, the default applies, and no query need be built. */
+bool mapper_sees_regions(const struct mapper *mapper); /* it has a query that names them */
 bool mapper_places(const struct mapper *mapper);
 bool mapper_places_pieces(const struct mapper *mapper);
 bool mapper_chooses_priorities(const struct mapper *mapper);

@@ -6,9 +6,12 @@
 
 enum {
     FIRST_RING = 256,
-    RETIRE_EVERY = 32, /* nodes; soon enough that their memory is still in the cache */
-    BYTES_A_WEIGHT = 64 << 10
+    RETIRE_EVERY = 32 /* nodes; soon enough that their memory is still in the cache */
 };
+
+/* Memory that nodes hold counts against the window, at one node for so many bytes. The default
+ * window then holds 16 MiB for each worker, and at most 256 MiB. */
+enum { BYTES_A_WEIGHT_A_WORKER = 4 << 10, MOST_BYTES_A_WEIGHT = 64 << 10 };
 
 struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     struct graph *graph = memory_lines(sizeof *graph);
@@ -224,8 +227,13 @@ bool node_blocked(const struct graph *graph) {
 }
 
 void node_weigh(struct graph *graph, size_t bytes) {
+    /* A GPU reuses memory in the order of its queues, with no wait for the node's end. */
+    int64_t unit =
+        graph->building->kind == NODE_KERNEL
+            ? MOST_BYTES_A_WEIGHT
+            : min64((int64_t)graph->setup.workers * BYTES_A_WEIGHT_A_WORKER, MOST_BYTES_A_WEIGHT);
     /* However heavy nodes are, a few may be in flight. */
-    int64_t weight = min64((int64_t)(bytes / BYTES_A_WEIGHT), graph->setup.window / 4);
+    int64_t weight = min64((int64_t)(bytes / (size_t)unit), graph->setup.window / 4);
     slot_of(graph, graph->ids.next)->weight += (int)weight;
 }
 
@@ -238,7 +246,10 @@ node_id node_submit(struct graph *graph) {
     node_id id = graph->ids.next++;
     graph->weight += slot_of(graph, id)->weight;
     if (!slot_of(graph, id)->tiny) graph->last_not_tiny = id;
-    if (node->brief) graph->last_brief = id;
+    if (node->brief)
+        graph->last_brief = id;
+    else if (node->kind <= NODE_EFFECT)
+        graph->last_long_task = id;
     if (node->priority) workers_enable_priorities(graph->workers);
     if (!graph->edge_count || node_unblock(node, BUILDING - graph->edge_count)) node_start(node);
     if (id % RETIRE_EVERY == 0) {

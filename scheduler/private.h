@@ -142,6 +142,7 @@ struct graph {
     node_id last_not_tiny; /* the last node that was not tiny */
     node_id last_brief;    /* and the last that was brief */
     node_id stuck;         /* a node that was the oldest, and did not end within a short wait */
+    node_id last_long_task;
     struct arena arena;
     node_id last_to_await_peers;
     node_list awaited_by_host; /* GPU nodes with a host successor, since last_to_await_peers */
@@ -150,6 +151,7 @@ struct graph {
         void (*release)(void *);
         void *object;
     }) deferred;
+    size_t deferred_done; /* the first so many have been called */
 
     /* Read by every thread. */
     _Alignas(CACHE_LINE) struct graph_setup setup;

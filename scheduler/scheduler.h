@@ -190,6 +190,7 @@ bool graph_has_idle_worker(const struct graph *graph);
  * collective runs could lock the library's own threads out of the driver, and so deadlock. */
 void graph_drain_gpu(struct graph *graph);
 
+node_id graph_last_long_task(const struct graph *graph); /* on the host, and not brief; or 0 */
 bool node_ended(const struct graph *graph, node_id id);
 /* A cheaper test: every node with a lower id has ended. */
 static inline node_id graph_oldest(const struct graph *graph) {

@@ -5,15 +5,19 @@
 /* With more brief nodes in flight than this, they would not stay in the cache. */
 enum { FEW_ALONE = 48, FEW_A_WORKER = 128 };
 
+/* The calls that are left move to the front only when they are the fewer, so that a long list costs
+ * no more for each call than a short one. */
 static void run_deferred(struct graph *graph) {
-    size_t kept = 0;
-    VEC_EACH(item, &graph->deferred) {
-        if (item->after <= graph->ids.oldest)
-            item->release(item->object);
-        else
-            graph->deferred.at[kept++] = *item;
+    __auto_type list = &graph->deferred;
+    size_t done = graph->deferred_done;
+    for (; done < list->count && list->at[done].after <= graph->ids.oldest; done++)
+        list->at[done].release(list->at[done].object);
+    if (2 * done >= list->count) {
+        list->count -= done;
+        memmove(list->at, list->at + done, list->count * sizeof *list->at);
+        done = 0;
     }
-    graph->deferred.count = kept;
+    graph->deferred_done = done;
 }
 
 void graph_retire(struct graph *graph) {
@@ -22,8 +26,11 @@ void graph_retire(struct graph *graph) {
         graph->weight -= slot_of(graph, graph->ids.oldest++)->weight;
     arena_release(&graph->arena, graph->ids.oldest);
     if (graph->ids.oldest == graph->ids.next) arena_rewind(&graph->arena);
-    if (graph->deferred.count && graph->deferred.at[0].after <= graph->ids.oldest)
-        run_deferred(graph);
+    if (graph->deferred.count) run_deferred(graph);
+}
+
+node_id graph_last_long_task(const struct graph *graph) {
+    return graph->last_long_task;
 }
 
 bool node_ended(const struct graph *graph, node_id id) {
@@ -119,7 +126,8 @@ bool graph_catch_up(struct graph *graph) {
 }
 
 static bool window_full(const struct graph *graph) {
-    return graph->weight + (int64_t)graph->deferred.count >= graph->setup.window;
+    size_t deferred = graph->deferred.count - graph->deferred_done;
+    return graph->weight + (int64_t)deferred >= graph->setup.window;
 }
 
 __attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {

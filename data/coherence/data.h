@@ -23,7 +23,7 @@ struct data {
     struct exchange exchange;
 };
 
-/* A cache of plans holds up to twice this many boxes and points. */
+/* A cache of plans holds up to twice this many boxes and points, until it grows to fit a loop. */
 enum { PLAN_CACHE_WEIGHT = 1 << 16 };
 
 /* What data/ uses, but does not own. */

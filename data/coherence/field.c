@@ -4,21 +4,22 @@
 
 enum { LEAST_VALUES_SWEPT = 16 };
 
-/* The parts of a field that nodes may still read after the field is destroyed. */
-struct remains {
-    struct field_info info;
-    struct table values;
-};
+/* Nodes may read the result after the field has been renamed or destroyed. It is one allocation. */
+static struct field_info *info_new(struct data *data, const struct field_info *model,
+                                   const char *region_name) {
+    size_t region_size = strlen(region_name) + 1;
+    size_t name_size = strlen(model->name) + 1;
+    struct field_info *info = memory_resize(NULL, 1, sizeof *info + region_size + name_size);
+    *info = *model;
+    info->region_name = memcpy(info + 1, region_name, region_size);
+    info->name = memcpy(info->region_name + region_size, model->name, name_size);
+    info->label = recorder_label(data->memory.recorder, region_name);
+    return info;
+}
 
 struct field *field_create(struct data *data, const struct field_info *info) {
-    struct remains *remains = NEW(struct remains);
-    remains->info = *info;
-    remains->info.region_name = memory_string(info->region_name);
-    remains->info.label = recorder_label(data->memory.recorder, info->region_name);
-    remains->info.name = memory_string(info->name);
-
     struct field *field = NEW(struct field);
-    *field = (struct field){.data = data, .info = &remains->info, .values = &remains->values};
+    *field = (struct field){.data = data, .info = info_new(data, info, info->region_name)};
     /* The store's frame has room for periodic halos. */
     struct frame wide = info->frame;
     for (int d = 0; d < wide.dims; d++) {
@@ -29,14 +30,6 @@ struct field *field_create(struct data *data, const struct field_info *info) {
     directory_init(&field->directory, info->frame.dims, &info->frame.box);
     field_note_fill(field, (struct element){.large = NULL});
     return field;
-}
-
-static void remains_free(void *object) {
-    struct remains *remains = object;
-    table_clear(&remains->values, table_free_value, NULL);
-    free(remains->info.region_name);
-    free(remains->info.name);
-    free(remains);
 }
 
 static void values_free(void *values) {
@@ -77,6 +70,7 @@ struct element field_element(struct field *field, const void *value) {
     struct element element = element_from_bytes(value, size);
     if (size <= sizeof element || !element.large) return element;
     struct digest key = digest_bytes(DIGEST_EMPTY, value, size);
+    if (!field->values) field->values = NEW(struct table);
     void *interned = table_find(field->values, key);
     if (!interned) {
         if (!field->fills_until_sweep--) sweep_values(field);
@@ -93,13 +87,47 @@ double bytes_for_a_rank(const struct field *field, const struct distribution *di
            (double)min64(point_map->placement->point_count, distribution->rank_count);
 }
 
+/* Whether a field is reset or destroyed is private to the rank. So both must drop all that the
+ * ranks agree on about its copies, and both do that here. */
+static void forget_replicated_state(struct field *field) {
+    directory_destroy(&field->directory);
+}
+
 void field_destroy(struct field *field) {
+    forget_replicated_state(field);
     reductions_destroy(field);
     store_destroy(field->store);
-    directory_destroy(&field->directory);
     VEC_FREE(&field->ghost_copies);
-    graph_defer(field->data->memory.graph, remains_free, field->info);
+    if (field->values) graph_defer(field->data->memory.graph, values_free, field->values);
+    graph_defer(field->data->memory.graph, free, field->info);
     free(field);
+}
+
+int64_t field_reset(struct field *field) {
+    const struct frame *frame = &field->info->frame;
+    VEC_EACH(reduction, &field->pending)
+        reduction_recycle(field, *reduction);
+    field->pending.count = 0;
+    if (field->data->rank_count > 1) {
+        forget_replicated_state(field);
+        directory_init(&field->directory, frame->dims, &frame->box);
+    }
+    field->state = (struct field_state){0};
+    field_note_fill(field, (struct element){.large = NULL});
+
+    int64_t bytes = store_reset(field->store);
+    for (size_t b = 0; field->spare && b < field->spare->buffers.count; b++)
+        bytes += store_reset(field->spare->buffers.at[b]);
+    return bytes;
+}
+
+void field_rename(struct field *field, const char *region_name) {
+    struct field_info *old = field->info;
+    if (!strcmp(old->region_name, region_name)) return;
+    field->store->info = field->info = info_new(field->data, old, region_name);
+    for (size_t b = 0; field->spare && b < field->spare->buffers.count; b++)
+        field->spare->buffers.at[b]->info = field->info;
+    graph_defer(field->data->memory.graph, free, old);
 }
 
 struct transfer transfer_for(const struct field *field, const struct distribution *distribution,

@@ -50,7 +50,7 @@ struct field {
     struct field_info *info;
     struct store *store;
     struct reduction *spare;  /* the last one, emptied, for a loop to reuse */
-    struct table *values;     /* the large elements that it has been filled with */
+    struct table *values;     /* the large elements that it has been filled with; or NULL */
     size_t fills_until_sweep; /* of those */
 
     /* These are the same on every rank. */
@@ -129,6 +129,13 @@ void requirement_resolve_pending(const struct requirement *requirement,
 
 struct field *field_create(struct data *data, const struct field_info *info);
 void field_destroy(struct field *field);
+
+/* Makes a field that has no ghost copies, attachments or lease the same as a new one, except that
+ * it keeps its instances and its spare reduction. Returns the bytes that those hold. */
+int64_t field_reset(struct field *field);
+
+/* For a field that has just been reset. Earlier nodes keep the old `info`, and so the old name. */
+void field_rename(struct field *field, const char *region_name);
 
 /* Returns the element for a fill. Earlier values that no store has any more may be freed. */
 struct element field_element(struct field *field, const void *value);

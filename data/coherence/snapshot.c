@@ -8,7 +8,7 @@
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* data: it never changes */
-    NULL, /* info: it never changes */
+    NULL, /* info: a replay renews it in its nodes */
     NULL, /* store: see data/instances/recording.c */
     NULL, /* spare: in the snapshot */
     NULL, /* values: only fills change it, and they are not replayed */

@@ -25,6 +25,15 @@ void budget_protect(struct memory *memory, struct allocation *allocation) {
     list_as_newest(memory, allocation);
 }
 
+void budget_evict_first(struct memory *memory, struct allocation *allocation) {
+    unlist(memory, allocation);
+    allocation->older = NULL;
+    allocation->newer = memory->oldest;
+    allocation->used_at = memory->epoch - 1;
+    *(memory->oldest ? &memory->oldest->older : &memory->newest) = allocation;
+    memory->oldest = allocation;
+}
+
 void instance_evict(struct instance *instance) {
     struct allocation *allocation = instance->allocation;
     instance->store->memory->counters->evictions++;

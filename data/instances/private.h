@@ -46,6 +46,7 @@ void memory_record(const struct memory *memory, enum place place, int64_t bytes)
 
 /* ---- budget.c: for the GPU's allocations ---- */
 
+void budget_evict_first(struct memory *memory, struct allocation *allocation);
 void budget_make_room(struct memory *memory, const struct allocation *allocation);
 
 /* Called while the node that allocates, or frees, the allocation is being built. */

@@ -7,7 +7,7 @@
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
 __attribute__((unused)) static const struct store STORE_MEMBERS = {
     NULL, /* memory: it never changes */
-    NULL, /* info: it never changes */
+    NULL, /* info: a replay renews it in its nodes */
     0,    /* serial: it never changes */
     {},   /* frame: it never changes */
     {},   /* instances: any change gives the store a new version */

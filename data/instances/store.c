@@ -46,6 +46,22 @@ bool store_lies_across(const struct store *store, const struct box *box) {
     return count >= CROSSING_FROM;
 }
 
+int64_t store_reset(struct store *store) {
+    if (box_empty(&store->frame.box)) return 0;
+    store_clear_validity(store);
+    entry_list *found = &store->memory->found;
+    found->count = 0;
+    box_index_find(&store->instances, &store->frame.box, found);
+    int64_t bytes = 0;
+    VEC_EACH(entry, found) {
+        const struct instance *instance = *entry;
+        if (instance != instance->allocation->members) continue; /* count an allocation once */
+        bytes += (int64_t)instance->allocation->size;
+        if (instance->place == PLACE_GPU) budget_evict_first(store->memory, instance->allocation);
+    }
+    return bytes;
+}
+
 void store_add_instance(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
     box_index_insert(&store->instances, &instance->entry);

@@ -18,7 +18,8 @@
 
 #define DEFAULT_FIELD "value" /* the name of a region's only field, unless it is given one */
 
-/* What a store holds. Its owner keeps it until the store's last node has ended. */
+/* What a store holds. Its owner keeps it until the last node that was made with it has ended. A
+ * recording may outlive it, so no recorded node but a task's may point to it. */
 struct field_info {
     char *region_name, *name;
     tsr_dtype dtype;
@@ -46,6 +47,9 @@ struct store *store_create(struct memory *memory, const struct field_info *info,
                            const struct frame *frame, struct element value);
 void store_destroy(struct store *store); /* its memory is freed after its last user */
 void store_fill(struct store *store, const struct box *box, struct element value);
+/* Gives a store that is to be used again its first value, and keeps its instances. Until they are
+ * used they are the first to be evicted. Returns the bytes that they hold. */
+int64_t store_reset(struct store *store);
 /* Whether all of the box, which is not empty, is constant with one value. */
 bool store_is_constant(struct store *store, const struct box *box, struct element *value);
 

@@ -258,6 +258,15 @@ void store_forget(struct store *store, const struct box *box) {
     make_change(store, &(struct validity_change){.kind = CHANGE_FORGET, .box = *box});
 }
 
+/* The deferred changes no longer matter. The first state has the key 0, so a loop that is replayed
+ * between two of these calls never touches the boxes. */
+void store_clear_validity(struct store *store) {
+    struct validity *validity = &store->validity;
+    drop_deferred(validity);
+    validity->key = validity->applied_key;
+    if (validity->key) store_fill(store, &store->frame.box, validity->initial);
+}
+
 /* ---- Queries ---- */
 
 static entry_list *replicas_in(struct store *store, const struct box *box) {

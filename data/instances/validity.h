@@ -61,6 +61,9 @@ void instance_forget(struct instance *instance); /* all that is valid in it */
 /* Afterwards the box is valid in no instance, and reads as some constant. */
 void store_forget(struct store *store, const struct box *box);
 
+/* Like a fill of the whole store with its first value, outside any recording. */
+void store_clear_validity(struct store *store);
+
 /* ---- Queries. Each replaces its list's contents with disjoint boxes. ---- */
 
 bool instance_is_valid(struct instance *instance, const struct box *box);

@@ -6,10 +6,10 @@ void payload_pack(const struct mover *mover, struct payload *payload, void *data
 }
 
 void payload_unpack(const struct mover *mover, struct payload *payload, void *data) {
-    const struct field_info *info = payload->info;
     if (payload->in_place && !payload->op) return;
     if (payload->in_place && payload->place == PLACE_HOST)
-        op_fold(payload->op, info->dtype)(data, data, (int64_t)payload->size / info->size);
+        op_fold(payload->op, payload->dtype)(data, data,
+                                             (int64_t)payload->size / payload->element_size);
     else if (!graph_failed(mover->memory->graph))
         spans_unpack(mover, payload_spans(payload), payload->span_count, data, payload->op);
 }

@@ -70,7 +70,8 @@ enum { LARGEST_INLINE_BUFFER = 256 }; /* bytes */
 struct payload {
     _Alignas(16) size_t size;
     size_t buffer_size; /* 0 if it needs no buffer, or the channel supplies one */
-    const struct field_info *info;
+    tsr_dtype dtype;    /* not the field's `info`, which a recording may outlive */
+    int element_size;
     /* A payload in place keeps its first span on the GPU, where the address is not known until the
      * node runs. On the host it keeps none. */
     uint32_t span_count;
@@ -86,7 +87,8 @@ static inline struct payload payload_describe(const struct bound_message *messag
     size_t most_spans = in_place ? place != PLACE_HOST : SIZE_MAX;
     return (struct payload){
         .size = message->size,
-        .info = message->span_count ? message->spans->store->info : NULL,
+        .dtype = message->span_count ? message->spans->store->info->dtype : 0,
+        .element_size = message->span_count ? message->spans->store->info->size : 0,
         .span_count =
             (uint32_t)(message->span_count < most_spans ? message->span_count : most_spans),
         .op = message->op,

@@ -210,8 +210,8 @@ static void post_fold(struct exchange *exchange, const struct bound_message *mes
     node->theirs_first = theirs_first;
     node->op = message->op;
     node->memory = memory;
-    node->fold = fold_for(memory, message->op, payload.info->dtype);
-    node->count = (int64_t)message->size / payload.info->size;
+    node->fold = fold_for(memory, message->op, payload.dtype);
+    node->count = (int64_t)message->size / payload.element_size;
     node->total = total ? span_data(total) : node->ours.data;
     node->payload = payload;
     number_fold(&node->node);

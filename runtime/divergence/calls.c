@@ -150,8 +150,8 @@ void call_log_use(tsr_runtime *rt, const char *call, tsr_target target, const ts
 void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
     if (!rt->call_log) return;
     region->root->caption = caption_new(region->root->name, region->root->frame.dims);
-    struct use_note note =
-        begin_use(rt->call_log, "tsr_region_create", TSR_TARGET(region), NULL, 0);
+    struct use_note note = begin_use(rt->call_log, "tsr_region_create", TSR_TARGET(region), NULL,
+                                     digest_string(DIGEST_EMPTY, region->root->name).a);
     if (note.details) {
         note.details->targets->form = SHOWN_SHAPE;
         note.details->targets->box = region->box;

@@ -72,6 +72,7 @@ static void free_list(void *unused, void *list) {
 void objects_destroy(tsr_runtime *rt) {
     struct objects *objects = rt->objects;
     tsr_site nowhere = {0};
+    root_pool_close(rt);
     table_clear(&objects->regions, region_drop, &nowhere);
     table_clear(&objects->meshes, mesh_drop, &nowhere);
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);

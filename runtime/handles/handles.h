@@ -6,7 +6,8 @@
  * box or set of fields. An object owns those that were made from it, and they end with it.
  *
  * Each object has a key, which is a digest of its structure. A region that is made again in a loop
- * has the key of the last one, and so finds the plans that were made for that. */
+ * has the key of the last one, and so finds the plans that were made for that. It may also take
+ * over the last one's root, with its memory and recordings; see pool.c. */
 #pragma once
 
 #include "data/coherence/field.h"
@@ -25,7 +26,21 @@ struct handle {
     struct handle *next;
 };
 
+/* See pool.c. */
+struct root_pool {
+    bool is_enabled;
+    struct cache classes;               /* by the roots' key */
+    struct root_class *oldest, *newest; /* those that have roots, by when they last got one */
+    int64_t count, bytes;               /* of the roots, and of their instances */
+    int64_t peak_live, margin;          /* in bytes */
+    int idle_waits;                     /* calls of tsr_wait since it last got a root */
+    int patience;                       /* how many of those it outlasts */
+    bool was_emptied;                   /* by one of those, and no root has been missed since */
+};
+
 struct objects {
+    uint64_t roots_reused; /* how often a region has taken over a root */
+    struct root_pool pool;
     struct table regions; /* those made by tsr_region_create, by serial number */
     struct table meshes, tasks_by_key;
     struct table task_families; /* the first task of each, by its key without user pointers */
@@ -49,6 +64,16 @@ struct root {
     const char *name;
     uint64_t serial;         /* the same on every rank, as a task's is */
     struct caption *caption; /* the call log's */
+    uint64_t storage;       /* the serial of the region that it was made for; private to the rank */
+    uint64_t recording_key; /* stands for it in the keys of recordings */
+    struct digest key;      /* of its fields and shape */
+    node_id first_node;     /* of the time since its region was made */
+    int64_t most_pieces;    /* of its region's partitions */
+    struct pooled {         /* while it is in the pool */
+        int64_t bytes;
+        node_id last_task; /* the last long one that may use it */
+        size_t busy_limit;
+    } pooled;
     struct frame frame;
     const struct field_set *all;
     struct table field_sets;
@@ -252,6 +277,7 @@ void task_drop(void *site, void *object);
 
 size_t identifier_length(const char *text); /* its leading letters, digits and underscores */
 
+/* Takes a root from the pool, or else makes one. Either way it holds zeros. */
 struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
                          const tsr_field *fields, int count);
 void root_destroy(struct root *root);
@@ -266,6 +292,19 @@ struct field_label {
     char text[2 * TSR_MAX_NAME + 32];
 };
 struct field_label field_label(const tsr_region *region, const struct field *field);
+
+/* ---- pool.c ---- */
+
+void root_pool_open(tsr_runtime *rt);
+void root_pool_close(tsr_runtime *rt);
+struct root *root_pool_take(tsr_runtime *rt, struct digest key); /* or NULL */
+void root_pool_give(tsr_runtime *rt, struct root *root);         /* which may destroy it */
+
+/* Drops roots if live memory has grown, or is expected to grow by so many bytes. */
+void root_pool_make_room(tsr_runtime *rt, int64_t expected);
+
+/* Empties the pool, unless the program has been seen to need it after such a wait. */
+void root_pool_note_wait(tsr_runtime *rt);
 
 /* ---- region.c and partition.c ---- */
 

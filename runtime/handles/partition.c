@@ -23,6 +23,7 @@ tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     key = digest_bytes(grid_digest(key, &draft->grid), partition->stride, sizeof partition->stride);
     if (draft->mesh) key = digest_add(digest_join(key, draft->mesh->key), draft->split_axes);
     partition->key = draft->homes ? digest_join(key, draft->homes->key) : key;
+    region->root->most_pieces = max64(region->root->most_pieces, partition->tiling.tile_count);
     table_insert(&region->partitions, partition->entry, partition);
     return partition;
 }

@@ -1,5 +1,6 @@
 /* Regions and subregions. */
 #include "data/instances/lookup.h"
+#include "mapper/mapper.h"
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
@@ -12,8 +13,9 @@ tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *s
     region->distribution = distribution_of_box(&region->box, 0, rt->rank_count);
     region->root = root_create(rt, name, &(struct frame){shape->count, region->box}, fields, count);
     region->fields = region->root->all;
-    region->key = grid_digest(digest_string(region->fields->key, name), shape);
-    region->root->serial = ++rt->objects->serial;
+    /* A name is part of the structure only for those who see it in a plan. */
+    bool name_matters = rt->explains || mapper_sees_regions(rt->mapper);
+    region->key = name_matters ? digest_string(region->root->key, name) : region->root->key;
     region->entry = digest_add(DIGEST_EMPTY, region->root->serial);
     table_insert(&rt->objects->regions, region->entry, region);
     return region;
@@ -79,7 +81,7 @@ void region_drop(void *site, void *object) {
     for (int f = 0; region->lookups && f < region->fields->count; f++)
         lookup_free(region->lookups[f]);
     free((void *)region->lookups);
-    if (region->kind == REGION_WHOLE) root_destroy(region->root);
+    if (region->kind == REGION_WHOLE) root_pool_give(region->handle.rt, region->root);
     handle_destroy(&region->handle, *(tsr_site *)site);
 }
 

@@ -8,12 +8,17 @@ size_t identifier_length(const char *text) {
     return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
 }
 
+static struct digest add_field_key(struct digest key, const char *name, size_t size,
+                                   tsr_dtype dtype) {
+    return digest_add(digest_string(key, name), (uint64_t)size << 8 | dtype);
+}
+
 static const struct field_set *intern_set(struct root *root, struct field *const *fields,
                                           int count) {
     struct digest key = DIGEST_EMPTY;
     for (int f = 0; f < count; f++) {
         const struct field_info *info = fields[f]->info;
-        key = digest_add(digest_string(key, info->name), (uint64_t)info->size << 8 | info->dtype);
+        key = add_field_key(key, info->name, (size_t)info->size, info->dtype);
     }
     struct field_set *set = table_find(&root->field_sets, key);
     if (set) return set;
@@ -25,8 +30,8 @@ static const struct field_set *intern_set(struct root *root, struct field *const
     return set;
 }
 
-struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
-                         const tsr_field *fields, int count) {
+static struct root *root_new(tsr_runtime *rt, const char *name, const struct frame *frame,
+                             const tsr_field *fields, int count) {
     struct root *root = NEW(struct root);
     struct field *made[TSR_MAX_FIELDS];
     for (int f = 0; f < count; f++)
@@ -34,8 +39,41 @@ struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *
                                                               fields[f].dtype, (int)fields[f].size,
                                                               *frame, NULL});
     root->all = intern_set(root, made, count);
-    root->name = root->all->at[0]->info->region_name;
     root->frame = *frame;
+    return root;
+}
+
+struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
+                         const tsr_field *fields, int count) {
+    struct digest key = digest_add(DIGEST_EMPTY, (uint64_t)frame->dims);
+    for (int d = 0; d < frame->dims; d++)
+        key = digest_add(key, (uint64_t)frame->box.hi[d]);
+    int64_t element_bytes = 0;
+    for (int f = 0; f < count; f++) {
+        key = add_field_key(key, fields[f].name, fields[f].size, fields[f].dtype);
+        element_bytes += (int64_t)fields[f].size;
+    }
+
+    uint64_t serial = ++rt->objects->serial;
+    struct root *root = root_pool_take(rt, key);
+    if (root) {
+        rt->objects->roots_reused++;
+        for (int f = 0; f < count; f++)
+            field_rename(root->all->at[f], name);
+    } else {
+        root_pool_make_room(rt, box_volume(&frame->box) * element_bytes / rt->rank_count);
+        root = root_new(rt, name, frame, fields, count);
+        root->key = key;
+        root->storage = serial;
+    }
+    root->name = root->all->at[0]->info->region_name;
+    root->serial = serial;
+    root->first_node = node_current(rt->graph);
+    root->most_pieces = 1;
+    /* In a profile, recorded copies and messages carry the region's name. */
+    root->recording_key = rt->recorder
+                              ? digest_string(digest_add(DIGEST_EMPTY, root->storage), name).a
+                              : root->storage;
     return root;
 }
 

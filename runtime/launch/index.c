@@ -60,10 +60,11 @@ static void log_picks(struct request *request, const struct launch_plan *plan) {
         if (!request->operands[o].projection || !request->operands[o].projection->function)
             continue;
         struct digest picks =
-            digest_add(plan->domain.distributions[o].key, logged->picks + logged->key);
+            digest_add(plan->domain.distributions[o].key, logged->picks + (uint64_t)o);
         logged->picks = digest_add(picks, picks.b).a;
     }
-    if (logged->picks) call_log_launch(request->rt->call_log, &request->desc, true, logged->picks);
+    if (logged->picks)
+        call_log_launch(request->rt->call_log, &request->desc, true, logged->key + logged->picks);
 }
 
 tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,

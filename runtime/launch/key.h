@@ -4,7 +4,8 @@
  *                                        plan   recording   call log
  *   tag, grid, axes, ranks, replicated    x         x          x
  *   each access's structure               x         x          x
- *   which regions, by serial number                 x          x
+ *   which regions, by serial number                            x
+ *   which roots, which regions take over            x
  *   the size of the arguments                       x          x
  *   addresses of functions and of .user   x         x
  *   priority                                        x
@@ -95,12 +96,22 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
                        (uint64_t)!access->projection << 1 ^ access->packed;
         /* A handle's key is random, so the small numbers may share a round with it. */
         struct digest handle = target.region ? target.region->key : target.partition->key;
-        uint64_t serial = purpose == KEY_OF_PLAN ? 0 : target_region(target)->root->serial;
-        key = digest_add(digest_add(key, handle.a + serial), handle.b + how);
+        const struct root *root = target_region(target)->root;
+        uint64_t which = purpose == KEY_OF_RECORDING  ? root->recording_key
+                         : purpose == KEY_OF_CALL_LOG ? root->serial
+                                                      : 0;
+        key = digest_add(digest_add(key, handle.a + which), handle.b + how);
         if (!access->projection) continue;
         if (is_unchecked && !projection_is_readable(access->projection)) return false;
         key = projection_digest(key, access->projection, purpose);
     }
     *out = key;
     return true;
+}
+
+static inline uint64_t launch_log_key(const tsr_runtime *rt, const tsr_launch_desc *desc,
+                                      bool is_index) {
+    struct digest key;
+    launch_key(rt, desc, KEY_OF_CALL_LOG, &key);
+    return digest_add(key, key.b + is_index).a;
 }

@@ -153,9 +153,7 @@ static tsr_status check_options(const struct request *request, bool is_index) {
 }
 
 static void log_launch(struct request *request, bool is_index) {
-    struct digest key;
-    launch_key(request->rt, &request->desc, KEY_OF_CALL_LOG, &key);
-    request->logged.key = digest_add(key, key.b + is_index).a;
+    request->logged.key = launch_log_key(request->rt, &request->desc, is_index);
     call_log_launch(request->rt->call_log, &request->desc, is_index, request->logged.key);
 }
 

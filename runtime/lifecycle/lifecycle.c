@@ -63,6 +63,7 @@ static void open_layers(tsr_runtime *rt) {
                             .recorder = rt->recorder,
                             .explainer = rt->explainer,
                         });
+    root_pool_open(rt);
     launches_open(rt);
     fast_paths_open(rt);
 }
@@ -233,6 +234,7 @@ tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
     tsr_status status = api_begin(rt, site);
     if (status) return status;
     call_log_call(rt, "tsr_wait", NULL, 0);
+    root_pool_note_wait(rt);
     wait_for_job(rt);
     return tsr_error(rt);
 }

@@ -3,6 +3,10 @@
 
 enum { LONGEST_BACKOFF = 1024 };
 
+/* The filter of launches is emptied after this many, when it takes one new launch in 200 for an
+ * old one. */
+enum { MOST_SEEN_LAUNCHES = 1 << 16, SEEN_WORDS = MOST_SEEN_LAUNCHES / 4 };
+
 static void recording_free(const struct repeated_launch *repeated, struct recording *recording) {
     if (!recording->fields) return;
     for (int f = 0; f < repeated->field_count; f++) {
@@ -36,6 +40,7 @@ void fast_paths_open(tsr_runtime *rt) {
 
 void fast_paths_close(tsr_runtime *rt) {
     cache_clear(&rt->replay->repeated_launches);
+    free(rt->replay->launches_seen);
 }
 
 static struct repeated_launch *repeated_launch_new(const struct request *request,
@@ -43,7 +48,6 @@ static struct repeated_launch *repeated_launch_new(const struct request *request
     struct repeated_launch *repeated = NEW(struct repeated_launch);
     repeated->plan = plan;
     plan->references++;
-    repeated->logged = request->logged;
     repeated->fields = NEW_ARRAY(struct field *, (size_t)request->operand_count);
     for (const struct operand_request *operand = request->operands;
          operand < request->operands + request->operand_count; operand++) {
@@ -55,12 +59,21 @@ static struct repeated_launch *repeated_launch_new(const struct request *request
     return repeated;
 }
 
-/* A launch that comes only once, as on a region made in a loop, should cost no memory here. */
-static bool has_come_before(tsr_runtime *rt, struct digest key) {
-    uint32_t *mark = &rt->replay->launches_seen[key.a % COUNT_OF(rt->replay->launches_seen)];
-    uint32_t before = *mark;
-    *mark = (uint32_t)(key.a >> 32);
-    return before == *mark;
+/* A launch that comes only once should cost no memory here. */
+static bool has_come_before(struct replay_state *replay, struct digest key) {
+    if (!replay->launches_seen) replay->launches_seen = NEW_ARRAY(uint64_t, SEEN_WORDS);
+    uint64_t hash = digest_add(key, key.b).a;
+    uint64_t *word = &replay->launches_seen[hash % SEEN_WORDS];
+    uint64_t bits = 0;
+    for (int shift = 40; shift < 64; shift += 6)
+        bits |= UINT64_C(1) << (hash >> shift & 63);
+    if ((*word & bits) == bits) return true;
+    if (++replay->seen_count == MOST_SEEN_LAUNCHES) {
+        memset(replay->launches_seen, 0, SEEN_WORDS * sizeof *word);
+        replay->seen_count = 0;
+    }
+    *word |= bits;
+    return false;
 }
 
 void iteration_begin(struct iteration *iteration, const struct request *request,
@@ -72,7 +85,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
         request->task->effects || request_reduces_in_order(request))
         return;
     if (!iteration->repeated) {
-        if (!has_come_before(rt, iteration->key)) return;
+        if (!has_come_before(rt->replay, iteration->key)) return;
         size_t weight = 16 + plan_at(plan, plan->point_count, 0) + (size_t)plan->point_count;
         cache_insert(
             &rt->replay->repeated_launches, iteration->key,
@@ -93,6 +106,8 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
     recording->is_complete = false;
     recording->counts.count = 0;
     recording->pacing = pacing;
+    recording->logged = request->logged;
+    recording->roots_reused = rt->objects->roots_reused;
     if (!recording->fields)
         recording->fields = NEW_ARRAY(struct field_change, (size_t)repeated->field_count);
     store_recording_start(&recording->stores, &rt->data->memory);

@@ -20,6 +20,8 @@ struct recording {
     bool is_complete;
     struct store_recording stores;
     struct pacing pacing;
+    struct logged_launch logged;
+    uint64_t roots_reused; /* the runtime's count, when `logged` and the nodes' names were right */
     struct field_change {
         struct snapshot before, after;
         bool changes;
@@ -36,7 +38,6 @@ enum { RECORDINGS = 4 };
 
 struct repeated_launch {
     struct launch_plan *plan;
-    struct logged_launch logged;
     int field_count;
     struct field **fields; /* they exist whenever a launch has this key */
     struct recording recordings[RECORDINGS];

@@ -3,10 +3,9 @@
 #include "runtime/launch/key.h"
 #include "runtime/replay/recording.h"
 
-static const struct recording *apply_recording(const struct repeated_launch *repeated,
-                                               struct pacing pacing) {
+static struct recording *apply_recording(struct repeated_launch *repeated, struct pacing pacing) {
     for (int r = 0; r < RECORDINGS; r++) {
-        const struct recording *recording = &repeated->recordings[r];
+        struct recording *recording = &repeated->recordings[r];
         if (!recording->is_complete || recording->pacing.batch != pacing.batch ||
             recording->pacing.length != pacing.length)
             continue;
@@ -66,7 +65,26 @@ static void apply_to_fields(tsr_runtime *rt, struct repeated_launch *repeated,
 static void log_again(struct call_log *call_log, const tsr_launch_desc *desc,
                       const struct logged_launch *logged) {
     call_log_launch(call_log, desc, true, logged->key);
-    if (logged->picks) call_log_launch(call_log, desc, true, logged->picks);
+    if (logged->picks) call_log_launch(call_log, desc, true, logged->key + logged->picks);
+}
+
+/* The launch's roots may now belong to other regions than those that were recorded. Those have
+ * their own names, and their own serial numbers in the call log. */
+__attribute__((noinline)) static void
+renew_regions(const tsr_runtime *rt, const tsr_launch_desc *desc, struct recording *recording) {
+    recording->roots_reused = rt->objects->roots_reused;
+    if (rt->call_log) recording->logged.key = launch_log_key(rt, desc, true);
+    const tsr_access *accesses = desc->access.items;
+    VEC_EACH(recorded, &recording->stores.nodes) {
+        if (!is_task(&recording->stores, recorded)) continue;
+        struct operand *operand =
+            ((struct task_node *)recorded_node_model(&recording->stores, recorded)->node)->operands;
+        for (size_t a = 0; a < desc->access.count; a++) {
+            const struct field_set *fields = target_fields(target_from_program(accesses[a].target));
+            for (int f = 0; f < fields->count; f++)
+                operand++->info = fields->at[f]->info;
+        }
+    }
 }
 
 /* Returns true if it has replayed the launch. Otherwise it has changed only the iteration's
@@ -76,10 +94,11 @@ static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
     if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
     struct repeated_launch *repeated = iteration->repeated =
         cache_find(&rt->replay->repeated_launches, iteration->key);
-    const struct recording *recording =
+    struct recording *recording =
         repeated ? apply_recording(repeated, cost_pace_plan(desc->task, repeated->plan)) : NULL;
     if (!recording) return false;
-    if (rt->call_log) log_again(rt->call_log, desc, &repeated->logged);
+    if (recording->roots_reused != rt->objects->roots_reused) renew_regions(rt, desc, recording);
+    if (rt->call_log) log_again(rt->call_log, desc, &recording->logged);
 
     /* Submit the leading transfers first, so that the fields are updated while the messages
      * travel. */

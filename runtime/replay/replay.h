@@ -1,9 +1,9 @@
 /* The two fast paths, which make a launch with no analysis. They come before the checks and refuse
  * nothing: whatever is unusual or wrong goes on to launch/.
  *
- * An index launch that repeats on the same regions is recorded as it is analysed. A later iteration
- * that finds the fields and their cells as the recording found them copies the recorded nodes, and
- * adds only their edges. See recording.h.
+ * An index launch that repeats on the same regions, or on new regions that have taken over their
+ * roots, is recorded as it is analysed. A later iteration that finds the fields and their cells as
+ * the recording found them copies the recorded nodes, and adds only their edges. See recording.h.
  *
  * A single task in a job of one rank takes the shortcut in shortcut.c. There each region's handle
  * remembers the instance and cells that the last task found for it. */
@@ -15,7 +15,8 @@ struct replay_state {
     bool is_enabled;
     bool has_shortcut;
     struct cache repeated_launches; /* by the key of their recordings */
-    uint32_t launches_seen[1024];   /* marks of recent launches, by their keys */
+    uint64_t *launches_seen;        /* a Bloom filter of the keys of recent launches */
+    int seen_count;
 };
 
 /* These come after launches_open, and before launches_close. */

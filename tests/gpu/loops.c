@@ -7,6 +7,7 @@
 
 #include "device/cuda/private.h"
 #include "runtime/context/context.h"
+#include "runtime/handles/handles.h"
 #include "tests/gpu/mix.h"
 #include "tests/gpu/mixers.h"
 
@@ -48,6 +49,20 @@ static void test_a_long_loop(void **state) {
     for (int step = 0; step < 20 * 300; step++)
         mix(BY_STREAM, step % 3, 3 + step % 2, (uint32_t)step % 300, 0);
     assert_in_range(finish(), 60, 100);
+}
+
+/* It is longer than the search looks at one time, and has more nodes than it remembers at first. */
+static void test_a_very_long_loop(void **state) {
+    enum { STEPS = 12000, MOST_ITERATIONS = 20 };
+    for (int iteration = 0; iteration < MOST_ITERATIONS; iteration++) {
+        int64_t hits = rt->counters.graph_hits;
+        gate_close();
+        for (uint32_t step = 0; step < STEPS; step++)
+            mix(BY_STREAM, (int)step % 3, 3 + (int)step % 2, step, 0);
+        finish();
+        if (rt->counters.graph_hits - hits > STEPS * 95 / 100) return;
+    }
+    fail_msg("no iteration ran as command graphs");
 }
 
 static void test_new_arguments_are_put_in_graphs(void **state) {
@@ -119,6 +134,7 @@ static void test_what_cannot_be_captured_still_runs(void **state) {
 }
 
 static void test_a_graph_does_not_outlive_its_memory(void **state) {
+    rt->objects->pool.is_enabled = false; /* so that each new region has new memory */
     for (int life = 0; life < 3; life++) {
         remake(life % 2);
         gate_close();
@@ -127,6 +143,19 @@ static void test_a_graph_does_not_outlive_its_memory(void **state) {
         int64_t before = rt->counters.graphs;
         assert_in_range(finish(), 60, 100);
         assert_true(rt->counters.graphs > before);
+    }
+}
+
+static void test_a_loop_of_new_regions(void **state) {
+    for (int pieces = 0; pieces <= 2; pieces += 2) {
+        gate_close();
+        for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+            remake(1);
+            mix(BY_CODE, 1, 0, 1, pieces);
+            mix(BY_STREAM, 0, 1, 2, pieces);
+        }
+        finish();
+        assert_true(rt->counters.graph_hits > 4 * rt->counters.graph_misses);
     }
 }
 
@@ -283,6 +312,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest cases[] = {
         WITH_RUNTIME(test_alternating_buffers),
         WITH_RUNTIME(test_a_long_loop),
+        WITH_RUNTIME(test_a_very_long_loop),
         WITH_RUNTIME(test_new_arguments_are_put_in_graphs),
         WITH_RUNTIME(test_new_arguments_may_ask_for_other_kernels),
         WITH_RUNTIME(test_a_stream_variant_needs_the_same_arguments),
@@ -290,6 +320,7 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_the_runtimes_fills_and_copies),
         WITH_RUNTIME(test_what_cannot_be_captured_still_runs),
         WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
+        WITH_RUNTIME(test_a_loop_of_new_regions),
         WITH_RUNTIME(test_a_batch_is_issued_with_no_further_call),
         WITH_RUNTIME(test_a_failure_in_a_graph_is_reported),
         WITH_RUNTIME(test_a_first_call_that_writes_what_it_may_only_read),

@@ -9,7 +9,8 @@ enum {
     MANY_OVERLAPS_EVERY = 10,
     FILE_EVERY = 10,
     PLAIN_EVERY = 4,
-    LONG_LOOPS_EVERY = 3
+    LONG_LOOPS_EVERY = 3,
+    TEMPORARIES_EVERY = 2
 };
 
 struct kept {
@@ -136,12 +137,34 @@ static void add_first_roots(struct generator *g) {
     }
 }
 
-static void add_ending(struct generator *g) {
+static void destroy_roots(struct generator *g, bool reads) {
     for (int r = 0; r < g->program->region_count; r++)
         if (g->program->regions[r].kind == ROOT && region_is_live(g, r)) {
-            add_for_each_field(g, CALL_READ, r);
+            if (reads) add_for_each_field(g, CALL_READ, r);
             add_call(g, CALL_DESTROY_REGION, r);
+            g->region_destroyed[r] = true;
         }
+}
+
+/* Each iteration makes two regions of one shape, works on them and destroys them, so the runtime
+ * reuses their storage. Most iterations repeat the same draws, and can be replayed. Some leave
+ * their results unread, and so leave reductions pending. */
+static void add_temporaries(struct generator *g) {
+    uint64_t same_regions = g->draws;
+    for (int iteration = 0; iteration < 12 && g->program->call_count < MAX_CALLS * 3 / 4;
+         iteration++) {
+        g->draws = same_regions;
+        add_root_like(g, add_root(g, draw_shape(g)));
+        if (iteration % 7 == 0) g->draws += 1000 + (uint64_t)iteration;
+        for (int steps = 0; steps < 3; steps++)
+            add_work(g);
+        destroy_roots(g, iteration % 4 != 2);
+    }
+}
+
+static void add_ending(struct generator *g) {
+    destroy_roots(g, true);
+    if (g->program->seed % TEMPORARIES_EVERY == 0) add_temporaries(g);
     add_call(g, CALL_WAIT, NONE);
 }
 

@@ -283,8 +283,9 @@ TSR_API_ tsr_status tsr_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 TSR_API_ tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
 #define tsr_index_launch(rt, ...) tsr_index_launch(rt, TSR_DESC_(tsr_launch_desc, __VA_ARGS__))
 
-/* A launch that copies a region to one of the same shape, or each piece of a partition to that of
- * another. They have as many fields, of the same types. Sparse pieces go in packed order. */
+/* A launch that copies a region to another, or each piece of a partition to that of another. The
+ * two have as many fields, of the same types, and as many elements. If their shapes differ, the
+ * elements go in row-major order, as in NumPy's reshape. Sparse pieces go in packed order. */
 TSR_API_ tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
 #define tsr_copy(to, from) tsr_copy(TSR_TARGET(to), TSR_TARGET(from), TSR_SITE)
 

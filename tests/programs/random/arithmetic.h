@@ -5,7 +5,7 @@
  * (floating-point) types keep to whole numbers for which every sum and product is exact, so the
  * order of a reduction never changes a bit. Four numbers beyond that range stand for -0, NaN and
  * the infinities. A tsr_range is the two 32-bit halves of one number, and an opaque struct repeats
- * a number's bytes. */
+ * a number's bytes. A complex number is a real one in both of its parts, so it is only summed. */
 #pragma once
 
 #include <math.h>
@@ -39,18 +39,41 @@ HOST_DEVICE uint64_t mix(uint64_t a, uint64_t b) {
     return x ^ (x >> 29);
 }
 
+HOST_DEVICE bool is_complex(tsr_dtype dtype) {
+    return dtype == TSR_COMPLEX64 || dtype == TSR_COMPLEX128;
+}
+
+HOST_DEVICE bool is_f8(tsr_dtype dtype) {
+    return dtype == TSR_F8_E4M3 || dtype == TSR_F8_E5M2;
+}
+
 HOST_DEVICE bool is_real(tsr_dtype dtype) {
-    return dtype <= TSR_F64;
+    return dtype <= TSR_F64 || is_complex(dtype) || is_f8(dtype);
+}
+
+HOST_DEVICE tsr_dtype part_type(tsr_dtype dtype) {
+    return dtype == TSR_COMPLEX64 ? TSR_F32 : dtype == TSR_COMPLEX128 ? TSR_F64 : dtype;
+}
+
+/* Whether a program may reduce the type with the operator. */
+HOST_DEVICE bool has_op(tsr_dtype dtype, int op) {
+    if (dtype == TSR_BOOL) return op == TSR_MIN || op == TSR_MAX;
+    if (op > TSR_MAX) return !is_real(dtype);
+    return is_complex(dtype) ? op == TSR_SUM : dtype != TSR_RANGE && dtype != TSR_OPAQUE;
 }
 
 /* A real type holds every whole number up to this. */
 HOST_DEVICE int64_t exact_limit(tsr_dtype dtype) {
+    if (is_f8(dtype)) return dtype == TSR_F8_E4M3 ? 16 : 8;
+    dtype = part_type(dtype);
     int bits = dtype == TSR_BF16 ? 8 : dtype == TSR_F16 ? 11 : dtype == TSR_F32 ? 24 : 53;
     return (int64_t)1 << bits;
 }
 
 /* Fresh values of a real type are at most this, which leaves room for reductions. */
 HOST_DEVICE int64_t fresh_limit(tsr_dtype dtype) {
+    if (is_f8(dtype)) return 2;
+    dtype = part_type(dtype);
     return dtype == TSR_BF16 ? 30 : dtype == TSR_F16 ? 120 : dtype == TSR_F32 ? 4000 : 1 << 30;
 }
 
@@ -70,10 +93,11 @@ HOST_DEVICE int64_t real_to_value(double real) {
     return whole ? (int64_t)real : INT64_MIN;
 }
 
-/* One time in `period`, which is a power of two, a special value takes the place of `usual`. */
-HOST_DEVICE int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
+/* One time in `period`, which is a power of two, a special value takes the place of `usual`. An
+ * e4m3 has no infinities. */
+HOST_DEVICE int64_t or_special(struct type type, int64_t usual, uint64_t period, uint64_t noise) {
     if ((noise >> 8) % period) return usual;
-    uint64_t which = (noise >> 20) % 8;
+    uint64_t which = (noise >> 20) % (type.dtype == TSR_F8_E4M3 ? 6 : 8);
     return which < 2   ? 0
            : which < 4 ? MINUS_ZERO
            : which < 6 ? NOT_A_NUMBER
@@ -83,7 +107,9 @@ HOST_DEVICE int64_t or_special(int64_t usual, uint64_t period, uint64_t noise) {
 
 HOST_DEVICE int64_t wrap(struct type type, uint64_t bits) {
     if (type.dtype == TSR_I8) return (int8_t)bits;
+    if (type.dtype == TSR_I16) return (int16_t)bits;
     if (type.dtype == TSR_I32) return (int32_t)bits;
+    if (type.dtype == TSR_BOOL) return (int64_t)(bits & 1);
     return (int64_t)(type.size < 8 ? bits & (((uint64_t)1 << 8 * type.size) - 1) : bits);
 }
 
@@ -107,7 +133,8 @@ HOST_DEVICE int64_t within(int64_t limit, uint64_t noise) {
 /* A new value for an element. With an `index_limit`, the value is an index or a short range of
  * indices, which lies below the limit or just outside the valid indices. */
 HOST_DEVICE int64_t fresh_value(struct type type, int64_t index_limit, uint64_t noise) {
-    if (is_real(type.dtype)) return or_special(within(fresh_limit(type.dtype), noise), 4, noise);
+    if (is_real(type.dtype))
+        return or_special(type, within(fresh_limit(type.dtype), noise), 4, noise);
     if (!index_limit) return wrap(type, noise);
     int64_t index = (int64_t)(((noise >> 32) * (uint64_t)(index_limit + 2)) >> 32) - 1;
     if (type.dtype == TSR_RANGE) return range_value(index, index + (int64_t)(noise % 6) - 1);
@@ -120,10 +147,11 @@ HOST_DEVICE int64_t fresh_value(struct type type, int64_t index_limit, uint64_t 
 HOST_DEVICE int64_t real_contribution(struct type type, int op, int64_t amplitude, uint64_t noise) {
     bool nothing = (noise >> 4) % 4 == 0;
     if (op == TSR_SUM)
-        return nothing ? MINUS_ZERO : or_special(within(amplitude, noise), 32, noise);
+        return nothing ? MINUS_ZERO : or_special(type, within(amplitude, noise), 32, noise);
     if (op == TSR_PROD)
         return nothing ? 1
-                       : or_special((noise & 1 ? -1 : 1) * (noise & 2 ? amplitude : 1), 32, noise);
+                       : or_special(type, (noise & 1 ? -1 : 1) * (noise & 2 ? amplitude : 1), 32,
+                                    noise);
     if (nothing) return op == TSR_MIN ? PLUS_INFINITY : MINUS_INFINITY;
     return fresh_value(type, 0, noise);
 }
@@ -140,7 +168,8 @@ HOST_DEVICE int64_t fold_whole(struct type type, int op, int64_t a, int64_t b) {
     if (op == TSR_PROD) return wrap(type, (uint64_t)a * (uint64_t)b);
     if (op == OP_XOR) return wrap(type, (uint64_t)(a ^ b));
     if (op == OP_XNOR) return wrap(type, (uint64_t) ~(a ^ b));
-    return (a < b) == (op == TSR_MIN) ? a : b;
+    bool is_less = type.dtype == TSR_U64 ? (uint64_t)a < (uint64_t)b : a < b;
+    return is_less == (op == TSR_MIN) ? a : b;
 }
 
 /* Half-open and global, with unused dimensions [0, 1), like a view's bounds. */

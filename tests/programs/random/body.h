@@ -7,6 +7,7 @@
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #define BODY static inline __device__
 #else
 #define BODY static inline
@@ -64,6 +65,15 @@ BODY uint16_t half_bits(tsr_dtype dtype, float value) {
     return dtype == TSR_F16 ? __half_as_ushort(__float2half(value))
                             : __bfloat16_as_ushort(__float2bfloat16(value));
 }
+
+BODY float f8_load(tsr_dtype dtype, uint8_t bits) {
+    return __half2float(
+        __nv_cvt_fp8_to_halfraw(bits, dtype == TSR_F8_E4M3 ? __NV_E4M3 : __NV_E5M2));
+}
+
+BODY uint8_t f8_bits(tsr_dtype dtype, float value) {
+    return __nv_cvt_float_to_fp8(value, __NV_NOSAT, dtype == TSR_F8_E4M3 ? __NV_E4M3 : __NV_E5M2);
+}
 #else
 enum { THREADS = 1 };
 
@@ -82,30 +92,61 @@ BODY float half_load(tsr_dtype dtype, uint16_t bits) {
 BODY uint16_t half_bits(tsr_dtype dtype, float value) {
     return dtype == TSR_F16 ? tsr_f16_from_float(value) : tsr_bf16_from_float(value);
 }
+
+BODY float f8_load(tsr_dtype dtype, uint8_t bits) {
+    return dtype == TSR_F8_E4M3 ? tsr_f8_e4m3_to_float(bits) : tsr_f8_e5m2_to_float(bits);
+}
+
+BODY uint8_t f8_bits(tsr_dtype dtype, float value) {
+    return dtype == TSR_F8_E4M3 ? tsr_f8_e4m3_from_float(value) : tsr_f8_e5m2_from_float(value);
+}
 #endif
 
 /* ---- Elements of any type ---- */
 
+/* In an e4m3, the identities of MIN and MAX stand for the infinities. */
+enum { LARGEST_E4M3 = 448 };
+
+BODY double part_load(tsr_dtype dtype, const void *element, int part) {
+    if (dtype == TSR_F64) return ((const double *)element)[part];
+    if (dtype == TSR_F32) return ((const float *)element)[part];
+    if (!is_f8(dtype)) return half_load(dtype, *(const uint16_t *)element);
+    float value = f8_load(dtype, *(const uint8_t *)element);
+    return dtype == TSR_F8_E4M3 && fabsf(value) == LARGEST_E4M3 ? value * INFINITY : value;
+}
+
+/* A complex number whose parts differ gives a value that no program makes. */
 BODY double real_load(tsr_dtype dtype, const void *element) {
-    if (dtype == TSR_F64) return *(const double *)element;
-    if (dtype == TSR_F32) return *(const float *)element;
-    return half_load(dtype, *(const uint16_t *)element);
+    double value = part_load(part_type(dtype), element, 0);
+    if (!is_complex(dtype)) return value;
+    double other = part_load(part_type(dtype), element, 1);
+    return (isnan(value) && isnan(other)) || (value == other && !signbit(value) == !signbit(other))
+               ? value
+               : 0.3;
 }
 
 BODY void real_store(tsr_dtype dtype, void *element, double value) {
-    if (dtype == TSR_F64)
-        *(double *)element = value;
-    else if (dtype == TSR_F32)
-        *(float *)element = (float)value;
+    int last = is_complex(dtype);
+    if (dtype == TSR_F8_E4M3 && isinf(value)) value = value > 0 ? LARGEST_E4M3 : -LARGEST_E4M3;
+    if (part_type(dtype) == TSR_F64)
+        for (int p = 0; p <= last; p++)
+            ((double *)element)[p] = value;
+    else if (part_type(dtype) == TSR_F32)
+        for (int p = 0; p <= last; p++)
+            ((float *)element)[p] = (float)value;
+    else if (is_f8(dtype))
+        *(uint8_t *)element = f8_bits(dtype, (float)value);
     else
         *(uint16_t *)element = half_bits(dtype, (float)value);
 }
 
 /* What the value 1 stands for. */
 BODY double real_unit(struct type type) {
+    tsr_dtype dtype = part_type(type.dtype);
     if (!type.subnormal) return 1;
-    if (type.dtype == TSR_F64) return 0x1p-1074;
-    return type.dtype == TSR_F32 ? 0x1p-149 : type.dtype == TSR_F16 ? 0x1p-24 : 0x1p-133;
+    if (is_f8(dtype)) return dtype == TSR_F8_E4M3 ? 0x1p-9 : 0x1p-16;
+    if (dtype == TSR_F64) return 0x1p-1074;
+    return dtype == TSR_F32 ? 0x1p-149 : dtype == TSR_F16 ? 0x1p-24 : 0x1p-133;
 }
 
 BODY uint8_t opaque_byte(uint64_t value, int b) {
@@ -132,7 +173,9 @@ BODY int64_t element_load(struct type type, const void *element) {
     if (type.dtype == TSR_RANGE) return range_load((const tsr_range *)element);
     if (type.dtype == TSR_I64) return *(const int64_t *)element;
     if (type.dtype == TSR_I32) return *(const int32_t *)element;
-    if (!is_real(type.dtype)) return wrap(type, *(const uint8_t *)element);
+    if (type.dtype == TSR_BOOL) return *(const uint8_t *)element;
+    if (!is_real(type.dtype))
+        return wrap(type, (uint64_t)opaque_load((const uint8_t *)element, type.size));
     return real_to_value(real_load(type.dtype, element) / real_unit(type));
 }
 

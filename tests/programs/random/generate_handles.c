@@ -112,6 +112,7 @@ int add_root(struct generator *g, tsr_coords shape) {
             feature_chance(g, 15)
                 ? TSR_OPAQUE
                 : (tsr_dtype)between(g, TSR_F16, g->all_features ? TSR_RANGE : TSR_I64);
+        if (feature_chance(g, 25)) dtype = (tsr_dtype)between(g, TSR_BOOL, TSR_F8_E5M2);
         int size =
             dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
         types[f] = (struct type){.dtype = dtype, .size = size};

@@ -107,10 +107,10 @@ void add_round_trip(struct generator *g) {
     struct use use = region_use(g, g->program->regions[pick_region(g, 0)].root);
     keep_one_field(g, &use);
     tsr_dtype dtype = use_type(g->program, &use, 0).dtype;
-    if (dtype > TSR_I64) return;
+    if (dtype == TSR_RANGE || dtype == TSR_OPAQUE) return;
 
     struct call *save = add_host_call(g, CALL_SAVE, in_blocks_or_whole(g, use));
-    save->safetensors = dtype == TSR_BF16 || chance(g, 50);
+    save->safetensors = is_f8(dtype) || (dtype != TSR_COMPLEX128 && chance(g, 50));
     int64_t magnitude = *magnitude_of(g, &use, 0);
     for (int steps = between(g, 0, 3); steps > 0; steps--)
         add_work(g);
@@ -139,11 +139,19 @@ void add_copy(struct generator *g, struct launch copy) {
 }
 
 /* Makes the other side of a copy. For a sparse region it has as many elements. For a dense region
- * it has the same shape, and often lies in the same root, where the two may overlap. */
+ * it may have the extents in reverse. Otherwise it has the same shape, and often lies in the same
+ * root, where the two may overlap. */
 static int add_counterpart(struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
     if (piece_is_sparse(&region->piece))
         return add_root_of(g, TSR_SHAPE(region->piece.count), region->types, region->type_count);
+
+    if (region->piece.count && feature_chance(g, 30)) {
+        tsr_coords shape = {.count = region->dims};
+        for (int d = 0; d < region->dims; d++)
+            shape.at[region->dims - 1 - d] = region->piece.box.hi[d] - region->piece.box.lo[d];
+        return add_root_of(g, shape, region->types, region->type_count);
+    }
 
     int root = region->kind == ROOT || chance(g, 40) ? add_root_like(g, handle) : region->root;
     if (region->kind == ROOT) return root;

@@ -21,7 +21,7 @@ void keep_one_field(struct generator *g, struct use *use) {
 /* ---- Privileges ---- */
 
 static bool op_serves(int op, struct type first, struct type type) {
-    return op <= TSR_MAX ? type.dtype <= TSR_I64 : !is_real(type.dtype) && type.size == first.size;
+    return has_op(type.dtype, op) && (op <= TSR_MAX || type.size == first.size);
 }
 
 /* A reduction's operator is chosen for the first field. Fields that the operator does not support
@@ -32,7 +32,11 @@ void draw_privilege(struct generator *g, struct use *use) {
     if (use->privilege != TSR_PRIVILEGE_REDUCE) return;
 
     struct type first = use_type(g->program, use, 0);
-    if (first.dtype > TSR_I64 || (!is_real(first.dtype) && feature_chance(g, 25)))
+    if (first.dtype == TSR_BOOL)
+        use->op = between(g, TSR_MIN, TSR_MAX);
+    else if (is_complex(first.dtype))
+        use->op = TSR_SUM;
+    else if (!has_op(first.dtype, TSR_SUM) || (!is_real(first.dtype) && feature_chance(g, 25)))
         use->op = between(g, OP_XOR, OP_XNOR);
     else
         use->op = chance(g, 30) ? TSR_SUM : between(g, TSR_SUM, TSR_MAX);

@@ -254,7 +254,7 @@ static void fold_bytes(uint8_t *to, const uint8_t *from, int64_t count, uint8_t 
         to[b] ^= from[b] ^ identity;
 }
 
-#define EACH_SIZE(X) X(1) X(3) X(4) X(8) X(12) X(16) X(45)
+#define EACH_SIZE(X) X(1) X(2) X(3) X(4) X(8) X(12) X(16) X(45)
 
 #define DEFINE_FOLDS(size)                                                                         \
     static void xor_##size(void *to, const void *from, int64_t count) {                            \

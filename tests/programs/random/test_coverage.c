@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 500, RENDEZVOUS_BYTES = 16 * 1024 };
+enum { SEEDS = 1000, RENDEZVOUS_BYTES = 16 * 1024 };
 
 /* How often each feature occurs. A feature is registered by the first note() that names it. */
 static struct feature {
@@ -27,7 +27,7 @@ static void note(const char *name, bool present) {
  * counted separately for each operator. */
 enum { MODES = TSR_PRIVILEGE_REDUCE + OP_XNOR, PRIVILEGES = TSR_PRIVILEGE_REDUCE + 1 };
 enum target { WHOLE, BLOCKS, HALO, SHARD, TARGETS };
-static int by_type[MODES][TSR_OPAQUE + 1][TSR_MAX_DIMS + 1];
+static int by_type[MODES][TSR_F8_E5M2 + 1][TSR_MAX_DIMS + 1];
 static int by_target[MODES][TARGETS][PIECE + 1];
 static int by_kind[PRIVILEGES][PARTITION_KINDS];
 static int by_packing[PRIVILEGES][2][2][2];             /* index launch, sparse, packed */
@@ -263,6 +263,12 @@ static void note_own_launch(const struct program *program, const struct call *ca
     note("a copy of dense pieces", copies && call->launch.index && !sparse);
     note("a copy of sparse pieces", copies && call->launch.index && sparse);
     note("a copy from sparse to dense", copies && !sparse && use_is_sparse(program, &uses[1]));
+    const struct region *to = &program->regions[uses[0].region],
+                        *from = &program->regions[uses[1].region];
+    note("a copy that changes shape", copies && !call->launch.index && !sparse &&
+                                          !use_is_sparse(program, &uses[1]) &&
+                                          to->piece.box.hi[0] - to->piece.box.lo[0] !=
+                                              from->piece.box.hi[0] - from->piece.box.lo[0]);
     note("a copy onto itself", copies && launch_overlaps(program, &call->launch).aliased);
     note("indices packed in place", !copies && uses[0].partition == uses[1].partition);
     note("indices packed elsewhere", !copies && uses[0].region != uses[1].region);
@@ -296,6 +302,12 @@ static void assert_types_and_targets(int mode) {
     for (int dtype = own ? TSR_I8 : TSR_F16; dtype <= last; dtype++)
         for (int dims = 1; dims <= TSR_MAX_DIMS; dims++)
             assert_true(by_type[mode][dtype][dims] > 0);
+    int op = mode - TSR_PRIVILEGE_REDUCE + 1;
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_F8_E5M2; dtype++) {
+        const int *counts = by_type[mode][dtype];
+        if (op < TSR_SUM || has_op(dtype, op))
+            assert_true(counts[1] + counts[2] + counts[3] + counts[4] > 0);
+    }
     for (int target = WHOLE; target < TARGETS; target++)
         for (int kind = ROOT; kind <= PIECE; kind++)
             assert_true(by_target[mode][target][kind] > 0);

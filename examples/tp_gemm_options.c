@@ -27,8 +27,8 @@ static const char usage[] =
     "\n"
     "The mesh's axes may come in either order, and one that is left out is 1. The default mesh is\n"
     "as square as possible. A point uses one core, so give more points than ranks to use more.\n"
-    "For files, the default type is f16 if both are f16; f64 if either is described as f64, i32\n"
-    "or i64; and otherwise f32. C is f64 for f64 inputs, and otherwise f32.\n"
+    "For files, the default type is f16 if both are f16; f64 if either is described as f64, i32,\n"
+    "i64 or u64; and otherwise f32. C is f64 for f64 inputs, and otherwise f32.\n"
     "With made-up data, C times a vector x of random signs is compared with A(Bx). The error may\n"
     "be 2e-5 of |A| |B| for f16 and bf16, 2e-6 for f32, and 1e-12 for f64. Otherwise the status\n"
     "is 1, and nothing is saved.\n";
@@ -97,7 +97,7 @@ static bool describe_matrix(tsr_runtime *rt, const char *path, tsr_dtype *dtype,
 }
 
 static bool needs_f64(tsr_dtype dtype) {
-    return dtype == TSR_F64 || dtype == TSR_I32 || dtype == TSR_I64;
+    return dtype == TSR_F64 || dtype == TSR_I32 || dtype == TSR_I64 || dtype == TSR_U64;
 }
 
 static tsr_dtype promote(tsr_dtype a, tsr_dtype b) {

@@ -153,8 +153,13 @@ TSR_API_ tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 
 /* ---- Tensor files ----
  *
- * A file is NumPy's .npy, of one array, or safetensors, of named tensors. A load goes by what the
- * file holds. A save writes safetensors if the path ends in ".safetensors", and otherwise .npy.
+ * A file is NumPy's .npy, of one array, or safetensors or NumPy's .npz, of named tensors. A path
+ * may also be a model's index file or folder, which names the tensors of all its shards. A load
+ * goes by what the file holds. A save writes safetensors if the path ends in ".safetensors", and
+ * otherwise .npy.
+ *
+ * A tensor has 0 to 8 dimensions. Its shape may differ from its region's if they have the same
+ * number of elements, which then correspond in row-major order, as in NumPy's reshape.
  *
  * These calls take any fields of numbers, and each is one tensor. Given the name "a", a handle with
  * one field has the tensor "a", and one with several has "a.x", "a.y" and so on. Given none, its
@@ -164,13 +169,17 @@ TSR_API_ tsr_status tsr_release(tsr_lease *lease, tsr_site site);
 typedef struct tsr_tensor {
     const char *name; /* UTF-8, or NULL */
     tsr_target target;
+    tsr_coords shape TSR_ZERO_; /* these two are as in tsr_file_desc */
+    bool scalar TSR_ZERO_;
 } tsr_tensor;
 
 typedef struct tsr_metadata {
     const char *key, *value; /* UTF-8 */
 } tsr_metadata;
 
-#define TSR_TENSOR(name, handle) TSR_MAKE_(tsr_tensor, name, TSR_TARGET(handle))
+#define TSR_TENSOR(name, handle) TSR_MAKE_(tsr_tensor, name, TSR_TARGET(handle), {0, {0}}, false)
+#define TSR_RESHAPED_TENSOR(name, handle, ...)                                                     \
+    TSR_MAKE_(tsr_tensor, name, TSR_TARGET(handle), __VA_ARGS__, false)
 #define TSR_TENSORS(...) TSR_LIST_(tsr_tensor, __VA_ARGS__)
 #define TSR_METADATA(...) TSR_LIST_(tsr_metadata, __VA_ARGS__)
 
@@ -181,9 +190,16 @@ typedef struct tsr_file_desc {
     const char *tensor TSR_ZERO_;
     tsr_list tensors TSR_ZERO_; /* TSR_TENSORS(TSR_TENSOR("w", w), ...), for the calls on several */
     tsr_list metadata TSR_ZERO_; /* TSR_METADATA({"format", "pt"}, ...), for a save */
+    tsr_coords shape TSR_ZERO_;  /* for a save: the tensor's shape; by default the region's */
+    bool scalar TSR_ZERO_;       /* for a save of one element: the tensor has no dimensions */
+    bool as_stored TSR_ZERO_; /* describes and lists tensors with exactly their own types and shapes
+                               */
 } tsr_file_desc;
 
-/* Reads a tensor's element type and shape. Blocks until every rank has read them. */
+/* Gives the type and shape of a region that a tensor loads into without loss. That shape has 1 to 4
+ * dimensions: a scalar's is (1), and further dimensions are merged into the first. The type is the
+ * tensor's own, except that bool becomes u8, i16 and u16 become i32, and u32 becomes i64. With
+ * `.as_stored`, neither is changed. Blocks until every rank has read the header. */
 TSR_API_ tsr_status tsr_file_describe(tsr_runtime *rt, tsr_dtype *dtype, tsr_coords *shape,
                                       const tsr_file_desc *desc);
 #define tsr_file_describe(rt, dtype, shape, ...)                                                   \
@@ -210,19 +226,24 @@ TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *
 
 /* What can be loaded:
  *  - .npy of versions 1 to 3, in C or Fortran order and either byte order, with a header of up
- *    to 1 MiB. Bytes after the array are ignored. Such a file takes one field and no name.
+ *    to 1 MiB. Bytes after the array are ignored. Such a file takes one field and no name. The
+ *    type "V2", which is how NumPy saves bfloat16, counts as bf16.
+ *  - .npz, whose arrays are verified against their checksums. Every rank unpacks each compressed
+ *    array that is asked for to a temporary file in $TMPDIR or /tmp, which needs room for it.
  *  - safetensors with a header of up to 32 MiB. The tensors may be in any order, but must fill
- *    the file with no gap or overlap. A tensor that no region can hold, such as one of 8-bit
- *    floats, is refused only when it is asked for. If a name is missing, the error gives the
- *    nearest one.
- * A tensor has up to 4 dimensions, and one with none has the shape (1). Truncated files, Git LFS
- * pointers, .npz, pickles, pipes, structured arrays, complex numbers, strings and uint64 are
- * refused.
+ *    the file with no gap or overlap.
+ *  - A model's index: JSON of up to 32 MiB, whose "weight_map" gives each tensor's safetensors
+ *    file. Those files must be inside the index's folder. A symbolic link may leave the folder
+ *    only for the one that the index itself links to, as in Hugging Face's cache.
+ *  - A model's folder. It stands for model.safetensors.index.json, or else model.safetensors, or
+ *    else its only *.safetensors.index.json, or else all of its *.safetensors files.
+ * A tensor of an unknown type, or of more than 8 dimensions, is refused only when it is asked for.
+ * If a name is missing, the error gives the nearest one. Truncated files, Git LFS pointers,
+ * pickles, pipes, structured arrays and strings are refused.
  *
- * Floating types, int8 and uint8 are described as themselves; bool as u8; int16, uint16 and
- * int32 as i32; and uint32 and int64 as i64. Each of them loads into any floating type, rounded
- * to nearest. Whole numbers load into an integer type only if it can hold every value of their
- * type.
+ * Any number loads into a complex type, and any but a complex number into a floating type, rounded
+ * to nearest. Bools and whole numbers load into an integer type only if it can hold every value of
+ * their type.
  *
  * Given a region, one rank moves all of it. Given a partition, one task moves each piece, and a
  * piece that repeats along a mesh axis is moved once. Sparse pieces that overlap, and partitions
@@ -231,20 +252,20 @@ TSR_API_ tsr_file_contents *tsr_file_list(tsr_runtime *rt, const tsr_file_desc *
  * write for each run of elements. Narrow columns are stored through a mapping on one host, but
  * take one write for each row on several. */
 
-/* Sets a region from tensors of its shape. Given a partition whose pieces do not overlap, the rank
- * of each piece reads only that piece, and what is in no piece stays as it is. Blocks until the
- * header is checked, and a checkpoint's checksums, but not until the data is loaded. */
+/* Sets a region from tensors with as many elements. Given a partition whose pieces do not overlap,
+ * the rank of each piece reads only that piece, and what is in no piece stays as it is. Blocks
+ * until the header is checked, and a checkpoint's checksums, but not until the data is loaded. */
 TSR_API_ tsr_status tsr_load(tsr_target target, const tsr_file_desc *desc);
 #define tsr_load(handle, ...) tsr_load(TSR_TARGET(handle), TSR_DESC_(tsr_file_desc, __VA_ARGS__))
 
-/* A save first waits for all launched work. It writes .npy as version 1 in C order; that format
- * has no bf16, so such a region is refused. In safetensors the widest types come first, so that
- * every tensor is aligned.
+/* A save first waits for all launched work. It writes .npy as version 1 in C order. That format has
+ * no 8-bit floats, and safetensors has no complex128, so those are refused. In safetensors the
+ * widest types come first, so that every tensor is aligned.
  *
- * A symbolic link at the path is followed, and stays. Other hard links keep the old contents.
- * The old file's mode and ACL are kept, and so are its owner and group where that is allowed. If
- * the group cannot be kept, the new group gains no access. A read-only file, a device or a pipe
- * is refused. */
+ * A symbolic link at the path is followed, and stays. Other hard links keep the old contents. The
+ * old file's mode and ACL are kept, and so are its owner and group where that is allowed. If the
+ * group cannot be kept, the new group gains no access. A read-only file, a device or a pipe is
+ * refused. */
 
 /* Writes a region to a file. Given a partition, the rank of each piece writes that piece. The
  * pieces must cover the region, and may have halos. Blocks until the file is complete. If the call

@@ -4,7 +4,7 @@
 # To build and test. NumPy is the tests' reference; nothing needs Python at run time.
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
-    libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libunistring-dev libxxhash-dev
+    libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libunistring-dev libxxhash-dev libzip-dev
     zlib1g-dev
     python3-numpy)
 

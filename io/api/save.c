@@ -20,11 +20,13 @@ struct save_args {
 
 static tsr_status write_piece(tsr_call *call, const struct save_args *save_args,
                               struct error *error) {
+    char *buffer = piece_task_buffer(call, error);
+    if (!buffer) return error->status;
     int fd = temp_file_open(&save_args->temp, client_job(client_runtime(call)), error);
     if (fd < 0) return error->status;
     bool may_map = save_args->temp.may_map;
-    tsr_status status =
-        piece_task_write(call, (const struct piece_args *)(save_args + 1), fd, may_map, error);
+    tsr_status status = piece_task_write(call, (const struct piece_args *)(save_args + 1), fd,
+                                         may_map, buffer, error);
     /* A network file system sends the data on close, and may only then find the disk full. */
     if (close(fd) != 0 && status == TSR_OK) status = file_errno(error);
     return status;
@@ -61,7 +63,7 @@ static tsr_status plan_npy(struct file_call *request, struct file_plan *plan, st
         return needs_safetensors(tsr_dtype_name(tensor->dtype), error);
 
     struct file_layout *layout = &tensor->layout;
-    struct npy_header header = npy_format(layout->type, &layout->shape);
+    struct npy_header header = npy_format(layout->type, &target->saved_shape);
     layout->offset = (int64_t)header.size;
     if (!file_layout_measure(layout))
         return file_error(error, "region \"%s\" is too large for any file", target->region_name);
@@ -74,8 +76,9 @@ static tsr_status list_tensors(const struct file_call *request, struct tensor_ta
     if (file_call_list_metadata(request, table, error) != TSR_OK) return error->status;
     VEC_EACH(target, &request->targets) {
         VEC_EACH(tensor, &target->tensors)
-            VEC_PUSH(&table->entries,
-                     (struct tensor_entry){.name = tensor->name, .layout = tensor->layout});
+            VEC_PUSH(&table->entries, (struct tensor_entry){
+                                          .name = tensor->name,
+                                          .layout = {tensor->dtype, .shape = target->saved_shape}});
     }
     return TSR_OK;
 }
@@ -92,6 +95,7 @@ static tsr_status plan_safetensors(struct file_call *request, struct file_plan *
     VEC_EACH(target, &request->targets) {
         for (size_t t = 0; entry && t < target->tensors.count; t++, entry++) {
             target->tensors.at[t].layout = entry->layout;
+            target->tensors.at[t].layout.shape = target->shape;
             plan->file_size = max64(plan->file_size, entry->layout.end);
         }
     }

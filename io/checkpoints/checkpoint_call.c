@@ -72,7 +72,13 @@ static tsr_status add_item(struct checkpoint_call *checkpoint, size_t index) {
     struct error error;
     tsr_status status = file_call_describe_item(&checkpoint->call, index, &info);
     if (status != TSR_OK) return status;
-    if (info.periodic) {
+    tsr_tensor item = file_call_item(&checkpoint->call, index);
+    if (item.shape.count || item.scalar) {
+        error_format(&error, TSR_ERROR_ARGUMENT,
+                     "a checkpoint keeps the shape of region \"%s\"; to give it another, use "
+                     "tsr_save_tensors",
+                     info.name);
+    } else if (info.periodic) {
         error_format(&error, TSR_ERROR_ARGUMENT,
                      "a periodic piece of region \"%s\" cannot be restored; give the region",
                      info.name);
@@ -80,7 +86,7 @@ static tsr_status add_item(struct checkpoint_call *checkpoint, size_t index) {
         error_format(&error, TSR_ERROR_ARGUMENT, "a checkpoint has at most %d fields",
                      MANIFEST_MAX_TENSORS - 1);
     } else {
-        add_target(checkpoint, file_list_item(checkpoint->call.desc.tensors, index), &info);
+        add_target(checkpoint, &item, &info);
         return tsr_error(checkpoint->call.rt);
     }
     return file_call_refuse(&checkpoint->call, &error);

@@ -71,18 +71,20 @@ static tsr_status add_range(int fd, tsr_range range, int64_t tensor_end, char *b
 
 tsr_status checksum_share(int fd, const tsr_range *extents, size_t count, int share, int shares,
                           uint32_t *sums, struct error *error) {
-    int64_t first = INT64_MAX, total = 0;
-    for (size_t t = 0; t < count; t++) {
-        first = min64(first, extents[t].lo);
+    int64_t total = 0;
+    for (size_t t = 0; t < count; t++)
         total += extents[t].hi - extents[t].lo;
-    }
-    int64_t lo = first + (int64_t)((__int128)total * share / shares);
-    int64_t hi = first + (int64_t)((__int128)total * (share + 1) / shares);
+    /* The share's bounds, counted from the start of the current tensor. */
+    int64_t lo = (int64_t)((__int128)total * share / shares);
+    int64_t hi = (int64_t)((__int128)total * (share + 1) / shares);
 
     char *buffer = memory_resize(NULL, PIECE_BUFFER, 1);
     tsr_status status = TSR_OK;
     for (size_t t = 0; t < count && status == TSR_OK; t++) {
-        tsr_range range = {max64(lo, extents[t].lo), min64(hi, extents[t].hi)};
+        int64_t size = extents[t].hi - extents[t].lo;
+        tsr_range range = {extents[t].lo + max64(lo, 0), extents[t].lo + min64(hi, size)};
+        lo -= size;
+        hi -= size;
         if (range.lo < range.hi)
             status = add_range(fd, range, extents[t].hi, buffer, &sums[t], error);
     }

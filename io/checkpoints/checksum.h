@@ -12,8 +12,8 @@ uint32_t checksum_bytes(const void *data, size_t size);
  * row-major. */
 uint32_t checksum_piece(const struct piece_io *piece);
 
-/* Divides the file's data into `shares` equal byte ranges, reads range number `share`, and XORs its
- * partial checksums into each tensor's sum. `extents` are the tensors' byte ranges, which together
- * have no gaps. */
+/* `extents` are the byte ranges of some tensors in a file. This divides all of their bytes into
+ * `shares` equal parts, reads part number `share`, and XORs its partial checksums into each
+ * tensor's sum. */
 tsr_status checksum_share(int fd, const tsr_range *extents, size_t count, int share, int shares,
                           uint32_t *sums, struct error *error);

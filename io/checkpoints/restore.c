@@ -52,8 +52,8 @@ static tsr_status read_manifest(struct restore *restore) {
 
 static tsr_status place_tensor(const struct tensor_table *table, const struct file_target *target,
                                struct file_tensor *tensor, struct error *error) {
-    const struct tensor_entry *entry = tensor_table_lookup(table, tensor->name);
-    if (!entry) return tensor_table_find(table, tensor->name, &(struct file_layout){0}, error);
+    const struct tensor_entry *entry = tensor_table_select(table, tensor->name, error);
+    if (!entry) return error->status;
     const struct file_layout *saved = &entry->layout;
     struct file_layout wanted = layout_in_header(&tensor->layout);
     size_t dims = (size_t)wanted.shape.count;
@@ -71,6 +71,7 @@ static tsr_status place_tensor(const struct tensor_table *table, const struct fi
 static tsr_status check_fit(struct restore *restore, struct error *error) {
     VEC_EACH(target, &restore->checkpoint.call.targets) {
         VEC_EACH(tensor, &target->tensors) {
+            tensor->identity = &restore->file.identity;
             if (place_tensor(&restore->manifest.table, target, tensor, error) != TSR_OK)
                 return error->status;
         }
@@ -110,7 +111,7 @@ static tsr_status load(struct restore *restore) {
     if (status != TSR_OK || restore->file.missing) return status;
 
     status = verify(restore);
-    if (status == TSR_OK) status = input_file_load(&restore->file.identity, request, "tsr_restore");
+    if (status == TSR_OK) status = input_file_load(request, "tsr_restore");
     if (status == TSR_OK) status = (tsr_wait)(request->rt, desc->header.site);
     if (status != TSR_OK) return status;
     if (restore->state) memcpy(desc->state, restore->state, desc->state_size);

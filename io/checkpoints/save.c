@@ -159,7 +159,7 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
 static bool is_other_file(const char *destination, const char *path) {
     struct stat ours, theirs;
     bool replaces = stat(destination, &ours) == 0;
-    return stat(path, &theirs) == 0 &&
+    return stat(path, &theirs) == 0 && !S_ISDIR(theirs.st_mode) &&
            (!replaces || ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino);
 }
 

@@ -1,5 +1,5 @@
-/* Verifies a checkpoint's tensors against their checksums. Every rank makes these calls, and reads
- * an equal share of the bytes. A damaged file is refused on all ranks. */
+/* Verifies the tensors of a checkpoint or a .npz against their checksums. Every rank makes these
+ * calls, and reads an equal share of the bytes. A damaged file is refused on all ranks. */
 #pragma once
 
 #include "io/checkpoints/manifest.h"
@@ -9,9 +9,10 @@
 tsr_status verify_sum(const struct manifest *manifest, const struct tensor_entry *entry,
                       uint32_t sum, struct error *error);
 
-tsr_status verify_all(const struct file_call *request, const struct input_file *file,
+tsr_status verify_all(const struct file_call *request, struct input_file *file,
                       const struct manifest *manifest);
 
-/* Verifies only the tensors that a load asks for, and only if the header matches its own checksum.
- * Another program that rewrites a checkpoint may leave checksums that no longer apply. */
-tsr_status verify_if_checkpoint(const struct file_call *request, const struct input_file *file);
+/* Verifies the tensors that a load takes from this file, if the file has checksums. A checkpoint
+ * counts only if its header matches its own checksum, because another program that rewrites one may
+ * leave checksums that no longer apply. Compressed arrays are verified as they are unpacked. */
+tsr_status verify_loaded(const struct file_call *request, struct input_file *file);

@@ -1,6 +1,8 @@
 /* The steps that the calls on tensor files share. */
 #include "io/tensors/file_call.h"
 
+#include "runtime/context/values.h"
+
 #include <limits.h>
 #include <stdio.h>
 
@@ -74,7 +76,15 @@ static tsr_status check_keywords(const struct file_call *request, bool takes_lis
         return refuse_argument(request, ".tensor is not for this call; name each of .tensors");
     if (desc->metadata.count && strcmp(request->verb, "save") != 0)
         return refuse_argument(request, ".metadata is only for a save; tsr_file_list reads it");
-    if (list_problem(&desc->tensors, sizeof(tsr_tensor)))
+    if ((desc->shape.count || desc->scalar) && takes_list)
+        return refuse_argument(
+            request, ".shape and .scalar are not for this call; give them in each of .tensors");
+    if ((desc->shape.count || desc->scalar) && strcmp(request->verb, "save") != 0)
+        return refuse_argument(request, ".shape and .scalar are only for a save");
+    if (desc->as_stored && strcmp(request->verb, "read") != 0)
+        return refuse_argument(request, ".as_stored is for tsr_file_describe and tsr_file_list");
+    bool has_shapes = desc->tensors.item_size != offsetof(tsr_tensor, shape);
+    if (list_problem(&desc->tensors, has_shapes ? sizeof(tsr_tensor) : offsetof(tsr_tensor, shape)))
         return refuse_argument(request, ".tensors is not a list of tsr_tensor");
     if (list_problem(&desc->metadata, sizeof(tsr_metadata)))
         return refuse_argument(request, ".metadata is not a list of tsr_metadata");
@@ -105,8 +115,32 @@ void file_target_measure(struct file_target *target, const struct target_info *i
     target->shape = TSR_SHAPE(count);
 }
 
-static tsr_status add_target(struct file_call *request, tsr_target handle, const char *name,
+static tsr_status set_saved_shape(const struct file_call *request, struct file_target *target,
+                                  const tsr_tensor *item) {
+    const tsr_coords *shape = &item->shape;
+    bool is_given = shape->count || item->scalar;
+    target->saved_shape = is_given ? *shape : target->shape;
+    if (!is_given) return TSR_OK;
+    if (strcmp(request->verb, "save") != 0)
+        return refuse_argument(request, ".shape and .scalar are only for a save");
+    if (shape->count && item->scalar)
+        return refuse_argument(request, "give .shape or .scalar, not both");
+    bool is_valid = shape->count >= 0 && shape->count <= TSR_MAX_AXES;
+    for (int d = 0; is_valid && d < shape->count; d++)
+        is_valid = shape->at[d] >= 0;
+    if (!is_valid || !file_layout_measure(&(struct file_layout){TSR_U8, .shape = *shape}))
+        return refuse_argument(request, ".shape must be up to %d sizes that a file could hold",
+                               TSR_MAX_AXES);
+    if (shape_volume(shape) == shape_volume(&target->shape)) return TSR_OK;
+    return refuse_argument(
+        request, "region \"%s\" is %s, and the shape %s has another number of elements",
+        target->region_name, coords_text(&target->shape).text, coords_text(shape).text);
+}
+
+static tsr_status add_target(struct file_call *request, const tsr_tensor *item,
                              const struct target_info *info) {
+    tsr_target handle = item->target;
+    const char *name = item->name;
     VEC_PUSH(&request->targets, (struct file_target){.target = handle,
                                                      .region_name = info->name,
                                                      .disjoint = info->disjoint,
@@ -133,7 +167,7 @@ static tsr_status add_target(struct file_call *request, tsr_target handle, const
                                       .field = field,
                                       .dtype = dtype});
     }
-    return TSR_OK;
+    return set_saved_shape(request, target, item);
 }
 
 static tsr_status begin(struct file_call *request, const char *verb, tsr_runtime *rt,
@@ -157,7 +191,8 @@ tsr_status file_call_begin_target(struct file_call *request, const char *verb, t
     if (status != TSR_OK) return status;
     request->rt = info.rt;
     status = check_keywords(request, false);
-    return status != TSR_OK ? status : add_target(request, target, request->desc.tensor, &info);
+    tsr_tensor item = {request->desc.tensor, target, request->desc.shape, request->desc.scalar};
+    return status != TSR_OK ? status : add_target(request, &item, &info);
 }
 
 tsr_status file_call_begin_empty(struct file_call *request, const char *verb, tsr_runtime *rt,
@@ -165,14 +200,19 @@ tsr_status file_call_begin_empty(struct file_call *request, const char *verb, ts
     return begin(request, verb, rt, desc, true);
 }
 
+tsr_tensor file_call_item(const struct file_call *request, size_t index) {
+    tsr_tensor item;
+    list_item(&request->desc.tensors, index, &item, sizeof item);
+    return item;
+}
+
 tsr_status file_call_describe_item(const struct file_call *request, size_t index,
                                    struct target_info *info) {
-    const tsr_tensor *item = file_list_item(request->desc.tensors, index);
-    if (!item->target.region && !item->target.partition)
+    tsr_target target = file_call_item(request, index).target;
+    if (!target.region && !target.partition)
         return refuse_argument(request, "item %zu of .tensors has no region or partition", index);
     tsr_header header = {sizeof header, request->desc.header.site};
-    tsr_status status =
-        client_begin_target(item->target, &header, &(tsr_header){0}, sizeof header, info);
+    tsr_status status = client_begin_target(target, &header, &(tsr_header){0}, sizeof header, info);
     if (status != TSR_OK || info->rt == request->rt) return status;
     return refuse_argument(request, "item %zu of .tensors is of another runtime", index);
 }
@@ -181,10 +221,10 @@ tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr
                                 const tsr_file_desc *desc) {
     tsr_status status = begin(request, verb, rt, desc, true);
     for (size_t i = 0; status == TSR_OK && i < request->desc.tensors.count; i++) {
-        const tsr_tensor *item = file_list_item(request->desc.tensors, i);
+        tsr_tensor item = file_call_item(request, i);
         struct target_info info = {0};
         status = file_call_describe_item(request, i, &info);
-        if (status == TSR_OK) status = add_target(request, item->target, item->name, &info);
+        if (status == TSR_OK) status = add_target(request, &item, &info);
     }
     return status;
 }
@@ -192,11 +232,12 @@ tsr_status file_call_begin_list(struct file_call *request, const char *verb, tsr
 tsr_status file_call_list_metadata(const struct file_call *request, struct tensor_table *table,
                                    struct error *error) {
     for (size_t i = 0; i < request->desc.metadata.count; i++) {
-        const tsr_metadata *item = file_list_item(request->desc.metadata, i);
-        if (!item->key || !item->value)
+        tsr_metadata item;
+        list_item(&request->desc.metadata, i, &item, sizeof item);
+        if (!item.key || !item.value)
             return error_set(error, TSR_ERROR_ARGUMENT, "item %zu of .metadata has no %s", i,
-                             item->key ? "value" : "key");
-        VEC_PUSH(&table->metadata, *item);
+                             item.key ? "value" : "key");
+        VEC_PUSH(&table->metadata, item);
     }
     return TSR_OK;
 }
@@ -217,12 +258,15 @@ void file_call_end(struct file_call *request) {
 static tsr_value arguments_for(const struct file_target *target, tsr_value file, int first) {
     size_t count = target->tensors.count;
     size_t size = file.size + sizeof(struct piece_args) + count * sizeof(struct field_args);
+    if (target->tensors.at->identity) size += count * sizeof(struct file_identity);
     char *bytes = NEW_ARRAY(char, size);
     if (file.size) memcpy(bytes, file.data, file.size);
     struct piece_args *args = (struct piece_args *)(bytes + file.size);
     args->origin = target->origin;
     args->by_runs = target->by_runs;
+    struct file_identity *identity = (struct file_identity *)(args->fields + count);
     VEC_EACH(tensor, &target->tensors) {
+        if (tensor->identity) *identity++ = *tensor->identity;
         struct field_args *field = &args->fields[args->field_count];
         field->number = first + args->field_count++;
         field->layout = tensor->layout;

@@ -12,6 +12,7 @@
  * For example, to load a 4 x 6 matrix of f32 into two blocks of columns, the task of the second
  * block reads 12 bytes at each of the offsets 12, 36, 60 and 84 from the start of the tensor.
  *
+ * A load finds its files through reader.h.
  * A save writes a temporary file and renames it (temp_file.h). This header has the steps that all
  * of the calls share: checking arguments, reporting errors and launching the tasks. */
 #pragma once
@@ -27,13 +28,16 @@ struct file_tensor {
     bool anonymous; /* the program named neither the tensor nor the field */
     const char *field;
     tsr_dtype dtype;
-    struct file_layout layout; /* set by the call, once it has the header */
+    struct file_layout layout;            /* set by the call, once it has the header */
+    struct tensor_entry *entry;           /* what a load found in the header */
+    const struct file_identity *identity; /* the file that a load or a restore reads */
 };
 
 struct file_target {
     tsr_target target;
     const char *region_name;
     tsr_coords origin, shape; /* of its tensors */
+    tsr_coords saved_shape;   /* that a save gives them in the file */
     bool packed, by_runs;     /* see struct piece_args */
     bool disjoint, complete;
     bool named; /* the program gave it a tensor name */
@@ -72,9 +76,8 @@ tsr_status file_call_list_metadata(const struct file_call *request, struct tenso
  * has one dimension, and holds the packed elements. */
 void file_target_measure(struct file_target *target, const struct target_info *info);
 
-static inline const void *file_list_item(tsr_list list, size_t index) {
-    return (const char *)list.items + index * list.item_size;
-}
+/* Item number `index` of `.tensors`. */
+tsr_tensor file_call_item(const struct file_call *request, size_t index);
 
 /* These are refuse_with and client_agree, but they put the verb and the path before the error. */
 tsr_status file_call_refuse(const struct file_call *request, struct error *error);

@@ -2,9 +2,13 @@
 #include "io/tensors/input_file.h"
 
 #include "base/files.h"
+#include "io/tensors/model_index.h"
+#include "io/tensors/npz.h"
 #include "io/tensors/piece_io.h"
+#include "io/tensors/safetensors.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,12 +30,27 @@ static int open_to_read(const char *path) {
 
 /* ---- The header ---- */
 
+/* Sets the file's kind. Safetensors is tested first, because its length field could spell any other
+ * magic string. */
+static tsr_status find_header_size(struct input_file *file, const char *prefix, size_t count,
+                                   size_t *size, struct error *error) {
+    int64_t file_size = file->identity.version.size;
+    if (safetensors_starts(prefix, count) ||
+        !(npz_starts(prefix, count) || model_index_starts(prefix, count)))
+        return tensor_table_header_size(prefix, count, size, error);
+    file->kind = npz_starts(prefix, count) ? INPUT_NPZ : INPUT_INDEX;
+    *size = file->kind == INPUT_NPZ ? count : (size_t)file_size;
+    if (*size <= MODEL_INDEX_MAX_SIZE) return TSR_OK;
+    return file_error(error, "it is JSON of %" PRId64 " bytes, and the limit for an index is %d",
+                      file_size, MODEL_INDEX_MAX_SIZE);
+}
+
 static tsr_status read_header(struct input_file *file, struct error *error) {
     char prefix[FILE_PREFIX];
     int64_t file_size = file->identity.version.size;
     size_t count = (size_t)min64(file_size, sizeof prefix), header_size;
     if (bytes_read(file->fd, prefix, count, 0, error) != TSR_OK ||
-        tensor_table_header_size(prefix, count, &header_size, error) != TSR_OK)
+        find_header_size(file, prefix, count, &header_size, error) != TSR_OK)
         return error->status;
 
     file->header_size = (size_t)min64(file_size, (int64_t)header_size);
@@ -52,8 +71,18 @@ tsr_status input_file_open(struct input_file *file, const char *path, struct err
     return read_header(file, error);
 }
 
-void input_file_close(struct input_file *file) {
+void input_file_release_descriptor(struct input_file *file) {
     if (file->fd >= 0) close(file->fd);
+    file->fd = -1;
+}
+
+tsr_status input_file_reopen(struct input_file *file, struct error *error) {
+    if (file->fd < 0) file->fd = open_to_read(file->identity.path);
+    return file->fd < 0 ? file_errno(error) : TSR_OK;
+}
+
+void input_file_close(struct input_file *file) {
+    input_file_release_descriptor(file);
     free(file->header);
 }
 
@@ -67,11 +96,14 @@ static tsr_status check_unchanged(int fd, const struct file_identity *identity,
     return file_error(error, "it changed before the load had ended");
 }
 
-static tsr_status read_piece(tsr_call *call, const struct file_identity *identity,
-                             struct error *error) {
+static tsr_status read_field(tsr_call *call, int f, const struct file_identity *identity,
+                             char *buffer, struct error *error) {
+    const struct piece_args *args = tsr_call_args(call);
+    if (identity->private_copy)
+        return piece_task_read(call, args, f, identity->private_copy, buffer, error);
     int fd = open_to_read(identity->path);
     if (fd < 0) return file_errno(error);
-    tsr_status status = piece_task_read(call, (const struct piece_args *)(identity + 1), fd, error);
+    tsr_status status = piece_task_read(call, args, f, fd, buffer, error);
     /* The check comes last, so that it also detects a change during the reads. */
     if (status == TSR_OK) status = check_unchanged(fd, identity, error);
     close(fd);
@@ -81,14 +113,18 @@ static tsr_status read_piece(tsr_call *call, const struct file_identity *identit
 /* The task has no `.effects`, so that pieces load in parallel. That is safe because the file's
  * version determines the result. */
 static tsr_status load_task(tsr_call *call) {
-    const struct file_identity *identity = tsr_call_args(call);
+    const struct piece_args *args = tsr_call_args(call);
+    const struct file_identity *files = (const void *)(args->fields + args->field_count);
     struct error error;
-    if (piece_task_is_empty(call) || read_piece(call, identity, &error) == TSR_OK) return TSR_OK;
-    return tsr_call_fail(call, "cannot load %s: %s", identity->path, error.text);
+    if (piece_task_is_empty(call)) return TSR_OK;
+    char *buffer = piece_task_buffer(call, &error);
+    for (int f = 0; f < args->field_count; f++)
+        if (!buffer || read_field(call, f, &files[f], buffer, &error) != TSR_OK)
+            return tsr_call_fail(call, "cannot load %s: %s", files[f].path, error.text);
+    return TSR_OK;
 }
 
-tsr_status input_file_load(const struct file_identity *identity, const struct file_call *request,
-                           const char *task_name) {
+tsr_status input_file_load(const struct file_call *request, const char *task_name) {
     return file_call_launch(request, (tsr_task_desc){.name = task_name, .cpu = load_task},
-                            TSR_PRIVILEGE_WRITE, TSR_VALUE(*identity));
+                            TSR_PRIVILEGE_WRITE, (tsr_value){0});
 }

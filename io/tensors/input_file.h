@@ -4,22 +4,12 @@
 
 #include "io/tensors/file_call.h"
 
-/* Changes when the file is modified or replaced. It can be compared only on one host. */
-struct file_version {
-    int64_t inode, size, seconds, nanoseconds;
-};
-
-/* The first part of a load task's arguments. */
-struct file_identity {
-    struct file_version version;
-    char path[PATH_MAX]; /* absolute, in case the program changes directory */
-};
-
 struct input_file {
     struct file_identity identity;
     int fd;
+    enum { INPUT_TENSORS, INPUT_NPZ, INPUT_INDEX } kind;
     bool missing; /* its directory exists, and has no such file */
-    char *header; /* incomplete if the file is truncated */
+    char *header; /* incomplete if the file is truncated; all of an index; the start of a .npz */
     size_t header_size;
 };
 
@@ -27,6 +17,10 @@ struct input_file {
 tsr_status input_file_open(struct input_file *file, const char *path, struct error *error);
 void input_file_close(struct input_file *file);
 
-/* Launches the tasks that load the call's targets. They fail if the file has changed. */
-tsr_status input_file_load(const struct file_identity *identity, const struct file_call *request,
-                           const char *task_name);
+/* Closes the descriptor but keeps the header, and opens the descriptor again if it was closed. */
+void input_file_release_descriptor(struct input_file *file);
+tsr_status input_file_reopen(struct input_file *file, struct error *error);
+
+/* Launches the tasks that load the call's tensors, each from the file of its `identity`. They fail
+ * if that file has changed. */
+tsr_status input_file_load(const struct file_call *request, const char *task_name);

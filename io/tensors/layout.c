@@ -16,6 +16,21 @@ bool file_layout_measure(struct file_layout *layout) {
     return true;
 }
 
+int64_t shape_volume(const tsr_coords *shape) {
+    int64_t volume = 1;
+    for (int d = 0; d < shape->count; d++)
+        volume *= shape->at[d];
+    return volume;
+}
+
+void file_layout_reshape(struct file_layout *layout, const tsr_coords *shape) {
+    bool is_same = layout->shape.count == shape->count &&
+                   !memcmp(layout->shape.at, shape->at, (size_t)shape->count * sizeof *shape->at);
+    layout->column_major &= layout->shape.count > 1;
+    if (layout->column_major && !is_same) layout->stored_shape = layout->shape;
+    layout->shape = *shape;
+}
+
 static inline void copy_each(struct strided to, struct strided from, int64_t count, size_t size) {
     for (int64_t i = 0; i < count; i++)
         memcpy(to.at + i * to.step, from.at + i * from.step, size);
@@ -63,8 +78,7 @@ void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
                      const struct file_layout *layout, int64_t count) {
     size_t from_size = dtype_table[layout->type].size, to_size = tsr_dtype_size(dtype);
     size_t part_size = tsr_dtype_size(dtype_table[layout->type].part);
-    bool same = layout->type == dtype && dtype != TSR_BOOL; /* a file's "true" need not be 1 */
-    if (layout->record || (same && !layout->swapped)) {
+    if (file_layout_is_native(layout, dtype)) {
         strided_copy(to, from, count, (size_t)file_layout_element_size(layout));
         return;
     }
@@ -76,7 +90,8 @@ void strided_convert(struct strided to, tsr_dtype dtype, struct strided from,
         strided_copy((struct strided){(char *)&batch, (int64_t)from_size}, strided_from(from, done),
                      n, from_size);
         if (layout->swapped) swap_bytes(&batch, part_size, n * (int64_t)(from_size / part_size));
-        if (!same) dtype_convert(&batch, dtype, &batch, layout->type, n);
+        if (layout->type != dtype || dtype == TSR_BOOL)
+            dtype_convert(&batch, dtype, &batch, layout->type, n);
         strided_copy(strided_from(to, done), (struct strided){(char *)&batch, (int64_t)to_size}, n,
                      to_size);
     }

@@ -146,14 +146,12 @@ static tsr_status parse_shape(struct text *text, struct file_layout *layout, str
     for (bool more = true; !take(text, ")"); dims++) {
         int64_t extent;
         if (!more || !take_number(text, &extent)) return damaged(error, "sizes in 'shape'");
-        if (dims < TSR_MAX_DIMS) layout->shape.at[dims] = extent;
+        if (dims < TSR_MAX_AXES) layout->shape.at[dims] = extent;
         more = take(text, ",");
     }
-    if (dims > TSR_MAX_DIMS)
-        return file_error(error, "it has %d dimensions, and a region has at most %d", dims,
-                          TSR_MAX_DIMS);
+    if (dims > TSR_MAX_AXES)
+        return file_error(error, "it has %d dimensions, and the limit is %d", dims, TSR_MAX_AXES);
     layout->shape.count = dims;
-    if (dims == 0) layout->shape = TSR_SHAPE(1);
     return TSR_OK;
 }
 

@@ -14,7 +14,8 @@ bool npy_starts(const void *bytes, size_t count);
 /* Finds the header's size from the first NPY_PREFIX bytes of a file, or all of a shorter file. */
 tsr_status npy_header_size(const void *bytes, size_t count, size_t *size, struct error *error);
 
-/* Parses the header at the start of `bytes`. An array of no dimensions gets the shape (1). */
+/* Parses the header at the start of `bytes`. NumPy has no bfloat16 of its own, and saves one as two
+ * raw bytes, so that type counts as bf16. */
 tsr_status npy_parse(const void *bytes, size_t count, struct file_layout *layout,
                      struct error *error);
 
@@ -23,5 +24,5 @@ struct npy_header {
     size_t size;
 };
 
-/* The header for a row-major array in this machine's byte order, of any type but bf16. */
+/* The header for a row-major array in this machine's byte order. The type must have an npy_name. */
 struct npy_header npy_format(tsr_dtype type, const tsr_coords *shape);

@@ -1,17 +1,20 @@
 /* A piece moves in tiles, which are boxes small enough for the buffer.
  *
- * In this file a box always has four axes, in the file's order with the fastest last. A tile's
+ * In this file a box always has eight axes, in the file's order with the fastest last. A tile's
  * inner axes are contiguous or nearly so, and are called joined: the buffer holds them exactly as
  * the file does, including gaps, and one system call moves them. The outer axes are packed in the
  * buffer, and need one system call for each of their indices. */
 #include "io/tensors/piece_io.h"
 
+#include "regions/row_major.h"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
-    AXES = TSR_MAX_DIMS,
+    AXES = TSR_MAX_AXES,
     LAST = AXES - 1,
+    DIRECT_RUN = 16 << 10, /* bytes from which a read goes straight into the region */
     MAP_WINDOW = 8 << 20,
     MAP_PITCH = 1024, /* mapping is faster if writes are at most this many bytes apart */
     MIN_LINE = 16     /* the fewest elements that are worth one strided copy */
@@ -40,7 +43,7 @@ struct file_tiling {
 typedef tsr_status tile_fn(const struct piece_io *piece, const struct file_box *tile,
                            const struct file_tiling *tiling, struct error *error);
 
-static const struct axes ones = {{1, 1, 1, 1}};
+static const struct axes ones = {{1, 1, 1, 1, 1, 1, 1, 1}};
 
 tsr_status bytes_read(int fd, void *to, size_t size, int64_t offset, struct error *error) {
     for (size_t done = 0; done < size;) {
@@ -223,14 +226,129 @@ static tsr_status map_tile(const struct piece_io *piece, const struct file_box *
     return TSR_OK;
 }
 
-tsr_status piece_read(const struct piece_io *piece, struct error *error) {
-    struct file_box box = box_of(piece);
-    return each_tile(piece, &box, plan_tiles(&box, PIECE_BUFFER, PIECE_GAP), read_tile, error);
+/* ---- Reading ---- */
+
+/* Long runs that need no conversion, and are contiguous on both sides, bypass the buffer. */
+static tsr_status read_box(const struct piece_io *piece, const struct file_box *box,
+                           struct error *error) {
+    int first = AXES;
+    int64_t run = box->size;
+    for (; first > 0; run *= box->extent.at[--first])
+        if (box->extent.at[first - 1] > 1 &&
+            (box->file_step.at[first - 1] != run || box->data_step.at[first - 1] != run))
+            break;
+    if ((first > 0 && run < DIRECT_RUN) || !file_layout_is_native(piece->layout, piece->view.dtype))
+        return each_tile(piece, box, plan_tiles(box, PIECE_BUFFER, PIECE_GAP), read_tile, error);
+
+    struct axes index = {{0}}, runs = box_outer(box, first);
+    do {
+        if (bytes_read(piece->fd, box->data + dot(index, box->data_step), (size_t)run,
+                       box->offset + dot(index, box->file_step), error) != TSR_OK)
+            return error->status;
+    } while (advance(&index, runs, ones));
+    return TSR_OK;
 }
+
+/* A piece of a column-major file that has another shape is not a box of the file, but many. The two
+ * shapes' dimensions are first matched in groups with equal products, as (6, 4) and (2, 3, 4) are
+ * in 6 = 2 * 3 and 4 = 4. Within a group, the piece is some ranges of row-major indices, and each
+ * range is a few boxes. The piece is then every combination of one box from each group. */
+struct dim_group {
+    int first, end;               /* of the view's dimensions */
+    int stored_first, stored_end; /* of the file's */
+};
+
+static struct dim_group next_group(const struct file_layout *layout, struct dim_group previous) {
+    struct dim_group group = {previous.end, previous.end + 1, previous.stored_end,
+                              previous.stored_end};
+    for (int64_t ours = layout->shape.at[group.first], stored = 1; ours != stored;)
+        if (stored < ours)
+            stored *= layout->stored_shape.at[group.stored_end++];
+        else
+            ours *= layout->shape.at[group.end++];
+    return group;
+}
+
+static tsr_status read_groups(const struct piece_io *piece, const struct file_box *box,
+                              struct dim_group previous, struct error *error);
+
+/* `box->data` has the range's first element, and the others follow at intervals of `step`. */
+static tsr_status read_range(const struct piece_io *piece, const struct file_box *box,
+                             struct dim_group group, tsr_range range, int64_t step,
+                             struct error *error) {
+    const int64_t *shape = piece->layout->stored_shape.at + group.stored_first;
+    int dims = group.stored_end - group.stored_first;
+    for (char *data = box->data; range.lo < range.hi;) {
+        int64_t lo[AXES], extent[AXES], data_step = step;
+        int64_t count = row_major_box(shape, dims, range, lo, extent);
+        struct file_box part = *box;
+        part.data = data;
+        for (int d = dims - 1; d >= 0; data_step *= shape[d--]) {
+            int axis = LAST - group.stored_first - d;
+            part.extent.at[axis] = extent[d];
+            part.data_step.at[axis] = data_step;
+            part.offset += lo[d] * part.file_step.at[axis];
+        }
+        if (read_groups(piece, &part, group, error) != TSR_OK) return error->status;
+        range.lo += count;
+        data += count * step;
+    }
+    return TSR_OK;
+}
+
+/* `box` is complete in the groups up to `previous`. This chooses the boxes of the rest. */
+static tsr_status read_groups(const struct piece_io *piece, const struct file_box *box,
+                              struct dim_group previous, struct error *error) {
+    const tsr_view *view = &piece->view;
+    const int64_t *shape = piece->layout->shape.at;
+    if (previous.end == view->dims) return read_box(piece, box, error);
+    struct dim_group group = next_group(piece->layout, previous);
+
+    /* A range spans the dimensions from `inner` on, which are evenly spaced in memory. */
+    struct axes index = {{0}}, ranges = ones;
+    int inner = group.end - 1;
+    int64_t length = view->hi[inner] - view->lo[inner];
+    for (; inner > group.first && view->hi[inner] - view->lo[inner] == shape[inner] &&
+           view->stride[inner - 1] == view->stride[inner] * shape[inner];
+         inner--)
+        length *= view->hi[inner - 1] - view->lo[inner - 1];
+    for (int d = group.first; d < inner; d++)
+        ranges.at[d] = view->hi[d] - view->lo[d];
+    do {
+        struct file_box part = *box;
+        int64_t start = 0;
+        for (int d = group.first; d < group.end; d++) {
+            start = start * shape[d] + view->lo[d] + index.at[d] - piece->origin[d];
+            part.data += index.at[d] * view->stride[d] * view->element_size;
+        }
+        if (read_range(piece, &part, group, (tsr_range){start, start + length},
+                       view->stride[group.end - 1] * view->element_size, error) != TSR_OK)
+            return error->status;
+    } while (advance(&index, ranges, ones));
+    return TSR_OK;
+}
+
+tsr_status piece_read(const struct piece_io *piece, struct error *error) {
+    const struct file_layout *layout = piece->layout;
+    struct file_box box = box_of(piece);
+    if (!layout->stored_shape.count) return read_box(piece, &box, error);
+
+    box = (struct file_box){ones, layout->offset, .data = box.data, .size = box.size};
+    int64_t step = box.size;
+    for (int d = 0; d < AXES; d++) {
+        box.file_step.at[LAST - d] = step;
+        if (d < layout->stored_shape.count) step *= layout->stored_shape.at[d];
+    }
+    return read_groups(piece, &box, (struct dim_group){0}, error);
+}
+
+/* ---- Writing ---- */
 
 static bool mapping_pays(const struct file_box *box, const struct file_tiling *writes) {
     struct axes outer = box_outer(box, writes->joined);
-    int64_t calls = outer.at[0] * outer.at[1] * outer.at[2] * outer.at[3];
+    int64_t calls = 1;
+    for (int a = 0; a < AXES; a++)
+        calls *= outer.at[a];
     return calls >= MIN_LINE && box_span(box, 0) / calls <= MAP_PITCH;
 }
 

@@ -93,31 +93,34 @@ static tsr_status move_runs(const struct piece_transfer *transfer, struct error 
     return TSR_OK;
 }
 
-static tsr_status move_fields(tsr_call *call, const struct piece_args *args,
-                              struct piece_transfer *transfer, struct error *error) {
+static tsr_status move_field(tsr_call *call, const struct piece_args *args, int f,
+                             struct piece_transfer *transfer, struct error *error) {
     struct piece_io *piece = &transfer->piece;
     piece->origin = args->origin.at;
-    piece->buffer = tsr_call_scratch(call, PIECE_BUFFER);
-    if (!piece->buffer)
-        return error_set(error, TSR_ERROR_MEMORY, "there is no memory for a buffer");
-    if (args->by_runs) transfer->elements = tsr_call_elements(call, 0);
-
-    tsr_status status = TSR_OK;
-    for (int f = 0; f < args->field_count && status == TSR_OK; f++) {
-        piece->layout = &args->fields[f].layout;
-        piece->view = tsr_call_field(call, 0, args->fields[f].name);
-        status = args->by_runs ? move_runs(transfer, error) : move_box(transfer, piece, error);
-    }
-    return status;
+    piece->layout = &args->fields[f].layout;
+    piece->view = tsr_call_field(call, 0, args->fields[f].name);
+    if (!args->by_runs) return move_box(transfer, piece, error);
+    transfer->elements = tsr_call_elements(call, 0);
+    return move_runs(transfer, error);
 }
 
-tsr_status piece_task_read(tsr_call *call, const struct piece_args *args, int fd,
-                           struct error *error) {
-    return move_fields(call, args, &(struct piece_transfer){.piece.fd = fd}, error);
+char *piece_task_buffer(tsr_call *call, struct error *error) {
+    char *buffer = tsr_call_scratch(call, PIECE_BUFFER);
+    if (!buffer) error_format(error, TSR_ERROR_MEMORY, "there is no memory for a buffer");
+    return buffer;
+}
+
+tsr_status piece_task_read(tsr_call *call, const struct piece_args *args, int f, int fd,
+                           char *buffer, struct error *error) {
+    struct piece_transfer transfer = {.piece = {.fd = fd, .buffer = buffer}};
+    return move_field(call, args, f, &transfer, error);
 }
 
 tsr_status piece_task_write(tsr_call *call, const struct piece_args *args, int fd, bool may_map,
-                            struct error *error) {
-    struct piece_transfer transfer = {.piece.fd = fd, .writes = true, .may_map = may_map};
-    return move_fields(call, args, &transfer, error);
+                            char *buffer, struct error *error) {
+    struct piece_transfer transfer = {
+        {.fd = fd, .buffer = buffer}, .writes = true, .may_map = may_map};
+    for (int f = 0; f < args->field_count; f++)
+        if (move_field(call, args, f, &transfer, error) != TSR_OK) return error->status;
+    return TSR_OK;
 }

@@ -70,7 +70,6 @@ static int64_t size_at(const json_t *array, size_t index) {
 static int64_t parse_shape(const json_t *shape, struct tensor_entry *entry) {
     if (!json_is_array(shape)) return -1;
     entry->dims = json_array_size(shape);
-    entry->layout.shape = TSR_SHAPE(1);
     int64_t count = 1;
     bool empty = false;
     for (size_t d = 0; d < entry->dims; d++) {

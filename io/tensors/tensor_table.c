@@ -24,18 +24,19 @@ struct short_text quoted(const char *name) {
 /* ---- Formats ---- */
 
 static const char *describe_other_file(const unsigned char *bytes, size_t count) {
-    static const char zip[] = "it is a zip archive, such as .npz or PyTorch's .pt and .bin; save "
-                              "its arrays with numpy.save, or as safetensors";
+    static const char zip[] = "it is a zip archive, such as .npz, and not safetensors";
     static const char *const known[][2] = {
         {"PK\3\4", zip},
         {"PK\5\6", zip},
         {"\x1f\x8b", "it is compressed with gzip; unpack it first"},
         {"version https://git-lfs", "it is a Git LFS pointer, not the data; run `git lfs pull`"},
-        {"GGUF", "it is a GGUF file; only .npy and safetensors can be read"},
+        {"\xff\xfe", "it is UTF-16 text; a model's index must be UTF-8"},
+        {"\xfe\xff", "it is UTF-16 text; a model's index must be UTF-8"},
+        {"GGUF", "it is a GGUF file; only .npy, .npz and safetensors can be read"},
         {"<!DOCTYPE", "it is a web page, which a failed download leaves; download it again"},
         {"<html", "it is a web page, which a failed download leaves; download it again"},
-        {"{\n", "it is JSON text; if it is a model's index, load the files that it names"},
-        {"{\"", "it is JSON text; if it is a model's index, load the files that it names"},
+        {"{\n", "it is JSON text, such as a model's index, and not safetensors"},
+        {"{\"", "it is JSON text, such as a model's index, and not safetensors"},
     };
     if (count == 0) return "it is empty";
     for (size_t k = 0; k < COUNT_OF(known); k++) {
@@ -46,7 +47,7 @@ static const char *describe_other_file(const unsigned char *bytes, size_t count)
     if (count >= 2 && bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5)
         return "it is a Python pickle; save its arrays with numpy.save, or as safetensors";
     if (count < SAFETENSORS_PREFIX) return "it is truncated: it is too short for any header";
-    return "it is not a .npy file, nor a safetensors file";
+    return "it is not a .npy, .npz or safetensors file, nor a model's index";
 }
 
 tsr_status tensor_table_header_size(const void *bytes, size_t count, size_t *size,
@@ -84,8 +85,15 @@ tsr_status tensor_table_parse(struct tensor_table *table, const void *bytes, siz
     if (!table->named) return parse_npy(table, bytes, size, file_size, error);
 
     if (safetensors_parse(table, bytes, size, file_size, error) != TSR_OK) return error->status;
-    if (table->entries.count)
-        qsort(table->entries.at, table->entries.count, sizeof(struct tensor_entry), by_name);
+    return tensor_table_sort(table, error);
+}
+
+tsr_status tensor_table_sort(struct tensor_table *table, struct error *error) {
+    struct tensor_entry *entries = table->entries.at;
+    if (table->entries.count) qsort(entries, table->entries.count, sizeof *entries, by_name);
+    for (size_t e = 1; e < table->entries.count; e++)
+        if (!by_name(&entries[e - 1], &entries[e]))
+            return file_error(error, "it has two tensors named %s", quoted(entries[e].name).text);
     return TSR_OK;
 }
 
@@ -98,9 +106,27 @@ void tensor_table_free(struct tensor_table *table) {
 
 /* ---- Contents ---- */
 
-tsr_dtype described_dtype(tsr_dtype stored) {
+static tsr_dtype widened(tsr_dtype stored) {
     if (stored == TSR_I16 || stored == TSR_U16) return TSR_I32;
     return stored == TSR_BOOL ? TSR_U8 : stored == TSR_U32 ? TSR_I64 : stored;
+}
+
+/* A shape that a region can have. Dimensions beyond a region's are merged into the first. */
+static tsr_coords folded(const tsr_coords *stored) {
+    int merged = (int)max64(stored->count - TSR_MAX_DIMS, 0);
+    tsr_coords shape = {(int)max64(stored->count - merged, 1), {1, 1, 1, 1}};
+    for (int d = 0; d < stored->count; d++)
+        shape.at[max64(d - merged, 0)] *= stored->at[d];
+    for (int d = shape.count; d < TSR_MAX_DIMS; d++)
+        shape.at[d] = 0;
+    return shape;
+}
+
+tsr_tensor_info tensor_entry_describe(const struct tensor_entry *entry, bool as_stored) {
+    const struct file_layout *layout = &entry->layout;
+    if (layout->type == DTYPE_NONE || entry->dims > TSR_MAX_AXES) return (tsr_tensor_info){0};
+    if (as_stored) return (tsr_tensor_info){.dtype = layout->type, .shape = layout->shape};
+    return (tsr_tensor_info){.dtype = widened(layout->type), .shape = folded(&layout->shape)};
 }
 
 static const char *append(char **end, const char *text) {
@@ -109,7 +135,7 @@ static const char *append(char **end, const char *text) {
     return copy;
 }
 
-tsr_file_contents *tensor_table_contents(const struct tensor_table *table) {
+tsr_file_contents *tensor_table_contents(const struct tensor_table *table, bool as_stored) {
     size_t size = sizeof(tsr_file_contents);
     VEC_EACH(entry, &table->entries)
         size += sizeof(void *) + sizeof(tsr_tensor_info) + strlen(entry->name) + 1;
@@ -125,10 +151,8 @@ tsr_file_contents *tensor_table_contents(const struct tensor_table *table) {
     VEC_EACH(entry, &table->entries) {
         tsr_tensor_info *tensor = &tensors[contents->tensor_count];
         pointers[contents->tensor_count++] = tensor;
+        *tensor = tensor_entry_describe(entry, as_stored);
         if (table->named) tensor->name = append(&texts, entry->name);
-        if (entry->layout.type == DTYPE_NONE || entry->dims > TSR_MAX_DIMS) continue;
-        tensor->dtype = described_dtype(entry->layout.type);
-        tensor->shape = entry->layout.shape;
     }
     VEC_EACH(item, &table->metadata) {
         tsr_metadata *copy = &metadata[contents->metadata_count++];
@@ -163,7 +187,7 @@ static int64_t edits_between(const char *a, const char *b, int64_t limit) {
     return min64(row[length], limit);
 }
 
-static bool ends_with(const char *text, const char *end) {
+bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
 }
 
@@ -197,27 +221,30 @@ static tsr_status refuse_name(const struct tensor_table *table, const char *name
                       count, quoted(nearest_name(table, name)).text);
 }
 
-const struct tensor_entry *tensor_table_lookup(const struct tensor_table *table, const char *name) {
+struct tensor_entry *tensor_table_lookup(const struct tensor_table *table, const char *name) {
     if (!table->entries.count) return NULL;
     return bsearch(&(struct tensor_entry){.name = name}, table->entries.at, table->entries.count,
                    sizeof(struct tensor_entry), by_name);
 }
 
-tsr_status tensor_table_find(const struct tensor_table *table, const char *name,
-                             struct file_layout *layout, struct error *error) {
-    if (name && !table->named)
-        return file_error(error, "it is a .npy file, of one array with no name, so it has no %s",
-                          quoted(name).text);
-    const struct tensor_entry *only = table->entries.count == 1 ? table->entries.at : NULL;
-    const struct tensor_entry *entry = name ? tensor_table_lookup(table, name) : only;
-    if (!entry) return refuse_name(table, name, error);
+struct tensor_entry *tensor_table_select(const struct tensor_table *table, const char *name,
+                                         struct error *error) {
+    if (name && !table->named) {
+        (void)file_error(error, "it is a .npy file, of one array with no name, so it has no %s",
+                         quoted(name).text);
+        return NULL;
+    }
+    struct tensor_entry *only = table->entries.count == 1 ? table->entries.at : NULL;
+    struct tensor_entry *entry = name ? tensor_table_lookup(table, name) : only;
+    if (!entry) refuse_name(table, name, error);
+    return entry;
+}
 
+tsr_status tensor_entry_check(const struct tensor_entry *entry, struct error *error) {
     if (entry->layout.type == DTYPE_NONE)
         return file_error(error, "tensor %s has the type %s, which no region can hold",
                           quoted(entry->name).text, quoted(entry->type).text);
-    if (entry->dims > TSR_MAX_DIMS)
-        return file_error(error, "tensor %s has %zu dimensions, and a region has at most %d",
-                          quoted(entry->name).text, entry->dims, TSR_MAX_DIMS);
-    *layout = entry->layout;
-    return TSR_OK;
+    if (entry->dims <= TSR_MAX_AXES) return TSR_OK;
+    return file_error(error, "tensor %s has %zu dimensions, and the limit is %d",
+                      quoted(entry->name).text, entry->dims, TSR_MAX_AXES);
 }

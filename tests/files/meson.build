@@ -44,3 +44,8 @@ foreach group, suite : {'Cpu': 'files', 'Gpu': 'gpu'}
   test('mlp-infer-' + group.to_lower(), python,
     args: [files('test_mlp_infer.py'), tsr_launch, mlp_infer, group], suite: suite, timeout: 300)
 endforeach
+
+test('file-formats', python,
+  args: [files('test_formats.py'), tsr_launch,
+    executable('transcode', 'transcode.c', dependencies: tessera_dep)],
+  env: no_gpu, suite: 'files', timeout: 180)

@@ -80,7 +80,7 @@ static void test_types(void **state) {
 static void test_scalar_and_empty(void **state) {
     (void)state;
     struct file_layout scalar = accepted(1, 64, DICTIONARY("'<f8'", "False", "()"));
-    assert_string_equal(coords_text(&scalar.shape).text, "(1)");
+    assert_string_equal(coords_text(&scalar.shape).text, "()");
     assert_int_equal(scalar.end - scalar.offset, 8);
 
     struct file_layout empty =
@@ -151,7 +151,7 @@ static void test_noise(void **state) {
         struct file_layout layout;
         struct error error;
         if (parse(file.at, file.size, &layout, &error) == TSR_OK) {
-            assert_in_range(layout.shape.count, 1, TSR_MAX_DIMS);
+            assert_in_range(layout.shape.count, 0, TSR_MAX_AXES);
             assert_in_range(layout.offset, NPY_PREFIX, file.size);
             assert_true(layout.end >= layout.offset);
             survivors++;

@@ -38,12 +38,13 @@ static void assert_fails(tsr_status status, const char *reason) {
 }
 
 static tsr_status find(const char *name) {
-    return tensor_table_find(&table, name, &(struct file_layout){0}, &error);
+    const struct tensor_entry *entry = tensor_table_select(&table, name, &error);
+    return entry ? tensor_entry_check(entry, &error) : error.status;
 }
 
 static void assert_tensor(const char *name, tsr_dtype type, const char *shape, int64_t offset) {
-    struct file_layout layout;
-    assert_int_equal(tensor_table_find(&table, name, &layout, &error), TSR_OK);
+    assert_int_equal(find(name), TSR_OK);
+    struct file_layout layout = tensor_table_lookup(&table, name)->layout;
     assert_int_equal(layout.type, type);
     assert_string_equal(coords_text(&layout.shape).text, shape);
     assert_int_equal(layout.offset, offset);
@@ -60,7 +61,7 @@ static void test_any_order_and_spacing(void **state) {
     int64_t start = 8 + sizeof header - 1;
     assert_int_equal(parse(header, 21), TSR_OK);
     assert_tensor("z", TSR_BF16, "(2, 3)", start + 9);
-    assert_tensor("é", TSR_F64, "(1)", start + 1);
+    assert_tensor("é", TSR_F64, "()", start + 1);
     assert_tensor("", TSR_BOOL, "(1)", start);
     assert_tensor("none", TSR_I16, "(5000000000, 0)", start + 1);
     assert_int_equal(table.metadata.count, 1);
@@ -71,15 +72,15 @@ static void test_any_order_and_spacing(void **state) {
 static void test_foreign_tensors_spoil_no_others(void **state) {
     (void)state;
     assert_int_equal(parse("{'q':{'dtype':'F8_E8M0','shape':[2],'data_offsets':[0,2]},"
-                           "'deep':{'dtype':'U8','shape':[1,1,1,1,2],'data_offsets':[2,4]},"
+                           "'deep':{'dtype':'U8','shape':[1,1,1,1,1,1,1,1,2],'data_offsets':[2,4]},"
                            "'a':{'dtype':'U8','shape':[1],'data_offsets':[4,5]}}",
                            5),
                      TSR_OK);
     assert_int_equal(find("a"), TSR_OK);
     assert_fails(find("q"), "\"F8_E8M0\", which no region can hold");
-    assert_fails(find("deep"), "has 5 dimensions");
+    assert_fails(find("deep"), "has 9 dimensions");
 
-    tsr_file_contents *contents = tensor_table_contents(&table);
+    tsr_file_contents *contents = tensor_table_contents(&table, false);
     assert_int_equal(contents->tensor_count, 3);
     for (int i = 0; i < 3; i++)
         assert_int_equal(contents->tensors[i]->dtype, i ? 0 : TSR_U8);
@@ -136,7 +137,7 @@ static void test_other_files(void **state) {
         {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"},
         {"<!doctype html>", "web page"},
         {"{\n  \"metadata\": {", "index"},
-        {"1,2,3\n4,5,6\n", "not a .npy file, nor a safetensors file"},
+        {"1,2,3\n4,5,6\n", "not a .npy, .npz or safetensors file"},
     };
     for (size_t c = 0; c < COUNT_OF(cases); c++)
         assert_fails(parse_bytes(cases[c][0], strlen(cases[c][0])), cases[c][1]);

@@ -130,6 +130,49 @@ static void test_names_and_conversions(void **state) {
                    "no tensor \"x\", only \"v\"");
 }
 
+static void test_changes_of_shape(void **state) {
+    (void)state;
+    tsr_region *x = counting_grid(), *one = line(TSR_U16, 1);
+    tsr_tensor scalar = {"one", TSR_TARGET(one), .scalar = true};
+    tsr_coords deep = TSR_SHAPE(1, COLUMNS, 1, 1, ROWS, 1), shape;
+    tsr_save_tensors(rt, .path = OUT,
+                     .tensors = TSR_TENSORS(TSR_RESHAPED_TENSOR("x", x, deep), scalar));
+    tsr_dtype dtype;
+    tsr_file_describe(rt, &dtype, &shape, .path = OUT, .tensor = "one", .as_stored = true);
+    assert_true(dtype == TSR_U16 && shape.count == 0);
+    tsr_file_describe(rt, &dtype, &shape, .path = OUT, .tensor = "one");
+    assert_true(dtype == TSR_I32 && shape.count == 1 && shape.at[0] == 1);
+    tsr_file_describe(rt, NULL, &shape, .path = OUT, .tensor = "x");
+    assert_true(shape.count == 4 && shape.at[0] == COLUMNS && shape.at[2] == ROWS);
+
+    tsr_region *y = grid(TSR_I32);
+    tsr_load(tsr_partition_create(y, .tile = TSR_SHAPE(2, 3), .cyclic = TSR_SHAPE(2, 2)),
+             .path = OUT, .tensor = "x");
+    assert_holds(y, counting, sizeof counting);
+
+    assert_refused(tsr_save(x, .path = OUT, .scalar = true), TSR_ERROR_ARGUMENT,
+                   "number of elements");
+    assert_refused(tsr_save(x, .path = OUT, .shape = TSR_SHAPE(-ROWS, -COLUMNS)),
+                   TSR_ERROR_ARGUMENT, "sizes");
+    assert_refused(tsr_load(x, .path = OUT, .shape = deep), TSR_ERROR_ARGUMENT, "only for a save");
+    assert_refused(tsr_checkpoint(rt, .path = OUT, .tensors = TSR_TENSORS(scalar)),
+                   TSR_ERROR_ARGUMENT, "keeps the shape");
+    assert_refused(tsr_save(line(TSR_COMPLEX128, 1), .path = OUT), TSR_ERROR_ARGUMENT, "as .npy");
+}
+
+static void test_fields_in_different_shards(void **state) {
+    (void)state;
+    static const char index[] =
+        "{\"weight_map\": {\"x\": \"x.bin\", \"v\": \"v.bin\", \"w\": \"absent\"}}";
+    put_file("x.bin", "{'x':{'dtype':'U8','shape':[3],'data_offsets':[0,3]}}", "abc", 3);
+    put_file("v.bin", "{'v':{'dtype':'I8','shape':[3,1],'data_offsets':[0,3]}}", "\1\2\3", 3);
+    ONCE(write_file("index", index, strlen(index)));
+    tsr_region *p = pair();
+    tsr_load(tsr_partition_create(p, .blocks = TSR_SHAPE(2)), .path = "index");
+    assert_holds(tsr_fields(p, "x"), "abc", 3);
+    assert_holds(tsr_fields(p, "v"), counting, 12);
+}
+
 /* Runs of several lengths, some of which go on into the next row. */
 static int32_t colour_of(int index) {
     return (index / 5 + index % 7 / 4) % 3;
@@ -298,6 +341,8 @@ int main(void) {
         cmocka_unit_test(test_every_type_round_trips),
         cmocka_unit_test(test_the_bytes_of_a_save),
         cmocka_unit_test(test_names_and_conversions),
+        cmocka_unit_test(test_changes_of_shape),
+        cmocka_unit_test(test_fields_in_different_shards),
         cmocka_unit_test(test_sparse_pieces),
         cmocka_unit_test(test_sparse_pieces_of_a_subregion_from_columns),
         cmocka_unit_test(test_a_sparse_region_is_packed),

@@ -161,16 +161,16 @@ class Errors(Job):
         np.save("records.npy", np.zeros((5, 4), [("é", "f4"), ("y", "i4")]))
         np.save("complex.npy", np.ones((5, 4), "c8"))
         np.save("vector.npy", np.ones(5))
-        np.savez("both.npz", np.ones((5, 4)))
+        np.savez("both.npz", np.ones((5, 4)), np.ones((5, 4)))
         for ranks, name, reason in (
             (1, "cut.npy", "cut.npy: it is truncated"),
             (4, "cut.npy", "cut.npy: it is truncated"),
             (1, "pickle.npy", "pickle.npy: it is a Python pickle"),
             (4, "objects.npy", "objects.npy: it holds pickled"),
             (1, "records.npy", "records.npy: it holds a structured array"),
-            (1, "complex.npy", "complex.npy: it holds complex"),
+            (1, "complex.npy", "cannot hold every complex64"),
             (1, "vector.npy", "vector.npy is not a matrix"),
-            (1, "both.npz", "both.npz: it is a zip archive"),
+            (1, "both.npz", "both.npz: it has 2 tensors"),
             (1, "absent.npy", "absent.npy: No such file"),
             (1, ".", ".: it is a directory"),
             (1, "A.npy", "the shapes do not match"),

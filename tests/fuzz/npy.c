@@ -7,7 +7,7 @@ void fuzz_make_seeds(void) {
     for (tsr_dtype type = 0; (unsigned)type < DTYPE_COUNT; type++) {
         if (!dtype_table[type].npy_name) continue;
         struct file_layout layout = {.type = type,
-                                     .shape = {1 + (int)type % 4, {3, type % 3, 2, 1}}};
+                                     .shape = {(int)type % 9, {3, type % 3, 2, 1, 1, 2, 1, 2}}};
         struct npy_header header = npy_format(type, &layout.shape);
         layout.offset = (int64_t)header.size;
         FUZZ_CHECK(file_layout_measure(&layout));

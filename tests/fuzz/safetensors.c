@@ -12,7 +12,7 @@ static void add_file_of(int count) {
     if (count % 2) VEC_PUSH(&table.metadata, (tsr_metadata){"format", "pt"});
     for (int i = 0; i < count; i++) {
         struct file_layout layout = {.type = seed_dtype(i + count),
-                                     .shape = {1 + i % 4, {3, i % 3, 2, 1}}};
+                                     .shape = {i % 9, {3, i % 3, 2, 1, 1, 2, 1, 2}}};
         VEC_PUSH(&table.entries, (struct tensor_entry){.name = names[i], .layout = layout});
     }
     char *header;

@@ -2,15 +2,15 @@
  * returns wrong offsets. */
 #include "tests/fuzz/tensor_file.h"
 
-static void check_error(const struct error *error) {
+void check_error(const struct error *error) {
     FUZZ_CHECK(error->status == TSR_ERROR_FILE && *error->text);
     for (const char *at = error->text; *at; at++)
         FUZZ_CHECK((unsigned char)*at >= ' ');
 }
 
-static void read_tensor(const uint8_t *data, size_t size, const struct file_layout *layout) {
+void read_tensor(const uint8_t *data, size_t size, const struct file_layout *layout) {
     struct file_layout measured = *layout;
-    FUZZ_CHECK(layout->shape.count >= 1 && layout->shape.count <= TSR_MAX_DIMS);
+    FUZZ_CHECK(layout->shape.count >= 0 && layout->shape.count <= TSR_MAX_AXES);
     FUZZ_CHECK(file_layout_measure(&measured) && measured.end == layout->end);
     FUZZ_CHECK(layout->offset > 0 && layout->offset <= layout->end && (size_t)layout->end <= size);
 
@@ -27,9 +27,9 @@ static void read_tensor(const uint8_t *data, size_t size, const struct file_layo
 static void read_named(const struct tensor_table *table, const char *name, const uint8_t *data,
                        size_t size) {
     struct error error;
-    struct file_layout layout;
-    if (tensor_table_find(table, name, &layout, &error) == TSR_OK)
-        read_tensor(data, size, &layout);
+    const struct tensor_entry *entry = tensor_table_select(table, name, &error);
+    if (entry && tensor_entry_check(entry, &error) == TSR_OK)
+        read_tensor(data, size, &entry->layout);
     else
         check_error(&error);
 }
@@ -46,6 +46,7 @@ tsr_status read_tensor_file(const uint8_t *data, size_t size) {
         free(exact);
     }
     if (status == TSR_OK) {
+        free(tensor_table_contents(&table, false));
         read_named(&table, NULL, data, size);
         read_named(&table, "layer.0.weigth", data, size);
         VEC_EACH(entry, &table.entries)

@@ -91,6 +91,8 @@ static void default_mesh(tsr_runtime *rt, tsr_axis axes[2]) {
 static bool describe_matrix(tsr_runtime *rt, const char *path, tsr_dtype *dtype,
                             tsr_coords *shape) {
     if (tsr_file_describe(rt, dtype, shape, .path = path) != TSR_OK) return false;
+    if (*dtype == TSR_COMPLEX64 || *dtype == TSR_COMPLEX128)
+        return REFUSE(rt, "%s holds complex numbers, and only real ones can be multiplied", path);
     if (shape->count == 2) return true;
     return REFUSE(rt, "%s is not a matrix: it must have 2 dimensions%s", path,
                   shape->count == 1 ? "; make a vector a row or a column, as with v[:, None]" : "");

@@ -168,7 +168,7 @@ class Errors(Job):
             (1, "pickle.npy", "pickle.npy: it is a Python pickle"),
             (4, "objects.npy", "objects.npy: it holds pickled"),
             (1, "records.npy", "records.npy: it holds a structured array"),
-            (1, "complex.npy", "cannot hold every complex64"),
+            (1, "complex.npy", "complex.npy holds complex"),
             (1, "vector.npy", "vector.npy is not a matrix"),
             (1, "both.npz", "both.npz: it has 2 tensors"),
             (1, "absent.npy", "absent.npy: No such file"),

@@ -47,7 +47,6 @@ typedef void fold_fn(void *to, const void *from, int64_t count);
 
 /* ---- The table ---- */
 
-#define DTYPE_BOOL TSR_BOOL
 #define DTYPE_NONE ((tsr_dtype)0)
 enum { DTYPE_COUNT = TSR_F8_E5M2 + 1 };
 

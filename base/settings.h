@@ -19,10 +19,11 @@ struct settings {
     int workers; /* 0: one for each core of the rank */
     int window;
     int reuse;
-    int gpu;            /* enum gpu_mode */
-    int64_t gpu_memory; /* 0: what is free */
-    int nccl;           /* enum nccl_mode */
-    int tune;           /* enum tune_mode */
+    int gpu;             /* enum gpu_mode */
+    int64_t gpu_memory;  /* 0: what is free */
+    int64_t copy_memory; /* 0: a share of what is free */
+    int nccl;            /* enum nccl_mode */
+    int tune;            /* enum tune_mode */
     int reproducible;
     int wait_warning;          /* in seconds; 0: never */
     int64_t checkpoint_memory; /* 0: a share of what is free */

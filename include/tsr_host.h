@@ -73,7 +73,9 @@ TSR_API_ tsr_status tsr_future_wait(tsr_future *future, tsr_site site);
  *
  * A dense region is *replicated* if every rank holds its values, or is due to receive them. It is
  * so after tsr_region_replicate, after a fill or write by all ranks, and after launches in which
- * every rank has read all of it or has computed a replica of it. That lasts until it is changed. */
+ * every rank has computed a replica of it. That lasts until it is changed, or its copies are
+ * dropped by tsr_region_drop_copies. A launch in which every rank reads all of it also replicates
+ * it, but the runtime may drop those copies of a large region. */
 
 /* Starts to send all of the region's fields to the ranks that lack them. Every rank calls it. */
 TSR_API_ tsr_status tsr_region_replicate(tsr_region *region, tsr_site site);
@@ -88,6 +90,23 @@ TSR_API_ bool tsr_region_is_replicated(const tsr_region *region);
 TSR_API_ tsr_status tsr_region_read_local(tsr_region *region, const tsr_read_desc *desc);
 #define tsr_region_read_local(region, ...)                                                         \
     tsr_region_read_local(region, TSR_READ_DESC_(__VA_ARGS__, ))
+
+/* ---- Giving memory back ----
+ *
+ * Every rank makes these calls, on any region, subregion or piece, with any of its fields. Neither
+ * blocks. Launched work still runs, and the memory is freed when that work has ended. A later call
+ * that allocates may wait for dropped copies to be freed, once its own work is launched, so that
+ * the program cannot run ahead of them. Both calls are refused while a field is acquired. */
+
+/* Says that the region's contents are no longer needed, and frees their memory on every rank and
+ * GPU. Until they are written again, the elements read as zero, like those of a new region. */
+TSR_API_ tsr_status tsr_region_discard(tsr_region *region, tsr_site site);
+#define tsr_region_discard(region) tsr_region_discard(region, TSR_SITE)
+
+/* Frees the copies that ranks have received of the region's elements. Each element stays on the
+ * rank that last wrote it, and is sent again if it is read again. No value changes. */
+TSR_API_ tsr_status tsr_region_drop_copies(tsr_region *region, tsr_site site);
+#define tsr_region_drop_copies(region) tsr_region_drop_copies(region, TSR_SITE)
 
 /* ---- Attached memory ---- */
 

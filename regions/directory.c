@@ -163,13 +163,21 @@ static void flatten(struct directory *directory) {
     directory->layers.count = 0;
 }
 
+static bool is_copy(enum layer_kind kind) {
+    return kind == LAYER_COPIED || kind == LAYER_SHARED;
+}
+
+static bool is_on_every_rank(enum layer_kind kind) {
+    return kind == LAYER_SHARED || kind == LAYER_EVERYWHERE;
+}
+
 /* A new layer makes an earlier one with the same distribution redundant. Dropping the earlier one
  * lets a loop return to the same state. */
 static void drop_repeated(struct directory *directory, enum layer_kind kind,
                           const struct distribution *distribution) {
     size_t kept = 0;
     VEC_EACH(layer, &directory->layers) {
-        bool is_redundant = kind != LAYER_COPIED || layer->kind == LAYER_COPIED;
+        bool is_redundant = !is_copy(kind) || layer->kind == kind;
         if (is_redundant && digest_equal(layer->distribution.key, distribution->key))
             distribution_release(&layer->distribution);
         else
@@ -180,12 +188,12 @@ static void drop_repeated(struct directory *directory, enum layer_kind kind,
 
 static void add_layer(struct directory *directory, enum layer_kind kind,
                       const struct distribution *distribution) {
-    if (kind != LAYER_COPIED && distribution_complete(distribution))
+    if (!is_copy(kind) && distribution_complete(distribution))
         drop_hidden(directory, &distribution->bounds);
     else
         drop_repeated(directory, kind, distribution);
     bool bare = !directory->layers.count;
-    if (kind == LAYER_EVERYWHERE && bare && !directory->has_map) return;
+    if (is_on_every_rank(kind) && bare && !directory->has_map) return;
 
     VEC_PUSH(&directory->layers, (struct layer){kind, distribution_retain(distribution)});
     bool single_on_map = bare && directory->has_map && !distribution->point_map;
@@ -209,8 +217,50 @@ void directory_write(struct directory *directory, const struct distribution *dis
 }
 
 void directory_copy(struct directory *directory, const struct distribution *distribution) {
-    add_layer(directory, is_everywhere(distribution) ? LAYER_EVERYWHERE : LAYER_COPIED,
-              distribution);
+    add_layer(directory, is_everywhere(distribution) ? LAYER_SHARED : LAYER_COPIED, distribution);
+}
+
+/* Returns whether any cell had copies. */
+static bool drop_cell_copies(struct directory *directory, const struct box *box) {
+    rank_box_list owned = {0};
+    const entry_list *cells = find_cells(directory, box);
+    VEC_EACH(each, cells) {
+        const struct directory_cell *cell = *each;
+        if (cell->copies.count)
+            VEC_PUSH(&owned,
+                     (struct rank_box){box_intersection(&cell->entry.box, box), cell->owner});
+    }
+    VEC_EACH(part, &owned)
+        record_box(directory, &part->box, LAYER_WRITTEN, part->rank);
+    bool had_copies = owned.count;
+    VEC_FREE(&owned);
+    return had_copies;
+}
+
+static bool is_spared(const struct layer *layer, const digest_list *spared) {
+    if (!spared) return false;
+    VEC_EACH(key, spared)
+        if (digest_equal(*key, layer->distribution.key)) return true;
+    return layer->kind == LAYER_SHARED;
+}
+
+struct box directory_drop_copies(struct directory *directory, const struct box *box,
+                                 const digest_list *spared) {
+    struct box dropped = *box;
+    if (drop_cell_copies(directory, box))
+        directory->map_key = digest_bytes(directory->map_key, box, sizeof *box);
+    size_t kept = 0;
+    VEC_EACH(layer, &directory->layers) {
+        const struct box *bounds = &layer->distribution.bounds;
+        if (!is_copy(layer->kind) || !box_overlaps(bounds, box) || is_spared(layer, spared)) {
+            directory->layers.at[kept++] = *layer;
+            continue;
+        }
+        dropped = box_hull(&dropped, bounds);
+        distribution_release(&layer->distribution);
+    }
+    directory->layers.count = kept;
+    return dropped;
 }
 
 bool directory_have(const struct directory *directory, const struct distribution *distribution) {
@@ -219,7 +269,7 @@ bool directory_have(const struct directory *directory, const struct distribution
         const struct layer *layer = &directory->layers.at[i];
         const struct box *bounds = &layer->distribution.bounds;
         if (digest_equal(layer->distribution.key, distribution->key)) return true;
-        if (layer->kind == LAYER_EVERYWHERE && box_contains(bounds, &distribution->bounds))
+        if (is_on_every_rank(layer->kind) && box_contains(bounds, &distribution->bounds))
             return true;
         if (layer->kind == LAYER_WRITTEN && box_overlaps(bounds, &distribution->bounds))
             return false;

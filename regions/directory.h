@@ -16,6 +16,7 @@ struct layer {
     enum layer_kind {
         LAYER_WRITTEN,   /* its tiles do not overlap, and each one's owner alone holds it */
         LAYER_COPIED,    /* its ranks hold their tiles too */
+        LAYER_SHARED,    /* every rank has received a copy of its bounds */
         LAYER_EVERYWHERE /* every rank holds its bounds */
     } kind;
     struct distribution distribution;
@@ -57,6 +58,13 @@ struct digest directory_key(const struct directory *directory);
  */
 void directory_write(struct directory *directory, const struct distribution *distribution);
 void directory_copy(struct directory *directory, const struct distribution *distribution);
+
+/* Forgets the copies that overlap a box. Owners keep their elements. Unless `spared` is NULL,
+ * shared layers stay, and so do those whose distributions have the listed keys. Returns the box,
+ * grown to include all that was forgotten. */
+typedef VEC(struct digest) digest_list;
+struct box directory_drop_copies(struct directory *directory, const struct box *box,
+                                 const digest_list *spared);
 
 /* A quick test that each rank of the distribution holds its tiles. False means "perhaps not". */
 bool directory_have(const struct directory *directory, const struct distribution *distribution);

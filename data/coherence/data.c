@@ -31,6 +31,7 @@ void data_open(struct data *data, const struct data_setup *setup) {
     memory->rank = setup->rank;
     memory->site = setup->site;
     memory->dry = setup->dry;
+    memory->reclaim.call = 1;
 
     struct exchange *exchange = &data->exchange;
     exchange->overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
@@ -52,7 +53,13 @@ static void user_ops_free(struct memory *memory) {
     }
 }
 
+void data_end_call(struct data *data) {
+    if (data->copies.events.count) copies_end_call(data);
+    memory_consolidate(&data->memory);
+}
+
 void data_close(struct data *data) {
+    VEC_FREE(&data->copies.events);
     cache_clear(&data->transfer_plans);
     plan_destroy(&data->passing_plan);
     cache_clear(&data->owner_distributions);

@@ -9,6 +9,7 @@
  * None of them knows of tasks, handles or the runtime. */
 #pragma once
 
+#include "data/coherence/copies.h"
 #include "data/transfers/exchange.h"
 
 struct data {
@@ -19,6 +20,7 @@ struct data {
     struct cache transfer_plans;
     struct cache owner_distributions; /* distributions of the ranks that own fields' elements */
     struct plan passing_plan;         /* a transfer plan that is not worth keeping */
+    struct copies_context copies;
     struct memory memory;
     struct exchange exchange;
 };
@@ -43,10 +45,13 @@ struct data_setup {
     struct explainer *explainer;
 };
 
-/* The context must start zeroed, except for what the ranks have agreed about their GPUs. It is
+/* The context must start zeroed, except for what the ranks have agreed about their memory. It is
  * closed after the graph has stopped. */
 void data_open(struct data *data, const struct data_setup *setup);
 void data_close(struct data *data);
+
+/* Drops old copies and frees instances, as a call ends with `memory.needs_consolidation` set. */
+void data_end_call(struct data *data);
 
 /* Whether a transfer of which a rank has this many bytes goes between GPUs. It needs room for the
  * data, and for a buffer to send or receive it in. */

@@ -2,7 +2,7 @@
  * directory state that they start from, so a loop's second iteration only looks them up. */
 #include "data/coherence/field.h"
 
-enum { LEAST_VALUES_SWEPT = 16 };
+enum { LEAST_VALUES_SWEPT = 16, SAMPLED_POINTS = 8 };
 
 /* Nodes may read the result after the field has been renamed or destroyed. It is one allocation. */
 static struct field_info *info_new(struct data *data, const struct field_info *model,
@@ -28,6 +28,7 @@ struct field *field_create(struct data *data, const struct field_info *info) {
     }
     field->store = store_create(&data->memory, field->info, &wide, (struct element){.large = NULL});
     directory_init(&field->directory, info->frame.dims, &info->frame.box);
+    field->store->directory = &field->directory;
     field_note_fill(field, (struct element){.large = NULL});
     return field;
 }
@@ -91,6 +92,8 @@ double bytes_for_a_rank(const struct field *field, const struct distribution *di
  * ranks agree on about its copies, and both do that here. */
 static void forget_replicated_state(struct field *field) {
     directory_destroy(&field->directory);
+    copies_forget(field);
+    field->noted_write = DIGEST_EMPTY;
 }
 
 void field_destroy(struct field *field) {
@@ -145,15 +148,48 @@ struct transfer transfer_for(const struct field *field, const struct distributio
     };
 }
 
-static const struct plan *plan_for_read(struct field *field,
-                                        const struct distribution *distribution) {
+/* Estimates how many elements a read brings to a rank. Every rank must get the same answer without
+ * looking at all tiles, so a few points stand for all. */
+static double count_arriving(struct directory *directory, const struct distribution *distribution) {
+    const struct point_map *point_map = distribution->point_map;
+    int64_t points = point_map ? point_map->placement->point_count : 1;
+    int64_t samples = min64(points, SAMPLED_POINTS);
+    int64_t most = 0;
+    for (int64_t s = 0; s < samples; s++) {
+        int point = (int)(s * (points - 1) / max64(samples - 1, 1));
+        struct box box =
+            distribution_tile(distribution, distribution_tile_of_point(distribution, point));
+        int rank = point_map ? placement_rank(point_map->placement, point) : distribution->rank;
+        if (box_empty(&box)) continue;
+        if (rank == EVERY_RANK) rank = NO_RANK;
+        directory_sources(directory, &box, rank, &directory->scratch.sources);
+        int64_t count = 0;
+        VEC_EACH(source, &directory->scratch.sources)
+            count += box_volume(&source->box);
+        most = max64(most, count);
+    }
+    double for_a_rank = (double)most * (double)points / distribution->rank_count;
+    if (for_a_rank < (double)most) return (double)most;
+    double bounds = (double)box_volume(&distribution->bounds);
+    return for_a_rank < bounds ? for_a_rank : bounds;
+}
+
+struct read_plan {
+    struct plan plan;
+    double arriving;
+};
+
+static const struct read_plan *plan_for_read(struct field *field,
+                                             const struct distribution *distribution) {
     struct data *data = field->data;
     struct digest key = digest_join(directory_key(&field->directory), distribution->key);
-    struct plan *plan = plan_find(data, &data->transfer_plans, &key);
-    if (plan) return plan;
-    plan_read(plan = NEW(struct plan), &field->directory, distribution, data->rank);
-    cache_insert(&data->transfer_plans, key, plan, plan_weight(plan));
-    return plan;
+    struct read_plan *read = plan_find(data, &data->transfer_plans, &key);
+    if (read) return read;
+    read = NEW(struct read_plan);
+    plan_read(&read->plan, &field->directory, distribution, data->rank);
+    read->arriving = count_arriving(&field->directory, distribution);
+    cache_insert(&data->transfer_plans, key, read, plan_weight(&read->plan));
+    return read;
 }
 
 void field_fetch(struct field *field, const struct distribution *distribution,
@@ -166,13 +202,32 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     const struct plan *plan = &data->passing_plan;
     /* Single tasks change the directory's map itself, so this state will not recur, and its plan
      * is not cached. */
-    if (field->directory.has_map && !distribution->point_map)
+    double arriving;
+    if (field->directory.has_map && !distribution->point_map) {
         plan_read(&data->passing_plan, &field->directory, distribution, data->rank);
-    else
-        plan = plan_for_read(field, distribution);
+        arriving = keep ? count_arriving(&field->directory, distribution) : 0;
+    } else {
+        const struct read_plan *read = plan_for_read(field, distribution);
+        plan = &read->plan;
+        arriving = read->arriving;
+    }
 
     exchange_run(&data->exchange, &transfer, plan);
-    if (keep) directory_copy(&field->directory, distribution);
+    if (!keep) return;
+    directory_copy(&field->directory, distribution);
+    copies_note_arrival(field, distribution, arriving);
+    store_note_arrival(field->store, arriving);
+}
+
+/* What other ranks write is of no more use here. The same write again takes nothing more from the
+ * same instances. */
+static void note_overwritten(struct field *field, const struct distribution *distribution) {
+    int rank = distribution->rank;
+    if (!distribution->point_map && (rank == EVERY_RANK || rank == field->data->rank)) return;
+    struct digest key = digest_add(distribution->key, field->store->reclaim.made);
+    if (digest_equal(key, field->noted_write) || box_empty(&distribution->bounds)) return;
+    field->noted_write = key;
+    store_note_loss(field->store, &distribution->bounds, LOSS_OVERWRITTEN);
 }
 
 bool field_is_replicated(struct field *field, const struct box *box) {
@@ -196,8 +251,18 @@ bool field_is_replicated(struct field *field, const struct box *box) {
 }
 
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu) {
-    if (field->data->rank_count > 1) directory_write(&field->directory, distribution);
+    if (field->data->rank_count > 1) {
+        directory_write(&field->directory, distribution);
+        copies_note_write(field, distribution);
+        note_overwritten(field, distribution);
+    }
     field_note_local_write(field, on_gpu);
+}
+
+void field_fill(struct field *field, const struct box *box, struct element value, enum loss loss) {
+    store_fill(field->store, box, value);
+    store_note_loss(field->store, box, loss);
+    field->store->reclaim.filled_in = field->data->memory.reclaim.call;
 }
 
 void field_note_fill(struct field *field, struct element value) {

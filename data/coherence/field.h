@@ -49,12 +49,14 @@ struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
-    struct reduction *spare;  /* the last one, emptied, for a loop to reuse */
-    struct table *values;     /* the large elements that it has been filled with; or NULL */
-    size_t fills_until_sweep; /* of those */
+    struct reduction *spare;   /* the last one, emptied, for a loop to reuse */
+    struct table *values;      /* the large elements that it has been filled with; or NULL */
+    size_t fills_until_sweep;  /* of those */
+    struct digest noted_write; /* of the last write elsewhere, and the instances that it found */
 
     /* These are the same on every rank. */
-    struct directory directory; /* unused with one rank */
+    struct directory directory;       /* unused with one rank */
+    struct received_copies *received; /* NULL until any arrive */
     VEC(struct reduction *) pending;
     VEC(struct ghost_copy *) ghost_copies; /* the least recently used first */
     /* Snapshots copy and compare this as a whole. */
@@ -150,6 +152,10 @@ bool field_is_replicated(struct field *field, const struct box *box);
 
 void field_note_write(struct field *field, const struct distribution *distribution, bool on_gpu);
 
+/* Sets a box of the dense data to one value on this rank, after field_note_write. The box's memory
+ * is freed at the end of the call, if that seems worthwhile for the given reason. */
+void field_fill(struct field *field, const struct box *box, struct element value, enum loss loss);
+
 /* Call this after field_note_write, if every rank has filled the whole field. */
 void field_note_fill(struct field *field, struct element value);
 
@@ -231,6 +237,12 @@ void ghost_copies_outdate(const struct requirement *requirement);
 struct ghost_copy *ghost_copy_open(const struct requirement *requirement);
 void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy,
                           tsr_op op); /* and frees it */
+
+/* Before a fill: the ghost copies that lie within the box lose their values, and their memory. */
+void ghost_copies_cover(struct field *field, const struct box *box, enum loss loss);
+
+/* Frees the ghost copies that overlap the box and have not been written. */
+void ghost_copies_drop_unwritten(struct field *field, const struct box *box);
 
 /* Writes back and frees the ghost copies of `sets`. If `sets` is NULL, frees all ghost copies
  * without writing them back. */

@@ -183,6 +183,29 @@ void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy, ts
     ghost_copy_destroy(ghost_copy);
 }
 
+void ghost_copies_cover(struct field *field, const struct box *box, enum loss loss) {
+    VEC_EACH(ghost_copy, &field->ghost_copies) {
+        if (!box_contains(box, &(*ghost_copy)->footprint->distribution.bounds)) continue;
+        (*ghost_copy)->state = GHOST_COPY_STALE;
+        VEC_EACH(buffer, &(*ghost_copy)->packed_buffers) {
+            store_forget(buffer->store, &buffer->store->frame.box);
+            store_note_loss(buffer->store, &buffer->store->frame.box, loss);
+        }
+    }
+}
+
+void ghost_copies_drop_unwritten(struct field *field, const struct box *box) {
+    size_t kept = 0;
+    VEC_EACH(ghost_copy, &field->ghost_copies) {
+        if ((*ghost_copy)->state != GHOST_COPY_WRITTEN &&
+            box_overlaps(box, &(*ghost_copy)->footprint->distribution.bounds))
+            ghost_copy_destroy(*ghost_copy);
+        else
+            field->ghost_copies.at[kept++] = *ghost_copy;
+    }
+    field->ghost_copies.count = kept;
+}
+
 void ghost_copies_drop(struct field *field, const struct sets *sets) {
     size_t kept = 0;
     VEC_EACH(ghost_copy, &field->ghost_copies) {

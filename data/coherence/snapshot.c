@@ -13,7 +13,9 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* spare: in the snapshot */
     NULL, /* values: only fills change it, and they are not replayed */
     0,    /* fills_until_sweep: likewise */
+    {},   /* noted_write: it only saves looking for memory to free */
     {},   /* directory: its layers are in the snapshot, and its map is compared by its key */
+    NULL, /* received: it changes only as a call ends, by events that a replay lists again */
     {},   /* pending: in the snapshot */
     {},   /* ghost_copies: a field that has any is neither recorded nor replayed */
     {},   /* state: in the snapshot */

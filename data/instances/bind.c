@@ -8,13 +8,19 @@ static struct box first_element(const struct box *box) {
     return element;
 }
 
-/* Attached memory is preferred; then an instance that is valid at the box's first element, which
- * needs the least copying; and then the largest, which is the likeliest to stay. */
+static bool is_dropped(const struct instance *instance) {
+    return instance->reclaim.idle_in && instance->reclaim.loss >= LOSS_EXPIRED;
+}
+
+/* Attached memory is preferred; then an instance that is not waiting to be freed; then one that is
+ * valid at the box's first element, which needs the least copying; and then the largest, which is
+ * the likeliest to stay. */
 static bool is_better(struct instance *instance, struct instance *best, const struct box *first) {
     if (!best) return true;
     const struct allocation *ours = instance->allocation;
     const struct allocation *theirs = best->allocation;
     if (ours->attached != theirs->attached) return ours->attached;
+    if (is_dropped(instance) != is_dropped(best)) return is_dropped(best);
     bool is_valid = instance_is_valid(instance, first);
     if (is_valid != instance_is_valid(best, first)) return is_valid;
     return ours->size != theirs->size ? ours->size > theirs->size : instance->serial < best->serial;
@@ -40,10 +46,10 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
 
 struct span store_bind(struct store *store, const struct box *box, enum place place) {
     struct span span = {store, store_find(store, box, place), *box, NULL};
-    if (!span.instance)
-        instances_create(&span, 1, place, &PLAIN_LAYOUT);
-    else if (place == PLACE_GPU)
-        budget_protect(store->memory, span.instance->allocation);
+    if (span.instance)
+        instance_note_binding(span.instance);
+    else
+        span.instance = instance_create_for(store, box, place);
     return span;
 }
 
@@ -76,13 +82,14 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
             best = instance;
     }
     if (!best) {
-        instances_create(spans, count, place, layout);
+        instances_create(spans, count, place, layout, &spans->box);
         return;
     }
-    struct allocation *allocation = best->allocation;
-    for (struct instance *member = allocation->members; member; member = member->next_member)
+    for (struct instance *member = best->allocation->members; member;
+         member = member->next_member) {
         spans[--count].instance = member; /* they are listed last first */
-    if (place == PLACE_GPU) budget_protect(spans->store->memory, allocation);
+        instance_note_binding(member);
+    }
 }
 
 /* Takes the spare list, since the work that is done with sources may need a list in turn. */
@@ -117,15 +124,13 @@ static void bring(const struct span *to, const struct source *source) {
     }
 }
 
-static void sources_protect(struct memory *memory, const source_list *parts) {
-    VEC_EACH(source, parts) {
-        if (source->instance && source->instance->place == PLACE_GPU)
-            budget_protect(memory, source->instance->allocation);
-    }
+static void sources_protect(const source_list *parts) {
+    VEC_EACH(source, parts)
+        if (source->instance) instance_protect(source->instance);
 }
 
 void sources_bring_to(struct instance *instance, const source_list *parts) {
-    sources_protect(instance->store->memory, parts);
+    sources_protect(parts);
     VEC_EACH(source, parts)
         bring(&(struct span){instance->store, instance, source->box, NULL}, source);
 }
@@ -142,13 +147,15 @@ void instance_save(struct instance *instance, enum place place) {
     struct store *store = instance->store;
     source_list sources = sources_take(store->memory);
     instance_sole_parts(instance, &sources);
-    sources_protect(store->memory, &sources);
+    sources_protect(&sources);
     struct instance *outer = store->leaving;
     store->leaving = instance;
+    store->memory->reclaim.busy++;
     VEC_EACH(source, &sources) {
         struct span kept = store_bind(store, &source->box, place);
         span_fetch(&kept);
     }
+    store->memory->reclaim.busy--;
     store->leaving = outer;
     sources_give_back(store->memory, &sources);
 }

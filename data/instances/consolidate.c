@@ -1,16 +1,10 @@
-/* Keeps a store's instances few. A new instance replaces the instances that it covers. Where
- * instances still pile up, as under a sliding window, those with no unique data are freed, and
- * the rest are merged. This runs only after a public call has ended, so that no span that the
- * call has bound becomes stale. */
+/* Tidies the stores that a call has changed. A new instance replaces the instances that it covers,
+ * wasteful instances are freed, and those of a store that keeps copying its data are merged. This
+ * runs only after a public call has ended, so that no span that the call has bound becomes stale.
+ */
 #include "data/instances/private.h"
 
-/* This many instances over one element, in one place, are thinned out. Halos alone can make four.
- */
-enum { CROWD = 6 };
-
-static bool may_go(const struct instance *instance) {
-    return !instance->allocation->attached && !instance->allocation->leased;
-}
+enum { MANY_INSTANCES = 256 };
 
 static void take_over(struct instance *successor, struct instance *old) {
     source_list parts = {0};
@@ -21,21 +15,19 @@ static void take_over(struct instance *successor, struct instance *old) {
     instance_retire(old);
 }
 
-/* Lists the instances that `fresh` covers, and some others that all share an element with it. */
-static void survey(struct store *store, const struct instance *fresh, instance_list *covered,
-                   instance_list *crowd) {
-    struct box shared = fresh->box;
-    store_instances(store, &fresh->box, &store->memory->instances);
-    VEC_EACH(each, &store->memory->instances) {
+/* The instances that `fresh` only overlaps may now have little that it lacks. */
+static void replace_older(struct store *store, struct instance *fresh) {
+    instance_list others = {0};
+    store_instances(store, &fresh->box, &others);
+    VEC_EACH(each, &others) {
         struct instance *other = *each;
-        if (other == fresh || other->place != fresh->place || !may_go(other)) continue;
-        if (fresh->plain && other->plain && box_contains(&fresh->box, &other->box)) {
-            VEC_PUSH(covered, other);
-        } else if (box_overlaps(&shared, &other->box)) {
-            shared = box_intersection(&shared, &other->box);
-            VEC_PUSH(crowd, other);
-        }
+        if (other == fresh || other->place != fresh->place || !instance_may_go(other)) continue;
+        if (fresh->plain && other->plain && box_contains(&fresh->box, &other->box))
+            take_over(fresh, other);
+        else if (store->directory)
+            instance_note_loss(other, &fresh->box, LOSS_MOVED);
     }
+    VEC_FREE(&others);
 }
 
 static bool is_needed(struct instance *instance) {
@@ -44,49 +36,39 @@ static bool is_needed(struct instance *instance) {
     return parts->count;
 }
 
-static void thin_out(struct store *store, const struct instance *fresh, instance_list *crowd) {
-    struct box hull = fresh->box;
-    size_t needed = 0;
-    VEC_EACH(other, crowd) {
-        if (is_needed(*other)) {
-            hull = box_hull(&hull, &(*other)->box);
-            crowd->at[needed++] = *other;
-        } else {
-            instance_retire(*other);
-        }
+/* Gives a store one instance for all its data in a place, if that data nearly fills its bounds, and
+ * it has been copied several times over or its instances' records outweigh it. Pieces then move
+ * within that instance for nothing. */
+static void merge_if_dense(struct store *store, enum place place) {
+    source_list *parts = &store->memory->spare_sources;
+    store_written_parts(store, &store->frame.box, place == PLACE_GPU, parts);
+    struct box hull = box_emptied(&store->frame.box);
+    double bytes = 0;
+    VEC_EACH(part, parts) {
+        if (part->instance->place != place) continue;
+        if (!part->instance->plain || !instance_may_go(part->instance)) return;
+        hull = box_empty(&hull) ? part->box : box_hull(&hull, &part->box);
+        bytes += store_bytes(store, &part->box);
     }
-    crowd->count = needed;
-    if (needed < CROWD) return;
+    double merged = store_bytes(store, &hull);
+    double records = (double)store->reclaim.count * INSTANCE_OVERHEAD;
+    bool has_many = store->reclaim.count >= MANY_INSTANCES && records >= merged;
+    if (box_empty(&hull) || bytes + records < merged * 3 / 4 ||
+        (store->reclaim.copied < 4 * merged && !has_many) || store_find(store, &hull, place) ||
+        !place_has_room(store->memory, place, merged))
+        return;
 
-    const struct box needed_hull = hull;
-    /* Leave room to grow. Otherwise a sliding window would copy the whole hull every few steps. */
-    EACH_DIM(d) {
-        int64_t extent = hull.hi[d] - hull.lo[d];
-        if (extent == fresh->box.hi[d] - fresh->box.lo[d]) continue;
-        hull.lo[d] -= extent / 4;
-        hull.hi[d] += extent / 4;
-    }
-    /* The store's bounds may include room for periodic margins. The hull extends into that room
-     * only if the instances that it replaces did. */
-    const struct frame *region = &store->info->frame;
-    bool within = store->frame.dims == region->dims && box_contains(&region->box, &needed_hull) &&
-                  box_contains(&store->frame.box, &region->box);
-    hull = box_intersection(&hull, within ? &region->box : &store->frame.box);
-    /* On the GPU the budget limits the instances anyway, and making room could evict the ones
-     * that are being merged. */
-    struct memory *memory = store->memory;
-    int64_t room = memory->gpu_budget - memory->gpu_in_use;
-    if (fresh->place == PLACE_GPU && !fits_on_gpu(store_bytes(store, &hull), 1, room)) return;
-    struct span merged = {store, NULL, hull, NULL};
-    instances_create(&merged, 1, fresh->place, &PLAIN_LAYOUT);
-    VEC_EACH(other, crowd)
-        take_over(merged.instance, *other);
+    struct span span = {store, NULL, hull, NULL};
+    instances_create(&span, 1, place, &PLAIN_LAYOUT, &hull);
+    span_fetch(&span);
+    replace_older(store, span.instance);
+    store->reclaim.copied = 0;
 }
 
 /* Whether the instance only staged data to or from instances of another layout, which now have
  * all of its valid data. */
 static bool was_only_staging(struct store *store, struct instance *instance) {
-    if (!instance->plain || instance->had_task || !may_go(instance)) return false;
+    if (!instance->plain || instance->had_task || !instance_may_go(instance)) return false;
     bool is_laid_out = false;
     store_instances(store, &instance->box, &store->memory->instances);
     VEC_EACH(other, &store->memory->instances)
@@ -94,33 +76,53 @@ static bool was_only_staging(struct store *store, struct instance *instance) {
     return is_laid_out && instance_valid_count(instance) && !is_needed(instance);
 }
 
-static void consolidate(struct store *store) {
-    instance_list covered = {0};
-    instance_list crowd = {0};
+/* An instance that is mostly received copies may soon be dropped. So it neither replaces the
+ * instances that hold the rank's own data, nor brings on a sweep, which would free those. */
+static void settle_fresh(struct store *store) {
     while (store->fresh.count) {
         struct instance *fresh = store->fresh.at[--store->fresh.count];
         if (!fresh) continue;
         fresh->fresh_at = 0;
         if (fresh->allocation->attached) continue; /* the program's memory replaces no instance */
-        if (was_only_staging(store, fresh)) {
+        fresh->reclaim.is_received = instance_is_mostly_received(fresh);
+        if (was_only_staging(store, fresh))
             instance_retire(fresh);
-            continue;
-        }
-        covered.count = crowd.count = 0;
-        survey(store, fresh, &covered, &crowd);
-        VEC_EACH(old, &covered)
-            take_over(fresh, *old);
-        if (crowd.count >= CROWD) thin_out(store, fresh, &crowd);
+        else if (fresh->reclaim.is_received)
+            store->reclaim.grown[fresh->place] -= fresh->reclaim.bytes;
+        else
+            replace_older(store, fresh);
     }
-    VEC_FREE(&covered);
-    VEC_FREE(&crowd);
+}
+
+/* Data that is being filled or discarded would soon leave holes in a merged instance. */
+static void sweep(struct store *store, enum place place) {
+    struct store_reclaim *reclaim = &store->reclaim;
+    if (!store->directory || !store_sweep(store, place)) return;
+    if (reclaim->filled_in <= reclaim->swept_in) merge_if_dense(store, place);
+    reclaim->swept_in = store->memory->reclaim.call;
+}
+
+/* Each step may make instances, which are settled in turn. Those are not freed in the same call. */
+static void consolidate(struct store *store) {
+    settle_fresh(store);
+    store_examine_suspects(store);
+    sweep(store, PLACE_HOST);
+    sweep(store, PLACE_GPU);
+    while (store->fresh.count || store->reclaim.suspects.count) {
+        settle_fresh(store);
+        store_examine_suspects(store);
+    }
     store->to_consolidate_at = 0;
 }
 
 void memory_consolidate(struct memory *memory) {
+    memory->reclaim.busy++;
     for (size_t i = 0; i < memory->to_consolidate.count; i++)
         if (memory->to_consolidate.at[i]) consolidate(memory->to_consolidate.at[i]);
     memory->to_consolidate.count = 0;
+    memory->reclaim.busy--;
+    memory->needs_consolidation = false;
+    reclaim_end_call(memory);
 }
 
 void memory_destroy(struct memory *memory) {
@@ -135,4 +137,6 @@ void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->spare_sources);
     VEC_FREE(&memory->parts);
     VEC_FREE(&memory->to_consolidate);
+    VEC_FREE(&memory->reclaim.awaited);
+    free(memory->reclaim.freed);
 }

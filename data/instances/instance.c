@@ -6,6 +6,9 @@
 
 enum { GPU_ALIGNMENT = 256 };
 
+/* No machine has this many bytes, and sums of sizes up to it do not overflow. */
+#define MOST_COUNTED (INT64_C(1) << 48)
+
 struct instance_node {
     struct node node;
     struct memory *memory;
@@ -63,9 +66,11 @@ static struct instance *add_member(struct allocation *allocation, struct store *
     return instance;
 }
 
-static void enrol(struct instance *instance, node_id allocator) {
+static void enrol(struct instance *instance, node_id allocator, const struct box *asked,
+                  int64_t bytes) {
     struct store *store = instance->store;
     store_add_instance(instance, allocator);
+    reclaim_enter(instance, asked, bytes);
     VEC_PUSH(&store->fresh, instance);
     instance->fresh_at = store->fresh.count;
     store_consolidate_later(store);
@@ -143,8 +148,8 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
     return 0;
 }
 
-void instances_create(struct span *spans, int count, enum place place,
-                      const struct layout *layout) {
+void instances_create(struct span *spans, int count, enum place place, const struct layout *layout,
+                      const struct box *asked) {
     struct memory *memory = spans->store->memory;
     struct allocation *allocation = NEW(struct allocation);
     allocation->place = place;
@@ -165,9 +170,11 @@ void instances_create(struct span *spans, int count, enum place place,
         spans[f].instance->siblings = siblings_key(spans, count);
     }
 
+    int64_t bytes = allocation->size > MOST_COUNTED ? MOST_COUNTED : (int64_t)allocation->size;
+    reclaim_make_room(spans->store, place, bytes);
     node_id allocator = allocate(memory, allocation, spans->store->info);
     for (int f = 0; f < count; f++)
-        enrol(spans[f].instance, allocator);
+        enrol(spans[f].instance, allocator, asked, bytes / count);
 }
 
 static bool run_free(struct node *node, struct queue *queue) {
@@ -204,6 +211,7 @@ node_id instance_retire(struct instance *instance) {
         link = &(*link)->next_member;
     *link = instance->next_member;
     if (instance->fresh_at) store->fresh.at[instance->fresh_at - 1] = NULL;
+    reclaim_leave(instance);
 
     enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
     if (allocation->may_pin)
@@ -242,7 +250,7 @@ struct instance *store_attach(struct store *store, const struct box *box,
         instance->shape.stride[d] = stride;
         stride *= rank == 0 && buffer->pitch ? buffer->pitch : box->hi[d] - box->lo[d];
     }
-    enrol(instance, 0);
+    enrol(instance, 0, box, 0);
     return instance;
 }
 

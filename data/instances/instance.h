@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/instances/dependences.h"
+#include "data/instances/reclaim.h"
 #include "data/instances/validity.h"
 #include "regions/regions.h"
 #include "scheduler/scheduler.h"
@@ -47,6 +48,7 @@ struct instance {
     struct instance *next_member;
     size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */
     struct dependences dependences;
+    struct instance_reclaim reclaim;
 
     /* These belong to validity.c. */
     int64_t valid_counts[2]; /* of elements that are constant, and of those that are not */
@@ -111,6 +113,8 @@ struct memory {
     bool may_join; /* points are being emitted, and no message; see use_prepare */
     struct use_pool uses;
     struct index_counts index_counts;
+    struct memory_reclaim reclaim;
+    bool needs_consolidation; /* at the end of the present call */
 
     entry_list found; /* scratch, like those that follow */
     struct cover covers[2];

@@ -175,6 +175,9 @@ void emit_fill(const struct span *to, struct element value) {
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
+    if (from->place == to->instance->place &&
+        to->instance->reclaim.made_in == to->store->memory->reclaim.call)
+        to->store->reclaim.copied += (double)span_size(to) + INSTANCE_OVERHEAD;
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
     struct span source = {to->store, from, to->box, NULL};
     if (to->store->memory->may_join) {

@@ -7,6 +7,25 @@ static inline bool elements_equal(struct element a, struct element b) {
     return !memcmp(a.bytes, b.bytes, sizeof a.bytes);
 }
 
+/* Roughly, the bytes of an instance's own records. An instance's weight includes them. */
+enum { INSTANCE_OVERHEAD = 1024 };
+
+static inline int64_t sources_volume(const source_list *parts) {
+    int64_t volume = 0;
+    VEC_EACH(part, parts)
+        volume += box_volume(&part->box);
+    return volume;
+}
+
+static inline bool instance_may_go(const struct instance *instance) {
+    return !instance->allocation->attached && !instance->allocation->leased;
+}
+
+/* Whether an instance that is not strictly needed can be made without evicting any. */
+static inline bool place_has_room(const struct memory *memory, enum place place, double bytes) {
+    return place == PLACE_HOST || fits_on_gpu(bytes, 1, memory->gpu_budget - memory->gpu_in_use);
+}
+
 /* ---- store.c ---- */
 
 /* Replaces the list's contents with the instances that overlap a box. */
@@ -35,14 +54,40 @@ struct digest siblings_key(const struct span *spans, int count);
 
 /* ---- instance.c ---- */
 
-/* Gives the spans new instances, in one allocation. */
-void instances_create(struct span *spans, int count, enum place place, const struct layout *layout);
+/* Gives the spans new instances, in one allocation. `asked` is their box without any slack. */
+void instances_create(struct span *spans, int count, enum place place, const struct layout *layout,
+                      const struct box *asked);
 
 /* Removes the instance from its store now, and frees it after its last user. Returns the node
  * that frees it. */
 node_id instance_retire(struct instance *instance);
 
 void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */
+
+/* ---- slack.c ---- */
+
+/* Makes a plain instance that covers the box, with room for it to move if it seems to be moving. */
+struct instance *instance_create_for(struct store *store, const struct box *box, enum place place);
+
+/* ---- reclaim.c ---- */
+
+void reclaim_make_room(struct store *store, enum place place, int64_t bytes); /* to allocate */
+void reclaim_enter(struct instance *instance, const struct box *asked, int64_t bytes);
+void reclaim_leave(struct instance *instance);
+
+/* Each keeps an instance from being freed during this call, and on the GPU from being evicted until
+ * the next memory_unprotect. The first is for the source of a copy. */
+void instance_protect(struct instance *instance);
+void instance_note_binding(struct instance *instance);
+void instance_end_idling(struct instance *instance);
+
+bool instance_is_mostly_received(const struct instance *instance); /* in the call that made it */
+void instance_note_loss(struct instance *instance, const struct box *box, enum loss loss);
+
+/* These are for the end of a call. store_sweep returns whether a sweep was due. */
+void store_examine_suspects(struct store *store);
+bool store_sweep(struct store *store, enum place place);
+void reclaim_end_call(struct memory *memory);
 
 /* ---- budget.c: for the GPU's allocations ---- */
 

@@ -27,6 +27,7 @@ void store_destroy(struct store *store) {
 
     if (store->to_consolidate_at) memory->to_consolidate.at[store->to_consolidate_at - 1] = NULL;
     VEC_FREE(&store->fresh);
+    VEC_FREE(&store->reclaim.suspects);
     free(store);
 }
 
@@ -54,7 +55,8 @@ int64_t store_reset(struct store *store) {
     box_index_find(&store->instances, &store->frame.box, found);
     int64_t bytes = 0;
     VEC_EACH(entry, found) {
-        const struct instance *instance = *entry;
+        struct instance *instance = *entry;
+        instance_end_idling(instance);
         if (instance != instance->allocation->members) continue; /* count an allocation once */
         bytes += (int64_t)instance->allocation->size;
         if (instance->place == PLACE_GPU) budget_evict_first(store->memory, instance->allocation);
@@ -83,6 +85,7 @@ void store_remove_instance(struct instance *instance) {
 
 void store_consolidate_later(struct store *store) {
     if (store->to_consolidate_at) return;
+    store->memory->needs_consolidation = true;
     VEC_PUSH(&store->memory->to_consolidate, store);
     store->to_consolidate_at = store->memory->to_consolidate.count;
 }

@@ -36,6 +36,8 @@ struct store {
     struct box_index instances;
     uint64_t version; /* new whenever an instance is made or retired; unique among all stores */
     struct validity validity;
+    struct directory *directory; /* of the field whose dense data this is; NULL in a buffer */
+    struct store_reclaim reclaim;
     struct instance *landing; /* the array of a read in progress; host spans within it bind to it */
     struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last consolidated */
@@ -148,7 +150,24 @@ void budget_protect(struct memory *memory, struct allocation *allocation);
 /* Frees a GPU instance, after copying to the host the data that only it has. */
 void instance_evict(struct instance *instance);
 
-/* Between the program's calls: frees instances that newer ones have made needless. */
+/* Some index lists of a store, whose elements are to be moved to or from a buffer, one list after
+ * another, with no instance that covers them all. Costs are in bytes of a plain copy. */
+struct pick {
+    struct store *store;
+    const struct index_list *const *lists;
+    size_t count;
+    enum place place; /* where it is done */
+};
+
+double pick_least_cost(const struct pick *pick);
+double pick_choose_place(struct pick *pick, bool puts, tsr_op op);   /* returns the cost there */
+double store_fetch_cost(struct store *store, const struct box *box); /* into one host instance */
+struct store *pick_buffer_create(const struct pick *pick);
+void pick_into(const struct pick *pick, struct store *buffer);
+void pick_put_back(const struct pick *pick, struct store *buffer, tsr_op op); /* or 0, to copy */
+
+/* Between the program's calls: frees instances that are no longer worth their memory. It may wait
+ * for earlier calls' nodes. */
 void memory_consolidate(struct memory *memory);
 void memory_destroy(struct memory *memory);
 

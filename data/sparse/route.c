@@ -22,6 +22,8 @@ static void route_free(void *object) {
     }
     VEC_FREE(&route->near);
     VEC_FREE(&route->far);
+    VEC_FREE(&route->hulls);
+    VEC_FREE(&route->far_lists);
     VEC_FREE(&route->packed_buffers);
     VEC_FREE(&route->near_spans);
     VEC_FREE(&route->far_spans);
@@ -124,6 +126,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                                   route->near.count,
                                   view.box,
                                   {.frame = view},
+                                  0,
                                   footprint->tiles.at[packed_buffer->first]};
         peer_buffer *out = &peer_buffers[segment.peer];
         peer_buffer_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)},
@@ -166,6 +169,7 @@ static void add_far(struct route *route, const struct frame *frame, int peer,
                                   route->far.count,
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs), NULL},
+                                  0,
                                   (int)in->at[at + 1]};
         runs_keep(route->memory, &segment.index_list.runs);
         if (peer != route->memory->rank) expand_to_indices(route->memory, &segment.index_list);
@@ -187,13 +191,15 @@ static void segments_sort(segment_list *segments, int (*compare)(const void *, c
 
 /* Gives the segments of one tile a common bounding box, since their own boxes overlap. They then
  * share an instance, and a node with many segments visits the instance's cells only once. */
-static void widen_to_hulls(segment_list *far, const struct frame *frame) {
+static void widen_to_hulls(struct route *route, const struct frame *frame) {
+    segment_list *far = &route->far;
     segments_sort(far, compare_starts);
     for (size_t first = 0, end = 0; first < far->count;) {
         struct box hull = far->at[first].box;
         while (end < far->count && far->at[end].tile == far->at[first].tile &&
                !is_wide_gap(frame, &hull, &far->at[end].box))
             hull = box_hull(&hull, &far->at[end++].box);
+        VEC_PUSH(&route->hulls, hull);
         while (first < end)
             far->at[first++].box = hull;
     }
@@ -229,9 +235,15 @@ static struct route *route_make(const struct shuffle *shuffle) {
         VEC_FREE(&peer_buffers[peer]);
     }
     peer_buffers_free(exchange, peer_buffers);
-    widen_to_hulls(&route->far, &sets->frame);
+    widen_to_hulls(route, &sets->frame);
     segments_sort(&route->near, shuffle->in_order ? compare_sources : compare_segments);
     segments_sort(&route->far, shuffle->in_order ? compare_sources : compare_segments);
+    int64_t position = 0;
+    VEC_EACH(segment, &route->far) {
+        segment->position = position;
+        position += segment->index_list.count;
+        VEC_PUSH(&route->far_lists, &segment->index_list);
+    }
     return route;
 }
 

@@ -11,7 +11,8 @@ struct segment {
     struct box box; /* the packed buffer's; on the owner, the hull of the tile's segments between
                        wide gaps */
     struct index_list index_list;
-    int source; /* the footprint's tile with which the packed buffer begins */
+    int64_t position; /* on the owner: how many elements the segments before it have */
+    int source;       /* the footprint's tile with which the packed buffer begins */
 };
 typedef VEC(struct segment) segment_list;
 typedef VEC(struct span) span_list;
@@ -20,8 +21,11 @@ struct route {
     struct memory *memory;
     /* Both lists are sorted by peer, tile and packed buffer; or by source, for an ordered
      * shuffle. */
-    segment_list near;                               /* in this rank's packed buffers */
-    segment_list far;                                /* in the tiles that this rank owns */
+    segment_list near; /* in this rank's packed buffers */
+    segment_list far;  /* in the tiles that this rank owns */
+    box_list hulls;    /* the boxes of `far`, each once */
+    VEC(const struct index_list *) far_lists;
+    double picking_cost;                             /* so far; see choose_pick */
     span_list packed_buffers, near_spans, far_spans; /* scratch */
 };
 

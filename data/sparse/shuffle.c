@@ -7,11 +7,39 @@ enum { MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
 struct pass {
     const struct shuffle *shuffle;
     struct route *route;
+    /* If the owner's elements are picked, they pass through this buffer; otherwise it is NULL. */
+    struct store *buffer;
+    struct pick pick;
+    struct span buffer_span;
 };
+
+/* Whether to pick the owner's elements from where they lie, or to fetch their bounds into host
+ * instances. Those make every later pass quick, so a route that keeps being used gets them once its
+ * picks have cost several times as much. */
+static bool choose_pick(struct pass *pass, bool gathers, tsr_op op) {
+    struct route *route = pass->route;
+    struct store *dense = pass->shuffle->dense;
+    pass->pick = (struct pick){dense, route->far_lists.at, route->far_lists.count, PLACE_HOST};
+    double bounds = 0;
+    VEC_EACH(hull, &route->hulls)
+        bounds += store_bytes(dense, hull);
+    if (bounds <= pick_least_cost(&pass->pick)) return false;
+
+    double fetching = 0;
+    VEC_EACH(hull, &route->hulls)
+        fetching += store_fetch_cost(dense, hull);
+    bool may_outdate_gpu = !gathers && dense->reclaim.was_last_on_gpu;
+    if (fetching == 0 && !may_outdate_gpu) return false;
+    double picking = pick_choose_place(&pass->pick, !gathers, op);
+    if (!gathers && pass->pick.place == PLACE_GPU) fetching += bounds; /* to upload them again */
+    bool picks = picking < fetching && route->picking_cost < 4 * fetching;
+    route->picking_cost = picks ? route->picking_cost + picking : 0;
+    return picks;
+}
 
 /* Binds each packed buffer once, since many segments refer to it. A gather overwrites the whole
  * buffer, so it does not fetch the old values. */
-static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
+static struct pass pass_begin(const struct shuffle *shuffle, bool gathers, tsr_op op) {
     struct route *route = route_for(shuffle);
     route->packed_buffers.count = 0;
     VEC_EACH(packed_buffer, shuffle->packed_buffers) {
@@ -20,12 +48,26 @@ static struct pass pass_begin(const struct shuffle *shuffle, bool gathers) {
         if (!gathers) span_fetch(&span);
         VEC_PUSH(&route->packed_buffers, span);
     }
-    return (struct pass){shuffle, route};
+    struct pass pass = {.shuffle = shuffle, .route = route};
+    if (!choose_pick(&pass, gathers, op)) return pass;
+    memory_unprotect(route->memory);
+    pass.buffer = pick_buffer_create(&pass.pick);
+    if (gathers) pick_into(&pass.pick, pass.buffer);
+    pass.buffer_span = store_bind(pass.buffer, &pass.buffer->frame.box, PLACE_HOST);
+    if (gathers) span_fetch(&pass.buffer_span);
+    return pass;
 }
 
 static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
                      bool near) {
     struct span span;
+    if (!near && pass->buffer) {
+        span = pass->buffer_span;
+        span.box.lo[0] = segment->position;
+        span.box.hi[0] = segment->position + segment->index_list.count;
+        VEC_PUSH(spans, span);
+        return;
+    }
     if (near) {
         span = pass->route->packed_buffers.at[segment->packed_buffer];
     } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
@@ -104,10 +146,11 @@ static bool gather_constant(const struct shuffle *shuffle) {
 
 void shuffle_gather(const struct shuffle *shuffle) {
     if (gather_constant(shuffle)) return;
-    struct pass pass = pass_begin(shuffle, true);
+    struct pass pass = pass_begin(shuffle, true, 0);
     post(&pass, &pass.route->far, false, STEP_SEND, 0);
     move_own(&pass, true, 0);
     post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
+    if (pass.buffer) store_destroy(pass.buffer);
 }
 
 static struct span span_of(const struct pass *pass, const struct segment *segment, bool near) {
@@ -128,7 +171,7 @@ static void fold_in_order(const struct pass *pass, tsr_op op) {
     VEC_EACH(far, &pass->route->far) {
         struct span sum = span_of(pass, far, false);
         if (far->peer != exchange->rank) {
-            exchange_spans(exchange, STEP_FOLD, far->peer, &sum, 1, op);
+            exchange_spans(exchange, op ? STEP_FOLD : STEP_RECEIVE, far->peer, &sum, 1, op);
             continue;
         }
         while (own->peer != exchange->rank)
@@ -138,13 +181,18 @@ static void fold_in_order(const struct pass *pass, tsr_op op) {
     }
 }
 
+/* Segments do not overlap in a pick's buffer, so they are only copied there, and folded from it. */
 void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
-    struct pass pass = pass_begin(shuffle, false);
+    struct pass pass = pass_begin(shuffle, false, op);
+    tsr_op on_arrival = pass.buffer ? 0 : op;
     if (shuffle->in_order) {
-        fold_in_order(&pass, op);
-        return;
+        fold_in_order(&pass, on_arrival);
+    } else {
+        post(&pass, &pass.route->near, true, STEP_SEND, 0);
+        move_own(&pass, false, on_arrival);
+        post(&pass, &pass.route->far, false, on_arrival ? STEP_FOLD : STEP_RECEIVE, on_arrival);
     }
-    post(&pass, &pass.route->near, true, STEP_SEND, 0);
-    move_own(&pass, false, op);
-    post(&pass, &pass.route->far, false, op ? STEP_FOLD : STEP_RECEIVE, op);
+    if (!pass.buffer) return;
+    pick_put_back(&pass.pick, pass.buffer, op);
+    store_destroy(pass.buffer);
 }

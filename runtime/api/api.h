@@ -86,9 +86,10 @@ tsr_status handle_begin_return(const void *object, tsr_site site, const char *wh
 
 /* Ends a call that may have made nodes, and returns its status. */
 static inline tsr_status api_end(tsr_runtime *rt) {
-    if (rt->data->memory.to_consolidate.count) {
-        memory_consolidate(&rt->data->memory);
-        root_pool_make_room(rt, 0);
+    if (rt->data->memory.needs_consolidation) {
+        bool has_changed = rt->data->memory.to_consolidate.count;
+        data_end_call(rt->data);
+        if (has_changed) root_pool_make_room(rt, 0);
     }
     graph_pace(rt->graph);
     return standing_error(rt)->status;

@@ -68,6 +68,26 @@ static tsr_status check_array(const struct host_call *call, const char *verb, ts
     return error.status;
 }
 
+/* Sets up an access to one field of the region, by one rank or by EVERY_RANK. */
+static void describe(struct host_call *call, tsr_region *region, int f, tsr_site site, int rank,
+                     tsr_privilege privilege) {
+    tsr_runtime *rt = region->handle.rt;
+    *call = (struct host_call){rt,
+                               region,
+                               site,
+                               distribution_moved(&region->distribution, rank),
+                               rank == EVERY_RANK || rank == rt->rank,
+                               .store = NULL};
+    call->requirement = (struct requirement){region->fields->at[f], &call->distribution,
+                                             .privilege = privilege, .packed = true};
+}
+
+static tsr_status check_writable(const tsr_region *region, tsr_site site) {
+    if (!region->sets || !region->sets->wrapped) return TSR_OK;
+    return REFUSE(region->handle.rt, site, "a periodic piece of region \"%s\" cannot be written",
+                  region->root->name);
+}
+
 static tsr_status begin(struct host_call *call, tsr_region *region, tsr_site site,
                         const tsr_list *ranks, tsr_privilege privilege) {
     tsr_status status = HANDLE_BEGIN(region, site, "region");
@@ -81,19 +101,9 @@ static tsr_status begin(struct host_call *call, tsr_region *region, tsr_site sit
         return REFUSE(rt, site,
                       "to read or write region \"%s\", .ranks names one rank, or none for all",
                       region->root->name);
-    if (privilege == TSR_PRIVILEGE_WRITE && region->sets && region->sets->wrapped)
-        return REFUSE(rt, site, "a periodic piece of region \"%s\" cannot be written",
-                      region->root->name);
-
-    int rank = ranks->count ? *(const int *)ranks->items : EVERY_RANK;
-    *call = (struct host_call){rt,
-                               region,
-                               site,
-                               distribution_moved(&region->distribution, rank),
-                               rank == EVERY_RANK || rank == rt->rank,
-                               .store = NULL};
-    call->requirement = (struct requirement){region->fields->at[0], &call->distribution,
-                                             .privilege = privilege, .packed = true};
+    if (privilege == TSR_PRIVILEGE_WRITE && (status = check_writable(region, site))) return status;
+    describe(call, region, 0, site, ranks->count ? *(const int *)ranks->items : EVERY_RANK,
+             privilege);
     return TSR_OK;
 }
 
@@ -141,6 +151,21 @@ static void broadcast(tsr_runtime *rt, void *data, size_t size) {
         exchange_bytes(&rt->data->exchange, STEP_SEND, child, data, size);
 }
 
+static void fill(struct host_call *call, const char *name, const void *value, enum loss loss) {
+    const tsr_region *region = call->region;
+    struct field *field = call->requirement.field;
+    bool by_all = call->distribution.rank == EVERY_RANK;
+    if (!region->sets) ghost_copies_cover(field, &region->box, loss);
+    if (!acquire(call, name)) return;
+    bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
+    struct element element = field_element(field, value);
+    if (region->sets)
+        store_fill(call->store, &call->box, element);
+    else
+        field_fill(field, &call->box, element, loss);
+    if (whole && by_all) field_note_fill(field, element);
+}
+
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
     struct host_call call;
@@ -154,13 +179,36 @@ tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     if (call.here) value_copy(value, &desc.value);
     if (might_differ(&call, &desc.value) && !call.rt->dry)
         broadcast(call.rt, value, desc.value.size);
-    if (acquire(&call, "tsr_region_fill")) {
-        bool whole = !region->sets && box_contains(&region->box, &region->root->frame.box);
-        struct element element = field_element(call.requirement.field, value);
-        store_fill(call.store, &call.box, element);
-        if (whole && !desc.ranks.count) field_note_fill(call.requirement.field, element);
-    }
+    fill(&call, "tsr_region_fill", value, LOSS_OVERWRITTEN);
     return api_end(call.rt);
+}
+
+tsr_status(tsr_region_discard)(tsr_region *region, tsr_site site) {
+    static const unsigned char zeros[TSR_MAX_ELEMENT];
+    tsr_status status = HANDLE_BEGIN(region, site, "region");
+    if (!status) status = fields_check_free(region, region->fields, site);
+    if (!status) status = check_writable(region, site);
+    if (status) return status;
+    call_log_use(region->handle.rt, "tsr_region_discard", TSR_TARGET(region), NULL, 0);
+    for (int f = 0; f < region->fields->count; f++) {
+        struct host_call call;
+        describe(&call, region, f, site, EVERY_RANK, TSR_PRIVILEGE_WRITE);
+        fill(&call, "tsr_region_discard", zeros, LOSS_DROPPED);
+    }
+    return api_end(region->handle.rt);
+}
+
+tsr_status(tsr_region_drop_copies)(tsr_region *region, tsr_site site) {
+    tsr_status status = HANDLE_BEGIN(region, site, "region");
+    if (!status) status = fields_check_free(region, region->fields, site);
+    if (status) return status;
+    call_log_use(region->handle.rt, "tsr_region_drop_copies", TSR_TARGET(region), NULL, 0);
+    struct box box = box_intersection(&region->box, &region->root->frame.box);
+    for (int f = 0; f < region->fields->count && !box_empty(&box); f++) {
+        ghost_copies_drop_unwritten(region->fields->at[f], &box);
+        copies_drop(region->fields->at[f], &box);
+    }
+    return api_end(region->handle.rt);
 }
 
 struct array_node {

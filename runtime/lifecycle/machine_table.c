@@ -3,6 +3,7 @@
 #include "runtime/lifecycle/lifecycle.h"
 
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* ---- The build and the settings that all ranks must share ---- */
@@ -101,7 +102,7 @@ struct machine_table {
 struct entry {
     struct shared_settings shared_settings;
     int host, workers, numa_node, gpu_arch;
-    int64_t gpu_memory, gpu_free, gpu_cap;
+    int64_t gpu_memory, gpu_free, gpu_cap, copy_budget;
     unsigned char uuid[16], fabric[20];
     bool has_ccl, shares_gpus, may_map, reports, explains, profiles;
 };
@@ -181,13 +182,14 @@ static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, cons
         int64_t seen = ((const struct entry *)parts[rank].data)->gpu_free;
         gpu->free = gpu->ranks++ ? min64(gpu->free, seen) : seen;
     }
-    rt->data->least_gpu_budget = INT64_MAX;
+    rt->data->least_gpu_budget = rt->data->copies.budget = INT64_MAX;
     for (int rank = 0; rank < rt->rank_count; rank++) {
         const struct entry *entry = parts[rank].data;
         int64_t budget = gpus[gpu_of[rank]].free / gpus[gpu_of[rank]].ranks / 10 * 9;
         if (entry->gpu_cap) budget = min64(entry->gpu_cap, entry->gpu_memory);
         if (rank == rt->rank) rt->data->memory.gpu_budget = budget;
         rt->data->least_gpu_budget = min64(rt->data->least_gpu_budget, budget);
+        rt->data->copies.budget = min64(rt->data->copies.budget, entry->copy_budget);
     }
     free(gpus);
 }
@@ -296,11 +298,23 @@ static void take_simulated(tsr_runtime *rt, const struct entry *common) {
     free(entries);
 }
 
+/* A dry run, or a host that does not say how much memory it has, sets no limit. */
+static int64_t copy_budget(const tsr_runtime *rt) {
+    if (rt->settings.copy_memory) return rt->settings.copy_memory;
+    if (rt->dry || rt->rank_count == 1) return INT64_MAX / 2;
+    int64_t share = (topology_spare_memory("") ?: INT64_MAX) / job_describe(rt->job)->local_count;
+    struct rlimit limit;
+    if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur < (rlim_t)share)
+        share = (int64_t)limit.rlim_cur;
+    return share / 2;
+}
+
 tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct error *error) {
     struct entry mine;
     memset(&mine, 0, sizeof mine);
     mine.host = job_describe(rt->job)->host;
     mine.workers = rt->workers;
+    mine.copy_budget = copy_budget(rt);
     mine.reports = rt->settings.stats != NULL;
     mine.profiles = rt->settings.profile != NULL;
     mine.explains = rt->settings.explain;

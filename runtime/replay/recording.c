@@ -15,6 +15,7 @@ static void recording_free(const struct repeated_launch *repeated, struct record
     }
     store_recording_free(&recording->stores);
     VEC_FREE(&recording->counts);
+    VEC_FREE(&recording->copy_events);
     free(recording->fields);
 }
 
@@ -115,6 +116,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
         if (!snapshot_take(&recording->fields[f].before, repeated->fields[f]))
             recording->stores.is_invalid = true;
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
+    iteration->first_copy_event = rt->data->copies.events.count;
     iteration->task_points = request->task->points;
 }
 
@@ -150,6 +152,7 @@ void iteration_end(struct iteration *iteration, const struct request *request) {
     }
     if (!(recording->is_complete = store_recording_stop(&recording->stores))) return;
     note_counts(recording, request->rt, &iteration->counters);
+    copies_save_events(request->rt->data, iteration->first_copy_event, &recording->copy_events);
     note_count(recording, &request->task->points, iteration->task_points);
     repeated->next_recording = (repeated->next_recording + 1) % RECORDINGS;
 }

@@ -30,6 +30,7 @@ struct recording {
         int64_t *counter;
         int64_t amount;
     }) counts;
+    copy_event_list copy_events;
 };
 
 /* A launch in a loop may meet a few different states, as when another launch comes between now
@@ -50,8 +51,9 @@ struct iteration {
     struct digest key; /* empty if it can never be replayed */
     struct repeated_launch *repeated;
     struct recording *recording; /* or NULL */
-    struct counters counters;    /* at its start */
-    int64_t task_points;         /* likewise */
+    size_t first_copy_event;
+    struct counters counters; /* at its start */
+    int64_t task_points;      /* likewise */
 };
 
 /* These go around the acquiring of data and the making of nodes, for a launch that was not

@@ -60,6 +60,7 @@ static void apply_to_fields(tsr_runtime *rt, struct repeated_launch *repeated,
             snapshot_put_back(&recording->fields[f].after, repeated->fields[f]);
     VEC_EACH(count, &recording->counts)
         *count->counter += count->amount;
+    if (recording->copy_events.count) copies_repeat_events(&recording->copy_events);
 }
 
 static void log_again(struct call_log *call_log, const tsr_launch_desc *desc,

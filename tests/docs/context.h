@@ -10,7 +10,7 @@ extern unsigned blocks;
 extern tsr_runtime *rt;
 extern tsr_call *call;
 extern tsr_mesh *mesh;
-extern tsr_region *a, *b, *c, *w, *y, *bias, *weights, *particles;
+extern tsr_region *a, *b, *c, *w, *y, *bias, *weights, *layers[], *particles;
 extern tsr_partition *blocks, *pieces, *tiles, *near[2], *own[2];
 extern tsr_task *stepper, *solve, *multiply;
 extern int n, k, count, now, steps, rank, local_rank;

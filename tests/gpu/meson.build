@@ -98,6 +98,8 @@ startup = executable('test-startup', 'startup.c',
   dependencies: [gpu_test_deps, job_dep])
 test('gpu-startup-stand-in', startup, env: stand_in_env, kwargs: on_stand_ins)
 
+test('api-growth-stand-in', test_growth, args: 'gpu', env: stand_in_env, kwargs: on_stand_ins)
+
 random_on_stand_ins = executable('random-programs-stand-in', random_sources, 'random_body.c',
   c_args: '-DWITH_CUDA',
   link_with: [random_model, fake_cuda],

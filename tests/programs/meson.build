@@ -31,6 +31,12 @@ test('api-gpu-memory',
   is_parallel: false, priority: -1,
   timeout: 180)
 
+test_growth = executable('test-growth', 'api/test_growth.c',
+  dependencies: [tessera_dep, job_dep, libdl])
+test('api-growth', test_growth, depends: tsr_launch, timeout: 120)
+test('api-growth-gpu', test_growth, args: 'gpu', depends: tsr_launch, suite: 'gpu',
+  is_parallel: false, priority: -1, timeout: 300)
+
 test('recording',
   executable('test-recording', 'test_recording.c', dependencies: [internals_dep, job_dep]),
   timeout: 60)

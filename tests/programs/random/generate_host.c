@@ -28,7 +28,12 @@ void add_any_host_call(struct generator *g) {
     struct use use = region_use(g, partition == NONE ? pick_region(g, 0) : add_piece(g, partition));
     keep_one_field(g, &use);
     bool periodic = use_piece(g->program, &use, 0)->periodic;
-    add_host_call(g, periodic ? CALL_READ : kinds[between(g, 0, 4)], use);
+    struct call *call = add_host_call(g, periodic ? CALL_READ : kinds[between(g, 0, 4)], use);
+    /* Some fills become discards, and some reads drop copies instead. */
+    if (!g->all_features || call->kind == CALL_WRITE || call->salt % 5 > 1) return;
+    call->kind = call->kind == CALL_FILL ? CALL_DISCARD : CALL_DROP_COPIES;
+    call->ranks_salt = 0;
+    call->delay = 0;
 }
 
 /* ---- Memory in place ---- */

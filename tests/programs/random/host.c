@@ -284,6 +284,9 @@ void host_call(struct runner *runner, const struct call *call) {
     tsr_list ranks =
         rank_list(runner, call->ranks_salt, use_piece_count(runner->program, &call->use), items);
     if (call->kind == CALL_FILL || call->kind == CALL_WRITE) write_region(runner, call, ranks);
+    if (call->kind == CALL_DISCARD) tsr_region_discard(use_target(runner, &call->use).region);
+    if (call->kind == CALL_DROP_COPIES)
+        tsr_region_drop_copies(use_target(runner, &call->use).region);
     if (call->kind == CALL_READ) start_read(runner, call, ranks);
     if (call->kind == CALL_ATTACH) attach(runner, call, ranks);
     if (call->kind == CALL_DETACH) tsr_detach(runner->host_buffers[call->handle]->attachment);

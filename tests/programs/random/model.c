@@ -51,6 +51,7 @@ static int64_t *writable_version(struct program *program, int call, const struct
 /* ---- Host calls ---- */
 
 int64_t host_value(const struct program *program, const struct call *call, int64_t index) {
+    if (call->kind == CALL_DISCARD) return 0;
     uint64_t noise = call->kind == CALL_FILL ? call->salt : noise_at(call->salt, index, 0);
     return fresh_value(use_type(program, &call->use, 0), call->use.index_limit, noise);
 }

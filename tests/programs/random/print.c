@@ -171,8 +171,9 @@ static void append_host_call(struct text *text, const struct program *program,
 
 struct text call_text(const struct program *program, int c, int rank_count) {
     static const char *const verbs[CALL_KINDS] = {
-        "",     "",      "",     "destroy r", "destroy p", "attach", "detach", "save",  "load",
-        "fill", "write", "read", "acquire",   "wait",      "copy",   "pack",   "launch"};
+        "",        "",     "",     "destroy r", "destroy p",      "attach", "detach",
+        "save",    "load", "fill", "discard",   "drop copies of", "write",  "read",
+        "acquire", "wait", "copy", "pack",      "launch"};
     const struct call *call = &program->calls[c];
     const struct launch *launch = &call->launch;
     struct text text = {""};

@@ -201,6 +201,8 @@ enum call_kind {
     CALL_SAVE,
     CALL_LOAD,
     CALL_FILL, /* loops repeat this kind and the later ones */
+    CALL_DISCARD,
+    CALL_DROP_COPIES,
     CALL_WRITE,
     CALL_READ,
     CALL_LEASE,

@@ -224,6 +224,10 @@ static void note_values(const struct program *program, const struct call *call) 
     note("a fill of a root", kind == CALL_FILL && !part);
     note("a fill of a part", kind == CALL_FILL && part);
     note("a fill of a sparse piece", kind == CALL_FILL && sparse);
+    note("a discard of a root", kind == CALL_DISCARD && !part);
+    note("a discard of a part", kind == CALL_DISCARD && part);
+    note("copies of a root dropped", kind == CALL_DROP_COPIES && !part);
+    note("copies of a part dropped", kind == CALL_DROP_COPIES && part);
     note("a write of a root", kind == CALL_WRITE && !part);
     note("a write of a part", kind == CALL_WRITE && part);
     note("a write of a sparse piece", kind == CALL_WRITE && sparse);

@@ -71,7 +71,7 @@ static bool may_attach(const struct generator *g, const struct use *use) {
 static int add_attach(struct generator *g, const struct use *use) {
     struct call *call = add_host_call(g, CALL_ATTACH, *use);
     bool has_homes = use->partition != NONE && g->program->partitions[use->partition].homes_salt;
-    if (!has_homes) call->ranks_salt = draw(g);
+    call->ranks_salt = has_homes ? 0 : draw(g); /* other ranks would move the homes */
     call->buffers.column_major = chance(g, 40);
     call->buffers.padding = chance(g, 50) ? between(g, 1, 3) : 0;
     int64_t bytes =

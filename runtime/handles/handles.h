@@ -161,10 +161,12 @@ struct variant {
     /* Which launches have had their read-only data sampled; see task_node_plan_sample. */
     struct table sample_counts;
     uint64_t sampled_keys[8]; /* a cache of those that need no more samples */
-    /* A point's latest running time, and its size in bytes. Workers update them occasionally. */
-    _Alignas(CACHE_LINE) _Atomic int64_t cost_ns;
-    _Atomic int64_t cost_bytes;
-    atomic_int steady_runs; /* since it last took far longer than expected */
+    /* A point's latest running time, for each power of two of its size in bytes, since a task may
+     * serve every level of a mesh. Workers update them occasionally. */
+    _Alignas(CACHE_LINE) struct cost {
+        atomic_int ns;          /* 0 until it has been measured */
+        atomic_int steady_runs; /* since it last took far longer than expected */
+    } costs[64];
 };
 
 static inline enum place variant_place(const struct variant *variant) {

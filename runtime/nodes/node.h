@@ -19,6 +19,10 @@ struct pacing {
     enum length length;
 };
 
+static inline struct cost *cost_of(struct variant *variant, int64_t point_bytes) {
+    return &variant->costs[63 - __builtin_clzll((uint64_t)point_bytes | 1)];
+}
+
 struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points);
 void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
 

@@ -47,6 +47,18 @@ typedef struct tsr_init_desc {
     void *communicator TSR_ZERO_;
     /* Use the GPU that is current on this thread, as after cudaSetDevice. There must be one. */
     bool adopt_gpu TSR_ZERO_;
+    /* A call that blocks asks this function every 20 ms, on its own thread, whether to give up. The
+     * function must not call the runtime. Launched work goes on. On one rank:
+     *  - A call that waits for work is refused with TSR_ERROR_INTERRUPTED, and may be made again.
+     * It writes no array afterwards, and its future, attachment or runtime stays as it was.
+     *  - A call that only waits for room in the window returns as if it had room.
+     * On several ranks, the job ends. */
+    bool (*interrupted)(void *user) TSR_ZERO_;
+    /* On one rank, a failed task only poisons what it writes, and a task that would read poison is
+     * skipped and does the same. A call that would give poisoned elements to the program or to a
+     * file is refused with TSR_ERROR_TASK and the first task's message. A write or a fill removes
+     * the poison. tsr_wait and tsr_finalize are refused once for failures that no call reported. */
+    bool isolate_failures TSR_ZERO_;
 } tsr_init_desc;
 
 /* Joins the job of tsr-launch, mpirun or srun; a program started alone is a job of one rank. Blocks
@@ -240,6 +252,10 @@ typedef struct tsr_task_desc {
      * It may look at the same things as `serves`. */
     uint64_t (*tuning_key)(tsr_call *call) TSR_ZERO_;
     void *user TSR_ZERO_; /* for tsr_call_user. It is this rank's own, and is never compared. */
+    /* If this is true, the task runs only on the runtime's own threads, however short it is. That
+     * is for a task which needs a lock that the program's thread may hold, such as Python's. It can
+     * be a child only of a task that is the same, or that has `.effects`. */
+    bool never_inline TSR_ZERO_;
 } tsr_task_desc;
 
 /* A task lives as long as the runtime, and the same arguments give the same handle. */

@@ -42,8 +42,9 @@ typedef enum tsr_status {
     TSR_ERROR_TASK = 5,     /* a task failed */
     TSR_ERROR_MEMORY = 6,
     TSR_ERROR_GPU = 7,
-    TSR_ERROR_SYSTEM = 8,    /* the network, the launcher or the operating system */
-    TSR_ERROR_DIVERGENCE = 9 /* the ranks do not make the same calls */
+    TSR_ERROR_SYSTEM = 8,      /* the network, the launcher or the operating system */
+    TSR_ERROR_DIVERGENCE = 9,  /* the ranks do not make the same calls */
+    TSR_ERROR_INTERRUPTED = 10 /* see `.interrupted` in tsr_init_desc */
 } tsr_status;
 
 /* The element types. On the host, the 16-bit floats are uint16_t and the 8-bit floats are uint8_t.

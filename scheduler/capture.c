@@ -157,7 +157,8 @@ static void earn(struct capturer *capturer, int amount) {
 }
 
 static bool issue_as_graph(struct capturer *capturer, struct slice slice, step_set *uncapturable) {
-    if (slice.count < 2 || *uncapturable) return false;
+    if (slice.count < 2 || *uncapturable || graph_is_troubled(capturer->dispatcher->graph))
+        return false;
     struct digest key = slice_key(&slice);
     struct captured *captured = cache_find(&capturer->graphs, key);
     if (!captured && is_due(capturer, key, slice.count))

@@ -19,6 +19,7 @@ struct graph *graph_open(const struct graph_setup *setup, struct error *error) {
     fp_env_get(&graph->fp_env);
     fp_env_freshen(&graph->fp_env);
     graph->failed = setup->dry;
+    graph->troubles = setup->dry;
     graph->ids.oldest = graph->ids.next = 1;
     graph->ring = NEW_ARRAY(struct slot, FIRST_RING);
     graph->ring_mask = FIRST_RING - 1;

@@ -143,6 +143,8 @@ struct graph {
     node_id last_brief;    /* and the last that was brief */
     node_id stuck;         /* a node that was the oldest, and did not end within a short wait */
     node_id last_long_task;
+    enum { INTERRUPT_OFF, INTERRUPT_ALLOWED, INTERRUPT_MADE } interrupt; /* of the present wait */
+    int64_t ask_at; /* when `is_interrupted` is next due */
     struct arena arena;
     node_id last_to_await_peers;
     node_list awaited_by_host; /* GPU nodes with a host successor, since last_to_await_peers */
@@ -161,7 +163,20 @@ struct graph {
     struct gpu_thread *gpu_thread;
     _Atomic(struct effects *) effects; /* started for the first node that needs it */
     atomic_bool failed;
+    atomic_int troubles; /* each failure counts as one */
 };
+
+/* Between these two, workers_help may return early, and always does once it has. The second returns
+ * whether the wait went uninterrupted. */
+static inline void interruptible_begin(struct graph *graph) {
+    graph->interrupt = INTERRUPT_ALLOWED;
+}
+
+static inline bool interruptible_end(struct graph *graph) {
+    bool is_whole = graph->interrupt != INTERRUPT_MADE;
+    graph->interrupt = INTERRUPT_OFF;
+    return is_whole;
+}
 
 static inline struct slot *slot_of(const struct graph *graph, node_id id) {
     return &graph->ring[id & graph->ring_mask];

@@ -100,7 +100,16 @@ void graph_fail(struct graph *graph, const struct error *error) {
     if (!graph_failed(graph) && diagnose_fault(&cause)) error = &cause;
     /* The callback comes first, so that a thread that sees the flag can find the cause. */
     graph->setup.on_failure(graph->setup.context, error);
+    graph_count_trouble(graph, 1); /* first, since another thread may see only the flag */
     atomic_store(&graph->failed, true);
+}
+
+void graph_count_trouble(struct graph *graph, int change) {
+    atomic_fetch_add(&graph->troubles, change);
+}
+
+bool graph_is_troubled(const struct graph *graph) {
+    return atomic_load_explicit(&graph->troubles, memory_order_acquire) != 0;
 }
 
 bool graph_is_capturing(void) {

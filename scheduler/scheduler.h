@@ -115,6 +115,9 @@ struct graph_setup {
     struct label *(*describe)(const struct node *node, struct record *record);
     /* Called with each failure, on any thread. */
     void (*on_failure)(void *context, const struct error *error);
+    /* Or NULL. It is asked regularly in waits that may be interrupted, and in all if there is a
+     * network. Only the first kind heeds the answer. */
+    bool (*is_interrupted)(void *context);
     node_fn *run_task; /* the function of those kernel nodes that may fault */
     /* Called when a kernel has faulted, with the reason in `error`. The kernel belongs to one of
      * these task nodes, which are in program order. It rewrites the error to name them. */
@@ -178,6 +181,11 @@ void node_finish(struct node *node);
 void graph_fail(struct graph *graph, const struct error *error);
 bool graph_failed(const struct graph *graph); /* nodes must then skip their work; always, if dry */
 
+/* A graph is troubled if it has failed, or while its count of troubles is not zero. Nodes must then
+ * look before they work, so none is issued in a command graph. */
+void graph_count_trouble(struct graph *graph, int change);
+bool graph_is_troubled(const struct graph *graph);
+
 /* Whether this thread is capturing a node. A failure then only keeps the node out of the capture.
  */
 bool graph_is_capturing(void);
@@ -220,4 +228,8 @@ void graph_each_thread(const struct graph *graph, void (*visit)(void *context, p
  * when every message that this rank owes for earlier calls is in the graph. */
 void graph_wait(struct graph *graph, node_id id);
 void graph_wait_all(struct graph *graph);
-void graph_pace(struct graph *graph); /* waits if the window is full */
+void graph_pace(struct graph *graph); /* waits if the window is full, and may be interrupted */
+
+/* These two may be interrupted, and then return false. */
+bool graph_try_wait(struct graph *graph, node_id id);
+bool graph_try_wait_all(struct graph *graph);

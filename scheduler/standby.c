@@ -75,6 +75,41 @@ void workers_note_program_active(struct workers *workers) {
         atomic_store_explicit(&workers->program_is_active, true, memory_order_relaxed);
 }
 
+/* A signal may go to any of the program's threads, and its handler may only set a flag. So a wait
+ * cannot count on being woken, and asks from time to time. */
+enum { ASK_EVERY_NS = 20000000, TASKS_A_CLOCK = 64 };
+
+static bool may_ask(const struct graph *graph) {
+    return graph->setup.is_interrupted && (graph->interrupt || graph->setup.network);
+}
+
+static bool is_interrupted(struct graph *graph) {
+    if (may_ask(graph) && graph->interrupt != INTERRUPT_MADE && clock_ns() >= graph->ask_at) {
+        if (graph->setup.is_interrupted(graph->setup.context) && graph->interrupt)
+            graph->interrupt = INTERRUPT_MADE;
+        graph->ask_at = clock_ns() + ASK_EVERY_NS;
+    }
+    return graph->interrupt == INTERRUPT_MADE;
+}
+
+/* Returns false if the node has not ended by the time that the next question is due. */
+static bool sleep_once(struct workers *workers, struct node *awaited) {
+    const struct graph *graph = awaited->graph;
+    bool has_deadline = may_ask(graph);
+    struct timespec deadline =
+        has_deadline ? clock_deadline(max64(graph->ask_at - clock_ns(), 0)) : (struct timespec){0};
+    pthread_mutex_lock(&workers->standby_lock);
+    workers->program_sleeps = true;
+    for (int code = 0; !code && !node_has_ended(awaited);)
+        code = has_deadline
+                   ? pthread_cond_clockwait(&workers->program_wakeup, &workers->standby_lock,
+                                            CLOCK_MONOTONIC, &deadline)
+                   : pthread_cond_wait(&workers->program_wakeup, &workers->standby_lock);
+    workers->program_sleeps = false;
+    pthread_mutex_unlock(&workers->standby_lock);
+    return node_has_ended(awaited);
+}
+
 /* Storing `awaited` and then reading the node pairs with closing it and then reading `awaited`. */
 static void sleep_until_ended(struct workers *workers, struct node *awaited) {
     atomic_store(&workers->awaited, awaited);
@@ -83,12 +118,8 @@ static void sleep_until_ended(struct workers *workers, struct node *awaited) {
     if (workers->network && atomic_load(&workers->standby) == STANDBY_ASLEEP)
         network_unattended(workers->network);
 
-    pthread_mutex_lock(&workers->standby_lock);
-    workers->program_sleeps = true;
-    while (!node_has_ended(awaited))
-        pthread_cond_wait(&workers->program_wakeup, &workers->standby_lock);
-    workers->program_sleeps = false;
-    pthread_mutex_unlock(&workers->standby_lock);
+    while (!sleep_once(workers, awaited) && !is_interrupted(awaited->graph)) {
+    }
     atomic_store(&workers->awaited, NULL);
 }
 
@@ -112,6 +143,8 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
     struct core *core_zero = workers->cores;
     struct node *node = NULL;
     struct spin spin = {0};
+    unsigned tasks = 0;
+    if (awaited->graph->interrupt == INTERRUPT_MADE) return;
     while (!node_has_ended(awaited)) {
         workers_note_program_active(workers);
         if (node && !node->brief) {
@@ -121,12 +154,14 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
         if (node || (node = core_take(core_zero, true))) {
             node = core_run(core_zero, node);
             spin = (struct spin){0};
+            if (++tasks % TASKS_A_CLOCK == 0 && is_interrupted(awaited->graph)) break;
         } else if (node_has_ended(enough)) {
             return;
         } else if (spin_limit != SPIN_THEN_SLEEP) {
             if (spin.turns == spin_limit || !core_spin(core_zero, &spin)) return;
         } else if (standby_needs_core(workers) || !core_spin(core_zero, &spin)) {
             sleep_until_ended(workers, awaited);
+            break;
         }
     }
     if (node) workers_push(workers, node);

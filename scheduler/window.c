@@ -85,8 +85,21 @@ void graph_wait_all(struct graph *graph) {
     if (!in_flight(graph)) return;
     STALL_SCOPE(graph, "wait");
     help_until_ended(graph, graph->ids.next - 1);
-    for (graph_retire(graph); in_flight(graph); graph_retire(graph))
+    for (graph_retire(graph); in_flight(graph) && graph->interrupt != INTERRUPT_MADE;
+         graph_retire(graph))
         help_until_ended(graph, graph->ids.oldest);
+}
+
+bool graph_try_wait(struct graph *graph, node_id id) {
+    interruptible_begin(graph);
+    graph_wait(graph, id);
+    return interruptible_end(graph);
+}
+
+bool graph_try_wait_all(struct graph *graph) {
+    interruptible_begin(graph);
+    graph_wait_all(graph);
+    return interruptible_end(graph);
 }
 
 /* Launching in bursts lets the other workers run undisturbed. A lone worker does better to launch
@@ -136,8 +149,10 @@ __attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {
         reduce_in_flight(graph, workers == 1 ? FEW_ALONE : workers * FEW_A_WORKER);
     if (!window_full(graph)) return;
     STALL_SCOPE(graph, "window");
-    for (graph_retire(graph); window_full(graph);)
+    interruptible_begin(graph);
+    for (graph_retire(graph); window_full(graph) && graph->interrupt != INTERRUPT_MADE;)
         make_room(graph, graph->ids.oldest + in_flight(graph) / 8, SPIN_THEN_SLEEP);
+    interruptible_end(graph);
 }
 
 /* A tiny task never enters the graph, so after one this costs only the test. */

@@ -1,5 +1,6 @@
 /* Opens and closes the context of data/. */
 #include "data/coherence/data.h"
+#include "data/instances/poison.h"
 
 enum { OVERLAPS_KEPT = 4096 };
 
@@ -67,4 +68,5 @@ void data_close(struct data *data) {
     agreement_close(&data->exchange);
     exchange_destroy(&data->exchange);
     memory_destroy(&data->memory);
+    poison_close(&data->memory);
 }

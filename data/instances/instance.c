@@ -1,4 +1,5 @@
 /* Making and freeing instances. */
+#include "data/instances/poison.h"
 #include "data/instances/private.h"
 
 #include <inttypes.h>
@@ -180,6 +181,7 @@ void instances_create(struct span *spans, int count, enum place place, const str
 static bool run_free(struct node *node, struct queue *queue) {
     struct instance_node *self = (struct instance_node *)node;
     struct allocation *allocation = self->allocation;
+    poison_set(self->memory, self->instance, &self->instance->box, NULL);
     free(self->instance);
     if (!allocation) return true;
 

@@ -46,6 +46,7 @@ struct instance {
     node_id used_whole_by;  /* 2 * the last node to use all of it (spans_use), + 1 for a write */
     struct store *store;
     struct instance *next_member;
+    _Atomic(struct cellmap *) poison; /* or NULL; see poison.h */
     size_t fresh_at; /* 1 more than its position among its store's fresh ones, or 0 */
     struct dependences dependences;
     struct instance_reclaim reclaim;
@@ -92,8 +93,9 @@ struct memory {
     struct recorder *recorder; /* or NULL */
     struct job *job;
     int rank;
-    const tsr_site *site; /* of the current public call */
-    bool dry;             /* instances are only counted, and have no memory */
+    const tsr_site *site;    /* of the current public call */
+    bool dry;                /* instances are only counted, and have no memory */
+    struct poisons *poisons; /* NULL unless failures are isolated; see poison.h */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
     uint64_t last_serial; /* see memory_new_serial */
     struct pages pages;

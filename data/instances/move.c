@@ -1,4 +1,5 @@
 /* The nodes that fill, copy, convert and fold elements within a rank. */
+#include "data/instances/poison.h"
 #include "data/instances/private.h"
 
 /* Smaller moves on the host take less time than handing them to a worker would. */
@@ -111,6 +112,8 @@ static bool run_move(struct node *node, struct queue *queue) {
         if (!graph_failed(node->graph) &&
             (pair->from.instance ? copy : fill)(self, pair, queue, &error))
             graph_fail(node->graph, &error);
+    for (size_t p = 0; self->memory->poisons && p < self->count; p++)
+        poison_move(self->memory, &self->pairs[p].to, &self->pairs[p].from, self->op);
     if (label) interval_end(label, interval);
     return true;
 }

@@ -1,6 +1,7 @@
 /* Moves a few runs of elements between a dense buffer and whichever instances hold them. The usual
  * way to reach a sparse piece is through one host instance of its bounds, which for a thousand rows
  * of a large table would be a copy of the table. */
+#include "data/instances/poison.h"
 #include "data/instances/private.h"
 
 /* What one run costs, as the bytes of a plain copy that would take as long. */
@@ -8,7 +9,7 @@ enum { RUN_ON_HOST = 256, RUN_IN_NEW_INSTANCE = 8 << 10, RUN_ON_GPU = 64 << 10 }
 enum { SAMPLED_RUNS = 16, LEAST_COST = 4 << 10, INLINE_PARTS = 64 };
 
 struct pick_part {
-    const struct instance *instance;
+    struct instance *instance;
     int64_t offset;           /* in that instance's allocation, in bytes */
     int64_t position, length; /* in the buffer, in elements */
 };
@@ -82,6 +83,20 @@ double store_fetch_cost(struct store *store, const struct box *box) {
 
 /* ---- The node ---- */
 
+static void move_poison(const struct pick_node *self, const struct pick_part *part) {
+    const tsr_view *shape = &part->instance->shape;
+    struct span in_buffer = {.instance = self->buffer,
+                             .box = {{part->position}, {part->position + part->length, 1, 1, 1}}};
+    struct span in_store = {.instance = part->instance, .box = part->instance->box};
+    int64_t rest = (part->offset - (int64_t)part->instance->offset) / shape->element_size;
+    for (int d = 0; d < shape->dims; rest %= shape->stride[d++]) {
+        in_store.box.lo[d] += rest / shape->stride[d];
+        in_store.box.hi[d] = in_store.box.lo[d] + (d == shape->dims - 1 ? part->length : 1);
+    }
+    poison_move_run(self->memory, self->puts ? &in_store : &in_buffer,
+                    self->puts ? &in_buffer : &in_store, !self->op);
+}
+
 static bool run_pick(struct node *node, struct queue *queue) {
     struct pick_node *self = (struct pick_node *)node;
     const struct mover mover = {self->memory, queue};
@@ -95,6 +110,7 @@ static bool run_pick(struct node *node, struct queue *queue) {
         in_buffer.view.hi[0] = in_store.view.hi[0] = part->length;
         move_sides(&mover, self->puts ? &in_store : &in_buffer, self->puts ? &in_buffer : &in_store,
                    self->op);
+        if (self->buffer->poison || part->instance->poison) move_poison(self, part);
     }
     VEC_FREE(&self->parts);
     return true;

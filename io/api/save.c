@@ -143,7 +143,7 @@ static tsr_status write_pieces(const struct file_call *request, struct save_args
     tsr_status status = file_call_share(request, &save_args->temp);
     if (status == TSR_OK)
         status = file_call_launch(request, task, TSR_PRIVILEGE_READ, TSR_VALUE(*save_args));
-    return status != TSR_OK ? status : (tsr_wait)(request->rt, request->desc.header.site);
+    return status != TSR_OK ? status : client_wait(request->rt, request->desc.header.site);
 }
 
 static tsr_status sync_hosts(const struct file_call *request,
@@ -182,6 +182,7 @@ static tsr_status save(struct file_call *request, tsr_status status) {
     struct error error;
     if (status == TSR_OK && plan_file(request, &plan, &error) != TSR_OK)
         status = file_call_refuse(request, &error);
+    if (status == TSR_OK) status = client_await_all(request->rt);
     if (status == TSR_OK) status = write_file(request, &plan);
     free(plan.header);
     file_call_end(request);

@@ -107,12 +107,12 @@ static tsr_status verify(struct restore *restore) {
 static tsr_status load(struct restore *restore) {
     const struct file_call *request = &restore->checkpoint.call;
     const tsr_restore_desc *desc = &restore->desc;
-    tsr_status status = read_manifest(restore);
+    tsr_status status = client_await_all(request->rt) ?: read_manifest(restore);
     if (status != TSR_OK || restore->file.missing) return status;
 
     status = verify(restore);
     if (status == TSR_OK) status = input_file_load(request, "tsr_restore");
-    if (status == TSR_OK) status = (tsr_wait)(request->rt, desc->header.site);
+    if (status == TSR_OK) status = client_wait(request->rt, desc->header.site);
     if (status != TSR_OK) return status;
     if (restore->state) memcpy(desc->state, restore->state, desc->state_size);
     if (desc->found) *desc->found = true;

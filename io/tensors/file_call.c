@@ -281,6 +281,9 @@ tsr_status file_call_launch(const struct file_call *request, tsr_task_desc task,
     tsr_runtime *rt = request->rt;
     tsr_site site = request->desc.header.site;
     task.header = (tsr_header){sizeof task, site};
+    VEC_EACH(target, &request->targets)
+        if (privilege == TSR_PRIVILEGE_READ && client_await_values(target->target))
+            return tsr_error(rt);
     int first = 0;
     VEC_EACH(target, &request->targets) {
         tsr_access access = {

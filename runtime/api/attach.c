@@ -1,5 +1,6 @@
 /* The program's buffers as instances. Attaching is a write by their ranks, and detaching a read. */
 #include "runtime/api/host.h"
+#include "runtime/api/waits.h"
 #include "runtime/launch/drawing.h"
 #include "runtime/launch/launch.h"
 
@@ -326,6 +327,9 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);
     rt->site = site;
+    status = client_await_all(rt);
+    if (!tsr_error(rt)) status = await_field(rt, attachment->field, &attachment->core);
+    if (status == TSR_ERROR_INTERRUPTED) return status;
     call_log_call(rt, "tsr_detach", attachment->root->name,
                   attachment->core.key.a + attachment->root->serial);
     end_some(rt, NULL, attachment, site);

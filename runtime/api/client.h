@@ -43,6 +43,16 @@ void client_note(tsr_runtime *rt, const char *verb, const char *path);
 tsr_status client_agree(tsr_runtime *rt, tsr_site site, const struct error *error,
                         struct digest digest, const char *mismatch);
 
+/* A call that will wait for launched work starts with the first, which is where it may be
+ * interrupted. The second is tsr_wait within another call: it is not interrupted, and reports no
+ * isolated failure. */
+tsr_status client_await_all(tsr_runtime *rt);
+tsr_status client_wait(tsr_runtime *rt, tsr_site site);
+
+/* If failures are isolated, waits for the target's values, and refuses the call if they are
+ * poisoned. */
+tsr_status client_await_values(tsr_target target);
+
 struct job *client_job(tsr_runtime *rt);
 struct network *client_network(tsr_runtime *rt); /* NULL with one rank */
 const struct settings *client_settings(tsr_runtime *rt);

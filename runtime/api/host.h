@@ -9,7 +9,9 @@ void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site);
 /* Detaches as tsr_detach would, from a region whose destruction an earlier error has prevented. */
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site);
 
-void lease_drop(void *site, void *object); /* it suits table_clear */
+/* These suit table_clear. */
+void lease_drop(void *site, void *object);
+void future_drop(void *unused, void *object);
 
 /* One field of dense pieces, on the ranks that the program names. */
 struct local_pieces {

@@ -2,6 +2,8 @@
  * may use the field during a lease, so no node has to wait for the release. */
 #include "runtime/api/host.h"
 
+#include "data/instances/poison.h"
+#include "runtime/api/waits.h"
 #include "runtime/check/sample.h"
 #include "runtime/launch/drawing.h"
 #include "runtime/launch/launch.h"
@@ -82,6 +84,21 @@ static void check_sample(const tsr_lease *lease, tsr_site end) {
     fail_at(lease->handle.rt, lease->site, &error);
 }
 
+/* Even pieces that are to be overwritten have been fetched if the wait may be interrupted. */
+static tsr_status await_pieces(const tsr_lease *lease, tsr_privilege privilege) {
+    tsr_runtime *rt = lease->handle.rt;
+    tsr_status status = await_node(rt, spans_mark(rt->graph, lease->spans, lease->points.count,
+                                                  privilege != TSR_PRIVILEGE_READ));
+    for (const struct span *span = lease->spans;
+         !status && span < lease->spans + lease->points.count; span++) {
+        if (privilege == TSR_PRIVILEGE_WRITE)
+            poison_set(&rt->data->memory, span->instance, &span->box, NULL);
+        status = refuse_if_poisoned(rt, lease->field->info->region_name,
+                                    poison_find(&rt->data->memory, span->instance, &span->box));
+    }
+    return status;
+}
+
 static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
     struct field *field = pieces->field;
     tsr_runtime *rt = pieces->region->handle.rt;
@@ -100,10 +117,12 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege) {
         lease->spans[at] = store_bind(field->store, &box, PLACE_HOST);
         lease->spans[at].instance->allocation->leased = true;
         if (rt->dry) lend_zeros(rt, lease->spans[at].instance->allocation);
-        if (privilege != TSR_PRIVILEGE_WRITE) span_fetch(&lease->spans[at]);
+        if (privilege != TSR_PRIVILEGE_WRITE || is_interruptible(rt)) span_fetch(&lease->spans[at]);
     }
-    graph_wait(rt->graph, spans_mark(rt->graph, lease->spans, lease->points.count,
-                                     privilege != TSR_PRIVILEGE_READ));
+    if (await_pieces(lease, privilege)) {
+        lease_drop(&rt->site, lease);
+        return NULL;
+    }
     if (privilege == TSR_PRIVILEGE_READ && !graph_failed(rt->graph)) take_sample(lease);
     field->state.leased = true;
     table_insert(&rt->api->leases, lease->entry, lease);
@@ -130,7 +149,7 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
         call_log_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
         uint64_t comparison = call_log_start_comparison(rt);
         lease = lend(&pieces, access.privilege);
-        if (lease->points.count) call_log_await(rt, comparison);
+        if (lease && lease->points.count) call_log_await(rt, comparison);
     }
     local_pieces_free(&pieces);
     return api_end(rt) ? NULL : handle_to_program(lease);

@@ -1,11 +1,14 @@
 /* The program's own fills, writes and reads. Each is an access by every rank, or by one that it
  * names. */
+#include "data/instances/poison.h"
 #include "runtime/api/host.h"
+#include "runtime/api/waits.h"
 #include "runtime/context/values.h"
 #include "runtime/launch/drawing.h"
 #include "runtime/launch/launch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { SMALL_REGION = 512 /* bytes */ };
 
@@ -13,6 +16,17 @@ enum { SMALL_REGION = 512 /* bytes */ };
 struct read_end {
     node_id node;
     uint64_t comparison;
+    struct staged_read *staged; /* or NULL */
+};
+
+/* A read that may be refused while its nodes are in flight goes here first. */
+struct staged_read {
+    void *array; /* the program's */
+    size_t size;
+    node_id probe;
+    const char *cause; /* of any poison */
+    char region[TSR_MAX_NAME + 1];
+    _Alignas(max_align_t) char data[];
 };
 
 struct tsr_future {
@@ -224,6 +238,7 @@ static bool run_write(struct node *node, struct queue *queue) {
     struct array_node *self = (struct array_node *)node;
     struct mover mover = {self->memory, &host_queue};
     if (!graph_failed(node->graph)) span_unpack(&mover, &self->span, self->data, 0);
+    poison_set(self->memory, self->span.instance, &self->span.box, NULL);
     if (self->is_copy) mover_release(&mover, self->data, span_size(&self->span));
     return true;
 }
@@ -310,8 +325,40 @@ static node_id emit_read(const struct host_call *call, const tsr_read_desc *desc
     return store_detach(call->store, call->store->landing, false);
 }
 
+static tsr_status emit_staged_read(const struct host_call *call, tsr_read_desc desc,
+                                   struct read_end *end) {
+    struct staged_read *staged = malloc(sizeof *staged + desc.size);
+    if (!staged)
+        return refuse(call->rt, call->site, TSR_ERROR_MEMORY,
+                      "there is no memory for a copy of %zu bytes of region \"%s\"", desc.size,
+                      call->region->root->name);
+    *staged = (struct staged_read){desc.data, desc.size, .cause = NULL};
+    snprintf(staged->region, sizeof staged->region, "%s", call->region->root->name);
+    staged->probe = poison_probe(call->store, &call->box, &staged->cause);
+    desc.data = staged->data;
+    end->node = emit_read(call, &desc, true);
+    end->staged = staged;
+    return TSR_OK;
+}
+
+/* A blocking read that may be refused waits for its values first. It then needs no copy, unless
+ * other work may keep the workers from moving them. */
+static tsr_status emit_any_read(const struct host_call *call, const tsr_read_desc *desc, bool here,
+                                bool blocks, struct read_end *end) {
+    tsr_runtime *rt = call->rt;
+    end->staged = NULL;
+    if (here && (is_interruptible(rt) || isolates_failures(rt))) {
+        tsr_status status = blocks ? await_values(rt, call->store, &call->box) : TSR_OK;
+        if (status) return status;
+        if (!blocks || (is_interruptible(rt) && !graph_catch_up(rt->graph)))
+            return emit_staged_read(call, *desc, end);
+    }
+    end->node = emit_read(call, desc, here);
+    return TSR_OK;
+}
+
 static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, const char *name,
-                             struct read_end *end) {
+                             bool blocks, struct read_end *end) {
     tsr_read_desc desc;
     struct host_call call;
     tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
@@ -325,27 +372,46 @@ static tsr_status start_read(tsr_region *region, const tsr_read_desc *given, con
     call_log_use(call.rt, name, TSR_TARGET(region), &desc.ranks, 0);
     uint64_t comparison = call_log_start_comparison(call.rt);
     end->comparison = call.here ? comparison : 0;
-    end->node = emit_read(&call, &desc, acquire(&call, name));
-    return TSR_OK;
+    return emit_any_read(&call, &desc, acquire(&call, name), blocks, end);
 }
 
-static void await_read(tsr_runtime *rt, struct read_end end) {
-    graph_wait(rt->graph, end.node);
-    call_log_await(rt, end.comparison);
+/* Returns false if it is interrupted. */
+static bool await_read(tsr_runtime *rt, struct read_end end) {
+    const struct staged_read *staged = end.staged;
+    if (!staged) {
+        graph_wait(rt->graph, end.node);
+        call_log_await(rt, end.comparison);
+        return true;
+    }
+    if (await_node(rt, staged->probe) || await_node(rt, end.node)) return false;
+    if (!refuse_if_poisoned(rt, staged->region, staged->cause) && !graph_failed(rt->graph))
+        memcpy(staged->array, staged->data, staged->size);
+    return true;
+}
+
+static tsr_status finish_read(tsr_runtime *rt, struct read_end end) {
+    if (await_read(rt, end))
+        free(end.staged);
+    else
+        graph_defer(rt->graph, free, end.staged);
+    return api_end(rt);
+}
+
+void future_drop(void *unused, void *object) {
+    (void)unused;
+    free(((tsr_future *)object)->end.staged);
+    free(object);
 }
 
 tsr_status(tsr_region_read)(tsr_region *region, const tsr_read_desc *desc) {
     struct read_end end;
-    tsr_status status = start_read(region, desc, "tsr_region_read", &end);
-    if (status) return status;
-    tsr_runtime *rt = runtime_of(region);
-    await_read(rt, end);
-    return api_end(rt);
+    tsr_status status = start_read(region, desc, "tsr_region_read", true, &end);
+    return status ?: finish_read(runtime_of(region), end);
 }
 
 tsr_future *(tsr_region_read_async)(tsr_region *region, const tsr_read_desc *desc) {
     struct read_end end;
-    if (start_read(region, desc, "tsr_region_read_async", &end)) return NULL;
+    if (start_read(region, desc, "tsr_region_read_async", false, &end)) return NULL;
     tsr_runtime *rt = runtime_of(region);
     tsr_future *future = HANDLE_CREATE(
         rt, tsr_future, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial), .end = end);
@@ -360,7 +426,8 @@ tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
     future = handle_if_live(future);
     tsr_runtime *rt = future->handle.rt;
     rt->site = site;
-    await_read(rt, future->end);
+    if (!await_read(rt, future->end)) return tsr_error(rt);
+    free(future->end.staged);
     table_remove(&rt->api->futures, future->entry);
     handle_destroy(&future->handle, site);
     return tsr_error(rt);
@@ -434,6 +501,6 @@ tsr_status(tsr_region_read_local)(tsr_region *region, const tsr_read_desc *given
     if (status || box_empty(&region->box)) return status;
     if (!field_is_replicated(field, &region->box)) return fail_local_read(&call);
     if (rt->rank_count == 1) requirement_resolve_pending(&call.requirement, HOST_CALL);
-    graph_wait(rt->graph, emit_read(&call, &desc, true));
-    return api_end(rt);
+    struct read_end end = {0};
+    return emit_any_read(&call, &desc, true, true, &end) ?: finish_read(rt, end);
 }

@@ -23,7 +23,7 @@ static void limit_backlog(struct graph *graph, struct backlog *backlog) {
     if (++backlog->calls < backlog->stride || next == backlog->newer_mark) return;
     /* Waiting for the newest first saves being woken for each of the others. */
     for (node_id id = backlog->older_mark; id > graph_oldest(graph); id--)
-        graph_wait(graph, id - 1);
+        if (!graph_try_wait(graph, id - 1)) return;
     if (backlog->older_mark) adapt_stride(backlog);
     backlog->older_mark = backlog->newer_mark;
     backlog->newer_mark = next;

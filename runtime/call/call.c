@@ -2,6 +2,8 @@
  * for, from what the node and its plan hold. */
 #include "runtime/call/call.h"
 
+#include "data/instances/poison.h"
+
 _Thread_local const struct choice *current_choice;
 
 enum { SCRATCH_ALIGNMENT = 256 };
@@ -302,15 +304,80 @@ tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *
     return call->failure ? TSR_ERROR_TASK : (tsr_status)inner.result;
 }
 
-void call_report_failure(tsr_call *call) {
+static void describe_failure(tsr_call *call) {
     const struct task_node *node = call->node;
     tsr_coords point = tsr_call_point(call);
     error_prefix(call->failure,
                  "task \"%s\" failed at point %s on rank %d: ", node->variant->task->name,
                  point.count ? coords_text(&point).text : "(0)", tsr_call_rank(call));
-    fail_at(runtime_of_node(node), node->site, call->failure);
+    error_locate(call->failure, node->site);
+}
+
+void call_report_failure(tsr_call *call) {
+    describe_failure(call);
+    graph_fail(runtime_of_call(call)->graph, call->failure);
     free(call->failure);
 }
+
+/* ---- Failures that are isolated ---- */
+
+/* The runtime's own tasks that work on files or on its records cannot be left undone. */
+static bool may_isolate(const struct task_node *node) {
+    const tsr_task *task = node->variant->task;
+    bool writes = false;
+    for (int o = 0; o < node->operand_count; o++)
+        writes |= node->operands[o].privilege != TSR_PRIVILEGE_READ;
+    return strncmp(task->name, "tsr_", strlen("tsr_")) != 0 || (writes && !task->effects);
+}
+
+/* The gaps in a sparse piece's view get no poison, since no later copy would remove it. */
+static void poison_outputs(const struct task_node *node, int at, const char *cause) {
+    struct memory *memory = &runtime_of_node(node)->data->memory;
+    const struct box *boxes = &node->boxes[(size_t)at * node->operand_count];
+    for (int o = 0; o < node->operand_count; o++) {
+        const struct operand *operand = &node->operands[o];
+        if (cause ? operand->privilege == TSR_PRIVILEGE_READ : !operand->overwrites) continue;
+        const run_list *runs = cause ? operand_sparse_runs(operand) : NULL;
+        for (size_t r = 0; r < (runs ? runs->count : 1); r++) {
+            struct box box = runs ? frame_run_box(&operand->info->frame, runs->at[r]) : boxes[o];
+            poison_set(memory, operand->instance, &box, cause);
+        }
+    }
+}
+
+bool call_passes_poison(const struct task_node *node, int at) {
+    tsr_runtime *rt = runtime_of_node(node);
+    const struct box *boxes = &node->boxes[(size_t)at * node->operand_count];
+    const char *cause = NULL;
+    for (int o = 0; !cause && o < node->operand_count; o++)
+        if (!node->operands[o].overwrites && !node->operands[o].op)
+            cause = poison_find(&rt->data->memory, node->operands[o].instance, &boxes[o]);
+    poison_outputs(node, at, cause);
+    if (!cause) return true;
+    if (!may_isolate(node)) {
+        struct error error;
+        error_format(&error, TSR_ERROR_TASK, "%s", cause);
+        graph_fail(rt->graph, &error);
+    }
+    if (node->variant->task->effects) poison_note_unreported(&rt->data->memory, cause);
+    return false;
+}
+
+__attribute__((cold)) static void end_failed_call(tsr_call *call) {
+    struct memory *memory = call->mover.memory;
+    if (!memory->poisons || !may_isolate(call->node) || graph_is_capturing() ||
+        graph_failed(memory->graph)) {
+        call_report_failure(call);
+        return;
+    }
+    describe_failure(call);
+    const char *cause = poison_intern(memory, call->failure->text);
+    free(call->failure);
+    poison_note_unreported(memory, cause);
+    poison_outputs(call->node, call->at, cause);
+}
+
+/* ---- Running points ---- */
 
 __attribute__((noinline)) static bool end_unusual_point(tsr_call *call, tsr_status status) {
     release_scratch(call);
@@ -352,6 +419,6 @@ int call_points(const struct task_node *node, struct queue *queue, int first, in
         free(call.scratch.at);
     }
     if (!call.failure) return call.at;
-    call_report_failure(&call);
-    return -1;
+    end_failed_call(&call);
+    return ~(call.at + 1);
 }

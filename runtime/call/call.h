@@ -29,6 +29,11 @@ struct operand {
     bool lacks_runs; /* it is a child's part of a packed or periodic piece */
 };
 
+/* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
+static inline const run_list *operand_sparse_runs(const struct operand *operand) {
+    return operand->packed || operand->is_periodic ? NULL : operand->runs;
+}
+
 struct task_node {
     struct node node;
     struct variant *variant;
@@ -121,7 +126,7 @@ static inline void call_adopt_failure(tsr_call *call, struct error *failure) {
 }
 
 /* Runs the points from `first` up to `end`: `walk` does, by calling call_until, and may stop early.
- * Returns the first point that has not been run, or -1 if one has failed. */
+ * Returns the first point that has not been run, or its complement if the one before has failed. */
 int call_points(const struct task_node *node, struct queue *queue, int first, int end,
                 void (*walk)(void *call));
 bool call_until(tsr_call *call, int end); /* false if a point fails */
@@ -129,6 +134,10 @@ void call_until_end(void *call);          /* the plain `walk` */
 
 /* Fails the job with the call's failure, which it frees. */
 void call_report_failure(tsr_call *call);
+
+/* For a point that is about to run in a troubled graph. Returns false if it would read poison, and
+ * so must be skipped. Either way, what it writes gets the poison that it should have. */
+bool call_passes_poison(const struct task_node *node, int at);
 
 /* Asks a function of the program's about the call. If it throws, that fails the call. */
 bool call_ask(tsr_call *call, bool (*question)(tsr_call *call));

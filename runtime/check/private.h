@@ -85,11 +85,6 @@ static inline struct box box_of_view(const tsr_view *view) {
     return box;
 }
 
-/* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
-static inline const run_list *operand_sparse_runs(const struct operand *operand) {
-    return operand->packed || operand->is_periodic ? NULL : operand->runs;
-}
-
 /* ---- buffers.c ---- */
 
 /* Fills in the operands, views and buffers, but for their memory. */

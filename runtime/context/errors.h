@@ -20,6 +20,7 @@ struct errors {
     bool is_inherited;   /* the failure is that this process is a fork of the runtime's own */
     bool has_told_child; /* that failure has been reported */
     void (*on_error)(void *user, tsr_status status, const char *message);
+    bool (*interrupted)(void *user);
     void *user;
 };
 

@@ -1,7 +1,9 @@
 /* Starting the runtime, waiting for it, and ending it. */
 #include "runtime/lifecycle/lifecycle.h"
 #include "base/openmp.h"
+#include "data/instances/poison.h"
 #include "runtime/api/host.h"
+#include "runtime/api/waits.h"
 #include "runtime/launch/drawing.h"
 #include "runtime/profile/profile.h"
 #include "runtime/report/stats.h"
@@ -38,6 +40,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .recorder = rt->recorder,
         .describe = profile_describe,
         .on_failure = runtime_fail,
+        .is_interrupted = rt->errors.interrupted ? runtime_is_interrupted : NULL,
         .run_task = task_node_run,
         .describe_fault = describe_kernel_fault,
         .context = rt,
@@ -69,7 +72,7 @@ static void open_layers(tsr_runtime *rt) {
 }
 
 static void close_layers(tsr_runtime *rt) {
-    table_clear(&rt->api->futures, table_free_value, NULL);
+    table_clear(&rt->api->futures, future_drop, NULL);
     VEC_FREE(&rt->api->attachments);
     tuning_close(rt);
     call_log_forget_regions(rt);
@@ -211,6 +214,7 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
     if (!given || API_BEGIN(rt, given, &desc) == TSR_OK) {
         struct error error;
         rt->errors.on_error = desc.on_error;
+        rt->errors.interrupted = desc.interrupted;
         rt->errors.user = desc.user;
         exhaustion_watch(rt);
         thread_enlarge_default_stack();
@@ -218,25 +222,16 @@ tsr_runtime *(tsr_init)(const tsr_init_desc *given) {
         openmp_find_defaults();
         if (start(rt, &desc, &error)) runtime_fail(rt, &error);
         openmp_rebind(binding);
+        if (!tsr_error(rt) && desc.isolate_failures && rt->rank_count == 1 && !rt->dry)
+            poison_enable(&rt->data->memory);
         if (!tsr_error(rt)) return rt;
     }
     stop(rt);
     return NULL;
 }
 
-static void wait_for_job(tsr_runtime *rt) {
-    graph_wait_all(rt->graph);
-    background_await(rt);
-    exchange_barrier(&rt->data->exchange);
-}
-
 tsr_status(tsr_wait)(tsr_runtime *rt, tsr_site site) {
-    tsr_status status = api_begin(rt, site);
-    if (status) return status;
-    call_log_call(rt, "tsr_wait", NULL, 0);
-    root_pool_note_wait(rt);
-    wait_for_job(rt);
-    return tsr_error(rt);
+    return api_begin(rt, site) ?: client_await_all(rt) ?: client_wait(rt, site) ?: refuse_if_unreported(rt);
 }
 
 tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
@@ -244,12 +239,14 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     if (!rt || current_call) return api_refused(rt, site);
     collectives_flush_or_drop(rt, site);
     rt->site = site;
+    if (client_await_all(rt) == TSR_ERROR_INTERRUPTED) return TSR_ERROR_INTERRUPTED;
     hold_standard_descriptors();
     call_log_call(rt, "tsr_finalize", NULL, 0);
     table_clear(&rt->api->leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);
     call_log_stop(rt->call_log);
+    refuse_if_unreported(rt);
 
     struct error error;
     if (drawing_close(rt->launches->drawing, &error)) refuse_with(rt, (tsr_site){0}, &error);

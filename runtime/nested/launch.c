@@ -42,6 +42,8 @@ static bool read_task(struct child_launch *launch, tsr_call *call, const tsr_chi
         return launch_refuse(launch, call, "with both .task and .function");
     if (launch->choice.variant->task->effects && !desc->function)
         return launch_refuse(launch, call, "which has .effects, and so cannot be a child");
+    if (launch->choice.variant->task->never_inline && !own->never_inline)
+        return launch_refuse(launch, call, "which has .never_inline, so its parent needs that too");
     if (launch->depth > TSR_MAX_DEPTH)
         return launch_refuse(launch, call, "more than %d generations deep", TSR_MAX_DEPTH);
     return true;

@@ -122,10 +122,6 @@ tsr_view view_within(const tsr_view *view, const struct box *box) {
     return inner;
 }
 
-static bool is_sparse(const struct operand *operand) {
-    return operand->runs && !operand->packed && !operand->is_periodic;
-}
-
 /* Starts a part as all of the parent's operand. */
 static struct part *add_part(struct child_launch *launch, const tsr_call *call, int index) {
     struct part *part = &launch->parts[launch->part_count++];
@@ -157,11 +153,11 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
     if (problem) return launch_refuse(launch, call, "with %s, for region \"%s\"", problem, region);
 
     if (part->is_cut || !box_contains(&part->box, &whole)) {
-        if (is_sparse(operand) || !view_is_strided(&part->view))
+        if (operand_sparse_runs(operand) || !view_is_strided(&part->view))
             return launch_refuse(launch, call,
                                  "on a part of a %s piece of region \"%s\", which can only be "
                                  "passed on whole",
-                                 is_sparse(operand) ? "sparse" : "tiled", region);
+                                 operand_sparse_runs(operand) ? "sparse" : "tiled", region);
         operand->lacks_runs |= operand->runs != NULL;
         operand->runs = NULL;
     }

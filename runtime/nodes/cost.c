@@ -43,7 +43,8 @@ struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points
     const tsr_runtime *rt = variant->task->handle.rt;
     struct cost *estimate = cost_of(variant, point_bytes);
     int64_t cost = atomic_load_explicit(&estimate->ns, memory_order_relaxed);
-    if (variant->task->effects || variant->info.processor != TSR_PROCESSOR_CPU || cost >= BRIEF_NS)
+    if (variant->task->never_inline || variant->info.processor != TSR_PROCESSOR_CPU ||
+        cost >= BRIEF_NS)
         return (struct pacing){1, LENGTH_LONG};
     if (!cost) return (struct pacing){untimed_batch(rt, point_bytes, points), LENGTH_LONG};
     if (is_tiny(rt, estimate, cost, points)) return (struct pacing){points, LENGTH_TINY};

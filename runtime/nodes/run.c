@@ -32,11 +32,29 @@ struct record task_node_record(const struct task_node *node, int first, int end)
                                (int64_t)((uint64_t)node->point_bytes * (uint64_t)(end - first))};
 }
 
+/* Runs the points from `first` on, in a graph that has failed or has poison. */
+__attribute__((cold)) static int run_warily(const struct task_node *node, struct queue *queue,
+                                            int first) {
+    const struct graph *graph = node->variant->task->handle.rt->graph;
+    for (int at = first; at < node->count && !graph_failed(graph); at++)
+        if (call_passes_poison(node, at)) call_points(node, queue, at, at + 1, call_until_end);
+    return node->count;
+}
+
+/* Poison elsewhere leaves a node to run as usual. */
+__attribute__((cold)) static bool is_in_trouble(const struct task_node *node,
+                                                const struct graph *graph) {
+    bool has_poison = false;
+    for (int o = 0; o < node->operand_count; o++)
+        has_poison |= node->operands[o].instance && node->operands[o].instance->poison;
+    return has_poison || graph_failed(graph);
+}
+
 static inline int run_timed(const struct task_node *node) {
     int64_t start = node->timed ? clock_ns() : 0;
     int done = call_points(node, &host_queue, 0, node->count,
                            node->divisible ? call_while_short : call_until_end);
-    if (done < 0) return node->count;
+    if (done < 0) return run_warily(node, &host_queue, ~done);
     if (node->timed || done < node->count)
         cost_note(node->variant, node->point_bytes, done,
                   node->timed ? clock_ns() - start : BRIEF_NS);
@@ -67,23 +85,30 @@ __attribute__((noinline)) static int run_sampled(const struct task_node *node) {
 }
 
 int task_node_run_here(const struct task_node *node, const struct graph *graph) {
-    if (graph_failed(graph)) return node->count;
+    if (graph_is_troubled(graph) && is_in_trouble(node, graph))
+        return run_warily(node, &host_queue, 0);
     return node->sampled ? run_sampled(node) : run_on_host(node);
 }
 
 static void run_on_gpu(const struct task_node *node, struct queue *queue) {
+    if (graph_is_troubled(node->node.graph) && is_in_trouble(node, node->node.graph)) {
+        run_warily(node, queue, 0);
+        return;
+    }
     struct sample sample;
     if (node->sampled) sample = sample_before_task(node, queue);
-    call_points(node, queue, 0, node->count, call_until_end);
+    int done = call_points(node, queue, 0, node->count, call_until_end);
+    if (done < 0) run_warily(node, queue, ~done);
     if (node->sampled) sample_after_task(&sample, node);
 }
 
-static bool run_point(const struct task_node *node, int at) {
-    if (!node->label) return call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
-    struct interval interval = interval_begin(node->label, task_node_record(node, at, at + 1));
-    bool went_well = call_points(node, &host_queue, at, at + 1, call_until_end) >= 0;
-    interval_end(node->label, interval);
-    return went_well;
+static void run_point(const struct task_node *node, int at) {
+    if (graph_is_troubled(node->node.graph) && !call_passes_poison(node, at)) return;
+    struct interval interval = node->label
+                                   ? interval_begin(node->label, task_node_record(node, at, at + 1))
+                                   : (struct interval){0};
+    call_points(node, &host_queue, at, at + 1, call_until_end);
+    if (node->label) interval_end(node->label, interval);
 }
 
 /* Runs points one at a time, alongside other workers. The caller is already counted in
@@ -97,7 +122,8 @@ static bool run_shared(struct task_node *node) {
             atomic_fetch_add(&node->sharers, 1);
             node_offer(&node->node);
         }
-        if (graph_failed(node->node.graph) || !run_point(node, at)) break;
+        if (graph_failed(node->node.graph)) break;
+        run_point(node, at);
     }
     return atomic_fetch_sub(&node->sharers, 1) == 1;
 }
@@ -106,7 +132,7 @@ bool task_node_run(struct node *header, struct queue *queue) {
     struct task_node *node = (struct task_node *)header;
     if (atomic_load_explicit(&node->sharers, memory_order_relaxed)) return run_shared(node);
     if (!queue_is_host(queue)) {
-        if (!graph_failed(header->graph)) run_on_gpu(node, queue);
+        run_on_gpu(node, queue);
         return true;
     }
     int done = task_node_run_here(node, header->graph);

@@ -63,6 +63,7 @@ tsr_status scan_run(struct scan *scan, tsr_target source, tsr_site site) {
         return REFUSE(rt, site,
                       "cannot make a partition from region \"%s\" in a dry run, which has no data",
                       target_region(source)->root->name);
+    if ((status = client_await_all(rt) ?: client_await_values(source))) return status;
     tsr_partition *blocks = NULL;
     if (source.region && !source.region->sets) {
         blocks = partition_evenly(source.region);

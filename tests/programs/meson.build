@@ -18,6 +18,11 @@ test_tuning = executable('test-tuning', 'api/test_tuning.c', dependencies: [tess
 test('api-tuning', test_tuning, depends: tsr_launch, timeout: 120)
 test('api-tuning-gpu', test_tuning, args: 'gpu', depends: tsr_launch, suite: 'gpu', timeout: 120)
 
+test('api-interactive',
+  executable('test-interactive', 'api/test_interactive.c', dependencies: [tessera_dep, job_dep, threads]),
+  depends: tsr_launch,
+  timeout: 120)
+
 test('api-nested',
   executable('test-nested', 'api/test_nested.c', dependencies: [tessera_dep, job_dep]),
   args: examples.allowed() ? [mergesort] : [],

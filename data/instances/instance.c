@@ -100,11 +100,13 @@ static void note_demand(struct memory *memory, size_t size, const struct field_i
     job_note_memory_request(memory->job, text);
 }
 
+/* Small arrays are aligned by hand. glibc's aligned_alloc frees a scrap on each side of an array,
+ * and those scraps then keep freed arrays from merging, so arrays that keep growing never fit. */
 static void host_allocate(struct memory *memory, struct allocation *allocation) {
     size_t size = allocation->size, alignment = allocation->alignment;
-    allocation->data = allocation->raw = size < MAPPED_FROM
-                                             ? aligned_alloc(alignment, round_up(size, alignment))
-                                             : pages_take(&memory->pages, size, alignment);
+    allocation->raw = size < MAPPED_FROM ? malloc(round_up(size, alignment) + alignment - 1)
+                                         : pages_take(&memory->pages, size, alignment);
+    allocation->data = (char *)round_up((uintptr_t)allocation->raw, alignment);
 }
 
 static bool run_gpu_allocate(struct node *node, struct queue *queue) {

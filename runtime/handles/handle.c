@@ -35,6 +35,9 @@ static void forget_oldest(struct objects *objects) {
     struct handle *oldest = objects->oldest_destroyed;
     objects->oldest_destroyed = oldest->next;
     objects->destroyed_count--;
+    /* The next one left the cache long ago, and is about to be reused. */
+    for (size_t at = 0; at < sizeof(tsr_partition); at += CACHE_LINE)
+        __builtin_prefetch((char *)oldest->next + at, 1);
     if (!objects->stale) {
         objects->stale = memory_zeroed(1, LARGEST_HANDLE);
         *objects->stale = (struct handle){oldest->rt, .destroyed = true};

@@ -5,7 +5,11 @@
 #include <stdio.h>
 
 size_t identifier_length(const char *text) {
-    return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    size_t length = 0;
+    for (char c; (c = text[length]) == '_' || (c >= '0' && c <= '9') ||
+                 ((c | 32) >= 'a' && (c | 32) <= 'z');)
+        length++;
+    return length;
 }
 
 static struct digest add_field_key(struct digest key, const char *name, size_t size,

@@ -42,6 +42,7 @@ void fast_paths_open(tsr_runtime *rt) {
 void fast_paths_close(tsr_runtime *rt) {
     cache_clear(&rt->replay->repeated_launches);
     free(rt->replay->launches_seen);
+    VEC_FREE(&rt->replay->prefetch_list.lines);
 }
 
 static struct repeated_launch *repeated_launch_new(const struct request *request,
@@ -107,6 +108,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
     recording->is_complete = false;
     recording->counts.count = 0;
     recording->pacing = pacing;
+    recording->listed_end = 0;
     recording->logged = request->logged;
     recording->roots_reused = rt->objects->roots_reused;
     if (!recording->fields)

@@ -18,19 +18,21 @@
 
 struct recording {
     bool is_complete;
-    struct store_recording stores;
     struct pacing pacing;
+    int listed_count;    /* its lines in the prefetch list */
+    uint64_t listed_end; /* where they end, counting those dropped; 0 if they are not listed */
     struct logged_launch logged;
     uint64_t roots_reused; /* the runtime's count, when `logged` and the nodes' names were right */
     struct field_change {
-        struct snapshot before, after;
         bool changes;
+        struct snapshot before, after;
     } * fields; /* NULL until it is first used */
     VEC(struct count {
         int64_t *counter;
         int64_t amount;
     }) counts;
     copy_event_list copy_events;
+    struct store_recording stores;
 };
 
 /* A launch in a loop may meet a few different states, as when another launch comes between now
@@ -40,10 +42,10 @@ enum { RECORDINGS = 4 };
 struct repeated_launch {
     struct launch_plan *plan;
     int field_count;
-    struct field **fields; /* they exist whenever a launch has this key */
-    struct recording recordings[RECORDINGS];
+    struct field **fields;   /* they exist whenever a launch has this key */
     int next_recording;      /* the next to be replaced */
     int skips_left, backoff; /* iterations to leave unrecorded, and the current back-off */
+    struct recording recordings[RECORDINGS];
 };
 
 /* What is known of a call between its failed replay and its end. */
@@ -61,3 +63,12 @@ struct iteration {
 void iteration_begin(struct iteration *iteration, const struct request *request,
                      struct launch_plan *plan, struct pacing pacing);
 void iteration_end(struct iteration *iteration, const struct request *request);
+
+/* ---- prefetch.c ---- */
+
+/* What fewer launches than this read stays in the processor's cache. */
+enum { PREFETCH_FROM_LAUNCHES = 256 };
+
+/* Called as a recording is about to be replayed. */
+void prefetch_next_replays(struct replay_state *replay, const tsr_launch_desc *desc,
+                           const struct iteration *iteration, struct recording *recording);

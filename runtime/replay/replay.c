@@ -98,6 +98,8 @@ static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
     struct recording *recording =
         repeated ? apply_recording(repeated, cost_pace_plan(desc->task, repeated->plan)) : NULL;
     if (!recording) return false;
+    if (rt->replay->repeated_launches.young.count >= PREFETCH_FROM_LAUNCHES)
+        prefetch_next_replays(rt->replay, desc, iteration, recording);
     if (recording->roots_reused != rt->objects->roots_reused) renew_regions(rt, desc, recording);
     if (rt->call_log) log_again(rt->call_log, desc, &recording->logged);
 

@@ -17,6 +17,11 @@ struct replay_state {
     struct cache repeated_launches; /* by the key of their recordings */
     uint64_t *launches_seen;        /* a Bloom filter of the keys of recent launches */
     int seen_count;
+    struct prefetch_list { /* see prefetch.c */
+        VEC(const void *) lines;
+        uint64_t dropped;      /* lines that came before those */
+        uintptr_t recent[256]; /* lines by their numbers */
+    } prefetch_list;
 };
 
 /* These come after launches_open, and before launches_close. */

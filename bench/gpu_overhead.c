@@ -75,7 +75,7 @@ static void start_driver(void) {
 
 static const struct row {
     const char *name;
-    bool is_ptx, has_new_args, has_new_views, is_loop;
+    bool is_ptx, has_new_args, has_new_views, has_new_regions, is_loop;
     int width;       /* of independent chains */
     int extra_every; /* on average */
     int64_t ns;
@@ -84,6 +84,11 @@ static const struct row {
     {"never repeats: PTX, random pieces", .is_ptx = true, .has_new_views = true, .width = 1},
     {"loop: stream variant", .is_loop = true, .width = 1},
     {"loop: PTX", .is_ptx = true, .is_loop = true, .width = 1},
+    {"loop: PTX, a new region on each step", .is_ptx = true, .has_new_regions = true,
+     .is_loop = true, .width = 1},
+    {"loop: PTX, 4 pieces", .is_ptx = true, .is_loop = true, .width = WIDTH},
+    {"loop: PTX, 4 pieces of a new region", .is_ptx = true, .has_new_regions = true,
+     .is_loop = true, .width = WIDTH},
     {"loop: PTX, new arguments", .is_ptx = true, .has_new_args = true, .is_loop = true, .width = 1},
     {"loop: an extra launch in 200", .is_loop = true, .width = 1, .extra_every = 200},
     {"loop: 4 chains", .is_loop = true, .width = WIDTH},
@@ -165,16 +170,20 @@ struct program {
     uint64_t random;
 };
 
+static void make_buffer(struct program *p, const struct row *row, int b) {
+    p->buffers[b] = tsr_region_create(p->rt, .dtype = TSR_I64, .shape = TSR_SHAPE(row->width));
+    if (row->width > 1)
+        p->chains[b] = tsr_partition_create(p->buffers[b], .blocks = TSR_SHAPE(row->width));
+}
+
 static struct program program_for(tsr_runtime *rt, const struct row *row) {
     struct program p = {.rt = rt, .random = 1};
     tsr_variant ptx = {.cuda = as_ptx, .code = TSR_CODE(.ptx = PTX, .block = TSR_SHAPE(1))};
     p.task = tsr_task_create(
         rt, .name = "work",
         .variants = TSR_VARIANTS(row->is_ptx ? ptx : (tsr_variant){.cuda = on_stream}));
-    for (int b = 0; b < 2; b++) {
-        p.buffers[b] = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(row->width));
-        p.chains[b] = tsr_partition_create(p.buffers[b], .blocks = TSR_SHAPE(row->width));
-    }
+    for (int b = 0; b < 2; b++)
+        make_buffer(&p, row, b);
     p.others = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(PIECES));
     p.pieces = tsr_partition_create(p.others, .blocks = TSR_SHAPE(PIECES));
     return p;
@@ -185,12 +194,28 @@ static int random_below(struct program *p, int limit) {
     return (int)(p->random >> 33) % limit;
 }
 
+/* The step counts its run in the first buffer. It is also given the second to write, which it
+ * destroys and makes anew. */
+static void take_step_on_new_region(struct program *p, const struct row *row, struct args args) {
+    tsr_region_destroy(p->buffers[1]);
+    make_buffer(p, row, 1);
+    if (row->width == 1)
+        tsr_launch(p->rt, .task = p->task, .args = TSR_VALUE(args),
+                   .access = TSR_ACCESS(TSR_READ_WRITE(p->buffers[0]), TSR_WRITE(p->buffers[1])));
+    else
+        tsr_index_launch(p->rt, .task = p->task, .args = TSR_VALUE(args),
+                         .access =
+                             TSR_ACCESS(TSR_READ_WRITE(p->chains[0]), TSR_WRITE(p->chains[1])));
+}
+
 /* Each step writes one of two buffers, and reads the other. */
 static void take_step(struct program *p, const struct row *row) {
     int to = (int)(p->steps++ % 2);
     bool is_extra = row->extra_every && !random_below(p, row->extra_every);
     struct args args = {row->ns, row->has_new_args || is_extra ? p->steps : 0};
-    if (row->has_new_views)
+    if (row->has_new_regions)
+        take_step_on_new_region(p, row, args);
+    else if (row->has_new_views)
         tsr_launch(p->rt, .task = p->task, .args = TSR_VALUE(args),
                    .access = TSR_ACCESS(
                        TSR_READ_WRITE(p->buffers[0]),
@@ -216,7 +241,7 @@ static double time_tasks(struct program *p, const struct row *row, int tasks) {
 static void check_counts(const struct program *p, const struct row *row) {
     int64_t counts[WIDTH];
     int64_t missing = p->tasks;
-    for (int b = 0; b < 2; b++) {
+    for (int b = 0; b < (row->has_new_regions ? 1 : 2); b++) {
         MUST(tsr_region_read(p->buffers[b], counts, (size_t)row->width * sizeof *counts));
         for (int c = 0; c < row->width; c++)
             missing -= counts[c];

@@ -135,8 +135,8 @@ TSR_API_ tsr_region *tsr_subregion(tsr_region *region, tsr_coords lo, tsr_coords
 #define tsr_subregion(region, ...) tsr_subregion(region, __VA_ARGS__, TSR_SITE)
 
 /* Frees the handle, and the partitions and subregions made from it. Launched work still runs, and
- * the memory is freed when that work has ended. A piece is freed with its partition, and cannot be
- * destroyed alone. The call blocks only to detach buffers. */
+ * the memory is freed, or passed to a new region, when that work has ended. A piece is freed with
+ * its partition, and cannot be destroyed alone. The call blocks only to detach buffers. */
 TSR_API_ tsr_status tsr_region_destroy(tsr_region *region, tsr_site site);
 #define tsr_region_destroy(region) tsr_region_destroy(region, TSR_SITE)
 

@@ -124,6 +124,12 @@ int64_t field_reset(struct field *field) {
     return bytes;
 }
 
+bool field_is_like_new(const struct field *field) {
+    const struct field_state fresh = {.is_zero = true};
+    return !memcmp(&field->state, &fresh, sizeof fresh) && field_is_resolved(field) &&
+           !field->received && !field->directory.layers.count && !field->directory.has_map;
+}
+
 void field_rename(struct field *field, const char *region_name) {
     struct field_info *old = field->info;
     if (!strcmp(old->region_name, region_name)) return;

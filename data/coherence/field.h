@@ -136,6 +136,9 @@ void field_destroy(struct field *field);
  * it keeps its instances and its spare reduction. Returns the bytes that those hold. */
 int64_t field_reset(struct field *field);
 
+/* On several ranks: whether a field is as field_create left it, apart from its instances. */
+bool field_is_like_new(const struct field *field);
+
 /* For a field that has just been reset. Earlier nodes keep the old `info`, and so the old name. */
 void field_rename(struct field *field, const char *region_name);
 

@@ -67,13 +67,15 @@ struct root {
     uint64_t storage;       /* the serial of the region that it was made for; private to the rank */
     uint64_t recording_key; /* stands for it in the keys of recordings */
     struct digest key;      /* of its fields and shape */
-    node_id first_node;     /* of the time since its region was made */
-    int64_t most_pieces;    /* of its region's partitions */
-    struct pooled {         /* while it is in the pool */
+    struct digest class_key; /* under which the pool keeps it; see root_for_cut */
+    node_id first_node;      /* of the time since its region was made */
+    int64_t most_pieces;     /* of its region's partitions */
+    struct pooled {          /* as of its last time in the pool */
         int64_t bytes;
         node_id last_task; /* the last long one that may use it */
         size_t busy_limit;
     } pooled;
+    struct lookup **lookups; /* those of its last region, for the next to take over; or NULL */
     struct frame frame;
     const struct field_set *all;
     struct table field_sets;
@@ -283,6 +285,10 @@ size_t identifier_length(const char *text); /* its leading letters, digits and u
 /* Takes a root from the pool, or else makes one. Either way it holds zeros. */
 struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
                          const tsr_field *fields, int count);
+/* Returns a root for the same region whose instances, if any, were made for this cut. If that is
+ * another one, this one goes back to the pool. A root that has been used already stays. */
+struct root *root_for_cut(tsr_runtime *rt, struct root *root, struct digest cut);
+void lookups_free(struct lookup **lookups, int count); /* or NULL */
 void root_destroy(struct root *root);
 void root_drop_ghost_copies(const struct root *root,
                             const struct sets *sets); /* as ghost_copies_drop */
@@ -313,6 +319,8 @@ void root_pool_note_wait(tsr_runtime *rt);
 
 tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *shape,
                           const tsr_field *fields, int count);
+/* Comes before the program makes a dense partition. It may change the region's root. */
+void region_expect_cut(tsr_region *region, const struct tiling *tiling);
 tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
                           int home);
 

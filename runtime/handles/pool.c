@@ -6,9 +6,10 @@
  * any writer follows readers. To the other ranks the root is exactly like a new one, so the pool is
  * private to the rank.
  *
- * Roots of the same fields and shape are a class. A class is kept only once the program has made a
- * region of it after destroying one, so shapes that never return take no room. A new region gets
- * the class's oldest root, which makes a loop's iterations use the same roots in the same places.
+ * Roots of the same fields and shape are a class, or on several ranks those that were also first
+ * cut in the same way. A class is kept only once the program has made a region of it after
+ * destroying one, so shapes that never return take no room. A new region gets the class's oldest
+ * root, which makes a loop's iterations use the same roots in the same places.
  *
  * Pooled and live memory together stay within the most that has been live, plus a margin. So the
  * pool shrinks as other data grows. The margin is small, and widens only when a root is missed that
@@ -192,9 +193,9 @@ static size_t busy_limit(const tsr_runtime *rt, const struct root *root, node_id
 
 void root_pool_give(tsr_runtime *rt, struct root *root) {
     struct root_pool *pool = &rt->objects->pool;
-    struct root_class *class = cache_find(&pool->classes, root->key);
+    struct root_class *class = cache_find(&pool->classes, root->class_key);
     if (!class && pool->is_enabled)
-        cache_insert(&pool->classes, root->key, NEW(struct root_class), 1);
+        cache_insert(&pool->classes, root->class_key, NEW(struct root_class), 1);
     pool->peak_live = max64(pool->peak_live, live_bytes(rt));
     if (!class || !class->repeats) {
         root_destroy(root);

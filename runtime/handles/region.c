@@ -1,5 +1,4 @@
 /* Regions and subregions. */
-#include "data/instances/lookup.h"
 #include "mapper/mapper.h"
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
@@ -13,12 +12,22 @@ tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *s
     region->distribution = distribution_of_box(&region->box, 0, rt->rank_count);
     region->root = root_create(rt, name, &(struct frame){shape->count, region->box}, fields, count);
     region->fields = region->root->all;
+    region->lookups = region->root->lookups;
+    region->root->lookups = NULL;
     /* A name is part of the structure only for those who see it in a plan. */
     bool name_matters = rt->explains || mapper_sees_regions(rt->mapper);
     region->key = name_matters ? digest_string(region->root->key, name) : region->root->key;
     region->entry = digest_add(DIGEST_EMPTY, region->root->serial);
     table_insert(&rt->objects->regions, region->entry, region);
     return region;
+}
+
+void region_expect_cut(tsr_region *region, const struct tiling *tiling) {
+    if (region->kind != REGION_WHOLE || region->parts.count || region->partitions.count ||
+        region->packing)
+        return;
+    region->root = root_for_cut(region->handle.rt, region->root, tiling->key);
+    region->fields = region->root->all;
 }
 
 tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,
@@ -78,10 +87,12 @@ void region_drop(void *site, void *object) {
     table_clear(&region->parts, region_drop, site);
     if (region->packing) root_drop_ghost_copies(region->root, region->packing);
     sets_release(region->packing);
-    for (int f = 0; region->lookups && f < region->fields->count; f++)
-        lookup_free(region->lookups[f]);
-    free((void *)region->lookups);
-    if (region->kind == REGION_WHOLE) root_pool_give(region->handle.rt, region->root);
+    if (region->kind == REGION_WHOLE) {
+        region->root->lookups = region->lookups;
+        root_pool_give(region->handle.rt, region->root);
+    } else {
+        lookups_free(region->lookups, region->fields->count);
+    }
     handle_destroy(&region->handle, *(tsr_site *)site);
 }
 

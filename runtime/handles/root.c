@@ -1,4 +1,5 @@
 /* What all handles to one region share: its fields, and the choices of them that handles carry. */
+#include "data/instances/lookup.h"
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
@@ -47,6 +48,20 @@ static struct root *root_new(tsr_runtime *rt, const char *name, const struct fra
     return root;
 }
 
+static void root_assign(tsr_runtime *rt, struct root *root, const char *name, uint64_t serial) {
+    for (int f = 0; f < root->all->count; f++)
+        field_rename(root->all->at[f], name);
+    rt->objects->roots_reused += root->storage != serial;
+    root->name = root->all->at[0]->info->region_name;
+    root->serial = serial;
+    root->first_node = node_current(rt->graph);
+    root->most_pieces = 1;
+    /* In a profile, recorded copies and messages carry the region's name. */
+    root->recording_key = rt->recorder
+                              ? digest_string(digest_add(DIGEST_EMPTY, root->storage), name).a
+                              : root->storage;
+}
+
 struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *frame,
                          const tsr_field *fields, int count) {
     struct digest key = digest_add(DIGEST_EMPTY, (uint64_t)frame->dims);
@@ -60,25 +75,53 @@ struct root *root_create(tsr_runtime *rt, const char *name, const struct frame *
 
     uint64_t serial = ++rt->objects->serial;
     struct root *root = root_pool_take(rt, key);
-    if (root) {
-        rt->objects->roots_reused++;
-        for (int f = 0; f < count; f++)
-            field_rename(root->all->at[f], name);
-    } else {
+    if (!root) {
         root_pool_make_room(rt, box_volume(&frame->box) * element_bytes / rt->rank_count);
         root = root_new(rt, name, frame, fields, count);
-        root->key = key;
+        root->class_key = root->key = key;
         root->storage = serial;
     }
-    root->name = root->all->at[0]->info->region_name;
-    root->serial = serial;
-    root->first_node = node_current(rt->graph);
-    root->most_pieces = 1;
-    /* In a profile, recorded copies and messages carry the region's name. */
-    root->recording_key = rt->recorder
-                              ? digest_string(digest_add(DIGEST_EMPTY, root->storage), name).a
-                              : root->storage;
+    root_assign(rt, root, name, serial);
     return root;
+}
+
+/* The model has been taken over, so its region's serial number is still free for `storage`. */
+static struct root *root_like(tsr_runtime *rt, const struct root *model, struct digest class_key) {
+    tsr_field fields[TSR_MAX_FIELDS];
+    for (int f = 0; f < model->all->count; f++) {
+        const struct field_info *info = model->all->at[f]->info;
+        fields[f] = (tsr_field){info->name, info->dtype, (size_t)info->size};
+    }
+    struct root *root = root_new(rt, model->name, &model->frame, fields, model->all->count);
+    root->key = model->key;
+    root->class_key = class_key;
+    root->storage = model->serial;
+    return root;
+}
+
+/* On several ranks, a root that held all of a replicated array would be many times too large for a
+ * sharded one, which may live long. Which of the two a region is shows only when it is cut. */
+struct root *root_for_cut(tsr_runtime *rt, struct root *root, struct digest cut) {
+    enum { LEAST_BYTES = 64 << 10 };
+    if (rt->rank_count == 1 || !digest_equal(root->class_key, root->key)) return root;
+    int64_t bytes = 0;
+    for (int f = 0; f < root->all->count; f++) {
+        if (!field_is_like_new(root->all->at[f])) return root;
+        bytes += box_volume(&root->frame.box) * root->all->at[f]->info->size;
+    }
+    if (bytes < LEAST_BYTES) return root;
+
+    struct digest class_key = digest_join(root->key, cut);
+    struct root *other = root_pool_take(rt, class_key);
+    if (!other && !root->pooled.bytes) {
+        root->class_key = class_key;
+        return root;
+    }
+    if (!other) other = root_like(rt, root, class_key);
+    root_assign(rt, other, root->name, root->serial);
+    other->caption = root->caption;
+    root_pool_give(rt, root);
+    return other;
 }
 
 void root_drop_ghost_copies(const struct root *root, const struct sets *sets) {
@@ -86,7 +129,14 @@ void root_drop_ghost_copies(const struct root *root, const struct sets *sets) {
         ghost_copies_drop(root->all->at[f], sets);
 }
 
+void lookups_free(struct lookup **lookups, int count) {
+    for (int f = 0; lookups && f < count; f++)
+        lookup_free(lookups[f]);
+    free((void *)lookups);
+}
+
 void root_destroy(struct root *root) {
+    lookups_free(root->lookups, root->all->count);
     for (int f = 0; f < root->all->count; f++)
         field_destroy(root->all->at[f]);
     table_clear(&root->field_sets, table_free_value, NULL);

@@ -340,6 +340,7 @@ tsr_partition *(tsr_partition_create)(tsr_region *region, const tsr_partition_de
     struct placement *homes = NULL;
     if (!find_homes(&making, &homes)) {
         if (homes) making.draft.homes = homes;
+        if (!making.draft.sets) region_expect_cut(region, &making.draft.tiling);
         call_log_partition(rt, "tsr_partition_create", region, &making.draft,
                            grid_digest(DIGEST_EMPTY, &desc->cyclic).a);
         partition = finish(&making);

@@ -94,6 +94,7 @@ tsr_partition *(tsr_shard)(tsr_region *region, tsr_mesh *mesh, const char *spec,
         draft.stride[sharding.axes[c]] = stride;
         stride *= sharding.cuts[c].blocks;
     }
+    region_expect_cut(region, &draft.tiling);
     call_log_partition(rt, "tsr_shard", region, &draft, entry.a);
     return handle_to_program(partition_create(region, &draft));
 }

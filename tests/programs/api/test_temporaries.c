@@ -122,6 +122,28 @@ static int gives_way(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+/* Rank 0 computes all of a temporary. A lasting region of its shape, which is sharded, comes
+ * next. */
+static int replicated_then_sharded(void) {
+    tsr_runtime *rt = tsr_init();
+    tsr_task *task = tsr_task_create(rt, .cpu = set_ones);
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"x", tsr_rank_count(rt)}));
+    for (int iteration = 0; iteration < 16; iteration++) {
+        tsr_region *whole = make(rt, iteration, MIB / 8);
+        if (iteration % 2)
+            tsr_launch(rt, .task = task, .ranks = TSR_RANKS(0),
+                       .access = TSR_ACCESS(TSR_WRITE(whole)));
+        else
+            tsr_index_launch(rt, .task = task, .replicated = true,
+                             .access = TSR_ACCESS(TSR_WRITE(tsr_shard(whole, mesh, "*"))));
+        tsr_region_destroy(whole);
+        tsr_index_launch(
+            rt, .task = task,
+            .access = TSR_ACCESS(TSR_WRITE(tsr_shard(make(rt, -iteration, MIB / 8), mesh, "x"))));
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static atomic_int arrived;
 
 static tsr_status meet_another(tsr_call *call) {
@@ -159,10 +181,14 @@ static int long_step(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {
-    SCENARIO(chain),     SCENARIO(fails_in_the_middle),    SCENARIO(changing_shapes),
-    SCENARIO(gives_way), SCENARIO(independent_iterations), SCENARIO(long_step),
-    {NULL, NULL}};
+static const struct scenario scenarios[] = {SCENARIO(chain),
+                                            SCENARIO(fails_in_the_middle),
+                                            SCENARIO(changing_shapes),
+                                            SCENARIO(gives_way),
+                                            SCENARIO(replicated_then_sharded),
+                                            SCENARIO(independent_iterations),
+                                            SCENARIO(long_step),
+                                            {NULL, NULL}};
 
 static void test_a_loop_of_new_regions_is_replayed(void **state) {
     (void)state;
@@ -205,6 +231,15 @@ static void test_unused_storage_outlasts_waits_and_gives_way(void **state) {
     job_result_free(&job);
 }
 
+static void test_a_shard_does_not_take_over_a_whole_array(void **state) {
+    (void)state;
+    struct job_result job =
+        JOB(4, .scenario = "replicated_then_sharded", .env = ARGS("TSR_WORKERS=1"));
+    assert_status(&job.run, 0);
+    assert_in_range(stats_count(stats_rank(job.stats, 0), "peak_memory"), 4 * MIB, 11 * MIB);
+    job_result_free(&job);
+}
+
 static void test_independent_iterations_run_side_by_side(void **state) {
     (void)state;
     struct job_result job =
@@ -229,6 +264,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_task_names_its_own_region),
         cmocka_unit_test(test_changing_shapes_take_little_memory),
         cmocka_unit_test(test_unused_storage_outlasts_waits_and_gives_way),
+        cmocka_unit_test(test_a_shard_does_not_take_over_a_whole_array),
         cmocka_unit_test(test_independent_iterations_run_side_by_side),
         cmocka_unit_test(test_a_long_step_is_replayed),
     };

@@ -25,6 +25,7 @@ struct counters {
     int64_t child_tasks;              /* points that tasks have launched */
     int64_t graph_hits, graph_misses; /* GPU operations that were replayed, and were not */
     int64_t graphs;
+    int64_t sized_bytes_sent; /* besides bytes_sent: the payload whose size tasks decide */
 };
 
 enum { COUNTED_BY_LAUNCHES = offsetof(struct counters, compilations) /* bytes */ };

@@ -22,6 +22,6 @@ const char *algorithm_name(tsr_algorithm algorithm) {
 }
 
 const char *privilege_name(tsr_privilege privilege) {
-    static const char *const names[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE"};
-    return names[(unsigned)privilege <= TSR_PRIVILEGE_REDUCE ? privilege : 0];
+    static const char *const names[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE", "APPEND"};
+    return names[(unsigned)privilege <= TSR_PRIVILEGE_APPEND ? privilege : 0];
 }

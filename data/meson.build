@@ -1,5 +1,6 @@
 subdir('explain')
 subdir('instances')
 subdir('transfers')
+subdir('ragged')
 subdir('sparse')
 subdir('coherence')

@@ -28,7 +28,7 @@ typedef struct tsr_projection {
 typedef struct tsr_access {
     tsr_target target;
     tsr_privilege privilege;
-    tsr_op op TSR_ZERO_;
+    tsr_op op TSR_ZERO_; /* of a REDUCE; for an APPEND it is 0, or 1 more than the reach */
     const tsr_projection *projection TSR_ZERO_;
     /* The view holds only the piece's elements, one after another, however far apart they lie. */
     bool packed TSR_ZERO_;

@@ -10,7 +10,8 @@
  *
  * A checkpoint is one safetensors file with checksums, in a directory that all ranks share. Each
  * item of `.tensors` is a region with fields of any types. A partition stands for all of its
- * region, and only says which rank moves what. An item with no name takes its region's. */
+ * region, and only says which rank moves what. An item with no name takes its region's. A ragged
+ * partition stands for its pieces, and makes a checkpoint block until their lengths are known. */
 #ifndef TSR_CHECKPOINT_H
 #define TSR_CHECKPOINT_H
 

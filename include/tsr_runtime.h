@@ -25,6 +25,7 @@
 #include "tsr_host.h"
 #include "tsr_nested.h"
 #include "tsr_partitions.h"
+#include "tsr_ragged.h"
 
 struct tsr_mapper;
 

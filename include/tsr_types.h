@@ -102,7 +102,8 @@ typedef enum tsr_privilege {
     TSR_PRIVILEGE_READ = 1,
     TSR_PRIVILEGE_WRITE = 2,
     TSR_PRIVILEGE_READ_WRITE = 3,
-    TSR_PRIVILEGE_REDUCE = 4
+    TSR_PRIVILEGE_REDUCE = 4,
+    TSR_PRIVILEGE_APPEND = 5 /* see tsr_ragged.h; mappers see it as a REDUCE */
 } tsr_privilege;
 
 /* A shape or a point: TSR_SHAPE(4, 3), TSR_POINT(0, 2). */

@@ -1,9 +1,10 @@
 /* The context of data/: all that this rank keeps about regions' elements, across fields.
  *
- * data/ has five folders, and each uses only those before it:
+ * data/ has six folders, and each uses only those before it:
  *   explain/    the record of transfers that TSR_EXPLAIN prints
  *   instances/  this rank's copies of a field, in host and GPU memory
  *   transfers/  the messages and collectives that carry elements between ranks
+ *   ragged/     pieces whose lengths tasks decide
  *   sparse/     pieces that are lists of indices, and how their elements are gathered
  *   coherence/  what an access must fetch, add up or write back
  * None of them knows of tasks, handles or the runtime. */

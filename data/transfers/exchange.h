@@ -156,6 +156,17 @@ void exchange_box(struct exchange *exchange, const struct transfer *transfer,
 void exchange_spans(struct exchange *exchange, enum step_action action, int peer,
                     const struct span *spans, size_t count, tsr_op op);
 
+/* The bytes of a message whose size is not known until it is sent. They are from mover_allocate. */
+struct sized_buffer {
+    char *data;
+    size_t size;
+};
+
+/* Posts such a message on the host, after another node. A send reads the buffer when it runs, and a
+ * receive allocates it. The caller frees it once the node that is returned has ended. */
+node_id exchange_sized(struct exchange *exchange, enum step_action action, int peer,
+                       struct sized_buffer *buffer, const char *region_name, node_id after);
+
 /* Records for one peer in an all-to-all of the runtime's own, which sets up sparse pieces. */
 typedef VEC(int64_t) peer_buffer;
 peer_buffer *peer_buffers_new(const struct exchange *exchange); /* an empty one for each rank */

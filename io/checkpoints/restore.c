@@ -4,6 +4,7 @@
 #include "io/checkpoints/checkpoint.h"
 #include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/checksum.h"
+#include "io/checkpoints/ragged_items.h"
 #include "io/checkpoints/verify.h"
 
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 struct restore {
     tsr_restore_desc desc;
     struct checkpoint_call checkpoint;
+    struct ragged_items ragged;
     struct input_file file;
     struct manifest manifest;
     void *state; /* a private copy, until the restore succeeds */
@@ -112,6 +114,7 @@ static tsr_status load(struct restore *restore) {
 
     status = verify(restore);
     if (status == TSR_OK) status = input_file_load(request, "tsr_restore");
+    if (status == TSR_OK) status = ragged_items_put_back(&restore->ragged);
     if (status == TSR_OK) status = client_wait(request->rt, desc->header.site);
     if (status != TSR_OK) return status;
     if (restore->state) memcpy(desc->state, restore->state, desc->state_size);
@@ -127,7 +130,13 @@ tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
     struct restore restore = {.file.fd = -1};
     const tsr_restore_desc *desc = &restore.desc;
     tsr_status status = API_BEGIN(rt, given, &restore.desc);
-    if (status != TSR_OK) return status;
+    bool missing = false;
+    if (status == TSR_OK)
+        status = ragged_items_for_restore(&restore.ragged, rt, &restore.desc, &missing);
+    if (status != TSR_OK || missing) {
+        ragged_items_free(&restore.ragged);
+        return status;
+    }
 
     status =
         checkpoint_call_begin(&restore.checkpoint, "restore", rt,
@@ -145,5 +154,6 @@ tsr_status(tsr_restore)(tsr_runtime *rt, const tsr_restore_desc *given) {
     manifest_free(&restore.manifest);
     input_file_close(&restore.file);
     checkpoint_call_end(&restore.checkpoint);
+    ragged_items_free(&restore.ragged);
     return status;
 }

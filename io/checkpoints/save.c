@@ -4,6 +4,7 @@
 #include "io/checkpoints/checkpoint.h"
 #include "io/checkpoints/checkpoint_call.h"
 #include "io/checkpoints/manifest.h"
+#include "io/checkpoints/ragged_items.h"
 #include "io/checkpoints/writer.h"
 #include "runtime/context/values.h"
 
@@ -131,16 +132,13 @@ static tsr_status start_writer(struct checkpoint_writer *writer, const struct fi
     return status;
 }
 
-tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
-    tsr_checkpoint_desc desc;
-    tsr_status status = API_BEGIN(rt, given, &desc);
-    if (status != TSR_OK) return status;
-
+static tsr_status save_regions(tsr_runtime *rt, tsr_checkpoint_desc desc) {
     struct checkpoint_call checkpoint;
     struct checkpoint_writer *writer = writer_new();
-    status = checkpoint_call_begin(&checkpoint, "save", rt,
-                                   (tsr_file_desc){desc.header, desc.path, .tensors = desc.tensors,
-                                                   .metadata = desc.metadata});
+    tsr_status status =
+        checkpoint_call_begin(&checkpoint, "save", rt,
+                              (tsr_file_desc){desc.header, desc.path, .tensors = desc.tensors,
+                                              .metadata = desc.metadata});
     if (status == TSR_OK) status = plan(writer, &checkpoint.call, desc.state);
     if (status == TSR_OK) status = compare_states(&checkpoint.call, desc.state);
     if (status == TSR_OK)
@@ -151,6 +149,16 @@ tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
         writer_free(writer);
     else if (status != TSR_OK)
         background_await(rt);
+    return status;
+}
+
+tsr_status(tsr_checkpoint)(tsr_runtime *rt, const tsr_checkpoint_desc *given) {
+    tsr_checkpoint_desc desc;
+    struct ragged_items ragged = {0};
+    tsr_status status = API_BEGIN(rt, given, &desc);
+    if (status == TSR_OK) status = ragged_items_for_save(&ragged, &desc);
+    if (status == TSR_OK) status = save_regions(rt, desc);
+    ragged_items_free(&ragged);
     return status;
 }
 

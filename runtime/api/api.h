@@ -78,6 +78,15 @@ static inline void collectives_flush_or_drop(tsr_runtime *rt, tsr_site site) {
     handle_begin((variable) = handle_from_program(variable), site, what)
 tsr_status handle_begin(const void *object, tsr_site site, const char *what);
 
+/* Likewise for the few calls that take a ragged partition, or a piece of one. */
+#define HANDLE_BEGIN_EVEN_RAGGED(variable, site, what)                                             \
+    handle_begin_even_ragged((variable) = handle_from_program(variable), site, what)
+static inline tsr_status handle_begin_even_ragged(const void *object, tsr_site site,
+                                                  const char *what) {
+    tsr_runtime *rt = runtime_of(object);
+    return handle_usable(rt, object) ? api_begin(rt, site) : handle_begin(object, site, what);
+}
+
 /* Likewise for a call that gives memory back to the program, which goes ahead even if an error
  * stands: the program may free that memory next, without looking. */
 #define HANDLE_BEGIN_RETURN(variable, site, what)                                                  \

@@ -106,7 +106,7 @@ tsr_region *(tsr_subregion)(tsr_region *region, tsr_coords lo, tsr_coords hi, ts
 }
 
 tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site site) {
-    if (HANDLE_BEGIN(region, site, "region")) return NULL;
+    if (HANDLE_BEGIN_EVEN_RAGGED(region, site, "region")) return NULL;
     struct error error;
     tsr_region *choice = region_choice(region, names, &error);
     if (!choice) refuse_with(region->handle.rt, site, &error);

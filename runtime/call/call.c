@@ -42,6 +42,7 @@ static tsr_view view_of(const tsr_call *call, const struct operand *operand) {
     const struct box *box = box_of(call, operand);
     tsr_view view;
     if (call->copies) return call->copies[operand - call->node->operands];
+    if (operand->column) return call_ragged_view(call, operand);
     if (operand->instance && !box_empty(box)) {
         view = instance_view(operand->instance, box);
     } else {
@@ -115,7 +116,9 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
     tsr_elements elements = {.shape = {1, 1, 1, 1}};
     if (operand && operand->lacks_runs)
         tsr_call_fail(call, "it asks for the elements of a part of a packed or periodic piece");
-    if (!operand || operand->lacks_runs) return elements;
+    if (operand && operand->column)
+        tsr_call_fail(call, "it asks for the elements of ragged access %d: use its view", access);
+    if (!operand || operand->lacks_runs || operand->column) return elements;
     memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
 
     run_list runs = {0};

@@ -24,6 +24,7 @@ struct operand {
     const struct field_info *info;
     const run_list *runs;
     uint8_t access, privilege, op;
+    uint8_t column; /* 1 more than its field's number, if it is ragged; or else 0 */
     bool overwrites, packed;
     bool is_periodic;
     bool lacks_runs; /* it is a child's part of a packed or periodic piece */
@@ -53,6 +54,7 @@ struct task_node {
     uint16_t args_at; /* within the node, if they are small */
     int64_t point_bytes;
     tsr_site site;
+    struct ragged_use *ragged; /* for each access; NULL unless one of them is ragged */
     _Alignas(max_align_t) struct operand operands[];
 };
 
@@ -160,3 +162,7 @@ const struct box *call_box(const tsr_call *call, int index);
 static inline tsr_runtime *runtime_of_call(const tsr_call *call) {
     return call->node->variant->task->handle.rt;
 }
+
+/* ---- ragged.c ---- */
+
+tsr_view call_ragged_view(const tsr_call *call, const struct operand *operand);

@@ -1,2 +1,2 @@
 library_sources += files(
-  'call.c', 'copies.c')
+  'call.c', 'copies.c', 'ragged.c')

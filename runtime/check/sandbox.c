@@ -214,7 +214,7 @@ static tsr_status account_for_markers(const struct sandbox *first, tsr_task_fn b
 }
 
 tsr_status check_run(tsr_call *call, tsr_task_fn body) {
-    if (!call_operand_count(call)) return body(call);
+    if (!call_operand_count(call) || call_node(call)->ragged) return body(call);
     struct sandbox sandbox;
     tsr_status status = perform(&sandbox, call, body, 0);
     if (!status && markers_are_left(&sandbox)) status = account_for_markers(&sandbox, body);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "data/coherence/field.h"
+#include "data/ragged/ragged.h"
 #include <tsr_mapper.h>
 
 /* The first member of every object. A destroyed object is kept for a while, so that a later use
@@ -20,6 +21,7 @@
 struct handle {
     tsr_runtime *rt;
     bool destroyed;
+    bool is_ragged; /* it is of a root that has `ragged`, so most calls refuse it */
     uint16_t generation;
     uint32_t size;
     tsr_site destroyed_at;
@@ -78,6 +80,7 @@ struct root {
     struct lookup **lookups; /* those of its last region, for the next to take over; or NULL */
     struct frame frame;
     const struct field_set *all;
+    struct ragged *ragged; /* if not NULL, it has the data, and each element stands for a piece */
     struct table field_sets;
     VEC(struct halo_hint {
         struct digest core; /* the key of the partition's tiling without its halo */

@@ -44,6 +44,7 @@ tsr_partition *partition_choice(tsr_partition *partition, const char *names, str
 
     /* A choice borrows everything that its partition owns. */
     choice = handle_create(partition->handle.rt, partition, sizeof *partition);
+    choice->handle.is_ragged = partition->handle.is_ragged;
     choice->chosen_from = partition;
     choice->fields = fields;
     choice->key = digest_join(partition->key, fields->key);

@@ -37,6 +37,7 @@ tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const
                       .fields = parent->fields, .box = *box, .volume = box_volume(box),
                       .in_piece = kind == REGION_PIECE || parent->in_piece,
                       .key = digest_bytes(parent->key, box, sizeof *box));
+    region->handle.is_ragged = parent->handle.is_ragged;
     region->distribution = distribution_of_box(box, home, parent->handle.rt->rank_count);
     return region;
 }
@@ -88,6 +89,8 @@ void region_drop(void *site, void *object) {
     if (region->packing) root_drop_ghost_copies(region->root, region->packing);
     sets_release(region->packing);
     if (region->kind == REGION_WHOLE) {
+        if (region->root->ragged) ragged_destroy(region->root->ragged);
+        region->root->ragged = NULL;
         region->root->lookups = region->lookups;
         root_pool_give(region->handle.rt, region->root);
     } else {

@@ -10,6 +10,7 @@
 
 static bool may_share(const struct operand_request *a, const struct operand_request *b) {
     if (a->privilege == PRIVILEGE_OUTLINE || b->privilege == PRIVILEGE_OUTLINE) return true;
+    if (a->privilege == TSR_PRIVILEGE_APPEND || b->privilege == TSR_PRIVILEGE_APPEND) return true;
     return a->field != b->field || (a->privilege == b->privilege && a->op == b->op &&
                                     (a->privilege == TSR_PRIVILEGE_READ || a->op));
 }

@@ -62,6 +62,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
                                                                              : TSR_PRIVILEGE_READ,
                                         .dtype = operand->field->info->dtype,
                                         .split_axes = shape ? shape->split_axes[o] : 0};
+        if (access->privilege == TSR_PRIVILEGE_APPEND) access->privilege = TSR_PRIVILEGE_REDUCE;
         access->bytes += largest_piece(operand) * operand->field->info->size;
         out->pointers[operand->access] = access;
     }

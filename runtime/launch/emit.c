@@ -24,7 +24,9 @@ void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
     const struct requirement *requirement = &launch->requirements[o];
     struct work *work = &launch->work;
     work->runs[o] = NULL;
-    work->stores[o] = o < launch->requirement_count ? requirement->field->store : NULL;
+    bool has_store =
+        o < launch->requirement_count && !launch->request.operands[o].region->root->ragged;
+    work->stores[o] = has_store ? requirement->field->store : NULL;
     if (requirement->reduction)
         work->stores[o] = reduction_buffer(requirement->field, requirement->reduction, buffer);
     if (requirement->in_order) work->stores[o] = contribution_store(requirement, point);
@@ -59,7 +61,8 @@ static void gather(const struct request *request, const struct operand_request *
 }
 
 void gather_crossing_pieces(const struct request *request, const struct launch_plan *plan) {
-    if (plan->point_count < CROSSING_FROM || request->task->has_layouts) return;
+    if (plan->point_count < CROSSING_FROM || request->task->has_layouts || request->is_ragged)
+        return;
     int sample = plan->point_count / 2;
     enum place place = variant_place(&request->task->variants[plan->variants[sample]]);
     for (int o = 0; o < plan->operand_count; o++) {
@@ -112,6 +115,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
                                     : NULL;
 
     describe(&draft.node, request, work);
+    if (request->is_ragged) ragged_node_begin(request, work, &draft.node);
     task_node_create(&draft.node, &request->desc, work->length, work->worker);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, request->desc.args.size);
     for (int o = 0; o < request->operand_count; o++)
@@ -121,7 +125,9 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         rt->launches->last_effect = node_current(rt->graph);
         if (place == PLACE_GPU && rt->rank_count > 1) node_may_await_peers(rt->graph);
     }
-    memory_submit(&rt->data->memory, NULL);
+    if (request->is_ragged) ragged_node_depend(&draft.node);
+    node_id node = memory_submit(&rt->data->memory, NULL);
+    if (request->is_ragged) ragged_node_end(request, work, &draft.node, node);
     for (; zeros; zeros &= zeros - 1)
         span_add_to_zero(&spans[__builtin_ctzll(zeros)]);
     count_points(rt, request->task, place, work->batch.count);
@@ -153,6 +159,7 @@ tsr_status launch_prepare(struct launch *launch, const struct distribution *dist
         launch->footprints[o] = NULL;
         if (operand->sets) sets_trim(operand->sets);
     }
+    if (request->is_ragged) ragged_launch_prepare(launch, distributions);
     if (!request->is_sparse) return TSR_OK;
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
@@ -171,10 +178,12 @@ void launch_acquire(struct launch *launch, int64_t points) {
         drawing_add(request->rt->launches->drawing, task->name, points, request->site,
                     launch->requirements, launch->requirement_count);
     requirements_acquire(launch->requirements, launch->requirement_count, &purpose);
+    if (request->is_ragged) ragged_launch_acquire(launch);
 }
 
 void launch_finish(struct launch *launch) {
     requirements_finish(launch->requirements, launch->requirement_count);
+    if (launch->request.is_ragged) ragged_launch_finish(launch);
     if (launch->request.desc.replicated && launch->request.rt->settings.check)
         replicas_compare(launch);
 }

@@ -5,8 +5,9 @@
 /* A batch's pieces share plain instances, so points that need instances of their own are not
  * batched. */
 static bool may_batch(const struct request *request, const struct launch_plan *plan) {
-    return !plan->any_on_gpu && !request->is_sparse && !request->is_attached &&
-           !request->task->has_layouts && !request_reduces_in_order(request);
+    return !plan->any_on_gpu && !request->is_sparse && !request->is_ragged &&
+           !request->is_attached && !request->task->has_layouts &&
+           !request_reduces_in_order(request);
 }
 
 static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {

@@ -89,8 +89,8 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
         const tsr_access *access = (const tsr_access *)item;
         tsr_target target = target_from_program(access->target);
         if (is_unchecked && !handle_usable(rt, target_handle(target))) return false;
-        /* Only a reduction heeds its operator, but a recording can do without that test. */
-        bool has_op = purpose == KEY_OF_RECORDING || access->privilege == TSR_PRIVILEGE_REDUCE;
+        /* Only a REDUCE or an APPEND heeds `op`, but a recording can do without that test. */
+        bool has_op = purpose == KEY_OF_RECORDING || access->privilege >= TSR_PRIVILEGE_REDUCE;
         uint64_t how = (uint64_t)(has_op ? access->op : 0) << 32 ^
                        (uint64_t)access->privilege << 3 ^ (uint64_t)!target.region << 2 ^
                        (uint64_t)!access->projection << 1 ^ access->packed;

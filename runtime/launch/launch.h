@@ -46,6 +46,7 @@ struct operand_request {
     const tsr_projection *projection;
     struct sets *sets; /* if it is sparse, or is to be packed as if it were */
     int piece;         /* of those, if it is a region; else -1 */
+    int reach;         /* of an APPEND */
     int access;
     int first; /* the first operand of its access */
     tsr_privilege privilege;
@@ -69,6 +70,7 @@ struct request {
     int operand_count;
     bool shares_fields; /* two of its operands are of one field */
     bool is_sparse;     /* some operand has sets */
+    bool is_ragged;     /* some operand is of a ragged partition */
     bool is_attached;   /* some field has attachments */
     bool reduces;       /* some operand has an operator */
     struct operand_request operands[TSR_MAX_ACCESSES];
@@ -257,8 +259,9 @@ struct work {
     enum length length;
     struct variant *variant;
     const uint8_t *orders;
-    const struct box *boxes; /* for each operand: the hull of the batch's pieces */
-    const void *shared_args; /* if they are too large to copy into each node */
+    const struct box *boxes;      /* for each operand: the hull of the batch's pieces */
+    struct ragged_access *ragged; /* for each access, if the request is ragged */
+    const void *shared_args;      /* if they are too large to copy into each node */
     int64_t point_bytes;
     struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
     const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
@@ -272,7 +275,8 @@ struct launch {
     int requirement_count;
     struct requirement requirements[TSR_MAX_ACCESSES];
     const struct footprint
-        *footprints[TSR_MAX_ACCESSES]; /* even of requirements that became dense */
+        *footprints[TSR_MAX_ACCESSES];               /* even of requirements that became dense */
+    const struct distribution *ragged_distributions; /* for each operand */
     struct work work;
 };
 
@@ -281,6 +285,27 @@ tsr_status launch_prepare(struct launch *launch, const struct distribution *dist
                           const int *buffer_counts);
 void launch_acquire(struct launch *launch, int64_t points);
 void launch_finish(struct launch *launch);
+
+/* ---- ragged.c ---- */
+
+/* For an operand that is ragged or appends: completes it, and returns what is wrong or NULL. */
+const char *ragged_read_operand(const struct request *request, struct operand_request *operand,
+                                const tsr_access *access, int field_count);
+
+/* The rest are for ragged requests. This one may also give an index launch its grid. */
+tsr_status ragged_check(struct request *request, bool is_index);
+
+/* Each is part of the launch_* function of the same name. */
+void ragged_launch_prepare(struct launch *launch, const struct distribution *distributions);
+void ragged_launch_acquire(struct launch *launch);
+void ragged_launch_finish(struct launch *launch);
+
+/* Before a task's node is built, while it is, and after it has been submitted. */
+void ragged_node_begin(const struct request *request, const struct work *work,
+                       struct task_node *draft);
+void ragged_node_depend(const struct task_node *draft);
+void ragged_node_end(const struct request *request, const struct work *work,
+                     const struct task_node *draft, node_id task);
 
 /* ---- replicas.c ---- */
 

@@ -75,7 +75,8 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
                           plan->point_bytes < SMALL_PIECE * (int64_t)sizeof(double);
     if ((distribution_disjoint(&plan->domain.distributions[o]) && !wide && !many_and_small &&
          !operand->has_margins) ||
-        operand->op || operand->sets || operand->privilege == PRIVILEGE_OUTLINE)
+        operand->op || operand->sets || operand->region->root->ragged ||
+        operand->privilege == PRIVILEGE_OUTLINE)
         return;
     size_t first = plan->clusters.count;
     for (int p = 0; p < plan->point_count; p++) {

@@ -37,7 +37,7 @@ static bool task_runs_alike(tsr_runtime *rt, const tsr_task *task) {
 }
 
 bool replicas_all_compute(const struct request *request) {
-    if (request->reduces) return false;
+    if (request->reduces || request->is_ragged) return false;
     const struct operand_request *end = request->operands + request->operand_count;
     for (const struct operand_request *sparse = request->operands; sparse < end; sparse++)
         for (const struct operand_request *other = request->operands; sparse->sets && other < end;

@@ -57,7 +57,7 @@ static const char *operator_mismatch(tsr_op op, tsr_dtype dtype) {
 static const char *operand_problem(const struct request *request,
                                    const struct operand_request *operand, bool is_index) {
     const struct sets *sets = operand->partition ? operand->partition->sets : operand->region->sets;
-    if ((operand->privilege < TSR_PRIVILEGE_READ || operand->privilege > TSR_PRIVILEGE_REDUCE) &&
+    if ((operand->privilege < TSR_PRIVILEGE_READ || operand->privilege > TSR_PRIVILEGE_APPEND) &&
         operand->privilege != PRIVILEGE_OUTLINE)
         return "has no privilege: use TSR_READ, TSR_WRITE, TSR_READ_WRITE or TSR_REDUCE";
     if (operand->privilege == TSR_PRIVILEGE_REDUCE && !operator_name(request->rt, operand->op))
@@ -110,7 +110,12 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
         operand->privilege = access->privilege;
         operand->op = access->privilege == TSR_PRIVILEGE_REDUCE ? access->op : 0;
         operand->packed = access->packed;
-        const char *problem = operand_problem(request, operand, is_index);
+        const char *problem = NULL;
+        if (target_handle(target)->is_ragged || access->privilege == TSR_PRIVILEGE_APPEND) {
+            problem = ragged_read_operand(request, operand, access, fields->count);
+            request->is_ragged = true;
+        }
+        if (!problem) problem = operand_problem(request, operand, is_index);
         if (problem)
             return request_refuse(request, TSR_ERROR_ARGUMENT, "access %d, to %s, %s", index,
                                   field_label(operand->region, operand->field).text, problem);
@@ -167,6 +172,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->task = desc->task;
     request->operand_count = 0;
     request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
+    request->is_ragged = false;
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
     if (!status)
@@ -175,6 +181,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
     if (!status && request->is_sparse) margins_choose(request);
+    if (!status && request->is_ragged) status = ragged_check(request, is_index);
     if (!status) status = check_options(request, is_index);
     request->logged = (struct logged_launch){0};
     if (!status && rt->call_log) log_launch(request, is_index);

@@ -158,6 +158,7 @@ static struct error *run_share(struct share *share) {
     node->args = launch->args;
     node->args_size = launch->args_size;
     node->site = launch->site;
+    node->ragged = NULL;
     for (int p = 0; p < launch->part_count; p++)
         node->operands[p] = launch->parts[p].operand;
 

@@ -55,6 +55,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->timed = draft->untuned = draft->divisible = false;
     atomic_init(&draft->next_point, 0);
     atomic_init(&draft->sharers, 0);
+    draft->ragged = NULL;
     draft->domain = NULL;
     draft->points = NULL;
     draft->boxes = boxes;

@@ -2,7 +2,7 @@
 #include "runtime/api/api.h"
 
 tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site site) {
-    if (HANDLE_BEGIN(partition, site, "partition")) return NULL;
+    if (HANDLE_BEGIN_EVEN_RAGGED(partition, site, "partition")) return NULL;
     const tsr_coords *grid = &partition->grid;
     bool fits = point.count == grid->count;
     int64_t index = 0;
@@ -21,7 +21,7 @@ tsr_region *(tsr_piece)(tsr_partition *partition, tsr_coords point, tsr_site sit
 }
 
 tsr_partition *tsr_partition_fields(tsr_partition *partition, const char *names, tsr_site site) {
-    if (HANDLE_BEGIN(partition, site, "partition")) return NULL;
+    if (HANDLE_BEGIN_EVEN_RAGGED(partition, site, "partition")) return NULL;
     struct error error;
     tsr_partition *choice = partition_choice(partition, names, &error);
     if (!choice) refuse_with(partition->handle.rt, site, &error);
@@ -34,7 +34,7 @@ tsr_coords tsr_partition_grid(const tsr_partition *partition) {
 }
 
 tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
-    tsr_status status = HANDLE_BEGIN(partition, site, "partition");
+    tsr_status status = HANDLE_BEGIN_EVEN_RAGGED(partition, site, "partition");
     if (status) return status;
     tsr_region *region = partition->region;
     if ((status = fields_check_free(region, region->root->all, site))) return status;
@@ -44,6 +44,11 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
             region->root->name);
     call_log_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
+    tsr_runtime *rt = region->handle.rt;
     partition_discard(partition, site);
-    return api_end(region->handle.rt);
+    if (region->root->ragged) { /* the program has no handle to that region */
+        call_log_forget_region(rt, region->root);
+        region_discard(region, site);
+    }
+    return api_end(rt);
 }

@@ -9,7 +9,8 @@ void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, 
 /* Checks that the object exists and is this runtime's. `what` names it: "the mesh is NULL". */
 static inline tsr_status handle_check(tsr_runtime *rt, tsr_site site, const void *object,
                                       const char *what) {
-    if (object && handle_usable(rt, object)) return TSR_OK;
+    if (object && handle_usable(rt, object) && !((const struct handle *)object)->is_ragged)
+        return TSR_OK;
     handle_refuse(rt, site, object, what);
     return TSR_ERROR_ARGUMENT;
 }

@@ -35,6 +35,11 @@ void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, 
         refuse(rt, site, status, "the %s is NULL", what);
     else if (handle->rt != rt)
         refuse(rt, site, status, "the %s belongs to another runtime", what);
+    else if (!handle->destroyed)
+        refuse(rt, site, status,
+               "the %s is ragged, which this call cannot take: use a task, or copy it to a region "
+               "with tsr_ragged_flatten",
+               what);
     else if (!handle->destroyed_at.file)
         refuse(rt, site, status, "the %s has been destroyed", what);
     else

@@ -83,7 +83,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
     tsr_runtime *rt = request->rt;
     iteration->recording = NULL;
     /* Sparse pieces' caches must see the same calls on every rank. */
-    if (digest_equal(iteration->key, DIGEST_EMPTY) || request->is_sparse ||
+    if (digest_equal(iteration->key, DIGEST_EMPTY) || request->is_sparse || request->is_ragged ||
         request->task->effects || request_reduces_in_order(request))
         return;
     if (!iteration->repeated) {

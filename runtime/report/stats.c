@@ -56,7 +56,7 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     report_add(object, "gpu_tasks", counters->gpu_tasks);
     report_add(object, "child_tasks", counters->child_tasks);
     report_add(object, "messages", counters->messages);
-    report_add(object, "bytes_sent", counters->bytes_sent);
+    report_add(object, "bytes_sent", counters->bytes_sent + counters->sized_bytes_sent);
     report_add(object, "nccl_calls", counters->nccl_calls);
     report_add(object, "ipc_messages", counters->ipc_messages);
     report_add(object, "conversions", counters->conversions);

@@ -1,0 +1,1 @@
+library_sources += files('delivery.c', 'outbox.c', 'ragged.c', 'rows.c', 'use.c')

@@ -1,0 +1,166 @@
+/* Ragged partitions: grids of pieces whose lengths tasks decide.
+ *
+ * The program's thread never knows a length, so instances and the coherence directory cannot
+ * describe these pieces. Instead each piece is one growing buffer in the host memory of one rank,
+ * and is used, moved and depended on as a whole. Every rank knows which rank that is.
+ *
+ * A point that reads or writes a piece has a `ragged_use` of it. A point that appends has an
+ * `outbox`, with a bucket for each piece that it has named. One access's outboxes make a
+ * `delivery`. For example, points 0 and 1 on rank 0 append to pieces 0 to 3, of which rank 1 has
+ * the last two. Rank 0 packs the buckets for pieces 2 and 3 into one message, and receives one from
+ * rank 1. Each of its pieces then gets its buckets, local or received, in the order of their
+ * points. Which ranks exchange a message follows from the launch; only the sizes depend on data.
+ *
+ *   rows.c      a growing buffer of elements, on the host or the GPU
+ *   outbox.c    what one point appends
+ *   delivery.c  brings outboxes to their pieces
+ *   ragged.c    where the pieces are, and moving them between ranks
+ *   use.c       the nodes around a task's own, among them the copies to and from the GPU */
+#pragma once
+
+#include "data/transfers/exchange.h"
+
+/* ---- rows.c ---- */
+
+struct row_format {
+    int field_count;
+    int64_t offsets[TSR_MAX_FIELDS + 2]; /* the sizes of the fields before each; then of all */
+};
+
+/* Elements, with one array of `capacity` values for each field. All zeros is an empty one. */
+struct rows {
+    char *data;
+    int64_t length, capacity;
+    void *allocation; /* NULL if the data is borrowed, as from a message */
+};
+
+static inline int64_t row_size(const struct row_format *format) {
+    return format->offsets[format->field_count];
+}
+
+static inline int64_t field_size(const struct row_format *format, int field) {
+    return format->offsets[field + 1] - format->offsets[field];
+}
+
+static inline char *rows_at(const struct rows *rows, const struct row_format *format, int field,
+                            int64_t index) {
+    return rows->data + rows->capacity * format->offsets[field] + index * field_size(format, field);
+}
+
+/* These work in the mover's place. The first two return false after failing the graph. */
+bool rows_set_capacity(const struct mover *mover, const struct row_format *format,
+                       struct rows *rows, int64_t capacity);
+bool rows_reserve(const struct mover *mover, const struct row_format *format, struct rows *rows,
+                  int64_t length);
+void rows_free(const struct mover *mover, const struct row_format *format, struct rows *rows);
+
+typedef tsr_status queue_move_fn(struct queue *queue, const struct move *move, struct error *error);
+
+/* Adds all of `from` at the end of `to`, which has room. The first is for the host alone, and the
+ * second takes queue_copy, queue_upload or queue_download. */
+void rows_append(const struct row_format *format, struct rows *to, const struct rows *from);
+void rows_append_by(const struct mover *mover, queue_move_fn *copy, const struct row_format *format,
+                    struct rows *to, const struct rows *from);
+
+/* ---- ragged.c ---- */
+
+struct ragged_piece {
+    struct rows rows; /* only nodes touch these */
+    node_id writer;
+    node_list readers; /* since the writer */
+};
+
+struct ragged {
+    struct exchange *exchange;
+    char *name;
+    struct row_format format;
+    struct row_format addressed; /* the same, with an int32_t destination as the last field */
+    tsr_coords grid;
+    int piece_count;
+    struct ragged_piece *pieces; /* those of other ranks are empty */
+    struct table routes;
+
+    /* These are the same on every rank. */
+    int *rank_of;
+    struct digest key; /* of `rank_of` */
+};
+
+/* It takes over `rank_of`, which has a rank for each piece. */
+struct ragged *ragged_create(struct exchange *exchange, const char *name, const tsr_coords *grid,
+                             const int *sizes, int field_count, int *rank_of);
+void ragged_destroy(struct ragged *ragged); /* its memory is freed when all nodes have ended */
+
+/* One access of a launch to a ragged partition. The distribution is over the grid, in which a piece
+ * is a box of one element. An access that may append to any piece has all of the grid. */
+struct ragged_access {
+    struct ragged *ragged;
+    const struct distribution *distribution;
+    tsr_privilege privilege;
+    int reach;  /* of an APPEND: how far from its box a point's destinations may be */
+    bool moves; /* the pieces stay where they are used; otherwise other ranks get copies */
+    const char *task_name;
+
+    /* Set by ragged_acquire. */
+    VEC(struct piece_copy {
+        int number;
+        struct ragged_piece *piece;
+    }) copies; /* in ascending order */
+    struct delivery *delivery;
+};
+
+/* Every rank calls these around a launch's nodes. Accesses that move pieces are acquired first, and
+ * those that append are finished last. */
+void ragged_acquire(struct ragged_access *access);
+void ragged_finish(struct ragged_access *access);
+
+/* Bounds the cache of routes. Call it when no access is acquired. */
+void ragged_trim_routes(struct ragged *ragged);
+
+/* ---- outbox.c ---- */
+
+struct outbox {
+    const struct ragged *ragged;
+    const int_list *targets; /* the pieces that it may name, ascending; NULL for all */
+    int point;
+    int *bucket_of; /* for each target: 1 more than its bucket's index, or 0 */
+    VEC(struct bucket {
+        int piece;
+        struct rows rows;
+    }) buckets;
+    /* Elements that are not yet in buckets, in the format with destinations. On the host, at most
+     * one of these is kept at a time. */
+    VEC(struct rows) unsorted;
+    bool has_mistake;
+    int64_t mistake; /* the first destination that is no target */
+
+    /* The elements that the task has asked for last. */
+    const struct rows *last;
+    int64_t last_count;
+};
+
+/* Each makes room for `count` more elements in the mover's place, and sets `last`. The second
+ * returns their destinations, which start as `piece`. After a failure they return false or NULL. */
+bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t piece, int64_t count);
+int32_t *outbox_scatter(struct outbox *outbox, const struct mover *mover, int32_t piece,
+                        int64_t count);
+
+/* ---- use.c ---- */
+
+/* One access at one point. */
+struct ragged_use {
+    const struct ragged *ragged; /* NULL if the access is not to a ragged partition */
+    tsr_privilege privilege;
+    struct ragged_piece *piece; /* NULL for an APPEND, or if the point has no piece */
+    struct outbox *outbox;      /* of an APPEND */
+    struct rows *rows;          /* what the task sees: the piece's, or else `own` */
+    struct rows own;            /* a copy on the GPU, or nothing */
+    node_id upload;
+    bool on_gpu;
+};
+
+/* In this order: before a task's node is built, while it is, and after it has been submitted. The
+ * use must last until all of the launch's nodes have ended. */
+void ragged_use_begin(struct ragged_use *use, const struct ragged_access *access, int point,
+                      bool on_gpu);
+void ragged_use_depend(const struct ragged_use *use);
+void ragged_use_end(struct ragged_use *use, const struct ragged_access *access, node_id task);

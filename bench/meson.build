@@ -49,7 +49,8 @@ endforeach
 
 # The peers that the scripts here race against the examples.
 mpi = mpi.found() ? mpi : disabler()
-foreach name : ['bandwidth_mpi', 'collectives_mpi', 'empty_job_mpi', 'heat_mpi']
+foreach name : ['bandwidth_mpi', 'collectives_mpi', 'empty_job_mpi', 'heat_mpi',
+  'particles_mpi']
   executable(name, name + '.c',
     c_args: strict_args,
     include_directories: public_include,

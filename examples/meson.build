@@ -77,6 +77,11 @@ circuit = executable('circuit', 'circuit.c', 'circuit_graph.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, with_cuda])
 
+particles = executable('particles', 'particles.c',
+  have_cuda ? nvcc_object.process('particles.cu') : [],
+  c_args: strict_args,
+  dependencies: [tessera_dep, example_dep, with_cuda])
+
 mlp_train = executable('mlp_train', 'mlp_train.c',
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep])

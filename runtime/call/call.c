@@ -324,12 +324,16 @@ void call_report_failure(tsr_call *call) {
 
 /* ---- Failures that are isolated ---- */
 
-/* The runtime's own tasks that work on files or on its records cannot be left undone. */
+/* The runtime's own tasks that work on files or on its records cannot be left undone. Nor can
+ * a task that changes a ragged partition, whose pieces carry no poison. */
 static bool may_isolate(const struct task_node *node) {
     const tsr_task *task = node->variant->task;
     bool writes = false;
-    for (int o = 0; o < node->operand_count; o++)
-        writes |= node->operands[o].privilege != TSR_PRIVILEGE_READ;
+    for (int o = 0; o < node->operand_count; o++) {
+        if (node->operands[o].privilege == TSR_PRIVILEGE_READ) continue;
+        if (node->operands[o].column) return false;
+        writes = true;
+    }
     return strncmp(task->name, "tsr_", strlen("tsr_")) != 0 || (writes && !task->effects);
 }
 

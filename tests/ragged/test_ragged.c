@@ -64,6 +64,19 @@ static int resize_of_one_field(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+static tsr_status grow_and_fail(tsr_call *call) {
+    return grow(call) ?: tsr_call_fail(call, "it stops halfway");
+}
+
+/* Pieces that were left half written must not reach the program. */
+static int isolated_failure(void) {
+    rt = tsr_init(.isolate_failures = true);
+    tsr_partition *cells = tsr_ragged_create(rt, .dtype = TSR_I64, .grid = TSR_SHAPE(PIECES));
+    launch(grow_and_fail, TSR_ACCESS(TSR_WRITE(cells)));
+    REQUIRE(!tsr_ragged_flatten(cells));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static void require_refusal(const char *message) {
     if (!strstr(tsr_error_message(rt), message)) scenario_fail(message, __FILE__, __LINE__);
     REQUIRE(!tsr_error_clear(rt));
@@ -125,13 +138,11 @@ static int resume(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {SCENARIO(beyond_reach),
-                                            SCENARIO(no_such_piece),
-                                            SCENARIO(resize_of_a_read),
-                                            SCENARIO(resize_of_one_field),
-                                            SCENARIO(refusals),
-                                            SCENARIO(resume),
-                                            {0}};
+static const struct scenario scenarios[] = {
+    SCENARIO(beyond_reach),     SCENARIO(no_such_piece),
+    SCENARIO(resize_of_a_read), SCENARIO(resize_of_one_field),
+    SCENARIO(refusals),         SCENARIO(isolated_failure),
+    SCENARIO(resume),           {0}};
 
 /* ---- Tests ---- */
 
@@ -229,6 +240,7 @@ static void test_mistakes(void **state) {
     expect_failure(2, "beyond_reach",
                    "point 0 of task \"careless\" appends to piece 2 of \"cells\", which is beyond");
     expect_failure(0, "no_such_piece", "piece 4 of \"cells\", which has 4 pieces");
+    expect_failure(0, "isolated_failure", "it stops halfway");
     expect_failure(0, "resize_of_a_read", "is neither a WRITE nor a READ_WRITE");
     expect_failure(0, "resize_of_one_field", "lacks some of the fields");
     struct job_result job = JOB(.ranks = 2, .scenario = "refusals");

@@ -178,7 +178,9 @@ void emit_fill(const struct span *to, struct element value) {
 }
 
 void emit_refresh(const struct span *to, struct instance *from) {
+    /* Slack already pays for the moves of an instance that has it. */
     if (from->place == to->instance->place &&
+        box_contains(&to->instance->reclaim.asked, &to->instance->box) &&
         to->instance->reclaim.made_in == to->store->memory->reclaim.call)
         to->store->reclaim.copied += (double)span_size(to) + INSTANCE_OVERHEAD;
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;

@@ -93,10 +93,10 @@ TSR_API_ tsr_status tsr_region_read_local(tsr_region *region, const tsr_read_des
 
 /* ---- Giving memory back ----
  *
- * Every rank makes these calls, on any region, subregion or piece, with any of its fields. Neither
- * blocks. Launched work still runs, and the memory is freed when that work has ended. A later call
- * that allocates may wait for dropped copies to be freed, once its own work is launched, so that
- * the program cannot run ahead of them. Both calls are refused while a field is acquired. */
+ * Every rank makes these calls, on any region, subregion or piece, with any of its fields. Launched
+ * work still runs, and the memory is freed when that work has ended. These calls and later ones may
+ * wait for that, so that the program does not run far ahead of the memory that it has given back.
+ * Both are refused while a field is acquired. */
 
 /* Says that the region's contents are no longer needed, and frees their memory on every rank and
  * GPU. Until they are written again, the elements read as zero, like those of a new region. */

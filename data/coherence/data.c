@@ -30,6 +30,7 @@ void data_open(struct data *data, const struct data_setup *setup) {
     memory->job = setup->job;
     memory->recorder = setup->recorder;
     memory->rank = setup->rank;
+    memory->workers = setup->workers;
     memory->site = setup->site;
     memory->dry = setup->dry;
     memory->reclaim.call = 1;

@@ -31,7 +31,7 @@ enum { PLAN_CACHE_WEIGHT = 1 << 16 };
 
 /* What data/ uses, but does not own. */
 struct data_setup {
-    int rank, rank_count;
+    int rank, rank_count, workers;
     bool dry, reuse;
     const tsr_site *site; /* where the runtime keeps the line of the current public call */
     const tsr_machine *machine;

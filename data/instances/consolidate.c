@@ -12,7 +12,7 @@ static void take_over(struct instance *successor, struct instance *old) {
     VEC_EACH(part, &parts)
         span_fetch(&(struct span){old->store, successor, part->box, NULL});
     VEC_FREE(&parts);
-    instance_retire(old);
+    instance_release(old);
 }
 
 /* The instances that `fresh` only overlaps may now have little that it lacks. */
@@ -37,7 +37,7 @@ static bool is_needed(struct instance *instance) {
 }
 
 /* Gives a store one instance for all its data in a place, if that data nearly fills its bounds, and
- * it has been copied several times over or its instances' records outweigh it. Pieces then move
+ * it has been copied twice over or its instances' records outweigh it. Pieces then move
  * within that instance for nothing. */
 static void merge_if_dense(struct store *store, enum place place) {
     source_list *parts = &store->memory->spare_sources;
@@ -54,7 +54,7 @@ static void merge_if_dense(struct store *store, enum place place) {
     double records = (double)store->reclaim.count * INSTANCE_OVERHEAD;
     bool has_many = store->reclaim.count >= MANY_INSTANCES && records >= merged;
     if (box_empty(&hull) || bytes + records < merged * 3 / 4 ||
-        (store->reclaim.copied < 4 * merged && !has_many) || store_find(store, &hull, place) ||
+        (store->reclaim.copied < 2 * merged && !has_many) || store_find(store, &hull, place) ||
         !place_has_room(store->memory, place, merged))
         return;
 
@@ -138,5 +138,6 @@ void memory_destroy(struct memory *memory) {
     VEC_FREE(&memory->parts);
     VEC_FREE(&memory->to_consolidate);
     VEC_FREE(&memory->reclaim.awaited);
+    VEC_FREE(&memory->reclaim.releases);
     free(memory->reclaim.freed);
 }

@@ -10,7 +10,8 @@
 
 enum place { PLACE_HOST, PLACE_GPU };
 
-enum { MAPPED_FROM = 1 << 20 /* bytes, from which a host allocation has its own pages */ };
+/* In bytes: a host allocation that has its own pages, and one that is worth pinning. */
+enum { MAPPED_FROM = 256 << 10, PINNED_FROM = 1 << 20 };
 
 /* The memory of one instance, or of several whose fields are interleaved. */
 struct allocation {
@@ -92,7 +93,7 @@ struct memory {
     struct counters *counters;
     struct recorder *recorder; /* or NULL */
     struct job *job;
-    int rank;
+    int rank, workers;
     const tsr_site *site;    /* of the current public call */
     bool dry;                /* instances are only counted, and have no memory */
     struct poisons *poisons; /* NULL unless failures are isolated; see poison.h */

@@ -159,7 +159,7 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     node->may_pin = false;
     if (kind == NODE_UPLOAD || kind == NODE_DOWNLOAD) {
         struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
-        node->may_pin = host->may_pin = !host->attached && host->size >= MAPPED_FROM;
+        node->may_pin = host->may_pin = !host->attached && host->size >= PINNED_FROM;
     }
     if (from && from != to && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL && size <= MOST_CAPTURED_BYTES)

@@ -84,6 +84,9 @@ void instance_end_idling(struct instance *instance);
 bool instance_is_mostly_received(const struct instance *instance); /* in the call that made it */
 void instance_note_loss(struct instance *instance, const struct box *box, enum loss loss);
 
+/* Retires an instance that the runtime has made needless. The call may end by waiting for that. */
+node_id instance_release(struct instance *instance);
+
 /* These are for the end of a call. store_sweep returns whether a sweep was due. */
 void store_examine_suspects(struct store *store);
 bool store_sweep(struct store *store, enum place place);

@@ -4,6 +4,7 @@
 enum {
     SMALL_STORE = 16 << 10,  /* a store that weighs less is left alone, unless copies are dropped */
     ALWAYS_FREED = 64 << 10, /* when the program asks, even if the instance recurs */
+    LEAST_AWAITED = 256 << 10,
     IDLE_ALLOWANCE = 2 << 20,
     FREED_MARKS = 1 << 14,
 };
@@ -201,6 +202,18 @@ static bool all_members_are_wasteful(struct instance *instance, bool asks_direct
 
 /* ---- Freeing ---- */
 
+node_id instance_release(struct instance *instance) {
+    struct memory_reclaim *reclaim = &instance->store->memory->reclaim;
+    /* Received copies are awaited only at the next allocation, so that it overlaps their use. */
+    bool counts = instance->place == PLACE_HOST && !instance->reclaim.is_received;
+    int64_t bytes = instance->reclaim.bytes;
+    node_id node = instance_retire(instance);
+    if (!counts) return node;
+    VEC_PUSH(&reclaim->releases, (struct release){node, bytes});
+    reclaim->has_released = true;
+    return node;
+}
+
 /* Copies parts of an instance to another of just their size, which is usually new. */
 static void move_out(struct instance *from, const struct box *box, const struct source *parts,
                      size_t count) {
@@ -274,7 +287,7 @@ static void free_members(struct instance *instance) {
         uint32_t mark;
         uint32_t *slot = freed_slot(member, &mark);
         *slot = mark;
-        node_id node = instance_retire(member);
+        node_id node = instance_release(member);
         if (is_awaited) await_later(memory, node);
     }
     memory->reclaim.busy--;
@@ -381,11 +394,32 @@ bool store_sweep(struct store *store, enum place place) {
     return true;
 }
 
-/* Host memory is allocated as calls are made, and messages arrive in it at once. Without this wait,
- * a program that runs ahead would hold all the copies that it has dropped. */
+/* Waits if the instances that are yet to be freed are large beside the rest, and are enough to keep
+ * the workers busy. */
+static void await_releases(struct memory *memory) {
+    __auto_type releases = &memory->reclaim.releases;
+    size_t count = 0;
+    int64_t bytes = 0;
+    VEC_EACH(release, releases) {
+        if (node_ended(memory->graph, release->node)) continue;
+        bytes += release->bytes;
+        releases->at[count++] = *release;
+    }
+    releases->count = count;
+    int64_t allowed = max64(memory->reclaim.idle[PLACE_HOST].bytes / 8, LEAST_AWAITED);
+    if (bytes <= allowed || count < (size_t)memory->workers) return;
+    VEC_EACH(release, releases)
+        graph_wait(memory->graph, release->node);
+    releases->count = 0;
+}
+
+/* Host memory is allocated as calls are made, and messages arrive in it at once. Without these
+ * waits, a program that runs ahead would still hold all that it has replaced or dropped. */
 void reclaim_end_call(struct memory *memory) {
     struct memory_reclaim *reclaim = &memory->reclaim;
     reclaim->call++;
+    if (reclaim->has_released) await_releases(memory);
+    reclaim->has_released = false;
     if (!reclaim->has_allocated) return;
     reclaim->has_allocated = false;
     VEC_EACH(node, &reclaim->awaited)

@@ -73,6 +73,11 @@ struct memory_reclaim {
     int busy;                 /* while data is being moved out of an instance, no other is freed */
     uint32_t *freed;          /* marks of instances that have been freed; or NULL */
     VEC(uint64_t) awaited;    /* nodes after which dropped copies are no longer used */
+    VEC(struct release {
+        uint64_t node;
+        int64_t bytes;
+    }) releases;       /* host instances that have been replaced, and may not have been freed yet */
+    bool has_released; /* in this call */
 };
 
 /* Says that about this many elements are arriving from other ranks in this call. */

@@ -52,6 +52,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
 static void open_layers(tsr_runtime *rt) {
     data_open(rt->data, &(struct data_setup){
                             .rank = rt->rank,
+                            .workers = rt->workers,
                             .rank_count = rt->rank_count,
                             .dry = rt->dry,
                             .reuse = rt->settings.reuse,

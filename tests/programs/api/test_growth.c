@@ -251,6 +251,21 @@ static int moving_patches(void) {
     return finish();
 }
 
+/* One large patch crosses a level several times, and nothing waits. */
+static int filled_patch(void) {
+    start();
+    tsr_region *level = make_bytes(TSR_SHAPE((int64_t)STEPS * BLOCK));
+    for (int64_t step = 0; step < SWEEPS * STEPS; step++) {
+        int64_t first = step % STEPS * BLOCK;
+        tsr_region *patch = tsr_subregion(level, TSR_POINT(first), TSR_POINT(first + BLOCK));
+        mark(patch, 1);
+        tsr_region_fill(level, TSR_VALUE((uint8_t){3}));
+        tsr_region_destroy(patch);
+    }
+    REQUIRE(byte_at(level, TSR_POINT(0)) == 3);
+    return finish();
+}
+
 enum { WINDOW = 64, SLIDES = 1000 };
 
 static tsr_coords on_diagonal(int64_t position) {
@@ -365,6 +380,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(discarded_in_turn),
     SCENARIO(discarded_fields),
     SCENARIO(moving_patches),
+    SCENARIO(filled_patch),
     SCENARIO(sliding_window),
     SCENARIO(moving_cut),
     SCENARIO(table_updates),
@@ -460,6 +476,11 @@ static void test_moving_patches_take_at_most_twice_their_data(void **state) {
     }
 }
 
+static void test_a_fill_frees_what_it_covers(void **state) {
+    (void)state;
+    assert_in_range(run(1, "filled_patch", "TSR_WORKERS=1", NULL).peak, BLOCK, 4 * BLOCK + SMALL);
+}
+
 static void test_a_window_takes_what_it_has_touched(void **state) {
     (void)state;
     int64_t line = SLIDES * SHIFT + WINDOW;
@@ -504,6 +525,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_what_is_overwritten_elsewhere_is_freed),
         cmocka_unit_test(test_discarded_regions_are_freed_and_read_as_zero),
         cmocka_unit_test(test_moving_patches_take_at_most_twice_their_data),
+        cmocka_unit_test(test_a_fill_frees_what_it_covers),
         cmocka_unit_test(test_a_window_takes_what_it_has_touched),
         cmocka_unit_test(test_a_moving_cut_seldom_copies),
         cmocka_unit_test(test_a_few_rows_do_not_copy_their_table),

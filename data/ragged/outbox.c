@@ -6,8 +6,8 @@
 static inline struct bucket *bucket_for(struct outbox *outbox, int64_t piece) {
     const int_list *targets = outbox->targets;
     int slot = piece < 0 || piece >= outbox->ragged->piece_count ? -1
-               : targets                                         ? index_list_find(targets, (int)piece)
-                                                                 : (int)piece;
+               : targets ? index_list_find(targets, (int)piece)
+                         : (int)piece;
     if (slot < 0) {
         if (!outbox->has_mistake) outbox->mistake = piece;
         outbox->has_mistake = true;
@@ -18,6 +18,7 @@ static inline struct bucket *bucket_for(struct outbox *outbox, int64_t piece) {
             NEW_ARRAY(int, targets ? targets->count : (size_t)outbox->ragged->piece_count);
     if (!outbox->bucket_of[slot]) {
         VEC_PUSH(&outbox->buckets, (struct bucket){.piece = (int)piece});
+        memset((void *)outbox->recent, 0, sizeof outbox->recent);
         outbox->bucket_of[slot] = (int)outbox->buckets.count;
     }
     return &outbox->buckets.at[outbox->bucket_of[slot] - 1];
@@ -73,7 +74,8 @@ static void sort_rows(struct outbox *outbox, const struct rows *unsorted) {
 void outbox_sort(struct outbox *outbox) {
     struct mover mover = mover_of(outbox->ragged, &host_queue);
     VEC_EACH(unsorted, &outbox->unsorted) {
-        if (unsorted->length && !graph_failed(graph_of(outbox->ragged))) sort_rows(outbox, unsorted);
+        if (unsorted->length && !graph_failed(graph_of(outbox->ragged)))
+            sort_rows(outbox, unsorted);
         rows_free(&mover, &outbox->ragged->addressed, unsorted);
     }
     outbox->unsorted.count = 0;
@@ -87,6 +89,7 @@ int32_t *outbox_scatter(struct outbox *outbox, const struct mover *mover, int32_
     if (!rows_set_capacity(mover, &outbox->ragged->addressed, &rows, max64(count, 1))) return NULL;
     rows.length = outbox->last_count = count;
     VEC_PUSH(&outbox->unsorted, rows);
+    memset((void *)outbox->recent, 0, sizeof outbox->recent);
     outbox->last = &outbox->unsorted.at[outbox->unsorted.count - 1];
 
     int32_t *to = destinations_of(outbox->ragged, &rows);
@@ -102,7 +105,8 @@ bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t pie
     bool on_host = queue_is_host(mover->queue);
     if (on_host && outbox->unsorted.count) outbox_sort(outbox);
     struct bucket *bucket = bucket_for(outbox, piece);
-    if (!bucket || !on_host) return outbox_scatter(outbox, mover, bucket ? (int32_t)piece : -1, count);
+    if (!bucket || !on_host)
+        return outbox_scatter(outbox, mover, bucket ? (int32_t)piece : -1, count);
 
     struct rows *rows = &bucket->rows;
     outbox->last = NULL;
@@ -110,6 +114,7 @@ bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t pie
         !rows_reserve(mover, &outbox->ragged->format, rows, rows->length + count))
         return false;
     rows->length += count;
+    outbox->recent[piece % RECENT_BUCKETS] = bucket;
     outbox->last = rows;
     outbox->last_count = count;
     return true;

@@ -118,6 +118,8 @@ void ragged_trim_routes(struct ragged *ragged);
 
 /* ---- outbox.c ---- */
 
+enum { RECENT_BUCKETS = 8 };
+
 struct outbox {
     const struct ragged *ragged;
     const int_list *targets; /* the pieces that it may name, ascending; NULL for all */
@@ -130,6 +132,9 @@ struct outbox {
     /* Elements that are not yet in buckets, in the format with destinations. On the host, at most
      * one of these is kept at a time. */
     VEC(struct rows) unsorted;
+    /* Buckets that outbox_append has used on the host since `buckets` or `unsorted` last grew, by
+     * the low bits of their pieces. */
+    struct bucket *recent[RECENT_BUCKETS];
     bool has_mistake;
     int64_t mistake; /* the first destination that is no target */
 
@@ -144,6 +149,19 @@ bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t pie
 int32_t *outbox_scatter(struct outbox *outbox, const struct mover *mover, int32_t piece,
                         int64_t count);
 
+/* The usual case of outbox_append, for a task that appends one element at a time. It returns false,
+ * and does nothing, unless the piece's bucket is a recent one that has room. */
+static inline bool outbox_append_quickly(struct outbox *outbox, int64_t piece, int64_t count) {
+    struct bucket *bucket = outbox->recent[(uint64_t)piece % RECENT_BUCKETS];
+    if (!bucket || bucket->piece != piece || count <= 0 ||
+        count > bucket->rows.capacity - bucket->rows.length)
+        return false;
+    bucket->rows.length += count;
+    outbox->last = &bucket->rows;
+    outbox->last_count = count;
+    return true;
+}
+
 /* ---- use.c ---- */
 
 /* One access at one point. */
@@ -154,6 +172,7 @@ struct ragged_use {
     struct outbox *outbox;      /* of an APPEND */
     struct rows *rows;          /* what the task sees: the piece's, or else `own` */
     struct rows own;            /* a copy on the GPU, or nothing */
+    int first_field;            /* the number of the access's first field, which the caller sets */
     node_id upload;
     bool on_gpu;
 };

@@ -4,7 +4,7 @@
 /* A capacity is a multiple of this, so that each field's array is aligned for its type. */
 enum { CAPACITY_UNIT = 16 };
 
-/* Below this many bytes a buffer grows fourfold, and above it by a quarter. */
+/* Below this many bytes a buffer grows fourfold. Any buffer gets a quarter more than it needs. */
 enum { SMALL_ROWS = 256 << 10 };
 
 static size_t allocation_size(const struct row_format *format, int64_t capacity) {
@@ -35,8 +35,8 @@ bool rows_reserve(const struct mover *mover, const struct row_format *format, st
                   int64_t length) {
     if (length <= rows->capacity) return true;
     bool is_small = rows->capacity * row_size(format) < SMALL_ROWS;
-    int64_t grown = is_small ? 4 * rows->capacity : rows->capacity + rows->capacity / 4;
-    return rows_set_capacity(mover, format, rows, max64(length, grown));
+    return rows_set_capacity(mover, format, rows,
+                             max64(length + length / 4, is_small ? 4 * rows->capacity : 0));
 }
 
 void rows_append(const struct row_format *format, struct rows *to, const struct rows *from) {

@@ -10,16 +10,16 @@ tsr_view call_ragged_view(const tsr_call *call, const struct operand *operand) {
     const struct ragged_use *use = &call->node->ragged[operand->access];
     const struct rows *rows = use->outbox ? use->outbox->last : use->rows;
     int64_t count = !rows ? 0 : use->outbox ? use->outbox->last_count : rows->length;
-    return (tsr_view){
-        .data = count ? rows_at(rows, &use->ragged->format, operand->column - 1, rows->length - count)
-                      : NULL,
-        .hi = {count, 1, 1, 1},
-        .stride = {1, 1, 1, 1},
-        .tile = {1, 1, 1, 1},
-        .element_size = operand->info->size,
-        .dims = 1,
-        .dtype = operand->info->dtype,
-        .order = TSR_ROW_MAJOR};
+    return (tsr_view){.data = count ? rows_at(rows, &use->ragged->format, operand->column - 1,
+                                              rows->length - count)
+                                    : NULL,
+                      .hi = {count, 1, 1, 1},
+                      .stride = {1, 1, 1, 1},
+                      .tile = {1, 1, 1, 1},
+                      .element_size = operand->info->size,
+                      .dims = 1,
+                      .dtype = operand->info->dtype,
+                      .order = TSR_ROW_MAJOR};
 }
 
 /* Returns NULL after failing the task. */
@@ -67,14 +67,26 @@ static inline struct outbox *outbox_of(tsr_call *call, int access, int64_t count
     return use ? use->outbox : NULL;
 }
 
-void *tsr_call_append(tsr_call *call, int access, int64_t piece, int64_t count) {
+static inline void *last_appended(const struct ragged_use *use, int64_t count) {
+    const struct rows *rows = use->outbox->last;
+    return rows_at(rows, &use->ragged->format, use->first_field, rows->length - count);
+}
+
+__attribute__((noinline)) static void *append(tsr_call *call, int access, int64_t piece,
+                                              int64_t count) {
     struct outbox *outbox = outbox_of(call, access, count, "tsr_call_append");
     if (!outbox || !outbox_append(outbox, &call->mover, piece, count) || !count) return NULL;
-    const struct operand *first = &call->node->operands[access];
-    while (first->access != access)
-        first++;
-    return rows_at(outbox->last, &outbox->ragged->format, first->column - 1,
-                   outbox->last->length - count);
+    return last_appended(&call->node->ragged[access], count);
+}
+
+void *tsr_call_append(tsr_call *call, int access, int64_t piece, int64_t count) {
+    const struct task_node *node = call->node;
+    if (node->ragged && (unsigned)access < node->access_count) {
+        const struct ragged_use *use = &node->ragged[access];
+        if (use->outbox && outbox_append_quickly(use->outbox, piece, count))
+            return last_appended(use, count);
+    }
+    return append(call, access, piece, count);
 }
 
 int32_t *tsr_call_scatter(tsr_call *call, int access, int64_t count) {

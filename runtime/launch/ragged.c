@@ -54,7 +54,8 @@ tsr_status ragged_check(struct request *request, bool is_index) {
                                       a->access, ragged_of(a)->name, b->access);
     }
     for (const struct operand_request *a = request->operands; is_index && !has_grid && a < end; a++)
-        if ((has_grid = appends(a) && !a->region->in_piece)) request->desc.grid = ragged_of(a)->grid;
+        if ((has_grid = appends(a) && !a->region->in_piece))
+            request->desc.grid = ragged_of(a)->grid;
     return TSR_OK;
 }
 
@@ -106,18 +107,21 @@ void ragged_launch_finish(struct launch *launch) {
 
 void ragged_node_begin(const struct request *request, const struct work *work,
                        struct task_node *draft) {
-    for (int o = 0; o < request->operand_count; o++) {
-        const struct operand_request *operand = &request->operands[o];
-        const struct field_set *all = operand->region->root->all;
-        for (int f = 0; ragged_of(operand) && f < all->count; f++)
-            if (all->at[f] == operand->field) draft->operands[o].column = (uint8_t)(f + 1);
-    }
     draft->untuned = true; /* a trial would append its elements again */
     draft->ragged = NEW_ARRAY(struct ragged_use, request->desc.access.count);
-    for (size_t a = 0; a < request->desc.access.count; a++)
-        if (work->ragged[a].ragged)
-            ragged_use_begin(&draft->ragged[a], &work->ragged[a], draft->points ? *draft->points : 0,
-                             variant_place(work->variant) == PLACE_GPU);
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (!ragged_of(operand)) continue;
+        int field = 0;
+        while (operand->region->root->all->at[field] != operand->field)
+            field++;
+        draft->operands[o].column = (uint8_t)(field + 1);
+        if (operand->first < o) continue;
+        struct ragged_use *use = &draft->ragged[operand->access];
+        ragged_use_begin(use, &work->ragged[operand->access], draft->points ? *draft->points : 0,
+                         variant_place(work->variant) == PLACE_GPU);
+        use->first_field = field;
+    }
 }
 
 void ragged_node_depend(const struct task_node *draft) {

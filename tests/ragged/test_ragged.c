@@ -138,11 +138,46 @@ static int resume(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {
-    SCENARIO(beyond_reach),     SCENARIO(no_such_piece),
-    SCENARIO(resize_of_a_read), SCENARIO(resize_of_one_field),
-    SCENARIO(refusals),         SCENARIO(isolated_failure),
-    SCENARIO(resume),           {0}};
+enum { DEALT = 1000 };
+
+/* Single appends to all pieces in turn, with a scatter now and then, through reordered fields. */
+static tsr_status deal(tsr_call *call) {
+    for (int i = 0; i < DEALT; i++) {
+        if (i % 37)
+            *(uint8_t *)tsr_call_append(call, 0, i % PIECES, 1) = (uint8_t)i;
+        else {
+            *tsr_call_scatter(call, 0, 1) = i % PIECES;
+            *(uint8_t *)tsr_call_view(call, 0).data = (uint8_t)i;
+        }
+        *(int64_t *)tsr_call_field(call, 0, "a").data = i;
+    }
+    return TSR_OK;
+}
+
+static int single_appends(void) {
+    tsr_partition *cells = start();
+    launch(deal, TSR_ACCESS(TSR_APPEND(tsr_fields(cells, "b,a"))));
+    static int64_t a[PIECES][PIECES][DEALT / PIECES];
+    static uint8_t b[PIECES][PIECES][DEALT / PIECES];
+    tsr_region *flat = tsr_ragged_flatten(cells);
+    tsr_region_read(tsr_fields(flat, "a"), a, sizeof a);
+    tsr_region_read(tsr_fields(flat, "b"), b, sizeof b);
+    for (int point = 0; point < PIECES; point++)
+        for (int i = 0; i < DEALT; i++)
+            REQUIRE(a[i % PIECES][point][i / PIECES] == i &&
+                    b[i % PIECES][point][i / PIECES] == (uint8_t)i);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {SCENARIO(beyond_reach),
+                                            SCENARIO(no_such_piece),
+                                            SCENARIO(resize_of_a_read),
+                                            SCENARIO(resize_of_one_field),
+                                            SCENARIO(refusals),
+                                            SCENARIO(isolated_failure),
+                                            SCENARIO(resume),
+                                            SCENARIO(single_appends),
+                                            {0}};
 
 /* ---- Tests ---- */
 
@@ -174,6 +209,13 @@ static void test_random_programs_on_stand_ins(void **state) {
     (void)state;
     run_seeds(1, "1", "10", ARGS("TSR_GPU=on"), "gpu_tasks");
     run_seeds(3, "11", "20", ARGS("TSR_GPU=on", "STAND_IN_GPUS=3"), "gpu_tasks");
+}
+
+static void test_single_appends_keep_their_order(void **state) {
+    (void)state;
+    struct job_result job = JOB(.ranks = 3, .scenario = "single_appends");
+    assert_status(&job.run, 0);
+    job_result_free(&job);
 }
 
 static void test_particles(void **state) {
@@ -265,6 +307,7 @@ static bool has_gpu(void) {
 static int run_group(const char *group) {
     const struct CMUnitTest on_cpus[] = {
         cmocka_unit_test(test_random_programs),
+        cmocka_unit_test(test_single_appends_keep_their_order),
         cmocka_unit_test(test_particles),
         cmocka_unit_test(test_only_migrants_travel_and_only_to_neighbours),
         cmocka_unit_test(test_memory_follows_the_particles),

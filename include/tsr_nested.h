@@ -17,7 +17,8 @@ enum { TSR_MAX_DEPTH = 256 }; /* generations of children, which may all be on on
 /* A child's access: a box of one of its parent's accesses, with all of that access's fields.
  *  - A READ access allows only READ, and a REDUCE access only REDUCE with its own operator.
  *  - An access that the parent may write, or for which tsr_call_overwrites, allows everything.
- * A sparse piece that is not packed, or a piece in a tiled order, can only be passed on whole. */
+ * A sparse piece that is not packed, or a piece in a tiled order, can only be passed on whole.
+ * Only the parent can resize a ragged piece or append to it, and only while no child uses it. */
 typedef struct tsr_part {
     int access; /* of the parent */
     tsr_privilege privilege;
@@ -47,7 +48,8 @@ typedef struct tsr_part {
 typedef struct tsr_child_desc {
     tsr_header header;
     /* A task with no `.effects`. Its first variant runs that has the parent's processor and accepts
-     * the views' layouts. By default it is the parent's own task, variant and parameters. */
+     * the views' layouts, but see `.launches_on_gpu`. By default it is the parent's own task,
+     * variant and parameters. */
     tsr_task *task TSR_ZERO_;
     tsr_task_fn function TSR_ZERO_; /* instead of a task: it stands in for the parent's function */
     tsr_value args TSR_ZERO_;       /* they may point to whatever outlasts the child */

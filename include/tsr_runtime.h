@@ -257,6 +257,10 @@ typedef struct tsr_task_desc {
      * is for a task which needs a lock that the program's thread may hold, such as Python's. It can
      * be a child only of a task that is the same, or that has `.effects`. */
     bool never_inline TSR_ZERO_;
+    /* If this is true, a child of its CPU variant, or a later descendant, runs on the GPU if that
+     * child's default variant does, and its views have the default layout. The child's parts are
+     * uploaded and downloaded each time. It implies `.never_inline`. */
+    bool launches_on_gpu TSR_ZERO_;
 } tsr_task_desc;
 
 /* A task lives as long as the runtime, and the same arguments give the same handle. */

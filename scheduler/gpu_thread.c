@@ -33,6 +33,7 @@ struct gpu_thread {
     _Alignas(CACHE_LINE) struct ready ready;
     struct dispatcher dispatcher;
     struct batcher batcher;
+    struct queue spare_queue; /* for graph_run_on_gpu; zeros until its first use */
 };
 
 static void wake_thread(void *argument) {
@@ -60,6 +61,34 @@ void graph_drain_gpu(struct graph *graph) {
             dispatcher_ok(dispatcher, queue_finish(&queue->base, &dispatcher->error));
 }
 
+/* It passes through the thread's queue as a node that has no `on_gpu`. */
+struct gpu_request {
+    struct node node;
+    void (*work)(void *argument, struct queue *queue);
+    void *argument;
+    sem_t done;
+};
+
+void graph_run_on_gpu(struct graph *graph, uint32_t age, void (*work)(void *, struct queue *),
+                      void *argument) {
+    struct gpu_request request = {.node.age = age, .work = work, .argument = argument};
+    sem_init(&request.done, false, 0);
+    gpu_thread_push(graph->gpu_thread, &request.node);
+    while (sem_wait(&request.done)) {
+    }
+    sem_destroy(&request.done);
+}
+
+static void serve(struct gpu_thread *gpu_thread, struct gpu_request *request) {
+    struct dispatcher *dispatcher = &gpu_thread->dispatcher;
+    struct queue *queue = &gpu_thread->spare_queue;
+    batcher_flush(&gpu_thread->batcher);
+    if (!queue->device)
+        dispatcher_ok(dispatcher, queue_create(dispatcher->gpu, queue, &dispatcher->error));
+    if (!graph_failed(gpu_thread->graph)) request->work(request->argument, queue);
+    sem_post(&request->done);
+}
+
 static void collect(struct gpu_thread *gpu_thread) {
     if (!atomic_load_explicit(&gpu_thread->pushed, memory_order_relaxed)) return;
     struct node *oldest = NULL;
@@ -85,6 +114,10 @@ static void prefetch_follower(struct node *node) {
 /* A follower must not overtake a node that was pushed before the follower was built. So pushed
  * nodes are collected after followers are unblocked, unless each follower is the very next node. */
 static void take(struct gpu_thread *gpu_thread, struct node *node) {
+    if (!node->on_gpu) {
+        serve(gpu_thread, (struct gpu_request *)node);
+        return;
+    }
     prefetch_follower(node);
     batcher_take(&gpu_thread->batcher, node);
     bool skips = false;
@@ -165,6 +198,7 @@ static void *gpu_thread_main(void *argument) {
         if (!sleep_for(gpu_thread, sleep_length(gpu_thread, quiet_ns))) break;
     }
     batcher_close(batcher);
+    queue_destroy(&gpu_thread->spare_queue);
     dispatcher_close(dispatcher);
     return NULL;
 }

@@ -197,6 +197,10 @@ bool graph_has_idle_worker(const struct graph *graph);
 /* For a node on the GPU's thread: blocks until all issued work has ended. Loading code while a
  * collective runs could lock the library's own threads out of the driver, and so deadlock. */
 void graph_drain_gpu(struct graph *graph);
+/* For a task on the host, whose node has had node_may_await_peers if there are other ranks. Blocks
+ * while the GPU's thread calls `work`, with a queue that no node uses. `age` is that node's. */
+void graph_run_on_gpu(struct graph *graph, uint32_t age, void (*work)(void *, struct queue *),
+                      void *argument);
 
 node_id graph_last_long_task(const struct graph *graph); /* on the host, and not brief; or 0 */
 bool node_ended(const struct graph *graph, node_id id);

@@ -187,6 +187,7 @@ void mover_release(const struct mover *mover, void *data, size_t size);
 /* Copies between row-major views with dense rows and one shape, in the mover's place. */
 void mover_copy(const struct mover *mover, const tsr_view *to, const tsr_view *from);
 
+struct move move_between(const tsr_view *to, const tsr_view *from);
 void mover_fold(const struct mover *mover, const tsr_view *to, const tsr_view *from, tsr_op op);
 
 /* The same elements as another view has, packed at `data`; and filling such a view. */

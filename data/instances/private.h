@@ -113,7 +113,6 @@ struct side {
     tsr_view view;
 };
 
-struct move move_between(const tsr_view *to, const tsr_view *from);
 void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
                 tsr_op op);
 

@@ -130,7 +130,8 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
 
 /* The key that ranks compare. It omits the functions, whose addresses differ between ranks. */
 static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *desc) {
-    struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
+    struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name),
+                                   desc->launches_on_gpu * 2U + desc->effects);
     for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)
         key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
                          (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);

@@ -74,8 +74,10 @@ extern _Thread_local const struct choice *current_choice __attribute__((tls_mode
 struct children {
     struct child_group group;
     _Atomic(struct error *) failure; /* the first */
-    pthread_mutex_t fold_lock;       /* held to fold a child's buffer into the call's views */
-    struct child_entry {             /* the start of a child's allocation */
+    int submitted;
+    atomic_bool are_tiny;      /* the last to be timed took less than handing it over would */
+    pthread_mutex_t fold_lock; /* held to fold a child's buffer into the call's views */
+    struct child_entry {       /* the start of a child's allocation */
         struct child child;
         struct child_entry *older;
     } * newest;

@@ -214,7 +214,10 @@ static tsr_status account_for_markers(const struct sandbox *first, tsr_task_fn b
 }
 
 tsr_status check_run(tsr_call *call, tsr_task_fn body) {
-    if (!call_operand_count(call) || call_node(call)->ragged) return body(call);
+    bool is_ragged = false;
+    for (int o = 0; o < call_operand_count(call); o++)
+        is_ragged |= call_node(call)->operands[o].column != 0;
+    if (!call_operand_count(call) || is_ragged) return body(call);
     struct sandbox sandbox;
     tsr_status status = perform(&sandbox, call, body, 0);
     if (!status && markers_are_left(&sandbox)) status = account_for_markers(&sandbox, body);

@@ -188,7 +188,8 @@ struct tsr_task {
     uint64_t serial;
     tsr_task *next_in_family;
     bool effects;
-    bool never_inline; /* as asked for, or because it has effects */
+    bool never_inline; /* as asked for, or because it may block */
+    bool launches_on_gpu;
     bool has_layouts;
     bool is_checked;   /* under TSR_CHECK, unless it is the runtime's own */
     bool on_gpu;       /* it has a variant for every rank's GPU */

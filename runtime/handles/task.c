@@ -43,8 +43,9 @@ struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const
  * tables. */
 static struct digest family_key(const struct task_spec *spec, const tsr_task_desc *desc) {
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
-    key = digest_add(digest_add(key, desc->tune * 2U + desc->never_inline),
-                     (uintptr_t)desc->tuning_key);
+    key = digest_add(
+        digest_add(key, desc->launches_on_gpu * 4U + desc->tune * 2U + desc->never_inline),
+        (uintptr_t)desc->tuning_key);
     for (const tsr_variant *variant = spec->variants; variant < spec->variants + spec->count;
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
@@ -141,7 +142,8 @@ tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
     task->name = memory_string(spec->name);
     join_family(rt, task, family);
     task->effects = desc->effects;
-    task->never_inline = desc->never_inline || desc->effects;
+    task->never_inline = desc->never_inline || desc->effects || desc->launches_on_gpu;
+    task->launches_on_gpu = desc->launches_on_gpu;
     task->is_checked = rt->settings.check && strncmp(task->name, "tsr_", strlen("tsr_")) != 0;
     task->variants = memory_lines((size_t)spec->count * sizeof *task->variants);
     task->infos = NEW_ARRAY(const tsr_variant_info *, (size_t)spec->count);

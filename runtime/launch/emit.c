@@ -125,6 +125,8 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         rt->launches->last_effect = node_current(rt->graph);
         if (place == PLACE_GPU && rt->rank_count > 1) node_may_await_peers(rt->graph);
     }
+    if (request->task->launches_on_gpu && rt->gpu && rt->rank_count > 1)
+        node_may_await_peers(rt->graph);
     if (request->is_ragged) ragged_node_depend(&draft.node);
     node_id node = memory_submit(&rt->data->memory, NULL);
     if (request->is_ragged) ragged_node_end(request, work, &draft.node, node);

@@ -25,7 +25,7 @@ static struct digest local_conditions(const tsr_runtime *rt, const tsr_task *tas
 
 /* A `serves` function sees strides and alignments, which are private to a rank. */
 static bool task_runs_alike(tsr_runtime *rt, const tsr_task *task) {
-    if (task->effects || task->able.count) return false;
+    if (task->effects || task->launches_on_gpu || task->able.count) return false;
     for (int v = 0; v < task->variant_count; v++)
         if (task->variants[v].serves) return false;
     tsr_task *family = rt->objects->tasks.at[task->serial];

@@ -11,6 +11,9 @@
 
 enum { UNFINISHED_A_WORKER = 16, MOST_UNFINISHED = 512, MOST_ARGS = 1 << 30 };
 
+/* Only a parent with more children than this has them timed, so divide and conquer does not. */
+enum { UNTIMED_CHILDREN = 16 };
+
 bool launch_refuse(const struct child_launch *launch, tsr_call *call, const char *format, ...) {
     char problem[ERROR_TEXT];
     va_list args;
@@ -73,9 +76,24 @@ static bool accepts_part(const struct variant *variant, const struct child_launc
     return true;
 }
 
+static bool choose_gpu_variant(struct child_launch *launch) {
+    const tsr_task *task = launch->choice.variant->task;
+    if (task->default_variant < 0) return false;
+    const struct variant *variant = &task->variants[task->default_variant];
+    if (variant_place(variant) != PLACE_GPU) return false;
+    for (const struct part *part = launch->parts; part < launch->parts + launch->part_count; part++)
+        if (part->operand.column || !part_is_plain(variant, part) ||
+            !accepts_part(variant, launch, part))
+            return false;
+    launch->choice.variant = variant;
+    launch->visits_gpu = launch->is_serial = true;
+    return true;
+}
+
 static bool choose_variant(struct child_launch *launch, tsr_call *call) {
     const tsr_task *task = launch->choice.variant->task;
     enum place place = variant_place(call->node->variant);
+    if (place == PLACE_HOST && launch->may_visit_gpu && choose_gpu_variant(launch)) return true;
     bool has_processor = false;
     for (int v = 0; v < task->variant_count; v++) {
         const struct variant *variant = &task->variants[v];
@@ -90,8 +108,10 @@ static bool choose_variant(struct child_launch *launch, tsr_call *call) {
     if (has_processor)
         return launch_refuse(launch, call,
                              "which has no variant that accepts these views' layouts");
-    return launch_refuse(launch, call, "which has no variant for the %s that it runs on",
-                         place == PLACE_GPU ? "GPU" : "CPU");
+    return launch_refuse(launch, call, "which has no variant for the %s that it runs on%s",
+                         place == PLACE_GPU ? "GPU" : "CPU",
+                         place == PLACE_GPU || launch->may_visit_gpu ? ""
+                                                                     : "; see .launches_on_gpu");
 }
 
 /* The parent's signature says nothing of its children. A failure in a capture only makes the parent
@@ -133,10 +153,10 @@ static bool read_sizes(struct child_launch *launch, tsr_call *call, const tsr_ch
 /* Decides how reductions run. Buffers let them run side by side, but the order in which buffers are
  * folded depends on timing. */
 static bool plan_reductions(struct child_launch *launch, tsr_call *call, bool is_concurrent) {
-    bool is_reproducible = runtime_of_call(call)->settings.reproducible;
+    bool is_reproducible = runtime_of_call(call)->settings.reproducible || launch->is_replicated;
     for (struct part *part = launch->parts; part < launch->parts + launch->part_count; part++) {
         if (!part->operand.op || part->operand.overwrites || !part->view.data) continue;
-        bool allows_buffer = part_allows_buffer(launch, part);
+        bool allows_buffer = part_is_plain(launch->choice.variant, part);
         if (part->is_buffered && !allows_buffer)
             return launch_refuse(launch, call,
                                  "to find a minimum or maximum in region \"%s\", which it may "
@@ -149,10 +169,18 @@ static bool plan_reductions(struct child_launch *launch, tsr_call *call, bool is
     return true;
 }
 
+static bool parts_interfere(const struct part *a, const struct part *b, bool may_commute) {
+    if (a->storage != b->storage || !box_overlaps(&a->hull, &b->hull)) return false;
+    if (may_commute && a->is_buffered && b->is_buffered) return a->operand.op != b->operand.op;
+    return operand_is_written(&a->operand) || operand_is_written(&b->operand);
+}
+
+/* A visit to the GPU overwrites what it reduces into, even if it uses a buffer there. */
 static bool launches_interfere(const struct child_launch *a, const struct child_launch *b) {
+    bool may_commute = !a->visits_gpu && !b->visits_gpu;
     for (int i = 0; i < a->part_count; i++)
         for (int j = 0; j < b->part_count; j++)
-            if (parts_interfere(&a->parts[i], &b->parts[j])) return true;
+            if (parts_interfere(&a->parts[i], &b->parts[j], may_commute)) return true;
     return false;
 }
 
@@ -199,6 +227,7 @@ __attribute__((noinline)) static void submit(const struct child_launch *draft, t
     launch->parts = memcpy(launch + 1, draft->parts, part_bytes);
     if (draft->args) launch->args = memcpy((char *)launch + args_at, draft->args, draft->args_size);
     children->newest = &launch->entry;
+    children->submitted += children->submitted <= UNTIMED_CHILDREN;
     child_submit(&launch->entry.child, earlier, (struct child_edge *)((char *)launch + edges_at),
                  count);
 }
@@ -209,7 +238,7 @@ static void run_at_once(struct child_launch *launch, tsr_call *call) {
                         : NULL;
     if (aligned) launch->args = aligned;
     if (call->children) launch->outer = &call->children->group;
-    call_adopt_failure(call, child_run_here(launch, call));
+    call_adopt_failure(call, child_run_all(launch, call->mover, call->children));
     if (aligned) free(aligned);
 }
 
@@ -220,10 +249,17 @@ static bool may_submit(const tsr_call *call) {
     return rt->workers > 1 && queue_is_host(call->mover.queue) && !rt->settings.check;
 }
 
+static bool is_worth_submitting(const tsr_call *call) {
+    return !(call->children &&
+             atomic_load_explicit(&call->children->are_tiny, memory_order_relaxed)) &&
+           children_are_wanted(runtime_of_call(call)->graph);
+}
+
 static void start(struct child_launch *launch, tsr_call *call) {
-    bool is_submitted = may_submit(call) &&
-                        (launch->count > 1 || children_are_wanted(runtime_of_call(call)->graph) ||
-                         (call->children && find_earlier(call->children, launch, NULL)));
+    struct children *children = call->children;
+    bool is_submitted = may_submit(call) && (launch->count > 1 || is_worth_submitting(call) ||
+                                             (children && find_earlier(children, launch, NULL)));
+    launch->is_timed = children && children->submitted > UNTIMED_CHILDREN;
     if (!plan_reductions(launch, call, is_submitted)) return;
     if (is_submitted)
         submit(launch, call);
@@ -240,7 +276,9 @@ static void launch_child(tsr_call *call, const tsr_child_desc *desc) {
     launch.root_node = call->node->node.age;
     launch.site = desc->header.site;
     launch.inherits = desc->inherit;
-    launch.is_serial = false;
+    launch.is_serial = launch.visits_gpu = false;
+    launch.is_replicated = call->node->untuned;
+    launch.may_visit_gpu = own ? own->may_visit_gpu : call->node->variant->task->launches_on_gpu;
     if (!read_task(&launch, call, desc) || !read_sizes(&launch, call, desc) || !launch.count)
         return;
 

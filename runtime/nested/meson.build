@@ -1,1 +1,1 @@
-library_sources += files('launch.c', 'parts.c', 'run.c')
+library_sources += files('gpu.c', 'launch.c', 'parts.c', 'run.c')

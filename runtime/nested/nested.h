@@ -11,6 +11,7 @@
  *   parts.c   checks a launch's parts against the parent's accesses, and against each other
  *   launch.c  finds the siblings that a child must follow, and runs it at once or submits it
  *   run.c     runs points, with buffers for their reductions
+ *   gpu.c     takes the CUDA child of a CPU task to the GPU
  * scheduler/children.h spreads the submitted children over the workers. */
 #pragma once
 
@@ -21,6 +22,7 @@
 
 struct part {
     struct operand operand; /* as the child sees it */
+    const void *storage;    /* only parts that have the same one can overlap */
     tsr_view view;          /* the parent's */
     int64_t shift;          /* from that view's first coordinate to the instance's, if packed */
     struct box box;         /* that is cut into blocks, in the view's coordinates */
@@ -43,8 +45,12 @@ struct child_launch {
     struct choice choice; /* with a `function`, the parent's choice; otherwise only the variant */
     tsr_task_fn function; /* NULL if the child is a task of its own */
     bool inherits;
-    bool has_cuts;  /* some part is cut */
-    bool is_serial; /* its points must run one after another */
+    bool is_timed;      /* for its siblings' `are_tiny` */
+    bool is_replicated; /* other ranks run it too, and must get the same bits */
+    bool may_visit_gpu; /* it descends from a task with .launches_on_gpu */
+    bool visits_gpu;    /* it runs on the GPU, and its parent does not */
+    bool has_cuts;      /* some part is cut */
+    bool is_serial;     /* its points must run one after another */
     struct launch_domain domain;
     const void *args;
     uint32_t args_size;
@@ -57,19 +63,18 @@ struct child_launch {
 /* Fills in the launch's parts, or fails the call with a message that continues "it launches X". */
 bool parts_read(struct child_launch *launch, tsr_call *call, const tsr_child_desc *desc);
 
-/* Whether two parts of different launches must not be used at the same time. */
-static inline bool parts_interfere(const struct part *a, const struct part *b) {
-    if (a->operand.instance != b->operand.instance || !box_overlaps(&a->hull, &b->hull))
-        return false;
-    if (a->is_buffered && b->is_buffered) return a->operand.op != b->operand.op;
-    return a->operand.privilege != TSR_PRIVILEGE_READ || b->operand.privilege != TSR_PRIVILEGE_READ;
+static inline struct box part_hull_in_view(const struct part *part) {
+    struct box hull = part->hull;
+    hull.lo[0] -= part->shift;
+    hull.hi[0] -= part->shift;
+    return hull;
 }
 
 /* A point's block, in the view's coordinates. */
 struct box part_block(const struct part *part, const tsr_coords *grid, int point);
 
-/* Whether points could reduce into a row-major buffer in place of the view. */
-bool part_allows_buffer(const struct child_launch *launch, const struct part *part);
+/* Whether a dense row-major buffer could take the place of the view. */
+bool part_is_plain(const struct variant *variant, const struct part *part);
 
 /* The view of a box within another view. It is all of that view unless the order is strided. */
 tsr_view view_within(const tsr_view *view, const struct box *box);
@@ -82,9 +87,15 @@ launch_refuse(const struct child_launch *launch, tsr_call *call, const char *for
 
 /* ---- run.c ---- */
 
-/* Runs all of a child's points on this thread. Returns the failure of a point, for the caller to
- * free, or NULL. */
-struct error *child_run_here(const struct child_launch *launch, const tsr_call *parent);
+/* Runs all of a child's points from this thread. `siblings` is NULL if the parent has submitted
+ * none. Returns the failure of a point, for the caller to free, or NULL. */
+struct error *child_run_all(const struct child_launch *launch, struct mover mover,
+                            struct children *siblings);
 
 /* The `run` of a child that is submitted. */
 void child_run_shared(struct child *child);
+
+/* ---- gpu.c ---- */
+
+/* As child_run_all, for a launch that `visits_gpu`. It blocks until the results are back. */
+struct error *child_run_on_gpu(const struct child_launch *launch);

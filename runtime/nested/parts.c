@@ -17,9 +17,6 @@ static bool check_privilege(const struct child_launch *launch, tsr_call *call,
                 : given->op != 0)
         return launch_refuse(launch, call, "with an operator that does not suit region \"%s\"",
                              region);
-    if (given->op >= FIRST_USER_OP && !queue_is_host(call->mover.queue) && given->op != own->op)
-        return launch_refuse(launch, call, "with operator \"%s\", which has no code for a GPU",
-                             operator_name(rt, given->op));
     if ((own->privilege != TSR_PRIVILEGE_READ && !own->op) || own->overwrites ||
         (own->privilege == given->privilege && own->op == given->op))
         return true;
@@ -126,6 +123,8 @@ tsr_view view_within(const tsr_view *view, const struct box *box) {
 static struct part *add_part(struct child_launch *launch, const tsr_call *call, int index) {
     struct part *part = &launch->parts[launch->part_count++];
     part->operand = call->node->operands[index];
+    part->storage =
+        part->operand.column ? (const void *)part->operand.info : part->operand.instance;
     part->view = call_operand_view(call, index);
     part->shift = part->operand.packed ? call_box(call, index)->lo[0] - part->view.lo[0] : 0;
     memcpy(part->box.lo, part->view.lo, sizeof part->box.lo);
@@ -171,10 +170,10 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
     return true;
 }
 
-bool part_allows_buffer(const struct child_launch *launch, const struct part *part) {
+bool part_is_plain(const struct variant *variant, const struct part *part) {
     const tsr_view *view = &part->view;
     return view->order == TSR_ROW_MAJOR && view->stride[view->dims - 1] == 1 &&
-           !variant_layout(launch->choice.variant, part->operand.access);
+           !variant_layout(variant, part->operand.access);
 }
 
 static bool have_same_blocks(const struct part *a, const struct part *b) {
@@ -188,12 +187,10 @@ static bool check_overlaps(struct child_launch *launch, tsr_call *call) {
     bool is_checked = launch->count > 1 && !launch->inherits;
     for (const struct part *a = launch->parts; a < launch->parts + launch->part_count; a++) {
         const struct operand *operand = &a->operand;
-        if (!operand_is_written(operand) || !operand->instance || box_empty(&a->hull)) continue;
+        if (!operand_is_written(operand) || !a->storage || box_empty(&a->hull)) continue;
         bool races = is_checked && !a->is_disjoint && !operand->op;
         for (const struct part *b = launch->parts; b < launch->parts + launch->part_count; b++) {
-            if (b == a || b->operand.instance != operand->instance ||
-                !box_overlaps(&a->hull, &b->hull))
-                continue;
+            if (b == a || b->storage != a->storage || !box_overlaps(&a->hull, &b->hull)) continue;
             if (operand->op && (operand->op != b->operand.op || a->is_buffered))
                 return launch_refuse(launch, call,
                                      "with a reduction into region \"%s\" that overlaps another of "

@@ -3,6 +3,8 @@
 #include "runtime/check/check.h"
 #include "runtime/nested/nested.h"
 
+enum { TINY_NS = 500 };
+
 /* One thread's share of a launch. */
 struct share {
     const struct child_launch *launch;
@@ -21,13 +23,6 @@ static tsr_status run_function(tsr_call *call) {
                : launch->function(call);
 }
 
-static struct box hull_in_view(const struct part *part) {
-    struct box hull = part->hull;
-    hull.lo[0] -= part->shift;
-    hull.hi[0] -= part->shift;
-    return hull;
-}
-
 static size_t buffer_size(const struct part *part) {
     return (size_t)(box_volume(&part->hull) * part->view.element_size);
 }
@@ -37,7 +32,7 @@ static void buffers_open(const struct share *share) {
     for (int p = 0; p < share->launch->part_count; p++) {
         const struct part *part = &share->launch->parts[p];
         if (!part->is_buffered) continue;
-        struct box hull = hull_in_view(part);
+        struct box hull = part_hull_in_view(part);
         tsr_view *buffer = &share->buffers[p];
         *buffer = view_within(&part->view, &hull);
         if (!buffer->data) continue;
@@ -51,7 +46,7 @@ static void buffers_close(const struct share *share) {
     for (int p = 0; p < share->launch->part_count; p++) {
         const struct part *part = &share->launch->parts[p];
         if (!part->is_buffered || !share->buffers[p].data) continue;
-        struct box hull = hull_in_view(part);
+        struct box hull = part_hull_in_view(part);
         tsr_view target = view_within(&part->view, &hull);
         if (share->siblings) pthread_mutex_lock(&share->siblings->fold_lock);
         mover_fold(&share->mover, &target, &share->buffers[p], part->operand.op);
@@ -148,6 +143,7 @@ static struct error *run_share(struct share *share) {
     struct task_node *node = __builtin_alloca(size);
     int index = 0;
     node->node.age = launch->root_node;
+    node->untuned = launch->is_replicated;
     node->variant = (struct variant *)launch->choice.variant;
     node->label = node->variant->task->label;
     node->count = 1;
@@ -175,22 +171,26 @@ static struct error *run_share(struct share *share) {
     return failure;
 }
 
-struct error *child_run_here(const struct child_launch *launch, const tsr_call *parent) {
-    return run_share(
-        &(struct share){launch, parent->mover, parent->children, .end = launch->count});
+struct error *child_run_all(const struct child_launch *launch, struct mover mover,
+                            struct children *siblings) {
+    if (launch->visits_gpu && queue_is_host(mover.queue)) return child_run_on_gpu(launch);
+    int64_t start = launch->is_timed && siblings ? clock_ns() : 0;
+    struct error *failure =
+        run_share(&(struct share){launch, mover, siblings, .end = launch->count});
+    bool is_tiny = start && clock_ns() - start < TINY_NS;
+    if (start && is_tiny != atomic_load_explicit(&siblings->are_tiny, memory_order_relaxed))
+        atomic_store_explicit(&siblings->are_tiny, is_tiny, memory_order_relaxed);
+    return failure;
 }
 
 void child_run_shared(struct child *child) {
     const struct child_launch *launch = (struct child_launch *)child;
     struct memory *memory = &launch->choice.variant->task->handle.rt->data->memory;
     struct children *siblings = (struct children *)child->group;
-    struct share share = {launch,
-                          {memory, &host_queue},
-                          siblings,
-                          child->count > 1,
-                          .end = child->count > 1 ? 0 : launch->count};
-    if (atomic_load(&siblings->failure) || !has_point(&share)) return;
-    struct error *failure = run_share(&share);
+    struct share share = {launch, {memory, &host_queue}, siblings, .claims = true};
+    if (atomic_load(&siblings->failure) || (child->count > 1 && !has_point(&share))) return;
+    struct error *failure =
+        child->count > 1 ? run_share(&share) : child_run_all(launch, share.mover, siblings);
     if (failure &&
         !atomic_compare_exchange_strong(&siblings->failure, &(struct error *){NULL}, failure))
         free(failure);

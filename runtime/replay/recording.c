@@ -84,7 +84,8 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
     iteration->recording = NULL;
     /* Sparse pieces' caches must see the same calls on every rank. */
     if (digest_equal(iteration->key, DIGEST_EMPTY) || request->is_sparse || request->is_ragged ||
-        request->task->effects || request_reduces_in_order(request))
+        request->task->effects || request->task->launches_on_gpu ||
+        request_reduces_in_order(request))
         return;
     if (!iteration->repeated) {
         if (!has_come_before(rt->replay, iteration->key)) return;

@@ -109,6 +109,13 @@ random_on_stand_ins = executable('random-programs-stand-in', random_sources, 'ra
 test('random-programs-stand-in', test_random, args: [random_on_stand_ins, 'stand-in'],
   env: stand_in_env + {'STAND_IN_NCCL_BLOCKS': '1'}, kwargs: on_stand_ins + {'timeout': 400})
 
+nested = executable('test-nested-gpu', 'nested.c',
+  c_args: gpu_test_args,
+  implicit_include_directories: false,
+  dependencies: gpu_test_deps)
+test('nested-gpu', nested, suite: 'gpu', timeout: 120)
+test('nested-gpu-stand-in', nested, env: stand_in_env, kwargs: on_stand_ins)
+
 loops = executable('test-loops', 'loops.c', 'mixers.c',
   c_args: gpu_test_args,
   link_with: gpu_test_support,

@@ -394,6 +394,37 @@ static void a_child_needs_a_variant_that_suits(void **state) {
     }
 }
 
+static tsr_status number_elements(tsr_call *call) {
+    tsr_view view = tsr_call_view(call, 0);
+    for (int64_t i = view.lo[0]; i < view.hi[0]; i++)
+        TSR_AT(int64_t, view, i) = i;
+    return TSR_OK;
+}
+
+static tsr_status grow_and_number(tsr_call *call) {
+    tsr_call_resize(call, 0, 100);
+    tsr_call_launch(call, .function = number_elements, .grid = TSR_SHAPE(7),
+                    .access = TSR_PARTS(TSR_WRITE_PART(0, .split = TSR_POINT(0))));
+    if (tsr_call_wait(call)) return TSR_ERROR_TASK;
+    for (int64_t i = 0; i < 100; i++)
+        if (TSR_AT(int64_t, tsr_call_view(call, 0), i) != i) return tsr_call_fail(call, "wrong");
+    return TSR_OK;
+}
+
+static void children_get_parts_of_ragged_pieces(void **state) {
+    (void)state;
+    for (int is_checked = 0; is_checked < 2; is_checked++) {
+        settings_reset();
+        setenv("TSR_WORKERS", "3", true);
+        setenv("TSR_CHECK", is_checked ? "1" : "0", true);
+        tsr_runtime *rt = tsr_init();
+        tsr_index_launch(rt, .task = tsr_task_create(rt, .cpu = grow_and_number),
+                         .access = TSR_ACCESS(TSR_WRITE(
+                             tsr_ragged_create(rt, .grid = TSR_SHAPE(2), .dtype = TSR_I64))));
+        assert_int_equal(tsr_finalize(rt), TSR_OK);
+    }
+}
+
 static void the_example_sorts(void **state) {
     (void)state;
     if (!mergesort) skip();
@@ -418,6 +449,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_minimum_over_halos_replaces_nans),
         cmocka_unit_test(the_check_holds_a_child_to_its_part),
         cmocka_unit_test(a_child_needs_a_variant_that_suits),
+        cmocka_unit_test(children_get_parts_of_ragged_pieces),
         cmocka_unit_test(the_example_sorts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

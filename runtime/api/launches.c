@@ -5,6 +5,12 @@
 
 static inline tsr_status launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index) {
     tsr_status status = api_begin(rt, descriptor_site((const tsr_header *)desc));
+    tsr_launch_desc current;
+    if (!status && (!desc || desc->header.size != sizeof *desc)) {
+        status = descriptor_read(rt, (const tsr_header *)desc, &current, sizeof current);
+        current.header.size = sizeof current;
+        desc = &current;
+    }
     if (!status) status = is_index ? launch_index(rt, desc) : launch_single(rt, desc);
     return status ? status : api_end(rt);
 }

@@ -1,3 +1,3 @@
 library_sources += files(
-  'attach.c', 'client.c', 'collectives.c', 'copy.c', 'entry.c', 'launches.c', 'lease.c',
+  'attach.c', 'client.c', 'collectives.c', 'entry.c', 'launches.c', 'lease.c',
   'meshes.c', 'read_write.c', 'regions.c', 'stop.c', 'tasks.c', 'waits.c')

@@ -1,3 +1,3 @@
 library_sources += files(
-  'assemble.c', 'create.c', 'from_data.c', 'pack.c', 'partitions.c', 'ragged.c',
+  'assemble.c', 'copy.c', 'create.c', 'from_data.c', 'pack.c', 'partitions.c', 'ragged.c',
   'scan.c', 'shard.c', 'weights.c')

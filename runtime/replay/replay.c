@@ -135,7 +135,7 @@ tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct iteration iteration;
     iteration.key = DIGEST_EMPTY;
     iteration.repeated = NULL;
-    if (rt->replay->is_enabled && descriptor_is_current(desc) && try_replay(rt, desc, &iteration))
+    if (rt->replay->is_enabled && try_replay(rt, desc, &iteration))
         return TSR_OK;
     return analyse(rt, desc, &iteration);
 }

@@ -28,11 +28,7 @@ struct replay_state {
 void fast_paths_open(tsr_runtime *rt);
 void fast_paths_close(tsr_runtime *rt);
 
-/* Each makes a launch, by its fast path or else by analysis. The public call has begun. */
+/* Each makes a launch, by its fast path or else by analysis. The public call has begun, and the
+ * descriptor is of this version. */
 tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc);
 tsr_status launch_single(tsr_runtime *rt, const tsr_launch_desc *desc);
-
-/* The fast paths read the program's own descriptor, so it must be of this version. */
-static inline bool descriptor_is_current(const tsr_launch_desc *desc) {
-    return desc && desc->header.size == sizeof *desc;
-}

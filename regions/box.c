@@ -10,10 +10,15 @@ bool box_absorb(struct box *box, const struct box *other) {
         *box = *other;
         return true;
     }
-    struct box hull = box_hull(box, other);
-    struct box both = box_intersection(box, other);
-    if (box_volume(&hull) != box_volume(box) - box_volume(&both) + box_volume(other)) return false;
-    *box = hull;
+    /* Unless one contains the other, they must differ in one dimension only, and meet there. */
+    int differing = 0;
+    EACH_DIM(d) {
+        if (box->lo[d] == other->lo[d] && box->hi[d] == other->hi[d]) continue;
+        if (box->lo[d] > other->hi[d] || other->lo[d] > box->hi[d]) return false;
+        differing++;
+    }
+    if (differing > 1 && !box_contains(box, other) && !box_contains(other, box)) return false;
+    *box = box_hull(box, other);
     return true;
 }
 

@@ -162,29 +162,29 @@ void box_index_remove(struct box_index *index, struct box_entry *entry) {
     }
 }
 
-/* Neither box is empty. */
-static inline bool overlap(const struct box *a, const struct box *b, int dims) {
-    for (int d = 0; d < dims; d++)
+/* Neither box is empty. Most pairs that are tried fail the first or second test. */
+static inline bool overlap(const struct box *a, const struct box *b) {
+#pragma GCC unroll 4
+    EACH_DIM(d)
         if (a->lo[d] >= b->hi[d] || b->lo[d] >= a->hi[d]) return false;
     return true;
 }
 
 static void find_below(const struct box_index *index, const struct index_node *node, int height,
                        const struct box *box, entry_list *found) {
-    int dims = index->dims;
     index->counts->visits += node->count;
-    for (int c = 0; c < node->count; c++) {
-        struct box_entry *child = node->children[c];
-        if (!overlap(&child->box, box, dims)) continue;
+    for (struct box_entry *const *child = node->children, *const *end = child + node->count;
+         child < end; child++) {
+        if (!overlap(&(*child)->box, box)) continue;
         if (height == 1)
-            VEC_PUSH(found, child);
+            VEC_PUSH(found, *child);
         else
-            find_below(index, as_node(child), height - 1, box, found);
+            find_below(index, as_node(*child), height - 1, box, found);
     }
 }
 
 void box_index_find(const struct box_index *index, const struct box *box, entry_list *found) {
-    if (!index->root || !box_overlaps(&index->root->box, box)) return;
+    if (!index->root || box_empty(box) || !overlap(&index->root->box, box)) return;
     if (index->height)
         find_below(index, as_node(index->root), index->height, box, found);
     else

@@ -39,12 +39,9 @@ void store_instances(const struct store *store, const struct box *box, instance_
         VEC_PUSH(instances, *instance);
 }
 
-bool store_lies_across(const struct store *store, const struct box *box) {
-    int count = 0;
+size_t store_instance_count(const struct store *store, const struct box *box) {
     store_instances(store, box, &store->memory->instances);
-    VEC_EACH(instance, &store->memory->instances)
-        count += box_lies_across(&(*instance)->box, box);
-    return count >= CROSSING_FROM;
+    return store->memory->instances.count;
 }
 
 int64_t store_reset(struct store *store) {

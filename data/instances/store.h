@@ -72,8 +72,8 @@ void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void
 struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
-/* Whether many instances lie across a box, as rows do across a column. */
-bool store_lies_across(const struct store *store, const struct box *box);
+/* How many instances overlap a box. */
+size_t store_instance_count(const struct store *store, const struct box *box);
 
 /* Binds spans that have their stores and one box, in a layout. Several are interleaved. */
 void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout);

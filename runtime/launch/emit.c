@@ -41,10 +41,11 @@ void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
             slot >= 0 && requirement->ghost_copy ? requirement->ghost_copy->slots[slot] : NULL;
 }
 
-/* ---- Pieces that lie across instances ----
+/* ---- Pieces that overlap many instances ----
  *
  * If each row has an instance, then each column would need a copy from every one of them. So
- * neighbouring columns are given one instance, which takes only one copy from each row. */
+ * neighbouring columns are given one instance, which takes only one copy from each row. Halos
+ * over blocks that each have an instance are treated likewise. */
 
 static void gather(const struct request *request, const struct operand_request *operand,
                    const struct box *box, enum place place) {
@@ -69,7 +70,8 @@ void gather_crossing_pieces(const struct request *request, const struct launch_p
         const struct operand_request *operand = &request->operands[o];
         if (operand->sets || operand->op || operand->privilege == PRIVILEGE_OUTLINE ||
             operand->field->state.attachments ||
-            !store_lies_across(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]))
+            store_instance_count(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]) <
+                CROSSING_FROM)
             continue;
         box_list runs = {0};
         for (int p = 0; p < plan->point_count; p++) {

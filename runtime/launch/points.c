@@ -64,6 +64,26 @@ static void assign_reduction_buffers(const struct request *request, struct launc
 
 enum { MANY_PIECES = 128 };
 
+/* Uneven or unordered pieces leave many clusters, which are merged where that takes no memory. */
+static void merge_clusters(struct launch_plan *plan, size_t first) {
+    size_t count = plan->clusters.count - first;
+    if (count < 2) return;
+    const struct cluster *clusters = plan->clusters.at + first;
+    for (size_t c = 1; c < count; c++)
+        if (clusters[c].place != clusters->place) return;
+    struct box *boxes = NEW_ARRAY(struct box, count);
+    for (size_t c = 0; c < count; c++)
+        boxes[c] = clusters[c].box;
+    struct box_tree *tree = box_tree_create(boxes, (int)count);
+    box_list hulls = {0};
+    box_tree_group(tree, &hulls);
+    for (size_t h = 0; h < hulls.count; h++)
+        plan->clusters.at[first + h].box = hulls.at[h];
+    plan->clusters.count = first + hulls.count;
+    VEC_FREE(&hulls);
+    box_tree_release(tree);
+}
+
 /* Pieces that overlap get one instance, so that a stencil within a rank copies nothing. So do many
  * small ones, whose instances would cost more than their data. Points come in row-major order, so
  * joining each to the last makes rows, and then joins the rows. */
@@ -93,6 +113,7 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
             if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
         }
     }
+    merge_clusters(plan, first);
 }
 
 bool points_plan(const struct request *request, const struct shape *shape,

@@ -1,7 +1,8 @@
 /* Sends the runs of sparse pieces from the ranks that store them to the ranks that use them. */
 #include "data/sparse/sparse.h"
 
-enum { MOST_FOOTPRINTS = 256 };
+/* Each piece may also have a few of its own, for the single tasks of a loop over the pieces. */
+enum { MOST_FOOTPRINTS = 256, FOOTPRINTS_A_PIECE = 4 };
 
 int distribution_piece(const struct distribution *distribution, int piece, int tile) {
     if (piece >= 0) return piece;
@@ -83,6 +84,7 @@ struct footprint *footprint_get(struct sets *sets, const struct distribution *di
             kept_runs(sets, distribution_piece(distribution, piece, footprint->tiles.at[slot]));
     fetch_runs(footprint);
     table_insert(&sets->footprints, key, footprint);
+    sets->single_footprints += piece >= 0;
     return footprint;
 }
 
@@ -93,10 +95,13 @@ static void drop_footprint(void *unused, void *footprint) {
 
 void sets_drop_footprints(struct sets *sets) {
     table_clear(&sets->footprints, drop_footprint, NULL);
+    sets->single_footprints = 0;
 }
 
 void sets_trim(struct sets *sets) {
-    if (sets->footprints.count > MOST_FOOTPRINTS) sets_drop_footprints(sets);
+    int64_t allowed =
+        min64(sets->single_footprints, FOOTPRINTS_A_PIECE * (int64_t)sets->tiling.tile_count);
+    if ((int64_t)sets->footprints.count > MOST_FOOTPRINTS + allowed) sets_drop_footprints(sets);
 }
 
 /* The footprint's sets are still valid here, because this function is deferred before sets_free. */

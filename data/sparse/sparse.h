@@ -35,6 +35,7 @@ struct sets {
     int first_kept, kept_count;
     run_list *kept;
     struct table footprints;
+    int64_t single_footprints; /* how many of those are of one piece */
 };
 
 int sets_storing_rank(int piece, int piece_count, int rank_count);

@@ -46,4 +46,9 @@ test('recording',
   executable('test-recording', 'test_recording.c', dependencies: [internals_dep, job_dep]),
   timeout: 60)
 
+test('many-pieces',
+  executable('test-many-pieces', 'test_many_pieces.c', dependencies: [internals_dep, job_dep]),
+  depends: tsr_launch,
+  timeout: 300)
+
 subdir('random')

@@ -1,7 +1,7 @@
 /* Updates and queries a coherence directory's layers and its map of cells. */
 #include "regions/directory.h"
 
-enum { MAX_LAYERS = 16 };
+enum { MAX_LAYERS = 16, MAX_LAYERS_OF_A_LOOP = 256 };
 
 struct directory_cell {
     struct box_entry entry;
@@ -67,7 +67,7 @@ static void drop_hidden(struct directory *directory, const struct box *box) {
     if (directory->has_map && box_contains(box, &directory->bounds)) {
         cellmap_clear(&directory->map);
         directory->has_map = false;
-        directory->map_key = DIGEST_EMPTY;
+        directory->map_key = (struct digest){directory->has_long_loop, 0};
     }
 }
 
@@ -150,12 +150,33 @@ static void flatten_layer(struct directory *directory, const struct layer *layer
     VEC_FREE(&ranks);
 }
 
+/* Looks for a launch's layer that is flattened a second time. As in Brent's way of finding a cycle,
+ * it remembers only one, and replaces it at intervals that double. */
+static void look_for_loop(struct directory *directory) {
+    if (directory->layers.count > MAX_LAYERS_OF_A_LOOP) {
+        directory->has_long_loop = false;
+        return;
+    }
+    const struct layer *newest = NULL;
+    VEC_EACH(layer, &directory->layers) {
+        if (!layer->distribution.point_map) continue;
+        directory->has_long_loop |= digest_equal(layer->distribution.key, directory->loop_mark);
+        newest = layer;
+    }
+    if (!newest) return;
+    directory->flattenings++;
+    if (!(directory->flattenings & (directory->flattenings - 1)))
+        directory->loop_mark = newest->distribution.key;
+}
+
 static void flatten(struct directory *directory) {
     if (!directory->has_map) {
         directory->has_map = true;
         directory->map_key = digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)directory->dims),
                                           &directory->bounds, sizeof directory->bounds);
     }
+    look_for_loop(directory);
+    directory->map_key = digest_add(directory->map_key, directory->has_long_loop);
     VEC_EACH(layer, &directory->layers) {
         flatten_layer(directory, layer);
         distribution_release(&layer->distribution);
@@ -186,6 +207,17 @@ static void drop_repeated(struct directory *directory, enum layer_kind kind,
     directory->layers.count = kept;
 }
 
+/* A long loop may keep many layers of index launches, if they lie side by side. */
+static bool has_too_many_layers(const struct directory *directory, const struct box *newest) {
+    if (directory->layers.count <= MAX_LAYERS) return false;
+    if (!directory->has_long_loop || directory->layers.count > MAX_LAYERS_OF_A_LOOP) return true;
+    int piled = 0;
+    VEC_EACH(layer, &directory->layers)
+        piled +=
+            !layer->distribution.point_map || box_overlaps(&layer->distribution.bounds, newest);
+    return piled > MAX_LAYERS;
+}
+
 static void add_layer(struct directory *directory, enum layer_kind kind,
                       const struct distribution *distribution) {
     if (!is_copy(kind) && distribution_complete(distribution))
@@ -197,7 +229,7 @@ static void add_layer(struct directory *directory, enum layer_kind kind,
 
     VEC_PUSH(&directory->layers, (struct layer){kind, distribution_retain(distribution)});
     bool single_on_map = bare && directory->has_map && !distribution->point_map;
-    if (single_on_map || directory->layers.count > MAX_LAYERS) flatten(directory);
+    if (single_on_map || has_too_many_layers(directory, &distribution->bounds)) flatten(directory);
 }
 
 static bool is_everywhere(const struct distribution *distribution) {

@@ -4,7 +4,8 @@
  * The state is a short list of layers, newest last, over a map of cells. A layer records one write
  * or one copy as a distribution, so its cost does not grow with the job. A loop of index launches
  * uses only layers, and returns to the same key on each iteration. When the list overflows, it is
- * flattened into the map, and single tasks then update the map directly.
+ * flattened into the map, and single tasks then update the map directly. A loop that keeps
+ * overflowing the list with launches on different parts of the field is allowed a longer one.
  *
  * Every element is either valid on all ranks, or has one owner, which sends it to the others. */
 #pragma once
@@ -36,6 +37,10 @@ struct directory {
     bool has_map;       /* layers have been flattened into it */
     struct cellmap map; /* what neither it nor a layer covers is held everywhere */
     struct digest map_key;
+    /* These change only when layers are flattened, and the first is part of `map_key`. */
+    bool has_long_loop;
+    struct digest loop_mark;
+    uint64_t flattenings;
     struct index_counts counts;
     entry_list cells, neighbours; /* scratch */
     box_list rest, next_rest;     /* scratch */

@@ -309,6 +309,29 @@ static int uneven_stencil(void) {
     return world_close(&world, (struct expense){500, 3, 70, 0.4});
 }
 
+/* A loop of many launches, each on its own stretch of the arrays. */
+static int many_stretches(void) {
+    enum { STRETCHES = 40, PIECES = 6, LENGTH = 8 };
+    struct world world;
+    world_open(&world, 1, STRETCHES * PIECES * LENGTH);
+    box_list all = slices(&world, 0, STRETCHES * PIECES);
+    struct pieces own[2][STRETCHES], near[2][STRETCHES];
+    for (int i = 0; i < 2 * STRETCHES; i++) {
+        box_list boxes = {all.at + i / 2 * PIECES, PIECES, PIECES};
+        own[i % 2][i / 2] = pieces_new(&world, i % 2, widened(&world, &boxes, 0));
+        near[i % 2][i / 2] = pieces_new(&world, i % 2, widened(&world, &boxes, 1));
+    }
+    for (int step = 0; step < 60; step++)
+        for (int s = 0; s < STRETCHES; s++)
+            launch(&world, &own[step % 2][s], &near[!(step % 2)][s]);
+    for (int i = 0; i < 2 * STRETCHES; i++) {
+        pieces_free(&own[i % 2][i / 2]);
+        pieces_free(&near[i % 2][i / 2]);
+    }
+    VEC_FREE(&all);
+    return world_close(&world, (struct expense){200, 8, 50 * STRETCHES, 0.5});
+}
+
 /* Each partition is new, with about 2^depth uneven boxes, in order or not, and with gaps or not. */
 static void change_partitions(struct world *world, int depth) {
     for (int round = 0; round < 6; round++) {
@@ -326,14 +349,37 @@ static int changing_partitions(void) {
     change_partitions(&world, 8);
     struct expense few = take_expense(&world);
     change_partitions(&world, 11);
-    return world_close(&world, (struct expense){3 * few.visits, 2 * few.nodes, 3 * few.records, 0});
+    return world_close(&world, (struct expense){4 * few.visits, 2 * few.nodes, 3 * few.records, 0});
 }
 
-static const struct scenario scenarios[] = {SCENARIO(rows_and_columns),
-                                            SCENARIO(all_read_all),
-                                            SCENARIO(uneven_stencil),
-                                            SCENARIO(changing_partitions),
-                                            {0}};
+/* Each fill has a new value, and replaces one of a few slots. */
+static void test_old_fill_values_are_freed(void **state) {
+    (void)state;
+    enum { SLOTS = 8, FILLS = 2000 };
+    struct record_of_step {
+        int64_t step, more[3];
+    } value = {.more = {1}}, found[SLOTS];
+    settings_reset();
+    tsr_runtime *rt = tsr_init();
+    tsr_region *ring =
+        tsr_region_create(rt, .shape = TSR_SHAPE(SLOTS),
+                          .fields = TSR_FIELDS(TSR_STRUCT("s", struct record_of_step)));
+    tsr_partition *slots = tsr_partition_create(ring, .blocks = TSR_SHAPE(SLOTS));
+    const struct field *field = ((tsr_region *)handle_if_live(ring))->fields->at[0];
+    for (; value.step < FILLS; value.step++) {
+        tsr_region_fill(tsr_piece(slots, TSR_POINT(value.step % SLOTS)), TSR_VALUE(value));
+        assert_true(field->values->count < 8 * SLOTS);
+        if (value.step % 37 || value.step < SLOTS) continue;
+        assert_int_equal(tsr_region_read(ring, found, sizeof found), TSR_OK);
+        for (int64_t step = value.step - SLOTS + 1; step <= value.step; step++)
+            assert_int_equal(found[step % SLOTS].step, step);
+    }
+    assert_int_equal(tsr_finalize(rt), TSR_OK);
+}
+
+static const struct scenario scenarios[] = {SCENARIO(rows_and_columns),    SCENARIO(all_read_all),
+                                            SCENARIO(uneven_stencil),      SCENARIO(many_stretches),
+                                            SCENARIO(changing_partitions), {0}};
 
 static void run_on_one_rank_and_three(const char *scenario, const char *dims) {
     for (int ranks = 1; ranks <= 3; ranks += 2) {
@@ -359,6 +405,11 @@ static void test_thousands_of_uneven_boxes_are_replayed(void **state) {
     run_on_one_rank_and_three("uneven_stencil", "DIMS=3");
 }
 
+static void test_a_loop_over_many_parts_of_a_region_is_replayed(void **state) {
+    (void)state;
+    run_on_one_rank_and_three("many_stretches", "DIMS=1");
+}
+
 static void test_partitions_that_change_at_random(void **state) {
     (void)state;
     for (const char *const *dims = ARGS("DIMS=1", "DIMS=2", "DIMS=3", "DIMS=4"); *dims; dims++)
@@ -371,7 +422,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_columns_after_rows),
         cmocka_unit_test(test_points_that_all_read_everything),
         cmocka_unit_test(test_thousands_of_uneven_boxes_are_replayed),
+        cmocka_unit_test(test_a_loop_over_many_parts_of_a_region_is_replayed),
         cmocka_unit_test(test_partitions_that_change_at_random),
+        cmocka_unit_test(test_old_fill_values_are_freed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

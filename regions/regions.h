@@ -14,8 +14,8 @@
  * plan_read subtracts what each rank holds from its tile. Rank 0's plan is to send [3:4] to rank 1
  * and to receive [4:5] from it, and rank 1 computes the mirror image on its own.
  *
- * The folder also has cell maps (state for each part of a box), lists of runs (sparse sets of
- * elements), and layouts (where elements lie in memory). */
+ * The folder also has spatial indexes of boxes, cell maps (state for each part of a box), lists of
+ * runs (sparse sets of elements), and layouts (where elements lie in memory). */
 #pragma once
 
 #include "regions/box.h"

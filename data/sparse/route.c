@@ -190,7 +190,7 @@ static void segments_sort(segment_list *segments, int (*compare)(const void *, c
 }
 
 /* Gives the segments of one tile a common bounding box, since their own boxes overlap. They then
- * share an instance, and a node with many segments visits the instance's cells only once. */
+ * share an instance, and a node with many segments notes its use of the instance only once. */
 static void widen_to_hulls(struct route *route, const struct frame *frame) {
     segment_list *far = &route->far;
     segments_sort(far, compare_starts);

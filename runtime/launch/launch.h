@@ -396,7 +396,7 @@ struct single_launch {
     struct box boxes[TSR_MAX_ACCESSES];
     int buffer_counts[TSR_MAX_ACCESSES];
     uint8_t orders[TSR_MAX_ACCESSES];
-    bool has_stable_spans; /* `spans` were bound here without changing any instance or cell */
+    bool has_stable_spans; /* `spans` were bound here without changing any instance */
     struct span spans[TSR_MAX_ACCESSES];
 };
 

@@ -4,11 +4,11 @@
  * A replay must have exactly the effect of the launch. No code has to tell a recording what it has
  * changed, because the recording compares the state before and after:
  *   - A snapshot has each field's state. See data/coherence/snapshot.c.
- *   - A store recording has each cell that the launch looked up, and each node that it submitted.
+ *   - A store recording has what was valid where the launch looked, and each node it submitted.
  *     See data/instances/recording.c.
  *   - The counters are recorded as differences.
  * The recording is dropped if the launch did anything that cannot be repeated: if it drew a serial
- * number for a new store, instance, cell or reduction, if a reduction or buffer went away, or if
+ * number for a new store, instance or reduction, if a reduction or buffer went away, or if
  * the graph has a node that was not recorded. */
 #pragma once
 

@@ -2,11 +2,11 @@
  * nothing: whatever is unusual or wrong goes on to launch/.
  *
  * An index launch that repeats on the same regions, or on new regions that have taken over their
- * roots, is recorded as it is analysed. A later iteration that finds the fields and their cells as
+ * roots, is recorded as it is analysed. A later iteration that finds the fields and their stores as
  * the recording found them copies the recorded nodes, and adds only their edges. See recording.h.
  *
  * A single task in a job of one rank takes the shortcut in shortcut.c. There each region's handle
- * remembers the instance and cells that the last task found for it. */
+ * remembers the instance that the last task found for it. */
 #pragma once
 
 #include "runtime/context/context.h"

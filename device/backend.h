@@ -32,8 +32,8 @@ struct device_info {
 struct device {
     const struct backend *backend; /* it lacks the optional parts that this driver lacks */
     struct device_info info;
-    const char *why_no_kernels;    /* set if backend->kernels is NULL */
-    struct table modules, kernels; /* kept by device/device.c */
+    const char *why_no_kernels; /* set if backend->kernels is NULL */
+    struct table modules;       /* kept by device/device.c */
 };
 
 /* Runs work on one device, in order. If a queue could not be created, `native` is NULL; calls on

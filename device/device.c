@@ -2,20 +2,25 @@
  * parts of a table. */
 #include "device/device.h"
 
+struct loaded_module {
+    struct device_module *module;
+    struct table kernels; /* by name */
+};
+
 static void unload_kernel(void *device, void *kernel) {
     ((struct device *)device)->backend->kernels->unload_kernel(kernel);
 }
 
-static void unload_module(void *device, void *module) {
-    ((struct device *)device)->backend->kernels->unload_module(device, module);
+static void unload_module(void *device, void *object) {
+    struct loaded_module *loaded = object;
+    table_clear(&loaded->kernels, unload_kernel, device);
+    ((struct device *)device)->backend->kernels->unload_module(device, loaded->module);
+    free(loaded);
 }
 
 void device_close(struct device *device) {
     if (!device) return;
-    if (device->backend->kernels) {
-        table_clear(&device->kernels, unload_kernel, device);
-        table_clear(&device->modules, unload_module, device);
-    }
+    if (device->backend->kernels) table_clear(&device->modules, unload_module, device);
     device->backend->close(device);
 }
 
@@ -63,28 +68,31 @@ void timer_destroy(struct timer *timer) {
 
 /* ---- Modules and kernels ---- */
 
-bool device_has_module(const struct device *device, struct digest module) {
-    return table_find(&device->modules, module) != NULL;
-}
-
 tsr_status device_load_module(struct device *device, struct digest module, const void *image,
                               struct error *error) {
-    struct device_module *loaded = device->backend->kernels->load_module(device, image, error);
-    if (!loaded) return error->status;
-    table_insert(&device->modules, module, loaded);
+    struct loaded_module loaded = {.module =
+                                       device->backend->kernels->load_module(device, image, error)};
+    if (!loaded.module) return error->status;
+    table_insert(&device->modules, module, memory_clone(&loaded, sizeof loaded));
     return TSR_OK;
+}
+
+void device_unload_module(struct device *device, struct digest module) {
+    unload_module(device, table_remove(&device->modules, module));
 }
 
 struct device_kernel *device_find_kernel(const struct device *device, struct digest module,
                                          const char *name) {
-    return table_find(&device->kernels, digest_string(module, name));
+    const struct loaded_module *loaded = table_find(&device->modules, module);
+    return loaded ? table_find(&loaded->kernels, digest_string(DIGEST_EMPTY, name)) : NULL;
 }
 
 struct device_kernel *device_load_kernel(struct device *device, struct digest module,
                                          const char *name, struct error *error) {
-    struct device_kernel *kernel = device->backend->kernels->load_kernel(
-        device, table_find(&device->modules, module), name, error);
-    if (kernel) table_insert(&device->kernels, digest_string(module, name), kernel);
+    struct loaded_module *loaded = table_find(&device->modules, module);
+    struct device_kernel *kernel =
+        device->backend->kernels->load_kernel(device, loaded->module, name, error);
+    if (kernel) table_insert(&loaded->kernels, digest_string(DIGEST_EMPTY, name), kernel);
     return kernel;
 }
 

@@ -178,11 +178,11 @@ void timer_destroy(struct timer *timer);
 
 /* ---- The program's kernels, if device->backend->kernels is set ---- */
 
-/* The caller names a module by a key of its own. Modules and kernels stay loaded until the device
- * is closed. */
-bool device_has_module(const struct device *device, struct digest module);
+/* The caller names a module by a key of its own. A module's kernels stay loaded as long as it does,
+ * which is at most until the device is closed. */
 tsr_status device_load_module(struct device *device, struct digest module, const void *image,
                               struct error *error);
+void device_unload_module(struct device *device, struct digest module);
 /* NULL if the kernel has not been loaded yet. */
 struct device_kernel *device_find_kernel(const struct device *device, struct digest module,
                                          const char *name);

@@ -261,11 +261,39 @@ typedef struct tsr_task_desc {
      * child's default variant does, and its views have the default layout. The child's parts are
      * uploaded and downloaded each time. It implies `.never_inline`. */
     bool launches_on_gpu TSR_ZERO_;
+    /* Called once with `user`, when the task has been destroyed and its work has ended, or else in
+     * tsr_finalize. It runs inside some call of the program's, and may call only what a task may.
+     */
+    void (*on_destroy)(void *user) TSR_ZERO_;
 } tsr_task_desc;
 
-/* A task lives as long as the runtime, and the same arguments give the same handle. */
+/* The same arguments give the same handle, unless they have an `on_destroy`. It lasts until it has
+ * been destroyed as many times as it was returned, or else as long as the runtime. */
 TSR_API_ tsr_task *tsr_task_create(tsr_runtime *rt, const tsr_task_desc *desc);
 #define tsr_task_create(rt, ...) tsr_task_create(rt, TSR_DESC_(tsr_task_desc, __VA_ARGS__))
+
+/* Frees the handle. Launched work still runs, and may still launch the task as a child. The call
+ * blocks only if a kernel of the task is being compiled in the background. */
+TSR_API_ tsr_status tsr_task_destroy(tsr_task *task, tsr_site site);
+#define tsr_task_destroy(task) tsr_task_destroy(task, TSR_SITE)
+
+typedef struct tsr_compile_desc {
+    tsr_header header;
+    const char *variant TSR_ZERO_; /* its name; by default, every variant */
+    /* TSR_DEFINES({"TILE", 64}, ...). A parameter that is not named takes each of its values if the
+     * task is tuned, and otherwise its first. */
+    tsr_list parameters TSR_ZERO_;
+    tsr_list defines TSR_ZERO_; /* as tsr_call_kernel will be given them, in the same order */
+    bool wait TSR_ZERO_;        /* block until they have been compiled */
+} tsr_compile_desc;
+
+/* Starts to compile the `.source` of the variants that this rank can use, on up to one thread for
+ * each worker. A call that needs one of those kernels waits only for that one. An error in a source
+ * is reported when its kernel is to run. Destroying the task cancels what has not started. */
+TSR_API_ tsr_status tsr_task_compile(tsr_task *task, const tsr_compile_desc *desc);
+#define tsr_task_compile(...) TSR_TASK_COMPILE_(__VA_ARGS__, )
+#define TSR_TASK_COMPILE_(task, ...)                                                               \
+    (tsr_task_compile)(task, TSR_DESC_(tsr_compile_desc, __VA_ARGS__))
 
 /* ---- Launches ----
  *
@@ -309,6 +337,27 @@ TSR_API_ tsr_status tsr_index_launch(tsr_runtime *rt, const tsr_launch_desc *des
  * elements go in row-major order, as in NumPy's reshape. Sparse pieces go in packed order. */
 TSR_API_ tsr_status tsr_copy(tsr_target to, tsr_target from, tsr_site site);
 #define tsr_copy(to, from) tsr_copy(TSR_TARGET(to), TSR_TARGET(from), TSR_SITE)
+
+/* ---- Disposal, for garbage collectors ----
+ *
+ * A collector frees an object on any thread, and at different times on different ranks. So it
+ * cannot call tsr_region_destroy. It disposes of the handle instead, which promises that this rank
+ * will not use it again, nor anything that was made from it. Once every rank has disposed of a
+ * handle, the runtime destroys it, or ends the lease. See docs/bindings.md for when that happens.
+ */
+
+/* Every rank calls this before any disposes of a handle; calling it again does nothing. From then
+ * on, a call that makes a handle blocks if this rank has made far more than another. */
+TSR_API_ tsr_status tsr_allow_disposal(tsr_runtime *rt, tsr_site site);
+#define tsr_allow_disposal(rt) tsr_allow_disposal(rt, TSR_SITE)
+
+/* Local, on any thread, and in tasks too, until tsr_finalize. Each stands for one call that would
+ * destroy or release the handle. They ignore NULL, a handle that has been destroyed, and one that
+ * lasts as long as its parent: a piece, a shard or a choice of fields. */
+TSR_API_ void tsr_region_dispose(tsr_runtime *rt, tsr_region *region);
+TSR_API_ void tsr_partition_dispose(tsr_runtime *rt, tsr_partition *partition);
+TSR_API_ void tsr_task_dispose(tsr_runtime *rt, tsr_task *task);
+TSR_API_ void tsr_lease_dispose(tsr_runtime *rt, tsr_lease *lease);
 
 /* ---- Elements: local, on any thread, in tasks too, and with no runtime ---- */
 

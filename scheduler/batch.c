@@ -52,8 +52,8 @@ void batcher_flush(struct batcher *batcher) {
 
 /* A wait fails during a capture, and the program's libraries may then abort, or report it later. So
  * each function is probed once with a pause, and then each of its signatures without one. */
-static enum state issue_probed(struct batcher *batcher, struct node *node, const void *foreign) {
-    struct digest key = digest_add(DIGEST_EMPTY, (uintptr_t)foreign);
+static enum state issue_probed(struct batcher *batcher, struct node *node, uint64_t foreign) {
+    struct digest key = digest_add(DIGEST_EMPTY, foreign);
     struct history_entry *function = history_find(&batcher->nodes, key, batcher->clock);
     function->seen_at = batcher->clock;
     if (function->state == UNCAPTURABLE) {

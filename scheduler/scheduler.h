@@ -87,7 +87,7 @@ enum { BRIEF_NS = 50000 };
 struct signature {
     struct digest work;
     struct digest arguments; /* zeros, unless all its work goes through queue_launch */
-    const void *foreign;     /* identifies the program's function, if that enqueues by itself */
+    uint64_t foreign;        /* identifies the program's function, if that enqueues by itself */
 };
 
 /* Called on the GPU's thread before the node runs. Returns false if the node must not be

@@ -32,7 +32,11 @@ struct backlog {
 
 /* What the public calls keep from one to the next. */
 struct api_state {
+    /* The next call may have collectives to launch, or disposals to take. Any thread may set it. */
+    atomic_bool has_due_work;
     struct deferred_collectives collectives;
+    _Atomic(struct disposal *) disposals; /* that have not been taken, newest first */
+    struct collector *collector;          /* NULL until tsr_allow_disposal */
     struct backlog backlog;
     struct table futures, leases;
     VEC(tsr_attachment *) attachments;
@@ -49,6 +53,7 @@ tsr_status api_refused(tsr_runtime *rt, tsr_site site);
 void ignored_calls_reset(void);
 
 tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call);
+tsr_status api_do_due_work(tsr_runtime *rt, tsr_site site);
 
 /* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. This
  * form leaves the deferred collectives alone. */
@@ -60,16 +65,19 @@ static inline tsr_status api_begin_deferring(tsr_runtime *rt, tsr_site site) {
     return TSR_OK;
 }
 
-/* Most calls begin with this, which also launches the deferred collectives. */
+/* Most calls begin with this, which also launches the deferred collectives and takes the
+ * disposals. */
 static inline tsr_status api_begin(tsr_runtime *rt, tsr_site site) {
     tsr_status status = api_begin_deferring(rt, site);
-    return !status && rt && rt->api->collectives.is_due ? collectives_flush(rt, site) : status;
+    return !status && rt && atomic_load_explicit(&rt->api->has_due_work, memory_order_relaxed)
+               ? api_do_due_work(rt, site)
+               : status;
 }
 
 /* For a call that goes ahead even after an error. Launches the deferred collectives, or drops
  * them if there is an error. */
 static inline void collectives_flush_or_drop(tsr_runtime *rt, tsr_site site) {
-    if (rt->api->collectives.is_due) api_begin(rt, site);
+    if (rt->api->collectives.is_due && !api_begin_deferring(rt, site)) collectives_flush(rt, site);
     rt->api->collectives.is_due = false;
 }
 
@@ -111,7 +119,35 @@ static inline tsr_status api_end(tsr_runtime *rt) {
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
                       const tsr_access *accesses, size_t count);
 
+/* ---- disposal.c ---- */
+
+/* Takes what has been disposed of since the last call. With one rank, that destroys it. */
+void disposal_take(tsr_runtime *rt);
+
+/* Every rank calls these at the same places, where any handle that the call does not use may be
+ * destroyed. The first counts a new handle, and now and then destroys what all ranks had disposed
+ * of a little earlier. The second blocks, and destroys all that they have disposed of by now. */
+void disposal_note_handle(tsr_runtime *rt, int64_t bytes);
+void disposal_settle(tsr_runtime *rt);
+
+/* After a lease has ended: destroys the handles whose disposal had to wait for that. */
+void disposal_retry(tsr_runtime *rt);
+
+/* In tsr_finalize: the first before the last barrier, and the second when no callback is left. */
+void disposal_stop(tsr_runtime *rt);
+void disposal_close(tsr_runtime *rt);
+
+/* ---- tasks.c ---- */
+
+/* The two halves of tsr_task_destroy. Only the second must be the same on every rank. */
+void task_unreference(tsr_task *task, tsr_site site);
+void task_family_unreference(tsr_runtime *rt, struct task_family *family);
+
 /* ---- regions.c ---- */
+
+/* What tsr_region_destroy and tsr_partition_destroy do after their checks. */
+void region_unreference(tsr_region *region, tsr_site site);
+void partition_destroy(tsr_partition *partition, tsr_site site);
 
 /* As partition_new, and then asks the mapper where the pieces live. */
 tsr_partition *partition_create(tsr_region *region, const tsr_partition *draft);

@@ -123,5 +123,6 @@ tsr_status tsr_collect(tsr_partition *to, tsr_collective kind, const char *axes,
     deferred->field_count += to->fields->count;
     deferred->bytes += bytes;
     deferred->is_due = true;
+    if (waits) atomic_store_explicit(&rt->api->has_due_work, true, memory_order_relaxed);
     return waits ? TSR_OK : collectives_flush(rt, site);
 }

@@ -73,6 +73,15 @@ tsr_status api_refused(tsr_runtime *rt, tsr_site site) {
     return tsr_error(rt);
 }
 
+/* A disposal is listed before it sets the flag, so one that is missed here sets it again. */
+tsr_status api_do_due_work(tsr_runtime *rt, tsr_site site) {
+    atomic_store(&rt->api->has_due_work, false);
+    tsr_status status = rt->api->collectives.is_due ? collectives_flush(rt, site) : TSR_OK;
+    if (!atomic_load(&rt->api->disposals)) return status;
+    disposal_take(rt);
+    return tsr_error(rt);
+}
+
 tsr_status api_begin_with(tsr_runtime *rt, const tsr_header *given, void *desc, size_t size) {
     return api_begin(rt, descriptor_site(given)) ?: descriptor_read(rt, given, desc, size);
 }

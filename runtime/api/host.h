@@ -9,6 +9,9 @@ void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site);
 /* Detaches as tsr_detach would, from a region whose destruction an earlier error has prevented. */
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site);
 
+uint64_t lease_identity(const tsr_lease *lease); /* the same on every rank */
+void lease_end(tsr_lease *lease, tsr_site site); /* as tsr_release does */
+
 /* These suit table_clear. */
 void lease_drop(void *site, void *object);
 void future_drop(void *unused, void *object);

@@ -146,6 +146,7 @@ tsr_lease *(tsr_acquire)(tsr_runtime *rt, const tsr_lease_desc *given) {
         return NULL;
     tsr_lease *lease = NULL;
     if (!check_access(&pieces, &access, desc.header.site)) {
+        disposal_note_handle(rt, 0);
         call_log_use(rt, "tsr_acquire", access.target, &desc.ranks, access.privilege);
         uint64_t comparison = call_log_start_comparison(rt);
         lease = lend(&pieces, access.privilege);
@@ -183,13 +184,23 @@ void lease_drop(void *site, void *object) {
     handle_destroy(&lease->handle, *(tsr_site *)site);
 }
 
+uint64_t lease_identity(const tsr_lease *lease) {
+    return lease->entry.a;
+}
+
+void lease_end(tsr_lease *lease, tsr_site site) {
+    tsr_runtime *rt = lease->handle.rt;
+    call_log_call(rt, "tsr_release", NULL, lease->entry.a);
+    table_remove(&rt->api->leases, lease->entry);
+    lease_drop(&site, lease);
+}
+
 tsr_status(tsr_release)(tsr_lease *lease, tsr_site site) {
     tsr_status status = HANDLE_BEGIN_RETURN(lease, site, "lease");
     if (status) return status;
     tsr_runtime *rt = lease->handle.rt;
     rt->site = site;
-    call_log_call(rt, "tsr_release", NULL, lease->entry.a);
-    table_remove(&rt->api->leases, lease->entry);
-    lease_drop(&site, lease);
-    return tsr_error(rt);
+    lease_end(lease, site);
+    disposal_retry(rt);
+    return api_end(rt);
 }

@@ -87,6 +87,10 @@ tsr_region *(tsr_region_create)(tsr_runtime *rt, const tsr_region_desc *given) {
         bytes += (int64_t)fields[f].size;
     if (!bytes || check_shape(rt, &desc, name, bytes)) return NULL;
 
+    int64_t volume = 1;
+    for (int d = 0; d < desc.shape.count; d++)
+        volume *= desc.shape.at[d];
+    disposal_note_handle(rt, volume * bytes);
     tsr_region *region = region_create(rt, name, &desc.shape, fields, count);
     call_log_new_region(rt, region);
     region_ask_home(region);
@@ -113,6 +117,17 @@ tsr_region *tsr_region_fields(tsr_region *region, const char *names, tsr_site si
     return handle_to_program(choice);
 }
 
+void region_unreference(tsr_region *region, tsr_site site) {
+    tsr_runtime *rt = region->handle.rt;
+    if (--region->references) return;
+    call_log_use(rt, "tsr_region_destroy", TSR_TARGET(region), NULL, 0);
+    if (region->kind == REGION_WHOLE) {
+        attachments_end(rt, region->root, site);
+        call_log_forget_region(rt, region->root);
+    }
+    region_discard(region, site);
+}
+
 tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
     tsr_status status = HANDLE_BEGIN_RETURN(region, site, "region");
     if (status) return status;
@@ -128,15 +143,8 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
     if (region->kind == REGION_CHOICE)
         return REFUSE(rt, site, "fields of region \"%s\" cannot be destroyed: destroy the region",
                       region->root->name);
-    if (--region->references) return TSR_OK;
-
     rt->site = site;
-    call_log_use(rt, "tsr_region_destroy", TSR_TARGET(region), NULL, 0);
-    if (region->kind == REGION_WHOLE) {
-        attachments_end(rt, region->root, site);
-        call_log_forget_region(rt, region->root);
-    }
-    region_discard(region, site);
+    region_unreference(region, site);
     return api_end(rt);
 }
 
@@ -171,7 +179,19 @@ int64_t tsr_region_count(const tsr_region *region) {
 tsr_partition *partition_create(tsr_region *region, const tsr_partition *draft) {
     tsr_partition *partition = partition_new(region, draft);
     partition_ask_homes(partition);
+    if (!partition->is_shard) disposal_note_handle(region->handle.rt, 0);
     return partition;
+}
+
+void partition_destroy(tsr_partition *partition, tsr_site site) {
+    tsr_runtime *rt = partition->handle.rt;
+    tsr_region *region = partition->region;
+    call_log_use(rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
+    partition_discard(partition, site);
+    if (region->root->ragged) { /* the program has no handle to that region */
+        call_log_forget_region(rt, region->root);
+        region_discard(region, site);
+    }
 }
 
 tsr_partition *partition_evenly(tsr_region *region) {

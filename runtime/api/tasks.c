@@ -1,5 +1,4 @@
-/* The public calls that make tasks and reduction operators, with the checks of their descriptors.
- */
+/* The public calls on tasks and reduction operators, with the checks of their descriptors. */
 #include "runtime/api/api.h"
 #include "runtime/context/values.h"
 #include "runtime/tuning/tuning.h"
@@ -130,8 +129,9 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
 
 /* The key that ranks compare. It omits the functions, whose addresses differ between ranks. */
 static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *desc) {
-    struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name),
-                                   desc->launches_on_gpu * 2U + desc->effects);
+    struct digest key =
+        digest_add(digest_string(DIGEST_EMPTY, spec->name),
+                   !desc->on_destroy * 4U + desc->launches_on_gpu * 2U + desc->effects);
     for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)
         key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
                          (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);
@@ -153,10 +153,111 @@ tsr_task *(tsr_task_create)(tsr_runtime *rt, const tsr_task_desc *given) {
     }
     bool is_new;
     tsr_task *task = task_find_or_create(rt, &spec, &desc, &is_new);
-    if (!is_new) return task;
-    if (task_is_first_in_family(task)) call_log_new_task(rt, task, shared_key(&spec, &desc));
-    tuning_prepare_task(task, &desc);
-    return task;
+    if (is_new) tuning_prepare_task(task, &desc);
+    if (task->family->references == 1) call_log_new_task(rt, task, shared_key(&spec, &desc));
+    /* Whether the task is new may differ between ranks, so that cannot decide this. */
+    if (task->family->references == 1 || desc.on_destroy) disposal_note_handle(rt, 0);
+    return handle_to_program(task);
+}
+
+static void task_free(void *object) {
+    tsr_task *task = object;
+    tuning_drop_task(task);
+    task_drop(&task->handle.destroyed_at, task);
+}
+
+void task_unreference(tsr_task *task, tsr_site site) {
+    if (--task->references) return;
+    task_retire(task, site);
+    graph_defer(task->handle.rt->graph, task_free, task);
+}
+
+void task_family_unreference(tsr_runtime *rt, struct task_family *family) {
+    if (--family->references) return;
+    call_log_end_family(rt, family);
+    task_family_free(rt, family);
+}
+
+tsr_status(tsr_task_destroy)(tsr_task *task, tsr_site site) {
+    tsr_status status = HANDLE_BEGIN(task, site, "task");
+    if (status) return status;
+    tsr_runtime *rt = task->handle.rt;
+    task_family_unreference(rt, task->family);
+    task_unreference(task, site);
+    return api_end(rt);
+}
+
+/* ---- Compiling ahead ---- */
+
+static tsr_status check_macros(const tsr_task *task, tsr_site site, const tsr_list *list,
+                               const char *what) {
+    tsr_runtime *rt = task->handle.rt;
+    const tsr_define *items = list->items;
+    if (list->count &&
+        (!items || list->item_size != sizeof *items || list->count > TSR_MAX_DEFINES))
+        return REFUSE(rt, site, "to compile task \"%s\", %s needs TSR_DEFINES, with up to %d items",
+                      task->name, what, TSR_MAX_DEFINES);
+    for (size_t i = 0; i < list->count; i++)
+        if (!is_macro_name(items[i].name))
+            return REFUSE(rt, site, "to compile task \"%s\", item %zu of %s needs a macro's name",
+                          task->name, i, what);
+    return TSR_OK;
+}
+
+/* Whether the choice has every value that is given. Unless `is_tuned`, its other parameters must
+ * have their first values. */
+static bool choice_matches(const struct choice *choice, const tsr_list *given, bool is_tuned) {
+    const tsr_define *items = given->items;
+    size_t matched = 0;
+    for (int p = 0; p < choice->variant->parameter_count; p++) {
+        const tsr_parameter *parameter = &choice->variant->parameters[p];
+        int value = choice_value(choice, p);
+        size_t i = 0;
+        while (i < given->count && strcmp(items[i].name, parameter->name) != 0)
+            i++;
+        if (i < given->count)
+            matched += items[i].value == value;
+        else if (!is_tuned && value != *(const int *)parameter->values.items)
+            return false;
+    }
+    return matched == given->count;
+}
+
+tsr_status(tsr_task_compile)(tsr_task *task, const tsr_compile_desc *given) {
+    tsr_runtime *rt = runtime_of(task);
+    tsr_compile_desc desc;
+    tsr_status status = API_BEGIN(rt, given, &desc);
+    if (!status) status = HANDLE_ACCEPT(rt, desc.header.site, task, "task");
+    if (!status) status = check_macros(task, desc.header.site, &desc.parameters, ".parameters");
+    if (!status) status = check_macros(task, desc.header.site, &desc.defines, ".defines");
+    if (status) return status;
+
+    bool has_variant = false;
+    bool has_choice = false;
+    module_list started = {0};
+    for (const struct variant *variant = task->variants;
+         variant < task->variants + task->variant_count; variant++) {
+        if (desc.variant && strcmp(desc.variant, variant->info.name) != 0) continue;
+        has_variant = true;
+        for (struct choice choice = {variant, 0, NULL}; choice.combination < variant->combinations;
+             choice.combination++) {
+            if (!choice_matches(&choice, &desc.parameters, task->tuning_cache != NULL)) continue;
+            has_choice = true;
+            struct module *module = module_start(&choice, &desc.defines);
+            if (module && desc.wait) VEC_PUSH(&started, module);
+        }
+    }
+    VEC_EACH(module, &started)
+        module_await(rt, *module);
+    VEC_FREE(&started);
+    if (!has_variant)
+        return REFUSE(rt, desc.header.site, "task \"%s\" has no variant \"%.255s\"", task->name,
+                      desc.variant);
+    if (has_choice) return TSR_OK;
+    return REFUSE(
+        rt, desc.header.site,
+        "no variant of task \"%s\" that is to be compiled has these .parameters and values",
+        task->name);
 }
 
 /* ---- Reduction operators ---- */

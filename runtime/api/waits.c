@@ -51,6 +51,7 @@ tsr_status client_wait(tsr_runtime *rt, tsr_site site) {
     tsr_status status = api_begin(rt, site);
     if (status) return status;
     call_log_call(rt, "tsr_wait", NULL, 0);
+    disposal_settle(rt);
     root_pool_note_wait(rt);
     wait_for_job(rt);
     return tsr_error(rt);

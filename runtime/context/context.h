@@ -51,6 +51,7 @@ struct tsr_runtime {
     /* The state of each layer. */
     struct objects *objects;
     struct call_log *call_log; /* NULL with one rank, and in a dry run */
+    struct modules *modules;   /* NULL until some variant has code for this rank's GPU */
     struct launch_state *launches;
     struct replay_state *replay;
     struct profile *profile; /* NULL unless `profiles` */

@@ -43,9 +43,10 @@ uint64_t call_log_key_of(tsr_target target); /* for a second target */
 void call_log_init(tsr_runtime *rt);
 void call_log_new_mesh(tsr_runtime *rt, const tsr_mesh *draft);
 void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key);
+void call_log_end_family(tsr_runtime *rt, const struct task_family *family);
 void call_log_new_region(tsr_runtime *rt, tsr_region *region);
 void call_log_forget_region(tsr_runtime *rt, const struct root *root);
-void call_log_forget_regions(tsr_runtime *rt); /* all that are left at the end */
+void call_log_forget_all(tsr_runtime *rt); /* the regions and tasks that are left at the end */
 void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
                         const tsr_partition *draft, uint64_t key);
 void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,

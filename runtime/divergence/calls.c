@@ -108,8 +108,15 @@ void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
     uint32_t index;
     struct details *details = details_take(rt->call_log, &index);
     details->call = "tsr_task_create";
-    details->task = task->name;
+    task->family->caption = caption_new(task->name, 0);
+    details->task = task->family->caption->text;
     call_log_append(rt->call_log, key, index);
+}
+
+void call_log_end_family(tsr_runtime *rt, const struct task_family *family) {
+    if (!rt->call_log) return;
+    call_log_call(rt, "tsr_task_destroy", family->caption->text, family->serial);
+    caption_retire(rt->call_log, family->caption);
 }
 
 void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error) {
@@ -165,11 +172,16 @@ void call_log_forget_region(tsr_runtime *rt, const struct root *root) {
     if (rt->call_log) caption_retire(rt->call_log, root->caption);
 }
 
-void call_log_forget_regions(tsr_runtime *rt) {
+void call_log_forget_all(tsr_runtime *rt) {
     const struct table *regions = &rt->objects->regions;
     for (size_t i = 0; i < regions->capacity; i++) {
         const tsr_region *region = regions->slots[i].value;
         if (region) call_log_forget_region(rt, region->root);
+    }
+    const struct table *families = &rt->objects->task_families;
+    for (size_t i = 0; rt->call_log && i < families->capacity; i++) {
+        const struct task_family *family = families->slots[i].value;
+        if (family) caption_retire(rt->call_log, family->caption);
     }
 }
 
@@ -220,7 +232,7 @@ static const tsr_access *access_at(const tsr_launch_desc *desc, size_t a) {
 
 static void show_launch(struct details *details, const tsr_launch_desc *desc, bool is_index) {
     details->call = is_index ? "tsr_index_launch" : "tsr_launch";
-    details->task = desc->task->name;
+    details->task = ((const tsr_task *)handle_address(desc->task))->family->caption->text;
     details->points = desc->grid.count ? grid_size(&desc->grid) : 0;
     details->tag = desc->tag;
     details->rank = only_rank(&desc->ranks);

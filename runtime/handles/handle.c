@@ -3,7 +3,8 @@
 #include "runtime/handles/handles.h"
 
 enum { MOST_REMEMBERED = 4096, LARGEST_HANDLE = 1024 };
-_Static_assert(sizeof(tsr_region) <= LARGEST_HANDLE && sizeof(tsr_partition) <= LARGEST_HANDLE,
+_Static_assert(sizeof(tsr_region) <= LARGEST_HANDLE && sizeof(tsr_partition) <= LARGEST_HANDLE &&
+                   sizeof(tsr_task) <= LARGEST_HANDLE,
                "the stale handle must be able to stand for any");
 
 /* The list of destroyed handles of that size. */
@@ -21,7 +22,7 @@ void *handle_create(tsr_runtime *rt, const void *initial, size_t size) {
     if (handle)
         *list = handle->next;
     else
-        handle = memory_resize(NULL, 1, size);
+        handle = memory_lines(size);
     memcpy(handle, initial, size);
     *handle = (struct handle){rt, .generation = generation, .size = (uint32_t)size};
     return handle;
@@ -39,7 +40,7 @@ static void forget_oldest(struct objects *objects) {
     for (size_t at = 0; at < sizeof(tsr_partition); at += CACHE_LINE)
         __builtin_prefetch((char *)oldest->next + at, 1);
     if (!objects->stale) {
-        objects->stale = memory_zeroed(1, LARGEST_HANDLE);
+        objects->stale = memory_lines(LARGEST_HANDLE);
         *objects->stale = (struct handle){oldest->rt, .destroyed = true};
     }
     struct handle **list =
@@ -79,8 +80,9 @@ void objects_destroy(tsr_runtime *rt) {
     table_clear(&objects->regions, region_drop, &nowhere);
     table_clear(&objects->meshes, mesh_drop, &nowhere);
     table_clear(&objects->tasks_by_key, task_drop, &nowhere);
-    table_clear(&objects->task_families, NULL, NULL);
-    VEC_FREE(&objects->tasks);
+    table_clear(&objects->task_families, table_free_value, NULL);
+    table_clear(&objects->totals_by_name, table_free_value, NULL);
+    VEC_FREE(&objects->totals);
     free_handles(objects->oldest_destroyed);
     free_handles(objects->retired);
     table_clear(&objects->reusable, free_list, NULL);

@@ -45,8 +45,10 @@ struct objects {
     struct root_pool pool;
     struct table regions; /* those made by tsr_region_create, by serial number */
     struct table meshes, tasks_by_key;
-    struct table task_families; /* the first task of each, by its key without user pointers */
-    VEC(tsr_task *) tasks;      /* the first of each family, by serial number */
+    struct table task_families; /* by the tasks' key without user pointers */
+    uint64_t families_made, tasks_made;
+    struct table totals_by_name;
+    VEC(struct task_total *) totals; /* in the order of their making */
     uint64_t serial;
     struct handle *oldest_destroyed, *newest_destroyed;
     size_t destroyed_count;
@@ -106,9 +108,11 @@ struct tsr_region {
     bool in_piece;
     struct digest key;
     struct digest entry; /* in its parent's table, or the runtime's */
+    uint64_t identity;   /* unlike the key, no other region has it; the same on every rank */
     tsr_region *parent;  /* of a subregion */
     uint64_t references; /* times it was asked for, minus times it was destroyed */
-    struct table parts;  /* subregions and choices */
+    uint64_t parts_made;
+    struct table parts; /* subregions and choices */
     struct table partitions;
 };
 
@@ -126,6 +130,7 @@ struct tsr_partition {
     unsigned split_axes;          /* the axes of the grid that it is cut along */
     struct placement *homes;      /* if the program named them */
     const tsr_partition *chosen_from;
+    bool is_shard;                /* tsr_shard returns it again, and does not count how often */
     struct table pieces, choices; /* made when asked for */
 };
 
@@ -157,6 +162,8 @@ struct variant {
         code_key; /* of what is compiled; and of that with shape and parameters */
     bool overwrites;
     const tsr_task *task;
+    uint64_t id;                     /* unlike its address, no later variant has it */
+    struct variant_modules *modules; /* NULL unless it has code that this rank can load */
     int layout_count;
     struct access_layout {
         int access;
@@ -178,15 +185,29 @@ static inline enum place variant_place(const struct variant *variant) {
     return variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
 }
 
+/* Tasks that differ only in user pointers. Two pointers may be equal on one rank and not on
+ * another, so ranks agree on families, and a task itself is private to a rank. */
+struct task_family {
+    struct digest key;
+    uint64_t serial;
+    uint64_t references;     /* times its tasks were returned, minus times they were destroyed */
+    struct caption *caption; /* the call log's */
+    bool ranks_are_compared, ranks_are_alike; /* see launch/replicas.c */
+};
+
+/* What TSR_STATS keeps of the tasks of one name that have been freed. */
+struct task_total {
+    size_t index; /* the same on every rank */
+    int64_t points;
+    char name[];
+};
+
 struct tsr_task {
     struct handle handle;
-    struct digest key;
+    struct digest key; /* no later task has it, so plans and recordings need not be dropped */
     char *name;
     struct label *label; /* NULL unless it is recorded */
-    /* Tasks that differ only in user pointers are a family, and share a serial number, since two
-     * pointers may be equal on one rank and not on another. */
-    uint64_t serial;
-    tsr_task *next_in_family;
+    uint64_t serial;     /* its family's */
     bool effects;
     bool never_inline; /* as asked for, or because it may block */
     bool launches_on_gpu;
@@ -197,14 +218,20 @@ struct tsr_task {
     int_list able;     /* the ranks that can run it, if only some can */
     bool follows_data; /* the mapper has asked who holds its inputs, so plans depend on that */
     bool tunes_variants;
-    bool ranks_are_compared, ranks_are_alike; /* of a family's first task; see launch/replicas.c */
-    struct tuning_cache *tuning_cache;        /* NULL unless something is tuned */
+    struct tuning_cache *tuning_cache; /* NULL unless something is tuned */
     uint64_t (*tuning_key)(tsr_call *call);
     int default_variant, variant_count;
     struct variant *variants;
     const tsr_variant_info **infos;
+    struct task_family *family; /* it may be gone once the task has been destroyed */
+    struct task_total *total;   /* or NULL */
+    struct digest entry;        /* in the runtime's table */
+    void (*on_destroy)(void *user);
+    void *user;
+    _Atomic node_id destroyed_from;      /* the first node after it was destroyed; or 0 */
     _Alignas(CACHE_LINE) int64_t points; /* that this rank has been given */
     int64_t child_points;                /* that tasks have launched; counted only for TSR_STATS */
+    uint64_t references;                 /* times it was returned, minus times it was destroyed */
     unsigned brief_nodes;                /* see cost_is_due */
 };
 
@@ -215,6 +242,11 @@ static inline void *handle_to_program(const void *object) {
     const struct handle *handle = object;
     uintptr_t generation = handle ? handle->generation : 0;
     return (void *)((uintptr_t)handle | generation << GENERATION_SHIFT);
+}
+
+/* The object behind a handle that is known to be usable. */
+static inline void *handle_address(const void *given) {
+    return (void *)((uintptr_t)given << (64 - GENERATION_SHIFT) >> (64 - GENERATION_SHIFT));
 }
 
 struct handle *handle_stale(const struct handle *successor);
@@ -370,10 +402,17 @@ struct task_spec {
     int count;
 };
 
-/* A new task cannot be launched until tuning_prepare_task has seen it. */
+/* Takes a reference to the task and to its family. A new task cannot be launched until
+ * tuning_prepare_task has seen it. */
 tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
                               const tsr_task_desc *desc, bool *is_new);
-bool task_is_first_in_family(const tsr_task *task);
+
+/* Makes the handle unusable. task_drop frees the task once the nodes so far have ended. */
+void task_retire(tsr_task *task, tsr_site site);
+void task_family_free(tsr_runtime *rt, struct task_family *family);
+
+/* Returns the points that this rank has run for each of the `totals`. The caller frees them. */
+int64_t *task_totals_count(const tsr_runtime *rt);
 
 /* Reads item i of a variant's .layouts, and sets `problem` to what is wrong with it, or NULL. */
 struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const char **problem);

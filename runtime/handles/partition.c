@@ -9,7 +9,7 @@ tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
         .entry = draft->entry.a ? draft->entry : digest_add(DIGEST_EMPTY, ++rt->objects->serial),
         .tiling = tiling_retain(draft->sets ? &draft->sets->tiling : &draft->tiling),
         .sets = sets_retain(draft->sets), .grid = draft->grid, .mesh = draft->mesh,
-        .split_axes = draft->split_axes,
+        .split_axes = draft->split_axes, .is_shard = draft->entry.a != 0,
         .homes = draft->homes ? placement_retain(draft->homes) : NULL);
     memcpy(partition->stride, draft->stride, sizeof partition->stride);
     if (!draft->mesh) {
@@ -46,6 +46,7 @@ tsr_partition *partition_choice(tsr_partition *partition, const char *names, str
     choice = handle_create(partition->handle.rt, partition, sizeof *partition);
     choice->handle.is_ragged = partition->handle.is_ragged;
     choice->chosen_from = partition;
+    choice->entry = digest_join(partition->entry, entry);
     choice->fields = fields;
     choice->key = digest_join(partition->key, fields->key);
     choice->pieces = choice->choices = (struct table){0};
@@ -127,6 +128,8 @@ static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
         region_within(partition->region, REGION_PIECE, &box, partition_home(partition, index));
     const struct sets *sets = partition->sets;
     piece->fields = partition->fields;
+    piece->identity =
+        digest_add(digest_add(partition->entry, partition->region->identity), (uint64_t)index).a;
     piece->key = digest_join(piece->key, partition->fields->key);
     if (sets && (sets->wrapped || sets->counts[tile] < box_volume(&box))) {
         piece->sets = partition->sets;

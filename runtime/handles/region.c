@@ -18,6 +18,7 @@ tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *s
     bool name_matters = rt->explains || mapper_sees_regions(rt->mapper);
     region->key = name_matters ? digest_string(region->root->key, name) : region->root->key;
     region->entry = digest_add(DIGEST_EMPTY, region->root->serial);
+    region->identity = region->entry.a;
     table_insert(&rt->objects->regions, region->entry, region);
     return region;
 }
@@ -58,6 +59,7 @@ tsr_region *region_part(tsr_region *region, const struct box *box) {
         part = region_within(region, REGION_PART, box, home_of(region, box));
         part->parent = region;
         part->entry = entry;
+        part->identity = digest_add(digest_add(entry, region->identity), region->parts_made++).a;
         table_insert(&region->parts, entry, part);
     }
     part->references++;
@@ -73,6 +75,7 @@ tsr_region *region_choice(tsr_region *region, const char *names, struct error *e
 
     choice = region_within(region, REGION_CHOICE, &region->box, region->distribution.rank);
     choice->fields = fields;
+    choice->identity = digest_add(entry, region->identity).a;
     choice->sets = region->sets;
     choice->piece = region->piece;
     choice->key = digest_join(region->key, fields->key);

@@ -3,6 +3,9 @@
 #include "runtime/context/values.h"
 #include "runtime/handles/handles.h"
 
+/* A rank's statistics must fit in one control message. Later names count only in the sum. */
+enum { MOST_TOTALS = 100000 };
+
 static const char *layout_problem(const tsr_layout *layout) {
     unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
     if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES)
@@ -43,9 +46,9 @@ struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const
  * tables. */
 static struct digest family_key(const struct task_spec *spec, const tsr_task_desc *desc) {
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, spec->name), desc->effects);
-    key = digest_add(
-        digest_add(key, desc->launches_on_gpu * 4U + desc->tune * 2U + desc->never_inline),
-        (uintptr_t)desc->tuning_key);
+    key = digest_add(digest_add(key, !desc->on_destroy * 8U + desc->launches_on_gpu * 4U +
+                                         desc->tune * 2U + desc->never_inline),
+                     (uintptr_t)desc->tuning_key);
     for (const tsr_variant *variant = spec->variants; variant < spec->variants + spec->count;
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
@@ -77,6 +80,7 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
         .usable = runs_on(given, rt->machine->ranks[rt->rank]->gpu_arch),
     };
     variant->task = task;
+    variant->id = rt->objects->tasks_made * TSR_MAX_VARIANTS + (uint64_t)task->variant_count;
     code_keep(variant, given);
     if (!given->cpu && rt->gpu && rt->gpu->backend->processor != variant->info.processor)
         variant->info.usable = false;
@@ -113,34 +117,67 @@ static void find_able_ranks(const tsr_runtime *rt, tsr_task *task, const struct 
     if (task->able.count == (size_t)rt->rank_count) VEC_FREE(&task->able);
 }
 
-static void join_family(tsr_runtime *rt, tsr_task *task, struct digest family) {
-    tsr_task *first = table_find(&rt->objects->task_families, family);
-    if (first) {
-        task->serial = first->serial;
-        task->next_in_family = first->next_in_family;
-        first->next_in_family = task;
-        return;
+static struct task_family *family_for(struct objects *objects, struct digest key) {
+    struct task_family *family = table_find(&objects->task_families, key);
+    if (family) return family;
+    family = NEW(struct task_family);
+    *family = (struct task_family){.key = key, .serial = objects->families_made++};
+    table_insert(&objects->task_families, key, family);
+    return family;
+}
+
+void task_family_free(tsr_runtime *rt, struct task_family *family) {
+    free(table_remove(&rt->objects->task_families, family->key));
+}
+
+static struct task_total *total_for(tsr_runtime *rt, const char *name) {
+    struct objects *objects = rt->objects;
+    struct digest key = digest_string(DIGEST_EMPTY, name);
+    struct task_total *total = table_find(&objects->totals_by_name, key);
+    if (total || !(rt->reports || rt->dry) || objects->totals.count == MOST_TOTALS) return total;
+    size_t size = strlen(name) + 1;
+    total = memory_zeroed(1, sizeof *total + size);
+    total->index = objects->totals.count;
+    memcpy(total->name, name, size);
+    table_insert(&objects->totals_by_name, key, total);
+    VEC_PUSH(&objects->totals, total);
+    return total;
+}
+
+int64_t *task_totals_count(const tsr_runtime *rt) {
+    const struct objects *objects = rt->objects;
+    int64_t *points = NEW_ARRAY(int64_t, objects->totals.count);
+    for (size_t t = 0; t < objects->totals.count; t++)
+        points[t] = objects->totals.at[t]->points;
+    for (size_t i = 0; i < objects->tasks_by_key.capacity; i++) {
+        const tsr_task *task = objects->tasks_by_key.slots[i].value;
+        if (task && task->total) points[task->total->index] += task->points + task->child_points;
     }
-    task->serial = rt->objects->tasks.count;
-    table_insert(&rt->objects->task_families, family, task);
-    VEC_PUSH(&rt->objects->tasks, task);
+    return points;
 }
 
 tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
                               const tsr_task_desc *desc, bool *is_new) {
-    struct digest family = family_key(spec, desc);
-    struct digest key = family;
+    struct objects *objects = rt->objects;
+    struct digest key = family_key(spec, desc);
+    struct digest entry = key;
     for (int v = 0; v < spec->count; v++)
-        key = digest_add(key, (uintptr_t)spec->variants[v].user);
-    tsr_task *task = table_find(&rt->objects->tasks_by_key, key);
+        entry = digest_add(entry, (uintptr_t)spec->variants[v].user);
+    if (desc->on_destroy) entry = digest_add(entry, objects->tasks_made);
+    tsr_task *task = table_find(&objects->tasks_by_key, entry);
     *is_new = !task;
-    if (task) return task;
+    if (task) {
+        task->references++;
+        task->family->references++;
+        return task;
+    }
 
-    task = memory_lines(sizeof *task);
-    task->handle.rt = rt;
-    task->key = key;
-    task->name = memory_string(spec->name);
-    join_family(rt, task, family);
+    task = HANDLE_CREATE(rt, tsr_task, .key = digest_add(entry, ++objects->tasks_made),
+                         .name = memory_string(spec->name), .family = family_for(objects, key),
+                         .total = total_for(rt, spec->name), .entry = entry,
+                         .on_destroy = desc->on_destroy, .user = desc->user, .references = 1);
+    task->family->references++;
+    task->serial = task->family->serial;
     task->effects = desc->effects;
     task->never_inline = desc->never_inline || desc->effects || desc->launches_on_gpu;
     task->launches_on_gpu = desc->launches_on_gpu;
@@ -152,12 +189,16 @@ tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
     find_able_ranks(rt, task, spec);
     task->default_variant = default_variant(task->infos, task->variant_count);
     task->label = recorder_label(rt->recorder, task->name);
-    table_insert(&rt->objects->tasks_by_key, key, task);
+    table_insert(&objects->tasks_by_key, entry, task);
     return task;
 }
 
-bool task_is_first_in_family(const tsr_task *task) {
-    return task->handle.rt->objects->tasks.at[task->serial] == task;
+void task_retire(tsr_task *task, tsr_site site) {
+    tsr_runtime *rt = task->handle.rt;
+    table_remove(&rt->objects->tasks_by_key, task->entry);
+    task->handle.destroyed = true;
+    task->handle.destroyed_at = site;
+    atomic_store(&task->destroyed_from, node_current(rt->graph));
 }
 
 const struct access_layout *variant_layout(const struct variant *variant, int access) {
@@ -167,8 +208,8 @@ const struct access_layout *variant_layout(const struct variant *variant, int ac
 }
 
 void task_drop(void *site, void *object) {
-    (void)site;
     tsr_task *task = object;
+    if (task->total) task->total->points += task->points + task->child_points;
     for (int v = 0; v < task->variant_count; v++) {
         free((void *)task->variants[v].info.name);
         free(task->variants[v].layouts);
@@ -177,9 +218,11 @@ void task_drop(void *site, void *object) {
     }
     VEC_FREE(&task->able);
     free(task->variants);
+    task->variants = NULL;
     free((void *)task->infos);
     free(task->name);
-    free(task);
+    if (task->on_destroy) task->on_destroy(task->user);
+    handle_destroy(&task->handle, *(tsr_site *)site);
 }
 
 /* ---- Reduction operators ---- */

@@ -20,11 +20,11 @@
 enum key_purpose { KEY_OF_PLAN, KEY_OF_RECORDING, KEY_OF_CALL_LOG };
 
 /* Whether the fast paths of replay/ may look at a descriptor that has not been checked. */
-static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_launch_desc *desc) {
+static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_task *task,
+                                   const tsr_launch_desc *desc) {
     const tsr_list *list = &desc->access;
-    return handle_usable(rt, (const struct handle *)desc->task) &&
-           desc->args.size <= ARGS_IN_NODE && (desc->args.data || !desc->args.size) &&
-           list->count <= TSR_MAX_ACCESSES &&
+    return handle_usable(rt, (const struct handle *)task) && desc->args.size <= ARGS_IN_NODE &&
+           (desc->args.data || !desc->args.size) && list->count <= TSR_MAX_ACCESSES &&
            (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
 }
 
@@ -65,15 +65,16 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
                                                              struct digest *out) {
     const tsr_list *list = &desc->access;
     bool is_unchecked = purpose == KEY_OF_RECORDING;
-    if (is_unchecked && (!launch_is_usual(rt, desc) || (unsigned)desc->grid.count > TSR_MAX_AXES))
+    const tsr_task *task = handle_from_program(desc->task);
+    if (is_unchecked &&
+        (!launch_is_usual(rt, task, desc) || (unsigned)desc->grid.count > TSR_MAX_AXES))
         return false;
 
     uint64_t sizes = list->count;
     if (purpose != KEY_OF_PLAN) sizes |= desc->args.size << 8;
     if (purpose == KEY_OF_RECORDING) sizes |= (uint64_t)(unsigned)desc->priority << 32;
-    struct digest key = purpose == KEY_OF_CALL_LOG
-                            ? (struct digest){desc->task->serial << 40 | sizes, 0}
-                            : digest_add(desc->task->key, sizes);
+    struct digest key = purpose == KEY_OF_CALL_LOG ? (struct digest){task->serial << 40 | sizes, 0}
+                                                   : digest_add(task->key, sizes);
     key = digest_add(key, desc->tag);
     if (desc->replicated) key = digest_add(key, 3);
     if (desc->grid.count) key = grid_digest(key, &desc->grid);

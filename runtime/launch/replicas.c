@@ -28,7 +28,7 @@ static bool task_runs_alike(tsr_runtime *rt, const tsr_task *task) {
     if (task->effects || task->launches_on_gpu || task->able.count) return false;
     for (int v = 0; v < task->variant_count; v++)
         if (task->variants[v].serves) return false;
-    tsr_task *family = rt->objects->tasks.at[task->serial];
+    struct task_family *family = task->family;
     if (!family->ranks_are_compared)
         family->ranks_are_alike =
             exchange_all_equal(&rt->data->exchange, local_conditions(rt, task).a);

@@ -169,7 +169,7 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     if (status) return status;
     request->rt = rt;
     request->site = desc->header.site;
-    request->task = desc->task;
+    request->task = desc->task = handle_from_program(desc->task);
     request->operand_count = 0;
     request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
     request->is_ragged = false;

@@ -76,8 +76,9 @@ static void close_layers(tsr_runtime *rt) {
     table_clear(&rt->api->futures, future_drop, NULL);
     VEC_FREE(&rt->api->attachments);
     tuning_close(rt);
-    call_log_forget_regions(rt);
+    call_log_forget_all(rt);
     objects_destroy(rt);
+    disposal_close(rt);
     fast_paths_close(rt);
     launches_close(rt);
     graph_stop(rt->graph);
@@ -243,11 +244,13 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     if (client_await_all(rt) == TSR_ERROR_INTERRUPTED) return TSR_ERROR_INTERRUPTED;
     hold_standard_descriptors();
     call_log_call(rt, "tsr_finalize", NULL, 0);
+    disposal_stop(rt);
     table_clear(&rt->api->leases, lease_drop, &(tsr_site){0});
     attachments_end(rt, NULL, (tsr_site){0});
     wait_for_job(rt);
     call_log_stop(rt->call_log);
     refuse_if_unreported(rt);
+    modules_stop(rt);
 
     struct error error;
     if (drawing_close(rt->launches->drawing, &error)) refuse_with(rt, (tsr_site){0}, &error);

@@ -27,18 +27,27 @@ bool launch_refuse(const struct child_launch *launch, tsr_call *call, const char
 
 /* ---- The task and its variant ---- */
 
+/* A task that was destroyed after the parent was launched is kept until the parent has ended. */
+static bool was_destroyed_before(const tsr_task *task, const struct node *parent) {
+    node_id from = atomic_load(&task->destroyed_from);
+    return !task->variants || (from && parent->age && (int32_t)(parent->age - (uint32_t)from) >= 0);
+}
+
 static bool read_task(struct child_launch *launch, tsr_call *call, const tsr_child_desc *desc) {
     const tsr_task *own = call->node->variant->task;
     launch->choice =
         current_choice ? *current_choice : (struct choice){call->node->variant, 0, NULL};
     launch->function = desc->function ?: launch->choice.variant->body;
-    if (desc->task && desc->task->handle.rt != own->handle.rt) {
-        tsr_call_fail(call, "it launches a task of another runtime%s",
-                      site_text(launch->site).text);
-        return false;
-    }
-    if (desc->task && desc->task != own) {
-        launch->choice = (struct choice){desc->task->variants, 0, NULL};
+    const tsr_task *task = handle_from_program(desc->task);
+    if (task && task != own) {
+        bool is_foreign = task->handle.rt != own->handle.rt;
+        if (is_foreign || was_destroyed_before(task, &call->node->node)) {
+            tsr_call_fail(call, "it launches a task %s%s",
+                          is_foreign ? "of another runtime" : "that has been destroyed",
+                          site_text(launch->site).text);
+            return false;
+        }
+        launch->choice = (struct choice){task->variants, 0, NULL};
         launch->function = NULL;
     }
     if (desc->task && desc->function)

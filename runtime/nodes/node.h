@@ -48,7 +48,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
                                       int operand_count, const tsr_launch_desc *desc,
                                       int64_t point_bytes, const struct box *boxes) {
     draft->variant = variant;
-    draft->label = desc->task->label;
+    draft->label = variant->task->label;
     draft->count = 1;
     draft->operand_count = (uint8_t)operand_count;
     draft->access_count = (uint8_t)desc->access.count;
@@ -99,7 +99,7 @@ static inline void task_node_renew(struct task_node *node, const tsr_launch_desc
     void *args = task_node_find_args(node);
     if (args) memcpy(args, desc->args.data, desc->args.size);
     node->site = desc->header.site;
-    node->timed = cost_is_due(desc->task, node->node.brief);
+    node->timed = cost_is_due((tsr_task *)node->variant->task, node->node.brief);
     node->sampled = task_node_needs_sample(node);
 }
 

@@ -43,12 +43,7 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
             region->handle.rt, site,
             "fields of a partition of region \"%s\" cannot be destroyed: destroy the partition",
             region->root->name);
-    call_log_use(region->handle.rt, "tsr_partition_destroy", TSR_TARGET(partition), NULL, 0);
     tsr_runtime *rt = region->handle.rt;
-    partition_discard(partition, site);
-    if (region->root->ragged) { /* the program has no handle to that region */
-        call_log_forget_region(rt, region->root);
-        region_discard(region, site);
-    }
+    partition_destroy(partition, site);
     return api_end(rt);
 }

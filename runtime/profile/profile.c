@@ -184,9 +184,9 @@ void profile_close(tsr_runtime *rt) {
 
 struct profiled_launch profile_launch_begin(tsr_runtime *rt, const tsr_launch_desc *desc) {
     if (current_call || !desc || desc->header.size < offsetof(tsr_launch_desc, args) ||
-        !handle_usable(rt, (const struct handle *)desc->task))
+        !handle_usable(rt, handle_from_program(desc->task)))
         return (struct profiled_launch){0};
-    const struct label *label = desc->task->label;
+    const struct label *label = ((const tsr_task *)handle_address(desc->task))->label;
     struct record record = {.kind = RECORD_LAUNCH, .node = (uint32_t)node_current(rt->graph)};
     record.end_node = UINT32_MAX;
     if (desc->header.size >= offsetof(tsr_launch_desc, flops) + sizeof desc->flops)

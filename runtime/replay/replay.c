@@ -96,7 +96,9 @@ static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
     struct repeated_launch *repeated = iteration->repeated =
         cache_find(&rt->replay->repeated_launches, iteration->key);
     struct recording *recording =
-        repeated ? apply_recording(repeated, cost_pace_plan(desc->task, repeated->plan)) : NULL;
+        repeated
+            ? apply_recording(repeated, cost_pace_plan(handle_address(desc->task), repeated->plan))
+            : NULL;
     if (!recording) return false;
     if (rt->replay->repeated_launches.young.count >= PREFETCH_FROM_LAUNCHES)
         prefetch_next_replays(rt->replay, desc, iteration, recording);

@@ -91,10 +91,10 @@ static inline bool task_has_shortcut(const tsr_task *task) {
 
 /* Returns true if it has made the launch. Otherwise it has changed nothing. */
 static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    if (!launch_is_usual(rt, desc) || desc->grid.count || desc->axes || desc->ranks.count ||
-        !task_has_shortcut(desc->task))
+    tsr_task *task = handle_from_program(desc->task);
+    if (!launch_is_usual(rt, task, desc) || desc->grid.count || desc->axes || desc->ranks.count ||
+        !task_has_shortcut(task))
         return false;
-    tsr_task *task = desc->task;
     struct variant *variant = &task->variants[task->default_variant];
     enum place place = variant_place(variant);
 

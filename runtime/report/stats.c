@@ -9,12 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A rank's report must fit in one control message. Later tasks count only in the totals. */
-enum { MOST_TASKS = 100000 };
-
 struct report {
     struct counters counters;
-    int64_t points[]; /* of each task, in the order of their making */
+    int64_t points[]; /* for each of the objects' `totals` */
 };
 
 static tsr_status cannot_write(const char *setting, const char *path, struct error *error) {
@@ -84,19 +81,19 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
 
     json_t *by_task = report_member(object, "by_task");
     size_t count = (part->size - sizeof *report) / sizeof *report->points;
-    for (size_t t = 0; t < count && t < rt->objects->tasks.count; t++)
-        add_task(by_task, rt->objects->tasks.at[t]->name, report->points[t]);
+    for (size_t t = 0; t < count && t < rt->objects->totals.count; t++)
+        add_task(by_task, rt->objects->totals.at[t]->name, report->points[t]);
 }
 
 static struct job_part own_report(tsr_runtime *rt) {
-    size_t count = (size_t)min64((int64_t)rt->objects->tasks.count, MOST_TASKS);
+    size_t count = rt->objects->totals.count;
     size_t size = sizeof(struct report) + count * sizeof(int64_t);
     struct report *mine = memory_zeroed(1, size);
     mine->counters = rt->counters;
     mine->counters.peak_memory = atomic_load(&rt->data->memory.host_peak);
-    for (size_t t = 0; t < count; t++)
-        for (const tsr_task *task = rt->objects->tasks.at[t]; task; task = task->next_in_family)
-            mine->points[t] += task->points + task->child_points;
+    int64_t *points = task_totals_count(rt);
+    memcpy(mine->points, points, count * sizeof *points);
+    free(points);
     return (struct job_part){mine, size};
 }
 

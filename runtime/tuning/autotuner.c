@@ -243,7 +243,9 @@ static tsr_status compile_ahead(struct autotuner *autotuner) {
     if (missing > 1)
         fprintf(stderr, "tessera: tuning %s: building %zu kernels\n", subject(autotuner).text,
                 missing);
-    kernel_build_missing(runtime_of_call(autotuner->call), &autotuner->trial);
+    VEC_EACH(module, &autotuner->trial.missing)
+        module_await(runtime_of_call(autotuner->call), *module);
+    VEC_FREE(&autotuner->trial.missing);
     return status;
 }
 

@@ -124,6 +124,8 @@ void tuning_prepare_task(tsr_task *task, const tsr_task_desc *desc) {
     struct variant *end = task->variants + task->variant_count;
     for (struct variant *variant = task->variants; variant < end; variant++) {
         if (!variant->body) variant->body = kernel_run_as_declared;
+        if (variant->code && variant->info.usable && !task->handle.rt->dry)
+            modules_add_variant(variant);
         bool is_tuned = may_tune && variant->combinations > 1;
         for (const struct variant *other = task->variants; other < end; other++)
             is_tuned |= task->tunes_variants && other != variant && other->info.usable &&
@@ -135,10 +137,17 @@ void tuning_prepare_task(tsr_task *task, const tsr_task_desc *desc) {
     }
 }
 
+void tuning_drop_task(tsr_task *task) {
+    tuning_cache_free(task->tuning_cache);
+    for (int v = 0; v < task->variant_count; v++)
+        if (task->variants[v].modules) modules_drop_variant(&task->variants[v]);
+}
+
 void tuning_close(tsr_runtime *rt) {
-    VEC_EACH(first, &rt->objects->tasks)
-        for (const tsr_task *task = *first; task; task = task->next_in_family)
-            tuning_cache_free(task->tuning_cache);
+    const struct table *tasks = &rt->objects->tasks_by_key;
+    for (size_t i = 0; i < tasks->capacity; i++)
+        if (tasks->slots[i].value) tuning_drop_task(tasks->slots[i].value);
+    modules_close(rt);
 }
 
 /* ---- Signatures ----
@@ -157,7 +166,7 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
     if (variant->never_replay) return false;
 
     uint64_t overwritten = 0;
-    struct digest work = digest_add(DIGEST_EMPTY, (uintptr_t)variant);
+    struct digest work = digest_add(DIGEST_EMPTY, variant->id);
     for (int o = 0; o < node->operand_count; o++) {
         const struct operand *operand = &node->operands[o];
         overwritten |= (uint64_t)operand->overwrites << o;
@@ -171,7 +180,7 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
         work = grid_digest(digest_add(work, (uint64_t)*node->points), &node->domain->grid);
 
     /* A kernel of the variant's code can be given new arguments in place. */
-    *signature = (struct signature){.work = work, .foreign = variant->code ? NULL : variant};
+    *signature = (struct signature){.work = work, .foreign = variant->code ? 0 : variant->id};
     if (variant->code)
         signature->arguments = digest_bytes(DIGEST_EMPTY, node->args, node->args_size);
     else

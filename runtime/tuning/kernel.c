@@ -1,11 +1,7 @@
-/* Running a variant's device code, on the GPU's thread. A module is made at its first use, for
- * each combination of the variant's parameters and each set of a kernel's own macros. */
+/* Launching a variant's device code, on the GPU's thread. */
 #include "runtime/tuning/tuning.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-enum { DEFAULT_BLOCK = 256, MOST_BUILDERS = 32 };
+enum { DEFAULT_BLOCK = 256 };
 
 const tsr_gpu_info *tsr_call_gpu(const tsr_call *call) {
     const struct device *gpu = runtime_of_call(call)->gpu;
@@ -39,134 +35,11 @@ tsr_status(tsr_call_tensor_map)(tsr_call *call, tsr_tensor_map *map,
     return tsr_call_fail(call, "%s", error.text);
 }
 
-static struct digest module_key(const struct choice *choice, const tsr_list *defines) {
-    const struct variant *variant = choice->variant;
-    struct digest key = variant->image_key;
-    if (variant->code->source && variant->parameter_count)
-        key = digest_add(variant->code_key, (uint64_t)choice->combination);
-    const tsr_define *items = defines->items;
-    for (size_t i = 0; i < defines->count; i++)
-        key = digest_add(digest_string(key, items[i].name), (uint64_t)items[i].value);
-    return key;
-}
-
-/* Returns the compiler's options, which the caller frees; or NULL if a macro's name is invalid. */
-static char *options_for(const struct choice *choice, const tsr_list *defines) {
-    const struct variant *variant = choice->variant;
-    const char *own = variant->code->options ? variant->code->options : "";
-    size_t macros = (size_t)variant->parameter_count + defines->count + 1;
-    char *options = memory_zeroed(strlen(own) + macros * (TSR_MAX_NAME + 32) + 1, 1);
-    char *end = stpcpy(options, own);
-    if (variant->task->is_checked && !strstr(own, "-DTSR_CHECK")) end = stpcpy(end, " -DTSR_CHECK");
-    for (int p = 0; p < variant->parameter_count; p++)
-        end += sprintf(end, " -D%s=%d", variant->parameters[p].name, choice_value(choice, p));
-    const tsr_define *items = defines->items;
-    for (size_t i = 0; i < defines->count; i++) {
-        if (!is_macro_name(items[i].name)) {
-            free(options);
-            return NULL;
-        }
-        end += sprintf(end, " -D%s=%" PRId64, items[i].name, items[i].value);
-    }
-    return options;
-}
-
-static tsr_status compile(const struct variant *variant, const char *options, struct blob *image,
-                          struct error *error) {
-    tsr_runtime *rt = variant->task->handle.rt;
-    const tsr_code *code = variant->code;
-    struct jit_source source = {.name = variant->task->name,
-                                .text = code->source,
-                                .includes = code->includes.items,
-                                .include_count = code->includes.count,
-                                .options = options,
-                                .directory = variant->directory,
-                                .arch = rt->gpu->info.arch};
-    bool compiled;
-    tsr_status status = jit_build(rt->gpu->backend->compiler, &source, image, &compiled, error);
-    if (compiled) counter_add(&rt->counters.compilations, 1);
-    return status;
-}
-
-static tsr_status load_module(const struct choice *choice, const tsr_list *defines,
-                              struct digest module, struct error *error) {
-    const tsr_code *code = choice->variant->code;
-    struct device *gpu = choice->variant->task->handle.rt->gpu;
-    if (code->ptx) return device_load_module(gpu, module, jit_unmarked(code->ptx), error);
-    if (!code->source) return device_load_module(gpu, module, code->cubin.data, error);
-
-    char *options = options_for(choice, defines);
-    if (!options) return error_set(error, TSR_ERROR_ARGUMENT, "one of its .defines has a bad name");
-    struct blob image;
-    tsr_status status = compile(choice->variant, options, &image, error);
-    if (status && *options) error_prefix(error, "with%s%s, ", *options == ' ' ? "" : " ", options);
-    if (!status) status = device_load_module(gpu, module, image.data, error);
-    free(image.data);
-    free(options);
-    return status;
-}
-
 static void list_if_missing(const struct choice *choice, const tsr_list *defines) {
-    struct missing missing = {.variant = choice->variant, .module = module_key(choice, defines)};
-    if (device_has_module(choice->variant->task->handle.rt->gpu, missing.module)) return;
+    struct module *module = module_start(choice, defines);
     VEC_EACH(listed, &choice->trial->missing)
-        if (digest_equal(listed->module, missing.module)) return;
-    if ((missing.options = options_for(choice, defines)))
-        VEC_PUSH(&choice->trial->missing, missing);
-}
-
-struct builders {
-    struct trial *trial;
-    atomic_size_t next;
-};
-
-/* A mistake is found again, and reported, when its kernel is to run. */
-static void *build_some(void *argument) {
-    struct builders *builders = argument;
-    struct error unread;
-    for (size_t at; (at = atomic_fetch_add(&builders->next, 1)) < builders->trial->missing.count;) {
-        struct missing *missing = &builders->trial->missing.at[at];
-        compile(missing->variant, missing->options, &missing->image, &unread);
-    }
-    return NULL;
-}
-
-void kernel_build_missing(tsr_runtime *rt, struct trial *trial) {
-    struct builders builders = {.trial = trial};
-    pthread_t threads[MOST_BUILDERS];
-    int64_t wanted = min64(min64(rt->workers, MOST_BUILDERS), (int64_t)trial->missing.count);
-    int started = 0;
-    while (started + 1 < wanted &&
-           !thread_start(&threads[started], "tsr-nvrtc", build_some, &builders))
-        started++;
-    build_some(&builders);
-    while (started--)
-        pthread_join(threads[started], NULL);
-    VEC_EACH(missing, &trial->missing) {
-        if (missing->image.data)
-            device_load_module(rt->gpu, missing->module, missing->image.data, &(struct error){0});
-        free(missing->image.data);
-        free(missing->options);
-    }
-    VEC_FREE(&trial->missing);
-}
-
-static struct device_kernel *find_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
-                                         struct error *error) {
-    tsr_runtime *rt = choice->variant->task->handle.rt;
-    const char *entry = desc->entry ? desc->entry : choice->variant->code->entry;
-    struct digest module = module_key(choice, &desc->defines);
-    struct device_kernel *kernel = device_find_kernel(rt->gpu, module, entry);
-    if (kernel) return kernel;
-
-    if (device_is_capturing(rt->gpu)) {
-        error_format(error, TSR_ERROR_GPU, "a graph cannot load code");
-        return NULL;
-    }
-    graph_drain_gpu(rt->graph);
-    if (!device_has_module(rt->gpu, module) && load_module(choice, &desc->defines, module, error))
-        return NULL;
-    return device_load_kernel(rt->gpu, module, entry, error);
+        if (*listed == module) return;
+    if (module) VEC_PUSH(&choice->trial->missing, module);
 }
 
 /* Returns false if the extents are invalid. */
@@ -225,7 +98,9 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
     struct trial *trial = choice->trial;
     if (trial && trial->only_listing) list_if_missing(choice, &desc->defines);
     if (trial && (trial->only_listing || trial->does_not_fit)) return TSR_OK;
-    if (!(launch.kernel = find_kernel(choice, desc, error))) return error->status;
+    const char *entry = desc->entry ? desc->entry : choice->variant->code->entry;
+    if (!(launch.kernel = module_kernel(choice, &desc->defines, entry, error)))
+        return error->status;
 
     tsr_view views[TSR_MAX_ACCESSES];
     tsr_value args[TSR_MAX_ACCESSES + 1];

@@ -1,2 +1,2 @@
 library_sources += files(
-  'autotuner.c', 'cache.c', 'choice.c', 'kernel.c')
+  'autotuner.c', 'cache.c', 'choice.c', 'kernel.c', 'modules.c')

@@ -305,6 +305,9 @@ struct backend {
     /* Has some thread call the function when the queue gets there. The function must not call the
      * back end. After an error on the device, it may never be called. */
     tsr_status (*notify)(struct queue *, void (*function)(void *), void *argument, struct error *);
+    /* Optional. For a queue that the program names: a handle that any thread can use in its place.
+     */
+    void *(*share_queue)(void *native);
     /* Optional. Keeps the queue busy for about this long. */
     tsr_status (*delay)(struct queue *, int64_t ns, struct error *);
 

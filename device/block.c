@@ -38,7 +38,7 @@ struct move move_simplify(const struct move *move) {
 
 /* This must agree with tsr_view_offset. */
 static struct addressing_side side_of(const tsr_view *view, const int64_t lo[TSR_MAX_DIMS]) {
-    bool tiled = view->order != TSR_ROW_MAJOR && view->order != TSR_COLUMN_MAJOR;
+    bool tiled = view->order & (TSR_BLOCKED | TSR_MORTON | TSR_SWIZZLED);
     bool morton = view->order == TSR_MORTON;
     int64_t size = view->element_size;
     struct addressing_side side = {

@@ -33,6 +33,19 @@ void queue_destroy(struct queue *queue) {
     if (queue->native) queue->device->backend->destroy_queue(queue);
 }
 
+tsr_status queue_order_with(struct queue *queue, void *native, bool native_waits,
+                            struct error *error) {
+    struct device *device = queue->device;
+    struct queue theirs = {device, native};
+    if (device->backend->share_queue) theirs.native = device->backend->share_queue(native);
+    struct device_event *event = NULL;
+    tsr_status status = device_create_event(device, false, &event, error);
+    if (!status) status = queue_record(native_waits ? queue : &theirs, event, error);
+    if (!status) status = queue_wait(native_waits ? &theirs : queue, event, error);
+    device_destroy_event(device, event);
+    return status;
+}
+
 /* ---- Timers ---- */
 
 tsr_status timer_start(struct timer *timer, int64_t delay_ns, struct error *error) {

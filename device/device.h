@@ -162,6 +162,11 @@ static inline tsr_status device_query_event(struct device *device, struct device
     return device->backend->query(device, event, happened, error);
 }
 
+/* Makes a queue of the program's own wait for the work that `queue` holds, or the other way round.
+ */
+tsr_status queue_order_with(struct queue *queue, void *native, bool native_waits,
+                            struct error *error);
+
 /* Times the work that is enqueued between timer_start and timer_stop. It uses the device's clock if
  * the back end has one, and otherwise the host's. A timer starts as zeros but for its queue. */
 struct timer {

@@ -9,6 +9,7 @@
 typedef struct tsr_future tsr_future;
 typedef struct tsr_attachment tsr_attachment;
 typedef struct tsr_lease tsr_lease;
+struct CUstream_st;
 
 /* ---- Values ----
  *
@@ -118,6 +119,7 @@ typedef struct tsr_buffer {
 } tsr_buffer;
 
 #define TSR_BUFFERS(...) TSR_LIST_(tsr_buffer, __VA_ARGS__)
+#define TSR_STRIDES(...) TSR_LIST_(tsr_coords, __VA_ARGS__)
 
 typedef struct tsr_attach_desc {
     tsr_header header;
@@ -127,14 +129,28 @@ typedef struct tsr_attach_desc {
     tsr_list
         buffers TSR_ZERO_;     /* this rank's alone: one for each of its pieces that is not empty */
     tsr_order order TSR_ZERO_; /* TSR_ROW_MAJOR, or TSR_COLUMN_MAJOR */
-    bool on_gpu TSR_ZERO_; /* they are memory of the rank's GPU, with no work on it outstanding */
+    bool on_gpu TSR_ZERO_;     /* they are memory of the rank's GPU */
+    /* TSR_STRIDES(TSR_SHAPE(1, -8), ...), one for each buffer, in place of pitches and an order:
+     * the elements from one index to the next along each dimension, as in DLPack. They may be
+     * negative. Only in a read-only buffer may elements share their bytes. */
+    tsr_list strides TSR_ZERO_;
+    /* The stream that has any outstanding work on them. Tasks follow what it holds at this call. */
+    struct CUstream_st *cuda_stream TSR_ZERO_;
+    /* The buffers are never written. Until they are detached, calls that would change the field are
+     * refused. The pieces must not overlap or repeat. */
+    bool read_only TSR_ZERO_;
+    /* Called with `user` once the buffers are the program's again, within the call that detaches
+     * them. It may call only what a task may. */
+    void (*on_detach)(void *user) TSR_ZERO_;
+    void *user TSR_ZERO_;
 } tsr_attach_desc;
 
 /* Makes the program's buffers the storage of dense pieces, with no copy. The region takes the
  * buffers' values. Pieces may overlap only by a halo, for which a buffer provides space but no
- * values. Tasks that run on a buffer's rank use it in place, and other tasks get copies. The call
- * blocks until every rank has made it. The buffers belong to the runtime until they are detached.
- * Buffers that share a byte, with each other or with one that is still attached, are refused. */
+ * values. Tasks that run on a buffer's rank and accept its layout use it in place, and other tasks
+ * get copies. The call blocks until every rank has made it. The buffers belong to the runtime until
+ * they are detached. Buffers that share a byte, with each other or with one that is still attached,
+ * are refused unless both are read-only. */
 TSR_API_ tsr_attachment *tsr_attach(tsr_target target, const tsr_attach_desc *desc);
 #define tsr_attach(handle, ...)                                                                    \
     tsr_attach(TSR_TARGET(handle), TSR_DESC_(tsr_attach_desc, __VA_ARGS__))
@@ -151,12 +167,18 @@ typedef struct tsr_lease_desc {
     tsr_header header;
     tsr_list access TSR_ZERO_; /* TSR_ACCESS(...) of one, to dense pieces; anything but REDUCE */
     tsr_list ranks TSR_ZERO_;  /* who gets each piece; by default, its home */
+    /* With this stream, the call does not wait for the pieces to be ready, but makes the stream
+     * wait. Later tasks follow what the stream holds when the lease ends, so it must last until
+     * then. Without one, the program's work on the pieces must have ended by then. */
+    struct CUstream_st *cuda_stream TSR_ZERO_;
+    bool on_gpu TSR_ZERO_; /* lend them in the memory of the rank's GPU; a stream needs this */
 } tsr_lease_desc;
 
 #define TSR_LEASE_DESC_(one, ...) TSR_DESC_(tsr_lease_desc, .access = TSR_ACCESS(one), __VA_ARGS__)
 
-/* tsr_acquire(rt, TSR_READ_WRITE(pieces)) blocks until this rank's pieces are ready in host memory,
- * and lends them to the program. Until they are released, calls that use the field are refused. */
+/* tsr_acquire(rt, TSR_READ_WRITE(pieces)) blocks until this rank's pieces are ready, and lends them
+ * to the program, row-major. Until they are released, calls that use the field are refused. A lease
+ * with TSR_READ is shared: only calls that would change the field, or destroy it, are refused. */
 TSR_API_ tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
 #define tsr_acquire(rt, ...) tsr_acquire(rt, TSR_LEASE_DESC_(__VA_ARGS__, ))
 
@@ -165,6 +187,10 @@ TSR_API_ tsr_lease *tsr_acquire(tsr_runtime *rt, const tsr_lease_desc *desc);
 TSR_API_ int64_t tsr_lease_count(const tsr_lease *lease);
 TSR_API_ tsr_view tsr_lease_view(const tsr_lease *lease, int64_t i);
 TSR_API_ int64_t tsr_lease_piece(const tsr_lease *lease, int64_t i); /* its row-major number */
+
+/* Whether any of the handle's fields has a lease. Local, and the same on every rank at the same
+ * place in the program. False for NULL. */
+TSR_API_ bool tsr_region_is_acquired(const tsr_region *region);
 
 /* Ends the lease, even if an error stands. */
 TSR_API_ tsr_status tsr_release(tsr_lease *lease, tsr_site site);

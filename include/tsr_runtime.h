@@ -192,7 +192,8 @@ TSR_API_ tsr_op tsr_op_create(tsr_runtime *rt, const tsr_op_desc *desc);
 typedef struct tsr_layout {
     int access;
     /* A tsr_order, or several joined by |, among which the mapper chooses. By default it takes one
-     * in which the data already is, or else the first. */
+     * in which the data already is, or else the first. TSR_STRIDED accepts every order that is not
+     * tiled, with any strides, so that any attached buffer is used in place. */
     unsigned orders TSR_ZERO_;
     /* The tile of a tiled order. By default: 32 along the last two dimensions if blocked; 8 rows of
      * `swizzle` bytes if swizzled; for Morton, the least power of two that spans the shortest

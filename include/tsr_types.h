@@ -77,7 +77,8 @@ typedef struct tsr_range {
     int64_t lo, hi;
 } tsr_range;
 
-/* The order of elements in memory. The last three are tiled: tiles follow each other row-major. */
+/* The order of elements in memory. Blocked, Morton and swizzled orders are tiled: tiles follow each
+ * other row-major. */
 typedef enum tsr_order {
     TSR_ROW_MAJOR = 1,
     TSR_COLUMN_MAJOR = 2,
@@ -85,7 +86,10 @@ typedef enum tsr_order {
     /* Within a tile, the coordinates' bits alternate; the last dimension's is lowest. */
     TSR_MORTON = 8,
     /* Blocked, and each 16-byte chunk's number is XORed with its 128-byte line's. */
-    TSR_SWIZZLED = 16
+    TSR_SWIZZLED = 16,
+    /* Any stride along each dimension, even negative or zero. Only an attached buffer has this
+       order. */
+    TSR_STRIDED = 32
 } tsr_order;
 
 /* The reduction operators. Integer sums and products wrap round. Complex numbers have only TSR_SUM

@@ -55,7 +55,7 @@ typedef struct tsr_tensor_map {
     TSR_FIFTH_(__VA_ARGS__, TSR_OFFSET4_, TSR_OFFSET3_, TSR_OFFSET2_, TSR_OFFSET1_, 0)
 #define TSR_FOUR_(i, j, k, l, ...) (int64_t)(i), (int64_t)(j), (int64_t)(k), (int64_t)(l)
 
-/* The element at global coordinates, as an lvalue, in a row-major or column-major view. With
+/* The element at global coordinates, as an lvalue, in a view that is not tiled. With
  * -DTSR_CHECK, the task fails unless the element is in the view and has that type. */
 #ifndef TSR_CHECK
 #define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
@@ -77,7 +77,7 @@ TSR_INLINE_ int64_t tsr_view_offset(const tsr_view *view, int64_t i, int64_t j, 
     int64_t outer = 0;
     int64_t inner = 0;
     for (int d = 0; d < TSR_MAX_DIMS && d < view->dims; d++) {
-        if (view->order == TSR_ROW_MAJOR || view->order == TSR_COLUMN_MAJOR) {
+        if (view->order & (TSR_ROW_MAJOR | TSR_COLUMN_MAJOR | TSR_STRIDED)) {
             outer += at[d] * view->stride[d];
             continue;
         }

@@ -94,7 +94,7 @@ TSR_INLINE_ void *tsr_checked_element_(tsr_view view, int count, int size, int k
         if (count && d >= count) at[d] = view.lo[d];
         if (at[d] < view.lo[d] || at[d] >= view.hi[d]) mistake = TSR_OUTSIDE_;
     }
-    if (count && view.order != TSR_ROW_MAJOR && view.order != TSR_COLUMN_MAJOR)
+    if (count && !(view.order & (TSR_ROW_MAJOR | TSR_COLUMN_MAJOR | TSR_STRIDED)))
         mistake = TSR_WRONG_ORDER_;
     if (!tsr_type_suits_(&view, size, kind)) mistake = TSR_WRONG_TYPE_;
     if (mistake)

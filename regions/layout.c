@@ -117,6 +117,33 @@ size_t layout_arrange(const struct layout *layout, tsr_view *view) {
     return (size_t)(elements * view->element_size);
 }
 
+/* Takes the strides if they are in the view's order, with or without padding. The stride along an
+ * extent of 1 does not matter, so it is replaced if it does not fit. */
+static bool adopt_in_order(tsr_view *view, const int64_t *strides) {
+    int64_t least = 1;
+    for (int rank = 0; rank < view->dims; rank++) {
+        int d = dimension_at(view, rank);
+        int64_t extent = view->hi[d] - view->lo[d];
+        bool fits = strides && strides[d] >= least && (rank > 0 || strides[d] == 1);
+        if (strides && !fits && extent > 1) return false;
+        view->stride[d] = fits ? strides[d] : least;
+        least = view->stride[d] * extent;
+    }
+    return true;
+}
+
+void layout_adopt(tsr_view *view, const int64_t *strides) {
+    int last = view->dims - 1;
+    bool by_columns = strides && last > 0 && strides[0] == 1 && strides[last] != 1;
+    view->order = by_columns ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR;
+    if (adopt_in_order(view, strides)) return;
+    view->order = by_columns ? TSR_ROW_MAJOR : TSR_COLUMN_MAJOR;
+    if (adopt_in_order(view, strides)) return;
+    view->order = TSR_STRIDED;
+    for (int d = 0; d < view->dims; d++)
+        view->stride[d] = view->hi[d] - view->lo[d] > 1 ? strides[d] : 0;
+}
+
 static bool accepts_tiled(const struct layout *layout, const tsr_view *view,
                           const struct box *part) {
     if (memcmp(part->lo, view->lo, sizeof part->lo) != 0) return false;
@@ -131,6 +158,7 @@ static bool accepts_tiled(const struct layout *layout, const tsr_view *view,
 bool layout_accepts(const struct layout *layout, const tsr_view *view, const struct box *part,
                     size_t aligned, size_t offset) {
     bool strided = view->order & STRIDED;
+    if (layout->any_strides && (strided || view->order == TSR_STRIDED)) return true;
     bool either_order = strided && view->dims == 1 && layout->orders & STRIDED;
     if (!(layout->orders & view->order) && !either_order) return false;
 

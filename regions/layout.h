@@ -8,7 +8,8 @@ struct layout {
     unsigned orders;
     int32_t tile[TSR_MAX_DIMS]; /* zeros for the default */
     int swizzle, alignment, padding;
-    int record; /* the bytes from one element to the next, if fields are interleaved; else 0 */
+    int record;      /* the bytes from one element to the next, if fields are interleaved; else 0 */
+    int any_strides; /* 1 if every order that is not tiled will do, as with TSR_STRIDED */
 };
 
 enum { LAYOUT_MOST_ALIGNMENT = 4096 };
@@ -21,6 +22,10 @@ const char *layout_mismatch(const struct layout *layout, int dims, int element_s
 /* Given a view's bounds, dimensions and element size, fills in the rest of its shape for the
  * layout's first order. Returns the bytes that it takes, or SIZE_MAX if that overflows. */
 size_t layout_arrange(const struct layout *layout, tsr_view *view);
+
+/* Gives an arranged view the strides of memory that exists, or with NULL dense row-major ones, and
+ * the order that those amount to. */
+void layout_adopt(tsr_view *view, const int64_t *strides);
 
 /* Whether part of an arranged view satisfies the layout. The view's first element's address is
  * known to be `offset` past a multiple of `aligned`. The caller checks interleaving. */

@@ -45,6 +45,18 @@ struct ghost_copy {
     packed_buffer_list packed_buffers; /* the same stores, each once */
 };
 
+/* What the program has lent to a field, or borrowed from it. Each forbids writing the field, and
+ * the first also forbids reading it. */
+enum hold { HOLD_EXCLUSIVE_LEASE = 1, HOLD_SHARED_LEASES = 2, HOLD_READ_ONLY_BUFFERS = 4 };
+enum {
+    HOLDS_OF_LEASES = HOLD_EXCLUSIVE_LEASE | HOLD_SHARED_LEASES,
+    HOLDS_OF_ANY_KIND = HOLDS_OF_LEASES | HOLD_READ_ONLY_BUFFERS
+};
+
+static inline unsigned holds_that_forbid(bool writes) {
+    return writes ? HOLDS_OF_ANY_KIND : HOLD_EXCLUSIVE_LEASE;
+}
+
 struct field {
     struct data *data;
     struct field_info *info;
@@ -59,13 +71,14 @@ struct field {
     struct received_copies *received; /* NULL until any arrive */
     VEC(struct reduction *) pending;
     VEC(struct ghost_copy *) ghost_copies; /* the least recently used first */
+    int lease_count;
     /* Snapshots copy and compare this as a whole. */
     struct field_state {
         int attachments;
-        bool leased;
-        bool on_gpu;  /* its last writer can run on every GPU, so the data is probably there */
-        bool is_zero; /* each of several ranks has filled it with zeros, and none has written */
-        bool unused;  /* in place of padding */
+        uint8_t holds; /* a mask */
+        bool on_gpu;   /* its last writer can run on every GPU, so the data is probably there */
+        bool is_zero;  /* each of several ranks has filled it with zeros, and none has written */
+        bool unused;   /* in place of padding */
     } state;
 };
 

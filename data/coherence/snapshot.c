@@ -18,6 +18,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* received: it changes only as a call ends, by events that a replay lists again */
     {},   /* pending: in the snapshot */
     {},   /* ghost_copies: a field that has any is neither recorded nor replayed */
+    0,    /* lease_count: no launch reads it */
     {},   /* state: in the snapshot */
 };
 __attribute__((unused)) static const struct reduction REDUCTION_MEMBERS = {

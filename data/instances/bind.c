@@ -26,6 +26,12 @@ static bool is_better(struct instance *instance, struct instance *best, const st
     return ours->size != theirs->size ? ours->size > theirs->size : instance->serial < best->serial;
 }
 
+/* Whoever binds a box may go on to fetch it, which must never write to read-only memory. */
+static bool may_hold(struct instance *instance, const struct box *box) {
+    return box_contains(&instance->box, box) &&
+           (!instance->allocation->read_only || instance_is_valid(instance, box));
+}
+
 struct instance *store_find(struct store *store, const struct box *box, enum place place) {
     struct instance *landing = store->landing;
     if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box))
@@ -37,8 +43,7 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
     VEC_EACH(each, &store->memory->instances) {
         struct instance *instance = *each;
         if (instance->place == place && instance->plain && instance != store->leaving &&
-            instance != landing && box_contains(&instance->box, box) &&
-            is_better(instance, best, &first))
+            instance != landing && may_hold(instance, box) && is_better(instance, best, &first))
             best = instance;
     }
     return best;
@@ -75,7 +80,7 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
     VEC_EACH(each, &spans->store->memory->instances) {
         struct instance *instance = *each;
         const struct allocation *allocation = instance->allocation;
-        if (instance->place == place && box_contains(&instance->box, &spans->box) &&
+        if (instance->place == place && may_hold(instance, &spans->box) &&
             digest_equal(instance->siblings, siblings) && member_count(allocation) == count &&
             layout_accepts(layout, &instance->shape, &spans->box, allocation->alignment, 0) &&
             is_better(instance, best, &first))

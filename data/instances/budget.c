@@ -48,8 +48,12 @@ void instance_evict(struct instance *instance) {
 
 void budget_make_room(struct memory *memory, const struct allocation *allocation) {
     while (memory->gpu_in_use + (int64_t)allocation->size > memory->gpu_budget && memory->oldest &&
-           memory->oldest->used_at != memory->epoch)
-        instance_evict(memory->oldest->members);
+           memory->oldest->used_at != memory->epoch) {
+        if (memory->oldest->leased)
+            budget_protect(memory, memory->oldest);
+        else
+            instance_evict(memory->oldest->members);
+    }
 }
 
 void budget_enter(struct memory *memory, struct allocation *allocation) {

@@ -242,18 +242,11 @@ struct instance *store_attach(struct store *store, const struct box *box,
     *allocation = (struct allocation){.data = buffer->data,
                                       .alignment = address & -address,
                                       .place = buffer->place,
-                                      .attached = true};
-    int dims = store->frame.dims;
-    bool by_columns = buffer->order == TSR_COLUMN_MAJOR && dims > 1;
-    struct layout layout = {.orders = by_columns ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR};
-    struct instance *instance = add_member(allocation, store, box, &layout);
-
-    int64_t stride = 1;
-    for (int rank = 0; rank < dims; rank++) {
-        int d = by_columns ? rank : dims - 1 - rank;
-        instance->shape.stride[d] = stride;
-        stride *= rank == 0 && buffer->pitch ? buffer->pitch : box->hi[d] - box->lo[d];
-    }
+                                      .attached = true,
+                                      .read_only = buffer->read_only};
+    struct instance *instance = add_member(allocation, store, box, &PLAIN_LAYOUT);
+    layout_adopt(&instance->shape, buffer->strides);
+    instance->plain = instance->shape.order == TSR_ROW_MAJOR;
     enrol(instance, 0, box, 0);
     return instance;
 }

@@ -20,7 +20,8 @@ struct allocation {
     size_t size, alignment;
     enum place place;
     bool attached;  /* it is the program's */
-    bool leased;    /* the program is using it */
+    bool read_only; /* it is attached, and serves only boxes that are valid in it */
+    int leased;     /* by so many of the program's leases */
     bool may_pin;   /* it is large, on the host, and has been copied to or from the GPU */
     bool is_pinned; /* only the GPU's thread uses this and `crossed` */
     size_t crossed; /* bytes copied so far; SIZE_MAX once pinning has been tried */

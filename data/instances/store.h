@@ -115,8 +115,8 @@ static inline void span_add_to_zero(const struct span *span) {
 struct buffer {
     void *data;
     enum place place;
-    tsr_order order;
-    int64_t pitch; /* 0 if it is dense */
+    const int64_t *strides; /* in elements; NULL if it is dense and row-major */
+    bool read_only;
 };
 struct instance *store_attach(struct store *store, const struct box *box,
                               const struct buffer *buffer);

@@ -185,6 +185,13 @@ static void destroy_queue(struct queue *queue) {
     cuda_of(queue->device)->driver.cuStreamDestroy_v2(queue->native);
 }
 
+/* The per-thread default stream means another stream on each thread. The legacy default stream
+ * waits for all of those, and they wait for it. */
+static void *share_queue(void *native) {
+    enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+    return (uintptr_t)native == PER_THREAD_STREAM ? (void *)LEGACY_STREAM : native;
+}
+
 static tsr_status finish(struct queue *queue, struct error *error) {
     const struct cuda *cuda = cuda_of(queue->device);
     int result = cuda->driver.cuStreamSynchronize(queue->native);
@@ -319,6 +326,7 @@ const struct backend cuda_backend = {
     .finish = finish,
     .is_busy = is_busy,
     .notify = notify,
+    .share_queue = share_queue,
     .delay = delay,
     .create_event = create_event,
     .destroy_event = destroy_event,

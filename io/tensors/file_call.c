@@ -182,12 +182,16 @@ tsr_status file_call_begin(struct file_call *request, const char *verb, tsr_runt
     return begin(request, verb, rt, desc, false);
 }
 
+static bool writes_regions(const struct file_call *request) {
+    return !strcmp(request->verb, "load") || !strcmp(request->verb, "restore");
+}
+
 tsr_status file_call_begin_target(struct file_call *request, const char *verb, tsr_target target,
                                   const tsr_file_desc *desc) {
     struct target_info info;
     *request = (struct file_call){.verb = verb};
     tsr_status status = client_begin_target(target, (const tsr_header *)desc, &request->desc,
-                                            sizeof request->desc, &info);
+                                            sizeof request->desc, writes_regions(request), &info);
     if (status != TSR_OK) return status;
     request->rt = info.rt;
     status = check_keywords(request, false);
@@ -212,7 +216,8 @@ tsr_status file_call_describe_item(const struct file_call *request, size_t index
     if (!target.region && !target.partition)
         return refuse_argument(request, "item %zu of .tensors has no region or partition", index);
     tsr_header header = {sizeof header, request->desc.header.site};
-    tsr_status status = client_begin_target(target, &header, &(tsr_header){0}, sizeof header, info);
+    tsr_status status = client_begin_target(target, &header, &(tsr_header){0}, sizeof header,
+                                            writes_regions(request), info);
     if (status != TSR_OK || info->rt == request->rt) return status;
     return refuse_argument(request, "item %zu of .tensors is of another runtime", index);
 }

@@ -1,4 +1,5 @@
 /* The program's buffers as instances. Attaching is a write by their ranks, and detaching a read. */
+#include "runtime/api/extent.h"
 #include "runtime/api/host.h"
 #include "runtime/api/waits.h"
 #include "runtime/launch/drawing.h"
@@ -9,10 +10,11 @@
 /* ---- This rank's pieces, for a call that hands memory over in place ---- */
 
 tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_target *given,
-                             const tsr_list *ranks, tsr_site site, const char *verb) {
+                             const tsr_list *ranks, bool writes, tsr_site site, const char *verb) {
     tsr_status status = target_accept(rt, site, given, "region or partition");
     tsr_target target = *given;
-    if (!status) status = fields_check_one(target_region(target), target_fields(target), site);
+    if (!status)
+        status = fields_check_one(target_region(target), target_fields(target), writes, site);
     if (!status)
         status = ranks_check(rt, site, (struct owner){"region", target_region(target)->root->name},
                              ranks);
@@ -46,20 +48,74 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     return TSR_OK;
 }
 
+bool local_pieces_are_distinct(const struct local_pieces *pieces) {
+    const struct distribution *distribution = &pieces->distribution;
+    return box_empty(&distribution->bounds) ||
+           (distribution_disjoint(distribution) && !distribution_repeats(distribution));
+}
+
 void local_pieces_free(struct local_pieces *pieces) {
     distribution_release(&pieces->distribution);
     VEC_FREE(&pieces->points);
 }
 
+/* ---- The program's streams ---- */
+
+struct stream_node {
+    struct node node;
+    struct node *gate; /* it ends once this has been issued */
+    void *stream;
+    bool stream_waits;
+};
+
+static bool run_gate(struct node *node, struct queue *queue) {
+    (void)node;
+    (void)queue;
+    return false;
+}
+
+static bool run_stream_order(struct node *node, struct queue *queue) {
+    const struct stream_node *self = (const struct stream_node *)node;
+    struct error error;
+    if (!graph_failed(node->graph) &&
+        queue_order_with(queue, self->stream, self->stream_waits, &error))
+        graph_fail(node->graph, &error);
+    node_finish(self->gate);
+    return true;
+}
+
+node_id spans_order_with_stream(tsr_runtime *rt, const struct span *spans, size_t count,
+                                bool writes, void *stream, bool stream_waits) {
+    if (!count) return 0;
+    struct node *gate = NODE_NEW(rt->graph, struct node, NODE_INLINE, run_gate);
+    node_id issued = node_submit(rt->graph);
+    struct stream_node *node =
+        NODE_NEW(rt->graph, struct stream_node, NODE_KERNEL, run_stream_order);
+    node->gate = gate;
+    node->stream = stream;
+    node->stream_waits = stream_waits;
+    spans_use(spans, count, writes);
+    node_submit(rt->graph);
+    return issued;
+}
+
 /* ---- Attachments ---- */
 
-/* The bytes of a buffer: from `start` to `end`, rows of `width` that begin every `pitch`. */
-struct extent {
-    int64_t start, end, width, pitch;
+/* An item of `.buffers`, with its item of `.strides` if there is one. */
+struct strided_buffer {
     int64_t piece;
+    void *data;
+    int64_t pitch;
+    tsr_coords strides;
+};
+
+struct buffer_extent {
+    struct extent bytes;
+    int64_t piece;
+    bool read_only;
     const tsr_attachment *owner; /* NULL while it is only proposed */
 };
-typedef VEC(struct extent) extent_list;
+typedef VEC(struct buffer_extent) extent_list;
 
 struct tsr_attachment {
     struct handle handle;
@@ -69,65 +125,88 @@ struct tsr_attachment {
     VEC(struct span) spans;   /* of those, on this rank */
     extent_list extents;
     tsr_site site;
+    bool read_only;
+    void (*on_detach)(void *user);
+    void *user;
 };
 
+/* Gives the buffer the strides that its pitch and order stand for, unless it has its own. */
+static tsr_status find_strides(struct strided_buffer *buffer, tsr_order order, int dims,
+                               const int64_t *sizes, int64_t element_size, struct error *error) {
+    if (buffer->strides.count) {
+        if (buffer->pitch || order)
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "it has .strides, and also a .pitch or an .order");
+        if (buffer->strides.count == dims) return TSR_OK;
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "its .strides need %d item%s, one for each dimension", dims, plural(dims));
+    }
+    int64_t width = sizes[order == TSR_COLUMN_MAJOR ? 0 : dims - 1];
+    int64_t stride = 1;
+    for (int rank = 0; rank < dims; rank++) {
+        int d = order == TSR_COLUMN_MAJOR ? rank : dims - 1 - rank;
+        int64_t size = rank == 0 && buffer->pitch ? buffer->pitch : sizes[d];
+        if (size < sizes[d] || size > INT64_MAX / 2 / element_size / stride)
+            return error_set(error, TSR_ERROR_ARGUMENT,
+                             "its pitch is %" PRId64 ", and its width %" PRId64, buffer->pitch,
+                             width);
+        buffer->strides.at[d] = stride;
+        stride *= size;
+    }
+    buffer->strides.count = dims;
+    return TSR_OK;
+}
+
 static tsr_status check_buffer(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                               const tsr_buffer *buffer, extent_list *extents,
+                               struct strided_buffer *buffer, extent_list *extents,
                                struct error *error) {
+    const tsr_runtime *rt = pieces->region->handle.rt;
     const struct field_info *info = pieces->field->info;
     struct box box = point_box(&pieces->distribution, (int)buffer->piece);
-    int fastest = desc->order == TSR_COLUMN_MAJOR ? 0 : info->frame.dims - 1;
-    int64_t width = box.hi[fastest] - box.lo[fastest];
-    int64_t pitch = buffer->pitch ? buffer->pitch : width;
+    int dims = info->frame.dims;
+    int64_t sizes[TSR_MAX_DIMS];
+    EACH_DIM(d)
+        sizes[d] = box.hi[d] - box.lo[d];
     size_t natural = info->dtype == TSR_OPAQUE ? 1 : (size_t)min64(info->size, 8);
     if (!buffer->data || (uintptr_t)buffer->data % natural)
         return error_set(error, TSR_ERROR_ARGUMENT, "its address is NULL, or not aligned for %s",
                          tsr_dtype_name(info->dtype));
-    if (pitch < width || pitch > INT64_MAX / 2 / info->size / (box_volume(&box) / width))
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         "its pitch is %" PRId64 ", and its width %" PRId64, pitch, width);
+    if (find_strides(buffer, desc->order, dims, sizes, info->size, error)) return error->status;
 
-    struct device *gpu = pieces->region->handle.rt->gpu;
-    size_t size = (size_t)(((box_volume(&box) / width - 1) * pitch + width) * info->size);
-    if (desc->on_gpu && !pieces->region->handle.rt->dry &&
-        (!gpu || !device_owns(gpu, buffer->data, size)))
+    struct extent bytes;
+    if (!extent_make(&bytes, buffer->data, dims, sizes, buffer->strides.at, info->size))
+        return error_set(error, TSR_ERROR_ARGUMENT, "its strides %s lead out of the address space",
+                         coords_text(&buffer->strides).text);
+    if (!desc->read_only && extent_overlaps_itself(&bytes))
+        return error_set(error, TSR_ERROR_ARGUMENT,
+                         "its strides %s make elements share their bytes, which needs .read_only",
+                         coords_text(&buffer->strides).text);
+
+    const char *lowest = (char *)buffer->data + (bytes.start - (int64_t)(uintptr_t)buffer->data);
+    size_t size = (size_t)(bytes.end - bytes.start);
+    if (desc->on_gpu && !rt->dry && (!rt->gpu || !device_owns(rt->gpu, lowest, size)))
         return error_set(error, TSR_ERROR_ARGUMENT,
                          "it is not %zu bytes of the memory of this rank's GPU", size);
-    if (!desc->on_gpu && gpu && device_owns(gpu, buffer->data, 1))
+    if (!desc->on_gpu && rt->gpu && device_owns(rt->gpu, buffer->data, 1))
         return error_set(error, TSR_ERROR_ARGUMENT, "it is GPU memory: say .on_gpu = true");
 
     /* In a dry run, an address on the GPU may be made up. */
-    int64_t start = (int64_t)(uintptr_t)buffer->data;
-    if (!desc->on_gpu || !pieces->region->handle.rt->dry)
-        VEC_PUSH(extents, (struct extent){start, start + (int64_t)size, width * info->size,
-                                          pitch * info->size, buffer->piece, NULL});
+    if (!desc->on_gpu || !rt->dry)
+        VEC_PUSH(extents, (struct buffer_extent){bytes, buffer->piece, desc->read_only, NULL});
     return TSR_OK;
 }
 
-/* Buffers may be interleaved, as the columns of one array are, so this tests each row of the
- * later buffer. The rows' offsets within the first buffer's pitch are periodic, so the loop
- * stops when the first offset repeats. With equal pitches that is at the second row. */
-static bool extents_overlap(const struct extent *first, const struct extent *later) {
-    int64_t first_offset = (later->start - first->start) % first->pitch;
-    for (int64_t row = later->start; row < min64(later->end, first->end); row += later->pitch) {
-        int64_t offset = (row - first->start) % first->pitch;
-        if (offset < first->width || offset + later->width > first->pitch) return true;
-        if (row > later->start && offset == first_offset) break;
-    }
-    return false;
-}
-
 static int by_start(const void *a, const void *b) {
-    const struct extent *x = a;
-    const struct extent *y = b;
-    if (x->start != y->start) return x->start < y->start ? -1 : 1;
+    const struct buffer_extent *x = a;
+    const struct buffer_extent *y = b;
+    if (x->bytes.start != y->bytes.start) return x->bytes.start < y->bytes.start ? -1 : 1;
     return (x->piece > y->piece) - (x->piece < y->piece);
 }
 
-static tsr_status word_overlap(const struct extent *a, const struct extent *b,
+static tsr_status word_overlap(const struct buffer_extent *a, const struct buffer_extent *b,
                                struct error *error) {
-    const struct extent *ours = a->owner ? b : a;
-    const struct extent *other = a->owner ? a : b;
+    const struct buffer_extent *ours = a->owner ? b : a;
+    const struct buffer_extent *other = a->owner ? a : b;
     error_format(error, TSR_ERROR_ARGUMENT,
                  "the buffer for piece %" PRId64 " overlaps that for piece %" PRId64, ours->piece,
                  other->piece);
@@ -145,19 +224,21 @@ static tsr_status check_overlaps(const tsr_runtime *rt, const extent_list *propo
     int64_t end = INT64_MIN;
     VEC_EACH(extent, proposed) {
         VEC_PUSH(&all, *extent);
-        start = min64(start, extent->start);
-        end = max64(end, extent->end);
+        start = min64(start, extent->bytes.start);
+        end = max64(end, extent->bytes.end);
     }
     VEC_EACH(attachment, &rt->api->attachments)
         VEC_EACH(extent, &(*attachment)->extents)
-            if (extent->start < end && extent->end > start) VEC_PUSH(&all, *extent);
+            if (extent->bytes.start < end && extent->bytes.end > start) VEC_PUSH(&all, *extent);
     if (all.count) qsort(all.at, all.count, sizeof *all.at, by_start);
 
     tsr_status status = TSR_OK;
     VEC_EACH(first, &all)
-        for (const struct extent *later = first + 1;
-             !status && later < all.at + all.count && later->start < first->end; later++)
-            if (!(first->owner && later->owner) && extents_overlap(first, later))
+        for (const struct buffer_extent *later = first + 1;
+             !status && later < all.at + all.count && later->bytes.start < first->bytes.end;
+             later++)
+            if (!(first->owner && later->owner) && !(first->read_only && later->read_only) &&
+                extents_overlap(&first->bytes, &later->bytes))
                 status = word_overlap(first, later, error);
     VEC_FREE(&all);
     return status;
@@ -165,15 +246,23 @@ static tsr_status check_overlaps(const tsr_runtime *rt, const extent_list *propo
 
 /* Puts the buffers in the order of this rank's points. One for an empty piece is ignored. */
 static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                               tsr_buffer *buffers, extent_list *extents, struct error *error) {
+                               struct strided_buffer *buffers, extent_list *extents,
+                               struct error *error) {
     const tsr_list *list = &desc->buffers;
     int64_t count =
         pieces->distribution.point_map ? pieces->distribution.point_map->placement->point_count : 1;
-    const char *problem = list_problem(list, sizeof *buffers);
+    const char *problem = list_problem(list, sizeof(tsr_buffer));
     if (problem) return error_set(error, TSR_ERROR_ARGUMENT, ".buffers %s", problem);
+    if ((problem = list_problem(&desc->strides, sizeof(tsr_coords))) ||
+        (desc->strides.count && desc->strides.count != list->count))
+        return error_set(error, TSR_ERROR_ARGUMENT, ".strides %s",
+                         problem ?: "needs an item for each buffer");
     for (size_t b = 0; b < list->count; b++) {
-        tsr_buffer buffer;
-        list_item(list, b, &buffer, sizeof buffer);
+        tsr_buffer given;
+        list_item(list, b, &given, sizeof given);
+        struct strided_buffer buffer = {given.piece, given.data, given.pitch, {0}};
+        if (desc->strides.count)
+            list_item(&desc->strides, b, &buffer.strides, sizeof buffer.strides);
         bool exists = buffer.piece >= 0 && buffer.piece < count;
         struct box box = point_box(&pieces->distribution, exists ? (int)buffer.piece : 0);
         if (exists && box_empty(&box)) continue;
@@ -195,7 +284,7 @@ static tsr_status sort_buffers(const struct local_pieces *pieces, const tsr_atta
 
 /* Only each rank knows whether its own buffers are right, so the ranks agree before going on. */
 static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                                   tsr_buffer *buffers, extent_list *extents) {
+                                   struct strided_buffer *buffers, extent_list *extents) {
     tsr_runtime *rt = pieces->region->handle.rt;
     const char *name = pieces->region->root->name;
     tsr_site site = desc->header.site;
@@ -205,21 +294,28 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
     if (!distribution_disjoint(&pieces->distribution) &&
         pieces->distribution.point_map->tiling.box_tree)
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
+    if (desc->read_only && !local_pieces_are_distinct(pieces))
+        return REFUSE(rt, site,
+                      "cannot attach region \"%s\" read-only: the pieces overlap or repeat", name);
 
     struct error error = {0};
-    if (sort_buffers(pieces, desc, buffers, extents, &error) || check_overlaps(rt, extents, &error))
+    if (desc->cuda_stream && !desc->on_gpu)
+        error_format(&error, TSR_ERROR_ARGUMENT, "a .cuda_stream needs .on_gpu = true");
+    if (error.status || sort_buffers(pieces, desc, buffers, extents, &error) ||
+        check_overlaps(rt, extents, &error))
         error_prefix(&error, "cannot attach region \"%s\" on rank %d: ", name, rt->rank);
     return client_agree(rt, site, &error, pieces->distribution.key,
                         "the ranks do not attach the same pieces to the same ranks");
 }
 
 static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attach_desc *desc,
-                              const tsr_buffer *buffers, const extent_list *extents) {
+                              const struct strided_buffer *buffers, const extent_list *extents) {
     tsr_runtime *rt = pieces->region->handle.rt;
     struct field *field = pieces->field;
-    tsr_attachment *attachment =
-        HANDLE_CREATE(rt, tsr_attachment, .root = pieces->region->root, .field = field,
-                      .core = distribution_core(&pieces->distribution), .site = desc->header.site);
+    tsr_attachment *attachment = HANDLE_CREATE(
+        rt, tsr_attachment, .root = pieces->region->root, .field = field,
+        .core = distribution_core(&pieces->distribution), .site = desc->header.site,
+        .read_only = desc->read_only, .on_detach = desc->on_detach, .user = desc->user);
     VEC_EACH(extent, extents) {
         extent->owner = attachment;
         VEC_PUSH(&attachment->extents, *extent);
@@ -231,12 +327,18 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
     for (size_t at = 0; at < pieces->points.count; at++) {
         struct box box = point_box(&pieces->distribution, pieces->points.at[at]);
         struct buffer buffer = {buffers[at].data, desc->on_gpu ? PLACE_GPU : PLACE_HOST,
-                                desc->order, buffers[at].pitch};
+                                buffers[at].strides.at, desc->read_only};
         VEC_PUSH(&attachment->spans,
                  (struct span){field->store, store_attach(field->store, &box, &buffer),
                                point_box(&attachment->core, pieces->points.at[at]), NULL});
     }
-    spans_mark(rt->graph, attachment->spans.at, attachment->spans.count, true);
+    if (desc->cuda_stream)
+        graph_wait(rt->graph,
+                   spans_order_with_stream(rt, attachment->spans.at, attachment->spans.count, true,
+                                           desc->cuda_stream, false));
+    else
+        spans_mark(rt->graph, attachment->spans.at, attachment->spans.count, true);
+    if (desc->read_only) field->state.holds |= HOLD_READ_ONLY_BUFFERS;
     field->state.attachments++;
     VEC_PUSH(&rt->api->attachments, attachment);
     return attachment;
@@ -247,10 +349,10 @@ tsr_attachment *(tsr_attach)(tsr_target target, const tsr_attach_desc *given) {
     tsr_attach_desc desc;
     struct local_pieces pieces;
     if (API_BEGIN(rt, given, &desc) ||
-        local_pieces_find(&pieces, rt, &target, &desc.ranks, desc.header.site, "attach"))
+        local_pieces_find(&pieces, rt, &target, &desc.ranks, true, desc.header.site, "attach"))
         return NULL;
-    call_log_use(rt, "tsr_attach", target, NULL, 0);
-    tsr_buffer *buffers = NEW_ARRAY(tsr_buffer, pieces.points.count);
+    call_log_use(rt, "tsr_attach", target, NULL, desc.read_only);
+    struct strided_buffer *buffers = NEW_ARRAY(struct strided_buffer, pieces.points.count);
     extent_list extents = {0};
     tsr_attachment *attachment = agree_on_buffers(&pieces, &desc, buffers, &extents)
                                      ? NULL
@@ -276,11 +378,12 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     drawing_add(rt->launches->drawing, "tsr_detach", 0, site, &requirement, 1);
     requirements_acquire(&requirement, 1, HOST_CALL);
     keep |= --field->state.attachments > 0;
+    if (attachment->read_only) field->state.holds &= (uint8_t)~HOLD_READ_ONLY_BUFFERS;
 
     VEC(node_id) ends = {0};
     VEC_EACH(span, &attachment->spans) {
         memory_unprotect(&rt->data->memory);
-        span_fetch(span);
+        if (!attachment->read_only) span_fetch(span);
     }
     VEC_EACH(span, &attachment->spans)
         VEC_PUSH(&ends, store_detach(field->store, span->instance, keep));
@@ -291,6 +394,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     VEC_FREE(&attachment->spans);
     VEC_FREE(&attachment->extents);
     distribution_release(&attachment->core);
+    if (attachment->on_detach) attachment->on_detach(attachment->user);
     handle_destroy(&attachment->handle, site);
 }
 
@@ -313,7 +417,7 @@ void attachments_end(tsr_runtime *rt, const struct root *root, tsr_site site) {
 void attachments_return(tsr_runtime *rt, const struct root *root, tsr_site site) {
     for (size_t at = rt->api->attachments.count; at-- > 0;) {
         const tsr_attachment *attachment = rt->api->attachments.at[at];
-        if (attachment->root == root && !attachment->field->state.leased)
+        if (attachment->root == root && !attachment->field->lease_count)
             end_some(rt, NULL, attachment, site);
     }
 }
@@ -322,8 +426,8 @@ tsr_status(tsr_detach)(tsr_attachment *attachment, tsr_site site) {
     tsr_status status = HANDLE_BEGIN_RETURN(attachment, site, "attachment");
     if (status) return status;
     tsr_runtime *rt = attachment->handle.rt;
-    if (attachment->field->state.leased && tsr_error(rt)) return tsr_error(rt);
-    if (attachment->field->state.leased)
+    if (attachment->field->lease_count && tsr_error(rt)) return tsr_error(rt);
+    if (attachment->field->lease_count)
         return REFUSE(rt, site, "region \"%s\" is acquired: call tsr_release first",
                       attachment->root->name);
     rt->site = site;

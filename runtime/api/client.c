@@ -149,7 +149,7 @@ static void describe_pieces(const tsr_partition *partition, struct target_info *
 }
 
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
-                               struct target_info *info) {
+                               bool writes, struct target_info *info) {
     tsr_runtime *rt = runtime_of_target(target);
     tsr_status status = api_begin_with(rt, given, desc, size);
     if (!status)
@@ -158,7 +158,8 @@ tsr_status client_begin_target(tsr_target target, const tsr_header *given, void 
 
     tsr_region *region = target_region(target);
     const struct field_set *fields = target_fields(target);
-    if ((status = fields_check_free(region, fields, given->site))) return status;
+    if ((status = fields_check_holds(region, fields, holds_that_forbid(writes), given->site)))
+        return status;
     *info = (struct target_info){.rt = rt,
                                  .region = region,
                                  .name = region->root->name,

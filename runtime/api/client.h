@@ -32,7 +32,7 @@ struct target_info {
 
 /* As api_begin_with, for a call on a target, whose handle it checks. */
 tsr_status client_begin_target(tsr_target target, const tsr_header *given, void *desc, size_t size,
-                               struct target_info *info);
+                               bool writes, struct target_info *info);
 
 /* Adds a call to the call log, before its first client_agree. Ranks must agree only on the verb. */
 void client_note(tsr_runtime *rt, const char *verb, const char *path);

@@ -71,7 +71,7 @@ tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call) {
  * the error would be reported at a later call. */
 static bool may_wait(const tsr_partition *to, int64_t bytes) {
     for (int f = 0; f < to->fields->count; f++)
-        if (to->fields->at[f]->state.leased) return false;
+        if (to->fields->at[f]->state.holds & HOLD_EXCLUSIVE_LEASE) return false;
     return to->handle.rt->rank_count > 1 && to->mesh && bytes < SMALL_COLLECTIVE;
 }
 

@@ -65,10 +65,11 @@ void tsr_lease_dispose(tsr_runtime *rt, tsr_lease *lease) {
 
 /* ---- Destroying ---- */
 
-static bool is_acquired(const tsr_region *region) {
-    for (int f = 0; f < region->root->all->count; f++)
-        if (region->root->all->at[f]->state.leased) return true;
-    return false;
+static bool must_wait_for_leases(enum disposal_kind kind, const void *object) {
+    const tsr_region *region =
+        kind == DISPOSED_REGION ? object : ((const tsr_partition *)object)->region;
+    bool is_whole = kind == DISPOSED_REGION && region->kind == REGION_WHOLE;
+    return fields_holds(region->root->all) & holds_that_forbid_destroying(is_whole);
 }
 
 /* The handle may have been destroyed meanwhile, along with its parent. */
@@ -81,7 +82,7 @@ static void destroy(tsr_runtime *rt, const struct disposal *disposal) {
         task_family_unreference(rt, object);
     else if (kind == DISPOSED_LEASE)
         lease_end(object, nowhere);
-    else if (is_acquired(kind == DISPOSED_REGION ? object : ((tsr_partition *)object)->region))
+    else if (must_wait_for_leases(kind, object))
         VEC_PUSH(&rt->api->collector->postponed, *disposal);
     else if (kind == DISPOSED_REGION)
         region_unreference(object, nowhere);

@@ -25,8 +25,15 @@ struct local_pieces {
 };
 
 tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_target *given,
-                             const tsr_list *ranks, tsr_site site, const char *verb);
+                             const tsr_list *ranks, bool writes, tsr_site site, const char *verb);
+bool local_pieces_are_distinct(const struct local_pieces *pieces); /* none overlaps or repeats */
 void local_pieces_free(struct local_pieces *pieces);
+
+/* Submits a use of spans on the GPU that stands for the program's work on a stream of its own.
+ * Either the stream waits for the use, or the use waits for what the stream holds. Returns a node
+ * that ends once that has been enqueued. */
+node_id spans_order_with_stream(tsr_runtime *rt, const struct span *spans, size_t count,
+                                bool writes, void *stream, bool stream_waits);
 
 static inline struct box point_box(const struct distribution *distribution, int point) {
     return distribution_tile(distribution, distribution_tile_of_point(distribution, point));

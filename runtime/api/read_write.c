@@ -105,7 +105,8 @@ static tsr_status check_writable(const tsr_region *region, tsr_site site) {
 static tsr_status begin(struct host_call *call, tsr_region *region, tsr_site site,
                         const tsr_list *ranks, tsr_privilege privilege) {
     tsr_status status = HANDLE_BEGIN(region, site, "region");
-    if (!status) status = fields_check_one(region, region->fields, site);
+    if (!status)
+        status = fields_check_one(region, region->fields, privilege != TSR_PRIVILEGE_READ, site);
     if (!status)
         status = ranks_check(region->handle.rt, site, (struct owner){"region", region->root->name},
                              ranks);
@@ -316,7 +317,7 @@ static node_id emit_read(const struct host_call *call, const tsr_read_desc *desc
     bool is_small = here && is_small_read(call);
     if (here && !is_small)
         call->store->landing = store_attach(
-            call->store, &call->box, &(struct buffer){desc->data, PLACE_HOST, TSR_ROW_MAJOR, 0});
+            call->store, &call->box, &(struct buffer){.data = desc->data, .place = PLACE_HOST});
     if (!call->region->sets && !call->is_local)
         field_fetch(call->requirement.field, &call->distribution, HOST_CALL, false);
     if (!here) return 0;
@@ -437,7 +438,9 @@ tsr_status(tsr_future_wait)(tsr_future *future, tsr_site site) {
 
 tsr_status(tsr_region_replicate)(tsr_region *region, tsr_site site) {
     tsr_status status = HANDLE_BEGIN(region, site, "region");
-    if (status || (status = fields_check_free(region, region->fields, site))) return status;
+    if (status ||
+        (status = fields_check_holds(region, region->fields, holds_that_forbid(false), site)))
+        return status;
     tsr_runtime *rt = region->handle.rt;
     if (region->sets)
         return REFUSE(rt, site, "a sparse piece of region \"%s\" cannot be replicated",
@@ -479,7 +482,7 @@ tsr_status(tsr_region_read_local)(tsr_region *region, const tsr_read_desc *given
     tsr_status status = api_begin_deferring(rt, site);
     if (!status) status = descriptor_read(rt, (const tsr_header *)given, &desc, sizeof desc);
     if (!status) status = HANDLE_ACCEPT(rt, site, region, "region");
-    if (!status) status = fields_check_one(region, region->fields, site);
+    if (!status) status = fields_check_one(region, region->fields, false, site);
     if (status) return status;
     if (region->sets || desc.ranks.count)
         return REFUSE(rt, site,

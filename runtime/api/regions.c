@@ -134,7 +134,10 @@ tsr_status(tsr_region_destroy)(tsr_region *region, tsr_site site) {
     tsr_runtime *rt = region->handle.rt;
     if ((status = tsr_error(rt)) && region->kind == REGION_WHOLE)
         attachments_return(rt, region->root, site);
-    if (!status) status = fields_check_free(region, region->root->all, site);
+    if (!status)
+        status =
+            fields_check_holds(region, region->root->all,
+                               holds_that_forbid_destroying(region->kind == REGION_WHOLE), site);
     if (status) return status;
     if (region->kind == REGION_PIECE)
         return REFUSE(rt, site,

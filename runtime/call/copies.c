@@ -33,16 +33,21 @@ struct copy_group copy_group_of(const tsr_call *call, int index) {
     return group;
 }
 
-/* The bytes from a view's first element to the end of its last record or tile. */
-static size_t reach_of(const tsr_view *view) {
+/* The addresses from a view's lowest element to the end of its highest record or tile. */
+static tsr_range reach_of(const tsr_view *view) {
     bool strided = view_is_strided(view);
-    int64_t last = 0;
+    bool tiled = !strided && view->order != TSR_STRIDED;
+    tsr_range reach = {0, 0};
     int64_t unit = strided ? view->stride[view->order == TSR_ROW_MAJOR ? view->dims - 1 : 0] : 1;
     for (int d = 0; d < view->dims; d++) {
-        last += (view->hi[d] - 1 - view->lo[d]) / (strided ? 1 : view->tile[d]) * view->stride[d];
-        if (!strided) unit *= view->tile[d];
+        int64_t last =
+            (view->hi[d] - 1 - view->lo[d]) / (tiled ? view->tile[d] : 1) * view->stride[d];
+        *(last < 0 ? &reach.lo : &reach.hi) += last;
+        if (tiled) unit *= view->tile[d];
     }
-    return (size_t)((last + unit) * view->element_size);
+    int64_t data = (int64_t)(uintptr_t)view->data;
+    return (tsr_range){data + reach.lo * view->element_size,
+                       data + (reach.hi + unit) * view->element_size};
 }
 
 size_t copy_group_lay_out(struct copy_group group, const tsr_view *views, size_t margin,
@@ -50,10 +55,9 @@ size_t copy_group_lay_out(struct copy_group group, const tsr_view *views, size_t
     uintptr_t start = UINTPTR_MAX;
     uintptr_t end = 0;
     for (uint64_t left = group.members; left; left &= left - 1) {
-        const tsr_view *view = &views[__builtin_ctzll(left)];
-        uintptr_t data = (uintptr_t)view->data;
-        if (data < start) start = data;
-        if (data + reach_of(view) > end) end = data + reach_of(view);
+        tsr_range reach = reach_of(&views[__builtin_ctzll(left)]);
+        if ((uintptr_t)reach.lo < start) start = (uintptr_t)reach.lo;
+        if ((uintptr_t)reach.hi > end) end = (uintptr_t)reach.hi;
     }
     size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
     for (uint64_t left = group.members; left; left &= left - 1) {

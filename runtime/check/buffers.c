@@ -30,7 +30,7 @@ static void close_gaps(tsr_view *view) {
 static size_t gpu_margin(const tsr_view *view) {
     int64_t widest = 0;
     for (int d = 0; d < view->dims; d++)
-        widest = max64(widest, view->stride[d] * view->element_size);
+        widest = max64(widest, llabs(view->stride[d]) * view->element_size);
     return (size_t)min64(LEAST_GUARD + SPARE_ROWS * widest, MOST_GPU_MARGIN);
 }
 

@@ -10,9 +10,12 @@ static const char *layout_problem(const tsr_layout *layout) {
     unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
     if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES)
         return "its .access is out of range";
-    if (layout->orders >= 2 * TSR_SWIZZLED) return "its .orders are not orders";
+    if (layout->orders >= 2 * TSR_STRIDED) return "its .orders are not orders";
+    if (layout->orders & TSR_STRIDED &&
+        (layout->interleaved || layout->alignment || layout->padding))
+        return "TSR_STRIDED promises no .interleaved, .alignment or .padding";
     if (layout->interleaved && layout->orders & ~strided)
-        return "only strided orders can be interleaved";
+        return "only row-major and column-major orders can be interleaved";
     if (layout->swizzle && layout->swizzle != 32 && layout->swizzle != 64 && layout->swizzle != 128)
         return "its .swizzle is not 32, 64 or 128";
     if (layout->alignment < 0 || layout->alignment > LAYOUT_MOST_ALIGNMENT ||
@@ -31,12 +34,14 @@ struct access_layout access_layout_read(const tsr_list *layouts, size_t i, const
     tsr_layout given;
     list_item(layouts, i, &given, sizeof given);
     *problem = layout_problem(&given);
-    struct access_layout read = {given.access,
-                                 given.interleaved,
-                                 {.orders = given.orders ? given.orders : TSR_ROW_MAJOR,
-                                  .swizzle = given.swizzle,
-                                  .alignment = given.alignment,
-                                  .padding = given.padding}};
+    struct access_layout read = {
+        given.access,
+        given.interleaved,
+        {.orders = (given.orders & ~(unsigned)TSR_STRIDED) ?: TSR_ROW_MAJOR,
+         .any_strides = (given.orders & TSR_STRIDED) != 0,
+         .swizzle = given.swizzle,
+         .alignment = given.alignment,
+         .padding = given.padding}};
     for (int d = 0; !*problem && d < given.tile.count; d++)
         read.layout.tile[d] = (int32_t)given.tile.at[d];
     return read;

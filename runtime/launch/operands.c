@@ -145,7 +145,8 @@ static int64_t excess(const struct request *request, const struct work *work, in
     int64_t bytes = operand_bytes(request, work, o);
     *found = bytes ? store_find(work->stores[o], &work->boxes[o], PLACE_GPU) : NULL;
     if (!*found) return 0;
-    return (*found)->allocation->attached ? -1 : (int64_t)(*found)->allocation->size - bytes;
+    if ((*found)->allocation->attached) return -1;
+    return (*found)->allocation->leased ? 0 : (int64_t)(*found)->allocation->size - bytes;
 }
 
 /* A piece may lie in a larger instance. If those instances together would exceed the budget,

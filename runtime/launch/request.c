@@ -66,7 +66,8 @@ static const char *operand_problem(const struct request *request,
         return operator_mismatch(operand->op, operand->field->info->dtype);
     if (operand->partition && !is_index)
         return "is a partition: use tsr_index_launch, or pick one tsr_piece";
-    if (operand->field->state.leased) return "is acquired: call tsr_release first";
+    unsigned holds = operand->field->state.holds;
+    if (holds && (holds &= holds_that_forbid(operand_writes(operand)))) return hold_text(holds);
     if (sets && sets->wrapped && operand_writes(operand) && !operand->op)
         return "writes periodic pieces, which overlap";
     if (operand->packed && operand->partition && operand->partition->tiling.tile_count > MAX_LISTED)

@@ -152,7 +152,8 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
     if (problem) return launch_refuse(launch, call, "with %s, for region \"%s\"", problem, region);
 
     if (part->is_cut || !box_contains(&part->box, &whole)) {
-        if (operand_sparse_runs(operand) || !view_is_strided(&part->view))
+        if (operand_sparse_runs(operand) ||
+            (!view_is_strided(&part->view) && part->view.order != TSR_STRIDED))
             return launch_refuse(launch, call,
                                  "on a part of a %s piece of region \"%s\", which can only be "
                                  "passed on whole",

@@ -43,7 +43,7 @@ static tsr_status pack_task(tsr_call *call) {
 }
 
 static tsr_status check_integers(const tsr_partition *partition, tsr_site site) {
-    tsr_status status = fields_check_one(partition->region, partition->fields, site);
+    tsr_status status = fields_check_one(partition->region, partition->fields, false, site);
     const struct field *field = partition->fields->at[0];
     if (status || field->info->dtype == TSR_I32 || field->info->dtype == TSR_I64) return status;
     return REFUSE(partition->handle.rt, site,

@@ -37,7 +37,9 @@ tsr_status(tsr_partition_destroy)(tsr_partition *partition, tsr_site site) {
     tsr_status status = HANDLE_BEGIN_EVEN_RAGGED(partition, site, "partition");
     if (status) return status;
     tsr_region *region = partition->region;
-    if ((status = fields_check_free(region, region->root->all, site))) return status;
+    if ((status = fields_check_holds(region, region->root->all, holds_that_forbid_destroying(false),
+                                     site)))
+        return status;
     if (partition->chosen_from)
         return REFUSE(
             region->handle.rt, site,

@@ -45,7 +45,7 @@ static tsr_status scan_task(tsr_call *call) {
 static tsr_status check_source(const struct scan *scan, tsr_target source, tsr_site site) {
     const tsr_region *region = target_region(source);
     const struct field_set *fields = target_fields(source);
-    tsr_status status = fields_check_one(region, fields, site);
+    tsr_status status = fields_check_one(region, fields, false, site);
     if (status) return status;
     tsr_dtype dtype = fields->at[0]->info->dtype;
     if (dtype_is_integer(dtype) || dtype == TSR_BOOL || (dtype == TSR_RANGE && scan->takes_ranges))

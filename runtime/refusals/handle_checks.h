@@ -26,10 +26,26 @@ static inline tsr_status target_accept(tsr_runtime *rt, tsr_site site, tsr_targe
     return handle_check(rt, site, target_handle(*target), what);
 }
 
-/* Checks that none of the fields is acquired. The second also checks that there is just one. */
-tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
-                             tsr_site site);
-tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
+/* Why a mask of holds is in the way, as in: is acquired: call tsr_release first. */
+const char *hold_text(unsigned holds);
+unsigned fields_holds(const struct field_set *fields); /* of all of them */
+
+/* A shared lease needs the region's memory, but none of the handles that were made from it. */
+static inline unsigned holds_that_forbid_destroying(bool is_whole_region) {
+    return is_whole_region ? HOLDS_OF_LEASES : HOLD_EXCLUSIVE_LEASE;
+}
+
+/* Checks that no field has any of these holds. */
+tsr_status fields_check_holds(const tsr_region *region, const struct field_set *fields,
+                              unsigned holds, tsr_site site);
+
+static inline tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
+                                           tsr_site site) {
+    return fields_check_holds(region, fields, HOLDS_OF_ANY_KIND, site);
+}
+
+/* Checks that there is just one field, and that it may be read, or written. */
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields, bool writes,
                             tsr_site site);
 
 tsr_status check_same_grid(const tsr_partition *a, const tsr_partition *b, tsr_site site);

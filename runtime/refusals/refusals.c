@@ -47,18 +47,31 @@ void handle_refuse(tsr_runtime *rt, tsr_site site, const struct handle *handle, 
                handle->destroyed_at.line);
 }
 
-tsr_status fields_check_free(const tsr_region *region, const struct field_set *fields,
-                             tsr_site site) {
+const char *hold_text(unsigned holds) {
+    return holds & HOLDS_OF_LEASES ? "is acquired: call tsr_release first"
+                                   : "is attached read-only: call tsr_detach first";
+}
+
+unsigned fields_holds(const struct field_set *fields) {
+    unsigned holds = 0;
     for (int f = 0; f < fields->count; f++)
-        if (fields->at[f]->state.leased)
-            return REFUSE(region->handle.rt, site, "%s is acquired: call tsr_release first",
-                          field_label(region, fields->at[f]).text);
+        holds |= fields->at[f]->state.holds;
+    return holds;
+}
+
+tsr_status fields_check_holds(const tsr_region *region, const struct field_set *fields,
+                              unsigned holds, tsr_site site) {
+    for (int f = 0; f < fields->count; f++)
+        if (fields->at[f]->state.holds & holds)
+            return REFUSE(region->handle.rt, site, "%s %s", field_label(region, fields->at[f]).text,
+                          hold_text(fields->at[f]->state.holds & holds));
     return TSR_OK;
 }
 
-tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields,
+tsr_status fields_check_one(const tsr_region *region, const struct field_set *fields, bool writes,
                             tsr_site site) {
-    if (fields->count == 1) return fields_check_free(region, fields, site);
+    if (fields->count == 1)
+        return fields_check_holds(region, fields, holds_that_forbid(writes), site);
     return REFUSE(region->handle.rt, site,
                   "this call takes one field, and region \"%s\" comes with %d: choose one, as in "
                   "tsr_fields(..., \"%s\")",

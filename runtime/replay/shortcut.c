@@ -31,7 +31,8 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
         struct lookup *lookup = region->lookups[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
         if (!lookup_serves(lookup, field->store, place, !sets_all) || !field_is_resolved(field) ||
-            field->state.leased)
+            (field->state.holds &&
+             field->state.holds & holds_that_forbid(privilege != TSR_PRIVILEGE_READ)))
             return false;
         int o = shortcut->count++;
         shortcut->lookups[o] = lookup;

@@ -68,18 +68,25 @@ static enum state issue_probed(struct batcher *batcher, struct node *node, uint6
     return UNPROVEN;
 }
 
-/* A node that takes scratch memory cannot be captured. */
+/* Notes how much scratch memory the node takes. It cannot be captured if it allocates any other. */
 static void issue_and_watch(struct batcher *batcher, struct node *node, struct history_entry *entry,
                             const struct signature *signature) {
     struct device *gpu = batcher->dispatcher->gpu;
     uint64_t allocations = batcher->capturer.ops->allocation_count(gpu);
+    const struct scratch_use *scratch = &batcher->dispatcher->scratch;
+    struct scratch_use before = *scratch;
     if (entry->state == UNPROVEN) {
         entry->state = (uint8_t)issue_probed(batcher, node, signature->foreign);
     } else {
         dispatcher_issue(batcher->dispatcher, node, NULL);
         if (entry->state == UNSEEN) entry->state = signature->foreign ? UNPROVEN : CAPTURABLE;
     }
-    if (batcher->capturer.ops->allocation_count(gpu) != allocations) entry->state = UNCAPTURABLE;
+    allocations += scratch->allocations - before.allocations;
+    entry->scratch_class =
+        (uint8_t)max64(entry->scratch_class, scratch_class(scratch->bytes - before.bytes));
+    if (batcher->capturer.ops->allocation_count(gpu) != allocations ||
+        entry->scratch_class > MOST_SCRATCH_CLASS)
+        entry->state = UNCAPTURABLE;
 }
 
 static bool is_outlier(struct batcher *batcher, uint32_t distance) {
@@ -191,8 +198,10 @@ void batcher_take(struct batcher *batcher, struct node *node) {
     }
     bool starts = starts_batch(batcher, entry, &signature, distance);
     bool is_anchor = entry->is_anchor;
+    uint8_t scratch = entry->scratch_class;
     if (starts || would_delay(batcher, node)) batcher_flush(batcher);
     if (!batcher->batch.count) batcher->is_anchored = is_anchor;
+    batcher->batch.scratch_classes[batcher->batch.count] = scratch;
     add_to_batch(batcher, node, &signature);
     if (atomic_load(&node->successors)) batcher_flush(batcher); /* the host waits for it */
 }

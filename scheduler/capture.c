@@ -20,6 +20,7 @@ enum { NODES_KEPT = 16384, LEAST_PART = 4 };
 
 struct captured {
     struct command_graph *graph;
+    struct graph_scratch scratch;
     struct digest arguments[]; /* that each step has in the graph; zeros if not known */
 };
 
@@ -27,6 +28,13 @@ struct captured {
 struct slice {
     const struct batch *batch;
     int first, count;
+};
+
+/* What capture_step is given. */
+struct steps {
+    struct dispatcher *dispatcher;
+    struct node *const *nodes;
+    const struct graph_scratch *scratch;
 };
 
 _Thread_local bool *capture_failed;
@@ -65,9 +73,11 @@ struct history_entry *history_find(struct history *history, struct digest key, u
     return oldest;
 }
 
-static void drop_captured(void *context, void *captured) {
-    const struct capturer *capturer = context;
-    capturer->ops->destroy(capturer->dispatcher->gpu, ((struct captured *)captured)->graph);
+static void drop_captured(void *context, void *object) {
+    struct capturer *capturer = context;
+    struct captured *captured = object;
+    capturer->ops->destroy(capturer->dispatcher->gpu, captured->graph);
+    graph_scratch_destroy(&captured->scratch, capturer->dispatcher, &capturer->scratch);
     free(captured);
 }
 
@@ -96,8 +106,9 @@ static struct digest slice_key(const struct slice *slice) {
 
 /* A failure is not reported here. A real one comes again when the node is issued by itself. */
 static bool capture_step(void *context, int step, struct queue *queue) {
-    const struct slice *slice = context;
-    struct node *node = slice->batch->nodes[slice->first + step];
+    const struct steps *steps = context;
+    struct node *node = steps->nodes[step];
+    graph_scratch_offer(steps->scratch, steps->dispatcher, step);
     bool failed = false;
     capture_failed = &failed;
     node->run(node, queue);
@@ -122,15 +133,24 @@ static struct captured *capture_slice(struct capturer *capturer, struct slice *s
     step_set after[MOST_STEPS];
     for (int n = 0; n < slice->count; n++)
         after[n] = slice->batch->after[slice->first + n] >> slice->first;
+    struct graph_scratch scratch;
+    if (!graph_scratch_create(&scratch, capturer->dispatcher, &capturer->scratch,
+                              slice->batch->scratch_classes + slice->first, after, slice->count))
+        return NULL;
+    struct steps steps = {capturer->dispatcher, slice->batch->nodes + slice->first, &scratch};
     int failed_step;
     struct command_graph *graph = capturer->ops->capture(
-        capturer->dispatcher->gpu, after, slice->count, capture_step, slice, &failed_step);
+        capturer->dispatcher->gpu, after, slice->count, capture_step, &steps, &failed_step);
     if (failed_step >= 0) *uncapturable |= (step_set)1 << (slice->first + failed_step);
-    if (!graph) return NULL;
+    if (!graph) {
+        graph_scratch_destroy(&scratch, capturer->dispatcher, &capturer->scratch);
+        return NULL;
+    }
 
     struct captured *captured =
         memory_zeroed(1, sizeof *captured + (size_t)slice->count * sizeof *captured->arguments);
     captured->graph = graph;
+    captured->scratch = scratch;
     for (int n = 0; n < slice->count; n++)
         captured->arguments[n] = slice->batch->signatures[slice->first + n].arguments;
     cache_insert(&capturer->graphs, key, captured, (size_t)slice->count);
@@ -140,12 +160,14 @@ static struct captured *capture_slice(struct capturer *capturer, struct slice *s
 
 static bool update_arguments(struct capturer *capturer, struct slice *slice,
                              struct captured *captured) {
+    struct steps steps = {capturer->dispatcher, slice->batch->nodes + slice->first,
+                          &captured->scratch};
     for (int n = 0; n < slice->count; n++) {
         struct digest arguments = slice->batch->signatures[slice->first + n].arguments;
         if (digest_equal(captured->arguments[n], arguments)) continue;
         captured->arguments[n] = DIGEST_EMPTY;
         if (!capturer->ops->update(capturer->dispatcher->gpu, captured->graph, n, capture_step,
-                                   slice))
+                                   &steps))
             return false;
         captured->arguments[n] = arguments;
     }

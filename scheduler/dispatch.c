@@ -126,6 +126,11 @@ static void prepare(struct dispatcher *dispatcher, struct gpu_queue *queue,
     }
 }
 
+struct queue *dispatcher_graph_queue(struct dispatcher *dispatcher) {
+    prepare(dispatcher, &dispatcher->queues[GRAPH_QUEUE], (uint64_t[QUEUE_COUNT]){0});
+    return &dispatcher->queues[GRAPH_QUEUE].base;
+}
+
 /* A kernel goes directly behind a predecessor if it can, and otherwise to an idle queue. */
 static int choose_queue(struct dispatcher *dispatcher, const struct node *node,
                         const uint64_t after[QUEUE_COUNT]) {

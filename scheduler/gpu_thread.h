@@ -1,7 +1,8 @@
-/* What the files of the GPU's thread share. A ready node passes through the first four in turn:
+/* What the files of the GPU's thread share. A ready node passes through the first five in turn:
  *   gpu_thread.c  takes ready nodes in order, and sleeps when there are none
  *   batch.c       collects nodes that it has seen before into batches
  *   capture.c     issues a batch as a command graph, once the batch has come often enough
+ *   scratch.c     gives the nodes of command graphs their scratch memory
  *   dispatch.c    issues nodes to queues, orders them with events, and ends them as events happen
  *   faults.c      finds the nodes to which a kernel's fault may belong
  *   timing.c      times nodes, for a profile */
@@ -51,6 +52,11 @@ struct dispatcher {
     size_t ring_mask;
     int64_t hits, misses; /* nodes issued in and outside command graphs, not yet counted */
     struct error error;
+    struct scratch_use {
+        uint64_t allocations, bytes; /* that nodes outside command graphs have taken so far */
+        char *next;                  /* what is left for the node that is being captured */
+        size_t room;
+    } scratch;
 };
 
 extern _Thread_local struct dispatcher *own_dispatcher; /* set on the GPU's thread */
@@ -88,6 +94,9 @@ void dispatcher_issue(struct dispatcher *dispatcher, struct node *node, struct p
 void dispatcher_issue_graph(struct dispatcher *dispatcher, const struct command_graph *graph,
                             struct node *const *nodes, int count);
 
+/* All command graphs are launched on this queue. */
+struct queue *dispatcher_graph_queue(struct dispatcher *dispatcher);
+
 /* Ends the nodes whose fences have passed. `drained` says that no more are about to be issued. */
 void dispatcher_reap(struct dispatcher *dispatcher, bool drained);
 /* Whether a command graph is waiting behind the one that may be running. */
@@ -109,6 +118,33 @@ void timing_end(struct timing *timing, int queue);
 void timing_end_measurement(struct timing *timing, int queue); /* before a fence, or a wait */
 void timing_read(struct timing *timing, int queue, uint64_t sequence); /* which has passed */
 
+/* ---- scratch.c ---- */
+
+/* A node that takes more scratch memory than 2 to this power is not captured, since that memory
+ * would be held for as long as the command graph. */
+enum { MOST_SCRATCH_CLASS = 27 };
+
+/* The least power of two that holds so many bytes of scratch memory; 0 for none. */
+uint8_t scratch_class(uint64_t bytes);
+
+/* The scratch memory of one command graph. It is all zeros if no step takes any. */
+struct graph_scratch {
+    struct scratch_block *block;
+    struct scratch_range {
+        size_t offset, size;
+    } * steps;
+};
+
+/* Finds memory for steps of these classes, and may add to their dependences. `newest` is the block
+ * to share, which it may replace. Returns false if there is no memory. */
+bool graph_scratch_create(struct graph_scratch *scratch, struct dispatcher *dispatcher,
+                          struct scratch_block **newest, const uint8_t *classes, step_set *after,
+                          int count);
+void graph_scratch_destroy(struct graph_scratch *scratch, struct dispatcher *dispatcher,
+                           struct scratch_block **newest);
+void graph_scratch_offer(const struct graph_scratch *scratch, struct dispatcher *dispatcher,
+                         int step); /* to the node that is about to be captured */
+
 /* ---- capture.c ---- */
 
 /* A set-associative table of recently seen digests. It forgets entries, so only speed may depend on
@@ -121,6 +157,7 @@ struct history {
         uint32_t seen_at; /* on the caller's clock */
         uint8_t state, count;
         bool is_anchor;
+        uint8_t scratch_class; /* of the most that the node has taken */
     } (*sets)[HISTORY_WAYS];
     size_t set_count; /* a power of two */
 };
@@ -138,6 +175,7 @@ struct batch {
     struct node *nodes[MOST_STEPS];
     struct signature signatures[MOST_STEPS];
     step_set after[MOST_STEPS]; /* their predecessors among these */
+    uint8_t scratch_classes[MOST_STEPS];
 };
 
 struct capturer {
@@ -146,6 +184,7 @@ struct capturer {
     struct history slices;
     uint32_t clock;
     struct cache graphs;
+    struct scratch_block *scratch; /* the newest, if some command graph still has it */
     int64_t credit;
     uint64_t since_graph; /* nodes taken since a command graph was last issued */
 };

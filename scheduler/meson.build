@@ -1,3 +1,4 @@
 library_sources += files('batch.c', 'capture.c', 'children.c', 'dispatch.c', 'effects.c', 'faults.c',
-  'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'standby.c', 'timing.c', 'window.c',
+  'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'scratch.c', 'standby.c',
+  'timing.c', 'window.c',
   'workers.c')

@@ -203,6 +203,10 @@ void graph_run_on_gpu(struct graph *graph, uint32_t age, void (*work)(void *, st
                       void *argument);
 
 node_id graph_last_long_task(const struct graph *graph); /* on the host, and not brief; or 0 */
+/* For a node on the GPU's thread: memory for the work that it enqueues next. `size` is not 0.
+ * Unless the node is being captured, it must release the memory on its queue. */
+tsr_status graph_take_scratch(struct queue *queue, size_t size, void **data, struct error *error);
+
 bool node_ended(const struct graph *graph, node_id id);
 /* A cheaper test: every node with a lower id has ended. */
 static inline node_id graph_oldest(const struct graph *graph) {

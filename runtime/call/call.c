@@ -99,15 +99,20 @@ tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {
     return (tsr_view){0};
 }
 
+/* The memory is not scratch memory, which would let a command graph capture the upload. */
 static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
     int64_t words = 2 * (int64_t)runs->count;
-    void *data = tsr_call_scratch(call, runs->count * sizeof *runs->at);
+    struct error error;
+    void *data;
+    if (queue_allocate(call->mover.queue, runs->count * sizeof *runs->at, &data, &error)) {
+        tsr_call_fail(call, "%s", error.text);
+        return NULL;
+    }
+    VEC_PUSH(&call->scratch, (struct scratch){data, false});
     struct move move = {.extent = {1, 1, 1, words}, .dtype = TSR_I64};
     move.to = block_dense(data, move.extent, sizeof(int64_t));
     move.from = block_dense(runs->at, move.extent, sizeof(int64_t));
-    struct error error;
-    if (data && queue_upload(call->mover.queue, &move, &error))
-        tsr_call_fail(call, "%s", error.text);
+    if (queue_upload(call->mover.queue, &move, &error)) tsr_call_fail(call, "%s", error.text);
     return data;
 }
 
@@ -215,14 +220,15 @@ struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
 void *tsr_call_scratch(tsr_call *call, size_t size) {
     struct error error;
     void *data = NULL;
-    if (!queue_is_host(call->mover.queue))
-        queue_allocate(call->mover.queue, size ? size : 1, &data, &error);
+    bool on_host = queue_is_host(call->mover.queue);
+    if (!on_host)
+        graph_take_scratch(call->mover.queue, size ? size : 1, &data, &error);
     else if (posix_memalign(&data, SCRATCH_ALIGNMENT, size ? size : 1))
         data = NULL;
-    if (data)
-        VEC_PUSH(&call->scratch, (struct scratch){data, queue_is_host(call->mover.queue)});
-    else
+    if (!data)
         tsr_call_fail(call, "there is no memory for %zu bytes of scratch", size);
+    else if (on_host || !graph_is_capturing())
+        VEC_PUSH(&call->scratch, (struct scratch){data, on_host});
     return data;
 }
 

@@ -110,8 +110,19 @@ static void test_the_runtimes_fills_and_copies(void **state) {
     assert_true(rt->counters.graph_hits > 2 * rt->counters.graph_misses);
 }
 
+/* More independent tasks take scratch memory than a graph has room for at once. */
+static void test_scratch_memory_is_captured(void **state) {
+    gate_close();
+    for (int iteration = 0; iteration < ITERATIONS / 4; iteration++) {
+        mix(SCRATCH, iteration % 2, 1 - iteration % 2, 1, 0);
+        for (int to = 2; to < 5; to++)
+            mix(SCRATCH, to, iteration % 2, 2, to == 2 ? 8 : 3);
+    }
+    assert_in_range(finish(), 80, 100);
+}
+
 static void test_what_cannot_be_captured_still_runs(void **state) {
-    for (enum mixer mixer = SCRATCH; mixer < ON_CPU; mixer++) {
+    for (enum mixer mixer = WAITS_AT_END; mixer < ON_CPU; mixer++) {
         for (int iteration = 0; iteration < 30; iteration++) {
             if (mixer != WITH_EFFECTS) gate_close();
             for (int step = 0; step < 20; step++)
@@ -222,7 +233,7 @@ struct action {
 };
 
 static struct action random_step(bool is_stray) {
-    struct action step = {.mixer = (enum mixer)random_below(is_stray ? MIXERS : SCRATCH)};
+    struct action step = {.mixer = (enum mixer)random_below(is_stray ? MIXERS : WAITS_AT_END)};
     step.to = (int)random_below(REGIONS);
     step.from = (step.to + 1 + (int)random_below(REGIONS - 1)) % REGIONS;
     step.pieces = (int)random_below(7);
@@ -318,6 +329,7 @@ int main(int argc, char **argv) {
         WITH_RUNTIME(test_a_stream_variant_needs_the_same_arguments),
         WITH_RUNTIME(test_outliers),
         WITH_RUNTIME(test_the_runtimes_fills_and_copies),
+        WITH_RUNTIME(test_scratch_memory_is_captured),
         WITH_RUNTIME(test_what_cannot_be_captured_still_runs),
         WITH_RUNTIME(test_a_graph_does_not_outlive_its_memory),
         WITH_RUNTIME(test_a_loop_of_new_regions),

@@ -7,7 +7,7 @@
 
 enum { REGIONS = 6, LENGTH = 240, BAD_SALT = 999999 /* fails the task */ };
 
-/* The ways to run the kernel. Those from SCRATCH on cannot be captured. */
+/* The ways to run the kernel. Those from WAITS_AT_END on cannot be captured. */
 enum mixer {
     BY_CODE,
     BY_STREAM,

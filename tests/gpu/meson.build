@@ -146,6 +146,15 @@ foreach route, setting : {'host': 'off', 'ipc': 'auto', 'nccl': 'shared'}
     env: stand_in_env + {'TSR_NCCL': setting}, kwargs: on_stand_ins)
 endforeach
 
+bindings = executable('test-bindings', 'bindings.c',
+  c_args: gpu_test_args,
+  link_with: gpu_test_support,
+  implicit_include_directories: false,
+  dependencies: gpu_test_deps)
+test('bindings', bindings, suite: 'gpu', timeout: 120)
+test('bindings-stand-in', bindings, args: fake_cuda, env: ['TSR_GPU=on'], suite: 'kernels',
+  timeout: 120)
+
 tiles_source = files('tiles.cu')
 tile_sources = custom_target('tile-sources', input: tiles_source, output: 'tile_sources.c',
   command: [embed, 'tile_sources', '@INPUT@'], capture: true)

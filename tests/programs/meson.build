@@ -14,6 +14,15 @@ foreach name : ['refusals', 'data_refusals', 'failures', 'buffers', 'progress', 
     timeout: name == 'memory' ? 300 : 120)
 endforeach
 
+foreach name : ['disposal', 'sharing']
+  test('api-' + name,
+    executable('test-' + name, 'api/test_@0@.c'.format(name), 'api/refusals.c',
+      c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
+      dependencies: [tessera_dep, job_dep, threads]),
+    depends: tsr_launch,
+    timeout: 120)
+endforeach
+
 test_tuning = executable('test-tuning', 'api/test_tuning.c', dependencies: [tessera_dep, job_dep])
 test('api-tuning', test_tuning, depends: tsr_launch, timeout: 120)
 test('api-tuning-gpu', test_tuning, args: 'gpu', depends: tsr_launch, suite: 'gpu', timeout: 120)

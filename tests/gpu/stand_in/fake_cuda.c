@@ -21,6 +21,7 @@ enum { NODE_WAIT = 12, POLL_US = 50 };
 #define DECLARE(result, name, parameters) result name parameters;
 DRIVER_CALLS(DECLARE)
 RECENT_DRIVER_CALLS(DECLARE)
+int cuGetExportTable(const void **table, const void *id); /* NVRTC calls it */
 
 typedef struct CUgraphNode_st {
     int type;
@@ -217,6 +218,7 @@ ANSWER(cuDeviceGetAttribute, (int *value, int which, int device), *value = attri
 ANSWER(cuDeviceTotalMem_v2, (size_t *bytes, int device), *bytes = STAND_IN_MEMORY)
 ANSWER(cuMemGetInfo_v2, (size_t *left, size_t *all), *all = STAND_IN_MEMORY, *left = setting("STAND_IN_FREE_MEMORY", STAND_IN_MEMORY))
 ANSWER(cuDevicePrimaryCtxRetain, (struct CUctx_st **context, int device), *context = (void *)&kept)
+REFUSE(cuGetExportTable, (const void **table, const void *id))
 REFUSE(cuCtxGetDevice, (int *device))
 ANSWER(cuCtxSetCurrent, (struct CUctx_st *context))
 ANSWER(cuCtxPushCurrent_v2, (struct CUctx_st *context))

@@ -279,7 +279,7 @@ static void refuse_leases(void) {
     (tsr_acquire)(rt, &desc);
     REFUSED("NULL");
 
-    tsr_lease *lease = tsr_acquire(rt, TSR_READ(tsr_fields(pairs, "x")));
+    tsr_lease *lease = tsr_acquire(rt, TSR_READ_WRITE(tsr_fields(pairs, "x")));
     LAUNCH(TSR_READ(pairs));
     REFUSED("canary", "pair", "\"x\"", "tsr_release");
     tsr_acquire(rt, TSR_READ(tsr_fields(pair, "x")));

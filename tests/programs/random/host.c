@@ -16,6 +16,7 @@ struct host_buffers {
     struct array {
         tsr_view view; /* in host memory */
         size_t size;
+        char *start; /* of those bytes; the view's data is later if a stride is negative */
         int64_t piece;
         void *on_device; /* if not NULL, the GPU copy that was attached */
     } arrays[MAX_POINTS];
@@ -40,24 +41,33 @@ static void copy_with_device(const struct runner *runner, void *to, const void *
 
 /* ---- Arrays ---- */
 
-/* Returns an array that is filled with JUNK. The caller frees its data. */
+/* Such a buffer skips elements, runs backwards along some dimensions, and has a gap after each. */
+static bool has_any_strides(const struct call *call) {
+    return call->kind == CALL_ATTACH && call->salt % 3 == 0;
+}
+
+/* Returns an array that is filled with JUNK. The caller frees its start. */
 static struct array array_create(const struct runner *runner, const struct call *call,
                                  const struct box *box, int dims) {
     struct type type = use_type(runner->program, &call->use, 0);
     tsr_view view = {.element_size = type.size, .dims = dims, .dtype = type.dtype};
     memcpy(view.lo, box->lo, sizeof view.lo);
     memcpy(view.hi, box->hi, sizeof view.hi);
-    int64_t stride = 1;
+    uint64_t bits = has_any_strides(call) ? mix(call->salt, 1) : 0;
+    int64_t stride = 1 + (int64_t)(bits >> TSR_MAX_DIMS & 1);
+    int64_t first = 0;
     for (int n = 0; n < dims; n++) {
         int d = call->buffers.column_major ? n : dims - 1 - n;
-        view.stride[d] = stride;
+        view.stride[d] = bits >> d & 1 ? -stride : stride;
+        first += bits >> d & 1 ? (box->hi[d] - box->lo[d] - 1) * stride : 0;
         stride *= box->hi[d] - box->lo[d] + (n == 0 ? call->buffers.padding : 0);
+        stride += has_any_strides(call);
     }
     size_t size = (size_t)(stride * type.size);
-    view.data = malloc(size ? size : 1);
-    assert(view.data);
-    memset(view.data, JUNK, size);
-    return (struct array){view, size, .piece = 0};
+    char *start = malloc(size ? size : 1);
+    assert(start);
+    view.data = (char *)memset(start, JUNK, size) + first * type.size;
+    return (struct array){view, size, start, .piece = 0};
 }
 
 static const struct piece *piece_of(const struct runner *runner, const struct call *call,
@@ -103,7 +113,7 @@ static struct host_buffers *host_buffers_create(struct runner *runner) {
 
 static void host_buffers_free(struct runner *runner, int c) {
     for (int a = 0; a < runner->host_buffers[c]->count; a++)
-        free(runner->host_buffers[c]->arrays[a].view.data);
+        free(runner->host_buffers[c]->arrays[a].start);
     free(runner->host_buffers[c]);
     runner->host_buffers[c] = NULL;
 }
@@ -187,14 +197,16 @@ static tsr_buffer make_buffer(struct runner *runner, const struct call *call, st
     const tsr_view *view = &array->view;
     int fastest = call->buffers.column_major ? 0 : view->dims - 1;
     int64_t width = view->hi[fastest] - view->lo[fastest];
-    tsr_buffer buffer = {array->piece, view->data,
-                         call->buffers.padding ? width + call->buffers.padding : 0};
+    tsr_buffer buffer = {.piece = array->piece, .data = view->data};
+    if (call->buffers.padding && !has_any_strides(call))
+        buffer.pitch = width + call->buffers.padding;
     if (!call->buffers.on_gpu || !device_memory) return buffer;
 
-    buffer.data = array->on_device = device_memory + runner->device_used;
+    array->on_device = device_memory + runner->device_used;
+    buffer.data = (char *)array->on_device + ((char *)view->data - array->start);
     runner->device_used += (array->size + 15) / 16 * 16;
     assert(runner->device_used <= DEVICE_BYTES);
-    copy_with_device(runner, buffer.data, view->data, array->size);
+    copy_with_device(runner, array->on_device, array->start, array->size);
     return buffer;
 }
 
@@ -204,6 +216,7 @@ static void attach(struct runner *runner, const struct call *call, tsr_list rank
         call->ranks_salt ? call->ranks_salt : program->partitions[call->use.partition].homes_salt;
     struct host_buffers *host_buffers = host_buffers_create(runner);
     tsr_buffer buffers[MAX_POINTS];
+    tsr_coords strides[MAX_POINTS];
     for (int64_t p = 0; p < use_piece_count(program, &call->use); p++) {
         const struct piece *piece = piece_of(runner, call, p);
         if (!piece->count || !is_here(runner, salt, p)) continue;
@@ -211,15 +224,19 @@ static void attach(struct runner *runner, const struct call *call, tsr_list rank
         *array = array_create(runner, call, &piece->box, program->regions[call->use.region].dims);
         array->piece = p;
         visit_interior(runner, runner->call, array, NULL);
+        strides[host_buffers->count] = box_corner(array->view.stride, array->view.dims);
         buffers[host_buffers->count++] = make_buffer(runner, call, array);
     }
     host_buffers->attachment =
         (tsr_attach)(use_target(runner, &call->use),
                      TSR_DESC_(tsr_attach_desc, .ranks = ranks,
                                .buffers = TSR_ARRAY(buffers, host_buffers->count),
-                               .order =
-                                   call->buffers.column_major ? TSR_COLUMN_MAJOR : TSR_ROW_MAJOR,
-                               .on_gpu = call->buffers.on_gpu && device_memory));
+                               .order = has_any_strides(call)        ? 0
+                                        : call->buffers.column_major ? TSR_COLUMN_MAJOR
+                                                                     : TSR_ROW_MAJOR,
+                               .on_gpu = call->buffers.on_gpu && device_memory,
+                               .strides = TSR_ARRAY(
+                                   strides, has_any_strides(call) ? host_buffers->count : 0)));
 }
 
 static void finish_attachment(struct runner *runner, int c) {
@@ -228,20 +245,45 @@ static void finish_attachment(struct runner *runner, int c) {
         history_before(runner->program, runner->call, &runner->program->calls[c].use, 0);
     for (const struct array *array = host_buffers->arrays;
          array < host_buffers->arrays + host_buffers->count; array++) {
-        if (array->on_device)
-            copy_with_device(runner, array->view.data, array->on_device, array->size);
+        if (array->on_device) copy_with_device(runner, array->start, array->on_device, array->size);
         visit_interior(runner, c, array, want);
-        explicit_bzero(array->view.data, array->size); /* the runtime must be done with it */
+        explicit_bzero(array->start, array->size); /* the runtime must be done with it */
     }
     host_buffers_free(runner, c);
 }
 
 /* ---- Acquired memory ---- */
 
-static void use_lease(const struct runner *runner, const struct call *call, tsr_list ranks) {
-    tsr_privilege privilege = call->use.privilege;
-    tsr_access access = {use_target(runner, &call->use), .privilege = privilege};
-    tsr_lease *lease = tsr_acquire(runner->rt, access, .ranks = ranks);
+static bool is_lent_on_gpu(const struct runner *runner, const struct call *call) {
+    return device_memory && !runner->program->crowded && call->salt % 2;
+}
+
+static void visit_lent_piece(const struct runner *runner, int c, tsr_view view,
+                             const struct piece *piece) {
+    const struct call *call = &runner->program->calls[c];
+    void *lent = view.data;
+    int64_t last =
+        tsr_view_offset(&view, view.hi[0] - 1, view.hi[1] - 1, view.hi[2] - 1, view.hi[3] - 1);
+    size_t size = (size_t)((last + 1) * view.element_size);
+    if (is_lent_on_gpu(runner, call))
+        copy_with_device(runner, view.data = malloc(size), lent, size);
+    if (call->use.privilege != TSR_PRIVILEGE_WRITE) expect_values(runner, c, c, &view, piece);
+    if (call->use.privilege != TSR_PRIVILEGE_READ) set_values(runner, call, &view, piece);
+    if (view.data == lent) return;
+    /* Row by row, since what lies between the rows may belong to other work. */
+    size_t row = (size_t)((view.hi[view.dims - 1] - view.lo[view.dims - 1]) * view.element_size);
+    struct operand operand = {.view = view};
+    struct walk walk = walk_start(&operand);
+    while (call->use.privilege != TSR_PRIVILEGE_READ && walk_next(&operand, &walk))
+        if (walk.n == walk.first)
+            copy_with_device(runner, (char *)lent + ((char *)walk.element - (char *)view.data),
+                             walk.element, row);
+    free(view.data);
+}
+
+static void finish_lease(struct runner *runner, int c) {
+    const struct call *call = &runner->program->calls[c];
+    tsr_lease *lease = runner->leases[c];
     int64_t taken = 0;
     for (int64_t p = 0; lease && p < use_piece_count(runner->program, &call->use); p++) {
         const struct piece *piece = piece_of(runner, call, p);
@@ -253,13 +295,49 @@ static void use_lease(const struct runner *runner, const struct call *call, tsr_
         tsr_view view = tsr_lease_view(lease, taken++);
         const char *problem = check_bounds(&view, &piece->box);
         if (problem) fail_call(runner, runner->call, problem);
-        if (privilege != TSR_PRIVILEGE_WRITE)
-            expect_values(runner, runner->call, runner->call, &view, piece);
-        if (privilege != TSR_PRIVILEGE_READ) set_values(runner, call, &view, piece);
+        visit_lent_piece(runner, c, view, piece);
     }
     if (taken != tsr_lease_count(lease))
         fail_call(runner, runner->call, "its pieces are out of order");
     tsr_release(lease);
+    runner->leases[c] = NULL;
+}
+
+static void use_lease(struct runner *runner, const struct call *call, tsr_list ranks) {
+    tsr_access access = {use_target(runner, &call->use), .privilege = call->use.privilege};
+    runner->leases[runner->call] =
+        tsr_acquire(runner->rt, access, .ranks = ranks, .on_gpu = is_lent_on_gpu(runner, call));
+    if (call->use.privilege != TSR_PRIVILEGE_READ) finish_lease(runner, runner->call);
+}
+
+static bool use_changes(const struct program *program, const struct use *use, int root) {
+    return program->regions[use->region].root == root && use->privilege != TSR_PRIVILEGE_READ;
+}
+
+static bool may_overlap_lease(const struct program *program, const struct call *call, int root) {
+    if (call->kind == CALL_LEASE) return !use_changes(program, &call->use, root);
+    if (call->kind != CALL_LAUNCH && call->kind != CALL_COPY)
+        return call->kind <= CALL_MESH || call->kind == CALL_READ || call->kind == CALL_SAVE;
+    for (int u = 0; u < call->launch.use_count; u++)
+        if (use_changes(program, &call->launch.uses[u], root)) return false;
+    return true;
+}
+
+void host_release_leases(struct runner *runner) {
+    const struct program *program = runner->program;
+    for (int c = 0; c < runner->call; c++)
+        if (runner->leases[c] &&
+            !may_overlap_lease(program, &program->calls[runner->call],
+                               program->regions[program->calls[c].use.region].root))
+            finish_lease(runner, c);
+}
+
+bool host_has_buffers(const struct runner *runner, int root) {
+    const struct program *program = runner->program;
+    for (int c = 0; c < runner->call; c++)
+        if (runner->host_buffers[c] && program->regions[program->calls[c].use.region].root == root)
+            return true;
+    return false;
 }
 
 /* ---- Files, in the working directory ---- */

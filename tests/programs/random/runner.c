@@ -137,6 +137,11 @@ static tsr_mesh *make_mesh(const struct runner *runner, int handle) {
 
 /* ---- Launches ---- */
 
+/* Such a program makes new tasks, and disposes of its handles as a garbage collector would. */
+static bool disposes(const struct program *program) {
+    return program->seed % 5 >= 3;
+}
+
 struct projection_storage {
     tsr_projection projection;
     struct function_args args;
@@ -167,9 +172,10 @@ static void make_launch(const struct runner *runner, const struct launch *launch
     int args[1 + MAX_EXTRA_ARGS];
     for (int a = 0; a <= launch->extra_args; a++)
         args[a] = runner->call + a;
+    bool has_own_task = disposes(program) && program->calls[runner->call].salt % 4 == 0;
     tsr_launch_desc desc = {
         .header = {sizeof desc, TSR_SITE},
-        .task = task_for(runner->rt, program, launch),
+        .task = task_for(runner->rt, program, launch, has_own_task),
         .args = TSR_BYTES(args, (1 + launch->extra_args) * sizeof *args),
         .access = TSR_ARRAY(accesses, launch->use_count),
         .grid = launch->grid,
@@ -189,6 +195,30 @@ static void make_launch(const struct runner *runner, const struct launch *launch
     tsr_status status = (launch->index ? tsr_index_launch : tsr_launch)(runner->rt, &desc);
     if (launch->refusal && status == TSR_OK) fail_call(runner, runner->call, "it was not refused");
     if (launch->refusal && status == launch->refusal) tsr_error_clear(runner->rt);
+    if (has_own_task && runner->call % 2) tsr_task_destroy(desc.task);
+    if (has_own_task && runner->call % 2 == 0) tsr_task_dispose(runner->rt, desc.task);
+}
+
+/* Each rank disposes of the handle after its own number of calls, in place of destroying it. */
+static bool dispose_later(struct runner *runner, const struct call *call) {
+    const struct program *program = runner->program;
+    if (!disposes(program) ||
+        (call->kind == CALL_DESTROY_REGION && host_has_buffers(runner, call->handle)))
+        return false;
+    int at = runner->call + 1 + (int)(mix(call->salt, (uint64_t)tsr_rank(runner->rt)) % 12);
+    runner->dispose_at[runner->call] = at < program->call_count ? at : program->call_count - 1;
+    return true;
+}
+
+static void dispose_of_due(const struct runner *runner) {
+    for (int c = 0; c < runner->call; c++) {
+        const struct call *call = &runner->program->calls[c];
+        if (runner->dispose_at[c] != runner->call) continue;
+        if (call->kind == CALL_DESTROY_REGION)
+            tsr_region_dispose(runner->rt, runner->regions[call->handle]);
+        else
+            tsr_partition_dispose(runner->rt, runner->partitions[call->handle]);
+    }
 }
 
 static void make_call(struct runner *runner, const struct call *call) {
@@ -205,10 +235,10 @@ static void make_call(struct runner *runner, const struct call *call) {
         runner->meshes[handle] = make_mesh(runner, handle);
         break;
     case CALL_DESTROY_REGION:
-        tsr_region_destroy(runner->regions[handle]);
+        if (!dispose_later(runner, call)) tsr_region_destroy(runner->regions[handle]);
         break;
     case CALL_DESTROY_PARTITION:
-        tsr_partition_destroy(runner->partitions[handle]);
+        if (!dispose_later(runner, call)) tsr_partition_destroy(runner->partitions[handle]);
         break;
     case CALL_COPY:
         (tsr_copy)(use_target(runner, &uses[0]), use_target(runner, &uses[1]), TSR_SITE);
@@ -233,8 +263,11 @@ static void make_call(struct runner *runner, const struct call *call) {
 void program_run(tsr_runtime *rt, const struct program *program, bool verbose) {
     tasks_expect(program, tsr_rank_count(rt));
     struct runner runner = {.rt = rt, .program = program};
+    if (disposes(program)) tsr_allow_disposal(rt);
     for (; runner.call < program->call_count; runner.call++) {
         if (verbose) puts(call_text(program, runner.call, tsr_rank_count(rt)).chars);
+        dispose_of_due(&runner);
+        host_release_leases(&runner);
         make_call(&runner, &program->calls[runner.call]);
         if (!tsr_error(rt)) host_check_completed(&runner);
         if (tsr_error(rt)) fail_call(&runner, runner.call, tsr_error_message(rt));

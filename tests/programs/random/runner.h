@@ -19,6 +19,9 @@ struct runner {
          * it. */
         *host_buffers[MAX_CALLS];
     size_t device_used;
+    tsr_lease *leases[MAX_CALLS]; /* that are shared, and have not been released */
+    int dispose_at[MAX_CALLS]; /* for a destruction: 0, or the call before which this rank disposes
+                                */
 };
 
 /* ---- runner.c ---- */
@@ -40,6 +43,13 @@ bool host_start(tsr_runtime *rt);
 
 void host_call(struct runner *runner, const struct call *call);
 
+/* Checks and releases the shared leases that the current call might conflict with. */
+void host_release_leases(struct runner *runner);
+
+/* Whether an earlier call's buffers are still attached to the root region, or being read from it.
+ */
+bool host_has_buffers(const struct runner *runner, int root);
+
 /* Checks the reads and attachments that the current call completes. After the last call, removes
  * the program's files. */
 void host_check_completed(struct runner *runner);
@@ -49,8 +59,10 @@ void host_check_completed(struct runner *runner);
 /* Sets the program against which tasks check themselves. Call it only while no task runs. */
 void tasks_expect(const struct program *program, int rank_count);
 
-/* A launch's `.args` are ints that count up from the number of its call. */
-tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch);
+/* A launch's `.args` are ints that count up from the number of its call. If `is_new`, the task is
+ * not that of any earlier launch. */
+tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch,
+                   bool is_new);
 
 /* The tsr_op for a built-in operator, or for OP_XOR or OP_XNOR on elements of `size` bytes. */
 tsr_op operator_for(tsr_runtime *rt, int op, int size);

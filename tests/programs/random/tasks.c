@@ -212,7 +212,12 @@ static bool is_short(const struct program *program, const struct launch *launch)
     return elements <= 24;
 }
 
-tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch) {
+static void ignore_user(void *user) {
+    (void)user;
+}
+
+tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch,
+                   bool is_new) {
     static const char *const names[TASK_KINDS][2] = {
         {"cpu", "short_cpu"},     {"overwrites", "short_overwrites"}, {"cuda", "short_cuda"},
         {"mixed", "short_mixed"}, {"effects", "short_effects"},
@@ -239,7 +244,8 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);
     if (launch->task == TASK_CUDA && tsr_has_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
     return tsr_task_create(rt, .name = names[launch->task][is_short(program, launch)],
-                           .variants = chosen, .effects = launch->task == TASK_EFFECTS);
+                           .variants = chosen, .effects = launch->task == TASK_EFFECTS,
+                           .on_destroy = is_new ? ignore_user : NULL);
 }
 
 /* ---- User-defined reduction operators ---- */

@@ -74,7 +74,7 @@ typedef struct tsr_kernel_desc {
     tsr_list defines TSR_ZERO_; /* TSR_DEFINES({"TRANSPOSED", 1}, ...), beside the parameters */
     /* TSR_KERNEL_ARGS(TSR_VALUE(map), TSR_VALUE(n)). By default, a tsr_view for each field of each
      * access, and then the launch's `.args` as one. The kernel may leave out the last ones, and the
-     * sizes of the others are checked. */
+     * sizes of the others are checked. A launch of more than 64 fields has no default. */
     tsr_list args TSR_ZERO_;
 } tsr_kernel_desc;
 

@@ -65,7 +65,7 @@ typedef struct tsr_access_info {
 typedef struct tsr_launch_info {
     tsr_coords grid;               /* no axes for a single task */
     const char *const *axis_names; /* one for each axis of the grid; "" where there is no mesh */
-    int access_count;
+    int access_count;              /* at most TSR_MAX_ACCESSES; see `total_access_count` */
     const tsr_access_info *const *accesses;
     /* The mesh that the grid is part of; without one, the grid itself. A slice's is the whole. */
     tsr_coords mesh_shape;
@@ -74,6 +74,9 @@ typedef struct tsr_launch_info {
      * means all ranks, in order. */
     const int *mesh_ranks;
     int mesh_rank_count;
+    /* All of the launch's accesses, which `accesses` and `holder` also serve. A mapper is not asked
+     * for the layouts of those past `access_count`. */
+    int total_access_count;
 } tsr_launch_info;
 
 /* To `place_piece`, a new region or partition looks like a launch of the task "" that writes it. */

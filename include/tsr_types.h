@@ -24,13 +24,14 @@
 #endif
 
 enum {
-    TSR_MAX_DIMS = 4,       /* of a region */
-    TSR_MAX_AXES = 8,       /* of a mesh or a launch's grid */
-    TSR_MAX_ACCESSES = 64,  /* of a launch, counting each of their fields */
-    TSR_MAX_FIELDS = 64,    /* of a region */
-    TSR_MAX_ELEMENT = 4096, /* bytes in an element */
-    TSR_MAX_VARIANTS = 64,  /* of a task */
-    TSR_MAX_NAME = 255      /* bytes in a name */
+    TSR_MAX_DIMS = 4,             /* of a region */
+    TSR_MAX_AXES = 8,             /* of a mesh or a launch's grid */
+    TSR_MAX_LAUNCH_FIELDS = 2000, /* of a launch, in all of its accesses */
+    TSR_MAX_ACCESSES = 64,        /* that a mapper is asked about, or that a child lists */
+    TSR_MAX_FIELDS = 64,          /* of a region */
+    TSR_MAX_ELEMENT = 4096,       /* bytes in an element */
+    TSR_MAX_VARIANTS = 64,        /* of a task */
+    TSR_MAX_NAME = 255            /* bytes in a name */
 };
 
 typedef enum tsr_status {

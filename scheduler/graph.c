@@ -6,7 +6,8 @@
 
 enum {
     FIRST_RING = 256,
-    RETIRE_EVERY = 32 /* nodes; soon enough that their memory is still in the cache */
+    NODE_BYTES_A_WEIGHT = 8 << 10, /* of a node itself, as of a task with very many operands */
+    RETIRE_EVERY = 32              /* nodes; soon enough that their memory is still in the cache */
 };
 
 /* Memory that nodes hold counts against the window, at one node for so many bytes. The default
@@ -111,8 +112,8 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
                           .age = (uint32_t)graph->ids.next,
                           .run = run,
                           .graph = graph};
-    *slot_of(graph, graph->ids.next) =
-        (struct slot){.node = node, .weight = 1, .kind = (uint8_t)kind};
+    *slot_of(graph, graph->ids.next) = (struct slot){
+        .node = node, .weight = 1 + (int)(size / NODE_BYTES_A_WEIGHT), .kind = (uint8_t)kind};
     graph->building = node;
     graph->building_size = size;
     graph->ids.last_followed = 0;

@@ -72,6 +72,7 @@ struct field {
     VEC(struct reduction *) pending;
     VEC(struct ghost_copy *) ghost_copies; /* the least recently used first */
     int lease_count;
+    uint64_t last_request; /* the last launch that named it, by a number of the rank's own */
     /* Snapshots copy and compare this as a whole. */
     struct field_state {
         int attachments;

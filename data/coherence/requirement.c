@@ -68,7 +68,7 @@ static void add_up_together(const struct requirement *requirements, int count,
 
     struct purpose together = *purpose;
     together.combines = true;
-    struct reduction *begun[TSR_MAX_ACCESSES];
+    struct reduction **begun = NEW_ARRAY(struct reduction *, (size_t)count);
     for (int c = 0; c < count; c++)
         begun[c] =
             awaits_one_sum(&requirements[c])
@@ -77,6 +77,7 @@ static void add_up_together(const struct requirement *requirements, int count,
     exchange_flush(&requirements->field->data->exchange);
     for (int c = 0; c < count; c++)
         if (begun[c]) reduction_recycle(requirements[c].field, begun[c]);
+    free((void *)begun);
 }
 
 static void note_write(struct requirement *requirement, const struct purpose *purpose) {

@@ -19,6 +19,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     {},   /* pending: in the snapshot */
     {},   /* ghost_copies: a field that has any is neither recorded nor replayed */
     0,    /* lease_count: no launch reads it */
+    0,    /* last_request: it matters only within one launch */
     {},   /* state: in the snapshot */
 };
 __attribute__((unused)) static const struct reduction REDUCTION_MEMBERS = {

@@ -82,16 +82,17 @@ static tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
 static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task,
                                 const tsr_variant *variant) {
     tsr_status status = list_check(rt, site, (struct owner){"task", task}, &variant->layouts,
-                                   ".layouts", sizeof(tsr_layout), TSR_MAX_ACCESSES);
-    uint64_t seen = 0;
-    for (size_t i = 0; !status && i < variant->layouts.count; i++) {
+                                   ".layouts", sizeof(tsr_layout), TSR_MAX_LAUNCH_FIELDS);
+    if (status || !variant->layouts.count) return status;
+    bool seen[TSR_MAX_LAUNCH_FIELDS] = {false};
+    for (size_t i = 0; i < variant->layouts.count; i++) {
         const char *problem;
         int access = access_layout_read(&variant->layouts, i, &problem).access;
-        if (!problem && seen >> access & 1) problem = "its access has a layout already";
+        if (!problem && seen[access]) problem = "its access has a layout already";
         if (problem)
             return REFUSE(rt, site, "layout %zu of variant \"%s\" of task \"%s\" is wrong: %s", i,
                           variant->name, task, problem);
-        seen |= UINT64_C(1) << access;
+        seen[access] = true;
     }
     return status;
 }

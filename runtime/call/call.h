@@ -23,11 +23,12 @@ struct operand {
     struct instance *instance; /* NULL if all its pieces are empty */
     const struct field_info *info;
     const run_list *runs;
-    uint8_t access, privilege, op;
+    uint16_t access;
+    uint8_t privilege, op;
     uint8_t column; /* 1 more than its field's number, if it is ragged; or else 0 */
     bool overwrites, packed;
-    bool is_periodic;
-    bool lacks_runs; /* it is a child's part of a packed or periodic piece */
+    bool is_periodic : 1;
+    bool lacks_runs : 1; /* it is a child's part of a packed or periodic piece */
 };
 
 /* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
@@ -40,7 +41,7 @@ struct task_node {
     struct variant *variant;
     struct label *label; /* its task's */
     int count;           /* of points */
-    uint8_t operand_count, access_count;
+    uint16_t operand_count, access_count;
     bool timed;
     bool untuned;   /* it takes the first choice that serves it, whatever tuning has found */
     bool sampled;   /* see check/sample.h */
@@ -51,7 +52,7 @@ struct task_node {
     const struct box *boxes;            /* for each point, for each operand */
     const void *args;
     uint32_t args_size;
-    uint16_t args_at; /* within the node, if they are small */
+    uint32_t args_at; /* within the node, if they are small */
     int64_t point_bytes;
     tsr_site site;
     struct ragged_use *ragged; /* for each access; NULL unless one of them is ragged */

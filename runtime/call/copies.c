@@ -22,14 +22,20 @@ static bool must_share(const tsr_call *call, int a, int b) {
 }
 
 struct copy_group copy_group_of(const tsr_call *call, int index) {
-    struct copy_group group = {.members = UINT64_C(1) << index};
-    for (uint64_t known = 0; known != group.members;) {
-        int next = __builtin_ctzll(group.members & ~known);
-        known |= UINT64_C(1) << next;
-        group.is_written |= operand_is_written(&call->node->operands[next]);
-        for (int o = 0; o < call_operand_count(call); o++)
-            if (must_share(call, next, o)) group.members |= UINT64_C(1) << o;
+    struct copy_group group = {0};
+    bool *is_member = NEW_ARRAY(bool, (size_t)call_operand_count(call));
+    is_member[index] = true;
+    VEC_PUSH(&group.members, index);
+    for (size_t m = 0; m < group.members.count; m++) {
+        int member = group.members.at[m];
+        group.is_written |= operand_is_written(&call->node->operands[member]);
+        for (int o = 0; o < call_operand_count(call); o++) {
+            if (is_member[o] || !must_share(call, member, o)) continue;
+            is_member[o] = true;
+            VEC_PUSH(&group.members, o);
+        }
     }
+    free(is_member);
     return group;
 }
 
@@ -51,19 +57,17 @@ static tsr_range reach_of(const tsr_view *view) {
 }
 
 size_t copy_group_lay_out(struct copy_group group, const tsr_view *views, size_t margin,
-                          size_t offsets[TSR_MAX_ACCESSES]) {
+                          size_t *offsets) {
     uintptr_t start = UINTPTR_MAX;
     uintptr_t end = 0;
-    for (uint64_t left = group.members; left; left &= left - 1) {
-        tsr_range reach = reach_of(&views[__builtin_ctzll(left)]);
+    VEC_EACH(member, &group.members) {
+        tsr_range reach = reach_of(&views[*member]);
         if ((uintptr_t)reach.lo < start) start = (uintptr_t)reach.lo;
         if ((uintptr_t)reach.hi > end) end = (uintptr_t)reach.hi;
     }
     size_t lead = margin + (start - margin) % LAYOUT_MOST_ALIGNMENT;
-    for (uint64_t left = group.members; left; left &= left - 1) {
-        int o = __builtin_ctzll(left);
-        offsets[o] = lead + ((uintptr_t)views[o].data - start);
-    }
+    for (size_t m = 0; m < group.members.count; m++)
+        offsets[m] = lead + ((uintptr_t)views[group.members.at[m]].data - start);
     return lead + (end - start) + margin;
 }
 

@@ -21,7 +21,7 @@ static inline bool view_is_strided(const tsr_view *view) {
 bool operands_alias(const tsr_call *call, int a, int b);
 
 struct copy_group {
-    uint64_t members; /* a mask of operands */
+    int_list members; /* the caller frees them */
     bool is_written;  /* some member is */
 };
 
@@ -30,9 +30,9 @@ struct copy_group copy_group_of(const tsr_call *call, int index);
 
 /* Lays a group out in a buffer that is aligned to LAYOUT_MOST_ALIGNMENT, with at least `margin`
  * bytes to spare at each end. `views` are the operands' own. Sets the offset of each member's data,
- * and returns the buffer's size. */
+ * in the members' order, and returns the buffer's size. */
 size_t copy_group_lay_out(struct copy_group group, const tsr_view *views, size_t margin,
-                          size_t offsets[TSR_MAX_ACCESSES]);
+                          size_t *offsets);
 
 /* Such a buffer, in the memory of the call's processor. All zeros is none. */
 struct copy_buffer {

@@ -37,11 +37,10 @@ static size_t gpu_margin(const tsr_view *view) {
 static void add_buffer(struct sandbox *sandbox, int leader) {
     struct copy_group group = copy_group_of(sandbox->call, leader);
     tsr_view *first = &sandbox->views[leader];
-    if (group.members == UINT64_C(1) << leader &&
-        !call_node(sandbox->call)->variant->task->has_layouts)
+    if (group.members.count == 1 && !call_node(sandbox->call)->variant->task->has_layouts)
         close_gaps(first);
 
-    size_t offsets[TSR_MAX_ACCESSES];
+    size_t *offsets = NEW_ARRAY(size_t, group.members.count);
     size_t size = copy_group_lay_out(group, sandbox->views,
                                      sandbox->gpu ? gpu_margin(first) : HOST_MARGIN, offsets);
 
@@ -55,11 +54,12 @@ static void add_buffer(struct sandbox *sandbox, int leader) {
         .leader = leader, .is_written = group.is_written, .size = round_up(size, page)};
     if (!sandbox->gpu)
         buffer->guard_size = round_up((size_t)min64(whole, MOST_GUARD) + LEAST_GUARD, page);
-    for (int o = leader; o < sandbox->count; o++) {
-        if (!(group.members >> o & 1)) continue;
-        sandbox->copies[o].buffer = buffer;
-        sandbox->copies[o].offset = offsets[o];
+    for (size_t m = 0; m < group.members.count; m++) {
+        sandbox->copies[group.members.at[m]].buffer = buffer;
+        sandbox->copies[group.members.at[m]].offset = offsets[m];
     }
+    free(offsets);
+    VEC_FREE(&group.members);
 }
 
 void buffers_lay_out(struct sandbox *sandbox) {

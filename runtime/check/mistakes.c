@@ -197,8 +197,16 @@ bool markers_are_left(const struct sandbox *sandbox) {
 static void fail_for_marker(const struct sandbox *sandbox, int o, const struct finding *found,
                             bool is_all) {
     const struct operand *result = sandbox->copies[o].operand;
-    const struct operand_copy *source = &sandbox->copies[found->trace.copy];
-    if (found->trace.kind == MARKER_OUTSIDE)
+    int from = found->trace.copy;
+    bool is_own =
+        found->trace.kind == MARKER_UNWRITTEN && from % MARKED_OPERANDS == o % MARKED_OPERANDS;
+    const struct operand_copy *source = &sandbox->copies[is_own ? o : from];
+    if (!is_own && from + MARKED_OPERANDS < sandbox->count)
+        tsr_call_fail(sandbox->call, "it reads %s, to compute element %s of %s",
+                      found->trace.kind == MARKER_OUTSIDE ? "outside one of its pieces"
+                                                          : "a piece that gets no old values",
+                      found->element.text, operand_label(result).text);
+    else if (found->trace.kind == MARKER_OUTSIDE)
         tsr_call_fail(sandbox->call,
                       "it reads outside its piece [%s] of %s, in access %d, to compute element %s "
                       "of %s",

@@ -66,11 +66,12 @@ bool sandbox_commit(const struct sandbox *sandbox);
 void sandbox_free(struct sandbox *sandbox); /* even after a failure */
 
 /* A marker is four bytes, repeated from the start of a buffer. It reads as a NaN, both as f32 and
- * as f64, and its lowest byte tells the operand. */
+ * as f64, and its lowest byte tells the operand, modulo MARKED_OPERANDS. */
+enum { MARKED_OPERANDS = 128 };
 enum marker_kind { MARKER_OUTSIDE = 0xa5, MARKER_UNWRITTEN = 0xb6 };
 
 static inline uint32_t marker(int round, enum marker_kind kind, int copy) {
-    uint32_t low = (uint32_t)kind << 8 | 0x80 | (uint32_t)copy;
+    uint32_t low = (uint32_t)kind << 8 | 0x80 | (uint32_t)copy % MARKED_OPERANDS;
     return round ? 0xfff90000 | (low ^ 0xffff) : 0x7ffa0000 | low;
 }
 

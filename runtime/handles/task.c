@@ -8,7 +8,7 @@ enum { MOST_TOTALS = 100000 };
 
 static const char *layout_problem(const tsr_layout *layout) {
     unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
-    if (layout->access < 0 || layout->access >= TSR_MAX_ACCESSES)
+    if (layout->access < 0 || layout->access >= TSR_MAX_LAUNCH_FIELDS)
         return "its .access is out of range";
     if (layout->orders >= 2 * TSR_STRIDED) return "its .orders are not orders";
     if (layout->orders & TSR_STRIDED &&

@@ -6,10 +6,10 @@ tsr_status choose_priority(struct request *request, bool is_index) {
     struct shape shape;
     tsr_status status = is_index ? shape_find(request, &shape) : TSR_OK;
     if (!status) {
-        struct description description;
+        tsr_launch_info description;
         launch_describe(request, is_index ? &shape : NULL, &description);
         tsr_priority_query query = {request->rt->machine, request->task->name, request->desc.tag,
-                                    &description.launch, request->desc.priority};
+                                    &description, request->desc.priority};
         request->desc.priority = mapper_choose_priority(request->rt->mapper, &query);
     }
     if (is_index) shape_free(&shape);
@@ -20,14 +20,14 @@ static tsr_status ask_variants(const struct request *request, const struct shape
                                const int *points, int count, int rank, uint8_t *variants,
                                struct error *error) {
     const tsr_task *task = request->task;
-    struct description description;
+    tsr_launch_info description;
     launch_describe(request, shape, &description);
     tsr_variant_query query = {
         .machine = request->rt->machine,
         .task_name = task->name,
         .tag = request->desc.tag,
-        .launch = &description.launch,
-        .point_count = grid_size(&description.launch.grid),
+        .launch = &description,
+        .point_count = grid_size(&description.grid),
         .rank = rank,
         .variant_count = task->variant_count,
         .variants = task->infos,
@@ -36,7 +36,7 @@ static tsr_status ask_variants(const struct request *request, const struct shape
     for (int p = 0; p < count; p++) {
         int variant;
         query.point_index = points[p];
-        query.point = grid_point(&description.launch.grid, points[p]);
+        query.point = grid_point(&description.grid, points[p]);
         if (mapper_choose_variant(request->rt->mapper, &query, &variant, error))
             return error->status;
         variants[p] = (uint8_t)variant;
@@ -69,10 +69,10 @@ bool choose_variants(const struct request *request, const struct shape *shape, c
 
 bool choose_orders(const struct request *request, const struct shape *shape,
                    const struct variant *variant, uint8_t *orders) {
-    struct description description;
+    tsr_launch_info description;
     launch_describe(request, shape, &description);
     tsr_layout_query query = {request->rt->machine, request->task->name, request->desc.tag,
-                              &description.launch,  &variant->info,      .access = 0};
+                              &description,         &variant->info,      .access = 0};
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         const struct access_layout *stated = variant_layout(variant, operand->access);
@@ -84,7 +84,7 @@ bool choose_orders(const struct request *request, const struct shape *shape,
             chosen = orders[operand->first];
         } else if (request->desc.replicated) {
             chosen &= -chosen; /* replicas must not take whichever order their rank's data is in */
-        } else if (chosen & (chosen - 1) &&
+        } else if (chosen & (chosen - 1) && operand->access < TSR_MAX_ACCESSES &&
                    mapper_choose_layout(request->rt->mapper, &query, &chosen, &error)) {
             fail_at(request->rt, request->site, &error);
             return false;

@@ -32,15 +32,16 @@ int64_t largest_piece_bytes(tsr_target target) {
 }
 
 void launch_describe(const struct request *request, const struct shape *shape,
-                     struct description *out) {
+                     tsr_launch_info *launch) {
     static const char *const no_names[1];
     const tsr_mesh *mesh = shape ? shape->mesh : NULL;
-    tsr_launch_info *launch = &out->launch;
+    struct launch_workspace *workspace = request->rt->launches->workspace;
     *launch = (tsr_launch_info){
         .grid = shape ? shape->grid : (tsr_coords){0},
         .axis_names = shape ? shape->names : no_names,
-        .access_count = (int)request->desc.access.count,
-        .accesses = out->pointers,
+        .access_count = (int)min64((int64_t)request->desc.access.count, TSR_MAX_ACCESSES),
+        .total_access_count = (int)request->desc.access.count,
+        .accesses = workspace->access_pointers,
         .mesh_rank_count = request->rt->rank_count,
     };
     if (mesh && mesh->ranks) {
@@ -55,7 +56,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
 
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
-        tsr_access_info *access = &out->accesses[operand->access];
+        tsr_access_info *access = &workspace->accesses[operand->access];
         if (operand->first == o)
             *access = (tsr_access_info){.region_name = operand->region->root->name,
                                         .privilege = operand_writes(operand) ? operand->privilege
@@ -64,7 +65,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
                                         .split_axes = shape ? shape->split_axes[o] : 0};
         if (access->privilege == TSR_PRIVILEGE_APPEND) access->privilege = TSR_PRIVILEGE_REDUCE;
         access->bytes += largest_piece(operand) * operand->field->info->size;
-        out->pointers[operand->access] = access;
+        workspace->access_pointers[operand->access] = access;
     }
 }
 
@@ -168,8 +169,8 @@ void asking_begin(struct asking *asking, const struct request *request, const st
         .machine = request->rt->machine,
         .task_name = request->task ? request->task->name : "",
         .tag = request->desc.tag,
-        .launch = &asking->description.launch,
-        .point_count = grid_size(&asking->description.launch.grid),
+        .launch = &asking->description,
+        .point_count = grid_size(&asking->description.grid),
         .rank_count = request->rt->rank_count,
         .holder = find_holder,
     };
@@ -182,5 +183,5 @@ void asking_turn_to(struct asking *asking, int64_t point) {
         shape->embedding.base + grid_project(&shape->grid, shape->embedding.stride, point);
     asking->query.point_index = point;
     asking->query.point = grid_point(&shape->grid, point);
-    asking->query.mesh_point = grid_point(&asking->description.launch.mesh_shape, in_mesh);
+    asking->query.mesh_point = grid_point(&asking->description.mesh_shape, in_mesh);
 }

@@ -148,7 +148,7 @@ static void overwrite(history *uses, const struct past_use *writer) {
 }
 
 static void add_uses(struct drawing *drawing, const struct requirement *requirements, int count) {
-    struct past_use uses[TSR_MAX_ACCESSES];
+    struct past_use *uses = NEW_ARRAY(struct past_use, (size_t)count);
     for (int c = 0; c < count; c++) {
         uses[c] = use_of(&requirements[c], drawing->calls);
         const history *past = history_of(drawing, requirements[c].field);
@@ -162,6 +162,7 @@ static void add_uses(struct drawing *drawing, const struct requirement *requirem
             overwrite(past, &uses[c]);
         VEC_PUSH(past, uses[c]);
     }
+    free(uses);
 }
 
 void drawing_add(struct drawing *drawing, const char *name, int64_t points, tsr_site site,

@@ -103,22 +103,29 @@ static void describe(struct task_node *draft, const struct request *request,
     draft->divisible = draft->count > 2 && !request->reduces && request->rt->workers > 1;
 }
 
+static void add_to_zero(const struct span *spans, int_list *zeros) {
+    VEC_EACH(o, zeros)
+        span_add_to_zero(&spans[*o]);
+    VEC_FREE(zeros);
+}
+
 void emit_work(const struct request *request, const struct work *work, struct span *spans) {
     tsr_runtime *rt = request->rt;
     enum place place = variant_place(work->variant);
-    union task_draft draft;
+    struct launch_workspace *workspace = rt->launches->workspace;
+    struct task_node *draft = &workspace->draft.node;
     memory_unprotect(&rt->data->memory);
-    uint64_t zeros;
-    if (!operands_bind(request, work, place, spans, draft.node.operands, &zeros)) return;
+    int_list zeros = {0};
+    if (!operands_bind(request, work, place, spans, draft->operands, &zeros)) return;
 
-    struct box_use *uses[TSR_MAX_ACCESSES];
+    struct box_use **uses = workspace->uses;
     for (int o = 0; o < request->operand_count; o++)
         uses[o] = spans[o].instance ? span_prepare(&spans[o], operand_writes(&request->operands[o]))
                                     : NULL;
 
-    describe(&draft.node, request, work);
-    if (request->is_ragged) ragged_node_begin(request, work, &draft.node);
-    task_node_create(&draft.node, &request->desc, work->length, work->worker);
+    describe(draft, request, work);
+    if (request->is_ragged) ragged_node_begin(request, work, draft);
+    task_node_create(draft, &request->desc, work->length, work->worker);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, request->desc.args.size);
     for (int o = 0; o < request->operand_count; o++)
         if (uses[o]) span_use(&spans[o], uses[o]);
@@ -129,11 +136,10 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     }
     if (request->task->launches_on_gpu && rt->gpu && rt->rank_count > 1)
         node_may_await_peers(rt->graph);
-    if (request->is_ragged) ragged_node_depend(&draft.node);
+    if (request->is_ragged) ragged_node_depend(draft);
     node_id node = memory_submit(&rt->data->memory, NULL);
-    if (request->is_ragged) ragged_node_end(request, work, &draft.node, node);
-    for (; zeros; zeros &= zeros - 1)
-        span_add_to_zero(&spans[__builtin_ctzll(zeros)]);
+    if (request->is_ragged) ragged_node_end(request, work, draft, node);
+    if (zeros.count) add_to_zero(spans, &zeros);
     count_points(rt, request->task, place, work->batch.count);
 }
 

@@ -75,7 +75,9 @@ static int *ask_homes(const struct request *request, const struct shape *shape) 
 
 static void pose_as_launch(struct request *request, const tsr_region *region,
                            const tsr_partition *partition) {
-    *request = (struct request){.rt = region->handle.rt, .desc.access.count = 1};
+    *request = (struct request){.rt = region->handle.rt,
+                                .desc.access.count = 1,
+                                .operands = region->handle.rt->launches->workspace->operands};
     struct operand_request operand = {
         .region = region, .partition = partition, .privilege = TSR_PRIVILEGE_WRITE};
     do {
@@ -101,7 +103,10 @@ void partition_ask_homes(tsr_partition *partition) {
     pose_as_launch(&request, partition->region, partition);
 
     const tsr_mesh *mesh = partition->mesh;
-    struct shape shape = {.grid = partition->grid, .mesh = mesh};
+    struct shape shape;
+    shape_init(&shape, request.operand_count);
+    shape.grid = partition->grid;
+    shape.mesh = mesh;
     shape.embedding.mesh_size = grid_size(&shape.grid);
     grid_strides(&shape.grid, shape.embedding.stride);
     if (mesh) shape.embedding = mesh->embedding;
@@ -111,8 +116,9 @@ void partition_ask_homes(tsr_partition *partition) {
     shape.split_axes[0] = partition->split_axes;
 
     int *rank_of = ask_homes(&request, &shape);
+    shape_free(&shape);
     if (!rank_of) return;
-    struct placement *homes = placement_table(&shape.grid, rank_of, rt->rank_count);
+    struct placement *homes = placement_table(&partition->grid, rank_of, rt->rank_count);
     partition_move_homes(partition, homes);
     placement_release(homes);
 }

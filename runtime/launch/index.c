@@ -13,7 +13,7 @@ static bool may_batch(const struct request *request, const struct launch_plan *p
 static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
-    struct span spans[TSR_MAX_ACCESSES];
+    struct span *spans = request->rt->launches->workspace->spans;
     batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
     if (plan->margins) margins_fill(request, plan);
     size_t count = (size_t)plan->operand_count;

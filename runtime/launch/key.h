@@ -17,6 +17,8 @@
 
 #include "runtime/nodes/node.h"
 
+_Static_assert(TSR_MAX_LAUNCH_FIELDS < 1 << 11, "a key has 11 bits for the count of accesses");
+
 enum key_purpose { KEY_OF_PLAN, KEY_OF_RECORDING, KEY_OF_CALL_LOG };
 
 /* Whether the fast paths of replay/ may look at a descriptor that has not been checked. */
@@ -24,7 +26,7 @@ static inline bool launch_is_usual(const tsr_runtime *rt, const tsr_task *task,
                                    const tsr_launch_desc *desc) {
     const tsr_list *list = &desc->access;
     return handle_usable(rt, (const struct handle *)task) && desc->args.size <= ARGS_IN_NODE &&
-           (desc->args.data || !desc->args.size) && list->count <= TSR_MAX_ACCESSES &&
+           (desc->args.data || !desc->args.size) && list->count <= TSR_MAX_LAUNCH_FIELDS &&
            (!list->count || (list->items && list->item_size == sizeof(tsr_access)));
 }
 
@@ -71,7 +73,7 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
         return false;
 
     uint64_t sizes = list->count;
-    if (purpose != KEY_OF_PLAN) sizes |= desc->args.size << 8;
+    if (purpose != KEY_OF_PLAN) sizes += desc->args.size << 11;
     if (purpose == KEY_OF_RECORDING) sizes |= (uint64_t)(unsigned)desc->priority << 32;
     struct digest key = purpose == KEY_OF_CALL_LOG ? (struct digest){task->serial << 40 | sizes, 0}
                                                    : digest_add(task->key, sizes);

@@ -24,6 +24,8 @@
 /* What this layer keeps from one launch to the next. */
 struct launch_state {
     struct cache plans;
+    struct launch_workspace *workspace;
+    uint64_t requests;       /* that have been read */
     bool asks_priority;      /* of the mapper, for each launch */
     node_id last_effect;     /* the last task with .effects, which the next one follows */
     struct drawing *drawing; /* NULL except on rank 0, under TSR_GRAPH */
@@ -73,7 +75,7 @@ struct request {
     bool is_ragged;     /* some operand is of a ragged partition */
     bool is_attached;   /* some field has attachments */
     bool reduces;       /* some operand has an operator */
-    struct operand_request operands[TSR_MAX_ACCESSES];
+    struct operand_request *operands;
 };
 
 tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_launch_desc *given,
@@ -103,35 +105,32 @@ struct shape {
     const char *names[TSR_MAX_AXES];
     const tsr_mesh *mesh; /* or NULL */
     struct embedding embedding;
-    int64_t stride[TSR_MAX_ACCESSES][TSR_MAX_AXES];
-    unsigned split_axes[TSR_MAX_ACCESSES];
+    int operand_count; /* the length of these: */
+    int64_t (*stride)[TSR_MAX_AXES];
+    unsigned *split_axes;
     /* For a projected access's first operand: each point's place in the partition's grid, or -1. */
-    int *picks[TSR_MAX_ACCESSES];
+    int **picks;
 };
 
+void shape_init(struct shape *shape, int operand_count); /* as zeros */
 tsr_status shape_find(const struct request *request, struct shape *shape);
 void shape_free(struct shape *shape); /* even after a refusal */
 
 /* ---- describing.c ---- */
 
-/* A tsr_launch_info, and what it points to. `shape` is NULL for a single task, here and below. */
-struct description {
-    tsr_launch_info launch;
-    tsr_access_info accesses[TSR_MAX_ACCESSES];
-    const tsr_access_info *pointers[TSR_MAX_ACCESSES];
-};
-
 int64_t largest_piece(const struct operand_request *operand); /* in elements */
 int64_t largest_piece_bytes(tsr_target target);               /* with all its fields */
+
+/* `shape` is NULL for a single task, here and below. The accesses are in the workspace. */
 void launch_describe(const struct request *request, const struct shape *shape,
-                     struct description *out);
+                     tsr_launch_info *launch);
 
 /* A place query, and what its `holder` needs. The caller sets each point's default rank. */
 struct asking {
     tsr_place_query query;
     const struct request *request;
     const struct shape *shape;
-    struct description description;
+    tsr_launch_info description;
     bool asked_holder;
 };
 
@@ -263,8 +262,8 @@ struct work {
     struct ragged_access *ragged; /* for each access, if the request is ragged */
     const void *shared_args;      /* if they are too large to copy into each node */
     int64_t point_bytes;
-    struct store *stores[TSR_MAX_ACCESSES]; /* NULL where there is no data */
-    const run_list *runs[TSR_MAX_ACCESSES]; /* of sparse pieces that are not empty */
+    struct store *stores[TSR_MAX_LAUNCH_FIELDS]; /* NULL where there is no data */
+    const run_list *runs[TSR_MAX_LAUNCH_FIELDS]; /* of sparse pieces that are not empty */
 };
 
 /* The state of the launch that is being analysed. */
@@ -273,9 +272,9 @@ struct launch {
     /* An operand with PRIVILEGE_OUTLINE, which only the runtime uses, comes last and has no
      * requirement. */
     int requirement_count;
-    struct requirement requirements[TSR_MAX_ACCESSES];
+    struct requirement requirements[TSR_MAX_LAUNCH_FIELDS];
     const struct footprint
-        *footprints[TSR_MAX_ACCESSES];               /* even of requirements that became dense */
+        *footprints[TSR_MAX_LAUNCH_FIELDS];          /* even of requirements that became dense */
     const struct distribution *ragged_distributions; /* for each operand */
     struct work work;
 };
@@ -358,10 +357,10 @@ void work_end(const struct launch *launch);
 void gather_crossing_pieces(const struct request *request, const struct launch_plan *plan);
 
 /* Each fills in a span for each operand. The second returns false after a failure. It sets `zeros`
- * to the mask of the sums that the task is to overwrite, and that must then be added to zero. */
+ * to the sums that the task is to overwrite, and that must then be added to zero. */
 void emit_work(const struct request *request, const struct work *work, struct span *spans);
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
-                   struct span *spans, struct operand *operands, uint64_t *zeros);
+                   struct span *spans, struct operand *operands, int_list *zeros);
 
 /* ---- explaining.c ---- */
 
@@ -392,17 +391,34 @@ struct single_launch {
     struct launch launch;
     bool is_here; /* this rank runs it */
     struct variant *variant;
-    struct distribution distributions[TSR_MAX_ACCESSES];
-    struct box boxes[TSR_MAX_ACCESSES];
-    int buffer_counts[TSR_MAX_ACCESSES];
-    uint8_t orders[TSR_MAX_ACCESSES];
+    struct distribution distributions[TSR_MAX_LAUNCH_FIELDS];
+    struct box boxes[TSR_MAX_LAUNCH_FIELDS];
+    int buffer_counts[TSR_MAX_LAUNCH_FIELDS];
+    uint8_t orders[TSR_MAX_LAUNCH_FIELDS];
     bool has_stable_spans; /* `spans` were bound here without changing any instance */
-    struct span spans[TSR_MAX_ACCESSES];
+    struct span spans[TSR_MAX_LAUNCH_FIELDS];
 };
 
 tsr_status single_launch_prepare(struct single_launch *single, tsr_runtime *rt,
                                  const tsr_launch_desc *desc);
 void single_launch_emit(struct single_launch *single);
+
+/* The arrays of the launch that is being analysed, which are too large for a stack. One launch is
+ * analysed at a time, and it touches only as much of each array as it has operands. */
+struct launch_workspace {
+    union {
+        struct index_launch index;
+        struct single_launch single;
+    };
+    struct operand_request operands[TSR_MAX_LAUNCH_FIELDS];
+    tsr_access_info accesses[TSR_MAX_LAUNCH_FIELDS];
+    const tsr_access_info *access_pointers[TSR_MAX_LAUNCH_FIELDS];
+    /* For one node. */
+    struct span spans[TSR_MAX_LAUNCH_FIELDS];
+    struct box_use *uses[TSR_MAX_LAUNCH_FIELDS];
+    int alias_groups[TSR_MAX_LAUNCH_FIELDS];
+    TASK_DRAFT(TSR_MAX_LAUNCH_FIELDS) draft;
+};
 
 /* Single tasks that write the same piece keep to one core. */
 static inline int worker_for_key(const tsr_runtime *rt, uint64_t key) {

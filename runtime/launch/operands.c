@@ -4,25 +4,26 @@
 #include <inttypes.h>
 
 /* Operands that overlap, where one writes, must see each other's writes. They are put in groups,
- * and each is bound as the hull of its group. Returns the operands that are in one, as a mask. */
-static uint64_t find_aliases(const struct request *request, const struct work *work,
-                             int group[TSR_MAX_ACCESSES]) {
-    uint64_t aliased = 0;
+ * and each is bound as the hull of its group. An operand's group is its first member, or NO_GROUP.
+ */
+enum { NO_GROUP = -1 };
+
+static void find_aliases(const struct request *request, const struct work *work, int *group) {
     for (int j = 0; j < request->operand_count; j++) {
-        group[j] = j;
+        group[j] = NO_GROUP;
         for (int i = 0; i < j; i++) {
             if (!work->stores[j] || work->stores[i] != work->stores[j]) continue;
             if (!operand_writes(&request->operands[i]) && !operand_writes(&request->operands[j]))
                 continue;
             if (!box_overlaps(&work->boxes[i], &work->boxes[j])) continue;
-            aliased |= UINT64_C(1) << i | UINT64_C(1) << j;
+            if (group[i] == NO_GROUP) group[i] = i;
+            if (group[j] == NO_GROUP) group[j] = j;
             int first = (int)min64(group[i], group[j]);
             int second = (int)max64(group[i], group[j]);
-            for (int k = 0; k <= j; k++)
+            for (int k = second; first < second && k <= j; k++)
                 if (group[k] == second) group[k] = first;
         }
     }
-    return aliased;
 }
 
 static struct instance *bind_group(const struct request *request, const struct work *work,
@@ -59,10 +60,26 @@ static void bind_laid_out(const struct request *request, const struct work *work
     spans_bind(spans + o, count, place, &layout);
 }
 
-static uint64_t bind_operands(const struct request *request, const struct work *work,
-                              enum place place, struct span *spans, struct operand *operands) {
-    int group[TSR_MAX_ACCESSES];
-    uint64_t aliased = request->shares_fields ? find_aliases(request, work, group) : 0;
+/* Whether the task may overwrite the reduction that starts at this operand. It is told once for an
+ * access, so all of the fields must agree. */
+static bool overwrites_reduction(const struct request *request, const struct work *work, int first,
+                                 const struct span *spans, const int *group, int_list *zeros) {
+    size_t before = zeros->count;
+    for (int o = first; o < request->operand_count && request->operands[o].first == first; o++) {
+        enum fold_base base = base_to_overwrite(&request->operands[o], work, &spans[o],
+                                                group && group[o] != NO_GROUP);
+        if (base == BASE_ZERO) VEC_PUSH(zeros, o);
+        if (base != BASE_DATA) continue;
+        if (!(zeros->count = before)) VEC_FREE(zeros);
+        return false;
+    }
+    return true;
+}
+
+static void bind_operands(const struct request *request, const struct work *work, enum place place,
+                          struct span *spans, struct operand *operands, int_list *zeros) {
+    int *group = request->shares_fields ? request->rt->launches->workspace->alias_groups : NULL;
+    if (group) find_aliases(request, work, group);
     for (int o = 0; o < request->operand_count; o++)
         spans[o] = (struct span){work->stores[o], NULL, work->boxes[o], NULL};
 
@@ -74,22 +91,18 @@ static uint64_t bind_operands(const struct request *request, const struct work *
         bool has_data = span->store && !box_empty(&span->box);
         if (has_data && stated)
             bind_laid_out(request, work, o, stated, place, spans);
-        else if (aliased >> o & 1)
+        else if (group && group[o] != NO_GROUP)
             span->instance = group[o] < o ? spans[group[o]].instance
                                           : bind_group(request, work, group, o, place);
         else if (has_data)
             span->instance = store_bind(span->store, &span->box, place).instance;
     }
-    /* A task is told once for an access, so all of its fields must agree. */
-    uint64_t kept = 0;
-    uint64_t zeros = 0;
-    for (int o = 0; o < request->operand_count; o++) {
+    for (int o = 0; request->reduces && o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
-        if (operand->privilege == TSR_PRIVILEGE_WRITE) continue;
-        enum fold_base base =
-            operand->op ? base_to_overwrite(operand, work, &spans[o], aliased >> o & 1) : BASE_DATA;
-        if (base == BASE_DATA) kept |= UINT64_C(1) << operand->access;
-        if (base == BASE_ZERO) zeros |= UINT64_C(1) << o;
+        if (!operand->op) continue;
+        operands[o].overwrites = operand->first < o
+                                     ? operands[operand->first].overwrites
+                                     : overwrites_reduction(request, work, o, spans, group, zeros);
     }
 
     /* Fetch only after everything is bound. Binding and fetching may both evict, but never an
@@ -98,24 +111,24 @@ static uint64_t bind_operands(const struct request *request, const struct work *
         const struct operand_request *operand = &request->operands[o];
         struct instance *instance = spans[o].instance;
         if (instance && !instance->had_task) instance->had_task = true;
+        bool overwrites =
+            operand->op ? operands[o].overwrites : operand->privilege == TSR_PRIVILEGE_WRITE;
         operands[o] = (struct operand){.instance = instance,
                                        .info = operand->field->info,
                                        .runs = work->runs[o],
-                                       .access = (uint8_t)operand->access,
+                                       .access = (uint16_t)operand->access,
                                        .privilege = (uint8_t)operand->privilege,
                                        .op = (uint8_t)operand->op,
-                                       .overwrites = !(kept >> operand->access & 1),
+                                       .overwrites = overwrites,
                                        .packed = operand->packed,
                                        .is_periodic = operand->has_margins ||
                                                       (operand->sets && operand->sets->wrapped)};
         if (spans[o].instance && !operands[o].overwrites) span_fetch(&spans[o]);
-        if (!operands[o].overwrites) zeros &= ~(UINT64_C(1) << o);
     }
-    return zeros;
 }
 
 static int64_t operand_bytes(const struct request *request, const struct work *work, int o) {
-    for (int earlier = 0; earlier < o; earlier++)
+    for (int earlier = 0; request->shares_fields && earlier < o; earlier++)
         if (work->stores[earlier] == work->stores[o] &&
             box_contains(&work->boxes[earlier], &work->boxes[o]))
             return 0;
@@ -173,8 +186,8 @@ static bool make_fit(const struct request *request, const struct work *work) {
 }
 
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
-                   struct span *spans, struct operand *operands, uint64_t *zeros) {
+                   struct span *spans, struct operand *operands, int_list *zeros) {
     if (place == PLACE_GPU && !make_fit(request, work)) return false;
-    *zeros = bind_operands(request, work, place, spans, operands);
+    bind_operands(request, work, place, spans, operands, zeros);
     return true;
 }

@@ -116,7 +116,8 @@ struct digest launch_plan_key(const struct request *request) {
     if (request->task->follows_data) key = digest_join(key, inputs_key(request));
     for (const struct operand_request *operand = request->operands;
          operand < request->operands + request->operand_count; operand++) {
-        uint64_t first_of_field = 0;
+        uint64_t first_of_field =
+            request->shares_fields ? 0 : (uint64_t)(operand - request->operands);
         while (request->operands[first_of_field].field != operand->field)
             first_of_field++;
         key = digest_add(key, first_of_field);
@@ -149,9 +150,11 @@ struct launch_plan *launch_plan_get(const struct request *request) {
 void launches_open(tsr_runtime *rt) {
     rt->launches->plans =
         (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = launch_plan_drop, .context = rt->graph};
+    rt->launches->workspace = memory_resize(NULL, 1, sizeof *rt->launches->workspace);
     rt->launches->asks_priority = mapper_chooses_priorities(rt->mapper);
 }
 
 void launches_close(tsr_runtime *rt) {
     cache_clear(&rt->launches->plans);
+    free(rt->launches->workspace);
 }

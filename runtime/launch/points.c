@@ -157,15 +157,14 @@ static bool join_batches(const struct launch_plan *plan, const struct batching *
     size_t count = (size_t)how->operand_count;
     size_t at = boxes->count - 2 * count;
     const struct box *first = &plan->boxes[plan_at(plan, before->first, how->first_operand)];
-    struct box grown[TSR_MAX_ACCESSES];
     for (size_t o = 0; o < count; o++) {
-        grown[o] = boxes->at[at + o];
-        if (!box_absorb(&grown[o], &boxes->at[at + count + o]) ||
-            box_volume(&grown[o]) - box_volume(&first[o]) > how->most_growth)
+        struct box grown = boxes->at[at + o];
+        if (!box_absorb(&grown, &boxes->at[at + count + o]) ||
+            box_volume(&grown) - box_volume(&first[o]) > how->most_growth)
             return false;
     }
     for (size_t o = 0; o < count; o++)
-        boxes->at[at + o] = grown[o];
+        box_absorb(&boxes->at[at + o], &boxes->at[at + count + o]);
     boxes->count -= count;
     before->count += last->count;
     batches->count--;

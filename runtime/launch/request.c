@@ -96,9 +96,10 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
         return refuse_target(request, index, target);
     const struct field_set *fields = target_fields(target);
     int first = request->operand_count;
-    if (first + fields->count > TSR_MAX_ACCESSES)
+    if (first + fields->count > TSR_MAX_LAUNCH_FIELDS)
         return request_refuse(request, TSR_ERROR_ARGUMENT,
-                              "its accesses have more than %d fields in all", TSR_MAX_ACCESSES);
+                              "its accesses have more than %d fields in all",
+                              TSR_MAX_LAUNCH_FIELDS);
 
     for (int f = 0; f < fields->count; f++) {
         struct operand_request *operand = &request->operands[request->operand_count++];
@@ -124,8 +125,8 @@ static tsr_status read_access(struct request *request, int index, bool is_index)
         request->reduces |= operand->op != 0;
         request->is_sparse |= operand->sets != NULL;
         request->is_attached |= operand->field->state.attachments > 0;
-        for (int earlier = 0; earlier < first; earlier++)
-            request->shares_fields |= request->operands[earlier].field == operand->field;
+        request->shares_fields |= operand->field->last_request == request->rt->launches->requests;
+        operand->field->last_request = request->rt->launches->requests;
     }
     return TSR_OK;
 }
@@ -172,13 +173,15 @@ tsr_status request_read(struct request *request, tsr_runtime *rt, const tsr_laun
     request->site = desc->header.site;
     request->task = desc->task = handle_from_program(desc->task);
     request->operand_count = 0;
+    request->operands = rt->launches->workspace->operands;
+    rt->launches->requests++;
     request->shares_fields = request->is_sparse = request->is_attached = request->reduces = false;
     request->is_ragged = false;
 
     status = handle_check(rt, request->site, (struct handle *)desc->task, "launch's .task");
     if (!status)
         status = list_check(rt, request->site, (struct owner){"task", desc->task->name},
-                            &desc->access, ".access", sizeof(tsr_access), TSR_MAX_ACCESSES);
+                            &desc->access, ".access", sizeof(tsr_access), TSR_MAX_LAUNCH_FIELDS);
     for (int index = 0; !status && index < (int)desc->access.count; index++)
         status = read_access(request, index, is_index);
     if (!status && request->is_sparse) margins_choose(request);

@@ -153,9 +153,20 @@ static tsr_status project(const struct request *request, struct shape *shape, in
     return TSR_OK;
 }
 
+void shape_init(struct shape *shape, int operand_count) {
+    size_t count = (size_t)operand_count;
+    *shape = (struct shape){.operand_count = operand_count,
+                            .stride = memory_zeroed(count, sizeof *shape->stride),
+                            .split_axes = NEW_ARRAY(unsigned, count),
+                            .picks = NEW_ARRAY(int *, count)};
+}
+
 void shape_free(struct shape *shape) {
-    for (int o = 0; o < TSR_MAX_ACCESSES; o++)
+    for (int o = 0; o < shape->operand_count; o++)
         free(shape->picks[o]);
+    free(shape->stride);
+    free(shape->split_axes);
+    free((void *)shape->picks);
 }
 
 static tsr_status fit_partitions(const struct request *request, struct shape *shape) {
@@ -185,7 +196,7 @@ static tsr_status fit_partitions(const struct request *request, struct shape *sh
 
 tsr_status shape_find(const struct request *request, struct shape *shape) {
     const tsr_launch_desc *desc = &request->desc;
-    memset(shape, 0, sizeof *shape);
+    shape_init(shape, request->operand_count);
     unsigned axes = 0;
     tsr_status status = find_mesh(request, shape, &axes);
     if (status) return status;

@@ -164,7 +164,7 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
     /* A reduction's buffer starts as the identity, but the parent's own data may hold anything. */
     part->is_buffered = given->op && (!operand->op || operand->overwrites) &&
                         !op_folds_anywhere(given->op, operand->info->dtype);
-    operand->access = (uint8_t)access;
+    operand->access = (uint16_t)access;
     operand->privilege = (uint8_t)given->privilege;
     operand->op = (uint8_t)given->op;
     operand->overwrites = given->privilege == TSR_PRIVILEGE_WRITE;

@@ -147,8 +147,8 @@ static struct error *run_share(struct share *share) {
     node->variant = (struct variant *)launch->choice.variant;
     node->label = node->variant->task->label;
     node->count = 1;
-    node->operand_count = (uint8_t)launch->part_count;
-    node->access_count = (uint8_t)launch->access_count;
+    node->operand_count = (uint16_t)launch->part_count;
+    node->access_count = (uint16_t)launch->access_count;
     node->domain = launch->domain.grid.count ? &launch->domain : NULL;
     node->points = &index;
     node->args = launch->args;

@@ -45,7 +45,7 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
         task_node_run, args_at + (desc->args.size <= ARGS_IN_NODE ? desc->args.size : 0));
     memcpy(&node->node + 1, &draft->node + 1, draft->args_at - sizeof node->node);
     if (box_bytes) node->boxes = memcpy((char *)node + draft->args_at, draft->boxes, box_bytes);
-    node->args_at = (uint16_t)args_at;
+    node->args_at = (uint32_t)args_at;
     node->node.brief = length != LENGTH_LONG;
     node->node.worker = (uint16_t)worker;
     node->node.priority = desc->priority;

@@ -37,11 +37,12 @@ static inline bool cost_is_due(tsr_task *task, bool brief) {
 
 enum { ARGS_IN_NODE = 256 };
 
-/* A node that is in no graph. */
-union task_draft {
-    struct task_node node;
-    char room[sizeof(struct task_node) + TSR_MAX_ACCESSES * sizeof(struct operand) + ARGS_IN_NODE];
-};
+/* A node that is in no graph, with room for so many operands. */
+#define TASK_DRAFT(most)                                                                           \
+    union {                                                                                        \
+        struct task_node node;                                                                     \
+        char room[sizeof(struct task_node) + (most) * sizeof(struct operand) + ARGS_IN_NODE];      \
+    }
 
 /* Fills in a draft as a single task, except for its header and operands. */
 static inline void task_node_describe(struct task_node *draft, struct variant *variant,
@@ -50,8 +51,8 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->variant = variant;
     draft->label = variant->task->label;
     draft->count = 1;
-    draft->operand_count = (uint8_t)operand_count;
-    draft->access_count = (uint8_t)desc->access.count;
+    draft->operand_count = (uint16_t)operand_count;
+    draft->access_count = (uint16_t)desc->access.count;
     draft->timed = draft->untuned = draft->divisible = false;
     atomic_init(&draft->next_point, 0);
     atomic_init(&draft->sharers, 0);
@@ -61,7 +62,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->boxes = boxes;
     draft->args = NULL;
     draft->args_size = (uint32_t)desc->args.size;
-    draft->args_at = (uint16_t)(sizeof *draft + (size_t)operand_count * sizeof(struct operand));
+    draft->args_at = (uint32_t)(sizeof *draft + (size_t)operand_count * sizeof(struct operand));
     draft->point_bytes = point_bytes;
 }
 

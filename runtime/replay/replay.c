@@ -121,15 +121,15 @@ static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
     return true;
 }
 
-/* It is not inlined, so that a replay does without its large frame. */
+/* It is not inlined, so that it does not slow a replay. */
 __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
                                                     struct iteration *iteration) {
-    struct index_launch index;
-    tsr_status status = index_launch_prepare(&index, rt, desc);
-    if (status || !index.plan) return status;
-    iteration_begin(iteration, &index.launch.request, index.plan, index.pacing);
-    index_launch_emit(&index);
-    iteration_end(iteration, &index.launch.request);
+    struct index_launch *index = &rt->launches->workspace->index;
+    tsr_status status = index_launch_prepare(index, rt, desc);
+    if (status || !index->plan) return status;
+    iteration_begin(iteration, &index->launch.request, index->plan, index->pacing);
+    index_launch_emit(index);
+    iteration_end(iteration, &index->launch.request);
     return TSR_OK;
 }
 

@@ -6,14 +6,16 @@
 #include "runtime/launch/launch.h"
 #include "runtime/replay/replay.h"
 
+enum { MOST_OPERANDS = 64 /* the bits of a mask */ };
+
 struct shortcut {
-    struct lookup *lookups[TSR_MAX_ACCESSES];
-    struct field *fields[TSR_MAX_ACCESSES];
-    struct box boxes[TSR_MAX_ACCESSES];
+    struct lookup *lookups[MOST_OPERANDS];
+    struct field *fields[MOST_OPERANDS];
+    struct box boxes[MOST_OPERANDS];
     uint64_t writes; /* a mask of operands */
     uint64_t bytes, written_key;
     int count;
-    union task_draft draft;
+    TASK_DRAFT(MOST_OPERANDS) draft;
 };
 
 static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
@@ -23,7 +25,7 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
     if (!handle_usable(rt, (const struct handle *)region) || !region->lookups ||
         privilege < TSR_PRIVILEGE_READ || privilege > TSR_PRIVILEGE_READ_WRITE ||
         access->projection || access->packed ||
-        shortcut->count + region->fields->count > TSR_MAX_ACCESSES)
+        shortcut->count + region->fields->count > MOST_OPERANDS)
         return false;
 
     for (int f = 0; f < region->fields->count; f++) {
@@ -40,7 +42,7 @@ static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
         shortcut->boxes[o] = region->box;
         shortcut->draft.node.operands[o] = (struct operand){.instance = lookup->span.instance,
                                                             .info = field->info,
-                                                            .access = (uint8_t)index,
+                                                            .access = (uint16_t)index,
                                                             .privilege = (uint8_t)privilege,
                                                             .overwrites = sets_all};
         shortcut->bytes += (uint64_t)region->volume * (uint64_t)field->info->size;
@@ -146,11 +148,11 @@ static void keep_lookups(const struct single_launch *single) {
 }
 
 __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    struct single_launch single;
-    tsr_status status = single_launch_prepare(&single, rt, desc);
+    struct single_launch *single = &rt->launches->workspace->single;
+    tsr_status status = single_launch_prepare(single, rt, desc);
     if (status) return status;
-    single_launch_emit(&single);
-    if (rt->replay->has_shortcut) keep_lookups(&single);
+    single_launch_emit(single);
+    if (rt->replay->has_shortcut) keep_lookups(single);
     return TSR_OK;
 }
 

@@ -22,9 +22,8 @@ struct candidate {
 /* Copies of what the call writes. What it only reads needs none, unless that shares their memory.
  */
 struct copies {
-    tsr_view views[TSR_MAX_ACCESSES];
-    uint64_t copied;   /* the operands whose views are not the call's own, as a mask */
-    uint64_t are_read; /* those of them that must be restored before each run */
+    tsr_view *views;
+    int_list are_read; /* the operands whose copies must be restored before each run */
     VEC(struct copy_buffer) buffers;
 };
 
@@ -32,33 +31,41 @@ static void copies_free(struct copies *copies, const tsr_call *call) {
     VEC_EACH(buffer, &copies->buffers)
         copy_buffer_free(buffer, call);
     VEC_FREE(&copies->buffers);
+    VEC_FREE(&copies->are_read);
+    free(copies->views);
 }
 
-/* Returns false if there is no memory. */
+/* These return false if there is no memory. */
+static bool copies_add(struct copies *copies, const tsr_call *call, struct copy_group group) {
+    size_t *offsets = NEW_ARRAY(size_t, group.members.count);
+    struct copy_buffer buffer;
+    bool is_made =
+        copy_buffer_allocate(&buffer, call, copy_group_lay_out(group, copies->views, 0, offsets));
+    if (is_made) VEC_PUSH(&copies->buffers, buffer);
+    for (size_t m = 0; is_made && m < group.members.count; m++) {
+        int o = group.members.at[m];
+        copies->views[o].data = buffer.data + offsets[m];
+        if (!call_node(call)->operands[o].overwrites) VEC_PUSH(&copies->are_read, o);
+    }
+    free(offsets);
+    return is_made;
+}
+
 static bool copies_make(struct copies *copies, const tsr_call *call) {
     int count = call_operand_count(call);
+    copies->views = NEW_ARRAY(tsr_view, (size_t)count);
     for (int o = 0; o < count; o++)
         copies->views[o] = call_operand_view(call, o);
-    for (int first = 0; first < count; first++) {
-        if (copies->copied >> first & 1 || !copies->views[first].data) continue;
+    bool is_made = true;
+    for (int first = 0; is_made && first < count; first++) {
+        const void *own = call_operand_view(call, first).data;
+        if (!own || copies->views[first].data != own) continue;
         struct copy_group group = copy_group_of(call, first);
-        if (!group.is_written) continue;
-        size_t offsets[TSR_MAX_ACCESSES];
-        struct copy_buffer buffer;
-        if (!copy_buffer_allocate(&buffer, call,
-                                  copy_group_lay_out(group, copies->views, 0, offsets))) {
-            copies_free(copies, call);
-            return false;
-        }
-        VEC_PUSH(&copies->buffers, buffer);
-        copies->copied |= group.members;
-        for (int o = first; o < count; o++) {
-            if (!(group.members >> o & 1)) continue;
-            copies->views[o].data = buffer.data + offsets[o];
-            if (!call_node(call)->operands[o].overwrites) copies->are_read |= UINT64_C(1) << o;
-        }
+        if (group.is_written) is_made = copies_add(copies, call, group);
+        VEC_FREE(&group.members);
     }
-    return true;
+    if (!is_made) copies_free(copies, call);
+    return is_made;
 }
 
 struct autotuner {
@@ -146,8 +153,8 @@ static tsr_status check(struct autotuner *autotuner, tsr_status status) {
 
 static tsr_status restore(struct autotuner *autotuner) {
     tsr_status status = TSR_OK;
-    for (uint64_t left = autotuner->copies.are_read; left && !status; left &= left - 1) {
-        int o = __builtin_ctzll(left);
+    for (size_t r = 0; r < autotuner->copies.are_read.count && !status; r++) {
+        int o = autotuner->copies.are_read.at[r];
         tsr_view real = call_operand_view(autotuner->call, o);
         status = copy_elements(autotuner->call, &autotuner->copies.views[o], &real);
     }
@@ -168,7 +175,7 @@ static tsr_status time_on_gpu(struct autotuner *autotuner, struct candidate *can
 
     struct error *error = &autotuner->error;
     int64_t runs = 1;
-    if (candidate->count && !autotuner->copies.are_read)
+    if (candidate->count && !autotuner->copies.are_read.count)
         runs = min64(SAMPLE_NS / (candidate->samples[0] + 1) + 1, MOST_RUNS);
 
     tsr_status status = restore(autotuner);

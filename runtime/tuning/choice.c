@@ -165,17 +165,16 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
     const struct variant *variant = choice.variant;
     if (variant->never_replay) return false;
 
-    uint64_t overwritten = 0;
     struct digest work = digest_add(DIGEST_EMPTY, variant->id);
     for (int o = 0; o < node->operand_count; o++) {
         const struct operand *operand = &node->operands[o];
-        overwritten |= (uint64_t)operand->overwrites << o;
-        uint64_t role = (uint64_t)operand->info->size << 40 | (uint64_t)operand->info->dtype << 32 |
+        uint64_t role = (uint64_t)operand->info->size << 48 | (uint64_t)operand->info->dtype << 40 |
                         (uint64_t)operand->access << 24 | (uint64_t)operand->privilege << 16 |
-                        (uint64_t)operand->op << 8 | operand->packed;
+                        (uint64_t)operand->op << 8 | (uint64_t)operand->overwrites << 1 |
+                        operand->packed;
         work = instance_sign(digest_add(work, role), operand->instance, &node->boxes[o]);
     }
-    work = digest_add(digest_add(work, overwritten), (uint64_t)choice.combination);
+    work = digest_add(work, (uint64_t)choice.combination);
     if (node->domain)
         work = grid_digest(digest_add(work, (uint64_t)*node->points), &node->domain->grid);
 

@@ -1,7 +1,7 @@
 /* Launching a variant's device code, on the GPU's thread. */
 #include "runtime/tuning/tuning.h"
 
-enum { DEFAULT_BLOCK = 256 };
+enum { DEFAULT_BLOCK = 256, MOST_DEFAULT_VIEWS = 64 };
 
 const tsr_gpu_info *tsr_call_gpu(const tsr_call *call) {
     const struct device *gpu = runtime_of_call(call)->gpu;
@@ -92,6 +92,9 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
                                 const tsr_kernel_desc *desc, struct error *error) {
     struct kernel_launch launch = {.args = desc->args.items, .arg_count = desc->args.count};
     const char *problem = lists_problem(choice->variant->code, desc);
+    if (!problem && !desc->args.count && call_operand_count(call) > MOST_DEFAULT_VIEWS)
+        problem =
+            "a launch of more than 64 fields has too many views for one kernel: give it .args";
     if (!problem) problem = read_shape(call, choice->variant->code, desc, &launch);
     if (problem) return error_set(error, TSR_ERROR_ARGUMENT, "%s", problem);
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return TSR_OK;
@@ -102,8 +105,8 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
     if (!(launch.kernel = module_kernel(choice, &desc->defines, entry, error)))
         return error->status;
 
-    tsr_view views[TSR_MAX_ACCESSES];
-    tsr_value args[TSR_MAX_ACCESSES + 1];
+    tsr_view views[MOST_DEFAULT_VIEWS];
+    tsr_value args[MOST_DEFAULT_VIEWS + 1];
     if (!desc->args.count) {
         int count = call_operand_count(call);
         for (int index = 0; index < count; index++) {

@@ -132,11 +132,11 @@ static void refuse_launches(void) {
     tsr_launch(rt, .task = canary, .ranks = TSR_RANKS(55));
     REFUSED("canary", ".ranks", "55");
 
-    tsr_access many[TSR_MAX_ACCESSES + 1];
-    for (int a = 0; a <= TSR_MAX_ACCESSES; a++)
+    tsr_access many[TSR_MAX_LAUNCH_FIELDS + 1];
+    for (int a = 0; a <= TSR_MAX_LAUNCH_FIELDS; a++)
         many[a] = TSR_READ(heat);
-    tsr_launch(rt, .task = canary, .access = TSR_ARRAY(many, TSR_MAX_ACCESSES + 1));
-    REFUSED("canary", ".access", "65", "64");
+    tsr_launch(rt, .task = canary, .access = TSR_ARRAY(many, TSR_MAX_LAUNCH_FIELDS + 1));
+    REFUSED("canary", ".access", "2001", "2000");
 }
 
 static void refuse_grids(void) {

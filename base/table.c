@@ -92,6 +92,11 @@ void cache_insert(struct cache *cache, struct digest key, void *value, size_t we
     cache->weight += weight;
 }
 
+void cache_remove(struct cache *cache, struct digest key) {
+    void *value = table_remove(&cache->young, key) ?: table_remove(&cache->old, key);
+    if (value) cache->drop(cache->context, value);
+}
+
 void cache_clear(struct cache *cache) {
     table_clear(&cache->young, cache->drop, cache->context);
     table_clear(&cache->old, cache->drop, cache->context);

@@ -204,7 +204,7 @@ struct task_total {
 
 struct tsr_task {
     struct handle handle;
-    struct digest key; /* no later task has it, so plans and recordings need not be dropped */
+    struct digest key; /* no later task has it, so none finds its plans or recordings */
     char *name;
     struct label *label; /* NULL unless it is recorded */
     uint64_t serial;     /* its family's */
@@ -226,6 +226,10 @@ struct tsr_task {
     struct task_family *family; /* it may be gone once the task has been destroyed */
     struct task_total *total;   /* or NULL */
     struct digest entry;        /* in the runtime's table */
+    VEC(struct cached_item {
+        struct cache *cache;
+        struct digest key;
+    }) cached;
     void (*on_destroy)(void *user);
     void *user;
     _Atomic node_id destroyed_from;      /* the first node after it was destroyed; or 0 */
@@ -406,6 +410,10 @@ struct task_spec {
  * tuning_prepare_task has seen it. */
 tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
                               const tsr_task_desc *desc, bool *is_new);
+
+/* Notes a plan or a recording of the task's, to be dropped with it. Only its first few are noted;
+ * any others stay until their cache needs the room. */
+void task_note_cached(tsr_task *task, struct cache *cache, struct digest key);
 
 /* Makes the handle unusable. task_drop frees the task once the nodes so far have ended. */
 void task_retire(tsr_task *task, tsr_site site);

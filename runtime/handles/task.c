@@ -6,6 +6,8 @@
 /* A rank's statistics must fit in one control message. Later names count only in the sum. */
 enum { MOST_TOTALS = 100000 };
 
+enum { MOST_CACHED_NOTED = 64 };
+
 static const char *layout_problem(const tsr_layout *layout) {
     unsigned strided = TSR_ROW_MAJOR | TSR_COLUMN_MAJOR;
     if (layout->access < 0 || layout->access >= TSR_MAX_LAUNCH_FIELDS)
@@ -198,9 +200,16 @@ tsr_task *task_find_or_create(tsr_runtime *rt, const struct task_spec *spec,
     return task;
 }
 
+void task_note_cached(tsr_task *task, struct cache *cache, struct digest key) {
+    if (task->cached.count < MOST_CACHED_NOTED)
+        VEC_PUSH(&task->cached, (struct cached_item){cache, key});
+}
+
 void task_retire(tsr_task *task, tsr_site site) {
     tsr_runtime *rt = task->handle.rt;
     table_remove(&rt->objects->tasks_by_key, task->entry);
+    VEC_EACH(item, &task->cached)
+        cache_remove(item->cache, item->key);
     task->handle.destroyed = true;
     task->handle.destroyed_at = site;
     atomic_store(&task->destroyed_from, node_current(rt->graph));
@@ -222,6 +231,7 @@ void task_drop(void *site, void *object) {
         code_free(&task->variants[v]);
     }
     VEC_FREE(&task->able);
+    VEC_FREE(&task->cached);
     free(task->variants);
     task->variants = NULL;
     free((void *)task->infos);

@@ -142,6 +142,7 @@ struct launch_plan *launch_plan_get(const struct request *request) {
         /* The mapper may only now have asked who holds the inputs, which then belong in the key. */
         if (request->task->follows_data != followed_data) key = launch_plan_key(request);
         cache_insert(cache, key, plan, weight);
+        task_note_cached(request->task, cache, key);
     }
     shape_free(&shape);
     return plan;

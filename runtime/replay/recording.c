@@ -94,6 +94,7 @@ void iteration_begin(struct iteration *iteration, const struct request *request,
             &rt->replay->repeated_launches, iteration->key,
             iteration->repeated = repeated_launch_new(request, plan),
             (size_t)min64((int64_t)weight, (int64_t)rt->replay->repeated_launches.limit / 32));
+        task_note_cached(request->task, &rt->replay->repeated_launches, iteration->key);
     }
     struct repeated_launch *repeated = iteration->repeated;
     if (repeated->skips_left && repeated->skips_left--) return;

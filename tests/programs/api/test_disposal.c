@@ -112,7 +112,7 @@ static int churn_tasks(void) {
         if (t == count / 2 && !tsr_wait(rt)) half_way = heap_size();
     }
     REQUIRE(tsr_wait(rt) == TSR_OK && users_freed == count && first_of(x) == sum);
-    if (!SANITIZED && !has_few_names) REQUIRE(heap_size() < half_way + 6 * MIB);
+    if (!SANITIZED && !has_few_names) REQUIRE(heap_size() < half_way + 2 * MIB);
     return tsr_finalize(rt);
 }
 

@@ -22,7 +22,9 @@ enum {
 static bool is_tiny(const tsr_runtime *rt, struct cost *estimate, int64_t cost, int points) {
     if (atomic_load_explicit(&estimate->steady_runs, memory_order_relaxed) < STEADY_RUNS)
         return false;
-    if (rt->workers == 1) return cost * points < ALONE_TINY_NS;
+    /* With no messages to delay and no GPU to feed, the number of points does not matter. */
+    bool is_isolated = rt->rank_count == 1 && !rt->data->memory.gpu;
+    if (rt->workers == 1) return cost * (is_isolated ? 1 : points) < ALONE_TINY_NS;
     return cost < TINY_NS && cost * points < TINY_LAUNCH_NS;
 }
 

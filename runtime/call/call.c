@@ -119,11 +119,11 @@ static const tsr_range *upload_runs(tsr_call *call, const run_list *runs) {
 tsr_elements tsr_call_elements(tsr_call *call, int access) {
     const struct operand *operand = operand_of(call, access);
     tsr_elements elements = {.shape = {1, 1, 1, 1}};
-    if (operand && operand->lacks_runs)
+    if (operand && operand->flags & OPERAND_LACKS_RUNS)
         tsr_call_fail(call, "it asks for the elements of a part of a packed or periodic piece");
     if (operand && operand->column)
         tsr_call_fail(call, "it asks for the elements of ragged access %d: use its view", access);
-    if (!operand || operand->lacks_runs || operand->column) return elements;
+    if (!operand || operand->flags & OPERAND_LACKS_RUNS || operand->column) return elements;
     memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
 
     run_list runs = {0};
@@ -131,7 +131,7 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
         runs = *operand->runs;
     } else {
         const struct frame *frame = &operand->info->frame;
-        if (operand->is_periodic)
+        if (operand->flags & OPERAND_PERIODIC)
             runs_add_wrapped(&runs, frame, box_of(call, operand), &frame->box);
         else
             runs_add_box(&runs, frame, box_of(call, operand));

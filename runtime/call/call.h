@@ -18,6 +18,11 @@ struct launch_domain {
     struct distribution *distributions; /* for each operand: the piece of every point of the grid */
 };
 
+enum operand_flag {
+    OPERAND_PERIODIC = 1,
+    OPERAND_LACKS_RUNS = 2 /* it is a child's part of a packed or periodic piece */
+};
+
 /* What a task sees of one operand. */
 struct operand {
     struct instance *instance; /* NULL if all its pieces are empty */
@@ -27,13 +32,12 @@ struct operand {
     uint8_t privilege, op;
     uint8_t column; /* 1 more than its field's number, if it is ragged; or else 0 */
     bool overwrites, packed;
-    bool is_periodic : 1;
-    bool lacks_runs : 1; /* it is a child's part of a packed or periodic piece */
+    uint8_t flags; /* bit fields would make it slower to fill in */
 };
 
 /* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
 static inline const run_list *operand_sparse_runs(const struct operand *operand) {
-    return operand->packed || operand->is_periodic ? NULL : operand->runs;
+    return operand->packed || operand->flags & OPERAND_PERIODIC ? NULL : operand->runs;
 }
 
 struct task_node {

@@ -113,6 +113,7 @@ static void bind_operands(const struct request *request, const struct work *work
         if (instance && !instance->had_task) instance->had_task = true;
         bool overwrites =
             operand->op ? operands[o].overwrites : operand->privilege == TSR_PRIVILEGE_WRITE;
+        bool is_periodic = operand->has_margins || (operand->sets && operand->sets->wrapped);
         operands[o] = (struct operand){.instance = instance,
                                        .info = operand->field->info,
                                        .runs = work->runs[o],
@@ -121,8 +122,7 @@ static void bind_operands(const struct request *request, const struct work *work
                                        .op = (uint8_t)operand->op,
                                        .overwrites = overwrites,
                                        .packed = operand->packed,
-                                       .is_periodic = operand->has_margins ||
-                                                      (operand->sets && operand->sets->wrapped)};
+                                       .flags = is_periodic ? OPERAND_PERIODIC : 0};
         if (spans[o].instance && !operands[o].overwrites) span_fetch(&spans[o]);
     }
 }

@@ -121,13 +121,13 @@ int box_tree_next(const struct box_tree *tree, const struct box *query, int64_t 
     return -1;
 }
 
-void box_tree_group(const struct box_tree *tree, box_list *hulls) {
+void box_tree_group(const struct box_tree *tree, double fill, box_list *hulls) {
     for (int n = 0; n < tree->node_count;) {
         const struct tree_node *top = &tree->nodes[n];
         double sum = 0;
         for (const struct tree_node *node = top; node < tree->nodes + top->skip; node++)
             if (node->box >= 0) sum += (double)box_volume(&node->hull);
-        bool is_dense = (double)box_volume(&top->hull) <= sum;
+        bool is_dense = fill * (double)box_volume(&top->hull) <= sum;
         if (is_dense) VEC_PUSH(hulls, top->hull);
         n = is_dense ? top->skip : n + 1;
     }

@@ -31,6 +31,6 @@ void box_tree_release(struct box_tree *tree);
 /* The next box that overlaps the query, or -1. *cursor starts at 0. */
 int box_tree_next(const struct box_tree *tree, const struct box *query, int64_t *cursor);
 
-/* Appends a few hulls that together contain all the boxes. None has more elements than its boxes
- * have in sum. */
-void box_tree_group(const struct box_tree *tree, box_list *hulls);
+/* Appends a few hulls that together contain all the boxes. The volumes of a hull's boxes add up
+ * to at least the share `fill` of its own. */
+void box_tree_group(const struct box_tree *tree, double fill, box_list *hulls);

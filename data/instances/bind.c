@@ -12,15 +12,22 @@ static bool is_dropped(const struct instance *instance) {
     return instance->reclaim.idle_in && instance->reclaim.loss >= LOSS_EXPIRED;
 }
 
-/* Attached memory is preferred; then an instance that is not waiting to be freed; then one that is
- * valid at the box's first element, which needs the least copying; and then the largest, which is
- * the likeliest to stay. */
+/* A launch makes an instance for a whole cluster of pieces before it binds them. They should all
+ * move there, or the instance that they leave could never be freed. */
+static bool is_new(const struct instance *instance) {
+    return instance->reclaim.made_in == instance->store->memory->reclaim.call;
+}
+
+/* Attached memory is preferred; then an instance that is not waiting to be freed; then a new one;
+ * then one that is valid at the box's first element, which needs the least copying; and then the
+ * largest, which is the likeliest to stay. */
 static bool is_better(struct instance *instance, struct instance *best, const struct box *first) {
     if (!best) return true;
     const struct allocation *ours = instance->allocation;
     const struct allocation *theirs = best->allocation;
     if (ours->attached != theirs->attached) return ours->attached;
     if (is_dropped(instance) != is_dropped(best)) return is_dropped(best);
+    if (is_new(instance) != is_new(best)) return is_new(instance);
     bool is_valid = instance_is_valid(instance, first);
     if (is_valid != instance_is_valid(best, first)) return is_valid;
     return ours->size != theirs->size ? ours->size > theirs->size : instance->serial < best->serial;

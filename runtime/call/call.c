@@ -80,6 +80,7 @@ tsr_view tsr_call_view(tsr_call *call, int access) {
         const struct operand *operand = &node->operands[access];
         const struct box *box =
             &node->boxes[(size_t)call->at * node->operand_count + (size_t)access];
+        __builtin_prefetch(box + node->operand_count); /* a task may have swept the cache */
         if (operand->instance && !operand->packed && !call->copies && !box_empty(box))
             return usual_view(operand->instance, box);
     }

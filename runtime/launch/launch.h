@@ -341,7 +341,13 @@ void batches_find(const struct launch_plan *plan, struct batching how, batch_lis
 /* As the points' past runs suggest. */
 static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {
     if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
-    return cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
+    struct pacing pacing =
+        cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
+    /* Other batches would need a new analysis, which a factor of two does not repay. */
+    if (pacing.length == LENGTH_BRIEF && plan->batch_limit > 2 &&
+        (pacing.batch == plan->batch_limit / 2 || pacing.batch / 2 == plan->batch_limit))
+        pacing.batch = plan->batch_limit;
+    return pacing;
 }
 
 /* ---- emit.c and operands.c ---- */

@@ -64,8 +64,10 @@ static void assign_reduction_buffers(const struct request *request, struct launc
 
 enum { MANY_PIECES = 128 };
 
-/* Uneven or unordered pieces leave many clusters, which are merged where that takes no memory. */
-static void merge_clusters(struct launch_plan *plan, size_t first) {
+/* Uneven or unordered pieces leave many clusters, which are merged where that takes no memory.
+ * Listed pieces with halos may waste a quarter, since each border between two instances would cost
+ * copies on every step. */
+static void merge_clusters(struct launch_plan *plan, size_t first, bool may_waste) {
     size_t count = plan->clusters.count - first;
     if (count < 2) return;
     const struct cluster *clusters = plan->clusters.at + first;
@@ -76,7 +78,7 @@ static void merge_clusters(struct launch_plan *plan, size_t first) {
         boxes[c] = clusters[c].box;
     struct box_tree *tree = box_tree_create(boxes, (int)count);
     box_list hulls = {0};
-    box_tree_group(tree, &hulls);
+    box_tree_group(tree, may_waste ? 0.75 : 1, &hulls);
     for (size_t h = 0; h < hulls.count; h++)
         plan->clusters.at[first + h].box = hulls.at[h];
     plan->clusters.count = first + hulls.count;
@@ -113,7 +115,10 @@ static void find_clusters(const struct request *request, struct launch_plan *pla
             if (last[-1].place != last->place || !box_absorb(&last[-1].box, &last->box)) break;
         }
     }
-    merge_clusters(plan, first);
+    const struct tiling *tiling = &plan->domain.distributions[o].point_map->tiling;
+    bool has_halos =
+        wide || (tiling->box_tree && !digest_equal(tiling->key, tiling->box_tree->key));
+    merge_clusters(plan, first, tiling->box_tree && has_halos);
 }
 
 bool points_plan(const struct request *request, const struct shape *shape,

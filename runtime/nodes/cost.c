@@ -12,7 +12,8 @@ enum {
     AMPLE_BATCHES = 8,
     SMALL_BYTES = 32 << 10, /* points that have not been timed are batched only up to this size */
     UNTIMED_BATCH = 32,
-    TINY_NS = 120, /* handing a point to another core would take this long */
+    DOUBTED_NS = 4 * BRIEF_NS, /* small points may seem this long if their thread was descheduled */
+    TINY_NS = 120,             /* handing a point to another core would take this long */
     TINY_LAUNCH_NS = 600,
     ALONE_TINY_NS = 5000, /* with one worker, tiny work only has to avoid delaying messages */
     SURPRISE_NS = 20 * BRIEF_NS,
@@ -45,10 +46,11 @@ struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points
     const tsr_runtime *rt = variant->task->handle.rt;
     struct cost *estimate = cost_of(variant, point_bytes);
     int64_t cost = atomic_load_explicit(&estimate->ns, memory_order_relaxed);
-    if (variant->task->never_inline || variant->info.processor != TSR_PROCESSOR_CPU ||
-        cost >= BRIEF_NS)
+    if (variant->task->never_inline || variant->info.processor != TSR_PROCESSOR_CPU)
         return (struct pacing){1, LENGTH_LONG};
-    if (!cost) return (struct pacing){untimed_batch(rt, point_bytes, points), LENGTH_LONG};
+    if (!cost || cost >= BRIEF_NS)
+        return (struct pacing){cost < DOUBTED_NS ? untimed_batch(rt, point_bytes, points) : 1,
+                               LENGTH_LONG};
     if (is_tiny(rt, estimate, cost, points)) return (struct pacing){points, LENGTH_TINY};
     if (points <= rt->workers) return (struct pacing){1, LENGTH_BRIEF};
     int share = (points - 1) / rt->workers + 1;

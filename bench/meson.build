@@ -50,12 +50,17 @@ endforeach
 # The peers that the scripts here race against the examples.
 mpi = mpi.found() ? mpi : disabler()
 foreach name : ['bandwidth_mpi', 'collectives_mpi', 'empty_job_mpi', 'heat_mpi',
-  'particles_mpi']
+  'multigrid_mpi', 'particles_mpi']
   executable(name, name + '.c',
     c_args: strict_args,
     include_directories: public_include,
     dependencies: [example_dep, mpi])
 endforeach
+
+executable('amr_serial', 'amr_serial.c',
+  c_args: strict_args,
+  include_directories: public_include,
+  dependencies: example_dep)
 
 foreach name, peer : {'openmp': openmp, 'starpu': starpu}
   executable('cholesky_' + name, 'cholesky_@0@.c'.format(name), 'cholesky_peer.c',

@@ -60,6 +60,17 @@ seconds_of() {
     fi
 }
 
+# same_result RUNNER RUNNER fails unless both print the same "error E", to six digits.
+same_result() {
+    local runner words errors=()
+    for runner in "$@"; do
+        read -ra words <<<"$runner"
+        errors+=("$("${words[@]}" </dev/null | grep -oP 'the result is right: error \K\S+')")
+    done
+    echo "  the errors are ${errors[0]} and ${errors[1]}"
+    awk "BEGIN { exit (${errors[0]} / ${errors[1]} - 1) ^ 2 > 1e-12 }"
+}
+
 # fastest TEMPLATE CHOICE... runs the template with each choice in place of its @, and prints the choice
 # that ranks best over TRIALS rounds.
 # Times are compared only within a round, because a machine's speed may drift.

@@ -48,6 +48,9 @@ heat = executable('heat', 'heat.c', have_cuda ? nvcc_object.process('heat.cu') :
   c_args: strict_args,
   dependencies: [tessera_dep, example_dep, with_cuda])
 
+multigrid = executable('multigrid', 'multigrid.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
+amr = executable('amr', 'amr.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
+
 lapacke = [
   dependency('openblas', include_type: 'system', required: false, disabler: true),
   dependency('lapacke', include_type: 'system', required: false, disabler: true),

@@ -30,6 +30,14 @@ static inline tsr_status kernel_status(tsr_call *call) {
 #define HOST_DEVICE static inline
 #endif
 
+/* Defines functions that are marked CELL, and a string `name` with their source for a `.code`
+ * variant to include. */
+#define CELL static inline
+#define SHARED_WITH_GPU(name, ...)                                                                 \
+    __VA_ARGS__                                                                                    \
+    static const char name[] =                                                                     \
+        "#include <tsr_view.h>\n#define CELL static __device__\n" #__VA_ARGS__ "\n";
+
 static inline double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -12,50 +12,49 @@ struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *liste
     if (rt->rank) call_log->neighbours[call_log->neighbour_count++] = (rt->rank - 1) / CHILDREN;
 
     listener->stamp = &call_log->digest;
-    call_log->watch = watch_create(call_log, listener);
+    call_log->watchdog = watchdog_create(call_log, listener);
     return call_log;
 }
 
 tsr_status call_log_start(struct call_log *call_log, struct error *error) {
-    return call_log ? watch_start(call_log->watch, error) : TSR_OK;
+    return call_log ? watchdog_start(call_log->watchdog, error) : TSR_OK;
 }
 
 void call_log_stop(struct call_log *call_log) {
     if (!call_log) return;
     round_await(call_log, call_log->rounds_started);
-    watch_stop(call_log->watch);
+    watchdog_stop(call_log->watchdog);
     call_log->has_stopped = true;
 }
 
-static void free_captions(struct call_log *call_log, uint64_t up_to) {
-    for (struct caption *caption;
-         (caption = call_log->oldest_caption) && caption->last_call <= up_to;) {
-        call_log->oldest_caption = caption->next;
-        free(caption);
+static void free_logged_names(struct call_log *call_log, uint64_t up_to) {
+    for (struct logged_name *logged_name;
+         (logged_name = call_log->oldest_name) && logged_name->last_call <= up_to;) {
+        call_log->oldest_name = logged_name->next;
+        free(logged_name);
     }
 }
 
 void call_log_free(struct call_log *call_log) {
     if (!call_log) return;
-    watch_free(call_log->watch);
-    free_captions(call_log, UINT64_MAX);
+    watchdog_free(call_log->watchdog);
+    free_logged_names(call_log, UINT64_MAX);
     pthread_mutex_destroy(&call_log->lock);
     free(call_log);
 }
 
-struct caption *caption_new(const char *text, int dims) {
+struct logged_name *logged_name_new(const char *text, int dims) {
     size_t length = strlen(text);
-    struct caption *caption = memory_zeroed(1, sizeof *caption + length + 1);
-    caption->dims = dims;
-    memcpy(caption->text, text, length + 1);
-    return caption;
+    struct logged_name *logged_name = memory_zeroed(1, sizeof *logged_name + length + 1);
+    logged_name->dims = dims;
+    memcpy(logged_name->text, text, length + 1);
+    return logged_name;
 }
 
-void caption_retire(struct call_log *call_log, struct caption *caption) {
-    caption->last_call = atomic_load(&call_log->count) + 1;
-    *(call_log->oldest_caption ? &call_log->newest_caption->next : &call_log->oldest_caption) =
-        caption;
-    call_log->newest_caption = caption;
+void logged_name_retire(struct call_log *call_log, struct logged_name *logged_name) {
+    logged_name->last_call = atomic_load(&call_log->count) + 1;
+    *(call_log->oldest_name ? &call_log->newest_name->next : &call_log->oldest_name) = logged_name;
+    call_log->newest_name = logged_name;
 }
 
 struct details *details_take(struct call_log *call_log, uint32_t *index) {
@@ -80,7 +79,7 @@ void call_log_end_epoch(struct call_log *call_log) {
     pthread_mutex_lock(&call_log->lock);
     call_log->agreed = atomic_load(&call_log->count) - EPOCH;
     pthread_mutex_unlock(&call_log->lock);
-    free_captions(call_log, call_log->agreed);
+    free_logged_names(call_log, call_log->agreed);
 }
 
 uint64_t call_log_start_comparison(tsr_runtime *rt) {

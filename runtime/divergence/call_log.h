@@ -2,12 +2,12 @@
  *
  * Each rank keeps a running digest of its calls, and a ring of the recent ones. The digest stamps
  * every message, so ranks that have diverged take no data from each other: they can only stall.
- *   call_log.c  the ring, which also bounds how far a rank runs ahead
- *   calls.c    what of each call is compared
- *   wording.c  a call as text
- *   rounds.c   comparisons that can be waited for: they end only if all ranks agree
- *   watch.c    a thread that sends and handles notices
- *   survey.c   on that thread: finds the first difference, and ranks that keep others waiting
+ *   call_log.c   the ring, which also bounds how far a rank runs ahead
+ *   calls.c      what of each call is compared
+ *   call_text.c  a call as text
+ *   rounds.c     comparisons that can be waited for: they end only if all ranks agree
+ *   watchdog.c   a thread that sends and handles notices
+ *   detector.c   on that thread: finds the first difference, and ranks that keep others waiting
  *
  * A job of one rank, or a dry run, has no call log, and all of this then does nothing. Unless a
  * comment says otherwise, only the program's thread calls it. */

@@ -40,7 +40,7 @@ static void show(struct details *details, const tsr_access *access) {
     tsr_target target = target_from_program(access->target);
     if (details->target_count++ >= MOST_SHOWN) return;
     struct shown_target *shown = &details->targets[details->target_count - 1];
-    shown->region = target_region(target)->root->caption;
+    shown->region = target_region(target)->root->logged_name;
     shown->privilege = (uint8_t)access->privilege;
     shown->op = (uint8_t)access->op;
     if (!target.region) {
@@ -55,9 +55,9 @@ static void show(struct details *details, const tsr_access *access) {
 
 static const char *keep(struct call_log *call_log, const char *text) {
     if (!text) return NULL;
-    struct caption *caption = caption_new(text, 0);
-    caption_retire(call_log, caption);
-    return caption->text;
+    struct logged_name *logged_name = logged_name_new(text, 0);
+    logged_name_retire(call_log, logged_name);
+    return logged_name->text;
 }
 
 static void note_named(struct call_log *call_log, const char *call, const char *name,
@@ -108,15 +108,15 @@ void call_log_new_task(tsr_runtime *rt, const tsr_task *task, uint64_t key) {
     uint32_t index;
     struct details *details = details_take(rt->call_log, &index);
     details->call = "tsr_task_create";
-    task->family->caption = caption_new(task->name, 0);
-    details->task = task->family->caption->text;
+    task->family->logged_name = logged_name_new(task->name, 0);
+    details->task = task->family->logged_name->text;
     call_log_append(rt->call_log, key, index);
 }
 
 void call_log_end_family(tsr_runtime *rt, const struct task_family *family) {
     if (!rt->call_log) return;
-    call_log_call(rt, "tsr_task_destroy", family->caption->text, family->serial);
-    caption_retire(rt->call_log, family->caption);
+    call_log_call(rt, "tsr_task_destroy", family->logged_name->text, family->serial);
+    logged_name_retire(rt->call_log, family->logged_name);
 }
 
 void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error) {
@@ -156,7 +156,7 @@ void call_log_use(tsr_runtime *rt, const char *call, tsr_target target, const ts
 
 void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
     if (!rt->call_log) return;
-    region->root->caption = caption_new(region->root->name, region->root->frame.dims);
+    region->root->logged_name = logged_name_new(region->root->name, region->root->frame.dims);
     struct use_note note = begin_use(rt->call_log, "tsr_region_create", TSR_TARGET(region), NULL,
                                      digest_string(DIGEST_EMPTY, region->root->name).a);
     if (note.details) {
@@ -169,7 +169,7 @@ void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
 }
 
 void call_log_forget_region(tsr_runtime *rt, const struct root *root) {
-    if (rt->call_log) caption_retire(rt->call_log, root->caption);
+    if (rt->call_log) logged_name_retire(rt->call_log, root->logged_name);
 }
 
 void call_log_forget_all(tsr_runtime *rt) {
@@ -181,7 +181,7 @@ void call_log_forget_all(tsr_runtime *rt) {
     const struct table *families = &rt->objects->task_families;
     for (size_t i = 0; rt->call_log && i < families->capacity; i++) {
         const struct task_family *family = families->slots[i].value;
-        if (family) caption_retire(rt->call_log, family->caption);
+        if (family) logged_name_retire(rt->call_log, family->logged_name);
     }
 }
 
@@ -232,7 +232,7 @@ static const tsr_access *access_at(const tsr_launch_desc *desc, size_t a) {
 
 static void show_launch(struct details *details, const tsr_launch_desc *desc, bool is_index) {
     details->call = is_index ? "tsr_index_launch" : "tsr_launch";
-    details->task = ((const tsr_task *)handle_address(desc->task))->family->caption->text;
+    details->task = ((const tsr_task *)handle_address(desc->task))->family->logged_name->text;
     details->points = desc->grid.count ? grid_size(&desc->grid) : 0;
     details->tag = desc->tag;
     details->rank = only_rank(&desc->ranks);

@@ -1,2 +1,2 @@
 library_sources += files(
-  'call_log.c', 'calls.c', 'rounds.c', 'survey.c', 'watch.c', 'wording.c')
+  'call_log.c', 'call_text.c', 'calls.c', 'detector.c', 'rounds.c', 'watchdog.c')

@@ -17,15 +17,15 @@ enum { CHILDREN = 4, NEIGHBOURS = CHILDREN + 1 };
 enum { ROUNDS = 64 /* in flight */ };
 
 /* A name that outlives the object that it names, for as long as a log entry may refer to it. */
-struct caption {
-    struct caption *next;
+struct logged_name {
+    struct logged_name *next;
     uint64_t last_call;
     int dims; /* of a region */
     char text[];
 };
 
 struct shown_target {
-    const struct caption *region;
+    const struct logged_name *region;
     enum shown_form { SHOWN_WHOLE, SHOWN_PART, SHOWN_SHAPE, SHOWN_PIECES, SHOWN_HALOS } form : 8;
     uint8_t privilege; /* or 0 */
     uint8_t op;        /* of a reduction */
@@ -41,7 +41,7 @@ struct shown_target {
 struct details {
     const char *call; /* NULL for a refusal */
     const char *task;
-    const char *name; /* a caption's text */
+    const char *name; /* a logged_name's text */
     enum { VALUE_NONE, VALUE_INTEGER, VALUE_REAL, VALUE_DIGEST } value_kind;
     union {
         int64_t integer;
@@ -85,11 +85,11 @@ struct call_log {
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
     struct digest last_use_key;
-    struct caption *oldest_caption, *newest_caption; /* retired, and not yet freed */
+    struct logged_name *oldest_name, *newest_name; /* retired, and not yet freed */
 
     int neighbours[NEIGHBOURS]; /* the children, and then any parent */
     int child_count, neighbour_count;
-    struct watch *watch;
+    struct watchdog *watchdog;
     bool has_stopped;
 
     /* Another thread reads under this lock, and only the calls after `agreed`. */
@@ -106,8 +106,9 @@ struct call_log {
 
 /* ---- call_log.c ---- */
 
-struct caption *caption_new(const char *text, int dims);
-void caption_retire(struct call_log *call_log, struct caption *caption); /* after the next call */
+struct logged_name *logged_name_new(const char *text, int dims);
+void logged_name_retire(struct call_log *call_log,
+                        struct logged_name *logged_name); /* after the next call */
 
 /* A call is logged in two steps. details_for returns blank details to fill in, or NULL if a
  * recent identical call has left some. Either way it sets `index`, which call_log_append then
@@ -144,29 +145,29 @@ static inline void call_log_append(struct call_log *call_log, uint64_t key, uint
     call_log_append_with(call_log, key, details, 0);
 }
 
-/* ---- wording.c ---- */
+/* ---- call_text.c ---- */
 
 /* A call as text. Ranks send this struct to each other as plain bytes. */
-struct wording {
+struct call_text {
     char call[TSR_MAX_NAME + 64], details[640];
     struct short_text site;
     uint64_t args;
 };
 
-struct sentence {
-    char text[sizeof(struct wording) + 16];
+struct joined_call_text {
+    char text[sizeof(struct call_text) + 16];
 };
 
 /* For any thread. It returns false unless the call is in the ring. */
-bool call_log_describe(struct call_log *call_log, uint64_t call, struct wording *wording);
-struct sentence wording_text(const struct wording *wording);
+bool call_log_describe(struct call_log *call_log, uint64_t call, struct call_text *call_text);
+struct joined_call_text call_text_join(const struct call_text *call_text);
 
 /* ---- rounds.c ---- */
 
 uint64_t round_start(struct call_log *call_log); /* returns its ticket */
 void round_await(struct call_log *call_log, uint64_t ticket);
 
-/* ---- watch.c ---- */
+/* ---- watchdog.c ---- */
 
 enum notice_kind {
     NOTICE_REPORT,     /* to a parent: the progress of the sender's subtree */
@@ -182,17 +183,17 @@ struct notice {
     _Alignas(8) char body[];
 };
 
-struct watch *watch_create(struct call_log *call_log, struct network_listener *listener);
-tsr_status watch_start(struct watch *watch, struct error *error);
-void watch_stop(struct watch *watch);
-void watch_free(struct watch *watch);
+struct watchdog *watchdog_create(struct call_log *call_log, struct network_listener *listener);
+tsr_status watchdog_start(struct watchdog *watchdog, struct error *error);
+void watchdog_stop(struct watchdog *watchdog);
+void watchdog_free(struct watchdog *watchdog);
 
-/* On the watch's thread. The body is copied, and the peer may be this rank. */
-void watch_send(struct watch *watch, int peer, enum notice_kind kind, const void *body,
-                size_t size);
+/* On the watchdog's thread. The body is copied, and the peer may be this rank. */
+void watchdog_send(struct watchdog *watchdog, int peer, enum notice_kind kind, const void *body,
+                   size_t size);
 
-/* ---- survey.c ---- */
+/* ---- detector.c ---- */
 
-struct survey *survey_create(struct call_log *call_log); /* the caller frees it */
-void survey_tick(struct survey *survey);
-void survey_take(struct survey *survey, const struct notice *notice);
+struct detector *detector_create(struct call_log *call_log); /* the caller frees it */
+void detector_tick(struct detector *detector);
+void detector_handle(struct detector *detector, const struct notice *notice);

@@ -1,6 +1,6 @@
 /* A round is a barrier that does not block: a rank sends an empty message to each neighbour in the
  * tree, once it has heard from all its others. Messages meet only under the same stamp, so the
- * round ends only if all ranks started it after the same calls. If not, survey.c finds out why.
+ * round ends only if all ranks started it after the same calls. If not, detector.c finds out why.
  *
  * Rounds stay out of the graph, where one that waits for a slow rank would hold up the window. */
 #include "runtime/divergence/private.h"

@@ -66,8 +66,8 @@ struct field_set {
 
 struct root {
     const char *name;
-    uint64_t serial;         /* the same on every rank, as a task's is */
-    struct caption *caption; /* the call log's */
+    uint64_t serial;                 /* the same on every rank, as a task's is */
+    struct logged_name *logged_name; /* the call log's */
     uint64_t storage;       /* the serial of the region that it was made for; private to the rank */
     uint64_t recording_key; /* stands for it in the keys of recordings */
     struct digest key;      /* of its fields and shape */
@@ -190,8 +190,8 @@ static inline enum place variant_place(const struct variant *variant) {
 struct task_family {
     struct digest key;
     uint64_t serial;
-    uint64_t references;     /* times its tasks were returned, minus times they were destroyed */
-    struct caption *caption; /* the call log's */
+    uint64_t references; /* times its tasks were returned, minus times they were destroyed */
+    struct logged_name *logged_name;          /* the call log's */
     bool ranks_are_compared, ranks_are_alike; /* see launch/replicas.c */
 };
 

@@ -119,7 +119,7 @@ struct root *root_for_cut(tsr_runtime *rt, struct root *root, struct digest cut)
     }
     if (!other) other = root_like(rt, root, class_key);
     root_assign(rt, other, root->name, root->serial);
-    other->caption = root->caption;
+    other->logged_name = root->logged_name;
     root_pool_give(rt, root);
     return other;
 }

@@ -44,7 +44,7 @@ static void list_handles(const struct listing *listing, const tsr_launch_desc *d
         LIST_OBJECT(listing, target_region(target)->root->recording_key);
         if (!target_handle(target)->rt->call_log) continue;
         /* In a loop this long, the call log makes each call's details again. */
-        LIST_OBJECT(listing, target_region(target)->root->caption);
+        LIST_OBJECT(listing, target_region(target)->root->logged_name);
         if (target.region) continue;
         LIST_OBJECT(listing, target.partition->tiling.box_tree);
         LIST_OBJECT(listing, target.partition->tiling.disjoint);

@@ -20,7 +20,7 @@ struct stall {
     bool exists;
     int rank;
     uint64_t count;
-    struct wording call;
+    struct call_text call;
 };
 
 struct report {
@@ -36,7 +36,7 @@ struct history {
 
 struct difference {
     uint64_t call;
-    struct wording wording;
+    struct call_text call_text;
 };
 
 struct diagnosis {
@@ -45,7 +45,7 @@ struct diagnosis {
     struct error error;
 };
 
-struct survey {
+struct detector {
     struct call_log *call_log;
     struct report children[CHILDREN], last;
     bool has_heard; /* from a child, since the last tick */
@@ -58,11 +58,11 @@ struct survey {
     int ticks_since_diagnosis;
 };
 
-struct survey *survey_create(struct call_log *call_log) {
-    struct survey *survey = NEW(struct survey);
-    survey->call_log = call_log;
-    survey->moved_at = survey->inside_at = clock_ns();
-    return survey;
+struct detector *detector_create(struct call_log *call_log) {
+    struct detector *detector = NEW(struct detector);
+    detector->call_log = call_log;
+    detector->moved_at = detector->inside_at = clock_ns();
+    return detector;
 }
 
 /* ---- The first difference ---- */
@@ -83,9 +83,9 @@ static void check(struct call_log *call_log, const struct progress *progress) {
         history.digests[history.end - history.first] = digest_at(call_log, history.end);
     pthread_mutex_unlock(&call_log->lock);
     if (differs)
-        watch_send(call_log->watch, progress->rank, NOTICE_HISTORY, &history,
-                   offsetof(struct history, digests) +
-                       (history.end - history.first) * sizeof *history.digests);
+        watchdog_send(call_log->watchdog, progress->rank, NOTICE_HISTORY, &history,
+                      offsetof(struct history, digests) +
+                          (history.end - history.first) * sizeof *history.digests);
 }
 
 static void find_difference(struct call_log *call_log, int peer, const struct history *theirs) {
@@ -96,16 +96,16 @@ static void find_difference(struct call_log *call_log, int peer, const struct hi
     pthread_mutex_unlock(&call_log->lock);
 
     struct difference difference = {.call = call};
-    if (call < theirs->end && call_log_describe(call_log, call, &difference.wording))
-        watch_send(call_log->watch, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
+    if (call < theirs->end && call_log_describe(call_log, call, &difference.call_text))
+        watchdog_send(call_log->watchdog, peer, NOTICE_DIFFERENCE, &difference, sizeof difference);
 }
 
-static const char *verb_for(const struct wording *wording) {
-    return strncmp(wording->call, "a ", 2) ? "calls" : "makes";
+static const char *verb_for(const struct call_text *call_text) {
+    return strncmp(call_text->call, "a ", 2) ? "calls" : "makes";
 }
 
 /* What to add if only one of two calls is a read, or if two calls that differ read the same. */
-static const char *advice_for(const struct wording *a, const struct wording *b) {
+static const char *advice_for(const struct call_text *a, const struct call_text *b) {
     if (!strcmp(a->call, "tsr_region_read") != !strcmp(b->call, "tsr_region_read"))
         return "; to read on some ranks only, call tsr_region_replicate on every rank, and then "
                "tsr_region_read_local on those";
@@ -120,20 +120,21 @@ static const char *advice_for(const struct wording *a, const struct wording *b) 
 }
 
 static void give_diagnosis(struct call_log *call_log, int peer, const struct difference *theirs) {
-    struct wording ours;
+    struct call_text ours;
     if (!call_log_describe(call_log, theirs->call, &ours)) return;
     int rank = call_log->rt->rank;
-    const struct wording *lower = rank < peer ? &ours : &theirs->wording;
-    const struct wording *upper = rank < peer ? &theirs->wording : &ours;
+    const struct call_text *lower = rank < peer ? &ours : &theirs->call_text;
+    const struct call_text *upper = rank < peer ? &theirs->call_text : &ours;
 
     struct diagnosis diagnosis = {theirs->call,
                                   {rank < peer ? rank : peer, rank < peer ? peer : rank},
                                   .error.status = TSR_OK};
     error_format(&diagnosis.error, TSR_ERROR_DIVERGENCE,
                  "the ranks diverge: rank %d %s %.900s, but rank %d %s %.900s%s",
-                 diagnosis.ranks[0], verb_for(lower), wording_text(lower).text, diagnosis.ranks[1],
-                 verb_for(upper), wording_text(upper).text, advice_for(lower, upper));
-    watch_send(call_log->watch, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
+                 diagnosis.ranks[0], verb_for(lower), call_text_join(lower).text,
+                 diagnosis.ranks[1], verb_for(upper), call_text_join(upper).text,
+                 advice_for(lower, upper));
+    watchdog_send(call_log->watchdog, 0, NOTICE_DIAGNOSIS, &diagnosis, sizeof diagnosis);
 }
 
 static bool goes_before(const struct diagnosis *a, const struct diagnosis *b) {
@@ -141,23 +142,23 @@ static bool goes_before(const struct diagnosis *a, const struct diagnosis *b) {
     return a->ranks[0] != b->ranks[0] ? a->ranks[0] < b->ranks[0] : a->ranks[1] < b->ranks[1];
 }
 
-void survey_take(struct survey *survey, const struct notice *notice) {
-    struct call_log *call_log = survey->call_log;
+void detector_handle(struct detector *detector, const struct notice *notice) {
+    struct call_log *call_log = detector->call_log;
     const void *body = notice->body;
     if (notice->kind == NOTICE_REPORT) {
-        struct report *known = &survey->children[(notice->from - 1) % CHILDREN];
+        struct report *known = &detector->children[(notice->from - 1) % CHILDREN];
         /* Notices may overtake each other. */
         if (((const struct report *)body)->leader.count >= known->leader.count)
             memcpy(known, body, sizeof *known);
-        survey->has_heard = true;
+        detector->has_heard = true;
     } else if (notice->kind == NOTICE_CHECK) {
         check(call_log, body);
     } else if (notice->kind == NOTICE_HISTORY) {
         find_difference(call_log, notice->from, body);
     } else if (notice->kind == NOTICE_DIFFERENCE) {
         give_diagnosis(call_log, notice->from, body);
-    } else if (!survey->diagnosis.error.status || goes_before(body, &survey->diagnosis)) {
-        memcpy(&survey->diagnosis, body, sizeof survey->diagnosis);
+    } else if (!detector->diagnosis.error.status || goes_before(body, &detector->diagnosis)) {
+        memcpy(&detector->diagnosis, body, sizeof detector->diagnosis);
     }
 }
 
@@ -171,21 +172,22 @@ static struct progress own_progress(struct call_log *call_log) {
     return progress;
 }
 
-static void note_own_stall(struct survey *survey, struct report *report) {
-    tsr_runtime *rt = survey->call_log->rt;
+static void note_own_stall(struct detector *detector, struct report *report) {
+    tsr_runtime *rt = detector->call_log->rt;
     int64_t now = clock_ns();
     int64_t patience = (int64_t)rt->settings.wait_warning * 1000000000;
     bool is_inside = program_is_inside_call(rt);
-    if (survey->count != report->leader.count) survey->moved_at = survey->inside_at = now;
-    if (is_inside) survey->inside_at = now;
-    survey->count = report->leader.count;
-    if (!patience || now - (is_inside ? survey->moved_at : survey->inside_at) < patience) return;
+    if (detector->count != report->leader.count) detector->moved_at = detector->inside_at = now;
+    if (is_inside) detector->inside_at = now;
+    detector->count = report->leader.count;
+    if (!patience || now - (is_inside ? detector->moved_at : detector->inside_at) < patience)
+        return;
 
     struct stall *stall = is_inside ? &report->waiter : &report->absentee;
     stall->exists = true;
     stall->rank = rt->rank;
-    stall->count = survey->count;
-    call_log_describe(survey->call_log, survey->count, &stall->call);
+    stall->count = detector->count;
+    call_log_describe(detector->call_log, detector->count, &stall->call);
 }
 
 static void merge(struct report *all, const struct report *part) {
@@ -211,45 +213,46 @@ static void have_checked(struct call_log *call_log, const struct progress *progr
     if (progress != own && progress->count <= own->count)
         check(call_log, progress);
     else if (progress->rank != leader->rank)
-        watch_send(call_log->watch, leader->rank, NOTICE_CHECK, progress, sizeof *progress);
+        watchdog_send(call_log->watchdog, leader->rank, NOTICE_CHECK, progress, sizeof *progress);
 }
 
-static void warn_of_absence(struct survey *survey, const struct report *all) {
+static void warn_of_absence(struct detector *detector, const struct report *all) {
     const struct stall *waiter = &all->waiter;
     const struct stall *absentee = &all->absentee;
-    if (survey->has_warned || !waiter->exists || !absentee->exists ||
+    if (detector->has_warned || !waiter->exists || !absentee->exists ||
         absentee->count >= waiter->count)
         return;
-    survey->has_warned = true;
+    detector->has_warned = true;
     fprintf(stderr,
             "tessera: warning: rank %d has waited %d s in %s, while rank %d has been outside "
             "Tessera since %s\n",
-            waiter->rank, survey->call_log->rt->settings.wait_warning,
-            wording_text(&waiter->call).text, absentee->rank, wording_text(&absentee->call).text);
+            waiter->rank, detector->call_log->rt->settings.wait_warning,
+            call_text_join(&waiter->call).text, absentee->rank,
+            call_text_join(&absentee->call).text);
 }
 
-void survey_tick(struct survey *survey) {
-    struct call_log *call_log = survey->call_log;
+void detector_tick(struct detector *detector) {
+    struct call_log *call_log = detector->call_log;
     /* Failing one tick late leaves time for news of an earlier difference, or of a failure that
      * caused this one. */
-    if (survey->diagnosis.error.status && survey->ticks_since_diagnosis++)
-        runtime_fail(call_log->rt, &survey->diagnosis.error);
+    if (detector->diagnosis.error.status && detector->ticks_since_diagnosis++)
+        runtime_fail(call_log->rt, &detector->diagnosis.error);
 
     struct progress own = own_progress(call_log);
-    bool has_changes = survey->has_heard || own.count != survey->count;
-    survey->has_heard = false;
+    bool has_changes = detector->has_heard || own.count != detector->count;
+    detector->has_heard = false;
     struct report all = {.leader = own};
-    note_own_stall(survey, &all);
+    note_own_stall(detector, &all);
     for (int c = 0; c < call_log->child_count; c++)
-        merge(&all, &survey->children[c]);
+        merge(&all, &detector->children[c]);
     for (int c = 0; has_changes && c <= call_log->child_count; c++)
-        have_checked(call_log, c < call_log->child_count ? &survey->children[c].leader : &own, &own,
-                     &all.leader);
+        have_checked(call_log, c < call_log->child_count ? &detector->children[c].leader : &own,
+                     &own, &all.leader);
 
     if (call_log->rt->rank == 0)
-        warn_of_absence(survey, &all);
-    else if (!is_same_report(&all, &survey->last))
-        watch_send(call_log->watch, call_log->neighbours[call_log->child_count], NOTICE_REPORT,
-                   &all, sizeof all);
-    survey->last = all;
+        warn_of_absence(detector, &all);
+    else if (!is_same_report(&all, &detector->last))
+        watchdog_send(call_log->watchdog, call_log->neighbours[call_log->child_count],
+                      NOTICE_REPORT, &all, sizeof all);
+    detector->last = all;
 }

@@ -2,7 +2,7 @@
 #include "runtime/api/extent.h"
 #include "runtime/api/host.h"
 #include "runtime/api/waits.h"
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 #include "runtime/launch/launch.h"
 
 #include <inttypes.h>
@@ -321,7 +321,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
         VEC_PUSH(&attachment->extents, *extent);
     }
     struct requirement requirement = {field, &attachment->core, .privilege = TSR_PRIVILEGE_WRITE};
-    drawing_add(rt->launches->drawing, "tsr_attach", 0, rt->site, &requirement, 1);
+    dot_graph_add(rt->launches->dot_graph, "tsr_attach", 0, rt->site, &requirement, 1);
     requirements_acquire(&requirement, 1, HOST_CALL);
 
     for (size_t at = 0; at < pieces->points.count; at++) {
@@ -375,7 +375,7 @@ static void detach(tsr_attachment *attachment, bool keep, tsr_site site) {
     struct graph *graph = rt->graph;
     struct requirement requirement = {field, &attachment->core, .privilege = TSR_PRIVILEGE_READ};
     uint64_t comparison = call_log_start_comparison(rt);
-    drawing_add(rt->launches->drawing, "tsr_detach", 0, site, &requirement, 1);
+    dot_graph_add(rt->launches->dot_graph, "tsr_detach", 0, site, &requirement, 1);
     requirements_acquire(&requirement, 1, HOST_CALL);
     keep |= --field->state.attachments > 0;
     if (attachment->read_only) field->state.holds &= (uint8_t)~HOLD_READ_ONLY_BUFFERS;

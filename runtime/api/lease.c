@@ -6,7 +6,7 @@
 #include "data/instances/poison.h"
 #include "runtime/api/waits.h"
 #include "runtime/check/sample.h"
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 #include "runtime/launch/launch.h"
 
 #include <sys/mman.h>
@@ -111,7 +111,7 @@ static tsr_lease *lend(struct local_pieces *pieces, tsr_privilege privilege,
     struct field *field = pieces->field;
     tsr_runtime *rt = pieces->region->handle.rt;
     struct requirement requirement = {field, &pieces->distribution, .privilege = privilege};
-    drawing_add(rt->launches->drawing, "tsr_acquire", 0, rt->site, &requirement, 1);
+    dot_graph_add(rt->launches->dot_graph, "tsr_acquire", 0, rt->site, &requirement, 1);
     requirements_acquire(&requirement, 1,
                          &(struct purpose){.task_name = "", .on_gpu = desc->on_gpu});
 

@@ -4,7 +4,7 @@
 #include "runtime/api/host.h"
 #include "runtime/api/waits.h"
 #include "runtime/context/values.h"
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 #include "runtime/launch/launch.h"
 
 #include <inttypes.h>
@@ -138,8 +138,8 @@ static bool acquire(struct host_call *call, const char *name) {
         sets_trim(region->sets);
         requirement->footprint = footprint_get(region->sets, &call->distribution, region->piece);
     }
-    if (call->rt->launches->drawing)
-        drawing_add(call->rt->launches->drawing, name, 0, call->rt->site, requirement, 1);
+    if (call->rt->launches->dot_graph)
+        dot_graph_add(call->rt->launches->dot_graph, name, 0, call->rt->site, requirement, 1);
     if (reads && !region->sets)
         requirement_resolve_pending(requirement, HOST_CALL);
     else if (!region->sets && field_is_resolved(field))

@@ -3,7 +3,7 @@
 #include "runtime/launch/launch.h"
 
 #include "data/instances/recording.h"
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 
 void work_begin(struct launch *launch, const struct launch_plan *plan, int64_t point_bytes) {
     const tsr_value *args = &launch->request.desc.args;
@@ -184,9 +184,9 @@ void launch_acquire(struct launch *launch, int64_t points) {
     const struct request *request = &launch->request;
     const tsr_task *task = request->task;
     struct purpose purpose = {task->name, request->desc.tag, task->on_gpu, false};
-    if (request->rt->launches->drawing)
-        drawing_add(request->rt->launches->drawing, task->name, points, request->site,
-                    launch->requirements, launch->requirement_count);
+    if (request->rt->launches->dot_graph)
+        dot_graph_add(request->rt->launches->dot_graph, task->name, points, request->site,
+                      launch->requirements, launch->requirement_count);
     requirements_acquire(launch->requirements, launch->requirement_count, &purpose);
     if (request->is_ragged) ragged_launch_acquire(launch);
 }

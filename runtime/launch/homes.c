@@ -38,30 +38,30 @@ static void divide_among_ranks(const tsr_machine *machine, tsr_scope scope, cons
 static int *ask_homes(const struct request *request, const struct shape *shape) {
     tsr_runtime *rt = request->rt;
     const struct operand_request *operand = request->operands;
-    struct asking asking;
-    asking_begin(&asking, request, shape);
-    int count = (int)asking.query.point_count;
+    struct place_context context;
+    place_context_init(&context, request, shape);
+    int count = (int)context.query.point_count;
     tsr_home *homes = NEW_ARRAY(tsr_home, (size_t)count);
     int *rank_of = NEW_ARRAY(int, (size_t)count);
     struct error error = {0};
     unsigned scopes = 0;
     bool is_default = true;
     for (int piece = 0; piece < count && !error.status; piece++) {
-        asking_turn_to(&asking, piece);
-        asking.query.default_rank = operand->partition ? partition_home(operand->partition, piece)
-                                                       : operand->region->distribution.rank;
-        if (mapper_place_piece(rt->mapper, &asking.query, &homes[piece], &error)) break;
+        place_context_set_point(&context, piece);
+        context.query.default_rank = operand->partition ? partition_home(operand->partition, piece)
+                                                        : operand->region->distribution.rank;
+        if (mapper_place_piece(rt->mapper, &context.query, &homes[piece], &error)) break;
         rank_of[piece] = homes[piece].number;
         scopes |= 1U << homes[piece].scope;
         is_default &=
-            homes[piece].scope == TSR_SCOPE_RANK && rank_of[piece] == asking.query.default_rank;
+            homes[piece].scope == TSR_SCOPE_RANK && rank_of[piece] == context.query.default_rank;
     }
     for (tsr_scope scope = TSR_SCOPE_HOST; !error.status && scope <= TSR_SCOPE_LOCAL_SWITCH;
          scope++)
         if (scopes & 1U << scope) divide_among_ranks(rt->machine, scope, homes, count, rank_of);
     free(homes);
 
-    struct answer answer = {question_key(&asking),
+    struct answer answer = {question_key(&context),
                             digest_bytes(DIGEST_EMPTY, rank_of, (size_t)count * sizeof *rank_of),
                             "the homes of region", operand->region->root->name};
     if (error.status)

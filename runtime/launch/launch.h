@@ -5,10 +5,10 @@
  * order:
  *   request.c     checks the call                                   the same on every rank
  *   shape.c       finds the grid, and each point's pieces
- *   describing.c  puts the launch as mappers see it
- *   placing.c     asks the mapper for ranks
+ *   queries.c  puts the launch as mappers see it
+ *   placement.c     asks the mapper for ranks
  *   conflicts.c   refuses points that would race
- *   choosing.c    asks the mapper for variants and layouts          private to the rank
+ *   variants.c    asks the mapper for variants and layouts          private to the rank
  *   replicas.c    finds the points that repeat others, in a launch with .replicated
  *   points.c      lists this rank's points, and batches short ones
  *   plan.c        does all of those once for each distinct index launch
@@ -25,13 +25,13 @@
 struct launch_state {
     struct cache plans;
     struct launch_workspace *workspace;
-    uint64_t requests;       /* that have been read */
-    bool asks_priority;      /* of the mapper, for each launch */
-    node_id last_effect;     /* the last task with .effects, which the next one follows */
-    struct drawing *drawing; /* NULL except on rank 0, under TSR_GRAPH */
+    uint64_t requests;           /* that have been read */
+    bool asks_priority;          /* of the mapper, for each launch */
+    node_id last_effect;         /* the last task with .effects, which the next one follows */
+    struct dot_graph *dot_graph; /* NULL except on rank 0, under TSR_GRAPH */
 };
 
-/* These need the graph and the mapper. They leave the drawing alone. */
+/* These need the graph and the mapper. They leave `dot_graph` alone. */
 void launches_open(tsr_runtime *rt);
 void launches_close(tsr_runtime *rt);
 
@@ -116,7 +116,7 @@ void shape_init(struct shape *shape, int operand_count); /* as zeros */
 tsr_status shape_find(const struct request *request, struct shape *shape);
 void shape_free(struct shape *shape); /* even after a refusal */
 
-/* ---- describing.c ---- */
+/* ---- queries.c ---- */
 
 int64_t largest_piece(const struct operand_request *operand); /* in elements */
 int64_t largest_piece_bytes(tsr_target target);               /* with all its fields */
@@ -126,7 +126,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
                      tsr_launch_info *launch);
 
 /* A place query, and what its `holder` needs. The caller sets each point's default rank. */
-struct asking {
+struct place_context {
     tsr_place_query query;
     const struct request *request;
     const struct shape *shape;
@@ -134,15 +134,16 @@ struct asking {
     bool asked_holder;
 };
 
-void asking_begin(struct asking *asking, const struct request *request, const struct shape *shape);
-void asking_turn_to(struct asking *asking, int64_t point);
+void place_context_init(struct place_context *context, const struct request *request,
+                        const struct shape *shape);
+void place_context_set_point(struct place_context *context, int64_t point);
 struct digest inputs_key(const struct request *request); /* of who holds its fields */
 
 /* A digest of everything that the mapper has seen in its queries. Unlike a plan's key, it is the
  * same on every rank. */
-struct digest question_key(const struct asking *asking);
+struct digest question_key(const struct place_context *context);
 
-/* ---- placing.c ---- */
+/* ---- placement.c ---- */
 
 /* These return NULL or -1 after refusing the launch. */
 struct placement *place_points(const struct request *request, const struct shape *shape);
@@ -155,7 +156,7 @@ tsr_status conflicts_check(const struct request *request, const struct distribut
 tsr_status conflicts_check_sparse(const struct request *request,
                                   const struct requirement *requirements);
 
-/* ---- choosing.c ---- */
+/* ---- variants.c ---- */
 
 /* Sets the request's priority, for a mapper that chooses it. It may refuse the launch. */
 tsr_status choose_priority(struct request *request, bool is_index);
@@ -368,7 +369,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
 bool operands_bind(const struct request *request, const struct work *work, enum place place,
                    struct span *spans, struct operand *operands, int_list *zeros);
 
-/* ---- explaining.c ---- */
+/* ---- explain.c ---- */
 
 /* These are called only if there is an explainer, before the data is acquired. */
 void explain_index_launch(const struct request *request, const struct launch_plan *plan);

@@ -1,4 +1,4 @@
 library_sources += files(
-  'choosing.c', 'conflicts.c', 'describing.c', 'drawing.c', 'emit.c', 'explaining.c', 'homes.c',
-  'index.c', 'margins.c', 'operands.c', 'placing.c', 'plan.c', 'points.c', 'ragged.c', 'replicas.c', 'request.c', 'shape.c',
-  'single.c')
+  'conflicts.c', 'dot_graph.c', 'emit.c', 'explain.c', 'homes.c', 'index.c', 'margins.c',
+  'operands.c', 'placement.c', 'plan.c', 'points.c', 'queries.c', 'ragged.c', 'replicas.c',
+  'request.c', 'shape.c', 'single.c', 'variants.c')

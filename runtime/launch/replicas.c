@@ -49,10 +49,10 @@ bool replicas_all_compute(const struct request *request) {
 void replicas_check_variants(const struct request *request, const struct shape *shape,
                              struct digest ranks, const uint8_t *variants, int count) {
     if (!mapper_chooses_variants(request->rt->mapper)) return;
-    struct asking asking;
-    asking_begin(&asking, request, shape);
+    struct place_context context;
+    place_context_init(&context, request, shape);
     struct answer answer = {
-        digest_add(digest_join(question_key(&asking), ranks), request->task->serial),
+        digest_add(digest_join(question_key(&context), ranks), request->task->serial),
         digest_bytes(DIGEST_EMPTY, variants, (size_t)count), "the variant of replicated task",
         request->task->name};
     agreement_check(&request->rt->data->exchange, NULL, &answer);

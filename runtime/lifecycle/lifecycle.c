@@ -4,7 +4,7 @@
 #include "data/instances/poison.h"
 #include "runtime/api/host.h"
 #include "runtime/api/waits.h"
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 #include "runtime/profile/profile.h"
 #include "runtime/report/stats.h"
 #include "runtime/tuning/tuning.h"
@@ -130,7 +130,7 @@ static tsr_status start(tsr_runtime *rt, const tsr_init_desc *desc, struct error
     if (rt->rank == 0 && stats_check(&rt->settings, error)) return error->status;
 
     if (rt->rank == 0 && rt->settings.graph &&
-        !(rt->launches->drawing = drawing_open(rt->settings.graph, error)))
+        !(rt->launches->dot_graph = dot_graph_open(rt->settings.graph, error)))
         return error->status;
 
     if (machine_table_take(rt, desc, error)) return error->status;
@@ -169,7 +169,7 @@ static void stop(tsr_runtime *rt) {
     call_log_free(rt->call_log);
     if (rt->graph) graph_free(rt->graph);
     profile_close(rt);
-    drawing_close(rt->launches->drawing, &(struct error){0});
+    dot_graph_close(rt->launches->dot_graph, &(struct error){0});
     if (parts_of(rt)->topology) topology_close(parts_of(rt)->topology);
     explainer_close(rt->explainer);
     if (rt->mapper) mapper_close(rt->mapper);
@@ -253,8 +253,8 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     modules_stop(rt);
 
     struct error error;
-    if (drawing_close(rt->launches->drawing, &error)) refuse_with(rt, (tsr_site){0}, &error);
-    rt->launches->drawing = NULL;
+    if (dot_graph_close(rt->launches->dot_graph, &error)) refuse_with(rt, (tsr_site){0}, &error);
+    rt->launches->dot_graph = NULL;
     if (profile_finish(rt, &error)) refuse_with(rt, (tsr_site){0}, &error);
     if (stats_finish(rt, &error)) refuse_with(rt, (tsr_site){0}, &error);
     tsr_status status = tsr_error(rt);

@@ -32,7 +32,7 @@ void fast_paths_open(tsr_runtime *rt) {
     struct replay_state *replay = rt->replay;
     const struct launch_state *launches = rt->launches;
     replay->is_enabled =
-        rt->settings.reuse && !rt->explainer && !launches->drawing && !rt->settings.check;
+        rt->settings.reuse && !rt->explainer && !launches->dot_graph && !rt->settings.check;
     replay->has_shortcut = replay->is_enabled && rt->rank_count == 1 && !launches->asks_priority &&
                            !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
     replay->repeated_launches = (struct cache){

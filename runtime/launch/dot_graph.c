@@ -1,6 +1,6 @@
 /* Each field has a list of its uses, with the elements of each that have not been overwritten. A
  * new use follows those that it overlaps and conflicts with. */
-#include "runtime/launch/drawing.h"
+#include "runtime/launch/dot_graph.h"
 
 #include "base/text.h"
 #include "data/coherence/field.h"
@@ -20,7 +20,7 @@ struct past_use {
 
 typedef VEC(struct past_use) history;
 
-struct drawing {
+struct dot_graph {
     FILE *out;
     char *path;
     bool can_seek;
@@ -34,23 +34,23 @@ static tsr_status cannot_write(const char *path, struct error *error) {
 }
 
 /* The file is whole after each call, in case the job never ends. */
-static void close_for_now(struct drawing *drawing) {
-    if (!drawing->can_seek) return;
-    fputs("}\n", drawing->out);
-    fseek(drawing->out, -2, SEEK_CUR);
+static void close_for_now(struct dot_graph *dot_graph) {
+    if (!dot_graph->can_seek) return;
+    fputs("}\n", dot_graph->out);
+    fseek(dot_graph->out, -2, SEEK_CUR);
 }
 
-struct drawing *drawing_open(const char *path, struct error *error) {
+struct dot_graph *dot_graph_open(const char *path, struct error *error) {
     FILE *out = fopen(path, "we");
     if (!out) {
         cannot_write(path, error);
         return NULL;
     }
-    struct drawing *drawing = NEW(struct drawing);
-    *drawing = (struct drawing){out, memory_string(path), .can_seek = ftell(out) == 0};
+    struct dot_graph *dot_graph = NEW(struct dot_graph);
+    *dot_graph = (struct dot_graph){out, memory_string(path), .can_seek = ftell(out) == 0};
     fputs("digraph tessera {\n  node [shape=box];\n", out);
-    close_for_now(drawing);
-    return drawing;
+    close_for_now(dot_graph);
+    return dot_graph;
 }
 
 static void history_drop(void *unused, void *value) {
@@ -62,15 +62,15 @@ static void history_drop(void *unused, void *value) {
     free(uses);
 }
 
-tsr_status drawing_close(struct drawing *drawing, struct error *error) {
-    if (!drawing) return TSR_OK;
-    fputs("}\n", drawing->out);
-    bool has_failed = ferror(drawing->out);
+tsr_status dot_graph_close(struct dot_graph *dot_graph, struct error *error) {
+    if (!dot_graph) return TSR_OK;
+    fputs("}\n", dot_graph->out);
+    bool has_failed = ferror(dot_graph->out);
     tsr_status status =
-        fclose(drawing->out) || has_failed ? cannot_write(drawing->path, error) : TSR_OK;
-    table_clear(&drawing->histories, history_drop, NULL);
-    free(drawing->path);
-    free(drawing);
+        fclose(dot_graph->out) || has_failed ? cannot_write(dot_graph->path, error) : TSR_OK;
+    table_clear(&dot_graph->histories, history_drop, NULL);
+    free(dot_graph->path);
+    free(dot_graph);
     return status;
 }
 
@@ -127,10 +127,10 @@ static void put_edge(FILE *out, const struct field_info *info, const struct past
             earlier->is_exact && later->is_exact ? "" : " style=dashed");
 }
 
-static history *history_of(struct drawing *drawing, const struct field *field) {
+static history *history_of(struct dot_graph *dot_graph, const struct field *field) {
     struct digest key = digest_add(DIGEST_EMPTY, field->store->serial);
-    history *uses = table_find(&drawing->histories, key);
-    if (!uses) table_insert(&drawing->histories, key, uses = NEW(history));
+    history *uses = table_find(&dot_graph->histories, key);
+    if (!uses) table_insert(&dot_graph->histories, key, uses = NEW(history));
     return uses;
 }
 
@@ -147,17 +147,18 @@ static void overwrite(history *uses, const struct past_use *writer) {
     uses->count = kept;
 }
 
-static void add_uses(struct drawing *drawing, const struct requirement *requirements, int count) {
+static void add_uses(struct dot_graph *dot_graph, const struct requirement *requirements,
+                     int count) {
     struct past_use *uses = NEW_ARRAY(struct past_use, (size_t)count);
     for (int c = 0; c < count; c++) {
-        uses[c] = use_of(&requirements[c], drawing->calls);
-        const history *past = history_of(drawing, requirements[c].field);
+        uses[c] = use_of(&requirements[c], dot_graph->calls);
+        const history *past = history_of(dot_graph, requirements[c].field);
         VEC_EACH(earlier, past)
             if (conflict(earlier, &uses[c]))
-                put_edge(drawing->out, requirements[c].field->info, earlier, &uses[c]);
+                put_edge(dot_graph->out, requirements[c].field->info, earlier, &uses[c]);
     }
     for (int c = 0; c < count; c++) {
-        history *past = history_of(drawing, requirements[c].field);
+        history *past = history_of(dot_graph, requirements[c].field);
         if (uses[c].is_exact && !uses[c].op && uses[c].privilege != TSR_PRIVILEGE_READ)
             overwrite(past, &uses[c]);
         VEC_PUSH(past, uses[c]);
@@ -165,20 +166,20 @@ static void add_uses(struct drawing *drawing, const struct requirement *requirem
     free(uses);
 }
 
-void drawing_add(struct drawing *drawing, const char *name, int64_t points, tsr_site site,
-                 const struct requirement *requirements, int requirement_count) {
-    if (!drawing || drawing->calls > MOST_CALLS) return;
-    FILE *out = drawing->out;
-    if (++drawing->calls > MOST_CALLS) {
+void dot_graph_add(struct dot_graph *dot_graph, const char *name, int64_t points, tsr_site site,
+                   const struct requirement *requirements, int requirement_count) {
+    if (!dot_graph || dot_graph->calls > MOST_CALLS) return;
+    FILE *out = dot_graph->out;
+    if (++dot_graph->calls > MOST_CALLS) {
         fprintf(out, "  label=\"the first %d calls\";\n", MOST_CALLS);
     } else {
-        fprintf(out, "  %d [label=\"", drawing->calls);
+        fprintf(out, "  %d [label=\"", dot_graph->calls);
         put_text(out, name);
         if (points > 1) fprintf(out, ", %lld points", (long long)points);
         fputs("\\n", out);
         put_text(out, site_text(site).text);
         fprintf(out, "\"%s];\n", points ? "" : " shape=ellipse");
-        add_uses(drawing, requirements, requirement_count);
+        add_uses(dot_graph, requirements, requirement_count);
     }
-    close_for_now(drawing);
+    close_for_now(dot_graph);
 }

@@ -1,19 +1,19 @@
 /* The rank on which each point runs: the default, and the query to the mapper. */
 #include "runtime/launch/launch.h"
 
-static int ask_rank(const struct asking *asking) {
-    const struct request *request = asking->request;
+static int ask_rank(const struct place_context *context) {
+    const struct request *request = context->request;
     struct error error;
     int rank;
-    if (!mapper_place(request->rt->mapper, &asking->query, &rank, &error)) return rank;
+    if (!mapper_place(request->rt->mapper, &context->query, &rank, &error)) return rank;
     refuse_with(request->rt, request->site, &error);
     return -1;
 }
 
-static void check_agreement(const struct asking *asking, struct digest answer) {
-    const struct request *request = asking->request;
-    int home = asking->shape ? EVERY_RANK : asking->query.default_rank;
-    struct digest question = digest_add(question_key(asking), (uint64_t)home);
+static void check_agreement(const struct place_context *context, struct digest answer) {
+    const struct request *request = context->request;
+    int home = context->shape ? EVERY_RANK : context->query.default_rank;
+    struct digest question = digest_add(question_key(context), (uint64_t)home);
     agreement_check(
         &request->rt->data->exchange, NULL,
         &(struct answer){question, answer, "the placement of task", request->task->name});
@@ -51,11 +51,11 @@ int place_single(const struct request *request) {
     int home = request->rt->rank_count > 1 ? able_rank(request, default_for_single(request)) : 0;
     if (!mapper_places(request->rt->mapper)) return home;
 
-    struct asking asking;
-    asking_begin(&asking, request, NULL);
-    asking.query.default_rank = home;
-    int rank = ask_rank(&asking);
-    if (rank >= 0) check_agreement(&asking, digest_add(DIGEST_EMPTY, (uint64_t)rank));
+    struct place_context context;
+    place_context_init(&context, request, NULL);
+    context.query.default_rank = home;
+    int rank = ask_rank(&context);
+    if (rank >= 0) check_agreement(&context, digest_add(DIGEST_EMPTY, (uint64_t)rank));
     return rank;
 }
 
@@ -122,15 +122,15 @@ static int default_rank(const struct request *request, const struct shape *shape
 }
 
 /* Returns NULL after a refusal. */
-static int *list_ranks(struct asking *asking, int leader) {
-    const struct request *request = asking->request;
+static int *list_ranks(struct place_context *context, int leader) {
+    const struct request *request = context->request;
     bool asks = mapper_places(request->rt->mapper);
-    int *rank_of = NEW_ARRAY(int, (size_t)asking->query.point_count);
-    for (int64_t p = 0; p < asking->query.point_count; p++) {
-        rank_of[p] = asking->query.default_rank = default_rank(request, asking->shape, leader, p);
+    int *rank_of = NEW_ARRAY(int, (size_t)context->query.point_count);
+    for (int64_t p = 0; p < context->query.point_count; p++) {
+        rank_of[p] = context->query.default_rank = default_rank(request, context->shape, leader, p);
         if (!asks) continue;
-        asking_turn_to(asking, p);
-        if ((rank_of[p] = ask_rank(asking)) >= 0) continue;
+        place_context_set_point(context, p);
+        if ((rank_of[p] = ask_rank(context)) >= 0) continue;
         free(rank_of);
         return NULL;
     }
@@ -147,9 +147,9 @@ struct placement *place_points(const struct request *request, const struct shape
         placement_default(&shape->grid, &shape->embedding, rt->rank_count);
     if (!is_listed && !mapper_places(rt->mapper)) return placement;
 
-    struct asking asking;
-    asking_begin(&asking, request, shape);
-    int *rank_of = list_ranks(&asking, leader);
+    struct place_context context;
+    place_context_init(&context, request, shape);
+    int *rank_of = list_ranks(&context, leader);
     /* Where arithmetic gives the same ranks, it is kept in place of the table. */
     int same = 0;
     while (rank_of && !is_listed && same < placement->point_count &&
@@ -161,6 +161,6 @@ struct placement *place_points(const struct request *request, const struct shape
     } else {
         free(rank_of);
     }
-    if (placement && mapper_places(rt->mapper)) check_agreement(&asking, placement->key);
+    if (placement && mapper_places(rt->mapper)) check_agreement(&context, placement->key);
     return placement;
 }

@@ -77,14 +77,14 @@ struct digest inputs_key(const struct request *request) {
     return key;
 }
 
-struct digest question_key(const struct asking *asking) {
-    const struct request *request = asking->request;
-    const struct shape *shape = asking->shape;
+struct digest question_key(const struct place_context *context) {
+    const struct request *request = context->request;
+    const struct shape *shape = context->shape;
     const tsr_task *task = request->task;
     struct digest key =
         digest_add(digest_string(DIGEST_EMPTY, task ? task->name : ""), request->desc.tag);
     if (task) key = digest_bytes(key, task->able.at, task->able.count * sizeof(int));
-    if (asking->asked_holder) key = digest_join(key, inputs_key(request));
+    if (context->asked_holder) key = digest_join(key, inputs_key(request));
     if (shape)
         key = digest_bytes(grid_digest(key, &shape->grid), &shape->embedding,
                            sizeof shape->embedding);
@@ -100,11 +100,11 @@ struct digest question_key(const struct asking *asking) {
 }
 
 /* Of a sparse piece, its bounds. */
-static struct box piece_in_question(const struct asking *asking, int o) {
-    const struct operand_request *operand = &asking->request->operands[o];
+static struct box piece_in_question(const struct place_context *context, int o) {
+    const struct operand_request *operand = &context->request->operands[o];
     const tsr_partition *partition = operand->partition;
-    const struct shape *shape = asking->shape;
-    int64_t point = asking->query.point_index;
+    const struct shape *shape = context->shape;
+    int64_t point = context->query.point_index;
     if (!partition) return operand->region->box;
     if (shape->picks[o] && shape->picks[o][point] < 0) return box_emptied(&operand->region->box);
     int64_t tile = shape->picks[o]
@@ -141,17 +141,17 @@ static int nth_owner(const rank_box_list *parts, int n) {
 
 /* An access goes by its first field. */
 static int find_holder(const tsr_place_query *query, int access, int n) {
-    struct asking *asking = (struct asking *)query;
-    const struct request *request = asking->request;
+    struct place_context *context = (struct place_context *)query;
+    const struct request *request = context->request;
     int o = 0;
     while (o < request->operand_count && request->operands[o].access != access)
         o++;
     if (o == request->operand_count) return -1;
-    asking->asked_holder = true;
+    context->asked_holder = true;
     if (request->task) request->task->follows_data = true;
 
     struct directory *directory = &request->operands[o].field->directory;
-    struct box piece = piece_in_question(asking, o);
+    struct box piece = piece_in_question(context, o);
     piece = box_intersection(&piece, &directory->bounds);
     rank_box_list parts = {0};
     if (!box_empty(&piece)) directory_sources(directory, &piece, NO_RANK, &parts);
@@ -160,28 +160,29 @@ static int find_holder(const tsr_place_query *query, int access, int n) {
     return rank;
 }
 
-void asking_begin(struct asking *asking, const struct request *request, const struct shape *shape) {
-    asking->request = request;
-    asking->shape = shape;
-    asking->asked_holder = false;
-    launch_describe(request, shape, &asking->description);
-    asking->query = (tsr_place_query){
+void place_context_init(struct place_context *context, const struct request *request,
+                        const struct shape *shape) {
+    context->request = request;
+    context->shape = shape;
+    context->asked_holder = false;
+    launch_describe(request, shape, &context->description);
+    context->query = (tsr_place_query){
         .machine = request->rt->machine,
         .task_name = request->task ? request->task->name : "",
         .tag = request->desc.tag,
-        .launch = &asking->description,
-        .point_count = grid_size(&asking->description.grid),
+        .launch = &context->description,
+        .point_count = grid_size(&context->description.grid),
         .rank_count = request->rt->rank_count,
         .holder = find_holder,
     };
 }
 
-void asking_turn_to(struct asking *asking, int64_t point) {
-    const struct shape *shape = asking->shape;
+void place_context_set_point(struct place_context *context, int64_t point) {
+    const struct shape *shape = context->shape;
     if (!shape) return;
     int64_t in_mesh =
         shape->embedding.base + grid_project(&shape->grid, shape->embedding.stride, point);
-    asking->query.point_index = point;
-    asking->query.point = grid_point(&shape->grid, point);
-    asking->query.mesh_point = grid_point(&asking->description.mesh_shape, in_mesh);
+    context->query.point_index = point;
+    context->query.point = grid_point(&shape->grid, point);
+    context->query.mesh_point = grid_point(&context->description.mesh_shape, in_mesh);
 }

@@ -118,8 +118,8 @@ static void add_up_dense(const struct requirement *requirement) {
     struct distribution owners = distribution_retain(&plan->target);
     int_list tiles = {0};
     distribution_tiles(requirement->distribution, field->data->rank, &tiles);
-    VEC_EACH(landing, &plan->destinations)
-        tiles_over(requirement->distribution, landing, &tiles);
+    VEC_EACH(destination, &plan->destinations)
+        tiles_over(requirement->distribution, destination, &tiles);
     index_list_normalise(&tiles);
 
     const struct purpose *purpose = &requirement->contributions->purpose;

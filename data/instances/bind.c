@@ -40,9 +40,10 @@ static bool may_hold(struct instance *instance, const struct box *box) {
 }
 
 struct instance *store_find(struct store *store, const struct box *box, enum place place) {
-    struct instance *landing = store->landing;
-    if (landing && !store->leaving && place == PLACE_HOST && box_contains(&landing->box, box))
-        return landing;
+    struct instance *read_target = store->read_target;
+    if (read_target && !store->leaving && place == PLACE_HOST &&
+        box_contains(&read_target->box, box))
+        return read_target;
 
     struct box first = first_element(box);
     struct instance *best = NULL;
@@ -50,7 +51,7 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
     VEC_EACH(each, &store->memory->instances) {
         struct instance *instance = *each;
         if (instance->place == place && instance->plain && instance != store->leaving &&
-            instance != landing && may_hold(instance, box) && is_better(instance, best, &first))
+            instance != read_target && may_hold(instance, box) && is_better(instance, best, &first))
             best = instance;
     }
     return best;

@@ -252,7 +252,7 @@ struct instance *store_attach(struct store *store, const struct box *box,
 }
 
 node_id store_detach(struct store *store, struct instance *instance, bool keep) {
-    if (store->landing == instance) store->landing = NULL;
+    if (store->read_target == instance) store->read_target = NULL;
     if (keep) instance_save(instance, PLACE_HOST);
     return instance_retire(instance);
 }

@@ -15,7 +15,7 @@ __attribute__((unused)) static const struct store STORE_MEMBERS = {
     {},   /* validity: its key is compared, and its changes are repeated */
     NULL, /* directory: it never changes */
     {},   /* reclaim: it decides only when instances are freed, which changes the version */
-    NULL, /* landing: NULL in every launch */
+    NULL, /* read_target: NULL in every launch */
     NULL, /* leaving: NULL except while an instance is being freed */
     {},   /* fresh: it grows only with a new instance, which draws a serial */
     0,    /* to_consolidate_at: 0 between calls */

@@ -409,7 +409,7 @@ void instance_sole_parts(struct instance *instance, source_list *parts) {
     VEC_EACH(each, found) {
         const struct replica *replica = *each;
         if (replica->is_written &&
-            (replica->instance == instance || replica->instance != store->landing))
+            (replica->instance == instance || replica->instance != store->read_target))
             cover_offer(cover, replica, replica->instance != instance);
     }
     cover_divide(cover, &instance->box);

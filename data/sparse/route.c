@@ -11,22 +11,22 @@ enum { WIDE_GAP = 1 << 22 };
 
 static void route_free(void *object) {
     struct route *route = object;
-    VEC_EACH(segment, &route->near)
+    VEC_EACH(segment, &route->packed_side)
         runs_drop(route->memory, &segment->index_list.runs);
-    VEC_EACH(segment, &route->far) {
+    VEC_EACH(segment, &route->owner_side) {
         struct index_list *index_list = &segment->index_list;
         if (index_list->indices)
             memory_account(route->memory, -index_list->count * (int64_t)sizeof(uint32_t));
         free(index_list->indices);
         runs_drop(route->memory, &index_list->runs);
     }
-    VEC_FREE(&route->near);
-    VEC_FREE(&route->far);
+    VEC_FREE(&route->packed_side);
+    VEC_FREE(&route->owner_side);
     VEC_FREE(&route->hulls);
-    VEC_FREE(&route->far_lists);
+    VEC_FREE(&route->owner_side_lists);
     VEC_FREE(&route->packed_buffers);
-    VEC_FREE(&route->near_spans);
-    VEC_FREE(&route->far_spans);
+    VEC_FREE(&route->packed_side_spans);
+    VEC_FREE(&route->owner_side_spans);
     free(route);
 }
 
@@ -37,7 +37,7 @@ void route_drop(void *memory, void *route) {
 /* The part of a run that lies within one of the owners' tiles. */
 struct run_part {
     int64_t order; /* the sort key: the owning rank, and then the tile */
-    int64_t near, far, length;
+    int64_t packed_side, owner_side, length;
 };
 typedef VEC(struct run_part) run_part_list;
 
@@ -63,8 +63,8 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
                 order = (int64_t)owner * distribution_tile_count(owners) + walk.tile;
             }
             length = min64(run->hi - at, walk.box.hi[last] - first.lo[last]);
-            int64_t near = by_position ? position : frame_index(packed_buffer, first.lo);
-            VEC_PUSH(run_parts, (struct run_part){order, near, at, length});
+            int64_t packed_side = by_position ? position : frame_index(packed_buffer, first.lo);
+            VEC_PUSH(run_parts, (struct run_part){order, packed_side, at, length});
         }
     }
 }
@@ -80,8 +80,8 @@ static bool is_wide_gap(const struct frame *frame, const struct box *before,
  * the start of the next. */
 static bool starts_segment(const struct frame *frame, const struct run_part *run_part) {
     if (run_part->order != run_part[-1].order) return true;
-    int64_t from = run_part[-1].far + run_part[-1].length - 1;
-    int64_t lo = min64(from, run_part->far), hi = max64(from, run_part->far);
+    int64_t from = run_part[-1].owner_side + run_part[-1].length - 1;
+    int64_t lo = min64(from, run_part->owner_side), hi = max64(from, run_part->owner_side);
     if (hi - lo <= WIDE_GAP) return false;
     struct box before = frame_run_box(frame, (tsr_range){lo, lo + 1});
     struct box after = frame_run_box(frame, (tsr_range){hi, hi + 1});
@@ -103,8 +103,8 @@ static void join_runs(run_list *runs) {
 
 /* Adds the segments of packed buffer `s`. Each is described to its owner by a record of (tile,
  * source, count, runs) in that rank's peer buffer. */
-static void add_near(struct route *route, const struct shuffle *shuffle, size_t s,
-                     peer_buffer *peer_buffers) {
+static void add_packed_segments(struct route *route, const struct shuffle *shuffle, size_t s,
+                                peer_buffer *peer_buffers) {
     const struct footprint *footprint = shuffle->footprint;
     const struct packed_buffer *packed_buffer = &shuffle->packed_buffers->at[s];
     struct frame view = packed_buffer->store->frame;
@@ -123,7 +123,7 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
         struct segment segment = {(int)(order / tile_count),
                                   (int)(order % tile_count),
                                   (int)s,
-                                  route->near.count,
+                                  route->packed_side.count,
                                   view.box,
                                   {.frame = view},
                                   0,
@@ -133,15 +133,16 @@ static void add_near(struct route *route, const struct shuffle *shuffle, size_t 
                            24);
         for (const struct run_part *part = run_parts.at + first; part < run_parts.at + end;
              part++) {
-            VEC_PUSH(&segment.index_list.runs, (tsr_range){part->near, part->near + part->length});
-            peer_buffer_append(out, &(tsr_range){part->far, part->far + part->length},
+            VEC_PUSH(&segment.index_list.runs,
+                     (tsr_range){part->packed_side, part->packed_side + part->length});
+            peer_buffer_append(out, &(tsr_range){part->owner_side, part->owner_side + part->length},
                                sizeof(tsr_range));
             segment.index_list.count += part->length;
         }
         if (view.dims == 1 && segment.peer != footprint->sets->exchange->rank)
             join_runs(&segment.index_list.runs);
         runs_keep(route->memory, &segment.index_list.runs);
-        VEC_PUSH(&route->near, segment);
+        VEC_PUSH(&route->packed_side, segment);
     }
     VEC_FREE(&run_parts);
 }
@@ -158,22 +159,22 @@ static void expand_to_indices(struct memory *memory, struct index_list *index_li
     memory_account(memory, index_list->count * (int64_t)sizeof *next);
 }
 
-static void add_far(struct route *route, const struct frame *frame, int peer,
-                    const peer_buffer *in) {
+static void add_owned_segments(struct route *route, const struct frame *frame, int peer,
+                               const peer_buffer *in) {
     for (size_t at = 0; at < in->count;) {
         size_t count = (size_t)in->at[at + 2];
         run_list runs = {memory_clone(in->at + at + 3, count * sizeof(tsr_range)), count, count};
         struct segment segment = {peer,
                                   (int)in->at[at],
                                   -1,
-                                  route->far.count,
+                                  route->owner_side.count,
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs), NULL},
                                   0,
                                   (int)in->at[at + 1]};
         runs_keep(route->memory, &segment.index_list.runs);
         if (peer != route->memory->rank) expand_to_indices(route->memory, &segment.index_list);
-        VEC_PUSH(&route->far, segment);
+        VEC_PUSH(&route->owner_side, segment);
         at += 3 + 2 * count;
     }
 }
@@ -192,16 +193,16 @@ static void segments_sort(segment_list *segments, int (*compare)(const void *, c
 /* Gives the segments of one tile a common bounding box, since their own boxes overlap. They then
  * share an instance, and a node with many segments notes its use of the instance only once. */
 static void widen_to_hulls(struct route *route, const struct frame *frame) {
-    segment_list *far = &route->far;
-    segments_sort(far, compare_starts);
-    for (size_t first = 0, end = 0; first < far->count;) {
-        struct box hull = far->at[first].box;
-        while (end < far->count && far->at[end].tile == far->at[first].tile &&
-               !is_wide_gap(frame, &hull, &far->at[end].box))
-            hull = box_hull(&hull, &far->at[end++].box);
+    segment_list *owner_side = &route->owner_side;
+    segments_sort(owner_side, compare_starts);
+    for (size_t first = 0, end = 0; first < owner_side->count;) {
+        struct box hull = owner_side->at[first].box;
+        while (end < owner_side->count && owner_side->at[end].tile == owner_side->at[first].tile &&
+               !is_wide_gap(frame, &hull, &owner_side->at[end].box))
+            hull = box_hull(&hull, &owner_side->at[end++].box);
         VEC_PUSH(&route->hulls, hull);
         while (first < end)
-            far->at[first++].box = hull;
+            owner_side->at[first++].box = hull;
     }
 }
 
@@ -226,23 +227,23 @@ static struct route *route_make(const struct shuffle *shuffle) {
     route->memory = exchange->memory;
     peer_buffer *peer_buffers = peer_buffers_new(exchange);
     for (size_t s = 0; s < shuffle->packed_buffers->count; s++)
-        add_near(route, shuffle, s, peer_buffers);
+        add_packed_segments(route, shuffle, s, peer_buffers);
     if (!owners_are_local(shuffle->owners))
         peer_buffers = exchange_all_to_all(exchange, peer_buffers);
 
     for (int peer = 0; peer < exchange->rank_count; peer++) {
-        add_far(route, &sets->frame, peer, &peer_buffers[peer]);
+        add_owned_segments(route, &sets->frame, peer, &peer_buffers[peer]);
         VEC_FREE(&peer_buffers[peer]);
     }
     peer_buffers_free(exchange, peer_buffers);
     widen_to_hulls(route, &sets->frame);
-    segments_sort(&route->near, shuffle->in_order ? compare_sources : compare_segments);
-    segments_sort(&route->far, shuffle->in_order ? compare_sources : compare_segments);
+    segments_sort(&route->packed_side, shuffle->in_order ? compare_sources : compare_segments);
+    segments_sort(&route->owner_side, shuffle->in_order ? compare_sources : compare_segments);
     int64_t position = 0;
-    VEC_EACH(segment, &route->far) {
+    VEC_EACH(segment, &route->owner_side) {
         segment->position = position;
         position += segment->index_list.count;
-        VEC_PUSH(&route->far_lists, &segment->index_list);
+        VEC_PUSH(&route->owner_side_lists, &segment->index_list);
     }
     return route;
 }

@@ -21,12 +21,12 @@ struct route {
     struct memory *memory;
     /* Both lists are sorted by peer, tile and packed buffer; or by source, for an ordered
      * shuffle. */
-    segment_list near; /* in this rank's packed buffers */
-    segment_list far;  /* in the tiles that this rank owns */
-    box_list hulls;    /* the boxes of `far`, each once */
-    VEC(const struct index_list *) far_lists;
-    double picking_cost;                             /* so far; see choose_pick */
-    span_list packed_buffers, near_spans, far_spans; /* scratch */
+    segment_list packed_side; /* in this rank's packed buffers */
+    segment_list owner_side;  /* in the tiles that this rank owns */
+    box_list hulls;           /* the boxes of `owner_side`, each once */
+    VEC(const struct index_list *) owner_side_lists;
+    double picking_cost;                                           /* so far; see choose_pick */
+    span_list packed_buffers, packed_side_spans, owner_side_spans; /* scratch */
 };
 
 static inline bool owners_are_local(const struct distribution *owners) {

@@ -19,7 +19,8 @@ struct pass {
 static bool choose_pick(struct pass *pass, bool gathers, tsr_op op) {
     struct route *route = pass->route;
     struct store *dense = pass->shuffle->dense;
-    pass->pick = (struct pick){dense, route->far_lists.at, route->far_lists.count, PLACE_HOST};
+    pass->pick =
+        (struct pick){dense, route->owner_side_lists.at, route->owner_side_lists.count, PLACE_HOST};
     double bounds = 0;
     VEC_EACH(hull, &route->hulls)
         bounds += store_bytes(dense, hull);
@@ -59,16 +60,16 @@ static struct pass pass_begin(const struct shuffle *shuffle, bool gathers, tsr_o
 }
 
 static void add_span(span_list *spans, const struct pass *pass, const struct segment *segment,
-                     bool near) {
+                     bool packed_side) {
     struct span span;
-    if (!near && pass->buffer) {
+    if (!packed_side && pass->buffer) {
         span = pass->buffer_span;
         span.box.lo[0] = segment->position;
         span.box.hi[0] = segment->position + segment->index_list.count;
         VEC_PUSH(spans, span);
         return;
     }
-    if (near) {
+    if (packed_side) {
         span = pass->route->packed_buffers.at[segment->packed_buffer];
     } else if (spans->count && !memcmp(&segment[-1].box, &segment->box, sizeof segment->box)) {
         span = spans->at[spans->count - 1];
@@ -89,16 +90,17 @@ static void narrow(struct span *span) {
 }
 
 /* Posts one message for each peer. */
-static void post(const struct pass *pass, const segment_list *segments, bool near,
+static void post(const struct pass *pass, const segment_list *segments, bool packed_side,
                  enum step_action action, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
-    span_list *spans = near ? &pass->route->near_spans : &pass->route->far_spans;
+    span_list *spans =
+        packed_side ? &pass->route->packed_side_spans : &pass->route->owner_side_spans;
     VEC_EACH(segment, segments) {
         if (segment->peer == exchange->rank) continue;
-        add_span(spans, pass, segment, near);
+        add_span(spans, pass, segment, packed_side);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
-        if (near && spans->count == 1) narrow(spans->at);
+        if (packed_side && spans->count == 1) narrow(spans->at);
         exchange_spans(exchange, action, segment->peer, spans->at, spans->count, op);
         spans->count = 0;
     }
@@ -108,21 +110,21 @@ static void post(const struct pass *pass, const segment_list *segments, bool nea
 static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
     int me = pass->shuffle->footprint->sets->exchange->rank;
     int64_t left = 0;
-    VEC_EACH(near, &pass->route->near)
-        left += near->peer == me ? near->index_list.count : 0;
+    VEC_EACH(packed_side, &pass->route->packed_side)
+        left += packed_side->peer == me ? packed_side->index_list.count : 0;
     int64_t share = max64(left / MOST_NODES, LEAST_FOR_A_NODE);
 
-    span_list *on_packed_buffers = &pass->route->near_spans;
-    span_list *at_owner = &pass->route->far_spans;
-    const struct segment *far = pass->route->far.at;
+    span_list *on_packed_buffers = &pass->route->packed_side_spans;
+    span_list *at_owner = &pass->route->owner_side_spans;
+    const struct segment *owner_side = pass->route->owner_side.at;
     int64_t taken = 0;
-    VEC_EACH(near, &pass->route->near) {
-        if (near->peer != me) continue;
-        while (far->peer != me)
-            far++;
-        add_span(on_packed_buffers, pass, near, true);
-        add_span(at_owner, pass, far++, false);
-        taken += near->index_list.count;
+    VEC_EACH(packed_side, &pass->route->packed_side) {
+        if (packed_side->peer != me) continue;
+        while (owner_side->peer != me)
+            owner_side++;
+        add_span(on_packed_buffers, pass, packed_side, true);
+        add_span(at_owner, pass, owner_side++, false);
+        taken += packed_side->index_list.count;
         if (taken < share && taken < left) continue;
         spans_move(gathers ? on_packed_buffers->at : at_owner->at,
                    gathers ? at_owner->at : on_packed_buffers->at, on_packed_buffers->count, op);
@@ -147,31 +149,32 @@ static bool gather_constant(const struct shuffle *shuffle) {
 void shuffle_gather(const struct shuffle *shuffle) {
     if (gather_constant(shuffle)) return;
     struct pass pass = pass_begin(shuffle, true, 0);
-    post(&pass, &pass.route->far, false, STEP_SEND, 0);
+    post(&pass, &pass.route->owner_side, false, STEP_SEND, 0);
     move_own(&pass, true, 0);
-    post(&pass, &pass.route->near, true, STEP_RECEIVE, 0);
+    post(&pass, &pass.route->packed_side, true, STEP_RECEIVE, 0);
     if (pass.buffer) store_destroy(pass.buffer);
 }
 
-static struct span span_of(const struct pass *pass, const struct segment *segment, bool near) {
-    span_list *scratch = &pass->route->near_spans;
-    add_span(scratch, pass, segment, near);
+static struct span span_of(const struct pass *pass, const struct segment *segment,
+                           bool packed_side) {
+    span_list *scratch = &pass->route->packed_side_spans;
+    add_span(scratch, pass, segment, packed_side);
     return scratch->at[--scratch->count];
 }
 
 /* Makes a node for each segment, since the order may alternate between ranks. */
 static void fold_in_order(const struct pass *pass, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
-    VEC_EACH(near, &pass->route->near) {
-        if (near->peer == exchange->rank) continue;
-        struct span part = span_of(pass, near, true);
-        exchange_spans(exchange, STEP_SEND, near->peer, &part, 1, 0);
+    VEC_EACH(packed_side, &pass->route->packed_side) {
+        if (packed_side->peer == exchange->rank) continue;
+        struct span part = span_of(pass, packed_side, true);
+        exchange_spans(exchange, STEP_SEND, packed_side->peer, &part, 1, 0);
     }
-    const struct segment *own = pass->route->near.at;
-    VEC_EACH(far, &pass->route->far) {
-        struct span sum = span_of(pass, far, false);
-        if (far->peer != exchange->rank) {
-            exchange_spans(exchange, op ? STEP_FOLD : STEP_RECEIVE, far->peer, &sum, 1, op);
+    const struct segment *own = pass->route->packed_side.at;
+    VEC_EACH(owner_side, &pass->route->owner_side) {
+        struct span sum = span_of(pass, owner_side, false);
+        if (owner_side->peer != exchange->rank) {
+            exchange_spans(exchange, op ? STEP_FOLD : STEP_RECEIVE, owner_side->peer, &sum, 1, op);
             continue;
         }
         while (own->peer != exchange->rank)
@@ -188,9 +191,10 @@ void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
     if (shuffle->in_order) {
         fold_in_order(&pass, on_arrival);
     } else {
-        post(&pass, &pass.route->near, true, STEP_SEND, 0);
+        post(&pass, &pass.route->packed_side, true, STEP_SEND, 0);
         move_own(&pass, false, on_arrival);
-        post(&pass, &pass.route->far, false, on_arrival ? STEP_FOLD : STEP_RECEIVE, on_arrival);
+        post(&pass, &pass.route->owner_side, false, on_arrival ? STEP_FOLD : STEP_RECEIVE,
+             on_arrival);
     }
     if (!pass.buffer) return;
     pick_put_back(&pass.pick, pass.buffer, op);

@@ -316,14 +316,14 @@ static node_id emit_read(const struct host_call *call, const tsr_read_desc *desc
     memory_unprotect(&call->rt->data->memory);
     bool is_small = here && is_small_read(call);
     if (here && !is_small)
-        call->store->landing = store_attach(
+        call->store->read_target = store_attach(
             call->store, &call->box, &(struct buffer){.data = desc->data, .place = PLACE_HOST});
     if (!call->region->sets && !call->is_local)
         field_fetch(call->requirement.field, &call->distribution, HOST_CALL, false);
     if (!here) return 0;
     if (is_small) return emit_small_read(call, desc->data);
-    span_fetch(&(struct span){call->store, call->store->landing, call->box, NULL});
-    return store_detach(call->store, call->store->landing, false);
+    span_fetch(&(struct span){call->store, call->store->read_target, call->box, NULL});
+    return store_detach(call->store, call->store->read_target, false);
 }
 
 static tsr_status emit_staged_read(const struct host_call *call, tsr_read_desc desc,

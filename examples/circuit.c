@@ -12,7 +12,7 @@
 
 static const char usage[] =
     "Usage: circuit [--nodes N] [--steps N] [--pieces N] [--seed N]\n"
-    "Lets charge spread through a made-up circuit, and checks the result against a serial run.\n"
+    "Lets charge spread through a synthetic circuit, and checks the result against a serial run.\n"
     "By default there are 20000 nodes, 20 steps, and two pieces for each rank.\n";
 
 /* ---- Tasks ---- */

@@ -12,7 +12,7 @@ static const char usage[] =
     "Runs the MLP block of one layer of a GPT-2 model, such as distilgpt2.\n"
     "\n"
     "  --layer N              counted from 0, which is the default\n"
-    "  --in X.npy             a row for each token; by default 1024 rows are made up\n"
+    "  --in X.npy             a row for each token; by default 1024 synthetic rows\n"
     "  --out Y.npy            where the result goes, in f32\n"
     "  --dtype f32|f16|bf16   of the products' inputs; by default that of the weights, or f32\n"
     "  --tp N                 how many ways to split the block; by default, one for each rank\n";

@@ -21,7 +21,7 @@ static const char usage[] =
     "Multiplies two matrices, with the rows of A split over dp and the inner dimension over tp.\n"
     "Without files it makes up the data and checks the result.\n"
     "\n"
-    "  --size   of made-up data; 1024 by default\n"
+    "  --size   of synthetic data; 1024 by default\n"
     "  --dtype  of A and B: f16, bf16, f32 or f64; by default the files' type, or f32\n"
     "  --mesh   by default one point for each rank or, on one rank, for each worker\n"
     "\n"
@@ -29,7 +29,7 @@ static const char usage[] =
     "as square as possible. A point uses one core, so give more points than ranks to use more.\n"
     "For files, the default type is f16 if both are f16; f64 if either is described as f64, i32,\n"
     "i64 or u64; and otherwise f32. C is f64 for f64 inputs, and otherwise f32.\n"
-    "With made-up data, C times a vector x of random signs is compared with A(Bx). The error may\n"
+    "With synthetic data, C times a vector x of random signs is compared with A(Bx). The error may\n"
     "be 2e-5 of |A| |B| for f16 and bf16, 2e-6 for f32, and 1e-12 for f64. Otherwise the status\n"
     "is 1, and nothing is saved.\n";
 
@@ -162,7 +162,7 @@ static bool complete(struct options *options, tsr_runtime *rt) {
     bool files = options->a || options->b;
     if (files && !(options->a && options->b && options->out))
         return REFUSE(rt, "files need all of --a, --b and --out");
-    if (files && options->m >= 0) return REFUSE(rt, "--size is for made-up data, not for files");
+    if (files && options->m >= 0) return REFUSE(rt, "--size is for synthetic data, not for files");
     const char *problem = options->out ? output_problem(options->out) : NULL;
     if (problem) return REFUSE(rt, "cannot write %s: %s", options->out, problem);
     if (files) return describe_inputs(options, rt);

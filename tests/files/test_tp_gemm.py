@@ -184,7 +184,7 @@ class Errors(Job):
             ("--out .", "it is a directory"),
             ("--out C.npy/x", "Not a directory"),
             ("--a A.npy --out C.npy", "all of --a, --b and --out"),
-            ("--a A.npy --b B.npy --out C.npy --size 4", "--size is for made-up data"),
+            ("--a A.npy --b B.npy --out C.npy --size 4", "--size is for synthetic data"),
             ("--size 4x4", "--size is N or MxKxN"),
             ("--size 99999999999999999999", "--size is N or MxKxN"),
             ("--dtype i8", "--dtype is"),

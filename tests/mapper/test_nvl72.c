@@ -1,4 +1,4 @@
-/* The nvl72 mapper's answers on made-up machines. */
+/* The nvl72 mapper's answers on synthetic machines. */
 #include "tests/support/command.h"
 
 #include <dlfcn.h>

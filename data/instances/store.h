@@ -38,9 +38,9 @@ struct store {
     struct validity validity;
     struct directory *directory; /* of the field whose dense data this is; NULL in a buffer */
     struct store_reclaim reclaim;
-    struct instance
-        *read_target;         /* the array of a read in progress; host spans within it bind to it */
-    struct instance *leaving; /* it is being saved elsewhere, so it is not to be bound */
+    /* The program's array, during tsr_region_read. Host spans within it are bound to it. */
+    struct instance *read_target;
+    struct instance *leaving;     /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last consolidated */
     size_t to_consolidate_at; /* 1 more than its position among the stores to consolidate, or 0 */
 };

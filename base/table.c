@@ -92,7 +92,7 @@ void cache_insert(struct cache *cache, struct digest key, void *value, size_t we
     cache->weight += weight;
 }
 
-void cache_remove(struct cache *cache, struct digest key) {
+void cache_erase(struct cache *cache, struct digest key) {
     void *value = table_remove(&cache->young, key) ?: table_remove(&cache->old, key);
     if (value) cache->drop(cache->context, value);
 }

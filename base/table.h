@@ -51,5 +51,5 @@ struct cache {
 
 void *cache_find(struct cache *cache, struct digest key);
 void cache_insert(struct cache *cache, struct digest key, void *value, size_t weight);
-void cache_remove(struct cache *cache, struct digest key); /* drops its value, if it has one */
+void cache_erase(struct cache *cache, struct digest key); /* drops its value, if it has one */
 void cache_clear(struct cache *cache);

@@ -209,7 +209,7 @@ void task_retire(tsr_task *task, tsr_site site) {
     tsr_runtime *rt = task->handle.rt;
     table_remove(&rt->objects->tasks_by_key, task->entry);
     VEC_EACH(item, &task->cached)
-        cache_remove(item->cache, item->key);
+        cache_erase(item->cache, item->key);
     task->handle.destroyed = true;
     task->handle.destroyed_at = site;
     atomic_store(&task->destroyed_from, node_current(rt->graph));

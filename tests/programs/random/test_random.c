@@ -88,9 +88,9 @@ static long long number_before(const char *text, const char *word) {
     return strtoll(at, NULL, 10);
 }
 
-/* Counts the points of the programs' tasks, without the runtime's internal tasks. */
+/* Counts the points of the programs' tasks, without their children or the runtime's own tasks. */
 static int64_t count_own_points(const json_t *stats) {
-    int64_t points = 0;
+    int64_t points = -stats_count(stats, "child_tasks");
     const char *name;
     json_t *count;
     json_object_foreach(json_object_get(stats, "by_task"), name, count) {

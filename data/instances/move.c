@@ -68,6 +68,21 @@ static void pin_if_reused(const struct memory *memory, struct allocation *alloca
     allocation->crossed = SIZE_MAX;
 }
 
+/* The copies of a halo are small, and building views would cost as much as moving their data. */
+static tsr_status copy_numbers(const struct pair *pair, struct queue *queue, struct error *error) {
+    const tsr_view *to = &pair->to.instance->shape, *from = &pair->from.instance->shape;
+    struct move move;
+    move.to.data = span_data(&pair->to);
+    move.from.data = span_data(&pair->from);
+    move.dtype = to->dtype;
+    EACH_DIM(d) {
+        move.extent[d] = pair->to.box.hi[d] - pair->to.box.lo[d];
+        move.to.stride[d] = to->stride[d] * to->element_size;
+        move.from.stride[d] = from->stride[d] * to->element_size;
+    }
+    return queue_copy(queue, &move, error);
+}
+
 static tsr_status copy(const struct move_node *self, const struct pair *pair, struct queue *queue,
                        struct error *error) {
 
@@ -77,6 +92,9 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, st
         conversion.from = instance_view(source, &source->box);
         return queue_convert(queue, &conversion, error);
     }
+    if (source->place == pair->to.instance->place && !self->op && !pair->to.index_list &&
+        !pair->from.index_list && dtype_is_number(source->shape.dtype))
+        return copy_numbers(pair, queue, error);
     struct side to = {pair->to.index_list, span_view(&pair->to)};
     struct side from = {pair->from.index_list, span_view(&pair->from)};
     if (source->place == pair->to.instance->place) {

@@ -138,6 +138,10 @@ TSR_API_ tsr_mesh *tsr_mesh_create(tsr_runtime *rt, const tsr_mesh_desc *desc);
 TSR_API_ tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t index, tsr_site site);
 #define tsr_mesh_slice(mesh, axis, index) tsr_mesh_slice(mesh, axis, index, TSR_SITE)
 
+/* Local, on any thread. The mesh's axis number `axis`, counted from 0. Past the last axis, and for
+ * NULL, its name is NULL and its size is 0. The name lasts as long as the mesh. */
+TSR_API_ tsr_axis tsr_mesh_axis(const tsr_mesh *mesh, int axis);
+
 /* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
  * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
  * not name. "dp,tp:64" cuts the second dimension only at multiples of 64, as `granule` does. The

@@ -76,3 +76,9 @@ tsr_mesh *(tsr_mesh_slice)(tsr_mesh *mesh, const char *name, int64_t index, tsr_
     }
     return mesh_slice(mesh, axis, index);
 }
+
+tsr_axis tsr_mesh_axis(const tsr_mesh *mesh, int axis) {
+    mesh = handle_if_live(mesh);
+    if (!mesh || axis < 0 || axis >= mesh->shape.count) return (tsr_axis){0};
+    return (tsr_axis){mesh->names[axis], mesh->shape.at[axis]};
+}

@@ -89,6 +89,7 @@ subdir('plugins')
 subdir('tools')
 subdir('examples')
 subdir('packaging')
+subdir('python')
 if benchmarks.allowed()
   subdir('bench')
 endif

@@ -1,0 +1,73 @@
+/* Saving, checkpointing and restoring tensors, and listing files. */
+#include "module.h"
+
+typedef tsr_status file_call(tsr_runtime *rt, const tsr_array_file_desc *desc);
+
+/* Takes a path, a tuple of (name, tensor) and a tuple of (key, value). */
+static PyObject *move_tensors(PyObject *args, file_call *call, bool *found) {
+    tsr_array_file_desc desc = {.found = found};
+    PyObject *tensors, *metadata;
+    if (!PyArg_ParseTuple(args, "yO!O!", &desc.path, &PyTuple_Type, &tensors, &PyTuple_Type,
+                          &metadata))
+        return NULL;
+    Py_ssize_t array_count = PyTuple_Size(tensors), pair_count = PyTuple_Size(metadata);
+    tsr_named_array *arrays = PyMem_Calloc((size_t)array_count, sizeof *arrays);
+    tsr_metadata *pairs = PyMem_Calloc((size_t)pair_count, sizeof *pairs);
+    bool is_good = (arrays && pairs) || PyErr_NoMemory();
+    for (Py_ssize_t n = 0; is_good && n < array_count; n++)
+        is_good = PyArg_ParseTuple(PyTuple_GetItem(tensors, n), "zO&", &arrays[n].name, to_array,
+                                   &arrays[n].array);
+    for (Py_ssize_t n = 0; is_good && n < pair_count; n++)
+        is_good =
+            PyArg_ParseTuple(PyTuple_GetItem(metadata, n), "ss", &pairs[n].key, &pairs[n].value);
+    struct entry entry;
+    is_good = is_good && enter(&entry);
+    if (is_good) {
+        desc.header = (tsr_header){sizeof desc, entry.site};
+        desc.arrays = TSR_ARRAY(arrays, array_count);
+        if (pair_count) desc.metadata = TSR_ARRAY(pairs, pair_count);
+        call(entry.rt, &desc);
+        is_good = leave(&entry);
+    }
+    PyMem_Free(arrays);
+    PyMem_Free(pairs);
+    return is_good ? PyBool_FromLong(!found || *found) : NULL;
+}
+
+static PyObject *save(PyObject *module, PyObject *args) {
+    return move_tensors(args, tsr_array_save, NULL);
+}
+
+static PyObject *checkpoint(PyObject *module, PyObject *args) {
+    return move_tensors(args, tsr_array_checkpoint, NULL);
+}
+
+static PyObject *restore(PyObject *module, PyObject *args) {
+    return move_tensors(args, tsr_array_restore, &(bool){false});
+}
+
+static PyObject *read_metadata(PyObject *module, PyObject *args) {
+    tsr_file_desc desc = {.header.size = sizeof desc};
+    struct entry entry;
+    if (!PyArg_ParseTuple(args, "y", &desc.path) || !enter(&entry)) return NULL;
+    desc.header.site = entry.site;
+    tsr_file_contents *contents = (tsr_file_list)(entry.rt, &desc);
+    PyObject *pairs = leave(&entry) ? PyDict_New() : NULL;
+    for (int64_t n = 0; pairs && n < contents->metadata_count; n++) {
+        PyObject *value = PyUnicode_FromString(contents->metadata[n].value);
+        if (!value || PyDict_SetItemString(pairs, contents->metadata[n].key, value))
+            Py_CLEAR(pairs);
+        Py_XDECREF(value);
+    }
+    free(contents);
+    return pairs;
+}
+
+int files_add(PyObject *module) {
+    static PyMethodDef functions[] = {{"save", save, METH_VARARGS, NULL},
+                                      {"checkpoint", checkpoint, METH_VARARGS, NULL},
+                                      {"restore", restore, METH_VARARGS, NULL},
+                                      {"read_metadata", read_metadata, METH_VARARGS, NULL},
+                                      {0}};
+    return PyModule_AddFunctions(module, functions);
+}

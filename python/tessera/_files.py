@@ -1,0 +1,87 @@
+"""Tensors in files. Every rank makes these calls, and reads or writes only its own shards."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from . import _core
+from ._tensor import Tensor
+from .dist import Layout, Mesh, layout_options
+
+Path = str | os.PathLike[str]
+_STATE_KEY = "state"
+
+
+def _sorted(items: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """A dict that was filled from a set has another order on each rank."""
+    if not isinstance(items, Mapping):
+        raise TypeError(f"expected a dict of tensors by name, not {type(items).__name__}")
+    return tuple((name, items[name]) for name in sorted(items))
+
+
+def save(
+    path: Path, tensors: Tensor | Mapping[str, Tensor], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Writes one tensor as .npy, or a dict of them to a path that ends in ".safetensors".
+
+    >>> ts.save("x.npy", ts.asarray([1, 2]))
+    >>> np.load("x.npy")
+    array([1, 2])
+    """
+    named = ((None, tensors),) if isinstance(tensors, Tensor) else _sorted(tensors)
+    _core.save(os.fsencode(path), named, _sorted(metadata or {}))
+
+
+def load(
+    path: Path,
+    name: str | None = None,
+    *,
+    layout: Layout | None = None,
+    mesh: Mesh | None = None,
+    dtype: Any = None,
+) -> Tensor:
+    """Reads a tensor from .npy, .npz, safetensors, or a model's folder. `name` says which.
+
+    >>> ts.save("model.safetensors", {"w": ts.zeros((6, 2), ts.bf16), "b": ts.zeros(2)})
+    >>> ts.load("model.safetensors", "w", layout="tp,*", mesh=dist.mesh("tp", 2))
+    Tensor(shape=(6, 2), dtype=bfloat16, layout='tp,*')
+    """
+    options = layout_options(layout, mesh)
+    return Tensor._make(dtype=dtype, path=os.fsencode(path), name=name, **options)
+
+
+def checkpoint(
+    path: Path, tensors: Mapping[str, Tensor], state: Mapping[str, Any] | None = None
+) -> None:
+    """Saves the tensors as they are now, and a dict that JSON can hold, while later tasks go on.
+
+    The new file replaces the old one whole, at the latest in the next `runtime.wait`.
+
+    >>> ts.checkpoint("run.safetensors", {"u": ts.asarray([1.0, 2.0])}, {"step": 10})
+    >>> ts.runtime.wait()
+    """
+    import json
+
+    text = json.dumps(dict(state or {}), sort_keys=True)
+    _core.checkpoint(os.fsencode(path), _sorted(tensors), ((_STATE_KEY, text),))
+
+
+def restore(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any] | None:
+    """Sets the tensors from a checkpoint, and returns its state, or None if there is no file.
+
+    The layouts and the number of ranks may differ from those that saved it.
+
+    >>> u = ts.asarray([1.0, 2.0])
+    >>> ts.restore("first.safetensors", {"u": u}) is None
+    True
+    >>> ts.checkpoint("first.safetensors", {"u": u}, {"step": 10})
+    >>> ts.restore("first.safetensors", {"u": u})
+    {'step': 10}
+    """
+    import json
+
+    if not _core.restore(os.fsencode(path), _sorted(tensors), ()):
+        return None
+    return dict(json.loads(_core.read_metadata(os.fsencode(path)).get(_STATE_KEY, "{}")))

@@ -1,0 +1,41 @@
+package_files = files(
+  '__init__.py',
+  '_core.pyi',
+  '_dlpack.py',
+  '_dtypes.py',
+  '_files.py',
+  '_launch.py',
+  '_mapper.py',
+  '_task.py',
+  '_tensor.py',
+  'dist.py',
+  'py.typed',
+  'runtime.py',
+)
+extension_sources = files(
+  '../src/files.c',
+  '../src/launch.c',
+  '../src/mapper.c',
+  '../src/memory.c',
+  '../src/module.c',
+  '../src/runtime.c',
+  '../src/tensor.c',
+)
+
+package_dir = python.get_install_dir() / 'tessera'
+python_package = [shared_module('_core', extension_sources,
+  name_prefix: '',
+  name_suffix: 'abi3.so',
+  c_args: [strict_args, '-DPy_LIMITED_API=0x030b0000', '-Wno-unused-parameter'],
+  dependencies: [tessera_dep, python_headers.as_system(), threads],
+  gnu_symbol_visibility: 'hidden',
+  install: get_option('wheel'),
+  install_dir: package_dir)]
+foreach file : package_files
+  python_package += import('fs').copyfile(file)
+endforeach
+
+if get_option('wheel')
+  python.install_sources(package_files, subdir: 'tessera')
+  install_subdir('../../include', exclude_files: 'meson.build', install_dir: package_dir)
+endif

@@ -9,6 +9,8 @@
 
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
 
 /* ---- Storage and loops ---- */
 
@@ -357,7 +359,32 @@ typedef int grid_fn(const frame_word *frame, char *scratch, int64_t first, int64
 struct cpu_grid {
     grid_fn *run;
     size_t scratch_size;
+    int64_t block_work;
 };
+
+/* Estimates the work of a body, in elementwise operations. A loop whose bounds are not constants is
+ * taken to be short, since `run` also allows for the sizes of the tensors. */
+static double work_of(const struct tile_body *body) {
+    enum { PRODUCTS_PER_OPERATION = 8, UNKNOWN_ITERATIONS = 8 };
+    double total = 0;
+    VEC_EACH(each, &body->nodes) {
+        const struct tile_node *node = *each;
+        struct tile_node *const *x = node->operands.at;
+        double work = node->type.kind == TYPE_VALUE ? (double)shape_elements(&node->type.shape) : 1;
+        if (node->op == TILE_MMA) work *= (double)x[0]->type.shape.at[1] / PRODUCTS_PER_OPERATION;
+        work += work_of(&node->bodies[0]) + work_of(&node->bodies[1]);
+        if (node->op == TILE_FOR) {
+            bool is_fixed = x[FOR_START]->op == TILE_CONSTANT && x[FOR_STOP]->op == TILE_CONSTANT &&
+                            x[FOR_STEP]->op == TILE_CONSTANT && x[FOR_STEP]->integer;
+            work *= is_fixed
+                        ? fmax(0, ((double)x[FOR_STOP]->integer - (double)x[FOR_START]->integer) /
+                                      (double)x[FOR_STEP]->integer)
+                        : UNKNOWN_ITERATIONS;
+        }
+        total += work;
+    }
+    return fmin(total, INT32_MAX);
+}
 
 static char *print(const tsr_tile_kernel *kernel, const struct specialization *specialization,
                    int stage, int arch, tsr_tile_error *error) {
@@ -381,9 +408,11 @@ static char *print(const tsr_tile_kernel *kernel, const struct specialization *s
         printer_close(p, 1);
         printer_line(p, "return 0;");
         printer_close(p, 1);
-        table = printer_format(p, "%s{grid%zu, %zu}, ", table, g, state.scratch_size);
+        table = printer_format(p, "%s{grid%zu, %zu, %d}, ", table, g, state.scratch_size,
+                               (int)work_of(kernel->grids.at[g]->bodies));
     }
-    printer_line(p, "const struct { void *run; u64 scratch_size; } grids[] = {%s};", table);
+    printer_line(p, "const struct { void *run; u64 scratch_size; i64 work; } grids[] = {%s};",
+                 table);
     return printer_finish(p);
 }
 
@@ -423,10 +452,61 @@ static bool run_blocks(tsr_call *call, const tsr_tile_kernel *kernel, const stru
     return !failed;
 }
 
-static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
+/* A grid that is spread over the rank's workers. Each child of the task runs one range of blocks.
+ * The children have no accesses of their own, since the frame points into the task's pieces. */
+struct split_grid {
+    const tsr_tile_kernel *kernel;
+    const struct cpu_grid *grid;
+    const frame_word *frame;
+    int64_t block_count, range_count;
+    atomic_bool has_failed; /* the child that sets it fills in `error` */
+    tsr_tile_error *error;
+};
+
+static tsr_status run_range(tsr_call *call) {
+    struct split_grid *split = *(struct split_grid *const *)tsr_call_args(call);
+    int64_t range = tsr_call_point_index(call), least = split->block_count / split->range_count,
+            longer = split->block_count % split->range_count;
+    int64_t first = range * least + min64(range, longer);
+    tsr_tile_error error;
+    error.kind = 0;
+    if (!atomic_load(&split->has_failed) &&
+        !run_blocks(call, split->kernel, split->grid, split->frame,
+                    (tsr_range){first, first + least + (range < longer)}, &error) &&
+        !atomic_exchange(&split->has_failed, true))
+        *split->error = error;
+    return TSR_OK;
+}
+
+/* Each range has enough work, some tens of microseconds, to repay waking a worker. */
+static int64_t count_ranges(const tsr_tile_kernel *kernel, const struct cpu_grid *grid,
+                            const frame_word *frame, int64_t block_count) {
+    enum { RANGE_WORK = 1 << 18, MOST_RANGES = 1024, WORK_PER_ELEMENT = 2 };
+    double work = (double)block_count * (double)grid->block_work;
+    VEC_EACH(tensor, &kernel->tensors) {
+        double pass = WORK_PER_ELEMENT;
+        for (int d = 0; d < tile_dims(*tensor); d++)
+            pass *= (double)frame[frame_extent(*tensor, d)].integer;
+        work = fmax(work, pass);
+    }
+    return min64(block_count, (int64_t)fmin(work / RANGE_WORK, MOST_RANGES));
+}
+
+static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t number,
                 const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
-    const struct cpu_grid *grids = code;
-    return run_blocks(call, kernel, &grids[grid], frame, (tsr_range){0, block_count}, error);
+    const struct cpu_grid *grid = (const struct cpu_grid *)code + number;
+    int64_t ranges = block_count == 1 || kernel->grids.at[number]->is_contended
+                         ? 1
+                         : count_ranges(kernel, grid, frame, block_count);
+    if (ranges < 2)
+        return run_blocks(call, kernel, grid, frame, (tsr_range){0, block_count}, error);
+    struct split_grid split = {kernel, grid, frame, block_count, ranges, .error = error};
+    struct split_grid *address = &split;
+    tsr_call_launch(call, .function = run_range, .args = TSR_BYTES(&address, sizeof address),
+                    .grid = TSR_SHAPE(ranges));
+    if (tsr_call_wait(call))
+        return tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->site, "the grid could not finish");
+    return !split.has_failed;
 }
 
 static void describe(tsr_variant *variant, tsr_task_fn function) {

@@ -71,6 +71,40 @@ static int many_lengths(void) {
     return tsr_finalize(rt);
 }
 
+/* Adds 1 to each element of y, and its old value to the total. Blocks contend for the total. */
+static tsr_task *counting(bool with_total) {
+    tsr_tile_kernel *k = tsr_tile_create("counting");
+    val y = OUTPUT("y", TSR_I32, "N"), total = OUTPUT("total", TSR_I64, "");
+    val i = ARGUMENT(OP("grid", OF(EXTENT(y, 0)), .steps = TSR_SHAPE(100)), 0);
+    val old = OP("load", OF(y, i), .shape = TSR_SHAPE(100));
+    OP("assert", OF(DO("less", old, INT(5))), .text = "counted too far");
+    if (with_total) OP("store", OF(total, DO("sum", old)), .combine = TSR_SUM);
+    DO("store", y, i, DO("add", old, INT(1)));
+    OP("yield");
+    return task_of(k);
+}
+
+static int large_grid(void) {
+    rt = tsr_init();
+    struct array *y = ZEROS(TSR_I32, 1000003), *total = ZEROS(TSR_I64, 1);
+    LAUNCH(counting(false), NO_ARGS, y, total);
+    LAUNCH(counting(true), NO_ARGS, y, total);
+    for (int i = 0; i < y->count; i++)
+        REQUIRE(y->at[i] == 2);
+    REQUIRE(total->at[0] == (double)y->count);
+    return tsr_finalize(rt);
+}
+
+static int large_grid_fails(void) {
+    rt = tsr_init();
+    struct array *y = ZEROS(TSR_I32, 1000003), *total = ZEROS(TSR_I64, 1);
+    y->at[777777] = 5;
+    array_write(y);
+    tsr_launch(rt, .task = counting(false),
+               .access = TSR_ACCESS(TSR_READ_WRITE(y->region), TSR_READ_WRITE(total->region)));
+    return tsr_finalize(rt);
+}
+
 static int launch_numbering(tsr_dtype dtype, int64_t length, tsr_privilege privilege) {
     rt = tsr_init();
     tsr_access access = {TSR_TARGET(ZEROS(dtype, length)->region), .privilege = privilege};
@@ -174,6 +208,13 @@ static void parameters_are_tuned_once(void **state) {
     }
 }
 
+static void a_large_grid_runs_each_block_once(void **state) {
+    (void)state;
+    check("large_grid", 0, "TSR_WORKERS=3", NULL);
+    check("large_grid", 0, "TSR_CHECK=1", NULL);
+    check("large_grid_fails", 0, "TSR_WORKERS=3", "counted too far");
+}
+
 static void failures_say_why(void **state) {
     (void)state;
     check("too_long", 0, NULL, ": 100%s too long");
@@ -192,15 +233,25 @@ static void the_example_runs(void **state) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {
-        SCENARIO(sharded_gemm), SCENARIO(origins),         SCENARIO(many_lengths),
-        SCENARIO(too_long),     SCENARIO(wrong_type),      SCENARIO(wrong_privilege),
-        SCENARIO(only_ptx),     SCENARIO(refused_kernels), {0}};
+    static const struct scenario scenarios[] = {SCENARIO(sharded_gemm),
+                                                SCENARIO(origins),
+                                                SCENARIO(many_lengths),
+                                                SCENARIO(too_long),
+                                                SCENARIO(wrong_type),
+                                                SCENARIO(wrong_privilege),
+                                                SCENARIO(only_ptx),
+                                                SCENARIO(refused_kernels),
+                                                SCENARIO(large_grid),
+                                                SCENARIO(large_grid_fails),
+                                                {0}};
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(code_is_compiled_once),     cmocka_unit_test(a_kernel_sees_its_shard),
-        cmocka_unit_test(parameters_are_tuned_once), cmocka_unit_test(failures_say_why),
+        cmocka_unit_test(code_is_compiled_once),
+        cmocka_unit_test(a_kernel_sees_its_shard),
+        cmocka_unit_test(parameters_are_tuned_once),
+        cmocka_unit_test(failures_say_why),
         cmocka_unit_test(the_example_runs),
+        cmocka_unit_test(a_large_grid_runs_each_block_once),
     };
     return cmocka_run_group_tests(tests, cache_create, cache_remove);
 }

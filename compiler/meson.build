@@ -1,8 +1,12 @@
 library_sources += files('tile/build.c', 'tile/elementwise.c', 'tile/finish.c', 'tile/frame.c',
   'tile/ir.c', 'tile/parse.c', 'tile/text.c', 'tile/verify.c')
 library_sources += files('backends/cc.c', 'backends/cpu.c', 'backends/printer.c', 'backends/task.c')
+library_sources += files('backends/ptx/access.c', 'backends/ptx/layout.c',
+  'backends/ptx/pipeline.c', 'backends/ptx/products.c', 'backends/ptx/source.c',
+  'backends/ptx/target.c')
 library_sources += custom_target('tile-preludes',
-  input: files('backends/prelude/cpu.h', 'backends/prelude/scalar.h'),
+  input: files('backends/prelude/cpu.h', 'backends/prelude/cuda.h',
+    'backends/prelude/cuda_mma.h', 'backends/prelude/scalar.h'),
   output: 'tile_preludes.c',
   command: [embed, 'tile_preludes', '@INPUT@'],
   capture: true)

@@ -57,6 +57,19 @@ typedef struct tsr_define {
 #define TSR_DEFINES(...) TSR_LIST_(tsr_define, __VA_ARGS__)
 #define TSR_KERNEL_ARGS(...) TSR_LIST_(tsr_value, __VA_ARGS__)
 
+/* CUDA C++ that a program generates after it has made its tasks. These calls may be made anywhere,
+ * and with no runtime. The text is copied, and may include what a tsr_code's `.source` may. Destroy
+ * a source only after the tasks that have run it. */
+typedef struct tsr_source tsr_source;
+TSR_API_ tsr_source *tsr_source_create(const char *text); /* NULL only if `text` is */
+TSR_API_ void tsr_source_destroy(tsr_source *source);
+
+/* Compiles a source for a compute capability, such as 90, into the cache on disk, where a job with
+ * the same release of NVRTC finds it. It needs no GPU, and blocks. If it fails, it writes the
+ * reason into the `size` bytes of `message`. */
+TSR_API_ tsr_status tsr_source_compile(const tsr_source *source, int arch, char *message,
+                                       size_t size);
+
 typedef struct tsr_kernel_desc {
     tsr_header header;
     const char *entry TSR_ZERO_; /* an extern "C" __global__ function; by default the task's name */
@@ -76,6 +89,10 @@ typedef struct tsr_kernel_desc {
      * access, and then the launch's `.args` as one. The kernel may leave out the last ones, and the
      * sizes of the others are checked. A launch of more than 64 fields has no default. */
     tsr_list args TSR_ZERO_;
+    /* It is run in place of the variant's `.source`, which may be "", and gets none of the
+     * variant's includes, options or parameters. It is compiled, cached and captured in graphs like
+     * that. */
+    const tsr_source *source TSR_ZERO_;
 } tsr_kernel_desc;
 
 /* Enqueues a kernel of the variant's `.code`, after any earlier one of this call. Its first use

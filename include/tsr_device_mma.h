@@ -213,6 +213,17 @@ template <int Rows, int Columns> struct tsr_mma_accumulator {
 #define TSR_WGMMA_OF_(n, transposes) \
     if constexpr (Columns == n && tsr_is_bf16_<Type>) TSR_WGMMA_(n, "bf16", transposes); \
     else if constexpr (Columns == n) TSR_WGMMA_(n, "f16", transposes)
+
+/* The same with A in four registers. `a` is left over, and keeps the numbers of the others. */
+#define TSR_WGMMA_FROM_(n, type, left, transpose) \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %2, 0;" \
+                 "  wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
+                 "  {" TSR_NAMES##n##_ "}, " left ", %1, keep, 1, 1, " transpose "; }" \
+                 : "+l"(a), "+l"(b), "+r"(keep), TSR_SUMS##n##_ \
+                 : TSR_FOUR_OF_("r", x, 0), "n"((int)BRowsAreK) : "memory")
+#define TSR_WGMMA_FROM_OF_(n, left, transpose) \
+    if constexpr (Columns == n && tsr_is_bf16_<Type>) TSR_WGMMA_FROM_(n, "bf16", left, transpose); \
+    else if constexpr (Columns == n) TSR_WGMMA_FROM_(n, "f16", left, transpose)
 // clang-format on
 
 /* Rows is a multiple of 64; Columns is 64, 128, 192 or 256; `top` and `left` are multiples of 64.
@@ -238,6 +249,16 @@ template <int Rows, int Columns> struct tsr_wgmma_accumulator {
         TSR_WGMMA_OF_(128, "%67, %68");
         TSR_WGMMA_OF_(192, "%99, %100");
         TSR_WGMMA_OF_(256, "%131, %132");
+    }
+
+    template <typename Type, bool BRowsAreK>
+    static TSR_DEVICE_ void mma_from_registers_(float (&d)[Columns / 2], const uint32_t (&x)[4],
+                                                uint64_t b, int keep) {
+        uint64_t a = 0;
+        TSR_WGMMA_FROM_OF_(64, "{%35, %36, %37, %38}", "%39");
+        TSR_WGMMA_FROM_OF_(128, "{%67, %68, %69, %70}", "%71");
+        TSR_WGMMA_FROM_OF_(192, "{%99, %100, %101, %102}", "%103");
+        TSR_WGMMA_FROM_OF_(256, "{%131, %132, %133, %134}", "%135");
     }
 
     /* Starts the product, and does not wait for it. Without `keep`, the product replaces the

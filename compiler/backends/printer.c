@@ -344,9 +344,8 @@ const char *printer_stride(struct printer *p, const struct tile_node *memory, in
     return printer_format(p, "%" PRId64, stride);
 }
 
-/* Returns the element of memory for a position in the tile, and the condition that it exists. */
-static const char *locate(struct printer *p, const struct tile_node *node,
-                          const struct position *at, const char **exists) {
+const char *printer_locate(struct printer *p, const struct tile_node *node,
+                           const struct position *at, const char **exists) {
     const struct tile_node *memory = tile_memory(node);
     struct position place = {0};
     for (int d = 0; d < tile_dims(memory); d++)
@@ -370,7 +369,7 @@ static const char *locate(struct printer *p, const struct tile_node *node,
 
 const char *printer_read(struct printer *p, const struct tile_node *node,
                          const struct position *at) {
-    const char *exists, *element = locate(p, node, at, &exists);
+    const char *exists, *element = printer_locate(p, node, at, &exists);
     return printer_format(p, "%s ? %s : v%d", exists, printer_decode(p, tile_memory(node), element),
                           tile_payload(node)->id);
 }
@@ -398,7 +397,7 @@ void printer_update(struct printer *p, const struct tile_node *node, const struc
 }
 
 void printer_write(struct printer *p, const struct tile_node *node, const struct position *at) {
-    const char *exists, *element = locate(p, node, at, &exists);
+    const char *exists, *element = printer_locate(p, node, at, &exists);
     printer_open(p, "if (%s)", exists);
     printer_update(p, node, at, element);
     printer_close(p, 1);
@@ -535,13 +534,17 @@ void printer_arguments(struct printer *p) {
     }
 }
 
-void printer_block(struct printer *p, const struct tile_node *grid, const char *number) {
+void printer_indices(struct printer *p, const struct tile_node *grid, const char *number) {
     for (int a = grid->steps.count - 1; a >= 0; a--) {
         const char *count = printer_format(p, "frame[%d].integer", p->kernel->word_count + a);
         printer_line(p, "const i64 v%d = %s * %" PRId64 "L;", grid->bodies->arguments.at[a]->id,
                      a ? printer_format(p, "%s %% %s", number, count) : number, grid->steps.at[a]);
         if (a) number = printer_variable(p, "i64", printer_format(p, "%s / %s", number, count));
     }
+}
+
+void printer_block(struct printer *p, const struct tile_node *grid, const char *number) {
+    printer_indices(p, grid, number);
     for (struct tile_node *const *node = p->kernel->body.nodes.at; *node != grid; node++)
         if ((*node)->op != TILE_GRID) printer_node(p, *node);
     print_body(p, grid->bodies);

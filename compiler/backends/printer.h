@@ -129,14 +129,21 @@ void printer_next_element(struct printer *p);
 /* Declares the tensors and scalars, from `const word *frame`. */
 void printer_arguments(struct printer *p);
 
-/* Prints one block of a grid: its indices, from its row-major number; the code before the grid; and
- * the grid's body. */
+/* Declares the indices of a grid's block, from its row-major number. */
+void printer_indices(struct printer *p, const struct tile_node *grid, const char *number);
+
+/* Prints one block of a grid: its indices, the code before the grid, and the grid's body. */
 void printer_block(struct printer *p, const struct tile_node *grid, const char *number);
 
 void printer_node(struct printer *p, const struct tile_node *node);
 
 /* Sets a scalar or a stored tile, which is declared already, to a value of its type. */
 void printer_assign(struct printer *p, const struct tile_node *to, const struct tile_node *from);
+
+/* Returns the element of memory for a position in the tile that a node moves, and sets the
+ * condition that it exists. */
+const char *printer_locate(struct printer *p, const struct tile_node *node,
+                           const struct position *at, const char **exists);
 
 /* One element of a load, gather or copy, with its bounds checked. */
 const char *printer_read(struct printer *p, const struct tile_node *node,

@@ -24,9 +24,16 @@ struct target {
      */
     bool (*run)(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
                 const frame_word *frame, int64_t block_count, tsr_tile_error *error);
+
+    /* Optional. A relative cost of the kernel on a GPU, or INFINITY if it does not fit. */
+    double (*estimate)(const tsr_tile_kernel *kernel, int arch);
+
+    /* Optional. Compiles for a GPU that need not be present, into the cache on disk. */
+    bool (*precompile)(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                       int arch, tsr_tile_error *error);
 };
 
-extern const struct target cpu_target;
+extern const struct target cpu_target, ptx_target;
 
 /* ---- cc.c ---- */
 

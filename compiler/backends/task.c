@@ -5,9 +5,13 @@
  * loaded code, programs last as long as the process, and equal ones are shared between runtimes. */
 #include "compiler/backends/target.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
-static const struct target *const targets[] = {&cpu_target};
+static const struct target *const targets[] = {&cpu_target, &ptx_target};
+
+/* The tuner times only the kernels of least estimated cost. */
+enum { MOST_TIMED = 12, MOST_COST_RATIO = 4 };
 
 /* It never changes once it is published. An older one may still be running, so it is kept. */
 struct version {
@@ -36,6 +40,7 @@ struct program {
         const struct program *program;
         const struct target *target;
         struct versions *versions; /* for each kernel */
+        _Atomic(bool *) shortlist; /* for each kernel, once a call has needed it */
     } variants[COUNT_OF(targets)];
 };
 
@@ -61,9 +66,34 @@ static int kernel_of_call(const struct program *program, tsr_call *call) {
     return program->kernel_of_combination[combination] - 1;
 }
 
+/* If no kernel fits, the first is listed, so that the call fails with the reason. */
+static bool *make_shortlist(const struct program_variant *variant, int arch) {
+    size_t count = variant->program->kernel_count;
+    double *costs = NEW_ARRAY(double, count), least = INFINITY;
+    bool *listed = NEW_ARRAY(bool, count);
+    for (size_t k = 0; k < count; k++) {
+        costs[k] = variant->target->estimate(variant->program->kernels[k], arch);
+        if (costs[k] < least) least = costs[k];
+    }
+    for (size_t k = 0; k < count; k++) {
+        size_t better = 0;
+        for (size_t other = 0; other < count; other++)
+            better += costs[other] < costs[k] || (costs[other] == costs[k] && other < k);
+        listed[k] = !better || (better < MOST_TIMED && costs[k] < MOST_COST_RATIO * least);
+    }
+    free(costs);
+    return listed;
+}
+
 static bool serves(tsr_call *call) {
-    const struct program_variant *variant = tsr_call_user(call);
-    return kernel_of_call(variant->program, call) >= 0;
+    struct program_variant *variant = tsr_call_user(call);
+    int kernel = kernel_of_call(variant->program, call);
+    if (kernel < 0 || !variant->target->estimate) return kernel >= 0;
+    if (!atomic_load(&variant->shortlist)) {
+        bool *made = make_shortlist(variant, tsr_call_gpu(call)->arch), *none = NULL;
+        if (!atomic_compare_exchange_strong(&variant->shortlist, &none, made)) free(made);
+    }
+    return atomic_load(&variant->shortlist)[kernel];
 }
 
 /* The runtime's key for a tuning result covers the variants' functions, which all kernels share. */
@@ -221,7 +251,7 @@ static struct program *program_create(tsr_tile_kernel *const *kernels, size_t co
         atomic_fetch_add(&kernels[k]->references, 1);
     for (size_t t = 0; t < COUNT_OF(targets); t++) {
         program->variants[t] =
-            (struct program_variant){program, targets[t], NEW_ARRAY(struct versions, count)};
+            (struct program_variant){program, targets[t], NEW_ARRAY(struct versions, count), NULL};
         for (size_t k = 0; k < count; k++)
             pthread_mutex_init(&program->variants[t].versions[k].lock, NULL);
     }
@@ -279,9 +309,21 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
     return (tsr_task_create)(rt, &task);
 }
 
+tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
+                            tsr_value args, int arch, tsr_tile_error *error) {
+    frame_word frame[FRAME_MAX_WORDS];
+    bool good = frame_bind(kernel, views, view_count, args, frame, error);
+    for (size_t t = 0; good && t < COUNT_OF(targets); t++) {
+        struct specialization first =
+            specialization_for(kernel, frame, NULL, targets[t]->uses_alignment);
+        good = !targets[t]->precompile || targets[t]->precompile(kernel, &first, arch, error);
+    }
+    return good ? TSR_OK : TSR_ERROR_ARGUMENT;
+}
+
 char *tsr_tile_code(const tsr_tile_kernel *kernel, const char *stage, int arch,
                     tsr_tile_error *error) {
-    static const struct specialization general;
+    static const struct specialization general = {.aligned = UINT64_MAX};
     if (!tile_require_finished(kernel, error)) return NULL;
     if (!stage) stage = "";
     if (!strcmp(stage, "tile")) return tsr_tile_print(kernel);

@@ -106,14 +106,19 @@ bool frame_bind_tensor(const struct tile_node *tensor, const tsr_view *view, fra
     return true;
 }
 
-tsr_status tsr_tile_check(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
-                          tsr_value args, tsr_tile_error *error) {
-    frame_word frame[FRAME_MAX_WORDS];
+bool frame_bind(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
+                tsr_value args, frame_word *frame, tsr_tile_error *error) {
     bool good = tile_require_finished(kernel, error) &&
                 frame_bind_scalars(kernel, views ? view_count : 0, args, frame, error);
     for (int t = 0; good && views && t < view_count; t++)
         good = frame_bind_tensor(kernel->tensors.at[t], &views[t], frame, error);
-    return good ? TSR_OK : TSR_ERROR_ARGUMENT;
+    return good;
+}
+
+tsr_status tsr_tile_check(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
+                          tsr_value args, tsr_tile_error *error) {
+    frame_word frame[FRAME_MAX_WORDS];
+    return frame_bind(kernel, views, view_count, args, frame, error) ? TSR_OK : TSR_ERROR_ARGUMENT;
 }
 
 /* ---- The size of a grid ---- */
@@ -182,6 +187,8 @@ static bool is_aligned(const struct tile_node *tensor, const frame_word *frame) 
     for (int d = 0; d < tile_dims(tensor) - 1; d++)
         bits |=
             (uint64_t)frame[frame_stride(tensor, d)].integer * dtype_table[tensor->type.dtype].size;
+    for (int d = 0; tile_dims(tensor) > 1 && d < tile_dims(tensor); d++)
+        bits |= frame[frame_extent(tensor, d)].integer > INT32_MAX - SMALL_EXTENT;
     return bits % FRAME_ALIGNMENT == 0;
 }
 

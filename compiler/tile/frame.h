@@ -41,6 +41,10 @@ bool frame_bind_scalars(const tsr_tile_kernel *kernel, int tensor_count, tsr_val
 bool frame_bind_tensor(const struct tile_node *tensor, const tsr_view *view, frame_word *frame,
                        tsr_tile_error *error);
 
+/* Does both, for a kernel that may not be finished. It clears `error`. */
+bool frame_bind(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
+                tsr_value args, frame_word *frame, tsr_tile_error *error);
+
 /* The number of blocks along each axis of a grid. Returns their product, or -1 if that overflows.
  * Compiled code gets them in the words after the kernel's, and numbers blocks row-major. */
 int64_t frame_count_blocks(const tsr_tile_kernel *kernel, const struct tile_node *grid,
@@ -56,7 +60,7 @@ struct specialization {
     /* By word: an extent from 1 to SMALL_EXTENT that is fixed, or 0. */
     int16_t extents[TSR_TILE_MAX_WORDS];
     /* A bit for each tensor whose address and outer strides are multiples of FRAME_ALIGNMENT bytes.
-     */
+     * If it has several dimensions, its extents also fit in the 32-bit coordinates of TMA. */
     uint64_t aligned;
 };
 

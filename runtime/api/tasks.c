@@ -244,7 +244,8 @@ tsr_status(tsr_task_compile)(tsr_task *task, const tsr_compile_desc *given) {
              choice.combination++) {
             if (!choice_matches(&choice, &desc.parameters, task->tuning_cache != NULL)) continue;
             has_choice = true;
-            struct module *module = module_start(&choice, &desc.defines);
+            struct module *module =
+                module_start(&choice, &(tsr_kernel_desc){.defines = desc.defines});
             if (module && desc.wait) VEC_PUSH(&started, module);
         }
     }

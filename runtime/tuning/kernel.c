@@ -35,8 +35,8 @@ tsr_status(tsr_call_tensor_map)(tsr_call *call, tsr_tensor_map *map,
     return tsr_call_fail(call, "%s", error.text);
 }
 
-static void list_if_missing(const struct choice *choice, const tsr_list *defines) {
-    struct module *module = module_start(choice, defines);
+static void list_if_missing(const struct choice *choice, const tsr_kernel_desc *desc) {
+    struct module *module = module_start(choice, desc);
     VEC_EACH(listed, &choice->trial->missing)
         if (*listed == module) return;
     if (module) VEC_PUSH(&choice->trial->missing, module);
@@ -85,6 +85,8 @@ static const char *lists_problem(const tsr_code *code, const tsr_kernel_desc *de
         return "its .args need TSR_KERNEL_ARGS, with up to 80 values";
     if (!is_list_of(&desc->defines, sizeof(tsr_define), TSR_MAX_DEFINES))
         return "its .defines need TSR_DEFINES, with up to 64 macros";
+    if (desc->source && (!code->source || desc->defines.count))
+        return "its .source goes without .defines, and needs a variant whose .code has a .source";
     return desc->defines.count && !code->source ? "it has .defines, which are for a .source" : NULL;
 }
 
@@ -99,11 +101,10 @@ static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
     if (problem) return error_set(error, TSR_ERROR_ARGUMENT, "%s", problem);
     if (!launch.grid[0] || !launch.grid[1] || !launch.grid[2]) return TSR_OK;
     struct trial *trial = choice->trial;
-    if (trial && trial->only_listing) list_if_missing(choice, &desc->defines);
+    if (trial && trial->only_listing) list_if_missing(choice, desc);
     if (trial && (trial->only_listing || trial->does_not_fit)) return TSR_OK;
     const char *entry = desc->entry ? desc->entry : choice->variant->code->entry;
-    if (!(launch.kernel = module_kernel(choice, &desc->defines, entry, error)))
-        return error->status;
+    if (!(launch.kernel = module_kernel(choice, desc, entry, error))) return error->status;
 
     tsr_view views[MOST_DEFAULT_VIEWS];
     tsr_value args[MOST_DEFAULT_VIEWS + 1];

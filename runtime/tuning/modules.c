@@ -18,6 +18,7 @@ struct module {
     bool is_listed_unused;
     const struct variant *variant; /* whose source is queued or being compiled */
     char *options;                 /* for that */
+    const tsr_source *generated;   /* what is compiled in its place, or NULL */
     struct blob image;             /* from when it is compiled until it is loaded */
 };
 
@@ -38,31 +39,72 @@ struct modules {
     bool is_stopping;
 };
 
+/* ---- Generated sources ---- */
+
+struct tsr_source {
+    struct digest key;
+    char *text;
+};
+
+tsr_source *tsr_source_create(const char *text) {
+    if (!text) return NULL;
+    tsr_source source = {disk_digest_string(digest_string(DIGEST_EMPTY, "generated"), text),
+                         memory_string(text)};
+    return memory_clone(&source, sizeof source);
+}
+
+void tsr_source_destroy(tsr_source *source) {
+    if (source) free(source->text);
+    free(source);
+}
+
+static struct jit_source generated_source(const tsr_source *source, int arch) {
+    return (struct jit_source){.name = "generated", .text = source->text, .arch = arch};
+}
+
+tsr_status tsr_source_compile(const tsr_source *source, int arch, char *message, size_t size) {
+    struct error error = {TSR_ERROR_ARGUMENT, "the source is NULL, or no back end has a compiler"};
+    const struct backend *const *backend = gpu_backends;
+    while (*backend && !(*backend)->compiler)
+        backend++;
+    if (source && *backend) {
+        struct jit_source job = generated_source(source, arch);
+        struct blob image;
+        tsr_status status = jit_build((*backend)->compiler, &job, &image, &(bool){false}, &error);
+        free(image.data);
+        if (!status) return TSR_OK;
+    }
+    if (message) snprintf(message, size, "%s", error.text);
+    return error.status;
+}
+
 /* ---- Compiling ---- */
 
-static struct digest module_key(const struct choice *choice, const tsr_list *defines) {
+static struct digest module_key(const struct choice *choice, const tsr_kernel_desc *desc) {
     const struct variant *variant = choice->variant;
+    if (desc->source) return desc->source->key;
     struct digest key = variant->image_key;
     if (variant->code->source && variant->parameter_count)
         key = digest_add(variant->code_key, (uint64_t)choice->combination);
-    const tsr_define *items = defines->items;
-    for (size_t i = 0; i < defines->count; i++)
+    const tsr_define *items = desc->defines.items;
+    for (size_t i = 0; i < desc->defines.count; i++)
         key = digest_add(digest_string(key, items[i].name), (uint64_t)items[i].value);
     return key;
 }
 
 /* Returns the compiler's options, which the caller frees; or NULL if a macro's name is invalid. */
-static char *options_for(const struct choice *choice, const tsr_list *defines) {
+static char *options_for(const struct choice *choice, const tsr_kernel_desc *desc) {
     const struct variant *variant = choice->variant;
+    if (desc->source) return memory_string("");
     const char *own = variant->code->options ? variant->code->options : "";
-    size_t macros = (size_t)variant->parameter_count + defines->count + 1;
+    size_t macros = (size_t)variant->parameter_count + desc->defines.count + 1;
     char *options = memory_zeroed(strlen(own) + macros * (TSR_MAX_NAME + 32) + 1, 1);
     char *end = stpcpy(options, own);
     if (variant->task->is_checked && !strstr(own, "-DTSR_CHECK")) end = stpcpy(end, " -DTSR_CHECK");
     for (int p = 0; p < variant->parameter_count; p++)
         end += sprintf(end, " -D%s=%d", variant->parameters[p].name, choice_value(choice, p));
-    const tsr_define *items = defines->items;
-    for (size_t i = 0; i < defines->count; i++) {
+    const tsr_define *items = desc->defines.items;
+    for (size_t i = 0; i < desc->defines.count; i++) {
         if (!is_macro_name(items[i].name)) {
             free(options);
             return NULL;
@@ -72,8 +114,8 @@ static char *options_for(const struct choice *choice, const tsr_list *defines) {
     return options;
 }
 
-static tsr_status compile(const struct variant *variant, const char *options, struct blob *image,
-                          struct error *error) {
+static tsr_status compile(const struct variant *variant, const tsr_source *generated,
+                          const char *options, struct blob *image, struct error *error) {
     tsr_runtime *rt = variant->task->handle.rt;
     const tsr_code *code = variant->code;
     struct jit_source source = {.name = variant->task->name,
@@ -83,6 +125,7 @@ static tsr_status compile(const struct variant *variant, const char *options, st
                                 .options = options,
                                 .directory = variant->directory,
                                 .arch = rt->gpu->info.arch};
+    if (generated) source = generated_source(generated, source.arch);
     bool compiled;
     tsr_status status = jit_build(rt->gpu->backend->compiler, &source, image, &compiled, error);
     if (compiled) counter_add(&rt->counters.compilations, 1);
@@ -95,7 +138,7 @@ static void compile_queued(struct modules *modules, struct module *module) {
     struct blob image;
     module->state = MODULE_COMPILING;
     pthread_mutex_unlock(&modules->lock);
-    compile(module->variant, module->options, &image, &(struct error){0});
+    compile(module->variant, module->generated, module->options, &image, &(struct error){0});
     pthread_mutex_lock(&modules->lock);
     module->image = image;
     module->state = MODULE_IDLE;
@@ -148,18 +191,19 @@ static struct module *use(struct modules *modules, const struct variant *variant
     return module;
 }
 
-struct module *module_start(const struct choice *choice, const tsr_list *defines) {
+struct module *module_start(const struct choice *choice, const tsr_kernel_desc *desc) {
     const struct variant *variant = choice->variant;
     tsr_runtime *rt = variant->task->handle.rt;
-    char *options = variant->modules && variant->code->source ? options_for(choice, defines) : NULL;
+    char *options = variant->modules && variant->code->source ? options_for(choice, desc) : NULL;
     if (!options) return NULL;
 
     pthread_mutex_lock(&rt->modules->lock);
-    struct module *module = use(rt->modules, variant, module_key(choice, defines));
+    struct module *module = use(rt->modules, variant, module_key(choice, desc));
     bool is_done = module->state == MODULE_LOADED || module->image.data;
     if (!is_done && module->state == MODULE_IDLE) {
         free(module->options);
         module->options = options;
+        module->generated = desc->source;
         module->variant = variant;
         options = NULL;
         enqueue(rt, module);
@@ -207,7 +251,7 @@ static void unload_unused(tsr_runtime *rt) {
 }
 
 /* `image` is what has been compiled ahead, if anything has. */
-static tsr_status load(const struct choice *choice, const tsr_list *defines, struct digest key,
+static tsr_status load(const struct choice *choice, const tsr_kernel_desc *desc, struct digest key,
                        struct blob *image, struct error *error) {
     const tsr_code *code = choice->variant->code;
     struct device *gpu = choice->variant->task->handle.rt->gpu;
@@ -215,15 +259,15 @@ static tsr_status load(const struct choice *choice, const tsr_list *defines, str
     if (!code->source) return device_load_module(gpu, key, code->cubin.data, error);
     if (image->data) return device_load_module(gpu, key, image->data, error);
 
-    char *options = options_for(choice, defines);
+    char *options = options_for(choice, desc);
     if (!options) return error_set(error, TSR_ERROR_ARGUMENT, "one of its .defines has a bad name");
-    tsr_status status = compile(choice->variant, options, image, error);
+    tsr_status status = compile(choice->variant, desc->source, options, image, error);
     if (status && *options) error_prefix(error, "with%s%s, ", *options == ' ' ? "" : " ", options);
     free(options);
     return status ?: device_load_module(gpu, key, image->data, error);
 }
 
-static tsr_status load_if_missing(const struct choice *choice, const tsr_list *defines,
+static tsr_status load_if_missing(const struct choice *choice, const tsr_kernel_desc *desc,
                                   struct digest key, struct error *error) {
     tsr_runtime *rt = choice->variant->task->handle.rt;
     struct modules *modules = rt->modules;
@@ -238,7 +282,7 @@ static tsr_status load_if_missing(const struct choice *choice, const tsr_list *d
         module->variant = choice->variant;
         pthread_mutex_unlock(&modules->lock);
         graph_drain_gpu(rt->graph);
-        status = load(choice, defines, key, &image, error);
+        status = load(choice, desc, key, &image, error);
         free(image.data);
         pthread_mutex_lock(&modules->lock);
         module->state = status ? MODULE_IDLE : MODULE_LOADED;
@@ -249,11 +293,11 @@ static tsr_status load_if_missing(const struct choice *choice, const tsr_list *d
     return status;
 }
 
-struct device_kernel *module_kernel(const struct choice *choice, const tsr_list *defines,
+struct device_kernel *module_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
                                     const char *entry, struct error *error) {
     tsr_runtime *rt = choice->variant->task->handle.rt;
     struct table *kernels = &choice->variant->modules->kernels;
-    struct digest key = module_key(choice, defines);
+    struct digest key = module_key(choice, desc);
     struct digest name = digest_string(key, entry);
     struct device_kernel *kernel = table_find(kernels, name);
     if (kernel) return kernel;
@@ -262,7 +306,7 @@ struct device_kernel *module_kernel(const struct choice *choice, const tsr_list 
         error_format(error, TSR_ERROR_GPU, "a graph cannot load code");
         return NULL;
     }
-    if (load_if_missing(choice, defines, key, error)) return NULL;
+    if (load_if_missing(choice, desc, key, error)) return NULL;
     if (!(kernel = device_find_kernel(rt->gpu, key, entry))) {
         graph_drain_gpu(rt->graph);
         kernel = device_load_kernel(rt->gpu, key, entry, error);

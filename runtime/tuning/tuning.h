@@ -70,11 +70,11 @@ void modules_close(tsr_runtime *rt);
 
 /* Any thread may call these. The first starts to compile a source in the background. It returns
  * NULL if there is nothing to wait for. The module lasts as long as the choice's task. */
-struct module *module_start(const struct choice *choice, const tsr_list *defines);
+struct module *module_start(const struct choice *choice, const tsr_kernel_desc *desc);
 void module_await(tsr_runtime *rt, struct module *module);
 
 /* On the GPU's thread. Compiles and loads the module if need be, and returns NULL if that fails. */
-struct device_kernel *module_kernel(const struct choice *choice, const tsr_list *defines,
+struct device_kernel *module_kernel(const struct choice *choice, const tsr_kernel_desc *desc,
                                     const char *entry, struct error *error);
 
 /* ---- kernel.c ---- */

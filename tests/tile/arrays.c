@@ -25,7 +25,14 @@ int cache_remove(void **state) {
 
 int runtime_start(void **state) {
     settings_reset();
-    return cache_create(state) || !(rt = tsr_init());
+    if (!getenv("TILE_TEST_GPU")) return cache_create(state) || !(rt = tsr_init());
+
+    /* With no C compiler to be found, nothing can run on the CPU by mistake. */
+    if (setenv("TSR_GPU", "auto", 1) || setenv("PATH", "/nowhere", 1) || cache_create(state) ||
+        !(rt = tsr_init()))
+        return 1;
+    if (!tsr_has_gpu(rt)) exit(runtime_end(state) ? 1 : 77);
+    return 0;
 }
 
 int runtime_end(void **state) {

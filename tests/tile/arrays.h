@@ -8,7 +8,7 @@
 extern tsr_runtime *rt;
 
 /* A group's set-up and tear-down. They make a cache on disk that is new, and the first two also
- * start and end `rt`. */
+ * start and end `rt`. With TILE_TEST_GPU set, kernels run on the GPU, or the test is skipped. */
 int runtime_start(void **state);
 int runtime_end(void **state);
 int cache_create(void **state);

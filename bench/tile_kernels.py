@@ -1,0 +1,118 @@
+"""Kernels in Tile IR, through the runtime, against PyTorch's on the same GPU and the same random data.
+
+Usage: python3 tile_kernels.py BUILD/bench/libtile_kernels.so [gemm|softmax|attention|window...]
+
+The two sides take turns of about 20 ms, and the median turn counts. Results are compared with the peer's.
+"""
+
+import ctypes
+import statistics
+import sys
+import time
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+ours = ctypes.CDLL(sys.argv[1])
+
+
+def must(status):
+    if status:
+        sys.exit("Tessera failed")
+
+
+def random(*shape):
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def add(tensor):
+    host = tensor.cpu()
+    outer = host.numel() // (host.shape[-2] * host.shape[-1]) if host.dim() > 2 else 0
+    must(ours.add_tensor(ctypes.c_void_p(host.data_ptr()), host.element_size(), outer, *host.shape[-2:]))
+
+
+def seconds(run, calls):
+    start = time.perf_counter()
+    run(calls)
+    return (time.perf_counter() - start) / calls
+
+
+def race(name, inputs, peer, work, unit, kernels):
+    """`kernels` has the function that begins each of Tessera's kernels, followed by its arguments."""
+
+    def run_peer(calls):
+        for _ in range(calls):
+            peer()
+        torch.cuda.synchronize()
+
+    wanted = peer().clone()
+    for tensor in inputs:
+        add(tensor)
+    for begin, *options in kernels:
+        begin(*options)
+        add(torch.zeros_like(wanted))
+        must(ours.run(1))
+        got = torch.empty(wanted.shape, dtype=wanted.dtype)
+        must(ours.read_result(ctypes.c_void_p(got.data_ptr()), ctypes.c_size_t(got.nbytes)))
+        error = float((got.cuda().float() - wanted.float()).norm() / wanted.float().norm())
+        calls = int(0.02 / seconds(run_peer, 5)) + 1
+        turns = [(seconds(lambda n: must(ours.run(n)), calls), seconds(run_peer, calls)) for _ in range(9)]
+        mine, theirs = (work / statistics.median(side) / 1e12 for side in zip(*turns))
+        verdict = "" if error < 1e-2 else " WRONG"
+        print(f"{name} {options}: {mine:.3g} against {theirs:.3g} {unit}, {mine / theirs:.3f}x, error {error:.0e}{verdict}")
+        ours.drop_tensors(1)
+    ours.drop_tensors(len(inputs))
+
+
+def gemm():
+    for n in (4096, 8192):
+        a, b = random(n, n), random(n, n)
+        c = torch.zeros(n, n, device="cuda")
+        for adds, peer in enumerate((lambda: a @ b, lambda: torch.addmm(c, a, b, out_dtype=c.dtype, out=c))):
+            name = f"gemm {n}, {'f32 +=' if adds else 'bf16 ='}, cuBLAS"
+            kernels = [(ours.begin_product, 128, 256, 4, adds)]
+            race(name, (a, b), peer, 2 * n**3, "TFLOP/s", kernels)
+
+
+def softmax():
+    for n in (8192, 131072):
+        x = random(2**27 // n, n)
+        race(f"softmax {n}, eager", (x,), lambda: torch.softmax(x, 1), 2 * x.nbytes, "TB/s", [(ours.begin_softmax, n)])
+
+
+SHAPES = {
+    (16, 12, 1024, 64): [(128, 128, 8), (256, 64, 16), (256, 128, 8), (64, 128, 4)],
+    (4, 16, 4096, 128): [(128, 128, 8), (128, 64, 8)],
+}
+
+
+def attention():
+    for shape, tiles in SHAPES.items():
+        q, k, v = (random(*shape) for _ in range(3))
+        kernels = [(ours.begin_attention, shape[3], *tile, 0, 0) for tile in tiles]
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            peer = lambda: scaled_dot_product_attention(q, k, v, is_causal=True)
+            race(f"attention {shape}, cuDNN", (q, k, v), peer, 2 * q.numel() * shape[2], "TFLOP/s", kernels)
+
+
+def window():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    flex, cap = torch.compile(flex_attention, dynamic=False), 30
+    for shape, tiles in SHAPES.items():
+        q, k, v = (random(*shape) for _ in range(3))
+        length, width = shape[2], shape[2] // 4
+        mask = create_block_mask(lambda b, h, i, j: (j <= i) & (i - j < width), None, None, length, length)
+        capped = lambda score, b, h, i, j: cap * torch.tanh(score / cap)
+        peer = lambda: flex(q, k, v, score_mod=capped, block_mask=mask)
+        work = 4 * q.numel() * width * (1 - width / length / 2)
+        kernels = [(ours.begin_attention, shape[3], *tiles[0], width, cap)]
+        race(f"window {shape}, FlexAttention", (q, k, v), peer, work, "TFLOP/s", kernels)
+
+
+print(torch.cuda.get_device_name())
+cases = {case.__name__: case for case in (gemm, softmax, attention, window)}
+for chosen in sys.argv[2:] or cases:
+    cases[chosen]()
+must(ours.finish())

@@ -1,0 +1,278 @@
+/* The start of all generated CUDA C++. It includes nothing, so that it compiles quickly. THREADS
+ * and CLUSTER are defined before it. */
+#define INLINE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define BITCAST(to, from, x) bitcast<to, from>(x)
+#pragma nv_diag_suppress 177, 186, 550
+
+template <typename To, typename From> INLINE To bitcast(From x) {
+    To bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+/* Unlike threadIdx.x, it is not moved out of loops, with all the offsets that follow from it. */
+INLINE unsigned thread_number() {
+    unsigned number;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+    return number;
+}
+
+/* ---- Functions of numbers ---- */
+
+// clang-format off
+#define UNARY(name) \
+    INLINE float name##_f32(float x) { return name##f(x); } \
+    INLINE double name##_f64(double x) { return name(x); }
+#define BINARY(name) \
+    INLINE float name##_f32(float x, float y) { return name##f(x, y); } \
+    INLINE double name##_f64(double x, double y) { return name(x, y); }
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
+UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
+UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(erf) UNARY(fabs) UNARY(sqrt) UNARY(rsqrt) UNARY(rint)
+UNARY(floor) UNARY(ceil) UNARY(trunc)
+BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)
+
+/* The conversion of a pair is faster than that of one number. */
+#define HAS_16_BIT_FLOATS
+#define ENCODE(name) \
+    INLINE unsigned short name##_encode(float x) { \
+        unsigned pair; \
+        asm("cvt.rn." #name "x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(0.0f)); \
+        return (unsigned short)pair; \
+    }
+ENCODE(f16) ENCODE(bf16)
+INLINE float bf16_decode(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
+// clang-format on
+
+INLINE float f16_decode(unsigned short bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+INLINE float maximum_f32(float x, float y) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+/* ---- Barriers ---- */
+
+extern __shared__ __align__(1024) char shared[];
+
+/* It leaves out the warps that only load. Tensor cores read shared memory by the async proxy. */
+INLINE void sync_block() {
+#ifdef USES_WGMMA
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+INLINE unsigned address_of(const void *in_shared) {
+    return (unsigned)__cvta_generic_to_shared(in_shared);
+}
+
+/* In a cluster, shared memory starts with this. See fold_cluster. */
+struct exchange {
+    unsigned long barriers[2], values[2][THREADS / 32 * CLUSTER];
+};
+
+/* The threads that run one block of a Tile IR grid: a thread block, or a cluster of them. */
+struct group {
+    bool has_started = false; /* every thread block of the cluster is known to be running */
+    unsigned block_turn = 0, cluster_round = 0;
+
+    METHOD group() {
+        if constexpr (CLUSTER > 1) {
+            if (threadIdx.x < 2)
+                asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+                             "fence.mbarrier_init.release.cluster;" ::"r"(
+                                 address_of(&((exchange *)shared)->barriers[threadIdx.x]))
+                             : "memory");
+            __syncthreads();
+            asm volatile("barrier.cluster.arrive.relaxed;");
+        }
+    }
+
+    METHOD void await_start() {
+        if constexpr (CLUSTER > 1)
+            if (!has_started) asm volatile("barrier.cluster.wait;" ::: "memory");
+        has_started = true;
+    }
+
+    METHOD void sync() {
+        await_start();
+        if constexpr (CLUSTER > 1)
+            asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+        else
+            sync_block();
+    }
+};
+
+/* Puts a barrier at each end of a scope that writes what other threads may read. */
+struct ordered_scope {
+    group &all;
+
+    METHOD ordered_scope(group &threads) : all(threads) {
+        all.sync();
+    }
+
+    METHOD ~ordered_scope() {
+        all.sync();
+    }
+};
+
+/* ---- Memory ---- */
+
+/* Reads Count elements, which are aligned and fill whole words, or else repeats `outside`. */
+template <typename T, int Count>
+INLINE void read_vector(T (&to)[Count], const T *from, bool exists, T outside) {
+    constexpr int WORDS = sizeof to / 4;
+    unsigned w[WORDS];
+    UNROLL for (int e = 0; e < Count; e++) to[e] = outside;
+    memcpy(w, to, sizeof w);
+    if constexpr (WORDS == 1)
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+                     : "+r"(w[0])
+                     : "l"(from), "r"((int)exists));
+    else if constexpr (WORDS == 2)
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                     : "+r"(w[0]), "+r"(w[1])
+                     : "l"(from), "r"((int)exists));
+    else
+        UNROLL for (int i = 0; i < WORDS; i += 4) asm volatile(
+            "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }" :
+            "+r"(w[i]), "+r"(w[i + 1]), "+r"(w[i + 2]),
+            "+r"(w[i + 3]) : "l"((const unsigned *)from + i), "r"((int)exists));
+    memcpy(to, w, sizeof w);
+}
+
+template <typename T, int Count> INLINE void write_vector(T *to, T (&from)[Count], bool exists) {
+    constexpr int WORDS = sizeof from / 4;
+    unsigned w[WORDS];
+    memcpy(w, from, sizeof w);
+    if (!exists) return;
+    if constexpr (WORDS == 1)
+        *(unsigned *)to = w[0];
+    else if constexpr (WORDS == 2)
+        __stwb((uint2 *)to, uint2{w[0], w[1]});
+    else
+        UNROLL for (int i = 0; i < WORDS; i += 4)
+            __stwb((uint4 *)to + i / 4, uint4{w[i], w[i + 1], w[i + 2], w[i + 3]});
+}
+
+/* An element of less than a word is replaced within its word. */
+template <typename T, typename Next> INLINE void update_atomically(T *element, Next next) {
+    if constexpr (sizeof(T) == 8) {
+        typedef unsigned long long bits;
+        for (bits seen = *(volatile bits *)element, old = ~seen; old != seen;) {
+            old = seen;
+            seen = atomicCAS((bits *)element, old, bitcast<bits, T>(next(bitcast<T>(old))));
+        }
+    } else {
+        unsigned *word = (unsigned *)((unsigned long)element & ~3UL);
+        unsigned shift = (unsigned long)element % 4 * 8, mask = ~0u >> (32 - 8 * sizeof(T));
+        for (unsigned seen = *(volatile unsigned *)word, old = ~seen; old != seen;) {
+            old = seen;
+            unsigned bits = 0;
+            T value = next(bitcast<T>(old >> shift));
+            memcpy(&bits, &value, sizeof value);
+            seen = atomicCAS(word, old, old & ~(mask << shift) | bits << shift);
+        }
+    }
+}
+
+/* ---- Reductions and scans ---- */
+
+template <int Least, int End, typename T, typename Fold> INLINE T fold_lanes(T x, Fold fold) {
+    UNROLL for (int distance = Least; distance < End; distance *= 2) x =
+        fold(x, (T)__shfl_xor_sync(~0u, x, distance));
+    return x;
+}
+
+/* Folds each of `parts` over the threads whose numbers differ only in the bits from Least up to
+ * End, and gives all of those the result. `scratch` has two halves of 8 * THREADS bytes, which take
+ * turns, so that one barrier is enough. */
+template <int Least, int End, typename T, int Count, typename Fold>
+INLINE void fold_threads(T (&parts)[Count], group &all, char *scratch, Fold fold) {
+#pragma unroll(Count <= 64 ? Count : 1)
+    for (int s = 0; s < Count; s++) {
+        parts[s] = fold_lanes < Least, End < 32 ? End : 32 > (parts[s], fold);
+        if constexpr (End > 32 && End > Least) {
+            constexpr int STEP = Least > 32 ? Least : 32;
+            T *values = (T *)(scratch + (all.block_turn ^= 8 * THREADS));
+            values[threadIdx.x] = parts[s];
+            sync_block();
+            values += threadIdx.x & ~(End - STEP);
+            parts[s] = values[0];
+            UNROLL for (int t = STEP; t < End; t += STEP) parts[s] = fold(parts[s], values[t]);
+        }
+    }
+}
+
+/* The same over Width threads, which are whole warps, in every thread block of the cluster. Each
+ * warp sends its value to them all. The two halves of the exchange take turns: no warp can send to
+ * a half again before every warp has read that half, and has sent to the other one. */
+template <int Width, typename T, int Count, typename Fold>
+INLINE void fold_cluster(T (&parts)[Count], group &all, Fold fold) {
+    constexpr int VALUES = Width / 32 * CLUSTER;
+    const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    all.await_start();
+#pragma unroll(Count <= 64 ? Count : 1)
+    for (int s = 0; s < Count; s++, all.cluster_round++) {
+        T x = fold_lanes<1, 32>(parts[s], fold);
+        unsigned long bits = 0, *values = ((exchange *)shared)->values[all.cluster_round % 2];
+        unsigned barrier = address_of(&((exchange *)shared)->barriers[all.cluster_round % 2]);
+        memcpy(&bits, &x, sizeof x);
+        if (!threadIdx.x)
+            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+                         "n"(THREADS / 4 * CLUSTER)
+                         : "memory");
+        if (lane < CLUSTER)
+            asm volatile("{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;"
+                         "  mapa.shared::cluster.u32 barrier, %1, %2;"
+                         "  st.async.shared::cluster.mbarrier::complete_tx::bytes.b64"
+                         "  [to], %3, [barrier]; }" ::"r"(
+                             address_of(values + warp * CLUSTER + blockIdx.x % CLUSTER)),
+                         "r"(barrier), "r"(lane), "l"(bits)
+                         : "memory");
+        asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+                     "  @!p bra again; }" ::"r"(barrier),
+                     "r"(all.cluster_round / 2 % 2)
+                     : "memory");
+        values += threadIdx.x / Width * VALUES + lane % VALUES;
+        x = bitcast<T>(values[0]);
+        UNROLL for (int v = 32; v < VALUES; v += 32) x = fold(x, bitcast<T>(values[v]));
+        parts[s] = fold_lanes < 1, VALUES < 32 ? VALUES : 32 > (x, fold);
+    }
+}
+
+/* Scans a dense Outer x Length x Inner tile in place. A warp takes each line that is contiguous,
+ * and a thread each line that is not. */
+template <int Outer, int Length, int Inner, typename T, typename Fold>
+INLINE void scan(T *tile, Fold fold) {
+    if constexpr (Inner == 1) {
+        const int lane = threadIdx.x % 32;
+        for (int line = threadIdx.x / 32; line < Outer; line += THREADS / 32) {
+            T before = T();
+            for (int i = lane; i - lane < Length; i += 32) {
+                T x = i < Length ? tile[line * Length + i] : T();
+                UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+                    T earlier = (T)__shfl_up_sync(~0u, x, distance);
+                    if (lane >= distance) x = fold(earlier, x);
+                }
+                if (i >= 32) x = fold(before, x);
+                if (i < Length) tile[line * Length + i] = x;
+                before = (T)__shfl_sync(~0u, x, 31);
+            }
+        }
+    } else {
+        for (int line = threadIdx.x; line < Outer * Inner; line += THREADS) {
+            T *x = tile + line / Inner * Length * Inner + line % Inner;
+            for (int i = 1; i < Length; i++)
+                x[i * Inner] = fold(x[(i - 1) * Inner], x[i * Inner]);
+        }
+    }
+    sync_block();
+}

@@ -1,0 +1,334 @@
+/* Which thread holds each element of a tile, the loops over those elements, and the operations that
+ * combine the elements of several threads. ptx.h describes the layout. */
+#include "compiler/backends/ptx/ptx.h"
+
+enum {
+    USUAL_THREADS = 256,
+    MOST_THREADS = 1024,
+    USUAL_SLOTS = 64,
+    CLUSTER_ELEMENTS = USUAL_THREADS * USUAL_SLOTS, /* of each thread block of a cluster */
+    PORTABLE_CLUSTER = 8,
+    MOST_STAGED_BYTES = 64 << 10 /* a larger load is read again, and not kept in shared memory */
+};
+
+/* ---- Choosing the layout ---- */
+
+static int power_below(int64_t x) {
+    return 1 << (63 - __builtin_clzll((uint64_t)max64(x, 1)));
+}
+
+static int power_above(int64_t x) {
+    return power_below(2 * x - 1);
+}
+
+struct survey {
+    struct ptx_printer *g;
+    const struct tile_node *product;
+    int64_t rows, columns, least_size, vector;
+};
+
+static void survey_node(struct tile_node *node, void *context) {
+    struct survey *survey = context;
+    bool moves = tile_ops[node->op].flags & OP_INDEXES;
+    if (!survey->product && product_suits_tensor_cores(node)) survey->product = node;
+    if (!moves && (node->type.kind != TYPE_VALUE || tile_ops[node->op].flags & OP_VIEW)) return;
+    const tsr_coords *shape = moves ? tile_moved_shape(node) : &node->type.shape;
+    if (!shape->count) return;
+    int64_t columns = shape->at[shape->count - 1];
+    int64_t rows = shape->count > 1 ? shape->at[shape->count - 2] : 1;
+    if (rows * columns > survey->rows * survey->columns)
+        survey->rows = rows, survey->columns = columns;
+    if (!moves || columns == 1) return;
+    survey->vector = max64(survey->vector, node->vector);
+    survey->least_size =
+        min64(survey->least_size, (int64_t)dtype_table[tile_memory(node)->type.dtype].size);
+}
+
+/* Each warp has 16 rows at a time. WGMMA needs whole warpgroups. */
+static void choose_for_product(struct ptx_printer *g, const struct tile_node *product) {
+    int64_t rows = product->type.shape.at[0];
+    bool has_warpgroups = g->arch == HOPPER && rows % 64 == 0;
+    int warps = g->grid->warps ? power_below(min64(g->grid->warps, 16)) : 8;
+    if (has_warpgroups) warps = (int)max64(warps, 4);
+    if (!has_warpgroups && !g->grid->warps && shape_elements(&product->type.shape) <= 128 * 128)
+        warps = 4;
+    while (rows % (16 * warps))
+        warps /= 2;
+    g->has_tensor_cores = true;
+    g->has_wgmma = has_warpgroups;
+    g->threads = WARP * warps, g->across = 4, g->vector = 2;
+}
+
+void layout_choose(struct ptx_printer *g) {
+    struct survey survey = {g, .rows = 1, .columns = 1, .least_size = 8};
+    tile_walk(g->grid->bodies, survey_node, &survey);
+    g->launch.cluster = 1;
+    g->has_tensor_cores = g->has_wgmma = false;
+    if (survey.product) {
+        choose_for_product(g, survey.product);
+        return;
+    }
+    g->vector = power_below(min64(survey.vector ? survey.vector : 16 / survey.least_size, 8));
+    int64_t elements = survey.rows * survey.columns;
+    while (g->vector > 1 && (survey.columns % g->vector || elements < WARP * g->vector))
+        g->vector /= 2;
+
+    int64_t vectors = survey.columns / g->vector;
+    if (g->arch >= HOPPER && !g->avoids_cluster) {
+        int64_t wanted = g->grid->cluster ? g->grid->cluster
+                                          : min64(elements / CLUSTER_ELEMENTS, PORTABLE_CLUSTER);
+        g->launch.cluster = power_below(min64(wanted, vectors / USUAL_THREADS));
+    }
+    elements /= g->launch.cluster;
+    int64_t threads = min64(elements / g->vector / 2, USUAL_THREADS);
+    threads = min64(max64(max64(threads, elements / USUAL_SLOTS), WARP), MOST_THREADS);
+    g->threads = g->grid->warps ? WARP * power_below(g->grid->warps) : power_above(threads);
+    int64_t down = min64(power_below(survey.rows), g->threads / min64(power_above(vectors), WARP));
+    g->across = g->threads / (int)down;
+    /* Shared memory starts with the struct exchange of prelude/cuda.h. */
+    if (g->launch.cluster > 1)
+        g->launch.shared = g->shared_used = 16 + g->threads / 2 * g->launch.cluster;
+}
+
+const char *layout_macros(struct ptx_printer *g) {
+    const char *row = g->has_tensor_cores
+                          ? "(s) / 2 * (THREADS / 2) + (s) % 2 * 8 + DOWN / 8 * 16 + DOWN % 8"
+                          : FORMAT("(s) * %d + DOWN", g->threads / g->across);
+    return FORMAT("#define DOWN (thread %% THREADS / %d)\n"
+                  "#define ACROSS (blockIdx.x %% CLUSTER * %d + thread %% %d)\n"
+                  "#define ROW(s) (%s)\n"
+                  "#define COLUMN(s) (((s) / %d * %d + ACROSS) * %d + (s) %% %d)",
+                  g->across, g->across, g->across, row, g->vector, g->across * g->launch.cluster,
+                  g->vector, g->vector);
+}
+
+/* ---- Slots and loops ---- */
+
+static enum role role_of(struct ptx_printer *g, const struct tile_node *node, int dims, int dim) {
+    if (dims == 1 && g->storage[node->id].is_by_rows) return ROLE_ROW;
+    return dim == dims - 1 ? ROLE_COLUMN : dim == dims - 2 ? ROLE_ROW : ROLE_SERIAL;
+}
+
+static int64_t threads_along(struct ptx_printer *g, enum role role) {
+    if (role == ROLE_SERIAL) return 1;
+    return role == ROLE_ROW ? g->threads / g->across : g->across * g->launch.cluster;
+}
+
+static int64_t slots_along(struct ptx_printer *g, enum role role, int64_t extent) {
+    if (extent == 1) return 1;
+    int64_t run = role == ROLE_COLUMN ? g->vector : role == ROLE_ROW && g->has_tensor_cores ? 2 : 1;
+    return ((extent - 1) / (run * threads_along(g, role)) + 1) * run;
+}
+
+int64_t layout_slots(struct ptx_printer *g, const struct tile_node *owner,
+                     const tsr_coords *shape) {
+    int64_t slots = 1;
+    for (int d = 0; d < shape->count; d++)
+        slots *= slots_along(g, role_of(g, owner, shape->count, d), shape->at[d]);
+    return slots;
+}
+
+static const char *add_slot(struct ptx_printer *g, const char *outer, enum role role,
+                            int64_t extent, const char *slot) {
+    if (extent == 1) return outer;
+    if (!strcmp(outer, "0")) return slot;
+    return FORMAT("(%s) * %" PRId64 " + %s", outer, slots_along(g, role, extent), slot);
+}
+
+const char *layout_slot(struct ptx_printer *g, const tsr_coords *shape) {
+    const char *slot = "0";
+    for (int d = 0; d < shape->count; d++)
+        slot = add_slot(g, slot, g->axes[d].role, shape->at[d], g->axes[d].slot);
+    return slot;
+}
+
+static void open_axis(struct ptx_printer *g, struct loop_axis *axis, int64_t extent,
+                      const char *unroll) {
+    int64_t slots = slots_along(g, axis->role, extent);
+    const char *s = axis->index = axis->slot = FORMAT("s%d", g->printer.variable_count++);
+    LINE("#pragma unroll%s", unroll);
+    OPEN("for (int %s = 0; %s < %" PRId64 "; %s++)", s, s, slots, s);
+    if (axis->role == ROLE_SERIAL) return;
+    axis->index = printer_variable(&g->printer, "int",
+                                   FORMAT("%s(%s)", axis->role == ROLE_ROW ? "ROW" : "COLUMN", s));
+    if (slots * threads_along(g, axis->role) != extent)
+        LINE("if (%s >= %" PRId64 ") continue;", axis->index, extent);
+}
+
+int layout_open(struct ptx_printer *g, const struct tile_node *owner, const tsr_coords *shape,
+                unsigned flags, struct position *at) {
+    bool is_spread[3] = {false};
+    g->owner = owner;
+    g->axis_count = shape->count;
+    for (int d = 0; d < shape->count; d++) {
+        g->axes[d] = (struct loop_axis){"0", "0", role_of(g, owner, shape->count, d)};
+        is_spread[g->axes[d].role] |= shape->at[d] > 1;
+    }
+    int scopes = 0;
+    if (flags & LOOPS_ORDERED) {
+        note_barrier(g);
+        OPEN("if (ordered_scope scope(all); true)");
+        scopes++;
+    }
+    if (flags & LOOPS_ONCE && !(is_spread[ROLE_ROW] && is_spread[ROLE_COLUMN])) {
+        OPEN("if (%s)", is_spread[ROLE_ROW]      ? "!ACROSS"
+                        : is_spread[ROLE_COLUMN] ? "!DOWN"
+                                                 : "!ACROSS && !DOWN");
+        scopes++;
+    }
+    bool is_small = layout_slots(g, owner, shape) <= MOST_UNROLLED;
+    for (int d = 0; d < shape->count; d++) {
+        const char *unroll = is_small ? "" : g->axes[d].role == ROLE_COLUMN ? " 8" : " 1";
+        if (shape->at[d] > 1) open_axis(g, &g->axes[d], shape->at[d], unroll), scopes++;
+        at->at[d] = g->axes[d].index;
+    }
+    printer_next_element(&g->printer);
+    return scopes;
+}
+
+int layout_open_loops(struct printer *p, const struct tile_node *node, struct position *at) {
+    struct ptx_printer *g = (struct ptx_printer *)p;
+    unsigned flags = g->storage[node->id].is_in_memory ? LOOPS_ONCE | LOOPS_ORDERED : 0;
+    return layout_open(g, node, &node->type.shape, flags, at);
+}
+
+/* ---- Storage ---- */
+
+static int64_t reserve(struct ptx_printer *g, int64_t bytes, int64_t alignment) {
+    int64_t offset = (int64_t)round_up((size_t)g->shared_used, (size_t)alignment);
+    g->shared_used = offset + bytes;
+    g->launch.shared = max64(g->launch.shared, g->shared_used);
+    return offset;
+}
+
+/* The thread blocks of a cluster do not share their tiles. */
+int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment) {
+    if (g->launch.cluster > 1) g->avoids_cluster = g->must_repeat = true;
+    return reserve(g, bytes, alignment);
+}
+
+static int64_t bytes_of(const struct tile_node *node) {
+    return shape_elements(&node->type.shape) * (int64_t)dtype_table[widened(node->type.dtype)].size;
+}
+
+void layout_declare(struct printer *p, const struct tile_node *node) {
+    struct ptx_printer *g = (struct ptx_printer *)p;
+    const char *type = printer_value_type(node->type.dtype);
+    if (g->storage[node->id].is_in_memory) {
+        LINE("%s *const v%d = (%s *)(shared + %" PRId64 ");", type, node->id, type,
+             layout_allocate(g, bytes_of(node), 16));
+        return;
+    }
+    int64_t slots = layout_slots(g, node, &node->type.shape);
+    g->most_slots = max64(g->most_slots, slots);
+    LINE("%s v%d[%" PRId64 "];", type, node->id, slots);
+}
+
+/* The open loops read a tile at an element that another thread holds. If one of the two has a
+ * single dimension, laying that out as rows may be enough. */
+static void relocate(struct ptx_printer *g, const struct tile_node *node,
+                     const struct loop_axis *axis) {
+    struct storage *storage = &g->storage[node->id];
+    if (axis && axis->role == ROLE_COLUMN && g->axis_count == 1)
+        g->storage[g->owner->id].is_by_rows = true;
+    else if (axis && axis->role == ROLE_ROW && tile_dims(node) == 1)
+        storage->is_by_rows = true;
+    else if (node->op == TILE_LOAD && !node->is_overwritten && bytes_of(node) > MOST_STAGED_BYTES)
+        storage->is_reloaded = true;
+    else
+        storage->is_in_memory = true;
+    g->must_repeat = true;
+}
+
+const char *layout_element(struct printer *p, const struct tile_node *node,
+                           const struct position *at) {
+    struct ptx_printer *g = (struct ptx_printer *)p;
+    const tsr_coords *shape = &node->type.shape;
+    if (product_is_operand(g, node))
+        return FORMAT("v%d->at(%s, %s).bits", node->id, at->at[0], at->at[1]);
+    if (g->storage[node->id].is_reloaded) return printer_read(p, node, at);
+    if (node->op == TILE_SHARED || g->storage[node->id].is_in_memory)
+        return FORMAT("v%d[%s]", node->id, printer_offset(p, shape, at));
+
+    const char *slot = "0";
+    for (int d = 0; d < shape->count; d++) {
+        enum role role = role_of(g, node, shape->count, d);
+        const struct loop_axis *axis = NULL;
+        if (shape->at[d] == 1) continue;
+        for (int a = 0; a < g->axis_count; a++)
+            if (g->axes[a].index == at->at[d]) axis = &g->axes[a];
+        if (role != ROLE_SERIAL && (!axis || axis->role != role)) {
+            relocate(g, node, axis);
+            return "0";
+        }
+        slot = add_slot(g, slot, role, shape->at[d], role == ROLE_SERIAL ? at->at[d] : axis->slot);
+    }
+    return FORMAT("v%d[%s]", node->id, slot);
+}
+
+void layout_define(struct ptx_printer *g, const struct tile_node *node, const char *array) {
+    struct position at;
+    layout_declare(&g->printer, node);
+    int scopes = layout_open_loops(&g->printer, node, &at);
+    LINE("%s = %s[%s];", layout_element(&g->printer, node, &at), array,
+         layout_slot(g, &node->type.shape));
+    CLOSE(scopes);
+}
+
+/* ---- Reductions and scans ---- */
+
+static const char *define_fold(struct ptx_printer *g, const struct tile_node *node) {
+    const char *type = printer_value_type(node->type.dtype);
+    const char *folded = node->function == FN_MAXIMUM && node->type.dtype == TSR_F32
+                             ? "maximum_f32(a, b)"
+                             : printer_apply(&g->printer, (enum tile_function)node->function,
+                                             node->type.dtype, (const char *[]){"a", "b"});
+    LINE("auto v%d_fold = [](%s a, %s b) { return %s; };", node->id, type, type, folded);
+    return FORMAT("v%d_fold", node->id);
+}
+
+static void fold_threads(struct ptx_printer *g, enum role role, const char *parts,
+                         const char *fold) {
+    if (role == ROLE_COLUMN && g->launch.cluster > 1) {
+        LINE("fold_cluster<%d>(%s, all, %s);", g->across, parts, fold);
+        return;
+    }
+    int least = role == ROLE_ROW ? g->across : 1, end = role == ROLE_ROW ? g->threads : g->across;
+    if (end > WARP) note_barrier(g);
+    if (end > WARP && g->block_scratch < 0) g->block_scratch = reserve(g, 16 * g->threads, 16);
+    LINE("fold_threads<%d, %d>(%s, all, shared + %" PRId64 ", %s);", least, end, parts,
+         max64(g->block_scratch, 0), fold);
+}
+
+void layout_reduce(struct ptx_printer *g, const struct tile_node *node) {
+    struct printer *p = &g->printer;
+    const struct tile_node *x = node->operands.at[0];
+    const tsr_coords *shape = &node->type.shape;
+    int axis = (int)node->axes.at[0];
+    int64_t slots = layout_slots(g, node, shape);
+    const char *fold = define_fold(g, node), *parts = FORMAT("v%d_parts", node->id);
+    LINE("%s %s[%" PRId64 "];", printer_value_type(node->type.dtype), parts, slots);
+    LINE("for (auto &part : %s) part = %s;", parts,
+         printer_identity(p, (enum tile_function)node->function, node->type.dtype));
+
+    struct position at;
+    int scopes = layout_open(g, node, &x->type.shape, 0, &at);
+    const char *value = printer_element(p, x, &at), *slot = layout_slot(g, shape);
+    LINE("%s[%s] = %s(%s[%s], %s);", parts, slot, fold, parts, slot, value);
+    CLOSE(scopes);
+    if (x->type.shape.at[axis] > 1 && g->axes[axis].role != ROLE_SERIAL)
+        fold_threads(g, g->axes[axis].role, parts, fold);
+    layout_define(g, node, parts);
+}
+
+void layout_scan(struct ptx_printer *g, const struct tile_node *node) {
+    const tsr_coords *shape = &node->type.shape;
+    int64_t length = shape->at[node->axes.at[0]], outer = 1;
+    for (int d = 0; d < node->axes.at[0]; d++)
+        outer *= shape->at[d];
+    g->storage[node->id].is_in_memory = true;
+    layout_declare(&g->printer, node);
+    printer_assign(&g->printer, node, node->operands.at[0]);
+    LINE("scan<%" PRId64 ", %" PRId64 ", %" PRId64 ">(v%d, %s);", outer, length,
+         shape_elements(shape) / outer / length, node->id, define_fold(g, node));
+}

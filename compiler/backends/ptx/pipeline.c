@@ -1,0 +1,325 @@
+/* Transfers, which bring the operands of tensor cores into rings of stages ahead of their use, and
+ * stores by TMA. The transfer of buffer 7 has the stages v7_stages, of which v7 is the one in use.
+ * With TMA it also has the barriers v7_ring, and each thread keeps its place in them in v7_at. */
+#include "compiler/backends/ptx/ptx.h"
+
+enum { USUAL_STAGES = 3, BOX_BYTES = 128, MOST_BOX_ROWS = 256, STORE_ROWS = 16 };
+
+/* ---- Planning ---- */
+
+static bool is_written(struct ptx_printer *g, const struct tile_node *tensor) {
+    VEC_EACH(user, &tensor->users)
+        if (tile_written(*user) == tensor && is_within(*user, g->grid)) return true;
+    return false;
+}
+
+/* Whether a scalar can be computed ahead of the block's other work, by any thread. `budget` bounds
+ * the search. */
+static bool is_known_ahead(struct ptx_printer *g, const struct tile_node *x, int *budget) {
+    if (x->op == TILE_TENSOR) return !is_written(g, x);
+    if (x->type.kind != TYPE_VALUE || tile_dims(x) || --*budget < 0) return false;
+    if (x->op == TILE_ARGUMENT) return x->body->owner->op == TILE_GRID || !x->integer;
+    if (x->op == TILE_SCALAR || x->op == TILE_EXTENT || x->op == TILE_ORIGIN) return true;
+    if (!(tile_ops[x->op].flags & OP_PURE)) return false;
+    VEC_EACH(operand, &x->operands)
+        if (!is_known_ahead(g, *operand, budget)) return false;
+    return true;
+}
+
+static bool are_known_ahead(struct ptx_printer *g, struct tile_node *const *values, int count) {
+    bool known = true;
+    for (int v = 0; v < count; v++)
+        known &= is_known_ahead(g, values[v], &(int){256});
+    return known;
+}
+
+/* Whether the loading warp can tell how often a node runs. */
+static bool has_known_control(struct ptx_printer *g, const struct tile_node *node) {
+    for (node = node->body->owner; node != g->grid; node = node->body->owner)
+        if (!are_known_ahead(g, node->operands.at, node->op == TILE_FOR ? FOR_CARRIED : 1))
+            return false;
+    return true;
+}
+
+/* Notes a use of the transfer's buffer. Returns false unless all uses are products that read the
+ * buffer in place, and follow the transfer in its body. */
+static bool note_use(struct ptx_printer *g, struct transfer *transfer, const struct tile_node *use,
+                     const struct tile_node *used) {
+    if (use == transfer->node) return true;
+    if (use->op == TILE_LOAD || use->op == TILE_TRANSPOSE) {
+        bool good = use->id > transfer->node->id && product_is_only_user(g, use);
+        VEC_EACH(user, &use->users)
+            good = good && note_use(g, transfer, *user, use);
+        return good;
+    }
+    bool is_transposed;
+    if (use->op != TILE_MMA ||
+        product_buffer(g, use, use->operands.at[1] == used, &is_transposed) != transfer->buffer)
+        return false;
+    while (use && use->body != transfer->node->body)
+        use = use->body->owner;
+    if (!use) return false;
+    if (!transfer->first || use->id < transfer->first->id) transfer->first = use;
+    if (!transfer->last || use->id > transfer->last->id) transfer->last = use;
+    return true;
+}
+
+static bool suits_tma(struct ptx_printer *g, const struct tile_node *node) {
+    const struct tile_node *tensor = tile_memory(node);
+    return g->has_wgmma && tile_dims(tensor) <= TSR_MAX_DIMS && g->launch.map_count < MOST_MAPS &&
+           tile_moved_shape(node)->at[1] * (int64_t)dtype_table[tensor->type.dtype].size %
+                   BOX_BYTES ==
+               0;
+}
+
+static int add_map(struct ptx_printer *g, const struct tile_node *node, int64_t rows) {
+    g->launch.maps[g->launch.map_count] =
+        (struct ptx_map){tile_memory(node), (int)node->axes.at[0], (int)rows};
+    return g->launch.map_count++;
+}
+
+static void plan_transfer(struct tile_node *node, void *context) {
+    struct ptx_printer *g = context;
+    if (node->op != TILE_COPY && node->op != TILE_LOAD) return;
+    struct transfer transfer = {node, node->op == TILE_COPY ? tile_extra(node) : node, .map = -1};
+    const struct tile_node *owner = node->body->owner;
+    bool good = product_is_operand(g, transfer.buffer) && access_is_aligned(g, node) &&
+                is_constant_zero(tile_payload(node)) &&
+                are_known_ahead(g, node->operands.at, 1 + tile_dims(tile_memory(node)));
+    VEC_EACH(user, &transfer.buffer->users)
+        good = good && note_use(g, &transfer, *user, transfer.buffer);
+    if (!good || !transfer.first) return;
+
+    const tsr_coords *shape = &transfer.buffer->type.shape;
+    if (suits_tma(g, node) && shape->at[0] <= MOST_BOX_ROWS && has_known_control(g, node))
+        transfer.map = add_map(g, node, shape->at[0]);
+    g->has_loader |= transfer.map >= 0;
+    if (transfer.map < 0) note_barrier(g);
+    transfer.stages = transfer.map < 0 ? 1 : g->outer_stages;
+    if (owner->op == TILE_FOR) transfer.stages = owner->stages ? (int)owner->stages : USUAL_STAGES;
+    transfer.stages = (int)min64(transfer.stages, g->most_stages);
+    transfer.offset = layout_allocate(g, 2 * shape_elements(shape) * transfer.stages, 1024);
+    VEC_PUSH(&g->transfers, transfer);
+}
+
+void pipeline_plan(struct ptx_printer *g) {
+    g->transfers.count = 0;
+    g->has_loader = false;
+    tile_walk(g->grid->bodies, plan_transfer, g);
+}
+
+const struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node) {
+    VEC_EACH(transfer, &g->transfers)
+        if (transfer->node == node || transfer->buffer == node) return transfer;
+    return NULL;
+}
+
+void pipeline_print_rings(struct ptx_printer *g) {
+    VEC_EACH(transfer, &g->transfers) {
+        int id = transfer->buffer->id, stages = transfer->stages;
+        LINE("auto *const v%d_stages = (%s *)(shared + %" PRId64 ");", id,
+             product_operand_type(g, transfer->buffer), transfer->offset);
+        if (transfer->map < 0) continue;
+        LINE("auto &v%d_ring = *(tsr_tma_pipeline<%d> *)(shared + %" PRId64 ");", id, stages,
+             layout_allocate(g, 16 * stages, 16));
+        LINE("tsr_stage<%d> v%d_at, v%d_before;", stages, id, id);
+        LINE("if (threadIdx.x == THREADS) tsr_tma_prefetch(&map%d);", transfer->map);
+        LINE("v%d_ring.begin(THREADS / 32);", id);
+    }
+}
+
+/* ---- TMA ---- */
+
+static const char *coordinates(struct ptx_printer *g, const struct tile_node *node) {
+    const struct tile_node *tensor = tile_memory(node);
+    const char *list = "";
+    for (int d = tile_dims(tensor) - 1; d >= 0; d--)
+        list = FORMAT("%scoordinate(v%d, %s), ", list, tile_index(node, d)->id,
+                      printer_extent(&g->printer, tensor, d));
+    return list;
+}
+
+static bool has_tma_within(struct ptx_printer *g, const struct tile_node *node) {
+    VEC_EACH(transfer, &g->transfers)
+        if (transfer->map >= 0 && is_within(transfer->node, node)) return true;
+    return false;
+}
+
+static void print_if_known_ahead(struct ptx_printer *g, struct tile_node *node) {
+    if (node->op == TILE_TENSOR || !are_known_ahead(g, &node, 1)) return;
+    g->delegated = node;
+    printer_node(&g->printer, node);
+}
+
+static void print_index(struct ptx_printer *g, const struct tile_node *loop, const char *trip) {
+    LINE("const i64 v%d = (i64)((u64)v%d + %s * (u64)v%d);", loop->bodies->arguments.at[0]->id,
+         loop->operands.at[FOR_START]->id, trip, loop->operands.at[FOR_STEP]->id);
+}
+
+static void print_loader_body(struct ptx_printer *g, const struct tile_body *body) {
+    VEC_EACH(each, &body->nodes) {
+        struct tile_node *node = *each, *const *operands = node->operands.at;
+        print_if_known_ahead(g, node);
+        if (!has_tma_within(g, node)) continue;
+        if (node->op == TILE_GRID) {
+            print_loader_body(g, node->bodies);
+            return;
+        }
+        if (node->op == TILE_FOR) {
+            OPEN("for (u64 trip = 0, trips = trip_count(v%d, v%d, v%d); trip < trips; trip++)",
+                 operands[FOR_START]->id, operands[FOR_STOP]->id, operands[FOR_STEP]->id);
+            print_index(g, node, "trip");
+            print_loader_body(g, node->bodies);
+        } else if (node->op == TILE_IF) {
+            OPEN("if (v%d)", operands[0]->id);
+            print_loader_body(g, &node->bodies[0]);
+            CLOSE(1);
+            OPEN("else");
+            print_loader_body(g, &node->bodies[1]);
+        } else {
+            const struct transfer *transfer = pipeline_find(g, node);
+            int id = transfer->buffer->id;
+            OPEN("if (int at[] = {%s}; true)", coordinates(g, node));
+            LINE("auto &full = v%d_ring.acquire(v%d_at, sizeof *v%d_stages);", id, id, id);
+            LINE("load_boxes(v%d_stages + v%d_at.index, &map%d, full, at);", id, id, transfer->map);
+            LINE("v%d_at.advance();", id);
+        }
+        CLOSE(1);
+    }
+}
+
+void pipeline_print_loader(struct ptx_printer *g) {
+    printer_indices(&g->printer, g->grid, "block");
+    print_loader_body(g, &g->printer.kernel->body);
+}
+
+void pipeline_await(struct ptx_printer *g, const struct tile_node *statement) {
+    VEC_EACH(transfer, &g->transfers)
+        if (transfer->map >= 0 && transfer->first == statement)
+            LINE("v%d_ring.wait(v%d_at);", transfer->buffer->id, transfer->buffer->id);
+}
+
+void pipeline_release(struct ptx_printer *g, const struct tile_node *statement) {
+    VEC_EACH(transfer, &g->transfers) {
+        int id = transfer->buffer->id;
+        if (transfer->map < 0 || transfer->last != statement) continue;
+        if (statement == product_deferred_in(g, statement->body->owner))
+            LINE("v%d_before = v%d_at;", id, id);
+        else
+            LINE("v%d_ring.release(v%d_at);", id, id);
+        LINE("v%d_at.advance();", id);
+    }
+}
+
+void pipeline_release_deferred(struct ptx_printer *g, const struct tile_node *product,
+                               const char *condition) {
+    VEC_EACH(transfer, &g->transfers)
+        if (transfer->map >= 0 && transfer->last == product)
+            LINE("if (%s) v%d_ring.release(v%d_before);", condition, transfer->buffer->id,
+                 transfer->buffer->id);
+}
+
+bool pipeline_print_store(struct ptx_printer *g, const struct tile_node *node) {
+    const struct tile_node *tensor = tile_memory(node), *value = tile_payload(node);
+    tsr_dtype dtype = tensor->type.dtype;
+    bool is_supported = dtype == TSR_F32
+                            ? !node->function || node->function == FN_ADD
+                            : !node->function && (dtype == TSR_F16 || dtype == TSR_BF16);
+    if (!g->has_loader || g->avoids_tma_stores || node->op != TILE_STORE || tile_extra(node) ||
+        !is_supported || tile_dims(value) != 2 || value->type.shape.at[0] % (g->threads / 2) ||
+        !access_is_aligned(g, node) || !suits_tma(g, node) || access_needs_order(g, node))
+        return false;
+    if (g->store_boxes < 0)
+        g->store_boxes = layout_allocate(g, g->threads / WARP * 2 * STORE_ROWS * BOX_BYTES, 1024);
+
+    /* TMA rounds the end of a row up to 16 bytes, and does not store at negative coordinates. */
+    int last = tile_dims(tensor) - 1;
+    const char *condition = FORMAT("%s %% %zu == 0", printer_extent(&g->printer, tensor, last),
+                                   FRAME_ALIGNMENT / dtype_table[dtype].size);
+    for (int d = 0; d <= last; d++)
+        condition = FORMAT("%s && (u64)v%d < (u64)%s", condition, tile_index(node, d)->id,
+                           printer_extent(&g->printer, tensor, d));
+    OPEN("if (%s)", condition);
+    const char *array = product_registers(g, value);
+    LINE("store_boxes<%s, %" PRId64 ", %" PRId64 ", %d, %d>(%s, &map%d, shared + %" PRId64
+         ", box_turn, warp, {%s});",
+         product_element_type(dtype), value->type.shape.at[0], value->type.shape.at[1],
+         last - (int)node->axes.at[0], node->function != 0, array, add_map(g, node, STORE_ROWS),
+         g->store_boxes, coordinates(g, node));
+    CLOSE(1);
+    return true;
+}
+
+/* ---- cp.async ---- */
+
+/* Returns the address that a node's indices give, apart from the last one and that of `skipped`,
+ * and sets the condition that they are inside the tensor. */
+static const char *locate_part(struct ptx_printer *g, const struct tile_node *node, int skipped,
+                               const char **exists) {
+    struct printer *p = &g->printer;
+    const struct tile_node *tensor = tile_memory(node);
+    const char *address = FORMAT("v%d", tensor->id);
+    *exists = "1";
+    for (int d = 0; d < tile_dims(tensor) - 1; d++) {
+        int index = tile_index(node, d)->id;
+        if (d == skipped) continue;
+        address = FORMAT("%s + v%d * %s", address, index, printer_stride(p, tensor, d));
+        *exists = FORMAT("%s && (u64)v%d < (u64)%s", *exists, index, printer_extent(p, tensor, d));
+    }
+    return address;
+}
+
+static void print_copy(struct ptx_printer *g, const struct transfer *transfer, const char *stage) {
+    struct printer *p = &g->printer;
+    const struct tile_node *node = transfer->node, *tensor = tile_memory(node);
+    int row_dim = (int)node->axes.at[0], last = tile_dims(tensor) - 1;
+    const char *exists, *matrix = locate_part(g, node, row_dim, &exists);
+    LINE("copy_async(v%d_stages + %s, %s, %s, v%d, v%d, %s ? %s : 0, %s);", transfer->buffer->id,
+         stage, matrix, printer_stride(p, tensor, row_dim), tile_index(node, row_dim)->id,
+         tile_index(node, last)->id, exists, printer_extent(p, tensor, row_dim),
+         printer_extent(p, tensor, last));
+}
+
+/* Starts the copies of a later iteration, and waits for those of this one. */
+static void print_prefetch(struct ptx_printer *g, const struct tile_node *loop, int stages) {
+    int id = loop->id;
+    OPEN("auto v%d_fetch = [&](u64 trip)", id);
+    OPEN("if (trip < v%d_trips)", id);
+    print_index(g, loop, "trip");
+    VEC_EACH(node, &loop->bodies->nodes)
+        print_if_known_ahead(g, *node);
+    VEC_EACH(transfer, &g->transfers)
+        if (transfer->map < 0 && transfer->node->body == loop->bodies)
+            print_copy(g, transfer, FORMAT("trip %% %d", stages));
+    CLOSE(1);
+    LINE("commit_copies();");
+    CLOSE(1);
+    LINE(";");
+    OPEN("if (!v%d)", id);
+    LINE("sync_block();");
+    LINE("for (int trip = 0; trip < %d; trip++) v%d_fetch(trip);", stages - 1, id);
+    CLOSE(1);
+    LINE("await_copies<%d>();", stages - 2);
+    LINE("sync_block();");
+    LINE("v%d_fetch(v%d + %d);", id, id, stages - 1);
+}
+
+void pipeline_print_transfer(struct ptx_printer *g, const struct transfer *transfer) {
+    const struct tile_node *loop = transfer->node->body->owner;
+    int id = transfer->buffer->id;
+    const char *stage = "0";
+    if (transfer->map >= 0) {
+        stage = FORMAT("v%d_at.index", id);
+    } else if (transfer->stages == 1) {
+        LINE("sync_block();");
+        print_copy(g, transfer, stage);
+        LINE("commit_copies(), await_copies<0>(), sync_block();");
+    } else {
+        const struct transfer *first = g->transfers.at;
+        while (first->map >= 0 || first->node->body != loop->bodies)
+            first++;
+        if (first == transfer) print_prefetch(g, loop, transfer->stages);
+        stage = FORMAT("v%d %% %d", loop->id, transfer->stages);
+    }
+    LINE("auto *const v%d = v%d_stages + %s;", id, id, stage);
+}

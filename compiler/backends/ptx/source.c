@@ -1,0 +1,290 @@
+/* The source of one grid: its function, the statements that no other file prints, and the repeated
+ * printing that settles where tiles are kept and how many stages fit. */
+#include "compiler/backends/ptx/ptx.h"
+
+enum { MOST_STAGES = 16, REGISTERS = 65536, MOST_THREAD_REGISTERS = 255 };
+
+/* ---- Statements ---- */
+
+static const char *string_literal(struct ptx_printer *g, const char *string) {
+    struct tile_text text;
+    FILE *out = tile_text_open(&text);
+    for (const unsigned char *at = (const unsigned char *)string; *at; at++)
+        fprintf(out, *at < ' ' || *at > '~' || strchr("\"\\?", *at) ? "\\%03o" : "%c", *at);
+    char *escaped = tile_text_close(&text);
+    const char *literal = FORMAT("\"%s\"", escaped);
+    free(escaped);
+    return literal;
+}
+
+/* The type and the constraint of an operand of inline PTX. 16-bit floats are passed as their bits,
+ * and anything of 8 bits takes a 32-bit register. */
+static const char *register_of(tsr_dtype dtype, char *constraint) {
+    size_t size = dtype_table[dtype].size;
+    bool is_float = dtype_is_c_floating(dtype);
+    *constraint = (char)(size == 8 ? "ld"[is_float] : size == 2 ? 'h' : "rf"[is_float]);
+    return size == 1 ? "i32" : size == 2 ? "u16" : printer_value_type(dtype);
+}
+
+static void print_inline_ptx(struct ptx_printer *g, const struct tile_node *node) {
+    struct printer *p = &g->printer;
+    const tsr_coords *shape = &node->type.shape;
+    const char *inputs = "", *output = "", *type = printer_value_type(node->type.dtype);
+    struct position at = {0};
+    char constraint;
+    VEC_EACH(operand, &node->operands)
+        if (tile_dims(*operand)) shape = &(*operand)->type.shape;
+    if (node->type.kind && tile_dims(node)) layout_declare(p, node);
+    if (node->type.kind && !tile_dims(node)) LINE("%s v%d;", type, node->id);
+    int scopes = node->type.kind ? layout_open_loops(p, node, &at)
+                                 : layout_open(g, node, shape, LOOPS_ONCE, &at);
+    for (size_t o = 0; o < node->operands.count - (size_t)node->has_fallback; o++) {
+        const struct tile_node *x = node->operands.at[o];
+        const char *held = register_of(x->type.dtype, &constraint);
+        inputs = FORMAT("%s%s\"%c\"((%s)%s)", inputs, o ? ", " : "", constraint, held,
+                        printer_encode(p, x, printer_element(p, x, &at)));
+    }
+    const char *result = FORMAT("v%d_result", node->id);
+    if (node->type.kind) {
+        LINE("%s %s;", register_of(node->type.dtype, &constraint), result);
+        output = FORMAT("\"=%c\"(%s)", constraint, result);
+    }
+    LINE("asm%s(%s : %s : %s%s);", node->has_fallback ? "" : " volatile",
+         string_literal(g, node->text), output, inputs, node->has_fallback ? "" : " : \"memory\"");
+    if (node->type.kind)
+        LINE("%s = (%s)%s;",
+             tile_dims(node) ? layout_element(p, node, &at) : FORMAT("v%d", node->id), type,
+             printer_decode(p, node, result));
+    CLOSE(scopes);
+}
+
+static void print_statement(struct ptx_printer *g, const struct tile_node *node) {
+    const struct transfer *transfer = pipeline_find(g, node);
+    if (transfer) {
+        if (transfer->node == node) pipeline_print_transfer(g, transfer);
+    } else if (node->op == TILE_SHARED) {
+        access_declare_buffer(g, node);
+    } else if (node->op == TILE_LOAD && product_is_operand(g, node)) {
+        access_declare_buffer(g, node);
+        access_copy(g, node, node);
+    } else if (node->op == TILE_LOAD && tile_dims(node)) {
+        access_load(g, node);
+    } else if (node->op == TILE_COPY) {
+        access_copy(g, node, tile_extra(node));
+    } else if (tile_written(node)) {
+        access_write(g, node);
+    } else if (node->op == TILE_REDUCE) {
+        layout_reduce(g, node);
+    } else if (node->op == TILE_SCAN) {
+        layout_scan(g, node);
+    } else if (node->op == TILE_MMA) {
+        product_print(g, node);
+    } else if (node->op == TILE_PTX) {
+        print_inline_ptx(g, node);
+    } else if (node->op == TILE_ASSERT) {
+        LINE("if (!v%d && !threadIdx.x) __assertfail(%s, %s, %d, \"\", 1);",
+             node->operands.at[0]->id,
+             string_literal(g, node->text ? node->text : "an assertion failed"),
+             string_literal(g, node->site.file ? node->site.file : ""), node->site.line);
+    } else if (node->op != TILE_BARRIER) {
+        pipeline_await(g, node);
+        g->delegated = node;
+        printer_node(&g->printer, node);
+        product_finish_loop(g, node);
+    }
+}
+
+static bool statement(struct printer *p, const struct tile_node *node) {
+    struct ptx_printer *g = (struct ptx_printer *)p;
+    g->axis_count = 0;
+    if (g->delegated == node) {
+        g->delegated = NULL;
+        return false;
+    }
+    print_statement(g, node);
+    pipeline_release(g, node);
+    return true;
+}
+
+static const struct dialect dialect = {
+    "", false, layout_declare, layout_element, layout_open_loops, NULL, statement};
+
+/* ---- The function ---- */
+
+/* Thread blocks take the grid's blocks in rounds. Persistent ones take every other round backwards,
+ * which balances blocks whose work grows along the grid, as in causal attention. */
+static void open_blocks(struct ptx_printer *g) {
+    int axes = g->grid->steps.count;
+    OPEN("for (i64 first = 0, round = 0; first < count; first += gridDim.x / CLUSTER, round++)");
+    LINE("i64 block = first + %s;", g->has_loader
+                                        ? "(round & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
+                                        : "blockIdx.x / CLUSTER");
+    LINE("if (block >= count) break;");
+    if (g->has_tensor_cores && axes > 1)
+        LINE("block = in_bands(block, count, frame[%d].integer);",
+             g->printer.kernel->word_count + axes - 1);
+}
+
+/* The registers that each computing thread has once the loading warpgroup has given up its own. */
+static int thread_registers(const struct ptx_printer *g) {
+    if (g->has_loader && g->threads > WARPGROUP) return g->threads == 2 * WARPGROUP ? 232 : 112;
+    return (int)min64(REGISTERS / g->launch.threads, MOST_THREAD_REGISTERS);
+}
+
+static void print_function_body(struct ptx_printer *g) {
+    struct printer *p = &g->printer;
+    bool moves_registers = g->has_loader && g->threads > WARPGROUP;
+    const char *count = "1";
+    LINE("const word *const frame = arguments.words;");
+    printer_arguments(p);
+    for (int a = 0; a < g->grid->steps.count; a++)
+        count = FORMAT("%s * frame[%d].integer", count, p->kernel->word_count + a);
+    LINE("const i64 count = %s;", count);
+    LINE("group all;");
+    if (g->has_tensor_cores) LINE("const int warp = tsr_warp();");
+    pipeline_print_rings(g);
+    if (g->has_loader) {
+        LINE("int box_turn = 0;");
+        LINE("tsr_await_earlier_kernels();");
+        OPEN("if (warp >= THREADS / 32)");
+        if (moves_registers)
+            LINE("asm volatile(\"setmaxnreg.dec.sync.aligned.u32 %d;\");",
+                 g->threads == 2 * WARPGROUP ? 40 : 32);
+        OPEN("if (warp == THREADS / 32 && tsr_warp_elect())");
+        open_blocks(g);
+        pipeline_print_loader(g);
+        CLOSE(3);
+        OPEN("else");
+        if (moves_registers)
+            LINE("asm volatile(\"setmaxnreg.inc.sync.aligned.u32 %d;\");", thread_registers(g));
+        LINE("start_turns(warp);");
+    }
+    open_blocks(g);
+    LINE("const unsigned thread = thread_number();");
+    printer_block(p, g->grid, "block");
+    CLOSE(1);
+    if (g->store_boxes >= 0) LINE("tsr_tma_store_wait();");
+    LINE("all.await_start();");
+    CLOSE(g->has_loader);
+}
+
+/* The body is printed first, since it finds the tensor maps that the function takes. */
+static char *print_source(struct ptx_printer *g) {
+    struct printer *p = &g->printer;
+    g->launch = (struct ptx_launch){0};
+    g->shared_used = g->most_slots = 0;
+    g->has_turns = false;
+    g->block_scratch = g->store_boxes = -1;
+    layout_choose(g);
+    pipeline_plan(g);
+    g->launch.threads = g->threads + (g->has_loader ? WARPGROUP : 0);
+    g->launch.is_persistent = g->has_loader || g->launch.cluster > 1;
+    g->launch.starts_early = g->has_loader;
+    p->indent = 1;
+    print_function_body(g);
+    char *body = tile_text_close(&p->text);
+
+    tile_text_open(&p->text);
+    p->indent = 0;
+    LINE("#define THREADS %d\n#define CLUSTER %d", g->threads, g->launch.cluster);
+    if (g->has_wgmma) LINE("#define USES_WGMMA\n#define TAKES_TURNS %d", g->has_turns);
+    LINE("%s", layout_macros(g));
+    printer_prelude(p, "cuda.h");
+    printer_prelude(p, "scalar.h");
+    if (g->has_tensor_cores) printer_prelude(p, "cuda_mma.h");
+    const char *maps = "";
+    for (int m = 0; m < g->launch.map_count; m++)
+        maps = FORMAT("%s, const __grid_constant__ tsr_tensor_map map%d", maps, m);
+    LINE("struct frame_words { word words[%d]; };",
+         (int)max64(p->kernel->word_count + g->grid->steps.count, 1));
+    LINE("extern \"C\" __global__ void __launch_bounds__(%d%s)", g->launch.threads,
+         g->has_loader                                ? ", 1"
+         : g->launch.cluster > 1 && g->threads < 1024 ? ", 2"
+                                                      : "");
+    LINE("tile_kernel(const __grid_constant__ frame_words arguments%s) {\n%s}", maps, body);
+    free(body);
+    return printer_finish(p);
+}
+
+/* ---- Fitting, and the cost model ---- */
+
+static int64_t shared_limit(int arch) {
+    int kibibytes = arch == 80 || arch == 87 ? 163 : arch < 90 || arch >= 120 ? 99 : 227;
+    return (int64_t)kibibytes << 10;
+}
+
+struct estimate {
+    struct ptx_printer *g;
+    double cost;
+};
+
+/* A product costs the operands that it reads for each multiplication, and more if it has a slower
+ * instruction or no other stage to overlap with. */
+static void estimate_product(struct tile_node *node, void *context) {
+    struct estimate *estimate = context;
+    struct ptx_printer *g = estimate->g;
+    if (node->op != TILE_MMA) return;
+    double cost = 1 + 64.0 / (double)node->type.shape.at[0] + 64.0 / (double)node->type.shape.at[1];
+    bool is_transposed;
+    const struct transfer *transfer =
+        product_suits_tensor_cores(node)
+            ? pipeline_find(g, product_buffer(g, node, 1, &is_transposed))
+            : NULL;
+    if (!transfer || transfer->stages < 2) cost *= 2;
+    if (!product_uses_wgmma(g, node)) cost *= product_suits_tensor_cores(node) ? 1.5 : 15;
+    estimate->cost = cost > estimate->cost ? cost : estimate->cost;
+}
+
+/* The time for a unit of work on large tensors. A tile that spills from registers dominates it. */
+static double estimate_cost(struct ptx_printer *g) {
+    struct estimate estimate = {g, 1};
+    tile_walk(g->grid->bodies, estimate_product, &estimate);
+    return estimate.cost * (g->most_slots + 32 > thread_registers(g) ? 10 : 1);
+}
+
+/* Gives up stages, and then the boxes of stores. Returns false if there is nothing to give up. */
+static bool use_less_memory(struct ptx_printer *g) {
+    int stages = 1;
+    VEC_EACH(transfer, &g->transfers)
+        stages = (int)max64(stages, transfer->stages);
+    if (stages <= 2 && g->outer_stages > 1)
+        g->outer_stages = 1;
+    else if (stages <= 2 && g->store_boxes >= 0)
+        g->avoids_tma_stores = true;
+    else if (stages > 1)
+        g->most_stages = stages - 1;
+    else
+        return false;
+    return true;
+}
+
+char *ptx_source(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                 size_t grid, int arch, struct ptx_launch *launch, tsr_tile_error *error) {
+    struct ptx_printer g = {.grid = kernel->grids.at[grid],
+                            .arch = arch,
+                            .storage = NEW_ARRAY(struct storage, (size_t)kernel->id_count),
+                            .most_stages = MOST_STAGES,
+                            .outer_stages = 2};
+    char *source = NULL;
+    if (arch < FIRST_ARCH)
+        tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->site,
+                  "the variant ptx needs sm_%d or later, not sm_%d", FIRST_ARCH, arch);
+    while (!source && !error->kind) {
+        g.must_repeat = false;
+        printer_start(&g.printer, &dialect, kernel, specialization, error);
+        source = print_source(&g);
+        if (!g.must_repeat && g.launch.shared <= shared_limit(arch)) break;
+        free(source);
+        source = NULL;
+        if (!g.must_repeat && !use_less_memory(&g))
+            tile_fail(error, TSR_TILE_ERROR_LIMIT, g.grid->site,
+                      "a block needs %" PRId64 " bytes of shared memory, but sm_%d has %" PRId64
+                      "; use smaller tiles",
+                      g.launch.shared, arch, shared_limit(arch));
+    }
+    if (source) g.launch.cost = estimate_cost(&g);
+    *launch = g.launch;
+    VEC_FREE(&g.transfers);
+    free(g.storage);
+    return source;
+}

@@ -1,0 +1,135 @@
+/* Compiling and launching the variant "ptx". The runtime compiles each grid's source when it is
+ * first launched. */
+#include "compiler/backends/target.h"
+#include "compiler/backends/ptx/ptx.h"
+
+#include <math.h>
+
+/* A compiled kernel is an array of these. */
+struct ptx_grid {
+    tsr_source *source;
+    struct ptx_launch launch;
+};
+
+static void free_grids(const tsr_tile_kernel *kernel, struct ptx_grid *grids) {
+    for (size_t g = 0; grids && g < kernel->grids.count; g++)
+        tsr_source_destroy(grids[g].source);
+    free(grids);
+}
+
+static struct ptx_grid *make_grids(const tsr_tile_kernel *kernel,
+                                   const struct specialization *specialization, int arch,
+                                   tsr_tile_error *error) {
+    struct ptx_grid *grids = NEW_ARRAY(struct ptx_grid, kernel->grids.count);
+    for (size_t g = 0; !error->kind && g < kernel->grids.count; g++) {
+        char *text = ptx_source(kernel, specialization, g, arch, &grids[g].launch, error);
+        grids[g].source = tsr_source_create(text);
+        free(text);
+    }
+    if (!error->kind) return grids;
+    free_grids(kernel, grids);
+    return NULL;
+}
+
+static char *print(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                   int stage, int arch, tsr_tile_error *error) {
+    (void)stage;
+    struct tile_text all;
+    FILE *out = tile_text_open(&all);
+    for (size_t g = 0; !error->kind && g < kernel->grids.count; g++) {
+        char *text = ptx_source(kernel, specialization, g, arch, &(struct ptx_launch){0}, error);
+        if (text) fprintf(out, "/* ---- The source of grid %zu ---- */\n%s", g, text);
+        free(text);
+    }
+    char *text = tile_text_close(&all);
+    if (!error->kind) return text;
+    free(text);
+    return NULL;
+}
+
+static void *compile(tsr_call *call, const tsr_tile_kernel *kernel,
+                     const struct specialization *specialization, tsr_tile_error *error) {
+    return make_grids(kernel, specialization, tsr_call_gpu(call)->arch, error);
+}
+
+static bool precompile(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                       int arch, tsr_tile_error *error) {
+    struct ptx_grid *grids = make_grids(kernel, specialization, arch, error);
+    char message[sizeof error->message];
+    for (size_t g = 0; !error->kind && g < kernel->grids.count; g++)
+        if (tsr_source_compile(grids[g].source, arch, message, sizeof message))
+            tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->grids.at[g]->site, "%s", message);
+    free_grids(kernel, grids);
+    return !error->kind;
+}
+
+static double estimate(const tsr_tile_kernel *kernel, int arch) {
+    static const struct specialization aligned = {.aligned = UINT64_MAX};
+    struct ptx_grid *grids = make_grids(kernel, &aligned, arch, &(tsr_tile_error){0});
+    double cost = grids ? 0 : INFINITY;
+    for (size_t g = 0; grids && g < kernel->grids.count; g++)
+        cost += grids[g].launch.cost;
+    free_grids(kernel, grids);
+    return cost;
+}
+
+/* A map cannot be empty. So an empty tensor gets one element at an address that is never used,
+ * since the kernel then gives coordinates that are outside any map. */
+static tsr_status make_map(tsr_call *call, const struct ptx_map *wanted, const frame_word *frame,
+                           tsr_tensor_map *map) {
+    const struct tile_node *tensor = wanted->tensor;
+    int dims = tile_dims(tensor), size = (int)dtype_table[tensor->type.dtype].size;
+    tsr_view view = {.data = frame[tensor->word].data,
+                     .dtype = tensor->type.dtype,
+                     .dims = dims,
+                     .element_size = size,
+                     .order = TSR_ROW_MAJOR};
+    tsr_coords box = {.count = dims};
+    bool is_empty = false;
+    for (int d = 0; d < dims; d++) {
+        is_empty |= !(view.hi[d] = frame[frame_extent(tensor, d)].integer);
+        view.stride[d] = frame[frame_stride(tensor, d)].integer;
+        box.at[d] = d == dims - 1 ? 128 / size : d == wanted->row_dim ? wanted->rows : 1;
+    }
+    for (int d = 0; is_empty && d < dims; d++)
+        view.hi[d] = view.stride[d] = 1;
+    static _Alignas(FRAME_ALIGNMENT) char unused[FRAME_ALIGNMENT];
+    if (is_empty) view.data = unused;
+    return tsr_call_tensor_map(call, map, .view = &view, .box = box, .swizzle = 128);
+}
+
+/* If this fails, the runtime has failed the task already, with its own message. */
+static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
+                const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
+    const struct ptx_grid *compiled = (const struct ptx_grid *)code + grid;
+    const struct ptx_launch *launch = &compiled->launch;
+    size_t words = (size_t)(kernel->word_count + kernel->grids.at[grid]->steps.count);
+    tsr_value args[1 + MOST_MAPS] = {TSR_BYTES(frame, (words ? words : 1) * sizeof *frame)};
+    tsr_tensor_map maps[MOST_MAPS];
+    tsr_status status = TSR_OK;
+    for (int m = 0; !status && m < launch->map_count; m++) {
+        status = make_map(call, &launch->maps[m], frame, &maps[m]);
+        args[1 + m] = TSR_VALUE(maps[m]);
+    }
+    int64_t blocks = min64(block_count, INT32_MAX / launch->cluster) * launch->cluster;
+    if (!status)
+        status = tsr_call_kernel(
+            call, .source = compiled->source, .entry = "tile_kernel", .grid = TSR_SHAPE(blocks),
+            .block = TSR_SHAPE(launch->threads), .cluster = TSR_SHAPE(launch->cluster),
+            .shared = (size_t)launch->shared, .persistent = launch->is_persistent,
+            .starts_early = launch->starts_early,
+            .args = TSR_ARRAY(args, (size_t)launch->map_count + 1));
+    return !status || tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->grids.at[grid]->site,
+                                "the grid cannot be launched");
+}
+
+static void describe(tsr_variant *variant, tsr_task_fn function) {
+    static const tsr_code code = {.header = {.size = sizeof code}, .source = ""};
+    variant->name = "ptx";
+    variant->cuda = function;
+    variant->code = &code;
+    variant->min_arch = FIRST_ARCH;
+}
+
+const struct target ptx_target = {{"cuda"}, true, describe, print,
+                                  compile,  run,  estimate, precompile};

@@ -225,8 +225,8 @@ void field_fetch(struct field *field, const struct distribution *distribution,
     store_note_arrival(field->store, arriving);
 }
 
-/* What other ranks write is of no more use here. The same write again takes nothing more from the
- * same instances. */
+/* Tells the store that this rank's copies of what other ranks write may be freed. A repeat of the
+ * last write is skipped, unless an instance has been made since. */
 static void note_overwritten(struct field *field, const struct distribution *distribution) {
     int rank = distribution->rank;
     if (!distribution->point_map && (rank == EVERY_RANK || rank == field->data->rank)) return;

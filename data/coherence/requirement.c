@@ -37,12 +37,12 @@ static void fetch_dense(const struct requirement *requirements, const struct req
     for (const struct requirement *requirement = requirements; requirement < end; requirement++)
         count += fetches(requirement);
     together.combines = count > 1;
-    const struct requirement *waiting = requirements;
+    const struct requirement *first_unflushed = requirements;
     for (const struct requirement *requirement = requirements; requirement < end; requirement++) {
         if (!fetches(requirement)) continue;
-        if (has_field(waiting, requirement, requirement->field)) {
+        if (has_field(first_unflushed, requirement, requirement->field)) {
             exchange_flush(exchange);
-            waiting = requirement;
+            first_unflushed = requirement;
         }
         field_fetch(requirement->field, requirement->distribution, &together,
                     requirement->privilege == TSR_PRIVILEGE_READ);

@@ -100,12 +100,12 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
     }
     for (struct instance *member = best->allocation->members; member;
          member = member->next_member) {
-        spans[--count].instance = member; /* they are listed last first */
+        spans[--count].instance = member; /* members are listed in reverse */
         instance_note_binding(member);
     }
 }
 
-/* Takes the spare list, since the work that is done with sources may need a list in turn. */
+/* Takes the spare list out of `memory`, because copying from sources may need a second list. */
 static source_list sources_take(struct memory *memory) {
     source_list taken = memory->spare_sources;
     memory->spare_sources = (source_list){0};
@@ -120,7 +120,7 @@ static void sources_give_back(struct memory *memory, source_list *taken) {
 /* Copies or fills a span from a source. Only plain instances are copied between host and GPU.
  * The GPU fills only plain instances, and only with numbers or zeros. Any other case is staged
  * through a plain instance. */
-static void bring(const struct span *to, const struct source *source) {
+static void copy_from_source(const struct span *to, const struct source *source) {
     const struct instance *from = source->instance;
     const struct instance *instance = to->instance;
     bool simple_fill =
@@ -131,9 +131,9 @@ static void bring(const struct span *to, const struct source *source) {
         emit_refresh(to, source->instance);
     } else {
         enum place place = !instance->plain ? instance->place : from ? from->place : PLACE_HOST;
-        struct span way = store_bind(to->store, &to->box, place);
-        span_fetch(&way);
-        emit_refresh(to, way.instance);
+        struct span staging = store_bind(to->store, &to->box, place);
+        span_fetch(&staging);
+        emit_refresh(to, staging.instance);
     }
 }
 
@@ -145,7 +145,7 @@ static void sources_protect(const source_list *parts) {
 void sources_bring_to(struct instance *instance, const source_list *parts) {
     sources_protect(parts);
     VEC_EACH(source, parts)
-        bring(&(struct span){instance->store, instance, source->box, NULL}, source);
+        copy_from_source(&(struct span){instance->store, instance, source->box, NULL}, source);
 }
 
 void span_fetch(const struct span *span) {

@@ -67,8 +67,8 @@ static struct instance *add_member(struct allocation *allocation, struct store *
     return instance;
 }
 
-static void enrol(struct instance *instance, node_id allocator, const struct box *asked,
-                  int64_t bytes) {
+static void add_to_store(struct instance *instance, node_id allocator, const struct box *asked,
+                         int64_t bytes) {
     struct store *store = instance->store;
     store_add_instance(instance, allocator);
     reclaim_enter(instance, asked, bytes);
@@ -127,8 +127,8 @@ static bool run_gpu_allocate(struct node *node, struct queue *queue) {
  * skip their work, so nothing touches the missing memory. */
 static node_id allocate(struct memory *memory, struct allocation *allocation,
                         const struct field_info *info) {
-    bool absurd = allocation->size == SIZE_MAX;
-    if (!absurd && allocation->place == PLACE_GPU) {
+    bool is_too_large = allocation->size == SIZE_MAX;
+    if (!is_too_large && allocation->place == PLACE_GPU) {
         budget_make_room(memory, allocation);
         struct instance_node *node =
             NODE_NEW(memory->graph, struct instance_node, NODE_KERNEL, run_gpu_allocate);
@@ -139,8 +139,8 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
-    if (!absurd && !memory->dry) host_allocate(memory, allocation);
-    if (allocation->raw || (memory->dry && !absurd)) {
+    if (!is_too_large && !memory->dry) host_allocate(memory, allocation);
+    if (allocation->raw || (memory->dry && !is_too_large)) {
         memory_account(memory, (int64_t)allocation->size);
         note_demand(memory, allocation->size, info);
     } else {
@@ -177,7 +177,7 @@ void instances_create(struct span *spans, int count, enum place place, const str
     reclaim_make_room(spans->store, place, bytes);
     node_id allocator = allocate(memory, allocation, spans->store->info);
     for (int f = 0; f < count; f++)
-        enrol(spans[f].instance, allocator, asked, bytes / count);
+        add_to_store(spans[f].instance, allocator, asked, bytes / count);
 }
 
 static bool run_free(struct node *node, struct queue *queue) {
@@ -247,7 +247,7 @@ struct instance *store_attach(struct store *store, const struct box *box,
     struct instance *instance = add_member(allocation, store, box, &PLAIN_LAYOUT);
     layout_adopt(&instance->shape, buffer->strides);
     instance->plain = instance->shape.order == TSR_ROW_MAJOR;
-    enrol(instance, 0, box, 0);
+    add_to_store(instance, 0, box, 0);
     return instance;
 }
 

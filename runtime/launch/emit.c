@@ -47,8 +47,8 @@ void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
  * neighbouring columns are given one instance, which takes only one copy from each row. Halos
  * over blocks that each have an instance are treated likewise. */
 
-static void gather(const struct request *request, const struct operand_request *operand,
-                   const struct box *box, enum place place) {
+static void share_instance(const struct request *request, const struct operand_request *operand,
+                           const struct box *box, enum place place) {
     struct store *store = operand->field->store;
     if (box_empty(box) ||
         (place == PLACE_GPU &&
@@ -81,15 +81,15 @@ void gather_crossing_pieces(const struct request *request, const struct launch_p
                 runs.count--;
         }
         VEC_EACH(run, &runs)
-            gather(request, operand, run, place);
+            share_instance(request, operand, run, place);
         VEC_FREE(&runs);
     }
 }
 
 /* ---- Nodes ---- */
 
-static void describe(struct task_node *draft, const struct request *request,
-                     const struct work *work) {
+static void describe_node(struct task_node *draft, const struct request *request,
+                          const struct work *work) {
     const struct launch_plan *plan = work->plan;
     task_node_describe(draft, work->variant, request->operand_count, &request->desc,
                        work->point_bytes, work->boxes);
@@ -123,7 +123,7 @@ void emit_work(const struct request *request, const struct work *work, struct sp
         uses[o] = spans[o].instance ? span_prepare(&spans[o], operand_writes(&request->operands[o]))
                                     : NULL;
 
-    describe(draft, request, work);
+    describe_node(draft, request, work);
     if (request->is_ragged) ragged_node_begin(request, work, draft);
     task_node_create(draft, &request->desc, work->length, work->worker);
     if (work->shared_args && !work->batch.first) node_weigh(rt->graph, request->desc.args.size);

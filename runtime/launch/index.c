@@ -39,8 +39,9 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     work_end(launch);
 }
 
-/* This comes before any fetch, so that halos arrive in the instances that will use them. On the
- * GPU, a cluster gets one instance only if it is small enough to stay there. */
+/* Gives each cluster of overlapping pieces one instance. This comes before any fetch, so that halos
+ * arrive in the instances that will use them. On the GPU, a cluster gets one instance only if it is
+ * small enough to stay there. */
 static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
     struct memory *memory = &request->rt->data->memory;
     VEC_EACH(cluster, &plan->clusters) {

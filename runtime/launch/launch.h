@@ -5,13 +5,14 @@
  * order:
  *   request.c     checks the call                                   the same on every rank
  *   shape.c       finds the grid, and each point's pieces
- *   queries.c  puts the launch as mappers see it
- *   placement.c     asks the mapper for ranks
+ *   queries.c     describes the launch to the mapper
+ *   placement.c   asks the mapper for ranks
  *   conflicts.c   refuses points that would race
  *   variants.c    asks the mapper for variants and layouts          private to the rank
  *   replicas.c    finds the points that repeat others, in a launch with .replicated
  *   points.c      lists this rank's points, and batches short ones
  *   plan.c        does all of those once for each distinct index launch
+ *   margins.c     fills the halos of periodic pieces
  *   emit.c        acquires the data, and submits a node for each batch
  *   operands.c    binds a node's pieces to instances
  * nodes/ and call/ then run the points. A launch that has come before may skip all of this; see
@@ -125,7 +126,8 @@ int64_t largest_piece_bytes(tsr_target target);               /* with all its fi
 void launch_describe(const struct request *request, const struct shape *shape,
                      tsr_launch_info *launch);
 
-/* A place query, and what its `holder` needs. The caller sets each point's default rank. */
+/* A place query, and what its `holder` callback needs. The caller sets each point's default rank.
+ */
 struct place_context {
     tsr_place_query query;
     const struct request *request;

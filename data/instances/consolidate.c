@@ -60,6 +60,7 @@ static void merge_if_dense(struct store *store, enum place place) {
 
     struct span span = {store, NULL, hull, NULL};
     instances_create(&span, 1, place, &PLAIN_LAYOUT, &hull);
+    span.instance->had_task = true; /* it stands for instances that tasks have used */
     span_fetch(&span);
     replace_older(store, span.instance);
     store->reclaim.copied = 0;

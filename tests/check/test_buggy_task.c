@@ -86,7 +86,7 @@ static void right_programs_pass(void **state) {
     expect_silence(run(3, ARGS(with_at, processor, "none"), "TSR_CHECK=1"), "right");
     expect_silence(run(0, ARGS(random_programs, "1-30"), "TSR_CHECK=1"), "");
     /* This seed reduces into a periodic piece of a subregion. */
-    expect_silence(run(0, ARGS(random_programs, "279"), "TSR_CHECK=1"), "");
+    expect_silence(run(0, ARGS(random_programs, "25"), "TSR_CHECK=1"), "");
     expect_silence(run(2, ARGS(random_programs, "--scatter", "31-40"), "TSR_CHECK=1"), "");
 }
 

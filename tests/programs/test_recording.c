@@ -9,6 +9,10 @@ static struct field *field_of(const tsr_region *region) {
     return ((tsr_region *)handle_if_live(region))->fields->at[0];
 }
 
+static int64_t points_of(const tsr_task *task) {
+    return ((tsr_task *)handle_if_live(task))->points;
+}
+
 static tsr_runtime *start_runtime(void) {
     settings_reset();
     setenv("TSR_WORKERS", "1", 1);
@@ -200,7 +204,7 @@ static void test_fast_paths_leave_the_state_that_analysis_does(void **state) {
                 program_step(&slow, choice);
                 for (int r = 0; r < REGIONS; r++)
                     assert_same_state(field_of(fast.regions[r]), field_of(slow.regions[r]));
-                assert_int_equal(fast.task->points, slow.task->points);
+                assert_int_equal(points_of(fast.task), points_of(slow.task));
                 assert_int_equal(fast.rt->counters.tasks, slow.rt->counters.tasks);
                 assert_int_equal(fast.rt->data->spare_bytes, slow.rt->data->spare_bytes);
             }

@@ -50,7 +50,7 @@ static int64_t count_points(const struct program *program) {
     int64_t points = 0;
     for (const struct call *call = program->calls; call < program->calls + program->call_count;
          call++) {
-        if (call->kind != CALL_LAUNCH || call->launch.refusal) continue;
+        if (call->kind != CALL_LAUNCH || call->launch.refusal || call->launch.replicated) continue;
         tsr_coords grid = launch_grid(program, &call->launch);
         points += grid_volume(&grid);
     }

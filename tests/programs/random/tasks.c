@@ -5,6 +5,7 @@
 #include "runner.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 static struct {
@@ -180,7 +181,7 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
     if (problem)
         return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, problem,
                              call_text(expected.program, c, expected.rank_count).chars);
-    if (c % 5) return perform(call, &work);
+    if (c % 5 || launch->replicated) return perform(call, &work);
     return tsr_call_launch(
         call, .function = perform_as_child, .inherit = true,
         .args = TSR_BYTES(&((struct handover){launch, work}), sizeof(struct handover)));
@@ -243,8 +244,11 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
     if (launch->task == TASK_OVERWRITES) chosen = TSR_ARRAY(variants + 1, 1);
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);
     if (launch->task == TASK_CUDA && tsr_has_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
-    return tsr_task_create(rt, .name = names[launch->task][is_short(program, launch)],
-                           .variants = chosen, .effects = launch->task == TASK_EFFECTS,
+    char name[32];
+    snprintf(name, sizeof name, "%s%s", launch->replicated ? "replicated_" : "",
+             names[launch->task][is_short(program, launch)]);
+    return tsr_task_create(rt, .name = name, .variants = chosen,
+                           .effects = launch->task == TASK_EFFECTS,
                            .on_destroy = is_new ? ignore_user : NULL);
 }
 

@@ -88,13 +88,15 @@ static long long number_before(const char *text, const char *word) {
     return strtoll(at, NULL, 10);
 }
 
-/* Counts the points of the programs' tasks, without their children or the runtime's own tasks. */
+/* Counts the points of the programs' tasks, without their children or the runtime's own tasks.
+ * Replicated launches are left out too, since how many of their points run depends on the ranks. */
 static int64_t count_own_points(const json_t *stats) {
     int64_t points = -stats_count(stats, "child_tasks");
     const char *name;
     json_t *count;
     json_object_foreach(json_object_get(stats, "by_task"), name, count) {
-        if (strncmp(name, "tsr_", 4) != 0) points += json_integer_value(count);
+        if (strncmp(name, "tsr_", 4) != 0 && strncmp(name, "replicated_", 11) != 0)
+            points += json_integer_value(count);
     }
     return points;
 }

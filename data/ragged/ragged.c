@@ -49,7 +49,7 @@ int piece_of_box(const struct ragged *ragged, const struct box *box) {
     return box_empty(box) ? -1 : (int)piece;
 }
 
-/* ---- Creating and destroying ---- */
+/* ---- Creating and freeing ---- */
 
 static void route_free(void *object) {
     struct ragged_route *route = object;
@@ -89,20 +89,12 @@ static void defer_route(void *graph, void *route) {
 
 static void ragged_free(void *object) {
     struct ragged *ragged = object;
-    struct mover mover = mover_of(ragged, &host_queue);
-    for (int piece = 0; piece < ragged->piece_count; piece++) {
-        rows_free(&mover, &ragged->format, &ragged->pieces[piece].rows);
+    for (int piece = 0; piece < ragged->piece_count; piece++)
         VEC_FREE(&ragged->pieces[piece].readers);
-    }
     free(ragged->pieces);
     free(ragged->rank_of);
     free(ragged->name);
     free(ragged);
-}
-
-void ragged_destroy(struct ragged *ragged) {
-    table_clear(&ragged->routes, defer_route, graph_of(ragged));
-    graph_defer(graph_of(ragged), ragged_free, ragged);
 }
 
 /* ---- Moving and copying pieces ---- */
@@ -184,6 +176,15 @@ static void discard_piece(const struct ragged *ragged, struct ragged_piece *piec
     step_create(graph_of(ragged), NODE_INLINE, empty_piece, shipment_new(ragged, piece));
     piece_add_writer(piece, graph_of(ragged));
     node_submit(graph_of(ragged));
+}
+
+/* Each piece is emptied by a node, because what is deferred may wait for a whole window of nodes.
+ */
+void ragged_destroy(struct ragged *ragged) {
+    for (int piece = 0; piece < ragged->piece_count; piece++)
+        if (ragged->pieces[piece].writer) discard_piece(ragged, &ragged->pieces[piece]);
+    table_clear(&ragged->routes, defer_route, graph_of(ragged));
+    graph_defer(graph_of(ragged), ragged_free, ragged);
 }
 
 /* The key is a sum over the pieces that have moved, so a loop's states get the same keys again. */

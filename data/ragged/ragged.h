@@ -88,7 +88,7 @@ struct ragged {
 /* It takes over `rank_of`, which has a rank for each piece. */
 struct ragged *ragged_create(struct exchange *exchange, const char *name, const tsr_coords *grid,
                              const int *sizes, int field_count, int *rank_of);
-void ragged_destroy(struct ragged *ragged); /* its memory is freed when all nodes have ended */
+void ragged_destroy(struct ragged *ragged); /* each piece is freed after its last user */
 
 /* One access of a launch to a ragged partition. The distribution is over the grid, in which a piece
  * is a box of one element. An access that may append to any piece has all of the grid. */

@@ -169,15 +169,30 @@ static int single_appends(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {SCENARIO(beyond_reach),
-                                            SCENARIO(no_such_piece),
-                                            SCENARIO(resize_of_a_read),
-                                            SCENARIO(resize_of_one_field),
-                                            SCENARIO(refusals),
-                                            SCENARIO(isolated_failure),
-                                            SCENARIO(resume),
-                                            SCENARIO(single_appends),
-                                            {0}};
+enum { TEMPORARIES = 40, TEMPORARY_LENGTH = 1 << 17 };
+
+static tsr_status lengthen(tsr_call *call) {
+    if (tsr_call_resize(call, 0, TEMPORARY_LENGTH)) return TSR_ERROR_TASK;
+    memset(tsr_call_view(call, 0).data, 1, TEMPORARY_LENGTH * sizeof(int64_t));
+    return TSR_OK;
+}
+
+static int temporaries(void) {
+    rt = tsr_init();
+    for (int step = 0; step < TEMPORARIES; step++) {
+        tsr_partition *lists = tsr_ragged_create(rt, .grid = TSR_SHAPE(PIECES), .dtype = TSR_I64);
+        launch(lengthen, TSR_ACCESS(TSR_WRITE(lists)));
+        tsr_partition_destroy(lists);
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {
+    SCENARIO(beyond_reach),     SCENARIO(no_such_piece),
+    SCENARIO(resize_of_a_read), SCENARIO(resize_of_one_field),
+    SCENARIO(refusals),         SCENARIO(isolated_failure),
+    SCENARIO(resume),           SCENARIO(single_appends),
+    SCENARIO(temporaries),      {0}};
 
 /* ---- Tests ---- */
 
@@ -247,6 +262,16 @@ static void test_memory_follows_the_particles(void **state) {
     assert_in_range(peak, 100000 * PARTICLE, 150000 * PARTICLE);
 }
 
+static void test_destroyed_partitions_do_not_pile_up(void **state) {
+    (void)state;
+    const int64_t piece = TEMPORARY_LENGTH * (int64_t)sizeof(int64_t);
+    struct job_result job =
+        JOB(.ranks = 1, .scenario = "temporaries", .env = ARGS("TSR_WORKERS=1"));
+    assert_status(&job.run, 0);
+    assert_in_range(stats_count(job.stats, "peak_memory"), piece, piece * PIECES * 4);
+    job_result_free(&job);
+}
+
 static void test_a_dry_run_plays_the_messages(void **state) {
     (void)state;
     struct job_result job =
@@ -311,6 +336,7 @@ static int run_group(const char *group) {
         cmocka_unit_test(test_particles),
         cmocka_unit_test(test_only_migrants_travel_and_only_to_neighbours),
         cmocka_unit_test(test_memory_follows_the_particles),
+        cmocka_unit_test(test_destroyed_partitions_do_not_pile_up),
         cmocka_unit_test(test_a_dry_run_plays_the_messages),
         cmocka_unit_test(test_a_checkpoint_resumes_on_other_ranks),
         cmocka_unit_test(test_mistakes),

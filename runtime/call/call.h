@@ -80,7 +80,10 @@ struct children {
     struct child_group group;
     _Atomic(struct error *) failure; /* the first */
     int submitted;
-    atomic_bool are_tiny;      /* the last to be timed took less than handing it over would */
+    atomic_bool are_tiny; /* the last to be timed took less than handing it over would */
+    /* By how much the timed children that reduce have outlasted the filling and folding of their
+     * buffers, in all. While it is negative, such children take turns and get no buffers. */
+    _Atomic int64_t ns_beyond_buffers;
     pthread_mutex_t fold_lock; /* held to fold a child's buffer into the call's views */
     struct child_entry {       /* the start of a child's allocation */
         struct child child;

@@ -160,9 +160,13 @@ static bool read_sizes(struct child_launch *launch, tsr_call *call, const tsr_ch
 /* ---- Running or submitting ---- */
 
 /* Decides how reductions run. Buffers let them run side by side, but the order in which buffers are
- * folded depends on timing. */
+ * folded depends on timing. Single children that do less work than their buffers would cost get
+ * none. */
 static bool plan_reductions(struct child_launch *launch, tsr_call *call, bool is_concurrent) {
     bool is_reproducible = runtime_of_call(call)->settings.reproducible || launch->is_replicated;
+    bool is_short =
+        launch->count == 1 && call->children &&
+        atomic_load_explicit(&call->children->ns_beyond_buffers, memory_order_relaxed) < 0;
     for (struct part *part = launch->parts; part < launch->parts + launch->part_count; part++) {
         if (!part->operand.op || part->operand.overwrites || !part->view.data) continue;
         bool allows_buffer = part_is_plain(launch->choice.variant, part);
@@ -172,7 +176,7 @@ static bool plan_reductions(struct child_launch *launch, tsr_call *call, bool is
                                  "write; that needs the default layout",
                                  part->operand.info->region_name);
         if (!is_concurrent || (part->is_disjoint && launch->count > 1)) continue;
-        part->is_buffered |= allows_buffer && !is_reproducible && !launch->is_serial;
+        part->is_buffered |= allows_buffer && !is_reproducible && !is_short && !launch->is_serial;
         launch->is_serial |= !part->is_buffered;
     }
     return true;

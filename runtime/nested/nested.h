@@ -45,7 +45,7 @@ struct child_launch {
     struct choice choice; /* with a `function`, the parent's choice; otherwise only the variant */
     tsr_task_fn function; /* NULL if the child is a task of its own */
     bool inherits;
-    bool is_timed;      /* for its siblings' `are_tiny` */
+    bool is_timed;      /* for `are_tiny` and `ns_beyond_buffers` in struct children */
     bool is_replicated; /* other ranks run it too, and must get the same bits */
     bool may_visit_gpu; /* it descends from a task with .launches_on_gpu */
     bool visits_gpu;    /* it runs on the GPU, and its parent does not */

@@ -3,7 +3,7 @@
 #include "runtime/check/check.h"
 #include "runtime/nested/nested.h"
 
-enum { TINY_NS = 500 };
+enum { TINY_NS = 500, BUFFER_BYTES_A_NS = 16 /* to fill and to fold */ };
 
 /* One thread's share of a launch. */
 struct share {
@@ -13,6 +13,7 @@ struct share {
     bool claims;               /* other threads may have shares too */
     int first, end;            /* the points that it has claimed and not yet run */
     tsr_view *buffers;         /* for each part; set only for buffered ones */
+    bool is_timed;
 };
 
 /* An inherited access is not one point's alone, so only the parent's check can cover it. */
@@ -137,6 +138,13 @@ static void count_children(const struct child_launch *launch) {
     counter_add(&task->child_points, launch->count);
 }
 
+static int64_t buffers_ns(const struct child_launch *launch) {
+    size_t bytes = 0;
+    for (const struct part *part = launch->parts; part < launch->parts + launch->part_count; part++)
+        if (part->operand.op && !part->operand.overwrites) bytes += buffer_size(part);
+    return (int64_t)(bytes / BUFFER_BYTES_A_NS);
+}
+
 static struct error *run_share(struct share *share) {
     const struct child_launch *launch = share->launch;
     size_t size = sizeof(struct task_node) + (size_t)launch->part_count * sizeof(struct operand);
@@ -163,7 +171,12 @@ static struct error *run_share(struct share *share) {
     const struct choice *outer_choice = current_choice;
     if (!share->first) count_children(launch);
     buffers_open(share);
+    int64_t overhead = share->is_timed ? buffers_ns(launch) : 0;
+    int64_t start = overhead ? clock_ns() : 0;
     struct error *failure = run_points(share, node, &index);
+    if (overhead)
+        atomic_fetch_add_explicit(&share->siblings->ns_beyond_buffers,
+                                  clock_ns() - start - overhead, memory_order_relaxed);
     current_call = outer_call;
     current_choice = outer_choice;
     buffers_close(share);
@@ -175,8 +188,8 @@ struct error *child_run_all(const struct child_launch *launch, struct mover move
                             struct children *siblings) {
     if (launch->visits_gpu && queue_is_host(mover.queue)) return child_run_on_gpu(launch);
     int64_t start = launch->is_timed && siblings ? clock_ns() : 0;
-    struct error *failure =
-        run_share(&(struct share){launch, mover, siblings, .end = launch->count});
+    struct error *failure = run_share(
+        &(struct share){launch, mover, siblings, .end = launch->count, .is_timed = start != 0});
     bool is_tiny = start && clock_ns() - start < TINY_NS;
     if (start && is_tiny != atomic_load_explicit(&siblings->are_tiny, memory_order_relaxed))
         atomic_store_explicit(&siblings->are_tiny, is_tiny, memory_order_relaxed);

@@ -377,6 +377,7 @@ static void the_check_holds_a_child_to_its_part(void **state) {
     assert_contains(tsr_error_message(rt), "task \"child\", which task \"parent\" launched");
     assert_contains(tsr_error_message(rt), "[0:4]");
     tsr_finalize(rt);
+    unsetenv("TSR_CHECK");
 }
 
 static void a_child_needs_a_variant_that_suits(void **state) {
@@ -423,6 +424,50 @@ static void children_get_parts_of_ragged_pieces(void **state) {
                              tsr_ragged_create(rt, .grid = TSR_SHAPE(2), .dtype = TSR_I64))));
         assert_int_equal(tsr_finalize(rt), TSR_OK);
     }
+    unsetenv("TSR_CHECK");
+}
+
+/* ---- Short children that reduce into a large part ---- */
+
+enum { BINS = 1 << 20, COUNTERS = 2000 };
+
+struct counting {
+    const void *bins; /* the parent's */
+    atomic_int buffered;
+};
+
+static tsr_status count_one(tsr_call *call) {
+    struct counting *counting = tsr_call_user(call);
+    tsr_view bins = tsr_call_view(call, 0);
+    if (bins.data != counting->bins) atomic_fetch_add(&counting->buffered, 1);
+    TSR_AT(int64_t, bins, 0) += 1;
+    return TSR_OK;
+}
+
+static tsr_status count_all(tsr_call *call) {
+    struct counting *counting = tsr_call_user(call);
+    counting->bins = tsr_call_view(call, 0).data;
+    /* A grid is always submitted, so the single children find an unfinished sibling. */
+    tsr_call_launch(call, .function = count_one, .grid = TSR_SHAPE(2),
+                    .access = TSR_PARTS(TSR_REDUCE_PART(0, TSR_SUM)));
+    for (int c = 2; c < COUNTERS; c++)
+        tsr_call_launch(call, .function = count_one,
+                        .access = TSR_PARTS(TSR_REDUCE_PART(0, TSR_SUM)));
+    return TSR_OK;
+}
+
+static void short_children_get_no_large_buffers(void **state) {
+    (void)state;
+    struct counting counting = {0};
+    tsr_runtime *rt = start("2");
+    tsr_region *bins = tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(BINS));
+    tsr_launch(rt, .task = tsr_task_create(rt, .cpu = count_all, .user = &counting),
+               .access = TSR_ACCESS(TSR_READ_WRITE(bins)));
+    int64_t total = 0;
+    tsr_region_read(tsr_subregion(bins, TSR_POINT(0), TSR_POINT(1)), &total, sizeof total);
+    assert_int_equal(tsr_finalize(rt), TSR_OK);
+    assert_int_equal(total, COUNTERS);
+    assert_in_range(atomic_load(&counting.buffered), 1, COUNTERS / 2);
 }
 
 static void the_example_sorts(void **state) {
@@ -450,6 +495,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_check_holds_a_child_to_its_part),
         cmocka_unit_test(a_child_needs_a_variant_that_suits),
         cmocka_unit_test(children_get_parts_of_ragged_pieces),
+        cmocka_unit_test(short_children_get_no_large_buffers),
         cmocka_unit_test(the_example_sorts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -176,7 +176,8 @@ TSR_API_ tsr_strided tsr_array_unfold(const tsr_array_form *form, const tsr_view
 /* ---- Files ----
  *
  * These are tsr_save_tensors, tsr_checkpoint and tsr_restore. Each rank moves its own shards. A
- * checkpoint can be restored into tensors of any layouts. */
+ * checkpoint can be restored into tensors of any layouts. It holds each tensor in four dimensions
+ * or fewer, so one that is split along its fifth or a later dimension goes through one rank. */
 
 typedef struct tsr_named_array {
     const char *name; /* NULL for the one tensor of a .npy file */

@@ -49,6 +49,7 @@ struct tsr_array {
     bool is_shared;
     tsr_strided memory;
     struct storage temporary; /* between array_open and array_close */
+    bool is_being_written;    /* likewise */
     tsr_lease *lease;
     atomic_long exports;
     void (*on_release)(void *user);
@@ -73,6 +74,12 @@ tsr_region *array_new_region(const tsr_array *array, const char *name, tsr_site 
 
 /* Follows each change of a tensor's values. */
 tsr_status array_deliver(tsr_array *array, tsr_site site);
+
+/* ---- create.c ---- */
+
+/* Copies between two tensors of one type and shape. If they are folded differently, or `to` is not
+ * split, one rank moves all the elements. */
+tsr_status array_copy(tsr_array *to, tsr_array *from, tsr_site site);
 
 /* ---- layout.c ---- */
 

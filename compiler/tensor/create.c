@@ -74,17 +74,16 @@ static tsr_status write_values(tsr_array *array, const tsr_strided *values, tsr_
 
 /* ---- From another tensor, or a file ---- */
 
-static tsr_status copy_source(tsr_array *array, tsr_array *source, tsr_site site) {
-    struct storage *storage = array_open(source, false, site);
-    if (!storage) return tsr_error(array->rt);
-    tsr_target to = TSR_TARGET(array->own.region), from = TSR_TARGET(storage->region);
-    if (array->layout.axes && array->info.form.folded == source->info.form.folded) {
-        to = TSR_TARGET(layout_distinct(array, to.region, site));
-        from = TSR_TARGET(layout_distinct(array, from.region, site));
-    }
-    tsr_status status = (tsr_copy)(to, from, site);
-    tsr_status closed = array_close(source, site);
-    return status ?: closed;
+tsr_status array_copy(tsr_array *to, tsr_array *from, tsr_site site) {
+    struct storage *written = array_open(to, true, site), *read = array_open(from, false, site);
+    if (written && read && to->layout.axes && to->info.form.folded == from->info.form.folded)
+        (tsr_copy)(TSR_TARGET(layout_distinct(to, written->region, site)),
+                   TSR_TARGET(layout_distinct(to, read->region, site)), site);
+    else if (written && read)
+        (tsr_copy)(TSR_TARGET(written->region), TSR_TARGET(read->region), site);
+    array_close(from, site);
+    array_close(to, site);
+    return tsr_error(to->rt);
 }
 
 static tsr_file_desc file_of(const tsr_array_desc *desc) {
@@ -331,7 +330,7 @@ static tsr_array *from_common_values(tsr_runtime *rt, tsr_array_desc *desc) {
     else if (desc->values && array->info.size)
         write_values(array, desc->values, desc->header.site);
     else if (desc->source && array->info.size)
-        copy_source(array, desc->source, desc->header.site);
+        array_copy(array, desc->source, desc->header.site);
     return array;
 }
 

@@ -21,6 +21,27 @@ static tsr_status call_runtime(tsr_runtime *rt, enum file_call call,
     return (tsr_restore)(rt, &file);
 }
 
+/* A checkpoint records a region's shape, which must not depend on the layout. So a tensor that is
+ * not folded as one with no layout would be goes through a copy that is. */
+static tsr_array *with_usual_folds(tsr_array *array, tsr_site site) {
+    if (!(array->info.form.folded & ((1U << TSR_MAX_DIMS) - 1))) return tsr_array_retain(array);
+    tsr_array_desc copy = {HEADER(copy, site), .source = array};
+    return (tsr_array_create)(array->rt, &copy);
+}
+
+static tsr_tensor open_entry(enum file_call call, const char *name, tsr_array *array,
+                             tsr_site site) {
+    struct storage *storage = array_open(array, call == RESTORE, site);
+    tsr_tensor entry = {name, .target = TSR_TARGET(storage ? storage->region : NULL)};
+    if (array->layout.axes)
+        entry.target = TSR_TARGET(layout_distinct(array, entry.target.region, site));
+    if (call == SAVE) {
+        entry.shape = form_shape(&array->info.form);
+        entry.scalar = !entry.shape.count;
+    }
+    return entry;
+}
+
 static tsr_status move_arrays(tsr_runtime *rt, enum file_call call,
                               const tsr_array_file_desc *given) {
     tsr_array_file_desc desc;
@@ -34,23 +55,23 @@ static tsr_status move_arrays(tsr_runtime *rt, enum file_call call,
     if (status) return status;
 
     tsr_tensor *tensors = NEW_ARRAY(tsr_tensor, count + 1);
-    for (size_t t = 0; t < count; t++) {
-        tsr_array *array = items[t].array;
-        struct storage *storage = array_open(array, call == RESTORE, site);
-        if (!storage) break;
-        tensors[t] = (tsr_tensor){items[t].name, TSR_TARGET(storage->region),
-                                  form_shape(&array->info.form), !array->info.form.dims};
-        if (array->layout.axes)
-            tensors[t].target = TSR_TARGET(layout_distinct(array, storage->region, site));
+    tsr_array **moved = NEW_ARRAY(tsr_array *, count + 1);
+    for (size_t t = 0; t < count && !tsr_error(rt); t++) {
+        moved[t] = call == SAVE ? tsr_array_retain(items[t].array)
+                                : with_usual_folds(items[t].array, site);
+        if (moved[t]) tensors[t] = open_entry(call, items[t].name, moved[t], site);
     }
-    status = tsr_error(rt) ?: call_runtime(rt, call, &desc, TSR_ARRAY(tensors, count));
+    if (!tsr_error(rt)) call_runtime(rt, call, &desc, TSR_ARRAY(tensors, count));
+    for (size_t t = 0; t < count && moved[t]; t++) {
+        array_close(moved[t], site);
+        if (call == RESTORE && moved[t] != items[t].array && !tsr_error(rt))
+            array_copy(items[t].array, moved[t], site);
+        if (call == RESTORE) array_deliver(items[t].array, site);
+        tsr_array_release(moved[t]);
+    }
+    free(moved);
     free(tensors);
-    for (size_t t = 0; t < count; t++) {
-        if (!status && call == RESTORE) status = array_deliver(items[t].array, site);
-        tsr_status closed = array_close(items[t].array, site);
-        status = status ?: closed;
-    }
-    return status;
+    return tsr_error(rt);
 }
 
 tsr_status(tsr_array_save)(tsr_runtime *rt, const tsr_array_file_desc *desc) {

@@ -51,6 +51,7 @@ struct storage *share_open(tsr_array *array, bool writes, tsr_site site) {
                      "the tensor shares read-only memory, so it cannot be written");
         return NULL;
     }
+    array->is_being_written = writes;
     array->temporary.region = array_new_region(array, NULL, site);
     if (!share_attach(array, TSR_TARGET(array->temporary.region), TSR_RANKS(0),
                       tsr_rank(array->rt) ? -1 : 0, &array->memory, writes, site))
@@ -59,7 +60,22 @@ struct storage *share_open(tsr_array *array, bool writes, tsr_site site) {
     return NULL;
 }
 
+/* Detaching does not report a failed task, but a lease does. A lease would copy memory that is not
+ * row-major, so for that there is only a wait for all work. */
+static void report_failure(tsr_array *array, tsr_site site) {
+    tsr_lease_desc desc = {HEADER(desc, site),
+                           .access = TSR_ACCESS(TSR_READ(array->temporary.region)),
+                           .on_gpu = array->memory.on_gpu};
+    if (!strided_is_dense(&array->memory)) {
+        (tsr_wait)(array->rt, site);
+        return;
+    }
+    tsr_lease *lease = (tsr_acquire)(array->rt, &desc);
+    if (lease) (tsr_release)(lease, site);
+}
+
 tsr_status share_close(tsr_array *array, tsr_site site) {
+    if (array->is_being_written) report_failure(array, site);
     tsr_status status = (tsr_region_destroy)(array->temporary.region, site);
     if (status) tsr_region_dispose(array->rt, array->temporary.region);
     table_clear(&array->temporary.partitions, NULL, NULL);

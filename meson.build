@@ -47,6 +47,9 @@ foreach name, ends : {
   ways += {name: run_command('realpath', '-ms', '--relative-to', get_option('prefix') / ends[0],
     get_option('prefix') / ends[1], check: true).stdout().strip()}
 endforeach
+if get_option('wheel') # where auditwheel puts the tools, and meson-python the libraries
+  ways += {'tools to plugins': '../.tessera_runtime.mesonpy.libs/tessera'}
+endif
 
 # Each folder adds its sources, and what they need.
 library_sources = []
@@ -79,7 +82,7 @@ libtessera = shared_library('tessera',
   link_whole: internals,
   link_args: '-Wl,-z,nodelete', # it leaves exit handlers
   dependencies: library_deps,
-  version: meson.project_version(),
+  version: get_option('wheel') ? soversion : meson.project_version(), # a wheel has no links
   soversion: soversion,
   install: true)
 tessera_dep = declare_dependency(link_with: libtessera, include_directories: public_include)
@@ -87,8 +90,10 @@ meson.override_dependency('tessera', tessera_dep)
 
 subdir('plugins')
 subdir('tools')
-subdir('examples')
-subdir('packaging')
+if not get_option('wheel')
+  subdir('examples')
+  subdir('packaging')
+endif
 subdir('python')
 if benchmarks.allowed()
   subdir('bench')

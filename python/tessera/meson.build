@@ -22,7 +22,7 @@ extension_sources = files(
   '../src/tensor.c',
 )
 
-package_dir = python.get_install_dir() / 'tessera'
+package_dir = package_python.get_install_dir() / 'tessera'
 python_package = [shared_module('_core', extension_sources,
   name_prefix: '',
   name_suffix: 'abi3.so',
@@ -36,6 +36,7 @@ foreach file : package_files
 endforeach
 
 if get_option('wheel')
-  python.install_sources(package_files, subdir: 'tessera')
-  install_subdir('../../include', exclude_files: 'meson.build', install_dir: package_dir)
+  package_python.install_sources(package_files, subdir: 'tessera', install_tag: 'python-runtime')
+  install_subdir('../../include', exclude_files: 'meson.build', install_dir: package_dir,
+    install_tag: 'python-runtime')
 endif

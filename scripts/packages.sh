@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # The system packages that Tessera needs, and how to get them. For other scripts to source.
 
-# To build and test. NumPy is the tests' reference; nothing needs Python at run time.
+# To build and test. Only the Python package and the tests need Python and NumPy.
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
     libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libunistring-dev libxxhash-dev libzip-dev
     zlib1g-dev
-    python3-numpy)
+    python3-dev python3-numpy)
 
 # What bench/ compares Tessera with. Only scripts/bench and CI install these.
 # shellcheck disable=SC2034
@@ -16,11 +16,11 @@ PEER_PACKAGES=(libopenmpi-dev openmpi-bin iproute2 libstarpu-dev clang libomp-de
 # Only CI installs these.
 # shellcheck disable=SC2034
 CLUSTER_PACKAGES=(openssh-server openssh-client iproute2 libopenmpi-dev openmpi-bin libpmix-dev
-    mpich libmpich-dev slurm-wlm)
+    mpich libmpich-dev slurm-wlm python3-mpi4py)
 
-# For the tests that open the report and draw TSR_GRAPH, which are skipped without them.
+# For the tests that open the report, draw TSR_GRAPH and run a notebook. Without these they skip.
 # shellcheck disable=SC2034
-VIEWER_PACKAGES=(chromium graphviz)
+VIEWER_PACKAGES=(chromium graphviz python3-ipykernel)
 
 # For the checks of the ABI and of an installed copy.
 # shellcheck disable=SC2034

@@ -64,16 +64,19 @@ static void choose_collective(void *state, const tsr_collective_query *query,
 
 static int choose_variant(void *state, const tsr_variant_query *query) {
     const char *names[TSR_MAX_VARIANTS];
-    for (int v = 0; v < query->variant_count; v++)
+    unsigned long long usable = 0;
+    for (int v = 0; v < query->variant_count; v++) {
         names[v] = query->variants[v]->name;
+        usable |= (unsigned long long)query->variants[v]->usable << v;
+    }
     int wanted = query->default_variant;
     PyGILState_STATE gil = PyGILState_Ensure();
     ask(variant_function,
-        Py_BuildValue("sNi", query->task_name, names_of(names, query->variant_count),
+        Py_BuildValue("sNKi", query->task_name, names_of(names, query->variant_count), usable,
                       query->machine->ranks[query->rank]->gpu_arch),
         "i", &wanted);
     PyGILState_Release(gil);
-    return query->variants[wanted]->usable ? wanted : query->default_variant;
+    return wanted;
 }
 
 const tsr_mapper *mapper_in_use(void) {

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from . import _core
 from ._dtypes import Array, TensorType
@@ -72,7 +72,11 @@ P = TypeVar("P", bound=Privilege)
 
 if TYPE_CHECKING:
 
-    class Region(Array, Generic[P]): ...
+    class Region(Array, Generic[P]):
+        __iadd__: Any
+        __isub__: Any
+        __imul__: Any
+        __itruediv__: Any
 
 else:
 
@@ -101,7 +105,7 @@ def privilege_of(annotation: Any) -> type[Privilege] | None:
     (privilege,) = getattr(annotation, "__args__", (None,))
     if privilege not in Privilege.__subclasses__():
         raise TypeError(f"Region needs a privilege, as in Region[read], not {annotation!r}")
-    return privilege
+    return cast(type[Privilege], privilege)
 
 
 # The codes of arguments that are not tensors. The first three add 8 bytes to the launch's `.args`.
@@ -162,6 +166,6 @@ def index_launch(
     def over_points(task: Launchable) -> Callable[..., None]:
         if not isinstance(task, Launchable):
             raise TypeError(f"{task!r} is not a task or a kernel; decorate it with @task")
-        return functools.partial(_core.index_launch, task, axes, mesh and mesh._handle)
+        return functools.partial(_core.index_launch, task, axes, mesh._handle if mesh else None)
 
     return over_points

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from . import _core
+from . import _core, runtime
 from ._dtypes import DType, dtype_by_code
 
 # These follow tsr_scope, tsr_collective and tsr_algorithm.
@@ -103,6 +105,13 @@ def _require_known(method: str, answer: Any, known: Collection[str]) -> None:
         raise ValueError(f"the mapper's {method} returned {answer!r}, which is none of {choices}")
 
 
+@functools.cache
+def _explain_default(choice: str | int, reason: str) -> None:
+    if os.environ.get("TSR_EXPLAIN") == "on" and runtime.rank() == 0:
+        note = f"the mapper chose {choice!r}, but {reason}, so the default is used"
+        print(f"tessera: {note}", file=sys.stderr)
+
+
 def _place(
     mapper: Mapper, region: tuple[Any, ...], grid: tuple[Any, ...], machine: tuple[int, int, int]
 ) -> tuple[int, int] | None:
@@ -115,14 +124,19 @@ def _place(
     if answer is None:
         return None
     if isinstance(answer, int) and answer >= 0:
-        return (_RANK, answer) if answer < ranks else None
+        if answer < ranks:
+            return _RANK, answer
+        _explain_default(answer, "the job has no such rank")
+        return None
     _require_known("place", answer, _SCOPES)
     units = hosts if answer == "host" else cliques
     if not units or not sharded or has_own_ranks:
+        reason = "the mesh lists its ranks" if sharded else f"{name} is not sharded"
+        _explain_default(answer, reason if units else "the ranks have no GPUs")
         return None
     others = [a for a in range(len(shape)) if a != sharded[0]]
     group = functools.reduce(lambda number, a: number * shape[a] + point[a], others, 0)
-    return _SCOPES[answer], group * units // math.prod(shape[a] for a in others)
+    return _SCOPES[str(answer)], group * units // math.prod(shape[a] for a in others)
 
 
 def _choose_collective(mapper: Mapper, kind: int, size: int) -> tuple[int] | None:
@@ -134,13 +148,16 @@ def _choose_collective(mapper: Mapper, kind: int, size: int) -> tuple[int] | Non
 
 
 def _choose_variant(
-    mapper: Mapper, task: str, variants: tuple[str, ...], capability: int
+    mapper: Mapper, task: str, variants: tuple[str, ...], usable: int, capability: int
 ) -> tuple[int] | None:
     answer = mapper.choose_variant(task, Arch(capability))
     if answer is None:
         return None
     _require_known("choose_variant", answer, variants + _VARIANTS)
-    return (variants.index(answer),) if answer in variants else None
+    if answer in variants and usable >> variants.index(answer) & 1:
+        return (variants.index(answer),)
+    _explain_default(answer, f"{task} has no such variant that this rank can run")
+    return None
 
 
 def install(mapper: Mapper) -> None:

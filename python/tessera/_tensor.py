@@ -94,7 +94,7 @@ class Tensor(_core.Tensor):
         >>> t.parts().shape, t.parts("x").shape, t.parts("x", halo=1).halo
         ((2, 3), (2, 6), (1, 1))
         """
-        if np.iterable(halo):
+        if isinstance(halo, Sequence):
             widths = shape_of(halo)
         else:
             split = self._spec.split(",")[: self.ndim]

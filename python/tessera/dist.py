@@ -19,7 +19,7 @@ __all__ = ["Mesh", "ShardSpec", "from_local", "mesh", "origin", "point", "shard"
 _DIMENSIONS = {"row": 0, "col": 1}
 
 
-def _names(axes: str | Iterable[str], what: str) -> tuple[Any, ...]:
+def _names(axes: Iterable[str | int], what: str) -> tuple[Any, ...]:
     return (axes,) if isinstance(axes, str) else in_order(axes, what)
 
 

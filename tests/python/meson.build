@@ -1,0 +1,40 @@
+if not has_python
+  subdir_done()
+endif
+
+python_paths = {
+  'PYTHONPATH': meson.project_build_root() / 'python',
+  'PYTHONDONTWRITEBYTECODE': '1',
+  'TESSERA_TEST_LAUNCHER': tsr_launch.full_path(),
+  'TESSERA_TEST_FOLDER': meson.current_build_dir(),
+}
+python_env = python_paths + {'TSR_GPU': 'off'}
+python_depends = [python_package, tsr_launch, nvl72]
+
+foreach name, args : {
+  'values': files('test_values.py'),
+  'one-rank': files('test_one_rank.py'),
+  'docstrings': files('test_docstrings.py'),
+  'traps': [files('test_jobs.py'), 'Traps'],
+  'messages': [files('test_jobs.py'), 'Messages'],
+  'processes': [files('test_jobs.py'), 'Processes'],
+  'mappers': [files('test_jobs.py'), 'Mappers'],
+  'mpi4py': [files('test_jobs.py'), 'Mpi'],
+  'jupyter': [files('test_jobs.py'), 'Jupyter'],
+}
+  test('python-' + name, package_python, args: args, env: python_env, depends: python_depends,
+    suite: 'python', timeout: 180)
+endforeach
+
+test('python-values-4', tsr_launch,
+  args: ['-n', '4', package_python.full_path(), files('test_values.py')],
+  env: python_env, depends: python_depends, suite: 'python', timeout: 180)
+
+foreach name : ['Tessera', 'Torch', 'CuPy', 'Jax']
+  test('python-dlpack-' + name.to_lower(), package_python,
+    args: [files('test_frameworks.py'), name],
+    env: python_paths, depends: python_depends, suite: 'gpu', timeout: 180)
+endforeach
+test('python-dlpack-stand-in', package_python, args: [files('test_frameworks.py'), 'Tessera'],
+  env: python_paths + stand_in_env, depends: [python_depends, stand_ins], suite: 'kernels',
+  timeout: 180)

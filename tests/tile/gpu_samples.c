@@ -33,21 +33,22 @@ tsr_tile_kernel *sample_product(struct product_options o) {
     return k;
 }
 
+static val fast_exp2(tsr_tile_kernel *k, val x) {
+    return OP("inline_ptx", OF(x), .dtype = TSR_F32, .text = "ex2.approx.ftz.f32 %0, %1;",
+              .fallback = DO("exp2", x));
+}
+
 tsr_tile_kernel *sample_row_softmax(tsr_dtype dtype, int columns) {
     tsr_tile_kernel *k = tsr_tile_create("row_softmax");
     val x = INPUT("X", dtype, "M, N"), y = OUTPUT("Y", dtype, "M, N");
     val i = ARGUMENT(DO("grid", EXTENT(x, 0)), 0);
     val row = AS(TSR_F32, OP("load", OF(x, i, INT(0)), .shape = TSR_SHAPE(1, columns),
                              .outside = REAL(-INFINITY)));
-    val weights = DO("exp", DO("subtract", row, BY_ROWS("max", row)));
+    val weights =
+        fast_exp2(k, DO("multiply", DO("subtract", row, BY_ROWS("max", row)), REAL(1 / log(2))));
     DO("store", y, i, INT(0), DO("multiply", weights, DO("reciprocal", BY_ROWS("sum", weights))));
     OP("yield");
     return k;
-}
-
-static val fast_exp2(tsr_tile_kernel *k, val x) {
-    return OP("inline_ptx", OF(x), .dtype = TSR_F32, .text = "ex2.approx.ftz.f32 %0, %1;",
-              .fallback = DO("exp2", x));
 }
 
 /* Only the tiles that cross the diagonal or the window's edge are masked. */

@@ -3,11 +3,11 @@ tile_test_dep = declare_dependency(
     dependencies: [internals_dep, job_dep]),
   dependencies: [internals_dep, job_dep])
 
-foreach name : ['ir', 'functions', 'operations', 'layouts', 'tasks', 'ptx']
+foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx']
   program = executable('test-tile-' + name, 'test_@0@.c'.format(name), dependencies: tile_test_dep,
     c_args: '-DEXAMPLE="@0@"'.format(tile_softmax.full_path()))
   test('tile-' + name, program, depends: [tsr_launch, tile_softmax], timeout: 120)
-  if name in ['functions', 'operations', 'layouts']
+  if name in ['functions', 'operations', 'layouts', 'random']
     test('tile-' + name + '-gpu', program, env: ['TILE_TEST_GPU=1'], suite: 'gpu', timeout: 300)
   endif
 endforeach

@@ -111,18 +111,36 @@ static const struct dialect dialect = {
 
 /* ---- The function ---- */
 
-/* Thread blocks take the grid's blocks in rounds. Persistent ones take every other round backwards,
- * which balances blocks whose work grows along the grid, as in causal attention. */
+static bool depends_on_block(const struct tile_node *x, int depth) {
+    if (x->op == TILE_ARGUMENT) return x->body->owner->op == TILE_GRID;
+    VEC_EACH(operand, &x->operands)
+        if (depth && depends_on_block(*operand, depth - 1)) return true;
+    return false;
+}
+
+static bool has_uneven_blocks(const struct tile_node *grid) {
+    VEC_EACH(node, &grid->bodies->nodes)
+        for (int o = 0; (*node)->op == TILE_FOR && o < FOR_CARRIED; o++)
+            if (depends_on_block((*node)->operands.at[o], 6)) return true;
+    return false;
+}
+
+/* Thread blocks take the grid's blocks in rounds. If a block's work varies along the grid, as in
+ * causal attention, persistent ones take them in pairs, one from each end. */
 static void open_blocks(struct ptx_printer *g) {
     int axes = g->grid->steps.count;
-    OPEN("for (i64 first = 0, round = 0; first < count; first += gridDim.x / CLUSTER, round++)");
-    LINE("i64 block = first + %s;", g->has_loader
-                                        ? "(round & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
-                                        : "blockIdx.x / CLUSTER");
-    LINE("if (block >= count) break;");
+    if (g->has_loader && has_uneven_blocks(g->grid)) {
+        OPEN("for (i64 place = blockIdx.x << (count > gridDim.x); place < count; "
+             "place += count <= gridDim.x ? count : place & 1 ? 2 * gridDim.x - 1 : 1)");
+        LINE("const i64 block = place & 1 ? count - 1 - place / 2 : place / 2;");
+        return;
+    }
+    OPEN("for (i64 place = blockIdx.x / CLUSTER; place < count; place += gridDim.x / CLUSTER)");
     if (g->has_tensor_cores && axes > 1)
-        LINE("block = in_bands(block, count, frame[%d].integer);",
+        LINE("const i64 block = in_bands(place, count, frame[%d].integer);",
              g->printer.kernel->word_count + axes - 1);
+    else
+        LINE("const i64 block = place;");
 }
 
 /* The registers that each computing thread has once the loading warpgroup has given up its own. */

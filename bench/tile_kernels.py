@@ -11,6 +11,8 @@ import sys
 import time
 
 import torch
+import triton
+import triton.language as tl
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -65,14 +67,35 @@ def race(name, inputs, peer, work, unit, kernels):
     ours.drop_tensors(len(inputs))
 
 
+@triton.jit
+def triton_product(a, b, c, N: tl.constexpr):
+    """Square matrices, in tiles of 128 x 256 x 64 and bands of 8 tiles."""
+    band, within = tl.program_id(0) // (N // 32), tl.program_id(0) % (N // 32)
+    i = (band * 8 + within % 8) * 128 + tl.arange(0, 128)[:, None]
+    j = within // 8 * 256 + tl.arange(0, 256)[None, :]
+    total = tl.zeros((128, 256), tl.float32)
+    for start in range(0, N, 64):
+        k = start + tl.arange(0, 64)
+        total = tl.dot(tl.load(a + i * N + k[None, :]), tl.load(b + k[:, None] * N + j), total)
+    tl.store(c + i * N + j, total.to(tl.bfloat16))
+
+
+def by_triton(a, b):
+    c = torch.empty_like(a)
+    triton_product[(c.numel() // (128 * 256),)](a, b, c, len(a), num_warps=8, num_stages=4)
+    return c
+
+
 def gemm():
     for n in (4096, 8192):
         a, b = random(n, n), random(n, n)
         c = torch.zeros(n, n, device="cuda")
-        for adds, peer in enumerate((lambda: a @ b, lambda: torch.addmm(c, a, b, out_dtype=c.dtype, out=c))):
-            name = f"gemm {n}, {'f32 +=' if adds else 'bf16 ='}, cuBLAS"
-            kernels = [(ours.begin_product, 128, 256, 4, adds)]
-            race(name, (a, b), peer, 2 * n**3, "TFLOP/s", kernels)
+        for name, adds, peer in (
+            ("bf16 C = AB, cuBLAS", 0, lambda: a @ b),
+            ("bf16 C = AB, Triton", 0, lambda: by_triton(a, b)),
+            ("f32 C += AB, cuBLAS", 1, lambda: torch.addmm(c, a, b, out_dtype=c.dtype, out=c)),
+        ):
+            race(f"gemm {n}, {name}", (a, b), peer, 2 * n**3, "TFLOP/s", [(ours.begin_product, 128, 256, 4, adds)])
 
 
 def softmax():
@@ -81,16 +104,13 @@ def softmax():
         race(f"softmax {n}, eager", (x,), lambda: torch.softmax(x, 1), 2 * x.nbytes, "TB/s", [(ours.begin_softmax, n)])
 
 
-SHAPES = {
-    (16, 12, 1024, 64): [(128, 128, 8), (256, 64, 16), (256, 128, 8), (64, 128, 4)],
-    (4, 16, 4096, 128): [(128, 128, 8), (128, 64, 8)],
-}
+SHAPES = ((16, 12, 1024, 64), (4, 16, 4096, 128))
 
 
 def attention():
-    for shape, tiles in SHAPES.items():
+    for shape in SHAPES:
         q, k, v = (random(*shape) for _ in range(3))
-        kernels = [(ours.begin_attention, shape[3], *tile, 0, 0) for tile in tiles]
+        kernels = [(ours.begin_attention, shape[3], 128, 128, 8, 0, 0)]
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             peer = lambda: scaled_dot_product_attention(q, k, v, is_causal=True)
             race(f"attention {shape}, cuDNN", (q, k, v), peer, 2 * q.numel() * shape[2], "TFLOP/s", kernels)
@@ -100,14 +120,14 @@ def window():
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     flex, cap = torch.compile(flex_attention, dynamic=False), 30
-    for shape, tiles in SHAPES.items():
+    for shape in SHAPES:
         q, k, v = (random(*shape) for _ in range(3))
         length, width = shape[2], shape[2] // 4
         mask = create_block_mask(lambda b, h, i, j: (j <= i) & (i - j < width), None, None, length, length)
         capped = lambda score, b, h, i, j: cap * torch.tanh(score / cap)
         peer = lambda: flex(q, k, v, score_mod=capped, block_mask=mask)
         work = 4 * q.numel() * width * (1 - width / length / 2)
-        kernels = [(ours.begin_attention, shape[3], *tiles[0], width, cap)]
+        kernels = [(ours.begin_attention, shape[3], 128, 128, 8, width, cap)]
         race(f"window {shape}, FlexAttention", (q, k, v), peer, work, "TFLOP/s", kernels)
 
 

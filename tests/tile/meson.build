@@ -11,3 +11,6 @@ foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', '
     test('tile-' + name + '-gpu', program, env: ['TILE_TEST_GPU=1'], suite: 'gpu', timeout: 300)
   endif
 endforeach
+
+test('tile-gpu-jobs', executable('test-tile-gpu-jobs', 'test_gpu_jobs.c', dependencies: tile_test_dep),
+  suite: 'gpu', timeout: 120)

@@ -105,6 +105,25 @@ static void long_rows_are_reduced(void **state) {
     }
 }
 
+/* The sums do not fit in a GPU's shared memory, and there are more blocks than run at once. */
+static void large_tiles_are_scanned(void **state) {
+    (void)state;
+    enum { LENGTH = 40000, BLOCKS = 300 };
+    tsr_tile_kernel *k = tsr_tile_create("large");
+    val y = OUTPUT("y", TSR_F64, "N, 2"), i = ARGUMENT(DO("grid", EXTENT(y, 0)), 0);
+    val sums = DO("cumulative_sum", DO("add", OP("arange", .shape = TSR_SHAPE(LENGTH)), i));
+    DO("store", y, i, INT(0),
+       OP("slice", OF(sums), .shape = TSR_SHAPE(2), .offsets = TSR_POINT(0),
+          .steps = TSR_POINT(LENGTH - 1)));
+    OP("yield");
+    struct array *out = ZEROS(TSR_F64, BLOCKS, 2);
+    LAUNCH(task_of(k), NO_ARGS, out);
+    EACH_INDEX(b, BLOCKS) {
+        SAME(out->at[2 * b], b);
+        SAME(out->at[2 * b + 1], LENGTH * (b + (LENGTH - 1) / 2.0));
+    }
+}
+
 /* Each call reads what the call before wrote, and they are enough to be replayed. */
 static void repeated_calls_take_new_scalars(void **state) {
     (void)state;
@@ -128,6 +147,7 @@ static void repeated_calls_take_new_scalars(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(long_rows_are_reduced),
+        cmocka_unit_test(large_tiles_are_scanned),
         cmocka_unit_test(repeated_calls_take_new_scalars),
         cmocka_unit_test(products_on_tensor_cores),
         cmocka_unit_test(candidates_that_cannot_fit_are_left_out),

@@ -125,7 +125,10 @@ static void check_seed(int seed) {
     tsr_tile_kernel *k = p->kernel = tsr_tile_create("random");
     p->seed[1] = (unsigned short)seed;
     p->sides = sides[seed % COUNT_OF(sides)];
-    p->data = RANDOM(TSR_F16, 0, MODULUS - 1, SIDE, seed % 3 ? 72 : 67);
+    p->data = ZEROS(TSR_F16, SIDE, seed % 3 ? 72 : 67);
+    EACH_INDEX(e, p->data->count)
+        p->data->at[e] = (double)pick(p, MODULUS);
+    array_write(p->data);
     p->input = INPUT("x", TSR_F16, "?, ?");
     val output = OUTPUT("y", TSR_I32, "?, ?, ?");
     for (; p->count < STEPS; p->count++) {

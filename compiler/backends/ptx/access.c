@@ -100,8 +100,8 @@ void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer
         is_operand ? product_operand_type(g, buffer) : printer_memory_type(&g->printer, buffer);
     int64_t bytes =
         shape_elements(&buffer->type.shape) * (int64_t)dtype_table[buffer->type.dtype].size;
-    LINE("auto *const v%d = (%s *)(shared + %" PRId64 ");", buffer->id, type,
-         layout_allocate(g, (int64_t)round_up((size_t)bytes, 16), is_operand ? 1024 : 16));
+    LINE("auto *const v%d = (%s *)%s;", buffer->id, type,
+         is_operand ? product_memory(g, bytes) : layout_memory(g, bytes));
     if (!buffer->needs_zeros) return;
     struct position at;
     int scopes = layout_open(g, buffer, &buffer->type.shape, LOOPS_ONCE | LOOPS_ORDERED, &at);

@@ -74,7 +74,7 @@ void layout_choose(struct ptx_printer *g) {
         g->vector /= 2;
 
     int64_t vectors = survey.columns / g->vector;
-    if (g->arch >= HOPPER && !g->avoids_cluster) {
+    if (g->arch >= HOPPER && !g->avoids_cluster && !g->uses_scratch) {
         int64_t wanted = g->grid->cluster ? g->grid->cluster
                                           : min64(elements / CLUSTER_ELEMENTS, PORTABLE_CLUSTER);
         g->launch.cluster = power_below(min64(wanted, vectors / USUAL_THREADS));
@@ -207,6 +207,13 @@ int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment)
     return reserve(g, bytes, alignment);
 }
 
+const char *layout_memory(struct ptx_printer *g, int64_t bytes) {
+    bytes = (int64_t)round_up((size_t)bytes, 16);
+    if (!g->uses_scratch) return FORMAT("(shared + %" PRId64 ")", layout_allocate(g, bytes, 16));
+    g->launch.scratch += bytes;
+    return FORMAT("(scratch + %" PRId64 ")", g->launch.scratch - bytes);
+}
+
 static int64_t bytes_of(const struct tile_node *node) {
     return shape_elements(&node->type.shape) * (int64_t)dtype_table[widened(node->type.dtype)].size;
 }
@@ -215,8 +222,7 @@ void layout_declare(struct printer *p, const struct tile_node *node) {
     struct ptx_printer *g = (struct ptx_printer *)p;
     const char *type = printer_value_type(node->type.dtype);
     if (g->storage[node->id].is_in_memory) {
-        LINE("%s *const v%d = (%s *)(shared + %" PRId64 ");", type, node->id, type,
-             layout_allocate(g, bytes_of(node), 16));
+        LINE("%s *const v%d = (%s *)%s;", type, node->id, type, layout_memory(g, bytes_of(node)));
         return;
     }
     int64_t slots = layout_slots(g, node, &node->type.shape);

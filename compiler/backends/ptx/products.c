@@ -53,6 +53,10 @@ const char *product_operand_type(struct ptx_printer *g, const struct tile_node *
                   node->type.shape.at[0], node->type.shape.at[1]);
 }
 
+const char *product_memory(struct ptx_printer *g, int64_t bytes) {
+    return FORMAT("(shared + %" PRId64 ")", layout_allocate(g, bytes, 1024));
+}
+
 const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_node *node,
                                        int which, bool *is_transposed) {
     const struct tile_node *x = node->operands.at[which];
@@ -97,8 +101,9 @@ static const char *in_memory(struct ptx_printer *g, const struct tile_node *valu
     const char *type =
         is_tile ? FORMAT("%s *", product_operand_type(g, value))
                 : FORMAT("%s (*)[%" PRId64 "]", printer_value_type(product->type.dtype), pitch);
-    LINE("const auto %s = (%s)(shared + %" PRId64 ");", name, type,
-         layout_allocate(g, value->type.shape.at[0] * pitch * size, is_tile ? 1024 : 16));
+    int64_t bytes = value->type.shape.at[0] * pitch * size;
+    LINE("const auto %s = (%s)%s;", name, type,
+         is_tile ? product_memory(g, bytes) : layout_memory(g, bytes));
     struct position at;
     int scopes = layout_open(g, value, &value->type.shape, LOOPS_ONCE | LOOPS_ORDERED, &at);
     const char *x = printer_element(p, value, &at);
@@ -127,14 +132,22 @@ static const struct tile_node *first_product(const struct tile_node *loop) {
     return NULL;
 }
 
+static void count_product(struct tile_node *node, void *count) {
+    *(int *)count += node->op == TILE_MMA;
+}
+
 /* The loop's first product waits for the deferred one of the iteration before. So nothing ahead of
  * that wait may read the deferred sums, and the deferred product must read only stages of rings. */
 const struct tile_node *product_deferred_in(struct ptx_printer *g, const struct tile_node *loop) {
     if (!loop || loop->op != TILE_FOR) return NULL;
     const struct tile_node *first = first_product(loop), *last = NULL;
-    VEC_EACH(node, &loop->bodies->nodes)
+    int nested = 0;
+    VEC_EACH(node, &loop->bodies->nodes) {
         if ((*node)->op == TILE_MMA) last = *node;
-    if (!last || !product_uses_wgmma(g, first) || !product_uses_wgmma(g, last) ||
+        for (int b = 0; b < tile_ops[(*node)->op].body_count; b++)
+            tile_walk(&(*node)->bodies[b], count_product, &nested);
+    }
+    if (!last || nested || !product_uses_wgmma(g, first) || !product_uses_wgmma(g, last) ||
         carried_as(last) < 0)
         return NULL;
     const struct tile_node *carried = loop->bodies->arguments.at[1 + carried_as(last)];

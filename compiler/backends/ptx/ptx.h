@@ -43,8 +43,8 @@ struct ptx_map {
 /* What the host needs to launch a grid. */
 struct ptx_launch {
     int threads, cluster, map_count;
-    int64_t shared;
-    bool is_persistent, starts_early;
+    int64_t shared, scratch; /* bytes of shared and of global memory, for each thread block */
+    bool is_persistent;
     struct ptx_map maps[MOST_MAPS];
     double cost; /* relative to other kernels of one task; see estimate_cost */
 };
@@ -76,7 +76,7 @@ struct ptx_printer {
     struct storage *storage; /* by id */
     int most_stages;
     int outer_stages; /* of a transfer by TMA that is in no loop */
-    bool avoids_cluster, avoids_tma_stores, has_barriers, must_repeat;
+    bool avoids_cluster, avoids_tma_stores, has_barriers, uses_scratch, must_repeat;
 
     /* The layout. `across` counts the threads along a row in one thread block. */
     int threads, across, vector;
@@ -124,6 +124,10 @@ const char *layout_macros(struct ptx_printer *g);
 
 /* Returns the offset of some shared memory. */
 int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment);
+
+/* Returns the address of memory for a tile that tensor cores do not read. It is in global memory if
+ * the grid's tiles do not all fit in shared memory. */
+const char *layout_memory(struct ptx_printer *g, int64_t bytes);
 
 enum {
     LOOPS_ONCE = 1,   /* only one of the threads that hold an element visits it */
@@ -175,6 +179,7 @@ bool product_is_only_user(struct ptx_printer *g, const struct tile_node *value);
 bool product_is_operand(struct ptx_printer *g, const struct tile_node *node);
 const char *product_operand_type(struct ptx_printer *g, const struct tile_node *node);
 const char *product_element_type(tsr_dtype dtype);
+const char *product_memory(struct ptx_printer *g, int64_t bytes); /* the address for one */
 
 /* The buffer or load that holds operand 0 or 1 in shared memory, or NULL. */
 const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_node *node,

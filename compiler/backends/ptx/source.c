@@ -158,6 +158,7 @@ static void print_function_body(struct ptx_printer *g) {
     for (int a = 0; a < g->grid->steps.count; a++)
         count = FORMAT("%s * frame[%d].integer", count, p->kernel->word_count + a);
     LINE("const i64 count = %s;", count);
+    LINE("scratch += blockIdx.x * SCRATCH_BYTES;");
     LINE("group all;");
     if (g->has_tensor_cores) LINE("const int warp = tsr_warp();");
     pipeline_print_rings(g);
@@ -196,8 +197,7 @@ static char *print_source(struct ptx_printer *g) {
     layout_choose(g);
     pipeline_plan(g);
     g->launch.threads = g->threads + (g->has_loader ? WARPGROUP : 0);
-    g->launch.is_persistent = g->has_loader || g->launch.cluster > 1;
-    g->launch.starts_early = g->has_loader;
+    g->launch.is_persistent = g->has_loader;
     p->indent = 1;
     print_function_body(g);
     char *body = tile_text_close(&p->text);
@@ -215,11 +215,14 @@ static char *print_source(struct ptx_printer *g) {
         maps = FORMAT("%s, const __grid_constant__ tsr_tensor_map map%d", maps, m);
     LINE("struct frame_words { word words[%d]; };",
          (int)max64(p->kernel->word_count + g->grid->steps.count, 1));
+    LINE("constexpr i64 SCRATCH_BYTES = %" PRId64 ";", g->launch.scratch);
+    /* The thread blocks of a cluster wait for each other, so others must use the memory meanwhile.
+     */
+    int least_blocks = g->launch.cluster > 1 ? (int)min64(768 / g->threads, 3) : g->has_loader;
     LINE("extern \"C\" __global__ void __launch_bounds__(%d%s)", g->launch.threads,
-         g->has_loader                                ? ", 1"
-         : g->launch.cluster > 1 && g->threads < 1024 ? ", 2"
-                                                      : "");
-    LINE("tile_kernel(const __grid_constant__ frame_words arguments%s) {\n%s}", maps, body);
+         least_blocks ? FORMAT(", %d", least_blocks) : "");
+    LINE("tile_kernel(const __grid_constant__ frame_words arguments, char *scratch%s) {\n%s}", maps,
+         body);
     free(body);
     return printer_finish(p);
 }
@@ -257,10 +260,11 @@ static void estimate_product(struct tile_node *node, void *context) {
 static double estimate_cost(struct ptx_printer *g) {
     struct estimate estimate = {g, 1};
     tile_walk(g->grid->bodies, estimate_product, &estimate);
-    return estimate.cost * (g->most_slots + 32 > thread_registers(g) ? 10 : 1);
+    return estimate.cost * (g->most_slots + 32 > thread_registers(g) || g->launch.scratch ? 10 : 1);
 }
 
-/* Gives up stages, and then the boxes of stores. Returns false if there is nothing to give up. */
+/* Gives up stages and the boxes of stores, and then moves tiles to global memory. Returns false if
+ * there is nothing left to give up. */
 static bool use_less_memory(struct ptx_printer *g) {
     int stages = 1;
     VEC_EACH(transfer, &g->transfers)
@@ -271,6 +275,8 @@ static bool use_less_memory(struct ptx_printer *g) {
         g->avoids_tma_stores = true;
     else if (stages > 1)
         g->most_stages = stages - 1;
+    else if (!g->uses_scratch)
+        g->uses_scratch = true;
     else
         return false;
     return true;

@@ -103,22 +103,32 @@ static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_
                 const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
     const struct ptx_grid *compiled = (const struct ptx_grid *)code + grid;
     const struct ptx_launch *launch = &compiled->launch;
+    int64_t blocks = min64(block_count, INT32_MAX / launch->cluster) * launch->cluster;
+    void *scratch = NULL;
+    if (launch->scratch) {
+        blocks = min64(blocks, tsr_call_gpu(call)->multiprocessors);
+        scratch = tsr_call_scratch(call, (size_t)(blocks * launch->scratch));
+        if (!scratch)
+            return tile_fail(error, TSR_TILE_ERROR_LIMIT, kernel->site,
+                             "there is no room for the %" PRId64 " bytes of a block's tiles",
+                             launch->scratch);
+    }
     size_t words = (size_t)(kernel->word_count + kernel->grids.at[grid]->steps.count);
-    tsr_value args[1 + MOST_MAPS] = {TSR_BYTES(frame, (words ? words : 1) * sizeof *frame)};
+    tsr_value args[2 + MOST_MAPS] = {TSR_BYTES(frame, (words ? words : 1) * sizeof *frame),
+                                     TSR_VALUE(scratch)};
     tsr_tensor_map maps[MOST_MAPS];
     tsr_status status = TSR_OK;
     for (int m = 0; !status && m < launch->map_count; m++) {
         status = make_map(call, &launch->maps[m], frame, &maps[m]);
-        args[1 + m] = TSR_VALUE(maps[m]);
+        args[2 + m] = TSR_VALUE(maps[m]);
     }
-    int64_t blocks = min64(block_count, INT32_MAX / launch->cluster) * launch->cluster;
     if (!status)
         status = tsr_call_kernel(
             call, .source = compiled->source, .entry = "tile_kernel", .grid = TSR_SHAPE(blocks),
             .block = TSR_SHAPE(launch->threads), .cluster = TSR_SHAPE(launch->cluster),
             .shared = (size_t)launch->shared, .persistent = launch->is_persistent,
-            .starts_early = launch->starts_early,
-            .args = TSR_ARRAY(args, (size_t)launch->map_count + 1));
+            .starts_early = launch->is_persistent,
+            .args = TSR_ARRAY(args, (size_t)launch->map_count + 2));
     return !status || tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->grids.at[grid]->site,
                                 "the grid cannot be launched");
 }

@@ -1,6 +1,7 @@
 /* Reads .npz archives with libzip. The bytes may be anything at all. */
 #include "io/tensors/npz.h"
 
+#include "base/library.h"
 #include "io/tensors/npy.h"
 #include "io/tensors/piece_io.h"
 
@@ -9,7 +10,36 @@
 
 #define SUFFIX ".npy"
 
+/* libzip is loaded at first use, since it brings in libcrypto, which slows every start. */
+#define ZIP_CALLS(X)                                                                               \
+    X(zip_discard)                                                                                 \
+    X(zip_error_code_zip)                                                                          \
+    X(zip_error_fini)                                                                              \
+    X(zip_error_init)                                                                              \
+    X(zip_error_set)                                                                               \
+    X(zip_error_strerror)                                                                          \
+    X(zip_error_to_data)                                                                           \
+    X(zip_fclose)                                                                                  \
+    X(zip_file_get_error)                                                                          \
+    X(zip_fopen_index)                                                                             \
+    X(zip_fread)                                                                                   \
+    X(zip_get_error)                                                                               \
+    X(zip_get_name)                                                                                \
+    X(zip_get_num_entries)                                                                         \
+    X(zip_open_from_source)                                                                        \
+    X(zip_source_free)                                                                             \
+    X(zip_source_function_create)                                                                  \
+    X(zip_source_seek_compute_offset)                                                              \
+    X(zip_stat_index)
+#define ZIP_FIELD(name) __typeof__(name) *name;
+#define ZIP_NAME(name) #name,
+
+struct libzip {
+    ZIP_CALLS(ZIP_FIELD)
+};
+
 struct npz {
+    struct libzip lib;
     zip_t *zip;
     VEC(char *) names;
 
@@ -38,7 +68,7 @@ static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_sourc
     case ZIP_SOURCE_READ: {
         int64_t count = min64((int64_t)size, npz->size - npz->position);
         if (bytes_read(npz->fd, data, (size_t)count, npz->position, &(struct error){0}) != TSR_OK) {
-            zip_error_set(&npz->failure, ZIP_ER_READ, errno);
+            npz->lib.zip_error_set(&npz->failure, ZIP_ER_READ, errno);
             return -1;
         }
         npz->last_read = npz->position;
@@ -46,7 +76,7 @@ static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_sourc
         return count;
     }
     case ZIP_SOURCE_SEEK: {
-        int64_t position = zip_source_seek_compute_offset(
+        int64_t position = npz->lib.zip_source_seek_compute_offset(
             (zip_uint64_t)npz->position, (zip_uint64_t)npz->size, data, size, &npz->failure);
         if (position < 0) return -1;
         npz->position = position;
@@ -55,23 +85,24 @@ static zip_int64_t serve(void *context, void *data, zip_uint64_t size, zip_sourc
     case ZIP_SOURCE_TELL:
         return npz->position;
     case ZIP_SOURCE_ERROR:
-        return zip_error_to_data(&npz->failure, data, size);
+        return npz->lib.zip_error_to_data(&npz->failure, data, size);
     default: /* opening, closing and freeing */
         return 0;
     }
 }
 
-static tsr_status zip_failure(zip_error_t *failure, struct error *error) {
-    if (zip_error_code_zip(failure) == ZIP_ER_NOZIP)
+static tsr_status zip_failure(const struct npz *npz, zip_error_t *failure, struct error *error) {
+    if (npz->lib.zip_error_code_zip(failure) == ZIP_ER_NOZIP)
         return file_error(error, "it is truncated or damaged: the zip archive has no directory");
-    return file_error(error, "the zip archive cannot be read: %s", zip_error_strerror(failure));
+    return file_error(error, "the zip archive cannot be read: %s",
+                      npz->lib.zip_error_strerror(failure));
 }
 
 static tsr_status list_members(struct npz *npz, struct tensor_table *table, struct error *error) {
-    int64_t count = zip_get_num_entries(npz->zip, 0);
+    int64_t count = npz->lib.zip_get_num_entries(npz->zip, 0);
     for (int64_t m = 0; m < count; m++) {
-        const char *name = zip_get_name(npz->zip, (zip_uint64_t)m, 0);
-        if (!name) return zip_failure(zip_get_error(npz->zip), error);
+        const char *name = npz->lib.zip_get_name(npz->zip, (zip_uint64_t)m, 0);
+        if (!name) return zip_failure(npz, npz->lib.zip_get_error(npz->zip), error);
         if (!ends_with(name, SUFFIX)) continue;
         char *stem = memory_format("%.*s", (int)(strlen(name) - strlen(SUFFIX)), name);
         VEC_PUSH(&npz->names, stem);
@@ -83,32 +114,46 @@ static tsr_status list_members(struct npz *npz, struct tensor_table *table, stru
     return tensor_table_sort(table, error);
 }
 
+/* Debian 12 and Ubuntu 24.04 give the soname 4 to the interface that is 5 elsewhere. */
+static tsr_status load_libzip(struct libzip *lib, struct error *error) {
+    static const char *const names[] = {ZIP_CALLS(ZIP_NAME) NULL};
+    if (library_load("libzip.so.5", names, lib, &(struct error){0}) == TSR_OK ||
+        library_load("libzip.so.4", names, lib, error) == TSR_OK)
+        return TSR_OK;
+    return error_prefix(error, "a .npz file needs libzip, which cannot be loaded: ");
+}
+
 tsr_status npz_open(struct npz **opened, int fd, int64_t file_size, struct tensor_table *table,
                     struct error *error) {
-    struct npz *npz = *opened = NEW(struct npz);
-    *npz = (struct npz){.fd = fd, .size = file_size};
+    *opened = NULL;
     *table = (struct tensor_table){.named = true};
-    zip_error_init(&npz->failure);
-    zip_source_t *source = zip_source_function_create(serve, npz, &npz->failure);
-    if (source) npz->zip = zip_open_from_source(source, ZIP_RDONLY, &npz->failure);
+    struct libzip lib;
+    if (load_libzip(&lib, error) != TSR_OK) return error->status;
+
+    struct npz *npz = *opened = NEW(struct npz);
+    *npz = (struct npz){.lib = lib, .fd = fd, .size = file_size};
+    npz->lib.zip_error_init(&npz->failure);
+    zip_source_t *source = npz->lib.zip_source_function_create(serve, npz, &npz->failure);
+    if (source) npz->zip = npz->lib.zip_open_from_source(source, ZIP_RDONLY, &npz->failure);
     if (npz->zip) return list_members(npz, table, error);
-    zip_source_free(source);
-    return zip_failure(&npz->failure, error);
+    npz->lib.zip_source_free(source);
+    return zip_failure(npz, &npz->failure, error);
 }
 
 void npz_close(struct npz *npz) {
     if (!npz) return;
-    zip_discard(npz->zip);
-    zip_error_fini(&npz->failure);
+    npz->lib.zip_discard(npz->zip);
+    npz->lib.zip_error_fini(&npz->failure);
     VEC_EACH(name, &npz->names)
         free(*name);
     VEC_FREE(&npz->names);
     free(npz);
 }
 
-static tsr_status read_exactly(zip_file_t *member, void *to, size_t size, struct error *error) {
-    zip_int64_t count = zip_fread(member, to, size);
-    if (count < 0) return zip_failure(zip_file_get_error(member), error);
+static tsr_status read_exactly(const struct npz *npz, zip_file_t *member, void *to, size_t size,
+                               struct error *error) {
+    zip_int64_t count = npz->lib.zip_fread(member, to, size);
+    if (count < 0) return zip_failure(npz, npz->lib.zip_file_get_error(member), error);
     return (size_t)count == size ? TSR_OK : file_error(error, "it is truncated");
 }
 
@@ -118,13 +163,14 @@ static tsr_status parse_member(struct npz *npz, zip_file_t *member, struct file_
                                int64_t *start, struct error *error) {
     char prefix[NPY_PREFIX];
     size_t size;
-    if (read_exactly(member, prefix, sizeof prefix, error) != TSR_OK ||
+    if (read_exactly(npz, member, prefix, sizeof prefix, error) != TSR_OK ||
         npy_header_size(prefix, sizeof prefix, &size, error) != TSR_OK)
         return error->status;
     *start = npz->last_read;
 
     char *header = memcpy(NEW_ARRAY(char, size), prefix, sizeof prefix);
-    tsr_status status = read_exactly(member, header + sizeof prefix, size - sizeof prefix, error);
+    tsr_status status =
+        read_exactly(npz, member, header + sizeof prefix, size - sizeof prefix, error);
     if (status == TSR_OK) status = npy_parse(header, size, layout, error);
     free(header);
     return status;
@@ -139,13 +185,14 @@ static void move_entry(struct tensor_entry *entry, int64_t offset) {
 tsr_status npz_read_header(struct npz *npz, struct tensor_entry *entry, struct error *error) {
     zip_uint64_t number = (zip_uint64_t)entry->member.number;
     zip_stat_t stat;
-    zip_file_t *member =
-        zip_stat_index(npz->zip, number, 0, &stat) ? NULL : zip_fopen_index(npz->zip, number, 0);
-    if (!member) return zip_failure(zip_get_error(npz->zip), error);
+    zip_file_t *member = npz->lib.zip_stat_index(npz->zip, number, 0, &stat)
+                             ? NULL
+                             : npz->lib.zip_fopen_index(npz->zip, number, 0);
+    if (!member) return zip_failure(npz, npz->lib.zip_get_error(npz->zip), error);
     struct file_layout layout = {0};
     int64_t start = 0;
     tsr_status status = parse_member(npz, member, &layout, &start, error);
-    zip_fclose(member);
+    npz->lib.zip_fclose(member);
     if (status != TSR_OK) return status;
 
     bool is_compressed = stat.comp_method != ZIP_CM_STORE;
@@ -162,28 +209,28 @@ tsr_status npz_read_header(struct npz *npz, struct tensor_entry *entry, struct e
     return TSR_OK;
 }
 
-static tsr_status copy_member(zip_file_t *member, int64_t size, char *buffer, int fd,
-                              int64_t offset, struct error *error) {
+static tsr_status copy_member(const struct npz *npz, zip_file_t *member, int64_t size, char *buffer,
+                              int fd, int64_t offset, struct error *error) {
     for (int64_t done = 0; done < size; done += PIECE_BUFFER) {
         size_t count = (size_t)min64(size - done, PIECE_BUFFER);
-        if (read_exactly(member, buffer, count, error) != TSR_OK) return error->status;
+        if (read_exactly(npz, member, buffer, count, error) != TSR_OK) return error->status;
         if (bytes_write(fd, buffer, count, offset + done, error) != TSR_OK)
             return error_prefix(error, "cannot unpack it to a temporary file: ");
     }
     /* libzip compares the checksum when a read finds the end. */
-    zip_int64_t extra = zip_fread(member, buffer, 1);
-    if (extra < 0) return zip_failure(zip_file_get_error(member), error);
+    zip_int64_t extra = npz->lib.zip_fread(member, buffer, 1);
+    if (extra < 0) return zip_failure(npz, npz->lib.zip_file_get_error(member), error);
     return extra ? file_error(error, "it unpacks to more than its stated size") : TSR_OK;
 }
 
 tsr_status npz_unpack(struct npz *npz, struct tensor_entry *entry, int fd, int64_t offset,
                       struct error *error) {
-    zip_file_t *member = zip_fopen_index(npz->zip, (zip_uint64_t)entry->member.number, 0);
-    if (!member) return zip_failure(zip_get_error(npz->zip), error);
+    zip_file_t *member = npz->lib.zip_fopen_index(npz->zip, (zip_uint64_t)entry->member.number, 0);
+    if (!member) return zip_failure(npz, npz->lib.zip_get_error(npz->zip), error);
     char *buffer = memory_resize(NULL, PIECE_BUFFER, 1);
-    tsr_status status = copy_member(member, entry->layout.end, buffer, fd, offset, error);
+    tsr_status status = copy_member(npz, member, entry->layout.end, buffer, fd, offset, error);
     free(buffer);
-    zip_fclose(member);
+    npz->lib.zip_fclose(member);
     if (status == TSR_OK) move_entry(entry, offset);
     return status;
 }

@@ -29,9 +29,9 @@ static const char usage[] =
     "as square as possible. A point uses one core, so give more points than ranks to use more.\n"
     "For files, the default type is f16 if both are f16; f64 if either is described as f64, i32,\n"
     "i64 or u64; and otherwise f32. C is f64 for f64 inputs, and otherwise f32.\n"
-    "With synthetic data, C times a vector x of random signs is compared with A(Bx). The error may\n"
-    "be 2e-5 of |A| |B| for f16 and bf16, 2e-6 for f32, and 1e-12 for f64. Otherwise the status\n"
-    "is 1, and nothing is saved.\n";
+    "With synthetic data, C times a vector x of random signs is compared with A(Bx). The error\n"
+    "may be 2e-5 of |A| |B| for f16 and bf16, 2e-6 for f32, and 1e-12 for f64. Otherwise the\n"
+    "status is 1, and nothing is saved.\n";
 
 /* ---- Values ---- */
 

@@ -69,8 +69,7 @@ static void on_message_done(struct message *done, const struct error *error) {
     if (error) graph_fail(tally->rt->graph, error);
     if (!error && message == &transfer->length && transfer->count) {
         size_t count = transfer->count;
-        if (!done->send)
-            transfer->list = (key_list){NEW_ARRAY(struct digest, count), count, count};
+        if (!done->send) transfer->list = (key_list){NEW_ARRAY(struct digest, count), count, count};
         post(&transfer->keys, transfer->list.at, count * sizeof(struct digest));
         return;
     }

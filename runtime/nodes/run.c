@@ -10,7 +10,8 @@ static void call_while_short(void *argument) {
     tsr_call *call = argument;
     const struct task_node *node = call->node;
     const struct graph *graph = node->variant->task->handle.rt->graph;
-    int64_t cost = atomic_load_explicit(&cost_of(node->variant, node->point_bytes)->ns, memory_order_relaxed);
+    int64_t cost =
+        atomic_load_explicit(&cost_of(node->variant, node->point_bytes)->ns, memory_order_relaxed);
     int step = cost * MOST_UNSEEN < LOOK_NS ? MOST_UNSEEN : cost * 2 < LOOK_NS ? 2 : 1;
     int64_t since = 0;
     for (int end = 1; call->at < node->count; end += step) {

@@ -104,14 +104,16 @@ static tsr_list ranks_of(const struct ragged_image *image) {
 static tsr_status launch_at_pieces(const struct ragged_image *image, const char *name,
                                    tsr_task_fn function, tsr_access from, tsr_access to) {
     tsr_runtime *rt = partition_of(image)->handle.rt;
-    tsr_task *task = (tsr_task_create)(rt, DESC(tsr_task_desc, image->site, .name = name, .cpu = function));
+    tsr_task *task =
+        (tsr_task_create)(rt, DESC(tsr_task_desc, image->site, .name = name, .cpu = function));
     return (tsr_index_launch)(rt, DESC(tsr_launch_desc, image->site, .task = task,
                                        .access = TSR_ACCESS(from, to), .ranks = ranks_of(image)));
 }
 
 static tsr_status copy_pieces(const struct ragged_image *image, bool to_ragged) {
-    const tsr_projection *by_number = &(tsr_projection){
-        sizeof *by_number, .function = piece_number, .args = TSR_VALUE(partition_of(image)->grid.at)};
+    const tsr_projection *by_number =
+        &(tsr_projection){sizeof *by_number, .function = piece_number,
+                          .args = TSR_VALUE(partition_of(image)->grid.at)};
     if (to_ragged)
         return launch_at_pieces(image, "tsr_restore", copy_piece,
                                 TSR_READ(image->pieces, .projection = by_number),
@@ -121,8 +123,8 @@ static tsr_status copy_pieces(const struct ragged_image *image, bool to_ragged) 
 }
 
 static tsr_status set_lengths(const struct ragged_image *image) {
-    tsr_partition *each =
-        partition_by_element(image->lengths, &partition_of(image)->grid, (tsr_list){0}, image->site);
+    tsr_partition *each = partition_by_element(image->lengths, &partition_of(image)->grid,
+                                               (tsr_list){0}, image->site);
     return launch_at_pieces(image, "tsr_ragged_lengths", measure, TSR_READ(image->ragged),
                             TSR_WRITE(each));
 }
@@ -161,14 +163,16 @@ static void create_elements(struct ragged_image *image, const tsr_box *boxes, si
         const struct field_info *info = ragged->fields->at[f]->info;
         fields[f] = (tsr_field){info->name, info->dtype, (size_t)info->size};
     }
-    image->elements = (tsr_region_create)(
-        ragged->handle.rt,
-        DESC(tsr_region_desc, image->site, .name = ragged->region->root->name,
-             .shape = boxes[count - 1].hi, .fields = TSR_ARRAY(fields, ragged->fields->count)));
+    image->elements =
+        (tsr_region_create)(ragged->handle.rt,
+                            DESC(tsr_region_desc, image->site, .name = ragged->region->root->name,
+                                 .shape = boxes[count - 1].hi,
+                                 .fields = TSR_ARRAY(fields, ragged->fields->count)));
     if (image->elements)
-        image->pieces = (tsr_partition_create)(
-            image->elements, DESC(tsr_partition_desc, image->site, .boxes = TSR_ARRAY(boxes, count),
-                                  .ranks = ranks_of(image)));
+        image->pieces =
+            (tsr_partition_create)(image->elements, DESC(tsr_partition_desc, image->site,
+                                                         .boxes = TSR_ARRAY(boxes, count),
+                                                         .ranks = ranks_of(image)));
 }
 
 tsr_status ragged_image_lay_out(struct ragged_image *image) {
@@ -181,8 +185,9 @@ tsr_status ragged_image_lay_out(struct ragged_image *image) {
     for (size_t piece = 0; !status && piece < count; piece++) {
         boxes[piece].lo = TSR_POINT(end);
         if (lengths[piece] < 0 || __builtin_add_overflow(end, lengths[piece], &end))
-            status = refuse(ragged->handle.rt, image->site, TSR_ERROR_FILE,
-                            "the saved lengths of \"%s\" are impossible", ragged->region->root->name);
+            status =
+                refuse(ragged->handle.rt, image->site, TSR_ERROR_FILE,
+                       "the saved lengths of \"%s\" are impossible", ragged->region->root->name);
         boxes[piece].hi = TSR_POINT(end);
     }
     if (!status) create_elements(image, boxes, count);
@@ -204,7 +209,8 @@ void ragged_image_free(struct ragged_image *image) {
     discard(image->elements, image->site);
 }
 
-tsr_status(tsr_ragged_lengths)(tsr_partition *ragged, int64_t *lengths, size_t count, tsr_site site) {
+tsr_status(tsr_ragged_lengths)(tsr_partition *ragged, int64_t *lengths, size_t count,
+                               tsr_site site) {
     struct ragged_image image;
     tsr_status status = ragged_image_begin(&image, ragged, false, site)
                             ?: set_lengths(&image) ?: read_lengths(&image, lengths, count);

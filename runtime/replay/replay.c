@@ -137,7 +137,6 @@ tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct iteration iteration;
     iteration.key = DIGEST_EMPTY;
     iteration.repeated = NULL;
-    if (rt->replay->is_enabled && try_replay(rt, desc, &iteration))
-        return TSR_OK;
+    if (rt->replay->is_enabled && try_replay(rt, desc, &iteration)) return TSR_OK;
     return analyse(rt, desc, &iteration);
 }

@@ -157,7 +157,6 @@ __attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_l
 }
 
 tsr_status launch_single(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    if (rt->replay->has_shortcut && take_shortcut(rt, desc))
-        return TSR_OK;
+    if (rt->replay->has_shortcut && take_shortcut(rt, desc)) return TSR_OK;
     return analyse(rt, desc);
 }

@@ -33,6 +33,7 @@
     X(zip_stat_index)
 #define ZIP_FIELD(name) __typeof__(name) *name;
 #define ZIP_NAME(name) #name,
+#define ZIP_ADDRESS(name) name,
 
 struct libzip {
     ZIP_CALLS(ZIP_FIELD)
@@ -114,13 +115,19 @@ static tsr_status list_members(struct npz *npz, struct tensor_table *table, stru
     return tensor_table_sort(table, error);
 }
 
-/* Debian 12 and Ubuntu 24.04 give the soname 4 to the interface that is 5 elsewhere. */
 static tsr_status load_libzip(struct libzip *lib, struct error *error) {
+#ifdef LIBZIP_IS_LINKED
+    (void)error;
+    *lib = (struct libzip){ZIP_CALLS(ZIP_ADDRESS)};
+    return TSR_OK;
+#else
+    /* Debian 12 and Ubuntu 24.04 give the soname 4 to the interface that is 5 elsewhere. */
     static const char *const names[] = {ZIP_CALLS(ZIP_NAME) NULL};
     if (library_load("libzip.so.5", names, lib, &(struct error){0}) == TSR_OK ||
         library_load("libzip.so.4", names, lib, error) == TSR_OK)
         return TSR_OK;
     return error_prefix(error, "a .npz file needs libzip, which cannot be loaded: ");
+#endif
 }
 
 tsr_status npz_open(struct npz **opened, int fd, int64_t file_size, struct tensor_table *table,

@@ -368,8 +368,8 @@ const struct dtype_info dtype_table[DTYPE_COUNT] = {
     DTYPES(REAL_ROW, INTEGER_ROW, COMPLEX_ROW)
     [TSR_BOOL] = {"bool", 1, KIND_BOOL, 1, TSR_BOOL, "b1", "BOOL", bool_to_doubles, u8_from_doubles,
                   {[TSR_MIN] = {1}}, {[TSR_MIN] = u8_min, [TSR_MAX] = u8_max}},
-    [TSR_RANGE] = {"range", sizeof(tsr_range)},
-    [TSR_OPAQUE] = {"opaque"},
+    [TSR_RANGE] = {.name = "range", .size = sizeof(tsr_range)},
+    [TSR_OPAQUE] = {.name = "opaque"},
 };
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)

@@ -141,6 +141,8 @@ void layout_adopt(tsr_view *view, const int64_t *strides) {
     if (adopt_in_order(view, strides)) return;
     view->order = TSR_STRIDED;
     for (int d = 0; d < view->dims; d++)
+        /* Without strides, the first order fits. */
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
         view->stride[d] = view->hi[d] - view->lo[d] > 1 ? strides[d] : 0;
 }
 

@@ -55,7 +55,8 @@ double pick_choose_place(struct pick *pick, bool puts, tsr_op op) {
     double elsewhere = 0;
     for (size_t l = 0; l < pick->count; l++) {
         const struct index_list *list = pick->lists[l];
-        for (; next < (int64_t)list->runs.count; next += step, sampled++) {
+        for (; next < (int64_t)list->runs.count; next += step) {
+            sampled++;
             struct box box = frame_run_box(&list->frame, list->runs.at[next]);
             store_written_parts(pick->store, &box, puts && pick->store->reclaim.was_last_on_gpu,
                                 parts);

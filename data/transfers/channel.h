@@ -87,6 +87,7 @@ static inline struct payload payload_describe(const struct bound_message *messag
     size_t most_spans = in_place ? place != PLACE_HOST : SIZE_MAX;
     return (struct payload){
         .size = message->size,
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a message that counts spans has them
         .dtype = message->span_count ? message->spans->store->info->dtype : 0,
         .element_size = message->span_count ? message->spans->store->info->size : 0,
         .span_count =

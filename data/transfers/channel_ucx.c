@@ -211,6 +211,7 @@ static void post_fold(struct exchange *exchange, const struct bound_message *mes
     node->op = message->op;
     node->memory = memory;
     node->fold = fold_for(memory, message->op, payload.dtype);
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a message to fold has a span
     node->count = (int64_t)message->size / payload.element_size;
     node->total = total ? span_data(total) : node->ours.data;
     node->payload = payload;

@@ -9,8 +9,8 @@ struct npz;
 bool npz_starts(const void *bytes, size_t count);
 
 /* Lists the arrays, each with only its name and its member's number. The descriptor must stay open
- * until npz_close. The caller closes `*npz` and frees the table, even after an error. */
-tsr_status npz_open(struct npz **npz, int fd, int64_t file_size, struct tensor_table *table,
+ * until npz_close. The caller closes `*opened` and frees the table, even after an error. */
+tsr_status npz_open(struct npz **opened, int fd, int64_t file_size, struct tensor_table *table,
                     struct error *error);
 void npz_close(struct npz *npz); /* it may be NULL */
 

@@ -103,6 +103,7 @@ tsr_status handle_begin_return(const void *object, tsr_site site, const char *wh
 
 /* Ends a call that may have made nodes, and returns its status. */
 static inline tsr_status api_end(tsr_runtime *rt) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): api_begin has refused a NULL runtime
     if (rt->data->memory.needs_consolidation) {
         bool has_changed = rt->data->memory.to_consolidate.count;
         data_end_call(rt->data);

@@ -33,6 +33,8 @@ tsr_status local_pieces_find(struct local_pieces *pieces, tsr_runtime *rt, tsr_t
     struct point_range range = {0, 0};
     if (target.partition) {
         pieces->distribution = partition_distribution(target.partition, named);
+        /* A partition's distribution has a point map. */
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
         range = placement_points(pieces->distribution.point_map->placement, rt->rank);
     } else {
         pieces->distribution = distribution_moved(

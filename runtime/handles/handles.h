@@ -274,6 +274,7 @@ static inline const struct handle *target_handle(tsr_target target) {
 
 /* These three are for a target whose handle is usable. */
 static inline tsr_region *target_region(tsr_target target) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a usable target has one of the two
     return target.region ? target.region : target.partition->region;
 }
 

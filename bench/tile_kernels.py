@@ -1,20 +1,22 @@
-"""Kernels in Tile IR, through the runtime, against PyTorch's on the same GPU and the same random data.
+"""Times kernels in Tile IR, through the runtime, against PyTorch's on the same GPU and data.
 
 Usage: python3 tile_kernels.py BUILD/bench/libtile_kernels.so [gemm|softmax|attention|window...]
 
-The two sides take turns of about 20 ms, and the median turn counts. Results are compared with the peer's.
+The two sides take turns of about 20 ms, and the median turn counts. Results are compared with the
+peer's.
 """
 
 import ctypes
 import statistics
 import sys
 import time
+from functools import partial
 
-import torch
+import torch  # type: ignore
 import triton
 import triton.language as tl
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel  # type: ignore
+from torch.nn.functional import scaled_dot_product_attention  # type: ignore
 
 ours = ctypes.CDLL(sys.argv[1])
 
@@ -31,7 +33,11 @@ def random(*shape):
 def add(tensor):
     host = tensor.cpu()
     outer = host.numel() // (host.shape[-2] * host.shape[-1]) if host.dim() > 2 else 0
-    must(ours.add_tensor(ctypes.c_void_p(host.data_ptr()), host.element_size(), outer, *host.shape[-2:]))
+    must(
+        ours.add_tensor(
+            ctypes.c_void_p(host.data_ptr()), host.element_size(), outer, *host.shape[-2:]
+        )
+    )
 
 
 def seconds(run, calls):
@@ -41,7 +47,7 @@ def seconds(run, calls):
 
 
 def race(name, inputs, peer, work, unit, kernels):
-    """`kernels` has the function that begins each of Tessera's kernels, followed by its arguments."""
+    """`kernels` has, for each of Tessera's kernels, its begin function and then the arguments."""
 
     def run_peer(calls):
         for _ in range(calls):
@@ -59,10 +65,16 @@ def race(name, inputs, peer, work, unit, kernels):
         must(ours.read_result(ctypes.c_void_p(got.data_ptr()), ctypes.c_size_t(got.nbytes)))
         error = float((got.cuda().float() - wanted.float()).norm() / wanted.float().norm())
         calls = int(0.02 / seconds(run_peer, 5)) + 1
-        turns = [(seconds(lambda n: must(ours.run(n)), calls), seconds(run_peer, calls)) for _ in range(9)]
-        mine, theirs = (work / statistics.median(side) / 1e12 for side in zip(*turns))
+        turns = [
+            (seconds(lambda n: must(ours.run(n)), calls), seconds(run_peer, calls))
+            for _ in range(9)
+        ]
+        mine, theirs = (work / statistics.median(side) / 1e12 for side in zip(*turns, strict=True))
         verdict = "" if error < 1e-2 else " WRONG"
-        print(f"{name} {options}: {mine:.3g} against {theirs:.3g} {unit}, {mine / theirs:.3f}x, error {error:.0e}{verdict}")
+        print(
+            f"{name} {options}: {mine:.3g} against {theirs:.3g} {unit}, "
+            f"{mine / theirs:.3f}x, error {error:.0e}{verdict}"
+        )
         ours.drop_tensors(1)
     ours.drop_tensors(len(inputs))
 
@@ -95,13 +107,21 @@ def gemm():
             ("bf16 C = AB, Triton", 0, lambda: by_triton(a, b)),
             ("f32 C += AB, cuBLAS", 1, lambda: torch.addmm(c, a, b, out_dtype=c.dtype, out=c)),
         ):
-            race(f"gemm {n}, {name}", (a, b), peer, 2 * n**3, "TFLOP/s", [(ours.begin_product, 128, 256, 4, adds)])
+            race(
+                f"gemm {n}, {name}",
+                (a, b),
+                peer,
+                2 * n**3,
+                "TFLOP/s",
+                [(ours.begin_product, 128, 256, 4, adds)],
+            )
 
 
 def softmax():
     for n in (8192, 131072):
         x = random(2**27 // n, n)
-        race(f"softmax {n}, eager", (x,), lambda: torch.softmax(x, 1), 2 * x.nbytes, "TB/s", [(ours.begin_softmax, n)])
+        peer = partial(torch.softmax, x, 1)
+        race(f"softmax {n}, eager", (x,), peer, 2 * x.nbytes, "TB/s", [(ours.begin_softmax, n)])
 
 
 SHAPES = ((16, 12, 1024, 64), (4, 16, 4096, 128))
@@ -112,20 +132,27 @@ def attention():
         q, k, v = (random(*shape) for _ in range(3))
         kernels = [(ours.begin_attention, shape[3], 128, 128, 8, 0, 0)]
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            peer = lambda: scaled_dot_product_attention(q, k, v, is_causal=True)
-            race(f"attention {shape}, cuDNN", (q, k, v), peer, 2 * q.numel() * shape[2], "TFLOP/s", kernels)
+            peer = partial(scaled_dot_product_attention, q, k, v, is_causal=True)
+            work = 2 * q.numel() * shape[2]
+            race(f"attention {shape}, cuDNN", (q, k, v), peer, work, "TFLOP/s", kernels)
 
 
 def window():
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention  # type: ignore
 
     flex, cap = torch.compile(flex_attention, dynamic=False), 30
+
+    def capped(score, b, h, i, j):
+        return cap * torch.tanh(score / cap)
+
+    def within(width):
+        return lambda b, h, i, j: (j <= i) & (i - j < width)
+
     for shape in SHAPES:
         q, k, v = (random(*shape) for _ in range(3))
         length, width = shape[2], shape[2] // 4
-        mask = create_block_mask(lambda b, h, i, j: (j <= i) & (i - j < width), None, None, length, length)
-        capped = lambda score, b, h, i, j: cap * torch.tanh(score / cap)
-        peer = lambda: flex(q, k, v, score_mod=capped, block_mask=mask)
+        mask = create_block_mask(within(width), None, None, length, length)
+        peer = partial(flex, q, k, v, score_mod=capped, block_mask=mask)
         work = 4 * q.numel() * width * (1 - width / length / 2)
         kernels = [(ours.begin_attention, shape[3], 128, 128, 8, width, cap)]
         race(f"window {shape}, FlexAttention", (q, k, v), peer, work, "TFLOP/s", kernels)

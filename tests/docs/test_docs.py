@@ -284,7 +284,9 @@ class Links(unittest.TestCase):
                 subfolders.clear()
                 continue
             for path in (Path(folder, name) for name in files):
-                names = re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes()) if path.is_file() else []
+                names = (
+                    re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes()) if path.is_file() else []
+                )
                 missing += [(path, name) for name in names if not (ROOT / name.decode()).exists()]
         self.assertEqual(missing, [])
 

@@ -50,6 +50,12 @@ struct CUstream_st {
     operation *last;
 };
 
+/* The handle 1 stands for the default stream. */
+static struct CUstream_st *or_default(struct CUstream_st *stream) {
+    static struct CUstream_st default_stream;
+    return (uintptr_t)stream == 1 ? &default_stream : stream;
+}
+
 struct CUevent_st {
     operation *last;
     struct CUstream_st *stream;
@@ -226,7 +232,7 @@ ANSWER(cuCtxPopCurrent_v2, (struct CUctx_st **context))
 ANSWER(cuStreamCreate, (struct CUstream_st **stream, unsigned flags), *stream = keep(NEW(struct CUstream_st)))
 ANSWER(cuStreamDestroy_v2, (struct CUstream_st *stream))
 ANSWER(cuStreamWaitEvent, (struct CUstream_st *stream, struct CUevent_st *event, unsigned flags),
-       stream->last = make(nothing, stream->last, event->last))
+       stream = or_default(stream), stream->last = make(nothing, stream->last, event->last))
 ANSWER(cuStreamQuery, (struct CUstream_st *stream),
        if (has_faulted) return ILLEGAL_ADDRESS;
        if (stream->last && !stream->last->done) return DRIVER_NOT_READY)
@@ -237,7 +243,8 @@ ANSWER(cuLaunchHostFunc, (struct CUstream_st *stream, void (*function)(void *), 
        finish(stream->last), function(argument))
 ANSWER(cuEventCreate, (struct CUevent_st **event, unsigned flags), *event = keep(NEW(struct CUevent_st)))
 ANSWER(cuEventDestroy_v2, (struct CUevent_st *event))
-ANSWER(cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream), *event = (struct CUevent_st){stream->last, stream})
+ANSWER(cuEventRecord, (struct CUevent_st *event, struct CUstream_st *stream),
+       stream = or_default(stream), *event = (struct CUevent_st){stream->last, stream})
 ANSWER(cuEventSynchronize, (struct CUevent_st *event), finish(event->last))
 ANSWER(cuEventQuery, (struct CUevent_st *event),
        if (has_faulted) return ILLEGAL_ADDRESS;

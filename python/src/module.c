@@ -1,6 +1,8 @@
 /* The module, meshes, and conversions that several files use. */
 #include "module.h"
 
+#include <dlfcn.h>
+
 /* ---- Conversions ---- */
 
 int to_coords(PyObject *sequence, void *result) {
@@ -119,6 +121,13 @@ static PyObject *dtype_info(PyObject *module, PyObject *args) {
                          (Py_ssize_t)tsr_dtype_size((tsr_dtype)dtype));
 }
 
+static PyObject *library_path(PyObject *module, PyObject *unused) {
+    Dl_info library;
+    if (dladdr((void *)tsr_dtype_name, &library))
+        return PyUnicode_DecodeFSDefault(library.dli_fname);
+    return PyErr_Format(PyExc_OSError, "the loader does not know Tessera's library");
+}
+
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
@@ -126,6 +135,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                                       {"mesh_slice", mesh_slice, METH_VARARGS, NULL},
                                       {"mesh_balance", mesh_balance, METH_VARARGS, NULL},
                                       {"dtype_info", dtype_info, METH_VARARGS, NULL},
+                                      {"library_path", library_path, METH_NOARGS, NULL},
                                       {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tessera._core", .m_size = -1,
                                      .m_methods = functions};

@@ -16,6 +16,12 @@ static atomic_int running_tasks;
 static long forks;
 static PyObject *task_error;
 
+/* Tasks may ask for this while the runtime is ending. */
+static struct job {
+    int rank, rank_count;
+    bool has_gpu, is_dry_run;
+} job;
+
 static _Thread_local struct {
     bool is_inside;        /* a call into the runtime, or a task */
     PyObject *deferred[3]; /* the type, value and traceback of an exception */
@@ -72,7 +78,7 @@ tsr_site user_site(void) {
         frame = caller;
     }
     Py_XDECREF(frame);
-    return site.file ? site : (tsr_site){"<end of the program>", 0};
+    return site.file ? site : (tsr_site){"the end of the program", 0};
 }
 
 /* ---- Errors ---- */
@@ -146,6 +152,7 @@ static void start(tsr_site site) {
                           .interrupted = interrupted, .isolate_failures = true};
     tsr_runtime *rt = (tsr_init)(&desc);
     if (rt) (tsr_allow_disposal)(rt, site);
+    job = (struct job){tsr_rank(rt), tsr_rank_count(rt), tsr_has_gpu(rt), tsr_is_dry_run(rt)};
     runtime = rt;
     has_started = rt != NULL;
 }
@@ -211,10 +218,9 @@ void task_end(PyGILState_STATE state) {
 
 static PyObject *describe(PyObject *module, PyObject *unused) {
     struct entry entry;
-    if (!runtime && (!enter(&entry) || !leave(&entry))) return NULL;
-    return Py_BuildValue("iiNN", tsr_rank(runtime), tsr_rank_count(runtime),
-                         PyBool_FromLong(tsr_has_gpu(runtime)),
-                         PyBool_FromLong(tsr_is_dry_run(runtime)));
+    if (!runtime && !has_ended && (!enter(&entry) || !leave(&entry))) return NULL;
+    return Py_BuildValue("iiNN", job.rank, job.rank_count, PyBool_FromLong(job.has_gpu),
+                         PyBool_FromLong(job.is_dry_run));
 }
 
 static PyObject *wait_for_work(PyObject *module, PyObject *unused) {
@@ -239,7 +245,6 @@ static PyObject *count_forks(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(forks);
 }
 
-/* The caller has waited for all work, so tsr_finalize has nothing left to be interrupted in. */
 static PyObject *finalize(PyObject *module, PyObject *unused) {
     struct entry entry;
     if (!enter(&entry)) return NULL;

@@ -58,7 +58,7 @@ from ._launch import (
     write,
 )
 from ._mapper import Mapper
-from ._task import get_include, task
+from ._task import get_include, get_library, task
 from ._tensor import Tensor, asarray, from_dlpack, zeros
 from .dist import ShardSpec
 from .runtime import print
@@ -91,6 +91,7 @@ __all__ = [
     "float64",
     "from_dlpack",
     "get_include",
+    "get_library",
     "i16",
     "i32",
     "i64",

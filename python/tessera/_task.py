@@ -364,6 +364,15 @@ def task(
 def get_include() -> str:
     """The folder of Tessera's C headers, for compiling a library of tasks.
 
-    >>> command = f"cc -shared -fPIC -I{ts.get_include()} tasks.c -o libtasks.so"
+    >>> command = f"cc -shared -fPIC -I{ts.get_include()} tasks.c {ts.get_library()}"
     """
     return os.path.join(os.path.dirname(__file__), "include")
+
+
+def get_library() -> str:
+    """The file of the C library that this process uses, for linking a library of tasks.
+
+    >>> "libtessera.so" in ts.get_library()
+    True
+    """
+    return os.path.realpath(_core.library_path())

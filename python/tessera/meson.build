@@ -27,7 +27,7 @@ python_package = [shared_module('_core', extension_sources,
   name_prefix: '',
   name_suffix: 'abi3.so',
   c_args: [strict_args, '-DPy_LIMITED_API=0x030b0000', '-Wno-unused-parameter'],
-  dependencies: [tessera_dep, python_headers.as_system(), threads],
+  dependencies: [tessera_dep, python_headers.as_system(), threads, libdl],
   gnu_symbol_visibility: 'hidden',
   install: get_option('wheel'),
   install_dir: package_dir)]

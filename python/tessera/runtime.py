@@ -126,16 +126,14 @@ def _end() -> None:
     if error and ended_program and (isinstance(error, KeyboardInterrupt) or rank_count() > 1):
         _abandon(error)
         return
-    for step in (_core.wait, _core.finalize):
-        try:
-            step()
-        except KeyboardInterrupt as interrupt:
-            _core.fail_at_exit()
-            _abandon(interrupt)
-            return
-        except Exception as failure:
-            builtins.print(f"tessera: {failure}", file=sys.stderr)
-            _core.fail_at_exit()
+    try:
+        _core.finalize()
+    except KeyboardInterrupt as interrupt:
+        _core.fail_at_exit()
+        _abandon(interrupt)
+    except Exception as failure:
+        builtins.print(f"tessera: {failure}", file=sys.stderr)
+        _core.fail_at_exit()
 
 
 def _is_outermost() -> bool:

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import LAUNCHER, JobTest, main, needs
+from support import JobTest, main, needs
+
+import tessera as ts
 
 SUM = """
 @ts.task
@@ -144,6 +146,20 @@ class Messages(JobTest):
         self.assertIn("KeyError: 'mine'", out)
         self.assertIn("rank 1 on", out)
 
+    def test_a_rank_that_leaves_early_is_named_with_the_others_line(self):
+        out = self.job("if ts.runtime.rank(): sys.exit()\nts.runtime.wait()", 2, fails=True)
+        self.assertIn(self.line("wait()"), out)
+
+    def test_work_that_nothing_waits_for_ends_before_the_program_does(self):
+        text = """
+        @ts.task(effects=True)
+        def late():
+            time.sleep(0.3)
+            print(ts.runtime.rank_count())
+        late()
+        """
+        self.assertEqual(self.job(text), "1\n")
+
     def test_explanations_dry_runs_and_profiles_give_python_lines(self):
         text = SUM + "add_up(x.parts(), total)\nts.print(total, dist.from_local([1, 2]).shape)"
         for options in ["--explain"], ["--dry-run", "--explain"]:
@@ -225,7 +241,8 @@ class Processes(JobTest):
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 ts.print("forked from" in str(pool.apply(use_inherited)), x)
         """
-        self.assertEqual(self.job(text), "4.0 1\n4.0 1\nTrue 2.0\n")
+        for ranks in 0, 2:
+            self.assertEqual(self.job(text, ranks), "4.0 1\n4.0 1\nTrue 2.0\n")
 
     def test_tasks_of_a_c_library(self):
         (self.folder / "tasks.c").write_text("""
@@ -239,8 +256,7 @@ class Processes(JobTest):
         }""")
         include = Path(__file__).parents[2] / "include"
         compile = ["cc", "-shared", "-fPIC", f"-I{include}", "tasks.c", "-o", "libtasks.so"]
-        library = Path(LAUNCHER).parents[1]
-        subprocess.run([*compile, f"-L{library}", "-ltessera"], cwd=self.folder, check=True)
+        subprocess.run([*compile, ts.get_library()], cwd=self.folder, check=True)
         text = """
         @ts.task(library="./libtasks.so")
         def axpy(a: ts.f32, x: Region[read], y: Region[read_write], offset: int = 1): ...

@@ -13,8 +13,8 @@ import time
 from functools import partial
 
 import torch  # type: ignore
-import triton
-import triton.language as tl
+import triton  # type: ignore
+import triton.language as tl  # type: ignore
 from torch.nn.attention import SDPBackend, sdpa_kernel  # type: ignore
 from torch.nn.functional import scaled_dot_product_attention  # type: ignore
 
@@ -103,9 +103,9 @@ def gemm():
         a, b = random(n, n), random(n, n)
         c = torch.zeros(n, n, device="cuda")
         for name, adds, peer in (
-            ("bf16 C = AB, cuBLAS", 0, lambda: a @ b),
-            ("bf16 C = AB, Triton", 0, lambda: by_triton(a, b)),
-            ("f32 C += AB, cuBLAS", 1, lambda: torch.addmm(c, a, b, out_dtype=c.dtype, out=c)),
+            ("bf16 C = AB, cuBLAS", 0, partial(torch.matmul, a, b)),
+            ("bf16 C = AB, Triton", 0, partial(by_triton, a, b)),
+            ("f32 C += AB, cuBLAS", 1, partial(torch.addmm, c, a, b, out_dtype=c.dtype, out=c)),
         ):
             race(
                 f"gemm {n}, {name}",

@@ -108,10 +108,9 @@ bool code_is_usable(const tsr_runtime *rt, const struct variant *variant) {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
     const struct backend *backend = rt->gpu->backend;
     struct error why;
+    if (backend->kernels && !variant->code->source) return true;
     if (!backend->kernels)
         error_format(&why, TSR_ERROR_GPU, "%s", rt->gpu->why_no_kernels);
-    else if (!variant->code->source)
-        return true;
     else if (!backend->compiler)
         error_format(&why, TSR_ERROR_GPU, "%s has no compiler", backend->name);
     else if (!backend->compiler->load(rt->gpu->info.driver_version, &why))

@@ -279,6 +279,7 @@ static inline tsr_region *target_region(tsr_target target) {
 }
 
 static inline const struct field_set *target_fields(tsr_target target) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a usable target has one of the two
     return target.region ? target.region->fields : target.partition->fields;
 }
 

@@ -98,6 +98,7 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
                        (uint64_t)access->privilege << 3 ^ (uint64_t)!target.region << 2 ^
                        (uint64_t)!access->projection << 1 ^ access->packed;
         /* A handle's key is random, so the small numbers may share a round with it. */
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): its handle has been checked
         struct digest handle = target.region ? target.region->key : target.partition->key;
         const struct root *root = target_region(target)->root;
         uint64_t which = purpose == KEY_OF_RECORDING  ? root->recording_key

@@ -63,6 +63,7 @@ static tsr_status concatenate(tsr_call *call, const tsr_view *to, const tsr_view
     if (!all.data) return TSR_ERROR_MEMORY;
     char *next = all.data;
     for (const tsr_view *source = from; source < from + count; source++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): copy_task sets every source
         if (!source->data) continue;
         tsr_view part = packed_at(source, next);
         mover_copy(mover, &part, source);
@@ -143,6 +144,8 @@ static tsr_status check_counts(tsr_target to, tsr_target from, bool packed, tsr_
     if (to.partition) {
         tsr_status status = check_same_grid(to.partition, from.partition, site);
         if (status) return status;
+        /* Check_types lets only two partitions pair. */
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
         bool alike = !packed && digest_equal(to.partition->tiling.key, from.partition->tiling.key);
         count = min64(alike ? 1 : MAX_POINTS, grid_size(&to.partition->grid));
     }

@@ -25,10 +25,11 @@ int *weights_assign(const double *weights, size_t count, int shares) {
     double total = 0, before = 0;
     for (size_t i = 0; i < count; i++)
         total += weights[i];
-    for (size_t i = 0; i < count; before += weights[i++]) {
+    for (size_t i = 0; i < count; i++) {
         double middle =
             total > 0 ? (before + weights[i] / 2) / total : ((double)i + 0.5) / (double)count;
         share_of[i] = (int)min64((int64_t)(middle * shares), shares - 1);
+        before += weights[i];
     }
     return share_of;
 }

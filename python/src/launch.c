@@ -26,6 +26,12 @@ PyObject *task_wrap(tsr_runtime *rt, tsr_task *task) {
     return (PyObject *)self;
 }
 
+PyObject *task_borrow(tsr_runtime *rt, tsr_task *task) {
+    PyObject *self = task_wrap(rt, task);
+    if (self) ((Task *)self)->is_borrowed = true;
+    return self;
+}
+
 static void task_dealloc(PyObject *object) {
     Task *self = (Task *)object;
     if (is_current(self->rt) && !self->is_borrowed) tsr_task_dispose(self->rt, self->task);
@@ -121,9 +127,7 @@ static PyObject *library_task(PyObject *module, PyObject *args) {
                            : (tsr_task_create)(entry.rt, &desc);
     if (!leave(&entry)) return NULL;
     if (!task) return PyErr_Format(PyExc_RuntimeError, "the library made no task %s", desc.name);
-    PyObject *self = task_wrap(entry.rt, task);
-    if (self) ((Task *)self)->is_borrowed = maker;
-    return self;
+    return (maker ? task_borrow : task_wrap)(entry.rt, task);
 }
 
 /* ---- Bindings ---- */
@@ -162,11 +166,11 @@ static PyObject *key_of(PyObject *args, Py_ssize_t count) {
 
 static PyObject *make_binding(PyObject *self, PyObject *args, Py_ssize_t count) {
     PyObject *binding = PyObject_CallMethodObjArgs(self, name_bind, args, NULL);
-    PyObject *task, *pack;
+    PyObject *task, *pack, *guards;
     const char *codes, *more;
     Py_ssize_t code_count, more_size;
-    if (binding && PyArg_Parse(binding, "(O!y#y#O)", task_type, &task, &codes, &code_count, &more,
-                               &more_size, &pack)) {
+    if (binding && PyArg_Parse(binding, "(O!y#y#OO!)", task_type, &task, &codes, &code_count, &more,
+                               &more_size, &pack, &PyTuple_Type, &guards)) {
         if (PyTuple_Check(binding) && code_count == count &&
             (size_t)more_size <= (MOST_WORDS - MOST_ARGUMENTS) * sizeof(int64_t))
             return binding;
@@ -182,6 +186,7 @@ static PyObject *find_binding(Launchable *self, PyObject *args, Py_ssize_t count
     if (!key) return NULL;
     PyObject *binding = Py_XNewRef(PyDict_GetItem(self->bindings, key));
     if (binding && !is_current(((Task *)PyTuple_GetItem(binding, 0))->rt)) Py_CLEAR(binding);
+    if (binding && !guards_hold(PyTuple_GetItem(binding, 4))) Py_CLEAR(binding);
     if (!binding && (binding = make_binding((PyObject *)self, args, count))) {
         if (PyDict_Size(self->bindings) >= MOST_BINDINGS) PyDict_Clear(self->bindings);
         if (PyDict_SetItem(self->bindings, key, binding)) Py_CLEAR(binding);

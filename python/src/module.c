@@ -143,10 +143,11 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyType_Spec mesh = {"tessera._core.Mesh", sizeof(Mesh), 0,
                                Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (!(mesh_type = add_type(module, &mesh)) ||
-                   PyModule_AddStringConstant(module, "version", TESSERA_VERSION) ||
-                   runtime_add(module) || tensor_add(module) || memory_add(module) ||
-                   launch_add(module) || mapper_add(module) || files_add(module)))
+    if (module &&
+        (!(mesh_type = add_type(module, &mesh)) ||
+         PyModule_AddStringConstant(module, "version", TESSERA_VERSION) || runtime_add(module) ||
+         tensor_add(module) || memory_add(module) || launch_add(module) || mapper_add(module) ||
+         files_add(module) || tile_add(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -92,6 +92,14 @@ int to_memory(PyObject *object, void *memory); /* a const tsr_strided *, from a 
 /* A _core.Task that disposes of the handle when it is collected. */
 PyObject *task_wrap(tsr_runtime *rt, tsr_task *task);
 
+/* One that never does, since others may have the same handle. */
+PyObject *task_borrow(tsr_runtime *rt, tsr_task *task);
+
+/* ---- tile.c ---- */
+
+/* Whether the outer values that a kernel read are unchanged. It never raises. */
+bool guards_hold(PyObject *guards);
+
 /* ---- mapper.c ---- */
 
 const tsr_mapper *mapper_in_use(void); /* or NULL */
@@ -104,3 +112,4 @@ int memory_add(PyObject *module);
 int launch_add(PyObject *module);
 int mapper_add(PyObject *module);
 int files_add(PyObject *module);
+int tile_add(PyObject *module);

@@ -32,6 +32,7 @@ class DType:
         self.is_narrow = is_narrow
         self.numpy: np.dtype[Any] = np.dtype("float32" if is_narrow else name)
         self.bits: np.dtype[Any] = np.dtype(f"u{self.itemsize}") if is_narrow else self.numpy
+        self.kind = self.numpy.kind
         _by_code[code] = _by_name[name] = _by_name[self.short_name] = self
 
     def __repr__(self) -> str:

@@ -85,7 +85,8 @@ else:
 
 
 class _Mutable:
-    """`mut[f32["M", "N"]]` annotates a tensor that is read and written."""
+    """`mut[f32["M", "N"]]` annotates a tensor that is read and written. In a kernel, `mut`
+    alone does so for any type and shape."""
 
     def __getitem__(self, tensor: TensorType) -> TensorType:
         if not isinstance(tensor, TensorType):
@@ -122,6 +123,7 @@ class Binding(NamedTuple):
     codes: bytes  # one for each argument
     more: bytes = b""  # follows the scalars in `.args`, as for defaults and folded extents
     pack: Callable[..., bytes] | None = None  # or else this makes all of `.args` from the arguments
+    guards: tuple[Any, ...] = ()  # it is made again once one fails; see _kernel/source.py
 
 
 class Launchable(_core.Launchable):

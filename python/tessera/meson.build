@@ -20,6 +20,7 @@ extension_sources = files(
   '../src/module.c',
   '../src/runtime.c',
   '../src/tensor.c',
+  '../src/tile.c',
 )
 
 package_dir = package_python.get_install_dir() / 'tessera'
@@ -34,6 +35,7 @@ python_package = [shared_module('_core', extension_sources,
 foreach file : package_files
   python_package += import('fs').copyfile(file)
 endforeach
+subdir('_kernel')
 
 if get_option('wheel')
   package_python.install_sources(package_files, subdir: 'tessera', install_tag: 'python-runtime')

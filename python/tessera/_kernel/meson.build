@@ -1,0 +1,16 @@
+kernel_files = files(
+  '__init__.py',
+  'functions.py',
+  'kernel.py',
+  'language.py',
+  'lowering.py',
+  'source.py',
+  'values.py',
+)
+foreach file : kernel_files
+  python_package += import('fs').copyfile(file)
+endforeach
+
+if get_option('wheel')
+  python.install_sources(kernel_files, subdir: 'tessera/_kernel', install_tag: 'python-runtime')
+endif

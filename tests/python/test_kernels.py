@@ -1,0 +1,307 @@
+"""The tile language as its users see it: its meaning, its errors, and what makes it compile again."""
+
+import doctest
+import functools
+import importlib
+import linecache
+import math
+import pkgutil
+import re
+import sys
+import traceback
+import types
+import unittest
+from pathlib import Path
+
+import numpy as np
+from support import JobTest, main
+
+import tessera as ts
+from tessera import Region, cp_async, dist, f32, i32, kernel, mut, read, tbarrier, tile, tshared
+
+ROOT = Path(__file__).parents[2]
+FACTOR = 2
+
+
+def scaled(x):
+    return FACTOR * x
+
+
+def result(function, *args, shape=4, dtype=f32, **keywords):
+    out = ts.zeros(shape, dtype)
+    function(out, *args, **keywords)
+    return np.asarray(out).tolist()
+
+
+class Meaning(unittest.TestCase):
+    def test_indexing_is_numpys(self):
+        values = np.arange(60).reshape(3, 4, 5)
+        for pick in [
+            lambda x, n: x[1, :, None, 1:4],
+            lambda x, n: x[..., ::-2],
+            lambda x, n: x[n, :, n],
+            lambda x, n: x[:, n[:, None], n],
+            lambda x, n: x[None, 1, n, 1::2],
+            lambda x, n: x[n[0], n[1] : n[1] + 2].T,
+            lambda x, n: np.tile(x[0, :2], (2, 1, 3)),
+        ]:
+            wanted = pick(values, np.array([2, 1])).tolist()
+            for function in (
+                lambda x, n, pick=pick: pick(x, n[:]),
+                lambda x, n, pick=pick: pick(x[...], n[:]),
+            ):
+                self.assertEqual(np.asarray(tile.evaluate(function, values, [2, 1])).tolist(), wanted)
+
+    def test_control_flow_is_pythons(self):
+        def classify(n):
+            if n < 2:
+                return 1, 2
+            elif n % 2 and n < 6:
+                return 0.5, n
+            return n, -1
+
+        def body(y, n):
+            total, pair = 0, (0, 1)
+            for i in range(n):
+                if i == 3:
+                    continue
+                a, b = classify(i)
+                total += a * b
+                pair = (pair[1], pair[0] + pair[1])
+            for weight in [2**k for k in range(5)]:
+                if weight > 4:
+                    break
+                total = total * weight if n > 1 or total else 7
+            y[0], y[1], y[2], y[3] = total, pair[0], max(n, 3), math.floor(n / 2)
+
+        @kernel
+        def compiled(y: mut, n: int):
+            body(y, n)
+
+        for n in 0, 1, 9:
+            wanted = [0] * 4
+            body(wanted, n)
+            self.assertEqual(result(compiled, n), wanted)
+
+    def test_python_numbers_are_weak(self):
+        def types_of(x):
+            total = 0
+            for _ in tile.range(2):
+                total += 0.5 * x[0:2]
+            assert total.dtype is ts.f16 and (total * np.float32(2)).dtype is f32
+            return total
+
+        self.assertIs(tile.evaluate(types_of, np.ones(2, np.float16)).dtype, ts.f16)
+
+    def test_an_extent_can_shape_a_tile(self):
+        @kernel
+        def last(y: mut, x):
+            y[0] = x[:][-1]
+
+        for n in 3, 5, 3:
+            self.assertEqual(result(last, ts.asarray(np.arange(n)), shape=1), [n - 1])
+
+    def test_no_dimensions_and_six(self):
+        @kernel
+        def add_up(total: mut[f32[()]], x):
+            for index in tile.grid(x.shape):
+                total += x[index] * index[4]
+
+        x = np.arange(96).reshape(2, 1, 3, 2, 4, 2)
+        self.assertEqual(result(add_up, ts.asarray(x), shape=()), (x * np.c_[:4]).sum())
+
+    def test_keywords_and_defaults(self):
+        @kernel
+        def fill(y: mut, a=1.5, b: int = 2, *, C=0):
+            y[0], y[1], y[2], y[3] = a, b, C, isinstance(C, float)
+
+        self.assertEqual(result(fill), [1.5, 2, 0, 0])
+        self.assertEqual(result(fill, b=5, C=1), [1.5, 5, 1, 0])
+        self.assertEqual(result(fill, 3, C=1.0), [3, 2, 1, 1])
+
+    def test_shards(self):
+        @kernel
+        def number(y: mut[i32["N/dp"]], other: i32["N"]):
+            for i in tile.grid(len(y)):
+                y[i] = tile.origin(y)[0] + i
+
+        y = dist.shard(np.zeros(7, np.int32), "dp", dist.mesh("dp", 3))
+        number(y.parts("dp"), ts.zeros(7, i32))
+        self.assertEqual(np.asarray(y).tolist(), list(range(7)))
+        with self.assertRaisesRegex(ValueError, "makes N 8, but the whole tensor has 7"):
+            number(y.parts("dp"), ts.zeros(8, i32))
+
+    def test_a_failed_assert_drops_a_candidate(self):
+        @kernel.autotune(space=dict(A=[1, 2], kind=[f32, i32]))
+        def only(y: mut, *, A, kind):
+            assert A == 2
+            y[0:4] = kind(A)
+
+        self.assertEqual(result(only), [2] * 4)
+        with self.assertRaisesRegex(AssertionError, "A == 2"):
+            result(only, A=3)
+
+    def test_a_notebooks_cell(self):
+        text = "@kernel\ndef cell(y: mut):\n    y[1] = 5\n"
+        linecache.cache["<cell 1>"] = (len(text), None, text.splitlines(True), "<cell 1>")
+        names = {"kernel": kernel, "mut": mut}
+        exec(compile(text, "<cell 1>", "exec"), names)
+        self.assertEqual(result(names["cell"]), [0, 5, 0, 0])
+        with self.assertRaisesRegex(OSError, "needs the source of cell"):
+            exec(compile("\n" + text, "<nowhere>", "exec"), names)
+
+    def test_a_warm_launch_runs_no_python(self):
+        @kernel
+        def fill(y: mut, a: float):
+            y[0] = scaled(a)
+
+        y, events = ts.zeros(1), []
+        fill(y, 1.0)
+        sys.setprofile(lambda frame, event, arg: events.append(event))
+        fill(y, 2.0)
+        sys.setprofile(None)
+        self.assertNotIn("call", events)
+        self.assertEqual(np.asarray(y)[0], 4)
+
+    def test_outer_values_never_go_stale(self):
+        offset, settings = 1, types.SimpleNamespace(table={"items": [1, 2]})
+        helper = functools.partial(scaled)
+
+        @kernel
+        def outer(y: mut):
+            y[0], y[1], y[2], y[3] = offset, sum(settings.table["items"]), helper(1), abs(-4)
+
+        self.assertEqual(result(outer), [1, 3, 2, 4])
+        offset = 5
+        self.assertEqual(result(outer), [5, 3, 2, 4])
+        settings.table["items"].append(4)
+        self.assertEqual(result(outer), [5, 7, 2, 4])
+        settings.table["items"][0] = 0
+        self.assertEqual(result(outer), [5, 6, 2, 4])
+        self.addCleanup(globals().update, FACTOR=FACTOR)
+        globals()["FACTOR"] = 3
+        self.assertEqual(result(outer), [5, 6, 3, 4])
+        self.addCleanup(globals().pop, "abs")
+        globals()["abs"] = scaled
+        self.assertEqual(result(outer), [5, 6, 3, -12])
+
+
+class Mistakes(unittest.TestCase):
+    def refused(self, kind, words, function):
+        """The error must name the line of the function that ends in `# here`."""
+        code = function.__code__
+        lines = enumerate(linecache.getlines(code.co_filename), 1)
+        line = next(n for n, text in lines if n >= code.co_firstlineno and text.endswith("here\n"))
+        try:
+            kernel(function)(ts.zeros(4, f32), ts.zeros(4, f32))
+        except kind as error:
+            self.assertRegex(str(error), rf"test_kernels.py:{line}: .*{words}")
+            return traceback.extract_tb(error.__traceback__)[-1].lineno == line
+        self.fail(f"{function.__name__} is accepted")
+
+    def test_each_names_its_line(self):
+        def refused(kind, words):
+            def check(function):
+                with self.subTest(function.__name__):
+                    self.assertTrue(self.refused(kind, words, function))
+
+            return check
+
+        table = np.ones(4)
+
+        @refused(TypeError, "x may only be read")
+        def writes(x: Region[read], y):
+            x[0] = 1  # here
+
+        @refused(SyntaxError, "barrier")
+        def no_barrier(x, y: mut):
+            buffer = tshared.alloc[f32](4)
+            cp_async(buffer, x[0:4])
+            y[0:4] = buffer  # here
+            tbarrier()
+
+        @refused(SyntaxError, "while True.* not supported")
+        def loops(x, y):
+            while True:  # here
+                pass
+
+        @refused(SyntaxError, "break")
+        def breaks(x, y):
+            for i in tile.range(4):
+                if x[i] > 0:  # here
+                    break
+
+        @refused(ValueError, "broadcast")
+        def shapes(x, y):
+            def helper():
+                return x[0:2] + y[0:3]  # here
+
+            helper()
+
+        @refused(UnboundLocalError, "iterations are independent")
+        def carries(x, y: mut):
+            total = 0
+            for i in tile.grid(4):
+                total += x[i]  # here
+
+        @refused(UnboundLocalError, "both branches")
+        def one_branch(x, y: mut):
+            if x[0] > 0:
+                z = 1
+            y[0] = z  # here
+
+        @refused(TypeError, "constant length")
+        def long_slice(x, y):
+            x[0 : int(y[0])]  # here
+
+        @refused(IndexError, "negative")
+        def negative(x, y: mut):
+            y[0] = x[-1]  # here
+
+        @refused(ValueError, "ambiguous")
+        def truth(x, y):
+            if x[0:2] > 0:  # here
+                pass
+
+        @refused(TypeError, "outer array")
+        def captures(x, y: mut):
+            y[0] = table[0]  # here
+
+        @refused(TypeError, "print cannot be called")
+        def prints(x, y):
+            print(x[0])  # here
+
+    def test_a_call_that_contradicts_the_annotations(self):
+        @kernel
+        def pair(x: f32["N"], y: mut[f32["N"]], n: int = 0):
+            y[0] = n
+
+        x = ts.zeros(4, f32)
+        for kind, words, args in [
+            (ValueError, "extent 0 of y is 5.*x makes 4", (x, ts.zeros(5, f32))),
+            (ValueError, r"y has shape \(4, 1\)", (x, ts.zeros((4, 1), f32))),
+            (TypeError, "y holds float64", (x, ts.zeros(4))),
+            (TypeError, "y must be a tensor", (x, np.zeros(4))),
+            (TypeError, "n is declared as int64", (x, x, 0.5)),
+            (TypeError, "missing", (x,)),
+        ]:
+            with self.assertRaisesRegex(kind, rf"test_kernels.py:\d+: .*{words}"):
+                pair(*args)
+
+
+class Examples(JobTest):
+    def test_the_docstrings(self):
+        package = importlib.import_module("tessera._kernel")
+        for each in pkgutil.iter_modules(package.__path__):
+            module = importlib.import_module(f"{package.__name__}.{each.name}")
+            with self.subTest(each.name):
+                self.assertEqual(doctest.testmod(module, globs={"np": np, "ts": ts}).failed, 0)
+
+    def test_the_manual(self):
+        manual = (ROOT / "docs/tile.md").read_text()
+        text = "".join(re.findall(r"^```python\n(.*?)^```$", manual, re.M | re.S))
+        self.assertIn("".join(re.findall(r"ts\.print\(.*  # (.*\n)", text)) or "?", self.job(text))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,7 @@
 """Causal attention, forward, in one pass over the keys. Batches and heads share dimension 0."""
 
+# mypy: disable-error-code="valid-type, attr-defined, index"
+
 import math
 
 import numpy as np

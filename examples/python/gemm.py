@@ -1,15 +1,18 @@
-"""A matrix product in bf16. The runtime times the tile sizes on each new shape, and keeps the best."""
+"""A matrix product in bf16. The runtime times the tile sizes on each new shape."""
+
+# mypy: disable-error-code="valid-type, attr-defined, index"
 
 import numpy as np
 
 import tessera as ts
 from tessera import bf16, cp_async, f32, kernel, mut, tbarrier, tile, tshared
 
+Left, Right, Product = bf16["M", "K"], bf16["K", "N"], bf16["M", "N"]
 SPACE = dict(BM=[128, 64], BN=[256, 128], BK=[64], stages=[4, 3])
 
 
 @kernel.autotune(space=SPACE)
-def gemm(A: bf16["M", "K"], B: bf16["K", "N"], C: mut[bf16["M", "N"]], *, BM, BN, BK, stages):
+def gemm(A: Left, B: Right, C: mut[Product], *, BM, BN, BK, stages):
     sA = tshared.alloc[bf16](BM, BK, swizzle="xor")
     sB = tshared.alloc[bf16](BK, BN, swizzle="xor")
     for i, j in tile.grid(C.shape, (BM, BN)):

@@ -1,4 +1,6 @@
-"""Softmax along rows, which reads each row once. On a GPU, a cluster of blocks shares a long row."""
+"""Softmax that reads each row once. On a GPU, a cluster of blocks shares a long row."""
+
+# mypy: disable-error-code="valid-type, attr-defined, index"
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""Causal attention in which a query sees only the last `window` keys, and scores have a soft cap."""
+"""Causal attention in which a query sees the last `window` keys, with a soft cap on scores."""
+
+# mypy: disable-error-code="valid-type, attr-defined, index"
 
 import math
 

@@ -38,3 +38,18 @@ endforeach
 test('python-dlpack-stand-in', package_python, args: [files('test_frameworks.py'), 'Tessera'],
   env: python_paths + stand_in_env, depends: [python_depends, stand_ins], suite: 'kernels',
   timeout: 180)
+
+test('python-kernels', package_python, args: files('test_kernels.py'), env: python_env,
+  depends: python_depends, suite: 'python', timeout: 180)
+
+foreach name : ['attention', 'gemm', 'softmax', 'window_attention']
+  test('python-example-' + name, package_python,
+    args: files('../../examples/python' / name + '.py'),
+    env: python_env, depends: python_depends, suite: 'python', timeout: 180)
+endforeach
+
+test('python-random-kernels', package_python, args: [files('random_kernels.py'), 'cpu', '0', '40'],
+  env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+test('python-random-kernels-ptx', package_python,
+  args: [files('random_kernels.py'), 'ptx', '0', '24'],
+  env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)

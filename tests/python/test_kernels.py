@@ -1,4 +1,8 @@
-"""The tile language as its users see it: its meaning, its errors, and what makes it compile again."""
+"""The tile language: its meaning, its errors, and what makes it compile again."""
+
+# The names of extents are no Python names, and some kernels here are wrong on purpose.
+# ruff: noqa: F821
+# mypy: ignore-errors
 
 import doctest
 import functools
@@ -50,7 +54,9 @@ class Meaning(unittest.TestCase):
                 lambda x, n, pick=pick: pick(x, n[:]),
                 lambda x, n, pick=pick: pick(x[...], n[:]),
             ):
-                self.assertEqual(np.asarray(tile.evaluate(function, values, [2, 1])).tolist(), wanted)
+                self.assertEqual(
+                    np.asarray(tile.evaluate(function, values, [2, 1])).tolist(), wanted
+                )
 
     def test_control_flow_is_pythons(self):
         def classify(n):

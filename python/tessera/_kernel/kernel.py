@@ -103,7 +103,8 @@ def _describe(name: str, annotation: Any, value: Any) -> Argument:
     is_open = annotation in (inspect.Parameter.empty, Any)
     tensor = value.tensor if isinstance(value, _core.Parts) else value
     if isinstance(tensor, Tensor) and (privilege or is_open or annotation is Tensor):
-        dtype, extents = tensor.dtype, ("?",) * len(tensor.shape)
+        dtype = tensor.dtype
+        extents: tuple[str | int, ...] = ("?",) * len(tensor.shape)
         if isinstance(annotation, TensorType):
             dtype, extents = annotation.dtype, annotation.extents
         if len(extents) != len(tensor.shape):

@@ -62,7 +62,8 @@ class TileNamespace:
             return asarray(np.tile(np.asarray(x), repetitions))
         counts = constants(repetitions)
         dims = max(len(counts), x.ndim)
-        pairs = list(zip(*(((1,) * dims + each)[len(each) :] for each in (counts, x.shape))))
+        padded = [((1,) * dims + each)[len(each) :] for each in (counts, x.shape)]
+        pairs = list(zip(*padded, strict=True))
         for axis, (count, extent) in enumerate(pairs):
             before = tuple(n * length for n, length in pairs[:axis])
             after = tuple(length for _, length in pairs[axis + 1 :])
@@ -147,7 +148,7 @@ class TileNamespace:
     def arange(
         self, start: Index, stop: Index | None = None, step: int = 1, dtype: Any = None
     ) -> Tile:
-        """An index tile, for masks and gathers. Its length is a constant, but its start need not be.
+        """An index tile, for masks and gathers. Only its length must be a constant.
 
         >>> np.asarray(ts.tile.evaluate(lambda: ts.tile.arange(2, 8, 2))).tolist()
         [2, 4, 6]
@@ -248,7 +249,8 @@ class TileNamespace:
     def mma(self, a: Tile, b: Tile, c: Tile | None = None, *, accum: Any = None) -> Tile:
         """`a @ b + c`, accumulated in `accum`. That is c's type by default, or at least 32 bits.
 
-        >>> square = ts.tile.evaluate(lambda x: ts.tile.mma(x[:, :], x[:, :]), [[1.0, 2.0], [0.0, 1.0]])
+        >>> matrix = [[1.0, 2.0], [0.0, 1.0]]
+        >>> square = ts.tile.evaluate(lambda x: ts.tile.mma(x[:, :], x[:, :]), matrix)
         >>> np.asarray(square).tolist()
         [[1.0, 4.0], [0.0, 1.0]]
         """

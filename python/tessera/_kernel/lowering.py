@@ -220,7 +220,7 @@ class Lowering:
         if isinstance(definition, ast.Lambda):
             result = self.evaluate(definition.body)
         else:
-            unset = Undefined("is used before it is given a value")
+            unset: Any = Undefined("is used before it is given a value")
             frame.variables = dict.fromkeys(_assigned(definition.body), unset) | frame.variables
             frame.variables["return"] = None
             self.block(definition.body)
@@ -722,7 +722,10 @@ class Lowering:
         first = self.evaluate(operands[0])
         if len(operands) == 1:
             return first
-        sides = [lambda: self.short_circuit(node, operands[1:]), lambda: first]
+        sides: list[Callable[[], Any]] = [
+            lambda: self.short_circuit(node, operands[1:]),
+            lambda: first,
+        ]
         if isinstance(node.op, ast.Or):
             sides.reverse()
         is_pure = not any(isinstance(x, ast.Call) for x in _walk_scope(operands[1:]))

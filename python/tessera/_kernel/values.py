@@ -60,6 +60,7 @@ class Builder:
     def __init__(self, name: str, file: str, line: int) -> None:
         self.site = (os.fsencode(file), line)
         self.code = _core.TileKernel(name, *self.site)
+        self.effects = 0  # two loads of one element are equal if this has not changed between them
 
     def check(self) -> None:
         if error := self.code.error():
@@ -74,6 +75,7 @@ class Builder:
             given[key] = self.operand(given[key]).handle
         if "dtype" in given:
             given["dtype"] = dtype_of(given["dtype"]).code
+        self.effects += name in ("store", "scatter", "copy", "grid", "for", "yield")
         handles = tuple(self.operand(each).handle for each in operands)
         handle = self.code.op(self.site, name, handles, **given)
         self.check()
@@ -85,7 +87,7 @@ class Builder:
     def operand(self, value: Any) -> Tile:
         if isinstance(value, Tile):
             return value
-        if isinstance(value, np.generic) and isinstance(value, NUMBERS):
+        if isinstance(value, np.bool_ | np.integer | np.floating):
             return self.tile("convert", value.item(), dtype=value.dtype)
         if isinstance(value, bool):
             return self.tile("not_equal", int(value), 0)
@@ -393,7 +395,11 @@ class Selection:
             part = load(base, self.starts, shape=self.lengths, axes=tuple(self.ranges))
         else:
             part = add("gather", base, *self._index_tiles())
-        return part if part.shape == self.shape else part.reshape(self.shape)
+        part = part if part.shape == self.shape else part.reshape(self.shape)
+        if not self.shape and part is not base:
+            indices = (frozenset(linear_form(x).items()) for x in self.starts)
+            part.form = {(base.handle, builder().effects, *indices): 1}
+        return part
 
     def store(self, value: Any, combine: str | None = None) -> None:
         emit, code = builder().emit, operator_code(combine)

@@ -6,6 +6,8 @@ It needs the package, PyTorch and Triton. Each time is the best of several round
 contestants take turns. A round is a batch of launches, on the host's clock, up to their end.
 """
 
+# mypy: disable-error-code="import-not-found, valid-type, index"
+
 import argparse
 import functools
 import os

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class ModelAllocator(dict):
         return lambda *shape, **hints: np.zeros(shape, dtype)
 
 
-MODEL = STORED | {
+MODEL: dict[str, Any] = STORED | {
     "kernel": lambda function: function,
     "mut": None,
     "tile": SimpleNamespace(

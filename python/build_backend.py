@@ -30,6 +30,7 @@ def build_wheel(
     with tempfile.TemporaryDirectory() as work:
         plain = Path(work, mesonpy.build_wheel(work, config_settings))
         excluded = [f"--exclude=lib{name}.so*" for name in DRIVERS]
+        excluded.append("--exclude=libuct_*.so*")  # the modules themselves, which link each other
         repair = [
             "repair",
             "--no-update-tags",

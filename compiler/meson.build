@@ -4,6 +4,9 @@ library_sources += files('backends/cc.c', 'backends/cpu.c', 'backends/printer.c'
 library_sources += files('backends/ptx/access.c', 'backends/ptx/layout.c',
   'backends/ptx/pipeline.c', 'backends/ptx/products.c', 'backends/ptx/source.c',
   'backends/ptx/target.c')
+library_sources += files('backends/tool.c', 'backends/tile_ir/bytecode.c',
+  'backends/tile_ir/functions.c', 'backends/tile_ir/lower.c', 'backends/tile_ir/memory.c',
+  'backends/tile_ir/target.c')
 library_sources += custom_target('tile-preludes',
   input: files('backends/prelude/cpu.h', 'backends/prelude/cuda.h',
     'backends/prelude/cuda_mma.h', 'backends/prelude/scalar.h'),

@@ -62,6 +62,8 @@ typedef struct tsr_define {
  * a source only after the tasks that have run it. */
 typedef struct tsr_source tsr_source;
 TSR_API_ tsr_source *tsr_source_create(const char *text); /* NULL only if `text` is */
+/* The same for an image that another compiler has made. NULL only if `cubin` is. */
+TSR_API_ tsr_source *tsr_source_from_cubin(const void *cubin, size_t size);
 TSR_API_ void tsr_source_destroy(tsr_source *source);
 
 /* Compiles a source for a compute capability, such as 90, into the cache on disk, where a job with

@@ -288,7 +288,9 @@ typedef struct tsr_tile_task_desc {
  * fails. Code is compiled when a call first needs it, for that call's small extents; an extent
  * that then changes becomes a run-time value. The variant "cpu" needs `cc` on the PATH, unless the
  * code is in the cache on disk. The variant "ptx" needs NVRTC and sm_80 or later. It leaves out the
- * kernels that do not fit the GPU, and all but the 12 that its cost model ranks first. */
+ * kernels that do not fit the GPU, and all but the 12 that its cost model ranks first. The variant
+ * "tile_ir" needs sm_90 or later, and `tileiras` or the cache. It declines what it cannot compile.
+ */
 TSR_API_ tsr_task *tsr_tile_task(tsr_runtime *rt, const tsr_tile_task_desc *desc);
 #define tsr_tile_task(rt, ...) tsr_tile_task(rt, TSR_DESC_(tsr_tile_task_desc, __VA_ARGS__))
 
@@ -299,15 +301,16 @@ TSR_API_ tsr_status tsr_tile_check(const tsr_tile_kernel *kernel, const tsr_view
 
 /* Compiles a finished kernel for a compute capability, such as 90, into the cache on disk. It needs
  * NVRTC but no GPU, and blocks. The code is what a job needs whose first call has these views.
- * Their strides and the alignment of their `data`, which may be NULL, matter too. */
+ * Their strides and the alignment of their `data`, which may be NULL, matter too. If `tileiras` is
+ * installed, the variant "tile_ir" is compiled as well. */
 TSR_API_ tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views,
                                      int view_count, tsr_value args, int arch,
                                      tsr_tile_error *error);
 
 /* The code of a finished kernel at one stage, for the caller to free(). The stages are "tile", the
- * text form; "c"; and "cuda", which has a source for each grid, for aligned tensors. `arch` is a
- * compute capability for the stages of GPUs, and otherwise 0. If it fails it returns NULL and fills
- * in `error`. */
+ * text form; "c"; "cuda", which has a source for each grid, for aligned tensors; and "tile_ir".
+ * `arch` is a compute capability for the stages of GPUs, and otherwise 0. If it fails it returns
+ * NULL and fills in `error`. */
 TSR_API_ char *tsr_tile_code(const tsr_tile_kernel *kernel, const char *stage, int arch,
                              tsr_tile_error *error);
 

@@ -276,17 +276,27 @@ static tsr_home place_piece(void *state, const tsr_place_query *query) {
     return (tsr_home){TSR_SCOPE_RANK, place(state, query)};
 }
 
-/* The usable CUDA variant that was written for the newest architecture. */
+enum { BLACKWELL = 100 };
+
+/* A variant scores by the architecture that it was written for. But tile_ir, which runs from Hopper
+ * on, comes first on Blackwell, whose tensor cores only it reaches, and last on Hopper. */
+static int score_of(const tsr_variant_info *variant, int arch) {
+    if (strcmp(variant->name, "tile_ir") != 0) return 2 * variant->min_arch + 1;
+    return arch >= BLACKWELL ? 2 * BLACKWELL : 0;
+}
+
+/* The usable CUDA variant that scores highest. */
 static int choose_variant(void *state, const tsr_variant_query *query) {
     (void)state;
     int best = query->default_variant;
-    int best_arch = -1;
+    int best_score = -1;
     for (int v = 0; v < query->variant_count; v++) {
         const tsr_variant_info *variant = query->variants[v];
         if (!variant->usable || variant->processor != TSR_PROCESSOR_CUDA) continue;
-        if (variant->min_arch <= best_arch) continue;
+        int score = score_of(variant, query->machine->ranks[query->rank]->gpu_arch);
+        if (score <= best_score) continue;
         best = v;
-        best_arch = variant->min_arch;
+        best_score = score;
     }
     return best;
 }

@@ -514,4 +514,5 @@ static void describe(tsr_variant *variant, tsr_task_fn function) {
     variant->cpu = function;
 }
 
-const struct target cpu_target = {{"c"}, false, describe, print, compile, .run = run};
+const struct target cpu_target = {
+    .stages = {"c"}, .describe = describe, .print = print, .compile = compile, .run = run};

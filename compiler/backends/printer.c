@@ -175,24 +175,8 @@ static const char *constant(struct printer *p, tsr_dtype dtype, int64_t integer,
 }
 
 const char *printer_identity(struct printer *p, enum tile_function function, tsr_dtype dtype) {
-    int bits = dtype_table[dtype].precision;
-    int64_t most = (int64_t)(UINT64_MAX >> (64 - bits));
-    bool is_signed = kind_of(dtype) == KIND_SIGNED;
-    switch (function) {
-    case FN_MULTIPLY:
-        return constant(p, dtype, 1, 1);
-    case FN_MAXIMUM:
-        return constant(p, dtype, is_signed ? ~most : 0, -INFINITY);
-    case FN_MINIMUM:
-        return constant(p, dtype, most, INFINITY);
-    case FN_AND:
-        return constant(p, dtype, is_signed ? -1 : most, 0);
-    case FN_FMAX:
-    case FN_FMIN:
-        return constant(p, dtype, 0, NAN);
-    default:
-        return constant(p, dtype, 0, 0);
-    }
+    struct tile_number identity = tile_identity(function, dtype);
+    return constant(p, dtype, identity.integer, identity.real);
 }
 
 /* ---- Expressions ---- */

@@ -16,7 +16,7 @@ struct target {
     char *(*print)(const tsr_tile_kernel *kernel, const struct specialization *specialization,
                    int stage, int arch, tsr_tile_error *error);
 
-    /* Returns what `run` needs, which lasts as long as the process; or NULL. */
+    /* Optional. Returns what `run` needs, which lasts as long as the process; or NULL. */
     void *(*compile)(tsr_call *call, const tsr_tile_kernel *kernel,
                      const struct specialization *specialization, tsr_tile_error *error);
 
@@ -29,11 +29,33 @@ struct target {
     double (*estimate)(const tsr_tile_kernel *kernel, int arch);
 
     /* Optional. Compiles for a GPU that need not be present, into the cache on disk. */
-    bool (*precompile)(const tsr_tile_kernel *kernel, const struct specialization *specialization,
-                       int arch, tsr_tile_error *error);
+    bool (*precompile)(const tsr_tile_kernel *kernel, const frame_word *frame,
+                       const struct specialization *specialization, int arch,
+                       tsr_tile_error *error);
+
+    /* Optional. Whether it can run this call; if not, another variant does. */
+    bool (*accepts)(tsr_call *call, const tsr_tile_kernel *kernel, frame_word *frame);
 };
 
-extern const struct target cpu_target, ptx_target;
+extern const struct target cpu_target, ptx_target, tile_ir_target;
+
+/* ---- tool.c ---- */
+
+struct tool {
+    const char *const *command; /* it ends with NULL; "-o FILE" is added unless the tool `prints` */
+    tsr_value input;            /* its standard input */
+    bool prints;
+    const char *hidden_variable;  /* as "NAME=", of the environment; or NULL */
+    const char *purpose, *advice; /* for the error if it cannot be started */
+    tsr_site site;
+    tsr_tile_error *error;
+};
+
+/* Runs a struct tool, and returns its output, followed by a zero; or NULL. It suits tsr_cache_get.
+ */
+void *tool_run(void *context, size_t *size);
+
+int file_holding(const void *data, size_t size); /* in memory, positioned at its start; or -1 */
 
 /* ---- cc.c ---- */
 

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdatomic.h>
 
-static const struct target *const targets[] = {&cpu_target, &ptx_target};
+static const struct target *const targets[] = {&cpu_target, &ptx_target, &tile_ir_target};
 
 /* The tuner times only the kernels of least estimated cost. */
 enum { MOST_TIMED = 12, MOST_COST_RATIO = 4 };
@@ -85,9 +85,22 @@ static bool *make_shortlist(const struct program_variant *variant, int arch) {
     return listed;
 }
 
+static bool bind_call(tsr_call *call, const tsr_tile_kernel *kernel, frame_word *frame,
+                      tsr_tile_error *error);
+
+/* A call that contradicts the declarations is accepted, so that it fails with the reason. */
+static bool accepts(tsr_call *call, const struct target *target, const tsr_tile_kernel *kernel) {
+    frame_word frame[FRAME_MAX_WORDS];
+    tsr_tile_error error;
+    error.kind = 0;
+    return !bind_call(call, kernel, frame, &error) || target->accepts(call, kernel, frame);
+}
+
 static bool serves(tsr_call *call) {
     struct program_variant *variant = tsr_call_user(call);
     int kernel = kernel_of_call(variant->program, call);
+    if (kernel >= 0 && variant->target->accepts)
+        return accepts(call, variant->target, variant->program->kernels[kernel]);
     if (kernel < 0 || !variant->target->estimate) return kernel >= 0;
     if (!atomic_load(&variant->shortlist)) {
         bool *made = make_shortlist(variant, tsr_call_gpu(call)->arch), *none = NULL;
@@ -165,10 +178,10 @@ static tsr_status run(tsr_call *call) {
             good = tile_fail(&error, TSR_TILE_ERROR_LIMIT, kernel->grids.at[g]->site,
                              "the grid has more than 2^63 blocks");
         if (blocks <= 0) continue;
-        if (!code)
+        if (!code && variant->target->compile)
             code =
                 find_code(call, variant->target, &variant->versions[chosen], kernel, frame, &error);
-        good = code && variant->target->run(call, kernel, code, g, frame, blocks, &error);
+        good = !error.kind && variant->target->run(call, kernel, code, g, frame, blocks, &error);
     }
     return good ? TSR_OK : tsr_call_fail(call, "%s", error.message);
 }
@@ -296,10 +309,10 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
     }
     tsr_variant variants[COUNT_OF(targets)];
     for (size_t t = 0; t < COUNT_OF(targets); t++) {
-        variants[t] =
-            (tsr_variant){.user = &program->variants[t],
-                          .parameters = TSR_ARRAY(program->parameters, program->parameter_count),
-                          .serves = program->parameter_count ? serves : NULL};
+        variants[t] = (tsr_variant){
+            .user = &program->variants[t],
+            .parameters = TSR_ARRAY(program->parameters, program->parameter_count),
+            .serves = program->parameter_count || targets[t]->accepts ? serves : NULL};
         targets[t]->describe(&variants[t], run);
     }
     tsr_task_desc task = {{sizeof task, desc.header.site},
@@ -316,7 +329,8 @@ tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views
     for (size_t t = 0; good && t < COUNT_OF(targets); t++) {
         struct specialization first =
             specialization_for(kernel, frame, NULL, targets[t]->uses_alignment);
-        good = !targets[t]->precompile || targets[t]->precompile(kernel, &first, arch, error);
+        good =
+            !targets[t]->precompile || targets[t]->precompile(kernel, frame, &first, arch, error);
     }
     return good ? TSR_OK : TSR_ERROR_ARGUMENT;
 }

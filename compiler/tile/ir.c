@@ -2,6 +2,7 @@
 #include "compiler/tile/ir.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdatomic.h>
 
 /* ---- Tables ---- */
@@ -61,6 +62,27 @@ enum tile_function tile_function_of_op(tsr_op op, tsr_dtype dtype) {
     static const enum tile_function functions[] = {
         [TSR_SUM] = FN_ADD, [TSR_PROD] = FN_MULTIPLY, [TSR_MIN] = FN_FMIN, [TSR_MAX] = FN_FMAX};
     return (unsigned)op < COUNT_OF(functions) ? tile_function_on(functions[op], dtype) : FN_NONE;
+}
+
+struct tile_number tile_identity(enum tile_function function, tsr_dtype dtype) {
+    int bits = dtype_table[dtype].precision;
+    int64_t most = (int64_t)(UINT64_MAX >> (64 - bits));
+    bool is_signed = kind_of(dtype) == KIND_SIGNED;
+    switch (function) {
+    case FN_MULTIPLY:
+        return (struct tile_number){1, 1};
+    case FN_MAXIMUM:
+        return (struct tile_number){is_signed ? ~most : 0, -INFINITY};
+    case FN_MINIMUM:
+        return (struct tile_number){most, INFINITY};
+    case FN_AND:
+        return (struct tile_number){is_signed ? -1 : most, 0};
+    case FN_FMAX:
+    case FN_FMIN:
+        return (struct tile_number){0, NAN};
+    default:
+        return (struct tile_number){0, 0};
+    }
 }
 
 static const char *function_choice(int64_t function) {

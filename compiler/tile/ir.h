@@ -223,6 +223,12 @@ enum tile_function tile_function_on(enum tile_function function, tsr_dtype dtype
 /* FN_NONE unless the operator is built in. */
 enum tile_function tile_function_of_op(tsr_op op, tsr_dtype dtype);
 
+/* The identity of a function that FOLDS. The type decides which field counts. */
+struct tile_number {
+    int64_t integer;
+    double real;
+} tile_identity(enum tile_function function, tsr_dtype dtype);
+
 /* ---- Nodes ---- */
 
 typedef VEC(struct tile_node *) tile_nodes;

@@ -44,12 +44,19 @@ struct modules {
 struct tsr_source {
     struct digest key;
     char *text;
+    bool is_cubin; /* `text` is then the image */
 };
 
 tsr_source *tsr_source_create(const char *text) {
     if (!text) return NULL;
     tsr_source source = {disk_digest_string(digest_string(DIGEST_EMPTY, "generated"), text),
-                         memory_string(text)};
+                         memory_string(text), false};
+    return memory_clone(&source, sizeof source);
+}
+
+tsr_source *tsr_source_from_cubin(const void *cubin, size_t size) {
+    if (!cubin) return NULL;
+    tsr_source source = {digest_bytes(DIGEST_EMPTY, cubin, size), memory_clone(cubin, size), true};
     return memory_clone(&source, sizeof source);
 }
 
@@ -67,6 +74,7 @@ tsr_status tsr_source_compile(const tsr_source *source, int arch, char *message,
     const struct backend *const *backend = gpu_backends;
     while (*backend && !(*backend)->compiler)
         backend++;
+    if (source && source->is_cubin) return TSR_OK;
     if (source && *backend) {
         struct jit_source job = generated_source(source, arch);
         struct blob image;
@@ -194,6 +202,7 @@ static struct module *use(struct modules *modules, const struct variant *variant
 struct module *module_start(const struct choice *choice, const tsr_kernel_desc *desc) {
     const struct variant *variant = choice->variant;
     tsr_runtime *rt = variant->task->handle.rt;
+    if (desc->source && desc->source->is_cubin) return NULL;
     char *options = variant->modules && variant->code->source ? options_for(choice, desc) : NULL;
     if (!options) return NULL;
 
@@ -257,6 +266,8 @@ static tsr_status load(const struct choice *choice, const tsr_kernel_desc *desc,
     struct device *gpu = choice->variant->task->handle.rt->gpu;
     if (code->ptx) return device_load_module(gpu, key, jit_unmarked(code->ptx), error);
     if (!code->source) return device_load_module(gpu, key, code->cubin.data, error);
+    if (desc->source && desc->source->is_cubin)
+        return device_load_module(gpu, key, desc->source->text, error);
     if (image->data) return device_load_module(gpu, key, image->data, error);
 
     char *options = options_for(choice, desc);

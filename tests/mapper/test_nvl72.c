@@ -229,13 +229,30 @@ static void test_newest_usable_variant(void **state) {
     tsr_variant_info hopper = {"hopper", TSR_PROCESSOR_CUDA, 90, true};
     tsr_variant_info blackwell = {"blackwell", TSR_PROCESSOR_CUDA, 100, true};
     const tsr_variant_info *variants[] = {&cpu, &any, &blackwell, &hopper};
-    tsr_variant_query query = {.variant_count = 4, .variants = variants, .default_variant = 1};
+    use_machine(MOST, 4, RACK, false);
+    tsr_variant_query query = {&machine, .variant_count = 4, .variants = variants,
+                               .default_variant = 1};
     assert_int_equal(nvl72->choose_variant(mapper_state, &query), 2);
     blackwell.usable = false;
     assert_int_equal(nvl72->choose_variant(mapper_state, &query), 3);
     hopper.usable = any.usable = false;
     query.default_variant = 0;
     assert_int_equal(nvl72->choose_variant(mapper_state, &query), 0);
+}
+
+static void test_tile_ir_is_preferred_only_on_blackwell(void **state) {
+    (void)state;
+    tsr_variant_info ptx = {"ptx", TSR_PROCESSOR_CUDA, 80, true};
+    tsr_variant_info tile_ir = {"tile_ir", TSR_PROCESSOR_CUDA, 90, true};
+    const tsr_variant_info *variants[] = {&ptx, &tile_ir};
+    use_machine(MOST, 4, RACK, false);
+    infos[1].gpu_arch = 90;
+    tsr_variant_query query = {&machine, .variant_count = 2, .variants = variants};
+    assert_int_equal(nvl72->choose_variant(mapper_state, &query), 1);
+    query.rank = 1;
+    assert_int_equal(nvl72->choose_variant(mapper_state, &query), 0);
+    ptx.usable = false;
+    assert_int_equal(nvl72->choose_variant(mapper_state, &query), 1);
 }
 
 static tsr_algorithm choose(tsr_collective kind, int64_t bytes, int spacing, bool on_gpu) {
@@ -295,6 +312,7 @@ int main(void) {
         cmocka_unit_test(test_a_list_of_ranks_is_kept_to),
         cmocka_unit_test(test_default_stands_on_one_host_or_with_no_mesh),
         cmocka_unit_test(test_newest_usable_variant),
+        cmocka_unit_test(test_tile_ir_is_preferred_only_on_blackwell),
         cmocka_unit_test(test_algorithm_by_size_group_and_device),
         cmocka_unit_test(test_groups_across_hgx_hosts_are_left_to_nccl),
     };

@@ -1,5 +1,7 @@
 #include "tests/tile/arrays.h"
 
+#include "tests/tile/tile_ir.h"
+
 #include <ftw.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,6 +12,8 @@ static VEC(struct array *) every_array;
 
 int cache_create(void **state) {
     (void)state;
+    const char *kept = getenv("TILE_TEST_CACHE");
+    if (kept) return setenv("XDG_CACHE_HOME", kept, 1);
     return !mkdtemp(cache) || setenv("XDG_CACHE_HOME", cache, 1);
 }
 
@@ -20,11 +24,12 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
 
 int cache_remove(void **state) {
     (void)state;
-    return nftw(cache, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return getenv("TILE_TEST_CACHE") ? 0 : nftw(cache, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 int runtime_start(void **state) {
     settings_reset();
+    if (tile_ir_arch()) return tile_ir_start();
     if (!getenv("TILE_TEST_GPU")) return cache_create(state) || !(rt = tsr_init());
 
     /* With no C compiler to be found, nothing can run on the CPU by mistake. */
@@ -42,8 +47,8 @@ int runtime_end(void **state) {
 struct array *array_random(tsr_dtype dtype, tsr_coords shape, double least, double most) {
     static unsigned short seed[3] = {1, 2, 3};
     struct array *array = NEW(struct array);
-    *array =
-        (struct array){tsr_region_create(rt, .dtype = dtype, .shape = shape), dtype, .count = 1};
+    *array = (struct array){tsr_region_create(rt, .dtype = dtype, .shape = shape), dtype,
+                            .count = 1, .shape = shape};
     for (int d = 0; d < shape.count; d++)
         array->count *= shape.at[d];
     array->at = NEW_ARRAY(double, array->count);
@@ -75,6 +80,7 @@ void array_read(struct array *array) {
 
 tsr_task *task_of(tsr_tile_kernel *kernel) {
     tsr_task *task = tsr_tile_task(rt, .kernels = TSR_KERNELS(kernel));
+    if (task && tile_ir_arch()) tile_ir_note(task, kernel);
     tsr_tile_destroy(kernel);
     REQUIRE(task);
     return task;
@@ -85,9 +91,11 @@ void run_task(tsr_task *task, tsr_value args, struct array **arrays) {
     int count = 0;
     for (; arrays[count]; count++)
         accesses[count] = TSR_READ_WRITE(arrays[count]->region);
+    tile_ir_prepare(task, args, arrays);
     REQUIRE(!tsr_launch(rt, .task = task, .args = args, .access = TSR_ARRAY(accesses, count)));
     while (count--)
         array_read(arrays[count]);
+    tile_ir_confirm();
 }
 
 bool is_near(double got, double wanted, double tolerance) {

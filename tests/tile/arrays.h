@@ -19,6 +19,7 @@ struct array {
     tsr_dtype dtype;
     int64_t count;
     double *at; /* row-major */
+    tsr_coords shape;
 };
 
 /* Its values are seeded and uniform from `least` to `most`, and are then rounded to the type.

@@ -1,12 +1,20 @@
 tile_test_dep = declare_dependency(
   link_with: static_library('test-tile-support', 'arrays.c', 'gpu_samples.c', 'samples.c',
-    dependencies: [internals_dep, job_dep]),
+    'tile_ir.c', dependencies: [internals_dep, job_dep]),
   dependencies: [internals_dep, job_dep])
 
-foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx']
+foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx', 'tile_ir']
   program = executable('test-tile-' + name, 'test_@0@.c'.format(name), dependencies: tile_test_dep,
     c_args: '-DEXAMPLE="@0@"'.format(tile_softmax.full_path()))
-  test('tile-' + name, program, depends: [tsr_launch, tile_softmax], timeout: 120)
+  test('tile-' + name, program, depends: [tsr_launch, tile_softmax, nvl72], timeout: 120)
+  if name in ['functions', 'operations', 'tile_ir']
+    foreach arch : ['90', '100']
+      test('tile-@0@-sm_@1@'.format(name, arch), program, env: ['TILE_TEST_TILE_IR=' + arch],
+        depends: [tsr_launch, tile_softmax, nvl72], timeout: 600)
+    endforeach
+    test('tile-' + name + '-tile_ir-gpu', program, env: ['TILE_TEST_GPU=1', 'TILE_TEST_TILE_IR=90'],
+      suite: 'gpu', timeout: 600)
+  endif
   if name in ['functions', 'operations', 'layouts', 'random']
     test('tile-' + name + '-gpu', program, env: ['TILE_TEST_GPU=1'], suite: 'gpu', timeout: 300)
   endif

@@ -52,8 +52,10 @@ static void *compile(tsr_call *call, const tsr_tile_kernel *kernel,
     return make_grids(kernel, specialization, tsr_call_gpu(call)->arch, error);
 }
 
-static bool precompile(const tsr_tile_kernel *kernel, const struct specialization *specialization,
-                       int arch, tsr_tile_error *error) {
+static bool precompile(const tsr_tile_kernel *kernel, const frame_word *frame,
+                       const struct specialization *specialization, int arch,
+                       tsr_tile_error *error) {
+    (void)frame;
     struct ptx_grid *grids = make_grids(kernel, specialization, arch, error);
     char message[sizeof error->message];
     for (size_t g = 0; !error->kind && g < kernel->grids.count; g++)
@@ -141,5 +143,5 @@ static void describe(tsr_variant *variant, tsr_task_fn function) {
     variant->min_arch = FIRST_ARCH;
 }
 
-const struct target ptx_target = {{"cuda"}, true, describe, print,
-                                  compile,  run,  estimate, precompile};
+const struct target ptx_target = {{"cuda"}, true,     describe,   print, compile,
+                                  run,      estimate, precompile, NULL};

@@ -12,5 +12,6 @@ foreach file : kernel_files
 endforeach
 
 if get_option('wheel')
-  python.install_sources(kernel_files, subdir: 'tessera/_kernel', install_tag: 'python-runtime')
+  package_python.install_sources(kernel_files, subdir: 'tessera/_kernel',
+    install_tag: 'python-runtime')
 endif

@@ -7,6 +7,7 @@
  *
  * A message has a count of buckets, a header for each, and then their elements. A message with no
  * bucket is empty. */
+#include "data/instances/poison.h"
 #include "data/ragged/private.h"
 
 #include <inttypes.h>
@@ -31,6 +32,7 @@ struct delivery {
     node_list awaited;                    /* by the next stage, while nodes are being built */
     struct sized_buffer *sent, *received; /* in the order of the route's ranks */
     VEC(struct arrival) arrivals;
+    const char **poison; /* for each piece; NULL unless an outbox is poisoned */
 };
 
 /* ---- Routes ---- */
@@ -108,7 +110,7 @@ void delivery_find_route(const struct ragged_access *access, struct ragged_route
 
 /* ---- What the nodes do ---- */
 
-static void report_mistake(const struct delivery *delivery, const struct outbox *outbox) {
+static void report_mistake(const struct delivery *delivery, struct outbox *outbox) {
     const struct ragged *ragged = delivery->ragged;
     bool exists = outbox->mistake >= 0 && outbox->mistake < ragged->piece_count;
     struct error error;
@@ -121,7 +123,22 @@ static void report_mistake(const struct delivery *delivery, const struct outbox 
         error_append(&error, "which has %d piece%s", ragged->piece_count,
                      plural(ragged->piece_count));
     error_locate(&error, delivery->site);
-    graph_fail(graph_of(ragged), &error);
+    struct memory *memory = ragged->exchange->memory;
+    if (!memory->poisons) {
+        graph_fail(memory->graph, &error);
+        return;
+    }
+    outbox->poison = poison_intern(memory, error.text);
+    poison_note_unreported(memory, outbox->poison);
+}
+
+/* Failures are isolated only on one rank, so no message carries poison. */
+static void poison_targets(struct delivery *delivery, const struct outbox *outbox) {
+    const int_list *targets = outbox->targets ? outbox->targets : &delivery->route->pieces;
+    if (!delivery->poison)
+        delivery->poison = NEW_ARRAY(const char *, (size_t)delivery->ragged->piece_count);
+    VEC_EACH(piece, targets)
+        if (!delivery->poison[*piece]) delivery->poison[*piece] = outbox->poison;
 }
 
 /* Where the next bucket of a message goes. */
@@ -192,8 +209,12 @@ static void pack(void *object, struct queue *queue) {
     (void)queue;
     struct delivery *delivery = object;
     struct graph *graph = graph_of(delivery->ragged);
-    VEC_EACH(outbox, &delivery->outboxes)
-        if ((*outbox)->has_mistake && !graph_failed(graph)) report_mistake(delivery, *outbox);
+    VEC_EACH(each, &delivery->outboxes) {
+        struct outbox *outbox = *each;
+        if (outbox->has_mistake && !outbox->poison && !graph_failed(graph))
+            report_mistake(delivery, outbox);
+        if (outbox->poison) poison_targets(delivery, outbox);
+    }
     struct cursor *cursors = NEW_ARRAY(struct cursor, delivery->route->sends.count);
     if (!graph_failed(graph) && allocate_messages(delivery, cursors)) {
         VEC_EACH(outbox, &delivery->outboxes)
@@ -251,7 +272,11 @@ static bool run_deliver(struct node *node, struct queue *queue) {
     const struct delivery *delivery = self->delivery;
     const struct ragged *ragged = delivery->ragged;
     if (graph_failed(node->graph)) return true;
-    struct rows *rows = &ragged->pieces[self->piece].rows;
+    struct ragged_piece *piece = &ragged->pieces[self->piece];
+    if (delivery->poison && !piece->poison)
+        piece_set_poison(ragged, &piece->poison, delivery->poison[self->piece]);
+    if (piece->poison) return true;
+    struct rows *rows = &piece->rows;
     size_t first = first_arrival(delivery, self->piece);
     size_t end = first_arrival(delivery, self->piece + 1);
     int64_t length = rows->length;
@@ -282,6 +307,7 @@ static void delivery_free(void *object, struct queue *queue) {
     VEC_FREE(&delivery->outboxes);
     VEC_FREE(&delivery->arrivals);
     VEC_FREE(&delivery->awaited);
+    free((void *)delivery->poison);
     free(delivery->task_name);
     free(delivery);
 }

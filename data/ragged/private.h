@@ -21,6 +21,9 @@ void step_create(struct graph *graph, enum node_kind kind, ragged_step_fn *funct
 void piece_add_reader(struct ragged_piece *piece, struct graph *graph);
 void piece_add_writer(struct ragged_piece *piece, struct graph *graph);
 
+/* Sets the poison of a piece or of its copy. A NULL cause removes it. */
+void piece_set_poison(const struct ragged *ragged, const char **poison, const char *cause);
+
 int piece_of_box(const struct ragged *ragged, const struct box *box); /* -1 if the box is empty */
 
 struct piece_transfer {

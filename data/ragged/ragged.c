@@ -42,6 +42,11 @@ void piece_add_writer(struct ragged_piece *piece, struct graph *graph) {
     piece->writer = node_current(graph);
 }
 
+void piece_set_poison(const struct ragged *ragged, const char **poison, const char *cause) {
+    if (!*poison != !cause) graph_count_trouble(graph_of(ragged), cause ? 1 : -1);
+    *poison = cause;
+}
+
 int piece_of_box(const struct ragged *ragged, const struct box *box) {
     int64_t piece = 0;
     for (int d = 0; d < ragged->grid.count; d++)
@@ -145,6 +150,7 @@ static void empty_piece(void *object, struct queue *queue) {
     struct shipment *shipment = object;
     struct mover mover = mover_of(shipment->ragged, queue);
     rows_free(&mover, &shipment->ragged->format, &shipment->piece->rows);
+    piece_set_poison(shipment->ragged, &shipment->piece->poison, NULL);
     free(shipment);
 }
 

@@ -11,6 +11,9 @@
  * rank 1. Each of its pieces then gets its buckets, local or received, in the order of their
  * points. Which ranks exchange a message follows from the launch; only the sizes depend on data.
  *
+ * If failures are isolated (see data/instances/poison.h), a piece is poisoned as a whole. A point
+ * that fails or is skipped poisons the pieces that it writes, and all that it could append to.
+ *
  *   rows.c      a growing buffer of elements, on the host or the GPU
  *   outbox.c    what one point appends
  *   delivery.c  brings outboxes to their pieces
@@ -65,7 +68,8 @@ void rows_append_by(const struct mover *mover, queue_move_fn *copy, const struct
 /* ---- ragged.c ---- */
 
 struct ragged_piece {
-    struct rows rows; /* only nodes touch these */
+    struct rows rows;   /* only nodes touch these */
+    const char *poison; /* likewise; the cause, or NULL */
     node_id writer;
     node_list readers; /* since the writer */
 };
@@ -135,6 +139,7 @@ struct outbox {
     /* Buckets that outbox_append has used on the host since `buckets` or `unsorted` last grew, by
      * the low bits of their pieces. */
     struct bucket *recent[RECENT_BUCKETS];
+    const char *poison; /* the cause, if the point has failed or was skipped */
     bool has_mistake;
     int64_t mistake; /* the first destination that is no target */
 
@@ -173,6 +178,7 @@ struct ragged_use {
     struct rows *rows;          /* what the task sees: the piece's, or else `own` */
     struct rows own;            /* a copy on the GPU, or nothing */
     int first_field;            /* the number of the access's first field, which the caller sets */
+    const char *own_poison;     /* of that copy */
     node_id upload;
     bool on_gpu;
 };
@@ -183,3 +189,8 @@ void ragged_use_begin(struct ragged_use *use, const struct ragged_access *access
                       bool on_gpu);
 void ragged_use_depend(const struct ragged_use *use);
 void ragged_use_end(struct ragged_use *use, const struct ragged_access *access, node_id task);
+
+/* For the task's node. The first returns the cause of any poison that the task would read. The
+ * second poisons whatever the task could change. */
+const char *ragged_use_find_poison(const struct ragged_use *use);
+void ragged_use_poison(struct ragged_use *use, const char *cause);

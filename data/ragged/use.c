@@ -13,7 +13,9 @@ static bool changes_piece(const struct ragged_use *use) {
 
 static void clear(void *object, struct queue *queue) {
     (void)queue;
-    ((struct ragged_use *)object)->piece->rows.length = 0;
+    const struct ragged_use *use = object;
+    use->piece->rows.length = 0;
+    piece_set_poison(use->ragged, &use->piece->poison, NULL);
 }
 
 static void trim(void *object, struct queue *queue) {
@@ -29,6 +31,7 @@ static void upload(void *object, struct queue *queue) {
     struct ragged_use *use = object;
     const struct row_format *format = &use->ragged->format;
     struct mover mover = mover_of(use->ragged, queue);
+    piece_set_poison(use->ragged, &use->own_poison, use->piece->poison);
     if (!graph_failed(graph_of(use->ragged)) &&
         rows_set_capacity(&mover, format, &use->own, use->piece->rows.length))
         rows_append_by(&mover, queue_upload, format, &use->own, &use->piece->rows);
@@ -45,6 +48,8 @@ static void download(void *object, struct queue *queue) {
         if (rows_reserve(&host, format, &use->piece->rows, use->own.length))
             rows_append_by(&gpu, queue_download, format, &use->piece->rows, &use->own);
     }
+    if (changes_piece(use)) piece_set_poison(use->ragged, &use->piece->poison, use->own_poison);
+    piece_set_poison(use->ragged, &use->own_poison, NULL);
     rows_free(&gpu, format, &use->own);
 }
 
@@ -120,4 +125,15 @@ void ragged_use_end(struct ragged_use *use, const struct ragged_access *access, 
         node_depend(graph, task);
         delivery_await(access->delivery, node_submit(graph));
     }
+}
+
+const char *ragged_use_find_poison(const struct ragged_use *use) {
+    return use->piece && !use->on_gpu ? use->piece->poison : use->own_poison;
+}
+
+void ragged_use_poison(struct ragged_use *use, const char *cause) {
+    if (use->outbox)
+        use->outbox->poison = cause;
+    else if (changes_piece(use))
+        piece_set_poison(use->ragged, use->on_gpu ? &use->own_poison : &use->piece->poison, cause);
 }

@@ -331,16 +331,12 @@ void call_report_failure(tsr_call *call) {
 
 /* ---- Failures that are isolated ---- */
 
-/* The runtime's own tasks that work on files or on its records cannot be left undone. Nor can
- * a task that changes a ragged partition, whose pieces carry no poison. */
+/* The runtime's own tasks that work on files or on its records cannot be left undone. */
 static bool may_isolate(const struct task_node *node) {
     const tsr_task *task = node->variant->task;
     bool writes = false;
-    for (int o = 0; o < node->operand_count; o++) {
-        if (node->operands[o].privilege == TSR_PRIVILEGE_READ) continue;
-        if (node->operands[o].column) return false;
-        writes = true;
-    }
+    for (int o = 0; o < node->operand_count; o++)
+        writes |= node->operands[o].privilege != TSR_PRIVILEGE_READ;
     return strncmp(task->name, "tsr_", strlen("tsr_")) != 0 || (writes && !task->effects);
 }
 
@@ -357,6 +353,8 @@ static void poison_outputs(const struct task_node *node, int at, const char *cau
             poison_set(memory, operand->instance, &box, cause);
         }
     }
+    for (int a = 0; cause && node->ragged && a < node->access_count; a++)
+        ragged_use_poison(&node->ragged[a], cause);
 }
 
 bool call_passes_poison(const struct task_node *node, int at) {
@@ -366,6 +364,8 @@ bool call_passes_poison(const struct task_node *node, int at) {
     for (int o = 0; !cause && o < node->operand_count; o++)
         if (!node->operands[o].overwrites && !node->operands[o].op)
             cause = poison_find(&rt->data->memory, node->operands[o].instance, &boxes[o]);
+    for (int a = 0; !cause && node->ragged && a < node->access_count; a++)
+        cause = ragged_use_find_poison(&node->ragged[a]);
     poison_outputs(node, at, cause);
     if (!cause) return true;
     if (!may_isolate(node)) {

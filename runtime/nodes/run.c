@@ -48,6 +48,8 @@ __attribute__((cold)) static bool is_in_trouble(const struct task_node *node,
     bool has_poison = false;
     for (int o = 0; o < node->operand_count; o++)
         has_poison |= node->operands[o].instance && node->operands[o].instance->poison;
+    for (int a = 0; node->ragged && a < node->access_count; a++)
+        has_poison |= ragged_use_find_poison(&node->ragged[a]) != NULL;
     return has_poison || graph_failed(graph);
 }
 

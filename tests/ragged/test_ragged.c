@@ -64,22 +64,67 @@ static int resize_of_one_field(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static tsr_status grow_and_fail(tsr_call *call) {
-    return grow(call) ?: tsr_call_fail(call, "it stops halfway");
-}
-
-/* Pieces that were left half written must not reach the program. */
-static int isolated_failure(void) {
-    rt = tsr_init(.isolate_failures = true);
-    tsr_partition *cells = tsr_ragged_create(rt, .dtype = TSR_I64, .grid = TSR_SHAPE(PIECES));
-    launch(grow_and_fail, TSR_ACCESS(TSR_WRITE(cells)));
-    REQUIRE(!tsr_ragged_flatten(cells));
-    return tsr_finalize(rt) != TSR_OK;
-}
-
 static void require_refusal(const char *message) {
     if (!strstr(tsr_error_message(rt), message)) scenario_fail(message, __FILE__, __LINE__);
     REQUIRE(!tsr_error_clear(rt));
+}
+
+static tsr_status grow_but_fail_at_0(tsr_call *call) {
+    tsr_status status = grow(call);
+    return tsr_call_point_index(call) ? status : tsr_call_fail(call, "it stops halfway");
+}
+
+static tsr_status do_nothing(tsr_call *call) {
+    (void)call;
+    return TSR_OK;
+}
+
+static tsr_partition *dense_blocks(void) {
+    return tsr_partition_create(tsr_region_create(rt, .dtype = TSR_I64, .shape = TSR_SHAPE(PIECES)),
+                                .blocks = TSR_SHAPE(PIECES));
+}
+
+/* With a GPU, the task runs there. It must not touch its views. */
+static void launch_anywhere(tsr_task_fn function, tsr_list access) {
+    tsr_task *task = getenv("ON_GPU") ? tsr_task_create(rt, .cuda = function)
+                                      : tsr_task_create(rt, .cpu = function);
+    REQUIRE(!tsr_index_launch(rt, .task = task, .access = access));
+}
+
+/* The pattern has an x for each piece that should be poisoned. */
+static void require_poison(tsr_partition *cells, const char *pattern, const char *cause) {
+    tsr_partition *results = dense_blocks();
+    launch_anywhere(do_nothing, TSR_ACCESS(TSR_READ(cells), TSR_READ_WRITE(results)));
+    for (int piece = 0; piece < PIECES; piece++) {
+        int64_t value;
+        bool refused = tsr_region_read(tsr_piece(results, TSR_POINT(piece)), &value, sizeof value);
+        REQUIRE(refused == (pattern[piece] == 'x'));
+        if (refused) require_refusal(cause);
+    }
+}
+
+static int isolated_failure(void) {
+    rt = tsr_init(.isolate_failures = true);
+    tsr_partition *cells = tsr_ragged_create(rt, .dtype = TSR_I64, .grid = TSR_SHAPE(PIECES));
+    tsr_partition *others = tsr_ragged_create(rt, .dtype = TSR_I64, .grid = TSR_SHAPE(PIECES));
+    tsr_partition *dense = dense_blocks();
+    launch_anywhere(grow_but_fail_at_0, TSR_ACCESS(TSR_WRITE(cells), TSR_READ_WRITE(dense)));
+    launch_anywhere(do_nothing, TSR_ACCESS(TSR_READ_WRITE(cells), TSR_APPEND(cells)));
+    require_poison(cells, "xxxx", "it stops halfway");
+    launch_anywhere(grow_but_fail_at_0, TSR_ACCESS(TSR_WRITE(cells)));
+    require_poison(cells, "x...", "it stops halfway");
+    REQUIRE(!tsr_ragged_flatten(cells));
+    require_refusal("it stops halfway");
+
+    launch_anywhere(do_nothing, TSR_ACCESS(TSR_READ(dense), TSR_APPEND_NEAR(others, 1)));
+    require_poison(others, "xx.x", "it stops halfway");
+    launch_anywhere(grow, TSR_ACCESS(TSR_WRITE(others)));
+    int64_t lengths[PIECES];
+    REQUIRE(!tsr_ragged_lengths(others, lengths, PIECES) && lengths[0] == 1);
+
+    launch(scatter_outside, TSR_ACCESS(TSR_APPEND_NEAR(others, 0)));
+    require_poison(others, "xxxx", "which has 4 pieces");
+    return tsr_finalize(rt) != TSR_OK;
 }
 
 static int refusals(void) {
@@ -307,12 +352,27 @@ static void test_mistakes(void **state) {
     expect_failure(2, "beyond_reach",
                    "point 0 of task \"careless\" appends to piece 2 of \"cells\", which is beyond");
     expect_failure(0, "no_such_piece", "piece 4 of \"cells\", which has 4 pieces");
-    expect_failure(0, "isolated_failure", "it stops halfway");
     expect_failure(0, "resize_of_a_read", "is neither a WRITE nor a READ_WRITE");
     expect_failure(0, "resize_of_one_field", "lacks some of the fields");
     struct job_result job = JOB(.ranks = 2, .scenario = "refusals");
     assert_status(&job.run, 0);
     job_result_free(&job);
+}
+
+static void isolate_failures(const char *const *env) {
+    struct job_result job = JOB(.ranks = 1, .scenario = "isolated_failure", .env = env);
+    assert_status(&job.run, 0);
+    job_result_free(&job);
+}
+
+static void test_a_failure_poisons_only_what_depends_on_it(void **state) {
+    (void)state;
+    isolate_failures(ARGS("TSR_WORKERS=2"));
+}
+
+static void test_poison_follows_copies_on_the_gpu(void **state) {
+    (void)state;
+    isolate_failures(ARGS("TSR_GPU=on", "ON_GPU=1"));
 }
 
 static void test_particles_on_the_gpu(void **state) {
@@ -340,9 +400,13 @@ static int run_group(const char *group) {
         cmocka_unit_test(test_a_dry_run_plays_the_messages),
         cmocka_unit_test(test_a_checkpoint_resumes_on_other_ranks),
         cmocka_unit_test(test_mistakes),
+        cmocka_unit_test(test_a_failure_poisons_only_what_depends_on_it),
     };
-    const struct CMUnitTest on_stand_ins[] = {cmocka_unit_test(test_random_programs_on_stand_ins)};
-    const struct CMUnitTest on_gpu[] = {cmocka_unit_test(test_particles_on_the_gpu)};
+    const struct CMUnitTest on_stand_ins[] = {
+        cmocka_unit_test(test_random_programs_on_stand_ins),
+        cmocka_unit_test(test_poison_follows_copies_on_the_gpu)};
+    const struct CMUnitTest on_gpu[] = {cmocka_unit_test(test_particles_on_the_gpu),
+                                        cmocka_unit_test(test_poison_follows_copies_on_the_gpu)};
     if (!strcmp(group, "cpu")) return cmocka_run_group_tests(on_cpus, NULL, NULL);
     if (!strcmp(group, "stand-in")) return cmocka_run_group_tests(on_stand_ins, NULL, NULL);
     if (!strcmp(group, "gpu") && has_gpu()) return cmocka_run_group_tests(on_gpu, NULL, NULL);

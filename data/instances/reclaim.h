@@ -78,6 +78,13 @@ struct memory_reclaim {
         int64_t bytes;
     }) releases;       /* host instances that have been replaced, and may not have been freed yet */
     bool has_released; /* in this call */
+
+    /* Destroyed ragged partitions, in batches; see ragged_destroy. Each node follows the freeing of
+     * a batch and of all earlier ones. */
+    struct ragged_backlog {
+        uint64_t awaited, closed, open; /* the last three batches, oldest first */
+        int64_t open_pieces;
+    } ragged;
 };
 
 /* Says that about this many elements are arriving from other ranks in this call. */

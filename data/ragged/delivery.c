@@ -374,5 +374,5 @@ void delivery_finish(struct delivery *delivery) {
         piece_add_writer(&ragged->pieces[*piece], graph);
         delivery_await(delivery, node_submit(graph));
     }
-    submit_stage(delivery, delivery_free);
+    ragged->last_delivery = submit_stage(delivery, delivery_free);
 }

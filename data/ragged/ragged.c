@@ -184,11 +184,37 @@ static void discard_piece(const struct ragged *ragged, struct ragged_piece *piec
     node_submit(graph_of(ragged));
 }
 
+static void do_nothing(void *object, struct queue *queue) {
+    (void)object;
+    (void)queue;
+}
+
+/* Tasks allocate the pieces, so the program's thread cannot count their bytes to limit how far it
+ * runs ahead. Instead, destroyed partitions form batches with at least a piece for each worker, and
+ * a task that may allocate waits until all but the last full batch have been freed. */
+static void add_to_backlog(const struct ragged *ragged) {
+    struct memory *memory = ragged->exchange->memory;
+    struct ragged_backlog *backlog = &memory->reclaim.ragged;
+    int pieces = 0;
+    step_create(memory->graph, NODE_INLINE, do_nothing, NULL);
+    node_depend(memory->graph, backlog->open);
+    node_depend(memory->graph, ragged->last_delivery);
+    for (int piece = 0; piece < ragged->piece_count; piece++) {
+        node_depend(memory->graph, ragged->pieces[piece].writer);
+        pieces += ragged->pieces[piece].writer != 0;
+    }
+    backlog->open = node_submit(memory->graph);
+    backlog->open_pieces += max64(pieces, 1);
+    if (backlog->open_pieces >= memory->workers)
+        *backlog = (struct ragged_backlog){backlog->closed, backlog->open, backlog->open, 0};
+}
+
 /* Each piece is emptied by a node, because what is deferred may wait for a whole window of nodes.
  */
 void ragged_destroy(struct ragged *ragged) {
     for (int piece = 0; piece < ragged->piece_count; piece++)
         if (ragged->pieces[piece].writer) discard_piece(ragged, &ragged->pieces[piece]);
+    add_to_backlog(ragged);
     table_clear(&ragged->routes, defer_route, graph_of(ragged));
     graph_defer(graph_of(ragged), ragged_free, ragged);
 }

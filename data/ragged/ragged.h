@@ -83,6 +83,7 @@ struct ragged {
     int piece_count;
     struct ragged_piece *pieces; /* those of other ranks are empty */
     struct table routes;
+    node_id last_delivery; /* frees the outboxes of the last APPEND */
 
     /* These are the same on every rank. */
     int *rank_of;

@@ -98,6 +98,8 @@ void ragged_use_begin(struct ragged_use *use, const struct ragged_access *access
 }
 
 void ragged_use_depend(const struct ragged_use *use) {
+    if (use->privilege != TSR_PRIVILEGE_READ)
+        node_depend(graph_of(use->ragged), use->ragged->exchange->memory->reclaim.ragged.awaited);
     if (use->on_gpu)
         node_depend(graph_of(use->ragged), use->upload);
     else if (use->piece)

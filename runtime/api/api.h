@@ -129,6 +129,7 @@ void disposal_take(tsr_runtime *rt);
  * destroyed. The first counts a new handle, and now and then destroys what all ranks had disposed
  * of a little earlier. The second blocks, and destroys all that they have disposed of by now. */
 void disposal_note_handle(tsr_runtime *rt, int64_t bytes);
+enum { DISPOSAL_UNKNOWN_BYTES = 1 << 30 }; /* for a size that tasks decide; it ends a period */
 void disposal_settle(tsr_runtime *rt);
 
 /* After a lease has ended: destroys the handles whose disposal had to wait for that. */

@@ -56,10 +56,12 @@ tsr_partition *(tsr_ragged_create)(tsr_runtime *rt, const tsr_ragged_desc *given
         (tsr_region_create)(rt, DESC(tsr_region_desc, site, .name = desc.name, .dtype = desc.dtype,
                                      .shape = *grid, .fields = desc.fields));
     tsr_partition *partition = region ? partition_by_element(region, grid, desc.ranks, site) : NULL;
-    if (partition)
-        make_ragged(handle_from_program(partition));
-    else
+    if (!partition) {
         discard(region, site);
+        return NULL;
+    }
+    make_ragged(handle_from_program(partition));
+    disposal_note_handle(rt, DISPOSAL_UNKNOWN_BYTES);
     return partition;
 }
 

@@ -232,12 +232,34 @@ static int temporaries(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {
-    SCENARIO(beyond_reach),     SCENARIO(no_such_piece),
-    SCENARIO(resize_of_a_read), SCENARIO(resize_of_one_field),
-    SCENARIO(refusals),         SCENARIO(isolated_failure),
-    SCENARIO(resume),           SCENARIO(single_appends),
-    SCENARIO(temporaries),      {0}};
+static tsr_status append_to_own(tsr_call *call) {
+    void *added = tsr_call_append(call, 0, tsr_call_point_index(call), TEMPORARY_LENGTH);
+    if (added) memset(added, 1, TEMPORARY_LENGTH * sizeof(int64_t));
+    return TSR_OK;
+}
+
+static int disposed_temporaries(void) {
+    rt = tsr_init();
+    tsr_allow_disposal(rt);
+    for (int step = 0; step < TEMPORARIES; step++) {
+        tsr_partition *lists = tsr_ragged_create(rt, .grid = TSR_SHAPE(PIECES), .dtype = TSR_I64);
+        launch(append_to_own, TSR_ACCESS(TSR_APPEND_NEAR(lists, 0)));
+        tsr_partition_dispose(rt, lists);
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {SCENARIO(disposed_temporaries),
+                                            SCENARIO(beyond_reach),
+                                            SCENARIO(no_such_piece),
+                                            SCENARIO(resize_of_a_read),
+                                            SCENARIO(resize_of_one_field),
+                                            SCENARIO(refusals),
+                                            SCENARIO(isolated_failure),
+                                            SCENARIO(resume),
+                                            SCENARIO(single_appends),
+                                            SCENARIO(temporaries),
+                                            {0}};
 
 /* ---- Tests ---- */
 
@@ -307,14 +329,20 @@ static void test_memory_follows_the_particles(void **state) {
     assert_in_range(peak, 100000 * PARTICLE, 150000 * PARTICLE);
 }
 
+/* A step has a quarter more than its pieces, and as much again in its outboxes. */
+static void expect_few_temporaries(int ranks, const char *scenario, int steps) {
+    const int64_t piece = TEMPORARY_LENGTH * (int64_t)sizeof(int64_t);
+    struct job_result job = JOB(.ranks = ranks, .scenario = scenario, .env = ARGS("TSR_WORKERS=2"));
+    assert_status(&job.run, 0);
+    assert_in_range(stats_count(job.stats, "peak_memory"), piece, piece * PIECES * 3 * steps);
+    job_result_free(&job);
+}
+
 static void test_destroyed_partitions_do_not_pile_up(void **state) {
     (void)state;
-    const int64_t piece = TEMPORARY_LENGTH * (int64_t)sizeof(int64_t);
-    struct job_result job =
-        JOB(.ranks = 1, .scenario = "temporaries", .env = ARGS("TSR_WORKERS=1"));
-    assert_status(&job.run, 0);
-    assert_in_range(stats_count(job.stats, "peak_memory"), piece, piece * PIECES * 4);
-    job_result_free(&job);
+    expect_few_temporaries(1, "temporaries", 1);
+    expect_few_temporaries(1, "disposed_temporaries", 2);
+    expect_few_temporaries(2, "disposed_temporaries", 4);
 }
 
 static void test_a_dry_run_plays_the_messages(void **state) {

@@ -58,15 +58,37 @@ void replicas_check_variants(const struct request *request, const struct shape *
     agreement_check(&request->rt->data->exchange, NULL, &answer);
 }
 
+/* The number of a point's tile in the tiling that its distribution was made from. */
+static int original_tile(const struct distribution *distribution, int point) {
+    const struct point_table *table = distribution->point_map->table;
+    int tile = distribution_tile_of_point(distribution, point);
+    return table ? table->origin[tile] : tile;
+}
+
+/* A list may repeat a box, so its pieces are known by their boxes. Halos are not clipped for this,
+ * since that could make different pieces look alike. Empty pieces are known by their numbers. */
+static struct digest piece_key(const struct operand_request *operand,
+                               const struct distribution *distribution, int point) {
+    const tsr_partition *partition = operand->partition;
+    int tile = distribution_tile_of_point(distribution, point);
+    struct box box = distribution_tile(distribution, tile);
+    bool is_listed =
+        partition && partition->tiling.box_tree && (!partition->sets || partition->sets->wrapped);
+    if (!is_listed || box_empty(&box)) return digest_add(DIGEST_EMPTY, (uint64_t)tile);
+    box = tiling_wide_block(&partition->tiling, original_tile(distribution, point));
+    return digest_bytes(DIGEST_EMPTY, &box, sizeof box);
+}
+
 /* Returns each point's first replica, or NULL if no two points are replicas. */
-static int *find_first_replicas(const struct launch_plan *plan, int point_count) {
+static int *find_first_replicas(const struct request *request, const struct launch_plan *plan,
+                                int point_count) {
     int *firsts = NEW_ARRAY(int, (size_t)point_count);
     struct table by_tiles = {0};
     for (int point = 0; point < point_count; point++) {
         struct digest key = DIGEST_EMPTY;
         for (int o = 0; o < plan->operand_count; o++)
-            key = digest_add(
-                key, (uint64_t)distribution_tile_of_point(&plan->domain.distributions[o], point));
+            key = digest_join(
+                key, piece_key(&request->operands[o], &plan->domain.distributions[o], point));
         const int *first = table_find(&by_tiles, key);
         if (!first) table_insert(&by_tiles, key, &firsts[point]);
         firsts[point] = first ? *first : point;
@@ -78,22 +100,33 @@ static int *find_first_replicas(const struct launch_plan *plan, int point_count)
     return NULL;
 }
 
-/* The same distribution, but that later replicas have empty pieces. */
-static struct distribution without_later_replicas(const struct operand_request *operand,
-                                                  const struct distribution *distribution,
-                                                  const int *firsts) {
+/* The same distribution, but that later replicas have their first one's tile, or else nothing. */
+static struct distribution with_first_tiles(const struct operand_request *operand,
+                                            const struct distribution *distribution,
+                                            const int *firsts, bool repeats) {
     const struct point_map *point_map = distribution->point_map;
     int *picks = NEW_ARRAY(int, (size_t)point_map->placement->point_count);
-    for (int point = 0; point < point_map->placement->point_count; point++) {
-        int tile = distribution_tile_of_point(distribution, point);
-        if (point_map->table) tile = point_map->table->origin[tile];
-        picks[point] = firsts[point] == point ? tile : -1;
-    }
+    for (int point = 0; point < point_map->placement->point_count; point++)
+        picks[point] =
+            repeats || firsts[point] == point ? original_tile(distribution, firsts[point]) : -1;
     struct distribution result =
         distribution_of_picks(point_map->table ? &operand->partition->tiling : &point_map->tiling,
                               point_map->placement, picks);
     free(picks);
     return result;
+}
+
+/* Makes replicas share one tile where a list has given each its own copy of a box. */
+static void merge_repeated_tiles(const struct operand_request *operand,
+                                 struct distribution *distribution, const int *firsts) {
+    for (int point = 0; point < distribution->point_map->placement->point_count; point++) {
+        if (original_tile(distribution, point) == original_tile(distribution, firsts[point]))
+            continue;
+        struct distribution merged = with_first_tiles(operand, distribution, firsts, true);
+        distribution_release(distribution);
+        *distribution = merged;
+        return;
+    }
 }
 
 /* Each first replica gets the variant that it would have on its own rank. */
@@ -129,7 +162,7 @@ static tsr_status check_first_replicas(const struct request *request, struct lau
     struct distribution *all = plan->domain.distributions;
     struct distribution *first = NEW_ARRAY(struct distribution, (size_t)plan->operand_count);
     for (int o = 0; o < plan->operand_count; o++)
-        first[o] = without_later_replicas(&request->operands[o], &all[o], firsts);
+        first[o] = with_first_tiles(&request->operands[o], &all[o], firsts, false);
     tsr_status status = conflicts_check(request, first);
     for (int o = 0; o < plan->operand_count; o++) {
         /* On one rank the later replicas' pieces cost nothing, unless they would be added up. */
@@ -147,8 +180,10 @@ static tsr_status check_first_replicas(const struct request *request, struct lau
 
 bool replicas_plan(const struct request *request, const struct shape *shape,
                    const struct placement *placement, struct launch_plan *plan) {
-    int *firsts = find_first_replicas(plan, placement->point_count);
+    int *firsts = find_first_replicas(request, plan, placement->point_count);
     if (!firsts) return plan_distinct_points(request, shape, plan);
+    for (int o = 0; o < plan->operand_count; o++)
+        merge_repeated_tiles(&request->operands[o], &plan->domain.distributions[o], firsts);
     bool all_compute = replicas_all_compute(request);
     keep_first_replicas(plan, firsts, all_compute);
     bool planned =

@@ -99,6 +99,29 @@ static int conflict(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+/* Each half is listed once for each rank. */
+static int repeated_boxes(void) {
+    rt = tsr_init();
+    tsr_box boxes[2 * RANKS];
+    for (int64_t b = 0; b < 2 * RANKS; b++)
+        boxes[b] = (tsr_box){TSR_POINT(b % 2 * LENGTH / 2), TSR_POINT((b % 2 + 1) * LENGTH / 2)};
+    tsr_region *w = vector("w", LENGTH);
+    tsr_region *g = vector("g", LENGTH);
+    tsr_partition *weights = tsr_partition_create(w, .boxes = TSR_ARRAY(boxes, 2 * RANKS));
+    tsr_partition *gradient = tsr_partition_create(g, .like = weights, .halo = TSR_SHAPE(1));
+    tsr_region_fill(g, TSR_VALUE((int64_t){10}));
+    tsr_task *step = tsr_task_create(rt, .cpu = update);
+    for (int s = 0; s < STEPS; s++)
+        REQUIRE(
+            !tsr_index_launch(rt, .task = step, .replicated = true,
+                              .access = TSR_ACCESS(TSR_READ_WRITE(weights), TSR_READ(gradient))));
+    int64_t got[LENGTH];
+    REQUIRE(!tsr_region_read_local(w, got, sizeof got));
+    for (int64_t i = 0; i < LENGTH; i++)
+        REQUIRE(got[i] == STEPS * (10 + i / (LENGTH / 2)));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static tsr_status add_one(tsr_call *call) {
     tsr_view sum = tsr_call_view(call, 0);
     TSR_AT(int64_t, sum, 0) += 1;
@@ -151,6 +174,7 @@ static const struct scenario scenarios[] = {SCENARIO(train),
                                             SCENARIO(train_with_serves),
                                             SCENARIO(differ),
                                             SCENARIO(conflict),
+                                            SCENARIO(repeated_boxes),
                                             SCENARIO(log_in_turn),
                                             SCENARIO(read_pending_sum),
                                             SCENARIO(read_without_the_others),
@@ -211,6 +235,12 @@ static void test_points_with_other_inputs_conflict(void **state) {
     expect_success(RANKS, "conflict", NULL);
 }
 
+static void test_a_box_that_a_list_repeats_is_one_piece(void **state) {
+    (void)state;
+    expect_success(1, "repeated_boxes", NULL);
+    expect_success(RANKS, "repeated_boxes", "TSR_CHECK=1");
+}
+
 static void test_any_rank_reads_a_replicated_region_alone(void **state) {
     (void)state;
     expect_success(RANKS, "log_in_turn", NULL);
@@ -230,6 +260,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_one_rank_computes_what_might_differ),
         cmocka_unit_test(test_checking_finds_replicas_that_differ),
         cmocka_unit_test(test_points_with_other_inputs_conflict),
+        cmocka_unit_test(test_a_box_that_a_list_repeats_is_one_piece),
         cmocka_unit_test(test_any_rank_reads_a_replicated_region_alone),
         cmocka_unit_test(test_a_read_that_needs_other_ranks_says_what_to_write),
     };

@@ -124,6 +124,7 @@ static int add_boxes(struct generator *g, int region, tsr_coords grid) {
         boxes[b].lo[slabbed] = lo + length_of(g, region, slabbed) * slab / grid.at[0];
         boxes[b].hi[slabbed] = lo + length_of(g, region, slabbed) * (slab + 1) / grid.at[0];
     }
+    if (feature_chance(g, 15)) boxes[grid.at[0] - 1] = boxes[0];
     partition.boxes = boxes;
     return add_with_halo(g, partition);
 }

@@ -237,13 +237,30 @@ const struct piece *launch_piece(const struct program *program, const struct lau
     return use_piece(program, &launch->uses[u], launch_piece_number(program, launch, u, point));
 }
 
-/* The first number of a point's piece, which a shard repeats along the axes that do not split it.
- */
+/* The box by which a piece is known, without its halo. It is empty if the pieces are sparse. */
+static struct box identifying_box(const struct program *program, const struct partition *partition,
+                                  int64_t number) {
+    while (partition->kind == BY_LIKE && !partition->boxes)
+        partition = &program->partitions[partition->base];
+    bool is_stated = partition->kind <= BY_BOXES || partition->boxes;
+    if (is_stated && !partition->cyclic &&
+        !piece_is_sparse(&program->regions[partition->region].piece))
+        return cut_box(program, partition, number, false);
+    return partition->sparse ? (struct box){0} : partition->pieces[number].box;
+}
+
+/* The first number of a point's piece. A list may repeat a box, and a shard repeats its pieces
+ * along the axes that do not split it. */
 static int64_t first_piece_number(const struct program *program, const struct launch *launch, int u,
                                   const tsr_coords *point) {
     int64_t number = launch_piece_number(program, launch, u, point);
     if (launch->uses[u].partition == NONE || number == NONE) return number;
     const struct partition *partition = &program->partitions[launch->uses[u].partition];
+    struct box box = identifying_box(program, partition, number);
+    for (int64_t earlier = 0; box_volume(&box) && earlier < number; earlier++) {
+        struct box other = identifying_box(program, partition, earlier);
+        if (!memcmp(&box, &other, sizeof box)) return earlier;
+    }
     if (partition->mesh == NONE) return number;
     tsr_coords all = grid_point(&partition->grid, number);
     tsr_coords first = {.count = all.count};

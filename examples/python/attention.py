@@ -7,28 +7,32 @@ import math
 import numpy as np
 
 import tessera as ts
-from tessera import bf16, f32, kernel, mut, tile
+from tessera import bf16, f32, i32, kernel, mut, op, tile
 
 Heads = bf16["H", "S", "D"]
 
 
-@kernel.autotune(space=dict(BM=[128, 64], BN=[128, 64], stages=[2]))
-def attention(Q: Heads, K: Heads, V: Heads, Out: mut[Heads], *, BM, BN, stages):
+def exp2(x):
+    return op.inline_ptx("ex2.approx.ftz.f32 %0, %1;", x, dtype=f32, fallback=ts.exp2(x))
+
+
+@kernel.autotune(space=dict(BM=[128, 64], BN=[128, 64]))
+def attention(Q: Heads, K: Heads, V: Heads, Out: mut[Heads], *, BM, BN):
     heads, length, depth = Q.shape
     scale = math.log2(math.e) / math.sqrt(depth)
-    for h, block in tile.grid((heads, length), (1, BM)):
+    for h, block in tile.grid((heads, length), (1, BM), warps=BM // 16):
         i = (length - 1) // BM * BM - block  # the longest rows start first
         q = Q[h, i : i + BM, :]
         top = tile.full((BM, 1), -ts.inf, f32)
         total = tile.zeros((BM, 1), f32)
         out = tile.zeros((BM, depth), f32)
-        for j in tile.range(0, i + BM, BN, stages=stages):
-            scores = tile.mma(q, K[h, j : j + BN, :].T) * scale
+        for j in tile.range(0, i + BM, BN):
+            scores = tile.mma(q, K[h, j : j + BN, :].T)
             if j + BN - 1 > i:
-                is_seen = tile.arange(i, i + BM)[:, None] >= tile.arange(j, j + BN)
-                scores = ts.where(is_seen, scores, -ts.inf)
-            higher = ts.maximum(top, ts.max(scores, axis=1, keepdims=True))
-            weights, decay = ts.exp2(scores - higher), ts.exp2(top - higher)
+                age = tile.arange(BM, dtype=i32)[:, None] + (i - j) - tile.arange(BN, dtype=i32)
+                scores = ts.where(age >= 0, scores, -ts.inf)
+            higher = ts.maximum(top, ts.max(scores, axis=1, keepdims=True) * scale)
+            weights, decay = exp2(scores * scale - higher), exp2(top - higher)
             total = total * decay + ts.sum(weights, axis=1, keepdims=True)
             out = tile.mma(weights.astype(bf16), V[h, j : j + BN, :], out * decay)
             top = higher

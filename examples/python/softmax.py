@@ -2,20 +2,26 @@
 
 # mypy: disable-error-code="valid-type, attr-defined, index"
 
+import math
+
 import numpy as np
 
 import tessera as ts
-from tessera import bf16, f32, kernel, mut, tile
+from tessera import bf16, f32, kernel, mut, op, tile
 
 Rows = bf16["M", "N"]
 
 
+def exp2(x):
+    return op.inline_ptx("ex2.approx.ftz.f32 %0, %1;", x, dtype=f32, fallback=ts.exp2(x))
+
+
 @kernel
-def softmax(X: Rows, Y: mut[Rows], *, PER_BLOCK=16384):
-    length = X.shape[1]  # a tile's extent, so the kernel is compiled for each length of row
-    for i in tile.grid(X.shape[0], cluster=min(-(-length // PER_BLOCK), 8)):
+def softmax(X: Rows, Y: mut[Rows]):
+    """A whole row is one tile, so the kernel is compiled for each length of row."""
+    for i in tile.grid(len(X)):
         x = X[i : i + 1, :].astype(f32)
-        weights = ts.exp(x - ts.max(x, axis=1, keepdims=True))
+        weights = exp2((x - ts.max(x, axis=1, keepdims=True)) * math.log2(math.e))
         Y[i : i + 1, :] = weights * (1 / ts.sum(weights, axis=1, keepdims=True))
 
 

@@ -7,29 +7,34 @@ import math
 import numpy as np
 
 import tessera as ts
-from tessera import bf16, f32, kernel, mut, tile
+from tessera import bf16, f32, i32, kernel, mut, op, tile
 
 Heads = bf16["H", "S", "D"]
 
 
-@kernel.autotune(space=dict(BM=[128, 64], BN=[128, 64], stages=[2]))
+def exp2(x):
+    return op.inline_ptx("ex2.approx.ftz.f32 %0, %1;", x, dtype=f32, fallback=ts.exp2(x))
+
+
+@kernel.autotune(space=dict(BM=[128, 64], BN=[128, 64]))
 def window_attention(
-    Q: Heads, K: Heads, V: Heads, Out: mut[Heads], window: int, cap: float, *, BM, BN, stages
+    Q: Heads, K: Heads, V: Heads, Out: mut[Heads], window: int, cap: float, *, BM, BN
 ):
     heads, length, depth = Q.shape
     inner, outer = 1 / (cap * math.sqrt(depth)), cap * math.log2(math.e)
-    for h, i in tile.grid((heads, length), (1, BM)):
+    for h, i in tile.grid((heads, length), (1, BM), warps=BM // 16):
         q = Q[h, i : i + BM, :]
         top = tile.full((BM, 1), -outer, f32)  # no capped score is lower
         total = tile.zeros((BM, 1), f32)
         out = tile.zeros((BM, depth), f32)
-        for j in tile.range(max(i - window + 1, 0) // BN * BN, i + BM, BN, stages=stages):
-            scores = outer * ts.tanh(tile.mma(q, K[h, j : j + BN, :].T) * inner)
+        for j in tile.range(max(i - window + 1, 0) // BN * BN, i + BM, BN):
+            x = tile.mma(q, K[h, j : j + BN, :].T) * inner
+            scores = op.inline_ptx("tanh.approx.f32 %0, %1;", x, dtype=f32, fallback=ts.tanh(x))
             if j + BN - 1 > i or i + BM - j > window:
-                age = tile.arange(i, i + BM)[:, None] - tile.arange(j, j + BN)
-                scores = ts.where((age >= 0) & (age < window), scores, -ts.inf)
-            higher = ts.maximum(top, ts.max(scores, axis=1, keepdims=True))
-            weights, decay = ts.exp2(scores - higher), ts.exp2(top - higher)
+                age = tile.arange(BM, dtype=i32)[:, None] + (i - j) - tile.arange(BN, dtype=i32)
+                scores = ts.where((age >= 0) & (age < i32(window)), scores, -ts.inf)
+            higher = ts.maximum(top, ts.max(scores, axis=1, keepdims=True) * outer)
+            weights, decay = exp2(scores * outer - higher), exp2(top - higher)
             total = total * decay + ts.sum(weights, axis=1, keepdims=True)
             out = tile.mma(weights.astype(bf16), V[h, j : j + BN, :], out * decay)
             top = higher

@@ -2,7 +2,7 @@
  * each call.
  *
  * The product is computed a tile at a time. Tiles keep sizes within BLAS's ints, and bound the
- * memory in which 16-bit matrices are widened to f32. */
+ * memory in which 16-bit matrices are widened to f32. A product of few rows goes to rows.c. */
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
@@ -136,13 +136,10 @@ static struct matrix corner(struct matrix whole, tsr_dtype dtype, int64_t row, i
 
 static struct matrix widen(struct matrix from, tsr_dtype dtype, int64_t rows, int64_t columns,
                            float *panel) {
-    float (*convert)(uint16_t) = dtype == TSR_F16 ? tsr_f16_to_float : tsr_bf16_to_float;
     int64_t width = from.transposed ? rows : columns;
-    for (int64_t i = 0; i < (from.transposed ? columns : rows); i++) {
-        const uint16_t *row = (const uint16_t *)(const void *)from.data + i * from.pitch;
-        for (int64_t j = 0; j < width; j++)
-            panel[i * width + j] = convert(row[j]);
-    }
+    for (int64_t i = 0; i < (from.transposed ? columns : rows); i++)
+        row_widen(panel + i * width, from.data + i * from.pitch * (int64_t)sizeof(uint16_t), dtype,
+                  width);
     return (struct matrix){(char *)panel, width, from.transposed};
 }
 
@@ -190,7 +187,7 @@ static void multiply_strip(const struct product *p, struct tile tile, int64_t l,
     }
 }
 
-/* With k = 0, the product only scales C by beta. */
+/* Multiplies C by beta. */
 static void scale(const struct product *p) {
     for (int64_t i = 0; i < p->m; i++) {
         void *row = corner(p->c, p->output, i, 0).data;
@@ -206,7 +203,12 @@ static void scale(const struct product *p) {
 /* Computes alpha AB + beta C, for a C of f32 or f64. */
 static void accumulate(const struct product *p, float *scratch) {
     struct tile tile = tile_of(p);
-    if (p->k == 0) scale(p);
+    bool has_few_rows = p->m <= FEW_ROWS && p->output == TSR_F32;
+    if (p->k == 0 || has_few_rows) scale(p);
+    if (has_few_rows) {
+        rows_accumulate(p);
+        return;
+    }
     for (int64_t j = 0; j < p->n; j += tile.n)
         for (int64_t l = 0; l < p->k; l += tile.k)
             multiply_strip(p, tile, l, j, scratch);
@@ -226,17 +228,12 @@ static float activate(tsr_activation activation, float x) {
 
 /* Applies the bias and the activation to f32 sums, and stores them in C. `sums` may be C itself. */
 static void finish(const struct product *p, struct matrix sums) {
-    uint16_t (*narrow)(float) = p->output == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float;
     for (int64_t i = 0; i < p->m; i++) {
-        const float *from = (const void *)corner(sums, TSR_F32, i, 0).data;
-        void *to = corner(p->c, p->output, i, 0).data;
-        for (int64_t j = 0; j < p->n; j++) {
-            float value = activate(p->activation, p->bias ? from[j] + bias_at(p, j) : from[j]);
-            if (is_narrow(p->output))
-                ((uint16_t *)to)[j] = narrow(value);
-            else
-                ((float *)to)[j] = value;
-        }
+        float *row = (void *)corner(sums, TSR_F32, i, 0).data;
+        for (int64_t j = 0; (p->bias || p->activation) && j < p->n; j++)
+            row[j] = activate(p->activation, p->bias ? row[j] + bias_at(p, j) : row[j]);
+        if (is_narrow(p->output))
+            row_narrow(corner(p->c, p->output, i, 0).data, row, p->output, p->n);
     }
 }
 

@@ -46,6 +46,16 @@ tsr_status product_read(tsr_call *call, struct product *product, struct error *e
 size_t blas_scratch_size(const struct product *product);
 tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error);
 
+/* ---- rows.c: on the host, for blas.c ---- */
+
+/* These convert between f32 and f16 or bf16, and round to nearest. */
+void row_widen(float *to, const void *from, tsr_dtype dtype, int64_t count);
+void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count);
+
+/* C += alpha AB, for a C of f32 that has at most FEW_ROWS rows. */
+enum { FEW_ROWS = 4 };
+void rows_accumulate(const struct product *product);
+
 /* ---- lt.c: on the call's stream, once lt_available has been true ---- */
 
 /* Loads cuBLASLt. If that fails, it prints the reason to stderr, once. */

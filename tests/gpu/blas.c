@@ -1,6 +1,7 @@
 /* How the GEMM uses OpenBLAS: its threads, concurrent callers, and pitches past 32 bits. */
 #include <dlfcn.h>
 #include <glob.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -95,11 +96,82 @@ static void pitches_may_pass_32_bits(void **state) {
     munmap(data, size);
 }
 
+/* Small whole numbers make every sum exact. The depth passes a chunk of rows.c. */
+static void check_few_rows(tsr_dtype input, int m, int n, int k, bool a_turned, bool b_turned) {
+    struct product p = {
+        m,
+        n,
+        k,
+        {memory_zeroed((size_t)(m + 1) * (size_t)(k + 1), 4), (a_turned ? m : k) + 1, a_turned},
+        {memory_zeroed((size_t)(k + 1) * (size_t)(n + 1), 4), (b_turned ? k : n) + 1, b_turned},
+        {memory_zeroed((size_t)m * (size_t)(n + 1), 4), n + 1, false},
+        input,
+        TSR_F32,
+        .alpha = 2,
+        .beta = 3};
+    float *c = (float *)p.c.data;
+    for (int l = 0; l < k; l++) {
+        for (int i = 0; i < m; i++)
+            element_set(p.a.data, input, a_turned ? l * p.a.pitch + i : i * p.a.pitch + l,
+                        (i + l) % 7 - 2);
+        for (int j = 0; j < n; j++)
+            element_set(p.b.data, input, b_turned ? j * p.b.pitch + l : l * p.b.pitch + j,
+                        (3 * j + l) % 11 - 4);
+    }
+    for (int at = 0; at < m * (n + 1); at++)
+        c[at] = 1;
+    void *scratch = memory_zeroed(blas_scratch_size(&p) + 1, 1);
+    assert_ok(blas_multiply(&p, scratch, &error));
+    for (int at = 0; at < m * (n + 1); at++) {
+        int i = at / (n + 1), j = at % (n + 1), sum = 0;
+        for (int l = 0; l < k; l++)
+            sum += ((i + l) % 7 - 2) * ((3 * j + l) % 11 - 4);
+        assert_int_equal((int)c[at], j < n ? 2 * sum + 3 : 1);
+    }
+    free(scratch);
+    free(p.a.data);
+    free(p.b.data);
+    free(c);
+}
+
+static void products_of_few_rows_are_exact(void **state) {
+    for (tsr_dtype input = TSR_F16; input <= TSR_F32; input++)
+        for (int turned = 0; turned < 4; turned++) {
+            check_few_rows(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
+            check_few_rows(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
+            check_few_rows(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
+        }
+}
+
+static void rows_convert_as_single_elements_do(void **state) {
+    enum { COUNT = 1 << 16 };
+    static uint16_t bits[COUNT], narrowed[COUNT];
+    static float wide[COUNT];
+    for (tsr_dtype dtype = TSR_F16; dtype <= TSR_BF16; dtype++) {
+        float (*widen)(uint16_t) = dtype == TSR_F16 ? tsr_f16_to_float : tsr_bf16_to_float;
+        uint16_t (*narrow)(float) = dtype == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float;
+        for (int b = 0; b < COUNT; b++)
+            bits[b] = (uint16_t)b;
+        row_widen(wide, bits, dtype, COUNT);
+        for (int b = 0; b < COUNT; b++) {
+            assert_true(isnan(wide[b]) ? isnan(widen(bits[b]))
+                                       : narrow(wide[b]) == b && wide[b] == widen(bits[b]));
+            wide[b] = wide[b] / 2 + widen((uint16_t)(b + 1)) / 2; /* a tie */
+        }
+        row_narrow(narrowed, wide, dtype, COUNT);
+        for (int b = 0; b < COUNT; b++)
+            assert_true(isnan(wide[b]) ? isnan(widen(narrowed[b]))
+                                       : narrowed[b] == narrow(wide[b]));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_loads_at_first_use_and_starts_no_thread),
         cmocka_unit_test(many_threads_may_multiply_at_once),
         cmocka_unit_test(pitches_may_pass_32_bits),
+        cmocka_unit_test(products_of_few_rows_are_exact),
+        cmocka_unit_test(rows_convert_as_single_elements_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

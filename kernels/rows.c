@@ -1,0 +1,232 @@
+/* Loops over rows on a CPU, for what OpenBLAS lacks: conversions between f32 and 16-bit floats, and
+ * products of few rows. The time of such a product is that of reading B, so B is read once, in its
+ * own type, and is widened in registers.
+ *
+ * Each loop is written once, with a parameter for the function that loads or stores a vector. It is
+ * then compiled for each type, and on x86 a second time for processors with AVX2. */
+#include "kernels/product.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+enum {
+    LANES = 8,
+    GROUP = 4,    /* rows of B that are read side by side */
+    CHUNK = 4096, /* elements of each row of A that are widened at once */
+};
+
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* ---- Vectors ---- */
+
+typedef void load_fn(floats *to, const void *from);
+typedef void store_fn(void *to, const floats *from);
+
+static inline void load_f32(floats *to, const void *from) {
+    *to = *(const floats *)from;
+}
+
+static inline void load_bf16(floats *to, const void *from) {
+    *to = (floats)(__builtin_convertvector(*(const halves *)from, words) << 16);
+}
+
+/* The exponent's bias grows by 112, or by twice that for infinities and NaNs. */
+static inline void load_f16(floats *to, const void *from) {
+    words bits = __builtin_convertvector(*(const halves *)from, words);
+    integers size = (integers)bits & 0x7fff, is_subnormal = size < 0x400;
+    integers normal = (size << 13) + (112 << 23) + ((size >= 0x7c00) & (112 << 23));
+    integers subnormal = (integers)(__builtin_convertvector(size, floats) * 0x1p-24F);
+    *to =
+        (floats)((words)((subnormal & is_subnormal) | (normal & ~is_subnormal)) | bits >> 15 << 31);
+}
+
+static inline void store_bf16(void *to, const floats *from) {
+    words bits = (words)*from, is_nan = (words)((integers)(bits & 0x7fffffff) > 0x7f800000);
+    words rounded = ((bits + 0x7fff + (bits >> 16 & 1)) & ~is_nan) | ((bits | 0x400000) & is_nan);
+    *(halves *)to = __builtin_convertvector(rounded >> 16, halves);
+}
+
+static inline void store_f16(void *to, const floats *from) {
+    for (int l = 0; l < LANES; l++)
+        ((uint16_t *)to)[l] = tsr_f16_from_float((*from)[l]);
+}
+
+static float element_at(const void *row, tsr_dtype dtype, int64_t at) {
+    if (dtype == TSR_F32) return ((const float *)row)[at];
+    return (dtype == TSR_F16 ? tsr_f16_to_float : tsr_bf16_to_float)(((const uint16_t *)row)[at]);
+}
+
+/* ---- Loops ---- */
+
+INLINE void widen_with(load_fn *load, float *to, const uint16_t *from, tsr_dtype dtype,
+                       int64_t count) {
+    int64_t j = 0;
+    for (; j + LANES <= count; j += LANES)
+        load((floats *)(to + j), from + j);
+    for (; j < count; j++)
+        to[j] = element_at(from, dtype, j);
+}
+
+INLINE void narrow_with(store_fn *store, uint16_t *to, const float *from, tsr_dtype dtype,
+                        int64_t count) {
+    int64_t j = 0;
+    for (; j + LANES <= count; j += LANES)
+        store(to + j, (const floats *)(from + j));
+    for (; j < count; j++)
+        to[j] = (dtype == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float)(from[j]);
+}
+
+/* One row of A and of C, and one to GROUP rows of B as it is stored. */
+struct strip {
+    const float *a;
+    const char *b;
+    float *c;
+    int64_t rows, length, pitch; /* of B; the pitch is in bytes */
+    float alpha;
+};
+
+/* c += alpha (a[0] b[0] + a[1] b[1] + ...) */
+INLINE void combine_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
+    int64_t size = dtype == TSR_F32 ? 4 : 2, j = 0;
+    float a[GROUP];
+    memcpy(a, s.a, (size_t)rows * sizeof *a);
+    for (; j + LANES <= s.length; j += LANES) {
+        floats sum = {0}, b;
+#pragma GCC unroll 4
+        for (int r = 0; r < rows; r++) {
+            load(&b, s.b + r * s.pitch + j * size);
+            sum += a[r] * b;
+        }
+        *(floats *)(s.c + j) += s.alpha * sum;
+    }
+    for (; j < s.length; j++)
+        for (int r = 0; r < rows; r++)
+            s.c[j] += s.alpha * (a[r] * element_at(s.b + r * s.pitch, dtype, j));
+}
+
+/* c[r] += alpha (a . b[r]), for a B that is transposed. */
+INLINE void dot_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
+    int64_t size = dtype == TSR_F32 ? 4 : 2, l = 0;
+    floats sums[GROUP] = {0}, b;
+    for (; l + LANES <= s.length; l += LANES) {
+#pragma GCC unroll 4
+        for (int r = 0; r < rows; r++) {
+            load(&b, s.b + r * s.pitch + l * size);
+            sums[r] += *(const floats *)(s.a + l) * b;
+        }
+    }
+#pragma GCC unroll 4
+    for (int r = 0; r < rows; r++) {
+        floats x = sums[r];
+        float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+        for (int64_t rest = l; rest < s.length; rest++)
+            sum += s.a[rest] * element_at(s.b + r * s.pitch, dtype, rest);
+        s.c[r] += s.alpha * sum;
+    }
+}
+
+INLINE void strip_with(load_fn *load, struct strip s, tsr_dtype dtype, bool transposed) {
+    if (s.rows == GROUP && transposed) dot_with(load, s, dtype, GROUP);
+    if (s.rows == GROUP && !transposed) combine_with(load, s, dtype, GROUP);
+    for (int r = 0; s.rows < GROUP && r < s.rows; r++, s.b += s.pitch)
+        if (transposed) {
+            dot_with(load, s, dtype, 1);
+            s.c++;
+        } else {
+            combine_with(load, s, dtype, 1);
+            s.a++;
+        }
+}
+
+/* ---- The loops for each kind of processor ---- */
+
+struct loops {
+    void (*widen)(float *to, const uint16_t *from, tsr_dtype dtype, int64_t count);
+    void (*narrow)(uint16_t *to, const float *from, tsr_dtype dtype, int64_t count);
+    void (*strip)(const struct strip *s, tsr_dtype dtype, bool transposed);
+};
+
+#define DEFINE_LOOPS(name, target, from_f16, from_bf16, to_f16)                                    \
+    target static void name##_widen(float *to, const uint16_t *from, tsr_dtype dtype,              \
+                                    int64_t count) {                                               \
+        if (dtype == TSR_F16) widen_with(from_f16, to, from, TSR_F16, count);                      \
+        if (dtype == TSR_BF16) widen_with(from_bf16, to, from, TSR_BF16, count);                   \
+    }                                                                                              \
+    target static void name##_narrow(uint16_t *to, const float *from, tsr_dtype dtype,             \
+                                     int64_t count) {                                              \
+        if (dtype == TSR_F16) narrow_with(to_f16, to, from, TSR_F16, count);                       \
+        if (dtype == TSR_BF16) narrow_with(store_bf16, to, from, TSR_BF16, count);                 \
+    }                                                                                              \
+    target static void name##_strip(const struct strip *s, tsr_dtype dtype, bool transposed) {     \
+        if (dtype == TSR_F16) strip_with(from_f16, *s, TSR_F16, transposed);                       \
+        if (dtype == TSR_BF16) strip_with(from_bf16, *s, TSR_BF16, transposed);                    \
+        if (dtype == TSR_F32) strip_with(load_f32, *s, TSR_F32, transposed);                       \
+    }                                                                                              \
+    static const struct loops name = {name##_widen, name##_narrow, name##_strip};
+
+DEFINE_LOOPS(portable, , load_f16, load_bf16, store_f16)
+
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2,fma,f16c")))
+
+AVX2 static inline void load_f16_avx2(floats *to, const void *from) {
+    *to = _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+AVX2 static inline void load_bf16_avx2(floats *to, const void *from) {
+    *to = (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+}
+
+AVX2 static inline void store_f16_avx2(void *to, const floats *from) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(*from, _MM_FROUND_TO_NEAREST_INT));
+}
+
+DEFINE_LOOPS(avx2, AVX2, load_f16_avx2, load_bf16_avx2, store_f16_avx2)
+#endif
+
+/* Every processor with AVX2 and FMA has F16C too. */
+static const struct loops *best_loops(void) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2;
+#endif
+    return &portable;
+}
+
+void row_widen(float *to, const void *from, tsr_dtype dtype, int64_t count) {
+    best_loops()->widen(to, from, dtype, count);
+}
+
+void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count) {
+    best_loops()->narrow(to, from, dtype, count);
+}
+
+void rows_accumulate(const struct product *p) {
+    const struct loops *loops = best_loops();
+    int64_t size = (int64_t)tsr_dtype_size(p->input), pitch = p->b.pitch * size;
+    float a[FEW_ROWS][CHUNK];
+    for (int64_t first = 0; first < p->k; first += CHUNK) {
+        int64_t depth = min64(CHUNK, p->k - first);
+        for (int64_t i = 0; i < p->m; i++)
+            for (int64_t l = 0, at = first; l < depth; l++, at++)
+                a[i][l] = element_at(p->a.data, p->input,
+                                     p->a.transposed ? at * p->a.pitch + i : i * p->a.pitch + at);
+        int64_t rows = p->b.transposed ? p->n : depth;
+        for (int64_t row = 0; row < rows; row += GROUP)
+            for (int64_t i = 0; i < p->m; i++) {
+                float *c = (float *)(void *)p->c.data + i * p->c.pitch;
+                int64_t count = min64(GROUP, rows - row);
+                float alpha = (float)p->alpha;
+                const char *b = p->b.data + row * pitch + first * (p->b.transposed ? size : pitch);
+                struct strip s = p->b.transposed
+                                     ? (struct strip){a[i], b, c + row, count, depth, pitch, alpha}
+                                     : (struct strip){a[i] + row, b, c, count, p->n, pitch, alpha};
+                loops->strip(&s, p->input, p->b.transposed);
+            }
+    }
+}
